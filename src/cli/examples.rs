@@ -1,0 +1,27 @@
+//! The scenarios in `examples/`, built in so that an installed binary has them.
+
+use crate::Failure;
+
+macro_rules! bundle {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../examples/", $name, ".toml")))),*]
+    };
+}
+
+const EXAMPLES: [(&str, &str); 6] =
+    bundle!("moe-64", "moe-hot", "read-latency", "uniform-load", "incast", "noisy-link");
+
+/// One scenario, or the list of all with the first line of each.
+pub fn show(name: Option<&str>) -> Result<String, Failure> {
+    let Some(name) = name else {
+        let line = |(name, text): (&str, &str)| {
+            format!("{name:14}{}\n", text.lines().next().unwrap_or_default().trim_start_matches("# "))
+        };
+        return Ok(EXAMPLES.map(line).concat());
+    };
+    let found = EXAMPLES.into_iter().find(|(known, _)| *known == name.trim_end_matches(".toml"));
+    let names = || EXAMPLES.map(|(name, _)| name).join(", ");
+    found
+        .map(|(_, text)| text.into())
+        .ok_or_else(|| format!("there is no example {name:?}\nhelp: choose from {}", names()).into())
+}

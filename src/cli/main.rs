@@ -1,0 +1,155 @@
+//! The `flitwise` command. It uses only the library's public interface.
+
+mod examples;
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use flitwise::{Options, Progress, Run, Scenario};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Simulates a workload on scale-up fabrics and says how long it took, with what tail latency, and why.
+#[derive(Parser)]
+#[command(version, after_help = "Start with `flitwise example`, or `flitwise compare --set workload.kind=moe`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Simulate a scenario on one fabric
+    Run(Job),
+    /// Simulate a scenario on several fabrics, on equal terms
+    Compare {
+        #[command(flatten)]
+        job: Job,
+        /// The fabrics to compare [default: all]
+        #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+        fabrics: Vec<String>,
+    },
+    /// List the bundled scenarios, or print one
+    Example {
+        /// The scenario to print
+        name: Option<String>,
+    },
+}
+
+#[derive(Args)]
+struct Job {
+    /// A TOML file [default: every key at its default]
+    scenario: Option<PathBuf>,
+    /// Set a key, over the file's value; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    /// Print one JSON object instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Threads for one run; the result is the same for any number [default: as many as help]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    threads: Option<u16>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as link.rate=400Gb/s")?;
+    Ok((key.into(), value.into()))
+}
+
+/// What goes to standard output, and whether every run passed its checks.
+struct Output {
+    text: String,
+    sound: bool,
+}
+
+const BAD_INPUT: u8 = 2;
+const UNSOUND: u8 = 3;
+
+fn main() -> ExitCode {
+    let output = match Cli::parse().command {
+        Command::Run(job) => job.run(),
+        Command::Compare { job, fabrics } => job.compare(&fabrics),
+        Command::Example { name } => examples::show(name.as_deref()).map(|text| Output { text, sound: true }),
+    };
+    let Output { text, sound } = match output {
+        Ok(output) => output,
+        Err(error) => {
+            tell(&format!("error: {error}"));
+            return ExitCode::from(BAD_INPUT);
+        }
+    };
+    match writeln!(io::stdout(), "{}", text.trim_end()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            tell(&format!("error: cannot write the result: {error}"));
+            ExitCode::FAILURE
+        }
+        _ if sound => ExitCode::SUCCESS,
+        _ => ExitCode::from(UNSOUND),
+    }
+}
+
+/// A closed standard error is no reason to fail.
+fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+type Failure = Box<dyn std::error::Error>;
+
+impl Job {
+    fn run(&self) -> Result<Output, Failure> {
+        let run = self.simulate(flitwise::run)?;
+        let sound = report([("", &run)]);
+        Ok(Output { text: if self.json { format!("{:#}", run.to_json()) } else { run.to_string() }, sound })
+    }
+
+    fn compare(&self, fabrics: &[String]) -> Result<Output, Failure> {
+        let fabrics: Vec<&str> = match fabrics {
+            [] => flitwise::fabrics().collect::<Vec<&'static str>>(),
+            chosen => chosen.iter().map(String::as_str).collect(),
+        };
+        let comparison = self.simulate(|scenario, options| flitwise::compare(scenario, &fabrics, options))?;
+        let sound = report(comparison.runs().filter_map(|(fabric, run)| Some((fabric, run.ok()?))));
+        Ok(Output {
+            text: if self.json { format!("{:#}", comparison.to_json()) } else { comparison.to_string() },
+            sound,
+        })
+    }
+
+    /// Loads the scenario and calls `study`, with a progress bar if standard error is a terminal.
+    fn simulate<T>(&self, study: impl Fn(&Scenario, &Options) -> Result<T, flitwise::Error>) -> Result<T, Failure> {
+        let mut scenario = self.scenario.as_ref().map_or_else(|| Ok(Scenario::default()), Scenario::load)?;
+        for (key, value) in &self.set {
+            scenario.set(key, value)?;
+        }
+        let style = ProgressStyle::with_template("{msg:8} {wide_bar} {percent:>3}%  {elapsed}")?;
+        let bar = ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear);
+        let show = |progress: &Progress| {
+            bar.set_position((progress.fraction * 1000.0) as u64);
+            bar.set_message(progress.fabric.to_owned());
+        };
+        let mut options = Options::default().on_progress(&show);
+        if let Some(threads) = self.threads.and_then(|threads| NonZeroUsize::new(threads.into())) {
+            options = options.threads(threads);
+        }
+        Ok(study(&scenario, &options)?)
+    }
+}
+
+/// Tells of warnings, each once, and of problems. Says whether there were no problems.
+fn report<'a>(runs: impl IntoIterator<Item = (&'a str, &'a Run)>) -> bool {
+    let runs: Vec<_> = runs.into_iter().collect();
+    for (index, (fabric, run)) in runs.iter().enumerate() {
+        let prefix = if runs.len() > 1 { format!("{fabric}: ") } else { String::new() };
+        for warning in run.warnings() {
+            match runs.iter().all(|(_, other)| other.warnings().contains(warning)) {
+                true if index > 0 => {}
+                true => tell(&format!("warning: {warning}")),
+                false => tell(&format!("warning: {prefix}{warning}")),
+            }
+        }
+        run.problems().iter().for_each(|problem| tell(&format!("error: {prefix}{problem}")));
+    }
+    runs.iter().all(|(_, run)| run.problems().is_empty())
+}

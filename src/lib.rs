@@ -1,0 +1,40 @@
+//! An executable model of the scale-up fabrics that join up to 1024 accelerators into one machine.
+//!
+//! ```
+//! let mut scenario = flitwise::Scenario::default();
+//! scenario.set("workload.op", "read")?;
+//! scenario.set("workload.size", "64B")?;
+//! scenario.set("workload.count", "1")?;
+//!
+//! let run = flitwise::run(&scenario, &flitwise::Options::default())?;
+//! assert!(run.problems().is_empty());
+//! assert!(run.to_json()["latency_ns"]["max"].as_f64() < Some(1000.0));
+//! println!("{run}");
+//! # Ok::<(), flitwise::Error>(())
+//! ```
+
+// Each module uses only those above it.
+mod units;
+
+mod support;
+
+mod transaction;
+
+mod coding;
+
+mod protocol;
+
+mod engine;
+
+mod pod;
+
+mod workload;
+
+mod scenario;
+
+mod study;
+
+mod report;
+
+pub use scenario::{Error, Scenario};
+pub use study::{Comparison, Options, Progress, Run, compare, fabrics, run};

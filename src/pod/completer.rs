@@ -1,0 +1,41 @@
+use std::collections::VecDeque;
+
+use super::checker;
+use super::memory::Memory;
+use crate::transaction::{Access, Request, Response, Status};
+use crate::units::{Picos, Time};
+
+/// The target's side of an accelerator. Every access takes the same time, so they finish in order.
+pub struct Completer {
+    latency: Picos,
+    /// With when each is done, and the stack that it came by.
+    serving: VecDeque<(Time, u32, Request)>,
+    memory: Option<Memory>,
+}
+
+impl Completer {
+    pub fn new(latency: Picos, memory: Option<Memory>) -> Self {
+        Self { latency, serving: VecDeque::new(), memory }
+    }
+
+    #[inline(always)]
+    pub fn accept(&mut self, now: Time, stack: usize, mut request: Request) {
+        request.stamp.delivered = now;
+        self.serving.push_back((now + self.latency, stack as u32, request));
+    }
+
+    #[inline(always)]
+    pub fn next(&self) -> Time {
+        self.serving.front().map_or(Time::NEVER, |entry| entry.0)
+    }
+
+    /// The next access that is done, with its response and the stack that must send it.
+    #[inline(always)]
+    pub fn poll(&mut self, now: Time) -> Option<(usize, Access, Response)> {
+        let (_, stack, Request { access, data, stamp }) = self.serving.pop_front_if(|entry| entry.0 <= now)?;
+        let data = self.memory.as_mut().and_then(|memory| memory.execute(&access, data.as_deref().unwrap_or_default()));
+        let mut response = Response { tag: access.tag, status: Status::Okay, data, stamp };
+        checker::seal(&mut response);
+        Some((stack as usize, access, response))
+    }
+}

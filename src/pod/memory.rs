@@ -1,0 +1,111 @@
+//! An accelerator's memory, where values matter.
+
+use std::collections::HashMap;
+
+use crate::support::mix;
+use crate::transaction::{Access, Data, Id, Op};
+
+const BLOCK: usize = 256;
+
+/// Sparse. What has never been written reads as a pattern, so that a read always has bytes to get wrong.
+pub struct Memory {
+    id: Id,
+    blocks: HashMap<u64, Box<[u8; BLOCK]>>,
+}
+
+/// Bytes that differ for every `salt` and every place in them.
+pub fn pattern(salt: u64, bytes: &mut [u8]) {
+    for (index, chunk) in (1u64..).zip(bytes.chunks_mut(8)) {
+        chunk.copy_from_slice(&mix(mix(salt).wrapping_add(index)).to_le_bytes()[..chunk.len()]);
+    }
+}
+
+impl Memory {
+    pub fn new(id: Id) -> Self {
+        Self { id, blocks: HashMap::new() }
+    }
+
+    /// Carries out an access in one step, and gives what it returns.
+    pub fn execute(&mut self, access: &Access, operand: &[u8]) -> Data {
+        let old = access.op.returns_data().then(|| self.read(access.address, access.len.into()));
+        match access.op {
+            Op::Read => {}
+            Op::Write => self.write(access.address, operand),
+            Op::Atomic | Op::AtomicNoReturn => {
+                let mut sums = self.read(access.address, operand.len());
+                sums.chunks_mut(8).zip(operand.chunks(8)).for_each(|(sum, addend)| add(sum, addend));
+                self.write(access.address, &sums);
+            }
+        }
+        old
+    }
+
+    fn untouched(id: Id, block: u64) -> [u8; BLOCK] {
+        let mut bytes = [0; BLOCK];
+        pattern(block << 10 | u64::from(id), &mut bytes);
+        bytes
+    }
+
+    fn read(&self, address: u64, len: usize) -> Box<[u8]> {
+        let mut data = Vec::with_capacity(len);
+        for (block, within) in pieces(address, len) {
+            match self.blocks.get(&block) {
+                Some(bytes) => data.extend(&bytes[within]),
+                None => data.extend(&Self::untouched(self.id, block)[within]),
+            }
+        }
+        data.into()
+    }
+
+    fn write(&mut self, address: u64, mut data: &[u8]) {
+        for (block, within) in pieces(address, data.len()) {
+            let bytes = self.blocks.entry(block).or_insert_with(|| Box::new(Self::untouched(self.id, block)));
+            let (piece, rest) = data.split_at(within.len());
+            bytes[within].copy_from_slice(piece);
+            data = rest;
+        }
+    }
+}
+
+/// The blocks that a run of bytes touches, each with its part of the run.
+fn pieces(address: u64, len: usize) -> impl Iterator<Item = (u64, std::ops::Range<usize>)> {
+    let (first, start) = (address / BLOCK as u64, address as usize % BLOCK);
+    let piece = move |index: usize| start.saturating_sub(index * BLOCK)..BLOCK.min(start + len - index * BLOCK);
+    (0..(start + len).div_ceil(BLOCK)).map(move |index| (first + index as u64, piece(index)))
+}
+
+/// Little-endian and wrapping.
+fn add(sum: &mut [u8], addend: &[u8]) {
+    let mut carry = false;
+    for (byte, &other) in sum.iter_mut().zip(addend) {
+        (*byte, carry) = byte.carrying_add(other, carry);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn execute(memory: &mut Memory, op: Op, address: u64, len: u16, operand: &[u8]) -> Data {
+        memory.execute(&Access { op, source: 0, target: 1, tag: 0, vc: 0, address, len }, operand)
+    }
+
+    #[test]
+    fn a_write_across_blocks_changes_only_its_own_bytes() {
+        let memory = &mut Memory::new(1);
+        let mut expected = execute(memory, Op::Read, 250, 12, &[]).unwrap();
+        assert_eq!(execute(memory, Op::Write, 254, 4, &[1, 2, 3, 4]), None);
+        expected[4..8].copy_from_slice(&[1, 2, 3, 4]);
+        assert_eq!(execute(memory, Op::Read, 250, 12, &[]), Some(expected));
+    }
+
+    #[test]
+    fn an_atomic_adds_each_element_alone_and_returns_the_old_value() {
+        let memory = &mut Memory::new(1);
+        let words = |words: [u64; 2]| words.map(u64::to_le_bytes).concat();
+        execute(memory, Op::Write, 64, 16, &words([u64::MAX, 0xFF]));
+        assert_eq!(execute(memory, Op::Atomic, 64, 16, &words([2, 1])), Some(words([u64::MAX, 0xFF]).into()));
+        assert_eq!(execute(memory, Op::AtomicNoReturn, 64, 16, &words([1, 1])), None);
+        assert_eq!(execute(memory, Op::Read, 64, 16, &[]), Some(words([2, 0x101]).into()));
+    }
+}

@@ -1,0 +1,94 @@
+//! The pod's components as the engine sees them, and the channels between them.
+
+use super::accelerator::Accelerator;
+use super::checker::Integrity;
+use super::statistics::Phase;
+use super::switch::Switch;
+use crate::engine::{self, Address, Channel, Component, Window};
+use crate::protocol::{Counters, Fabric, Inspect, Receipt, SwitchPort};
+use crate::support::touch;
+use crate::transaction::Id;
+use crate::units::Time;
+
+pub type UnitOf<F> = <<F as Fabric>::SwitchPort as SwitchPort>::Unit;
+
+pub enum Node<F: Fabric> {
+    Accelerator(Box<Accelerator<F>>),
+    Switch(Box<Switch<F>>),
+}
+
+/// A unit that holds room in the ingress buffer of the switch port facing accelerator `ingress`.
+pub struct Forwarded<U> {
+    pub unit: U,
+    pub receipt: Receipt,
+    pub ingress: Id,
+}
+
+pub enum Message<F: Fabric> {
+    Link(usize, F::Packet),
+    Crossbar(Forwarded<UnitOf<F>>),
+    Freed(Receipt),
+    Signal(u32),
+}
+
+pub struct Inbox<F: Fabric> {
+    pub links: Vec<Channel<F::Packet>>,
+    pub crossbar: Channel<Forwarded<UnitOf<F>>>,
+    pub freed: Channel<Receipt>,
+    pub signals: Channel<u32>,
+}
+
+impl<F: Fabric> Inbox<F> {
+    pub fn new(links: usize) -> Self {
+        let (crossbar, freed, signals) = Default::default();
+        Self { links: (0..links).map(|_| Channel::default()).collect(), crossbar, freed, signals }
+    }
+}
+
+impl<F: Fabric> engine::Inbox for Inbox<F> {
+    type Message = Message<F>;
+
+    #[inline(always)]
+    fn accept(&mut self, at: Time, from: Address, message: Message<F>) {
+        match message {
+            Message::Link(port, packet) => self.links[port].push(at, from, packet),
+            Message::Crossbar(forwarded) => self.crossbar.push(at, from, forwarded),
+            Message::Freed(receipt) => self.freed.push(at, from, receipt),
+            Message::Signal(number) => self.signals.push(at, from, number),
+        }
+    }
+}
+
+impl<F: Fabric> Component for Node<F> {
+    type Inbox = Inbox<F>;
+    type Tally = Vec<Phase>;
+
+    fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut Window<Self>) -> Time {
+        inbox.links.iter_mut().for_each(Channel::settle);
+        inbox.crossbar.settle();
+        inbox.freed.settle();
+        inbox.signals.settle();
+        inbox.links.iter().flat_map(|link| link.due_before(window.end)).for_each(F::warm);
+        inbox.crossbar.due_before(window.end).for_each(|forwarded| touch(&forwarded.ingress));
+        match self {
+            Self::Accelerator(accelerator) => accelerator.advance(inbox, window),
+            Self::Switch(switch) => switch.advance(inbox, window),
+        }
+    }
+}
+
+impl<F: Fabric> Node<F> {
+    pub fn wind_down(&mut self, at: Time) {
+        match self {
+            Self::Accelerator(accelerator) => accelerator.wind_down(at),
+            Self::Switch(switch) => switch.port.wind_down(at),
+        }
+    }
+
+    pub fn inspect(&self, integrity: &mut Integrity, counters: &mut Counters, findings: &mut Vec<String>) {
+        match self {
+            Self::Accelerator(accelerator) => accelerator.inspect(integrity, counters, findings),
+            Self::Switch(switch) => switch.inspect(counters, findings),
+        }
+    }
+}

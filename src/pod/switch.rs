@@ -1,0 +1,134 @@
+//! One port of a switch, with its part of the core.
+//!
+//! A unit is charged to the buffer of its ingress port, crosses the crossbar in a fixed time, and waits
+//! at its egress. Once it has left, word of the free room takes the same time to get back.
+
+use super::egress::Egress;
+use super::node::{Forwarded, Inbox, Message, Node, UnitOf};
+use super::wiring::Wiring;
+use crate::engine::Window;
+use crate::protocol::{Core, Counters, Fabric, Inspect, Queues, Receipt, SwitchPort, Transmission, Unit};
+use crate::transaction::Id;
+use crate::units::{Picos, Time};
+
+pub struct Switch<F: Fabric> {
+    pub port: F::SwitchPort,
+    wake: Time,
+    state: State<F>,
+}
+
+struct State<F: Fabric> {
+    /// The accelerator that this port faces.
+    id: Id,
+    plane: usize,
+    wiring: Wiring,
+    core_delay: Picos,
+    egress: Egress<UnitOf<F>>,
+    /// Room freed at this instant, gathered so that one flit's worth makes few messages.
+    freed: Vec<(Id, Time, Receipt)>,
+    unroutable: u64,
+}
+
+struct Crossbar<'a, 'w, F: Fabric> {
+    now: Time,
+    state: &'a mut State<F>,
+    window: &'a mut Window<'w, Node<F>>,
+}
+
+impl<F: Fabric> Switch<F> {
+    pub fn new(id: Id, plane: usize, wiring: Wiring, core_delay: Picos, port: F::SwitchPort) -> Self {
+        let state = State { id, plane, wiring, core_delay, egress: Egress::new(), freed: Vec::new(), unroutable: 0 };
+        Self { port, wake: Time::ZERO, state }
+    }
+
+    pub fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut Window<Node<F>>) -> Time {
+        let Inbox { links, crossbar, freed, .. } = inbox;
+        let link = &mut links[0];
+        loop {
+            let from_core = crossbar.next().min(freed.next()).max(self.port.ready_at());
+            let now = self.wake.min(link.next()).min(from_core);
+            if now >= window.end {
+                return now;
+            }
+            let core = &mut Crossbar { now, state: &mut self.state, window };
+            while let Some(packet) = link.pop_due(now) {
+                self.port.receive(now, packet, core);
+            }
+            if now < self.port.ready_at() {
+                self.wake = self.port.ready_at();
+                continue;
+            }
+            while let Some(forwarded) = crossbar.pop_due(now) {
+                core.state.egress.push(forwarded);
+            }
+            while let Some(receipt) = freed.pop_due(now) {
+                self.port.release(receipt);
+            }
+            self.wake = self.port.advance(now, core);
+
+            let State { wiring, plane, core_delay, freed, .. } = &mut self.state;
+            for (ingress, left, receipt) in freed.drain(..) {
+                window.send(wiring.switch_port(*plane, ingress), left + *core_delay, Message::Freed(receipt));
+            }
+        }
+    }
+
+    pub fn inspect(&self, counters: &mut Counters, findings: &mut Vec<String>) {
+        let State { id, plane, egress, unroutable, .. } = &self.state;
+        let mut own = Vec::new();
+        self.port.count(counters);
+        self.port.audit(&mut own);
+        if *unroutable > 0 {
+            own.push(format!("dropped {unroutable} units for accelerators that do not exist"));
+        }
+        if own.is_empty() && egress.waiting() != 0 {
+            own.push("still has traffic queued".into());
+        }
+        findings.extend(own.iter().map(|finding| format!("switch {plane}, port {id}: {finding}")));
+    }
+}
+
+impl<F: Fabric> Queues<UnitOf<F>> for Crossbar<'_, '_, F> {
+    #[inline(always)]
+    fn waiting(&self) -> u8 {
+        self.state.egress.waiting()
+    }
+
+    #[inline(always)]
+    fn peek(&self, class: usize) -> Option<&UnitOf<F>> {
+        self.state.egress.peek(class)
+    }
+
+    #[inline(always)]
+    fn pop(&mut self, class: usize, leaves: Time) -> UnitOf<F> {
+        let Forwarded { unit, receipt, ingress } =
+            self.state.egress.pop(class).expect("a port pops only what it has seen");
+        let same = |(id, at, other): &&mut (Id, Time, Receipt)| {
+            (*id, *at, other.account) == (ingress, leaves, receipt.account)
+        };
+        match self.state.freed.iter_mut().rev().take(4).find(same) {
+            Some((_, _, sum)) => (sum.units, sum.room) = (sum.units + receipt.units, sum.room + receipt.room),
+            None => self.state.freed.push((ingress, leaves, receipt)),
+        }
+        unit
+    }
+}
+
+impl<F: Fabric> Core<F::Packet, UnitOf<F>> for Crossbar<'_, '_, F> {
+    #[inline(always)]
+    fn transmit(&mut self, Transmission { packet, arrives, .. }: Transmission<F::Packet>) {
+        let State { id, plane, wiring, .. } = *self.state;
+        self.window.send(wiring.accelerator(id), arrives, Message::Link(plane, packet));
+    }
+
+    #[inline(always)]
+    fn forward(&mut self, unit: UnitOf<F>, receipt: Receipt) {
+        let State { id, plane, wiring, core_delay, .. } = *self.state;
+        if unit.destination() >= wiring.accelerators {
+            self.state.unroutable += 1;
+            return;
+        }
+        let egress = wiring.switch_port(plane, unit.destination());
+        self.window.send(egress, self.now + core_delay, Message::Crossbar(Forwarded { unit, receipt, ingress: id }));
+    }
+}

@@ -1,0 +1,169 @@
+//! The fabrics: wire formats and state machines, which are handed the time and do no I/O.
+//!
+//! A fabric is a [`Stack`] for accelerators and a [`SwitchPort`] for switches. Everything else in a
+//! pod is written once.
+
+pub mod ethernet;
+mod hardware;
+pub mod sue;
+pub mod ualink;
+mod usage;
+
+pub use hardware::{EndpointSettings, Hardware, LinkSettings, SwitchSettings};
+pub use usage::{Counters, Usage};
+
+use crate::coding::Noise;
+use crate::transaction::{Access, Id, Request, Response};
+use crate::units::{Picos, Time};
+
+pub trait Fabric: 'static {
+    /// What crosses a link in one piece.
+    type Packet: Send;
+    type Stack: Stack<Packet = Self::Packet>;
+    type SwitchPort: SwitchPort<Packet = Self::Packet>;
+
+    fn profile(&self) -> Profile;
+
+    /// Reads the memory that a packet points to. Done for a window's packets in one go, their cache
+    /// misses overlap; left until each is received, they are most of the time that a large pod takes.
+    fn warm(_packet: &Self::Packet) {}
+
+    /// A stack of accelerator `id`, its links already up. `lines` has the errors of each of its ports.
+    fn stack(&self, id: Id, lines: Vec<Noise>) -> Self::Stack;
+
+    fn switch_port(&self, line: Noise) -> Self::SwitchPort;
+
+    /// What one port sends in `elapsed` whatever the traffic, such as markers. It is not simulated.
+    fn periodic_usage(&self, elapsed: Picos) -> Usage;
+}
+
+/// What the pod must know about a fabric.
+#[derive(Clone, Copy, Debug)]
+pub struct Profile {
+    pub ports_per_stack: usize,
+    /// A transaction stays inside one aligned block of this many bytes, a power of two.
+    pub block: u64,
+    pub order: Order,
+    /// The least time from sending a packet to its arrival.
+    pub link_delay: Picos,
+    /// `switch.latency` less the switch's own PHYs.
+    pub core_delay: Picos,
+    /// Codewords that are interleaved, and so lost together.
+    pub interleave: u64,
+    /// The longest that the fabric's own recovery can hold up all traffic.
+    pub patience: Picos,
+}
+
+/// The order that a fabric promises between one stack and one target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Requests arrive in order, and so do responses of one kind.
+    Strict,
+    /// Only requests to one block arrive in order.
+    SameBlock,
+    None,
+}
+
+/// A packet as it leaves a port.
+pub struct Transmission<P> {
+    pub packet: P,
+    /// When its last bit has left.
+    pub ends: Time,
+    /// When the far port sees it.
+    pub arrives: Time,
+    pub usage: Usage,
+}
+
+/// What stacks and switch ports both tell the pod about themselves.
+pub trait Inspect {
+    /// From `at` on, a port with nothing to send need not simulate errors, so that the run can end.
+    fn wind_down(&mut self, _at: Time) {}
+
+    fn count(&self, counters: &mut Counters);
+
+    /// Everything that is not as it should be once all traffic has drained: a protocol error, a link
+    /// that is down, credits that have not come back.
+    fn audit(&self, findings: &mut Vec<String>);
+}
+
+/// The accelerator, as its stack sees it.
+pub trait Host<P> {
+    fn transmit(&mut self, port: usize, transmission: Transmission<P>);
+    fn request(&mut self, request: Request);
+    fn response(&mut self, response: Response);
+}
+
+/// The layers between an accelerator and one or more of its ports.
+///
+/// At any instant the accelerator calls `receive`, then `request` and `respond`, then `advance`.
+pub trait Stack: Inspect + Send {
+    type Packet;
+
+    fn receive(&mut self, now: Time, port: usize, packet: Self::Packet, host: &mut impl Host<Self::Packet>);
+
+    /// Queues a request. The accelerator's limit on outstanding transactions bounds the queue.
+    fn request(&mut self, now: Time, request: Request);
+
+    fn respond(&mut self, now: Time, access: &Access, response: Response);
+
+    /// Whatever it is given, `advance` has nothing to do before this.
+    fn ready_at(&self) -> Time {
+        Time::ZERO
+    }
+
+    /// Does what is due, and says when more will be, unless something else is called first.
+    fn advance(&mut self, now: Time, host: &mut impl Host<Self::Packet>) -> Time;
+}
+
+/// What a switch routes and queues: a transaction or a frame.
+pub trait Unit: Send {
+    fn destination(&self) -> Id;
+    /// Its egress queue, below [`CLASSES`]. Classes never block one another.
+    fn class(&self) -> usize;
+}
+
+pub const CLASSES: usize = 8;
+
+/// Units that wait to leave a port.
+pub trait Queues<U> {
+    /// A bit for each class that has a unit waiting.
+    fn waiting(&self) -> u8;
+
+    fn peek(&self, class: usize) -> Option<&U>;
+
+    /// Removes the unit that `peek` showed. Its buffer is free once it has left, at `leaves`.
+    fn pop(&mut self, class: usize, leaves: Time) -> U;
+}
+
+/// The room that units take in an ingress buffer, in the fabric's own terms.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Receipt {
+    pub account: u8,
+    pub units: u16,
+    pub room: u32,
+}
+
+/// The switch's core, as one of its ports sees it.
+pub trait Core<P, U>: Queues<U> {
+    fn transmit(&mut self, transmission: Transmission<P>);
+
+    /// Sends a unit across the crossbar. The receipt comes back to `release` when it has left.
+    fn forward(&mut self, unit: U, receipt: Receipt);
+}
+
+/// One port of a switch. It is called in the same order as a [`Stack`].
+pub trait SwitchPort: Inspect + Send {
+    type Packet;
+    type Unit: Unit;
+
+    fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>);
+
+    fn release(&mut self, receipt: Receipt);
+
+    /// Whatever it is given, `advance` has nothing to do before this.
+    fn ready_at(&self) -> Time {
+        Time::ZERO
+    }
+
+    fn advance(&mut self, now: Time, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time;
+}

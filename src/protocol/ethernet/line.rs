@@ -1,0 +1,50 @@
+//! The timing of one direction of a link.
+
+use super::control::ORDERED_SET_BYTES;
+use crate::protocol::Usage;
+use crate::units::Picos;
+
+/// LLR acknowledges once in this many bytes of wire time, busy or idle.
+pub const ACK_SPACING: u64 = 2048;
+/// CBFC reports changes at most once in the first, and everything once in the second.
+pub const CF_MIN_SPACING: u64 = 1600;
+pub const CF_MAX_SPACING: u64 = 16_384;
+/// Any two ordered sets are at least this far apart.
+pub const ORDERED_SET_SPACING: u64 = 400;
+/// Alignment markers take one byte in this many.
+const MARKER_SPACING: u64 = 20_480;
+/// A multiple of the spacings of all that is periodic.
+const CYCLE: u64 = 81_920;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Line {
+    pub byte_time: Picos,
+    /// From a bit entering one MAC to its leaving the other.
+    pub delay: Picos,
+    /// Bytes of ordered sets in each `CYCLE` that are sent whatever the traffic.
+    periodic: u64,
+    /// `byte_time`, stretched to make room for them and for markers, in 65,536ths of a picosecond.
+    stretched: u64,
+}
+
+impl Line {
+    /// `credit_updates` is the number of CF_Updates that it takes to report every VC.
+    pub fn new(byte_time: Picos, delay: Picos, llr: bool, credit_updates: u64) -> Self {
+        let sets = u64::from(llr) * CYCLE / ACK_SPACING + credit_updates * CYCLE / CF_MAX_SPACING;
+        let periodic = sets * u64::from(ORDERED_SET_BYTES);
+        let stretched = ((byte_time.0 * CYCLE) << 16).div_ceil(CYCLE - periodic - CYCLE / MARKER_SPACING);
+        Self { byte_time, delay, periodic, stretched }
+    }
+
+    /// How long the line takes to pass `bytes` of frames.
+    #[inline]
+    pub fn time_for(&self, bytes: u16) -> Picos {
+        Picos((u64::from(bytes) * self.stretched).div_ceil(1 << 16))
+    }
+
+    pub fn periodic_usage(&self, elapsed: Picos) -> Usage {
+        let bytes = elapsed / self.byte_time;
+        let flow_control = (u128::from(bytes) * u128::from(self.periodic) / u128::from(CYCLE)) as u64;
+        Usage { link: bytes / MARKER_SPACING, flow_control, ..Usage::default() }
+    }
+}

@@ -1,0 +1,444 @@
+//! One end of an Ethernet link, in an accelerator or a switch.
+//!
+//! Periodic ACKs and CF_Updates take their share of the line always (see `Line`), but are simulated
+//! only when they have something new to say, or when the last one was lost.
+
+use super::control::{MacControl, ORDERED_SET_BYTES, OrderedSet};
+use super::frame::{Fcs, Frame, Framing, PREAMBLE, WIRE_EXTRA};
+use super::line::{ACK_SPACING, CF_MAX_SPACING, CF_MIN_SPACING, Line, ORDERED_SET_SPACING};
+use super::llr::{self, Status};
+use super::packet::{Content, Packet};
+use super::scheduler::{Scheduler, WEIGHTED};
+use super::{cbfc, pfc};
+use crate::coding::Noise;
+use crate::protocol::{CLASSES, Counters, Receipt, Transmission, Usage};
+use crate::units::{Picos, Time};
+
+/// How often a sender with credits in use reports what it has consumed.
+pub const CC_UPDATE_PERIOD: Picos = Picos::from_micros(100);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub wire: bool,
+    pub line: Line,
+    pub llr: Option<llr::Config>,
+    pub flow_control: FlowConfig,
+    /// Whether a frame is passed on as soon as it begins to arrive.
+    pub cut_through: bool,
+    pub weights: [u8; WEIGHTED],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum FlowConfig {
+    Cbfc { own: cbfc::Grant, partner: cbfc::Grant },
+    Pfc(pfc::Thresholds),
+}
+
+/// Frames that wait to be sent, by class. They may be made only when taken.
+pub trait Frames<F> {
+    /// A bit for each class that may have a frame. A `None` from `next_len` clears it.
+    fn waiting(&self) -> u8;
+
+    fn next_len(&mut self, class: usize) -> Option<u16>;
+
+    /// The frame that `next_len` measured, and what its bytes on the wire are for. It has left at `leaves`.
+    fn take(&mut self, class: usize, leaves: Time) -> (Frame<F>, Usage);
+}
+
+enum FlowControl {
+    Cbfc(cbfc::Sender, cbfc::Receiver),
+    Pfc(pfc::Sender, pfc::Receiver),
+}
+
+/// A frame whose last bit has yet to come. Its content is gone if it has been cut through.
+struct Arriving<F> {
+    seq: Option<u32>,
+    fcs: Fcs,
+    content: Option<Content<F>>,
+}
+
+/// When each kind of message to the partner is next due.
+struct Due {
+    ack: Time,
+    init: Time,
+    credits_freed: Time,
+    credits_consumed: Time,
+    /// No ordered set, and no frame, may start before these.
+    ordered_set: Time,
+    frame: Time,
+}
+
+pub struct Mac<P: Framing> {
+    framing: P,
+    config: Config,
+    noise: Noise,
+    scheduler: Scheduler,
+    llr: Option<llr::Sender<Content<P::Fields>>>,
+    llr_rx: llr::Receiver,
+    echo: Option<u32>,
+    flow: FlowControl,
+    /// A bit for each class whose next frame lacks credits.
+    starved: u8,
+    due: Due,
+    arriving: Option<Arriving<P::Fields>>,
+    arrives_at: Time,
+    bad_frames: u64,
+    overflows: u64,
+    credit_error: bool,
+}
+
+/// A frame for the layer above, with the room that it takes until `release`.
+pub type Delivery<F> = Option<(Frame<F>, Receipt)>;
+
+impl<P: Framing> Mac<P> {
+    /// With the link up and LLR initialised.
+    pub fn new(framing: P, config: Config, noise: Noise) -> Self {
+        let (mut llr, mut llr_rx) = (config.llr.map(llr::Sender::new), llr::Receiver::default());
+        if let Some(llr) = &mut llr {
+            llr_rx.on_init(0);
+            llr.on_echo(0);
+        }
+        let byte_time = config.line.byte_time;
+        let flow = match config.flow_control {
+            FlowConfig::Cbfc { own, partner } => {
+                FlowControl::Cbfc(cbfc::Sender::new(partner), cbfc::Receiver::new(own))
+            }
+            FlowConfig::Pfc(own) => FlowControl::Pfc(pfc::Sender::new(byte_time), pfc::Receiver::new(own, byte_time)),
+        };
+        let (now, never) = (Time::ZERO, Time::NEVER);
+        Self {
+            framing,
+            config,
+            noise,
+            scheduler: Scheduler::new(config.weights),
+            llr,
+            llr_rx,
+            echo: None,
+            flow,
+            starved: 0,
+            due: Due {
+                ack: never,
+                init: now,
+                credits_freed: now,
+                credits_consumed: never,
+                ordered_set: now,
+                frame: now,
+            },
+            arriving: None,
+            arrives_at: never,
+            bad_frames: 0,
+            overflows: 0,
+            credit_error: false,
+        }
+    }
+
+    /// The first bit of a packet arrives.
+    #[inline]
+    pub fn receive(&mut self, now: Time, packet: Packet<P::Fields>) -> Delivery<P::Fields> {
+        match packet.parsed(self.framing) {
+            Packet::OrderedSet(set) => self.obey(now, set),
+            Packet::Frame { seq, fcs, content } => {
+                debug_assert!(self.arriving.is_none(), "frames overlap");
+                self.arrives_at = now + self.config.line.time_for(PREAMBLE + content.len());
+                let in_turn = seq.is_none_or(|seq| self.llr_rx.expects(seq));
+                match content {
+                    Content::Data(mut frame) if self.config.cut_through && in_turn => {
+                        self.arriving = Some(Arriving { seq, fcs, content: None });
+                        if fcs != Fcs::Bad {
+                            return self.admit(frame);
+                        }
+                        // Its head has gone before its FCS is known. It is not counted, as it will come again.
+                        frame.poison();
+                        return Some((frame, Receipt::default()));
+                    }
+                    content => self.arriving = Some(Arriving { seq, fcs, content: Some(content) }),
+                }
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Completes a frame whose last bit has arrived by `now`.
+    #[inline]
+    pub fn complete_arrival(&mut self, now: Time) -> Delivery<P::Fields> {
+        if now < self.arrives_at {
+            return None;
+        }
+        self.arrives_at = Time::NEVER;
+        let Arriving { seq, fcs, content } = self.arriving.take()?;
+        self.bad_frames += u64::from(fcs == Fcs::Bad);
+        if !seq.map_or(fcs != Fcs::Bad, |seq| self.llr_rx.receive(seq, fcs)) {
+            return None;
+        }
+        if seq.is_some() && self.due.ack == Time::NEVER {
+            self.due.ack = next_multiple(now, self.config.line.byte_time * ACK_SPACING);
+        }
+        match (content?, &mut self.flow) {
+            (Content::Data(frame), _) => return self.admit(frame),
+            (Content::Control(MacControl::Pause { enabled, quanta }), FlowControl::Pfc(pfc, _)) => {
+                pfc.on_pause(now, enabled, quanta);
+            }
+            (Content::Control(MacControl::CreditsConsumed(counts)), FlowControl::Cbfc(_, cbfc)) => {
+                self.credit_error |= !cbfc.on_consumed(&counts);
+            }
+            (Content::Control(_), _) => {}
+        }
+        None
+    }
+
+    #[inline]
+    fn admit(&mut self, frame: Frame<P::Fields>) -> Delivery<P::Fields> {
+        let room = match &mut self.flow {
+            FlowControl::Cbfc(_, cbfc) => cbfc.admit(frame.class.into(), frame.len),
+            FlowControl::Pfc(_, pfc) => pfc.admit(frame.class.into(), frame.len),
+        };
+        self.overflows += u64::from(room.is_none());
+        let receipt = Receipt { account: frame.class, units: 1, room: room? };
+        Some((frame, receipt))
+    }
+
+    #[inline]
+    pub fn release(&mut self, receipt: Receipt) {
+        match &mut self.flow {
+            FlowControl::Cbfc(_, cbfc) => cbfc.free(receipt.account.into(), receipt.room),
+            FlowControl::Pfc(_, pfc) => pfc.free(receipt.account.into(), receipt.room),
+        }
+    }
+
+    #[inline]
+    fn obey(&mut self, now: Time, set: OrderedSet) {
+        match (set, &mut self.llr, &mut self.flow) {
+            (OrderedSet::Ack(seq), Some(llr), _) => llr.on_feedback(now, seq, false),
+            (OrderedSet::Nack(seq), Some(llr), _) => llr.on_feedback(now, seq, true),
+            (OrderedSet::InitEcho(seq), Some(llr), _) => llr.on_echo(seq),
+            (OrderedSet::Init(seq), Some(_), _) => {
+                self.llr_rx.on_init(seq);
+                self.echo = Some(seq);
+            }
+            (OrderedSet::CreditsFreed(reports), _, FlowControl::Cbfc(cbfc, _)) => {
+                for (vc, freed) in reports {
+                    self.credit_error |= !cbfc.on_freed(usize::from(vc) % CLASSES, freed);
+                }
+                self.starved = 0;
+            }
+            _ => {}
+        }
+    }
+
+    /// The next packet to send at `now`. Call until `None`, then `next_event`.
+    #[inline]
+    pub fn poll_transmit(
+        &mut self,
+        now: Time,
+        frames: &mut impl Frames<P::Fields>,
+    ) -> Option<Transmission<Packet<P::Fields>>> {
+        if let Some(llr) = self.llr.as_mut().filter(|llr| llr.timeout() <= now) {
+            llr.on_timeout(now);
+        }
+        if let FlowControl::Pfc(pfc, _) = &mut self.flow
+            && pfc.changes_at <= now
+        {
+            pfc.update(now);
+        }
+        if self.ordered_set_due() <= now {
+            return Some(self.send_ordered_set(now));
+        }
+        if self.frame_due(frames.waiting()) > now {
+            return None;
+        }
+        self.send_frame(now, frames)
+    }
+
+    #[inline]
+    pub fn next_event(&self, waiting: u8) -> Time {
+        let pause_ends = if let FlowControl::Pfc(pfc, _) = &self.flow { pfc.changes_at } else { Time::NEVER };
+        let timeout = self.llr.as_ref().map_or(Time::NEVER, llr::Sender::timeout);
+        self.arrives_at.min(self.ordered_set_due()).min(self.frame_due(waiting)).min(pause_ends).min(timeout)
+    }
+
+    #[inline]
+    fn init_due(&self) -> Time {
+        if self.llr.as_ref().is_some_and(|llr| llr.initialising().is_some()) { self.due.init } else { Time::NEVER }
+    }
+
+    #[inline]
+    fn feedback_due(&self) -> Time {
+        match self.llr_rx.status {
+            Status::SendAcks => self.due.ack,
+            Status::SendNack => Time::ZERO,
+            Status::Off | Status::NackSent => Time::NEVER,
+        }
+    }
+
+    #[inline]
+    fn ordered_set_due(&self) -> Time {
+        let credits = match &self.flow {
+            _ if self.echo.is_some() => Time::ZERO,
+            FlowControl::Cbfc(_, cbfc) if cbfc.unreported != 0 => self.due.credits_freed,
+            _ => Time::NEVER,
+        };
+        credits.min(self.init_due()).min(self.feedback_due()).max(self.due.ordered_set)
+    }
+
+    /// In the order of priority of §5.1.3.
+    fn send_ordered_set(&mut self, now: Time) -> Transmission<Packet<P::Fields>> {
+        let Config { line, wire, .. } = self.config;
+        let after = |bytes| now + line.byte_time * bytes;
+        let lost = self.noise.next_loss(now) < after(ORDERED_SET_BYTES.into());
+        let init = self.llr.as_ref().and_then(llr::Sender::initialising).filter(|_| self.due.init <= now);
+        let feedback_due = self.feedback_due() <= now;
+        let set = match (init, self.echo.take_if(|_| init.is_none()), &mut self.flow) {
+            (Some(seq), ..) => {
+                self.due.init = after(4 * ACK_SPACING);
+                OrderedSet::Init(seq)
+            }
+            (_, Some(seq), _) => OrderedSet::InitEcho(seq),
+            (.., FlowControl::Cbfc(_, cbfc)) if !feedback_due => {
+                let unreported = cbfc.unreported;
+                let reports = cbfc.report();
+                cbfc.unreported |= if lost { unreported } else { 0 };
+                self.due.credits_freed = after(if lost { CF_MAX_SPACING } else { CF_MIN_SPACING });
+                OrderedSet::CreditsFreed(reports)
+            }
+            _ if self.llr_rx.status == Status::SendNack => {
+                (self.llr_rx.status, self.due.ack) = (Status::NackSent, Time::NEVER);
+                OrderedSet::Nack(self.llr_rx.last_received())
+            }
+            _ => {
+                self.due.ack = if lost { after(ACK_SPACING) } else { Time::NEVER };
+                OrderedSet::Ack(self.llr_rx.last_received())
+            }
+        };
+        self.due.ordered_set = after(ORDERED_SET_SPACING);
+        // An ACK's room on the line is set aside already. Any other set holds up the frames.
+        let bytes = if matches!(set, OrderedSet::Ack(_)) { 0 } else { ORDERED_SET_BYTES };
+        self.due.frame = self.due.frame.max(now) + line.time_for(bytes);
+        Transmission {
+            packet: if lost { Packet::Lost } else { Packet::of_ordered_set(set, wire) },
+            ends: self.due.frame,
+            arrives: now + line.delay,
+            usage: Usage { flow_control: bytes.into(), ..Usage::default() },
+        }
+    }
+
+    #[inline]
+    fn sendable(&self, waiting: u8) -> u8 {
+        match &self.flow {
+            FlowControl::Cbfc(..) => waiting & !self.starved,
+            FlowControl::Pfc(pfc, _) => waiting & !pfc.paused,
+        }
+    }
+
+    #[inline]
+    fn frame_due(&self, waiting: u8) -> Time {
+        let pause = if let FlowControl::Pfc(_, pfc) = &self.flow { pfc.due() } else { Time::NEVER };
+        let other = match &self.llr {
+            Some(llr) if llr.is_replaying() => Time::ZERO,
+            Some(llr) if !llr.has_room() => Time::NEVER,
+            _ if self.sendable(waiting) != 0 => Time::ZERO,
+            _ => self.due.credits_consumed,
+        };
+        pause.min(other).max(self.due.frame)
+    }
+
+    /// A pause goes first, and outside LLR; then a replay; then what is new.
+    fn send_frame(
+        &mut self,
+        now: Time,
+        frames: &mut impl Frames<P::Fields>,
+    ) -> Option<Transmission<Packet<P::Fields>>> {
+        let on_wire = |content: &Content<_>| u64::from(content.len() + WIRE_EXTRA);
+        let (seq, content, usage) = if let FlowControl::Pfc(_, pfc) = &mut self.flow
+            && pfc.due() <= now
+        {
+            let content = Content::Control(pfc.pause_frame(now));
+            let usage = Usage { flow_control: on_wire(&content), ..Usage::default() };
+            (None, content, usage)
+        } else if let Some((seq, content)) = self.llr.as_mut().and_then(|llr| llr.resend(now)) {
+            let usage = Usage { retransmitted: on_wire(&content), ..Usage::default() };
+            (Some(seq), content, usage)
+        } else {
+            let (content, usage) = match self.credits_consumed(now) {
+                Some(content) => {
+                    let usage = Usage { flow_control: on_wire(&content), ..Usage::default() };
+                    (content, usage)
+                }
+                None => self.next_data(now, frames)?,
+            };
+            (self.llr.as_mut().map(|llr| llr.send(now, content.clone(), content.len())), content, usage)
+        };
+
+        let Config { line, wire, .. } = self.config;
+        let len = content.len();
+        let mut packet = Packet::of_frame(seq, content, wire);
+        let loss = self.noise.next_loss(now);
+        if loss < now + line.time_for(PREAMBLE + len) {
+            packet.damage(((loss - now) / line.byte_time).saturating_sub(PREAMBLE.into()) as usize);
+        }
+        self.due.frame = now + line.time_for(len + WIRE_EXTRA);
+        Some(Transmission { packet, ends: self.due.frame, arrives: now + line.delay, usage })
+    }
+
+    /// A CC_Update, when one is due. With no credits in use it would say nothing, so the timer stops.
+    #[inline]
+    fn credits_consumed(&mut self, now: Time) -> Option<Content<P::Fields>> {
+        let (FlowControl::Cbfc(cbfc, _), true) = (&self.flow, self.due.credits_consumed <= now) else { return None };
+        let in_use = cbfc.in_use != [0; CLASSES];
+        self.due.credits_consumed = if in_use { now + CC_UPDATE_PERIOD } else { Time::NEVER };
+        in_use.then(|| Content::Control(MacControl::CreditsConsumed(cbfc.consumed())))
+    }
+
+    #[inline]
+    fn next_data(&mut self, now: Time, frames: &mut impl Frames<P::Fields>) -> Option<(Content<P::Fields>, Usage)> {
+        loop {
+            let class = self.scheduler.choose(Some(self.sendable(frames.waiting())).filter(|&ready| ready != 0)?);
+            let Some(len) = frames.next_len(class) else { continue };
+            if let FlowControl::Cbfc(cbfc, _) = &mut self.flow {
+                if !cbfc.charge(class, len) {
+                    self.starved |= 1 << class;
+                    continue;
+                }
+                self.due.credits_consumed = self.due.credits_consumed.min(now + CC_UPDATE_PERIOD);
+            }
+            self.scheduler.served(class);
+            let (frame, usage) = frames.take(class, now + self.config.line.time_for(len + WIRE_EXTRA));
+            return Some((Content::Data(frame), usage));
+        }
+    }
+
+    pub fn count(&self, counters: &mut Counters) {
+        let llr = |count: fn(&llr::Sender<_>) -> u64| self.llr.as_ref().map_or(0, count);
+        counters.add("replays", llr(|llr| llr.replays));
+        counters.add("replayed_frames", llr(|llr| llr.replayed_frames));
+        counters.add("flushed_frames", llr(|llr| llr.flushed_frames));
+        counters.add("bad_frames", self.bad_frames);
+        counters.add("buffer_drops", self.overflows);
+        counters.add("pause_frames", if let FlowControl::Pfc(_, pfc) = &self.flow { pfc.pauses } else { 0 });
+    }
+
+    pub fn audit(&self, findings: &mut Vec<String>) {
+        if self.credit_error || self.overflows > 0 && matches!(self.flow, FlowControl::Cbfc(..)) {
+            findings.push("disagrees with its partner on CBFC credits".into());
+        }
+        match (&self.llr, &self.flow) {
+            (Some(llr), _) if llr.initialising().is_some() => {
+                findings.push(format!("flushed {} frames and waits for the echo of LLR_INIT", llr.flushed_frames));
+            }
+            (Some(llr), _) if llr.outstanding() > 0 => {
+                findings.push(format!("waits for the LLR ACK of {} frames", llr.outstanding()));
+            }
+            (_, FlowControl::Cbfc(cbfc, _)) if cbfc.in_use != [0; CLASSES] => {
+                findings.push(format!("waits for {} CBFC credits", cbfc.in_use.iter().sum::<u32>()));
+            }
+            (_, FlowControl::Pfc(_, pfc)) if pfc.held() > 0 => {
+                findings.push(format!("still holds {} B in its receive buffer", pfc.held()));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn next_multiple(now: Time, period: Picos) -> Time {
+    Time(now.0.next_multiple_of(period.0))
+}

@@ -1,0 +1,90 @@
+//! What crosses an Ethernet link, as fields or as bytes.
+
+use std::sync::Arc;
+
+use super::control::{MacControl, OrderedSet};
+use super::frame::{self, Body, Fcs, Frame, Framing, MIN_FRAME, Octets};
+
+/// A frame for the layer above, or one for the MAC itself.
+#[derive(Clone)]
+pub enum Content<F> {
+    Data(Frame<F>),
+    Control(MacControl),
+}
+
+/// It arrives with its first bit, so that a switch can cut through.
+pub enum Packet<F> {
+    Frame {
+        seq: Option<u32>,
+        fcs: Fcs,
+        content: Content<F>,
+    },
+    FrameBytes {
+        preamble: [u8; 8],
+        octets: Arc<Octets>,
+    },
+    OrderedSet(OrderedSet),
+    OrderedSetBytes([u8; 8]),
+    /// Something so damaged that the receiver never sees it begin.
+    Lost,
+}
+
+impl<F> Content<F> {
+    #[inline]
+    pub fn len(&self) -> u16 {
+        if let Self::Data(frame) = self { frame.len } else { MIN_FRAME }
+    }
+}
+
+impl<F> Packet<F> {
+    #[inline]
+    pub fn of_frame(seq: Option<u32>, content: Content<F>, wire: bool) -> Self {
+        let octets = match content {
+            Content::Data(Frame { body: Body::Bytes(octets), .. }) => octets,
+            Content::Control(control) if wire => Arc::new(Octets { bytes: control.emit(), stamps: Vec::new() }),
+            Content::Data(Frame { poisoned: true, .. }) => return Self::Frame { seq, fcs: Fcs::Poisoned, content },
+            _ => return Self::Frame { seq, fcs: Fcs::Good, content },
+        };
+        Self::FrameBytes { preamble: frame::preamble(seq), octets }
+    }
+
+    pub fn of_ordered_set(set: OrderedSet, wire: bool) -> Self {
+        if wire { Self::OrderedSetBytes(set.emit()) } else { Self::OrderedSet(set) }
+    }
+
+    /// What an uncorrectable codeword does to it from byte `offset` of the frame on.
+    pub fn damage(&mut self, offset: usize) {
+        match self {
+            _ if offset < MIN_FRAME.into() => *self = Self::Lost,
+            Self::Frame { fcs, .. } => *fcs = Fcs::Bad,
+            // One bad byte is always enough for the FCS, so both fidelities lose the same frames.
+            Self::FrameBytes { octets, .. } => {
+                let bytes = &mut Arc::make_mut(octets).bytes;
+                let offset = offset.min(bytes.len() - 1);
+                bytes[offset] ^= 0x5A;
+            }
+            _ => *self = Self::Lost,
+        }
+    }
+
+    /// The same packet as fields, worked out from its bytes alone.
+    #[inline]
+    pub fn parsed(self, framing: impl Framing<Fields = F>) -> Self {
+        match self {
+            Self::OrderedSetBytes(bytes) => OrderedSet::parse(bytes).map_or(Self::Lost, Self::OrderedSet),
+            Self::FrameBytes { preamble, octets } => {
+                let (seq, fcs, len) = (frame::seq_in(preamble), frame::check(&octets.bytes), octets.bytes.len() as u16);
+                let content = match (MacControl::parse(&octets.bytes), framing.route(&octets.bytes)) {
+                    (Some(control), _) => Content::Control(control),
+                    (None, Some((destination, class))) => {
+                        let (poisoned, body) = (fcs == Fcs::Poisoned, Body::Bytes(octets));
+                        Content::Data(Frame { destination, class, len, poisoned, body })
+                    }
+                    (None, None) => return Self::Lost,
+                };
+                Self::Frame { seq, fcs, content }
+            }
+            fields => fields,
+        }
+    }
+}

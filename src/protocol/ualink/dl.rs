@@ -1,0 +1,210 @@
+//! The data link layer (§6): TL flits in 640 B flits, with CRC, replay, link messages and link state.
+
+mod flit;
+mod header;
+mod message;
+mod messenger;
+mod packing;
+mod replay;
+mod state;
+#[cfg(test)]
+mod tests;
+
+pub use flit::FLIT_BYTES;
+use flit::{Flit, PAYLOAD_BYTES};
+use header::FlitHeader;
+use messenger::{Messenger, TL_CHANNEL};
+use packing::{Body, Packer, Unpacker};
+pub use replay::MOST_UNACKNOWLEDGED;
+use replay::Replay;
+use state::LinkState;
+
+use super::Checked;
+use super::tl::Train;
+use crate::transaction::Stamp;
+use crate::units::Picos;
+
+/// How long flits may go unacknowledged before the link is given up (§6.6.6.8).
+pub const WATCHDOG: Picos = Picos::from_micros(1000);
+
+/// Segment headers, flit header and CRC.
+pub const OVERHEAD_BYTES: u64 = (FLIT_BYTES - PAYLOAD_BYTES) as u64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Whether flits travel as bytes.
+    pub wire: bool,
+    pub replay: replay::Config,
+}
+
+pub use replay::Config as ReplayConfig;
+
+/// What fills one flit time on a link.
+#[derive(Clone)]
+pub enum Packet {
+    Fields(FlitHeader, Option<Box<Body>>),
+    /// The body comes along only for its stamps.
+    Bytes(Box<[u8; FLIT_BYTES]>, Option<Box<Body>>),
+    /// A flit of fields that was lost.
+    Garbled,
+    /// An Idle flit of the reconciliation sublayer.
+    Control,
+}
+
+impl Packet {
+    /// What an uncorrectable codeword does to it. `entropy` chooses the bits.
+    pub fn damage(&mut self, entropy: u64) {
+        match self {
+            // One bad byte is always enough for the CRC, so both fidelities lose the same flits.
+            Self::Bytes(bytes, _) => bytes[(entropy >> 8) as usize % FLIT_BYTES] ^= entropy as u8 | 1,
+            Self::Fields(..) => *self = Self::Garbled,
+            Self::Garbled | Self::Control => {}
+        }
+    }
+}
+
+/// What a transmitted flit held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    Payload,
+    Replay,
+    Nothing,
+}
+
+/// One end of a link.
+#[derive(Clone)]
+pub struct Dl {
+    wire: bool,
+    state: LinkState,
+    pub replay: Replay<Box<Body>>,
+    packer: Packer,
+    unpacker: Unpacker,
+    messenger: Messenger,
+    /// Whether the TL may send: the link is up and its channel online.
+    open: bool,
+}
+
+impl Dl {
+    pub fn new(config: Config) -> Self {
+        Self {
+            wire: config.wire,
+            state: LinkState::Fault,
+            replay: Replay::new(config.replay),
+            packer: Packer::default(),
+            unpacker: Unpacker::default(),
+            messenger: Messenger::default(),
+            open: false,
+        }
+    }
+
+    /// The physical layer has trained, and management enables the link.
+    pub fn enable(&mut self) {
+        self.state = self.state.on_fault(false).enable();
+    }
+
+    pub fn is_up(&self) -> bool {
+        matches!(self.state, LinkState::Up { .. })
+    }
+
+    fn enter(&mut self, state: LinkState) {
+        let was_up = self.is_up();
+        self.state = state;
+        if self.is_up() && !was_up {
+            self.messenger.request(TL_CHANNEL, true);
+        }
+        self.open = self.is_up() && self.messenger.online(TL_CHANNEL);
+    }
+
+    /// Whether the next flit would say anything that the partner does not know.
+    #[inline]
+    pub fn has_news(&self, tl_has_work: bool) -> bool {
+        match self.state {
+            LinkState::Up { .. } => self.replay.has_news() || self.has_payload(tl_has_work),
+            state => matches!(state, LinkState::Nop { .. }),
+        }
+    }
+
+    #[inline]
+    fn has_payload(&self, tl_has_work: bool) -> bool {
+        self.replay.has_room() && (self.open && tl_has_work || self.packer.has_carry() || self.messenger.has_word())
+    }
+
+    /// Fills the next flit time, which lies in FEC group `group`. `fill` adds a number of TL flits to a
+    /// train, and says whether it had that many.
+    #[inline]
+    pub fn transmit(
+        &mut self,
+        group: u64,
+        tl_has_work: bool,
+        mut fill: impl FnMut(&mut Train, u32) -> bool,
+    ) -> (Packet, Sent) {
+        let mut body = None;
+        match self.state {
+            LinkState::Up { .. } if self.replay.watchdog_expired() => {
+                self.enter(LinkState::Idle);
+                return (Packet::Control, Sent::Nothing);
+            }
+            LinkState::Up { .. } if self.has_payload(tl_has_work) => {
+                let Self { packer, messenger, open, wire, .. } = self;
+                body = packer.pack(*wire, std::iter::from_fn(|| messenger.next_word()), |train, flits| {
+                    *open && tl_has_work && fill(train, flits)
+                });
+            }
+            LinkState::Up { .. } => {}
+            LinkState::Nop { .. } => self.enter(self.state.on_nop_sent()),
+            LinkState::Fault | LinkState::Idle => return (Packet::Control, Sent::Nothing),
+        }
+        let new = body.is_some();
+        let (header, body) = self.replay.transmit(group, body);
+        let sent = match body {
+            _ if new => Sent::Payload,
+            Some(_) => Sent::Replay,
+            None => Sent::Nothing,
+        };
+        if !self.wire {
+            return (Packet::Fields(header, body), sent);
+        }
+        let image = body.as_ref().and_then(|body| body.image.as_deref());
+        (Packet::Bytes(image.unwrap_or(&Flit::NOP).emit(header.emit()), body), sent)
+    }
+
+    /// Passes on the TL flits that `packet` completes, if it is accepted.
+    #[inline]
+    pub fn receive(&mut self, packet: Packet, deliver: impl FnOnce(&mut Train, &[Stamp]) -> Checked) -> Checked {
+        let parsed = if let Packet::Bytes(bytes, _) = &packet { Flit::parse(bytes) } else { None };
+        let header = match &packet {
+            Packet::Fields(header, _) => Some(*header),
+            Packet::Bytes(..) => parsed.as_ref().and_then(|(header, _)| FlitHeader::parse(*header)),
+            Packet::Garbled => None,
+            Packet::Control => {
+                self.enter(self.state.on_control_flit());
+                return Ok(());
+            }
+        };
+        if self.state != (LinkState::Up { control_flits: 0 }) {
+            self.enter(self.state.on_data_flit(header.is_some()));
+            if !self.is_up() {
+                return Ok(());
+            }
+        }
+        if !self.replay.receive(header) {
+            return Ok(());
+        }
+
+        let (Packet::Fields(_, Some(mut sent)) | Packet::Bytes(_, Some(mut sent))) = packet else { return Ok(()) };
+        let (body, stamps) = match &parsed {
+            Some((_, flit)) => (self.unpacker.unpack(flit)?, &sent.train.stamps[..]),
+            None => (&mut *sent, &[][..]),
+        };
+        if !body.words.is_empty() {
+            body.words.iter().try_for_each(|&word| self.messenger.receive(word))?;
+            self.open = self.messenger.online(TL_CHANNEL);
+        }
+        // What arrives on an offline channel is discarded (§6.4.3).
+        if self.open {
+            deliver(&mut body.train, stamps)?;
+        }
+        self.packer.recycle(sent);
+        Ok(())
+    }
+}

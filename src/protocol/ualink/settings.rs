@@ -1,0 +1,226 @@
+//! `[ualink]`, and the configuration of each layer that follows from it.
+
+use serde::{Deserialize, Serialize};
+
+use super::credits::{Amount, Credits};
+use super::line::Line;
+use super::tl::Role;
+use super::upli::BEAT;
+use super::{dl, tl};
+use crate::coding::Fec;
+use crate::protocol::Hardware;
+use crate::support::Invalid;
+use crate::units::{BitRate, Bytes, Picos};
+
+/// Assumed for one link crossing: 40 ns to decode, 20 ns of SerDes and PCS, 20 ns of DL and TL.
+const PROCESSING: Picos = Picos::from_nanos(80);
+/// An 11-bit tag.
+const TAGS: u32 = 2048;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub lane_rate: Option<BitRate>,
+    /// Codewords in one FEC group.
+    pub interleave: Option<u64>,
+    pub ordering: Ordering,
+    /// VCs over which the originator spreads its requests, by region.
+    pub virtual_channels: Option<u8>,
+    pub address_cache: bool,
+    pub compress_responses: bool,
+    pub read_response: ReadResponse,
+    pub credit_accounts: CreditAccounts,
+    pub shared_data_buffers: bool,
+    /// TL credits for requests, and again for responses. Unset: one for each beat of data buffer.
+    pub command_credits: Option<u32>,
+    /// On each channel between an accelerator and its TL.
+    pub upli_credits: u32,
+    /// In DL flits.
+    pub replay_buffer: u16,
+    pub strict_sequence: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ordering {
+    Strict,
+    NonStrict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReadResponse {
+    MultiBeat,
+    SingleBeat,
+}
+
+/// How a receiver grants its buffer. The value is the halves of it that go to VC accounts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CreditAccounts {
+    Pool = 0,
+    Mixed = 1,
+    Vc = 2,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            lane_rate: None,
+            interleave: None,
+            ordering: Ordering::Strict,
+            virtual_channels: None,
+            address_cache: true,
+            compress_responses: true,
+            read_response: ReadResponse::MultiBeat,
+            credit_accounts: CreditAccounts::Pool,
+            shared_data_buffers: false,
+            command_credits: None,
+            upli_credits: 256,
+            replay_buffer: dl::MOST_UNACKNOWLEDGED,
+            strict_sequence: true,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Resolved {
+    pub line: Line,
+    pub core_delay: Picos,
+    pub dl: dl::Config,
+    /// Of an accelerator, and of the other end of its link.
+    pub tl: [tl::Config; 2],
+    pub upli_credits: Credits,
+    pub ordering: Ordering,
+    pub virtual_channels: u8,
+    pub read_response: ReadResponse,
+}
+
+impl Settings {
+    pub(super) fn resolve(&mut self, hardware: &Hardware, warnings: &mut Vec<String>) -> Result<Resolved, Invalid> {
+        if hardware.fec != Fec::Rs544 {
+            return Err(Invalid::new("link.fec", "UALink 200G has only RS(544,514)", "choose \"rs544\""));
+        }
+        if hardware.outstanding > TAGS {
+            let cause = format!("{} is more than UALink's 11-bit tag can name", hardware.outstanding);
+            return Err(Invalid::new("endpoint.outstanding", cause, format!("choose {TAGS} or fewer")));
+        }
+        if hardware.switched && !hardware.cut_through {
+            warnings.push(
+                "`switch.cut_through = false` changes nothing on UALink: its switch always forwards a \
+                 transaction once it has arrived whole"
+                    .into(),
+            );
+        }
+        let default_vcs = if self.ordering == Ordering::Strict { 1 } else { 4 };
+        let virtual_channels = *self.virtual_channels.get_or_insert(default_vcs);
+        Invalid::unless_within("ualink.virtual_channels", virtual_channels, 1..=4)?;
+
+        let line = self.line(hardware)?;
+        let round_trip_flits = line.delay * 2 / line.flit_time + 2;
+        let replay = dl::ReplayConfig {
+            buffer: Invalid::unless_within("ualink.replay_buffer", self.replay_buffer, 1..=dl::MOST_UNACKNOWLEDGED)?,
+            limit: (2 * round_trip_flits).min(255) as u8,
+            watchdog: dl::WATCHDOG / line.flit_time,
+            strict: self.strict_sequence,
+            lossy: hardware.codeword_loss > 0.0,
+        };
+        let [near, far] = hardware.buffers();
+        let far_role = if hardware.switched { Role::Switch } else { Role::Accelerator };
+        let upli = Invalid::unless_within("ualink.upli_credits", self.upli_credits, 0..=1 << 20)?;
+        Ok(Resolved {
+            line,
+            core_delay: hardware.core_delay(line.delay - hardware.propagation)?,
+            dl: dl::Config { wire: hardware.wire, replay },
+            tl: [self.tl(hardware.wire, Role::Accelerator, near)?, self.tl(hardware.wire, far_role, far)?],
+            upli_credits: self.credits("ualink.upli_credits", upli, |n| (n, n), |n| n.to_string())?,
+            ordering: self.ordering,
+            virtual_channels,
+            read_response: self.read_response,
+        })
+    }
+
+    /// Tables 7-1 and 7-2.
+    fn line(&mut self, hardware: &Hardware) -> Result<Line, Invalid> {
+        let rate = hardware.rate;
+        if ![100, 200, 400, 800].map(BitRate::gbps).contains(&rate) {
+            let remedy = "choose 100Gb/s, 200Gb/s, 400Gb/s or 800Gb/s, and add ports for more";
+            return Err(Invalid::new("link.rate", format!("UALink 200G has no {rate} port"), remedy));
+        }
+        let lane = *self.lane_rate.get_or_insert(rate.min(BitRate::gbps(200)));
+        let gbps = |rate: BitRate| if rate.0.is_multiple_of(1_000_000_000) { rate.0 / 1_000_000_000 } else { 0 };
+        // The standard interleave comes first.
+        let interleaves: &[u64] = match (gbps(rate), gbps(lane)) {
+            (100, 100) => &[1],
+            (200 | 400, 100) => &[2],
+            (200, 200) => &[4, 2, 1],
+            (400, 200) => &[4, 2],
+            (800, 200) => &[4],
+            _ => {
+                let cause = format!("lanes of {lane} do not make a {rate} port");
+                let remedy = "a port is 1, 2 or 4 lanes of 100Gb/s or 200Gb/s";
+                return Err(Invalid::new("ualink.lane_rate", cause, remedy));
+            }
+        };
+        let interleave = *self.interleave.get_or_insert(interleaves[0]);
+        if !interleaves.contains(&interleave) {
+            let cause = format!("a {rate} port of {lane} lanes has no {interleave}-way interleave");
+            return Err(Invalid::new("ualink.interleave", cause, format!("choose from {interleaves:?}")));
+        }
+        let flit_time = rate.time_to_send(Bytes(dl::FLIT_BYTES as u64));
+        // The decoder collects a whole group, and the CRC then needs the whole flit.
+        let delay = flit_time * (interleave + 1) + PROCESSING + hardware.propagation;
+        Ok(Line { flit_time, interleave, delay })
+    }
+
+    /// Half of a receive buffer is for request data and half for response data.
+    fn tl(&self, wire: bool, role: Role, (key, buffer): (&'static str, Bytes)) -> Result<tl::Config, Invalid> {
+        let beats = (buffer.0 / 2 / BEAT as u64) as u32;
+        let mut buffers =
+            self.credits(key, beats, |n| (n, n), |n| Bytes(u64::from(n) * 2 * BEAT as u64).to_string())?;
+        if let Some(commands) = self.command_credits {
+            let key = "ualink.command_credits";
+            let commands = Invalid::unless_within(key, commands, 0..=1 << 20)?;
+            buffers = self.credits(key, commands, |n| (n, beats), |n| n.to_string())?;
+        }
+        if self.shared_data_buffers && self.credit_accounts == CreditAccounts::Vc {
+            let remedy = "set `ualink.credit_accounts` to \"pool\" or \"mixed\"";
+            return Err(Invalid::new("ualink.shared_data_buffers", "only pool credits can be shared", remedy));
+        }
+        let Self { shared_data_buffers, address_cache, compress_responses, .. } = *self;
+        Ok(tl::Config {
+            wire,
+            role,
+            buffers,
+            shared_data_buffers,
+            address_cache,
+            compress_responses,
+            authenticated: false,
+        })
+    }
+
+    /// The accounts that setting `key` to `amount` gives. `grant` turns an amount into command and data
+    /// credits, and `written` into the user's terms.
+    fn credits(
+        &self,
+        key: &'static str,
+        amount: u32,
+        grant: impl Fn(u32) -> (u32, u32),
+        written: impl Fn(u32) -> String,
+    ) -> Result<Credits, Invalid> {
+        let split = |amount| {
+            let (commands, beats) = grant(amount);
+            Credits::split(
+                Amount::new(commands, beats),
+                self.virtual_channels.unwrap_or(1),
+                self.credit_accounts as u32,
+            )
+        };
+        if split(amount).cover_one_transaction() {
+            return Ok(split(amount));
+        }
+        let least = (amount..).find(|&amount| split(amount).cover_one_transaction()).unwrap_or(amount);
+        let cause = "the credits are too few for one 256 B transaction, which needs 1 command and 4 data credits";
+        Err(Invalid::new(key, cause, format!("choose {} or more", written(least))))
+    }
+}

@@ -1,0 +1,189 @@
+//! An accelerator's originator and completer, above one port.
+
+use arbitrary_int::prelude::*;
+
+use super::credits::Credits;
+use super::dl::Packet;
+use super::port::Port;
+use super::settings::{Ordering, ReadResponse, Resolved};
+use super::upli::{self, BEAT, Channels, Header, READ_RESPONSES, REGION, Transfer, WRITE_RESPONSES};
+use super::{Checked, Violation};
+use crate::protocol::{self, Counters, Host, Inspect, Queues, SwitchPort};
+use crate::support::mix;
+use crate::transaction::{Access, Data, Id, Op, Request, Response, Status};
+use crate::units::Time;
+
+pub struct Stack {
+    id: Id,
+    port: Port,
+    channels: Channels,
+    upli_credits: Credits,
+    ordering: Ordering,
+    virtual_channels: u8,
+    read_response: ReadResponse,
+    /// By tag, where values matter.
+    reads: Option<Vec<Read>>,
+}
+
+/// A read whose beats are being gathered.
+#[derive(Clone, Default)]
+struct Read {
+    first_lane: usize,
+    data: Data,
+}
+
+impl Stack {
+    pub fn new(id: Id, port: Port, resolved: &Resolved) -> Self {
+        let &Resolved { upli_credits, ordering, virtual_channels, read_response, .. } = resolved;
+        let (channels, reads) = (Channels::new(upli_credits), resolved.dl.wire.then(Vec::new));
+        Self { id, port, channels, upli_credits, ordering, virtual_channels, read_response, reads }
+    }
+
+    /// Queues beats `offset..offset + beats` of a read response.
+    #[inline]
+    fn respond_with_beats(&mut self, header: upli::Response, access: &Access, response: &Response) {
+        let mut transfer = Transfer::of_response(header, response.stamp);
+        let (in_data, in_beats) = overlap(access.address as usize % BEAT, access.len.into(), header);
+        // An atomic's operand has been counted as its payload.
+        transfer.shape.set_payload(if access.op == Op::Read { in_data.len() as u16 } else { 0 });
+        if let Some(data) = &response.data {
+            transfer.beats_mut().bytes[in_beats].copy_from_slice(&data[in_data]);
+        }
+        self.channels.push(READ_RESPONSES, transfer);
+    }
+}
+
+/// The bytes of a read that one response holds: where they lie in the read's data, and in its beats.
+#[inline]
+fn overlap(first_lane: usize, len: usize, header: upli::Response) -> (std::ops::Range<usize>, std::ops::Range<usize>) {
+    let start = usize::from(header.offset().value()) * BEAT;
+    let end = start + (usize::from(header.num_beats().value()) + 1) * BEAT;
+    let (from, to) = (start.max(first_lane), end.min(first_lane + len));
+    if from < to { (from - first_lane..to - first_lane, from - start..to - start) } else { (0..0, 0..0) }
+}
+
+/// The originator's part: gathers a response's beats, and completes its tag with the last.
+#[inline(always)]
+fn complete(reads: &mut Option<Vec<Read>>, header: upli::Response, transfer: Transfer) -> Checked<Option<Response>> {
+    let (tag, code) = (header.tag().value(), header.status().value());
+    let Some(status) = Status::from_code(code) else {
+        return Violation::of("Status", code, "the status is reserved", "2.7.5");
+    };
+    let mut data = None;
+    if let Some(beats) = transfer.beats.filter(|_| header.read())
+        && let Some(read) = reads.as_mut().and_then(|reads| reads.get_mut(usize::from(tag)))
+        && let Some(gathered) = &mut read.data
+    {
+        let (in_data, in_beats) = overlap(read.first_lane, gathered.len(), header);
+        gathered[in_data].copy_from_slice(&beats.bytes[in_beats]);
+        data = read.data.take_if(|_| header.is_final());
+    }
+    Ok(header.is_final().then_some(Response { tag, status, data, stamp: transfer.stamp }))
+}
+
+impl protocol::Stack for Stack {
+    type Packet = Packet;
+
+    #[inline]
+    fn receive(&mut self, _now: Time, _port: usize, packet: Packet, host: &mut impl Host<Packet>) {
+        let mut violation = None;
+        self.port.receive(
+            packet,
+            #[inline(always)]
+            |transfer| {
+                let handled = match transfer.header() {
+                    Header::Request(header) => transfer.into_request(header).map(|request| host.request(request)),
+                    Header::Response(header) => match complete(&mut self.reads, header, transfer) {
+                        Ok(Some(response)) => {
+                            host.response(response);
+                            Ok(())
+                        }
+                        other => other.map(drop),
+                    },
+                };
+                if let Err(found) = handled {
+                    violation.get_or_insert(found);
+                }
+                true
+            },
+        );
+        if let Some(violation) = violation {
+            self.port.fail(violation);
+        }
+    }
+
+    #[inline]
+    fn request(&mut self, _now: Time, mut request: Request) {
+        let access = &mut request.access;
+        if self.virtual_channels > 1 {
+            // One region keeps to one VC, which is all the order that non-strict mode promises.
+            access.vc = (mix(access.address / REGION) % u64::from(self.virtual_channels)) as u8;
+        }
+        if let Some(reads) = self.reads.as_mut().filter(|_| access.op.returns_data()) {
+            let (tag, data) = (usize::from(access.tag), vec![0; access.len.into()]);
+            reads.resize(reads.len().max(tag + 1), Read::default());
+            reads[tag] = Read { first_lane: access.address as usize % BEAT, data: Some(data.into()) };
+        }
+        let lane = if self.ordering == Ordering::Strict { 0 } else { access.vc.into() };
+        self.channels.push(lane, Transfer::of_access(request));
+    }
+
+    #[inline]
+    fn respond(&mut self, _now: Time, access: &Access, response: Response) {
+        let read = access.op.returns_data();
+        let header = upli::Response::default()
+            .with_vc(u2::masked_new(access.vc))
+            .with_tag(u11::masked_new(response.tag))
+            .with_status(u4::masked_new(response.status as u8))
+            .with_read(read)
+            .with_last(read)
+            .with_source(u10::masked_new(self.id))
+            .with_destination(u10::masked_new(access.source));
+        let last_beat = ((access.address as usize % BEAT + usize::from(access.len) - 1) / BEAT) as u8;
+        if !read {
+            self.channels.push(WRITE_RESPONSES, Transfer::of_response(header, response.stamp));
+        } else if self.read_response == ReadResponse::MultiBeat {
+            self.respond_with_beats(header.with_num_beats(u2::masked_new(last_beat)), access, &response);
+        } else {
+            for offset in 0..=last_beat {
+                let header = header.with_offset(u2::masked_new(offset)).with_last(offset == last_beat);
+                self.respond_with_beats(header, access, &response);
+            }
+        }
+    }
+
+    #[inline]
+    fn ready_at(&self) -> Time {
+        self.port.ready_at()
+    }
+
+    #[inline]
+    fn advance(&mut self, now: Time, host: &mut impl Host<Packet>) -> Time {
+        self.channels.hand_over();
+        if let Some(transmission) = self.port.transmit(now, &mut self.channels) {
+            host.transmit(0, transmission);
+            // The UPLI credits that this flit freed serve the next one.
+            self.channels.hand_over();
+        }
+        self.port.next_transmission(self.channels.waiting())
+    }
+}
+
+impl Inspect for Stack {
+    fn wind_down(&mut self, at: Time) {
+        self.port.wind_down(at);
+    }
+
+    fn count(&self, counters: &mut Counters) {
+        self.port.count(counters);
+    }
+
+    fn audit(&self, findings: &mut Vec<String>) {
+        self.port.audit(findings);
+        if self.channels.len() > 0 {
+            findings.push(format!("holds {} unsent requests and responses", self.channels.len()));
+        } else if *self.channels.credits() != self.upli_credits {
+            findings.push("has lost or gained UPLI credits".into());
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What ports count.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+/// Bytes on a link before FEC, by purpose. What none of them claims is idle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub payload: u64,
+    /// Commands, responses and padding.
+    pub transaction: u64,
+    /// Frame and flit headers, CRCs, preambles, gaps and markers.
+    pub link: u64,
+    /// Credits, pauses and bare acknowledgements.
+    pub flow_control: u64,
+    pub retransmitted: u64,
+}
+
+impl Usage {
+    pub fn total(&self) -> u64 {
+        self.payload + self.transaction + self.link + self.flow_control + self.retransmitted
+    }
+}
+
+impl AddAssign for Usage {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.payload += other.payload;
+        self.transaction += other.transaction;
+        self.link += other.link;
+        self.flow_control += other.flow_control;
+        self.retransmitted += other.retransmitted;
+    }
+}
+
+/// Events by name, summed over the pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counters(pub BTreeMap<&'static str, u64>);
+
+impl Counters {
+    pub fn add(&mut self, name: &'static str, count: u64) {
+        let sum = self.0.entry(name).or_default();
+        *sum = sum.saturating_add(count);
+    }
+}

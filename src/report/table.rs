@@ -1,0 +1,101 @@
+//! One table, with a column for each fabric.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use crate::study::{Figures, Latency, PhaseFigures};
+
+struct Rows<'a> {
+    table: Table,
+    runs: &'a [&'a Figures],
+}
+
+impl Rows<'_> {
+    fn section(&mut self, title: &str) {
+        self.table.add_row([""]).add_row([title]);
+    }
+
+    fn row(&mut self, label: &str, cell: impl Fn(&Figures) -> String) {
+        self.table.add_row(std::iter::once(label.to_owned()).chain(self.runs.iter().map(|run| cell(run))));
+    }
+
+    fn percentiles(&mut self, label: &str, latency: impl Fn(&Figures) -> Option<Latency>) {
+        self.row(label, |run| {
+            latency(run).map_or("-".into(), |latency| times(&[latency.p50, latency.p99, latency.p999]))
+        });
+    }
+}
+
+/// The runs share their workload and pod.
+pub fn render(runs: &[&Figures]) -> String {
+    let Some(first) = runs.first() else { return String::new() };
+    let mut rows = Rows { table: Table::new(), runs };
+    rows.table.load_style(presets::NOTHING);
+    rows.row("", |run| run.fabric.into());
+    if runs.iter().any(|run| !run.problems.is_empty()) {
+        rows.row("Checks", |run| if run.problems.is_empty() { "passed" } else { "FAILED" }.into());
+    }
+    rows.row("Time", |run| times(&[run.completion_ns]));
+    for (index, PhaseFigures { name, .. }) in first.phases.iter().enumerate() {
+        rows.row(&format!("  {name}"), |run| times(&[run.phases[index].end_ns - run.phases[index].start_ns]));
+    }
+    rows.row("Goodput of a sender", |run| format!("{} Gb/s", significant(run.goodput_gbps)));
+    rows.row("  of its port rates", |run| share(run.goodput_gbps / run.port_gbps));
+    rows.row("Operations completed", |run| run.whole.operations.completed.to_string());
+    if runs.iter().any(|run| run.whole.operations.failed > 0) {
+        rows.row("Operations failed", |run| run.whole.operations.failed.to_string());
+    }
+    if runs.iter().any(|run| run.counters.get("uncorrectable_codewords") > Some(&0)) {
+        rows.row("Link replays", |run| run.counters.get("replays").unwrap_or(&0).to_string());
+    }
+
+    rows.section("Latency P50 / P99 / P99.9");
+    rows.percentiles("  of an operation", |run| run.whole.latency_ns);
+    if first.phases.is_empty() {
+        rows.percentiles("    waiting at the source", |run| run.whole.source_wait_ns);
+        rows.percentiles("    inside the fabric", |run| run.whole.fabric_latency_ns);
+    }
+    for (index, PhaseFigures { name, .. }) in first.phases.iter().enumerate() {
+        rows.percentiles(&format!("  of a {name} operation"), |run| run.phases[index].part.latency_ns);
+        rows.percentiles("    waiting at the source", |run| run.phases[index].part.source_wait_ns);
+        rows.percentiles("    inside the fabric", |run| run.phases[index].part.fabric_latency_ns);
+    }
+
+    rows.section("Bytes on the wire");
+    let mut bytes = |label, part: fn(&Figures) -> u64| {
+        rows.row(label, |run| share(part(run) as f64 / run.wire_bytes.total.max(1) as f64));
+    };
+    bytes("  payload", |run| run.wire_bytes.payload);
+    bytes("  commands and responses", |run| run.wire_bytes.transaction);
+    bytes("  link framing", |run| run.wire_bytes.link);
+    bytes("  flow control", |run| run.wire_bytes.flow_control);
+    bytes("  retransmitted", |run| run.wire_bytes.retransmitted);
+    bytes("  FEC", |run| run.wire_bytes.fec);
+    bytes("  idle", |run| run.wire_bytes.idle);
+
+    for (index, column) in rows.table.column_iter_mut().enumerate() {
+        column.set_padding((if index == 0 { 0 } else { 4 }, 0));
+        column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    format!("{}\n\n{}", first.heading.join("\n"), rows.table.trim_fmt())
+}
+
+/// All in the one unit that suits the largest.
+fn times(nanos: &[f64]) -> String {
+    let (scale, unit) = match nanos.iter().copied().fold(0.0, f64::max) {
+        1e9.. => (1e9, "s"),
+        1e6.. => (1e6, "ms"),
+        1e3.. => (1e3, "us"),
+        _ => (1.0, "ns"),
+    };
+    format!("{} {unit}", nanos.iter().map(|nanos| significant(nanos / scale)).collect::<Vec<_>>().join(" / "))
+}
+
+/// To four digits, as far as three decimals allow.
+fn significant(value: f64) -> String {
+    let decimals = [10.0, 100.0, 1000.0].iter().filter(|&&bound| value < bound).count();
+    format!("{value:.decimals$}")
+}
+
+fn share(fraction: f64) -> String {
+    format!("{:.2}%", 100.0 * fraction)
+}

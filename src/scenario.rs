@@ -1,0 +1,124 @@
+//! Scenarios: settings from a TOML file and from single assignments, each with the place it came from.
+
+mod error;
+mod keys;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub use error::Error;
+use error::Place;
+pub use settings::{FabricName, Fidelity, Settings};
+use toml::de::{DeTable, DeValue};
+use toml::{Table, Value};
+
+use crate::support::{Invalid, text};
+use crate::workload;
+
+/// What to simulate. Every key has a default, so the default scenario runs.
+///
+/// Keys and values are checked as they are given; whether they fit together, when it is run.
+#[derive(Clone, Debug, Default)]
+pub struct Scenario {
+    /// By dotted key.
+    entries: BTreeMap<String, (Value, Place)>,
+}
+
+impl Scenario {
+    /// Reads a TOML file. Paths in it are relative to that file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let text = text::read(path).map_err(|error| {
+            let remedy = "check the path; `flitwise example` lists scenarios to start from";
+            Error::new(format!("cannot read {}: {error}", path.display()), Place::Nowhere, remedy)
+        })?;
+        Self::parse_at(&text, path)
+    }
+
+    /// Reads TOML text. Paths in it are relative to the working directory.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        Self::parse_at(text, Path::new("scenario"))
+    }
+
+    fn parse_at(text: &str, path: &Path) -> Result<Self, Error> {
+        let syntax = |error: toml::de::Error| {
+            let place = Place::in_text(path, text, error.span().unwrap_or(0..0));
+            let remedy = "a scenario is TOML: in a file, words and quantities need quotes, as in size = \"4KiB\"";
+            Error::new(error.message().trim_end().replace('\n', ": "), place, remedy)
+        };
+        let (spans, values) = (DeTable::parse(text).map_err(syntax)?, text.parse::<Table>().map_err(syntax)?);
+        let mut scenario = Self::default();
+        scenario.insert_table("", spans.get_ref(), values, (path, text))?;
+        Ok(scenario)
+    }
+
+    fn insert_table(
+        &mut self,
+        prefix: &str,
+        spans: &DeTable,
+        mut values: Table,
+        (path, text): (&Path, &str),
+    ) -> Result<(), Error> {
+        let mut in_order: Vec<_> = spans.iter().collect();
+        in_order.sort_by_key(|(name, _)| name.span().start);
+        for (name, spanned) in in_order {
+            let key = format!("{prefix}{}", name.get_ref());
+            match (spanned.get_ref(), values.remove(name.get_ref().as_ref())) {
+                (DeValue::Table(spans), Some(Value::Table(values))) if keys::is_table(&key) => {
+                    self.insert_table(&format!("{key}."), spans, values, (path, text))?;
+                }
+                (_, Some(value)) => {
+                    keys::check_name(&key, value.is_table())
+                        .map_err(|e| e.at(Place::in_text(path, text, name.span())))?;
+                    self.insert(key, value, Place::in_text(path, text, spanned.span()), path.parent().unwrap_or(path))?;
+                }
+                (_, None) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets one key, such as `link.rate`, over any earlier value. The value needs no quotes.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        let (key, value) = (key.trim(), value.trim());
+        let place = Place::Assignment(format!("{key}={value}"));
+        keys::check_name(key, false).map_err(|error| error.at(place.clone()))?;
+        let parsed = value.parse::<Value>().ok().filter(|parsed| parsed.is_str() || !keys::is_path(key));
+        self.insert(key.into(), parsed.unwrap_or_else(|| value.into()), place, Path::new(""))
+    }
+
+    fn insert(&mut self, key: String, value: Value, place: Place, folder: &Path) -> Result<(), Error> {
+        let mut value = keys::check_value(&key, value).map_err(|error| error.at(place.clone()))?;
+        // A result's scenario must rerun from anywhere.
+        if let (true, Value::String(path)) = (keys::is_path(&key), &mut value) {
+            let joined = folder.join(&*path);
+            *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();
+        }
+        self.entries.insert(key, (value, place));
+        Ok(())
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        let entries = self.entries.iter().map(|(key, (value, _))| (key.as_str(), value.clone()));
+        keys::assemble(entries).expect("each entry was checked as it was set")
+    }
+
+    /// The keys that the user has set.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    /// Points a bad setting at the place where it was written.
+    pub(crate) fn locate(&self, error: impl Into<workload::Error>) -> Error {
+        match error.into() {
+            workload::Error::Setting(Invalid { key, cause, remedy }) => {
+                let place = self.entries.get(key).map_or(Place::Default(key), |(_, place)| place.clone());
+                Error::new(format!("`{key}`: {cause}"), place, remedy)
+            }
+            workload::Error::File { path, line, text, cause, remedy } => {
+                Error::new(cause, Place::whole_line(&path, line, &text), remedy)
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+/// Bad input. It prints as the cause, the place and the remedy, on several lines.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    cause: String,
+    place: Place,
+    remedy: String,
+}
+
+/// Where a value came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// `columns` count characters of `text` from 0.
+    File {
+        name: String,
+        line: usize,
+        text: String,
+        columns: Range<usize>,
+    },
+    Assignment(String),
+    Default(&'static str),
+    Nowhere,
+}
+
+/// The most of a line that is shown.
+const EXCERPT: usize = 160;
+
+impl Place {
+    /// The bytes `span` of `text`, as far as they lie on one line.
+    pub fn in_text(path: &Path, text: &str, span: Range<usize>) -> Self {
+        let (before, after) = text.split_at(text.floor_char_boundary(span.start));
+        let line_start = before.rfind('\n').map_or(0, |end| end + 1);
+        let column = before[line_start..].chars().count();
+        let width = after.char_indices().take_while(|&(at, c)| at < span.len() && c != '\n').count();
+        let line = text[line_start..].lines().next().unwrap_or_default();
+        Self::new(path, before.matches('\n').count() + 1, line, column..column + width)
+    }
+
+    pub fn whole_line(path: &Path, line: usize, text: &str) -> Self {
+        Self::new(path, line, text, 0..text.chars().count())
+    }
+
+    fn new(path: &Path, line: usize, text: &str, columns: Range<usize>) -> Self {
+        Self::File { name: path.display().to_string(), line, text: text.chars().take(EXCERPT).collect(), columns }
+    }
+}
+
+impl Error {
+    pub(crate) fn new(cause: impl Into<String>, place: Place, remedy: impl Into<String>) -> Self {
+        Self(Box::new(Details { cause: cause.into(), place, remedy: remedy.into() }))
+    }
+
+    pub(super) fn at(mut self, place: Place) -> Self {
+        self.0.place = place;
+        self
+    }
+
+    /// The cause and the remedy, on one line.
+    pub(crate) fn summary(&self) -> String {
+        format!("{}; {}", self.0.cause, self.0.remedy)
+    }
+}
+
+/// A user's text must not reach a terminal as control codes.
+fn printable(text: &str) -> String {
+    text.chars().take(4 * EXCERPT).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Details { cause, place, remedy } = &*self.0;
+        writeln!(f, "{}", printable(cause))?;
+        match place {
+            Place::File { name, line, text, columns } => {
+                writeln!(f, "  --> {}:{line}:{}", printable(name), columns.start + 1)?;
+                writeln!(f, "{line} | {}", printable(text))?;
+                if columns.start < EXCERPT {
+                    let (margin, indent) = (line.to_string().len(), columns.start);
+                    let marks = "^".repeat(columns.len().clamp(1, EXCERPT - indent));
+                    writeln!(f, "{:margin$} | {:indent$}{marks}", "", "")?;
+                }
+            }
+            Place::Assignment(text) => writeln!(f, "  --> --set {}", printable(text))?,
+            Place::Default(key) => writeln!(f, "  --> the default of `{key}`")?,
+            Place::Nowhere => {}
+        }
+        write!(f, "help: {}", printable(remedy))
+    }
+}
+
+impl std::error::Error for Error {}

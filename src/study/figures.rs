@@ -1,0 +1,225 @@
+//! What a run reports. These types are the JSON format, field for field.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::pod::{Distribution, Integrity, Outcome, Phase, Topology, Wiring};
+use crate::protocol::Usage;
+use crate::scenario::{Fidelity, Settings};
+use crate::units::{Picos, Time};
+use crate::workload::Workload;
+
+/// More findings than this are only counted.
+const MOST_FINDINGS: usize = 24;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Figures {
+    pub format: u32,
+    pub fabric: &'static str,
+    pub fidelity: Fidelity,
+    pub completion_ns: f64,
+    pub goodput_gbps: f64,
+    #[serde(flatten)]
+    pub whole: Operations,
+    pub phases: Vec<PhaseFigures>,
+    /// When the first sender and the last were done.
+    pub sender_completion_ns: Option<Extremes>,
+    pub wire_bytes: WireBytes,
+    pub integrity: Integrity,
+    pub counters: BTreeMap<&'static str, u64>,
+    pub warnings: Vec<String>,
+    pub problems: Vec<String>,
+    pub scenario: Value,
+    /// The workload and the pod, a line each.
+    #[serde(skip)]
+    pub heading: [String; 2],
+    /// Of all the ports of one accelerator.
+    #[serde(skip)]
+    pub port_gbps: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Operations {
+    pub operations: Counts,
+    pub payload_bytes: u64,
+    pub latency_ns: Option<Latency>,
+    pub delivery_ns: Option<Latency>,
+    pub source_wait_ns: Option<Latency>,
+    pub fabric_latency_ns: Option<Latency>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PhaseFigures {
+    pub name: &'static str,
+    pub start_ns: f64,
+    pub end_ns: f64,
+    pub goodput_gbps: f64,
+    #[serde(flatten)]
+    pub part: Operations,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Counts {
+    pub issued: u64,
+    pub completed: u64,
+    pub failed: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Latency {
+    pub min: f64,
+    pub mean: f64,
+    pub p50: f64,
+    pub p99: f64,
+    pub p999: f64,
+    pub max: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Extremes {
+    pub min: f64,
+    pub max: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct WireBytes {
+    pub payload: u64,
+    pub transaction: u64,
+    pub link: u64,
+    pub flow_control: u64,
+    pub retransmitted: u64,
+    pub fec: u64,
+    pub idle: u64,
+    pub total: u64,
+}
+
+fn nanos(time: Time) -> f64 {
+    time.since_start().as_nanos()
+}
+
+impl Latency {
+    fn of(distribution: &Distribution) -> Option<Self> {
+        let [min, mean, max] = distribution.summary()?.map(Picos::as_nanos);
+        let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|quantile| distribution.quantile(quantile).as_nanos());
+        Some(Self { min, mean, p50, p99, p999, max })
+    }
+}
+
+impl Operations {
+    fn of(phase: &Phase) -> Self {
+        Self {
+            operations: Counts { issued: phase.issued, completed: phase.completed, failed: phase.failed },
+            payload_bytes: phase.payload,
+            latency_ns: Latency::of(&phase.latency),
+            delivery_ns: Latency::of(&phase.delivery),
+            source_wait_ns: Latency::of(&phase.source_wait),
+            fabric_latency_ns: Latency::of(&phase.in_fabric),
+        }
+    }
+}
+
+impl WireBytes {
+    /// Also says whether what was counted fits in what the ports could have sent.
+    fn of(usage: Usage, settings: &Settings, wiring: Wiring, end: Time) -> (Self, bool) {
+        let ports = u128::from(wiring.accelerators) * wiring.ports as u128;
+        let (line, net) = settings.link.fec.expansion();
+        let bits = ports * u128::from(settings.link.rate.0 / 1000) * u128::from(end.0);
+        let bytes =
+            |scale: u64| (bits * u128::from(scale) / (8_000_000_000 * u128::from(net))).try_into().unwrap_or(u64::MAX);
+        let (total, before_fec) = (bytes(line), bytes(net));
+        let Usage { payload, transaction, link, flow_control, retransmitted } = usage;
+        let (fec, idle) = (total - before_fec, before_fec.saturating_sub(usage.total()));
+        (
+            Self { payload, transaction, link, flow_control, retransmitted, fec, idle, total },
+            usage.total() <= before_fec,
+        )
+    }
+}
+
+impl Figures {
+    pub fn new(
+        settings: &Settings,
+        scenario: Value,
+        workload: &dyn Workload,
+        wiring: Wiring,
+        mut outcome: Outcome,
+        mut warnings: Vec<String>,
+    ) -> Self {
+        let mut whole = Phase::default();
+        outcome.phases.iter().for_each(|phase| whole.merge(phase));
+        outcome.counters.add("transactions", whole.transactions);
+        let senders = outcome.sender_ends.len().max(1) as f64;
+        let goodput = |payload: u64, time: Picos| {
+            if payload == 0 { 0.0 } else { 8.0 * payload as f64 / time.as_nanos() / senders }
+        };
+        let phase = |(name, phase): (&&'static str, &Phase)| {
+            let start = phase.start.min(phase.end);
+            let goodput_gbps = goodput(phase.payload, phase.end - start);
+            PhaseFigures {
+                name,
+                start_ns: nanos(start),
+                end_ns: nanos(phase.end),
+                goodput_gbps,
+                part: Operations::of(phase),
+            }
+        };
+        let sender_ends = outcome.sender_ends.iter().min().zip(outcome.sender_ends.iter().max());
+
+        let (wire_bytes, bytes_fit) = WireBytes::of(outcome.usage, settings, wiring, outcome.end);
+        let mut problems = problems(&outcome);
+        if !bytes_fit {
+            problems.push("more bytes were counted than the ports could have sent".into());
+        }
+        if !outcome.stalled && whole.failed == 0 && whole.payload != workload.payload().0 {
+            problems.push(format!("{} B were delivered of the workload's {} B", whole.payload, workload.payload().0));
+        }
+        if whole.failed > 0 {
+            warnings.push(format!("{} operations failed with a status; the latencies leave them out", whole.failed));
+        }
+
+        let links = if wiring.topology == Topology::Switched { "switched" } else { "direct links" };
+        let fidelity = if settings.fidelity == Fidelity::Wire { "wire" } else { "flit" };
+        let pod = format!(
+            "{} accelerators, {} x {} each, {links}; {fidelity} fidelity",
+            wiring.accelerators, wiring.ports, settings.link.rate
+        );
+        Self {
+            format: 1,
+            fabric: settings.pod.fabric.name(),
+            fidelity: settings.fidelity,
+            completion_ns: nanos(outcome.end),
+            goodput_gbps: goodput(whole.payload, outcome.end.since_start()),
+            whole: Operations::of(&whole),
+            phases: workload.phases().iter().zip(&outcome.phases).map(phase).collect(),
+            sender_completion_ns: sender_ends.map(|(&min, &max)| Extremes { min: nanos(min), max: nanos(max) }),
+            wire_bytes,
+            integrity: outcome.integrity,
+            counters: outcome.counters.0,
+            warnings,
+            problems,
+            scenario,
+            heading: [workload.describe(), pod],
+            port_gbps: settings.link.rate.0 as f64 / 1e9 * wiring.ports as f64,
+        }
+    }
+}
+
+fn problems(outcome: &Outcome) -> Vec<String> {
+    let mut problems = Vec::new();
+    if outcome.stalled {
+        problems.push(format!("the run stalled after {}", outcome.end.since_start()));
+    }
+    if outcome.integrity != Integrity::default() {
+        let Integrity { lost, duplicated, corrupted, misordered } = outcome.integrity;
+        problems.push(format!(
+            "transactions: {lost} lost, {duplicated} duplicated, {corrupted} corrupted, {misordered} misordered"
+        ));
+    }
+    problems.extend(outcome.findings.iter().take(MOST_FINDINGS).cloned());
+    if outcome.findings.len() > MOST_FINDINGS {
+        problems.push(format!("and {} more", outcome.findings.len() - MOST_FINDINGS));
+    }
+    problems
+}

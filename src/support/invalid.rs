@@ -1,0 +1,29 @@
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+/// A setting that cannot be honoured. The scenario adds the place where the key was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Invalid {
+    pub key: &'static str,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Invalid {
+    pub fn new(key: &'static str, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { key, cause: cause.into(), remedy: remedy.into() }
+    }
+
+    /// Passes `value` through if it lies in `range`.
+    pub fn unless_within<T: PartialOrd + Display>(
+        key: &'static str,
+        value: T,
+        range: RangeInclusive<T>,
+    ) -> Result<T, Self> {
+        if range.contains(&value) {
+            return Ok(value);
+        }
+        let remedy = format!("choose from {} to {}", range.start(), range.end());
+        Err(Self::new(key, format!("{value} is out of range"), remedy))
+    }
+}

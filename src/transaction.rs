@@ -1,0 +1,111 @@
+//! What every fabric carries, and the source of the operations that become it.
+
+mod driver;
+
+pub use driver::{Driver, Operation, Signal};
+use serde::{Deserialize, Serialize};
+
+use crate::units::Time;
+
+/// An accelerator's number in the pod, below 1024.
+pub type Id = u16;
+
+/// The bytes of a transaction, present only where values matter.
+pub type Data = Option<Box<[u8]>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Op {
+    Read,
+    Write,
+    /// Adds, element by element, and returns the old value.
+    Atomic,
+    /// Adds and returns nothing.
+    AtomicNoReturn,
+}
+
+impl Op {
+    pub fn sends_data(self) -> bool {
+        self != Self::Read
+    }
+
+    pub fn returns_data(self) -> bool {
+        matches!(self, Self::Read | Self::Atomic)
+    }
+}
+
+/// How a transaction ended. The values are UALink's status codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Okay = 0x0,
+    TargetAbort = 0x2,
+    DecodeError = 0x3,
+    ProtectionViolation = 0x6,
+    Timeout = 0x8,
+}
+
+impl Status {
+    #[inline]
+    pub fn from_code(code: u8) -> Option<Self> {
+        match code {
+            0x0 => Some(Self::Okay),
+            0x2 => Some(Self::TargetAbort),
+            0x3 => Some(Self::DecodeError),
+            0x6 => Some(Self::ProtectionViolation),
+            0x8 => Some(Self::Timeout),
+            _ => None,
+        }
+    }
+}
+
+/// Who does what to which bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub op: Op,
+    pub source: Id,
+    pub target: Id,
+    pub tag: u16,
+    /// The fabric's virtual channel: chosen by the source's stack, and handed back with the response.
+    pub vc: u8,
+    pub address: u64,
+    pub len: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub access: Access,
+    pub data: Data,
+    pub stamp: Stamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Response {
+    pub tag: u16,
+    pub status: Status,
+    pub data: Data,
+    pub stamp: Stamp,
+}
+
+/// Travels beside a transaction and takes no room on the wire. Only the checker and the statistics
+/// read it. A response inherits the stamp of its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// Counts the requests of one stack to one target.
+    pub serial: u32,
+    /// A hash of what the sender meant to say.
+    pub digest: u32,
+    /// When the request left its source's port.
+    pub departed: Time,
+    /// When the request reached its target.
+    pub delivered: Time,
+}
+
+impl Stamp {
+    pub const BLANK: Self = Self { serial: 0, digest: 0, departed: Time::NEVER, delivered: Time::NEVER };
+
+    /// Notes that the transaction leaves a port. Only the first port counts.
+    #[inline]
+    pub fn depart(&mut self, now: Time) {
+        self.departed = self.departed.min(now);
+    }
+}

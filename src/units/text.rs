@@ -1,0 +1,229 @@
+//! Quantities as text. Parsing is exact and printing loses nothing, so a saved scenario reruns alike.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::{BitRate, Bytes, Millimetres, Picos};
+
+/// How one kind of quantity is written.
+struct Notation {
+    noun: &'static str,
+    example: &'static str,
+    /// Every accepted unit, with its size in the base unit.
+    units: &'static [(&'static str, u64)],
+    base: &'static str,
+    /// Keeps all later arithmetic far from overflow.
+    largest: (u64, &'static str),
+}
+
+const K: u64 = 1_000;
+const M: u64 = K * K;
+const G: u64 = K * M;
+const T: u64 = K * G;
+
+#[rustfmt::skip]
+const TIME: Notation = Notation {
+    noun: "time",
+    example: "\"250ns\" or \"1.5us\"",
+    units: &[("ps", 1), ("ns", K), ("us", M), ("µs", M), ("μs", M), ("ms", G), ("s", T)],
+    base: "picoseconds",
+    largest: (K * T, "1000s"),
+};
+
+#[rustfmt::skip]
+const SIZE: Notation = Notation {
+    noun: "size",
+    example: "\"256B\", \"4KiB\" (4096 B) or \"2MB\" (2,000,000 B)",
+    units: &[
+        ("", 1), ("B", 1), ("kB", K), ("KB", K), ("MB", M), ("GB", G), ("TB", T),
+        ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("TiB", 1 << 40),
+    ],
+    base: "bytes",
+    largest: (1 << 50, "1024TiB"),
+};
+
+#[rustfmt::skip]
+const RATE: Notation = Notation {
+    noun: "rate",
+    example: "\"800Gb/s\" (bits) or \"100GB/s\" (bytes)",
+    units: &[
+        ("Mb/s", M), ("Gb/s", G), ("Tb/s", T), ("Gbps", G), ("Tbps", T), ("G", G), ("T", T),
+        ("MB/s", 8 * M), ("GB/s", 8 * G), ("TB/s", 8 * T),
+    ],
+    base: "bits a second",
+    largest: (K * T, "1000Tb/s"),
+};
+
+const LENGTH: Notation = Notation {
+    noun: "length",
+    example: "\"3m\" or \"50cm\"",
+    units: &[("mm", 1), ("cm", 10), ("m", K), ("km", M)],
+    base: "millimetres",
+    largest: (10 * M, "10km"),
+};
+
+impl Notation {
+    fn parse(&self, text: &str) -> Result<u64, String> {
+        let Self { noun, example, .. } = self;
+        let text = text.trim();
+        let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.' && c != '_');
+        let (number, unit) = text.split_at(digits.unwrap_or(text.len()));
+        let (number, unit) = (number.replace('_', ""), unit.trim_start());
+        let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
+        let mantissa = format!("{whole}{fraction}");
+        if mantissa.is_empty() || fraction.contains('.') {
+            return Err(format!("`{text}` is not a {noun} of zero or more; write it like {example}"));
+        }
+        let Some(&(_, scale)) = self.units.iter().find(|(name, _)| *name == unit) else {
+            return Err(match unit {
+                "" => format!("`{text}` needs a unit; write it like {example}"),
+                _ => format!("`{unit}` is not a unit of {noun}; write it like {example}"),
+            });
+        };
+        let too_large = || format!("`{text}` is too large or too long; the most is {}", self.largest.1);
+        let scaled = mantissa.parse::<u128>().ok().and_then(|m| m.checked_mul(scale.into()));
+        let divisor = u32::try_from(fraction.len()).ok().and_then(|n| 10u128.checked_pow(n));
+        let (scaled, divisor) = scaled.zip(divisor).ok_or_else(too_large)?;
+        if !scaled.is_multiple_of(divisor) {
+            return Err(format!("`{text}` is not a whole number of {}; round it", self.base));
+        }
+        let value = u64::try_from(scaled / divisor).ok();
+        value.filter(|&value| value <= self.largest.0).ok_or_else(too_large)
+    }
+}
+
+/// Writes `value / scale` exactly; `scale` is a power of ten.
+fn decimal(f: &mut fmt::Formatter, value: u64, scale: u64, unit: &str) -> fmt::Result {
+    let fraction = format!(".{:0width$}", value % scale, width = scale.ilog10() as usize);
+    write!(f, "{}{}{unit}", value / scale, fraction.trim_end_matches('0').trim_end_matches('.'))
+}
+
+impl fmt::Display for Picos {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            G.. => decimal(f, self.0, G, "ms"),
+            M.. => decimal(f, self.0, M, "us"),
+            _ => decimal(f, self.0, K, "ns"),
+        }
+    }
+}
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)];
+        let fits = |&(_, shift): &(&str, u32)| self.0 != 0 && self.0.trailing_zeros() >= shift;
+        let (unit, shift) = units.into_iter().find(fits).unwrap_or(("B", 0));
+        write!(f, "{}{unit}", self.0 >> shift)
+    }
+}
+
+impl fmt::Display for BitRate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        decimal(f, self.0, G, "Gb/s")
+    }
+}
+
+impl fmt::Display for Millimetres {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        decimal(f, self.0, K, "m")
+    }
+}
+
+/// Reads a bare number as text too, so that it gets the message about a missing unit.
+struct TextVisitor<Q>(&'static str, PhantomData<Q>);
+
+impl<Q: FromStr<Err = String>> de::Visitor<'_> for TextVisitor<Q> {
+    type Value = Q;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "a quantity like {}", self.0)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Q, E> {
+        text.parse().map_err(E::custom)
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Q, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Q, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Q, E> {
+        self.visit_str(&number.to_string())
+    }
+}
+
+macro_rules! written_as {
+    ($($quantity:ident: $notation:ident),*) => {$(
+        impl FromStr for $quantity {
+            type Err = String;
+            fn from_str(text: &str) -> Result<Self, String> {
+                $notation.parse(text).map(Self)
+            }
+        }
+
+        impl Serialize for $quantity {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $quantity {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_any(TextVisitor($notation.example, PhantomData))
+            }
+        }
+    )*};
+}
+
+written_as!(Picos: TIME, Bytes: SIZE, BitRate: RATE, Millimetres: LENGTH);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::Rng;
+
+    #[test]
+    fn quantities_read_exactly() {
+        assert_eq!("477.6ns".parse(), Ok(Picos(477_600)));
+        assert_eq!(" 1 µs".parse(), Ok(Picos(1_000_000)));
+        assert_eq!("4KiB".parse(), Ok(Bytes(4096)));
+        assert_eq!("2MB".parse(), Ok(Bytes(2_000_000)));
+        assert_eq!("1_024".parse(), Ok(Bytes(1024)));
+        assert_eq!("100GB/s".parse(), Ok(BitRate::gbps(800)));
+        assert_eq!("1.6Tb/s".parse(), Ok(BitRate::gbps(1600)));
+        assert_eq!(".5m".parse(), Ok(Millimetres(500)));
+    }
+
+    #[test]
+    fn each_mistake_names_its_cause() {
+        let cause = |text: &str| text.parse::<Picos>().unwrap_err();
+        assert!(cause("250").contains("needs a unit"));
+        assert!(cause("-1ns").contains("zero or more"));
+        assert!(cause("1.2.3ns").contains("not a time"));
+        assert!(cause("5m").contains("`m` is not a unit of time"));
+        assert!(cause("0.5ps").contains("whole number of picoseconds"));
+        assert!(cause("1001s").contains("too large"));
+        assert!(cause(&format!("{}s", "9".repeat(60))).contains("too large"));
+        assert!("100gb/s".parse::<BitRate>().unwrap_err().contains("(bits) or"));
+    }
+
+    #[test]
+    fn printing_loses_nothing() {
+        let mut rng = Rng::new(1, &[]);
+        for _ in 0..2000 {
+            let value = rng.below(1000) * [1, 1024, 1000, 1 << 20, 999_983][rng.below(5) as usize];
+            assert_eq!(Picos(value).to_string().parse(), Ok(Picos(value)));
+            assert_eq!(Bytes(value).to_string().parse(), Ok(Bytes(value)));
+            assert_eq!(BitRate(value).to_string().parse(), Ok(BitRate(value)));
+        }
+        assert_eq!(Picos(100_000).to_string(), "100ns");
+        assert_eq!(Bytes(524_288).to_string(), "512KiB");
+    }
+}

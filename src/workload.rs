@@ -1,0 +1,95 @@
+//! What accelerators ask of a fabric. Nothing here knows any fabric.
+
+mod flows;
+mod htsim;
+mod moe;
+mod settings;
+mod traffic;
+
+use std::path::PathBuf;
+
+use settings::Kind;
+pub use settings::Settings;
+
+use crate::support::Invalid;
+use crate::transaction::Driver;
+use crate::units::{BitRate, Bytes, Picos};
+
+/// A workload stays below this address, which UALink's 57 bits cover.
+const ADDRESS_SPACE: u64 = 1 << 56;
+
+pub trait Workload {
+    /// One for each accelerator, at the start of a run.
+    fn drivers(&self) -> Vec<Box<dyn Driver>>;
+
+    /// All that its operations move.
+    fn payload(&self) -> Bytes;
+
+    /// The usual size of its operations.
+    fn operation_size(&self) -> Bytes;
+
+    /// A line for the head of a report.
+    fn describe(&self) -> String;
+
+    /// The parts that are reported separately, if there are several.
+    fn phases(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Set if its drivers signal one another.
+    fn signal_delay(&self) -> Option<Picos> {
+        None
+    }
+}
+
+/// What a workload must know of the pod.
+#[derive(Clone, Copy)]
+pub struct Context {
+    pub accelerators: u16,
+    /// Of all the ports of one accelerator.
+    pub rate: BitRate,
+    pub seed: u64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Error {
+    Setting(Invalid),
+    File { path: PathBuf, line: usize, text: String, cause: String, remedy: String },
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::Setting(invalid)
+    }
+}
+
+/// A workload whose file, if it has one, has been read. The pod may take its size from that.
+pub struct Source {
+    settings: Settings,
+    kind: Kind,
+    matrix: Option<htsim::Matrix>,
+}
+
+impl Source {
+    pub fn open(settings: &Settings, warnings: &mut Vec<String>) -> Result<Self, Error> {
+        let kind = settings.kind.unwrap_or(if settings.path.is_some() { Kind::Trace } else { Kind::Traffic });
+        let matrix = (kind == Kind::Trace).then(|| htsim::read(settings, warnings)).transpose()?;
+        Ok(Self { settings: settings.clone(), kind, matrix })
+    }
+
+    pub fn accelerators(&self) -> Option<u32> {
+        self.matrix.as_ref().map(|matrix| matrix.nodes.max(2))
+    }
+
+    /// The workload, and the settings that it uses, with their defaults filled in.
+    pub fn build(self, context: Context, warnings: &mut Vec<String>) -> Result<(Box<dyn Workload>, Settings), Invalid> {
+        let mut used = Settings { kind: Some(self.kind), ..Settings::default() };
+        let (given, out) = (&self.settings, &mut used);
+        let workload: Box<dyn Workload> = match self.matrix {
+            Some(matrix) => Box::new(flows::Flows::new(matrix, given, out, context)?),
+            None if self.kind == Kind::Moe => Box::new(moe::Moe::new(given, out, context)?),
+            None => Box::new(traffic::Traffic::new(given, out, context, warnings)?),
+        };
+        Ok((workload, used))
+    }
+}

@@ -1,0 +1,223 @@
+//! Flows that start at a time or on a trigger. Each is one write.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::sync::Arc;
+
+use super::htsim::{Flow, Matrix, Start, Trigger};
+use super::{ADDRESS_SPACE, Context, Settings, Workload};
+use crate::support::Invalid;
+use crate::transaction::{Access, Driver, Id, Op, Operation, Signal};
+use crate::units::{Bytes, Picos, Time};
+
+pub struct Flows {
+    matrix: Matrix,
+    name: String,
+    accelerators: u16,
+    signal_delay: Picos,
+}
+
+impl Flows {
+    pub fn new(matrix: Matrix, given: &Settings, used: &mut Settings, context: Context) -> Result<Self, Invalid> {
+        used.path.clone_from(&given.path);
+        used.start_unit = Some(given.start_unit.unwrap_or_default());
+        let signal_delay = *used.signal_delay.insert(given.signal_delay.unwrap_or(Picos::from_nanos(100)));
+        Invalid::unless_within(
+            "workload.signal_delay",
+            signal_delay,
+            Picos::from_nanos(1)..=Picos::from_micros(1_000_000),
+        )?;
+
+        let highest = matrix.flows.iter().map(|flow| flow.source.max(flow.target)).max().unwrap_or(0);
+        if highest >= context.accelerators.into() {
+            let cause =
+                format!("the matrix uses node {highest}, and the pod has {} accelerators", context.accelerators);
+            return Err(Invalid::new("pod.accelerators", cause, "remove the key, and the pod takes the matrix's size"));
+        }
+        if matrix.flows.iter().map(|flow| u128::from(flow.size + 255)).sum::<u128>() > ADDRESS_SPACE.into() {
+            return Err(Invalid::new("workload.path", "the flows add up to more than 64 PiB", "use smaller flows"));
+        }
+        let name = given.path.as_deref().and_then(|path| path.file_name()).unwrap_or_default().display().to_string();
+        Ok(Self { matrix, name, accelerators: context.accelerators, signal_delay })
+    }
+}
+
+impl Workload for Flows {
+    fn drivers(&self) -> Vec<Box<dyn Driver>> {
+        let Matrix { flows, triggers, .. } = &self.matrix;
+        let mut listeners = BTreeMap::<u32, BTreeSet<Id>>::new();
+        for flow in flows {
+            if let Start::On(trigger) = flow.start {
+                listeners.entry(trigger).or_default().insert(flow.source as Id);
+            }
+        }
+        let listeners = Arc::new(listeners);
+        let mut hosts: Vec<Host> =
+            (0..self.accelerators).map(|_| Host { listeners: Arc::clone(&listeners), ..Host::default() }).collect();
+        let (mut free_address, mut waiting, mut last_message) =
+            (vec![0; hosts.len()], BTreeMap::new(), BTreeMap::new());
+
+        for &flow in flows {
+            let address = free_address[flow.target as usize];
+            free_address[flow.target as usize] += flow.size.next_multiple_of(256);
+            if let Some(trigger) = flow.recv_done {
+                hosts[flow.target as usize]
+                    .inbound
+                    .insert(address, Inbound { size: flow.size, awaited: flow.size, trigger });
+            }
+            let host = &mut hosts[flow.source as usize];
+            let label = host.outbound.len() as u32;
+            let previous = flow.connection.and_then(|id| last_message.insert((flow.source, flow.target, id), label));
+            if let Some(previous) = previous {
+                host.outbound[previous as usize].successor = Some(label);
+            }
+            host.outbound.push(Outbound { flow, address, due: Time::NEVER, held: previous.is_some(), successor: None });
+            match flow.start {
+                Start::At(time) => host.start(label, time),
+                Start::On(id) => {
+                    let place = waiting.entry(id).and_modify(|count| *count += 1).or_insert(1);
+                    let activation = match triggers[&id] {
+                        Trigger::Oneshot => 1,
+                        Trigger::Multishot => *place,
+                        Trigger::Barrier(count) => count,
+                    };
+                    host.triggered.entry((id, activation)).or_default().push(label);
+                }
+            }
+        }
+        hosts.into_iter().map(|host| Box::new(host) as Box<dyn Driver>).collect()
+    }
+
+    fn payload(&self) -> Bytes {
+        Bytes(self.matrix.flows.iter().map(|flow| flow.size).sum())
+    }
+
+    fn operation_size(&self) -> Bytes {
+        Bytes(self.payload().0 / self.matrix.flows.len() as u64)
+    }
+
+    fn describe(&self) -> String {
+        format!(
+            "htsim matrix {}: {} flows, {} triggers",
+            self.name,
+            self.matrix.flows.len(),
+            self.matrix.triggers.len()
+        )
+    }
+
+    fn signal_delay(&self) -> Option<Picos> {
+        Some(self.signal_delay).filter(|_| !self.matrix.triggers.is_empty())
+    }
+}
+
+/// Every host with a flow that waits on a trigger hears all its activations and counts them itself.
+#[derive(Default)]
+struct Host {
+    outbound: Vec<Outbound>,
+    /// Flows that may be issued, by when.
+    ready: BinaryHeap<Reverse<(Time, u32)>>,
+    handed_out: usize,
+    /// Flows by the trigger and the activation that starts them.
+    triggered: BTreeMap<(u32, u32), Vec<u32>>,
+    activations: BTreeMap<u32, u32>,
+    listeners: Arc<BTreeMap<u32, BTreeSet<Id>>>,
+    /// By address, the flows whose arrival here activates a trigger.
+    inbound: BTreeMap<u64, Inbound>,
+}
+
+struct Outbound {
+    flow: Flow,
+    address: u64,
+    due: Time,
+    /// An earlier message of its connection has yet to be issued.
+    held: bool,
+    successor: Option<u32>,
+}
+
+struct Inbound {
+    size: u64,
+    awaited: u64,
+    trigger: u32,
+}
+
+impl Host {
+    fn start(&mut self, label: u32, due: Time) {
+        self.outbound[label as usize].due = due;
+        self.release(label);
+    }
+
+    fn release(&mut self, label: u32) {
+        let Outbound { due, held, .. } = self.outbound[label as usize];
+        if due != Time::NEVER && !held {
+            self.ready.push(Reverse((due, label)));
+        }
+    }
+
+    fn activate(&self, trigger: u32, signals: &mut Vec<Signal>) {
+        signals.extend(self.listeners.get(&trigger).into_iter().flatten().map(|&to| Signal { to, number: trigger }));
+    }
+}
+
+impl Driver for Host {
+    fn next_due(&self) -> Time {
+        self.ready.peek().map_or(Time::NEVER, |ready| ready.0.0)
+    }
+
+    fn poll(&mut self) -> Operation {
+        let Reverse((due, label)) = self.ready.pop().expect("a flow is due");
+        let Outbound { flow, address, .. } = self.outbound[label as usize];
+        self.handed_out += 1;
+        Operation {
+            op: Op::Write,
+            target: flow.target as Id,
+            address,
+            size: flow.size,
+            due: Some(due),
+            phase: 0,
+            label,
+        }
+    }
+
+    fn exhausted(&self) -> bool {
+        self.handed_out == self.outbound.len()
+    }
+
+    fn concurrent(&self) -> bool {
+        true
+    }
+
+    fn on_issued(&mut self, _now: Time, label: u32) {
+        if let Some(successor) = self.outbound[label as usize].successor {
+            self.outbound[successor as usize].held = false;
+            self.release(successor);
+        }
+    }
+
+    fn on_completed(&mut self, _now: Time, label: u32, signals: &mut Vec<Signal>) {
+        if let Some(trigger) = self.outbound[label as usize].flow.send_done {
+            self.activate(trigger, signals);
+        }
+    }
+
+    fn on_served(&mut self, _now: Time, access: &Access, signals: &mut Vec<Signal>) {
+        let flow = self.inbound.range_mut(..=access.address).next_back();
+        let Some((_, flow)) = flow.filter(|(start, flow)| access.address < **start + flow.size) else { return };
+        flow.awaited = flow.awaited.saturating_sub(access.len.into());
+        if let Inbound { awaited: 0, trigger, .. } = *flow {
+            self.activate(trigger, signals);
+        }
+    }
+
+    fn on_signal(&mut self, now: Time, trigger: u32) {
+        let activation = *self.activations.entry(trigger).and_modify(|count| *count += 1).or_insert(1);
+        for label in self.triggered.remove(&(trigger, activation)).unwrap_or_default() {
+            self.start(label, now);
+        }
+    }
+
+    fn waits_for(&self) -> Option<String> {
+        let (&(trigger, activation), _) = self.triggered.first_key_value()?;
+        let seen = self.activations.get(&trigger).unwrap_or(&0);
+        Some(format!("activation {activation} of trigger {trigger}, which has had {seen}"))
+    }
+}

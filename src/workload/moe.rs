@@ -1,0 +1,289 @@
+//! One mixture-of-experts layer: every rank dispatches its tokens to the ranks that hold their experts,
+//! and each rank, once all its tokens have arrived, sends the results back to be combined.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ADDRESS_SPACE, Context, Settings, Workload};
+use crate::support::{Invalid, Rng};
+use crate::transaction::{Access, Driver, Id, Op, Operation, Signal};
+use crate::units::{Bytes, Time};
+
+const DISPATCH: u8 = 0;
+const COMBINE: u8 = 1;
+/// Results are written from here up, and tokens below.
+const COMBINE_BUFFERS: u64 = ADDRESS_SPACE / 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Routing {
+    Uniform,
+    /// The first `hot_experts` are `hot_factor` times as likely to be chosen as the others.
+    Hot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SendAs {
+    /// Each token is an operation of its own, sent as it is routed.
+    Stores,
+    /// The tokens for one rank or expert are gathered and go as one copy.
+    Copies,
+}
+
+/// Whether a token that chooses several experts of one rank goes there once, or once for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Granularity {
+    Rank,
+    Expert,
+}
+
+pub struct Moe(Arc<Layer>);
+
+/// A *bin* is what a token is sent to once: a rank or an expert. Each rank holds a run of bins.
+struct Layer {
+    context: Context,
+    tokens: u32,
+    experts: u32,
+    top_k: u32,
+    hot_experts: u32,
+    hot_factor: f64,
+    send_as: SendAs,
+    once_per: Granularity,
+    bins: u32,
+    /// Of one token, by phase.
+    sizes: [u64; 2],
+    /// Tokens that cross the fabric, by source rank and then bin.
+    counts: Vec<u32>,
+}
+
+impl Moe {
+    /// The defaults are a decode step of DeepSeek-V3.
+    pub fn new(given: &Settings, used: &mut Settings, context: Context) -> Result<Self, Invalid> {
+        let number = |key, used: &mut Option<u32>, given: Option<u32>, default, most| {
+            Invalid::unless_within(key, *used.insert(given.unwrap_or(default)), 1..=most)
+        };
+        let tokens = number("workload.tokens", &mut used.tokens, given.tokens, 128, 1 << 16)?;
+        let hidden = number("workload.hidden", &mut used.hidden, given.hidden, 7168, 1 << 18)?;
+        let experts = number("workload.experts", &mut used.experts, given.experts, 256, 1 << 12)?;
+        let top_k = number("workload.top_k", &mut used.top_k, given.top_k, 8, experts.min(64))?;
+        let size = |key, used: &mut Option<Bytes>, given: Option<Bytes>, default| {
+            let element =
+                Invalid::unless_within(key, *used.insert(given.unwrap_or(Bytes(default))), Bytes(1)..=Bytes(8));
+            element.map(|element| element.0 * u64::from(hidden))
+        };
+        let sizes = [
+            size("workload.dispatch_element", &mut used.dispatch_element, given.dispatch_element, 1)?,
+            size("workload.combine_element", &mut used.combine_element, given.combine_element, 2)?,
+        ];
+        let (mut hot_experts, mut hot_factor) = (0, 1.0);
+        if *used.routing.insert(given.routing.unwrap_or(Routing::Uniform)) == Routing::Hot {
+            hot_experts = number("workload.hot_experts", &mut used.hot_experts, given.hot_experts, 1, experts)?;
+            let factor = *used.hot_factor.insert(given.hot_factor.unwrap_or(8.0));
+            hot_factor = Invalid::unless_within("workload.hot_factor", factor, 1.0..=1e6)?;
+        }
+        let send_as = *used.send_as.insert(given.send_as.unwrap_or(SendAs::Stores));
+        let once_per = *used.once_per.insert(given.once_per.unwrap_or(Granularity::Rank));
+        let bins = if once_per == Granularity::Rank { context.accelerators.into() } else { experts };
+        let buffers = u64::from(context.accelerators) * u64::from(bins) * u64::from(tokens) * sizes[0].max(sizes[1]);
+        if buffers > COMBINE_BUFFERS {
+            let cause = "the buffers for this many tokens do not fit in 56-bit addresses";
+            return Err(Invalid::new("workload.tokens", cause, "choose fewer tokens, or a smaller hidden size"));
+        }
+
+        let mut counts = vec![0; usize::from(context.accelerators) * bins as usize];
+        let layer = Layer {
+            context,
+            tokens,
+            experts,
+            top_k,
+            hot_experts,
+            hot_factor,
+            send_as,
+            once_per,
+            bins,
+            sizes,
+            counts: Vec::new(),
+        };
+        for (rank, counts) in (0..).zip(counts.chunks_mut(bins as usize)) {
+            let mut router = layer.router(rank);
+            (0..tokens).flat_map(|_| layer.route(rank, &mut router)).for_each(|bin| counts[bin as usize] += 1);
+        }
+        Ok(Self(Arc::new(Layer { counts, ..layer })))
+    }
+}
+
+impl Layer {
+    fn ranks(&self) -> u32 {
+        self.context.accelerators.into()
+    }
+
+    fn rank_of(&self, bin: u32) -> Id {
+        (bin * self.ranks() / self.bins) as Id
+    }
+
+    fn bins_of(&self, rank: Id) -> Range<u32> {
+        let first = |rank: u32| (rank * self.bins).div_ceil(self.ranks());
+        first(rank.into())..first(u32::from(rank) + 1)
+    }
+
+    fn count(&self, source: Id, bin: u32) -> u32 {
+        self.counts[usize::from(source) * self.bins as usize + bin as usize]
+    }
+
+    fn router(&self, rank: Id) -> Rng {
+        Rng::new(self.context.seed, &[Rng::WORKLOAD, rank.into()])
+    }
+
+    /// The bins, on other ranks, of a rank's next token. Experts are drawn by weight, without replacement.
+    fn route(&self, rank: Id, rng: &mut Rng) -> Vec<u32> {
+        let (mut experts, mut bins) = (Vec::new(), Vec::new());
+        let (mut hot_left, mut cold_left) = (self.hot_experts, self.experts - self.hot_experts);
+        for _ in 0..self.top_k {
+            let hot_weight = f64::from(hot_left) * self.hot_factor;
+            let (left, range) = match rng.unit() * (hot_weight + f64::from(cold_left)) <= hot_weight {
+                true => (&mut hot_left, 0..self.hot_experts),
+                false => (&mut cold_left, self.hot_experts..self.experts),
+            };
+            *left -= 1;
+            let draws = std::iter::repeat_with(|| range.start + rng.below(range.len() as u64) as u32);
+            let expert = draws.into_iter().find(|expert| !experts.contains(expert)).unwrap_or_default();
+            experts.push(expert);
+            let bin = if self.once_per == Granularity::Rank { expert * self.ranks() / self.experts } else { expert };
+            if self.rank_of(bin) != rank && !bins.contains(&bin) {
+                bins.push(bin);
+            }
+        }
+        bins
+    }
+
+    /// The write of the tokens in `slots` of the buffer between `source` and `bin`, or of their results.
+    fn write(&self, phase: u8, source: Id, bin: u32, slots: Range<u32>) -> Operation {
+        let size = self.sizes[usize::from(phase)];
+        let buffer = u64::from(source) * u64::from(self.bins) + u64::from(bin);
+        let offset = (buffer * u64::from(self.tokens) + u64::from(slots.start)) * size;
+        let (target, base) = if phase == DISPATCH { (self.rank_of(bin), 0) } else { (source, COMBINE_BUFFERS) };
+        let size = size * slots.len() as u64;
+        Operation { op: Op::Write, target, address: base + offset, size, due: Some(Time::ZERO), phase, label: 0 }
+    }
+
+    /// The other ranks, from the next one round, so that not all start on the same peer.
+    fn peers(&self, rank: Id) -> impl Iterator<Item = Id> + use<> {
+        (rank + 1..self.context.accelerators).chain(0..rank)
+    }
+
+    fn dispatch(self: Arc<Self>, rank: Id) -> Writes {
+        if self.send_as == SendAs::Copies {
+            let bins: Vec<u32> = self.peers(rank).flat_map(|peer| self.bins_of(peer)).collect();
+            return Box::new(
+                bins.into_iter().map(move |bin| self.write(DISPATCH, rank, bin, 0..self.count(rank, bin))),
+            );
+        }
+        let (layer, mut router, mut filled) = (Arc::clone(&self), self.router(rank), vec![0; self.bins as usize]);
+        Box::new((0..self.tokens).flat_map(move |_| layer.route(rank, &mut router)).map(move |bin| {
+            let slot = filled[bin as usize];
+            filled[bin as usize] += 1;
+            self.write(DISPATCH, rank, bin, slot..slot + 1)
+        }))
+    }
+
+    /// As stores, results go out a token for each source in turn.
+    fn combine(self: Arc<Self>, rank: Id) -> Writes {
+        let buffers: Vec<(Id, u32)> = self.inbound(rank).collect();
+        if self.send_as == SendAs::Copies {
+            let copy = move |(source, bin)| self.write(COMBINE, source, bin, 0..self.count(source, bin));
+            return Box::new(buffers.into_iter().map(copy));
+        }
+        let (rounds, width) = (buffers.iter().map(|&(source, bin)| self.count(source, bin)).max(), buffers.len());
+        let turns = (0..rounds.unwrap_or(0)).flat_map(move |slot| (0..width).map(move |index| (slot, index)));
+        Box::new(turns.map(move |(slot, index)| {
+            let (source, bin) = buffers[index];
+            self.write(COMBINE, source, bin, slot..self.count(source, bin).min(slot + 1))
+        }))
+    }
+
+    /// The buffers that other ranks fill on this one.
+    fn inbound(&self, rank: Id) -> impl Iterator<Item = (Id, u32)> {
+        let buffers = self.peers(rank).flat_map(move |source| self.bins_of(rank).map(move |bin| (source, bin)));
+        buffers.filter(|&(source, bin)| self.count(source, bin) > 0)
+    }
+}
+
+/// May give empty writes, which are skipped.
+type Writes = Box<dyn Iterator<Item = Operation> + Send>;
+
+impl Workload for Moe {
+    fn drivers(&self) -> Vec<Box<dyn Driver>> {
+        let layer = &self.0;
+        let driver = |rank| {
+            let tokens: u64 = layer.inbound(rank).map(|(source, bin)| u64::from(layer.count(source, bin))).sum();
+            let both = Arc::clone(layer).dispatch(rank).chain(Arc::clone(layer).combine(rank));
+            let mut writes: Writes = Box::new(both.filter(|write| write.size > 0));
+            let (next, awaited) = (writes.next(), tokens * layer.sizes[usize::from(DISPATCH)]);
+            Box::new(Rank { next, writes, awaited, combine_at: Time::NEVER }) as Box<dyn Driver>
+        };
+        (0..layer.context.accelerators).map(driver).collect()
+    }
+
+    fn payload(&self) -> Bytes {
+        Bytes(self.0.counts.iter().map(|&count| u64::from(count)).sum::<u64>() * (self.0.sizes[0] + self.0.sizes[1]))
+    }
+
+    fn operation_size(&self) -> Bytes {
+        Bytes(self.0.sizes[0].min(self.0.sizes[1]))
+    }
+
+    fn describe(&self) -> String {
+        let Layer { tokens, experts, top_k, hot_experts, send_as, .. } = *self.0;
+        let hot = if hot_experts > 0 { format!(" ({hot_experts} hot)") } else { String::new() };
+        let how = if send_as == SendAs::Stores { "stores" } else { "copies" };
+        format!("MoE dispatch and combine: {tokens} tokens a rank, top-{top_k} of {experts} experts{hot}, as {how}")
+    }
+
+    fn phases(&self) -> &'static [&'static str] {
+        &["dispatch", "combine"]
+    }
+}
+
+struct Rank {
+    next: Option<Operation>,
+    writes: Writes,
+    /// Bytes of tokens that have yet to arrive.
+    awaited: u64,
+    combine_at: Time,
+}
+
+impl Driver for Rank {
+    fn next_due(&self) -> Time {
+        match self.next {
+            Some(Operation { phase: DISPATCH, .. }) => Time::ZERO,
+            Some(_) => self.combine_at,
+            None => Time::NEVER,
+        }
+    }
+
+    fn poll(&mut self) -> Operation {
+        let due = Some(self.next_due());
+        Operation { due, ..std::mem::replace(&mut self.next, self.writes.next()).expect("a write is due") }
+    }
+
+    fn exhausted(&self) -> bool {
+        self.next.is_none()
+    }
+
+    fn on_served(&mut self, now: Time, access: &Access, _signals: &mut Vec<Signal>) {
+        if access.address < COMBINE_BUFFERS {
+            self.awaited = self.awaited.saturating_sub(access.len.into());
+            if self.awaited == 0 {
+                self.combine_at = self.combine_at.min(now);
+            }
+        }
+    }
+
+    fn waits_for(&self) -> Option<String> {
+        (self.awaited > 0).then(|| format!("{} B of tokens before it can combine", self.awaited))
+    }
+}

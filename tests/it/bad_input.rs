@@ -1,0 +1,121 @@
+//! Each refusal gives the place, the cause and the remedy.
+
+use flitwise::{Options, Scenario};
+
+use crate::{run, run_file, scenario, scratch_file};
+
+fn refusal(text: &str) -> String {
+    Scenario::parse(text).and_then(|scenario| flitwise::run(&scenario, &Options::default())).unwrap_err().to_string()
+}
+
+#[test]
+fn a_message_shows_the_line_and_marks_the_value() {
+    let expected = "\
+`link.rate`: `800` needs a unit
+  --> scenario:3:8
+3 | rate = 800 # 八百
+  |        ^^^
+help: write it like \"800Gb/s\" (bits) or \"100GB/s\" (bytes)";
+    assert_eq!(refusal("seed = 1\r\n[link]\r\nrate = 800 # 八百\r\n"), expected);
+}
+
+#[test]
+fn bad_scenarios_are_refused() {
+    let cases = [
+        ("[pod]\nacelerators = 4", "2:1", "unknown key `pod.acelerators`", "`pod.accelerators`"),
+        ("[link]\nports = 4", "2:1", "unknown key `link.ports`", "`pod.ports`"),
+        ("[swich]", "1:2", "unknown table `swich`", "`switch`"),
+        ("pod = 3", "1:1", "`pod` is a table", "`pod.fabric`"),
+        ("link.rate = 800Gb/s", "1:13", "", "need quotes"),
+        ("switch.latency = 250", "1:18", "needs a unit", "250ns"),
+        ("pod.fabric = \"ib\"", "1:14", "not one of its choices", "`ualink`"),
+        ("pod.fabric = 3", "1:14", "cannot be 3", "names"),
+        ("pod.accelerators = -1", "1:20", "cannot be -1", "whole number"),
+        ("pod.accelerators = 1025", "1:20", "1025 is out of range", "2 to 1024"),
+        ("pod.topology = \"direct\"\npod.ports = 4", "2:13", "7 peers", "multiple of 7"),
+        ("link.rate = \"1.6Tb/s\"", "1:13", "no 1600Gb/s port", "800Gb/s"),
+        ("link.rate = \"300G\"\npod.fabric = \"sue\"", "1:13", "no 300Gb/s port", "400Gb/s"),
+        ("link.fec = \"rs272\"", "1:12", "only RS(544,514)", "rs544"),
+        ("link.ber = nan", "1:12", "out of range", "0 to 0.5"),
+        ("ualink.lane_rate = \"100G\"", "1:20", "do not make a 800Gb/s port", "1, 2 or 4 lanes"),
+        ("switch.buffer = \"511B\"", "1:17", "too few for one 256 B transaction", "512B or more"),
+        ("ualink.command_credits = 0", "1:26", "too few", "1 or more"),
+        ("switch.buffer = \"8KiB\"\npod.fabric = \"sue\"", "1:17", "credits are too few", "12480B or more"),
+        (
+            "switch.buffer = \"64KiB\"\npod.fabric = \"sue\"\nethernet.flow_control = \"pfc\"",
+            "1:17",
+            "headroom",
+            "CBFC",
+        ),
+        ("switch.latency = \"100ns\"", "1:18", "own PHYs take 112ns", "113ns or more"),
+        ("endpoint.outstanding = 4096", "1:24", "11-bit tag", "2048 or fewer"),
+        ("pod.fabric = \"sue\"\nsue.header = \"lite\"\nsue.partitions = [1]", "3:18", "SUE Lite has no", "remove"),
+        ("workload.op = \"atomic\"\nworkload.size = 12", "2:17", "atomic cannot be 12B", "8B"),
+        ("workload.count = 0", "1:18", "out of range", "from 1"),
+        ("workload.load = 50", "1:17", "out of range", "0.5 for 50%"),
+        ("workload.kind = \"moe\"\nworkload.experts = 4", "default of `workload.top_k`", "8 is out of range", "1 to 4"),
+        ("workload.path = \"absent.cm\"", "1:17", "cannot read", "relative to that file"),
+    ];
+    for (text, place, cause, remedy) in cases {
+        let message = refusal(text);
+        let lines: Vec<&str> = message.lines().collect();
+        assert!(
+            lines[0].contains(cause) && lines[1].ends_with(place) && lines[lines.len() - 1].contains(remedy),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn bad_matrices_are_refused_by_line() {
+    let flow = |rest: &str| format!("Nodes 4\nConnections 1\n{rest}");
+    let cases = [
+        (String::new(), 1, "not an htsim connection matrix"),
+        ("Nodes 4\nConnections 2\n0->1 start 0 size 1".into(), 2, "declares 2 connections, but the file has 1"),
+        (flow("0->4 start 0 size 1"), 3, "not one of the 4 nodes"),
+        (flow("1->1 start 0 size 1"), 3, "sends to itself"),
+        (flow("0 -> 1 start 0 size 1"), 3, "no spaces around the arrow"),
+        (flow("0->1 start 0 size 0"), 3, "never ends"),
+        (flow("0->1 start 0 size 1e6"), 3, "cannot follow `size`"),
+        (flow("0->1 start -1 size 1"), 3, "not between 0 and"),
+        (flow("0->1 size 1"), 3, "neither `start` nor `trigger`"),
+        (flow("0->1 start 0 trigger 1 size 1"), 3, "repeats or contradicts"),
+        (flow("0->1 start 0 bytes 1"), 3, "not an option"),
+        (flow("0->1 id 1 trigger 2 size 1"), 3, "trigger 2 is not defined"),
+        (flow("Triggers 1\ntrigger id 1 barrier"), 4, "only a barrier has a count"),
+        (
+            flow("Triggers 1\n0->1 start 0 size 1 send_done_trigger 1 recv_done_trigger 1\ntrigger id 1 oneshot"),
+            4,
+            "a second time",
+        ),
+    ];
+    for (text, line, cause) in cases {
+        let message = run_file(&scratch_file("bad.cm", &text), "").unwrap_err();
+        assert!(message.contains(&format!("bad.cm:{line}:1")) && message.contains(cause), "{message}");
+    }
+    let small_pod = run_file(&scratch_file("bad.cm", flow("0->3 start 0 size 1")), "pod.accelerators=3").unwrap_err();
+    assert!(small_pod.contains("uses node 3"));
+}
+
+#[test]
+fn a_key_without_effect_is_warned_of() {
+    let cases = [
+        ("workload.tokens=5", "`workload.tokens` is ignored"),
+        ("pod.topology=direct switch.latency=1us", "`switch.latency` is ignored"),
+        ("pod.fabric=sue ethernet.pfc_headroom=1KiB", "`ethernet.pfc_headroom` is ignored"),
+        ("switch.cut_through=false", "changes nothing on UALink"),
+        ("switch.radix=4", "a plane needs 8 ports"),
+    ];
+    for (settings, warning) in cases {
+        assert!(run(&format!("workload.count=1 {settings}"))["warnings"][0].as_str().unwrap().contains(warning));
+    }
+}
+
+#[test]
+fn in_a_comparison_only_the_fabric_that_refuses_is_left_out() {
+    let compare = |settings| flitwise::compare(&scenario(settings), &["ualink", "sue"], &Options::default());
+    let result = compare("link.rate=1600Gb/s workload.count=1").unwrap().to_json();
+    assert!(result["runs"][0]["error"].as_str().unwrap().contains("`link.rate`: UALink 200G has no 1600Gb/s port"));
+    assert_eq!(result["runs"][1]["operations"]["completed"], 8);
+    assert!(compare("link.rate=300Gb/s").is_err());
+}

@@ -1,0 +1,79 @@
+#![cfg(feature = "cli")]
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::scratch_file;
+
+/// The exit status, standard output and standard error.
+fn flitwise(arguments: &[&str]) -> (i32, String, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_flitwise")).args(arguments).output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+#[test]
+fn every_example_is_bundled_and_runs_on_every_fabric() {
+    let (_, list, _) = flitwise(&["example"]);
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
+    assert_eq!(list.lines().count(), folder.read_dir().unwrap().count());
+    for name in list.lines().map(|line| line.split(' ').next().unwrap()) {
+        let (_, text, _) = flitwise(&["example", name]);
+        let shorter = if text.contains("\"moe\"") { "workload.tokens=2" } else { "workload.count=3" };
+        let path = scratch_file(&format!("{name}.toml"), text);
+        let (status, table, errors) = flitwise(&["compare", path.to_str().unwrap(), "--set", shorter]);
+        assert_eq!((status, errors.as_str()), (0, ""), "{name}");
+        assert!(
+            ["ualink", "sue", "Time", "Goodput", "P99.9", "flow control"].iter().all(|word| table.contains(word)),
+            "{table}"
+        );
+    }
+}
+
+#[test]
+fn json_is_all_of_standard_output_and_warnings_go_to_standard_error() {
+    let settings = ["--set", "workload.count=5", "--set", "workload.tokens=1", "--json", "--threads", "3"];
+    let (status, out, errors) = flitwise(&[&["compare", "--fabrics", "SUE,ualink"], &settings[..]].concat());
+    let result: Value = serde_json::from_str(&out).unwrap();
+    assert_eq!((status, errors.lines().count(), &result["format"]), (0, 1, &1.into()));
+    let alone = flitwise(&[&["run", "--set", "pod.fabric=sue"], &settings[..]].concat()).1;
+    assert_eq!(result["runs"][0], serde_json::from_str::<Value>(&alone).unwrap());
+    assert_eq!(result["runs"][0]["fidelity"], "flit");
+}
+
+#[test]
+fn paths_in_a_file_are_relative_to_it_and_utf_16_is_read() {
+    scratch_file("nested/flows.cm", "Nodes 3\nConnections 1\n0->2 start 0 size 777");
+    let text = "\u{feff}[workload]\r\npath = \"flows.cm\"\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+    let path = scratch_file("nested/scenario.toml", text.collect::<Vec<u8>>());
+    let result: Value = serde_json::from_str(&flitwise(&["run", path.to_str().unwrap(), "--json"]).1).unwrap();
+    assert_eq!((&result["payload_bytes"], &result["scenario"]["pod"]["accelerators"]), (&777.into(), &3.into()));
+}
+
+#[test]
+fn bad_input_exits_with_2_and_prints_no_result() {
+    let cases: [(&[&str], &str); 7] = [
+        (&["run", "absent.toml"], "cannot read absent.toml"),
+        (&["run", "--set", "link.rat=1G"], "--> --set link.rat=1G"),
+        (&["run", "--set", "link.rate"], "KEY=VALUE"),
+        (&["run", "--threads", "0"], "--threads"),
+        (&["compare", "--set", "pod.accelerators=1025"], "2 to 1024"),
+        (&["compare", "--fabrics", "sue,ib"], "choose from ualink, sue"),
+        (&["example", "moe"], "moe-64"),
+    ];
+    for (arguments, message) in cases {
+        let (status, out, errors) = flitwise(arguments);
+        assert!(status == 2 && out.is_empty() && errors.contains(message), "{errors}");
+    }
+}
+
+#[test]
+fn a_stalled_run_exits_with_3_and_still_prints_its_result() {
+    let (status, out, errors) = flitwise(&["run", "--json", "--set", "pod.accelerators=2", "--set", "link.ber=0.1"]);
+    assert!(status == 3 && errors.contains("accelerator 0: waits for 1024 responses from accelerator 1"), "{errors}");
+    assert_eq!(serde_json::from_str::<Value>(&out).unwrap()["integrity"]["lost"], 2048);
+}

@@ -1,0 +1,65 @@
+//! Tests of simulated behaviour, through the public interface, and of the command line.
+
+mod bad_input;
+mod command_line;
+mod every_fabric;
+mod published;
+mod sue;
+mod ualink;
+mod workloads;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use flitwise::{Options, Scenario};
+use serde_json::Value;
+
+const FABRICS: [&str; 2] = ["ualink", "sue"];
+
+/// From `key=value` pairs, separated by spaces.
+fn scenario(settings: &str) -> Scenario {
+    let mut scenario = Scenario::default();
+    for (key, value) in settings.split_whitespace().map(|setting| setting.split_once('=').unwrap()) {
+        scenario.set(key, value).unwrap_or_else(|error| panic!("{error}"));
+    }
+    scenario
+}
+
+fn run_unchecked(settings: &str, threads: usize) -> Value {
+    let options = Options::default().threads(NonZeroUsize::new(threads).unwrap());
+    flitwise::run(&scenario(settings), &options).unwrap_or_else(|error| panic!("{settings}\n{error}")).to_json()
+}
+
+/// Runs a scenario that must pass every check.
+fn run(settings: &str) -> Value {
+    let result = run_unchecked(settings, 1);
+    assert_eq!(result["problems"], serde_json::json!([]), "{settings}");
+    result
+}
+
+/// The number at a dotted path.
+fn at(result: &Value, path: &str) -> f64 {
+    result
+        .pointer(&format!("/{}", path.replace('.', "/")))
+        .and_then(Value::as_f64)
+        .unwrap_or_else(|| panic!("no {path}"))
+}
+
+#[track_caller]
+fn assert_near(value: f64, expected: f64, tolerance: f64) {
+    assert!((value - expected).abs() <= tolerance * expected, "{value} is not within {tolerance} of {expected}");
+}
+
+fn scratch_file(name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+    let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(&path, contents).unwrap();
+    path
+}
+
+/// Runs a scenario with `workload.path` set, since a path may hold spaces.
+fn run_file(path: &std::path::Path, settings: &str) -> Result<Value, String> {
+    let mut scenario = scenario(settings);
+    scenario.set("workload.path", path.to_str().unwrap()).unwrap();
+    flitwise::run(&scenario, &Options::default()).map(|run| run.to_json()).map_err(|error| error.to_string())
+}

@@ -1,0 +1,132 @@
+use crate::{assert_near, at, run};
+
+fn symmetric_goodput(op: &str) {
+    for topology in ["switched", "direct"] {
+        let result =
+            run(&format!("pod.accelerators=2 pod.topology={topology} workload.op={op} workload.count=1000000"));
+        let percent = at(&result, "goodput_gbps") / 8.0;
+        assert!((93.0..=93.5).contains(&percent), "{topology}: {percent}");
+    }
+}
+
+#[test]
+fn a_million_writes_each_way_reach_93_percent() {
+    symmetric_goodput("write");
+}
+
+#[test]
+fn a_million_reads_each_way_reach_93_percent() {
+    symmetric_goodput("read");
+}
+
+const LONE_READS: &str = "pod.accelerators=2 workload.pattern=pair workload.op=read workload.size=64B workload.outstanding=1 workload.count=2000";
+
+#[test]
+fn an_unloaded_read_takes_the_sum_of_its_parts_and_waits_only_for_flit_boundaries() {
+    // Each way: the switch, one link's PHY and flit time, and two cables. Then memory.
+    let parts = 2.0 * (250.0 + 25.6 + 80.0 + 6.4 + 2.0 * 13.8) + 100.0;
+    let result = run(LONE_READS);
+    assert!(at(&result, "latency_ns.min") >= parts && at(&result, "latency_ns.p50") < parts + 4.0 * 6.4);
+    assert!(at(&result, "latency_ns.max") < 1000.0);
+}
+
+#[test]
+fn each_port_mode_has_its_rate_and_its_fec_delay() {
+    let modes = [
+        (100, 100, 1),
+        (200, 100, 2),
+        (400, 100, 2),
+        (200, 200, 4),
+        (200, 200, 2),
+        (200, 200, 1),
+        (400, 200, 4),
+        (400, 200, 2),
+        (800, 200, 4),
+    ];
+    for (rate, lane, interleave) in modes {
+        let mode = format!(
+            "pod.topology=direct link.rate={rate}Gb/s ualink.lane_rate={lane}Gb/s ualink.interleave={interleave}"
+        );
+        let crossing = f64::from(interleave + 1) * 5120.0 / f64::from(rate) + 80.0 + 13.8;
+        assert_near(at(&run(&format!("{LONE_READS} {mode} workload.count=1")), "delivery_ns.min"), crossing, 1e-9);
+        assert_near(
+            at(&run(&format!("pod.accelerators=2 {mode} workload.count=50000")), "goodput_gbps"),
+            0.932 * f64::from(rate),
+            0.004,
+        );
+    }
+}
+
+/// Sectors of control for each 64 of data, and the DL's and the markers' share.
+fn bound(control_sectors: f64) -> f64 {
+    800.0 * 64.0 / (64.0 + control_sectors) * 628.0 / 640.0 * 1023.0 / 1024.0
+}
+
+#[test]
+fn compression_and_the_form_of_responses_cost_what_their_fields_weigh() {
+    let cases = [
+        ("ualink.address_cache=false", 4.0 + 1.0),
+        ("workload.stride=1MiB", 4.0 + 1.0),
+        ("ualink.compress_responses=false", 2.0 + 2.0),
+        ("ualink.address_cache=false ualink.compress_responses=false", 4.0 + 2.0),
+        ("workload.op=read ualink.read_response=single-beat", 2.0 + 4.0),
+    ];
+    for (settings, sectors) in cases {
+        let goodput = at(&run(&format!("pod.accelerators=2 workload.count=100000 {settings}")), "goodput_gbps");
+        assert!(goodput < bound(sectors) && goodput > bound(sectors + 2.3), "{settings}: {goodput}");
+    }
+    let counters = run("pod.accelerators=2 workload.pattern=pair workload.count=10000");
+    // Three windows of 1 MiB, on two links.
+    assert_eq!(at(&counters, "counters.uncompressed_requests"), 6.0);
+}
+
+#[test]
+fn few_credits_limit_goodput_as_littles_law_says() {
+    // A credit is spent, crosses the link and comes back: 125.8 ns each way, and the next flit boundary.
+    let direct = "pod.accelerators=2 pod.topology=direct workload.pattern=pair workload.count=5000";
+    let round_trip = 2.0 * 128.0;
+    assert_near(at(&run(&format!("{direct} endpoint.buffer=1KiB")), "goodput_gbps"), 8.0 * 512.0 / round_trip, 0.03);
+    assert_near(
+        at(&run(&format!("{direct} ualink.command_credits=1")), "goodput_gbps"),
+        8.0 * 256.0 / round_trip,
+        0.03,
+    );
+    assert_near(
+        at(&run(&format!("{direct} ualink.replay_buffer=4")), "goodput_gbps"),
+        4.0 * 8.0 * 605.0 / round_trip,
+        0.03,
+    );
+    // UPLI credits come back once a flit time.
+    assert_near(
+        at(&run(&format!("{direct} ualink.upli_credits=4 workload.count=50000")), "goodput_gbps"),
+        8.0 * 256.0 / 6.4,
+        0.01,
+    );
+    // Through a switch the loop also crosses the core twice.
+    let switched = run(&format!("{direct} pod.topology=switched switch.buffer=2KiB"));
+    assert_near(at(&switched, "goodput_gbps"), 8.0 * 1024.0 / (round_trip + 2.0 * 138.0), 0.04);
+}
+
+#[test]
+fn shared_data_buffers_lend_idle_response_credits_to_requests() {
+    let goodput = |shared| {
+        let settings = format!(
+            "pod.accelerators=2 workload.pattern=pair switch.buffer=4KiB workload.count=5000 ualink.shared_data_buffers={shared}"
+        );
+        at(&run(&settings), "goodput_gbps")
+    };
+    // Of 64 credits, 48 instead of 32.
+    assert_near(goodput(true) / goodput(false), 1.5, 0.02);
+}
+
+#[test]
+fn only_non_strict_order_lets_one_vc_pass_another_that_lacks_credits() {
+    let goodput = |ordering| {
+        let credits = "ualink.credit_accounts=vc ualink.virtual_channels=4 switch.buffer=2KiB";
+        at(
+            &run(&format!("pod.accelerators=2 workload.pattern=pair {credits} ualink.ordering={ordering}")),
+            "goodput_gbps",
+        )
+    };
+    assert!(goodput("non-strict") > 1.5 * goodput("strict"));
+}
