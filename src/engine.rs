@@ -81,8 +81,8 @@ impl<C: Component> Engine<C> {
     }
 
     /// Runs until nothing is scheduled, or until `go_on`, asked before each window with its start,
-    /// says no. `observe` sees the same progress, on the calling thread.
-    pub fn run(&mut self, go_on: impl Fn(&Progress, Time) -> bool + Sync, observe: &mut dyn FnMut(&Progress)) {
+    /// says no. `observe` sees the same progress, on the calling thread. Gives the end of the last window.
+    pub fn run(&mut self, go_on: impl Fn(&Progress, Time) -> bool + Sync, observe: &mut dyn FnMut(&Progress)) -> Time {
         let count = self.workers.len();
         let bulletin = |_| {
             let mail = (0..count).map(|_| Vec::new()).collect();
@@ -90,14 +90,14 @@ impl<C: Component> Engine<C> {
         };
         let boards = [(); 2].map(|()| (0..count).map(bulletin).collect());
         let meeting = Meeting { boards, barrier: Barrier::new(count), window: self.window };
-        let Some((first, others)) = self.workers.split_first_mut() else { return };
+        let Some((first, others)) = self.workers.split_first_mut() else { return Time::ZERO };
         std::thread::scope(|scope| {
             let _guard = meeting.barrier.abandon_on_panic();
             for worker in others {
                 scope.spawn(|| meeting.attend(worker, &go_on, &mut |_| {}));
             }
-            meeting.attend(first, &go_on, observe);
-        });
+            meeting.attend(first, &go_on, observe)
+        })
     }
 
     pub fn components(&mut self) -> impl Iterator<Item = &mut C> {
@@ -115,7 +115,8 @@ impl<M> Meeting<M> {
         worker: &mut Worker<C>,
         go_on: &impl Fn(&Progress, Time) -> bool,
         observe: &mut dyn FnMut(&Progress),
-    ) {
+    ) -> Time {
+        let mut reached = Time::ZERO;
         let _guard = self.barrier.abandon_on_panic();
         for board in self.boards.iter().cycle() {
             {
@@ -125,7 +126,7 @@ impl<M> Meeting<M> {
                 std::mem::swap(&mut own.mail, &mut worker.outbox);
             }
             if !self.barrier.wait() {
-                return;
+                break;
             }
             let (mut next, mut progress) = (Time::NEVER, Progress::default());
             for bulletin in board {
@@ -138,10 +139,12 @@ impl<M> Meeting<M> {
             }
             observe(&progress);
             if next == Time::NEVER || !go_on(&progress, next) {
-                return;
+                break;
             }
-            worker.advance(next, next + self.window);
+            reached = next + self.window;
+            worker.advance(next, reached);
         }
+        reached
     }
 }
 

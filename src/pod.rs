@@ -45,7 +45,7 @@ pub struct Plan {
 }
 
 pub struct Outcome {
-    /// The last completion or, in a stalled run, the last activity.
+    /// The last completion or, in a stalled run, when it was given up.
     pub end: Time,
     pub phases: Vec<Phase>,
     /// The last completion of each accelerator that issued operations.
@@ -73,16 +73,14 @@ pub fn simulate<F: Fabric>(
     let patience = profile.patience + plan.hardware.round_trip * 100;
     let alive = |progress: &Progress, now: Time| now <= progress.horizon + patience;
 
-    engine.run(|progress, now| progress.finished < accelerators && alive(progress, now), &mut |progress| {
-        observe(progress.work)
-    });
+    let reached = engine
+        .run(|progress, now| progress.finished < accelerators && alive(progress, now), &mut |progress| {
+            observe(progress.work)
+        });
     let stalled = accelerators_of(&mut engine).any(|accelerator| !accelerator.is_finished());
     let sender_ends: Vec<Time> =
         accelerators_of(&mut engine).filter_map(|accelerator| accelerator.last_completion()).collect();
-    let mut end = sender_ends.iter().copied().max().unwrap_or(Time::ZERO);
-    if stalled {
-        end = accelerators_of(&mut engine).fold(end, |end, accelerator| end.max(accelerator.meter.last_sent()));
-    }
+    let end = if stalled { reached } else { sender_ends.iter().copied().max().unwrap_or(Time::ZERO) };
     let mut usage = Usage::default();
     for accelerator in accelerators_of(&mut engine) {
         usage += accelerator.meter.until(end);

@@ -24,9 +24,9 @@ pub trait Fabric: 'static {
 
     fn profile(&self) -> Profile;
 
-    /// Reads the memory that a packet points to. Done for a window's packets in one go, their cache
-    /// misses overlap; left until each is received, they are most of the time that a large pod takes.
-    fn warm(_packet: &Self::Packet) {}
+    /// Prefetches what a link's next packet points to. For a second level of pointers, it is also
+    /// shown the packet after that.
+    fn prefetch(_next: Option<&Self::Packet>, _after: Option<&Self::Packet>) {}
 
     /// A stack of accelerator `id`, its links already up. `lines` has the errors of each of its ports.
     fn stack(&self, id: Id, lines: Vec<Noise>) -> Self::Stack;
@@ -35,11 +35,15 @@ pub trait Fabric: 'static {
 
     /// What one port sends in `elapsed` whatever the traffic, such as markers. It is not simulated.
     fn periodic_usage(&self, elapsed: Picos) -> Usage;
+
+    /// Warns of what the counters of a run show, such as an assumed timer that shaped the result.
+    fn review(&self, _counters: &Counters, _warnings: &mut Vec<String>) {}
 }
 
 /// What the pod must know about a fabric.
 #[derive(Clone, Copy, Debug)]
 pub struct Profile {
+    /// A power of two.
     pub ports_per_stack: usize,
     /// A transaction stays inside one aligned block of this many bytes, a power of two.
     pub block: u64,
@@ -91,6 +95,9 @@ pub trait Host<P> {
     fn transmit(&mut self, port: usize, transmission: Transmission<P>);
     fn request(&mut self, request: Request);
     fn response(&mut self, response: Response);
+
+    /// Fails every transaction that this stack has open to `target`. It must deliver no response to them.
+    fn abandon(&mut self, target: Id);
 }
 
 /// The layers between an accelerator and one or more of its ports.
@@ -129,7 +136,13 @@ pub trait Queues<U> {
     /// A bit for each class that has a unit waiting.
     fn waiting(&self) -> u8;
 
+    /// The next unit of a class that is waiting.
     fn peek(&self, class: usize) -> Option<&U>;
+
+    /// Of some classes that are waiting, the one that has waited longest; the lowest, where ages are not kept.
+    fn oldest(&self, classes: u8) -> usize {
+        classes.trailing_zeros() as usize
+    }
 
     /// Removes the unit that `peek` showed. Its buffer is free once it has left, at `leaves`.
     fn pop(&mut self, class: usize, leaves: Time) -> U;

@@ -44,7 +44,15 @@ impl Scenario {
     fn parse_at(text: &str, path: &Path) -> Result<Self, Error> {
         let syntax = |error: toml::de::Error| {
             let place = Place::in_text(path, text, error.span().unwrap_or(0..0));
-            let remedy = "a scenario is TOML: in a file, words and quantities need quotes, as in size = \"4KiB\"";
+            let remedy = match &place {
+                Place::File { text, .. } if text.starts_with("Nodes ") => {
+                    "give a connection matrix as `--set workload.path=FILE`"
+                }
+                Place::File { text, .. } if text.contains('\u{A0}') => {
+                    "replace the no-break space in this line with a plain one"
+                }
+                _ => "a scenario is TOML: in a file, words and quantities need quotes, as in size = \"4KiB\"",
+            };
             Error::new(error.message().trim_end().replace('\n', ": "), place, remedy)
         };
         let (spans, values) = (DeTable::parse(text).map_err(syntax)?, text.parse::<Table>().map_err(syntax)?);

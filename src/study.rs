@@ -82,7 +82,10 @@ pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
 ///
 /// A fabric that cannot honour the scenario says so in its place. It is an error if none can.
 pub fn compare(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Result<Comparison, Error> {
-    let names: Vec<FabricName> = fabrics.iter().map(|name| FabricName::parse(name)).collect::<Result<_, _>>()?;
+    let mut names = Vec::new();
+    for name in fabrics {
+        names.extend(Some(FabricName::parse(name)?).filter(|name| !names.contains(name)));
+    }
     let experiment = Experiment::new(scenario)?;
     let runs: Vec<_> = names.into_iter().map(|fabric| (fabric.name(), experiment.run(fabric, options))).collect();
     match runs.first() {

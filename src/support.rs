@@ -3,6 +3,7 @@
 mod invalid;
 mod lists;
 mod peer_map;
+pub mod prefetch;
 mod random;
 mod recycler;
 pub mod text;
@@ -12,9 +13,3 @@ pub use lists::{List, Lists};
 pub use peer_map::PeerMap;
 pub use random::{Rng, mix};
 pub use recycler::Recycler;
-
-/// Loads a value for no reason but to have its cache line at hand.
-#[inline(always)]
-pub fn touch<T: Copy>(value: &T) {
-    std::hint::black_box(*value);
-}

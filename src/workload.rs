@@ -87,7 +87,7 @@ impl Source {
         let (given, out) = (&self.settings, &mut used);
         let workload: Box<dyn Workload> = match self.matrix {
             Some(matrix) => Box::new(flows::Flows::new(matrix, given, out, context)?),
-            None if self.kind == Kind::Moe => Box::new(moe::Moe::new(given, out, context)?),
+            None if self.kind == Kind::Moe => Box::new(moe::Moe::new(given, out, context, warnings)?),
             None => Box::new(traffic::Traffic::new(given, out, context, warnings)?),
         };
         Ok((workload, used))

@@ -11,6 +11,10 @@ use clap::{Args, Parser, Subcommand};
 use flitwise::{Options, Progress, Run, Scenario};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+/// It asks the system for huge pages. A large pod's state is spread over more small ones than a TLB holds.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Simulates a workload on scale-up fabrics and says how long it took, with what tail latency, and why.
 #[derive(Parser)]
 #[command(version, after_help = "Start with `flitwise example`, or `flitwise compare --set workload.kind=moe`.")]

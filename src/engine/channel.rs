@@ -1,6 +1,7 @@
 use std::collections::VecDeque;
 
 use super::Address;
+use crate::support::prefetch;
 use crate::units::Time;
 
 /// A time-stamped FIFO. Most channels have one sender and a fixed delay and so are in order already;
@@ -25,7 +26,7 @@ impl<T> Channel<T> {
         } else {
             self.newest = (at, from);
         }
-        self.entries.push_back((at, from, item));
+        prefetch::after(self.entries.push_back_mut((at, from, item)));
     }
 
     /// Must be called between pushing and reading. One sender's messages for one instant keep their order.
@@ -37,8 +38,10 @@ impl<T> Channel<T> {
         }
     }
 
-    pub fn due_before(&self, end: Time) -> impl Iterator<Item = &T> {
-        self.entries.iter().take_while(move |entry| entry.0 < end).map(|entry| &entry.2)
+    /// The item that has `ahead` others before it.
+    #[inline(always)]
+    pub fn upcoming(&self, ahead: usize) -> Option<&T> {
+        self.entries.get(ahead).map(|entry| &entry.2)
     }
 
     #[inline(always)]
@@ -48,6 +51,7 @@ impl<T> Channel<T> {
 
     #[inline(always)]
     pub fn pop_due(&mut self, now: Time) -> Option<T> {
-        self.entries.pop_front_if(|entry| entry.0 <= now).map(|entry| entry.2)
+        prefetch::after(self.entries.front().filter(|entry| entry.0 <= now)?);
+        self.entries.pop_front().map(|entry| entry.2)
     }
 }

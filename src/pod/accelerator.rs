@@ -12,7 +12,8 @@ use super::originator::Originator;
 use super::wiring::Wiring;
 use crate::engine::{Address, Channel, Window};
 use crate::protocol::{Counters, Fabric, Host, Inspect, Profile, Stack, Transmission};
-use crate::transaction::{Driver, Id, Request, Response, Signal};
+use crate::support::prefetch;
+use crate::transaction::{Driver, Id, Request, Response, Signal, Stamp, Status};
 use crate::units::{Picos, Time};
 
 pub struct Accelerator<F: Fabric> {
@@ -20,6 +21,9 @@ pub struct Accelerator<F: Fabric> {
     wiring: Wiring,
     signal_delay: Picos,
     sockets: Vec<Socket<F>>,
+    ports_per_stack: usize,
+    /// The earliest of the sockets'.
+    wake: Time,
     originator: Originator,
     completer: Completer,
     pub meter: Meter,
@@ -34,6 +38,15 @@ struct Socket<F: Fabric> {
     first_port: usize,
     /// For each of its ports, the component at the other end and that one's number for the link.
     far_ends: Vec<(Address, usize)>,
+}
+
+impl<F: Fabric> Socket<F> {
+    /// Its stack has been given something. Says when it must advance.
+    #[inline(always)]
+    fn rouse(&mut self, now: Time) -> Time {
+        self.wake = self.stack.ready_at().max(now);
+        self.wake
+    }
 }
 
 /// The accelerator, as one stack sees it at one instant.
@@ -68,6 +81,8 @@ impl<F: Fabric> Accelerator<F> {
             wiring: plan.wiring,
             signal_delay: plan.signal_delay.unwrap_or_default(),
             sockets: (0..).step_by(profile.ports_per_stack).zip(stacks).map(socket).collect(),
+            ports_per_stack: profile.ports_per_stack,
+            wake: Time::ZERO,
             originator: Originator::new(id, plan, profile, driver),
             completer: Completer::new(plan.hardware.endpoint_latency, plan.hardware.wire.then(|| Memory::new(id))),
             meter: Meter::default(),
@@ -76,67 +91,98 @@ impl<F: Fabric> Accelerator<F> {
     }
 
     pub fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut Window<Node<F>>) -> Time {
+        prefetch::whole(self);
+        self.sockets.iter().for_each(prefetch::whole);
+        inbox.links.iter().for_each(|link| F::prefetch(link.upcoming(0), link.upcoming(1)));
         self.meter.settle(window.start);
+        let mut arrival = inbox.links.iter().map(Channel::next).fold(Time::NEVER, Time::min);
+        // One instant at a time, from the links up and back down. What the stacks deliver on the way
+        // down is handled in another round at the same instant.
         loop {
             let own = self.originator.next().min(self.completer.next()).min(inbox.signals.next());
-            let arrival = inbox.links.iter().map(Channel::next).fold(own, Time::min);
-            let now = self.sockets.iter().map(|socket| socket.wake).fold(arrival, Time::min);
+            let now = own.min(arrival).min(self.wake);
             if now >= window.end {
                 if !self.announced_finish && self.is_finished() {
                     (self.announced_finish, window.progress.finished) = (true, window.progress.finished + 1);
                 }
                 return now;
             }
-            self.step(now, inbox, window);
-        }
-    }
-
-    /// Everything at one instant, from the links up and back down. What the stacks deliver on the way
-    /// down is handled in another step at the same instant.
-    #[inline]
-    fn step(&mut self, now: Time, inbox: &mut Inbox<F>, window: &mut Window<Node<F>>) {
-        for index in 0..self.sockets.len() {
-            let Socket { first_port, ref far_ends, .. } = self.sockets[index];
-            for (port, link) in inbox.links[first_port..][..far_ends.len()].iter_mut().enumerate() {
-                while let Some(packet) = link.pop_due(now) {
-                    let (stack, wake, mut services) = self.serve(index, now, window);
-                    stack.receive(now, port, packet, &mut services);
-                    *wake = stack.ready_at().max(now);
+            if arrival == now {
+                arrival = self.receive(now, &mut inbox.links, window);
+            }
+            while let Some(number) = inbox.signals.pop_due(now) {
+                self.originator.on_signal(now, number);
+            }
+            if self.completer.next() <= now {
+                self.respond(now);
+            }
+            if self.originator.next() <= now {
+                self.issue(now, window);
+            }
+            if self.wake <= now {
+                self.advance_stacks(now, window);
+            }
+            while let Some(Signal { to, number }) = self.originator.signals.pop() {
+                if to == self.id {
+                    self.originator.on_signal(now, number);
+                } else {
+                    window.send(self.wiring.accelerator(to), now + self.signal_delay, Message::Signal(number));
                 }
             }
         }
-        while let Some(number) = inbox.signals.pop_due(now) {
-            self.originator.on_signal(now, number);
+    }
+
+    /// Says when the next packet arrives.
+    #[inline(never)]
+    fn receive(&mut self, now: Time, links: &mut [Channel<F::Packet>], window: &mut Window<Node<F>>) -> Time {
+        let mut next = Time::NEVER;
+        for (port, link) in links.iter_mut().enumerate() {
+            while let Some(packet) = link.pop_due(now) {
+                F::prefetch(link.upcoming(0), link.upcoming(1));
+                let index = port >> self.ports_per_stack.trailing_zeros();
+                let port = port & (self.ports_per_stack - 1);
+                let (stack, _, mut services) = self.serve(index, now, window);
+                stack.receive(now, port, packet, &mut services);
+                self.wake = self.wake.min(self.sockets[index].rouse(now));
+            }
+            next = next.min(link.next());
         }
+        next
+    }
+
+    #[inline(never)]
+    fn respond(&mut self, now: Time) {
         while let Some((index, access, response)) = self.completer.poll(now) {
             self.originator.on_served(now, &access);
-            let Socket { stack, wake, .. } = &mut self.sockets[index];
-            stack.respond(now, &access, response);
-            *wake = stack.ready_at().max(now);
-        }
-        if self.originator.next() <= now {
-            while let Some((index, access, data)) = self.originator.poll(now, window.tally, window.progress) {
-                let Socket { stack, checker, wake, .. } = &mut self.sockets[index];
-                stack.request(now, Request { stamp: checker.issue(&access, &data), access, data });
-                *wake = stack.ready_at().max(now);
-            }
-        }
-        for index in 0..self.sockets.len() {
-            if self.sockets[index].wake <= now {
-                let (stack, wake, mut services) = self.serve(index, now, window);
-                *wake = stack.advance(now, &mut services);
-            }
-        }
-        while let Some(Signal { to, number }) = self.originator.signals.pop() {
-            if to == self.id {
-                self.originator.on_signal(now, number);
-            } else {
-                window.send(self.wiring.accelerator(to), now + self.signal_delay, Message::Signal(number));
-            }
+            let socket = &mut self.sockets[index];
+            socket.stack.respond(now, &access, response);
+            self.wake = self.wake.min(socket.rouse(now));
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn issue(&mut self, now: Time, window: &mut Window<Node<F>>) {
+        while let Some((index, access, data)) = self.originator.poll(now, window.tally, window.progress) {
+            let socket = &mut self.sockets[index];
+            socket.stack.request(now, Request { stamp: socket.checker.issue(&access, &data), access, data });
+            self.wake = self.wake.min(socket.rouse(now));
+        }
+    }
+
+    #[inline(never)]
+    fn advance_stacks(&mut self, now: Time, window: &mut Window<Node<F>>) {
+        self.wake = Time::NEVER;
+        for index in 0..self.sockets.len() {
+            let (stack, wake, mut services) = self.serve(index, now, window);
+            if *wake <= now {
+                *wake = stack.advance(now, &mut services);
+            }
+            let wake = *wake;
+            self.wake = self.wake.min(wake);
+        }
+    }
+
+    #[inline(always)]
     fn serve<'a, 'w>(
         &'a mut self,
         index: usize,
@@ -181,21 +227,30 @@ impl<F: Fabric> Accelerator<F> {
 }
 
 impl<F: Fabric> Host<F::Packet> for Services<'_, '_, F> {
-    #[inline]
+    #[inline(always)]
     fn transmit(&mut self, port: usize, Transmission { packet, ends, arrives, usage }: Transmission<F::Packet>) {
         let (far_end, link) = self.far_ends[port];
         self.meter.record(ends, usage);
         self.window.send(far_end, arrives, Message::Link(link, packet));
     }
 
-    #[inline]
+    #[inline(always)]
     fn request(&mut self, request: Request) {
         if self.checker.arrive(&request) {
+            self.window.progress.horizon = self.window.progress.horizon.max(self.now);
             self.completer.accept(self.now, self.stack, request);
         }
     }
 
-    #[inline]
+    fn abandon(&mut self, target: Id) {
+        for tag in self.originator.tags_to(self.stack, target) {
+            let response = Response { tag, status: Status::Timeout, data: None, stamp: Stamp::BLANK };
+            self.checker.abandon(tag);
+            self.originator.complete(self.now, self.stack, &response, self.window.tally, self.window.progress);
+        }
+    }
+
+    #[inline(always)]
     fn response(&mut self, response: Response) {
         if self.checker.complete(&response) {
             self.originator.complete(self.now, self.stack, &response, self.window.tally, self.window.progress);

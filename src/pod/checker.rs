@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::protocol::Order;
 use crate::support::PeerMap;
-use crate::transaction::{Access, Data, Id, Request, Response, Stamp, Status};
+use crate::transaction::{Access, Data, Id, Request, Response, Stamp};
 
 /// What went wrong without the issuer being told, in transactions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -91,6 +91,7 @@ impl Checker {
         if ahead == 0 && early.is_empty() {
             *next += 1;
         } else {
+            std::hint::cold_path();
             let (serial, block) = (next.wrapping_add_signed(ahead.into()), access.address / self.block);
             if ahead < 0 || early.insert(serial, block).is_some() {
                 self.found.duplicated += 1;
@@ -118,10 +119,6 @@ impl Checker {
             self.found.duplicated += 1;
             return false;
         };
-        // A time-out is made up on the way, and tells the issuer that all is not well.
-        if response.status == Status::Timeout {
-            return true;
-        }
         self.found.corrupted += u64::from(response_digest(open.digest, response) != response.stamp.digest);
         if self.order == Order::Strict {
             let answered = &mut self.outbound.entry(open.target).answered[usize::from(open.returns_data)];
@@ -132,6 +129,11 @@ impl Checker {
             }
         }
         true
+    }
+
+    /// The issuer has been told that a transaction failed.
+    pub fn abandon(&mut self, tag: u16) {
+        self.open[usize::from(tag)] = None;
     }
 
     /// The targets of the transactions that are still open.
@@ -171,5 +173,10 @@ fn spread(word: u64) -> u64 {
 
 #[inline(always)]
 fn digest(fields: u64, data: &Data) -> u32 {
-    spread(fields) as u32 ^ data.as_deref().map_or(0, |data| !crc32fast::hash(data))
+    spread(fields) as u32 ^ data.as_deref().map_or(0, data_digest)
+}
+
+#[cold]
+fn data_digest(data: &[u8]) -> u32 {
+    !crc32fast::hash(data)
 }

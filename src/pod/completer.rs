@@ -2,6 +2,7 @@ use std::collections::VecDeque;
 
 use super::checker;
 use super::memory::Memory;
+use crate::support::prefetch;
 use crate::transaction::{Access, Request, Response, Status};
 use crate::units::{Picos, Time};
 
@@ -19,9 +20,10 @@ impl Completer {
     }
 
     #[inline(always)]
-    pub fn accept(&mut self, now: Time, stack: usize, mut request: Request) {
-        request.stamp.delivered = now;
-        self.serving.push_back((now + self.latency, stack as u32, request));
+    pub fn accept(&mut self, now: Time, stack: usize, request: Request) {
+        let entry = self.serving.push_back_mut((now + self.latency, stack as u32, request));
+        entry.2.stamp.delivered = now;
+        prefetch::after(entry);
     }
 
     #[inline(always)]
@@ -32,7 +34,8 @@ impl Completer {
     /// The next access that is done, with its response and the stack that must send it.
     #[inline(always)]
     pub fn poll(&mut self, now: Time) -> Option<(usize, Access, Response)> {
-        let (_, stack, Request { access, data, stamp }) = self.serving.pop_front_if(|entry| entry.0 <= now)?;
+        prefetch::after(self.serving.front().filter(|entry| entry.0 <= now)?);
+        let (_, stack, Request { access, data, stamp }) = self.serving.pop_front()?;
         let data = self.memory.as_mut().and_then(|memory| memory.execute(&access, data.as_deref().unwrap_or_default()));
         let mut response = Response { tag: access.tag, status: Status::Okay, data, stamp };
         checker::seal(&mut response);

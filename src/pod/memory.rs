@@ -26,6 +26,7 @@ impl Memory {
     }
 
     /// Carries out an access in one step, and gives what it returns.
+    #[cold]
     pub fn execute(&mut self, access: &Access, operand: &[u8]) -> Data {
         let old = access.op.returns_data().then(|| self.read(access.address, access.len.into()));
         match access.op {

@@ -1,6 +1,7 @@
 use std::collections::VecDeque;
 
 use crate::protocol::Usage;
+use crate::support::prefetch;
 use crate::units::Time;
 
 /// Adds up what leaves an accelerator's ports. A packet counts only if it has left by the end of the
@@ -9,15 +10,13 @@ use crate::units::Time;
 pub struct Meter {
     settled: Usage,
     recent: VecDeque<(Time, Usage)>,
-    last_sent: Time,
 }
 
 impl Meter {
     #[inline]
     pub fn record(&mut self, ends: Time, usage: Usage) {
         if usage.total() > 0 {
-            self.recent.push_back((ends, usage));
-            self.last_sent = self.last_sent.max(ends);
+            prefetch::after(self.recent.push_back_mut((ends, usage)));
         }
     }
 
@@ -27,10 +26,6 @@ impl Meter {
         while let Some((_, usage)) = self.recent.pop_front_if(|(ends, _)| *ends <= time) {
             self.settled += usage;
         }
-    }
-
-    pub fn last_sent(&self) -> Time {
-        self.last_sent
     }
 
     pub fn until(&self, end: Time) -> Usage {

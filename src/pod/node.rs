@@ -6,7 +6,6 @@ use super::statistics::Phase;
 use super::switch::Switch;
 use crate::engine::{self, Address, Channel, Component, Window};
 use crate::protocol::{Counters, Fabric, Inspect, Receipt, SwitchPort};
-use crate::support::touch;
 use crate::transaction::Id;
 use crate::units::Time;
 
@@ -68,8 +67,6 @@ impl<F: Fabric> Component for Node<F> {
         inbox.crossbar.settle();
         inbox.freed.settle();
         inbox.signals.settle();
-        inbox.links.iter().flat_map(|link| link.due_before(window.end)).for_each(F::warm);
-        inbox.crossbar.due_before(window.end).for_each(|forwarded| touch(&forwarded.ingress));
         match self {
             Self::Accelerator(accelerator) => accelerator.advance(inbox, window),
             Self::Switch(switch) => switch.advance(inbox, window),

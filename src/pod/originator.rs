@@ -9,7 +9,7 @@ use super::statistics::{Phase, Timeline};
 use super::wiring::Wiring;
 use crate::engine::Progress;
 use crate::protocol::Profile;
-use crate::support::mix;
+use crate::support::{mix, prefetch};
 use crate::transaction::{Access, Data, Driver, Id, Op, Operation, Response, Signal, Status};
 use crate::units::Time;
 
@@ -22,11 +22,14 @@ pub struct Originator {
     with_values: bool,
     driver: Box<dyn Driver>,
     concurrent: bool,
+    watches_memory: bool,
     pub signals: Vec<Signal>,
     operations: Pool<Pending>,
-    /// Operations with transactions still to issue. They take turns, one transaction each.
-    cutting: VecDeque<u32>,
-    /// By stack, then tag: the operation and the bytes of each transaction in flight.
+    /// The operation whose transaction goes next, and the others that have some still to issue. They
+    /// take turns, one transaction each.
+    current: Option<u32>,
+    in_line: VecDeque<u32>,
+    /// By stack, then tag: the operation and the bytes of each transaction in flight. A free tag has no bytes.
     tags: Vec<Pool<(u32, u16)>>,
     tag_limit: usize,
     /// When `poll` may next give a transaction.
@@ -51,15 +54,15 @@ struct Pending {
     delivered: Time,
 }
 
-/// Items under small numbers, which are reused.
+/// Items under small numbers, which are reused in turn so that memory is walked in order.
 struct Pool<T> {
     items: Vec<T>,
-    free: Vec<u32>,
+    free: VecDeque<u32>,
 }
 
 impl<T> Pool<T> {
     fn new() -> Self {
-        Self { items: Vec::new(), free: Vec::new() }
+        Self { items: Vec::new(), free: VecDeque::new() }
     }
 
     #[inline(always)]
@@ -69,7 +72,7 @@ impl<T> Pool<T> {
 
     #[inline(always)]
     fn insert(&mut self, item: T) -> u32 {
-        let Some(number) = self.free.pop() else {
+        let Some(number) = self.free.pop_front() else {
             self.items.push(item);
             return self.items.len() as u32 - 1;
         };
@@ -87,10 +90,12 @@ impl Originator {
             block: profile.block,
             with_values: plan.hardware.wire,
             concurrent: driver.concurrent(),
+            watches_memory: driver.watches_memory(),
             driver,
             signals: Vec::new(),
             operations: Pool::new(),
-            cutting: VecDeque::new(),
+            current: None,
+            in_line: VecDeque::new(),
             tags: (0..plan.wiring.ports / profile.ports_per_stack).map(|_| Pool::new()).collect(),
             tag_limit: plan.hardware.outstanding as usize * profile.ports_per_stack,
             wake: Time::ZERO,
@@ -113,8 +118,10 @@ impl Originator {
 
     #[inline(always)]
     pub fn on_served(&mut self, now: Time, access: &Access) {
-        self.driver.on_served(now, access, &mut self.signals);
-        self.wake = self.wake.min(now);
+        if self.watches_memory {
+            self.driver.on_served(now, access, &mut self.signals);
+            self.wake = self.wake.min(now);
+        }
     }
 
     pub fn on_signal(&mut self, now: Time, number: u32) {
@@ -139,7 +146,7 @@ impl Originator {
     /// has no tag free.
     #[inline(always)]
     pub fn poll(&mut self, now: Time, phases: &mut [Phase], progress: &mut Progress) -> Option<(usize, Access, Data)> {
-        while self.concurrent || self.cutting.is_empty() {
+        while self.concurrent || self.current.is_none() {
             self.wake = self.driver.next_due();
             if self.wake > now {
                 break;
@@ -159,11 +166,14 @@ impl Originator {
                 departed,
                 delivered,
             };
-            self.cutting.push_back(self.operations.insert(pending));
+            let number = self.operations.insert(pending);
+            if *self.current.get_or_insert(number) != number {
+                self.in_line.push_back(number);
+            }
             phases[usize::from(phase)].issued += 1;
             progress.horizon = progress.horizon.max(now);
         }
-        let Some(&number) = self.cutting.front() else {
+        let Some(number) = self.current else {
             if self.wake != Time::NEVER {
                 progress.horizon = progress.horizon.max(self.wake);
             }
@@ -181,17 +191,27 @@ impl Originator {
         let pending = &mut self.operations.items[number as usize];
         (pending.address, pending.size, pending.due) = (address + len, size - len, pending.due.min(now));
         pending.in_flight += 1;
-        if size == len {
-            self.cutting.pop_front();
-            self.driver.on_issued(now, pending.label);
-        } else if self.concurrent {
-            self.cutting.rotate_left(1);
+        if self.concurrent {
+            match size == len {
+                true => self.driver.on_issued(pending.label),
+                false => self.in_line.push_back(number),
+            }
+            self.current = self.in_line.pop_front();
+        } else if size == len {
+            self.current = None;
         }
         let phase = &mut phases[usize::from(pending.phase)];
         (phase.transactions, phase.start) = (phase.transactions + 1, phase.start.min(pending.due));
 
         let access = Access { op, source: self.id, target, tag, vc: 0, address, len: len as u16 };
         Some((stack, access, (self.with_values && op.sends_data()).then(|| operand(now, &access))))
+    }
+
+    /// The tags of a stack's transactions in flight to `target`.
+    pub fn tags_to(&self, stack: usize, target: Id) -> Vec<u16> {
+        let to_target =
+            |&(number, len): &(u32, u16)| len > 0 && self.operations.items[number as usize].target == target;
+        (0..=u16::MAX).zip(&self.tags[stack].items).filter(|(_, item)| to_target(item)).map(|(tag, _)| tag).collect()
     }
 
     /// The response to a transaction that is in flight.
@@ -204,9 +224,10 @@ impl Originator {
         phases: &mut [Phase],
         progress: &mut Progress,
     ) {
-        let (number, len) = self.tags[stack].items[usize::from(response.tag)];
-        self.tags[stack].free.push(response.tag.into());
+        let (number, len) = std::mem::take(&mut self.tags[stack].items[usize::from(response.tag)]);
+        self.tags[stack].free.push_back(response.tag.into());
         let pending = &mut self.operations.items[number as usize];
+        prefetch::after(pending);
         let phase = &mut phases[usize::from(pending.phase)];
         pending.in_flight -= 1;
         pending.departed = pending.departed.max(response.stamp.departed);
@@ -229,12 +250,13 @@ impl Originator {
             phase.record(Timeline { due, departed, delivered, completed: now });
         }
         (phase.end, self.last_completion) = (phase.end.max(now), Some(now));
-        self.operations.free.push(number);
-        self.driver.on_completed(now, label, &mut self.signals);
+        self.operations.free.push_back(number);
+        self.driver.on_completed(label, !failed, &mut self.signals);
     }
 }
 
 /// What a write or an atomic sends: bytes that no other transaction has.
+#[cold]
 fn operand(now: Time, access: &Access) -> Box<[u8]> {
     let mut bytes = vec![0; access.len.into()];
     pattern(mix(now.0) ^ access.address ^ u64::from(access.source) << 54, &mut bytes);

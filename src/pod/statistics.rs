@@ -1,63 +1,69 @@
 //! What is measured of operations. Everything here merges exactly, in any order.
 
-use hdrhistogram::Histogram;
-
 use crate::units::{Picos, Time};
 
-/// Exact in its least, mean and greatest values, and within 0.05% in its percentiles.
+/// A histogram keeps this many bits of a value below its leading one.
+const PRECISION: u32 = 10;
+
+/// Exact in its least, mean and greatest values, and within 0.05% in its percentiles. It is recorded to
+/// four times for each operation, so it does less than a general library's would.
 #[derive(Clone)]
 pub struct Distribution {
-    histogram: Histogram<u64>,
+    buckets: Vec<u64>,
     sum: u128,
     range: (Picos, Picos),
-    /// The latest value and its repeats, not yet counted: operations in one flit or frame end alike.
-    run: (Picos, u64),
 }
 
 impl Default for Distribution {
     fn default() -> Self {
-        let histogram = Histogram::new(3).expect("three significant digits are supported");
-        Self { histogram, sum: 0, range: (Picos(u64::MAX), Picos(0)), run: (Picos(0), 0) }
+        Self { buckets: Vec::new(), sum: 0, range: (Picos(u64::MAX), Picos(0)) }
     }
 }
 
 impl Distribution {
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, value: Picos) {
-        if value == self.run.0 {
-            self.run.1 += 1;
-        } else {
-            let (value, count) = std::mem::replace(&mut self.run, (value, 1));
-            self.add(value, count);
+        let dropped_bits = (value.0 | 1 << PRECISION).ilog2() - PRECISION;
+        let bucket = ((u64::from(dropped_bits) << PRECISION) + (value.0 >> dropped_bits)) as usize;
+        if bucket >= self.buckets.len() {
+            self.buckets.resize(bucket + 1, 0);
         }
-    }
-
-    fn add(&mut self, value: Picos, count: u64) {
-        if count > 0 {
-            self.histogram.record_n(value.0, count).expect("the histogram grows to fit");
-            self.sum += u128::from(value.0) * u128::from(count);
+        self.buckets[bucket] += 1;
+        self.sum += u128::from(value.0);
+        if value < self.range.0 || value > self.range.1 {
             self.range = (self.range.0.min(value), self.range.1.max(value));
         }
     }
 
-    /// Leaves nothing in `run`, so only a merged distribution can be read.
     fn merge(&mut self, other: &Self) {
-        self.histogram.add(&other.histogram).expect("the histogram grows to fit");
+        self.buckets.resize(self.buckets.len().max(other.buckets.len()), 0);
+        self.buckets.iter_mut().zip(&other.buckets).for_each(|(count, more)| *count += more);
         self.sum += other.sum;
         self.range = (self.range.0.min(other.range.0), self.range.1.max(other.range.1));
-        self.add(other.run.0, other.run.1);
+    }
+
+    fn count(&self) -> u64 {
+        self.buckets.iter().sum()
     }
 
     /// The least, mean and greatest value, unless there are none.
     pub fn summary(&self) -> Option<[Picos; 3]> {
-        let count = u128::from(self.histogram.len());
+        let count = u128::from(self.count());
         let mean = (self.sum + count / 2).checked_div(count)?;
         Some([self.range.0, Picos(mean as u64), self.range.1])
     }
 
-    pub fn quantile(&self, quantile: f64) -> Picos {
-        let value = self.histogram.median_equivalent(self.histogram.value_at_quantile(quantile));
-        Picos(value).max(self.range.0).min(self.range.1)
+    /// The least value that `per_mille` thousandths of all are at or below.
+    pub fn percentile(&self, per_mille: u64) -> Picos {
+        let (rank, mut seen) = ((u128::from(self.count()) * u128::from(per_mille)).div_ceil(1000), 0);
+        let reached = self.buckets.iter().position(|&count| {
+            seen += u128::from(count);
+            seen >= rank
+        });
+        let bucket = reached.unwrap_or(0) as u64;
+        let dropped_bits = (bucket >> PRECISION).saturating_sub(1);
+        let middle = ((bucket - (dropped_bits << PRECISION)) << dropped_bits) + (1 << dropped_bits) / 2;
+        Picos(middle).max(self.range.0).min(self.range.1)
     }
 }
 
@@ -109,7 +115,7 @@ impl Default for Phase {
 }
 
 impl Phase {
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, Timeline { due, departed, delivered, completed }: Timeline) {
         // A broken stream can bring a response with another's stamp.
         let [departed, delivered] = [departed, delivered].map(|time| time.max(due).min(completed));
@@ -147,8 +153,8 @@ mod tests {
         }
         parts.iter().for_each(|part| whole.merge(part));
         assert_eq!(whole.summary(), Some([Picos(1000), Picos(5_000_500), Picos(10_000_000)]));
-        for (quantile, nanos) in [(0.5, 5000.0), (0.99, 9900.0), (0.999, 9990.0)] {
-            assert!((whole.quantile(quantile).as_nanos() / nanos - 1.0).abs() < 0.0005);
+        for (per_mille, nanos) in [(1, 10.0), (500, 5000.0), (990, 9900.0), (999, 9990.0)] {
+            assert!((whole.percentile(per_mille).as_nanos() / nanos - 1.0).abs() < 0.0005);
         }
     }
 }

@@ -8,6 +8,7 @@ use super::node::{Forwarded, Inbox, Message, Node, UnitOf};
 use super::wiring::Wiring;
 use crate::engine::Window;
 use crate::protocol::{Core, Counters, Fabric, Inspect, Queues, Receipt, SwitchPort, Transmission, Unit};
+use crate::support::prefetch;
 use crate::transaction::Id;
 use crate::units::{Picos, Time};
 
@@ -44,6 +45,8 @@ impl<F: Fabric> Switch<F> {
     pub fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut Window<Node<F>>) -> Time {
         let Inbox { links, crossbar, freed, .. } = inbox;
         let link = &mut links[0];
+        prefetch::whole(self);
+        F::prefetch(link.upcoming(0), link.upcoming(1));
         loop {
             let from_core = crossbar.next().min(freed.next()).max(self.port.ready_at());
             let now = self.wake.min(link.next()).min(from_core);
@@ -52,6 +55,7 @@ impl<F: Fabric> Switch<F> {
             }
             let core = &mut Crossbar { now, state: &mut self.state, window };
             while let Some(packet) = link.pop_due(now) {
+                F::prefetch(link.upcoming(0), link.upcoming(1));
                 self.port.receive(now, packet, core);
             }
             if now < self.port.ready_at() {

@@ -54,6 +54,10 @@ impl<H: Host<Packet>> Host<Packet> for FaultyHost<'_, H> {
         self.0.transmit(port, transmission);
     }
 
+    fn abandon(&mut self, target: Id) {
+        self.0.abandon(target);
+    }
+
     fn request(&mut self, request: Request) {
         let corrupt = |request: &mut Request, fault| match fault {
             Fault::CorruptData => request.data.as_mut().unwrap()[5] ^= 0x10,

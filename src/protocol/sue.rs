@@ -21,7 +21,7 @@ pub use settings::Settings;
 use settings::{Ordering, Resolved};
 
 use super::ethernet::{self, Mac, Packet, SwitchPort};
-use super::{Fabric, Hardware, Order, Profile, Usage};
+use super::{Counters, Fabric, Hardware, Order, Profile, Usage};
 use crate::coding::Noise;
 use crate::support::Invalid;
 use crate::transaction::Id;
@@ -78,5 +78,18 @@ impl Fabric for Sue {
 
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
         self.0.link.macs[0].line.periodic_usage(elapsed)
+    }
+
+    fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {
+        if let timeouts @ 1.. = counters.get("timeouts") {
+            let timeout = self.0.config.timeout;
+            warnings.push(format!(
+                "{timeouts} time-outs each held a connection up for `sue.timeout`, {timeout}, which SUE does not specify"
+            ));
+        }
+        if let drops @ 1.. = counters.get("buffer_drops") {
+            warnings
+                .push(format!("full buffers dropped {drops} frames: PFC lacked headroom, or a pause frame was lost"));
+        }
     }
 }

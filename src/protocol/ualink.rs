@@ -21,7 +21,7 @@ use stack::Stack;
 
 use super::{Fabric, Hardware, Order, Profile, Usage};
 use crate::coding::Noise;
-use crate::support::{Invalid, touch};
+use crate::support::{Invalid, prefetch};
 use crate::transaction::Id;
 use crate::units::Picos;
 
@@ -85,11 +85,13 @@ impl Fabric for Ualink {
         }
     }
 
-    #[inline]
-    fn warm(packet: &dl::Packet) {
-        if let dl::Packet::Fields(_, Some(body)) = packet {
-            body.train.warm();
-            touch(&body.words.len());
+    #[inline(always)]
+    fn prefetch(next: Option<&dl::Packet>, after: Option<&dl::Packet>) {
+        if let Some(dl::Packet::Fields(_, Some(body))) = after {
+            prefetch::whole(&**body);
+        }
+        if let Some(dl::Packet::Fields(_, Some(body))) = next {
+            body.train.prefetch();
         }
     }
 

@@ -38,6 +38,10 @@ impl AddAssign for Usage {
 pub struct Counters(pub BTreeMap<&'static str, u64>);
 
 impl Counters {
+    pub fn get(&self, name: &str) -> u64 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
     pub fn add(&mut self, name: &'static str, count: u64) {
         let sum = self.0.entry(name).or_default();
         *sum = sum.saturating_add(count);

@@ -34,10 +34,14 @@ pub fn render(runs: &[&Figures]) -> String {
     if runs.iter().any(|run| !run.problems.is_empty()) {
         rows.row("Checks", |run| if run.problems.is_empty() { "passed" } else { "FAILED" }.into());
     }
-    rows.row("Time", |run| times(&[run.completion_ns]));
+    rows.row("Time", |run| if run.stalled { "stalled".into() } else { times(&[run.completion_ns]) });
     for (index, PhaseFigures { name, .. }) in first.phases.iter().enumerate() {
         rows.row(&format!("  {name}"), |run| times(&[run.phases[index].end_ns - run.phases[index].start_ns]));
     }
+    rows.row("  first sender done", |run| run.sender_completion_ns.map_or("-".into(), |senders| times(&[senders.min])));
+    rows.row("Goodput of the pod", |run| {
+        format!("{} Gb/s", significant(8.0 * run.whole.payload_bytes as f64 / run.completion_ns.max(1.0)))
+    });
     rows.row("Goodput of a sender", |run| format!("{} Gb/s", significant(run.goodput_gbps)));
     rows.row("  of its port rates", |run| share(run.goodput_gbps / run.port_gbps));
     rows.row("Operations completed", |run| run.whole.operations.completed.to_string());

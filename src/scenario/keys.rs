@@ -92,7 +92,7 @@ fn in_words(expected: &str) -> &str {
         "u8" => "a whole number from 0 to 255",
         "u16" => "a whole number from 0 to 65535",
         "u32" => "a whole number from 0 to 4294967295",
-        "u64" | "usize" => "a whole number of zero or more",
+        "u64" | "usize" => "a whole number from 0 to 9223372036854775807",
         "f64" => "a number",
         "a boolean" => "true or false",
         "a sequence" => "a list, such as [0, 1]",

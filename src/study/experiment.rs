@@ -49,6 +49,7 @@ impl<'a> Experiment<'a> {
         let wiring = Wiring::new(pod.topology, accelerators, pod.ports)?;
         pod.ports = Some(wiring.ports);
         let switched = wiring.topology == Topology::Switched;
+        switch.radix.map(|radix| Invalid::unless_within("switch.radix", radix, 2..=u32::MAX)).transpose()?;
         if let Some(radix) = switch.radix.filter(|&radix| switched && radix < accelerators) {
             warnings.push(format!(
                 "a plane needs {accelerators} ports and `switch.radix` is {radix}; it is simulated as one chip"
@@ -76,12 +77,10 @@ impl<'a> Experiment<'a> {
         settings.pod.fabric = name;
         let Settings { ualink, sue, ethernet, .. } = &mut settings;
         let outcome = match name {
-            FabricName::Ualink => {
-                Ualink::new(ualink, hardware, &mut warnings).map(|fabric| self.simulate(name, &fabric, options))
-            }
-            FabricName::Sue => {
-                Sue::new(sue, ethernet, hardware, &mut warnings).map(|fabric| self.simulate(name, &fabric, options))
-            }
+            FabricName::Ualink => Ualink::new(ualink, hardware, &mut warnings)
+                .map(|fabric| self.simulate(name, &fabric, options, &mut warnings)),
+            FabricName::Sue => Sue::new(sue, ethernet, hardware, &mut warnings)
+                .map(|fabric| self.simulate(name, &fabric, options, &mut warnings)),
         };
         let outcome = outcome.map_err(|error| self.scenario.locate(error))?;
 
@@ -106,7 +105,13 @@ impl<'a> Experiment<'a> {
         used
     }
 
-    fn simulate(&self, name: FabricName, fabric: &impl Fabric, options: &Options) -> Outcome {
+    fn simulate(
+        &self,
+        name: FabricName,
+        fabric: &impl Fabric,
+        options: &Options,
+        warnings: &mut Vec<String>,
+    ) -> Outcome {
         let worth_using = (usize::from(self.wiring.accelerators) * self.wiring.ports / PORTS_PER_THREAD).max(1);
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let plan = Plan {
@@ -118,11 +123,29 @@ impl<'a> Experiment<'a> {
             threads: options.threads.map_or_else(|| cores().min(worth_using), NonZeroUsize::get),
         };
         let (payload, mut next_report) = (self.workload.payload().0.max(1), 0);
-        pod::simulate(fabric, &plan, self.workload.drivers(), &mut |delivered| {
+        let outcome = pod::simulate(fabric, &plan, self.workload.drivers(), &mut |delivered| {
             if let Some(observer) = options.observer.filter(|_| delivered >= next_report) {
                 next_report = delivered + payload.div_ceil(1000);
                 observer(&Progress { fabric: name.name(), fraction: delivered as f64 / payload as f64 });
             }
-        })
+        });
+        fabric.review(&outcome.counters, warnings);
+        if self.tags_limited(&outcome) && !self.scenario.keys().any(|key| key == "endpoint.outstanding") {
+            let tags = self.hardware.outstanding;
+            warnings.push(format!(
+                "the result is limited by `endpoint.outstanding`, whose default of {tags} does not cover the round trip"
+            ));
+        }
+        outcome
+    }
+
+    /// By Little's law: even with the fastest round trip, the run's throughput needs nearly every tag.
+    fn tags_limited(&self, outcome: &Outcome) -> bool {
+        let fastest = outcome.phases.iter().filter_map(|phase| phase.in_fabric.summary()).map(|[min, ..]| min).min();
+        let ports = outcome.sender_ends.len() * self.wiring.ports;
+        let transactions: u64 = outcome.phases.iter().map(|phase| phase.transactions).sum();
+        let in_flight =
+            transactions as f64 / ports as f64 * fastest.unwrap_or_default().0 as f64 / outcome.end.0 as f64;
+        in_flight > 0.8 * f64::from(self.hardware.outstanding)
     }
 }

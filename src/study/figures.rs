@@ -35,6 +35,8 @@ pub struct Figures {
     /// The workload and the pod, a line each.
     #[serde(skip)]
     pub heading: [String; 2],
+    #[serde(skip)]
+    pub stalled: bool,
     /// Of all the ports of one accelerator.
     #[serde(skip)]
     pub port_gbps: f64,
@@ -102,7 +104,7 @@ fn nanos(time: Time) -> f64 {
 impl Latency {
     fn of(distribution: &Distribution) -> Option<Self> {
         let [min, mean, max] = distribution.summary()?.map(Picos::as_nanos);
-        let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|quantile| distribution.quantile(quantile).as_nanos());
+        let [p50, p99, p999] = [500, 990, 999].map(|per_mille| distribution.percentile(per_mille).as_nanos());
         Some(Self { min, mean, p50, p99, p999, max })
     }
 }
@@ -200,6 +202,7 @@ impl Figures {
             warnings,
             problems,
             scenario,
+            stalled: outcome.stalled,
             heading: [workload.describe(), pod],
             port_gbps: settings.link.rate.0 as f64 / 1e9 * wiring.ports as f64,
         }
@@ -209,7 +212,7 @@ impl Figures {
 fn problems(outcome: &Outcome) -> Vec<String> {
     let mut problems = Vec::new();
     if outcome.stalled {
-        problems.push(format!("the run stalled after {}", outcome.end.since_start()));
+        problems.push(format!("the run stalled, and was given up after {}", outcome.end.since_start()));
     }
     if outcome.integrity != Integrity::default() {
         let Integrity { lost, duplicated, corrupted, misordered } = outcome.integrity;

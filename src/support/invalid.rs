@@ -24,6 +24,7 @@ impl Invalid {
             return Ok(value);
         }
         let remedy = format!("choose from {} to {}", range.start(), range.end());
+        let value = Some(value.to_string()).filter(|written| written.len() < 30).unwrap_or("the value".into());
         Err(Self::new(key, format!("{value} is out of range"), remedy))
     }
 }

@@ -1,3 +1,5 @@
+use super::prefetch;
+
 /// Many first-in, first-out lists in one allocation, so that an empty list costs eight bytes.
 #[derive(Clone)]
 pub struct Lists<T> {
@@ -49,6 +51,8 @@ impl<T> Lists<T> {
                 self.nodes.len() as u32 - 1
             }
         };
+        // Nodes that were freed a window ago have gone cold.
+        self.nodes.get(self.free as usize).into_iter().for_each(prefetch::whole);
         match list.head {
             END => list.head = index,
             _ => self.nodes[list.tail as usize].next = index,
@@ -62,7 +66,9 @@ impl<T> Lists<T> {
         let node = self.nodes.get_mut(index as usize)?;
         list.head = std::mem::replace(&mut node.next, self.free);
         self.free = index;
-        node.item.take()
+        let item = node.item.take();
+        self.nodes.get(list.head as usize).into_iter().for_each(prefetch::whole);
+        item
     }
 
     #[inline(always)]

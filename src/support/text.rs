@@ -6,7 +6,8 @@ use std::path::Path;
 
 const LARGEST: u64 = 256 << 20;
 
-/// Reads UTF-8, or UTF-16 with a byte-order mark as Windows writes it, and drops the mark.
+/// Reads UTF-8, or UTF-16 with a byte-order mark as Windows writes it, and drops the mark. Lines
+/// may end in any system's way.
 pub fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(LARGEST + 1).read_to_end(&mut bytes)?;
@@ -23,5 +24,6 @@ pub fn read(path: &Path) -> io::Result<String> {
         [0xFE, 0xFF, body @ ..] => utf16(body, u16::from_be_bytes),
         [0xEF, 0xBB, 0xBF, body @ ..] | body => str::from_utf8(body).ok().map(str::to_owned),
     };
-    text.ok_or_else(|| io::Error::other("it is not UTF-8 or UTF-16 text"))
+    text.map(|text| text.replace("\r\n", "\n").replace('\r', "\n"))
+        .ok_or_else(|| io::Error::other("it is not UTF-8 or UTF-16 text"))
 }

@@ -42,11 +42,16 @@ pub trait Driver: Send {
         false
     }
 
-    /// The last transaction of an operation has been issued.
-    fn on_issued(&mut self, _now: Time, _label: u32) {}
+    /// The last transaction of an operation has been issued. Only a concurrent driver is told.
+    fn on_issued(&mut self, _label: u32) {}
 
     /// Every transaction of an operation has been answered.
-    fn on_completed(&mut self, _now: Time, _label: u32, _signals: &mut Vec<Signal>) {}
+    fn on_completed(&mut self, _label: u32, _succeeded: bool, _signals: &mut Vec<Signal>) {}
+
+    /// Whether `on_served` need be called.
+    fn watches_memory(&self) -> bool {
+        false
+    }
 
     /// Another accelerator's transaction has been carried out in this one's memory.
     fn on_served(&mut self, _now: Time, _access: &Access, _signals: &mut Vec<Signal>) {}

@@ -77,13 +77,16 @@ impl Notation {
         if mantissa.is_empty() || fraction.contains('.') {
             return Err(format!("`{text}` is not a {noun} of zero or more; write it like {example}"));
         }
+        if unit.is_empty() && mantissa.bytes().all(|digit| digit == b'0') {
+            return Ok(0);
+        }
         let Some(&(_, scale)) = self.units.iter().find(|(name, _)| *name == unit) else {
             return Err(match unit {
                 "" => format!("`{text}` needs a unit; write it like {example}"),
                 _ => format!("`{unit}` is not a unit of {noun}; write it like {example}"),
             });
         };
-        let too_large = || format!("`{text}` is too large or too long; the most is {}", self.largest.1);
+        let too_large = || format!("`{text}` is too large or too long; no {noun} may pass {}", self.largest.1);
         let scaled = mantissa.parse::<u128>().ok().and_then(|m| m.checked_mul(scale.into()));
         let divisor = u32::try_from(fraction.len()).ok().and_then(|n| 10u128.checked_pow(n));
         let (scaled, divisor) = scaled.zip(divisor).ok_or_else(too_large)?;
@@ -193,6 +196,7 @@ mod tests {
     fn quantities_read_exactly() {
         assert_eq!("477.6ns".parse(), Ok(Picos(477_600)));
         assert_eq!(" 1 µs".parse(), Ok(Picos(1_000_000)));
+        assert_eq!("0".parse(), Ok(Picos(0)));
         assert_eq!("4KiB".parse(), Ok(Bytes(4096)));
         assert_eq!("2MB".parse(), Ok(Bytes(2_000_000)));
         assert_eq!("1_024".parse(), Ok(Bytes(1024)));

@@ -186,17 +186,21 @@ impl Driver for Host {
         true
     }
 
-    fn on_issued(&mut self, _now: Time, label: u32) {
+    fn on_issued(&mut self, label: u32) {
         if let Some(successor) = self.outbound[label as usize].successor {
             self.outbound[successor as usize].held = false;
             self.release(successor);
         }
     }
 
-    fn on_completed(&mut self, _now: Time, label: u32, signals: &mut Vec<Signal>) {
-        if let Some(trigger) = self.outbound[label as usize].flow.send_done {
+    fn on_completed(&mut self, label: u32, succeeded: bool, signals: &mut Vec<Signal>) {
+        if let Some(trigger) = self.outbound[label as usize].flow.send_done.filter(|_| succeeded) {
             self.activate(trigger, signals);
         }
+    }
+
+    fn watches_memory(&self) -> bool {
+        !self.inbound.is_empty()
     }
 
     fn on_served(&mut self, _now: Time, access: &Access, signals: &mut Vec<Signal>) {

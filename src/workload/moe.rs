@@ -62,7 +62,12 @@ struct Layer {
 
 impl Moe {
     /// The defaults are a decode step of DeepSeek-V3.
-    pub fn new(given: &Settings, used: &mut Settings, context: Context) -> Result<Self, Invalid> {
+    pub fn new(
+        given: &Settings,
+        used: &mut Settings,
+        context: Context,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, Invalid> {
         let number = |key, used: &mut Option<u32>, given: Option<u32>, default, most| {
             Invalid::unless_within(key, *used.insert(given.unwrap_or(default)), 1..=most)
         };
@@ -70,6 +75,13 @@ impl Moe {
         let hidden = number("workload.hidden", &mut used.hidden, given.hidden, 7168, 1 << 18)?;
         let experts = number("workload.experts", &mut used.experts, given.experts, 256, 1 << 12)?;
         let top_k = number("workload.top_k", &mut used.top_k, given.top_k, 8, experts.min(64))?;
+        let ranks = u32::from(context.accelerators);
+        if !experts.is_multiple_of(ranks) {
+            let (fewest, most) = (experts / ranks, experts.div_ceil(ranks));
+            warnings.push(format!(
+                "{experts} experts do not divide among {ranks} ranks: some hold {most} and some {fewest}"
+            ));
+        }
         let size = |key, used: &mut Option<Bytes>, given: Option<Bytes>, default| {
             let element =
                 Invalid::unless_within(key, *used.insert(given.unwrap_or(Bytes(default))), Bytes(1)..=Bytes(8));
@@ -272,6 +284,10 @@ impl Driver for Rank {
 
     fn exhausted(&self) -> bool {
         self.next.is_none()
+    }
+
+    fn watches_memory(&self) -> bool {
+        true
     }
 
     fn on_served(&mut self, now: Time, access: &Access, _signals: &mut Vec<Signal>) {

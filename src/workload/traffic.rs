@@ -75,7 +75,7 @@ impl Traffic {
         if let Some(load) = given.load {
             let gap = size.0 as f64 * 8e12 / (load * context.rate.0 as f64);
             if !(load > 0.0 && load <= 10.0) {
-                let remedy = "choose a share of the port rates above 0, such as 0.5 for 50%";
+                let remedy = "choose a share of the port rates above 0 and at most 10, such as 0.5 for 50%";
                 return Err(Invalid::new("workload.load", format!("{load} is out of range"), remedy));
             }
             if gap * count as f64 > LONGEST.0 as f64 {
@@ -180,7 +180,7 @@ impl Driver for Sender {
         self.sent == self.traffic.count
     }
 
-    fn on_completed(&mut self, _now: Time, _label: u32, _signals: &mut Vec<Signal>) {
+    fn on_completed(&mut self, _label: u32, _succeeded: bool, _signals: &mut Vec<Signal>) {
         self.in_flight -= 1;
     }
 }

@@ -37,10 +37,10 @@ fn bad_scenarios_are_refused() {
         ("link.rate = \"300G\"\npod.fabric = \"sue\"", "1:13", "no 300Gb/s port", "400Gb/s"),
         ("link.fec = \"rs272\"", "1:12", "only RS(544,514)", "rs544"),
         ("link.ber = nan", "1:12", "out of range", "0 to 0.5"),
-        ("ualink.lane_rate = \"100G\"", "1:20", "do not make a 800Gb/s port", "1, 2 or 4 lanes"),
+        ("ualink.lane_rate = \"100G\"", "1:20", "do not make a port of 800Gb/s", "1, 2 or 4 lanes"),
         ("switch.buffer = \"511B\"", "1:17", "too few for one 256 B transaction", "512B or more"),
         ("ualink.command_credits = 0", "1:26", "too few", "1 or more"),
-        ("switch.buffer = \"8KiB\"\npod.fabric = \"sue\"", "1:17", "credits are too few", "12480B or more"),
+        ("switch.buffer = \"8KiB\"\npod.fabric = \"sue\"", "1:17", "credits are too few", "8840B or more"),
         (
             "switch.buffer = \"64KiB\"\npod.fabric = \"sue\"\nethernet.flow_control = \"pfc\"",
             "1:17",
@@ -98,12 +98,16 @@ fn bad_matrices_are_refused_by_line() {
 }
 
 #[test]
-fn a_key_without_effect_is_warned_of() {
+fn a_key_without_effect_or_a_hidden_limit_is_warned_of() {
     let cases = [
         ("workload.tokens=5", "`workload.tokens` is ignored"),
         ("pod.topology=direct switch.latency=1us", "`switch.latency` is ignored"),
         ("pod.fabric=sue ethernet.pfc_headroom=1KiB", "`ethernet.pfc_headroom` is ignored"),
         ("switch.cut_through=false", "changes nothing on UALink"),
+        ("link.cable=200m", "replay buffer of 255 limits its rate"),
+        ("endpoint.latency=20us workload.count=20000", "limited by `endpoint.outstanding`"),
+        ("pod.fabric=sue pod.ports=2 sue.ports_per_instance=2", "one of an instance's 2 ports"),
+        ("workload.kind=moe workload.tokens=1 workload.experts=12", "some hold 2 and some 1"),
         ("switch.radix=4", "a plane needs 8 ports"),
     ];
     for (settings, warning) in cases {

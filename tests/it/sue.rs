@@ -58,10 +58,10 @@ fn packing_never_waits() {
 #[test]
 fn few_credits_or_a_small_window_limit_goodput_as_littles_law_says() {
     // One frame of 15 writes crosses the link, and its credits come back.
-    let credits = run(&format!("{PAIR} pod.topology=direct endpoint.buffer=13KiB"));
+    let credits = run(&format!("{PAIR} pod.topology=direct endpoint.buffer=9KiB"));
     assert_near(at(&credits, "goodput_gbps"), 8.0 * 3840.0 / (2.0 * 113.8 + 41.4), 0.01);
     // It crosses the switch too, and its bare ACK waits 100 ns.
-    let window = run(&format!("{PAIR} sue.window=4KiB"));
+    let window = run(&format!("{PAIR} sue.window=4KiB sue.ack_delay=100ns"));
     assert_near(at(&window, "goodput_gbps"), 8.0 * 3840.0 / (2.0 * 377.6 + 41.4 + 100.0), 0.01);
 }
 
@@ -106,6 +106,14 @@ fn an_access_across_partitions_is_dropped_and_fails_with_a_status() {
     assert_eq!((at(&result, "operations.completed"), at(&result, "operations.failed")), (40.0, 80.0));
     assert_eq!((at(&result, "counters.failed_connections"), at(&result, "counters.timeouts")), (8.0, 56.0));
     assert_eq!(at(&result, "counters.partition_drops"), 8.0 * 8.0);
+}
+
+#[test]
+fn a_connection_that_fails_with_responses_on_their_way_ends_each_operation_once() {
+    let result = run("pod.fabric=sue pod.accelerators=32 workload.pattern=incast workload.count=2000 sue.timeout=1us");
+    let [completed, failed] = ["completed", "failed"].map(|count| at(&result, &format!("operations.{count}")));
+    assert!(completed > 0.0 && failed > 0.0 && completed + failed == 62_000.0);
+    assert!(result["warnings"].to_string().contains("`sue.timeout`, 1us"));
 }
 
 #[test]

@@ -120,6 +120,12 @@ fn shared_data_buffers_lend_idle_response_credits_to_requests() {
 }
 
 #[test]
+fn spreading_requests_over_vcs_adds_no_tail_latency() {
+    let p99 = |ordering| at(&run(&format!("pod.accelerators=2 ualink.ordering={ordering}")), "latency_ns.p99");
+    assert_near(p99("non-strict"), p99("strict"), 0.02);
+}
+
+#[test]
 fn only_non_strict_order_lets_one_vc_pass_another_that_lacks_credits() {
     let goodput = |ordering| {
         let credits = "ualink.credit_accounts=vc ualink.virtual_channels=4 switch.buffer=2KiB";

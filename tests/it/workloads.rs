@@ -140,6 +140,14 @@ fn triggers_start_flows_after_the_signal_delay() {
 }
 
 #[test]
+fn a_flow_that_fails_activates_no_trigger() {
+    let text = "Nodes 3\nConnections 2\nTriggers 1\n0->1 start 0 size 9 send_done_trigger 1\n0->2 id 2 trigger 1 size 9\ntrigger id 1 oneshot";
+    let result = matrix("failing", text, "sue.partitions=[0,1,0]");
+    assert_eq!(result["operations"], serde_json::json!({"issued": 1, "completed": 0, "failed": 1}));
+    assert!(result["problems"].to_string().contains("trigger 1"));
+}
+
+#[test]
 fn flows_share_a_sender_but_messages_follow_one_another() {
     let two = |options: &str| {
         matrix(

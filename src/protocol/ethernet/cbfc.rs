@@ -1,6 +1,7 @@
 //! Credit-based flow control (§5.2). Both ends exchange running totals, so the next update heals a
 //! lost one.
 
+use super::scheduler::WEIGHTED;
 use crate::protocol::CLASSES;
 
 const CONSUMED_MASK: u32 = (1 << 20) - 1;
@@ -8,15 +9,21 @@ const FREED_MASK: u32 = (1 << 15) - 1;
 /// A VC's limit must stay below half of what the freed counter can hold.
 pub const MOST_CREDITS: u32 = (1 << 14) - 1;
 
-/// A receiver's offer, the same for each VC.
+/// A receiver's offer.
 #[derive(Clone, Copy, Debug)]
 pub struct Grant {
     /// Bytes that one credit stands for, a power of two.
     pub credit_size: u32,
-    pub limit: u32,
+    /// For each weighted VC, and for each priority VC.
+    pub limits: [u32; 2],
 }
 
 impl Grant {
+    #[inline]
+    fn limit(&self, vc: usize) -> u32 {
+        self.limits[usize::from(vc >= WEIGHTED)]
+    }
+
     #[inline]
     pub fn cost(self, frame_len: u16) -> u32 {
         (u32::from(frame_len) + self.credit_size - 1) >> self.credit_size.trailing_zeros()
@@ -40,7 +47,7 @@ impl Sender {
     #[inline]
     pub fn charge(&mut self, vc: usize, frame_len: u16) -> bool {
         let cost = self.grant.cost(frame_len);
-        let allowed = self.in_use[vc] + cost <= self.grant.limit;
+        let allowed = self.in_use[vc] + cost <= self.grant.limit(vc);
         if allowed {
             self.in_use[vc] += cost;
             self.consumed[vc] = (self.consumed[vc] + cost) & CONSUMED_MASK;
@@ -83,7 +90,7 @@ impl Receiver {
     pub fn admit(&mut self, vc: usize, frame_len: u16) -> Option<u32> {
         let cost = self.grant.cost(frame_len);
         self.consumed[vc] = self.consumed[vc].wrapping_add(cost);
-        if self.consumed[vc].wrapping_sub(self.freed[vc]) > self.grant.limit {
+        if self.consumed[vc].wrapping_sub(self.freed[vc]) > self.grant.limit(vc) {
             self.free(vc, cost);
             return None;
         }

@@ -89,9 +89,9 @@ impl<T> Sender<T> {
     }
 
     /// Gives up all that is unacknowledged.
-    pub fn abandon(&mut self) -> impl Iterator<Item = T> {
+    pub fn abandon(&mut self) {
         (self.oldest, self.to_resend, self.bytes) = (self.next_psn(), 0, 0);
-        self.unacked.drain(..).map(|(pdu, _)| pdu)
+        self.unacked.clear();
     }
 }
 

@@ -41,9 +41,16 @@ impl Default for Settings {
 /// What the protocol above will send.
 pub struct Traffic {
     pub largest_frame: u16,
-    /// Lossless classes in use. Each gets an equal part of a buffer.
-    pub classes: u64,
+    /// The lossless classes in use: those for data, and perhaps one for small frames that go first.
+    pub weighted_classes: u64,
+    pub has_priority_class: bool,
     pub weights: [u8; WEIGHTED],
+}
+
+impl Traffic {
+    fn classes(&self) -> u64 {
+        self.weighted_classes + u64::from(self.has_priority_class)
+    }
 }
 
 pub struct Resolved {
@@ -77,7 +84,7 @@ impl Settings {
         let phy = *self.phy_latency.get_or_insert(Picos::from_nanos(usual_phy));
         Invalid::unless_within("ethernet.phy_latency", phy, Picos::from_nanos(1)..=Picos::from_micros(10))?;
 
-        let credit_updates = if self.flow_control == FlowControl::Cbfc { traffic.classes.div_ceil(2) } else { 0 };
+        let credit_updates = if self.flow_control == FlowControl::Cbfc { traffic.classes().div_ceil(2) } else { 0 };
         let line = Line::new(rate.time_to_send(Bytes(1)), phy + hardware.propagation, self.llr, credit_updates);
         let largest = u64::from(traffic.largest_frame + WIRE_EXTRA);
         // From a frame starting until its ACK is back, at worst.
@@ -123,32 +130,37 @@ impl Settings {
     }
 }
 
-/// Credits are 64 B, or larger where the counters could not hold that many.
+/// A priority class gets one part of a buffer for every eight that each data class gets. Credits are
+/// 64 B, or larger where the counters could not hold that many.
 fn grant((key, buffer): (&'static str, Bytes), traffic: &Traffic) -> Result<cbfc::Grant, Invalid> {
-    let (share, most) = (buffer.0 / traffic.classes, u64::from(cbfc::MOST_CREDITS));
+    let (parts, most) =
+        (8 * traffic.weighted_classes + u64::from(traffic.has_priority_class), u64::from(cbfc::MOST_CREDITS));
+    let share = buffer.0 * 8 / parts;
     let credit_size = share.div_ceil(most).next_power_of_two().max(64);
     if credit_size > 2048 {
-        let remedy = format!("choose {} or less, or PFC", Bytes(most * 2048 * traffic.classes));
+        let remedy = format!("choose {} or less, or PFC", Bytes((most * 2048 * parts / 8) & !0xF_FFFF));
         return Err(Invalid::new(key, format!("{buffer} is more than CBFC's counters can cover"), remedy));
     }
-    let grant = cbfc::Grant { credit_size: credit_size as u32, limit: (share / credit_size) as u32 };
-    let needed = grant.cost(traffic.largest_frame);
-    if grant.limit < needed {
-        let Traffic { classes, largest_frame, .. } = traffic;
-        let cause = format!("the credits are too few: each of {classes} classes needs a frame of {largest_frame} B");
-        let least = Bytes(u64::from(needed) * credit_size * classes);
-        return Err(Invalid::new(key, cause, format!("choose {least} or more")));
+    let limits = [share, share / 8].map(|bytes| (bytes / credit_size).max(1) as u32);
+    let grant = cbfc::Grant { credit_size: credit_size as u32, limits };
+    let needed = u64::from(grant.cost(traffic.largest_frame)) * credit_size;
+    if share < needed {
+        let Traffic { weighted_classes, largest_frame, .. } = traffic;
+        let cause =
+            format!("the credits are too few: each of {weighted_classes} VCs needs a frame of {largest_frame} B");
+        return Err(Invalid::new(key, cause, format!("choose {} or more", Bytes((needed * parts).div_ceil(8)))));
     }
     Ok(grant)
 }
 
+/// Every priority needs the same headroom, so each gets an equal part of a buffer.
 fn thresholds(
     (key, buffer): (&'static str, Bytes),
     headroom: Bytes,
     traffic: &Traffic,
 ) -> Result<pfc::Thresholds, Invalid> {
-    let Traffic { classes, largest_frame, .. } = *traffic;
-    let (share, frame) = (buffer.0 / classes, u64::from(largest_frame));
+    let classes = traffic.classes();
+    let (share, frame) = (buffer.0 / classes, u64::from(traffic.largest_frame));
     if share < headroom.0 + frame {
         let cause = format!("each of {classes} priorities needs {headroom} of PFC headroom and a frame of {frame} B");
         let least = Bytes(((headroom.0 + frame) * classes).next_multiple_of(1024));

@@ -106,7 +106,7 @@ fn llr_numbers_wrap_at_twenty_bits() {
 
 #[test]
 fn cbfc_counts_wrap_and_a_consumed_update_heals_lost_frames() {
-    let grant = cbfc::Grant { credit_size: 128, limit: 9 };
+    let grant = cbfc::Grant { credit_size: 128, limits: [9, 9] };
     let (mut sender, mut receiver) = (cbfc::Sender::new(grant), cbfc::Receiver::new(grant));
     assert_eq!(grant.cost(302), 3);
     // 0x7FFE is a multiple of three, so this passes from 0x7FFE freed to 0x0001.

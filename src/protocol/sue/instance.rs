@@ -11,7 +11,7 @@ use super::transport::{Outgoing, Transport};
 use super::{REQUEST_VC, RESPONSE_VC, VCS};
 use crate::protocol::ethernet::{Body, Frame, Mac, Packet};
 use crate::protocol::{Counters, Host, Inspect, Stack};
-use crate::transaction::{Access, Id, Request, Response, Status};
+use crate::transaction::{Access, Id, Request, Response};
 use crate::units::Time;
 
 pub struct Instance {
@@ -41,17 +41,21 @@ impl Instance {
     /// Moves the commands that have crossed the bridge into the backlog.
     #[inline]
     fn enqueue(&mut self, now: Time, host: &mut impl Host<Packet<Message>>) {
+        let mut unreachable = Vec::new();
         for vc in 0..VCS {
             while self.has_room(vc)
                 && let Some((_, peer, command)) = self.outbound[vc].pop_front_if(|entry| entry.0 <= now)
             {
-                if self.failed.contains(&(peer, vc)) {
-                    give_up(vc, &command, host);
-                } else if self.backlog.push(peer, vc, command) {
-                    self.list(peer, vc);
+                if !self.failed.contains(&(peer, vc)) {
+                    if self.backlog.push(peer, vc, command) {
+                        self.list(peer, vc);
+                    }
+                } else if vc == REQUEST_VC && !unreachable.contains(&peer) {
+                    unreachable.push(peer);
                 }
             }
         }
+        unreachable.into_iter().for_each(|peer| host.abandon(peer));
     }
 
     /// In strict mode a queue keeps to one port. Otherwise whichever port is free first serves it.
@@ -80,23 +84,15 @@ impl Instance {
         }
     }
 
-    fn fail(
-        &mut self,
-        now: Time,
-        (peer, vc, unacked): (Id, usize, Vec<Arc<Pdu>>),
-        host: &mut impl Host<Packet<Message>>,
-    ) {
-        self.failed.push((peer, vc));
-        for pdu in unacked.into_iter().chain(std::iter::from_fn(|| self.backlog.pop(now, peer, vc))) {
-            pdu.commands.iter().for_each(|command| give_up(vc, command, host));
+    /// Requests to the peer end with a status. Nobody can be told of a response that is lost.
+    fn fail(&mut self, now: Time, peer: Id, vc: usize, host: &mut impl Host<Packet<Message>>) {
+        if !self.failed.contains(&(peer, vc)) {
+            self.failed.push((peer, vc));
         }
-    }
-}
-
-/// A request that cannot be sent ends with a status. Nobody can be told of a lost response.
-fn give_up(vc: usize, command: &Command, host: &mut impl Host<Packet<Message>>) {
-    if vc == REQUEST_VC {
-        host.response(Response { tag: command.tag, status: Status::Timeout, data: None, stamp: command.stamp });
+        while self.backlog.pop(now, peer, vc).is_some() {}
+        if vc == REQUEST_VC {
+            host.abandon(peer);
+        }
     }
 }
 
@@ -128,14 +124,16 @@ impl Stack for Instance {
                 self.ports[port].1.release(receipt);
                 self.accept(now, port, frame);
             }
-            while let Some(failure) = self.ports[port].0.poll_timeouts(now) {
-                self.fail(now, failure, host);
+            while let Some((peer, vc)) = self.ports[port].0.poll_timeouts(now) {
+                self.fail(now, peer, vc, host);
             }
         }
         while let Some((_, source, pdu)) = self.inbound.pop_front_if(|entry| entry.0 <= now) {
+            let abandoned = self.failed.contains(&(source, REQUEST_VC));
             for command in &pdu.commands {
                 match command.to_transaction(source, self.id) {
                     Transaction::Request(request) => host.request(request),
+                    Transaction::Response(_) if abandoned => {}
                     Transaction::Response(response) => host.response(response),
                 }
             }

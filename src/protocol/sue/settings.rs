@@ -100,7 +100,8 @@ impl Settings {
         }
         let traffic = ethernet::Traffic {
             largest_frame: self.header.frame_len(pdu.0 as u16),
-            classes: VCS as u64 + u64::from(reliable),
+            weighted_classes: VCS as u64,
+            has_priority_class: reliable,
             weights: [self.vc_weights[0], self.vc_weights[1], 1, 1],
         };
         let resolved_link = link.resolve(hardware, &traffic, warnings)?;
@@ -125,19 +126,32 @@ impl Settings {
             transmit_buffer: transmit_buffer.0,
             bridge: [bridge / 2, bridge - bridge / 2],
         };
+        if config.ports > 1 && self.ordering == Ordering::Strict {
+            let ports = config.ports;
+            warnings.push(format!(
+                "with `sue.ordering = \"strict\"`, traffic to one peer uses one of an instance's {ports} ports"
+            ));
+        }
         if !reliable {
             self.refuse_transport_settings()?;
             return Ok(Resolved { config, link: resolved_link, partitions: vec![0] });
         }
 
-        let window = Invalid::unless_within("sue.window", *self.window.get_or_insert(in_flight), pdu..=LARGEST_BUFFER)?;
-        let ack_delay = *self.ack_delay.get_or_insert(Picos::from_nanos(100));
-        config.window = window.0 as u32;
+        // An acknowledgement soon after every PDU would take a sixth of a link that has many peers.
+        let ack_delay = *self.ack_delay.get_or_insert(Picos::from_micros(1));
         config.ack_delay = Invalid::unless_within("sue.ack_delay", ack_delay, Picos(0)..=Picos::from_micros(100))?;
-        // In an incast a PDU, and then the PDU that carries its ACK, can each wait behind every other
-        // sender's whole window. Twice that never fires without a loss.
-        let queueing = hardware.rate.time_to_send(window) * hardware.accelerators.into() * 4;
-        let unloaded = (hardware.round_trip + resolved_link.macs[0].line.delay * 4 + ack_delay) * 4;
+        let links = resolved_link.macs[0].line.delay * 2;
+        let ack_loop = hardware.round_trip.max(links + hardware.switch_latency * 2) + ack_delay;
+        let window = hardware.rate.bytes_in(ack_loop * 2).0.next_multiple_of(1024);
+        let window = *self.window.get_or_insert(Bytes(window).clamp(Bytes::kib(256), LARGEST_BUFFER));
+        config.window = Invalid::unless_within("sue.window", window, pdu..=LARGEST_BUFFER)?.0 as u32;
+
+        // In an incast a PDU waits for a frame from every other sender. The PDU that carries its ACK can
+        // wait for all their windows, but to allow for that is too slow where time-outs repair losses.
+        let repairs_losses = !link.llr && hardware.codeword_loss > 0.0;
+        let ahead = if repairs_losses { Bytes(traffic.largest_frame.into()) } else { window };
+        let queueing = hardware.rate.time_to_send(ahead) * hardware.accelerators.into() * 4;
+        let unloaded = ack_loop * 4;
         let timeouts = Picos::from_micros(1)..=Picos::from_micros(10_000_000);
         let timeout =
             *self.timeout.get_or_insert(queueing.max(unloaded).clamp(Picos::from_micros(20), *timeouts.end()));

@@ -17,7 +17,7 @@ use crate::support::PeerMap;
 use crate::transaction::Id;
 use crate::units::Time;
 
-/// Time-outs without progress before a connection fails.
+/// Resends without progress before a connection fails.
 pub const TRIES: u8 = 7;
 /// The place in line of a connection that has PDUs to resend: ahead of all new ones.
 const RESEND: u64 = 0;
@@ -118,10 +118,9 @@ impl Transport {
         pdu
     }
 
-    /// Handles the time-outs that are due, until one fails a connection: then gives its peer, its VC and
-    /// the PDUs that it abandons.
+    /// Handles the time-outs that are due, until one fails a connection: then gives its peer and its VC.
     #[inline]
-    pub fn poll_timeouts(&mut self, now: Time) -> Option<(Id, usize, Vec<Arc<Pdu>>)> {
+    pub fn poll_timeouts(&mut self, now: Time) -> Option<(Id, usize)> {
         while let Some(&Reverse((_, peer, vc))) = self.timers.peek().filter(|timer| timer.0.0 <= now) {
             self.timers.pop();
             let connection = &mut self.connections.entry(peer)[usize::from(vc)];
@@ -129,7 +128,8 @@ impl Transport {
             if connection.sender.in_flight() == 0 || expired && connection.tries == TRIES {
                 connection.has_timer = false;
                 if connection.sender.in_flight() > 0 {
-                    return Some((peer, vc.into(), connection.sender.abandon().collect()));
+                    connection.sender.abandon();
+                    return Some((peer, vc.into()));
                 }
                 continue;
             }

@@ -84,6 +84,8 @@ pub struct Credits {
     pub held: [Amount; 16],
     /// With shared data buffers, the data credits of both pools, which then hold none of their own.
     shared: Option<Shared>,
+    /// Whether a VC account was granted anything.
+    has_vcs: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +106,14 @@ impl Credits {
             (0..vcs).for_each(|vc| credits.add(Account::new(response, false, vc), part(to_vcs, vcs.into())));
             credits.add(Account::new(response, true, 0), part(2 - to_vcs, 1));
         }
+        credits.settle();
         credits
+    }
+
+    /// Notes that all has been granted.
+    pub fn settle(&mut self) {
+        self.has_vcs =
+            (0..16).map(Account).any(|account| !account.is_pool() && self.held[account.index()] != Amount::NONE);
     }
 
     /// Whether a 256 B request or response on VC 0 can be paid for.
@@ -147,6 +156,7 @@ impl Credits {
             *held = left;
             return true;
         }
+        std::hint::cold_path();
         if account.is_pool()
             && let Some(shared) = &mut self.shared
             && shared.beats >= amount.beats() + if thrifty { shared.reserve } else { 0 }
@@ -158,13 +168,14 @@ impl Credits {
         false
     }
 
-    /// Pays from the VC's own account, or else from the pool. Says whether it was the pool.
+    /// Pays from the VC's own account, or else from the pool, and says which.
     #[inline(always)]
-    pub fn pay(&mut self, response: bool, vc: u8, amount: Amount) -> Option<bool> {
-        if self.take(Account::new(response, false, vc), amount, false) {
-            return Some(false);
+    pub fn pay(&mut self, response: bool, vc: u8, amount: Amount) -> Option<Account> {
+        let (own, pool) = (Account::new(response, false, vc), Account::new(response, true, 0));
+        if self.has_vcs && self.take(own, amount, false) {
+            return Some(own);
         }
-        self.take(Account::new(response, true, 0), amount, !response).then_some(true)
+        self.take(pool, amount, !response).then_some(pool)
     }
 }
 
@@ -177,9 +188,9 @@ mod tests {
     #[test]
     fn a_vc_credit_serves_only_its_vc_and_a_pool_credit_any() {
         let mut credits = Credits::split(Amount::new(16, 16), 2, 1);
-        let paid = [0, 0, 3, 0, 1, 1].map(|vc| credits.pay(false, vc, BLOCK));
+        let paid = [0, 0, 3, 0, 1, 1].map(|vc| credits.pay(false, vc, BLOCK).map(Account::is_pool));
         assert_eq!(paid, [Some(false), Some(true), Some(true), None, Some(false), None]);
-        assert_eq!(credits.pay(true, 0, BLOCK), Some(false));
+        assert_eq!(credits.pay(true, 0, BLOCK), Some(Account::new(true, false, 0)));
     }
 
     #[test]

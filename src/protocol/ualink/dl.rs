@@ -78,7 +78,7 @@ pub struct Dl {
     state: LinkState,
     pub replay: Replay<Box<Body>>,
     packer: Packer,
-    unpacker: Unpacker,
+    unpacker: Box<Unpacker>,
     messenger: Messenger,
     /// Whether the TL may send: the link is up and its channel online.
     open: bool,
@@ -91,7 +91,7 @@ impl Dl {
             state: LinkState::Fault,
             replay: Replay::new(config.replay),
             packer: Packer::default(),
-            unpacker: Unpacker::default(),
+            unpacker: Box::default(),
             messenger: Messenger::default(),
             open: false,
         }
@@ -116,7 +116,7 @@ impl Dl {
     }
 
     /// Whether the next flit would say anything that the partner does not know.
-    #[inline]
+    #[inline(always)]
     pub fn has_news(&self, tl_has_work: bool) -> bool {
         match self.state {
             LinkState::Up { .. } => self.replay.has_news() || self.has_payload(tl_has_work),
@@ -124,14 +124,14 @@ impl Dl {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_payload(&self, tl_has_work: bool) -> bool {
         self.replay.has_room() && (self.open && tl_has_work || self.packer.has_carry() || self.messenger.has_word())
     }
 
     /// Fills the next flit time, which lies in FEC group `group`. `fill` adds a number of TL flits to a
     /// train, and says whether it had that many.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(
         &mut self,
         group: u64,
@@ -169,7 +169,7 @@ impl Dl {
     }
 
     /// Passes on the TL flits that `packet` completes, if it is accepted.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, packet: Packet, deliver: impl FnOnce(&mut Train, &[Stamp]) -> Checked) -> Checked {
         let parsed = if let Packet::Bytes(bytes, _) = &packet { Flit::parse(bytes) } else { None };
         let header = match &packet {
@@ -196,12 +196,14 @@ impl Dl {
             Some((_, flit)) => (self.unpacker.unpack(flit)?, &sent.train.stamps[..]),
             None => (&mut *sent, &[][..]),
         };
+        let was_open = self.open;
         if !body.words.is_empty() {
             body.words.iter().try_for_each(|&word| self.messenger.receive(word))?;
             self.open = self.messenger.online(TL_CHANNEL);
         }
-        // What arrives on an offline channel is discarded (§6.4.3).
-        if self.open {
+        // What arrives on an offline channel is discarded (§6.4.3). A partner sends no TL flit after
+        // the word that closes the channel, nor before the one that opens it.
+        if was_open || self.open {
             deliver(&mut body.train, stamps)?;
         }
         self.packer.recycle(sent);

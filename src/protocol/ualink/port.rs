@@ -62,7 +62,7 @@ impl Port {
     }
 
     /// `deliver` says whether a transfer has left the receive buffer at once.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, packet: Packet, deliver: impl FnMut(Transfer) -> bool) {
         let Self { dl, tl, violation, .. } = self;
         let dropping = violation.is_some();
@@ -77,24 +77,24 @@ impl Port {
         self.violation.get_or_insert(violation);
     }
 
-    #[inline]
+    #[inline(always)]
     fn tl_has_work(&self, waiting: u8) -> bool {
         self.tl.has_work(waiting) && self.violation.is_none()
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_news(&self, waiting: u8) -> bool {
         self.dl.has_news(self.tl_has_work(waiting))
     }
 
-    #[inline]
+    #[inline(always)]
     fn fill_slot(&mut self, queues: &mut impl Queues<Transfer>) -> (Packet, Sent) {
         let (now, has_work, tl) = (self.slot.start, self.tl_has_work(queues.waiting()), &mut self.tl);
         self.dl.transmit(self.line.group(self.slot), has_work, |train, flits| tl.fill(now, queues, train, flits))
     }
 
     /// When the port next sends a flit that must be simulated. `transmit` must have seen the time.
-    #[inline]
+    #[inline(always)]
     pub fn next_transmission(&mut self, waiting: u8) -> Time {
         if self.has_news(waiting) || self.linger > 0 || self.troubled {
             return self.slot.start;
@@ -104,7 +104,7 @@ impl Port {
         if loss < self.wind_down && self.dl.is_up() { loss } else { Time::NEVER }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn transmit(&mut self, now: Time, queues: &mut impl Queues<Transfer>) -> Option<Transmission<Packet>> {
         if now > self.slot.start {
             let (slot, skipped) = self.line.catch_up(self.slot, now);
@@ -145,7 +145,7 @@ impl SwitchPort for Port {
     type Packet = Packet;
     type Unit = Transfer;
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, _now: Time, packet: Packet, core: &mut impl Core<Packet, Transfer>) {
         self.receive(
             packet,
@@ -158,17 +158,17 @@ impl SwitchPort for Port {
         );
     }
 
-    #[inline]
+    #[inline(always)]
     fn ready_at(&self) -> Time {
         self.slot.start
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, receipt: Receipt) {
         self.tl.release(receipt);
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, now: Time, core: &mut impl Core<Packet, Transfer>) -> Time {
         if let Some(transmission) = self.transmit(now, core) {
             core.transmit(transmission);

@@ -125,6 +125,12 @@ impl Settings {
             strict: self.strict_sequence,
             lossy: hardware.codeword_loss > 0.0,
         };
+        if round_trip_flits > replay.buffer.into() {
+            warnings.push(format!(
+                "a link's round trip is {round_trip_flits} flits, so UALink's replay buffer of {} limits its rate",
+                replay.buffer
+            ));
+        }
         let [near, far] = hardware.buffers();
         let far_role = if hardware.switched { Role::Switch } else { Role::Accelerator };
         let upli = Invalid::unless_within("ualink.upli_credits", self.upli_credits, 0..=1 << 20)?;
@@ -157,15 +163,19 @@ impl Settings {
             (400, 200) => &[4, 2],
             (800, 200) => &[4],
             _ => {
-                let cause = format!("lanes of {lane} do not make a {rate} port");
+                let cause = format!("lanes of {lane} do not make a port of {rate}");
                 let remedy = "a port is 1, 2 or 4 lanes of 100Gb/s or 200Gb/s";
                 return Err(Invalid::new("ualink.lane_rate", cause, remedy));
             }
         };
         let interleave = *self.interleave.get_or_insert(interleaves[0]);
         if !interleaves.contains(&interleave) {
-            let cause = format!("a {rate} port of {lane} lanes has no {interleave}-way interleave");
-            return Err(Invalid::new("ualink.interleave", cause, format!("choose from {interleaves:?}")));
+            let cause = format!("{rate} ports of {lane} lanes have no {interleave}-way interleave");
+            return Err(Invalid::new(
+                "ualink.interleave",
+                cause,
+                format!("choose {}", interleaves.iter().map(u64::to_string).collect::<Vec<_>>().join(" or ")),
+            ));
         }
         let flit_time = rate.time_to_send(Bytes(dl::FLIT_BYTES as u64));
         // The decoder collects a whole group, and the CRC then needs the whole flit.

@@ -8,9 +8,9 @@ use super::port::Port;
 use super::settings::{Ordering, ReadResponse, Resolved};
 use super::upli::{self, BEAT, Channels, Header, READ_RESPONSES, REGION, Transfer, WRITE_RESPONSES};
 use super::{Checked, Violation};
-use crate::protocol::{self, Counters, Host, Inspect, Queues, SwitchPort};
+use crate::protocol::{self, Counters, Host, Inspect, SwitchPort, Unit};
 use crate::support::mix;
-use crate::transaction::{Access, Data, Id, Op, Request, Response, Status};
+use crate::transaction::{Access, Data, Id, Op, Request, Response, Stamp, Status};
 use crate::units::Time;
 
 pub struct Stack {
@@ -62,6 +62,12 @@ fn overlap(first_lane: usize, len: usize, header: upli::Response) -> (std::ops::
     if from < to { (from - first_lane..to - first_lane, from - start..to - start) } else { (0..0, 0..0) }
 }
 
+#[cold]
+fn answer_at_once(channels: &mut Channels, request: upli::Request, status: Status, stamp: Stamp) {
+    let transfer = Transfer::of_response(request.answer(status as u8), stamp);
+    channels.push(transfer.class(), transfer);
+}
+
 /// The originator's part: gathers a response's beats, and completes its tag with the last.
 #[inline(always)]
 fn complete(reads: &mut Option<Vec<Read>>, header: upli::Response, transfer: Transfer) -> Checked<Option<Response>> {
@@ -69,7 +75,7 @@ fn complete(reads: &mut Option<Vec<Read>>, header: upli::Response, transfer: Tra
     let Some(status) = Status::from_code(code) else {
         return Violation::of("Status", code, "the status is reserved", "2.7.5");
     };
-    let mut data = None;
+    let (status, mut data) = (if transfer.shape.poison() == 0 { status } else { Status::TargetAbort }, None);
     if let Some(beats) = transfer.beats.filter(|_| header.read())
         && let Some(read) = reads.as_mut().and_then(|reads| reads.get_mut(usize::from(tag)))
         && let Some(gathered) = &mut read.data
@@ -92,7 +98,16 @@ impl protocol::Stack for Stack {
             #[inline(always)]
             |transfer| {
                 let handled = match transfer.header() {
-                    Header::Request(header) => transfer.into_request(header).map(|request| host.request(request)),
+                    Header::Request(header) => header.check().map(
+                        #[inline(always)]
+                        |()| {
+                            let stamp = transfer.stamp;
+                            match transfer.into_request(header) {
+                                Ok(request) => host.request(request),
+                                Err(status) => answer_at_once(&mut self.channels, header, status, stamp),
+                            }
+                        },
+                    ),
                     Header::Response(header) => match complete(&mut self.reads, header, transfer) {
                         Ok(Some(response)) => {
                             host.response(response);
@@ -159,13 +174,12 @@ impl protocol::Stack for Stack {
 
     #[inline]
     fn advance(&mut self, now: Time, host: &mut impl Host<Packet>) -> Time {
+        // UPLI credits that one flit frees serve the next.
         self.channels.hand_over();
         if let Some(transmission) = self.port.transmit(now, &mut self.channels) {
             host.transmit(0, transmission);
-            // The UPLI credits that this flit freed serve the next one.
-            self.channels.hand_over();
         }
-        self.port.next_transmission(self.channels.waiting())
+        self.port.next_transmission(self.channels.waiting_soon())
     }
 }
 

@@ -99,7 +99,7 @@ impl Tl {
 
     /// Requests sent with a compressed address, and without.
     pub fn requests_sent(&self) -> (u64, u64) {
-        (self.packer.compressed, self.packer.uncompressed)
+        (self.packer.requests - self.packer.uncompressed, self.packer.uncompressed)
     }
 
     pub fn audit(&self, findings: &mut Vec<String>) {

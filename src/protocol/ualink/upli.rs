@@ -12,7 +12,7 @@ mod transfer;
 pub use channels::Channels;
 pub use command::Command;
 pub use header::{Header, Request, Response};
-pub use transfer::{Shape, Transfer};
+pub use transfer::Transfer;
 
 /// No request leaves one aligned block of this many bytes.
 pub const REGION: u64 = 256;

@@ -6,11 +6,15 @@ use super::message::{ChannelState, Message, Negotiation};
 use crate::protocol::ualink::{Checked, Violation};
 
 pub const TL_CHANNEL: u8 = 0;
+/// The TL rate, in units of 50 kHz, that the DL's own overhead allows.
+const UNPACED_RATE: u16 = 30_664;
 
 #[derive(Clone, Default)]
 pub struct Messenger {
     outbox: VecDeque<Message>,
     channels: [Channel; 8],
+    /// Data words of a UART message that have yet to arrive.
+    uart_words: u8,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -47,10 +51,26 @@ impl Messenger {
     }
 
     pub fn receive(&mut self, word: u32) -> Checked {
+        if self.uart_words > 0 {
+            self.uart_words -= 1;
+            return Ok(());
+        }
         match Message::parse(word)? {
-            Message::NoOp => {}
             Message::Channel(negotiation) => self.negotiate(negotiation),
-            _ => return Violation::of("message word", word, "this model does not act on the message", "6.4"),
+            Message::Rate { ack: false, rate: rate @ ..UNPACED_RATE } => {
+                return Violation::of("rate", rate, "this model cannot pace its flits", "6.5");
+            }
+            Message::Rate { ack: false, .. } => self.outbox.push_back(Message::Rate { ack: true, rate: 0 }),
+            // No management has configured this end, and it says so.
+            Message::DeviceId { ack: false, .. } => {
+                self.outbox.push_back(Message::DeviceId { ack: true, accelerator: false, id: None });
+            }
+            Message::PortNumber { ack: false, .. } => {
+                self.outbox.push_back(Message::PortNumber { ack: true, port: None })
+            }
+            // There is no firmware to read the UART.
+            Message::UartTransport { words, .. } => self.uart_words = words,
+            _ => {}
         }
         Ok(())
     }

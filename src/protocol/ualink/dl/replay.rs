@@ -38,8 +38,8 @@ pub struct Replay<B> {
     rx_unexpected_count: u8,
     rx_ignore_count: u8,
 
-    /// The newest flits, ending with `tx_last_seq`.
-    buffer: VecDeque<Option<B>>,
+    /// On a lossy line, the newest flits, ending with `tx_last_seq`.
+    buffer: VecDeque<B>,
     tx_last_seq: Seq,
     /// Flits that the replay under way has yet to send.
     tx_replay_left: u16,
@@ -84,44 +84,48 @@ impl<B: Clone> Replay<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unacknowledged(&self) -> u16 {
         self.tx_last_seq.after(self.rx_last_ack)
     }
 
     /// Whether `transmit` may be given a new body.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.tx_replay_left == 0 && self.buffer.len() < self.config.buffer.into()
+        self.tx_replay_left == 0 && self.unacknowledged() < self.config.buffer
     }
 
     /// Whether it is sending or asking for a replay.
-    #[inline]
+    #[inline(always)]
     pub fn is_recovering(&self) -> bool {
         self.tx_replay_left > 0 || self.tx_request_count > 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_news(&self) -> bool {
         self.is_recovering() || self.tx_acked != self.rx_last_seq
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn watchdog_expired(&self) -> bool {
         self.tx_waited >= self.config.watchdog
     }
 
     /// Handles the header of one flit, or `None` for a flit that failed its FEC or CRC (§6.6.6.2).
     /// Says whether it is a payload flit to deliver.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, header: Option<FlitHeader>) -> bool {
         self.rx_ignore_count = self.rx_ignore_count.saturating_sub(1);
-        let Some(header) = header.filter(|header| header.seq != Seq(0)) else {
+        let Some(header) = header else {
             self.bad_flits += 1;
             self.rx_bad_crc_count = (self.rx_bad_crc_count + 1).min(7);
             self.rx_ambiguous |= self.config.strict || self.rx_bad_crc_count == 7;
             return self.not_accepted();
         };
+        if header.seq == Seq(0) {
+            self.bad_flits += 1;
+            return self.not_accepted();
+        }
         let number = if header.is_explicit() {
             header.seq
         } else {
@@ -157,7 +161,7 @@ impl<B: Clone> Replay<B> {
     }
 
     /// Acts on an Ack or a Replay Request that names a flit in the buffer.
-    #[inline]
+    #[inline(always)]
     fn obey(&mut self, header: FlitHeader) {
         let (ahead, unacknowledged) = (header.seq.after(self.rx_last_ack), self.unacknowledged());
         if ahead == 0 || ahead > unacknowledged {
@@ -165,16 +169,17 @@ impl<B: Clone> Replay<B> {
         }
         if header.op == Op::Ack {
             (self.rx_last_ack, self.tx_waited) = (header.seq, 0);
-        } else if self.rx_ignore_count == 0 {
+        } else if self.rx_ignore_count == 0 && self.config.lossy {
             (self.tx_replay_left, self.tx_first_replay) = (unacknowledged - ahead + 1, true);
             self.rx_ignore_count = IGNORE_FLITS;
             self.replays += 1;
         }
-        self.trim();
+        if self.config.lossy {
+            self.trim();
+        }
     }
 
     /// A replay under way skips nothing, so it keeps flits that have been acknowledged meanwhile.
-    #[inline]
     fn trim(&mut self) {
         while self.buffer.len() > self.unacknowledged().max(self.tx_replay_left).into() {
             self.buffer.pop_front();
@@ -182,20 +187,22 @@ impl<B: Clone> Replay<B> {
     }
 
     /// The header and body of the next flit, which lies in FEC group `group` (§6.6.6.5).
-    #[inline]
+    #[inline(always)]
     pub fn transmit(&mut self, group: u64, new: Option<B>) -> (FlitHeader, Option<B>) {
         debug_assert!(new.is_none() || self.has_room());
-        self.tx_waited += u64::from(!self.buffer.is_empty());
+        self.tx_waited += u64::from(self.tx_last_seq != self.rx_last_ack);
         let replayed = self.tx_replay_left > 0;
         let (number, body) = if replayed {
             let body = self.buffer[self.buffer.len() - usize::from(self.tx_replay_left)].clone();
             self.tx_replay_left -= 1;
             self.replayed_flits += 1;
             self.trim();
-            (self.tx_last_seq.back(self.tx_replay_left), body)
+            (self.tx_last_seq.back(self.tx_replay_left), Some(body))
         } else {
             if let Some(body) = &new {
-                self.buffer.push_back(self.config.lossy.then(|| body.clone()));
+                if self.config.lossy {
+                    self.buffer.push_back(body.clone());
+                }
                 self.tx_last_seq = self.tx_last_seq.next();
             }
             (self.tx_last_seq, new)
@@ -221,11 +228,11 @@ impl<B: Clone> Replay<B> {
     }
 
     /// Accounts for NOP flits that are not simulated because they would carry no news.
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self, flits: u64) {
         let period = u64::from(EXPLICIT_PERIOD);
         self.tx_explicit_count = (period - (period - u64::from(self.tx_explicit_count) + flits) % period) as u8;
-        if !self.buffer.is_empty() {
+        if self.tx_last_seq != self.rx_last_ack {
             self.tx_waited += flits;
         }
     }

@@ -153,6 +153,17 @@ fn messages_match_the_example_words() {
 }
 
 #[test]
+fn basic_requests_are_answered_and_uart_data_is_passed_over() {
+    let mut end = Messenger::default();
+    // Among them a UART message of one word, which looks like a request.
+    for word in [0x7A120100, 0xA0050140, 0x00000004, 0xA0050140, 0x80030180, 0x80031180, 0] {
+        end.receive(word).unwrap();
+    }
+    assert_eq!(std::iter::from_fn(|| end.next_word()).collect::<Vec<_>>(), [0x1100, 0x1140, 0x1180]);
+    assert!(end.receive(0x0C350100).is_err());
+}
+
+#[test]
 fn a_channel_changes_only_after_the_confirming_ack() {
     const REQUEST: u32 = 0x00480120;
     const ACK: u32 = 0x08680120;

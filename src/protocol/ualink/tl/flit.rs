@@ -1,9 +1,7 @@
 //! TL flits on their way between a TL and a DL.
 
-use smallvec::SmallVec;
-
 use crate::protocol::ualink::upli::Transfer;
-use crate::support::touch;
+use crate::support::prefetch;
 use crate::transaction::Stamp;
 
 pub const FLIT_BYTES: usize = 64;
@@ -45,8 +43,8 @@ pub struct Train {
     messages: u32,
     /// Four bits for each flit: how many of `transfers` belong to it.
     beside: u64,
-    contents: SmallVec<[HalfBytes; 2]>,
-    transfers: SmallVec<[Transfer; 8]>,
+    contents: Vec<HalfBytes>,
+    transfers: Vec<Transfer>,
     /// At `wire`, those of the requests and responses in the control half-flits, in order.
     pub stamps: Vec<Stamp>,
 }
@@ -64,12 +62,12 @@ impl Train {
 
     /// Sends a transfer beside the next flit.
     #[inline(always)]
-    pub fn attach(&mut self, transfer: Transfer) {
+    pub fn attach(&mut self, transfer: Transfer) -> &mut Transfer {
         self.beside += 1 << (2 * self.halves);
-        self.transfers.push(transfer);
+        self.transfers.push_mut(transfer)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_blank_flits(&mut self, flits: u32) {
         self.halves += 2 * flits;
     }
@@ -81,20 +79,19 @@ impl Train {
         }
     }
 
-    #[inline]
-    pub fn warm(&self) {
-        touch(&self.halves);
-        touch(&self.contents.len());
-        self.transfers.iter().for_each(|transfer| touch(&transfer.shape));
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch::whole(&self.transfers[..]);
+        prefetch::whole(&self.contents[..]);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.halves == 0
     }
 
     /// Drops the flits and keeps the stamps.
-    #[inline]
+    #[inline(always)]
     pub fn clear_flits(&mut self) {
         (self.halves, self.filled, self.messages, self.beside) = (0, 0, 0, 0);
         self.transfers.clear();
@@ -102,7 +99,7 @@ impl Train {
     }
 
     /// Drops its own flits and stamps, and takes those of `other`.
-    #[inline]
+    #[inline(always)]
     pub fn take_from(&mut self, other: &mut Self) {
         self.clear_flits();
         self.stamps.clear();
@@ -110,7 +107,7 @@ impl Train {
         if other.filled != 0 || other.beside != 0 {
             (self.filled, self.messages, self.beside) = (other.filled, other.messages, other.beside);
             self.contents.extend_from_slice(&other.contents);
-            other.transfers.drain(..).for_each(|transfer| self.transfers.push(transfer));
+            self.transfers.append(&mut other.transfers);
             self.stamps.append(&mut other.stamps);
             other.clear_flits();
         }

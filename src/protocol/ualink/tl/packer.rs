@@ -3,6 +3,8 @@
 //! The specification leaves this choice open. Ours never waits: it fills a control half-flit from
 //! what is queued at that moment. A busy link always has enough queued to fill all eight sectors.
 
+use std::hint::cold_path;
+
 use arbitrary_int::prelude::*;
 
 use super::Config;
@@ -13,8 +15,9 @@ use super::flit::{CREDITS_RELEASED, HALF_BYTES, Half, Train};
 use super::returns::Returns;
 use super::sequencer::Sequencer;
 use crate::protocol::ualink::credits::{Account, Amount, Credits};
-use crate::protocol::ualink::upli::{Header, READ_RESPONSES, REQUESTS, Shape, Transfer, WRITE_RESPONSES};
+use crate::protocol::ualink::upli::{Header, READ_RESPONSES, REQUESTS, Transfer, WRITE_RESPONSES};
 use crate::protocol::{Queues, Usage};
+use crate::transaction::Id;
 use crate::units::Time;
 
 #[derive(Clone)]
@@ -34,9 +37,10 @@ pub struct Packer {
     starved: u8,
     /// Requests less read responses packed lately, so that they take turns.
     request_lead: i8,
-    next_vc: u8,
+    /// Write responses crowded another kind out of the last control half-flit.
+    writes_yield: bool,
     pub usage: Usage,
-    pub compressed: u64,
+    pub requests: u64,
     pub uncompressed: u64,
 }
 
@@ -50,8 +54,17 @@ struct Draft<'a> {
     /// A bit for each sector skipped to align a field.
     holes: u32,
     fields: usize,
+    payload: u64,
     tags: [u64; 4],
     train: &'a mut Train,
+}
+
+/// How a field is written. The numbers are ways of the address cache, and mean nothing for a response.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Full,
+    Loading(u8),
+    Compressed(u8),
 }
 
 impl Packer {
@@ -67,9 +80,9 @@ impl Packer {
             returns: Returns::new(&config.buffers),
             starved: 0,
             request_lead: 0,
-            next_vc: 0,
+            writes_yield: false,
             usage: Usage::default(),
-            compressed: 0,
+            requests: 0,
             uncompressed: 0,
         }
     }
@@ -85,20 +98,21 @@ impl Packer {
         if shared_data_buffers {
             self.credits.share_data_pools();
         }
+        self.credits.settle();
         self.granted = Some(self.credits);
     }
 
-    #[inline]
+    #[inline(always)]
     fn sendable(&self, waiting: u8) -> u8 {
         if self.released && self.granted.is_some() { waiting & !self.starved } else { 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_work(&self, waiting: u8) -> bool {
         self.sequencer.owed() > 0 || self.sendable(waiting) != 0 || self.returns.pending() != 0 || !self.released
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fill(&mut self, now: Time, queues: &mut impl Queues<Transfer>, train: &mut Train, mut flits: u32) -> bool {
         while flits > 0 {
             let sent = match self.sequencer.owed() {
@@ -122,8 +136,17 @@ impl Packer {
         }
         let swap = self.sequencer.owed() == 1;
         let end = SECTORS - usize::from(self.returns.urgent());
-        let mut draft =
-            Draft { now, control: Control::default(), next: 0, end, holes: 0, fields: 0, tags: [0; 4], train };
+        let mut draft = Draft {
+            now,
+            control: Control::default(),
+            next: 0,
+            end,
+            holes: 0,
+            fields: 0,
+            payload: 0,
+            tags: [0; 4],
+            train,
+        };
         // Tags need the upper half, which a swap has taken.
         if !(swap && self.config.authenticated) {
             self.choose(&mut draft, queues);
@@ -134,6 +157,8 @@ impl Packer {
         }
 
         let tags = (self.config.authenticated && draft.fields > 0).then_some(draft.tags);
+        self.usage.payload += draft.payload;
+        self.usage.transaction += (self.sequencer.owed() - u64::from(swap)) * HALF_BYTES as u64 - draft.payload;
         self.usage.flow_control += 4 * credit_fields as u64;
         // Zeros that pad a flit with a transaction in it are that transaction's cost. Other zeros are idle.
         if swap || draft.fields > 0 {
@@ -144,132 +169,163 @@ impl Packer {
         true
     }
 
-    /// Write responses go first: they are small, and there are never more than the partner's writes.
-    /// Requests and read responses then take turns.
+    /// Write responses go first, since they are small, unless that has just left no room for others.
     #[inline(always)]
     fn choose(&mut self, draft: &mut Draft, queues: &mut impl Queues<Transfer>) {
-        // The classes that may yet have something that fits.
-        let mut open = self.sendable(u8::MAX);
-        while draft.next < SECTORS && !(self.config.authenticated && draft.fields == draft.tags.len()) {
-            let ready = open & queues.waiting();
+        let most = if self.config.authenticated { draft.tags.len() } else { SECTORS };
+        let sendable = self.sendable(queues.waiting());
+        let (has_writes, others) = (sendable >> WRITE_RESPONSES != 0, sendable & !(1 << WRITE_RESPONSES));
+        let writes_first = has_writes && !self.writes_yield;
+        if writes_first {
+            self.pack::<true>(WRITE_RESPONSES, most, draft, queues);
+        }
+        let unserved = self.take_turns(others, most, draft, queues);
+        if has_writes && !writes_first {
+            self.pack::<true>(WRITE_RESPONSES, most - draft.fields, draft, queues);
+        }
+        self.writes_yield = writes_first && unserved & !self.starved != 0;
+    }
+
+    /// Packs requests and read responses in turn, up to `most` fields in all. `open` has the classes
+    /// that may yet have something that fits. Gives those of them whose kind got no place.
+    #[inline(always)]
+    fn take_turns(&mut self, mut open: u8, most: usize, draft: &mut Draft, queues: &mut impl Queues<Transfer>) -> u8 {
+        let mut unserved = open;
+        while open != 0 && draft.next < SECTORS && draft.fields < most {
+            // A class that has no rival takes all its turns at once.
+            let (before, turn) = (draft.fields, if open.is_power_of_two() { most - draft.fields } else { 1 });
             // A response suits an odd sector better than the hole that a request would leave.
-            let requests_turn = self.request_lead <= 0 && draft.next.is_multiple_of(2) && ready & REQUESTS != 0;
-            if ready >> WRITE_RESPONSES != 0 {
-                open &= !(u8::from(!self.pack_response(WRITE_RESPONSES, draft, queues)) << WRITE_RESPONSES);
-            } else if ready >> READ_RESPONSES != 0 && !requests_turn {
-                match self.pack_response(READ_RESPONSES, draft, queues) {
-                    true => self.request_lead = (self.request_lead - 1).max(-2),
-                    false => open &= !(1 << READ_RESPONSES),
-                }
-            } else if ready != 0 {
-                // Round robin over the VCs that have a queue of their own.
-                let twice = (ready & REQUESTS) * 0x11;
-                let vc = ((twice >> self.next_vc).trailing_zeros() as u8 + self.next_vc) % 4;
-                match self.pack_request(vc.into(), draft, queues) {
-                    true => (self.next_vc, self.request_lead) = ((vc + 1) % 4, (self.request_lead + 1).min(2)),
-                    false if self.starved >> vc & 1 == 1 => open &= !(1 << vc),
-                    // A request that only lacks room keeps its turn.
-                    false => open &= !REQUESTS,
-                }
-            } else {
-                break;
+            let requests_turn = self.request_lead <= 0 && draft.next.is_multiple_of(2) && open & REQUESTS != 0;
+            if open >> READ_RESPONSES != 0 && !requests_turn {
+                let more = self.pack::<true>(READ_RESPONSES, turn, draft, queues);
+                self.request_lead = (self.request_lead - (draft.fields - before) as i8).max(-2);
+                unserved &= !(u8::from(draft.fields > before) << READ_RESPONSES);
+                open &= if more { queues.waiting() } else { !(1 << READ_RESPONSES) };
+                continue;
             }
-        }
-    }
-
-    /// Places the next request of a class, if allowance, room and credits permit.
-    #[inline(always)]
-    fn pack_request(&mut self, class: usize, draft: &mut Draft, queues: &mut impl Queues<Transfer>) -> bool {
-        let Some(transfer) = queues.peek(class).filter(|_| self.allowance.requests > 0) else { return false };
-        let Header::Request(request) = transfer.header() else { return false };
-        let (row, address) = (self.config.role.row(request), request.address());
-        let cacheable = self.config.address_cache && transfer.shape.compressible();
-        let hit = if cacheable { self.cache.find(row, address) } else { None };
-        let sectors = if hit.is_some() { 2 } else { 4 };
-        let Some(pool) = self.reserve(class, sectors, transfer.shape, draft) else { return false };
-
-        let load = (cacheable && hit.is_none()).then(|| self.cache.replace(row, address));
-        *if hit.is_some() { &mut self.compressed } else { &mut self.uncompressed } += 1;
-        self.allowance.requests -= 1;
-        self.carry(queues.pop(class, draft.now), pool, sectors, draft, || match (request.with_pool(pool), hit) {
-            (request, Some(way)) => Field::CompressedRequest(CompressedRequest::of(request, way)),
-            (request, None) => {
-                Field::Request(request.with_cload(load.is_some()).with_cway(u2::masked_new(load.unwrap_or(0))))
+            let vc = queues.oldest(open & REQUESTS);
+            let more = self.pack::<false>(vc, turn, draft, queues);
+            if draft.fields > before {
+                unserved &= !REQUESTS;
+                self.request_lead = (self.request_lead + (draft.fields - before) as i8).min(2);
             }
-        });
-        true
-    }
-
-    #[inline(always)]
-    fn pack_response(&mut self, class: usize, draft: &mut Draft, queues: &mut impl Queues<Transfer>) -> bool {
-        let Some(transfer) = queues.peek(class).filter(|_| self.allowance.responses > 0) else { return false };
-        let Header::Response(response) = transfer.header() else { return false };
-        let compress = self.config.compress_responses && response.status().value() == 0;
-        let sectors = if compress { 1 } else { 2 };
-        let Some(pool) = self.reserve(class, sectors, transfer.shape, draft) else { return false };
-
-        self.allowance.responses -= 1;
-        self.carry(queues.pop(class, draft.now), pool, sectors, draft, || match response.with_pool(pool) {
-            response if compress => Field::CompressedResponse(CompressedResponse::of(response)),
-            response => Field::Response(response),
-        });
-        true
-    }
-
-    /// Takes the next aligned `sectors` and every credit that a field needs, or nothing: no credits can
-    /// be returned while its data is owed, so it must not stall halfway. Says whether the pool paid.
-    #[inline(always)]
-    fn reserve(&mut self, class: usize, sectors: usize, shape: Shape, draft: &mut Draft) -> Option<bool> {
-        let sector = (draft.next + sectors - 1) & !(sectors - 1);
-        let holes = draft.holes | ((1 << sector) - (1 << draft.next));
-        // A hole serves the credits as well as the sector kept for them.
-        if sector + sectors > if holes == 0 { draft.end } else { SECTORS } {
-            return None;
+            open &= match more {
+                true => queues.waiting(),
+                false if self.starved >> vc & 1 == 1 => !(1 << vc),
+                // A request that only lacks room keeps its turn.
+                false => !REQUESTS,
+            };
         }
-        let pool = self.credits.pay(class >= READ_RESPONSES, shape.vc().value(), shape.cost());
-        match pool {
-            Some(_) => (draft.next, draft.holes) = (sector + sectors, holes),
-            None => self.starved |= 1 << class,
-        }
-        pool
+        unserved
     }
 
-    /// Sends a transfer whose `sectors` have just been reserved: as its field and its data, or whole.
-    #[inline(always)]
-    fn carry(
-        &mut self,
-        mut transfer: Transfer,
-        pool: bool,
-        sectors: usize,
-        draft: &mut Draft,
-        field: impl FnOnce() -> Field,
-    ) {
-        let (payload, halves) = (u64::from(transfer.shape.payload()), transfer.shape.halves());
-        self.usage.payload += payload;
-        self.usage.transaction += u64::from(halves) * HALF_BYTES as u64 - payload;
-        transfer.stamp.depart(draft.now);
-        if self.config.wire {
-            draft.control.place(draft.next - sectors, field());
-            self.encode(transfer, draft);
-        } else {
-            transfer.shape.set_pool(pool);
-            self.sequencer.owe_blank(halves);
-            draft.train.attach(transfer);
-        }
-        draft.fields += 1;
-    }
-
+    /// Places up to `turn` transfers of a class that is waiting. False if one of them lacked allowance,
+    /// room or credits.
     #[inline(never)]
-    fn encode(&mut self, transfer: Transfer, draft: &mut Draft) {
+    fn pack<const RESPONSES: bool>(
+        &mut self,
+        class: usize,
+        turn: usize,
+        draft: &mut Draft,
+        queues: &mut impl Queues<Transfer>,
+    ) -> bool {
+        let allowed = if RESPONSES { self.allowance.responses } else { self.allowance.requests };
+        let (mut packed, most) = (0, allowed.min(turn as u32));
+        let unhindered = loop {
+            if queues.waiting() >> class & 1 == 0 {
+                break true;
+            }
+            let Some(transfer) = queues.peek(class).filter(|_| packed < most && draft.next < SECTORS) else {
+                break packed == turn as u32;
+            };
+            let shape = transfer.shape;
+            let (mut form, cached) = (Form::Full, (!RESPONSES).then(|| self.cache_key(transfer)).flatten());
+            if let Some((row, address)) = cached {
+                form = self.cache.find(row, address).map_or(Form::Full, Form::Compressed);
+            } else if RESPONSES && self.config.compress_responses && shape.compressible() {
+                form = Form::Compressed(0);
+            }
+            let sectors = if RESPONSES { 1 } else { 2 } << u8::from(form == Form::Full);
+            let sector = (draft.next + sectors - 1) & !(sectors - 1);
+            // A hole serves the credits as well as the sector kept for them.
+            if sector + sectors > if sector > draft.next || draft.holes != 0 { SECTORS } else { draft.end } {
+                break false;
+            }
+            // No credits can be returned while its data is owed, so it takes all that it needs now.
+            let Some(account) = self.credits.pay(RESPONSES, shape.vc().value(), shape.cost()) else {
+                self.starved |= 1 << class;
+                break false;
+            };
+
+            if sector > draft.next {
+                draft.holes |= (1 << sector) - (1 << draft.next);
+            }
+            if !RESPONSES && form == Form::Full {
+                cold_path();
+                self.uncompressed += 1;
+                form = cached.map_or(Form::Full, |(row, address)| Form::Loading(self.cache.replace(row, address)));
+            }
+            let (mut transfer, now) = (queues.pop(class, draft.now), draft.now);
+            let dispatch = |transfer: &mut Transfer| {
+                transfer.shape = shape.with_account(account);
+                transfer.stamp.depart(now);
+            };
+            if self.config.wire {
+                cold_path();
+                dispatch(&mut transfer);
+                self.encode(transfer, form, sector, draft.fields + packed as usize, draft);
+            } else {
+                // Changed where it lands: a copy just after a change would wait for the store.
+                dispatch(draft.train.attach(transfer));
+                self.sequencer.owe_blank(shape.halves());
+            }
+            (draft.next, draft.payload, packed) =
+                (sector + sectors, draft.payload + u64::from(shape.payload()), packed + 1);
+        };
+        draft.fields += packed as usize;
+        *if RESPONSES { &mut self.allowance.responses } else { &mut self.allowance.requests } -= packed;
+        self.requests += if RESPONSES { 0 } else { u64::from(packed) };
+        unhindered
+    }
+
+    /// The row and the address of a request that the cache could serve.
+    #[inline(always)]
+    fn cache_key(&self, transfer: &Transfer) -> Option<(Id, u64)> {
+        match transfer.header() {
+            Header::Request(request) if self.config.address_cache && transfer.shape.compressible() => {
+                Some((self.config.role.row(request), request.address()))
+            }
+            _ => None,
+        }
+    }
+
+    /// Writes the field of a control half-flit's transfer number `index`, and promises its data.
+    #[inline(never)]
+    fn encode(&mut self, transfer: Transfer, form: Form, sector: usize, index: usize, draft: &mut Draft) {
+        let pool = transfer.shape.account().is_pool();
+        let field = match (transfer.header(), form) {
+            (Header::Request(request), Form::Compressed(way)) => {
+                Field::CompressedRequest(CompressedRequest::of(request.with_pool(pool), way))
+            }
+            (Header::Request(request), Form::Loading(way)) => {
+                Field::Request(request.with_pool(pool).with_cload(true).with_cway(u2::masked_new(way)))
+            }
+            (Header::Request(request), Form::Full) => Field::Request(request.with_pool(pool)),
+            (Header::Response(response), Form::Compressed(_)) => {
+                Field::CompressedResponse(CompressedResponse::of(response.with_pool(pool)))
+            }
+            (Header::Response(response), _) => Field::Response(response.with_pool(pool)),
+        };
+        draft.control.place(sector, field);
         self.sequencer.owe(&transfer);
         draft.train.stamps.push(transfer.stamp);
-        if let (Some(beats), Some(tag)) = (&transfer.beats, draft.tags.get_mut(draft.fields)) {
+        if let (Some(beats), Some(tag)) = (&transfer.beats, draft.tags.get_mut(index)) {
             *tag = beats.auth_tag;
         }
     }
 
     /// Puts credits in the sectors left over, and says how many fields that took.
-    #[inline]
+    #[inline(always)]
     fn return_credits(&mut self, draft: &mut Draft) -> usize {
         let mut spare = draft.holes | (0xFF << draft.next & 0xFF);
         let (mut unserved, mut fields) = (self.returns.pending(), 0);

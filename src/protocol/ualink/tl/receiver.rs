@@ -236,7 +236,7 @@ impl Receiver {
     }
 
     /// Delivers every transfer that is complete once `halves` more have come.
-    #[inline(never)]
+    #[inline]
     fn count_received(&mut self, halves: u32, out: &mut Out<impl FnMut(Transfer) -> bool>) {
         (self.owed, self.received) = (self.owed - halves, self.received + halves);
         while let Some(transfer) = self.pending.pop_front_if(|first| self.received >= first.shape.halves().into()) {

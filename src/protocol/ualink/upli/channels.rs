@@ -1,8 +1,9 @@
 use std::collections::VecDeque;
 
-use super::{READ_RESPONSES, Transfer, WRITE_RESPONSES};
+use super::{READ_RESPONSES, REQUESTS, Transfer, WRITE_RESPONSES};
 use crate::protocol::Queues;
 use crate::protocol::ualink::credits::{Amount, Credits};
+use crate::support::prefetch;
 use crate::units::Time;
 
 /// The four channels from an accelerator to its TL. The TL sees a transfer only once the accelerator
@@ -13,11 +14,15 @@ pub struct Channels {
     /// A bit for each lane that has a paid transfer, and for each that has an unpaid one.
     paid: u8,
     unpaid: u8,
+    /// Counts what has been pushed, to tell which is oldest.
+    pushed: u64,
+    /// Credits have come back since the last hand-over.
+    refunded: bool,
 }
 
 #[derive(Default)]
 struct Lane {
-    transfers: VecDeque<Transfer>,
+    transfers: VecDeque<(u64, Transfer)>,
     paid: usize,
 }
 
@@ -29,35 +34,59 @@ fn cost(lane: usize, transfer: &Transfer) -> Amount {
 
 impl Channels {
     pub fn new(credits: Credits) -> Self {
-        Self { lanes: Default::default(), credits, paid: 0, unpaid: 0 }
+        Self { lanes: Default::default(), credits, paid: 0, unpaid: 0, pushed: 0, refunded: false }
     }
 
     #[inline(always)]
     pub fn push(&mut self, lane: usize, transfer: Transfer) {
-        self.lanes[lane].transfers.push_back(transfer);
+        prefetch::after(self.lanes[lane].transfers.push_back_mut((self.pushed, transfer)));
+        self.pushed += 1;
         self.unpaid |= 1 << lane;
     }
 
-    /// Hands over what the credits allow, a transfer from each lane in turn.
-    #[inline]
+    /// Hands over what the credits allow. Lanes of requests share a pool, so the oldest goes first.
+    #[inline(always)]
     pub fn hand_over(&mut self) {
-        let (mut trying, mut round) = (self.unpaid, self.unpaid);
-        while trying != 0 {
-            let index = round.trailing_zeros() as usize;
-            let (bit, lane) = (1 << index, &mut self.lanes[index]);
-            let transfer = &mut lane.transfers[lane.paid];
-            match self.credits.pay(index >= READ_RESPONSES, transfer.shape.vc().value(), cost(index, transfer)) {
-                Some(pool) => {
-                    transfer.shape.set_pool(pool);
-                    (lane.paid, self.paid) = (lane.paid + 1, self.paid | bit);
-                    if lane.paid == lane.transfers.len() {
-                        (self.unpaid, trying) = (self.unpaid & !bit, trying & !bit);
-                    }
+        let mut open = self.unpaid;
+        self.refunded = false;
+        while open != 0 {
+            let rivals = (open & REQUESTS).count_ones() > 1;
+            let index =
+                if rivals { self.eldest(open & REQUESTS, |lane| lane.paid) } else { open.trailing_zeros() as usize };
+            let lane = &mut self.lanes[index];
+            loop {
+                let Some((_, transfer)) = lane.transfers.get_mut(lane.paid) else {
+                    self.unpaid &= !(1 << index);
+                    open &= !(1 << index);
+                    break;
+                };
+                let (response, vc) = (index >= READ_RESPONSES, transfer.shape.vc().value());
+                let Some(account) = self.credits.pay(response, vc, cost(index, transfer)) else {
+                    open &= !(1 << index);
+                    break;
+                };
+                prefetch::after(transfer);
+                transfer.shape = transfer.shape.with_account(account);
+                lane.paid += 1;
+                if rivals && lane.paid < lane.transfers.len() {
+                    break;
                 }
-                None => trying &= !bit,
             }
-            round = if round == bit { trying } else { round & !bit };
+            self.paid |= u8::from(lane.paid > 0) << index;
         }
+    }
+
+    /// The one of `lanes` whose transfer at `place` was pushed first.
+    #[cold]
+    fn eldest(&self, lanes: u8, place: impl Fn(&Lane) -> usize) -> usize {
+        let age = |&index: &usize| self.lanes[index].transfers[place(&self.lanes[index])].0;
+        (0..READ_RESPONSES).filter(|index| lanes >> index & 1 == 1).min_by_key(age).unwrap_or(0)
+    }
+
+    /// What `waiting` may say after the next `hand_over`.
+    #[inline]
+    pub fn waiting_soon(&self) -> u8 {
+        self.paid | if self.refunded { self.unpaid } else { 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -77,17 +106,23 @@ impl Queues<Transfer> for Channels {
 
     #[inline(always)]
     fn peek(&self, class: usize) -> Option<&Transfer> {
-        self.lanes[class].transfers.front().filter(|_| self.lanes[class].paid > 0)
+        self.lanes[class].transfers.front().inspect(|entry| prefetch::after(*entry)).map(|(_, transfer)| transfer)
+    }
+
+    #[inline(always)]
+    fn oldest(&self, classes: u8) -> usize {
+        if classes.is_power_of_two() { classes.trailing_zeros() as usize } else { self.eldest(classes, |_| 0) }
     }
 
     #[inline(always)]
     fn pop(&mut self, class: usize, _leaves: Time) -> Transfer {
         let lane = &mut self.lanes[class];
-        let transfer = lane.transfers.pop_front().expect("the TL pops only what it has seen");
+        let (_, transfer) = lane.transfers.pop_front().expect("the TL pops only what it has seen");
         lane.paid -= 1;
         if lane.paid == 0 {
             self.paid &= !(1 << class);
         }
+        self.refunded = true;
         self.credits.add(transfer.shape.account(), cost(class, &transfer));
         transfer
     }

@@ -96,6 +96,23 @@ impl Request {
         (self.address() % 64 + self.size()).div_ceil(64) as u8
     }
 
+    /// The header of a response that gives it only a status. A failed read still returns every beat.
+    pub fn answer(self, status: u8) -> Response {
+        let (read, beats) = match self.command() {
+            Command::READ => (true, self.beats_spanned()),
+            command => (command == Command::ATOMIC_R || !command.has_data(), 1),
+        };
+        Response::default()
+            .with_vc(self.vc())
+            .with_tag(self.tag())
+            .with_status(u4::masked_new(status))
+            .with_read(read)
+            .with_last(read)
+            .with_num_beats(u2::masked_new(beats - 1))
+            .with_source(self.destination())
+            .with_destination(self.source())
+    }
+
     /// Whether the TL may compress it, given a hit in the address cache (§5.9.3). Tables 5-31 and 5-32
     /// disagree on bit 2 of the metadata; we send by the stricter and accept by the other.
     #[inline(always)]
@@ -110,7 +127,7 @@ impl Request {
     }
 
     /// The rules of §2.8 on size and alignment. A message's or a vendor command's fields are the vendor's.
-    #[inline]
+    #[inline(always)]
     pub fn check(self) -> Checked {
         let (address, size, num_beats) = (self.address(), self.size(), self.num_beats().value());
         match self.command() {
@@ -128,6 +145,7 @@ impl Request {
         }
     }
 
+    #[cold]
     fn check_atomic(self) -> Checked {
         let element = [4, 8, 2, 1][usize::from(self.attr() >> 2 & 3)];
         let one_operand = self.beats_spanned() == 1 && (self.address() | self.size()).is_multiple_of(element);

@@ -3,8 +3,10 @@
 use arbitrary_int::prelude::*;
 
 use super::{BEAT, Command, Request, Transfer};
-use crate::protocol::ualink::{Checked, Violation};
-use crate::transaction::{self, Access, Op};
+use crate::transaction::{self, Access, Op, Status};
+
+/// ReqMetaData of the Write Message that does nothing (Table 2-7).
+const NOP_MESSAGE: u8 = 0;
 
 impl Transfer {
     /// The access must lie inside one region.
@@ -34,28 +36,34 @@ impl Transfer {
             transfer.shape = transfer.shape.with_first(first as u8).with_last(last as u8).with_payload(access.len);
         }
         if let Some(data) = data {
+            std::hint::cold_path();
             transfer.beats_mut().bytes[first as usize..=last as usize].copy_from_slice(&data);
         }
         transfer
     }
 
-    /// What the completer is asked to do. It knows one run of enabled bytes, and adding.
+    /// What a well-formed request asks of memory, or else the status that answers it at once. Memory
+    /// takes one run of bytes and can add; the completer aborts anything else.
     #[inline(always)]
-    pub fn into_request(self, request: Request) -> Checked<transaction::Request> {
-        request.check()?;
+    pub fn into_request(self, request: Request) -> Result<transaction::Request, Status> {
+        let adds = request.attr() & 0xF1 == 0 && request.beats_spanned() == 1;
         let op = match request.command() {
             Command::READ => Op::Read,
             Command::WRITE | Command::WRITE_FULL => Op::Write,
-            Command::ATOMIC_R => Op::Atomic,
-            Command::ATOMIC_NR => Op::AtomicNoReturn,
-            other => return Violation::of("ReqCmd", other.0, "this completer lacks the command", "2.7.4.6"),
+            Command::ATOMIC_R if adds => Op::Atomic,
+            Command::ATOMIC_NR if adds => Op::AtomicNoReturn,
+            Command::WRITE_MESSAGE if request.metadata() == NOP_MESSAGE => return Err(Status::Okay),
+            _ => return Err(Status::TargetAbort),
         };
         let (first, last) = match op {
             Op::Read => read_span(request),
             _ => (self.shape.first().into(), self.shape.last().into()),
         };
         if first > last {
-            return Violation::of("ReqAddr", request.address(), "this completer needs an enabled byte", "2.8");
+            return Err(if op.returns_data() { Status::TargetAbort } else { Status::Okay });
+        }
+        if self.shape.poison() != 0 || self.beats.is_some() && op.sends_data() && self.has_sparse_enables() {
+            return Err(Status::TargetAbort);
         }
         let access = Access {
             op,
@@ -66,7 +74,10 @@ impl Transfer {
             address: (request.address() & !63) + first as u64,
             len: (last - first + 1) as u16,
         };
-        let data = self.beats.filter(|_| op.sends_data()).map(|beats| beats.bytes[first..=last].into());
+        let data = self.beats.and_then(|beats| {
+            std::hint::cold_path();
+            op.sends_data().then(|| beats.bytes[first..=last].into())
+        });
         Ok(transaction::Request { access, data, stamp: self.stamp })
     }
 }

@@ -4,7 +4,7 @@ use super::*;
 use crate::protocol::Queues;
 use crate::protocol::ualink::credits::{Amount, Credits};
 use crate::support::Rng;
-use crate::transaction::{self, Access, Op, Stamp};
+use crate::transaction::{self, Access, Op, Stamp, Status};
 use crate::units::Time;
 
 fn access(op: Op, address: u64, len: u16) -> transaction::Request {
@@ -106,6 +106,32 @@ fn any_access_in_a_region_reaches_the_completer_unchanged() {
         let Header::Request(header) = transfer.header() else { panic!("not a request") };
         assert_eq!(transfer.into_request(header), Ok(sent));
     }
+}
+
+#[test]
+fn what_memory_cannot_do_is_answered_with_a_status_on_the_right_channel() {
+    let answer = |request: Request, change: fn(&mut Transfer)| {
+        let mut transfer = Transfer::of_request(request, Stamp::BLANK);
+        change(&mut transfer);
+        let status = transfer.into_request(request).unwrap_err();
+        let response = request.with_tag(u11::new(9)).with_source(u10::new(3)).answer(status as u8);
+        assert_eq!(
+            (response.tag().value(), response.destination().value(), response.status().value()),
+            (9, 3, status as u8)
+        );
+        (status, response.read())
+    };
+    let (write, message) = (request(Command::WRITE, 0, 15, 0, 1), request(Command::WRITE_MESSAGE, 0, 0, 0, 1));
+    assert_eq!(answer(message, |_| {}), (Status::Okay, false));
+    assert_eq!(answer(message.with_metadata(0xF0), |_| {}), (Status::TargetAbort, false));
+    assert_eq!(answer(request(Command(0x08), 0, 0, 0, 1), |_| {}), (Status::TargetAbort, true));
+    assert_eq!(answer(request(Command::ATOMIC_R, 0, 1, 0x14, 1), |_| {}), (Status::TargetAbort, true));
+    assert_eq!(answer(write, |transfer| transfer.set_enables([0; 4])), (Status::Okay, false));
+    assert_eq!(
+        answer(write, |transfer| transfer.set_enables([0xD000_0000_0000_576B, 0, 0, 0])),
+        (Status::TargetAbort, false)
+    );
+    assert_eq!(answer(write, |transfer| transfer.shape.set_poison(1)), (Status::TargetAbort, false));
 }
 
 #[test]

@@ -31,10 +31,10 @@ pub struct Shape {
     #[bits(24..=31, rw)] first: u8,
     #[bits(32..=39, rw)] last: u8,
     #[bits(40..=41, rw)] vc: u2,
-    /// Whether the hop that it is on paid with pool credits.
-    #[bit(42, rw)] pool: bool,
-    #[bit(43, rw)] response: bool,
-    #[bit(44, rw)] compressible: bool,
+    /// Whether the TL may compress its field.
+    #[bit(42, rw)] compressible: bool,
+    /// The account that paid for the hop that it is on.
+    #[bits(44..=47, rw)] paid_from: u4,
     /// The user's bytes in it, for the statistics. Not sent.
     #[bits(48..=63, rw)] payload: u16,
 }
@@ -67,10 +67,14 @@ impl Shape {
         Amount::new(1, self.beats().into())
     }
 
-    /// The account that paid for the hop that it is on.
     #[inline(always)]
     pub fn account(self) -> Account {
-        Account::new(self.response(), self.pool(), self.vc().value())
+        Account(self.paid_from().value())
+    }
+
+    #[inline(always)]
+    pub fn with_account(self, account: Account) -> Self {
+        self.with_paid_from(u4::masked_new(account.0))
     }
 
     fn enables(self) -> [u64; 4] {
@@ -85,7 +89,7 @@ impl Transfer {
         let (bits, command) = (request.raw_value(), request.command());
         let shape = Shape::of(command.has_data(), request.num_beats(), command.has_enables())
             .with_vc(request.vc())
-            .with_pool(request.pool())
+            .with_account(Account::new(false, request.pool(), request.vc().value()))
             .with_compressible(request.is_compressible());
         Self { low: bits as u64, high: (bits >> 64) as u64, shape, beats: None, stamp }
     }
@@ -94,8 +98,8 @@ impl Transfer {
     pub fn of_response(response: Response, stamp: Stamp) -> Self {
         let shape = Shape::of(response.read(), response.num_beats(), false)
             .with_vc(response.vc())
-            .with_pool(response.pool())
-            .with_response(true);
+            .with_account(Account::new(true, response.pool(), response.vc().value()))
+            .with_compressible(response.status().value() == 0);
         Self { low: response.raw_value(), high: 0, shape, beats: None, stamp }
     }
 
@@ -110,6 +114,11 @@ impl Transfer {
     /// The byte enables of each beat.
     pub fn enables(&self) -> [u64; 4] {
         self.beats.as_ref().map_or_else(|| self.shape.enables(), |beats| beats.enables)
+    }
+
+    #[cold]
+    pub fn has_sparse_enables(&self) -> bool {
+        self.enables() != self.shape.enables()
     }
 
     pub fn set_enables(&mut self, enables: [u64; 4]) {
@@ -143,7 +152,7 @@ impl Unit for Transfer {
     /// A 1.0 switch has one VC inside, so all requests share a queue.
     #[inline(always)]
     fn class(&self) -> usize {
-        match (self.shape.response(), self.shape.beats()) {
+        match (self.shape.account().is_response(), self.shape.beats()) {
             (false, _) => 0,
             (true, 0) => WRITE_RESPONSES,
             (true, _) => READ_RESPONSES,

@@ -173,7 +173,7 @@ fn example(controls: &[&str], sequence: &str) -> f64 {
     let mut sent: Vec<Transfer> = controls.into_iter().flat_map(|(_, transfers)| transfers).collect();
     let mut delivered = feed(&mut receiver(authenticated), &flits).unwrap();
     for transfers in [&mut sent, &mut delivered] {
-        transfers.sort_by_key(|transfer| transfer.shape.response() && transfer.shape.beats() == 0);
+        transfers.sort_by_key(|transfer| transfer.shape.account().is_response() && transfer.shape.beats() == 0);
     }
     assert_eq!(delivered, sent, "{sequence}");
     100.0 * sent.iter().map(|transfer| f64::from(transfer.shape.beats())).sum::<f64>() / flits.len() as f64

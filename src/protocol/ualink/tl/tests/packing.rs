@@ -74,6 +74,19 @@ fn a_lone_request_leaves_in_the_next_flit_and_the_second_is_compressed() {
 }
 
 #[test]
+fn a_flood_of_responses_does_not_starve_a_long_request() {
+    let mut link = Link::new(config(Role::Accelerator));
+    for _ in 0..100 {
+        [0, 0, 0, 4]
+            .into_iter()
+            .for_each(|beats| link.send(0, Transfer::of_response(response(beats, 1), Stamp::BLANK)));
+    }
+    link.send(0, Transfer::of_request(request(Command::ATOMIC_R, 0, 8, 1), Stamp::BLANK));
+    while link.tick() {}
+    assert!(link.0[1].delivered.iter().position(|transfer| transfer.class() == 0).unwrap() < 16);
+}
+
+#[test]
 fn the_cache_keeps_the_four_windows_last_used() {
     let mut link = Link::new(config(Role::Accelerator));
     for window in [0, 1, 2, 3, 0, 4, 0, 2, 3, 1] {

@@ -1,0 +1,32 @@
+//! Hints that bring memory into the cache before it is needed. Between two of a component's windows
+//! the rest of a large pod has run, so everything that it touches starts cold.
+
+const LINE: usize = 64;
+
+#[inline(always)]
+#[cfg_attr(target_arch = "x86_64", expect(unsafe_code))]
+fn line(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and a prefetch neither reads its address nor faults on it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// All of `value`.
+#[inline(always)]
+pub fn whole<T: ?Sized>(value: &T) {
+    for index in 0..size_of_val(value) / LINE + 1 {
+        line(std::ptr::from_ref(value).cast::<u8>().wrapping_add(index * LINE));
+    }
+}
+
+/// What lies a few items after `item`, in a queue or table that is walked in order.
+#[inline(always)]
+pub fn after<T>(item: &T) {
+    for index in 0..size_of::<T>().div_ceil(LINE) {
+        line(std::ptr::from_ref(item).cast::<u8>().wrapping_add((5 + index) * LINE));
+    }
+}
