@@ -2,6 +2,7 @@
 
 mod fec;
 mod noise;
+pub mod pcie;
 
 pub use fec::Fec;
 pub use noise::Noise;

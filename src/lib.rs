@@ -36,5 +36,5 @@ mod study;
 
 mod report;
 
-pub use scenario::{Error, Scenario};
-pub use study::{Comparison, Options, Progress, Run, compare, fabrics, run};
+pub use scenario::{Error, Preset, Scenario, presets};
+pub use study::{Comparison, Description, Options, Progress, Run, compare, describe, fabrics, run};

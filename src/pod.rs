@@ -4,28 +4,37 @@ mod accelerator;
 mod checker;
 mod completer;
 mod egress;
+mod links;
 mod memory;
 mod meter;
 mod node;
 mod originator;
+mod paths;
+mod routing;
 mod statistics;
 mod switch;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod wiring;
+
+use std::sync::Arc;
 
 use accelerator::Accelerator;
 pub use checker::Integrity;
+pub use links::Vertex;
 use node::{Inbox, Node};
 pub use statistics::{Distribution, Phase};
 use switch::Switch;
-pub use wiring::{Topology, Wiring};
+pub use topology::{Inventory, Settings, Shape, Topology};
+use wiring::Place;
+pub use wiring::Wiring;
 
 use crate::coding::Noise;
-use crate::engine::{Engine, Progress};
-use crate::protocol::{Counters, Fabric, Hardware, Profile, Usage};
+use crate::engine::{Address, Engine, Progress};
+use crate::protocol::{Coding, Counters, End, Fabric, Hardware, Link, Profile, Usage};
 use crate::support::Rng;
-use crate::transaction::{Driver, Id};
+use crate::transaction::{Driver, Id, Idle};
 use crate::units::{Picos, Time};
 
 /// Longer windows would gain nothing. Idle links stay noisy for this long after the last completion, so
@@ -36,7 +45,11 @@ const LONGEST_WINDOW: Picos = Picos::from_micros(1);
 #[derive(Clone)]
 pub struct Plan {
     pub hardware: Hardware,
-    pub wiring: Wiring,
+    /// With a link for each of a gang.
+    pub wiring: Arc<Wiring>,
+    /// Where the message of a write with immediate goes.
+    pub doorbell: u64,
+    pub codeword_loss: f64,
     pub seed: u64,
     pub phases: usize,
     /// Set if drivers signal one another.
@@ -50,6 +63,8 @@ pub struct Outcome {
     pub phases: Vec<Phase>,
     /// The last completion of each accelerator that issued operations.
     pub sender_ends: Vec<Time>,
+    /// The links of those accelerators.
+    pub sender_links: usize,
     /// What left the accelerators' ports before `end`.
     pub usage: Usage,
     pub integrity: Integrity,
@@ -57,10 +72,48 @@ pub struct Outcome {
     pub stalled: bool,
     /// Who waits for what, and any rule that was broken.
     pub findings: Vec<String>,
+    /// What the fabric makes of the run.
+    pub warnings: Vec<String>,
+    pub efficiencies: Vec<(&'static str, f64)>,
 }
 
-/// `observe` is told from time to time how many bytes have been delivered.
-pub fn simulate<F: Fabric>(
+type Simulate = dyn Fn(&Plan, Vec<Box<dyn Driver>>, &mut dyn FnMut(u64)) -> Outcome;
+
+/// Any fabric, ready to run.
+pub struct Prepared {
+    pub profile: Profile,
+    /// What one port is.
+    pub port: String,
+    simulate: Box<Simulate>,
+}
+
+impl Prepared {
+    pub fn new(fabric: impl Fabric) -> Self {
+        let (profile, port) = (fabric.profile(), fabric.describe_port());
+        Self {
+            profile,
+            port,
+            simulate: Box::new(move |plan, drivers, observe| simulate(&fabric, plan, drivers, observe)),
+        }
+    }
+
+    /// `observe` is told from time to time how many bytes have been delivered.
+    pub fn simulate(&self, plan: &Plan, drivers: Vec<Box<dyn Driver>>, observe: &mut dyn FnMut(u64)) -> Outcome {
+        (self.simulate)(plan, drivers, observe)
+    }
+}
+
+/// What the components say of themselves after a run.
+#[derive(Default)]
+struct Audit {
+    integrity: Integrity,
+    /// Posted writes issued, less those that arrived.
+    missing_posted: i64,
+    counters: Counters,
+    findings: Vec<String>,
+}
+
+fn simulate<F: Fabric>(
     fabric: &F,
     plan: &Plan,
     drivers: Vec<Box<dyn Driver>>,
@@ -68,7 +121,7 @@ pub fn simulate<F: Fabric>(
 ) -> Outcome {
     let profile = fabric.profile();
     let mut engine = build(fabric, plan, drivers);
-    let accelerators = u64::from(plan.wiring.accelerators);
+    let accelerators = u64::from(plan.wiring.nodes());
     // Errors can keep links busy for ever while nothing gets through.
     let patience = profile.patience + plan.hardware.round_trip * 100;
     let alive = |progress: &Progress, now: Time| now <= progress.horizon + patience;
@@ -78,29 +131,52 @@ pub fn simulate<F: Fabric>(
             observe(progress.work)
         });
     let stalled = accelerators_of(&mut engine).any(|accelerator| !accelerator.is_finished());
-    let sender_ends: Vec<Time> =
-        accelerators_of(&mut engine).filter_map(|accelerator| accelerator.last_completion()).collect();
+    let senders =
+        (0..).zip(accelerators_of(&mut engine)).filter_map(|(id, sender)| Some((id, sender.last_completion()?)));
+    let (senders, sender_ends): (Vec<Id>, Vec<Time>) = senders.unzip();
+    let sender_links = senders.into_iter().map(|id| plan.wiring.far_ends(id).len()).sum();
     let end = if stalled { reached } else { sender_ends.iter().copied().max().unwrap_or(Time::ZERO) };
     let mut usage = Usage::default();
-    for accelerator in accelerators_of(&mut engine) {
-        usage += accelerator.meter.until(end);
-        (0..plan.wiring.ports).for_each(|_| usage += fabric.periodic_usage(end.since_start()));
-    }
+    accelerators_of(&mut engine).for_each(|accelerator| usage += accelerator.meter.until(end));
+    (0..plan.wiring.ports()).for_each(|_| usage += fabric.periodic_usage(end.since_start()));
 
     // Credits and acknowledgements must come home, and a late duplicate must be seen.
     if !stalled {
         engine.components().for_each(|node| node.wind_down(end + LONGEST_WINDOW));
         engine.run(alive, &mut |_| {});
     }
-    let (mut integrity, mut counters, mut findings) = Default::default();
-    engine.components().for_each(|node| node.inspect(&mut integrity, &mut counters, &mut findings));
-    count_codewords(plan, &profile, end, &mut counters);
+    let mut audit = Audit::default();
+    engine.components().for_each(|node| node.inspect(&mut audit));
+    let Audit { mut integrity, missing_posted, mut counters, findings } = audit;
+    integrity.lost += missing_posted.max(0) as u64;
+    // Links send codewords whether busy or idle, so these are counted from the time alone.
+    for link in plan.wiring.places.iter().flat_map(|place| links(plan, &profile.coding, place)) {
+        let (sent, lost) = link.noise.codewords_until(end);
+        counters.add("codewords", sent);
+        counters.add("uncorrectable_codewords", lost);
+    }
 
     let mut phases = vec![Phase::default(); plan.phases];
     for tally in engine.into_tallies() {
         phases.iter_mut().zip(&tally).for_each(|(phase, part)| phase.merge(part));
     }
-    Outcome { end, phases, sender_ends, usage, integrity, counters, stalled, findings }
+    counters.add("transactions", phases.iter().map(|phase| phase.transactions).sum());
+    let mut warnings = Vec::new();
+    fabric.review(&counters, &mut warnings);
+    let efficiencies = fabric.efficiencies(&counters, phases.iter().map(|phase| phase.payload).sum());
+    Outcome {
+        end,
+        phases,
+        sender_ends,
+        sender_links,
+        usage,
+        integrity,
+        counters,
+        stalled,
+        findings,
+        warnings,
+        efficiencies,
+    }
 }
 
 fn accelerators_of<F: Fabric>(engine: &mut Engine<Node<F>>) -> impl Iterator<Item = &mut Accelerator<F>> {
@@ -109,44 +185,43 @@ fn accelerators_of<F: Fabric>(engine: &mut Engine<Node<F>>) -> impl Iterator<Ite
         .filter_map(|node| if let Node::Accelerator(accelerator) = node { Some(&mut **accelerator) } else { None })
 }
 
-/// An accelerator and the switch ports that face it are neighbours, and so share a thread.
+/// Nodes beyond the last driver have none: they are memory.
 fn build<F: Fabric>(fabric: &F, plan: &Plan, drivers: Vec<Box<dyn Driver>>) -> Engine<Node<F>> {
-    let (profile, wiring) = (fabric.profile(), plan.wiring);
-    let mut nodes = Vec::new();
-    for (id, driver) in (0..).zip(drivers) {
-        let lines: Vec<Noise> = (0..wiring.ports).map(|port| noise(plan, &profile, id, port, false)).collect();
-        let stacks = lines.chunks(profile.ports_per_stack).map(|lines| fabric.stack(id, lines.to_vec()));
-        let accelerator = Accelerator::new(id, plan, &profile, stacks, driver);
-        nodes.push((Node::Accelerator(Box::new(accelerator)), Inbox::new(wiring.ports)));
-        for plane in 0..wiring.planes() {
-            let port = fabric.switch_port(noise(plan, &profile, id, plane, true));
-            nodes.push((
-                Node::Switch(Box::new(Switch::new(id, plane, wiring, profile.core_delay, port))),
-                Inbox::new(1),
-            ));
-        }
-    }
-    let delays = [Some(profile.link_delay), plan.hardware.switched.then_some(profile.core_delay), plan.signal_delay];
+    let (profile, mut drivers) = (fabric.profile(), drivers.into_iter());
+    let component = |place: &Place| {
+        let mut links = links(plan, &profile.coding, place);
+        let inbox = Inbox::new(links.len());
+        let node = match place {
+            &Place::Node(id) => {
+                let count = links.len() / profile.ports_per_stack;
+                let stacks = (0..count).map(|_| fabric.stack(id, links.drain(..profile.ports_per_stack).collect()));
+                let driver = drivers.next().unwrap_or_else(|| Box::new(Idle));
+                Node::Accelerator(Box::new(Accelerator::new(id, plan, &profile, stacks, driver)))
+            }
+            Place::SwitchPort(wires) => {
+                let port = fabric.switch_port(links.remove(0));
+                Node::Switch(Box::new(Switch::new(wires.clone(), profile.core_delay, port)))
+            }
+        };
+        (node, inbox)
+    };
+    let components: Vec<_> = plan.wiring.places.iter().map(component).collect();
+    let core_delay = (plan.wiring.hops() > 0).then_some(profile.core_delay);
+    let delays = [Some(profile.link_delay), core_delay, plan.signal_delay];
     let window = delays.into_iter().flatten().fold(LONGEST_WINDOW, Picos::min);
-    let share = usize::from(wiring.accelerators).div_ceil(plan.threads) * (1 + wiring.planes());
-    Engine::new(nodes, share, window, || vec![Phase::default(); plan.phases])
+    let share = components.len().div_ceil(plan.threads);
+    Engine::new(components, share, window, || vec![Phase::default(); plan.phases])
 }
 
-/// The errors on one direction of the link at an accelerator's port.
-fn noise(plan: &Plan, profile: &Profile, id: Id, port: usize, inbound: bool) -> Noise {
-    let Hardware { codeword_loss, rate, fec, .. } = plan.hardware;
-    let rng = Rng::new(plan.seed, &[Rng::LINK, id.into(), port as u64, inbound.into()]);
-    Noise::new(codeword_loss, rate.time_to_send(fec.data()), profile.interleave, rng)
-}
-
-/// Links send codewords whether busy or idle, so these are counted from the time alone.
-fn count_codewords(plan: &Plan, profile: &Profile, end: Time, counters: &mut Counters) {
-    let directions: &[bool] = if plan.hardware.switched { &[false, true] } else { &[false] };
-    for id in 0..plan.wiring.accelerators {
-        for (port, &inbound) in (0..plan.wiring.ports).flat_map(|port| directions.iter().map(move |d| (port, d))) {
-            let (sent, lost) = noise(plan, profile, id, port, inbound).codewords_until(end);
-            counters.add("codewords", sent);
-            counters.add("uncorrectable_codewords", lost);
-        }
-    }
+/// The links on which a component sends, each with its own stream of errors.
+fn links(plan: &Plan, coding: &Coding, place: &Place) -> Vec<Link> {
+    let link = |partner: End, address: Address, port: u64| {
+        let rng = Rng::new(plan.seed, &[Rng::LINK, address.into(), port]);
+        Link { partner, noise: Noise::new(plan.codeword_loss, coding.codeword_time, coding.interleave, rng) }
+    };
+    let far_ends = match place {
+        &Place::Node(id) => plan.wiring.far_ends(id),
+        Place::SwitchPort(wires) => std::slice::from_ref(&wires.far_end),
+    };
+    far_ends.iter().map(|far| link(far.kind, far.address, far.port.into())).collect()
 }

@@ -3,13 +3,18 @@
 //! A fabric is a [`Stack`] for accelerators and a [`SwitchPort`] for switches. Everything else in a
 //! pod is written once.
 
+pub mod eth_x;
 pub mod ethernet;
+pub mod ethlink;
 mod hardware;
+pub mod nvlink;
+mod profile;
 pub mod sue;
 pub mod ualink;
 mod usage;
 
-pub use hardware::{EndpointSettings, Hardware, LinkSettings, SwitchSettings};
+pub use hardware::{EndpointSettings, Hardware, LinkSettings, Pod, SwitchSettings};
+pub use profile::{Coding, Cutting, Order, Profile};
 pub use usage::{Counters, Usage};
 
 use crate::coding::Noise;
@@ -24,48 +29,46 @@ pub trait Fabric: 'static {
 
     fn profile(&self) -> Profile;
 
+    /// What one port of the scenario is, in a few characters.
+    fn describe_port(&self) -> String;
+
     /// Prefetches what a link's next packet points to. For a second level of pointers, it is also
     /// shown the packet after that.
     fn prefetch(_next: Option<&Self::Packet>, _after: Option<&Self::Packet>) {}
 
-    /// A stack of accelerator `id`, its links already up. `lines` has the errors of each of its ports.
-    fn stack(&self, id: Id, lines: Vec<Noise>) -> Self::Stack;
+    /// A stack of accelerator `id`, with a link for each of its ports, already up.
+    fn stack(&self, id: Id, links: Vec<Link>) -> Self::Stack;
 
-    fn switch_port(&self, line: Noise) -> Self::SwitchPort;
+    fn switch_port(&self, link: Link) -> Self::SwitchPort;
 
     /// What one port sends in `elapsed` whatever the traffic, such as markers. It is not simulated.
     fn periodic_usage(&self, elapsed: Picos) -> Usage;
 
     /// Warns of what the counters of a run show, such as an assumed timer that shaped the result.
     fn review(&self, _counters: &Counters, _warnings: &mut Vec<String>) {}
+
+    /// The share of payload by other ways of counting than `wire_bytes`, such as its own documents'.
+    fn efficiencies(&self, _counters: &Counters, _payload: u64) -> Vec<(&'static str, f64)> {
+        Vec::new()
+    }
 }
 
-/// What the pod must know about a fabric.
-#[derive(Clone, Copy, Debug)]
-pub struct Profile {
-    /// A power of two.
-    pub ports_per_stack: usize,
-    /// A transaction stays inside one aligned block of this many bytes, a power of two.
-    pub block: u64,
-    pub order: Order,
-    /// The least time from sending a packet to its arrival.
-    pub link_delay: Picos,
-    /// `switch.latency` less the switch's own PHYs.
-    pub core_delay: Picos,
-    /// Codewords that are interleaved, and so lost together.
-    pub interleave: u64,
-    /// The longest that the fabric's own recovery can hold up all traffic.
-    pub patience: Picos,
-}
-
-/// The order that a fabric promises between one stack and one target.
+/// What is at one end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// Requests arrive in order, and so do responses of one kind.
-    Strict,
-    /// Only requests to one block arrive in order.
-    SameBlock,
-    None,
+pub enum End {
+    Accelerator,
+    Switch,
+}
+
+impl End {
+    pub const BOTH: [Self; 2] = [Self::Accelerator, Self::Switch];
+}
+
+/// A link, as one of its ends sees it.
+pub struct Link {
+    pub partner: End,
+    /// The errors in what this end sends.
+    pub noise: Noise,
 }
 
 /// A packet as it leaves a port.
@@ -127,6 +130,16 @@ pub trait Unit: Send {
     fn destination(&self) -> Id;
     /// Its egress queue, below [`CLASSES`]. Classes never block one another.
     fn class(&self) -> usize;
+
+    /// What ECMP hashes. Without it, the destination alone chooses among equal paths.
+    fn flow(&self) -> Option<u32> {
+        None
+    }
+
+    /// Its bytes, where a switch watches the depth of its queues.
+    fn size(&self) -> u32 {
+        0
+    }
 }
 
 pub const CLASSES: usize = 8;
@@ -162,6 +175,9 @@ pub trait Core<P, U>: Queues<U> {
 
     /// Sends a unit across the crossbar. The receipt comes back to `release` when it has left.
     fn forward(&mut self, unit: U, receipt: Receipt);
+
+    /// The sum of the sizes of the units that wait in a class.
+    fn depth(&self, class: usize) -> u32;
 }
 
 /// One port of a switch. It is called in the same order as a [`Stack`].
@@ -171,7 +187,7 @@ pub trait SwitchPort: Inspect + Send {
 
     fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>);
 
-    fn release(&mut self, receipt: Receipt);
+    fn release(&mut self, now: Time, receipt: Receipt);
 
     /// Whatever it is given, `advance` has nothing to do before this.
     fn ready_at(&self) -> Time {

@@ -1,12 +1,14 @@
 //! Results as JSON and as a table for a terminal.
 
+mod settings;
 mod table;
 
 use std::fmt;
 
 use serde_json::{Value, json};
 
-use crate::study::{Comparison, Run};
+use crate::study::{Comparison, Description, Run};
+use crate::support::text::printable;
 
 impl Run {
     /// The result in the format of `flitwise run --json`.
@@ -26,6 +28,22 @@ impl Comparison {
     }
 }
 
+impl Description {
+    /// The settings in the format of `flitwise show --json`.
+    pub fn to_json(&self) -> Value {
+        let basis =
+            |(key, basis, origin): &(String, &str, String)| (key.clone(), json!({ "basis": basis, "from": origin }));
+        let bases: serde_json::Map<_, _> = self.bases.iter().map(basis).collect();
+        json!({ "format": 1, "scenario": self.scenario, "bases": bases, "hardware": self.hardware, "warnings": self.warnings() })
+    }
+}
+
+impl fmt::Display for Description {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        settings::render(self, f)
+    }
+}
+
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&table::render(&[&self.0]))
@@ -36,8 +54,9 @@ impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let figures: Vec<_> = self.runs().filter_map(|(_, run)| Some(&*run.ok()?.0)).collect();
         f.write_str(&table::render(&figures))?;
-        for (fabric, error) in self.runs().filter_map(|(fabric, run)| Some((fabric, run.err()?))) {
-            write!(f, "\n\n{fabric} refused the scenario: {}", error.summary())?;
+        for (index, (fabric, error)) in self.runs().filter_map(|(fabric, run)| Some((fabric, run.err()?))).enumerate() {
+            let gap = if index == 0 { "\n\n" } else { "\n" };
+            write!(f, "{gap}{fabric} refused the scenario: {}", printable(&error.summary()))?;
         }
         Ok(())
     }

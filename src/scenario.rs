@@ -1,28 +1,37 @@
 //! Scenarios: settings from a TOML file and from single assignments, each with the place it came from.
 
+mod basis;
 mod error;
 mod keys;
+mod layers;
+mod presets;
 mod settings;
+mod variants;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use error::Error;
 use error::Place;
-pub use settings::{FabricName, Fidelity, Settings};
+pub use layers::Layered;
+pub use presets::{Preset, presets};
+pub use settings::{Fidelity, PROTOCOLS, Settings};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-use crate::support::{Invalid, text};
-use crate::workload;
+use crate::support::text;
+
+/// By dotted key.
+type Entries = BTreeMap<String, (Value, Place)>;
 
 /// What to simulate. Every key has a default, so the default scenario runs.
 ///
 /// Keys and values are checked as they are given; whether they fit together, when it is run.
 #[derive(Clone, Debug, Default)]
 pub struct Scenario {
-    /// By dotted key.
-    entries: BTreeMap<String, (Value, Place)>,
+    entries: Entries,
+    /// Each with where it is first mentioned.
+    variants: Vec<(String, Place)>,
 }
 
 impl Scenario {
@@ -71,7 +80,8 @@ impl Scenario {
         let mut in_order: Vec<_> = spans.iter().collect();
         in_order.sort_by_key(|(name, _)| name.span().start);
         for (name, spanned) in in_order {
-            let key = format!("{prefix}{}", name.get_ref());
+            let key = keys::canonical(&format!("{prefix}{}", name.get_ref()));
+            self.note_variant(&key, || Place::in_text(path, text, name.span()))?;
             match (spanned.get_ref(), values.remove(name.get_ref().as_ref())) {
                 (DeValue::Table(spans), Some(Value::Table(values))) if keys::is_table(&key) => {
                     self.insert_table(&format!("{key}."), spans, values, (path, text))?;
@@ -91,9 +101,23 @@ impl Scenario {
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
         let (key, value) = (key.trim(), value.trim());
         let place = Place::Assignment(format!("{key}={value}"));
+        let key = &keys::canonical(key);
         keys::check_name(key, false).map_err(|error| error.at(place.clone()))?;
-        let parsed = value.parse::<Value>().ok().filter(|parsed| parsed.is_str() || !keys::is_path(key));
-        self.insert(key.into(), parsed.unwrap_or_else(|| value.into()), place, Path::new(""))
+        let parsed = value.parse::<Value>().ok().filter(|parsed| parsed.is_str() || !keys::is_name(key));
+        let value = parsed.unwrap_or_else(|| keys::unquoted(key, value));
+        keys::check_value(key, value.clone()).map_err(|error| error.at(place.clone()))?;
+        self.note_variant(key, || place.clone())?;
+        self.insert(key.into(), value, place, Path::new(""))
+    }
+
+    fn note_variant(&mut self, key: &str, place: impl FnOnce() -> Place) -> Result<(), Error> {
+        let Some((name, _)) = variants::split(key) else { return Ok(()) };
+        if self.variants.iter().all(|(known, _)| known != name) {
+            let place = place();
+            variants::check_name(name, &self.variants).map_err(|error| error.at(place.clone()))?;
+            self.variants.push((name.into(), place));
+        }
+        Ok(())
     }
 
     fn insert(&mut self, key: String, value: Value, place: Place, folder: &Path) -> Result<(), Error> {
@@ -105,28 +129,5 @@ impl Scenario {
         }
         self.entries.insert(key, (value, place));
         Ok(())
-    }
-
-    pub(crate) fn settings(&self) -> Settings {
-        let entries = self.entries.iter().map(|(key, (value, _))| (key.as_str(), value.clone()));
-        keys::assemble(entries).expect("each entry was checked as it was set")
-    }
-
-    /// The keys that the user has set.
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
-        self.entries.keys().map(String::as_str)
-    }
-
-    /// Points a bad setting at the place where it was written.
-    pub(crate) fn locate(&self, error: impl Into<workload::Error>) -> Error {
-        match error.into() {
-            workload::Error::Setting(Invalid { key, cause, remedy }) => {
-                let place = self.entries.get(key).map_or(Place::Default(key), |(_, place)| place.clone());
-                Error::new(format!("`{key}`: {cause}"), place, remedy)
-            }
-            workload::Error::File { path, line, text, cause, remedy } => {
-                Error::new(cause, Place::whole_line(&path, line, &text), remedy)
-            }
-        }
     }
 }

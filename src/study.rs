@@ -1,14 +1,16 @@
 //! From scenarios to results.
 
+mod description;
 mod experiment;
 mod figures;
 
 use std::num::NonZeroUsize;
 
+pub use description::Description;
 use experiment::Experiment;
 pub use figures::{Figures, Latency, PhaseFigures};
 
-use crate::scenario::{Error, FabricName, Scenario};
+use crate::scenario::{Error, Layered, PROTOCOLS, Scenario};
 
 /// How to run. None of it changes a result.
 #[derive(Default)]
@@ -47,7 +49,7 @@ pub struct Run(pub(crate) Box<Figures>);
 
 /// One scenario on several fabrics. It prints as a table.
 #[derive(Clone, Debug)]
-pub struct Comparison(pub(crate) Vec<(&'static str, Result<Run, Error>)>);
+pub struct Comparison(pub(crate) Vec<(String, Result<Run, Error>)>);
 
 impl Run {
     /// What the user should know, such as input that was ignored.
@@ -64,30 +66,38 @@ impl Run {
 impl Comparison {
     /// Each fabric's name, with its run or with why it refused the scenario.
     pub fn runs(&self) -> impl Iterator<Item = (&str, Result<&Run, &Error>)> {
-        self.0.iter().map(|(fabric, run)| (*fabric, run.as_ref()))
+        self.0.iter().map(|(fabric, run)| (fabric.as_str(), run.as_ref()))
     }
 }
 
-/// The names of the fabrics, as `pod.fabric` takes them.
+/// The names of the built-in fabrics, as `pod.fabric` takes them.
 pub fn fabrics() -> impl Iterator<Item = &'static str> {
-    FabricName::ALL.into_iter().map(FabricName::name)
+    PROTOCOLS.iter().map(|protocol| protocol.name)
 }
 
 /// Simulates a scenario on the fabric that it names.
 pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
-    Experiment::new(scenario)?.run(scenario.settings().pod.fabric, options)
+    Ok(Experiment::new(scenario.layered(None)?)?.run(options))
 }
 
-/// Simulates a scenario on each of `fabrics`, with the same pod, workload and seed.
+/// Works out every setting that [`run`] would use, and checks them as it would.
+pub fn describe(scenario: &Scenario) -> Result<Description, Error> {
+    Experiment::new(scenario.layered(None)?).map(Description::new)
+}
+
+/// Simulates a scenario on each of `fabrics`, with the same pod, workload and seed. With none
+/// named, it takes the built-in ones and then the scenario's variants.
 ///
 /// A fabric that cannot honour the scenario says so in its place. It is an error if none can.
 pub fn compare(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Result<Comparison, Error> {
-    let mut names = Vec::new();
-    for name in fabrics {
-        names.extend(Some(FabricName::parse(name)?).filter(|name| !names.contains(name)));
+    let all = scenario.fabrics()?;
+    let mut scenarios: Vec<Layered> = Vec::new();
+    for name in if fabrics.is_empty() { all.iter().map(String::as_str).collect() } else { fabrics.to_vec() } {
+        let layered = scenario.layered(Some(name))?;
+        scenarios.extend(Some(layered).filter(|new| scenarios.iter().all(|known| known.name != new.name)));
     }
-    let experiment = Experiment::new(scenario)?;
-    let runs: Vec<_> = names.into_iter().map(|fabric| (fabric.name(), experiment.run(fabric, options))).collect();
+    let run = |layered: Layered| (layered.name.clone(), Experiment::new(layered).map(|ready| ready.run(options)));
+    let runs: Vec<_> = scenarios.into_iter().map(run).collect();
     match runs.first() {
         Some((_, Err(error))) if runs.iter().all(|(_, run)| run.is_err()) => Err(error.clone()),
         _ => Ok(Comparison(runs)),

@@ -3,6 +3,7 @@
 mod invalid;
 mod lists;
 mod peer_map;
+mod pool;
 pub mod prefetch;
 mod random;
 mod recycler;
@@ -11,5 +12,16 @@ pub mod text;
 pub use invalid::Invalid;
 pub use lists::{List, Lists};
 pub use peer_map::PeerMap;
+pub use pool::Pool;
 pub use random::{Rng, mix};
 pub use recycler::Recycler;
+
+/// The numbers of the bits that are set, lowest first.
+#[inline(always)]
+pub fn bits(mut set: u8) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (set != 0).then_some(set.trailing_zeros() as usize);
+        set &= set.wrapping_sub(1);
+        lowest
+    })
+}

@@ -2,7 +2,7 @@
 
 mod driver;
 
-pub use driver::{Driver, Operation, Signal};
+pub use driver::{Driver, Idle, Operation, Signal};
 use serde::{Deserialize, Serialize};
 
 use crate::units::Time;
@@ -22,7 +22,31 @@ pub enum Op {
     Atomic,
     /// Adds and returns nothing.
     AtomicNoReturn,
+    /// A few bytes for the target's cores. It lands in memory as a write does.
+    Message,
+    /// As an operation, a write and then, once that is done, a message of four bytes. As a
+    /// transaction, that message.
+    WriteImmediate,
 }
+
+/// The part of an accelerator that an operation comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Engine {
+    /// Loads, stores and atomics.
+    #[default]
+    Cores,
+    Copy,
+    /// Doorbells and messages.
+    Control,
+    /// Accesses to another device's 32-bit registers.
+    Management,
+}
+
+pub const ENGINES: usize = 4;
+
+/// The bytes of the message that ends a write with immediate.
+pub const IMMEDIATE: u64 = 4;
 
 impl Op {
     pub fn sends_data(self) -> bool {
@@ -69,6 +93,20 @@ pub struct Access {
     pub vc: u8,
     pub address: u64,
     pub len: u16,
+    /// At the target, known only if the fabric carries it.
+    pub engine: Engine,
+    /// Which of its stack's ports it leaves or arrives by. A stack may have a policy of its own.
+    pub port: u8,
+    /// A write that is not answered.
+    pub posted: bool,
+}
+
+impl Access {
+    /// From the cores, on the first port and VC, and to be answered.
+    #[inline(always)]
+    pub fn new(op: Op, source: Id, target: Id, tag: u16, address: u64, len: u16) -> Self {
+        Self { op, source, target, tag, vc: 0, address, len, engine: Engine::Cores, port: 0, posted: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

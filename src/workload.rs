@@ -12,14 +12,14 @@ use settings::Kind;
 pub use settings::Settings;
 
 use crate::support::Invalid;
-use crate::transaction::Driver;
+use crate::transaction::{Driver, Engine, Id};
 use crate::units::{BitRate, Bytes, Picos};
 
 /// A workload stays below this address, which UALink's 57 bits cover.
 const ADDRESS_SPACE: u64 = 1 << 56;
 
 pub trait Workload {
-    /// One for each accelerator, at the start of a run.
+    /// One for each accelerator, at the start of a run. Memory nodes need none.
     fn drivers(&self) -> Vec<Box<dyn Driver>>;
 
     /// All that its operations move.
@@ -27,6 +27,14 @@ pub trait Workload {
 
     /// The usual size of its operations.
     fn operation_size(&self) -> Bytes;
+
+    /// Every address that it uses is below this.
+    fn extent(&self) -> u64;
+
+    fn engine(&self) -> Engine;
+
+    /// Whether an accelerator may send to a node.
+    fn talks(&self, from: Id, to: Id) -> bool;
 
     /// A line for the head of a report.
     fn describe(&self) -> String;
@@ -46,8 +54,8 @@ pub trait Workload {
 #[derive(Clone, Copy)]
 pub struct Context {
     pub accelerators: u16,
-    /// Of all the ports of one accelerator.
-    pub rate: BitRate,
+    /// Numbered after the accelerators.
+    pub memory_nodes: u16,
     pub seed: u64,
 }
 
@@ -77,19 +85,36 @@ impl Source {
         Ok(Self { settings: settings.clone(), kind, matrix })
     }
 
-    pub fn accelerators(&self) -> Option<u32> {
+    pub fn nodes(&self) -> Option<u32> {
         self.matrix.as_ref().map(|matrix| matrix.nodes.max(2))
     }
 
     /// The workload, and the settings that it uses, with their defaults filled in.
-    pub fn build(self, context: Context, warnings: &mut Vec<String>) -> Result<(Box<dyn Workload>, Settings), Invalid> {
+    /// `rates` has that of all the ports of each accelerator.
+    pub fn build(
+        self,
+        context: Context,
+        rates: &[BitRate],
+        warnings: &mut Vec<String>,
+    ) -> Result<(Box<dyn Workload>, Settings), Invalid> {
         let mut used = Settings { kind: Some(self.kind), ..Settings::default() };
         let (given, out) = (&self.settings, &mut used);
         let workload: Box<dyn Workload> = match self.matrix {
             Some(matrix) => Box::new(flows::Flows::new(matrix, given, out, context)?),
             None if self.kind == Kind::Moe => Box::new(moe::Moe::new(given, out, context, warnings)?),
-            None => Box::new(traffic::Traffic::new(given, out, context, warnings)?),
+            None => Box::new(traffic::Traffic::new(given, out, context, rates, warnings)?),
         };
         Ok((workload, used))
+    }
+}
+
+/// The engine that a workload of large writes is sent by.
+fn bulk_engine(given: &Settings, used: &mut Settings, usual: Engine) -> Result<Engine, Invalid> {
+    match *used.engine.insert(given.engine.unwrap_or(usual)) {
+        Engine::Management => {
+            let remedy = "choose \"cores\" or \"copy\"";
+            Err(Invalid::new("workload.engine", "the management engine only reads and writes registers", remedy))
+        }
+        engine => Ok(engine),
     }
 }

@@ -8,8 +8,17 @@ macro_rules! bundle {
     };
 }
 
-const EXAMPLES: [(&str, &str); 6] =
-    bundle!("moe-64", "moe-hot", "read-latency", "uniform-load", "incast", "noisy-link");
+const EXAMPLES: [(&str, &str); 9] = bundle!(
+    "moe-64",
+    "moe-hot",
+    "read-latency",
+    "uniform-load",
+    "incast",
+    "noisy-link",
+    "two-tier",
+    "memory-pool",
+    "variants"
+);
 
 /// One scenario, or the list of all with the first line of each.
 pub fn show(name: Option<&str>) -> Result<String, Failure> {

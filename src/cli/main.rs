@@ -1,6 +1,7 @@
 //! The `flitwise` command. It uses only the library's public interface.
 
 mod examples;
+mod presets;
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
@@ -31,7 +32,7 @@ enum Command {
     Compare {
         #[command(flatten)]
         job: Job,
-        /// The fabrics to compare [default: all]
+        /// The fabrics to compare [default: all six, and the scenario's variants]
         #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
         fabrics: Vec<String>,
     },
@@ -40,18 +41,31 @@ enum Command {
         /// The scenario to print
         name: Option<String>,
     },
+    /// List the presets of whole systems and of switch chips, or print one with its sources
+    Presets {
+        /// The preset to print
+        name: Option<String>,
+    },
+    /// Print every setting that a run would use, with its basis
+    Show(Input),
 }
 
 #[derive(Args)]
-struct Job {
+struct Input {
     /// A TOML file [default: every key at its default]
     scenario: Option<PathBuf>,
     /// Set a key, over the file's value; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
-    /// Print one JSON object instead of a table
+    /// Print one JSON object instead of text
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Args)]
+struct Job {
+    #[command(flatten)]
+    input: Input,
     /// Threads for one run; the result is the same for any number [default: as many as help]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     threads: Option<u16>,
@@ -76,6 +90,8 @@ fn main() -> ExitCode {
         Command::Run(job) => job.run(),
         Command::Compare { job, fabrics } => job.compare(&fabrics),
         Command::Example { name } => examples::show(name.as_deref()).map(|text| Output { text, sound: true }),
+        Command::Presets { name } => presets::show(name.as_deref()).map(|text| Output { text, sound: true }),
+        Command::Show(input) => input.show(),
     };
     let Output { text, sound } = match output {
         Ok(output) => output,
@@ -101,33 +117,43 @@ fn tell(line: &str) {
 
 type Failure = Box<dyn std::error::Error>;
 
+impl Input {
+    fn scenario(&self) -> Result<Scenario, Failure> {
+        let mut scenario = self.scenario.as_ref().map_or_else(|| Ok(Scenario::default()), Scenario::load)?;
+        for (key, value) in &self.set {
+            scenario.set(key, value)?;
+        }
+        Ok(scenario)
+    }
+
+    fn show(&self) -> Result<Output, Failure> {
+        let shown = flitwise::describe(&self.scenario()?)?;
+        shown.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
+        Ok(Output { text: if self.json { format!("{:#}", shown.to_json()) } else { shown.to_string() }, sound: true })
+    }
+}
+
 impl Job {
     fn run(&self) -> Result<Output, Failure> {
         let run = self.simulate(flitwise::run)?;
         let sound = report([("", &run)]);
-        Ok(Output { text: if self.json { format!("{:#}", run.to_json()) } else { run.to_string() }, sound })
+        Ok(Output { text: if self.input.json { format!("{:#}", run.to_json()) } else { run.to_string() }, sound })
     }
 
     fn compare(&self, fabrics: &[String]) -> Result<Output, Failure> {
-        let fabrics: Vec<&str> = match fabrics {
-            [] => flitwise::fabrics().collect::<Vec<&'static str>>(),
-            chosen => chosen.iter().map(String::as_str).collect(),
-        };
+        let fabrics: Vec<&str> = fabrics.iter().map(String::as_str).collect();
         let comparison = self.simulate(|scenario, options| flitwise::compare(scenario, &fabrics, options))?;
         let sound = report(comparison.runs().filter_map(|(fabric, run)| Some((fabric, run.ok()?))));
         Ok(Output {
-            text: if self.json { format!("{:#}", comparison.to_json()) } else { comparison.to_string() },
+            text: if self.input.json { format!("{:#}", comparison.to_json()) } else { comparison.to_string() },
             sound,
         })
     }
 
     /// Loads the scenario and calls `study`, with a progress bar if standard error is a terminal.
     fn simulate<T>(&self, study: impl Fn(&Scenario, &Options) -> Result<T, flitwise::Error>) -> Result<T, Failure> {
-        let mut scenario = self.scenario.as_ref().map_or_else(|| Ok(Scenario::default()), Scenario::load)?;
-        for (key, value) in &self.set {
-            scenario.set(key, value)?;
-        }
-        let style = ProgressStyle::with_template("{msg:8} {wide_bar} {percent:>3}%  {elapsed}")?;
+        let scenario = self.input.scenario()?;
+        let style = ProgressStyle::with_template("{msg:12} {wide_bar} {percent:>3}%  {elapsed}")?;
         let bar = ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear);
         let show = |progress: &Progress| {
             bar.set_position((progress.fraction * 1000.0) as u64);
@@ -145,14 +171,16 @@ impl Job {
 fn report<'a>(runs: impl IntoIterator<Item = (&'a str, &'a Run)>) -> bool {
     let runs: Vec<_> = runs.into_iter().collect();
     for (index, (fabric, run)) in runs.iter().enumerate() {
-        let prefix = if runs.len() > 1 { format!("{fabric}: ") } else { String::new() };
         for warning in run.warnings() {
-            match runs.iter().all(|(_, other)| other.warnings().contains(warning)) {
-                true if index > 0 => {}
-                true => tell(&format!("warning: {warning}")),
-                false => tell(&format!("warning: {prefix}{warning}")),
+            let has_it = |(_, run): &&(&str, &Run)| run.warnings().contains(warning);
+            let fabrics: Vec<&str> = runs.iter().filter(has_it).map(|(fabric, _)| *fabric).collect();
+            if runs[..index].iter().all(|earlier| !has_it(&earlier)) {
+                let prefix =
+                    if fabrics.len() < runs.len() { format!("{}: ", fabrics.join(", ")) } else { String::new() };
+                tell(&format!("warning: {prefix}{warning}"));
             }
         }
+        let prefix = if runs.len() > 1 { format!("{fabric}: ") } else { String::new() };
         run.problems().iter().for_each(|problem| tell(&format!("error: {prefix}{problem}")));
     }
     runs.iter().all(|(_, run)| run.problems().is_empty())

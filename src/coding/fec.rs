@@ -13,6 +13,9 @@ pub enum Fec {
     Rs272,
     /// Any wrong bit spoils its 64-bit block.
     None,
+    /// The PCIe flit's: three interleaved codes that each correct one byte. No setting names it.
+    #[serde(skip)]
+    Pcie,
 }
 
 impl Fec {
@@ -22,6 +25,7 @@ impl Fec {
             Self::Rs544 => 640,
             Self::Rs272 => 320,
             Self::None => 8,
+            Self::Pcie => 250,
         })
     }
 
@@ -30,6 +34,7 @@ impl Fec {
         match self {
             Self::Rs544 | Self::Rs272 => (17, 16),
             Self::None => (1, 1),
+            Self::Pcie => (256, 250),
         }
     }
 
@@ -41,6 +46,10 @@ impl Fec {
             Self::Rs544 => binomial_tail(544, 15, any_of(10.0)),
             Self::Rs272 => binomial_tail(272, 7, any_of(10.0)),
             Self::None => any_of(64.0),
+            Self::Pcie => {
+                let spared = [86, 85, 85].map(|bytes| libm::log1p(-binomial_tail(bytes, 1, any_of(8.0))));
+                -libm::expm1(spared.iter().sum())
+            }
         }
     }
 }
@@ -69,6 +78,8 @@ mod tests {
             assert!((Fec::Rs272.loss(ber) / rs272 - 1.0).abs() < 0.04, "{ber}");
         }
         assert!((Fec::None.loss(1e-9) / 64e-9 - 1.0).abs() < 1e-6);
+        // At a low rate: the pairs of bytes in one group, each wrong with probability 8 in a million.
+        assert!((Fec::Pcie.loss(1e-6) / ((3655.0 + 2.0 * 3570.0) * 64e-12) - 1.0).abs() < 1e-3);
         assert!(Fec::Rs544.loss(0.5) > 0.999_999);
     }
 }

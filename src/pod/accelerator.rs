@@ -1,27 +1,29 @@
 //! An accelerator: an originator and a completer above a fabric's stacks, with the checker between.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::Plan;
-use super::checker::{Checker, Integrity};
+use super::checker::Checker;
 use super::completer::Completer;
 use super::memory::Memory;
 use super::meter::Meter;
 use super::node::{Inbox, Message, Node};
 use super::originator::Originator;
-use super::wiring::Wiring;
-use crate::engine::{Address, Channel, Window};
-use crate::protocol::{Counters, Fabric, Host, Inspect, Profile, Stack, Transmission};
+use super::wiring::{FarEnd, Wiring};
+use super::{Audit, Plan};
+use crate::engine::{Channel, Window};
+use crate::protocol::{Fabric, Host, Inspect, Profile, Stack, Transmission};
 use crate::support::prefetch;
 use crate::transaction::{Driver, Id, Request, Response, Signal, Stamp, Status};
 use crate::units::{Picos, Time};
 
 pub struct Accelerator<F: Fabric> {
     id: Id,
-    wiring: Wiring,
+    wiring: Arc<Wiring>,
     signal_delay: Picos,
     sockets: Vec<Socket<F>>,
-    ports_per_stack: usize,
+    /// By port: its socket, and its number there.
+    plugs: Vec<(u16, u16)>,
     /// The earliest of the sockets'.
     wake: Time,
     originator: Originator,
@@ -36,8 +38,7 @@ struct Socket<F: Fabric> {
     wake: Time,
     checker: Checker,
     first_port: usize,
-    /// For each of its ports, the component at the other end and that one's number for the link.
-    far_ends: Vec<(Address, usize)>,
+    far_ends: Vec<FarEnd>,
 }
 
 impl<F: Fabric> Socket<F> {
@@ -54,7 +55,7 @@ struct Services<'a, 'w, F: Fabric> {
     now: Time,
     stack: usize,
     checker: &'a mut Checker,
-    far_ends: &'a [(Address, usize)],
+    far_ends: &'a [FarEnd],
     originator: &'a mut Originator,
     completer: &'a mut Completer,
     meter: &'a mut Meter,
@@ -69,22 +70,23 @@ impl<F: Fabric> Accelerator<F> {
         stacks: impl Iterator<Item = F::Stack>,
         driver: Box<dyn Driver>,
     ) -> Self {
+        let (far_ends, width) = (plan.wiring.far_ends(id), profile.ports_per_stack);
         let socket = |(first_port, stack)| Socket {
             stack,
             wake: Time::ZERO,
-            checker: Checker::new(id, profile.order, profile.block),
+            checker: Checker::new(id, &profile.cutting),
             first_port,
-            far_ends: (0..profile.ports_per_stack).map(|port| plan.wiring.far_end(id, first_port + port)).collect(),
+            far_ends: far_ends[first_port..][..width].to_vec(),
         };
         Self {
             id,
-            wiring: plan.wiring,
+            wiring: Arc::clone(&plan.wiring),
             signal_delay: plan.signal_delay.unwrap_or_default(),
-            sockets: (0..).step_by(profile.ports_per_stack).zip(stacks).map(socket).collect(),
-            ports_per_stack: profile.ports_per_stack,
+            sockets: (0..).step_by(width).zip(stacks).map(socket).collect(),
+            plugs: (0..far_ends.len()).map(|port| ((port / width) as u16, (port % width) as u16)).collect(),
             wake: Time::ZERO,
             originator: Originator::new(id, plan, profile, driver),
-            completer: Completer::new(plan.hardware.endpoint_latency, plan.hardware.wire.then(|| Memory::new(id))),
+            completer: Completer::new(plan.hardware.endpoint_latency, plan.hardware.pod.wire.then(|| Memory::new(id))),
             meter: Meter::default(),
             announced_finish: false,
         }
@@ -126,7 +128,7 @@ impl<F: Fabric> Accelerator<F> {
                 if to == self.id {
                     self.originator.on_signal(now, number);
                 } else {
-                    window.send(self.wiring.accelerator(to), now + self.signal_delay, Message::Signal(number));
+                    window.send(self.wiring.address(to), now + self.signal_delay, Message::Signal(number));
                 }
             }
         }
@@ -139,8 +141,7 @@ impl<F: Fabric> Accelerator<F> {
         for (port, link) in links.iter_mut().enumerate() {
             while let Some(packet) = link.pop_due(now) {
                 F::prefetch(link.upcoming(0), link.upcoming(1));
-                let index = port >> self.ports_per_stack.trailing_zeros();
-                let port = port & (self.ports_per_stack - 1);
+                let (index, port) = (usize::from(self.plugs[port].0), usize::from(self.plugs[port].1));
                 let (stack, _, mut services) = self.serve(index, now, window);
                 stack.receive(now, port, packet, &mut services);
                 self.wake = self.wake.min(self.sockets[index].rouse(now));
@@ -206,7 +207,7 @@ impl<F: Fabric> Accelerator<F> {
         self.sockets.iter_mut().for_each(|socket| socket.stack.wind_down(at));
     }
 
-    pub fn inspect(&self, integrity: &mut Integrity, counters: &mut Counters, findings: &mut Vec<String>) {
+    pub fn inspect(&self, Audit { integrity, missing_posted, counters, findings }: &mut Audit) {
         let id = self.id;
         let mut unanswered = BTreeMap::<Id, u64>::new();
         for Socket { stack, checker, first_port, .. } in &self.sockets {
@@ -215,6 +216,7 @@ impl<F: Fabric> Accelerator<F> {
             stack.audit(&mut own);
             findings.extend(own.iter().map(|finding| format!("accelerator {id}, port {first_port}: {finding}")));
             *integrity += checker.verdict();
+            *missing_posted += checker.missing_posted;
             checker.unanswered().for_each(|target| *unanswered.entry(target).or_default() += 1);
         }
         if let Some((target, count)) = unanswered.pop_first() {
@@ -229,9 +231,9 @@ impl<F: Fabric> Accelerator<F> {
 impl<F: Fabric> Host<F::Packet> for Services<'_, '_, F> {
     #[inline(always)]
     fn transmit(&mut self, port: usize, Transmission { packet, ends, arrives, usage }: Transmission<F::Packet>) {
-        let (far_end, link) = self.far_ends[port];
+        let far = self.far_ends[port];
         self.meter.record(ends, usage);
-        self.window.send(far_end, arrives, Message::Link(link, packet));
+        self.window.send(far.address, arrives, Message::Link(far.port.into(), packet));
     }
 
     #[inline(always)]

@@ -6,9 +6,9 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
-use crate::protocol::Order;
+use crate::protocol::{Cutting, Order};
 use crate::support::PeerMap;
-use crate::transaction::{Access, Data, Id, Request, Response, Stamp};
+use crate::transaction::{Access, Data, ENGINES, Id, Request, Response, Stamp};
 
 /// What went wrong without the issuer being told, in transactions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -31,14 +31,19 @@ impl AddAssign for Integrity {
 /// The books of one stack.
 pub struct Checker {
     id: Id,
-    order: Order,
-    block: u64,
+    /// By engine: the order promised, and the size of a line.
+    promises: [(Order, u64); ENGINES],
     outbound: PeerMap<Outbound>,
     inbound: PeerMap<Inbound>,
     /// By tag.
     open: Vec<Option<Open>>,
     found: Integrity,
+    /// Posted writes issued, less those that arrived. Over the whole pod it must come to nothing.
+    pub missing_posted: i64,
 }
+
+/// The bit of a stamp's digest that marks a posted write.
+const POSTED: u32 = 1;
 
 #[derive(Default)]
 struct Outbound {
@@ -51,8 +56,8 @@ struct Outbound {
 struct Inbound {
     /// Every serial below this has arrived.
     next: u64,
-    /// Later ones that have arrived already, each with its block.
-    early: BTreeMap<u64, u64>,
+    /// Later ones that have arrived already, each with what it must keep its order with.
+    early: BTreeMap<u64, (u8, u64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,12 +66,14 @@ struct Open {
     digest: u32,
     target: Id,
     returns_data: bool,
+    in_order: bool,
 }
 
 impl Checker {
-    pub fn new(id: Id, order: Order, block: u64) -> Self {
+    pub fn new(id: Id, cutting: &[Cutting; ENGINES]) -> Self {
+        let promises = cutting.map(|cutting| (cutting.order, cutting.line.unwrap_or(cutting.block)));
         let (outbound, inbound, open, found) = Default::default();
-        Self { id, order, block, outbound, inbound, open, found }
+        Self { id, promises, outbound, inbound, open, found, missing_posted: 0 }
     }
 
     /// Opens a transaction, and gives the stamp to send with it.
@@ -75,10 +82,15 @@ impl Checker {
         let issued = &mut self.outbound.entry(access.target).issued;
         let (serial, digest, tag) = (*issued, request_digest(access, data), usize::from(access.tag));
         *issued = serial.wrapping_add(1);
+        if access.posted {
+            self.missing_posted += 1;
+            return Stamp { serial, digest: digest | POSTED, ..Stamp::BLANK };
+        }
         if tag >= self.open.len() {
             self.open.resize(tag + 1, None);
         }
-        let open = Open { serial, digest, target: access.target, returns_data: access.op.returns_data() };
+        let in_order = self.promises[access.engine as usize].0 == Order::Strict;
+        let open = Open { serial, digest, target: access.target, returns_data: access.op.returns_data(), in_order };
         self.found.lost += u64::from(self.open[tag].replace(open).is_some());
         Stamp { serial, digest, ..Stamp::BLANK }
     }
@@ -92,22 +104,27 @@ impl Checker {
             *next += 1;
         } else {
             std::hint::cold_path();
-            let (serial, block) = (next.wrapping_add_signed(ahead.into()), access.address / self.block);
-            if ahead < 0 || early.insert(serial, block).is_some() {
+            let (order, line) = self.promises[access.engine as usize];
+            let apart = order == Order::SameLineAndKind && access.op.sends_data();
+            let stream = (2 * access.engine as u8 + u8::from(apart), access.address / line);
+            let serial = next.wrapping_add_signed(ahead.into());
+            if ahead < 0 || early.insert(serial, stream).is_some() {
                 self.found.duplicated += 1;
                 return false;
             }
             let mut overtakers = early.range(serial + 1..);
-            self.found.misordered += u64::from(match self.order {
+            self.found.misordered += u64::from(match order {
                 Order::Strict => overtakers.next().is_some(),
-                Order::SameBlock => overtakers.any(|(_, &other)| other == block),
+                Order::SameLine | Order::SameLineAndKind => overtakers.any(|(_, &other)| other == stream),
                 Order::None => false,
             });
             while early.remove(next).is_some() {
                 *next += 1;
             }
         }
-        self.found.corrupted += u64::from(request_digest(&Access { target: self.id, ..*access }, data) != stamp.digest);
+        self.missing_posted -= i64::from(stamp.digest & POSTED);
+        let digest = request_digest(&Access { target: self.id, ..*access }, data);
+        self.found.corrupted += u64::from(digest != stamp.digest & !POSTED);
         true
     }
 
@@ -120,7 +137,7 @@ impl Checker {
             return false;
         };
         self.found.corrupted += u64::from(response_digest(open.digest, response) != response.stamp.digest);
-        if self.order == Order::Strict {
+        if open.in_order {
             let answered = &mut self.outbound.entry(open.target).answered[usize::from(open.returns_data)];
             if (open.serial.wrapping_sub(*answered) as i32) < 0 {
                 self.found.misordered += 1;
@@ -153,11 +170,12 @@ pub fn seal(response: &mut Response) {
     response.stamp.digest = response_digest(response.stamp.digest, response);
 }
 
+/// Not every fabric sends the tag. A wrong one shows when the response finds no transaction open.
 #[inline(always)]
 fn request_digest(access: &Access, data: &Data) -> u32 {
-    let Access { op, source, target, tag, address, len, vc: _ } = *access;
+    let Access { op, source, target, address, len, .. } = *access;
     let ids = u64::from(source) << 54 | u64::from(target) << 44;
-    digest(spread(address) ^ (ids | (op as u64) << 32 | u64::from(tag) << 16 | u64::from(len)), data)
+    digest(spread(address) ^ (ids | (op as u64) << 32 | u64::from(len)), data) & !POSTED
 }
 
 #[inline(always)]

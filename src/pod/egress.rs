@@ -3,7 +3,6 @@ use std::collections::VecDeque;
 use super::node::Forwarded;
 use crate::protocol::{CLASSES, Receipt, Unit};
 use crate::support::{List, Lists, PeerMap};
-use crate::transaction::Id;
 
 /// What waits to leave one switch port: a queue for each class and ingress port. Within a class the
 /// ingress ports take turns, a unit each, so a heavy sender cannot crowd out a light one.
@@ -17,7 +16,8 @@ pub struct Egress<U> {
 struct Class {
     queues: PeerMap<List>,
     /// The ingress ports with something queued, the next to be served first.
-    turns: VecDeque<Id>,
+    turns: VecDeque<u16>,
+    depth: u32,
 }
 
 impl<U: Unit> Egress<U> {
@@ -31,9 +31,15 @@ impl<U: Unit> Egress<U> {
     }
 
     #[inline(always)]
+    pub fn depth(&self, class: usize) -> u32 {
+        self.classes[class].depth
+    }
+
+    #[inline(always)]
     pub fn push(&mut self, Forwarded { unit, receipt, ingress }: Forwarded<U>) {
         self.waiting |= 1 << unit.class();
-        let Class { queues, turns } = &mut self.classes[unit.class()];
+        let Class { queues, turns, depth } = &mut self.classes[unit.class()];
+        *depth = depth.wrapping_add(unit.size());
         let queue = queues.entry(ingress);
         if queue.is_empty() {
             turns.push_back(ingress);
@@ -43,16 +49,17 @@ impl<U: Unit> Egress<U> {
 
     #[inline(always)]
     pub fn peek(&self, class: usize) -> Option<&U> {
-        let Class { queues, turns } = &self.classes[class];
+        let Class { queues, turns, .. } = &self.classes[class];
         self.units.front(queues.get(*turns.front()?)?).map(|(unit, _)| unit)
     }
 
     #[inline(always)]
     pub fn pop(&mut self, class: usize) -> Option<Forwarded<U>> {
-        let Class { queues, turns } = &mut self.classes[class];
+        let Class { queues, turns, depth } = &mut self.classes[class];
         let ingress = turns.pop_front()?;
         let queue = queues.entry(ingress);
         let (unit, receipt) = self.units.pop(queue)?;
+        *depth = depth.wrapping_sub(unit.size());
         if !queue.is_empty() {
             turns.push_back(ingress);
         } else if turns.is_empty() {

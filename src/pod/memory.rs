@@ -31,7 +31,7 @@ impl Memory {
         let old = access.op.returns_data().then(|| self.read(access.address, access.len.into()));
         match access.op {
             Op::Read => {}
-            Op::Write => self.write(access.address, operand),
+            Op::Write | Op::Message | Op::WriteImmediate => self.write(access.address, operand),
             Op::Atomic | Op::AtomicNoReturn => {
                 let mut sums = self.read(access.address, operand.len());
                 sums.chunks_mut(8).zip(operand.chunks(8)).for_each(|(sum, addend)| add(sum, addend));
@@ -88,7 +88,7 @@ mod tests {
     use super::*;
 
     fn execute(memory: &mut Memory, op: Op, address: u64, len: u16, operand: &[u8]) -> Data {
-        memory.execute(&Access { op, source: 0, target: 1, tag: 0, vc: 0, address, len }, operand)
+        memory.execute(&Access::new(op, 0, 1, 0, address, len), operand)
     }
 
     #[test]

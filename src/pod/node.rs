@@ -1,12 +1,11 @@
 //! The pod's components as the engine sees them, and the channels between them.
 
+use super::Audit;
 use super::accelerator::Accelerator;
-use super::checker::Integrity;
 use super::statistics::Phase;
 use super::switch::Switch;
 use crate::engine::{self, Address, Channel, Component, Window};
-use crate::protocol::{Counters, Fabric, Inspect, Receipt, SwitchPort};
-use crate::transaction::Id;
+use crate::protocol::{Fabric, Inspect, Receipt, SwitchPort};
 use crate::units::Time;
 
 pub type UnitOf<F> = <<F as Fabric>::SwitchPort as SwitchPort>::Unit;
@@ -16,11 +15,11 @@ pub enum Node<F: Fabric> {
     Switch(Box<Switch<F>>),
 }
 
-/// A unit that holds room in the ingress buffer of the switch port facing accelerator `ingress`.
+/// A unit that holds room in the ingress buffer of port `ingress` of its switch.
 pub struct Forwarded<U> {
     pub unit: U,
     pub receipt: Receipt,
-    pub ingress: Id,
+    pub ingress: u16,
 }
 
 pub enum Message<F: Fabric> {
@@ -82,10 +81,10 @@ impl<F: Fabric> Node<F> {
         }
     }
 
-    pub fn inspect(&self, integrity: &mut Integrity, counters: &mut Counters, findings: &mut Vec<String>) {
+    pub fn inspect(&self, audit: &mut Audit) {
         match self {
-            Self::Accelerator(accelerator) => accelerator.inspect(integrity, counters, findings),
-            Self::Switch(switch) => switch.inspect(counters, findings),
+            Self::Accelerator(accelerator) => accelerator.inspect(audit),
+            Self::Switch(switch) => switch.inspect(audit),
         }
     }
 }

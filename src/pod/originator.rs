@@ -5,20 +5,22 @@ use std::collections::VecDeque;
 
 use super::Plan;
 use super::memory::pattern;
+use super::paths::Paths;
 use super::statistics::{Phase, Timeline};
-use super::wiring::Wiring;
 use crate::engine::Progress;
-use crate::protocol::Profile;
-use crate::support::{mix, prefetch};
-use crate::transaction::{Access, Data, Driver, Id, Op, Operation, Response, Signal, Status};
+use crate::protocol::{Cutting, Profile};
+use crate::support::{PeerMap, Pool, mix, prefetch};
+use crate::transaction::{
+    Access, Data, Driver, ENGINES, Engine, IMMEDIATE, Id, Op, Operation, Response, Signal, Status,
+};
 use crate::units::Time;
 
 pub struct Originator {
     id: Id,
-    wiring: Wiring,
-    /// Stacks that lead to any one peer.
-    choices: u64,
-    block: u64,
+    paths: Paths,
+    cutting: [Cutting; ENGINES],
+    has_messages: bool,
+    doorbell: u64,
     with_values: bool,
     driver: Box<dyn Driver>,
     concurrent: bool,
@@ -29,18 +31,43 @@ pub struct Originator {
     /// take turns, one transaction each.
     current: Option<u32>,
     in_line: VecDeque<u32>,
-    /// By stack, then tag: the operation and the bytes of each transaction in flight. A free tag has no bytes.
-    tags: Vec<Pool<(u32, u16)>>,
-    tag_limit: usize,
+    stacks: Vec<Tags>,
+    tags_per_stack: usize,
+    /// What `endpoint.outstanding` still allows each stack, or each gang of them.
+    room: Vec<u32>,
+    /// Posted writes that may wait on one stack for a write that asks for a response.
+    most_unconfirmed: u32,
     /// When `poll` may next give a transaction.
     wake: Time,
     pub last_completion: Option<Time>,
+}
+
+/// One stack's transactions in flight.
+struct Tags {
+    pieces: Pool<Piece>,
+    /// Its place in `Originator::room`.
+    gang: usize,
+    /// By target: the latest posted write that no request for a response has followed yet.
+    latest_posted: PeerMap<Option<u16>>,
+    unconfirmed: u32,
+}
+
+/// A transaction in flight. A free tag has no bytes.
+#[derive(Clone, Copy, Default)]
+struct Piece {
+    operation: u32,
+    len: u16,
+    /// The tag of the posted write before it, which is done when this is.
+    after: Option<u16>,
 }
 
 /// Its `address` and `size` are those of what has not been issued yet.
 #[derive(Clone, Copy)]
 struct Pending {
     op: Op,
+    engine: Engine,
+    /// A message is to follow.
+    notifies: bool,
     target: Id,
     phase: u8,
     failed: bool,
@@ -54,41 +81,23 @@ struct Pending {
     delivered: Time,
 }
 
-/// Items under small numbers, which are reused in turn so that memory is walked in order.
-struct Pool<T> {
-    items: Vec<T>,
-    free: VecDeque<u32>,
-}
-
-impl<T> Pool<T> {
-    fn new() -> Self {
-        Self { items: Vec::new(), free: VecDeque::new() }
-    }
-
-    #[inline(always)]
-    fn len(&self) -> usize {
-        self.items.len() - self.free.len()
-    }
-
-    #[inline(always)]
-    fn insert(&mut self, item: T) -> u32 {
-        let Some(number) = self.free.pop_front() else {
-            self.items.push(item);
-            return self.items.len() as u32 - 1;
-        };
-        self.items[number as usize] = item;
-        number
-    }
-}
-
 impl Originator {
     pub fn new(id: Id, plan: &Plan, profile: &Profile, driver: Box<dyn Driver>) -> Self {
+        let stacks = plan.wiring.far_ends(id).len() / profile.ports_per_stack;
+        let room = plan.hardware.outstanding * profile.ports_per_stack as u32;
+        let tags = |stack: usize| Tags {
+            pieces: Pool::new(),
+            gang: stack / profile.gang,
+            latest_posted: PeerMap::default(),
+            unconfirmed: 0,
+        };
         Self {
             id,
-            wiring: plan.wiring,
-            choices: (plan.wiring.paths / profile.ports_per_stack) as u64,
-            block: profile.block,
-            with_values: plan.hardware.wire,
+            paths: Paths::new(id, &plan.wiring, profile.ports_per_stack),
+            cutting: profile.cutting,
+            has_messages: profile.has_messages,
+            doorbell: plan.doorbell,
+            with_values: plan.hardware.pod.wire,
             concurrent: driver.concurrent(),
             watches_memory: driver.watches_memory(),
             driver,
@@ -96,8 +105,11 @@ impl Originator {
             operations: Pool::new(),
             current: None,
             in_line: VecDeque::new(),
-            tags: (0..plan.wiring.ports / profile.ports_per_stack).map(|_| Pool::new()).collect(),
-            tag_limit: plan.hardware.outstanding as usize * profile.ports_per_stack,
+            stacks: (0..stacks).map(tags).collect(),
+            tags_per_stack: profile.tags as usize,
+            room: vec![room; stacks / profile.gang],
+            // Few enough to leave most tags in use, and enough that responses take no room to speak of.
+            most_unconfirmed: if profile.posts_writes { room / profile.gang as u32 / 8 } else { 0 },
             wake: Time::ZERO,
             last_completion: None,
         }
@@ -129,17 +141,9 @@ impl Originator {
         self.wake = self.wake.min(now);
     }
 
-    /// One block always takes the same stack, which keeps its accesses in order. Each run of as many
-    /// blocks as there are stacks uses them all, from a start that is hashed so that no stride is unlucky.
-    #[inline(always)]
-    fn stack_for(&self, target: Id, address: u64) -> usize {
-        let first = self.wiring.bundle(self.id, target) * self.choices as usize;
-        if self.choices == 1 {
-            return first;
-        }
-        let block = address >> self.block.trailing_zeros();
-        let start = mix((block / self.choices) ^ (u64::from(target) << 54)) >> 32;
-        first + ((block + start) % self.choices) as usize
+    /// The transaction for a message.
+    fn message(&self, op: Op) -> Op {
+        if self.has_messages { op } else { Op::Write }
     }
 
     /// The next transaction to issue now, and its stack. It waits, and all behind it, while that stack
@@ -151,10 +155,16 @@ impl Originator {
             if self.wake > now {
                 break;
             }
-            let Operation { op, target, address, size, due, phase, label } = self.driver.poll();
+            let Operation { op, engine, target, address, size, due, phase, label } = self.driver.poll();
             let (due, departed, delivered) = (due.unwrap_or(Time::NEVER), Time::ZERO, Time::ZERO);
             let pending = Pending {
-                op,
+                op: match op {
+                    Op::WriteImmediate => Op::Write,
+                    Op::Message => self.message(op),
+                    op => op,
+                },
+                engine,
+                notifies: op == Op::WriteImmediate,
                 target,
                 phase,
                 failed: false,
@@ -179,15 +189,35 @@ impl Originator {
             }
             return None;
         };
-        let Pending { op, target, address, size, .. } = self.operations.items[number as usize];
-        let stack = self.stack_for(target, address);
-        if self.tags[stack].len() == self.tag_limit {
+        let Pending { op, engine, target, address, size, .. } = self.operations.items[number as usize];
+        let cutting = &self.cutting[engine as usize];
+        let line_bits = cutting.line.map(u64::trailing_zeros);
+        let choice = self.paths.choose(target, line_bits.map(|bits| address >> bits));
+        let (stack, port) = (usize::from(choice.path.stack), choice.path.port);
+        let tags = &mut self.stacks[stack];
+        if self.room[tags.gang] == 0 || tags.pieces.len() == self.tags_per_stack {
             self.wake = Time::NEVER;
             return None;
         }
+        self.room[tags.gang] -= 1;
+        self.paths.next_turn();
 
-        let len = size.min(self.block - (address & (self.block - 1)));
-        let tag = self.tags[stack].insert((number, len as u16)) as u16;
+        let len = cutting.first(address, size);
+        let (mut piece, mut posted) = (Piece { operation: number, len: len as u16, after: None }, false);
+        if self.most_unconfirmed > 0 && op == Op::Write {
+            let bits = line_bits.unwrap_or(0);
+            let more_follows =
+                (address + len) >> bits == address >> bits || choice.next_line() << bits < address + size;
+            posted = len < size && more_follows && tags.unconfirmed < self.most_unconfirmed;
+            piece.after = tags.latest_posted.entry(target).take();
+        }
+        let tag = tags.pieces.insert(piece) as u16;
+        if posted {
+            (*tags.latest_posted.entry(target), tags.unconfirmed) = (Some(tag), tags.unconfirmed + 1);
+        } else if piece.after.is_some() {
+            let earlier = std::iter::successors(piece.after, |&tag| tags.pieces.items[usize::from(tag)].after);
+            tags.unconfirmed -= earlier.count() as u32;
+        }
         let pending = &mut self.operations.items[number as usize];
         (pending.address, pending.size, pending.due) = (address + len, size - len, pending.due.min(now));
         pending.in_flight += 1;
@@ -198,23 +228,24 @@ impl Originator {
             }
             self.current = self.in_line.pop_front();
         } else if size == len {
-            self.current = None;
+            self.current = self.in_line.pop_front();
         }
         let phase = &mut phases[usize::from(pending.phase)];
         (phase.transactions, phase.start) = (phase.transactions + 1, phase.start.min(pending.due));
 
-        let access = Access { op, source: self.id, target, tag, vc: 0, address, len: len as u16 };
+        let access = Access { engine, port, posted, ..Access::new(op, self.id, target, tag, address, len as u16) };
         Some((stack, access, (self.with_values && op.sends_data()).then(|| operand(now, &access))))
     }
 
     /// The tags of a stack's transactions in flight to `target`.
     pub fn tags_to(&self, stack: usize, target: Id) -> Vec<u16> {
         let to_target =
-            |&(number, len): &(u32, u16)| len > 0 && self.operations.items[number as usize].target == target;
-        (0..=u16::MAX).zip(&self.tags[stack].items).filter(|(_, item)| to_target(item)).map(|(tag, _)| tag).collect()
+            |piece: &Piece| piece.len > 0 && self.operations.items[piece.operation as usize].target == target;
+        let pieces = (0..=u16::MAX).zip(&self.stacks[stack].pieces.items);
+        pieces.filter(|(_, piece)| to_target(piece)).map(|(tag, _)| tag).collect()
     }
 
-    /// The response to a transaction that is in flight.
+    /// The response to a transaction that is in flight, and so to the posted writes before it.
     #[inline(always)]
     pub fn complete(
         &mut self,
@@ -224,8 +255,26 @@ impl Originator {
         phases: &mut [Phase],
         progress: &mut Progress,
     ) {
-        let (number, len) = std::mem::take(&mut self.tags[stack].items[usize::from(response.tag)]);
-        self.tags[stack].free.push_back(response.tag.into());
+        let mut next = Some(response.tag);
+        while let Some(tag) = next {
+            let Tags { pieces, gang, .. } = &mut self.stacks[stack];
+            let piece = std::mem::take(&mut pieces.items[usize::from(tag)]);
+            pieces.release(tag.into());
+            self.room[*gang] += 1;
+            self.complete_piece(now, piece, response, phases, progress);
+            next = piece.after;
+        }
+    }
+
+    #[inline(always)]
+    fn complete_piece(
+        &mut self,
+        now: Time,
+        Piece { operation: number, len, .. }: Piece,
+        response: &Response,
+        phases: &mut [Phase],
+        progress: &mut Progress,
+    ) {
         let pending = &mut self.operations.items[number as usize];
         prefetch::after(pending);
         let phase = &mut phases[usize::from(pending.phase)];
@@ -242,6 +291,9 @@ impl Originator {
         if pending.in_flight > 0 || pending.size > 0 {
             return;
         }
+        if pending.notifies && !pending.failed {
+            return self.notify(number);
+        }
 
         let Pending { due, departed, delivered, failed, label, .. } = *pending;
         if failed {
@@ -250,8 +302,17 @@ impl Originator {
             phase.record(Timeline { due, departed, delivered, completed: now });
         }
         (phase.end, self.last_completion) = (phase.end.max(now), Some(now));
-        self.operations.free.push_back(number);
+        self.operations.release(number);
         self.driver.on_completed(label, !failed, &mut self.signals);
+    }
+
+    /// The data of a write with immediate is in place, so its message cannot overtake it. It goes next.
+    #[cold]
+    fn notify(&mut self, number: u32) {
+        let (op, engine, address) = (self.message(Op::WriteImmediate), Engine::Control, self.doorbell);
+        let pending = &mut self.operations.items[number as usize];
+        *pending = Pending { op, engine, notifies: false, address, size: IMMEDIATE, ..*pending };
+        self.current.replace(number).into_iter().for_each(|current| self.in_line.push_front(current));
     }
 }
 

@@ -3,13 +3,13 @@
 //! A unit is charged to the buffer of its ingress port, crosses the crossbar in a fixed time, and waits
 //! at its egress. Once it has left, word of the free room takes the same time to get back.
 
+use super::Audit;
 use super::egress::Egress;
 use super::node::{Forwarded, Inbox, Message, Node, UnitOf};
-use super::wiring::Wiring;
+use super::wiring;
 use crate::engine::Window;
-use crate::protocol::{Core, Counters, Fabric, Inspect, Queues, Receipt, SwitchPort, Transmission, Unit};
+use crate::protocol::{Core, Fabric, Inspect, Queues, Receipt, SwitchPort, Transmission, Unit};
 use crate::support::prefetch;
-use crate::transaction::Id;
 use crate::units::{Picos, Time};
 
 pub struct Switch<F: Fabric> {
@@ -19,14 +19,11 @@ pub struct Switch<F: Fabric> {
 }
 
 struct State<F: Fabric> {
-    /// The accelerator that this port faces.
-    id: Id,
-    plane: usize,
-    wiring: Wiring,
+    wires: wiring::SwitchPort,
     core_delay: Picos,
     egress: Egress<UnitOf<F>>,
     /// Room freed at this instant, gathered so that one flit's worth makes few messages.
-    freed: Vec<(Id, Time, Receipt)>,
+    freed: Vec<(u16, Time, Receipt)>,
     unroutable: u64,
 }
 
@@ -37,8 +34,8 @@ struct Crossbar<'a, 'w, F: Fabric> {
 }
 
 impl<F: Fabric> Switch<F> {
-    pub fn new(id: Id, plane: usize, wiring: Wiring, core_delay: Picos, port: F::SwitchPort) -> Self {
-        let state = State { id, plane, wiring, core_delay, egress: Egress::new(), freed: Vec::new(), unroutable: 0 };
+    pub fn new(wires: wiring::SwitchPort, core_delay: Picos, port: F::SwitchPort) -> Self {
+        let state = State { wires, core_delay, egress: Egress::new(), freed: Vec::new(), unroutable: 0 };
         Self { port, wake: Time::ZERO, state }
     }
 
@@ -66,29 +63,30 @@ impl<F: Fabric> Switch<F> {
                 core.state.egress.push(forwarded);
             }
             while let Some(receipt) = freed.pop_due(now) {
-                self.port.release(receipt);
+                self.port.release(now, receipt);
             }
             self.wake = self.port.advance(now, core);
 
-            let State { wiring, plane, core_delay, freed, .. } = &mut self.state;
+            let State { wires, core_delay, freed, .. } = &mut self.state;
             for (ingress, left, receipt) in freed.drain(..) {
-                window.send(wiring.switch_port(*plane, ingress), left + *core_delay, Message::Freed(receipt));
+                window.send(wires.chip.addresses[usize::from(ingress)], left + *core_delay, Message::Freed(receipt));
             }
         }
     }
 
-    pub fn inspect(&self, counters: &mut Counters, findings: &mut Vec<String>) {
-        let State { id, plane, egress, unroutable, .. } = &self.state;
+    pub fn inspect(&self, Audit { counters, findings, .. }: &mut Audit) {
+        let State { wires, egress, unroutable, .. } = &self.state;
         let mut own = Vec::new();
         self.port.count(counters);
         self.port.audit(&mut own);
         if *unroutable > 0 {
-            own.push(format!("dropped {unroutable} units for accelerators that do not exist"));
+            own.push(format!("dropped {unroutable} units that had no route"));
         }
         if own.is_empty() && egress.waiting() != 0 {
             own.push("still has traffic queued".into());
         }
-        findings.extend(own.iter().map(|finding| format!("switch {plane}, port {id}: {finding}")));
+        let (switch, port) = (wires.chip.name, wires.number);
+        findings.extend(own.iter().map(|finding| format!("switch {switch}, port {port}: {finding}")));
     }
 }
 
@@ -107,7 +105,7 @@ impl<F: Fabric> Queues<UnitOf<F>> for Crossbar<'_, '_, F> {
     fn pop(&mut self, class: usize, leaves: Time) -> UnitOf<F> {
         let Forwarded { unit, receipt, ingress } =
             self.state.egress.pop(class).expect("a port pops only what it has seen");
-        let same = |(id, at, other): &&mut (Id, Time, Receipt)| {
+        let same = |(id, at, other): &&mut (u16, Time, Receipt)| {
             (*id, *at, other.account) == (ingress, leaves, receipt.account)
         };
         match self.state.freed.iter_mut().rev().take(4).find(same) {
@@ -121,18 +119,23 @@ impl<F: Fabric> Queues<UnitOf<F>> for Crossbar<'_, '_, F> {
 impl<F: Fabric> Core<F::Packet, UnitOf<F>> for Crossbar<'_, '_, F> {
     #[inline(always)]
     fn transmit(&mut self, Transmission { packet, arrives, .. }: Transmission<F::Packet>) {
-        let State { id, plane, wiring, .. } = *self.state;
-        self.window.send(wiring.accelerator(id), arrives, Message::Link(plane, packet));
+        let far = self.state.wires.far_end;
+        self.window.send(far.address, arrives, Message::Link(far.port.into(), packet));
     }
 
     #[inline(always)]
     fn forward(&mut self, unit: UnitOf<F>, receipt: Receipt) {
-        let State { id, plane, wiring, core_delay, .. } = *self.state;
-        if unit.destination() >= wiring.accelerators {
+        let wiring::SwitchPort { chip, number, ingress, .. } = &self.state.wires;
+        let Some(egress) = chip.table.route(*ingress, unit.destination(), || unit.flow()) else {
             self.state.unroutable += 1;
             return;
-        }
-        let egress = wiring.switch_port(plane, unit.destination());
-        self.window.send(egress, self.now + core_delay, Message::Crossbar(Forwarded { unit, receipt, ingress: id }));
+        };
+        let message = Message::Crossbar(Forwarded { unit, receipt, ingress: *number });
+        self.window.send(chip.addresses[usize::from(egress)], self.now + self.state.core_delay, message);
+    }
+
+    #[inline(always)]
+    fn depth(&self, class: usize) -> u32 {
+        self.state.egress.depth(class)
     }
 }

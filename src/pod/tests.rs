@@ -1,9 +1,10 @@
 //! The checker is shown faults planted in a real fabric, between a stack and its accelerator.
 
+use std::sync::Mutex;
+
 use super::*;
-use crate::protocol::ualink::{self, Ualink};
-use crate::protocol::{Host, Inspect, Order, Stack, Transmission};
-use crate::transaction::{Access, Op, Operation, Request, Response};
+use crate::protocol::{Cutting, Host, Inspect, Order, Pod, Stack, Transmission, ethlink, nvlink, ualink};
+use crate::transaction::{self, Access, Op, Operation, Request, Response, Signal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -17,8 +18,8 @@ enum Fault {
 }
 
 /// Spoils the twentieth request that any stack delivers, or the twentieth response.
-struct Faulty {
-    fabric: Ualink,
+struct Faulty<F> {
+    fabric: F,
     order: Order,
     faults: [Fault; 2],
 }
@@ -43,13 +44,12 @@ impl<T: Clone> Saboteur<T> {
     }
 }
 
-type Packet = <Ualink as Fabric>::Packet;
 type Saboteurs = (Saboteur<Request>, Saboteur<Response>);
 
-struct FaultyStack(<Ualink as Fabric>::Stack, Saboteurs);
+struct FaultyStack<S>(S, Saboteurs);
 struct FaultyHost<'a, H>(&'a mut H, &'a mut Saboteurs);
 
-impl<H: Host<Packet>> Host<Packet> for FaultyHost<'_, H> {
+impl<Packet, H: Host<Packet>> Host<Packet> for FaultyHost<'_, H> {
     fn transmit(&mut self, port: usize, transmission: Transmission<Packet>) {
         self.0.transmit(port, transmission);
     }
@@ -72,7 +72,7 @@ impl<H: Host<Packet>> Host<Packet> for FaultyHost<'_, H> {
     }
 }
 
-impl Stack for FaultyStack {
+impl<Packet, S: Stack<Packet = Packet>> Stack for FaultyStack<S> {
     type Packet = Packet;
 
     fn receive(&mut self, now: Time, port: usize, packet: Packet, host: &mut impl Host<Packet>) {
@@ -92,7 +92,7 @@ impl Stack for FaultyStack {
     }
 }
 
-impl Inspect for FaultyStack {
+impl<S: Inspect> Inspect for FaultyStack<S> {
     fn count(&self, counters: &mut Counters) {
         self.0.count(counters);
     }
@@ -102,24 +102,29 @@ impl Inspect for FaultyStack {
     }
 }
 
-impl Fabric for Faulty {
-    type Packet = Packet;
-    type Stack = FaultyStack;
-    type SwitchPort = <Ualink as Fabric>::SwitchPort;
+impl<F: Fabric> Fabric for Faulty<F> {
+    type Packet = F::Packet;
+    type Stack = FaultyStack<F::Stack>;
+    type SwitchPort = F::SwitchPort;
 
     fn profile(&self) -> Profile {
-        Profile { order: self.order, ..self.fabric.profile() }
+        let profile = self.fabric.profile();
+        Profile { cutting: profile.cutting.map(|cutting| Cutting { order: self.order, ..cutting }), ..profile }
     }
 
-    fn stack(&self, id: Id, lines: Vec<Noise>) -> FaultyStack {
+    fn describe_port(&self) -> String {
+        self.fabric.describe_port()
+    }
+
+    fn stack(&self, id: Id, links: Vec<Link>) -> Self::Stack {
         let [request, response] = self.faults;
         let saboteurs =
             (Saboteur { fault: request, seen: 0, held: None }, Saboteur { fault: response, seen: 0, held: None });
-        FaultyStack(self.fabric.stack(id, lines), saboteurs)
+        FaultyStack(self.fabric.stack(id, links), saboteurs)
     }
 
-    fn switch_port(&self, line: Noise) -> Self::SwitchPort {
-        self.fabric.switch_port(line)
+    fn switch_port(&self, link: Link) -> Self::SwitchPort {
+        self.fabric.switch_port(link)
     }
 
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
@@ -127,7 +132,8 @@ impl Fabric for Faulty {
     }
 }
 
-struct Script(Vec<Operation>);
+/// Operations to issue, and a log of the accesses that its memory has served.
+struct Script(Vec<Operation>, Arc<Mutex<Vec<Access>>>);
 
 impl Driver for Script {
     fn next_due(&self) -> Time {
@@ -141,26 +147,83 @@ impl Driver for Script {
     fn exhausted(&self) -> bool {
         self.0.is_empty()
     }
+
+    fn watches_memory(&self) -> bool {
+        true
+    }
+
+    fn on_served(&mut self, _now: Time, access: &Access, _signals: &mut Vec<Signal>) {
+        self.1.lock().unwrap().push(*access);
+    }
 }
 
 fn script(op: Op, target: Id, stride: u64, count: u64) -> Box<dyn Driver> {
-    let operation = |index| Operation { op, target, address: index * stride, size: 64, due: None, phase: 0, label: 0 };
-    Box::new(Script((0..count).map(operation).collect()))
+    Box::new(Script((0..count).map(|index| operation(op, target, index * stride, 64)).collect(), Arc::default()))
 }
 
-fn plan(hardware: Hardware) -> Plan {
-    let wiring = Wiring::new(Topology::Switched, hardware.accelerators.into(), None).unwrap();
-    Plan { hardware, wiring, seed: 0, phases: 1, signal_delay: None, threads: 1 }
+fn operation(op: Op, target: Id, address: u64, size: u64) -> Operation {
+    let engine = if size > 256 { transaction::Engine::Copy } else { transaction::Engine::Cores };
+    Operation { op, engine, target, address, size, due: None, phase: 0, label: 0 }
 }
 
-fn ualink(plan: &Plan) -> Ualink {
-    Ualink::new(&mut ualink::Settings::default(), &plan.hardware, &mut Vec::new()).unwrap()
+/// Switched, at `wire` and 400G.
+fn plan(nodes: u16, ports: usize) -> Plan {
+    let pod = &mut Settings { accelerators: Some(nodes.into()), ports: Some(ports), ..Settings::default() };
+    let wiring = Arc::new(Wiring::new(&pod.resolve(None, None, &mut Vec::new()).unwrap().links, nodes).unwrap());
+    let usual = Hardware::default();
+    let pod = Pod { nodes, alike_ports: ports, wire: true, ..usual.pod };
+    let hardware = Hardware { pod, rate: crate::units::BitRate::gbps(400), ..usual };
+    Plan { hardware, wiring, doorbell: 1 << 29, codeword_loss: 0.0, seed: 0, phases: 1, signal_delay: None, threads: 1 }
+}
+
+fn ualink(plan: &Plan) -> impl Fabric {
+    ualink::Settings::default().resolve(&plan.hardware, &mut Vec::new()).unwrap()
 }
 
 fn planted(faults: [Fault; 2], order: Order, op: Op, stride: u64) -> Outcome {
-    let plan = plan(Hardware { wire: true, ..Hardware::default() });
+    let plan = plan(2, 1);
     let fabric = Faulty { fabric: ualink(&plan), order, faults };
-    simulate(&fabric, &plan, vec![script(op, 1, stride, 50), script(op, 0, 0, 0)], &mut |_| {})
+    simulate(&fabric, &plan, vec![script(op, 1, stride, 50)], &mut |_| {})
+}
+
+#[test]
+fn the_checker_misses_no_posted_write_though_its_issuer_is_told_that_all_is_well() {
+    let plan = plan(2, 1);
+    let fabric = nvlink::Settings::default().resolve(&plan.hardware, &mut Vec::new()).unwrap();
+    let copy = Box::new(Script(vec![operation(Op::Write, 1, 0, 50 * 256)], Arc::default()));
+    let outcome = simulate(
+        &Faulty { fabric, order: Order::Strict, faults: [Fault::Lose, Fault::None] },
+        &plan,
+        vec![copy],
+        &mut |_| {},
+    );
+    assert_eq!((outcome.phases[0].completed, outcome.integrity), (1, Integrity { lost: 1, ..Integrity::default() }));
+}
+
+#[test]
+fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_them() {
+    let mut overtaken = 0;
+    for seed in 0..10 {
+        // Replays delay one port or another by far more than a message would gain.
+        let mut plan = Plan { seed, codeword_loss: 0.002, ..plan(2, 8) };
+        plan.hardware.ber = 1e-9;
+        let settings = &mut ethlink::Settings { ports_per_stack: 2, ..Default::default() };
+        let fabric = settings.resolve(&mut Default::default(), &plan.hardware, &mut Vec::new()).unwrap();
+        let log = Arc::default();
+        let source = Script(vec![operation(Op::WriteImmediate, 1, 0, 1 << 20)], Arc::default());
+        let outcome = simulate(
+            &fabric,
+            &plan,
+            vec![Box::new(source), Box::new(Script(Vec::new(), Arc::clone(&log)))],
+            &mut |_| {},
+        );
+        let log = log.lock().unwrap();
+        let kinds: Vec<_> = log.iter().map(|access| (access.op, access.len)).collect();
+        assert_eq!(kinds, [vec![(Op::Write, 4096); 256], vec![(Op::WriteImmediate, 4)]].concat());
+        assert!(outcome.findings.is_empty());
+        overtaken += log.windows(2).filter(|pair| pair[0].address > pair[1].address).count();
+    }
+    assert!(overtaken > 100);
 }
 
 #[test]
@@ -187,7 +250,7 @@ fn the_checker_catches_each_planted_fault_in_a_request_and_in_a_response() {
 
 #[test]
 fn overtaking_is_a_fault_only_where_order_was_promised() {
-    for (order, stride, misordered) in [(Order::SameBlock, 0, 1), (Order::SameBlock, 256, 0), (Order::None, 0, 0)] {
+    for (order, stride, misordered) in [(Order::SameLine, 0, 1), (Order::SameLine, 256, 0), (Order::None, 0, 0)] {
         assert_eq!(planted([Fault::Reorder, Fault::None], order, Op::Write, stride).integrity.misordered, misordered);
     }
 }
@@ -195,10 +258,8 @@ fn overtaking_is_a_fault_only_where_order_was_promised() {
 #[test]
 fn the_window_never_changes_a_result() {
     let outcome = |window| {
-        let plan = Plan {
-            signal_delay: window,
-            ..plan(Hardware { accelerators: 5, codeword_loss: 0.002, ..Hardware::default() })
-        };
+        let mut plan = Plan { signal_delay: window, codeword_loss: 0.002, ..plan(5, 1) };
+        (plan.hardware.ber, plan.hardware.pod.wire) = (1e-9, false);
         let drivers = (0..5).map(|id| script(Op::Write, if id == 0 { 1 } else { 0 }, 64, 20_000)).collect();
         let Outcome { sender_ends, usage, counters, phases, findings, .. } =
             simulate(&ualink(&plan), &plan, drivers, &mut |_| {});

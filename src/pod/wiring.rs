@@ -1,96 +1,223 @@
 //! Which port is joined to which, and where each sits in the engine.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::links::{Links, Vertex};
+use super::routing::{Bundle, Ingress, Table, bundles};
 use crate::engine::Address;
+use crate::protocol::End;
 use crate::support::Invalid;
 use crate::transaction::Id;
 
-const MOST_PORTS: usize = 128;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Topology {
-    /// Port p of every accelerator goes to switch plane p.
-    #[default]
-    Switched,
-    /// Every pair is joined by the same number of links. An accelerator's ports go to its peers in order.
-    Direct,
+/// The other end of a link: its component, and that one's own number for the link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FarEnd {
+    pub address: Address,
+    pub port: u16,
+    pub kind: End,
 }
 
-#[derive(Clone, Copy, Debug)]
+pub struct Chip {
+    pub name: Vertex,
+    pub table: Table,
+    /// The component of each port.
+    pub addresses: Vec<Address>,
+}
+
+/// A component of the engine.
+pub enum Place {
+    Node(Id),
+    SwitchPort(SwitchPort),
+}
+
+#[derive(Clone)]
+pub struct SwitchPort {
+    pub chip: Arc<Chip>,
+    pub number: u16,
+    pub ingress: Ingress,
+    pub far_end: FarEnd,
+}
+
+struct Node {
+    address: Address,
+    far_ends: Vec<FarEnd>,
+    bundles: BTreeMap<Vertex, Bundle>,
+}
+
 pub struct Wiring {
-    pub topology: Topology,
-    pub accelerators: u16,
-    pub ports: usize,
-    /// Ports that lead to any one peer.
-    pub paths: usize,
+    nodes: Vec<Node>,
+    chips: BTreeMap<Vertex, Arc<Chip>>,
+    /// By address. A node and the switch ports that face it are neighbours, and so share a thread.
+    pub places: Vec<Place>,
+    /// Whether every port of a node leads to every other node.
+    pub uniform: bool,
 }
 
 impl Wiring {
-    /// `ports` defaults to the fewest that reach every peer.
-    pub fn new(topology: Topology, accelerators: u32, ports: Option<usize>) -> Result<Self, Invalid> {
-        let accelerators = Invalid::unless_within("pod.accelerators", accelerators, 2..=1024)? as u16;
-        let neighbours = if topology == Topology::Direct { usize::from(accelerators) - 1 } else { 1 };
-        if neighbours > MOST_PORTS {
-            let cause =
-                format!("direct links among {accelerators} accelerators need more than {MOST_PORTS} ports on each");
-            return Err(Invalid::new("pod.topology", cause, "choose \"switched\", or fewer accelerators"));
+    pub fn new(links: &Links, nodes: Id) -> Result<Self, Invalid> {
+        let ports: BTreeMap<Vertex, _> = links.0.keys().map(|&vertex| (vertex, bundles(links, vertex))).collect();
+        // Each port as (vertex, neighbour, lane). Those between switches are dealt out among the nodes.
+        let mut by_node: Vec<Vec<(Vertex, Vertex, u16)>> = vec![Vec::new(); nodes.into()];
+        let mut turns = (0..usize::from(nodes)).cycle();
+        for switch in links.switches() {
+            for (&far, lane) in ports[&switch].iter().flat_map(|(far, to)| (0..to.count).map(move |lane| (far, lane))) {
+                let node = if let Vertex::Node(id) = far { id.into() } else { turns.next().unwrap_or(0) };
+                by_node[node].push((switch, far, lane));
+            }
         }
-        let ports = Invalid::unless_within("pod.ports", ports.unwrap_or(neighbours), 1..=MOST_PORTS)?;
-        if !ports.is_multiple_of(neighbours) {
-            let cause = format!("{ports} cannot be shared equally among direct links to {neighbours} peers");
-            return Err(Invalid::new("pod.ports", cause, format!("choose a multiple of {neighbours}")));
+        let mut addresses: BTreeMap<Vertex, Vec<Address>> =
+            links.switches().map(|switch| (switch, vec![0; links.ports(switch)])).collect();
+        let mut next = 0..;
+        for (id, facing) in (0..).zip(&by_node) {
+            addresses.insert(Vertex::Node(id), next.by_ref().take(1).collect());
+            for (&(switch, far, lane), address) in facing.iter().zip(&mut next) {
+                let port = usize::from(ports[&switch][&far].first + lane);
+                addresses.entry(switch).and_modify(|addresses| addresses[port] = address);
+            }
         }
-        Ok(Self { topology, accelerators, ports, paths: ports / neighbours })
-    }
+        let far_end = |near: Vertex, far: Vertex, lane: u16| {
+            let port = ports[&far][&near].first + lane;
+            match far {
+                Vertex::Node(_) => FarEnd { address: addresses[&far][0], port, kind: End::Accelerator },
+                Vertex::Switch(_) => FarEnd { address: addresses[&far][usize::from(port)], port: 0, kind: End::Switch },
+            }
+        };
 
-    #[inline]
-    pub fn planes(&self) -> usize {
-        if self.topology == Topology::Switched { self.ports } else { 0 }
-    }
-
-    #[inline]
-    pub fn accelerator(&self, id: Id) -> Address {
-        Address::from(id) * (1 + self.planes() as Address)
-    }
-
-    /// The port of switch `plane` that faces accelerator `id`.
-    #[inline]
-    pub fn switch_port(&self, plane: usize, id: Id) -> Address {
-        self.accelerator(id) + 1 + plane as Address
-    }
-
-    /// Which run of `paths` ports leads from one accelerator to another.
-    #[inline]
-    pub fn bundle(&self, from: Id, to: Id) -> usize {
-        if self.topology == Topology::Switched { 0 } else { usize::from(to - Id::from(to > from)) }
-    }
-
-    /// The component at the other end of an accelerator's port, and its own number for that link.
-    pub fn far_end(&self, id: Id, port: usize) -> (Address, usize) {
-        if self.topology == Topology::Switched {
-            return (self.switch_port(port, id), 0);
+        let chip = |(name, table)| (name, Arc::new(Chip { name, table, addresses: addresses[&name].clone() }));
+        let chips: BTreeMap<_, _> = Table::all(links, nodes)?.into_iter().map(chip).collect();
+        let mut wiring = Self { nodes: Vec::new(), chips, places: Vec::new(), uniform: false };
+        for (id, facing) in (0..).zip(by_node) {
+            let node = Vertex::Node(id);
+            let lanes = ports[&node].iter().flat_map(|(&far, to)| (0..to.count).map(move |lane| (far, lane)));
+            let far_ends = lanes.map(|(far, lane)| far_end(node, far, lane)).collect();
+            wiring.nodes.push(Node { address: addresses[&node][0], far_ends, bundles: ports[&node].clone() });
+            wiring.places.push(Place::Node(id));
+            for (switch, far, lane) in facing {
+                let (chip, Bundle { first, count }) = (Arc::clone(&wiring.chips[&switch]), ports[&switch][&far]);
+                let ingress = match far {
+                    Vertex::Node(node) => Ingress { node, lanes: count, lane },
+                    Vertex::Switch(_) => Ingress { node: 0, lanes: chip.table.lanes, lane: lane % chip.table.lanes },
+                };
+                let far_end = far_end(switch, far, lane);
+                wiring.places.push(Place::SwitchPort(SwitchPort { chip, number: first + lane, ingress, far_end }));
+            }
         }
-        let bundle = (port / self.paths) as Id;
-        let peer = bundle + Id::from(bundle >= id);
-        (self.accelerator(peer), self.bundle(peer, id) * self.paths + port % self.paths)
+        // What holds for the first node on each switch holds for the rest, if all have as many links to it.
+        let reaches_all = |switch: Vertex| {
+            let mut counts = links.neighbours(switch).filter(|(far, _)| matches!(far, Vertex::Node(_)));
+            let Some((Vertex::Node(node), lanes)) = counts.next() else { return true };
+            let last = Ingress { node, lanes: lanes as u16, lane: lanes as u16 - 1 };
+            counts.all(|(_, count)| count == lanes)
+                && (0..nodes).all(|to| wiring.chips[&switch].table.route(last, to, || None).is_some())
+        };
+        let switched = wiring.nodes.iter().flat_map(|node| &node.far_ends).all(|far| far.kind == End::Switch);
+        wiring.uniform = switched && links.switches().all(reaches_all);
+        Ok(wiring)
     }
+
+    pub fn nodes(&self) -> Id {
+        self.nodes.len() as Id
+    }
+
+    pub fn address(&self, id: Id) -> Address {
+        self.nodes[usize::from(id)].address
+    }
+
+    /// Of each of a node's ports.
+    pub fn far_ends(&self, id: Id) -> &[FarEnd] {
+        &self.nodes[usize::from(id)].far_ends
+    }
+
+    /// Of all the nodes.
+    pub fn ports(&self) -> usize {
+        self.nodes.iter().map(|node| node.far_ends.len()).sum()
+    }
+
+    /// The most switches on any path.
+    pub fn hops(&self) -> u8 {
+        self.chips.values().map(|chip| chip.table.hops).max().unwrap_or(0)
+    }
+
+    /// The ports that lead from one node to another.
+    pub fn paths(&self, from: Id, to: Id) -> impl Iterator<Item = u16> {
+        self.nodes[usize::from(from)].bundles.iter().flat_map(move |(far, &Bundle { first, count })| {
+            let table = self.chips.get(far).map(|chip| &chip.table);
+            let leads = move |&lane: &u16| match table {
+                Some(table) => table.route(Ingress { node: from, lanes: count, lane }, to, || None).is_some(),
+                None => *far == Vertex::Node(to),
+            };
+            (0..count).filter(leads).map(move |lane| first + lane)
+        })
+    }
+
+    /// Runs of any divisor of this many ports lead to the same places, and so can share a stack.
+    pub fn alike_ports(&self) -> usize {
+        // The planes of a regular pod are alike even though each is a bundle of its own.
+        let counts = |node: &Node| node.bundles.values().map(|bundle| usize::from(bundle.count)).collect::<Vec<_>>();
+        let planes = |node: &Node| node.bundles.keys().map(|far| self.chips[far].table.group).collect::<Vec<_>>();
+        if self.uniform && self.nodes.iter().all(|node| planes(node) == planes(&self.nodes[0])) {
+            return self.nodes[0].far_ends.len();
+        }
+        self.nodes.iter().flat_map(counts).fold(0, gcd)
+    }
+}
+
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn direct_links_lead_to_the_right_peer_and_back() {
-        let wiring = Wiring::new(Topology::Direct, 5, Some(8)).unwrap();
-        for (from, to) in (0..5).flat_map(|from| (0..5).map(move |to| (from, to))).filter(|(from, to)| from != to) {
-            for port in [0, 1].map(|path| 2 * wiring.bundle(from, to) + path) {
-                let (far, far_port) = wiring.far_end(from, port);
-                assert_eq!(far, wiring.accelerator(to));
-                assert_eq!(wiring.far_end(to, far_port), (wiring.accelerator(from), port));
-            }
+    fn wiring(entries: &[&str]) -> Wiring {
+        let links = Links::parse(&entries.iter().map(|&entry| entry.to_owned()).collect::<Vec<_>>()).unwrap();
+        Wiring::new(&links, links.nodes() as Id).unwrap()
+    }
+
+    /// Follows a unit from a node's port, and gives the port at which it arrives and the switches crossed.
+    fn follow(wiring: &Wiring, from: Id, port: u16, to: Id, flow: u32) -> (u16, u8) {
+        let (mut far, mut hops) = (wiring.far_ends(from)[usize::from(port)], 0);
+        while let Place::SwitchPort(SwitchPort { chip, ingress, .. }) = &wiring.places[far.address as usize] {
+            let egress = chip.addresses[usize::from(chip.table.route(*ingress, to, || Some(flow)).unwrap())];
+            let Place::SwitchPort(egress) = &wiring.places[egress as usize] else { panic!("not a switch port") };
+            (far, hops) = (egress.far_end, hops + 1);
         }
+        assert_eq!(far.address, wiring.address(to));
+        (far.port, hops)
+    }
+
+    #[test]
+    fn every_path_arrives_and_its_reply_comes_back_to_the_same_port() {
+        let cases: [(&[&str], _, _, _); 6] = [
+            (&["0-4 to 0-4 x2"], (2, 2), 0, 2),
+            (&["0-7 to s0 x4", "0-7 to s1-2 x5", "0-7 to s3 x4"], (18, 18), 1, 18),
+            (&["0-4 to s0 x2", "5 to s0 x6", "6 to s0 x4", "0 to 1 x2"], (2, 4), 1, 2),
+            (&["0-2 to s0", "3-5 to s1", "s0 to s1 x3"], (1, 1), 2, 1),
+            (&["0-1 to s0 x2", "2-3 to s1 x2", "4 to s2 x2", "s0-2 to s3-4 x4"], (2, 2), 3, 2),
+            (&["0 to 1", "1 to 2"], (0, 1), 0, 1),
+        ];
+        for (entries, (fewest, most), hops, alike) in cases {
+            let wiring = wiring(entries);
+            let (mut counts, mut longest) = (Vec::new(), 0);
+            for (from, to) in (0..wiring.nodes()).flat_map(|a| (0..wiring.nodes()).map(move |b| (a, b))) {
+                counts.extend((from != to).then(|| wiring.paths(from, to).count()));
+                for (port, flow) in wiring.paths(from, to).filter(|_| from != to).zip(0..) {
+                    let (arrival, crossed) = follow(&wiring, from, port, to, flow);
+                    assert_eq!(follow(&wiring, to, arrival, from, flow + 7), (port, crossed), "{entries:?}");
+                    assert_eq!(arrival % alike, port % alike);
+                    longest = longest.max(crossed);
+                }
+            }
+            assert_eq!((counts.iter().min(), counts.iter().max()), (Some(&fewest), Some(&most)), "{entries:?}");
+            assert_eq!((longest, wiring.hops(), wiring.alike_ports()), (hops, hops, alike.into()), "{entries:?}");
+        }
+    }
+
+    #[test]
+    fn a_node_with_more_links_than_its_peers_uses_them_all() {
+        let wiring = wiring(&["0-2 to s0 x2", "3 to s0 x6"]);
+        assert_eq!((0..3).flat_map(|to| wiring.paths(3, to)).collect::<Vec<_>>(), [0, 1, 2, 3, 4, 5]);
     }
 }

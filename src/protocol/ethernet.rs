@@ -1,25 +1,47 @@
-//! The Ethernet link layer under the scale-up transports: framing, link-level retry (LLR), credit-based
-//! (CBFC) or priority (PFC) flow control, QoS queues, a switch port, and go-back-N from end to end.
-//! Clause numbers are those of Ultra Ethernet 1.0.
+//! What SUE, ETH-X and EthLink share. Clause numbers are those of Ultra Ethernet 1.0.
+//!
+//! ```text
+//! bridge (SUE, EthLink) ─┬─ endpoint: packing ── transport ── MAC: QoS, CBFC or PFC, LLR ── line
+//! PAXI (ETH-X) ──────────┘                       go-back-N     └─ also in every switch port
+//! ```
 
+pub mod bridge;
+mod buffers;
 mod cbfc;
+mod command;
 mod control;
+mod dialect;
+pub mod endpoint;
 mod frame;
 mod go_back_n;
+pub mod ip;
 mod line;
 mod llr;
 mod mac;
 mod packet;
+mod packing;
 mod pfc;
+mod reliability;
 mod scheduler;
 mod settings;
 mod switch_port;
 #[cfg(test)]
-mod tests;
+pub mod tests;
+mod transport;
 
-pub use frame::{Body, Frame, Framing, MIN_FRAME, Octets, WIRE_EXTRA, seal};
-pub use go_back_n::{Feedback, Receiver, Sender};
-pub use mac::{Frames, Mac};
+pub use bridge::Bridge;
+pub use buffers::{Class, Classes};
+pub use command::{Command, Heads};
+pub use dialect::{Dialect, Message};
+pub use endpoint::Endpoint;
+pub use frame::{Ecn, Framing, MIN_FRAME, Octets, Route, seal};
+use go_back_n::{Feedback, Receiver, Sender};
 pub use packet::Packet;
-pub use settings::{Resolved, Settings, Traffic};
+pub use packing::{Pdu, Record};
+pub use reliability::{ACK_CLASS, RH_BYTES, Reliability, ReliabilityKeys, Rh};
+pub use scheduler::Scheduler;
+pub use settings::{Resolved, Settings, Traffic, header_padding, transmit_buffer};
 pub use switch_port::SwitchPort;
+
+/// Ours, for every short header: none is assigned.
+pub const ETHER_TYPE: [u8; 2] = [0x88, 0xB5];

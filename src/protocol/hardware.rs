@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::End;
 use crate::coding::Fec;
 use crate::support::Invalid;
 use crate::units::{BitRate, Bytes, Millimetres, Picos};
@@ -13,14 +14,44 @@ pub struct LinkSettings {
     /// Per port and direction, net of FEC.
     pub rate: BitRate,
     pub cable: Millimetres,
+    pub medium: Medium,
+    /// What the optical modules add to one crossing.
+    pub module_latency: Option<Picos>,
     /// Bit error rate before FEC.
     pub ber: f64,
-    pub fec: Fec,
+    pub fec: Option<Fec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Medium {
+    Copper,
+    /// Modules with a DSP.
+    Optical,
+    /// Linear-drive modules, which have none.
+    LinearOptical,
 }
 
 impl Default for LinkSettings {
     fn default() -> Self {
-        Self { rate: BitRate::gbps(800), cable: Millimetres(3000), ber: 0.0, fec: Fec::Rs544 }
+        let (rate, cable) = (BitRate::gbps(800), Millimetres(3000));
+        Self { rate, cable, medium: Medium::Copper, module_latency: None, ber: 0.0, fec: None }
+    }
+}
+
+impl LinkSettings {
+    /// From one port's pins to the other's. The figures for cables are those of the SUE latency budget.
+    fn flight_time(&mut self) -> Result<Picos, Invalid> {
+        Invalid::unless_within("link.cable", self.cable, Millimetres(0)..=Millimetres(1_000_000))?;
+        let (picos_per_metre, modules) = match self.medium {
+            Medium::Copper => (4600, None),
+            Medium::Optical => (4960, Some(Picos::from_nanos(100))),
+            Medium::LinearOptical => (4960, Some(Picos(0))),
+        };
+        self.module_latency = modules.map(|usual| self.module_latency.unwrap_or(usual));
+        let modules = self.module_latency.unwrap_or_default();
+        Invalid::unless_within("link.module_latency", modules, Picos(0)..=Picos::from_micros(10))?;
+        Ok(Picos(self.cable.0 * picos_per_metre / 1000) + modules)
     }
 }
 
@@ -34,12 +65,24 @@ pub struct SwitchSettings {
     pub buffer: Option<Bytes>,
     /// Ports of one chip.
     pub radix: Option<u32>,
+    /// Of one chip, in each direction. It gives the radix for any port rate.
+    pub capacity: Option<BitRate>,
     pub cut_through: bool,
 }
 
 impl Default for SwitchSettings {
     fn default() -> Self {
-        Self { latency: Picos::from_nanos(250), buffer: None, radix: None, cut_through: true }
+        Self { latency: Picos::from_nanos(250), buffer: None, radix: None, capacity: None, cut_through: true }
+    }
+}
+
+impl SwitchSettings {
+    pub fn radix(&mut self, rate: BitRate) -> Result<Option<usize>, Invalid> {
+        if let Some(capacity) = self.capacity {
+            Invalid::unless_within("switch.capacity", capacity, BitRate(2 * rate.0)..=BitRate::gbps(1_000_000))?;
+            self.radix.get_or_insert((capacity.0 / rate.0) as u32);
+        }
+        self.radix.map(|radix| Ok(Invalid::unless_within("switch.radix", radix, 2..=u32::MAX)? as usize)).transpose()
     }
 }
 
@@ -61,20 +104,53 @@ impl Default for EndpointSettings {
     }
 }
 
+/// What a fabric must know of the pod's shape, of the workload and of the fidelity.
+#[derive(Clone, Copy, Debug)]
+pub struct Pod {
+    pub nodes: u16,
+    /// Runs of any divisor of this many ports can share a stack.
+    pub alike_ports: usize,
+    /// The most switches on a path.
+    pub hops: u8,
+    /// The workload's usual transaction.
+    pub transaction: Bytes,
+    /// Every address that it uses is below this.
+    pub address_limit: u64,
+    /// Whether links carry real bytes: the `wire` fidelity.
+    pub wire: bool,
+}
+
+impl Pod {
+    /// Refuses the setting that leaves room for only `bits` of address.
+    pub fn check_address_bits(&self, bits: u32, key: &'static str, remedy: &str) -> Result<(), Invalid> {
+        let needed = self.address_limit.next_power_of_two().ilog2();
+        if needed > bits {
+            let cause = format!("there is room for {bits} bits of address, and the workload needs {needed}");
+            return Err(Invalid::new(key, cause, remedy));
+        }
+        Ok(())
+    }
+
+    /// Checks the number of ports that share a stack, which the protocol calls `stack`.
+    pub fn check_stack(&self, key: &'static str, ports: usize, stack: &str) -> Result<usize, Invalid> {
+        if !self.alike_ports.is_multiple_of(ports) {
+            let cause = format!("ports that lead to the same peers come in runs of {}, not {ports}", self.alike_ports);
+            return Err(Invalid::new(key, cause, format!("raise `pod.ports`, or choose fewer ports for {stack}")));
+        }
+        Ok(ports)
+    }
+}
+
 /// The shared settings, checked and with every default worked out.
 #[derive(Clone, Debug)]
 pub struct Hardware {
-    pub accelerators: u16,
-    /// Ports that lead from one accelerator to any one other.
-    pub paths: usize,
-    pub switched: bool,
-    /// Whether links carry real bytes: the `wire` fidelity.
-    pub wire: bool,
+    pub pod: Pod,
     pub rate: BitRate,
-    /// Along one cable.
+    /// Along one cable, its modules included.
     pub propagation: Picos,
-    pub fec: Fec,
-    pub codeword_loss: f64,
+    /// Unset, each fabric takes its usual one.
+    pub fec: Option<Fec>,
+    pub ber: f64,
     pub switch_latency: Picos,
     pub cut_through: bool,
     pub switch_buffer: Bytes,
@@ -85,35 +161,34 @@ pub struct Hardware {
     pub round_trip: Picos,
 }
 
-/// Twinax, from the SUE latency budget.
-const PICOS_PER_METRE: u64 = 4600;
 /// Allowed for the stacks and PHYs of two accelerators, one way, when sizing windows.
 const STACK_ALLOWANCE: Picos = Picos::from_nanos(250);
+/// On a slow link the round trip is mostly serialisation, which `round_trip` leaves out.
+const FEWEST_OUTSTANDING_BY_DEFAULT: u64 = 128;
 /// UALink's 11-bit tag. The default stays within it, so that it can be the same for every fabric.
 const MOST_OUTSTANDING_BY_DEFAULT: u64 = 2048;
 
 impl Hardware {
-    /// Fills in the defaults that follow from other settings. `transaction` is the workload's usual
-    /// transaction size. The pod's shape and the fidelity are left as for two switched accelerators
-    /// at `flit`, for the caller to set.
+    /// Fills in the defaults that follow from other settings.
     pub fn resolve(
-        link: &LinkSettings,
+        link: &mut LinkSettings,
         switch: &mut SwitchSettings,
         endpoint: &mut EndpointSettings,
-        transaction: Bytes,
+        pod: Pod,
     ) -> Result<Self, Invalid> {
         Invalid::unless_within("link.ber", link.ber, 0.0..=0.5)?;
-        Invalid::unless_within("link.cable", link.cable, Millimetres(0)..=Millimetres(1_000_000))?;
         let latencies = Picos(0)..=Picos::from_micros(100);
         Invalid::unless_within("switch.latency", switch.latency, latencies.clone())?;
         Invalid::unless_within("endpoint.latency", endpoint.latency, latencies)?;
 
-        let propagation = Picos(link.cable.0 * PICOS_PER_METRE / 1000);
+        let propagation = link.flight_time()?;
         let one_way = switch.latency + propagation * 2 + STACK_ALLOWANCE;
-        let round_trip = one_way * 2 + endpoint.latency;
+        let further_hops = (switch.latency + propagation) * pod.hops.saturating_sub(1).into();
+        let round_trip = (one_way + further_hops) * 2 + endpoint.latency;
 
-        let in_flight = link.rate.bytes_in(round_trip * 2).0.div_ceil(transaction.0);
-        let outstanding = in_flight.next_power_of_two().min(MOST_OUTSTANDING_BY_DEFAULT) as u32;
+        let in_flight = link.rate.bytes_in(round_trip * 2).0.div_ceil(pod.transaction.0);
+        let outstanding =
+            in_flight.next_power_of_two().clamp(FEWEST_OUTSTANDING_BY_DEFAULT, MOST_OUTSTANDING_BY_DEFAULT) as u32;
         let outstanding = *endpoint.outstanding.get_or_insert(outstanding);
 
         // A credit comes back in about `one_way`. Up to three classes each get twice what that holds.
@@ -123,14 +198,11 @@ impl Hardware {
             Invalid::unless_within(key, *setting.get_or_insert(buffer.min(*buffers.end())), buffers.clone())
         };
         Ok(Self {
-            accelerators: 2,
-            paths: 1,
-            switched: true,
-            wire: false,
+            pod,
             rate: link.rate,
             propagation,
             fec: link.fec,
-            codeword_loss: link.fec.loss(link.ber),
+            ber: link.ber,
             switch_latency: switch.latency,
             cut_through: switch.cut_through,
             switch_buffer: buffer_of("switch.buffer", &mut switch.buffer)?,
@@ -144,24 +216,42 @@ impl Hardware {
     /// What is left of a switch's latency after its PHYs, which take `phy` to receive and send.
     pub fn core_delay(&self, phy: Picos) -> Result<Picos, Invalid> {
         let least = phy + Picos::from_nanos(1);
-        if self.switched && self.switch_latency < least {
+        if self.pod.hops > 0 && self.switch_latency < least {
             let cause = format!("{} is pin to pin, and the switch's own PHYs take {phy}", self.switch_latency);
             return Err(Invalid::new("switch.latency", cause, format!("choose {least} or more")));
         }
         Ok(self.switch_latency.max(least) - phy)
     }
 
-    /// The receive buffers of an accelerator's port and of the port at the other end of its link,
-    /// each with the key that sets it.
-    pub fn buffers(&self) -> [(&'static str, Bytes); 2] {
-        let near = ("endpoint.buffer", self.endpoint_buffer);
-        [near, if self.switched { ("switch.buffer", self.switch_buffer) } else { near }]
+    /// The receive buffer of a port, with the key that sets it. A pod with no switches has none to check.
+    pub fn buffer(&self, end: End) -> (&'static str, Bytes) {
+        match end {
+            End::Switch if self.pod.hops > 0 => ("switch.buffer", self.switch_buffer),
+            _ => ("endpoint.buffer", self.endpoint_buffer),
+        }
+    }
+
+    pub fn is_noisy(&self) -> bool {
+        self.ber > 0.0
+    }
+
+    /// For a switch that takes in a whole `unit` before it passes it on.
+    pub fn warn_if_store_and_forward(&self, fabric: &str, unit: &str, warnings: &mut Vec<String>) {
+        if self.pod.hops > 0 && !self.cut_through {
+            warnings.push(format!(
+                "`switch.cut_through = false` changes nothing on {fabric}: its switch always forwards a {unit} once \
+                 it has arrived whole"
+            ));
+        }
     }
 }
 
+/// Two accelerators on one switch, at `flit`.
 #[cfg(test)]
 impl Default for Hardware {
     fn default() -> Self {
-        Self::resolve(&LinkSettings::default(), &mut Default::default(), &mut Default::default(), Bytes(256)).unwrap()
+        let pod =
+            Pod { nodes: 2, alike_ports: 1, hops: 1, transaction: Bytes(256), address_limit: 1 << 30, wire: false };
+        Self::resolve(&mut Default::default(), &mut Default::default(), &mut Default::default(), pod).unwrap()
     }
 }

@@ -1,4 +1,4 @@
-//! UALink 200G 1.0. Clause and table numbers are those of UALink_200 Rev 1.0.
+//! UALink 200G 1.0, and in `pcie` what differs at 128G. Clause and table numbers are those of UALink_200 Rev 1.0.
 //!
 //! ```text
 //! accelerator ── upli ── tl ── dl ── line ── dl ── tl ── switch core
@@ -8,20 +8,21 @@
 mod credits;
 mod dl;
 mod line;
+pub mod pcie;
 mod port;
 mod settings;
 mod stack;
 mod tl;
 mod upli;
 
+use dl::Format;
 use port::Port;
 pub use settings::Settings;
 use settings::{Ordering, Resolved};
 use stack::Stack;
 
-use super::{Fabric, Hardware, Order, Profile, Usage};
-use crate::coding::Noise;
-use crate::support::{Invalid, prefetch};
+use super::{Cutting, End, Fabric, Link, Order, Profile, Usage};
+use crate::support::prefetch;
 use crate::transaction::Id;
 use crate::units::Picos;
 
@@ -50,43 +51,49 @@ impl Violation {
 /// Boxed, so that the usual `Ok` stays as small as its value.
 type Checked<T = ()> = Result<T, Box<Violation>>;
 
-pub struct Ualink {
+/// An 11-bit tag.
+const TAGS: u32 = 2048;
+
+pub struct Ualink<F: Format> {
     resolved: Resolved,
-    /// The two ends of a link just after start-up. Every link starts as a copy of them.
-    accelerator_end: Port,
-    far_end: Port,
+    port: String,
+    /// Ports just after start-up, of which every port starts as a copy: an accelerator's, by its
+    /// partner, and a switch's.
+    accelerator_ends: [Port<F>; 2],
+    switch_end: Port<F>,
 }
 
-impl Ualink {
-    /// Checks `settings` and fills in their defaults.
-    pub fn new(settings: &mut Settings, hardware: &Hardware, warnings: &mut Vec<String>) -> Result<Self, Invalid> {
-        let resolved = settings.resolve(hardware, warnings)?;
-        let [mut accelerator_end, mut far_end] = resolved.tl.map(|tl| Port::new(tl, resolved.dl, resolved.line));
-        Port::start_up(&mut accelerator_end, &mut far_end);
-        Ok(Self { resolved, accelerator_end, far_end })
+impl<F: Format> Ualink<F> {
+    fn new(resolved: Resolved, port: String) -> Self {
+        let link = |partner: End| {
+            let [mut near, mut far] =
+                [0, partner as usize].map(|end| Port::new(resolved.tl[end], resolved.dl, resolved.line));
+            Port::start_up(&mut near, &mut far);
+            (near, far)
+        };
+        let [(direct, _), (switched, switch_end)] = End::BOTH.map(link);
+        Self { resolved, port, accelerator_ends: [direct, switched], switch_end }
     }
 }
 
-impl Fabric for Ualink {
-    type Packet = dl::Packet;
-    type Stack = Stack;
-    type SwitchPort = Port;
+impl<F: Format> Fabric for Ualink<F> {
+    type Packet = dl::Packet<F>;
+    type Stack = Stack<F>;
+    type SwitchPort = Port<F>;
 
     fn profile(&self) -> Profile {
-        let Resolved { line, ordering, core_delay, .. } = self.resolved;
-        Profile {
-            ports_per_stack: 1,
-            block: upli::REGION,
-            order: if ordering == Ordering::Strict { Order::Strict } else { Order::SameBlock },
-            link_delay: line.delay,
-            core_delay,
-            interleave: line.interleave,
-            patience: dl::WATCHDOG * 2,
-        }
+        let Resolved { line, coding, ordering, core_delay, .. } = self.resolved;
+        let cutting =
+            Cutting::blocks(upli::REGION, if ordering == Ordering::Strict { Order::Strict } else { Order::SameLine });
+        Profile { tags: TAGS, ..Profile::plain(cutting, coding, line.delay, core_delay, dl::WATCHDOG * 2) }
+    }
+
+    fn describe_port(&self) -> String {
+        self.port.clone()
     }
 
     #[inline(always)]
-    fn prefetch(next: Option<&dl::Packet>, after: Option<&dl::Packet>) {
+    fn prefetch(next: Option<&Self::Packet>, after: Option<&Self::Packet>) {
         if let Some(dl::Packet::Fields(_, Some(body))) = after {
             prefetch::whole(&**body);
         }
@@ -95,15 +102,20 @@ impl Fabric for Ualink {
         }
     }
 
-    fn stack(&self, id: Id, mut lines: Vec<Noise>) -> Stack {
-        Stack::new(id, self.accelerator_end.on(lines.remove(0)), &self.resolved)
+    fn stack(&self, id: Id, mut links: Vec<Link>) -> Stack<F> {
+        let Link { partner, noise } = links.remove(0);
+        Stack::new(id, self.accelerator_ends[partner as usize].on(noise), &self.resolved)
     }
 
-    fn switch_port(&self, line: Noise) -> Port {
-        self.far_end.on(line)
+    fn switch_port(&self, link: Link) -> Port<F> {
+        self.switch_end.on(link.noise)
     }
 
+    /// Markers take whole flit times, and SKP ordered sets a part of each.
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
-        Usage { link: self.resolved.line.markers_in(elapsed) * dl::FLIT_BYTES as u64, ..Usage::default() }
+        let Resolved { line, coding, .. } = self.resolved;
+        let slots = elapsed / line.flit_time;
+        let for_flits = (slots - line.markers_in(elapsed)) * F::NET_BYTES;
+        Usage { link: coding.rate.bytes_in(line.flit_time * slots).0 - for_flits, ..Usage::default() }
     }
 }

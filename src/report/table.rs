@@ -3,6 +3,7 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::study::{Figures, Latency, PhaseFigures};
+use crate::support::text::printable;
 
 struct Rows<'a> {
     table: Table,
@@ -19,26 +20,27 @@ impl Rows<'_> {
     }
 
     fn percentiles(&mut self, label: &str, latency: impl Fn(&Figures) -> Option<Latency>) {
-        self.row(label, |run| {
-            latency(run).map_or("-".into(), |latency| times(&[latency.p50, latency.p99, latency.p999]))
-        });
+        for (index, (label, name)) in [label, "", ""].into_iter().zip(["P50", "P99", "P99.9"]).enumerate() {
+            let cell = |latency: Latency| time([latency.p50, latency.p99, latency.p999][index]);
+            self.row(&format!("{label:26}{name}"), |run| latency(run).map_or("-".into(), cell));
+        }
     }
 }
 
-/// The runs share their workload and pod.
+/// The runs share their workload and accelerators.
 pub fn render(runs: &[&Figures]) -> String {
     let Some(first) = runs.first() else { return String::new() };
     let mut rows = Rows { table: Table::new(), runs };
     rows.table.load_style(presets::NOTHING);
-    rows.row("", |run| run.fabric.into());
+    rows.row("", |run| run.fabric.clone());
     if runs.iter().any(|run| !run.problems.is_empty()) {
         rows.row("Checks", |run| if run.problems.is_empty() { "passed" } else { "FAILED" }.into());
     }
-    rows.row("Time", |run| if run.stalled { "stalled".into() } else { times(&[run.completion_ns]) });
+    rows.row("Time", |run| if run.stalled { "stalled".into() } else { time(run.completion_ns) });
     for (index, PhaseFigures { name, .. }) in first.phases.iter().enumerate() {
-        rows.row(&format!("  {name}"), |run| times(&[run.phases[index].end_ns - run.phases[index].start_ns]));
+        rows.row(&format!("  {name}"), |run| time(run.phases[index].end_ns - run.phases[index].start_ns));
     }
-    rows.row("  first sender done", |run| run.sender_completion_ns.map_or("-".into(), |senders| times(&[senders.min])));
+    rows.row("  first sender done", |run| run.sender_completion_ns.map_or("-".into(), |senders| time(senders.min)));
     rows.row("Goodput of the pod", |run| {
         format!("{} Gb/s", significant(8.0 * run.whole.payload_bytes as f64 / run.completion_ns.max(1.0)))
     });
@@ -52,7 +54,7 @@ pub fn render(runs: &[&Figures]) -> String {
         rows.row("Link replays", |run| run.counters.get("replays").unwrap_or(&0).to_string());
     }
 
-    rows.section("Latency P50 / P99 / P99.9");
+    rows.section("Latency");
     rows.percentiles("  of an operation", |run| run.whole.latency_ns);
     if first.phases.is_empty() {
         rows.percentiles("    waiting at the source", |run| run.whole.source_wait_ns);
@@ -76,22 +78,39 @@ pub fn render(runs: &[&Figures]) -> String {
     bytes("  FEC", |run| run.wire_bytes.fec);
     bytes("  idle", |run| run.wire_bytes.idle);
 
+    // Only one fabric has them, so in a comparison they would crowd the table.
+    if let ([_], false) = (runs, first.efficiency.is_empty()) {
+        rows.section("Payload, by other counts");
+        for (name, value) in &first.efficiency {
+            rows.row(&format!("  {}", name.replace('_', " ").replace("b header", " B header")), |_| {
+                share(value.as_f64().unwrap_or(0.0))
+            });
+        }
+    }
+
+    rows.section("Hardware");
+    rows.row("  topology", |run| ["switched", "direct", "two-tier", "custom"][run.hardware.topology as usize].into());
+    rows.row("  ports", |run| run.hardware.ports.map_or("uneven".into(), |ports| ports.to_string()));
+    rows.row("    each", |run| format!("{} Gb/s", significant(run.hardware.port_gbps)));
+    rows.row("    made of", |run| run.hardware.port.clone());
+    rows.row("  switch chips", |run| run.hardware.inventory.switch_chips.to_string());
+    rows.row("  cables", |run| run.hardware.inventory.cables.to_string());
+
     for (index, column) in rows.table.column_iter_mut().enumerate() {
-        column.set_padding((if index == 0 { 0 } else { 4 }, 0));
+        column.set_padding((if index == 0 { 0 } else { 2 }, 0));
         column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
     }
-    format!("{}\n\n{}", first.heading.join("\n"), rows.table.trim_fmt())
+    format!("{}\n\n{}", first.heading.each_ref().map(|line| printable(line)).join("\n"), rows.table.trim_fmt())
 }
 
-/// All in the one unit that suits the largest.
-fn times(nanos: &[f64]) -> String {
-    let (scale, unit) = match nanos.iter().copied().fold(0.0, f64::max) {
+fn time(nanos: f64) -> String {
+    let (scale, unit) = match nanos {
         1e9.. => (1e9, "s"),
         1e6.. => (1e6, "ms"),
         1e3.. => (1e3, "us"),
         _ => (1.0, "ns"),
     };
-    format!("{} {unit}", nanos.iter().map(|nanos| significant(nanos / scale)).collect::<Vec<_>>().join(" / "))
+    format!("{} {unit}", significant(nanos / scale))
 }
 
 /// To four digits, as far as three decimals allow.

@@ -2,6 +2,8 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
+use crate::support::text::printable;
+
 /// Bad input. It prints as the cause, the place and the remedy, on several lines.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<Details>);
@@ -24,6 +26,10 @@ pub enum Place {
         columns: Range<usize>,
     },
     Assignment(String),
+    Preset {
+        name: &'static str,
+        basis: &'static str,
+    },
     Default(&'static str),
     Nowhere,
 }
@@ -67,11 +73,6 @@ impl Error {
     }
 }
 
-/// A user's text must not reach a terminal as control codes.
-fn printable(text: &str) -> String {
-    text.chars().take(4 * EXCERPT).map(|c| if c.is_control() { ' ' } else { c }).collect()
-}
-
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Details { cause, place, remedy } = &*self.0;
@@ -87,6 +88,7 @@ impl fmt::Display for Error {
                 }
             }
             Place::Assignment(text) => writeln!(f, "  --> --set {}", printable(text))?,
+            Place::Preset { name, .. } => writeln!(f, "  --> the preset {name}")?,
             Place::Default(key) => writeln!(f, "  --> the default of `{key}`")?,
             Place::Nowhere => {}
         }

@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use toml::{Table, Value};
 
-use super::{Error, Place, Settings};
+use super::presets::Preset;
+use super::settings::{Protocol, relaxed};
+use super::{Error, Place, Settings, variants};
 
 /// Every dotted key.
 static KEYS: LazyLock<Vec<String>> = LazyLock::new(|| {
@@ -23,8 +25,35 @@ fn tables() -> impl Iterator<Item = &'static str> {
     KEYS.iter().filter_map(|key| Some(key.split_once('.')?.0))
 }
 
+/// The key with its table's name as we write it: `ETH_X.beat` is `eth-x.beat`.
+pub fn canonical(key: &str) -> String {
+    if let Some((name, inner)) = variants::split(key).filter(|(_, inner)| !inner.is_empty()) {
+        return format!("variant.{name}.{}", canonical(inner));
+    }
+    let (first, rest) = key.split_at(key.find('.').unwrap_or(key.len()));
+    tables().find(|table| *table == relaxed(first)).unwrap_or(first).to_owned() + rest
+}
+
+/// The key as it would be outside any variant.
+fn plain(key: &str) -> &str {
+    variants::split(key).map_or(key, |(_, inner)| inner)
+}
+
 pub fn is_table(name: &str) -> bool {
-    tables().any(|table| table == name)
+    name == "variant" || plain(name).is_empty() && !name.is_empty() || tables().any(|table| table == plain(name))
+}
+
+/// Whether its value is text even when it looks like a number.
+pub fn is_name(key: &str) -> bool {
+    is_path(key) || key == "pod.fabric"
+}
+
+/// A value from the command line that is not TOML: text, or for links a list with commas.
+pub fn unquoted(key: &str, value: &str) -> Value {
+    match plain(key) {
+        "pod.links" => value.trim_matches(['[', ']']).split(',').map(str::trim).collect::<Vec<_>>().into(),
+        _ => value.into(),
+    }
 }
 
 pub fn is_path(key: &str) -> bool {
@@ -33,6 +62,21 @@ pub fn is_path(key: &str) -> bool {
 
 /// `holds_table` says that the user wrote `[key]`.
 pub fn check_name(key: &str, holds_table: bool) -> Result<(), Error> {
+    match variants::split(key).map(|(_, inner)| inner) {
+        Some(variants::BASE) => Ok(()),
+        Some(inner) if !inner.is_empty() => {
+            variants::check_key(inner).and_then(|()| check_plain_name(inner, holds_table))
+        }
+        None if key != "variant" => check_plain_name(key, holds_table),
+        _ => Err(Error::new(
+            format!("`{key}` is a table of keys"),
+            Place::Nowhere,
+            "set a key in it, such as `variant.mine.base`",
+        )),
+    }
+}
+
+fn check_plain_name(key: &str, holds_table: bool) -> Result<(), Error> {
     if KEYS.iter().any(|known| known == key) {
         return Ok(());
     }
@@ -60,18 +104,30 @@ fn nearest<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> &'a str {
     known.min_by_key(distance).unwrap_or_default()
 }
 
-/// Tries a value alone, so that an error can belong to no other. Names may be in any case and use `_` for `-`.
+/// Gives the value as we write it.
 pub fn check_value(key: &str, value: Value) -> Result<Value, Error> {
+    if plain(key) == variants::BASE {
+        let (cause, remedy) =
+            (format!("`{key}`: {value} is not a protocol"), format!("choose from {}", variants::protocol_names()));
+        let protocol = value.as_str().and_then(Protocol::named);
+        return protocol.map(|protocol| protocol.name.into()).ok_or_else(|| Error::new(cause, Place::Nowhere, remedy));
+    }
+    match value.as_str().and_then(|name| Preset::find(plain(key), name)) {
+        Some(preset) => Ok(preset?.name().into()),
+        None => check_type(plain(key), value),
+    }
+}
+
+/// Tries a value alone, so that an error can belong to no other.
+fn check_type(key: &str, value: Value) -> Result<Value, Error> {
     let Err(error) = assemble([(key, value.clone())]) else { return Ok(value) };
-    let relaxed = match &value {
-        Value::String(name) if error.message().starts_with("unknown variant") => {
-            Some(name.to_lowercase().replace('_', "-").into())
-        }
+    let lenient = match &value {
+        Value::String(name) if error.message().starts_with("unknown variant") => Some(relaxed(name).into()),
         Value::Float(number) if number.fract() == 0.0 && number.abs() < 1e15 => Some(Value::Integer(*number as i64)),
         _ => None,
     };
-    if let Some(relaxed) = relaxed.filter(|relaxed| assemble([(key, relaxed.clone())]).is_ok()) {
-        return Ok(relaxed);
+    if let Some(lenient) = lenient.filter(|lenient| assemble([(key, lenient.clone())]).is_ok()) {
+        return Ok(lenient);
     }
 
     let message = error.message().trim_end();
@@ -79,7 +135,7 @@ pub fn check_value(key: &str, value: Value) -> Result<Value, Error> {
         (Some((_, choices)), _) if message.starts_with("unknown variant") => {
             (format!("{value} is not one of its choices"), format!("choose {}", choices.trim_start_matches("one of ")))
         }
-        (Some((_, expected)), _) => (format!("it cannot be {value}"), format!("give {}", in_words(expected))),
+        (Some((_, expected)), _) => (format!("it cannot be {value}"), format!("give {}", in_words(key, expected))),
         (None, Some((cause, remedy))) => (cause.into(), remedy.into()),
         (None, None) => (format!("it cannot be {value}: {message}"), "see docs/scenario.md".into()),
     };
@@ -87,7 +143,7 @@ pub fn check_value(key: &str, value: Value) -> Result<Value, Error> {
 }
 
 /// Rust's name for a type, as a user would say it.
-fn in_words(expected: &str) -> &str {
+fn in_words<'a>(key: &str, expected: &'a str) -> &'a str {
     match expected {
         "u8" => "a whole number from 0 to 255",
         "u16" => "a whole number from 0 to 65535",
@@ -95,6 +151,8 @@ fn in_words(expected: &str) -> &str {
         "u64" | "usize" => "a whole number from 0 to 9223372036854775807",
         "f64" => "a number",
         "a boolean" => "true or false",
+        "a string" => "a name or text, in quotes",
+        "a sequence" if key == "pod.links" => "a list, such as [\"0-7 to s0 x4\"]",
         "a sequence" => "a list, such as [0, 1]",
         "string only" | "string or table" => "one of its names, which docs/scenario.md lists",
         "path string" => "a path in quotes",
@@ -121,9 +179,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_manual_lists_every_key() {
-        let manual = include_str!("../../docs/scenario.md");
-        let missing: Vec<_> = KEYS.iter().filter(|key| !manual.contains(&format!("| `{key}` |"))).collect();
+    fn the_manual_lists_every_key_with_its_basis() {
+        let pages = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").read_dir().unwrap();
+        let manual: String = pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap()).collect();
+        let is_listed = |key: &String| {
+            let (start, basis) = (format!("| `{key}` |"), crate::scenario::basis::of_default(key));
+            let has_basis = |row: &str| row.split('|').nth(3).is_some_and(|cell| cell.trim().starts_with(basis));
+            manual.lines().any(|row| row.starts_with(&start) && (basis == "chosen" || has_basis(row)))
+        };
+        let missing: Vec<_> = KEYS.iter().filter(|key| !is_listed(key)).collect();
         assert!(missing.is_empty(), "{missing:?}");
     }
 }

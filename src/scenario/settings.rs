@@ -1,23 +1,30 @@
+//! The tables of a scenario file, and the register of protocols.
+
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Place};
-use crate::pod::Topology;
-use crate::protocol::{EndpointSettings, LinkSettings, SwitchSettings, ethernet, sue, ualink};
+use crate::pod::{self, Prepared};
+use crate::protocol::{EndpointSettings, Hardware, LinkSettings, SwitchSettings};
+use crate::protocol::{eth_x, ethernet, ethlink, nvlink, sue, ualink};
+use crate::support::Invalid;
 use crate::workload;
 
-/// The whole of a scenario file. A `None` is a default that follows from other settings.
+/// The whole of a scenario file but its variants. A `None` is a default that follows from other settings.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
     pub seed: u64,
     pub fidelity: Fidelity,
-    pub pod: PodSettings,
+    pub pod: pod::Settings,
     pub link: LinkSettings,
     pub switch: SwitchSettings,
     pub endpoint: EndpointSettings,
     pub workload: workload::Settings,
     pub ualink: ualink::Settings,
+    pub ualink_128g: ualink::pcie::Settings,
+    pub nvlink: nvlink::Settings,
     pub sue: sue::Settings,
+    pub eth_x: eth_x::Settings,
+    pub ethlink: ethlink::Settings,
     pub ethernet: ethernet::Settings,
 }
 
@@ -30,38 +37,65 @@ pub enum Fidelity {
     Flit,
 }
 
-/// `[pod]`
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct PodSettings {
-    pub fabric: FabricName,
-    pub accelerators: Option<u32>,
-    pub ports: Option<usize>,
-    pub topology: Topology,
+pub struct Protocol {
+    pub name: &'static str,
+    /// The tables that it reads, besides those of every fabric.
+    pub tables: &'static [&'static str],
+    /// Checks those tables and fills in their defaults. It may add warnings.
+    pub prepare: fn(&mut Settings, &Hardware, &mut Vec<String>) -> Result<Prepared, Invalid>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum FabricName {
-    #[default]
-    Ualink,
-    Sue,
+/// The first is the default.
+pub static PROTOCOLS: [Protocol; 6] = [
+    Protocol {
+        name: "ualink",
+        tables: &["ualink"],
+        prepare: |all, hardware, warnings| all.ualink.resolve(hardware, warnings).map(Prepared::new),
+    },
+    Protocol {
+        name: "ualink-128g",
+        tables: &["ualink", "ualink-128g"],
+        prepare: |all, hardware, warnings| {
+            all.ualink_128g.resolve(&mut all.ualink, hardware, warnings).map(Prepared::new)
+        },
+    },
+    Protocol {
+        name: "nvlink",
+        tables: &["nvlink"],
+        prepare: |all, hardware, warnings| all.nvlink.resolve(hardware, warnings).map(Prepared::new),
+    },
+    Protocol {
+        name: "sue",
+        tables: &["sue", "ethernet"],
+        prepare: |all, hardware, warnings| all.sue.resolve(&mut all.ethernet, hardware, warnings).map(Prepared::new),
+    },
+    Protocol {
+        name: "eth-x",
+        tables: &["eth-x", "ethernet"],
+        prepare: |all, hardware, warnings| all.eth_x.resolve(&mut all.ethernet, hardware, warnings).map(Prepared::new),
+    },
+    Protocol {
+        name: "ethlink",
+        tables: &["ethlink", "ethernet"],
+        prepare: |all, hardware, warnings| {
+            all.ethlink.resolve(&mut all.ethernet, hardware, warnings).map(Prepared::new)
+        },
+    },
+];
+
+impl Protocol {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        PROTOCOLS.iter().find(|protocol| protocol.name == relaxed(name))
+    }
+
+    /// Whether a key, or a table, belongs only to other protocols.
+    pub fn is_foreign(&self, key: &str) -> bool {
+        let table = key.split('.').next().unwrap_or_default();
+        !self.tables.contains(&table) && PROTOCOLS.iter().any(|other| other.tables.contains(&table))
+    }
 }
 
-impl FabricName {
-    pub const ALL: [Self; 2] = [Self::Ualink, Self::Sue];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ualink => "ualink",
-            Self::Sue => "sue",
-        }
-    }
-
-    pub fn parse(name: &str) -> Result<Self, Error> {
-        Self::ALL.into_iter().find(|fabric| fabric.name().eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
-            let remedy = format!("choose from {}", Self::ALL.map(Self::name).join(", "));
-            Error::new(format!("`{name}`, in the list of fabrics to compare, is not a fabric"), Place::Nowhere, remedy)
-        })
-    }
+/// Our names may be written in any case, and with `_` for `-`.
+pub fn relaxed(name: &str) -> String {
+    name.trim().to_lowercase().replace('_', "-")
 }

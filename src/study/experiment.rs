@@ -1,151 +1,173 @@
-//! A scenario made ready to run on any fabric.
+//! A scenario made ready to run on one fabric.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Figures, Options, Progress, Run};
-use crate::pod::{self, Outcome, Plan, Topology, Wiring};
-use crate::protocol::sue::Sue;
-use crate::protocol::ualink::Ualink;
-use crate::protocol::{Fabric, Hardware};
-use crate::scenario::{Error, FabricName, Fidelity, Scenario, Settings};
+use crate::coding::Fec;
+use crate::pod::{Outcome, Plan, Prepared, Shape, Vertex, Wiring};
+use crate::protocol::{Hardware, Pod};
+use crate::scenario::{Error, Fidelity, Layered, Settings};
 use crate::support::Invalid;
+use crate::transaction::Engine;
 use crate::units::{BitRate, Bytes};
 use crate::workload::{Context, Source, Workload};
 
-const DEFAULT_ACCELERATORS: u32 = 8;
 /// Below this many ports for each thread, threads spend more time waiting for one another than they save.
 const PORTS_PER_THREAD: usize = 32;
 
-/// All that is the same for every fabric.
-pub struct Experiment<'a> {
-    scenario: &'a Scenario,
-    settings: Settings,
-    workload: Box<dyn Workload>,
-    hardware: Hardware,
-    wiring: Wiring,
-    warnings: Vec<String>,
+pub struct Experiment {
+    pub scenario: Layered,
+    /// With their defaults filled in.
+    pub settings: Settings,
+    pub shape: Shape,
+    pub workload: Box<dyn Workload>,
+    pub fabric: Prepared,
+    pub plan: Plan,
+    pub warnings: Vec<String>,
 }
 
-impl<'a> Experiment<'a> {
-    pub fn new(scenario: &'a Scenario) -> Result<Self, Error> {
-        let (settings, mut warnings) = (scenario.settings(), Vec::new());
+impl Experiment {
+    pub fn new(scenario: Layered) -> Result<Self, Error> {
+        let (mut settings, mut warnings) = (scenario.settings(), Vec::new());
         let source = Source::open(&settings.workload, &mut warnings).map_err(|error| scenario.locate(error))?;
-        Self::resolve(scenario, settings, source, warnings).map_err(|error| scenario.locate(error))
+        let resolved = resolve(&scenario, &mut settings, source, &mut warnings);
+        let (shape, workload, fabric, plan) = resolved.map_err(|error| scenario.locate(error))?;
+        let mut experiment = Self { scenario, settings, shape, workload, fabric, plan, warnings };
+
+        let used = experiment.used();
+        for key in experiment.scenario.own_keys() {
+            if used.pointer(&format!("/{}", key.replace('.', "/"))).is_none() {
+                experiment.warnings.push(format!("`{key}` is ignored: it does not apply with the other settings"));
+            }
+        }
+        Ok(experiment)
     }
 
-    fn resolve(
-        scenario: &'a Scenario,
-        mut settings: Settings,
-        source: Source,
-        mut warnings: Vec<String>,
-    ) -> Result<Self, Invalid> {
-        let Settings { seed, fidelity, pod, link, switch, endpoint, workload: workload_settings, .. } = &mut settings;
-        if *fidelity == Fidelity::Auto {
-            *fidelity = Fidelity::Flit;
-        }
-        let accelerators = *pod.accelerators.get_or_insert(source.accelerators().unwrap_or(DEFAULT_ACCELERATORS));
-        let wiring = Wiring::new(pod.topology, accelerators, pod.ports)?;
-        pod.ports = Some(wiring.ports);
-        let switched = wiring.topology == Topology::Switched;
-        switch.radix.map(|radix| Invalid::unless_within("switch.radix", radix, 2..=u32::MAX)).transpose()?;
-        if let Some(radix) = switch.radix.filter(|&radix| switched && radix < accelerators) {
-            warnings.push(format!(
-                "a plane needs {accelerators} ports and `switch.radix` is {radix}; it is simulated as one chip"
-            ));
-        }
-
-        Invalid::unless_within("link.rate", link.rate, BitRate::gbps(1)..=BitRate::gbps(100_000))?;
-        let rate = BitRate(link.rate.0 * wiring.ports as u64);
-        let (workload, used) =
-            source.build(Context { accelerators: wiring.accelerators, rate, seed: *seed }, &mut warnings)?;
-        *workload_settings = used;
-
-        let hardware = Hardware {
-            accelerators: wiring.accelerators,
-            paths: wiring.paths,
-            switched,
-            wire: *fidelity == Fidelity::Wire,
-            ..Hardware::resolve(link, switch, endpoint, workload.operation_size().min(Bytes(256)))?
-        };
-        Ok(Self { scenario, settings, workload, hardware, wiring, warnings })
-    }
-
-    pub fn run(&self, name: FabricName, options: &Options) -> Result<Run, Error> {
-        let (mut settings, mut warnings, hardware) = (self.settings.clone(), self.warnings.clone(), &self.hardware);
-        settings.pod.fabric = name;
-        let Settings { ualink, sue, ethernet, .. } = &mut settings;
-        let outcome = match name {
-            FabricName::Ualink => Ualink::new(ualink, hardware, &mut warnings)
-                .map(|fabric| self.simulate(name, &fabric, options, &mut warnings)),
-            FabricName::Sue => Sue::new(sue, ethernet, hardware, &mut warnings)
-                .map(|fabric| self.simulate(name, &fabric, options, &mut warnings)),
-        };
-        let outcome = outcome.map_err(|error| self.scenario.locate(error))?;
-
-        let used = self.used(&settings);
-        for key in self.scenario.keys().filter(|key| used.pointer(&format!("/{}", key.replace('.', "/"))).is_none()) {
-            warnings.push(format!("`{key}` is ignored: it does not apply with the other settings"));
-        }
-        let figures = Figures::new(&settings, used, self.workload.as_ref(), self.wiring, outcome, warnings);
-        Ok(Run(Box::new(figures)))
-    }
-
-    /// The scenario as it ran: every default filled in, and no key that had no part in it.
-    fn used(&self, settings: &Settings) -> Value {
-        let mut used = serde_json::to_value(settings).expect("settings are plain data");
+    /// The scenario as it runs: every default filled in, and no key that has no part in it.
+    pub fn used(&self) -> Value {
+        let mut used = serde_json::to_value(&self.settings).expect("settings are plain data");
+        let Layered { name, protocol, .. } = &self.scenario;
         if let Some(tables) = used.as_object_mut() {
-            tables.retain(|name, _| name != "switch" || self.hardware.switched);
-            tables
-                .values_mut()
-                .filter_map(Value::as_object_mut)
-                .for_each(|table| table.retain(|_, value| !value.is_null()));
+            tables.retain(|table, _| !protocol.is_foreign(table) && (table != "switch" || self.plan.wiring.hops() > 0));
+            for table in tables.values_mut().filter_map(Value::as_object_mut) {
+                table.retain(|_, value| !value.is_null());
+            }
+            if name != protocol.name {
+                tables.insert("variant".into(), json!({ name: { "base": protocol.name } }));
+            }
         }
         used
     }
 
-    fn simulate(
-        &self,
-        name: FabricName,
-        fabric: &impl Fabric,
-        options: &Options,
-        warnings: &mut Vec<String>,
-    ) -> Outcome {
-        let worth_using = (usize::from(self.wiring.accelerators) * self.wiring.ports / PORTS_PER_THREAD).max(1);
+    pub fn run(mut self, options: &Options) -> Run {
+        let worth_using = (self.plan.wiring.ports() / PORTS_PER_THREAD).max(1);
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let plan = Plan {
-            hardware: self.hardware.clone(),
-            wiring: self.wiring,
-            seed: self.settings.seed,
-            phases: self.workload.phases().len().max(1),
-            signal_delay: self.workload.signal_delay(),
-            threads: options.threads.map_or_else(|| cores().min(worth_using), NonZeroUsize::get),
-        };
+        self.plan.threads = options.threads.map_or_else(|| cores().min(worth_using), NonZeroUsize::get);
         let (payload, mut next_report) = (self.workload.payload().0.max(1), 0);
-        let outcome = pod::simulate(fabric, &plan, self.workload.drivers(), &mut |delivered| {
+        let outcome = self.fabric.simulate(&self.plan, self.workload.drivers(), &mut |delivered| {
             if let Some(observer) = options.observer.filter(|_| delivered >= next_report) {
                 next_report = delivered + payload.div_ceil(1000);
-                observer(&Progress { fabric: name.name(), fraction: delivered as f64 / payload as f64 });
+                observer(&Progress { fabric: &self.scenario.name, fraction: delivered as f64 / payload as f64 });
             }
         });
-        fabric.review(&outcome.counters, warnings);
-        if self.tags_limited(&outcome) && !self.scenario.keys().any(|key| key == "endpoint.outstanding") {
-            let tags = self.hardware.outstanding;
-            warnings.push(format!(
+        if self.tags_limited(&outcome) && !self.scenario.is_set("endpoint.outstanding") {
+            let tags = self.plan.hardware.outstanding;
+            self.warnings.push(format!(
                 "the result is limited by `endpoint.outstanding`, whose default of {tags} does not cover the round trip"
             ));
         }
-        outcome
+        Run(Box::new(Figures::new(&self, outcome)))
     }
 
     /// By Little's law: even with the fastest round trip, the run's throughput needs nearly every tag.
     fn tags_limited(&self, outcome: &Outcome) -> bool {
         let fastest = outcome.phases.iter().filter_map(|phase| phase.in_fabric.summary()).map(|[min, ..]| min).min();
-        let ports = outcome.sender_ends.len() * self.wiring.ports;
+        let ports = outcome.sender_links / self.fabric.profile.gang;
         let transactions: u64 = outcome.phases.iter().map(|phase| phase.transactions).sum();
         let in_flight =
             transactions as f64 / ports as f64 * fastest.unwrap_or_default().0 as f64 / outcome.end.0 as f64;
-        in_flight > 0.8 * f64::from(self.hardware.outstanding)
+        in_flight > 0.8 * f64::from(self.plan.hardware.outstanding)
+    }
+}
+
+/// The pod, then the workload, then the fabric: each one's defaults follow from those before it.
+fn resolve(
+    scenario: &Layered,
+    settings: &mut Settings,
+    source: Source,
+    warnings: &mut Vec<String>,
+) -> Result<(Shape, Box<dyn Workload>, Prepared, Plan), Invalid> {
+    let Settings { seed, fidelity, pod, link, switch, endpoint, .. } = settings;
+    if *fidelity == Fidelity::Auto {
+        *fidelity = Fidelity::Flit;
+    }
+    pod.fabric = Some(scenario.name.clone());
+    Invalid::unless_within("link.rate", link.rate, BitRate::gbps(1)..=BitRate::gbps(100_000))?;
+    let shape = pod.resolve(source.nodes(), switch.radix(link.rate)?, warnings)?;
+    let mut wiring = Wiring::new(&shape.links, shape.nodes)?;
+
+    let rate = |id| BitRate(link.rate.0 * shape.links.ports(Vertex::Node(id)) as u64);
+    let context =
+        Context { accelerators: shape.accelerators, memory_nodes: shape.nodes - shape.accelerators, seed: *seed };
+    let (workload, used) = source.build(context, &(0..shape.accelerators).map(rate).collect::<Vec<_>>(), warnings)?;
+    check_routes(&shape, &wiring, workload.as_ref())?;
+
+    let doorbell = workload.extent().next_multiple_of(256);
+    let pod = Pod {
+        nodes: shape.nodes,
+        alike_ports: wiring.alike_ports(),
+        hops: wiring.hops(),
+        transaction: workload.operation_size().min(Bytes(256)),
+        address_limit: doorbell + 256,
+        wire: *fidelity == Fidelity::Wire,
+    };
+    let (seed, mut hardware) = (*seed, Hardware::resolve(link, switch, endpoint, pod)?);
+    settings.workload = used;
+    let fabric = (scenario.protocol.prepare)(settings, &hardware, warnings)?;
+
+    let (profile, name) = (&fabric.profile, scenario.protocol.name);
+    if workload.engine() == Engine::Management && !profile.has_registers {
+        let cause = format!("{name} carries no accesses to registers");
+        return Err(Invalid::new("workload.engine", cause, "choose another engine, or eth-x"));
+    }
+    let tags = profile.tags * profile.gang as u32 / profile.ports_per_stack as u32;
+    if hardware.outstanding > tags && scenario.is_set("endpoint.outstanding") {
+        let cause = format!("{} is more than the tags of {name} can name", hardware.outstanding);
+        return Err(Invalid::new("endpoint.outstanding", cause, format!("choose {tags} or fewer")));
+    }
+    hardware.outstanding = hardware.outstanding.min(tags);
+    settings.endpoint.outstanding = Some(hardware.outstanding);
+    settings.link.fec = Some(profile.coding.fec).filter(|&fec| fec != Fec::Pcie);
+    if profile.gang > 1 {
+        wiring = Wiring::new(&shape.links.clone().ganged(profile.gang), shape.nodes)?;
+    }
+    let plan = Plan {
+        wiring: Arc::new(wiring),
+        doorbell,
+        codeword_loss: profile.coding.fec.loss(hardware.ber),
+        hardware,
+        seed,
+        phases: workload.phases().len().max(1),
+        signal_delay: workload.signal_delay(),
+        threads: 1,
+    };
+    Ok((shape, workload, fabric, plan))
+}
+
+fn check_routes(shape: &Shape, wiring: &Wiring, workload: &dyn Workload) -> Result<(), Invalid> {
+    let senders = 0..if wiring.uniform { 0 } else { shape.accelerators };
+    let mut pairs = senders.flat_map(|from| (0..shape.nodes).map(move |to| (from, to)));
+    match pairs.find(|&(from, to)| from != to && wiring.paths(from, to).next().is_none() && workload.talks(from, to)) {
+        None => Ok(()),
+        Some((from, to)) => Err(Invalid::new(
+            "pod.links",
+            format!(
+                "the workload sends from accelerator {from} to accelerator {to}, and there is no route between them"
+            ),
+            "link them, or choose a workload in which they do not talk: accelerators forward nothing",
+        )),
     }
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::pod::{Distribution, Integrity, Outcome, Phase, Topology, Wiring};
-use crate::protocol::Usage;
-use crate::scenario::{Fidelity, Settings};
-use crate::units::{Picos, Time};
-use crate::workload::Workload;
+use super::experiment::Experiment;
+use crate::pod::{Distribution, Integrity, Inventory, Outcome, Phase, Topology};
+use crate::protocol::{Coding, Usage};
+use crate::scenario::Fidelity;
+use crate::units::{BitRate, Picos, Time};
 
 /// More findings than this are only counted.
 const MOST_FINDINGS: usize = 24;
@@ -17,7 +17,7 @@ const MOST_FINDINGS: usize = 24;
 #[derive(Clone, Debug, Serialize)]
 pub struct Figures {
     pub format: u32,
-    pub fabric: &'static str,
+    pub fabric: String,
     pub fidelity: Fidelity,
     pub completion_ns: f64,
     pub goodput_gbps: f64,
@@ -27,6 +27,9 @@ pub struct Figures {
     /// When the first sender and the last were done.
     pub sender_completion_ns: Option<Extremes>,
     pub wire_bytes: WireBytes,
+    /// The share of payload by the fabric's own ways of counting, if it has any.
+    pub efficiency: serde_json::Map<String, Value>,
+    pub hardware: Parts,
     pub integrity: Integrity,
     pub counters: BTreeMap<&'static str, u64>,
     pub warnings: Vec<String>,
@@ -37,9 +40,49 @@ pub struct Figures {
     pub heading: [String; 2],
     #[serde(skip)]
     pub stalled: bool,
-    /// Of all the ports of one accelerator.
+    /// Of all the ports of a sender, on average.
     #[serde(skip)]
     pub port_gbps: f64,
+}
+
+/// What the pod is built of.
+#[derive(Clone, Debug, Serialize)]
+pub struct Parts {
+    #[serde(flatten)]
+    pub inventory: Inventory,
+    /// The lanes or links of one port.
+    pub port: String,
+    /// Its rate net of FEC, which is not `link.rate` if the fabric lacks that.
+    pub port_gbps: f64,
+    #[serde(skip)]
+    pub topology: Topology,
+    /// On each node, if all have as many.
+    #[serde(skip)]
+    pub ports: Option<usize>,
+}
+
+impl Parts {
+    pub fn of(Experiment { shape, fabric, settings, .. }: &Experiment) -> Self {
+        let port_gbps = fabric.profile.coding.rate.0 as f64 / 1e9 * fabric.profile.gang as f64;
+        Self {
+            inventory: shape.inventory,
+            port: fabric.port.clone(),
+            port_gbps,
+            topology: shape.topology,
+            ports: settings.pod.ports,
+        }
+    }
+}
+
+pub fn heading(Experiment { shape, workload, settings, .. }: &Experiment) -> [String; 2] {
+    let memory = match shape.nodes - shape.accelerators {
+        0 => String::new(),
+        1 => " and 1 memory node".into(),
+        nodes => format!(" and {nodes} memory nodes"),
+    };
+    let preset = settings.pod.preset.as_ref().map_or(String::new(), |preset| format!(" of {preset}"));
+    let fidelity = if settings.fidelity == Fidelity::Wire { "wire" } else { "flit" };
+    [workload.describe(), format!("{} accelerators{memory}{preset}; {fidelity} fidelity", shape.accelerators)]
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -124,13 +167,11 @@ impl Operations {
 
 impl WireBytes {
     /// Also says whether what was counted fits in what the ports could have sent.
-    fn of(usage: Usage, settings: &Settings, wiring: Wiring, end: Time) -> (Self, bool) {
-        let ports = u128::from(wiring.accelerators) * wiring.ports as u128;
-        let (line, net) = settings.link.fec.expansion();
-        let bits = ports * u128::from(settings.link.rate.0 / 1000) * u128::from(end.0);
-        let bytes =
-            |scale: u64| (bits * u128::from(scale) / (8_000_000_000 * u128::from(net))).try_into().unwrap_or(u64::MAX);
-        let (total, before_fec) = (bytes(line), bytes(net));
+    fn of(usage: Usage, coding: Coding, links: usize, end: Time) -> (Self, bool) {
+        let bytes = |rate: BitRate| {
+            (links as u128 * u128::from(rate.0) * u128::from(end.0) / 8_000_000_000_000).try_into().unwrap_or(u64::MAX)
+        };
+        let (total, before_fec) = (bytes(coding.line_rate), bytes(coding.rate));
         let Usage { payload, transaction, link, flow_control, retransmitted } = usage;
         let (fec, idle) = (total - before_fec, before_fec.saturating_sub(usage.total()));
         (
@@ -141,17 +182,11 @@ impl WireBytes {
 }
 
 impl Figures {
-    pub fn new(
-        settings: &Settings,
-        scenario: Value,
-        workload: &dyn Workload,
-        wiring: Wiring,
-        mut outcome: Outcome,
-        mut warnings: Vec<String>,
-    ) -> Self {
+    pub fn new(experiment: &Experiment, outcome: Outcome) -> Self {
+        let Experiment { settings, workload, plan, fabric, .. } = experiment;
+        let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
         let mut whole = Phase::default();
         outcome.phases.iter().for_each(|phase| whole.merge(phase));
-        outcome.counters.add("transactions", whole.transactions);
         let senders = outcome.sender_ends.len().max(1) as f64;
         let goodput = |payload: u64, time: Picos| {
             if payload == 0 { 0.0 } else { 8.0 * payload as f64 / time.as_nanos() / senders }
@@ -169,7 +204,8 @@ impl Figures {
         };
         let sender_ends = outcome.sender_ends.iter().min().zip(outcome.sender_ends.iter().max());
 
-        let (wire_bytes, bytes_fit) = WireBytes::of(outcome.usage, settings, wiring, outcome.end);
+        let (wire_bytes, bytes_fit) =
+            WireBytes::of(outcome.usage, fabric.profile.coding, plan.wiring.ports(), outcome.end);
         let mut problems = problems(&outcome);
         if !bytes_fit {
             problems.push("more bytes were counted than the ports could have sent".into());
@@ -181,15 +217,9 @@ impl Figures {
             warnings.push(format!("{} operations failed with a status; the latencies leave them out", whole.failed));
         }
 
-        let links = if wiring.topology == Topology::Switched { "switched" } else { "direct links" };
-        let fidelity = if settings.fidelity == Fidelity::Wire { "wire" } else { "flit" };
-        let pod = format!(
-            "{} accelerators, {} x {} each, {links}; {fidelity} fidelity",
-            wiring.accelerators, wiring.ports, settings.link.rate
-        );
         Self {
             format: 1,
-            fabric: settings.pod.fabric.name(),
+            fabric: experiment.scenario.name.clone(),
             fidelity: settings.fidelity,
             completion_ns: nanos(outcome.end),
             goodput_gbps: goodput(whole.payload, outcome.end.since_start()),
@@ -197,14 +227,16 @@ impl Figures {
             phases: workload.phases().iter().zip(&outcome.phases).map(phase).collect(),
             sender_completion_ns: sender_ends.map(|(&min, &max)| Extremes { min: nanos(min), max: nanos(max) }),
             wire_bytes,
+            efficiency: outcome.efficiencies.iter().map(|&(name, share)| (name.into(), share.into())).collect(),
+            hardware: Parts::of(experiment),
             integrity: outcome.integrity,
             counters: outcome.counters.0,
             warnings,
             problems,
-            scenario,
+            scenario: experiment.used(),
             stalled: outcome.stalled,
-            heading: [workload.describe(), pod],
-            port_gbps: settings.link.rate.0 as f64 / 1e9 * wiring.ports as f64,
+            heading: heading(experiment),
+            port_gbps: fabric.profile.coding.rate.0 as f64 / 1e9 * outcome.sender_links.max(1) as f64 / senders,
         }
     }
 }

@@ -27,3 +27,8 @@ pub fn read(path: &Path) -> io::Result<String> {
     text.map(|text| text.replace("\r\n", "\n").replace('\r', "\n"))
         .ok_or_else(|| io::Error::other("it is not UTF-8 or UTF-16 text"))
 }
+
+/// A user's text must not reach a terminal as control codes, nor fill it.
+pub fn printable(text: &str) -> String {
+    text.chars().take(640).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}

@@ -1,12 +1,13 @@
 //! The meeting point of a workload, which knows no fabric, and an accelerator, which knows no workload.
 
-use super::{Access, Id, Op};
+use super::{Access, Engine, Id, Op};
 use crate::units::Time;
 
 /// Something a user asks for, of any size. The accelerator cuts it into transactions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Operation {
     pub op: Op,
+    pub engine: Engine,
     pub target: Id,
     pub address: u64,
     pub size: u64,
@@ -61,5 +62,22 @@ pub trait Driver: Send {
     /// What the remaining operations wait for, to explain a stalled run.
     fn waits_for(&self) -> Option<String> {
         None
+    }
+}
+
+/// The driver of a node that only answers.
+pub struct Idle;
+
+impl Driver for Idle {
+    fn next_due(&self) -> Time {
+        Time::NEVER
+    }
+
+    fn poll(&mut self) -> Operation {
+        unreachable!("nothing is ever due")
+    }
+
+    fn exhausted(&self) -> bool {
+        true
     }
 }

@@ -50,7 +50,7 @@ const RATE: Notation = Notation {
     noun: "rate",
     example: "\"800Gb/s\" (bits) or \"100GB/s\" (bytes)",
     units: &[
-        ("Mb/s", M), ("Gb/s", G), ("Tb/s", T), ("Gbps", G), ("Tbps", T), ("G", G), ("T", T),
+        ("Mb/s", M), ("Gb/s", G), ("Tb/s", T), ("Gbps", G), ("Tbps", T), ("G", G), ("T", T), ("GT/s", G),
         ("MB/s", 8 * M), ("GB/s", 8 * G), ("TB/s", 8 * T),
     ],
     base: "bits a second",

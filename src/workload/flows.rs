@@ -5,16 +5,18 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use super::htsim::{Flow, Matrix, Start, Trigger};
-use super::{ADDRESS_SPACE, Context, Settings, Workload};
+use super::{ADDRESS_SPACE, Context, Settings, Workload, bulk_engine};
 use crate::support::Invalid;
-use crate::transaction::{Access, Driver, Id, Op, Operation, Signal};
+use crate::transaction::{Access, Driver, Engine, Id, Op, Operation, Signal};
 use crate::units::{Bytes, Picos, Time};
 
 pub struct Flows {
     matrix: Matrix,
+    pairs: BTreeSet<(Id, Id)>,
     name: String,
-    accelerators: u16,
+    nodes: u16,
     signal_delay: Picos,
+    engine: Engine,
 }
 
 impl Flows {
@@ -29,16 +31,21 @@ impl Flows {
         )?;
 
         let highest = matrix.flows.iter().map(|flow| flow.source.max(flow.target)).max().unwrap_or(0);
-        if highest >= context.accelerators.into() {
-            let cause =
-                format!("the matrix uses node {highest}, and the pod has {} accelerators", context.accelerators);
+        let nodes = context.accelerators + context.memory_nodes;
+        if highest >= nodes.into() {
+            let cause = format!("the matrix uses node {highest}, and the pod has {nodes}");
             return Err(Invalid::new("pod.accelerators", cause, "remove the key, and the pod takes the matrix's size"));
+        }
+        if let Some(flow) = matrix.flows.iter().find(|flow| flow.source >= context.accelerators.into()) {
+            let cause = format!("node {} sends in the matrix, and a memory node cannot", flow.source);
+            return Err(Invalid::new("pod.memory_nodes", cause, "choose fewer: they are the highest-numbered nodes"));
         }
         if matrix.flows.iter().map(|flow| u128::from(flow.size + 255)).sum::<u128>() > ADDRESS_SPACE.into() {
             return Err(Invalid::new("workload.path", "the flows add up to more than 64 PiB", "use smaller flows"));
         }
         let name = given.path.as_deref().and_then(|path| path.file_name()).unwrap_or_default().display().to_string();
-        Ok(Self { matrix, name, accelerators: context.accelerators, signal_delay })
+        let pairs = matrix.flows.iter().map(|flow| (flow.source as Id, flow.target as Id)).collect();
+        Ok(Self { matrix, pairs, name, nodes, signal_delay, engine: bulk_engine(given, used, Engine::Copy)? })
     }
 }
 
@@ -52,8 +59,9 @@ impl Workload for Flows {
             }
         }
         let listeners = Arc::new(listeners);
-        let mut hosts: Vec<Host> =
-            (0..self.accelerators).map(|_| Host { listeners: Arc::clone(&listeners), ..Host::default() }).collect();
+        let mut hosts: Vec<Host> = (0..self.nodes)
+            .map(|_| Host { listeners: Arc::clone(&listeners), engine: self.engine, ..Host::default() })
+            .collect();
         let (mut free_address, mut waiting, mut last_message) =
             (vec![0; hosts.len()], BTreeMap::new(), BTreeMap::new());
 
@@ -96,6 +104,20 @@ impl Workload for Flows {
         Bytes(self.payload().0 / self.matrix.flows.len() as u64)
     }
 
+    fn extent(&self) -> u64 {
+        let mut filled = vec![0; self.nodes.into()];
+        self.matrix.flows.iter().for_each(|flow| filled[flow.target as usize] += flow.size.next_multiple_of(256));
+        filled.into_iter().max().unwrap_or(0)
+    }
+
+    fn engine(&self) -> Engine {
+        self.engine
+    }
+
+    fn talks(&self, from: Id, to: Id) -> bool {
+        self.pairs.contains(&(from, to))
+    }
+
     fn describe(&self) -> String {
         format!(
             "htsim matrix {}: {} flows, {} triggers",
@@ -113,6 +135,7 @@ impl Workload for Flows {
 /// Every host with a flow that waits on a trigger hears all its activations and counts them itself.
 #[derive(Default)]
 struct Host {
+    engine: Engine,
     outbound: Vec<Outbound>,
     /// Flows that may be issued, by when.
     ready: BinaryHeap<Reverse<(Time, u32)>>,
@@ -169,6 +192,7 @@ impl Driver for Host {
         self.handed_out += 1;
         Operation {
             op: Op::Write,
+            engine: self.engine,
             target: flow.target as Id,
             address,
             size: flow.size,

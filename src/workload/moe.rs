@@ -6,15 +6,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ADDRESS_SPACE, Context, Settings, Workload};
+use super::{Context, Settings, Workload, bulk_engine};
 use crate::support::{Invalid, Rng};
-use crate::transaction::{Access, Driver, Id, Op, Operation, Signal};
+use crate::transaction::{Access, Driver, Engine, Id, Op, Operation, Signal};
 use crate::units::{Bytes, Time};
 
 const DISPATCH: u8 = 0;
 const COMBINE: u8 = 1;
-/// Results are written from here up, and tokens below.
-const COMBINE_BUFFERS: u64 = ADDRESS_SPACE / 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,6 +50,7 @@ struct Layer {
     hot_experts: u32,
     hot_factor: f64,
     send_as: SendAs,
+    engine: Engine,
     once_per: Granularity,
     bins: u32,
     /// Of one token, by phase.
@@ -100,10 +99,9 @@ impl Moe {
         let send_as = *used.send_as.insert(given.send_as.unwrap_or(SendAs::Stores));
         let once_per = *used.once_per.insert(given.once_per.unwrap_or(Granularity::Rank));
         let bins = if once_per == Granularity::Rank { context.accelerators.into() } else { experts };
-        let buffers = u64::from(context.accelerators) * u64::from(bins) * u64::from(tokens) * sizes[0].max(sizes[1]);
-        if buffers > COMBINE_BUFFERS {
-            let cause = "the buffers for this many tokens do not fit in 56-bit addresses";
-            return Err(Invalid::new("workload.tokens", cause, "choose fewer tokens, or a smaller hidden size"));
+        let engine = bulk_engine(given, used, if send_as == SendAs::Stores { Engine::Cores } else { Engine::Copy })?;
+        if context.memory_nodes > 0 {
+            warnings.push("the memory nodes take no part in this workload".into());
         }
 
         let mut counts = vec![0; usize::from(context.accelerators) * bins as usize];
@@ -115,6 +113,7 @@ impl Moe {
             hot_experts,
             hot_factor,
             send_as,
+            engine,
             once_per,
             bins,
             sizes,
@@ -140,6 +139,12 @@ impl Layer {
     fn bins_of(&self, rank: Id) -> Range<u32> {
         let first = |rank: u32| (rank * self.bins).div_ceil(self.ranks());
         first(rank.into())..first(u32::from(rank) + 1)
+    }
+
+    /// Where a rank's buffers for the tokens that it gets end, and those for its own results start.
+    fn combine_buffers(&self) -> u64 {
+        let buffers = u64::from(self.ranks()) * u64::from(self.bins.div_ceil(self.ranks()));
+        (buffers * u64::from(self.tokens) * self.sizes[usize::from(DISPATCH)]).next_multiple_of(4096)
     }
 
     fn count(&self, source: Id, bin: u32) -> u32 {
@@ -175,11 +180,15 @@ impl Layer {
     /// The write of the tokens in `slots` of the buffer between `source` and `bin`, or of their results.
     fn write(&self, phase: u8, source: Id, bin: u32, slots: Range<u32>) -> Operation {
         let size = self.sizes[usize::from(phase)];
-        let buffer = u64::from(source) * u64::from(self.bins) + u64::from(bin);
-        let offset = (buffer * u64::from(self.tokens) + u64::from(slots.start)) * size;
-        let (target, base) = if phase == DISPATCH { (self.rank_of(bin), 0) } else { (source, COMBINE_BUFFERS) };
-        let size = size * slots.len() as u64;
-        Operation { op: Op::Write, target, address: base + offset, size, due: Some(Time::ZERO), phase, label: 0 }
+        let (target, base, buffer) = if phase == DISPATCH {
+            let rank = self.rank_of(bin);
+            (rank, 0, u32::from(source) * self.bins.div_ceil(self.ranks()) + bin - self.bins_of(rank).start)
+        } else {
+            (source, self.combine_buffers(), bin)
+        };
+        let address = base + (u64::from(buffer) * u64::from(self.tokens) + u64::from(slots.start)) * size;
+        let (size, due) = (size * slots.len() as u64, Some(Time::ZERO));
+        Operation { op: Op::Write, engine: self.engine, target, address, size, due, phase, label: 0 }
     }
 
     /// The other ranks, from the next one round, so that not all start on the same peer.
@@ -235,7 +244,8 @@ impl Workload for Moe {
             let both = Arc::clone(layer).dispatch(rank).chain(Arc::clone(layer).combine(rank));
             let mut writes: Writes = Box::new(both.filter(|write| write.size > 0));
             let (next, awaited) = (writes.next(), tokens * layer.sizes[usize::from(DISPATCH)]);
-            Box::new(Rank { next, writes, awaited, combine_at: Time::NEVER }) as Box<dyn Driver>
+            Box::new(Rank { next, writes, awaited, combine_buffers: layer.combine_buffers(), combine_at: Time::NEVER })
+                as Box<dyn Driver>
         };
         (0..layer.context.accelerators).map(driver).collect()
     }
@@ -246,6 +256,20 @@ impl Workload for Moe {
 
     fn operation_size(&self) -> Bytes {
         Bytes(self.0.sizes[0].min(self.0.sizes[1]))
+    }
+
+    fn extent(&self) -> u64 {
+        let Layer { bins, tokens, sizes, .. } = *self.0;
+        self.0.combine_buffers() + u64::from(bins) * u64::from(tokens) * sizes[usize::from(COMBINE)]
+    }
+
+    fn engine(&self) -> Engine {
+        self.0.engine
+    }
+
+    fn talks(&self, from: Id, to: Id) -> bool {
+        let dispatches = |source, rank| self.0.bins_of(rank).any(|bin| self.0.count(source, bin) > 0);
+        to < self.0.context.accelerators && (dispatches(from, to) || dispatches(to, from))
     }
 
     fn describe(&self) -> String {
@@ -265,6 +289,7 @@ struct Rank {
     writes: Writes,
     /// Bytes of tokens that have yet to arrive.
     awaited: u64,
+    combine_buffers: u64,
     combine_at: Time,
 }
 
@@ -291,7 +316,7 @@ impl Driver for Rank {
     }
 
     fn on_served(&mut self, now: Time, access: &Access, _signals: &mut Vec<Signal>) {
-        if access.address < COMBINE_BUFFERS {
+        if access.address < self.combine_buffers {
             self.awaited = self.awaited.saturating_sub(access.len.into());
             if self.awaited == 0 {
                 self.combine_at = self.combine_at.min(now);

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::htsim::StartUnit;
 use super::moe::{Granularity, Routing, SendAs};
-use super::traffic::Pattern;
-use crate::transaction::Op;
+use super::traffic::{Pattern, Targets};
+use crate::transaction::{Engine, Op};
 use crate::units::{Bytes, Picos};
 
 /// `[workload]`. Each kind takes the keys that it knows and supplies their defaults.
@@ -13,9 +13,11 @@ use crate::units::{Bytes, Picos};
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub kind: Option<Kind>,
+    pub engine: Option<Engine>,
 
     // traffic
     pub pattern: Option<Pattern>,
+    pub targets: Option<Targets>,
     pub op: Option<Op>,
     pub size: Option<Bytes>,
     pub count: Option<u64>,

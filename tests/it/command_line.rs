@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::scratch_file;
+use crate::{FABRICS, scratch_file};
 
 /// The exit status, standard output and standard error.
 fn flitwise(arguments: &[&str]) -> (i32, String, String) {
@@ -26,11 +26,13 @@ fn every_example_is_bundled_and_runs_on_every_fabric() {
         let shorter = if text.contains("\"moe\"") { "workload.tokens=2" } else { "workload.count=3" };
         let path = scratch_file(&format!("{name}.toml"), text);
         let (status, table, errors) = flitwise(&["compare", path.to_str().unwrap(), "--set", shorter]);
-        assert_eq!((status, errors.as_str()), (0, ""), "{name}");
+        let about_rates =
+            |line: &str| ["warning: ualink-128g: ", "warning: nvlink: "].iter().any(|start| line.starts_with(start));
+        assert!(status == 0 && errors.lines().all(about_rates), "{name}: {errors}");
         assert!(
-            ["ualink", "sue", "Time", "Goodput", "P99.9", "flow control"].iter().all(|word| table.contains(word)),
-            "{table}"
+            FABRICS.iter().all(|fabric| table.contains(fabric)) && table.contains("refused") == (name == "two-tier")
         );
+        assert!(["Time", "Goodput", "P99.9", "flow control"].iter().all(|word| table.contains(word)), "{table}");
     }
 }
 
@@ -56,13 +58,15 @@ fn paths_in_a_file_are_relative_to_it_and_utf_16_is_read() {
 
 #[test]
 fn bad_input_exits_with_2_and_prints_no_result() {
-    let cases: [(&[&str], &str); 7] = [
+    let cases: [(&[&str], &str); 9] = [
+        (&["presets", "dgx"], "dgx-h100"),
+        (&["show", "--set", "pod.fabric=nvlink", "--set", "link.rate=100G"], "NVLink has no 100Gb/s port"),
         (&["run", "absent.toml"], "cannot read absent.toml"),
         (&["run", "--set", "link.rat=1G"], "--> --set link.rat=1G"),
         (&["run", "--set", "link.rate"], "KEY=VALUE"),
         (&["run", "--threads", "0"], "--threads"),
         (&["compare", "--set", "pod.accelerators=1025"], "2 to 1024"),
-        (&["compare", "--fabrics", "sue,ib"], "choose from ualink, sue"),
+        (&["compare", "--fabrics", "sue,ib"], "choose from ualink, ualink-128g"),
         (&["example", "moe"], "moe-64"),
     ];
     for (arguments, message) in cases {
@@ -76,4 +80,24 @@ fn a_stalled_run_exits_with_3_and_still_prints_its_result() {
     let (status, out, errors) = flitwise(&["run", "--json", "--set", "pod.accelerators=2", "--set", "link.ber=0.1"]);
     assert!(status == 3 && errors.contains("accelerator 0: waits for 1024 responses from accelerator 1"), "{errors}");
     assert_eq!(serde_json::from_str::<Value>(&out).unwrap()["integrity"]["lost"], 2048);
+}
+
+#[test]
+fn show_gives_each_setting_its_basis_in_a_file_that_runs_the_same() {
+    assert!(
+        flitwise(&["presets"]).1.contains("gb200-nvl72") && flitwise(&["presets", "dgx-2"]).1.contains("s0 to s6 x8")
+    );
+    let settings =
+        ["pod.preset=dgx-h100", "workload.count=9", "variant.é.base=sue", "pod.fabric=é"].map(|set| ["--set", set]);
+    let (status, shown, _) = flitwise(&[&["show"], settings.as_flattened()].concat());
+    let line = |start: &str| shown.lines().find(|line| line.starts_with(start)).unwrap().split_once(" # ").unwrap().1;
+    let expected = ["published (preset dgx-h100)", "yours (--set)", "assumed (default)", "specified (default)"];
+    assert_eq!((status, ["radix", "count", "ack_delay", "pdu_limit"].map(line)), (0, expected));
+    assert!(shown.contains("# fitted (preset dgx-h100)"));
+
+    let path = scratch_file("shown.toml", &shown);
+    let direct = flitwise(&[&["run", "--json"], settings.as_flattened()].concat()).1;
+    let [mut direct, mut again]: [Value; 2] = [direct, flitwise(&["run", "--json", path.to_str().unwrap()]).1]
+        .map(|text| serde_json::from_str(&text).unwrap());
+    assert_eq!((direct["warnings"].take(), direct), (again["warnings"].take(), again));
 }

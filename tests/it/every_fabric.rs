@@ -4,41 +4,93 @@ use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use serde_json::Value;
 
-use crate::{FABRICS, assert_near, at, run, run_unchecked};
+use crate::{FABRICS, assert_near, at, run, run_text, run_unchecked};
 
-/// A small scenario that turns most of the knobs.
+/// A bit error rate at which about one codeword in a thousand is lost, and the exact share.
+fn noise(fabric: &str) -> (f64, f64) {
+    match fabric {
+        // Two of 85 or 86 bytes wrong in any of three groups.
+        "ualink-128g" => (4e-5, 1.086e-3),
+        // More than 7 of 272 symbols wrong.
+        "ethlink" => (7e-4, 7.3e-4),
+        // More than 15 of 544 symbols wrong, each with probability 1 - (1 - 0.0012)^10.
+        _ => (1.2e-3, 1.07e-3),
+    }
+}
+
+/// A small scenario that turns most of the knobs. In a choice, `~` is a space in a value.
 fn random_scenario(seed: u64) -> String {
-    let mut rng = SplitMix64::seed_from_u64(seed);
+    let (mut rng, fabric) = (SplitMix64::seed_from_u64(seed), FABRICS[seed as usize % FABRICS.len()]);
     let mut pick = |choices: &str| {
         let choices: Vec<&str> = choices.split('|').collect();
         format!("{} ", choices[rng.next_u64() as usize % choices.len()])
     };
-    let mut settings = format!("seed={seed} pod.fabric={} ", FABRICS[seed as usize % FABRICS.len()]);
-    for choices in [
-        "pod.accelerators=2|pod.accelerators=7|pod.accelerators=5 pod.ports=3|pod.accelerators=4 pod.topology=direct\
-         |pod.accelerators=3 pod.topology=direct pod.ports=4 sue.ports_per_instance=2|pod.accelerators=3 pod.ports=2 sue.ports_per_instance=2",
-        "link.rate=800Gb/s|link.rate=800Gb/s|link.rate=400Gb/s|link.rate=200Gb/s|link.rate=100Gb/s",
-        "link.cable=0m|link.cable=3m|link.cable=11.3m",
+    let stacks = "sue.ports_per_instance=2 ethlink.ports_per_stack=2 eth-x.ports_per_die=2";
+    let mut pods = format!(
+        "pod.accelerators=2|pod.accelerators=7|pod.accelerators=5 pod.ports=3 ethlink.ports_per_stack=3\
+         |pod.accelerators=4 pod.topology=direct|pod.accelerators=3 pod.topology=direct pod.ports=4 {stacks}\
+         |pod.accelerators=3 pod.ports=2 {stacks}|pod.accelerators=3 pod.memory_nodes=2\
+         |pod.links=0-3~to~s0~x2,3~to~s0~x4,0~to~1~x2 {stacks}|pod.links=0-2~to~s0,1-3~to~s1~x3,0~to~3"
+    );
+    if !fabric.starts_with("ualink") {
+        pods += "|pod.accelerators=7 pod.topology=two-tier pod.leaf_size=3 pod.uplinks=2 ethernet.ecn_min=1kB\
+                 |pod.links=0-1~to~s0~x2,2-4~to~s1~x2,s0~to~s1~x4";
+    }
+    let own: &[&str] = match fabric {
+        "nvlink" => &["|nvlink.confirm=flush", "||link.rate=400G nvlink.generation=3|link.rate=160G link.fec=rs544"],
+        "sue" => &[
+            "sue.header=ipv4|sue.header=ipv6|sue.header=afh1|sue.window=5KiB|sue.header=afh2-compressed|sue.header=lite",
+            "|sue.ordering=unordered|sue.transmit_buffer=1KiB|sue.pdu_limit=600B",
+            "||sue.command_size=10B sue.response_size=6B|sue.header_size=70B",
+        ],
+        "eth-x" => &[
+            "|eth-x.header=vlan-pri|eth-x.header=ip|eth-x.flow_entropy=true|eth-x.header_size=40B",
+            "|eth-x.beat=32B|eth-x.pdu_limit=150B|eth-x.burst=512B eth-x.pdu_limit=4KiB",
+            "|eth-x.axi_ids=3|eth-x.write_credits=2 eth-x.read_credits=5|eth-x.ucie_rate=90G|eth-x.transmit_buffer=1KiB",
+        ],
+        "ethlink" => &["|ethlink.pdu_limit=600B|ethlink.window=5KiB|ethlink.command_size=11B ethlink.header_size=19B"],
+        _ => &[
+            "|ualink.ordering=non-strict|ualink.virtual_channels=3",
+            "|ualink.credit_accounts=vc|ualink.credit_accounts=mixed ualink.shared_data_buffers=true",
+            "|ualink.address_cache=false|ualink.compress_responses=false|ualink.read_response=single-beat|ualink.upli_credits=32",
+            "||ualink-128g.clocking=independent|ualink-128g.lane_rate=32GT/s",
+        ],
+    };
+    let common = [
+        pods.as_str(),
+        if fabric == "nvlink" {
+            "|link.rate=400G|link.rate=200G"
+        } else {
+            "||link.rate=400G|link.rate=200G|link.rate=100G"
+        },
+        "link.cable=0m|link.cable=3m|link.cable=11.3m|link.medium=optical",
         "|switch.latency=301ns|switch.cut_through=false",
         "endpoint.latency=0ns|endpoint.latency=100ns|endpoint.outstanding=3|endpoint.outstanding=70",
-        "|ethernet.flow_control=pfc|switch.buffer=16KiB endpoint.buffer=13KiB",
-        "|ethernet.packing=false|ethernet.llr=false|sue.pdu_limit=600B",
-        "sue.header=ipv4|sue.header=ipv6|sue.header=afh1|sue.window=5KiB|sue.header=afh2-compressed|sue.header=lite",
-        "|sue.ordering=unordered|sue.transmit_buffer=1KiB",
-        "|ualink.ordering=non-strict|ualink.virtual_channels=3",
-        "|ualink.credit_accounts=vc|ualink.credit_accounts=mixed ualink.shared_data_buffers=true",
-        "|ualink.address_cache=false|ualink.compress_responses=false|ualink.read_response=single-beat|ualink.upli_credits=32",
+        "|ethernet.flow_control=pfc switch.buffer=2MiB endpoint.buffer=2MiB|switch.buffer=32KiB endpoint.buffer=29KiB",
+        "|ethernet.packing=false|ethernet.llr=false|ethernet.packing_wait=30ns",
         "workload.pattern=pair|workload.pattern=permutation|workload.pattern=uniform|workload.pattern=incast|workload.pattern=all-to-all",
         "workload.op=read workload.size=1000B workload.address=77|workload.op=read workload.size=3B|workload.op=read\
-         |workload.size=256B|workload.size=4KiB workload.stride=300KiB|workload.size=333B workload.address=1|workload.size=5B\
-         |workload.op=atomic|workload.op=atomic workload.size=2B|workload.op=atomic-no-return workload.size=32B workload.stride=0",
+         |workload.size=256B|workload.size=5kB workload.stride=300KiB|workload.size=333B workload.address=1|workload.size=5B\
+         |workload.op=atomic|workload.op=atomic workload.size=2B|workload.op=atomic-no-return workload.size=32B workload.stride=0\
+         |workload.op=message|workload.op=write-immediate workload.size=900B",
+        "|||workload.engine=cores|workload.engine=copy|workload.engine=control",
         "workload.count=1|workload.count=150|workload.count=400",
         "||workload.load=0.4|workload.outstanding=5",
         "|||||workload.kind=moe workload.tokens=5 workload.hidden=700 workload.routing=hot",
-    ] {
-        settings += &pick(choices);
-    }
-    settings
+    ];
+    let settings: String = common.iter().chain(own).map(|choices| pick(choices)).collect();
+    let settings = match settings.contains("two-tier") || settings.contains("s0~to") {
+        true => settings.replace("afh2-compressed", "afh2").replace("lite", "afh1"),
+        false => settings,
+    };
+    format!("seed={seed} pod.fabric={fabric} {settings}")
+}
+
+/// The same on a noisy link, without the choices that recover nothing.
+fn noisy_scenario(seed: u64) -> String {
+    let (settings, fabric) = (random_scenario(seed).replace("lite", "afh1"), FABRICS[seed as usize % FABRICS.len()]);
+    let llr = if fabric == "eth-x" { "ethernet.llr=true" } else { "" };
+    format!("{settings} {llr} link.ber={}", 1.17 * noise(fabric).0)
 }
 
 fn without_fidelity(mut result: Value) -> Value {
@@ -49,7 +101,7 @@ fn without_fidelity(mut result: Value) -> Value {
 
 #[test]
 fn wire_and_flit_agree_exactly_and_the_bytes_add_up() {
-    for settings in (0..300).map(random_scenario) {
+    for settings in (0..900).map(random_scenario) {
         let flit = run(&format!("{settings} fidelity=flit"));
         assert_eq!(
             without_fidelity(run(&format!("{settings} fidelity=wire"))),
@@ -60,9 +112,13 @@ fn wire_and_flit_agree_exactly_and_the_bytes_add_up() {
         let parts = ["payload", "transaction", "link", "flow_control", "retransmitted", "fec", "idle"];
         let total = at(&flit, "wire_bytes.total");
         assert_eq!(parts.map(|part| at(&flit, &format!("wire_bytes.{part}"))).iter().sum::<f64>(), total);
-        let gbps: f64 = flit["scenario"]["link"]["rate"].as_str().unwrap().trim_end_matches("Gb/s").parse().unwrap();
-        let ports = at(&flit, "scenario.pod.accelerators") * at(&flit, "scenario.pod.ports");
-        assert!((ports * gbps * 1.0625 / 8.0 * at(&flit, "completion_ns") - total).abs() < 1.001, "{settings}");
+        if flit["fabric"] != "ualink-128g" && !settings.contains("links") {
+            let gbps: f64 =
+                flit["scenario"]["link"]["rate"].as_str().unwrap().trim_end_matches("Gb/s").parse().unwrap();
+            let nodes = at(&flit, "scenario.pod.accelerators") + at(&flit, "scenario.pod.memory_nodes");
+            let line = nodes * at(&flit, "scenario.pod.ports") * gbps * 1.0625 / 8.0;
+            assert!((line * at(&flit, "completion_ns") - total).abs() < 1.001, "{settings}");
+        }
         assert_eq!(at(&flit, "wire_bytes.payload"), at(&flit, "payload_bytes"), "{settings}");
         assert_eq!(flit["operations"]["issued"], flit["operations"]["completed"]);
     }
@@ -70,29 +126,30 @@ fn wire_and_flit_agree_exactly_and_the_bytes_add_up() {
 
 #[test]
 fn they_agree_through_errors_too() {
-    let mut replays = 0.0;
-    for settings in (300..420).map(random_scenario).filter(|settings| !settings.contains("lite")) {
-        let [wire, flit] = ["wire", "flit"]
-            .map(|fidelity| without_fidelity(run(&format!("{settings} link.ber=1.4e-3 fidelity={fidelity}"))));
+    let mut replays = [0.0; 6];
+    for (seed, settings) in (900..1260).map(|seed| (seed, noisy_scenario(seed))) {
+        let [wire, flit] =
+            ["wire", "flit"].map(|fidelity| without_fidelity(run(&format!("{settings} fidelity={fidelity}"))));
         assert_eq!(wire, flit, "{settings}");
-        replays += at(&flit, "counters.replays");
+        replays[seed as usize % 6] += at(&flit, "counters.replays");
     }
-    assert!(replays > 1000.0);
+    assert!(replays.iter().all(|&replays| replays > 100.0), "{replays:?}");
 }
 
 #[test]
-fn any_number_of_threads_gives_the_same_bytes() {
-    for settings in (420..450).map(|seed| format!("{} link.ber=1.2e-3", random_scenario(seed))) {
-        let [one, two, three] = [1, 2, 3].map(|threads| run_unchecked(&settings, threads).to_string());
-        assert!(one == two && one == three, "{settings}");
+fn a_second_run_gives_the_same_bytes_on_any_number_of_threads() {
+    for settings in (1260..1320).map(noisy_scenario) {
+        let results = [1, 1, 2, 3].map(|threads| run_unchecked(&settings, threads).to_string());
+        assert!(results.iter().all(|result| *result == results[0]), "{settings}");
     }
 }
 
 #[test]
 fn the_scenario_in_a_result_reruns_to_the_same_result() {
-    for mut result in (450..490).map(|seed| run(&random_scenario(seed))) {
-        let scenario = flitwise::Scenario::parse(&toml::to_string(&result["scenario"]).unwrap()).unwrap();
-        let mut again = flitwise::run(&scenario, &flitwise::Options::default()).unwrap().to_json();
+    let presets = ["dgx-2 pod.accelerators=11", "dgx-1-v100 pod.accelerators=6 workload.pattern=pair", "eth-x-64"];
+    let presets = presets.map(|preset| format!("workload.count=5 pod.preset={preset}"));
+    for mut result in (1320..1440).map(random_scenario).chain(presets).map(|settings| run(&settings)) {
+        let mut again = run_text(&toml::to_string(&result["scenario"]).unwrap());
         // The first run may have warned of keys that it then left out.
         result["warnings"].take();
         again["warnings"].take();
@@ -102,68 +159,79 @@ fn the_scenario_in_a_result_reruns_to_the_same_result() {
 
 #[test]
 fn few_outstanding_transactions_limit_goodput_as_littles_law_says() {
-    for (fabric, round_trip) in [("ualink", 896.0), ("sue", 1060.0)] {
+    for (fabric, round_trip) in FABRICS.into_iter().zip([896.0, 830.0, 763.0, 1060.0, 1001.0, 939.0]) {
         for outstanding in [1, 4, 16] {
             let result = run(&format!(
-                "pod.fabric={fabric} pod.accelerators=2 pod.ports=2 workload.size=128B workload.stride=256B endpoint.outstanding={outstanding} workload.count=4000"
+                "pod.fabric={fabric} pod.accelerators=2 workload.size=128B endpoint.outstanding={outstanding} workload.count=4000"
             ));
-            assert_near(at(&result, "goodput_gbps"), 2.0 * f64::from(outstanding) * 128.0 * 8.0 / round_trip, 0.04);
+            assert_near(at(&result, "goodput_gbps"), f64::from(outstanding) * 128.0 * 8.0 / round_trip, 0.04);
         }
     }
 }
 
 #[test]
 fn a_63_to_1_incast_loses_nothing_fills_the_link_and_is_fair() {
+    // With the share of the victim's link that payload can have.
     let cases = [
-        ("pod.fabric=ualink", 0.948, ""),
-        ("pod.fabric=sue ethernet.flow_control=cbfc", 0.91, "buffer_drops"),
-        ("pod.fabric=sue ethernet.flow_control=pfc", 0.91, "buffer_drops"),
+        ("ualink", "cbfc", 0.948),
+        ("ualink-128g", "cbfc", 0.922),
+        ("nvlink", "cbfc", 0.8),
+        ("sue", "cbfc", 0.91),
+        ("sue", "pfc", 0.91),
+        ("eth-x", "cbfc", 0.87),
+        ("eth-x", "pfc", 0.87),
+        ("ethlink", "cbfc", 0.905),
+        ("ethlink", "pfc", 0.905),
     ];
-    for (fabric, efficiency, drops) in cases {
-        // Each sender has four times its switch buffer in flight, so flow control must act.
+    for (fabric, flow_control, efficiency) in cases {
+        // Each sender has more in flight than its part of the switch's buffer, so flow control must act.
+        let buffer = if flow_control == "pfc" { 256 } else { 128 };
         let result = run(&format!(
-            "{fabric} pod.accelerators=64 workload.pattern=incast workload.count=3000 switch.buffer=128KiB"
+            "pod.fabric={fabric} ethernet.flow_control={flow_control} pod.accelerators=64 workload.pattern=incast \
+             workload.count=3000 switch.buffer={buffer}KiB"
         ));
         assert_eq!(at(&result, "operations.completed"), 63.0 * 3000.0);
-        assert!(63.0 * at(&result, "goodput_gbps") > efficiency * 800.0 * 0.99, "{fabric}");
+        assert!(63.0 * at(&result, "goodput_gbps") > efficiency * 800.0 * 0.99, "{fabric}: {}", result["goodput_gbps"]);
         assert!(at(&result, "sender_completion_ns.min") > 0.98 * at(&result, "sender_completion_ns.max"), "{fabric}");
-        if !drops.is_empty() {
-            assert_eq!(
-                [drops, "resent_pdus", "timeouts"].map(|name| at(&result, &format!("counters.{name}"))),
-                [0.0; 3]
-            );
-            assert_eq!(at(&result, "counters.pause_frames") > 0.0, fabric.ends_with("pfc"));
-        }
+        let count = |name: &str| result["counters"][name].as_u64().unwrap_or(0);
+        assert_eq!(["buffer_drops", "resent_pdus", "timeouts", "replays"].map(count), [0; 4], "{fabric}");
+        assert_eq!(count("pause_frames") > 0, flow_control == "pfc");
     }
 }
 
 #[test]
 fn no_time_out_fires_in_a_1023_to_1_incast() {
-    let result =
-        run("pod.fabric=sue pod.accelerators=1024 workload.pattern=incast workload.size=256KiB workload.count=1");
-    assert_eq!(at(&result, "counters.timeouts"), 0.0);
+    for fabric in ["sue", "ethlink"] {
+        let incast = "pod.accelerators=1024 workload.pattern=incast workload.size=256KiB workload.count=1";
+        assert_eq!(at(&run(&format!("pod.fabric={fabric} {incast}")), "counters.timeouts"), 0.0);
+    }
 }
 
 #[test]
 fn through_thousands_of_replays_everything_is_delivered_once() {
-    for fabric in
-        ["pod.fabric=ualink", "pod.fabric=sue", "pod.fabric=sue ethernet.flow_control=pfc switch.cut_through=false"]
-    {
-        let result =
-            run(&format!("{fabric} pod.accelerators=4 link.ber=1.2e-3 workload.pattern=uniform workload.count=750000"));
+    let pfc = ("sue", "ethernet.flow_control=pfc switch.cut_through=false");
+    for (fabric, more) in FABRICS.map(|fabric| (fabric, "")).into_iter().chain([pfc]) {
+        let (ber, loss) = noise(fabric);
+        let result = run(&format!(
+            "pod.fabric={fabric} {more} pod.accelerators=4 link.ber={ber} workload.pattern=uniform workload.count=750000"
+        ));
         assert!(at(&result, "counters.replays") > 2000.0, "{fabric}");
         assert_eq!((at(&result, "operations.completed"), at(&result, "payload_bytes")), (3e6, 768e6));
-        // More than 15 of 544 symbols wrong, each with probability 1 - (1 - 0.0012)^10.
-        assert_near(at(&result, "counters.uncorrectable_codewords") / at(&result, "counters.codewords"), 1.07e-3, 0.1);
+        assert_near(at(&result, "counters.uncorrectable_codewords") / at(&result, "counters.codewords"), loss, 0.1);
     }
 }
 
 #[test]
 fn a_link_that_loses_everything_ends_the_run_and_says_who_waits() {
-    for (fabric, finding) in [("ualink", "accelerator 0, port 0: is down"), ("sue", "accelerator 0, port 0: flushed")] {
+    for (fabric, finding) in FABRICS.into_iter().zip(["is down", "is down", "is down", "flushed", "flushed", "flushed"])
+    {
         let result =
             run_unchecked(&format!("pod.fabric={fabric} pod.accelerators=2 workload.count=10 link.ber=0.1"), 2);
-        assert!(result["problems"].to_string().contains(finding), "{}", result["problems"]);
+        assert!(
+            result["problems"].to_string().contains(&format!("accelerator 0, port 0: {finding}")),
+            "{}",
+            result["problems"]
+        );
         assert_eq!(at(&result, "operations.completed"), 0.0);
     }
 }

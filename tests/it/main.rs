@@ -2,10 +2,15 @@
 
 mod bad_input;
 mod command_line;
+mod eth_x;
+mod ethlink;
 mod every_fabric;
+mod nvlink;
+mod pods;
 mod published;
 mod sue;
 mod ualink;
+mod variants;
 mod workloads;
 
 use std::num::NonZeroUsize;
@@ -14,13 +19,13 @@ use std::path::PathBuf;
 use flitwise::{Options, Scenario};
 use serde_json::Value;
 
-const FABRICS: [&str; 2] = ["ualink", "sue"];
+const FABRICS: [&str; 6] = ["ualink", "ualink-128g", "nvlink", "sue", "eth-x", "ethlink"];
 
-/// From `key=value` pairs, separated by spaces.
+/// From `key=value` pairs, separated by spaces. In a value, `~` is a space.
 fn scenario(settings: &str) -> Scenario {
     let mut scenario = Scenario::default();
     for (key, value) in settings.split_whitespace().map(|setting| setting.split_once('=').unwrap()) {
-        scenario.set(key, value).unwrap_or_else(|error| panic!("{error}"));
+        scenario.set(key, &value.replace('~', " ")).unwrap_or_else(|error| panic!("{error}"));
     }
     scenario
 }
@@ -34,6 +39,14 @@ fn run_unchecked(settings: &str, threads: usize) -> Value {
 fn run(settings: &str) -> Value {
     let result = run_unchecked(settings, 1);
     assert_eq!(result["problems"], serde_json::json!([]), "{settings}");
+    result
+}
+
+/// The same, from TOML.
+fn run_text(text: &str) -> Value {
+    let result = Scenario::parse(text).and_then(|scenario| flitwise::run(&scenario, &Options::default()));
+    let result = result.unwrap_or_else(|error| panic!("{text}\n{error}")).to_json();
+    assert_eq!(result["problems"], serde_json::json!([]), "{text}");
     result
 }
 

@@ -1,14 +1,49 @@
-//! htsim's own sample matrices. They are not ours to ship, so these tests run only on request:
+//! Against other people's files, which are not ours to ship. These tests run only on request, on a folder
+//! with htsim's sample matrices in `workloads/htsim` and NVLink measurements in `nvlink-p2p-measured.csv`:
 //!
-//!     HTSIM_MATRICES=<folder> cargo test -- --ignored
+//!     FLITWISE_DATA=<folder> cargo test -- --ignored
+
+use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::{FABRICS, at, run_file};
+use crate::{FABRICS, at, run, run_file};
+
+fn data(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("FLITWISE_DATA").expect("FLITWISE_DATA names the folder")).join(name)
+}
 
 fn sample(name: &str, fabric: &str) -> Result<Value, String> {
-    let folder = std::env::var_os("HTSIM_MATRICES").expect("HTSIM_MATRICES names the folder of samples");
-    run_file(&std::path::Path::new(&folder).join(name), &format!("pod.fabric={fabric}"))
+    run_file(&data("workloads/htsim").join(name), &format!("pod.fabric={fabric}"))
+}
+
+/// Rows are `system,tool,test,value,unit,source`. With `--nocapture` it prints the comparison.
+#[test]
+#[ignore = "needs the measurements"]
+fn the_presets_match_measured_rates_and_latencies() {
+    let rows = std::fs::read_to_string(data("nvlink-p2p-measured.csv")).unwrap();
+    assert!(rows.lines().count() > 20);
+    for row in rows.lines().skip(1) {
+        let [system, tool, test, measured, ..] = row.split(',').collect::<Vec<_>>()[..] else { panic!("{row}") };
+        let preset = if system == "GB200" { "gb200-nvl72".into() } else { format!("dgx-{system}") };
+        let (pod, both_ways) = (format!("pod.preset={preset} pod.accelerators=2"), test.starts_with("bidirectional"));
+        let (simulated, tolerance) = if test == "latency_sm" {
+            let load =
+                "workload.pattern=pair workload.op=read workload.size=8B workload.outstanding=1 workload.count=100";
+            (at(&run(&format!("{pod} {load}")), "latency_ns.mean"), 0.10)
+        } else {
+            let result = run(&format!(
+                "{pod} workload.pattern={} workload.op={} workload.engine={} workload.size=256MiB workload.count=1",
+                if both_ways { "permutation" } else { "pair" },
+                if test.contains("read") { "read" } else { "write" },
+                if test.ends_with("_sm") { "cores" } else { "copy" },
+            ));
+            (at(&result, "goodput_gbps") / 8.0, if tool == "nvbandwidth" && !both_ways { 0.05 } else { 0.08 })
+        };
+        let error = simulated / measured.parse::<f64>().unwrap() - 1.0;
+        println!("{system} {tool} {test}: {measured} measured, {simulated:.1} simulated, {:+.1}%", 100.0 * error);
+        assert!(error.abs() <= tolerance, "{row}: {simulated}");
+    }
 }
 
 #[test]

@@ -136,3 +136,52 @@ fn only_non_strict_order_lets_one_vc_pass_another_that_lacks_credits() {
     };
     assert!(goodput("non-strict") > 1.5 * goodput("strict"));
 }
+
+#[test]
+fn each_128g_port_carries_236_bytes_in_256_less_its_skp_and_line_code() {
+    let lane_rates = [
+        (2.5, 0.8),
+        (5.0, 0.8),
+        (8.0, 128.0 / 130.0),
+        (32.0, 128.0 / 130.0),
+        (64.0, 1.0),
+        (104.0, 1.0),
+        (112.0, 1.0),
+        (120.0, 1.0),
+        (128.0, 1.0),
+    ];
+    for ((transfers, line_code), lanes) in
+        lane_rates.into_iter().flat_map(|rate| [2.0, 4.0, 8.0].map(|lanes| (rate, lanes)))
+    {
+        let gbps = transfers * lanes;
+        let result = run(&format!(
+            "pod.fabric=ualink-128g link.rate={gbps}G ualink-128g.lanes={lanes} pod.accelerators=2 pod.topology=direct workload.count=30000"
+        ));
+        // The TL's best is 20 flits of data in 21.
+        assert_near(at(&result, "goodput_gbps"), gbps * line_code * 236.0 / 256.0 * 0.9967 * 20.0 / 21.0, 0.007);
+        assert_near(at(&result, "wire_bytes.total"), 2.0 * gbps / 8.0 * at(&result, "completion_ns"), 1e-6);
+        assert_eq!(result["warnings"], serde_json::json!([]));
+    }
+}
+
+#[test]
+fn at_128g_a_standard_rate_becomes_the_nearest_and_a_switch_is_labelled_as_assumed() {
+    for (rate, port) in [(200, "x2 104 GT/s"), (400, "x4 104 GT/s"), (800, "x8 104 GT/s"), (1600, "x8 128 GT/s")] {
+        let result = run(&format!("pod.fabric=ualink-128g link.rate={rate}G workload.count=1"));
+        let warnings = result["warnings"].to_string();
+        assert!(
+            result["hardware"]["port"] == port
+                && warnings.contains("nearest")
+                && warnings.contains("switch is assumed")
+        );
+    }
+    let goodput = |clocking| {
+        at(
+            &run(&format!(
+                "pod.fabric=ualink-128g pod.accelerators=2 workload.count=100000 ualink-128g.clocking={clocking}"
+            )),
+            "goodput_gbps",
+        )
+    };
+    assert_near(goodput("independent") / goodput("common"), (1.0 + 1.25 / 374.0) / (1.0 + 1.25 / 37.0), 0.001);
+}

@@ -18,13 +18,13 @@ fn each_pattern_has_its_senders() {
 #[test]
 fn operations_are_cut_at_256_byte_boundaries_and_spread_over_all_ports() {
     for fabric in FABRICS {
-        let pair = format!("pod.fabric={fabric} pod.accelerators=2 workload.pattern=pair");
+        let pair = format!("pod.fabric={fabric} link.rate=400G pod.accelerators=2 workload.pattern=pair");
         assert_eq!(
             at(
-                &run(&format!("{pair} workload.count=1 workload.address=255 workload.size=258B")),
+                &run(&format!("{pair} workload.count=1 workload.address=255 workload.size=258B workload.engine=cores")),
                 "counters.transactions"
             ),
-            3.0
+            if fabric == "nvlink" { 4.0 } else { 3.0 }
         );
         let goodput = |more: &str| at(&run(&format!("{pair} workload.count=100000 {more}")), "goodput_gbps");
         assert_near(goodput("pod.ports=4"), 4.0 * goodput(""), 0.015);

@@ -1,7 +1,6 @@
 //! Credit-based flow control (§5.2). Both ends exchange running totals, so the next update heals a
 //! lost one.
 
-use super::scheduler::WEIGHTED;
 use crate::protocol::CLASSES;
 
 const CONSUMED_MASK: u32 = (1 << 20) - 1;
@@ -14,18 +13,12 @@ pub const MOST_CREDITS: u32 = (1 << 14) - 1;
 pub struct Grant {
     /// Bytes that one credit stands for, a power of two.
     pub credit_size: u32,
-    /// For each weighted VC, and for each priority VC.
-    pub limits: [u32; 2],
+    pub limits: [u32; CLASSES],
 }
 
 impl Grant {
     #[inline]
-    fn limit(&self, vc: usize) -> u32 {
-        self.limits[usize::from(vc >= WEIGHTED)]
-    }
-
-    #[inline]
-    pub fn cost(self, frame_len: u16) -> u32 {
+    pub fn cost(&self, frame_len: u16) -> u32 {
         (u32::from(frame_len) + self.credit_size - 1) >> self.credit_size.trailing_zeros()
     }
 }
@@ -47,7 +40,7 @@ impl Sender {
     #[inline]
     pub fn charge(&mut self, vc: usize, frame_len: u16) -> bool {
         let cost = self.grant.cost(frame_len);
-        let allowed = self.in_use[vc] + cost <= self.grant.limit(vc);
+        let allowed = self.in_use[vc] + cost <= self.grant.limits[vc];
         if allowed {
             self.in_use[vc] += cost;
             self.consumed[vc] = (self.consumed[vc] + cost) & CONSUMED_MASK;
@@ -90,7 +83,7 @@ impl Receiver {
     pub fn admit(&mut self, vc: usize, frame_len: u16) -> Option<u32> {
         let cost = self.grant.cost(frame_len);
         self.consumed[vc] = self.consumed[vc].wrapping_add(cost);
-        if self.consumed[vc].wrapping_sub(self.freed[vc]) > self.grant.limit(vc) {
+        if self.consumed[vc].wrapping_sub(self.freed[vc]) > self.grant.limits[vc] {
             self.free(vc, cost);
             return None;
         }

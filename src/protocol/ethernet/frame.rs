@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::protocol::Unit;
+use crate::support::mix;
 use crate::transaction::{Id, Stamp};
 
 pub const MIN_FRAME: u16 = 64;
@@ -12,19 +13,57 @@ pub const WIRE_EXTRA: u16 = PREAMBLE + 12;
 const FCS: usize = 4;
 
 /// What the link layer must know of the protocol above it.
-pub trait Framing: Copy + Send {
+pub trait Framing: Clone + Send {
     /// A frame's contents at `flit` fidelity.
     type Fields: Clone + Send;
 
-    /// The destination and the class of a frame, from its bytes.
-    fn route(self, frame: &[u8]) -> Option<(Id, u8)>;
+    /// What a switch reads in a frame's bytes.
+    fn route(&self, frame: &[u8]) -> Option<Route>;
+
+    /// Writes the TTL and the ECN bits, which a switch changes. The FCS is left as it was.
+    fn rewrite(&self, frame: &mut [u8], route: Route);
+}
+
+/// What a network header says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub source: Id,
+    pub destination: Id,
+    /// Its priority, or link VC.
+    pub class: u8,
+    pub entropy: u8,
+    pub ttl: Option<u8>,
+    pub ecn: Ecn,
+    /// The network addresses of its ends, which ECMP hashes with the entropy.
+    pub addresses: [u16; 2],
+}
+
+/// RFC 3168.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ecn {
+    Incapable = 0,
+    Capable = 2,
+    Congested = 3,
+}
+
+impl Route {
+    /// Between accelerators whose addresses are their numbers, with no entropy and no ECN.
+    #[inline]
+    pub fn new(source: Id, destination: Id, class: u8, ttl: Option<u8>) -> Self {
+        Self { source, destination, class, entropy: 0, ttl, ecn: Ecn::Incapable, addresses: [source, destination] }
+    }
+}
+
+impl Ecn {
+    /// From the low two bits.
+    pub fn parse(byte: u8) -> Self {
+        [Self::Incapable, Self::Capable, Self::Capable, Self::Congested][usize::from(byte & 3)]
+    }
 }
 
 #[derive(Clone)]
 pub struct Frame<F> {
-    pub destination: Id,
-    /// Its priority, or link VC.
-    pub class: u8,
+    pub route: Route,
     pub len: u16,
     /// A cut-through switch found it bad after it had begun to leave.
     pub poisoned: bool,
@@ -47,12 +86,23 @@ pub struct Octets {
 impl<F: Send> Unit for Frame<F> {
     #[inline]
     fn destination(&self) -> Id {
-        self.destination
+        self.route.destination
     }
 
     #[inline]
     fn class(&self) -> usize {
-        self.class.into()
+        self.route.class.into()
+    }
+
+    #[inline]
+    fn flow(&self) -> Option<u32> {
+        let [source, destination] = self.route.addresses.map(u64::from);
+        Some(mix(source << 24 | destination << 8 | u64::from(self.route.entropy)) as u32)
+    }
+
+    #[inline]
+    fn size(&self) -> u32 {
+        self.len.into()
     }
 }
 
@@ -81,10 +131,33 @@ pub fn check(frame: &[u8]) -> Fcs {
 impl<F> Frame<F> {
     pub fn poison(&mut self) {
         self.poisoned = true;
+        self.change_bytes(|_| {});
+    }
+
+    /// Counts one switch against its TTL. False if it must be dropped.
+    #[inline]
+    pub fn count_hop(&mut self, framing: &impl Framing) -> bool {
+        let Some(ttl) = self.route.ttl else { return true };
+        self.route.ttl = Some(ttl.saturating_sub(1));
+        self.rewrite(framing);
+        ttl > 1
+    }
+
+    /// Brings its bytes into line with its route.
+    #[inline]
+    pub fn rewrite(&mut self, framing: &impl Framing) {
+        let route = self.route;
+        self.change_bytes(|bytes| framing.rewrite(bytes, route));
+    }
+
+    /// Changes its bytes, if it has any, and gives them a new FCS.
+    #[inline]
+    fn change_bytes(&mut self, change: impl FnOnce(&mut [u8])) {
         if let Body::Bytes(octets) = &mut self.body
             && let Some((covered, fcs)) = Arc::make_mut(octets).bytes.split_last_chunk_mut()
         {
-            *fcs = (!crc32fast::hash(covered)).to_le_bytes();
+            change(covered);
+            *fcs = (crc32fast::hash(covered) ^ if self.poisoned { u32::MAX } else { 0 }).to_le_bytes();
         }
     }
 }

@@ -8,7 +8,7 @@ use super::frame::{Fcs, Frame, Framing, PREAMBLE, WIRE_EXTRA};
 use super::line::{ACK_SPACING, CF_MAX_SPACING, CF_MIN_SPACING, Line, ORDERED_SET_SPACING};
 use super::llr::{self, Status};
 use super::packet::{Content, Packet};
-use super::scheduler::{Scheduler, WEIGHTED};
+use super::scheduler::Scheduler;
 use super::{cbfc, pfc};
 use crate::coding::Noise;
 use crate::protocol::{CLASSES, Counters, Receipt, Transmission, Usage};
@@ -25,13 +25,13 @@ pub struct Config {
     pub flow_control: FlowConfig,
     /// Whether a frame is passed on as soon as it begins to arrive.
     pub cut_through: bool,
-    pub weights: [u8; WEIGHTED],
+    pub weights: [u8; CLASSES],
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum FlowConfig {
     Cbfc { own: cbfc::Grant, partner: cbfc::Grant },
-    Pfc(pfc::Thresholds),
+    Pfc([pfc::Thresholds; CLASSES]),
 }
 
 /// Frames that wait to be sent, by class. They may be made only when taken.
@@ -69,7 +69,7 @@ struct Due {
 }
 
 pub struct Mac<P: Framing> {
-    framing: P,
+    pub framing: P,
     config: Config,
     noise: Noise,
     scheduler: Scheduler,
@@ -135,7 +135,7 @@ impl<P: Framing> Mac<P> {
     /// The first bit of a packet arrives.
     #[inline]
     pub fn receive(&mut self, now: Time, packet: Packet<P::Fields>) -> Delivery<P::Fields> {
-        match packet.parsed(self.framing) {
+        match packet.parsed(&self.framing) {
             Packet::OrderedSet(set) => self.obey(now, set),
             Packet::Frame { seq, fcs, content } => {
                 debug_assert!(self.arriving.is_none(), "frames overlap");
@@ -190,11 +190,11 @@ impl<P: Framing> Mac<P> {
     #[inline]
     fn admit(&mut self, frame: Frame<P::Fields>) -> Delivery<P::Fields> {
         let room = match &mut self.flow {
-            FlowControl::Cbfc(_, cbfc) => cbfc.admit(frame.class.into(), frame.len),
-            FlowControl::Pfc(_, pfc) => pfc.admit(frame.class.into(), frame.len),
+            FlowControl::Cbfc(_, cbfc) => cbfc.admit(frame.route.class.into(), frame.len),
+            FlowControl::Pfc(_, pfc) => pfc.admit(frame.route.class.into(), frame.len),
         };
         self.overflows += u64::from(room.is_none());
-        let receipt = Receipt { account: frame.class, units: 1, room: room? };
+        let receipt = Receipt { account: frame.route.class, units: 1, room: room? };
         Some((frame, receipt))
     }
 
@@ -248,6 +248,12 @@ impl<P: Framing> Mac<P> {
             return None;
         }
         self.send_frame(now, frames)
+    }
+
+    /// No frame can start before this.
+    #[inline]
+    pub fn free_at(&self) -> Time {
+        self.due.frame
     }
 
     #[inline]

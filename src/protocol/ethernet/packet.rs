@@ -69,16 +69,16 @@ impl<F> Packet<F> {
 
     /// The same packet as fields, worked out from its bytes alone.
     #[inline]
-    pub fn parsed(self, framing: impl Framing<Fields = F>) -> Self {
+    pub fn parsed(self, framing: &impl Framing<Fields = F>) -> Self {
         match self {
             Self::OrderedSetBytes(bytes) => OrderedSet::parse(bytes).map_or(Self::Lost, Self::OrderedSet),
             Self::FrameBytes { preamble, octets } => {
                 let (seq, fcs, len) = (frame::seq_in(preamble), frame::check(&octets.bytes), octets.bytes.len() as u16);
                 let content = match (MacControl::parse(&octets.bytes), framing.route(&octets.bytes)) {
                     (Some(control), _) => Content::Control(control),
-                    (None, Some((destination, class))) => {
+                    (None, Some(route)) => {
                         let (poisoned, body) = (fcs == Fcs::Poisoned, Body::Bytes(octets));
-                        Content::Data(Frame { destination, class, len, poisoned, body })
+                        Content::Data(Frame { route, len, poisoned, body })
                     }
                     (None, None) => return Self::Lost,
                 };

@@ -10,7 +10,7 @@ use crate::units::{Picos, Time};
 pub const REACTION: Picos = Picos::from_nanos(50);
 const LONGEST_PAUSE: u16 = 0xFFFF;
 
-/// A receive buffer, the same for each priority, in bytes.
+/// One priority's receive buffer, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Thresholds {
     pub capacity: u32,
@@ -57,7 +57,7 @@ impl Sender {
 /// The half that sends them.
 #[derive(Clone)]
 pub struct Receiver {
-    thresholds: Thresholds,
+    thresholds: [Thresholds; CLASSES],
     refresh: Picos,
     held: [u32; CLASSES],
     /// A bit for each priority that should be paused, and for each that the partner was told is.
@@ -68,7 +68,7 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(thresholds: Thresholds, byte_time: Picos) -> Self {
+    pub fn new(thresholds: [Thresholds; CLASSES], byte_time: Picos) -> Self {
         let refresh = byte_time * 64 * LONGEST_PAUSE.into() / 2;
         Self { thresholds, refresh, held: [0; CLASSES], wanted: 0, told: 0, refresh_at: Time::NEVER, pauses: 0 }
     }
@@ -76,16 +76,17 @@ impl Receiver {
     /// Takes room for an arriving frame, unless the buffer is full.
     #[inline]
     pub fn admit(&mut self, class: usize, frame_len: u16) -> Option<u32> {
-        let held = Some(self.held[class] + u32::from(frame_len)).filter(|&held| held <= self.thresholds.capacity)?;
+        let held =
+            Some(self.held[class] + u32::from(frame_len)).filter(|&held| held <= self.thresholds[class].capacity)?;
         self.held[class] = held;
-        self.wanted |= u8::from(held > self.thresholds.xoff) << class;
+        self.wanted |= u8::from(held > self.thresholds[class].xoff) << class;
         Some(frame_len.into())
     }
 
     #[inline]
     pub fn free(&mut self, class: usize, bytes: u32) {
         self.held[class] -= bytes;
-        self.wanted &= !(u8::from(self.held[class] <= self.thresholds.xon) << class);
+        self.wanted &= !(u8::from(self.held[class] <= self.thresholds[class].xon) << class);
     }
 
     pub fn held(&self) -> u32 {

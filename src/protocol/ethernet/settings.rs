@@ -1,28 +1,40 @@
-//! `[ethernet]`, and the configuration of a link's two MACs that follows from it.
+//! `[ethernet]`, and the configuration of a link that follows from it.
 
 use serde::{Deserialize, Serialize};
 
-use super::frame::{MIN_FRAME, WIRE_EXTRA};
+use super::buffers::{self, Classes};
+use super::frame::{Framing, MIN_FRAME, WIRE_EXTRA};
 use super::line::{ACK_SPACING, Line};
-use super::mac::{CC_UPDATE_PERIOD, Config, FlowConfig};
-use super::scheduler::WEIGHTED;
-use super::{cbfc, llr, pfc};
+use super::mac::{self, CC_UPDATE_PERIOD, FlowConfig, Mac};
+use super::switch_port::{Marking, SwitchPort};
+use super::{llr, packing, pfc};
 use crate::coding::Fec;
-use crate::protocol::Hardware;
+use crate::protocol::{Coding, Counters, Cutting, End, Hardware, Link, Profile, Usage};
 use crate::support::Invalid;
 use crate::units::{BitRate, Bytes, Picos};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// Whether one frame may carry several transactions.
-    pub packing: bool,
-    pub llr: bool,
-    pub flow_control: FlowControl,
+    /// The preset of a switch chip.
+    pub switch: Option<String>,
+    pub lane_rate: Option<BitRate>,
     /// MAC and PHY on one link, sending and receiving together.
     pub phy_latency: Option<Picos>,
+    /// Whether one frame may carry several transactions.
+    pub packing: bool,
+    /// How long a frame that is not full waits for more.
+    pub packing_wait: Option<Picos>,
+    pub llr: bool,
+    pub flow_control: FlowControl,
     /// Of each priority's buffer, the part above the pause threshold.
     pub pfc_headroom: Option<Bytes>,
+    pub ecn: Option<bool>,
+    /// The depths of a queue at which marking starts, and above which every frame is marked.
+    pub ecn_min: Option<Bytes>,
+    pub ecn_max: Option<Bytes>,
+    /// The share of frames that is marked at `ecn_max`.
+    pub ecn_probability: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,32 +46,45 @@ pub enum FlowControl {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { packing: true, llr: true, flow_control: FlowControl::Cbfc, phy_latency: None, pfc_headroom: None }
+        Self {
+            switch: None,
+            lane_rate: None,
+            phy_latency: None,
+            packing: true,
+            packing_wait: None,
+            llr: true,
+            flow_control: FlowControl::Cbfc,
+            pfc_headroom: None,
+            ecn: None,
+            ecn_min: None,
+            ecn_max: None,
+            ecn_probability: None,
+        }
     }
 }
 
 /// What the protocol above will send.
 pub struct Traffic {
-    pub largest_frame: u16,
-    /// The lossless classes in use: those for data, and perhaps one for small frames that go first.
-    pub weighted_classes: u64,
-    pub has_priority_class: bool,
-    pub weights: [u8; WEIGHTED],
+    pub classes: Classes,
+    pub usual_fec: Fec,
+    /// Whether its frames can be marked.
+    pub ecn_capable: bool,
 }
 
-impl Traffic {
-    fn classes(&self) -> u64 {
-        self.weighted_classes + u64::from(self.has_priority_class)
-    }
-}
-
+#[derive(Clone, Debug)]
 pub struct Resolved {
-    /// Of an accelerator, and of the other end of its link.
-    pub macs: [Config; 2],
-    pub core_delay: Picos,
-    pub interleave: u64,
+    /// By its own end, then its partner.
+    macs: [[mac::Config; 2]; 2],
+    marking: Option<Marking>,
+    coding: Coding,
+    lanes: u64,
+    core_delay: Picos,
     /// The longest that a link's own recovery takes.
-    pub patience: Picos,
+    patience: Picos,
+    pub line: Line,
+    pub largest_frame: u16,
+    /// Whether errors can cost it a frame for good.
+    pub loses_frames: bool,
 }
 
 impl Settings {
@@ -70,23 +95,22 @@ impl Settings {
         traffic: &Traffic,
         warnings: &mut Vec<String>,
     ) -> Result<Resolved, Invalid> {
-        let rate = hardware.rate;
-        let interleaves = [(100, 1), (200, 2), (400, 2), (800, 4), (1600, 4)];
-        let Some((_, interleave)) = interleaves.into_iter().find(|&(gbps, _)| BitRate::gbps(gbps) == rate) else {
-            let remedy = "choose 100Gb/s, 200Gb/s, 400Gb/s, 800Gb/s or 1600Gb/s";
-            return Err(Invalid::new("link.rate", format!("Ethernet has no {rate} port"), remedy));
+        let (coding, lanes) = self.coding(hardware.rate, hardware.fec.unwrap_or(traffic.usual_fec))?;
+        // A decoder first collects its interleaved codewords. At 800G this makes the SUE budget's 100 ns.
+        let usual_phy = match coding.fec {
+            Fec::Rs544 => Picos(74_400) + coding.codeword_time * coding.interleave,
+            Fec::Rs272 => Picos(47_200) + coding.codeword_time * coding.interleave,
+            _ => Picos::from_nanos(20),
         };
-        let (usual_phy, interleave) = match hardware.fec {
-            Fec::Rs544 => (100, interleave),
-            Fec::Rs272 => (60, interleave),
-            Fec::None => (20, 1),
-        };
-        let phy = *self.phy_latency.get_or_insert(Picos::from_nanos(usual_phy));
+        let phy = *self.phy_latency.get_or_insert(usual_phy);
         Invalid::unless_within("ethernet.phy_latency", phy, Picos::from_nanos(1)..=Picos::from_micros(10))?;
 
-        let credit_updates = if self.flow_control == FlowControl::Cbfc { traffic.classes().div_ceil(2) } else { 0 };
-        let line = Line::new(rate.time_to_send(Bytes(1)), phy + hardware.propagation, self.llr, credit_updates);
-        let largest = u64::from(traffic.largest_frame + WIRE_EXTRA);
+        let classes = &traffic.classes;
+        let in_use = classes.iter().filter(|class| class.parts > 0).count() as u64;
+        let credit_updates = if self.flow_control == FlowControl::Cbfc { in_use.div_ceil(2) } else { 0 };
+        let line = Line::new(coding.rate.time_to_send(Bytes(1)), phy + hardware.propagation, self.llr, credit_updates);
+        let largest_frame = classes.iter().map(|class| class.largest_frame).fold(MIN_FRAME, u16::max);
+        let largest = u64::from(largest_frame + WIRE_EXTRA);
         // From a frame starting until its ACK is back, at worst.
         let ack_loop = line.delay * 2 + line.byte_time * (ACK_SPACING + 2 * largest);
         let replay_timer = Picos::from_micros(1).max(line.delay * 8).max(ack_loop * 2);
@@ -94,78 +118,140 @@ impl Settings {
         let llr =
             self.llr.then_some(llr::Config { outstanding: 2 * (ack_loop / line.byte_time), replay_timer, data_age });
 
-        let [near, far] = hardware.buffers();
-        let flow_control = match self.flow_control {
-            FlowControl::Cbfc => {
-                self.pfc_headroom = None;
-                let (near, far) = (grant(near, traffic)?, grant(far, traffic)?);
-                [FlowConfig::Cbfc { own: near, partner: far }, FlowConfig::Cbfc { own: far, partner: near }]
+        let [endpoint, switch] = End::BOTH.map(|end| hardware.buffer(end));
+        let flow_control = if self.flow_control == FlowControl::Cbfc {
+            self.pfc_headroom = None;
+            let grants = [buffers::grant(endpoint, classes)?, buffers::grant(switch, classes)?];
+            grants.map(|own| grants.map(|partner| FlowConfig::Cbfc { own, partner }))
+        } else {
+            let in_flight = (line.delay * 2 + pfc::REACTION) / line.byte_time;
+            // A pause does not stop a replay.
+            let replay = llr.filter(|_| hardware.is_noisy()).map_or(0, |llr| llr.outstanding + largest);
+            let needed = Bytes(in_flight + 2 * largest + u64::from(MIN_FRAME + WIRE_EXTRA) + replay);
+            let headroom = *self.pfc_headroom.get_or_insert(needed);
+            if headroom < needed {
+                warnings.push(format!("`ethernet.pfc_headroom` is below the {needed} that PFC needs to lose nothing"));
             }
-            FlowControl::Pfc => {
-                let in_flight = (line.delay * 2 + pfc::REACTION) / line.byte_time;
-                // A pause does not stop a replay.
-                let replay = llr.filter(|_| hardware.codeword_loss > 0.0).map_or(0, |llr| llr.outstanding + largest);
-                let needed = Bytes(in_flight + 2 * largest + u64::from(MIN_FRAME + WIRE_EXTRA) + replay);
-                let headroom = *self.pfc_headroom.get_or_insert(needed);
-                if headroom < needed {
-                    warnings
-                        .push(format!("`ethernet.pfc_headroom` is below the {needed} that PFC needs to lose nothing"));
-                }
-                [
-                    FlowConfig::Pfc(thresholds(near, headroom, traffic)?),
-                    FlowConfig::Pfc(thresholds(far, headroom, traffic)?),
-                ]
-            }
+            [buffers::thresholds(endpoint, headroom, classes)?, buffers::thresholds(switch, headroom, classes)?]
+                .map(|own| [FlowConfig::Pfc(own); 2])
         };
-        let mac = |end: usize| Config {
-            wire: hardware.wire,
+        let mac = |own: End, partner: End| mac::Config {
+            wire: hardware.pod.wire,
             line,
             llr,
-            flow_control: flow_control[end],
-            cut_through: end == 1 && hardware.switched && hardware.cut_through,
-            weights: traffic.weights,
+            flow_control: flow_control[own as usize][partner as usize],
+            cut_through: own == End::Switch && hardware.cut_through,
+            weights: classes.map(|class| class.weight),
         };
-        let patience = (data_age + CC_UPDATE_PERIOD) * 10;
-        Ok(Resolved { macs: [mac(0), mac(1)], core_delay: hardware.core_delay(phy)?, interleave, patience })
+        Ok(Resolved {
+            macs: End::BOTH.map(|own| End::BOTH.map(|partner| mac(own, partner))),
+            marking: self.marking(hardware, traffic)?,
+            coding,
+            lanes,
+            core_delay: hardware.core_delay(phy)?,
+            patience: (data_age + CC_UPDATE_PERIOD) * 10,
+            line,
+            largest_frame,
+            loses_frames: !self.llr && hardware.is_noisy(),
+        })
+    }
+
+    /// IEEE 802.3bs, cd, ck, df and dj. Also gives the number of lanes.
+    fn coding(&mut self, rate: BitRate, fec: Fec) -> Result<(Coding, u64), Invalid> {
+        if ![100, 200, 400, 800, 1600].map(BitRate::gbps).contains(&rate) {
+            let remedy = "choose 100Gb/s, 200Gb/s, 400Gb/s, 800Gb/s or 1600Gb/s";
+            return Err(Invalid::new("link.rate", format!("Ethernet has no {rate} port"), remedy));
+        }
+        let lane = *self.lane_rate.get_or_insert(BitRate::gbps(100).max(BitRate(rate.0 / 8)));
+        if ![50, 100, 200].map(BitRate::gbps).contains(&lane) || !(1..=8).contains(&(rate.0 / lane.0)) {
+            let cause = format!("lanes of {lane} do not make a port of {rate}");
+            let remedy = "a port is 1, 2, 4 or 8 lanes of 50Gb/s, 100Gb/s or 200Gb/s";
+            return Err(Invalid::new("ethernet.lane_rate", cause, remedy));
+        }
+        let interleave = match () {
+            () if fec == Fec::None || rate == BitRate::gbps(100) => 1,
+            () if lane == BitRate::gbps(200) || rate >= BitRate::gbps(800) => 4,
+            () => 2,
+        };
+        Ok((Coding::new(fec, rate, interleave), rate.0 / lane.0))
+    }
+
+    fn marking(&mut self, hardware: &Hardware, traffic: &Traffic) -> Result<Option<Marking>, Invalid> {
+        if self.ecn == Some(true) && !traffic.ecn_capable {
+            let cause = "of the Ethernet fabrics only ETH-X sends frames that can be marked";
+            return Err(Invalid::new("ethernet.ecn", cause, "remove the key"));
+        }
+        let possible = traffic.ecn_capable && hardware.pod.hops > 0;
+        self.ecn = possible.then(|| self.ecn.unwrap_or(hardware.pod.hops > 1));
+        if self.ecn != Some(true) {
+            (self.ecn_min, self.ecn_max, self.ecn_probability) = (None, None, None);
+            return Ok(None);
+        }
+        let (min, most) = (*self.ecn_min.get_or_insert(Bytes(100_000)), Bytes(1 << 30));
+        Invalid::unless_within("ethernet.ecn_min", min, Bytes(0)..=most)?;
+        let max = Invalid::unless_within("ethernet.ecn_max", *self.ecn_max.get_or_insert(Bytes(400_000)), min..=most)?;
+        let probability = *self.ecn_probability.get_or_insert(0.2);
+        Invalid::unless_within("ethernet.ecn_probability", probability, 0.0..=1.0)?;
+        Ok(Some(Marking { min: min.0 as u32, max: max.0 as u32, probability }))
+    }
+
+    /// How PDUs of up to `limit` are filled.
+    pub fn packing(&mut self, limit: Bytes) -> Result<packing::Config, Invalid> {
+        self.packing_wait = self.packing.then(|| self.packing_wait.unwrap_or_default());
+        let wait = self.packing_wait.unwrap_or_default();
+        Invalid::unless_within("ethernet.packing_wait", wait, Picos(0)..=Picos::from_micros(10))?;
+        Ok(packing::Config { limit: limit.0 as u16, packing: self.packing, wait, round_robin: false })
     }
 }
 
-/// A priority class gets one part of a buffer for every eight that each data class gets. Credits are
-/// 64 B, or larger where the counters could not hold that many.
-fn grant((key, buffer): (&'static str, Bytes), traffic: &Traffic) -> Result<cbfc::Grant, Invalid> {
-    let (parts, most) =
-        (8 * traffic.weighted_classes + u64::from(traffic.has_priority_class), u64::from(cbfc::MOST_CREDITS));
-    let share = buffer.0 * 8 / parts;
-    let credit_size = share.div_ceil(most).next_power_of_two().max(64);
-    if credit_size > 2048 {
-        let remedy = format!("choose {} or less, or PFC", Bytes((most * 2048 * parts / 8) & !0xF_FFFF));
-        return Err(Invalid::new(key, format!("{buffer} is more than CBFC's counters can cover"), remedy));
+impl Resolved {
+    pub fn mac<P: Framing>(&self, framing: &P, own: End, link: Link) -> Mac<P> {
+        Mac::new(framing.clone(), self.macs[own as usize][link.partner as usize], link.noise)
     }
-    let limits = [share, share / 8].map(|bytes| (bytes / credit_size).max(1) as u32);
-    let grant = cbfc::Grant { credit_size: credit_size as u32, limits };
-    let needed = u64::from(grant.cost(traffic.largest_frame)) * credit_size;
-    if share < needed {
-        let Traffic { weighted_classes, largest_frame, .. } = traffic;
-        let cause =
-            format!("the credits are too few: each of {weighted_classes} VCs needs a frame of {largest_frame} B");
-        return Err(Invalid::new(key, cause, format!("choose {} or more", Bytes((needed * parts).div_ceil(8)))));
+
+    pub fn switch_port<P: Framing>(&self, framing: &P, link: Link) -> SwitchPort<P> {
+        SwitchPort::new(self.mac(framing, End::Switch, link), self.marking)
     }
-    Ok(grant)
+
+    /// `patience` is what the protocol's own recovery adds to the link's.
+    pub fn profile(&self, cutting: Cutting, patience: Picos) -> Profile {
+        Profile::plain(cutting, self.coding, self.line.delay, self.core_delay, self.patience + patience)
+    }
+
+    pub fn describe_port(&self) -> String {
+        format!("{} x {}G", self.lanes, self.coding.rate.0 / self.lanes / 1_000_000_000)
+    }
+
+    pub fn periodic_usage(&self, elapsed: Picos) -> Usage {
+        self.line.periodic_usage(elapsed)
+    }
+
+    pub fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {
+        if let drops @ 1.. = counters.get("buffer_drops") {
+            warnings
+                .push(format!("full buffers dropped {drops} frames: PFC lacked headroom, or a pause frame was lost"));
+        }
+    }
 }
 
-/// Every priority needs the same headroom, so each gets an equal part of a buffer.
-fn thresholds(
-    (key, buffer): (&'static str, Bytes),
-    headroom: Bytes,
-    traffic: &Traffic,
-) -> Result<pfc::Thresholds, Invalid> {
-    let classes = traffic.classes();
-    let (share, frame) = (buffer.0 / classes, u64::from(traffic.largest_frame));
-    if share < headroom.0 + frame {
-        let cause = format!("each of {classes} priorities needs {headroom} of PFC headroom and a frame of {frame} B");
-        let least = Bytes(((headroom.0 + frame) * classes).next_multiple_of(1024));
-        return Err(Invalid::new(key, cause, format!("choose {least} or more, or CBFC, which needs less")));
+/// The zeros that bring a network header of `natural` bytes up to the size that `key` asks for.
+pub fn header_padding(
+    key: &'static str,
+    size: &mut Option<Bytes>,
+    natural: u16,
+    smaller: &str,
+) -> Result<u16, Invalid> {
+    let (natural, size) = (Bytes(natural.into()), *size.get_or_insert(Bytes(natural.into())));
+    if size < natural {
+        return Err(Invalid::new(key, format!("the header's fields take {natural}"), format!("choose more{smaller}")));
     }
-    let xoff = share - headroom.0;
-    Ok(pfc::Thresholds { capacity: share as u32, xoff: xoff as u32, xon: (xoff - (2 * frame).min(xoff / 2)) as u32 })
+    Ok((Invalid::unless_within(key, size, natural..=Bytes(128))?.0 - natural.0) as u16)
+}
+
+const LARGEST_BUFFER: Bytes = Bytes(1 << 30);
+
+/// Unsent bytes on each VC, which are what can be packed.
+pub fn transmit_buffer(key: &'static str, setting: &mut Option<Bytes>, hardware: &Hardware) -> Result<u64, Invalid> {
+    let usual = hardware.rate.bytes_in(hardware.round_trip * 2).clamp(Bytes::kib(256), LARGEST_BUFFER);
+    Ok(Invalid::unless_within(key, *setting.get_or_insert(usual), Bytes(256)..=LARGEST_BUFFER)?.0)
 }

@@ -1,31 +1,84 @@
-use super::frame::{Frame, Framing};
-use super::mac::{Frames, Mac};
+//! A port of an Ethernet switch: a MAC between the link and the core's queues. It counts down the TTL
+//! of what comes in, and marks what has stood in a long queue.
+
+use super::frame::{Ecn, Frame, Framing};
+use super::mac::{Delivery, Frames, Mac};
 use super::packet::Packet;
-use crate::protocol::{self, Core, Counters, Inspect, Queues, Receipt, Usage};
+use crate::protocol::{self, Core, Counters, Inspect, Receipt, Unit, Usage};
+use crate::support::mix;
 use crate::units::Time;
 
-/// A port of an Ethernet switch: a MAC between the link and the core's queues.
-pub struct SwitchPort<P: Framing>(pub Mac<P>);
+/// Random early marking: none up to `min` bytes queued, rising to `probability` at `max`, and all above.
+#[derive(Clone, Copy, Debug)]
+pub struct Marking {
+    pub min: u32,
+    pub max: u32,
+    pub probability: f64,
+}
 
-impl<F, Q: Queues<Frame<F>>> Frames<F> for Egress<'_, Q> {
+impl Marking {
+    /// `draw` is uniform over all its values.
+    pub fn marks(&self, depth: u32, draw: u32) -> bool {
+        let ramp = f64::from(depth.saturating_sub(self.min)) / f64::from((self.max - self.min).max(1));
+        depth > self.max || f64::from(draw) < ramp * self.probability * 2f64.powi(32)
+    }
+}
+
+pub struct SwitchPort<P: Framing> {
+    mac: Mac<P>,
+    framing: P,
+    marking: Option<Marking>,
+    expired: u64,
+}
+
+impl<P: Framing> SwitchPort<P> {
+    pub fn new(mac: Mac<P>, marking: Option<Marking>) -> Self {
+        Self { framing: mac.framing.clone(), mac, marking, expired: 0 }
+    }
+
+    #[inline(always)]
+    fn forward(&mut self, delivery: Delivery<P::Fields>, core: &mut impl Core<Packet<P::Fields>, Frame<P::Fields>>) {
+        let Some((mut frame, receipt)) = delivery else { return };
+        if frame.count_hop(&self.framing) {
+            core.forward(frame, receipt);
+        } else {
+            self.expired += 1;
+            self.mac.release(receipt);
+        }
+    }
+}
+
+struct Egress<'a, P, C> {
+    framing: &'a P,
+    marking: &'a Option<Marking>,
+    core: &'a mut C,
+}
+
+impl<P: Framing, C: Core<Packet<P::Fields>, Frame<P::Fields>>> Frames<P::Fields> for Egress<'_, P, C> {
     #[inline]
     fn waiting(&self) -> u8 {
-        self.0.waiting()
+        self.core.waiting()
     }
 
     #[inline]
     fn next_len(&mut self, class: usize) -> Option<u16> {
-        self.0.peek(class).map(|frame| frame.len)
+        self.core.peek(class).map(|frame| frame.len)
     }
 
     /// Only what leaves an accelerator is broken down by purpose.
     #[inline]
-    fn take(&mut self, class: usize, leaves: Time) -> (Frame<F>, Usage) {
-        (self.0.pop(class, leaves), Usage::default())
+    fn take(&mut self, class: usize, leaves: Time) -> (Frame<P::Fields>, Usage) {
+        let mut frame = self.core.pop(class, leaves);
+        if let Some(marking) = self.marking
+            && frame.route.ecn == Ecn::Capable
+            && marking.marks(self.core.depth(class), mix(leaves.0) as u32 ^ frame.flow().unwrap_or(0))
+        {
+            frame.route.ecn = Ecn::Congested;
+            frame.rewrite(self.framing);
+        }
+        (frame, Usage::default())
     }
 }
-
-struct Egress<'a, Q>(&'a mut Q);
 
 impl<P: Framing> protocol::SwitchPort for SwitchPort<P> {
     type Packet = Packet<P::Fields>;
@@ -33,34 +86,36 @@ impl<P: Framing> protocol::SwitchPort for SwitchPort<P> {
 
     #[inline]
     fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>) {
-        if let Some((frame, receipt)) = self.0.receive(now, packet) {
-            core.forward(frame, receipt);
-        }
+        let delivery = self.mac.receive(now, packet);
+        self.forward(delivery, core);
     }
 
     #[inline]
-    fn release(&mut self, receipt: Receipt) {
-        self.0.release(receipt);
+    fn release(&mut self, _now: Time, receipt: Receipt) {
+        self.mac.release(receipt);
     }
 
     #[inline]
     fn advance(&mut self, now: Time, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time {
-        if let Some((frame, receipt)) = self.0.complete_arrival(now) {
-            core.forward(frame, receipt);
-        }
-        while let Some(transmission) = self.0.poll_transmit(now, &mut Egress(core)) {
+        let delivery = self.mac.complete_arrival(now);
+        self.forward(delivery, core);
+        let Self { mac, framing, marking, .. } = self;
+        while let Some(transmission) = mac.poll_transmit(now, &mut Egress { framing, marking, core }) {
             core.transmit(transmission);
         }
-        self.0.next_event(core.waiting())
+        self.mac.next_event(core.waiting())
     }
 }
 
 impl<P: Framing> Inspect for SwitchPort<P> {
     fn count(&self, counters: &mut Counters) {
-        self.0.count(counters);
+        self.mac.count(counters);
     }
 
     fn audit(&self, findings: &mut Vec<String>) {
-        self.0.audit(findings);
+        if self.expired > 0 {
+            findings.push(format!("dropped {} frames whose TTL had run out", self.expired));
+        }
+        self.mac.audit(findings);
     }
 }

@@ -1,10 +1,104 @@
+use std::sync::Arc;
+
 use super::control::{MacControl, OrderedSet};
 use super::frame::{Fcs, check, preamble, seq_in};
 use super::llr::Status;
-use super::scheduler::Scheduler;
+use super::packing::Backlog;
+use super::switch_port::Marking;
 use super::*;
 use crate::support::Rng;
+use crate::transaction::{Access, Op, Request, Response, Stamp, Status as Outcome};
 use crate::units::{Picos, Time};
+
+pub fn hex(text: &str) -> Vec<u8> {
+    text.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect()
+}
+
+pub fn access(op: Op, len: u16) -> Access {
+    Access::new(op, 1, 2, 7, 0x1000, len)
+}
+
+pub fn command(access: Access, heads: Heads) -> Command {
+    let data = access.op.sends_data().then(|| vec![0xA5; access.len.into()].into());
+    Command::of_request(Request { access, data, stamp: Stamp::BLANK }, heads)
+}
+
+pub fn random_command(rng: &mut Rng, ops: &[Op], response: bool, heads: Heads) -> Command {
+    let access = access(ops[rng.below(ops.len() as u64) as usize], 1 + rng.below(256) as u16);
+    let data = access.op.returns_data().then(|| vec![3; access.len.into()].into());
+    match response {
+        true => {
+            Command::of_response(&access, Response { tag: 9, status: Outcome::Okay, data, stamp: Stamp::BLANK }, heads)
+        }
+        false => command(access, heads),
+    }
+}
+
+/// The first from accelerator 1 on a VC.
+pub fn message(reliable: bool, vc: u8, commands: impl IntoIterator<Item = Command>) -> Message<Command> {
+    let mut pdu = Pdu::default();
+    commands.into_iter().for_each(|command| pdu.push(command));
+    Message { rh: reliable.then(|| Rh::of(1, 0, vc, 0, None)), pdu: (pdu.size > 0).then(|| Arc::new(pdu)) }
+}
+
+pub fn class_of<F>(packet: &Packet<F>) -> Option<u8> {
+    if let Packet::Frame { content: packet::Content::Data(frame), .. } = packet {
+        Some(frame.route.class)
+    } else {
+        None
+    }
+}
+
+const HEADS: Heads = Heads { command: 16, response: 16 };
+
+#[test]
+fn the_reliability_header_matches_the_vector() {
+    let rh = Rh::of(0x155, 0x1234, 2, 0x2AA, Some(Feedback::Nack(0xABCD)));
+    let bytes = [0x11, 0x55, 0x12, 0x34, 0x82, 0xAA, 0xAB, 0xCD];
+    assert_eq!((rh.emit(), Rh::parse(bytes)), (bytes, Some(rh)));
+    assert_eq!(Rh::parse([0x31, 0x55, 0, 0, 0, 0, 0, 0]), None);
+}
+
+fn backlog(wait: u64, round_robin: bool) -> Backlog<Command> {
+    Backlog::new(packing::Config { limit: 4096, packing: true, wait: Picos(wait), round_robin })
+}
+
+#[test]
+fn commands_are_packed_by_destination_and_vc_up_to_the_limit() {
+    let mut backlog = backlog(0, false);
+    (0..40).for_each(|index| _ = backlog.push(Time::ZERO, index % 2, 0, command(access(Op::Write, 256), HEADS)));
+    backlog.push(Time::ZERO, 0, 1, command(access(Op::Read, 256), HEADS));
+    let mut pop = |destination, vc| backlog.pop(Time::ZERO, destination, vc).map(|pdu| pdu.records.len());
+    assert_eq!([pop(0, 0), pop(1, 0), pop(0, 1), pop(0, 0), pop(0, 0)], [Some(15), Some(15), Some(1), Some(5), None]);
+    assert_eq!(backlog.bytes[..2], [5 * 272, 0]);
+}
+
+#[test]
+fn a_pdu_waits_until_its_time_is_up_or_it_is_full() {
+    let mut backlog = backlog(100, false);
+    let ready = [(); 15].map(|()| {
+        backlog.push(Time(5), 0, 0, command(access(Op::Write, 256), HEADS));
+        [104, 105].map(|now| backlog.peek(Time(now), 0, 0).is_some())
+    });
+    assert_eq!((&ready[..14], ready[14], backlog.next_ripe()), (&[[false, true]; 14][..], [true; 2], Time(105)));
+}
+
+#[test]
+fn in_round_robin_a_destination_that_has_been_served_goes_to_the_back() {
+    for round_robin in [false, true] {
+        let mut backlog = backlog(0, round_robin);
+        (0..31).for_each(|index| _ = backlog.push(Time::ZERO, index / 30, 0, command(access(Op::Write, 256), HEADS)));
+        backlog.pop(Time::ZERO, 0, 0);
+        assert_eq!(backlog.peek(Time::ZERO, 1, 0) < backlog.peek(Time::ZERO, 0, 0), round_robin);
+    }
+}
+
+#[test]
+fn marking_rises_to_its_probability_and_then_takes_every_frame() {
+    let marking = Marking { min: 100, max: 400, probability: 0.2 };
+    let per_mille = |depth| (0..1000).filter(|draw| marking.marks(depth, draw * 4_294_967 + 2_000_000)).count();
+    assert_eq!([0, 100, 250, 400, 401].map(per_mille), [0, 0, 100, 200, 1000]);
+}
 
 #[test]
 fn ordered_sets_and_preambles_match_the_vectors() {
@@ -106,7 +200,7 @@ fn llr_numbers_wrap_at_twenty_bits() {
 
 #[test]
 fn cbfc_counts_wrap_and_a_consumed_update_heals_lost_frames() {
-    let grant = cbfc::Grant { credit_size: 128, limits: [9, 9] };
+    let grant = cbfc::Grant { credit_size: 128, limits: [9; 8] };
     let (mut sender, mut receiver) = (cbfc::Sender::new(grant), cbfc::Receiver::new(grant));
     assert_eq!(grant.cost(302), 3);
     // 0x7FFE is a multiple of three, so this passes from 0x7FFE freed to 0x0001.
@@ -129,7 +223,7 @@ fn cbfc_counts_wrap_and_a_consumed_update_heals_lost_frames() {
 #[test]
 fn pfc_pauses_above_xoff_refreshes_and_resumes_at_xon() {
     let byte_time = Picos(10);
-    let mut receiver = pfc::Receiver::new(pfc::Thresholds { capacity: 400, xoff: 200, xon: 100 }, byte_time);
+    let mut receiver = pfc::Receiver::new([pfc::Thresholds { capacity: 400, xoff: 200, xon: 100 }; 8], byte_time);
     let mut sender = pfc::Sender::new(byte_time);
     let mut tell = |receiver: &mut pfc::Receiver, now: Time| {
         let MacControl::Pause { enabled, quanta } = receiver.pause_frame(now) else { panic!("not a pause") };
@@ -152,7 +246,7 @@ fn pfc_pauses_above_xoff_refreshes_and_resumes_at_xon() {
 
 #[test]
 fn the_scheduler_shares_by_weight_below_the_priority_classes() {
-    let mut scheduler = Scheduler::new([3, 1, 2, 1]);
+    let mut scheduler = Scheduler::new([3, 1, 2, 1, 0, 0, 0, 0]);
     let mut next = |ready| {
         let class = scheduler.choose(ready);
         scheduler.served(class);

@@ -1,6 +1,7 @@
-//! The data link layer (§6): TL flits in 640 B flits, with CRC, replay, link messages and link state.
+//! The data link layer (§6): TL flits in larger flits, with CRC, replay, link messages and link state.
 
 mod flit;
+mod format;
 mod header;
 mod message;
 mod messenger;
@@ -8,15 +9,15 @@ mod packing;
 mod replay;
 mod state;
 #[cfg(test)]
-mod tests;
+pub mod tests;
+pub mod window;
 
-pub use flit::FLIT_BYTES;
-use flit::{Flit, PAYLOAD_BYTES};
-use header::FlitHeader;
+pub use flit::{Flit, Flit640};
+pub use format::{Format, Replay};
+pub use header::Seq;
 use messenger::{Messenger, TL_CHANNEL};
 use packing::{Body, Packer, Unpacker};
-pub use replay::MOST_UNACKNOWLEDGED;
-use replay::Replay;
+pub use replay::TOP;
 use state::LinkState;
 
 use super::Checked;
@@ -27,36 +28,29 @@ use crate::units::Picos;
 /// How long flits may go unacknowledged before the link is given up (§6.6.6.8).
 pub const WATCHDOG: Picos = Picos::from_micros(1000);
 
-/// Segment headers, flit header and CRC.
-pub const OVERHEAD_BYTES: u64 = (FLIT_BYTES - PAYLOAD_BYTES) as u64;
-
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     /// Whether flits travel as bytes.
     pub wire: bool,
-    pub replay: replay::Config,
+    pub replay: window::Config,
 }
 
-pub use replay::Config as ReplayConfig;
-
 /// What fills one flit time on a link.
-#[derive(Clone)]
-pub enum Packet {
-    Fields(FlitHeader, Option<Box<Body>>),
+pub enum Packet<F: Format> {
+    Fields(F::Header, Option<Box<Body>>),
     /// The body comes along only for its stamps.
-    Bytes(Box<[u8; FLIT_BYTES]>, Option<Box<Body>>),
+    Bytes(Box<[u8]>, Option<Box<Body>>),
     /// A flit of fields that was lost.
     Garbled,
     /// An Idle flit of the reconciliation sublayer.
     Control,
 }
 
-impl Packet {
+impl<F: Format> Packet<F> {
     /// What an uncorrectable codeword does to it. `entropy` chooses the bits.
     pub fn damage(&mut self, entropy: u64) {
         match self {
-            // One bad byte is always enough for the CRC, so both fidelities lose the same flits.
-            Self::Bytes(bytes, _) => bytes[(entropy >> 8) as usize % FLIT_BYTES] ^= entropy as u8 | 1,
+            Self::Bytes(bytes, _) => F::damage(bytes, entropy),
             Self::Fields(..) => *self = Self::Garbled,
             Self::Garbled | Self::Control => {}
         }
@@ -73,10 +67,10 @@ pub enum Sent {
 
 /// One end of a link.
 #[derive(Clone)]
-pub struct Dl {
+pub struct Dl<F: Format> {
     wire: bool,
     state: LinkState,
-    pub replay: Replay<Box<Body>>,
+    pub replay: F::Replay<Box<Body>>,
     packer: Packer,
     unpacker: Box<Unpacker>,
     messenger: Messenger,
@@ -84,7 +78,7 @@ pub struct Dl {
     open: bool,
 }
 
-impl Dl {
+impl<F: Format> Dl<F> {
     pub fn new(config: Config) -> Self {
         Self {
             wire: config.wire,
@@ -126,7 +120,8 @@ impl Dl {
 
     #[inline(always)]
     fn has_payload(&self, tl_has_work: bool) -> bool {
-        self.replay.has_room() && (self.open && tl_has_work || self.packer.has_carry() || self.messenger.has_word())
+        self.replay.window().has_room()
+            && (self.open && tl_has_work || self.packer.has_carry() || self.messenger.has_word())
     }
 
     /// Fills the next flit time, which lies in FEC group `group`. `fill` adds a number of TL flits to a
@@ -137,16 +132,16 @@ impl Dl {
         group: u64,
         tl_has_work: bool,
         mut fill: impl FnMut(&mut Train, u32) -> bool,
-    ) -> (Packet, Sent) {
+    ) -> (Packet<F>, Sent) {
         let mut body = None;
         match self.state {
-            LinkState::Up { .. } if self.replay.watchdog_expired() => {
+            LinkState::Up { .. } if self.replay.window().watchdog_expired() => {
                 self.enter(LinkState::Idle);
                 return (Packet::Control, Sent::Nothing);
             }
             LinkState::Up { .. } if self.has_payload(tl_has_work) => {
                 let Self { packer, messenger, open, wire, .. } = self;
-                body = packer.pack(*wire, std::iter::from_fn(|| messenger.next_word()), |train, flits| {
+                body = packer.pack::<F>(*wire, std::iter::from_fn(|| messenger.next_word()), |train, flits| {
                     *open && tl_has_work && fill(train, flits)
                 });
             }
@@ -165,16 +160,16 @@ impl Dl {
             return (Packet::Fields(header, body), sent);
         }
         let image = body.as_ref().and_then(|body| body.image.as_deref());
-        (Packet::Bytes(image.unwrap_or(&Flit::NOP).emit(header.emit()), body), sent)
+        (Packet::Bytes(F::emit(image.unwrap_or(&Flit::NOP), header), body), sent)
     }
 
     /// Passes on the TL flits that `packet` completes, if it is accepted.
     #[inline(always)]
-    pub fn receive(&mut self, packet: Packet, deliver: impl FnOnce(&mut Train, &[Stamp]) -> Checked) -> Checked {
-        let parsed = if let Packet::Bytes(bytes, _) = &packet { Flit::parse(bytes) } else { None };
+    pub fn receive(&mut self, packet: Packet<F>, deliver: impl FnOnce(&mut Train, &[Stamp]) -> Checked) -> Checked {
+        let parsed = if let Packet::Bytes(bytes, _) = &packet { F::parse(bytes) } else { None };
         let header = match &packet {
             Packet::Fields(header, _) => Some(*header),
-            Packet::Bytes(..) => parsed.as_ref().and_then(|(header, _)| FlitHeader::parse(*header)),
+            Packet::Bytes(..) => parsed.as_ref().map(|(header, _)| *header),
             Packet::Garbled => None,
             Packet::Control => {
                 self.enter(self.state.on_control_flit());
@@ -193,7 +188,7 @@ impl Dl {
 
         let (Packet::Fields(_, Some(mut sent)) | Packet::Bytes(_, Some(mut sent))) = packet else { return Ok(()) };
         let (body, stamps) = match &parsed {
-            Some((_, flit)) => (self.unpacker.unpack(flit)?, &sent.train.stamps[..]),
+            Some((_, flit)) => (self.unpacker.unpack(F::SEGMENTS, flit)?, &sent.train.stamps[..]),
             None => (&mut *sent, &[][..]),
         };
         let was_open = self.open;

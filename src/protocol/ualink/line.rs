@@ -5,6 +5,9 @@ use crate::units::{Picos, Time};
 /// One flit time in 1024 carries an alignment marker or rate-matching idles (§7.2.7).
 const MARKER_PERIOD: u64 = 1024;
 
+/// Assumed for one link crossing: 40 ns to decode, 20 ns of SerDes and PCS, 20 ns of DL and TL.
+pub const PROCESSING: Picos = Picos::from_nanos(80);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Line {
     pub flit_time: Picos,
@@ -12,6 +15,7 @@ pub struct Line {
     pub interleave: u64,
     /// From a flit's first bit leaving the DL until the far DL has all of it.
     pub delay: Picos,
+    pub markers: bool,
 }
 
 /// A flit time that can carry a DL flit.
@@ -26,7 +30,7 @@ impl Line {
     /// group after one.
     #[inline]
     fn markers_before(&self, number: u64) -> u64 {
-        (number + self.interleave - 1) / MARKER_PERIOD
+        u64::from(self.markers) * ((number + self.interleave - 1) / MARKER_PERIOD)
     }
 
     pub fn markers_in(&self, elapsed: Picos) -> u64 {
@@ -35,7 +39,7 @@ impl Line {
 
     #[inline]
     fn slot(&self, number: u64) -> Slot {
-        let number = number + u64::from((number + self.interleave).is_multiple_of(MARKER_PERIOD));
+        let number = number + u64::from(self.markers && (number + self.interleave).is_multiple_of(MARKER_PERIOD));
         Slot { number, start: Time::ZERO + self.flit_time * number }
     }
 
@@ -65,7 +69,7 @@ mod tests {
     #[test]
     fn one_flit_time_in_1024_is_a_marker() {
         for interleave in [1, 2, 4] {
-            let line = Line { flit_time: Picos(6400), interleave, delay: Picos(0) };
+            let line = Line { flit_time: Picos(6400), interleave, delay: Picos(0), markers: true };
             let slots = std::iter::successors(Some(Slot::default()), |&slot| Some(line.after(slot)));
             for (count, slot) in slots.take(3 * 1023 + 1).enumerate() {
                 assert_eq!(line.catch_up(Slot::default(), slot.start).1, count as u64);

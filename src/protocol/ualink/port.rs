@@ -7,7 +7,7 @@
 mod tests;
 
 use super::Violation;
-use super::dl::{self, Dl, Packet, Sent};
+use super::dl::{self, Dl, Format, Packet, Replay, Sent};
 use super::line::{Line, Slot};
 use super::tl::{self, Tl};
 use super::upli::{Channels, Transfer};
@@ -21,9 +21,9 @@ use crate::units::Time;
 const LINGER: u32 = 16;
 
 #[derive(Clone)]
-pub struct Port {
+pub struct Port<F: Format> {
     tl: Tl,
-    dl: Dl,
+    dl: Dl<F>,
     line: Line,
     /// The first slot not yet used or skipped.
     slot: Slot,
@@ -36,7 +36,7 @@ pub struct Port {
     violation: Option<Box<Violation>>,
 }
 
-impl Port {
+impl<F: Format> Port<F> {
     pub fn new(tl: tl::Config, dl: dl::Config, line: Line) -> Self {
         let (tl, dl, slot, noise) = (Tl::new(tl), Dl::new(dl), Slot::default(), Noise::silent());
         Self { tl, dl, line, slot, noise, linger: 0, troubled: false, wind_down: Time::NEVER, violation: None }
@@ -63,7 +63,7 @@ impl Port {
 
     /// `deliver` says whether a transfer has left the receive buffer at once.
     #[inline(always)]
-    pub fn receive(&mut self, packet: Packet, deliver: impl FnMut(Transfer) -> bool) {
+    pub fn receive(&mut self, packet: Packet<F>, deliver: impl FnMut(Transfer) -> bool) {
         let Self { dl, tl, violation, .. } = self;
         let dropping = violation.is_some();
         if let Err(found) =
@@ -88,7 +88,7 @@ impl Port {
     }
 
     #[inline(always)]
-    fn fill_slot(&mut self, queues: &mut impl Queues<Transfer>) -> (Packet, Sent) {
+    fn fill_slot(&mut self, queues: &mut impl Queues<Transfer>) -> (Packet<F>, Sent) {
         let (now, has_work, tl) = (self.slot.start, self.tl_has_work(queues.waiting()), &mut self.tl);
         self.dl.transmit(self.line.group(self.slot), has_work, |train, flits| tl.fill(now, queues, train, flits))
     }
@@ -105,7 +105,7 @@ impl Port {
     }
 
     #[inline(always)]
-    pub fn transmit(&mut self, now: Time, queues: &mut impl Queues<Transfer>) -> Option<Transmission<Packet>> {
+    pub fn transmit(&mut self, now: Time, queues: &mut impl Queues<Transfer>) -> Option<Transmission<Packet<F>>> {
         if now > self.slot.start {
             let (slot, skipped) = self.line.catch_up(self.slot, now);
             self.slot = slot;
@@ -127,26 +127,26 @@ impl Port {
         } else if self.troubled && !self.dl.is_up() {
             // The watchdog has expired. The partner must see the Idle flits that follow.
             (self.linger, self.troubled) = (LINGER, false);
-        } else if self.linger == 0 && self.dl.replay.unacknowledged() == 0 {
+        } else if self.linger == 0 && self.dl.replay.window().unacknowledged() == 0 {
             self.troubled = false;
         }
         self.slot = self.line.after(self.slot);
 
         let usage = match sent {
-            Sent::Payload => Usage { link: dl::OVERHEAD_BYTES, ..self.tl.take_usage() },
-            Sent::Replay => Usage { retransmitted: dl::FLIT_BYTES as u64, ..Usage::default() },
+            Sent::Payload => Usage { link: F::NET_BYTES - 4 * F::SECTORS as u64, ..self.tl.take_usage() },
+            Sent::Replay => Usage { retransmitted: F::NET_BYTES, ..Usage::default() },
             Sent::Nothing => Usage::default(),
         };
         Some(Transmission { packet, ends: now + self.line.flit_time, arrives: now + self.line.delay, usage })
     }
 }
 
-impl SwitchPort for Port {
-    type Packet = Packet;
+impl<F: Format> SwitchPort for Port<F> {
+    type Packet = Packet<F>;
     type Unit = Transfer;
 
     #[inline(always)]
-    fn receive(&mut self, _now: Time, packet: Packet, core: &mut impl Core<Packet, Transfer>) {
+    fn receive(&mut self, _now: Time, packet: Packet<F>, core: &mut impl Core<Packet<F>, Transfer>) {
         self.receive(
             packet,
             #[inline(always)]
@@ -164,12 +164,12 @@ impl SwitchPort for Port {
     }
 
     #[inline(always)]
-    fn release(&mut self, receipt: Receipt) {
+    fn release(&mut self, _now: Time, receipt: Receipt) {
         self.tl.release(receipt);
     }
 
     #[inline(always)]
-    fn advance(&mut self, now: Time, core: &mut impl Core<Packet, Transfer>) -> Time {
+    fn advance(&mut self, now: Time, core: &mut impl Core<Packet<F>, Transfer>) -> Time {
         if let Some(transmission) = self.transmit(now, core) {
             core.transmit(transmission);
         }
@@ -177,16 +177,16 @@ impl SwitchPort for Port {
     }
 }
 
-impl Inspect for Port {
+impl<F: Format> Inspect for Port<F> {
     fn wind_down(&mut self, at: Time) {
         self.wind_down = at;
     }
 
     fn count(&self, counters: &mut Counters) {
         let (compressed, uncompressed) = self.tl.requests_sent();
-        counters.add("replays", self.dl.replay.replays);
-        counters.add("replayed_flits", self.dl.replay.replayed_flits);
-        counters.add("bad_flits", self.dl.replay.bad_flits);
+        counters.add("replays", self.dl.replay.window().replays);
+        counters.add("replayed_flits", self.dl.replay.window().replayed_flits);
+        counters.add("bad_flits", self.dl.replay.window().bad_flits);
         counters.add("compressed_requests", compressed);
         counters.add("uncompressed_requests", uncompressed);
     }
@@ -196,8 +196,8 @@ impl Inspect for Port {
             findings.push(format!("dropped all traffic after a protocol error: {violation}"));
         } else if !self.dl.is_up() {
             findings.push(format!("is down: no flit was acknowledged for {}", dl::WATCHDOG));
-        } else if self.dl.replay.unacknowledged() > 0 {
-            findings.push(format!("waits for the Ack of {} flits", self.dl.replay.unacknowledged()));
+        } else if self.dl.replay.window().unacknowledged() > 0 {
+            findings.push(format!("waits for the Ack of {} flits", self.dl.replay.window().unacknowledged()));
         } else {
             self.tl.audit(findings);
         }

@@ -3,19 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::credits::{Amount, Credits};
-use super::line::Line;
+use super::dl::{Flit640, Format};
+use super::line::{Line, PROCESSING};
 use super::tl::Role;
 use super::upli::BEAT;
-use super::{dl, tl};
+use super::{Ualink, dl, tl};
 use crate::coding::Fec;
-use crate::protocol::Hardware;
+use crate::protocol::{Coding, End, Hardware};
 use crate::support::Invalid;
 use crate::units::{BitRate, Bytes, Picos};
-
-/// Assumed for one link crossing: 40 ns to decode, 20 ns of SerDes and PCS, 20 ns of DL and TL.
-const PROCESSING: Picos = Picos::from_nanos(80);
-/// An 11-bit tag.
-const TAGS: u32 = 2048;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -36,8 +32,8 @@ pub struct Settings {
     /// On each channel between an accelerator and its TL.
     pub upli_credits: u32,
     /// In DL flits.
-    pub replay_buffer: u16,
-    pub strict_sequence: bool,
+    pub replay_buffer: Option<u16>,
+    pub strict_sequence: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,8 +73,8 @@ impl Default for Settings {
             shared_data_buffers: false,
             command_credits: None,
             upli_credits: 256,
-            replay_buffer: dl::MOST_UNACKNOWLEDGED,
-            strict_sequence: true,
+            replay_buffer: None,
+            strict_sequence: None,
         }
     }
 }
@@ -86,9 +82,10 @@ impl Default for Settings {
 #[derive(Clone, Copy, Debug)]
 pub struct Resolved {
     pub line: Line,
+    pub coding: Coding,
     pub core_delay: Picos,
     pub dl: dl::Config,
-    /// Of an accelerator, and of the other end of its link.
+    /// Of an accelerator, and of a switch.
     pub tl: [tl::Config; 2],
     pub upli_credits: Credits,
     pub ordering: Ordering,
@@ -97,33 +94,47 @@ pub struct Resolved {
 }
 
 impl Settings {
-    pub(super) fn resolve(&mut self, hardware: &Hardware, warnings: &mut Vec<String>) -> Result<Resolved, Invalid> {
-        if hardware.fec != Fec::Rs544 {
+    /// Checks the settings for 200G, and fills in their defaults.
+    pub fn resolve(&mut self, hardware: &Hardware, warnings: &mut Vec<String>) -> Result<Ualink<Flit640>, Invalid> {
+        if hardware.fec.is_some_and(|fec| fec != Fec::Rs544) {
             return Err(Invalid::new("link.fec", "UALink 200G has only RS(544,514)", "choose \"rs544\""));
         }
-        if hardware.outstanding > TAGS {
-            let cause = format!("{} is more than UALink's 11-bit tag can name", hardware.outstanding);
-            return Err(Invalid::new("endpoint.outstanding", cause, format!("choose {TAGS} or fewer")));
+        let (line, lane) = self.line(hardware)?;
+        let port = format!("{} x {}G", hardware.rate.0 / lane.0, lane.0 / 1_000_000_000);
+        self.strict_sequence.get_or_insert(true);
+        self.above(line, Coding::new(Fec::Rs544, hardware.rate, line.interleave), dl::TOP / 2, port, hardware, warnings)
+    }
+
+    /// All that lies above the line. `window` is the most flits that their numbers let go unacknowledged.
+    pub(super) fn above<F: Format>(
+        &mut self,
+        line: Line,
+        coding: Coding,
+        window: u16,
+        port: String,
+        hardware: &Hardware,
+        warnings: &mut Vec<String>,
+    ) -> Result<Ualink<F>, Invalid> {
+        if hardware.pod.hops > 1 {
+            let cause = "UALink allows one switch tier, and no links between switches";
+            return Err(Invalid::new("pod.topology", cause, "choose \"switched\", or another fabric"));
         }
-        if hardware.switched && !hardware.cut_through {
-            warnings.push(
-                "`switch.cut_through = false` changes nothing on UALink: its switch always forwards a \
-                 transaction once it has arrived whole"
-                    .into(),
-            );
-        }
+        hardware.warn_if_store_and_forward("UALink", "transaction", warnings);
         let default_vcs = if self.ordering == Ordering::Strict { 1 } else { 4 };
         let virtual_channels = *self.virtual_channels.get_or_insert(default_vcs);
         Invalid::unless_within("ualink.virtual_channels", virtual_channels, 1..=4)?;
 
-        let line = self.line(hardware)?;
         let round_trip_flits = line.delay * 2 / line.flit_time + 2;
-        let replay = dl::ReplayConfig {
-            buffer: Invalid::unless_within("ualink.replay_buffer", self.replay_buffer, 1..=dl::MOST_UNACKNOWLEDGED)?,
+        let replay = dl::window::Config {
+            buffer: Invalid::unless_within(
+                "ualink.replay_buffer",
+                *self.replay_buffer.get_or_insert(window),
+                1..=window,
+            )?,
             limit: (2 * round_trip_flits).min(255) as u8,
             watchdog: dl::WATCHDOG / line.flit_time,
-            strict: self.strict_sequence,
-            lossy: hardware.codeword_loss > 0.0,
+            strict: self.strict_sequence == Some(true),
+            lossy: hardware.is_noisy(),
         };
         if round_trip_flits > replay.buffer.into() {
             warnings.push(format!(
@@ -131,23 +142,24 @@ impl Settings {
                 replay.buffer
             ));
         }
-        let [near, far] = hardware.buffers();
-        let far_role = if hardware.switched { Role::Switch } else { Role::Accelerator };
+        let tl = |role, end| self.tl(hardware.pod.wire, role, hardware.buffer(end));
         let upli = Invalid::unless_within("ualink.upli_credits", self.upli_credits, 0..=1 << 20)?;
-        Ok(Resolved {
+        let resolved = Resolved {
             line,
+            coding,
             core_delay: hardware.core_delay(line.delay - hardware.propagation)?,
-            dl: dl::Config { wire: hardware.wire, replay },
-            tl: [self.tl(hardware.wire, Role::Accelerator, near)?, self.tl(hardware.wire, far_role, far)?],
+            dl: dl::Config { wire: hardware.pod.wire, replay },
+            tl: [tl(Role::Accelerator, End::Accelerator)?, tl(Role::Switch, End::Switch)?],
             upli_credits: self.credits("ualink.upli_credits", upli, |n| (n, n), |n| n.to_string())?,
             ordering: self.ordering,
             virtual_channels,
             read_response: self.read_response,
-        })
+        };
+        Ok(Ualink::new(resolved, port))
     }
 
-    /// Tables 7-1 and 7-2.
-    fn line(&mut self, hardware: &Hardware) -> Result<Line, Invalid> {
+    /// Tables 7-1 and 7-2. Also gives the rate of a lane.
+    fn line(&mut self, hardware: &Hardware) -> Result<(Line, BitRate), Invalid> {
         let rate = hardware.rate;
         if ![100, 200, 400, 800].map(BitRate::gbps).contains(&rate) {
             let remedy = "choose 100Gb/s, 200Gb/s, 400Gb/s or 800Gb/s, and add ports for more";
@@ -177,10 +189,10 @@ impl Settings {
                 format!("choose {}", interleaves.iter().map(u64::to_string).collect::<Vec<_>>().join(" or ")),
             ));
         }
-        let flit_time = rate.time_to_send(Bytes(dl::FLIT_BYTES as u64));
+        let flit_time = rate.time_to_send(Bytes(Flit640::NET_BYTES));
         // The decoder collects a whole group, and the CRC then needs the whole flit.
         let delay = flit_time * (interleave + 1) + PROCESSING + hardware.propagation;
-        Ok(Line { flit_time, interleave, delay })
+        Ok((Line { flit_time, interleave, delay, markers: true }, lane))
     }
 
     /// Half of a receive buffer is for request data and half for response data.

@@ -3,7 +3,7 @@
 use arbitrary_int::prelude::*;
 
 use super::credits::Credits;
-use super::dl::Packet;
+use super::dl::{Format, Packet};
 use super::port::Port;
 use super::settings::{Ordering, ReadResponse, Resolved};
 use super::upli::{self, BEAT, Channels, Header, READ_RESPONSES, REGION, Transfer, WRITE_RESPONSES};
@@ -13,9 +13,9 @@ use crate::support::mix;
 use crate::transaction::{Access, Data, Id, Op, Request, Response, Stamp, Status};
 use crate::units::Time;
 
-pub struct Stack {
+pub struct Stack<F: Format> {
     id: Id,
-    port: Port,
+    port: Port<F>,
     channels: Channels,
     upli_credits: Credits,
     ordering: Ordering,
@@ -32,8 +32,8 @@ struct Read {
     data: Data,
 }
 
-impl Stack {
-    pub fn new(id: Id, port: Port, resolved: &Resolved) -> Self {
+impl<F: Format> Stack<F> {
+    pub fn new(id: Id, port: Port<F>, resolved: &Resolved) -> Self {
         let &Resolved { upli_credits, ordering, virtual_channels, read_response, .. } = resolved;
         let (channels, reads) = (Channels::new(upli_credits), resolved.dl.wire.then(Vec::new));
         Self { id, port, channels, upli_credits, ordering, virtual_channels, read_response, reads }
@@ -87,11 +87,11 @@ fn complete(reads: &mut Option<Vec<Read>>, header: upli::Response, transfer: Tra
     Ok(header.is_final().then_some(Response { tag, status, data, stamp: transfer.stamp }))
 }
 
-impl protocol::Stack for Stack {
-    type Packet = Packet;
+impl<F: Format> protocol::Stack for Stack<F> {
+    type Packet = Packet<F>;
 
     #[inline]
-    fn receive(&mut self, _now: Time, _port: usize, packet: Packet, host: &mut impl Host<Packet>) {
+    fn receive(&mut self, _now: Time, _port: usize, packet: Packet<F>, host: &mut impl Host<Packet<F>>) {
         let mut violation = None;
         self.port.receive(
             packet,
@@ -173,7 +173,7 @@ impl protocol::Stack for Stack {
     }
 
     #[inline]
-    fn advance(&mut self, now: Time, host: &mut impl Host<Packet>) -> Time {
+    fn advance(&mut self, now: Time, host: &mut impl Host<Packet<F>>) -> Time {
         // UPLI credits that one flit frees serve the next.
         self.channels.hand_over();
         if let Some(transmission) = self.port.transmit(now, &mut self.channels) {
@@ -183,7 +183,7 @@ impl protocol::Stack for Stack {
     }
 }
 
-impl Inspect for Stack {
+impl<F: Format> Inspect for Stack<F> {
     fn wind_down(&mut self, at: Time) {
         self.port.wind_down(at);
     }

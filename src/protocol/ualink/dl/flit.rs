@@ -1,5 +1,9 @@
 //! The bytes of a DL flit (Figure 6-4) and its CRC (§6.3.7).
 
+use super::format::Format;
+use super::header::FlitHeader;
+use super::replay::Replay;
+
 pub const FLIT_BYTES: usize = 640;
 pub const PAYLOAD_BYTES: usize = 628;
 pub const SEGMENTS: usize = 5;
@@ -23,7 +27,8 @@ const BYTE_MAP: [(usize, usize, usize, usize); 24] = [
     (627, 156, 3, 1),  (628, 154, 0, 8),
 ];
 
-/// All of a flit but its header and CRC, which are made afresh for each transmission.
+/// All of a flit but its header and CRC, which are made afresh for each transmission. A smaller
+/// format uses the start of each part.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Flit {
     pub segment_headers: [u8; SEGMENTS],
@@ -60,6 +65,31 @@ impl Flit {
         }
         let header = &bytes[FLIT_HEADER_AT..];
         Some((u32::from_le_bytes([header[0], header[1], header[2], 0]), flit))
+    }
+}
+
+#[derive(Clone)]
+pub struct Flit640;
+
+impl Format for Flit640 {
+    const NET_BYTES: u64 = FLIT_BYTES as u64;
+    const SEGMENTS: &'static [usize] = &[32, 32, 32, 31, 30];
+    const SECTORS: usize = PAYLOAD_BYTES / 4;
+
+    type Header = FlitHeader;
+    type Replay<B: Clone + Send> = Replay<B>;
+
+    fn emit(flit: &Flit, header: FlitHeader) -> Box<[u8]> {
+        flit.emit(header.emit())
+    }
+
+    fn parse(bytes: &[u8]) -> Option<(FlitHeader, Box<Flit>)> {
+        let (header, flit) = Flit::parse(bytes.try_into().ok()?)?;
+        Some((FlitHeader::parse(header)?, flit))
+    }
+
+    fn damage(bytes: &mut [u8], entropy: u64) {
+        bytes[(entropy >> 8) as usize % FLIT_BYTES] ^= entropy as u8 | 1;
     }
 }
 

@@ -1,24 +1,22 @@
 //! The 24-bit flit header (Tables 6-14 and 6-15) and the sequence numbers in it.
 
-/// Runs from 1 to 511 and wraps, so it has a distance and no order. Zero is reserved.
+/// Runs from 1 to a top and wraps, so it has a distance and no order. Zero is reserved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seq(pub u16);
 
 impl Seq {
-    pub const RESET: Self = Self(511);
-
-    #[inline]
-    pub fn next(self) -> Self {
-        Self(if self.0 == 511 { 1 } else { self.0 + 1 })
+    #[inline(always)]
+    pub fn next(self, top: u16) -> Self {
+        Self(if self.0 == top { 1 } else { self.0 + 1 })
     }
 
-    pub fn back(self, steps: u16) -> Self {
-        Self((self.0 + 510 - steps) % 511 + 1)
+    pub fn back(self, steps: u16, top: u16) -> Self {
+        Self((self.0 + top - 1 - steps) % top + 1)
     }
 
-    #[inline]
-    pub fn after(self, earlier: Self) -> u16 {
-        if self.0 >= earlier.0 { self.0 - earlier.0 } else { self.0 + 511 - earlier.0 }
+    #[inline(always)]
+    pub fn after(self, earlier: Self, top: u16) -> u16 {
+        if self.0 >= earlier.0 { self.0 - earlier.0 } else { self.0 + top - earlier.0 }
     }
 }
 

@@ -1,10 +1,10 @@
-//! TL flits and message words in the five segments of a DL flit (§6.3.4).
+//! TL flits and message words in the segments of a DL flit (§6.3.4).
 
-use super::flit::{Flit, PAYLOAD_BYTES, SEGMENTS};
+use super::flit::Flit;
+use super::format::Format;
 use crate::protocol::ualink::tl::{self, Train};
 use crate::protocol::ualink::{Checked, Violation};
 
-const SEGMENT_SECTORS: [usize; SEGMENTS] = [32, 32, 32, 31, 30];
 const TL_SECTORS: usize = 16;
 
 // A segment header (Table 6-2). A slot's message bits lie just below its start bit.
@@ -34,9 +34,9 @@ enum Place {
 
 /// The walk that drawing and unpacking share. `used` says whether a place is taken. Given the sectors
 /// carried into the flit, it returns those carried out.
-fn walk(mut carry: usize, mut used: impl FnMut(Place) -> bool) -> usize {
+fn walk(segments: &[usize], mut carry: usize, mut used: impl FnMut(Place) -> bool) -> usize {
     let mut first = 0;
-    for (segment, sectors) in SEGMENT_SECTORS.into_iter().enumerate() {
+    for (segment, sectors) in segments.iter().enumerate() {
         let end = first + sectors;
         let mut at = first + usize::from(used(Place::Word { segment, at: first }));
         if carry > 0 {
@@ -93,7 +93,7 @@ impl Packer {
     /// a train, and says whether it had that many. TL flits that are all ready at the start follow one
     /// another without a gap, so how many fit is a matter of counting sectors.
     #[inline]
-    pub fn pack(
+    pub fn pack<F: Format>(
         &mut self,
         wire: bool,
         words: impl Iterator<Item = u32>,
@@ -102,9 +102,9 @@ impl Packer {
         let mut body = self.spare.pop().unwrap_or_default();
         body.train.take_from(&mut self.straddler);
         body.words.clear();
-        words.take(SEGMENTS).for_each(|word| body.words.push(word));
+        words.take(F::SEGMENTS.len()).for_each(|word| body.words.push(word));
         let carry_in = self.carry;
-        let room = PAYLOAD_BYTES / 4 - carry_in - body.words.len();
+        let room = F::SECTORS - carry_in - body.words.len();
         let (whole, left) = (room / TL_SECTORS, room % TL_SECTORS);
         let straddles = fill(&mut body.train, whole as u32) && left > 0 && fill(&mut self.straddler, 1);
         self.carry = if straddles { TL_SECTORS - left } else { 0 };
@@ -113,18 +113,18 @@ impl Packer {
             return None;
         }
         if wire {
-            self.draw(&mut body, carry_in);
+            self.draw(F::SEGMENTS, &mut body, carry_in);
         }
         Some(body)
     }
 
     /// Turns a body into bytes.
-    fn draw(&self, Body { train, words, image }: &mut Body, carry_in: usize) {
+    fn draw(&self, segments: &[usize], Body { train, words, image }: &mut Body, carry_in: usize) {
         let Flit { segment_headers, payload } = &mut **image.get_or_insert_with(|| Box::new(Flit::NOP));
         (*segment_headers, *payload) = (Flit::NOP.segment_headers, Flit::NOP.payload);
         let mut flits = train.emit().chain(self.straddler.emit());
         let mut current = if carry_in > 0 { flits.next() } else { None };
-        let carry_out = walk(carry_in, |place| {
+        let carry_out = walk(segments, carry_in, |place| {
             let mut put = |at: usize, bytes: &[u8]| payload[4 * at..][..bytes.len()].copy_from_slice(bytes);
             match place {
                 Place::Word { segment, at } => words.get(segment).map(|word| {
@@ -166,13 +166,13 @@ impl Default for Unpacker {
 }
 
 impl Unpacker {
-    pub fn unpack(&mut self, flit: &Flit) -> Checked<&mut Body> {
+    pub fn unpack(&mut self, segments: &[usize], flit: &Flit) -> Checked<&mut Body> {
         let Self { partial, message_bits, body, .. } = self;
         body.words.clear();
         body.train.clear_flits();
         let mut unread = flit.segment_headers;
         let sectors = flit.payload.as_chunks::<4>().0;
-        self.carry = walk(self.carry, |place| {
+        self.carry = walk(segments, self.carry, |place| {
             let (at, len, from) = match place {
                 Place::Word { segment, .. } if unread[segment] & HAS_WORD == 0 => return false,
                 Place::Start { segment, slot, .. } if unread[segment] >> START_BIT[slot] & 1 == 0 => return false,

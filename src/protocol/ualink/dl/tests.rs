@@ -1,6 +1,7 @@
 use std::collections::VecDeque;
 
-use super::header::{Op, Seq};
+use super::flit::FLIT_BYTES;
+use super::header::{FlitHeader, Op};
 use super::message::{ChannelState, Message, Negotiation};
 use super::*;
 use crate::support::Rng;
@@ -30,7 +31,7 @@ fn pack(packer: &mut Packer, words: &[u32], numbers: &mut std::ops::Range<usize>
         let pushed = numbers.by_ref().take(flits as usize).map(|k| train.push_bytes(&tl_flit(k), 0)).count();
         pushed == flits as usize
     };
-    *packer.pack(true, words.iter().copied(), fill).unwrap().image.unwrap()
+    *packer.pack::<Flit640>(true, words.iter().copied(), fill).unwrap().image.unwrap()
 }
 
 fn tl_flit(k: usize) -> [u8; 64] {
@@ -88,7 +89,7 @@ fn sixteen_full_flits_carry_157() {
 fn the_unpacker_follows_the_segment_examples() {
     let payload = std::array::from_fn(|byte| (byte / 4) as u8);
     let unpack = |unpacker: &mut Unpacker, segment_headers| {
-        let body = unpacker.unpack(&Flit { segment_headers, payload })?;
+        let body = unpacker.unpack(Flit640::SEGMENTS, &Flit { segment_headers, payload })?;
         let ends = |(flit, bits): ([u8; 64], u8)| (flit[0], flit[63], bits);
         Checked::Ok((body.train.emit().map(ends).collect::<Vec<_>>(), body.words.clone()))
     };
@@ -118,7 +119,7 @@ fn any_stream_of_flits_and_words_survives_packing() {
         if numbers.is_empty() && words.is_empty() && !packer.has_carry() {
             continue;
         }
-        let body = unpacker.unpack(&pack(&mut packer, &words, &mut numbers)).unwrap();
+        let body = unpacker.unpack(Flit640::SEGMENTS, &pack(&mut packer, &words, &mut numbers)).unwrap();
         assert_eq!(body.words, words);
         for flit in body.train.emit() {
             assert_eq!(flit, (tl_flit(received), 0));
@@ -210,8 +211,11 @@ fn the_link_comes_up_after_ten_sent_and_two_received_in_a_row() {
     assert_eq!(up.on_fault(true), LinkState::Fault);
 }
 
-fn replay(strict: bool) -> Replay<u32> {
-    Replay::new(ReplayConfig { buffer: 255, limit: 80, watchdog: 100_000, strict, lossy: true })
+pub const CONFIG: window::Config =
+    window::Config { buffer: 255, limit: 80, watchdog: 100_000, strict: true, lossy: true };
+
+fn replay(strict: bool) -> replay::Replay<u32> {
+    Replay::new(window::Config { strict, ..CONFIG })
 }
 
 #[test]
@@ -238,7 +242,7 @@ fn commands_are_obeyed_only_inside_the_window() {
         acked.receive(Some(header(Op::Ack, false, named, 7)));
         asked.receive(Some(header(Op::ReplayRequest, false, named, 7)));
         let inside = (5..=9).contains(&named);
-        assert_eq!(acked.unacknowledged(), if inside { 9 - named } else { 5 });
+        assert_eq!(acked.window().unacknowledged(), if inside { 9 - named } else { 5 });
         let replayed = (header(Op::ExplicitReplayed, true, named, 0), Some(named.into()));
         assert_eq!(asked.transmit(0, None) == replayed, inside);
     }
@@ -266,13 +270,17 @@ fn the_strict_option_distrusts_short_numbers_after_one_bad_flit() {
 
 #[test]
 fn through_heavy_loss_and_many_wraps_every_flit_arrives_once() {
+    every_flit_arrives_once::<replay::Replay<u32>>(header(Op::Ack, false, 511, 7));
+}
+
+/// `nop` is what the lines hold at the start.
+pub fn every_flit_arrives_once<R: Replay<u32, Header: Copy>>(nop: R::Header) {
     for seed in 0..8 {
-        let (rng, mut ends) = (&mut Rng::new(seed, &[]), [replay(true), replay(true)]);
-        let mut lines = [(); 2]
-            .map(|()| VecDeque::from(vec![(Some(header(Op::Ack, false, 511, 7)), None); 20 + 20 * seed as usize]));
+        let (rng, mut ends) = (&mut Rng::new(seed, &[]), [R::new(CONFIG), R::new(CONFIG)]);
+        let mut lines = [(); 2].map(|()| VecDeque::from(vec![(Some(nop), None); 20 + 20 * seed as usize]));
         let (mut sent, mut received, mut losing) = ([0; 2], [0; 2], [false; 2]);
         for (flit, from) in (0..60_000).flat_map(|flit| [(flit, 0), (flit, 1)]) {
-            let new = (flit < 55_000 && ends[from].has_room() && rng.below(8) > 0).then_some(sent[from]);
+            let new = (flit < 55_000 && ends[from].window().has_room() && rng.below(8) > 0).then_some(sent[from]);
             sent[from] += u32::from(new.is_some());
             let (header, body) = ends[from].transmit(flit / 4, new);
             losing[from] = if flit % 4 == 0 { rng.below(100) == 0 } else { losing[from] };
@@ -283,6 +291,9 @@ fn through_heavy_loss_and_many_wraps_every_flit_arrives_once() {
                 received[from] += 1;
             }
         }
-        assert!(received == sent && sent[0] > 5000 && ends[0].replays > 30, "seed {seed}: {sent:?} {received:?}");
+        assert!(
+            received == sent && sent[0] > 5000 && ends[0].window().replays > 30,
+            "seed {seed}: {sent:?} {received:?}"
+        );
     }
 }

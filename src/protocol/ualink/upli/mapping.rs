@@ -16,10 +16,10 @@ impl Transfer {
         let last = first + len - 1;
         let (command, attr) = match access.op {
             Op::Read => (Command::READ, read_enables(first, last)),
-            Op::Write if first == 0 && len.is_multiple_of(64) => (Command::WRITE_FULL, 0),
-            Op::Write => (Command::WRITE, 0),
             Op::Atomic => (Command::ATOMIC_R, add_attr(access.len)),
             Op::AtomicNoReturn => (Command::ATOMIC_NR, add_attr(access.len)),
+            _ if first == 0 && len.is_multiple_of(64) => (Command::WRITE_FULL, 0),
+            _ => (Command::WRITE, 0),
         };
         let request = Request::default()
             .with_cmd(u6::masked_new(command.0))
@@ -65,15 +65,11 @@ impl Transfer {
         if self.shape.poison() != 0 || self.beats.is_some() && op.sends_data() && self.has_sparse_enables() {
             return Err(Status::TargetAbort);
         }
-        let access = Access {
-            op,
-            source: request.source().value(),
-            target: request.destination().value(),
-            tag: request.tag().value(),
-            vc: request.vc().value(),
-            address: (request.address() & !63) + first as u64,
-            len: (last - first + 1) as u16,
-        };
+        let (source, target, address) =
+            (request.source(), request.destination(), (request.address() & !63) + first as u64);
+        let access =
+            Access::new(op, source.value(), target.value(), request.tag().value(), address, (last - first + 1) as u16);
+        let access = Access { vc: request.vc().value(), ..access };
         let data = self.beats.and_then(|beats| {
             std::hint::cold_path();
             op.sends_data().then(|| beats.bytes[first..=last].into())

@@ -8,7 +8,7 @@ use crate::transaction::{self, Access, Op, Stamp, Status};
 use crate::units::Time;
 
 fn access(op: Op, address: u64, len: u16) -> transaction::Request {
-    let access = Access { op, source: 3, target: 1023, tag: 2047, vc: 2, address, len };
+    let access = Access { vc: 2, ..Access::new(op, 3, 1023, 2047, address, len) };
     transaction::Request { access, data: None, stamp: Stamp::BLANK }
 }
 

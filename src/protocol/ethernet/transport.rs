@@ -5,26 +5,24 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
-use super::command::{EMPTY_PDU_BYTES, Pdu};
-use super::header::Message;
-use super::packing::Backlog;
-use super::reliability::Rh;
-use super::settings::Config;
-use super::{ACK_CLASS, VCS};
-use crate::protocol::ethernet::{Body, Feedback, Frame, Frames, Receiver, Sender, WIRE_EXTRA};
-use crate::protocol::{Counters, Usage};
+use super::dialect::{Dialect, Message};
+use super::endpoint::Config;
+use super::frame::{Body, Frame, WIRE_EXTRA};
+use super::mac::Frames;
+use super::packing::{Backlog, Pdu};
+use super::reliability::{ACK_CLASS, Reliability, Rh, TRIES};
+use super::{Feedback, Receiver, Sender};
+use crate::protocol::{CLASSES, Counters, Usage};
 use crate::support::PeerMap;
 use crate::transaction::Id;
 use crate::units::Time;
 
-/// Resends without progress before a connection fails.
-pub const TRIES: u8 = 7;
 /// The place in line of a connection that has PDUs to resend: ahead of all new ones.
 const RESEND: u64 = 0;
 const UNLISTED: u64 = u64::MAX;
 
-struct Connection {
-    sender: Sender<Arc<Pdu>>,
+struct Connection<R> {
+    sender: Sender<Arc<Pdu<R>>>,
     receiver: Receiver,
     /// Its entry in `Transport::line`; any other entry for it is stale.
     place: u64,
@@ -35,20 +33,25 @@ struct Connection {
     tries: u8,
 }
 
-impl Default for Connection {
+impl<R> Default for Connection<R> {
     fn default() -> Self {
         let (sender, receiver, never) = (Sender::default(), Receiver::default(), Time::NEVER);
         Self { sender, receiver, place: UNLISTED, ack_at: never, timeout_at: never, has_timer: false, tries: 0 }
     }
 }
 
-pub struct Transport {
+pub struct Transport<D: Dialect> {
     id: Id,
     partition: u16,
-    config: Config,
-    connections: PeerMap<[Connection; VCS]>,
-    /// By VC, the peers with something to send, in order of arrival.
-    line: [BinaryHeap<Reverse<(u64, Id)>>; VCS],
+    dialect: D,
+    wire: bool,
+    reliability: Option<Reliability>,
+    /// By VC.
+    connections: [PeerMap<Connection<D::Record>>; CLASSES],
+    /// By VC, the peers with something to send, in order of service.
+    line: [BinaryHeap<Reverse<(u64, Id)>>; CLASSES],
+    /// A bit for each of those that is not empty.
+    listed: u8,
     /// Bare acknowledgements, by when they are due unless a PDU takes them along first.
     acks: VecDeque<(Time, Id, u8)>,
     timers: BinaryHeap<Reverse<(Time, Id, u8)>>,
@@ -58,38 +61,46 @@ pub struct Transport {
 #[derive(Default)]
 struct Counts {
     frames: u64,
+    frame_bytes: u64,
     bare_acks: u64,
     resent: u64,
     timeouts: u64,
     foreign: u64,
 }
 
-impl Transport {
-    pub fn new(id: Id, partition: u16, config: Config) -> Self {
+impl<D: Dialect> Transport<D> {
+    pub fn new(id: Id, partition: u16, dialect: D, &Config { wire, reliability, .. }: &Config) -> Self {
         let (connections, line, acks, timers, counts) = Default::default();
-        Self { id, partition, config, connections, line, acks, timers, counts }
+        Self { id, partition, dialect, wire, reliability, connections, line, listed: 0, acks, timers, counts }
     }
 
     /// Puts a connection in line, or moves it up. Its true place is found when it reaches the front.
     #[inline]
     pub fn list(&mut self, peer: Id, vc: usize, place: u64) {
-        let connection = &mut self.connections.entry(peer)[vc];
+        let connection = self.connections[vc].entry(peer);
         if place < connection.place {
             connection.place = place;
             self.line[vc].push(Reverse((place, peer)));
+            self.listed |= 1 << vc;
         }
     }
 
     /// Gives the message's PDU if it is the next in order.
     #[inline]
-    pub fn receive(&mut self, now: Time, message: Message, backlog: &Backlog) -> Option<Arc<Pdu>> {
-        let Message { source: peer, rh: Some(rh), pdu } = message else { return message.pdu };
+    pub fn receive(
+        &mut self,
+        now: Time,
+        peer: Id,
+        Message { rh, pdu }: D::Fields,
+        backlog: &Backlog<D::Record>,
+    ) -> Option<Arc<Pdu<D::Record>>> {
+        let Some((rh, Reliability { timeout, ack_delay, .. })) = rh.zip(self.reliability) else { return pdu };
         if rh.partition().value() != self.partition {
             self.counts.foreign += 1;
             return None;
         }
         let vc = usize::from(rh.vc().value());
-        let connection = self.connections.entry(peer).get_mut(vc)?;
+        let connection = self.connections[vc].entry(peer);
 
         let pdu = pdu.filter(|_| connection.receiver.receive(rh.npsn()));
         match connection.receiver.owed {
@@ -98,7 +109,7 @@ impl Transport {
                 self.acks.push_front((now, peer, vc as u8));
             }
             Some(_) if connection.ack_at == Time::NEVER => {
-                connection.ack_at = now + self.config.ack_delay;
+                connection.ack_at = now + ack_delay;
                 self.acks.push_back((connection.ack_at, peer, vc as u8));
             }
             _ => {}
@@ -107,11 +118,11 @@ impl Transport {
         if let Some(feedback) = rh.feedback() {
             let freed = connection.sender.on_feedback(feedback);
             if freed {
-                (connection.tries, connection.timeout_at) = (0, now + self.config.timeout);
+                (connection.tries, connection.timeout_at) = (0, now + timeout);
             }
             if connection.sender.resend().is_some() {
                 self.list(peer, vc, RESEND);
-            } else if freed && let Some((place, _)) = backlog.peek(peer, vc) {
+            } else if freed && let Some((place, _)) = backlog.peek(now, peer, vc) {
                 self.list(peer, vc, place);
             }
         }
@@ -123,7 +134,8 @@ impl Transport {
     pub fn poll_timeouts(&mut self, now: Time) -> Option<(Id, usize)> {
         while let Some(&Reverse((_, peer, vc))) = self.timers.peek().filter(|timer| timer.0.0 <= now) {
             self.timers.pop();
-            let connection = &mut self.connections.entry(peer)[usize::from(vc)];
+            let timeout = self.reliability?.timeout;
+            let connection = self.connections[usize::from(vc)].entry(peer);
             let expired = connection.timeout_at <= now;
             if connection.sender.in_flight() == 0 || expired && connection.tries == TRIES {
                 connection.has_timer = false;
@@ -134,7 +146,7 @@ impl Transport {
                 continue;
             }
             if expired {
-                (connection.tries, connection.timeout_at) = (connection.tries + 1, now + self.config.timeout);
+                (connection.tries, connection.timeout_at) = (connection.tries + 1, now + timeout);
                 connection.sender.go_back();
                 self.counts.timeouts += 1;
             }
@@ -150,7 +162,7 @@ impl Transport {
     #[inline]
     pub fn waiting(&self, now: Time) -> u8 {
         let ack = self.acks.front().is_some_and(|ack| ack.0 <= now);
-        (0..VCS).fold(u8::from(ack) << ACK_CLASS, |bits, vc| bits | u8::from(!self.line[vc].is_empty()) << vc)
+        self.listed | u8::from(ack) << ACK_CLASS
     }
 
     #[inline]
@@ -161,17 +173,21 @@ impl Transport {
 
     /// Brings to the front of a VC's line a connection that can send, and gives its next PDU's size.
     #[inline]
-    fn next_pdu(&mut self, vc: usize, backlog: &Backlog) -> Option<u16> {
+    fn next_pdu(&mut self, now: Time, vc: usize, backlog: &Backlog<D::Record>) -> Option<u16> {
+        let window = self.reliability.map_or(u32::MAX, |reliability| reliability.window);
         loop {
-            let Reverse((place, peer)) = *self.line[vc].peek()?;
-            let connection = &mut self.connections.entry(peer)[vc];
+            let Some(&Reverse((place, peer))) = self.line[vc].peek() else {
+                self.listed &= !(1 << vc);
+                return None;
+            };
+            let connection = self.connections[vc].entry(peer);
             if place != connection.place {
                 self.line[vc].pop();
                 continue;
             }
             let next = match connection.sender.resend() {
                 Some((_, pdu)) => Some((RESEND, pdu.size)),
-                None => backlog.peek(peer, vc).filter(|&(_, size)| connection.sender.fits(size, self.config.window)),
+                None => backlog.peek(now, peer, vc).filter(|&(_, size)| connection.sender.fits(size, window)),
             };
             match next {
                 Some((true_place, size)) if true_place == place => return Some(size),
@@ -188,8 +204,8 @@ impl Transport {
     fn next_ack(&mut self, now: Time) -> Option<u16> {
         loop {
             let &(due, peer, vc) = self.acks.front().filter(|ack| ack.0 <= now)?;
-            if self.connections.entry(peer)[usize::from(vc)].ack_at == due {
-                return Some(EMPTY_PDU_BYTES);
+            if self.connections[usize::from(vc)].entry(peer).ack_at == due {
+                return Some(D::EMPTY_PDU);
             }
             self.acks.pop_front();
         }
@@ -197,17 +213,22 @@ impl Transport {
 
     /// Makes the frame that `next_pdu` or `next_ack` chose.
     #[inline]
-    fn frame(&mut self, now: Time, class: usize, backlog: &mut Backlog) -> Option<(Frame<Message>, Usage)> {
-        let Config { header, timeout, wire, .. } = self.config;
-        let (peer, vc) = match class {
-            ACK_CLASS => self.acks.pop_front().map(|(_, peer, vc)| (peer, vc.into()))?,
-            vc => (self.line[vc].peek()?.0.1, vc),
+    fn frame(
+        &mut self,
+        now: Time,
+        class: usize,
+        backlog: &mut Backlog<D::Record>,
+    ) -> Option<(Frame<D::Fields>, Usage)> {
+        let (dialect, is_ack) = (&self.dialect, self.is_for_acks(class));
+        let (peer, vc) = match is_ack {
+            true => self.acks.pop_front().map(|(_, peer, vc)| (peer, vc.into()))?,
+            false => (self.line[class].peek()?.0.1, class),
         };
-        let connection = &mut self.connections.entry(peer)[vc];
-        let on_wire = |pdu_size| u64::from(header.frame_len(pdu_size) + WIRE_EXTRA);
+        let connection = self.connections[vc].entry(peer);
+        let on_wire = |pdu_size| u64::from(dialect.frame_len(pdu_size) + WIRE_EXTRA);
         let mut usage = Usage::default();
-        let (psn, pdu) = if class == ACK_CLASS {
-            usage.flow_control = on_wire(EMPTY_PDU_BYTES);
+        let (psn, pdu) = if is_ack {
+            usage.flow_control = on_wire(D::EMPTY_PDU);
             self.counts.bare_acks += 1;
             (connection.sender.next_psn(), None)
         } else if let Some((psn, pdu)) = connection.sender.resend().map(|(psn, pdu)| (psn, Arc::clone(pdu))) {
@@ -218,30 +239,40 @@ impl Transport {
         } else {
             let pdu = backlog.pop(now, peer, vc)?;
             usage.payload = pdu.payload.into();
-            usage.link = (header.overhead() + WIRE_EXTRA).into();
+            usage.link = (dialect.overhead() + WIRE_EXTRA).into();
             usage.transaction = on_wire(pdu.size) - usage.payload - usage.link;
             self.counts.frames += 1;
-            if header.is_reliable() && connection.sender.in_flight() == 0 {
-                connection.timeout_at = now + timeout;
+            self.counts.frame_bytes += on_wire(pdu.size);
+            if let Some(reliability) = self.reliability.filter(|_| connection.sender.in_flight() == 0) {
+                connection.timeout_at = now + reliability.timeout;
                 if !std::mem::replace(&mut connection.has_timer, true) {
                     self.timers.push(Reverse((connection.timeout_at, peer, vc as u8)));
                 }
             }
-            (if header.is_reliable() { connection.sender.send(Arc::clone(&pdu), pdu.size) } else { 0 }, Some(pdu))
+            (self.reliability.map_or(0, |_| connection.sender.send(Arc::clone(&pdu), pdu.size)), Some(pdu))
         };
 
         connection.ack_at = Time::NEVER;
         let rh = Rh::of(self.id, psn, vc as u8, self.partition, connection.receiver.owed.take());
-        let len = header.frame_len(pdu.as_ref().map_or(EMPTY_PDU_BYTES, |pdu| pdu.size));
-        let message = Message { source: self.id, rh: header.is_reliable().then_some(rh), pdu };
-        let class = class as u8;
-        let body = if wire { Body::Bytes(Arc::new(header.emit(peer, class, &message))) } else { Body::Fields(message) };
-        Some((Frame { destination: peer, class, len, poisoned: false, body }, usage))
+        let (size, entropy) = pdu.as_ref().map_or((D::EMPTY_PDU, 0), |pdu| (pdu.size, pdu.entropy()));
+        let route = dialect.address(self.id, peer, class as u8, entropy);
+        let message = Message { rh: self.reliability.map(|_| rh), pdu };
+        let body = if self.wire { Body::Bytes(Arc::new(dialect.emit(route, &message))) } else { Body::Fields(message) };
+        Some((Frame { route, len: dialect.frame_len(size), poisoned: false, body }, usage))
+    }
+
+    #[inline]
+    fn is_for_acks(&self, class: usize) -> bool {
+        class == ACK_CLASS && self.reliability.is_some()
     }
 
     pub fn count(&self, counters: &mut Counters) {
-        let Counts { frames, bare_acks, resent, timeouts, foreign } = self.counts;
+        let Counts { frames, frame_bytes, bare_acks, resent, timeouts, foreign } = self.counts;
         counters.add("pdus", frames);
+        counters.add("pdu_wire_bytes", frame_bytes);
+        if self.reliability.is_none() {
+            return;
+        }
         counters.add("bare_acks", bare_acks);
         counters.add("resent_pdus", resent);
         counters.add("timeouts", timeouts);
@@ -249,8 +280,8 @@ impl Transport {
     }
 
     pub fn audit(&self, findings: &mut Vec<String>) {
-        for (peer, connections) in self.connections.iter() {
-            for (vc, Connection { sender, .. }) in connections.iter().enumerate() {
+        for (vc, connections) in self.connections.iter().enumerate() {
+            for (peer, Connection { sender, .. }) in connections.iter() {
                 if sender.in_flight() > 0 {
                     findings.push(format!(
                         "waits for accelerator {peer} to acknowledge {} PDUs on VC {vc}",
@@ -262,14 +293,14 @@ impl Transport {
     }
 }
 
-/// A transport and its instance's backlog, as the port's MAC sees them at one instant.
-pub struct Outgoing<'a> {
+/// A transport and its endpoint's backlog, as the port's MAC sees them at one instant.
+pub struct Outgoing<'a, D: Dialect> {
     pub now: Time,
-    pub transport: &'a mut Transport,
-    pub backlog: &'a mut Backlog,
+    pub transport: &'a mut Transport<D>,
+    pub backlog: &'a mut Backlog<D::Record>,
 }
 
-impl Frames<Message> for Outgoing<'_> {
+impl<D: Dialect> Frames<D::Fields> for Outgoing<'_, D> {
     #[inline]
     fn waiting(&self) -> u8 {
         self.transport.waiting(self.now)
@@ -277,15 +308,15 @@ impl Frames<Message> for Outgoing<'_> {
 
     #[inline]
     fn next_len(&mut self, class: usize) -> Option<u16> {
-        let size = match class {
-            ACK_CLASS => self.transport.next_ack(self.now),
-            vc => self.transport.next_pdu(vc, self.backlog),
+        let size = match self.transport.is_for_acks(class) {
+            true => self.transport.next_ack(self.now),
+            false => self.transport.next_pdu(self.now, class, self.backlog),
         };
-        size.map(|size| self.transport.config.header.frame_len(size))
+        size.map(|size| self.transport.dialect.frame_len(size))
     }
 
     #[inline]
-    fn take(&mut self, class: usize, _leaves: Time) -> (Frame<Message>, Usage) {
+    fn take(&mut self, class: usize, _leaves: Time) -> (Frame<D::Fields>, Usage) {
         self.transport.frame(self.now, class, self.backlog).expect("the MAC takes only what `next_len` measured")
     }
 }

@@ -1,0 +1,108 @@
+//! The 8 B CRC and 6 B FEC of the PCIe 6 flit (§4.2.3.4.2). Each works in a GF(2^8) of its own.
+
+pub const FLIT_BYTES: usize = 256;
+pub const CRC_AT: usize = 242;
+pub const FEC_AT: usize = 250;
+
+const CRC_FIELD: u16 = 0x12B;
+const FEC_FIELD: u16 = 0x11D;
+/// The product of (x + alpha^j) for j from 1 to 8, without its x^8.
+const GENERATOR: [u8; 8] = [0xD5, 0x68, 0xFE, 0xD5, 0x33, 0x41, 0x4D, 0x69];
+/// Data bytes in each of the three groups. Groups 1 and 2 end with a zero that is not sent.
+const GROUP_BYTES: usize = 84;
+
+const fn times_alpha(element: u8, field: u16) -> u8 {
+    element << 1 ^ ((element >> 7) * field as u8)
+}
+
+/// The generator times each element, x^7 in the top byte.
+const MULTIPLES: [u64; 256] = {
+    let (mut table, mut powers, mut element) = ([0; 256], GENERATOR, 1usize);
+    while element < 256 {
+        if element.is_power_of_two() {
+            table[element] = u64::from_be_bytes(powers);
+            let mut place = 0;
+            while place < 8 {
+                powers[place] = times_alpha(powers[place], CRC_FIELD);
+                place += 1;
+            }
+        } else {
+            let lowest = 1 << element.trailing_zeros();
+            table[element] = table[lowest] ^ table[element - lowest];
+        }
+        element += 1;
+    }
+    table
+};
+
+/// Byte 0 is the highest power, and CRC byte k the coefficient of x^k. That order is assumed.
+fn crc(flit: &[u8; FLIT_BYTES]) -> [u8; 8] {
+    let divide = |remainder: u64, &byte: &u8| remainder << 8 ^ MULTIPLES[usize::from((remainder >> 56) as u8 ^ byte)];
+    flit[..CRC_AT].iter().fold(0, divide).to_le_bytes()
+}
+
+/// The check bytes of groups 1, 2 and 0, then their parity bytes.
+fn fec(flit: &[u8; FLIT_BYTES]) -> [u8; 6] {
+    let (mut check, mut parity) = ([0; 3], [0; 3]);
+    for bytes in flit[..FEC_AT - 1].as_chunks::<3>().0.iter().chain([&[flit[FEC_AT - 1], 0, 0]]) {
+        for group in 0..3 {
+            (check[group], parity[group]) =
+                (times_alpha(check[group] ^ bytes[group], FEC_FIELD), parity[group] ^ bytes[group]);
+        }
+    }
+    [check[1], check[2], check[0], parity[1], parity[2], parity[0]]
+}
+
+/// Fills in the CRC and the FEC.
+pub fn seal(flit: &mut [u8; FLIT_BYTES]) {
+    let crc = crc(flit);
+    flit[CRC_AT..FEC_AT].copy_from_slice(&crc);
+    let fec = fec(flit);
+    flit[FEC_AT..].copy_from_slice(&fec);
+}
+
+/// Corrects one byte in each group. `None` if that fails, or the CRC is then wrong.
+pub fn recover(mut flit: [u8; FLIT_BYTES]) -> Option<[u8; FLIT_BYTES]> {
+    let expected = fec(&flit);
+    for (place, group) in [1, 2, 0].into_iter().enumerate() {
+        let [check, parity] = [place, place + 3].map(|at| expected[at] ^ flit[FEC_AT + at]);
+        // If only one differs, that byte itself was hit. Otherwise check = parity × alpha^(84 - k).
+        if check != 0 && parity != 0 {
+            let multiples = std::iter::successors(Some(parity), |&element| Some(times_alpha(element, FEC_FIELD)));
+            let from_end = multiples.skip(1).take(GROUP_BYTES).position(|element| element == check)?;
+            *flit[..FEC_AT].get_mut(3 * (GROUP_BYTES - 1 - from_end) + group)? ^= parity;
+        }
+    }
+    (crc(&flit) == flit[CRC_AT..FEC_AT]).then_some(flit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::Rng;
+
+    #[test]
+    fn the_codes_match_the_vectors() {
+        let mut flit = std::array::from_fn(|place| place as u8);
+        assert_eq!(fec(&flit), [0xB2, 0x77, 0x5D, 0x52, 0xAF, 0xFC]);
+        seal(&mut flit);
+        assert_eq!(flit[242..], [0xBC, 0xE5, 0x2C, 0x43, 0x1B, 0xBA, 0x50, 0x56, 0x15, 0xA0, 0x3D, 0xC7, 0xFF, 0xA8]);
+    }
+
+    #[test]
+    fn any_burst_of_three_bytes_is_corrected_and_two_bytes_of_one_group_are_caught() {
+        let rng = &mut Rng::new(5, &[]);
+        for first in (0..FLIT_BYTES - 2).cycle().take(5000) {
+            let mut flit = std::array::from_fn(|_| rng.below(256) as u8);
+            seal(&mut flit);
+            let mut hit = flit;
+            hit[first..][..3].iter_mut().for_each(|byte| *byte ^= 1 + rng.below(255) as u8);
+            assert_eq!(recover(hit).unwrap()[..FEC_AT], flit[..FEC_AT]);
+            let mut hit = flit;
+            for apart in [0, 3 + 3 * rng.below(20) as usize] {
+                hit[first % 180 + apart] ^= 1 + rng.below(255) as u8;
+            }
+            assert_eq!(recover(hit), None);
+        }
+    }
+}

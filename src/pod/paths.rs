@@ -1,0 +1,94 @@
+//! Which port each transaction takes.
+
+use std::sync::Arc;
+
+use super::wiring::Wiring;
+use crate::support::{PeerMap, mix};
+use crate::transaction::Id;
+
+/// A port, as a stack and its number there.
+#[derive(Clone, Copy, Debug)]
+pub struct Path {
+    pub stack: u16,
+    pub port: u8,
+}
+
+/// The ways from one node to the others.
+pub struct Paths {
+    id: Id,
+    wiring: Arc<Wiring>,
+    /// By port.
+    all: Vec<Path>,
+    /// Unless every port leads everywhere, those that lead to each peer.
+    listed: Option<PeerMap<Vec<Path>>>,
+    turn: u64,
+}
+
+/// Where a transaction goes, and where the next line that goes the same way starts.
+pub struct Choice {
+    pub path: Path,
+    target: Id,
+    line: u64,
+    index: u64,
+    choices: u64,
+}
+
+impl Paths {
+    pub fn new(id: Id, wiring: &Arc<Wiring>, ports_per_stack: usize) -> Self {
+        let path = |port: usize| Path { stack: (port / ports_per_stack) as u16, port: (port % ports_per_stack) as u8 };
+        let all = (0..wiring.far_ends(id).len()).map(path).collect();
+        Self { id, wiring: Arc::clone(wiring), all, listed: (!wiring.uniform).then(PeerMap::default), turn: 0 }
+    }
+
+    /// A line always takes the same port, which keeps its accesses in order. Each run of as many lines
+    /// as there are ports uses them all, from a start that is hashed so that no stride is unlucky.
+    /// Without a line, it is the port whose turn it is.
+    #[inline(always)]
+    pub fn choose(&mut self, target: Id, line: Option<u64>) -> Choice {
+        let Self { id, wiring, all, listed, turn } = self;
+        let paths = listed.as_mut().map_or(&*all, |listed| {
+            let paths = listed.entry(target);
+            if paths.is_empty() {
+                paths.extend(wiring.paths(*id, target).map(|port| all[usize::from(port)]));
+            }
+            paths
+        });
+        let choices = paths.len() as u64;
+        let index = match line {
+            _ if choices == 1 => 0,
+            Some(line) => {
+                let (run, place) = divide(line, choices);
+                divide(place + start(target, run), choices).1
+            }
+            None => *turn % choices,
+        };
+        Choice { path: paths[index as usize], target, line: line.unwrap_or(0), index, choices }
+    }
+
+    /// The last choice has been used.
+    #[inline(always)]
+    pub fn next_turn(&mut self) {
+        self.turn += 1;
+    }
+}
+
+impl Choice {
+    /// The next line that takes the same port.
+    #[inline(always)]
+    pub fn next_line(&self) -> u64 {
+        let Self { target, line, index, choices, .. } = *self;
+        let run = divide(line, choices).0 + 1;
+        run * choices + divide(index + choices - divide(start(target, run), choices).1, choices).1
+    }
+}
+
+#[inline(always)]
+fn start(target: Id, run: u64) -> u64 {
+    mix(run ^ (u64::from(target) << 54)) >> 32
+}
+
+/// Most pods have a power of two of ports, which spares the processor a division.
+#[inline(always)]
+fn divide(number: u64, by: u64) -> (u64, u64) {
+    if by & (by - 1) == 0 { (number >> by.trailing_zeros(), number & (by - 1)) } else { (number / by, number % by) }
+}

@@ -1,0 +1,196 @@
+//! `[pod]`, and the links that each topology stands for.
+
+use serde::{Deserialize, Serialize};
+
+use super::links::Vertex::{Node, Switch};
+use super::links::{Links, MOST_NODES, MOST_PORTS, MOST_SWITCHES};
+use crate::support::Invalid;
+use crate::transaction::Id;
+
+const DEFAULT_ACCELERATORS: u32 = 8;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub preset: Option<String>,
+    pub fabric: Option<String>,
+    pub accelerators: Option<u32>,
+    /// Numbered after the accelerators. They answer requests and issue none.
+    pub memory_nodes: u32,
+    pub ports: Option<usize>,
+    pub topology: Option<Topology>,
+    pub links: Option<Vec<String>>,
+    /// Nodes on each leaf switch.
+    pub leaf_size: Option<usize>,
+    /// From each leaf to the spines of its plane.
+    pub uplinks: Option<usize>,
+    /// In each plane.
+    pub spines: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Topology {
+    /// Port p of every node goes to switch plane p.
+    Switched,
+    /// Every pair is joined by the same number of links.
+    Direct,
+    /// Each plane is leaves and spines.
+    TwoTier,
+    /// `pod.links`.
+    Custom,
+}
+
+/// What a pod is built of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Inventory {
+    pub switch_chips: usize,
+    pub cables: usize,
+}
+
+pub struct Shape {
+    pub topology: Topology,
+    pub accelerators: Id,
+    pub nodes: Id,
+    pub links: Links,
+    pub inventory: Inventory,
+}
+
+impl Settings {
+    /// Fills in the defaults. `wanted` is the number of nodes that the workload names, if it does.
+    pub fn resolve(
+        &mut self,
+        wanted: Option<u32>,
+        radix: Option<usize>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Shape, Invalid> {
+        let usual = if self.links.is_some() { Topology::Custom } else { Topology::Switched };
+        let topology = *self.topology.get_or_insert(usual);
+        self.links.take_if(|_| topology != Topology::Custom);
+        if topology != Topology::TwoTier {
+            (self.leaf_size, self.uplinks, self.spines) = (None, None, None);
+        }
+        let listed = self.links.as_deref().map(Links::parse).transpose()?;
+        if topology == Topology::Custom && listed.as_ref().is_none_or(|links| links.nodes() < 2) {
+            let remedy = "list the links, as in links = [\"0-7 to s0 x4\"]";
+            return Err(Invalid::new("pod.links", "a custom topology needs links to two accelerators or more", remedy));
+        }
+
+        let memory = Invalid::unless_within("pod.memory_nodes", self.memory_nodes, 0..=MOST_NODES - 1)?;
+        let named = listed.as_ref().map(Links::nodes).or(wanted);
+        let usual = named.map_or(DEFAULT_ACCELERATORS, |nodes| nodes.saturating_sub(memory));
+        let range = if memory == 0 { 2 } else { 1 }..=MOST_NODES - memory;
+        let accelerators = Invalid::unless_within("pod.accelerators", *self.accelerators.get_or_insert(usual), range)?;
+        let nodes = (accelerators + memory) as Id;
+        let links = match listed {
+            Some(links) => self.custom(links, nodes)?,
+            None if topology == Topology::Direct => self.direct(nodes)?,
+            None if topology == Topology::TwoTier => self.two_tier(nodes, radix)?,
+            None => self.switched(nodes)?,
+        };
+        let inventory = inventory(&links, topology, radix, warnings);
+        Ok(Shape { topology, accelerators: accelerators as Id, nodes, links, inventory })
+    }
+
+    fn ports(&mut self, usual: usize) -> Result<usize, Invalid> {
+        Invalid::unless_within("pod.ports", *self.ports.get_or_insert(usual), 1..=MOST_PORTS)
+    }
+
+    fn switched(&mut self, nodes: Id) -> Result<Links, Invalid> {
+        let mut links = Links::default();
+        for plane in 0..self.ports(1)? as u32 {
+            (0..nodes).for_each(|id| links.join(Node(id), Switch(plane), 1));
+        }
+        Ok(links)
+    }
+
+    fn direct(&mut self, nodes: Id) -> Result<Links, Invalid> {
+        let peers = usize::from(nodes) - 1;
+        if peers > MOST_PORTS {
+            let cause = format!("direct links among {nodes} accelerators need more than {MOST_PORTS} ports on each");
+            return Err(Invalid::new("pod.topology", cause, "choose \"switched\", or fewer accelerators"));
+        }
+        let ports = self.ports(peers)?;
+        if !ports.is_multiple_of(peers) {
+            let cause = format!("{ports} cannot be shared equally among direct links to {peers} peers");
+            return Err(Invalid::new("pod.ports", cause, format!("choose a multiple of {peers}")));
+        }
+        let mut links = Links::default();
+        for a in 0..nodes {
+            (0..a).for_each(|b| links.join(Node(a), Node(b), ports / peers));
+        }
+        Ok(links)
+    }
+
+    /// By default it does not block: a leaf has as many links up as down.
+    fn two_tier(&mut self, nodes: Id, radix: Option<usize>) -> Result<Links, Invalid> {
+        let (planes, size) = (self.ports(1)?, usize::from(nodes));
+        let usual = radix.map_or(32, |radix| radix / 2).min(size.div_ceil(2));
+        let leaf_size = Invalid::unless_within("pod.leaf_size", *self.leaf_size.get_or_insert(usual), 1..=size - 1)?;
+        let uplinks = Invalid::unless_within("pod.uplinks", *self.uplinks.get_or_insert(leaf_size), 1..=2 * leaf_size)?;
+        let (leaves, radix) = (size.div_ceil(leaf_size), radix.unwrap_or(leaf_size + uplinks));
+        let fits = |spines: &usize| uplinks.is_multiple_of(*spines) && leaves * uplinks / spines <= radix;
+        let spines = *self.spines.get_or_insert((1..uplinks).find(fits).unwrap_or(uplinks));
+        if spines == 0 || !uplinks.is_multiple_of(spines) {
+            let cause = format!("a leaf's {uplinks} uplinks cannot be shared equally among {spines} spines");
+            return Err(Invalid::new("pod.spines", cause, format!("choose a divisor of {uplinks}")));
+        }
+        let in_plane = leaves + spines;
+        if planes * in_plane > MOST_SWITCHES as usize {
+            let cause = format!("{planes} planes of {in_plane} switches are more than {MOST_SWITCHES}");
+            return Err(Invalid::new("pod.leaf_size", cause, "choose larger leaves, or fewer ports"));
+        }
+        let mut links = Links::default();
+        for plane in 0..planes {
+            let switch = |index: usize| Switch((plane * in_plane + index) as u32);
+            (0..nodes).for_each(|id| links.join(Node(id), switch(usize::from(id) / leaf_size), 1));
+            for leaf in 0..leaves {
+                (leaves..in_plane).for_each(|spine| links.join(switch(leaf), switch(spine), uplinks / spines));
+            }
+        }
+        Ok(links)
+    }
+
+    /// Only a preset may be cut down: in a user's own list, a link to nothing is a slip.
+    fn custom(&mut self, mut links: Links, nodes: Id) -> Result<Links, Invalid> {
+        let listed = links.nodes();
+        if u32::from(nodes) > listed || u32::from(nodes) < listed && self.preset.is_none() {
+            let cause = format!("the pod has {nodes} nodes, and `pod.links` joins {listed}");
+            return Err(Invalid::new("pod.accelerators", cause, "remove the key, or change `pod.links`"));
+        }
+        if u32::from(nodes) < listed {
+            links.keep(nodes);
+        }
+        let ports: Vec<usize> = (0..nodes).map(|id| links.ports(Node(id))).collect();
+        if let Some(id) = ports.iter().position(|&ports| ports == 0) {
+            return Err(Invalid::new("pod.links", format!("accelerator {id} has no link"), "give it one"));
+        }
+        let even = Some(ports[0]).filter(|first| ports.iter().all(|other| other == first));
+        if let Some(wanted) = self.ports.filter(|&wanted| Some(wanted) != even) {
+            let cause = format!("`pod.links` sets the ports, and does not give every accelerator {wanted}");
+            return Err(Invalid::new("pod.ports", cause, "remove the key, or set `pod.topology = \"switched\"`"));
+        }
+        self.ports = even;
+        Ok(links)
+    }
+}
+
+/// The planes of a switched pod share a chip where several fit in it.
+fn inventory(links: &Links, topology: Topology, radix: Option<usize>, warnings: &mut Vec<String>) -> Inventory {
+    let cables = links.0.keys().map(|&vertex| links.ports(vertex)).sum::<usize>() / 2;
+    let sizes: Vec<usize> = links.switches().map(|switch| links.ports(switch)).collect();
+    let widest = sizes.iter().copied().max().unwrap_or(0);
+    let switch_chips = match radix {
+        Some(radix) if widest > radix => {
+            let what = if topology == Topology::Switched { "plane" } else { "switch" };
+            warnings.push(format!(
+                "a {what} needs {widest} ports and `switch.radix` is {radix}; it is simulated as one chip, and counted \
+                 as the fewest that have so many ports"
+            ));
+            sizes.iter().map(|size| size.div_ceil(radix)).sum()
+        }
+        Some(radix) if topology == Topology::Switched => sizes.len().div_ceil(radix / widest),
+        _ => sizes.len(),
+    };
+    Inventory { switch_chips, cables }
+}

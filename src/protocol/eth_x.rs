@@ -1,0 +1,105 @@
+//! ETH-X, after the ODCC white paper of September 2025: AXI between accelerators, over Ethernet. No frame
+//! is public bit for bit, and `docs/eth-x.md` lists what we assume.
+//!
+//! ```text
+//! compute die ── AXI channels ── UCIe ── PAXI: TL flits, packing ── PRI or IP header ── Ethernet MAC
+//!                credits, IDs    └──────────────────── IO die ─────────────────────────────────────┘
+//! ```
+
+mod axi;
+mod die;
+mod encoding;
+mod flits;
+mod header;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod ucie;
+
+use die::Die;
+use flits::Flits;
+use header::Format;
+pub use settings::Settings;
+
+use super::ethernet::{self, Endpoint, Message, Packet, SwitchPort, endpoint};
+use super::{Counters, Cutting, End, Fabric, Link, Order, Profile, Usage};
+use crate::transaction::{Engine, Id};
+use crate::units::Picos;
+
+/// A burst stays inside one of these, and all traffic to one keeps to one path.
+const PAGE: u64 = 4096;
+/// The most that a Direct Access moves.
+const LINE: u64 = 256;
+/// AXI IDs have 12 bits.
+const IDS: u32 = 1 << 12;
+
+/// Requests and responses never share a VC. APB, which is too light to deadlock, has one for both.
+const APB_VC: u8 = 6;
+
+fn request_vc(engine: Engine) -> u8 {
+    2 * engine as u8
+}
+
+fn response_vc(engine: Engine) -> u8 {
+    (request_vc(engine) + 1).min(APB_VC)
+}
+
+pub struct EthX {
+    format: Format,
+    die: die::Config,
+    endpoint: endpoint::Config,
+    link: ethernet::Resolved,
+    ports: usize,
+    /// The most that one burst of a Direct Copy moves.
+    burst: u64,
+}
+
+impl Fabric for EthX {
+    type Packet = Packet<Message<Flits>>;
+    type Stack = Die;
+    type SwitchPort = SwitchPort<Format>;
+
+    fn profile(&self) -> Profile {
+        let cutting = |block| Cutting { line: Some(PAGE), ..Cutting::blocks(block, Order::SameLineAndKind) };
+        let plain = self.link.profile(cutting(LINE), Picos(0)).with_cutting(Engine::Copy, cutting(self.burst));
+        Profile { ports_per_stack: self.ports, tags: IDS, has_registers: true, ..plain }
+    }
+
+    fn describe_port(&self) -> String {
+        self.link.describe_port()
+    }
+
+    fn stack(&self, id: Id, links: Vec<Link>) -> Die {
+        let endpoint = |(port, link)| {
+            Endpoint::new(id, 0, self.endpoint, port, [self.link.mac(&self.format, End::Accelerator, link)])
+        };
+        Die::new(id, self.die, links.into_iter().enumerate().map(endpoint).collect())
+    }
+
+    fn switch_port(&self, link: Link) -> Self::SwitchPort {
+        self.link.switch_port(&self.format, link)
+    }
+
+    fn periodic_usage(&self, elapsed: Picos) -> Usage {
+        self.link.periodic_usage(elapsed)
+    }
+
+    fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {
+        self.link.review(counters, warnings);
+    }
+
+    /// The white paper adds up both directions, with 16 B for each request and each response and a
+    /// header for each packet. It leaves out padding, FCS, preamble and gap, which the last figure counts.
+    fn efficiencies(&self, counters: &Counters, payload: u64) -> Vec<(&'static str, f64)> {
+        let share = |bytes: u64| payload as f64 / bytes.max(1) as f64;
+        let with_header =
+            |header: u64| share(payload + 32 * counters.get("transactions") + header * counters.get("pdus"));
+        vec![
+            ("white_paper_no_header", with_header(0)),
+            ("white_paper_6b_header", with_header(6)),
+            ("white_paper_12b_header", with_header(12)),
+            ("white_paper_34b_header", with_header(34)),
+            ("frames_on_the_wire", share(counters.get("pdu_wire_bytes"))),
+        ]
+    }
+}

@@ -1,0 +1,238 @@
+//! An IO die, with the compute die's side of its interfaces: transactions to AXI bursts and back.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use super::axi::{self, Interface};
+use super::flits::{ATOMIC_LOAD, ATOMIC_STORE, Channel, Flits, SLVERR};
+use super::header::Format;
+use super::ucie::{Arbiter, Hop};
+use super::{PAGE, request_vc, response_vc};
+use crate::protocol::ethernet::{Endpoint, Message, Packet, Pdu, Record, Route};
+use crate::protocol::{CLASSES, Counters, Host, Inspect, Stack};
+use crate::support::{PeerMap, mix};
+use crate::transaction::{Access, Engine, Id, Op, Request, Response, Status};
+use crate::units::Time;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// DAXI, CAXI and APB.
+    pub interfaces: [axi::Config; 3],
+    /// Log 2 of the bytes in a beat.
+    pub beat: u8,
+    pub entropy: bool,
+    pub weights: [u8; CLASSES],
+    /// Out, and in. Their delays include PAXI's own.
+    pub ucie: [Hop; 2],
+}
+
+pub struct Die {
+    id: Id,
+    beat: u8,
+    entropy: bool,
+    interfaces: [Interface; 3],
+    /// Each with its port and destination.
+    outbound: Arbiter<(u8, Id, Flits)>,
+    ports: Vec<Endpoint<Format>>,
+    /// A packet crosses to the compute die whole.
+    inbound_hop: Hop,
+    inbound: VecDeque<(Time, u8, Route, Arc<Pdu<Flits>>)>,
+    /// By source, writes that wait for more beats. W has no ID, so each goes by its port, VC and entropy.
+    writes: PeerMap<Vec<([u8; 3], Flits)>>,
+    /// By tag, the beats of reads so far, where values matter.
+    reads: HashMap<u16, Vec<u8>>,
+    strays: u64,
+}
+
+fn interface_of(engine: Engine) -> usize {
+    (engine as usize).saturating_sub(1)
+}
+
+impl Die {
+    pub fn new(id: Id, config: Config, ports: Vec<Endpoint<Format>>) -> Self {
+        let (Config { interfaces, beat, entropy, weights, ucie }, (inbound, writes, reads)) =
+            (config, Default::default());
+        let (interfaces, outbound) = (interfaces.map(Interface::new), Arbiter::new(ucie[0], weights));
+        Self { id, beat, entropy, interfaces, outbound, ports, inbound_hop: ucie[1], inbound, writes, reads, strays: 0 }
+    }
+
+    /// The same for all that must keep its order: one kind of access, by one interface, to one page.
+    #[inline(always)]
+    fn entropy(&self, access: &Access) -> u8 {
+        let kind = 2 * interface_of(access.engine) as u64 + u64::from(access.op.sends_data());
+        let page = if access.engine == Engine::Management { 0 } else { access.address / PAGE };
+        if self.entropy { mix(page << 3 | kind) as u8 } else { 0 }
+    }
+
+    #[inline(always)]
+    fn send(&mut self, now: Time, vc: u8, port: u8, to: Id, flits: Flits) {
+        self.outbound.push(now, vc, flits.size(), (port, to, flits));
+    }
+
+    #[inline(always)]
+    fn issue(&mut self, now: Time, Request { access, data, stamp }: Request, id: u16, entropy: u8) {
+        let Access { op, target, address, len, engine, port, .. } = access;
+        let head = |channel| Flits { id, address, len, entropy, ..Flits::new(channel, self.beat, stamp) };
+        let write = |code, data| Flits { code, ..head(Channel::WriteAddress) }.carrying(address, len, data);
+        let flits = match op {
+            _ if engine == Engine::Management => {
+                let channel = Channel::Apb { request: true, write: op.sends_data() };
+                Flits { bytes: if op.sends_data() { len } else { 0 }, data, ..head(channel) }
+            }
+            Op::Read => head(Channel::ReadAddress),
+            Op::Atomic => write(ATOMIC_LOAD, data),
+            Op::AtomicNoReturn => write(ATOMIC_STORE, data),
+            _ => write(0, data),
+        };
+        self.send(now, request_vc(engine), port, target, flits);
+    }
+
+    /// Hands the flits of one packet to the compute die.
+    #[inline(always)]
+    fn deliver(&mut self, port: u8, route: Route, pdu: &Pdu<Flits>, host: &mut impl Host<Packet<Message<Flits>>>) {
+        let engine = [Engine::Cores, Engine::Copy, Engine::Control, Engine::Management][usize::from(route.class / 2)];
+        let (own, stream) = (self.id, [port, route.class, route.entropy]);
+        let request = |op, flits: &Flits, len, data| {
+            let access = Access { engine, port, ..Access::new(op, route.source, own, flits.id, flits.address, len) };
+            Request { access, data, stamp: flits.stamp }
+        };
+        let write = |flits: &Flits| {
+            let op = match flits.code {
+                ATOMIC_LOAD => Op::Atomic,
+                ATOMIC_STORE => Op::AtomicNoReturn,
+                _ => Op::Write,
+            };
+            let data = flits.data.as_ref().and_then(|beats| beats.get(flits.lane.into()..)?.get(..flits.bytes.into()));
+            request(op, flits, flits.bytes, data.map(Box::from))
+        };
+        for flits in &pdu.records {
+            match flits.channel {
+                Channel::ReadAddress => host.request(request(Op::Read, flits, flits.len, None)),
+                Channel::WriteAddress if flits.last => host.request(write(flits)),
+                Channel::WriteAddress => self.writes.entry(route.source).push((stream, flits.clone())),
+                Channel::WriteData => {
+                    let writes = self.writes.entry(route.source);
+                    let Some(place) = writes.iter().position(|(other, _)| *other == stream) else {
+                        self.strays += 1;
+                        continue;
+                    };
+                    writes[place].1.append(flits);
+                    if flits.last {
+                        host.request(write(&writes.remove(place).1));
+                    }
+                }
+                Channel::Apb { request: true, write } => {
+                    host.request(request(if write { Op::Write } else { Op::Read }, flits, 4, flits.data.clone()));
+                }
+                Channel::Apb { .. } => self.complete(engine, route.source, flits, host),
+                Channel::ReadData | Channel::WriteResponse => self.complete(engine, flits.id, flits, host),
+            }
+        }
+    }
+
+    /// A read ends with its last beat, and anything else with B.
+    #[inline(always)]
+    fn complete(&mut self, engine: Engine, id: u16, flits: &Flits, host: &mut impl Host<Packet<Message<Flits>>>) {
+        let interface = &mut self.interfaces[interface_of(engine)];
+        let Some(open) = interface.oldest(id) else {
+            self.strays += 1;
+            return;
+        };
+        if let Some(beats) = &flits.data {
+            std::hint::cold_path();
+            self.reads.entry(open.tag).or_default().extend_from_slice(beats);
+        }
+        if flits.channel == Channel::ReadData && !(flits.last && open.op == Op::Read) {
+            return;
+        }
+        interface.close(id, open);
+        let lane = if engine == Engine::Management { 0 } else { usize::from(open.low_address) % (1 << self.beat) };
+        let beats = if self.reads.is_empty() { None } else { self.reads.remove(&open.tag) };
+        let data = beats.and_then(|beats| Some(beats.get(lane..)?.get(..open.len.into())?.into()));
+        let status = if flits.code == 0 { Status::Okay } else { Status::TargetAbort };
+        host.response(Response { tag: open.tag, status, data, stamp: flits.stamp });
+    }
+}
+
+impl Stack for Die {
+    type Packet = Packet<Message<Flits>>;
+
+    #[inline]
+    fn receive(&mut self, now: Time, port: usize, packet: Self::Packet, _host: &mut impl Host<Self::Packet>) {
+        self.ports[port].receive(now, port, packet);
+    }
+
+    #[inline]
+    fn request(&mut self, now: Time, request: Request) {
+        let entropy = self.entropy(&request.access);
+        if let Some((request, id)) = self.interfaces[interface_of(request.access.engine)].offer(request, entropy) {
+            self.issue(now, request, id, entropy);
+        }
+    }
+
+    #[inline]
+    fn respond(&mut self, now: Time, access: &Access, Response { tag, status, data, stamp }: Response) {
+        let &Access { op, source, address, len, engine, port, .. } = access;
+        let (vc, code, entropy) =
+            (response_vc(engine), if status == Status::Okay { 0 } else { SLVERR }, self.entropy(access));
+        let beat = self.beat;
+        let head = |channel| Flits { id: tag, code, entropy, ..Flits::new(channel, beat, stamp) };
+        if engine == Engine::Management {
+            let channel = Channel::Apb { request: false, write: op.sends_data() };
+            let bytes = if op.sends_data() { 0 } else { len };
+            return self.send(now, vc, port, source, Flits { address, bytes, data, ..head(channel) });
+        }
+        if op.returns_data() {
+            let flits = Flits { useful: op == Op::Read, ..head(Channel::ReadData) }.carrying(address, len, data);
+            self.send(now, vc, port, source, flits);
+        }
+        if op.sends_data() {
+            self.send(now, vc, port, source, head(Channel::WriteResponse));
+        }
+    }
+
+    fn advance(&mut self, now: Time, host: &mut impl Host<Self::Packet>) -> Time {
+        for (number, port) in (0..).zip(&mut self.ports) {
+            port.absorb(now);
+            while let Some((route, pdu)) = port.poll_delivery(now) {
+                self.inbound.push_back((self.inbound_hop.cross(now, pdu.size), number, route, pdu));
+            }
+        }
+        while let Some((_, port, route, pdu)) = self.inbound.pop_front_if(|entry| entry.0 <= now) {
+            self.deliver(port, route, &pdu, host);
+            for interface in 0..self.interfaces.len() {
+                while self.interfaces[interface].is_holding()
+                    && let Some((request, id, entropy)) = self.interfaces[interface].poll()
+                {
+                    self.issue(now, request, id, entropy);
+                }
+            }
+        }
+        while let Some((at, vc, (port, to, flits))) = self.outbound.poll(now) {
+            self.ports[usize::from(port)].send(at, to, vc, flits);
+        }
+        let (mut next, mut free_at) = (self.inbound.front().map_or(Time::NEVER, |entry| entry.0), Time::NEVER);
+        for port in &mut self.ports {
+            next = next.min(port.transmit(now, host));
+            free_at = free_at.min(port.free_at());
+        }
+        next.min(self.outbound.next().max(free_at))
+    }
+}
+
+impl Inspect for Die {
+    fn count(&self, counters: &mut Counters) {
+        counters.add("held_requests", self.interfaces.iter().map(|interface| interface.stalls).sum());
+        self.ports.iter().for_each(|port| port.count(counters));
+    }
+
+    fn audit(&self, findings: &mut Vec<String>) {
+        if self.strays > 0 {
+            findings.push(format!("dropped {} flits that belonged to no transaction", self.strays));
+        }
+        for (interface, name) in self.interfaces.iter().zip(["DAXI", "CAXI", "APB"]) {
+            interface.audit(name, findings);
+        }
+        self.ports.iter().for_each(|port| port.audit(findings));
+    }
+}

@@ -1,0 +1,169 @@
+//! PAXI's TL flits, each of which carries one transfer on one AXI channel. The consecutive flits of a
+//! burst are kept together, and divided only where a packet is full.
+
+use crate::protocol::ethernet::Record;
+use crate::transaction::{Data, Stamp};
+
+pub const ADDRESS_BYTES: u16 = 16;
+const RESPONSE_BYTES: u16 = 3;
+const APB_BYTES: u16 = 9;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    /// AR.
+    ReadAddress,
+    /// AW, and any beats of W that follow it.
+    WriteAddress,
+    /// W.
+    WriteData,
+    /// R.
+    ReadData,
+    /// B.
+    WriteResponse,
+    Apb {
+        request: bool,
+        write: bool,
+    },
+}
+
+/// AXI5's AWATOP, for the two atomics that add.
+pub const ATOMIC_STORE: u8 = 0b01_0000;
+pub const ATOMIC_LOAD: u8 = 0b10_0000;
+/// A response's RESP when it is not OKAY.
+pub const SLVERR: u8 = 0b10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flits {
+    pub channel: Channel,
+    pub id: u16,
+    /// AWATOP, or RESP.
+    pub code: u8,
+    pub address: u64,
+    /// The bytes of the whole burst.
+    pub len: u16,
+    /// Log 2 of the bytes in a beat.
+    pub beat: u8,
+    /// The bytes of the beats here that matter: the first, and how many.
+    pub lane: u8,
+    pub bytes: u16,
+    /// Whether they count as payload. Not sent.
+    pub useful: bool,
+    /// Whether its burst ends here.
+    pub last: bool,
+    pub entropy: u8,
+    /// Whole beats, or APB's word.
+    pub data: Data,
+    pub stamp: Stamp,
+}
+
+impl Flits {
+    /// One flit with no beats, and every field zero.
+    #[inline(always)]
+    pub fn new(channel: Channel, beat: u8, stamp: Stamp) -> Self {
+        let (id, code, address, len, lane, bytes, entropy, data) = Default::default();
+        Self { channel, id, code, address, len, beat, lane, bytes, useful: true, last: true, entropy, data, stamp }
+    }
+
+    /// With the beats that hold `len` bytes at `address`.
+    #[inline(always)]
+    pub fn carrying(mut self, address: u64, len: u16, data: Data) -> Self {
+        (self.lane, self.bytes) = ((address & ((1 << self.beat) - 1)) as u8, len);
+        if let Some(data) = data {
+            std::hint::cold_path();
+            let mut beats = vec![0; usize::from(self.beats()) << self.beat];
+            beats[self.lane.into()..][..data.len()].copy_from_slice(&data);
+            self.data = Some(beats.into());
+        }
+        self
+    }
+
+    #[inline(always)]
+    pub fn beats(&self) -> u16 {
+        (u16::from(self.lane) + self.bytes + (1 << self.beat) - 1) >> self.beat
+    }
+
+    /// The first and one past the last byte that matters in each beat.
+    pub fn spans(&self) -> impl Iterator<Item = (u16, u16)> {
+        let (first, end, width) = (u16::from(self.lane), u16::from(self.lane) + self.bytes, 1 << self.beat);
+        (0..self.beats()).map(move |beat| (first.saturating_sub(beat * width), width.min(end - beat * width)))
+    }
+
+    /// Takes in the next beats of its burst.
+    #[inline]
+    pub fn append(&mut self, beats: &Self) {
+        self.lane = if self.bytes == 0 { beats.lane } else { self.lane };
+        (self.bytes, self.stamp) = (self.bytes.saturating_add(beats.bytes), beats.stamp);
+        if let Some(more) = &beats.data {
+            self.data = Some([self.data.as_deref().unwrap_or_default(), more].concat().into());
+        }
+    }
+
+    /// Of the flits before the beats.
+    #[inline(always)]
+    fn head_size(&self) -> u16 {
+        match self.channel {
+            Channel::ReadAddress | Channel::WriteAddress => ADDRESS_BYTES,
+            Channel::WriteData | Channel::ReadData => 0,
+            Channel::WriteResponse => RESPONSE_BYTES,
+            Channel::Apb { .. } => APB_BYTES,
+        }
+    }
+
+    /// Of the flit of a whole beat, and of the strobes that a W flit adds for a part of one.
+    #[inline(always)]
+    fn beat_size(&self) -> (u16, u16) {
+        let width = 1 << self.beat;
+        match self.channel {
+            Channel::WriteAddress | Channel::WriteData => (width + 2, width / 8),
+            Channel::ReadData => (width + 4, 0),
+            _ => (0, 0),
+        }
+    }
+}
+
+impl Record for Flits {
+    #[inline(always)]
+    fn size(&self) -> u16 {
+        let (beats, (whole, strobes)) = (self.beats(), self.beat_size());
+        let short_end = (u16::from(self.lane) + self.bytes) & ((1 << self.beat) - 1) != 0;
+        self.head_size() + beats * whole + strobes * beats.min(u16::from(self.lane != 0) + u16::from(short_end))
+    }
+
+    #[inline(always)]
+    fn payload(&self) -> u16 {
+        if self.useful { self.bytes } else { 0 }
+    }
+
+    #[inline(always)]
+    fn stamp(&mut self) -> &mut Stamp {
+        &mut self.stamp
+    }
+
+    #[inline(always)]
+    fn entropy(&self) -> u8 {
+        self.entropy
+    }
+
+    /// The whole must not fit, so its last beat always stays behind.
+    #[inline]
+    fn split_front(&mut self, room: u16) -> Option<Self> {
+        let (whole, strobes) = Some(self.beat_size()).filter(|&(whole, _)| whole > 0)?;
+        let room = room.checked_sub(self.head_size())?;
+        let beats = (room.saturating_sub(if self.lane != 0 { strobes } else { 0 }) / whole).min(self.beats() - 1);
+        if beats == 0 && self.channel != Channel::WriteAddress {
+            return None;
+        }
+        let data = self.data.take().map(|data| {
+            let (front, back) = data.split_at(usize::from(beats) << self.beat);
+            self.data = Some(back.into());
+            front.into()
+        });
+        let lane = if beats == 0 { 0 } else { std::mem::take(&mut self.lane) };
+        let front = Self { lane, bytes: (beats << self.beat) - u16::from(lane), last: false, data, ..*self };
+        self.bytes -= front.bytes;
+        if self.channel == Channel::WriteAddress {
+            self.channel = Channel::WriteData;
+        }
+        Some(front)
+    }
+}

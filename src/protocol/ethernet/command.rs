@@ -1,0 +1,103 @@
+//! A request or a response as one record: a fixed head, then its data. SUE and EthLink both work so,
+//! each with its own first four bytes.
+
+use super::packing::Record;
+use crate::protocol::Hardware;
+use crate::support::Invalid;
+use crate::transaction::{Access, Data, Op, Request, Response, Stamp, Status};
+use crate::units::Bytes;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command {
+    /// A response that brings no data is that of a write.
+    pub op: Op,
+    /// A request has none.
+    pub status: Option<Status>,
+    pub tag: u16,
+    pub address: u64,
+    /// The bytes that it brings, or that a read asks for.
+    pub len: u16,
+    pub head: u8,
+    pub data: Data,
+    pub stamp: Stamp,
+}
+
+/// The bytes of the head of a request and of a response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heads {
+    pub command: u8,
+    pub response: u8,
+}
+
+impl Heads {
+    /// `keys` name the two settings.
+    pub fn new(keys: [&'static str; 2], sizes: [Bytes; 2], hardware: &Hardware) -> Result<Self, Invalid> {
+        let command = Invalid::unless_within(keys[0], sizes[0], Bytes(8)..=Bytes(30))?.0 as u8;
+        let response = Invalid::unless_within(keys[1], sizes[1], Bytes(6)..=Bytes(30))?.0 as u8;
+        let remedy = "choose a larger command: 6 B of it are not address";
+        hardware.pod.check_address_bits(8 * widths(command).1 as u32, keys[0], remedy)?;
+        Ok(Self { command, response })
+    }
+}
+
+/// Of the tag and of the address. Zeros fill any rest of the head.
+fn widths(head: u8) -> (usize, usize) {
+    let tag = if head < 16 { 2 } else { 4 };
+    (tag, (usize::from(head) - 4 - tag).min(8))
+}
+
+impl Command {
+    #[inline(always)]
+    pub fn of_request(Request { access, data, stamp }: Request, heads: Heads) -> Self {
+        let Access { op, tag, address, len, .. } = access;
+        Self { op, status: None, tag, address, len, head: heads.command, data, stamp }
+    }
+
+    #[inline(always)]
+    pub fn of_response(access: &Access, Response { tag, status, data, stamp }: Response, heads: Heads) -> Self {
+        let (op, len) = if access.op.returns_data() { (access.op, access.len) } else { (Op::Write, 0) };
+        Self { op, status: Some(status), tag, address: 0, len, head: heads.response, data, stamp }
+    }
+
+    #[inline(always)]
+    pub fn data_len(&self) -> u16 {
+        if self.op == Op::Read && self.status.is_none() { 0 } else { self.len }
+    }
+
+    /// All but the first four bytes.
+    pub fn emit_rest(&self, out: &mut Vec<u8>) {
+        let ((tag, address), end) = (widths(self.head), out.len() + usize::from(self.head) - 4);
+        out.extend(&u64::from(self.tag).to_be_bytes()[8 - tag..]);
+        out.extend(&self.address.to_be_bytes()[8 - address..]);
+        out.resize(end, 0);
+        out.extend_from_slice(self.data.as_deref().unwrap_or_default());
+    }
+
+    /// Takes the rest of a command from `bytes`, given what its first four said.
+    pub fn parse_rest(bytes: &mut &[u8], op: Op, status: Option<Status>, len: u16, head: u8) -> Option<Self> {
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
+        let (fields, (tag, address)) = (bytes.split_off(..usize::from(head).checked_sub(6)? + 2)?, widths(head));
+        let (tag, address) = (number(&fields[..tag]).try_into().ok()?, number(&fields[tag..][..address]));
+        let mut command = Self { op, status, tag, address, len, head, data: None, stamp: Stamp::BLANK };
+        let data = bytes.split_off(..usize::from(command.data_len()))?;
+        command.data = (!data.is_empty()).then(|| data.into());
+        Some(command)
+    }
+}
+
+impl Record for Command {
+    #[inline(always)]
+    fn size(&self) -> u16 {
+        u16::from(self.head) + self.data_len()
+    }
+
+    #[inline(always)]
+    fn payload(&self) -> u16 {
+        if self.op == Op::Atomic && self.status.is_some() { 0 } else { self.data_len() }
+    }
+
+    #[inline(always)]
+    fn stamp(&mut self) -> &mut Stamp {
+        &mut self.stamp
+    }
+}

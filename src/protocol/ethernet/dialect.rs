@@ -1,0 +1,40 @@
+//! What tells one scale-up Ethernet from another: its headers, and the records behind them.
+
+use std::sync::Arc;
+
+use super::frame::{Framing, MIN_FRAME, Octets, Route};
+use super::packing::{Pdu, Record};
+use super::reliability::Rh;
+use crate::transaction::Id;
+
+/// What a frame says, apart from where it goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message<R> {
+    /// Only a reliable transport has one.
+    pub rh: Option<Rh>,
+    /// A bare acknowledgement has none.
+    pub pdu: Option<Arc<Pdu<R>>>,
+}
+
+pub trait Dialect: Framing<Fields = Message<Self::Record>> {
+    type Record: Record;
+
+    /// The bytes that stand in for the PDU of a bare acknowledgement.
+    const EMPTY_PDU: u16 = 0;
+
+    /// All of a frame but its PDU and pad.
+    fn overhead(&self) -> u16;
+
+    #[inline]
+    fn frame_len(&self, pdu_size: u16) -> u16 {
+        (self.overhead() + pdu_size).max(MIN_FRAME)
+    }
+
+    /// What the header of a new frame says.
+    fn address(&self, source: Id, destination: Id, class: u8, entropy: u8) -> Route;
+
+    fn emit(&self, route: Route, message: &Message<Self::Record>) -> Octets;
+
+    /// `None` if the frame is malformed, or fails a check of its own.
+    fn parse(&self, octets: &Octets) -> Option<Message<Self::Record>>;
+}

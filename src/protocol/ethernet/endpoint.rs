@@ -1,0 +1,190 @@
+//! The way from records to frames and back: a backlog, and the ports that serve it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::dialect::{Dialect, Message};
+use super::frame::{Body, Ecn, Frame, Route};
+use super::mac::Mac;
+use super::packet::Packet;
+use super::packing::{self, Backlog, Pdu};
+use super::reliability::Reliability;
+use super::transport::{Outgoing, Transport};
+use crate::protocol::{CLASSES, Counters, Host, Inspect};
+use crate::support::bits;
+use crate::transaction::Id;
+use crate::units::{Picos, Time};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub wire: bool,
+    pub packing: packing::Config,
+    pub reliability: Option<Reliability>,
+    /// Unsent bytes on each VC.
+    pub transmit_buffer: u64,
+    /// Whether any port may serve any queue. Otherwise each queue keeps to one.
+    pub any_port: bool,
+    /// From a frame's last bit until its records are handed on.
+    pub receive_delay: Picos,
+}
+
+pub struct Endpoint<D: Dialect> {
+    id: Id,
+    config: Config,
+    /// The stack's number for the first of `ports`.
+    first_port: usize,
+    /// By VC, records on their way here. They wait at the door for room in the backlog.
+    outbound: [VecDeque<(Time, Id, D::Record)>; CLASSES],
+    /// A bit for each of those that holds any.
+    coming: u8,
+    inbound: VecDeque<(Time, Route, Arc<Pdu<D::Record>>)>,
+    backlog: Backlog<D::Record>,
+    ports: Vec<(Transport<D>, Mac<D>)>,
+    /// Connections that have failed, as (peer, VC).
+    pub failed: Vec<(Id, usize)>,
+    congestion_marks: u64,
+}
+
+impl<D: Dialect> Endpoint<D> {
+    pub fn new(
+        id: Id,
+        partition: u16,
+        config: Config,
+        first_port: usize,
+        macs: impl IntoIterator<Item = Mac<D>>,
+    ) -> Self {
+        let transport = |mac: &Mac<D>| Transport::new(id, partition, mac.framing.clone(), &config);
+        let ports = macs.into_iter().map(|mac| (transport(&mac), mac)).collect();
+        let (outbound, inbound, failed) = Default::default();
+        let backlog = Backlog::new(config.packing);
+        Self { id, config, first_port, outbound, coming: 0, inbound, backlog, ports, failed, congestion_marks: 0 }
+    }
+
+    /// The record gets here at `at`, which must not go back from one to the next on a VC.
+    #[inline(always)]
+    pub fn send(&mut self, at: Time, peer: Id, vc: usize, record: D::Record) {
+        self.outbound[vc].push_back((at, peer, record));
+        self.coming |= 1 << vc;
+    }
+
+    /// An endpoint checks a whole frame before it acts on it, so `absorb` finishes the job.
+    #[inline]
+    pub fn receive(&mut self, now: Time, port: usize, packet: Packet<D::Fields>) {
+        let cut_through = self.ports[port - self.first_port].1.receive(now, packet);
+        debug_assert!(cut_through.is_none());
+    }
+
+    /// Takes in the frames that have arrived, and handles time-outs.
+    #[inline]
+    pub fn absorb(&mut self, now: Time) {
+        for port in 0..self.ports.len() {
+            if let Some((frame, receipt)) = self.ports[port].1.complete_arrival(now) {
+                self.ports[port].1.release(receipt);
+                self.accept(now, port, frame);
+            }
+            while let Some((peer, vc)) = self.ports[port].0.poll_timeouts(now) {
+                if !self.failed.contains(&(peer, vc)) {
+                    self.failed.push((peer, vc));
+                }
+                while self.backlog.pop(now, peer, vc).is_some() {}
+            }
+        }
+    }
+
+    #[inline]
+    fn accept(&mut self, now: Time, port: usize, Frame { route, poisoned, body, .. }: Frame<Message<D::Record>>) {
+        let (transport, mac) = &mut self.ports[port];
+        let message = match body {
+            _ if poisoned => None,
+            Body::Fields(message) => Some(message),
+            Body::Bytes(octets) => mac.framing.parse(&octets),
+        };
+        let Some(message) = message else { return };
+        self.congestion_marks += u64::from(route.ecn == Ecn::Congested);
+        if let Some(pdu) = transport.receive(now, route.source, message, &self.backlog) {
+            self.inbound.push_back((now + self.config.receive_delay, route, pdu));
+        }
+    }
+
+    #[inline]
+    pub fn poll_delivery(&mut self, now: Time) -> Option<(Route, Arc<Pdu<D::Record>>)> {
+        self.inbound.pop_front_if(|entry| entry.0 <= now).map(|(_, route, pdu)| (route, pdu))
+    }
+
+    /// Sends what is due, and says when more will be.
+    #[inline]
+    pub fn transmit(&mut self, now: Time, host: &mut impl Host<Packet<D::Fields>>) -> Time {
+        self.enqueue(now);
+        let mut next = self.inbound.front().map_or(Time::NEVER, |entry| entry.0).min(self.backlog.next_ripe());
+        for (port, (transport, mac)) in (self.first_port..).zip(&mut self.ports) {
+            let outgoing = &mut Outgoing { now, transport, backlog: &mut self.backlog };
+            while let Some(transmission) = mac.poll_transmit(now, outgoing) {
+                host.transmit(port, transmission);
+            }
+            next = next.min(mac.next_event(transport.waiting(now))).min(transport.next_event(now));
+        }
+        // A frame that has just left may have made room, so this can be `now`.
+        let entering = bits(self.coming).filter(|&vc| self.has_room(vc)).filter_map(|vc| self.outbound[vc].front());
+        next.min(entering.map(|entry| entry.0).fold(Time::NEVER, Time::min).max(self.free_at()).max(now))
+    }
+
+    /// Until then every port is sending, so nothing is lost by bringing records later.
+    #[inline]
+    pub fn free_at(&self) -> Time {
+        self.ports.iter().map(|(_, mac)| mac.free_at()).fold(Time::NEVER, Time::min)
+    }
+
+    #[inline]
+    fn has_room(&self, vc: usize) -> bool {
+        self.backlog.bytes[vc] < self.config.transmit_buffer
+    }
+
+    /// Moves the records that have got here into the backlog.
+    #[inline]
+    fn enqueue(&mut self, now: Time) {
+        for vc in bits(self.coming) {
+            while self.has_room(vc)
+                && let Some((since, peer, record)) = self.outbound[vc].pop_front_if(|entry| entry.0 <= now)
+            {
+                if !self.failed.contains(&(peer, vc)) && self.backlog.push(since, peer, vc, record) {
+                    self.list(now, peer, vc);
+                }
+            }
+            self.coming &= !(u8::from(self.outbound[vc].is_empty()) << vc);
+        }
+        while let Some((peer, vc)) = self.backlog.poll_ripe(now) {
+            self.list(now, peer, vc);
+        }
+    }
+
+    #[inline]
+    fn list(&mut self, now: Time, peer: Id, vc: usize) {
+        let Some((place, _)) = self.backlog.peek(now, peer, vc) else { return };
+        let only = (usize::from(self.id + peer) + vc) & (self.ports.len() - 1);
+        for (port, (transport, _)) in self.ports.iter_mut().enumerate() {
+            if port == only || self.config.any_port {
+                transport.list(peer, vc, place);
+            }
+        }
+    }
+}
+
+impl<D: Dialect> Inspect for Endpoint<D> {
+    fn count(&self, counters: &mut Counters) {
+        if self.config.reliability.is_some() {
+            counters.add("failed_connections", self.failed.len() as u64);
+        }
+        counters.add("ecn_marks", self.congestion_marks);
+        for (transport, mac) in &self.ports {
+            transport.count(counters);
+            mac.count(counters);
+        }
+    }
+
+    fn audit(&self, findings: &mut Vec<String>) {
+        for (transport, mac) in &self.ports {
+            transport.audit(findings);
+            mac.audit(findings);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! EthLink's frame, big-endian but for its two CRCs:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 0-1, 2-3, 6-7, 8-9 | OEFH: destination, length to the end of the ICRC, source, entropy |
+//! | 12-13 | EtherType |
+//! | 14-15 | adaptive routing (1 bit), reserved (3), TTL (4), DSCP (6), ECN (2) |
+//! | 16-23 | reliability header |
+//! | 24- | transactions: type, flags, length (2 B), tag, address, data; then ICRC, pad and FCS |
+
+use std::sync::Arc;
+
+use crate::protocol::ethernet::{
+    ACK_CLASS, Command, Dialect, ETHER_TYPE, Framing, Heads, Message, Octets, Pdu, RH_BYTES, Rh, Route, seal,
+};
+use crate::transaction::{Id, Op, Stamp, Status};
+
+pub const HEADER_BYTES: u16 = 16;
+const ICRC_BYTES: usize = 4;
+const TTL: u8 = 8;
+/// In an atomic's flags, above its operation, of which 0 adds.
+const NO_RETURN: u8 = 0x40;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Format {
+    /// Zeros that a variant puts after the header.
+    pub padding: u16,
+    /// No field gives the size of a transaction's head, so both ends are told.
+    pub heads: Heads,
+}
+
+/// The end-to-end CRC. The bits that a switch may change count as ones.
+fn icrc(frame: &[u8]) -> [u8; ICRC_BYTES] {
+    let mut hasher = crc32fast::Hasher::new();
+    for part in [&frame[..14], &[frame[14] | 0x7F, 0xFF], &frame[16..]] {
+        hasher.update(part);
+    }
+    hasher.finalize().to_le_bytes()
+}
+
+fn type_and_flags(command: &Command) -> [u8; 2] {
+    match (command.op, command.status) {
+        (Op::Read, None) => [1, 0],
+        (Op::Write, None) => [2, 0],
+        (Op::Atomic, None) => [3, 0],
+        (Op::AtomicNoReturn, None) => [3, NO_RETURN],
+        (Op::Message, None) => [4, 0],
+        (Op::WriteImmediate, None) => [5, 0],
+        (Op::Read, Some(status)) => [6, status as u8],
+        (Op::Atomic, Some(status)) => [8, status as u8],
+        (_, Some(status)) => [7, status as u8],
+    }
+}
+
+impl Format {
+    fn parse_transaction(&self, bytes: &mut &[u8]) -> Option<Command> {
+        let [kind, flags, hi, lo] = bytes.split_off(..4)?.try_into().ok()?;
+        let status = Some(Status::from_code(flags).unwrap_or(Status::TargetAbort));
+        let (op, status) = match kind {
+            1 => (Op::Read, None),
+            2 => (Op::Write, None),
+            3 => (if flags & NO_RETURN == 0 { Op::Atomic } else { Op::AtomicNoReturn }, None),
+            4 => (Op::Message, None),
+            5 => (Op::WriteImmediate, None),
+            6 => (Op::Read, status),
+            7 => (Op::Write, status),
+            8 => (Op::Atomic, status),
+            _ => return None,
+        };
+        let head = if status.is_some() { self.heads.response } else { self.heads.command };
+        Command::parse_rest(bytes, op, status, u16::from_be_bytes([hi, lo]), head)
+    }
+}
+
+impl Dialect for Format {
+    type Record = Command;
+
+    #[inline]
+    fn overhead(&self) -> u16 {
+        HEADER_BYTES + self.padding + (RH_BYTES + ICRC_BYTES + 4) as u16
+    }
+
+    /// The entropy is always zero, since a connection must keep to one path.
+    #[inline]
+    fn address(&self, source: Id, destination: Id, class: u8, _entropy: u8) -> Route {
+        Route::new(source, destination, class, Some(TTL))
+    }
+
+    fn emit(&self, route: Route, message: &Message<Command>) -> Octets {
+        let (commands, size) = message.pdu.as_deref().map_or((&[][..], 0), |pdu| (&pdu.records, pdu.size));
+        let length = self.overhead() - 4 + size;
+        let mut bytes = Vec::with_capacity(self.frame_len(size).into());
+        bytes.extend([route.destination, length, 0, route.source, 0, 0].into_iter().flat_map(u16::to_be_bytes));
+        bytes.extend(ETHER_TYPE.into_iter().chain([route.ttl.unwrap_or(0), route.class << 2]));
+        bytes.resize(usize::from(HEADER_BYTES + self.padding), 0);
+        bytes.extend(message.rh.into_iter().flat_map(Rh::emit));
+        for command in commands {
+            bytes.extend(type_and_flags(command).into_iter().chain(command.len.to_be_bytes()));
+            command.emit_rest(&mut bytes);
+        }
+        bytes.extend(icrc(&bytes));
+        seal(&mut bytes);
+        Octets { bytes, stamps: commands.iter().map(|command| command.stamp).collect() }
+    }
+
+    fn parse(&self, Octets { bytes, stamps }: &Octets) -> Option<Message<Command>> {
+        let length = u16::from_be_bytes(*bytes.get(2..)?.first_chunk()?);
+        let (covered, crc) = bytes.get(..length.into())?.split_last_chunk()?;
+        let (rh, mut rest) = covered.get(usize::from(HEADER_BYTES + self.padding)..)?.split_first_chunk()?;
+        if icrc(covered) != *crc {
+            return None;
+        }
+        let mut pdu = Pdu::default();
+        while !rest.is_empty() {
+            let stamp = stamps.get(pdu.records.len()).copied().unwrap_or(Stamp::BLANK);
+            pdu.push(Command { stamp, ..self.parse_transaction(&mut rest)? });
+        }
+        Some(Message { rh: Some(Rh::parse(*rh)?), pdu: (pdu.size > 0).then(|| Arc::new(pdu)) })
+    }
+}
+
+impl Framing for Format {
+    type Fields = Message<Command>;
+
+    fn route(&self, frame: &[u8]) -> Option<Route> {
+        let header = frame.first_chunk::<{ HEADER_BYTES as usize }>().filter(|header| header[12..14] == ETHER_TYPE)?;
+        let [destination, source] = [0, 6].map(|at| Id::from_be_bytes([header[at], header[at + 1]]));
+        let class = Some(header[15] >> 2).filter(|&class| usize::from(class) <= ACK_CLASS)?;
+        Some(Route::new(source, destination, class, Some(header[14] & 0xF)))
+    }
+
+    fn rewrite(&self, frame: &mut [u8], route: Route) {
+        frame[14] = frame[14] & 0xF0 | route.ttl.unwrap_or(0);
+    }
+}

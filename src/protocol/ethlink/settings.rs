@@ -1,0 +1,98 @@
+//! `[ethlink]`, and the configuration of a stack that follows from it.
+
+use serde::{Deserialize, Serialize};
+
+use super::frame::{Format, HEADER_BYTES};
+use super::{EthLink, LINE, RDMA_VC};
+use crate::coding::Fec;
+use crate::protocol::Hardware;
+use crate::protocol::ethernet::{
+    self, ACK_CLASS, Class, Classes, Dialect, Heads, Reliability, ReliabilityKeys, bridge, endpoint,
+};
+use crate::support::Invalid;
+use crate::units::{Bytes, Picos};
+
+const LARGEST_PIECE: u64 = 4096;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub ports_per_stack: usize,
+    /// Each pads or shortens our layout, to try another.
+    pub header_size: Option<Bytes>,
+    pub command_size: Bytes,
+    pub response_size: Bytes,
+    /// The most transactions, with their data, that one frame carries. It sets the size of RDMA's pieces.
+    pub pdu_limit: Option<Bytes>,
+    /// Sending and receiving together.
+    pub stack_latency: Picos,
+    pub transmit_buffer: Option<Bytes>,
+    pub window: Option<Bytes>,
+    pub timeout: Option<Picos>,
+    pub ack_delay: Option<Picos>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            ports_per_stack: 1,
+            header_size: None,
+            command_size: Bytes(16),
+            response_size: Bytes(16),
+            pdu_limit: None,
+            stack_latency: Picos::from_nanos(80),
+            transmit_buffer: None,
+            window: None,
+            timeout: None,
+            ack_delay: None,
+        }
+    }
+}
+
+impl Settings {
+    /// Checks the settings and fills in their defaults.
+    pub fn resolve(
+        &mut self,
+        link: &mut ethernet::Settings,
+        hardware: &Hardware,
+        warnings: &mut Vec<String>,
+    ) -> Result<EthLink, Invalid> {
+        let key = "ethlink.ports_per_stack";
+        let ports =
+            hardware.pod.check_stack(key, Invalid::unless_within(key, self.ports_per_stack, 1..=4)?, "a stack")?;
+        let keys = ["ethlink.command_size", "ethlink.response_size"];
+        let heads = Heads::new(keys, [self.command_size, self.response_size], hardware)?;
+        let padding = ethernet::header_padding("ethlink.header_size", &mut self.header_size, HEADER_BYTES, "")?;
+        let (format, head) = (Format { padding, heads }, u64::from(heads.command.max(heads.response)));
+
+        let limit = *self.pdu_limit.get_or_insert(Bytes(LARGEST_PIECE + head));
+        Invalid::unless_within("ethlink.pdu_limit", limit, Bytes(LINE + head)..=Bytes::kib(8))?;
+        let piece = (1 << (limit.0 - head).ilog2()).min(LARGEST_PIECE);
+        let frame = |data: u64| format.frame_len(if link.packing { limit.0 } else { data + head } as u16);
+        let mut classes = Classes::default();
+        classes[..2].fill(Class::data(1, frame(LINE)));
+        classes[RDMA_VC.into()..][..2].fill(Class::data(1, frame(piece)));
+        classes[ACK_CLASS] = Class::light(0, format.frame_len(0));
+        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs272, ecn_capable: false };
+        let (packing, link) = (link.packing(limit)?, link.resolve(hardware, &traffic, warnings)?);
+
+        let keys = ReliabilityKeys {
+            window: ("ethlink.window", &mut self.window),
+            timeout: ("ethlink.timeout", &mut self.timeout),
+            ack_delay: ("ethlink.ack_delay", &mut self.ack_delay),
+        };
+        let reliability = Reliability::new(keys, limit, &link, hardware)?;
+        let latency =
+            Invalid::unless_within("ethlink.stack_latency", self.stack_latency, Picos(0)..=Picos::from_micros(10))?;
+        let endpoint = endpoint::Config {
+            wire: hardware.pod.wire,
+            packing,
+            reliability: Some(reliability),
+            transmit_buffer: ethernet::transmit_buffer("ethlink.transmit_buffer", &mut self.transmit_buffer, hardware)?,
+            any_port: false,
+            receive_delay: latency - latency / 2,
+        };
+        let bridge = bridge::Config { heads, send_delay: latency / 2, copy_vc: RDMA_VC };
+        Ok(EthLink { format, bridge, endpoint, reliability, link, ports, piece })
+    }
+}

@@ -1,0 +1,84 @@
+//! NVLink. Only generation 1 has a public packet format, and only as field widths, so the layouts here
+//! are assumed and later generations are fitted to measurements: `docs/nvlink.md` says which is which.
+//!
+//! ```text
+//! accelerator ── stack: posted writes, flush ── port: credits, replay, CRC ══ port ── NVSwitch core
+//! ```
+
+mod encoding;
+mod packet;
+mod port;
+mod replay;
+mod settings;
+mod stack;
+#[cfg(test)]
+mod tests;
+
+use packet::{FLIT_BYTES, MOST_DATA, MOST_PARTIAL, Packet};
+use port::Port;
+pub use settings::Settings;
+use settings::{Confirm, Generation};
+use stack::Stack;
+
+use super::{Coding, Cutting, Fabric, Link, Order, Profile, Usage};
+use crate::transaction::{Engine, Id};
+use crate::units::Picos;
+
+/// Of one link.
+const TAGS: u32 = 1 << 10;
+
+pub struct NvLink {
+    generation: &'static Generation,
+    gang: usize,
+    confirm: Confirm,
+    coding: Coding,
+    port: port::Config,
+    /// Flits of each VC's receive buffer, by the end that has it.
+    buffers: [u32; 2],
+    core_delay: Picos,
+}
+
+impl NvLink {
+    fn port(&self, link: Link) -> Port {
+        Port::new(self.port, self.buffers[link.partner as usize], link.noise)
+    }
+}
+
+impl Fabric for NvLink {
+    type Packet = Packet;
+    type Stack = Stack;
+    type SwitchPort = Port;
+
+    fn profile(&self) -> Profile {
+        let partial = (FLIT_BYTES.into(), MOST_PARTIAL);
+        let cutting = |block| Cutting { block, partial, line: Some(MOST_DATA), order: Order::Strict };
+        let patience = self.port.replay.timeout * (u64::from(replay::TRIES) + 2);
+        let plain =
+            Profile::plain(cutting(self.generation.cores), self.coding, self.port.delay, self.core_delay, patience);
+        Profile {
+            gang: self.gang,
+            tags: TAGS,
+            posts_writes: true,
+            ..plain.with_cutting(Engine::Copy, cutting(MOST_DATA))
+        }
+    }
+
+    fn describe_port(&self) -> String {
+        format!("{} x gen {}", self.gang, self.generation.number)
+    }
+
+    fn stack(&self, id: Id, mut links: Vec<Link>) -> Stack {
+        Stack::new(id, self.port(links.remove(0)), self.confirm)
+    }
+
+    fn switch_port(&self, link: Link) -> Port {
+        self.port(link)
+    }
+
+    /// What a generation loses below its flits.
+    fn periodic_usage(&self, elapsed: Picos) -> Usage {
+        let whole_flits = elapsed / self.port.flit_time;
+        let line = self.coding.rate.bytes_in(self.port.flit_time * whole_flits).0;
+        Usage { link: line - whole_flits * u64::from(FLIT_BYTES), ..Usage::default() }
+    }
+}

@@ -1,0 +1,151 @@
+//! Packets as 128-bit flits, bit 127 first. The widths of a header's three parts are published; the
+//! fields inside them, and the CRC's polynomial, are ours.
+
+use arbitrary_int::prelude::*;
+use bitbybit::bitfield;
+use crc::{Algorithm, Crc, Table};
+
+use super::packet::{Command, EXTENSION_SHIFT, FLIT_BYTES, Header, Kind, REQUESTS, Transaction};
+use crate::transaction::Stamp;
+
+#[bitfield(u128, default = 0, forbid_overlaps)]
+#[rustfmt::skip]
+struct Bits {
+    // The data link's 20 bits. The application tag, 120:119, is always 0.
+    #[bits(123..=127, rw)] following: u5,
+    #[bits(121..=122, rw)] kind: u2,
+    #[bits(108..=118, rw)] ack: u11,
+    // The transaction layer's 83.
+    #[bits(103..=107, rw)] command: u5,
+    #[bits(100..=102, rw)] vc: u3,
+    #[bits(90..=99, rw)] tag: u10,
+    #[bit(89, rw)] extended: bool,
+    #[bit(88, rw)] enables: bool,
+    #[bits(84..=87, rw)] size: u4,
+    #[bits(81..=83, rw)] credit_vc: u3,
+    #[bits(75..=80, rw)] credits: u6,
+    #[bits(71..=74, rw)] code: u4,
+    /// Address bits 49:4. In a response: its last and first bytes' places in their flits (4 bits each)
+    /// and the requester (16). In a header that is not sequenced: the ID to resume from.
+    #[bits(25..=70, rw)] address: u46,
+    #[bits(0..=24, rw)] crc: u25,
+}
+
+const POLYNOMIAL: u32 = 0x1C2_60A7;
+const ONES: u32 = (1 << 25) - 1;
+
+/// (x + 1) times a BCH code that corrects two errors in 4095 bits, so that it detects five.
+pub static CRC: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&Algorithm {
+    width: 25,
+    poly: POLYNOMIAL,
+    init: ONES,
+    refin: false,
+    refout: false,
+    xorout: 0,
+    check: 0x1D5_6A14,
+    residue: 0,
+});
+
+/// The CRC of the flits that followed the last header, and then of this header's first 103 bits.
+pub fn crc(before: &[u128], header: u128) -> u32 {
+    let mut digest = CRC.digest();
+    before.iter().for_each(|flit| digest.update(&flit.to_be_bytes()));
+    digest.update(&header.to_be_bytes()[..12]);
+    (25..32).rev().fold(digest.finalize(), |crc, bit| {
+        let feedback = (crc >> 24 ^ (header >> bit) as u32) & 1;
+        (crc << 1 & ONES) ^ (feedback * POLYNOMIAL)
+    })
+}
+
+pub fn is_valid(before: &[u128], header: u128) -> bool {
+    crc(before, header) == header as u32 & ONES
+}
+
+/// `before` is what followed the last header.
+pub fn emit(header: Header, transaction: Option<&Transaction>, before: &[u128]) -> Box<[u128]> {
+    let mut bits = Bits::default()
+        .with_following(u5::masked_new(header.following))
+        .with_kind(u2::masked_new(header.kind as u8))
+        .with_ack(u11::masked_new(header.ack))
+        .with_extended(header.extended)
+        .with_credit_vc(u3::masked_new(header.credit_vc))
+        .with_credits(u6::masked_new(header.credits))
+        .with_address(u46::masked_new(u64::from(header.resume)));
+    let mut flits = vec![0];
+    if let Some(transaction @ &Transaction { command, tag, requester, address, len, code, .. }) = transaction {
+        let first = address % 16;
+        let route = ((first + u64::from(len) + 15) % 16) << 20 | first << 16 | u64::from(requester);
+        bits = bits
+            .with_command(u5::masked_new(command as u8))
+            .with_vc(u3::masked_new(command.vc() as u8))
+            .with_tag(u10::masked_new(tag))
+            .with_enables(transaction.has_enables())
+            .with_size(u4::masked_new(transaction.units().saturating_sub(1)))
+            .with_code(u4::masked_new(code))
+            .with_address(u46::masked_new(if command.vc() == REQUESTS { address >> 4 } else { route }));
+        flits.extend(header.extended.then_some(u128::from(transaction.extension()) << 98));
+        flits.extend(transaction.has_enables().then(|| u128::MAX >> (128 - len) << first));
+        if let Some(data) = &transaction.data {
+            let mut bytes = vec![0; usize::from(transaction.units()) * usize::from(FLIT_BYTES)];
+            bytes[first as usize..][..data.len()].copy_from_slice(data);
+            flits.extend(bytes.as_chunks().0.iter().copied().map(u128::from_be_bytes));
+        }
+    }
+    let before = if header.kind == Kind::ReplayStart { &[] } else { before };
+    flits[0] = bits.with_crc(u25::new(crc(before, bits.raw_value()))).raw_value();
+    flits.into()
+}
+
+/// `None` for a reserved kind.
+pub fn parse_header(flit: u128) -> Option<Header> {
+    let bits = Bits::new_with_raw_value(flit);
+    let kind = *[Kind::Idle, Kind::Sequenced, Kind::ReplayStart].get(usize::from(bits.kind().value()))?;
+    Some(Header {
+        kind,
+        following: bits.following().value(),
+        extended: bits.extended(),
+        ack: bits.ack().value(),
+        resume: if kind == Kind::Sequenced { 0 } else { bits.address().value() as u16 & 0x7FF },
+        credit_vc: bits.credit_vc().value(),
+        credits: bits.credits().value(),
+    })
+}
+
+/// A packet that makes no sense, though its CRC is right.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+/// The transaction in a sequenced packet, if it has one. `extensions` has the last on each VC.
+pub fn parse(flits: &[u128], extensions: &mut [u32; 2], stamp: Stamp) -> Result<Option<Transaction>, Malformed> {
+    use Command::*;
+    let (&header, mut rest) = flits.split_first().ok_or(Malformed)?;
+    let bits = Bits::new_with_raw_value(header);
+    let mut commands = [Read, PostedWrite, Write, Atomic, PostedAtomic, Flush, DataResponse, Response].into_iter();
+    let command = match bits.command().value() {
+        0 => return Ok(None),
+        code => commands.find(|&known| known as u8 == code).ok_or(Malformed)?,
+    };
+    if bits.extended() {
+        extensions[command.vc()] = (rest.split_off_first().ok_or(Malformed)? >> 98) as u32;
+    }
+    let (field, extension) = (bits.address().value(), extensions[command.vc()]);
+    let whole = u32::from(FLIT_BYTES) * (u32::from(bits.size().value()) + 1);
+    let (first, end) = match command {
+        Flush | Response => (0, 0),
+        DataResponse => (field as u32 >> 16 & 15, whole - 15 + (field as u32 >> 20 & 15)),
+        _ if bits.enables() => {
+            let enables = *rest.split_off_first().ok_or(Malformed)?;
+            let (first, end) = (enables.trailing_zeros(), 128 - enables.leading_zeros());
+            Some((first, end)).filter(|_| first + enables.count_ones() == end && first < 16).ok_or(Malformed)?
+        }
+        _ => (0, whole),
+    };
+    let bytes: Vec<u8> = rest.iter().flat_map(|flit| flit.to_be_bytes()).collect();
+    let data = command.has_data().then(|| bytes.get(first as usize..end as usize).map(Box::from).ok_or(Malformed));
+    let (requester, address) = match command.vc() {
+        REQUESTS => (extension as u16, u64::from(extension >> 16) << EXTENSION_SHIFT | field << 4 | u64::from(first)),
+        _ => (field as u16, first.into()),
+    };
+    let (tag, code, data) = (bits.tag().value(), bits.code().value(), data.transpose()?);
+    Ok(Some(Transaction { command, tag, requester, address, len: (end - first) as u16, code, data, stamp }))
+}

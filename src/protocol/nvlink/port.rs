@@ -1,0 +1,357 @@
+//! One end of a link: a whole NVSwitch port, and the lower part of an accelerator's stack.
+//!
+//! A real link fills every gap with idle headers. Here one is sent only if it has a job: to check the
+//! packet before it, to carry an acknowledgement, or to let a partner that may be lost find its place.
+
+use super::encoding;
+use super::packet::{Command, FLIT_BYTES, Header, Health, Kind, Packet, RESPONSES, Transaction};
+use super::replay::{self, Receiver, Sender};
+use crate::coding::Noise;
+use crate::protocol::{Core, Counters, Inspect, Queues, Receipt, SwitchPort, Transmission, Usage};
+use crate::support::mix;
+use crate::transaction::Stamp;
+use crate::units::{Picos, Time};
+
+/// Flit times for which an acknowledgement or a credit waits for a packet to ride on.
+pub const PATIENCE_FLITS: u64 = 128;
+const MOST_CREDITS: u32 = 63;
+/// Of a header, the 45 bits of the data link and the CRC.
+const LINK_BYTES: u64 = 6;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub wire: bool,
+    pub flit_time: Picos,
+    /// From a header's first bit leaving until the far port has all of it.
+    pub delay: Picos,
+    pub replay: replay::Config,
+    /// Writes up to this long, and read responses beyond this, always carry an address extension.
+    pub extends_writes: u16,
+    pub extends_responses: u16,
+}
+
+/// A sequenced packet that has arrived, in either form.
+enum Contents {
+    Fields(Option<Transaction>, Health),
+    Bytes(Box<[u128]>, Stamp),
+}
+
+pub struct Port {
+    config: Config,
+    noise: Noise,
+    pub free_at: Time,
+    sender: Sender<Option<Transaction>>,
+    /// By VC, in flits.
+    credits: [u32; 2],
+    granted: u32,
+    /// A bit for each VC whose next packet lacks credits or room in the replay buffer.
+    blocked: u8,
+    last_vc: usize,
+    sent_extensions: [u32; 2],
+    /// Whether flits followed the last header, which only the next can vouch for; at `wire`, those flits.
+    open: bool,
+    open_flits: Vec<u128>,
+    /// Whether the partner is yet to be sent an idle header that checks alone.
+    unsettled: bool,
+
+    receiver: Receiver,
+    /// The last packet, until the next header has checked its flits.
+    held: Option<(Header, Contents)>,
+    received_extensions: [u32; 2],
+    /// Credits to return, and when they and the acknowledgement go even with no packet to ride on.
+    owed: [u32; 2],
+    news_at: Time,
+    bad_headers: u64,
+    malformed: u64,
+}
+
+impl Port {
+    /// With the link up. `granted` is the partner's buffer for each VC.
+    pub fn new(config: Config, granted: u32, noise: Noise) -> Self {
+        Self {
+            config,
+            noise,
+            free_at: Time::ZERO,
+            sender: Sender::new(config.replay),
+            credits: [granted; 2],
+            granted,
+            blocked: 0,
+            last_vc: 0,
+            sent_extensions: [0; 2],
+            open: false,
+            open_flits: Vec::new(),
+            unsettled: false,
+            receiver: Receiver::default(),
+            held: None,
+            received_extensions: [0; 2],
+            owed: [0; 2],
+            news_at: Time::NEVER,
+            bad_headers: 0,
+            malformed: 0,
+        }
+    }
+
+    /// `deliver` is given each transaction with its flits, and says whether it has left the buffer at once.
+    #[inline(always)]
+    pub fn receive(&mut self, now: Time, packet: Packet, mut deliver: impl FnMut(Transaction, u16) -> bool) {
+        let Some((header, contents)) = self.check(packet) else {
+            self.bad_headers += u64::from(!self.receiver.hunting);
+            (self.receiver.hunting, self.held) = (true, None);
+            return;
+        };
+        if self.sender.on_ack(now, header.ack) {
+            self.blocked = 0;
+        }
+        if self.receiver.hunting || header.kind == Kind::ReplayStart {
+            std::hint::cold_path();
+            self.receiver.resume(&header);
+            // A replay of what has been taken already shows that an acknowledgement was missed.
+            (self.held, self.news_at) = (None, if header.kind == Kind::Idle { self.news_at } else { now });
+            return;
+        }
+        if let Some((header, contents)) = self.held.take() {
+            self.accept(now, header, contents, &mut deliver);
+        }
+        match header.kind {
+            Kind::Sequenced if header.following == 0 => self.accept(now, header, contents, &mut deliver),
+            Kind::Sequenced => self.held = Some((header, contents)),
+            _ => {}
+        }
+    }
+
+    /// The header, if its CRC is right. A hunting receiver has no flits before it to check it with.
+    #[inline(always)]
+    fn check(&self, packet: Packet) -> Option<(Header, Contents)> {
+        let hunting = self.receiver.hunting;
+        let (header, contents, valid) = match packet {
+            Packet::Fields(header, transaction, health) => {
+                let spoilt = hunting || matches!(self.held, Some((_, Contents::Fields(_, before))) if before.bad_body);
+                (header, Contents::Fields(transaction, health), !(health.bad_header || health.chained && spoilt))
+            }
+            Packet::Bytes(flits, stamp) => {
+                let header = encoding::parse_header(flits[0])?;
+                let valid = match &self.held {
+                    Some((_, Contents::Bytes(before, _))) if header.kind != Kind::ReplayStart => {
+                        encoding::is_valid(&before[1..], flits[0])
+                    }
+                    _ => encoding::is_valid(&[], flits[0]),
+                };
+                (header, Contents::Bytes(flits, stamp), valid)
+            }
+        };
+        (valid && !(hunting && header.kind == Kind::Sequenced)).then_some((header, contents))
+    }
+
+    #[inline(always)]
+    fn accept(
+        &mut self,
+        now: Time,
+        header: Header,
+        contents: Contents,
+        deliver: &mut impl FnMut(Transaction, u16) -> bool,
+    ) {
+        if !self.receiver.accept(&header) {
+            return;
+        }
+        if header.credits > 0 {
+            self.credits[usize::from(header.credit_vc) % 2] += u32::from(header.credits);
+            self.blocked = 0;
+        }
+        self.news_at = self.news_at.min(now + self.config.flit_time * PATIENCE_FLITS);
+        let transaction = match contents {
+            Contents::Fields(transaction, _) => transaction,
+            Contents::Bytes(flits, stamp) => {
+                let parsed = encoding::parse(&flits, &mut self.received_extensions, stamp);
+                self.malformed += u64::from(parsed.is_err());
+                parsed.unwrap_or(None)
+            }
+        };
+        if let Some(transaction) = transaction {
+            let vc = transaction.command.vc();
+            self.owed[vc] += if deliver(transaction, header.flits()) { header.flits().into() } else { 0 };
+        }
+    }
+
+    /// When `transmit` next has something to send, with these VCs waiting.
+    #[inline(always)]
+    pub fn next_transmission(&self, waiting: u8) -> Time {
+        let busy = waiting & !self.blocked != 0 || self.open || self.unsettled || self.sender.is_replaying();
+        let due = if busy { Time::ZERO } else { self.news_at.min(self.sender.timeout_at) };
+        if self.sender.is_down { Time::NEVER } else { due.max(self.free_at) }
+    }
+
+    /// `payload` gives the user's bytes in a transaction.
+    #[inline(always)]
+    pub fn transmit(
+        &mut self,
+        now: Time,
+        queues: &mut impl Queues<Transaction>,
+        payload: impl Fn(&Transaction) -> u16,
+    ) -> Option<Transmission<Packet>> {
+        if self.next_transmission(queues.waiting()) > now {
+            return None;
+        }
+        let flit_time = self.config.flit_time;
+        let start = if now == self.free_at { now } else { Time(now.0.next_multiple_of(flit_time.0)) };
+        let bytes = |header: &Header| u64::from(header.flits() * FLIT_BYTES);
+        let (mut header, transaction, usage) = if self.sender.timeout_at <= now {
+            let header = self.sender.on_timeout(now)?;
+            (header, None, Usage { retransmitted: bytes(&header), ..Usage::default() })
+        } else if self.sender.is_replaying() {
+            let (header, transaction) = self.sender.resend();
+            (header, transaction, Usage { retransmitted: bytes(&header), ..Usage::default() })
+        } else if let Some((header, transaction)) = self.next_packet(start, queues) {
+            let payload = payload(&transaction).into();
+            let usage = Usage {
+                payload,
+                transaction: bytes(&header) - payload - LINK_BYTES,
+                link: LINK_BYTES,
+                ..Usage::default()
+            };
+            let (header, transaction) = (self.with_credits(header), Some(transaction));
+            self.sender.send(now, header, &transaction);
+            (header, transaction, usage)
+        } else if self.news_at <= now && self.owed != [0; 2] && self.sender.has_room(1) {
+            let header = self.with_credits(Header::new(Kind::Sequenced));
+            self.sender.send(now, header, &None);
+            (header, None, Usage { flow_control: bytes(&header), ..Usage::default() })
+        } else if self.news_at <= now || self.open || self.unsettled {
+            (self.sender.idle_header(), None, Usage::default())
+        } else {
+            return None;
+        };
+
+        header.ack = self.receiver.ack();
+        self.free_at = start + flit_time * header.flits().into();
+        self.news_at = match self.owed {
+            [0, 0] => Time::NEVER,
+            _ if self.sender.has_room(1) => self.news_at,
+            _ => now + flit_time * PATIENCE_FLITS,
+        };
+        let packet = self.launch(start, header, transaction);
+        Some(Transmission { packet, ends: self.free_at, arrives: start + self.config.delay, usage })
+    }
+
+    /// The VCs take turns, a packet each.
+    #[inline(always)]
+    fn next_packet(&mut self, start: Time, queues: &mut impl Queues<Transaction>) -> Option<(Header, Transaction)> {
+        loop {
+            let vc = match queues.waiting() & !self.blocked {
+                0 => return None,
+                0b11 => RESPONSES - self.last_vc,
+                one => usize::from(one >> 1),
+            };
+            let next = queues.peek(vc)?;
+            let always = match next.command {
+                Command::PostedWrite | Command::Write => next.len <= self.config.extends_writes,
+                Command::DataResponse => next.len > self.config.extends_responses,
+                _ => false,
+            };
+            let extension = next.extension();
+            let extended = always || extension != self.sent_extensions[vc];
+            let header =
+                Header { following: u8::from(extended) + next.body_flits(), extended, ..Header::new(Kind::Sequenced) };
+            if self.credits[vc] < header.flits().into() || !self.sender.has_room(header.flits()) {
+                self.blocked |= 1 << vc;
+                continue;
+            }
+            self.credits[vc] -= u32::from(header.flits());
+            (self.sent_extensions[vc], self.last_vc) = (extension, vc);
+            let mut transaction = queues.pop(vc, start + self.config.flit_time * header.flits().into());
+            transaction.stamp.depart(start);
+            return Some((header, transaction));
+        }
+    }
+
+    /// Returns credits of the VC that is owed more.
+    #[inline(always)]
+    fn with_credits(&mut self, header: Header) -> Header {
+        let vc = usize::from(self.owed[1] > self.owed[0]);
+        let credits = self.owed[vc].min(MOST_CREDITS);
+        self.owed[vc] -= credits;
+        Header { credit_vc: vc as u8, credits: credits as u8, ..header }
+    }
+
+    /// Puts a packet on the line, whose errors may spoil it.
+    #[inline(always)]
+    fn launch(&mut self, start: Time, header: Header, transaction: Option<Transaction>) -> Packet {
+        let chained = std::mem::replace(&mut self.open, header.following > 0) && header.kind != Kind::ReplayStart;
+        let mut health = Health { chained, ..Health::default() };
+        if self.config.replay.lossy {
+            let loss = self.noise.next_loss(start);
+            health.bad_header = loss < start + self.config.flit_time;
+            health.bad_body = loss < self.free_at && !health.bad_header;
+            self.unsettled = header.kind != Kind::Idle || chained || health.bad_header;
+        }
+        if !self.config.wire {
+            return Packet::Fields(header, transaction, health);
+        }
+        let mut flits = encoding::emit(header, transaction.as_ref(), &self.open_flits);
+        self.open_flits.clear();
+        self.open_flits.extend(&flits[1..]);
+        // One wrong bit is always enough for the CRC, so both fidelities lose the same packets.
+        if health.bad_header || health.bad_body {
+            flits[if health.bad_header { 0 } else { header.following.into() }] ^= 1 << (mix(start.0) % 128);
+        }
+        Packet::Bytes(flits, transaction.map_or(Stamp::BLANK, |transaction| transaction.stamp))
+    }
+}
+
+impl SwitchPort for Port {
+    type Packet = Packet;
+    type Unit = Transaction;
+
+    #[inline(always)]
+    fn receive(&mut self, now: Time, packet: Packet, core: &mut impl Core<Packet, Transaction>) {
+        self.receive(
+            now,
+            packet,
+            #[inline(always)]
+            |transaction, flits| {
+                let receipt = Receipt { account: transaction.command.vc() as u8, units: 1, room: flits.into() };
+                core.forward(transaction, receipt);
+                false
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn release(&mut self, now: Time, receipt: Receipt) {
+        self.owed[usize::from(receipt.account) % 2] += receipt.room;
+        self.news_at = self.news_at.min(now + self.config.flit_time * PATIENCE_FLITS);
+    }
+
+    #[inline(always)]
+    fn ready_at(&self) -> Time {
+        self.free_at
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, now: Time, core: &mut impl Core<Packet, Transaction>) -> Time {
+        if let Some(transmission) = self.transmit(now, core, |_| 0) {
+            core.transmit(transmission);
+        }
+        self.next_transmission(core.waiting())
+    }
+}
+
+impl Inspect for Port {
+    fn count(&self, counters: &mut Counters) {
+        counters.add("replays", self.sender.replays);
+        counters.add("replayed_flits", self.sender.replayed_flits);
+        counters.add("bad_headers", self.bad_headers);
+    }
+
+    fn audit(&self, findings: &mut Vec<String>) {
+        if self.malformed > 0 {
+            findings.push(format!("dropped {} malformed packets", self.malformed));
+        } else if self.sender.is_down {
+            findings.push(format!("is down: {} replays in a row made no progress", replay::TRIES));
+        } else if self.sender.unacknowledged() > 0 {
+            findings.push(format!("waits for the ACK of {} flits", self.sender.unacknowledged()));
+        } else if self.credits != [self.granted; 2] {
+            let [requests, responses] = self.credits.map(|held| i64::from(self.granted) - i64::from(held));
+            findings.push(format!("waits for {requests} request and {responses} response credits"));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What the pod must know about a fabric.
+
+use crate::coding::Fec;
+use crate::transaction::{ENGINES, Engine};
+use crate::units::{BitRate, Picos};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Profile {
+    /// Links that stand in for each port of the scenario. They share its `endpoint.outstanding`.
+    pub gang: usize,
+    pub ports_per_stack: usize,
+    /// The most transactions that one stack can tell apart.
+    pub tags: u32,
+    /// By engine.
+    pub cutting: [Cutting; ENGINES],
+    /// Whether a write may go unanswered, to be confirmed by a later one on its path.
+    pub posts_writes: bool,
+    /// Without them, a message is a write.
+    pub has_messages: bool,
+    /// Whether it carries the management engine's accesses.
+    pub has_registers: bool,
+    pub coding: Coding,
+    /// The least time from sending a packet to its arrival.
+    pub link_delay: Picos,
+    /// `switch.latency` less the switch's own PHYs.
+    pub core_delay: Picos,
+    /// The longest that the fabric's own recovery can hold up all traffic.
+    pub patience: Picos,
+}
+
+impl Profile {
+    /// One link and one stack for each port, every engine treated alike, and every request answered.
+    pub fn plain(cutting: Cutting, coding: Coding, link_delay: Picos, core_delay: Picos, patience: Picos) -> Self {
+        Self {
+            gang: 1,
+            ports_per_stack: 1,
+            tags: 1 << 16,
+            cutting: [cutting; ENGINES],
+            posts_writes: false,
+            has_messages: false,
+            has_registers: false,
+            coding,
+            link_delay,
+            core_delay,
+            patience,
+        }
+    }
+
+    #[must_use]
+    pub fn with_cutting(mut self, engine: Engine, cutting: Cutting) -> Self {
+        self.cutting[engine as usize] = cutting;
+        self
+    }
+}
+
+/// How an operation becomes transactions, and how those are spread over ports. Sizes are powers of two.
+#[derive(Clone, Copy, Debug)]
+pub struct Cutting {
+    /// A transaction stays inside one aligned block of this many bytes.
+    pub block: u64,
+    /// One that is not whole words stays inside a smaller block: (word, block).
+    pub partial: (u64, u64),
+    /// The bytes that keep to one port, no fewer than a block. `None` takes the ports in turn.
+    pub line: Option<u64>,
+    pub order: Order,
+}
+
+impl Cutting {
+    /// Each block is a line of its own.
+    pub fn blocks(block: u64, order: Order) -> Self {
+        Self { block, partial: (1, block), line: Some(block), order }
+    }
+
+    /// The length of the first transaction of `size` bytes at `address`.
+    #[inline(always)]
+    pub fn first(&self, address: u64, size: u64) -> u64 {
+        let within = |block: u64| size.min(block - (address & (block - 1)));
+        let (len, (word, block)) = (within(self.block), self.partial);
+        if (address | len) & (word - 1) == 0 { len } else { within(block) }
+    }
+}
+
+/// The order that a fabric promises between one stack and one target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Requests arrive in order, and so do responses of one kind.
+    Strict,
+    /// Only one engine's requests to one line arrive in order.
+    SameLine,
+    /// The same, but reads and writes may pass one another.
+    SameLineAndKind,
+    None,
+}
+
+/// One link's rates and error correction.
+#[derive(Clone, Copy, Debug)]
+pub struct Coding {
+    pub fec: Fec,
+    /// Net of FEC and of any line code, and with them.
+    pub rate: BitRate,
+    pub line_rate: BitRate,
+    pub codeword_time: Picos,
+    /// Codewords that are interleaved, and so lost together.
+    pub interleave: u64,
+}
+
+impl Coding {
+    pub fn new(fec: Fec, rate: BitRate, interleave: u64) -> Self {
+        let (line, net) = fec.expansion();
+        let (line_rate, codeword_time) = (BitRate(rate.0 * line / net), rate.time_to_send(fec.data()));
+        Self { fec, rate, line_rate, codeword_time, interleave }
+    }
+}

@@ -1,0 +1,80 @@
+//! UALink 128G: the same UPLI and TL over the 256 B flit of PCIe 6. The flit's outline, CRC and FEC are
+//! PCIe's. How UALink fills it and replays it is not public, so that is our model:
+//!
+//! | Bytes | Content |
+//! |---|---|
+//! | 0-235 | 59 sectors, in segments of 32 and 27, packed as at 200G |
+//! | 236-237 | DLP0-1: usage, whether the last flit had a payload, a command and a 10-bit number |
+//! | 238-239 | the segment headers |
+//! | 242-249, 250-255 | CRC, FEC |
+
+mod replay;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+pub use settings::Settings;
+
+use super::dl::{Flit, Format, Seq};
+use crate::coding::pcie::{self, CRC_AT, FEC_AT, FLIT_BYTES};
+
+const DLP_AT: usize = 236;
+
+#[derive(Clone)]
+pub struct Flit256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// `seq` is the flit's own number.
+    Explicit = 0,
+    /// `seq` is the last flit received in order.
+    Ack = 1,
+    /// The same, and all after it are to be sent again.
+    Nak = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub payload: bool,
+    pub prior_payload: bool,
+    pub command: Command,
+    pub seq: Seq,
+}
+
+impl Format for Flit256 {
+    const NET_BYTES: u64 = FEC_AT as u64;
+    const SEGMENTS: &'static [usize] = &[32, 27];
+    const SECTORS: usize = DLP_AT / 4;
+
+    type Header = Header;
+    type Replay<B: Clone + Send> = replay::Replay<B>;
+
+    fn emit(flit: &Flit, Header { payload, prior_payload, command, seq }: Header) -> Box<[u8]> {
+        let mut bytes = [0; FLIT_BYTES];
+        let dlp = u16::from(payload) << 14 | u16::from(prior_payload) << 13 | (command as u16) << 10 | seq.0;
+        bytes[..DLP_AT].copy_from_slice(&flit.payload[..DLP_AT]);
+        bytes[DLP_AT..][..2].copy_from_slice(&dlp.to_be_bytes());
+        bytes[DLP_AT + 2..][..2].copy_from_slice(&flit.segment_headers[..2]);
+        pcie::seal(&mut bytes);
+        Box::new(bytes)
+    }
+
+    fn parse(bytes: &[u8]) -> Option<(Header, Box<Flit>)> {
+        let bytes = pcie::recover(bytes.try_into().ok()?)?;
+        let dlp = u16::from_be_bytes([bytes[DLP_AT], bytes[DLP_AT + 1]]);
+        // Other usages are reserved, and a Nak of one flit alone is not part of go-back-N.
+        let command = *[Command::Explicit, Command::Ack, Command::Nak].get(usize::from(dlp >> 10 & 3))?;
+        let header =
+            Header { payload: dlp >> 14 == 1, prior_payload: dlp >> 13 & 1 == 1, command, seq: Seq(dlp & 1023) };
+        let mut flit = Box::new(Flit::NOP);
+        flit.payload[..DLP_AT].copy_from_slice(&bytes[..DLP_AT]);
+        flit.segment_headers[..2].copy_from_slice(&bytes[DLP_AT + 2..][..2]);
+        (dlp >> 15 == 0).then_some((header, flit))
+    }
+
+    /// Two bytes of one FEC group.
+    fn damage(bytes: &mut [u8], entropy: u64) {
+        let first = (entropy >> 8) as usize % (CRC_AT - 3);
+        [first, first + 3].into_iter().for_each(|place| bytes[place] ^= entropy as u8 | 1);
+    }
+}

@@ -1,0 +1,36 @@
+//! A description as a scenario file, with each key's basis in a comment.
+
+use std::fmt::{self, Write};
+
+use crate::study::Description;
+use crate::support::text::printable;
+
+const LEGEND: &str = "\
+# specified: by the protocol. published: by a vendor. fitted: to a measurement.
+# assumed: our guess. chosen: part of the question. yours: set by you.";
+
+pub fn render(description: &Description, out: &mut impl Write) -> fmt::Result {
+    let Description { heading, scenario, bases, hardware, .. } = description;
+    heading.iter().try_for_each(|line| writeln!(out, "# {}", printable(line)))?;
+    writeln!(
+        out,
+        "# switch chips: {}; cables: {}; each port: {}",
+        hardware.inventory.switch_chips, hardware.inventory.cables, hardware.port
+    )?;
+    writeln!(out, "#\n{LEGEND}\n")?;
+
+    let mut current = "";
+    for (key, basis, origin) in bases {
+        let (table, name) = key.split_once('.').unwrap_or(("", key));
+        if std::mem::replace(&mut current, table) != table {
+            writeln!(out, "\n[{table}]")?;
+        }
+        let value = if table.is_empty() { &scenario[name] } else { &scenario[table][name] };
+        let assignment = format!("{name} = {}", toml::Value::try_from(value).map_err(|_| fmt::Error)?);
+        writeln!(out, "{assignment:32} # {basis} ({})", printable(origin))?;
+    }
+    for (name, variant) in scenario["variant"].as_object().into_iter().flatten() {
+        writeln!(out, "\n[variant.{}]\nbase = {}", toml::Value::from(name.as_str()), variant["base"])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! What each default rests on. Any default of the hardware that is not listed here is assumed.
+
+/// By a protocol's own documents.
+const SPECIFIED: &[&str] = &[
+    "link.rate",
+    "link.fec",
+    "ualink.lane_rate",
+    "ualink.interleave",
+    "ualink.ordering",
+    "ualink.replay_buffer",
+    "sue.ports_per_instance",
+    "sue.ordering",
+    "sue.pdu_limit",
+    "sue.partitions",
+    "eth-x.header",
+    "ethernet.lane_rate",
+    "ethernet.packing",
+];
+
+/// By a vendor, or in a measurement.
+const PUBLISHED: &[&str] = &[
+    "link.module_latency",
+    "switch.latency",
+    "switch.cut_through",
+    "ualink-128g.lanes",
+    "ualink-128g.lane_rate",
+    "nvlink.generation",
+    "sue.bridge_latency",
+    "eth-x.pdu_limit",
+    "ethernet.phy_latency",
+];
+
+/// They say what to simulate, and claim nothing.
+const CHOICES: &[&str] = &["seed", "fidelity", "pod.", "workload.", "link.ber", "link.medium"];
+
+pub fn of_default(key: &str) -> &'static str {
+    match () {
+        () if SPECIFIED.contains(&key) => "specified",
+        () if PUBLISHED.contains(&key) => "published",
+        () if CHOICES.iter().any(|start| key.starts_with(start)) => "chosen",
+        () => "assumed",
+    }
+}

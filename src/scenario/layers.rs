@@ -1,0 +1,102 @@
+//! A scenario as one fabric sees it. From the bottom up: the defaults, the pod's preset, the user's keys,
+//! and a variant's keys. A switch chip's preset lies just under the layer that names it.
+
+use super::presets::Preset;
+use super::settings::{PROTOCOLS, Protocol, Settings};
+use super::variants::{self, Variant};
+use super::{Entries, Error, Place, Scenario, basis, keys};
+use crate::support::Invalid;
+use crate::workload;
+
+pub struct Layered {
+    /// Of the protocol, or of the variant.
+    pub name: String,
+    pub protocol: &'static Protocol,
+    entries: Entries,
+}
+
+fn preset_in(entries: &Entries, key: &str) -> Option<Entries> {
+    Some(Preset::find(key, entries.get(key)?.0.as_str()?)?.ok()?.entries())
+}
+
+impl Scenario {
+    /// The six protocols, and then its own variants.
+    pub(crate) fn fabrics(&self) -> Result<Vec<String>, Error> {
+        let variants = Variant::all(&self.variants, &self.entries)?.into_iter().map(|variant| variant.name);
+        Ok(PROTOCOLS.iter().map(|protocol| protocol.name.into()).chain(variants).collect())
+    }
+
+    /// For `fabric`, or else for the one that it names.
+    pub(crate) fn layered(&self, fabric: Option<&str>) -> Result<Layered, Error> {
+        let mut own = self.entries.clone();
+        own.retain(|key, _| variants::split(key).is_none());
+        let mut layers: Vec<Entries> = preset_in(&own, "pod.preset").into_iter().chain([own]).collect();
+
+        let named = layers.iter().rev().find_map(|layer| layer.get("pod.fabric"));
+        let (wanted, place) = match (fabric, named) {
+            (Some(fabric), _) => (fabric, Place::Nowhere),
+            (None, Some((name, place))) => (name.as_str().unwrap_or_default(), place.clone()),
+            (None, None) => (PROTOCOLS[0].name, Place::Nowhere),
+        };
+        let variant =
+            Variant::all(&self.variants, &self.entries)?.into_iter().find(|variant| variant.is_called(wanted));
+        let (name, protocol) = match (Protocol::named(wanted), variant) {
+            (Some(protocol), _) => (protocol.name.into(), protocol),
+            (None, Some(Variant { name, base, entries })) => {
+                layers.push(entries);
+                (name, base)
+            }
+            (None, None) => {
+                let whose = if fabric.is_some() { "the fabrics to compare" } else { "`pod.fabric`" };
+                let cause = format!("{whose}: {wanted:?} is neither a fabric nor a variant of this scenario");
+                return Err(Error::new(cause, place, format!("choose from {}", self.fabrics()?.join(", "))));
+            }
+        };
+
+        let key = "ethernet.switch";
+        if let Some(layer) = layers.iter().rposition(|layer| layer.contains_key(key) && !protocol.is_foreign(key)) {
+            layers.insert(layer, preset_in(&layers[layer], key).unwrap_or_default());
+        }
+        Ok(Layered { name, protocol, entries: layers.into_iter().flatten().collect() })
+    }
+}
+
+impl Layered {
+    pub fn settings(&self) -> Settings {
+        let entries = self.entries.iter().map(|(key, (value, _))| (key.as_str(), value.clone()));
+        keys::assemble(entries).expect("each entry was checked as it was set")
+    }
+
+    pub fn is_set(&self, key: &str) -> bool {
+        self.entries.contains_key(key)
+    }
+
+    /// The keys that the user has set, but for those of other protocols.
+    pub fn own_keys(&self) -> impl Iterator<Item = &str> {
+        let own = self.entries.iter().filter(|(_, (_, place))| !matches!(place, Place::Preset { .. }));
+        own.map(|(key, _)| key.as_str()).filter(|key| !self.protocol.is_foreign(key))
+    }
+
+    /// What a key's value rests on, and where it came from.
+    pub fn basis(&self, key: &str) -> (&'static str, String) {
+        match self.entries.get(key).map(|(_, place)| place) {
+            Some(Place::Preset { name, basis }) => (basis, format!("preset {name}")),
+            Some(Place::File { name, line, .. }) => ("yours", format!("{name}:{line}")),
+            Some(_) => ("yours", "--set".into()),
+            None => (basis::of_default(key), "default".into()),
+        }
+    }
+
+    /// Points a bad setting at the place where it was written.
+    pub fn locate(&self, error: impl Into<workload::Error>) -> Error {
+        match error.into() {
+            workload::Error::Setting(Invalid { key, cause, remedy }) => {
+                let place = self.entries.get(key).map_or(Place::Default(key), |(_, place)| place.clone());
+                Error::new(format!("`{key}`: {cause}"), place, remedy)
+            }
+            workload::Error::File { path, line, text, cause, remedy } => {
+                Error::new(cause, Place::whole_line(&path, line, &text), remedy)
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+use crate::{assert_near, at, run};
+
+const PAIR: &str = "pod.fabric=ethlink pod.accelerators=2 workload.pattern=pair workload.count=1";
+
+#[test]
+fn each_operation_becomes_its_transactions() {
+    let cases = [
+        ("workload.op=read", [1, 0, 0, 0]),
+        ("workload.op=write", [0, 1, 0, 0]),
+        ("workload.op=write workload.size=1MiB", [0, 256, 0, 0]),
+        ("workload.op=write-immediate workload.size=1MiB", [0, 256, 0, 1]),
+        ("workload.op=read workload.size=1MiB workload.address=1", [257, 0, 0, 0]),
+        ("workload.op=read workload.size=1MiB workload.engine=cores", [4096, 0, 0, 0]),
+        ("workload.op=read workload.size=1MiB ethlink.pdu_limit=1040B", [1024, 0, 0, 0]),
+        ("workload.op=atomic", [0, 0, 1, 0]),
+        ("workload.op=message", [0, 0, 0, 1]),
+    ];
+    for (settings, counts) in cases {
+        let result = run(&format!("{PAIR} {settings} fidelity=wire"));
+        let sent = ["reads", "writes", "atomics", "messages"].map(|name| at(&result, &format!("counters.{name}")));
+        assert_eq!(sent, counts.map(f64::from), "{settings}");
+    }
+}
+
+#[test]
+fn one_way_is_390_ns_and_the_cables_and_a_mebibyte_takes_10_66_us_more() {
+    let one_way = |more: &str| at(&run(&format!("{PAIR} {more}")), "delivery_ns.max");
+    assert_near(one_way(""), 390.0 + 27.6 + 3.12, 1e-4);
+    assert_near(one_way("link.fec=rs544"), 430.0 + 27.6 + 3.12, 1e-4);
+    assert_near(one_way("workload.size=1MiB") - 417.6, 10_660.0, 0.01);
+}
+
+#[test]
+fn rdma_takes_every_port_in_turn_and_stores_to_one_line_keep_to_one() {
+    for per_stack in 1..=4 {
+        let goodput = |more: &str| {
+            let pod = format!("link.rate=100G pod.ports=12 ethlink.ports_per_stack={per_stack}");
+            at(&run(&format!("{PAIR} {pod} workload.stride=0 workload.count=12000 {more}")), "goodput_gbps")
+        };
+        assert_near(goodput("workload.size=4KiB"), 12.0 * 98.4, 0.02);
+        assert_near(goodput("workload.size=256B"), 92.9, 0.02);
+    }
+}

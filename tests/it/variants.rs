@@ -1,0 +1,66 @@
+use flitwise::{Options, Scenario};
+use serde_json::Value;
+
+use crate::{assert_near, at, run, run_text};
+
+fn compare(text: &str, fabrics: &[&str]) -> Vec<Value> {
+    let comparison = flitwise::compare(&Scenario::parse(text).unwrap(), fabrics, &Options::default()).unwrap();
+    comparison.to_json()["runs"].as_array().unwrap().clone()
+}
+
+#[test]
+fn a_variant_is_a_fabric_like_any_other_and_changes_no_other() {
+    let text = "workload.count = 50\nlink.cable = '5m'\n\
+                [variant.Zed]\nbase = 'SUE'\nsue.header = 'ipv6'\nlink.cable = '1m'\n\
+                [variant.alpha]\nbase = 'eth_x'\n[variant.alpha.pod]\nports = 2";
+    let runs = compare(text, &[]);
+    let names: Vec<_> = runs.iter().map(|run| run["fabric"].as_str().unwrap()).collect();
+    assert_eq!(names, ["ualink", "ualink-128g", "nvlink", "sue", "eth-x", "ethlink", "Zed", "alpha"]);
+    assert_eq!(runs[3], run("workload.count=50 link.cable=5m pod.fabric=sue"));
+    assert_eq!(
+        runs[6]["latency_ns"],
+        run("workload.count=50 link.cable=1m pod.fabric=sue sue.header=ipv6")["latency_ns"]
+    );
+    assert_eq!(compare(text, &["zed"]), [runs[6].clone()]);
+    assert_eq!(run_text(&toml::to_string(&runs[7]["scenario"]).unwrap()), runs[7]);
+}
+
+#[test]
+fn sizes_change_the_bytes_at_wire_as_at_flit() {
+    // A frame's bytes besides its one command and data, and the reply's.
+    let cases = [
+        ("sue", "sue.command_size=12B", -4.0),
+        ("sue", "sue.header_size=20B", 12.0),
+        ("sue", "sue.response_size=6B workload.op=read", -10.0),
+        ("ethlink", "ethlink.command_size=9B", -7.0),
+        ("ethlink", "ethlink.response_size=30B workload.op=read", 14.0),
+        ("ethlink", "ethlink.header_size=17B", 2.0),
+        ("eth-x", "eth-x.header_size=26B", 20.0),
+    ];
+    for ((base, change, more), fidelity) in cases.into_iter().flat_map(|case| [(case, "wire"), (case, "flit")]) {
+        let (change, workload) = change.split_once(' ').unwrap_or((change, ""));
+        let common =
+            format!("fidelity={fidelity} pod.accelerators=2 workload.pattern=pair workload.count=1 {workload}");
+        let bytes = |fabric: &str| at(&run(&format!("{common} {fabric}")), "counters.pdu_wire_bytes");
+        let variant = format!("variant.mine.base={base} variant.mine.{change} pod.fabric=mine");
+        // A write's response is padded to the least frame, which hides a longer header.
+        let hidden = if change.contains("header") { more / 2.0 } else { 0.0 };
+        assert_eq!(bytes(&variant) - bytes(&format!("pod.fabric={base}")), more - hidden, "{change}");
+    }
+}
+
+#[test]
+fn a_packing_wait_trades_latency_for_fewer_frames() {
+    for fabric in ["sue", "eth-x", "ethlink"] {
+        let figures = |wait: u32| {
+            let result = run(&format!(
+                "pod.fabric={fabric} pod.accelerators=2 workload.pattern=pair workload.size=128B workload.load=0.0128 ethernet.packing_wait={wait}ns"
+            ));
+            (at(&result, "delivery_ns.p99"), at(&result, "counters.pdus"))
+        };
+        // One write every 100 ns, so a frame that waits that long has two.
+        let (eager, patient) = (figures(0), figures(100));
+        assert_near(patient.0 - eager.0, 100.0, 0.06);
+        assert!(patient.1 < 0.51 * eager.1, "{fabric}: {patient:?} {eager:?}");
+    }
+}
