@@ -65,6 +65,8 @@ pub struct Outcome {
     pub sender_ends: Vec<Time>,
     /// The links of those accelerators.
     pub sender_links: usize,
+    /// Of any transaction that was answered.
+    pub fastest_round_trip: Option<Picos>,
     /// What left the accelerators' ports before `end`.
     pub usage: Usage,
     pub integrity: Integrity,
@@ -135,6 +137,8 @@ fn simulate<F: Fabric>(
         (0..).zip(accelerators_of(&mut engine)).filter_map(|(id, sender)| Some((id, sender.last_completion()?)));
     let (senders, sender_ends): (Vec<Id>, Vec<Time>) = senders.unzip();
     let sender_links = senders.into_iter().map(|id| plan.wiring.far_ends(id).len()).sum();
+    let fastest = accelerators_of(&mut engine).map(|accelerator| accelerator.fastest_round_trip()).min();
+    let fastest_round_trip = fastest.filter(|&fastest| fastest < Picos(u64::MAX));
     let end = if stalled { reached } else { sender_ends.iter().copied().max().unwrap_or(Time::ZERO) };
     let mut usage = Usage::default();
     accelerators_of(&mut engine).for_each(|accelerator| usage += accelerator.meter.until(end));
@@ -169,6 +173,7 @@ fn simulate<F: Fabric>(
         phases,
         sender_ends,
         sender_links,
+        fastest_round_trip,
         usage,
         integrity,
         counters,

@@ -116,10 +116,8 @@ pub trait Stack: Inspect + Send {
 
     fn respond(&mut self, now: Time, access: &Access, response: Response);
 
-    /// Whatever it is given, `advance` has nothing to do before this.
-    fn ready_at(&self) -> Time {
-        Time::ZERO
-    }
+    /// After what it has been given, `advance` has nothing to do before this.
+    fn ready_at(&self) -> Time;
 
     /// Does what is due, and says when more will be, unless something else is called first.
     fn advance(&mut self, now: Time, host: &mut impl Host<Self::Packet>) -> Time;
@@ -185,14 +183,13 @@ pub trait SwitchPort: Inspect + Send {
     type Packet;
     type Unit: Unit;
 
-    fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>);
+    /// Says when `advance` must be called on account of it.
+    fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time;
 
     fn release(&mut self, now: Time, receipt: Receipt);
 
-    /// Whatever it is given, `advance` has nothing to do before this.
-    fn ready_at(&self) -> Time {
-        Time::ZERO
-    }
+    /// Units and receipts from the core may as well wait until this.
+    fn ready_at(&self) -> Time;
 
     fn advance(&mut self, now: Time, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time;
 }

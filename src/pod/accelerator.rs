@@ -97,11 +97,12 @@ impl<F: Fabric> Accelerator<F> {
         self.sockets.iter().for_each(prefetch::whole);
         inbox.links.iter().for_each(|link| F::prefetch(link.upcoming(0), link.upcoming(1)));
         self.meter.settle(window.start);
+        let mut signal = inbox.signals.next();
         let mut arrival = inbox.links.iter().map(Channel::next).fold(Time::NEVER, Time::min);
         // One instant at a time, from the links up and back down. What the stacks deliver on the way
         // down is handled in another round at the same instant.
         loop {
-            let own = self.originator.next().min(self.completer.next()).min(inbox.signals.next());
+            let own = self.originator.next().min(self.completer.next()).min(signal);
             let now = own.min(arrival).min(self.wake);
             if now >= window.end {
                 if !self.announced_finish && self.is_finished() {
@@ -112,8 +113,11 @@ impl<F: Fabric> Accelerator<F> {
             if arrival == now {
                 arrival = self.receive(now, &mut inbox.links, window);
             }
-            while let Some(number) = inbox.signals.pop_due(now) {
-                self.originator.on_signal(now, number);
+            if signal == now {
+                while let Some(number) = inbox.signals.pop_due(now) {
+                    self.originator.on_signal(now, number);
+                }
+                signal = inbox.signals.next();
             }
             if self.completer.next() <= now {
                 self.respond(now);
@@ -201,6 +205,10 @@ impl<F: Fabric> Accelerator<F> {
 
     pub fn last_completion(&self) -> Option<Time> {
         self.originator.last_completion
+    }
+
+    pub fn fastest_round_trip(&self) -> Picos {
+        self.originator.fastest
     }
 
     pub fn wind_down(&mut self, at: Time) {

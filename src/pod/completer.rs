@@ -11,30 +11,36 @@ pub struct Completer {
     latency: Picos,
     /// With when each is done, and the stack that it came by.
     serving: VecDeque<(Time, u32, Request)>,
+    /// When the first of them is done.
+    next: Time,
     memory: Option<Memory>,
 }
 
 impl Completer {
     pub fn new(latency: Picos, memory: Option<Memory>) -> Self {
-        Self { latency, serving: VecDeque::new(), memory }
+        Self { latency, serving: VecDeque::new(), next: Time::NEVER, memory }
     }
 
     #[inline(always)]
     pub fn accept(&mut self, now: Time, stack: usize, request: Request) {
         let entry = self.serving.push_back_mut((now + self.latency, stack as u32, request));
         entry.2.stamp.delivered = now;
+        self.next = self.next.min(entry.0);
         prefetch::after(entry);
     }
 
     #[inline(always)]
     pub fn next(&self) -> Time {
-        self.serving.front().map_or(Time::NEVER, |entry| entry.0)
+        self.next
     }
 
     /// The next access that is done, with its response and the stack that must send it.
     #[inline(always)]
     pub fn poll(&mut self, now: Time) -> Option<(usize, Access, Response)> {
-        prefetch::after(self.serving.front().filter(|entry| entry.0 <= now)?);
+        self.next = self.serving.front().inspect(|entry| prefetch::after(*entry)).map_or(Time::NEVER, |entry| entry.0);
+        if self.next > now {
+            return None;
+        }
         let (_, stack, Request { access, data, stamp }) = self.serving.pop_front()?;
         let data = self.memory.as_mut().and_then(|memory| memory.execute(&access, data.as_deref().unwrap_or_default()));
         let mut response = Response { tag: access.tag, status: Status::Okay, data, stamp };

@@ -94,11 +94,13 @@ impl Links {
             let lower = entry.to_lowercase();
             let (left, right, count) = match lower.split_whitespace().collect::<Vec<_>>()[..] {
                 [left, "to", right] => (left, right, Some(1)),
-                [left, "to", right, count] => (left, right, count.strip_prefix('x').and_then(|n| n.parse().ok())),
+                [left, "to", right, count] => {
+                    (left, right, count.strip_prefix(['x', '×', '*']).and_then(|n| n.parse().ok()))
+                }
                 _ => return Err(refuse("it is not two ends with `to` between them")),
             };
             let count = count.filter(|count| (1..=1024).contains(count));
-            let count = count.ok_or_else(|| refuse("its count is not from x1 to x1024"))?;
+            let count = count.ok_or_else(|| refuse("it does not end with a count, from x1 to x1024"))?;
             let ends = |text| {
                 let limits = format!("accelerators 0 to {} or switches s0 to s{}", MOST_NODES - 1, MOST_SWITCHES - 1);
                 vertices(text).ok_or_else(|| refuse(&format!("`{text}` is not one or a range of {limits}")))

@@ -13,7 +13,7 @@ use crate::support::{PeerMap, Pool, mix, prefetch};
 use crate::transaction::{
     Access, Data, Driver, ENGINES, Engine, IMMEDIATE, Id, Op, Operation, Response, Signal, Status,
 };
-use crate::units::Time;
+use crate::units::{Picos, Time};
 
 pub struct Originator {
     id: Id,
@@ -33,13 +33,16 @@ pub struct Originator {
     in_line: VecDeque<u32>,
     stacks: Vec<Tags>,
     tags_per_stack: usize,
-    /// What `endpoint.outstanding` still allows each stack, or each gang of them.
-    room: Vec<u32>,
+    /// The transactions and bytes that each stack, or each gang of them, may still send. The last may
+    /// overdraw the bytes.
+    room: Vec<(u32, i64)>,
     /// Posted writes that may wait on one stack for a write that asks for a response.
     most_unconfirmed: u32,
     /// When `poll` may next give a transaction.
     wake: Time,
     pub last_completion: Option<Time>,
+    /// The shortest round trip of a transaction.
+    pub fastest: Picos,
 }
 
 /// One stack's transactions in flight.
@@ -85,6 +88,7 @@ impl Originator {
     pub fn new(id: Id, plan: &Plan, profile: &Profile, driver: Box<dyn Driver>) -> Self {
         let stacks = plan.wiring.far_ends(id).len() / profile.ports_per_stack;
         let room = plan.hardware.outstanding * profile.ports_per_stack as u32;
+        let bytes = plan.hardware.outstanding_bytes.0 * profile.ports_per_stack as u64;
         let tags = |stack: usize| Tags {
             pieces: Pool::new(),
             gang: stack / profile.gang,
@@ -107,11 +111,16 @@ impl Originator {
             in_line: VecDeque::new(),
             stacks: (0..stacks).map(tags).collect(),
             tags_per_stack: profile.tags as usize,
-            room: vec![room; stacks / profile.gang],
+            room: vec![(room, bytes as i64); stacks / profile.gang],
             // Few enough to leave most tags in use, and enough that responses take no room to speak of.
-            most_unconfirmed: if profile.posts_writes { room / profile.gang as u32 / 8 } else { 0 },
+            most_unconfirmed: if profile.posts_writes {
+                room.min((bytes / 256) as u32) / profile.gang as u32 / 8
+            } else {
+                0
+            },
             wake: Time::ZERO,
             last_completion: None,
+            fastest: Picos(u64::MAX),
         }
     }
 
@@ -195,14 +204,17 @@ impl Originator {
         let choice = self.paths.choose(target, line_bits.map(|bits| address >> bits));
         let (stack, port) = (usize::from(choice.path.stack), choice.path.port);
         let tags = &mut self.stacks[stack];
-        if self.room[tags.gang] == 0 || tags.pieces.len() == self.tags_per_stack {
+        let (room, bytes) = &mut self.room[tags.gang];
+        if *room == 0 || *bytes <= 0 || tags.pieces.len() == self.tags_per_stack {
             self.wake = Time::NEVER;
             return None;
         }
-        self.room[tags.gang] -= 1;
-        self.paths.next_turn();
-
+        if line_bits.is_none() {
+            self.paths.next_turn(target);
+        }
         let len = cutting.first(address, size);
+        (*room, *bytes) = (*room - 1, *bytes - len as i64);
+
         let (mut piece, mut posted) = (Piece { operation: number, len: len as u16, after: None }, false);
         if self.most_unconfirmed > 0 && op == Op::Write {
             let bits = line_bits.unwrap_or(0);
@@ -255,12 +267,16 @@ impl Originator {
         phases: &mut [Phase],
         progress: &mut Progress,
     ) {
+        if let Some(round_trip) = now.0.checked_sub(response.stamp.departed.0) {
+            self.fastest = self.fastest.min(Picos(round_trip));
+        }
         let mut next = Some(response.tag);
         while let Some(tag) = next {
             let Tags { pieces, gang, .. } = &mut self.stacks[stack];
             let piece = std::mem::take(&mut pieces.items[usize::from(tag)]);
             pieces.release(tag.into());
-            self.room[*gang] += 1;
+            let (room, bytes) = &mut self.room[*gang];
+            (*room, *bytes) = (*room + 1, *bytes + i64::from(piece.len));
             self.complete_piece(now, piece, response, phases, progress);
             next = piece.after;
         }

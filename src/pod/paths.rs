@@ -21,7 +21,10 @@ pub struct Paths {
     all: Vec<Path>,
     /// Unless every port leads everywhere, those that lead to each peer.
     listed: Option<PeerMap<Vec<Path>>>,
-    turn: u64,
+    /// By target, where ports are taken in turn. One count for all would keep some targets off some ports.
+    turns: PeerMap<Option<u64>>,
+    /// Of the targets so far, so that each starts on the next port.
+    targets: u64,
 }
 
 /// Where a transaction goes, and where the next line that goes the same way starts.
@@ -37,7 +40,14 @@ impl Paths {
     pub fn new(id: Id, wiring: &Arc<Wiring>, ports_per_stack: usize) -> Self {
         let path = |port: usize| Path { stack: (port / ports_per_stack) as u16, port: (port % ports_per_stack) as u8 };
         let all = (0..wiring.far_ends(id).len()).map(path).collect();
-        Self { id, wiring: Arc::clone(wiring), all, listed: (!wiring.uniform).then(PeerMap::default), turn: 0 }
+        Self {
+            id,
+            wiring: Arc::clone(wiring),
+            all,
+            listed: (!wiring.uniform).then(PeerMap::default),
+            turns: PeerMap::default(),
+            targets: 0,
+        }
     }
 
     /// A line always takes the same port, which keeps its accesses in order. Each run of as many lines
@@ -45,7 +55,7 @@ impl Paths {
     /// Without a line, it is the port whose turn it is.
     #[inline(always)]
     pub fn choose(&mut self, target: Id, line: Option<u64>) -> Choice {
-        let Self { id, wiring, all, listed, turn } = self;
+        let Self { id, wiring, all, listed, turns, targets } = self;
         let paths = listed.as_mut().map_or(&*all, |listed| {
             let paths = listed.entry(target);
             if paths.is_empty() {
@@ -60,15 +70,17 @@ impl Paths {
                 let (run, place) = divide(line, choices);
                 divide(place + start(target, run), choices).1
             }
-            None => *turn % choices,
+            None => {
+                let turn = turns.entry(target).get_or_insert_with(|| std::mem::replace(targets, *targets + 1));
+                *turn % choices
+            }
         };
         Choice { path: paths[index as usize], target, line: line.unwrap_or(0), index, choices }
     }
 
-    /// The last choice has been used.
-    #[inline(always)]
-    pub fn next_turn(&mut self) {
-        self.turn += 1;
+    /// The last choice without a line has been used.
+    pub fn next_turn(&mut self, target: Id) {
+        self.turns.entry(target).iter_mut().for_each(|turn| *turn += 1);
     }
 }
 

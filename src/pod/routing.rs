@@ -4,6 +4,7 @@
 //! a leaf, so credits can form no cycle. A reply must come back to the port that its request left, so
 //! the ports of any two nodes pair off: each keeps its *lane*, its number among the parallel links.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::links::{Links, Vertex};
@@ -20,26 +21,23 @@ pub struct Bundle {
 /// Where a unit came into a switch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ingress {
-    /// The node there, if it is one, and how many lanes it has.
-    pub node: Id,
-    pub lanes: u16,
+    /// The switch's ports to the node there. Between switches only their count, the lanes, matters.
+    pub bundle: Bundle,
     pub lane: u16,
 }
 
 impl Ingress {
-    /// The lane that this one pairs with on node `to`, which has `lanes`. A node with more lanes than
-    /// its peers gives each peer a different run of them.
+    /// The lane that this one pairs with among the ports `to` another node. Nodes with fewer lanes than
+    /// a peer take that one's in turn, in the order of their ports.
     #[inline(always)]
-    pub fn pair(self, to: Id, lanes: u16) -> Option<u16> {
-        if lanes == self.lanes {
-            return Some(self.lane);
-        }
-        let (lane, own, other) = (u32::from(self.lane), u32::from(self.lanes), u32::from(lanes));
-        let paired = match own < other {
-            true => (lane + u32::from(self.node) * own) % other,
-            false => (lane + own - u32::from(to) * other % own) % own,
+    pub fn pair(self, to: Bundle) -> Option<u16> {
+        let (own, other) = (self.bundle.count, to.count);
+        let paired = match own.cmp(&other) {
+            Ordering::Equal => self.lane,
+            Ordering::Less => (self.lane + self.bundle.first % other) % other,
+            Ordering::Greater => (self.lane + own - to.first % own) % own,
         };
-        (paired < other).then_some(paired as u16)
+        (paired < other).then_some(paired)
     }
 }
 
@@ -77,15 +75,16 @@ pub fn bundles(links: &Links, vertex: Vertex) -> BTreeMap<Vertex, Bundle> {
 }
 
 impl Table {
-    /// For every switch.
-    pub fn all(links: &Links, nodes: Id) -> Result<BTreeMap<Vertex, Self>, Invalid> {
+    /// For every switch. The seed salts their hashes.
+    pub fn all(links: &Links, nodes: Id, seed: u64) -> Result<BTreeMap<Vertex, Self>, Invalid> {
         let mut tables = BTreeMap::new();
         for switch in links.switches() {
             if !tables.contains_key(&switch) {
                 let group = joined_to(links, switch);
                 let lanes = lanes_of(links, &group)?;
                 for &member in &group {
-                    tables.insert(member, Self::new(links, member, &group, nodes, lanes));
+                    let salt = mix(mix(seed) ^ (tables.len() as u64 + 1));
+                    tables.insert(member, Self { salt, ..Self::new(links, member, &group, nodes, lanes) });
                 }
             }
         }
@@ -94,9 +93,8 @@ impl Table {
 
     fn new(links: &Links, switch: Vertex, group: &BTreeSet<Vertex>, nodes: Id, lanes: u16) -> Self {
         let (own, is_leaf) = (bundles(links, switch), links.is_leaf(switch));
-        let salt = if let Vertex::Switch(number) = switch { mix(u64::from(number) + 1) } else { 0 };
         let (routes, first) = (vec![Route::None; nodes.into()], group.first().copied().unwrap_or(switch));
-        let mut table = Self { routes, trunks: Vec::new(), lanes, hops: 1, group: first, salt };
+        let mut table = Self { routes, trunks: Vec::new(), lanes, hops: 1, group: first, salt: 0 };
         let spines: Vec<_> = own.iter().filter(|(far, _)| group.contains(far) && !links.is_leaf(**far)).collect();
         for &leaf in group.iter().filter(|&&leaf| leaf != switch && links.is_leaf(leaf)) {
             let shared = spines.iter().filter(|(spine, _)| links.0[&leaf].contains_key(spine)).map(|(_, up)| **up);
@@ -118,11 +116,16 @@ impl Table {
         table
     }
 
+    /// Whether a lane of a node on this switch leads to another node.
+    pub fn leads(&self, from: Id, lane: u16, to: Id) -> bool {
+        matches!(self.routes[usize::from(from)], Route::Local(bundle) if self.route(Ingress { bundle, lane }, to, || None).is_some())
+    }
+
     /// The egress port. Among trunks it hashes `flow` (ECMP), or without one goes by the destination alone.
     #[inline(always)]
     pub fn route(&self, ingress: Ingress, to: Id, flow: impl FnOnce() -> Option<u32>) -> Option<u16> {
         match *self.routes.get(usize::from(to))? {
-            Route::Local(Bundle { first, count }) => Some(first + ingress.pair(to, count)?),
+            Route::Local(ports) => Some(ports.first + ingress.pair(ports)?),
             Route::Trunks(set) => {
                 let (ports, lanes) = (&self.trunks[usize::from(set)], usize::from(self.lanes));
                 let choice = flow().map_or(to.into(), |flow| (mix(u64::from(flow) ^ self.salt) >> 32) as usize);

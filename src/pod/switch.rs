@@ -44,19 +44,23 @@ impl<F: Fabric> Switch<F> {
         let link = &mut links[0];
         prefetch::whole(self);
         F::prefetch(link.upcoming(0), link.upcoming(1));
+        // None of these changes before the next window but by being read.
+        let (mut arrival, mut from_core) = (link.next(), crossbar.next().min(freed.next()));
         loop {
-            let from_core = crossbar.next().min(freed.next()).max(self.port.ready_at());
-            let now = self.wake.min(link.next()).min(from_core);
+            let mut due = self.wake.min(from_core.max(self.port.ready_at()));
+            let now = due.min(arrival);
             if now >= window.end {
                 return now;
             }
             let core = &mut Crossbar { now, state: &mut self.state, window };
-            while let Some(packet) = link.pop_due(now) {
-                F::prefetch(link.upcoming(0), link.upcoming(1));
-                self.port.receive(now, packet, core);
+            if arrival == now {
+                while let Some(packet) = link.pop_due(now) {
+                    F::prefetch(link.upcoming(0), link.upcoming(1));
+                    self.wake = self.wake.min(self.port.receive(now, packet, core));
+                }
+                (arrival, due) = (link.next(), due.min(self.wake));
             }
-            if now < self.port.ready_at() {
-                self.wake = self.port.ready_at();
+            if due > now {
                 continue;
             }
             while let Some(forwarded) = crossbar.pop_due(now) {
@@ -65,7 +69,8 @@ impl<F: Fabric> Switch<F> {
             while let Some(receipt) = freed.pop_due(now) {
                 self.port.release(now, receipt);
             }
-            self.wake = self.port.advance(now, core);
+            from_core = crossbar.next().min(freed.next());
+            self.wake = self.port.advance(now, core).max(now);
 
             let State { wires, core_delay, freed, .. } = &mut self.state;
             for (ingress, left, receipt) in freed.drain(..) {

@@ -87,6 +87,10 @@ impl<Packet, S: Stack<Packet = Packet>> Stack for FaultyStack<S> {
         self.0.respond(now, access, response);
     }
 
+    fn ready_at(&self) -> Time {
+        self.0.ready_at()
+    }
+
     fn advance(&mut self, now: Time, host: &mut impl Host<Packet>) -> Time {
         self.0.advance(now, host)
     }
@@ -169,7 +173,7 @@ fn operation(op: Op, target: Id, address: u64, size: u64) -> Operation {
 /// Switched, at `wire` and 400G.
 fn plan(nodes: u16, ports: usize) -> Plan {
     let pod = &mut Settings { accelerators: Some(nodes.into()), ports: Some(ports), ..Settings::default() };
-    let wiring = Arc::new(Wiring::new(&pod.resolve(None, None, &mut Vec::new()).unwrap().links, nodes).unwrap());
+    let wiring = Arc::new(Wiring::new(&pod.resolve(None, None, &mut Vec::new()).unwrap().links, nodes, 0).unwrap());
     let usual = Hardware::default();
     let pod = Pod { nodes, alike_ports: ports, wire: true, ..usual.pod };
     let hardware = Hardware { pod, rate: crate::units::BitRate::gbps(400), ..usual };

@@ -77,10 +77,8 @@ impl Settings {
         }
 
         let memory = Invalid::unless_within("pod.memory_nodes", self.memory_nodes, 0..=MOST_NODES - 1)?;
-        let named = listed.as_ref().map(Links::nodes).or(wanted);
-        let usual = named.map_or(DEFAULT_ACCELERATORS, |nodes| nodes.saturating_sub(memory));
-        let range = if memory == 0 { 2 } else { 1 }..=MOST_NODES - memory;
-        let accelerators = Invalid::unless_within("pod.accelerators", *self.accelerators.get_or_insert(usual), range)?;
+        let (accelerators, range) = (self.accelerators(wanted)?, if memory == 0 { 2 } else { 1 }..=MOST_NODES - memory);
+        self.accelerators = Some(Invalid::unless_within("pod.accelerators", accelerators, range)?);
         let nodes = (accelerators + memory) as Id;
         let links = match listed {
             Some(links) => self.custom(links, nodes)?,
@@ -90,6 +88,14 @@ impl Settings {
         };
         let inventory = inventory(&links, topology, radix, warnings);
         Ok(Shape { topology, accelerators: accelerators as Id, nodes, links, inventory })
+    }
+
+    /// As set, or else as many as the links or the workload name.
+    pub fn accelerators(&self, wanted: Option<u32>) -> Result<u32, Invalid> {
+        let links = self.links.as_deref().filter(|_| self.topology.is_none_or(|topology| topology == Topology::Custom));
+        let named = links.map(Links::parse).transpose()?.map(|links| links.nodes()).or(wanted);
+        let usual = named.map_or(DEFAULT_ACCELERATORS, |nodes| nodes.saturating_sub(self.memory_nodes));
+        Ok(self.accelerators.unwrap_or(usual))
     }
 
     fn ports(&mut self, usual: usize) -> Result<usize, Invalid> {
@@ -156,8 +162,13 @@ impl Settings {
         let listed = links.nodes();
         if u32::from(nodes) > listed || u32::from(nodes) < listed && self.preset.is_none() {
             let cause = format!("the pod has {nodes} nodes, and `pod.links` joins {listed}");
-            return Err(Invalid::new("pod.accelerators", cause, "remove the key, or change `pod.links`"));
+            return Err(Invalid::new(
+                "pod.accelerators",
+                cause,
+                "make them agree: without the key, the links set the size",
+            ));
         }
+        let before_cutting = links.ports(Node(0));
         if u32::from(nodes) < listed {
             links.keep(nodes);
         }
@@ -166,7 +177,10 @@ impl Settings {
             return Err(Invalid::new("pod.links", format!("accelerator {id} has no link"), "give it one"));
         }
         let even = Some(ports[0]).filter(|first| ports.iter().all(|other| other == first));
-        if let Some(wanted) = self.ports.filter(|&wanted| Some(wanted) != even) {
+        if let Some(wanted) = self
+            .ports
+            .filter(|&wanted| Some(wanted) != even && (u32::from(nodes) == listed || wanted != before_cutting))
+        {
             let cause = format!("`pod.links` sets the ports, and does not give every accelerator {wanted}");
             return Err(Invalid::new("pod.ports", cause, "remove the key, or set `pod.topology = \"switched\"`"));
         }

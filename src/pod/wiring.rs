@@ -55,7 +55,7 @@ pub struct Wiring {
 }
 
 impl Wiring {
-    pub fn new(links: &Links, nodes: Id) -> Result<Self, Invalid> {
+    pub fn new(links: &Links, nodes: Id, seed: u64) -> Result<Self, Invalid> {
         let ports: BTreeMap<Vertex, _> = links.0.keys().map(|&vertex| (vertex, bundles(links, vertex))).collect();
         // Each port as (vertex, neighbour, lane). Those between switches are dealt out among the nodes.
         let mut by_node: Vec<Vec<(Vertex, Vertex, u16)>> = vec![Vec::new(); nodes.into()];
@@ -85,7 +85,7 @@ impl Wiring {
         };
 
         let chip = |(name, table)| (name, Arc::new(Chip { name, table, addresses: addresses[&name].clone() }));
-        let chips: BTreeMap<_, _> = Table::all(links, nodes)?.into_iter().map(chip).collect();
+        let chips: BTreeMap<_, _> = Table::all(links, nodes, seed)?.into_iter().map(chip).collect();
         let mut wiring = Self { nodes: Vec::new(), chips, places: Vec::new(), uniform: false };
         for (id, facing) in (0..).zip(by_node) {
             let node = Vertex::Node(id);
@@ -94,22 +94,25 @@ impl Wiring {
             wiring.nodes.push(Node { address: addresses[&node][0], far_ends, bundles: ports[&node].clone() });
             wiring.places.push(Place::Node(id));
             for (switch, far, lane) in facing {
-                let (chip, Bundle { first, count }) = (Arc::clone(&wiring.chips[&switch]), ports[&switch][&far]);
-                let ingress = match far {
-                    Vertex::Node(node) => Ingress { node, lanes: count, lane },
-                    Vertex::Switch(_) => Ingress { node: 0, lanes: chip.table.lanes, lane: lane % chip.table.lanes },
-                };
+                let (chip, bundle) = (Arc::clone(&wiring.chips[&switch]), ports[&switch][&far]);
+                let count = if let Vertex::Node(_) = far { bundle.count } else { chip.table.lanes };
+                let ingress = Ingress { bundle: Bundle { count, ..bundle }, lane: lane % count };
                 let far_end = far_end(switch, far, lane);
-                wiring.places.push(Place::SwitchPort(SwitchPort { chip, number: first + lane, ingress, far_end }));
+                wiring.places.push(Place::SwitchPort(SwitchPort {
+                    chip,
+                    number: bundle.first + lane,
+                    ingress,
+                    far_end,
+                }));
             }
         }
         // What holds for the first node on each switch holds for the rest, if all have as many links to it.
         let reaches_all = |switch: Vertex| {
             let mut counts = links.neighbours(switch).filter(|(far, _)| matches!(far, Vertex::Node(_)));
-            let Some((Vertex::Node(node), lanes)) = counts.next() else { return true };
-            let last = Ingress { node, lanes: lanes as u16, lane: lanes as u16 - 1 };
+            let Some((_, lanes)) = counts.next() else { return true };
+            let first = Ingress { bundle: Bundle { first: 0, count: lanes as u16 }, lane: 0 };
             counts.all(|(_, count)| count == lanes)
-                && (0..nodes).all(|to| wiring.chips[&switch].table.route(last, to, || None).is_some())
+                && (0..nodes).all(|to| wiring.chips[&switch].table.route(first, to, || None).is_some())
         };
         let switched = wiring.nodes.iter().flat_map(|node| &node.far_ends).all(|far| far.kind == End::Switch);
         wiring.uniform = switched && links.switches().all(reaches_all);
@@ -144,7 +147,7 @@ impl Wiring {
         self.nodes[usize::from(from)].bundles.iter().flat_map(move |(far, &Bundle { first, count })| {
             let table = self.chips.get(far).map(|chip| &chip.table);
             let leads = move |&lane: &u16| match table {
-                Some(table) => table.route(Ingress { node: from, lanes: count, lane }, to, || None).is_some(),
+                Some(table) => table.leads(from, lane, to),
                 None => *far == Vertex::Node(to),
             };
             (0..count).filter(leads).map(move |lane| first + lane)
@@ -173,7 +176,7 @@ mod tests {
 
     fn wiring(entries: &[&str]) -> Wiring {
         let links = Links::parse(&entries.iter().map(|&entry| entry.to_owned()).collect::<Vec<_>>()).unwrap();
-        Wiring::new(&links, links.nodes() as Id).unwrap()
+        Wiring::new(&links, links.nodes() as Id, 0).unwrap()
     }
 
     /// Follows a unit from a node's port, and gives the port at which it arrives and the switches crossed.
@@ -219,5 +222,7 @@ mod tests {
     fn a_node_with_more_links_than_its_peers_uses_them_all() {
         let wiring = wiring(&["0-2 to s0 x2", "3 to s0 x6"]);
         assert_eq!((0..3).flat_map(|to| wiring.paths(3, to)).collect::<Vec<_>>(), [0, 1, 2, 3, 4, 5]);
+        let wiring = self::wiring(&["0 to s0 x8", "1-2 to s0 x2", "3 to s0 x4"]);
+        assert_eq!((1..4).flat_map(|to| wiring.paths(0, to)).collect::<Vec<_>>(), [0, 1, 2, 3, 4, 5, 6, 7]);
     }
 }

@@ -80,7 +80,11 @@ impl SwitchSettings {
     pub fn radix(&mut self, rate: BitRate) -> Result<Option<usize>, Invalid> {
         if let Some(capacity) = self.capacity {
             Invalid::unless_within("switch.capacity", capacity, BitRate(2 * rate.0)..=BitRate::gbps(1_000_000))?;
-            self.radix.get_or_insert((capacity.0 / rate.0) as u32);
+            let ports = (capacity.0 / rate.0) as u32;
+            if *self.radix.get_or_insert(ports) > ports {
+                let cause = format!("a chip of {capacity} has only {ports} ports of {rate}");
+                return Err(Invalid::new("switch.radix", cause, "remove it, or `switch.capacity`"));
+            }
         }
         self.radix.map(|radix| Ok(Invalid::unless_within("switch.radix", radix, 2..=u32::MAX)? as usize)).transpose()
     }
@@ -94,13 +98,15 @@ pub struct EndpointSettings {
     pub latency: Picos,
     /// Transactions in flight on each port.
     pub outstanding: Option<u32>,
+    /// Their payload, so that a fabric with larger transactions does not have more in flight.
+    pub outstanding_bytes: Option<Bytes>,
     /// Receive buffer of each port.
     pub buffer: Option<Bytes>,
 }
 
 impl Default for EndpointSettings {
     fn default() -> Self {
-        Self { latency: Picos::from_nanos(100), outstanding: None, buffer: None }
+        Self { latency: Picos::from_nanos(100), outstanding: None, outstanding_bytes: None, buffer: None }
     }
 }
 
@@ -157,6 +163,7 @@ pub struct Hardware {
     pub endpoint_buffer: Bytes,
     pub endpoint_latency: Picos,
     pub outstanding: u32,
+    pub outstanding_bytes: Bytes,
     /// A generous estimate, the same for every fabric, from which windows and buffers are sized.
     pub round_trip: Picos,
 }
@@ -189,10 +196,14 @@ impl Hardware {
         let in_flight = link.rate.bytes_in(round_trip * 2).0.div_ceil(pod.transaction.0);
         let outstanding =
             in_flight.next_power_of_two().clamp(FEWEST_OUTSTANDING_BY_DEFAULT, MOST_OUTSTANDING_BY_DEFAULT) as u32;
-        let outstanding = *endpoint.outstanding.get_or_insert(outstanding);
+        if endpoint.outstanding.is_none() {
+            endpoint.outstanding_bytes.get_or_insert(Bytes(256 * u64::from(outstanding)));
+        }
+        let (outstanding, most) = (*endpoint.outstanding.get_or_insert(outstanding), Bytes(1 << 30));
+        let outstanding_bytes = endpoint.outstanding_bytes.unwrap_or(most);
 
-        // A credit comes back in about `one_way`. Up to three classes each get twice what that holds.
-        let buffer = Bytes(link.rate.bytes_in(one_way * 6).0.next_power_of_two()).max(Bytes::kib(512));
+        // A credit comes back in about `one_way`. Up to six classes each get twice what that holds.
+        let buffer = Bytes(link.rate.bytes_in(one_way * 12).0.next_power_of_two()).max(Bytes::kib(1024));
         let buffers = Bytes(0)..=Bytes(1 << 30);
         let buffer_of = |key, setting: &mut Option<Bytes>| {
             Invalid::unless_within(key, *setting.get_or_insert(buffer.min(*buffers.end())), buffers.clone())
@@ -209,6 +220,11 @@ impl Hardware {
             endpoint_buffer: buffer_of("endpoint.buffer", &mut endpoint.buffer)?,
             endpoint_latency: endpoint.latency,
             outstanding: Invalid::unless_within("endpoint.outstanding", outstanding, 1..=16_384)?,
+            outstanding_bytes: Invalid::unless_within(
+                "endpoint.outstanding_bytes",
+                outstanding_bytes,
+                Bytes(256)..=most,
+            )?,
             round_trip,
         })
     }

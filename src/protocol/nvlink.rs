@@ -14,13 +14,14 @@ mod stack;
 #[cfg(test)]
 mod tests;
 
-use packet::{FLIT_BYTES, MOST_DATA, MOST_PARTIAL, Packet};
+use packet::{FLIT_BYTES, MOST_DATA, MOST_PARTIAL, Train};
 use port::Port;
 pub use settings::Settings;
 use settings::{Confirm, Generation};
 use stack::Stack;
 
 use super::{Coding, Cutting, Fabric, Link, Order, Profile, Usage};
+use crate::support::prefetch;
 use crate::transaction::{Engine, Id};
 use crate::units::Picos;
 
@@ -45,7 +46,7 @@ impl NvLink {
 }
 
 impl Fabric for NvLink {
-    type Packet = Packet;
+    type Packet = Train;
     type Stack = Stack;
     type SwitchPort = Port;
 
@@ -65,6 +66,11 @@ impl Fabric for NvLink {
 
     fn describe_port(&self) -> String {
         format!("{} x gen {}", self.gang, self.generation.number)
+    }
+
+    #[inline(always)]
+    fn prefetch(next: Option<&Train>, _after: Option<&Train>) {
+        next.into_iter().for_each(|train| prefetch::whole(&train[..]));
     }
 
     fn stack(&self, id: Id, mut links: Vec<Link>) -> Stack {

@@ -46,6 +46,10 @@ impl Profile {
         }
     }
 
+    pub fn tags_per_port(&self) -> u32 {
+        self.tags * self.gang as u32 / self.ports_per_stack as u32
+    }
+
     #[must_use]
     pub fn with_cutting(mut self, engine: Engine, cutting: Cutting) -> Self {
         self.cutting[engine as usize] = cutting;

@@ -7,7 +7,8 @@ use crate::support::text::printable;
 
 const LEGEND: &str = "\
 # specified: by the protocol. published: by a vendor. fitted: to a measurement.
-# assumed: our guess. chosen: part of the question. yours: set by you.";
+# assumed: our guess. chosen: part of the question. yours: set by you.
+# Defaults are filled in for this fabric. In `compare` they would bind the others too, `link.fec` among them.";
 
 pub fn render(description: &Description, out: &mut impl Write) -> fmt::Result {
     let Description { heading, scenario, bases, hardware, .. } = description;

@@ -93,6 +93,10 @@ pub fn render(runs: &[&Figures]) -> String {
     rows.row("  ports", |run| run.hardware.ports.map_or("uneven".into(), |ports| ports.to_string()));
     rows.row("    each", |run| format!("{} Gb/s", significant(run.hardware.port_gbps)));
     rows.row("    made of", |run| run.hardware.port.clone());
+    rows.row("    FEC", |run| ["RS-544", "RS-272", "none", "PCIe"][run.hardware.fec as usize].into());
+    rows.row("  switch latency", |run| {
+        run.hardware.switch_latency.map_or("-".into(), |latency| time(latency.as_nanos()))
+    });
     rows.row("  switch chips", |run| run.hardware.inventory.switch_chips.to_string());
     rows.row("  cables", |run| run.hardware.inventory.cables.to_string());
 

@@ -6,13 +6,37 @@ use super::settings::{PROTOCOLS, Protocol, Settings};
 use super::variants::{self, Variant};
 use super::{Entries, Error, Place, Scenario, basis, keys};
 use crate::support::Invalid;
-use crate::workload;
+use crate::{pod, workload};
 
 pub struct Layered {
     /// Of the protocol, or of the variant.
     pub name: String,
     pub protocol: &'static Protocol,
     entries: Entries,
+    /// For a variant: the pod without it, whose size it must keep.
+    pub shared_pod: Option<pod::Settings>,
+}
+
+/// Two ways to say one thing: where a layer has the first, the second no longer counts in the layers below.
+const RIVALS: [(&str, &str); 4] = [
+    ("switch.capacity", "switch.radix"),
+    ("switch.radix", "switch.capacity"),
+    ("pod.links", "pod.ports"),
+    ("pod.links", "pod.accelerators"),
+];
+
+fn flatten(layers: &[Entries]) -> Entries {
+    let mut flat = Entries::new();
+    for layer in layers {
+        RIVALS.iter().filter(|(key, _)| layer.contains_key(*key)).for_each(|(_, rival)| _ = flat.remove(*rival));
+        flat.extend(layer.clone());
+    }
+    flat
+}
+
+fn settings_of(entries: &Entries) -> Settings {
+    let entries = entries.iter().map(|(key, (value, _))| (key.as_str(), value.clone()));
+    keys::assemble(entries).expect("each entry was checked as it was set")
 }
 
 fn preset_in(entries: &Entries, key: &str) -> Option<Entries> {
@@ -40,9 +64,11 @@ impl Scenario {
         };
         let variant =
             Variant::all(&self.variants, &self.entries)?.into_iter().find(|variant| variant.is_called(wanted));
+        let mut shared_pod = None;
         let (name, protocol) = match (Protocol::named(wanted), variant) {
             (Some(protocol), _) => (protocol.name.into(), protocol),
             (None, Some(Variant { name, base, entries })) => {
+                shared_pod = Some(settings_of(&flatten(&layers)).pod);
                 layers.push(entries);
                 (name, base)
             }
@@ -57,14 +83,13 @@ impl Scenario {
         if let Some(layer) = layers.iter().rposition(|layer| layer.contains_key(key) && !protocol.is_foreign(key)) {
             layers.insert(layer, preset_in(&layers[layer], key).unwrap_or_default());
         }
-        Ok(Layered { name, protocol, entries: layers.into_iter().flatten().collect() })
+        Ok(Layered { name, protocol, entries: flatten(&layers), shared_pod })
     }
 }
 
 impl Layered {
     pub fn settings(&self) -> Settings {
-        let entries = self.entries.iter().map(|(key, (value, _))| (key.as_str(), value.clone()));
-        keys::assemble(entries).expect("each entry was checked as it was set")
+        settings_of(&self.entries)
     }
 
     pub fn is_set(&self, key: &str) -> bool {

@@ -7,8 +7,8 @@ const PREFIX: &str = "variant.";
 pub const BASE: &str = "base";
 
 /// What a comparison keeps the same for every fabric.
-const SHARED: [&str; 7] =
-    ["seed", "fidelity", "workload", "pod.fabric", "pod.preset", "pod.accelerators", "pod.memory_nodes"];
+const SHARED: [&str; 8] =
+    ["variant", "seed", "fidelity", "workload", "pod.fabric", "pod.preset", "pod.accelerators", "pod.memory_nodes"];
 
 /// The variant that a key is in, and the rest of the key, which is empty for the variant's own table.
 pub fn split(key: &str) -> Option<(&str, &str)> {

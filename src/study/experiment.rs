@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Figures, Options, Progress, Run};
 use crate::coding::Fec;
-use crate::pod::{Outcome, Plan, Prepared, Shape, Vertex, Wiring};
+use crate::pod::{Outcome, Phase, Plan, Prepared, Shape, Vertex, Wiring};
 use crate::protocol::{Hardware, Pod};
 use crate::scenario::{Error, Fidelity, Layered, Settings};
 use crate::support::Invalid;
@@ -73,10 +73,16 @@ impl Experiment {
                 observer(&Progress { fabric: &self.scenario.name, fraction: delivered as f64 / payload as f64 });
             }
         });
-        if self.tags_limited(&outcome) && !self.scenario.is_set("endpoint.outstanding") {
-            let tags = self.plan.hardware.outstanding;
+        if self.tags_limited(&outcome)
+            && !["endpoint.outstanding", "endpoint.outstanding_bytes"].iter().any(|key| self.scenario.is_set(key))
+        {
+            let (tags, name) = (self.plan.hardware.outstanding, self.scenario.protocol.name);
+            let why = match tags == self.fabric.profile.tags_per_port() {
+                true => format!("and the tags of one stack of {name} can name no more"),
+                false => "which is a default".into(),
+            };
             self.warnings.push(format!(
-                "the result is limited by `endpoint.outstanding`, whose default of {tags} does not cover the round trip"
+                "the result is limited by `endpoint.outstanding`: {tags} do not cover the round trip, {why}"
             ));
         }
         Run(Box::new(Figures::new(&self, outcome)))
@@ -84,12 +90,12 @@ impl Experiment {
 
     /// By Little's law: even with the fastest round trip, the run's throughput needs nearly every tag.
     fn tags_limited(&self, outcome: &Outcome) -> bool {
-        let fastest = outcome.phases.iter().filter_map(|phase| phase.in_fabric.summary()).map(|[min, ..]| min).min();
-        let ports = outcome.sender_links / self.fabric.profile.gang;
-        let transactions: u64 = outcome.phases.iter().map(|phase| phase.transactions).sum();
+        let (ports, hardware) = (outcome.sender_links / self.fabric.profile.gang, &self.plan.hardware);
+        let round_trips = outcome.end.0 as f64 / outcome.fastest_round_trip.unwrap_or_default().0 as f64;
         let in_flight =
-            transactions as f64 / ports as f64 * fastest.unwrap_or_default().0 as f64 / outcome.end.0 as f64;
-        in_flight > 0.8 * f64::from(self.plan.hardware.outstanding)
+            |part: fn(&Phase) -> u64| outcome.phases.iter().map(part).sum::<u64>() as f64 / ports as f64 / round_trips;
+        in_flight(|phase| phase.transactions) > 0.8 * f64::from(hardware.outstanding)
+            || in_flight(|phase| phase.payload) > 0.8 * hardware.outstanding_bytes.0 as f64
     }
 }
 
@@ -106,8 +112,11 @@ fn resolve(
     }
     pod.fabric = Some(scenario.name.clone());
     Invalid::unless_within("link.rate", link.rate, BitRate::gbps(1)..=BitRate::gbps(100_000))?;
+    if let Some(shared) = &scenario.shared_pod {
+        pod.accelerators = Some(shared.accelerators(source.nodes())?);
+    }
     let shape = pod.resolve(source.nodes(), switch.radix(link.rate)?, warnings)?;
-    let mut wiring = Wiring::new(&shape.links, shape.nodes)?;
+    let mut wiring = Wiring::new(&shape.links, shape.nodes, *seed)?;
 
     let rate = |id| BitRate(link.rate.0 * shape.links.ports(Vertex::Node(id)) as u64);
     let context =
@@ -133,7 +142,7 @@ fn resolve(
         let cause = format!("{name} carries no accesses to registers");
         return Err(Invalid::new("workload.engine", cause, "choose another engine, or eth-x"));
     }
-    let tags = profile.tags * profile.gang as u32 / profile.ports_per_stack as u32;
+    let tags = profile.tags_per_port();
     if hardware.outstanding > tags && scenario.is_set("endpoint.outstanding") {
         let cause = format!("{} is more than the tags of {name} can name", hardware.outstanding);
         return Err(Invalid::new("endpoint.outstanding", cause, format!("choose {tags} or fewer")));
@@ -142,7 +151,7 @@ fn resolve(
     settings.endpoint.outstanding = Some(hardware.outstanding);
     settings.link.fec = Some(profile.coding.fec).filter(|&fec| fec != Fec::Pcie);
     if profile.gang > 1 {
-        wiring = Wiring::new(&shape.links.clone().ganged(profile.gang), shape.nodes)?;
+        wiring = Wiring::new(&shape.links.clone().ganged(profile.gang), shape.nodes, seed)?;
     }
     let plan = Plan {
         wiring: Arc::new(wiring),

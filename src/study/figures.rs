@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::experiment::Experiment;
+use crate::coding::Fec;
 use crate::pod::{Distribution, Integrity, Inventory, Outcome, Phase, Topology};
 use crate::protocol::{Coding, Usage};
 use crate::scenario::Fidelity;
@@ -59,6 +60,10 @@ pub struct Parts {
     /// On each node, if all have as many.
     #[serde(skip)]
     pub ports: Option<usize>,
+    #[serde(skip)]
+    pub fec: Fec,
+    #[serde(skip)]
+    pub switch_latency: Option<Picos>,
 }
 
 impl Parts {
@@ -70,6 +75,8 @@ impl Parts {
             port_gbps,
             topology: shape.topology,
             ports: settings.pod.ports,
+            fec: fabric.profile.coding.fec,
+            switch_latency: (shape.inventory.switch_chips > 0).then_some(settings.switch.latency),
         }
     }
 }

@@ -53,7 +53,7 @@ fn bad_scenarios_are_refused() {
         ("workload.op = \"atomic\"\nworkload.size = 12", "2:17", "atomic cannot be 12B", "8B"),
         ("pod.preset = \"dgx\"", "1:14", "no preset \"dgx\"", "dgx-h100"),
         ("ethernet.switch = \"dgx-2\"", "1:19", "no preset", "tomahawk-5"),
-        ("pod.preset = \"dgx-h100\"\npod.accelerators = 9", "2:20", "`pod.links` joins 8", "remove the key"),
+        ("pod.preset = \"dgx-h100\"\npod.accelerators = 9", "2:20", "`pod.links` joins 8", "make them agree"),
         ("pod.preset = \"dgx-h100\"\npod.ports = 4", "2:13", "`pod.links` sets the ports", "switched"),
         (
             "pod.preset = \"dgx-1-p100\"\nworkload.pattern = \"incast\"",
@@ -96,6 +96,13 @@ fn bad_scenarios_are_refused() {
         ("[variant.mine]\nbase = \"sue\"\nheader = \"lite\"", "3:1", "unknown key `header`", "`sue.header`"),
         ("[variant.mine]\nbase = \"nvlink\"\nsue.header = \"lite\"", "3:14", "not a setting of nvlink", "`[nvlink]`"),
         ("[variant.mine]\nbase = \"sue\"\nworkload.count = 1", "3:10", "same for every fabric", "outside"),
+        ("switch.radix = 64\nswitch.capacity = \"3.2T\"", "1:16", "only 4 ports", "remove"),
+        (
+            "pod.fabric = \"sue\"\nsue.timeout = \"2us\"\nsue.ack_delay = \"5us\"",
+            "2:15",
+            "a sound link",
+            "`sue.ack_delay`",
+        ),
         ("workload.count = 0", "1:18", "out of range", "from 1"),
         ("workload.load = 50", "1:17", "out of range", "0.5 for 50%"),
         ("workload.kind = \"moe\"\nworkload.experts = 4", "default of `workload.top_k`", "8 is out of range", "1 to 4"),
@@ -153,6 +160,9 @@ fn a_key_without_effect_or_a_hidden_limit_is_warned_of() {
         ("endpoint.latency=20us workload.count=20000", "limited by `endpoint.outstanding`"),
         ("pod.fabric=sue pod.ports=2 sue.ports_per_instance=2", "one of an instance's 2 ports"),
         ("workload.kind=moe workload.tokens=1 workload.experts=12", "some hold 2 and some 1"),
+        ("pod.fabric=sue pod.topology=two-tier", "ECMP draws by the seed"),
+        ("pod.fabric=eth-x ethernet.flow_control=pfc switch.buffer=256KiB", "pause without congestion"),
+        ("pod.fabric=nvlink link.rate=400G nvlink.replay_buffer=100", "replay buffer of 100 limits"),
         ("switch.radix=4", "a plane needs 8 ports"),
     ];
     for (settings, warning) in cases {

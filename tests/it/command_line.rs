@@ -26,8 +26,11 @@ fn every_example_is_bundled_and_runs_on_every_fabric() {
         let shorter = if text.contains("\"moe\"") { "workload.tokens=2" } else { "workload.count=3" };
         let path = scratch_file(&format!("{name}.toml"), text);
         let (status, table, errors) = flitwise(&["compare", path.to_str().unwrap(), "--set", shorter]);
-        let about_rates =
-            |line: &str| ["warning: ualink-128g: ", "warning: nvlink: "].iter().any(|start| line.starts_with(start));
+        let about_rates = |line: &str| {
+            ["warning: ualink-128g: ", "warning: nvlink: ", "warning: sue, ethlink: each pair"]
+                .iter()
+                .any(|start| line.starts_with(start))
+        };
         assert!(status == 0 && errors.lines().all(about_rates), "{name}: {errors}");
         assert!(
             FABRICS.iter().all(|fabric| table.contains(fabric)) && table.contains("refused") == (name == "two-tier")

@@ -1,4 +1,4 @@
-use crate::{assert_near, at, run};
+use crate::{assert_near, at, run, run_unchecked};
 
 const PAIR: &str = "pod.fabric=eth-x pod.accelerators=2 workload.pattern=pair";
 
@@ -77,17 +77,37 @@ fn flow_entropy_spreads_one_pair_over_the_spines_and_device_ids_enter_the_hash()
     };
     let (spread, pinned) = (time(""), time("eth-x.flow_entropy=false"));
     assert!(spread < 1.25 * 4096.0 * 1024.0 / 92.0 && pinned > 1.5 * spread, "{spread} {pinned}");
+    assert_ne!(time("seed=1"), spread);
     assert_ne!(time("eth-x.device_ids=[9,8,700,6,5,4,3,2]"), spread);
 }
 
 #[test]
 fn ecn_marks_only_what_has_stood_in_a_long_queue() {
     let marked = |more: &str| {
-        let result = run(&format!("pod.fabric=eth-x workload.size=2MiB workload.count=1 fidelity=wire {more}"));
+        let result = run(&format!(
+            "pod.fabric=eth-x switch.buffer=700KiB workload.size=2MiB workload.count=1 fidelity=wire {more}"
+        ));
         at(&result, "counters.ecn_marks") / at(&result, "counters.pdus")
     };
     assert_eq!([marked("ethernet.ecn=true"), marked("workload.pattern=incast")], [0.0; 2]);
     assert!(marked("ethernet.ecn=true workload.pattern=incast") > 0.7);
     let ramp = marked("ethernet.ecn=true workload.pattern=incast ethernet.ecn_max=1MB ethernet.ecn_probability=0.1");
     assert!(ramp > 0.03 && ramp < 0.1, "{ramp}");
+}
+
+#[test]
+fn without_llr_a_burst_that_has_lost_a_packet_is_never_taken_for_whole() {
+    let mut spoilt = 0;
+    for (seed, op) in (0..40).zip(["read", "write"].into_iter().cycle()) {
+        let link = "link.fec=none link.ber=1e-6 ethernet.llr=false";
+        let result = run_unchecked(
+            &format!("{PAIR} seed={seed} workload.op={op} workload.size=4KiB workload.count=20 {link}"),
+            1,
+        );
+        if at(&result, "counters.bad_frames") > 0.0 {
+            assert!(at(&result, "operations.completed") < 20.0 && at(&result, "integrity.lost") > 0.0, "{seed}");
+            spoilt += 1;
+        }
+    }
+    assert!(spoilt > 15);
 }

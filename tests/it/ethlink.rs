@@ -41,3 +41,10 @@ fn rdma_takes_every_port_in_turn_and_stores_to_one_line_keep_to_one() {
         assert_near(goodput("workload.size=256B"), 92.9, 0.02);
     }
 }
+
+#[test]
+fn rdma_to_several_peers_in_turn_uses_every_port_to_each() {
+    let all_to_all = "workload.pattern=all-to-all workload.size=4KiB workload.count=9000";
+    let result = run(&format!("pod.fabric=ethlink pod.accelerators=4 pod.topology=direct pod.ports=9 {all_to_all}"));
+    assert!(at(&result, "goodput_gbps") > 0.9 * 9.0 * 800.0);
+}

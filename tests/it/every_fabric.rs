@@ -37,7 +37,11 @@ fn random_scenario(seed: u64) -> String {
                  |pod.links=0-1~to~s0~x2,2-4~to~s1~x2,s0~to~s1~x4";
     }
     let own: &[&str] = match fabric {
-        "nvlink" => &["|nvlink.confirm=flush", "||link.rate=400G nvlink.generation=3|link.rate=160G link.fec=rs544"],
+        "nvlink" => &[
+            "|nvlink.confirm=flush",
+            "||nvlink.replay_buffer=40|nvlink.replay_buffer=5000",
+            "||link.rate=400G nvlink.generation=3|link.rate=160G link.fec=rs544",
+        ],
         "sue" => &[
             "sue.header=ipv4|sue.header=ipv6|sue.header=afh1|sue.window=5KiB|sue.header=afh2-compressed|sue.header=lite",
             "|sue.ordering=unordered|sue.transmit_buffer=1KiB|sue.pdu_limit=600B",
@@ -197,6 +201,36 @@ fn a_63_to_1_incast_loses_nothing_fills_the_link_and_is_fair() {
         assert_eq!(["buffer_drops", "resent_pdus", "timeouts", "replays"].map(count), [0; 4], "{fabric}");
         assert_eq!(count("pause_frames") > 0, flow_control == "pfc");
     }
+}
+
+#[test]
+fn no_default_window_or_buffer_decides_a_result() {
+    let workloads = [
+        "workload.size=256B",
+        "workload.op=message workload.size=256B",
+        "workload.op=read workload.size=4KiB workload.count=2000",
+    ];
+    let links = [
+        "",
+        "link.medium=optical link.cable=30m",
+        "ethernet.flow_control=pfc link.cable=40m",
+        "ethernet.flow_control=pfc link.ber=5e-6",
+    ];
+    for (fabric, workload) in FABRICS.into_iter().flat_map(|fabric| workloads.map(|workload| (fabric, workload))) {
+        for link in links {
+            let settings = format!("pod.fabric={fabric} pod.accelerators=2 workload.count=40000 {workload} {link}");
+            let roomy = run(&format!("{settings} switch.buffer=8MiB endpoint.buffer=8MiB endpoint.outstanding=2048"));
+            assert!(at(&run(&settings), "goodput_gbps") > 0.97 * at(&roomy, "goodput_gbps"), "{settings}");
+        }
+    }
+    // Nor does a fabric with larger transactions keep more bytes in flight.
+    let latency = |fabric| {
+        at(
+            &run(&format!("pod.fabric={fabric} pod.accelerators=2 workload.size=4KiB workload.count=2000")),
+            "latency_ns.p50",
+        )
+    };
+    FABRICS.into_iter().for_each(|fabric| assert_near(latency(fabric), 3000.0, 0.1));
 }
 
 #[test]

@@ -33,6 +33,10 @@ fn every_preset_runs_and_has_its_published_chips_and_cables() {
 fn fewer_accelerators_are_a_subset_and_other_keys_override_a_preset() {
     let board = run("pod.preset=dgx-2 pod.accelerators=8 workload.count=1");
     assert_eq!((at(&board, "hardware.switch_chips"), at(&board, "hardware.cables")), (6.0, 48.0));
+    let rewired = run("pod.preset=dgx-h100 pod.links=0-8~to~s0~x3,9~to~s0 workload.count=1");
+    assert_eq!((at(&rewired, "scenario.pod.accelerators"), at(&rewired, "hardware.cables")), (10.0, 28.0));
+    let chip = run("pod.preset=gb200-nvl72 pod.fabric=sue ethernet.switch=tomahawk-5 link.rate=1.6T workload.count=1");
+    assert_eq!(at(&chip, "hardware.switch_chips"), 18.0 * 3.0);
     for fabric in FABRICS {
         let result = run(&format!(
             "pod.preset=DGX_H100 pod.accelerators=3 pod.fabric={fabric} endpoint.latency=1us workload.count=1"

@@ -64,3 +64,13 @@ fn a_packing_wait_trades_latency_for_fewer_frames() {
         assert!(patient.1 < 0.51 * eager.1, "{fabric}: {patient:?} {eager:?}");
     }
 }
+
+#[test]
+fn a_variant_keeps_the_size_of_the_pod() {
+    let text = "workload.count = 1\npod.links = ['0-3 to s0']\n\
+                variant.flat = { base = 'sue', pod.topology = 'switched' }\n\
+                variant.large = { base = 'sue', pod.links = ['0-15 to s0'] }";
+    let runs = compare(text, &["flat", "large"]);
+    assert_eq!(at(&runs[0], "scenario.pod.accelerators"), 4.0);
+    assert!(runs[1]["error"].as_str().unwrap().contains("the pod has 4 nodes"));
+}

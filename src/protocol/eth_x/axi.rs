@@ -22,6 +22,8 @@ pub struct Open {
     pub len: u16,
     /// Of its address, as much as finds its place in a beat.
     pub low_address: u8,
+    /// Of R, so far.
+    pub beats: u16,
     way: Way,
     /// The tag of the next with the same ID.
     next: u16,
@@ -108,15 +110,15 @@ impl Interface {
             self.open[usize::from(newest)].as_mut().filter(|open| open.way == way)?.next = tag;
         }
         self.chains[usize::from(id)] = Some((oldest.unwrap_or(tag), tag));
-        self.open[usize::from(tag)] = Some(Open { tag, op, len, low_address: address as u8, way, next: tag });
+        self.open[usize::from(tag)] = Some(Open { tag, op, len, low_address: address as u8, beats: 0, way, next: tag });
         (*in_use_to, self.in_use[channel]) = (*in_use_to + 1, self.in_use[channel] + 1);
         Some(id)
     }
 
     /// The transaction that a response with this ID belongs to.
     #[inline(always)]
-    pub fn oldest(&self, id: u16) -> Option<Open> {
-        self.open[usize::from((*self.chains.get(usize::from(id))?)?.0)]
+    pub fn oldest(&mut self, id: u16) -> Option<&mut Open> {
+        self.open[usize::from((*self.chains.get(usize::from(id))?)?.0)].as_mut()
     }
 
     /// Its response is complete, which gives back its credit.

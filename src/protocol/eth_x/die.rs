@@ -108,8 +108,15 @@ impl Die {
         for flits in &pdu.records {
             match flits.channel {
                 Channel::ReadAddress => host.request(request(Op::Read, flits, flits.len, None)),
-                Channel::WriteAddress if flits.last => host.request(write(flits)),
-                Channel::WriteAddress => self.writes.entry(route.source).push((stream, flits.clone())),
+                Channel::WriteAddress => {
+                    // A burst that is still open has lost its last beat.
+                    let writes = self.writes.entry(route.source);
+                    self.strays += writes.extract_if(.., |(other, _)| *other == stream).count() as u64;
+                    match flits.last {
+                        true => host.request(write(flits)),
+                        false => writes.push((stream, flits.clone())),
+                    }
+                }
                 Channel::WriteData => {
                     let writes = self.writes.entry(route.source);
                     let Some(place) = writes.iter().position(|(other, _)| *other == stream) else {
@@ -118,7 +125,11 @@ impl Die {
                     };
                     writes[place].1.append(flits);
                     if flits.last {
-                        host.request(write(&writes.remove(place).1));
+                        let burst = writes.remove(place).1;
+                        match burst.beats() == burst.beats_of(burst.address, burst.len) {
+                            true => host.request(write(&burst)),
+                            false => self.strays += 1,
+                        }
                     }
                 }
                 Channel::Apb { request: true, write } => {
@@ -130,7 +141,7 @@ impl Die {
         }
     }
 
-    /// A read ends with its last beat, and anything else with B.
+    /// A read ends with its last beat, and anything else with B. One that lacks beats is left open.
     #[inline(always)]
     fn complete(&mut self, engine: Engine, id: u16, flits: &Flits, host: &mut impl Host<Packet<Message<Flits>>>) {
         let interface = &mut self.interfaces[interface_of(engine)];
@@ -142,7 +153,18 @@ impl Die {
             std::hint::cold_path();
             self.reads.entry(open.tag).or_default().extend_from_slice(beats);
         }
-        if flits.channel == Channel::ReadData && !(flits.last && open.op == Op::Read) {
+        if flits.channel == Channel::ReadData {
+            open.beats = open.beats.saturating_add(flits.beats());
+            if !(flits.last && open.op == Op::Read) {
+                return;
+            }
+        }
+        let open = *open;
+        if engine != Engine::Management
+            && open.op.returns_data()
+            && open.beats != flits.beats_of(open.low_address.into(), open.len)
+        {
+            self.strays += 1;
             return;
         }
         interface.close(id, open);
@@ -191,6 +213,12 @@ impl Stack for Die {
         }
     }
 
+    #[inline(always)]
+    fn ready_at(&self) -> Time {
+        let due = |port: &Endpoint<Format>| port.next().min(self.outbound.next().max(port.free_at));
+        self.ports.iter().map(due).fold(self.inbound.front().map_or(Time::NEVER, |entry| entry.0), Time::min)
+    }
+
     fn advance(&mut self, now: Time, host: &mut impl Host<Self::Packet>) -> Time {
         for (number, port) in (0..).zip(&mut self.ports) {
             port.absorb(now);
@@ -211,12 +239,8 @@ impl Stack for Die {
         while let Some((at, vc, (port, to, flits))) = self.outbound.poll(now) {
             self.ports[usize::from(port)].send(at, to, vc, flits);
         }
-        let (mut next, mut free_at) = (self.inbound.front().map_or(Time::NEVER, |entry| entry.0), Time::NEVER);
-        for port in &mut self.ports {
-            next = next.min(port.transmit(now, host));
-            free_at = free_at.min(port.free_at());
-        }
-        next.min(self.outbound.next().max(free_at))
+        self.ports.iter_mut().for_each(|port| port.transmit(now, host));
+        self.ready_at().max(now)
     }
 }
 
@@ -228,7 +252,7 @@ impl Inspect for Die {
 
     fn audit(&self, findings: &mut Vec<String>) {
         if self.strays > 0 {
-            findings.push(format!("dropped {} flits that belonged to no transaction", self.strays));
+            findings.push(format!("dropped {} pieces of bursts that were not whole", self.strays));
         }
         for (interface, name) in self.interfaces.iter().zip(["DAXI", "CAXI", "APB"]) {
             interface.audit(name, findings);

@@ -79,7 +79,13 @@ impl Flits {
 
     #[inline(always)]
     pub fn beats(&self) -> u16 {
-        (u16::from(self.lane) + self.bytes + (1 << self.beat) - 1) >> self.beat
+        self.beats_of(self.lane.into(), self.bytes)
+    }
+
+    /// The beats that a burst of `len` bytes at `address` has.
+    #[inline(always)]
+    pub fn beats_of(&self, address: u64, len: u16) -> u16 {
+        ((address as u16 & ((1 << self.beat) - 1)) + len + (1 << self.beat) - 1) >> self.beat
     }
 
     /// The first and one past the last byte that matters in each beat.
@@ -92,7 +98,7 @@ impl Flits {
     #[inline]
     pub fn append(&mut self, beats: &Self) {
         self.lane = if self.bytes == 0 { beats.lane } else { self.lane };
-        (self.bytes, self.stamp) = (self.bytes.saturating_add(beats.bytes), beats.stamp);
+        (self.bytes, self.stamp) = ((self.bytes + beats.bytes).min(1 << 14), beats.stamp);
         if let Some(more) = &beats.data {
             self.data = Some([self.data.as_deref().unwrap_or_default(), more].concat().into());
         }

@@ -64,7 +64,8 @@ impl Default for Settings {
             read_credits: None,
             write_credits: None,
             total_credits: None,
-            weights: [1, 1, 4],
+            // A turn of 4 KiB, as on SUE. After every packet, a near-empty one of responses would cost 6%.
+            weights: [4, 4, 16],
             paxi_latency: Picos::from_nanos(50),
             ports_per_die: 1,
             ucie_rate: None,
@@ -100,18 +101,15 @@ impl Settings {
         let (mut classes, frame) = (Classes::default(), format.frame_len(limit.0 as u16));
         for (index, weight) in self.weights.into_iter().enumerate() {
             let weight = Invalid::unless_within("eth-x.weights", weight, 1..=u8::MAX)?;
-            classes[2 * index..][..2].fill(if index < 2 {
-                Class::data(weight, frame)
-            } else {
-                Class::light(weight, frame)
-            });
+            classes[2 * index..][..2].fill(Class::data(weight, frame));
         }
         classes[usize::from(APB_VC)] = Class::light(0, frame);
-        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs544, ecn_capable: true };
+        let traffic =
+            ethernet::Traffic { classes, usual_fec: Fec::Rs544, ecn_capable: true, has_entropy: format.entropy };
         let (mut packing, link) = (link.packing(limit)?, link.resolve(hardware, &traffic, warnings)?);
         packing.round_robin = true;
         if link.loses_frames {
-            warnings.push("ETH-X without LLR recovers nothing: the first frame lost stalls the run".into());
+            warnings.push("ETH-X without LLR recovers nothing: a frame that is lost ends in a stalled run".into());
         }
         if hardware.pod.nodes > MOST_ACCELERATORS {
             warnings

@@ -141,7 +141,7 @@ fn an_id_is_shared_only_along_one_way_and_its_responses_match_in_order() {
         .map(|(target, tag)| axi.offer(request(Op::Read, Engine::Cores, target, tag), 0).map(|(_, id)| id));
     assert_eq!(ids, [Some(0), Some(0), Some(1), None, None]);
     let mut answer = || {
-        let open = axi.oldest(0).unwrap();
+        let open = *axi.oldest(0).unwrap();
         axi.close(0, open);
         (open.tag, axi.poll().map(|(request, ..)| request.access.tag))
     };
@@ -166,7 +166,11 @@ impl Host<Packet<Message<Flits>>> for Tap {
 #[test]
 fn apb_goes_first_and_caxi_gets_four_packets_for_each_of_daxi() {
     let link = &mut ethernet::Settings { packing: false, ..Default::default() };
-    let settings = &mut Settings { ucie_rate: Some(crate::units::BitRate::gbps(100_000)), ..Default::default() };
+    let settings = &mut Settings {
+        weights: [1, 1, 4],
+        ucie_rate: Some(crate::units::BitRate::gbps(100_000)),
+        ..Default::default()
+    };
     let fabric = settings.resolve(link, &Hardware::default(), &mut Vec::new()).unwrap();
     let mut die = fabric.stack(0, vec![Link { partner: End::Switch, noise: Noise::silent() }]);
     let engines = [Engine::Cores, Engine::Copy, Engine::Control].into_iter().cycle().take(36);

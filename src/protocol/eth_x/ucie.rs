@@ -46,6 +46,9 @@ impl<T> Arbiter<T> {
 
     #[inline(always)]
     pub fn push(&mut self, now: Time, vc: u8, bytes: u16, item: T) {
+        if self.waiting == 0 {
+            self.hop.free_at = self.hop.free_at.max(now);
+        }
         self.queues[usize::from(vc)].push_back((now, bytes, item));
         self.waiting |= 1 << vc;
     }

@@ -88,8 +88,13 @@ impl<D: Dialect<Record = Command>> Stack for Bridge<D> {
         self.endpoint(access.port.into()).send(at, access.source, usize::from(access.vc) + 1, command);
     }
 
+    #[inline]
+    fn ready_at(&self) -> Time {
+        let own = if self.abandoned.iter().any(|&(_, has_open)| has_open) { Time::ZERO } else { Time::NEVER };
+        self.endpoints.iter().map(Endpoint::next).fold(own, Time::min)
+    }
+
     fn advance(&mut self, now: Time, host: &mut impl Host<Self::Packet>) -> Time {
-        let mut next = Time::NEVER;
         for index in 0..self.endpoints.len() {
             self.endpoints[index].absorb(now);
             if !self.endpoints[index].failed.is_empty() {
@@ -109,9 +114,9 @@ impl<D: Dialect<Record = Command>> Stack for Bridge<D> {
                     }
                 }
             }
-            next = next.min(self.endpoints[index].transmit(now, host));
+            self.endpoints[index].transmit(now, host);
         }
-        next
+        self.ready_at().max(now)
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Config {
     pub receive_delay: Picos,
 }
 
+pub type Delivery<R> = (Route, Arc<Pdu<R>>);
+
 pub struct Endpoint<D: Dialect> {
     id: Id,
     config: Config,
@@ -37,9 +39,13 @@ pub struct Endpoint<D: Dialect> {
     outbound: [VecDeque<(Time, Id, D::Record)>; CLASSES],
     /// A bit for each of those that holds any.
     coming: u8,
-    inbound: VecDeque<(Time, Route, Arc<Pdu<D::Record>>)>,
+    inbound: VecDeque<(Time, Delivery<D::Record>)>,
     backlog: Backlog<D::Record>,
     ports: Vec<(Transport<D>, Mac<D>)>,
+    /// When `absorb` and `transmit` next have work.
+    wake: Time,
+    /// Until then every port is sending, so nothing is lost by bringing records later.
+    pub free_at: Time,
     /// Connections that have failed, as (peer, VC).
     pub failed: Vec<(Id, usize)>,
     congestion_marks: u64,
@@ -56,27 +62,45 @@ impl<D: Dialect> Endpoint<D> {
         let transport = |mac: &Mac<D>| Transport::new(id, partition, mac.framing.clone(), &config);
         let ports = macs.into_iter().map(|mac| (transport(&mac), mac)).collect();
         let (outbound, inbound, failed) = Default::default();
-        let backlog = Backlog::new(config.packing);
-        Self { id, config, first_port, outbound, coming: 0, inbound, backlog, ports, failed, congestion_marks: 0 }
+        let (backlog, wake, free_at) = (Backlog::new(config.packing), Time::NEVER, Time::ZERO);
+        Self {
+            id,
+            config,
+            first_port,
+            outbound,
+            coming: 0,
+            inbound,
+            backlog,
+            ports,
+            wake,
+            free_at,
+            failed,
+            congestion_marks: 0,
+        }
     }
 
     /// The record gets here at `at`, which must not go back from one to the next on a VC.
     #[inline(always)]
     pub fn send(&mut self, at: Time, peer: Id, vc: usize, record: D::Record) {
         self.outbound[vc].push_back((at, peer, record));
-        self.coming |= 1 << vc;
+        (self.coming, self.wake) = (self.coming | 1 << vc, self.wake.min(at.max(self.free_at)));
     }
 
     /// An endpoint checks a whole frame before it acts on it, so `absorb` finishes the job.
     #[inline]
     pub fn receive(&mut self, now: Time, port: usize, packet: Packet<D::Fields>) {
-        let cut_through = self.ports[port - self.first_port].1.receive(now, packet);
+        let (transport, mac) = &mut self.ports[port - self.first_port];
+        let (is_frame, cut_through) = (packet.is_frame(), mac.receive(now, packet));
         debug_assert!(cut_through.is_none());
+        self.wake = self.wake.min(mac.due_after(is_frame, transport.waiting(now)));
     }
 
     /// Takes in the frames that have arrived, and handles time-outs.
-    #[inline]
+    #[inline(always)]
     pub fn absorb(&mut self, now: Time) {
+        if self.wake > now {
+            return;
+        }
         for port in 0..self.ports.len() {
             if let Some((frame, receipt)) = self.ports[port].1.complete_arrival(now) {
                 self.ports[port].1.release(receipt);
@@ -102,36 +126,42 @@ impl<D: Dialect> Endpoint<D> {
         let Some(message) = message else { return };
         self.congestion_marks += u64::from(route.ecn == Ecn::Congested);
         if let Some(pdu) = transport.receive(now, route.source, message, &self.backlog) {
-            self.inbound.push_back((now + self.config.receive_delay, route, pdu));
+            self.inbound.push_back((now + self.config.receive_delay, (route, pdu)));
         }
     }
 
     #[inline]
-    pub fn poll_delivery(&mut self, now: Time) -> Option<(Route, Arc<Pdu<D::Record>>)> {
-        self.inbound.pop_front_if(|entry| entry.0 <= now).map(|(_, route, pdu)| (route, pdu))
+    pub fn poll_delivery(&mut self, now: Time) -> Option<Delivery<D::Record>> {
+        self.inbound.pop_front_if(|entry| entry.0 <= now).map(|(_, delivery)| delivery)
     }
 
-    /// Sends what is due, and says when more will be.
-    #[inline]
-    pub fn transmit(&mut self, now: Time, host: &mut impl Host<Packet<D::Fields>>) -> Time {
+    /// Sends what is due. `absorb` must have seen the time.
+    #[inline(always)]
+    pub fn transmit(&mut self, now: Time, host: &mut impl Host<Packet<D::Fields>>) {
+        if self.wake > now {
+            return;
+        }
         self.enqueue(now);
-        let mut next = self.inbound.front().map_or(Time::NEVER, |entry| entry.0).min(self.backlog.next_ripe());
+        let (mut next, mut free_at) = (self.backlog.next_ripe(), Time::NEVER);
         for (port, (transport, mac)) in (self.first_port..).zip(&mut self.ports) {
-            let outgoing = &mut Outgoing { now, transport, backlog: &mut self.backlog };
-            while let Some(transmission) = mac.poll_transmit(now, outgoing) {
+            if let Some(transmission) =
+                mac.poll_transmit(now, &mut Outgoing { now, transport, backlog: &mut self.backlog })
+            {
                 host.transmit(port, transmission);
             }
             next = next.min(mac.next_event(transport.waiting(now))).min(transport.next_event(now));
+            free_at = free_at.min(mac.free_at());
         }
-        // A frame that has just left may have made room, so this can be `now`.
+        // A frame that has just left may have made room.
         let entering = bits(self.coming).filter(|&vc| self.has_room(vc)).filter_map(|vc| self.outbound[vc].front());
-        next.min(entering.map(|entry| entry.0).fold(Time::NEVER, Time::min).max(self.free_at()).max(now))
+        self.wake = next.min(entering.map(|entry| entry.0).fold(Time::NEVER, Time::min).max(free_at));
+        self.free_at = free_at;
     }
 
-    /// Until then every port is sending, so nothing is lost by bringing records later.
-    #[inline]
-    pub fn free_at(&self) -> Time {
-        self.ports.iter().map(|(_, mac)| mac.free_at()).fold(Time::NEVER, Time::min)
+    /// When it next has work, or a delivery. That may be past.
+    #[inline(always)]
+    pub fn next(&self) -> Time {
+        self.inbound.front().map_or(Time::NEVER, |entry| entry.0).min(self.wake)
     }
 
     #[inline]

@@ -82,6 +82,8 @@ pub struct Mac<P: Framing> {
     due: Due,
     arriving: Option<Arriving<P::Fields>>,
     arrives_at: Time,
+    /// When that frame next matters. One that has been cut through and is sound only changes the next ACK.
+    arrival_due: Time,
     bad_frames: u64,
     overflows: u64,
     credit_error: bool,
@@ -126,6 +128,7 @@ impl<P: Framing> Mac<P> {
             },
             arriving: None,
             arrives_at: never,
+            arrival_due: never,
             bad_frames: 0,
             overflows: 0,
             credit_error: false,
@@ -135,16 +138,21 @@ impl<P: Framing> Mac<P> {
     /// The first bit of a packet arrives.
     #[inline]
     pub fn receive(&mut self, now: Time, packet: Packet<P::Fields>) -> Delivery<P::Fields> {
+        if self.arrives_at < self.arrival_due {
+            self.complete_arrival(now);
+        }
         match packet.parsed(&self.framing) {
             Packet::OrderedSet(set) => self.obey(now, set),
             Packet::Frame { seq, fcs, content } => {
                 debug_assert!(self.arriving.is_none(), "frames overlap");
                 self.arrives_at = now + self.config.line.time_for(PREAMBLE + content.len());
+                self.arrival_due = self.arrives_at;
                 let in_turn = seq.is_none_or(|seq| self.llr_rx.expects(seq));
                 match content {
                     Content::Data(mut frame) if self.config.cut_through && in_turn => {
                         self.arriving = Some(Arriving { seq, fcs, content: None });
                         if fcs != Fcs::Bad {
+                            self.arrival_due = seq.map_or(Time::NEVER, |_| self.ack_time(self.arrives_at));
                             return self.admit(frame);
                         }
                         // Its head has gone before its FCS is known. It is not counted, as it will come again.
@@ -165,14 +173,15 @@ impl<P: Framing> Mac<P> {
         if now < self.arrives_at {
             return None;
         }
-        self.arrives_at = Time::NEVER;
+        let arrived = self.arrives_at;
+        (self.arrives_at, self.arrival_due) = (Time::NEVER, Time::NEVER);
         let Arriving { seq, fcs, content } = self.arriving.take()?;
         self.bad_frames += u64::from(fcs == Fcs::Bad);
         if !seq.map_or(fcs != Fcs::Bad, |seq| self.llr_rx.receive(seq, fcs)) {
             return None;
         }
         if seq.is_some() && self.due.ack == Time::NEVER {
-            self.due.ack = next_multiple(now, self.config.line.byte_time * ACK_SPACING);
+            self.due.ack = self.ack_time(arrived);
         }
         match (content?, &mut self.flow) {
             (Content::Data(frame), _) => return self.admit(frame),
@@ -185,6 +194,24 @@ impl<P: Framing> Mac<P> {
             (Content::Control(_), _) => {}
         }
         None
+    }
+
+    /// When the first ACK from `now` on is sent.
+    #[inline]
+    fn ack_time(&self, now: Time) -> Time {
+        match self.due.ack {
+            planned if planned >= now && planned != Time::NEVER => planned,
+            _ => Time(now.0.next_multiple_of(self.config.line.byte_time.0 * ACK_SPACING)),
+        }
+    }
+
+    /// When what `receive` was just given makes work.
+    #[inline(always)]
+    pub fn due_after(&self, was_frame: bool, waiting: u8) -> Time {
+        match self.flow {
+            FlowControl::Cbfc(..) if was_frame => self.arrival_due.min(self.due.ack),
+            _ => self.next_event(waiting),
+        }
     }
 
     #[inline]
@@ -226,7 +253,7 @@ impl<P: Framing> Mac<P> {
         }
     }
 
-    /// The next packet to send at `now`. Call until `None`, then `next_event`.
+    /// The next packet to send at `now`. `next_event` says when to ask.
     #[inline]
     pub fn poll_transmit(
         &mut self,
@@ -256,11 +283,20 @@ impl<P: Framing> Mac<P> {
         self.due.frame
     }
 
+    /// Neither a new frame nor freed room makes it send anything before this.
     #[inline]
+    pub fn ready_at(&self) -> Time {
+        match self.flow {
+            FlowControl::Cbfc(..) => self.due.frame.min(self.due.credits_freed),
+            FlowControl::Pfc(..) => Time::ZERO,
+        }
+    }
+
+    #[inline(always)]
     pub fn next_event(&self, waiting: u8) -> Time {
         let pause_ends = if let FlowControl::Pfc(pfc, _) = &self.flow { pfc.changes_at } else { Time::NEVER };
         let timeout = self.llr.as_ref().map_or(Time::NEVER, llr::Sender::timeout);
-        self.arrives_at.min(self.ordered_set_due()).min(self.frame_due(waiting)).min(pause_ends).min(timeout)
+        self.arrival_due.min(self.ordered_set_due()).min(self.frame_due(waiting)).min(pause_ends).min(timeout)
     }
 
     #[inline]
@@ -443,8 +479,4 @@ impl<P: Framing> Mac<P> {
             _ => {}
         }
     }
-}
-
-fn next_multiple(now: Time, period: Picos) -> Time {
-    Time(now.0.next_multiple_of(period.0))
 }

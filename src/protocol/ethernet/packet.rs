@@ -48,6 +48,11 @@ impl<F> Packet<F> {
         Self::FrameBytes { preamble: frame::preamble(seq), octets }
     }
 
+    #[inline]
+    pub fn is_frame(&self) -> bool {
+        matches!(self, Self::Frame { .. } | Self::FrameBytes { .. })
+    }
+
     pub fn of_ordered_set(set: OrderedSet, wire: bool) -> Self {
         if wire { Self::OrderedSetBytes(set.emit()) } else { Self::OrderedSet(set) }
     }

@@ -108,6 +108,10 @@ impl Reliability {
         let timeouts = Picos::from_micros(1)..=Picos::from_micros(10_000_000);
         let usual = queueing.max(ack_loop * 4).clamp(Picos::from_micros(20), *timeouts.end());
         let timeout = Invalid::unless_within(keys.timeout.0, *keys.timeout.1.get_or_insert(usual), timeouts)?;
+        if timeout < ack_delay {
+            let cause = format!("it would fire on a sound link, since an acknowledgement may wait {ack_delay}");
+            return Err(Invalid::new(keys.timeout.0, cause, format!("choose more, or lower `{}`", keys.ack_delay.0)));
+        }
         Ok(Self { window: window.0 as u32, timeout, ack_delay })
     }
 

@@ -69,6 +69,8 @@ pub struct Traffic {
     pub usual_fec: Fec,
     /// Whether its frames can be marked.
     pub ecn_capable: bool,
+    /// Whether the frames of one pair can take several paths between switches.
+    pub has_entropy: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -105,7 +107,16 @@ impl Settings {
         let phy = *self.phy_latency.get_or_insert(usual_phy);
         Invalid::unless_within("ethernet.phy_latency", phy, Picos::from_nanos(1)..=Picos::from_micros(10))?;
 
-        let classes = &traffic.classes;
+        if hardware.pod.hops > 1 && !traffic.has_entropy {
+            warnings.push(
+                "each pair keeps to one path between switches, which ECMP draws by the seed; pairs that collide on a \
+                 link can decide the result"
+                    .into(),
+            );
+        }
+
+        // Headroom and timers allow for losses only if a run could see one.
+        let (classes, is_lossy) = (&traffic.classes, coding.fec.loss(hardware.ber) > 1e-12);
         let in_use = classes.iter().filter(|class| class.parts > 0).count() as u64;
         let credit_updates = if self.flow_control == FlowControl::Cbfc { in_use.div_ceil(2) } else { 0 };
         let line = Line::new(coding.rate.time_to_send(Bytes(1)), phy + hardware.propagation, self.llr, credit_updates);
@@ -118,7 +129,7 @@ impl Settings {
         let llr =
             self.llr.then_some(llr::Config { outstanding: 2 * (ack_loop / line.byte_time), replay_timer, data_age });
 
-        let [endpoint, switch] = End::BOTH.map(|end| hardware.buffer(end));
+        let ([endpoint, switch], core_delay) = (End::BOTH.map(|end| hardware.buffer(end)), hardware.core_delay(phy)?);
         let flow_control = if self.flow_control == FlowControl::Cbfc {
             self.pfc_headroom = None;
             let grants = [buffers::grant(endpoint, classes)?, buffers::grant(switch, classes)?];
@@ -126,14 +137,23 @@ impl Settings {
         } else {
             let in_flight = (line.delay * 2 + pfc::REACTION) / line.byte_time;
             // A pause does not stop a replay.
-            let replay = llr.filter(|_| hardware.is_noisy()).map_or(0, |llr| llr.outstanding + largest);
+            let replay = llr.filter(|_| is_lossy).map_or(0, |llr| llr.outstanding + largest);
             let needed = Bytes(in_flight + 2 * largest + u64::from(MIN_FRAME + WIRE_EXTRA) + replay);
             let headroom = *self.pfc_headroom.get_or_insert(needed);
             if headroom < needed {
                 warnings.push(format!("`ethernet.pfc_headroom` is below the {needed} that PFC needs to lose nothing"));
             }
-            [buffers::thresholds(endpoint, headroom, classes)?, buffers::thresholds(switch, headroom, classes)?]
-                .map(|own| [FlowConfig::Pfc(own); 2])
+            let thresholds =
+                [buffers::thresholds(endpoint, headroom, classes)?, buffers::thresholds(switch, headroom, classes)?];
+            // A frame holds its room while it crosses the core, and until word of its leaving is back.
+            let in_core = core_delay * 2 / line.byte_time + largest;
+            if hardware.pod.hops > 0 && u64::from(thresholds[End::Switch as usize][0].xoff) < in_core {
+                let cause = "so little of `switch.buffer` is left below PFC's headroom";
+                warnings.push(format!(
+                    "{cause} that ports pause without congestion: each priority needs {in_core} B there"
+                ));
+            }
+            thresholds.map(|own| [FlowConfig::Pfc(own); 2])
         };
         let mac = |own: End, partner: End| mac::Config {
             wire: hardware.pod.wire,
@@ -148,11 +168,11 @@ impl Settings {
             marking: self.marking(hardware, traffic)?,
             coding,
             lanes,
-            core_delay: hardware.core_delay(phy)?,
+            core_delay,
             patience: (data_age + CC_UPDATE_PERIOD) * 10,
             line,
             largest_frame,
-            loses_frames: !self.llr && hardware.is_noisy(),
+            loses_frames: !self.llr && is_lossy,
         })
     }
 

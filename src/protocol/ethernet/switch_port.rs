@@ -85,9 +85,10 @@ impl<P: Framing> protocol::SwitchPort for SwitchPort<P> {
     type Unit = Frame<P::Fields>;
 
     #[inline]
-    fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>) {
-        let delivery = self.mac.receive(now, packet);
+    fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time {
+        let (is_frame, delivery) = (packet.is_frame(), self.mac.receive(now, packet));
         self.forward(delivery, core);
+        self.mac.due_after(is_frame, core.waiting())
     }
 
     #[inline]
@@ -96,11 +97,16 @@ impl<P: Framing> protocol::SwitchPort for SwitchPort<P> {
     }
 
     #[inline]
+    fn ready_at(&self) -> Time {
+        self.mac.ready_at()
+    }
+
+    #[inline]
     fn advance(&mut self, now: Time, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time {
         let delivery = self.mac.complete_arrival(now);
         self.forward(delivery, core);
         let Self { mac, framing, marking, .. } = self;
-        while let Some(transmission) = mac.poll_transmit(now, &mut Egress { framing, marking, core }) {
+        if let Some(transmission) = mac.poll_transmit(now, &mut Egress { framing, marking, core }) {
             core.transmit(transmission);
         }
         self.mac.next_event(core.waiting())

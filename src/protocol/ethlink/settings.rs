@@ -73,7 +73,7 @@ impl Settings {
         classes[..2].fill(Class::data(1, frame(LINE)));
         classes[RDMA_VC.into()..][..2].fill(Class::data(1, frame(piece)));
         classes[ACK_CLASS] = Class::light(0, format.frame_len(0));
-        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs272, ecn_capable: false };
+        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs272, ecn_capable: false, has_entropy: false };
         let (packing, link) = (link.packing(limit)?, link.resolve(hardware, &traffic, warnings)?);
 
         let keys = ReliabilityKeys {

@@ -132,6 +132,11 @@ impl Header {
     pub fn flits(&self) -> u16 {
         1 + u16::from(self.following)
     }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> u64 {
+        u64::from(self.flits() * FLIT_BYTES)
+    }
 }
 
 /// What the CRCs would find in a packet of fields.
@@ -143,8 +148,10 @@ pub struct Health {
     pub chained: bool,
 }
 
-/// It arrives with the last bit of its header.
 pub enum Packet {
     Fields(Header, Option<Transaction>, Health),
     Bytes(Box<[u128]>, Stamp),
 }
+
+/// Packets that follow one another with no gap. They arrive together, with the last one's header.
+pub type Train = Vec<Packet>;

@@ -4,7 +4,7 @@
 //! packet before it, to carry an acknowledgement, or to let a partner that may be lost find its place.
 
 use super::encoding;
-use super::packet::{Command, FLIT_BYTES, Header, Health, Kind, Packet, RESPONSES, Transaction};
+use super::packet::{Command, Header, Health, Kind, Packet, RESPONSES, Train, Transaction};
 use super::replay::{self, Receiver, Sender};
 use crate::coding::Noise;
 use crate::protocol::{Core, Counters, Inspect, Queues, Receipt, SwitchPort, Transmission, Usage};
@@ -14,6 +14,8 @@ use crate::units::{Picos, Time};
 
 /// Flit times for which an acknowledgement or a credit waits for a packet to ride on.
 pub const PATIENCE_FLITS: u64 = 128;
+/// A backlog is sent and received about a codeword at a time: no packet joins a train that has this many flits.
+pub const TRAIN_FLITS: u64 = 40;
 const MOST_CREDITS: u32 = 63;
 /// Of a header, the 45 bits of the data link and the CRC.
 const LINK_BYTES: u64 = 6;
@@ -28,12 +30,6 @@ pub struct Config {
     /// Writes up to this long, and read responses beyond this, always carry an address extension.
     pub extends_writes: u16,
     pub extends_responses: u16,
-}
-
-/// A sequenced packet that has arrived, in either form.
-enum Contents {
-    Fields(Option<Transaction>, Health),
-    Bytes(Box<[u128]>, Stamp),
 }
 
 pub struct Port {
@@ -56,7 +52,9 @@ pub struct Port {
 
     receiver: Receiver,
     /// The last packet, until the next header has checked its flits.
-    held: Option<(Header, Contents)>,
+    held: Option<(Header, Packet)>,
+    /// Trains that have arrived, to be filled again.
+    spare: Vec<Train>,
     received_extensions: [u32; 2],
     /// Credits to return, and when they and the acknowledgement go even with no packet to ride on.
     owed: [u32; 2],
@@ -83,6 +81,7 @@ impl Port {
             unsettled: false,
             receiver: Receiver::default(),
             held: None,
+            spare: Vec::new(),
             received_extensions: [0; 2],
             owed: [0; 2],
             news_at: Time::NEVER,
@@ -93,53 +92,62 @@ impl Port {
 
     /// `deliver` is given each transaction with its flits, and says whether it has left the buffer at once.
     #[inline(always)]
-    pub fn receive(&mut self, now: Time, packet: Packet, mut deliver: impl FnMut(Transaction, u16) -> bool) {
-        let Some((header, contents)) = self.check(packet) else {
-            self.bad_headers += u64::from(!self.receiver.hunting);
-            (self.receiver.hunting, self.held) = (true, None);
-            return;
-        };
-        if self.sender.on_ack(now, header.ack) {
-            self.blocked = 0;
+    pub fn receive(&mut self, now: Time, mut train: Train, mut deliver: impl FnMut(Transaction, u16) -> bool) {
+        let mut earlier = self.held.take();
+        let mut held = earlier.as_mut().map(|(header, packet)| (*header, packet));
+        for packet in &mut train {
+            let before = held.take();
+            let Some(header) = self.check(packet, before.as_ref().map(|(_, before)| &**before)) else {
+                std::hint::cold_path();
+                self.bad_headers += u64::from(!std::mem::replace(&mut self.receiver.hunting, true));
+                continue;
+            };
+            if self.sender.on_ack(now, header.ack) {
+                self.blocked = 0;
+            }
+            if self.receiver.hunting || header.kind == Kind::ReplayStart {
+                std::hint::cold_path();
+                self.receiver.resume(&header);
+                // A replay of what has been taken already shows that an acknowledgement was missed.
+                self.news_at = if header.kind == Kind::Idle { self.news_at } else { now };
+                continue;
+            }
+            if let Some((header, before)) = before {
+                self.accept(now, header, before, &mut deliver);
+            }
+            match header.kind {
+                Kind::Sequenced if header.following == 0 => self.accept(now, header, packet, &mut deliver),
+                Kind::Sequenced => held = Some((header, packet)),
+                _ => {}
+            }
         }
-        if self.receiver.hunting || header.kind == Kind::ReplayStart {
-            std::hint::cold_path();
-            self.receiver.resume(&header);
-            // A replay of what has been taken already shows that an acknowledgement was missed.
-            (self.held, self.news_at) = (None, if header.kind == Kind::Idle { self.news_at } else { now });
-            return;
-        }
-        if let Some((header, contents)) = self.held.take() {
-            self.accept(now, header, contents, &mut deliver);
-        }
-        match header.kind {
-            Kind::Sequenced if header.following == 0 => self.accept(now, header, contents, &mut deliver),
-            Kind::Sequenced => self.held = Some((header, contents)),
-            _ => {}
+        self.held = held.map(|(header, _)| header).and_then(|header| Some((header, train.pop()?)));
+        if self.spare.len() < 32 {
+            train.clear();
+            self.spare.push(train);
         }
     }
 
     /// The header, if its CRC is right. A hunting receiver has no flits before it to check it with.
     #[inline(always)]
-    fn check(&self, packet: Packet) -> Option<(Header, Contents)> {
+    fn check(&self, packet: &Packet, before: Option<&Packet>) -> Option<Header> {
         let hunting = self.receiver.hunting;
-        let (header, contents, valid) = match packet {
-            Packet::Fields(header, transaction, health) => {
-                let spoilt = hunting || matches!(self.held, Some((_, Contents::Fields(_, before))) if before.bad_body);
-                (header, Contents::Fields(transaction, health), !(health.bad_header || health.chained && spoilt))
+        let (header, valid) = match packet {
+            Packet::Fields(header, _, health) => {
+                let spoilt = hunting || matches!(before, Some(Packet::Fields(.., health)) if health.bad_body);
+                (*header, !(health.bad_header || health.chained && spoilt))
             }
-            Packet::Bytes(flits, stamp) => {
+            Packet::Bytes(flits, _) => {
+                std::hint::cold_path();
                 let header = encoding::parse_header(flits[0])?;
-                let valid = match &self.held {
-                    Some((_, Contents::Bytes(before, _))) if header.kind != Kind::ReplayStart => {
-                        encoding::is_valid(&before[1..], flits[0])
-                    }
-                    _ => encoding::is_valid(&[], flits[0]),
+                let before = match before {
+                    Some(Packet::Bytes(before, _)) if header.kind != Kind::ReplayStart => &before[1..],
+                    _ => &[],
                 };
-                (header, Contents::Bytes(flits, stamp), valid)
+                (header, encoding::is_valid(before, flits[0]))
             }
         };
-        (valid && !(hunting && header.kind == Kind::Sequenced)).then_some((header, contents))
+        (valid && !(hunting && header.kind == Kind::Sequenced)).then_some(header)
     }
 
     #[inline(always)]
@@ -147,10 +155,10 @@ impl Port {
         &mut self,
         now: Time,
         header: Header,
-        contents: Contents,
+        packet: &mut Packet,
         deliver: &mut impl FnMut(Transaction, u16) -> bool,
     ) {
-        if !self.receiver.accept(&header) {
+        if !self.receiver.accept(&header, &self.config.replay) {
             return;
         }
         if header.credits > 0 {
@@ -158,10 +166,11 @@ impl Port {
             self.blocked = 0;
         }
         self.news_at = self.news_at.min(now + self.config.flit_time * PATIENCE_FLITS);
-        let transaction = match contents {
-            Contents::Fields(transaction, _) => transaction,
-            Contents::Bytes(flits, stamp) => {
-                let parsed = encoding::parse(&flits, &mut self.received_extensions, stamp);
+        let transaction = match packet {
+            Packet::Fields(_, transaction, _) => transaction.take(),
+            Packet::Bytes(flits, stamp) => {
+                std::hint::cold_path();
+                let parsed = encoding::parse(flits, &mut self.received_extensions, *stamp);
                 self.malformed += u64::from(parsed.is_err());
                 parsed.unwrap_or(None)
             }
@@ -187,54 +196,71 @@ impl Port {
         now: Time,
         queues: &mut impl Queues<Transaction>,
         payload: impl Fn(&Transaction) -> u16,
-    ) -> Option<Transmission<Packet>> {
+    ) -> Option<Transmission<Train>> {
         if self.next_transmission(queues.waiting()) > now {
             return None;
         }
         let flit_time = self.config.flit_time;
-        let start = if now == self.free_at { now } else { Time(now.0.next_multiple_of(flit_time.0)) };
-        let bytes = |header: &Header| u64::from(header.flits() * FLIT_BYTES);
-        let (mut header, transaction, usage) = if self.sender.timeout_at <= now {
+        let first = if now == self.free_at { now } else { Time(now.0.next_multiple_of(flit_time.0)) };
+        let (mut train, mut usage) = (self.spare.pop().unwrap_or_default(), Usage::default());
+        let (full, mut start, mut last) = (first + flit_time * TRAIN_FLITS, first, first);
+        if self.sender.timeout_at <= now {
             let header = self.sender.on_timeout(now)?;
-            (header, None, Usage { retransmitted: bytes(&header), ..Usage::default() })
-        } else if self.sender.is_replaying() {
+            usage.retransmitted += header.bytes();
+            start = self.launch(start, header, None, &mut train);
+        }
+        while self.sender.is_replaying() && start < full {
             let (header, transaction) = self.sender.resend();
-            (header, transaction, Usage { retransmitted: bytes(&header), ..Usage::default() })
-        } else if let Some((header, transaction)) = self.next_packet(start, queues) {
-            let payload = payload(&transaction).into();
-            let usage = Usage {
+            usage.retransmitted += header.bytes();
+            (last, start) = (start, self.launch(start, header, transaction, &mut train));
+        }
+        while start < full
+            && let Some((header, vc)) = self.next_packet(queues)
+        {
+            let (header, mut transaction) = (self.with_credits(header), queues.pop(vc, first));
+            let payload = u64::from(payload(&transaction));
+            usage += Usage {
                 payload,
-                transaction: bytes(&header) - payload - LINK_BYTES,
+                transaction: header.bytes() - payload - LINK_BYTES,
                 link: LINK_BYTES,
                 ..Usage::default()
             };
-            let (header, transaction) = (self.with_credits(header), Some(transaction));
-            self.sender.send(now, header, &transaction);
-            (header, transaction, usage)
-        } else if self.news_at <= now && self.owed != [0; 2] && self.sender.has_room(1) {
-            let header = self.with_credits(Header::new(Kind::Sequenced));
-            self.sender.send(now, header, &None);
-            (header, None, Usage { flow_control: bytes(&header), ..Usage::default() })
-        } else if self.news_at <= now || self.open || self.unsettled {
-            (self.sender.idle_header(), None, Usage::default())
-        } else {
-            return None;
-        };
+            transaction.stamp.depart(start);
+            self.sender.send(now, header, || Some(transaction.clone()));
+            (last, start) = (start, self.launch(start, header, Some(transaction), &mut train));
+        }
+        if train.is_empty() {
+            let Some(header) = self.empty_packet(now) else {
+                self.spare.push(train);
+                return None;
+            };
+            usage.flow_control += if header.kind == Kind::Sequenced { header.bytes() } else { 0 };
+            start = self.launch(start, header, None, &mut train);
+        }
 
-        header.ack = self.receiver.ack();
-        self.free_at = start + flit_time * header.flits().into();
+        self.free_at = start;
         self.news_at = match self.owed {
             [0, 0] => Time::NEVER,
             _ if self.sender.has_room(1) => self.news_at,
             _ => now + flit_time * PATIENCE_FLITS,
         };
-        let packet = self.launch(start, header, transaction);
-        Some(Transmission { packet, ends: self.free_at, arrives: start + self.config.delay, usage })
+        Some(Transmission { packet: train, ends: start, arrives: last + self.config.delay, usage })
     }
 
-    /// The VCs take turns, a packet each.
+    /// A packet of credits alone or an idle header, if either has a job.
     #[inline(always)]
-    fn next_packet(&mut self, start: Time, queues: &mut impl Queues<Transaction>) -> Option<(Header, Transaction)> {
+    fn empty_packet(&mut self, now: Time) -> Option<Header> {
+        if self.news_at <= now && self.owed != [0; 2] && self.sender.has_room(1) {
+            let header = self.with_credits(Header::new(Kind::Sequenced));
+            self.sender.send(now, header, || None);
+            return Some(header);
+        }
+        (self.news_at <= now || self.open || self.unsettled).then(|| self.sender.idle_header())
+    }
+
+    /// Pays for the packet that goes next, and gives its header and VC. The VCs take turns, a packet each.
+    #[inline(always)]
+    fn next_packet(&mut self, queues: &impl Queues<Transaction>) -> Option<(Header, usize)> {
         loop {
             let vc = match queues.waiting() & !self.blocked {
                 0 => return None,
@@ -257,9 +283,7 @@ impl Port {
             }
             self.credits[vc] -= u32::from(header.flits());
             (self.sent_extensions[vc], self.last_vc) = (extension, vc);
-            let mut transaction = queues.pop(vc, start + self.config.flit_time * header.flits().into());
-            transaction.stamp.depart(start);
-            return Some((header, transaction));
+            return Some((header, vc));
         }
     }
 
@@ -272,40 +296,48 @@ impl Port {
         Header { credit_vc: vc as u8, credits: credits as u8, ..header }
     }
 
-    /// Puts a packet on the line, whose errors may spoil it.
+    /// Puts a packet on the line, whose errors may spoil it. Gives its end.
     #[inline(always)]
-    fn launch(&mut self, start: Time, header: Header, transaction: Option<Transaction>) -> Packet {
+    fn launch(&mut self, start: Time, header: Header, transaction: Option<Transaction>, train: &mut Train) -> Time {
+        let header = Header { ack: self.receiver.ack(), ..header };
+        let end = Time(start.0 + self.config.flit_time.0 * u64::from(header.flits()));
         let chained = std::mem::replace(&mut self.open, header.following > 0) && header.kind != Kind::ReplayStart;
         let mut health = Health { chained, ..Health::default() };
         if self.config.replay.lossy {
             let loss = self.noise.next_loss(start);
             health.bad_header = loss < start + self.config.flit_time;
-            health.bad_body = loss < self.free_at && !health.bad_header;
+            health.bad_body = loss < end && !health.bad_header;
             self.unsettled = header.kind != Kind::Idle || chained || health.bad_header;
         }
-        if !self.config.wire {
-            return Packet::Fields(header, transaction, health);
+        match self.config.wire {
+            true => train.push(self.encode(header, transaction, health, mix(start.0))),
+            false => train.push(Packet::Fields(header, transaction, health)),
         }
+        end
+    }
+
+    #[inline(never)]
+    fn encode(&mut self, header: Header, transaction: Option<Transaction>, health: Health, entropy: u64) -> Packet {
         let mut flits = encoding::emit(header, transaction.as_ref(), &self.open_flits);
         self.open_flits.clear();
         self.open_flits.extend(&flits[1..]);
         // One wrong bit is always enough for the CRC, so both fidelities lose the same packets.
         if health.bad_header || health.bad_body {
-            flits[if health.bad_header { 0 } else { header.following.into() }] ^= 1 << (mix(start.0) % 128);
+            flits[if health.bad_header { 0 } else { header.following.into() }] ^= 1 << (entropy % 128);
         }
         Packet::Bytes(flits, transaction.map_or(Stamp::BLANK, |transaction| transaction.stamp))
     }
 }
 
 impl SwitchPort for Port {
-    type Packet = Packet;
+    type Packet = Train;
     type Unit = Transaction;
 
     #[inline(always)]
-    fn receive(&mut self, now: Time, packet: Packet, core: &mut impl Core<Packet, Transaction>) {
+    fn receive(&mut self, now: Time, train: Train, core: &mut impl Core<Train, Transaction>) -> Time {
         self.receive(
             now,
-            packet,
+            train,
             #[inline(always)]
             |transaction, flits| {
                 let receipt = Receipt { account: transaction.command.vc() as u8, units: 1, room: flits.into() };
@@ -313,6 +345,7 @@ impl SwitchPort for Port {
                 false
             },
         );
+        self.next_transmission(core.waiting())
     }
 
     #[inline(always)]
@@ -327,7 +360,7 @@ impl SwitchPort for Port {
     }
 
     #[inline(always)]
-    fn advance(&mut self, now: Time, core: &mut impl Core<Packet, Transaction>) -> Time {
+    fn advance(&mut self, now: Time, core: &mut impl Core<Train, Transaction>) -> Time {
         if let Some(transmission) = self.transmit(now, core, |_| 0) {
             core.transmit(transmission);
         }

@@ -7,20 +7,32 @@ use super::packet::{Header, Kind};
 use crate::units::{Picos, Time};
 
 /// Half of the 11-bit space of flit IDs.
-pub const BUFFER_FLITS: u16 = 1024;
+pub const WINDOW: u16 = 1024;
 /// Replays without progress before the link is down.
 pub const TRIES: u8 = 8;
 
 #[inline(always)]
 fn distance(from: u16, to: u16) -> u16 {
-    to.wrapping_sub(from) % (2 * BUFFER_FLITS)
+    to.wrapping_sub(from) % (2 * WINDOW)
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
+    /// The IDs that may be unacknowledged.
+    pub buffer: u16,
+    /// Log 2 of the flits that share an ID. It is 0 unless the buffer has more flits than a window has IDs.
+    pub grain: u32,
     pub timeout: Picos,
     /// Whether the line can lose a flit. If not, the buffer fills and empties as ever but keeps no copies.
     pub lossy: bool,
+}
+
+impl Config {
+    /// The IDs that a packet takes.
+    #[inline(always)]
+    fn ids(&self, flits: u16) -> u16 {
+        ((flits - 1) >> self.grain) + 1
+    }
 }
 
 pub struct Sender<T> {
@@ -63,7 +75,7 @@ impl<T: Clone> Sender<T> {
 
     #[inline(always)]
     pub fn has_room(&self, flits: u16) -> bool {
-        self.unacknowledged() + flits <= BUFFER_FLITS
+        self.unacknowledged() + self.config.ids(flits) <= self.config.buffer
     }
 
     #[inline(always)]
@@ -73,16 +85,16 @@ impl<T: Clone> Sender<T> {
 
     #[inline(always)]
     pub fn idle_header(&self) -> Header {
-        Header { resume: self.next % (2 * BUFFER_FLITS), ..Header::new(Kind::Idle) }
+        Header { resume: self.next % (2 * WINDOW), ..Header::new(Kind::Idle) }
     }
 
     #[inline(always)]
-    pub fn send(&mut self, now: Time, header: Header, contents: &T) {
+    pub fn send(&mut self, now: Time, header: Header, contents: impl FnOnce() -> T) {
         if self.config.lossy {
-            self.buffer.push_back((self.next, header, contents.clone()));
+            self.buffer.push_back((self.next, header, contents()));
             self.timeout_at = self.timeout_at.min(now + self.config.timeout);
         }
-        self.next = self.next.wrapping_add(header.flits());
+        self.next = self.next.wrapping_add(self.config.ids(header.flits()));
     }
 
     /// Says whether it made room.
@@ -119,7 +131,7 @@ impl<T: Clone> Sender<T> {
         self.trim();
         (self.to_resend, self.timeout_at) = (self.buffer.len(), now + self.config.timeout);
         (self.tries, self.replays) = (self.tries + 1, self.replays + 1);
-        Some(Header { resume: self.acked % (2 * BUFFER_FLITS), ..Header::new(Kind::ReplayStart) })
+        Some(Header { resume: self.acked % (2 * WINDOW), ..Header::new(Kind::ReplayStart) })
     }
 
     #[cold]
@@ -142,17 +154,17 @@ pub struct Receiver {
 impl Receiver {
     #[inline(always)]
     pub fn ack(&self) -> u16 {
-        self.expected % (2 * BUFFER_FLITS)
+        self.expected % (2 * WINDOW)
     }
 
     /// A packet has been checked to its end. Says whether it is new.
     #[inline(always)]
-    pub fn accept(&mut self, header: &Header) -> bool {
+    pub fn accept(&mut self, header: &Header, config: &Config) -> bool {
         if self.stale > 0 {
-            self.stale = self.stale.saturating_sub(header.flits());
+            self.stale = self.stale.saturating_sub(config.ids(header.flits()));
             return false;
         }
-        self.expected = self.expected.wrapping_add(header.flits());
+        self.expected = self.expected.wrapping_add(config.ids(header.flits()));
         true
     }
 

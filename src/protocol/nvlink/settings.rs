@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::packet::{FLIT_BYTES, MOST_FLITS, TARGET_SHIFT};
-use super::port::{self, PATIENCE_FLITS};
+use super::port::{self, PATIENCE_FLITS, TRAIN_FLITS};
 use super::{NvLink, replay};
 use crate::coding::Fec;
 use crate::protocol::{Coding, End, Hardware};
@@ -20,6 +20,8 @@ pub struct Settings {
     /// One link crossing, both ends together, without the cable.
     pub link_latency: Picos,
     pub confirm: Confirm,
+    /// In flits.
+    pub replay_buffer: Option<u64>,
 }
 
 /// How an issuer learns that its posted writes are done.
@@ -34,7 +36,7 @@ pub enum Confirm {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { generation: None, link_latency: Picos::from_nanos(50), confirm: Confirm::LastWrite }
+        Self { generation: None, link_latency: Picos::from_nanos(50), confirm: Confirm::LastWrite, replay_buffer: None }
     }
 }
 
@@ -87,18 +89,29 @@ impl Settings {
         let flit_time = rate.time_to_send(Bytes(generation.flit_bytes));
         let delay = flit_time + crossing + hardware.propagation;
         // From a packet starting until its acknowledgement is back, at worst.
-        let round_trip = delay * 2 + flit_time * (PATIENCE_FLITS + 2 * u64::from(MOST_FLITS));
-        if round_trip / flit_time > replay::BUFFER_FLITS.into() {
-            let (flits, buffer) = (round_trip / flit_time, replay::BUFFER_FLITS);
+        let round_trip = delay * 2 + flit_time * (PATIENCE_FLITS + 3 * (TRAIN_FLITS + u64::from(MOST_FLITS)));
+        let (needed, window, most) = (round_trip / flit_time, u64::from(replay::WINDOW), 1 << 15);
+        let usual = if number == 1 {
+            window
+        } else {
+            needed.max(delay * 4 / flit_time).next_power_of_two().clamp(window, most)
+        };
+        let buffer = *self.replay_buffer.get_or_insert(usual);
+        let grain = Invalid::unless_within("nvlink.replay_buffer", buffer, MOST_FLITS.into()..=most)?
+            .div_ceil(window)
+            .next_power_of_two();
+        // A packet of 128 B is about 8 flits, and takes an ID however coarse they are.
+        if needed > buffer.min(8 * window) {
             warnings.push(format!(
-                "a link's round trip is {flits} flits, so NVLink's replay buffer of {buffer} limits its rate"
+                "a link's round trip is {needed} flits, so NVLink's replay buffer of {buffer} limits its rate"
             ));
         }
+        let (buffer, grain) = ((buffer / grain) as u16, grain.ilog2());
         let port = port::Config {
             wire: hardware.pod.wire,
             flit_time,
             delay,
-            replay: replay::Config { timeout: round_trip * 4, lossy: hardware.is_noisy() },
+            replay: replay::Config { buffer, grain, timeout: round_trip * 4, lossy: hardware.is_noisy() },
             extends_writes: generation.extends_writes,
             extends_responses: generation.extends_responses,
         };

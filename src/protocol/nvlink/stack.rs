@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::packet::{Command, NO_RETURN, Packet, REQUESTS, RESPONSES, TARGET_SHIFT, Transaction};
+use super::packet::{Command, NO_RETURN, REQUESTS, RESPONSES, TARGET_SHIFT, Train, Transaction};
 use super::port::Port;
 use super::settings::Confirm;
 use crate::protocol::{self, Counters, Host, Inspect, Queues};
@@ -90,14 +90,14 @@ impl Stack {
 }
 
 impl protocol::Stack for Stack {
-    type Packet = Packet;
+    type Packet = Train;
 
     #[inline]
-    fn receive(&mut self, now: Time, _port: usize, packet: Packet, host: &mut impl Host<Packet>) {
+    fn receive(&mut self, now: Time, _port: usize, train: Train, host: &mut impl Host<Train>) {
         let Self { port, channels, posted, flushes, .. } = self;
         port.receive(
             now,
-            packet,
+            train,
             #[inline(always)]
             |Transaction { command, tag, requester, address, len, code, data, stamp }, _| {
                 let op = match command {
@@ -182,7 +182,7 @@ impl protocol::Stack for Stack {
     }
 
     #[inline]
-    fn advance(&mut self, now: Time, host: &mut impl Host<Packet>) -> Time {
+    fn advance(&mut self, now: Time, host: &mut impl Host<Train>) -> Time {
         let payload = |transaction: &Transaction| match transaction.command {
             Command::DataResponse if transaction.address & NOT_PAYLOAD != 0 => 0,
             command => u16::from(command.has_data()) * transaction.len,

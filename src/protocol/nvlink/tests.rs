@@ -32,7 +32,7 @@ fn a_packet_has_each_field_where_the_layout_puts_it() {
     let link = "00011 01 00 10110100101";
     let transaction = "00010 000 0101010101 1 1 0000 001 101011 0000 0000000000000000000000000000000001001000110100";
     assert_eq!(format!("{:0103b}", flits[0] >> 25), format!("{link}{transaction}").replace(' ', ""));
-    assert_eq!(flits[1..], [0x0140_000C << 96, 0b1110_0000, 0x0001_02 << 64]);
+    assert_eq!(flits[1..], [0x0140_000C << 96, 0b1110_0000, 0x01_02 << 64]);
     assert_eq!(encoding::parse_header(flits[0]), Some(header));
 }
 
@@ -106,14 +106,14 @@ fn the_crc_catches_five_wrong_bits_and_a_burst_of_25_on_one_lane() {
 
 #[test]
 fn silence_brings_a_replay_from_the_last_ack_and_eight_take_the_link_down() {
-    let (mut sender, mut receiver) =
-        (Sender::new(replay::Config { timeout: Picos(100), lossy: true }), Receiver::default());
+    let config = replay::Config { buffer: 1024, grain: 0, timeout: Picos(100), lossy: true };
+    let (mut sender, mut receiver) = (Sender::new(config), Receiver::default());
     let packet = Header { following: 16, ..Header::new(Kind::Sequenced) };
     // So many that the 11-bit IDs wrap. The last is lost, and so is the ACK of the one before.
     for number in 0..122 {
         sender.on_ack(Time::ZERO, if number < 121 { receiver.ack() } else { 2040 });
-        sender.send(Time::ZERO, packet, &number);
-        assert!(number == 121 || receiver.accept(&packet));
+        sender.send(Time::ZERO, packet, || number);
+        assert!(number == 121 || receiver.accept(&packet, &config));
     }
     assert_eq!((sender.unacknowledged(), sender.timeout_at, receiver.ack()), (34, Time(100), 9));
     receiver.hunting = true;
@@ -124,7 +124,7 @@ fn silence_brings_a_replay_from_the_last_ack_and_eight_take_the_link_down() {
     receiver.resume(&start);
     assert_eq!((start.resume, receiver.hunting), (2040, false));
     assert_eq!(
-        [(); 2].map(|()| sender.resend()).map(|(header, number)| (number, receiver.accept(&header))),
+        [(); 2].map(|()| sender.resend()).map(|(header, number)| (number, receiver.accept(&header, &config))),
         [(120, false), (121, true)]
     );
     assert_eq!(std::iter::from_fn(|| sender.on_timeout(sender.timeout_at)).count(), 7);

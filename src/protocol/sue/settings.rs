@@ -91,7 +91,7 @@ impl Settings {
         if reliable {
             classes[ACK_CLASS] = Class::light(0, format.frame_len(Format::EMPTY_PDU));
         }
-        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs544, ecn_capable: false };
+        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs544, ecn_capable: false, has_entropy: false };
         let (packing, link) = (link.packing(pdu_limit)?, link.resolve(hardware, &traffic, warnings)?);
 
         let (mut reliability, mut partitions) = (None, vec![0]);

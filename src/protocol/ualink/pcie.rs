@@ -45,6 +45,7 @@ impl Format for Flit256 {
     const NET_BYTES: u64 = FEC_AT as u64;
     const SEGMENTS: &'static [usize] = &[32, 27];
     const SECTORS: usize = DLP_AT / 4;
+    const LONGEST_REPLAY_WAIT: u16 = u16::MAX;
 
     type Header = Header;
     type Replay<B: Clone + Send> = replay::Replay<B>;

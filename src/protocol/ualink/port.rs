@@ -117,7 +117,7 @@ impl<F: Format> Port<F> {
 
         let recovering = self.dl.replay.is_recovering();
         let (mut packet, sent) = self.fill_slot(queues);
-        let lost = self.noise.next_loss(now) == now && self.dl.is_up();
+        let lost = self.noise.next_loss(now) == now && now < self.wind_down && self.dl.is_up();
         if lost {
             packet.damage(mix(now.0));
         }
@@ -146,7 +146,7 @@ impl<F: Format> SwitchPort for Port<F> {
     type Unit = Transfer;
 
     #[inline(always)]
-    fn receive(&mut self, _now: Time, packet: Packet<F>, core: &mut impl Core<Packet<F>, Transfer>) {
+    fn receive(&mut self, _now: Time, packet: Packet<F>, core: &mut impl Core<Packet<F>, Transfer>) -> Time {
         self.receive(
             packet,
             #[inline(always)]
@@ -156,6 +156,7 @@ impl<F: Format> SwitchPort for Port<F> {
                 false
             },
         );
+        self.slot.start
     }
 
     #[inline(always)]

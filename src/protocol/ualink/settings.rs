@@ -131,7 +131,7 @@ impl Settings {
                 *self.replay_buffer.get_or_insert(window),
                 1..=window,
             )?,
-            limit: (2 * round_trip_flits).min(255) as u8,
+            limit: (2 * round_trip_flits).min(F::LONGEST_REPLAY_WAIT.into()) as u16,
             watchdog: dl::WATCHDOG / line.flit_time,
             strict: self.strict_sequence == Some(true),
             lossy: hardware.is_noisy(),

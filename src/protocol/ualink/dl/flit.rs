@@ -75,6 +75,7 @@ impl Format for Flit640 {
     const NET_BYTES: u64 = FLIT_BYTES as u64;
     const SEGMENTS: &'static [usize] = &[32, 32, 32, 31, 30];
     const SECTORS: usize = PAYLOAD_BYTES / 4;
+    const LONGEST_REPLAY_WAIT: u16 = 255;
 
     type Header = FlitHeader;
     type Replay<B: Clone + Send> = Replay<B>;

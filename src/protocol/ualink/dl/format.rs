@@ -9,6 +9,8 @@ pub trait Format: Clone + Send + 'static {
     /// The 4 B sectors of each segment of the payload.
     const SEGMENTS: &'static [usize];
     const SECTORS: usize;
+    /// The most flits for which a receiver can be set to wait before it asks for a replay again.
+    const LONGEST_REPLAY_WAIT: u16;
 
     type Header: Copy + Send;
     type Replay<B: Clone + Send>: Replay<B, Header = Self::Header>;

@@ -15,7 +15,7 @@ pub struct Replay<B> {
     rx_bad_crc_count: u8,
     rx_ambiguous: bool,
     rx_replay: bool,
-    rx_unexpected_count: u8,
+    rx_unexpected_count: u16,
 
     tx_request_count: u8,
     tx_request_seq: Seq,

@@ -9,7 +9,7 @@ pub struct Config {
     /// Flits that the replay buffer holds.
     pub buffer: u16,
     /// Rx_replay_limit: flits to wait for a replay before asking again.
-    pub limit: u8,
+    pub limit: u16,
     /// Tx_ack_time_out, in flit times.
     pub watchdog: u64,
     /// Distrust 3-bit numbers after any bad flit, not only after seven. By the 1.0 rule a stale flit can

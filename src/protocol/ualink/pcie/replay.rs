@@ -23,7 +23,7 @@ pub struct Replay<B> {
     /// Bad flits since the last good one.
     missed: u8,
     /// While it waits for a replay, the flits since it asked.
-    waiting: Option<u8>,
+    waiting: Option<u16>,
 }
 
 impl<B: Clone> Replay<B> {

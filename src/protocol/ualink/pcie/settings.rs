@@ -64,7 +64,7 @@ impl Settings {
         if line_rate != hardware.rate {
             let port = hardware.rate;
             warnings.push(format!(
-                "UALink 128G has no {port} port here: it takes the nearest, {lanes} lanes of {transfers} GT/s, which is {line_rate}"
+                "the nearest port to {port} that UALink 128G and its settings allow is {lanes} lanes of {transfers} GT/s: {line_rate}"
             ));
         }
         if hardware.pod.hops > 0 {
