@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const ROUNDS: usize = 7;
-const FABRICS: [&str; 2] = ["ualink", "sue"];
+const FABRICS: [&str; 6] = ["ualink", "ualink-128g", "nvlink", "sue", "eth-x", "ethlink"];
 /// Accelerators, and writes from each.
-const PODS: [(u32, u32); 2] = [(64, 100_000), (1024, 10_000)];
+const PODS: [(u32, u32); 2] = [(64, 60_000), (1024, 5_000)];
 
 #[derive(Clone, Copy)]
 struct Sample {
@@ -50,7 +50,7 @@ fn main() -> Result<()> {
     for (small, fabric) in FABRICS.into_iter().enumerate() {
         let large = small + FABRICS.len();
         println!(
-            "{fabric}, 64 accelerators: {:.0} transactions/s, {:.1} times ns-3 (target: 30 or more)",
+            "{fabric}, 64 accelerators: {:.0} writes/s, {:.1} times ns-3 (target: 30 or more)",
             median(&|_, samples| samples[small].per_second),
             median(&|ns3, samples| samples[small].per_second / ns3),
         );

@@ -8,19 +8,22 @@ use crate::units::Time;
 /// the others are sorted once a window.
 pub struct Channel<T> {
     entries: VecDeque<(Time, Address, T)>,
+    /// The earliest of them, and the latest.
+    next: Time,
     newest: (Time, Address),
     in_order: bool,
 }
 
 impl<T> Default for Channel<T> {
     fn default() -> Self {
-        Self { entries: VecDeque::new(), newest: (Time::ZERO, 0), in_order: true }
+        Self { entries: VecDeque::new(), next: Time::NEVER, newest: (Time::ZERO, 0), in_order: true }
     }
 }
 
 impl<T> Channel<T> {
     #[inline(always)]
     pub fn push(&mut self, at: Time, from: Address, item: T) {
+        self.next = self.next.min(at);
         if (at, from) < self.newest {
             self.in_order = false;
         } else {
@@ -46,12 +49,15 @@ impl<T> Channel<T> {
 
     #[inline(always)]
     pub fn next(&self) -> Time {
-        self.entries.front().map_or(Time::NEVER, |entry| entry.0)
+        self.next
     }
 
     #[inline(always)]
     pub fn pop_due(&mut self, now: Time) -> Option<T> {
-        prefetch::after(self.entries.front().filter(|entry| entry.0 <= now)?);
+        if self.next > now {
+            return None;
+        }
+        self.next = self.entries.get(1).inspect(|entry| prefetch::after(*entry)).map_or(Time::NEVER, |entry| entry.0);
         self.entries.pop_front().map(|entry| entry.2)
     }
 }

@@ -97,12 +97,11 @@ impl<F: Fabric> Accelerator<F> {
         self.sockets.iter().for_each(prefetch::whole);
         inbox.links.iter().for_each(|link| F::prefetch(link.upcoming(0), link.upcoming(1)));
         self.meter.settle(window.start);
-        let mut signal = inbox.signals.next();
         let mut arrival = inbox.links.iter().map(Channel::next).fold(Time::NEVER, Time::min);
         // One instant at a time, from the links up and back down. What the stacks deliver on the way
         // down is handled in another round at the same instant.
         loop {
-            let own = self.originator.next().min(self.completer.next()).min(signal);
+            let own = self.originator.next().min(self.completer.next()).min(inbox.signals.next());
             let now = own.min(arrival).min(self.wake);
             if now >= window.end {
                 if !self.announced_finish && self.is_finished() {
@@ -113,11 +112,8 @@ impl<F: Fabric> Accelerator<F> {
             if arrival == now {
                 arrival = self.receive(now, &mut inbox.links, window);
             }
-            if signal == now {
-                while let Some(number) = inbox.signals.pop_due(now) {
-                    self.originator.on_signal(now, number);
-                }
-                signal = inbox.signals.next();
+            while let Some(number) = inbox.signals.pop_due(now) {
+                self.originator.on_signal(now, number);
             }
             if self.completer.next() <= now {
                 self.respond(now);

@@ -37,11 +37,11 @@ impl Completer {
     /// The next access that is done, with its response and the stack that must send it.
     #[inline(always)]
     pub fn poll(&mut self, now: Time) -> Option<(usize, Access, Response)> {
-        self.next = self.serving.front().inspect(|entry| prefetch::after(*entry)).map_or(Time::NEVER, |entry| entry.0);
         if self.next > now {
             return None;
         }
         let (_, stack, Request { access, data, stamp }) = self.serving.pop_front()?;
+        self.next = self.serving.front().inspect(|entry| prefetch::after(*entry)).map_or(Time::NEVER, |entry| entry.0);
         let data = self.memory.as_mut().and_then(|memory| memory.execute(&access, data.as_deref().unwrap_or_default()));
         let mut response = Response { tag: access.tag, status: Status::Okay, data, stamp };
         checker::seal(&mut response);

@@ -14,8 +14,11 @@ pub struct Egress<U> {
 
 #[derive(Default)]
 struct Class {
+    /// The ingress port whose turn it is, and its queue, which is out of `queues` meanwhile.
+    ingress: u16,
+    queue: List,
     queues: PeerMap<List>,
-    /// The ingress ports with something queued, the next to be served first.
+    /// The other ingress ports with something queued, the next to be served first.
     turns: VecDeque<u16>,
     depth: u32,
 }
@@ -38,32 +41,39 @@ impl<U: Unit> Egress<U> {
     #[inline(always)]
     pub fn push(&mut self, Forwarded { unit, receipt, ingress }: Forwarded<U>) {
         self.waiting |= 1 << unit.class();
-        let Class { queues, turns, depth } = &mut self.classes[unit.class()];
-        *depth = depth.wrapping_add(unit.size());
-        let queue = queues.entry(ingress);
-        if queue.is_empty() {
-            turns.push_back(ingress);
-        }
+        let class = &mut self.classes[unit.class()];
+        class.depth = class.depth.wrapping_add(unit.size());
+        let queue = if class.ingress == ingress || class.queue.is_empty() {
+            class.ingress = ingress;
+            &mut class.queue
+        } else {
+            let queue = class.queues.entry(ingress);
+            if queue.is_empty() {
+                class.turns.push_back(ingress);
+            }
+            queue
+        };
         self.units.push(queue, (unit, receipt));
     }
 
     #[inline(always)]
     pub fn peek(&self, class: usize) -> Option<&U> {
-        let Class { queues, turns, .. } = &self.classes[class];
-        self.units.front(queues.get(*turns.front()?)?).map(|(unit, _)| unit)
+        self.units.front(&self.classes[class].queue).map(|(unit, _)| unit)
     }
 
     #[inline(always)]
-    pub fn pop(&mut self, class: usize) -> Option<Forwarded<U>> {
-        let Class { queues, turns, depth } = &mut self.classes[class];
-        let ingress = turns.pop_front()?;
-        let queue = queues.entry(ingress);
-        let (unit, receipt) = self.units.pop(queue)?;
-        *depth = depth.wrapping_sub(unit.size());
-        if !queue.is_empty() {
-            turns.push_back(ingress);
-        } else if turns.is_empty() {
-            self.waiting &= !(1 << class);
+    pub fn pop(&mut self, number: usize) -> Option<Forwarded<U>> {
+        let class = &mut self.classes[number];
+        let (ingress, (unit, receipt)) = (class.ingress, self.units.pop(&mut class.queue)?);
+        class.depth = class.depth.wrapping_sub(unit.size());
+        if let Some(next) = class.turns.pop_front() {
+            if !class.queue.is_empty() {
+                *class.queues.entry(ingress) = std::mem::take(&mut class.queue);
+                class.turns.push_back(ingress);
+            }
+            (class.ingress, class.queue) = (next, std::mem::take(class.queues.entry(next)));
+        } else if class.queue.is_empty() {
+            self.waiting &= !(1 << number);
         }
         Some(Forwarded { unit, receipt, ingress })
     }

@@ -44,23 +44,18 @@ impl<F: Fabric> Switch<F> {
         let link = &mut links[0];
         prefetch::whole(self);
         F::prefetch(link.upcoming(0), link.upcoming(1));
-        // None of these changes before the next window but by being read.
-        let (mut arrival, mut from_core) = (link.next(), crossbar.next().min(freed.next()));
         loop {
-            let mut due = self.wake.min(from_core.max(self.port.ready_at()));
-            let now = due.min(arrival);
+            let due = self.wake.min(crossbar.next().min(freed.next()).max(self.port.ready_at()));
+            let now = due.min(link.next());
             if now >= window.end {
                 return now;
             }
             let core = &mut Crossbar { now, state: &mut self.state, window };
-            if arrival == now {
-                while let Some(packet) = link.pop_due(now) {
-                    F::prefetch(link.upcoming(0), link.upcoming(1));
-                    self.wake = self.wake.min(self.port.receive(now, packet, core));
-                }
-                (arrival, due) = (link.next(), due.min(self.wake));
+            while let Some(packet) = link.pop_due(now) {
+                F::prefetch(link.upcoming(0), link.upcoming(1));
+                self.wake = self.wake.min(self.port.receive(now, packet, core));
             }
-            if due > now {
+            if due.min(self.wake) > now {
                 continue;
             }
             while let Some(forwarded) = crossbar.pop_due(now) {
@@ -69,7 +64,6 @@ impl<F: Fabric> Switch<F> {
             while let Some(receipt) = freed.pop_due(now) {
                 self.port.release(now, receipt);
             }
-            from_core = crossbar.next().min(freed.next());
             self.wake = self.port.advance(now, core).max(now);
 
             let State { wires, core_delay, freed, .. } = &mut self.state;

@@ -70,7 +70,7 @@ impl Fabric for NvLink {
 
     #[inline(always)]
     fn prefetch(next: Option<&Train>, _after: Option<&Train>) {
-        next.into_iter().for_each(|train| prefetch::whole(&train[..]));
+        next.into_iter().for_each(|train| prefetch::start::<8, _>(train));
     }
 
     fn stack(&self, id: Id, mut links: Vec<Link>) -> Stack {

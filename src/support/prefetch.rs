@@ -30,3 +30,11 @@ pub fn after<T>(item: &T) {
         line(std::ptr::from_ref(item).cast::<u8>().wrapping_add((5 + index) * LINE));
     }
 }
+
+/// The first `LINES` cache lines of `items`, however long it is. That is cheaper than asking.
+#[inline(always)]
+pub fn start<const LINES: usize, T>(items: &[T]) {
+    for index in 0..LINES {
+        line(items.as_ptr().cast::<u8>().wrapping_add(index * LINE));
+    }
+}

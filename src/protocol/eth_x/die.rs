@@ -10,7 +10,7 @@ use super::ucie::{Arbiter, Hop};
 use super::{PAGE, request_vc, response_vc};
 use crate::protocol::ethernet::{Endpoint, Message, Packet, Pdu, Record, Route};
 use crate::protocol::{CLASSES, Counters, Host, Inspect, Stack};
-use crate::support::{PeerMap, mix};
+use crate::support::{PeerMap, mix, prefetch};
 use crate::transaction::{Access, Engine, Id, Op, Request, Response, Status};
 use crate::units::Time;
 
@@ -42,6 +42,9 @@ pub struct Die {
     /// By tag, the beats of reads so far, where values matter.
     reads: HashMap<u16, Vec<u8>>,
     strays: u64,
+    /// When what has come in, or is in the ports, next needs `advance`; and when the first port is free.
+    wake: Time,
+    free_at: Time,
 }
 
 fn interface_of(engine: Engine) -> usize {
@@ -53,7 +56,21 @@ impl Die {
         let (Config { interfaces, beat, entropy, weights, ucie }, (inbound, writes, reads)) =
             (config, Default::default());
         let (interfaces, outbound) = (interfaces.map(Interface::new), Arbiter::new(ucie[0], weights));
-        Self { id, beat, entropy, interfaces, outbound, ports, inbound_hop: ucie[1], inbound, writes, reads, strays: 0 }
+        Self {
+            id,
+            beat,
+            entropy,
+            interfaces,
+            outbound,
+            ports,
+            inbound_hop: ucie[1],
+            inbound,
+            writes,
+            reads,
+            strays: 0,
+            wake: Time::NEVER,
+            free_at: Time::ZERO,
+        }
     }
 
     /// The same for all that must keep its order: one kind of access, by one interface, to one page.
@@ -76,7 +93,7 @@ impl Die {
         let write = |code, data| Flits { code, ..head(Channel::WriteAddress) }.carrying(address, len, data);
         let flits = match op {
             _ if engine == Engine::Management => {
-                let channel = Channel::Apb { request: true, write: op.sends_data() };
+                let channel = if op.sends_data() { Channel::ApbWrite } else { Channel::ApbRead };
                 Flits { bytes: if op.sends_data() { len } else { 0 }, data, ..head(channel) }
             }
             Op::Read => head(Channel::ReadAddress),
@@ -111,7 +128,10 @@ impl Die {
                 Channel::WriteAddress => {
                     // A burst that is still open has lost its last beat.
                     let writes = self.writes.entry(route.source);
-                    self.strays += writes.extract_if(.., |(other, _)| *other == stream).count() as u64;
+                    if let Some(place) = writes.iter().position(|(other, _)| *other == stream) {
+                        writes.swap_remove(place);
+                        self.strays += 1;
+                    }
                     match flits.last {
                         true => host.request(write(flits)),
                         false => writes.push((stream, flits.clone())),
@@ -125,17 +145,18 @@ impl Die {
                     };
                     writes[place].1.append(flits);
                     if flits.last {
-                        let burst = writes.remove(place).1;
+                        let burst = writes.swap_remove(place).1;
                         match burst.beats() == burst.beats_of(burst.address, burst.len) {
                             true => host.request(write(&burst)),
                             false => self.strays += 1,
                         }
                     }
                 }
-                Channel::Apb { request: true, write } => {
-                    host.request(request(if write { Op::Write } else { Op::Read }, flits, 4, flits.data.clone()));
+                Channel::ApbRead => host.request(request(Op::Read, flits, 4, None)),
+                Channel::ApbWrite => host.request(request(Op::Write, flits, 4, flits.data.clone())),
+                Channel::ApbReadResponse | Channel::ApbWriteResponse => {
+                    self.complete(engine, route.source, flits, host)
                 }
-                Channel::Apb { .. } => self.complete(engine, route.source, flits, host),
                 Channel::ReadData | Channel::WriteResponse => self.complete(engine, flits.id, flits, host),
             }
         }
@@ -182,6 +203,7 @@ impl Stack for Die {
     #[inline]
     fn receive(&mut self, now: Time, port: usize, packet: Self::Packet, _host: &mut impl Host<Self::Packet>) {
         self.ports[port].receive(now, port, packet);
+        self.wake = self.wake.min(self.ports[port].next());
     }
 
     #[inline]
@@ -200,7 +222,7 @@ impl Stack for Die {
         let beat = self.beat;
         let head = |channel| Flits { id: tag, code, entropy, ..Flits::new(channel, beat, stamp) };
         if engine == Engine::Management {
-            let channel = Channel::Apb { request: false, write: op.sends_data() };
+            let channel = if op.sends_data() { Channel::ApbWriteResponse } else { Channel::ApbReadResponse };
             let bytes = if op.sends_data() { 0 } else { len };
             return self.send(now, vc, port, source, Flits { address, bytes, data, ..head(channel) });
         }
@@ -215,14 +237,14 @@ impl Stack for Die {
 
     #[inline(always)]
     fn ready_at(&self) -> Time {
-        let due = |port: &Endpoint<Format>| port.next().min(self.outbound.next().max(port.free_at));
-        self.ports.iter().map(due).fold(self.inbound.front().map_or(Time::NEVER, |entry| entry.0), Time::min)
+        self.wake.min(self.outbound.next().max(self.free_at))
     }
 
     fn advance(&mut self, now: Time, host: &mut impl Host<Self::Packet>) -> Time {
         for (number, port) in (0..).zip(&mut self.ports) {
             port.absorb(now);
             while let Some((route, pdu)) = port.poll_delivery(now) {
+                prefetch::whole(&pdu.records[..]);
                 self.inbound.push_back((self.inbound_hop.cross(now, pdu.size), number, route, pdu));
             }
         }
@@ -237,9 +259,13 @@ impl Stack for Die {
             }
         }
         while let Some((at, vc, (port, to, flits))) = self.outbound.poll(now) {
-            self.ports[usize::from(port)].send(at, to, vc, flits);
+            self.ports[usize::from(port)].put(now, at, to, vc, flits);
         }
-        self.ports.iter_mut().for_each(|port| port.transmit(now, host));
+        (self.wake, self.free_at) = (self.inbound.front().map_or(Time::NEVER, |entry| entry.0), Time::NEVER);
+        for port in &mut self.ports {
+            port.transmit(now, host);
+            (self.wake, self.free_at) = (self.wake.min(port.next()), self.free_at.min(port.free_at));
+        }
         self.ready_at().max(now)
     }
 }

@@ -70,7 +70,9 @@ pub fn emit(flits: &Flits, interface: u64, out: &mut Vec<u8>) {
         Channel::ReadAddress => address(AR, u64::from(end.next_multiple_of(width) - end)),
         Channel::WriteAddress => address(AW, code << 8),
         Channel::WriteResponse => _ = writer.put(&[(interface, 3), (B, 6), (id, 12), (code, 2), (0, 1)]),
-        Channel::Apb { request, write } => {
+        Channel::ApbRead | Channel::ApbWrite | Channel::ApbReadResponse | Channel::ApbWriteResponse => {
+            let request = matches!(flits.channel, Channel::ApbRead | Channel::ApbWrite);
+            let write = matches!(flits.channel, Channel::ApbWrite | Channel::ApbWriteResponse);
             writer.put(&[(APB, 3), (request.into(), 1), (write.into(), 1), ((code != 0).into(), 1), (0, 2)]);
             return writer.put(&[(flits.address, 32)]).data(data.first_chunk().unwrap_or(&[0; 4]));
         }
@@ -166,7 +168,9 @@ pub fn parse(bytes: &[u8], beat: u8, mut stamps: &[Stamp]) -> Option<Pdu<Flits>>
         match reader.take(3)? {
             APB => {
                 let ([request, write, error, _, address], data) = (reader.fields([1, 1, 1, 2, 32])?, reader.data(4)?);
-                let channel = Channel::Apb { request: request == 1, write: write == 1 };
+                let channel =
+                    [[Channel::ApbReadResponse, Channel::ApbWriteResponse], [Channel::ApbRead, Channel::ApbWrite]]
+                        [request as usize][write as usize];
                 let (code, data) = (error as u8 * SLVERR, (request == write).then_some(data));
                 records.push(Flits { code, address, len: 4, data, ..Flits::new(channel, beat, Stamp::BLANK) });
             }

@@ -20,10 +20,10 @@ pub enum Channel {
     ReadData,
     /// B.
     WriteResponse,
-    Apb {
-        request: bool,
-        write: bool,
-    },
+    ApbRead,
+    ApbWrite,
+    ApbReadResponse,
+    ApbWriteResponse,
 }
 
 /// AXI5's AWATOP, for the two atomics that add.
@@ -111,7 +111,7 @@ impl Flits {
             Channel::ReadAddress | Channel::WriteAddress => ADDRESS_BYTES,
             Channel::WriteData | Channel::ReadData => 0,
             Channel::WriteResponse => RESPONSE_BYTES,
-            Channel::Apb { .. } => APB_BYTES,
+            Channel::ApbRead | Channel::ApbWrite | Channel::ApbReadResponse | Channel::ApbWriteResponse => APB_BYTES,
         }
     }
 
@@ -130,6 +130,9 @@ impl Flits {
 impl Record for Flits {
     #[inline(always)]
     fn size(&self) -> u16 {
+        if self.bytes == 0 {
+            return self.head_size();
+        }
         let (beats, (whole, strobes)) = (self.beats(), self.beat_size());
         let short_end = (u16::from(self.lane) + self.bytes) & ((1 << self.beat) - 1) != 0;
         self.head_size() + beats * whole + strobes * beats.min(u16::from(self.lane != 0) + u16::from(short_end))

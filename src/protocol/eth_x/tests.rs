@@ -48,7 +48,7 @@ fn a_read_matches_the_vector() {
 #[test]
 fn flits_and_packets_have_the_tabulated_sizes() {
     let format = format(Header::Pri, false, &[0, 1]);
-    let apb = new(Channel::Apb { request: true, write: false });
+    let apb = new(Channel::ApbRead);
     let (read, write, response) =
         (beats(Channel::ReadData, 0, 128), beats(Channel::WriteAddress, 0, 128), new(Channel::WriteResponse));
     let flits = [&load(), &beats(Channel::WriteData, 0, 5), &beats(Channel::WriteData, 0, 128), &read, &response, &apb];

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::protocol::CLASSES;
 use crate::protocol::ethernet::Scheduler;
-use crate::support::bits;
+use crate::support::{bits, prefetch};
 use crate::units::{BitRate, Bytes, Picos, Time};
 
 /// One direction.
@@ -37,11 +37,13 @@ pub struct Arbiter<T> {
     /// Each with when it came, and its bytes.
     queues: [VecDeque<(Time, u16, T)>; CLASSES],
     waiting: u8,
+    /// The VC whose first item is crossing, and when it is across.
+    crossing: Option<(usize, Time)>,
 }
 
 impl<T> Arbiter<T> {
     pub fn new(hop: Hop, weights: [u8; CLASSES]) -> Self {
-        Self { hop, scheduler: Scheduler::new(weights), queues: Default::default(), waiting: 0 }
+        Self { hop, scheduler: Scheduler::new(weights), queues: Default::default(), waiting: 0, crossing: None }
     }
 
     #[inline(always)]
@@ -49,31 +51,38 @@ impl<T> Arbiter<T> {
         if self.waiting == 0 {
             self.hop.free_at = self.hop.free_at.max(now);
         }
-        self.queues[usize::from(vc)].push_back((now, bytes, item));
+        prefetch::after(self.queues[usize::from(vc)].push_back_mut((now, bytes, item)));
         self.waiting |= 1 << vc;
     }
 
-    /// The next item that has begun to cross by `now`, with its VC and when it is across. Nothing
-    /// depends on being called at the moment of a choice, since each is made among what had come by then.
+    /// The next item that is across by `now`, with when it was and its VC.
     #[inline(always)]
     pub fn poll(&mut self, now: Time) -> Option<(Time, usize, T)> {
-        if self.waiting == 0 || self.hop.free_at > now {
-            return None;
+        if self.crossing.is_none() && self.waiting != 0 && self.hop.free_at <= now {
+            self.crossing = Some(self.choose());
         }
-        let mut ready = self.waiting;
-        if !ready.is_power_of_two() {
-            let came = |vc: usize| self.queues[vc][0].0;
-            let start = bits(ready).map(came).fold(Time::NEVER, Time::min).max(self.hop.free_at);
-            ready = bits(ready).map(|vc| u8::from(came(vc) <= start) << vc).sum();
+        let (vc, across) = self.crossing.take_if(|&mut (_, across)| across <= now)?;
+        self.waiting &= !(u8::from(self.queues[vc].len() == 1) << vc);
+        self.queues[vc].pop_front().map(|(.., item)| (across, vc, item))
+    }
+
+    /// It can be called late, since it chooses among what had come by the time that the hop was free.
+    #[inline(always)]
+    fn choose(&mut self) -> (usize, Time) {
+        let (mut ready, mut start) = (0, Time::NEVER);
+        for vc in bits(self.waiting) {
+            let from = self.queues[vc][0].0.max(self.hop.free_at);
+            ready = if from < start { 1 << vc } else { ready | u8::from(from == start) << vc };
+            start = start.min(from);
         }
         let vc = self.scheduler.choose(ready);
         self.scheduler.served(vc);
-        let (came, bytes, item) = self.queues[vc].pop_front()?;
-        self.waiting &= !(u8::from(self.queues[vc].is_empty()) << vc);
-        Some((self.hop.cross(came, bytes), vc, item))
+        let (came, bytes, _) = self.queues[vc][0];
+        prefetch::after(&self.queues[vc][0]);
+        (vc, self.hop.cross(came, bytes))
     }
 
-    /// Nothing that is still queued can be across before this.
+    /// Nothing is across before this.
     #[inline(always)]
     pub fn next(&self) -> Time {
         if self.waiting == 0 { Time::NEVER } else { self.hop.free_at + self.hop.delay }

@@ -11,7 +11,7 @@ use super::packing::{self, Backlog, Pdu};
 use super::reliability::Reliability;
 use super::transport::{Outgoing, Transport};
 use crate::protocol::{CLASSES, Counters, Host, Inspect};
-use crate::support::bits;
+use crate::support::{bits, prefetch};
 use crate::transaction::Id;
 use crate::units::{Picos, Time};
 
@@ -82,14 +82,34 @@ impl<D: Dialect> Endpoint<D> {
     /// The record gets here at `at`, which must not go back from one to the next on a VC.
     #[inline(always)]
     pub fn send(&mut self, at: Time, peer: Id, vc: usize, record: D::Record) {
-        self.outbound[vc].push_back((at, peer, record));
+        prefetch::after(self.outbound[vc].push_back_mut((at, peer, record)));
         (self.coming, self.wake) = (self.coming | 1 << vc, self.wake.min(at.max(self.free_at)));
+    }
+
+    /// The same for a record that has been here since `at`, and may go straight in.
+    #[inline(always)]
+    pub fn put(&mut self, now: Time, at: Time, peer: Id, vc: usize, record: D::Record) {
+        if self.coming >> vc & 1 == 1 || !self.has_room(vc) {
+            return self.send(at, peer, vc, record);
+        }
+        self.wake = self.wake.min(self.free_at);
+        self.admit(now, at, peer, vc, record);
+    }
+
+    #[inline(always)]
+    fn admit(&mut self, now: Time, since: Time, peer: Id, vc: usize, record: D::Record) {
+        if !self.failed.contains(&(peer, vc)) && self.backlog.push(since, peer, vc, record) {
+            self.list(now, peer, vc);
+        }
     }
 
     /// An endpoint checks a whole frame before it acts on it, so `absorb` finishes the job.
     #[inline]
     pub fn receive(&mut self, now: Time, port: usize, packet: Packet<D::Fields>) {
         let (transport, mac) = &mut self.ports[port - self.first_port];
+        if let Some(Message { pdu: Some(pdu), .. }) = packet.fields() {
+            prefetch::whole(&**pdu);
+        }
         let (is_frame, cut_through) = (packet.is_frame(), mac.receive(now, packet));
         debug_assert!(cut_through.is_none());
         self.wake = self.wake.min(mac.due_after(is_frame, transport.waiting(now)));
@@ -176,9 +196,7 @@ impl<D: Dialect> Endpoint<D> {
             while self.has_room(vc)
                 && let Some((since, peer, record)) = self.outbound[vc].pop_front_if(|entry| entry.0 <= now)
             {
-                if !self.failed.contains(&(peer, vc)) && self.backlog.push(since, peer, vc, record) {
-                    self.list(now, peer, vc);
-                }
+                self.admit(now, since, peer, vc, record);
             }
             self.coming &= !(u8::from(self.outbound[vc].is_empty()) << vc);
         }

@@ -49,6 +49,14 @@ impl<F> Packet<F> {
     }
 
     #[inline]
+    pub fn fields(&self) -> Option<&F> {
+        match self {
+            Self::Frame { content: Content::Data(Frame { body: Body::Fields(fields), .. }), .. } => Some(fields),
+            _ => None,
+        }
+    }
+
+    #[inline]
     pub fn is_frame(&self) -> bool {
         matches!(self, Self::Frame { .. } | Self::FrameBytes { .. })
     }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::protocol::CLASSES;
-use crate::support::{List, Lists, PeerMap, Recycler};
+use crate::support::{List, Lists, PeerMap, Recycler, prefetch};
 use crate::transaction::{Id, Stamp};
 use crate::units::{Picos, Time};
 
@@ -102,13 +102,14 @@ impl<R: Record> Backlog<R> {
         let Config { limit, packing, wait, .. } = self.config;
         let queue = self.queues[vc].entry(destination);
         let was_empty = queue.is_empty();
-        self.bytes[vc] += u64::from(record.size());
+        let size = record.size();
+        self.bytes[vc] += u64::from(size);
         if let Some(newest) = self.pdus.back_mut(queue).filter(|_| packing) {
             let room = if newest.pdu.entropy() == record.entropy() { limit - newest.pdu.size } else { 0 };
             // Full is when another like the last would not fit.
-            let full = 2 * record.size() > room;
+            let full = 2 * size > room;
             newest.ripe_at = if full { Time::ZERO } else { newest.ripe_at };
-            if record.size() <= room {
+            if size <= room {
                 newest.pdu.push(record);
                 return full && wait > Picos(0);
             }
@@ -156,11 +157,12 @@ impl<R: Record> Backlog<R> {
     pub fn pop(&mut self, now: Time, destination: Id, vc: usize) -> Option<Arc<Pdu<R>>> {
         let queue = self.queues[vc].entry(destination);
         let mut pdu = self.pdus.pop(queue)?.pdu;
-        if self.config.round_robin
-            && let Some(next) = self.pdus.front_mut(queue)
-        {
-            self.places += 1;
-            next.place = self.places;
+        if let Some(next) = self.pdus.front_mut(queue) {
+            prefetch::whole(&next.pdu.records[..]);
+            if self.config.round_robin {
+                self.places += 1;
+                next.place = self.places;
+            }
         }
         self.bytes[vc] -= u64::from(pdu.size);
         pdu.records.iter_mut().for_each(|record| record.stamp().depart(now));

@@ -62,28 +62,29 @@ pub fn is_valid(before: &[u128], header: u128) -> bool {
 }
 
 /// `before` is what followed the last header.
-pub fn emit(header: Header, transaction: Option<&Transaction>, before: &[u128]) -> Box<[u128]> {
+pub fn emit(header: Header, transaction: &Transaction, before: &[u128]) -> Box<[u128]> {
     let mut bits = Bits::default()
-        .with_following(u5::masked_new(header.following))
-        .with_kind(u2::masked_new(header.kind as u8))
-        .with_ack(u11::masked_new(header.ack))
-        .with_extended(header.extended)
-        .with_credit_vc(u3::masked_new(header.credit_vc))
-        .with_credits(u6::masked_new(header.credits))
-        .with_address(u46::masked_new(u64::from(header.resume)));
+        .with_following(u5::masked_new(header.following()))
+        .with_kind(header.kind().raw_value())
+        .with_ack(u11::masked_new(header.ack()))
+        .with_extended(header.extended())
+        .with_credit_vc(u3::masked_new(header.credit_vc()))
+        .with_credits(u6::masked_new(header.credits()))
+        .with_address(u46::masked_new(u64::from(header.resume())));
     let mut flits = vec![0];
-    if let Some(transaction @ &Transaction { command, tag, requester, address, len, code, .. }) = transaction {
+    let &Transaction { command, tag, requester, address, len, code, .. } = transaction;
+    if command != Command::NONE {
         let first = address % 16;
         let route = ((first + u64::from(len) + 15) % 16) << 20 | first << 16 | u64::from(requester);
         bits = bits
-            .with_command(u5::masked_new(command as u8))
+            .with_command(u5::masked_new(command.0))
             .with_vc(u3::masked_new(command.vc() as u8))
             .with_tag(u10::masked_new(tag))
             .with_enables(transaction.has_enables())
             .with_size(u4::masked_new(transaction.units().saturating_sub(1)))
             .with_code(u4::masked_new(code))
             .with_address(u46::masked_new(if command.vc() == REQUESTS { address >> 4 } else { route }));
-        flits.extend(header.extended.then_some(u128::from(transaction.extension()) << 98));
+        flits.extend(header.extended().then_some(u128::from(transaction.extension()) << 98));
         flits.extend(transaction.has_enables().then(|| u128::MAX >> (128 - len) << first));
         if let Some(data) = &transaction.data {
             let mut bytes = vec![0; usize::from(transaction.units()) * usize::from(FLIT_BYTES)];
@@ -91,7 +92,7 @@ pub fn emit(header: Header, transaction: Option<&Transaction>, before: &[u128]) 
             flits.extend(bytes.as_chunks().0.iter().copied().map(u128::from_be_bytes));
         }
     }
-    let before = if header.kind == Kind::ReplayStart { &[] } else { before };
+    let before = if header.kind() == Kind::ReplayStart { &[] } else { before };
     flits[0] = bits.with_crc(u25::new(crc(before, bits.raw_value()))).raw_value();
     flits.into()
 }
@@ -99,40 +100,36 @@ pub fn emit(header: Header, transaction: Option<&Transaction>, before: &[u128]) 
 /// `None` for a reserved kind.
 pub fn parse_header(flit: u128) -> Option<Header> {
     let bits = Bits::new_with_raw_value(flit);
-    let kind = *[Kind::Idle, Kind::Sequenced, Kind::ReplayStart].get(usize::from(bits.kind().value()))?;
-    Some(Header {
-        kind,
-        following: bits.following().value(),
-        extended: bits.extended(),
-        ack: bits.ack().value(),
-        resume: if kind == Kind::Sequenced { 0 } else { bits.address().value() as u16 & 0x7FF },
-        credit_vc: bits.credit_vc().value(),
-        credits: bits.credits().value(),
-    })
+    let kind = Some(Kind::new_with_raw_value(bits.kind())).filter(|&kind| kind != Kind::Reserved)?;
+    let header = Header::of(kind)
+        .with_following(bits.following().value())
+        .with_extended(bits.extended())
+        .with_ack(bits.ack().value())
+        .with_credit_vc(bits.credit_vc().value())
+        .with_credits(bits.credits().value());
+    Some(header.with_resume(if kind == Kind::Sequenced { 0 } else { bits.address().value() as u16 & 0x7FF }))
 }
 
 /// A packet that makes no sense, though its CRC is right.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed;
 
-/// The transaction in a sequenced packet, if it has one. `extensions` has the last on each VC.
-pub fn parse(flits: &[u128], extensions: &mut [u32; 2], stamp: Stamp) -> Result<Option<Transaction>, Malformed> {
-    use Command::*;
+/// The transaction in a sequenced packet. `extensions` has the last on each VC.
+pub fn parse(flits: &[u128], extensions: &mut [u32; 2], stamp: Stamp) -> Result<Transaction, Malformed> {
     let (&header, mut rest) = flits.split_first().ok_or(Malformed)?;
     let bits = Bits::new_with_raw_value(header);
-    let mut commands = [Read, PostedWrite, Write, Atomic, PostedAtomic, Flush, DataResponse, Response].into_iter();
-    let command = match bits.command().value() {
-        0 => return Ok(None),
-        code => commands.find(|&known| known as u8 == code).ok_or(Malformed)?,
-    };
+    let command = Some(Command(bits.command().value())).filter(|command| command.is_known()).ok_or(Malformed)?;
+    if command == Command::NONE {
+        return Ok(Transaction::NONE);
+    }
     if bits.extended() {
         extensions[command.vc()] = (rest.split_off_first().ok_or(Malformed)? >> 98) as u32;
     }
     let (field, extension) = (bits.address().value(), extensions[command.vc()]);
     let whole = u32::from(FLIT_BYTES) * (u32::from(bits.size().value()) + 1);
     let (first, end) = match command {
-        Flush | Response => (0, 0),
-        DataResponse => (field as u32 >> 16 & 15, whole - 15 + (field as u32 >> 20 & 15)),
+        Command::FLUSH | Command::RESPONSE => (0, 0),
+        Command::DATA_RESPONSE => (field as u32 >> 16 & 15, whole - 15 + (field as u32 >> 20 & 15)),
         _ if bits.enables() => {
             let enables = *rest.split_off_first().ok_or(Malformed)?;
             let (first, end) = (enables.trailing_zeros(), 128 - enables.leading_zeros());
@@ -147,5 +144,5 @@ pub fn parse(flits: &[u128], extensions: &mut [u32; 2], stamp: Stamp) -> Result<
         _ => (field as u16, first.into()),
     };
     let (tag, code, data) = (bits.tag().value(), bits.code().value(), data.transpose()?);
-    Ok(Some(Transaction { command, tag, requester, address, len: (end - first) as u16, code, data, stamp }))
+    Ok(Transaction { command, tag, requester, address, len: (end - first) as u16, code, data, stamp })
 }

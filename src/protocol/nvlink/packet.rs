@@ -1,5 +1,7 @@
 //! Packets as fields: a header flit, then perhaps an address extension, byte enables and data.
 
+use bitbybit::{bitenum, bitfield};
+
 use crate::protocol::Unit;
 use crate::transaction::{Data, Id, Stamp};
 
@@ -19,27 +21,34 @@ pub const RESPONSES: usize = 1;
 /// In an atomic's operator field, above the operator, of which 0 adds.
 pub const NO_RETURN: u8 = 8;
 
+/// Not an enum: the compiler would hide an `Option`'s tag in it, and then copy transactions in odd pieces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command {
-    Read = 1,
-    PostedWrite = 2,
-    Write = 3,
-    Atomic = 4,
-    PostedAtomic = 5,
-    Flush = 6,
-    DataResponse = 16,
-    Response = 17,
-}
+pub struct Command(pub u8);
 
 impl Command {
+    /// Of a packet with no transaction.
+    pub const NONE: Self = Self(0);
+    pub const READ: Self = Self(1);
+    pub const POSTED_WRITE: Self = Self(2);
+    pub const WRITE: Self = Self(3);
+    pub const ATOMIC: Self = Self(4);
+    pub const POSTED_ATOMIC: Self = Self(5);
+    pub const FLUSH: Self = Self(6);
+    pub const DATA_RESPONSE: Self = Self(16);
+    pub const RESPONSE: Self = Self(17);
+
+    pub fn is_known(self) -> bool {
+        matches!(self.0, 0..=6 | 16 | 17)
+    }
+
     #[inline(always)]
     pub fn vc(self) -> usize {
-        self as usize / 16
+        usize::from(self.0 >> 4 & 1)
     }
 
     #[inline(always)]
     pub fn has_data(self) -> bool {
-        !matches!(self, Self::Read | Self::Flush | Self::Response)
+        matches!(self.0, 2..=5 | 16)
     }
 }
 
@@ -59,6 +68,23 @@ pub struct Transaction {
 }
 
 impl Transaction {
+    pub const NONE: Self = Self {
+        command: Command::NONE,
+        tag: 0,
+        requester: 0,
+        address: 0,
+        len: 0,
+        code: 0,
+        data: None,
+        stamp: Stamp::BLANK,
+    };
+
+    /// Moves it out of a packet that is done with.
+    #[inline(always)]
+    pub fn take(&mut self) -> Self {
+        Self { data: self.data.take(), ..*self }
+    }
+
     /// The 16 B units that it reads or writes.
     #[inline(always)]
     pub fn units(&self) -> u8 {
@@ -98,39 +124,49 @@ impl Unit for Transaction {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[bitenum(u2, exhaustive = true)]
+#[derive(Debug, PartialEq, Eq)]
 pub enum Kind {
     Idle = 0,
     /// It takes flit IDs, and is replayed. One with no transaction only returns credits.
     Sequenced = 1,
     ReplayStart = 2,
+    Reserved = 3,
 }
 
 /// What a header says to the link's other end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[bitfield(u64, default = 0, forbid_overlaps, debug)]
+#[derive(PartialEq, Eq)]
+#[rustfmt::skip]
 pub struct Header {
-    pub kind: Kind,
     /// Flits after it.
-    pub following: u8,
-    /// Whether the first of those is an address extension.
-    pub extended: bool,
+    #[bits(0..=7, rw)] following: u8,
+    #[bits(8..=15, rw)] credits: u8,
     /// The ID of the next flit that its sender expects.
-    pub ack: u16,
+    #[bits(16..=31, rw)] ack: u16,
     /// Unless sequenced: the ID of the next flit that its sender will send.
-    pub resume: u16,
-    pub credit_vc: u8,
-    pub credits: u8,
+    #[bits(32..=47, rw)] resume: u16,
+    #[bits(48..=55, rw)] credit_vc: u8,
+    #[bits(56..=57, rw)] kind: Kind,
+    /// Whether the first flit after it is an address extension.
+    #[bit(58, rw)] extended: bool,
+
+    // Not sent: what the CRCs would find, at `flit`.
+    #[bit(59, rw)] bad_header: bool,
+    #[bit(60, rw)] bad_body: bool,
+    /// Its CRC also covers flits before it.
+    #[bit(61, rw)] chained: bool,
 }
 
 impl Header {
     #[inline(always)]
-    pub fn new(kind: Kind) -> Self {
-        Self { kind, following: 0, extended: false, ack: 0, resume: 0, credit_vc: 0, credits: 0 }
+    pub fn of(kind: Kind) -> Self {
+        Self::default().with_kind(kind)
     }
 
     #[inline(always)]
     pub fn flits(&self) -> u16 {
-        1 + u16::from(self.following)
+        1 + u16::from(self.following())
     }
 
     #[inline(always)]
@@ -139,18 +175,11 @@ impl Header {
     }
 }
 
-/// What the CRCs would find in a packet of fields.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Health {
-    pub bad_header: bool,
-    pub bad_body: bool,
-    /// Its header's CRC also covers flits before it.
-    pub chained: bool,
-}
-
-pub enum Packet {
-    Fields(Header, Option<Transaction>, Health),
-    Bytes(Box<[u128]>, Stamp),
+/// At `wire` only its flits and its stamp are filled in.
+pub struct Packet {
+    pub header: Header,
+    pub transaction: Transaction,
+    pub flits: Option<Box<[u128]>>,
 }
 
 /// Packets that follow one another with no gap. They arrive together, with the last one's header.

@@ -4,16 +4,13 @@
 //! packet before it, to carry an acknowledgement, or to let a partner that may be lost find its place.
 
 use super::encoding;
-use super::packet::{Command, Header, Health, Kind, Packet, RESPONSES, Train, Transaction};
+use super::packet::{Command, Header, Kind, Packet, RESPONSES, Train, Transaction};
 use super::replay::{self, Receiver, Sender};
 use crate::coding::Noise;
 use crate::protocol::{Core, Counters, Inspect, Queues, Receipt, SwitchPort, Transmission, Usage};
 use crate::support::mix;
-use crate::transaction::Stamp;
 use crate::units::{Picos, Time};
 
-/// Flit times for which an acknowledgement or a credit waits for a packet to ride on.
-pub const PATIENCE_FLITS: u64 = 128;
 /// A backlog is sent and received about a codeword at a time: no packet joins a train that has this many flits.
 pub const TRAIN_FLITS: u64 = 40;
 const MOST_CREDITS: u32 = 63;
@@ -26,6 +23,8 @@ pub struct Config {
     pub flit_time: Picos,
     /// From a header's first bit leaving until the far port has all of it.
     pub delay: Picos,
+    /// How long an acknowledgement or a credit waits for a packet to ride on.
+    pub patience: Picos,
     pub replay: replay::Config,
     /// Writes up to this long, and read responses beyond this, always carry an address extension.
     pub extends_writes: u16,
@@ -36,7 +35,7 @@ pub struct Port {
     config: Config,
     noise: Noise,
     pub free_at: Time,
-    sender: Sender<Option<Transaction>>,
+    sender: Sender<Transaction>,
     /// By VC, in flits.
     credits: [u32; 2],
     granted: u32,
@@ -51,8 +50,8 @@ pub struct Port {
     unsettled: bool,
 
     receiver: Receiver,
-    /// The last packet, until the next header has checked its flits.
-    held: Option<(Header, Packet)>,
+    /// The last train, until the next header has checked the flits of its last packet.
+    held: Option<(Header, Train)>,
     /// Trains that have arrived, to be filled again.
     spare: Vec<Train>,
     received_extensions: [u32; 2],
@@ -94,7 +93,7 @@ impl Port {
     #[inline(always)]
     pub fn receive(&mut self, now: Time, mut train: Train, mut deliver: impl FnMut(Transaction, u16) -> bool) {
         let mut earlier = self.held.take();
-        let mut held = earlier.as_mut().map(|(header, packet)| (*header, packet));
+        let mut held = earlier.as_mut().and_then(|(header, train)| Some((*header, train.last_mut()?)));
         for packet in &mut train {
             let before = held.take();
             let Some(header) = self.check(packet, before.as_ref().map(|(_, before)| &**before)) else {
@@ -102,26 +101,34 @@ impl Port {
                 self.bad_headers += u64::from(!std::mem::replace(&mut self.receiver.hunting, true));
                 continue;
             };
-            if self.sender.on_ack(now, header.ack) {
+            if self.sender.on_ack(now, header.ack()) {
                 self.blocked = 0;
             }
-            if self.receiver.hunting || header.kind == Kind::ReplayStart {
+            if self.receiver.hunting || header.kind() == Kind::ReplayStart {
                 std::hint::cold_path();
                 self.receiver.resume(&header);
                 // A replay of what has been taken already shows that an acknowledgement was missed.
-                self.news_at = if header.kind == Kind::Idle { self.news_at } else { now };
+                self.news_at = if header.kind() == Kind::Idle { self.news_at } else { now };
                 continue;
             }
             if let Some((header, before)) = before {
                 self.accept(now, header, before, &mut deliver);
             }
-            match header.kind {
-                Kind::Sequenced if header.following == 0 => self.accept(now, header, packet, &mut deliver),
+            match header.kind() {
+                Kind::Sequenced if header.following() == 0 => self.accept(now, header, packet, &mut deliver),
                 Kind::Sequenced => held = Some((header, packet)),
                 _ => {}
             }
         }
-        self.held = held.map(|(header, _)| header).and_then(|header| Some((header, train.pop()?)));
+        match held {
+            Some((header, _)) => self.held = Some((header, train)),
+            None => self.recycle(train),
+        }
+        earlier.into_iter().for_each(|(_, train)| self.recycle(train));
+    }
+
+    #[inline(always)]
+    fn recycle(&mut self, mut train: Train) {
         if self.spare.len() < 32 {
             train.clear();
             self.spare.push(train);
@@ -132,22 +139,22 @@ impl Port {
     #[inline(always)]
     fn check(&self, packet: &Packet, before: Option<&Packet>) -> Option<Header> {
         let hunting = self.receiver.hunting;
-        let (header, valid) = match packet {
-            Packet::Fields(header, _, health) => {
-                let spoilt = hunting || matches!(before, Some(Packet::Fields(.., health)) if health.bad_body);
-                (*header, !(health.bad_header || health.chained && spoilt))
+        let (header, valid) = match &packet.flits {
+            None => {
+                let (header, spoilt) =
+                    (packet.header, hunting || before.is_some_and(|before| before.header.bad_body()));
+                (header, !(header.bad_header() || header.chained() && spoilt))
             }
-            Packet::Bytes(flits, _) => {
+            Some(flits) => {
                 std::hint::cold_path();
                 let header = encoding::parse_header(flits[0])?;
-                let before = match before {
-                    Some(Packet::Bytes(before, _)) if header.kind != Kind::ReplayStart => &before[1..],
-                    _ => &[],
-                };
+                let before =
+                    before.filter(|_| header.kind() != Kind::ReplayStart).and_then(|before| before.flits.as_ref());
+                let before = before.map_or(&[][..], |flits| &flits[1..]);
                 (header, encoding::is_valid(before, flits[0]))
             }
         };
-        (valid && !(hunting && header.kind == Kind::Sequenced)).then_some(header)
+        (valid && !(hunting && header.kind() == Kind::Sequenced)).then_some(header)
     }
 
     #[inline(always)]
@@ -161,22 +168,19 @@ impl Port {
         if !self.receiver.accept(&header, &self.config.replay) {
             return;
         }
-        if header.credits > 0 {
-            self.credits[usize::from(header.credit_vc) % 2] += u32::from(header.credits);
+        if header.credits() > 0 {
+            self.credits[usize::from(header.credit_vc()) % 2] += u32::from(header.credits());
             self.blocked = 0;
         }
-        self.news_at = self.news_at.min(now + self.config.flit_time * PATIENCE_FLITS);
-        let transaction = match packet {
-            Packet::Fields(_, transaction, _) => transaction.take(),
-            Packet::Bytes(flits, stamp) => {
-                std::hint::cold_path();
-                let parsed = encoding::parse(flits, &mut self.received_extensions, *stamp);
-                self.malformed += u64::from(parsed.is_err());
-                parsed.unwrap_or(None)
-            }
-        };
-        if let Some(transaction) = transaction {
-            let vc = transaction.command.vc();
+        self.news_at = self.news_at.min(now + self.config.patience);
+        if let Some(flits) = &packet.flits {
+            std::hint::cold_path();
+            let parsed = encoding::parse(flits, &mut self.received_extensions, packet.transaction.stamp);
+            self.malformed += u64::from(parsed.is_err());
+            packet.transaction = parsed.unwrap_or(Transaction::NONE);
+        }
+        if packet.transaction.command != Command::NONE {
+            let (vc, transaction) = (packet.transaction.command.vc(), packet.transaction.take());
             self.owed[vc] += if deliver(transaction, header.flits()) { header.flits().into() } else { 0 };
         }
     }
@@ -207,42 +211,44 @@ impl Port {
         if self.sender.timeout_at <= now {
             let header = self.sender.on_timeout(now)?;
             usage.retransmitted += header.bytes();
-            start = self.launch(start, header, None, &mut train);
+            start = self.launch(start, header, board(&mut train, Transaction::NONE));
         }
         while self.sender.is_replaying() && start < full {
             let (header, transaction) = self.sender.resend();
             usage.retransmitted += header.bytes();
-            (last, start) = (start, self.launch(start, header, transaction, &mut train));
+            (last, start) = (start, self.launch(start, header, board(&mut train, transaction)));
         }
         while start < full
             && let Some((header, vc)) = self.next_packet(queues)
         {
-            let (header, mut transaction) = (self.with_credits(header), queues.pop(vc, first));
-            let payload = u64::from(payload(&transaction));
+            let header = self.with_credits(header);
+            // Changed where it lands: a copy just after a change would wait for the store.
+            let packet = board(&mut train, queues.pop(vc, first));
+            packet.transaction.stamp.depart(start);
+            let payload = u64::from(payload(&packet.transaction));
             usage += Usage {
                 payload,
                 transaction: header.bytes() - payload - LINK_BYTES,
                 link: LINK_BYTES,
                 ..Usage::default()
             };
-            transaction.stamp.depart(start);
-            self.sender.send(now, header, || Some(transaction.clone()));
-            (last, start) = (start, self.launch(start, header, Some(transaction), &mut train));
+            self.sender.send(now, header, || packet.transaction.clone());
+            (last, start) = (start, self.launch(start, header, packet));
         }
         if train.is_empty() {
             let Some(header) = self.empty_packet(now) else {
                 self.spare.push(train);
                 return None;
             };
-            usage.flow_control += if header.kind == Kind::Sequenced { header.bytes() } else { 0 };
-            start = self.launch(start, header, None, &mut train);
+            usage.flow_control += if header.kind() == Kind::Sequenced { header.bytes() } else { 0 };
+            start = self.launch(start, header, board(&mut train, Transaction::NONE));
         }
 
         self.free_at = start;
         self.news_at = match self.owed {
             [0, 0] => Time::NEVER,
             _ if self.sender.has_room(1) => self.news_at,
-            _ => now + flit_time * PATIENCE_FLITS,
+            _ => now + self.config.patience,
         };
         Some(Transmission { packet: train, ends: start, arrives: last + self.config.delay, usage })
     }
@@ -251,8 +257,8 @@ impl Port {
     #[inline(always)]
     fn empty_packet(&mut self, now: Time) -> Option<Header> {
         if self.news_at <= now && self.owed != [0; 2] && self.sender.has_room(1) {
-            let header = self.with_credits(Header::new(Kind::Sequenced));
-            self.sender.send(now, header, || None);
+            let header = self.with_credits(Header::of(Kind::Sequenced));
+            self.sender.send(now, header, || Transaction::NONE);
             return Some(header);
         }
         (self.news_at <= now || self.open || self.unsettled).then(|| self.sender.idle_header())
@@ -269,14 +275,15 @@ impl Port {
             };
             let next = queues.peek(vc)?;
             let always = match next.command {
-                Command::PostedWrite | Command::Write => next.len <= self.config.extends_writes,
-                Command::DataResponse => next.len > self.config.extends_responses,
+                Command::POSTED_WRITE | Command::WRITE => next.len <= self.config.extends_writes,
+                Command::DATA_RESPONSE => next.len > self.config.extends_responses,
                 _ => false,
             };
             let extension = next.extension();
             let extended = always || extension != self.sent_extensions[vc];
-            let header =
-                Header { following: u8::from(extended) + next.body_flits(), extended, ..Header::new(Kind::Sequenced) };
+            let header = Header::of(Kind::Sequenced)
+                .with_following(u8::from(extended) + next.body_flits())
+                .with_extended(extended);
             if self.credits[vc] < header.flits().into() || !self.sender.has_room(header.flits()) {
                 self.blocked |= 1 << vc;
                 continue;
@@ -293,40 +300,46 @@ impl Port {
         let vc = usize::from(self.owed[1] > self.owed[0]);
         let credits = self.owed[vc].min(MOST_CREDITS);
         self.owed[vc] -= credits;
-        Header { credit_vc: vc as u8, credits: credits as u8, ..header }
+        header.with_credit_vc(vc as u8).with_credits(credits as u8)
     }
 
     /// Puts a packet on the line, whose errors may spoil it. Gives its end.
     #[inline(always)]
-    fn launch(&mut self, start: Time, header: Header, transaction: Option<Transaction>, train: &mut Train) -> Time {
-        let header = Header { ack: self.receiver.ack(), ..header };
+    fn launch(&mut self, start: Time, header: Header, packet: &mut Packet) -> Time {
         let end = Time(start.0 + self.config.flit_time.0 * u64::from(header.flits()));
-        let chained = std::mem::replace(&mut self.open, header.following > 0) && header.kind != Kind::ReplayStart;
-        let mut health = Health { chained, ..Health::default() };
+        let chained = std::mem::replace(&mut self.open, header.following() > 0) && header.kind() != Kind::ReplayStart;
+        let mut header = header.with_ack(self.receiver.ack()).with_chained(chained);
         if self.config.replay.lossy {
             let loss = self.noise.next_loss(start);
-            health.bad_header = loss < start + self.config.flit_time;
-            health.bad_body = loss < end && !health.bad_header;
-            self.unsettled = header.kind != Kind::Idle || chained || health.bad_header;
+            let bad_header = loss < start + self.config.flit_time;
+            header = header.with_bad_header(bad_header).with_bad_body(loss < end && !bad_header);
+            self.unsettled = header.kind() != Kind::Idle || chained || bad_header;
         }
         match self.config.wire {
-            true => train.push(self.encode(header, transaction, health, mix(start.0))),
-            false => train.push(Packet::Fields(header, transaction, health)),
+            true => self.encode(header, mix(start.0), packet),
+            false => packet.header = header,
         }
         end
     }
 
     #[inline(never)]
-    fn encode(&mut self, header: Header, transaction: Option<Transaction>, health: Health, entropy: u64) -> Packet {
-        let mut flits = encoding::emit(header, transaction.as_ref(), &self.open_flits);
+    fn encode(&mut self, header: Header, entropy: u64, packet: &mut Packet) {
+        let mut flits = encoding::emit(header, &packet.transaction, &self.open_flits);
         self.open_flits.clear();
         self.open_flits.extend(&flits[1..]);
         // One wrong bit is always enough for the CRC, so both fidelities lose the same packets.
-        if health.bad_header || health.bad_body {
-            flits[if health.bad_header { 0 } else { header.following.into() }] ^= 1 << (entropy % 128);
+        if header.bad_header() || header.bad_body() {
+            flits[if header.bad_header() { 0 } else { header.following().into() }] ^= 1 << (entropy % 128);
         }
-        Packet::Bytes(flits, transaction.map_or(Stamp::BLANK, |transaction| transaction.stamp))
+        (packet.flits, packet.transaction) =
+            (Some(flits), Transaction { stamp: packet.transaction.stamp, ..Transaction::NONE });
     }
+}
+
+/// Adds a packet that `launch` must finish.
+#[inline(always)]
+fn board(train: &mut Train, transaction: Transaction) -> &mut Packet {
+    train.push_mut(Packet { header: Header::default(), transaction, flits: None })
 }
 
 impl SwitchPort for Port {
@@ -351,7 +364,7 @@ impl SwitchPort for Port {
     #[inline(always)]
     fn release(&mut self, now: Time, receipt: Receipt) {
         self.owed[usize::from(receipt.account) % 2] += receipt.room;
-        self.news_at = self.news_at.min(now + self.config.flit_time * PATIENCE_FLITS);
+        self.news_at = self.news_at.min(now + self.config.patience);
     }
 
     #[inline(always)]

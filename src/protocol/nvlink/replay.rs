@@ -85,7 +85,7 @@ impl<T: Clone> Sender<T> {
 
     #[inline(always)]
     pub fn idle_header(&self) -> Header {
-        Header { resume: self.next % (2 * WINDOW), ..Header::new(Kind::Idle) }
+        Header::of(Kind::Idle).with_resume(self.next % (2 * WINDOW))
     }
 
     #[inline(always)]
@@ -131,7 +131,7 @@ impl<T: Clone> Sender<T> {
         self.trim();
         (self.to_resend, self.timeout_at) = (self.buffer.len(), now + self.config.timeout);
         (self.tries, self.replays) = (self.tries + 1, self.replays + 1);
-        Some(Header { resume: self.acked % (2 * WINDOW), ..Header::new(Kind::ReplayStart) })
+        Some(Header::of(Kind::ReplayStart).with_resume(self.acked % (2 * WINDOW)))
     }
 
     #[cold]
@@ -170,8 +170,8 @@ impl Receiver {
 
     /// A header that is not sequenced has checked alone. An idle one ends a hunt only if nothing was missed.
     pub fn resume(&mut self, header: &Header) {
-        let behind = distance(header.resume, self.expected);
-        if header.kind == Kind::ReplayStart || behind == 0 {
+        let behind = distance(header.resume(), self.expected);
+        if header.kind() == Kind::ReplayStart || behind == 0 {
             (self.hunting, self.stale) = (false, behind);
         }
     }

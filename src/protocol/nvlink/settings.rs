@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::packet::{FLIT_BYTES, MOST_FLITS, TARGET_SHIFT};
-use super::port::{self, PATIENCE_FLITS, TRAIN_FLITS};
+use super::port::{self, TRAIN_FLITS};
 use super::{NvLink, replay};
 use crate::coding::Fec;
 use crate::protocol::{Coding, End, Hardware};
@@ -12,6 +12,8 @@ use crate::units::{BitRate, Bytes, Picos};
 
 /// The most links that stand in for one port.
 const LARGEST_GANG: u64 = 10;
+/// Flit times for which an acknowledgement or a credit waits for a packet to ride on.
+const PATIENCE_FLITS: u64 = 128;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -111,6 +113,7 @@ impl Settings {
             wire: hardware.pod.wire,
             flit_time,
             delay,
+            patience: flit_time * PATIENCE_FLITS,
             replay: replay::Config { buffer, grain, timeout: round_trip * 4, lossy: hardware.is_noisy() },
             extends_writes: generation.extends_writes,
             extends_responses: generation.extends_responses,

@@ -54,7 +54,7 @@ impl Channels {
 
     #[inline(always)]
     fn answer(&mut self, requester: Id, tag: u16, status: Status, stamp: Stamp) {
-        let (command, code) = (Command::Response, status as u8);
+        let (command, code) = (Command::RESPONSE, status as u8);
         self.push(RESPONSES, Transaction { command, tag, requester, address: 0, len: 0, code, data: None, stamp });
     }
 }
@@ -101,11 +101,11 @@ impl protocol::Stack for Stack {
             #[inline(always)]
             |Transaction { command, tag, requester, address, len, code, data, stamp }, _| {
                 let op = match command {
-                    Command::Read => Op::Read,
-                    Command::PostedWrite | Command::Write => Op::Write,
-                    Command::Atomic if code & NO_RETURN == 0 => Op::Atomic,
-                    Command::Atomic | Command::PostedAtomic => Op::AtomicNoReturn,
-                    Command::Flush => {
+                    Command::READ => Op::Read,
+                    Command::POSTED_WRITE | Command::WRITE => Op::Write,
+                    Command::ATOMIC if code & NO_RETURN == 0 => Op::Atomic,
+                    Command::ATOMIC | Command::POSTED_ATOMIC => Op::AtomicNoReturn,
+                    Command::FLUSH => {
                         match *posted.entry(requester) {
                             Posted { arrived, done, .. } if arrived != done => {
                                 flushes.push_back((requester, arrived, tag))
@@ -114,7 +114,7 @@ impl protocol::Stack for Stack {
                         }
                         return true;
                     }
-                    Command::DataResponse | Command::Response => {
+                    _ => {
                         let status = Status::from_code(code).unwrap_or(Status::TargetAbort);
                         host.response(Response { tag, status, data, stamp });
                         return true;
@@ -122,7 +122,7 @@ impl protocol::Stack for Stack {
                 };
                 let (target, address) = ((address >> TARGET_SHIFT) as Id, address % (1 << TARGET_SHIFT));
                 let mut access = Access::new(op, requester, target, tag, address, len);
-                if matches!(command, Command::PostedWrite | Command::PostedAtomic) {
+                if matches!(command, Command::POSTED_WRITE | Command::POSTED_ATOMIC) {
                     let arrived = &mut posted.entry(requester).arrived;
                     (*arrived, access.posted) = (arrived.wrapping_add(1), true);
                 }
@@ -137,18 +137,18 @@ impl protocol::Stack for Stack {
         let flushes = self.confirm == Confirm::Flush && !access.posted && !access.op.returns_data();
         let posts = access.posted || flushes;
         let (command, code) = match access.op {
-            Op::Read => (Command::Read, 0),
-            Op::Atomic => (Command::Atomic, 0),
-            Op::AtomicNoReturn if posts => (Command::PostedAtomic, 0),
-            Op::AtomicNoReturn => (Command::Atomic, NO_RETURN),
-            _ => (if posts { Command::PostedWrite } else { Command::Write }, 0),
+            Op::Read => (Command::READ, 0),
+            Op::Atomic => (Command::ATOMIC, 0),
+            Op::AtomicNoReturn if posts => (Command::POSTED_ATOMIC, 0),
+            Op::AtomicNoReturn => (Command::ATOMIC, NO_RETURN),
+            _ => (if posts { Command::POSTED_WRITE } else { Command::WRITE }, 0),
         };
         let (requester, address) = (self.id, u64::from(access.target) << TARGET_SHIFT | access.address);
         let (tag, len) = (if posts { 0 } else { access.tag }, access.len);
         self.channels.push(REQUESTS, Transaction { command, tag, requester, address, len, code, data, stamp });
         self.posted_sent += u64::from(posts);
         if flushes {
-            let (command, tag, address) = (Command::Flush, access.tag, address & !15);
+            let (command, tag, address) = (Command::FLUSH, access.tag, address & !15);
             self.channels
                 .push(REQUESTS, Transaction { command, tag, requester, address, len: 0, code: 0, data: None, stamp });
             self.flushes_sent += 1;
@@ -169,7 +169,7 @@ impl protocol::Stack for Stack {
             }
         } else if access.op.returns_data() {
             let address = (access.address % 16) | if access.op == Op::Read { 0 } else { NOT_PAYLOAD };
-            let (command, len, code) = (Command::DataResponse, access.len, status as u8);
+            let (command, len, code) = (Command::DATA_RESPONSE, access.len, status as u8);
             self.channels.push(RESPONSES, Transaction { command, tag, requester, address, len, code, data, stamp });
         } else {
             self.channels.answer(requester, tag, status, stamp);
@@ -184,7 +184,7 @@ impl protocol::Stack for Stack {
     #[inline]
     fn advance(&mut self, now: Time, host: &mut impl Host<Train>) -> Time {
         let payload = |transaction: &Transaction| match transaction.command {
-            Command::DataResponse if transaction.address & NOT_PAYLOAD != 0 => 0,
+            Command::DATA_RESPONSE if transaction.address & NOT_PAYLOAD != 0 => 0,
             command => u16::from(command.has_data()) * transaction.len,
         };
         if let Some(transmission) = self.port.transmit(now, &mut self.channels, payload) {

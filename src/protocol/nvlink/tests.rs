@@ -12,11 +12,11 @@ fn transaction(command: Command, address: u64, len: u16) -> Transaction {
 }
 
 fn header(transaction: &Transaction, extended: bool) -> Header {
-    Header { following: u8::from(extended) + transaction.body_flits(), extended, ..Header::new(Kind::Sequenced) }
+    Header::of(Kind::Sequenced).with_following(u8::from(extended) + transaction.body_flits()).with_extended(extended)
 }
 
 fn flits(transaction: &Transaction, extended: bool) -> Box<[u128]> {
-    encoding::emit(header(transaction, extended), Some(transaction), &[])
+    encoding::emit(header(transaction, extended), transaction, &[])
 }
 
 #[test]
@@ -26,9 +26,9 @@ fn the_crc_matches_the_vectors() {
 
 #[test]
 fn a_packet_has_each_field_where_the_layout_puts_it() {
-    let write = transaction(Command::PostedWrite, 5 << TARGET_SHIFT | 0x1_2345, 3);
-    let header = Header { ack: 0x5A5, credit_vc: 1, credits: 0x2B, ..header(&write, true) };
-    let flits = encoding::emit(header, Some(&write), &[]);
+    let write = transaction(Command::POSTED_WRITE, 5 << TARGET_SHIFT | 0x1_2345, 3);
+    let header = header(&write, true).with_ack(0x5A5).with_credit_vc(1).with_credits(0x2B);
+    let flits = encoding::emit(header, &write, &[]);
     let link = "00011 01 00 10110100101";
     let transaction = "00010 000 0101010101 1 1 0000 001 101011 0000 0000000000000000000000000000000001001000110100";
     assert_eq!(format!("{:0103b}", flits[0] >> 25), format!("{link}{transaction}").replace(' ', ""));
@@ -39,10 +39,10 @@ fn a_packet_has_each_field_where_the_layout_puts_it() {
 #[test]
 fn a_64_byte_read_is_one_flit_out_and_five_back_and_no_packet_passes_eighteen() {
     let lengths = [
-        (Command::Read, 0, 64, false),
-        (Command::DataResponse, 0, 64, false),
-        (Command::Write, 0, 256, true),
-        (Command::Write, 1, 127, true),
+        (Command::READ, 0, 64, false),
+        (Command::DATA_RESPONSE, 0, 64, false),
+        (Command::WRITE, 0, 256, true),
+        (Command::WRITE, 1, 127, true),
     ]
     .map(|(command, address, len, extended)| flits(&transaction(command, address, len), extended).len());
     assert_eq!(lengths, [1, 5, 18, 11]);
@@ -52,12 +52,10 @@ fn a_64_byte_read_is_one_flit_out_and_five_back_and_no_packet_passes_eighteen() 
 fn any_transaction_is_recovered_from_its_flits_and_the_last_extension() {
     let (rng, mut sent, mut received) = (&mut Rng::new(2, &[]), [0; 2], [0; 2]);
     for _ in 0..5000 {
-        use Command::*;
-        let command =
-            [Read, PostedWrite, Write, Atomic, PostedAtomic, Flush, DataResponse, Response][rng.below(8) as usize];
+        let command = Command([1, 2, 3, 4, 5, 6, 16, 17][rng.below(8) as usize]);
         let (first, whole) = (rng.below(128), rng.below(2) == 0);
         let (first, len) = match command {
-            Flush | Response => (0, 0),
+            Command::FLUSH | Command::RESPONSE => (0, 0),
             _ if whole => (0, 16 + 16 * rng.below(16)),
             _ => (first, 1 + rng.below(128 - first)),
         };
@@ -67,7 +65,7 @@ fn any_transaction_is_recovered_from_its_flits_and_the_last_extension() {
         let extended = std::mem::replace(&mut sent[command.vc()], transaction.extension()) != transaction.extension();
         let flits = flits(&transaction, extended);
         assert_eq!(flits.len(), usize::from(header(&transaction, extended).flits()));
-        assert_eq!(encoding::parse(&flits, &mut received, Stamp::BLANK), Ok(Some(transaction)));
+        assert_eq!(encoding::parse(&flits, &mut received, Stamp::BLANK), Ok(transaction));
     }
 }
 
@@ -75,8 +73,8 @@ fn any_transaction_is_recovered_from_its_flits_and_the_last_extension() {
 fn checked_span(rng: &mut Rng) -> Vec<u128> {
     let mut span: Vec<u128> =
         (0..17).map(|_| u128::from(rng.below(u64::MAX)) << 64 | u128::from(rng.below(u64::MAX))).collect();
-    let read = transaction(Command::Read, rng.below(1 << 46) << 4, 64);
-    span.push(encoding::emit(header(&read, false), Some(&read), &span)[0]);
+    let read = transaction(Command::READ, rng.below(1 << 46) << 4, 64);
+    span.push(encoding::emit(header(&read, false), &read, &span)[0]);
     span
 }
 
@@ -108,7 +106,7 @@ fn the_crc_catches_five_wrong_bits_and_a_burst_of_25_on_one_lane() {
 fn silence_brings_a_replay_from_the_last_ack_and_eight_take_the_link_down() {
     let config = replay::Config { buffer: 1024, grain: 0, timeout: Picos(100), lossy: true };
     let (mut sender, mut receiver) = (Sender::new(config), Receiver::default());
-    let packet = Header { following: 16, ..Header::new(Kind::Sequenced) };
+    let packet = Header::of(Kind::Sequenced).with_following(16);
     // So many that the 11-bit IDs wrap. The last is lost, and so is the ACK of the one before.
     for number in 0..122 {
         sender.on_ack(Time::ZERO, if number < 121 { receiver.ack() } else { 2040 });
@@ -122,7 +120,7 @@ fn silence_brings_a_replay_from_the_last_ack_and_eight_take_the_link_down() {
 
     let start = sender.on_timeout(Time(100)).unwrap();
     receiver.resume(&start);
-    assert_eq!((start.resume, receiver.hunting), (2040, false));
+    assert_eq!((start.resume(), receiver.hunting), (2040, false));
     assert_eq!(
         [(); 2].map(|()| sender.resend()).map(|(header, number)| (number, receiver.accept(&header, &config))),
         [(120, false), (121, true)]

@@ -141,9 +141,13 @@ impl<F: Format> Dl<F> {
             }
             LinkState::Up { .. } if self.has_payload(tl_has_work) => {
                 let Self { packer, messenger, open, wire, .. } = self;
-                body = packer.pack::<F>(*wire, std::iter::from_fn(|| messenger.next_word()), |train, flits| {
-                    *open && tl_has_work && fill(train, flits)
-                });
+                let words = std::iter::from_fn(|| if messenger.has_word() { messenger.next_word() } else { None });
+                body = packer.pack::<F>(
+                    *wire,
+                    words,
+                    #[inline(always)]
+                    |train, flits| *open && tl_has_work && fill(train, flits),
+                );
             }
             LinkState::Up { .. } => {}
             LinkState::Nop { .. } => self.enter(self.state.on_nop_sent()),

@@ -90,7 +90,12 @@ impl<F: Format> Port<F> {
     #[inline(always)]
     fn fill_slot(&mut self, queues: &mut impl Queues<Transfer>) -> (Packet<F>, Sent) {
         let (now, has_work, tl) = (self.slot.start, self.tl_has_work(queues.waiting()), &mut self.tl);
-        self.dl.transmit(self.line.group(self.slot), has_work, |train, flits| tl.fill(now, queues, train, flits))
+        self.dl.transmit(
+            self.line.group(self.slot),
+            has_work,
+            #[inline(always)]
+            |train, flits| tl.fill(now, queues, train, flits),
+        )
     }
 
     /// When the port next sends a flit that must be simulated. `transmit` must have seen the time.
@@ -118,17 +123,11 @@ impl<F: Format> Port<F> {
         let recovering = self.dl.replay.is_recovering();
         let (mut packet, sent) = self.fill_slot(queues);
         let lost = self.noise.next_loss(now) == now && now < self.wind_down && self.dl.is_up();
-        if lost {
-            packet.damage(mix(now.0));
-        }
-        self.linger = self.linger.saturating_sub(1);
-        if lost || recovering && self.dl.is_up() {
-            (self.linger, self.troubled) = (self.linger.max(LINGER), true);
-        } else if self.troubled && !self.dl.is_up() {
-            // The watchdog has expired. The partner must see the Idle flits that follow.
-            (self.linger, self.troubled) = (LINGER, false);
-        } else if self.linger == 0 && self.dl.replay.window().unacknowledged() == 0 {
-            self.troubled = false;
+        if lost || recovering || self.troubled || self.linger > 0 {
+            self.follow_errors(lost, recovering);
+            if lost {
+                packet.damage(mix(now.0));
+            }
         }
         self.slot = self.line.after(self.slot);
 
@@ -138,6 +137,20 @@ impl<F: Format> Port<F> {
             Sent::Nothing => Usage::default(),
         };
         Some(Transmission { packet, ends: now + self.line.flit_time, arrives: now + self.line.delay, usage })
+    }
+
+    /// Keeps NOP flits coming for as long as the partner may need them.
+    #[cold]
+    fn follow_errors(&mut self, lost: bool, recovering: bool) {
+        self.linger = self.linger.saturating_sub(1);
+        if lost || recovering && self.dl.is_up() {
+            (self.linger, self.troubled) = (self.linger.max(LINGER), true);
+        } else if self.troubled && !self.dl.is_up() {
+            // The watchdog has expired. The partner must see the Idle flits that follow.
+            (self.linger, self.troubled) = (LINGER, false);
+        } else if self.linger == 0 && self.dl.replay.window().unacknowledged() == 0 {
+            self.troubled = false;
+        }
     }
 }
 

@@ -92,17 +92,21 @@ impl Packer {
     /// The next payload flit, unless there is nothing to put in it. `fill` adds a number of TL flits to
     /// a train, and says whether it had that many. TL flits that are all ready at the start follow one
     /// another without a gap, so how many fit is a matter of counting sectors.
-    #[inline]
+    #[inline(always)]
     pub fn pack<F: Format>(
         &mut self,
         wire: bool,
-        words: impl Iterator<Item = u32>,
+        mut words: impl Iterator<Item = u32>,
         mut fill: impl FnMut(&mut Train, u32) -> bool,
     ) -> Option<Box<Body>> {
         let mut body = self.spare.pop().unwrap_or_default();
         body.train.take_from(&mut self.straddler);
         body.words.clear();
-        words.take(F::SEGMENTS.len()).for_each(|word| body.words.push(word));
+        while body.words.len() < F::SEGMENTS.len()
+            && let Some(word) = words.next()
+        {
+            body.words.push(word);
+        }
         let carry_in = self.carry;
         let room = F::SECTORS - carry_in - body.words.len();
         let (whole, left) = (room / TL_SECTORS, room % TL_SECTORS);
@@ -119,6 +123,7 @@ impl Packer {
     }
 
     /// Turns a body into bytes.
+    #[inline(never)]
     fn draw(&self, segments: &[usize], Body { train, words, image }: &mut Body, carry_in: usize) {
         let Flit { segment_headers, payload } = &mut **image.get_or_insert_with(|| Box::new(Flit::NOP));
         (*segment_headers, *payload) = (Flit::NOP.segment_headers, Flit::NOP.payload);

@@ -81,8 +81,8 @@ impl Train {
 
     #[inline(always)]
     pub fn prefetch(&self) {
-        prefetch::whole(&self.transfers[..]);
-        prefetch::whole(&self.contents[..]);
+        prefetch::start::<5, _>(&self.transfers);
+        prefetch::start::<1, _>(&self.contents);
     }
 
     #[inline(always)]

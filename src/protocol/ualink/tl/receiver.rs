@@ -236,9 +236,16 @@ impl Receiver {
     }
 
     /// Delivers every transfer that is complete once `halves` more have come.
-    #[inline]
+    #[inline(always)]
     fn count_received(&mut self, halves: u32, out: &mut Out<impl FnMut(Transfer) -> bool>) {
         (self.owed, self.received) = (self.owed - halves, self.received + halves);
+        if self.pending.front().is_some_and(|first| self.received >= first.shape.halves().into()) {
+            self.deliver_complete(out);
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_complete(&mut self, out: &mut Out<impl FnMut(Transfer) -> bool>) {
         while let Some(transfer) = self.pending.pop_front_if(|first| self.received >= first.shape.halves().into()) {
             self.received -= u32::from(transfer.shape.halves());
             self.deliver(transfer, out);

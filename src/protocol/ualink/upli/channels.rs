@@ -50,7 +50,7 @@ impl Channels {
         let mut open = self.unpaid;
         self.refunded = false;
         while open != 0 {
-            let rivals = (open & REQUESTS).count_ones() > 1;
+            let rivals = open & REQUESTS & (open - 1) != 0;
             let index =
                 if rivals { self.eldest(open & REQUESTS, |lane| lane.paid) } else { open.trailing_zeros() as usize };
             let lane = &mut self.lanes[index];
