@@ -7,7 +7,7 @@ use std::ops::AddAssign;
 use serde::Serialize;
 
 use crate::protocol::{Cutting, Order};
-use crate::support::PeerMap;
+use crate::support::{PeerMap, prefetch};
 use crate::transaction::{Access, Data, ENGINES, Id, Request, Response, Stamp};
 
 /// What went wrong without the issuer being told, in transactions.
@@ -131,7 +131,7 @@ impl Checker {
     /// A response has come back. False if no open transaction is waiting for it.
     #[inline(always)]
     pub fn complete(&mut self, response: &Response) -> bool {
-        let slot = self.open.get_mut(usize::from(response.tag));
+        let slot = self.open.get_mut(usize::from(response.tag)).inspect(|slot| prefetch::after(*slot));
         let Some(open) = slot.and_then(|slot| slot.take_if(|open| open.serial == response.stamp.serial)) else {
             self.found.duplicated += 1;
             return false;

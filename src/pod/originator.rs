@@ -273,6 +273,7 @@ impl Originator {
         let mut next = Some(response.tag);
         while let Some(tag) = next {
             let Tags { pieces, gang, .. } = &mut self.stacks[stack];
+            prefetch::after(&pieces.items[usize::from(tag)]);
             let piece = std::mem::take(&mut pieces.items[usize::from(tag)]);
             pieces.release(tag.into());
             let (room, bytes) = &mut self.room[*gang];

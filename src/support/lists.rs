@@ -77,11 +77,6 @@ impl<T> Lists<T> {
     }
 
     #[inline(always)]
-    pub fn front_mut(&mut self, list: &List) -> Option<&mut T> {
-        self.nodes.get_mut(list.head as usize)?.item.as_mut()
-    }
-
-    #[inline(always)]
     pub fn back_mut(&mut self, list: &List) -> Option<&mut T> {
         if list.is_empty() { None } else { self.nodes[list.tail as usize].item.as_mut() }
     }

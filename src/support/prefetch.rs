@@ -26,8 +26,9 @@ pub fn whole<T: ?Sized>(value: &T) {
 /// What lies a few items after `item`, in a queue or table that is walked in order.
 #[inline(always)]
 pub fn after<T>(item: &T) {
+    let ahead = if size_of::<T>() <= 16 { 2 } else { 5 };
     for index in 0..size_of::<T>().div_ceil(LINE) {
-        line(std::ptr::from_ref(item).cast::<u8>().wrapping_add((5 + index) * LINE));
+        line(std::ptr::from_ref(item).cast::<u8>().wrapping_add((ahead + index) * LINE));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::support::PeerMap;
+use crate::support::{PeerMap, prefetch};
 use crate::transaction::{Access, Engine, Id, Op, Request};
 
 #[derive(Clone, Copy, Debug)]
@@ -118,7 +118,9 @@ impl Interface {
     /// The transaction that a response with this ID belongs to.
     #[inline(always)]
     pub fn oldest(&mut self, id: u16) -> Option<&mut Open> {
-        self.open[usize::from((*self.chains.get(usize::from(id))?)?.0)].as_mut()
+        let open = &mut self.open[usize::from((*self.chains.get(usize::from(id))?)?.0)];
+        prefetch::after(open);
+        open.as_mut()
     }
 
     /// Its response is complete, which gives back its credit.

@@ -89,17 +89,19 @@ impl Die {
     #[inline(always)]
     fn issue(&mut self, now: Time, Request { access, data, stamp }: Request, id: u16, entropy: u8) {
         let Access { op, target, address, len, engine, port, .. } = access;
-        let head = |channel| Flits { id, address, len, entropy, ..Flits::new(channel, self.beat, stamp) };
-        let write = |code, data| Flits { code, ..head(Channel::WriteAddress) }.carrying(address, len, data);
-        let flits = match op {
-            _ if engine == Engine::Management => {
-                let channel = if op.sends_data() { Channel::ApbWrite } else { Channel::ApbRead };
-                Flits { bytes: if op.sends_data() { len } else { 0 }, data, ..head(channel) }
-            }
-            Op::Read => head(Channel::ReadAddress),
-            Op::Atomic => write(ATOMIC_LOAD, data),
-            Op::AtomicNoReturn => write(ATOMIC_STORE, data),
-            _ => write(0, data),
+        let (channel, code) = match op {
+            Op::Read if engine == Engine::Management => (Channel::ApbRead, 0),
+            _ if engine == Engine::Management => (Channel::ApbWrite, 0),
+            Op::Read => (Channel::ReadAddress, 0),
+            Op::Atomic => (Channel::WriteAddress, ATOMIC_LOAD),
+            Op::AtomicNoReturn => (Channel::WriteAddress, ATOMIC_STORE),
+            _ => (Channel::WriteAddress, 0),
+        };
+        let head = Flits { id, code, address, len, entropy, ..Flits::new(channel, self.beat, stamp) };
+        let flits = match channel {
+            Channel::WriteAddress => head.carrying(address, len, data),
+            Channel::ApbWrite => Flits { bytes: len, data, ..head },
+            _ => head,
         };
         self.send(now, request_vc(engine), port, target, flits);
     }

@@ -67,13 +67,14 @@ impl Flits {
     /// With the beats that hold `len` bytes at `address`.
     #[inline(always)]
     pub fn carrying(mut self, address: u64, len: u16, data: Data) -> Self {
-        (self.lane, self.bytes) = ((address & ((1 << self.beat) - 1)) as u8, len);
-        if let Some(data) = data {
-            std::hint::cold_path();
-            let mut beats = vec![0; usize::from(self.beats()) << self.beat];
-            beats[self.lane.into()..][..data.len()].copy_from_slice(&data);
-            self.data = Some(beats.into());
+        #[cold]
+        fn in_beats(data: &[u8], lane: usize, width: usize) -> Box<[u8]> {
+            let mut beats = vec![0; (lane + data.len()).next_multiple_of(width)];
+            beats[lane..][..data.len()].copy_from_slice(data);
+            beats.into()
         }
+        (self.lane, self.bytes) = ((address & ((1 << self.beat) - 1)) as u8, len);
+        self.data = data.map(|data| in_beats(&data, self.lane.into(), 1 << self.beat));
         self
     }
 
@@ -154,7 +155,7 @@ impl Record for Flits {
     }
 
     /// The whole must not fit, so its last beat always stays behind.
-    #[inline]
+    #[inline(always)]
     fn split_front(&mut self, room: u16) -> Option<Self> {
         let (whole, strobes) = Some(self.beat_size()).filter(|&(whole, _)| whole > 0)?;
         let room = room.checked_sub(self.head_size())?;

@@ -20,6 +20,8 @@ pub const CC_UPDATE_PERIOD: Picos = Picos::from_micros(100);
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     pub wire: bool,
+    /// Whether the line can lose a frame. If not, LLR numbers and acknowledges as ever but keeps no copies.
+    pub lossy: bool,
     pub line: Line,
     pub llr: Option<llr::Config>,
     pub flow_control: FlowConfig,
@@ -73,7 +75,7 @@ pub struct Mac<P: Framing> {
     config: Config,
     noise: Noise,
     scheduler: Scheduler,
-    llr: Option<llr::Sender<Content<P::Fields>>>,
+    llr: Option<llr::Sender<Option<Content<P::Fields>>>>,
     llr_rx: llr::Receiver,
     echo: Option<u32>,
     flow: FlowControl,
@@ -397,7 +399,7 @@ impl<P: Framing> Mac<P> {
             let content = Content::Control(pfc.pause_frame(now));
             let usage = Usage { flow_control: on_wire(&content), ..Usage::default() };
             (None, content, usage)
-        } else if let Some((seq, content)) = self.llr.as_mut().and_then(|llr| llr.resend(now)) {
+        } else if let Some((seq, Some(content))) = self.llr.as_mut().and_then(|llr| llr.resend(now)) {
             let usage = Usage { retransmitted: on_wire(&content), ..Usage::default() };
             (Some(seq), content, usage)
         } else {
@@ -408,7 +410,11 @@ impl<P: Framing> Mac<P> {
                 }
                 None => self.next_data(now, frames)?,
             };
-            (self.llr.as_mut().map(|llr| llr.send(now, content.clone(), content.len())), content, usage)
+            (
+                self.llr.as_mut().map(|llr| llr.send(now, self.config.lossy.then(|| content.clone()), content.len())),
+                content,
+                usage,
+            )
         };
 
         let Config { line, wire, .. } = self.config;

@@ -80,13 +80,15 @@ struct Queued<R> {
 
 pub struct Backlog<R> {
     config: Config,
-    queues: [PeerMap<List>; CLASSES],
+    /// Each with the place that it went back to when it was last served, in round robin.
+    queues: [PeerMap<(List, u64)>; CLASSES],
     pdus: Lists<Queued<R>>,
     places: u64,
     pub bytes: [u64; CLASSES],
     /// Queues whose newest PDU was told to wait, and until when.
     ripening: VecDeque<(Time, Id, u8)>,
-    spare: Vec<Pdu<R>>,
+    /// Not yet cleared, and reused oldest first so that they have time to reach the cache.
+    spare: VecDeque<Pdu<R>>,
     recycler: Recycler<Pdu<R>>,
 }
 
@@ -100,7 +102,7 @@ impl<R: Record> Backlog<R> {
     #[inline(always)]
     pub fn push(&mut self, since: Time, destination: Id, vc: usize, mut record: R) -> bool {
         let Config { limit, packing, wait, .. } = self.config;
-        let queue = self.queues[vc].entry(destination);
+        let (queue, _) = self.queues[vc].entry(destination);
         let was_empty = queue.is_empty();
         let size = record.size();
         self.bytes[vc] += u64::from(size);
@@ -116,7 +118,10 @@ impl<R: Record> Backlog<R> {
             record.split_front(room).into_iter().for_each(|front| newest.pdu.push(front));
         }
         let mut begin = |record: R, ripe_at| {
-            let mut pdu = self.spare.pop().unwrap_or_default();
+            let mut records =
+                if self.spare.len() > 1 { self.spare.pop_front() } else { None }.unwrap_or_default().records;
+            records.clear();
+            let mut pdu = Pdu { records, size: 0, payload: 0 };
             pdu.push(record);
             self.places += 1;
             self.pdus.push(queue, Queued { place: self.places, ripe_at, pdu });
@@ -149,26 +154,25 @@ impl<R: Record> Backlog<R> {
     /// The place in the order of service of a queue's next PDU, and its size, unless it is still waiting.
     #[inline]
     pub fn peek(&self, now: Time, destination: Id, vc: usize) -> Option<(u64, u16)> {
-        let next = self.pdus.front(self.queues[vc].get(destination)?)?;
-        (next.ripe_at <= now).then_some((next.place, next.pdu.size))
+        let (queue, served) = self.queues[vc].get(destination)?;
+        let next = self.pdus.front(queue)?;
+        prefetch::start::<4, _>(&next.pdu.records);
+        (next.ripe_at <= now).then_some((next.place.max(*served), next.pdu.size))
     }
 
     #[inline]
     pub fn pop(&mut self, now: Time, destination: Id, vc: usize) -> Option<Arc<Pdu<R>>> {
-        let queue = self.queues[vc].entry(destination);
+        let (queue, served) = self.queues[vc].entry(destination);
         let mut pdu = self.pdus.pop(queue)?.pdu;
-        if let Some(next) = self.pdus.front_mut(queue) {
-            prefetch::whole(&next.pdu.records[..]);
-            if self.config.round_robin {
-                self.places += 1;
-                next.place = self.places;
-            }
+        if self.config.round_robin {
+            self.places += 1;
+            *served = self.places;
         }
         self.bytes[vc] -= u64::from(pdu.size);
         pdu.records.iter_mut().for_each(|record| record.stamp().depart(now));
         let shared = self.recycler.share(&mut pdu);
-        pdu.records.clear();
-        self.spare.push(Pdu { size: 0, payload: 0, ..pdu });
+        prefetch::whole(&pdu.records[..]);
+        self.spare.push_back(pdu);
         Some(shared)
     }
 }

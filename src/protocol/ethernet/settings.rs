@@ -157,6 +157,7 @@ impl Settings {
         };
         let mac = |own: End, partner: End| mac::Config {
             wire: hardware.pod.wire,
+            lossy: hardware.is_noisy(),
             line,
             llr,
             flow_control: flow_control[own as usize][partner as usize],
