@@ -33,8 +33,19 @@ const PUBLISHED: &[&str] = &[
 /// They say what to simulate, and claim nothing.
 const CHOICES: &[&str] = &["seed", "fidelity", "pod.", "workload.", "link.ber", "link.medium"];
 
-pub fn of_default(key: &str) -> &'static str {
+/// Defaults that every fabric has, and that these protocols do not specify.
+const ASSUMED_FOR: &[(&str, &str)] = &[
+    ("nvlink", "link.fec"),
+    ("nvlink", "link.rate"),
+    ("ualink-128g", "link.rate"),
+    ("ualink-128g", "ualink.replay_buffer"),
+    ("ethlink", "link.fec"),
+    ("ethlink", "ethernet.phy_latency"),
+];
+
+pub fn of_default(protocol: &str, key: &str) -> &'static str {
     match () {
+        () if ASSUMED_FOR.contains(&(protocol, key)) => "assumed",
         () if SPECIFIED.contains(&key) => "specified",
         () if PUBLISHED.contains(&key) => "published",
         () if CHOICES.iter().any(|start| key.starts_with(start)) => "chosen",

@@ -183,7 +183,7 @@ mod tests {
         let pages = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").read_dir().unwrap();
         let manual: String = pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap()).collect();
         let is_listed = |key: &String| {
-            let (start, basis) = (format!("| `{key}` |"), crate::scenario::basis::of_default(key));
+            let (start, basis) = (format!("| `{key}` |"), crate::scenario::basis::of_default("sue", key));
             let has_basis = |row: &str| row.split('|').nth(3).is_some_and(|cell| cell.trim().starts_with(basis));
             manual.lines().any(|row| row.starts_with(&start) && (basis == "chosen" || has_basis(row)))
         };

@@ -108,7 +108,7 @@ impl Layered {
             Some(Place::Preset { name, basis }) => (basis, format!("preset {name}")),
             Some(Place::File { name, line, .. }) => ("yours", format!("{name}:{line}")),
             Some(_) => ("yours", "--set".into()),
-            None => (basis::of_default(key), "default".into()),
+            None => (basis::of_default(self.protocol.name, key), "default".into()),
         }
     }
 
