@@ -142,7 +142,8 @@ fn simulate<F: Fabric>(
     let end = if stalled { reached } else { sender_ends.iter().copied().max().unwrap_or(Time::ZERO) };
     let mut usage = Usage::default();
     accelerators_of(&mut engine).for_each(|accelerator| usage += accelerator.meter.until(end));
-    (0..plan.wiring.ports()).for_each(|_| usage += fabric.periodic_usage(end.since_start()));
+    let periodic = fabric.periodic_usage(end.since_start());
+    (0..plan.wiring.ports()).for_each(|_| usage += periodic);
 
     // Credits and acknowledgements must come home, and a late duplicate must be seen.
     if !stalled {

@@ -13,6 +13,7 @@ pub mod sue;
 pub mod ualink;
 mod usage;
 
+use hardware::PORT_RATES;
 pub use hardware::{EndpointSettings, Hardware, LinkSettings, Pod, SwitchSettings};
 pub use profile::{Coding, Cutting, Order, Profile};
 pub use usage::{Counters, Usage};

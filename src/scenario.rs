@@ -13,6 +13,7 @@ use std::path::Path;
 
 pub use error::Error;
 use error::Place;
+pub use keys::dotted_keys;
 pub use layers::Layered;
 pub use presets::{Preset, presets};
 pub use settings::{Fidelity, PROTOCOLS, Settings};

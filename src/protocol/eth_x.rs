@@ -21,8 +21,8 @@ use flits::Flits;
 use header::Format;
 pub use settings::Settings;
 
-use super::ethernet::{self, Endpoint, Message, Packet, SwitchPort, endpoint};
-use super::{Counters, Cutting, End, Fabric, Link, Order, Profile, Usage};
+use super::ethernet::{self, Message, Packet, SwitchPort, endpoint};
+use super::{Counters, Cutting, Fabric, Link, Order, Profile, Usage};
 use crate::transaction::{Engine, Id};
 use crate::units::Picos;
 
@@ -70,10 +70,7 @@ impl Fabric for EthX {
     }
 
     fn stack(&self, id: Id, links: Vec<Link>) -> Die {
-        let endpoint = |(port, link)| {
-            Endpoint::new(id, 0, self.endpoint, port, [self.link.mac(&self.format, End::Accelerator, link)])
-        };
-        Die::new(id, self.die, links.into_iter().enumerate().map(endpoint).collect())
+        Die::new(id, self.die, self.link.endpoint_per_port(id, self.endpoint, &self.format, links))
     }
 
     fn switch_port(&self, link: Link) -> Self::SwitchPort {

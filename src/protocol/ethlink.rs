@@ -11,8 +11,8 @@ mod tests;
 use frame::Format;
 pub use settings::Settings;
 
-use super::ethernet::{self, Bridge, Command, Endpoint, Message, Packet, Reliability, SwitchPort, bridge, endpoint};
-use super::{Counters, Cutting, End, Fabric, Link, Order, Profile, Usage};
+use super::ethernet::{self, Bridge, Command, Message, Packet, Reliability, SwitchPort, bridge, endpoint};
+use super::{Counters, Cutting, Fabric, Link, Order, Profile, Usage};
 use crate::transaction::{Engine, Id};
 use crate::units::Picos;
 
@@ -48,10 +48,7 @@ impl Fabric for EthLink {
     }
 
     fn stack(&self, id: Id, links: Vec<Link>) -> Self::Stack {
-        let endpoint = |(port, link)| {
-            Endpoint::new(id, 0, self.endpoint, port, [self.link.mac(&self.format, End::Accelerator, link)])
-        };
-        Bridge::new(id, self.bridge, links.into_iter().enumerate().map(endpoint).collect())
+        Bridge::new(id, self.bridge, self.link.endpoint_per_port(id, self.endpoint, &self.format, links))
     }
 
     fn switch_port(&self, link: Link) -> Self::SwitchPort {

@@ -7,6 +7,10 @@ use crate::coding::Fec;
 use crate::support::Invalid;
 use crate::units::{BitRate, Bytes, Millimetres, Picos};
 
+/// The rates of Ethernet's ports.
+pub const PORT_RATES: [BitRate; 5] =
+    [BitRate::gbps(100), BitRate::gbps(200), BitRate::gbps(400), BitRate::gbps(800), BitRate::gbps(1600)];
+
 /// `[link]`
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -9,17 +9,20 @@ use super::settings::{Protocol, relaxed};
 use super::{Error, Place, Settings, variants};
 
 /// Every dotted key.
-static KEYS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let defaults = serde_json::to_value(Settings::default()).expect("settings are plain data");
+static KEYS: LazyLock<Vec<String>> =
+    LazyLock::new(|| dotted_keys(&serde_json::to_value(Settings::default()).expect("settings are plain data")));
+
+/// The keys of a scenario's settings, apart from its variants.
+pub fn dotted_keys(scenario: &serde_json::Value) -> Vec<String> {
     let mut keys = Vec::new();
-    for (name, value) in defaults.as_object().into_iter().flatten() {
+    for (name, value) in scenario.as_object().into_iter().flatten().filter(|(name, _)| *name != "variant") {
         match value.as_object() {
             Some(table) => keys.extend(table.keys().map(|key| format!("{name}.{key}"))),
             None => keys.push(name.clone()),
         }
     }
     keys
-});
+}
 
 fn tables() -> impl Iterator<Item = &'static str> {
     KEYS.iter().filter_map(|key| Some(key.split_once('.')?.0))

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::experiment::Experiment;
 use super::figures::{Parts, heading};
+use crate::scenario::dotted_keys;
 
 /// Every setting of a scenario on its fabric, with its basis. It prints as a scenario file.
 #[derive(Clone, Debug)]
@@ -18,20 +19,14 @@ pub struct Description {
 
 impl Description {
     pub(super) fn new(experiment: Experiment) -> Self {
-        let (scenario, mut keys) = (experiment.used(), Vec::new());
-        for (name, value) in scenario.as_object().into_iter().flatten().filter(|(name, _)| *name != "variant") {
-            match value.as_object() {
-                Some(table) => keys.extend(table.keys().map(|key| format!("{name}.{key}"))),
-                None => keys.push(name.clone()),
-            }
-        }
+        let scenario = experiment.used();
         let with_basis = |key: String| {
             let (basis, origin) = experiment.scenario.basis(&key);
             (key, basis, origin)
         };
         Self {
             heading: heading(&experiment),
-            bases: keys.into_iter().map(with_basis).collect(),
+            bases: dotted_keys(&scenario).into_iter().map(with_basis).collect(),
             scenario,
             hardware: Parts::of(&experiment),
             warnings: experiment.warnings,

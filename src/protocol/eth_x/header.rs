@@ -107,7 +107,7 @@ impl Dialect for Format {
     }
 
     fn emit(&self, route: Route, message: &Message<Flits>) -> Octets {
-        let (records, size) = message.pdu.as_deref().map_or((&[][..], 0), |pdu| (&pdu.records, pdu.size));
+        let (records, size) = message.records();
         let mut bytes = Vec::with_capacity(self.frame_len(size).into());
         self.emit_header(route, size, &mut bytes);
         bytes.resize(self.header_size().into(), 0);

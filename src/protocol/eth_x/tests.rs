@@ -8,7 +8,7 @@ use super::*;
 use crate::coding::Noise;
 use crate::protocol::ethernet::tests::hex;
 use crate::protocol::ethernet::{Dialect, Ecn, Framing, Pdu, Record, Route};
-use crate::protocol::{Hardware, Host, Stack, Transmission};
+use crate::protocol::{End, Hardware, Host, Stack, Transmission};
 use crate::support::Rng;
 use crate::transaction::{Access, Op, Request, Response, Stamp};
 use crate::units::Time;

@@ -16,6 +16,13 @@ pub struct Message<R> {
     pub pdu: Option<Arc<Pdu<R>>>,
 }
 
+impl<R> Message<R> {
+    /// Its records, and their size in bytes.
+    pub fn records(&self) -> (&[R], u16) {
+        self.pdu.as_deref().map_or((&[], 0), |pdu| (&pdu.records, pdu.size))
+    }
+}
+
 pub trait Dialect: Framing<Fields = Message<Self::Record>> {
     type Record: Record;
 

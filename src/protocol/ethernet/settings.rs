@@ -3,14 +3,17 @@
 use serde::{Deserialize, Serialize};
 
 use super::buffers::{self, Classes};
+use super::dialect::Dialect;
+use super::endpoint::{self, Endpoint};
 use super::frame::{Framing, MIN_FRAME, WIRE_EXTRA};
 use super::line::{ACK_SPACING, Line};
 use super::mac::{self, CC_UPDATE_PERIOD, FlowConfig, Mac};
 use super::switch_port::{Marking, SwitchPort};
 use super::{llr, packing, pfc};
 use crate::coding::Fec;
-use crate::protocol::{Coding, Counters, Cutting, End, Hardware, Link, Profile, Usage};
+use crate::protocol::{Coding, Counters, Cutting, End, Hardware, Link, PORT_RATES, Profile, Usage};
 use crate::support::Invalid;
+use crate::transaction::Id;
 use crate::units::{BitRate, Bytes, Picos};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -179,7 +182,7 @@ impl Settings {
 
     /// IEEE 802.3bs, cd, ck, df and dj. Also gives the number of lanes.
     fn coding(&mut self, rate: BitRate, fec: Fec) -> Result<(Coding, u64), Invalid> {
-        if ![100, 200, 400, 800, 1600].map(BitRate::gbps).contains(&rate) {
+        if !PORT_RATES.contains(&rate) {
             let remedy = "choose 100Gb/s, 200Gb/s, 400Gb/s, 800Gb/s or 1600Gb/s";
             return Err(Invalid::new("link.rate", format!("Ethernet has no {rate} port"), remedy));
         }
@@ -228,6 +231,18 @@ impl Settings {
 impl Resolved {
     pub fn mac<P: Framing>(&self, framing: &P, own: End, link: Link) -> Mac<P> {
         Mac::new(framing.clone(), self.macs[own as usize][link.partner as usize], link.noise)
+    }
+
+    /// For a stack whose ports each keep a backlog of their own.
+    pub fn endpoint_per_port<D: Dialect>(
+        &self,
+        id: Id,
+        config: endpoint::Config,
+        dialect: &D,
+        links: Vec<Link>,
+    ) -> Vec<Endpoint<D>> {
+        let macs = links.into_iter().map(|link| self.mac(dialect, End::Accelerator, link));
+        macs.enumerate().map(|(port, mac)| Endpoint::new(id, 0, config, port, [mac])).collect()
     }
 
     pub fn switch_port<P: Framing>(&self, framing: &P, link: Link) -> SwitchPort<P> {

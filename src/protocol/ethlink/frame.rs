@@ -87,7 +87,7 @@ impl Dialect for Format {
     }
 
     fn emit(&self, route: Route, message: &Message<Command>) -> Octets {
-        let (commands, size) = message.pdu.as_deref().map_or((&[][..], 0), |pdu| (&pdu.records, pdu.size));
+        let (commands, size) = message.records();
         let length = self.overhead() - 4 + size;
         let mut bytes = Vec::with_capacity(self.frame_len(size).into());
         bytes.extend([route.destination, length, 0, route.source, 0, 0].into_iter().flat_map(u16::to_be_bytes));

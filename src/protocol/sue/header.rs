@@ -116,7 +116,7 @@ impl Dialect for Format {
     }
 
     fn emit(&self, route: Route, message: &Message<Command>) -> Octets {
-        let (header, commands) = (self.header, message.pdu.as_deref().map_or(&[][..], |pdu| &pdu.records));
+        let (header, (commands, _)) = (self.header, message.records());
         let mut body = vec![0; self.padding.into()];
         body.extend(message.rh.into_iter().flat_map(Rh::emit));
         let pdu_at = body.len();

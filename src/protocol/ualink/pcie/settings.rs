@@ -8,7 +8,7 @@ use crate::coding::Fec;
 use crate::coding::pcie::FLIT_BYTES;
 use crate::protocol::ualink::line::{Line, PROCESSING};
 use crate::protocol::ualink::{self, Ualink};
-use crate::protocol::{Coding, Hardware};
+use crate::protocol::{Coding, Hardware, PORT_RATES};
 use crate::support::Invalid;
 use crate::units::{BitRate, Bytes, Picos};
 
@@ -100,7 +100,7 @@ impl Settings {
             let cause = "UALink 128G has no such lane";
             return Err(Invalid::new("ualink-128g.lane_rate", cause, format!("choose {RATE_NAMES}")));
         };
-        if lanes * lane.0 != rate.0 && ![100, 200, 400, 800, 1600].map(BitRate::gbps).contains(&rate) {
+        if lanes * lane.0 != rate.0 && !PORT_RATES.contains(&rate) {
             let remedy = format!("a port is 2, 4 or 8 lanes of {RATE_NAMES}, as far as `[ualink-128g]` allows");
             return Err(Invalid::new("link.rate", format!("UALink 128G has no {rate} port"), remedy));
         }
