@@ -30,6 +30,8 @@ mod pod;
 
 mod workload;
 
+pub mod program;
+
 mod scenario;
 
 mod study;
@@ -37,4 +39,7 @@ mod study;
 mod report;
 
 pub use scenario::{Error, Preset, Scenario, presets};
-pub use study::{Comparison, Description, Options, Progress, Run, compare, describe, fabrics, run};
+pub use study::{
+    Comparison, Description, Execution, Explanation, Litmus, Options, Progress, Run, compare, describe, explain,
+    fabrics, litmus, run, run_program,
+};

@@ -3,9 +3,9 @@
 mod accelerator;
 mod checker;
 mod completer;
+mod crossing;
 mod egress;
 mod links;
-mod memory;
 mod meter;
 mod node;
 mod originator;
@@ -13,11 +13,13 @@ mod paths;
 mod routing;
 mod statistics;
 mod switch;
+mod tap;
 #[cfg(test)]
 mod tests;
 mod topology;
 mod wiring;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use accelerator::Accelerator;
@@ -26,12 +28,14 @@ pub use links::Vertex;
 use node::{Inbox, Node};
 pub use statistics::{Distribution, Phase};
 use switch::Switch;
+pub use tap::{Hop, Journey};
 pub use topology::{Inventory, Settings, Shape, Topology};
 use wiring::Place;
 pub use wiring::Wiring;
 
 use crate::coding::Noise;
 use crate::engine::{Address, Engine, Progress};
+use crate::protocol::anatomy::Stages;
 use crate::protocol::{Coding, Counters, End, Fabric, Hardware, Link, Profile, Usage};
 use crate::support::Rng;
 use crate::transaction::{Driver, Id, Idle};
@@ -45,6 +49,9 @@ const LONGEST_WINDOW: Picos = Picos::from_micros(1);
 #[derive(Clone)]
 pub struct Plan {
     pub hardware: Hardware,
+    /// The fabric's, as the user's spreading leaves it.
+    pub profile: Profile,
+    pub workloads: Vec<Placement>,
     /// With a link for each of a gang.
     pub wiring: Arc<Wiring>,
     /// Where the message of a write with immediate goes.
@@ -55,7 +62,19 @@ pub struct Plan {
     /// Set if drivers signal one another.
     pub signal_delay: Option<Picos>,
     pub threads: usize,
+    /// Whether to follow the run's only transaction.
+    pub tapped: bool,
 }
+
+/// What one of the workloads that run together has to itself.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    pub addresses: Range<u64>,
+    pub first_phase: u8,
+}
+
+/// By workload, and then by node. Nodes beyond the last driver have none: they are memory.
+pub type Drivers = Vec<Vec<Box<dyn Driver>>>;
 
 pub struct Outcome {
     /// The last completion or, in a stalled run, when it was given up.
@@ -63,6 +82,8 @@ pub struct Outcome {
     pub phases: Vec<Phase>,
     /// The last completion of each accelerator that issued operations.
     pub sender_ends: Vec<Time>,
+    /// How many of them each workload had, and when it ended.
+    pub workloads: Vec<(usize, Time)>,
     /// The links of those accelerators.
     pub sender_links: usize,
     /// Of any transaction that was answered.
@@ -72,14 +93,18 @@ pub struct Outcome {
     pub integrity: Integrity,
     pub counters: Counters,
     pub stalled: bool,
-    /// Who waits for what, and any rule that was broken.
+    /// What the fabric waits for, and any rule that was broken.
     pub findings: Vec<String>,
+    /// What each accelerator's drivers wait for.
+    pub waits: Vec<(Id, String)>,
     /// What the fabric makes of the run.
     pub warnings: Vec<String>,
     pub efficiencies: Vec<(&'static str, f64)>,
+    /// If the plan is tapped.
+    pub journey: Option<(Journey, Stages)>,
 }
 
-type Simulate = dyn Fn(&Plan, Vec<Box<dyn Driver>>, &mut dyn FnMut(u64)) -> Outcome;
+type Simulate = dyn Fn(&Plan, Drivers, &mut dyn FnMut(u64)) -> Outcome;
 
 /// Any fabric, ready to run.
 pub struct Prepared {
@@ -100,7 +125,7 @@ impl Prepared {
     }
 
     /// `observe` is told from time to time how many bytes have been delivered.
-    pub fn simulate(&self, plan: &Plan, drivers: Vec<Box<dyn Driver>>, observe: &mut dyn FnMut(u64)) -> Outcome {
+    pub fn simulate(&self, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome {
         (self.simulate)(plan, drivers, observe)
     }
 }
@@ -113,15 +138,12 @@ struct Audit {
     missing_posted: i64,
     counters: Counters,
     findings: Vec<String>,
+    waits: Vec<(Id, String)>,
+    notes: Vec<tap::Notes>,
 }
 
-fn simulate<F: Fabric>(
-    fabric: &F,
-    plan: &Plan,
-    drivers: Vec<Box<dyn Driver>>,
-    observe: &mut dyn FnMut(u64),
-) -> Outcome {
-    let profile = fabric.profile();
+fn simulate<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome {
+    let profile = &plan.profile;
     let mut engine = build(fabric, plan, drivers);
     let accelerators = u64::from(plan.wiring.nodes());
     // Errors can keep links busy for ever while nothing gets through.
@@ -133,13 +155,18 @@ fn simulate<F: Fabric>(
             observe(progress.work)
         });
     let stalled = accelerators_of(&mut engine).any(|accelerator| !accelerator.is_finished());
-    let senders =
-        (0..).zip(accelerators_of(&mut engine)).filter_map(|(id, sender)| Some((id, sender.last_completion()?)));
+    let ends =
+        |accelerator: &mut Accelerator<F>| (0..plan.workloads.len()).map(|index| accelerator.end_of(index)).collect();
+    let ends: Vec<Vec<(Time, bool)>> = accelerators_of(&mut engine).map(ends).collect();
+    let workloads: Vec<_> =
+        (0..plan.workloads.len()).map(|index| latest(ends.iter().map(|ends| ends[index]))).collect();
+    let senders = ends.iter().map(|ends| latest(ends.iter().copied()));
+    let senders = (0..).zip(senders).filter_map(|(id, (sends, end))| (sends > 0).then_some((id, end)));
     let (senders, sender_ends): (Vec<Id>, Vec<Time>) = senders.unzip();
     let sender_links = senders.into_iter().map(|id| plan.wiring.far_ends(id).len()).sum();
     let fastest = accelerators_of(&mut engine).map(|accelerator| accelerator.fastest_round_trip()).min();
     let fastest_round_trip = fastest.filter(|&fastest| fastest < Picos(u64::MAX));
-    let end = if stalled { reached } else { sender_ends.iter().copied().max().unwrap_or(Time::ZERO) };
+    let end = if stalled { reached } else { workloads.iter().map(|&(_, end)| end).max().unwrap_or_default() };
     let mut usage = Usage::default();
     accelerators_of(&mut engine).for_each(|accelerator| usage += accelerator.meter.until(end));
     let periodic = fabric.periodic_usage(end.since_start());
@@ -151,8 +178,8 @@ fn simulate<F: Fabric>(
         engine.run(alive, &mut |_| {});
     }
     let mut audit = Audit::default();
-    engine.components().for_each(|node| node.inspect(&mut audit));
-    let Audit { mut integrity, missing_posted, mut counters, findings } = audit;
+    (0..).zip(engine.components()).for_each(|(address, node)| node.inspect(address, &mut audit));
+    let Audit { mut integrity, missing_posted, mut counters, findings, waits, notes } = audit;
     integrity.lost += missing_posted.max(0) as u64;
     // Links send codewords whether busy or idle, so these are counted from the time alone.
     for link in plan.wiring.places.iter().flat_map(|place| links(plan, &profile.coding, place)) {
@@ -173,6 +200,7 @@ fn simulate<F: Fabric>(
         end,
         phases,
         sender_ends,
+        workloads,
         sender_links,
         fastest_round_trip,
         usage,
@@ -180,9 +208,16 @@ fn simulate<F: Fabric>(
         counters,
         stalled,
         findings,
+        waits,
         warnings,
         efficiencies,
+        journey: plan.tapped.then(|| (Journey::of(fabric, &notes), fabric.stages(plan.hardware.propagation))),
     }
+}
+
+/// Of some ends, each with whether anything was sent: how many sent, and the last.
+fn latest(ends: impl Iterator<Item = (Time, bool)>) -> (usize, Time) {
+    ends.fold((0, Time::ZERO), |(senders, last), (end, sends)| (senders + usize::from(sends), last.max(end)))
 }
 
 fn accelerators_of<F: Fabric>(engine: &mut Engine<Node<F>>) -> impl Iterator<Item = &mut Accelerator<F>> {
@@ -191,9 +226,8 @@ fn accelerators_of<F: Fabric>(engine: &mut Engine<Node<F>>) -> impl Iterator<Ite
         .filter_map(|node| if let Node::Accelerator(accelerator) = node { Some(&mut **accelerator) } else { None })
 }
 
-/// Nodes beyond the last driver have none: they are memory.
-fn build<F: Fabric>(fabric: &F, plan: &Plan, drivers: Vec<Box<dyn Driver>>) -> Engine<Node<F>> {
-    let (profile, mut drivers) = (fabric.profile(), drivers.into_iter());
+fn build<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers) -> Engine<Node<F>> {
+    let (profile, mut drivers) = (&plan.profile, drivers.into_iter().map(Vec::into_iter).collect::<Vec<_>>());
     let component = |place: &Place| {
         let mut links = links(plan, &profile.coding, place);
         let inbox = Inbox::new(links.len());
@@ -201,12 +235,12 @@ fn build<F: Fabric>(fabric: &F, plan: &Plan, drivers: Vec<Box<dyn Driver>>) -> E
             &Place::Node(id) => {
                 let count = links.len() / profile.ports_per_stack;
                 let stacks = (0..count).map(|_| fabric.stack(id, links.drain(..profile.ports_per_stack).collect()));
-                let driver = drivers.next().unwrap_or_else(|| Box::new(Idle));
-                Node::Accelerator(Box::new(Accelerator::new(id, plan, &profile, stacks, driver)))
+                let drivers = drivers.iter_mut().map(|drivers| drivers.next().unwrap_or_else(|| Box::new(Idle)));
+                Node::Accelerator(Box::new(Accelerator::new(id, plan, stacks, drivers.collect())))
             }
             Place::SwitchPort(wires) => {
                 let port = fabric.switch_port(links.remove(0));
-                Node::Switch(Box::new(Switch::new(wires.clone(), profile.core_delay, port)))
+                Node::Switch(Box::new(Switch::new(wires.clone(), profile.core_delay, port, plan.tapped)))
             }
         };
         (node, inbox)

@@ -3,19 +3,23 @@
 //! A fabric is a [`Stack`] for accelerators and a [`SwitchPort`] for switches. Everything else in a
 //! pod is written once.
 
+pub mod anatomy;
 pub mod eth_x;
 pub mod ethernet;
 pub mod ethlink;
 mod hardware;
 pub mod nvlink;
+mod order;
 mod profile;
 pub mod sue;
 pub mod ualink;
 mod usage;
 
+use anatomy::{Layer, Stages};
 use hardware::PORT_RATES;
 pub use hardware::{EndpointSettings, Hardware, LinkSettings, Pod, SwitchSettings};
-pub use profile::{Coding, Cutting, Order, Profile};
+pub use order::{Order, Reach, Spreading};
+pub use profile::{Coding, Confirm, Cutting, Profile};
 pub use usage::{Counters, Usage};
 
 use crate::coding::Noise;
@@ -44,6 +48,15 @@ pub trait Fabric: 'static {
 
     /// What one port sends in `elapsed` whatever the traffic, such as markers. It is not simulated.
     fn periodic_usage(&self, elapsed: Picos) -> Usage;
+
+    /// A packet as it is on the wire, if it may hold part of a transaction. Only `wire` has them.
+    fn bytes(packet: &Self::Packet) -> Option<Vec<u8>>;
+
+    /// The layers of each of the packets that one link has carried, from their bytes alone. A packet that holds no
+    /// part of a transaction has none.
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>>;
+
+    fn stages(&self, propagation: Picos) -> Stages;
 
     /// Warns of what the counters of a run show, such as an assumed timer that shaped the result.
     fn review(&self, _counters: &Counters, _warnings: &mut Vec<String>) {}
@@ -115,6 +128,12 @@ pub trait Stack: Inspect + Send {
     /// Queues a request. The accelerator's limit on outstanding transactions bounds the queue.
     fn request(&mut self, now: Time, request: Request);
 
+    /// Whether enough requests wait to keep its port busy. Asked only of a fabric with no class for copies.
+    fn is_backlogged(&self) -> bool {
+        false
+    }
+
+    /// A posted write has no response.
     fn respond(&mut self, now: Time, access: &Access, response: Response);
 
     /// After what it has been given, `advance` has nothing to do before this.

@@ -1,5 +1,7 @@
 //! Results as JSON and as a table for a terminal.
 
+mod explain;
+mod litmus;
 mod settings;
 mod table;
 
@@ -7,7 +9,7 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use crate::study::{Comparison, Description, Run};
+use crate::study::{Comparison, Description, Explanation, Litmus, Run};
 use crate::support::text::printable;
 
 impl Run {
@@ -35,6 +37,32 @@ impl Description {
             |(key, basis, origin): &(String, &str, String)| (key.clone(), json!({ "basis": basis, "from": origin }));
         let bases: serde_json::Map<_, _> = self.bases.iter().map(basis).collect();
         json!({ "format": 1, "scenario": self.scenario, "bases": bases, "hardware": self.hardware, "warnings": self.warnings() })
+    }
+}
+
+impl Litmus {
+    /// The outcomes in the format of `flitwise litmus --json`.
+    pub fn to_json(&self) -> Value {
+        json!({ "format": 1, "results": self.results, "warnings": self.warnings(), "problems": self.problems() })
+    }
+}
+
+impl Explanation {
+    /// The steps in the format of `flitwise explain --json`.
+    pub fn to_json(&self) -> Value {
+        serde_json::to_value(self).expect("steps are plain data")
+    }
+}
+
+impl fmt::Display for Litmus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&litmus::render(self))
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        explain::render(self, f)
     }
 }
 

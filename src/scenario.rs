@@ -4,6 +4,7 @@ mod basis;
 mod error;
 mod keys;
 mod layers;
+mod mix;
 mod presets;
 mod settings;
 mod variants;
@@ -11,10 +12,9 @@ mod variants;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use error::Error;
-use error::Place;
+pub use error::{Error, Place};
 pub use keys::dotted_keys;
-pub use layers::Layered;
+pub use layers::{Layered, reword};
 pub use presets::{Preset, presets};
 pub use settings::{Fidelity, PROTOCOLS, Settings};
 use toml::de::{DeTable, DeValue};
@@ -33,6 +33,8 @@ pub struct Scenario {
     entries: Entries,
     /// Each with where it is first mentioned.
     variants: Vec<(String, Place)>,
+    /// The names of the workloads of a mix, in the order of their first mention.
+    mix: Vec<String>,
 }
 
 impl Scenario {
@@ -82,7 +84,7 @@ impl Scenario {
         in_order.sort_by_key(|(name, _)| name.span().start);
         for (name, spanned) in in_order {
             let key = keys::canonical(&format!("{prefix}{}", name.get_ref()));
-            self.note_variant(&key, || Place::in_text(path, text, name.span()))?;
+            self.note_name(&key, || Place::in_text(path, text, name.span()))?;
             match (spanned.get_ref(), values.remove(name.get_ref().as_ref())) {
                 (DeValue::Table(spans), Some(Value::Table(values))) if keys::is_table(&key) => {
                     self.insert_table(&format!("{key}."), spans, values, (path, text))?;
@@ -107,11 +109,42 @@ impl Scenario {
         let parsed = value.parse::<Value>().ok().filter(|parsed| parsed.is_str() || !keys::is_name(key));
         let value = parsed.unwrap_or_else(|| keys::unquoted(key, value));
         keys::check_value(key, value.clone()).map_err(|error| error.at(place.clone()))?;
-        self.note_variant(key, || place.clone())?;
+        self.note_name(key, || place.clone())?;
         self.insert(key.into(), value, place, Path::new(""))
     }
 
-    fn note_variant(&mut self, key: &str, place: impl FnOnce() -> Place) -> Result<(), Error> {
+    /// Whether it has a key that starts so.
+    pub(crate) fn has(&self, start: &str) -> bool {
+        self.entries.keys().any(|key| key.starts_with(start))
+    }
+
+    /// With more keys, which must be valid. `None` if it has one of them with another value.
+    pub(crate) fn with(&self, keys: &[(&str, &str)]) -> Option<Self> {
+        let mut more = self.clone();
+        keys.iter().try_for_each(|(key, value)| more.set(key, value)).ok()?;
+        self.entries.iter().all(|(key, (value, _))| more.entries[key].0 == *value).then_some(more)
+    }
+
+    /// With those of some keys, which must be valid, that it lacks.
+    pub(crate) fn or(&self, keys: &[(&str, &str)]) -> Self {
+        let lacking: Vec<_> = keys.iter().copied().filter(|(key, _)| !self.entries.contains_key(*key)).collect();
+        self.with(&lacking).expect("our own keys are valid")
+    }
+
+    /// Without the keys that start so.
+    pub(crate) fn without(&self, start: &str) -> Self {
+        let mut fewer = self.clone();
+        fewer.entries.retain(|key, _| !key.starts_with(start));
+        fewer.mix.retain(|name| !format!("mix.{name}.").starts_with(start));
+        fewer
+    }
+
+    /// Of any variant or workload that `key` is in.
+    fn note_name(&mut self, key: &str, place: impl Fn() -> Place) -> Result<(), Error> {
+        if let Some((name, _)) = mix::split(key).filter(|(name, _)| self.mix.iter().all(|known| known != name)) {
+            mix::check_name(name, &self.mix).map_err(|error| error.at(place()))?;
+            self.mix.push(name.into());
+        }
         let Some((name, _)) = variants::split(key) else { return Ok(()) };
         if self.variants.iter().all(|(known, _)| known != name) {
             let place = place();

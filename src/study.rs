@@ -2,13 +2,21 @@
 
 mod description;
 mod experiment;
+mod explain;
 mod figures;
+mod litmus;
+mod problems;
+mod program;
 
 use std::num::NonZeroUsize;
+use std::process::ExitCode;
 
 pub use description::Description;
 use experiment::Experiment;
-pub use figures::{Figures, Latency, PhaseFigures};
+pub use explain::{Explanation, Step, explain};
+pub use figures::{Figures, Latency, Operations, PhaseFigures};
+pub use litmus::{Litmus, Tally, Test, litmus};
+pub use program::{Execution, run_program};
 
 use crate::scenario::{Error, Layered, PROTOCOLS, Scenario};
 
@@ -52,6 +60,11 @@ pub struct Run(pub(crate) Box<Figures>);
 pub struct Comparison(pub(crate) Vec<(String, Result<Run, Error>)>);
 
 impl Run {
+    /// From the start to the end of the last workload or program; in a stalled run, to when it was given up.
+    pub fn completion_ns(&self) -> f64 {
+        self.0.completion_ns
+    }
+
     /// What the user should know, such as input that was ignored.
     pub fn warnings(&self) -> &[String] {
         &self.0.warnings
@@ -61,6 +74,11 @@ impl Run {
     pub fn problems(&self) -> &[String] {
         &self.0.problems
     }
+
+    /// What the `flitwise` command would exit with: 3 if there are problems.
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(if self.problems().is_empty() { 0 } else { 3 })
+    }
 }
 
 impl Comparison {
@@ -68,6 +86,10 @@ impl Comparison {
     pub fn runs(&self) -> impl Iterator<Item = (&str, Result<&Run, &Error>)> {
         self.0.iter().map(|(fabric, run)| (fabric.as_str(), run.as_ref()))
     }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
 }
 
 /// The names of the built-in fabrics, as `pod.fabric` takes them.
@@ -90,14 +112,8 @@ pub fn describe(scenario: &Scenario) -> Result<Description, Error> {
 ///
 /// A fabric that cannot honour the scenario says so in its place. It is an error if none can.
 pub fn compare(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Result<Comparison, Error> {
-    let all = scenario.fabrics()?;
-    let mut scenarios: Vec<Layered> = Vec::new();
-    for name in if fabrics.is_empty() { all.iter().map(String::as_str).collect() } else { fabrics.to_vec() } {
-        let layered = scenario.layered(Some(name))?;
-        scenarios.extend(Some(layered).filter(|new| scenarios.iter().all(|known| known.name != new.name)));
-    }
     let run = |layered: Layered| (layered.name.clone(), Experiment::new(layered).map(|ready| ready.run(options)));
-    let runs: Vec<_> = scenarios.into_iter().map(run).collect();
+    let runs: Vec<_> = scenario.on_each(fabrics)?.into_iter().map(run).collect();
     match runs.first() {
         Some((_, Err(error))) if runs.iter().all(|(_, run)| run.is_err()) => Err(error.clone()),
         _ => Ok(Comparison(runs)),

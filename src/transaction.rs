@@ -1,8 +1,12 @@
 //! What every fabric carries, and the source of the operations that become it.
 
 mod driver;
+mod memory;
+mod operator;
 
-pub use driver::{Driver, Idle, Operation, Signal};
+pub use driver::{Driver, Habits, Idle, Issue, Operation, Role, Signal};
+pub use memory::{Memory, pattern};
+pub use operator::{Operator, mask_of};
 use serde::{Deserialize, Serialize};
 
 use crate::units::Time;
@@ -10,23 +14,31 @@ use crate::units::Time;
 /// An accelerator's number in the pod, below 1024.
 pub type Id = u16;
 
-/// The bytes of a transaction, present only where values matter.
+/// The bytes of a transaction, present only where values matter. A second operand follows the first.
 pub type Data = Option<Box<[u8]>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Op {
-    Read,
     Write,
-    /// Adds, element by element, and returns the old value.
+    /// Applies its operator, element by element, and returns the old value.
     Atomic,
-    /// Adds and returns nothing.
     AtomicNoReturn,
     /// A few bytes for the target's cores. It lands in memory as a write does.
     Message,
     /// As an operation, a write and then, once that is done, a message of four bytes. As a
     /// transaction, that message.
     WriteImmediate,
+    Read,
+    /// Only a transaction: it is answered once the posted writes before it are done.
+    #[serde(skip)]
+    Flush,
+    /// Only an operation: it waits until no later write of its engine could pass an earlier one to the same target.
+    #[serde(skip)]
+    Fence,
+    /// Only an operation: it waits until all earlier ones are done.
+    #[serde(skip)]
+    Quiet,
 }
 
 /// The part of an accelerator that an operation comes from.
@@ -49,8 +61,14 @@ pub const ENGINES: usize = 4;
 pub const IMMEDIATE: u64 = 4;
 
 impl Op {
+    #[inline(always)]
     pub fn sends_data(self) -> bool {
-        self != Self::Read
+        (self as u8) < Self::Read as u8
+    }
+
+    #[inline(always)]
+    pub fn is_fence(self) -> bool {
+        matches!(self, Self::Fence | Self::Quiet)
     }
 
     pub fn returns_data(self) -> bool {
@@ -86,6 +104,7 @@ impl Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access {
     pub op: Op,
+    pub operator: Operator,
     pub source: Id,
     pub target: Id,
     pub tag: u16,
@@ -105,7 +124,8 @@ impl Access {
     /// From the cores, on the first port and VC, and to be answered.
     #[inline(always)]
     pub fn new(op: Op, source: Id, target: Id, tag: u16, address: u64, len: u16) -> Self {
-        Self { op, source, target, tag, vc: 0, address, len, engine: Engine::Cores, port: 0, posted: false }
+        let (operator, engine) = (Operator::Add, Engine::Cores);
+        Self { op, operator, source, target, tag, vc: 0, address, len, engine, port: 0, posted: false }
     }
 }
 

@@ -16,37 +16,46 @@ use crate::transaction::{Driver, Engine, Id};
 use crate::units::{BitRate, Bytes, Picos};
 
 /// A workload stays below this address, which UALink's 57 bits cover.
-const ADDRESS_SPACE: u64 = 1 << 56;
+pub const ADDRESS_SPACE: u64 = 1 << 56;
 
 pub trait Workload {
+    fn outline(&self) -> Outline;
+
     /// One for each accelerator, at the start of a run. Memory nodes need none.
     fn drivers(&self) -> Vec<Box<dyn Driver>>;
 
-    /// All that its operations move.
-    fn payload(&self) -> Bytes;
-
-    /// The usual size of its operations.
-    fn operation_size(&self) -> Bytes;
-
-    /// Every address that it uses is below this.
-    fn extent(&self) -> u64;
-
-    fn engine(&self) -> Engine;
-
     /// Whether an accelerator may send to a node.
     fn talks(&self, from: Id, to: Id) -> bool;
+}
 
+/// What the pod and the report must know of a workload.
+#[derive(Clone, Debug, Default)]
+pub struct Outline {
     /// A line for the head of a report.
-    fn describe(&self) -> String;
-
+    pub description: String,
+    /// All that its operations move, if that is known beforehand.
+    pub payload: Option<Bytes>,
+    /// The usual size of its operations.
+    pub operation_size: Bytes,
+    /// Every address that it uses is below this.
+    pub extent: u64,
+    pub engines: Vec<Engine>,
     /// The parts that are reported separately, if there are several.
-    fn phases(&self) -> &'static [&'static str] {
-        &[]
+    pub phases: &'static [&'static str],
+    /// Further phases, of fences and flags. They take time, but do not count as its operations or payload.
+    pub synchronisation: &'static [&'static str],
+    /// Set if its drivers signal one another.
+    pub signal_delay: Option<Picos>,
+}
+
+impl Outline {
+    /// The number of its first phase of synchronisation.
+    pub fn counted_phases(&self) -> usize {
+        self.phases.len().max(1)
     }
 
-    /// Set if its drivers signal one another.
-    fn signal_delay(&self) -> Option<Picos> {
-        None
+    pub fn all_phases(&self) -> usize {
+        self.counted_phases() + self.synchronisation.len()
     }
 }
 
@@ -102,7 +111,7 @@ impl Source {
         let workload: Box<dyn Workload> = match self.matrix {
             Some(matrix) => Box::new(flows::Flows::new(matrix, given, out, context)?),
             None if self.kind == Kind::Moe => Box::new(moe::Moe::new(given, out, context, warnings)?),
-            None => Box::new(traffic::Traffic::new(given, out, context, rates, warnings)?),
+            None => Box::new(traffic::Traffic::new(self.kind, given, out, context, rates, warnings)?),
         };
         Ok((workload, used))
     }

@@ -8,13 +8,16 @@ macro_rules! bundle {
     };
 }
 
-const EXAMPLES: [(&str, &str); 9] = bundle!(
+const EXAMPLES: [(&str, &str); 12] = bundle!(
     "moe-64",
     "moe-hot",
     "read-latency",
     "uniform-load",
     "incast",
     "noisy-link",
+    "kv-cache",
+    "fence",
+    "loads-beside-copy",
     "two-tier",
     "memory-pool",
     "variants"
@@ -24,7 +27,7 @@ const EXAMPLES: [(&str, &str); 9] = bundle!(
 pub fn show(name: Option<&str>) -> Result<String, Failure> {
     let Some(name) = name else {
         let line = |(name, text): (&str, &str)| {
-            format!("{name:14}{}\n", text.lines().next().unwrap_or_default().trim_start_matches("# "))
+            format!("{name:19}{}\n", text.lines().next().unwrap_or_default().trim_start_matches("# "))
         };
         return Ok(EXAMPLES.map(line).concat());
     };

@@ -3,8 +3,9 @@
 mod examples;
 mod presets;
 
+use std::fmt::Display;
 use std::io::{self, Write};
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -36,6 +37,22 @@ enum Command {
         #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
         fabrics: Vec<String>,
     },
+    /// Run litmus tests of memory order, and say what was seen and what each fabric's rules allow
+    Litmus {
+        #[command(flatten)]
+        job: Job,
+        /// The fabrics to test [default: all six, and the scenario's variants]
+        #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+        fabrics: Vec<String>,
+        /// Seeds for each test in each mode
+        #[arg(long, value_name = "N", default_value = "50")]
+        runs: NonZeroU32,
+    },
+    /// Follow one load, store or atomic out and back: its fields, its bytes and its nanoseconds
+    #[command(
+        after_help = "Try `--set pod.fabric=sue`, `--set workload.op=write` or `atomic`, and `--set workload.size=8B`."
+    )]
+    Explain(Input),
     /// List the bundled scenarios, or print one
     Example {
         /// The scenario to print
@@ -89,6 +106,8 @@ fn main() -> ExitCode {
     let output = match Cli::parse().command {
         Command::Run(job) => job.run(),
         Command::Compare { job, fabrics } => job.compare(&fabrics),
+        Command::Litmus { job, fabrics, runs } => job.litmus(&fabrics, runs),
+        Command::Explain(input) => input.explain(),
         Command::Example { name } => examples::show(name.as_deref()).map(|text| Output { text, sound: true }),
         Command::Presets { name } => presets::show(name.as_deref()).map(|text| Output { text, sound: true }),
         Command::Show(input) => input.show(),
@@ -126,18 +145,34 @@ impl Input {
         Ok(scenario)
     }
 
+    /// Tells of warnings and problems, and gives the result in the form that was asked for.
+    fn output(&self, result: &impl Display, json: impl Display, warnings: &[String], problems: &[String]) -> Output {
+        warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
+        problems.iter().for_each(|problem| tell(&format!("error: {problem}")));
+        Output { text: if self.json { format!("{json:#}") } else { result.to_string() }, sound: problems.is_empty() }
+    }
+
     fn show(&self) -> Result<Output, Failure> {
         let shown = flitwise::describe(&self.scenario()?)?;
-        shown.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
-        Ok(Output { text: if self.json { format!("{:#}", shown.to_json()) } else { shown.to_string() }, sound: true })
+        Ok(self.output(&shown, shown.to_json(), shown.warnings(), &[]))
+    }
+
+    fn explain(&self) -> Result<Output, Failure> {
+        let steps = flitwise::explain(&self.scenario()?)?;
+        Ok(self.output(&steps, steps.to_json(), steps.warnings(), steps.problems()))
     }
 }
 
 impl Job {
     fn run(&self) -> Result<Output, Failure> {
         let run = self.simulate(flitwise::run)?;
-        let sound = report([("", &run)]);
-        Ok(Output { text: if self.input.json { format!("{:#}", run.to_json()) } else { run.to_string() }, sound })
+        Ok(self.input.output(&run, run.to_json(), run.warnings(), run.problems()))
+    }
+
+    fn litmus(&self, fabrics: &[String], runs: NonZeroU32) -> Result<Output, Failure> {
+        let fabrics: Vec<&str> = fabrics.iter().map(String::as_str).collect();
+        let litmus = self.simulate(|scenario, options| flitwise::litmus(scenario, &fabrics, runs, options))?;
+        Ok(self.input.output(&litmus, litmus.to_json(), litmus.warnings(), litmus.problems()))
     }
 
     fn compare(&self, fabrics: &[String]) -> Result<Output, Failure> {

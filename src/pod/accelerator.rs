@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use super::checker::Checker;
 use super::completer::Completer;
-use super::memory::Memory;
+use super::crossing::{Crossing, Inbound, Outbound};
 use super::meter::Meter;
 use super::node::{Inbox, Message, Node};
 use super::originator::Originator;
+use super::tap::Notes;
 use super::wiring::{FarEnd, Wiring};
 use super::{Audit, Plan};
-use crate::engine::{Channel, Window};
-use crate::protocol::{Fabric, Host, Inspect, Profile, Stack, Transmission};
+use crate::engine::{Address, Channel, Window};
+use crate::protocol::{Fabric, Host, Inspect, Stack, Transmission};
 use crate::support::prefetch;
 use crate::transaction::{Driver, Id, Request, Response, Signal, Stamp, Status};
 use crate::units::{Picos, Time};
@@ -37,6 +38,7 @@ struct Socket<F: Fabric> {
     stack: F::Stack,
     wake: Time,
     checker: Checker,
+    crossing: Option<Box<Crossing>>,
     first_port: usize,
     far_ends: Vec<FarEnd>,
 }
@@ -46,7 +48,33 @@ impl<F: Fabric> Socket<F> {
     #[inline(always)]
     fn rouse(&mut self, now: Time) -> Time {
         self.wake = self.stack.ready_at().max(now);
+        if let Some(crossing) = &self.crossing {
+            std::hint::cold_path();
+            self.wake = self.wake.min(crossing.next());
+        }
         self.wake
+    }
+
+    #[inline(always)]
+    fn send(&mut self, now: Time, item: Outbound) -> Time {
+        match &mut self.crossing {
+            None => hand_over(&mut self.stack, &mut self.checker, now, item),
+            Some(crossing) => {
+                std::hint::cold_path();
+                crossing.send(now, item);
+            }
+        }
+        self.rouse(now)
+    }
+}
+
+#[inline(always)]
+fn hand_over(stack: &mut impl Stack, checker: &mut Checker, now: Time, item: Outbound) {
+    match item {
+        Outbound::Request(access, data) => {
+            stack.request(now, Request { stamp: checker.issue(&access, &data), access, data });
+        }
+        Outbound::Response(access, response) => stack.respond(now, &access, response),
     }
 }
 
@@ -55,6 +83,7 @@ struct Services<'a, 'w, F: Fabric> {
     now: Time,
     stack: usize,
     checker: &'a mut Checker,
+    crossing: &'a mut Option<Box<Crossing>>,
     far_ends: &'a [FarEnd],
     originator: &'a mut Originator,
     completer: &'a mut Completer,
@@ -63,20 +92,20 @@ struct Services<'a, 'w, F: Fabric> {
 }
 
 impl<F: Fabric> Accelerator<F> {
-    pub fn new(
-        id: Id,
-        plan: &Plan,
-        profile: &Profile,
-        stacks: impl Iterator<Item = F::Stack>,
-        driver: Box<dyn Driver>,
-    ) -> Self {
+    pub fn new(id: Id, plan: &Plan, stacks: impl Iterator<Item = F::Stack>, drivers: Vec<Box<dyn Driver>>) -> Self {
+        let Plan { profile, hardware, .. } = plan;
         let (far_ends, width) = (plan.wiring.far_ends(id), profile.ports_per_stack);
-        let socket = |(first_port, stack)| Socket {
-            stack,
-            wake: Time::ZERO,
-            checker: Checker::new(id, &profile.cutting),
-            first_port,
-            far_ends: far_ends[first_port..][..width].to_vec(),
+        let holds_copies = hardware.qos == Some(true) && !profile.has_copy_class;
+        let socket = |(first_port, stack): (usize, _)| {
+            let die = first_port / profile.gang * profile.gang * hardware.die_delays.len() / far_ends.len();
+            Socket {
+                stack,
+                wake: Time::ZERO,
+                checker: Checker::new(id, plan),
+                crossing: Crossing::new(hardware.die_delays[die], holds_copies, plan.tapped),
+                first_port,
+                far_ends: far_ends[first_port..][..width].to_vec(),
+            }
         };
         Self {
             id,
@@ -85,8 +114,8 @@ impl<F: Fabric> Accelerator<F> {
             sockets: (0..).step_by(width).zip(stacks).map(socket).collect(),
             plugs: (0..far_ends.len()).map(|port| ((port / width) as u16, (port % width) as u16)).collect(),
             wake: Time::ZERO,
-            originator: Originator::new(id, plan, profile, driver),
-            completer: Completer::new(plan.hardware.endpoint_latency, plan.hardware.pod.wire.then(|| Memory::new(id))),
+            originator: Originator::new(id, plan, drivers),
+            completer: Completer::new(id, plan),
             meter: Meter::default(),
             announced_finish: false,
         }
@@ -112,8 +141,8 @@ impl<F: Fabric> Accelerator<F> {
             if arrival == now {
                 arrival = self.receive(now, &mut inbox.links, window);
             }
-            while let Some(number) = inbox.signals.pop_due(now) {
-                self.originator.on_signal(now, number);
+            while let Some((stream, number)) = inbox.signals.pop_due(now) {
+                self.originator.on_signal(now, stream, number);
             }
             if self.completer.next() <= now {
                 self.respond(now);
@@ -124,11 +153,11 @@ impl<F: Fabric> Accelerator<F> {
             if self.wake <= now {
                 self.advance_stacks(now, window);
             }
-            while let Some(Signal { to, number }) = self.originator.signals.pop() {
+            while let Some((stream, Signal { to, number })) = self.originator.signals.pop() {
                 if to == self.id {
-                    self.originator.on_signal(now, number);
+                    self.originator.on_signal(now, stream, number);
                 } else {
-                    window.send(self.wiring.address(to), now + self.signal_delay, Message::Signal(number));
+                    window.send(self.wiring.address(to), now + self.signal_delay, Message::Signal(stream, number));
                 }
             }
         }
@@ -153,20 +182,18 @@ impl<F: Fabric> Accelerator<F> {
 
     #[inline(never)]
     fn respond(&mut self, now: Time) {
-        while let Some((index, access, response)) = self.completer.poll(now) {
-            self.originator.on_served(now, &access);
-            let socket = &mut self.sockets[index];
-            socket.stack.respond(now, &access, response);
-            self.wake = self.wake.min(socket.rouse(now));
+        while let Some((index, request)) = self.completer.poll(now) {
+            let outcome = self.originator.serve(now, &request);
+            if let Some(response) = self.completer.answer(index, &request, outcome) {
+                self.wake = self.wake.min(self.sockets[index].send(now, Outbound::Response(request.access, response)));
+            }
         }
     }
 
     #[inline(never)]
     fn issue(&mut self, now: Time, window: &mut Window<Node<F>>) {
         while let Some((index, access, data)) = self.originator.poll(now, window.tally, window.progress) {
-            let socket = &mut self.sockets[index];
-            socket.stack.request(now, Request { stamp: socket.checker.issue(&access, &data), access, data });
-            self.wake = self.wake.min(socket.rouse(now));
+            self.wake = self.wake.min(self.sockets[index].send(now, Outbound::Request(access, data)));
         }
     }
 
@@ -176,7 +203,8 @@ impl<F: Fabric> Accelerator<F> {
         for index in 0..self.sockets.len() {
             let (stack, wake, mut services) = self.serve(index, now, window);
             if *wake <= now {
-                *wake = stack.advance(now, &mut services);
+                *wake =
+                    if services.crossing.is_some() { services.cross(stack) } else { stack.advance(now, &mut services) };
             }
             let wake = *wake;
             self.wake = self.wake.min(wake);
@@ -191,16 +219,17 @@ impl<F: Fabric> Accelerator<F> {
         window: &'a mut Window<'w, Node<F>>,
     ) -> (&'a mut F::Stack, &'a mut Time, Services<'a, 'w, F>) {
         let Self { sockets, originator, completer, meter, .. } = self;
-        let Socket { stack, wake, checker, far_ends, .. } = &mut sockets[index];
-        (stack, wake, Services { now, stack: index, checker, far_ends, originator, completer, meter, window })
+        let Socket { stack, wake, checker, crossing, far_ends, .. } = &mut sockets[index];
+        (stack, wake, Services { now, stack: index, checker, crossing, far_ends, originator, completer, meter, window })
     }
 
     pub fn is_finished(&self) -> bool {
         self.originator.is_finished()
     }
 
-    pub fn last_completion(&self) -> Option<Time> {
-        self.originator.last_completion
+    /// When a workload ended here, and whether it sent anything.
+    pub fn end_of(&self, workload: usize) -> (Time, bool) {
+        self.originator.end_of(workload)
     }
 
     pub fn fastest_round_trip(&self) -> Picos {
@@ -211,10 +240,15 @@ impl<F: Fabric> Accelerator<F> {
         self.sockets.iter_mut().for_each(|socket| socket.stack.wind_down(at));
     }
 
-    pub fn inspect(&self, Audit { integrity, missing_posted, counters, findings }: &mut Audit) {
+    pub fn inspect(&self, address: Address, audit: &mut Audit) {
+        let Audit { integrity, missing_posted, counters, findings, waits, notes } = audit;
         let id = self.id;
         let mut unanswered = BTreeMap::<Id, u64>::new();
-        for Socket { stack, checker, first_port, .. } in &self.sockets {
+        for &Socket { ref stack, ref checker, ref crossing, first_port, .. } in &self.sockets {
+            if let Some(Crossing { tap: Some(tap), delay, .. }) = crossing.as_deref() {
+                let (tap, name) = (tap.clone(), format!("accelerator {id}"));
+                notes.push(Notes { tap, address, name, first_port, die_delay: Some(*delay) });
+            }
             let mut own = Vec::new();
             stack.count(counters);
             stack.audit(&mut own);
@@ -228,14 +262,73 @@ impl<F: Fabric> Accelerator<F> {
                 if unanswered.is_empty() { String::new() } else { format!(", and for {} others", unanswered.len()) };
             findings.push(format!("accelerator {id}: waits for {count} responses from accelerator {target}{others}"));
         }
-        findings.extend(self.originator.waits_for().map(|what| format!("accelerator {id}: waits for {what}")));
+        waits.extend(self.originator.waits_for().map(|what| (id, what)));
+    }
+}
+
+impl<F: Fabric> Services<'_, '_, F> {
+    /// Advances a stack that lies beyond a crossing.
+    #[inline(never)]
+    fn cross(&mut self, stack: &mut F::Stack) -> Time {
+        while let Some(item) = self.crossing.as_mut().and_then(|crossing| crossing.poll_inbound(self.now)) {
+            self.arrive(item);
+        }
+        self.feed(stack);
+        let wake = stack.advance(self.now, self);
+        // What has just left may have made room.
+        let wake = if self.feed(stack) { wake.min(stack.ready_at().max(self.now)) } else { wake };
+        wake.min(self.crossing.as_ref().map_or(Time::NEVER, |crossing| crossing.next()))
+    }
+
+    /// Says whether the stack was given anything.
+    fn feed(&mut self, stack: &mut F::Stack) -> bool {
+        let mut fed = false;
+        while let Some(crossing) = self.crossing
+            && let Some(item) = crossing.poll_outbound(self.now, || stack.is_backlogged())
+        {
+            hand_over(stack, self.checker, self.now, item);
+            fed = true;
+        }
+        fed
+    }
+
+    /// From the stack.
+    #[inline(always)]
+    fn deliver(&mut self, item: Inbound) {
+        match self.crossing {
+            None => self.arrive(item),
+            Some(_) => self.deliver_across(item),
+        }
+    }
+
+    #[cold]
+    fn deliver_across(&mut self, item: Inbound) {
+        if let Some(item) = self.crossing.as_mut().and_then(|crossing| crossing.receive(self.now, item)) {
+            self.arrive(item);
+        }
+    }
+
+    /// At the compute die.
+    #[inline(always)]
+    fn arrive(&mut self, item: Inbound) {
+        let Window { tally, progress, .. } = self.window;
+        match item {
+            Inbound::Request(request) => {
+                progress.horizon = progress.horizon.max(self.completer.accept(self.now, self.stack, request));
+            }
+            Inbound::Response(response) => self.originator.complete(self.now, self.stack, &response, tally, progress),
+        }
     }
 }
 
 impl<F: Fabric> Host<F::Packet> for Services<'_, '_, F> {
     #[inline(always)]
-    fn transmit(&mut self, port: usize, Transmission { packet, ends, arrives, usage }: Transmission<F::Packet>) {
+    fn transmit(&mut self, port: usize, transmission: Transmission<F::Packet>) {
         let far = self.far_ends[port];
+        if let Some(Crossing { tap: Some(tap), .. }) = self.crossing.as_deref_mut() {
+            tap.send::<F>(self.now, port, far.address, &transmission);
+        }
+        let Transmission { packet, ends, arrives, usage } = transmission;
         self.meter.record(ends, usage);
         self.window.send(far.address, arrives, Message::Link(far.port.into(), packet));
     }
@@ -243,23 +336,24 @@ impl<F: Fabric> Host<F::Packet> for Services<'_, '_, F> {
     #[inline(always)]
     fn request(&mut self, request: Request) {
         if self.checker.arrive(&request) {
-            self.window.progress.horizon = self.window.progress.horizon.max(self.now);
-            self.completer.accept(self.now, self.stack, request);
+            self.deliver(Inbound::Request(request));
         }
     }
 
     fn abandon(&mut self, target: Id) {
-        for tag in self.originator.tags_to(self.stack, target) {
+        let mut tags = self.originator.tags_to(self.stack, target);
+        self.crossing.iter_mut().for_each(|crossing| crossing.abandon(target, &mut tags));
+        for tag in tags {
             let response = Response { tag, status: Status::Timeout, data: None, stamp: Stamp::BLANK };
             self.checker.abandon(tag);
-            self.originator.complete(self.now, self.stack, &response, self.window.tally, self.window.progress);
+            self.arrive(Inbound::Response(response));
         }
     }
 
     #[inline(always)]
     fn response(&mut self, response: Response) {
         if self.checker.complete(&response) {
-            self.originator.complete(self.now, self.stack, &response, self.window.tally, self.window.progress);
+            self.deliver(Inbound::Response(response));
         }
     }
 }

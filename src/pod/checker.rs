@@ -6,9 +6,10 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
-use crate::protocol::{Cutting, Order};
+use super::Plan;
+use crate::protocol::{Order, Reach};
 use crate::support::{PeerMap, prefetch};
-use crate::transaction::{Access, Data, ENGINES, Id, Request, Response, Stamp};
+use crate::transaction::{Access, Data, ENGINES, Engine, Id, Request, Response, Stamp};
 
 /// What went wrong without the issuer being told, in transactions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -48,8 +49,8 @@ const POSTED: u32 = 1;
 #[derive(Default)]
 struct Outbound {
     issued: u32,
-    /// One more than the latest serial answered without data, and with.
-    answered: [u32; 2],
+    /// One more than the latest serial answered, in each lane of responses that keeps its order.
+    answered: [u32; 4],
 }
 
 #[derive(Default)]
@@ -65,13 +66,18 @@ struct Open {
     serial: u32,
     digest: u32,
     target: Id,
-    returns_data: bool,
-    in_order: bool,
+    /// Its place in `Outbound::answered`, if it has one.
+    lane: u8,
 }
 
 impl Checker {
-    pub fn new(id: Id, cutting: &[Cutting; ENGINES]) -> Self {
-        let promises = cutting.map(|cutting| (cutting.order, cutting.line.unwrap_or(cutting.block)));
+    pub fn new(id: Id, Plan { profile, hardware, .. }: &Plan) -> Self {
+        let mut promises = profile.cutting.map(|cutting| (cutting.order, cutting.line));
+        let [cores, copy] = [Engine::Cores, Engine::Copy].map(|engine| engine as usize);
+        // Copies that pass for the cores' but are spread otherwise cannot be told from them.
+        if hardware.qos == Some(false) && promises[cores] != promises[copy] && promises[copy].0.reach != Reach::All {
+            promises[cores].0 = Order::NONE;
+        }
         let (outbound, inbound, open, found) = Default::default();
         Self { id, promises, outbound, inbound, open, found, missing_posted: 0 }
     }
@@ -89,8 +95,10 @@ impl Checker {
         if tag >= self.open.len() {
             self.open.resize(tag + 1, None);
         }
-        let in_order = self.promises[access.engine as usize].0 == Order::Strict;
-        let open = Open { serial, digest, target: access.target, returns_data: access.op.returns_data(), in_order };
+        let Order { reach, reads_apart, engines_apart } = self.promises[access.engine as usize].0;
+        let lane = 2 * u8::from(engines_apart && access.engine == Engine::Copy) + u8::from(access.op.returns_data());
+        let lane = if reach == Reach::All && !reads_apart { lane } else { u8::MAX };
+        let open = Open { serial, digest, target: access.target, lane };
         self.found.lost += u64::from(self.open[tag].replace(open).is_some());
         Stamp { serial, digest, ..Stamp::BLANK }
     }
@@ -105,19 +113,16 @@ impl Checker {
         } else {
             std::hint::cold_path();
             let (order, line) = self.promises[access.engine as usize];
-            let apart = order == Order::SameLineAndKind && access.op.sends_data();
-            let stream = (2 * access.engine as u8 + u8::from(apart), access.address / line);
+            let engine = if order.engines_apart { access.engine as u8 } else { 0 };
+            let kind = u8::from(order.reads_apart && access.op.sends_data());
+            let stream = (2 * engine + kind, if order.reach == Reach::Line { access.address / line } else { 0 });
             let serial = next.wrapping_add_signed(ahead.into());
             if ahead < 0 || early.insert(serial, stream).is_some() {
                 self.found.duplicated += 1;
                 return false;
             }
-            let mut overtakers = early.range(serial + 1..);
-            self.found.misordered += u64::from(match order {
-                Order::Strict => overtakers.next().is_some(),
-                Order::SameLine | Order::SameLineAndKind => overtakers.any(|(_, &other)| other == stream),
-                Order::None => false,
-            });
+            let overtaken = order.reach != Reach::None && early.range(serial + 1..).any(|(_, &other)| other == stream);
+            self.found.misordered += u64::from(overtaken);
             while early.remove(next).is_some() {
                 *next += 1;
             }
@@ -137,8 +142,8 @@ impl Checker {
             return false;
         };
         self.found.corrupted += u64::from(response_digest(open.digest, response) != response.stamp.digest);
-        if open.in_order {
-            let answered = &mut self.outbound.entry(open.target).answered[usize::from(open.returns_data)];
+        if open.lane < 4 {
+            let answered = &mut self.outbound.entry(open.target).answered[usize::from(open.lane)];
             if (open.serial.wrapping_sub(*answered) as i32) < 0 {
                 self.found.misordered += 1;
             } else {
@@ -150,7 +155,7 @@ impl Checker {
 
     /// The issuer has been told that a transaction failed.
     pub fn abandon(&mut self, tag: u16) {
-        self.open[usize::from(tag)] = None;
+        self.open.get_mut(usize::from(tag)).map(Option::take);
     }
 
     /// The targets of the transactions that are still open.
@@ -173,9 +178,9 @@ pub fn seal(response: &mut Response) {
 /// Not every fabric sends the tag. A wrong one shows when the response finds no transaction open.
 #[inline(always)]
 fn request_digest(access: &Access, data: &Data) -> u32 {
-    let Access { op, source, target, address, len, .. } = *access;
+    let Access { op, operator, source, target, address, len, .. } = *access;
     let ids = u64::from(source) << 54 | u64::from(target) << 44;
-    digest(spread(address) ^ (ids | (op as u64) << 32 | u64::from(len)), data) & !POSTED
+    digest(spread(address) ^ (ids | (op as u64) << 32 | (operator as u64) << 16 | u64::from(len)), data) & !POSTED
 }
 
 #[inline(always)]

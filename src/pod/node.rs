@@ -26,14 +26,15 @@ pub enum Message<F: Fabric> {
     Link(usize, F::Packet),
     Crossbar(Forwarded<UnitOf<F>>),
     Freed(Receipt),
-    Signal(u32),
+    /// For one workload's driver.
+    Signal(u8, u32),
 }
 
 pub struct Inbox<F: Fabric> {
     pub links: Vec<Channel<F::Packet>>,
     pub crossbar: Channel<Forwarded<UnitOf<F>>>,
     pub freed: Channel<Receipt>,
-    pub signals: Channel<u32>,
+    pub signals: Channel<(u8, u32)>,
 }
 
 impl<F: Fabric> Inbox<F> {
@@ -52,7 +53,7 @@ impl<F: Fabric> engine::Inbox for Inbox<F> {
             Message::Link(port, packet) => self.links[port].push(at, from, packet),
             Message::Crossbar(forwarded) => self.crossbar.push(at, from, forwarded),
             Message::Freed(receipt) => self.freed.push(at, from, receipt),
-            Message::Signal(number) => self.signals.push(at, from, number),
+            Message::Signal(workload, number) => self.signals.push(at, from, (workload, number)),
         }
     }
 }
@@ -81,10 +82,10 @@ impl<F: Fabric> Node<F> {
         }
     }
 
-    pub fn inspect(&self, audit: &mut Audit) {
+    pub fn inspect(&self, address: Address, audit: &mut Audit) {
         match self {
-            Self::Accelerator(accelerator) => accelerator.inspect(audit),
-            Self::Switch(switch) => switch.inspect(audit),
+            Self::Accelerator(accelerator) => accelerator.inspect(address, audit),
+            Self::Switch(switch) => switch.inspect(address, audit),
         }
     }
 }

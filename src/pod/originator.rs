@@ -1,125 +1,121 @@
-//! The source's side of an accelerator: takes operations from its driver, cuts them into transactions,
+//! The source's side of an accelerator: takes operations from its drivers, cuts them into transactions,
 //! spreads those over its stacks, and follows each to its response.
+
+mod fences;
+mod stream;
+mod tags;
 
 use std::collections::VecDeque;
 
+use stream::{Pending, Stream};
+use tags::{Piece, Tags};
+
 use super::Plan;
-use super::memory::pattern;
 use super::paths::Paths;
 use super::statistics::{Phase, Timeline};
 use crate::engine::Progress;
-use crate::protocol::{Cutting, Profile};
-use crate::support::{PeerMap, Pool, mix, prefetch};
+use crate::protocol::{Confirm, Cutting, Spreading};
+use crate::support::{Pool, mix, prefetch};
 use crate::transaction::{
-    Access, Data, Driver, ENGINES, Engine, IMMEDIATE, Id, Op, Operation, Response, Signal, Status,
+    Access, Data, Driver, ENGINES, Engine, IMMEDIATE, Id, Idle, Issue, Op, Operation, Operator, Request, Response,
+    Role, Signal, Status, pattern,
 };
 use crate::units::{Picos, Time};
 
 pub struct Originator {
     id: Id,
     paths: Paths,
-    cutting: [Cutting; ENGINES],
-    has_messages: bool,
+    /// By engine.
+    routes: [Route; ENGINES],
+    repertoire: Repertoire,
+    posting: Option<Confirm>,
     doorbell: u64,
-    with_values: bool,
-    driver: Box<dyn Driver>,
-    concurrent: bool,
+    wire: bool,
+    /// One for each workload, and then perhaps the copy engine's queue. They take turns, a transaction each.
+    streams: Vec<Stream>,
+    turn: usize,
+    /// Whether any driver takes part in what others do to this accelerator's memory.
     watches_memory: bool,
-    pub signals: Vec<Signal>,
+    /// Each with the stream that it is from and for.
+    pub signals: Vec<(u8, Signal)>,
+    /// Where a driver puts them.
+    new_signals: Vec<Signal>,
     operations: Pool<Pending>,
-    /// The operation whose transaction goes next, and the others that have some still to issue. They
-    /// take turns, one transaction each.
-    current: Option<u32>,
-    in_line: VecDeque<u32>,
-    stacks: Vec<Tags>,
-    tags_per_stack: usize,
-    /// The transactions and bytes that each stack, or each gang of them, may still send. The last may
-    /// overdraw the bytes.
-    room: Vec<(u32, i64)>,
-    /// Posted writes that may wait on one stack for a write that asks for a response.
-    most_unconfirmed: u32,
+    tags: Tags,
+    /// Each with its stack. They need no tag, and go first.
+    flushes: VecDeque<(usize, Access)>,
     /// When `poll` may next give a transaction.
     wake: Time,
-    pub last_completion: Option<Time>,
     /// The shortest round trip of a transaction.
     pub fastest: Picos,
 }
 
-/// One stack's transactions in flight.
-struct Tags {
-    pieces: Pool<Piece>,
-    /// Its place in `Originator::room`.
-    gang: usize,
-    /// By target: the latest posted write that no request for a response has followed yet.
-    latest_posted: PeerMap<Option<u16>>,
-    unconfirmed: u32,
-}
-
-/// A transaction in flight. A free tag has no bytes.
-#[derive(Clone, Copy, Default)]
-struct Piece {
-    operation: u32,
-    len: u16,
-    /// The tag of the posted write before it, which is done when this is.
-    after: Option<u16>,
-}
-
-/// Its `address` and `size` are those of what has not been issued yet.
+/// How one engine's operations leave.
 #[derive(Clone, Copy)]
-struct Pending {
-    op: Op,
+struct Route {
+    cutting: Cutting,
+    /// What the fabric is told. Without QoS, copies pass for the cores'.
     engine: Engine,
-    /// A message is to follow.
-    notifies: bool,
-    target: Id,
-    phase: u8,
-    failed: bool,
-    label: u32,
-    in_flight: u32,
-    address: u64,
-    size: u64,
-    /// `Time::NEVER` until the endpoint has room, for an operation that is due then.
-    due: Time,
-    departed: Time,
-    delivered: Time,
+    /// With QoS, copies have tags of their own.
+    class: u8,
+}
+
+/// What not every fabric has.
+struct Repertoire {
+    has_messages: bool,
+    swaps_return: bool,
+}
+
+impl Repertoire {
+    /// The transaction for a message.
+    fn message(&self, op: Op) -> Op {
+        if self.has_messages { op } else { Op::Write }
+    }
+
+    /// The first transaction of an operation.
+    fn nearest(&self, &Operation { op, operator, .. }: &Operation) -> Op {
+        let swaps = matches!(operator, Operator::Swap | Operator::CompareSwap);
+        match op {
+            Op::WriteImmediate => Op::Write,
+            Op::Message => self.message(op),
+            Op::AtomicNoReturn if swaps && self.swaps_return => Op::Atomic,
+            _ => op,
+        }
+    }
 }
 
 impl Originator {
-    pub fn new(id: Id, plan: &Plan, profile: &Profile, driver: Box<dyn Driver>) -> Self {
-        let stacks = plan.wiring.far_ends(id).len() / profile.ports_per_stack;
-        let room = plan.hardware.outstanding * profile.ports_per_stack as u32;
-        let bytes = plan.hardware.outstanding_bytes.0 * profile.ports_per_stack as u64;
-        let tags = |stack: usize| Tags {
-            pieces: Pool::new(),
-            gang: stack / profile.gang,
-            latest_posted: PeerMap::default(),
-            unconfirmed: 0,
+    /// `drivers` has one for each of the plan's workloads.
+    pub fn new(id: Id, plan: &Plan, drivers: Vec<Box<dyn Driver>>) -> Self {
+        let Plan { profile, hardware, .. } = plan;
+        let route = |engine: Engine| Route {
+            cutting: profile.cutting[engine as usize],
+            engine: if engine == Engine::Copy && hardware.qos == Some(false) { Engine::Cores } else { engine },
+            class: u8::from(engine == Engine::Copy && hardware.qos == Some(true)),
         };
+        let places = plan.workloads.iter().cloned();
+        let stream = |(driver, place)| Stream::new(driver, place, hardware.pod.wire);
+        let mut streams: Vec<Stream> = drivers.into_iter().zip(places).map(stream).collect();
+        if streams.iter().any(|stream| stream.habits.issue == Issue::Queued) {
+            streams.push(Stream::new(Box::new(Idle), Default::default(), true));
+        }
         Self {
             id,
             paths: Paths::new(id, &plan.wiring, profile.ports_per_stack),
-            cutting: profile.cutting,
-            has_messages: profile.has_messages,
+            routes: [Engine::Cores, Engine::Copy, Engine::Control, Engine::Management].map(route),
+            repertoire: Repertoire { has_messages: profile.has_messages, swaps_return: profile.swaps_return },
+            posting: profile.posting,
             doorbell: plan.doorbell,
-            with_values: plan.hardware.pod.wire,
-            concurrent: driver.concurrent(),
-            watches_memory: driver.watches_memory(),
-            driver,
+            wire: hardware.pod.wire,
+            watches_memory: streams.iter().any(|stream| stream.habits.role != Role::None),
+            streams,
+            turn: 0,
             signals: Vec::new(),
+            new_signals: Vec::new(),
             operations: Pool::new(),
-            current: None,
-            in_line: VecDeque::new(),
-            stacks: (0..stacks).map(tags).collect(),
-            tags_per_stack: profile.tags as usize,
-            room: vec![(room, bytes as i64); stacks / profile.gang],
-            // Few enough to leave most tags in use, and enough that responses take no room to speak of.
-            most_unconfirmed: if profile.posts_writes {
-                room.min((bytes / 256) as u32) / profile.gang as u32 / 8
-            } else {
-                0
-            },
+            tags: Tags::new(plan, plan.wiring.far_ends(id).len() / profile.ports_per_stack),
+            flushes: VecDeque::new(),
             wake: Time::ZERO,
-            last_completion: None,
             fastest: Picos(u64::MAX),
         }
     }
@@ -130,131 +126,177 @@ impl Originator {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.operations.len() == 0 && self.driver.exhausted()
+        self.operations.len() == 0 && self.streams.iter().all(|stream| stream.driver.exhausted())
     }
 
-    pub fn waits_for(&self) -> Option<String> {
-        self.driver.waits_for()
+    /// When a workload ended here, and whether it sent anything.
+    pub fn end_of(&self, workload: usize) -> (Time, bool) {
+        let Stream { driver, last_completion, sends, .. } = &self.streams[workload];
+        (driver.ended().max(*last_completion), *sends)
     }
 
+    pub fn waits_for(&self) -> impl Iterator<Item = String> {
+        self.streams.iter().filter_map(|stream| stream.driver.waits_for())
+    }
+
+    /// Shows another accelerator's request to the driver whose addresses it is for. One that owns them carries it out.
     #[inline(always)]
-    pub fn on_served(&mut self, now: Time, access: &Access) {
-        if self.watches_memory {
-            self.driver.on_served(now, access, &mut self.signals);
-            self.wake = self.wake.min(now);
+    pub fn serve(&mut self, now: Time, Request { access, data, .. }: &Request) -> Option<Result<Data, Status>> {
+        if !self.watches_memory || access.op == Op::Flush {
+            return None;
         }
+        let index = self.streams.iter().position(|stream| stream.place.addresses.contains(&access.address))?;
+        let Stream { driver, habits, place, .. } = &mut self.streams[index];
+        let access = Access { address: access.address - place.addresses.start, ..*access };
+        let outcome = match habits.role {
+            Role::None => return None,
+            Role::Watcher => None,
+            Role::Owner => Some(driver.serve(&access, data.as_deref().unwrap_or_default())),
+        };
+        driver.on_served(now, &access, &mut self.new_signals);
+        self.wake = self.wake.min(driver.next_due().max(now));
+        self.pass_on(index as u8);
+        outcome
     }
 
-    pub fn on_signal(&mut self, now: Time, number: u32) {
-        self.driver.on_signal(now, number);
+    pub fn on_signal(&mut self, now: Time, stream: u8, number: u32) {
+        self.streams[usize::from(stream)].driver.on_signal(now, number);
         self.wake = self.wake.min(now);
     }
 
-    /// The transaction for a message.
-    fn message(&self, op: Op) -> Op {
-        if self.has_messages { op } else { Op::Write }
+    #[inline(always)]
+    fn pass_on(&mut self, stream: u8) {
+        if !self.new_signals.is_empty() {
+            std::hint::cold_path();
+            self.signals.extend(self.new_signals.drain(..).map(|signal| (stream, signal)));
+        }
     }
 
-    /// The next transaction to issue now, and its stack. It waits, and all behind it, while that stack
-    /// has no tag free.
+    /// The next transaction to issue now, and its stack. A stream waits, with all that is behind its next
+    /// transaction, while that one's stack has no tag free.
     #[inline(always)]
     pub fn poll(&mut self, now: Time, phases: &mut [Phase], progress: &mut Progress) -> Option<(usize, Access, Data)> {
-        while self.concurrent || self.current.is_none() {
-            self.wake = self.driver.next_due();
-            if self.wake > now {
-                break;
+        if let Some((stack, flush)) = self.flushes.pop_front() {
+            return Some((stack, flush, None));
+        }
+        self.wake = Time::NEVER;
+        for _ in 0..self.streams.len() {
+            let index = self.turn;
+            self.turn = if index + 1 == self.streams.len() { 0 } else { index + 1 };
+            self.admit(now, index, phases, progress);
+            if let Some(transaction) = self.issue(now, index, phases, progress) {
+                return Some(transaction);
             }
-            let Operation { op, engine, target, address, size, due, phase, label } = self.driver.poll();
-            let (due, departed, delivered) = (due.unwrap_or(Time::NEVER), Time::ZERO, Time::ZERO);
-            let pending = Pending {
-                op: match op {
-                    Op::WriteImmediate => Op::Write,
-                    Op::Message => self.message(op),
-                    op => op,
-                },
-                engine,
-                notifies: op == Op::WriteImmediate,
-                target,
-                phase,
-                failed: false,
-                label,
-                in_flight: 0,
-                address,
-                size,
-                due,
-                departed,
-                delivered,
-            };
-            let number = self.operations.insert(pending);
-            if *self.current.get_or_insert(number) != number {
-                self.in_line.push_back(number);
+        }
+        None
+    }
+
+    /// Takes the operations that are due from one stream's driver.
+    #[inline(always)]
+    fn admit(&mut self, now: Time, index: usize, phases: &mut [Phase], progress: &mut Progress) {
+        while let stream = &mut self.streams[index]
+            && stream.takes_more()
+        {
+            let due = stream.driver.next_due();
+            if due > now {
+                self.wake = self.wake.min(due);
+                progress.horizon = progress.horizon.max(if due == Time::NEVER { Time::ZERO } else { due });
+                return;
             }
-            phases[usize::from(phase)].issued += 1;
             progress.horizon = progress.horizon.max(now);
-        }
-        let Some(number) = self.current else {
-            if self.wake != Time::NEVER {
-                progress.horizon = progress.horizon.max(self.wake);
+            let Some(operation) = stream.driver.poll(now) else { continue };
+            let mut pending = stream.pending(index as u8, &operation);
+            if !matches!(pending.op, Op::Write | Op::Read) {
+                pending.op = self.repertoire.nearest(&operation);
             }
-            return None;
-        };
-        let Pending { op, engine, target, address, size, .. } = self.operations.items[number as usize];
-        let cutting = &self.cutting[engine as usize];
-        let line_bits = cutting.line.map(u64::trailing_zeros);
-        let choice = self.paths.choose(target, line_bits.map(|bits| address >> bits));
-        let (stack, port) = (usize::from(choice.path.stack), choice.path.port);
-        let tags = &mut self.stacks[stack];
-        let (room, bytes) = &mut self.room[tags.gang];
-        if *room == 0 || *bytes <= 0 || tags.pieces.len() == self.tags_per_stack {
-            self.wake = Time::NEVER;
+            phases[usize::from(pending.phase)].issued += 1;
+            let number = self.operations.insert(pending);
+            if stream.habits.fences {
+                self.admit_in_order(now, number, operation.follows);
+            } else {
+                stream.push(number);
+                if stream.habits.issue == Issue::OneByOne {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// The next transaction of one stream.
+    #[inline(always)]
+    fn issue(
+        &mut self,
+        now: Time,
+        index: usize,
+        phases: &mut [Phase],
+        progress: &mut Progress,
+    ) -> Option<(usize, Access, Data)> {
+        let stream = &mut self.streams[index];
+        let number = stream.current?;
+        let Pending { op, operator, engine, target, address, size, .. } = self.operations.items[number as usize];
+        if op.is_fence() {
+            self.start_fence(now, number, phases, progress);
             return None;
         }
-        if line_bits.is_none() {
+        let Route { ref cutting, engine, class } = self.routes[engine as usize];
+        let choice = self.paths.choose(target, cutting, address);
+        let (stack, port, len) = (usize::from(choice.path.stack), choice.path.port, cutting.first(address, size));
+        let tag = self.tags.take(stack, Piece { operation: number, len: len as u16, class, after: None })?;
+        let sprayed = cutting.spreading == Spreading::Transaction;
+        if sprayed {
             self.paths.next_turn(target);
         }
-        let len = cutting.first(address, size);
-        (*room, *bytes) = (*room - 1, *bytes - len as i64);
-
-        let (mut piece, mut posted) = (Piece { operation: number, len: len as u16, after: None }, false);
-        if self.most_unconfirmed > 0 && op == Op::Write {
-            let bits = line_bits.unwrap_or(0);
-            let more_follows =
-                (address + len) >> bits == address >> bits || choice.next_line() << bits < address + size;
-            posted = len < size && more_follows && tags.unconfirmed < self.most_unconfirmed;
-            piece.after = tags.latest_posted.entry(target).take();
-        }
-        let tag = tags.pieces.insert(piece) as u16;
-        if posted {
-            (*tags.latest_posted.entry(target), tags.unconfirmed) = (Some(tag), tags.unconfirmed + 1);
-        } else if piece.after.is_some() {
-            let earlier = std::iter::successors(piece.after, |&tag| tags.pieces.items[usize::from(tag)].after);
-            tags.unconfirmed -= earlier.count() as u32;
-        }
+        let mut access =
+            Access { operator, engine, port, ..Access::new(op, self.id, target, tag, address, len as u16) };
         let pending = &mut self.operations.items[number as usize];
+        if let Some(confirm) = self.posting.filter(|_| matches!(op, Op::Write | Op::AtomicNoReturn)) {
+            let confirmed_later = pending.posted || len < size && choice.comes_again(cutting, address, len, size);
+            let flush = self.tags.post(stack, &mut access, confirmed_later, confirm);
+            if let Some(flush) = flush {
+                self.flushes.push_back((stack, flush));
+            }
+            if pending.posted && access.posted {
+                std::hint::cold_path();
+                pending.untimed = true;
+                self.tags.leave_to_fence(stack, &access);
+            } else if sprayed && len == size {
+                std::hint::cold_path();
+                // Other operations may have taken the turns that this one counted on.
+                (0..self.tags.stacks()).for_each(|stack| self.flushes.extend(self.tags.flush(stack, class, &access)));
+            }
+        }
         (pending.address, pending.size, pending.due) = (address + len, size - len, pending.due.min(now));
         pending.in_flight += 1;
-        if self.concurrent {
-            match size == len {
-                true => self.driver.on_issued(pending.label),
-                false => self.in_line.push_back(number),
-            }
-            self.current = self.in_line.pop_front();
-        } else if size == len {
-            self.current = self.in_line.pop_front();
-        }
         let phase = &mut phases[usize::from(pending.phase)];
         (phase.transactions, phase.start) = (phase.transactions + 1, phase.start.min(pending.due));
 
-        let access = Access { engine, port, posted, ..Access::new(op, self.id, target, tag, address, len as u16) };
-        Some((stack, access, (self.with_values && op.sends_data()).then(|| operand(now, &access))))
+        stream.advance(size == len);
+        let data = if stream.is_plain { None } else { self.fill(now, number, stack, access) };
+        Some((stack, access, data))
+    }
+
+    /// The values of a transaction, if it has any. Its driver is told if it is its operation's last.
+    #[inline(never)]
+    fn fill(&mut self, now: Time, number: u32, stack: usize, access: Access) -> Data {
+        let Pending { label, stream, size, .. } = self.operations.items[number as usize];
+        let (Stream { driver, habits, .. }, sends_data) =
+            (&mut self.streams[usize::from(stream)], access.op.sends_data());
+        let data = if habits.role == Role::Owner {
+            self.tags.note_address(stack, &access);
+            sends_data.then(|| driver.operands(label, &access)).flatten()
+        } else {
+            (self.wire && sends_data).then(|| operands(now, &access))
+        };
+        if size == 0 && habits.issue != Issue::OneByOne {
+            driver.on_issued(label);
+        }
+        data
     }
 
     /// The tags of a stack's transactions in flight to `target`.
     pub fn tags_to(&self, stack: usize, target: Id) -> Vec<u16> {
-        let to_target =
-            |piece: &Piece| piece.len > 0 && self.operations.items[piece.operation as usize].target == target;
-        let pieces = (0..=u16::MAX).zip(&self.stacks[stack].pieces.items);
-        pieces.filter(|(_, piece)| to_target(piece)).map(|(tag, _)| tag).collect()
+        let to_target = |(_, piece): &(u16, Piece)| self.operations.items[piece.operation as usize].target == target;
+        self.tags.in_flight(stack).filter(to_target).map(|(tag, _)| tag).collect()
     }
 
     /// The response to a transaction that is in flight, and so to the posted writes before it.
@@ -272,71 +314,70 @@ impl Originator {
         }
         let mut next = Some(response.tag);
         while let Some(tag) = next {
-            let Tags { pieces, gang, .. } = &mut self.stacks[stack];
-            prefetch::after(&pieces.items[usize::from(tag)]);
-            let piece = std::mem::take(&mut pieces.items[usize::from(tag)]);
-            pieces.release(tag.into());
-            let (room, bytes) = &mut self.room[*gang];
-            (*room, *bytes) = (*room + 1, *bytes + i64::from(piece.len));
-            self.complete_piece(now, piece, response, phases, progress);
-            next = piece.after;
+            let Piece { operation: number, len, after, .. } = self.tags.release(stack, tag);
+            let pending = &mut self.operations.items[number as usize];
+            prefetch::after(pending);
+            pending.in_flight -= 1;
+            pending.departed = pending.departed.max(response.stamp.departed);
+            pending.delivered = pending.delivered.max(response.stamp.delivered);
+            if response.status == Status::Okay {
+                phases[usize::from(pending.phase)].payload += u64::from(len);
+            } else if pending.status == Status::Okay {
+                pending.status = response.status;
+            }
+            if let Some(data) = &response.data {
+                std::hint::cold_path();
+                let Stream { driver, habits, .. } = &mut self.streams[usize::from(pending.stream)];
+                if habits.role == Role::Owner && response.status == Status::Okay {
+                    driver.on_data(pending.label, self.tags.address(stack, tag), data);
+                }
+            }
+            progress.work += u64::from(len);
+            if pending.in_flight == 0 && pending.size == 0 {
+                match pending.notifies && pending.status == Status::Okay {
+                    true => self.notify(number),
+                    false => self.finish(now, number, phases),
+                }
+            }
+            next = after;
         }
+        (self.wake, progress.horizon) = (self.wake.min(now), progress.horizon.max(now));
     }
 
     #[inline(always)]
-    fn complete_piece(
-        &mut self,
-        now: Time,
-        Piece { operation: number, len, .. }: Piece,
-        response: &Response,
-        phases: &mut [Phase],
-        progress: &mut Progress,
-    ) {
-        let pending = &mut self.operations.items[number as usize];
-        prefetch::after(pending);
-        let phase = &mut phases[usize::from(pending.phase)];
-        pending.in_flight -= 1;
-        pending.departed = pending.departed.max(response.stamp.departed);
-        pending.delivered = pending.delivered.max(response.stamp.delivered);
-        if response.status == Status::Okay {
-            phase.payload += u64::from(len);
-        } else {
-            pending.failed = true;
+    fn finish(&mut self, now: Time, number: u32, phases: &mut [Phase]) {
+        let Pending { stream: index, phase, status, untimed, label, due, departed, delivered, .. } =
+            self.operations.items[number as usize];
+        let phase = &mut phases[usize::from(phase)];
+        match status {
+            Status::Okay if untimed => phase.record_latency(now - due),
+            Status::Okay => phase.record(Timeline { due, departed, delivered, completed: now }),
+            _ => phase.failed += 1,
         }
-        (progress.work, progress.horizon) = (progress.work + u64::from(len), progress.horizon.max(now));
-        self.wake = self.wake.min(now);
-        if pending.in_flight > 0 || pending.size > 0 {
-            return;
+        let stream = &mut self.streams[usize::from(index)];
+        (phase.end, stream.last_completion) = (phase.end.max(now), now);
+        stream.driver.on_completed(label, status, &mut self.new_signals);
+        if stream.habits.fences {
+            self.finish_in_order(now, number, phases);
         }
-        if pending.notifies && !pending.failed {
-            return self.notify(number);
-        }
-
-        let Pending { due, departed, delivered, failed, label, .. } = *pending;
-        if failed {
-            phase.failed += 1;
-        } else {
-            phase.record(Timeline { due, departed, delivered, completed: now });
-        }
-        (phase.end, self.last_completion) = (phase.end.max(now), Some(now));
         self.operations.release(number);
-        self.driver.on_completed(label, !failed, &mut self.signals);
+        self.pass_on(index);
     }
 
     /// The data of a write with immediate is in place, so its message cannot overtake it. It goes next.
     #[cold]
     fn notify(&mut self, number: u32) {
-        let (op, engine, address) = (self.message(Op::WriteImmediate), Engine::Control, self.doorbell);
+        let (op, engine, address) = (self.repertoire.message(Op::WriteImmediate), Engine::Control, self.doorbell);
         let pending = &mut self.operations.items[number as usize];
         *pending = Pending { op, engine, notifies: false, address, size: IMMEDIATE, ..*pending };
-        self.current.replace(number).into_iter().for_each(|current| self.in_line.push_front(current));
+        self.streams[usize::from(pending.stream)].push_front(number);
     }
 }
 
-/// What a write or an atomic sends: bytes that no other transaction has.
+/// What a write or an atomic sends when its driver has no values: bytes that no other transaction has.
 #[cold]
-fn operand(now: Time, access: &Access) -> Box<[u8]> {
-    let mut bytes = vec![0; access.len.into()];
+fn operands(now: Time, access: &Access) -> Box<[u8]> {
+    let mut bytes = vec![0; usize::from(access.len) * access.operator.operands()];
     pattern(mix(now.0) ^ access.address ^ u64::from(access.source) << 54, &mut bytes);
     bytes.into()
 }

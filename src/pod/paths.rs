@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::wiring::Wiring;
+use crate::protocol::{Cutting, Spreading};
 use crate::support::{PeerMap, mix};
 use crate::transaction::Id;
 
@@ -15,19 +16,38 @@ pub struct Path {
 
 /// The ways from one node to the others.
 pub struct Paths {
-    id: Id,
-    wiring: Arc<Wiring>,
-    /// By port.
-    all: Vec<Path>,
-    /// Unless every port leads everywhere, those that lead to each peer.
-    listed: Option<PeerMap<Vec<Path>>>,
+    routes: Routes,
+    ports_per_stack: usize,
     /// By target, where ports are taken in turn. One count for all would keep some targets off some ports.
     turns: PeerMap<Option<u64>>,
     /// Of the targets so far, so that each starts on the next port.
     targets: u64,
 }
 
-/// Where a transaction goes, and where the next line that goes the same way starts.
+struct Routes {
+    id: Id,
+    wiring: Arc<Wiring>,
+    /// By port.
+    all: Vec<Path>,
+    /// Unless every port leads everywhere, those that lead to each peer.
+    listed: Option<PeerMap<Vec<Path>>>,
+}
+
+impl Routes {
+    #[inline(always)]
+    fn to(&mut self, target: Id) -> &[Path] {
+        let Self { id, wiring, all, listed } = self;
+        listed.as_mut().map_or(&*all, |listed| {
+            let paths = listed.entry(target);
+            if paths.is_empty() {
+                paths.extend(wiring.paths(*id, target).map(|port| all[usize::from(port)]));
+            }
+            paths
+        })
+    }
+}
+
+/// Where a transaction goes.
 pub struct Choice {
     pub path: Path,
     target: Id,
@@ -40,54 +60,57 @@ impl Paths {
     pub fn new(id: Id, wiring: &Arc<Wiring>, ports_per_stack: usize) -> Self {
         let path = |port: usize| Path { stack: (port / ports_per_stack) as u16, port: (port % ports_per_stack) as u8 };
         let all = (0..wiring.far_ends(id).len()).map(path).collect();
-        Self {
-            id,
-            wiring: Arc::clone(wiring),
-            all,
-            listed: (!wiring.uniform).then(PeerMap::default),
-            turns: PeerMap::default(),
-            targets: 0,
-        }
+        let routes = Routes { id, wiring: Arc::clone(wiring), all, listed: (!wiring.uniform).then(PeerMap::default) };
+        Self { routes, ports_per_stack, turns: PeerMap::default(), targets: 0 }
     }
 
-    /// A line always takes the same port, which keeps its accesses in order. Each run of as many lines
-    /// as there are ports uses them all, from a start that is hashed so that no stride is unlucky.
-    /// Without a line, it is the port whose turn it is.
+    pub fn stacks_to(&mut self, target: Id) -> usize {
+        self.routes.to(target).len().div_ceil(self.ports_per_stack)
+    }
+
+    /// By block, each run of as many lines as there are ports uses them all, from a start that is hashed so that no
+    /// stride is unlucky. By destination, neighbours take neighbouring ports, at the source and at the target.
     #[inline(always)]
-    pub fn choose(&mut self, target: Id, line: Option<u64>) -> Choice {
-        let Self { id, wiring, all, listed, turns, targets } = self;
-        let paths = listed.as_mut().map_or(&*all, |listed| {
-            let paths = listed.entry(target);
-            if paths.is_empty() {
-                paths.extend(wiring.paths(*id, target).map(|port| all[usize::from(port)]));
-            }
-            paths
-        });
-        let choices = paths.len() as u64;
-        let index = match line {
+    pub fn choose(&mut self, target: Id, cutting: &Cutting, address: u64) -> Choice {
+        let Self { routes, turns, targets, .. } = self;
+        let (id, paths) = (routes.id, routes.to(target));
+        let (line, choices) = (address >> cutting.line.trailing_zeros(), paths.len() as u64);
+        let index = match cutting.spreading {
             _ if choices == 1 => 0,
-            Some(line) => {
+            Spreading::Block => {
                 let (run, place) = divide(line, choices);
                 divide(place + start(target, run), choices).1
             }
-            None => {
-                let turn = turns.entry(target).get_or_insert_with(|| std::mem::replace(targets, *targets + 1));
-                *turn % choices
+            Spreading::Destination => u64::from(id + target) % choices,
+            Spreading::Transaction => {
+                *turns.entry(target).get_or_insert_with(|| std::mem::replace(targets, *targets + 1)) % choices
             }
         };
-        Choice { path: paths[index as usize], target, line: line.unwrap_or(0), index, choices }
+        Choice { path: paths[index as usize], target, line, index, choices }
     }
 
-    /// The last choice without a line has been used.
+    /// The last choice in turn has been used.
     pub fn next_turn(&mut self, target: Id) {
         self.turns.entry(target).iter_mut().for_each(|turn| *turn += 1);
     }
 }
 
 impl Choice {
+    /// Whether the rest of an operation of `size` bytes at `address`, after the `len` that were chosen for, takes
+    /// the same port again. In turn, that is only likely.
+    #[inline(always)]
+    pub fn comes_again(&self, cutting: &Cutting, address: u64, len: u64, size: u64) -> bool {
+        let bits = cutting.line.trailing_zeros();
+        match cutting.spreading {
+            Spreading::Block => (address + len) >> bits == self.line || self.next_line() << bits < address + size,
+            Spreading::Destination => true,
+            Spreading::Transaction => size - len > (self.choices - 1) * cutting.block,
+        }
+    }
+
     /// The next line that takes the same port.
     #[inline(always)]
-    pub fn next_line(&self) -> u64 {
+    fn next_line(&self) -> u64 {
         let Self { target, line, index, choices, .. } = *self;
         let run = divide(line, choices).0 + 1;
         run * choices + divide(index + choices - divide(start(target, run), choices).1, choices).1

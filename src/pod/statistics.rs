@@ -20,11 +20,16 @@ impl Default for Distribution {
     }
 }
 
+#[inline(always)]
+fn bucket(value: Picos) -> usize {
+    let dropped_bits = (value.0 | 1 << PRECISION).ilog2() - PRECISION;
+    ((u64::from(dropped_bits) << PRECISION) + (value.0 >> dropped_bits)) as usize
+}
+
 impl Distribution {
     #[inline(always)]
     pub fn record(&mut self, value: Picos) {
-        let dropped_bits = (value.0 | 1 << PRECISION).ilog2() - PRECISION;
-        let bucket = ((u64::from(dropped_bits) << PRECISION) + (value.0 >> dropped_bits)) as usize;
+        let bucket = bucket(value);
         if bucket >= self.buckets.len() {
             self.buckets.resize(bucket + 1, 0);
         }
@@ -35,15 +40,20 @@ impl Distribution {
         }
     }
 
+    /// The buckets before this are empty. In a short run they are most of the work.
+    fn first(&self) -> usize {
+        bucket(self.range.0).min(self.buckets.len())
+    }
+
     fn merge(&mut self, other: &Self) {
         self.buckets.resize(self.buckets.len().max(other.buckets.len()), 0);
-        self.buckets.iter_mut().zip(&other.buckets).for_each(|(count, more)| *count += more);
+        self.buckets.iter_mut().zip(&other.buckets).skip(other.first()).for_each(|(count, more)| *count += more);
         self.sum += other.sum;
         self.range = (self.range.0.min(other.range.0), self.range.1.max(other.range.1));
     }
 
     fn count(&self) -> u64 {
-        self.buckets.iter().sum()
+        self.buckets[self.first()..].iter().sum()
     }
 
     /// The least, mean and greatest value, unless there are none.
@@ -56,11 +66,11 @@ impl Distribution {
     /// The least value that `per_mille` thousandths of all are at or below.
     pub fn percentile(&self, per_mille: u64) -> Picos {
         let (rank, mut seen) = ((u128::from(self.count()) * u128::from(per_mille)).div_ceil(1000), 0);
-        let reached = self.buckets.iter().position(|&count| {
+        let reached = self.buckets[self.first()..].iter().position(|&count| {
             seen += u128::from(count);
             seen >= rank
         });
-        let bucket = reached.unwrap_or(0) as u64;
+        let bucket = reached.map_or(0, |place| self.first() + place) as u64;
         let dropped_bits = (bucket >> PRECISION).saturating_sub(1);
         let middle = ((bucket - (dropped_bits << PRECISION)) << dropped_bits) + (1 << dropped_bits) / 2;
         Picos(middle).max(self.range.0).min(self.range.1)
@@ -124,6 +134,12 @@ impl Phase {
         self.delivery.record(delivered - due);
         self.source_wait.record(departed - due);
         self.in_fabric.record(completed - departed);
+    }
+
+    /// An operation of which nothing more is known: a fence, or a posted write.
+    pub fn record_latency(&mut self, latency: Picos) {
+        self.completed += 1;
+        self.latency.record(latency);
     }
 
     pub fn merge(&mut self, other: &Self) {

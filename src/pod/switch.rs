@@ -6,8 +6,9 @@
 use super::Audit;
 use super::egress::Egress;
 use super::node::{Forwarded, Inbox, Message, Node, UnitOf};
+use super::tap::{Notes, Tap};
 use super::wiring;
-use crate::engine::Window;
+use crate::engine::{Address, Window};
 use crate::protocol::{Core, Fabric, Inspect, Queues, Receipt, SwitchPort, Transmission, Unit};
 use crate::support::prefetch;
 use crate::units::{Picos, Time};
@@ -25,6 +26,7 @@ struct State<F: Fabric> {
     /// Room freed at this instant, gathered so that one flit's worth makes few messages.
     freed: Vec<(u16, Time, Receipt)>,
     unroutable: u64,
+    tap: Option<Box<Tap>>,
 }
 
 struct Crossbar<'a, 'w, F: Fabric> {
@@ -34,8 +36,9 @@ struct Crossbar<'a, 'w, F: Fabric> {
 }
 
 impl<F: Fabric> Switch<F> {
-    pub fn new(wires: wiring::SwitchPort, core_delay: Picos, port: F::SwitchPort) -> Self {
-        let state = State { wires, core_delay, egress: Egress::new(), freed: Vec::new(), unroutable: 0 };
+    pub fn new(wires: wiring::SwitchPort, core_delay: Picos, port: F::SwitchPort, tapped: bool) -> Self {
+        let tap = tapped.then(Box::default);
+        let state = State { wires, core_delay, egress: Egress::new(), freed: Vec::new(), unroutable: 0, tap };
         Self { port, wake: Time::ZERO, state }
     }
 
@@ -73,8 +76,8 @@ impl<F: Fabric> Switch<F> {
         }
     }
 
-    pub fn inspect(&self, Audit { counters, findings, .. }: &mut Audit) {
-        let State { wires, egress, unroutable, .. } = &self.state;
+    pub fn inspect(&self, address: Address, Audit { counters, findings, notes, .. }: &mut Audit) {
+        let State { wires, egress, unroutable, tap, .. } = &self.state;
         let mut own = Vec::new();
         self.port.count(counters);
         self.port.audit(&mut own);
@@ -86,6 +89,9 @@ impl<F: Fabric> Switch<F> {
         }
         let (switch, port) = (wires.chip.name, wires.number);
         findings.extend(own.iter().map(|finding| format!("switch {switch}, port {port}: {finding}")));
+        let note =
+            |tap| Notes { tap, address, name: format!("switch {switch}"), first_port: port.into(), die_delay: None };
+        notes.extend(tap.as_deref().cloned().map(note));
     }
 }
 
@@ -117,13 +123,21 @@ impl<F: Fabric> Queues<UnitOf<F>> for Crossbar<'_, '_, F> {
 
 impl<F: Fabric> Core<F::Packet, UnitOf<F>> for Crossbar<'_, '_, F> {
     #[inline(always)]
-    fn transmit(&mut self, Transmission { packet, arrives, .. }: Transmission<F::Packet>) {
+    fn transmit(&mut self, transmission: Transmission<F::Packet>) {
         let far = self.state.wires.far_end;
+        if let Some(tap) = &mut self.state.tap {
+            tap.send::<F>(self.now, 0, far.address, &transmission);
+        }
+        let Transmission { packet, arrives, .. } = transmission;
         self.window.send(far.address, arrives, Message::Link(far.port.into(), packet));
     }
 
     #[inline(always)]
     fn forward(&mut self, unit: UnitOf<F>, receipt: Receipt) {
+        if let Some(tap) = &mut self.state.tap {
+            std::hint::cold_path();
+            tap.passed.push(self.now);
+        }
         let wiring::SwitchPort { chip, number, ingress, .. } = &self.state.wires;
         let Some(egress) = chip.table.route(*ingress, unit.destination(), || unit.flow()) else {
             self.state.unroutable += 1;

@@ -3,8 +3,9 @@
 use std::sync::Mutex;
 
 use super::*;
+use crate::protocol::anatomy::Layer;
 use crate::protocol::{Cutting, Host, Inspect, Order, Pod, Stack, Transmission, ethlink, nvlink, ualink};
-use crate::transaction::{self, Access, Op, Operation, Request, Response, Signal};
+use crate::transaction::{self, Access, Habits, Op, Operation, Request, Response, Role, Signal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -131,6 +132,18 @@ impl<F: Fabric> Fabric for Faulty<F> {
         self.fabric.switch_port(link)
     }
 
+    fn bytes(packet: &F::Packet) -> Option<Vec<u8>> {
+        F::bytes(packet)
+    }
+
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        self.fabric.dissect(packets)
+    }
+
+    fn stages(&self, propagation: Picos) -> Stages {
+        self.fabric.stages(propagation)
+    }
+
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
         self.fabric.periodic_usage(elapsed)
     }
@@ -144,16 +157,16 @@ impl Driver for Script {
         if self.exhausted() { Time::NEVER } else { Time::ZERO }
     }
 
-    fn poll(&mut self) -> Operation {
-        self.0.pop().unwrap()
+    fn poll(&mut self, _now: Time) -> Option<Operation> {
+        self.0.pop()
     }
 
     fn exhausted(&self) -> bool {
         self.0.is_empty()
     }
 
-    fn watches_memory(&self) -> bool {
-        true
+    fn habits(&self) -> Habits {
+        Habits { role: Role::Watcher, ..Habits::default() }
     }
 
     fn on_served(&mut self, _now: Time, access: &Access, _signals: &mut Vec<Signal>) {
@@ -167,7 +180,7 @@ fn script(op: Op, target: Id, stride: u64, count: u64) -> Box<dyn Driver> {
 
 fn operation(op: Op, target: Id, address: u64, size: u64) -> Operation {
     let engine = if size > 256 { transaction::Engine::Copy } else { transaction::Engine::Cores };
-    Operation { op, engine, target, address, size, due: None, phase: 0, label: 0 }
+    Operation::new(op, engine, target, address, size)
 }
 
 /// Switched, at `wire` and 400G.
@@ -177,7 +190,26 @@ fn plan(nodes: u16, ports: usize) -> Plan {
     let usual = Hardware::default();
     let pod = Pod { nodes, alike_ports: ports, wire: true, ..usual.pod };
     let hardware = Hardware { pod, rate: crate::units::BitRate::gbps(400), ..usual };
-    Plan { hardware, wiring, doorbell: 1 << 29, codeword_loss: 0.0, seed: 0, phases: 1, signal_delay: None, threads: 1 }
+    let profile = ualink::Settings::default().resolve(&hardware, &mut Vec::new()).unwrap().profile();
+    let workloads = vec![Placement { addresses: 0..1 << 30, first_phase: 0 }];
+    Plan {
+        hardware,
+        profile,
+        workloads,
+        wiring,
+        doorbell: 1 << 29,
+        codeword_loss: 0.0,
+        seed: 0,
+        phases: 1,
+        signal_delay: None,
+        threads: 1,
+        tapped: false,
+    }
+}
+
+/// With the fabric's own profile.
+fn run(fabric: &impl Fabric, plan: &Plan, drivers: Vec<Box<dyn Driver>>) -> Outcome {
+    simulate(fabric, &Plan { profile: fabric.profile().spread(None), ..plan.clone() }, vec![drivers], &mut |_| {})
 }
 
 fn ualink(plan: &Plan) -> impl Fabric {
@@ -187,7 +219,7 @@ fn ualink(plan: &Plan) -> impl Fabric {
 fn planted(faults: [Fault; 2], order: Order, op: Op, stride: u64) -> Outcome {
     let plan = plan(2, 1);
     let fabric = Faulty { fabric: ualink(&plan), order, faults };
-    simulate(&fabric, &plan, vec![script(op, 1, stride, 50)], &mut |_| {})
+    run(&fabric, &plan, vec![script(op, 1, stride, 50)])
 }
 
 #[test]
@@ -195,12 +227,7 @@ fn the_checker_misses_no_posted_write_though_its_issuer_is_told_that_all_is_well
     let plan = plan(2, 1);
     let fabric = nvlink::Settings::default().resolve(&plan.hardware, &mut Vec::new()).unwrap();
     let copy = Box::new(Script(vec![operation(Op::Write, 1, 0, 50 * 256)], Arc::default()));
-    let outcome = simulate(
-        &Faulty { fabric, order: Order::Strict, faults: [Fault::Lose, Fault::None] },
-        &plan,
-        vec![copy],
-        &mut |_| {},
-    );
+    let outcome = run(&Faulty { fabric, order: Order::STRICT, faults: [Fault::Lose, Fault::None] }, &plan, vec![copy]);
     assert_eq!((outcome.phases[0].completed, outcome.integrity), (1, Integrity { lost: 1, ..Integrity::default() }));
 }
 
@@ -215,12 +242,7 @@ fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_
         let fabric = settings.resolve(&mut Default::default(), &plan.hardware, &mut Vec::new()).unwrap();
         let log = Arc::default();
         let source = Script(vec![operation(Op::WriteImmediate, 1, 0, 1 << 20)], Arc::default());
-        let outcome = simulate(
-            &fabric,
-            &plan,
-            vec![Box::new(source), Box::new(Script(Vec::new(), Arc::clone(&log)))],
-            &mut |_| {},
-        );
+        let outcome = run(&fabric, &plan, vec![Box::new(source), Box::new(Script(Vec::new(), Arc::clone(&log)))]);
         let log = log.lock().unwrap();
         let kinds: Vec<_> = log.iter().map(|access| (access.op, access.len)).collect();
         assert_eq!(kinds, [vec![(Op::Write, 4096); 256], vec![(Op::WriteImmediate, 4)]].concat());
@@ -242,19 +264,19 @@ fn the_checker_catches_each_planted_fault_in_a_request_and_in_a_response() {
         (Fault::CorruptHeader, Integrity { corrupted: 1, ..clean }),
     ];
     for (fault, expected) in cases {
-        let of_response = planted([Fault::None, fault], Order::Strict, Op::Read, 64);
+        let of_response = planted([Fault::None, fault], Order::STRICT, Op::Read, 64);
         assert_eq!((of_response.integrity, of_response.stalled), (expected, fault == Fault::Lose), "{fault:?}");
         // Requests that change places are answered out of order too.
         let expected = Integrity { misordered: 2 * expected.misordered, ..expected };
-        assert_eq!(planted([fault, Fault::None], Order::Strict, Op::Write, 64).integrity, expected, "{fault:?}");
+        assert_eq!(planted([fault, Fault::None], Order::STRICT, Op::Write, 64).integrity, expected, "{fault:?}");
     }
-    let stalled = planted([Fault::Lose, Fault::None], Order::Strict, Op::Write, 64);
+    let stalled = planted([Fault::Lose, Fault::None], Order::STRICT, Op::Write, 64);
     assert_eq!(stalled.findings, ["accelerator 0: waits for 1 responses from accelerator 1"]);
 }
 
 #[test]
 fn overtaking_is_a_fault_only_where_order_was_promised() {
-    for (order, stride, misordered) in [(Order::SameLine, 0, 1), (Order::SameLine, 256, 0), (Order::None, 0, 0)] {
+    for (order, stride, misordered) in [(Order::SAME_LINE, 0, 1), (Order::SAME_LINE, 256, 0), (Order::NONE, 0, 0)] {
         assert_eq!(planted([Fault::Reorder, Fault::None], order, Op::Write, stride).integrity.misordered, misordered);
     }
 }
@@ -265,8 +287,7 @@ fn the_window_never_changes_a_result() {
         let mut plan = Plan { signal_delay: window, codeword_loss: 0.002, ..plan(5, 1) };
         (plan.hardware.ber, plan.hardware.pod.wire) = (1e-9, false);
         let drivers = (0..5).map(|id| script(Op::Write, if id == 0 { 1 } else { 0 }, 64, 20_000)).collect();
-        let Outcome { sender_ends, usage, counters, phases, findings, .. } =
-            simulate(&ualink(&plan), &plan, drivers, &mut |_| {});
+        let Outcome { sender_ends, usage, counters, phases, findings, .. } = run(&ualink(&plan), &plan, drivers);
         assert!(findings.is_empty() && counters.0["replays"] > 20);
         (sender_ends, usage, counters.0["replays"], phases[0].latency.summary())
     };

@@ -6,6 +6,8 @@
 //!                credits, IDs    └──────────────────── IO die ─────────────────────────────────────┘
 //! ```
 
+mod anatomy;
+mod atomic;
 mod axi;
 mod die;
 mod encoding;
@@ -21,9 +23,10 @@ use flits::Flits;
 use header::Format;
 pub use settings::Settings;
 
+use super::anatomy::{Layer, Stages};
 use super::ethernet::{self, Message, Packet, SwitchPort, endpoint};
-use super::{Counters, Cutting, Fabric, Link, Order, Profile, Usage};
-use crate::transaction::{Engine, Id};
+use super::{Counters, Cutting, Fabric, Link, Order, Profile, Reach, Usage};
+use crate::transaction::{Engine, Id, Status};
 use crate::units::Picos;
 
 /// A burst stays inside one of these, and all traffic to one keeps to one path.
@@ -60,9 +63,21 @@ impl Fabric for EthX {
     type SwitchPort = SwitchPort<Format>;
 
     fn profile(&self) -> Profile {
-        let cutting = |block| Cutting { line: Some(PAGE), ..Cutting::blocks(block, Order::SameLineAndKind) };
+        // PAXI keeps the order to a destination, but ECMP keeps only that of one Flow Entropy.
+        let reach = if self.die.entropy { Reach::Line } else { Reach::All };
+        let order = Order { reach, reads_apart: true, engines_apart: true };
+        let cutting = |block| Cutting { line: PAGE, ..Cutting::blocks(block, order) };
         let plain = self.link.profile(cutting(LINE), Picos(0)).with_cutting(Engine::Copy, cutting(self.burst));
-        Profile { ports_per_stack: self.ports, tags: IDS, has_registers: true, ..plain }
+        Profile {
+            ports_per_stack: self.ports,
+            tags: IDS,
+            has_registers: true,
+            has_copy_class: true,
+            enables: Some(1 << self.die.beat),
+            swaps_return: true,
+            refusal: Status::TargetAbort,
+            ..plain
+        }
     }
 
     fn describe_port(&self) -> String {
@@ -79,6 +94,24 @@ impl Fabric for EthX {
 
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
         self.link.periodic_usage(elapsed)
+    }
+
+    fn bytes(packet: &Self::Packet) -> Option<Vec<u8>> {
+        packet.frame_bytes()
+    }
+
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        packets.iter().map(|frame| anatomy::dissect(&self.format, frame).unwrap_or_default()).collect()
+    }
+
+    fn stages(&self, propagation: Picos) -> Stages {
+        let sending = ("AXI crosses UCIe to the IO die, where PAXI makes TL flits of it", self.die.ucie[0].delay);
+        let receiving = ("PAXI makes AXI of it again, which crosses UCIe", self.die.ucie[1].delay);
+        Stages {
+            before_line: "its bytes take their time on UCIe, and it waits for the line",
+            on_line: "the frame goes on the line, as far as its receiver needs it, and over any UCIe",
+            ..ethernet::anatomy::stages(&self.link, propagation, [sending, receiving])
+        }
     }
 
     fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {

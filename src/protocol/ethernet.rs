@@ -5,6 +5,7 @@
 //! PAXI (ETH-X) ──────────┘                       go-back-N     └─ also in every switch port
 //! ```
 
+pub mod anatomy;
 pub mod bridge;
 mod buffers;
 mod cbfc;
@@ -31,7 +32,7 @@ mod transport;
 
 pub use bridge::Bridge;
 pub use buffers::{Class, Classes};
-pub use command::{Command, Heads};
+pub use command::{Command, Heads, MASK_BYTES};
 pub use dialect::{Dialect, Message};
 pub use endpoint::Endpoint;
 pub use frame::{Ecn, Framing, MIN_FRAME, Octets, Route, seal};

@@ -3,6 +3,7 @@
 //!
 //! A stack is a bridge over 1 to 4 ports, each with a backlog and connections of its own.
 
+mod anatomy;
 mod frame;
 mod settings;
 #[cfg(test)]
@@ -11,15 +12,14 @@ mod tests;
 use frame::Format;
 pub use settings::Settings;
 
+use super::anatomy::{Layer, Stages};
 use super::ethernet::{self, Bridge, Command, Message, Packet, Reliability, SwitchPort, bridge, endpoint};
-use super::{Counters, Cutting, Fabric, Link, Order, Profile, Usage};
+use super::{Counters, Cutting, Fabric, Link, Order, Profile, Spreading, Usage};
 use crate::transaction::{Engine, Id};
 use crate::units::Picos;
 
 /// The most that a Load or a Store moves.
 const LINE: u64 = 256;
-/// Loads, stores, atomics and messages use VCs 0 and 1; RDMA uses this and the next.
-const RDMA_VC: u8 = 2;
 
 pub struct EthLink {
     format: Format,
@@ -30,6 +30,8 @@ pub struct EthLink {
     ports: usize,
     /// The most that one transaction of an RDMA operation moves.
     piece: u64,
+    /// The bytes of a line of the cache of remote loads, and how many lines it has.
+    cache: Option<(u64, usize)>,
 }
 
 impl Fabric for EthLink {
@@ -38,9 +40,16 @@ impl Fabric for EthLink {
     type SwitchPort = SwitchPort<Format>;
 
     fn profile(&self) -> Profile {
-        let plain = self.link.profile(Cutting::blocks(LINE, Order::SameLine), self.reliability.patience());
-        let rdma = Cutting { line: None, ..Cutting::blocks(self.piece, Order::None) };
-        Profile { ports_per_stack: self.ports, has_messages: true, ..plain.with_cutting(Engine::Copy, rdma) }
+        let order = Order { engines_apart: true, ..Order::STRICT };
+        let plain = self.link.profile(Cutting::blocks(LINE, order), self.reliability.patience());
+        let rdma = Cutting { spreading: Spreading::Transaction, ..Cutting::blocks(self.piece, order) };
+        Profile {
+            ports_per_stack: self.ports,
+            has_messages: true,
+            has_copy_class: true,
+            cache: self.cache,
+            ..plain.with_cutting(Engine::Copy, rdma)
+        }
     }
 
     fn describe_port(&self) -> String {
@@ -57,6 +66,20 @@ impl Fabric for EthLink {
 
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
         self.link.periodic_usage(elapsed)
+    }
+
+    fn bytes(packet: &Self::Packet) -> Option<Vec<u8>> {
+        packet.frame_bytes()
+    }
+
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        packets.iter().map(|frame| anatomy::dissect(&self.format, frame).unwrap_or_default()).collect()
+    }
+
+    fn stages(&self, propagation: Picos) -> Stages {
+        let sending = ("the stack takes it (half of `ethlink.stack_latency`)", self.bridge.send_delay);
+        let receiving = ("the stack unpacks it (the other half)", self.endpoint.receive_delay);
+        ethernet::anatomy::stages(&self.link, propagation, [sending, receiving])
     }
 
     fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {

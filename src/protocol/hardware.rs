@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::End;
+use super::{End, Spreading};
 use crate::coding::Fec;
 use crate::support::Invalid;
 use crate::units::{BitRate, Bytes, Millimetres, Picos};
@@ -106,11 +106,37 @@ pub struct EndpointSettings {
     pub outstanding_bytes: Option<Bytes>,
     /// Receive buffer of each port.
     pub buffer: Option<Bytes>,
+    /// What other accelerators' accesses can draw from its memory, reads and writes together.
+    pub memory_bandwidth: Option<BitRate>,
+    /// Unset, each fabric takes its own.
+    pub spreading: Option<Spreading>,
+    /// From the compute die to each IO die, one way. The dies share the ports in equal runs.
+    pub die_delays: Option<Vec<Picos>>,
+    /// Whether copies are kept out of the way of loads and stores.
+    pub qos: Option<bool>,
 }
 
 impl Default for EndpointSettings {
     fn default() -> Self {
-        Self { latency: Picos::from_nanos(100), outstanding: None, outstanding_bytes: None, buffer: None }
+        let (outstanding, outstanding_bytes, buffer, memory_bandwidth, spreading, die_delays, qos) = Default::default();
+        let latency = Picos::from_nanos(100);
+        Self { latency, outstanding, outstanding_bytes, buffer, memory_bandwidth, spreading, die_delays, qos }
+    }
+}
+
+impl EndpointSettings {
+    /// By default that of a B200's HBM, and never so little that the ports could use half of it.
+    fn memory_bandwidth(&mut self, ports: BitRate) -> Result<BitRate, Invalid> {
+        let bandwidth = *self.memory_bandwidth.get_or_insert(BitRate::gbps(64_000).max(BitRate(4 * ports.0)));
+        Invalid::unless_within("endpoint.memory_bandwidth", bandwidth, BitRate::gbps(1)..=BitRate::gbps(1_000_000_000))
+    }
+
+    fn die_delays(&self) -> Result<Vec<Picos>, Invalid> {
+        let (key, delays) = ("endpoint.die_delays", self.die_delays.as_deref().unwrap_or(&[Picos(0)]));
+        if delays.is_empty() {
+            return Err(Invalid::new(key, "the list is empty", "give a delay for each IO die, such as [0, \"40ns\"]"));
+        }
+        delays.iter().map(|&delay| Invalid::unless_within(key, delay, Picos(0)..=Picos::from_micros(10))).collect()
     }
 }
 
@@ -118,6 +144,8 @@ impl Default for EndpointSettings {
 #[derive(Clone, Copy, Debug)]
 pub struct Pod {
     pub nodes: u16,
+    /// The most that a node has.
+    pub ports: usize,
     /// Runs of any divisor of this many ports can share a stack.
     pub alike_ports: usize,
     /// The most switches on a path.
@@ -128,6 +156,10 @@ pub struct Pod {
     pub address_limit: u64,
     /// Whether links carry real bytes: the `wire` fidelity.
     pub wire: bool,
+    /// Whether a program runs, whose transactions have values at any fidelity.
+    pub program: bool,
+    /// Whether the copy engine runs beside another.
+    pub mixes_engines: bool,
 }
 
 impl Pod {
@@ -166,6 +198,11 @@ pub struct Hardware {
     pub switch_buffer: Bytes,
     pub endpoint_buffer: Bytes,
     pub endpoint_latency: Picos,
+    pub memory_bandwidth: BitRate,
+    pub spreading: Option<Spreading>,
+    pub die_delays: Vec<Picos>,
+    /// `None` unless copies run beside other accesses.
+    pub qos: Option<bool>,
     pub outstanding: u32,
     pub outstanding_bytes: Bytes,
     /// A generous estimate, the same for every fabric, from which windows and buffers are sized.
@@ -195,7 +232,10 @@ impl Hardware {
         let propagation = link.flight_time()?;
         let one_way = switch.latency + propagation * 2 + STACK_ALLOWANCE;
         let further_hops = (switch.latency + propagation) * pod.hops.saturating_sub(1).into();
-        let round_trip = (one_way + further_hops) * 2 + endpoint.latency;
+        let die_delays = endpoint.die_delays()?;
+        let farthest_dies = die_delays.iter().copied().max().unwrap_or_default() * 2;
+        let round_trip = (one_way + further_hops + farthest_dies) * 2 + endpoint.latency;
+        endpoint.qos = pod.mixes_engines.then(|| endpoint.qos.unwrap_or(true));
 
         let in_flight = link.rate.bytes_in(round_trip * 2).0.div_ceil(pod.transaction.0);
         let outstanding =
@@ -223,6 +263,10 @@ impl Hardware {
             switch_buffer: buffer_of("switch.buffer", &mut switch.buffer)?,
             endpoint_buffer: buffer_of("endpoint.buffer", &mut endpoint.buffer)?,
             endpoint_latency: endpoint.latency,
+            memory_bandwidth: endpoint.memory_bandwidth(BitRate(link.rate.0 * pod.ports as u64))?,
+            spreading: endpoint.spreading,
+            die_delays,
+            qos: endpoint.qos,
             outstanding: Invalid::unless_within("endpoint.outstanding", outstanding, 1..=16_384)?,
             outstanding_bytes: Invalid::unless_within(
                 "endpoint.outstanding_bytes",
@@ -255,6 +299,13 @@ impl Hardware {
         self.ber > 0.0
     }
 
+    /// For a protocol whose `rule` keeps an address to one port.
+    pub fn warn_if_sprayed(&self, rule: &str, warnings: &mut Vec<String>) {
+        if self.spreading == Some(Spreading::Transaction) && self.pod.ports > 1 {
+            warnings.push(format!("`endpoint.spreading = \"transaction\"` is a what-if: {rule}"));
+        }
+    }
+
     /// For a switch that takes in a whole `unit` before it passes it on.
     pub fn warn_if_store_and_forward(&self, fabric: &str, unit: &str, warnings: &mut Vec<String>) {
         if self.pod.hops > 0 && !self.cut_through {
@@ -270,8 +321,18 @@ impl Hardware {
 #[cfg(test)]
 impl Default for Hardware {
     fn default() -> Self {
-        let pod =
-            Pod { nodes: 2, alike_ports: 1, hops: 1, transaction: Bytes(256), address_limit: 1 << 30, wire: false };
+        let (transaction, address_limit, (wire, program, mixes_engines)) = (Bytes(256), 1 << 30, Default::default());
+        let pod = Pod {
+            nodes: 2,
+            ports: 1,
+            alike_ports: 1,
+            hops: 1,
+            transaction,
+            address_limit,
+            wire,
+            program,
+            mixes_engines,
+        };
         Self::resolve(&mut Default::default(), &mut Default::default(), &mut Default::default(), pod).unwrap()
     }
 }

@@ -2,9 +2,10 @@
 //! are assumed and later generations are fitted to measurements: `docs/nvlink.md` says which is which.
 //!
 //! ```text
-//! accelerator ── stack: posted writes, flush ── port: credits, replay, CRC ══ port ── NVSwitch core
+//! accelerator ── stack: commands ── port: credits, replay, CRC ══ port ── NVSwitch core
 //! ```
 
+mod anatomy;
 mod encoding;
 mod packet;
 mod port;
@@ -16,11 +17,12 @@ mod tests;
 
 use packet::{FLIT_BYTES, MOST_DATA, MOST_PARTIAL, Train};
 use port::Port;
+use settings::Generation;
 pub use settings::Settings;
-use settings::{Confirm, Generation};
 use stack::Stack;
 
-use super::{Coding, Cutting, Fabric, Link, Order, Profile, Usage};
+use super::anatomy::{Layer, Stages};
+use super::{Coding, Confirm, Cutting, Fabric, Link, Order, Profile, Usage};
 use crate::support::prefetch;
 use crate::transaction::{Engine, Id};
 use crate::units::Picos;
@@ -52,14 +54,15 @@ impl Fabric for NvLink {
 
     fn profile(&self) -> Profile {
         let partial = (FLIT_BYTES.into(), MOST_PARTIAL);
-        let cutting = |block| Cutting { block, partial, line: Some(MOST_DATA), order: Order::Strict };
+        let cutting = |block| Cutting { block, partial, ..Cutting::blocks(MOST_DATA, Order::STRICT) };
         let patience = self.port.replay.timeout * (u64::from(replay::TRIES) + 2);
         let plain =
             Profile::plain(cutting(self.generation.cores), self.coding, self.port.delay, self.core_delay, patience);
         Profile {
             gang: self.gang,
             tags: TAGS,
-            posts_writes: true,
+            posting: Some(self.confirm),
+            enables: Some(MOST_PARTIAL),
             ..plain.with_cutting(Engine::Copy, cutting(MOST_DATA))
         }
     }
@@ -74,11 +77,37 @@ impl Fabric for NvLink {
     }
 
     fn stack(&self, id: Id, mut links: Vec<Link>) -> Stack {
-        Stack::new(id, self.port(links.remove(0)), self.confirm)
+        Stack::new(id, self.port(links.remove(0)))
     }
 
     fn switch_port(&self, link: Link) -> Port {
         self.port(link)
+    }
+
+    fn bytes(train: &Train) -> Option<Vec<u8>> {
+        Some(
+            train
+                .iter()
+                .filter_map(|packet| packet.flits.as_deref())
+                .flatten()
+                .flat_map(|flit| flit.to_be_bytes())
+                .collect(),
+        )
+    }
+
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        packets.iter().copied().map(anatomy::dissect).collect()
+    }
+
+    fn stages(&self, propagation: Picos) -> Stages {
+        let crossing = self.port.delay - self.port.flit_time - propagation;
+        Stages {
+            sending: Vec::new(),
+            receiving: Vec::new(),
+            link: vec![("data link, FEC and PHY at both ends (`nvlink.link_latency`)", crossing)],
+            before_line: "it waits for the line",
+            on_line: "its flits go on the line, up to the header whose CRC checks the last",
+        }
     }
 
     /// What a generation loses below its flits.

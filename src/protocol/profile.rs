@@ -1,7 +1,10 @@
 //! What the pod must know about a fabric.
 
+use serde::{Deserialize, Serialize};
+
+use super::{Order, Spreading};
 use crate::coding::Fec;
-use crate::transaction::{ENGINES, Engine};
+use crate::transaction::{ENGINES, Engine, Status};
 use crate::units::{BitRate, Picos};
 
 #[derive(Clone, Copy, Debug)]
@@ -9,12 +12,24 @@ pub struct Profile {
     /// Links that stand in for each port of the scenario. They share its `endpoint.outstanding`.
     pub gang: usize,
     pub ports_per_stack: usize,
+    /// Whether a stack chooses among its ports by a policy of its own.
+    pub picks_port: bool,
     /// The most transactions that one stack can tell apart.
     pub tags: u32,
     /// By engine.
     pub cutting: [Cutting; ENGINES],
-    /// Whether a write may go unanswered, to be confirmed by a later one on its path.
-    pub posts_writes: bool,
+    /// Set if a write may go unanswered, to be confirmed by a later request on its path.
+    pub posting: Option<Confirm>,
+    /// Whether its stacks queue copies apart from other requests.
+    pub has_copy_class: bool,
+    /// The aligned block that one set of byte enables covers. Without any, a write has no holes.
+    pub enables: Option<u64>,
+    /// Whether a swap, with or without a comparison, always returns the old value.
+    pub swaps_return: bool,
+    /// How it answers an access that is not permitted.
+    pub refusal: Status,
+    /// Where remote loads may be cached: the bytes of a line, and how many lines.
+    pub cache: Option<(u64, usize)>,
     /// Without them, a message is a write.
     pub has_messages: bool,
     /// Whether it carries the management engine's accesses.
@@ -34,9 +49,15 @@ impl Profile {
         Self {
             gang: 1,
             ports_per_stack: 1,
+            picks_port: false,
             tags: 1 << 16,
             cutting: [cutting; ENGINES],
-            posts_writes: false,
+            posting: None,
+            has_copy_class: false,
+            enables: None,
+            swaps_return: false,
+            refusal: Status::ProtectionViolation,
+            cache: None,
             has_messages: false,
             has_registers: false,
             coding,
@@ -55,6 +76,27 @@ impl Profile {
         self.cutting[engine as usize] = cutting;
         self
     }
+
+    /// With the user's policy over the fabric's own, and each order that of a whole stack.
+    #[must_use]
+    pub fn spread(mut self, policy: Option<Spreading>) -> Self {
+        let paths = if self.picks_port { 1 } else { self.ports_per_stack };
+        for Cutting { spreading, order, .. } in &mut self.cutting {
+            *spreading = policy.unwrap_or(*spreading);
+            *order = order.over(paths, *spreading);
+        }
+        self
+    }
+}
+
+/// How an issuer learns that the posted writes of an operation are done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Confirm {
+    /// The last on each link is not posted.
+    LastWrite,
+    /// A flush follows the last on each link.
+    Flush,
 }
 
 /// How an operation becomes transactions, and how those are spread over ports. Sizes are powers of two.
@@ -64,15 +106,17 @@ pub struct Cutting {
     pub block: u64,
     /// One that is not whole words stays inside a smaller block: (word, block).
     pub partial: (u64, u64),
-    /// The bytes that keep to one port, no fewer than a block. `None` takes the ports in turn.
-    pub line: Option<u64>,
+    /// The bytes that keep to one port when spreading is by block. No fewer than a block.
+    pub line: u64,
+    pub spreading: Spreading,
+    /// Along one path.
     pub order: Order,
 }
 
 impl Cutting {
     /// Each block is a line of its own.
     pub fn blocks(block: u64, order: Order) -> Self {
-        Self { block, partial: (1, block), line: Some(block), order }
+        Self { block, partial: (1, block), line: block, spreading: Spreading::Block, order }
     }
 
     /// The length of the first transaction of `size` bytes at `address`.
@@ -82,18 +126,6 @@ impl Cutting {
         let (len, (word, block)) = (within(self.block), self.partial);
         if (address | len) & (word - 1) == 0 { len } else { within(block) }
     }
-}
-
-/// The order that a fabric promises between one stack and one target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// Requests arrive in order, and so do responses of one kind.
-    Strict,
-    /// Only one engine's requests to one line arrive in order.
-    SameLine,
-    /// The same, but reads and writes may pass one another.
-    SameLineAndKind,
-    None,
 }
 
 /// One link's rates and error correction.

@@ -3,6 +3,7 @@
 //!
 //! An instance is a bridge over one backlog, which 1, 2 or 4 ports serve.
 
+mod anatomy;
 mod command;
 mod header;
 mod settings;
@@ -12,6 +13,7 @@ mod tests;
 use header::Format;
 pub use settings::Settings;
 
+use super::anatomy::{Layer, Stages};
 use super::ethernet::{self, Bridge, Command, Endpoint, Message, Packet, SwitchPort, bridge, endpoint};
 use super::{Counters, Cutting, End, Fabric, Link, Order, Profile, Usage};
 use crate::transaction::Id;
@@ -33,10 +35,17 @@ impl Fabric for Sue {
     type SwitchPort = SwitchPort<Format>;
 
     fn profile(&self) -> Profile {
-        let order = if self.endpoint.any_port { Order::None } else { Order::Strict };
+        let has_copy_class = self.bridge.copy_vc != 0;
+        let order = if self.endpoint.any_port { Order::NONE } else { Order::STRICT };
         let patience = self.endpoint.reliability.map_or(Picos(0), |reliability| reliability.patience());
-        let cutting = Cutting::blocks(command::MOST_DATA.into(), order);
-        Profile { ports_per_stack: self.ports, ..self.link.profile(cutting, patience) }
+        let cutting = Cutting::blocks(command::MOST_DATA.into(), Order { engines_apart: has_copy_class, ..order });
+        Profile {
+            ports_per_stack: self.ports,
+            picks_port: true,
+            has_copy_class,
+            enables: Some(8 * u64::from(ethernet::MASK_BYTES)),
+            ..self.link.profile(cutting, patience)
+        }
     }
 
     fn describe_port(&self) -> String {
@@ -55,6 +64,21 @@ impl Fabric for Sue {
 
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
         self.link.periodic_usage(elapsed)
+    }
+
+    fn bytes(packet: &Self::Packet) -> Option<Vec<u8>> {
+        packet.frame_bytes()
+    }
+
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        packets.iter().map(|frame| anatomy::dissect(&self.format, frame).unwrap_or_default()).collect()
+    }
+
+    fn stages(&self, propagation: Picos) -> Stages {
+        let sending =
+            ("the bridge takes it from the on-chip network (half of `sue.bridge_latency`)", self.bridge.send_delay);
+        let receiving = ("the bridge unpacks it (the other half)", self.endpoint.receive_delay);
+        ethernet::anatomy::stages(&self.link, propagation, [sending, receiving])
     }
 
     fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {

@@ -5,6 +5,7 @@
 //!                └──── Stack ────┘          └── Port ──┘
 //! ```
 
+mod anatomy;
 mod credits;
 mod dl;
 mod line;
@@ -21,6 +22,7 @@ pub use settings::Settings;
 use settings::{Ordering, Resolved};
 use stack::Stack;
 
+use super::anatomy::{Layer, Stages};
 use super::{Cutting, End, Fabric, Link, Order, Profile, Usage};
 use crate::support::prefetch;
 use crate::transaction::Id;
@@ -84,8 +86,9 @@ impl<F: Format> Fabric for Ualink<F> {
     fn profile(&self) -> Profile {
         let Resolved { line, coding, ordering, core_delay, .. } = self.resolved;
         let cutting =
-            Cutting::blocks(upli::REGION, if ordering == Ordering::Strict { Order::Strict } else { Order::SameLine });
-        Profile { tags: TAGS, ..Profile::plain(cutting, coding, line.delay, core_delay, dl::WATCHDOG * 2) }
+            Cutting::blocks(upli::REGION, if ordering == Ordering::Strict { Order::STRICT } else { Order::SAME_LINE });
+        let plain = Profile::plain(cutting, coding, line.delay, core_delay, dl::WATCHDOG * 2);
+        Profile { tags: TAGS, enables: Some(upli::REGION), ..plain }
     }
 
     fn describe_port(&self) -> String {
@@ -109,6 +112,28 @@ impl<F: Format> Fabric for Ualink<F> {
 
     fn switch_port(&self, link: Link) -> Port<F> {
         self.switch_end.on(link.noise)
+    }
+
+    fn bytes(packet: &Self::Packet) -> Option<Vec<u8>> {
+        if let dl::Packet::Bytes(bytes, Some(_)) = packet { Some(bytes.to_vec()) } else { None }
+    }
+
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        anatomy::dissect::<F>(packets)
+    }
+
+    fn stages(&self, _propagation: Picos) -> Stages {
+        let line = self.resolved.line;
+        Stages {
+            sending: Vec::new(),
+            receiving: Vec::new(),
+            link: vec![
+                ("the FEC decoder gathers a group of codewords", line.flit_time * line.interleave),
+                ("TL, DL and PHY processing at both ends (assumed)", line::PROCESSING),
+            ],
+            before_line: "the TL packs it, and waits for the next DL flit to start",
+            on_line: "the DL flit goes on the line; its CRC needs all of it",
+        }
     }
 
     /// Markers take whole flit times, and SKP ordered sets a part of each.

@@ -22,11 +22,12 @@ pub fn render(description: &Description, out: &mut impl Write) -> fmt::Result {
 
     let mut current = "";
     for (key, basis, origin) in bases {
-        let (table, name) = key.split_once('.').unwrap_or(("", key));
+        let (table, name) = key.rsplit_once('.').unwrap_or(("", key));
         if std::mem::replace(&mut current, table) != table {
-            writeln!(out, "\n[{table}]")?;
+            let bare = |name: &str| if name.is_ascii() { name.into() } else { format!("\"{name}\"") };
+            writeln!(out, "\n[{}]", table.split('.').map(bare).collect::<Vec<String>>().join("."))?;
         }
-        let value = if table.is_empty() { &scenario[name] } else { &scenario[table][name] };
+        let value = key.split('.').fold(scenario, |table, name| &table[name]);
         let assignment = format!("{name} = {}", toml::Value::try_from(value).map_err(|_| fmt::Error)?);
         writeln!(out, "{assignment:32} # {basis} ({})", printable(origin))?;
     }

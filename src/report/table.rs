@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use crate::study::{Figures, Latency, PhaseFigures};
+use crate::study::{Figures, Latency, Operations, PhaseFigures};
 use crate::support::text::printable;
 
 struct Rows<'a> {
@@ -25,6 +25,38 @@ impl Rows<'_> {
             self.row(&format!("{label:26}{name}"), |run| latency(run).map_or("-".into(), cell));
         }
     }
+
+    /// With its two parts, where they are known.
+    fn latency(&mut self, label: &str, operations: impl Fn(&Figures) -> &Operations) {
+        self.percentiles(label, |run| operations(run).latency_ns);
+        if self.runs.iter().any(|run| operations(run).source_wait_ns.is_some()) {
+            self.percentiles("    waiting at the source", |run| operations(run).source_wait_ns);
+            self.percentiles("    inside the fabric", |run| operations(run).fabric_latency_ns);
+        }
+    }
+
+    /// The numbers of the phases that any run has operations in.
+    fn used(&self, phases: impl Fn(&Figures) -> &[PhaseFigures]) -> Vec<usize> {
+        let is_used = |&index: &usize| self.runs.iter().any(|run| phases(run)[index].part.operations.issued > 0);
+        (0..phases(self.runs[0]).len()).filter(is_used).collect()
+    }
+
+    /// Those of one workload.
+    fn latencies(&mut self, whole: impl Fn(&Figures) -> &Operations, phases: impl Fn(&Figures) -> &[PhaseFigures]) {
+        let (first, used) = (phases(self.runs[0]), self.used(&phases));
+        match first.iter().filter(|phase| !phase.synchronisation).count() {
+            0 => self.latency("  of an operation", whole),
+            _ => self.percentiles("  of an operation", |run| whole(run).latency_ns),
+        }
+        for index in used {
+            let PhaseFigures { name, synchronisation, .. } = first[index];
+            let article = if name.starts_with(['a', 'e', 'i', 'o', 'u']) { "an" } else { "a" };
+            match synchronisation {
+                true => self.percentiles(&format!("  of {article} {name}"), |run| phases(run)[index].part.latency_ns),
+                false => self.latency(&format!("  of {article} {name} operation"), |run| &phases(run)[index].part),
+            }
+        }
+    }
 }
 
 /// The runs share their workload and accelerators.
@@ -37,8 +69,10 @@ pub fn render(runs: &[&Figures]) -> String {
         rows.row("Checks", |run| if run.problems.is_empty() { "passed" } else { "FAILED" }.into());
     }
     rows.row("Time", |run| if run.stalled { "stalled".into() } else { time(run.completion_ns) });
-    for (index, PhaseFigures { name, .. }) in first.phases.iter().enumerate() {
-        rows.row(&format!("  {name}"), |run| time(run.phases[index].end_ns - run.phases[index].start_ns));
+    for index in rows.used(|run| &run.phases).into_iter().filter(|&index| !first.phases[index].synchronisation) {
+        rows.row(&format!("  {}", first.phases[index].name), |run| {
+            time(run.phases[index].end_ns - run.phases[index].start_ns)
+        });
     }
     rows.row("  first sender done", |run| run.sender_completion_ns.map_or("-".into(), |senders| time(senders.min)));
     rows.row("Goodput of the pod", |run| {
@@ -54,16 +88,16 @@ pub fn render(runs: &[&Figures]) -> String {
         rows.row("Link replays", |run| run.counters.get("replays").unwrap_or(&0).to_string());
     }
 
-    rows.section("Latency");
-    rows.percentiles("  of an operation", |run| run.whole.latency_ns);
-    if first.phases.is_empty() {
-        rows.percentiles("    waiting at the source", |run| run.whole.source_wait_ns);
-        rows.percentiles("    inside the fabric", |run| run.whole.fabric_latency_ns);
+    if first.workloads.is_empty() {
+        rows.section("Latency");
+        rows.latencies(|run| &run.whole, |run| &run.phases);
     }
-    for (index, PhaseFigures { name, .. }) in first.phases.iter().enumerate() {
-        rows.percentiles(&format!("  of a {name} operation"), |run| run.phases[index].part.latency_ns);
-        rows.percentiles("    waiting at the source", |run| run.phases[index].part.source_wait_ns);
-        rows.percentiles("    inside the fabric", |run| run.phases[index].part.fabric_latency_ns);
+    for (index, workload) in first.workloads.iter().enumerate() {
+        rows.section(&format!("Workload `{}`", workload.name));
+        rows.row("  time", |run| if run.stalled { "-".into() } else { time(run.workloads[index].completion_ns) });
+        rows.row("  goodput of a sender", |run| format!("{} Gb/s", significant(run.workloads[index].goodput_gbps)));
+        rows.row("  latency", |_| String::new());
+        rows.latencies(|run| &run.workloads[index].whole, |run| &run.workloads[index].phases);
     }
 
     rows.section("Bytes on the wire");
@@ -104,7 +138,11 @@ pub fn render(runs: &[&Figures]) -> String {
         column.set_padding((if index == 0 { 0 } else { 2 }, 0));
         column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
     }
-    format!("{}\n\n{}", first.heading.each_ref().map(|line| printable(line)).join("\n"), rows.table.trim_fmt())
+    format!(
+        "{}\n\n{}",
+        first.heading.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"),
+        rows.table.trim_fmt()
+    )
 }
 
 fn time(nanos: f64) -> String {

@@ -31,7 +31,7 @@ const PUBLISHED: &[&str] = &[
 ];
 
 /// They say what to simulate, and claim nothing.
-const CHOICES: &[&str] = &["seed", "fidelity", "pod.", "workload.", "link.ber", "link.medium"];
+const CHOICES: &[&str] = &["seed", "fidelity", "pod.", "workload.", "mix.", "program.", "link.ber", "link.medium"];
 
 /// Defaults that every fabric has, and that these protocols do not specify.
 const ASSUMED_FOR: &[(&str, &str)] = &[

@@ -2,6 +2,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
+use super::mix;
 use crate::support::text::printable;
 
 /// Bad input. It prints as the cause, the place and the remedy, on several lines.
@@ -30,7 +31,7 @@ pub enum Place {
         name: &'static str,
         basis: &'static str,
     },
-    Default(&'static str),
+    Default(String),
     Nowhere,
 }
 
@@ -64,6 +65,12 @@ impl Error {
 
     pub(super) fn at(mut self, place: Place) -> Self {
         self.0.place = place;
+        self
+    }
+
+    /// An error in `[workload]`, as it reads for the workload `name` of a mix.
+    pub(super) fn about(mut self, name: &str) -> Self {
+        (self.0.cause, self.0.remedy) = (mix::reword(&self.0.cause, name), mix::reword(&self.0.remedy, name));
         self
     }
 

@@ -6,7 +6,7 @@ use toml::{Table, Value};
 
 use super::presets::Preset;
 use super::settings::{Protocol, relaxed};
-use super::{Error, Place, Settings, variants};
+use super::{Error, Place, Settings, mix, variants};
 
 /// Every dotted key.
 static KEYS: LazyLock<Vec<String>> =
@@ -14,14 +14,12 @@ static KEYS: LazyLock<Vec<String>> =
 
 /// The keys of a scenario's settings, apart from its variants.
 pub fn dotted_keys(scenario: &serde_json::Value) -> Vec<String> {
-    let mut keys = Vec::new();
-    for (name, value) in scenario.as_object().into_iter().flatten().filter(|(name, _)| *name != "variant") {
-        match value.as_object() {
-            Some(table) => keys.extend(table.keys().map(|key| format!("{name}.{key}"))),
-            None => keys.push(name.clone()),
-        }
+    fn walk(key: String, value: &serde_json::Value) -> Vec<String> {
+        let Some(table) = value.as_object() else { return vec![key] };
+        table.iter().flat_map(|(name, value)| walk(format!("{key}.{name}"), value)).collect()
     }
-    keys
+    let tables = scenario.as_object().into_iter().flatten().filter(|(name, _)| *name != "variant");
+    tables.flat_map(|(name, value)| walk(name.clone(), value)).collect()
 }
 
 fn tables() -> impl Iterator<Item = &'static str> {
@@ -37,13 +35,20 @@ pub fn canonical(key: &str) -> String {
     tables().find(|table| *table == relaxed(first)).unwrap_or(first).to_owned() + rest
 }
 
-/// The key as it would be outside any variant.
-fn plain(key: &str) -> &str {
-    variants::split(key).map_or(key, |(_, inner)| inner)
+/// The key as it would be outside any variant or mix.
+pub fn plain(key: &str) -> String {
+    match mix::split(key) {
+        Some((_, "")) => "workload".into(),
+        Some((_, inner)) => format!("workload.{inner}"),
+        None => variants::split(key).map_or(key, |(_, inner)| inner).into(),
+    }
 }
 
 pub fn is_table(name: &str) -> bool {
-    name == "variant" || plain(name).is_empty() && !name.is_empty() || tables().any(|table| table == plain(name))
+    name == "variant"
+        || name == mix::TABLE
+        || plain(name).is_empty() && !name.is_empty()
+        || tables().any(|table| table == plain(name))
 }
 
 /// Whether its value is text even when it looks like a number.
@@ -51,20 +56,30 @@ pub fn is_name(key: &str) -> bool {
     is_path(key) || key == "pod.fabric"
 }
 
-/// A value from the command line that is not TOML: text, or for links a list with commas.
+/// A value from the command line that is not TOML: text, or for links and delays a list with commas.
 pub fn unquoted(key: &str, value: &str) -> Value {
-    match plain(key) {
-        "pod.links" => value.trim_matches(['[', ']']).split(',').map(str::trim).collect::<Vec<_>>().into(),
+    match &*plain(key) {
+        "pod.links" | "endpoint.die_delays" => {
+            value.trim_matches(['[', ']']).split(',').map(str::trim).collect::<Vec<_>>().into()
+        }
         _ => value.into(),
     }
 }
 
 pub fn is_path(key: &str) -> bool {
-    key == "workload.path"
+    plain(key) == "workload.path"
 }
 
 /// `holds_table` says that the user wrote `[key]`.
 pub fn check_name(key: &str, holds_table: bool) -> Result<(), Error> {
+    match mix::split(key).or((key == mix::TABLE).then_some(("", ""))) {
+        Some((_, "")) => {
+            let remedy = "name each workload of a mix and set a key in it, such as `mix.loads.op`";
+            return Err(Error::new(format!("`{key}` is a table of keys"), Place::Nowhere, remedy));
+        }
+        Some((name, _)) => return check_plain_name(&plain(key), holds_table).map_err(|error| error.about(name)),
+        None => {}
+    }
     match variants::split(key).map(|(_, inner)| inner) {
         Some(variants::BASE) => Ok(()),
         Some(inner) if !inner.is_empty() => {
@@ -115,9 +130,10 @@ pub fn check_value(key: &str, value: Value) -> Result<Value, Error> {
         let protocol = value.as_str().and_then(Protocol::named);
         return protocol.map(|protocol| protocol.name.into()).ok_or_else(|| Error::new(cause, Place::Nowhere, remedy));
     }
-    match value.as_str().and_then(|name| Preset::find(plain(key), name)) {
-        Some(preset) => Ok(preset?.name().into()),
-        None => check_type(plain(key), value),
+    match (value.as_str().and_then(|name| Preset::find(&plain(key), name)), mix::split(key)) {
+        (Some(preset), _) => Ok(preset?.name().into()),
+        (None, Some((name, _))) => check_type(&plain(key), value).map_err(|error| error.about(name)),
+        (None, None) => check_type(&plain(key), value),
     }
 }
 
@@ -156,6 +172,7 @@ fn in_words<'a>(key: &str, expected: &'a str) -> &'a str {
         "a boolean" => "true or false",
         "a string" => "a name or text, in quotes",
         "a sequence" if key == "pod.links" => "a list, such as [\"0-7 to s0 x4\"]",
+        "a sequence" if key == "endpoint.die_delays" => "a list, such as [0, \"40ns\"]",
         "a sequence" => "a list, such as [0, 1]",
         "string only" | "string or table" => "one of its names, which docs/scenario.md lists",
         "path string" => "a path in quotes",

@@ -4,7 +4,7 @@
 use super::presets::Preset;
 use super::settings::{PROTOCOLS, Protocol, Settings};
 use super::variants::{self, Variant};
-use super::{Entries, Error, Place, Scenario, basis, keys};
+use super::{Entries, Error, Place, Scenario, basis, keys, mix};
 use crate::support::Invalid;
 use crate::{pod, workload};
 
@@ -13,6 +13,7 @@ pub struct Layered {
     pub name: String,
     pub protocol: &'static Protocol,
     entries: Entries,
+    mix: Vec<String>,
     /// For a variant: the pod without it, whose size it must keep.
     pub shared_pod: Option<pod::Settings>,
 }
@@ -35,7 +36,8 @@ fn flatten(layers: &[Entries]) -> Entries {
 }
 
 fn settings_of(entries: &Entries) -> Settings {
-    let entries = entries.iter().map(|(key, (value, _))| (key.as_str(), value.clone()));
+    let entries = entries.iter().filter(|(key, _)| mix::split(key).is_none());
+    let entries = entries.map(|(key, (value, _))| (key.as_str(), value.clone()));
     keys::assemble(entries).expect("each entry was checked as it was set")
 }
 
@@ -45,9 +47,19 @@ fn preset_in(entries: &Entries, key: &str) -> Option<Entries> {
 
 impl Scenario {
     /// The six protocols, and then its own variants.
-    pub(crate) fn fabrics(&self) -> Result<Vec<String>, Error> {
+    fn fabrics(&self) -> Result<Vec<String>, Error> {
         let variants = Variant::all(&self.variants, &self.entries)?.into_iter().map(|variant| variant.name);
         Ok(PROTOCOLS.iter().map(|protocol| protocol.name.into()).chain(variants).collect())
+    }
+
+    /// For each of `fabrics` once, or with none named for all.
+    pub(crate) fn on_each(&self, fabrics: &[&str]) -> Result<Vec<Layered>, Error> {
+        let (all, mut scenarios) = (self.fabrics()?, Vec::<Layered>::new());
+        for name in if fabrics.is_empty() { all.iter().map(String::as_str).collect() } else { fabrics.to_vec() } {
+            let layered = self.layered(Some(name))?;
+            scenarios.extend(Some(layered).filter(|new| scenarios.iter().all(|known| known.name != new.name)));
+        }
+        Ok(scenarios)
     }
 
     /// For `fabric`, or else for the one that it names.
@@ -83,13 +95,35 @@ impl Scenario {
         if let Some(layer) = layers.iter().rposition(|layer| layer.contains_key(key) && !protocol.is_foreign(key)) {
             layers.insert(layer, preset_in(&layers[layer], key).unwrap_or_default());
         }
-        Ok(Layered { name, protocol, entries: flatten(&layers), shared_pod })
+        Ok(Layered { name, protocol, entries: flatten(&layers), mix: self.mix.clone(), shared_pod })
     }
+}
+
+/// A message about `[workload]`, as it reads for the workload `name`.
+pub fn reword(text: &str, name: Option<&str>) -> String {
+    name.map_or_else(|| text.into(), |name| mix::reword(text, name))
 }
 
 impl Layered {
     pub fn settings(&self) -> Settings {
         settings_of(&self.entries)
+    }
+
+    /// Those that run, each with its name if it is from `[mix]`. Beside a program or a mix, `[workload]` runs only
+    /// if it has a key.
+    pub fn workloads(&self, program: bool) -> Vec<(Option<&str>, workload::Settings)> {
+        let plain = self.entries.keys().any(|key| key.starts_with("workload.")) || self.mix.is_empty() && !program;
+        let settings = |name: &str| {
+            let own = self.entries.iter().filter(|(key, _)| mix::split(key).is_some_and(|parts| parts.0 == name));
+            settings_of(&own.map(|(key, entry)| (keys::plain(key), entry.clone())).collect()).workload
+        };
+        let named = self.mix.iter().map(|name| (Some(name.as_str()), settings(name)));
+        plain.then(|| (None, self.settings().workload)).into_iter().chain(named).collect()
+    }
+
+    /// Over any value of the user's.
+    pub fn force(&mut self, key: &str, value: toml::Value) {
+        self.entries.insert(key.into(), (value, Place::Nowhere));
     }
 
     pub fn is_set(&self, key: &str) -> bool {
@@ -113,10 +147,17 @@ impl Layered {
     }
 
     /// Points a bad setting at the place where it was written.
-    pub fn locate(&self, error: impl Into<workload::Error>) -> Error {
+    pub fn locate(&self, error: Invalid) -> Error {
+        self.locate_in(None, error)
+    }
+
+    /// The same for a workload's setting or file. `name` is that of the workload, if it is from `[mix]`.
+    pub fn locate_in(&self, name: Option<&str>, error: impl Into<workload::Error>) -> Error {
         match error.into() {
             workload::Error::Setting(Invalid { key, cause, remedy }) => {
-                let place = self.entries.get(key).map_or(Place::Default(key), |(_, place)| place.clone());
+                let [key, cause, remedy] = [format!("`{key}`"), cause, remedy].map(|text| reword(&text, name));
+                let key = key.trim_matches('`');
+                let place = self.entries.get(key).map_or(Place::Default(key.into()), |(_, place)| place.clone());
                 Error::new(format!("`{key}`: {cause}"), place, remedy)
             }
             workload::Error::File { path, line, text, cause, remedy } => {

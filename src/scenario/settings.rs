@@ -6,7 +6,7 @@ use crate::pod::{self, Prepared};
 use crate::protocol::{EndpointSettings, Hardware, LinkSettings, SwitchSettings};
 use crate::protocol::{eth_x, ethernet, ethlink, nvlink, sue, ualink};
 use crate::support::Invalid;
-use crate::workload;
+use crate::{program, workload};
 
 /// The whole of a scenario file but its variants. A `None` is a default that follows from other settings.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,6 +19,7 @@ pub struct Settings {
     pub switch: SwitchSettings,
     pub endpoint: EndpointSettings,
     pub workload: workload::Settings,
+    pub program: program::Settings,
     pub ualink: ualink::Settings,
     pub ualink_128g: ualink::pcie::Settings,
     pub nvlink: nvlink::Settings,

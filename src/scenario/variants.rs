@@ -7,8 +7,17 @@ const PREFIX: &str = "variant.";
 pub const BASE: &str = "base";
 
 /// What a comparison keeps the same for every fabric.
-const SHARED: [&str; 8] =
-    ["variant", "seed", "fidelity", "workload", "pod.fabric", "pod.preset", "pod.accelerators", "pod.memory_nodes"];
+const SHARED: [&str; 9] = [
+    "variant",
+    "seed",
+    "fidelity",
+    "workload",
+    "mix",
+    "pod.fabric",
+    "pod.preset",
+    "pod.accelerators",
+    "pod.memory_nodes",
+];
 
 /// The variant that a key is in, and the rest of the key, which is empty for the variant's own table.
 pub fn split(key: &str) -> Option<(&str, &str)> {
@@ -16,12 +25,14 @@ pub fn split(key: &str) -> Option<(&str, &str)> {
     Some(rest.split_once('.').unwrap_or((rest, "")))
 }
 
+pub fn is_plain(name: &str) -> bool {
+    (1..=32).contains(&name.chars().count()) && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c))
+}
+
 pub fn check_name(name: &str, others: &[(String, Place)]) -> Result<(), Error> {
-    let plain =
-        (1..=32).contains(&name.chars().count()) && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
     let (cause, remedy) = match Protocol::named(name) {
         Some(_) => ("is a fabric already", "choose another name, such as `mine`"),
-        None if !plain => ("cannot name a variant", "use up to 32 letters, digits, `-` and `_`"),
+        None if !is_plain(name) => ("cannot name a variant", "use up to 32 letters, digits, `-` and `_`"),
         None if others.iter().any(|(other, _)| relaxed(other) == relaxed(name)) => {
             ("differs from another variant's name only in case, or in `-` and `_`", "write each name one way")
         }

@@ -9,7 +9,7 @@ use crate::scenario::dotted_keys;
 /// Every setting of a scenario on its fabric, with its basis. It prints as a scenario file.
 #[derive(Clone, Debug)]
 pub struct Description {
-    pub(crate) heading: [String; 2],
+    pub(crate) heading: Vec<String>,
     pub(crate) scenario: Value,
     /// For each dotted key: what its value rests on, and where it came from.
     pub(crate) bases: Vec<(String, &'static str, String)>,

@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::experiment::Experiment;
+use super::experiment::{Experiment, Member};
+use super::problems;
 use crate::coding::Fec;
 use crate::pod::{Distribution, Integrity, Inventory, Outcome, Phase, Topology};
 use crate::protocol::{Coding, Usage};
 use crate::scenario::Fidelity;
 use crate::units::{BitRate, Picos, Time};
-
-/// More findings than this are only counted.
-const MOST_FINDINGS: usize = 24;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Figures {
@@ -24,7 +22,10 @@ pub struct Figures {
     pub goodput_gbps: f64,
     #[serde(flatten)]
     pub whole: Operations,
+    /// Of a workload that runs alone.
     pub phases: Vec<PhaseFigures>,
+    /// Of those that run together.
+    pub workloads: Vec<WorkloadFigures>,
     /// When the first sender and the last were done.
     pub sender_completion_ns: Option<Extremes>,
     pub wire_bytes: WireBytes,
@@ -36,9 +37,9 @@ pub struct Figures {
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
     pub scenario: Value,
-    /// The workload and the pod, a line each.
+    /// The workloads and the pod, a line each.
     #[serde(skip)]
-    pub heading: [String; 2],
+    pub heading: Vec<String>,
     #[serde(skip)]
     pub stalled: bool,
     /// Of all the ports of a sender, on average.
@@ -81,7 +82,7 @@ impl Parts {
     }
 }
 
-pub fn heading(Experiment { shape, workload, settings, .. }: &Experiment) -> [String; 2] {
+pub fn heading(Experiment { shape, members, settings, .. }: &Experiment) -> Vec<String> {
     let memory = match shape.nodes - shape.accelerators {
         0 => String::new(),
         1 => " and 1 memory node".into(),
@@ -89,7 +90,12 @@ pub fn heading(Experiment { shape, workload, settings, .. }: &Experiment) -> [St
     };
     let preset = settings.pod.preset.as_ref().map_or(String::new(), |preset| format!(" of {preset}"));
     let fidelity = if settings.fidelity == Fidelity::Wire { "wire" } else { "flit" };
-    [workload.describe(), format!("{} accelerators{memory}{preset}; {fidelity} fidelity", shape.accelerators)]
+    let line = |member: &Member| match members.len() {
+        1 => member.outline.description.clone(),
+        _ => format!("{}: {}", member.name(), member.outline.description),
+    };
+    let pod = format!("{} accelerators{memory}{preset}; {fidelity} fidelity", shape.accelerators);
+    members.iter().map(line).chain([pod]).collect()
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -103,8 +109,20 @@ pub struct Operations {
 }
 
 #[derive(Clone, Debug, Serialize)]
+pub struct WorkloadFigures {
+    pub name: String,
+    pub completion_ns: f64,
+    pub goodput_gbps: f64,
+    #[serde(flatten)]
+    pub whole: Operations,
+    pub phases: Vec<PhaseFigures>,
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct PhaseFigures {
     pub name: &'static str,
+    /// It is of fences or flags, which the figures of the whole leave out.
+    pub synchronisation: bool,
     pub start_ns: f64,
     pub end_ns: f64,
     pub goodput_gbps: f64,
@@ -188,40 +206,71 @@ impl WireBytes {
     }
 }
 
-impl Figures {
-    pub fn new(experiment: &Experiment, outcome: Outcome) -> Self {
-        let Experiment { settings, workload, plan, fabric, .. } = experiment;
-        let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
-        let mut whole = Phase::default();
-        outcome.phases.iter().for_each(|phase| whole.merge(phase));
-        let senders = outcome.sender_ends.len().max(1) as f64;
-        let goodput = |payload: u64, time: Picos| {
-            if payload == 0 { 0.0 } else { 8.0 * payload as f64 / time.as_nanos() / senders }
-        };
-        let phase = |(name, phase): (&&'static str, &Phase)| {
-            let start = phase.start.min(phase.end);
-            let goodput_gbps = goodput(phase.payload, phase.end - start);
-            PhaseFigures {
-                name,
-                start_ns: nanos(start),
-                end_ns: nanos(phase.end),
-                goodput_gbps,
-                part: Operations::of(phase),
+/// Of a sender, in Gb/s.
+fn goodput(payload: u64, time: Picos, senders: usize) -> f64 {
+    if payload == 0 { 0.0 } else { 8.0 * payload as f64 / time.as_nanos() / senders.max(1) as f64 }
+}
+
+fn merged<'a>(phases: impl IntoIterator<Item = &'a Phase>) -> Phase {
+    let mut whole = Phase::default();
+    phases.into_iter().for_each(|phase| whole.merge(phase));
+    whole
+}
+
+impl WorkloadFigures {
+    /// `phases` starts with its own.
+    fn of(member: &Member, phases: &[Phase], (senders, end): (usize, Time)) -> Self {
+        let (outline, (counted, others)) = (&member.outline, phases.split_at(member.outline.counted_phases()));
+        let figures = |synchronisation| {
+            move |(name, phase): (&&'static str, &Phase)| {
+                let start = phase.start.min(phase.end);
+                let goodput_gbps = goodput(phase.payload, phase.end - start, senders);
+                let (start_ns, end_ns, part) = (nanos(start), nanos(phase.end), Operations::of(phase));
+                PhaseFigures { name, synchronisation, start_ns, end_ns, goodput_gbps, part }
             }
         };
+        let (whole, phases) = (merged(counted), outline.phases.iter().zip(counted).map(figures(false)));
+        Self {
+            name: member.name().into(),
+            completion_ns: nanos(end),
+            goodput_gbps: goodput(whole.payload, end.since_start(), senders),
+            whole: Operations::of(&whole),
+            phases: phases.chain(outline.synchronisation.iter().zip(others).map(figures(true))).collect(),
+        }
+    }
+}
+
+impl Figures {
+    pub fn new(experiment: &Experiment, outcome: Outcome) -> Self {
+        let Experiment { settings, members, plan, fabric, .. } = experiment;
+        let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
+        let own_phases = |index: usize| &outcome.phases[plan.workloads[index].first_phase.into()..];
+        let numbered = || members.iter().enumerate();
+        let whole =
+            merged(numbered().flat_map(|(index, member)| &own_phases(index)[..member.outline.counted_phases()]));
+        let mut workloads: Vec<_> = numbered()
+            .map(|(index, member)| WorkloadFigures::of(member, own_phases(index), outcome.workloads[index]))
+            .collect();
+        let senders = outcome.sender_ends.len();
         let sender_ends = outcome.sender_ends.iter().min().zip(outcome.sender_ends.iter().max());
 
-        let (wire_bytes, bytes_fit) =
-            WireBytes::of(outcome.usage, fabric.profile.coding, plan.wiring.ports(), outcome.end);
-        let mut problems = problems(&outcome);
+        // Flags are no part of the payload.
+        let (all, mut usage) = (merged(&outcome.phases), outcome.usage);
+        let flags = (all.payload - whole.payload).min(usage.payload);
+        (usage.payload, usage.transaction) = (usage.payload - flags, usage.transaction + flags);
+        let (wire_bytes, bytes_fit) = WireBytes::of(usage, fabric.profile.coding, plan.wiring.ports(), outcome.end);
+        let mut problems = problems::of(&outcome);
         if !bytes_fit {
             problems.push("more bytes were counted than the ports could have sent".into());
         }
-        if !outcome.stalled && whole.failed == 0 && whole.payload != workload.payload().0 {
-            problems.push(format!("{} B were delivered of the workload's {} B", whole.payload, workload.payload().0));
+        for (member, WorkloadFigures { whole, .. }) in members.iter().zip(&workloads) {
+            let (delivered, sound) = (whole.payload_bytes, !outcome.stalled && whole.operations.failed == 0);
+            if let Some(payload) = member.outline.payload.filter(|payload| sound && payload.0 != delivered) {
+                problems.push(format!("{delivered} B were delivered of the workload's {} B", payload.0));
+            }
         }
-        if whole.failed > 0 {
-            warnings.push(format!("{} operations failed with a status; the latencies leave them out", whole.failed));
+        if all.failed > 0 {
+            warnings.push(format!("{} operations failed with a status; the latencies leave them out", all.failed));
         }
 
         Self {
@@ -229,9 +278,10 @@ impl Figures {
             fabric: experiment.scenario.name.clone(),
             fidelity: settings.fidelity,
             completion_ns: nanos(outcome.end),
-            goodput_gbps: goodput(whole.payload, outcome.end.since_start()),
+            goodput_gbps: goodput(whole.payload, outcome.end.since_start(), senders),
             whole: Operations::of(&whole),
-            phases: workload.phases().iter().zip(&outcome.phases).map(phase).collect(),
+            phases: workloads.pop_if(|_| members.len() == 1).map(|alone| alone.phases).unwrap_or_default(),
+            workloads,
             sender_completion_ns: sender_ends.map(|(&min, &max)| Extremes { min: nanos(min), max: nanos(max) }),
             wire_bytes,
             efficiency: outcome.efficiencies.iter().map(|&(name, share)| (name.into(), share.into())).collect(),
@@ -243,25 +293,8 @@ impl Figures {
             scenario: experiment.used(),
             stalled: outcome.stalled,
             heading: heading(experiment),
-            port_gbps: fabric.profile.coding.rate.0 as f64 / 1e9 * outcome.sender_links.max(1) as f64 / senders,
+            port_gbps: fabric.profile.coding.rate.0 as f64 / 1e9 * outcome.sender_links.max(1) as f64
+                / senders.max(1) as f64,
         }
     }
-}
-
-fn problems(outcome: &Outcome) -> Vec<String> {
-    let mut problems = Vec::new();
-    if outcome.stalled {
-        problems.push(format!("the run stalled, and was given up after {}", outcome.end.since_start()));
-    }
-    if outcome.integrity != Integrity::default() {
-        let Integrity { lost, duplicated, corrupted, misordered } = outcome.integrity;
-        problems.push(format!(
-            "transactions: {lost} lost, {duplicated} duplicated, {corrupted} corrupted, {misordered} misordered"
-        ));
-    }
-    problems.extend(outcome.findings.iter().take(MOST_FINDINGS).cloned());
-    if outcome.findings.len() > MOST_FINDINGS {
-        problems.push(format!("and {} more", outcome.findings.len() - MOST_FINDINGS));
-    }
-    problems
 }

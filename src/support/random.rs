@@ -17,6 +17,7 @@ impl Rng {
     // The first part of an owner's path.
     pub const LINK: u64 = 1;
     pub const WORKLOAD: u64 = 2;
+    pub const LITMUS: u64 = 3;
 
     /// The stream of `seed` that belongs to `owner`, a path such as (link, accelerator, port).
     pub fn new(seed: u64, owner: &[u64]) -> Self {

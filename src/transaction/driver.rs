@@ -1,12 +1,13 @@
 //! The meeting point of a workload, which knows no fabric, and an accelerator, which knows no workload.
 
-use super::{Access, Engine, Id, Op};
+use super::{Access, Data, Engine, Id, Op, Operator, Status};
 use crate::units::Time;
 
 /// Something a user asks for, of any size. The accelerator cuts it into transactions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Operation {
     pub op: Op,
+    pub operator: Operator,
     pub engine: Engine,
     pub target: Id,
     pub address: u64,
@@ -17,6 +18,55 @@ pub struct Operation {
     pub phase: u8,
     /// The driver's own name for it.
     pub label: u32,
+    /// Nobody waits for it before the next fence, so a fabric with posted writes need not confirm it.
+    pub posted: bool,
+    /// It must not take effect before its driver's last operation, which has the same target.
+    pub follows: bool,
+}
+
+impl Operation {
+    /// Due as soon as the endpoint has room, and in the first phase.
+    #[inline(always)]
+    pub fn new(op: Op, engine: Engine, target: Id, address: u64, size: u64) -> Self {
+        let (operator, due, phase, label, posted, follows) = Default::default();
+        Self { op, operator, engine, target, address, size, due, phase, label, posted, follows }
+    }
+
+    /// `op` is `Fence` or `Quiet`. Its driver is not polled until it is done.
+    pub fn fence(op: Op, engine: Engine, phase: u8) -> Self {
+        Self { phase, ..Self::new(op, engine, 0, 0, 0) }
+    }
+}
+
+/// What an accelerator must know of a driver from the start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habits {
+    pub issue: Issue,
+    /// Whether it has fences, or operations that follow others.
+    pub fences: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Issue {
+    /// It is polled when its last operation has been issued.
+    #[default]
+    OneByOne,
+    /// Operations that are due together take turns, a transaction each.
+    Concurrent,
+    /// Operations queue for their engine, and the copy engine runs beside the cores.
+    Queued,
+}
+
+/// A driver's part in what other accelerators do to its range of memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    None,
+    /// `on_served` is called.
+    Watcher,
+    /// It holds the values: `serve`, `operands` and `on_data` are called.
+    Owner,
 }
 
 /// A nudge from one accelerator's driver to another's. It takes a fixed delay and no bandwidth.
@@ -29,33 +79,45 @@ pub struct Signal {
 /// One accelerator's part in a workload. It makes operations on demand, so memory does not grow with
 /// the length of a run.
 pub trait Driver: Send {
-    /// When `poll` will next give an operation; `Time::NEVER` while that waits on an event below.
+    fn habits(&self) -> Habits {
+        Habits::default()
+    }
+
+    /// When `poll` should next be called; `Time::NEVER` while that waits on an event below.
     fn next_due(&self) -> Time;
 
     /// The next operation. Called only at or after `next_due`.
-    fn poll(&mut self) -> Operation;
+    fn poll(&mut self, now: Time) -> Option<Operation>;
 
     /// Whether every operation has been handed out.
     fn exhausted(&self) -> bool;
 
-    /// Whether operations that are due together share the ports, instead of going one after another.
-    fn concurrent(&self) -> bool {
-        false
+    /// When it ran out of work of its own, which may be after its last operation.
+    fn ended(&self) -> Time {
+        Time::ZERO
     }
 
-    /// The last transaction of an operation has been issued. Only a concurrent driver is told.
+    /// The last transaction of an operation has been issued. A driver that issues one by one is not told.
     fn on_issued(&mut self, _label: u32) {}
 
-    /// Every transaction of an operation has been answered.
-    fn on_completed(&mut self, _label: u32, _succeeded: bool, _signals: &mut Vec<Signal>) {}
-
-    /// Whether `on_served` need be called.
-    fn watches_memory(&self) -> bool {
-        false
-    }
+    /// Every transaction of an operation has been answered. The status is that of the first to fail.
+    fn on_completed(&mut self, _label: u32, _status: Status, _signals: &mut Vec<Signal>) {}
 
     /// Another accelerator's transaction has been carried out in this one's memory.
     fn on_served(&mut self, _now: Time, _access: &Access, _signals: &mut Vec<Signal>) {}
+
+    /// Carries out another accelerator's transaction.
+    fn serve(&mut self, _access: &Access, _operands: &[u8]) -> Result<Data, Status> {
+        Err(Status::DecodeError)
+    }
+
+    /// What one transaction of an operation sends.
+    fn operands(&mut self, _label: u32, _access: &Access) -> Data {
+        None
+    }
+
+    /// What the transaction of an operation at `address` has returned.
+    fn on_data(&mut self, _label: u32, _address: u64, _data: &[u8]) {}
 
     fn on_signal(&mut self, _now: Time, _number: u32) {}
 
@@ -73,8 +135,8 @@ impl Driver for Idle {
         Time::NEVER
     }
 
-    fn poll(&mut self) -> Operation {
-        unreachable!("nothing is ever due")
+    fn poll(&mut self, _now: Time) -> Option<Operation> {
+        None
     }
 
     fn exhausted(&self) -> bool {

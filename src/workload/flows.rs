@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use super::htsim::{Flow, Matrix, Start, Trigger};
-use super::{ADDRESS_SPACE, Context, Settings, Workload, bulk_engine};
+use super::{ADDRESS_SPACE, Context, Outline, Settings, Workload, bulk_engine};
 use crate::support::Invalid;
-use crate::transaction::{Access, Driver, Engine, Id, Op, Operation, Signal};
+use crate::transaction::{Access, Driver, Engine, Habits, Id, Issue, Op, Operation, Role, Signal, Status};
 use crate::units::{Bytes, Picos, Time};
 
 pub struct Flows {
@@ -96,39 +96,23 @@ impl Workload for Flows {
         hosts.into_iter().map(|host| Box::new(host) as Box<dyn Driver>).collect()
     }
 
-    fn payload(&self) -> Bytes {
-        Bytes(self.matrix.flows.iter().map(|flow| flow.size).sum())
-    }
-
-    fn operation_size(&self) -> Bytes {
-        Bytes(self.payload().0 / self.matrix.flows.len() as u64)
-    }
-
-    fn extent(&self) -> u64 {
-        let mut filled = vec![0; self.nodes.into()];
-        self.matrix.flows.iter().for_each(|flow| filled[flow.target as usize] += flow.size.next_multiple_of(256));
-        filled.into_iter().max().unwrap_or(0)
-    }
-
-    fn engine(&self) -> Engine {
-        self.engine
+    fn outline(&self) -> Outline {
+        let (Matrix { flows, triggers, .. }, mut filled) = (&self.matrix, vec![0; self.nodes.into()]);
+        flows.iter().for_each(|flow| filled[flow.target as usize] += flow.size.next_multiple_of(256));
+        let payload: u64 = flows.iter().map(|flow| flow.size).sum();
+        Outline {
+            description: format!("htsim matrix {}: {} flows, {} triggers", self.name, flows.len(), triggers.len()),
+            payload: Some(Bytes(payload)),
+            operation_size: Bytes(payload / flows.len() as u64),
+            extent: filled.into_iter().max().unwrap_or(0),
+            engines: vec![self.engine],
+            signal_delay: Some(self.signal_delay).filter(|_| !triggers.is_empty()),
+            ..Outline::default()
+        }
     }
 
     fn talks(&self, from: Id, to: Id) -> bool {
         self.pairs.contains(&(from, to))
-    }
-
-    fn describe(&self) -> String {
-        format!(
-            "htsim matrix {}: {} flows, {} triggers",
-            self.name,
-            self.matrix.flows.len(),
-            self.matrix.triggers.len()
-        )
-    }
-
-    fn signal_delay(&self) -> Option<Picos> {
-        Some(self.signal_delay).filter(|_| !self.matrix.triggers.is_empty())
     }
 }
 
@@ -182,32 +166,28 @@ impl Host {
 }
 
 impl Driver for Host {
+    fn habits(&self) -> Habits {
+        let role = if self.inbound.is_empty() { Role::None } else { Role::Watcher };
+        Habits { issue: Issue::Concurrent, role, ..Habits::default() }
+    }
+
     fn next_due(&self) -> Time {
         self.ready.peek().map_or(Time::NEVER, |ready| ready.0.0)
     }
 
-    fn poll(&mut self) -> Operation {
-        let Reverse((due, label)) = self.ready.pop().expect("a flow is due");
+    fn poll(&mut self, _now: Time) -> Option<Operation> {
+        let Reverse((due, label)) = self.ready.pop()?;
         let Outbound { flow, address, .. } = self.outbound[label as usize];
         self.handed_out += 1;
-        Operation {
-            op: Op::Write,
-            engine: self.engine,
-            target: flow.target as Id,
-            address,
-            size: flow.size,
+        Some(Operation {
             due: Some(due),
-            phase: 0,
             label,
-        }
+            ..Operation::new(Op::Write, self.engine, flow.target as Id, address, flow.size)
+        })
     }
 
     fn exhausted(&self) -> bool {
         self.handed_out == self.outbound.len()
-    }
-
-    fn concurrent(&self) -> bool {
-        true
     }
 
     fn on_issued(&mut self, label: u32) {
@@ -217,14 +197,10 @@ impl Driver for Host {
         }
     }
 
-    fn on_completed(&mut self, label: u32, succeeded: bool, signals: &mut Vec<Signal>) {
-        if let Some(trigger) = self.outbound[label as usize].flow.send_done.filter(|_| succeeded) {
+    fn on_completed(&mut self, label: u32, status: Status, signals: &mut Vec<Signal>) {
+        if let Some(trigger) = self.outbound[label as usize].flow.send_done.filter(|_| status == Status::Okay) {
             self.activate(trigger, signals);
         }
-    }
-
-    fn watches_memory(&self) -> bool {
-        !self.inbound.is_empty()
     }
 
     fn on_served(&mut self, _now: Time, access: &Access, signals: &mut Vec<Signal>) {

@@ -1,18 +1,24 @@
 //! One mixture-of-experts layer: every rank dispatches its tokens to the ranks that hold their experts,
-//! and each rank, once all its tokens have arrived, sends the results back to be combined.
+//! and each rank, once every other has flagged that it has sent them all, sends the results back to be combined.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Settings, Workload, bulk_engine};
+use super::{Context, Outline, Settings, Workload, bulk_engine};
 use crate::support::{Invalid, Rng};
-use crate::transaction::{Access, Driver, Engine, Id, Op, Operation, Signal};
+use crate::transaction::{Access, Driver, Engine, Habits, Id, Op, Operation, Role, Signal};
 use crate::units::{Bytes, Time};
 
 const DISPATCH: u8 = 0;
 const COMBINE: u8 = 1;
+const FENCE: u8 = 2;
+const FLAG: u8 = 3;
+
+const FLAG_BYTES: u64 = 8;
+/// Flags lie a page apart, so that they do not all take one port.
+const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -144,7 +150,14 @@ impl Layer {
     /// Where a rank's buffers for the tokens that it gets end, and those for its own results start.
     fn combine_buffers(&self) -> u64 {
         let buffers = u64::from(self.ranks()) * u64::from(self.bins.div_ceil(self.ranks()));
-        (buffers * u64::from(self.tokens) * self.sizes[usize::from(DISPATCH)]).next_multiple_of(4096)
+        (buffers * u64::from(self.tokens) * self.sizes[usize::from(DISPATCH)]).next_multiple_of(PAGE)
+    }
+
+    /// The flag that `source` raises at the end of a phase. They lie after all the buffers.
+    fn flag(&self, phase: u8, source: Id) -> u64 {
+        let results = u64::from(self.bins) * u64::from(self.tokens) * self.sizes[usize::from(COMBINE)];
+        let number = u64::from(phase) * u64::from(self.ranks()) + u64::from(source);
+        (self.combine_buffers() + results).next_multiple_of(PAGE) + number * PAGE
     }
 
     fn count(&self, source: Id, bin: u32) -> u32 {
@@ -187,8 +200,19 @@ impl Layer {
             (source, self.combine_buffers(), bin)
         };
         let address = base + (u64::from(buffer) * u64::from(self.tokens) + u64::from(slots.start)) * size;
-        let (size, due) = (size * slots.len() as u64, Some(Time::ZERO));
-        Operation { op: Op::Write, engine: self.engine, target, address, size, due, phase, label: 0 }
+        Operation { phase, ..Operation::new(Op::Write, self.engine, target, address, size * slots.len() as u64) }
+    }
+
+    /// A phase's writes, then a fence, then a flag for each peer that waits for them. No rank knows how many tokens
+    /// another will send it, so all wait for every dispatch. Only those that sent tokens wait for results.
+    fn phase(self: &Arc<Self>, phase: u8, rank: Id) -> impl Iterator<Item = Operation> + use<> {
+        let writes = if phase == DISPATCH { Arc::clone(self).dispatch(rank) } else { Arc::clone(self).combine(rank) };
+        let (layer, engine, address) = (Arc::clone(self), self.engine, self.flag(phase, rank));
+        let waits = move |&peer: &Id| phase == DISPATCH || layer.bins_of(rank).any(|bin| layer.count(peer, bin) > 0);
+        let flag =
+            move |peer| Operation { phase: FLAG, ..Operation::new(Op::Write, engine, peer, address, FLAG_BYTES) };
+        let fence = Operation::fence(Op::Fence, engine, FENCE);
+        writes.filter(|write| write.size > 0).chain([fence]).chain(self.peers(rank).filter(waits).map(flag))
     }
 
     /// The other ranks, from the next one round, so that not all start on the same peer.
@@ -237,94 +261,81 @@ impl Layer {
 type Writes = Box<dyn Iterator<Item = Operation> + Send>;
 
 impl Workload for Moe {
-    fn drivers(&self) -> Vec<Box<dyn Driver>> {
-        let layer = &self.0;
-        let driver = |rank| {
-            let tokens: u64 = layer.inbound(rank).map(|(source, bin)| u64::from(layer.count(source, bin))).sum();
-            let both = Arc::clone(layer).dispatch(rank).chain(Arc::clone(layer).combine(rank));
-            let mut writes: Writes = Box::new(both.filter(|write| write.size > 0));
-            let (next, awaited) = (writes.next(), tokens * layer.sizes[usize::from(DISPATCH)]);
-            Box::new(Rank { next, writes, awaited, combine_buffers: layer.combine_buffers(), combine_at: Time::NEVER })
-                as Box<dyn Driver>
-        };
-        (0..layer.context.accelerators).map(driver).collect()
-    }
-
-    fn payload(&self) -> Bytes {
-        Bytes(self.0.counts.iter().map(|&count| u64::from(count)).sum::<u64>() * (self.0.sizes[0] + self.0.sizes[1]))
-    }
-
-    fn operation_size(&self) -> Bytes {
-        Bytes(self.0.sizes[0].min(self.0.sizes[1]))
-    }
-
-    fn extent(&self) -> u64 {
-        let Layer { bins, tokens, sizes, .. } = *self.0;
-        self.0.combine_buffers() + u64::from(bins) * u64::from(tokens) * sizes[usize::from(COMBINE)]
-    }
-
-    fn engine(&self) -> Engine {
-        self.0.engine
-    }
-
-    fn talks(&self, from: Id, to: Id) -> bool {
-        let dispatches = |source, rank| self.0.bins_of(rank).any(|bin| self.0.count(source, bin) > 0);
-        to < self.0.context.accelerators && (dispatches(from, to) || dispatches(to, from))
-    }
-
-    fn describe(&self) -> String {
-        let Layer { tokens, experts, top_k, hot_experts, send_as, .. } = *self.0;
+    fn outline(&self) -> Outline {
+        let Layer { context, tokens, experts, top_k, hot_experts, send_as, engine, sizes, .. } = *self.0;
         let hot = if hot_experts > 0 { format!(" ({hot_experts} hot)") } else { String::new() };
         let how = if send_as == SendAs::Stores { "stores" } else { "copies" };
-        format!("MoE dispatch and combine: {tokens} tokens a rank, top-{top_k} of {experts} experts{hot}, as {how}")
+        Outline {
+            description: format!(
+                "MoE dispatch and combine: {tokens} tokens a rank, top-{top_k} of {experts} experts{hot}, as {how}"
+            ),
+            payload: Some(Bytes(
+                self.0.counts.iter().map(|&count| u64::from(count)).sum::<u64>() * (sizes[0] + sizes[1]),
+            )),
+            operation_size: Bytes(sizes[0].min(sizes[1])),
+            extent: self.0.flag(COMBINE, context.accelerators),
+            engines: vec![engine],
+            phases: &["dispatch", "combine"],
+            synchronisation: &["fence", "flag"],
+            signal_delay: None,
+        }
     }
 
-    fn phases(&self) -> &'static [&'static str] {
-        &["dispatch", "combine"]
+    fn drivers(&self) -> Vec<Box<dyn Driver>> {
+        let (layer, ranks) = (&self.0, self.0.context.accelerators);
+        let driver = |rank| {
+            let mut rest: Writes = Box::new(layer.phase(DISPATCH, rank).chain(layer.phase(COMBINE, rank)));
+            let (flags, awaited) = (layer.flag(DISPATCH, 0)..layer.flag(COMBINE, 0), ranks - 1);
+            let combine_at = if awaited == 0 { Time::ZERO } else { Time::NEVER };
+            Box::new(Rank { next: rest.next(), rest, flags, awaited, combine_at }) as Box<dyn Driver>
+        };
+        (0..ranks).map(driver).collect()
+    }
+
+    fn talks(&self, _from: Id, to: Id) -> bool {
+        to < self.0.context.accelerators
     }
 }
 
 struct Rank {
     next: Option<Operation>,
-    writes: Writes,
-    /// Bytes of tokens that have yet to arrive.
-    awaited: u64,
-    combine_buffers: u64,
+    rest: Writes,
+    /// The flags of the others' dispatches, and how many are yet to be raised.
+    flags: Range<u64>,
+    awaited: Id,
     combine_at: Time,
 }
 
 impl Driver for Rank {
+    fn habits(&self) -> Habits {
+        Habits { fences: true, role: Role::Watcher, ..Habits::default() }
+    }
+
     fn next_due(&self) -> Time {
         match self.next {
-            Some(Operation { phase: DISPATCH, .. }) => Time::ZERO,
-            Some(_) => self.combine_at,
+            Some(Operation { phase: COMBINE, .. }) => self.combine_at,
+            Some(_) => Time::ZERO,
             None => Time::NEVER,
         }
     }
 
-    fn poll(&mut self) -> Operation {
-        let due = Some(self.next_due());
-        Operation { due, ..std::mem::replace(&mut self.next, self.writes.next()).expect("a write is due") }
+    fn poll(&mut self, _now: Time) -> Option<Operation> {
+        let (due, operation) = (self.next_due(), std::mem::replace(&mut self.next, self.rest.next())?);
+        Some(Operation { due: (operation.phase <= COMBINE).then_some(due), ..operation })
     }
 
     fn exhausted(&self) -> bool {
         self.next.is_none()
     }
 
-    fn watches_memory(&self) -> bool {
-        true
-    }
-
     fn on_served(&mut self, now: Time, access: &Access, _signals: &mut Vec<Signal>) {
-        if access.address < self.combine_buffers {
-            self.awaited = self.awaited.saturating_sub(access.len.into());
-            if self.awaited == 0 {
-                self.combine_at = self.combine_at.min(now);
-            }
+        if self.flags.contains(&access.address) {
+            self.awaited = self.awaited.saturating_sub(1);
+            self.combine_at = if self.awaited == 0 { now } else { Time::NEVER };
         }
     }
 
     fn waits_for(&self) -> Option<String> {
-        (self.awaited > 0).then(|| format!("{} B of tokens before it can combine", self.awaited))
+        (self.awaited > 0).then(|| format!("the flags of {} ranks before it can combine", self.awaited))
     }
 }

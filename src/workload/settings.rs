@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::htsim::StartUnit;
 use super::moe::{Granularity, Routing, SendAs};
-use super::traffic::{Pattern, Targets};
-use crate::transaction::{Engine, Op};
+use super::traffic::{Fence, Pattern, Targets};
+use crate::transaction::{Engine, Op, Operator};
 use crate::units::{Bytes, Picos};
 
 /// `[workload]`. Each kind takes the keys that it knows and supplies their defaults.
@@ -15,16 +15,20 @@ pub struct Settings {
     pub kind: Option<Kind>,
     pub engine: Option<Engine>,
 
-    // traffic
+    // traffic, kv-cache, atomic and fence
     pub pattern: Option<Pattern>,
     pub targets: Option<Targets>,
     pub op: Option<Op>,
+    pub operator: Option<Operator>,
     pub size: Option<Bytes>,
     pub count: Option<u64>,
     pub load: Option<f64>,
     pub outstanding: Option<u64>,
     pub address: Option<Bytes>,
     pub stride: Option<Bytes>,
+    pub span: Option<Bytes>,
+    pub batch: Option<u64>,
+    pub fence: Option<Fence>,
 
     // moe
     pub tokens: Option<u32>,
@@ -46,9 +50,12 @@ pub struct Settings {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Traffic,
+    KvCache,
+    Atomic,
+    Fence,
     Moe,
     Trace,
 }

@@ -1,11 +1,15 @@
-//! Synthetic traffic: a pattern of equal operations, in a closed or an open loop.
+//! Synthetic traffic: a pattern of equal operations, in a closed or an open loop. The kinds `kv-cache`, `atomic`
+//! and `fence` are traffic too, with defaults of their own.
 
+mod sender;
+
+use sender::Sender;
 use serde::{Deserialize, Serialize};
 
-use super::{ADDRESS_SPACE, Context, Settings, Workload};
-use crate::support::{Invalid, PeerMap, Rng};
-use crate::transaction::{Driver, Engine, IMMEDIATE, Id, Op, Operation, Signal};
-use crate::units::{BitRate, Bytes, Picos, Time};
+use super::{ADDRESS_SPACE, Context, Kind, Outline, Settings, Workload};
+use crate::support::Invalid;
+use crate::transaction::{Driver, Engine, IMMEDIATE, Id, Op, Operator};
+use crate::units::{BitRate, Bytes, Picos};
 
 /// The most simulated time that an open loop may be expected to last, far from the end of `Time`.
 const LONGEST: Picos = Picos::from_micros(1_000_000_000);
@@ -34,10 +38,21 @@ pub enum Targets {
     Memory,
 }
 
+/// What ends each batch of writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fence {
+    /// It waits until they are all done.
+    Quiet,
+    /// It waits only for those that a later write to the same target could pass.
+    Order,
+}
+
 /// The most that the cores, or a message, move in one access.
 const LARGEST_ACCESS: Bytes = Bytes(256);
 
 pub struct Traffic {
+    kind: Kind,
     plan: Plan,
     /// In an open loop: the load, and each sender's mean time between operations in picoseconds.
     arrivals: Option<(f64, Vec<f64>)>,
@@ -49,52 +64,107 @@ struct Plan {
     pattern: Pattern,
     targets: Targets,
     op: Op,
+    operator: Operator,
     engine: Engine,
     size: Bytes,
     count: u64,
     address: u64,
     stride: u64,
+    /// Set if each address is drawn at random: from how many strides.
+    slots: Option<u64>,
     outstanding: u64,
+    /// With the operations before each.
+    fence: Option<(Fence, u64)>,
+}
+
+/// A kind's defaults, and the operations that it is about if not all.
+fn usual(kind: Kind) -> (Settings, &'static [Op]) {
+    let (pattern, op, count, outstanding, ops): (_, _, _, _, &[Op]) = match kind {
+        Kind::KvCache => (Pattern::Uniform, Op::Read, 1000, Some(32), &[Op::Read]),
+        Kind::Atomic => (Pattern::Incast, Op::Atomic, 1000, Some(64), &[Op::Atomic, Op::AtomicNoReturn]),
+        Kind::Fence => (Pattern::Permutation, Op::Write, 1000, None, &[Op::Write, Op::AtomicNoReturn]),
+        _ => (Pattern::Permutation, Op::Write, 10_000, None, &[]),
+    };
+    let mut usual =
+        Settings { pattern: Some(pattern), op: Some(op), count: Some(count), outstanding, ..Settings::default() };
+    if kind == Kind::KvCache {
+        (usual.size, usual.span, usual.engine) = (Some(Bytes::kib(16)), Some(Bytes(16 << 30)), Some(Engine::Cores));
+    }
+    (usual, ops)
 }
 
 impl Traffic {
     pub fn new(
+        kind: Kind,
         given: &Settings,
         used: &mut Settings,
         context: Context,
         rates: &[BitRate],
         warnings: &mut Vec<String>,
     ) -> Result<Self, Invalid> {
-        let pattern = *used.pattern.insert(given.pattern.unwrap_or(Pattern::Permutation));
-        let op = *used.op.insert(given.op.unwrap_or(Op::Write));
+        let (usual, ops) = usual(kind);
+        let pattern = *used.pattern.insert(given.pattern.or(usual.pattern).unwrap_or(Pattern::Permutation));
+        let op = *used.op.insert(given.op.or(usual.op).unwrap_or(Op::Write));
+        if !ops.is_empty() && !ops.contains(&op) {
+            let remedy = "remove it, or set `workload.kind` to \"traffic\"";
+            return Err(Invalid::new("workload.op", "this kind of workload has no such operations", remedy));
+        }
+        let is_atomic = matches!(op, Op::Atomic | Op::AtomicNoReturn);
+        used.operator = is_atomic.then(|| given.operator.unwrap_or_default());
         let usual_size = match op {
             _ if given.engine == Some(Engine::Management) => Bytes(4),
             Op::Atomic | Op::AtomicNoReturn | Op::Message => Bytes(8),
             _ => LARGEST_ACCESS,
         };
-        let size = *used.size.insert(given.size.unwrap_or(usual_size));
+        let size = *used.size.insert(given.size.or(usual.size).unwrap_or(usual_size));
         let usual_engine = match op {
             Op::Message => Engine::Control,
             _ if op == Op::WriteImmediate || size > LARGEST_ACCESS => Engine::Copy,
             _ => Engine::Cores,
         };
-        let engine = *used.engine.insert(given.engine.unwrap_or(usual_engine));
+        let engine = *used.engine.insert(given.engine.or(usual.engine).unwrap_or(usual_engine));
         let usual_targets = if context.memory_nodes > 0 { Targets::Memory } else { Targets::Accelerators };
         let targets = *used.targets.insert(given.targets.unwrap_or(usual_targets));
-        let count = *used.count.insert(given.count.unwrap_or(10_000));
+        let count = *used.count.insert(given.count.or(usual.count).unwrap_or(1));
         let address = used.address.insert(given.address.unwrap_or(Bytes(0))).0;
         let stride = used.stride.insert(given.stride.unwrap_or(size)).0;
-        (used.load, used.outstanding) = (given.load, given.outstanding);
+        used.span = given.span.or(usual.span).or((kind == Kind::Atomic && given.stride.is_none()).then_some(size));
+        let mut fence = None;
+        if kind == Kind::Fence {
+            let batch =
+                Invalid::unless_within("workload.batch", *used.batch.insert(given.batch.unwrap_or(8)), 1..=1 << 32)?;
+            fence = Some((*used.fence.insert(given.fence.unwrap_or(Fence::Quiet)), batch));
+        } else {
+            (used.load, used.outstanding) = (given.load, given.outstanding.or(usual.outstanding));
+        }
 
         Invalid::unless_within("workload.size", size, Bytes(1)..=Bytes(1 << 40))?;
         Invalid::unless_within("workload.count", count, 1..=(ADDRESS_SPACE >> 4) / size.0.max(stride))?;
         let outstanding =
-            Invalid::unless_within("workload.outstanding", given.outstanding.unwrap_or(1 << 32), 1..=1 << 32)?;
-        let plan = Plan { context, pattern, targets, op, engine, size, count, address, stride, outstanding };
+            Invalid::unless_within("workload.outstanding", used.outstanding.unwrap_or(1 << 32), 1..=1 << 32)?;
+        let span =
+            used.span.map(|span| Invalid::unless_within("workload.span", span, size..=Bytes(ADDRESS_SPACE >> 4)));
+        let slots = span.transpose()?.map(|span| (span.0 - size.0).checked_div(stride).unwrap_or(0) + 1);
+        let operator = used.operator.unwrap_or_default();
+        let plan = Plan {
+            context,
+            pattern,
+            targets,
+            op,
+            operator,
+            engine,
+            size,
+            count,
+            address,
+            stride,
+            slots,
+            outstanding,
+            fence,
+        };
         plan.check()?;
 
         let mut arrivals = None;
-        if let Some(load) = given.load {
+        if let Some(load) = used.load {
             let gaps: Vec<f64> = rates.iter().map(|rate| size.0 as f64 * 8e12 / (load * rate.0 as f64)).collect();
             if !(load > 0.0 && load <= 10.0) {
                 let remedy = "choose a share of the port rates above 0 and at most 10, such as 0.5 for 50%";
@@ -110,7 +180,7 @@ impl Traffic {
             }
             arrivals = Some((load, gaps));
         }
-        Ok(Self { plan, arrivals })
+        Ok(Self { kind, plan, arrivals })
     }
 }
 
@@ -132,6 +202,7 @@ impl Plan {
         let (what, most, remedy) = match op {
             _ if register => ("a register access", 4, "choose 4B"),
             Op::Message => ("a message", LARGEST_ACCESS.0, "choose a power of two up to 256B"),
+            _ if self.operator == Operator::CompareSwap => ("a compare-and-swap", 8, "choose 1B, 2B, 4B or 8B"),
             Op::Atomic | Op::AtomicNoReturn => {
                 ("an atomic", 64, "choose 1B, 2B, 4B or 8B, or a vector of 8 B elements: 16B, 32B or 64B")
             }
@@ -149,11 +220,15 @@ impl Plan {
                 ));
             }
         }
-        if register && address + self.count * stride > 1 << 32 {
+        if register && self.extent() > 1 << 32 {
             let remedy = "lower it, `workload.stride` or `workload.count`";
             return Err(Invalid::new("workload.address", "registers have 32-bit addresses", remedy));
         }
         Ok(())
+    }
+
+    fn extent(&self) -> u64 {
+        self.address + (self.slots.unwrap_or(self.count) - 1) * self.stride + self.size.0
     }
 
     /// The nodes that one sender can be aimed at.
@@ -187,41 +262,23 @@ impl Plan {
 }
 
 impl Workload for Traffic {
-    fn drivers(&self) -> Vec<Box<dyn Driver>> {
-        let plan = self.plan;
-        let driver = |id| {
-            let mut sender = Sender {
-                plan,
-                id,
-                gap: self.arrivals.as_ref().map(|(_, gaps)| gaps[usize::from(id)]),
-                rng: Rng::new(plan.context.seed, &[Rng::WORKLOAD, id.into()]),
-                sent: if plan.sends(id) { 0 } else { plan.count },
-                in_flight: 0,
-                due: Time::ZERO,
-                sent_to: PeerMap::default(),
-            };
-            sender.draw_arrival();
-            Box::new(sender) as Box<dyn Driver>
-        };
-        (0..plan.context.accelerators).map(driver).collect()
-    }
-
-    fn payload(&self) -> Bytes {
-        let Plan { context, op, size, count, .. } = self.plan;
+    fn outline(&self) -> Outline {
+        let Plan { context, op, engine, size, count, fence, .. } = self.plan;
         let senders = (0..context.accelerators).filter(|&id| self.plan.sends(id)).count() as u64;
-        Bytes(senders * count * (size.0 + if op == Op::WriteImmediate { IMMEDIATE } else { 0 }))
+        Outline {
+            description: self.describe(),
+            payload: Some(Bytes(senders * count * (size.0 + if op == Op::WriteImmediate { IMMEDIATE } else { 0 }))),
+            operation_size: size,
+            extent: self.plan.extent(),
+            engines: vec![engine],
+            synchronisation: if fence.is_some() { &["fence"] } else { &[] },
+            ..Outline::default()
+        }
     }
 
-    fn operation_size(&self) -> Bytes {
-        self.plan.size
-    }
-
-    fn extent(&self) -> u64 {
-        self.plan.address + (self.plan.count - 1) * self.plan.stride + self.plan.size.0
-    }
-
-    fn engine(&self) -> Engine {
-        self.plan.engine
+    fn drivers(&self) -> Vec<Box<dyn Driver>> {
+        let gap = |id: Id| self.arrivals.as_ref().map(|(_, gaps)| gaps[usize::from(id)]);
+        (0..self.plan.context.accelerators).map(|id| Box::new(Sender::new(self.plan, id, gap(id))) as _).collect()
     }
 
     fn talks(&self, from: Id, to: Id) -> bool {
@@ -233,63 +290,35 @@ impl Workload for Traffic {
         };
         plan.sends(from) && (0..turns).any(|turn| plan.target(from, turn) == to)
     }
+}
 
+impl Traffic {
     fn describe(&self) -> String {
-        let Plan { pattern, targets, op, engine, size, count, .. } = self.plan;
+        let Plan { pattern, targets, op, operator, engine, size, count, slots, fence, .. } = self.plan;
+        let title = match self.kind {
+            Kind::KvCache => "KV-cache reads, ",
+            Kind::Atomic => "atomic hot spot, ",
+            _ => "",
+        };
         let pattern = ["pair", "permutation", "uniform", "incast", "all-to-all"][pattern as usize];
         let targets = if targets == Targets::Memory { " to memory nodes" } else { "" };
-        let op = ["read", "write", "atomic", "atomic without return", "message", "write with immediate"][op as usize];
-        let engine = ["cores", "copy engine", "control engine", "management engine"][engine as usize];
-        let load = self.arrivals.as_ref().map_or(String::new(), |(load, _)| format!(", at load {load}"));
-        format!("{pattern} traffic{targets}: {count} x {size} {op} from each sender's {engine}{load}")
-    }
-}
-
-struct Sender {
-    plan: Plan,
-    id: Id,
-    gap: Option<f64>,
-    rng: Rng,
-    sent: u64,
-    in_flight: u64,
-    due: Time,
-    /// Addresses run on separately for each target.
-    sent_to: PeerMap<u64>,
-}
-
-impl Sender {
-    fn draw_arrival(&mut self) {
-        if let Some(gap) = self.gap {
-            self.due += Picos(self.rng.exponential(gap).round() as u64);
-        }
-    }
-}
-
-impl Driver for Sender {
-    fn next_due(&self) -> Time {
-        if self.exhausted() || self.in_flight == self.plan.outstanding { Time::NEVER } else { self.due }
-    }
-
-    fn poll(&mut self) -> Operation {
-        let Plan { pattern, op, engine, size, address, stride, .. } = self.plan;
-        let turn = match pattern {
-            Pattern::Uniform => self.rng.below(self.plan.peers().into()),
-            Pattern::AllToAll => self.sent % u64::from(self.plan.peers()),
-            _ => 0,
+        let op = match op {
+            Op::Atomic => format!("atomic {}", operator.name()),
+            Op::AtomicNoReturn => format!("atomic {} without return", operator.name()),
+            Op::Message => "message".into(),
+            Op::WriteImmediate => "write with immediate".into(),
+            Op::Read => "read".into(),
+            _ => "write".into(),
         };
-        let target = self.plan.target(self.id, turn as Id);
-        let earlier = self.sent_to.entry(target);
-        let (address, due) = (address + *earlier * stride, self.gap.map(|_| self.due));
-        (*earlier, self.sent, self.in_flight) = (*earlier + 1, self.sent + 1, self.in_flight + 1);
-        self.draw_arrival();
-        Operation { op, engine, target, address, size: size.0, due, phase: 0, label: 0 }
-    }
-
-    fn exhausted(&self) -> bool {
-        self.sent == self.plan.count
-    }
-
-    fn on_completed(&mut self, _label: u32, _succeeded: bool, _signals: &mut Vec<Signal>) {
-        self.in_flight -= 1;
+        let engine = ["cores", "copy engine", "control engine", "management engine"][engine as usize];
+        let mut line = format!("{title}{pattern} traffic{targets}: {count} x {size} {op} from each sender's {engine}");
+        line.extend(
+            slots
+                .map(|slots| if slots == 1 { ", to one address".into() } else { format!(", among {slots} addresses") }),
+        );
+        line.extend(self.arrivals.as_ref().map(|(load, _)| format!(", at load {load}")));
+        let name = |fence| if fence == Fence::Quiet { "a quiet" } else { "an ordering fence" };
+        line.extend(fence.map(|(fence, batch)| format!(", with {} after every {batch}", name(fence))));
+        line
     }
 }

@@ -5,9 +5,15 @@ mod command_line;
 mod eth_x;
 mod ethlink;
 mod every_fabric;
+mod explain;
+mod litmus;
+mod memory;
 mod nvlink;
 mod pods;
+mod programs;
+mod protection;
 mod published;
+mod random_programs;
 mod sue;
 mod ualink;
 mod variants;
@@ -16,7 +22,8 @@ mod workloads;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use flitwise::{Options, Scenario};
+use flitwise::program::{Fault, Pe};
+use flitwise::{Execution, Options, Scenario};
 use serde_json::Value;
 
 const FABRICS: [&str; 6] = ["ualink", "ualink-128g", "nvlink", "sue", "eth-x", "ethlink"];
@@ -48,6 +55,31 @@ fn run_text(text: &str) -> Value {
     let result = result.unwrap_or_else(|error| panic!("{text}\n{error}")).to_json();
     assert_eq!(result["problems"], serde_json::json!([]), "{text}");
     result
+}
+
+fn execute<R: Send + 'static, F: Future<Output = Result<R, Fault>> + Send + 'static>(
+    settings: &str,
+    program: impl FnMut(Pe) -> F,
+) -> Execution<R> {
+    let options = Options::default().threads(NonZeroUsize::MIN);
+    flitwise::run_program(&scenario(settings), &options, program).unwrap_or_else(|error| panic!("{settings}\n{error}"))
+}
+
+/// The results and the figures of a program that must pass every check.
+fn run_program<R: Clone + Send + 'static, F: Future<Output = Result<R, Fault>> + Send + 'static>(
+    settings: &str,
+    program: impl FnMut(Pe) -> F,
+) -> (Vec<R>, Value) {
+    let execution = execute(settings, program);
+    assert_eq!(execution.run().problems(), [""; 0], "{settings}");
+    (execution.results().unwrap().to_vec(), execution.run().to_json())
+}
+
+/// The settings of every fabric at both fidelities.
+fn everywhere(settings: &str) -> impl Iterator<Item = String> {
+    let both =
+        move |fabric| ["flit", "wire"].map(|fidelity| format!("pod.fabric={fabric} fidelity={fidelity} {settings}"));
+    FABRICS.into_iter().flat_map(both)
 }
 
 /// The number at a dotted path.

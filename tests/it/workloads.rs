@@ -75,12 +75,22 @@ fn moe_sends_what_its_routing_implies() {
 }
 
 #[test]
-fn a_rank_combines_once_its_tokens_have_arrived() {
-    // Only rank 0 has an expert, so its last token starts the whole combine.
+fn a_rank_combines_once_it_has_every_flag_which_waits_for_what_the_fabric_could_reorder() {
+    // Only rank 0 has an expert, so the flag after its last token starts the whole combine.
     let result = run("workload.kind=moe pod.accelerators=4 workload.experts=1 workload.top_k=1 workload.tokens=20");
     assert_eq!(at(&result, "phases.1.operations.completed"), 60.0);
-    assert_near(at(&result, "phases.1.start_ns"), at(&result, "phases.0.delivery_ns.max") + 100.0, 1e-12);
-    assert_eq!(result["phases"][1]["end_ns"], result["completion_ns"]);
+    // On one strict path the flags follow the tokens at once, within a flit time or two.
+    let gap = at(&result, "phases.1.start_ns") - at(&result, "phases.0.delivery_ns.max") - 100.0;
+    assert!((0.0..13.0).contains(&gap) && at(&result, "phases.2.latency_ns.max") == 0.0, "{gap}");
+    assert_eq!(at(&result, "phases.3.operations.completed"), 4.0 * 3.0 + 3.0);
+    assert_eq!(result["phases"][3]["end_ns"], result["completion_ns"]);
+
+    // Over four ports they leave when the last token is answered, and take 400 ns to arrive and 100 ns to land.
+    let result =
+        run("workload.kind=moe pod.accelerators=4 pod.ports=4 workload.experts=1 workload.top_k=1 workload.tokens=20");
+    assert_near(at(&result, "phases.1.start_ns") - at(&result, "phases.0.end_ns"), 500.0, 0.03);
+    assert_eq!(at(&result, "payload_bytes"), 60.0 * 7168.0 * 3.0);
+    assert_eq!(result["payload_bytes"], result["wire_bytes"]["payload"]);
 }
 
 #[test]
@@ -136,7 +146,7 @@ fn triggers_start_flows_after_the_signal_delay() {
         );
     }
     let never = staged("trigger id 1 barrier count 4");
-    assert_eq!(never["problems"][1], "accelerator 2: waits for activation 4 of trigger 1, which has had 3");
+    assert_eq!(never["problems"][1], "each of accelerators 2, 4: waits for activation 4 of trigger 1, which has had 3");
 }
 
 #[test]

@@ -4,14 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::axi::{self, Interface};
-use super::flits::{ATOMIC_LOAD, ATOMIC_STORE, Channel, Flits, SLVERR};
+use super::flits::{Channel, DECERR, Flits, SLVERR};
 use super::header::Format;
 use super::ucie::{Arbiter, Hop};
-use super::{PAGE, request_vc, response_vc};
+use super::{PAGE, atomic, request_vc, response_vc};
 use crate::protocol::ethernet::{Endpoint, Message, Packet, Pdu, Record, Route};
 use crate::protocol::{CLASSES, Counters, Host, Inspect, Stack};
 use crate::support::{PeerMap, mix, prefetch};
-use crate::transaction::{Access, Engine, Id, Op, Request, Response, Status};
+use crate::transaction::{Access, Engine, Id, Op, Operator, Request, Response, Status};
 use crate::units::Time;
 
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +20,7 @@ pub struct Config {
     pub interfaces: [axi::Config; 3],
     /// Log 2 of the bytes in a beat.
     pub beat: u8,
+    /// Whether the Flow Entropy differs from page to page.
     pub entropy: bool,
     pub weights: [u8; CLASSES],
     /// Out, and in. Their delays include PAXI's own.
@@ -93,13 +94,18 @@ impl Die {
             Op::Read if engine == Engine::Management => (Channel::ApbRead, 0),
             _ if engine == Engine::Management => (Channel::ApbWrite, 0),
             Op::Read => (Channel::ReadAddress, 0),
-            Op::Atomic => (Channel::WriteAddress, ATOMIC_LOAD),
-            Op::AtomicNoReturn => (Channel::WriteAddress, ATOMIC_STORE),
+            Op::Atomic | Op::AtomicNoReturn => (Channel::WriteAddress, atomic::code(&access)),
             _ => (Channel::WriteAddress, 0),
         };
         let head = Flits { id, code, address, len, entropy, ..Flits::new(channel, self.beat, stamp) };
         let flits = match channel {
-            Channel::WriteAddress => head.carrying(address, len, data),
+            Channel::WriteAddress if code == 0 => {
+                Flits { masked: access.operator == Operator::Masked, ..head }.carrying(address, len, data)
+            }
+            Channel::WriteAddress => {
+                let (window, len) = atomic::window(&access);
+                head.carrying(window, len, atomic::convert(&access, data))
+            }
             Channel::ApbWrite => Flits { bytes: len, data, ..head },
             _ => head,
         };
@@ -116,13 +122,16 @@ impl Die {
             Request { access, data, stamp: flits.stamp }
         };
         let write = |flits: &Flits| {
-            let op = match flits.code {
-                ATOMIC_LOAD => Op::Atomic,
-                ATOMIC_STORE => Op::AtomicNoReturn,
-                _ => Op::Write,
-            };
-            let data = flits.data.as_ref().and_then(|beats| beats.get(flits.lane.into()..)?.get(..flits.bytes.into()));
-            request(op, flits, flits.bytes, data.map(Box::from))
+            let mut write = request(Op::Write, flits, flits.bytes, flits.operands());
+            if flits.code != 0 {
+                let access = &mut write.access;
+                (access.op, access.operator) = atomic::parse(flits.code)?;
+                access.len /= access.operator.operands() as u16;
+                write.data = atomic::convert(access, write.data);
+            } else if flits.masked {
+                write.access.operator = (flits.beats() == 1).then_some(Operator::Masked)?;
+            }
+            Some(write)
         };
         for flits in &pdu.records {
             match flits.channel {
@@ -134,9 +143,10 @@ impl Die {
                         writes.swap_remove(place);
                         self.strays += 1;
                     }
-                    match flits.last {
-                        true => host.request(write(flits)),
-                        false => writes.push((stream, flits.clone())),
+                    match flits.last.then(|| write(flits)) {
+                        Some(Some(write)) => host.request(write),
+                        Some(None) => self.strays += 1,
+                        None => writes.push((stream, flits.clone())),
                     }
                 }
                 Channel::WriteData => {
@@ -148,9 +158,9 @@ impl Die {
                     writes[place].1.append(flits);
                     if flits.last {
                         let burst = writes.swap_remove(place).1;
-                        match burst.beats() == burst.beats_of(burst.address, burst.len) {
-                            true => host.request(write(&burst)),
-                            false => self.strays += 1,
+                        match write(&burst).filter(|_| burst.beats() == burst.beats_of(burst.address, burst.len)) {
+                            Some(write) => host.request(write),
+                            None => self.strays += 1,
                         }
                     }
                 }
@@ -194,7 +204,11 @@ impl Die {
         let lane = if engine == Engine::Management { 0 } else { usize::from(open.low_address) % (1 << self.beat) };
         let beats = if self.reads.is_empty() { None } else { self.reads.remove(&open.tag) };
         let data = beats.and_then(|beats| Some(beats.get(lane..)?.get(..open.len.into())?.into()));
-        let status = if flits.code == 0 { Status::Okay } else { Status::TargetAbort };
+        let status = match flits.code {
+            0 => Status::Okay,
+            DECERR => Status::DecodeError,
+            _ => Status::TargetAbort,
+        };
         host.response(Response { tag: open.tag, status, data, stamp: flits.stamp });
     }
 }
@@ -208,7 +222,7 @@ impl Stack for Die {
         self.wake = self.wake.min(self.ports[port].next());
     }
 
-    #[inline]
+    #[inline(always)]
     fn request(&mut self, now: Time, request: Request) {
         let entropy = self.entropy(&request.access);
         if let Some((request, id)) = self.interfaces[interface_of(request.access.engine)].offer(request, entropy) {
@@ -216,12 +230,15 @@ impl Stack for Die {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn respond(&mut self, now: Time, access: &Access, Response { tag, status, data, stamp }: Response) {
         let &Access { op, source, address, len, engine, port, .. } = access;
-        let (vc, code, entropy) =
-            (response_vc(engine), if status == Status::Okay { 0 } else { SLVERR }, self.entropy(access));
-        let beat = self.beat;
+        let code = match status {
+            Status::Okay => 0,
+            Status::DecodeError => DECERR,
+            _ => SLVERR,
+        };
+        let (vc, entropy, beat) = (response_vc(engine), self.entropy(access), self.beat);
         let head = |channel| Flits { id: tag, code, entropy, ..Flits::new(channel, beat, stamp) };
         if engine == Engine::Management {
             let channel = if op.sends_data() { Channel::ApbWriteResponse } else { Channel::ApbReadResponse };

@@ -10,9 +10,10 @@
 //!
 //! AW's USER starts with AWATOP. AR's ends with the bytes of its last beat that are not wanted.
 
+use super::atomic::COMPARE;
 use super::flits::{Channel, Flits, SLVERR};
 use crate::protocol::ethernet::Pdu;
-use crate::transaction::Stamp;
+use crate::transaction::{Stamp, mask_of};
 
 pub const DAXI: u64 = 0b001;
 pub const CAXI: u64 = 0b010;
@@ -26,6 +27,7 @@ const AR: u64 = 1 << 1;
 const B: u64 = 1;
 
 const INCR: u64 = 1;
+const WRAP: u64 = 2;
 
 struct Writer<'a> {
     out: &'a mut Vec<u8>,
@@ -62,9 +64,10 @@ pub fn emit(flits: &Flits, interface: u64, out: &mut Vec<u8>) {
     let (id, code, width) = (u64::from(flits.id), u64::from(flits.code), 1u16 << flits.beat);
     let (mut writer, data) = (Writer { out, free: 0 }, flits.data.as_deref().unwrap_or_default());
     let end = (flits.address % u64::from(width)) as u16 + flits.len;
+    let burst = if flits.code == COMPARE && flits.address & u64::from(flits.len) != 0 { WRAP } else { INCR };
     let mut address = |map, user| {
         writer.put(&[(interface, 3), (map, 6), (id, 12), (flits.address, 64), (u64::from(end.div_ceil(width) - 1), 8)]);
-        writer.put(&[(flits.beat.into(), 3), (INCR, 2), (0, 16), (user, 14)]);
+        writer.put(&[(flits.beat.into(), 3), (burst, 2), (0, 16), (user, 14)]);
     };
     match flits.channel {
         Channel::ReadAddress => address(AR, u64::from(end.next_multiple_of(width) - end)),
@@ -82,11 +85,12 @@ pub fn emit(flits: &Flits, interface: u64, out: &mut Vec<u8>) {
         let last = u64::from(flits.last && index == flits.beats());
         if flits.channel == Channel::ReadData {
             writer.put(&[(interface, 3), (R, 6), (id, 12), (code, 2), (last, 1), (0, 8)]);
-        } else if (first, end) == (0, width) {
+        } else if (first, end) == (0, width) && !flits.masked {
             writer.put(&[(interface, 3), (W | NO_STROBES, 6), (last, 1), (0, 6)]);
         } else {
             writer.put(&[(interface, 3), (W, 6), (last, 1), (0, 6)]);
-            (0..width).for_each(|byte| _ = writer.put(&[((first..end).contains(&byte).into(), 1)]));
+            let is_hole = |byte: u16| flits.masked && data[usize::from(width + byte - first)] == 0;
+            (0..width).for_each(|byte| _ = writer.put(&[(((first..end).contains(&byte) && !is_hole(byte)).into(), 1)]));
         }
         writer.data(beat);
     }
@@ -126,7 +130,7 @@ impl Reader<'_> {
         self.bytes.get(self.at / 8 - len..self.at / 8).map(Box::from)
     }
 
-    /// The signals of one channel. Strobes must enable one run of bytes.
+    /// The signals of one channel. Strobes must enable a byte.
     fn channel(&mut self, bit: u64, map: u64, beat: u8) -> Option<Flits> {
         let (new, width) = (|channel| Flits::new(channel, beat, Stamp::BLANK), 1u16 << beat);
         Some(match bit {
@@ -135,9 +139,11 @@ impl Reader<'_> {
                 if map & NO_STROBES == 0 {
                     strobes = (0..width).try_fold(0, |all, byte| Some(all | u128::from(self.take(1)?) << byte))?;
                 }
-                let (lane, bytes) = (strobes.trailing_zeros(), strobes.count_ones());
-                let data = Some(self.data(width.into()).filter(|_| bytes > 0 && strobes.ilog2() + 1 == lane + bytes)?);
-                Flits { lane: lane as u8, bytes: bytes as u16, last: last == 1, data, ..new(Channel::WriteData) }
+                let (lane, end) = (strobes.trailing_zeros(), strobes.checked_ilog2()? + 1);
+                let (masked, mut data) = (lane + strobes.count_ones() < end, self.data(width.into())?.into_vec());
+                data.extend(mask_of((lane..end).filter(|_| masked).map(|byte| strobes >> byte & 1 == 1)));
+                let (lane, bytes, data) = (lane as u8, (end - lane) as u16, Some(data.into()));
+                Flits { lane, bytes, masked, last: last == 1, data, ..new(Channel::WriteData) }
             }
             R => {
                 let ([id, code, last, _], data) = (self.fields([12, 2, 1, 8])?, Some(self.data(width.into())?));
@@ -150,7 +156,8 @@ impl Reader<'_> {
                     AW => (Flits { code: (user >> 8) as u8, last: false, ..new(Channel::WriteAddress) }, spanned),
                     _ => (new(Channel::ReadAddress), spanned.checked_sub(user & 0x7F).filter(|&len| len > 0)?),
                 };
-                let legal = (size, burst) == (beat.into(), INCR) && address % super::PAGE + spanned <= super::PAGE;
+                let known_burst = burst == INCR || (burst, flits.code) == (WRAP, COMPARE);
+                let legal = size == u64::from(beat) && known_burst && address % super::PAGE + spanned <= super::PAGE;
                 legal.then_some(Flits { id: id as u16, address, len: len as u16, ..flits })?
             }
             _ => {

@@ -1,6 +1,7 @@
 //! PAXI's TL flits, each of which carries one transfer on one AXI channel. The consecutive flits of a
 //! burst are kept together, and divided only where a packet is full.
 
+use super::atomic::COMPARE;
 use crate::protocol::ethernet::Record;
 use crate::transaction::{Data, Stamp};
 
@@ -26,11 +27,9 @@ pub enum Channel {
     ApbWriteResponse,
 }
 
-/// AXI5's AWATOP, for the two atomics that add.
-pub const ATOMIC_STORE: u8 = 0b01_0000;
-pub const ATOMIC_LOAD: u8 = 0b10_0000;
 /// A response's RESP when it is not OKAY.
 pub const SLVERR: u8 = 0b10;
+pub const DECERR: u8 = 0b11;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Flits {
@@ -46,6 +45,8 @@ pub struct Flits {
     /// The bytes of the beats here that matter: the first, and how many.
     pub lane: u8,
     pub bytes: u16,
+    /// Whether there are holes among them. It then has one beat, and its data ends with a mask of `bytes` bytes.
+    pub masked: bool,
     /// Whether they count as payload. Not sent.
     pub useful: bool,
     /// Whether its burst ends here.
@@ -60,22 +61,47 @@ impl Flits {
     /// One flit with no beats, and every field zero.
     #[inline(always)]
     pub fn new(channel: Channel, beat: u8, stamp: Stamp) -> Self {
-        let (id, code, address, len, lane, bytes, entropy, data) = Default::default();
-        Self { channel, id, code, address, len, beat, lane, bytes, useful: true, last: true, entropy, data, stamp }
+        let (id, code, address, len, lane, bytes, masked, entropy, data) = Default::default();
+        Self {
+            channel,
+            id,
+            code,
+            address,
+            len,
+            beat,
+            lane,
+            bytes,
+            masked,
+            useful: true,
+            last: true,
+            entropy,
+            data,
+            stamp,
+        }
     }
 
     /// With the beats that hold `len` bytes at `address`.
     #[inline(always)]
     pub fn carrying(mut self, address: u64, len: u16, data: Data) -> Self {
         #[cold]
-        fn in_beats(data: &[u8], lane: usize, width: usize) -> Box<[u8]> {
-            let mut beats = vec![0; (lane + data.len()).next_multiple_of(width)];
-            beats[lane..][..data.len()].copy_from_slice(data);
+        fn in_beats((values, mask): (&[u8], &[u8]), lane: usize, width: usize) -> Box<[u8]> {
+            let mut beats = vec![0; (lane + values.len()).next_multiple_of(width)];
+            beats[lane..][..values.len()].copy_from_slice(values);
+            beats.extend(mask);
             beats.into()
         }
         (self.lane, self.bytes) = ((address & ((1 << self.beat) - 1)) as u8, len);
-        self.data = data.map(|data| in_beats(&data, self.lane.into(), 1 << self.beat));
+        self.data = data.map(|data| in_beats(data.split_at(len.into()), self.lane.into(), 1 << self.beat));
         self
+    }
+
+    /// The bytes that matter, and any mask.
+    #[inline(always)]
+    pub fn operands(&self) -> Data {
+        let (beats, len) = (self.data.as_deref()?, usize::from(self.bytes));
+        std::hint::cold_path();
+        let mask = if self.masked { beats.get(1 << self.beat..)? } else { &[] };
+        Some([beats.get(self.lane.into()..)?.get(..len)?, mask].concat().into())
     }
 
     #[inline(always)]
@@ -100,6 +126,7 @@ impl Flits {
     pub fn append(&mut self, beats: &Self) {
         self.lane = if self.bytes == 0 { beats.lane } else { self.lane };
         (self.bytes, self.stamp) = ((self.bytes + beats.bytes).min(1 << 14), beats.stamp);
+        self.masked |= beats.masked;
         if let Some(more) = &beats.data {
             self.data = Some([self.data.as_deref().unwrap_or_default(), more].concat().into());
         }
@@ -136,12 +163,14 @@ impl Record for Flits {
         }
         let (beats, (whole, strobes)) = (self.beats(), self.beat_size());
         let short_end = (u16::from(self.lane) + self.bytes) & ((1 << self.beat) - 1) != 0;
-        self.head_size() + beats * whole + strobes * beats.min(u16::from(self.lane != 0) + u16::from(short_end))
+        self.head_size()
+            + beats * whole
+            + strobes * beats.min(u16::from(self.lane != 0) + u16::from(short_end | self.masked))
     }
 
     #[inline(always)]
     fn payload(&self) -> u16 {
-        if self.useful { self.bytes } else { 0 }
+        if self.useful { self.bytes >> u8::from(self.code == COMPARE) } else { 0 }
     }
 
     #[inline(always)]

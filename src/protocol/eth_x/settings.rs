@@ -9,8 +9,8 @@ use super::header::{Devices, Format, Header};
 use super::ucie::Hop;
 use super::{APB_VC, EthX, IDS, LINE, PAGE, axi, die};
 use crate::coding::Fec;
-use crate::protocol::Hardware;
 use crate::protocol::ethernet::{self, Class, Classes, Dialect, Record, endpoint};
+use crate::protocol::{Hardware, Spreading};
 use crate::support::Invalid;
 use crate::transaction::Stamp;
 use crate::units::{BitRate, Bytes, Picos};
@@ -75,14 +75,6 @@ impl Default for Settings {
     }
 }
 
-fn power_of_two(key: &'static str, size: Bytes, least: u64, most: u64) -> Result<u64, Invalid> {
-    if !size.0.is_power_of_two() || !(least..=most).contains(&size.0) {
-        let remedy = format!("choose a power of two from {} to {}", Bytes(least), Bytes(most));
-        return Err(Invalid::new(key, format!("it cannot be {size}"), remedy));
-    }
-    Ok(size.0)
-}
-
 impl Settings {
     /// Checks the settings and fills in their defaults.
     pub fn resolve(
@@ -93,7 +85,8 @@ impl Settings {
     ) -> Result<EthX, Invalid> {
         let key = "eth-x.ports_per_die";
         let ports = hardware.pod.check_stack(key, Invalid::unless_within(key, self.ports_per_die, 1..=16)?, "a die")?;
-        let (format, burst) = (self.format(hardware)?, power_of_two("eth-x.burst", self.burst, LINE, PAGE)?);
+        let (format, burst) =
+            (self.format(hardware)?, Invalid::unless_power_of_two("eth-x.burst", self.burst, LINE..=PAGE)?);
         let largest_flit = Flits::new(Channel::WriteData, format.beat, Stamp::BLANK).carrying(0, 1, None).size();
         let limit =
             Invalid::unless_within("eth-x.pdu_limit", self.pdu_limit, Bytes(largest_flit.into())..=Bytes(4096))?;
@@ -111,6 +104,7 @@ impl Settings {
         if link.loses_frames {
             warnings.push("ETH-X without LLR recovers nothing: a frame that is lost ends in a stalled run".into());
         }
+        hardware.warn_if_sprayed("ETH-X requires accesses of one kind to one address to keep to one path", warnings);
         if hardware.pod.nodes > MOST_ACCELERATORS {
             warnings
                 .push(format!("ETH-X is designed for {MOST_ACCELERATORS} accelerators; more DA registers are assumed"));
@@ -127,7 +121,7 @@ impl Settings {
         let die = die::Config {
             interfaces: self.interfaces(hardware.outstanding * ports as u32)?,
             beat: format.beat,
-            entropy: format.entropy,
+            entropy: format.entropy && hardware.spreading != Some(Spreading::Destination),
             weights: classes.map(|class| class.weight),
             ucie: self.ucie(BitRate(hardware.rate.0 * ports as u64))?,
         };
@@ -145,7 +139,7 @@ impl Settings {
             header: self.header,
             entropy: *self.flow_entropy.get_or_insert(hardware.pod.hops > 1),
             padding: 0,
-            beat: power_of_two("eth-x.beat", self.beat, 32, 128)?.ilog2() as u8,
+            beat: Invalid::unless_power_of_two("eth-x.beat", self.beat, 32..=128)?.ilog2() as u8,
             devices: Arc::new(devices),
         };
         format.padding =

@@ -9,12 +9,14 @@ use crate::protocol::{Counters, Host, Inspect, Stack};
 use crate::transaction::{Access, Engine, Id, Op, Request, Response};
 use crate::units::{Picos, Time};
 
+pub const COPY_VC: u8 = 2;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     pub heads: Heads,
     /// From the accelerator to the backlog.
     pub send_delay: Picos,
-    /// The VC of the copy engine's requests. All others use VC 0.
+    /// The VC of the copy engine's requests, 0 or [`COPY_VC`]. All others use VC 0.
     pub copy_vc: u8,
 }
 
@@ -64,7 +66,7 @@ impl<D: Dialect<Record = Command>> Stack for Bridge<D> {
         self.endpoint(port).receive(now, port, packet);
     }
 
-    #[inline]
+    #[inline(always)]
     fn request(&mut self, now: Time, request: Request) {
         let (Config { heads, send_delay, copy_vc }, Access { op, target, engine, port, .. }) =
             (self.config, request.access);
@@ -76,13 +78,13 @@ impl<D: Dialect<Record = Command>> Stack for Bridge<D> {
             Op::Read => 0,
             Op::Write => 1,
             Op::Atomic | Op::AtomicNoReturn => 2,
-            Op::Message | Op::WriteImmediate => 3,
+            _ => 3,
         }] += 1;
         let vc = if engine == Engine::Copy { copy_vc } else { 0 };
         self.endpoint(port.into()).send(now + send_delay, target, vc.into(), Command::of_request(request, heads));
     }
 
-    #[inline]
+    #[inline(always)]
     fn respond(&mut self, now: Time, access: &Access, response: Response) {
         let (at, command) = (now + self.config.send_delay, Command::of_response(access, response, self.config.heads));
         self.endpoint(access.port.into()).send(at, access.source, usize::from(access.vc) + 1, command);
@@ -104,9 +106,14 @@ impl<D: Dialect<Record = Command>> Stack for Bridge<D> {
                 let abandoned = self.abandoned.iter().any(|&(peer, _)| peer == route.source);
                 let (vc, port) = (route.class, index as u8);
                 let engine = if vc == 0 { Engine::Cores } else { Engine::Copy };
-                for &Command { op, status, tag, address, len, ref data, stamp, .. } in &pdu.records {
-                    let access =
-                        Access { vc, engine, port, ..Access::new(op, route.source, self.id, tag, address, len) };
+                for &Command { op, operator, status, tag, address, len, ref data, stamp, .. } in &pdu.records {
+                    let access = Access {
+                        operator,
+                        vc,
+                        engine,
+                        port,
+                        ..Access::new(op, route.source, self.id, tag, address, len)
+                    };
                     match status {
                         None => host.request(Request { access, data: data.clone(), stamp }),
                         Some(_) if abandoned => {}

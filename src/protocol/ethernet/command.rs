@@ -4,18 +4,22 @@
 use super::packing::Record;
 use crate::protocol::Hardware;
 use crate::support::Invalid;
-use crate::transaction::{Access, Data, Op, Request, Response, Stamp, Status};
+use crate::transaction::{Access, Data, Op, Operator, Request, Response, Stamp, Status, mask_of};
 use crate::units::Bytes;
+
+/// Of the mask that comes before the data of a write with holes: a bit for each byte, the first at the top.
+pub const MASK_BYTES: u16 = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
     /// A response that brings no data is that of a write.
     pub op: Op,
+    pub operator: Operator,
     /// A request has none.
     pub status: Option<Status>,
     pub tag: u16,
     pub address: u64,
-    /// The bytes that it brings, or that a read asks for.
+    /// The bytes of memory that it is about.
     pub len: u16,
     pub head: u8,
     pub data: Data,
@@ -41,7 +45,7 @@ impl Heads {
 }
 
 /// Of the tag and of the address. Zeros fill any rest of the head.
-fn widths(head: u8) -> (usize, usize) {
+pub fn widths(head: u8) -> (usize, usize) {
     let tag = if head < 16 { 2 } else { 4 };
     (tag, (usize::from(head) - 4 - tag).min(8))
 }
@@ -49,19 +53,40 @@ fn widths(head: u8) -> (usize, usize) {
 impl Command {
     #[inline(always)]
     pub fn of_request(Request { access, data, stamp }: Request, heads: Heads) -> Self {
-        let Access { op, tag, address, len, .. } = access;
-        Self { op, status: None, tag, address, len, head: heads.command, data, stamp }
+        let Access { op, operator, tag, address, len, .. } = access;
+        Self { op, operator, status: None, tag, address, len, head: heads.command, data, stamp }
     }
 
     #[inline(always)]
     pub fn of_response(access: &Access, Response { tag, status, data, stamp }: Response, heads: Heads) -> Self {
         let (op, len) = if access.op.returns_data() { (access.op, access.len) } else { (Op::Write, 0) };
-        Self { op, status: Some(status), tag, address: 0, len, head: heads.response, data, stamp }
+        Self {
+            op,
+            operator: Operator::default(),
+            status: Some(status),
+            tag,
+            address: 0,
+            len,
+            head: heads.response,
+            data,
+            stamp,
+        }
     }
 
+    /// The bytes of a second operand.
+    #[inline(always)]
+    fn extra_len(&self) -> u16 {
+        match self.operator {
+            Operator::CompareSwap => self.len,
+            Operator::Masked => MASK_BYTES,
+            _ => 0,
+        }
+    }
+
+    /// The bytes after its head.
     #[inline(always)]
     pub fn data_len(&self) -> u16 {
-        if self.op == Op::Read && self.status.is_none() { 0 } else { self.len }
+        if self.op == Op::Read && self.status.is_none() { 0 } else { self.len + self.extra_len() }
     }
 
     /// All but the first four bytes.
@@ -70,17 +95,40 @@ impl Command {
         out.extend(&u64::from(self.tag).to_be_bytes()[8 - tag..]);
         out.extend(&self.address.to_be_bytes()[8 - address..]);
         out.resize(end, 0);
-        out.extend_from_slice(self.data.as_deref().unwrap_or_default());
+        let mut data = self.data.as_deref().unwrap_or_default();
+        if self.operator == Operator::Masked {
+            let mask = data.split_off(usize::from(self.len)..).unwrap_or_default();
+            let bits = (0..128).rev().zip(mask).fold(0, |bits, (bit, &mask)| bits | u128::from(mask != 0) << bit);
+            out.extend(bits.to_be_bytes());
+        }
+        out.extend_from_slice(data);
     }
 
-    /// Takes the rest of a command from `bytes`, given what its first four said.
-    pub fn parse_rest(bytes: &mut &[u8], op: Op, status: Option<Status>, len: u16, head: u8) -> Option<Self> {
+    /// Takes the rest of a command from `bytes`, given what its first four said. `len` is of all its data, or of a read.
+    pub fn parse_rest(
+        bytes: &mut &[u8],
+        (op, operator): (Op, Operator),
+        status: Option<Status>,
+        len: u16,
+        head: u8,
+    ) -> Option<Self> {
         let number = |bytes: &[u8]| bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
         let (fields, (tag, address)) = (bytes.split_off(..usize::from(head).checked_sub(6)? + 2)?, widths(head));
         let (tag, address) = (number(&fields[..tag]).try_into().ok()?, number(&fields[tag..][..address]));
-        let mut command = Self { op, status, tag, address, len, head, data: None, stamp: Stamp::BLANK };
+        let len = match operator {
+            Operator::CompareSwap => len.is_multiple_of(2).then_some(len / 2)?,
+            Operator::Masked => len.checked_sub(MASK_BYTES).filter(|&len| len <= 8 * MASK_BYTES)?,
+            _ => len,
+        };
+        let mut command = Self { op, operator, status, tag, address, len, head, data: None, stamp: Stamp::BLANK };
         let data = bytes.split_off(..usize::from(command.data_len()))?;
-        command.data = (!data.is_empty()).then(|| data.into());
+        command.data = match data.split_first_chunk().filter(|_| operator == Operator::Masked) {
+            Some((&bits, values)) => {
+                let enables = (0..len).map(|byte| u128::from_be_bytes(bits) << byte >> 127 == 1);
+                Some(values.iter().copied().chain(mask_of(enables)).collect())
+            }
+            None => (!data.is_empty()).then(|| data.into()),
+        };
         Some(command)
     }
 }
@@ -93,7 +141,7 @@ impl Record for Command {
 
     #[inline(always)]
     fn payload(&self) -> u16 {
-        if self.op == Op::Atomic && self.status.is_some() { 0 } else { self.data_len() }
+        if self.op == if self.status.is_some() { Op::Atomic } else { Op::Read } { 0 } else { self.len }
     }
 
     #[inline(always)]

@@ -56,6 +56,10 @@ impl<F> Packet<F> {
         }
     }
 
+    pub fn frame_bytes(&self) -> Option<Vec<u8>> {
+        if let Self::FrameBytes { octets, .. } = self { Some(octets.bytes.clone()) } else { None }
+    }
+
     #[inline]
     pub fn is_frame(&self) -> bool {
         matches!(self, Self::Frame { .. } | Self::FrameBytes { .. })

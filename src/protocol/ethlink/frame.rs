@@ -13,12 +13,12 @@ use std::sync::Arc;
 use crate::protocol::ethernet::{
     ACK_CLASS, Command, Dialect, ETHER_TYPE, Framing, Heads, Message, Octets, Pdu, RH_BYTES, Rh, Route, seal,
 };
-use crate::transaction::{Id, Op, Stamp, Status};
+use crate::transaction::{Id, Op, Operator, Stamp, Status};
 
 pub const HEADER_BYTES: u16 = 16;
 const ICRC_BYTES: usize = 4;
 const TTL: u8 = 8;
-/// In an atomic's flags, above its operation, of which 0 adds.
+/// In an atomic's flags, above its operator.
 const NO_RETURN: u8 = 0x40;
 
 #[derive(Clone, Copy, Debug)]
@@ -41,11 +41,11 @@ fn icrc(frame: &[u8]) -> [u8; ICRC_BYTES] {
 fn type_and_flags(command: &Command) -> [u8; 2] {
     match (command.op, command.status) {
         (Op::Read, None) => [1, 0],
-        (Op::Write, None) => [2, 0],
-        (Op::Atomic, None) => [3, 0],
-        (Op::AtomicNoReturn, None) => [3, NO_RETURN],
+        (Op::Atomic, None) => [3, command.operator as u8],
+        (Op::AtomicNoReturn, None) => [3, NO_RETURN | command.operator as u8],
         (Op::Message, None) => [4, 0],
         (Op::WriteImmediate, None) => [5, 0],
+        (_, None) => [2, 0],
         (Op::Read, Some(status)) => [6, status as u8],
         (Op::Atomic, Some(status)) => [8, status as u8],
         (_, Some(status)) => [7, status as u8],
@@ -68,7 +68,8 @@ impl Format {
             _ => return None,
         };
         let head = if status.is_some() { self.heads.response } else { self.heads.command };
-        Command::parse_rest(bytes, op, status, u16::from_be_bytes([hi, lo]), head)
+        let operator = Operator::from_code(if kind == 3 { flags & !NO_RETURN } else { 0 })?;
+        Command::parse_rest(bytes, (op, operator), status, u16::from_be_bytes([hi, lo]), head)
     }
 }
 
@@ -95,7 +96,8 @@ impl Dialect for Format {
         bytes.resize(usize::from(HEADER_BYTES + self.padding), 0);
         bytes.extend(message.rh.into_iter().flat_map(Rh::emit));
         for command in commands {
-            bytes.extend(type_and_flags(command).into_iter().chain(command.len.to_be_bytes()));
+            let length = command.len.max(command.data_len());
+            bytes.extend(type_and_flags(command).into_iter().chain(length.to_be_bytes()));
             command.emit_rest(&mut bytes);
         }
         bytes.extend(icrc(&bytes));

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::frame::{Format, HEADER_BYTES};
-use super::{EthLink, LINE, RDMA_VC};
+use super::{EthLink, LINE};
 use crate::coding::Fec;
 use crate::protocol::Hardware;
 use crate::protocol::ethernet::{
@@ -30,6 +30,9 @@ pub struct Settings {
     pub window: Option<Bytes>,
     pub timeout: Option<Picos>,
     pub ack_delay: Option<Picos>,
+    /// For a program's remote loads. Zero is none.
+    pub cache: Option<Bytes>,
+    pub cache_line: Option<Bytes>,
 }
 
 impl Default for Settings {
@@ -45,6 +48,8 @@ impl Default for Settings {
             window: None,
             timeout: None,
             ack_delay: None,
+            cache: None,
+            cache_line: None,
         }
     }
 }
@@ -70,8 +75,8 @@ impl Settings {
         let piece = (1 << (limit.0 - head).ilog2()).min(LARGEST_PIECE);
         let frame = |data: u64| format.frame_len(if link.packing { limit.0 } else { data + head } as u16);
         let mut classes = Classes::default();
-        classes[..2].fill(Class::data(1, frame(LINE)));
-        classes[RDMA_VC.into()..][..2].fill(Class::data(1, frame(piece)));
+        classes[..2].fill(Class::data(1, frame(if hardware.qos == Some(false) { piece } else { LINE })));
+        classes[bridge::COPY_VC.into()..][..2].fill(Class::data(1, frame(piece)));
         classes[ACK_CLASS] = Class::light(0, format.frame_len(0));
         let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs272, ecn_capable: false, has_entropy: false };
         let (packing, link) = (link.packing(limit)?, link.resolve(hardware, &traffic, warnings)?);
@@ -92,7 +97,18 @@ impl Settings {
             any_port: false,
             receive_delay: latency - latency / 2,
         };
-        let bridge = bridge::Config { heads, send_delay: latency / 2, copy_vc: RDMA_VC };
-        Ok(EthLink { format, bridge, endpoint, reliability, link, ports, piece })
+        let bridge = bridge::Config { heads, send_delay: latency / 2, copy_vc: bridge::COPY_VC };
+        Ok(EthLink { format, bridge, endpoint, reliability, link, ports, piece, cache: self.cache(hardware)? })
+    }
+
+    /// Only a program has values to cache, or can say when they are stale.
+    fn cache(&mut self, hardware: &Hardware) -> Result<Option<(u64, usize)>, Invalid> {
+        self.cache = hardware.pod.program.then(|| self.cache.unwrap_or_default());
+        let size = self.cache.filter(|size| size.0 > 0);
+        self.cache_line = size.map(|_| self.cache_line.unwrap_or(Bytes(128)));
+        let Some((size, line)) = size.zip(self.cache_line) else { return Ok(None) };
+        let line = Invalid::unless_power_of_two("ethlink.cache_line", line, 32..=LINE)?;
+        let size = Invalid::unless_within("ethlink.cache", size, Bytes(line)..=Bytes(1 << 30))?;
+        Ok(Some((line, (size.0 / line) as usize)))
     }
 }

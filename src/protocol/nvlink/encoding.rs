@@ -5,15 +5,17 @@ use arbitrary_int::prelude::*;
 use bitbybit::bitfield;
 use crc::{Algorithm, Crc, Table};
 
-use super::packet::{Command, EXTENSION_SHIFT, FLIT_BYTES, Header, Kind, REQUESTS, Transaction};
-use crate::transaction::Stamp;
+use super::packet::{COPY, Command, EXTENSION_SHIFT, FLIT_BYTES, Header, Kind, NO_RETURN, REQUESTS, Transaction};
+use crate::transaction::{Operator, Stamp, mask_of};
 
 #[bitfield(u128, default = 0, forbid_overlaps)]
 #[rustfmt::skip]
 struct Bits {
-    // The data link's 20 bits. The application tag, 120:119, is always 0.
+    // The data link's 20 bits.
     #[bits(123..=127, rw)] following: u5,
     #[bits(121..=122, rw)] kind: u2,
+    /// The low bit of the application tag. The other is always 0.
+    #[bit(119, rw)] copy: bool,
     #[bits(108..=118, rw)] ack: u11,
     // The transaction layer's 83.
     #[bits(103..=107, rw)] command: u5,
@@ -21,6 +23,7 @@ struct Bits {
     #[bits(90..=99, rw)] tag: u10,
     #[bit(89, rw)] extended: bool,
     #[bit(88, rw)] enables: bool,
+    /// Units, less one. An atomic has at most four, and sets the top bit if it returns nothing.
     #[bits(84..=87, rw)] size: u4,
     #[bits(81..=83, rw)] credit_vc: u3,
     #[bits(75..=80, rw)] credits: u6,
@@ -81,14 +84,18 @@ pub fn emit(header: Header, transaction: &Transaction, before: &[u128]) -> Box<[
             .with_vc(u3::masked_new(command.vc() as u8))
             .with_tag(u10::masked_new(tag))
             .with_enables(transaction.has_enables())
-            .with_size(u4::masked_new(transaction.units().saturating_sub(1)))
-            .with_code(u4::masked_new(code))
+            .with_copy(code & COPY != 0)
+            .with_size(u4::masked_new(transaction.units().saturating_sub(1) | (code & NO_RETURN) >> 1))
+            .with_code(u4::masked_new(if transaction.applies(Operator::Masked) { 0 } else { code }))
             .with_address(u46::masked_new(if command.vc() == REQUESTS { address >> 4 } else { route }));
         flits.extend(header.extended().then_some(u128::from(transaction.extension()) << 98));
-        flits.extend(transaction.has_enables().then(|| u128::MAX >> (128 - len) << first));
-        if let Some(data) = &transaction.data {
+        let mut operands = transaction.data.iter().flat_map(|data| data.chunks(len.into()));
+        let mask = transaction.applies(Operator::Masked).then(|| operands.next_back()).flatten().unwrap_or_default();
+        let holes = (first..).zip(mask).fold(0, |holes, (byte, &mask)| holes | u128::from(mask == 0) << byte);
+        flits.extend(transaction.has_enables().then(|| u128::MAX >> (128 - len) << first & !holes));
+        for operand in operands {
             let mut bytes = vec![0; usize::from(transaction.units()) * usize::from(FLIT_BYTES)];
-            bytes[first as usize..][..data.len()].copy_from_slice(data);
+            bytes[first as usize..][..operand.len()].copy_from_slice(operand);
             flits.extend(bytes.as_chunks().0.iter().copied().map(u128::from_be_bytes));
         }
     }
@@ -126,23 +133,36 @@ pub fn parse(flits: &[u128], extensions: &mut [u32; 2], stamp: Stamp) -> Result<
         extensions[command.vc()] = (rest.split_off_first().ok_or(Malformed)? >> 98) as u32;
     }
     let (field, extension) = (bits.address().value(), extensions[command.vc()]);
-    let whole = u32::from(FLIT_BYTES) * (u32::from(bits.size().value()) + 1);
+    let (mut size, mut code) = (bits.size().value(), bits.code().value() | if bits.copy() { COPY } else { 0 });
+    let is_atomic = matches!(command, Command::ATOMIC | Command::POSTED_ATOMIC);
+    if is_atomic {
+        Operator::from_code(bits.code().value()).ok_or(Malformed)?;
+        (size, code) = (size & 7, code | size << 1 & NO_RETURN);
+    }
+    let (whole, mut mask) = (u32::from(FLIT_BYTES) * (u32::from(size) + 1), Vec::new());
     let (first, end) = match command {
         Command::FLUSH | Command::RESPONSE => (0, 0),
         Command::DATA_RESPONSE => (field as u32 >> 16 & 15, whole - 15 + (field as u32 >> 20 & 15)),
         _ if bits.enables() => {
             let enables = *rest.split_off_first().ok_or(Malformed)?;
             let (first, end) = (enables.trailing_zeros(), 128 - enables.leading_zeros());
-            Some((first, end)).filter(|_| first + enables.count_ones() == end && first < 16).ok_or(Malformed)?
+            if first < end && first + enables.count_ones() < end {
+                code |= Operator::Masked as u8;
+                mask.extend(mask_of((first..end).map(|byte| enables >> byte & 1 == 1)));
+            }
+            let may_have_holes = command.has_data() && !is_atomic;
+            Some((first, end)).filter(|_| first < 16 && (mask.is_empty() || may_have_holes)).ok_or(Malformed)?
         }
         _ => (0, whole),
     };
     let bytes: Vec<u8> = rest.iter().flat_map(|flit| flit.to_be_bytes()).collect();
-    let data = command.has_data().then(|| bytes.get(first as usize..end as usize).map(Box::from).ok_or(Malformed));
+    let operand = |at: u32| bytes.get((at + first) as usize..(at + end) as usize).ok_or(Malformed);
+    let second = if is_atomic && bits.code().value() == Operator::CompareSwap as u8 { operand(whole)? } else { &mask };
+    let data = command.has_data().then(|| Ok([operand(0)?, second].concat().into()));
     let (requester, address) = match command.vc() {
         REQUESTS => (extension as u16, u64::from(extension >> 16) << EXTENSION_SHIFT | field << 4 | u64::from(first)),
         _ => (field as u16, first.into()),
     };
-    let (tag, code, data) = (bits.tag().value(), bits.code().value(), data.transpose()?);
+    let (tag, data) = (bits.tag().value(), data.transpose()?);
     Ok(Transaction { command, tag, requester, address, len: (end - first) as u16, code, data, stamp })
 }

@@ -3,7 +3,7 @@
 use bitbybit::{bitenum, bitfield};
 
 use crate::protocol::Unit;
-use crate::transaction::{Data, Id, Stamp};
+use crate::transaction::{Data, Id, Operator, Stamp};
 
 pub const FLIT_BYTES: u16 = 16;
 pub const MOST_FLITS: u32 = 18;
@@ -18,8 +18,10 @@ pub const EXTENSION_SHIFT: u32 = 50;
 pub const REQUESTS: usize = 0;
 pub const RESPONSES: usize = 1;
 
-/// In an atomic's operator field, above the operator, of which 0 adds.
-pub const NO_RETURN: u8 = 8;
+/// The bits of a request's `code`: its operator; that an atomic returns nothing; that it comes from the copy engine.
+pub const OPERATOR: u8 = 0xF;
+pub const NO_RETURN: u8 = 0x10;
+pub const COPY: u8 = 0x20;
 
 /// Not an enum: the compiler would hide an `Option`'s tag in it, and then copy transactions in odd pieces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +63,7 @@ pub struct Transaction {
     /// Of the first byte, with the target above it. A response keeps only its place in a flit.
     pub address: u64,
     pub len: u16,
-    /// A status, or an atomic's operator.
+    /// A status, or a request's operator and flags.
     pub code: u8,
     pub data: Data,
     pub stamp: Stamp,
@@ -93,13 +95,21 @@ impl Transaction {
 
     #[inline(always)]
     pub fn has_enables(&self) -> bool {
-        self.command.vc() == REQUESTS && !(self.address as u16 | self.len).is_multiple_of(FLIT_BYTES)
+        let whole_flits = (self.address as u16 | self.len).is_multiple_of(FLIT_BYTES);
+        self.command.vc() == REQUESTS && (!whole_flits || self.applies(Operator::Masked))
     }
 
-    /// Its flits of byte enables and of data.
+    /// Of a request.
+    #[inline(always)]
+    pub fn applies(&self, operator: Operator) -> bool {
+        self.code & OPERATOR == operator as u8
+    }
+
+    /// Its flits of byte enables and of data. The second operand of a compare-and-swap has one of its own.
     #[inline(always)]
     pub fn body_flits(&self) -> u8 {
-        u8::from(self.has_enables()) + if self.command.has_data() { self.units() } else { 0 }
+        let second_operand = self.command.vc() == REQUESTS && self.applies(Operator::CompareSwap);
+        u8::from(self.has_enables()) + u8::from(second_operand) + if self.command.has_data() { self.units() } else { 0 }
     }
 
     /// What an address extension says for it. A response needs none.

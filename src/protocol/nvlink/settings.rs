@@ -6,7 +6,7 @@ use super::packet::{FLIT_BYTES, MOST_FLITS, TARGET_SHIFT};
 use super::port::{self, TRAIN_FLITS};
 use super::{NvLink, replay};
 use crate::coding::Fec;
-use crate::protocol::{Coding, End, Hardware};
+use crate::protocol::{Coding, Confirm, End, Hardware};
 use crate::support::Invalid;
 use crate::units::{BitRate, Bytes, Picos};
 
@@ -24,16 +24,6 @@ pub struct Settings {
     pub confirm: Confirm,
     /// In flits.
     pub replay_buffer: Option<u64>,
-}
-
-/// How an issuer learns that its posted writes are done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Confirm {
-    /// The last on each link is not posted.
-    LastWrite,
-    /// A flush follows the last on each link.
-    Flush,
 }
 
 impl Default for Settings {

@@ -1,41 +1,20 @@
-//! An accelerator's side of one link: its accesses as commands, posted writes, and flushes.
+//! An accelerator's side of one link: its accesses as commands, and back.
 
 use std::collections::VecDeque;
 
-use super::packet::{Command, NO_RETURN, REQUESTS, RESPONSES, TARGET_SHIFT, Train, Transaction};
-use super::port::Port;
-use super::settings::Confirm;
+use super::packet::{COPY, Command, NO_RETURN, OPERATOR, REQUESTS, RESPONSES, TARGET_SHIFT, Train, Transaction};
+use super::port::{Port, TRAIN_FLITS};
 use crate::protocol::{self, Counters, Host, Inspect, Queues};
-use crate::support::{PeerMap, prefetch};
-use crate::transaction::{Access, Id, Op, Request, Response, Stamp, Status};
+use crate::support::prefetch;
+use crate::transaction::{Access, Engine, Id, Op, Operator, Request, Response, Status};
 use crate::units::Time;
 
 pub struct Stack {
     id: Id,
-    confirm: Confirm,
     port: Port,
     channels: Channels,
-    /// By requester.
-    posted: PeerMap<Posted>,
-    /// Flushes that wait: the requester, how many of its posted writes must be done, and the tag.
-    flushes: VecDeque<(Id, u32, u16)>,
     posted_sent: u64,
     flushes_sent: u64,
-}
-
-/// One requester's posted writes to this accelerator.
-struct Posted {
-    arrived: u32,
-    done: u32,
-    /// How the last of them ended.
-    status: Status,
-    stamp: Stamp,
-}
-
-impl Default for Posted {
-    fn default() -> Self {
-        Self { arrived: 0, done: 0, status: Status::Okay, stamp: Stamp::BLANK }
-    }
 }
 
 /// What waits to be sent, by VC.
@@ -50,12 +29,6 @@ impl Channels {
     fn push(&mut self, vc: usize, transaction: Transaction) {
         prefetch::after(self.queues[vc].push_back_mut(transaction));
         self.waiting |= 1 << vc;
-    }
-
-    #[inline(always)]
-    fn answer(&mut self, requester: Id, tag: u16, status: Status, stamp: Stamp) {
-        let (command, code) = (Command::RESPONSE, status as u8);
-        self.push(RESPONSES, Transaction { command, tag, requester, address: 0, len: 0, code, data: None, stamp });
     }
 }
 
@@ -83,9 +56,8 @@ impl Queues<Transaction> for Channels {
 const NOT_PAYLOAD: u64 = 1 << 4;
 
 impl Stack {
-    pub fn new(id: Id, port: Port, confirm: Confirm) -> Self {
-        let (channels, posted, flushes) = Default::default();
-        Self { id, confirm, port, channels, posted, flushes, posted_sent: 0, flushes_sent: 0 }
+    pub fn new(id: Id, port: Port) -> Self {
+        Self { id, port, channels: Channels::default(), posted_sent: 0, flushes_sent: 0 }
     }
 }
 
@@ -94,8 +66,7 @@ impl protocol::Stack for Stack {
 
     #[inline]
     fn receive(&mut self, now: Time, _port: usize, train: Train, host: &mut impl Host<Train>) {
-        let Self { port, channels, posted, flushes, .. } = self;
-        port.receive(
+        self.port.receive(
             now,
             train,
             #[inline(always)]
@@ -105,15 +76,7 @@ impl protocol::Stack for Stack {
                     Command::POSTED_WRITE | Command::WRITE => Op::Write,
                     Command::ATOMIC if code & NO_RETURN == 0 => Op::Atomic,
                     Command::ATOMIC | Command::POSTED_ATOMIC => Op::AtomicNoReturn,
-                    Command::FLUSH => {
-                        match *posted.entry(requester) {
-                            Posted { arrived, done, .. } if arrived != done => {
-                                flushes.push_back((requester, arrived, tag))
-                            }
-                            Posted { status, stamp, .. } => channels.answer(requester, tag, status, stamp),
-                        }
-                        return true;
-                    }
+                    Command::FLUSH => Op::Flush,
                     _ => {
                         let status = Status::from_code(code).unwrap_or(Status::TargetAbort);
                         host.response(Response { tag, status, data, stamp });
@@ -121,59 +84,51 @@ impl protocol::Stack for Stack {
                     }
                 };
                 let (target, address) = ((address >> TARGET_SHIFT) as Id, address % (1 << TARGET_SHIFT));
-                let mut access = Access::new(op, requester, target, tag, address, len);
-                if matches!(command, Command::POSTED_WRITE | Command::POSTED_ATOMIC) {
-                    let arrived = &mut posted.entry(requester).arrived;
-                    (*arrived, access.posted) = (arrived.wrapping_add(1), true);
-                }
+                let access = Access {
+                    operator: Operator::from_code(code & OPERATOR).unwrap_or(Operator::Masked),
+                    engine: if code & COPY == 0 { Engine::Cores } else { Engine::Copy },
+                    posted: matches!(command, Command::POSTED_WRITE | Command::POSTED_ATOMIC),
+                    ..Access::new(op, requester, target, tag, address, len)
+                };
                 host.request(Request { access, data, stamp });
                 true
             },
         );
     }
 
-    #[inline]
+    #[inline(always)]
     fn request(&mut self, _now: Time, Request { access, data, stamp }: Request) {
-        let flushes = self.confirm == Confirm::Flush && !access.posted && !access.op.returns_data();
-        let posts = access.posted || flushes;
-        let (command, code) = match access.op {
+        let Access { op, operator, engine, posted, len, .. } = access;
+        let (command, flags) = match op {
             Op::Read => (Command::READ, 0),
             Op::Atomic => (Command::ATOMIC, 0),
-            Op::AtomicNoReturn if posts => (Command::POSTED_ATOMIC, 0),
+            Op::AtomicNoReturn if posted => (Command::POSTED_ATOMIC, 0),
             Op::AtomicNoReturn => (Command::ATOMIC, NO_RETURN),
-            _ => (if posts { Command::POSTED_WRITE } else { Command::WRITE }, 0),
+            Op::Flush => (Command::FLUSH, 0),
+            _ => (if posted { Command::POSTED_WRITE } else { Command::WRITE }, 0),
         };
         let (requester, address) = (self.id, u64::from(access.target) << TARGET_SHIFT | access.address);
-        let (tag, len) = (if posts { 0 } else { access.tag }, access.len);
+        let tag = if posted { 0 } else { access.tag };
+        let code = operator as u8 | flags | if engine == Engine::Copy { COPY } else { 0 };
         self.channels.push(REQUESTS, Transaction { command, tag, requester, address, len, code, data, stamp });
-        self.posted_sent += u64::from(posts);
-        if flushes {
-            let (command, tag, address) = (Command::FLUSH, access.tag, address & !15);
-            self.channels
-                .push(REQUESTS, Transaction { command, tag, requester, address, len: 0, code: 0, data: None, stamp });
-            self.flushes_sent += 1;
-        }
+        self.posted_sent += u64::from(posted);
+        self.flushes_sent += u64::from(op == Op::Flush);
     }
 
-    #[inline]
+    fn is_backlogged(&self) -> bool {
+        let requests = self.channels.queues[REQUESTS].iter().take(TRAIN_FLITS as usize);
+        requests.map(|request| 1 + u64::from(request.body_flits())).sum::<u64>() >= TRAIN_FLITS
+    }
+
+    #[inline(always)]
     fn respond(&mut self, _now: Time, access: &Access, Response { tag, status, data, stamp }: Response) {
-        let requester = access.source;
-        if access.posted {
-            let posted = self.posted.entry(requester);
-            (posted.done, posted.status, posted.stamp) = (posted.done.wrapping_add(1), status, stamp);
-            if let Some(place) =
-                self.flushes.iter().position(|&(from, upto, _)| (from, upto) == (requester, posted.done))
-                && let Some((.., tag)) = self.flushes.remove(place)
-            {
-                self.channels.answer(requester, tag, status, stamp);
-            }
-        } else if access.op.returns_data() {
-            let address = (access.address % 16) | if access.op == Op::Read { 0 } else { NOT_PAYLOAD };
-            let (command, len, code) = (Command::DATA_RESPONSE, access.len, status as u8);
-            self.channels.push(RESPONSES, Transaction { command, tag, requester, address, len, code, data, stamp });
-        } else {
-            self.channels.answer(requester, tag, status, stamp);
-        }
+        let (command, address, len) = match access.op {
+            Op::Read => (Command::DATA_RESPONSE, access.address % 16, access.len),
+            Op::Atomic => (Command::DATA_RESPONSE, (access.address % 16) | NOT_PAYLOAD, access.len),
+            _ => (Command::RESPONSE, 0, 0),
+        };
+        let (requester, code) = (access.source, status as u8);
+        self.channels.push(RESPONSES, Transaction { command, tag, requester, address, len, code, data, stamp });
     }
 
     #[inline]

@@ -56,6 +56,7 @@ fn any_transaction_is_recovered_from_its_flits_and_the_last_extension() {
         let (first, whole) = (rng.below(128), rng.below(2) == 0);
         let (first, len) = match command {
             Command::FLUSH | Command::RESPONSE => (0, 0),
+            Command::ATOMIC | Command::POSTED_ATOMIC => (first & 64, 1 << rng.below(7)),
             _ if whole => (0, 16 + 16 * rng.below(16)),
             _ => (first, 1 + rng.below(128 - first)),
         };

@@ -4,19 +4,21 @@
 //! |---|---|
 //! | 0-1 | another record follows (1 bit), reserved (2), control length in 2 B (4), data length (9) |
 //! | 2 | opcode |
-//! | 3 | a read's length less one, an atomic's operation, or a response's status |
+//! | 3 | a read's length less one, that a write is partial, an atomic's operator, or a response's status |
 //! | 4-7, 8-15 | tag, address; both shorter in a shorter command |
 
 use crate::protocol::ethernet::{Command, Pdu};
-use crate::transaction::{Op, Stamp, Status};
+use crate::transaction::{Op, Operator, Stamp, Status};
 
 pub const MOST_DATA: u16 = 256;
 /// A PDU with no commands is one descriptor of zeros.
 pub const EMPTY_PDU_BYTES: u16 = 2;
 
 const MORE: u16 = 1 << 15;
-/// In an atomic's flags, above its operation, of which 0 adds.
+/// In an atomic's flags, above its operator.
 const NO_RETURN: u8 = 0x80;
+/// In a write's flags.
+const PARTIAL: u8 = 2;
 
 pub fn emit(commands: &[Command], out: &mut Vec<u8>) {
     if commands.is_empty() {
@@ -27,9 +29,9 @@ pub fn emit(commands: &[Command], out: &mut Vec<u8>) {
         out.extend((more | u16::from(command.head / 2) << 9 | command.data_len()).to_be_bytes());
         out.extend(match (command.op, command.status) {
             (Op::Read, None) => [2, (command.len - 1) as u8],
-            (Op::Atomic, None) => [5, 0],
-            (Op::AtomicNoReturn, None) => [5, NO_RETURN],
-            (_, None) => [1, 0],
+            (Op::Atomic, None) => [5, command.operator as u8],
+            (Op::AtomicNoReturn, None) => [5, NO_RETURN | command.operator as u8],
+            (_, None) => [1, if command.operator == Operator::Masked { PARTIAL } else { 0 }],
             (Op::Read, Some(status)) => [4, status as u8],
             (Op::Atomic, Some(status)) => [6, status as u8],
             (_, Some(status)) => [3, status as u8],
@@ -62,8 +64,13 @@ pub fn parse(bytes: &mut &[u8], stamps: &[Stamp]) -> Option<Pdu<Command>> {
             6 => (Op::Atomic, status, len),
             _ => return None,
         };
+        let operator = match opcode {
+            1 if flags & PARTIAL != 0 => Operator::Masked,
+            5 => Operator::from_code(flags & !NO_RETURN)?,
+            _ => Operator::default(),
+        };
         let stamp = stamps.get(pdu.records.len()).copied().unwrap_or(Stamp::BLANK);
-        pdu.push(Command { stamp, ..Command::parse_rest(bytes, op, status, len, head)? });
+        pdu.push(Command { stamp, ..Command::parse_rest(bytes, (op, operator), status, len, head)? });
         if descriptor & MORE == 0 {
             return Some(pdu);
         }

@@ -38,7 +38,7 @@ const HOP_COUNT: u8 = 8;
 const NORMAL: u8 = 0x02;
 const COMPRESSED: u8 = 0x42;
 /// The bytes that a compressed header leaves free. They carry the start of the PDU.
-const FREE_BYTES: [usize; 6] = [1, 2, 3, 7, 8, 9];
+pub const FREE_BYTES: [usize; 6] = [1, 2, 3, 7, 8, 9];
 
 impl Header {
     pub fn is_reliable(self) -> bool {

@@ -84,7 +84,9 @@ impl Settings {
         Invalid::unless_within("sue.pdu_limit", pdu_limit, largest_command..=largest_pdu)?;
         let pdu = if link.packing { pdu_limit } else { largest_command };
         let mut classes = Classes::default();
-        for (class, weight) in classes.iter_mut().zip(self.vc_weights) {
+        // A class takes a share of every buffer, so copies get theirs only when there is something to keep them from.
+        let copy_vc = if hardware.qos == Some(true) { bridge::COPY_VC } else { 0 };
+        for (class, weight) in classes[..usize::from(copy_vc) + 2].iter_mut().zip(self.vc_weights.into_iter().cycle()) {
             let weight = Invalid::unless_within("sue.vc_weights", weight, 1..=u8::MAX)?;
             *class = Class::data(weight, format.frame_len(pdu.0 as u16));
         }
@@ -125,7 +127,7 @@ impl Settings {
             any_port: self.ordering == Ordering::Unordered,
             receive_delay: latency - latency / 2,
         };
-        let bridge = bridge::Config { heads, send_delay: latency / 2, copy_vc: 0 };
+        let bridge = bridge::Config { heads, send_delay: latency / 2, copy_vc };
         Ok(Sue { format, bridge, endpoint, link, ports, partitions })
     }
 

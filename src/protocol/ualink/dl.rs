@@ -16,7 +16,8 @@ pub use flit::{Flit, Flit640};
 pub use format::{Format, Replay};
 pub use header::Seq;
 use messenger::{Messenger, TL_CHANNEL};
-use packing::{Body, Packer, Unpacker};
+pub use packing::Unpacker;
+use packing::{Body, Packer};
 pub use replay::TOP;
 use state::LinkState;
 

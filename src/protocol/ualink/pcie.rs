@@ -17,6 +17,7 @@ pub use settings::Settings;
 
 use super::dl::{Flit, Format, Seq};
 use crate::coding::pcie::{self, CRC_AT, FEC_AT, FLIT_BYTES};
+use crate::protocol::anatomy::Layer;
 
 const DLP_AT: usize = 236;
 
@@ -71,6 +72,21 @@ impl Format for Flit256 {
         flit.payload[..DLP_AT].copy_from_slice(&bytes[..DLP_AT]);
         flit.segment_headers[..2].copy_from_slice(&bytes[DLP_AT + 2..][..2]);
         (dlp >> 15 == 0).then_some((header, flit))
+    }
+
+    fn describe(_header: Header, _flit: &Flit, bytes: &[u8]) -> Layer {
+        let fields = [
+            ("usage", 2, "1: it has a payload"),
+            ("prior", 1, "so had the flit before"),
+            ("reserved", 1, ""),
+            ("command", 2, "0 seq is this flit's, 1 Ack, 2 Nak"),
+            ("seq", 10, "for replay; each link has its own"),
+            ("segment headers", 16, "where TL flits start"),
+            ("unused", 16, ""),
+            ("CRC", 64, ""),
+            ("FEC", 48, "corrects one byte in each of three groups"),
+        ];
+        Layer::read(&mut &bytes[DLP_AT..], "PCIe flit: 236 B of room for TL flits, and then these", "assumed", &fields)
     }
 
     /// Two bytes of one FEC group.

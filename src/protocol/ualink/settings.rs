@@ -91,6 +91,8 @@ pub struct Resolved {
     pub ordering: Ordering,
     pub virtual_channels: u8,
     pub read_response: ReadResponse,
+    /// Whether reads bring values, to be gathered from their beats.
+    pub values: bool,
 }
 
 impl Settings {
@@ -120,6 +122,7 @@ impl Settings {
             return Err(Invalid::new("pod.topology", cause, "choose \"switched\", or another fabric"));
         }
         hardware.warn_if_store_and_forward("UALink", "transaction", warnings);
+        hardware.warn_if_sprayed("UALink requires each 256 B block to keep to one port", warnings);
         let default_vcs = if self.ordering == Ordering::Strict { 1 } else { 4 };
         let virtual_channels = *self.virtual_channels.get_or_insert(default_vcs);
         Invalid::unless_within("ualink.virtual_channels", virtual_channels, 1..=4)?;
@@ -154,6 +157,7 @@ impl Settings {
             ordering: self.ordering,
             virtual_channels,
             read_response: self.read_response,
+            values: hardware.pod.wire || hardware.pod.program,
         };
         Ok(Ualink::new(resolved, port))
     }

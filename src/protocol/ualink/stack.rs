@@ -13,6 +13,9 @@ use crate::support::mix;
 use crate::transaction::{Access, Data, Id, Op, Request, Response, Stamp, Status};
 use crate::units::Time;
 
+/// Requests and their beats that fill a DL flit, whatever they are.
+const BACKLOG: usize = 40;
+
 pub struct Stack<F: Format> {
     id: Id,
     port: Port<F>,
@@ -35,7 +38,7 @@ struct Read {
 impl<F: Format> Stack<F> {
     pub fn new(id: Id, port: Port<F>, resolved: &Resolved) -> Self {
         let &Resolved { upli_credits, ordering, virtual_channels, read_response, .. } = resolved;
-        let (channels, reads) = (Channels::new(upli_credits), resolved.dl.wire.then(Vec::new));
+        let (channels, reads) = (Channels::new(upli_credits), resolved.values.then(Vec::new));
         Self { id, port, channels, upli_credits, ordering, virtual_channels, read_response, reads }
     }
 
@@ -127,7 +130,7 @@ impl<F: Format> protocol::Stack for Stack<F> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn request(&mut self, _now: Time, mut request: Request) {
         let access = &mut request.access;
         if self.virtual_channels > 1 {
@@ -143,7 +146,11 @@ impl<F: Format> protocol::Stack for Stack<F> {
         self.channels.push(lane, Transfer::of_access(request));
     }
 
-    #[inline]
+    fn is_backlogged(&self) -> bool {
+        self.channels.request_beats(BACKLOG) >= BACKLOG
+    }
+
+    #[inline(always)]
     fn respond(&mut self, _now: Time, access: &Access, response: Response) {
         let read = access.op.returns_data();
         let header = upli::Response::default()

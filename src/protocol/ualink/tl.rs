@@ -11,6 +11,7 @@ mod sequencer;
 #[cfg(test)]
 mod tests;
 
+pub use field::{Control, Field};
 pub use flit::{FLIT_BYTES, Train};
 use packer::Packer;
 use receiver::Receiver;

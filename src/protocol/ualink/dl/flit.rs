@@ -3,6 +3,7 @@
 use super::format::Format;
 use super::header::FlitHeader;
 use super::replay::Replay;
+use crate::protocol::anatomy::Layer;
 
 pub const FLIT_BYTES: usize = 640;
 pub const PAYLOAD_BYTES: usize = 628;
@@ -87,6 +88,25 @@ impl Format for Flit640 {
     fn parse(bytes: &[u8]) -> Option<(FlitHeader, Box<Flit>)> {
         let (header, flit) = Flit::parse(bytes.try_into().ok()?)?;
         Some((FlitHeader::parse(header)?, flit))
+    }
+
+    fn describe(header: FlitHeader, flit: &Flit, bytes: &[u8]) -> Layer {
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
+        let own = [&flit.segment_headers[..], &bytes[FLIT_HEADER_AT..][..3], &bytes[CRC_AT..]].concat();
+        Layer::new(
+            "DL flit, one FEC codeword: 628 B of room for TL flits, and these headers and CRC",
+            "specified",
+            &own,
+        )
+        .with(
+            ("segment headers", 40, "a byte for each fifth of the flit: where TL flits start"),
+            number(&flit.segment_headers),
+        )
+        .with(("op", 3, "0 seq is this flit's, 1 the same in a replay, 2 Ack, 3 replay request"), header.op as u8)
+        .with(("payload", 1, "it is not a NOP flit"), header.payload)
+        .with(("seq", 9, "for replay; each link has its own"), header.seq.0)
+        .with(("low", 3, "beside an Ack: the low bits of this flit's number"), header.low)
+        .with(("CRC", 32, "over the whole flit"), number(&bytes[CRC_AT..]))
     }
 
     fn damage(bytes: &mut [u8], entropy: u64) {

@@ -2,6 +2,7 @@
 
 use super::flit::Flit;
 use super::window::{self, Window};
+use crate::protocol::anatomy::Layer;
 
 pub trait Format: Clone + Send + 'static {
     /// Of a flit, without any FEC of its own.
@@ -19,6 +20,9 @@ pub trait Format: Clone + Send + 'static {
 
     /// `None` if it fails its checks.
     fn parse(bytes: &[u8]) -> Option<(Self::Header, Box<Flit>)>;
+
+    /// All of a flit that is not payload, from what `parse` gave.
+    fn describe(header: Self::Header, flit: &Flit, bytes: &[u8]) -> Layer;
 
     /// The least that an uncorrectable codeword does, so that both fidelities lose the same flits.
     /// `entropy` chooses the bits.

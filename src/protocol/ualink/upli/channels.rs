@@ -89,6 +89,12 @@ impl Channels {
         self.paid | if self.refunded { self.unpaid } else { 0 }
     }
 
+    /// The requests that wait, and their beats. The count stops soon after `most`.
+    pub fn request_beats(&self, most: usize) -> usize {
+        let requests = self.lanes[..READ_RESPONSES].iter().flat_map(|lane| &lane.transfers);
+        requests.take(most).map(|(_, transfer)| 1 + usize::from(transfer.shape.beats())).sum()
+    }
+
     pub fn len(&self) -> usize {
         self.lanes.iter().map(|lane| lane.transfers.len()).sum()
     }

@@ -3,10 +3,12 @@
 use arbitrary_int::prelude::*;
 
 use super::{BEAT, Command, Request, Transfer};
-use crate::transaction::{self, Access, Op, Status};
+use crate::transaction::{self, Access, Data, Op, Operator, Status, mask_of};
 
 /// ReqMetaData of the Write Message that does nothing (Table 2-7).
 const NOP_MESSAGE: u8 = 0;
+/// The lanes of each operand of an atomic that has two.
+const HALF_BEAT: usize = BEAT / 2;
 
 impl Transfer {
     /// The access must lie inside one region.
@@ -16,9 +18,11 @@ impl Transfer {
         let last = first + len - 1;
         let (command, attr) = match access.op {
             Op::Read => (Command::READ, read_enables(first, last)),
-            Op::Atomic => (Command::ATOMIC_R, add_attr(access.len)),
-            Op::AtomicNoReturn => (Command::ATOMIC_NR, add_attr(access.len)),
-            _ if first == 0 && len.is_multiple_of(64) => (Command::WRITE_FULL, 0),
+            Op::Atomic => (Command::ATOMIC_R, atomic_attr(&access)),
+            Op::AtomicNoReturn => (Command::ATOMIC_NR, atomic_attr(&access)),
+            _ if first == 0 && len.is_multiple_of(64) && access.operator != Operator::Masked => {
+                (Command::WRITE_FULL, 0)
+            }
             _ => (Command::WRITE, 0),
         };
         let request = Request::default()
@@ -31,6 +35,9 @@ impl Transfer {
             .with_source(u10::masked_new(access.source))
             .with_destination(u10::masked_new(access.target))
             .with_num_beats(u2::masked_new(if command.has_data() { last / 64 } else { 0 }));
+        if access.operator.operands() > 1 {
+            return Self::with_two_operands(request, access, data, stamp);
+        }
         let mut transfer = Self::of_request(request, stamp);
         if command.has_data() {
             transfer.shape = transfer.shape.with_first(first as u8).with_last(last as u8).with_payload(access.len);
@@ -42,16 +49,39 @@ impl Transfer {
         transfer
     }
 
-    /// What a well-formed request asks of memory, or else the status that answers it at once. Memory
-    /// takes one run of bytes and can add; the completer aborts anything else.
+    /// A masked write, or a compare-and-swap, which is always a whole beat at an address aligned to half of one.
+    #[cold]
+    fn with_two_operands(mut request: Request, access: Access, data: Data, stamp: transaction::Stamp) -> Self {
+        let (mut first, len) = (access.address as usize % BEAT, usize::from(access.len));
+        if access.operator == Operator::CompareSwap {
+            request = request.with_len(u6::new(15)).with_addr(u55::masked_new(access.address >> 5 << 3));
+            first %= HALF_BEAT;
+        }
+        let mut transfer = Self::of_request(request, stamp);
+        transfer.shape =
+            transfer.shape.with_first(first as u8).with_last((first + len - 1) as u8).with_payload(access.len);
+        let Some((values, second)) = data.as_deref().map(|data| data.split_at(len)) else { return transfer };
+        let beats = transfer.beats_mut();
+        beats.bytes[first..][..len].copy_from_slice(values);
+        if access.operator == Operator::CompareSwap {
+            beats.bytes[HALF_BEAT + first..][..len].copy_from_slice(second);
+            beats.enables[0] |= beats.enables[0] << HALF_BEAT;
+        } else {
+            let holes = (first..).zip(second).filter(|(_, mask)| **mask == 0);
+            holes.for_each(|(lane, _)| beats.enables[lane / BEAT] &= !(1 << (lane % BEAT)));
+        }
+        transfer
+    }
+
+    /// What a well-formed request asks of memory, or else the status that answers it at once. An atomic
+    /// must be one of ours, on one run of elements; the completer aborts any other.
     #[inline(always)]
-    pub fn into_request(self, request: Request) -> Result<transaction::Request, Status> {
-        let adds = request.attr() & 0xF1 == 0 && request.beats_spanned() == 1;
-        let op = match request.command() {
-            Command::READ => Op::Read,
-            Command::WRITE | Command::WRITE_FULL => Op::Write,
-            Command::ATOMIC_R if adds => Op::Atomic,
-            Command::ATOMIC_NR if adds => Op::AtomicNoReturn,
+    pub fn into_request(mut self, request: Request) -> Result<transaction::Request, Status> {
+        let (op, mut operator) = match request.command() {
+            Command::READ => (Op::Read, Operator::default()),
+            Command::WRITE | Command::WRITE_FULL => (Op::Write, Operator::default()),
+            Command::ATOMIC_R => (Op::Atomic, self.atomic_operator(request)?),
+            Command::ATOMIC_NR => (Op::AtomicNoReturn, self.atomic_operator(request)?),
             Command::WRITE_MESSAGE if request.metadata() == NOP_MESSAGE => return Err(Status::Okay),
             _ => return Err(Status::TargetAbort),
         };
@@ -62,19 +92,41 @@ impl Transfer {
         if first > last {
             return Err(if op.returns_data() { Status::TargetAbort } else { Status::Okay });
         }
-        if self.shape.poison() != 0 || self.beats.is_some() && op.sends_data() && self.has_sparse_enables() {
+        if self.shape.poison() != 0 {
             return Err(Status::TargetAbort);
         }
-        let (source, target, address) =
-            (request.source(), request.destination(), (request.address() & !63) + first as u64);
-        let access =
-            Access::new(op, source.value(), target.value(), request.tag().value(), address, (last - first + 1) as u16);
-        let access = Access { vc: request.vc().value(), ..access };
-        let data = self.beats.and_then(|beats| {
+        let lane_zero = request.address() & if operator == Operator::CompareSwap { !31 } else { !63 };
+        let mut data = None;
+        if let Some(beats) = self.beats.filter(|_| op.sends_data()) {
             std::hint::cold_path();
-            op.sends_data().then(|| beats.bytes[first..=last].into())
-        });
+            let mut operands = beats.bytes[first..=last].to_vec();
+            let enabled = (first..=last).map(|lane| beats.enables[lane / BEAT] >> (lane % BEAT) & 1 == 1);
+            if enabled.clone().any(|enabled| !enabled) {
+                operator = (op == Op::Write).then_some(Operator::Masked).ok_or(Status::TargetAbort)?;
+                operands.extend(mask_of(enabled));
+            } else if operator == Operator::CompareSwap {
+                operands.extend(&beats.bytes[HALF_BEAT..][first..=last]);
+            }
+            data = Some(operands.into());
+        }
+        let (source, target, tag) = (request.source().value(), request.destination().value(), request.tag().value());
+        let access = Access::new(op, source, target, tag, lane_zero + first as u64, (last - first + 1) as u16);
+        let access = Access { operator, vc: request.vc().value(), ..access };
         Ok(transaction::Request { access, data, stamp: self.stamp })
+    }
+
+    /// Of two operands, it leaves only the first enabled.
+    #[cold]
+    fn atomic_operator(&mut self, request: Request) -> Result<Operator, Status> {
+        let operator = Operator::from_code((request.attr() & 1) << 4 | request.attr() >> 4);
+        let fits = |&operator: &Operator| match operator {
+            Operator::CompareSwap => request.size() == BEAT as u64,
+            _ => request.beats_spanned() == 1,
+        };
+        if operator == Some(Operator::CompareSwap) && self.beats.is_some() {
+            self.set_enables([self.enables()[0] & u64::from(u32::MAX), 0, 0, 0]);
+        }
+        operator.filter(fits).ok_or(Status::TargetAbort)
     }
 }
 
@@ -91,13 +143,13 @@ fn read_span(request: Request) -> (usize, usize) {
     (lane + head.trailing_zeros().min(4) as usize, end.saturating_sub(1))
 }
 
-/// ReqAttr of an atomic. The specification leaves operations to the vendor: our OpType 0 adds.
-fn add_attr(len: u16) -> u8 {
-    let op_size = match len {
+/// ReqAttr of an atomic. The specification leaves OpType to the vendor.
+fn atomic_attr(access: &Access) -> u8 {
+    let op_size = match access.len {
         1 => 3,
         2 => 2,
         4 => 0,
         _ => 1,
     };
-    op_size << 2
+    (access.operator as u8) << 4 | op_size << 2
 }

@@ -4,7 +4,7 @@ use super::*;
 use crate::protocol::Queues;
 use crate::protocol::ualink::credits::{Amount, Credits};
 use crate::support::Rng;
-use crate::transaction::{self, Access, Op, Stamp, Status};
+use crate::transaction::{self, Access, Op, Operator, Stamp, Status};
 use crate::units::Time;
 
 fn access(op: Op, address: u64, len: u16) -> transaction::Request {
@@ -125,13 +125,36 @@ fn what_memory_cannot_do_is_answered_with_a_status_on_the_right_channel() {
     assert_eq!(answer(message, |_| {}), (Status::Okay, false));
     assert_eq!(answer(message.with_metadata(0xF0), |_| {}), (Status::TargetAbort, false));
     assert_eq!(answer(request(Command(0x08), 0, 0, 0, 1), |_| {}), (Status::TargetAbort, true));
-    assert_eq!(answer(request(Command::ATOMIC_R, 0, 1, 0x14, 1), |_| {}), (Status::TargetAbort, true));
+    assert_eq!(answer(request(Command::ATOMIC_R, 0, 1, 0xF4, 1), |_| {}), (Status::TargetAbort, true));
     assert_eq!(answer(write, |transfer| transfer.set_enables([0; 4])), (Status::Okay, false));
     assert_eq!(
-        answer(write, |transfer| transfer.set_enables([0xD000_0000_0000_576B, 0, 0, 0])),
+        answer(request(Command::ATOMIC_NR, 0, 15, 0, 1), |transfer| transfer.set_enables([0xF0F, 0, 0, 0])),
         (Status::TargetAbort, false)
     );
     assert_eq!(answer(write, |transfer| transfer.shape.set_poison(1)), (Status::TargetAbort, false));
+}
+
+#[test]
+fn a_masked_write_has_the_enables_of_figure_2_19() {
+    let mask = [1, 0, 1, 0, 1, 1, 1, 0, 0, 0, 1, 1].map(|enabled| enabled * 0xFF);
+    let access = Access { operator: Operator::Masked, ..Access::new(Op::Write, 0, 1, 0, 56, 12) };
+    let sent = transaction::Request { access, data: Some([[7; 12], mask].concat().into()), stamp: Stamp::BLANK };
+    let transfer = Transfer::of_access(sent.clone());
+    let Header::Request(request) = transfer.header() else { panic!() };
+    assert_eq!((request.len().value(), transfer.enables()), (2, [0x7500_0000_0000_0000, 0xC, 0, 0]));
+    assert_eq!(transfer.into_request(request), Ok(sent));
+}
+
+#[test]
+fn a_compare_and_swap_has_an_operand_in_each_half_of_its_beat_as_in_figure_2_23() {
+    let access = Access { operator: Operator::CompareSwap, ..Access::new(Op::Atomic, 0, 1, 0, 48, 8) };
+    let sent = transaction::Request { access, data: Some([[1; 8], [2; 8]].concat().into()), stamp: Stamp::BLANK };
+    let mut transfer = Transfer::of_access(sent.clone());
+    let Header::Request(request) = transfer.header() else { panic!() };
+    assert_eq!((request.address(), request.len().value(), request.check()), (32, 15, Ok(())));
+    assert_eq!(transfer.enables(), [0x00FF_0000_00FF_0000, 0, 0, 0]);
+    assert_eq!([16, 48].map(|lane| transfer.beats_mut().bytes[lane]), [1, 2]);
+    assert_eq!(transfer.into_request(request), Ok(sent));
 }
 
 #[test]

@@ -116,11 +116,6 @@ impl Transfer {
         self.beats.as_ref().map_or_else(|| self.shape.enables(), |beats| beats.enables)
     }
 
-    #[cold]
-    pub fn has_sparse_enables(&self) -> bool {
-        self.enables() != self.shape.enables()
-    }
-
     pub fn set_enables(&mut self, enables: [u64; 4]) {
         let first = (0..4).find(|&j| enables[j] != 0).map(|j| 64 * j as u32 + enables[j].trailing_zeros());
         let last = (0..4).rfind(|&j| enables[j] != 0).map(|j| 64 * j as u32 + enables[j].ilog2());

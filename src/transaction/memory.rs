@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 
+use super::{Access, Data, Id, Op, Operator};
 use crate::support::mix;
-use crate::transaction::{Access, Data, Id, Op};
 
 const BLOCK: usize = 256;
 
-/// Sparse. What has never been written reads as a pattern, so that a read always has bytes to get wrong.
+/// Sparse. By default, what has never been written reads as zeros.
+#[derive(Default)]
 pub struct Memory {
-    id: Id,
+    /// The accelerator whose pattern it reads as instead.
+    patterned: Option<Id>,
     blocks: HashMap<u64, Box<[u8; BLOCK]>>,
 }
 
@@ -21,49 +23,54 @@ pub fn pattern(salt: u64, bytes: &mut [u8]) {
 }
 
 impl Memory {
-    pub fn new(id: Id) -> Self {
-        Self { id, blocks: HashMap::new() }
+    /// So that a read always has bytes to get wrong.
+    pub fn patterned(id: Id) -> Self {
+        Self { patterned: Some(id), blocks: HashMap::new() }
     }
 
     /// Carries out an access in one step, and gives what it returns.
     #[cold]
-    pub fn execute(&mut self, access: &Access, operand: &[u8]) -> Data {
-        let old = access.op.returns_data().then(|| self.read(access.address, access.len.into()));
-        match access.op {
-            Op::Read => {}
-            Op::Write | Op::Message | Op::WriteImmediate => self.write(access.address, operand),
-            Op::Atomic | Op::AtomicNoReturn => {
-                let mut sums = self.read(access.address, operand.len());
-                sums.chunks_mut(8).zip(operand.chunks(8)).for_each(|(sum, addend)| add(sum, addend));
-                self.write(access.address, &sums);
+    pub fn execute(&mut self, &Access { op, operator, address, len, .. }: &Access, operands: &[u8]) -> Data {
+        let old = op.returns_data().then(|| self.read(address, len.into()));
+        if matches!(op, Op::Atomic | Op::AtomicNoReturn) || operator == Operator::Masked {
+            let mut bytes = self.read(address, len.into());
+            // A transaction that was damaged on its way may have any operands. The checker reports it.
+            if operands.len() == bytes.len() * operator.operands() {
+                operator.apply(&mut bytes, operands);
             }
+            self.write(address, &bytes);
+        } else {
+            self.write(address, operands);
         }
         old
     }
 
-    fn untouched(id: Id, block: u64) -> [u8; BLOCK] {
+    fn untouched(patterned: Option<Id>, block: u64) -> [u8; BLOCK] {
         let mut bytes = [0; BLOCK];
-        pattern(block << 10 | u64::from(id), &mut bytes);
+        patterned.inspect(|&id| pattern(block << 10 | u64::from(id), &mut bytes));
         bytes
     }
 
-    fn read(&self, address: u64, len: usize) -> Box<[u8]> {
+    pub fn read(&self, address: u64, len: usize) -> Box<[u8]> {
         let mut data = Vec::with_capacity(len);
         for (block, within) in pieces(address, len) {
             match self.blocks.get(&block) {
                 Some(bytes) => data.extend(&bytes[within]),
-                None => data.extend(&Self::untouched(self.id, block)[within]),
+                None => data.extend(&Self::untouched(self.patterned, block)[within]),
             }
         }
         data.into()
     }
 
-    fn write(&mut self, address: u64, mut data: &[u8]) {
+    pub fn write(&mut self, address: u64, mut data: &[u8]) {
         for (block, within) in pieces(address, data.len()) {
-            let bytes = self.blocks.entry(block).or_insert_with(|| Box::new(Self::untouched(self.id, block)));
-            let (piece, rest) = data.split_at(within.len());
-            bytes[within].copy_from_slice(piece);
-            data = rest;
+            let piece = data.split_off(..within.len()).unwrap_or_default();
+            // A copy of gigabytes that nobody has filled takes no room.
+            if self.patterned.is_some() || self.blocks.contains_key(&block) || piece.iter().any(|&byte| byte != 0) {
+                let bytes =
+                    self.blocks.entry(block).or_insert_with(|| Box::new(Self::untouched(self.patterned, block)));
+                bytes[within].copy_from_slice(piece);
+            }
         }
     }
 }
@@ -73,14 +80,6 @@ fn pieces(address: u64, len: usize) -> impl Iterator<Item = (u64, std::ops::Rang
     let (first, start) = (address / BLOCK as u64, address as usize % BLOCK);
     let piece = move |index: usize| start.saturating_sub(index * BLOCK)..BLOCK.min(start + len - index * BLOCK);
     (0..(start + len).div_ceil(BLOCK)).map(move |index| (first + index as u64, piece(index)))
-}
-
-/// Little-endian and wrapping.
-fn add(sum: &mut [u8], addend: &[u8]) {
-    let mut carry = false;
-    for (byte, &other) in sum.iter_mut().zip(addend) {
-        (*byte, carry) = byte.carrying_add(other, carry);
-    }
 }
 
 #[cfg(test)]
@@ -93,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_write_across_blocks_changes_only_its_own_bytes() {
-        let memory = &mut Memory::new(1);
+        let memory = &mut Memory::patterned(1);
         let mut expected = execute(memory, Op::Read, 250, 12, &[]).unwrap();
         assert_eq!(execute(memory, Op::Write, 254, 4, &[1, 2, 3, 4]), None);
         expected[4..8].copy_from_slice(&[1, 2, 3, 4]);
@@ -102,7 +101,7 @@ mod tests {
 
     #[test]
     fn an_atomic_adds_each_element_alone_and_returns_the_old_value() {
-        let memory = &mut Memory::new(1);
+        let memory = &mut Memory::patterned(1);
         let words = |words: [u64; 2]| words.map(u64::to_le_bytes).concat();
         execute(memory, Op::Write, 64, 16, &words([u64::MAX, 0xFF]));
         assert_eq!(execute(memory, Op::Atomic, 64, 16, &words([2, 1])), Some(words([u64::MAX, 0xFF]).into()));

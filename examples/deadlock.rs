@@ -1,0 +1,26 @@
+//! A program with a bug, to show how one is reported: accelerator 0 waits for one arrival too many, and the others
+//! wait for it. It exits with 3.
+
+mod common;
+
+use std::process::ExitCode;
+
+use flitwise::program::{Atomic, Cmp, Fault, Pe};
+
+async fn gather(pe: Pe) -> Result<(), Fault> {
+    let (arrived, go) = (pe.alloc::<u32>(1)?, pe.alloc::<u32>(1)?);
+    if pe.id() == 0 {
+        pe.wait_until(arrived, Cmp::Eq, pe.accelerators() as u32).await?;
+        for peer in 1..pe.accelerators() {
+            pe.store(go.on(peer), 1).await?;
+        }
+    } else {
+        pe.atomic(arrived.on(0), Atomic::Add(1)).await?;
+        pe.wait_until(go, Cmp::Ne, 0).await?;
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    common::on_every_fabric("", gather, |_| String::new())
+}

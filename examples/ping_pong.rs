@@ -1,0 +1,40 @@
+//! Two accelerators pass a message of 1 KiB back and forth. Its signal must not arrive before it, and over several
+//! ports that costs a round trip: try `pod.ports=4`.
+
+mod common;
+
+use std::process::ExitCode;
+
+use flitwise::program::{Atomic, Cmp, Fault, Pe};
+
+const ROUNDS: u64 = 100;
+const WORDS: usize = 128;
+
+/// Gives the time of one round, and how many messages were whole.
+async fn ping_pong(pe: Pe) -> Result<(f64, u64), Fault> {
+    let (message, arrived) = (pe.alloc::<u64>(WORDS)?, pe.alloc::<u64>(1)?);
+    let (other, mut checks) = (pe.id() ^ 1, Vec::new());
+    let send = |round| pe.put_signal(message.on(other), &[round; WORDS], arrived.on(other), Atomic::Swap(round));
+    for round in 1..=ROUNDS {
+        if pe.id().is_multiple_of(2) {
+            send(round).await?;
+        }
+        pe.wait_until(arrived, Cmp::Eq, round).await?;
+        // The read starts now and is awaited later, so it does not hold up the reply.
+        checks.push((round, pe.get(message.on(pe.id()))));
+        if pe.id() % 2 == 1 {
+            send(round).await?;
+        }
+    }
+    let (round_ns, mut whole) = (pe.now_ns() / ROUNDS as f64, 0);
+    for (round, read) in checks {
+        whole += u64::from(read.await? == [round; WORDS]);
+    }
+    Ok((round_ns, whole))
+}
+
+fn main() -> ExitCode {
+    common::on_every_fabric("pod.accelerators = 2", ping_pong, |results| {
+        format!("{:.0} ns there and back; {} of {ROUNDS} replies were whole", results[0].0, results[0].1)
+    })
+}

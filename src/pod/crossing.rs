@@ -1,0 +1,91 @@
+//! The way between the compute die and one stack, where it is more than a wire: the delay to an IO die, and the
+//! place where copies wait so that loads and stores need not wait behind them.
+
+use std::collections::VecDeque;
+
+use super::tap::Tap;
+use crate::transaction::{Access, Data, Engine, Id, Request, Response};
+use crate::units::{Picos, Time};
+
+pub enum Outbound {
+    Request(Access, Data),
+    Response(Access, Response),
+}
+
+pub enum Inbound {
+    Request(Request),
+    Response(Response),
+}
+
+pub struct Crossing {
+    pub delay: Picos,
+    pub tap: Option<Tap>,
+    outbound: VecDeque<(Time, Outbound)>,
+    inbound: VecDeque<(Time, Inbound)>,
+    /// Set if copies wait here while the stack has a backlog.
+    copies: Option<VecDeque<(Access, Data)>>,
+    /// Another engine's request has just gone, so a copy may go too: neither can starve the other.
+    copy_owed: bool,
+}
+
+impl Crossing {
+    /// `None` where a wire will do.
+    pub fn new(delay: Picos, holds_copies: bool, tapped: bool) -> Option<Box<Self>> {
+        let (tap, copies, (outbound, inbound)) =
+            (tapped.then(Tap::default), holds_copies.then(VecDeque::new), Default::default());
+        (delay > Picos(0) || holds_copies || tapped)
+            .then(|| Box::new(Self { delay, tap, outbound, inbound, copies, copy_owed: false }))
+    }
+
+    pub fn send(&mut self, now: Time, item: Outbound) {
+        if let (Some(tap), Outbound::Response(..)) = (&mut self.tap, &item) {
+            tap.answered = Some(now);
+        }
+        self.outbound.push_back((now + self.delay, item));
+    }
+
+    /// Gives the item back if it is across already.
+    #[inline(never)]
+    pub fn receive(&mut self, now: Time, item: Inbound) -> Option<Inbound> {
+        self.tap.iter_mut().for_each(|tap| tap.passed.push(now));
+        self.inbound.push_back((now + self.delay, item));
+        self.inbound.pop_back_if(|entry| entry.0 == now).map(|(_, item)| item)
+    }
+
+    pub fn next(&self) -> Time {
+        let ends = [self.outbound.front().map(|entry| entry.0), self.inbound.front().map(|entry| entry.0)];
+        ends.into_iter().flatten().fold(Time::NEVER, Time::min)
+    }
+
+    pub fn poll_inbound(&mut self, now: Time) -> Option<Inbound> {
+        self.inbound.pop_front_if(|entry| entry.0 <= now).map(|(_, item)| item)
+    }
+
+    /// The next thing to give the stack.
+    pub fn poll_outbound(&mut self, now: Time, is_backlogged: impl Fn() -> bool) -> Option<Outbound> {
+        while !self.copy_owed
+            && let Some((_, item)) = self.outbound.pop_front_if(|entry| entry.0 <= now)
+        {
+            match (item, &mut self.copies) {
+                (Outbound::Request(access, data), Some(copies)) if access.engine == Engine::Copy => {
+                    copies.push_back((access, data));
+                }
+                (item, copies) => {
+                    let copies_wait = copies.as_ref().is_some_and(|copies| !copies.is_empty());
+                    self.copy_owed = copies_wait && matches!(item, Outbound::Request(..));
+                    return Some(item);
+                }
+            }
+        }
+        let owed = std::mem::take(&mut self.copy_owed);
+        let (access, data) = self.copies.as_mut()?.pop_front_if(|_| owed || !is_backlogged())?;
+        Some(Outbound::Request(access, data))
+    }
+
+    /// Drops the requests to `target`, and keeps of `tags` those that are not answered already.
+    pub fn abandon(&mut self, target: Id, tags: &mut Vec<u16>) {
+        self.outbound.retain(|(_, item)| !matches!(item, Outbound::Request(access, _) if access.target == target));
+        let answers = |item: &Inbound, tag: u16| matches!(item, Inbound::Response(response) if response.tag == tag);
+        tags.retain(|&tag| !self.inbound.iter().any(|(_, item)| answers(item, tag)));
+    }
+}

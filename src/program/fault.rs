@@ -1,0 +1,82 @@
+use std::fmt;
+use std::panic::Location;
+
+use crate::transaction;
+
+/// An operation that failed. It prints as the call, its place in the source, and the cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    status: Status,
+    site: Site,
+    cause: String,
+}
+
+/// Why an operation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// The address is not mapped, at the source or at the target. On ETH-X, AXI's DECERR.
+    DecodeError,
+    /// The target does not permit this access from this source.
+    ProtectionViolation,
+    /// The target could not carry it out. On ETH-X, AXI's SLVERR, which also answers what is not permitted.
+    TargetAbort,
+    /// The fabric gave up.
+    Timeout,
+    /// The call makes no sense, and nothing was sent: it is out of bounds or misaligned, say.
+    Misuse,
+}
+
+/// A call in the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Site {
+    call: &'static str,
+    location: &'static Location<'static>,
+}
+
+impl Site {
+    #[track_caller]
+    pub fn of(call: &'static str) -> Self {
+        Self { call, location: Location::caller() }
+    }
+
+    pub fn fault(self, status: Status, cause: impl Into<String>) -> Fault {
+        Fault { status, site: self, cause: cause.into() }
+    }
+
+    /// For a response from `target` that is not OKAY.
+    pub fn answered(self, status: transaction::Status, target: transaction::Id) -> Fault {
+        let (status, answer) = match status {
+            transaction::Status::DecodeError => {
+                (Status::DecodeError, "answered with a decode error: it has not mapped the address")
+            }
+            transaction::Status::ProtectionViolation => {
+                (Status::ProtectionViolation, "answered with a protection violation")
+            }
+            transaction::Status::Timeout => (Status::Timeout, "could not be reached, and the fabric gave up"),
+            _ => (Status::TargetAbort, "answered with a target abort"),
+        };
+        self.fault(status, format!("accelerator {target} {answer}"))
+    }
+}
+
+impl Fault {
+    /// The kind of failure.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "`{}` at {}:{}", self.call, self.location.file(), self.location.line())
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} failed: {}", self.site, self.cause)
+    }
+}
+
+impl std::error::Error for Fault {}

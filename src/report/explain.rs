@@ -1,0 +1,77 @@
+//! One access, step by step, as text.
+
+use std::fmt::{self, Write};
+
+use crate::protocol::anatomy::{Field, Layer};
+use crate::study::{Explanation, Step};
+use crate::support::text::printable;
+
+/// Details line up with the text of their step.
+const MARGIN: &str = "                        ";
+const BYTES_IN_A_LINE: usize = 32;
+/// A longer layer is cut short. The JSON has all of it.
+const MOST_LINES: usize = 4;
+
+pub fn render(
+    Explanation { fabric, access, latency_ns, steps, .. }: &Explanation,
+    out: &mut impl Write,
+) -> fmt::Result {
+    writeln!(out, "On {}, {access} takes {latency_ns:.2} ns.\n", printable(fabric))?;
+    writeln!(out, "{:>10}{:>10}", "at, ns", "takes")?;
+    let (mut place, mut earlier): (&str, Vec<&Layer>) = ("", Vec::new());
+    for Step { place: here, what, start_ns, duration_ns, addresses, packets } in steps {
+        if std::mem::replace(&mut place, here) != here {
+            writeln!(out, "\n{here}")?;
+        }
+        writeln!(out, "{start_ns:10.2}{duration_ns:10.2}  {what}")?;
+        addresses.iter().try_for_each(|address| writeln!(out, "{MARGIN}{:18}{}", address.name, address.value))?;
+        for packet in packets {
+            writeln!(out, "\n{MARGIN}{} B on the wire:", packet.bytes.len())?;
+            for layer in &packet.layers {
+                render_layer(layer, earlier.iter().copied().filter(|other| other.name == layer.name), out)?;
+            }
+            writeln!(out)?;
+        }
+        if !packets.is_empty() {
+            earlier = packets.iter().flat_map(|packet| &packet.layers).collect();
+        }
+        // The response is shown in full.
+        if !addresses.is_empty() {
+            earlier.clear();
+        }
+    }
+    writeln!(out, "\n{latency_ns:10.2}{:10}  the issuer knows that it is done", "")
+}
+
+/// Of a layer that the link before had too, it shows only what has changed.
+fn render_layer<'a>(
+    layer: &Layer,
+    earlier: impl Iterator<Item = &'a Layer> + Clone,
+    out: &mut impl Write,
+) -> fmt::Result {
+    let Layer { name, basis, bytes, fields } = layer;
+    if earlier.clone().any(|other| other == layer) {
+        return writeln!(
+            out,
+            "{MARGIN}{}, {} B: as before",
+            name.split([':', ',']).next().unwrap_or_default(),
+            bytes.len()
+        );
+    }
+    writeln!(out, "{MARGIN}{name} ({} B, {basis})", bytes.len())?;
+    for line in bytes.chunks(BYTES_IN_A_LINE).take(MOST_LINES) {
+        let words: Vec<String> =
+            line.chunks(4).map(|word| word.iter().map(|byte| format!("{byte:02x}")).collect()).collect();
+        writeln!(out, "{MARGIN}  {}", words.join(" "))?;
+    }
+    if let more @ 1.. = bytes.len().saturating_sub(BYTES_IN_A_LINE * MOST_LINES) {
+        writeln!(out, "{MARGIN}  and {more} B more")?;
+    }
+    let is_new = |field: &&Field| earlier.clone().all(|other| !other.fields.contains(field));
+    for &Field { name, bits, value, meaning } in fields.iter().filter(is_new) {
+        let value =
+            if value < 10 || !meaning.contains("0x") && bits <= 11 { value.to_string() } else { format!("{value:#x}") };
+        writeln!(out, "{}", format!("{MARGIN}    {name:16}{bits:>3} b  {value:<12} {meaning}").trim_end())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! Why a run cannot be trusted.
+
+use crate::pod::{Integrity, Outcome};
+use crate::transaction::Id;
+
+/// More of the fabric's findings than this are only counted.
+const MOST_FINDINGS: usize = 24;
+
+pub fn of(outcome: &Outcome) -> Vec<String> {
+    let mut problems = Vec::new();
+    if outcome.stalled {
+        problems.push(format!("the run stalled, and was given up after {}", outcome.end.since_start()));
+    }
+    if outcome.integrity != Integrity::default() {
+        let Integrity { lost, duplicated, corrupted, misordered } = outcome.integrity;
+        problems.push(format!(
+            "transactions: {lost} lost, {duplicated} duplicated, {corrupted} corrupted, {misordered} misordered"
+        ));
+    }
+    problems.extend(outcome.findings.iter().take(MOST_FINDINGS).cloned());
+    if outcome.findings.len() > MOST_FINDINGS {
+        problems.push(format!("and {} more", outcome.findings.len() - MOST_FINDINGS));
+    }
+    problems.extend(by_accelerator(outcome.waits.iter().map(|(id, what)| (*id, format!("waits for {what}")))));
+    problems
+}
+
+/// A line for each text, which names all the accelerators that have it. They must come in order.
+pub fn by_accelerator(texts: impl IntoIterator<Item = (Id, String)>) -> impl Iterator<Item = String> {
+    let mut groups: Vec<(String, Vec<Id>)> = Vec::new();
+    for (id, text) in texts {
+        match groups.iter_mut().find(|(known, _)| *known == text) {
+            Some((_, ids)) => ids.push(id),
+            None => groups.push((text, vec![id])),
+        }
+    }
+    groups.into_iter().map(|(text, ids)| {
+        let run = |run: &[Id]| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        };
+        let runs: Vec<String> = ids.chunk_by(|id, next| id + 1 == *next).map(run).collect();
+        let who = if ids.len() == 1 { "accelerator" } else { "each of accelerators" };
+        format!("{who} {}: {text}", runs.join(", "))
+    })
+}

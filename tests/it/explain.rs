@@ -1,0 +1,98 @@
+use serde_json::Value;
+
+use crate::{FABRICS, assert_near, at, run, scenario};
+
+fn explain(settings: &str) -> Value {
+    let explanation = flitwise::explain(&scenario(settings)).unwrap_or_else(|error| panic!("{settings}\n{error}"));
+    assert_eq!(explanation.problems(), [""; 0], "{settings}");
+    explanation.to_json()
+}
+
+fn list<'a>(value: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    value[key].as_array().unwrap().iter()
+}
+
+fn packets(explanation: &Value) -> Vec<&Value> {
+    list(explanation, "steps").flat_map(|step| list(step, "packets")).collect()
+}
+
+fn field<'a>(packet: &'a Value, name: &str) -> &'a Value {
+    &list(packet, "layers").flat_map(|layer| list(layer, "fields")).find(|field| field["name"] == name).unwrap()["value"]
+}
+
+#[test]
+fn the_steps_add_up_to_the_latency_that_a_run_measures() {
+    let pods = FABRICS.map(|fabric| format!("pod.fabric={fabric}")).into_iter().chain(
+        [
+            "pod.fabric=sue sue.header=ipv6 switch.cut_through=false endpoint.latency=3us",
+            "pod.fabric=sue sue.header=lite pod.topology=direct",
+            "pod.fabric=eth-x eth-x.pdu_limit=160B eth-x.header=vlan-pri",
+            "pod.fabric=ethlink endpoint.die_delays=[\"30ns\"] endpoint.memory_bandwidth=1GB/s",
+            "pod.fabric=nvlink pod.topology=two-tier nvlink.confirm=flush",
+        ]
+        .map(String::from),
+    );
+    for pod in pods {
+        for access in
+            ["op=read workload.size=64B", "op=write workload.size=128B", "op=atomic workload.operator=compare-swap"]
+        {
+            let settings = format!("pod.accelerators=2 {pod} workload.{access}");
+            let explanation = explain(&settings);
+            let sum: f64 = list(&explanation, "steps").map(|step| at(step, "duration_ns")).sum();
+            assert_near(
+                sum,
+                at(&run(&format!("{settings} workload.pattern=pair workload.count=1")), "latency_ns.max"),
+                1e-5,
+            );
+            assert_near(sum, at(&explanation, "latency_ns"), 1e-9);
+            // A frame or a train is its layers and nothing else.
+            for packet in packets(&explanation)
+                .into_iter()
+                .filter(|_| !pod.contains("ualink") && !pod.contains("lite") && !pod.contains("nvlink"))
+            {
+                assert_eq!(
+                    packet["bytes"],
+                    list(packet, "layers").map(|layer| layer["bytes"].as_str().unwrap()).collect::<String>()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn sue_takes_its_published_budget_and_the_bytes_are_those_of_the_access() {
+    let explanation = explain("pod.fabric=sue workload.address=0x40");
+    let at_target = list(&explanation, "steps").filter(|step| !step["addresses"][0].is_null()).nth(1).unwrap();
+    // 477.6 ns, and a frame of 64 B with its preamble at 800G.
+    assert_near(at(at_target, "start_ns"), 477.6 + 0.72, 3e-4);
+    assert_eq!(at_target["addresses"][1]["value"], "0x10000001040");
+    let [out, forwarded, back, _] = packets(&explanation)[..] else { panic!() };
+    assert_eq!([field(out, "opcode"), field(out, "data length"), field(out, "address")], ["0x2", "0x0", "0x1040"]);
+    assert_eq!(
+        [field(out, "destination"), field(out, "hop count"), field(forwarded, "hop count")],
+        ["0x7", "0x8", "0x7"]
+    );
+    assert!(back["bytes"].as_str().unwrap().contains("a0a1a2a3"));
+}
+
+#[test]
+fn a_ualink_store_shows_its_upli_signals_and_its_byte_enables() {
+    let explanation = explain("workload.op=write workload.size=3B workload.address=65");
+    let [out, _, back, _] = packets(&explanation)[..] else { panic!() };
+    assert_eq!(out["bytes"].as_str().unwrap().len(), 2 * 640);
+    assert_eq!([field(out, "ReqCmd"), field(out, "ReqAddr"), field(out, "ReqLen")], ["0x28", "0x1040", "0x0"]);
+    let bytes = |name: &str| {
+        list(out, "layers").find(|layer| layer["name"].as_str().unwrap().starts_with(name)).unwrap()["bytes"].as_str()
+    };
+    assert!(
+        bytes("TL data").unwrap().starts_with("0001020300")
+            && bytes("TL byte").unwrap().starts_with("00000000000000000e00")
+    );
+    assert_eq!([field(back, "FTYPE"), field(back, "RD")], ["0x5", "0x0"]);
+}
+
+#[test]
+fn more_than_one_transaction_is_refused() {
+    let error = flitwise::explain(&scenario("pod.fabric=nvlink workload.size=256B")).unwrap_err().to_string();
+    assert!(error.contains("--set workload.size=256B") && error.contains("choose from 1B to 128B"), "{error}");
+}

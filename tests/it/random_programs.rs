@@ -1,0 +1,201 @@
+//! Seeded random programs against a sequential model, byte by byte, of what each fabric's order allows.
+
+use std::sync::Arc;
+
+use flitwise::program::{Atomic, Fault, Pe};
+
+use crate::run_program;
+
+const ACCELERATORS: usize = 3;
+/// Each source has a part of every target's bytes to itself, and all share one more. Each lies across a page's end.
+const PART: usize = 600;
+const STEPS: usize = 60;
+
+fn part_start(part: usize) -> usize {
+    4096 * (part + 1) - PART / 2
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// Bytes that are `None` are masked.
+    Write {
+        target: usize,
+        at: usize,
+        bytes: Vec<Option<u8>>,
+        copies: bool,
+    },
+    Read {
+        target: usize,
+        at: usize,
+        len: usize,
+    },
+    /// Word 0 adds and word 1 takes the exclusive or, so that any order gives one result.
+    Atomic {
+        target: usize,
+        word: usize,
+        operand: u64,
+    },
+    Fence,
+    Quiet,
+}
+
+/// Whether, with no fence, the cores' writes to one address keep their order, and a read stays behind them.
+#[derive(Clone, Copy)]
+struct Promise {
+    writes: bool,
+    reads: bool,
+}
+
+const BOTH: Promise = Promise { writes: true, reads: true };
+const NEITHER: Promise = Promise { writes: false, reads: false };
+
+fn script(seed: u64, source: usize) -> Vec<Step> {
+    let mut state = seed * 8 + source as u64 + 1;
+    let mut below = |bound: usize| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (state >> 33) as usize % bound
+    };
+    let mut step = |_| {
+        let (target, len, kind) = ((source + 1 + below(2)) % ACCELERATORS, 1 + below(300), below(20));
+        let at = part_start(if kind < 3 { ACCELERATORS } else { source }) + below(PART - len);
+        match kind {
+            0..=12 => {
+                let bytes =
+                    (0..len).map(|_| Some(1 + below(255) as u8).filter(|_| kind % 3 != 1 || below(4) > 0)).collect();
+                Step::Write { target, at, bytes, copies: kind % 6 == 2 }
+            }
+            13 | 14 => Step::Read { target, at, len },
+            15 | 16 => Step::Atomic { target, word: kind % 2, operand: below(1 << 30) as u64 },
+            17 | 18 => Step::Fence,
+            _ => Step::Quiet,
+        }
+    };
+    (0..STEPS).map(&mut step).collect()
+}
+
+/// What each read found, and then its own bytes and words.
+type Seen = (Vec<Vec<u8>>, Vec<u8>, Vec<u64>);
+
+async fn play(pe: Pe, scripts: Arc<Vec<Vec<Step>>>) -> Result<Seen, Fault> {
+    let (memory, words, staging) =
+        (pe.alloc::<u8>(5 * 4096)?, pe.alloc::<u64>(2)?, pe.alloc::<u8>(STEPS * PART)?.on(pe.id()));
+    let mut reads = Vec::new();
+    for (index, step) in scripts[pe.id()].iter().enumerate() {
+        match *step {
+            Step::Write { target, at, ref bytes, copies } => {
+                let (to, from) = (
+                    memory.slice(at..at + bytes.len()).on(target),
+                    staging.slice(index * PART..index * PART + bytes.len()),
+                );
+                pe.put_masked(if copies { from } else { to }, bytes).await?;
+                drop(copies.then(|| pe.copy(to, from)));
+            }
+            Step::Read { target, at, len } => reads.push(pe.get(memory.slice(at..at + len).on(target)).await?),
+            Step::Atomic { target, word, operand } => {
+                pe.atomic(words.at(word).on(target), [Atomic::Add(operand), Atomic::Xor(operand)][word]).await?;
+            }
+            Step::Fence => pe.fence().await?,
+            Step::Quiet => pe.quiet().await?,
+        }
+    }
+    pe.barrier().await?;
+    Ok((reads, pe.get(memory.on(pe.id())).await?, pe.get(words.on(pe.id())).await?))
+}
+
+/// The values that some steps may leave in a byte: for a read that follows them, or else in the end. `None` is none of theirs.
+fn allowed(steps: &[Step], (node, address): (usize, usize), promise: Promise, for_read: bool) -> Vec<Option<u8>> {
+    let write = |(index, step): (usize, &Step)| match *step {
+        Step::Write { target, at, ref bytes, copies } if target == node => {
+            Some((index, (*bytes.get(address.checked_sub(at)?)?)?, copies))
+        }
+        _ => None,
+    };
+    let writes: Vec<(usize, u8, bool)> = steps.iter().enumerate().filter_map(write).collect();
+    let has_landed = |&&(index, _, copies): &&(usize, u8, bool)| {
+        !for_read || promise.reads && !copies || steps[index..].iter().any(|step| matches!(step, Step::Quiet))
+    };
+    let is_overwritten = |&(index, _, copies): &(usize, u8, bool)| {
+        writes.iter().filter(has_landed).any(|&(later, _, later_copies)| {
+            let is_fenced = || steps[index..later].iter().any(|step| matches!(step, Step::Fence | Step::Quiet));
+            later > index && (is_fenced() || promise.writes && !copies && !later_copies)
+        })
+    };
+    let values = writes.iter().filter(|write| !is_overwritten(write)).map(|write| Some(write.1));
+    values.chain(writes.iter().find(has_landed).is_none().then_some(None)).collect()
+}
+
+/// The bytes that were read, or were left, against the promise.
+fn breaches(scripts: &[Vec<Step>], seen: &[Seen], promise: Promise) -> usize {
+    let mut breaches = 0;
+    for (node, (reads, memory, words)) in seen.iter().enumerate() {
+        let mut reads = reads.iter();
+        for (index, step) in scripts[node].iter().enumerate() {
+            let Step::Read { target, at, .. } = *step else { continue };
+            let is_wrong = |&(address, &byte): &(usize, &u8)| {
+                !allowed(&scripts[node][..index], (target, address), promise, true)
+                    .contains(&Some(byte).filter(|&byte| byte > 0))
+            };
+            breaches += (at..).zip(reads.next().unwrap()).filter(is_wrong).count();
+        }
+        for address in (0..=ACCELERATORS).flat_map(|part| part_start(part) - 8..part_start(part) + PART + 8) {
+            let last: Vec<u8> =
+                scripts.iter().flat_map(|steps| allowed(steps, (node, address), promise, false)).flatten().collect();
+            breaches +=
+                usize::from(if last.is_empty() { memory[address] != 0 } else { !last.contains(&memory[address]) });
+        }
+        let mut expected = [0, 0];
+        for step in scripts.iter().flatten() {
+            match *step {
+                Step::Atomic { target, word: 0, operand } if target == node => expected[0] += operand,
+                Step::Atomic { target, operand, .. } if target == node => expected[1] ^= operand,
+                _ => {}
+            }
+        }
+        assert_eq!(*words, expected);
+    }
+    breaches
+}
+
+#[test]
+fn memory_ends_as_the_promised_order_allows_at_both_fidelities() {
+    let modes = [
+        ("pod.fabric=ualink link.ber=1.1e-3", BOTH),
+        ("pod.fabric=ualink ualink.ordering=non-strict ualink.read_response=single-beat", BOTH),
+        ("pod.fabric=ualink-128g endpoint.spreading=destination", BOTH),
+        ("pod.fabric=ualink endpoint.spreading=transaction", NEITHER),
+        ("pod.fabric=nvlink link.ber=1.1e-3", BOTH),
+        ("pod.fabric=nvlink nvlink.confirm=flush endpoint.spreading=destination endpoint.qos=false", BOTH),
+        ("pod.fabric=nvlink endpoint.spreading=transaction endpoint.outstanding=16", NEITHER),
+        ("pod.fabric=sue link.ber=1.1e-3", BOTH),
+        ("pod.fabric=sue sue.header=lite endpoint.spreading=destination", BOTH),
+        ("pod.fabric=sue sue.ordering=unordered sue.ports_per_instance=2", NEITHER),
+        ("pod.fabric=eth-x eth-x.pdu_limit=160B link.ber=1.1e-3", Promise { writes: true, reads: false }),
+        (
+            "pod.fabric=eth-x eth-x.beat=32B endpoint.spreading=destination eth-x.axi_ids=4",
+            Promise { writes: true, reads: false },
+        ),
+        ("pod.fabric=ethlink ethlink.ports_per_stack=2 endpoint.qos=false", BOTH),
+        ("pod.fabric=ethlink ethlink.cache=4KiB", BOTH),
+        ("pod.fabric=ethlink endpoint.spreading=transaction", NEITHER),
+    ];
+    for (mode, promise) in modes {
+        let mut reordered = 0;
+        for seed in 0..8 {
+            let scripts = Arc::new((0..ACCELERATORS).map(|source| script(seed, source)).collect::<Vec<_>>());
+            let [(seen, flit), (on_wire, wire)] = ["flit", "wire"].map(|fidelity| {
+                let pod = "pod.accelerators=3 pod.ports=4 link.rate=200G endpoint.die_delays=0,40ns";
+                run_program(&format!("{pod} {mode} seed={seed} fidelity={fidelity}"), |pe| {
+                    play(pe, Arc::clone(&scripts))
+                })
+            });
+            assert_eq!(breaches(&scripts, &seen, promise), 0, "{mode}, seed {seed}");
+            assert!(
+                seen == on_wire && ["completion_ns", "wire_bytes"].iter().all(|key| flit[key] == wire[key]),
+                "{mode}, seed {seed}"
+            );
+            reordered += if promise.writes { 0 } else { breaches(&scripts, &seen, BOTH) };
+        }
+        // The model can fail: spreading by transaction does break the promise of the others.
+        assert!(!mode.contains("transaction") || reordered > 0, "{mode}");
+    }
+}
