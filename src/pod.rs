@@ -172,10 +172,11 @@ fn simulate<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers, observe: &mut 
     let periodic = fabric.periodic_usage(end.since_start());
     (0..plan.wiring.ports()).for_each(|_| usage += periodic);
 
-    // Credits and acknowledgements must come home, and a late duplicate must be seen.
-    if !stalled {
+    // Credits and acknowledgements must come home, and a late duplicate must be seen. So must the last polls
+    // of a program that was given up.
+    if !stalled || accelerators_of(&mut engine).any(|accelerator| accelerator.is_spinning()) {
         engine.components().for_each(|node| node.wind_down(end + LONGEST_WINDOW));
-        engine.run(alive, &mut |_| {});
+        engine.run(|progress, now| now <= end + patience || alive(progress, now), &mut |_| {});
     }
     let mut audit = Audit::default();
     (0..).zip(engine.components()).for_each(|(address, node)| node.inspect(address, &mut audit));

@@ -60,7 +60,7 @@ use crate::workload::Outline;
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
     pub addressing: Option<Addressing>,
-    /// Polls in a row that find nothing new, after which an accelerator is taken to wait for ever.
+    /// Polls in a row that find nothing new, after which further ones are no progress.
     pub spin_limit: Option<u64>,
 }
 

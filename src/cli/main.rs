@@ -45,7 +45,7 @@ enum Command {
         #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
         fabrics: Vec<String>,
         /// Seeds for each test in each mode
-        #[arg(long, value_name = "N", default_value = "50")]
+        #[arg(long, value_name = "N", default_value = "30")]
         runs: NonZeroU32,
     },
     /// Follow one load, store or atomic out and back: its fields, its bytes and its nanoseconds

@@ -55,16 +55,16 @@ impl<F: Fabric> Socket<F> {
         self.wake
     }
 
+    /// It must be roused afterwards. The item is made where it is used, which saves a copy.
     #[inline(always)]
-    fn send(&mut self, now: Time, item: Outbound) -> Time {
+    fn send(&mut self, now: Time, item: impl FnOnce() -> Outbound) {
         match &mut self.crossing {
-            None => hand_over(&mut self.stack, &mut self.checker, now, item),
+            None => hand_over(&mut self.stack, &mut self.checker, now, item()),
             Some(crossing) => {
                 std::hint::cold_path();
-                crossing.send(now, item);
+                crossing.send(now, item());
             }
         }
-        self.rouse(now)
     }
 }
 
@@ -124,6 +124,7 @@ impl<F: Fabric> Accelerator<F> {
     pub fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut Window<Node<F>>) -> Time {
         prefetch::whole(self);
         self.sockets.iter().for_each(prefetch::whole);
+        self.originator.prefetch();
         inbox.links.iter().for_each(|link| F::prefetch(link.upcoming(0), link.upcoming(1)));
         self.meter.settle(window.start);
         let mut arrival = inbox.links.iter().map(Channel::next).fold(Time::NEVER, Time::min);
@@ -173,7 +174,7 @@ impl<F: Fabric> Accelerator<F> {
                 let (index, port) = (usize::from(self.plugs[port].0), usize::from(self.plugs[port].1));
                 let (stack, _, mut services) = self.serve(index, now, window);
                 stack.receive(now, port, packet, &mut services);
-                self.wake = self.wake.min(self.sockets[index].rouse(now));
+                self.rouse(now, Some(index));
             }
             next = next.min(link.next());
         }
@@ -182,18 +183,34 @@ impl<F: Fabric> Accelerator<F> {
 
     #[inline(never)]
     fn respond(&mut self, now: Time) {
-        while let Some((index, request)) = self.completer.poll(now) {
-            let outcome = self.originator.serve(now, &request);
-            if let Some(response) = self.completer.answer(index, &request, outcome) {
-                self.wake = self.wake.min(self.sockets[index].send(now, Outbound::Response(request.access, response)));
-            }
+        let mut last = None;
+        while self.completer.next() <= now {
+            let serve = |request: &Request| self.originator.serve(now, request);
+            self.completer.finish_next(serve, |index, access, response| {
+                self.sockets[index].send(now, || Outbound::Response(*access, response));
+                if let Some(other) = last.replace(index).filter(|&last| last != index) {
+                    self.wake = self.wake.min(self.sockets[other].rouse(now));
+                }
+            });
         }
+        self.rouse(now, last);
     }
 
     #[inline(never)]
     fn issue(&mut self, now: Time, window: &mut Window<Node<F>>) {
+        let mut last = None;
         while let Some((index, access, data)) = self.originator.poll(now, window.tally, window.progress) {
-            self.wake = self.wake.min(self.sockets[index].send(now, Outbound::Request(access, data)));
+            self.sockets[index].send(now, || Outbound::Request(access, data));
+            self.rouse(now, last.replace(index).filter(|&last| last != index));
+        }
+        self.rouse(now, last);
+    }
+
+    /// Once for a run of things given to one stack is enough.
+    #[inline(always)]
+    fn rouse(&mut self, now: Time, socket: Option<usize>) {
+        if let Some(index) = socket {
+            self.wake = self.wake.min(self.sockets[index].rouse(now));
         }
     }
 
@@ -236,7 +253,12 @@ impl<F: Fabric> Accelerator<F> {
         self.originator.fastest
     }
 
+    pub fn is_spinning(&self) -> bool {
+        self.originator.is_spinning()
+    }
+
     pub fn wind_down(&mut self, at: Time) {
+        self.originator.halt();
         self.sockets.iter_mut().for_each(|socket| socket.stack.wind_down(at));
     }
 
@@ -294,10 +316,10 @@ impl<F: Fabric> Services<'_, '_, F> {
 
     /// From the stack.
     #[inline(always)]
-    fn deliver(&mut self, item: Inbound) {
+    fn deliver(&mut self, item: impl FnOnce() -> Inbound) {
         match self.crossing {
-            None => self.arrive(item),
-            Some(_) => self.deliver_across(item),
+            None => self.arrive(item()),
+            Some(_) => self.deliver_across(item()),
         }
     }
 
@@ -314,7 +336,9 @@ impl<F: Fabric> Services<'_, '_, F> {
         let Window { tally, progress, .. } = self.window;
         match item {
             Inbound::Request(request) => {
-                progress.horizon = progress.horizon.max(self.completer.accept(self.now, self.stack, request));
+                if let Some(done) = self.completer.accept(self.now, self.stack, request) {
+                    progress.horizon = progress.horizon.max(done);
+                }
             }
             Inbound::Response(response) => self.originator.complete(self.now, self.stack, &response, tally, progress),
         }
@@ -336,7 +360,7 @@ impl<F: Fabric> Host<F::Packet> for Services<'_, '_, F> {
     #[inline(always)]
     fn request(&mut self, request: Request) {
         if self.checker.arrive(&request) {
-            self.deliver(Inbound::Request(request));
+            self.deliver(|| Inbound::Request(request));
         }
     }
 
@@ -353,7 +377,7 @@ impl<F: Fabric> Host<F::Packet> for Services<'_, '_, F> {
     #[inline(always)]
     fn response(&mut self, response: Response) {
         if self.checker.complete(&response) {
-            self.deliver(Inbound::Response(response));
+            self.deliver(|| Inbound::Response(response));
         }
     }
 }

@@ -10,6 +10,8 @@ use crate::units::{Bytes, Picos, Time};
 /// The least that an access draws from memory.
 const SECTOR: u16 = 32;
 
+const SHORT_WAIT: Picos = Picos::from_micros(10);
+
 pub struct Completer {
     latency: Picos,
     /// The time of 65,536 bytes.
@@ -24,8 +26,7 @@ pub struct Completer {
     /// At `wire`, for addresses that no driver owns.
     memory: Option<Memory>,
     refusal: Status,
-    /// By stack, source and engine: how a posted write failed, which the request that confirms it must tell.
-    failures: BTreeMap<(usize, Id, u8), Status>,
+    failures: Failures,
 }
 
 impl Completer {
@@ -39,13 +40,15 @@ impl Completer {
             last: Time::ZERO,
             memory: hardware.pod.wire.then(|| Memory::patterned(id)),
             refusal: profile.refusal,
-            failures: BTreeMap::new(),
+            failures: Failures::default(),
         }
     }
 
-    /// Says when it will be done. The latency includes the time to move its bytes, and any short wait for that.
+    /// Says when it will be done, if its issuer cannot tell meanwhile that the run is getting on: it is posted, or must
+    /// wait long. The latency includes the time to move its bytes, and any short wait for that.
     #[inline(always)]
-    pub fn accept(&mut self, now: Time, stack: usize, request: Request) -> Time {
+    pub fn accept(&mut self, now: Time, stack: usize, request: Request) -> Option<Time> {
+        let posted = request.access.posted;
         if request.access.op == Op::Flush {
             self.last = self.last.max(now);
         } else {
@@ -57,7 +60,7 @@ impl Completer {
         entry.2.stamp.delivered = now;
         self.next = self.next.min(self.last);
         prefetch::after(entry);
-        self.last
+        (posted || self.last > now + self.latency + SHORT_WAIT).then_some(self.last)
     }
 
     #[inline(always)]
@@ -65,57 +68,59 @@ impl Completer {
         self.next
     }
 
-    /// The next request whose time has come, and the stack that it came by.
+    /// Carries out the request that is done at `next`, unless `serve` does. `respond` is given the stack that it came
+    /// by, and its response. A posted write has none.
     #[inline(always)]
-    pub fn poll(&mut self, now: Time) -> Option<(usize, Request)> {
-        if self.next > now {
-            return None;
-        }
-        let (_, stack, request) = self.serving.pop_front()?;
-        self.next = self.serving.front().inspect(|entry| prefetch::after(*entry)).map_or(Time::NEVER, |entry| entry.0);
-        Some((stack as usize, request))
-    }
-
-    /// Carries out a request, unless a driver has given its `outcome`. A posted write has no response.
-    #[inline(always)]
-    pub fn answer(
+    pub fn finish_next(
         &mut self,
-        stack: usize,
-        Request { access, data, stamp }: &Request,
-        outcome: Option<Result<Data, Status>>,
-    ) -> Option<Response> {
-        let (mut status, data) = match outcome {
+        serve: impl FnOnce(&Request) -> Option<Result<Data, Status>>,
+        respond: impl FnOnce(usize, &Access, Response),
+    ) {
+        // Read where it lies, which saves a copy.
+        let Some(&(_, stack, ref request @ Request { ref access, ref data, stamp })) = self.serving.front() else {
+            return;
+        };
+        let (mut status, data) = match serve(request) {
             None => {
                 let operands = data.as_deref().unwrap_or_default();
                 (Status::Okay, self.memory.as_mut().and_then(|memory| memory.execute(access, operands)))
             }
             Some(Ok(data)) => (Status::Okay, data),
-            Some(Err(status)) => self.refuse(access, status),
+            Some(Err(status)) => {
+                refuse(access, if status == Status::ProtectionViolation { self.refusal } else { status })
+            }
         };
-        if status != Status::Okay || !self.failures.is_empty() {
-            status = self.with_posted_failures(stack, access, status);
+        if status != Status::Okay || !self.failures.0.is_empty() {
+            status = self.failures.pass_on(stack, access, status);
         }
-        (!access.posted).then(|| {
-            let mut response = Response { tag: access.tag, status, data, stamp: *stamp };
+        if !access.posted {
+            let mut response = Response { tag: access.tag, status, data, stamp };
             checker::seal(&mut response);
-            response
-        })
+            respond(stack as usize, access, response);
+        }
+        self.serving.pop_front();
+        self.next = self.serving.front().inspect(|entry| prefetch::after(*entry)).map_or(Time::NEVER, |entry| entry.0);
     }
+}
 
-    /// A read that fails still returns its bytes, as all ones.
-    #[cold]
-    fn refuse(&self, access: &Access, status: Status) -> (Status, Data) {
-        let status = if status == Status::ProtectionViolation { self.refusal } else { status };
-        (status, access.op.returns_data().then(|| vec![0xFF; access.len.into()].into()))
-    }
+/// A read that fails still returns its bytes, as all ones.
+#[cold]
+fn refuse(access: &Access, status: Status) -> (Status, Data) {
+    (status, access.op.returns_data().then(|| vec![0xFF; access.len.into()].into()))
+}
 
+/// By stack, source and engine: how a posted write failed, which the request that confirms it must tell.
+#[derive(Default)]
+struct Failures(BTreeMap<(u32, Id, u8), Status>);
+
+impl Failures {
     #[cold]
-    fn with_posted_failures(&mut self, stack: usize, access: &Access, status: Status) -> Status {
+    fn pass_on(&mut self, stack: u32, access: &Access, status: Status) -> Status {
         let way = (stack, access.source, access.engine as u8);
         if access.posted && status != Status::Okay {
-            self.failures.entry(way).or_insert(status);
+            self.0.entry(way).or_insert(status);
         } else if !access.posted && !access.op.returns_data() {
-            return self.failures.remove(&way).unwrap_or(status);
+            return self.0.remove(&way).unwrap_or(status);
         }
         status
     }

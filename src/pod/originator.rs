@@ -125,6 +125,12 @@ impl Originator {
         self.wake
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch::start::<4, _>(&self.streams);
+        self.tags.prefetch();
+    }
+
     pub fn is_finished(&self) -> bool {
         self.operations.len() == 0 && self.streams.iter().all(|stream| stream.driver.exhausted())
     }
@@ -133,6 +139,14 @@ impl Originator {
     pub fn end_of(&self, workload: usize) -> (Time, bool) {
         let Stream { driver, last_completion, sends, .. } = &self.streams[workload];
         (driver.ended().max(*last_completion), *sends)
+    }
+
+    pub fn is_spinning(&self) -> bool {
+        self.streams.iter().any(|stream| stream.driver.is_spinning())
+    }
+
+    pub fn halt(&mut self) {
+        self.streams.iter_mut().for_each(|stream| stream.driver.halt());
     }
 
     pub fn waits_for(&self) -> impl Iterator<Item = String> {
@@ -184,7 +198,7 @@ impl Originator {
             let index = self.turn;
             self.turn = if index + 1 == self.streams.len() { 0 } else { index + 1 };
             self.admit(now, index, phases, progress);
-            if let Some(transaction) = self.issue(now, index, phases, progress) {
+            if let Some(transaction) = self.issue(now, index, phases) {
                 return Some(transaction);
             }
         }
@@ -197,15 +211,17 @@ impl Originator {
         while let stream = &mut self.streams[index]
             && stream.takes_more()
         {
-            let due = stream.driver.next_due();
+            let (due, spinning) =
+                (stream.driver.next_due(), stream.habits.role == Role::Owner && stream.driver.is_spinning());
+            if due != Time::NEVER && !spinning {
+                progress.horizon = progress.horizon.max(due.max(now));
+            }
             if due > now {
                 self.wake = self.wake.min(due);
-                progress.horizon = progress.horizon.max(if due == Time::NEVER { Time::ZERO } else { due });
                 return;
             }
-            progress.horizon = progress.horizon.max(now);
             let Some(operation) = stream.driver.poll(now) else { continue };
-            let mut pending = stream.pending(index as u8, &operation);
+            let mut pending = stream.pending(index as u8, &operation, spinning);
             if !matches!(pending.op, Op::Write | Op::Read) {
                 pending.op = self.repertoire.nearest(&operation);
             }
@@ -224,21 +240,15 @@ impl Originator {
 
     /// The next transaction of one stream.
     #[inline(always)]
-    fn issue(
-        &mut self,
-        now: Time,
-        index: usize,
-        phases: &mut [Phase],
-        progress: &mut Progress,
-    ) -> Option<(usize, Access, Data)> {
+    fn issue(&mut self, now: Time, index: usize, phases: &mut [Phase]) -> Option<(usize, Access, Data)> {
         let stream = &mut self.streams[index];
         let number = stream.current?;
         let Pending { op, operator, engine, target, address, size, .. } = self.operations.items[number as usize];
         if op.is_fence() {
-            self.start_fence(now, number, phases, progress);
+            self.start_fence(now, number, phases);
             return None;
         }
-        let Route { ref cutting, engine, class } = self.routes[engine as usize];
+        let &Route { ref cutting, engine, class } = &self.routes[engine as usize];
         let choice = self.paths.choose(target, cutting, address);
         let (stack, port, len) = (usize::from(choice.path.stack), choice.path.port, cutting.first(address, size));
         let tag = self.tags.take(stack, Piece { operation: number, len: len as u16, class, after: None })?;
@@ -333,6 +343,9 @@ impl Originator {
                 }
             }
             progress.work += u64::from(len);
+            if !pending.spinning {
+                progress.horizon = progress.horizon.max(now);
+            }
             if pending.in_flight == 0 && pending.size == 0 {
                 match pending.notifies && pending.status == Status::Okay {
                     true => self.notify(number),
@@ -341,7 +354,7 @@ impl Originator {
             }
             next = after;
         }
-        (self.wake, progress.horizon) = (self.wake.min(now), progress.horizon.max(now));
+        self.wake = self.wake.min(now);
     }
 
     #[inline(always)]

@@ -37,13 +37,13 @@ impl Routes {
     #[inline(always)]
     fn to(&mut self, target: Id) -> &[Path] {
         let Self { id, wiring, all, listed } = self;
-        listed.as_mut().map_or(&*all, |listed| {
-            let paths = listed.entry(target);
-            if paths.is_empty() {
-                paths.extend(wiring.paths(*id, target).map(|port| all[usize::from(port)]));
-            }
-            paths
-        })
+        let Some(listed) = listed else { return all };
+        let paths = listed.entry(target);
+        if paths.is_empty() {
+            std::hint::cold_path();
+            paths.extend(wiring.paths(*id, target).map(|port| all[usize::from(port)]));
+        }
+        paths
     }
 }
 

@@ -52,7 +52,7 @@ impl Distribution {
         self.range = (self.range.0.min(other.range.0), self.range.1.max(other.range.1));
     }
 
-    fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.buckets[self.first()..].iter().sum()
     }
 

@@ -37,7 +37,7 @@ impl<R: Send + 'static> Launch<R> {
                     let _ = sender.send((id, result.and_then(|result| drained.map(|()| result))));
                 }) as _
             });
-            Box::new(Runner { processor: processor.clone(), task, ended: Time::ZERO }) as _
+            Box::new(Runner { processor: processor.clone(), task, ended: Time::ZERO, halted: false }) as _
         };
         let drivers = (0..).zip(&processors).map(runner).collect();
         (Self { processors, results }, drivers)
@@ -96,11 +96,12 @@ struct Runner {
     processor: Shared,
     task: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     ended: Time,
+    halted: bool,
 }
 
 impl Runner {
-    fn can_run(&self, processor: &Processor) -> bool {
-        self.task.is_some() && processor.spin.stuck.is_none()
+    fn can_run(&self) -> bool {
+        self.task.is_some() && !self.halted
     }
 }
 
@@ -111,7 +112,7 @@ impl Driver for Runner {
 
     fn next_due(&self) -> Time {
         let processor = self.processor.lock();
-        match self.can_run(&processor) {
+        match self.can_run() {
             _ if !processor.outbox.is_empty() => Time::ZERO,
             true if processor.woken => Time::ZERO,
             true => processor.next_timer(),
@@ -122,7 +123,7 @@ impl Driver for Runner {
     fn poll(&mut self, now: Time) -> Option<Operation> {
         let mut processor = self.processor.lock();
         processor.set_time(now);
-        if processor.outbox.is_empty() && std::mem::take(&mut processor.woken) && self.can_run(&processor) {
+        if processor.outbox.is_empty() && std::mem::take(&mut processor.woken) && self.can_run() {
             drop(processor);
             let context = &mut Context::from_waker(Waker::noop());
             if self.task.take_if(|task| task.as_mut().poll(context).is_ready()).is_some() {
@@ -139,6 +140,14 @@ impl Driver for Runner {
 
     fn ended(&self) -> Time {
         self.ended
+    }
+
+    fn is_spinning(&self) -> bool {
+        self.task.is_some() && self.processor.lock().spin.stuck.is_some()
+    }
+
+    fn halt(&mut self) {
+        self.halted = true;
     }
 
     fn on_issued(&mut self, label: u32) {

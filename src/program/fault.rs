@@ -44,8 +44,8 @@ impl Site {
         Fault { status, site: self, cause: cause.into() }
     }
 
-    /// For a response from `target` that is not OKAY.
-    pub fn answered(self, status: transaction::Status, target: transaction::Id) -> Fault {
+    /// For a response from `target` that is not OKAY. A response may confirm `posted` writes before its own.
+    pub fn answered(self, status: transaction::Status, target: transaction::Id, posted: bool) -> Fault {
         let (status, answer) = match status {
             transaction::Status::DecodeError => {
                 (Status::DecodeError, "answered with a decode error: it has not mapped the address")
@@ -56,7 +56,8 @@ impl Site {
             transaction::Status::Timeout => (Status::Timeout, "could not be reached, and the fabric gave up"),
             _ => (Status::TargetAbort, "answered with a target abort"),
         };
-        self.fault(status, format!("accelerator {target} {answer}"))
+        let which = if posted { " (this write, or a posted one before it)" } else { "" };
+        self.fault(status, format!("accelerator {target} {answer}{which}"))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a program can call.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::element::{self, Atomic, Cmp, Element, Integer};
@@ -8,7 +9,7 @@ use super::job::Watch;
 use super::pending::Pending;
 use super::pointer::{Pointer, Symmetric};
 use super::processor::{Flag, Processor, Shared};
-use super::translation::Permission;
+use super::translation::{BARRIER, HEAP, Permission};
 use crate::transaction::{Op, mask_of};
 use crate::units::Picos;
 
@@ -54,7 +55,7 @@ impl Pe {
         Ok(Symmetric(Pointer::new(offset, len)))
     }
 
-    /// Lets `peers` reach the 4 KiB pages of this accelerator's array, and gives its network address: 10 bits of
+    /// Lets `peers` reach the 4 KiB pages of this accelerator's private array, and gives its network address: 10 bits of
     /// accelerator above 42 of offset. Send them that to [`import`](Self::import).
     #[track_caller]
     pub fn export<T: Element>(
@@ -63,9 +64,17 @@ impl Pe {
         peers: impl IntoIterator<Item = usize>,
         permission: Permission,
     ) -> Result<u64, Fault> {
-        let (site, array, peers) = (Site::of("export"), array.on(self.id()).cast(), peers.into_iter().collect());
+        let is_private = array.0.address >= HEAP;
+        let (site, array, peers): (_, _, BTreeSet<usize>) =
+            (Site::of("export"), array.on(self.id()).cast(), peers.into_iter().collect());
         let mut processor = self.0.lock();
         let system = processor.locate_own(site, array, array.bytes)?;
+        if !is_private {
+            return Err(site.fault(Status::Misuse, "an array from `alloc` is open to all already; use `alloc_private`"));
+        }
+        if let Some(stranger) = peers.range(processor.translation.nodes()..).next() {
+            return Err(site.fault(Status::Misuse, format!("the pod has no accelerator {stranger}")));
+        }
         let address = processor.translation.export(system, peers, permission);
         address.ok_or_else(|| site.fault(Status::Misuse, "the exports add up to more than 1 TiB"))
     }
@@ -116,7 +125,7 @@ impl Pe {
     }
 
     /// A [`put`](Self::put), and then an atomic on a word of the same accelerator, which cannot pass it.
-    /// `Atomic::Swap` sets the word.
+    /// `Atomic::Swap` sets the word. Without a fence, later accesses and later signals may pass the signal.
     #[track_caller]
     pub fn put_signal<T: Element>(
         &self,
@@ -239,16 +248,18 @@ impl Pe {
 
     /// A [`quiet`](Self::quiet), and then a wait until every accelerator has got so far. It starts when it is awaited.
     ///
-    /// It takes log2(N) rounds of real atomics: between partners if N is a power of two, and otherwise round a ring.
+    /// It takes log2(N) rounds of real atomics: to `id ^ 2^k` if N is a power of two, and otherwise to `id + 2^k`.
+    /// The pod must have those routes.
     #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<(), Fault>> + Send + use<> {
         let (site, pe, id, count) = (Site::of("barrier"), self.clone(), self.id(), self.accelerators());
         async move {
-            pe.settle(site).await?;
+            // After a fault it must still take part, or it would be out of step with the others.
+            let settled = pe.settle(site).await;
             pe.0.lock().barriers += 1;
             let number = pe.0.lock().barriers;
             for round in 0..count.next_power_of_two().ilog2() {
-                let (word, step) = (Symmetric(Pointer::<u64>::new(256 * u64::from(round), 1)), 1 << round);
+                let (word, step) = (Symmetric(Pointer::<u64>::new(BARRIER + 256 * u64::from(round), 1)), 1 << round);
                 let (to, from) = match count.is_power_of_two() {
                     true => (id ^ step, id ^ step),
                     false => ((id + step) % count, (id + count - step) % count),
@@ -256,7 +267,7 @@ impl Pe {
                 pe.call(site, |_| (), |processor| processor.arrive(site, word.on(to).cast())).await?;
                 pe.wait(site, word, Cmp::Ge, number, Some(from)).await?;
             }
-            Ok(())
+            settled
         }
     }
 

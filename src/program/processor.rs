@@ -27,7 +27,7 @@ pub(crate) struct Surroundings {
     /// As in the fabric's profile.
     pub enables: Option<u64>,
     pub cache: Option<(u64, usize)>,
-    /// Whether stores are left to a fence to confirm.
+    /// Whether stores are posted, and left to a fence to confirm.
     pub posts: bool,
     pub addressing: Addressing,
     pub spin_limit: u64,
@@ -265,10 +265,13 @@ impl Processor {
         let Some(job) = self.jobs.get_mut(&label) else { return };
         job.open -= 1;
         if let Some(remote) = job.remote.as_ref().filter(|_| status != Status::Okay) {
-            job.fault.get_or_insert(job.site.answered(status, remote.target));
+            job.fault.get_or_insert(job.site.answered(status, remote.target, self.pod.posts && remote.writes));
         }
         if job.open == 0 {
             self.in_flight.remove(&label);
+            if let Until::Issued = job.until {
+                self.untold = self.untold.take().or(job.fault.take());
+            }
             match (job.remote.clone(), &mut self.cache) {
                 // A load that ran beside it may have brought the old value.
                 (Some(remote), _) if remote.writes => self.invalidate(&network_range(&remote)),
@@ -298,6 +301,9 @@ impl Processor {
         };
         let waits: Vec<String> = self.jobs.values().filter(|job| job.waker.is_some()).map(describe).take(4).collect();
         match self.spin.waits_for() {
+            Some(spinning) if self.cache.is_some() => {
+                format!("{spinning}, and a cached line changes only after `invalidate`")
+            }
             Some(spinning) => spinning,
             None if waits.is_empty() => "a future that is not the simulation's".into(),
             None => waits.join("; and for "),

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use super::fault::Site;
 
 /// A loop may poll this many addresses in turn.
-const ADDRESSES: usize = 1024;
+const ADDRESSES: usize = 1 << 16;
 
 pub struct Spin {
     limit: u64,
     /// By virtual address, a hash of what was last found there.
     seen: BTreeMap<u64, u32>,
     repeats: u64,
-    /// The poll that reached the limit.
+    /// Once the limit is reached, and until something changes: the latest poll.
     pub stuck: Option<Site>,
 }
 
@@ -21,9 +21,9 @@ impl Spin {
         Self { limit, seen: BTreeMap::new(), repeats: 0, stuck: None }
     }
 
-    /// The program has changed memory.
+    /// The program has written to memory.
     pub fn reset(&mut self) {
-        self.repeats = 0;
+        (self.repeats, self.stuck) = (0, None);
     }
 
     /// A load, or an atomic that changed nothing, has found these bytes.
@@ -33,9 +33,7 @@ impl Spin {
         }
         let found = crc32fast::hash(found);
         self.repeats = if self.seen.insert(address, found) == Some(found) { self.repeats + 1 } else { 0 };
-        if self.repeats >= self.limit {
-            self.stuck.get_or_insert(site);
-        }
+        self.stuck = (self.repeats >= self.limit).then_some(site);
     }
 
     pub fn waits_for(&self) -> Option<String> {

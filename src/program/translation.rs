@@ -17,6 +17,8 @@ pub const PAGE: u64 = 4096;
 const OFFSET_BITS: u32 = 42;
 /// Of the heap that all may reach, and of the private heap after it.
 pub const HEAP: u64 = 1 << 38;
+/// The offset of the barrier's words, in the last page of the first heap.
+pub const BARRIER: u64 = HEAP - PAGE;
 /// The system address of the first heap.
 const SYSTEM_BASE: u64 = 1 << 40;
 /// The offset of the first export. The heap's offsets start at 0.
@@ -25,6 +27,8 @@ const EXPORTS: u64 = 2 * HEAP;
 pub const EXTENT: u64 = SYSTEM_BASE + 2 * HEAP;
 /// The virtual address of the first import, after a window for each accelerator's heaps and one for no accelerator.
 const IMPORTS: u64 = 2048 << OFFSET_BITS;
+
+const NOT_EXPORTED: &str = "the address that was imported is not one that an export gave";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -93,9 +97,14 @@ impl Translation {
         Self { id, addressing, reaches, imports: BTreeMap::new(), exports: BTreeMap::new(), free_offset: EXPORTS }
     }
 
+    pub fn nodes(&self) -> usize {
+        self.reaches.len()
+    }
+
     /// The MMU. An error says why the address is not mapped.
     pub fn translate(&self, address: u64, len: u64) -> Result<Physical, String> {
         let network = match self.imports.range(..=address).next_back() {
+            Some((_, &(_, network))) if network % (1 << OFFSET_BITS) < EXPORTS => return Err(NOT_EXPORTED.into()),
             Some((start, &(size, network))) if address - start + len <= size => network.saturating_add(address - start),
             _ if address >= IMPORTS => return Err("the address is not mapped".into()),
             _ => {
@@ -112,7 +121,7 @@ impl Translation {
         };
         let (target, offset) = (network >> OFFSET_BITS, network % (1 << OFFSET_BITS));
         match self.reaches.get(target as usize) {
-            _ if offset + len > EXTENT => Err("the address is not one that an export gave".into()),
+            _ if offset + len > EXTENT => Err(NOT_EXPORTED.into()),
             _ if target == u64::from(self.id) => {
                 let system = self.admit(self.id, offset, len, false);
                 system.map(Physical::System).map_err(|_| "the address is not mapped".into())

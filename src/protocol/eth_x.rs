@@ -109,7 +109,7 @@ impl Fabric for EthX {
         let receiving = ("PAXI makes AXI of it again, which crosses UCIe", self.die.ucie[1].delay);
         Stages {
             before_line: "its bytes take their time on UCIe, and it waits for the line",
-            on_line: "the frame goes on the line, as far as its receiver needs it, and over any UCIe",
+            on_line: "the frame goes on the line, and at an accelerator over UCIe too",
             ..ethernet::anatomy::stages(&self.link, propagation, [sending, receiving])
         }
     }

@@ -9,7 +9,7 @@ use crate::support::text::printable;
 
 const LEGEND: &str = "\
 x@1 is x in accelerator 1's memory, and starts at 0. Steps in [brackets] run only with fences, which forbid every
-reordering. Each column counts the runs that had one outcome.";
+reordering. Each column counts the runs that had one outcome. UALink and ETH-X forbid `by-transaction`: it is a what-if.";
 
 pub fn render(Litmus { heading, results, .. }: &Litmus) -> String {
     let runs = results.first().map_or(0, |tally| tally.runs);

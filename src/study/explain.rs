@@ -97,6 +97,7 @@ pub fn explain(scenario: &Scenario) -> Result<Explanation, Error> {
         .ok_or_else(|| given.locate(no_route))? as Id;
 
     // With a cache, a load would fetch whole lines.
+    ignored.extend(pod.cache.map(|_| "ethlink.cache"));
     let pod = Surroundings { posts: false, cache: None, ..pod };
     let (launch, drivers) =
         Launch::new(pod, reaches, |pe| probe(pe, (op, operator), target, address..address + size.0));
@@ -109,6 +110,11 @@ pub fn explain(scenario: &Scenario) -> Result<Explanation, Error> {
             "`explain` follows one access on an idle pod without errors, and ignores `{}`",
             ignored.join("`, `")
         ));
+    }
+    if experiment.plan.profile.posting.is_some() && !op.returns_data() {
+        warnings.push(
+            "this write asks to be confirmed; one of a program is posted, and its next fence sends a flush".into(),
+        );
     }
     let trail = launch.results().into_iter().next().and_then(|(_, pointer)| launch.trail(0, pointer.ok()?));
     let mut steps = Steps { steps: Vec::new(), now: Time::ZERO };
@@ -220,7 +226,11 @@ impl Steps {
                 self.push(&to, what, Picos(0)).addresses =
                     hex(&[("offset", offset), ("system address", system_address)]);
                 let what = "on-chip network, translation and memory, for both ends (`endpoint.latency`)";
-                self.push(&to, what, self.left_until(answered, &[]));
+                self.push(&to, what, plan.hardware.endpoint_latency);
+                self.delays(
+                    &to,
+                    &[("memory moves its bytes (`endpoint.memory_bandwidth`)", self.left_until(answered, &[]))],
+                );
             }
         }
     }
@@ -243,7 +253,13 @@ impl Steps {
             (format!("{}, port {port}, to {}", from.name, to.name), [("the cable", plan.hardware.propagation)]);
         let receiving = if to.die_delay.is_some() { &stages.receiving[..] } else { &[] };
         let packets = packets.into_iter().map(|(bytes, layers)| Packet { bytes, layers }).collect();
-        self.push(&link, stages.on_line, self.left_until(ends, &[&cable, &stages.link, receiving])).packets = packets;
+        let on_line = self.left_until(ends, &[&cable, &stages.link, receiving]);
+        let what = if on_line > Picos(0) {
+            stages.on_line
+        } else {
+            "it starts on the line: a cut-through switch does not wait for its end"
+        };
+        self.push(&link, what, on_line).packets = packets;
         self.delays(&link, &cable);
         self.delays(&link, &stages.link);
         self.delays(&to.name, receiving);

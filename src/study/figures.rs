@@ -269,6 +269,11 @@ impl Figures {
                 problems.push(format!("{delivered} B were delivered of the workload's {} B", payload.0));
             }
         }
+        if let posted @ 1.. = whole.completed - whole.delivery.count() {
+            warnings.push(format!(
+                "{posted} posted writes count as done only when a flush confirms them, however much later that is"
+            ));
+        }
         if all.failed > 0 {
             warnings.push(format!("{} operations failed with a status; the latencies leave them out", all.failed));
         }

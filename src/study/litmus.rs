@@ -78,7 +78,8 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
         (None, Some(error)) => return Err(error),
         _ => Experiment::for_program(modes[0].layered()?)?,
     };
-    warnings.extend(first.warnings.iter().cloned());
+    // The modes set this key, whether or not the pod has ports to spread over.
+    warnings.extend(first.warnings.iter().filter(|warning| !warning.starts_with("`endpoint.spreading`")).cloned());
 
     let cases = Test::ALL
         .iter()
@@ -115,7 +116,10 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
         ))
     };
     let problems = results.iter().filter_map(problem).collect();
-    Ok(Litmus { heading: heading(&first).split_off(1), results, warnings, problems })
+    let (mut heading, hardware) = (heading(&first).split_off(1), &first.plan.hardware);
+    let dies: Vec<String> = hardware.die_delays.iter().map(ToString::to_string).collect();
+    heading.push(format!("ports: {} x {}; IO dies at {}", hardware.pod.ports, hardware.rate, dies.join(", ")));
+    Ok(Litmus { heading, results, warnings, problems })
 }
 
 /// The weakest between any two of the three accelerators.

@@ -47,7 +47,7 @@ impl Experiment {
             local_latency: plan.hardware.endpoint_latency,
             enables: plan.profile.enables,
             cache: plan.profile.cache,
-            posts: true,
+            posts: plan.profile.posting.is_some(),
             addressing: self.settings.program.addressing.unwrap_or_default(),
             spin_limit: self.settings.program.spin_limit.unwrap_or(u64::MAX),
         };

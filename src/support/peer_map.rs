@@ -29,11 +29,11 @@ impl<T> PeerMap<T> {
 impl<T: Default> PeerMap<T> {
     #[inline]
     pub fn entry(&mut self, peer: u16) -> &mut T {
-        let place = match self.places.get(usize::from(peer)) {
-            None | Some(&ABSENT) => self.insert(peer.into()),
-            Some(&place) => place,
-        };
-        &mut self.values[usize::from(place)]
+        let mut place = usize::from(self.places.get(usize::from(peer)).copied().unwrap_or(ABSENT));
+        if place >= self.values.len() {
+            place = self.insert(peer.into()).into();
+        }
+        &mut self.values[place]
     }
 
     #[cold]

@@ -97,6 +97,14 @@ pub trait Driver: Send {
         Time::ZERO
     }
 
+    /// Whether it only polls for a change, which is no progress. Only an owner is asked.
+    fn is_spinning(&self) -> bool {
+        false
+    }
+
+    /// The run is over, so it must start nothing new.
+    fn halt(&mut self) {}
+
     /// The last transaction of an operation has been issued. A driver that issues one by one is not told.
     fn on_issued(&mut self, _label: u32) {}
 

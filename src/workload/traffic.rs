@@ -81,7 +81,7 @@ struct Plan {
 fn usual(kind: Kind) -> (Settings, &'static [Op]) {
     let (pattern, op, count, outstanding, ops): (_, _, _, _, &[Op]) = match kind {
         Kind::KvCache => (Pattern::Uniform, Op::Read, 1000, Some(32), &[Op::Read]),
-        Kind::Atomic => (Pattern::Incast, Op::Atomic, 1000, Some(64), &[Op::Atomic, Op::AtomicNoReturn]),
+        Kind::Atomic => (Pattern::Incast, Op::Atomic, 1000, Some(256), &[Op::Atomic, Op::AtomicNoReturn]),
         Kind::Fence => (Pattern::Permutation, Op::Write, 1000, None, &[Op::Write, Op::AtomicNoReturn]),
         _ => (Pattern::Permutation, Op::Write, 10_000, None, &[]),
     };

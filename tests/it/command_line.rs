@@ -20,10 +20,15 @@ fn flitwise(arguments: &[&str]) -> (i32, String, String) {
 fn every_example_is_bundled_and_runs_on_every_fabric() {
     let (_, list, _) = flitwise(&["example"]);
     let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
-    assert_eq!(list.lines().count(), folder.read_dir().unwrap().count());
+    let files = folder.read_dir().unwrap().map(|file| file.unwrap().path());
+    assert_eq!(list.lines().count(), files.filter(|path| path.extension().is_some_and(|end| end == "toml")).count());
     for name in list.lines().map(|line| line.split(' ').next().unwrap()) {
         let (_, text, _) = flitwise(&["example", name]);
-        let shorter = if text.contains("\"moe\"") { "workload.tokens=2" } else { "workload.count=3" };
+        let shorter = match name {
+            "moe-64" | "moe-hot" => "workload.tokens=2",
+            "loads-beside-copy" => "mix.bulk.size=4KiB",
+            _ => "workload.count=3",
+        };
         let path = scratch_file(&format!("{name}.toml"), text);
         let (status, table, errors) = flitwise(&["compare", path.to_str().unwrap(), "--set", shorter]);
         let about_rates = |line: &str| {
@@ -37,6 +42,21 @@ fn every_example_is_bundled_and_runs_on_every_fabric() {
         );
         assert!(["Time", "Goodput", "P99.9", "flow control"].iter().all(|word| table.contains(word)), "{table}");
     }
+}
+
+#[test]
+fn litmus_and_explain_print_text_or_one_json_object() {
+    let litmus = ["litmus", "--fabrics", "nvlink", "--runs", "2", "--set", "endpoint.spreading=block"];
+    let explain = ["explain", "--set", "pod.fabric=eth-x"];
+    for (command, words, list, len) in
+        [(&litmus[..], "nvlink  posted", "results", 14), (&explain, "AXI's AR", "steps", 25)]
+    {
+        let ((status, text, _), (_, json, _)) = (flitwise(command), flitwise(&[command, &["--json"]].concat()));
+        assert!(status == 0 && text.contains(words), "{text}");
+        let json: Value = serde_json::from_str(&json).unwrap();
+        assert_eq!((&json["format"], json[list].as_array().unwrap().len()), (&1.into(), len));
+    }
+    assert_eq!(flitwise(&["litmus", "--set", "pod.accelerators=2"]).0, 2);
 }
 
 #[test]

@@ -65,9 +65,9 @@ fn sue_takes_its_published_budget_and_the_bytes_are_those_of_the_access() {
     let at_target = list(&explanation, "steps").filter(|step| !step["addresses"][0].is_null()).nth(1).unwrap();
     // 477.6 ns, and a frame of 64 B with its preamble at 800G.
     assert_near(at(at_target, "start_ns"), 477.6 + 0.72, 3e-4);
-    assert_eq!(at_target["addresses"][1]["value"], "0x10000001040");
+    assert_eq!(at_target["addresses"][1]["value"], "0x10000000040");
     let [out, forwarded, back, _] = packets(&explanation)[..] else { panic!() };
-    assert_eq!([field(out, "opcode"), field(out, "data length"), field(out, "address")], ["0x2", "0x0", "0x1040"]);
+    assert_eq!([field(out, "opcode"), field(out, "data length"), field(out, "address")], ["0x2", "0x0", "0x40"]);
     assert_eq!(
         [field(out, "destination"), field(out, "hop count"), field(forwarded, "hop count")],
         ["0x7", "0x8", "0x7"]
@@ -80,7 +80,7 @@ fn a_ualink_store_shows_its_upli_signals_and_its_byte_enables() {
     let explanation = explain("workload.op=write workload.size=3B workload.address=65");
     let [out, _, back, _] = packets(&explanation)[..] else { panic!() };
     assert_eq!(out["bytes"].as_str().unwrap().len(), 2 * 640);
-    assert_eq!([field(out, "ReqCmd"), field(out, "ReqAddr"), field(out, "ReqLen")], ["0x28", "0x1040", "0x0"]);
+    assert_eq!([field(out, "ReqCmd"), field(out, "ReqAddr"), field(out, "ReqLen")], ["0x28", "0x40", "0x0"]);
     let bytes = |name: &str| {
         list(out, "layers").find(|layer| layer["name"].as_str().unwrap().starts_with(name)).unwrap()["bytes"].as_str()
     };

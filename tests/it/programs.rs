@@ -188,6 +188,31 @@ fn a_copy_does_not_pass_stores_that_a_free_fence_left_in_flight() {
     }
 }
 
+#[test]
+fn a_fence_orders_a_copy_from_the_target_too() {
+    const WORDS: usize = 1 << 16;
+    let program = async |pe: Pe| {
+        let (words, last) = (pe.alloc::<u64>(WORDS)?, WORDS - 1);
+        if pe.id() == 0 {
+            pe.put(words.on(1), &vec![1; WORDS]).await?;
+            pe.fence().await?;
+            drop(pe.copy(words.on(0), words.at(last).on(1)));
+            drop(pe.copy(words.slice(1..WORDS).on(0), words.slice(1..WORDS).on(1)));
+            pe.fence().await?;
+            pe.store(words.at(last).on(1), 2).await?;
+        }
+        pe.barrier().await?;
+        Ok([pe.load(words.on(pe.id())).await?, pe.load(words.at(last).on(pe.id())).await?])
+    };
+    for fabric in FABRICS {
+        assert_eq!(
+            run_program(&format!("pod.fabric={fabric} pod.accelerators=2 link.rate=400G"), program).0,
+            [[1, 1], [1, 2]],
+            "{fabric}"
+        );
+    }
+}
+
 /// How many reads of `words` words saw parts of two writes, and how many different values they saw.
 fn torn_reads(settings: &str, words: usize) -> (usize, usize) {
     let program = move |pe: Pe| async move {
@@ -337,6 +362,34 @@ fn a_program_that_waits_for_what_never_comes_stops_and_names_everyone() {
         );
         assert_eq!((execution.results(), execution.run().exit_code()), (None, ExitCode::from(3)));
     }
+}
+
+#[test]
+fn polling_is_no_stall_while_another_accelerator_is_still_at_work() {
+    let (found, _) = run_program("pod.accelerators=3 pod.fabric=eth-x program.spin_limit=10", async |pe: Pe| {
+        let word = pe.alloc::<u8>(1)?.on(0);
+        if pe.id() == 2 {
+            pe.compute(Duration::from_millis(5)).await?;
+            pe.store(word, 1).await?;
+        }
+        while pe.load(word).await? == 0 {}
+        Ok(pe.now_ns())
+    });
+    found.into_iter().for_each(|time| assert_near(time, 5e6, 1e-3));
+}
+
+#[test]
+fn a_program_with_one_engine_is_as_fast_as_the_same_traffic() {
+    let pod = "pod.accelerators=2 pod.fabric=nvlink";
+    let (_, figures) = run_program(pod, async |pe: Pe| {
+        let words = pe.alloc::<u64>(50_000)?.on(1);
+        for index in 0..if pe.id() == 0 { 50_000 } else { 0 } {
+            pe.store(words.at(index), 1).await?;
+        }
+        Ok(())
+    });
+    let traffic = run(&format!("{pod} workload.pattern=pair workload.size=8B workload.count=50000"));
+    assert_near(at(&figures, "completion_ns"), at(&traffic, "completion_ns"), 0.1);
 }
 
 #[test]

@@ -99,6 +99,17 @@ fn a_signal_that_waits_for_its_data_is_not_sent_if_the_data_is_refused() {
 }
 
 #[test]
+fn a_barrier_that_tells_of_a_fault_still_takes_part() {
+    let (results, _) = run_program("pod.accelerators=2", async |pe: Pe| {
+        let held = (pe.id() == 0).then_some(pe.import::<u8>(1 << 42 | 1 << 39, 1)?).map(|nowhere| pe.store(nowhere, 1));
+        let ends = [status(pe.barrier().await), status(pe.barrier().await)];
+        drop(held);
+        Ok(ends)
+    });
+    assert_eq!(results, [[Some(Status::DecodeError), None], [None; 2]]);
+}
+
+#[test]
 fn a_call_that_makes_no_sense_is_a_fault_and_never_a_panic() {
     let (results, _) = run_program("pod.preset=dgx-1-p100", async |pe: Pe| {
         let (words, other) = (pe.alloc::<u64>(4)?, pe.id() ^ 1);
@@ -112,9 +123,12 @@ fn a_call_that_makes_no_sense_is_a_fault_and_never_a_panic() {
             status(pe.alloc::<u64>(usize::MAX)),
             status(pe.import::<u64>(0, usize::MAX)),
             status(pe.revoke(12345)),
+            status(pe.export(words, [other], Permission::Read)),
+            status(pe.export(pe.alloc_private::<u8>(1)?, [8], Permission::Read)),
         ];
         let unmapped = [
             status(pe.load(words.on(8)).await),
+            status(pe.load(pe.import::<u8>(0, 1)?).await),
             status(pe.load(words.on(usize::MAX)).await),
             status(pe.load(words.on(pe.id() ^ 5)).await),
             status(pe.load(pe.import::<u8>(u64::MAX, 1)?).await),
@@ -122,7 +136,7 @@ fn a_call_that_makes_no_sense_is_a_fault_and_never_a_panic() {
         pe.put(words.on(other), &[]).await?;
         Ok((misuses, unmapped, pe.get(words.slice(2..2).on(other)).await?))
     });
-    assert_eq!(results[0], ([Some(Status::Misuse); 9], [Some(Status::DecodeError); 4], Vec::new()));
+    assert_eq!(results[0], ([Some(Status::Misuse); 11], [Some(Status::DecodeError); 5], Vec::new()));
 }
 
 #[test]
@@ -134,6 +148,6 @@ fn a_failure_that_the_program_ignores_or_a_lopsided_allocation_is_a_problem_of_t
     let problems = execution.run().problems();
     assert_eq!(problems[0], "accelerator 2: allocation 1 is 9 B, and on accelerator 0 it is 8 B; all must be the same");
     assert!(problems[1].starts_with("each of accelerators 0-1: `store` at tests/it/protection.rs:"), "{problems:?}");
-    assert!(problems[1].ends_with("accelerator 2 answered with a decode error: it has not mapped the address"));
+    assert!(problems[1].contains("accelerator 2 answered with a decode error: it has not mapped the address"));
     assert_eq!((problems.len(), execution.results()), (2, None));
 }

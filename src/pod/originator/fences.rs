@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::stream::Pending;
 use super::{Originator, Route};
-use crate::engine::Progress;
 use crate::pod::Phase;
 use crate::protocol::Reach;
 use crate::transaction::{ENGINES, Engine, Issue, Op, Status};
@@ -18,19 +17,24 @@ pub struct Books {
     /// That fence, once all before it in its line have been issued.
     waiting: Option<u32>,
     open: u32,
-    /// Those that write, by engine; and those that a later write of the same engine could pass.
-    writes: [u32; ENGINES],
+    /// Those that a fence orders, by engine; and those that a later write of the same engine could pass.
+    ordered: [u32; ENGINES],
     loose: u32,
     latest: Option<u32>,
     /// By the operation that each waits for.
     followers: BTreeMap<u32, u32>,
 }
 
+/// Writes and copies, but not loads.
+fn is_ordered(op: Op, engine: Engine) -> u32 {
+    u32::from(op.sends_data() || engine == Engine::Copy)
+}
+
 impl Books {
     fn is_drained_for(&self, fence: &Pending) -> bool {
         match fence.op {
             Op::Quiet => self.open == 0,
-            _ => self.loose == 0 && self.writes.iter().sum::<u32>() == self.writes[fence.engine as usize],
+            _ => self.loose == 0 && self.ordered.iter().sum::<u32>() == self.ordered[fence.engine as usize],
         }
     }
 }
@@ -49,7 +53,7 @@ impl Originator {
         let loose = op.sends_data() && order.reach != Reach::All;
         self.operations.items[number as usize].loose = loose;
         (books.open, books.loose) = (books.open + 1, books.loose + u32::from(loose));
-        books.writes[engine as usize] += u32::from(op.sends_data());
+        books.ordered[engine as usize] += is_ordered(op, engine);
         let leader = books.latest.replace(number).filter(|_| follows);
         match leader.filter(|&leader| self.operations.items[leader as usize].loose) {
             Some(leader) => _ = books.followers.insert(leader, number),
@@ -64,11 +68,11 @@ impl Originator {
 
     /// A fence has come to the head of its line. Posted writes are flushed if it must drain them, or is the last.
     #[cold]
-    pub(super) fn start_fence(&mut self, now: Time, number: u32, phases: &mut [Phase], progress: &mut Progress) {
+    pub(super) fn start_fence(&mut self, now: Time, number: u32, phases: &mut [Phase]) {
         let fence = &mut self.operations.items[number as usize];
         (fence.due, fence.untimed) = (fence.due.min(now), true);
         let (phase, stream) = (&mut phases[usize::from(fence.phase)], &mut self.streams[usize::from(fence.stream)]);
-        (phase.start, progress.horizon, self.wake) = (phase.start.min(fence.due), progress.horizon.max(now), now);
+        (phase.start, self.wake) = (phase.start.min(fence.due), now);
         stream.advance(true);
         let drained = stream.books.is_drained_for(fence);
         if !drained || stream.driver.exhausted() {
@@ -91,14 +95,14 @@ impl Originator {
             return;
         }
         (books.open, books.loose) = (books.open - 1, books.loose - u32::from(loose));
-        books.writes[engine as usize] -= u32::from(op.sends_data());
+        books.ordered[engine as usize] -= is_ordered(op, engine);
         books.latest.take_if(|latest| *latest == number);
         match books.followers.remove(&number) {
             // By the cores, so that it does not wait behind later copies.
             Some(follower) if status == Status::Okay => {
                 let pending = &mut self.operations.items[follower as usize];
-                books.writes[std::mem::take(&mut pending.engine) as usize] -= 1;
-                books.writes[pending.engine as usize] += 1;
+                books.ordered[std::mem::take(&mut pending.engine) as usize] -= 1;
+                books.ordered[pending.engine as usize] += 1;
                 stream.push_front(follower);
             }
             Some(follower) => {

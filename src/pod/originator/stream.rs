@@ -23,6 +23,7 @@ pub struct Stream {
 
 /// An operation that is not done. Its `address` and `size` are those of what has not been issued yet.
 #[derive(Clone, Copy)]
+#[repr(align(64))] // one cache line
 pub struct Pending {
     pub op: Op,
     pub operator: Operator,
@@ -35,6 +36,8 @@ pub struct Pending {
     pub untimed: bool,
     /// A later write of its engine to its target could pass it.
     pub loose: bool,
+    /// Its driver only polls for a change, so it is no progress.
+    pub spinning: bool,
     pub stream: u8,
     pub phase: u8,
     pub status: Status,
@@ -64,7 +67,7 @@ impl Stream {
 
     /// Its driver's operation, in the accelerator's addresses and phases. `index` is its own.
     #[inline(always)]
-    pub fn pending(&mut self, index: u8, operation: &Operation) -> Pending {
+    pub fn pending(&mut self, index: u8, operation: &Operation, spinning: bool) -> Pending {
         let &Operation { op, operator, engine, target, address, size, due, phase, label, posted, .. } = operation;
         self.sends |= size > 0;
         Pending {
@@ -75,6 +78,7 @@ impl Stream {
             posted,
             untimed: false,
             loose: false,
+            spinning,
             stream: index,
             phase: self.place.first_phase + phase,
             status: Status::Okay,

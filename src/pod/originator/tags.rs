@@ -45,9 +45,9 @@ pub struct Piece {
 
 impl Tags {
     pub fn new(Plan { hardware, profile, .. }: &Plan, stacks: usize) -> Self {
-        // Neither class may take all that the fabric can name.
-        let share = profile.tags_per_port() / if hardware.qos == Some(true) { CLASSES as u32 } else { 1 };
-        let room = hardware.outstanding.min(share) * profile.ports_per_stack as u32;
+        let room = hardware.outstanding * profile.ports_per_stack as u32;
+        // Copies leave a few of the tags that the fabric can name, so that a load need not wait for one.
+        let for_copies = room.min(profile.tags * profile.gang as u32 / 16 * 15);
         let bytes = hardware.outstanding_bytes.0 * profile.ports_per_stack as u64;
         let stack = |number: usize| Stack {
             pieces: Pool::new(),
@@ -59,11 +59,17 @@ impl Tags {
         Self {
             stacks: (0..stacks).map(stack).collect(),
             per_stack: profile.tags as usize,
-            room: vec![[(room, bytes as i64); CLASSES]; stacks / profile.gang],
+            room: vec![[room, for_copies].map(|room| (room, bytes as i64)); stacks / profile.gang],
             // Few enough to leave most tags in use, and enough that responses take no room to speak of.
             most_unconfirmed: room.min((bytes / 256) as u32) / profile.gang as u32 / 8,
             unfenced: BTreeMap::new(),
         }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch::start::<2, _>(&self.stacks);
+        prefetch::start::<1, _>(&self.room);
     }
 
     pub fn stacks(&self) -> usize {

@@ -7,12 +7,12 @@ use crate::program::Phase;
 use crate::program::fault::{Fault, Site, Status};
 use crate::program::job::{Job, Operands, Remote, Until, Watch, masked_writes};
 use crate::program::pointer::Pointer;
-use crate::program::translation::{HEAP, PAGE, Physical};
+use crate::program::translation::{BARRIER, HEAP, PAGE, Physical};
 use crate::transaction::{Access, Engine, Op, Operation, Operator};
 use crate::units::{Picos, Time};
 
-/// The first page of the heap holds the barrier's words.
-pub(super) const HEAP_STARTS: [u64; 2] = [PAGE, HEAP];
+pub(super) const HEAP_STARTS: [u64; 2] = [0, HEAP];
+const HEAP_ENDS: [u64; 2] = [BARRIER, 2 * HEAP];
 /// An array shares no line of any fabric with another.
 const ALIGNMENT: u64 = 256;
 /// A copy within an accelerator moves this much at a time.
@@ -43,7 +43,7 @@ impl Processor {
     pub fn allocate(&mut self, site: Site, bytes: u64, private: bool) -> Result<u64, Fault> {
         let (heap, alignment) = if private { (1, PAGE) } else { (0, ALIGNMENT) };
         let offset = self.heap_ends[heap];
-        if bytes > HEAP * (heap as u64 + 1) - offset {
+        if bytes > HEAP_ENDS[heap] - offset {
             return Err(site.fault(Status::Misuse, "the heap of 256 GiB has no room for it"));
         }
         self.heap_ends[heap] = (offset + bytes).next_multiple_of(alignment);
@@ -239,7 +239,6 @@ impl Processor {
         let (op, remote) = match (source, target) {
             (Place::Local(system), Place::Remote(remote)) => {
                 job.operands = Operands::Memory(system);
-                self.respect_last_fence(site);
                 (Op::Write, remote)
             }
             (Place::Remote(remote), Place::Local(system)) => {
@@ -262,6 +261,7 @@ impl Processor {
             }
             _ => return Err(site.fault(Status::Misuse, "one end of a copy must be this accelerator's own memory")),
         };
+        self.respect_last_fence(site);
         let copy = operation(op, Phase::Copy, &remote);
         self.flagged(site, Job { remote: Some(remote), ..job }, Some(copy), flag)
     }

@@ -31,7 +31,8 @@ const ADDRESS: &[Spec] = &[
     ("SIZE", 3, "log 2 of the bytes in a beat"),
     ("BURST", 2, "1 INCR, 2 WRAP"),
     ("CACHE to REGION", 16, ""),
-    ("USER", 14, "AW: the atomic operation above 8 zeros. AR: bytes of the last beat not wanted"),
+    ("USER, AWATOP", 6, "AW: 0 a write; 0x1- an atomic store, 0x2- a load (0 adds); 0x30 swap, 0x31 compare"),
+    ("USER, the rest", 8, "AR: bytes of the last beat that are not wanted"),
 ];
 const ID: Spec = ("ID", 12, "the request's");
 const RESP: Spec = ("RESP", 2, "0 OKAY, 2 SLVERR, 3 DECERR");

@@ -80,6 +80,6 @@ pub fn stages(link: &Resolved, propagation: Picos, stack: [(&'static str, Picos)
         receiving: vec![stack[1]],
         link: vec![("MAC, FEC and PHY at both ends (`ethernet.phy_latency`)", link.line.delay - propagation)],
         before_line: "it is packed, and waits for the line",
-        on_line: "the frame goes on the line, as far as its receiver needs it",
+        on_line: "the frame goes on the line: its receiver checks all of it",
     }
 }

@@ -76,6 +76,10 @@ impl Command {
     /// The bytes of a second operand.
     #[inline(always)]
     fn extra_len(&self) -> u16 {
+        if self.operator == Operator::default() {
+            return 0;
+        }
+        std::hint::cold_path();
         match self.operator {
             Operator::CompareSwap => self.len,
             Operator::Masked => MASK_BYTES,

@@ -108,6 +108,9 @@ impl Transaction {
     /// Its flits of byte enables and of data. The second operand of a compare-and-swap has one of its own.
     #[inline(always)]
     pub fn body_flits(&self) -> u8 {
+        if self.code & OPERATOR == 0 && (self.address as u16 | self.len).is_multiple_of(FLIT_BYTES) {
+            return if self.command.has_data() { (self.len / FLIT_BYTES) as u8 } else { 0 };
+        }
         let second_operand = self.command.vc() == REQUESTS && self.applies(Operator::CompareSwap);
         u8::from(self.has_enables()) + u8::from(second_operand) + if self.command.has_data() { self.units() } else { 0 }
     }

@@ -61,6 +61,11 @@ impl Stack {
     }
 }
 
+#[cold]
+fn other_operator(code: u8) -> Operator {
+    Operator::from_code(code & OPERATOR).unwrap_or(Operator::Masked)
+}
+
 impl protocol::Stack for Stack {
     type Packet = Train;
 
@@ -85,7 +90,7 @@ impl protocol::Stack for Stack {
                 };
                 let (target, address) = ((address >> TARGET_SHIFT) as Id, address % (1 << TARGET_SHIFT));
                 let access = Access {
-                    operator: Operator::from_code(code & OPERATOR).unwrap_or(Operator::Masked),
+                    operator: if code & OPERATOR == 0 { Operator::default() } else { other_operator(code) },
                     engine: if code & COPY == 0 { Engine::Cores } else { Engine::Copy },
                     posted: matches!(command, Command::POSTED_WRITE | Command::POSTED_ATOMIC),
                     ..Access::new(op, requester, target, tag, address, len)

@@ -30,7 +30,11 @@ pub fn dissect<F: Format>(packets: &[&[u8]]) -> Vec<Vec<Layer>> {
                 }
                 let control = Control(*half);
                 layers.push(Layer::new(
-                    "TL control half-flit: eight 4 B sectors, which hold the fields below",
+                    if control == Control::default() {
+                        "TL NOP control half-flit: the last data goes in the upper half"
+                    } else {
+                        "TL control half-flit: eight 4 B sectors with the fields below, each little-endian"
+                    },
                     SPECIFIED,
                     half,
                 ));
@@ -109,7 +113,10 @@ fn of_request(layer: Layer, request: Request) -> Layer {
         .with(("ReqASI", 2, "address space"), request.asi().value())
         .with(("ReqTag", 11, "pairs it with its response; unique on the source's port"), request.tag().value())
         .with(("Pool", 1, "paid with a pool credit, not a VC's"), request.pool())
-        .with(("ReqAttr", 8, "a read's last and first byte enables; an atomic's operator and size"), request.attr())
+        .with(
+            ("ReqAttr", 8, "read: byte enables, 0xff for all. Atomic: operator (0 add, 2 compare) above size (4: 8 B)"),
+            request.attr(),
+        )
         .with(("ReqLen", 6, "4 B words, less one"), request.len().value())
         .with(("ReqMetaData", 8, "the vendor's"), request.metadata())
         .with(("ReqAddr", 55, "a byte address, sent without its low two bits"), request.address())

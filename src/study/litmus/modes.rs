@@ -22,7 +22,8 @@ const TWO_TIERS: Keys = &[
 
 /// Small and slow, so that a run is short.
 const POD: Keys = &[("pod.accelerators", "3"), ("link.rate", "200Gb/s")];
-const PORTS: Keys = &[("pod.ports", "4"), ("endpoint.die_delays", "0, 10ns")];
+const PORTS: Keys = &[("pod.ports", "4")];
+const DIES: Keys = &[("endpoint.die_delays", "0, 10ns")];
 
 /// Single blocks at random addresses, so that the ports' queues differ.
 const WRITE_BYTES: u64 = 256;
@@ -64,12 +65,17 @@ impl Mode {
         if scenarios.is_empty() {
             scenarios.push(("as-set", user.clone()));
         }
-        let mode = |(name, mut scenario): (_, Scenario)| {
-            if !has_pod {
-                let ports = if scenario.has("pod.ports") || scenario.has("pod.topology") { &[] } else { PORTS };
-                scenario = scenario.or(POD).or(ports);
-            }
-            (name, Self { fabric: fabric.into(), name, scenario }.with_background())
+        let mode = |(name, scenario): (_, Scenario)| {
+            let of = |scenario| Self { fabric: fabric.into(), name, scenario }.with_background();
+            let mode = match scenario.has("pod.ports")
+                || scenario.with(&[("pod.topology", "direct")]).is_some() && scenario.has("pod.topology")
+            {
+                _ if has_pod => of(scenario),
+                true => of(scenario.or(POD)),
+                // One stack may take all the ports, and then cannot be on two dies.
+                false => of(scenario.or(POD).or(PORTS).or(DIES)).or_else(|_| of(scenario.or(POD).or(PORTS))),
+            };
+            (name, mode)
         };
         scenarios.into_iter().map(mode).collect()
     }
@@ -82,11 +88,12 @@ impl Mode {
             return Err(Error::new(cause, Place::Nowhere, "raise `pod.accelerators`"));
         }
         if members.len() == 1 {
+            let reaches_all = (1..shape.accelerators).all(|peer| plan.wiring.paths(0, peer).next().is_some());
             let bytes = BitRate(plan.hardware.rate.0 * plan.hardware.pod.ports as u64).bytes_in(BACKGROUND).0;
             let [count, size, load] =
                 [(bytes as f64 * LOAD / WRITE_BYTES as f64).ceil(), WRITE_BYTES as f64, LOAD].map(|n| n.to_string());
             self.scenario = self.scenario.or(&[
-                ("mix.background.pattern", "uniform"),
+                ("mix.background.pattern", if reaches_all { "uniform" } else { "permutation" }),
                 ("mix.background.targets", "accelerators"),
                 ("mix.background.engine", "cores"),
                 ("mix.background.span", "1GiB"),

@@ -1,0 +1,140 @@
+//! Checks the pod's and the fabric's settings against one another, and fills in their defaults.
+
+use std::sync::Arc;
+
+use super::Member;
+use crate::coding::Fec;
+use crate::pod::{Placement, Plan, Prepared, Shape, Wiring};
+use crate::protocol::{Hardware, Pod, Profile};
+use crate::scenario::{Fidelity, Layered, Settings};
+use crate::support::Invalid;
+use crate::transaction::Engine;
+use crate::units::{BitRate, Bytes};
+use crate::workload::{ADDRESS_SPACE, Workload};
+
+/// `nodes` is as many as the workloads' files name.
+pub fn pod(
+    scenario: &Layered,
+    Settings { seed, fidelity, pod, link, switch, .. }: &mut Settings,
+    nodes: Option<u32>,
+    warnings: &mut Vec<String>,
+) -> Result<(Shape, Wiring), Invalid> {
+    if *fidelity == Fidelity::Auto {
+        *fidelity = Fidelity::Flit;
+    }
+    pod.fabric = Some(scenario.name.clone());
+    Invalid::unless_within("link.rate", link.rate, BitRate::gbps(1)..=BitRate::gbps(100_000))?;
+    if let Some(shared) = &scenario.shared_pod {
+        pod.accelerators = Some(shared.accelerators(nodes)?);
+    }
+    let shape = pod.resolve(nodes, switch.radix(link.rate)?, warnings)?;
+    let wiring = Wiring::new(&shape.links, shape.nodes, *seed)?;
+    Ok((shape, wiring))
+}
+
+/// Each workload has addresses and phases of its own. Also gives the ends of both.
+fn place(members: &[Member]) -> Result<(Vec<Placement>, u64, usize), Invalid> {
+    let (mut places, mut end, mut phases) = (Vec::new(), 0u64, 0);
+    for Member { outline, .. } in members {
+        // On a boundary of any window that a fabric caches.
+        let start = end.next_multiple_of(1 << 20);
+        end = start + outline.extent;
+        if !places.is_empty() && end > ADDRESS_SPACE {
+            return Err(Invalid::new(
+                "mix",
+                "the workloads' addresses add up to more than 64 PiB",
+                "use smaller workloads",
+            ));
+        }
+        places.push(Placement { addresses: start..end, first_phase: phases as u8 });
+        phases += outline.all_phases();
+    }
+    Ok((places, end, phases))
+}
+
+pub fn fabric(
+    scenario: &Layered,
+    settings: &mut Settings,
+    (shape, mut wiring): (&Shape, Wiring),
+    members: &[Member],
+    warnings: &mut Vec<String>,
+) -> Result<(Prepared, Plan), Invalid> {
+    let Settings { seed, fidelity, link, switch, endpoint, .. } = settings;
+    let (outlines, (workloads, extent, phases)) = (|| members.iter().map(|member| &member.outline), place(members)?);
+    let (doorbell, engines) = (extent.next_multiple_of(256), || outlines().flat_map(|outline| &outline.engines));
+    let pod = Pod {
+        nodes: shape.nodes,
+        ports: (0..shape.nodes).map(|id| wiring.far_ends(id).len()).max().unwrap_or(0),
+        alike_ports: wiring.alike_ports(),
+        hops: wiring.hops(),
+        transaction: outlines().map(|outline| outline.operation_size).fold(Bytes(256), Bytes::min),
+        address_limit: doorbell + 256,
+        wire: *fidelity == Fidelity::Wire,
+        program: members.iter().any(|member| member.workload.is_none()),
+        mixes_engines: engines().any(|&engine| engine == Engine::Copy)
+            && engines().any(|&engine| engine != Engine::Copy),
+    };
+    let (seed, mut hardware) = (*seed, Hardware::resolve(link, switch, endpoint, pod)?);
+    settings.program.resolve(pod.program)?;
+    let fabric = (scenario.protocol.prepare)(settings, &hardware, warnings)?;
+
+    let (profile, name) = (fabric.profile.spread(hardware.spreading), scenario.protocol.name);
+    check_dies(&hardware, &profile, name)?;
+    let tags = profile.tags_per_port();
+    if hardware.outstanding > tags && scenario.is_set("endpoint.outstanding") {
+        let cause = format!("{} is more than the tags of {name} can name", hardware.outstanding);
+        return Err(Invalid::new("endpoint.outstanding", cause, format!("choose {tags} or fewer")));
+    }
+    hardware.outstanding = hardware.outstanding.min(tags);
+    settings.endpoint.outstanding = Some(hardware.outstanding);
+    let choices = pod.ports * profile.gang / if profile.picks_port { profile.ports_per_stack } else { 1 };
+    settings.endpoint.spreading = hardware.spreading.filter(|_| choices > 1 || pod.hops > 1);
+    settings.link.fec = Some(profile.coding.fec).filter(|&fec| fec != Fec::Pcie);
+    if profile.gang > 1 {
+        wiring = Wiring::new(&shape.links.clone().ganged(profile.gang), shape.nodes, seed)?;
+    }
+    let plan = Plan {
+        wiring: Arc::new(wiring),
+        doorbell,
+        codeword_loss: profile.coding.fec.loss(hardware.ber),
+        hardware,
+        profile,
+        workloads,
+        seed,
+        phases,
+        signal_delay: outlines().filter_map(|outline| outline.signal_delay).min(),
+        threads: 1,
+        tapped: false,
+    };
+    if outlines().any(|outline| outline.signal_delay.is_some_and(|delay| Some(delay) != plan.signal_delay)) {
+        let remedy = "give every trace of the mix the same";
+        return Err(Invalid::new("workload.signal_delay", "a pod has only one delay for triggers", remedy));
+    }
+    Ok((fabric, plan))
+}
+
+/// The ports of one stack are on one die.
+fn check_dies(hardware: &Hardware, profile: &Profile, name: &str) -> Result<(), Invalid> {
+    let (dies, ports, width) = (hardware.die_delays.len(), hardware.pod.ports, profile.ports_per_stack);
+    if dies * width > ports {
+        let stacks = if width > 1 { format!(", which {name} puts in stacks of {width}") } else { String::new() };
+        let cause = format!("{dies} IO dies cannot share {ports} ports{stacks}");
+        return Err(Invalid::new("endpoint.die_delays", cause, "list fewer dies, or raise `pod.ports`"));
+    }
+    Ok(())
+}
+
+pub fn check_routes(shape: &Shape, wiring: &Wiring, workload: &dyn Workload) -> Result<(), Invalid> {
+    let senders = 0..if wiring.uniform { 0 } else { shape.accelerators };
+    let mut pairs = senders.flat_map(|from| (0..shape.nodes).map(move |to| (from, to)));
+    match pairs.find(|&(from, to)| from != to && wiring.paths(from, to).next().is_none() && workload.talks(from, to)) {
+        None => Ok(()),
+        Some((from, to)) => Err(Invalid::new(
+            "pod.links",
+            format!(
+                "the workload sends from accelerator {from} to accelerator {to}, and there is no route between them"
+            ),
+            "link them, or choose a workload in which they do not talk: accelerators forward nothing",
+        )),
+    }
+}
