@@ -220,8 +220,13 @@ impl<F: Fabric> Accelerator<F> {
         for index in 0..self.sockets.len() {
             let (stack, wake, mut services) = self.serve(index, now, window);
             if *wake <= now {
-                *wake =
-                    if services.crossing.is_some() { services.cross(stack) } else { stack.advance(now, &mut services) };
+                if services.crossing.is_some() {
+                    services.before_advance(stack);
+                }
+                *wake = stack.advance(now, &mut services);
+                if services.crossing.is_some() {
+                    *wake = services.after_advance(stack).min(*wake);
+                }
             }
             let wake = *wake;
             self.wake = self.wake.min(wake);
@@ -289,16 +294,19 @@ impl<F: Fabric> Accelerator<F> {
 }
 
 impl<F: Fabric> Services<'_, '_, F> {
-    /// Advances a stack that lies beyond a crossing.
-    #[inline(never)]
-    fn cross(&mut self, stack: &mut F::Stack) -> Time {
+    /// For a stack that lies beyond a crossing: takes what is across, each way.
+    #[cold]
+    fn before_advance(&mut self, stack: &mut F::Stack) {
         while let Some(item) = self.crossing.as_mut().and_then(|crossing| crossing.poll_inbound(self.now)) {
             self.arrive(item);
         }
         self.feed(stack);
-        let wake = stack.advance(self.now, self);
-        // What has just left may have made room.
-        let wake = if self.feed(stack) { wake.min(stack.ready_at().max(self.now)) } else { wake };
+    }
+
+    /// What has just left may have made room. Says when the stack must advance on the crossing's account.
+    #[cold]
+    fn after_advance(&mut self, stack: &mut F::Stack) -> Time {
+        let wake = if self.feed(stack) { stack.ready_at().max(self.now) } else { Time::NEVER };
         wake.min(self.crossing.as_ref().map_or(Time::NEVER, |crossing| crossing.next()))
     }
 
@@ -347,12 +355,11 @@ impl<F: Fabric> Services<'_, '_, F> {
 
 impl<F: Fabric> Host<F::Packet> for Services<'_, '_, F> {
     #[inline(always)]
-    fn transmit(&mut self, port: usize, transmission: Transmission<F::Packet>) {
+    fn transmit(&mut self, port: usize, Transmission { packet, ends, arrives, usage }: Transmission<F::Packet>) {
         let far = self.far_ends[port];
         if let Some(Crossing { tap: Some(tap), .. }) = self.crossing.as_deref_mut() {
-            tap.send::<F>(self.now, port, far.address, &transmission);
+            tap.send(self.now..arrives, port, far.address, F::bytes(&packet));
         }
-        let Transmission { packet, ends, arrives, usage } = transmission;
         self.meter.record(ends, usage);
         self.window.send(far.address, arrives, Message::Link(far.port.into(), packet));
     }

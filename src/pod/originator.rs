@@ -272,7 +272,9 @@ impl Originator {
             } else if sprayed && len == size {
                 std::hint::cold_path();
                 // Other operations may have taken the turns that this one counted on.
-                (0..self.tags.stacks()).for_each(|stack| self.flushes.extend(self.tags.flush(stack, class, &access)));
+                for stack in 0..self.tags.stacks() {
+                    self.flushes.extend(self.tags.flush(stack, class, &access));
+                }
             }
         }
         (pending.address, pending.size, pending.due) = (address + len, size - len, pending.due.min(now));

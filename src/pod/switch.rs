@@ -123,12 +123,11 @@ impl<F: Fabric> Queues<UnitOf<F>> for Crossbar<'_, '_, F> {
 
 impl<F: Fabric> Core<F::Packet, UnitOf<F>> for Crossbar<'_, '_, F> {
     #[inline(always)]
-    fn transmit(&mut self, transmission: Transmission<F::Packet>) {
+    fn transmit(&mut self, Transmission { packet, arrives, .. }: Transmission<F::Packet>) {
         let far = self.state.wires.far_end;
         if let Some(tap) = &mut self.state.tap {
-            tap.send::<F>(self.now, 0, far.address, &transmission);
+            tap.send(self.now..arrives, 0, far.address, F::bytes(&packet));
         }
-        let Transmission { packet, arrives, .. } = transmission;
         self.window.send(far.address, arrives, Message::Link(far.port.into(), packet));
     }
 

@@ -1,10 +1,11 @@
 //! Follows a transaction that has the pod to itself: what each component notes, and the journey that those notes make.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::engine::Address;
+use crate::protocol::Fabric;
 use crate::protocol::anatomy::Layer;
-use crate::protocol::{Fabric, Transmission};
 use crate::units::{Picos, Time};
 
 /// The notes of one switch port, or of one of an accelerator's stacks.
@@ -64,9 +65,8 @@ pub struct Journey {
 
 impl Tap {
     #[cold]
-    pub fn send<F: Fabric>(&mut self, starts: Time, port: usize, to: Address, transmission: &Transmission<F::Packet>) {
-        let arrives = transmission.arrives;
-        self.sent.extend(F::bytes(&transmission.packet).map(|bytes| Sent { port, to, starts, arrives, bytes }));
+    pub fn send(&mut self, flight: Range<Time>, port: usize, to: Address, bytes: Option<Vec<u8>>) {
+        self.sent.extend(bytes.map(|bytes| Sent { port, to, starts: flight.start, arrives: flight.end, bytes }));
     }
 }
 

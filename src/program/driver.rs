@@ -37,7 +37,7 @@ impl<R: Send + 'static> Launch<R> {
                     let _ = sender.send((id, result.and_then(|result| drained.map(|()| result))));
                 }) as _
             });
-            Box::new(Runner { processor: processor.clone(), task, ended: Time::ZERO, halted: false }) as _
+            Runner::driver(processor.clone(), task)
         };
         let drivers = (0..).zip(&processors).map(runner).collect();
         (Self { processors, results }, drivers)
@@ -92,14 +92,20 @@ impl<R: Send + 'static> Launch<R> {
     }
 }
 
+type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
 struct Runner {
     processor: Shared,
-    task: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    task: Option<Task>,
     ended: Time,
     halted: bool,
 }
 
 impl Runner {
+    fn driver(processor: Shared, task: Option<Task>) -> Box<dyn Driver> {
+        Box::new(Self { processor, task, ended: Time::ZERO, halted: false })
+    }
+
     fn can_run(&self) -> bool {
         self.task.is_some() && !self.halted
     }

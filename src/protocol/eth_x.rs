@@ -96,6 +96,7 @@ impl Fabric for EthX {
         self.link.periodic_usage(elapsed)
     }
 
+    #[inline(always)]
     fn bytes(packet: &Self::Packet) -> Option<Vec<u8>> {
         packet.frame_bytes()
     }

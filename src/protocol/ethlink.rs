@@ -68,6 +68,7 @@ impl Fabric for EthLink {
         self.link.periodic_usage(elapsed)
     }
 
+    #[inline(always)]
     fn bytes(packet: &Self::Packet) -> Option<Vec<u8>> {
         packet.frame_bytes()
     }

@@ -84,6 +84,7 @@ impl Fabric for NvLink {
         self.port(link)
     }
 
+    #[inline(always)]
     fn bytes(train: &Train) -> Option<Vec<u8>> {
         Some(
             train

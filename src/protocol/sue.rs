@@ -66,6 +66,7 @@ impl Fabric for Sue {
         self.link.periodic_usage(elapsed)
     }
 
+    #[inline(always)]
     fn bytes(packet: &Self::Packet) -> Option<Vec<u8>> {
         packet.frame_bytes()
     }

@@ -114,6 +114,7 @@ impl<F: Format> Fabric for Ualink<F> {
         self.switch_end.on(link.noise)
     }
 
+    #[inline(always)]
     fn bytes(packet: &Self::Packet) -> Option<Vec<u8>> {
         if let dl::Packet::Bytes(bytes, Some(_)) = packet { Some(bytes.to_vec()) } else { None }
     }

@@ -255,7 +255,8 @@ impl Plan {
             Pattern::Uniform | Pattern::AllToAll => (1 + turn, id + turn),
         };
         match self.targets {
-            Targets::Accelerators => (id + ahead) % accelerators,
+            // Neither is above the count, so a division can be spared.
+            Targets::Accelerators => (id + ahead).checked_sub(accelerators).unwrap_or(id + ahead),
             Targets::Memory => accelerators + memory % self.context.memory_nodes,
         }
     }

@@ -49,7 +49,7 @@ fn litmus_and_explain_print_text_or_one_json_object() {
     let litmus = ["litmus", "--fabrics", "nvlink", "--runs", "2", "--set", "endpoint.spreading=block"];
     let explain = ["explain", "--set", "pod.fabric=eth-x"];
     for (command, words, list, len) in
-        [(&litmus[..], "nvlink  posted", "results", 14), (&explain, "AXI's AR", "steps", 25)]
+        [(&litmus[..], "nvlink  posted", "results", 14), (&explain, "AXI's AR", "steps", 23)]
     {
         let ((status, text, _), (_, json, _)) = (flitwise(command), flitwise(&[command, &["--json"]].concat()));
         assert!(status == 0 && text.contains(words), "{text}");

@@ -18,7 +18,7 @@ pub struct Tags {
     room: Vec<[(u32, i64); CLASSES]>,
     /// Posted writes that may wait on one stack for a request that asks for a response.
     most_unconfirmed: u32,
-    /// By stack, class and target: a posted write that only a fence will have confirmed.
+    /// By stack, class and target: the flush, but for its tag, of posted writes that only a fence will confirm.
     unfenced: BTreeMap<(usize, u8, Id), Access>,
 }
 
@@ -138,12 +138,14 @@ impl Tags {
         write.posted.then(|| flush_after(write, write.tag))
     }
 
+    #[inline(always)]
     pub fn leave_to_fence(&mut self, stack: usize, write: &Access) {
         let class = self.stacks[stack].pieces.items[usize::from(write.tag)].class;
-        self.unfenced.insert((stack, class, write.target), *write);
+        self.unfenced.insert((stack, class, write.target), flush_after(write, 0));
     }
 
     /// The flush, with its stack, that confirms the posted writes that have gone the way of `write` by `stack`.
+    #[inline(always)]
     pub fn flush(&mut self, stack: usize, class: u8, write: &Access) -> Option<(usize, Access)> {
         let latest = self.stacks[stack].latest_posted.entry(write.target)[usize::from(class)].take();
         self.stacks[stack].confirm(latest);
@@ -167,6 +169,7 @@ impl Stack {
 }
 
 /// A posted write has no tag on the wire, so its flush takes that of the last.
+#[inline(always)]
 fn flush_after(write: &Access, tag: u16) -> Access {
     Access { engine: write.engine, ..Access::new(Op::Flush, write.source, write.target, tag, 0, 0) }
 }

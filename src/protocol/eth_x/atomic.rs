@@ -20,6 +20,7 @@ const OPERATORS: [Operator; 8] = [
 ];
 
 /// AWATOP. A swap always returns the old value.
+#[inline(always)]
 pub fn code(&Access { op, operator, .. }: &Access) -> u8 {
     match OPERATORS.iter().position(|&known| known == operator) {
         Some(bits) => bits as u8 | if op == Op::Atomic { LOAD } else { STORE },
@@ -40,12 +41,14 @@ pub fn parse(code: u8) -> Option<(Op, Operator)> {
 }
 
 /// The address and the length of what W carries. A comparison's two operands share an aligned window.
+#[inline(always)]
 pub fn window(&Access { operator, address, len, .. }: &Access) -> (u64, u16) {
     if operator == Operator::CompareSwap { (address & !u64::from(len), 2 * len) } else { (address, len) }
 }
 
 /// Turns our operands into W's, or W's into ours. AND is sent as the bits to clear, and the value to compare
 /// lies at the address, even in the upper half of its window.
+#[inline(always)]
 pub fn convert(access: &Access, mut data: Data) -> Data {
     match (access.operator, data.as_deref_mut()) {
         (Operator::And, Some(bytes)) => bytes.iter_mut().for_each(|byte| *byte = !*byte),

@@ -56,6 +56,7 @@ impl<F> Packet<F> {
         }
     }
 
+    #[inline(always)]
     pub fn frame_bytes(&self) -> Option<Vec<u8>> {
         if let Self::FrameBytes { octets, .. } = self { Some(octets.bytes.clone()) } else { None }
     }

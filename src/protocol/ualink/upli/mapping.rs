@@ -36,6 +36,7 @@ impl Transfer {
             .with_destination(u10::masked_new(access.target))
             .with_num_beats(u2::masked_new(if command.has_data() { last / 64 } else { 0 }));
         if access.operator.operands() > 1 {
+            std::hint::cold_path();
             return Self::with_two_operands(request, access, data, stamp);
         }
         let mut transfer = Self::of_request(request, stamp);
@@ -50,7 +51,7 @@ impl Transfer {
     }
 
     /// A masked write, or a compare-and-swap, which is always a whole beat at an address aligned to half of one.
-    #[cold]
+    #[inline(always)]
     fn with_two_operands(mut request: Request, access: Access, data: Data, stamp: transaction::Stamp) -> Self {
         let (mut first, len) = (access.address as usize % BEAT, usize::from(access.len));
         if access.operator == Operator::CompareSwap {
@@ -76,17 +77,21 @@ impl Transfer {
     /// What a well-formed request asks of memory, or else the status that answers it at once. An atomic
     /// must be one of ours, on one run of elements; the completer aborts any other.
     #[inline(always)]
-    pub fn into_request(mut self, request: Request) -> Result<transaction::Request, Status> {
+    pub fn into_request(self, request: Request) -> Result<transaction::Request, Status> {
         let (op, mut operator) = match request.command() {
             Command::READ => (Op::Read, Operator::default()),
             Command::WRITE | Command::WRITE_FULL => (Op::Write, Operator::default()),
-            Command::ATOMIC_R => (Op::Atomic, self.atomic_operator(request)?),
-            Command::ATOMIC_NR => (Op::AtomicNoReturn, self.atomic_operator(request)?),
+            Command::ATOMIC_R => (Op::Atomic, atomic_operator(request)?),
+            Command::ATOMIC_NR => (Op::AtomicNoReturn, atomic_operator(request)?),
             Command::WRITE_MESSAGE if request.metadata() == NOP_MESSAGE => return Err(Status::Okay),
             _ => return Err(Status::TargetAbort),
         };
         let (first, last) = match op {
             Op::Read => read_span(request),
+            // Both halves of the beat have the same enables.
+            _ if operator == Operator::CompareSwap => {
+                (self.shape.first().into(), usize::from(self.shape.last()) % HALF_BEAT)
+            }
             _ => (self.shape.first().into(), self.shape.last().into()),
         };
         if first > last {
@@ -114,20 +119,15 @@ impl Transfer {
         let access = Access { operator, vc: request.vc().value(), ..access };
         Ok(transaction::Request { access, data, stamp: self.stamp })
     }
+}
 
-    /// Of two operands, it leaves only the first enabled.
-    #[cold]
-    fn atomic_operator(&mut self, request: Request) -> Result<Operator, Status> {
-        let operator = Operator::from_code((request.attr() & 1) << 4 | request.attr() >> 4);
-        let fits = |&operator: &Operator| match operator {
-            Operator::CompareSwap => request.size() == BEAT as u64,
-            _ => request.beats_spanned() == 1,
-        };
-        if operator == Some(Operator::CompareSwap) && self.beats.is_some() {
-            self.set_enables([self.enables()[0] & u64::from(u32::MAX), 0, 0, 0]);
-        }
-        operator.filter(fits).ok_or(Status::TargetAbort)
-    }
+#[cold]
+fn atomic_operator(request: Request) -> Result<Operator, Status> {
+    let fits = |&operator: &Operator| match operator {
+        Operator::CompareSwap => request.size() == BEAT as u64,
+        _ => request.beats_spanned() == 1,
+    };
+    Operator::from_code((request.attr() & 1) << 4 | request.attr() >> 4).filter(fits).ok_or(Status::TargetAbort)
 }
 
 /// ReqAttr of a read: the enables of the last double word, then of the first.
@@ -144,6 +144,7 @@ fn read_span(request: Request) -> (usize, usize) {
 }
 
 /// ReqAttr of an atomic. The specification leaves OpType to the vendor.
+#[inline(always)]
 fn atomic_attr(access: &Access) -> u8 {
     let op_size = match access.len {
         1 => 3,
