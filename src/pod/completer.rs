@@ -10,6 +10,7 @@ use crate::units::{Bytes, Picos, Time};
 /// The least that an access draws from memory.
 const SECTOR: u16 = 32;
 
+/// Far less than any run's patience, so a wait this long for memory cannot pass for a stall.
 const SHORT_WAIT: Picos = Picos::from_micros(10);
 
 pub struct Completer {

@@ -55,6 +55,11 @@ pub struct Wiring {
 }
 
 impl Wiring {
+    /// Whether there is a route. A node reaches itself.
+    pub fn reaches(&self, from: Id, to: Id) -> bool {
+        self.uniform || from == to || self.paths(from, to).next().is_some()
+    }
+
     pub fn new(links: &Links, nodes: Id, seed: u64) -> Result<Self, Invalid> {
         let ports: BTreeMap<Vertex, _> = links.0.keys().map(|&vertex| (vertex, bundles(links, vertex))).collect();
         // Each port as (vertex, neighbour, lane). Those between switches are dealt out among the nodes.

@@ -41,7 +41,7 @@ where
 impl Experiment {
     pub fn surroundings(&self) -> (Surroundings, Vec<Vec<bool>>) {
         let (plan, nodes) = (&self.plan, 0..self.shape.nodes);
-        let reaches = |from, to| plan.wiring.uniform || from == to || plan.wiring.paths(from, to).next().is_some();
+        let reaches = |from, to| plan.wiring.reaches(from, to);
         let pod = Surroundings {
             accelerators: self.shape.accelerators,
             local_latency: plan.hardware.endpoint_latency,

@@ -3,8 +3,8 @@
 use super::flits::Channel;
 use super::header::{Format, Header};
 use crate::protocol::anatomy::{Layer, Spec};
+use crate::protocol::ethernet::Record;
 use crate::protocol::ethernet::anatomy::{self, ASSUMED};
-use crate::protocol::ethernet::{Dialect, Framing, Octets, Record};
 
 const ADDRESSES: &[Spec] = &[
     ("DeviceID", 16, "the destination: a switch routes on this alone"),
@@ -39,7 +39,7 @@ const RESP: Spec = ("RESP", 2, "0 OKAY, 2 SLVERR, 3 DECERR");
 const LAST: Spec = ("LAST", 1, "the burst ends here");
 
 pub fn dissect(format: &Format, frame: &[u8]) -> Option<Vec<Layer>> {
-    let pdu = format.route(frame).and(format.parse(&Octets { bytes: frame.into(), stamps: Vec::new() }))?.pdu?;
+    let pdu = anatomy::pdu(format, frame)?;
     let (rest, width) = (&mut &*frame, 1u16 << format.beat);
     let mut layers = match format.header {
         Header::Ip => vec![anatomy::ethernet(rest), anatomy::ipv4(rest)],

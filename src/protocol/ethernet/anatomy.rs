@@ -1,12 +1,19 @@
 //! The parts of a frame that more than one Ethernet fabric has, for people to read.
 
-use super::Resolved;
+use std::sync::Arc;
+
 use super::command::{Command, widths};
+use super::{Dialect, Octets, Pdu, Resolved};
 use crate::protocol::anatomy::{Layer, Spec, Stages};
 use crate::units::Picos;
 
 pub const SPECIFIED: &str = "specified";
 pub const ASSUMED: &str = "assumed";
+
+/// The records of a frame that has any, and is of this dialect.
+pub fn pdu<D: Dialect>(dialect: &D, frame: &[u8]) -> Option<Arc<Pdu<D::Record>>> {
+    dialect.route(frame).and(dialect.parse(&Octets { bytes: frame.into(), stamps: Vec::new() }))?.pdu
+}
 
 pub fn ethernet(frame: &mut &[u8]) -> Layer {
     let fields =

@@ -3,7 +3,6 @@
 use super::frame::Format;
 use crate::protocol::anatomy::{Layer, Spec};
 use crate::protocol::ethernet::anatomy::{self, ASSUMED};
-use crate::protocol::ethernet::{Dialect, Framing, Octets};
 
 const OEFH: &[Spec] = &[
     ("destination", 16, "a GPU's ID: a switch routes on this"),
@@ -27,7 +26,7 @@ const TRANSACTION: &[Spec] = &[
 ];
 
 pub fn dissect(format: &Format, frame: &[u8]) -> Option<Vec<Layer>> {
-    let pdu = format.route(frame).and(format.parse(&Octets { bytes: frame.into(), stamps: Vec::new() }))?.pdu?;
+    let pdu = anatomy::pdu(format, frame)?;
     let rest = &mut &*frame;
     let mut layers = vec![Layer::read(rest, "OEFH, in place of Ethernet, IP and UDP", ASSUMED, OEFH)];
     layers.extend(anatomy::padding(rest, format.padding));

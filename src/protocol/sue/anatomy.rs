@@ -3,7 +3,6 @@
 use super::header::{FREE_BYTES, Format, Header};
 use crate::protocol::anatomy::{Layer, Spec};
 use crate::protocol::ethernet::anatomy::{self, ASSUMED, SPECIFIED};
-use crate::protocol::ethernet::{Dialect, Framing, Octets};
 
 const COMMAND: &[Spec] = &[
     ("more", 1, "another command follows in this frame"),
@@ -51,7 +50,7 @@ const COMPRESSED: &[Spec] = &[
 ];
 
 pub fn dissect(format: &Format, frame: &[u8]) -> Option<Vec<Layer>> {
-    let pdu = format.route(frame).and(format.parse(&Octets { bytes: frame.into(), stamps: Vec::new() }))?.pdu?;
+    let pdu = anatomy::pdu(format, frame)?;
     let (rest, name) = (&mut &*frame, "AI Fabric Header, Gen 2, in place of Ethernet's addresses");
     let mut layers = match format.header {
         Header::Ipv4 => {

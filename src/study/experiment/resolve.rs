@@ -127,7 +127,7 @@ fn check_dies(hardware: &Hardware, profile: &Profile, name: &str) -> Result<(), 
 pub fn check_routes(shape: &Shape, wiring: &Wiring, workload: &dyn Workload) -> Result<(), Invalid> {
     let senders = 0..if wiring.uniform { 0 } else { shape.accelerators };
     let mut pairs = senders.flat_map(|from| (0..shape.nodes).map(move |to| (from, to)));
-    match pairs.find(|&(from, to)| from != to && wiring.paths(from, to).next().is_none() && workload.talks(from, to)) {
+    match pairs.find(|&(from, to)| !wiring.reaches(from, to) && workload.talks(from, to)) {
         None => Ok(()),
         Some((from, to)) => Err(Invalid::new(
             "pod.links",

@@ -88,7 +88,7 @@ impl Mode {
             return Err(Error::new(cause, Place::Nowhere, "raise `pod.accelerators`"));
         }
         if members.len() == 1 {
-            let reaches_all = (1..shape.accelerators).all(|peer| plan.wiring.paths(0, peer).next().is_some());
+            let reaches_all = (1..shape.accelerators).all(|peer| plan.wiring.reaches(0, peer));
             let bytes = BitRate(plan.hardware.rate.0 * plan.hardware.pod.ports as u64).bytes_in(BACKGROUND).0;
             let [count, size, load] =
                 [(bytes as f64 * LOAD / WRITE_BYTES as f64).ceil(), WRITE_BYTES as f64, LOAD].map(|n| n.to_string());
