@@ -38,8 +38,8 @@ mod study;
 
 mod report;
 
-pub use scenario::{Error, Preset, Scenario, presets};
+pub use scenario::{Error, Import, Preset, Scenario, import, presets};
 pub use study::{
-    Comparison, Description, Execution, Explanation, Litmus, Options, Progress, Run, compare, describe, explain,
-    fabrics, litmus, run, run_program,
+    Comparison, Description, Execution, Explanation, Litmus, Options, Progress, Run, SizeSweep, Validation, compare,
+    describe, explain, fabrics, fit, litmus, run, run_program, sweep_sizes, validate,
 };

@@ -5,11 +5,13 @@ mod checker;
 mod completer;
 mod crossing;
 mod egress;
+mod flow;
 mod links;
 mod meter;
 mod node;
 mod originator;
 mod paths;
+mod reducer;
 mod routing;
 mod statistics;
 mod switch;
@@ -19,13 +21,16 @@ mod tests;
 mod topology;
 mod wiring;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use accelerator::Accelerator;
 pub use checker::Integrity;
+pub use flow::FlowModel;
 pub use links::Vertex;
 use node::{Inbox, Node};
+use reducer::Reducer;
 pub use statistics::{Distribution, Phase};
 use switch::Switch;
 pub use tap::{Hop, Journey};
@@ -38,7 +43,7 @@ use crate::engine::{Address, Engine, Progress};
 use crate::protocol::anatomy::Stages;
 use crate::protocol::{Coding, Counters, End, Fabric, Hardware, Link, Profile, Usage};
 use crate::support::Rng;
-use crate::transaction::{Driver, Id, Idle};
+use crate::transaction::{Driver, Groups, Id, Idle};
 use crate::units::{Picos, Time};
 
 /// Longer windows would gain nothing. Idle links stay noisy for this long after the last completion, so
@@ -66,16 +71,32 @@ pub struct Plan {
     pub tapped: bool,
 }
 
+impl Plan {
+    /// Between a switch port and its reducer. A round trip through a group takes that way four times.
+    fn reducer_delay(&self) -> Picos {
+        self.hardware.reducers.map_or(Picos(0), |reducers| reducers.latency / 4)
+    }
+
+    fn has_groups(&self) -> bool {
+        self.workloads.iter().any(|place| place.groups.is_some())
+    }
+}
+
 /// What one of the workloads that run together has to itself.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Placement {
     pub addresses: Range<u64>,
     pub first_phase: u8,
+    /// Its first phase of fences or flags, counted from its own first.
+    pub synchronisation: u8,
+    /// Set if it uses in-network compute.
+    pub groups: Option<Arc<dyn Groups>>,
 }
 
 /// By workload, and then by node. Nodes beyond the last driver have none: they are memory.
 pub type Drivers = Vec<Vec<Box<dyn Driver>>>;
 
+#[derive(Default)]
 pub struct Outcome {
     /// The last completion or, in a stalled run, when it was given up.
     pub end: Time,
@@ -158,12 +179,7 @@ fn simulate<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers, observe: &mut 
     let ends =
         |accelerator: &mut Accelerator<F>| (0..plan.workloads.len()).map(|index| accelerator.end_of(index)).collect();
     let ends: Vec<Vec<(Time, bool)>> = accelerators_of(&mut engine).map(ends).collect();
-    let workloads: Vec<_> =
-        (0..plan.workloads.len()).map(|index| latest(ends.iter().map(|ends| ends[index]))).collect();
-    let senders = ends.iter().map(|ends| latest(ends.iter().copied()));
-    let senders = (0..).zip(senders).filter_map(|(id, (sends, end))| (sends > 0).then_some((id, end)));
-    let (senders, sender_ends): (Vec<Id>, Vec<Time>) = senders.unzip();
-    let sender_links = senders.into_iter().map(|id| plan.wiring.far_ends(id).len()).sum();
+    let Ends { workloads, sender_ends, sender_links } = Ends::of(plan, &ends);
     let fastest = accelerators_of(&mut engine).map(|accelerator| accelerator.fastest_round_trip()).min();
     let fastest_round_trip = fastest.filter(|&fastest| fastest < Picos(u64::MAX));
     let end = if stalled { reached } else { workloads.iter().map(|&(_, end)| end).max().unwrap_or_default() };
@@ -216,6 +232,28 @@ fn simulate<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers, observe: &mut 
     }
 }
 
+/// The fields of an `Outcome` that say who ended when.
+struct Ends {
+    workloads: Vec<(usize, Time)>,
+    sender_ends: Vec<Time>,
+    sender_links: usize,
+}
+
+impl Ends {
+    /// `ends` has, by node and then by workload, when it ended and whether it sent anything.
+    fn of(plan: &Plan, ends: &[Vec<(Time, bool)>]) -> Self {
+        let workloads = (0..plan.workloads.len()).map(|index| latest(ends.iter().map(|ends| ends[index]))).collect();
+        let senders = ends.iter().map(|ends| latest(ends.iter().copied()));
+        let senders = (0..).zip(senders).filter_map(|(id, (sends, end))| (sends > 0).then_some((id, end)));
+        let (senders, sender_ends): (Vec<Id>, Vec<Time>) = senders.unzip();
+        Self {
+            workloads,
+            sender_ends,
+            sender_links: senders.into_iter().map(|id| plan.wiring.far_ends(id).len()).sum(),
+        }
+    }
+}
+
 /// Of some ends, each with whether anything was sent: how many sent, and the last.
 fn latest(ends: impl Iterator<Item = (Time, bool)>) -> (usize, Time) {
     ends.fold((0, Time::ZERO), |(senders, last), (end, sends)| (senders + usize::from(sends), last.max(end)))
@@ -229,7 +267,11 @@ fn accelerators_of<F: Fabric>(engine: &mut Engine<Node<F>>) -> impl Iterator<Ite
 
 fn build<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers) -> Engine<Node<F>> {
     let (profile, mut drivers) = (&plan.profile, drivers.into_iter().map(Vec::into_iter).collect::<Vec<_>>());
-    let component = |place: &Place| {
+    // The switch ports that have a reducer, each with the node that it faces.
+    let faced = (0..plan.wiring.nodes()).filter(|_| plan.has_groups());
+    let faced = faced.flat_map(|id| plan.wiring.far_ends(id).iter().map(move |far| (far.address, id)));
+    let faced: BTreeMap<Address, Id> = faced.collect();
+    let component = |(address, place): (Address, &Place)| {
         let mut links = links(plan, &profile.coding, place);
         let inbox = Inbox::new(links.len());
         let node = match place {
@@ -241,14 +283,20 @@ fn build<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers) -> Engine<Node<F>
             }
             Place::SwitchPort(wires) => {
                 let port = fabric.switch_port(links.remove(0));
-                Node::Switch(Box::new(Switch::new(wires.clone(), profile.core_delay, port, plan.tapped)))
+                let reducer = faced.get(&address).map(|&id| plan.wiring.reducer(id, address));
+                Node::Switch(Box::new(Switch::new(wires.clone(), port, plan, reducer)))
             }
         };
         (node, inbox)
     };
-    let components: Vec<_> = plan.wiring.places.iter().map(component).collect();
+    let mut components: Vec<_> = (0..).zip(&plan.wiring.places).map(component).collect();
+    for (&address, &id) in &faced {
+        let Place::SwitchPort(wires) = &plan.wiring.places[address as usize] else { continue };
+        components.push((Node::Reducer(Box::new(Reducer::new(fabric, plan, id, wires))), Inbox::new(0)));
+    }
     let core_delay = (plan.wiring.hops() > 0).then_some(profile.core_delay);
-    let delays = [Some(profile.link_delay), core_delay, plan.signal_delay];
+    let delays =
+        [Some(profile.link_delay), core_delay, plan.signal_delay, plan.has_groups().then(|| plan.reducer_delay())];
     let window = delays.into_iter().flatten().fold(LONGEST_WINDOW, Picos::min);
     let share = components.len().div_ceil(plan.threads);
     Engine::new(components, share, window, || vec![Phase::default(); plan.phases])

@@ -93,6 +93,6 @@ pub(crate) fn outline() -> Outline {
         engines: vec![Engine::Cores, Engine::Copy],
         phases: &["load", "store", "atomic", "copy"],
         synchronisation: &["fence", "flag"],
-        signal_delay: None,
+        ..Outline::default()
     }
 }

@@ -1,5 +1,6 @@
 //! Results as JSON and as a table for a terminal.
 
+mod collective;
 mod explain;
 mod litmus;
 mod settings;
@@ -9,7 +10,7 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use crate::study::{Comparison, Description, Explanation, Litmus, Run};
+use crate::study::{Comparison, Description, Explanation, Litmus, Run, SizeSweep, Validation};
 use crate::support::text::printable;
 
 impl Run {
@@ -51,6 +52,32 @@ impl Explanation {
     /// The steps in the format of `flitwise explain --json`.
     pub fn to_json(&self) -> Value {
         serde_json::to_value(self).expect("steps are plain data")
+    }
+}
+
+impl SizeSweep {
+    /// The times in the format of `flitwise collective --json`.
+    pub fn to_json(&self) -> Value {
+        serde_json::to_value(self).expect("times are plain data")
+    }
+}
+
+impl Validation {
+    /// The errors in the format of `flitwise validate --json`.
+    pub fn to_json(&self) -> Value {
+        serde_json::to_value(self).expect("errors are plain data")
+    }
+}
+
+impl fmt::Display for SizeSweep {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        collective::sweep(self, f)
+    }
+}
+
+impl fmt::Display for Validation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&collective::validation(self))
     }
 }
 

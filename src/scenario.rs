@@ -1,5 +1,6 @@
 //! Scenarios: settings from a TOML file and from single assignments, each with the place it came from.
 
+mod astra;
 mod basis;
 mod error;
 mod keys;
@@ -12,6 +13,7 @@ mod variants;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use astra::{Import, import};
 pub use error::{Error, Place};
 pub use keys::dotted_keys;
 pub use layers::{Layered, reword};
@@ -157,7 +159,9 @@ impl Scenario {
     fn insert(&mut self, key: String, value: Value, place: Place, folder: &Path) -> Result<(), Error> {
         let mut value = keys::check_value(&key, value).map_err(|error| error.at(place.clone()))?;
         // A result's scenario must rerun from anywhere.
-        if let (true, Value::String(path)) = (keys::is_path(&key), &mut value) {
+        if let Value::String(path) = &mut value
+            && (keys::is_path(&key) || presets::is_profile_file(&key, path))
+        {
             let joined = folder.join(&*path);
             *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();
         }

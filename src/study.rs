@@ -1,5 +1,6 @@
 //! From scenarios to results.
 
+mod bench;
 mod description;
 mod experiment;
 mod explain;
@@ -7,18 +8,22 @@ mod figures;
 mod litmus;
 mod problems;
 mod program;
+mod sweep;
+mod validation;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 pub use description::Description;
-use experiment::Experiment;
+use experiment::{Experiment, Sources};
 pub use explain::{Explanation, Step, explain};
-pub use figures::{Figures, Latency, Operations, PhaseFigures};
+pub use figures::{Figures, Graph, Latency, Operations, PhaseFigures};
 pub use litmus::{Litmus, Tally, Test, litmus};
 pub use program::{Execution, run_program};
+pub use sweep::{SizeSweep, sweep_sizes};
+pub use validation::{BANDS, Validation, fit, validate};
 
-use crate::scenario::{Error, Layered, PROTOCOLS, Scenario};
+use crate::scenario::{Error, Fidelity, PROTOCOLS, Scenario};
 
 /// How to run. None of it changes a result.
 #[derive(Default)]
@@ -112,8 +117,15 @@ pub fn describe(scenario: &Scenario) -> Result<Description, Error> {
 ///
 /// A fabric that cannot honour the scenario says so in its place. It is an error if none can.
 pub fn compare(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Result<Comparison, Error> {
-    let run = |layered: Layered| (layered.name.clone(), Experiment::new(layered).map(|ready| ready.run(options)));
-    let runs: Vec<_> = scenario.on_each(fabrics)?.into_iter().map(run).collect();
+    let (scenarios, mut runs) = (scenario.on_each(fabrics)?, Vec::new());
+    let (sources, mut fidelity) = (Sources::open(&scenarios[0], false)?, None);
+    for mut layered in scenarios {
+        // What `auto` means for the first that runs, it means for all.
+        fidelity.inspect(|fidelity: &Fidelity| layered.force("fidelity", fidelity.name().into()));
+        let (name, experiment) = (layered.name.clone(), Experiment::with(layered, &sources, false));
+        fidelity = fidelity.or(experiment.as_ref().ok().map(|ready| ready.settings.fidelity));
+        runs.push((name, experiment.map(|ready| ready.run(options))));
+    }
     match runs.first() {
         Some((_, Err(error))) if runs.iter().all(|(_, run)| run.is_err()) => Err(error.clone()),
         _ => Ok(Comparison(runs)),

@@ -3,10 +3,12 @@
 mod driver;
 mod memory;
 mod operator;
+mod reduction;
 
-pub use driver::{Driver, Habits, Idle, Issue, Operation, Role, Signal};
+pub use driver::{Driver, Habits, Idle, Issue, Issued, Operation, Role, Signal};
 pub use memory::{Memory, pattern};
 pub use operator::{Operator, mask_of};
+pub use reduction::{DataType, Groups, Reduction, integer};
 use serde::{Deserialize, Serialize};
 
 use crate::units::Time;

@@ -1,18 +1,33 @@
 //! What accelerators ask of a fabric. Nothing here knows any fabric.
 
+mod chakra;
+mod collective;
 mod flows;
+mod graph;
 mod htsim;
 mod moe;
+mod msccl;
+mod repeated;
+mod roofline;
 mod settings;
+mod simai;
+mod software;
+mod trace;
 mod traffic;
+mod transformer;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use settings::Kind;
-pub use settings::Settings;
+pub use collective::{Algorithm, Collective, Network};
+pub use graph::{Breakdown, CollectiveFigures, Report};
+pub use settings::{Kind, Settings};
+pub use software::Software;
+pub use trace::Reading;
+use trace::Trace;
 
 use crate::support::Invalid;
-use crate::transaction::{Driver, Engine, Id};
+use crate::transaction::{Driver, Engine, Groups, Id};
 use crate::units::{BitRate, Bytes, Picos};
 
 /// A workload stays below this address, which UALink's 57 bits cover.
@@ -26,15 +41,22 @@ pub trait Workload {
 
     /// Whether an accelerator may send to a node.
     fn talks(&self, from: Id, to: Id) -> bool;
+
+    /// What its drivers have found, once after each run that they finished.
+    fn report(&self) -> Option<Report> {
+        None
+    }
 }
 
 /// What the pod and the report must know of a workload.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Outline {
     /// A line for the head of a report.
     pub description: String,
     /// All that its operations move, if that is known beforehand.
     pub payload: Option<Bytes>,
+    /// Set if that is not just the user's data.
+    pub user_bytes: Option<UserBytes>,
     /// The usual size of its operations.
     pub operation_size: Bytes,
     /// Every address that it uses is below this.
@@ -46,9 +68,28 @@ pub struct Outline {
     pub synchronisation: &'static [&'static str],
     /// Set if its drivers signal one another.
     pub signal_delay: Option<Picos>,
+    /// Set if it is made of collectives, which `[software]` and in-network compute are for: how each is carried out.
+    pub plans: Option<Vec<String>>,
+    /// Set if it has multicast addresses.
+    pub groups: Option<Arc<dyn Groups>>,
+    /// What its file holds.
+    pub reading: Option<Reading>,
+}
+
+/// Without flags, even those among the data.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UserBytes {
+    pub issued: u64,
+    /// With the copies that switches make.
+    pub delivered: u64,
 }
 
 impl Outline {
+    /// The user's bytes that it delivers, if that is known beforehand.
+    pub fn delivered(&self) -> Option<u64> {
+        self.user_bytes.map(|user| user.delivered).or(self.payload.map(|payload| payload.0))
+    }
+
     /// The number of its first phase of synchronisation.
     pub fn counted_phases(&self) -> usize {
         self.phases.len().max(1)
@@ -68,6 +109,17 @@ pub struct Context {
     pub seed: u64,
 }
 
+/// What collectives run on.
+pub struct Platform<'a> {
+    pub network: Network,
+    pub software: &'a Software,
+    /// Or why there is none.
+    pub in_network: Result<(), Invalid>,
+    /// Whether values are real.
+    pub wire: bool,
+    pub reaches: &'a dyn Fn(Id, Id) -> bool,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Error {
     Setting(Invalid),
@@ -84,34 +136,42 @@ impl From<Invalid> for Error {
 pub struct Source {
     settings: Settings,
     kind: Kind,
-    matrix: Option<htsim::Matrix>,
+    trace: Option<Trace>,
+    warnings: Vec<String>,
 }
 
 impl Source {
-    pub fn open(settings: &Settings, warnings: &mut Vec<String>) -> Result<Self, Error> {
-        let kind = settings.kind.unwrap_or(if settings.path.is_some() { Kind::Trace } else { Kind::Traffic });
-        let matrix = (kind == Kind::Trace).then(|| htsim::read(settings, warnings)).transpose()?;
-        Ok(Self { settings: settings.clone(), kind, matrix })
+    pub fn open(settings: &Settings) -> Result<Self, Error> {
+        let (kind, mut warnings) = (settings.kind(), Vec::new());
+        let trace = (kind == Kind::Trace).then(|| Trace::read(settings, &mut warnings)).transpose()?;
+        Ok(Self { settings: settings.clone(), kind, trace, warnings })
     }
 
     pub fn nodes(&self) -> Option<u32> {
-        self.matrix.as_ref().map(|matrix| matrix.nodes.max(2))
+        match self.kind {
+            Kind::Transformer => transformer::ranks(&self.settings),
+            _ => self.trace.as_ref()?.nodes(),
+        }
     }
 
     /// The workload, and the settings that it uses, with their defaults filled in.
     /// `rates` has that of all the ports of each accelerator.
     pub fn build(
-        self,
+        &self,
         context: Context,
         rates: &[BitRate],
+        platform: &Platform,
         warnings: &mut Vec<String>,
     ) -> Result<(Box<dyn Workload>, Settings), Invalid> {
         let mut used = Settings { kind: Some(self.kind), ..Settings::default() };
         let (given, out) = (&self.settings, &mut used);
-        let workload: Box<dyn Workload> = match self.matrix {
-            Some(matrix) => Box::new(flows::Flows::new(matrix, given, out, context)?),
-            None if self.kind == Kind::Moe => Box::new(moe::Moe::new(given, out, context, warnings)?),
-            None => Box::new(traffic::Traffic::new(self.kind, given, out, context, rates, warnings)?),
+        warnings.extend_from_slice(&self.warnings);
+        let workload: Box<dyn Workload> = match (&self.trace, self.kind) {
+            (Some(trace), _) => trace.build(given, out, context, platform, warnings)?,
+            (None, Kind::Moe) => Box::new(moe::Moe::new(given, out, context, warnings)?),
+            (None, Kind::Collective) => Box::new(repeated::collective(given, out, context, platform, warnings)?),
+            (None, Kind::Transformer) => Box::new(transformer::build(given, out, context, platform, warnings)?),
+            (None, _) => Box::new(traffic::Traffic::new(self.kind, given, out, context, rates, warnings)?),
         };
         Ok((workload, used))
     }

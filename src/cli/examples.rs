@@ -8,9 +8,13 @@ macro_rules! bundle {
     };
 }
 
-const EXAMPLES: [(&str, &str); 12] = bundle!(
+const EXAMPLES: [(&str, &str); 16] = bundle!(
     "moe-64",
     "moe-hot",
+    "all-reduce",
+    "llama3-405b",
+    "deepseek-v3-prefill",
+    "tp-decode",
     "read-latency",
     "uniform-load",
     "incast",
@@ -27,7 +31,7 @@ const EXAMPLES: [(&str, &str); 12] = bundle!(
 pub fn show(name: Option<&str>) -> Result<String, Failure> {
     let Some(name) = name else {
         let line = |(name, text): (&str, &str)| {
-            format!("{name:19}{}\n", text.lines().next().unwrap_or_default().trim_start_matches("# "))
+            format!("{name:21}{}\n", text.lines().next().unwrap_or_default().trim_start_matches("# "))
         };
         return Ok(EXAMPLES.map(line).concat());
     };

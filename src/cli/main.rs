@@ -2,6 +2,7 @@
 
 mod examples;
 mod presets;
+mod sizes;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -37,6 +38,37 @@ enum Command {
         #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
         fabrics: Vec<String>,
     },
+    /// Time one collective over a range of sizes, as nccl-tests does
+    #[command(
+        after_help = "Try `--set pod.preset=dgx-h100`, `--set workload.collective=all-gather` and `--set workload.algorithm=tree`."
+    )]
+    Collective {
+        #[command(flatten)]
+        job: Job,
+        #[command(flatten)]
+        sizes: sizes::Sizes,
+    },
+    /// Simulate the points of nccl-tests logs, or of a CSV of them, and print the error by size
+    #[command(mut_arg("scenario", |scenario| scenario.long("scenario")))]
+    Validate {
+        /// Logs of nccl-tests, or CSV files
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        job: Job,
+        /// Take only the measurements of these systems, such as H100
+        #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+        system: Vec<String>,
+        /// Fit a software profile to the measurements, and print it as a scenario file
+        #[arg(long)]
+        fit: bool,
+    },
+    /// Convert ASTRA-sim's network and system files to a scenario, and list what does not carry over
+    Import {
+        /// The network file (YAML), the system file (JSON), or both
+        #[arg(required = true, num_args = 1..=2, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
     /// Run litmus tests of memory order, and say what was seen and what each fabric's rules allow
     Litmus {
         #[command(flatten)]
@@ -58,7 +90,7 @@ enum Command {
         /// The scenario to print
         name: Option<String>,
     },
-    /// List the presets of whole systems and of switch chips, or print one with its sources
+    /// List the presets of whole systems, switch chips and software, or print one with its sources
     Presets {
         /// The preset to print
         name: Option<String>,
@@ -106,6 +138,9 @@ fn main() -> ExitCode {
     let output = match Cli::parse().command {
         Command::Run(job) => job.run(),
         Command::Compare { job, fabrics } => job.compare(&fabrics),
+        Command::Collective { job, sizes } => sizes.list().and_then(|sizes| job.collective(&sizes)),
+        Command::Validate { files, job, system, fit } => job.validate(&files, &system, fit),
+        Command::Import { files } => import(&files),
         Command::Litmus { job, fabrics, runs } => job.litmus(&fabrics, runs),
         Command::Explain(input) => input.explain(),
         Command::Example { name } => examples::show(name.as_deref()).map(|text| Output { text, sound: true }),
@@ -135,6 +170,12 @@ fn tell(line: &str) {
 }
 
 type Failure = Box<dyn std::error::Error>;
+
+fn import(files: &[PathBuf]) -> Result<Output, Failure> {
+    let scenario = flitwise::import(files)?;
+    scenario.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
+    Ok(Output { text: scenario.to_string(), sound: true })
+}
 
 impl Input {
     fn scenario(&self) -> Result<Scenario, Failure> {
@@ -167,6 +208,18 @@ impl Job {
     fn run(&self) -> Result<Output, Failure> {
         let run = self.simulate(flitwise::run)?;
         Ok(self.input.output(&run, run.to_json(), run.warnings(), run.problems()))
+    }
+
+    fn collective(&self, sizes: &[u64]) -> Result<Output, Failure> {
+        let sweep = self.simulate(|scenario, options| flitwise::sweep_sizes(scenario, sizes, options))?;
+        Ok(self.input.output(&sweep, sweep.to_json(), sweep.warnings(), sweep.problems()))
+    }
+
+    fn validate(&self, files: &[PathBuf], systems: &[String], fit: bool) -> Result<Output, Failure> {
+        let systems: Vec<&str> = systems.iter().map(String::as_str).collect();
+        let study = if fit { flitwise::fit } else { flitwise::validate };
+        let errors = self.simulate(|scenario, options| study(files, &systems, scenario, options))?;
+        Ok(self.input.output(&errors, errors.to_json(), errors.warnings(), errors.problems()))
     }
 
     fn litmus(&self, fabrics: &[String], runs: NonZeroU32) -> Result<Output, Failure> {

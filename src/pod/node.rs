@@ -2,6 +2,7 @@
 
 use super::Audit;
 use super::accelerator::Accelerator;
+use super::reducer::{Errand, Reducer};
 use super::statistics::Phase;
 use super::switch::Switch;
 use crate::engine::{self, Address, Channel, Component, Window};
@@ -13,6 +14,7 @@ pub type UnitOf<F> = <<F as Fabric>::SwitchPort as SwitchPort>::Unit;
 pub enum Node<F: Fabric> {
     Accelerator(Box<Accelerator<F>>),
     Switch(Box<Switch<F>>),
+    Reducer(Box<Reducer<F>>),
 }
 
 /// A unit that holds room in the ingress buffer of port `ingress` of its switch.
@@ -28,6 +30,7 @@ pub enum Message<F: Fabric> {
     Freed(Receipt),
     /// For one workload's driver.
     Signal(u8, u32),
+    Errand(Box<Errand>),
 }
 
 pub struct Inbox<F: Fabric> {
@@ -35,12 +38,13 @@ pub struct Inbox<F: Fabric> {
     pub crossbar: Channel<Forwarded<UnitOf<F>>>,
     pub freed: Channel<Receipt>,
     pub signals: Channel<(u8, u32)>,
+    pub errands: Channel<Box<Errand>>,
 }
 
 impl<F: Fabric> Inbox<F> {
     pub fn new(links: usize) -> Self {
-        let (crossbar, freed, signals) = Default::default();
-        Self { links: (0..links).map(|_| Channel::default()).collect(), crossbar, freed, signals }
+        let (crossbar, freed, signals, errands) = Default::default();
+        Self { links: (0..links).map(|_| Channel::default()).collect(), crossbar, freed, signals, errands }
     }
 }
 
@@ -54,6 +58,7 @@ impl<F: Fabric> engine::Inbox for Inbox<F> {
             Message::Crossbar(forwarded) => self.crossbar.push(at, from, forwarded),
             Message::Freed(receipt) => self.freed.push(at, from, receipt),
             Message::Signal(workload, number) => self.signals.push(at, from, (workload, number)),
+            Message::Errand(errand) => self.errands.push(at, from, errand),
         }
     }
 }
@@ -70,6 +75,7 @@ impl<F: Fabric> Component for Node<F> {
         match self {
             Self::Accelerator(accelerator) => accelerator.advance(inbox, window),
             Self::Switch(switch) => switch.advance(inbox, window),
+            Self::Reducer(reducer) => reducer.advance(inbox, window),
         }
     }
 }
@@ -79,6 +85,7 @@ impl<F: Fabric> Node<F> {
         match self {
             Self::Accelerator(accelerator) => accelerator.wind_down(at),
             Self::Switch(switch) => switch.port.wind_down(at),
+            Self::Reducer(reducer) => reducer.wind_down(at),
         }
     }
 
@@ -86,6 +93,7 @@ impl<F: Fabric> Node<F> {
         match self {
             Self::Accelerator(accelerator) => accelerator.inspect(address, audit),
             Self::Switch(switch) => switch.inspect(address, audit),
+            Self::Reducer(reducer) => reducer.inspect(audit),
         }
     }
 }

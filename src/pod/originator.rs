@@ -17,8 +17,8 @@ use crate::engine::Progress;
 use crate::protocol::{Confirm, Cutting, Spreading};
 use crate::support::{Pool, mix, prefetch};
 use crate::transaction::{
-    Access, Data, Driver, ENGINES, Engine, IMMEDIATE, Id, Idle, Issue, Op, Operation, Operator, Request, Response,
-    Role, Signal, Status, pattern,
+    Access, Data, Driver, ENGINES, Engine, IMMEDIATE, Id, Idle, Issue, Issued, Op, Operation, Operator, Request,
+    Response, Role, Signal, Status, pattern,
 };
 use crate::units::{Picos, Time};
 
@@ -167,7 +167,7 @@ impl Originator {
             Role::Watcher => None,
             Role::Owner => Some(driver.serve(&access, data.as_deref().unwrap_or_default())),
         };
-        driver.on_served(now, &access, &mut self.new_signals);
+        driver.on_served(now, access.op, access.address..access.address + u64::from(access.len), &mut self.new_signals);
         self.wake = self.wake.min(driver.next_due().max(now));
         self.pass_on(index as u8);
         outcome
@@ -290,17 +290,18 @@ impl Originator {
     /// The values of a transaction, if it has any. Its driver is told if it is its operation's last.
     #[inline(never)]
     fn fill(&mut self, now: Time, number: u32, stack: usize, access: Access) -> Data {
-        let Pending { label, stream, size, .. } = self.operations.items[number as usize];
-        let (Stream { driver, habits, .. }, sends_data) =
+        let Pending { label, stream, size, loose, .. } = self.operations.items[number as usize];
+        let (Stream { driver, habits, place, .. }, sends_data) =
             (&mut self.streams[usize::from(stream)], access.op.sends_data());
         let data = if habits.role == Role::Owner {
+            let access = Access { address: access.address - place.addresses.start, ..access };
             self.tags.note_address(stack, &access);
             sends_data.then(|| driver.operands(label, &access)).flatten()
         } else {
             (self.wire && sends_data).then(|| operands(now, &access))
         };
         if size == 0 && habits.issue != Issue::OneByOne {
-            driver.on_issued(label);
+            driver.on_issued(now, label, if loose { Issued::Loose } else { Issued::Ordered });
         }
         data
     }
@@ -371,7 +372,7 @@ impl Originator {
         }
         let stream = &mut self.streams[usize::from(index)];
         (phase.end, stream.last_completion) = (phase.end.max(now), now);
-        stream.driver.on_completed(label, status, &mut self.new_signals);
+        stream.driver.on_completed(now, label, status, &mut self.new_signals);
         if stream.habits.fences {
             self.finish_in_order(now, number, phases);
         }

@@ -3,11 +3,10 @@
 //! A unit is charged to the buffer of its ingress port, crosses the crossbar in a fixed time, and waits
 //! at its egress. Once it has left, word of the free room takes the same time to get back.
 
-use super::Audit;
 use super::egress::Egress;
 use super::node::{Forwarded, Inbox, Message, Node, UnitOf};
 use super::tap::{Notes, Tap};
-use super::wiring;
+use super::{Audit, Plan, wiring};
 use crate::engine::{Address, Window};
 use crate::protocol::{Core, Fabric, Inspect, Queues, Receipt, SwitchPort, Transmission, Unit};
 use crate::support::prefetch;
@@ -26,6 +25,8 @@ struct State<F: Fabric> {
     /// Room freed at this instant, gathered so that one flit's worth makes few messages.
     freed: Vec<(u16, Time, Receipt)>,
     unroutable: u64,
+    /// Where a unit goes that its accelerator addresses to itself, and how long that takes.
+    reducer: Option<(Address, Picos)>,
     tap: Option<Box<Tap>>,
 }
 
@@ -35,10 +36,22 @@ struct Crossbar<'a, 'w, F: Fabric> {
     window: &'a mut Window<'w, Node<F>>,
 }
 
+impl<F: Fabric> State<F> {
+    /// The component of another port of the chip, and the delay to it. A port's own number stands for its reducer.
+    #[inline(always)]
+    fn way_to(&self, port: u16) -> (Address, Picos) {
+        match self.reducer {
+            Some(reducer) if port == self.wires.number => reducer,
+            _ => (self.wires.chip.addresses[usize::from(port)], self.core_delay),
+        }
+    }
+}
+
 impl<F: Fabric> Switch<F> {
-    pub fn new(wires: wiring::SwitchPort, core_delay: Picos, port: F::SwitchPort, tapped: bool) -> Self {
-        let tap = tapped.then(Box::default);
-        let state = State { wires, core_delay, egress: Egress::new(), freed: Vec::new(), unroutable: 0, tap };
+    pub fn new(wires: wiring::SwitchPort, port: F::SwitchPort, plan: &Plan, reducer: Option<Address>) -> Self {
+        let (core_delay, tap) = (plan.profile.core_delay, plan.tapped.then(Box::default));
+        let reducer = reducer.map(|address| (address, plan.reducer_delay()));
+        let state = State { wires, core_delay, egress: Egress::new(), freed: Vec::new(), unroutable: 0, reducer, tap };
         Self { port, wake: Time::ZERO, state }
     }
 
@@ -69,10 +82,11 @@ impl<F: Fabric> Switch<F> {
             }
             self.wake = self.port.advance(now, core).max(now);
 
-            let State { wires, core_delay, freed, .. } = &mut self.state;
-            for (ingress, left, receipt) in freed.drain(..) {
-                window.send(wires.chip.addresses[usize::from(ingress)], left + *core_delay, Message::Freed(receipt));
+            for &(ingress, left, receipt) in &self.state.freed {
+                let (to, delay) = self.state.way_to(ingress);
+                window.send(to, left + delay, Message::Freed(receipt));
             }
+            self.state.freed.clear();
         }
     }
 
@@ -143,7 +157,8 @@ impl<F: Fabric> Core<F::Packet, UnitOf<F>> for Crossbar<'_, '_, F> {
             return;
         };
         let message = Message::Crossbar(Forwarded { unit, receipt, ingress: *number });
-        self.window.send(chip.addresses[usize::from(egress)], self.now + self.state.core_delay, message);
+        let (to, delay) = self.state.way_to(egress);
+        self.window.send(to, self.now + delay, message);
     }
 
     #[inline(always)]

@@ -150,7 +150,9 @@ impl<F: Fabric> Fabric for Faulty<F> {
 }
 
 /// Operations to issue, and a log of the accesses that its memory has served.
-struct Script(Vec<Operation>, Arc<Mutex<Vec<Access>>>);
+struct Script(Vec<Operation>, Arc<Mutex<Vec<Served>>>);
+
+type Served = (Op, std::ops::Range<u64>);
 
 impl Driver for Script {
     fn next_due(&self) -> Time {
@@ -169,8 +171,8 @@ impl Driver for Script {
         Habits { role: Role::Watcher, ..Habits::default() }
     }
 
-    fn on_served(&mut self, _now: Time, access: &Access, _signals: &mut Vec<Signal>) {
-        self.1.lock().unwrap().push(*access);
+    fn on_served(&mut self, _now: Time, op: Op, bytes: std::ops::Range<u64>, _signals: &mut Vec<Signal>) {
+        self.1.lock().unwrap().push((op, bytes));
     }
 }
 
@@ -191,7 +193,7 @@ fn plan(nodes: u16, ports: usize) -> Plan {
     let pod = Pod { nodes, alike_ports: ports, wire: true, ..usual.pod };
     let hardware = Hardware { pod, rate: crate::units::BitRate::gbps(400), ..usual };
     let profile = ualink::Settings::default().resolve(&hardware, &mut Vec::new()).unwrap().profile();
-    let workloads = vec![Placement { addresses: 0..1 << 30, first_phase: 0 }];
+    let workloads = vec![Placement { addresses: 0..1 << 30, ..Placement::default() }];
     Plan {
         hardware,
         profile,
@@ -244,10 +246,10 @@ fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_
         let source = Script(vec![operation(Op::WriteImmediate, 1, 0, 1 << 20)], Arc::default());
         let outcome = run(&fabric, &plan, vec![Box::new(source), Box::new(Script(Vec::new(), Arc::clone(&log)))]);
         let log = log.lock().unwrap();
-        let kinds: Vec<_> = log.iter().map(|access| (access.op, access.len)).collect();
+        let kinds: Vec<_> = log.iter().map(|(op, bytes)| (*op, bytes.end - bytes.start)).collect();
         assert_eq!(kinds, [vec![(Op::Write, 4096); 256], vec![(Op::WriteImmediate, 4)]].concat());
         assert!(outcome.findings.is_empty());
-        overtaken += log.windows(2).filter(|pair| pair[0].address > pair[1].address).count();
+        overtaken += log.windows(2).filter(|pair| pair[0].1.start > pair[1].1.start).count();
     }
     assert!(overtaken > 100);
 }

@@ -142,6 +142,17 @@ impl Wiring {
         self.nodes.iter().map(|node| node.far_ends.len()).sum()
     }
 
+    /// Whether every port of every node leads to all the others through one switch.
+    pub fn is_flat(&self) -> bool {
+        self.uniform && self.hops() == 1
+    }
+
+    /// In a flat pod, the component of the reducer beside the switch port `port`, which faces node `id`. They
+    /// follow the places, in the order of their ports.
+    pub fn reducer(&self, id: Id, port: Address) -> Address {
+        self.places.len() as Address + port - Address::from(id) - 1
+    }
+
     /// The most switches on any path.
     pub fn hops(&self) -> u8 {
         self.chips.values().map(|chip| chip.table.hops).max().unwrap_or(0)

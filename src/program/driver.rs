@@ -9,7 +9,7 @@ use super::pe::Pe;
 use super::pointer::Pointer;
 use super::processor::{Processor, Shared, Surroundings};
 use super::translation::{Physical, Trail, network_address};
-use crate::transaction::{Access, Data, Driver, Habits, Id, Issue, Operation, Role, Signal, Status};
+use crate::transaction::{Access, Data, Driver, Habits, Id, Issue, Issued, Operation, Role, Signal, Status};
 use crate::units::Time;
 
 /// A program on a whole pod.
@@ -113,7 +113,7 @@ impl Runner {
 
 impl Driver for Runner {
     fn habits(&self) -> Habits {
-        Habits { issue: Issue::Queued, fences: true, role: Role::Owner }
+        Habits { issue: Issue::Queued, fences: true, role: Role::Owner, ..Habits::default() }
     }
 
     fn next_due(&self) -> Time {
@@ -156,11 +156,11 @@ impl Driver for Runner {
         self.halted = true;
     }
 
-    fn on_issued(&mut self, label: u32) {
+    fn on_issued(&mut self, _now: Time, label: u32, _how: Issued) {
         self.processor.lock().on_issued(label);
     }
 
-    fn on_completed(&mut self, label: u32, status: Status, _signals: &mut Vec<Signal>) {
+    fn on_completed(&mut self, _now: Time, label: u32, status: Status, _signals: &mut Vec<Signal>) {
         self.processor.lock().on_completed(label, status);
     }
 

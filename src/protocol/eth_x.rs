@@ -70,6 +70,7 @@ impl Fabric for EthX {
         let plain = self.link.profile(cutting(LINE), Picos(0)).with_cutting(Engine::Copy, cutting(self.burst));
         Profile {
             ports_per_stack: self.ports,
+            hashes_paths: true,
             tags: IDS,
             has_registers: true,
             has_copy_class: true,

@@ -45,6 +45,7 @@ impl Fabric for EthLink {
         let rdma = Cutting { spreading: Spreading::Transaction, ..Cutting::blocks(self.piece, order) };
         Profile {
             ports_per_stack: self.ports,
+            hashes_paths: true,
             has_messages: true,
             has_copy_class: true,
             cache: self.cache,

@@ -72,15 +72,42 @@ pub struct SwitchSettings {
     /// Of one chip, in each direction. It gives the radix for any port rate.
     pub capacity: Option<BitRate>,
     pub cut_through: bool,
+    /// Whether it multicasts and reduces. Unset, each fabric has what its specification has.
+    pub in_network: Option<bool>,
+    /// The bytes of load-reduces that each port can have in progress.
+    pub reduction_buffer: Option<Bytes>,
+    /// What computing adds to a round trip.
+    pub reduction_latency: Option<Picos>,
+}
+
+/// The in-network compute of one switch port.
+#[derive(Clone, Copy, Debug)]
+pub struct Reducers {
+    pub table: Bytes,
+    pub latency: Picos,
 }
 
 impl Default for SwitchSettings {
     fn default() -> Self {
-        Self { latency: Picos::from_nanos(250), buffer: None, radix: None, capacity: None, cut_through: true }
+        let (buffer, radix, capacity, in_network, reduction_buffer, reduction_latency) = Default::default();
+        let (latency, cut_through) = (Picos::from_nanos(250), true);
+        Self { latency, buffer, radix, capacity, cut_through, in_network, reduction_buffer, reduction_latency }
     }
 }
 
 impl SwitchSettings {
+    /// `usual` is the table's default size.
+    fn reducers(&mut self, used: bool, usual: Bytes) -> Result<Option<Reducers>, Invalid> {
+        self.reduction_buffer = used.then(|| self.reduction_buffer.unwrap_or(usual));
+        self.reduction_latency = used.then(|| self.reduction_latency.unwrap_or(Picos::from_nanos(200)));
+        let Some((table, latency)) = self.reduction_buffer.zip(self.reduction_latency) else { return Ok(None) };
+        let latencies = Picos::from_nanos(20)..=Picos::from_micros(10);
+        Ok(Some(Reducers {
+            table: Invalid::unless_within("switch.reduction_buffer", table, Bytes(256)..=Bytes(1 << 30))?,
+            latency: Invalid::unless_within("switch.reduction_latency", latency, latencies)?,
+        }))
+    }
+
     pub fn radix(&mut self, rate: BitRate) -> Result<Option<usize>, Invalid> {
         if let Some(capacity) = self.capacity {
             Invalid::unless_within("switch.capacity", capacity, BitRate(2 * rate.0)..=BitRate::gbps(1_000_000))?;
@@ -160,6 +187,8 @@ pub struct Pod {
     pub program: bool,
     /// Whether the copy engine runs beside another.
     pub mixes_engines: bool,
+    /// Whether a workload uses in-network compute.
+    pub in_network: bool,
 }
 
 impl Pod {
@@ -196,6 +225,7 @@ pub struct Hardware {
     pub switch_latency: Picos,
     pub cut_through: bool,
     pub switch_buffer: Bytes,
+    pub reducers: Option<Reducers>,
     pub endpoint_buffer: Bytes,
     pub endpoint_latency: Picos,
     pub memory_bandwidth: BitRate,
@@ -261,6 +291,8 @@ impl Hardware {
             switch_latency: switch.latency,
             cut_through: switch.cut_through,
             switch_buffer: buffer_of("switch.buffer", &mut switch.buffer)?,
+            reducers: switch
+                .reducers(pod.in_network, Bytes(link.rate.bytes_in(round_trip * 2).0.next_power_of_two()))?,
             endpoint_buffer: buffer_of("endpoint.buffer", &mut endpoint.buffer)?,
             endpoint_latency: endpoint.latency,
             memory_bandwidth: endpoint.memory_bandwidth(BitRate(link.rate.0 * pod.ports as u64))?,
@@ -321,7 +353,8 @@ impl Hardware {
 #[cfg(test)]
 impl Default for Hardware {
     fn default() -> Self {
-        let (transaction, address_limit, (wire, program, mixes_engines)) = (Bytes(256), 1 << 30, Default::default());
+        let (transaction, address_limit, (wire, program, mixes_engines, in_network)) =
+            (Bytes(256), 1 << 30, Default::default());
         let pod = Pod {
             nodes: 2,
             ports: 1,
@@ -332,6 +365,7 @@ impl Default for Hardware {
             wire,
             program,
             mixes_engines,
+            in_network,
         };
         Self::resolve(&mut Default::default(), &mut Default::default(), &mut Default::default(), pod).unwrap()
     }

@@ -14,6 +14,8 @@ pub struct Profile {
     pub ports_per_stack: usize,
     /// Whether a stack chooses among its ports by a policy of its own.
     pub picks_port: bool,
+    /// Whether its switches choose among equal paths by a hash, and not by the destination.
+    pub hashes_paths: bool,
     /// The most transactions that one stack can tell apart.
     pub tags: u32,
     /// By engine.
@@ -50,6 +52,7 @@ impl Profile {
             gang: 1,
             ports_per_stack: 1,
             picks_port: false,
+            hashes_paths: false,
             tags: 1 << 16,
             cutting: [cutting; ENGINES],
             posting: None,

@@ -41,6 +41,7 @@ impl Fabric for Sue {
         let cutting = Cutting::blocks(command::MOST_DATA.into(), Order { engines_apart: has_copy_class, ..order });
         Profile {
             ports_per_stack: self.ports,
+            hashes_paths: true,
             picks_port: true,
             has_copy_class,
             enables: Some(8 * u64::from(ethernet::MASK_BYTES)),

@@ -2,8 +2,14 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use crate::study::{Figures, Latency, Operations, PhaseFigures};
+use crate::scenario::Fidelity;
+use crate::study::{Figures, Graph, Latency, Operations, PhaseFigures};
 use crate::support::text::printable;
+use crate::units::Bytes;
+use crate::workload::{Breakdown, CollectiveFigures};
+
+/// The JSON has the rest.
+const MOST_COLLECTIVES: usize = 12;
 
 struct Rows<'a> {
     table: Table,
@@ -39,6 +45,47 @@ impl Rows<'_> {
     fn used(&self, phases: impl Fn(&Figures) -> &[PhaseFigures]) -> Vec<usize> {
         let is_used = |&index: &usize| self.runs.iter().any(|run| phases(run)[index].part.operations.issued > 0);
         (0..phases(self.runs[0]).len()).filter(is_used).collect()
+    }
+
+    /// Where one workload's time went, and the collectives that took the most of it.
+    fn graph(&mut self, graph: impl Fn(&Figures) -> &Graph) {
+        let Graph { collectives, breakdown_ns, .. } = graph(self.runs[0]);
+        if breakdown_ns.is_some() {
+            self.section("Time of the mean rank");
+            let mut part = |label, part: fn(Breakdown) -> f64| {
+                self.row(label, |run| graph(run).breakdown_ns.map(part).map_or("-".into(), time))
+            };
+            part("  compute", |breakdown| breakdown.compute);
+            part("    beside communication", |breakdown| breakdown.overlap);
+            part("  exposed communication", |breakdown| breakdown.exposed_communication);
+            part("  waiting for other ranks", |breakdown| breakdown.waiting);
+        }
+        let weight =
+            |figures: &CollectiveFigures| figures.time_ns.mean * figures.count as f64 * f64::from(figures.ranks);
+        let mut largest: Vec<&CollectiveFigures> = collectives.iter().collect();
+        largest.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        match largest.len() {
+            0 => {}
+            1..=MOST_COLLECTIVES => self.section("Mean time of a collective"),
+            all => self.section(&format!("Mean time of a collective ({MOST_COLLECTIVES} of {all})")),
+        }
+        for &CollectiveFigures { collective, ranks, size_bytes, count, .. } in
+            largest.into_iter().take(MOST_COLLECTIVES)
+        {
+            let mut row = |label: &str, cell: fn(&CollectiveFigures) -> String| {
+                let is_same = |other: &&CollectiveFigures| {
+                    (other.collective, other.ranks, other.size_bytes) == (collective, ranks, size_bytes)
+                };
+                self.row(label, |run| graph(run).collectives.iter().find(is_same).map_or("-".into(), cell));
+            };
+            row(&format!("  {count} x {} of {} on {ranks}", collective.name(), Bytes(size_bytes)), |figures| {
+                time(figures.time_ns.mean)
+            });
+            row("    algorithm", |figures| format!("{} {}", figures.algorithm, figures.framing).replace(" simple", ""));
+            if collectives.len() == 1 && size_bytes > 0 {
+                row("    bus bandwidth", |figures| format!("{} GB/s", significant(figures.busbw_gbs)));
+            }
+        }
     }
 
     /// Those of one workload.
@@ -88,7 +135,9 @@ pub fn render(runs: &[&Figures]) -> String {
         rows.row("Link replays", |run| run.counters.get("replays").unwrap_or(&0).to_string());
     }
 
-    if first.workloads.is_empty() {
+    rows.graph(|run| &run.graph);
+    let has_latencies = first.fidelity != Fidelity::Flow;
+    if first.workloads.is_empty() && has_latencies {
         rows.section("Latency");
         rows.latencies(|run| &run.whole, |run| &run.phases);
     }
@@ -96,8 +145,11 @@ pub fn render(runs: &[&Figures]) -> String {
         rows.section(&format!("Workload `{}`", workload.name));
         rows.row("  time", |run| if run.stalled { "-".into() } else { time(run.workloads[index].completion_ns) });
         rows.row("  goodput of a sender", |run| format!("{} Gb/s", significant(run.workloads[index].goodput_gbps)));
-        rows.row("  latency", |_| String::new());
-        rows.latencies(|run| &run.workloads[index].whole, |run| &run.workloads[index].phases);
+        if has_latencies {
+            rows.row("  latency", |_| String::new());
+            rows.latencies(|run| &run.workloads[index].whole, |run| &run.workloads[index].phases);
+        }
+        rows.graph(|run| &run.workloads[index].graph);
     }
 
     rows.section("Bytes on the wire");

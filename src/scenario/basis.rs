@@ -20,6 +20,7 @@ const SPECIFIED: &[&str] = &[
 /// By a vendor, or in a measurement.
 const PUBLISHED: &[&str] = &[
     "link.module_latency",
+    "switch.in_network",
     "switch.latency",
     "switch.cut_through",
     "ualink-128g.lanes",

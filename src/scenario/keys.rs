@@ -56,10 +56,10 @@ pub fn is_name(key: &str) -> bool {
     is_path(key) || key == "pod.fabric"
 }
 
-/// A value from the command line that is not TOML: text, or for links and delays a list with commas.
+/// A value from the command line that is not TOML: text, or for links, delays and algorithms a list with commas.
 pub fn unquoted(key: &str, value: &str) -> Value {
     match &*plain(key) {
-        "pod.links" | "endpoint.die_delays" => {
+        "pod.links" | "endpoint.die_delays" | "software.algorithms" => {
             value.trim_matches(['[', ']']).split(',').map(str::trim).collect::<Vec<_>>().into()
         }
         _ => value.into(),
@@ -67,7 +67,7 @@ pub fn unquoted(key: &str, value: &str) -> Value {
 }
 
 pub fn is_path(key: &str) -> bool {
-    plain(key) == "workload.path"
+    matches!(&*plain(key), "workload.path" | "workload.groups")
 }
 
 /// `holds_table` says that the user wrote `[key]`.
@@ -173,6 +173,7 @@ fn in_words<'a>(key: &str, expected: &'a str) -> &'a str {
         "a string" => "a name or text, in quotes",
         "a sequence" if key == "pod.links" => "a list, such as [\"0-7 to s0 x4\"]",
         "a sequence" if key == "endpoint.die_delays" => "a list, such as [0, \"40ns\"]",
+        "a sequence" if key == "software.algorithms" => "a list, such as [\"ring\", \"tree\"]",
         "a sequence" => "a list, such as [0, 1]",
         "string only" | "string or table" => "one of its names, which docs/scenario.md lists",
         "path string" => "a path in quotes",

@@ -1,5 +1,5 @@
 //! A scenario as one fabric sees it. From the bottom up: the defaults, the pod's preset, the user's keys,
-//! and a variant's keys. A switch chip's preset lies just under the layer that names it.
+//! and a variant's keys. A switch chip's preset, or a software profile, lies just under the layer that names it.
 
 use super::presets::Preset;
 use super::settings::{PROTOCOLS, Protocol, Settings};
@@ -43,6 +43,24 @@ fn settings_of(entries: &Entries) -> Settings {
 
 fn preset_in(entries: &Entries, key: &str) -> Option<Entries> {
     Some(Preset::find(key, entries.get(key)?.0.as_str()?)?.ok()?.entries())
+}
+
+const PROFILE: &str = "software.profile";
+
+/// The table `[software]` of the file that a layer names.
+fn profile_in(entries: &Entries) -> Result<Entries, Error> {
+    let (path, place) = &entries[PROFILE];
+    let mut own = Scenario::load(path.as_str().unwrap_or_default())?.entries;
+    own.retain(|key, _| key.starts_with("software.") && key != PROFILE);
+    if own.is_empty() {
+        return Err(Error::new(
+            format!("`{PROFILE}`: {path} sets no costs"),
+            place.clone(),
+            "give it a table [software] of them",
+        ));
+    }
+    own.values_mut().for_each(|entry| entry.1 = Place::Preset { name: "in `software.profile`", basis: "yours" });
+    Ok(own)
 }
 
 impl Scenario {
@@ -94,6 +112,9 @@ impl Scenario {
         let key = "ethernet.switch";
         if let Some(layer) = layers.iter().rposition(|layer| layer.contains_key(key) && !protocol.is_foreign(key)) {
             layers.insert(layer, preset_in(&layers[layer], key).unwrap_or_default());
+        }
+        if let Some(layer) = layers.iter().rposition(|layer| layer.contains_key(PROFILE)) {
+            layers.insert(layer, preset_in(&layers[layer], PROFILE).map_or_else(|| profile_in(&layers[layer]), Ok)?);
         }
         Ok(Layered { name, protocol, entries: flatten(&layers), mix: self.mix.clone(), shared_pod })
     }

@@ -1,4 +1,4 @@
-//! Whole systems and switch chips. Each is a scenario file in `presets/`, built in. Its first line
+//! Whole systems, switch chips and software. Each is a scenario file in `presets/`, built in. Its first line
 //! describes it, and a comment after each key starts with that key's basis.
 
 use std::path::Path;
@@ -25,15 +25,16 @@ static PRESETS: &[Preset] = bundle! {
         "dgx-1-p100", "dgx-1-v100", "dgx-2", "dgx-a100", "dgx-h100", "dgx-h200", "dgx-b200", "gb200-nvl72",
         "ualink-1024", "ualink-128g-8", "sue-64", "eth-x-64", "ethlink-64";
     "ethernet.switch" in "switches/": "tomahawk-5", "tomahawk-ultra";
+    "software.profile" in "software/": "nccl-a100", "nccl-h100", "nccl-b200", "none";
 };
 
-/// The systems and the switch chips that are built in.
+/// The systems, switch chips and software profiles that are built in.
 pub fn presets() -> impl Iterator<Item = Preset> {
     PRESETS.iter().copied()
 }
 
 impl Preset {
-    /// The key that selects it: `pod.preset` or `ethernet.switch`.
+    /// The key that selects it: `pod.preset`, `ethernet.switch` or `software.profile`.
     pub fn key(&self) -> &'static str {
         self.key
     }
@@ -64,7 +65,7 @@ impl Preset {
                 format!("choose from {}", names.join(", ")),
             )
         };
-        (!known.is_empty())
+        (!known.is_empty() && !is_profile_file(key, name))
             .then(|| known.iter().copied().find(|preset| preset.name == relaxed(name)).ok_or_else(unknown))
     }
 
@@ -81,6 +82,11 @@ impl Preset {
     }
 }
 
+/// A software profile may be a file of the user's.
+pub fn is_profile_file(key: &str, value: &str) -> bool {
+    key.ends_with("software.profile") && value.ends_with(".toml")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,7 +94,7 @@ mod tests {
     #[test]
     fn every_file_is_bundled_and_every_key_has_a_basis() {
         let files = |folder: &str| Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap().count();
-        assert_eq!(files("presets") - 1 + files("presets/switches"), PRESETS.len());
+        assert_eq!(files("presets") - 2 + files("presets/switches") + files("presets/software"), PRESETS.len());
         for (key, (_, place)) in presets().flat_map(|preset| preset.entries()) {
             let Place::Preset { name, basis } = place else { panic!("{key} has no line") };
             assert!(["specified", "published", "fitted", "assumed"].contains(&basis), "{name}: {key}");

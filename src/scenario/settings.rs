@@ -19,6 +19,7 @@ pub struct Settings {
     pub switch: SwitchSettings,
     pub endpoint: EndpointSettings,
     pub workload: workload::Settings,
+    pub software: workload::Software,
     pub program: program::Settings,
     pub ualink: ualink::Settings,
     pub ualink_128g: ualink::pcie::Settings,
@@ -36,26 +37,39 @@ pub enum Fidelity {
     Auto,
     Wire,
     Flit,
+    Flow,
+}
+
+impl Fidelity {
+    pub fn name(self) -> &'static str {
+        ["auto", "wire", "flit", "flow"][self as usize]
+    }
 }
 
 pub struct Protocol {
     pub name: &'static str,
     /// The tables that it reads, besides those of every fabric.
     pub tables: &'static [&'static str],
+    /// Whether its switches compute, and what a run that relies on that must say.
+    pub in_network: (fn(&Settings) -> bool, Option<&'static str>),
     /// Checks those tables and fills in their defaults. It may add warnings.
     pub prepare: fn(&mut Settings, &Hardware, &mut Vec<String>) -> Result<Prepared, Invalid>,
 }
+
+const UALINK_2: &str = "in-network compute is a model of the behaviour of UALink 2.0, whose text is not public";
 
 /// The first is the default.
 pub static PROTOCOLS: [Protocol; 6] = [
     Protocol {
         name: "ualink",
         tables: &["ualink"],
+        in_network: (|_| true, Some(UALINK_2)),
         prepare: |all, hardware, warnings| all.ualink.resolve(hardware, warnings).map(Prepared::new),
     },
     Protocol {
         name: "ualink-128g",
         tables: &["ualink", "ualink-128g"],
+        in_network: (|_| true, Some(UALINK_2)),
         prepare: |all, hardware, warnings| {
             all.ualink_128g.resolve(&mut all.ualink, hardware, warnings).map(Prepared::new)
         },
@@ -63,21 +77,25 @@ pub static PROTOCOLS: [Protocol; 6] = [
     Protocol {
         name: "nvlink",
         tables: &["nvlink"],
+        in_network: (|all| all.nvlink.has_sharp(all.link.rate), None),
         prepare: |all, hardware, warnings| all.nvlink.resolve(hardware, warnings).map(Prepared::new),
     },
     Protocol {
         name: "sue",
         tables: &["sue", "ethernet"],
+        in_network: (|_| false, None),
         prepare: |all, hardware, warnings| all.sue.resolve(&mut all.ethernet, hardware, warnings).map(Prepared::new),
     },
     Protocol {
         name: "eth-x",
         tables: &["eth-x", "ethernet"],
+        in_network: (|_| false, None),
         prepare: |all, hardware, warnings| all.eth_x.resolve(&mut all.ethernet, hardware, warnings).map(Prepared::new),
     },
     Protocol {
         name: "ethlink",
         tables: &["ethlink", "ethernet"],
+        in_network: (|_| false, None),
         prepare: |all, hardware, warnings| {
             all.ethlink.resolve(&mut all.ethernet, hardware, warnings).map(Prepared::new)
         },

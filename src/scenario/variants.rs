@@ -7,12 +7,13 @@ const PREFIX: &str = "variant.";
 pub const BASE: &str = "base";
 
 /// What a comparison keeps the same for every fabric.
-const SHARED: [&str; 9] = [
+const SHARED: [&str; 10] = [
     "variant",
     "seed",
     "fidelity",
     "workload",
     "mix",
+    "software",
     "pod.fabric",
     "pod.preset",
     "pod.accelerators",

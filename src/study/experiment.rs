@@ -1,29 +1,36 @@
 //! A scenario made ready to run on one fabric.
 
+mod ground;
 mod resolve;
 
 use std::num::NonZeroUsize;
 
+pub use ground::Ground;
+pub use resolve::{check_routes, place};
 use serde_json::{Value, json};
 
 use super::{Figures, Options, Progress, Run, cores};
-use crate::pod::{Drivers, Outcome, Phase, Plan, Prepared, Shape, Vertex};
+use crate::pod::{Drivers, FlowModel, Outcome, Phase, Plan, Prepared, Shape, Vertex};
 use crate::program;
 use crate::protocol::Spreading;
-use crate::scenario::{Error, Layered, Settings, reword};
+use crate::scenario::{Error, Fidelity, Layered, Settings, reword};
 use crate::support::{Invalid, mix};
 use crate::transaction::{Driver, Engine};
 use crate::units::BitRate;
-use crate::workload::{self, Context, Outline, Source, Workload};
+use crate::workload::{self, Context, Outline, Report, Source, Workload};
 
 /// Below this many ports for each thread, threads spend more time waiting for one another than they save.
 const PORTS_PER_THREAD: usize = 32;
+
+/// Beyond this payload, `auto` is `flow`.
+pub const MOST_AT_FLIT: u64 = 5_000_000_000;
 
 pub struct Experiment {
     pub scenario: Layered,
     /// With their defaults filled in.
     pub settings: Settings,
     pub shape: Shape,
+    pub ground: Ground,
     /// Any program comes first.
     pub members: Vec<Member>,
     pub fabric: Prepared,
@@ -44,26 +51,40 @@ impl Member {
     pub fn name(&self) -> &str {
         self.name.as_deref().unwrap_or(if self.workload.is_some() { "workload" } else { "program" })
     }
+
+    /// Once after each run.
+    pub fn report(&self) -> Report {
+        self.workload.as_ref().and_then(|(workload, _)| workload.report()).unwrap_or_default()
+    }
+}
+
+/// The workloads of a scenario, with their files read. Each has its name if it is from `[mix]`.
+pub struct Sources(Vec<(Option<String>, Source)>);
+
+impl Sources {
+    pub fn open(scenario: &Layered, program: bool) -> Result<Self, Error> {
+        let open = |(name, settings): (Option<&str>, _)| {
+            Ok((name.map(Into::into), Source::open(&settings).map_err(|error| scenario.locate_in(name, error))?))
+        };
+        scenario.workloads(program).into_iter().map(open).collect::<Result<_, _>>().map(Self)
+    }
 }
 
 impl Experiment {
     pub fn new(scenario: Layered) -> Result<Self, Error> {
-        Self::with(scenario, false)
+        let sources = Sources::open(&scenario, false)?;
+        Self::with(scenario, &sources, false)
     }
 
     /// The scenario's workloads run beside the program.
     pub fn for_program(scenario: Layered) -> Result<Self, Error> {
-        Self::with(scenario, true)
+        let sources = Sources::open(&scenario, true)?;
+        Self::with(scenario, &sources, true)
     }
 
     /// The pod, then the workloads, then the fabric: each one's defaults follow from those before it.
-    fn with(scenario: Layered, program: bool) -> Result<Self, Error> {
+    pub fn with(scenario: Layered, Sources(sources): &Sources, program: bool) -> Result<Self, Error> {
         let (mut settings, mut warnings) = (scenario.settings(), Vec::new());
-        let mut sources = Vec::new();
-        for (name, settings) in scenario.workloads(program) {
-            let source = Source::open(&settings, &mut warnings).map_err(|error| scenario.locate_in(name, error))?;
-            sources.push((name, source));
-        }
         let nodes = sources.iter().filter_map(|(_, source)| source.nodes()).max();
         let (shape, wiring) =
             resolve::pod(&scenario, &mut settings, nodes, &mut warnings).map_err(|error| scenario.locate(error))?;
@@ -73,12 +94,15 @@ impl Experiment {
         let (accelerators, seed) = (shape.accelerators, settings.seed);
         let mut members =
             Vec::from_iter(program.then(|| Member { name: None, outline: program::outline(), workload: None }));
-        for (name, source) in sources {
+        let ground = Ground::new(&scenario, &mut settings, &shape, &wiring).map_err(|error| scenario.locate(error))?;
+        for (name, source) in sources.iter().map(|(name, source)| (name.as_deref(), source)) {
             // Two workloads with the same settings must not make the same choices.
             let seed = name.unwrap_or_default().bytes().fold(seed, |seed, byte| mix(seed ^ u64::from(byte)));
             let (context, mut own) =
                 (Context { accelerators, memory_nodes: shape.nodes - accelerators, seed }, Vec::new());
-            let built = source.build(context, &rates, &mut own).map_err(|error| scenario.locate_in(name, error))?;
+            let built = ground
+                .platform(&settings.software, &wiring, |platform| source.build(context, &rates, platform, &mut own));
+            let built = built.map_err(|error| scenario.locate_in(name, error))?;
             resolve::check_routes(&shape, &wiring, built.0.as_ref()).map_err(|error| scenario.locate(error))?;
             warnings.extend(own.iter().map(|warning| reword(warning, name)));
             members.push(Member { name: name.map(Into::into), outline: built.0.outline(), workload: Some(built) });
@@ -86,6 +110,8 @@ impl Experiment {
         let plain = members.iter().filter(|member| member.name.is_none()).find_map(|member| member.workload.as_ref());
         settings.workload = plain.map(|(_, used)| used.clone()).unwrap_or_default();
 
+        resolve::fidelity(&mut settings, &members, &mut warnings).map_err(|error| scenario.locate(error))?;
+        ground.review(&mut settings, &members, &mut warnings);
         let resolved = resolve::fabric(&scenario, &mut settings, (&shape, wiring), &members, &mut warnings);
         let (fabric, plan) = resolved.map_err(|error| scenario.locate(error))?;
         let registers = members.iter().find(|member| member.outline.engines.contains(&Engine::Management));
@@ -94,7 +120,7 @@ impl Experiment {
             let error = Invalid::new("workload.engine", cause, "choose another engine, or eth-x");
             return Err(scenario.locate_in(member.name.as_deref(), error));
         }
-        let mut experiment = Self { scenario, settings, shape, members, fabric, plan, warnings };
+        let mut experiment = Self { scenario, settings, shape, ground, members, fabric, plan, warnings };
 
         let used = experiment.used();
         for key in experiment.scenario.own_keys() {
@@ -127,15 +153,19 @@ impl Experiment {
         Run(Box::new(Figures::new(&self, outcome)))
     }
 
-    /// `program` has the drivers of the program, if it was made for one.
-    pub fn simulate(&mut self, program: Option<Vec<Box<dyn Driver>>>, options: &Options) -> Outcome {
+    pub fn choose_threads(&mut self, options: &Options) {
         let worth_using = (self.plan.wiring.ports() / PORTS_PER_THREAD).max(1);
         self.plan.threads = options.threads.map_or_else(|| cores().min(worth_using), NonZeroUsize::get);
+    }
+
+    /// `program` has the drivers of the program, if it was made for one.
+    pub fn simulate(&mut self, program: Option<Vec<Box<dyn Driver>>>, options: &Options) -> Outcome {
+        self.choose_threads(options);
         let workloads = self.members.iter().filter_map(|member| member.workload.as_ref());
         let drivers: Drivers = program.into_iter().chain(workloads.map(|(workload, _)| workload.drivers())).collect();
         let payload: Option<u64> = self.members.iter().map(|member| Some(member.outline.payload?.0.max(1))).sum();
         let mut next_report = 0;
-        let outcome = self.fabric.simulate(&self.plan, drivers, &mut |delivered| {
+        let observe = &mut |delivered| {
             if let Some((observer, payload)) = options.observer.zip(payload).filter(|_| delivered >= next_report) {
                 next_report = delivered + payload.div_ceil(1000);
                 observer(&Progress {
@@ -143,7 +173,11 @@ impl Experiment {
                     fraction: (delivered as f64 / payload as f64).min(1.0),
                 });
             }
-        });
+        };
+        let outcome = match self.settings.fidelity {
+            Fidelity::Flow => FlowModel::new(&self.fabric, &self.plan).simulate(&self.plan.workloads, drivers, observe),
+            _ => self.fabric.simulate(&self.plan, drivers, observe),
+        };
         if self.tags_limited(&outcome)
             && !["endpoint.outstanding", "endpoint.outstanding_bytes"].iter().any(|key| self.scenario.is_set(key))
         {

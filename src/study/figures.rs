@@ -12,6 +12,7 @@ use crate::pod::{Distribution, Integrity, Inventory, Outcome, Phase, Topology};
 use crate::protocol::{Coding, Usage};
 use crate::scenario::Fidelity;
 use crate::units::{BitRate, Picos, Time};
+use crate::workload::{Breakdown, CollectiveFigures, Outline, Reading, Report};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Figures {
@@ -23,6 +24,8 @@ pub struct Figures {
     #[serde(flatten)]
     pub whole: Operations,
     /// Of a workload that runs alone.
+    #[serde(flatten)]
+    pub graph: Graph,
     pub phases: Vec<PhaseFigures>,
     /// Of those that run together.
     pub workloads: Vec<WorkloadFigures>,
@@ -89,13 +92,17 @@ pub fn heading(Experiment { shape, members, settings, .. }: &Experiment) -> Vec<
         nodes => format!(" and {nodes} memory nodes"),
     };
     let preset = settings.pod.preset.as_ref().map_or(String::new(), |preset| format!(" of {preset}"));
-    let fidelity = if settings.fidelity == Fidelity::Wire { "wire" } else { "flit" };
+    let software = settings.software.profile.as_ref().map_or(String::new(), |profile| format!("; software {profile}"));
     let line = |member: &Member| match members.len() {
         1 => member.outline.description.clone(),
         _ => format!("{}: {}", member.name(), member.outline.description),
     };
-    let pod = format!("{} accelerators{memory}{preset}; {fidelity} fidelity", shape.accelerators);
-    members.iter().map(line).chain([pod]).collect()
+    let pod =
+        format!("{} accelerators{memory}{preset}{software}; {} fidelity", shape.accelerators, settings.fidelity.name());
+    let lines = |member: &Member| {
+        [line(member)].into_iter().chain(member.outline.reading.iter().flat_map(Reading::lines)).collect::<Vec<_>>()
+    };
+    members.iter().flat_map(lines).chain([pod]).collect()
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -115,7 +122,17 @@ pub struct WorkloadFigures {
     pub goodput_gbps: f64,
     #[serde(flatten)]
     pub whole: Operations,
+    #[serde(flatten)]
+    pub graph: Graph,
     pub phases: Vec<PhaseFigures>,
+}
+
+/// What only traces and workloads of collectives have.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Graph {
+    pub trace: Option<Reading>,
+    pub collectives: Vec<CollectiveFigures>,
+    pub breakdown_ns: Option<Breakdown>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -217,9 +234,15 @@ fn merged<'a>(phases: impl IntoIterator<Item = &'a Phase>) -> Phase {
     whole
 }
 
+/// The payload of a workload that has moved all of it is the user's part of that.
+fn user_part(whole: Phase, outline: &Outline) -> Phase {
+    let user = outline.user_bytes.filter(|_| outline.payload.is_some_and(|all| all.0 == whole.payload));
+    Phase { payload: user.map_or(whole.payload, |user| user.delivered), ..whole }
+}
+
 impl WorkloadFigures {
     /// `phases` starts with its own.
-    fn of(member: &Member, phases: &[Phase], (senders, end): (usize, Time)) -> Self {
+    fn of(member: &Member, report: &Report, phases: &[Phase], (senders, end): (usize, Time)) -> Self {
         let (outline, (counted, others)) = (&member.outline, phases.split_at(member.outline.counted_phases()));
         let figures = |synchronisation| {
             move |(name, phase): (&&'static str, &Phase)| {
@@ -230,7 +253,9 @@ impl WorkloadFigures {
             }
         };
         let (whole, phases) = (merged(counted), outline.phases.iter().zip(counted).map(figures(false)));
+        let (whole, Report { collectives, breakdown, .. }) = (user_part(whole, outline), report.clone());
         Self {
+            graph: Graph { trace: outline.reading.clone(), collectives, breakdown_ns: breakdown },
             name: member.name().into(),
             completion_ns: nanos(end),
             goodput_gbps: goodput(whole.payload, end.since_start(), senders),
@@ -246,30 +271,48 @@ impl Figures {
         let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
         let own_phases = |index: usize| &outcome.phases[plan.workloads[index].first_phase.into()..];
         let numbered = || members.iter().enumerate();
-        let whole =
-            merged(numbered().flat_map(|(index, member)| &own_phases(index)[..member.outline.counted_phases()]));
+        let counted = |(index, member): (usize, &Member)| merged(&own_phases(index)[..member.outline.counted_phases()]);
+        let counted: Vec<Phase> = numbered().map(counted).collect();
+        let whole = merged(&Vec::from_iter(
+            counted.iter().zip(members).map(|(own, member)| user_part(own.clone(), &member.outline)),
+        ));
+        let reports: Vec<Report> = members.iter().map(Member::report).collect();
         let mut workloads: Vec<_> = numbered()
-            .map(|(index, member)| WorkloadFigures::of(member, own_phases(index), outcome.workloads[index]))
+            .map(|(index, member)| {
+                WorkloadFigures::of(member, &reports[index], own_phases(index), outcome.workloads[index])
+            })
             .collect();
         let senders = outcome.sender_ends.len();
         let sender_ends = outcome.sender_ends.iter().min().zip(outcome.sender_ends.iter().max());
 
         // Flags are no part of the payload.
         let (all, mut usage) = (merged(&outcome.phases), outcome.usage);
-        let flags = (all.payload - whole.payload).min(usage.payload);
+        let user = counted
+            .iter()
+            .zip(members)
+            .map(|(own, member)| member.outline.user_bytes.map_or(own.payload, |user| user.issued));
+        let is_flow = settings.fidelity == Fidelity::Flow;
+        let sent = if is_flow { merged(&counted).payload } else { all.payload };
+        let flags = sent.saturating_sub(user.sum()).min(usage.payload);
         (usage.payload, usage.transaction) = (usage.payload - flags, usage.transaction + flags);
         let (wire_bytes, bytes_fit) = WireBytes::of(usage, fabric.profile.coding, plan.wiring.ports(), outcome.end);
         let mut problems = problems::of(&outcome);
-        if !bytes_fit {
+        if !bytes_fit && !is_flow {
             problems.push("more bytes were counted than the ports could have sent".into());
         }
-        for (member, WorkloadFigures { whole, .. }) in members.iter().zip(&workloads) {
-            let (delivered, sound) = (whole.payload_bytes, !outcome.stalled && whole.operations.failed == 0);
+        problems.extend(reports.iter().flat_map(|report| report.problems.clone()));
+        let mut counters = outcome.counters;
+        reports
+            .iter()
+            .filter(|report| report.checked > 0)
+            .for_each(|report| counters.add("checked_elements", report.checked));
+        for (member, own) in members.iter().zip(&counted) {
+            let (delivered, sound) = (own.payload, !outcome.stalled && own.failed == 0);
             if let Some(payload) = member.outline.payload.filter(|payload| sound && payload.0 != delivered) {
                 problems.push(format!("{delivered} B were delivered of the workload's {} B", payload.0));
             }
         }
-        if let posted @ 1.. = whole.completed - whole.delivery.count() {
+        if let posted @ 1.. = whole.latency.count() - whole.delivery.count() {
             warnings.push(format!(
                 "{posted} posted writes count as done only when a flush confirms them, however much later that is"
             ));
@@ -278,6 +321,8 @@ impl Figures {
             warnings.push(format!("{} operations failed with a status; the latencies leave them out", all.failed));
         }
 
+        let alone = workloads.pop_if(|_| members.len() == 1).map(|alone| (alone.graph, alone.phases));
+        let (graph, phases) = alone.unwrap_or_default();
         Self {
             format: 1,
             fabric: experiment.scenario.name.clone(),
@@ -285,14 +330,15 @@ impl Figures {
             completion_ns: nanos(outcome.end),
             goodput_gbps: goodput(whole.payload, outcome.end.since_start(), senders),
             whole: Operations::of(&whole),
-            phases: workloads.pop_if(|_| members.len() == 1).map(|alone| alone.phases).unwrap_or_default(),
+            graph,
+            phases,
             workloads,
             sender_completion_ns: sender_ends.map(|(&min, &max)| Extremes { min: nanos(min), max: nanos(max) }),
             wire_bytes,
             efficiency: outcome.efficiencies.iter().map(|&(name, share)| (name.into(), share.into())).collect(),
             hardware: Parts::of(experiment),
             integrity: outcome.integrity,
-            counters: outcome.counters.0,
+            counters: counters.0,
             warnings,
             problems,
             scenario: experiment.used(),

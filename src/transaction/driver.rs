@@ -1,5 +1,7 @@
 //! The meeting point of a workload, which knows no fabric, and an accelerator, which knows no workload.
 
+use std::ops::Range;
+
 use super::{Access, Data, Engine, Id, Op, Operator, Status};
 use crate::units::Time;
 
@@ -22,14 +24,26 @@ pub struct Operation {
     pub posted: bool,
     /// It must not take effect before its driver's last operation, which has the same target.
     pub follows: bool,
+    /// The bytes of a flag that its driver will write at its end, as soon as nothing can pass it.
+    pub flag: u8,
+}
+
+/// What a driver with fences learns of an operation that has been issued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Issued {
+    /// A later write of its engine to its target could pass it, or could not.
+    Loose,
+    Ordered,
+    /// It is ordered, and `flow` has sent its flag with it.
+    WithFlag,
 }
 
 impl Operation {
     /// Due as soon as the endpoint has room, and in the first phase.
     #[inline(always)]
     pub fn new(op: Op, engine: Engine, target: Id, address: u64, size: u64) -> Self {
-        let (operator, due, phase, label, posted, follows) = Default::default();
-        Self { op, operator, engine, target, address, size, due, phase, label, posted, follows }
+        let (operator, due, phase, label, posted, follows, flag) = Default::default();
+        Self { op, operator, engine, target, address, size, due, phase, label, posted, follows, flag }
     }
 
     /// `op` is `Fence` or `Quiet`. Its driver is not polled until it is done.
@@ -45,6 +59,8 @@ pub struct Habits {
     /// Whether it has fences, or operations that follow others.
     pub fences: bool,
     pub role: Role,
+    /// It waits for no flag and no ordered write, so `flow` may tell it early that they are done.
+    pub forgets: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -106,13 +122,13 @@ pub trait Driver: Send {
     fn halt(&mut self) {}
 
     /// The last transaction of an operation has been issued. A driver that issues one by one is not told.
-    fn on_issued(&mut self, _label: u32) {}
+    fn on_issued(&mut self, _now: Time, _label: u32, _how: Issued) {}
 
     /// Every transaction of an operation has been answered. The status is that of the first to fail.
-    fn on_completed(&mut self, _label: u32, _status: Status, _signals: &mut Vec<Signal>) {}
+    fn on_completed(&mut self, _now: Time, _label: u32, _status: Status, _signals: &mut Vec<Signal>) {}
 
-    /// Another accelerator's transaction has been carried out in this one's memory.
-    fn on_served(&mut self, _now: Time, _access: &Access, _signals: &mut Vec<Signal>) {}
+    /// Another accelerator's transaction, or at `flow` its whole operation, has been carried out in this one's memory.
+    fn on_served(&mut self, _now: Time, _op: Op, _bytes: Range<u64>, _signals: &mut Vec<Signal>) {}
 
     /// Carries out another accelerator's transaction.
     fn serve(&mut self, _access: &Access, _operands: &[u8]) -> Result<Data, Status> {

@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::htsim::{Flow, Matrix, Start, Trigger};
-use super::{ADDRESS_SPACE, Context, Outline, Settings, Workload, bulk_engine};
+use super::{ADDRESS_SPACE, Context, Outline, Reading, Settings, Workload, bulk_engine};
 use crate::support::Invalid;
-use crate::transaction::{Access, Driver, Engine, Habits, Id, Issue, Op, Operation, Role, Signal, Status};
+use crate::transaction::{Driver, Engine, Habits, Id, Issue, Issued, Op, Operation, Role, Signal, Status};
 use crate::units::{Bytes, Picos, Time};
 
 pub struct Flows {
@@ -20,8 +21,13 @@ pub struct Flows {
 }
 
 impl Flows {
-    pub fn new(matrix: Matrix, given: &Settings, used: &mut Settings, context: Context) -> Result<Self, Invalid> {
-        used.path.clone_from(&given.path);
+    pub fn new(
+        matrix: Matrix,
+        name: String,
+        given: &Settings,
+        used: &mut Settings,
+        context: Context,
+    ) -> Result<Self, Invalid> {
         used.start_unit = Some(given.start_unit.unwrap_or_default());
         let signal_delay = *used.signal_delay.insert(given.signal_delay.unwrap_or(Picos::from_nanos(100)));
         Invalid::unless_within(
@@ -43,7 +49,6 @@ impl Flows {
         if matrix.flows.iter().map(|flow| u128::from(flow.size + 255)).sum::<u128>() > ADDRESS_SPACE.into() {
             return Err(Invalid::new("workload.path", "the flows add up to more than 64 PiB", "use smaller flows"));
         }
-        let name = given.path.as_deref().and_then(|path| path.file_name()).unwrap_or_default().display().to_string();
         let pairs = matrix.flows.iter().map(|flow| (flow.source as Id, flow.target as Id)).collect();
         Ok(Self { matrix, pairs, name, nodes, signal_delay, engine: bulk_engine(given, used, Engine::Copy)? })
     }
@@ -100,7 +105,12 @@ impl Workload for Flows {
         let (Matrix { flows, triggers, .. }, mut filled) = (&self.matrix, vec![0; self.nodes.into()]);
         flows.iter().for_each(|flow| filled[flow.target as usize] += flow.size.next_multiple_of(256));
         let payload: u64 = flows.iter().map(|flow| flow.size).sum();
+        let (ranks, nodes, size_convention) =
+            (self.matrix.nodes, flows.len() as u64, "that of one flow, in bytes".into());
+        let mut reading = Reading { format: "htsim", ranks, nodes, size_convention, ..Reading::default() };
+        flows.iter().for_each(|flow| reading.count("flow", flow.size));
         Outline {
+            reading: Some(reading),
             description: format!("htsim matrix {}: {} flows, {} triggers", self.name, flows.len(), triggers.len()),
             payload: Some(Bytes(payload)),
             operation_size: Bytes(payload / flows.len() as u64),
@@ -190,23 +200,23 @@ impl Driver for Host {
         self.handed_out == self.outbound.len()
     }
 
-    fn on_issued(&mut self, label: u32) {
+    fn on_issued(&mut self, _now: Time, label: u32, _how: Issued) {
         if let Some(successor) = self.outbound[label as usize].successor {
             self.outbound[successor as usize].held = false;
             self.release(successor);
         }
     }
 
-    fn on_completed(&mut self, label: u32, status: Status, signals: &mut Vec<Signal>) {
+    fn on_completed(&mut self, _now: Time, label: u32, status: Status, signals: &mut Vec<Signal>) {
         if let Some(trigger) = self.outbound[label as usize].flow.send_done.filter(|_| status == Status::Okay) {
             self.activate(trigger, signals);
         }
     }
 
-    fn on_served(&mut self, _now: Time, access: &Access, signals: &mut Vec<Signal>) {
-        let flow = self.inbound.range_mut(..=access.address).next_back();
-        let Some((_, flow)) = flow.filter(|(start, flow)| access.address < **start + flow.size) else { return };
-        flow.awaited = flow.awaited.saturating_sub(access.len.into());
+    fn on_served(&mut self, _now: Time, _op: Op, bytes: Range<u64>, signals: &mut Vec<Signal>) {
+        let flow = self.inbound.range_mut(..=bytes.start).next_back();
+        let Some((_, flow)) = flow.filter(|(start, flow)| bytes.start < **start + flow.size) else { return };
+        flow.awaited = flow.awaited.saturating_sub(bytes.end - bytes.start);
         if let Inbound { awaited: 0, trigger, .. } = *flow {
             self.activate(trigger, signals);
         }

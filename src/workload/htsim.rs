@@ -6,8 +6,8 @@ use std::str::SplitWhitespace;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Settings};
-use crate::support::{Invalid, text};
+use super::Error;
+use super::trace::at_line;
 use crate::units::{Picos, Time};
 
 const MOST_NODES: u32 = 1024;
@@ -23,7 +23,7 @@ pub enum StartUnit {
     Us,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Matrix {
     pub nodes: u32,
     pub flows: Vec<Flow>,
@@ -65,28 +65,8 @@ fn problem<T>(cause: impl Into<String>, remedy: impl Into<String>) -> Result<T, 
     Err((cause.into(), remedy.into()))
 }
 
-pub fn read(settings: &Settings, warnings: &mut Vec<String>) -> Result<Matrix, Error> {
-    let key = "workload.path";
-    let Some(path) = &settings.path else {
-        return Err(Invalid::new(
-            key,
-            "a `trace` workload needs a file",
-            "give the path of an htsim connection matrix",
-        )
-        .into());
-    };
-    let text = text::read(path).map_err(|error| {
-        let remedy = "check the path: in a scenario file it is relative to that file";
-        Invalid::new(key, format!("cannot read {}: {error}", path.display()), remedy)
-    })?;
-    parse(path, &text, settings.start_unit, warnings)
-}
-
-fn parse(path: &Path, text: &str, unit: Option<StartUnit>, warnings: &mut Vec<String>) -> Result<Matrix, Error> {
-    let locate = |line: usize, (cause, remedy): Problem| {
-        let text = text.lines().nth(line - 1).unwrap_or_default().trim_end().to_owned();
-        Error::File { path: path.to_owned(), line, text, cause, remedy }
-    };
+pub fn parse(path: &Path, text: &str, unit: Option<StartUnit>, warnings: &mut Vec<String>) -> Result<Matrix, Error> {
+    let locate = |line: usize, (cause, remedy): Problem| at_line(path, text, line, cause, remedy);
     let mut reader = Reader { unit: unit.unwrap_or_default(), ..Reader::default() };
     for (number, line) in (1..).zip(text.lines()) {
         reader.line(number, line).map_err(|problem| locate(number, problem))?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, Outline, Settings, Workload, bulk_engine};
 use crate::support::{Invalid, Rng};
-use crate::transaction::{Access, Driver, Engine, Habits, Id, Op, Operation, Role, Signal};
+use crate::transaction::{Driver, Engine, Habits, Id, Op, Operation, Role, Signal};
 use crate::units::{Bytes, Time};
 
 const DISPATCH: u8 = 0;
@@ -277,7 +277,7 @@ impl Workload for Moe {
             engines: vec![engine],
             phases: &["dispatch", "combine"],
             synchronisation: &["fence", "flag"],
-            signal_delay: None,
+            ..Outline::default()
         }
     }
 
@@ -328,8 +328,8 @@ impl Driver for Rank {
         self.next.is_none()
     }
 
-    fn on_served(&mut self, now: Time, access: &Access, _signals: &mut Vec<Signal>) {
-        if self.flags.contains(&access.address) {
+    fn on_served(&mut self, now: Time, _op: Op, bytes: Range<u64>, _signals: &mut Vec<Signal>) {
+        if self.flags.contains(&bytes.start) {
             self.awaited = self.awaited.saturating_sub(1);
             self.combine_at = if self.awaited == 0 { now } else { Time::NEVER };
         }

@@ -2,11 +2,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::collective::{Algorithm, Collective};
 use super::htsim::StartUnit;
 use super::moe::{Granularity, Routing, SendAs};
 use super::traffic::{Fence, Pattern, Targets};
-use crate::transaction::{Engine, Op, Operator};
-use crate::units::{Bytes, Picos};
+use super::transformer::Mode;
+use crate::transaction::{DataType, Engine, Op, Operator};
+use crate::units::{BitRate, Bytes, Picos};
 
 /// `[workload]`. Each kind takes the keys that it knows and supplies their defaults.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,8 +45,33 @@ pub struct Settings {
     pub send_as: Option<SendAs>,
     pub once_per: Option<Granularity>,
 
+    // collective, and all that is made of collectives
+    pub collective: Option<Collective>,
+    pub algorithm: Option<Algorithm>,
+    pub data_type: Option<DataType>,
+    pub tflops: Option<f64>,
+    pub memory_bandwidth: Option<BitRate>,
+
+    // transformer
+    pub mode: Option<Mode>,
+    pub layers: Option<u32>,
+    pub heads: Option<u32>,
+    pub kv_heads: Option<u32>,
+    pub feed_forward: Option<u32>,
+    pub vocabulary: Option<u32>,
+    pub shared_experts: Option<u32>,
+    pub sequence: Option<u32>,
+    pub micro_batch: Option<u32>,
+    pub tensor_parallel: Option<u32>,
+    pub pipeline_parallel: Option<u32>,
+    pub data_parallel: Option<u32>,
+    pub expert_parallel: Option<u32>,
+
     // trace
     pub path: Option<PathBuf>,
+    pub groups: Option<PathBuf>,
+    pub dimensions: Option<Vec<u32>>,
+    pub element: Option<Bytes>,
     pub start_unit: Option<StartUnit>,
     pub signal_delay: Option<Picos>,
 }
@@ -57,5 +84,17 @@ pub enum Kind {
     Atomic,
     Fence,
     Moe,
+    Collective,
+    Transformer,
     Trace,
+}
+
+impl Settings {
+    pub fn kind(&self) -> Kind {
+        self.kind.unwrap_or(match self {
+            Self { path: Some(_), .. } => Kind::Trace,
+            Self { collective: Some(_), .. } | Self { algorithm: Some(_), .. } => Kind::Collective,
+            _ => Kind::Traffic,
+        })
+    }
 }

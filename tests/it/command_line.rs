@@ -27,20 +27,34 @@ fn every_example_is_bundled_and_runs_on_every_fabric() {
         let shorter = match name {
             "moe-64" | "moe-hot" => "workload.tokens=2",
             "loads-beside-copy" => "mix.bulk.size=4KiB",
+            "all-reduce" => "workload.size=64KiB",
+            "tp-decode" | "deepseek-v3-prefill" => "workload.layers=1",
+            "llama3-405b" => "workload.batch=8",
             _ => "workload.count=3",
         };
         let path = scratch_file(&format!("{name}.toml"), text);
         let (status, table, errors) = flitwise(&["compare", path.to_str().unwrap(), "--set", shorter]);
+        let is_flow = table.contains("flow fidelity");
         let about_rates = |line: &str| {
-            ["warning: ualink-128g: ", "warning: nvlink: ", "warning: sue, ethlink: each pair"]
-                .iter()
-                .any(|start| line.starts_with(start))
+            [
+                "warning: ualink-128g: ",
+                "warning: nvlink: ",
+                "warning: eth-x: ETH-X is designed for 512",
+                "warning: sue, ethlink: each pair",
+                "warning: ualink, ualink-128g: in-network",
+            ]
+            .iter()
+            .any(|start| line.starts_with(start))
         };
         assert!(status == 0 && errors.lines().all(about_rates), "{name}: {errors}");
         assert!(
             FABRICS.iter().all(|fabric| table.contains(fabric)) && table.contains("refused") == (name == "two-tier")
         );
-        assert!(["Time", "Goodput", "P99.9", "flow control"].iter().all(|word| table.contains(word)), "{table}");
+        assert!(
+            ["Time", "Goodput", "flow control"].iter().all(|word| table.contains(word))
+                && table.contains("P99.9") != is_flow,
+            "{table}"
+        );
     }
 }
 
@@ -123,4 +137,21 @@ fn show_gives_each_setting_its_basis_in_a_file_that_runs_the_same() {
     let [mut direct, mut again]: [Value; 2] = [direct, flitwise(&["run", "--json", path.to_str().unwrap()]).1]
         .map(|text| serde_json::from_str(&text).unwrap());
     assert_eq!((direct["warnings"].take(), direct), (again["warnings"].take(), again));
+}
+
+#[test]
+fn a_sweep_takes_the_flags_and_prints_the_columns_of_nccl_tests() {
+    let (status, table, _) =
+        flitwise(&["collective", "-b", "1K", "-e", "0.1M", "-f", "8", "--set", "workload.collective=all_gather"]);
+    let rows: Vec<Vec<&str>> =
+        table.lines().filter(|line| !line.starts_with('#')).map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(
+        (status, Vec::from_iter(rows.iter().map(|row| [row[0], row[1]]))),
+        (0, vec![["1024", "32"], ["8192", "256"], ["65536", "2048"]])
+    );
+    let [time, algbw, busbw] = [3, 4, 5].map(|column| rows[2][column].parse::<f64>().unwrap());
+    assert!((algbw * time / 65.536 - 1.0).abs() < 0.01 && (busbw / algbw - 0.875).abs() < 0.001);
+    for flags in [["-b", "0"], ["-e", "4"], ["-f", "1"], ["-e", "1X"], ["--set", "workload.kind=moe"]] {
+        assert_eq!(flitwise(&["collective", flags[0], flags[1]]).0, 2, "{flags:?}");
+    }
 }

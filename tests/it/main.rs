@@ -1,11 +1,14 @@
 //! Tests of simulated behaviour, through the public interface, and of the command line.
 
 mod bad_input;
+mod chakra;
+mod collectives;
 mod command_line;
 mod eth_x;
 mod ethlink;
 mod every_fabric;
 mod explain;
+mod flow;
 mod litmus;
 mod memory;
 mod nvlink;
@@ -15,7 +18,10 @@ mod protection;
 mod published;
 mod random_programs;
 mod sue;
+mod traces;
+mod transformer;
 mod ualink;
+mod validation;
 mod variants;
 mod workloads;
 

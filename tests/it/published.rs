@@ -1,5 +1,5 @@
 //! Against other people's files, which are not ours to ship. These tests run only on request, on a folder
-//! with htsim's sample matrices in `workloads/htsim` and NVLink measurements in `nvlink-p2p-measured.csv`:
+//! with other tools' samples in `workloads`, and measurements in `nvlink-p2p-measured.csv`, `nccl-measured.csv` and `nccl-logs`:
 //!
 //!     FLITWISE_DATA=<folder> cargo test -- --ignored
 
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::{FABRICS, at, run, run_file};
+use crate::{FABRICS, at, run, run_file, scenario, scratch_file};
 
 fn data(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("FLITWISE_DATA").expect("FLITWISE_DATA names the folder")).join(name)
@@ -77,4 +77,182 @@ fn the_malformed_sample_is_refused() {
         message.contains("a2a.cm:2:1") && message.contains("declares 3600 connections, but the file has 240"),
         "{message}"
     );
+}
+
+fn communication(result: &Value) -> String {
+    let volumes = result["trace"]["communication"].as_object().unwrap().iter();
+    volumes
+        .map(|(kind, volume)| format!("{kind} {}/{}", volume["count"], volume["bytes"]))
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+/// On each fabric, at `flow`. Gives the first.
+fn on_every_fabric(name: &str) -> Value {
+    let mut scenario = scenario("fidelity=flow");
+    scenario.set("workload.path", data("workloads").join(name).to_str().unwrap()).unwrap();
+    let runs =
+        flitwise::compare(&scenario, &[], &Default::default()).unwrap_or_else(|error| panic!("{error}")).to_json();
+    assert!(runs["runs"].as_array().unwrap().iter().all(|run| run["problems"] == serde_json::json!([])), "{name}");
+    runs["runs"][0].clone()
+}
+
+/// The expected values were computed by another program.
+#[test]
+#[ignore = "needs the samples"]
+fn chakra_samples_give_their_totals() {
+    let cases = [
+        ("micro-all_reduce-8", 8, 8, "all-reduce 8/8388608"),
+        ("micro-all_reduce-8-gzip", 8, 8, "all-reduce 8/8388608"),
+        ("micro-all_gather-8", 8, 8, "all-gather 8/8388608"),
+        ("micro-all_to_all-8", 8, 8, "all-to-all 8/8388608"),
+        ("micro-reduce_scatter-8", 8, 8, "reduce-scatter 8/8388608"),
+        ("ring-sendrecv-8", 8, 280, "receive 112/14680064; send 112/14680064"),
+        ("groups-4x4-16", 16, 48, "all-reduce 32/33554432"),
+        ("resnet50-headerless-64", 64, 13760, "all-reduce 3456/6528745472"),
+        ("pytorch-allreduce-2", 2, 3268, "all-reduce 4/17179869184"),
+        ("pytorch-ddp-rank0", 1, 3664, "all-reduce 5/102228128; broadcast 2/212904"),
+        (
+            "stage-llama3-8b-8",
+            8,
+            5456,
+            "all-gather 768/12884901888; all-reduce 144/20216545280; receive 8/134217728; reduce-scatter 512/17179869184; send 8/134217728",
+        ),
+        (
+            "stage-mixtral-16",
+            16,
+            4064,
+            "all-gather 192/2147549184; all-reduce 96/14394916864; all-to-all 256/8589934592",
+        ),
+    ];
+    for (name, ranks, nodes, expected) in cases {
+        let result = on_every_fabric(&format!("chakra/{name}"));
+        assert_eq!(
+            (at(&result, "trace.ranks") as u32, at(&result, "trace.nodes") as u32, &*communication(&result)),
+            (ranks, nodes, expected)
+        );
+        let micros = [("ring-sendrecv-8", 49.0), ("groups-4x4-16", 100.0), ("resnet50-headerless-64", 1_082_450.0)];
+        if let Some((_, micros)) = micros.into_iter().find(|(known, _)| *known == name) {
+            assert_eq!(at(&result, "trace.compute_ns"), micros * 1e3 * f64::from(ranks));
+        }
+    }
+    assert!(run_file(&data("workloads/chakra/legacy-eg"), "").unwrap_err().contains("old `.eg` schema"));
+    let renamed = scratch_file(
+        "renamed/old.0.et",
+        std::fs::read(data("workloads/chakra/legacy-eg/transformer_2stack.0.eg")).unwrap(),
+    );
+    assert!(run_file(&renamed, "").unwrap_err().contains("old `.eg` schema"));
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn simai_samples_give_their_totals() {
+    let cases = [
+        (
+            "DeepSeek-16B-tp2-pp2-ep4-g32",
+            2581,
+            1_741_178_778,
+            "forward all-to-all (ep) 416/15867052032; forward reduce-scatter 640/28185722880",
+        ),
+        (
+            "G13B-M1-C02_GPT13B_megatron_tp8_pp1_mbs1_sp_A100",
+            172,
+            363_836_033,
+            "forward all-reduce 9/348676112; forward broadcast 1/16384",
+        ),
+        (
+            "G175B-M1-C03_GPT175B_megatron_tp8_pp1_mbs1_A100",
+            33,
+            186_811_919,
+            "weight-gradient all-gather 1/1; weight-gradient reduce-scatter 1/11175321600",
+        ),
+        ("L7B-D1-C02_Llama7B_deepspeed_zero3_A100", 12, 322_662_512, "input-gradient all-gather 12/3496004"),
+        ("Resnet50_DataParallel", 54, 1_095_314, "weight-gradient all-reduce 54/102011648"),
+        ("all_reduce", 19, 57, "weight-gradient all-reduce 19/2147479552"),
+        ("microAllReduce", 2, 1_112_004, "forward all-reduce 2/83886080"),
+        ("muti_all_reduce", 19, 57, "weight-gradient all-reduce 19/2147479552"),
+    ];
+    for (name, rows, compute, expected) in cases {
+        let result = on_every_fabric(&format!("simai/{name}.txt"));
+        assert_eq!([at(&result, "trace.nodes"), at(&result, "trace.compute_ns")], [rows, compute].map(f64::from));
+        assert!(communication(&result).contains(expected), "{}", communication(&result));
+    }
+    let refusal = |name: &str| run_file(&data("workloads/simai").join(name), "").unwrap_err();
+    assert!(refusal("L65B-M1-C05_Llama65B_megatron_tp8_pp1_mbs1_A100.txt").contains("declares 839 rows and has 33"));
+    assert!(refusal("workload_analytical.txt").contains("9216"));
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn msccl_samples_give_right_values_and_send_their_chunks() {
+    // With the ranks, the chunks of the whole, the steps, and the chunks that each rank sends.
+    let cases = [
+        ("custom_allreduce", 8, 8, 224, 14),
+        ("r48ll", 8, 64, 960, 112),
+        ("ap2ll", 8, 128, 2672, 224),
+        ("ar_tree_12_LL", 4, 24, 192, 36),
+        ("ag-1k-512k", 8, 16, 224, 14),
+        ("ag_hier_4_LL", 4, 16, 96, 12),
+        ("alltoall-8n-0-9kb", 8, 8, 120, 7),
+    ];
+    for ((name, ranks, chunks, steps, sent), fabric) in
+        cases.into_iter().flat_map(|case| FABRICS.map(|fabric| (case, fabric)))
+    {
+        let settings = format!("pod.fabric={fabric} fidelity=wire workload.size={}", chunks * 1024);
+        let result = run_file(&data(&format!("workloads/msccl/{name}.xml")), &settings).unwrap();
+        assert_eq!(result["problems"].to_string(), "[]", "{name}");
+        let found = ["trace.nodes", "payload_bytes", "counters.checked_elements"].map(|field| at(&result, field));
+        assert_eq!(found, [steps, ranks * sent * 1024, ranks * chunks * 256].map(f64::from), "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn astra_sims_samples_import_and_run() {
+    let files = |folder| {
+        let mut paths: Vec<_> =
+            data("workloads/astra-sim").join(folder).read_dir().unwrap().map(|file| file.unwrap().path()).collect();
+        paths.sort();
+        paths
+    };
+    for ((network, system), ranks) in files("network").into_iter().zip(files("system")).zip([8.0, 8.0, 32.0, 8.0, 32.0])
+    {
+        let scenario = flitwise::Scenario::parse(&flitwise::import(&[network, system]).unwrap().to_string()).unwrap();
+        let runs = flitwise::compare(&scenario, &[], &Default::default()).unwrap().to_json();
+        for run in runs["runs"].as_array().unwrap() {
+            assert!(run["problems"] == serde_json::json!([]) && at(run, "collectives.0.ranks") == ranks, "{run}");
+        }
+    }
+}
+
+/// The rows that the built-in profiles were not fitted to.
+fn is_held_out(row: &str) -> bool {
+    let on_72 = ["1073741824", "2147483648", "8589934592"].map(|size| format!("GB200,72,all_reduce,auto,{size}"));
+    ["H200", "GB200,4,", "reduce_scatter", "superbenchmark"]
+        .into_iter()
+        .chain(on_72.iter().map(String::as_str))
+        .any(|part| row.contains(part))
+}
+
+/// With `--nocapture` it prints the tables of docs/validation.md.
+#[test]
+#[ignore = "needs the measurements"]
+fn the_profiles_match_nccl_tests_on_series_that_they_were_not_fitted_to() {
+    let rows = std::fs::read_to_string(data("nccl-measured.csv")).unwrap();
+    let held: Vec<&str> = rows.lines().filter(|row| row.starts_with("system") || is_held_out(row)).collect();
+    let logs = data("nccl-logs").read_dir().unwrap().map(|file| file.unwrap().path()).collect();
+    for (files, points) in
+        [(vec![data("nccl-measured.csv")], 630), (vec![scratch_file("held-out.csv", held.join("\n"))], 197), (logs, 62)]
+    {
+        let validation = flitwise::validate(&files, &[], &Default::default(), &Default::default()).unwrap();
+        println!("{validation}");
+        let bands = validation.to_json()["bands"].as_array().unwrap().clone();
+        assert_eq!(bands.iter().map(|band| at(band, "points") as u32).sum::<u32>(), points);
+        assert!(
+            bands
+                .iter()
+                .zip([0.15, 0.10, 0.05])
+                .all(|(band, most)| band["median_error"].as_f64().unwrap_or(0.0) <= most)
+        );
+    }
 }

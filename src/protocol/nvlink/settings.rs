@@ -114,6 +114,11 @@ impl Settings {
         Ok(NvLink { generation, gang, confirm: self.confirm, coding, port, buffers, core_delay })
     }
 
+    /// SHARP came with generation 4.
+    pub fn has_sharp(&self, port: BitRate) -> bool {
+        self.clone().generation(port).is_ok_and(|(generation, _)| generation.number >= 4)
+    }
+
     /// By default the latest whose links make up the port. Also gives how many it takes.
     fn generation(&mut self, port: BitRate) -> Result<(&'static Generation, u64), Invalid> {
         self.generation.map(|number| Invalid::unless_within("nvlink.generation", number, 1..=5)).transpose()?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Member;
+use super::{MOST_AT_FLIT, Member};
 use crate::coding::Fec;
 use crate::pod::{Placement, Plan, Prepared, Shape, Wiring};
 use crate::protocol::{Hardware, Pod, Profile};
@@ -10,18 +10,15 @@ use crate::scenario::{Fidelity, Layered, Settings};
 use crate::support::Invalid;
 use crate::transaction::Engine;
 use crate::units::{BitRate, Bytes};
-use crate::workload::{ADDRESS_SPACE, Workload};
+use crate::workload::{ADDRESS_SPACE, Outline, Workload};
 
 /// `nodes` is as many as the workloads' files name.
 pub fn pod(
     scenario: &Layered,
-    Settings { seed, fidelity, pod, link, switch, .. }: &mut Settings,
+    Settings { seed, pod, link, switch, .. }: &mut Settings,
     nodes: Option<u32>,
     warnings: &mut Vec<String>,
 ) -> Result<(Shape, Wiring), Invalid> {
-    if *fidelity == Fidelity::Auto {
-        *fidelity = Fidelity::Flit;
-    }
     pod.fabric = Some(scenario.name.clone());
     Invalid::unless_within("link.rate", link.rate, BitRate::gbps(1)..=BitRate::gbps(100_000))?;
     if let Some(shared) = &scenario.shared_pod {
@@ -32,10 +29,32 @@ pub fn pod(
     Ok((shape, wiring))
 }
 
+pub fn fidelity(settings: &mut Settings, members: &[Member], warnings: &mut Vec<String>) -> Result<(), Invalid> {
+    let has_program = members.iter().any(|member| member.workload.is_none());
+    let payload = members.iter().map(|member| member.outline.delivered().unwrap_or(0)).fold(0, u64::saturating_add);
+    if settings.fidelity == Fidelity::Auto {
+        settings.fidelity = if payload > MOST_AT_FLIT && !has_program { Fidelity::Flow } else { Fidelity::Flit };
+    }
+    if settings.fidelity != Fidelity::Flow {
+        return Ok(());
+    }
+    if has_program {
+        let cause = "`flow` has no transactions, so it can run no program and follow no access";
+        return Err(Invalid::new("fidelity", cause, "choose \"flit\" or \"wire\""));
+    }
+    if settings.link.ber > 0.0 {
+        warnings.push(
+            "`flow` sees link errors only as the mean rate of its short probes; for replays and tails, use `flit`"
+                .into(),
+        );
+    }
+    Ok(())
+}
+
 /// Each workload has addresses and phases of its own. Also gives the ends of both.
-fn place(members: &[Member]) -> Result<(Vec<Placement>, u64, usize), Invalid> {
+pub fn place<'a>(outlines: impl IntoIterator<Item = &'a Outline>) -> Result<(Vec<Placement>, u64, usize), Invalid> {
     let (mut places, mut end, mut phases) = (Vec::new(), 0u64, 0);
-    for Member { outline, .. } in members {
+    for outline in outlines {
         // On a boundary of any window that a fabric caches.
         let start = end.next_multiple_of(1 << 20);
         end = start + outline.extent;
@@ -46,7 +65,8 @@ fn place(members: &[Member]) -> Result<(Vec<Placement>, u64, usize), Invalid> {
                 "use smaller workloads",
             ));
         }
-        places.push(Placement { addresses: start..end, first_phase: phases as u8 });
+        let (synchronisation, groups) = (outline.counted_phases() as u8, outline.groups.clone());
+        places.push(Placement { addresses: start..end, first_phase: phases as u8, synchronisation, groups });
         phases += outline.all_phases();
     }
     Ok((places, end, phases))
@@ -60,7 +80,8 @@ pub fn fabric(
     warnings: &mut Vec<String>,
 ) -> Result<(Prepared, Plan), Invalid> {
     let Settings { seed, fidelity, link, switch, endpoint, .. } = settings;
-    let (outlines, (workloads, extent, phases)) = (|| members.iter().map(|member| &member.outline), place(members)?);
+    let outlines = || members.iter().map(|member| &member.outline);
+    let (workloads, extent, phases) = place(outlines())?;
     let (doorbell, engines) = (extent.next_multiple_of(256), || outlines().flat_map(|outline| &outline.engines));
     let pod = Pod {
         nodes: shape.nodes,
@@ -73,6 +94,7 @@ pub fn fabric(
         program: members.iter().any(|member| member.workload.is_none()),
         mixes_engines: engines().any(|&engine| engine == Engine::Copy)
             && engines().any(|&engine| engine != Engine::Copy),
+        in_network: switch.in_network == Some(true),
     };
     let (seed, mut hardware) = (*seed, Hardware::resolve(link, switch, endpoint, pod)?);
     settings.program.resolve(pod.program)?;
@@ -80,6 +102,13 @@ pub fn fabric(
 
     let (profile, name) = (fabric.profile.spread(hardware.spreading), scenario.protocol.name);
     check_dies(&hardware, &profile, name)?;
+    if pod.in_network && profile.ports_per_stack > 1 {
+        let cause = format!(
+            "a switch cannot end {name} for a stack of {} ports, which lead to as many switches",
+            profile.ports_per_stack
+        );
+        return Err(Invalid::new("switch.in_network", cause, "remove it, or give each port a stack of its own"));
+    }
     let tags = profile.tags_per_port();
     if hardware.outstanding > tags && scenario.is_set("endpoint.outstanding") {
         let cause = format!("{} is more than the tags of {name} can name", hardware.outstanding);

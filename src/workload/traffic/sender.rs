@@ -79,7 +79,7 @@ impl Driver for Sender {
         self.sent == self.plan.count && self.fence.is_none()
     }
 
-    fn on_completed(&mut self, _label: u32, _status: Status, _signals: &mut Vec<Signal>) {
+    fn on_completed(&mut self, _now: Time, _label: u32, _status: Status, _signals: &mut Vec<Signal>) {
         self.in_flight -= 1;
     }
 }

@@ -1,0 +1,67 @@
+//! What the benchmarks share: the baseline, and the timing of a whole command.
+
+use std::error::Error;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub seconds: f64,
+    pub peak_mib: f64,
+}
+
+pub fn median(figures: impl Iterator<Item = f64>) -> f64 {
+    let mut figures: Vec<f64> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+pub fn build_baseline() -> Result<String> {
+    let program = format!("{}/ns3-star", env!("CARGO_TARGET_TMPDIR"));
+    let status = Command::new("g++")
+        .args(["-O2", "-std=c++17", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/ns3-star.cc"), "-o", &program])
+        .args(["-lns3-core", "-lns3-network", "-lns3-internet", "-lns3-point-to-point"])
+        .status();
+    match status {
+        Ok(status) if status.success() => Ok(program),
+        _ => Err("cannot build the baseline: install g++ and ns-3 (on Debian, libns3-dev)".into()),
+    }
+}
+
+/// Packets a second, by its own clock, which leaves out its set-up.
+pub fn run_baseline(program: &str) -> Result<f64> {
+    let output = String::from_utf8(Command::new(program).args(["--n=64", "--packets=256000"]).output()?.stdout)?;
+    Ok(output.split_once("pkt_per_s=").ok_or("the baseline printed no rate")?.1.trim().parse()?)
+}
+
+/// Times the whole command on one thread, set-up included.
+pub fn run_flitwise(scenario: Option<&str>, settings: &str) -> Result<Cost> {
+    let start = Instant::now();
+    let mut child = Command::new(env!("CARGO_BIN_EXE_flitwise"))
+        .args(["run", "--threads", "1"])
+        .args(scenario)
+        .args(settings.split(' ').flat_map(|setting| ["--set", setting]))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?;
+    let mut peak_mib = f64::NAN;
+    let status = loop {
+        peak_mib = peak_memory(child.id()).unwrap_or(peak_mib);
+        match child.try_wait()? {
+            Some(status) => break status,
+            None => std::thread::sleep(Duration::from_millis(10)),
+        }
+    };
+    if !status.success() {
+        return Err(format!("{settings}: {status}").into());
+    }
+    Ok(Cost { seconds: start.elapsed().as_secs_f64(), peak_mib })
+}
+
+/// The high-water mark of resident memory in MiB, on Linux.
+fn peak_memory(process: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+}

@@ -1,0 +1,64 @@
+//! Times single collectives on one pod, as nccl-tests does. At `flow`, all of them share its probes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::experiment::{Experiment, place};
+use super::problems;
+use crate::pod::{FlowModel, Plan};
+use crate::scenario::{Error, Fidelity};
+use crate::support::Invalid;
+use crate::workload::{self, CollectiveFigures, Context, Software, Source};
+
+pub struct Bench<'a> {
+    /// Of a collective as large as any that will be timed.
+    experiment: &'a Experiment,
+    flow: FlowModel<'a>,
+    /// By plan. Most changes that a fit tries leave most plans as they were.
+    known: BTreeMap<Option<Vec<String>>, Option<CollectiveFigures>>,
+    pub warnings: BTreeSet<String>,
+    pub problems: Vec<String>,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(experiment: &'a Experiment) -> Self {
+        let (flow, warnings) =
+            (FlowModel::new(&experiment.fabric, &experiment.plan), experiment.warnings.iter().cloned().collect());
+        Self { experiment, flow, known: BTreeMap::new(), warnings, problems: Vec::new() }
+    }
+
+    /// `None` if it stalled.
+    pub fn time(
+        &mut self,
+        settings: &workload::Settings,
+        software: &Software,
+    ) -> Result<Option<CollectiveFigures>, Error> {
+        let Experiment { scenario, shape, ground, fabric, plan, .. } = self.experiment;
+        let source = Source::open(settings).map_err(|error| scenario.locate_in(None, error))?;
+        let context = Context {
+            accelerators: shape.accelerators,
+            memory_nodes: shape.nodes - shape.accelerators,
+            seed: plan.seed,
+        };
+        let locate = |error: Invalid| scenario.locate(error);
+        let built =
+            ground.platform(software, &plan.wiring, |platform| source.build(context, &[], platform, &mut Vec::new()));
+        let (workload, _) = built.map_err(locate)?;
+        super::experiment::check_routes(shape, &plan.wiring, &*workload).map_err(locate)?;
+        let outline = workload.outline();
+        if let Some(figures) = self.known.get(&outline.plans) {
+            return Ok(figures.clone());
+        }
+        self.warnings.extend(ground.label().filter(|_| outline.groups.is_some()));
+
+        let (workloads, drivers) = (place([&outline]).map_err(locate)?.0, vec![workload.drivers()]);
+        let outcome = match self.experiment.settings.fidelity {
+            Fidelity::Flow => self.flow.simulate(&workloads, drivers, &mut |_| {}),
+            _ => fabric.simulate(&Plan { workloads, ..plan.clone() }, drivers, &mut |_| {}),
+        };
+        let mut report = workload.report().unwrap_or_default();
+        let found = problems::of(&outcome).into_iter().chain(report.problems);
+        self.problems.extend(found.map(|problem| format!("{}: {problem}", outline.description)));
+        self.warnings.extend(outcome.warnings);
+        Ok(self.known.entry(outline.plans).or_insert(report.collectives.pop()).clone())
+    }
+}

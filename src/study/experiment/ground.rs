@@ -1,0 +1,82 @@
+//! What a pod offers to collectives, as far as that is known before its fabric is prepared.
+
+use super::Member;
+use crate::pod::{Shape, Wiring};
+use crate::protocol::Spreading;
+use crate::scenario::{Fidelity, Layered, Settings};
+use crate::support::Invalid;
+use crate::units::{BitRate, Picos};
+use crate::workload::{Network, Platform, Software};
+
+/// What an estimate allows for cables, PHYs and stacks, one way.
+const LINKS: Picos = Picos::from_nanos(100);
+
+pub struct Ground {
+    network: Network,
+    /// What a run that uses in-network compute must say, or why there is none.
+    in_network: Result<Option<String>, Invalid>,
+    wire: bool,
+}
+
+impl Ground {
+    /// Fills in the defaults of `[software]` and `switch.in_network`.
+    pub fn new(scenario: &Layered, settings: &mut Settings, shape: &Shape, wiring: &Wiring) -> Result<Self, Invalid> {
+        let (name, (has_own, label)) = (scenario.protocol.name, scenario.protocol.in_network);
+        let has_own = has_own(settings);
+        let in_network = if !*settings.switch.in_network.get_or_insert(has_own) {
+            let cause = if has_own {
+                "`switch.in_network` is false".into()
+            } else {
+                format!("this {name} has no in-network compute")
+            };
+            Err(Invalid::new(
+                "workload.algorithm",
+                cause,
+                "choose another, or set `switch.in_network = true` to assume it",
+            ))
+        } else if !wiring.is_flat() {
+            let cause = "in-network compute needs every port to lead to every accelerator through one switch";
+            Err(Invalid::new("workload.algorithm", cause, "choose another, or `pod.topology = \"switched\"`"))
+        } else if has_own {
+            Ok(label.map(Into::into))
+        } else {
+            Ok(Some("in-network compute is assumed: no specification of this fabric defines any".into()))
+        };
+
+        let ports = wiring.far_ends(0).len();
+        settings.software.resolve(ports)?;
+        let pinned = settings.endpoint.spreading == Some(Spreading::Destination);
+        let paths = if pinned { 1 } else { wiring.paths(0, 1 % shape.nodes).count().max(1) };
+        let network = Network {
+            rate: BitRate(settings.link.rate.0 * ports as u64),
+            pair_rate: BitRate(settings.link.rate.0 * paths as u64),
+            latency: settings.switch.latency * wiring.hops().into() + LINKS + settings.endpoint.latency,
+            has_paths: paths > 1,
+            in_network: in_network.is_ok(),
+        };
+        Ok(Self { network, in_network, wire: settings.fidelity == Fidelity::Wire })
+    }
+
+    pub fn platform<T>(&self, software: &Software, wiring: &Wiring, user: impl FnOnce(&Platform) -> T) -> T {
+        let (in_network, reaches) = (self.in_network.clone().map(drop), &|from, to| wiring.reaches(from, to));
+        user(&Platform { network: self.network, software, in_network, wire: self.wire, reaches })
+    }
+
+    /// What a run must say if it uses in-network compute.
+    pub fn label(&self) -> Option<String> {
+        self.in_network.clone().ok().flatten()
+    }
+
+    /// Drops the settings that these workloads have no use for, and labels what they rely on.
+    pub fn review(&self, settings: &mut Settings, members: &[Member], warnings: &mut Vec<String>) {
+        let uses_software = members.iter().any(|member| member.outline.plans.is_some());
+        if !uses_software {
+            settings.software = Software::default();
+        }
+        if uses_software && settings.fidelity == Fidelity::Flow && self.network.pair_rate < self.network.rate {
+            warnings.push("a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at `flit`".into());
+        }
+        settings.switch.in_network.take_if(|&mut is_on| !uses_software || is_on && self.in_network.is_err());
+        warnings.extend(self.label().filter(|_| members.iter().any(|member| member.outline.groups.is_some())));
+    }
+}

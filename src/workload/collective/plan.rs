@@ -1,0 +1,224 @@
+//! A schedule at one size: its slices, its framing, its addresses and what software charges for it.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use super::values::Sums;
+use super::{Collective, Layout, Peer, Schedule, Step};
+use crate::transaction::Reduction;
+use crate::units::{BitRate, Picos};
+use crate::workload::software::{Framing, Software};
+
+pub const FLAG_BYTES: u64 = 8;
+/// Slices and messages start on a boundary that no fabric cuts inside.
+const ALIGNMENT: u64 = 256;
+/// The end of a message whose flags are among its data. It is held back until software is done.
+const LAST_LINE: u64 = 128;
+
+/// Every block is cut into slices. Each slice runs through a lane's steps on its own, as a *strand*, so that one
+/// can be sent while the next is worked on.
+pub struct Plan {
+    pub schedule: Arc<dyn Schedule>,
+    pub layout: Layout,
+    pub algorithm: &'static str,
+    pub in_network: bool,
+    pub framing: Framing,
+    pub reduction: Reduction,
+    /// As nccl-tests counts it.
+    pub size: u64,
+    pub block: u64,
+    pub slices: u32,
+    slice: u64,
+    /// From one message's address to the next.
+    pitch: u64,
+    pub costs: Costs,
+    pub(super) sums: OnceLock<Sums>,
+}
+
+/// Of software, in picoseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Costs {
+    pub launch: Picos,
+    step: f64,
+    peer_step: f64,
+    /// Of a byte: in one channel, in the channels of a lane, and to one peer.
+    channel: f64,
+    lane: f64,
+    peer: f64,
+    /// Transfers that can be under way at once.
+    pub channels: usize,
+}
+
+/// What all members move.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    /// By operations that are not flags.
+    pub issued: u64,
+    /// The user's own bytes among all that is issued, and among what is delivered.
+    pub user: u64,
+    pub delivered: u64,
+}
+
+impl Plan {
+    /// `schedule` comes with the name of its algorithm.
+    pub fn new(
+        (algorithm, schedule): (&'static str, Arc<dyn Schedule>),
+        size: u64,
+        slices: u64,
+        framing: Framing,
+        reduction: Reduction,
+        software: &Software,
+    ) -> Self {
+        let (layout, in_network) = (schedule.layout(), algorithm == super::Algorithm::InNetwork.name());
+        let block = Self::block(&layout, size, reduction);
+        let slice = block.div_ceil(slices).next_multiple_of(ALIGNMENT).min(block);
+        let is_send = layout.collective.is_point_to_point() && !layout.lanes_are_channels;
+        let (step, rate) = match framing {
+            _ if in_network => (software.in_network_step, software.in_network_rate),
+            Framing::Ll => (software.ll_step, software.ll_rate),
+            Framing::Ll128 => (software.ll128_step, software.ll128_rate),
+            _ => (software.simple_step, software.send_rate.filter(|_| is_send).or(software.simple_rate)),
+        };
+        let (picos, channels) =
+            (|time: Option<Picos>| time.unwrap_or_default().0 as f64, software.channels.unwrap_or(1));
+        let byte_time = |rate: Option<BitRate>| rate.map_or(0.0, |rate| 8e12 / rate.0 as f64);
+        let in_a_lane = if layout.lanes_are_channels { 1.0 } else { f64::from(channels) / f64::from(layout.lanes) };
+        Self {
+            costs: Costs {
+                launch: software.launch.unwrap_or_default(),
+                step: picos(step),
+                peer_step: picos(software.peer_step),
+                channel: byte_time(rate),
+                lane: byte_time(rate) / in_a_lane,
+                peer: byte_time(software.peer_rate.filter(|_| is_send)),
+                channels: if layout.lanes_are_channels { layout.lanes } else { channels } as usize,
+            },
+            pitch: (u64::from(layout.longest) * framing.framed(slice) + 2 * FLAG_BYTES).next_multiple_of(ALIGNMENT),
+            slices: block.div_ceil(slice.max(1)).max(1) as u32,
+            sums: OnceLock::new(),
+            schedule,
+            layout,
+            algorithm,
+            in_network,
+            framing,
+            reduction,
+            size,
+            block,
+            slice,
+        }
+    }
+
+    /// Built-in plans that agree in this take the same time on one pod.
+    pub fn signature(&self) -> String {
+        let Self { layout, algorithm, framing, size, slices, costs, .. } = self;
+        format!("{layout:?} {algorithm} {framing:?} {size} {slices} {costs:?}")
+    }
+
+    /// A size that does not divide into whole elements is rounded up.
+    pub fn block(layout: &Layout, size: u64, reduction: Reduction) -> u64 {
+        let size = if layout.collective == Collective::Barrier { 0 } else { size };
+        size.div_ceil(layout.blocks.into()).next_multiple_of(reduction.data_type.width() as u64)
+    }
+
+    /// The bytes of each block that a slice has.
+    #[inline]
+    pub fn part(&self, slice: u32) -> Range<u64> {
+        let start = u64::from(slice) * self.slice;
+        start..self.block.min(start + self.slice)
+    }
+
+    /// The two writes of a message of `count` blocks: its body, and the flag or last line that closes it.
+    #[inline]
+    pub fn message(&self, count: u32, slice: u32) -> (u64, u64) {
+        let Range { start, end } = self.part(slice);
+        if self.framing == Framing::Simple {
+            return (u64::from(count) * (end - start), FLAG_BYTES);
+        }
+        match (self.framing.framed(end - start), u64::from(count)) {
+            (0, _) | (_, 0) => (0, FLAG_BYTES),
+            (framed @ ..=LAST_LINE, count) => (count * framed, 0),
+            (framed, count) => (count * framed - LAST_LINE, LAST_LINE),
+        }
+    }
+
+    /// Before a step does anything.
+    #[inline]
+    pub fn fixed_time(&self, step: &Step) -> Picos {
+        Picos((self.costs.step + self.costs.peer_step * step.receives.len().saturating_sub(1) as f64) as u64)
+    }
+
+    /// For the channels to move a step's blocks. A small step uses only some of them.
+    #[inline]
+    pub fn work_time(&self, step: &Step, slice: u32) -> Picos {
+        let Range { start, end } = self.part(slice);
+        let bytes = u64::from(step.work) * (end - start);
+        let on_one = bytes.min(self.framing.least_for_a_channel()) as f64 * self.costs.channel;
+        Picos(on_one.max(bytes as f64 * self.costs.lane) as u64)
+    }
+
+    #[inline]
+    pub fn peer_time(&self, bytes: u64) -> Picos {
+        Picos((bytes as f64 * self.costs.peer) as u64)
+    }
+
+    /// A member's addresses start with a place for each message that it can get.
+    #[inline]
+    pub fn message_address(&self, strand: u32, step: u32, position: u32) -> u64 {
+        let Layout { steps, width, .. } = self.layout;
+        ((u64::from(strand) * u64::from(steps) + u64::from(step)) * u64::from(width) + u64::from(position)) * self.pitch
+    }
+
+    /// The strand and the step that a write is for, and the start of its message.
+    #[inline]
+    pub fn message_at(&self, address: u64) -> (u32, u32, u64) {
+        let (Layout { steps, width, .. }, place) = (self.layout, address / self.pitch);
+        let step = if width == 1 { place } else { place / u64::from(width) };
+        let strand = if step < steps.into() { 0 } else { step / u64::from(steps) };
+        (strand as u32, (step - strand * u64::from(steps)) as u32, place * self.pitch)
+    }
+
+    /// After those come its blocks, for others to load.
+    pub fn block_address(&self, block: u32) -> u64 {
+        self.message_address(self.slices * self.layout.lanes, 0, 0) + u64::from(block) * self.block_pitch()
+    }
+
+    pub fn block_pitch(&self) -> u64 {
+        self.block.next_multiple_of(ALIGNMENT)
+    }
+
+    /// The end of its addresses.
+    pub fn extent(&self) -> u64 {
+        self.block_address(2 * self.layout.blocks)
+    }
+
+    /// Shows `visit` every step of every member.
+    pub fn for_each_step(&self, mut visit: impl FnMut(u32, &Step)) {
+        let (Layout { members, lanes, .. }, step) = (self.layout, &mut Step::default());
+        for (member, lane) in (0..members).flat_map(|member| (0..lanes).map(move |lane| (member, lane))) {
+            for number in 0..self.schedule.length(member, lane) {
+                visit(member, step.load(&*self.schedule, member, lane, number));
+            }
+        }
+    }
+
+    pub fn totals(&self) -> Totals {
+        let (mut messages, mut sent, mut loaded, mut copies) = <(u64, u64, u64, u64)>::default();
+        self.for_each_step(|_, step| {
+            for send in step.sends.iter().filter(|send| send.count > 0) {
+                (messages, sent) = (messages + 1, sent + u64::from(send.count));
+                copies += if send.peer == Peer::Group { u64::from(self.layout.members) - 1 } else { 0 };
+            }
+            loaded += step.loads.len() as u64;
+        });
+        // A body grows by the same for each further block.
+        let bodies = |count| (0..self.slices).map(|slice| self.message(count, slice).0).sum::<u64>();
+        let (user, further) = ((sent + loaded).saturating_mul(self.block), bodies(2) - bodies(1));
+        Totals {
+            issued: messages
+                .saturating_mul(bodies(1))
+                .saturating_add((sent - messages) * further + loaded * self.block),
+            user,
+            delivered: user.saturating_add(copies.saturating_mul(self.block)),
+        }
+    }
+}

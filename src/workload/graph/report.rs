@@ -1,0 +1,145 @@
+//! Where the time of a graph went.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Task;
+use super::rank::Record;
+use super::replay::Shared;
+use crate::transaction::Id;
+use crate::units::{Picos, Time};
+use crate::workload::collective::{Collective, Plan};
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// In the order of collective, ranks and size.
+    pub collectives: Vec<CollectiveFigures>,
+    /// If there was any compute.
+    pub breakdown: Option<Breakdown>,
+    /// At `wire`, the elements of results that were found right.
+    pub checked: u64,
+    pub problems: Vec<String>,
+}
+
+/// All the calls of one collective, size and number of ranks.
+#[derive(Clone, Debug, Serialize)]
+pub struct CollectiveFigures {
+    pub collective: Collective,
+    pub ranks: u32,
+    pub size_bytes: u64,
+    pub algorithm: &'static str,
+    pub framing: &'static str,
+    pub slices: u32,
+    pub count: u64,
+    /// From when the last member starts a call until the last ends it.
+    pub time_ns: Spread,
+    pub algbw_gbs: f64,
+    pub busbw_gbs: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Spread {
+    pub min: f64,
+    pub mean: f64,
+    pub max: f64,
+}
+
+/// Means over the ranks, in nanoseconds. All but `overlap` add up to the time at which the last rank ends.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Breakdown {
+    pub compute: f64,
+    /// Communication with no compute beside it, and with some.
+    pub exposed_communication: f64,
+    pub overlap: f64,
+    /// For other ranks, as in a pipeline's bubble.
+    pub waiting: f64,
+}
+
+/// The time that some of `spans` cover.
+fn covered(spans: &mut [(Time, Time)]) -> f64 {
+    spans.sort_unstable();
+    let add = |(sum, reached): (Picos, Time), &(start, end): &(Time, Time)| {
+        (sum + (end.max(reached) - start.max(reached)), end.max(reached))
+    };
+    spans.iter().fold((Picos(0), Time::ZERO), add).0.as_nanos()
+}
+
+pub(super) fn of(shared: &Shared, records: &BTreeMap<Id, Record>, has_compute: bool) -> Report {
+    let nodes =
+        |rank: Id| shared.ranks[usize::from(rank)].tasks.iter().copied().zip(records[&rank].times.iter().copied());
+    let is_send = |call: u32| {
+        shared.sites[call as usize].as_ref().is_some_and(|site| site.plan.layout.collective == Collective::Send)
+    };
+    let (mut starts, mut last) = (vec![Time::ZERO; shared.sites.len()], Time::ZERO);
+    for (task, (start, end)) in records.keys().flat_map(|&rank| nodes(rank)) {
+        last = last.max(end);
+        if let Task::Call(call, _) = task {
+            starts[call as usize] = starts[call as usize].max(start);
+        }
+    }
+    // A member waits until the last has come, unless it sends without waiting for that.
+    let busy_in = |call: u32, member: u16, (start, end): (Time, Time)| match starts[call as usize] {
+        last if last > end || member == 0 && is_send(call) => (start, end),
+        last => (last, end),
+    };
+
+    let (mut breakdown, mut lengths) = (Breakdown::default(), vec![Picos(0); starts.len()]);
+    for &rank in records.keys() {
+        let (mut compute, mut communication) = (Vec::new(), Vec::new());
+        for (task, span) in nodes(rank) {
+            match task {
+                Task::Call(call, member) => {
+                    let (start, end) = busy_in(call, member, span);
+                    lengths[call as usize] = lengths[call as usize].max(end - start);
+                    communication.push((start, end));
+                }
+                Task::Delay(_) => communication.push(span),
+                Task::Compute(_) | Task::Host(_) => compute.push(span),
+            }
+        }
+        let (computing, communicating) = (covered(&mut compute), covered(&mut communication));
+        let (busy, share) = (covered(&mut [compute, communication].concat()), 1.0 / records.len() as f64);
+        breakdown.compute += share * computing;
+        breakdown.exposed_communication += share * (busy - computing);
+        breakdown.overlap += share * (computing + communicating - busy).max(0.0);
+        breakdown.waiting += share * (last.since_start().as_nanos() - busy);
+    }
+
+    let mut times = BTreeMap::new();
+    for (site, length) in shared.sites.iter().zip(lengths).filter_map(|(site, length)| Some((site.as_ref()?, length))) {
+        let key = (site.plan.layout.collective, site.plan.layout.members, site.plan.size, site.plan.algorithm);
+        times.entry(key).or_insert_with(|| (&site.plan, Vec::new())).1.push(length.as_nanos());
+    }
+    let figures = |(plan, times): (&Arc<Plan>, Vec<f64>)| {
+        let (collective, ranks, size_bytes, algorithm) =
+            (plan.layout.collective, plan.layout.members, plan.size, plan.algorithm);
+        let mean = times.iter().sum::<f64>() / times.len() as f64;
+        let algbw_gbs = if mean > 0.0 { size_bytes as f64 / mean } else { 0.0 };
+        let [min, max] = [f64::min, f64::max].map(|extreme| times.iter().copied().fold(times[0], extreme));
+        CollectiveFigures {
+            collective,
+            ranks,
+            size_bytes,
+            algorithm,
+            framing: plan.framing.name(),
+            slices: plan.slices,
+            count: times.len() as u64,
+            time_ns: Spread { min, mean, max },
+            algbw_gbs,
+            busbw_gbs: algbw_gbs * collective.bus_factor(ranks as usize),
+        }
+    };
+    let wrong = |(rank, record): (&Id, &Record)| {
+        record
+            .wrong
+            .map(|(node, element)| format!("rank {rank}, node {node}: element {element} of the result is wrong"))
+    };
+    Report {
+        collectives: times.into_values().map(figures).collect(),
+        breakdown: has_compute.then_some(breakdown),
+        checked: records.values().map(|record| record.checked).sum(),
+        problems: records.iter().filter_map(wrong).take(8).collect(),
+    }
+}

@@ -1,0 +1,304 @@
+//! From the elements `algo`, `gpu`, `tb` and `step` to a schedule.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use roxmltree::{Document, Node};
+
+use super::{Algorithm, File, Gpu, Instruction};
+use crate::workload::collective::{Buffers, Collective, Copy, Layout, Peer, Receive, Send};
+use crate::workload::software::Framing;
+use crate::workload::trace::MOST_RANKS;
+
+/// A line, what is wrong there, and what to do about it.
+pub type Mistake = (usize, String, &'static str);
+
+/// Of one buffer or one step; and of all the buffers of all the ranks.
+const MOST_CHUNKS: i64 = 1 << 20;
+const MOST_IN_ALL: u64 = 1 << 26;
+
+/// By sender, receiver and channel: the lane and step of each send, and of each receive, in order.
+type Connections = BTreeMap<(u32, u32, i64), [Vec<(u32, u32)>; 2]>;
+
+/// An element, and the offset at which each line of its file starts.
+#[derive(Clone, Copy)]
+struct Element<'a>(Node<'a, 'a>, &'a [usize]);
+
+impl<'a> Element<'a> {
+    fn line(self) -> usize {
+        self.1.partition_point(|&start| start <= self.0.range().start)
+    }
+
+    fn mistake<T>(self, cause: impl Into<String>, remedy: &'static str) -> Result<T, Mistake> {
+        Err((self.line(), cause.into(), remedy))
+    }
+
+    fn text(self, name: &str) -> Result<&'a str, Mistake> {
+        self.0
+            .attribute(name)
+            .map_or_else(|| self.mistake(format!("<{}> has no `{name}`", self.0.tag_name().name()), "add it"), Ok)
+    }
+
+    fn number(self, name: &str, range: RangeInclusive<i64>) -> Result<i64, Mistake> {
+        let text = self.text(name)?;
+        let wrong = || {
+            self.mistake(
+                format!("`{name}` is {text:?}, and must be from {} to {}", range.start(), range.end()),
+                "correct it",
+            )
+        };
+        text.trim().parse().ok().filter(|number| range.contains(number)).map_or_else(wrong, Ok)
+    }
+
+    fn optional(self, name: &str, range: RangeInclusive<i64>) -> Result<Option<i64>, Mistake> {
+        self.0.has_attribute(name).then(|| self.number(name, range)).transpose()
+    }
+
+    /// Its children, which must all be `tag` and be numbered by `key` from 0, in that order.
+    fn children(self, tag: &str, key: &str) -> Result<Vec<Self>, Mistake> {
+        let children: Vec<Self> = self.0.children().filter(Node::is_element).map(|child| Self(child, self.1)).collect();
+        let mut numbered = BTreeMap::new();
+        for &child in &children {
+            if !child.0.has_tag_name(tag) {
+                return child.mistake(
+                    format!("<{}> stands where <{tag}> should", child.0.tag_name().name()),
+                    "the nesting is algo, gpu, tb, step",
+                );
+            }
+            if numbered.insert(child.number(key, 0..=children.len() as i64 - 1)?, child).is_some() {
+                return child
+                    .mistake(format!("another <{tag}> has the same `{key}`"), "number them from 0, without gaps");
+            }
+        }
+        Ok(numbered.into_values().collect())
+    }
+}
+
+/// `fallback` is the collective of a file that names none.
+pub fn file(text: &str, fallback: Option<Collective>) -> Result<File, Mistake> {
+    let document = Document::parse(text).map_err(|error| {
+        (
+            if error.pos().row == 1 { text.lines().count() } else { error.pos().row as usize },
+            format!("it is not XML: {error}"),
+            "check that the file is whole",
+        )
+    })?;
+    let starts: Vec<usize> = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+    let algo = Element(document.root_element(), &starts);
+    if !algo.0.has_tag_name("algo") {
+        return algo.mistake("the XML is no MSCCL algorithm", "its outermost element must be <algo>");
+    }
+    let elements = algo.children("gpu", "id")?;
+    let members = algo.optional("ngpus", 2..=MOST_RANKS.into())?.unwrap_or(elements.len() as i64) as u32;
+    if members as usize != elements.len() || !(2..=MOST_RANKS).contains(&members) {
+        return algo.mistake(
+            format!("there are {} <gpu> for {members} ranks", elements.len()),
+            "give one to each of 2 to 1024 ranks",
+        );
+    }
+    let collective = collective(algo, fallback)?;
+    let blocks = algo.number("nchunksperloop", 1..=MOST_CHUNKS)? as u32;
+    if collective.has_shares() && !blocks.is_multiple_of(members) {
+        return algo
+            .mistake(format!("{blocks} chunks cannot be shared among {members} ranks"), "correct `nchunksperloop`");
+    }
+    let framing = match &*algo.0.attribute("proto").unwrap_or("simple").to_lowercase() {
+        "simple" => Framing::Simple,
+        "ll" => Framing::Ll,
+        "ll128" => Framing::Ll128,
+        other => return algo.mistake(format!("there is no protocol {other:?}"), "choose Simple, LL or LL128"),
+    };
+    let is_in_place = algo.optional("inplace", 0..=1)? == Some(1) && algo.optional("outofplace", 0..=1)? != Some(1);
+    let [least, most] = ["minBytes", "maxBytes"].map(|name| algo.optional(name, 0..=i64::MAX));
+    let sizes = (
+        (least?.unwrap_or(0) as u64).min(1 << 40),
+        most?.filter(|&most| most > 0).map_or(u64::MAX, |most| most as u64),
+    );
+
+    let mut layout = Layout { lanes_are_channels: true, ..Layout::plain(collective, members, blocks, 1, 1) };
+    let (mut gpus, mut connections, mut chunks) = (Vec::new(), Connections::new(), 0);
+    for (rank, element) in (0..).zip(elements) {
+        let gpu = gpu(element, rank, (&layout, is_in_place), &mut connections)?;
+        chunks += u64::from(gpu.buffers.end);
+        if chunks > MOST_IN_ALL {
+            return element
+                .mistake(format!("the buffers have more than {MOST_IN_ALL} chunks"), "use a smaller schedule");
+        }
+        layout.lanes = layout.lanes.max(gpu.lanes.len() as u32);
+        layout.steps = gpu.lanes.iter().map(|steps| steps.len() as u32).fold(layout.steps, u32::max);
+        layout.longest = gpu.lanes.iter().flatten().map(|step| step.count).fold(layout.longest, u32::max);
+        gpus.push(gpu);
+    }
+    connect(&mut gpus, connections)?;
+    Ok(File {
+        algorithm: Arc::new(Algorithm { layout, gpus }),
+        framing,
+        sizes,
+        names_collective: algo.0.has_attribute("coll"),
+    })
+}
+
+fn collective(algo: Element, fallback: Option<Collective>) -> Result<Collective, Mistake> {
+    use Collective::*;
+    let Some(name) = algo.0.attribute("coll") else {
+        return fallback
+            .map_or_else(|| algo.mistake("the file does not name its collective", "set `workload.collective`"), Ok);
+    };
+    let plain = name.to_lowercase().replace(['_', '-'], "");
+    let mut known = [AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast, Reduce, Gather, Scatter].into_iter();
+    let unknown = || {
+        algo.mistake(
+            format!("the result of {name:?} is not defined, so it cannot be checked"),
+            "use a standard collective",
+        )
+    };
+    known.find(|known| known.name().replace('-', "") == plain).map_or_else(unknown, Ok)
+}
+
+/// The blocks are the input, the output, the scratch, and then room for what each lane sends without storing it.
+fn gpu(
+    element: Element,
+    rank: u32,
+    (layout, is_in_place): (&Layout, bool),
+    connections: &mut Connections,
+) -> Result<Gpu, Mistake> {
+    let ((inputs, outputs), share) =
+        (layout.collective.lengths(layout.members, layout.blocks), layout.blocks / layout.members);
+    let (input, output) = match (is_in_place, inputs.cmp(&outputs)) {
+        (false, _) => (0, inputs),
+        (true, std::cmp::Ordering::Less) => (rank * share, 0),
+        (true, std::cmp::Ordering::Equal) => (0, 0),
+        (true, std::cmp::Ordering::Greater) => (0, rank * share),
+    };
+    let (scratch, spare) =
+        ((input + inputs).max(output + outputs), element.optional("s_chunks", 0..=MOST_CHUNKS)?.unwrap_or(0) as u32);
+    let buffers = [("i", input, inputs), ("o", output, outputs), ("s", scratch, spare)];
+    let (mut end, mut lanes, blocks) = (scratch + spare, Vec::new(), element.children("tb", "id")?);
+    if blocks.len() > 1024 {
+        return element.mistake("it has more than 1024 thread blocks", "use a smaller schedule");
+    }
+    for (lane, block) in (0..).zip(&blocks) {
+        let [to, from] = ["send", "recv"].map(|name| block.number(name, -1..=i64::from(layout.members) - 1));
+        let (peers, channel, mut steps) =
+            ([to?, from?], block.optional("chan", 0..=i64::MAX)?.unwrap_or(0), Vec::new());
+        for (number, element) in (0..).zip(block.children("step", "s")?) {
+            let step = instruction(element, &buffers, end)?;
+            let lacks = |(lane, step): (u32, u32)| {
+                blocks
+                    .get(lane as usize)
+                    .is_none_or(|block| block.0.children().filter(Node::is_element).nth(step as usize).is_none())
+            };
+            if step.after.is_some_and(lacks) {
+                return element.mistake("it depends on a step that does not exist", "correct `depid` and `deps`");
+            }
+            for (side, peer) in
+                peers.into_iter().enumerate().filter(|&(side, _)| [step.send.is_some(), step.receive.is_some()][side])
+            {
+                let Some(peer) = u32::try_from(peer).ok().filter(|&peer| peer != rank) else {
+                    return element.mistake(
+                        format!("its thread block has no other rank in `{}`", ["send", "recv"][side]),
+                        "name the peer there",
+                    );
+                };
+                let key = if side == 0 { (rank, peer, channel) } else { (peer, rank, channel) };
+                connections.entry(key).or_default()[side].push((lane, number));
+            }
+            steps.push(step);
+        }
+        end += steps.iter().filter(|step| step.kind == "rrs").map(|step| step.count).max().unwrap_or(0);
+        lanes.push(steps);
+    }
+    Ok(Gpu { buffers: Buffers { input, output, end }, line: element.line(), lanes })
+}
+
+/// `buffers` has the name, first block and length of each. `private` is the lane's own room.
+fn instruction(element: Element, buffers: &[(&str, u32, u32)], private: u32) -> Result<Instruction, Mistake> {
+    let written = element.text("type")?;
+    let Some(kind) =
+        ["s", "r", "rcs", "rrc", "rrs", "rrcs", "cpy", "re", "nop"].into_iter().find(|known| *known == written)
+    else {
+        return element.mistake(
+            format!("there is no step of type {written:?}"),
+            "choose s, r, rcs, rrc, rrs, rrcs, cpy, re or nop",
+        );
+    };
+    let count = if kind == "nop" { 0 } else { element.number("cnt", 1..=MOST_CHUNKS)? as u32 };
+    let place = |buffer: &str, offset: &str| {
+        let name = element.text(buffer)?;
+        let Some(&(_, first, length)) = buffers.iter().find(|known| known.0 == name) else {
+            return element.mistake(format!("there is no buffer {name:?}"), "choose i, o or s");
+        };
+        match element.number(offset, 0..=MOST_CHUNKS)? as u32 {
+            offset if offset + count <= length => Ok(first + offset),
+            offset => element.mistake(
+                format!("{count} chunks from {offset} are beyond the {length} of buffer {name}"),
+                "correct the offset or `cnt`",
+            ),
+        }
+    };
+    let (source, destination) = (|| place("srcbuf", "srcoff"), || place("dstbuf", "dstoff"));
+    let with = matches!(kind, "rrc" | "rrs" | "rrcs").then(source).transpose()?;
+    let value = match kind {
+        "nop" => 0,
+        "s" => source()?,
+        "rrs" => private,
+        _ => destination()?,
+    };
+    let copied = matches!(kind, "cpy" | "re").then(source).transpose()?;
+    let depid = element.optional("depid", -1..=MOST_CHUNKS)?.filter(|&lane| lane >= 0);
+    Ok(Instruction {
+        after: depid
+            .map(|lane| element.number("deps", 0..=MOST_CHUNKS).map(|step| (lane as u32, step as u32)))
+            .transpose()?,
+        receive: (kind.starts_with('r') && kind != "re").then_some(Receive { position: 0, count, with, into: value }),
+        copy: copied.map(|from| Copy { from, count, with: (kind == "re").then_some(value), into: value }),
+        send: kind.ends_with('s').then_some(Send {
+            peer: Peer::Group,
+            from: value,
+            count,
+            lane: 0,
+            step: 0,
+            position: 0,
+        }),
+        count,
+        kind,
+        line: element.line(),
+    })
+}
+
+/// Aims each send at its receive: on a connection, the k-th of one meets the k-th of the other.
+fn connect(gpus: &mut [Gpu], connections: Connections) -> Result<(), Mistake> {
+    for ((from, to, channel), [sends, receives]) in connections {
+        let name = format!("from rank {from} to rank {to} on channel {channel}");
+        for turn in 0..sends.len().max(receives.len()) {
+            let at = |rank: u32, place: Option<&(u32, u32)>| {
+                place.map(|&(lane, step)| &gpus[rank as usize].lanes[lane as usize][step as usize])
+            };
+            match (at(from, sends.get(turn)), at(to, receives.get(turn))) {
+                (Some(send), Some(receive)) if send.count == receive.count => {}
+                (Some(send), Some(receive)) => {
+                    let cause = format!(
+                        "this sends {} chunks {name}, and line {} receives {}",
+                        send.count, receive.line, receive.count
+                    );
+                    return Err((send.line, cause, "give both the same `cnt`"));
+                }
+                (send, receive) => {
+                    let what = if send.is_some() {
+                        "nobody receives this send"
+                    } else {
+                        "nobody sends to this receive, so it would deadlock"
+                    };
+                    let line = send.or(receive).map_or(1, |step| step.line);
+                    return Err((line, format!("{name}, {what}"), "a connection needs as many sends as receives"));
+                }
+            }
+            let ((lane, step), (far_lane, far_step)) = (sends[turn], receives[turn]);
+            for send in gpus[from as usize].lanes[lane as usize][step as usize].send.iter_mut() {
+                (send.peer, send.lane, send.step) = (Peer::Member(to), far_lane, far_step);
+            }
+        }
+    }
+    Ok(())
+}

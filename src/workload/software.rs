@@ -1,0 +1,125 @@
+//! `[software]`: what a library of collectives, such as NCCL, adds to a fabric's own times.
+
+use serde::{Deserialize, Serialize};
+
+use super::collective::Algorithm;
+use crate::support::Invalid;
+use crate::units::{BitRate, Bytes, Picos};
+
+/// Unset, software takes no time and has no limit. Rates are those of one channel.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Software {
+    /// A built-in set of these keys, or a file of them.
+    pub profile: Option<String>,
+    /// Those that `auto` chooses among.
+    pub algorithms: Option<Vec<Algorithm>>,
+    pub framing: Option<Framing>,
+    pub channels: Option<u32>,
+    /// What one channel moves in one step.
+    pub chunk: Option<Bytes>,
+    pub launch: Option<Picos>,
+    pub ll_step: Option<Picos>,
+    pub ll_rate: Option<BitRate>,
+    pub ll128_step: Option<Picos>,
+    pub ll128_rate: Option<BitRate>,
+    pub simple_step: Option<Picos>,
+    pub simple_rate: Option<BitRate>,
+    pub in_network_step: Option<Picos>,
+    pub in_network_rate: Option<BitRate>,
+    /// Of sends and receives, which an all-to-all is made of.
+    pub send_rate: Option<BitRate>,
+    /// The most that they move to one peer, over all channels.
+    pub peer_rate: Option<BitRate>,
+    /// For each peer that a step hears from, after the first.
+    pub peer_step: Option<Picos>,
+}
+
+/// How a receiver learns that data has come. These are NCCL's protocols.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Framing {
+    /// The fastest for each collective.
+    Auto,
+    /// Plain data, then a fence and a flag.
+    Simple,
+    /// A flag of 4 B after every 4 B.
+    Ll,
+    /// A flag of 8 B after every 120 B.
+    Ll128,
+}
+
+impl Framing {
+    /// The bytes of data in a line, and the bytes of the line.
+    pub fn line(self) -> (u64, u64) {
+        match self {
+            Self::Ll => (4, 8),
+            Self::Ll128 => (120, 128),
+            Self::Auto | Self::Simple => (1, 1),
+        }
+    }
+
+    /// What `bytes` of data take with their flags. LL stores two lines at once.
+    pub fn framed(self, bytes: u64) -> u64 {
+        let (data, line) = self.line();
+        (bytes.div_ceil(data) * line).next_multiple_of(if self == Self::Ll { 16 } else { 1 })
+    }
+
+    /// NCCL uses fewer channels until each has about this much: 8 B for each thread, or 64 B with Simple.
+    pub fn least_for_a_channel(self) -> u64 {
+        match self {
+            Self::Ll => 512 * 8,
+            Self::Ll128 => 640 * 8,
+            Self::Auto | Self::Simple => 512 * 64,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["auto", "simple", "ll", "ll128"][self as usize]
+    }
+}
+
+impl Software {
+    /// Checks the settings and fills in their defaults. `ports` are those of an accelerator.
+    pub fn resolve(&mut self, ports: usize) -> Result<(), Invalid> {
+        Invalid::unless_within("software.channels", *self.channels.get_or_insert(ports as u32), 1..=1024)?;
+        self.chunk
+            .map(|chunk| Invalid::unless_within("software.chunk", chunk, Bytes(256)..=Bytes(1 << 40)))
+            .transpose()?;
+        if self.algorithms.as_ref().is_some_and(|list| list.is_empty() || list.contains(&Algorithm::Auto)) {
+            let remedy = "list some of \"ring\", \"tree\", \"direct\", \"one-shot\", \"two-shot\" and \"in-network\"";
+            return Err(Invalid::new("software.algorithms", "the list is empty or has \"auto\"", remedy));
+        }
+        self.framing.get_or_insert(Framing::Simple);
+        for (key, time) in self.times() {
+            time.map(|time| Invalid::unless_within(key, time, Picos(0)..=Picos::from_micros(1_000_000))).transpose()?;
+        }
+        for (key, rate) in self.rates() {
+            rate.map(|rate| Invalid::unless_within(key, rate, BitRate(1_000_000)..=BitRate::gbps(1_000_000)))
+                .transpose()?;
+        }
+        Ok(())
+    }
+
+    pub fn times(&mut self) -> [(&'static str, &mut Option<Picos>); 6] {
+        [
+            ("software.launch", &mut self.launch),
+            ("software.ll_step", &mut self.ll_step),
+            ("software.ll128_step", &mut self.ll128_step),
+            ("software.simple_step", &mut self.simple_step),
+            ("software.in_network_step", &mut self.in_network_step),
+            ("software.peer_step", &mut self.peer_step),
+        ]
+    }
+
+    pub fn rates(&mut self) -> [(&'static str, &mut Option<BitRate>); 6] {
+        [
+            ("software.ll_rate", &mut self.ll_rate),
+            ("software.ll128_rate", &mut self.ll128_rate),
+            ("software.simple_rate", &mut self.simple_rate),
+            ("software.in_network_rate", &mut self.in_network_rate),
+            ("software.send_rate", &mut self.send_rate),
+            ("software.peer_rate", &mut self.peer_rate),
+        ]
+    }
+}

@@ -1,0 +1,268 @@
+//! Chakra traces, written here byte by byte.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::{assert_near, at, run_file, scratch_file};
+
+fn varint(mut value: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while value > 0x7F {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    [bytes, vec![value as u8]].concat()
+}
+
+fn number(field: u64, value: u64) -> Vec<u8> {
+    [varint(field << 3), varint(value)].concat()
+}
+
+fn nested(field: u64, bytes: &[u8]) -> Vec<u8> {
+    [varint(field << 3 | 2), varint(bytes.len() as u64), bytes.to_vec()].concat()
+}
+
+fn attribute(name: &str, value: Vec<u8>) -> Vec<u8> {
+    nested(10, &[nested(1, name.as_bytes()), value].concat())
+}
+
+fn node(id: u64, kind: u64, after: &[u64], rest: &[Vec<u8>]) -> Vec<u8> {
+    let id = if id == 0 { Vec::new() } else { number(1, id) };
+    [id, number(3, kind), after.iter().flat_map(|&id| number(5, id)).collect(), rest.concat()].concat()
+}
+
+fn compute(id: u64, after: &[u64], micros: u64) -> Vec<u8> {
+    node(id, 4, after, &[number(7, micros)])
+}
+
+fn collective(id: u64, after: &[u64], kind: u64, size: u64, group: &str) -> Vec<u8> {
+    let group = attribute("pg_name", nested(29, group.as_bytes()));
+    node(id, 7, after, &[attribute("comm_type", number(9, kind)), attribute("comm_size", number(13, size)), group])
+}
+
+fn message(id: u64, after: &[u64], sends: bool, peer: u64, size: u64) -> Vec<u8> {
+    let peer = attribute(if sends { "comm_dst" } else { "comm_src" }, number(7, peer));
+    node(id, if sends { 5 } else { 6 }, after, &[peer, attribute("comm_size", number(9, size))])
+}
+
+fn file(records: &[Vec<u8>]) -> Vec<u8> {
+    records.iter().flat_map(|record| [varint(record.len() as u64), record.clone()].concat()).collect()
+}
+
+fn schema(name: &str) -> Vec<u8> {
+    nested(2, &[nested(1, b"schema"), nested(29, name.as_bytes())].concat())
+}
+
+/// The folder of a trace with these files.
+fn trace(name: &str, ranks: &[Vec<u8>]) -> PathBuf {
+    let paths =
+        ranks.iter().enumerate().map(|(rank, bytes)| scratch_file(&format!("chakra/{name}/t.{rank}.et"), bytes));
+    paths.fold(PathBuf::new(), |_, path| path.parent().unwrap().into())
+}
+
+fn sound(name: &str, ranks: &[Vec<u8>], settings: &str) -> Value {
+    let result = run_file(&trace(name, ranks), settings).unwrap_or_else(|error| panic!("{error}"));
+    assert_eq!(result["problems"].to_string(), "[]");
+    result
+}
+
+#[test]
+fn a_literal_file_reads_plain_or_gzipped_and_by_any_of_its_names() {
+    let bytes = [
+        &b"\x07\x0a\x050.0.4\x25\x12\x01x\x18\x07"[..],
+        b"\x52\x0d\x0a\x09comm_type\x48\x02",
+        b"\x52\x0f\x0a\x09comm_size\x48\x80\x80\x01",
+    ]
+    .concat();
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(&bytes).unwrap();
+    let folder = trace("literal", &[bytes.clone(), encoder.finish().unwrap(), bytes]);
+    for path in [folder.clone(), folder.join("t"), folder.join("t.1.et")] {
+        let result = run_file(&path, "workload.algorithm=ring fidelity=wire").unwrap();
+        assert_eq!(
+            ["trace.ranks", "trace.nodes", "scenario.pod.accelerators"].map(|field| at(&result, field)),
+            [3.0; 3]
+        );
+        // An all-gather's size is what each rank gives.
+        assert_eq!(
+            (at(&result, "collectives.0.size_bytes"), at(&result, "payload_bytes")),
+            (3.0 * 16384.0, 6.0 * 16384.0)
+        );
+    }
+}
+
+#[test]
+fn time_is_split_into_compute_overlap_exposed_communication_and_waiting() {
+    // Rank 1 comes 300 us late to a collective of 1 ms, and each computes for 400 us beside it.
+    let rank = |first| file(&[compute(0, &[], first), collective(1, &[0], 0, 64, ""), compute(2, &[0], 400)]);
+    let result = sound("overlap", &[rank(100), rank(400)], "software.launch=1ms");
+    let part = |name| at(&result, &format!("breakdown_ns.{name}"));
+    assert_near(at(&result, "collectives.0.time_ns.mean"), 1e6, 0.002);
+    assert_near(part("compute"), (500e3 + 800e3) / 2.0, 1e-9);
+    assert_near(part("overlap"), (100e3 + 400e3) / 2.0, 1e-9);
+    assert_near(part("exposed_communication"), (900e3 + 600e3) / 2.0, 0.002);
+    assert_near(part("compute") + part("exposed_communication") + part("waiting"), at(&result, "completion_ns"), 0.001);
+}
+
+#[test]
+fn collectives_match_in_file_order_and_start_in_any() {
+    let first = file(&[collective(1, &[2], 0, 4096, "1.0"), collective(2, &[], 7, 8192, "1")]);
+    let second = file(&[collective(7, &[], 0, 4096, "1"), collective(9, &[], 7, 8192, "1")]);
+    scratch_file("chakra/groups/t.json", r#"{"1": [2, 0], "5": [9]}"#);
+    let result =
+        sound("groups", &[first, file(&[compute(0, &[], 1)]), second], "fidelity=wire workload.data_type=int32");
+    assert_eq!((at(&result, "trace.groups"), at(&result, "counters.checked_elements")), (1.0, 2.0 * 1024.0 + 2048.0));
+}
+
+#[test]
+fn groups_come_from_the_trace_or_from_dimensions() {
+    let text = nested(8, &nested(1, br#"['[{"pg_name": "3", "ranks": [0, 1]}]']"#));
+    let defining = node(5, 1, &[], &[nested(2, b"## process_group:init ##"), text]);
+    let rank = file(&[defining.clone(), collective(6, &[], 0, 64, "3")]);
+    assert_eq!(at(&sound("inline", &[rank.clone(), rank, file(&[defining])], ""), "collectives.0.ranks"), 2.0);
+
+    let spans = attribute("involved_dim", nested(28, &nested(1, &[0, 1])));
+    let ranks = vec![file(&[[collective(1, &[], 0, 64, ""), spans].concat()]); 6];
+    let result = sound("dimensions", &ranks, "workload.dimensions=[2,3]");
+    assert_eq!([at(&result, "collectives.0.ranks"), at(&result, "collectives.0.count")], [3.0, 2.0]);
+    assert!(run_file(&trace("dimensions", &ranks), "").unwrap_err().contains("involved_dim"));
+}
+
+#[test]
+fn messages_match_in_the_order_in_which_they_run() {
+    let sender = file(&[message(1, &[2], true, 1, 100_000), message(2, &[], true, 1, 64)]);
+    let receiver = file(&[
+        message(1, &[], false, 0, 64),
+        compute(2, &[1], 50),
+        message(3, &[2], false, 0, 100_000),
+        compute(4, &[3], 50),
+    ]);
+    let result = sound("messages", &[sender, receiver], "fidelity=wire");
+    // The second is sent while its receiver computes.
+    assert_near(at(&result, "completion_ns"), 100_500.0, 0.003);
+    assert_eq!(at(&result, "payload_bytes"), 100_064.0);
+}
+
+#[test]
+fn a_send_that_is_ready_first_matches_first_wherever_it_stands() {
+    let sender = file(&[compute(1, &[], 1000), message(2, &[1], true, 1, 64), message(3, &[], true, 1, 64)]);
+    let receiver = file(&[message(1, &[], false, 0, 64), compute(2, &[1], 1000), message(3, &[2], false, 0, 64)]);
+    assert_near(at(&sound("fifo", &[sender, receiver], ""), "completion_ns"), 1e6, 0.002);
+}
+
+#[test]
+fn a_broadcast_takes_its_time_although_its_receiver_comes_late() {
+    let rank = |first| file(&[compute(0, &[], first), collective(1, &[0], 5, 1 << 20, "")]);
+    let result = sound("late", &[rank(1), rank(1000)], "workload.algorithm=direct");
+    assert_near(at(&result, "collectives.0.time_ns.mean"), 1048576.0 / 100.0, 0.2);
+}
+
+#[test]
+fn stage_counts_elements_and_takes_its_times_from_the_roofline() {
+    let work = |id, operations, size| {
+        node(id, 4, &[], &[attribute("num_ops", number(9, operations)), attribute("tensor_size", number(13, size))])
+    };
+    let rank = file(&[
+        schema("symbolic_tensor_network"),
+        work(1, 2_000_000_000, 1),
+        work(2, 1, 3_000_000),
+        collective(3, &[1, 2], 0, 512, ""),
+    ]);
+    let result = sound("stage", &[rank.clone(), rank], "workload.tflops=1 workload.memory_bandwidth=1GB/s");
+    assert_eq!([at(&result, "breakdown_ns.compute"), at(&result, "collectives.0.size_bytes")], [2e6 + 6e6, 1024.0]);
+    assert!(result["warnings"].to_string().contains("count elements"));
+}
+
+#[test]
+fn a_capture_orders_kernels_by_stream_and_not_by_caller() {
+    let kernel = |node: Vec<u8>| {
+        [node, number(4, 1), attribute("rf_id", number(9, 1)), attribute("stream", number(9, 7))].concat()
+    };
+    let launch = node(3, 7, &[], &[number(7, 500), attribute("is_cpu_op", number(27, 1))]);
+    let nodes = [kernel(collective(1, &[], 0, 64, "0")), kernel(compute(2, &[], 1000)), launch];
+    let result = sound(
+        "capture",
+        &[file(&[&[schema("1.0.2-chakra.0.0.4")], &nodes[..]].concat())],
+        "software.launch=2ms pod.accelerators=4",
+    );
+    assert_near(at(&result, "completion_ns"), 3e6, 0.001);
+    assert_eq!([at(&result, "trace.ranks"), at(&result, "collectives.0.ranks")], [1.0, 4.0]);
+    assert!(run_file(&trace("not-a-capture", &[file(&nodes)]), "").unwrap_err().contains("node 1 waits for node 1"));
+}
+
+#[test]
+fn a_bad_trace_is_refused_with_its_file_rank_and_node() {
+    let (sum, idle) = (|size| file(&[collective(4, &[], 0, size, "")]), file(&[compute(1, &[], 1)]));
+    let pair = file(&[compute(3, &[], 1), collective(4, &[], 0, 64, "")]);
+    let crossed = |order: [&[u64]; 2]| file(&[collective(1, order[0], 0, 64, ""), collective(2, order[1], 0, 128, "")]);
+    let cases = [
+        (vec![sum(64), pair[..pair.len() - 3].to_vec()], "t.1.et, rank 1: it is truncated after node 3"),
+        (
+            vec![idle.clone(), file(&[compute(1, &[3], 1), compute(2, &[1], 1), compute(3, &[2], 1)])],
+            "rank 1: its dependencies form a cycle: node 1 waits for node 3, which waits for node 2",
+        ),
+        (
+            vec![sum(64), sum(128)],
+            "node 4 of rank 0 (t.0.et) has all-reduce of 64 B, and node 4 of rank 1 (t.1.et) has all-reduce of 128 B",
+        ),
+        (
+            vec![sum(64), idle.clone()],
+            "node 4 of rank 0 (t.0.et) is its collective 1, an all-reduce, and rank 1 (t.1.et) has only 0",
+        ),
+        (
+            vec![idle.clone(), file(&[message(8, &[], true, 0, 64)])],
+            "node 8 of rank 1 (t.1.et) sends to rank 0 with tag 0, and nobody receives it",
+        ),
+        (vec![idle.clone(), file(&[message(8, &[], false, 0, 64)])], "nobody sends it"),
+        (vec![idle.clone(), file(&[message(8, &[], true, 2, 64)])], "node 8 of rank 1 (t.1.et) has rank 2 as its peer"),
+        (
+            vec![file(&[message(8, &[], true, 1, 64)]), file(&[message(9, &[], false, 0, 32)])],
+            "a send and its receive disagree",
+        ),
+        (
+            vec![crossed([&[], &[1]]), crossed([&[2], &[]])],
+            "deadlock: node 1 of rank 0 (t.0.et) waits in an all-reduce for node 1 of rank 1",
+        ),
+        (vec![file(&[collective(4, &[], 0, 64, "7")]); 2], "node 4 of rank 0 (t.0.et) names group 7"),
+        (
+            vec![idle.clone(), file(&[node(6, 5, &[], &[attribute("comm_size", number(9, 8))])])],
+            "rank 1: node 6 has no valid `comm_dst`",
+        ),
+        (
+            vec![idle.clone(), file(&[node(6, 7, &[], &[attribute("comm_type", number(9, 0))])])],
+            "node 6 has no valid `comm_size`",
+        ),
+        (vec![idle.clone(), file(&[compute(1, &[], 1), compute(1, &[], 2)])], "two nodes have the ID 1"),
+        (vec![idle.clone(), file(&[compute(1, &[], u64::MAX)])], "more than four hours"),
+        (vec![sum(1 << 60); 2], "more than 4 TiB"),
+        (vec![idle.clone(), Vec::new()], "rank 1: it has no nodes"),
+        (vec![file(&[node(1, 6, &[], &[number(18, 64)])])], "old `.eg` schema"),
+        (vec![file(&[node(1, 4, &[], &[nested(11, b"")])])], "old schema 0.0.3"),
+        (vec![vec![0xFF; 20]], "more than 256 MiB"),
+    ];
+    for (number, (ranks, cause)) in cases.iter().enumerate() {
+        let error = run_file(&trace(&format!("bad-{number}"), ranks), "").unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+    let folder = trace("gap", &[sum(64), sum(64), sum(64)]);
+    assert!(run_file(&folder, "pod.accelerators=2").unwrap_err().contains("3 ranks, and the pod has 2"));
+    std::fs::remove_file(folder.join("t.1.et")).unwrap();
+    assert!(run_file(&folder, "").unwrap_err().contains("rank 1 is missing"));
+}
+
+#[test]
+fn no_damage_to_a_trace_brings_a_panic() {
+    let whole =
+        file(&[schema("0.0.4"), compute(0, &[], 1), collective(1, &[0], 2, 64, "0"), collective(2, &[1], 5, 100, "")]);
+    let mut refused = 0;
+    for (place, change) in (0..whole.len()).flat_map(|place| [(place, 0x01), (place, 0x84)]) {
+        let mut bytes = whole.clone();
+        bytes[place] ^= change;
+        let result = run_file(&trace("damaged", &[whole.clone(), bytes]), "");
+        assert!(result.as_ref().map_or(true, |result| result["problems"] == serde_json::json!([])));
+        refused += usize::from(result.is_err());
+    }
+    assert!(refused > whole.len());
+}

@@ -1,0 +1,284 @@
+//! Collectives, in-network compute and software, against closed forms and real values.
+
+use flitwise::Options;
+use serde_json::Value;
+
+use crate::{FABRICS, assert_near, at, run, run_unchecked, scenario, scratch_file};
+
+const ALGORITHMS: [(&str, &str); 10] = [
+    ("all-reduce", "ring tree one-shot two-shot in-network"),
+    ("all-gather", "ring tree direct in-network"),
+    ("reduce-scatter", "ring tree direct in-network"),
+    ("all-to-all", "ring direct"),
+    ("broadcast", "ring tree direct in-network"),
+    ("reduce", "ring tree direct in-network"),
+    ("gather", "direct"),
+    ("scatter", "direct"),
+    ("send-recv", "ring direct"),
+    ("barrier", "ring tree direct in-network"),
+];
+
+fn time(result: &Value) -> f64 {
+    at(result, "collectives.0.time_ns.mean")
+}
+
+fn refusal(settings: &str) -> String {
+    flitwise::run(&scenario(settings), &Options::default()).unwrap_err().to_string()
+}
+
+#[test]
+fn every_algorithm_gives_right_values_on_every_fabric_in_the_time_that_flit_gives() {
+    let mut turn = 0;
+    for (collective, algorithm) in
+        ALGORITHMS.iter().flat_map(|(name, list)| list.split(' ').map(move |one| (*name, one)))
+    {
+        for fabric in FABRICS {
+            turn += 1;
+            let (ranks, (data_type, width)) =
+                ([2, 3, 5, 8][turn % 4], [("fp32", 4), ("bf16", 2), ("fp16", 2), ("int8", 1), ("int64", 8)][turn % 5]);
+            let settings = format!(
+                "pod.fabric={fabric} pod.accelerators={ranks} pod.ports={} workload.collective={collective} workload.algorithm={algorithm} \
+                 workload.size=28800 workload.data_type={data_type} workload.op={} workload.engine={} workload.count=2 \
+                 software.framing={} software.chunk=1KiB software.simple_rate=20GB/s switch.in_network=true",
+                1 + turn / 7 % 3,
+                ["write", "read"][turn / 2 % 2],
+                ["cores", "cores", "copy"][turn / 5 % 3],
+                ["simple", "ll", "ll128"][turn / 6 % 3],
+            );
+            let (wire, flit) = (run(&format!("{settings} fidelity=wire")), run(&format!("{settings} fidelity=flit")));
+            assert_eq!(
+                (&wire["completion_ns"], &wire["wire_bytes"]),
+                (&flit["completion_ns"], &flit["wire_bytes"]),
+                "{settings}"
+            );
+            let outputs = match collective {
+                "barrier" => 0,
+                "reduce-scatter" | "reduce" | "gather" | "scatter" => 1,
+                _ => ranks,
+            };
+            assert_eq!(
+                wire["counters"]["checked_elements"].as_u64().unwrap_or(0),
+                2 * outputs * 28800 / width,
+                "{settings}"
+            );
+        }
+    }
+}
+
+#[test]
+fn minima_and_maxima_and_odd_sizes_are_right_through_replays_and_threads() {
+    for (fabric, operator) in FABRICS.into_iter().zip(["min", "max", "add"].into_iter().cycle()) {
+        let ber = if fabric == "ualink-128g" {
+            3e-5
+        } else if fabric == "ethlink" {
+            6e-4
+        } else {
+            1.2e-3
+        };
+        let settings = format!(
+            "pod.fabric={fabric} pod.accelerators=5 fidelity=wire link.ber={ber} switch.in_network=true workload.algorithm=in-network \
+             workload.size=200001 workload.data_type=int32 workload.operator={operator}"
+        );
+        let result = run(&settings);
+        assert!(
+            at(&result, "counters.replays") > 0.0 && at(&result, "counters.checked_elements") > 250_000.0,
+            "{fabric}"
+        );
+        assert_eq!(result, run_unchecked(&settings, 3));
+    }
+}
+
+/// The table of NVIDIA/nccl issue 1083, and the formulas of nccl-tests.
+#[test]
+fn each_algorithm_moves_the_bytes_that_its_formula_says() {
+    let (n, size) = (8.0, 65536.0);
+    let cases = [
+        ("all-reduce", "ring", 2.0 * (n - 1.0) / n, 2.0 * (n - 1.0) / n),
+        ("all-reduce", "two-shot", 2.0 * (n - 1.0) / n, 2.0 * (n - 1.0) / n),
+        ("all-reduce", "tree", 2.0 * (n - 1.0) / n, 2.0 * (n - 1.0) / n),
+        ("all-reduce", "one-shot", n - 1.0, n - 1.0),
+        ("all-reduce", "in-network", 1.0 + 1.0 / n, 1.0 + 1.0 / n),
+        ("all-gather", "tree", (n - 1.0) / n, (n - 1.0) / n),
+        ("all-gather", "in-network", 1.0 / n, 1.0),
+        ("reduce-scatter", "in-network", 1.0, 1.0 / n),
+        ("all-to-all", "direct", (n - 1.0) / n, (n - 1.0) / n),
+        ("send-recv", "ring", 1.0, 1.0),
+    ];
+    for ((collective, algorithm, sent, received), fidelity) in
+        cases.into_iter().flat_map(|case| [(case, "flit"), (case, "flow")])
+    {
+        let result = run(&format!(
+            "fidelity={fidelity} workload.collective={collective} workload.algorithm={algorithm} workload.size=64KiB"
+        ));
+        assert_eq!(at(&result, "payload_bytes"), n * received * size, "{collective} {algorithm}");
+        assert_near(at(&result, "wire_bytes.payload"), n * sent * size, 0.002);
+    }
+}
+
+#[test]
+fn framings_put_their_flags_on_the_wire_and_spare_the_fence() {
+    let ring = |framing, size| {
+        run(&format!("pod.ports=2 workload.algorithm=ring workload.size={size} software.framing={framing}"))
+    };
+    let (ll, ll128, simple) = (ring("ll", "3840KiB"), ring("ll128", "3840KiB"), ring("simple", "3840KiB"));
+    let busy = |result: &Value| at(result, "wire_bytes.payload") + at(result, "wire_bytes.transaction");
+    assert!(
+        ll["payload_bytes"] == simple["payload_bytes"]
+            && ll["wire_bytes"]["payload"] == simple["wire_bytes"]["payload"]
+    );
+    assert_near(busy(&ll) / busy(&simple), 2.0, 0.025);
+    assert_near(busy(&ll128) / busy(&simple), 128.0 / 120.0, 0.025);
+    // Over two ports a fence is a round trip, so each hop takes three times as long.
+    assert_near(time(&ring("simple", "32B")) / time(&ring("ll", "32B")), 2.8, 0.1);
+    assert_near(time(&ring("auto", "32B")), time(&ring("ll", "32B")), 0.02);
+}
+
+#[test]
+fn each_cost_of_software_adds_what_it_says() {
+    let gather = |more: &str| {
+        time(&run(&format!("workload.collective=all-gather workload.algorithm=ring workload.size=32B {more}")))
+    };
+    let bare = gather("");
+    assert_near(gather("software.launch=5us") - bare, 5000.0, 0.01);
+    for framing in ["simple", "ll", "ll128"] {
+        let framed = format!("software.framing={framing}");
+        assert_near(gather(&format!("{framed} software.{framing}_step=2us")) - gather(&framed), 8.0 * 2000.0, 0.01);
+        // Eight blocks of 1 MiB through four channels of 1 GB/s.
+        let slow =
+            format!("{framed} workload.size=8MiB fidelity=flow software.channels=4 software.{framing}_rate=1GB/s");
+        assert_near(gather(&slow), 8.0 * 1048576.0 / 4.0, 0.01);
+    }
+    let exchange =
+        |more: &str| time(&run(&format!("workload.collective=all-to-all workload.size=8MiB fidelity=flow {more}")));
+    assert_near(exchange("software.send_rate=2GB/s"), 8.0 * 1048576.0 / 2.0, 0.01);
+    assert_near(exchange("workload.algorithm=direct software.peer_rate=1GB/s"), 1048576.0, 0.01);
+    assert_near(
+        exchange("workload.algorithm=direct software.peer_step=1us") - exchange("workload.algorithm=direct"),
+        6000.0,
+        0.01,
+    );
+    let switch =
+        |more: &str| time(&run(&format!("workload.algorithm=in-network workload.size=8MiB fidelity=flow {more}")));
+    assert_near(switch("software.in_network_rate=1GB/s software.chunk=256KiB"), 9.0 * 1048576.0, 0.02);
+    assert_near(switch("software.in_network_step=1ms software.chunk=8MiB") - switch("software.chunk=8MiB"), 4e6, 0.01);
+}
+
+#[test]
+fn slices_fill_a_pipeline() {
+    // A chain of 7 links carries k slices in (k + 6) / k of the time of the whole on one.
+    let chain = |chunk| {
+        time(&run(&format!(
+            "fidelity=flow workload.collective=broadcast workload.algorithm=ring workload.size=1GiB software.chunk={chunk}"
+        )))
+    };
+    assert_near(chain("1GiB") / chain("64MiB"), 7.0 / (22.0 / 16.0), 0.06);
+}
+
+#[test]
+fn auto_is_near_the_best_algorithm_at_every_size() {
+    for (pod, size) in ["", "pod.accelerators=24 pod.ports=4", "pod.topology=direct"]
+        .into_iter()
+        .flat_map(|pod| ["1KiB", "256MiB"].map(|size| (pod, size)))
+    {
+        let with = |algorithm| {
+            time(&run(&format!(
+                "{pod} pod.fabric=sue fidelity=flow workload.size={size} workload.algorithm={algorithm}"
+            )))
+        };
+        let best = ["ring", "tree", "one-shot", "two-shot"].map(with).into_iter().fold(f64::MAX, f64::min);
+        assert!(with("auto") < 1.1 * best, "{pod} {size}");
+    }
+    assert_eq!(
+        run("workload.size=1KiB software.algorithms=tree workload.kind=collective")["collectives"][0]["algorithm"],
+        "tree"
+    );
+}
+
+#[test]
+fn a_ring_is_found_where_not_every_pair_is_linked() {
+    let result = run("pod.preset=dgx-1-v100 workload.kind=collective workload.size=64KiB fidelity=wire");
+    assert_eq!(
+        (&result["collectives"][0]["algorithm"], at(&result, "counters.checked_elements")),
+        (&"ring".into(), 8.0 * 16384.0)
+    );
+    assert!(refusal("pod.preset=dgx-1-v100 workload.collective=all-to-all").contains("no route"));
+}
+
+#[test]
+fn the_reduction_table_and_the_switchs_latency_bound_a_load_reduce() {
+    let scatter = |more: &str| {
+        run(&format!(
+            "link.rate=400G pod.fabric=nvlink workload.collective=reduce-scatter workload.algorithm=in-network {more}"
+        ))
+    };
+    let (ample, small) =
+        (scatter("workload.size=256KiB"), scatter("workload.size=256KiB switch.reduction_buffer=256B"));
+    assert_eq!((at(&ample, "counters.load_reduces"), at(&ample, "counters.reduction_waits")), (2048.0, 0.0));
+    assert!(at(&small, "counters.reduction_waits") > 2000.0);
+    // By Little's law, 32 KiB through 256 B take 128 round trips from the switch to the members.
+    assert!((128.0 * 500.0..128.0 * 900.0).contains(&time(&small)), "{}", time(&small));
+    assert_near(time(&scatter("workload.size=256KiB switch.reduction_buffer=256B fidelity=flow")), time(&small), 0.05);
+    // Two flags one way, and a round trip.
+    assert_near(
+        time(&scatter("workload.size=32B switch.reduction_latency=1200ns")) - time(&scatter("workload.size=32B")),
+        2000.0,
+        0.01,
+    );
+}
+
+#[test]
+fn in_network_compute_is_labelled_or_refused() {
+    let warns = |settings: &str, words| {
+        run(&format!("{settings} workload.algorithm=in-network workload.size=1KiB"))["warnings"]
+            .to_string()
+            .contains(words)
+    };
+    assert!(
+        warns("pod.fabric=ualink", "behaviour of UALink 2.0")
+            && warns("pod.fabric=eth-x switch.in_network=true", "is assumed")
+    );
+    let cases = [
+        ("pod.fabric=sue", "no in-network compute"),
+        ("pod.preset=dgx-a100", "no in-network compute"),
+        ("switch.in_network=false", "is false"),
+        ("pod.topology=two-tier", "through one switch"),
+        ("workload.collective=all-to-all", "has no all-to-all"),
+        ("pod.fabric=sue pod.ports=2 sue.ports_per_instance=2 switch.in_network=true", "a stack of 2 ports"),
+        ("fidelity=wire workload.size=1GiB", "more than 4 GiB"),
+        ("fidelity=wire workload.operator=xor", "cannot reduce with xor"),
+        ("software.channels=0", "out of range"),
+    ];
+    for (settings, cause) in cases {
+        assert!(refusal(&format!("workload.algorithm=in-network {settings}")).contains(cause), "{settings}");
+    }
+}
+
+#[test]
+fn a_profile_serves_any_fabric_and_may_be_a_file() {
+    let both = flitwise::compare(
+        &scenario("pod.preset=dgx-h100 workload.kind=collective workload.size=1KiB"),
+        &[],
+        &Options::default(),
+    );
+    let runs = both.unwrap().to_json()["runs"].as_array().unwrap().clone();
+    assert!(
+        runs.iter().all(|one| one["scenario"]["software"] == runs[0]["scenario"]["software"] && time(one) > 10_000.0)
+    );
+    let with = |profile: &str| {
+        let mut scenario =
+            scenario("pod.preset=dgx-h100 workload.kind=collective workload.size=1KiB workload.algorithm=one-shot");
+        scenario.set("software.profile", profile).unwrap();
+        time(&flitwise::run(&scenario, &Options::default()).unwrap().to_json())
+    };
+    let path = scratch_file("mine.toml", "[software]\nlaunch = \"1ms\"");
+    assert_near(with(path.to_str().unwrap()) - with("none"), 1e6, 1e-4);
+}
+
+#[test]
+fn a_collective_in_a_mix_keeps_its_values_and_its_own_figures() {
+    let result = run(
+        "fidelity=wire mix.noise.count=500 mix.sum.algorithm=in-network mix.sum.size=16KiB mix.swap.algorithm=direct mix.swap.op=read mix.swap.size=8KiB",
+    );
+    assert_eq!(at(&result, "counters.checked_elements"), 8.0 * (4096.0 + 2048.0));
+    assert_eq!(result["workloads"][1]["collectives"][0]["algorithm"], "in-network");
+}

@@ -1,0 +1,81 @@
+//! The transformer against the usual closed forms.
+
+use serde_json::Value;
+
+use crate::{assert_near, at, run};
+
+const SMALL: &str = "workload.kind=transformer fidelity=flow workload.layers=8 workload.hidden=1024 workload.heads=8 \
+                     workload.feed_forward=4096 workload.vocabulary=1 workload.sequence=512 workload.algorithm=ring";
+/// Of attention, and of the feed-forward network, in one layer.
+const PARAMETERS: [f64; 2] = [4.0 * 1024.0 * 1024.0, 3.0 * 1024.0 * 4096.0];
+
+fn bytes(result: &Value, collective: &str, ranks: u32) -> f64 {
+    let calls = result["collectives"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|call| call["collective"] == collective && call["ranks"] == ranks);
+    calls.map(|call| at(call, "count") * at(call, "size_bytes")).sum()
+}
+
+#[test]
+fn a_training_step_has_the_flops_and_the_bubble_of_megatron() {
+    let result = run(&format!(
+        "{SMALL} workload.tensor_parallel=1 workload.pipeline_parallel=4 workload.data_parallel=1 workload.batch=12 workload.tflops=0.1"
+    ));
+    // Six operations for each parameter and token, and attention's six for each pair of tokens and width.
+    let operations = 12.0 * 512.0 * 8.0 * 6.0 * (PARAMETERS[0] + PARAMETERS[1] + 512.0 * 1024.0);
+    let compute = at(&result, "breakdown_ns.compute");
+    assert_near(compute, operations / 4.0 / 0.1e3, 0.001);
+    assert_near(at(&result, "breakdown_ns.waiting") / compute, 3.0 / 12.0, 0.001);
+    assert_eq!(bytes(&result, "send", 2), 2.0 * 3.0 * 12.0 * 512.0 * 1024.0 * 2.0);
+}
+
+#[test]
+fn tensor_and_data_groups_move_activations_and_gradients() {
+    let result = run(&format!("{SMALL} workload.tensor_parallel=4 workload.data_parallel=2 workload.batch=6"));
+    let (activations, weights) = (512.0 * 1024.0 * 2.0, 2.0 * (8.0 * (PARAMETERS[0] + PARAMETERS[1]) + 2048.0));
+    for collective in ["all-gather", "reduce-scatter"] {
+        assert_eq!(
+            [bytes(&result, collective, 4), bytes(&result, collective, 2)],
+            [6.0 * 8.0 * 4.0 * activations, weights]
+        );
+    }
+    assert!(at(&result, "breakdown_ns.overlap") > 0.0);
+}
+
+#[test]
+fn experts_exchange_each_token_once_for_each_choice() {
+    let result = run(&format!(
+        "{SMALL} workload.mode=prefill workload.tensor_parallel=2 workload.experts=16 workload.top_k=3 workload.dispatch_element=1B"
+    ));
+    assert_eq!(bytes(&result, "all-to-all", 8), 8.0 * 256.0 * 3.0 * 1024.0 * (1.0 + 2.0));
+}
+
+#[test]
+fn decode_reads_its_weights_and_cache_and_all_reduces_twice_a_layer() {
+    let result = run(&format!("{SMALL} workload.mode=decode workload.micro_batch=4 workload.memory_bandwidth=100GB/s"));
+    let elements = 8.0 * (PARAMETERS[0] + PARAMETERS[1] + 4.0 * 512.0 * 2.0 * 1024.0);
+    assert_near(at(&result, "breakdown_ns.compute"), 2.0 * elements / 8.0 / 100.0, 0.001);
+    // One head of the cache cannot be split, so every rank reads all of it.
+    let shared = run(&format!(
+        "{SMALL} workload.mode=decode workload.micro_batch=4 workload.memory_bandwidth=100GB/s workload.kv_heads=1"
+    ));
+    let fewer_weights = 8.0 * 2.0 * 1024.0 * 896.0;
+    assert_near(at(&shared, "breakdown_ns.compute"), 2.0 * (elements - fewer_weights) / 8.0 / 100.0, 0.001);
+    assert_eq!(bytes(&result, "all-reduce", 8), 16.0 * 4.0 * 1024.0 * 2.0);
+}
+
+#[test]
+fn parallelism_that_does_not_fit_is_refused() {
+    for (settings, cause) in [
+        ("workload.tensor_parallel=3", "does not divide the 8 heads"),
+        ("workload.tensor_parallel=2 workload.batch=5", "not whole micro-batches"),
+        ("workload.tensor_parallel=8 workload.pipeline_parallel=2 pod.accelerators=8", "16 ranks, and the pod has 8"),
+        ("workload.experts=6 workload.expert_parallel=4", "does not divide the 6 experts"),
+        ("workload.pipeline_parallel=9", "out of range"),
+    ] {
+        let error = flitwise::describe(&crate::scenario(&format!("{SMALL} {settings}"))).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
