@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use astra::{Import, import};
-pub use error::{Error, Place};
+pub use error::{Error, Place, check_outputs};
 pub use keys::{canonical, dotted_keys};
 pub use layers::{Layered, reword};
 pub use presets::{Preset, presets};
@@ -28,7 +28,7 @@ use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 pub use vendors::Vendor;
 
-use crate::support::text;
+use crate::support::Inputs;
 
 /// A JSON schema of scenario files, for editors. It has each name as we print it, and so is stricter than [`Scenario`].
 ///
@@ -59,6 +59,8 @@ pub struct Scenario {
     variants: Vec<(String, Place)>,
     /// The names of the workloads of a mix, in the order of their first mention.
     mix: Vec<String>,
+    /// The file that the scenario came from, and the outputs that its studies must not read.
+    pub(crate) inputs: Inputs,
 }
 
 impl Scenario {
@@ -66,11 +68,14 @@ impl Scenario {
     /// only be run again as it is.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let text = text::read(path).map_err(|error| {
+        let mut inputs = Inputs::default();
+        let text = inputs.read_text(path).map_err(|error| {
             let remedy = "check the path; `flitwise example` lists scenarios to start from";
             Error::new(format!("cannot read {}: {error}", path.display()), Place::Nowhere, remedy)
         })?;
-        if text.trim_start().starts_with('{') { Self::of_result(&text, path) } else { Self::parse_at(&text, path) }
+        let is_result = text.trim_start().starts_with('{');
+        let scenario = if is_result { Self::of_result(&text, path)? } else { Self::parse_at(&text, path)? };
+        Ok(Self { inputs, ..scenario })
     }
 
     /// Reads TOML text. Paths in it are relative to the working directory.
@@ -183,12 +188,21 @@ impl Scenario {
     }
 
     /// The files and folders that it names, and the prefixes of files.
-    #[doc(hidden)] // For the command and the bindings.
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         let texts = self.entries.iter().filter_map(|(key, (value, _))| Some((key, value.as_str()?)));
-        texts
-            .filter(|(key, text)| keys::is_path(key) || presets::is_profile_file(key, text))
-            .map(|(_, text)| Path::new(text))
+        texts.filter(|(key, text)| keys::names_file(key, text)).map(|(_, text)| Path::new(text))
+    }
+
+    /// Refuses an output that clashes with the scenario's own file, with a file that it names, or with another output.
+    /// The files behind those names, such as a trace's ranks, are checked when a study reads them.
+    pub(crate) fn reserve_output(&mut self, path: &Path) -> Result<(), Error> {
+        for (key, (value, _)) in &self.entries {
+            if let Some(named) = value.as_str().filter(|text| keys::names_file(key, text)) {
+                self.inputs.watch_file(Path::new(named));
+            }
+        }
+        self.inputs.reserve_output(path);
+        check_outputs(&self.inputs)
     }
 
     /// Whether it has a key that starts so.
@@ -241,7 +255,7 @@ impl Scenario {
         let mut value = keys::check_value(&key, value).map_err(|error| error.at(place.clone()))?;
         // A result's scenario must rerun from anywhere.
         if let Value::String(path) = &mut value
-            && (keys::is_path(&key) || presets::is_profile_file(&key, path))
+            && keys::names_file(&key, path)
         {
             let joined = folder.join(&*path);
             *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();

@@ -4,6 +4,7 @@
 pub mod exhaustive;
 pub mod files;
 mod growth;
+mod inputs;
 mod invalid;
 mod lists;
 mod peer_map;
@@ -14,6 +15,7 @@ mod recycler;
 pub mod text;
 
 use growth::push_sparingly;
+pub use inputs::{Clash, Inputs, resolved};
 pub use invalid::Invalid;
 pub use lists::{List, Lists};
 pub use peer_map::PeerMap;

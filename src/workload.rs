@@ -28,7 +28,7 @@ pub use software::Software;
 pub use trace::Reading;
 use trace::Trace;
 
-use crate::support::Invalid;
+use crate::support::{Inputs, Invalid};
 use crate::transaction::{Driver, Engine, Groups, Id};
 use crate::units::{BitRate, Bytes, Picos};
 
@@ -145,9 +145,9 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn open(settings: &Settings) -> Result<Self, Error> {
+    pub fn open(settings: &Settings, inputs: &mut Inputs) -> Result<Self, Error> {
         let (kind, mut warnings) = (settings.kind(), Vec::new());
-        let trace = (kind == Kind::Trace).then(|| Trace::read(settings, &mut warnings)).transpose()?;
+        let trace = (kind == Kind::Trace).then(|| Trace::read(settings, inputs, &mut warnings)).transpose()?;
         Ok(Self { settings: settings.clone(), kind, trace, warnings })
     }
 

@@ -1,6 +1,6 @@
 //! The commands that take a scenario: their shared flags, their progress, and how their results are told.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::fmt::Display;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
@@ -23,9 +23,6 @@ pub struct Input {
     /// Print one JSON object instead of text
     #[arg(long)]
     json: bool,
-    /// The file is read only once, since it may be a pipe.
-    #[arg(skip)]
-    loaded: OnceCell<Result<Scenario, flitwise::Error>>,
 }
 
 #[derive(Args)]
@@ -48,13 +45,9 @@ pub fn load(path: Option<&PathBuf>, keys: &[(String, String)]) -> Result<Scenari
 }
 
 impl Input {
+    /// Loads the scenario. A command calls this only once, since the file may be a pipe.
     pub fn scenario(&self) -> Result<Scenario, Failure> {
-        Ok(self.loaded.get_or_init(|| load(self.scenario.as_ref(), &self.set)).clone()?)
-    }
-
-    /// The files that it reads, which no output may replace.
-    pub fn files(&self) -> Result<Vec<PathBuf>, Failure> {
-        Ok(self.scenario()?.paths().map(PathBuf::from).chain(self.scenario.clone()).collect())
+        Ok(load(self.scenario.as_ref(), &self.set)?)
     }
 
     /// Tells of warnings and problems, and gives the result in the form that was asked for.
@@ -87,15 +80,19 @@ impl Input {
 
 impl Job {
     pub fn run(&self, files: &RunFiles, capture: &outputs::Capture) -> Result<Output, Failure> {
-        let inputs = self.input.files()?;
-        let files = files.check(inputs.iter().chain(&capture.capture))?;
-        let (run, mut errors) = match capture.check(&inputs)? {
-            None => (self.record(&files, &[], flitwise::run)?, Vec::new()),
+        let mut scenario = self.input.scenario()?;
+        let files = files.reserve(&mut scenario)?;
+        let mut errors = Vec::new();
+        let run = match capture.reserve(&mut scenario)? {
+            None => {
+                check_fidelity(&files, &scenario, &[])?;
+                self.with_progress(|options| flitwise::run(&scenario, &files.with_timeline(options)))?
+            }
             Some((file, links)) => {
-                let scenario = self.input.scenario()?;
                 let (run, capture) =
                     self.with_progress(|options| flitwise::capture(&scenario, &links, &files.with_timeline(options)))?;
-                (run, Vec::from_iter(file.write(capture.to_pcapng()).err()))
+                errors.extend(file.write(capture.to_pcapng()).err());
+                run
             }
         };
         errors.extend(files.write(|| run.to_html(), &run.telemetry(), run.to_timeline()));
@@ -103,15 +100,16 @@ impl Job {
     }
 
     pub fn scorecard(&self, fabrics: &[String], report: &Report) -> Result<Output, Failure> {
-        let (fabrics, files) =
-            (Vec::from_iter(fabrics.iter().map(String::as_str)), report.check(&self.input.files()?)?);
-        let card = self.simulate(|scenario, options| flitwise::scorecard(scenario, &fabrics, options))?;
+        let mut scenario = self.input.scenario()?;
+        let files = report.reserve(&mut scenario)?;
+        let card = self.with_progress(|options| flitwise::scorecard(&scenario, &names(fabrics), &options))?;
         let errors = files.write_report(|| card.to_html());
         Ok(Output { errors, ..self.input.output(&card, card.to_json(), card.warnings(), card.problems()) })
     }
 
     pub fn collective(&self, sizes: &[u64]) -> Result<Output, Failure> {
-        let sweep = self.simulate(|scenario, options| flitwise::sweep_sizes(scenario, sizes, options))?;
+        let scenario = self.input.scenario()?;
+        let sweep = self.with_progress(|options| flitwise::sweep_sizes(&scenario, sizes, &options))?;
         Ok(self.input.output(&sweep, sweep.to_json(), sweep.warnings(), sweep.problems()))
     }
 
@@ -122,64 +120,30 @@ impl Job {
         fit: bool,
         report: &Report,
     ) -> Result<Output, Failure> {
-        let (systems, files) = (
-            Vec::from_iter(systems.iter().map(String::as_str)),
-            report.check(logs.iter().chain(&self.input.files()?))?,
-        );
+        let mut scenario = self.input.scenario()?;
+        let files = report.reserve(&mut scenario)?;
         let study = if fit { flitwise::fit } else { flitwise::validate };
-        let found = self.simulate(|scenario, options| study(logs, &systems, scenario, options))?;
+        let found = self.with_progress(|options| study(logs, &names(systems), &scenario, &options))?;
         let errors = files.write_report(|| found.to_html());
         Ok(Output { errors, ..self.input.output(&found, found.to_json(), found.warnings(), found.problems()) })
     }
 
     pub fn litmus(&self, fabrics: &[String], runs: NonZeroU32) -> Result<Output, Failure> {
-        let fabrics: Vec<&str> = fabrics.iter().map(String::as_str).collect();
-        let litmus = self.simulate(|scenario, options| flitwise::litmus(scenario, &fabrics, runs, options))?;
+        let scenario = self.input.scenario()?;
+        let litmus = self.with_progress(|options| flitwise::litmus(&scenario, &names(fabrics), runs, &options))?;
         Ok(self.input.output(&litmus, litmus.to_json(), litmus.warnings(), litmus.problems()))
     }
 
     pub fn compare(&self, fabrics: &[String], terms: Terms, files: &RunFiles) -> Result<Output, Failure> {
-        let (fabrics, files) = (Vec::from_iter(fabrics.iter().map(String::as_str)), files.check(&self.input.files()?)?);
-        let names = if fabrics.is_empty() { flitwise::fabrics().collect() } else { fabrics.clone() };
-        let all =
-            self.record(&files, &names, |scenario, options| flitwise::compare_on(terms, scenario, &fabrics, options))?;
+        let mut scenario = self.input.scenario()?;
+        let files = files.reserve(&mut scenario)?;
+        let fabrics = names(fabrics);
+        let candidates = if fabrics.is_empty() { flitwise::fabrics().collect() } else { fabrics.clone() };
+        check_fidelity(&files, &scenario, &candidates)?;
+        let all = self
+            .with_progress(|options| flitwise::compare_on(terms, &scenario, &fabrics, &files.with_timeline(options)))?;
         let errors = files.write(|| all.to_html(), &all.telemetry(), all.to_timeline());
         Ok(Output { errors, ..self.input.output(&all, all.to_json(), &all.warnings(), &all.problems()) })
-    }
-
-    /// Loads the scenario and calls `study`.
-    fn simulate<T>(&self, study: impl Fn(&Scenario, &Options) -> Result<T, flitwise::Error>) -> Result<T, Failure> {
-        self.record(&Files::default(), &[], study)
-    }
-
-    /// The same, for a study whose ports and operations go to `files`. It runs `fabrics`, or with none the scenario's own.
-    fn record<T>(
-        &self,
-        files: &Files,
-        fabrics: &[&str],
-        study: impl Fn(&Scenario, &Options) -> Result<T, flitwise::Error>,
-    ) -> Result<T, Failure> {
-        let scenario = self.input.scenario()?;
-        // The first fabric that can run decides the fidelity of all.
-        let is_flow = || {
-            let on = |fabric: &&str| {
-                let mut scenario = scenario.clone();
-                scenario.set("pod.fabric", fabric).and_then(|()| flitwise::describe(&scenario)).ok()
-            };
-            let shown =
-                if fabrics.is_empty() { flitwise::describe(&scenario).ok() } else { fabrics.iter().find_map(on) };
-            shown.is_some_and(|shown| shown.to_json()["scenario"]["fidelity"] == "flow")
-        };
-        if (files.has_telemetry() || files.has_timeline()) && is_flow() {
-            if files.has_telemetry() {
-                return Err(
-                    "--telemetry: this runs at `flow`, which has no ports' counters\nhelp: add --set fidelity=flit"
-                        .into(),
-                );
-            }
-            tell("warning: this runs at `flow`, so the timeline has only collectives and compute");
-        }
-        Ok(self.with_progress(|options| study(&scenario, &files.with_timeline(options)))?)
     }
 
     /// With a progress bar if standard error is a terminal, and otherwise a line now and then.
@@ -205,4 +169,32 @@ impl Job {
                 .fold(options, Options::threads),
         )
     }
+}
+
+fn names(owned: &[String]) -> Vec<&str> {
+    owned.iter().map(String::as_str).collect()
+}
+
+/// Refuses or warns of outputs that `flow` cannot fill. The first of `fabrics` that can run decides the fidelity of all;
+/// with none, the scenario's own fabric does.
+fn check_fidelity(files: &Files, scenario: &Scenario, fabrics: &[&str]) -> Result<(), Failure> {
+    if !files.has_telemetry() && !files.has_timeline() {
+        return Ok(());
+    }
+    let describe_on = |fabric: &&str| {
+        let mut scenario = scenario.clone();
+        scenario.set("pod.fabric", fabric).and_then(|()| flitwise::describe(&scenario)).ok()
+    };
+    let shown =
+        if fabrics.is_empty() { flitwise::describe(scenario).ok() } else { fabrics.iter().find_map(describe_on) };
+    if shown.is_none_or(|shown| shown.to_json()["scenario"]["fidelity"] != "flow") {
+        return Ok(());
+    }
+    if files.has_telemetry() {
+        return Err(
+            "--telemetry: this runs at `flow`, which has no ports' counters\nhelp: add --set fidelity=flit".into()
+        );
+    }
+    tell("warning: this runs at `flow`, so the timeline has only collectives and compute");
+    Ok(())
 }

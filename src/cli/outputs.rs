@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use flitwise::{Options, OutputFile, Telemetry};
+use flitwise::{Options, OutputFile, Scenario, Telemetry};
 
 use crate::Failure;
 
@@ -31,7 +31,7 @@ pub struct RunFiles {
 pub struct Capture {
     /// Write what crosses some links, byte for byte, for Wireshark, `decode` and `check`. It runs at `wire`
     #[arg(long, value_name = "FILE.pcapng")]
-    pub capture: Option<PathBuf>,
+    capture: Option<PathBuf>,
     /// The links to capture: all of accelerators 3 or 0-7, or one port, as 3:1
     #[arg(
         long = "capture-links",
@@ -43,62 +43,64 @@ pub struct Capture {
     links: Vec<String>,
 }
 
+fn reserve(path: Option<&PathBuf>, scenario: &mut Scenario) -> Result<Option<OutputFile>, Failure> {
+    Ok(path.map(|path| OutputFile::new(path, scenario)).transpose()?)
+}
+
 impl Capture {
-    pub fn check(&self, inputs: &[PathBuf]) -> Result<Option<(OutputFile, Vec<&str>)>, Failure> {
-        check_apart(&[&self.capture], inputs)?;
-        let file = self.capture.as_ref().map(OutputFile::new).transpose()?;
+    pub fn reserve(&self, scenario: &mut Scenario) -> Result<Option<(OutputFile, Vec<&str>)>, Failure> {
+        let file = reserve(self.capture.as_ref(), scenario)?;
         Ok(file.map(|file| (file, self.links.iter().map(String::as_str).collect())))
     }
 }
 
+/// The outputs that have been reserved in a scenario.
 #[derive(Default)]
 pub struct Files {
     report: Option<OutputFile>,
-    /// With whether it is CSV.
-    telemetry: Option<(OutputFile, bool)>,
+    telemetry: Option<(OutputFile, TableFormat)>,
     timeline: Option<OutputFile>,
 }
 
+#[derive(Clone, Copy)]
+enum TableFormat {
+    Csv,
+    Json,
+}
+
+impl TableFormat {
+    fn of(path: &Path) -> Result<Self, Failure> {
+        match path.extension().map(|ending| ending.to_string_lossy().to_lowercase()).as_deref() {
+            Some("csv") => Ok(Self::Csv),
+            Some("json") => Ok(Self::Json),
+            _ => Err(Failure::from(format!(
+                "--telemetry: the format of {} is not known\nhelp: end its name with .csv or .json",
+                path.display()
+            ))),
+        }
+    }
+}
+
 impl Report {
-    /// `inputs` must not be written over.
-    pub fn check<'a>(&self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<Files, Failure> {
-        check_apart(&[&self.report], inputs)?;
-        Ok(Files { report: self.report.as_ref().map(OutputFile::new).transpose()?, ..Files::default() })
+    pub fn reserve(&self, scenario: &mut Scenario) -> Result<Files, Failure> {
+        Ok(Files { report: reserve(self.report.as_ref(), scenario)?, ..Files::default() })
+    }
+
+    pub fn reserve_for_sweep(&self, folder: &Path, scenario: &mut Scenario) -> Result<Files, Failure> {
+        let report = self.report.as_ref().map(|path| OutputFile::of_sweep(path, folder, scenario)).transpose()?;
+        Ok(Files { report, ..Files::default() })
     }
 }
 
 impl RunFiles {
-    /// `others` must not be written over.
-    pub fn check<'a>(&self, others: impl IntoIterator<Item = &'a PathBuf>) -> Result<Files, Failure> {
-        check_apart(&[&self.report.report, &self.telemetry, &self.timeline], others)?;
-        let telemetry =
-            |path: &PathBuf| match path.extension().map(|ending| ending.to_string_lossy().to_lowercase()).as_deref() {
-                Some(ending @ ("csv" | "json")) => Ok((OutputFile::new(path)?, ending == "csv")),
-                _ => Err(Failure::from(format!(
-                    "--telemetry: the format of {} is not known\nhelp: end its name with .csv or .json",
-                    path.display()
-                ))),
-            };
-        let (telemetry, timeline) =
-            (self.telemetry.as_ref().map(telemetry), self.timeline.as_ref().map(OutputFile::new));
-        Ok(Files { telemetry: telemetry.transpose()?, timeline: timeline.transpose()?, ..self.report.check([])? })
-    }
-}
-
-fn check_apart<'a>(outputs: &[&Option<PathBuf>], inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), Failure> {
-    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into());
-    let mut taken = Vec::from_iter(inputs.into_iter().map(|path| real(path)));
-    for path in outputs.iter().copied().flatten() {
-        if taken.contains(&real(path)) {
-            return Err(format!(
-                "{} is named twice, so one file would replace the other\nhelp: give each a name of its own",
-                path.display()
-            )
-            .into());
+    pub fn reserve(&self, scenario: &mut Scenario) -> Result<Files, Failure> {
+        let mut files = self.report.reserve(scenario)?;
+        if let Some(path) = &self.telemetry {
+            files.telemetry = Some((OutputFile::new(path, scenario)?, TableFormat::of(path)?));
         }
-        taken.push(real(path));
+        files.timeline = reserve(self.timeline.as_ref(), scenario)?;
+        Ok(files)
     }
-    Ok(())
 }
 
 impl Files {
@@ -118,17 +120,24 @@ impl Files {
         Vec::from_iter(self.report.as_ref().and_then(|file| file.write(page()).err()))
     }
 
-    /// One that fails does not stop the others.
+    /// Writes every output, and returns the errors. An output that fails does not stop the others.
     pub fn write(
         &self,
         page: impl FnOnce() -> String,
         telemetry: &Telemetry,
         timeline: Option<Vec<u8>>,
     ) -> Vec<io::Error> {
-        let text = |is_csv| if is_csv { telemetry.to_csv() } else { format!("{:#}\n", telemetry.to_json()) };
         let mut errors = self.write_report(page);
-        errors.extend(self.telemetry.as_ref().and_then(|(file, is_csv)| file.write(text(*is_csv)).err()));
-        errors.extend(self.timeline.as_ref().zip(timeline).and_then(|(file, bytes)| file.write(bytes).err()));
+        if let Some((file, format)) = &self.telemetry {
+            let text = match format {
+                TableFormat::Csv => telemetry.to_csv(),
+                TableFormat::Json => format!("{:#}\n", telemetry.to_json()),
+            };
+            errors.extend(file.write(text).err());
+        }
+        if let (Some(file), Some(bytes)) = (&self.timeline, timeline) {
+            errors.extend(file.write(bytes).err());
+        }
         errors
     }
 }

@@ -49,7 +49,7 @@ pub fn submit(
         "#!/bin/sh\n#SBATCH --job-name=flitwise\nexec {program} sweep --out {} --shard \"$SLURM_ARRAY_TASK_ID/{shards}\" --threads {threads}\n",
         quoted(&folder)?
     );
-    OutputFile::new(logs.join("job.sh")).map_err(io::Error::other)?.write(script)?;
+    OutputFile::new(logs.join("job.sh"), &mut Default::default()).map_err(io::Error::other)?.write(script)?;
 
     let tasks = Vec::from_iter(BTreeSet::from_iter(missing.iter().map(|point| point % shards)));
     tell(&format!(

@@ -60,15 +60,11 @@ fn shard(text: &str) -> Result<(usize, NonZeroUsize), &'static str> {
 
 impl Command {
     pub fn run(&self) -> Result<Output, Failure> {
-        let (input, scenario) = (&self.job.input, self.job.input.scenario()?);
-        // The report may be meant for the folder, which need not exist yet.
-        if !self.report.report.as_ref().is_some_and(|path| path.starts_with(&self.out)) {
-            self.report.check(&input.files()?)?;
-        }
+        let input = &self.job.input;
+        let mut scenario = input.scenario()?;
+        let files = self.report.reserve_for_sweep(&self.out, &mut scenario)?;
         let goes_on = self.vary.is_empty() && input.scenario.is_none() && input.set.is_empty();
         let sweep = if goes_on { Sweep::open(&self.out)? } else { Sweep::create(&scenario, &self.vary, &self.out)? };
-        let own_files = ["results.csv", "sweep.json"].map(|name| self.out.join(name));
-        let files = self.report.check(input.files()?.iter().chain(&own_files))?;
         if let Some((index, count)) = self.shard {
             self.job.with_progress(|options| sweep.run_shard(index, count, &options))?;
             return Ok(Output::plain(String::new()));

@@ -1,8 +1,10 @@
+//! The files that a user names for results.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::scenario::{Error, Place};
-use crate::support::files;
+use crate::scenario::{Error, Place, Scenario};
+use crate::support::{files, resolved};
 
 /// A file that a result is to go to. Make it before a long run, to learn at once if it cannot be written.
 #[derive(Clone, Debug)]
@@ -10,14 +12,29 @@ use crate::support::files;
 pub struct OutputFile(PathBuf);
 
 impl OutputFile {
-    /// Checks that it can be written, and changes nothing.
-    pub fn new(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (path, remedy) = (path.as_ref(), "choose a file in a folder that exists and that you may write in");
-        let refusal = |error| Error::new(format!("cannot write {}: {error}", path.display()), Place::Nowhere, remedy);
-        files::check_writable(path).map(|()| Self(path.into())).map_err(refusal)
+    /// Checks that the file can be written, and changes nothing on disk. From then on, any study of `scenario` is
+    /// refused if it would read that file.
+    pub fn new(path: impl AsRef<Path>, scenario: &mut Scenario) -> Result<Self, Error> {
+        let path = path.as_ref();
+        scenario.reserve_output(path)?;
+        files::check_writable(path).map_err(|error| {
+            let remedy = "choose a file in a folder that exists and that you may write in";
+            Error::new(format!("cannot write {}: {error}", path.display()), Place::Nowhere, remedy)
+        })?;
+        Ok(Self(path.into()))
     }
 
-    /// Replaces it in one step, so that it is never seen half written.
+    /// As [`new`](Self::new), for the report of a sweep, which may go in a `folder` that the sweep has yet to make.
+    pub fn of_sweep(path: impl AsRef<Path>, folder: &Path, scenario: &mut Scenario) -> Result<Self, Error> {
+        let path = path.as_ref();
+        if folder.exists() || resolved(path).parent() != Some(&resolved(folder)) {
+            return Self::new(path, scenario);
+        }
+        scenario.reserve_output(path)?;
+        Ok(Self(path.into()))
+    }
+
+    /// Replaces the file in one step, so that it is never seen half written.
     pub fn write(&self, contents: impl AsRef<[u8]>) -> io::Result<()> {
         files::write(&self.0, contents.as_ref())
     }

@@ -9,7 +9,8 @@ use network::Network;
 use serde_json::Value;
 
 use super::{Error, Place, Scenario};
-use crate::support::text::{self, printable};
+use crate::support::Inputs;
+use crate::support::text::printable;
 
 /// A scenario made from ASTRA-sim's files. It prints as TOML.
 #[derive(Clone, Debug)]
@@ -117,7 +118,7 @@ pub fn import(files: &[impl AsRef<Path>]) -> Result<Import, Error> {
     for path in files.iter().map(AsRef::as_ref) {
         let unreadable =
             |error| Error::new(format!("cannot read {}: {error}", path.display()), Place::Nowhere, "check the path");
-        let text = text::read(path).map_err(unreadable)?;
+        let text = Inputs::default().read_text(path).map_err(unreadable)?;
         let at =
             |line: usize| Place::whole_line(path, line, text.lines().nth(line.saturating_sub(1)).unwrap_or_default());
         let is_system = text.trim_start().starts_with('{');

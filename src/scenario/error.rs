@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::mix;
 use crate::support::text::printable;
+use crate::support::{Clash, Inputs};
 
 /// Bad input. It prints as the cause, the place and the remedy, on several lines.
 ///
@@ -106,6 +107,16 @@ impl Error {
     pub(crate) fn summary(&self) -> String {
         format!("{}; {}", self.0.cause, self.0.remedy)
     }
+}
+
+/// Refuses a run that would harm one of its own files. Call it after the run's files have been read.
+pub fn check_outputs(inputs: &Inputs) -> Result<(), Error> {
+    let Some(clash) = inputs.clash() else { return Ok(()) };
+    let remedy = match clash {
+        Clash::NamedTwice(_) => "give each output a name of its own",
+        Clash::ReplacesInput(_) | Clash::BecomesInput(_) => "give the output another name, or put it in another folder",
+    };
+    Err(Error::new(clash.to_string(), Place::Nowhere, remedy))
 }
 
 impl fmt::Display for Error {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use toml::{Table, Value};
 
-use super::presets::Preset;
+use super::presets::{Preset, is_profile_file};
 use super::settings::Protocol;
 use super::{Error, Place, Settings, faults, mix, variants, vendors};
 use crate::support::text::is_same_name;
@@ -81,6 +81,11 @@ pub fn unquoted(key: &str, value: &str) -> Value {
 
 pub fn is_path(key: &str) -> bool {
     matches!(&*plain(key), "workload.path" | "workload.groups")
+}
+
+/// Whether this value of this key is the path of a file, or of a trace's folder or prefix.
+pub fn names_file(key: &str, value: &str) -> bool {
+    is_path(key) || is_profile_file(key, value)
 }
 
 /// `holds_table` says that the user wrote `[key]`.

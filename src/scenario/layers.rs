@@ -5,8 +5,8 @@ use super::presets::Preset;
 use super::settings::{PROTOCOLS, Protocol, Settings};
 use super::variants::{self, Variant};
 use super::vendors::{self, Vendor};
-use super::{Entries, Error, Place, Scenario, basis, faults, keys, mix};
-use crate::support::Invalid;
+use super::{Entries, Error, Place, Scenario, basis, check_outputs, faults, keys, mix};
+use crate::support::{Inputs, Invalid};
 use crate::{pod, workload};
 
 #[derive(Clone)]
@@ -18,6 +18,8 @@ pub struct Layered {
     mix: Vec<String>,
     /// For a variant: the pod without it, whose size it must keep.
     pub shared_pod: Option<pod::Settings>,
+    /// The scenario's record of files, with any software profile that was read for this fabric.
+    pub inputs: Inputs,
 }
 
 /// Two ways to say one thing: where a layer has the first, the second no longer counts in the layers below.
@@ -50,9 +52,12 @@ fn preset_in(entries: &Entries, key: &str) -> Option<Entries> {
 const PROFILE: &str = "software.profile";
 
 /// The table `[software]` of the file that a layer names.
-fn profile_in(entries: &Entries) -> Result<Entries, Error> {
+fn profile_in(entries: &Entries, inputs: &mut Inputs) -> Result<Entries, Error> {
     let (path, place) = &entries[PROFILE];
-    let mut own = Scenario::load(path.as_str().unwrap_or_default())?.entries;
+    let profile = Scenario::load(path.as_str().unwrap_or_default())?;
+    inputs.include(profile.inputs);
+    check_outputs(inputs)?;
+    let mut own = profile.entries;
     own.retain(|key, _| key.starts_with("software.") && key != PROFILE);
     if own.is_empty() {
         return Err(Error::new(
@@ -116,10 +121,15 @@ impl Scenario {
         if let Some(layer) = layers.iter().rposition(|layer| layer.contains_key(key) && !protocol.is_foreign(key)) {
             layers.insert(layer, preset_in(&layers[layer], key).unwrap_or_default());
         }
+        let mut inputs = self.inputs.clone();
         if let Some(layer) = layers.iter().rposition(|layer| layer.contains_key(PROFILE)) {
-            layers.insert(layer, preset_in(&layers[layer], PROFILE).map_or_else(|| profile_in(&layers[layer]), Ok)?);
+            let profile = match preset_in(&layers[layer], PROFILE) {
+                Some(bundled) => bundled,
+                None => profile_in(&layers[layer], &mut inputs)?,
+            };
+            layers.insert(layer, profile);
         }
-        Ok(Layered { name, protocol, entries: flatten(&layers), mix: self.mix.clone(), shared_pod })
+        Ok(Layered { name, protocol, entries: flatten(&layers), mix: self.mix.clone(), shared_pod, inputs })
     }
 }
 

@@ -40,7 +40,8 @@ impl<'a> Bench<'a> {
             self.problems.extend((!self.problems.contains(&STOPPED.into())).then(|| STOPPED.into()));
             return Ok(None);
         }
-        let source = Source::open(settings).map_err(|error| scenario.locate_in(None, error))?;
+        let source =
+            Source::open(settings, &mut scenario.inputs.clone()).map_err(|error| scenario.locate_in(None, error))?;
         let context = Context {
             accelerators: shape.accelerators,
             memory_nodes: shape.nodes - shape.accelerators,

@@ -19,8 +19,8 @@ use super::{Figures, Options, Run, cores};
 use crate::pod::{Drivers, FaultKind, FlowModel, Outcome, Phase, Plan, Prepared, Shape};
 use crate::program;
 use crate::protocol::Spreading;
-use crate::scenario::{Error, Fidelity, Layered, Settings};
-use crate::support::Invalid;
+use crate::scenario::{Error, Fidelity, Layered, Settings, check_outputs};
+use crate::support::{Inputs, Invalid};
 use crate::transaction::{Driver, Engine};
 use crate::workload::Source;
 
@@ -52,10 +52,20 @@ pub struct Sources(Vec<(Option<String>, Source)>);
 
 impl Sources {
     pub fn open(scenario: &Layered, program: bool) -> Result<Self, Error> {
-        let open = |(name, settings): (Option<&str>, _)| {
-            Ok((name.map(Into::into), Source::open(&settings).map_err(|error| scenario.locate_in(name, error))?))
-        };
-        scenario.workloads(program).into_iter().map(open).collect::<Result<_, _>>().map(Self)
+        let mut inputs = scenario.inputs.clone();
+        let sources = Self::read(scenario, program, &mut inputs);
+        check_outputs(&inputs)?;
+        sources
+    }
+
+    /// Reads the workloads' files, and adds them to `inputs` even if one is refused.
+    pub fn read(scenario: &Layered, program: bool, inputs: &mut Inputs) -> Result<Self, Error> {
+        let mut sources = Vec::new();
+        for (name, settings) in scenario.workloads(program) {
+            let source = Source::open(&settings, inputs).map_err(|error| scenario.locate_in(name, error));
+            sources.push(source.map(|source| (name.map(Into::into), source)));
+        }
+        sources.into_iter().collect::<Result<_, _>>().map(Self)
     }
 }
 

@@ -1,34 +1,10 @@
-//! Reading the text files that users bring.
+//! Users' text: decoding it, comparing names in it, and printing it.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
-
-const LARGEST: u64 = 256 << 20;
-
-/// Reads UTF-8, or UTF-16 with a byte-order mark as Windows writes it, and drops the mark. Lines
-/// may end in any system's way.
-pub fn read(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(LARGEST + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST {
-        return Err(io::Error::other("it is larger than 256 MiB"));
-    }
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (units, odd) = body.as_chunks::<2>();
-        let units: Vec<u16> = units.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    let text = match bytes.as_slice() {
-        [0xFF, 0xFE, body @ ..] => utf16(body, u16::from_le_bytes),
-        [0xFE, 0xFF, body @ ..] => utf16(body, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, body @ ..] | body => str::from_utf8(body).ok().map(str::to_owned),
-    };
-    text.map(|text| text.replace("\r\n", "\n").replace('\r', "\n")).ok_or_else(|| {
-        let sound = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        let line = 1 + sound.matches('\n').count();
-        io::Error::other(format!("line {line} is not UTF-8; if it is text, as in GBK or Shift-JIS, save it as UTF-8"))
-    })
+/// Decodes UTF-8, or UTF-16 with a byte-order mark, and drops the mark. A byte that is neither becomes U+FFFD, which does
+/// no harm in a comment. Lines may end in any system's way.
+pub fn decode(bytes: &[u8]) -> String {
+    let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(bytes);
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// A user's text must not reach a terminal as control codes, nor fill it.

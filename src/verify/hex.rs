@@ -3,6 +3,8 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
 use super::layer::{Layer, MOST_BYTES, Shape};
 use super::{Side, codewords, refusal};
 use crate::scenario::{Error, Place};
@@ -29,36 +31,18 @@ pub enum Line {
     Reset(Option<Side>),
 }
 
-/// UTF-16 as bytes. Only comments have anything but ASCII.
-struct Narrowed<R>(R, fn([u8; 2]) -> u16);
-
-impl<R: BufRead> Read for Narrowed<R> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let ready = self.0.fill_buf()?.len().div_ceil(2).min(bytes.len());
-        for byte in &mut bytes[..ready] {
-            let mut unit = [0; 2];
-            self.0.read_exact(&mut unit)?;
-            *byte = u8::try_from(self.1(unit)).unwrap_or(b'?');
-        }
-        Ok(ready)
-    }
-}
-
 impl<'a> Lines<'a> {
-    /// `start` is the first bytes, which the reader still has.
-    pub fn new(mut reader: Box<dyn BufRead + 'a>, start: &[u8], readmemh: bool) -> io::Result<Self> {
-        let (mark, unit): (usize, Option<fn(_) -> _>) = match start {
-            [0xFF, 0xFE, ..] => (2, Some(u16::from_le_bytes)),
-            [0xFE, 0xFF, ..] => (2, Some(u16::from_be_bytes)),
-            [0xEF, 0xBB, 0xBF, ..] => (3, None),
-            _ => (0, None),
-        };
-        reader.read_exact(&mut [0; 3][..mark])?;
-        if let Some(unit) = unit {
-            reader = Box::new(BufReader::new(Narrowed(reader, unit)));
+    pub fn new(reader: impl Read + 'a, readmemh: bool) -> Self {
+        let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
+        Self {
+            reader: Box::new(BufReader::with_capacity(1 << 16, decoded)),
+            readmemh,
+            number: 0,
+            text: Vec::new(),
+            after_return: false,
+            comment: None,
+            bytes: Vec::new(),
         }
-        let (number, text, after_return, comment, bytes) = Default::default();
-        Ok(Self { reader, readmemh, number, text, after_return, comment, bytes })
     }
 
     /// False at the end. A line may end in any system's way.

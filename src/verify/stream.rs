@@ -69,7 +69,7 @@ impl<'a> Stream<'a> {
             Source::Capture(Box::new(Reader::new(reader, &start).map_err(damaged)?))
         } else {
             monitors.insert((false, 0), Monitor::new(layer.ok_or_else(|| unnamed(&path))?, setup)?);
-            Source::Text(Lines::new(reader, &start, setup.readmemh).map_err(unreadable)?)
+            Source::Text(Lines::new(reader, setup.readmemh))
         };
         let mut warnings = Vec::from_iter(monitors.values().flat_map(|monitor| monitor.warnings.clone()));
         warn(&mut warnings, is_capture && setup.readmemh, "a capture is no text, so `$readmemh` order is ignored");

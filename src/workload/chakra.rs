@@ -15,7 +15,7 @@ use super::graph::{Graph, MOST_NODES, Problem, Replay, Task, Tuning};
 use super::roofline::Roofline;
 use super::trace::{KEY, check_ranks, file_name};
 use super::{Context, Outline, Platform, Reading, Settings};
-use crate::support::Invalid;
+use crate::support::{Inputs, Invalid};
 use crate::transaction::{DataType, Id, MOST_ACCELERATORS};
 use crate::units::{Bytes, Picos};
 
@@ -32,12 +32,16 @@ fn split(name: &str) -> Option<(&str, u32)> {
 }
 
 /// By prefix and rank, the files that a path may mean: all in a folder, or those of its prefix.
-fn candidates(path: &Path) -> BTreeMap<String, BTreeMap<u32, PathBuf>> {
+fn candidates(path: &Path, inputs: &mut Inputs) -> BTreeMap<String, BTreeMap<u32, PathBuf>> {
     let name = file_name(path);
     let (folder, wanted) = match path.is_dir() {
         true => (path, None),
         false => (path.parent().unwrap_or(path), Some(split(&name).map_or(&*name, |parts| parts.0))),
     };
+    let watched = wanted.map(str::to_owned);
+    inputs.watch(folder, move |name| {
+        split(name).is_some_and(|(prefix, _)| watched.as_ref().is_none_or(|watched| watched == prefix))
+    });
     let mut found = BTreeMap::<_, BTreeMap<_, _>>::new();
     for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
         if let Some((prefix, rank)) =
@@ -52,12 +56,17 @@ fn candidates(path: &Path) -> BTreeMap<String, BTreeMap<u32, PathBuf>> {
 pub fn is_named_by(path: &Path) -> bool {
     path.is_dir()
         || path.extension().is_some_and(|end| end == "et" || end == "eg")
-        || !path.exists() && !candidates(path).is_empty()
+        || !path.exists() && !candidates(path, &mut Inputs::default()).is_empty()
 }
 
 impl Trace {
-    pub fn read(path: &Path, settings: &Settings, warnings: &mut Vec<String>) -> Result<Self, Invalid> {
-        let mut found = candidates(path);
+    pub fn read(
+        path: &Path,
+        settings: &Settings,
+        inputs: &mut Inputs,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, Invalid> {
+        let mut found = candidates(path, inputs);
         let Some((name, paths)) = found.pop_first() else {
             let remedy =
                 "a Chakra trace is a file PREFIX.RANK.et for each rank from 0; give their folder or their prefix";
@@ -79,7 +88,7 @@ impl Trace {
         }
         let (mut files, mut room) = (Vec::new(), MOST_NODES);
         for (rank, path) in &paths {
-            let file = File::read(path, room);
+            let file = File::read(path, room, inputs);
             let file = file.map_err(|(cause, remedy)| {
                 Invalid::new(KEY, format!("{}, rank {rank}: {cause}", file_name(path)), remedy)
             })?;
@@ -94,7 +103,7 @@ impl Trace {
         if last > 0 && last.is_multiple_of(2) {
             warnings.push(format!("{name} has an odd number of ranks, {}; no file says how many there should be, so check that none is missing", last + 1));
         }
-        let groups = Groups::read(settings.groups.as_deref(), &paths[&0].with_file_name(&name), &files)?;
+        let groups = Groups::read(settings.groups.as_deref(), &paths[&0].with_file_name(&name), &files, inputs)?;
         Ok(Self { name, files, groups })
     }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::{Context, Error, Platform, Settings, Workload, chakra, flows, htsim, msccl, simai};
-use crate::support::{Invalid, text};
+use crate::support::{Inputs, Invalid};
 
 pub const KEY: &str = "workload.path";
 
@@ -64,15 +64,15 @@ impl Reading {
 }
 
 impl Trace {
-    pub fn read(settings: &Settings, warnings: &mut Vec<String>) -> Result<Self, Error> {
+    pub fn read(settings: &Settings, inputs: &mut Inputs, warnings: &mut Vec<String>) -> Result<Self, Error> {
         let Some(path) = &settings.path else {
             let remedy = "give a Chakra trace, a SimAI workload, an MSCCL algorithm or an htsim matrix";
             return Err(Invalid::new(KEY, "a `trace` workload needs a file", remedy).into());
         };
         if chakra::is_named_by(path) {
-            return Ok(Self::Chakra(chakra::Trace::read(path, settings, warnings)?));
+            return Ok(Self::Chakra(chakra::Trace::read(path, settings, inputs, warnings)?));
         }
-        let text = text::read(path).map_err(|error| {
+        let text = inputs.read_text(path).map_err(|error| {
             let remedy =
                 "check the path, which in a scenario file is relative to that file; a Chakra trace is PREFIX.RANK.et";
             Invalid::new(KEY, format!("cannot read {}: {error}", path.display()), remedy)

@@ -184,6 +184,6 @@ fn comments_and_other_spellings_change_nothing() {
     for (plain, other) in [(simai, commented), (matrix, matrix.to_uppercase())] {
         assert_eq!(outcome("spelt.txt", &other, "").unwrap(), outcome("spelt.txt", plain, "").unwrap());
     }
-    let gbk = scratch_file("gbk.cm", b"Nodes 2\n# \xD7\xA2\xCA\xCD");
-    assert!(run_file(&gbk, "").unwrap_err().contains("line 2 is not UTF-8"));
+    let gbk = scratch_file("gbk.cm", b"Nodes 2\n# \xD7\xA2\xCA\xCD\nConnections 1\n0->1 start 0 size 64");
+    assert_eq!(run_file(&gbk, "").unwrap()["payload_bytes"], 64);
 }

@@ -21,15 +21,14 @@ class Scenario:
     """
 
     _own: _native.Scenario
-    _file: Path | None = None
 
     def __init__(self, source: Source = None) -> None:
         if isinstance(source, Scenario):
-            self._own, self._file = source._own, source._file
+            self._own = source._own
         elif isinstance(source, Mapping):
             self._own = _native.Scenario(None).updated(list(_assignments(source)))
         else:
-            self._own, self._file = _native.Scenario(source), source
+            self._own = _native.Scenario(source)
 
     @classmethod
     def parse(cls, text: str) -> Scenario:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import inspect
-import os
 import tempfile
 import warnings
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 from . import _native
@@ -25,7 +24,7 @@ def run(
     80
     """
     files = _Files(scenario, report, timeline)
-    result = files.write(Result(_native.run(Scenario(scenario)._own, threads, timeline is not None), _one_row))
+    result = files.write(Result(_native.run(files.scenario, threads, timeline is not None), _one_row))
     return _checked(result, result["warnings"], result["problems"])
 
 
@@ -45,7 +44,7 @@ def compare(
     ['ualink', 'sue']
     """
     files, terms = _Files(scenario, report, timeline), (equal_hardware, sensitivity)
-    outcome = _native.compare(Scenario(scenario)._own, _names(fabrics), terms, threads, timeline is not None)
+    outcome = _native.compare(files.scenario, _names(fabrics), terms, threads, timeline is not None)
     result = files.write(Result(outcome, lambda own: own["runs"]))
 
     def said(field: str) -> list[str]:
@@ -63,7 +62,7 @@ def scorecard(
     >>> scorecard({"pod.ports": 2}, report="scorecard.html").to_frame()  # doctest: +SKIP
     """
     files = _Files(scenario, report, None)
-    result = files.write(Result(_native.scorecard(Scenario(scenario)._own, _names(fabrics), threads), _figures))
+    result = files.write(Result(_native.scorecard(files.scenario, _names(fabrics), threads), _figures))
     return _checked(result, result["warnings"], result["problems"])
 
 
@@ -84,14 +83,9 @@ def sweep(
     """
     given = {key: _values(key, values) for key, values in vary.items()}
     texts = [(key, [as_text(key, value).strip() for value in values]) for key, values in given.items()]
-    if out is not None and report is not None:
-        # The report may go in the folder, but not over its files.
-        with suppress(OSError):
-            os.makedirs(out, exist_ok=True)
-        _check_apart([report, os.path.join(out, "results.csv"), os.path.join(out, "sweep.json")])
-    files = _Files(scenario, report, None)
+    files = _Files(scenario, report, None, out)
     with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as folder:
-        result = Result(_native.sweep(Scenario(scenario)._own, texts, folder, threads), lambda own: own["rows"])
+        result = Result(_native.sweep(files.scenario, texts, folder, threads), lambda own: own["rows"])
     # The rows have the values as text. Numbers are more use in a plot.
     for (_, written), key, values in zip(texts, result["keys"], given.values(), strict=True):
         originals = dict(zip(written, values, strict=True))
@@ -127,7 +121,7 @@ def run_program(
             raise TypeError("a program is an `async def` function that takes a `Pe`")
         return coroutine
 
-    outcome, results = _native.run_program(Scenario(scenario)._own, start, timeline is not None)
+    outcome, results = _native.run_program(files.scenario, start, timeline is not None)
     result = files.write(Result(outcome, _one_row))
     result["results"] = results
     return _checked(result, result["warnings"], result["problems"])
@@ -136,10 +130,13 @@ def run_program(
 class _Files:
     """Made before a study, so that a path that cannot be written is known at once."""
 
-    def __init__(self, scenario: Source, report: Path | None, timeline: Path | None) -> None:
-        own = Scenario(scenario)
-        _check_apart([*{os.path.realpath(path) for path in own._own.paths()}, own._file, report, timeline])
-        self.report, self.timeline = (None if path is None else _native.OutputFile(path) for path in (report, timeline))
+    def __init__(
+        self, scenario: Source, report: Path | None, timeline: Path | None, sweep_folder: Path | None = None
+    ) -> None:
+        # The outputs are reserved in a copy of the scenario, whose study then refuses to read any of them.
+        self.scenario = Scenario(scenario)._own.updated([])
+        self.report = None if report is None else _native.OutputFile(report, self.scenario, sweep_folder)
+        self.timeline = None if timeline is None else _native.OutputFile(timeline, self.scenario, sweep_folder)
 
     def write(self, result: Result) -> Result:
         if self.report:
@@ -147,15 +144,6 @@ class _Files:
         if self.timeline:
             self.timeline.write(result._outcome.timeline() or b"")
         return result
-
-
-def _check_apart(paths: list[Path | None]) -> None:
-    real = [os.path.realpath(path) for path in paths if path is not None]
-    for path in real:
-        if real.count(path) > 1:
-            raise _native.ScenarioError(
-                f"{path} is named twice, so one file would replace the other\nhelp: give each a name of its own"
-            )
 
 
 def _names(fabrics: Iterable[str]) -> list[str]:

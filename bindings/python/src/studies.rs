@@ -25,10 +25,6 @@ impl Scenario {
         flitwise::Scenario::parse(text).map(Self).map_err(bad_input)
     }
 
-    fn paths(&self) -> Vec<PathBuf> {
-        self.0.paths().map(PathBuf::from).collect()
-    }
-
     fn updated(&self, assignments: Vec<(String, String)>) -> PyResult<Self> {
         let mut scenario = self.0.clone();
         assignments.iter().try_for_each(|(key, value)| scenario.set(key, value)).map_err(bad_input)?;
@@ -42,8 +38,12 @@ pub struct OutputFile(flitwise::OutputFile);
 #[pymethods]
 impl OutputFile {
     #[new]
-    fn new(path: PathBuf) -> PyResult<Self> {
-        flitwise::OutputFile::new(path).map(Self).map_err(bad_input)
+    fn new(path: PathBuf, scenario: &mut Scenario, sweep_folder: Option<PathBuf>) -> PyResult<Self> {
+        let file = match sweep_folder {
+            Some(folder) => flitwise::OutputFile::of_sweep(path, &folder, &mut scenario.0),
+            None => flitwise::OutputFile::new(path, &mut scenario.0),
+        };
+        file.map(Self).map_err(bad_input)
     }
 
     fn write(&self, contents: &[u8]) -> PyResult<()> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{BANDS, log, table};
-use crate::scenario::{Error, Place, Scenario};
+use crate::scenario::{Error, Place, Scenario, check_outputs};
 use crate::support::text;
 use crate::workload::{Algorithm, Collective};
 
@@ -49,10 +49,12 @@ pub fn read(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Series>, Error> {
     let (mut all, given) = (Vec::new(), scenario.layered(None)?.settings().workload);
+    let mut inputs = scenario.inputs.clone();
     for &path in files {
         let unreadable =
             |error| Error::new(format!("cannot read {}: {error}", path.display()), Place::Nowhere, "check the path");
-        let text = text::read(path).map_err(unreadable)?;
+        let text = inputs.read_text(path).map_err(unreadable)?;
+        check_outputs(&inputs)?;
         all.extend(match table::heading(&text) {
             Some(heading) => table::parse(path, &text, heading, warnings)?,
             None => log::parse(path, &text, given.collective, warnings)?,

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::records::{self, Metadata, Node, NodeText, OldNode, Records, Value};
+use crate::support::Inputs;
 use crate::units::Picos;
 use crate::workload::collective::Collective;
 use crate::workload::graph::{MOST_NODES, Problem};
@@ -77,12 +78,12 @@ struct Pending {
 
 impl File {
     /// It may have `room` nodes.
-    pub fn read(path: &Path, room: u64) -> Result<Self, Problem> {
+    pub fn read(path: &Path, room: u64, inputs: &mut Inputs) -> Result<Self, Problem> {
         if path.extension().is_some_and(|end| end == "eg") {
             return Err(("it has the old `.eg` schema of early 2023".into(), OLD));
         }
         let (mut file, mut pending) = (Self { name: file_name(path), ..Self::default() }, Pending::default());
-        let mut records = Records::open(path).map_err(|error| (error.to_string(), "check the path"))?;
+        let mut records = Records::open(path, inputs).map_err(|error| (error.to_string(), "check the path"))?;
         for number in 0.. {
             let after = || pending.ids.last().map_or("before its first node".into(), |id| format!("after node {id}"));
             let record = records.next().map_err(|error| match error.kind() {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::file::File;
-use crate::support::{Invalid, text};
+use crate::support::{Inputs, Invalid};
 use crate::transaction::Id;
 use crate::workload::trace::file_name;
 
@@ -33,7 +33,7 @@ pub fn canonical(name: &str) -> String {
 
 impl Groups {
     /// Without a `path`, a trace that names groups takes `PREFIX.json` or `comm_group.json` from beside it.
-    pub fn read(path: Option<&Path>, prefix: &Path, files: &[File]) -> Result<Self, Invalid> {
+    pub fn read(path: Option<&Path>, prefix: &Path, files: &[File], inputs: &mut Inputs) -> Result<Self, Invalid> {
         let mut ranks = BTreeMap::new();
         for (file, json) in files.iter().flat_map(|file| file.definitions.iter().map(move |json| (file, json))) {
             let definitions: Vec<Definition> = serde_json::from_str(json).map_err(|error| {
@@ -46,13 +46,18 @@ impl Groups {
         }
         let names_groups = files.iter().flat_map(|file| &file.groups).any(|name| !name.is_empty());
         let beside = [prefix.with_added_extension("json"), prefix.with_file_name("comm_group.json")];
+        if path.is_none() && names_groups {
+            for candidate in &beside {
+                inputs.watch_file(candidate);
+            }
+        }
         let path = path.map(Path::to_owned).or(beside.into_iter().find(|path| names_groups && path.is_file()));
         if let Some(path) = &path {
             let unreadable = |error: String| {
                 let remedy = r#"a file of groups is like {"1": [0, 1], "2": [2, 3]}"#;
                 Invalid::new(KEY, format!("cannot read {}: {error}", path.display()), remedy)
             };
-            let text = text::read(path).map_err(|error| unreadable(error.to_string()))?;
+            let text = inputs.read_text(path).map_err(|error| unreadable(error.to_string()))?;
             let listed: BTreeMap<String, Vec<u32>> =
                 serde_json::from_str(&text).map_err(|error| unreadable(error.to_string()))?;
             let mut names = BTreeMap::new();

@@ -1,11 +1,12 @@
 //! Chakra's records, of schema 0.0.4. Fields that are not declared here are skipped, and most of a capture is those.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 use prost::Message;
+
+use crate::support::Inputs;
 
 /// No real record comes near this, and a damaged length must not take all memory.
 const LARGEST: u64 = 256 << 20;
@@ -129,8 +130,8 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
+    pub fn open(path: &Path, inputs: &mut Inputs) -> io::Result<Self> {
+        let mut file = BufReader::with_capacity(1 << 16, inputs.open(path)?);
         let input: Box<dyn BufRead> = match file.fill_buf()? {
             [0x1F, 0x8B, ..] => Box::new(BufReader::with_capacity(1 << 16, MultiGzDecoder::new(file))),
             _ => Box::new(file),
