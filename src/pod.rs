@@ -9,6 +9,7 @@ mod crossing;
 mod egress;
 mod faults;
 mod flow;
+mod inventory;
 mod journal;
 mod links;
 pub mod management;
@@ -33,6 +34,7 @@ mod telemetry;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod trend;
 mod watchdog;
 mod wiring;
 
@@ -40,6 +42,7 @@ pub use capture::{Captured, Content};
 pub use checker::Integrity;
 pub use faults::{Fault, Kind as FaultKind};
 pub use flow::FlowModel;
+pub use inventory::{Chip, Inventory};
 pub use journal::{Event, Journal};
 pub use links::{Vertex, node_list};
 use outcome::Ends;
@@ -54,7 +57,8 @@ pub use split::{PARTS, Splits};
 pub use statistics::{Distribution, Phase};
 pub use tap::{Hop, Journey};
 pub use telemetry::{LinkLoad, Reading};
-pub use topology::{Inventory, Settings, Shape, Topology};
+pub use topology::{Settings, Shape, Topology};
+pub use trend::Window;
 pub use wiring::{Jack, Wiring};
 
 use crate::transaction::Driver;

@@ -25,7 +25,7 @@ use std::fmt;
 use anatomy::{Coded, Layer, Stages};
 pub use gauges::Gauges;
 use hardware::PORT_RATES;
-pub use hardware::{EndpointSettings, Hardware, LinkSettings, Pod, SwitchSettings};
+pub use hardware::{EndpointSettings, Hardware, LinkSettings, Pod, SwitchSettings, resolve_if};
 pub use order::{Order, Reach, Spreading};
 use peer::{OnWire, Peer};
 pub use profile::{Confirm, Cutting, Profile};

@@ -28,7 +28,6 @@ pub use telemetry::Telemetry;
 use crate::study::{
     Comparison, Description, Explanation, Litmus, Run, Scorecard, Setting, SizeSweep, Sweep, SweepResults, Validation,
 };
-use crate::support::files;
 
 impl Run {
     /// The result in the format of `flitwise run --json`.
@@ -66,6 +65,9 @@ impl Comparison {
             "runs": runs.collect::<Value>(),
             "equal_hardware": self.equal_hardware,
             "differences": { "fabrics": fabrics, "rows": self.differences() },
+            "measure": self.measure,
+            "standings": self.standings,
+            "verdict": self.verdict,
             "sensitivity": self.sensitivity,
         })
     }
@@ -102,15 +104,26 @@ impl Sweep {
     /// Reads the points that are done, and writes their rows to `results.csv` in its folder.
     pub fn merge(&self) -> io::Result<SweepResults> {
         let results = self.results();
-        files::write(&self.results_file(), sweep::csv(&results).as_bytes()).map(|()| results)
+        self.write_results(&sweep::csv(&results))?;
+        Ok(results)
     }
 }
 
 impl SweepResults {
     /// The rows in the format of `flitwise sweep --json`.
     pub fn to_json(&self) -> Value {
-        let (rows, missing) = (sweep::rows(self), self.missing());
-        json!({ "format": 1, "keys": self.keys, "rows": rows, "missing": missing, "warnings": self.warnings(), "problems": self.problems() })
+        let mut all = json!({
+            "format": 1,
+            "keys": self.keys,
+            "rows": null,
+            "differences": self.differences,
+            "missing": self.missing(),
+            "warnings": self.warnings(),
+            "problems": self.problems(),
+        });
+        // Moved in, since the macro would copy them.
+        all["rows"] = sweep::json_rows(self).into();
+        all
     }
 
     /// The page of `flitwise sweep --report`, which needs no other file.
@@ -124,7 +137,7 @@ impl Description {
     pub fn to_json(&self) -> Value {
         let basis = |own: &Setting| (own.key.clone(), json!({ "basis": own.basis, "from": own.origin }));
         let bases: serde_json::Map<_, _> = self.settings.iter().map(basis).collect();
-        json!({ "format": 1, "scenario": self.scenario, "bases": bases, "hardware": self.hardware, "warnings": self.warnings() })
+        json!({ "format": 1, "scenario": self.scenario, "bases": bases, "hardware": self.hardware, "assumptions": self.assumptions, "warnings": self.warnings() })
     }
 }
 
@@ -215,6 +228,6 @@ impl fmt::Display for Scorecard {
 
 impl fmt::Display for SweepResults {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        sweep::grid(self, 100).fmt(f)
+        sweep::render(self, f)
     }
 }

@@ -23,7 +23,7 @@ pub use error::{Error, Place, check_outputs};
 pub use keys::{canonical, dotted_keys};
 pub use layers::{Layered, reword};
 pub use presets::{Preset, presets};
-pub use settings::{Fidelity, PROTOCOLS, Protocol, Settings};
+pub use settings::{Fidelity, PROTOCOLS, Protocol, Settings, title};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 pub use vendors::Vendor;
@@ -152,8 +152,20 @@ impl Scenario {
     }
 
     /// Sets one key, such as `link.rate`, over any earlier value. The value needs no quotes.
+    ///
+    /// Setting `pod.preset` replaces the pod and the links that the scenario's file describes.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
-        self.check_open().and_then(|()| self.assign(key, value))
+        self.check_open()?;
+        self.assign(key, value)?;
+        if keys::canonical(key.trim()) == "pod.preset" {
+            self.drop_wiring_of_file();
+        }
+        Ok(())
+    }
+
+    /// Makes way for a preset that is named outside the file. Keys that were set one by one stay.
+    pub(crate) fn drop_wiring_of_file(&mut self) {
+        self.entries.retain(|key, (_, place)| !(matches!(place, Place::File { .. }) && presets::is_wiring(key)));
     }
 
     fn assign(&mut self, key: &str, value: &str) -> Result<(), Error> {
@@ -187,22 +199,24 @@ impl Scenario {
         all
     }
 
-    /// The files and folders that it names, and the prefixes of files.
-    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
-        let texts = self.entries.iter().filter_map(|(key, (value, _))| Some((key, value.as_str()?)));
-        texts.filter(|(key, text)| keys::names_file(key, text)).map(|(_, text)| Path::new(text))
+    /// Adds to a record the files that its keys name, whether or not a study will read them.
+    pub(crate) fn watch_named_files(&self, inputs: &mut Inputs) {
+        for (key, (value, _)) in &self.entries {
+            if let Some(named) = value.as_str().filter(|text| keys::names_file(key, text)) {
+                inputs.watch_file(Path::new(named));
+            }
+        }
     }
 
     /// Refuses an output that clashes with the scenario's own file, with a file that it names, or with another output.
     /// The files behind those names, such as a trace's ranks, are checked when a study reads them.
     pub(crate) fn reserve_output(&mut self, path: &Path) -> Result<(), Error> {
-        for (key, (value, _)) in &self.entries {
-            if let Some(named) = value.as_str().filter(|text| keys::names_file(key, text)) {
-                self.inputs.watch_file(Path::new(named));
-            }
-        }
-        self.inputs.reserve_output(path);
-        check_outputs(&self.inputs)
+        let mut inputs = self.inputs.clone();
+        self.watch_named_files(&mut inputs);
+        inputs.reserve_output(path);
+        check_outputs(&inputs)?;
+        self.inputs = inputs;
+        Ok(())
     }
 
     /// Whether it has a key that starts so.

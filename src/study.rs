@@ -9,6 +9,7 @@ mod experiment;
 mod explain;
 mod figures;
 mod litmus;
+mod load;
 mod parallel;
 mod problems;
 mod program;
@@ -27,16 +28,19 @@ use std::time::{Duration, Instant};
 
 pub use aftermath::FaultFigures;
 pub use capture::{Capture, capture};
-pub use comparison::{Comparison, Difference, Measure, Sensitivity, Terms, compare, compare_on};
+pub use comparison::{
+    Comparison, Difference, Measure, Move, Sensitivity, Standing, Terms, Valued, compare, compare_on,
+};
 pub use description::{Description, Setting};
 pub use experiment::Experiment;
 pub use explain::{Explanation, Step, explain, explain_replay};
 pub use figures::{Figures, Graph, Latency, Operations, PhaseFigures, Record};
 pub use litmus::{Litmus, Tally, Test, litmus};
+pub use load::Load;
 pub use program::{Execution, run_program};
 pub use scorecard::{Claim, Fact, Finding, Ranking, Scorecard, Sheet, Unit, scorecard};
 pub use sizes::{SizeSweep, parse_size, sweep_sizes};
-pub use sweep::{Point, Sweep, SweepResults};
+pub use sweep::{Cell, Row as SweepRow, RowDifference, Sweep, SweepResults};
 pub use telemetry::PortFigures;
 pub use validation::{BANDS, Validation, fit, validate};
 pub use why::LatencySplit;
@@ -84,6 +88,11 @@ impl<'a> Options<'a> {
     #[must_use]
     pub fn with_timeline(self) -> Self {
         Self { timeline: true, ..self }
+    }
+
+    /// The same options for a run of which only the figures are kept.
+    fn without_timeline(&self) -> Self {
+        Self { timeline: false, stop: self.stop.clone(), ..*self }
     }
 
     /// For a simulation, which calls it very often with the bytes delivered so far.

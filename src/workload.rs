@@ -78,6 +78,19 @@ pub struct Outline {
     pub groups: Option<Arc<dyn Groups>>,
     /// What its file holds.
     pub reading: Option<Reading>,
+    /// Set if its operations arrive at a rate, whether or not the fabric keeps up.
+    pub offer: Option<Offer>,
+    /// Set if a roofline gives its compute: the share of that time which memory bandwidth limits.
+    pub memory_bound_share: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    /// As a share of the senders' port rates.
+    pub load: f64,
+    /// The operations of one sender, and the mean time in which they all arrive.
+    pub count: u64,
+    pub duration: Picos,
 }
 
 /// Without flags, even those among the data.
@@ -180,7 +193,7 @@ impl Source {
             (None, Kind::Moe) => Box::new(moe::Moe::new(given, out, context, warnings)?),
             (None, Kind::Collective) => Box::new(repeated::collective(given, out, context, platform, warnings)?),
             (None, Kind::Transformer) => Box::new(transformer::build(given, out, context, platform, warnings)?),
-            (None, _) => Box::new(traffic::Traffic::new(self.kind, given, out, context, rates, warnings)?),
+            (None, _) => Box::new(traffic::Traffic::new(self.kind, given, out, context, rates)?),
         };
         Ok((workload, used))
     }

@@ -148,7 +148,7 @@ impl Job {
 
     /// With a progress bar if standard error is a terminal, and otherwise a line now and then.
     pub fn with_progress<T>(&self, work: impl FnOnce(Options) -> T) -> T {
-        let style = ProgressStyle::with_template("{msg:12} {wide_bar} {percent:>3}%  {elapsed}")
+        let style = ProgressStyle::with_template("{msg:29} {wide_bar} {percent:>3}%  {elapsed}")
             .expect("the template is valid");
         let (bar, told) =
             (ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear), Cell::new(Instant::now()));

@@ -7,7 +7,8 @@ use clap::Args;
 use flitwise::Sweep;
 
 use crate::outputs::Report;
-use crate::{Failure, Job, Output, slurm, tell};
+use crate::slurm::Slurm;
+use crate::{Failure, Job, Output, tell};
 
 #[derive(Args)]
 pub struct Command {
@@ -19,12 +20,8 @@ pub struct Command {
     /// The folder for the points and results.csv
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Run the points as a Slurm job array, and wait for it
-    #[arg(long)]
-    slurm: bool,
-    /// An option for sbatch, such as --sbatch=--partition=short; may be repeated
-    #[arg(long, value_name = "OPTION", requires = "slurm", allow_hyphen_values = true)]
-    sbatch: Vec<String>,
+    #[command(flatten)]
+    slurm: Slurm,
     /// Run only every Nth point, from point I, and merge nothing: for other schedulers
     #[arg(long, value_name = "I/N", value_parser = shard, conflicts_with_all = ["slurm", "report", "json"])]
     shard: Option<(usize, NonZeroUsize)>,
@@ -65,6 +62,9 @@ impl Command {
         let files = self.report.reserve_for_sweep(&self.out, &mut scenario)?;
         let goes_on = self.vary.is_empty() && input.scenario.is_none() && input.set.is_empty();
         let sweep = if goes_on { Sweep::open(&self.out)? } else { Sweep::create(&scenario, &self.vary, &self.out)? };
+        if goes_on {
+            sweep.check_outputs(&scenario)?;
+        }
         if let Some((index, count)) = self.shard {
             self.job.with_progress(|options| sweep.run_shard(index, count, &options))?;
             return Ok(Output::plain(String::new()));
@@ -73,15 +73,14 @@ impl Command {
         if missing.len() < sweep.points() {
             tell(&format!("{} of {} points are done already", sweep.points() - missing.len(), sweep.points()));
         }
-        let outcome = match self.slurm && !missing.is_empty() {
-            true => slurm::submit(&self.out, sweep.points(), &missing, &self.sbatch, self.job.threads),
+        let outcome = match self.slurm.is_wanted && !missing.is_empty() {
+            true => self.slurm.submit(&self.out, sweep.points(), &missing, self.job.threads),
             false => self.job.with_progress(|options| sweep.run(&options)),
         };
         let results = sweep.merge()?;
-        if let Some(refusal) = results.refusal() {
-            return Err(refusal.into());
-        }
-        let mut output = input.output(&results, results.to_json(), results.warnings(), results.problems());
+        // The JSON of a large sweep takes several times the memory of its rows, so it is made only if it is printed.
+        let json = std::fmt::from_fn(|f| write!(f, "{:#}", results.to_json()));
+        let mut output = input.output(&results, json, results.warnings(), results.problems());
         output.errors.extend(outcome.err().into_iter().chain(files.write_report(|| results.to_html())));
         let again =
             || format!("{} of {} points are missing; the same command runs them", results.missing(), sweep.points());

@@ -1,6 +1,7 @@
 //! What is measured of operations. Everything here merges exactly, in any order.
 
 use super::split::Splits;
+use super::trend::Trend;
 use crate::transaction::Status;
 use crate::units::{Picos, Time};
 
@@ -121,6 +122,7 @@ pub struct Phase {
     pub source_wait: Distribution,
     pub in_fabric: Distribution,
     pub splits: Splits,
+    pub trend: Trend,
 }
 
 impl Default for Phase {
@@ -141,6 +143,7 @@ impl Default for Phase {
             source_wait,
             in_fabric,
             splits: Splits::default(),
+            trend: Trend::default(),
         }
     }
 }
@@ -152,6 +155,7 @@ impl Phase {
         let [departed, delivered] = [departed, delivered].map(|time| time.max(due).min(completed));
         (self.completed, self.last_due) = (self.completed + 1, self.last_due.max(due));
         self.latency.record(completed - due);
+        self.trend.record(due, completed - due);
         self.delivery.record(delivered - due);
         self.source_wait.record(departed - due);
         self.in_fabric.record(completed - departed);
@@ -185,6 +189,7 @@ impl Phase {
         self.source_wait.merge(&other.source_wait);
         self.in_fabric.merge(&other.in_fabric);
         self.splits.merge(&other.splits);
+        self.trend.merge(&other.trend);
     }
 }
 

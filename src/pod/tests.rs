@@ -14,7 +14,7 @@ use crate::protocol::{
 };
 use crate::transaction::Id;
 use crate::transaction::{self, Access, Habits, Op, Operation, Request, Response, Role, Signal};
-use crate::units::{Picos, Time};
+use crate::units::{BitRate, Picos, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -220,7 +220,9 @@ fn operation(op: Op, target: Id, address: u64, size: u64) -> Operation {
 /// Switched, at `wire` and 400G.
 fn plan(nodes: u16, ports: usize) -> Plan {
     let pod = &mut Settings { accelerators: Some(nodes.into()), ports: Some(ports), ..Settings::default() };
-    let wiring = Arc::new(Wiring::new(&pod.resolve(None, None, &mut Vec::new()).unwrap().links, nodes, 0).unwrap());
+    let wiring = Arc::new(
+        Wiring::new(&pod.resolve(None, Chip::new(None, BitRate::gbps(800))).unwrap().links, nodes, 0).unwrap(),
+    );
     let usual = Hardware::default();
     let pod = Pod { nodes, alike_ports: ports, wire: true, ..usual.pod };
     let hardware = Hardware { pod, rate: crate::units::BitRate::gbps(400), ..usual };

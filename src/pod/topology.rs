@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::inventory::{Chip, Inventory};
 use super::links::Vertex::{Node, Switch};
 use super::links::{Links, MOST_PORTS, MOST_SWITCHES};
 use crate::support::Invalid;
@@ -43,31 +44,21 @@ pub enum Topology {
     Custom,
 }
 
-/// What a pod is built of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Inventory {
-    pub switch_chips: usize,
-    pub cables: usize,
-}
-
 pub struct Shape {
     pub topology: Topology,
     pub accelerators: Id,
     pub nodes: Id,
     pub links: Links,
     pub inventory: Inventory,
+    /// What a run must say if a switch has more ports than a chip.
+    pub oversized: Option<String>,
 }
 
 impl Settings {
     /// Fills in the defaults. `wanted` is the number of nodes that the workload names, if it does.
-    pub fn resolve(
-        &mut self,
-        wanted: Option<u32>,
-        radix: Option<usize>,
-        warnings: &mut Vec<String>,
-    ) -> Result<Shape, Invalid> {
-        let usual = if self.links.is_some() { Topology::Custom } else { Topology::Switched };
-        let topology = *self.topology.get_or_insert(usual);
+    pub fn resolve(&mut self, wanted: Option<u32>, chip: Chip) -> Result<Shape, Invalid> {
+        let topology = self.topology_or_default();
+        self.topology = Some(topology);
         self.links.take_if(|_| topology != Topology::Custom);
         if topology != Topology::TwoTier {
             (self.leaf_size, self.uplinks, self.spines) = (None, None, None);
@@ -88,11 +79,16 @@ impl Settings {
         let links = match listed {
             Some(links) => self.custom(links, nodes)?,
             None if topology == Topology::Direct => self.direct(nodes)?,
-            None if topology == Topology::TwoTier => self.two_tier(nodes, radix)?,
+            None if topology == Topology::TwoTier => self.two_tier(nodes, chip.given_radix())?,
             None => self.switched(nodes)?,
         };
-        let inventory = inventory(&links, topology, radix, warnings);
-        Ok(Shape { topology, accelerators: accelerators as Id, nodes, links, inventory })
+        let inventory = Inventory::of(&links, topology, chip)?;
+        let oversized = chip.describe_oversized(&links, topology);
+        Ok(Shape { topology, accelerators: accelerators as Id, nodes, links, inventory, oversized })
+    }
+
+    pub fn topology_or_default(&self) -> Topology {
+        self.topology.unwrap_or(if self.links.is_some() { Topology::Custom } else { Topology::Switched })
     }
 
     /// As set, or else as many as the links or the workload name.
@@ -192,24 +188,4 @@ impl Settings {
         self.ports = even;
         Ok(links)
     }
-}
-
-/// The planes of a switched pod share a chip where several fit in it.
-fn inventory(links: &Links, topology: Topology, radix: Option<usize>, warnings: &mut Vec<String>) -> Inventory {
-    let cables = links.0.keys().map(|&vertex| links.ports(vertex)).sum::<usize>() / 2;
-    let sizes: Vec<usize> = links.switches().map(|switch| links.ports(switch)).collect();
-    let widest = sizes.iter().copied().max().unwrap_or(0);
-    let switch_chips = match radix {
-        Some(radix) if widest > radix => {
-            let what = if topology == Topology::Switched { "plane" } else { "switch" };
-            warnings.push(format!(
-                "a {what} needs {widest} ports and `switch.radix` is {radix}; it is simulated as one chip, and counted \
-                 as the fewest that have so many ports"
-            ));
-            sizes.iter().map(|size| size.div_ceil(radix)).sum()
-        }
-        Some(radix) if topology == Topology::Switched => sizes.len().div_ceil(radix / widest),
-        _ => sizes.len(),
-    };
-    Inventory { switch_chips, cables }
 }

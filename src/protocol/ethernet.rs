@@ -49,7 +49,7 @@ pub use packing::{Pdu, Record};
 pub use reliability::{ACK_CLASS, RH_BYTES, Reliability, ReliabilityKeys, Rh};
 pub use resolved::Resolved;
 pub use scheduler::Scheduler;
-pub use settings::{Settings, Traffic, header_padding, transmit_buffer};
+pub use settings::{Settings, Traffic, header_padding, path_assumptions, transmit_buffer};
 pub use switch_port::SwitchPort;
 
 /// Ours, for every short header: none is assigned.

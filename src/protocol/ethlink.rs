@@ -41,6 +41,8 @@ pub struct EthLink {
     ports: usize,
     /// Set if a stack fails over among its ports, to whether all that goes to one peer must keep to one.
     failover: Option<bool>,
+    /// From the loss of a signal until either end of its link acts on it.
+    notice_delay: Picos,
     /// The most that one transaction of an RDMA operation moves.
     piece: u64,
     /// The bytes of a line of the cache of remote loads, and how many lines it has.
@@ -77,11 +79,13 @@ impl Fabric for EthLink {
 
     fn stack(&self, id: Id, links: Vec<Link>) -> Self::Stack {
         let endpoints = self.link.endpoint_per_port(id, self.endpoint, &self.format, links);
-        Stack::new(Bridge::new(id, self.bridge, endpoints), self.failover)
+        Stack::new(Bridge::new(id, self.bridge, endpoints), self.failover, self.notice_delay)
     }
 
     fn switch_port(&self, link: Link) -> Self::SwitchPort {
-        SwitchPort::new(link, self.failover.is_some(), |link| self.link.switch_port(&self.format, link))
+        SwitchPort::new(link, self.failover.map(|_| self.notice_delay), |link| {
+            self.link.switch_port(&self.format, link)
+        })
     }
 
     fn periodic_usage(&self, elapsed: Picos) -> Usage {

@@ -84,6 +84,8 @@ pub struct Hardware {
     pub reducers: Option<Reducers>,
     pub endpoint_buffer: Bytes,
     pub endpoint_latency: Picos,
+    /// The most bytes that one load or store of the cores moves.
+    pub store_size: u64,
     pub memory_bandwidth: BitRate,
     pub spreading: Option<Spreading>,
     pub die_delays: Vec<Picos>,
@@ -128,7 +130,10 @@ impl Hardware {
         let round_trip = (one_way + further_hops + farthest_dies) * 2 + endpoint.latency;
         endpoint.qos = pod.mixes_engines.then(|| endpoint.qos.unwrap_or(true));
 
-        let in_flight = link.rate.bytes_in(round_trip * 2).0.div_ceil(pod.transaction.0);
+        // The default covers twice the round trip, so it still covers one with stores of half the size.
+        let store_size = endpoint.store_size()?;
+        let transaction = pod.transaction.0.min(2 * store_size);
+        let in_flight = link.rate.bytes_in(round_trip * 2).0.div_ceil(transaction);
         let outstanding =
             in_flight.next_power_of_two().clamp(FEWEST_OUTSTANDING_BY_DEFAULT, MOST_OUTSTANDING_BY_DEFAULT) as u32;
         if endpoint.outstanding.is_none() {
@@ -158,6 +163,7 @@ impl Hardware {
                 .reducers(pod.in_network, Bytes(link.rate.bytes_in(round_trip * 2).0.next_power_of_two()))?,
             endpoint_buffer: buffer_of("endpoint.buffer", &mut endpoint.buffer)?,
             endpoint_latency: endpoint.latency,
+            store_size,
             memory_bandwidth: endpoint.memory_bandwidth(BitRate(link.rate.0 * pod.ports as u64))?,
             spreading: endpoint.spreading,
             die_delays,
@@ -216,6 +222,12 @@ impl Hardware {
             ));
         }
     }
+}
+
+/// The value of a key that matters only in some runs. In the others, the key is left out of the resolved scenario.
+pub fn resolve_if<T: Copy>(matters: bool, setting: &mut Option<T>, default: T) -> T {
+    *setting = matters.then(|| setting.unwrap_or(default));
+    setting.unwrap_or(default)
 }
 
 /// Two accelerators on one switch, at `flit`.

@@ -29,7 +29,7 @@ use super::anatomy::{Layer, Stages};
 use super::peer::{Clocked, Peer};
 use super::{Coding, Confirm, Cutting, End, Fabric, Link, Order, Profile, Reaction, Style, Usage};
 use crate::support::prefetch;
-use crate::transaction::{Engine, Id};
+use crate::transaction::Id;
 use crate::units::Picos;
 
 /// Of one link.
@@ -60,11 +60,11 @@ impl Fabric for NvLink {
 
     fn profile(&self) -> Profile {
         let partial = (FLIT_BYTES.into(), MOST_PARTIAL);
-        let cutting = |block| Cutting { block, partial, ..Cutting::blocks(MOST_DATA, Order::STRICT) };
-        let patience = self.port.replay.timeout * (u64::from(replay::TRIES) + 2);
+        let cutting = Cutting { partial, ..Cutting::blocks(MOST_DATA, Order::STRICT) };
+        let patience = self.port.replay.timeout * (u64::from(self.port.replay.limit) + 2);
         let (delays, reaction) =
             ([self.port.delay, self.core_delay], Reaction::new(Style::Link, 4, self.port.delay * 4));
-        let plain = Profile::plain(cutting(self.generation.cores), self.coding, delays, patience, reaction);
+        let plain = Profile::plain(cutting, self.coding, delays, patience, reaction);
         Profile {
             gang: self.gang,
             tags: TAGS,
@@ -72,7 +72,7 @@ impl Fabric for NvLink {
             class_names: ["request", "response", "", "", "", "", "", ""],
             posting: Some(self.confirm),
             enables: Some(MOST_PARTIAL),
-            ..plain.with_cutting(Engine::Copy, cutting(MOST_DATA))
+            ..plain
         }
     }
 
@@ -106,12 +106,13 @@ impl Fabric for NvLink {
     }
 
     fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
-        packets.iter().copied().map(anatomy::dissect).collect()
+        packets.iter().copied().map(|train| anatomy::dissect(train, self.port.ids_in_header)).collect()
     }
 
     fn agreement(&self, partner: End) -> Agreement {
         Agreement {
             grain: self.port.replay.grain,
+            ids_in_header: self.port.ids_in_header,
             grants: [partner, End::Accelerator].map(|end| self.buffers[end as usize]),
         }
     }

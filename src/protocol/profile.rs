@@ -104,6 +104,15 @@ impl Profile {
         self
     }
 
+    /// Limits the cores' transactions to `bytes`, which belongs to the accelerator and not to the fabric.
+    #[must_use]
+    pub fn with_store_size(mut self, bytes: u64) -> Self {
+        let cutting = &mut self.cutting[Engine::Cores as usize];
+        cutting.block = cutting.block.min(bytes);
+        cutting.partial.1 = cutting.partial.1.min(bytes);
+        self
+    }
+
     /// With the user's policy over the fabric's own, and each order that of a whole stack.
     #[must_use]
     pub fn spread(mut self, policy: Option<Spreading>) -> Self {

@@ -2,60 +2,90 @@
 
 use std::fmt;
 
-use super::format::time;
+use super::format::{capitalised, time};
 use super::grid::{Grid, wrapped};
 use super::table;
-use crate::study::{Comparison, Difference, Measure, Sensitivity};
-use crate::support::text::printable;
+use crate::scenario::title;
+use crate::study::{Comparison, Difference, Measure, Move, Sensitivity, Standing, Valued};
+use crate::support::text::{list, printable};
 
-pub const EQUAL_HARDWARE: &str = "On equal hardware: every link has the same delay, no stack has any, and FEC, the switches and the endpoints are the same where they can be.";
+pub const EQUAL_HARDWARE: &str = "On equal hardware, every link has the same delay and no stack has any. No fabric pays \
+    for overheads that we assume or fitted. FEC, the switches, the endpoints and the timers are the same where they can be.";
 
-/// Each value with a mark for its basis.
-pub fn differences<'a>(fabrics: impl IntoIterator<Item = &'a String>, all: &[Difference]) -> Grid {
-    let mut grid = Grid::new("", fabrics);
+/// A value with a mark for its basis.
+fn marked(Valued { value, basis }: &Valued) -> String {
+    match *basis {
+        "assumed" => format!("{value}?"),
+        "fitted" => format!("{value}~"),
+        _ => value.clone(),
+    }
+}
+
+pub fn differences(fabrics: &[String], all: &[Difference]) -> Grid {
+    let mut grid = Grid::new("", fabrics.iter().map(|fabric| title(fabric)));
     for Difference { name, values } in all {
-        grid.row(
-            name,
-            values.iter().map(|own| {
-                own.as_ref().map_or("-".into(), |own| own.value.clone() + if own.basis == "assumed" { "?" } else { "" })
-            }),
-        );
+        grid.row(name, values.iter().map(|own| own.as_ref().map_or("-".into(), marked)));
     }
     grid
 }
 
-pub const DIFFERENCES: &str = "Delays, FEC and buffers that differ (? marks what we assume)";
+pub const DIFFERENCES: &str = "Settings that differ (? marks what we assume, and ~ what we fitted to measurements)";
 
-/// For a terminal. What only one protocol has is in a line for its fabric, and not in a row of dashes.
-pub fn brief_differences<'a>(fabrics: impl IntoIterator<Item = &'a String>, all: &[Difference]) -> String {
-    let mut grid = differences(fabrics, all);
-    let is_alone = |row: &mut Vec<String>| {
-        let mut values = row[1..].iter().filter(|cell| *cell != "-");
-        row[0].contains('.') && values.next().is_some_and(|first| values.all(|value| value == first))
+/// The figures behind a verdict.
+pub fn standings(comparison: &Comparison) -> Grid {
+    let all = &comparison.standings;
+    let mut grid = Grid::new(&capitalised(comparison.measure.name()), all.iter().map(|own| title(&own.fabric)));
+    let mut rows = |label: &str, figure: fn(&Standing) -> Option<f64>| {
+        let Some(best) = all.iter().filter_map(figure).reduce(f64::min) else { return };
+        let behind =
+            |value: f64| if value == best { "best".into() } else { format!("+{:.1}%", 100.0 * (value / best - 1.0)) };
+        grid.row(label, all.iter().map(|own| figure(own).map_or("-".into(), time)));
+        grid.row("", all.iter().map(|own| figure(own).map_or("-".into(), behind)));
     };
-    let own = Vec::from_iter(grid.rows.extract_if(1.., is_alone));
-    let line = |(column, fabric): (usize, &String)| {
-        let values = Vec::from_iter(
-            own.iter().filter(|row| row[column] != "-").map(|row| format!("{}={}", row[0], row[column])),
-        );
-        (!values.is_empty())
-            .then(|| format!("\n{}", wrapped(&format!("{fabric} also has {}", values.join(", ")), "  ")))
-    };
-    let lines: String = grid.rows[0].iter().enumerate().skip(1).filter_map(line).collect();
-    format!("{DIFFERENCES}{}{lines}", if grid.rows.len() > 1 { format!("\n{grid}") } else { String::new() })
+    rows("  as configured", |own| own.as_configured_ns);
+    rows("  on equal hardware", |own| own.equal_hardware_ns);
+    grid
+}
+
+/// For a terminal. A setting that only some protocols have, with one value, goes in a sentence and not in a row of
+/// dashes. If that value is specified or published it is simply part of the protocol, and is left to the page and the JSON.
+pub fn brief_differences(fabrics: &[String], all: &[Difference]) -> String {
+    let mut rows = Vec::new();
+    let mut sentences: Vec<(Vec<&str>, Vec<String>)> = Vec::new();
+    for difference in all {
+        let present = fabrics.iter().zip(&difference.values).filter_map(|(fabric, own)| Some((fabric, own.as_ref()?)));
+        let (owners, values): (Vec<&str>, Vec<&Valued>) = present.map(|(fabric, own)| (title(fabric), own)).unzip();
+        if values.iter().any(|own| own.value != values[0].value) {
+            rows.push(difference.clone());
+        } else if let Some(own) = values.iter().find(|own| ["assumed", "fitted", "yours"].contains(&own.basis)) {
+            let setting = format!("{}={}", difference.name, marked(own));
+            match sentences.iter_mut().find(|(known, _)| *known == owners) {
+                Some((_, settings)) => settings.push(setting),
+                None => sentences.push((owners, vec![setting])),
+            }
+        }
+    }
+    let mut lines = vec![DIFFERENCES.to_owned()];
+    if !rows.is_empty() {
+        lines.push(differences(fabrics, &rows).to_string());
+    }
+    for (owners, settings) in sentences {
+        lines.push(wrapped(&format!("Only {}: {}", list(owners), settings.join(", ")), "  "));
+    }
+    lines.join("\n")
 }
 
 /// The best first, as `a < b = c`.
 pub fn order<'a>(ranked: impl IntoIterator<Item = (&'a str, f64)>, describe: impl Fn(f64) -> String) -> String {
     let mut ranked = Vec::from_iter(ranked);
     ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-    // All that are level are so with the first of them.
+    // All that are tied are so with the first of them.
     let mut leader = None;
     let entry = |&(name, value): &(&str, f64)| {
-        let is_level = leader.is_some_and(|leader| Measure::order(leader, value).is_eq());
-        let sign = leader.map_or("", |_| if is_level { " = " } else { " < " });
-        leader = leader.filter(|_| is_level).or(Some(value));
-        format!("{sign}{name}{}", describe(value))
+        let is_tied = leader.is_some_and(|leader| Measure::order(leader, value).is_eq());
+        let sign = leader.map_or("", |_| if is_tied { " = " } else { " < " });
+        leader = leader.filter(|_| is_tied).or(Some(value));
+        format!("{sign}{}{}", title(name), describe(value))
     };
     ranked.iter().map(entry).collect()
 }
@@ -74,9 +104,9 @@ pub fn sensitivity(Sensitivity { measure, ranking, moves, .. }: &Sensitivity) ->
     vec![
         format!("By {}: {ranked}.", measure.name()),
         format!(
-            "Of {} moves of assumed settings, {changing} would change that order, and {first} the place of {}.",
+            "Of {} moves of assumed and fitted settings, {changing} would change that order, and {first} the place of {}.",
             tried.len(),
-            winner.fabric
+            title(&winner.fabric)
         ),
     ]
 }
@@ -85,15 +115,18 @@ pub fn sensitivity(Sensitivity { measure, ranking, moves, .. }: &Sensitivity) ->
 pub fn moves(sensitivity: &Sensitivity) -> Grid {
     let mut grid = Grid::new("Setting", ["Moved", "Largest effect", "What changes"]).prose();
     for own in sensitivity.moves.iter().filter(|own| !own.changes.is_empty()) {
-        let values = Vec::from_iter(own.runs.iter().map(|run| run.setting.to_string().replace('"', "")));
-        let to =
-            if values.iter().all(|value| *value == values[0]) { format!(" to {}", values[0]) } else { String::new() };
-        grid.row(
-            &own.key,
-            [format!("{}{to}", own.how), format!("{:+.1}%", 100.0 * own.effect), own.changes.join("; ")],
-        );
+        grid.row(&own.key, [how(own), format!("{:+.1}%", 100.0 * own.effect), own.changes.join("; ")]);
     }
     grid
+}
+
+/// As `halved to 40ns`, or only `halved` if the fabrics get different values.
+fn how(moved: &Move) -> String {
+    let first = &moved.runs[0].setting;
+    match moved.runs.iter().all(|run| run.setting == *first) {
+        true => format!("{} to {}", moved.how, first.to_string().replace('"', "")),
+        false => moved.how.into(),
+    }
 }
 
 /// What the study could not try.
@@ -102,7 +135,7 @@ pub fn untried(Sensitivity { moves, not_moved, .. }: &Sensitivity) -> Vec<String
     let lists = [
         (
             "Refused by some fabric, or not run to the end",
-            Vec::from_iter(refused.map(|own| format!("{} {}", own.key, own.how))),
+            Vec::from_iter(refused.map(|own| format!("{} {}", own.key, how(own)))),
         ),
         ("Not moved, since they have no half or double", not_moved.clone()),
     ];
@@ -116,7 +149,7 @@ pub fn untried(Sensitivity { moves, not_moved, .. }: &Sensitivity) -> Vec<String
 pub fn refusals(comparison: &Comparison) -> impl Iterator<Item = String> {
     comparison
         .runs()
-        .filter_map(|(fabric, run)| Some(format!("{fabric} refused the scenario: {}", run.err()?.summary())))
+        .filter_map(|(fabric, run)| Some(format!("{} refused the scenario: {}", title(fabric), run.err()?.summary())))
 }
 
 pub fn render(comparison: &Comparison, f: &mut fmt::Formatter) -> fmt::Result {
@@ -125,11 +158,15 @@ pub fn render(comparison: &Comparison, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "PARTIAL: the comparison was stopped before its end.")?;
     }
     if comparison.equal_hardware {
-        writeln!(f, "{EQUAL_HARDWARE}")?;
+        writeln!(f, "{}", wrapped(EQUAL_HARDWARE, ""))?;
     }
     f.write_str(&table::render(&figures))?;
     if !all.is_empty() {
-        write!(f, "\n\n{}", brief_differences(figures.iter().map(|run| &run.fabric), &all))?;
+        write!(f, "\n\n{}", brief_differences(&Vec::from_iter(figures.iter().map(|run| run.fabric.clone())), &all))?;
+    }
+    if let Some(verdict) = &comparison.verdict {
+        let sentences = wrapped(&format!("{}. {}", verdict.headline, verdict.detail), "");
+        write!(f, "\n\n{}\n\n{sentences}", standings(comparison))?;
     }
     if let Some(study) = &comparison.sensitivity {
         write!(f, "\n\nSensitivity")?;

@@ -44,7 +44,7 @@ pub fn rows(rows: &mut Rows, runs: &[&Figures]) {
 
 /// A line for each run. They share the scale of goodput, and not that of time.
 pub fn charts(runs: &[&Figures]) -> String {
-    let width = runs.iter().map(|run| run.fabric.chars().count()).max().unwrap_or(0);
+    let width = runs.iter().map(|run| run.title().chars().count()).max().unwrap_or(0);
     let mean = |steps: &[f64]| steps.iter().sum::<f64>() / steps.len() as f64;
     let coarse = |rates: &[f64]| Vec::from_iter(rates.chunks(rates.len().div_ceil(CHART_WIDTH).max(1)).map(mean));
     let all: Vec<_> =
@@ -52,7 +52,7 @@ pub fn charts(runs: &[&Figures]) -> String {
     let peak = all.iter().flat_map(|(_, rates)| rates).copied().fold(0.0, f64::max);
     let bar = |&rate: &f64| if rate == 0.0 { '.' } else { BARS[(7.0 * rate / peak).round() as usize] };
     let chart = |(run, rates): &(&&Figures, Vec<f64>)| {
-        let (name, bars) = (printable(&run.fabric), rates.iter().map(bar).collect::<String>());
+        let (name, bars) = (printable(run.title()), rates.iter().map(bar).collect::<String>());
         format!("\n  {name:width$}  {bars:CHART_WIDTH$}  {}", time(run.completion_ns))
     };
     let lines: String = all.iter().map(chart).collect();

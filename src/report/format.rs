@@ -55,3 +55,8 @@ pub fn capitalised(text: &str) -> String {
     let mut letters = text.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
+
+/// One of a result's assumptions, as a line of a report.
+pub fn assumption(text: &str) -> String {
+    format!("Assumption: {text}.")
+}

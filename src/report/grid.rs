@@ -33,19 +33,23 @@ impl Grid {
         self.rows.push([label.into()].into_iter().chain(cells.into_iter().map(Into::into)).collect());
     }
 
-    /// No cell can pass for a formula.
     pub fn to_csv(&self) -> String {
-        let as_text = |cell: &String| {
-            let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
-            let is_active = cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r', '\n']);
-            if is_active && !is_number { format!("'{cell}") } else { cell.clone() }
-        };
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        for row in &self.rows {
-            writer.write_record(row.iter().map(as_text)).expect("the rows of a CSV file are equally long");
-        }
-        String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into()
+        write_csv(self.rows.iter().cloned())
     }
+}
+
+/// No cell can pass for a formula.
+pub fn write_csv(rows: impl Iterator<Item = Vec<String>>) -> String {
+    let as_text = |cell: String| {
+        let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
+        let is_active = cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r', '\n']);
+        if is_active && !is_number { format!("'{cell}") } else { cell }
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row.into_iter().map(as_text)).expect("the rows of a CSV file are equally long");
+    }
+    String::from_utf8(writer.into_inner().unwrap_or_default()).expect("every cell is text")
 }
 
 impl fmt::Display for Grid {

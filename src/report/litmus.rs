@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use comfy_table::{CellAlignment, Table, presets};
 
+use crate::scenario::title;
 use crate::study::{Litmus, Tally, Test};
 use crate::support::text::printable;
 
@@ -52,7 +53,7 @@ fn table(tallies: &[Tally]) -> String {
         };
         let count =
             |fenced: usize, _, outcome: &String| pair[fenced].outcomes.get(outcome).map_or("-".into(), u32::to_string);
-        row([&pair[0].fabric, pair[0].mode], &count, rule);
+        row([title(&pair[0].fabric), pair[0].mode], &count, rule);
     }
     for (index, column) in table.column_iter_mut().enumerate() {
         let is_text = index < 2 || index == 2 + outcomes[0].len();

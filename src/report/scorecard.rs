@@ -2,14 +2,15 @@
 
 use std::fmt;
 
-use super::comparison::{brief_differences, order};
-use super::format::{capitalised, quantity};
+use super::comparison::{EQUAL_HARDWARE, brief_differences, order};
+use super::format::{assumption, capitalised, quantity};
 use super::grid::{Grid, wrapped};
+use crate::scenario::title;
 use crate::study::{Claim, Fact, Finding, Ranking, Scorecard, Sheet};
 
 pub const INTEROPERATION: &str = "What must match for vendors to interoperate";
 pub const FACTS: &str = "What no simulation gives";
-pub const RANKINGS: &str = "Each fabric's time over the best's. On equal hardware every link has the same delay, no stack has any, and FEC, the switches and the endpoints are the same where they can be.";
+pub const RANKINGS: &str = "Each fabric's time over the best's.";
 pub const CLAIMS: &str = "The best Ethernet fabric's time over the best flit fabric's. Within 10% is close; beyond it the flit fabric wins. A crossover is interpolated between the sizes tried.";
 
 pub fn method(Scorecard { runs, tail_samples, .. }: &Scorecard) -> String {
@@ -19,14 +20,23 @@ pub fn method(Scorecard { runs, tail_samples, .. }: &Scorecard) -> String {
     }
 }
 
+/// For each kind of work: who is first, by how much, and what that rests on.
+pub fn verdicts(card: &Scorecard) -> Vec<String> {
+    let sentences = |ranking: &Ranking| {
+        let verdict = ranking.verdict.as_ref().filter(|_| !card.partial)?;
+        Some(format!("{}. {}. {}", capitalised(ranking.work), verdict.headline, verdict.detail))
+    };
+    card.rankings.iter().filter_map(sentences).collect()
+}
+
 pub fn sheet(card: &Scorecard, sheet: &Sheet) -> Grid {
-    let mut grid = Grid::new("", &card.fabrics);
+    let mut grid = Grid::new("", card.titles());
     sheet.rows.iter().for_each(|row| grid.row(&row.label, row.values.iter().map(|&value| quantity(row.unit, value))));
     grid
 }
 
 pub fn facts(card: &Scorecard, facts: &[Fact]) -> Grid {
-    let mut grid = Grid::new("", &card.fabrics).prose();
+    let mut grid = Grid::new("", card.titles()).prose();
     facts.iter().for_each(|fact| grid.row(fact.label, fact.values.iter().copied()));
     grid
 }
@@ -45,7 +55,7 @@ pub fn claim(claim: &Claim) -> Grid {
         {
             let cells = |Finding { holds, flit, ethernet, ratio, crossover, .. }: &Finding| {
                 [
-                    format!("{ratio:.2}x ({ethernet}, {flit})"),
+                    format!("{ratio:.2}x ({}, {})", title(ethernet), title(flit)),
                     if *holds { "yes" } else { "no" }.into(),
                     crossover.clone(),
                 ]
@@ -60,7 +70,10 @@ pub fn claim(claim: &Claim) -> Grid {
 }
 
 pub fn render(card: &Scorecard, f: &mut fmt::Formatter) -> fmt::Result {
-    writeln!(f, "{}\n{}", wrapped(&format!("Scorecard: {}", card.pod), ""), method(card))?;
+    writeln!(f, "{}", wrapped(&format!("Scorecard: {}", card.pod), ""))?;
+    writeln!(f, "\nRECOMMENDATION\n{}\n", wrapped(&card.recommendation, ""))?;
+    verdicts(card).iter().try_for_each(|verdict| writeln!(f, "{}", wrapped(verdict, "    ")))?;
+    writeln!(f, "\n{}\n{}", wrapped(EQUAL_HARDWARE, ""), method(card))?;
     for (number, section) in (1..).zip(&card.sections) {
         writeln!(f, "\n\n{number}. {}", section.title.to_uppercase())?;
         let mut said = "";
@@ -79,6 +92,7 @@ pub fn render(card: &Scorecard, f: &mut fmt::Formatter) -> fmt::Result {
     if !card.differences.is_empty() {
         writeln!(f, "\n\n{}", brief_differences(&card.fabrics, &card.differences))?;
     }
+    card.assumptions.iter().try_for_each(|line| writeln!(f, "{}", wrapped(&assumption(line), "  ")))?;
     if !card.refusals.is_empty() {
         writeln!(f, "\n\nTrials that were refused")?;
         card.refusals.iter().try_for_each(|refusal| writeln!(f, "  {}", wrapped(refusal, "    ")))?;
@@ -90,7 +104,7 @@ pub fn render(card: &Scorecard, f: &mut fmt::Formatter) -> fmt::Result {
         facts(card, &card.facts),
         wrapped(RANKINGS, "")
     )?;
-    for Ranking { work, measure, as_configured, equal_hardware } in &card.rankings {
+    for Ranking { work, measure, as_configured, equal_hardware, .. } in &card.rankings {
         writeln!(f, "\n{}", wrapped(&format!("{}. {measure}", capitalised(work)), "    "))?;
         writeln!(
             f,

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use serde_json::Value;
 
+use super::format::assumption;
 use crate::study::{Description, Setting};
 use crate::support::text::printable;
 
@@ -13,13 +14,14 @@ const LEGEND: &str = "\
 # Defaults are filled in for this fabric. In `compare` they would bind the others too, `link.fec` among them.";
 
 pub fn render(description: &Description, out: &mut impl Write) -> fmt::Result {
-    let Description { heading, scenario, settings, hardware, .. } = description;
+    let Description { heading, scenario, settings, hardware, assumptions, .. } = description;
     heading.iter().try_for_each(|line| writeln!(out, "# {}", printable(line)))?;
     writeln!(
         out,
         "# switch chips: {}; cables: {}; each port: {}",
         hardware.inventory.switch_chips, hardware.inventory.cables, hardware.port
     )?;
+    assumptions.iter().try_for_each(|line| writeln!(out, "# {}", assumption(line)))?;
     writeln!(out, "#\n{LEGEND}\n")?;
     file(settings, scenario, out)
 }

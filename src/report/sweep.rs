@@ -1,95 +1,110 @@
-//! A sweep's points as rows.
+//! A sweep's rows as CSV, as JSON and as a table.
 
-use serde_json::{Map, Value};
+use std::fmt;
 
-use super::format::quantity;
-use super::grid::Grid;
-use crate::study::{Point, SweepResults, Unit};
+use serde_json::{Map, Value, json};
 
-/// Each column after the varied keys and the status, with its place in a result.
-const COLUMNS: [(&str, &str); 16] = [
-    ("fabric", "/fabric"),
-    ("fidelity", "/fidelity"),
-    ("completion_ns", "/completion_ns"),
-    ("goodput_gbps", "/goodput_gbps"),
-    ("payload_bytes", "/payload_bytes"),
-    ("operations_completed", "/operations/completed"),
-    ("operations_failed", "/operations/failed"),
-    ("latency_min_ns", "/latency_ns/min"),
-    ("latency_mean_ns", "/latency_ns/mean"),
-    ("latency_p50_ns", "/latency_ns/p50"),
-    ("latency_p99_ns", "/latency_ns/p99"),
-    ("latency_p999_ns", "/latency_ns/p999"),
-    ("latency_max_ns", "/latency_ns/max"),
-    ("replays", "/counters/replays"),
-    ("bottleneck", "/bottleneck/kind"),
-    ("message", "/problems/0"),
+use super::format::{quantity, significant};
+use super::grid::{Grid, write_csv};
+use crate::study::{Cell, RowDifference, SweepResults, SweepRow, Unit};
+
+pub const DIFFERENCES: &str = "Other settings that differ between the rows";
+
+/// The most rows that a terminal shows.
+const MAX_PRINTED_ROWS: usize = 100;
+
+/// A column of numbers that tables and charts show.
+pub struct Figure {
+    pub title: &'static str,
+    pub column: &'static str,
+    pub unit: Unit,
+}
+
+pub const FIGURES: [Figure; 7] = [
+    Figure { title: "Time", column: "completion_ns", unit: Unit::Ns },
+    Figure { title: "Time of a collective", column: "collective_time_ns", unit: Unit::Ns },
+    Figure { title: "Goodput of a sender", column: "goodput_gbps", unit: Unit::Gbps },
+    Figure { title: "Load carried", column: "carried_load", unit: Unit::Share },
+    Figure { title: "P50 latency", column: "latency_p50_ns", unit: Unit::Ns },
+    Figure { title: "P99 latency", column: "latency_p99_ns", unit: Unit::Ns },
+    Figure { title: "P99.9 latency", column: "latency_p999_ns", unit: Unit::Ns },
 ];
 
-pub type Row = Map<String, Value>;
+/// The other columns that a table shows where any row has them, each with its title.
+const WORDS: [(&str, &str); 5] = [
+    ("Bus bandwidth", "busbw_gbytes_per_s"),
+    ("Algorithm", "algorithm"),
+    ("Layout", "layout"),
+    ("Software", "software"),
+    ("Bottleneck", "bottleneck"),
+];
 
-pub fn status(point: &Point) -> &'static str {
-    match &point.result {
-        None => "refused",
-        Some(result) if !result["problems"][0].is_null() => "broken",
-        Some(result) if result["aborted"] == true || result["operations"]["failed"].as_u64() > Some(0) => "incomplete",
-        Some(_) => "ok",
-    }
+/// `fidelity` may be a varied key too, and then has only that column.
+fn result_columns(sweep: &SweepResults) -> Vec<&'static str> {
+    SweepRow::columns().filter(|name| sweep.keys.iter().all(|key| key != name)).collect()
 }
 
-fn head(sweep: &SweepResults) -> impl Iterator<Item = &str> {
-    // `fidelity` may be varied too.
-    let others = ["status"].into_iter().chain(COLUMNS.map(|(name, _)| name));
-    sweep.keys.iter().map(String::as_str).chain(others.filter(|name| sweep.keys.iter().all(|key| key != name)))
-}
-
-pub fn rows(sweep: &SweepResults) -> Vec<Row> {
-    let row = |point: &Point| {
-        let mut row = Row::from_iter(sweep.keys.iter().cloned().zip(point.values.iter().cloned().map(Value::from)));
-        row.insert("status".into(), status(point).into());
-        for (name, place) in COLUMNS {
-            row.entry(name)
-                .or_insert(point.result.as_ref().and_then(|result| result.pointer(place)).cloned().unwrap_or_default());
-        }
-        point.error.iter().for_each(|error| row["message"] = error.clone().into());
-        row
+pub fn json_rows(sweep: &SweepResults) -> Vec<Map<String, Value>> {
+    let columns = result_columns(sweep);
+    let object = |row: &SweepRow| {
+        let mut object = Map::from_iter(sweep.keys.iter().cloned().zip(row.values.iter().map(|value| json!(value))));
+        object.insert("status".into(), row.status.into());
+        object.extend(columns.iter().map(|&name| (name.into(), json!(row.cell(name)))));
+        object
     };
-    sweep.points.iter().map(row).collect()
-}
-
-pub fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
+    sweep.rows.iter().map(object).collect()
 }
 
 pub fn csv(sweep: &SweepResults) -> String {
-    let cells = rows(sweep).into_iter().map(|row| row.values().map(cell).collect());
-    Grid { rows: [head(sweep).map(Into::into).collect()].into_iter().chain(cells).collect(), is_prose: false }.to_csv()
+    let columns = result_columns(sweep);
+    let head = sweep.keys.iter().cloned().chain(["status"].iter().chain(&columns).map(|&name| name.into())).collect();
+    let cells = |row: &SweepRow| {
+        let results = columns.iter().map(|name| row.cell(name).to_string());
+        row.values.iter().cloned().chain([row.status.into()]).chain(results).collect()
+    };
+    write_csv([head].into_iter().chain(sweep.rows.iter().map(cells)))
 }
 
-pub const FIGURES: [(&str, &str, Unit); 5] = [
-    ("Time", "completion_ns", Unit::Ns),
-    ("Goodput of a sender", "goodput_gbps", Unit::Gbps),
-    ("P50 latency", "latency_p50_ns", Unit::Ns),
-    ("P99 latency", "latency_p99_ns", Unit::Ns),
-    ("P99.9 latency", "latency_p999_ns", Unit::Ns),
-];
+/// The first `max_rows` rows. The CSV has all.
+pub fn grid(sweep: &SweepResults, max_rows: usize) -> Grid {
+    let is_filled = |column: &str| sweep.rows.iter().any(|row| *row.cell(column) != Cell::Empty);
+    let figures = Vec::from_iter(FIGURES.iter().filter(|figure| is_filled(figure.column)));
+    let words = Vec::from_iter(WORDS.into_iter().filter(|(_, column)| is_filled(column)));
+    let mut head = sweep.keys.clone();
+    head.extend(figures.iter().map(|figure| figure.title.into()));
+    head.extend(words.iter().map(|&(title, _)| title.into()));
+    head.push("Status".into());
 
-/// The first so many points. The CSV has all.
-pub fn grid(sweep: &SweepResults, most: usize) -> Grid {
-    let rows = rows(sweep);
-    let known = Vec::from_iter(FIGURES.into_iter().filter(|(_, name, _)| rows.iter().any(|row| !row[*name].is_null())));
-    let titles = known.iter().map(|&(title, ..)| title).chain(["Bottleneck", "Status"]);
-    let mut grid =
-        Grid { rows: vec![sweep.keys.iter().cloned().chain(titles.map(Into::into)).collect()], is_prose: false };
-    for row in rows.iter().take(most) {
-        let figures = known.iter().map(|&(_, name, unit)| quantity(unit, row[name].as_f64()));
-        let keys = sweep.keys.iter().map(|key| cell(&row[key]));
-        grid.rows.push(keys.chain(figures).chain(["bottleneck", "status"].map(|name| cell(&row[name]))).collect());
+    let mut grid = Grid { rows: vec![head], is_prose: false };
+    for row in sweep.rows.iter().take(max_rows) {
+        let mut cells = row.values.clone();
+        cells.extend(figures.iter().map(|figure| quantity(figure.unit, row.cell(figure.column).number())));
+        cells.extend(words.iter().map(|&(_, column)| match (column, row.cell(column)) {
+            ("software", Cell::Empty) if row.status != "refused" => "none".into(),
+            (_, Cell::Empty) => "-".into(),
+            (_, cell) => cell.number().map_or_else(|| cell.to_string(), |rate| format!("{} GB/s", significant(rate))),
+        }));
+        cells.push(row.status.into());
+        grid.rows.push(cells);
     }
-    grid.rows.extend((sweep.points.len() > most).then(|| vec![format!("and {} more", sweep.points.len() - most)]));
+    if sweep.rows.len() > max_rows {
+        grid.rows.push(vec![format!("and {} more", sweep.rows.len() - max_rows)]);
+    }
     grid
+}
+
+pub fn differences(sweep: &SweepResults) -> Grid {
+    let mut grid = Grid::new("Setting", ["Values"]).prose();
+    for RowDifference { name, values, has_more, .. } in &sweep.differences {
+        grid.row(name, [values.join(", ") + if *has_more { " and others" } else { "" }]);
+    }
+    grid
+}
+
+pub fn render(sweep: &SweepResults, f: &mut fmt::Formatter) -> fmt::Result {
+    write!(f, "{}", grid(sweep, MAX_PRINTED_ROWS))?;
+    if !sweep.differences.is_empty() {
+        write!(f, "\n\n{DIFFERENCES}\n{}", differences(sweep))?;
+    }
+    Ok(())
 }

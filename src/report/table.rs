@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::faults;
-use super::format::{capitalised, long_time, quantity, share, significant, time, words};
+use super::format::{assumption, capitalised, long_time, quantity, share, significant, time, words};
 use super::grid::{Grid, wrapped};
 use crate::pod::PARTS;
 use crate::scenario::Fidelity;
-use crate::study::{Figures, Graph, Latency, LatencySplit, Operations, PhaseFigures, Unit};
+use crate::study::{Figures, Graph, Latency, LatencySplit, Load, Operations, PhaseFigures, Unit};
 use crate::support::text::{list, printable};
 use crate::transaction::Status;
 use crate::units::Bytes;
@@ -34,6 +34,15 @@ impl Rows<'_> {
         for (index, (label, name)) in [label, "", ""].into_iter().zip(["P50", "P99", "P99.9"]).enumerate() {
             let cell = |latency: Latency| time([latency.p50, latency.p99, latency.p999][index]);
             self.row(&format!("{label:26}{name}"), |run| latency(run).map_or("-".into(), cell));
+        }
+    }
+
+    /// Only if some fabric does not carry all that is offered.
+    fn load(&mut self, label: &str, load: impl Fn(&Figures) -> Option<Load>) {
+        if self.runs.iter().any(|run| load(run).is_some_and(|load| load.settled == Some(false))) {
+            self.row(label, |run| {
+                load(run).map_or("-".into(), |load| format!("{:.3} of {}", load.carried, load.offered))
+            });
         }
     }
 
@@ -134,30 +143,45 @@ impl Rows<'_> {
 /// The runs share their workload and accelerators.
 pub fn render(runs: &[&Figures]) -> String {
     let heading = Vec::from_iter(runs[0].heading.iter().map(|line| printable(line))).join("\n");
-    let whys: String = bottlenecks(runs).iter().map(|line| format!("\n{}", wrapped(line, "  "))).collect();
-    format!("{heading}\n\n{}{}{}{whys}", grid(runs), faults::charts(runs), if whys.is_empty() { "" } else { "\n" })
+    let sentences = bottlenecks(runs).into_iter().chain(assumptions(runs));
+    let notes: String = sentences.map(|line| format!("\n{}", wrapped(&line, "  "))).collect();
+    format!("{heading}\n\n{}{}{}{notes}", grid(runs), faults::charts(runs), if notes.is_empty() { "" } else { "\n" })
 }
 
-/// A sentence for each kind, with the evidence of the first run that has it.
+/// A sentence for each.
+pub fn assumptions(runs: &[&Figures]) -> Vec<String> {
+    Figures::merge_lines(runs, |run| &run.assumptions).iter().map(|line| assumption(line)).collect()
+}
+
+/// Sentences for each kind, with the evidence of the first run that has it.
 pub fn bottlenecks(runs: &[&Figures]) -> Vec<String> {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
-    for (run, own) in runs.iter().filter_map(|run| Some((run, run.bottleneck.as_ref()?))) {
-        kinds.entry(own.kind.name()).or_default().push((&run.fabric, &own.detail));
+    for run in runs {
+        if let Some(bottleneck) = &run.bottleneck {
+            kinds.entry(bottleneck.kind.name()).or_default().push((run.title(), bottleneck));
+        }
     }
-    let sentence = |(kind, own): (&str, Vec<(&String, &String)>)| {
-        let whose =
-            if own.len() == runs.len() { String::new() } else { format!(" of {}", list(own.iter().map(|own| own.0))) };
-        let (first, detail) = own[0];
-        let evidence =
-            if own.iter().all(|own| own.1 == detail) { capitalised(detail) } else { format!("On {first}, {detail}") };
-        format!("Bottleneck{whose}: {kind}. {evidence}.")
-    };
-    kinds.into_iter().map(sentence).collect()
+    let mut sentences = Vec::new();
+    for (kind, found) in kinds {
+        let (fabric, first) = found[0];
+        let whose = match found.len() == runs.len() {
+            true => String::new(),
+            false => format!(" of {}", list(found.iter().map(|(fabric, _)| fabric))),
+        };
+        let evidence = match found.iter().all(|(_, other)| other.detail == first.detail) {
+            true => capitalised(&first.detail),
+            false => format!("On {fabric}, {}", first.detail),
+        };
+        let advice =
+            first.advice.as_ref().map_or(String::new(), |advice| format!(" What would help most is {advice}."));
+        sentences.push(format!("Bottleneck{whose}: {kind}. {evidence}.{advice}"));
+    }
+    sentences
 }
 
 pub fn grid(runs: &[&Figures]) -> Grid {
     let (first, mut rows) = (runs[0], Rows { grid: Grid::default(), runs });
-    rows.row("", |run| run.fabric.clone());
+    rows.row("", |run| run.title().into());
     if runs.iter().any(|run| !run.problems.is_empty()) {
         rows.row("Checks", |run| match run {
             _ if run.partial => "PARTIAL".into(),
@@ -186,6 +210,7 @@ pub fn grid(runs: &[&Figures]) -> Grid {
     });
     rows.row("Goodput of a sender", |run| format!("{} Gb/s", significant(run.goodput_gbps)) + mark(&run.whole));
     rows.row("  of its port rates", |run| share(run.goodput_gbps / run.port_gbps));
+    rows.load("Load carried", |run| run.load);
     rows.row("Bottleneck", |run| run.bottleneck.as_ref().map_or("-", |own| own.kind.name()).into());
     rows.row("Operations completed", |run| run.whole.operations.completed.to_string());
     if runs.iter().any(|run| run.whole.operations.failed > 0) {
@@ -232,6 +257,7 @@ pub fn grid(runs: &[&Figures]) -> Grid {
             rows.row("  operations failed", |run| run.workloads[index].whole.operations.failed.to_string());
         }
         rows.row("  goodput of a sender", |run| format!("{} Gb/s", significant(run.workloads[index].goodput_gbps)));
+        rows.load("  load carried", |run| run.workloads[index].load);
         if has_latencies {
             rows.row("  latency", |_| String::new());
             rows.latencies(|run| &run.workloads[index].whole, |run| &run.workloads[index].phases);

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::grid::Grid;
-use super::sweep::cell;
 use crate::study::Figures;
 
 /// What every port sent and what held it up, by VC. A run at `flow` has none.
@@ -40,5 +39,13 @@ impl Telemetry<'_> {
             }
         }
         grid.to_csv()
+    }
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
     }
 }

@@ -20,7 +20,6 @@ const SPECIFIED: &[&str] = &[
 /// By a vendor, or in a measurement.
 const PUBLISHED: &[&str] = &[
     "link.module_latency",
-    "switch.in_network",
     "switch.latency",
     "switch.cut_through",
     "ualink-128g.lanes",
@@ -30,6 +29,12 @@ const PUBLISHED: &[&str] = &[
     "eth-x.pdu_limit",
     "ethernet.phy_latency",
 ];
+
+/// To measurements of real hardware.
+const FITTED: &[&str] = &["nvlink.flit_overhead", "nvlink.extended_writes", "nvlink.extended_responses"];
+
+/// Defaults that every fabric has, and that only these protocols' vendors have published.
+const PUBLISHED_FOR: &[(&str, &str)] = &[("nvlink", "switch.in_network")];
 
 /// They say what to simulate, and claim nothing.
 const CHOICES: &[&str] = &[
@@ -62,7 +67,8 @@ pub fn of_default(protocol: &str, key: &str) -> &'static str {
     match () {
         () if ASSUMED_FOR.contains(&(protocol, key)) => "assumed",
         () if SPECIFIED.contains(&key) => "specified",
-        () if PUBLISHED.contains(&key) => "published",
+        () if PUBLISHED.contains(&key) || PUBLISHED_FOR.contains(&(protocol, key)) => "published",
+        () if FITTED.contains(&key) => "fitted",
         () if CHOICES.iter().any(|start| key.starts_with(start)) => "chosen",
         () => "assumed",
     }

@@ -1,6 +1,8 @@
 //! A scenario as one fabric sees it. From the bottom up: the defaults, the pod's preset, the user's keys,
 //! and a variant's keys. A switch chip's preset, or a software profile, lies just under the layer that names it.
 
+use serde_json::Value as Json;
+
 use super::presets::Preset;
 use super::settings::{PROTOCOLS, Protocol, Settings};
 use super::variants::{self, Variant};
@@ -194,6 +196,31 @@ impl Layered {
     /// Lays another scenario's keys over all its layers, a variant's too.
     pub fn overlay(&mut self, keys: &Scenario, study: &'static str) {
         keys.entries.iter().for_each(|(key, (value, _))| self.choose(key, value.clone(), study));
+    }
+
+    /// The preset's name, followed by what the user has changed of its hardware. Taking its first so many accelerators
+    /// is no change, and the fabric and the software are named elsewhere.
+    pub fn describe_preset(&self) -> Option<String> {
+        let name = self.entries.get("pod.preset")?.0.as_str()?;
+        let preset = preset_in(&self.entries, "pod.preset")?;
+        let as_json = |entries: &Entries| {
+            let mut settings = settings_of(entries);
+            settings.pod.topology = Some(settings.pod.topology_or_default());
+            serde_json::to_value(settings).expect("settings are plain data")
+        };
+        let (original, actual) = (as_json(&preset), as_json(&self.entries));
+        let is_changed = |key: &&str| {
+            let pointer = format!("/{}", key.replace('.', "/"));
+            let (original, actual) = (original.pointer(&pointer), actual.pointer(&pointer));
+            match *key {
+                "pod.fabric" | "software.profile" => false,
+                "pod.accelerators" => actual.and_then(Json::as_u64) > original.and_then(Json::as_u64),
+                "pod.links" | "pod.topology" | "link.medium" => actual != original,
+                _ => preset.contains_key(*key) && actual != original,
+            }
+        };
+        let changed = Vec::from_iter(self.own_keys().filter(is_changed));
+        Some(if changed.is_empty() { name.into() } else { format!("a modified {name} ({})", changed.join(", ")) })
     }
 
     pub fn is_set(&self, key: &str) -> bool {

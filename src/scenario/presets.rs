@@ -89,6 +89,12 @@ impl Preset {
     }
 }
 
+/// Whether a key says what the pod and its links are. Memory nodes and link errors belong to the question instead.
+pub fn is_wiring(key: &str) -> bool {
+    let is_of_question = ["pod.memory_nodes", "link.ber", "link.burst_length", "link.retrain_time"].contains(&key);
+    (key.starts_with("pod.") || key.starts_with("link.")) && !is_of_question
+}
+
 /// A software profile may be a file of the user's.
 pub fn is_profile_file(key: &str, value: &str) -> bool {
     key.ends_with("software.profile") && value.ends_with(".toml")

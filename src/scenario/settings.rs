@@ -53,7 +53,12 @@ impl Fidelity {
 }
 
 pub struct Protocol {
+    /// The name in scenarios and in JSON.
     pub name: &'static str,
+    /// The name as its owner writes it, for tables and sentences.
+    pub title: &'static str,
+    /// What a run with these resolved settings takes for granted, beyond the values of its keys.
+    pub assumptions: fn(&Settings, &Hardware) -> Vec<&'static str>,
     /// The tables that it reads, besides those of every fabric.
     pub tables: &'static [&'static str],
     /// Whether its switches compute, and what a run that relies on that must say.
@@ -70,6 +75,8 @@ const UALINK_2: &str = "in-network compute is a model of the behaviour of UALink
 pub static PROTOCOLS: [Protocol; 6] = [
     Protocol {
         name: "ualink",
+        title: "UALink 200G",
+        assumptions: |_, _| Vec::new(),
         tables: &["ualink"],
         delays: ("ualink.link_latency", &[]),
         in_network: (|_| true, Some(UALINK_2)),
@@ -77,6 +84,8 @@ pub static PROTOCOLS: [Protocol; 6] = [
     },
     Protocol {
         name: "ualink-128g",
+        title: "UALink 128G",
+        assumptions: |_, hardware| ualink::pcie::Settings::assumptions(hardware),
         tables: &["ualink", "ualink-128g"],
         delays: ("ualink.link_latency", &[]),
         in_network: (|_| true, Some(UALINK_2)),
@@ -86,6 +95,8 @@ pub static PROTOCOLS: [Protocol; 6] = [
     },
     Protocol {
         name: "nvlink",
+        title: "NVLink",
+        assumptions: |all, hardware| all.nvlink.assumptions(hardware),
         tables: &["nvlink"],
         delays: ("nvlink.link_latency", &[]),
         in_network: (|all| all.nvlink.has_sharp(all.link.rate), None),
@@ -93,6 +104,8 @@ pub static PROTOCOLS: [Protocol; 6] = [
     },
     Protocol {
         name: "sue",
+        title: "SUE",
+        assumptions: |_, hardware| ethernet::path_assumptions(hardware),
         tables: &["sue", "ethernet"],
         delays: ("ethernet.phy_latency", &["sue.bridge_latency"]),
         in_network: (|_| false, None),
@@ -100,6 +113,8 @@ pub static PROTOCOLS: [Protocol; 6] = [
     },
     Protocol {
         name: "eth-x",
+        title: "ETH-X",
+        assumptions: |all, hardware| all.eth_x.assumptions(hardware),
         tables: &["eth-x", "ethernet"],
         delays: ("ethernet.phy_latency", &["eth-x.paxi_latency", "eth-x.ucie_latency"]),
         in_network: (|_| false, None),
@@ -107,6 +122,8 @@ pub static PROTOCOLS: [Protocol; 6] = [
     },
     Protocol {
         name: "ethlink",
+        title: "EthLink",
+        assumptions: |_, hardware| ethernet::path_assumptions(hardware),
         tables: &["ethlink", "ethernet"],
         delays: ("ethernet.phy_latency", &["ethlink.stack_latency"]),
         in_network: (|_| false, None),
@@ -116,9 +133,14 @@ pub static PROTOCOLS: [Protocol; 6] = [
     },
 ];
 
+/// The name of a fabric as its owner writes it. A variant's name stays as it is.
+pub fn title(fabric: &str) -> &str {
+    PROTOCOLS.iter().find(|protocol| protocol.name == fabric).map_or(fabric, |protocol| protocol.title)
+}
+
 impl Protocol {
     pub fn named(name: &str) -> Option<&'static Self> {
-        PROTOCOLS.iter().find(|protocol| is_same_name(protocol.name, name))
+        PROTOCOLS.iter().find(|protocol| is_same_name(protocol.name, name) || protocol.title.eq_ignore_ascii_case(name))
     }
 
     pub fn is_ethernet(&self) -> bool {

@@ -31,7 +31,7 @@ impl Scenario {
             }
             _ => return Err(refusal("it is JSON, and not the result of a run".into(), remedy)),
         };
-        let text = toml::Table::try_from(settings)
+        let text = toml::Table::try_from(with_store_size(settings.clone()))
             .map_err(|error| refusal(format!("its scenario is damaged: {error}"), remedy))?;
         let mut scenario = Self::parse_at(&text.to_string(), path).map_err(|error| error.at(place.clone()))?;
         scenario.entries.values_mut().for_each(|entry| entry.1 = place.clone());
@@ -51,4 +51,13 @@ impl Scenario {
             "change or compare the scenario that it came from; `flitwise show` prints this one",
         ))
     }
+}
+
+/// A result of version 0.1 has no `endpoint.store_size`. It ran with 128 B on NVLink from generation 2, and otherwise 256 B.
+fn with_store_size(mut settings: Value) -> Value {
+    let size = if settings["nvlink"]["generation"].as_u64() >= Some(2) { "128B" } else { "256B" };
+    if let Some(endpoint) = settings.get_mut("endpoint").and_then(Value::as_object_mut) {
+        endpoint.entry("store_size").or_insert(size.into());
+    }
+    settings
 }

@@ -9,8 +9,9 @@ pub const TABLE: &str = "vendor";
 pub const MEMBERS: &str = "accelerators";
 
 /// What an accelerator has to itself.
-const OWN: [&str; 12] = [
+const OWN: [&str; 13] = [
     "endpoint.latency",
+    "endpoint.store_size",
     "endpoint.memory_bandwidth",
     "endpoint.outstanding",
     "endpoint.outstanding_bytes",

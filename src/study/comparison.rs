@@ -2,15 +2,22 @@
 
 mod differences;
 mod equal;
+mod measure;
+mod quantity;
 mod sensitivity;
+mod verdict;
 
-pub use differences::Difference;
-pub use equal::Levelling;
-pub use sensitivity::{Measure, Sensitivity};
+use std::collections::BTreeMap;
+
+pub use differences::{Difference, Valued};
+pub use equal::{EqualHardware, Factor};
+pub use measure::Measure;
+pub use sensitivity::{Move, Sensitivity};
+pub use verdict::{Entry, Verdict, margin};
 
 use super::experiment::{Experiment, Sources};
 use super::{Figures, Options, Run};
-use crate::scenario::{Error, Fidelity, Scenario};
+use crate::scenario::{Error, Fidelity, Layered, Scenario};
 
 /// One scenario on several fabrics. It prints as a table.
 #[derive(Clone, Debug)]
@@ -19,7 +26,20 @@ pub struct Comparison {
     /// It was told to stop, and lacks what it had not begun.
     pub(crate) partial: bool,
     pub(crate) equal_hardware: bool,
+    pub(crate) measure: Measure,
+    /// The fabrics that did all their work.
+    pub(crate) standings: Vec<Standing>,
+    pub(crate) verdict: Option<Verdict>,
     pub(crate) sensitivity: Option<Sensitivity>,
+}
+
+/// One fabric's figures by the comparison's measure. This is the JSON format.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Standing {
+    pub fabric: String,
+    /// `None` if the comparison ran only on equal hardware.
+    pub as_configured_ns: Option<f64>,
+    pub equal_hardware_ns: Option<f64>,
 }
 
 /// What a comparison does about our guesses.
@@ -30,13 +50,14 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// Gives every fabric the same delays, FEC and buffers, so that only the protocols differ.
+    /// Gives every fabric the same delays, FEC, buffers and timers, and spares it assumed and fitted overheads, so that
+    /// only the protocols differ.
     #[must_use]
     pub fn equal_hardware(self, equal_hardware: bool) -> Self {
         Self { equal_hardware, ..self }
     }
 
-    /// Also halves and doubles each assumed setting, to find those that would change the ranking.
+    /// Also moves each assumed or fitted setting, to find those that would change the ranking.
     #[must_use]
     pub fn sensitivity(self, sensitivity: bool) -> Self {
         Self { sensitivity, ..self }
@@ -51,13 +72,13 @@ impl Comparison {
 
     /// Those of all its runs, each once. One that is not of every fabric starts with those that it is of.
     pub fn warnings(&self) -> Vec<String> {
-        Figures::warnings_of(&self.figures())
+        Figures::merge_lines(&self.figures(), |run| &run.warnings)
     }
 
     /// Those of all its runs, each after its fabric's name.
     pub fn problems(&self) -> Vec<String> {
         let of =
-            |run: &Figures| Vec::from_iter(run.problems.iter().map(|problem| format!("{}: {problem}", run.fabric)));
+            |run: &Figures| Vec::from_iter(run.problems.iter().map(|problem| format!("{}: {problem}", run.title())));
         self.figures().into_iter().flat_map(of).collect()
     }
 
@@ -72,7 +93,8 @@ impl Comparison {
 }
 
 /// Simulates a scenario on each of `fabrics`, with the same pod, workload and seed. With none
-/// named, it takes the built-in ones and then the scenario's variants.
+/// named, it takes the built-in ones and then the scenario's variants. It then runs them again on equal hardware, to
+/// find whether the lead is the protocol's.
 ///
 /// A fabric that cannot honour the scenario says so in its place. It is an error if none can.
 ///
@@ -96,29 +118,106 @@ pub fn compare(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Resu
 /// # Ok::<(), flitwise::Error>(())
 /// ```
 pub fn compare_on(terms: Terms, scenario: &Scenario, fabrics: &[&str], options: &Options) -> Result<Comparison, Error> {
-    let (mut scenarios, mut runs) = (scenario.on_each(fabrics)?, Vec::new());
-    let (sources, mut fidelity) = (Sources::open(&scenarios[0], false)?, None);
+    let mut scenarios = scenario.on_each(fabrics)?;
+    let sources = Sources::open(&scenarios[0], false)?;
     if terms.equal_hardware {
-        Levelling::of(&scenarios, &sources).iter().zip(&mut scenarios).for_each(|(keys, own)| keys.apply(own));
+        for (keys, scenario) in EqualHardware::of(&scenarios, &sources, &Factor::ALL).iter().zip(&mut scenarios) {
+            keys.apply(scenario);
+        }
     }
-    for layered in &mut scenarios {
-        // What `auto` means for the first that runs, it means for all.
-        fidelity.inspect(|fidelity: &Fidelity| layered.choose("fidelity", fidelity.name().into(), "the first fabric"));
-        let experiment = Experiment::with(layered.clone(), &sources, false);
+    let runs = run_each(&mut scenarios, &sources, options);
+    if let Some((_, Err(error))) = runs.first().filter(|_| runs.iter().all(|(_, run)| run.is_err())) {
+        return Err(error.clone());
+    }
+
+    let rows = scenarios.iter().zip(&runs).filter_map(|(scenario, (_, run))| Some((scenario, &*run.as_ref().ok()?.0)));
+    let rows = Vec::from_iter(rows);
+    // A run in which operations failed may lack the figure that the others are ranked by.
+    let measure =
+        rows.iter().map(|(_, run)| Measure::of(run)).find(|&own| own != Measure::Time).unwrap_or(Measure::Time);
+    let (standings, verdict) = judge(&rows, measure, terms, &sources, &options.without_timeline());
+    let sensitivity =
+        (terms.sensitivity && !options.stop.is_requested()).then(|| Sensitivity::of(&rows, measure, &sources, options));
+    // Part of either study could make a ranking look safer than it is.
+    let partial = options.stop.is_requested();
+    let verdict = verdict.filter(|_| !partial);
+    let sensitivity = sensitivity.filter(|_| !partial);
+    Ok(Comparison { runs, partial, equal_hardware: terms.equal_hardware, measure, standings, verdict, sensitivity })
+}
+
+/// The fidelity that `auto` takes for the first fabric is written into the scenarios of all.
+fn run_each(scenarios: &mut [Layered], sources: &Sources, options: &Options) -> Vec<(String, Result<Run, Error>)> {
+    let mut runs = Vec::new();
+    let mut fidelity: Option<Fidelity> = None;
+    for scenario in scenarios {
+        if let Some(fidelity) = fidelity {
+            scenario.choose("fidelity", fidelity.name().into(), "the first fabric");
+        }
+        let experiment = Experiment::with(scenario.clone(), sources, false);
         fidelity = fidelity.or(experiment.as_ref().ok().map(|ready| ready.settings.fidelity));
-        runs.push((layered.name.clone(), experiment.map(|ready| ready.run(options))));
+        runs.push((scenario.name.clone(), experiment.map(|ready| ready.run(options))));
         if options.stop.is_requested() {
             break;
         }
     }
-    if let Some((_, Err(error))) = runs.first().filter(|_| runs.iter().all(|(_, run)| run.is_err())) {
-        return Err(error.clone());
+    runs
+}
+
+/// Ranks the fabrics that did all their work. Unless they ran on equal hardware, it runs them again on that.
+fn judge(
+    rows: &[(&Layered, &Figures)],
+    measure: Measure,
+    terms: Terms,
+    sources: &Sources,
+    options: &Options,
+) -> (Vec<Standing>, Option<Verdict>) {
+    let mut entries = Vec::new();
+    for (index, (_, run)) in rows.iter().enumerate() {
+        if let Some(figure) = measure.read(run) {
+            let equal_hardware = terms.equal_hardware.then_some(figure);
+            let port_gbps = run.hardware.port_gbps;
+            entries.push(Entry { index, fabric: &run.fabric, port_gbps, as_configured: figure, equal_hardware });
+        }
     }
-    let rows = scenarios.iter().zip(&runs).filter_map(|(own, (_, run))| Some((own, &*run.as_ref().ok()?.0)));
-    let sensitivity = (terms.sensitivity && !options.stop.is_requested())
-        .then(|| Sensitivity::of(&Vec::from_iter(rows), &sources, options));
-    // Some of the moves would make a ranking look safer than it is.
-    let partial = options.stop.is_requested();
-    let sensitivity = sensitivity.filter(|_| !partial);
-    Ok(Comparison { runs, partial, equal_hardware: terms.equal_hardware, sensitivity })
+
+    let verdict = if terms.equal_hardware {
+        Verdict::on_equal_hardware(&entries)
+    } else if entries.len() < 2 || options.stop.is_requested() {
+        None
+    } else {
+        let scenarios = Vec::from_iter(rows.iter().map(|&(scenario, _)| scenario.clone()));
+        let rerun = |index: usize, keys: &EqualHardware| {
+            let (scenario, run) = rows[index];
+            if keys.is_empty() {
+                return measure.read(run);
+            }
+            if options.stop.is_requested() {
+                return None;
+            }
+            let mut scenario = scenario.clone();
+            keys.apply(&mut scenario);
+            scenario.choose("fidelity", run.fidelity.name().into(), "the first run");
+            let mut experiment = Experiment::with(scenario, sources, false).ok()?;
+            experiment.stage += " on equal hardware";
+            measure.read(&experiment.run(options).0)
+        };
+        let all_equal = EqualHardware::of(&scenarios, sources, &Factor::ALL);
+        for entry in &mut entries {
+            entry.equal_hardware = rerun(entry.index, &all_equal[entry.index]);
+        }
+
+        let mut keys_by_factor = BTreeMap::new();
+        let mut figures = BTreeMap::new();
+        Verdict::of(&entries, &mut |index, factor| {
+            let keys =
+                keys_by_factor.entry(factor).or_insert_with(|| EqualHardware::of(&scenarios, sources, &[factor]));
+            *figures.entry((index, factor)).or_insert_with(|| rerun(index, &keys[index]))
+        })
+    };
+    let standing = |entry: &Entry| Standing {
+        fabric: entry.fabric.into(),
+        as_configured_ns: (!terms.equal_hardware).then_some(entry.as_configured),
+        equal_hardware_ns: entry.equal_hardware,
+    };
+    (entries.iter().map(standing).collect(), verdict)
 }

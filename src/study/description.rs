@@ -13,6 +13,7 @@ pub struct Description {
     pub(crate) scenario: Value,
     pub(crate) settings: Vec<Setting>,
     pub(crate) hardware: Parts,
+    pub(crate) assumptions: Vec<String>,
     warnings: Vec<String>,
 }
 
@@ -36,6 +37,11 @@ impl Setting {
         dotted_keys(&scenario).into_iter().map(with_basis).collect()
     }
 
+    /// Whether its value is ours, and not the protocol's, a vendor's or the user's.
+    pub fn is_guess(&self) -> bool {
+        ["assumed", "fitted"].contains(&self.basis)
+    }
+
     /// Its value, without quotes.
     pub fn text(&self) -> String {
         self.value.as_str().map_or_else(|| self.value.to_string(), Into::into)
@@ -49,6 +55,7 @@ impl Description {
             settings: Setting::all(&experiment),
             scenario: experiment.used(),
             hardware: Parts::of(&experiment),
+            assumptions: experiment.assumptions,
             warnings: experiment.warnings,
         }
     }

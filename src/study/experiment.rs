@@ -19,7 +19,7 @@ use super::{Figures, Options, Run, cores};
 use crate::pod::{Drivers, FaultKind, FlowModel, Outcome, Phase, Plan, Prepared, Shape};
 use crate::program;
 use crate::protocol::Spreading;
-use crate::scenario::{Error, Fidelity, Layered, Settings, check_outputs};
+use crate::scenario::{Error, Fidelity, Layered, Settings, check_outputs, title};
 use crate::support::{Inputs, Invalid};
 use crate::transaction::{Driver, Engine};
 use crate::workload::Source;
@@ -44,7 +44,11 @@ pub struct Experiment {
     pub members: Vec<Member>,
     pub fabric: Prepared,
     pub plan: Plan,
+    /// What its result takes for granted, beyond the values of its keys. Unlike a warning, it asks nothing of the user.
+    pub assumptions: Vec<String>,
     pub warnings: Vec<String>,
+    /// What an observer of its progress is told that it is.
+    pub stage: String,
 }
 
 /// The workloads of a scenario, with their files read. Each has its name if it is from `[mix]`.
@@ -104,9 +108,12 @@ impl Experiment {
 
         resolve::fidelity(&mut settings, &members, &hazards, &mut warnings).map_err(locate)?;
         ground.review(&mut settings, &members, &mut warnings);
+        let mut assumptions = ground.assumptions(&members);
+        assumptions.extend(shape.oversized.clone().filter(|_| settings.switch.radix.is_none()));
         let resolved = resolve::fabric(&scenario, &mut settings, (&shape, wiring), (&members, &hazards), &mut warnings);
         let (fabric, mut plan) = resolved.map_err(locate)?;
         hazards.arm(&scenario, &mut settings, (&fabric, &mut plan), &mut warnings)?;
+        assumptions.extend((scenario.protocol.assumptions)(&settings, &plan.hardware).into_iter().map(String::from));
         let (switches, chips) = (plan.wiring.switches().count(), shape.inventory.switch_chips);
         if switches != chips && hazards.faults.iter().any(|fault| fault.kind == Some(FaultKind::DeadSwitch)) {
             warnings.push(format!(
@@ -115,11 +122,13 @@ impl Experiment {
         }
         let registers = members.iter().find(|member| member.outline.engines.contains(&Engine::Management));
         if let Some(member) = registers.filter(|_| !plan.profile.has_registers) {
-            let cause = format!("{} carries no accesses to registers", scenario.protocol.name);
+            let cause = format!("{} carries no accesses to registers", scenario.protocol.title);
             let error = Invalid::new("workload.engine", cause, "choose another engine, or eth-x");
             return Err(scenario.locate_in(member.name.as_deref(), error));
         }
-        let mut experiment = Self { scenario, settings, shape, ground, hazards, members, fabric, plan, warnings };
+        let stage = title(&scenario.name).into();
+        let mut experiment =
+            Self { scenario, settings, shape, ground, hazards, members, fabric, plan, assumptions, warnings, stage };
 
         let used = experiment.used();
         for key in experiment.scenario.own_keys() {
@@ -179,8 +188,8 @@ impl Experiment {
         let workloads = self.members.iter().filter_map(|member| member.workload.as_ref());
         let drivers: Drivers = program.into_iter().chain(workloads.map(|(workload, _)| workload.drivers())).collect();
         let payload: Option<u64> = self.members.iter().map(|member| Some(member.outline.payload?.0.max(1))).sum();
-        let observe = &mut options
-            .observing(&self.scenario.name, |delivered| payload.map_or(0.0, |all| delivered as f64 / all as f64));
+        let observe =
+            &mut options.observing(&self.stage, |delivered| payload.map_or(0.0, |all| delivered as f64 / all as f64));
         let outcome = match self.settings.fidelity {
             Fidelity::Flow => FlowModel::new(&self.fabric, &self.plan).simulate(&self.plan.workloads, drivers, observe),
             _ => self.fabric.simulate(&self.plan, drivers, observe),
@@ -189,7 +198,7 @@ impl Experiment {
             && self.hazards.vendors.is_empty()
             && !["endpoint.outstanding", "endpoint.outstanding_bytes"].iter().any(|key| self.scenario.is_set(key))
         {
-            let (tags, name) = (self.plan.hardware.outstanding, self.scenario.protocol.name);
+            let (tags, name) = (self.plan.hardware.outstanding, self.scenario.protocol.title);
             let why = match tags == self.fabric.profile.tags_per_port() {
                 true => format!("and the tags of one stack of {name} can name no more"),
                 false => "which is a default".into(),
@@ -205,9 +214,9 @@ impl Experiment {
             && self.synchronised(&outcome)
             && lone_port()
         {
-            self.warnings.push(format!(
-                "this port is {} links, so ordering fences and signals must wait where on a port of one link they need \
-                 not; for equal terms, set `link.rate` to {} or use several ports",
+            self.assumptions.push(format!(
+                "a port is {} links, so ordering fences and signals must wait where on a port of one link they need not; \
+                 with `link.rate` at {}, or with several ports, all fabrics have the same choice of paths",
                 profile.gang, profile.coding.rate
             ));
         }

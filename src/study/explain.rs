@@ -157,7 +157,7 @@ fn follow(scenario: &Scenario, spoilt: Option<Departure>) -> Result<(Explanation
     let mut outcome = experiment.simulate(Some(drivers), &Options::default().threads(NonZeroUsize::MIN));
     let (journey, end) = (outcome.journey.take(), outcome.end);
     if spoilt.is_some() && outcome.phases.iter().any(|phase| phase.failed() > 0) {
-        let cause = format!("without it {} sends nothing again, and the access times out", given.name);
+        let cause = format!("without it {} sends nothing again, and the access times out", given.protocol.title);
         return Err(given.locate(Invalid::new("ethernet.llr", cause, "turn it on to see a replay")));
     }
     let departure = journey.as_ref().and_then(|(journey, _)| journey.hops.first()).map(|hop| Departure {

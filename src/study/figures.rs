@@ -7,13 +7,14 @@ use serde_json::Value;
 
 use super::aftermath::{self, ExpectedErrors, FaultFigures, GoodputOverTime};
 use super::experiment::{Experiment, Member};
+use super::load::Load;
 use super::telemetry::PortFigures;
 use super::why::{Bottleneck, LatencySplit};
 use super::{Setting, problems};
 use crate::coding::Fec;
 use crate::pod::{Distribution, Gauged, Integrity, Inventory, Outcome, Phase, Topology};
 use crate::protocol::{Coding, Usage};
-use crate::scenario::Fidelity;
+use crate::scenario::{Fidelity, title};
 use crate::transaction::Status;
 use crate::units::{BitRate, Picos, Time};
 use crate::workload::{Breakdown, CollectiveFigures, Outline, Reading, Report};
@@ -30,6 +31,8 @@ pub struct Figures {
     pub partial: bool,
     pub goodput_gbps: f64,
     pub bottleneck: Option<Bottleneck>,
+    /// Of a workload that runs alone.
+    pub load: Option<Load>,
     #[serde(flatten)]
     pub whole: Operations,
     /// Of a workload that runs alone.
@@ -50,6 +53,7 @@ pub struct Figures {
     pub hardware: Parts,
     pub integrity: Integrity,
     pub counters: BTreeMap<&'static str, u64>,
+    pub assumptions: Vec<String>,
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
     pub scenario: Value,
@@ -127,13 +131,13 @@ impl Parts {
     }
 }
 
-pub fn heading(Experiment { shape, members, settings, plan, .. }: &Experiment) -> Vec<String> {
+pub fn heading(Experiment { scenario, shape, members, settings, plan, .. }: &Experiment) -> Vec<String> {
     let memory = match shape.nodes - shape.accelerators {
         0 => String::new(),
         1 => " and 1 memory node".into(),
         nodes => format!(" and {nodes} memory nodes"),
     };
-    let preset = settings.pod.preset.as_ref().map_or(String::new(), |preset| format!(" of {preset}"));
+    let preset = scenario.describe_preset().map_or(String::new(), |preset| format!(" of {preset}"));
     let software = settings.software.profile.as_ref().map_or(String::new(), |profile| format!("; software {profile}"));
     let line = |member: &Member| match members.len() {
         1 => member.outline.description.clone(),
@@ -167,6 +171,7 @@ pub struct WorkloadFigures {
     pub name: String,
     pub completion_ns: f64,
     pub goodput_gbps: f64,
+    pub load: Option<Load>,
     #[serde(flatten)]
     pub whole: Operations,
     #[serde(flatten)]
@@ -326,6 +331,7 @@ impl WorkloadFigures {
             name: member.name().into(),
             completion_ns: nanos(end),
             goodput_gbps: goodput(whole.payload, end.since_start(), senders),
+            load: outline.offer.and_then(|offer| Load::of(offer, &whole, end, outcome)),
             whole: Operations::of(&whole, outcome),
             phases: phases.chain(outline.synchronisation.iter().zip(others).map(figures(true))).collect(),
         }
@@ -333,21 +339,29 @@ impl WorkloadFigures {
 }
 
 impl Figures {
-    pub fn warnings_of(runs: &[&Self]) -> Vec<String> {
-        let mut lines = Vec::new();
-        for warning in runs.iter().flat_map(|run| &run.warnings) {
-            let fabrics =
-                Vec::from_iter(runs.iter().filter(|run| run.warnings.contains(warning)).map(|run| &*run.fabric));
+    /// The fabric's name as its owner writes it.
+    pub fn title(&self) -> &str {
+        title(&self.fabric)
+    }
+
+    /// Each line of the runs once. One that not every run has starts with the fabrics that have it.
+    pub fn merge_lines(runs: &[&Self], lines_of: fn(&Self) -> &Vec<String>) -> Vec<String> {
+        let mut merged = Vec::new();
+        for line in runs.iter().flat_map(|run| lines_of(run)) {
+            let fabrics = Vec::from_iter(runs.iter().filter(|run| lines_of(run).contains(line)).map(|run| run.title()));
             let line =
-                if fabrics.len() < runs.len() { format!("{}: {warning}", fabrics.join(", ")) } else { warning.clone() };
-            lines.extend(Some(line).filter(|line| !lines.contains(line)));
+                if fabrics.len() < runs.len() { format!("{}: {line}", fabrics.join(", ")) } else { line.clone() };
+            if !merged.contains(&line) {
+                merged.push(line);
+            }
         }
-        lines
+        merged
     }
 
     pub fn new(experiment: &Experiment, outcome: Outcome) -> Self {
         let Experiment { settings, members, plan, fabric, .. } = experiment;
         let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
+        let mut assumptions = experiment.assumptions.clone();
         let own_phases = |index: usize| &outcome.phases[plan.workloads[index].first_phase.into()..];
         let numbered = || members.iter().enumerate();
         let counted = |(index, member): (usize, &Member)| merged(&own_phases(index)[..member.outline.counted_phases()]);
@@ -406,7 +420,7 @@ impl Figures {
             }
         }
         if let posted @ 1.. = whole.latency.count() - whole.delivery.count() {
-            warnings.push(format!(
+            assumptions.push(format!(
                 "{posted} posted writes count as done only when a flush confirms them, however much later that is"
             ));
         }
@@ -414,11 +428,17 @@ impl Figures {
             warnings.push(format!("{failed} operations failed with a status; the time is of a job with those undone, and the latencies leave them out"));
         }
 
-        let alone = workloads.pop_if(|_| members.len() == 1).map(|alone| (alone.graph, alone.phases));
-        let (graph, phases) = alone.unwrap_or_default();
+        for (member, workload) in members.iter().zip(&workloads) {
+            let overload = workload.load.and_then(|load| load.warning(workload.whole.latency_ns.is_some()));
+            warnings.extend(overload.map(|warning| member.reword(&warning)));
+        }
+
+        let alone = workloads.pop_if(|_| members.len() == 1).map(|alone| (alone.graph, alone.phases, alone.load));
+        let (graph, phases, load) = alone.unwrap_or_default();
         let mut figures = Self {
             format: 1,
             bottleneck: None,
+            load,
             fabric: experiment.scenario.name.clone(),
             fidelity: settings.fidelity,
             completion_ns: nanos(outcome.end),
@@ -438,6 +458,7 @@ impl Figures {
             hardware: Parts::of(experiment),
             integrity: outcome.integrity,
             counters: counters.0,
+            assumptions,
             warnings,
             problems,
             scenario: experiment.used(),

@@ -14,6 +14,7 @@ use super::experiment::Experiment;
 use super::figures::heading;
 use super::{Options, parallel};
 use crate::protocol::Order;
+use crate::scenario::title;
 use crate::scenario::{Error, Scenario};
 use crate::transaction::Engine;
 
@@ -74,7 +75,7 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
             match mode {
                 Ok(mode) => modes.push(mode),
                 Err(error) => {
-                    warnings.push(format!("{}, {name}, is left out: {}", fabric.name, error.summary()));
+                    warnings.push(format!("{}, {name}, is left out: {}", title(&fabric.name), error.summary()));
                     first_error.get_or_insert(error);
                 }
             }

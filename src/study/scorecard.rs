@@ -3,6 +3,7 @@
 mod exchange;
 mod facts;
 mod lab;
+mod recommendation;
 mod sections;
 mod verdict;
 
@@ -12,7 +13,7 @@ use serde_json::Value;
 pub use verdict::{Claim, Finding, Ranking};
 
 use super::{Difference, Options, Setting};
-use crate::scenario::{Error, Scenario};
+use crate::scenario::{Error, Scenario, title};
 
 /// Each percentile rests on at least so many operations, which leaves 20 beyond P99.9.
 pub const SAMPLES: u64 = 20_000;
@@ -22,6 +23,7 @@ pub const SAMPLES: u64 = 20_000;
 pub struct Scorecard {
     format: u32,
     pub(crate) partial: bool,
+    pub(crate) recommendation: String,
     pub(crate) fabrics: Vec<String>,
     pub(crate) pod: String,
     pub(crate) runs: usize,
@@ -35,6 +37,7 @@ pub struct Scorecard {
     pub(crate) differences: Vec<Difference>,
     /// Why some figures are missing.
     pub(crate) refusals: Vec<String>,
+    pub(crate) assumptions: Vec<String>,
     warnings: Vec<String>,
     problems: Vec<String>,
     /// By fabric, without a workload.
@@ -111,6 +114,11 @@ impl Sheet {
 }
 
 impl Scorecard {
+    /// The fabrics' names as their owners write them.
+    pub(crate) fn titles(&self) -> impl Iterator<Item = &str> {
+        self.fabrics.iter().map(|fabric| title(fabric))
+    }
+
     /// What the user should know, such as input that was ignored.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
@@ -143,10 +151,17 @@ pub fn scorecard(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Re
     };
     let protocols = Vec::from_iter(lab.entrants.iter().map(|own| own.protocol.name));
     let (refusals, problems) = lab.troubles();
+    let fabrics = Vec::from_iter(lab.entrants.iter().map(|own| own.name.clone()));
+    let partial = options.stop.is_requested();
+    let recommendation = match partial {
+        true => "The scorecard was stopped before its end, so there is no recommendation.".into(),
+        false => recommendation::of(&fabrics, &rankings),
+    };
     Ok(Scorecard {
         format: 1,
-        partial: options.stop.is_requested(),
-        fabrics: lab.entrants.iter().map(|own| own.name.clone()).collect(),
+        partial,
+        recommendation,
+        fabrics,
         pod: lab.pod.clone(),
         runs: lab.runs(),
         tail_samples: lab.fewest_samples.get(),
@@ -160,6 +175,7 @@ pub fn scorecard(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Re
         problems,
         scenarios: lab.entrants.iter().map(|own| own.scenario.clone()).collect(),
         settings: lab.entrants.iter().map(|own| own.settings.clone()).collect(),
+        assumptions: lab.assumptions,
         warnings: lab.warnings,
     })
 }

@@ -1,20 +1,30 @@
 //! A scenario at every combination of some keys' values, kept in a folder.
 
+mod files;
 mod manifest;
+mod results;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use manifest::Manifest;
+pub use results::{Cell, Row, RowDifference, SweepResults};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::experiment::Experiment;
 use super::{Options, Setting, parallel};
-use crate::scenario::{Error, Place, Scenario};
-use crate::support::files;
+use crate::scenario::{Error, Place, Scenario, check_outputs};
+use crate::support::files::{check_writable, remove_drafts, write};
+use crate::support::{Inputs, resolved};
+
+const POINTS: &str = "points";
+const SLURM: &str = "slurm";
+const RESULTS: &str = "results.csv";
+
+const ANOTHER_FOLDER: &str = "choose another folder, or empty this one";
 
 /// A sweep's folder. Several processes may work in one, each on a shard of its own.
 ///
@@ -35,60 +45,22 @@ pub struct Sweep {
     folder: PathBuf,
     manifest: Manifest,
     scenario: Scenario,
+    /// The files that its points read.
+    inputs: Inputs,
 }
 
 /// What a point's file holds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Point {
+struct Point {
     format: u32,
     /// The checksum of its sweep's scenario, values and input files.
     sweep: u32,
-    pub point: usize,
+    point: usize,
     /// Of the varied keys.
-    pub values: Vec<String>,
+    values: Vec<String>,
     /// One of the two: the JSON of `run`, or why the scenario was refused.
-    pub result: Option<Value>,
-    pub error: Option<String>,
-}
-
-/// The points of a sweep that are done. It prints as a table.
-#[derive(Clone, Debug)]
-pub struct SweepResults {
-    pub(crate) keys: Vec<String>,
-    pub(crate) points: Vec<Point>,
-    /// The keys that all its points share, as TOML; and the settings of the first that ran.
-    pub(crate) scenario: String,
-    pub(crate) settings: Vec<Setting>,
-    warnings: Vec<String>,
-    problems: Vec<String>,
-    missing: usize,
-}
-
-impl SweepResults {
-    /// What the user should know, such as points that were refused.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
-    }
-
-    /// Why some point cannot be trusted.
-    pub fn problems(&self) -> &[String] {
-        &self.problems
-    }
-
-    /// How many points have not been run yet.
-    pub fn missing(&self) -> usize {
-        self.missing
-    }
-
-    /// Why the first point was refused, if every one was.
-    #[doc(hidden)] // For the command and Python.
-    pub fn refusal(&self) -> Option<String> {
-        let is_hopeless = self.missing == 0 && self.points.iter().all(|own| own.error.is_some());
-        Some(format!(
-            "every point was refused, the first with {}",
-            self.points.first()?.error.as_ref().filter(|_| is_hopeless)?
-        ))
-    }
+    result: Option<Value>,
+    error: Option<String>,
 }
 
 impl Sweep {
@@ -99,48 +71,105 @@ impl Sweep {
         vary: &[(String, Vec<String>)],
         folder: impl AsRef<Path>,
     ) -> Result<Self, Error> {
-        let (manifest, folder) = (Manifest::new(scenario, vary)?, folder.as_ref());
-        let other = "choose another folder, or empty this one";
-        if folder.join(manifest::FILE).exists() {
-            let there =
-                Self { folder: folder.into(), manifest: Manifest::read(folder)?, scenario: Scenario::default() };
-            match there.manifest.difference(&manifest) {
-                None => {}
-                // A scenario that was refused at every point has been mended.
-                Some(_)
-                    if (0..there.points()).all(|point| there.read(point).is_some_and(|own| own.error.is_some())) =>
-                {
-                    manifest.write(folder).map_err(|error| unwritable(folder, &error))?;
-                }
-                Some(difference) => {
-                    return Err(Error::new(
-                        format!("{} holds another sweep: {difference}", folder.display()),
-                        Place::Nowhere,
-                        other,
-                    ));
-                }
-            }
-        } else if folder.join(RESULTS).exists() {
-            let cause = format!("{} has a {RESULTS}, and no {} to say what it is of", folder.display(), manifest::FILE);
-            return Err(Error::new(cause, Place::Nowhere, other));
-        } else {
-            manifest.write(folder).map_err(|error| unwritable(folder, &error))?;
+        let folder = folder.as_ref();
+        let (manifest, inputs) = Manifest::new(scenario, vary)?;
+        let wanted = Self { folder: folder.into(), scenario: manifest.scenario()?, manifest, inputs };
+        wanted.check_outputs(scenario)?;
+        wanted.claim_folder()?;
+
+        // Every process runs what is stored, which may be the sweep of one that began at the same moment.
+        let stored = Manifest::read(folder)?;
+        if let Some(difference) = stored.difference(&wanted.manifest) {
+            let cause = format!("{} holds another sweep: {difference}", folder.display());
+            return Err(Error::new(cause, Place::Nowhere, ANOTHER_FOLDER));
         }
-        // Every process runs what is stored.
-        Self::open(folder)
+        let sweep = Self { manifest: stored, ..wanted };
+        sweep.check_writable()?;
+        Ok(sweep)
+    }
+
+    /// Stores the manifest, unless the folder has one. Nothing is written for a sweep that has no point that can run.
+    fn claim_folder(&self) -> Result<(), Error> {
+        let folder = &self.folder;
+        let has_points = folder.join(POINTS).read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        let has_results = has_points || folder.join(RESULTS).exists();
+        // The manifest is looked for last, since a sweep writes it first.
+        let is_claimed = || folder.join(manifest::FILE).exists();
+        if is_claimed() {
+            return Ok(());
+        }
+        if has_results {
+            let name = if has_points { "a folder of points" } else { "a results.csv" };
+            let cause = format!("{} has {name}, and no {} to say what it is of", folder.display(), manifest::FILE);
+            return Err(Error::new(cause, Place::Nowhere, ANOTHER_FOLDER));
+        }
+        if let Err(error) = self.experiment(0)
+            && (1..self.points()).all(|point| self.experiment(point).is_err())
+        {
+            return Err(error.within("every point was refused, the first with this"));
+        }
+        match self.manifest.write_new(folder) {
+            Err(error) if !is_claimed() => Err(unwritable(folder, &error)),
+            _ => Ok(()),
+        }
     }
 
     /// A folder that [`create`](Self::create) has made.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        let (folder, manifest) = (folder.as_ref(), Manifest::read(folder.as_ref())?);
-        let sweep = Self { folder: folder.into(), scenario: manifest.scenario()?, manifest };
-        let writable =
-            std::fs::create_dir_all(folder.join(POINTS)).and_then(|()| files::check_writable(&folder.join(RESULTS)));
-        writable.and_then(|()| files::check_writable(&sweep.path(0))).map_err(|error| unwritable(folder, &error))?;
-        if !sweep.missing_points().is_empty() {
-            sweep.manifest.check_inputs(folder)?;
+        let folder = folder.as_ref();
+        let manifest = Manifest::read(folder)?;
+        let scenario = manifest.scenario()?;
+        let inputs = files::read_by(&scenario, &manifest.vary);
+        let change = manifest.changed_file(&files::checksums(&inputs).unwrap_or_default());
+        let sweep = Self { folder: folder.into(), manifest, scenario, inputs };
+        // A finished sweep needs none of its files.
+        if let Some(change) = change.filter(|_| !sweep.missing_points().is_empty()) {
+            let cause = format!("the sweep in {} cannot go on: {change}", folder.display());
+            return Err(Error::new(cause, Place::Nowhere, "restore its files, or sweep into another folder"));
         }
+        sweep.check_writable()?;
         Ok(sweep)
+    }
+
+    /// Refuses the sweep if one of its own files, or an output that is reserved in `scenario`, clashes with an input.
+    #[doc(hidden)] // For the command.
+    pub fn check_outputs(&self, scenario: &Scenario) -> Result<(), Error> {
+        let mut all = scenario.inputs.clone();
+        all.include(self.inputs.clone());
+        all.reserve_output(&self.folder.join(manifest::FILE));
+        all.reserve_output(&self.folder.join(RESULTS));
+        let own_folders = [POINTS, SLURM].map(|name| resolved(&self.folder.join(name)));
+        if let Some(input) =
+            all.opened().find(|input| own_folders.iter().any(|folder| resolved(input).starts_with(folder)))
+        {
+            let cause = format!("the input {} is among the files that the sweep writes", input.display());
+            return Err(Error::new(cause, Place::Nowhere, "move it, or sweep into another folder"));
+        }
+        all.watch(&self.folder.join(POINTS), is_point_file);
+        all.watch_file(&self.folder.join(SLURM).join("job.sh"));
+        check_outputs(&all)
+    }
+
+    fn check_writable(&self) -> Result<(), Error> {
+        let check = || {
+            std::fs::create_dir_all(self.folder.join(POINTS))?;
+            check_writable(&self.folder.join(RESULTS))?;
+            check_writable(&self.path(self.points()))
+        };
+        check().map_err(|error| unwritable(&self.folder, &error))
+    }
+
+    /// Marks this process as one that writes in the folder, until the returned file is dropped. A process that finds no
+    /// other at work first removes the drafts that killed ones have left. Where files cannot be locked, drafts stay.
+    fn begin_writing(&self) -> Option<File> {
+        let lock = File::options().read(true).write(true).open(self.folder.join(manifest::FILE)).ok()?;
+        if lock.try_lock().is_ok() {
+            _ = remove_drafts(&self.folder, |name| [manifest::FILE, RESULTS].contains(&name));
+            _ = remove_drafts(&self.folder.join(POINTS), is_point_file);
+            lock.unlock().ok()?;
+        }
+        lock.lock_shared().ok()?;
+        Some(lock)
     }
 
     /// How many points it has.
@@ -160,6 +189,7 @@ impl Sweep {
 
     /// The same for the points whose numbers leave `shard` when divided by `shards`.
     pub fn run_shard(&self, shard: usize, shards: NonZeroUsize, options: &Options) -> io::Result<()> {
+        let _lock = self.begin_writing();
         let own =
             Vec::from_iter((shard..self.points()).step_by(shards.get()).filter(|&point| self.read(point).is_none()));
         // With a full disk, the remaining points would be simulated for nothing.
@@ -198,7 +228,7 @@ impl Sweep {
             self.manifest.vary.iter().zip(self.manifest.places(point)).map(|(own, place)| own.values[place].clone());
         let (error, sweep) = (run.as_ref().err().map(Error::summary), self.manifest.checksum);
         let file = Point { format: 1, sweep, point, values: values.collect(), result: run.ok(), error };
-        files::write(&self.path(point), &serde_json::to_vec_pretty(&file)?)
+        write(&self.path(point), &serde_json::to_vec_pretty(&file)?)
     }
 
     fn path(&self, point: usize) -> PathBuf {
@@ -212,54 +242,29 @@ impl Sweep {
         (is_whole && (own.sweep, own.point) == (self.manifest.checksum, point)).then_some(own)
     }
 
-    /// Where [`merge`](Self::merge) puts its table.
-    pub(crate) fn results_file(&self) -> PathBuf {
-        self.folder.join(RESULTS)
+    /// Stores the table that [`merge`](Self::merge) has made.
+    pub(crate) fn write_results(&self, csv: &str) -> io::Result<()> {
+        let _lock = self.begin_writing();
+        write(&self.folder.join(RESULTS), csv.as_bytes())
     }
 
     pub(crate) fn results(&self) -> SweepResults {
-        let points: Vec<Point> = (0..self.points()).filter_map(|point| self.read(point)).collect();
-        let keys = Vec::from_iter(self.manifest.vary.iter().map(|own| own.key.clone()));
-        let (mut warnings, mut problems, mut counts) =
-            (self.manifest.warnings(), Vec::new(), Vec::<(&str, usize)>::new());
-        for Point { values, result, error, .. } in &points {
-            let name = Vec::from_iter(keys.iter().zip(values).map(|(key, value)| format!("{key}={value}"))).join(" ");
-            let texts = |list| {
-                result.iter().filter_map(move |result| result[list].as_array()).flatten().filter_map(Value::as_str)
-            };
-            warnings.extend(error.iter().map(|error| format!("{name} is refused: {error}")));
-            problems.extend(texts("problems").take(1).map(|problem| format!("{name}: {problem}")));
-            for warning in texts("warnings") {
-                match counts.iter_mut().find(|(known, _)| *known == warning) {
-                    Some((_, count)) => *count += 1,
-                    None => counts.push((warning, 1)),
-                }
-            }
+        let keys = self.manifest.vary.iter().map(|varied| varied.key.clone()).collect();
+        let mut results = SweepResults::of(keys, (0..self.points()).filter_map(|point| self.read(point)));
+        results.missing = self.points() - results.rows.len();
+        results.warnings.extend(self.manifest.warnings());
+        results.scenario = self.manifest.scenario.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
+        let first = results.rows.iter().find(|row| row.status != "refused");
+        if let Some(experiment) = first.and_then(|row| self.experiment(row.point).ok()) {
+            results.settings = Setting::all(&experiment);
         }
-        warnings
-            .extend(counts.iter().map(|(warning, count)| format!("at {count} of {} points, {warning}", points.len())));
-        warnings.extend(keys.iter().enumerate().filter_map(|(place, key)| idle_key(&points, place, key)));
-        let first = points.iter().find(|own| own.result.is_some()).and_then(|own| self.experiment(own.point).ok());
-        let scenario = self.manifest.scenario.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
-        let (settings, missing) = (first.as_ref().map(Setting::all).unwrap_or_default(), self.points() - points.len());
-        SweepResults { keys, points, scenario, settings, warnings, problems, missing }
+        results
     }
 }
 
-/// A warning, if points that differ only in one key ran with the same settings.
-fn idle_key(points: &[Point], place: usize, key: &str) -> Option<String> {
-    let mut alike = BTreeMap::<_, BTreeSet<&str>>::new();
-    for (values, result) in points.iter().filter_map(|own| Some((&own.values, own.result.as_ref()?))) {
-        let others = (&values[..place], &values[place + 1..], result["scenario"].to_string());
-        alike.entry(others).or_default().insert(&values[place]);
-    }
-    let idle: usize = alike.values().map(BTreeSet::len).filter(|&count| count > 1).sum();
-    let why = "it is another fabric's, a variant sets it, or its values mean the same";
-    (idle > 0).then(|| format!("at {idle} of {} points, `{key}` changes no setting: {why}", points.len()))
+fn is_point_file(name: &str) -> bool {
+    name.strip_suffix(".json").is_some_and(|number| number.parse::<usize>().is_ok())
 }
-
-const POINTS: &str = "points";
-const RESULTS: &str = "results.csv";
 
 fn unwritable(folder: &Path, error: &io::Error) -> Error {
     Error::new(format!("cannot write in {}: {error}", folder.display()), Place::Nowhere, "choose another folder")

@@ -4,6 +4,7 @@ use serde::{Serialize, Serializer};
 
 use super::experiment::Experiment;
 use super::figures::Figures;
+use super::load::Load;
 use super::telemetry::PortFigures;
 use crate::pod::{Outcome, PARTS, Phase, Splits};
 use crate::scenario::Fidelity;
@@ -56,6 +57,8 @@ pub struct Bottleneck {
     pub kind: Kind,
     /// The evidence, as a sentence.
     pub detail: String,
+    /// What would help most, as the object of a sentence. `None` if the rules cannot tell.
+    pub advice: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -63,6 +66,7 @@ pub struct Bottleneck {
 pub enum Kind {
     Fault,
     Compute,
+    MemoryBandwidth,
     OfferedLoad,
     Memory,
     Replay,
@@ -78,22 +82,22 @@ pub enum Kind {
 
 impl Kind {
     pub fn name(self) -> &'static str {
-        let names = [
-            "fault",
-            "compute",
-            "offered load",
-            "memory",
-            "replay",
-            "hot port",
-            "link",
-            "credits",
-            "outstanding",
-            "software",
-            "latency",
-            "stack",
-            "unknown",
-        ];
-        names[self as usize]
+        match self {
+            Self::Fault => "fault",
+            Self::Compute => "compute",
+            Self::MemoryBandwidth => "memory bandwidth",
+            Self::OfferedLoad => "offered load",
+            Self::Memory => "memory",
+            Self::Replay => "replay",
+            Self::HotPort => "hot port",
+            Self::Link => "link",
+            Self::Credits => "credits",
+            Self::Outstanding => "outstanding",
+            Self::Software => "software",
+            Self::Latency => "latency",
+            Self::Stack => "stack",
+            Self::Unknown => "unknown",
+        }
     }
 }
 
@@ -119,11 +123,11 @@ impl Bottleneck {
     pub fn of(experiment: &Experiment, outcome: &Outcome, figures: &Figures, counted: &[Phase]) -> Option<Self> {
         let last = (0..counted.len()).max_by_key(|&index| outcome.workloads[index].1)?;
         let run = Evidence { experiment, outcome, figures, last, own: &counted[last] };
-        let rule = |kind, detail: Option<String>| Some(Self { kind, detail: detail? });
+        let rule = |kind, detail: Option<String>| Some((kind, detail?));
         if outcome.stalled || outcome.end.0 == 0 {
             return None;
         }
-        let first = (rule(Kind::Fault, run.fault()).or_else(|| rule(Kind::Compute, run.compute())))
+        let first = (rule(Kind::Fault, run.fault()).or_else(|| run.compute()))
             .or_else(|| rule(Kind::OfferedLoad, run.offered_load(true)))
             .or_else(|| rule(Kind::Memory, run.memory()))
             .or_else(|| rule(Kind::Replay, run.replay(0.2)))
@@ -131,14 +135,19 @@ impl Bottleneck {
             .or_else(|| rule(Kind::Outstanding, run.outstanding(true)))
             .or_else(|| run.busiest_port())
             .or_else(|| rule(Kind::Fault, run.slowed_link()));
-        (first.or_else(|| rule(Kind::Credits, run.credits())))
+        let (kind, mut detail) = (first.or_else(|| rule(Kind::Credits, run.credits())))
             .or_else(|| rule(Kind::Outstanding, run.outstanding(false)))
             .or_else(|| rule(Kind::OfferedLoad, run.offered_load(false)))
             .or_else(|| rule(Kind::Replay, run.replay(0.03)))
             .or_else(|| rule(Kind::Software, run.software()))
             .or_else(|| rule(Kind::Stack, run.stack()))
             .or_else(|| rule(Kind::Latency, run.latency()))
-            .or_else(|| rule(Kind::Unknown, Some(run.nothing())))
+            .unwrap_or_else(|| (Kind::Unknown, run.nothing()));
+        if let Some(shortfall) = run.load().and_then(Load::shortfall) {
+            detail = format!("{shortfall}; {detail}");
+        }
+        let advice = run.advice(kind).map(|advice| experiment.members[last].reword(advice));
+        Some(Self { kind, detail, advice })
     }
 }
 
@@ -156,28 +165,65 @@ impl Evidence<'_> {
         (failed > 0).then(|| format!("{failed} operations failed"))
     }
 
-    fn compute(&self) -> Option<String> {
+    fn load(&self) -> Option<Load> {
+        self.figures.workloads.get(self.last).map_or(self.figures.load, |workload| workload.load)
+    }
+
+    fn advice(&self, kind: Kind) -> Option<&'static str> {
+        let member = &self.experiment.members[self.last];
+        Some(match kind {
+            Kind::Compute if member.outline.memory_bound_share.is_some() => "more `workload.tflops`",
+            Kind::Compute => "accelerators that compute faster",
+            Kind::MemoryBandwidth => "more `workload.roofline_bandwidth`, and not more TFLOP/s",
+            Kind::Memory => "more `endpoint.memory_bandwidth`",
+            Kind::Replay => "a lower `link.ber`, or a stronger `link.fec`",
+            Kind::HotPort => "spreading the traffic over more links or targets",
+            Kind::Link => "more `pod.ports`, or a higher `link.rate`",
+            Kind::Credits => "a larger `switch.buffer` or `endpoint.buffer`",
+            Kind::Outstanding if self.is_limited_by_workload(false) => "a higher `workload.outstanding`",
+            Kind::Outstanding => "a higher `endpoint.outstanding` or `endpoint.outstanding_bytes`",
+            Kind::Software => "lower costs in `[software]`, or fewer and larger collectives",
+            Kind::Latency => "a shorter round trip, above all a lower `switch.latency` or `endpoint.latency`",
+            Kind::Stack => "a larger replay buffer, window or number of credits in the protocol's own table",
+            Kind::Fault | Kind::OfferedLoad | Kind::Unknown => return None,
+        })
+    }
+
+    /// A kernel that waits for its weights is limited by memory bandwidth, though the rank counts as computing.
+    fn compute(&self) -> Option<(Kind, String)> {
         let graph = self.figures.workloads.get(self.last).map_or(&self.figures.graph, |own| &own.graph);
         let time =
             graph.breakdown_ns.filter(|time| time.compute >= time.exposed_communication && time.compute > 0.0)?;
         let [compute, exposed, waiting] =
             [time.compute, time.exposed_communication, time.waiting].map(|part| percent(part / self.time()));
-        Some(format!(
-            "the mean rank computes for {compute} of the time, communication shows for {exposed}, and it waits for other \
-             ranks for {waiting}"
-        ))
+        let split = format!(
+            "the mean rank computes for {compute} of the time, has exposed communication for {exposed}, and waits for \
+             other ranks for {waiting}"
+        );
+        Some(match self.experiment.members[self.last].outline.memory_bound_share {
+            Some(share) if share > 0.5 => {
+                (Kind::MemoryBandwidth, format!("{split}; memory bandwidth limits {} of that compute", percent(share)))
+            }
+            _ => (Kind::Compute, split),
+        })
     }
 
     /// Little is left to do when the last operation falls due. Large operations or a short run need the laxer test.
     fn offered_load(&self, is_strict: bool) -> Option<String> {
-        let load = self.experiment.members[self.last].settings()?.load?;
+        let Load { offered: load, settled, .. } = self.load()?;
+        let detail = if settled == Some(false) {
+            return None;
+        } else if settled.is_some() {
+            format!("the fabric keeps up with a load of {load}")
+        } else {
+            format!("the run is too short to tell whether the fabric keeps up with a load of {load}")
+        };
         let Some([least, ..]) = self.own.latency.summary() else {
-            let carried = self.figures.goodput_gbps / self.figures.port_gbps;
-            return (self.figures.workloads.is_empty() && carried >= 0.9 * load && !is_strict).then(|| kept_up(load));
+            return (!is_strict).then_some(detail);
         };
         let offered = self.own.last_due.since_start();
         let slack = if is_strict { offered / 50 + least + least / 4 } else { offered / 8 + least * 3 };
-        (self.own.end.since_start() <= offered + slack && offered >= least * 2).then(|| kept_up(load))
+        (self.own.end.since_start() <= offered + slack && offered >= least * 2).then_some(detail)
     }
 
     fn memory(&self) -> Option<String> {
@@ -219,7 +265,7 @@ impl Evidence<'_> {
     }
 
     /// It is hot if the senders, which it holds back, have twice as many links as are nearly as busy.
-    fn busiest_port(&self) -> Option<Bottleneck> {
+    fn busiest_port(&self) -> Option<(Kind, String)> {
         let shares = self.shares();
         let (place, &top) = shares.iter().enumerate().rev().max_by(|a, b| a.1.total_cmp(b.1))?;
         let (as_busy, busy) = (shares.iter().filter(|&&share| share >= SATURATED * top).count(), percent(top));
@@ -231,7 +277,7 @@ impl Evidence<'_> {
             true => (Kind::HotPort, format!("{name} is busy for {busy} of the time, and most others for less")),
             false => (Kind::Link, format!("the links in use are busy for up to {busy} of the time")),
         };
-        (top >= SATURATED).then_some(Bottleneck { kind, detail })
+        (top >= SATURATED).then_some((kind, detail))
     }
 
     fn credits(&self) -> Option<String> {
@@ -241,22 +287,30 @@ impl Evidence<'_> {
         (held >= 0.25).then(|| format!("{} {what} for {} of the time", top.ends[0], percent(held)))
     }
 
-    /// By Little's law. If `is_strict`, the limit would bind even if nothing queued.
+    /// By Little's law, whether the senders need nearly all of the workload's own `outstanding`. If `is_strict`, they
+    /// would even if nothing queued.
+    fn is_limited_by_workload(&self, is_strict: bool) -> bool {
+        let limit = self.experiment.members[self.last].settings().and_then(|settings| settings.outstanding);
+        let (Some(limit), Some([least, mean, _])) = (limit, self.own.latency.summary()) else { return false };
+        let (senders, end) = self.outcome.workloads[self.last];
+        let latency = if is_strict { least } else { mean };
+        self.own.completed as f64 * latency.0 as f64 / end.0 as f64 / senders as f64 >= SATURATED * limit as f64
+    }
+
     fn outstanding(&self, is_strict: bool) -> Option<String> {
-        let (Experiment { members, plan, .. }, (senders, end)) = (self.experiment, self.outcome.workloads[self.last]);
-        let [least, mean, _] = self.own.latency.summary()?;
-        let in_flight =
-            self.own.completed as f64 * if is_strict { least.0 } else { mean.0 } as f64 / end.0 as f64 / senders as f64;
-        match members[self.last].settings().and_then(|settings| settings.outstanding) {
-            Some(most) if in_flight >= SATURATED * most as f64 => Some(format!(
-                "each sender has {most} in flight, which is the workload's `outstanding`, and waits for the answers"
-            )),
-            _ => self.experiment.tags_limited(self.outcome).then(|| {
-                let (tags, bytes) = (plan.hardware.outstanding, self.experiment.settings.endpoint.outstanding_bytes);
-                let bytes = bytes.map_or(String::new(), |bytes| format!(" or {bytes}"));
-                format!("a port may have {tags} transactions{bytes} in flight, which does not cover the round trip")
-            }),
+        let Experiment { members, plan, settings, .. } = self.experiment;
+        if self.is_limited_by_workload(is_strict) {
+            let limit = members[self.last].settings()?.outstanding?;
+            return Some(format!(
+                "each sender has {limit} in flight, which is the workload's `outstanding`, and waits for the answers"
+            ));
         }
+        if self.own.latency.count() == 0 || !self.experiment.tags_limited(self.outcome) {
+            return None;
+        }
+        let tags = plan.hardware.outstanding;
+        let bytes = settings.endpoint.outstanding_bytes.map_or(String::new(), |bytes| format!(" or {bytes}"));
+        Some(format!("a port may have {tags} transactions{bytes} in flight, which does not cover the round trip"))
     }
 
     fn software(&self) -> Option<String> {
@@ -299,8 +353,4 @@ impl Evidence<'_> {
             "no one thing is the limit for most of the run, and the busiest link is in use for {busiest} of it{more}"
         )
     }
-}
-
-fn kept_up(load: f64) -> String {
-    format!("the fabric keeps up with a load of {load}")
 }

@@ -91,12 +91,6 @@ impl Moe {
             let cause = format!("{ranks} ranks would choose an expert more than {MOST_CHOICES} times");
             return Err(Invalid::new("workload.tokens", cause, "choose fewer tokens, or a smaller `workload.top_k`"));
         }
-        if !experts.is_multiple_of(ranks) {
-            let (fewest, most) = (experts / ranks, experts.div_ceil(ranks));
-            warnings.push(format!(
-                "{experts} experts do not divide among {ranks} ranks: some hold {most} and some {fewest}"
-            ));
-        }
         let size = |key, used: &mut Option<Bytes>, given: Option<Bytes>, default| {
             let element =
                 Invalid::unless_within(key, *used.insert(given.unwrap_or(Bytes(default))), Bytes(1)..=Bytes(8));
@@ -275,9 +269,14 @@ impl Workload for Moe {
         let Layer { context, tokens, experts, top_k, hot_experts, send_as, engine, sizes, .. } = *self.0;
         let hot = if hot_experts > 0 { format!(" ({hot_experts} hot)") } else { String::new() };
         let how = if send_as == SendAs::Stores { "stores" } else { "copies" };
+        let ranks = u32::from(context.accelerators);
+        let uneven = match experts / ranks {
+            _ if experts.is_multiple_of(ranks) => String::new(),
+            fewest => format!(" with {fewest} or {} on a rank", fewest + 1),
+        };
         Outline {
             description: format!(
-                "MoE dispatch and combine: {tokens} tokens a rank, top-{top_k} of {experts} experts{hot}, as {how}"
+                "MoE dispatch and combine: {tokens} tokens a rank, top-{top_k} of {experts} experts{hot}{uneven}, as {how}"
             ),
             payload: Some(Bytes(
                 self.0.counts.iter().map(|&count| u64::from(count)).sum::<u64>() * (sizes[0] + sizes[1]),

@@ -25,8 +25,49 @@ impl Roofline {
         })
     }
 
-    /// The longer of the times for its arithmetic and for its bytes.
+    /// A kernel takes the longer of the times for its arithmetic and for its bytes.
+    pub fn kernel(&self, operations: f64, bytes: f64) -> Kernel {
+        let arithmetic = operations / self.tflops;
+        let memory = bytes * 8e12 / self.memory.0 as f64;
+        Kernel { time: Picos(arithmetic.max(memory) as u64), is_memory_bound: memory > arithmetic }
+    }
+
     pub fn time(&self, operations: f64, bytes: f64) -> Picos {
-        Picos((operations / self.tflops).max(bytes * 8e12 / self.memory.0 as f64) as u64)
+        self.kernel(operations, bytes).time
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    pub time: Picos,
+    pub is_memory_bound: bool,
+}
+
+impl Kernel {
+    /// The same kernel, run so many times in a row.
+    #[must_use]
+    pub fn repeated(self, times: u64) -> Self {
+        Self { time: self.time * times, ..self }
+    }
+}
+
+/// The time of all a workload's kernels, by what limits them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct KernelTimes {
+    all: u128,
+    memory_bound: u128,
+}
+
+impl KernelTimes {
+    pub fn add(&mut self, kernel: Kernel) {
+        self.all += u128::from(kernel.time.0);
+        if kernel.is_memory_bound {
+            self.memory_bound += u128::from(kernel.time.0);
+        }
+    }
+
+    /// `None` if no kernel takes any time.
+    pub fn memory_bound_share(self) -> Option<f64> {
+        (self.all > 0).then(|| self.memory_bound as f64 / self.all as f64)
     }
 }

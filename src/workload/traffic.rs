@@ -6,7 +6,7 @@ mod sender;
 use sender::Sender;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Kind, MOST_SENT, Outline, Settings, Workload};
+use super::{Context, Kind, MOST_SENT, Offer, Outline, Settings, Workload};
 use crate::support::Invalid;
 use crate::transaction::{Driver, Engine, IMMEDIATE, Id, Op, Operator};
 use crate::units::{BitRate, Bytes, Picos};
@@ -104,7 +104,6 @@ impl Traffic {
         used: &mut Settings,
         context: Context,
         rates: &[BitRate],
-        warnings: &mut Vec<String>,
     ) -> Result<Self, Invalid> {
         let ((pattern, op, count), usual, ops) = usual(kind);
         let pattern = *used.pattern.insert(given.pattern.unwrap_or(pattern));
@@ -180,10 +179,6 @@ impl Traffic {
             if gaps.iter().any(|gap| gap * count as f64 > Picos::LONGEST.0 as f64) {
                 let cause = "at this load the operations would take more than 1000 s to arrive";
                 return Err(Invalid::new("workload.load", cause, "raise it, or lower `workload.count`"));
-            }
-            if load > 1.0 {
-                warnings
-                    .push(format!("`workload.load` is {load} times the port rates, so latency grows with the count"));
             }
             arrivals = Some((load, gaps));
         }
@@ -273,7 +268,13 @@ impl Workload for Traffic {
     fn outline(&self) -> Outline {
         let Plan { context, op, engine, size, count, fence, .. } = self.plan;
         let senders = (0..context.accelerators).filter(|&id| self.plan.sends(id)).count() as u64;
+        let offer = self.arrivals.as_ref().map(|&(load, ref gaps)| {
+            let sending = (0..).zip(gaps).filter(|&(id, _)| self.plan.sends(id));
+            let longest_gap = sending.map(|(_, &gap)| gap).fold(0.0, f64::max);
+            Offer { load, count, duration: Picos((longest_gap * count as f64) as u64) }
+        });
         Outline {
+            offer,
             description: self.describe(),
             payload: Some(Bytes(senders * count * (size.0 + immediate(op)))),
             operation_size: size,

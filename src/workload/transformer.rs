@@ -9,6 +9,7 @@ pub use model::{Mode, ranks};
 
 use super::collective::Collective::{self, AllGather, AllReduce, AllToAll, ReduceScatter};
 use super::graph::{Graph, Problem, Replay, Task, Tuning};
+use super::roofline::{Kernel, KernelTimes};
 use super::{Context, Outline, Platform, Settings};
 use crate::support::Invalid;
 use crate::transaction::{DataType, Id};
@@ -38,12 +39,14 @@ pub fn build(
         expert: graph.partition(|rank| rank / model.expert),
         replicas: [model.tensor, model.expert].map(|stride| graph.partition(|rank| (rank / stage, rank % stride))),
     };
+    let mut kernels = KernelTimes::default();
     for rank in 0..graph.ranks.len() as Id {
         let stage = u32::from(rank) / stage;
         let mut writer = Writer {
             model: &model,
             graph: &mut graph,
             groups: &groups,
+            kernels: &mut kernels,
             rank,
             stage,
             last: None,
@@ -54,7 +57,11 @@ pub fn build(
     Replay::new(
         graph,
         &tuning,
-        Outline { description: model.describe(), ..Outline::default() },
+        Outline {
+            description: model.describe(),
+            memory_bound_share: kernels.memory_bound_share(),
+            ..Outline::default()
+        },
         "workload.kind",
         warnings,
     )
@@ -65,6 +72,7 @@ struct Writer<'a> {
     model: &'a Model,
     graph: &'a mut Graph,
     groups: &'a Groups,
+    kernels: &'a mut KernelTimes,
     rank: Id,
     stage: u32,
     last: Option<u32>,
@@ -90,7 +98,8 @@ impl Writer<'_> {
         }
         // Each replica has updated its share of the weights, and gathers the rest.
         self.last = Some(self.graph.add(self.rank, Task::Delay(Picos(0)), self.gradients.drain(..).chain(self.last)));
-        let ([shared, own], layers) = (self.model.layer_weights(), u64::from(self.model.layers_of(self.stage)));
+        let ([shared, own], layers) =
+            (self.model.layer_weights(self.rank), u64::from(self.model.layers_of(self.stage)));
         self.call(&self.groups.replicas[0], AllGather, layers * shared + self.model.embeddings(self.stage))?;
         self.call(&self.groups.replicas[1], AllGather, layers * own)
     }
@@ -104,18 +113,18 @@ impl Writer<'_> {
         let (factor, reduces) = (1 + u64::from(is_backward), is_backward && batch + 1 == model.micro_batches);
         self.last = self.message(from, false, tag)?.or(self.last);
         if is_last && is_backward {
-            self.compute(model.logits() * factor);
+            self.compute(model.logits().repeated(factor));
         }
         for _ in 0..model.layers_of(self.stage) {
             for is_attention in [!is_backward, is_backward] {
                 match is_attention {
-                    true => self.split_block(model.attention() * factor)?,
-                    false if model.experts == 1 => self.split_block(model.feed_forward() * factor)?,
+                    true => self.split_block(model.attention().repeated(factor))?,
+                    false if model.experts == 1 => self.split_block(model.feed_forward(self.rank).repeated(factor))?,
                     false => self.experts(factor, is_backward)?,
                 }
             }
             if reduces {
-                self.reduce_gradients(model.layer_weights())?;
+                self.reduce_gradients(model.layer_weights(self.rank))?;
             }
         }
         if is_last && !is_backward {
@@ -128,19 +137,19 @@ impl Writer<'_> {
     }
 
     /// A block whose weights are split over the tensor group.
-    fn split_block(&mut self, time: Picos) -> Result<(), Problem> {
+    fn split_block(&mut self, kernel: Kernel) -> Result<(), Problem> {
         let (size, group) = (self.model.activations(), &self.groups.tensor);
         if self.model.splits_sequences() {
             self.call(group, AllGather, size)?;
         }
-        self.compute(time);
+        self.compute(kernel);
         self.call(group, if self.model.splits_sequences() { ReduceScatter } else { AllReduce }, size)
     }
 
     fn experts(&mut self, factor: u64, is_backward: bool) -> Result<(), Problem> {
         let [dispatch, combine] = self.model.exchanges();
         self.call(&self.groups.expert, AllToAll, if is_backward { combine } else { dispatch })?;
-        self.compute(self.model.feed_forward() * factor);
+        self.compute(self.model.feed_forward(self.rank).repeated(factor));
         self.call(&self.groups.expert, AllToAll, combine)
     }
 
@@ -153,8 +162,9 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn compute(&mut self, time: Picos) {
-        self.last = Some(self.graph.add(self.rank, Task::Compute(time), self.last));
+    fn compute(&mut self, kernel: Kernel) {
+        self.kernels.add(kernel);
+        self.last = Some(self.graph.add(self.rank, Task::Compute(kernel.time), self.last));
     }
 
     fn call(&mut self, groups: &[u32], collective: Collective, size: u64) -> Result<(), Problem> {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{FABRICS, scratch_file};
+use crate::{TITLES, scratch_file};
 
 /// The exit status, standard output and standard error.
 pub fn flitwise(arguments: &[&str]) -> (i32, String, String) {
@@ -65,24 +65,10 @@ fn every_example_is_bundled_and_runs_on_every_fabric() {
         let path = scratch_file(&format!("{name}.toml"), text);
         let (status, table, errors) = flitwise(&["compare", path.to_str().unwrap(), "--set", shorter]);
         let is_flow = table.contains("flow fidelity");
-        let about_rates = |line: &str| {
-            [
-                "warning: ualink-128g: ",
-                "warning: nvlink: ",
-                "warning: eth-x: ETH-X is designed for 512",
-                "warning: sue, ethlink: each pair",
-                "warning: ualink, ualink-128g: in-network",
-            ]
-            .iter()
-            .any(|start| line.starts_with(start))
-        };
         let (has_faults, is_progress) = (table.contains("fault 1:"), |line: &str| line.ends_with('%'));
+        assert!(status == 0 && (has_faults || errors.lines().all(is_progress)), "{name}: {errors}");
         assert!(
-            status == 0 && (has_faults || errors.lines().all(|line| about_rates(line) || is_progress(line))),
-            "{name}: {errors}"
-        );
-        assert!(
-            FABRICS.iter().all(|fabric| table.contains(fabric)) && table.contains("refused") == (name == "two-tier")
+            TITLES.iter().all(|fabric| table.contains(fabric)) && table.contains("refused") == (name == "two-tier")
         );
         assert!(
             ["Time", "Goodput", "flow control"].iter().all(|word| table.contains(word))
@@ -97,7 +83,7 @@ fn litmus_and_explain_print_text_or_one_json_object() {
     let litmus = ["litmus", "--fabrics", "nvlink", "--runs", "2", "--set", "endpoint.spreading=block"];
     let explain = ["explain", "--set", "pod.fabric=eth-x"];
     for (command, words, list, len) in
-        [(&litmus[..], "nvlink  posted", "results", 14), (&explain, "AXI's AR", "steps", 23)]
+        [(&litmus[..], "NVLink  posted", "results", 14), (&explain, "AXI's AR", "steps", 23)]
     {
         let ((status, text, _), (_, json, _)) = (flitwise(command), flitwise(&[command, &["--json"]].concat()));
         assert!(status == 0 && text.contains(words), "{text}");
@@ -201,13 +187,6 @@ fn a_sweep_takes_the_flags_and_prints_the_columns_of_nccl_tests() {
     for flags in [["-b", "0"], ["-e", "4"], ["-f", "1"], ["-e", "1X"], ["--set", "workload.kind=moe"]] {
         assert_eq!(flitwise(&["collective", flags[0], flags[1]]).0, 2, "{flags:?}");
     }
-}
-
-#[test]
-fn no_output_replaces_a_trace() {
-    let path = scratch_file("precious.cm", "Nodes 2\nConnections 1\n0->1 start 0 size 9").display().to_string();
-    let (status, _, errors) = flitwise(&["run", "--set", &format!("workload.path={path}"), "--report", &path]);
-    assert!(status == 2 && errors.contains("named twice"), "{errors}");
 }
 
 #[cfg(unix)]

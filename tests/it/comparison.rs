@@ -3,7 +3,7 @@
 use flitwise::{Options, Terms};
 use serde_json::{Value, json};
 
-use crate::{at, run, run_text, scenario};
+use crate::{assert_near, at, run, run_text, scenario};
 
 const LOAD: &str = "pod.accelerators=2 workload.op=read workload.size=64B workload.outstanding=1 workload.count=20";
 
@@ -90,13 +90,15 @@ fn a_guess_that_decides_the_ranking_is_named_and_one_that_does_not_is_not() {
     assert!(
         decisive
             .iter()
-            .any(|own| own["key"] == "ualink.link_latency" && own["changes"] == json!(["ualink passes nvlink"]))
+            .any(|own| own["key"] == "ualink.link_latency" && own["changes"] == json!(["UALink 200G passes NVLink"]))
     );
     assert!(decisive.iter().all(|own| own["key"] != "endpoint.latency" && own["key"] != "nvlink.link_latency"));
 
     assert_eq!(moved("endpoint.latency", "doubled").unwrap()["runs"].as_array().unwrap().len(), 2);
     assert!(moved("ualink.address_cache", "flipped").is_some() && moved("switch.latency", "doubled").is_none());
-    assert!(study["not_moved"].as_array().unwrap().contains(&json!("nvlink.confirm")));
+    assert_eq!(moved("nvlink.confirm", "changed").unwrap()["runs"][0]["setting"], "flush");
+    assert!(moved("nvlink.extended_responses", "halved").is_some());
+    assert!(study["not_moved"].as_array().unwrap().contains(&json!("nvlink.flit_overhead")));
 }
 
 #[test]
@@ -108,4 +110,79 @@ fn at_an_offered_load_the_ranking_is_by_the_tail() {
     );
     assert_eq!(result["sensitivity"]["measure"], "latency_ns.p99");
     assert_eq!(result["sensitivity"]["ranking"][0]["value_ns"], result["runs"][0]["latency_ns"]["p99"]);
+}
+
+const STORES: &str = "pod.accelerators=4 workload.pattern=uniform workload.count=4000";
+
+#[test]
+fn every_fabric_gets_the_same_stores() {
+    for (settings, transactions) in [("", 1.0), ("endpoint.store_size=128B", 2.0), ("pod.preset=dgx-h100", 2.0)] {
+        let result =
+            compare(Terms::default().equal_hardware(true), &format!("{STORES} workload.count=10 {settings}"), &[]);
+        for run in result["runs"].as_array().unwrap() {
+            assert_eq!(at(run, "counters.transactions"), 40.0 * transactions, "{} with {settings}", run["fabric"]);
+        }
+    }
+}
+
+#[test]
+fn on_equal_hardware_nvlink_pays_for_no_overhead_that_was_fitted() {
+    let [given, equal] =
+        [false, true].map(|is_equal| compare(Terms::default().equal_hardware(is_equal), STORES, &["ualink", "nvlink"]));
+    let listed =
+        given["differences"]["rows"].as_array().unwrap().iter().find(|row| row["name"] == "nvlink.extended_writes");
+    assert_eq!(listed.unwrap()["values"][1], json!({ "value": "256B", "basis": "fitted" }));
+    // A write is 16 flits of data and a header, and its response is one flit. Generation 5 adds one to each write.
+    let flits = |result: &Value| {
+        let bytes = ["payload", "transaction", "link"].map(|part| at(result, &format!("runs.1.wire_bytes.{part}")));
+        bytes.iter().sum::<f64>() / 16.0 / 16_000.0
+    };
+    assert_near(flits(&given), 19.0, 0.002);
+    assert_near(flits(&equal), 18.0, 0.002);
+    assert_eq!(given["standings"][1]["equal_hardware_ns"], equal["runs"][1]["completion_ns"]);
+}
+
+/// A key that several fabrics have, and whose value is our guess, is the same in all of them.
+#[test]
+fn equal_hardware_leaves_no_guess_that_differs() {
+    for settings in [
+        STORES,
+        "workload.collective=all-reduce workload.size=64KiB",
+        "pod.ports=2 workload.count=500 \
+                     fault.kind=reduced-width fault.accelerator=0 fault.at=1us",
+    ] {
+        let result = compare(Terms::default().equal_hardware(true), settings, &[]);
+        for row in result["differences"]["rows"].as_array().unwrap() {
+            let guesses = row["values"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|own| own["basis"] == "assumed" || own["basis"] == "fitted");
+            let values = Vec::from_iter(guesses.map(|own| &own["value"]));
+            let is_of_the_protocol = ["port rate", "FEC"].contains(&row["name"].as_str().unwrap());
+            assert!(is_of_the_protocol || values.iter().all(|value| *value == values[0]), "{settings}: {row}");
+        }
+    }
+}
+
+#[test]
+fn a_lead_that_comes_from_an_assumed_delay_is_not_called_a_win() {
+    let comparison = flitwise::compare(&scenario(LOAD), &["ualink", "nvlink"], &Options::default()).unwrap();
+    let result = comparison.to_json();
+    assert!(at(&result, "runs.1.completion_ns") < 0.9 * at(&result, "runs.0.completion_ns"));
+    assert_eq!(result["verdict"]["first"], json!([]), "{}", result["verdict"]);
+    let headline = "The lead of NVLink rests on the assumed delays of links";
+    assert_eq!(result["verdict"]["headline"], headline);
+    assert!(
+        comparison.to_string().contains(headline) && comparison.to_html().contains("<h1>The lead of NVLink rests on")
+    );
+    assert_eq!(comparison.warnings(), [""; 0]);
+}
+
+#[test]
+fn a_lead_that_comes_from_in_network_compute_says_so() {
+    let result = compare(Terms::default(), "workload.collective=all-reduce workload.size=1GiB", &["ualink", "sue"]);
+    assert!(at(&result, "standings.1.as_configured_ns") > 1.5 * at(&result, "standings.0.as_configured_ns"));
+    assert!(result["verdict"].to_string().contains("rests on which switches compute"), "{}", result["verdict"]);
+    assert!(result["runs"][0]["assumptions"][0].as_str().unwrap().starts_with("in-network compute"));
 }

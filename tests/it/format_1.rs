@@ -101,3 +101,12 @@ fn the_sweep_keeps_its_points_and_goes_on() {
     let rows = sweep.merge().unwrap().to_json();
     assert_eq!(at(&rows, "rows.1.payload_bytes"), at(&json("sweep/points/1.json"), "result.payload_bytes"));
 }
+
+#[test]
+fn a_stored_result_keeps_the_size_of_its_stores() {
+    let mut result = crate::run("pod.fabric=nvlink workload.count=10 endpoint.store_size=128B");
+    result["scenario"]["endpoint"].as_object_mut().unwrap().remove("store_size");
+    let path = scratch_file("before-store-size.json", result.to_string());
+    let again = flitwise::run(&Scenario::load(path).unwrap(), &Options::default()).unwrap();
+    assert_eq!(again.completion_ns(), at(&result, "completion_ns"));
+}

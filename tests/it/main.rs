@@ -18,9 +18,11 @@ mod flow;
 mod format_1;
 mod limits;
 mod litmus;
+mod load;
 mod management;
 mod memory;
 mod nvlink;
+mod outputs;
 mod partner;
 mod physical;
 mod pods;
@@ -53,6 +55,7 @@ use flitwise::{Execution, Options, Scenario};
 use serde_json::Value;
 
 const FABRICS: [&str; 6] = ["ualink", "ualink-128g", "nvlink", "sue", "eth-x", "ethlink"];
+const TITLES: [&str; 6] = ["UALink 200G", "UALink 128G", "NVLink", "SUE", "ETH-X", "EthLink"];
 
 /// From `key=value` pairs, separated by spaces. In a value, `~` is a space.
 fn scenario(settings: &str) -> Scenario {

@@ -38,7 +38,7 @@ fn each_generation_has_its_rate_and_its_packets_from_the_cores_and_from_a_copy_e
             let rate = if generation == 5 { 400 } else { 200 };
             let result = run(&format!(
                 "pod.fabric=nvlink nvlink.generation={generation} link.rate={rate}G pod.accelerators=2 workload.pattern=pair \
-                 workload.op={op} workload.engine={engine} workload.size=16MiB workload.count=1"
+                 endpoint.store_size=128B workload.op={op} workload.engine={engine} workload.size=16MiB workload.count=1"
             ));
             assert_near(at(&result, "goodput_gbps"), gbps * data / flits, 0.005);
         }
@@ -78,6 +78,17 @@ fn few_credits_limit_goodput_as_littles_law_says() {
 #[test]
 fn a_port_is_a_gang_of_links_where_no_link_is_fast_enough() {
     let result = run("pod.fabric=nvlink pod.accelerators=2 workload.pattern=pair workload.size=16MiB workload.count=2");
-    assert!(result["warnings"][0].as_str().unwrap().contains("a gang of 2 generation 5 links"));
+    assert!(result["hardware"]["port"].as_str().unwrap().starts_with("2 x"), "{}", result["hardware"]);
     assert_near(at(&result, "goodput_gbps"), 800.0 * 16.0 / 18.0, 0.005);
+}
+
+#[test]
+fn without_its_fitted_and_assumed_overheads_a_write_from_any_peer_is_17_flits() {
+    let ideal = "pod.fabric=nvlink link.rate=400G workload.pattern=incast workload.count=20000 pod.accelerators=4 \
+                 nvlink.extended_writes=0";
+    for (settings, flits) in [("nvlink.ids_in_header=true", 17.0), ("nvlink.ids_in_header=false", 18.0)] {
+        let [flit, wire] = ["flit", "wire"].map(|fidelity| run(&format!("{ideal} {settings} fidelity={fidelity}")));
+        assert_near(3.0 * at(&flit, "goodput_gbps"), 400.0 * 16.0 / flits, 0.01);
+        assert_eq!(flit["latency_ns"], wire["latency_ns"]);
+    }
 }

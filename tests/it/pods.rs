@@ -36,7 +36,8 @@ fn fewer_accelerators_are_a_subset_and_other_keys_override_a_preset() {
     let rewired = run("pod.preset=dgx-h100 pod.links=0-8~to~s0~x3,9~to~s0 workload.count=1");
     assert_eq!((at(&rewired, "scenario.pod.accelerators"), at(&rewired, "hardware.cables")), (10.0, 28.0));
     let chip = run("pod.preset=gb200-nvl72 pod.fabric=sue ethernet.switch=tomahawk-5 link.rate=1.6T workload.count=1");
-    assert_eq!(at(&chip, "hardware.switch_chips"), 18.0 * 3.0);
+    // A plane of 72 ports takes five leaves of 32 ports, and three spines for their 80 uplinks.
+    assert_eq!(at(&chip, "hardware.switch_chips"), 18.0 * (5.0 + 3.0));
     for fabric in FABRICS {
         let result = run(&format!(
             "pod.preset=DGX_H100 pod.accelerators=3 pod.fabric={fabric} endpoint.latency=1us workload.count=1"
@@ -99,7 +100,9 @@ fn chips_are_counted_by_the_radix() {
         ("pod.accelerators=32 pod.ports=5", 5, 160),
         ("pod.accelerators=32 pod.ports=5 switch.radix=64", 3, 160),
         ("pod.accelerators=32 pod.ports=5 switch.capacity=51.2T link.rate=200G", 1, 160),
-        ("pod.accelerators=128 ethernet.switch=tomahawk-ultra", 2, 128),
+        ("pod.accelerators=128 ethernet.switch=tomahawk-ultra", 4 + 2, 128 + 128),
+        // The largest chip has 128 ports of 800G, so a plane of 1024 is 16 leaves and 8 spines.
+        ("pod.accelerators=1024 pod.ports=2", 2 * (16 + 8), 2 * (1024 + 1024)),
         ("pod.accelerators=128 ethernet.switch=tomahawk-ultra pod.topology=two-tier pod.ports=2", 2 * (4 + 2), 512),
         ("pod.accelerators=6 pod.topology=direct pod.ports=10", 0, 30),
     ];
@@ -145,4 +148,22 @@ fn memory_nodes_answer_and_one_with_more_links_uses_them_all() {
         };
         assert_near(goodput(4), 4.0 * goodput(1), 0.03);
     }
+}
+
+#[test]
+fn a_preset_that_is_set_over_a_file_replaces_its_pod_and_links() {
+    let workload = "[workload]\ncount = 50\n";
+    let with = |text: &str, settings: &[(&str, &str)]| {
+        let mut scenario = flitwise::Scenario::parse(text).unwrap();
+        settings.iter().for_each(|(key, value)| scenario.set(key, value).unwrap());
+        flitwise::run(&scenario, &Default::default()).unwrap()
+    };
+    let file = format!("[pod]\naccelerators = 64\nports = 4\n[link]\nrate = '800G'\n{workload}");
+    let preset = [("pod.accelerators", "4"), ("pod.preset", "gb200-nvl72")];
+    let replaced = with(&file, &preset);
+    assert_eq!(replaced.to_json(), with(workload, &preset).to_json());
+    assert!(replaced.to_string().contains("4 accelerators of gb200-nvl72"));
+
+    let rewired = with(&file, &[("pod.ports", "2"), preset[0], preset[1]]);
+    assert!(rewired.to_string().contains("4 accelerators of a modified gb200-nvl72 (pod.ports)"), "{rewired}");
 }

@@ -57,6 +57,14 @@ fn its_figures_are_those_of_plain_runs_and_its_verdict_follows_from_them() {
             && at(ranking, "as_configured.1") > 1.8
             && at(ranking, "equal_hardware.1") < 1.05
     );
+    // The variant's slow bridge is all that loses it fine-grained work, and its headers lose it bulk copies.
+    assert!(ranking["verdict"].to_string().contains("rests on the delays of the Ethernet stacks"), "{ranking}");
+    let recommendation = json["recommendation"].as_str().unwrap();
+    assert!(
+        recommendation.starts_with("Choose UALink 200G for") && recommendation.contains("bulk copy (by "),
+        "{recommendation}"
+    );
+    assert!(text.lines().nth(3).unwrap().starts_with("Choose UALink 200G for"));
     // A copy is close once the extra round trip of 1.1 us is a small part of it.
     assert!((256e3..16e6).contains(&at(copy, "as_configured.crossovers.0")), "{copy}");
     assert_eq!(json["facts"][0]["values"][0], "UALink Consortium");

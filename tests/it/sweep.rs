@@ -153,3 +153,73 @@ fn a_workload_with_no_keys_is_still_there_when_a_sweep_goes_on() {
     sweep.run(&Default::default()).unwrap();
     assert_eq!(sweep.merge().unwrap().to_json()["rows"][0]["operations_completed"], 2 * 10_010);
 }
+
+#[test]
+fn of_two_sweeps_that_begin_at_once_in_one_folder_only_one_runs() {
+    for round in 0..20 {
+        let folder = empty_folder("race");
+        let barrier = std::sync::Barrier::new(2);
+        let begin = |count: u32| {
+            let scenario = crate::scenario(&format!("workload.count={count}"));
+            barrier.wait();
+            flitwise::Sweep::create(&scenario, &[("seed".into(), vec!["1".into()])], &folder).is_ok()
+        };
+        let begun = std::thread::scope(|scope| {
+            let other = scope.spawn(|| begin(2));
+            [begin(1), other.join().unwrap()]
+        });
+        assert_ne!(begun[0], begun[1], "round {round}");
+    }
+}
+
+#[test]
+fn going_on_removes_the_drafts_of_a_killed_sweep_and_nothing_else() {
+    let folder = empty_folder("drafts");
+    assert_eq!(sweep(&folder, "--set workload.count=9 --vary seed=1,2 --shard 0/2").0, 0);
+    let files =
+        ["points/.1.json.aB3xYz.tmp", ".results.csv.Qq81Lm.tmp", ".notes.txt.aB3xYz.tmp"].map(|name| folder.join(name));
+    files.iter().for_each(|file| fs::write(file, "half").unwrap());
+    assert_eq!(sweep(&folder, "").0, 0);
+    assert_eq!(files.map(|file| file.exists()), [false, false, true]);
+}
+
+#[test]
+fn a_collective_has_its_own_time_algorithm_and_bandwidths() {
+    let folder = empty_folder("collective");
+    assert_eq!(sweep(&folder, "--set workload.algorithm=ring --vary workload.size=64KiB").0, 0);
+    let alone = run("workload.algorithm=ring workload.size=64KiB");
+    let number = |name| column(&folder, name)[0].parse::<f64>().unwrap();
+    assert_eq!(number("collective_time_ns"), alone["collectives"][0]["time_ns"]["mean"]);
+    assert!(number("collective_time_ns") < number("completion_ns"));
+    assert_eq!(column(&folder, "algorithm"), ["ring"]);
+    crate::assert_near(number("algbw_gbytes_per_s"), 65_536.0 / number("collective_time_ns"), 1e-9);
+    crate::assert_near(number("busbw_gbytes_per_s"), number("algbw_gbytes_per_s") * 2.0 * 7.0 / 8.0, 1e-9);
+}
+
+#[test]
+fn the_layout_is_a_column() {
+    let folder = empty_folder("layout");
+    let model = "--set workload.kind=transformer --set workload.mode=decode --set workload.layers=1 \
+                 --set workload.experts=16 --set workload.tensor_parallel=1 --set fidelity=flow";
+    assert_eq!(sweep(&folder, &format!("{model} --vary pod.accelerators=8,9")).0, 0);
+    assert_eq!(
+        column(&folder, "layout"),
+        ["tensor 1, pipeline 1, data 8, expert 8", "tensor 1, pipeline 1, data 9, expert 9"]
+    );
+}
+
+#[test]
+fn rows_that_pay_for_different_software_say_so() {
+    let keys = "--set workload.collective=all-reduce --set workload.size=4KiB --set pod.accelerators=2 \
+                --vary pod.preset=gb200-nvl72,sue-64";
+    let folder = empty_folder("software");
+    let (status, table, errors) = sweep(&folder, keys);
+    assert!(
+        status == 0 && table.contains("software.profile") && errors.contains("pay for software"),
+        "{table}{errors}"
+    );
+    assert!(column(&folder, "software")[0].starts_with("nccl") && column(&folder, "software")[1].is_empty());
+
+    let (_, table, errors) = sweep(&empty_folder("no-software"), &format!("{keys} --set software.profile=none"));
+    assert!(!table.contains("software.profile") && errors.is_empty(), "{table}{errors}");
+}

@@ -73,10 +73,28 @@ fn parallelism_that_does_not_fit_is_refused() {
         ("workload.tensor_parallel=3", "does not divide the 8 heads"),
         ("workload.tensor_parallel=2 workload.batch=5", "not whole micro-batches"),
         ("workload.tensor_parallel=8 workload.pipeline_parallel=2 pod.accelerators=8", "16 ranks, and the pod has 8"),
-        ("workload.experts=6 workload.expert_parallel=4", "does not divide the 6 experts"),
+        ("workload.experts=6 workload.expert_parallel=3", "does not divide the 8 ranks"),
         ("workload.pipeline_parallel=9", "out of range"),
     ] {
         let error = flitwise::describe(&crate::scenario(&format!("{SMALL} {settings}"))).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn experts_that_do_not_divide_among_the_ranks_are_placed_unevenly() {
+    let decode = |ranks: u32| {
+        run(&format!(
+            "{SMALL} workload.mode=decode workload.tensor_parallel=1 workload.experts=32 workload.micro_batch=32 \
+             workload.roofline_bandwidth=100GB/s pod.accelerators={ranks}"
+        ))
+    };
+    let result = decode(9);
+    assert_eq!(at(&result, "scenario.workload.expert_parallel"), 9.0);
+    // Every expert's weights are read once, by one of the nine ranks.
+    let others = PARAMETERS[0] + 32.0 * 512.0 * 2.0 * 1024.0;
+    assert_near(at(&result, "breakdown_ns.compute"), 8.0 * 2.0 * (others + 32.0 / 9.0 * PARAMETERS[1]) / 100.0, 0.001);
+    // The fullest rank holds four, as each of eight ranks does.
+    assert_near(at(&result, "completion_ns"), at(&decode(8), "completion_ns"), 0.005);
+    assert!(at(&decode(11), "completion_ns") < 0.9 * at(&result, "completion_ns"));
 }

@@ -158,3 +158,22 @@ fn a_run_that_is_stopped_says_that_it_is_partial() {
         assert_eq!(at(&run.to_json(), "integrity.lost"), 0.0);
     }
 }
+
+#[test]
+fn the_key_that_the_advice_names_is_the_one_that_helps_a_roofline() {
+    let (tflops, bandwidth) = ("workload.tflops=1400", "workload.roofline_bandwidth=6700GB/s");
+    for (mode, kind, relief, other) in
+        [("decode", "memory-bandwidth", bandwidth, tflops), ("prefill", "compute", tflops, bandwidth)]
+    {
+        let with = |more: &str| {
+            run(&format!(
+                "workload.kind=transformer workload.mode={mode} workload.layers=2 workload.tensor_parallel=1 {more}"
+            ))
+        };
+        let result = with("");
+        let gain = |more| at(&result, "completion_ns") / at(&with(more), "completion_ns");
+        assert_eq!(bottleneck(&result), kind);
+        assert!(result["bottleneck"]["advice"].as_str().unwrap().contains(relief.split('=').next().unwrap()));
+        assert!(gain(relief) > 1.8 && gain(other) < 1.05, "{mode}: {} and {}", gain(relief), gain(other));
+    }
+}

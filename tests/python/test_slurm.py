@@ -28,6 +28,14 @@ def test_slurm_gives_the_local_rows_and_runs_only_what_is_missing(command, tmp_p
     assert (folder / "results.csv").read_text() == expected
 
 
+def test_the_array_can_be_made_smaller_and_throttled(command, tmp_path):
+    command("sweep", *SWEEP, "--out", tmp_path, "--slurm", "--array-size", "2", "--array-throttle", "1")
+    assert sorted(path.name for path in tmp_path.glob("slurm/*.log")) == ["0.log", "1.log"]
+    assert len(list(tmp_path.glob("points/*.json"))) == 4
+    jobs = subprocess.run(["scontrol", "show", "jobs"], capture_output=True, text=True).stdout
+    assert "ArrayTaskThrottle=1" in jobs
+
+
 def test_a_job_that_slurm_refuses_is_an_error(command, tmp_path):
     done = command("sweep", *SWEEP, "--out", tmp_path, "--slurm", "--sbatch=--partition=none", status=1)
     assert "invalid partition" in done.stderr and "4 of 4 points are missing" in done.stderr

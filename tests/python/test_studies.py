@@ -113,3 +113,21 @@ def test_a_sweep_that_is_interrupted_keeps_no_partial_point(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         flitwise.sweep(ENDLESS, {"seed": [1, 2]}, tmp_path)
     assert list((tmp_path / "points").iterdir()) == []
+
+
+def test_no_output_replaces_an_input(tmp_path):
+    matrix = tmp_path / "flows.cm"
+    matrix.write_text("Nodes 2\nConnections 1\n0->1 start 0 size 9")
+    scenario = tmp_path / "pod.toml"
+    scenario.write_text("workload.path = 'flows.cm'")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for study in [
+        lambda: flitwise.run(scenario, report=scenario),
+        lambda: flitwise.run(scenario, timeline=matrix),
+        lambda: flitwise.compare(scenario, report=matrix),
+        lambda: flitwise.scorecard(scenario, report=scenario),
+        lambda: flitwise.sweep({}, {"workload.path": [str(matrix)]}, out=tmp_path / "sweep", report=matrix),
+    ]:
+        with pytest.raises(flitwise.ScenarioError, match="would replace a file that this run reads"):
+            study()
+        assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

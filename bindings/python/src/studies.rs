@@ -184,7 +184,6 @@ pub fn sweep(
     simulate(python, (threads, false), &Stop::default(), |options| {
         let sweep = Sweep::create(&scenario.0, &vary, folder).map_err(bad_input)?;
         sweep.run(options)?;
-        let results = sweep.merge()?;
-        results.refusal().map(bad_input).map_or(Ok(Outcome(Study::Sweep(results))), Err)
+        Ok(Outcome(Study::Sweep(sweep.merge()?)))
     })
 }

@@ -98,8 +98,8 @@ impl Settings {
             classes[2 * index..][..2].fill(Class::data(weight, frame));
         }
         classes[usize::from(APB_VC)] = Class::light(0, frame);
-        let has_entropy = format.entropy && hardware.spreading != Some(Spreading::Destination);
-        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs544, ecn_capable: true, has_entropy };
+        let has_entropy = self.has_entropy(hardware);
+        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs544, ecn_capable: true };
         let (mut packing, link) = (link.packing(limit)?, link.resolve(hardware, &traffic, warnings)?);
         packing.round_robin = true;
         if link.loses_frames {
@@ -109,10 +109,6 @@ impl Settings {
             warnings.push("transactions share AXI IDs, so after a loss a response can complete the wrong one; the checker then reports it".into());
         }
         hardware.warn_if_sprayed("ETH-X requires accesses of one kind to one address to keep to one path", warnings);
-        if hardware.pod.nodes > MOST_ACCELERATORS {
-            warnings
-                .push(format!("ETH-X is designed for {MOST_ACCELERATORS} accelerators; more DA registers are assumed"));
-        }
 
         let endpoint = endpoint::Config {
             wire: hardware.pod.wire,
@@ -139,6 +135,20 @@ impl Settings {
         let limits = credits.into_iter().flatten().map(u64::from).chain(over_ucie);
         let least_in_flight = limits.chain(hardware.pod.registers.then_some(1)).fold(u64::MAX, u64::min);
         Ok(EthX { format, die, endpoint, link, ports, burst, least_in_flight })
+    }
+
+    /// Whether the frames of one pair can take several paths between switches.
+    fn has_entropy(&self, hardware: &Hardware) -> bool {
+        self.flow_entropy == Some(true) && hardware.spreading != Some(Spreading::Destination)
+    }
+
+    /// What a run with these resolved settings takes for granted.
+    pub fn assumptions(&self, hardware: &Hardware) -> Vec<&'static str> {
+        let mut all = if self.has_entropy(hardware) { Vec::new() } else { ethernet::path_assumptions(hardware) };
+        if hardware.pod.nodes > MOST_ACCELERATORS {
+            all.push("ETH-X is designed for 512 accelerators, so more DA registers are assumed");
+        }
+        all
     }
 
     fn format(&mut self, hardware: &Hardware) -> Result<Format, Invalid> {

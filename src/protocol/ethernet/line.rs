@@ -4,10 +4,7 @@ use super::control::ORDERED_SET_BYTES;
 use crate::protocol::Usage;
 use crate::units::Picos;
 
-/// LLR acknowledges once in this many bytes of wire time, busy or idle.
-pub const ACK_SPACING: u64 = 2048;
-/// CBFC reports changes at most once in the first, and everything once in the second.
-pub const CF_MIN_SPACING: u64 = 1600;
+/// CBFC reports every VC once in this many bytes of wire time, whether or not anything has changed.
 pub const CF_MAX_SPACING: u64 = 16_384;
 /// Any two ordered sets are at least this far apart.
 pub const ORDERED_SET_SPACING: u64 = 400;
@@ -16,8 +13,18 @@ const MARKER_SPACING: u64 = 20_480;
 /// A multiple of the spacings of all that is periodic.
 const CYCLE: u64 = 81_920;
 
+/// In bytes of wire time, how often a port tells its partner of its state.
+#[derive(Clone, Copy, Debug)]
+pub struct Spacing {
+    /// LLR acknowledges once in this many, busy or idle. It divides `CYCLE`.
+    pub ack: u64,
+    /// CBFC reports changes at most once in this many.
+    pub credits: u64,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Line {
+    pub spacing: Spacing,
     pub byte_time: Picos,
     /// From a bit entering one MAC to its leaving the other.
     pub delay: Picos,
@@ -29,11 +36,11 @@ pub struct Line {
 
 impl Line {
     /// `credit_updates` is the number of CF_Updates that it takes to report every VC.
-    pub fn new(byte_time: Picos, delay: Picos, llr: bool, credit_updates: u64) -> Self {
-        let sets = u64::from(llr) * CYCLE / ACK_SPACING + credit_updates * CYCLE / CF_MAX_SPACING;
+    pub fn new(byte_time: Picos, delay: Picos, spacing: Spacing, llr: bool, credit_updates: u64) -> Self {
+        let sets = u64::from(llr) * CYCLE / spacing.ack + credit_updates * CYCLE / CF_MAX_SPACING;
         let periodic = sets * u64::from(ORDERED_SET_BYTES);
         let stretched = ((byte_time.0 * CYCLE) << 16).div_ceil(CYCLE - periodic - CYCLE / MARKER_SPACING);
-        Self { byte_time, delay, periodic, stretched }
+        Self { spacing, byte_time, delay, periodic, stretched }
     }
 
     /// With one in so many of its lanes, and so much longer to cross.

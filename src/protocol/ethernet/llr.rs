@@ -8,8 +8,6 @@ use crate::units::{Picos, Time};
 
 pub const SEQ_MASK: u32 = (1 << 20) - 1;
 pub const HALF_SPACE: u32 = 1 << 19;
-/// Replays without progress before the sender gives up.
-pub const REPLAY_CT_MAX: u8 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
@@ -17,6 +15,8 @@ pub struct Config {
     pub outstanding: u64,
     pub replay_timer: Picos,
     pub data_age: Picos,
+    /// replay_ct_max: replays without progress before a flush.
+    pub replay_limit: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -162,7 +162,7 @@ impl<T: Clone> Sender<T> {
 
     /// Replays, or flushes the buffer and starts afresh: the loss is then the transport's problem.
     pub fn on_timeout(&mut self, now: Time) {
-        if now >= self.too_old_at || self.replay_ct >= REPLAY_CT_MAX {
+        if now >= self.too_old_at || self.replay_ct >= self.config.replay_limit {
             (self.flushes, self.flushed_frames) = (self.flushes + 1, self.flushed_frames + self.buffer.len() as u64);
             self.buffer.clear();
             (self.state, self.bytes, self.replay_ct) = (State::Init, 0, 0);

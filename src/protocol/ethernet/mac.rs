@@ -9,7 +9,7 @@ use ras::Ras;
 
 use super::control::{MacControl, ORDERED_SET_BYTES, OrderedSet};
 use super::frame::{Fcs, Frame, Framing, PREAMBLE, WIRE_EXTRA};
-use super::line::{ACK_SPACING, CF_MAX_SPACING, CF_MIN_SPACING, Line, ORDERED_SET_SPACING};
+use super::line::{CF_MAX_SPACING, Line, ORDERED_SET_SPACING};
 use super::llr::{self, Status};
 use super::packet::{Content, Packet};
 use super::scheduler::Scheduler;
@@ -33,6 +33,8 @@ pub struct Config {
     pub hold: Picos,
     pub llr: Option<llr::Config>,
     pub flow_control: FlowConfig,
+    /// From a pause arriving to the MAC obeying it.
+    pub pfc_reaction: Picos,
     /// Whether a frame is passed on as soon as it begins to arrive.
     pub cut_through: bool,
     pub weights: [u8; CLASSES],
@@ -128,7 +130,9 @@ impl<P: Framing> Mac<P> {
             FlowConfig::Cbfc { own, partner } => {
                 FlowControl::Cbfc(cbfc::Sender::new(partner), cbfc::Receiver::new(own))
             }
-            FlowConfig::Pfc(own) => FlowControl::Pfc(pfc::Sender::new(byte_time), pfc::Receiver::new(own, byte_time)),
+            FlowConfig::Pfc(own) => {
+                FlowControl::Pfc(pfc::Sender::new(byte_time, config.pfc_reaction), pfc::Receiver::new(own, byte_time))
+            }
         };
         let (now, never) = (Time::ZERO, Time::NEVER);
         Self {
@@ -227,7 +231,7 @@ impl<P: Framing> Mac<P> {
     fn ack_time(&self, now: Time) -> Time {
         match self.due.ack {
             planned if planned >= now && planned != Time::NEVER => planned,
-            _ => Time(now.0.next_multiple_of(self.config.line.byte_time.0 * ACK_SPACING)),
+            _ => Time(now.0.next_multiple_of(self.config.line.byte_time.0 * self.config.line.spacing.ack)),
         }
     }
 
@@ -364,12 +368,12 @@ impl<P: Framing> Mac<P> {
         let mut reported = 0;
         let set = match (init, self.echo.take_if(|_| init.is_none()), &mut self.flow) {
             (Some(seq), ..) => {
-                self.due.init = after(4 * ACK_SPACING);
+                self.due.init = after(4 * line.spacing.ack);
                 OrderedSet::Init(seq)
             }
             (_, Some(seq), _) => OrderedSet::InitEcho(seq),
             (.., FlowControl::Cbfc(_, cbfc)) if !feedback_due => {
-                (reported, self.due.credits_freed) = (cbfc.unreported, after(CF_MIN_SPACING));
+                (reported, self.due.credits_freed) = (cbfc.unreported, after(line.spacing.credits));
                 OrderedSet::CreditsFreed(cbfc.report())
             }
             _ if self.llr_rx.status == Status::SendNack => {
@@ -384,7 +388,7 @@ impl<P: Framing> Mac<P> {
         let mut packet = Packet::of_ordered_set(set, wire);
         if self.ras.is_some() && self.pass_over_line(now, &mut packet, ORDERED_SET_BYTES) {
             match (set, &mut self.flow) {
-                (OrderedSet::Ack(_), _) => self.due.ack = after(ACK_SPACING),
+                (OrderedSet::Ack(_), _) => self.due.ack = after(line.spacing.ack),
                 (OrderedSet::CreditsFreed(_), FlowControl::Cbfc(_, cbfc)) => {
                     (cbfc.unreported, self.due.credits_freed) = (reported, after(CF_MAX_SPACING));
                 }

@@ -115,7 +115,12 @@ impl System for Retry {
 
 #[test]
 fn llr_delivers_each_frame_once_and_in_order_unless_it_says_that_it_flushed_it() {
-    let mut sender = llr::Sender::new(llr::Config { outstanding: 3 * 64, replay_timer: Picos(1), data_age: Picos(2) });
+    let mut sender = llr::Sender::new(llr::Config {
+        outstanding: 3 * 64,
+        replay_timer: Picos(1),
+        data_age: Picos(2),
+        replay_limit: 3,
+    });
     let (mut receiver, (out, back, echo, sent, delivered, flushed)) = (llr::Receiver::default(), Default::default());
     receiver.on_init(0);
     sender.on_echo(0);

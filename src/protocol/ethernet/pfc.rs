@@ -6,8 +6,6 @@ use super::control::MacControl;
 use crate::protocol::CLASSES;
 use crate::units::{Picos, Time};
 
-/// Assumed, from a pause arriving to the MAC obeying it.
-pub const REACTION: Picos = Picos::from_nanos(50);
 const LONGEST_PAUSE: u16 = 0xFFFF;
 
 /// One priority's receive buffer, in bytes.
@@ -23,6 +21,8 @@ pub struct Thresholds {
 #[derive(Clone)]
 pub struct Sender {
     quantum: Picos,
+    /// From a pause arriving to the MAC obeying it.
+    reaction: Picos,
     heard: VecDeque<(Time, u8, [u16; CLASSES])>,
     until: [Time; CLASSES],
     pub paused: u8,
@@ -31,14 +31,14 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(byte_time: Picos) -> Self {
+    pub fn new(byte_time: Picos, reaction: Picos) -> Self {
         let (quantum, heard) = (byte_time * 64, VecDeque::new());
-        Self { quantum, heard, until: [Time::ZERO; CLASSES], paused: 0, changes_at: Time::NEVER }
+        Self { quantum, reaction, heard, until: [Time::ZERO; CLASSES], paused: 0, changes_at: Time::NEVER }
     }
 
     pub fn on_pause(&mut self, now: Time, enabled: u8, quanta: [u16; CLASSES]) {
-        self.heard.push_back((now + REACTION, enabled, quanta));
-        self.changes_at = self.changes_at.min(now + REACTION);
+        self.heard.push_back((now + self.reaction, enabled, quanta));
+        self.changes_at = self.changes_at.min(now + self.reaction);
     }
 
     pub fn update(&mut self, now: Time) {

@@ -12,8 +12,6 @@ use crate::units::{Bytes, Picos};
 pub const RH_BYTES: usize = 8;
 /// Bare acknowledgements have a link class of their own, so that data never blocks them.
 pub const ACK_CLASS: usize = 4;
-/// Resends without progress before a connection fails.
-pub const TRIES: u8 = 7;
 
 /// SUE's reliability header, which EthLink is assumed to share. It is sent big-endian, so `ver` comes first.
 #[bitfield(u64, default = 0, forbid_overlaps, debug)]
@@ -87,6 +85,8 @@ pub struct Reliability {
     pub timeout: Picos,
     /// How long an acknowledgement waits for a PDU to ride on.
     pub ack_delay: Picos,
+    /// Resends without progress before a connection fails.
+    pub retries: u8,
     /// The time-out is short enough to fire on a sound link.
     pub is_hasty: bool,
 }
@@ -96,6 +96,7 @@ pub struct ReliabilityKeys<'a> {
     pub window: (&'static str, &'a mut Option<Bytes>),
     pub timeout: (&'static str, &'a mut Option<Picos>),
     pub ack_delay: (&'static str, &'a mut Option<Picos>),
+    pub retries: (&'static str, &'a mut Option<u8>),
 }
 
 impl Reliability {
@@ -120,12 +121,13 @@ impl Reliability {
             let cause = format!("it would fire on a sound link, since an acknowledgement may wait {ack_delay}");
             return Err(Invalid::new(keys.timeout.0, cause, format!("choose more, or lower `{}`", keys.ack_delay.0)));
         }
-        Ok(Self { window: window.0 as u32, timeout, ack_delay, is_hasty: timeout < usual })
+        let retries = Invalid::unless_within(keys.retries.0, *keys.retries.1.get_or_insert(7), 1..=100)?;
+        Ok(Self { window: window.0 as u32, timeout, ack_delay, retries, is_hasty: timeout < usual })
     }
 
     /// The longest that a connection can take to recover or fail.
     pub fn patience(&self) -> Picos {
-        self.timeout * (u64::from(TRIES) + 2)
+        self.timeout * (u64::from(self.retries) + 2)
     }
 
     pub fn review(&self, key: &str, counters: &Counters, warnings: &mut Vec<String>) {

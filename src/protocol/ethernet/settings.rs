@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::buffers::{self, Classes};
 use super::frame::{MIN_FRAME, WIRE_EXTRA};
-use super::line::{ACK_SPACING, Line};
+use super::line::{CF_MAX_SPACING, Line, Spacing};
 use super::mac::{self, CC_UPDATE_PERIOD, FlowConfig};
 use super::switch_port::Marking;
-use super::{Resolved, llr, packing, pfc};
+use super::{Resolved, llr, packing};
 use crate::coding::Fec;
-use crate::protocol::{Coding, End, Hardware, PORT_RATES};
+use crate::protocol::{Coding, End, Hardware, PORT_RATES, resolve_if};
 use crate::support::Invalid;
 use crate::units::{BitRate, Bytes, Picos};
 
@@ -27,7 +27,17 @@ pub struct Settings {
     /// How long a frame that is not full waits for more.
     pub packing_wait: Option<Picos>,
     pub llr: bool,
+    /// The wire time, in bytes, between two of LLR's acknowledgements.
+    pub ack_spacing: Option<Bytes>,
+    /// Without an acknowledgement for this long, LLR replays.
+    pub replay_timeout: Option<Picos>,
+    /// Replays without progress before LLR gives up what it holds.
+    pub replay_limit: Option<u8>,
     pub flow_control: FlowControl,
+    /// The least wire time, in bytes, between two of CBFC's returns of credits.
+    pub credit_spacing: Option<Bytes>,
+    /// From a pause arriving to the MAC obeying it.
+    pub pfc_reaction: Option<Picos>,
     /// Of each priority's buffer, the part above the pause threshold.
     pub pfc_headroom: Option<Bytes>,
     pub ecn: Option<bool>,
@@ -55,7 +65,12 @@ impl Default for Settings {
             packing: true,
             packing_wait: None,
             llr: true,
+            ack_spacing: None,
+            replay_timeout: None,
+            replay_limit: None,
             flow_control: FlowControl::Cbfc,
+            credit_spacing: None,
+            pfc_reaction: None,
             pfc_headroom: None,
             ecn: None,
             ecn_min: None,
@@ -71,8 +86,6 @@ pub struct Traffic {
     pub usual_fec: Fec,
     /// Whether its frames can be marked.
     pub ecn_capable: bool,
-    /// Whether the frames of one pair can take several paths between switches.
-    pub has_entropy: bool,
 }
 
 impl Settings {
@@ -93,27 +106,38 @@ impl Settings {
         let phy = *self.phy_latency.get_or_insert(usual_phy);
         Invalid::unless_within("ethernet.phy_latency", phy, Picos::from_nanos(1)..=Picos::from_micros(10))?;
 
-        if hardware.pod.hops > 1 && !traffic.has_entropy {
-            warnings.push(
-                "each pair keeps to one path between switches, which ECMP draws by the seed; pairs that collide on a \
-                 link can decide the result"
-                    .into(),
-            );
-        }
-
         // Headroom and timers allow for losses only if a run could see one.
         let (classes, is_lossy) = (&traffic.classes, hardware.is_lossy(coding.fec));
         let in_use = classes.iter().filter(|class| class.parts > 0).count() as u64;
         let credit_updates = if self.flow_control == FlowControl::Cbfc { in_use.div_ceil(2) } else { 0 };
-        let line = Line::new(coding.rate.time_to_send(Bytes(1)), phy + hardware.propagation, self.llr, credit_updates);
+        let spacing = self.spacing()?;
+        let line = Line::new(
+            coding.rate.time_to_send(Bytes(1)),
+            phy + hardware.propagation,
+            spacing,
+            self.llr,
+            credit_updates,
+        );
         let largest_frame = classes.iter().map(|class| class.largest_frame).fold(MIN_FRAME, u16::max);
         let largest = u64::from(largest_frame + WIRE_EXTRA);
         // From a frame starting until its ACK is back, at worst.
-        let ack_loop = line.delay * 2 + line.byte_time * (ACK_SPACING + 2 * largest);
-        let replay_timer = Picos::from_micros(1).max(line.delay * 8).max(ack_loop * 2);
+        let ack_loop = line.delay * 2 + line.byte_time * (spacing.ack + 2 * largest);
+        let can_replay = self.llr && is_lossy;
+        let default_timer = Picos::from_micros(1).max(line.delay * 8).max(ack_loop * 2);
+        let replay_timer = resolve_if(can_replay, &mut self.replay_timeout, default_timer);
+        Invalid::unless_within("ethernet.replay_timeout", replay_timer, ack_loop..=Picos::from_micros(10_000))?;
+        let replay_limit = resolve_if(can_replay, &mut self.replay_limit, 3);
+        Invalid::unless_within("ethernet.replay_limit", replay_limit, 1..=100)?;
+        let pfc_reaction =
+            resolve_if(self.flow_control == FlowControl::Pfc, &mut self.pfc_reaction, Picos::from_nanos(50));
+        Invalid::unless_within("ethernet.pfc_reaction", pfc_reaction, Picos(0)..=Picos::from_micros(10))?;
         let data_age = Picos::from_micros(100).max(replay_timer * 8);
-        let llr =
-            self.llr.then_some(llr::Config { outstanding: 2 * (ack_loop / line.byte_time), replay_timer, data_age });
+        let llr = self.llr.then_some(llr::Config {
+            outstanding: 2 * (ack_loop / line.byte_time),
+            replay_timer,
+            data_age,
+            replay_limit,
+        });
 
         let ([endpoint, switch], core_delay) = (End::BOTH.map(|end| hardware.buffer(end)), hardware.core_delay(phy)?);
         let mut lacks_headroom = false;
@@ -122,7 +146,7 @@ impl Settings {
             let grants = [buffers::grant(endpoint, classes, warnings)?, buffers::grant(switch, classes, warnings)?];
             grants.map(|own| grants.map(|partner| FlowConfig::Cbfc { own, partner }))
         } else {
-            let in_flight = (line.delay * 2 + pfc::REACTION) / line.byte_time;
+            let in_flight = (line.delay * 2 + pfc_reaction) / line.byte_time;
             // A pause does not stop a replay.
             let replay = llr.filter(|_| is_lossy).map_or(0, |llr| llr.outstanding + largest);
             let needed = Bytes(in_flight + 2 * largest + u64::from(MIN_FRAME + WIRE_EXTRA) + replay);
@@ -149,9 +173,10 @@ impl Settings {
             line,
             pcs: coding.pcs,
             gathering: coding.codeword_time * coding.interleave,
-            hold: replay_timer * (u64::from(llr::REPLAY_CT_MAX) + 1),
+            hold: replay_timer * (u64::from(replay_limit) + 1),
             llr,
             flow_control: flow_control[own as usize][partner as usize],
+            pfc_reaction,
             cut_through: own == End::Switch && hardware.cut_through,
             weights: classes.map(|class| class.weight),
         };
@@ -166,6 +191,15 @@ impl Settings {
             largest_frame,
             loses_frames: !self.llr && is_lossy,
             lacks_headroom,
+        })
+    }
+
+    fn spacing(&mut self) -> Result<Spacing, Invalid> {
+        let ack = resolve_if(self.llr, &mut self.ack_spacing, Bytes(2048));
+        let credits = resolve_if(self.flow_control == FlowControl::Cbfc, &mut self.credit_spacing, Bytes(1600));
+        Ok(Spacing {
+            ack: Invalid::unless_power_of_two("ethernet.ack_spacing", ack, 512..=16_384)?,
+            credits: Invalid::unless_within("ethernet.credit_spacing", credits, Bytes(400)..=Bytes(CF_MAX_SPACING))?.0,
         })
     }
 
@@ -217,6 +251,13 @@ impl Settings {
         Invalid::unless_within("ethernet.packing_wait", wait, Picos(0)..=Picos::from_micros(10))?;
         Ok(packing::Config { limit: limit.0 as u16, packing: self.packing, wait, round_robin: false })
     }
+}
+
+/// What a run takes for granted if the frames of one pair carry no entropy.
+pub fn path_assumptions(hardware: &Hardware) -> Vec<&'static str> {
+    let assumption = "each pair keeps to one path between switches, which ECMP draws by `seed`; pairs that collide on a \
+                      link can decide the result";
+    Vec::from_iter((hardware.pod.hops > 1).then_some(assumption))
 }
 
 /// The zeros that bring a network header of `natural` bytes up to the size that `key` asks for.

@@ -141,7 +141,7 @@ fn control_frames_match_the_vectors() {
 }
 
 fn llr_pair() -> (llr::Sender<u32>, llr::Receiver) {
-    let config = llr::Config { outstanding: 1000, replay_timer: Picos(100), data_age: Picos(10_000) };
+    let config = llr::Config { outstanding: 1000, replay_timer: Picos(100), data_age: Picos(10_000), replay_limit: 3 };
     let (mut sender, mut receiver) = (llr::Sender::new(config), llr::Receiver::default());
     assert!(!sender.has_room() && !receiver.receive(0, Fcs::Good));
     receiver.on_init(sender.initialising().unwrap());
@@ -224,11 +224,12 @@ fn cbfc_counts_wrap_and_a_consumed_update_heals_lost_frames() {
 fn pfc_pauses_above_xoff_refreshes_and_resumes_at_xon() {
     let byte_time = Picos(10);
     let mut receiver = pfc::Receiver::new([pfc::Thresholds { capacity: 400, xoff: 200, xon: 100 }; 8], byte_time);
-    let mut sender = pfc::Sender::new(byte_time);
+    let reaction = Picos::from_nanos(50);
+    let mut sender = pfc::Sender::new(byte_time, reaction);
     let mut tell = |receiver: &mut pfc::Receiver, now: Time| {
         let MacControl::Pause { enabled, quanta } = receiver.pause_frame(now) else { panic!("not a pause") };
         sender.on_pause(now, enabled, quanta);
-        sender.update(now + pfc::REACTION);
+        sender.update(now + reaction);
         (sender.paused, sender.changes_at)
     };
     let due = [(); 5].map(|()| (receiver.admit(3, 100), receiver.due()));
@@ -237,7 +238,7 @@ fn pfc_pauses_above_xoff_refreshes_and_resumes_at_xon() {
         [(true, false), (true, false), (true, true), (true, true), (false, true)]
     );
     // 0xFFFF quanta last 41.9 µs at 800G.
-    assert_eq!(tell(&mut receiver, Time::ZERO), (1 << 3, Time(41_942_400) + pfc::REACTION));
+    assert_eq!(tell(&mut receiver, Time::ZERO), (1 << 3, Time(41_942_400) + reaction));
     receiver.free(3, 200);
     assert_eq!(receiver.due(), Time(41_942_400 / 2));
     receiver.free(3, 100);

@@ -10,7 +10,7 @@ use super::endpoint::Config;
 use super::frame::{Body, Frame, WIRE_EXTRA};
 use super::mac::Frames;
 use super::packing::{Backlog, Pdu};
-use super::reliability::{ACK_CLASS, Reliability, Rh, TRIES};
+use super::reliability::{ACK_CLASS, Reliability, Rh};
 use super::{Feedback, Receiver, Sender};
 use crate::protocol::{CLASSES, Counters, Usage};
 use crate::support::PeerMap;
@@ -134,10 +134,10 @@ impl<D: Dialect> Transport<D> {
     pub fn poll_timeouts(&mut self, now: Time) -> Option<(Id, usize)> {
         while let Some(&Reverse((_, peer, vc))) = self.timers.peek().filter(|timer| timer.0.0 <= now) {
             self.timers.pop();
-            let timeout = self.reliability?.timeout;
+            let Reliability { timeout, retries, .. } = self.reliability?;
             let connection = self.connections[usize::from(vc)].entry(peer);
             let expired = connection.timeout_at <= now;
-            if connection.sender.in_flight() == 0 || expired && connection.tries == TRIES {
+            if connection.sender.in_flight() == 0 || expired && connection.tries == retries {
                 connection.has_timer = false;
                 if connection.sender.in_flight() > 0 {
                     return Some((peer, vc.into()));

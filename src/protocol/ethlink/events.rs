@@ -17,8 +17,6 @@ use crate::units::{Picos, Time};
 
 pub const EVENT_CLASS: u8 = 5;
 pub const EVENT_TYPE: [u8; 2] = [0x88, 0xB6];
-/// From the loss of a signal until either end of its link acts on it.
-pub const NOTICE: Picos = Picos::from_micros(1);
 const REPEAT: Picos = Picos::from_micros(100);
 const BYTES: usize = HEADER_BYTES as usize + 8;
 
@@ -68,16 +66,25 @@ struct Herald {
     /// The last that was sent.
     event: Event,
     has_signal: bool,
+    /// From a change of the signal until the event is sent.
+    delay: Picos,
     due: Time,
     until: Time,
     sent: u64,
 }
 
 impl SwitchPort {
-    pub fn new(link: Link, notifies: bool, port: impl FnOnce(Link) -> ethernet::SwitchPort<Format>) -> Self {
+    /// Without a `notice_delay`, the port sends no events.
+    pub fn new(
+        link: Link,
+        notice_delay: Option<Picos>,
+        port: impl FnOnce(Link) -> ethernet::SwitchPort<Format>,
+    ) -> Self {
         let event = Event { up: true, switch_port: link.own.port, gpu: link.partner.id, counter: 0 };
-        let herald = (notifies && link.partner.end == End::Accelerator && link.noise.is_lossy())
-            .then(|| Box::new(Herald { event, has_signal: true, due: Time::NEVER, until: Time::NEVER, sent: 0 }));
+        let herald =
+            notice_delay.filter(|_| link.partner.end == End::Accelerator && link.noise.is_lossy()).map(|delay| {
+                Box::new(Herald { event, has_signal: true, delay, due: Time::NEVER, until: Time::NEVER, sent: 0 })
+            });
         Self { port: port(link), herald }
     }
 }
@@ -131,7 +138,7 @@ impl Inspect for SwitchPort {
         self.port.on_incident(now, port, incident);
         if let (Some(herald), Incident::Signal(present)) = (&mut self.herald, incident) {
             herald.has_signal = present;
-            herald.due = if present && herald.event.up { Time::NEVER } else { now + NOTICE };
+            herald.due = if present && herald.event.up { Time::NEVER } else { now + herald.delay };
         }
     }
 

@@ -9,7 +9,7 @@ use crate::coding::Fec;
 use crate::protocol::ethernet::{
     self, ACK_CLASS, Class, Classes, Dialect, Heads, MIN_FRAME, Reliability, ReliabilityKeys, bridge, endpoint,
 };
-use crate::protocol::{Hardware, Spreading};
+use crate::protocol::{Hardware, Spreading, resolve_if};
 use crate::support::Invalid;
 use crate::units::{Bytes, Picos};
 
@@ -32,6 +32,10 @@ pub struct Settings {
     pub window: Option<Bytes>,
     pub timeout: Option<Picos>,
     pub ack_delay: Option<Picos>,
+    /// Resends without progress before a connection fails.
+    pub retries: Option<u8>,
+    /// From the loss of a signal until either end of its link acts on it.
+    pub notice_delay: Option<Picos>,
     /// For a program's remote loads. Zero is none.
     pub cache: Option<Bytes>,
     pub cache_line: Option<Bytes>,
@@ -50,6 +54,8 @@ impl Default for Settings {
             window: None,
             timeout: None,
             ack_delay: None,
+            retries: None,
+            notice_delay: None,
             cache: None,
             cache_line: None,
         }
@@ -84,13 +90,14 @@ impl Settings {
         if multipath.is_some() {
             classes[usize::from(EVENT_CLASS)] = Class::light(0, MIN_FRAME);
         }
-        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs272, ecn_capable: false, has_entropy: false };
+        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs272, ecn_capable: false };
         let (packing, link) = (link.packing(limit)?, link.resolve(hardware, &traffic, warnings)?);
 
         let keys = ReliabilityKeys {
             window: ("ethlink.window", &mut self.window),
             timeout: ("ethlink.timeout", &mut self.timeout),
             ack_delay: ("ethlink.ack_delay", &mut self.ack_delay),
+            retries: ("ethlink.retries", &mut self.retries),
         };
         let reliability = Reliability::new(keys, limit, &link, hardware)?;
         let latency =
@@ -106,6 +113,8 @@ impl Settings {
         let bridge = bridge::Config { heads, send_delay: latency / 2, copy_vc: bridge::COPY_VC };
         let (ports, failover) =
             (multipath.unwrap_or(ports), multipath.map(|_| hardware.spreading == Some(Spreading::Destination)));
+        let notice_delay = resolve_if(failover.is_some(), &mut self.notice_delay, Picos::from_micros(1));
+        Invalid::unless_within("ethlink.notice_delay", notice_delay, Picos::from_nanos(1)..=Picos::from_micros(1000))?;
         Ok(EthLink {
             format,
             bridge,
@@ -114,6 +123,7 @@ impl Settings {
             link,
             ports,
             failover,
+            notice_delay,
             piece,
             cache: self.cache(hardware)?,
         })

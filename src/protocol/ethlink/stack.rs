@@ -1,13 +1,13 @@
 //! A bridge that, in a pod with faults, has several ports to fail over among.
 
-use super::events::{Event, NOTICE};
+use super::events::Event;
 use super::failover::Failover;
 use super::frame::Format;
 use super::results::{Results, Verdict};
 use crate::protocol::ethernet::{Bridge, Command, Message, Packet};
 use crate::protocol::{self, Counters, Gauges, Health, Host, Incident, Inspect};
 use crate::transaction::{Access, Id, Request, Response};
-use crate::units::Time;
+use crate::units::{Picos, Time};
 
 pub struct Stack {
     bridge: Bridge<Format>,
@@ -19,15 +19,17 @@ struct Multipath {
     results: Results,
     /// By port, when it is left unless its signal is back first.
     leave_at: Vec<Time>,
+    /// From the loss of a port's signal until it is left.
+    notice_delay: Picos,
 }
 
 impl Stack {
     /// `failover` is set if it fails over, to whether all that goes to one peer must keep to one port.
-    pub fn new(bridge: Bridge<Format>, failover: Option<bool>) -> Self {
+    pub fn new(bridge: Bridge<Format>, failover: Option<bool>, notice_delay: Picos) -> Self {
         let ports = bridge.endpoints.len();
         let multipath = |pinned| {
             let (failover, leave_at) = (Failover::new(ports, pinned), vec![Time::NEVER; ports]);
-            Box::new(Multipath { failover, results: Results::default(), leave_at })
+            Box::new(Multipath { failover, results: Results::default(), leave_at, notice_delay })
         };
         Self { multipath: failover.map(multipath), bridge }
     }
@@ -51,7 +53,7 @@ impl Multipath {
         bridge: &mut Bridge<Format>,
         host: &mut impl Host<Packet<Message<Command>>>,
     ) -> Time {
-        let Self { failover, results, leave_at } = self;
+        let Self { failover, results, leave_at, .. } = self;
         for (index, leave_at) in leave_at.iter_mut().enumerate() {
             let port = index as u8;
             bridge.endpoints[index].absorb(now);
@@ -139,7 +141,7 @@ impl Inspect for Stack {
     fn on_incident(&mut self, now: Time, port: usize, incident: Incident) {
         self.bridge.on_incident(now, port, incident);
         if let (Some(multipath), Incident::Signal(present)) = (&mut self.multipath, incident) {
-            multipath.leave_at[port] = if present { Time::NEVER } else { now + NOTICE };
+            multipath.leave_at[port] = if present { Time::NEVER } else { now + multipath.notice_delay };
             if present {
                 multipath.failover.on_own_port(now, port as u8, true, &mut self.bridge);
             }

@@ -24,6 +24,8 @@ pub struct LinkSettings {
     /// The mean of the wrong bits in a row.
     pub burst_length: Option<f64>,
     pub fec: Option<Fec>,
+    /// How long a link is down while it trains at another width.
+    pub retrain_time: Option<Picos>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +42,16 @@ pub enum Medium {
 impl Default for LinkSettings {
     fn default() -> Self {
         let (rate, cable) = (BitRate::gbps(800), Millimetres(3000));
-        Self { rate, cable, medium: Medium::Copper, module_latency: None, ber: 0.0, burst_length: None, fec: None }
+        Self {
+            rate,
+            cable,
+            medium: Medium::Copper,
+            module_latency: None,
+            ber: 0.0,
+            burst_length: None,
+            fec: None,
+            retrain_time: None,
+        }
     }
 }
 
@@ -130,6 +141,8 @@ impl SwitchSettings {
 pub struct EndpointSettings {
     /// On-chip and memory time of one access, charged at the target.
     pub latency: Picos,
+    /// The most bytes that one load or store of the cores moves.
+    pub store_size: Option<Bytes>,
     /// Transactions in flight on each port.
     pub outstanding: Option<u32>,
     /// Their payload, so that a fabric with larger transactions does not have more in flight.
@@ -156,6 +169,7 @@ impl Default for EndpointSettings {
         let (latency, timeout, atomics) = (Picos::from_nanos(100), None, None);
         Self {
             latency,
+            store_size: None,
             outstanding,
             outstanding_bytes,
             buffer,
@@ -174,6 +188,11 @@ impl EndpointSettings {
     pub(super) fn memory_bandwidth(&mut self, ports: BitRate) -> Result<BitRate, Invalid> {
         let bandwidth = *self.memory_bandwidth.get_or_insert(BitRate::gbps(64_000).max(BitRate(4 * ports.0)));
         Invalid::unless_within("endpoint.memory_bandwidth", bandwidth, BitRate::gbps(1)..=BitRate::gbps(1_000_000_000))
+    }
+
+    /// By default the largest transaction that every fabric can carry.
+    pub(super) fn store_size(&mut self) -> Result<u64, Invalid> {
+        Invalid::unless_power_of_two("endpoint.store_size", *self.store_size.get_or_insert(Bytes(256)), 64..=256)
     }
 
     pub(super) fn die_delays(&self) -> Result<Vec<Picos>, Invalid> {

@@ -30,18 +30,27 @@ const EXTENSION: &[Spec] = &[
     ("zeros", 98, ""),
 ];
 
+/// The extension under `nvlink.ids_in_header`.
+const EXTENSION_WITHOUT_IDS: &[Spec] = &[
+    ("address 49:40", 10, "the top ten bits of the header's address field have the target in their place"),
+    ("address", 4, "bits 53:50"),
+    ("address 39:30", 16, "the next ten bits of that field have the requester in their place"),
+    ("zeros", 98, ""),
+];
+
 pub fn header(bytes: &mut &[u8]) -> Layer {
     Layer::read(bytes, "header flit: 20 bits of data link, 83 of transaction, 25 of CRC", ASSUMED, HEADER)
 }
 
-pub fn dissect(mut train: &[u8]) -> Vec<Layer> {
+pub fn dissect(mut train: &[u8], ids_in_header: bool) -> Vec<Layer> {
+    let extension = if ids_in_header { EXTENSION_WITHOUT_IDS } else { EXTENSION };
     let mut layers = Vec::new();
     while !train.is_empty() {
         let header = header(&mut train);
         let [command, following, extended, enables] =
             ["command", "following", "AE", "BE"].map(|name| header.value(name) as usize);
         layers.extend((command != 0).then_some(header));
-        layers.extend((extended == 1).then(|| Layer::read(&mut train, "address extension flit", ASSUMED, EXTENSION)));
+        layers.extend((extended == 1).then(|| Layer::read(&mut train, "address extension flit", ASSUMED, extension)));
         let mask = [("enables", 128, "bit i enables byte i")];
         layers.extend((enables == 1).then(|| Layer::read(&mut train, "byte-enable flit", ASSUMED, &mask)));
         let data = following.saturating_sub(extended + enables);

@@ -38,6 +38,9 @@ pub struct Agreement {
     pub grain: u32,
     /// The flits of each VC that each side may send.
     pub grants: [u32; 2],
+    /// Whether a request's header names its requester and target.
+    #[serde(default)]
+    pub ids_in_header: bool,
 }
 
 impl Agreement {
@@ -178,6 +181,7 @@ impl NvLinkMonitor {
         notes.saw_if(sender.has_ids && was(sender) < before, "sequence-wrap");
         notes.saw_if(header.extended(), "address-extension");
         let parsed = encoding::parse(flits, &mut sender.extensions, Stamp::BLANK);
+        let parsed = parsed.map(|own| if agreement.ids_in_header { own.with_ids_exchanged() } else { own });
         if let Some(own) = parsed.as_ref().ok().filter(|own| own.command != Command::NONE) {
             let (vc, grant) = (own.command.vc(), i64::from(agreement.grants[side as usize]));
             sender.has_extension |= header.extended() && vc == REQUESTS;

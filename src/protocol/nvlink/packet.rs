@@ -122,6 +122,22 @@ impl Transaction {
         u8::from(self.has_enables()) + u8::from(second_operand) + if self.command.has_data() { self.units() } else { 0 }
     }
 
+    /// Turns a request into what is encoded under `nvlink.ids_in_header`, and back. The target and the requester, of ten
+    /// bits each, change places with address bits 49:30, so the header has the former and the extension the latter.
+    #[must_use]
+    pub fn with_ids_exchanged(mut self) -> Self {
+        if self.command != Command::NONE && self.command.vc() == REQUESTS {
+            (self.address, self.requester) = exchange_ids(self.address, self.requester);
+        }
+        self
+    }
+
+    /// What an address extension says for it once its IDs have been exchanged.
+    pub fn extension_without_ids(&self) -> u32 {
+        let (address, requester) = exchange_ids(self.address, self.requester);
+        Self { command: self.command, address, requester, ..Self::NONE }.extension()
+    }
+
     /// What an address extension says for it. A response needs none.
     #[inline(always)]
     pub fn extension(&self) -> u32 {
@@ -130,6 +146,14 @@ impl Transaction {
             _ => 0,
         }
     }
+}
+
+fn exchange_ids(address: u64, requester: Id) -> (u64, Id) {
+    const ID_MASK: u64 = (1 << 10) - 1;
+    let target_difference = (address >> TARGET_SHIFT ^ address >> 40) & ID_MASK;
+    let requester_difference = (u64::from(requester) ^ address >> 30) & ID_MASK;
+    let address = address ^ target_difference << TARGET_SHIFT ^ target_difference << 40 ^ requester_difference << 30;
+    (address, requester ^ requester_difference as Id)
 }
 
 impl Unit for Transaction {

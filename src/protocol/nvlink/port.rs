@@ -35,6 +35,8 @@ pub struct Config {
     /// Writes up to this long, and read responses beyond this, always carry an address extension.
     pub extends_writes: u16,
     pub extends_responses: u16,
+    /// Whether a request's header names its requester and target.
+    pub ids_in_header: bool,
     /// Whether copies are confirmed apart from other writes.
     pub copies_apart: bool,
     pub recovery_delay: Option<Picos>,
@@ -208,7 +210,8 @@ impl Port {
             std::hint::cold_path();
             let parsed = encoding::parse(flits, &mut self.received_extensions, packet.transaction.stamp);
             self.malformed += u64::from(parsed.is_err());
-            packet.transaction = parsed.unwrap_or(Transaction::NONE);
+            let parsed = parsed.unwrap_or(Transaction::NONE);
+            packet.transaction = if self.config.ids_in_header { parsed.with_ids_exchanged() } else { parsed };
         }
         if packet.transaction.command != Command::NONE {
             let (vc, transaction) = (packet.transaction.command.vc(), packet.transaction.take());
@@ -310,7 +313,7 @@ impl Port {
                 Command::DATA_RESPONSE => next.len > self.config.extends_responses,
                 _ => false,
             };
-            let extension = next.extension();
+            let extension = if self.config.ids_in_header { next.extension_without_ids() } else { next.extension() };
             let extended = always || extension != self.sent_extensions[vc];
             let header = Header::of(Kind::Sequenced)
                 .with_following(u8::from(extended) + next.body_flits())
@@ -366,6 +369,9 @@ impl Port {
 
     #[inline(never)]
     fn encode(&mut self, header: Header, entropy: u64, packet: &mut Packet) {
+        if self.config.ids_in_header {
+            packet.transaction = packet.transaction.take().with_ids_exchanged();
+        }
         let mut flits = encoding::emit(header, &packet.transaction, &self.open_flits);
         self.open_flits.clear();
         self.open_flits.extend(&flits[1..]);

@@ -8,8 +8,7 @@ use crate::units::{Picos, Time};
 
 /// Half of the 11-bit space of flit IDs.
 pub const WINDOW: u16 = 1024;
-/// Replays without progress before the link is down.
-pub const TRIES: u8 = 8;
+pub const DEFAULT_LIMIT: u8 = 8;
 
 #[inline(always)]
 pub fn distance(from: u16, to: u16) -> u16 {
@@ -23,6 +22,8 @@ pub struct Config {
     /// Log 2 of the flits that share an ID. It is 0 unless the buffer has more flits than a window has IDs.
     pub grain: u32,
     pub timeout: Picos,
+    /// Replays without progress before the link is down.
+    pub limit: u8,
     /// Whether the line can lose a flit. If not, the buffer fills and empties as ever but keeps no copies.
     pub lossy: bool,
 }
@@ -121,7 +122,7 @@ impl<T: Clone> Sender<T> {
     /// The header that starts a replay, unless the link is given up.
     #[cold]
     pub fn on_timeout(&mut self, now: Time) -> Option<Header> {
-        if self.tries == TRIES {
+        if self.tries == self.config.limit {
             (self.is_down, self.timeout_at) = (true, Time::NEVER);
             return None;
         }

@@ -6,14 +6,14 @@ use super::packet::{FLIT_BYTES, MOST_FLITS, TARGET_SHIFT};
 use super::port::{self, TRAIN_FLITS};
 use super::{NvLink, replay};
 use crate::coding::Fec;
-use crate::protocol::{Coding, Confirm, End, Hardware};
+use crate::protocol::{Coding, Confirm, End, Hardware, resolve_if};
 use crate::support::Invalid;
 use crate::units::{BitRate, Bytes, Picos};
 
 /// The most links that stand in for one port.
 const LARGEST_GANG: u64 = 10;
-/// Flit times for which an acknowledgement or a credit waits for a packet to ride on.
-const PATIENCE_FLITS: u64 = 128;
+/// By default, the flit times for which an acknowledgement or a credit waits for a packet to ride on.
+const ACK_DELAY_FLITS: u64 = 128;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -25,11 +25,37 @@ pub struct Settings {
     pub confirm: Confirm,
     /// In flits.
     pub replay_buffer: Option<u64>,
+    /// The line time that each flit takes beyond its own 16 B.
+    pub flit_overhead: Option<Bytes>,
+    /// Writes up to this long always carry an address extension.
+    pub extended_writes: Option<Bytes>,
+    /// Read responses longer than this always carry an address extension.
+    pub extended_responses: Option<Bytes>,
+    /// Whether a request's header names its requester and target, so that a change of either needs no address extension.
+    pub ids_in_header: bool,
+    /// How long an acknowledgement or a credit waits for a packet to ride on.
+    pub ack_delay: Option<Picos>,
+    /// Without an acknowledgement for this long, a sender replays.
+    pub replay_timeout: Option<Picos>,
+    /// Replays without progress before the link is down.
+    pub replay_limit: Option<u8>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { generation: None, link_latency: Picos::from_nanos(50), confirm: Confirm::LastWrite, replay_buffer: None }
+        Self {
+            generation: None,
+            link_latency: Picos::from_nanos(50),
+            confirm: Confirm::LastWrite,
+            replay_buffer: None,
+            flit_overhead: None,
+            extended_writes: None,
+            extended_responses: None,
+            ids_in_header: false,
+            ack_delay: None,
+            replay_timeout: None,
+            replay_limit: None,
+        }
     }
 }
 
@@ -38,22 +64,20 @@ impl Default for Settings {
 pub struct Generation {
     pub number: u8,
     gbps: u64,
-    /// Bytes of line time that a flit takes.
-    flit_bytes: u64,
     fec: Fec,
-    /// The most that the cores put in a packet.
-    pub cores: u64,
-    extends_writes: u16,
-    extends_responses: u16,
+    /// The defaults of the keys with these names.
+    flit_overhead: u64,
+    extended_writes: u64,
+    extended_responses: u64,
 }
 
 #[rustfmt::skip]
 static GENERATIONS: [Generation; 5] = [
-    Generation { number: 1, gbps: 160, flit_bytes: 16, fec: Fec::None,  cores: 256, extends_writes: 0,   extends_responses: 256 },
-    Generation { number: 2, gbps: 200, flit_bytes: 16, fec: Fec::None,  cores: 128, extends_writes: 0,   extends_responses: 256 },
-    Generation { number: 3, gbps: 200, flit_bytes: 16, fec: Fec::Rs544, cores: 128, extends_writes: 128, extends_responses: 256 },
-    Generation { number: 4, gbps: 200, flit_bytes: 17, fec: Fec::Rs544, cores: 128, extends_writes: 0,   extends_responses: 256 },
-    Generation { number: 5, gbps: 400, flit_bytes: 16, fec: Fec::Rs544, cores: 128, extends_writes: 256, extends_responses: 128 },
+    Generation { number: 1, gbps: 160, fec: Fec::None,  flit_overhead: 0, extended_writes: 0,   extended_responses: 256 },
+    Generation { number: 2, gbps: 200, fec: Fec::None,  flit_overhead: 0, extended_writes: 0,   extended_responses: 256 },
+    Generation { number: 3, gbps: 200, fec: Fec::Rs544, flit_overhead: 0, extended_writes: 128, extended_responses: 256 },
+    Generation { number: 4, gbps: 200, fec: Fec::Rs544, flit_overhead: 1, extended_writes: 0,   extended_responses: 256 },
+    Generation { number: 5, gbps: 400, fec: Fec::Rs544, flit_overhead: 0, extended_writes: 256, extended_responses: 128 },
 ];
 
 impl Settings {
@@ -61,14 +85,6 @@ impl Settings {
     pub fn resolve(&mut self, hardware: &Hardware, warnings: &mut Vec<String>) -> Result<NvLink, Invalid> {
         let (generation, gang) = self.generation(hardware.rate)?;
         let (rate, number) = (BitRate::gbps(generation.gbps), generation.number);
-        if gang > 1 {
-            let port = hardware.rate;
-            warnings
-                .push(format!("NVLink has no {port} link: each port is a gang of {gang} generation {number} links"));
-        }
-        if number == 1 && hardware.pod.hops > 0 {
-            warnings.push("NVLink generation 1 had no switch, so its use through one is assumed".into());
-        }
         hardware.warn_if_store_and_forward("NVLink", "packet", warnings);
         hardware.pod.check_address_bits(TARGET_SHIFT, "pod.fabric", "use a smaller workload")?;
         let fec = hardware.fec.unwrap_or(generation.fec);
@@ -78,11 +94,27 @@ impl Settings {
         }
 
         let latencies = Picos::from_nanos(1)..=Picos::from_micros(10);
-        let crossing = Invalid::unless_within("nvlink.link_latency", self.link_latency, latencies)?;
-        let flit_time = rate.time_to_send(Bytes(generation.flit_bytes));
+        let crossing = Invalid::unless_within("nvlink.link_latency", self.link_latency, latencies.clone())?;
+        let size = |key, setting: &mut Option<Bytes>, default, max| {
+            Invalid::unless_within(key, *setting.get_or_insert(Bytes(default)), Bytes(0)..=Bytes(max))
+                .map(|size| size.0)
+        };
+        let flit_overhead = size("nvlink.flit_overhead", &mut self.flit_overhead, generation.flit_overhead, 16)?;
+        let extended_writes =
+            size("nvlink.extended_writes", &mut self.extended_writes, generation.extended_writes, 1024)?;
+        let extended_responses =
+            size("nvlink.extended_responses", &mut self.extended_responses, generation.extended_responses, 1024)?;
+        let flit_time = rate.time_to_send(Bytes(u64::from(FLIT_BYTES) + flit_overhead));
+        let ack_delay = *self.ack_delay.get_or_insert(flit_time * ACK_DELAY_FLITS);
+        Invalid::unless_within("nvlink.ack_delay", ack_delay, latencies)?;
         let delay = flit_time + crossing + hardware.propagation;
         // From a packet starting until its acknowledgement is back, at worst.
-        let round_trip = delay * 2 + flit_time * (PATIENCE_FLITS + 3 * (TRAIN_FLITS + u64::from(MOST_FLITS)));
+        let round_trip = delay * 2 + ack_delay + flit_time * 3 * (TRAIN_FLITS + u64::from(MOST_FLITS));
+        let is_lossy = hardware.is_lossy(fec);
+        let timeout = resolve_if(is_lossy, &mut self.replay_timeout, round_trip * 4);
+        Invalid::unless_within("nvlink.replay_timeout", timeout, round_trip..=Picos::from_micros(10_000))?;
+        let limit = resolve_if(is_lossy, &mut self.replay_limit, replay::DEFAULT_LIMIT);
+        Invalid::unless_within("nvlink.replay_limit", limit, 1..=100)?;
         let (needed, window, most) = (round_trip / flit_time, u64::from(replay::WINDOW), 1 << 15);
         let usual = if number == 1 {
             window
@@ -109,10 +141,11 @@ impl Settings {
             wire: hardware.pod.wire,
             flit_time,
             delay,
-            patience: flit_time * PATIENCE_FLITS,
-            replay: replay::Config { buffer, grain, timeout: round_trip * 4, lossy: false },
-            extends_writes: generation.extends_writes,
-            extends_responses: generation.extends_responses,
+            patience: ack_delay,
+            replay: replay::Config { buffer, grain, timeout, limit, lossy: false },
+            extends_writes: extended_writes as u16,
+            extends_responses: extended_responses as u16,
+            ids_in_header: self.ids_in_header,
             copies_apart: hardware.qos == Some(true),
             recovery_delay: hardware.pod.recovery_delay,
         };
@@ -120,6 +153,14 @@ impl Settings {
         let (buffers, core_delay) = ([endpoint?, switch?], hardware.core_delay(crossing)?);
         let (gang, coding) = (gang as usize, Coding::plain(fec, rate));
         Ok(NvLink { generation, gang, confirm: self.confirm, coding, port, buffers, core_delay })
+    }
+
+    /// What a run with these resolved settings takes for granted.
+    pub fn assumptions(&self, hardware: &Hardware) -> Vec<&'static str> {
+        let is_switched_pascal = self.generation == Some(1) && hardware.pod.hops > 0;
+        Vec::from_iter(
+            is_switched_pascal.then_some("NVLink generation 1 had no switch, so its use through one is assumed"),
+        )
     }
 
     /// SHARP came with generation 4.

@@ -105,7 +105,7 @@ fn the_crc_catches_five_wrong_bits_and_a_burst_of_25_on_one_lane() {
 
 #[test]
 fn silence_brings_a_replay_from_the_last_ack_and_eight_take_the_link_down() {
-    let config = replay::Config { buffer: 1024, grain: 0, timeout: Picos(100), lossy: true };
+    let config = replay::Config { buffer: 1024, grain: 0, timeout: Picos(100), limit: 8, lossy: true };
     let (mut sender, mut receiver) = (Sender::new(config), Receiver::default());
     let packet = Header::of(Kind::Sequenced).with_following(16);
     // So many that the 11-bit IDs wrap. The last is lost, and so is the ACK of the one before.

@@ -32,6 +32,8 @@ pub struct Settings {
     pub timeout: Option<Picos>,
     /// How long an acknowledgement waits for a PDU to ride on.
     pub ack_delay: Option<Picos>,
+    /// Resends without progress before a connection fails.
+    pub retries: Option<u8>,
     /// Unsent commands on each VC.
     pub transmit_buffer: Option<Bytes>,
     /// Between the on-chip network and Ethernet, sending and receiving together.
@@ -63,6 +65,7 @@ impl Default for Settings {
             window: None,
             timeout: None,
             ack_delay: None,
+            retries: None,
             transmit_buffer: None,
             bridge_latency: Picos::from_nanos(100),
             partitions: None,
@@ -96,7 +99,7 @@ impl Settings {
         if reliable {
             classes[ACK_CLASS] = Class::light(0, format.frame_len(Format::EMPTY_PDU));
         }
-        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs544, ecn_capable: false, has_entropy: false };
+        let traffic = ethernet::Traffic { classes, usual_fec: Fec::Rs544, ecn_capable: false };
         let (packing, link) = (link.packing(pdu_limit)?, link.resolve(hardware, &traffic, warnings)?);
 
         let (mut reliability, mut partitions) = (None, vec![0]);
@@ -105,6 +108,7 @@ impl Settings {
                 window: ("sue.window", &mut self.window),
                 timeout: ("sue.timeout", &mut self.timeout),
                 ack_delay: ("sue.ack_delay", &mut self.ack_delay),
+                retries: ("sue.retries", &mut self.retries),
             };
             (reliability, partitions) =
                 (Some(Reliability::new(keys, pdu, &link, hardware)?), self.partitions(hardware)?);
@@ -178,6 +182,7 @@ impl Settings {
             ("sue.window", self.window.is_some()),
             ("sue.timeout", self.timeout.is_some()),
             ("sue.ack_delay", self.ack_delay.is_some()),
+            ("sue.retries", self.retries.is_some()),
             ("sue.partitions", self.partitions.is_some()),
         ];
         set.into_iter().find(|&(_, set)| set).map_or(Ok(()), |(key, _)| {

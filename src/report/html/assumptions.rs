@@ -13,14 +13,13 @@ pub const LIMITS: &str = "These are simulated figures. Only NVLink has been comp
 /// Of each fabric or pod, with its name.
 pub fn assumed(columns: &[(&str, &[Setting])]) -> Block {
     let mut grid = Grid::new("", columns.iter().map(|(name, _)| *name));
-    for Setting { key, .. } in columns.iter().flat_map(|(_, all)| *all).filter(|own| own.basis == "assumed") {
+    for Setting { key, .. } in columns.iter().flat_map(|(_, all)| *all).filter(|own| own.is_guess()) {
         if grid.rows.iter().all(|row| row[0] != *key) {
-            let value =
-                |all: &[Setting]| all.iter().find(|own| own.key == *key && own.basis == "assumed").map(Setting::text);
+            let value = |all: &[Setting]| all.iter().find(|own| own.key == *key && own.is_guess()).map(Setting::text);
             grid.row(key, columns.iter().map(|(_, all)| value(all).unwrap_or("-".into())));
         }
     }
-    Block::FoldedTable(format!("The {} settings that we assume", grid.rows.len() - 1), grid)
+    Block::FoldedTable(format!("The {} settings that we assume or fitted", grid.rows.len() - 1), grid)
 }
 
 /// As a file that runs the same.

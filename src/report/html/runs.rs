@@ -8,23 +8,25 @@ use crate::pod::PARTS;
 use crate::report::comparison::{self, DIFFERENCES, EQUAL_HARDWARE};
 use crate::report::format::{capitalised, significant, time, words};
 use crate::report::table;
+use crate::scenario::title;
 use crate::study::{Comparison, Figures, LatencySplit, Measure, Operations, PortFigures, Unit};
-use crate::support::text::list;
 
 pub fn of_run(run: &Figures) -> Page {
     let headline = match run {
-        _ if run.stalled => format!("{} did not finish", run.fabric),
-        _ if run.aborted => format!("On {}, the job was aborted after {}", run.fabric, time(run.completion_ns)),
+        _ if run.stalled => format!("{} did not finish", run.title()),
+        _ if run.aborted => format!("On {}, the job was aborted after {}", run.title(), time(run.completion_ns)),
         _ if run.whole.operations.failed > 0 => {
             format!(
                 "On {}, {} of {} operations failed",
-                run.fabric, run.whole.operations.failed, run.whole.operations.issued
+                run.title(),
+                run.whole.operations.failed,
+                run.whole.operations.issued
             )
         }
         Figures { whole: Operations { latency_ns: Some(latency), .. }, .. } if Measure::of(run) == Measure::Tail => {
-            format!("{} has a P99 latency of {}", run.fabric, time(latency.p99))
+            format!("{} has a P99 latency of {}", run.title(), time(latency.p99))
         }
-        _ => format!("{} takes {}", run.fabric, time(run.completion_ns)),
+        _ => format!("{} takes {}", run.title(), time(run.completion_ns)),
     };
     let mut page = Page::new("Run", run.heading.clone(), headline);
     let tail = run.whole.latency_ns.map_or(String::new(), |own| {
@@ -47,38 +49,26 @@ pub fn of_run(run: &Figures) -> Page {
 }
 
 pub fn of_comparison(all: &Comparison) -> Page {
-    let (runs, measure) = (all.figures(), Measure::of(all.figures()[0]));
-    let mut ranked = Vec::from_iter(runs.iter().filter_map(|run| Some((&*run.fabric, measure.read(run)?))));
-    ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let (leaders, rest) = ranked.split_at(ranked.partition_point(|own| Measure::order(ranked[0].1, own.1).is_eq()));
-    let headline = match (leaders, measure) {
-        ([], _) => "No fabric did all its work".into(),
-        ([(name, value)], _) if runs.len() > 1 && rest.is_empty() => {
-            format!("Only {name} did all its work, with a {} of {}", measure.name(), time(*value))
-        }
-        ([(name, value)], Measure::Time) => format!("{name} is fastest, at {}", time(*value)),
-        ([(name, value)], Measure::Tail) => format!("{name} has the lowest P99 latency, {}", time(*value)),
-        ([(_, value), ..], _) => format!(
-            "{} are level, with a {} of {}",
-            list(leaders.iter().map(|own| own.0)),
-            measure.name(),
-            time(*value)
-        ),
+    let runs = all.figures();
+    let measure = all.measure;
+    let ranked = &all.standings;
+    let headline = match (&all.verdict, &ranked[..]) {
+        (Some(verdict), _) => verdict.headline.clone(),
+        (None, _) if all.partial => "The comparison was stopped before its end".into(),
+        (None, []) => "No fabric did all its work".into(),
+        (None, [only, ..]) if runs.len() > 1 => format!("Only {} did all its work", title(&only.fabric)),
+        (None, [only, ..]) => format!("{} has no other fabric to be compared with", title(&only.fabric)),
     };
     let mut page = Page::new("Comparison", runs[0].heading.clone(), headline);
-    let behind = |(name, value): &(&str, f64)| match value / ranked[0].1 {
-        ratio @ 2.0.. => format!("{name} by {ratio:.1} times"),
-        ratio => format!("{name} by {:.1}%", 100.0 * (ratio - 1.0)),
-    };
-    page.finding.extend((!rest.is_empty()).then(|| format!("Behind are {}.", list(rest.iter().map(behind)))));
+    page.finding.extend(all.verdict.as_ref().map(|verdict| verdict.detail.clone()));
     page.finding.extend(all.equal_hardware.then(|| EQUAL_HARDWARE.into()));
     explain(&mut page, &runs);
     page.finding.extend(all.sensitivity.iter().filter_map(|study| comparison::sensitivity(study).pop()));
     page.finding.extend(comparison::refusals(all));
 
-    let bars = |title: &str, caption: &str, unit, value: &dyn Fn(&Figures) -> Option<f64>| {
-        let series = vec![Series::new(title, runs.iter().map(|run| value(run)))];
-        Chart::new(title, caption, Plot::Bars { unit, labels: names(&runs), series })
+    let bars = |name: &str, caption: &str, unit, value: &dyn Fn(&Figures) -> Option<f64>| {
+        let series = vec![Series::new(name, runs.iter().map(|run| value(run)))];
+        Chart::new(name, caption, Plot::Bars { unit, labels: names(&runs), series })
     };
     let caption =
         if ranked.len() < runs.len() { "A fabric that did not do all its work has no bar." } else { "Less is better." };
@@ -96,7 +86,7 @@ pub fn of_comparison(all: &Comparison) -> Page {
             }),
         );
     }
-    page.section("Result", [Block::Charts(charts)]);
+    page.section("Result", [Block::Table(comparison::standings(all)), Block::Charts(charts)]);
     body(&mut page, &runs);
     if let Some(study) = &all.sensitivity {
         let texts = |lines: Vec<String>| lines.into_iter().map(Block::Text);
@@ -121,14 +111,14 @@ pub fn of_comparison(all: &Comparison) -> Page {
 }
 
 fn names(runs: &[&Figures]) -> Vec<String> {
-    runs.iter().map(|run| run.fabric.clone()).collect()
+    runs.iter().map(|run| run.title().into()).collect()
 }
 
 /// Bottlenecks, failures and problems.
 fn explain(page: &mut Page, runs: &[&Figures]) {
     page.finding.extend(table::bottlenecks(runs));
     page.problems
-        .extend(runs.iter().flat_map(|run| run.problems.iter().map(|problem| format!("{}: {problem}", run.fabric))));
+        .extend(runs.iter().flat_map(|run| run.problems.iter().map(|problem| format!("{}: {problem}", run.title()))));
 }
 
 fn body(page: &mut Page, runs: &[&Figures]) {
@@ -155,10 +145,13 @@ fn body(page: &mut Page, runs: &[&Figures]) {
 }
 
 fn end(page: &mut Page, runs: &[&Figures], differences: Vec<Block>) {
-    let columns = Vec::from_iter(runs.iter().map(|run| (&*run.fabric, &run.settings[..])));
-    let first = [Block::Text(assumptions::LIMITS.into()), Block::List(Figures::warnings_of(runs))];
+    let columns = Vec::from_iter(runs.iter().map(|run| (run.title(), &run.settings[..])));
+    let first = [
+        Block::Text(assumptions::LIMITS.into()),
+        Block::List([table::assumptions(runs), Figures::merge_lines(runs, |run| &run.warnings)].concat()),
+    ];
     page.section("Assumptions", first.into_iter().chain(differences).chain([assumptions::assumed(&columns)]));
-    page.section("Scenario", runs.iter().map(|run| assumptions::scenario(&run.fabric, &run.settings, &run.scenario)));
+    page.section("Scenario", runs.iter().map(|run| assumptions::scenario(run.title(), &run.settings, &run.scenario)));
 }
 
 /// A bar for each run, of the parts that any has.
@@ -215,7 +208,7 @@ fn tails(runs: &[&Figures]) -> Option<Chart> {
     let (least, most) = (latencies().reduce(f64::min)?, latencies().reduce(f64::max)?);
     let series = runs
         .iter()
-        .map(|run| Series::new(&run.fabric, run.tail.iter().map(|&(latency, share)| (latency, Some(share)))))
+        .map(|run| Series::new(run.title(), run.tail.iter().map(|&(latency, share)| (latency, Some(share)))))
         .collect();
     let (x, y) = (
         Axis::new("latency", Unit::Ns).log(least > 0.0 && most > 20.0 * least),
@@ -223,7 +216,8 @@ fn tails(runs: &[&Figures]) -> Option<Chart> {
     );
     let caption = format!(
         "Read P99 at 1%, and P99.9 at 0.1%. {} has {} operations.",
-        runs[0].fabric, runs[0].whole.operations.completed
+        runs[0].title(),
+        runs[0].whole.operations.completed
     );
     Some(
         Chart::new(
@@ -240,7 +234,7 @@ fn goodput_over_time(runs: &[&Figures]) -> Option<Chart> {
         let own = run.goodput_over_time.as_ref()?;
         let middle =
             |(index, &rate): (usize, &f64)| (((index as f64 + 0.5) * own.step_ns).min(run.completion_ns), Some(rate));
-        Some(Series::new(&run.fabric, own.pod_gbps.iter().enumerate().map(middle)))
+        Some(Series::new(run.title(), own.pod_gbps.iter().enumerate().map(middle)))
     };
     let marks = Vec::from_iter(runs[0].faults.iter().take(16).map(|fault| (fault.at_ns, fault.kind.name())));
     let (x, y, series) = (
@@ -272,5 +266,5 @@ fn link_use(run: &Figures) -> Option<Chart> {
     let series =
         rows.into_iter().map(|((way, number), cells)| Series::new(format!("link {number} {way}"), cells)).collect();
     let columns = (0..nodes).step_by(group.into()).map(label).collect();
-    Some(Chart::new(&run.fabric, "", Plot::Heat { unit: Unit::Share, x: "accelerator", columns, series }))
+    Some(Chart::new(run.title(), "", Plot::Heat { unit: Unit::Share, x: "accelerator", columns, series }))
 }

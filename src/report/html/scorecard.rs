@@ -2,25 +2,26 @@
 
 use super::chart::{Axis, Chart, Plot, Series};
 use super::{Block, Page, assumptions};
-use crate::report::comparison::{DIFFERENCES, differences};
+use crate::report::comparison::{DIFFERENCES, EQUAL_HARDWARE, differences};
 use crate::report::format::capitalised;
 use crate::report::scorecard::{self as text, CLAIMS, FACTS, INTEROPERATION, RANKINGS};
-use crate::study::{Claim, Measure, Ranking, Scorecard, Sheet, Unit};
-use crate::support::text::list;
+use crate::scenario::title;
+use crate::study::{Claim, Ranking, Scorecard, Sheet, Unit};
 
 pub fn page(card: &Scorecard) -> Page {
-    let (headline, winners) = winners(card);
-    let mut page = Page::new("Scorecard", vec![card.pod.clone(), text::method(card)], headline);
-    page.finding.extend(winners);
-    page.finding.extend(card.claims.iter().map(|own| format!("\u{201C}{}.\u{201D} {}", own.claim, own.verdict)));
-    page.finding.push(
-        "To win, the best flit fabric must be more than 10% ahead of the best Ethernet fabric. Less is close.".into(),
-    );
+    let mut page = Page::new("Scorecard", vec![card.pod.clone(), text::method(card)], headline(card));
+    page.finding.push(card.recommendation.clone());
     page.problems = card.problems().into();
 
-    let map = |title, ratios: fn(&Ranking) -> &Vec<Option<f64>>| {
+    page.section("Recommendation", [Block::List(text::verdicts(card)), Block::Text(EQUAL_HARDWARE.into())]);
+
+    let map = |name, ratios: fn(&Ranking) -> &Vec<Option<f64>>| {
         let series = card.rankings.iter().map(|own| Series::new(own.work, ratios(own).clone())).collect();
-        Chart::new(title, "", Plot::Heat { unit: Unit::Ratio, x: "", columns: card.fabrics.clone(), series })
+        Chart::new(
+            name,
+            "",
+            Plot::Heat { unit: Unit::Ratio, x: "", columns: card.titles().map(String::from).collect(), series },
+        )
     };
     let maps =
         vec![map("As configured", |own| &own.as_configured), map("On equal hardware", |own| &own.equal_hardware)];
@@ -61,11 +62,11 @@ pub fn page(card: &Scorecard) -> Page {
         [Block::Table(text::facts(card, &card.interoperation))],
     );
 
-    let columns = Vec::from_iter(card.fabrics.iter().zip(&card.settings).map(|(name, own)| (&**name, &own[..])));
+    let columns = Vec::from_iter(card.titles().zip(&card.settings).map(|(name, own)| (name, &own[..])));
     let refusals = card.refusals.iter().map(|refusal| format!("A trial was refused by {refusal}"));
     let mut blocks = vec![
         Block::Text(assumptions::LIMITS.into()),
-        Block::List(card.warnings().iter().cloned().chain(refusals).collect()),
+        Block::List(card.assumptions.iter().chain(card.warnings()).cloned().chain(refusals).collect()),
     ];
     blocks.extend((!card.differences.is_empty()).then(|| Block::Heading(DIFFERENCES.into())));
     blocks.extend([Block::Table(differences(&card.fabrics, &card.differences)), assumptions::assumed(&columns)]);
@@ -77,32 +78,22 @@ pub fn page(card: &Scorecard) -> Page {
     page
 }
 
-/// A headline, and who is first at what.
-fn winners(card: &Scorecard) -> (String, Option<String>) {
-    let is_first = |own: &&Ranking, fabric: usize| {
-        own.as_configured[fabric].is_some_and(|ratio| Measure::order(1.0, ratio).is_eq())
-    };
-    let firsts = |fabric| Vec::from_iter(card.rankings.iter().filter(|own| is_first(own, fabric)).map(|own| own.work));
-    let mut winners = Vec::from_iter(card.fabrics.iter().enumerate().map(|(index, name)| (name, firsts(index))));
-    winners.retain(|(_, works)| !works.is_empty());
-    winners.sort_by_key(|(_, works)| std::cmp::Reverse(works.len()));
-    let said =
-        Vec::from_iter(winners.iter().map(|(name, works)| format!("{name} is first at {}.", list(works)))).join(" ");
-    match &winners[..] {
-        [] => ("No fabric could be ranked".into(), None),
-        [(name, works)] if works.len() == card.rankings.len() => {
-            (format!("{name} is first at every kind of work"), None)
+/// It names a fabric only if that is first at every kind of work, on equal hardware too.
+fn headline(card: &Scorecard) -> String {
+    let firsts = Vec::from_iter(card.rankings.iter().filter_map(|ranking| Some(&ranking.verdict.as_ref()?.first)));
+    match firsts.first() {
+        _ if card.partial => "The scorecard was stopped before its end".into(),
+        None => "No fabric could be ranked".into(),
+        Some(first) if first.len() == 1 && firsts.iter().all(|other| other == first) => {
+            format!("{} is first at every kind of work", title(&first[0]))
         }
-        [(_, works), ..] if works.len() == card.rankings.len() => {
-            ("Several fabrics share first places".into(), Some(said))
-        }
-        _ => ("The best fabric depends on the work".into(), Some(said)),
+        Some(_) => "Which fabric for which work".into(),
     }
 }
 
 fn curve(card: &Scorecard, sheet: &Sheet) -> Chart {
     let line = |(index, name)| Series::new(name, sheet.rows.iter().filter_map(|row| Some((row.x?, row.values[index]))));
-    let series = card.fabrics.iter().enumerate().map(|(index, name): (usize, &String)| line((index, name)));
+    let series = card.titles().enumerate().map(|(index, name)| line((index, name)));
     Chart::new(
         &sheet.title,
         "",
@@ -118,7 +109,7 @@ fn claim(card: &Scorecard, claim: &Claim) -> Vec<Block> {
                 Some((row.x?, row.values[index].zip(best(&row.values)).map(|(own, best)| own / best)))
             })
         };
-        let series = card.fabrics.iter().enumerate().map(|(index, name)| Series::new(name, line(index)));
+        let series = card.titles().enumerate().map(|(index, name)| Series::new(name, line(index)));
         let name = sheet.rows[1]
             .label
             .split_once(' ')

@@ -1,4 +1,4 @@
-//! The delays, FEC and buffers that are not the same for all the fabrics of a comparison.
+//! The settings that are not the same for all the fabrics of a comparison.
 
 use serde::Serialize;
 
@@ -21,26 +21,8 @@ pub struct Valued {
     pub basis: &'static str,
 }
 
-/// How the keys of such things end.
-const ENDINGS: [&str; 17] = [
-    "latency",
-    "delay",
-    "delays",
-    "wait",
-    "timeout",
-    "cable",
-    "fec",
-    "interleave",
-    "buffer",
-    "window",
-    "credits",
-    "headroom",
-    "outstanding",
-    "outstanding_bytes",
-    "memory_bandwidth",
-    "ucie_rate",
-    "in_network",
-];
+/// Keys that name the row, or that the rows for the port rate and the FEC stand for.
+const NOT_LISTED: [&str; 3] = ["pod.fabric", "link.rate", "link.fec"];
 
 type Row<'a> = (&'a Parts, &'a [Setting]);
 
@@ -62,9 +44,8 @@ impl Difference {
             derived("delay of a stack", is_stack_delay, |parts| rounded(parts.stack_delay)),
         ];
         for Setting { key, .. } in rows.iter().flat_map(|(_, settings)| *settings) {
-            let is_derived = key == "link.fec" || is_link_delay(key) || is_stack_delay(key);
-            if ENDINGS.iter().any(|end| key.ends_with(end)) && !is_derived && all.iter().all(|known| known.name != *key)
-            {
+            let is_listed = !NOT_LISTED.contains(&key.as_str()) && !is_link_delay(key) && !is_stack_delay(key);
+            if is_listed && all.iter().all(|known| known.name != *key) {
                 let valued = |(_, settings): &Row| {
                     settings
                         .iter()

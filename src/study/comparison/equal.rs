@@ -1,13 +1,45 @@
-//! The same hardware under every protocol.
+//! The keys that put the same hardware under every protocol.
 
+use serde_json::Value;
+
+use super::quantity::magnitude;
 use crate::scenario::Layered;
 use crate::study::Setting;
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::figures::Parts;
 use crate::units::Picos;
 
-/// What a variant, a switch's preset or a protocol's tags can make differ. Each row is given the first's.
-const SHARED: [&str; 13] = [
+/// One kind of difference that equal hardware removes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Factor {
+    Devices,
+    InNetwork,
+    Stacks,
+    Overheads,
+    Links,
+    Timers,
+}
+
+impl Factor {
+    /// In the order in which they are applied. The defaults of timers follow from all the others.
+    pub const ALL: [Self; 6] =
+        [Self::Devices, Self::InNetwork, Self::Stacks, Self::Overheads, Self::Links, Self::Timers];
+
+    /// Completes the sentence "The lead rests on ...".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Devices => "differences between the switches or the endpoints",
+            Self::InNetwork => "which switches compute (`switch.in_network`)",
+            Self::Stacks => "the delays of the Ethernet stacks",
+            Self::Overheads => "overheads that we assume or fitted to silicon",
+            Self::Links => "the assumed delays of links",
+            Self::Timers => "assumed timers and windows",
+        }
+    }
+}
+
+/// What a variant or a switch's preset can make differ. Each row is given the first row's value.
+const DEVICE_KEYS: [&str; 14] = [
     "link.cable",
     "link.medium",
     "link.module_latency",
@@ -17,64 +49,182 @@ const SHARED: [&str; 13] = [
     "switch.reduction_buffer",
     "switch.reduction_latency",
     "endpoint.latency",
+    "endpoint.store_size",
     "endpoint.buffer",
     "endpoint.die_delays",
     "endpoint.memory_bandwidth",
     "endpoint.outstanding_bytes",
 ];
-const TAGS: &str = "endpoint.outstanding";
 
-/// The keys that give one fabric the common hardware.
-#[derive(Clone, Default)]
-pub struct Levelling(Vec<(&'static str, toml::Value)>);
+/// Keys that mean the same in different protocols. Where they are guesses, each row is given the largest.
+const TIMER_KEYS: [&[&str]; 9] = [
+    &["endpoint.timeout"],
+    &["link.retrain_time"],
+    &["sue.window", "ethlink.window"],
+    &["sue.ack_delay", "ethlink.ack_delay"],
+    &["sue.timeout", "ethlink.timeout"],
+    &["sue.retries", "ethlink.retries"],
+    &["sue.transmit_buffer", "eth-x.transmit_buffer", "ethlink.transmit_buffer"],
+    &["ethernet.replay_timeout", "nvlink.replay_timeout"],
+    &["ethernet.replay_limit", "nvlink.replay_limit"],
+];
 
-fn find<'a>(settings: &'a [Setting], key: &str) -> Option<&'a serde_json::Value> {
-    settings.iter().find(|own| own.key == key).map(|own| &own.value)
+/// UALink is simulated as its specification allows at best. Where they are guesses, these keys take the values that
+/// spare the other protocols what their public descriptions do not require.
+fn without_overheads() -> [(&'static str, Value); 7] {
+    [
+        ("nvlink.flit_overhead", "0B".into()),
+        ("nvlink.extended_writes", "0B".into()),
+        ("nvlink.extended_responses", "256B".into()),
+        ("nvlink.ids_in_header", true.into()),
+        ("eth-x.ucie_rate", "1000Tb/s".into()),
+        ("sue.response_size", "8B".into()),
+        ("ethlink.response_size", "8B".into()),
+    ]
 }
 
-impl Levelling {
-    pub fn apply(&self, scenario: &mut Layered) {
-        self.0.iter().for_each(|(key, value)| scenario.choose(key, value.clone(), "equal hardware"));
-    }
+/// The keys that give one fabric the common hardware.
+#[derive(Clone, Default, PartialEq)]
+pub struct EqualHardware(Vec<(&'static str, Value)>);
 
-    /// For each row. One that is refused anyway has none.
-    pub fn of(rows: &[Layered], sources: &Sources) -> Vec<Self> {
-        let resolve = |row: &Layered, keys: &Self| {
-            let mut row = row.clone();
-            keys.apply(&mut row);
-            Experiment::with(row, sources, false).ok().map(|ready| (Parts::of(&ready), Setting::all(&ready)))
-        };
-        let mut all = vec![Self::default(); rows.len()];
-        let given: Vec<_> = rows.iter().filter_map(|row| Some(resolve(row, &Self::default())?.1)).collect();
-        let values = |key| given.iter().filter_map(move |settings| find(settings, key));
-        let differs = |key| values(key).any(|value| Some(value) != values(key).next());
-        let mut shared =
-            Vec::from_iter(SHARED.into_iter().filter(|key| differs(key)).map(|key| (key, values(key).next())));
-        if differs(TAGS) {
-            shared.push((TAGS, values(TAGS).min_by_key(|tags| tags.as_u64())));
-            // Once the tags are set, the bytes have no default.
-            shared.push(("endpoint.outstanding_bytes", values("endpoint.outstanding_bytes").next()));
-        }
-        for (row, Self(keys)) in rows.iter().zip(&mut all) {
-            keys.extend(shared.iter().filter_map(|&(key, value)| Some((key, toml::Value::try_from(value?).ok()?))));
-            keys.extend(row.protocol.delays.1.iter().map(|&key| (key, 0.into())));
-            // A fabric that cannot have one of these keeps its own, and is listed as different.
-            for (key, value) in [("link.fec", "rs544".into()), ("switch.in_network", true.into())] {
-                let tried = Self([&keys[..], &[(key, value)]].concat());
-                if differs(key) && resolve(row, &tried).is_some() {
-                    *keys = tried.0;
-                }
+impl EqualHardware {
+    /// Makes `factors` equal among `scenarios`. A scenario that is refused anyway gets no keys.
+    pub fn of(scenarios: &[Layered], sources: &Sources, factors: &[Factor]) -> Vec<Self> {
+        let mut rows = Vec::from_iter(scenarios.iter().map(|scenario| Row::new(scenario, sources)));
+        let mut accepted = Vec::from_iter(rows.iter_mut().flatten());
+        for factor in factors {
+            match factor {
+                Factor::Devices => equalise_devices(&mut accepted),
+                Factor::InNetwork => set_if_different(&mut accepted, "switch.in_network", &true.into()),
+                Factor::Stacks => accepted.iter_mut().for_each(|row| row.remove_stack_delays()),
+                Factor::Overheads => accepted.iter_mut().for_each(|row| row.remove_overheads()),
+                Factor::Links => equalise_links(&mut accepted),
+                Factor::Timers => equalise_timers(&mut accepted),
             }
         }
-
-        // Part of a link's delay is the time to gather codewords, which no key can shorten. So all take the longest.
-        let levelled: Vec<_> = rows.iter().zip(&all).map(|(row, keys)| resolve(row, keys)).collect();
-        let longest = levelled.iter().flatten().map(|(parts, _)| parts.link_delay).max().unwrap_or_default();
-        for ((row, Self(keys)), own) in rows.iter().zip(&mut all).zip(&levelled) {
-            let (key, Some((parts, settings))) = (row.protocol.delays.0, own) else { continue };
-            let given: Option<Picos> = find(settings, key).and_then(|value| value.as_str()?.parse().ok());
-            keys.extend(given.map(|given| (key, (given + (longest - parts.link_delay)).to_string().into())));
-        }
-        all
+        rows.into_iter().map(|row| row.map(|row| row.keys).unwrap_or_default()).collect()
     }
+
+    pub fn apply(&self, scenario: &mut Layered) {
+        for (key, value) in &self.0 {
+            scenario.choose(key, toml::Value::try_from(value).expect("a setting is TOML"), "equal hardware");
+        }
+    }
+
+    /// Whether the fabric has the common hardware already.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// One fabric, with the keys that it has been given so far and the settings that follow from them.
+struct Row<'a> {
+    scenario: &'a Layered,
+    sources: &'a Sources,
+    keys: EqualHardware,
+    settings: Vec<Setting>,
+    link_delay: Picos,
+}
+
+impl<'a> Row<'a> {
+    fn new(scenario: &'a Layered, sources: &'a Sources) -> Option<Self> {
+        Self::resolve(scenario, sources, EqualHardware::default())
+    }
+
+    fn resolve(scenario: &'a Layered, sources: &'a Sources, keys: EqualHardware) -> Option<Self> {
+        let mut changed = scenario.clone();
+        keys.apply(&mut changed);
+        let experiment = Experiment::with(changed, sources, false).ok()?;
+        let settings = Setting::all(&experiment);
+        Some(Self { scenario, sources, keys, settings, link_delay: Parts::of(&experiment).link_delay })
+    }
+
+    fn value(&self, key: &str) -> Option<&Value> {
+        self.settings.iter().find(|setting| setting.key == key).map(|setting| &setting.value)
+    }
+
+    fn is_guess(&self, key: &str) -> bool {
+        self.settings.iter().any(|setting| setting.key == key && setting.is_guess())
+    }
+
+    /// Sets the keys together. If the fabric refuses that, it takes those that it can. It keeps its own value of any
+    /// other, which the comparison then lists as a difference.
+    fn set(&mut self, keys: Vec<(&'static str, Value)>) {
+        if keys.iter().all(|(key, value)| self.value(key) == Some(value)) {
+            return;
+        }
+        let all = EqualHardware([&self.keys.0[..], &keys[..]].concat());
+        match Self::resolve(self.scenario, self.sources, all) {
+            Some(row) => *self = row,
+            None if keys.len() > 1 => keys.into_iter().for_each(|key| self.set(vec![key])),
+            None => {}
+        }
+    }
+
+    /// The flit fabrics have no stack delay of their own.
+    fn remove_stack_delays(&mut self) {
+        self.set(self.scenario.protocol.delays.1.iter().map(|&key| (key, "0ns".into())).collect());
+    }
+
+    fn remove_overheads(&mut self) {
+        // Where responses can come late, a tag needs the bytes that a short response lacks.
+        let has_timeout = self.value("endpoint.timeout").is_some();
+        let applies = |key: &str| self.is_guess(key) && !(has_timeout && key.ends_with(".response_size"));
+        let keys = without_overheads().into_iter().filter(|(key, _)| applies(key)).collect();
+        self.set(keys);
+    }
+}
+
+/// The values of a key in the rows that have it, unless they are all the same.
+fn differing_values(rows: &[&mut Row], key: &str) -> Option<Vec<Value>> {
+    let values = Vec::from_iter(rows.iter().filter_map(|row| row.value(key).cloned()));
+    values.iter().any(|value| *value != values[0]).then_some(values)
+}
+
+fn set_if_different(rows: &mut [&mut Row], key: &'static str, value: &Value) {
+    if differing_values(rows, key).is_some() {
+        rows.iter_mut().for_each(|row| row.set(vec![(key, value.clone())]));
+    }
+}
+
+fn equalise_devices(rows: &mut [&mut Row]) {
+    let mut keys = Vec::new();
+    for key in DEVICE_KEYS {
+        if let Some(values) = differing_values(rows, key) {
+            keys.push((key, values[0].clone()));
+        }
+    }
+    if let Some(tags) = differing_values(rows, "endpoint.outstanding") {
+        keys.extend(tags.into_iter().min_by_key(Value::as_u64).map(|fewest| ("endpoint.outstanding", fewest)));
+        // Once the tags are set, the bytes have no default.
+        let key = "endpoint.outstanding_bytes";
+        keys.extend(rows.iter().find_map(|row| row.value(key)).map(|bytes| (key, bytes.clone())));
+    }
+    rows.iter_mut().for_each(|row| row.set(keys.clone()));
+}
+
+/// Part of a link's delay is the time to gather codewords, which no key can shorten. So all take the longest delay.
+fn equalise_links(rows: &mut [&mut Row]) {
+    set_if_different(rows, "link.fec", &"rs544".into());
+    let longest = rows.iter().map(|row| row.link_delay).max().unwrap_or_default();
+    for row in rows {
+        let key = row.scenario.protocol.delays.0;
+        if let Some(given) = row.value(key).and_then(magnitude) {
+            let delay = Picos(given) + (longest - row.link_delay);
+            row.set(vec![(key, delay.to_string().into())]);
+        }
+    }
+}
+
+fn equalise_timers(rows: &mut [&mut Row]) {
+    let mut keys = vec![Vec::new(); rows.len()];
+    for family in TIMER_KEYS {
+        let guessed = |row: &Row| family.iter().copied().find(|key| row.is_guess(key));
+        let values = rows.iter().filter_map(|row| row.value(guessed(row)?));
+        let Some(largest) = values.max_by_key(|value| magnitude(value)) else { continue };
+        for (row, keys) in rows.iter().zip(&mut keys) {
+            keys.extend(guessed(row).map(|key| (key, largest.clone())));
+        }
+    }
+    rows.iter_mut().zip(keys).for_each(|(row, keys)| row.set(keys));
 }

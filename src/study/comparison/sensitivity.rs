@@ -1,53 +1,16 @@
 //! Whether a ranking rests on our guesses. These types are the JSON format, field for field.
 
 use std::cmp::Ordering;
+use std::sync::LazyLock;
 
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::scenario::Layered;
+use super::measure::Measure;
+use super::quantity::scaled;
+use crate::scenario::{Layered, SCHEMA, title};
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::{Figures, Options, Setting, parallel};
-use crate::units::{BitRate, Bytes, Millimetres, Picos};
-
-/// Figures that are nearer than this share are level.
-const LEVEL: f64 = 0.005;
-
-/// What fabrics are ranked by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Measure {
-    #[serde(rename = "completion_ns")]
-    Time,
-    #[serde(rename = "latency_ns.p99")]
-    Tail,
-}
-
-impl Measure {
-    /// Where operations are offered at a rate, the time of the run is mostly that of the offer.
-    pub fn of(run: &Figures) -> Self {
-        if Self::is_offered(&run.settings) && run.whole.latency_ns.is_some() { Self::Tail } else { Self::Time }
-    }
-
-    /// Whether every workload has a `load`.
-    pub fn is_offered(settings: &[Setting]) -> bool {
-        let count = |end| settings.iter().filter(|own| own.key.ends_with(end)).count();
-        count(".load") == count(".kind") && count(".load") > 0
-    }
-
-    pub fn name(self) -> &'static str {
-        ["time", "P99 latency"][self as usize]
-    }
-
-    /// In nanoseconds, for a run that did all its work.
-    pub fn read(self, run: &Figures) -> Option<f64> {
-        let value = if self == Self::Time { Some(run.completion_ns) } else { run.whole.latency_ns.map(|own| own.p99) };
-        value.filter(|_| run.problems.is_empty() && !run.aborted && run.whole.operations.failed == 0)
-    }
-
-    pub fn order(a: f64, b: f64) -> Ordering {
-        if (a - b).abs() <= LEVEL * a.min(b) { Ordering::Equal } else { a.total_cmp(&b) }
-    }
-}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Sensitivity {
@@ -56,7 +19,7 @@ pub struct Sensitivity {
     pub ranking: Vec<Ranked>,
     /// The largest effects first.
     pub moves: Vec<Move>,
-    /// Assumed keys that have no half or double.
+    /// Assumed or fitted keys that have no other value to try.
     pub not_moved: Vec<String>,
 }
 
@@ -66,11 +29,11 @@ pub struct Ranked {
     pub value_ns: f64,
 }
 
-/// One key, moved at once on every fabric for which it is assumed.
+/// One key, moved at once on every fabric for which it is assumed or fitted.
 #[derive(Clone, Debug, Serialize)]
 pub struct Move {
     pub key: String,
-    /// `halved`, `doubled` or `flipped`.
+    /// `halved`, `doubled`, `flipped`, or `changed` to another of its names.
     pub how: &'static str,
     pub runs: Vec<Moved>,
     /// The largest change of any fabric's figure, as a share.
@@ -89,82 +52,105 @@ pub struct Moved {
     pub error: Option<String>,
 }
 
-/// Its other values, if it is a quantity or a switch.
-fn moves(value: &Value) -> Vec<(&'static str, Value)> {
-    fn scaled(value: &Value, scale: fn(u64) -> u64) -> Option<Value> {
-        let Value::String(text) = value else {
-            let list = value.as_array().and_then(|list| list.iter().map(|own| scaled(own, scale)).collect());
-            let halves = |share: f64| share * scale(2) as f64 / 2.0;
-            return list
-                .or(value.as_u64().map(|count| scale(count).into()))
-                .or(value.as_f64().map(|share| halves(share).into()));
-        };
-        let time = text.parse().map(|Picos(own)| Picos(scale(own)).to_string());
-        // As a size, `3m` would be 3 MiB.
-        let length = time.or_else(|_| text.parse().map(|Millimetres(own)| Millimetres(scale(own)).to_string()));
-        let size = length.or_else(|_| text.parse().map(|Bytes(own)| Bytes(scale(own)).to_string()));
-        size.or_else(|_| text.parse().map(|BitRate(own)| BitRate(scale(own)).to_string())).ok().map(Into::into)
+/// The names that a key takes, if it is a choice among names.
+fn choices(key: &str) -> Vec<Value> {
+    static PARSED: LazyLock<Value> = LazyLock::new(|| serde_json::from_str(SCHEMA).expect("the schema is JSON"));
+    let definition = &PARSED["definitions"][key];
+    let alternatives = definition["oneOf"].as_array().into_iter().flatten();
+    let mut names = Vec::new();
+    for part in alternatives.chain([definition]) {
+        names.extend(part["enum"].as_array().into_iter().flatten().cloned());
+        names.extend(part.get("const").cloned());
     }
-    let all = [
-        ("halved", scaled(value, |own| own.div_ceil(2))),
-        ("doubled", scaled(value, |own| own.saturating_mul(2))),
-        ("flipped", value.as_bool().map(|is_on| (!is_on).into())),
-    ];
-    all.into_iter().filter_map(|(how, moved)| Some((how, moved.filter(|moved| moved != value)?))).collect()
+    names
+}
+
+/// The other values to try for a setting, each with the word for the move.
+fn other_values(Setting { key, value, .. }: &Setting) -> Vec<(&'static str, Value)> {
+    let mut all = Vec::from_iter(choices(key).into_iter().map(|name| ("changed", name)));
+    all.extend(scaled(value, 0.5).map(|half| ("halved", half)));
+    all.extend(scaled(value, 2.0).map(|double| ("doubled", double)));
+    all.extend(value.as_bool().map(|is_on| ("flipped", Value::from(!is_on))));
+    all.retain(|(_, other)| other != value);
+    all
+}
+
+/// One run of the study: one fabric with one setting moved.
+struct Job<'a> {
+    scenario: &'a Layered,
+    baseline: &'a Figures,
+    key: &'a str,
+    how: &'static str,
+    value: Value,
+}
+
+impl Job<'_> {
+    fn run(&self, measure: Measure, sources: &Sources, options: &Options) -> Moved {
+        let mut scenario = self.scenario.clone();
+        let mut set = |key: &str, value: &Value| {
+            scenario.choose(key, toml::Value::try_from(value).expect("a setting is TOML"), "the sensitivity study");
+        };
+        // Setting the tags would take away the default of their bytes.
+        if self.key == "endpoint.outstanding"
+            && let Some(bytes) = self.baseline.settings.iter().find(|own| own.key == "endpoint.outstanding_bytes")
+        {
+            set(&bytes.key, &bytes.value);
+        }
+        set(self.key, &self.value);
+        let figure = Experiment::with(scenario, sources, false).map_err(|error| error.summary()).and_then(|ready| {
+            let run = ready.run(options);
+            measure.read(&run.0).ok_or_else(|| run.problems().first().cloned().unwrap_or("operations failed".into()))
+        });
+        let fabric = self.scenario.name.clone();
+        Moved { fabric, setting: self.value.clone(), value_ns: figure.clone().ok(), error: figure.err() }
+    }
+
+    /// A switch or a choice moves together only on the fabrics that it gives the same value. Otherwise two fabrics that
+    /// differ in it would only swap their values.
+    fn belongs_to(&self, other: &Move) -> bool {
+        let is_quantity = ["halved", "doubled"].contains(&self.how);
+        other.key == self.key && other.how == self.how && (is_quantity || other.runs[0].setting == self.value)
+    }
 }
 
 impl Sensitivity {
-    pub fn of(rows: &[(&Layered, &Figures)], sources: &Sources, options: &Options) -> Self {
-        let measure = Measure::of(rows[0].1);
+    pub fn of(rows: &[(&Layered, &Figures)], measure: Measure, sources: &Sources, options: &Options) -> Self {
         let mut rows = Vec::from_iter(rows.iter().filter_map(|&(own, run)| Some((own, run, measure.read(run)?))));
         rows.sort_by(|a, b| a.2.total_cmp(&b.2));
-        let (mut jobs, mut not_moved) = (Vec::new(), Vec::new());
-        for &(scenario, run, _) in &rows {
+        let mut jobs = Vec::new();
+        let mut not_moved = Vec::new();
+        for &(scenario, baseline, _) in &rows {
             // The rate is part of the question, even for a fabric that has no such port.
-            for own in run.settings.iter().filter(|own| own.basis == "assumed" && own.key != "link.rate") {
-                let moves = moves(&own.value);
-                not_moved.extend((moves.is_empty() && !not_moved.contains(&own.key)).then(|| own.key.clone()));
-                jobs.extend(moves.into_iter().map(|(how, value)| (scenario, run, own, how, value)));
+            for setting in baseline.settings.iter().filter(|own| own.is_guess() && own.key != "link.rate") {
+                let values = other_values(setting);
+                if values.is_empty() && !not_moved.contains(&setting.key) {
+                    not_moved.push(setting.key.clone());
+                }
+                jobs.extend(values.into_iter().map(|(how, value)| Job {
+                    scenario,
+                    baseline,
+                    key: &setting.key,
+                    how,
+                    value,
+                }));
             }
         }
         let results = parallel::map(
             &jobs,
             options,
-            |job| &job.0.name,
-            |&(scenario, run, Setting { key, .. }, _, ref value), options| {
-                let (mut scenario, fabric) = (scenario.clone(), scenario.name.clone());
-                // Setting the tags would take away the default of their bytes.
-                let bytes = run
-                    .settings
-                    .iter()
-                    .find(|own| own.key == "endpoint.outstanding_bytes" && key == "endpoint.outstanding");
-                for (key, value) in bytes.map(|own| (&own.key, &own.value)).into_iter().chain([(key, value)]) {
-                    scenario.choose(
-                        key,
-                        toml::Value::try_from(value).expect("a setting is TOML"),
-                        "the sensitivity study",
-                    );
-                }
-                let figure =
-                    Experiment::with(scenario, sources, false).map_err(|error| error.summary()).and_then(|ready| {
-                        let run = ready.run(options);
-                        measure
-                            .read(&run.0)
-                            .ok_or_else(|| run.problems().first().cloned().unwrap_or("operations failed".into()))
-                    });
-                Moved { fabric, setting: value.clone(), value_ns: figure.clone().ok(), error: figure.err() }
-            },
+            |job| title(&job.scenario.name),
+            |job, options| job.run(measure, sources, options),
         );
 
         let ranking =
             Vec::from_iter(rows.iter().map(|&(own, _, value_ns)| Ranked { fabric: own.name.clone(), value_ns }));
         let mut moves: Vec<Move> = Vec::new();
-        for (&(_, _, Setting { key, .. }, how, _), moved) in jobs.iter().zip(results) {
-            match moves.iter_mut().find(|own| own.key == *key && own.how == how) {
-                Some(own) => own.runs.push(moved),
+        for (job, moved) in jobs.iter().zip(results) {
+            match moves.iter_mut().find(|known| job.belongs_to(known)) {
+                Some(known) => known.runs.push(moved),
                 None => moves.push(Move {
-                    key: key.clone(),
-                    how,
+                    key: job.key.into(),
+                    how: job.how,
                     runs: vec![moved],
                     effect: 0.0,
                     changes: Vec::new(),
@@ -188,10 +174,11 @@ impl Move {
         for (a, b) in (0..ranking.len()).flat_map(|a| (a + 1..ranking.len()).map(move |b| (a, b))) {
             let (Ranked { fabric: ahead, value_ns: low }, Ranked { fabric: behind, value_ns: high }) =
                 (&ranking[a], &ranking[b]);
+            let (ahead, behind) = (title(ahead), title(behind));
             let change = match (Measure::order(*low, *high), Measure::order(after[a], after[b])) {
                 // The gap has hardly moved, though it may have crossed the line.
                 _ if Measure::order(low / high, after[a] / after[b]).is_eq() => continue,
-                (Ordering::Less, Ordering::Equal) => format!("{behind} draws level with {ahead}"),
+                (Ordering::Less, Ordering::Equal) => format!("{behind} ties with {ahead}"),
                 (Ordering::Equal, Ordering::Less) => format!("{ahead} leaves {behind} behind"),
                 (_, Ordering::Greater) => format!("{behind} passes {ahead}"),
                 _ => continue,

@@ -29,7 +29,7 @@ impl Ground {
         (shape, wiring): (&Shape, &Wiring),
         hazards: &Hazards,
     ) -> Result<Self, Invalid> {
-        let (name, (has_own, label)) = (scenario.protocol.name, scenario.protocol.in_network);
+        let (name, (has_own, label)) = (scenario.protocol.title, scenario.protocol.in_network);
         let (has_own, mut barred) = (has_own(settings), None);
         let in_network = if !*settings.switch.in_network.get_or_insert(has_own) {
             let cause = if has_own {
@@ -88,7 +88,7 @@ impl Ground {
         self.in_network.clone().ok().flatten()
     }
 
-    /// Drops the settings that these workloads have no use for, and labels what they rely on.
+    /// Drops the settings that these workloads have no use for.
     pub fn review(&self, settings: &mut Settings, members: &[Member], warnings: &mut Vec<String>) {
         let uses_software = members.iter().any(|member| member.outline.plans.is_some());
         if !uses_software {
@@ -98,7 +98,13 @@ impl Ground {
             warnings.push("a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at `flit`".into());
         }
         settings.switch.in_network.take_if(|&mut is_on| !uses_software || is_on && self.in_network.is_err());
-        warnings.extend(self.barred.clone().filter(|_| uses_software));
-        warnings.extend(self.label().filter(|_| members.iter().any(|member| member.outline.groups.is_some())));
+    }
+
+    /// What these workloads take for granted about in-network compute.
+    pub fn assumptions(&self, members: &[Member]) -> Vec<String> {
+        let has_collectives = members.iter().any(|member| member.outline.plans.is_some());
+        let computes_in_network = members.iter().any(|member| member.outline.groups.is_some());
+        let barred = self.barred.clone().filter(|_| has_collectives);
+        barred.into_iter().chain(self.label().filter(|_| computes_in_network)).collect()
     }
 }

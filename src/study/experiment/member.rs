@@ -27,6 +27,11 @@ pub struct Site<'a> {
 }
 
 impl Member {
+    /// A message about `[workload]`, as it reads for this workload.
+    pub fn reword(&self, text: &str) -> String {
+        reword(text, self.name.as_deref())
+    }
+
     pub fn name(&self) -> &str {
         self.name.as_deref().unwrap_or(if self.workload.is_some() { "workload" } else { "program" })
     }

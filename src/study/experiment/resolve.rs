@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::{Hazards, MOST_AT_FLIT, Member};
 use crate::coding::Fec;
-use crate::pod::{Placement, Plan, Prepared, Shape, Wiring};
-use crate::protocol::{Hardware, Pod, Profile};
+use crate::pod::{Chip, FaultKind, Placement, Plan, Prepared, Shape, Wiring};
+use crate::protocol::{Hardware, Pod, Profile, resolve_if};
 use crate::scenario::{Fidelity, Layered, Settings};
 use crate::support::Invalid;
 use crate::transaction::Engine;
-use crate::units::{BitRate, Bytes};
+use crate::units::{BitRate, Bytes, Picos};
 use crate::workload::{ADDRESS_SPACE, Outline, Workload};
 
 /// What 1024 senders may send alone. With every overhead, it can still be counted in 64 bits.
@@ -27,7 +27,8 @@ pub fn pod(
     if let Some(shared) = &scenario.shared_pod {
         pod.accelerators = Some(shared.accelerators(nodes)?);
     }
-    let shape = pod.resolve(nodes, switch.radix(link.rate)?, warnings)?;
+    let shape = pod.resolve(nodes, Chip::new(switch.radix(link.rate)?, link.rate))?;
+    warnings.extend(shape.oversized.clone().filter(|_| switch.radix.is_some()));
     let wiring = Wiring::new(&shape.links, shape.nodes, *seed)?;
     Ok((shape, wiring))
 }
@@ -120,15 +121,22 @@ pub fn fabric(
     };
     let seed = *seed;
     settings.program.resolve(pod.program)?;
-    let (fabric, hardware, profile) =
+    let (fabric, hardware, mut profile) =
         hardware(scenario, settings, pod, scenario.is_set("endpoint.outstanding"), warnings)?;
     if pod.in_network && profile.ports_per_stack > 1 {
         let cause = format!(
             "a switch cannot end {} for a stack of {} ports, which lead to as many switches",
-            scenario.protocol.name, profile.ports_per_stack
+            scenario.protocol.title, profile.ports_per_stack
         );
         return Err(Invalid::new("switch.in_network", cause, "remove it, or give each port a stack of its own"));
     }
+    let retrains = hazards.faults.iter().any(|fault| fault.kind == Some(FaultKind::ReducedWidth));
+    let retrain_time = resolve_if(retrains, &mut settings.link.retrain_time, profile.reaction.retraining);
+    profile.reaction.retraining = Invalid::unless_within(
+        "link.retrain_time",
+        retrain_time,
+        Picos::from_nanos(10)..=Picos::from_micros(1_000_000),
+    )?;
     let choices = pod.ports * profile.gang / if profile.picks_port { profile.ports_per_stack } else { 1 };
     settings.endpoint.spreading = hardware.spreading.filter(|_| choices > 1 || pod.hops > 1);
     settings.link.fec = Some(profile.coding.fec).filter(|&fec| fec != Fec::Pcie);
@@ -170,7 +178,8 @@ pub fn hardware(
 ) -> Result<(Prepared, Hardware, Profile), Invalid> {
     let mut hardware = Hardware::resolve(&mut settings.link, &mut settings.switch, &mut settings.endpoint, pod)?;
     let fabric = (scenario.protocol.prepare)(settings, &hardware, warnings)?;
-    let (profile, name) = (fabric.profile.spread(hardware.spreading), scenario.protocol.name);
+    let name = scenario.protocol.title;
+    let profile = fabric.profile.with_store_size(hardware.store_size).spread(hardware.spreading);
     check_dies(&hardware, &profile, name)?;
     let tags = profile.tags_per_port();
     if hardware.outstanding > tags && tags_are_set {

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::exchange::{self, Style};
 use super::{Row, SAMPLES, Unit};
 use crate::pod::Followed;
-use crate::scenario::{Error, Protocol, Scenario};
-use crate::study::comparison::Levelling;
+use crate::scenario::{Error, Protocol, Scenario, title};
+use crate::study::comparison::{EqualHardware, Factor};
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::figures::{Latency, Operations, Parts};
 use crate::study::{Figures, Options, Setting, parallel};
@@ -23,7 +23,31 @@ pub struct Entrant {
     pub scenario: Value,
     /// Whether its switches compute.
     pub in_network: bool,
-    levelling: Levelling,
+    /// The keys that each kind of hardware sets.
+    keys: BTreeMap<Hardware, EqualHardware>,
+}
+
+/// What a trial runs on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hardware {
+    AsConfigured,
+    Equal,
+    /// Only one factor is made equal.
+    EqualIn(Factor),
+}
+
+impl Hardware {
+    fn all() -> impl Iterator<Item = Self> {
+        [Self::AsConfigured, Self::Equal].into_iter().chain(Factor::ALL.map(Self::EqualIn))
+    }
+
+    fn factors(&self) -> &[Factor] {
+        match self {
+            Self::AsConfigured => &[],
+            Self::Equal => &Factor::ALL,
+            Self::EqualIn(factor) => std::slice::from_ref(factor),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +56,7 @@ struct Trial {
     keys: String,
     kind: Kind,
     fabric: usize,
-    equal_hardware: bool,
+    hardware: Hardware,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +75,7 @@ pub struct Lab {
     pub accelerators: u64,
     /// Of all the ports of an accelerator.
     pub bytes_per_ns: f64,
+    pub assumptions: Vec<String>,
     pub warnings: Vec<String>,
     pub fewest_samples: Cell<u64>,
     wanted: RefCell<BTreeSet<Trial>>,
@@ -64,7 +89,7 @@ pub struct Lab {
 pub struct Seat<'a> {
     pub lab: &'a Lab,
     fabric: usize,
-    equal_hardware: bool,
+    hardware: Hardware,
 }
 
 impl Lab {
@@ -86,15 +111,23 @@ impl Lab {
         let rows = scenario.or(&[("workload.collective", "all-reduce"), ("workload.size", "4KiB")]).on_each(fabrics)?;
         let sources = Sources::open(&rows[0], false)?;
         let (mut entrants, mut first, mut refusal) = (Vec::new(), None, None);
-        for (levelling, row) in Levelling::of(&rows, &sources).into_iter().zip(rows) {
+        let mut keys = vec![BTreeMap::new(); rows.len()];
+        for hardware in Hardware::all() {
+            for (all, own) in keys.iter_mut().zip(EqualHardware::of(&rows, &sources, hardware.factors())) {
+                all.insert(hardware, own);
+            }
+        }
+        let mut assumptions = Vec::new();
+        for (keys, row) in keys.into_iter().zip(rows) {
             let (name, protocol) = (row.name.clone(), row.protocol);
             match Experiment::with(row, &sources, false) {
                 Err(error) => {
-                    warnings.push(format!("{name} is left out: {}", error.summary()));
+                    warnings.push(format!("{} is left out: {}", title(&name), error.summary()));
                     refusal.get_or_insert(error);
                 }
                 Ok(ready) => {
-                    warnings.extend(ready.warnings.iter().map(|warning| format!("{name}: {warning}")));
+                    warnings.extend(ready.warnings.iter().map(|warning| format!("{}: {warning}", title(&name))));
+                    assumptions.extend(ready.assumptions.iter().map(|line| format!("{}: {line}", title(&name))));
                     let (mut scenario, mut settings) = (ready.used(), Setting::all(&ready));
                     settings.retain(|setting| !own.iter().any(|start| setting.key.starts_with(start)));
                     scenario
@@ -102,16 +135,16 @@ impl Lab {
                         .into_iter()
                         .for_each(|tables| tables.retain(|table, _| table != "workload" && table != "fidelity"));
                     let (parts, in_network) = (Parts::of(&ready), ready.settings.switch.in_network == Some(true));
-                    entrants.push(Entrant { name, protocol, parts, settings, scenario, in_network, levelling });
+                    entrants.push(Entrant { name, protocol, parts, settings, scenario, in_network, keys });
                     first.get_or_insert(ready);
                 }
             }
         }
-        let Some(Experiment { shape, settings, plan, .. }) = first else {
+        let Some(Experiment { scenario: layered, shape, settings, plan, .. }) = first else {
             return Err(refusal.expect("there is a fabric, and it was refused"));
         };
         let ports = plan.wiring.far_ends(0).len() / plan.profile.gang;
-        let preset = settings.pod.preset.map_or(String::new(), |preset| format!(" of {preset}"));
+        let preset = layered.describe_preset().map_or(String::new(), |preset| format!(" of {preset}"));
         let software = settings.software.profile.map_or(String::new(), |profile| format!("; software {profile}"));
         Ok(Self {
             scenario,
@@ -122,6 +155,7 @@ impl Lab {
             ),
             accelerators: shape.accelerators.into(),
             bytes_per_ns: ports as f64 * settings.link.rate.0 as f64 / 8e9,
+            assumptions,
             warnings,
             fewest_samples: Cell::new(u64::MAX),
             wanted: RefCell::default(),
@@ -145,12 +179,18 @@ impl Lab {
         (self.bytes_per_ns * nanos / size as f64).ceil() as u64
     }
 
-    pub fn seats(&self, equal_hardware: bool) -> impl Iterator<Item = Seat<'_>> {
-        (0..self.entrants.len()).map(move |fabric| Seat { lab: self, fabric, equal_hardware })
+    pub fn seats(&self, hardware: Hardware) -> impl Iterator<Item = Seat<'_>> {
+        (0..self.entrants.len()).map(move |fabric| self.seat(fabric, hardware))
+    }
+
+    /// A fabric that has the hardware already shares its trials with those as configured.
+    pub fn seat(&self, fabric: usize, hardware: Hardware) -> Seat<'_> {
+        let hardware = if self.entrants[fabric].keys[&hardware].is_empty() { Hardware::AsConfigured } else { hardware };
+        Seat { lab: self, fabric, hardware }
     }
 
     pub fn row(&self, label: impl Into<String>, unit: Unit, cell: impl Fn(Seat) -> Option<f64>) -> Row {
-        Row { label: label.into(), x: None, unit, values: self.seats(false).map(cell).collect() }
+        Row { label: label.into(), x: None, unit, values: self.seats(Hardware::AsConfigured).map(cell).collect() }
     }
 
     /// Says whether there were any. `name` is for the observer.
@@ -175,12 +215,13 @@ impl Lab {
             match result {
                 Err(error) => _ = refusals.entry(error.summary()).or_default().insert(*fabric),
                 Ok((run, _)) => problems
-                    .extend(run.problems.first().map(|problem| format!("{} with {keys}: {problem}", run.fabric))),
+                    .extend(run.problems.first().map(|problem| format!("{} with {keys}: {problem}", run.title()))),
             }
         }
         problems.extend(self.was_stopped.then(|| "the scorecard was stopped, so it is partial".into()));
-        let names =
-            |fabrics: BTreeSet<usize>| Vec::from_iter(fabrics.iter().map(|&own| &*self.entrants[own].name)).join(", ");
+        let names = |fabrics: BTreeSet<usize>| {
+            Vec::from_iter(fabrics.iter().map(|&own| title(&self.entrants[own].name))).join(", ")
+        };
         (refusals.into_iter().map(|(why, fabrics)| format!("{}: {why}", names(fabrics))).collect(), problems)
     }
 }
@@ -194,9 +235,7 @@ impl Trial {
             whole.set(key, value).and_then(|()| own.set(key, value))?;
         }
         let mut layered = whole.layered(Some(&entrant.name))?;
-        if self.equal_hardware {
-            entrant.levelling.apply(&mut layered);
-        }
+        entrant.keys[&self.hardware].apply(&mut layered);
         layered.overlay(&own, "the scorecard");
         let (run, found) = if let Kind::Exchange(style, size) = self.kind {
             let execution = Experiment::for_program(layered)?.execute(options, |pe| exchange::play(pe, style, size));
@@ -230,12 +269,13 @@ impl<'a> Seat<'a> {
 
     /// On equal hardware, all switches compute if any does.
     pub fn computes_in_network(self) -> bool {
-        self.entrant().in_network || self.equal_hardware && self.lab.entrants.iter().any(|own| own.in_network)
+        let is_equal = self.hardware.factors().contains(&Factor::InNetwork);
+        self.entrant().in_network || is_equal && self.lab.entrants.iter().any(|own| own.in_network)
     }
 
     /// `None` if it has not run yet, was refused, or broke a check.
     pub fn trial(self, kind: Kind, keys: &str) -> Option<&'a (Figures, Option<f64>)> {
-        let trial = Trial { keys: keys.into(), kind, fabric: self.fabric, equal_hardware: self.equal_hardware };
+        let trial = Trial { keys: keys.into(), kind, fabric: self.fabric, hardware: self.hardware };
         let Some(result) = self.lab.done.get(&trial) else {
             self.lab.wanted.borrow_mut().insert(trial);
             return None;

@@ -1,7 +1,7 @@
 //! The trials of a scorecard, and the tables that they fill.
 
 use super::exchange::Style;
-use super::lab::{Kind, Lab, Seat};
+use super::lab::{Hardware, Kind, Lab, Seat};
 use super::{Row, SAMPLES, Section, Sheet, Unit};
 use crate::coding::Fec;
 use crate::study::Figures;
@@ -48,7 +48,8 @@ const SIZES: [u64; 5] = [64, 128, 256, 1024, 4096];
 
 /// The trials that say which loads are worth a trial.
 pub fn want_capacities(lab: &Lab) {
-    lab.seats(false).for_each(|seat| SIZES.into_iter().for_each(|size| _ = is_below_capacity(seat, size, 0.0)));
+    lab.seats(Hardware::AsConfigured)
+        .for_each(|seat| SIZES.into_iter().for_each(|size| _ = is_below_capacity(seat, size, 0.0)));
 }
 
 /// Beyond it, or close to it, latency would only show how long the trial was.

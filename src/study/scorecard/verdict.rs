@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use super::exchange::Style;
-use super::lab::{Lab, Seat};
+use super::lab::{Hardware, Lab, Seat};
 use super::sections::{ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, collective, exchange, fence};
 use super::{Row, Sheet, Unit};
+use crate::study::comparison::{Entry, Verdict};
 use crate::support::text::{list, size};
 
 /// Ethernet comes close if it takes no more than this times as long. Otherwise the flit fabric wins.
@@ -18,6 +19,8 @@ pub struct Ranking {
     /// By fabric: its time over the best's.
     pub as_configured: Vec<Option<f64>>,
     pub equal_hardware: Vec<Option<f64>>,
+    /// `None` if fewer than two fabrics have a figure.
+    pub verdict: Option<Verdict>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -147,18 +150,14 @@ impl Work {
         )
     }
 
-    fn times(&self, lab: &Lab, amount: u64, equal_hardware: bool) -> Vec<Option<f64>> {
-        lab.seats(equal_hardware).map(|seat| (self.time)(seat, amount)).collect()
-    }
-
-    fn sheet(&self, lab: &Lab, equal_hardware: bool) -> Sheet {
+    fn sheet(&self, lab: &Lab, hardware: Hardware) -> Sheet {
         let row = |&amount: &u64| Row {
             label: self.words(amount),
             x: None,
             unit: Unit::Ns,
-            values: self.times(lab, amount, equal_hardware),
+            values: lab.seats(hardware).map(|seat| (self.time)(seat, amount)).collect(),
         };
-        let title = format!("{}{}", self.name, if equal_hardware { ", on equal hardware" } else { "" });
+        let title = format!("{}{}", self.name, if hardware == Hardware::Equal { ", on equal hardware" } else { "" });
         let axis = if self.noun.is_some() { Unit::Count } else { Unit::Bytes };
         Sheet::new(title, format!("{}.", self.what), self.sizes.iter().map(row))
             .curve(axis, self.sizes.iter().map(|&amount| amount as f64))
@@ -212,24 +211,41 @@ fn rounded(amount: f64, is_bytes: bool) -> u64 {
 }
 
 fn ranking(lab: &Lab, work: &'static str, parts: &[Work]) -> Ranking {
-    let relative = |equal_hardware| {
-        let times = Vec::from_iter(parts.iter().map(|part| part.times(lab, part.usual, equal_hardware)));
-        let product = |fabric: usize| times.iter().map(|own| own[fabric]).product::<Option<f64>>();
-        let means = Vec::from_iter(
-            (0..lab.entrants.len()).map(|fabric| Some(libm::pow(product(fabric)?, 1.0 / parts.len() as f64))),
-        );
+    let mean_time = |fabric: usize, hardware| {
+        // All the parts are asked for before any is missed, so that their trials run together.
+        let times = Vec::from_iter(parts.iter().map(|part| (part.time)(lab.seat(fabric, hardware), part.usual)));
+        let product = times.into_iter().product::<Option<f64>>()?;
+        Some(libm::pow(product, 1.0 / parts.len() as f64))
+    };
+    let relative = |hardware| {
+        let means = Vec::from_iter((0..lab.entrants.len()).map(|fabric| mean_time(fabric, hardware)));
         let best = means.iter().flatten().copied().fold(f64::INFINITY, f64::min);
         means.iter().map(|mean| Some((*mean)? / best)).collect()
     };
+    let mut entries = Vec::new();
+    for (index, entrant) in lab.entrants.iter().enumerate() {
+        if let Some(as_configured) = mean_time(index, Hardware::AsConfigured) {
+            let equal_hardware = mean_time(index, Hardware::Equal);
+            let port_gbps = entrant.parts.port_gbps;
+            entries.push(Entry { index, fabric: &entrant.name, port_gbps, as_configured, equal_hardware });
+        }
+    }
+    let verdict = Verdict::of(&entries, &mut |fabric, factor| mean_time(fabric, Hardware::EqualIn(factor)));
     let measures = Vec::from_iter(parts.iter().map(|part| format!("{} ({})", part.what, part.words(part.usual))));
     let measure = measures.join(". ") + if parts.len() > 1 { ". Their geometric mean." } else { "." };
-    Ranking { work, measure, as_configured: relative(false), equal_hardware: relative(true) }
+    Ranking {
+        work,
+        measure,
+        as_configured: relative(Hardware::AsConfigured),
+        equal_hardware: relative(Hardware::Equal),
+        verdict,
+    }
 }
 
 /// The first `counted` of `works` are what it claims, and the rest explain the last of those.
 fn claim(lab: &Lab, claim: &'static str, flit_wins: bool, works: &[Work], counted: usize) -> Claim {
     let case = |work: &Work| {
-        let tables = [false, true].map(|equal_hardware| work.sheet(lab, equal_hardware));
+        let tables = [Hardware::AsConfigured, Hardware::Equal].map(|hardware| work.sheet(lab, hardware));
         let [as_configured, equal_hardware] = tables.each_ref().map(|sheet| work.finding(lab, sheet, flit_wins));
         Case { work: work.name, at: work.words(work.usual), as_configured, equal_hardware, tables }
     };
@@ -267,7 +283,7 @@ fn claim(lab: &Lab, claim: &'static str, flit_wins: bool, works: &[Work], counte
 }
 
 pub fn all(lab: &Lab) -> (Vec<Ranking>, Vec<Claim>) {
-    let others = [TENSOR, KV_CACHE, EXPERT, BULK].map(|work| ranking(lab, work.name, &[work]));
+    let others = [TENSOR, KV_CACHE, EXPERT, BULK, DATA].map(|work| ranking(lab, work.name, &[work]));
     let rankings = [ranking(lab, SIGNAL.name, &[SIGNAL, ATOMICS, FENCES])].into_iter().chain(others).collect();
     let claims = vec![
         claim(

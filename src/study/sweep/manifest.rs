@@ -1,14 +1,13 @@
 //! What a sweep's folder is of, so that it can be taken up again and is never given another's results.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::files::{self, Checksums};
 use crate::scenario::{Error, Place, Scenario, canonical};
-use crate::support::files;
+use crate::support::Inputs;
 
 pub const FILE: &str = "sweep.json";
 const MOST_POINTS: usize = 100_000;
@@ -21,9 +20,12 @@ pub struct Manifest {
     /// Keys, with their values as TOML.
     pub scenario: Vec<(String, String)>,
     pub vary: Vec<Varied>,
-    /// The CRC-32 of what each path names.
-    inputs: BTreeMap<PathBuf, u32>,
-    /// Of the three above. Each point carries it.
+    /// Version 0.1 has a checksum here for each path that the scenario names, and no `files`.
+    inputs: Checksums,
+    /// The checksum of each file that a point reads.
+    #[serde(default)]
+    files: Checksums,
+    /// The checksum of the four fields above. Each point carries it.
     pub checksum: u32,
 }
 
@@ -36,9 +38,10 @@ pub struct Varied {
 }
 
 impl Manifest {
-    pub fn new(scenario: &Scenario, vary: &[(String, Vec<String>)]) -> Result<Self, Error> {
+    /// Also returns the record of the files that its points read.
+    pub fn new(scenario: &Scenario, vary: &[(String, Vec<String>)]) -> Result<(Self, Inputs), Error> {
         scenario.check_open()?;
-        let (mut all, mut paths) = (Vec::<Varied>::new(), BTreeSet::from_iter(scenario.paths().map(PathBuf::from)));
+        let mut all = Vec::<Varied>::new();
         let refuse = |cause: String, remedy: &str| Err(Error::new(cause, Place::Nowhere, remedy));
         let points = vary.iter().fold(1usize, |points, (_, values)| points.saturating_mul(values.len()));
         if points > MOST_POINTS {
@@ -56,7 +59,6 @@ impl Manifest {
             for value in values {
                 let mut alone = Scenario::default();
                 alone.set(name, value).map_err(Error::in_vary)?;
-                paths.extend(alone.paths().map(PathBuf::from));
                 // A list of faults sets many keys, and holds no path.
                 let own = alone.assignments().into_iter().find(|(key, _)| *key == canonical(name));
                 resolved.push(own.map_or_else(|| value.trim().into(), |(_, value)| value));
@@ -70,15 +72,31 @@ impl Manifest {
         if all.is_empty() {
             return refuse("a sweep needs a key to vary".into(), "give one, such as link.rate=400Gb/s,800Gb/s");
         }
-        let inputs = paths.into_iter().map(|path| (path.clone(), checksum(&path))).collect();
-        let (scenario, version) = (scenario.assignments(), VERSION.into());
-        let own = Self { format: 1, version, scenario, vary: all, inputs, checksum: 0 };
-        Ok(Self { checksum: own.digest(), ..own })
+        let mut scenario = scenario.clone();
+        if all.iter().any(|varied| canonical(&varied.key) == "pod.preset") {
+            scenario.drop_wiring_of_file();
+        }
+        let mut manifest = Self {
+            format: 1,
+            version: VERSION.into(),
+            scenario: scenario.assignments(),
+            vary: all,
+            inputs: Checksums::new(),
+            files: Checksums::new(),
+            checksum: 0,
+        };
+        let inputs = files::read_by(&manifest.scenario()?, &manifest.vary);
+        manifest.files = files::checksums(&inputs).map_err(|error| {
+            Error::new(error.to_string(), Place::Nowhere, "save it as a file, which every point can read")
+        })?;
+        manifest.checksum = manifest.digest();
+        Ok((manifest, inputs))
     }
 
     fn digest(&self) -> u32 {
+        let checksums = if self.inputs.is_empty() { &self.files } else { &self.inputs };
         crc32fast::hash(
-            &serde_json::to_vec(&(&self.scenario, &self.vary, &self.inputs)).expect("its paths came from text"),
+            &serde_json::to_vec(&(&self.scenario, &self.vary, checksums)).expect("its paths came from text"),
         )
     }
 
@@ -98,9 +116,10 @@ impl Manifest {
         read().map_err(|error| Error::new(format!("cannot read {}: {error}", path.display()), Place::Nowhere, remedy))
     }
 
-    pub fn write(&self, folder: &Path) -> io::Result<()> {
+    /// Fails if the folder has a manifest, even one that another process writes at the same moment.
+    pub fn write_new(&self, folder: &Path) -> io::Result<()> {
         std::fs::create_dir_all(folder)?;
-        files::write(&folder.join(FILE), &serde_json::to_vec_pretty(self)?)
+        crate::support::files::write_new(&folder.join(FILE), &serde_json::to_vec_pretty(self)?)
     }
 
     pub fn scenario(&self) -> Result<Scenario, Error> {
@@ -133,19 +152,17 @@ impl Manifest {
             let keys = self.vary.iter().map(|own| format!("{}={}", own.key, own.values.join(",")));
             return Some(format!("it varies {}", Vec::from_iter(keys).join(" and ")));
         }
-        let changed = self.inputs.iter().find(|(path, sum)| wanted.inputs.get(*path) != Some(sum));
         let order = (self.scenario != wanted.scenario).then(|| "its variants or workloads are in another order".into());
-        changed.map(|(path, _)| format!("{} has changed since", path.display())).or(order)
+        self.changed_file(&wanted.files).or(order)
     }
 
-    pub fn check_inputs(&self, folder: &Path) -> Result<(), Error> {
-        let Some((path, _)) = self.inputs.iter().find(|(path, sum)| checksum(path) != **sum) else { return Ok(()) };
-        let cause = format!(
-            "{} has changed since the sweep in {} began, or cannot be read here",
-            path.display(),
-            folder.display()
-        );
-        Err(Error::new(cause, Place::Nowhere, "restore it, or sweep into another folder"))
+    /// One way in which the files that its points read, whose checksums are `now`, differ from when the sweep began.
+    pub fn changed_file(&self, now: &Checksums) -> Option<String> {
+        if self.inputs.is_empty() {
+            return files::first_change(&self.files, now);
+        }
+        let named = self.inputs.keys().map(|path| (path.clone(), files::checksum_of_named_path(path)));
+        files::first_change(&self.inputs, &named.collect())
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -154,27 +171,4 @@ impl Manifest {
         };
         Vec::from_iter((self.version != VERSION).then(older))
     }
-}
-
-/// Of a file, of the files in a folder, or of those that start with a prefix. What cannot be read adds nothing.
-fn checksum(path: &Path) -> u32 {
-    let (folder, prefix) = match path.is_dir() {
-        true => (path, Default::default()),
-        false => (path.parent().unwrap_or(path), path.file_name().unwrap_or_default().to_string_lossy()),
-    };
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let mut all = Vec::from_iter(
-        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&*prefix)).map(|entry| entry.path()),
-    );
-    all.retain(|own| own.is_file() && (own == path || !path.is_file()));
-    all.sort();
-    let mut hasher = crc32fast::Hasher::new();
-    for mut file in all.iter().filter_map(|own| File::open(own).ok()).map(BufReader::new) {
-        while let Ok(bytes @ [_, ..]) = file.fill_buf() {
-            hasher.update(bytes);
-            let len = bytes.len();
-            file.consume(len);
-        }
-    }
-    hasher.finalize()
 }

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::support::Invalid;
-use crate::transaction::{DataType, MOST_ACCELERATORS};
-use crate::units::{Bytes, Picos};
+use crate::transaction::{DataType, Id, MOST_ACCELERATORS};
+use crate::units::Bytes;
 use crate::workload::graph::MOST_NODES;
-use crate::workload::roofline::Roofline;
+use crate::workload::roofline::{Kernel, Roofline};
 use crate::workload::trace::check_ranks;
 use crate::workload::{Context, Settings};
 
@@ -123,17 +123,10 @@ impl Model {
         let (mut top_k, mut shared_experts, mut expert, mut dispatched) = (1, 0, 1, element);
         if experts > 1 {
             (top_k, shared_experts) = (take!(top_k, 2, 1..=experts), take!(shared_experts, 0, 0..=64));
-            let widest = (1..=tensor * data)
-                .rev()
-                .find(|&size| experts.is_multiple_of(size) && (tensor * data).is_multiple_of(size));
-            expert = take!(expert_parallel, widest.unwrap_or(1), 1..=MOST_ACCELERATORS);
-            divides("workload.expert_parallel", expert, experts, "experts")?;
+            // The least group that gives its fullest rank the fewest experts.
+            let sizes = (1..=experts).filter(|&size| (tensor * data).is_multiple_of(size));
+            expert = take!(expert_parallel, sizes.min_by_key(|&size| experts.div_ceil(size)).unwrap_or(1), 1..=experts);
             divides("workload.expert_parallel", expert, tensor * data, "ranks of a stage")?;
-            if expert == 1 && given.expert_parallel.is_none() {
-                warnings.push(format!(
-                    "{experts} experts do not divide among any ranks of a stage, so each rank holds them all"
-                ));
-            }
             dispatched = take!(dispatch_element, Bytes(element), Bytes(1)..=Bytes(8)).0;
         }
         Ok(Self {
@@ -179,9 +172,21 @@ impl Model {
         (self.tokens() * self.hidden * self.element) as u64
     }
 
-    /// What a rank sends to the experts, and gets back. Routing is even.
+    /// If the experts do not divide among a group, its first ranks hold one more.
+    fn experts_of(&self, rank: Id) -> u32 {
+        self.experts / self.expert + u32::from(u32::from(rank) % self.expert < self.experts % self.expert)
+    }
+
+    /// The tokens that a rank's experts get, over those that the mean rank's get. Every expert gets as many.
+    fn relative_load(&self, rank: Id) -> f64 {
+        f64::from(self.experts_of(rank) * self.expert) / f64::from(self.experts)
+    }
+
+    /// What a rank sends to the experts, and gets back. Each share is padded to that of the fullest rank, whose ports
+    /// decide the time.
     pub fn exchanges(&self) -> [u64; 2] {
-        let elements = self.tokens() / f64::from(self.tensor) * f64::from(self.top_k) * self.hidden;
+        let elements =
+            self.tokens() / f64::from(self.tensor) * f64::from(self.top_k) * self.hidden * self.relative_load(0);
         [self.dispatched, self.element].map(|element| (elements * element).ceil() as u64)
     }
 
@@ -195,9 +200,8 @@ impl Model {
     }
 
     /// A rank's bytes of one layer: outside the routed experts, and inside them.
-    pub fn layer_weights(&self) -> [u64; 2] {
-        let (common, routed) =
-            if self.experts == 1 { (1, 0) } else { (self.shared_experts, self.experts / self.expert) };
+    pub fn layer_weights(&self, rank: Id) -> [u64; 2] {
+        let (common, routed) = if self.experts == 1 { (1, 0) } else { (self.shared_experts, self.experts_of(rank)) };
         let shared =
             (self.attention_parameters() + f64::from(common) * self.network_parameters()) / f64::from(self.tensor);
         [shared, f64::from(routed) * self.network_parameters()].map(|parameters| (parameters * self.element) as u64)
@@ -211,30 +215,31 @@ impl Model {
 
     /// A rank's time for a forward pass through one layer's attention. Under a causal mask, a token sees half of its
     /// sequence on average.
-    pub fn attention(&self) -> Picos {
+    pub fn attention(&self) -> Kernel {
         let (seen, cached) = if self.mode == Mode::Decode { (1.0, self.micro_batch) } else { (0.5, 0.0) };
         let operations = self.tokens() * (2.0 * self.attention_parameters() + 4.0 * seen * self.sequence * self.hidden);
         let elements = self.attention_parameters() + cached * self.sequence * 2.0 * self.kv_width * self.kv_copies;
         self.share(operations, elements)
     }
 
-    pub fn feed_forward(&self) -> Picos {
-        let active = f64::from(self.top_k + self.shared_experts);
+    pub fn feed_forward(&self, rank: Id) -> Kernel {
+        let choices = f64::from(self.top_k) * self.relative_load(rank);
+        let active = choices + f64::from(self.shared_experts);
         // Only the experts that get a token are read.
-        let routed = f64::from(self.experts / self.expert * self.tensor).min(self.tokens() * f64::from(self.top_k));
+        let routed = f64::from(self.experts_of(rank) * self.tensor).min(self.tokens() * choices);
         let read = if self.experts == 1 { 1.0 } else { routed + f64::from(self.shared_experts) };
         self.share(2.0 * self.tokens() * active * self.network_parameters(), read * self.network_parameters())
     }
 
     /// Inference needs them only for the last token of each sequence.
-    pub fn logits(&self) -> Picos {
+    pub fn logits(&self) -> Kernel {
         let tokens = if self.mode == Mode::Training { self.tokens() } else { self.micro_batch };
         self.share(2.0 * tokens * self.hidden * self.vocabulary, self.hidden * self.vocabulary)
     }
 
     /// Of what a tensor group does together.
-    fn share(&self, operations: f64, elements: f64) -> Picos {
-        self.roofline.time(operations / f64::from(self.tensor), elements * self.element / f64::from(self.tensor))
+    fn share(&self, operations: f64, elements: f64) -> Kernel {
+        self.roofline.kernel(operations / f64::from(self.tensor), elements * self.element / f64::from(self.tensor))
     }
 
     pub fn describe(&self) -> String {
@@ -243,7 +248,11 @@ impl Model {
             self.attention_parameters() + f64::from(self.experts + self.shared_experts) * self.network_parameters();
         let billions = (f64::from(*layers) * layer + 2.0 * self.hidden * self.vocabulary) / 1e9;
         let mode = ["training step", "prefill", "decode step"][self.mode as usize];
-        let experts = if self.experts > 1 { format!(", expert {expert}") } else { String::new() };
+        let experts = match self.experts / expert {
+            _ if self.experts == 1 => String::new(),
+            each if self.experts.is_multiple_of(*expert) => format!(", expert {expert} with {each} on a rank"),
+            fewest => format!(", expert {expert} with {fewest} or {} on a rank", fewest + 1),
+        };
         format!(
             "transformer {mode}: {billions:.1} B parameters; {micro_batches} x {micro_batch} sequences of {sequence} tokens a replica; \
              tensor {tensor}, pipeline {stages}, data {data}{experts}"

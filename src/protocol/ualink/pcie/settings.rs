@@ -63,14 +63,11 @@ impl Settings {
         }
         let (lanes, lane_rate, (data, coded)) = self.mode(hardware.rate)?;
         let (line_rate, transfers) = (BitRate(lanes * lane_rate.0), lane_rate.0 as f64 / 1e9);
-        if line_rate != hardware.rate {
+        if line_rate.0.abs_diff(hardware.rate.0) > hardware.rate.0 / 20 {
             let port = hardware.rate;
             warnings.push(format!(
                 "the nearest port to {port} that UALink 128G and its settings allow is {lanes} lanes of {transfers} GT/s: {line_rate}"
             ));
-        }
-        if hardware.pod.hops > 0 {
-            warnings.push("the use of UALink 128G through a switch is assumed: no public document describes it".into());
         }
 
         // PCIe's Table 4-30. A SKP ordered set is shared out among the flits between two of them.
@@ -86,6 +83,13 @@ impl Settings {
         (upper.lane_rate, upper.interleave, upper.strict_sequence) = (None, None, None);
         let line = Line { flit_time, interleave: 1, delay, markers: false, lanes, station_lanes: 8 };
         upper.above(line, coding, TOP / 2, format!("x{lanes} {transfers} GT/s"), hardware, warnings)
+    }
+
+    /// What a run takes for granted.
+    pub fn assumptions(hardware: &Hardware) -> Vec<&'static str> {
+        let assumption =
+            "no public document describes a switch for UALink 128G, so one like that of UALink 200G is assumed";
+        Vec::from_iter((hardware.pod.hops > 0).then_some(assumption))
     }
 
     /// The narrowest of the ports nearest to `rate`. Only a standard port rate may be missed.

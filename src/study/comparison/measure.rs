@@ -1,0 +1,65 @@
+//! What fabrics are ranked by.
+
+use std::cmp::Ordering;
+
+use serde::Serialize;
+
+use crate::study::{Figures, Setting};
+
+/// Figures that differ by no more than this share are tied.
+const TIE: f64 = 0.005;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Measure {
+    #[serde(rename = "completion_ns")]
+    Time,
+    #[serde(rename = "latency_ns.p99")]
+    Tail,
+    #[serde(rename = "collectives.0.time_ns.mean")]
+    Collective,
+}
+
+impl Measure {
+    /// Where operations are offered at a rate, the time of the run is mostly that of the offer. The run of a collective
+    /// also includes the last acknowledgements, which no rank waits for.
+    pub fn for_settings(settings: &[Setting]) -> Self {
+        let ending_with = |ending| settings.iter().filter(move |setting| setting.key.ends_with(ending));
+        let kinds = Vec::from_iter(ending_with(".kind"));
+        match kinds[..] {
+            [_, ..] if ending_with(".load").count() == kinds.len() => Self::Tail,
+            [only] if only.key == "workload.kind" && only.value == "collective" => Self::Collective,
+            _ => Self::Time,
+        }
+    }
+
+    /// The same, unless the run has no such figure.
+    pub fn of(run: &Figures) -> Self {
+        match Self::for_settings(&run.settings) {
+            Self::Tail if run.whole.latency_ns.is_none() => Self::Time,
+            Self::Collective if run.graph.collectives.is_empty() => Self::Time,
+            measure => measure,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Time => "time",
+            Self::Tail => "P99 latency",
+            Self::Collective => "time of the collective",
+        }
+    }
+
+    /// In nanoseconds, for a run that did all its work.
+    pub fn read(self, run: &Figures) -> Option<f64> {
+        let value = match self {
+            Self::Time => Some(run.completion_ns),
+            Self::Tail => run.whole.latency_ns.map(|latency| latency.p99),
+            Self::Collective => run.graph.collectives.first().map(|collective| collective.time_ns.mean),
+        };
+        value.filter(|_| run.problems.is_empty() && !run.aborted && run.whole.operations.failed == 0)
+    }
+
+    pub fn order(a: f64, b: f64) -> Ordering {
+        if (a - b).abs() <= TIE * a.min(b) { Ordering::Equal } else { a.total_cmp(&b) }
+    }
+}

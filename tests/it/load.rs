@@ -1,0 +1,60 @@
+//! Whether a run says truly that its load is carried.
+
+use serde_json::{Value, json};
+
+use crate::{FABRICS, assert_near, at, run};
+
+fn assert_not_carried(result: &Value, carried: f64, tolerance: f64) {
+    assert_eq!(result["load"]["settled"], false, "{}", result["load"]);
+    assert_near(at(result, "load.carried"), carried, tolerance);
+    assert_ne!(result["bottleneck"]["kind"], "offered-load");
+    assert!(result["bottleneck"]["detail"].as_str().unwrap().contains("is not carried"));
+}
+
+#[test]
+fn a_load_just_above_what_the_ports_carry_is_not_carried_at_any_count() {
+    let saturated = run("workload.pattern=uniform workload.count=100k");
+    let capacity = at(&saturated, "goodput_gbps") / 800.0;
+    for count in ["10k", "40k"] {
+        let result = run(&format!("workload.pattern=uniform workload.load=0.95 workload.count={count}"));
+        assert_not_carried(&result, capacity, 0.01);
+        assert!(result["warnings"][0].as_str().unwrap().contains("the latencies have not settled"));
+    }
+}
+
+#[test]
+fn an_incast_carries_what_one_port_does_over_its_senders() {
+    for fabric in FABRICS {
+        let incast = format!("pod.fabric={fabric} workload.pattern=incast workload.count=4000");
+        let capacity = at(&run(&incast), "goodput_gbps") / 800.0;
+        assert!((0.75 / 7.0..1.0 / 7.0).contains(&capacity));
+        for settings in ["workload.load=0.16", "workload.load=0.5", "workload.load=0.5 fidelity=flow"] {
+            assert_not_carried(&run(&format!("{incast} {settings}")), capacity, 0.06);
+        }
+    }
+}
+
+#[test]
+fn a_load_that_is_carried_is_never_said_not_to_be() {
+    for (seed, fabric) in FABRICS.into_iter().cycle().take(18).enumerate() {
+        let (size, count, load) = [("256B", 3000, 0.6), ("64KiB", 40, 0.5), ("8B", 50, 0.01)][seed / 6];
+        for fidelity in ["flit", "flow"] {
+            let settings = format!(
+                "seed={seed} pod.fabric={fabric} fidelity={fidelity} workload.pattern=uniform workload.size={size} \
+                 workload.count={count} workload.load={load}"
+            );
+            let result = run(&settings);
+            assert_eq!((at(&result, "load.carried"), &result["warnings"]), (load, &json!([])), "{settings}");
+        }
+    }
+    assert_eq!(run("workload.pattern=uniform workload.load=0.6")["load"]["settled"], true);
+}
+
+#[test]
+fn each_workload_of_a_mix_is_judged_alone() {
+    let result = run("mix.light.load=0.01 mix.light.count=50 mix.light.op=read mix.heavy.pattern=incast \
+                      mix.heavy.load=0.3 mix.heavy.count=2000 mix.light.pattern=pair");
+    let named = |name| result["workloads"].as_array().unwrap().iter().find(|own| own["name"] == name).unwrap();
+    assert_eq!(named("heavy")["load"]["settled"], false);
+    assert!(result["warnings"].to_string().contains("`mix.heavy.load`") && result["load"].is_null());
+}
