@@ -38,7 +38,7 @@ pub use scorecard::{Claim, Fact, Finding, Ranking, Scorecard, Sheet, Unit, score
 pub use sizes::{SizeSweep, parse_size, sweep_sizes};
 pub use sweep::{Point, Sweep, SweepResults};
 pub use telemetry::PortFigures;
-pub use validation::{BANDS, Validation, fit, validate};
+pub use validation::{BANDS, FORCED_ALGORITHM, SIMULATED, SeriesErrors, Validation, fit, validate};
 pub use why::LatencySplit;
 
 use crate::scenario::{Error, PROTOCOLS, Scenario};

@@ -24,7 +24,7 @@ pub use collective::{Algorithm, Collective, Network};
 pub use confined::Confined;
 pub use graph::{Activity, Breakdown, CollectiveFigures, Report};
 pub use settings::{Kind, Settings};
-pub use software::Software;
+pub use software::{Framing, Software};
 pub use trace::Reading;
 use trace::Trace;
 

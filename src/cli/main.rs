@@ -88,7 +88,7 @@ enum Command {
     /// Simulate the points of nccl-tests logs, or of a CSV of them, and print the error by size
     #[command(mut_arg("scenario", |scenario| scenario.long("scenario")))]
     Validate {
-        /// Logs of nccl-tests, or CSV files
+        /// The output of nccl-tests or rccl-tests (text, JSON or CSV), or CSV files of times
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]

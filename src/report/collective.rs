@@ -1,38 +1,136 @@
-//! A sweep of sizes in the columns of nccl-tests.
+//! A sweep of sizes, printed as nccl-tests prints a run, so that whatever reads one can read the other.
+//!
+//! Each row has exactly the 13 columns of nccl-tests. What it has no column for is in comments.
 
 use std::fmt::{self, Write};
 
-use crate::study::SizeSweep;
-use crate::support::text::printable;
-use crate::workload::CollectiveFigures;
+use crate::study::{FORCED_ALGORITHM, SIMULATED, SizeSweep};
+use crate::support::text::{self, printable};
+use crate::transaction::{DataType, Operator};
+use crate::workload::{Algorithm, Collective, CollectiveFigures};
 
-pub fn sweep(
-    SizeSweep { fabric, pod, points, scenario, element, .. }: &SizeSweep,
-    out: &mut impl Write,
-) -> fmt::Result {
-    let setting = |key: &str| scenario["workload"][key].as_str().unwrap_or_default();
-    writeln!(out, "# {} on {}: {}\n#", setting("collective"), printable(fabric), printable(pod))?;
-    writeln!(out, "#       size         count      type         time   algbw   busbw  algorithm")?;
-    writeln!(out, "#        (B)    (elements)                   (us)  (GB/s)  (GB/s)")?;
-    for &CollectiveFigures {
-        collective,
-        ranks,
-        size_bytes,
-        algorithm,
-        framing,
-        time_ns,
-        algbw_gbytes_per_s,
-        busbw_gbytes_per_s,
-        ..
-    } in points
-    {
-        let count = size_bytes.div_ceil(element * if collective.has_shares() { ranks.into() } else { 1 });
-        let (kind, micros) = (setting("data_type"), time_ns.mean / 1e3);
-        writeln!(
-            out,
-            "{size_bytes:12}  {count:12}  {kind:>8}  {micros:11.2} {algbw_gbytes_per_s:7.2} {busbw_gbytes_per_s:7.2}  {algorithm}/{framing}"
-        )?;
+pub fn sweep(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
+    let collective = sweep.workload.collective.unwrap_or(Collective::AllReduce);
+    writeln!(out, "# {} on {}: {}", collective.name(), printable(&sweep.fabric), printable(&sweep.pod))?;
+    if let Some(algorithm) = sweep.workload.algorithm.filter(|&algorithm| algorithm != Algorithm::Auto) {
+        writeln!(out, "# {FORCED_ALGORITHM} {}", algorithm.name())?;
     }
-    let mean = points.iter().map(|point| point.busbw_gbytes_per_s).sum::<f64>() / points.len().max(1) as f64;
-    write!(out, "# Avg bus bandwidth    : {mean:.3}")
+    writeln!(out, "# Collective test starting: {}", program(collective))?;
+    write_options(sweep, out)?;
+    writeln!(out, "#\n# Using devices")?;
+    let gpu = format!("{SIMULATED}{}", printable(&sweep.system));
+    for rank in 0..sweep.ranks {
+        writeln!(out, "#  Rank {rank:2} Group  0 Pid {rank:6} on   flitwise device {rank:2} [0000:00:00] {gpu}")?;
+    }
+
+    writeln!(out, "#\n#{:62}{:35}{}", "", "out-of-place", "in-place")?;
+    write_row(out, "#", ["size", "count", "type", "redop", "root"], [["time", "algbw", "busbw", "#wrong"]; 2])?;
+    write_row(out, "#", ["(B)", "(elements)", "", "", ""], [["(us)", "(GB/s)", "(GB/s)", ""]; 2])?;
+    for point in &sweep.points {
+        write_point(sweep, point, out)?;
+    }
+
+    let failures = sweep.failed_sizes.len();
+    writeln!(out, "# Out of bounds values : {failures} {}", if failures == 0 { "OK" } else { "FAILED" })?;
+    let total: f64 = sweep.points.iter().map(|point| point.busbw_gbytes_per_s).sum();
+    writeln!(out, "# Avg bus bandwidth    : {:.3}\n#", total / sweep.points.len().max(1) as f64)?;
+    write_algorithms(&sweep.points, out)?;
+    write!(out, "# Collective test concluded: {}", program(collective))
+}
+
+/// The name of the program of nccl-tests that times a collective.
+fn program(collective: Collective) -> String {
+    match collective {
+        Collective::AllToAll => "alltoall_perf".into(),
+        Collective::SendRecv => "sendrecv_perf".into(),
+        _ => format!("{}_perf", collective.name().replace('-', "_")),
+    }
+}
+
+/// Writes the line in which nccl-tests repeats its options.
+fn write_options(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
+    let sizes = Vec::from_iter(sweep.points.iter().map(|point| point.size_bytes));
+    let smallest = sizes.iter().min().unwrap_or(&0);
+    let largest = sizes.iter().max().unwrap_or(&0);
+    let factor = match sizes[..] {
+        [first, second, ..] => second / first.max(1),
+        _ => 1,
+    };
+    let iterations = sweep.workload.count.unwrap_or(1);
+    let validation = u8::from(sweep.checks_values());
+    writeln!(
+        out,
+        "# nThread 1 nGpus 1 minBytes {smallest} maxBytes {largest} step: {factor}(factor) warmup iters: 0 \
+         iters: {iterations} agg iters: 1 validation: {validation} graph: 0"
+    )
+}
+
+/// Writes a line of the table, in the widths of nccl-tests: what was called, and then the figures out of place and in
+/// place. `start` is empty, or the mark of a comment.
+fn write_row(out: &mut impl Write, start: &str, call: [&str; 5], placements: [[&str; 4]; 2]) -> fmt::Result {
+    let [size, count, data_type, operator, root] = call;
+    let size_width = 12 - start.len();
+    let mut line = format!("{start}{size:>size_width$}  {count:>12}  {data_type:>8}  {operator:>6}  {root:>6}");
+    for [time, algbw, busbw, wrong] in placements {
+        write!(line, "  {time:>7}  {algbw:>6}  {busbw:>6}  {wrong:>6}")?;
+    }
+    writeln!(out, "{}", line.trim_end())
+}
+
+/// Formats a number with two decimals, or with fewer if it would then be wider than its column.
+fn figure(value: f64, width: usize) -> String {
+    let mut texts = [2, 1].into_iter().map(|decimals| format!("{value:.decimals$}"));
+    texts.find(|text| text.len() <= width).unwrap_or_else(|| format!("{value:.0}"))
+}
+
+fn write_point(sweep: &SizeSweep, point: &CollectiveFigures, out: &mut impl Write) -> fmt::Result {
+    let collective = point.collective;
+    let data_type = sweep.workload.data_type.unwrap_or_default();
+    let shares = if collective.has_shares() { u64::from(point.ranks) } else { 1 };
+    let count = point.size_bytes.div_ceil(data_type.width() as u64 * shares);
+    let type_name = match data_type {
+        DataType::Fp32 => "float",
+        DataType::Bf16 => "bfloat16",
+        DataType::Fp16 => "half",
+        DataType::Int8 => "int8",
+        DataType::Int32 => "int32",
+        DataType::Int64 => "int64",
+    };
+    let operator = match sweep.workload.operator {
+        // nccl-tests prints `sum` for sendrecv, though nothing is summed.
+        _ if collective == Collective::SendRecv => "sum",
+        _ if !collective.reduces() => "none",
+        Some(Operator::Min) => "min",
+        Some(Operator::Max) => "max",
+        _ => "sum",
+    };
+    let has_root =
+        matches!(collective, Collective::Broadcast | Collective::Reduce | Collective::Gather | Collective::Scatter);
+    let root = if has_root { "0" } else { "-1" };
+    // A rank stops checking at its first wrong element, so a failure counts as one.
+    let wrong = match (sweep.checks_values(), sweep.failed_sizes.contains(&point.size_bytes)) {
+        (false, _) => "N/A",
+        (true, false) => "0",
+        (true, true) => "1",
+    };
+
+    let time = figure(point.time_ns.mean / 1e3, 7);
+    let algbw = figure(point.algbw_gbytes_per_s, 6);
+    let busbw = figure(point.busbw_gbytes_per_s, 6);
+    // The model takes the same time in place. That call is not simulated, so its values are never checked.
+    let placements = [[&*time, &algbw, &busbw, wrong], [&time, &algbw, &busbw, "N/A"]];
+    write_row(out, "", [&point.size_bytes.to_string(), &count.to_string(), type_name, operator, root], placements)
+}
+
+/// Writes a comment for each range of sizes that has one algorithm and framing.
+fn write_algorithms(points: &[CollectiveFigures], out: &mut impl Write) -> fmt::Result {
+    for range in points.chunk_by(|a, b| (a.algorithm, a.framing) == (b.algorithm, b.framing)) {
+        let first = &range[0];
+        write!(out, "# Algorithm {}/{}: {}", first.algorithm, first.framing, text::size(first.size_bytes))?;
+        if let [_, .., last] = range {
+            write!(out, " to {}", text::size(last.size_bytes))?;
+        }
+        writeln!(out)?;
+    }
+    Ok(())
 }

@@ -1,37 +1,43 @@
 //! A validation as a table.
 
 use super::grid::Grid;
-use crate::study::{BANDS, Validation};
+use crate::study::{BANDS, SeriesErrors, Validation};
 use crate::support::text::printable;
 
 pub fn percent(error: Option<f64>) -> String {
     error.map_or("-".into(), |error| format!("{:.1}%", 100.0 * error))
 }
 
+/// Names a series, as in `8 x H100, all-reduce, ring, NCCL_ALGO=Ring`.
+pub fn title(series: &SeriesErrors) -> String {
+    let gpu = if series.system.is_empty() { "GPU" } else { &series.system };
+    let mut title = format!("{} x {gpu}", series.gpus);
+    if let Some(hosts @ 2..) = series.hosts {
+        title += &format!(" on {hosts} hosts");
+    }
+    title += &format!(", {}, {}", series.collective.name(), series.algorithm);
+    for condition in &series.conditions {
+        title += &format!(", {condition}");
+    }
+    title
+}
+
+/// Shortens an address to its first two parts, which on GitHub are the owner and the repository.
+fn short_source(source: &str) -> String {
+    let address = source.trim_start_matches("https://").trim_start_matches("github.com/");
+    if address == source { source.into() } else { Vec::from_iter(address.split('/').take(2)).join("/") }
+}
+
+/// The median errors of each series, and the errors of all together.
 pub fn errors(Validation { bands, series, .. }: &Validation) -> Grid {
     let mut grid = Grid::default();
     let mut row =
         |label: String, cells: [String; 3], source: &str| grid.row(label, cells.into_iter().chain([source.into()]));
     row(String::new(), BANDS.map(|(name, _)| name.into()), "");
     for series in series {
-        let label = format!(
-            "{} x {}, {}, {}",
-            series.gpus,
-            printable(&series.system),
-            series.collective.name(),
-            series.algorithm
-        );
-        let source = series.source.trim_start_matches("https://").trim_start_matches("github.com/");
-        let source = if source.len() < series.source.len() {
-            source.split('/').take(2).collect::<Vec<_>>().join("/")
-        } else {
-            source.into()
-        };
-        row(
-            label,
-            series.bands.map(|band| percent(band.median_error)),
-            &printable(&format!("{source}, on {}", series.pod)),
-        );
+        let medians = series.bands.map(|band| percent(band.median_error));
+        let source = format!("{}, on {}", short_source(&series.source), series.pod);
+        row(printable(&title(series)), medians, &printable(&source));
     }
     row(String::new(), Default::default(), "");
     row("All: median".into(), bands.map(|band| percent(band.median_error)), "");

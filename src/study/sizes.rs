@@ -23,13 +23,28 @@ pub struct SizeSweep {
     problems: Vec<String>,
     /// That of the largest size.
     pub(crate) scenario: Value,
+    /// The line that describes the pod.
     #[serde(skip)]
     pub(crate) pod: String,
+    /// The name of the pod's preset, or else of its fabric.
     #[serde(skip)]
-    pub(crate) element: u64,
+    pub(crate) system: String,
+    #[serde(skip)]
+    pub(crate) ranks: u32,
+    /// The settings of the collective, with their defaults filled in.
+    #[serde(skip)]
+    pub(crate) workload: workload::Settings,
+    /// The sizes whose simulation had a problem, such as a wrong result.
+    #[serde(skip)]
+    pub(crate) failed_sizes: Vec<u64>,
 }
 
 impl SizeSweep {
+    /// Whether real values were moved and each rank checked its result, which only `wire` does.
+    pub(crate) fn checks_values(&self) -> bool {
+        self.fidelity == Fidelity::Wire && self.workload.collective != Some(Collective::Barrier)
+    }
+
     /// What the user should know, such as input that was ignored.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
@@ -94,13 +109,14 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
     bench.warnings.extend((is_coarse && experiment.settings.software.profile.is_none()).then(|| {
         format!("the large sizes put all at `flow`, which can be 25% off below {small}; for those, give a smaller largest size")
     }));
+    let mut failed_sizes = Vec::new();
     for &size in sizes {
-        points.extend(
-            bench.time(
-                &workload::Settings { size: Some(Bytes(size)), ..given.clone() },
-                &experiment.settings.software,
-            )?,
-        );
+        let earlier_problems = bench.problems.len();
+        let settings = workload::Settings { size: Some(Bytes(size)), ..given.clone() };
+        points.extend(bench.time(&settings, &experiment.settings.software)?);
+        if bench.problems.len() > earlier_problems && !options.stop.is_requested() {
+            failed_sizes.push(size);
+        }
         done += size as f64;
         options.tell(&experiment.scenario.name, done / all);
     }
@@ -114,6 +130,9 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
         problems: bench.problems,
         scenario: experiment.used(),
         pod: heading(&experiment).pop().unwrap_or_default(),
-        element: given.data_type.unwrap_or_default().width() as u64,
+        system: experiment.system().into(),
+        ranks: experiment.shape.accelerators.into(),
+        workload: experiment.settings.workload.clone(),
+        failed_sizes,
     })
 }

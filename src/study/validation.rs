@@ -1,22 +1,35 @@
 //! Simulated times of collectives against measured ones.
 
 mod fitting;
+mod identity;
+mod json;
+mod library;
 mod log;
 mod measurements;
+mod names;
+mod ranks;
+mod rccl;
+mod row;
+mod run;
+mod series;
+mod sheet;
+mod systems;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use measurements::Series;
+pub use log::FORCED_ALGORITHM;
 use serde::Serialize;
+use series::{Pod, Series};
+pub use systems::SIMULATED;
 
 use super::bench::Bench;
 use super::experiment::Experiment;
 use super::{Options, Setting};
 use crate::scenario::{Error, Place, Scenario};
-use crate::units::Bytes;
-use crate::workload::{self, Collective, Software};
+use crate::units::{Bytes, Picos};
+use crate::workload::{self, Algorithm, Collective, CollectiveFigures, Software};
 
 /// The name and the least size of each band.
 pub const BANDS: [(&str, u64); 3] =
@@ -54,8 +67,12 @@ pub struct SeriesErrors {
     /// What was simulated: a preset, or else a fabric.
     pub pod: String,
     pub gpus: u32,
+    /// The hosts that the ranks ran on, if the file tells.
+    pub hosts: Option<u32>,
     pub collective: Collective,
     pub algorithm: &'static str,
+    /// What sets the series apart from a default run, such as `NCCL_PROTO=LL` or `int8 sum`.
+    pub conditions: Vec<String>,
     pub source: String,
     pub bands: [Band; 3],
     pub points: Vec<Point>,
@@ -114,33 +131,81 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// With each pod's own software, or all with `software`.
+    /// Simulates the points of the series `number`, with its pod's own software unless `software` is given.
     fn points(&mut self, number: usize, software: Option<&Software>) -> Result<Vec<Point>, Error> {
-        let (series, pod, mut points) = (&self.series[number], self.pods[number], Vec::new());
-        let own = &self.experiments[pod].settings;
+        let series = &self.series[number];
+        let mut points = Vec::new();
         for &(size_bytes, measured_us) in &series.times {
-            let (collective, algorithm, size) =
-                (Some(series.collective), Some(series.algorithm), Some(Bytes(size_bytes)));
-            let settings = workload::Settings { collective, algorithm, size, ..own.workload.clone() };
-            let figures = self.benches[pod].time(&settings, software.unwrap_or(&own.software))?;
-            points.extend(figures.map(|figures| {
-                let (simulated_us, algorithm, framing) =
-                    (figures.time_ns.mean / 1e3, figures.algorithm, figures.framing);
-                Point {
-                    size_bytes,
-                    measured_us,
-                    simulated_us,
-                    error: simulated_us / measured_us - 1.0,
-                    algorithm,
-                    framing,
-                }
-            }));
+            let Some(figures) = self.simulate(number, size_bytes, software)? else { continue };
+            let simulated_us = figures.time_ns.mean / 1e3;
+            points.push(Point {
+                size_bytes,
+                measured_us,
+                simulated_us,
+                error: simulated_us / measured_us - 1.0,
+                algorithm: figures.algorithm,
+                framing: figures.framing,
+            });
         }
         Ok(points)
     }
+
+    /// Simulates one size of a series as its library was tuned. There are no figures if it stalled or was stopped.
+    fn simulate(
+        &mut self,
+        number: usize,
+        size: u64,
+        software: Option<&Software>,
+    ) -> Result<Option<CollectiveFigures>, Error> {
+        let Series { collective, tuning, .. } = &self.series[number];
+        let pod = self.pods[number];
+        let own = &self.experiments[pod].settings;
+        let choice = tuning.choices.get(&size);
+        let settings = workload::Settings {
+            collective: Some(*collective),
+            algorithm: Some(choice.map_or(tuning.algorithm, |choice| choice.algorithm)),
+            size: Some(Bytes(size)),
+            ..own.workload.clone()
+        };
+        let mut software = software.unwrap_or(&own.software).clone();
+        software.channels = software.channels.map(|own| own.max(tuning.min_channels).min(tuning.max_channels));
+
+        let framings = match choice {
+            Some(choice) => std::slice::from_ref(&choice.framing),
+            None => &tuning.framings,
+        };
+        if framings.is_empty() {
+            return self.benches[pod].time(&settings, &software);
+        }
+        // Among the protocols that it is allowed, the library aims for the fastest.
+        let mut results = Vec::new();
+        for &framing in framings {
+            software.framing = Some(framing);
+            results.extend(self.benches[pod].time(&settings, &software)?);
+        }
+        Ok(results.into_iter().min_by(|a, b| a.time_ns.mean.total_cmp(&b.time_ns.mean)))
+    }
+
+    /// The errors of the series `number`, with its pod's own software unless `software` is given.
+    fn errors(&mut self, number: usize, software: Option<&Software>) -> Result<SeriesErrors, Error> {
+        let series = &self.series[number];
+        let points = self.points(number, software)?;
+        Ok(SeriesErrors {
+            system: series.system.clone(),
+            pod: self.experiments[self.pods[number]].system().into(),
+            gpus: series.gpus,
+            hosts: series.hosts,
+            collective: series.collective,
+            algorithm: series.algorithm().name(),
+            conditions: series.conditions.clone(),
+            source: series.source.clone(),
+            bands: bands(points.iter()),
+            points,
+        })
+    }
 }
 
-/// Simulates the points in logs of nccl-tests, or in a CSV of such measurements, and says how far off they are.
+/// Simulates the points in the output of nccl-tests or rccl-tests, or in a CSV, and says how far off they are.
 ///
 /// Each system runs as its preset does, at `flow`, unless `scenario` says otherwise. Only the systems that are named in
 /// `systems` are taken, or all if none is.
@@ -177,6 +242,36 @@ pub fn fit(
     study(&Vec::from_iter(files.iter().map(AsRef::as_ref)), systems, scenario, options, true)
 }
 
+/// The experiment that simulates a series: `scenario` on the series' pod, at `flow` unless it says otherwise.
+fn experiment_for(series: &Series, scenario: &Scenario) -> Result<Experiment, Error> {
+    let mut defaults = vec![("fidelity", "flow"), ("workload.kind", "collective")];
+    match series.pod {
+        Pod::Preset(preset) => defaults.push(("pod.preset", preset)),
+        Pod::Fabric(fabric) => defaults.push(("pod.fabric", fabric)),
+        Pod::Scenario => {}
+    }
+    let mut layered = scenario.or(&defaults).layered(None)?;
+    layered.force("pod.accelerators", series.gpus.into());
+    Experiment::new(layered)
+}
+
+/// Warns of what the simulation of a series lacks, though the measurement has it.
+fn shortcomings(series: &Series, experiment: &Experiment) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Pod::Preset(preset) = series.pod
+        && !series.system.starts_with(SIMULATED)
+        && !experiment.settings.software.costs_more_than(Picos(0))
+    {
+        warnings.push(format!(
+            "{preset} has no software profile, so its times lack NCCL's costs; `--set software.profile=NAME` adds some"
+        ));
+    }
+    if series.algorithms().any(|algorithm| algorithm == Algorithm::Tree) && !series.system.starts_with(SIMULATED) {
+        warnings.push("within one NVLink domain NCCL's tree is a chain, and binary trees are simulated".into());
+    }
+    warnings
+}
+
 fn study(
     files: &[&Path],
     systems: &[&str],
@@ -185,19 +280,18 @@ fn study(
     fits: bool,
 ) -> Result<Validation, Error> {
     let mut warnings = Vec::new();
-    let series = measurements::read(files, systems, scenario, &mut warnings)?;
-    let (mut known, mut experiments, mut pods) = (BTreeMap::new(), Vec::new(), Vec::new());
-    for Series { preset, gpus, .. } in &series {
-        if *known.entry((preset, gpus)).or_insert(experiments.len()) == experiments.len() {
-            let preset = preset.map(|preset| ("pod.preset", preset));
-            let mut layered = scenario
-                .or(preset.as_slice())
-                .or(&[("fidelity", "flow"), ("workload.kind", "collective")])
-                .layered(None)?;
-            layered.force("pod.accelerators", (*gpus).into());
-            experiments.push(Experiment::new(layered)?);
+    let series = measurements::read(files, systems, scenario, fits, &mut warnings)?;
+    let mut known = BTreeMap::new();
+    let mut experiments = Vec::new();
+    let mut pods = Vec::new();
+    let mut shared_warnings = BTreeSet::new();
+    for own in &series {
+        let pod = *known.entry((own.pod, own.gpus)).or_insert(experiments.len());
+        if pod == experiments.len() {
+            experiments.push(experiment_for(own, scenario)?);
         }
-        pods.push(known[&(preset, gpus)]);
+        pods.push(pod);
+        shared_warnings.extend(shortcomings(own, &experiments[pod]));
     }
     if experiments.iter().any(|experiment| {
         !matches!(&experiment.members[..], [only] if only.name() == "workload")
@@ -220,15 +314,12 @@ fn study(
     let fitted = fits.then(|| fitting::fit(&mut trial, &report)).transpose()?;
 
     let mut errors = Vec::new();
-    for (number, Series { system, gpus, collective, algorithm, source, .. }) in series.iter().enumerate() {
-        let (points, system, source) = (trial.points(number, fitted.as_ref())?, system.clone(), source.clone());
-        let (gpus, collective, algorithm, bands) = (*gpus, *collective, algorithm.name(), bands(points.iter()));
-        let pod = experiments[trial.pods[number]].system().into();
-        errors.push(SeriesErrors { system, pod, gpus, collective, algorithm, source, bands, points });
+    for number in 0..series.len() {
+        errors.push(trial.errors(number, fitted.as_ref())?);
         report((number + 1) as f64 / series.len() as f64);
     }
-    let own: BTreeSet<&String> = trial.benches.iter().flat_map(|bench| &bench.warnings).collect();
-    warnings.extend(own.into_iter().cloned());
+    shared_warnings.extend(trial.benches.iter().flat_map(|bench| bench.warnings.clone()));
+    warnings.extend(shared_warnings);
     Ok(Validation {
         format: 1,
         partial: options.stop.is_requested(),

@@ -196,7 +196,7 @@ fn a_sweep_takes_the_flags_and_prints_the_columns_of_nccl_tests() {
         (status, Vec::from_iter(rows.iter().map(|row| [row[0], row[1]]))),
         (0, vec![["1024", "32"], ["8192", "256"], ["65536", "2048"]])
     );
-    let [time, algbw, busbw] = [3, 4, 5].map(|column| rows[2][column].parse::<f64>().unwrap());
+    let [time, algbw, busbw] = [5, 6, 7].map(|column| rows[2][column].parse::<f64>().unwrap());
     assert!((algbw * time / 65.536 - 1.0).abs() < 0.01 && (busbw / algbw - 0.875).abs() < 0.001);
     for flags in [["-b", "0"], ["-e", "4"], ["-f", "1"], ["-e", "1X"], ["--set", "workload.kind=moe"]] {
         assert_eq!(flitwise(&["collective", flags[0], flags[1]]).0, 2, "{flags:?}");

@@ -38,7 +38,7 @@ SHORTER = {
 LOG = """# Collective test starting: {}_perf
 #  Rank  1 Group  0 Pid 7 on host device  1 [0x1b] NVIDIA H100 80GB HBM3
 #  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong
-  1024 256 float sum -1 8.0 0.13 0.13 0 8.0 0.13 0.13 0
+  1024 {} -1 8.0 0.13 {} 0 8.0 0.13 {} 0
 """
 # One node: an all-reduce of 4096 B.
 CHAKRA = b"\x21\x18\x07\x52\x0d\x0a\x09comm_type\x48\x00\x52\x0e\x0a\x09comm_size\x48\x80\x20"
@@ -60,8 +60,8 @@ def folder(tmp_path):
     (tmp_path / "traces").mkdir()
     for rank in range(2):
         (tmp_path / f"traces/llama.{rank}.et").write_bytes(CHAKRA)
-    for name in "all_reduce", "all_gather":
-        (tmp_path / f"{name}.log").write_text(LOG.format(name))
+    for name, call, busbw in ("all_reduce", "256 float sum", 0.13), ("all_gather", "128 float none", 0.06):
+        (tmp_path / f"{name}.log").write_text(LOG.format(name, call, busbw, busbw))
     (tmp_path / "network.yml").write_text("topology: [Switch]\nnpus_count: [2]\nbandwidth: [50]\nlatency: [500]")
     (tmp_path / "system.json").write_text('{"all-reduce-implementation": ["ring"]}')
     (tmp_path / "pod.toml").write_text("workload.count = 10")

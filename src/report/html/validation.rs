@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::chart::{Axis, Chart, Plot, Series};
 use super::{Block, Page, assumptions};
-use crate::report::validation::{errors, percent};
+use crate::report::validation::{errors, percent, title};
 use crate::study::{BANDS, Unit, Validation};
 
 pub fn page(validation @ Validation { bands, series, profile, settings, .. }: &Validation) -> Page {
@@ -49,9 +49,8 @@ pub fn page(validation @ Validation { bands, series, profile, settings, .. }: &V
             line("measured", &|index| own.points[index].measured_us),
             line("simulated", &|index| own.points[index].simulated_us),
         ];
-        let title = format!("{} x {}, {}, {}", own.gpus, own.system, own.collective.name(), own.algorithm);
         Chart::new(
-            title,
+            title(own),
             format!("{}, on {}", own.source, own.pod),
             Plot::curves(Axis::new("size", Unit::Bytes).log(true), Axis::new("time", Unit::Ns).log(true), lines),
         )

@@ -1,187 +1,280 @@
-//! The output of nccl-tests, old or new, with any number of runs in it.
+//! The text that nccl-tests and rccl-tests print, in any version, with any number of runs in it.
+//!
+//! A line is recognised by its words, wherever in the line they start. That makes a launcher's prefix harmless, and also
+//! the loss of the `#` before a comment.
 
-use std::path::Path;
+mod layout;
+mod shell;
 
-use super::measurements::{Series, collective_in};
-use crate::scenario::{Error, Place};
-use crate::workload::{Algorithm, Collective};
+use layout::{Layout, OpenRow};
+use shell::Shell;
+pub use shell::read_arguments;
 
-/// What the lines so far have said of the run that they belong to.
-#[derive(Default)]
-struct Run {
-    name: Option<Collective>,
-    device: String,
-    gpus: u32,
-    has_one_thread: bool,
-    /// The number of the table's heading, and whether it has a column for the operator.
-    heading: Option<(usize, bool)>,
-    has_root_column: bool,
-    rows: Vec<Row>,
+use super::ranks::Rank;
+use super::run::Run;
+use super::series::Refusal;
+
+/// The words that come before the name of the algorithm in the output of `flitwise collective`, if one was forced.
+pub const FORCED_ALGORITHM: &str = "Simulated with the algorithm";
+
+/// Reads every run that a log has begun.
+pub fn parse(text: &str) -> Vec<Run> {
+    let mut reader = Reader::default();
+    for (number, line) in (1..).zip(text.lines()) {
+        reader.read_line(number, &without_markup(line));
+    }
+    reader.finish()
 }
 
-/// Out of place.
-struct Row {
-    size: u64,
-    micros: f64,
-    algbw: f64,
-    busbw: f64,
-    /// `None` if the operator is left blank.
-    reduces: Option<bool>,
-    has_root: bool,
-}
-
-fn without_colours(line: &str) -> String {
+/// Removes colour codes, the bars of a Markdown table, and the tags of `mpirun --tag-output`, which can land anywhere.
+fn without_markup(line: &str) -> String {
     let mut parts = line.split('\x1B');
-    let first = parts.next().into_iter();
-    first
-        .chain(parts.map(|part| part.split_once(|own: char| own.is_ascii_alphabetic()).map_or("", |(_, rest)| rest)))
-        .collect()
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        plain += part.split_once(|own: char| own.is_ascii_alphabetic()).map_or("", |(_, rest)| rest);
+    }
+    let mut untagged = String::new();
+    for part in plain.split_inclusive(">:") {
+        let is_tagged = part.ends_with("]<stdout>:") || part.ends_with("]<stderr>:");
+        untagged += part.rsplit_once('[').filter(|_| is_tagged).map_or(part, |(before, _)| before);
+        untagged += if is_tagged { " " } else { "" };
+    }
+    untagged.replace('|', " ")
 }
 
-/// Without whatever a launcher puts before it, such as `[1,0]<stdout>:`, `node-1: ` or a time. A line of nccl-tests starts with
-/// `#`, or with a size, a count and a type.
-fn bare(line: &str) -> &str {
-    const TYPES: [&str; 7] = ["float", "half", "double", "bfloat", "int", "uint", "f8"];
-    let is_row = |text: &&str| {
-        let mut words = text.split_whitespace();
-        words.by_ref().take(2).all(|word| word.parse::<u64>().is_ok())
-            && words.next().is_some_and(|word| TYPES.iter().any(|start| word.starts_with(start)))
-    };
-    let starts = line.match_indices([' ', '\t', ':']).take(400).map(|(at, _)| &line[at + 1..]);
-    let comment = line.find('#').map(|at| &line[at..]);
-    [line].into_iter().chain(starts).find(is_row).or(comment).unwrap_or(line).trim()
+/// The end of a word that a launcher's prefix or a `#` touches, as in `node-1:#Rank`.
+fn without_prefix(word: &str) -> &str {
+    word.rsplit([':', '#', ']', '>']).next().unwrap_or(word)
 }
 
-/// `None` for a line that is no row of a table. After the type may come an operator and a root, and then the figures.
-fn row(line: &str, has_root_column: bool) -> Option<Result<Row, ()>> {
-    let words: Vec<&str> = line.split_whitespace().collect();
-    let [size, count, _type, rest @ ..] = &words[..] else { return None };
-    let (size, _) = size.parse::<u64>().ok().zip(count.parse::<u64>().ok())?;
-    let mut rest = rest.iter().peekable();
-    let reduces = rest.next_if(|word| word.parse::<f64>().is_err()).map(|&operator| operator != "none");
-    let has_root = rest.next_if(|_| has_root_column).is_some_and(|root| root.parse::<u32>().is_ok());
-    let figures: Vec<f64> = rest.map(|word| word.parse().unwrap_or(f64::NAN)).collect();
-    // The row must be whole, and agree with itself as far as it is rounded.
-    let [micros, algbw, busbw, _, _, _, _, _, ..] = figures[..] else { return Some(Err(())) };
-    let is_sound =
-        micros > 0.0 && micros.is_finite() && (size as f64 / micros / 1e3 - algbw).abs() <= 0.011 + 0.02 * algbw;
-    Some(is_sound.then_some(Row { size, micros, algbw, busbw, reduces, has_root }).ok_or(()))
-}
-
-impl Run {
-    /// From the columns, and from bus bandwidth over algorithm bandwidth.
-    fn infer(&self) -> Option<Collective> {
-        use Collective::*;
-        let row = self.rows.iter().max_by(|a, b| a.algbw.total_cmp(&b.algbw))?;
-        let fits = |collective: &Collective| {
-            let is_rooted = matches!(collective, Broadcast | Reduce);
-            (collective.bus_factor(self.gpus as usize) * row.algbw - row.busbw).abs() <= 0.015 + 0.001 * row.algbw
-                && is_rooted == row.has_root
-        };
-        let choices: &[Collective] = match (row.reduces, self.heading?.1) {
-            (Some(true), _) => &[AllReduce, ReduceScatter, Reduce, SendRecv],
-            (None, true) => &[AllToAll, SendRecv],
-            (None, false) => &[AllGather, Broadcast],
-            (Some(false), _) => &[AllGather, AllToAll, Broadcast],
-        };
-        let mut fitting = choices.iter().copied().filter(fits);
-        fitting.next().filter(|_| fitting.next().is_none())
+/// Splits a line into the text before one of NCCL's messages, and the message.
+fn split_message(line: &str) -> (&str, Option<&str>) {
+    for marker in ["NCCL INFO ", "NCCL WARN "] {
+        if let Some((before, message)) = line.split_once(marker) {
+            return (before, Some(message));
+        }
+    }
+    match line.find("NCCL version ") {
+        Some(start) => (&line[..start], Some(&line[start..])),
+        None => (line, None),
     }
 }
 
-/// `fallback` is the collective of a run that names none.
-pub fn parse(
-    path: &Path,
-    text: &str,
-    fallback: Option<Collective>,
-    warnings: &mut Vec<String>,
-) -> Result<Vec<Series>, Error> {
-    let error = |line: usize, cause: &str, remedy: &str| {
-        Error::new(cause, Place::whole_line(path, line, text.lines().nth(line - 1).unwrap_or_default()), remedy)
-    };
-    let mut runs = vec![Run::default()];
-    for (number, line) in (1..).zip(text.lines().map(without_colours)) {
-        let line = bare(&line);
-        let words: Vec<&str> = line.trim_start_matches('#').split_whitespace().collect();
-        let after = |key: &str| words.iter().skip_while(|word| **word != key).nth(1)?.parse::<u32>().ok();
-        let is_heading = line.starts_with('#') && words.first() == Some(&"size") && words.contains(&"busbw");
-        let is_start = line.contains("test starting")
-            || line.starts_with('#') && matches!(words.first(), Some(&("nThread" | "Rank")));
-        let last = runs.len() - 1;
-        if (is_start || is_heading) && runs[last].heading.is_some() {
-            let Run { device, gpus, has_one_thread, .. } = &runs[last];
-            runs.push(if is_start {
-                Run::default()
-            } else {
-                Run { device: device.clone(), gpus: *gpus, has_one_thread: *has_one_thread, ..Run::default() }
-            });
+/// Reads a line of the list of devices, which has had these forms:
+///
+/// ```text
+/// Rank  0 Group  0 Pid  71 on  node device  0 [0000:1b:00] NVIDIA H100 80GB HBM3
+/// Rank  0 Pid  71 on  node device  0 [0x1b] A100-SXM4-40GB
+/// Rank  0 on  node device  0 [0x1b] Tesla V100-SXM2-16GB
+/// ```
+fn parse_rank(words: &[&str]) -> Option<Rank> {
+    let start = words.iter().position(|word| without_prefix(word) == "Rank")?;
+    let words = &words[start + 1..];
+    let (before, after) = words.split_at(words.iter().rposition(|&word| word == "device")?);
+    let value = |key: &str| before.iter().skip_while(|&&word| word != key).nth(1).copied();
+    let [_, device, rest @ ..] = after else { return None };
+    let bus = rest.first().copied().filter(|word| word.starts_with('['));
+    let name = &rest[usize::from(bus.is_some())..];
+    // A colon belongs to the prefix of a message that was printed into this line.
+    let name = Vec::from_iter(name.iter().copied().take_while(|word| !word.contains(':')));
+    Some(Rank {
+        number: before.first()?.parse().ok()?,
+        group: value("Group").and_then(|group| group.parse().ok()),
+        process: value("Pid").and_then(|process| process.parse().ok()),
+        host: value("on").unwrap_or_default().into(),
+        device: device.parse().ok()?,
+        bus: bus.unwrap_or_default().into(),
+        gpu: name.join(" "),
+    })
+}
+
+/// The number after a key in the line of options. rccl-tests has put a colon after each key.
+fn option(words: &[&str], key: &[&str]) -> Option<u32> {
+    words.windows(key.len() + 1).find_map(|window| {
+        let is_key = key.iter().zip(window).all(|(key, word)| *key == word.trim_end_matches(':'));
+        is_key.then(|| window[key.len()].parse().ok())?
+    })
+}
+
+/// How far into its output the current run is. A line of an earlier stage starts a new run.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Name,
+    Options,
+    Devices,
+    Table,
+    /// The run has printed its summary, or no run has started yet.
+    #[default]
+    Ended,
+}
+
+#[derive(Default)]
+struct Reader {
+    /// The runs before the current one.
+    earlier: Vec<Run>,
+    run: Run,
+    stage: Stage,
+    layout: Option<Layout>,
+    open_row: Option<OpenRow>,
+    shell: Shell,
+    /// NCCL's messages since the last run ended, with their lines. They belong to the next run, if there is one.
+    early_messages: Vec<(usize, String)>,
+}
+
+impl Reader {
+    fn read_line(&mut self, number: usize, line: &str) {
+        let (own, message) = split_message(line);
+        let own = if message.is_some() { self.without_message_prefix(own) } else { own };
+        let words = Vec::from_iter(own.split_whitespace());
+        if !self.read_test_output(number, own, &words) && message.is_none() {
+            self.shell.read(number, &words);
         }
-        let Some(run) = runs.last_mut() else { break };
-        if is_heading {
-            run.heading = Some((number, words.contains(&"redop")));
-            run.has_root_column = words.contains(&"root");
-        } else if line.contains("test starting") {
-            run.name =
-                Some(
-                    words.last().copied().and_then(collective_in).ok_or_else(|| {
-                        error(number, "this test is of no collective that is modelled", "leave it out")
-                    })?,
-                );
-        } else if is_start {
-            run.has_one_thread |= after("nGpus") > Some(1);
-            run.gpus = after("Rank").map_or(run.gpus, |rank| run.gpus.max(rank.saturating_add(1)));
-            run.device = line.rsplit_once("] ").map_or(run.device.clone(), |(_, name)| name.into());
-        } else if let Some(row) = row(line, run.has_root_column).filter(|_| run.heading.is_some()) {
-            let row = row.map_err(|()| {
-                error(number, "the row is cut short, or its size, time and algbw disagree", "remove it, or restore it")
-            })?;
-            run.rows.extend(Some(row).filter(|row| row.size > 0));
+        let Some(message) = message else { return };
+        if self.stage == Stage::Ended {
+            self.early_messages.push((number, message.into()));
+        } else {
+            self.run.library.read_message(number, message);
+        }
+        // Output that is buffered can also put a row after a message.
+        let words = Vec::from_iter(message.split_whitespace());
+        if let Some(start) = layout::find_row(&words) {
+            self.start_row(number, &words[start..]);
         }
     }
 
-    let (source, mut all) = (path.file_name().unwrap_or_default().display().to_string(), Vec::new());
-    for run in runs {
-        let Some((heading, _)) = run.heading.filter(|_| !run.rows.is_empty()) else { continue };
-        if !(2..=1024).contains(&run.gpus) {
-            return Err(error(
-                heading,
-                "the lines before this table do not list 2 to 1024 ranks",
-                "keep the log's `# Rank` lines, or at least the last",
-            ));
-        }
-        let unknown = || {
-            error(
-                heading,
-                "the log does not say which collective this is",
-                "give it with `--set workload.collective=NAME`",
-            )
-        };
-        let collective = run.name.or(fallback).or(run.infer()).or(collective_in(&source)).ok_or_else(unknown)?;
-        if run.name.or(fallback).is_none() {
-            warnings.push(format!(
-                "{source} does not name its collective; by its columns or its name, it is {}",
-                collective.name()
-            ));
-        }
-        let (Run { device: system, gpus, has_one_thread, rows, .. }, source) = (run, source.clone());
-        let times = rows.iter().map(|row| (row.size, row.micros)).collect();
-        all.push(Series {
-            system,
-            preset: None,
-            gpus,
-            collective,
-            algorithm: Algorithm::Auto,
-            source,
-            has_one_thread,
-            times,
-        });
+    /// Removes `host:pid:thread [device]` from the end of a text, if the host is one of the run's.
+    fn without_message_prefix<'a>(&self, text: &'a str) -> &'a str {
+        let before_ids = text.rsplit_once(" [").and_then(|(before, _)| before.rsplitn(3, ':').nth(2));
+        // Most messages have a line to themselves, and need no search.
+        let Some(before_ids) = before_ids.filter(|before| before.contains(' ')) else { return text };
+        let stripped = self.run.ranks.iter().filter_map(|rank| before_ids.strip_suffix(&rank.host));
+        stripped.min_by_key(|rest| rest.len()).unwrap_or(text)
     }
-    if all.is_empty() {
-        return Err(error(
-            1,
-            "the file has no table of nccl-tests, and is no CSV of measurements",
-            "give a log, or a CSV with a column time_us",
-        ));
+
+    /// Reads a line if the test printed it, and says whether it did.
+    fn read_test_output(&mut self, number: usize, line: &str, words: &[&str]) -> bool {
+        let word_after = |marker: &str| line.split_once(marker)?.1.split_whitespace().next();
+        if let Some(start) = layout::find_row(words) {
+            self.start_row(number, &words[start..]);
+        } else if let Some(layout) = Layout::from_heading(words) {
+            self.start_table(number, layout);
+        } else if let Some(rank) = parse_rank(words) {
+            self.enter(Stage::Devices, number);
+            self.run.ranks.add(rank);
+        } else if let Some(test) = word_after("Collective test starting:") {
+            self.enter(Stage::Name, number);
+            self.run.test = Some(test.into());
+        } else if let Some(test) = word_after("Collective test concluded:") {
+            self.run.test.get_or_insert_with(|| test.into());
+            self.end_run();
+        } else if let Some(gpus) = option(words, &["nGpus"]).filter(|_| line.contains("nThread")) {
+            self.enter(Stage::Options, number);
+            self.read_options(number, gpus, words);
+        } else if line.contains("Blocking Enabled") {
+            self.run.flags.is_blocking = true;
+        } else if let Some(name) = word_after(FORCED_ALGORITHM) {
+            self.run.forced_algorithm = serde_json::from_value(name.into()).ok();
+        } else if line.contains("Out of bounds values") {
+            self.run.passed_checks = Some(!line.contains("FAILED"));
+            self.end_run();
+        } else if line.contains("Avg bus bandwidth") {
+            self.end_run();
+        } else {
+            if let (Some(layout), Some(row)) = (&self.layout, &mut self.open_row) {
+                layout.resume(row, words);
+            }
+            return false;
+        }
+        true
     }
-    Ok(all)
+
+    fn read_options(&mut self, number: usize, gpus_per_thread: u32, words: &[&str]) {
+        self.run.flags.gpus_per_thread = Some(gpus_per_thread);
+        self.run.flags.aggregated_calls = option(words, &["agg", "iters"]);
+        self.run.flags.graph_launches = option(words, &["graph"]);
+        if let Some(ranks @ 2..) = option(words, &["nRanks"]) {
+            let cause = format!("each GPU held {ranks} ranks, and the model has one on each");
+            self.run.refusal = Some(Refusal::new(Some(number), cause, "measure again with one rank for each GPU"));
+        }
+    }
+
+    /// Moves to `stage`, in a new run if the current one is past it.
+    fn enter(&mut self, stage: Stage, number: usize) {
+        // An excerpt may put the name after the devices, and copies of the test that run at once repeat their first lines.
+        let is_late_name = stage == Stage::Name && self.stage < Stage::Table && self.run.test.is_none();
+        let is_repeat = self.stage <= Stage::Options && self.run.ranks.is_empty();
+        if stage < self.stage && !is_late_name && !is_repeat {
+            self.start_run(number, Run::default());
+        }
+        self.stage = stage;
+    }
+
+    fn start_run(&mut self, number: usize, run: Run) {
+        self.close_row();
+        let finished = std::mem::replace(&mut self.run, Run { line: Some(number), ..run });
+        // The reader starts with a run that no line belongs to.
+        if finished.line.is_some() {
+            self.earlier.push(finished);
+        }
+        self.layout = None;
+        self.shell.start(&mut self.run);
+        self.read_early_messages();
+    }
+
+    fn read_early_messages(&mut self) {
+        for (number, message) in self.early_messages.drain(..) {
+            self.run.library.read_message(number, &message);
+        }
+    }
+
+    fn end_run(&mut self) {
+        self.close_row();
+        self.stage = Stage::Ended;
+    }
+
+    fn start_table(&mut self, number: usize, layout: Layout) {
+        self.close_row();
+        if self.stage == Stage::Ended || !self.run.rows.is_empty() {
+            // An excerpt may have several tables after one list of devices.
+            let Run { flags, ranks, library, .. } = &self.run;
+            let mut run = Run { flags: *flags, ranks: ranks.clone(), library: library.clone(), ..Run::default() };
+            run.library.choices.clear();
+            self.start_run(number, run);
+        }
+        self.stage = Stage::Table;
+        self.run.line = Some(number);
+        self.run.columns = layout.columns;
+        self.layout = Some(layout);
+    }
+
+    fn start_row(&mut self, number: usize, words: &[&str]) {
+        self.close_row();
+        if self.stage != Stage::Table {
+            let Some(layout) = Layout::from_row(words) else { return };
+            self.start_table(number, layout);
+        }
+        self.open_row = self.layout.as_ref().and_then(|layout| layout.open(number, words));
+    }
+
+    fn close_row(&mut self) {
+        let (Some(layout), Some(row)) = (&self.layout, self.open_row.take()) else { return };
+        if row.size == 0 {
+            return;
+        }
+        let line = row.line;
+        match layout.close(row) {
+            Ok(Some(row)) => self.run.rows.push(row),
+            Ok(None) => self.run.cut_rows.push(Some(line)),
+            Err(refusal) => _ = self.run.refusal.get_or_insert(refusal),
+        }
+    }
+
+    fn finish(mut self) -> Vec<Run> {
+        self.close_row();
+        self.read_early_messages();
+        if self.run.line.is_some() {
+            self.earlier.push(self.run);
+        }
+        self.earlier
+    }
 }

@@ -1,129 +1,241 @@
-//! Measured times of collectives, and which of them a model of the fabric can be held to.
+//! Reads files of measured times, and keeps those that a model of the fabric can be held to.
 
 use std::path::Path;
 
-use super::{BANDS, log, table};
-use crate::scenario::{Error, Place, Scenario, check_outputs};
-use crate::support::text;
-use crate::workload::{Algorithm, Collective};
+use serde_json::Value;
 
-/// By a word of a system's name, with how many GPUs it has.
-const PRESETS: [(&str, &str, u32); 5] = [
-    ("GB200", "gb200-nvl72", 72),
-    ("B200", "dgx-b200", 8),
-    ("H200", "dgx-h200", 8),
-    ("H100", "dgx-h100", 8),
-    ("A100", "dgx-a100", 8),
-];
+use super::run::Run;
+use super::series::{Given, Launch, Pod, Refusal, Series, counted, to_be};
+use super::sheet::Sheet;
+use super::systems::is_named;
+use super::{BANDS, json, log, rccl, table};
+use crate::scenario::{Error, Place, Scenario, check_outputs};
+use crate::workload::Algorithm;
 
 /// With any of these keys, the scenario has a pod of its own.
 const POD_KEYS: [&str; 5] = ["pod.preset", "pod.fabric", "pod.ports", "pod.topology", "pod.links"];
+/// With any of these, a preset may hold more accelerators than it was made for.
+const SIZE_KEYS: [&str; 3] = ["pod.accelerators", "pod.topology", "pod.links"];
 
-/// One collective on one system, over some sizes.
-#[derive(Clone, PartialEq)]
-pub struct Series {
-    pub system: String,
-    /// Unless the scenario gives the pod.
-    pub preset: Option<&'static str>,
-    pub gpus: u32,
-    pub collective: Collective,
-    pub algorithm: Algorithm,
-    pub source: String,
-    pub has_one_thread: bool,
-    /// Bytes and microseconds.
-    pub times: Vec<(u64, f64)>,
+const FORMATS: &str = "give the output of nccl-tests or rccl-tests, or a CSV with the columns system, gpus, collective, bytes and time_us";
+
+/// What one run, or one series of a CSV, yields.
+struct Entry {
+    system: String,
+    line: Option<usize>,
+    outcome: Result<Vec<Series>, Refusal>,
 }
 
-/// As nccl-tests names it, in a program, a file or a column.
-pub fn collective_in(name: &str) -> Option<Collective> {
-    use Collective::*;
-    let plain = text::bare_name(name);
-    let all = [AllReduce, AllGather, ReduceScatter, AllToAll, SendRecv, Broadcast, Reduce, Gather, Scatter];
-    all.into_iter().find(|collective| plain.contains(&text::bare_name(collective.name())))
-}
-
+/// Reads the series of the `systems` that are named, or of all if none is.
+///
+/// A file is refused if it has nothing to compare with. If only some of its runs are refused, each gets a warning.
+/// `is_for_fit` leaves out more of the times that a software profile does not describe.
 pub fn read(
     files: &[&Path],
     systems: &[&str],
     scenario: &Scenario,
+    is_for_fit: bool,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Series>, Error> {
-    let (mut all, given) = (Vec::new(), scenario.layered(None)?.settings().workload);
+    let settings = scenario.layered(None)?.settings();
+    let given = Given {
+        collective: settings.workload.collective,
+        algorithm: settings.workload.algorithm,
+        preset: settings.pod.preset,
+        has_pod: POD_KEYS.iter().any(|key| scenario.has(key)),
+        resizes_preset: SIZE_KEYS.iter().any(|key| scenario.has(key)),
+    };
     let mut inputs = scenario.inputs.clone();
+    let mut unseen_systems = systems.to_vec();
+    let mut all = Vec::new();
     for &path in files {
         let unreadable =
             |error| Error::new(format!("cannot read {}: {error}", path.display()), Place::Nowhere, "check the path");
         let text = inputs.read_text(path).map_err(unreadable)?;
         check_outputs(&inputs)?;
-        all.extend(match table::heading(&text) {
-            Some(heading) => table::parse(path, &text, heading, warnings)?,
-            None => log::parse(path, &text, given.collective, warnings)?,
-        });
-    }
-    if let Some(name) = systems.iter().find(|name| !all.iter().any(|series| is_named(series, name))) {
-        return Err(Error::new(
-            format!("no measurement is of a system {name:?}"),
-            Place::Nowhere,
-            "give a name from the files, such as H100",
-        ));
-    }
-    all.retain(|series| systems.is_empty() || systems.iter().any(|name| is_named(series, name)));
+        let locate = |refusal| locate(path, &text, refusal);
 
-    let mut dropped = 0;
-    for series in &mut all {
-        let before = series.times.len();
-        series.times.retain(|&(size, _)| !series.has_one_thread || size >= BANDS[2].1);
-        series.algorithm = given.algorithm.filter(|_| series.algorithm == Algorithm::Auto).unwrap_or(series.algorithm);
-        dropped += before - series.times.len();
-        if !POD_KEYS.iter().any(|key| scenario.has(key)) {
-            series.preset = Some(preset(series, warnings)?);
+        let mut entries = read_file(path, &text, &given).map_err(locate)?;
+        unseen_systems.retain(|name| !entries.iter().any(|entry| is_named(&entry.system, name)));
+        entries.retain(|entry| systems.is_empty() || systems.iter().any(|name| is_named(&entry.system, name)));
+        all.extend(accept(path, entries, warnings).map_err(locate)?);
+    }
+    if let Some(name) = unseen_systems.first() {
+        let cause = format!("no measurement is of a system {name:?}");
+        return Err(Error::new(cause, Place::Nowhere, "give a name from the files, such as H100"));
+    }
+
+    warn_of_settings(&all, scenario, &given, warnings);
+    let mut reasons = Vec::new();
+    reasons.extend(drop_small_sizes(
+        &mut all,
+        Launch::OneThread,
+        "one host thread drove several GPUs, and set their pace",
+    ));
+    if is_for_fit {
+        reasons.extend(drop_small_sizes(&mut all, Launch::Unusual, "a profile is fitted to single calls"));
+    }
+    if all.is_empty() {
+        let cause = format!("no measurement is left to compare with: {}", reasons.join("; "));
+        let remedy = "measure single calls with a process or a thread for each GPU, or measure from 128 MiB";
+        return Err(Error::new(cause, Place::Nowhere, remedy));
+    }
+    warnings.extend(reasons);
+    Ok(all)
+}
+
+fn locate(path: &Path, text: &str, Refusal { line, cause, remedy }: Refusal) -> Error {
+    match line {
+        Some(line) => {
+            let shown = text.lines().nth(line - 1).unwrap_or_default();
+            Error::new(cause, Place::whole_line(path, line, shown), remedy)
+        }
+        None => Error::new(cause, Place::Nowhere, remedy).within(&path.display().to_string()),
+    }
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().display().to_string()
+}
+
+/// Recognises the format of a file by its text, and reads it.
+fn read_file(path: &Path, text: &str, given: &Given) -> Result<Vec<Entry>, Refusal> {
+    let runs = if is_json(text) {
+        read_json(text)?
+    } else if let Some(sheet) = Sheet::with_column(text, "time_us") {
+        let groups = table::parse(&sheet?, &path.display().to_string())?;
+        let entry = |group: &table::Group| Entry {
+            system: group.system().into(),
+            line: Some(group.line()),
+            outcome: group.series(given).map(|series| vec![series]),
+        };
+        return Ok(groups.iter().map(entry).collect());
+    } else if let Some(sheet) = Sheet::with_column(text, "inplace") {
+        rccl::parse_csv(&sheet?)?
+    } else {
+        log::parse(text)
+    };
+    if runs.is_empty() {
+        return Err(unrecognised(text));
+    }
+    let source = file_name(path);
+    let entry = |run: &Run| Entry { system: run.system().into(), line: run.line, outcome: run.series(&source, given) };
+    Ok(runs.iter().map(entry).collect())
+}
+
+/// Whether a text starts as a JSON object or a list of them does. A log may start with `[1,0]<stdout>:`.
+fn is_json(text: &str) -> bool {
+    let text = text.trim_start();
+    let object = text.strip_prefix('[').unwrap_or(text).trim_start();
+    object.strip_prefix('{').is_some_and(|fields| fields.trim_start().starts_with(['"', '}']))
+}
+
+/// Reads one JSON value, or several in a row. Each is a report of nccl-tests, a record of rccl-tests, or a list of those.
+fn read_json(text: &str) -> Result<Vec<Run>, Refusal> {
+    let mut values = Vec::new();
+    for value in serde_json::Deserializer::from_str(text).into_iter() {
+        match value {
+            Ok(Value::Array(items)) => values.extend(items),
+            Ok(value) => values.push(value),
+            Err(error) if error.is_eof() => {
+                let cause = "the JSON is cut short, as it is when the test is killed";
+                return Err(Refusal::new(None, cause, "give the run's log instead, whose rows are read up to its end"));
+            }
+            Err(error) => return Err(Refusal::new(None, format!("the JSON is malformed: {error}"), FORMATS)),
         }
     }
-    if all.iter().any(|series| series.preset.is_none()) && !scenario.has("pod.preset") {
+    if values.iter().all(json::is_report) {
+        Ok(values.iter().map(json::parse).collect())
+    } else if values.iter().all(rccl::is_record) {
+        rccl::parse_json(&values)
+    } else {
+        let cause = "the file is JSON, but not that of nccl-tests (-J) or of rccl-tests (-Z json)";
+        Err(Refusal::new(None, cause, FORMATS))
+    }
+}
+
+/// Says what a file with no measurements is, as far as its text shows.
+fn unrecognised(text: &str) -> Refusal {
+    if text.trim().is_empty() {
+        return Refusal::new(None, "the file is empty", FORMATS);
+    }
+    if text.contains('\0') {
+        let cause = "the file is not text; it may be compressed, or a spreadsheet's own format";
+        return Refusal::new(None, cause, "unpack it, or save it as CSV");
+    }
+    let cause = if text.contains("NCCL INFO") {
+        "the file has NCCL's own messages, and no table of nccl-tests"
+    } else {
+        "the file has no table of nccl-tests, and is no CSV with a column time_us"
+    };
+    Refusal::new(Some(1), cause, FORMATS)
+}
+
+/// Takes the series of one file, and turns its refusals into warnings unless there is nothing else.
+fn accept(path: &Path, entries: Vec<Entry>, warnings: &mut Vec<String>) -> Result<Vec<Series>, Refusal> {
+    let place = |line: Option<usize>| match line {
+        Some(line) => format!("{}:{line}", file_name(path)),
+        None => file_name(path),
+    };
+    let mut accepted = Vec::new();
+    let mut refusals = Vec::new();
+    for entry in entries {
+        match entry.outcome {
+            Ok(all) => {
+                for warning in all.iter().flat_map(|series| &series.warnings) {
+                    warnings.push(format!("{}: {warning}", place(entry.line)));
+                }
+                accepted.extend(all);
+            }
+            Err(refusal) => refusals.push(refusal),
+        }
+    }
+    if accepted.is_empty() && !refusals.is_empty() {
+        let mut first = refusals.remove(0);
+        if !refusals.is_empty() {
+            first.cause += &format!(" (the file's {} cannot be used either)", counted(refusals.len(), "other run"));
+        }
+        return Err(first);
+    }
+    for Refusal { line, cause, remedy } in refusals {
+        warnings.push(format!("{}: a run is left out: {cause}; {remedy}", place(line)));
+    }
+    Ok(accepted)
+}
+
+/// Warns of the user's keys that the measurements overrule, and of a pod that replaces their presets.
+fn warn_of_settings(all: &[Series], scenario: &Scenario, given: &Given, warnings: &mut Vec<String>) {
+    if all.iter().any(|series| series.pod == Pod::Scenario) && given.preset.is_none() {
         warnings.push(
             "the scenario describes a pod, so no system's preset is used, and no software profile but the scenario's"
                 .into(),
         );
     }
-    let is_overruled = all.iter().any(|series| given.collective.is_some_and(|given| given != series.collective));
-    let ignored = [("pod.accelerators", true), ("workload.size", true), ("workload.collective", is_overruled)];
-    for (key, _) in ignored.into_iter().filter(|&(key, is_ignored)| is_ignored && scenario.has(key)) {
-        warnings.push(format!("`{key}` is ignored where the measurements give it"));
+    let has_other_collective = |series: &Series| given.collective.is_some_and(|own| own != series.collective);
+    let has_other_algorithm = |series: &Series| {
+        given.algorithm.is_some_and(|own| own != Algorithm::Auto && series.algorithms().any(|used| used != own))
+    };
+    let ignored = [
+        ("pod.accelerators", true),
+        ("workload.size", true),
+        ("workload.collective", all.iter().any(has_other_collective)),
+        ("workload.algorithm", all.iter().any(has_other_algorithm)),
+    ];
+    for (key, is_ignored) in ignored {
+        if is_ignored && scenario.has(key) {
+            warnings.push(format!("`{key}` is ignored where the measurements give it"));
+        }
     }
-    if dropped > 0 {
-        warnings.push(format!(
-            "{dropped} times below 128 MiB are left out: one host thread drove all the GPUs, and set their pace"
-        ));
+}
+
+/// Leaves out the sizes below the last band from the series that were launched so, and returns the warning about them.
+fn drop_small_sizes(all: &mut Vec<Series>, launch: Launch, reason: &str) -> Option<String> {
+    let mut dropped = 0;
+    for series in all.iter_mut().filter(|series| series.launch == launch) {
+        let before = series.times.len();
+        series.times.retain(|&(size, _)| size >= BANDS[2].1);
+        dropped += before - series.times.len();
     }
     all.retain(|series| !series.times.is_empty());
-    if all.is_empty() {
-        return Err(Error::new(
-            "no measurement is left to compare with",
-            Place::Nowhere,
-            "measure with a process for each GPU, or from 128 MiB",
-        ));
-    }
-    Ok(all)
-}
-
-fn is_named(series: &Series, name: &str) -> bool {
-    series.system.split([' ', '-', '_']).any(|word| word.eq_ignore_ascii_case(name))
-}
-
-fn preset(series: &Series, warnings: &mut Vec<String>) -> Result<&'static str, Error> {
-    let Series { system, gpus, source, .. } = series;
-    // Cards for PCIe slots have no NVSwitch.
-    let is_card = is_named(series, "PCIe") || is_named(series, "NVL");
-    if let Some(&(_, preset, most)) = PRESETS.iter().find(|(name, ..)| is_named(series, name) && !is_card) {
-        let cause = format!("{source}: {gpus} x {system} are more than the {most} of one {preset}");
-        let too_many =
-            || Error::new(cause, Place::Nowhere, "only one NVLink domain is modelled; give measurements within one");
-        return (*gpus <= most).then_some(preset).ok_or_else(too_many);
-    }
-    if *gpus > 8 && system.contains("Graphics Device") {
-        warnings.push(format!("{source} does not name its GPUs; {gpus} of them are taken for a GB200 NVL72"));
-        return Ok(PRESETS[0].1);
-    }
-    let cause = format!("{source}: there is no preset for the system {system:?}");
-    Err(Error::new(cause, Place::Nowhere, "name one with `--set pod.preset=NAME`, or describe the pod with --scenario"))
+    (dropped > 0).then(|| format!("{} below 128 MiB {} left out: {reason}", counted(dropped, "time"), to_be(dropped)))
 }

@@ -1,32 +1,52 @@
-//! A CSV with the columns `system`, `gpus`, `collective`, `bytes` and `time_us`, and perhaps `algorithm`, `source` and `launch`.
+//! A CSV with the columns `system`, `gpus`, `collective`, `bytes` and `time_us`, and perhaps `algorithm`, `source`,
+//! `launch` and `nodes`.
 
-use std::path::Path;
 use std::str::FromStr;
 
-use super::measurements::{Series, collective_in};
-use crate::scenario::{Error, Place};
-use crate::support::text::bare_name;
-use crate::workload::Algorithm;
+use super::names;
+use super::series::{Given, Launch, Refusal, Series, Tuning};
+use super::sheet::{Sheet, malformed};
+use super::systems::System;
+use crate::support::text::{bare_name, is_same_name};
+use crate::workload::{Algorithm, Collective};
+
+const REQUIRED_COLUMNS: [&str; 5] = ["system", "gpus", "collective", "bytes", "time_us"];
 
 /// Publishers who drive all their GPUs from one thread, for a CSV that has no column `launch`.
 const ONE_THREAD: [&str; 3] = ["superbenchmark", "AI-benchmarking-guide", "li-plus/playground"];
 
-/// The row of column names. Whatever is above it is a title.
-#[derive(Clone, Copy)]
-pub struct Heading {
-    lines_before: usize,
-    delimiter: u8,
+/// How far a column of busbw may be from what the other columns give, as a share and in GB/s.
+const BUSBW_TOLERANCE: f64 = 0.05;
+const BUSBW_ROUNDING: f64 = 0.01;
+
+/// The rows that have the same [`Key`].
+pub struct Group {
+    key: Key,
+    /// The line of the first row.
+    line: usize,
+    times: Vec<(u64, f64)>,
+    /// The lines whose busbw is not that of their size, time, collective and GPUs.
+    odd_busbw_lines: Vec<usize>,
 }
 
-pub fn heading(text: &str) -> Option<Heading> {
-    let is_heading = |line: &str, delimiter: u8| {
-        let mut names = line.split(char::from(delimiter)).map(|name| bare_name(name.trim().trim_matches('"')));
-        line.contains(char::from(delimiter)) && names.any(|name| name == "timeus")
-    };
-    text.lines().enumerate().find_map(|(lines_before, line)| {
-        let delimiter = b",;\t".iter().copied().find(|&delimiter| is_heading(line, delimiter))?;
-        Some(Heading { lines_before, delimiter })
-    })
+/// What the rows of one series have in common.
+#[derive(PartialEq)]
+struct Key {
+    system: String,
+    gpus: u32,
+    hosts: Option<u32>,
+    collective: Collective,
+    /// It is `None` for NCCL's symmetric-memory kernels.
+    algorithm: Option<Algorithm>,
+    source: String,
+    launch: Launch,
+}
+
+/// The cells of one row, by the names of their columns.
+struct Cells<'a> {
+    line: usize,
+    names: &'a [String],
+    cells: &'a [String],
 }
 
 /// A spreadsheet may add one decimal. With three, the mark could be between thousands.
@@ -41,86 +61,143 @@ fn decimal(text: &str, has_decimal_commas: bool) -> Option<f64> {
     }
 }
 
-pub fn parse(path: &Path, text: &str, heading: Heading, warnings: &mut Vec<String>) -> Result<Vec<Series>, Error> {
-    let error = |position: Option<&csv::Position>, cause: String, remedy: &str| {
-        let line = heading.lines_before + position.map_or(1, |position| position.line() as usize);
-        Error::new(cause, Place::whole_line(path, line, text.lines().nth(line - 1).unwrap_or_default()), remedy)
-    };
-    let malformed =
-        |position: Option<&_>| error(position, "the row is malformed".into(), "give it a value for each column");
-    let title: usize = text.split_inclusive('\n').take(heading.lines_before).map(str::len).sum();
-    let mut reader = csv::ReaderBuilder::new();
-    let reader = reader.delimiter(heading.delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
-    let rows: Result<Vec<_>, _> = reader.from_reader(&text.as_bytes()[title..]).into_records().collect();
-    let mut rows = rows.map_err(|found| malformed(found.position()))?;
-    rows.retain(|row| row.iter().any(|cell| !cell.is_empty()) && !row[0].starts_with('#'));
-    let Some((header, rows)) = rows.split_first() else { return Err(malformed(None)) };
-    let names = Vec::from_iter(header.iter().map(bare_name));
-    let column = |name: &str| names.iter().position(|own| *own == bare_name(name));
+/// Gathers the rows of a sheet into series. `source` is for rows that name none.
+pub fn parse(sheet: &Sheet, source: &str) -> Result<Vec<Group>, Refusal> {
+    let names = &sheet.heading.cells;
+    if let Some(missing) = REQUIRED_COLUMNS.iter().find(|name| !names.contains(&bare_name(name))) {
+        let remedy = "a CSV needs system, gpus, collective, bytes and time_us";
+        return Err(Refusal::new(Some(sheet.heading.number), format!("there is no column `{missing}`"), remedy));
+    }
+    let rows = Vec::from_iter(sheet.rows.iter().map(|row| Cells { line: row.number, names, cells: &row.cells }));
     // A comma with three digits after it could be between thousands, so another must settle it.
-    let times = rows.iter().filter_map(|row| row.get(column("time_us")?)?.rsplit_once(','));
-    let has_decimal_commas = times.into_iter().any(|(_, digits)| digits.len() != 3 && !digits.contains('.'));
+    let mut fractions = rows.iter().filter_map(|row| row.get("time_us")?.rsplit_once(','));
+    let has_decimal_commas = fractions.any(|(_, digits)| digits.len() != 3 && !digits.contains('.'));
 
-    let (mut all, mut symmetric) = (Vec::<Series>::new(), 0);
+    let mut groups = Vec::<Group>::new();
     for row in rows {
-        if row.len() != header.len() {
-            return Err(malformed(row.position()));
+        if row.cells.len() != names.len() {
+            return Err(malformed(row.line));
         }
-        let cell = |name: &str| row.get(column(name)?);
-        let wrong = |name: &str, remedy: &str| match cell(name) {
-            Some(value) => error(row.position(), format!("`{name}` cannot be {value:?}"), remedy),
-            None => error(
-                None,
-                format!("there is no column `{name}`"),
-                "a CSV needs system, gpus, collective, bytes and time_us",
-            ),
+        let key = row.key(source)?;
+        let size: u64 = row.read("bytes", whole_number, "give a whole number")?;
+        let positive = |text: &str| decimal(text, has_decimal_commas).filter(|time| time.is_normal() && *time > 0.0);
+        let micros = row.read("time_us", positive, "give a number above zero, with no mark between thousands")?;
+        if size == 0 {
+            continue;
+        }
+        let expected_busbw = key.collective.bus_factor(key.gpus as usize) * size as f64 / micros / 1e3;
+        let busbw =
+            ["busbw", "busbw_gbs", "busbw_gbps"].iter().find_map(|name| decimal(row.get(name)?, has_decimal_commas));
+
+        let index = groups.iter().rposition(|group| group.key == key).unwrap_or(groups.len());
+        if index == groups.len() {
+            groups.push(Group { key, line: row.line, times: Vec::new(), odd_busbw_lines: Vec::new() });
+        }
+        groups[index].times.push((size, micros));
+        if busbw.is_some_and(|busbw| (busbw - expected_busbw).abs() > BUSBW_ROUNDING + BUSBW_TOLERANCE * busbw) {
+            groups[index].odd_busbw_lines.push(row.line);
+        }
+    }
+    if groups.is_empty() {
+        return Err(sheet.has_no_measurement());
+    }
+    Ok(groups)
+}
+
+impl Cells<'_> {
+    fn get(&self, column: &str) -> Option<&str> {
+        let column = bare_name(column);
+        self.cells.get(self.names.iter().position(|name| *name == column)?).map(String::as_str)
+    }
+
+    /// Reads a cell with `parse`, and refuses it with `remedy` if that fails. A missing column has empty cells.
+    fn read<T>(&self, column: &str, parse: impl Fn(&str) -> Option<T>, remedy: &str) -> Result<T, Refusal> {
+        let text = self.get(column).unwrap_or_default();
+        parse(text).ok_or_else(|| Refusal::new(Some(self.line), format!("`{column}` cannot be {text:?}"), remedy))
+    }
+
+    fn key(&self, default_source: &str) -> Result<Key, Refusal> {
+        let parse_algorithm = |text: &str| match bare_name(text).as_str() {
+            "" | "auto" => Some(Some(Algorithm::Auto)),
+            "symmetric" => Some(None),
+            name => names::algorithm(name).map(Some),
         };
-        let algorithm = match &*cell("algorithm").unwrap_or_default().to_lowercase() {
-            "" | "auto" => Algorithm::Auto,
-            "ring" => Algorithm::Ring,
-            "tree" => Algorithm::Tree,
-            "nvls" => Algorithm::InNetwork,
-            "symmetric" => {
-                symmetric += 1;
-                continue;
+        let parse_hosts = |text: &str| match text {
+            "" => Some(None),
+            _ => whole_number(text).filter(|&hosts| hosts > 0).map(Some),
+        };
+        let parse_gpus = |text: &str| whole_number(text).filter(|&gpus| gpus >= 2);
+        let hosts_column = if self.get("hosts").is_some() { "hosts" } else { "nodes" };
+        let source = self.get("source").unwrap_or(default_source);
+        let has_one_thread = match self.get("launch") {
+            Some(launch) => is_same_name(launch, "one-thread"),
+            None => ONE_THREAD.iter().any(|publisher| source.contains(publisher)),
+        };
+        Ok(Key {
+            system: self.get("system").unwrap_or_default().into(),
+            gpus: self.read("gpus", parse_gpus, "give a whole number from 2")?,
+            hosts: self.read(hosts_column, parse_hosts, "give a whole number from 1")?,
+            collective: self.read("collective", names::collective, "name it as nccl-tests does, such as all_reduce")?,
+            algorithm: self.read("algorithm", parse_algorithm, "choose auto, ring, tree or nvls")?,
+            source: source.into(),
+            launch: if has_one_thread { Launch::OneThread } else { Launch::Plain },
+        })
+    }
+}
+
+impl Group {
+    /// The name of the group's GPUs.
+    pub fn system(&self) -> &str {
+        &self.key.system
+    }
+
+    /// The line of the group's first row.
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    pub fn series(&self, given: &Given) -> Result<Series, Refusal> {
+        let Key { gpus, hosts, collective, launch, .. } = self.key;
+        let line = Some(self.line);
+        let mut warnings = Vec::new();
+        let system = System { name: self.system(), gpus, hosts, is_one_domain: None, line };
+        let pod = system.pod(given, &mut warnings)?;
+        let algorithm = match self.key.algorithm {
+            None => {
+                let count = self.times.len();
+                let cause = format!(
+                    "{count} times are of symmetric-memory kernels, and a software profile describes NCCL's usual ones"
+                );
+                return Err(Refusal::new(line, cause, "give times that were measured without -R 2"));
             }
-            _ => return Err(wrong("algorithm", "choose auto, ring, tree or nvls")),
+            // NCCL's sends and receives are the same whatever its algorithm.
+            Some(_) if collective.is_point_to_point() => Algorithm::Auto,
+            Some(Algorithm::Auto) => given.algorithm_for(collective).unwrap_or(Algorithm::Auto),
+            Some(algorithm) => algorithm,
         };
-        let source = cell("source").map_or_else(|| path.display().to_string(), Into::into);
-        let series = Series {
-            system: cell("system").ok_or_else(|| wrong("system", ""))?.into(),
-            preset: None,
-            gpus: cell("gpus")
-                .and_then(whole_number)
-                .filter(|gpus| (2..=1024).contains(gpus))
-                .ok_or_else(|| wrong("gpus", "give 2 to 1024"))?,
-            collective: cell("collective")
-                .and_then(collective_in)
-                .ok_or_else(|| wrong("collective", "name it as nccl-tests does"))?,
-            algorithm,
-            has_one_thread: cell("launch")
-                .map_or(ONE_THREAD.iter().any(|name| source.contains(name)), |launch| launch == "one-thread"),
-            source,
-            times: Vec::new(),
-        };
-        let size: u64 = cell("bytes").and_then(whole_number).ok_or_else(|| wrong("bytes", "give a whole number"))?;
-        let time = cell("time_us")
-            .and_then(|time| decimal(time, has_decimal_commas))
-            .filter(|time| time.is_normal() && *time > 0.0);
-        let time = time.ok_or_else(|| wrong("time_us", "give a number above zero, with no mark between thousands"))?;
-        let place = all
-            .iter()
-            .rposition(|known| Series { times: Vec::new(), ..known.clone() } == series)
-            .unwrap_or_else(|| {
-                all.push(series);
-                all.len() - 1
-            });
-        all[place].times.extend((size > 0).then_some((size, time)));
+        if let Some(first) = self.odd_busbw_lines.first() {
+            warnings.push(format!(
+                "in {} of {} rows, the first at line {first}, busbw is not what `bytes` and `time_us` give for {} on {gpus} \
+                 GPUs; `bytes` must be the size that nccl-tests prints",
+                self.odd_busbw_lines.len(),
+                self.times.len(),
+                collective.with_article()
+            ));
+        }
+        let mut times = self.times.clone();
+        times.sort_by_key(|&(size, _)| size);
+        Ok(Series {
+            system: self.key.system.clone(),
+            pod,
+            gpus,
+            hosts,
+            collective,
+            tuning: Tuning::with_algorithm(algorithm),
+            source: self.key.source.clone(),
+            launch,
+            times,
+            conditions: Vec::new(),
+            warnings,
+        })
     }
-    if symmetric > 0 {
-        warnings.push(format!(
-            "{symmetric} times of symmetric-memory kernels are left out: a software profile is of NCCL's usual ones"
-        ));
-    }
-    Ok(all)
 }

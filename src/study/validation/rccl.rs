@@ -1,0 +1,152 @@
+//! The records that rccl-tests writes with `-x FILE -Z csv` or `-Z json`: one for each size and placement.
+//!
+//! They name neither the GPUs nor the hosts, so the user must give the pod.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::names;
+use super::row::{Check, Figure, Row};
+use super::run::Run;
+use super::series::Refusal;
+use super::sheet::Sheet;
+use crate::workload::Collective;
+
+/// The fields of a record, in the order of a CSV's columns, from a build with MPI and from one without. The heading of
+/// the CSV is no guide to them, since some versions leave `nodes` out of it. Later versions put `numCycle` first.
+const FIELDS_WITH_MPI: &str =
+    "name nodes ranks ranksPerNode gpusPerRank size type redop inPlace time algBw busBw wrong";
+const FIELDS_WITHOUT_MPI: &str = "name gpus size type redop inPlace time algBw busBw wrong";
+
+/// The text of each field of one record.
+struct Record {
+    line: Option<usize>,
+    fields: BTreeMap<String, String>,
+}
+
+/// What the records of one run have in common.
+#[derive(PartialEq)]
+struct Setup {
+    test: String,
+    nodes: u32,
+    processes: u32,
+    gpus_per_process: u32,
+}
+
+/// Whether a JSON value is one record.
+pub fn is_record(value: &Value) -> bool {
+    !value["algBw"].is_null() && !value["inPlace"].is_null()
+}
+
+/// Reads the runs of some records, each of which is a JSON object.
+pub fn parse_json(values: &[Value]) -> Result<Vec<Run>, Refusal> {
+    let mut records = Vec::new();
+    for value in values {
+        let mut fields = BTreeMap::new();
+        for (name, field) in value.as_object().into_iter().flatten() {
+            fields.insert(name.clone(), field.as_str().map_or_else(|| field.to_string(), String::from));
+        }
+        records.push(Record { line: None, fields });
+    }
+    runs(&records)
+}
+
+/// Reads the runs of a CSV.
+pub fn parse_csv(sheet: &Sheet) -> Result<Vec<Run>, Refusal> {
+    if sheet.rows.is_empty() {
+        return Err(sheet.has_no_measurement());
+    }
+    let has_cycle = sheet.heading.cells.first().is_some_and(|name| name == "numcycle");
+    let mut records = Vec::new();
+    for row in &sheet.rows {
+        let line = Some(row.number);
+        let cells = &row.cells[usize::from(has_cycle)..];
+        let layouts = [FIELDS_WITH_MPI, FIELDS_WITHOUT_MPI];
+        let names = layouts.into_iter().find(|names| names.split(' ').count() == cells.len());
+        let names = names.ok_or_else(|| damaged(line))?.split(' ').map(String::from);
+        records.push(Record { line, fields: names.zip(cells.iter().cloned()).collect() });
+    }
+    runs(&records)
+}
+
+fn damaged(line: Option<usize>) -> Refusal {
+    let cause = "a record lacks a field that rccl-tests writes, or has no number in one";
+    Refusal::new(line, cause, "give the file as the test wrote it, or give its log")
+}
+
+/// Gathers consecutive records of one test on the same ranks into a run.
+fn runs(records: &[Record]) -> Result<Vec<Run>, Refusal> {
+    let mut runs = Vec::new();
+    for records in records.chunk_by(|a, b| a.setup() == b.setup()) {
+        let line = records[0].line;
+        let setup = records[0].setup().ok_or_else(|| damaged(line))?;
+        let ranks = setup.processes.saturating_mul(setup.gpus_per_process);
+        let mut run = Run { line, test: Some(setup.test), ..Run::default() };
+        // The records do not tell threads from GPUs per thread, so the usual `-g` is assumed.
+        run.flags.gpus_per_thread = Some(setup.gpus_per_process);
+        run.library.ranks = Some(ranks);
+        // Some versions write 1 for `nodes` whatever their number, so only one process proves one host.
+        run.library.domains = (setup.nodes > 1 || setup.processes == 1).then_some(setup.nodes);
+
+        let has_out_of_place = records.iter().any(|record| !record.is_in_place());
+        for record in records.iter().filter(|record| record.text("size") != Some("0")) {
+            let row = record.row(ranks).ok_or_else(|| damaged(record.line))?;
+            if !record.is_in_place() || !has_out_of_place {
+                run.rows.push(row);
+            } else if let Some(out_of_place) = run.rows.last_mut().filter(|last| last.size == row.size) {
+                out_of_place.in_place_check = Some(row.check);
+            }
+        }
+        runs.push(run);
+    }
+    Ok(runs)
+}
+
+impl Record {
+    fn text(&self, name: &str) -> Option<&str> {
+        self.fields.get(name).map(String::as_str)
+    }
+
+    fn is_in_place(&self) -> bool {
+        matches!(self.text("inPlace"), Some("1" | "true"))
+    }
+
+    fn setup(&self) -> Option<Setup> {
+        Some(Setup {
+            test: self.text("name")?.into(),
+            nodes: self.text("nodes").unwrap_or("1").parse().ok()?,
+            processes: self.text("ranks").unwrap_or("1").parse().ok()?,
+            gpus_per_process: self.text("gpusPerRank").or(self.text("gpus"))?.parse().ok()?,
+        })
+    }
+
+    fn row(&self, ranks: u32) -> Option<Row> {
+        let figure = |name: &str| Figure::parse(self.text(name)?);
+        let mut row = Row {
+            line: self.line,
+            size: self.text("size")?.parse().ok()?,
+            count: None,
+            data_type: self.text("type")?.into(),
+            operator: self.text("redop").filter(|operator| !operator.is_empty()).map(String::from),
+            has_root: false,
+            micros: Some(figure("time")?),
+            algbw: figure("algBw")?,
+            busbw: figure("busBw")?,
+            check: match self.text("wrong") {
+                None | Some("N/A") => Check::Skipped,
+                Some("0") => Check::Passed,
+                Some(_) => Check::Failed,
+            },
+            in_place_check: None,
+            algorithm_and_protocol: None,
+        };
+        // `size` is what one rank receives, which for a reduce-scatter or a scatter is a share of the log's size.
+        if matches!(names::collective(self.text("name")?), Some(Collective::ReduceScatter | Collective::Scatter))
+            && row.verify().is_err()
+        {
+            row.size = row.size.checked_mul(ranks.into())?;
+        }
+        Some(row)
+    }
+}

@@ -1,0 +1,283 @@
+//! One run of one test, as any of its formats describes it, and the series of times that it yields.
+
+use std::collections::BTreeMap;
+
+use super::identity::{Columns, Evidence};
+use super::library::Library;
+use super::names;
+use super::ranks::{Extent, Ranks};
+use super::row::{Check, Row};
+use super::series::{Choice, Given, Launch, Refusal, Series, counted, to_be};
+use super::systems::{self, System};
+use crate::support::text;
+use crate::workload::{Algorithm, Collective};
+
+/// The most bus bandwidth, in GB/s, that the four NICs of an NVL72's host can account for, at 800 Gb/s each.
+const MAX_NETWORK_BUSBW: f64 = 400.0;
+/// The size from which a collective within an NVL72 is faster than that.
+const MIN_SATURATING_SIZE: u64 = 1 << 30;
+
+/// The options of the test that bear on its times.
+#[derive(Clone, Copy, Default)]
+pub struct Flags {
+    /// `-g`
+    pub gpus_per_thread: Option<u32>,
+    /// `-m`
+    pub aggregated_calls: Option<u32>,
+    /// `-G`
+    pub graph_launches: Option<u32>,
+    /// `-z`
+    pub is_blocking: bool,
+    /// `-R 1`
+    pub registers_buffers: bool,
+}
+
+/// What a file says about one run.
+#[derive(Clone, Default)]
+pub struct Run {
+    /// The line that messages about the whole run point to: its table's heading, or else its first line.
+    pub line: Option<usize>,
+    /// The name that the test printed for itself.
+    pub test: Option<String>,
+    /// The program in a command line that the log shows before the run.
+    pub command: Option<String>,
+    pub flags: Flags,
+    pub ranks: Ranks,
+    pub library: Library,
+    /// The algorithm that `flitwise collective` was told to use, in its own output.
+    pub forced_algorithm: Option<Algorithm>,
+    pub columns: Columns,
+    /// The rows of every size but zero.
+    pub rows: Vec<Row>,
+    /// The lines of the rows that end before their first time and its check.
+    pub cut_rows: Vec<Option<usize>>,
+    /// The verdict at the end of the run on all its checks.
+    pub passed_checks: Option<bool>,
+    /// A reason to refuse the run that its reader has already found.
+    pub refusal: Option<Refusal>,
+}
+
+impl Run {
+    /// The name of the run's GPUs, which is empty if it lists none.
+    pub fn system(&self) -> &str {
+        self.ranks.iter().next().map_or("", |rank| &rank.gpu)
+    }
+
+    /// Makes a series for each data type and operator of the run. `source` is the name of its file.
+    pub fn series(&self, source: &str, given: &Given) -> Result<Vec<Series>, Refusal> {
+        let extent = self.ranks.extent(self.line)?;
+        let stated_ranks = extent.and_then(|extent| extent.ranks).or(self.library.ranks);
+        let mut system = System {
+            name: self.system(),
+            gpus: stated_ranks.or(extent.map(|extent| extent.all_ranks)).unwrap_or(0),
+            hosts: extent.map(|extent| extent.hosts).max(self.library.domains),
+            is_one_domain: self.library.is_one_domain(),
+            line: self.line,
+        };
+        self.check_readable()?;
+        system.check_hosts(given)?;
+        self.library.check_transport()?;
+
+        let mut warnings = Vec::new();
+        let evidence = Evidence {
+            rows: &self.rows,
+            columns: self.columns,
+            test: self.test.as_deref(),
+            command: self.command.as_deref(),
+            file_name: source,
+            given: given.collective,
+            extent,
+            stated_ranks,
+            line: self.line,
+        };
+        let (collective, gpus) = evidence.identify(&mut warnings)?;
+        system.gpus = gpus;
+        let pod = system.pod(given, &mut warnings)?;
+        warnings.extend(self.doubts_about_ranks(&system, extent));
+        let launch = self.launch(&mut warnings);
+
+        let mut kinds = BTreeMap::<(&str, &str), Vec<&Row>>::new();
+        for row in self.usable_rows(collective, gpus, &mut warnings)? {
+            let operator = row.operator.as_deref().filter(|_| collective.reduces()).unwrap_or("");
+            kinds.entry((&row.data_type, operator)).or_default().push(row);
+        }
+        let mut all = Vec::new();
+        for (&(data_type, operator), rows) in &kinds {
+            let mut conditions = Vec::new();
+            let switch_can_reduce = operator.is_empty() || names::is_switch_reduction(data_type, operator);
+            if kinds.len() > 1 || !switch_can_reduce {
+                conditions.push(format!("{data_type} {operator}").trim_end().to_owned());
+            }
+            let wanted = given.algorithm_for(collective);
+            let mut tuning = self.library.tuning(collective, wanted, switch_can_reduce, &mut conditions)?;
+            if system.name.starts_with(systems::SIMULATED) {
+                tuning.algorithm = self.forced_algorithm.or(wanted).unwrap_or(Algorithm::Auto);
+            } else if tuning.algorithm == Algorithm::InNetwork && wanted.is_none() && system.lacks_nvls() {
+                warnings
+                    .push("NCCL_ALGO asks for NVLS, which these GPUs cannot use, so NCCL fell back to its ring".into());
+                tuning.algorithm = Algorithm::Ring;
+            }
+            let mut times = Vec::new();
+            for row in rows {
+                times.extend(row.time().map(|micros| (row.size, micros)));
+                if let Ok(Some(choice)) = self.choice(row, collective) {
+                    tuning.choices.insert(row.size, choice);
+                }
+            }
+            times.sort_by_key(|&(size, _)| size);
+            all.push(Series {
+                system: system.name.into(),
+                pod,
+                gpus,
+                hosts: system.hosts,
+                collective,
+                tuning,
+                source: source.into(),
+                launch,
+                times,
+                conditions,
+                warnings: std::mem::take(&mut warnings),
+            });
+        }
+        Ok(all)
+    }
+
+    /// Refuses a run that has no rows, has a damaged one, or mixes models of GPU.
+    fn check_readable(&self) -> Result<(), Refusal> {
+        if let Some(refusal) = &self.refusal {
+            return Err(refusal.clone());
+        }
+        if self.rows.is_empty() {
+            let line = self.cut_rows.first().copied().unwrap_or(self.line);
+            let cause = "the run ends before it has timed any size above zero";
+            return Err(Refusal::new(line, cause, "give the log of a run that did not fail or hang"));
+        }
+        self.rows.iter().try_for_each(Row::verify)?;
+        let first = systems::model(self.system());
+        if let Some(other) = self.ranks.iter().find(|rank| systems::model(&rank.gpu) != first) {
+            let cause = format!("the run mixes {:?} with {:?}", self.system(), other.gpu);
+            return Err(Refusal::new(self.line, cause, "measure on GPUs of one model"));
+        }
+        Ok(())
+    }
+
+    /// Says what is assumed about the ranks and their hosts.
+    fn doubts_about_ranks(&self, system: &System, extent: Option<Extent>) -> Vec<String> {
+        let mut doubts = Vec::new();
+        let gpus = system.gpus;
+        match extent {
+            None if system.hosts.is_none() => {
+                doubts.push(format!("the file does not list its hosts; its {gpus} ranks are taken to be in one pod"));
+            }
+            Some(Extent { missing: missing @ 1.., all_ranks, hosts, .. }) => doubts.push(format!(
+                "the log lists only {} of its {all_ranks} ranks; by their devices, they are on {}",
+                all_ranks - missing,
+                counted(hosts as usize, "host")
+            )),
+            Some(Extent { groups: Some(groups @ 2..), .. }) => {
+                doubts.push(format!("{groups} groups of {gpus} ranks ran at once; one group is simulated"));
+            }
+            _ => {}
+        }
+        let large = self.rows.iter().filter(|row| row.size >= MIN_SATURATING_SIZE);
+        let best = large.map(|row| row.busbw.value).max_by(f64::total_cmp);
+        if let (Some(hosts @ 2..), None) = (system.hosts, system.is_one_domain)
+            && let Some(best) = best.filter(|&best| best < MAX_NETWORK_BUSBW)
+        {
+            doubts.push(format!(
+                "{hosts} hosts are taken for one NVL72, but a busbw of {best} GB/s suggests that a network joined them; \
+                 with NCCL_DEBUG=INFO, the log would tell"
+            ));
+        }
+        doubts
+    }
+
+    /// How the collectives were launched. Anything unusual adds to `warnings`.
+    fn launch(&self, warnings: &mut Vec<String>) -> Launch {
+        let Flags { gpus_per_thread, aggregated_calls, graph_launches, is_blocking, registers_buffers } = self.flags;
+        let mut unusual = Vec::new();
+        if let Some(calls @ 2..) = aggregated_calls {
+            unusual.push(format!("aggregated in groups of {calls} (-m)"));
+        }
+        if is_blocking {
+            unusual.push("blocking (-z)".into());
+        }
+        if graph_launches > Some(0) {
+            unusual.push("replayed from a CUDA graph (-G)".into());
+        }
+        if !unusual.is_empty() {
+            warnings.push(format!(
+                "the calls were {}, and single calls are simulated, so small sizes are not comparable",
+                text::list(&unusual)
+            ));
+        }
+        if registers_buffers {
+            warnings.push("the buffers were registered (-R 1), which saves copies that are simulated".into());
+        }
+        match gpus_per_thread {
+            Some(2..) => Launch::OneThread,
+            None if self.ranks.shares_a_process() => {
+                warnings.push("a process has several GPUs, and one thread is taken to have driven them".into());
+                Launch::OneThread
+            }
+            _ if unusual.is_empty() => Launch::Plain,
+            _ => Launch::Unusual,
+        }
+    }
+
+    /// What the library reported that it used for a row. The error is the name of an algorithm that is not modelled.
+    fn choice<'a>(&'a self, row: &'a Row, collective: Collective) -> Result<Option<Choice>, &'a str> {
+        let bytes =
+            row.count.zip(names::element_bytes(&row.data_type)).and_then(|(count, each)| count.checked_mul(each));
+        let reported = row.algorithm_and_protocol.as_ref().or_else(|| self.library.choices.get(&bytes?));
+        let Some((algorithm, protocol)) = reported.filter(|_| !collective.is_point_to_point()) else { return Ok(None) };
+        match (names::algorithm(algorithm), names::framing(protocol)) {
+            (Some(algorithm), Some(framing)) => Ok(Some(Choice { algorithm, framing })),
+            _ if algorithm == "N/A" => Ok(None),
+            (None, _) => Err(algorithm),
+            (Some(_), None) => Err(protocol),
+        }
+    }
+
+    /// Why a row cannot be compared with a simulation, as the end of a sentence about the row.
+    fn flaw(&self, row: &Row, collective: Collective, gpus: u32) -> Option<String> {
+        // A deviation is printed with one digit, so the test's own verdict on it is the better one.
+        let is_excused = self.passed_checks == Some(true) && matches!(row.check, Check::Deviation(_));
+        if row.has_failed(gpus) && !is_excused {
+            return Some("the test found wrong values (`#wrong` or `error`)".into());
+        }
+        if row.time().is_none() {
+            return Some("the time is the host's (-C 1), and algbw has too few digits to give the collective's".into());
+        }
+        self.choice(row, collective).err().map(|name| format!("the library used {name}, which is not modelled"))
+    }
+
+    /// The rows that can be compared with a simulation. The others are counted in `warnings`.
+    fn usable_rows(&self, collective: Collective, gpus: u32, warnings: &mut Vec<String>) -> Result<Vec<&Row>, Refusal> {
+        let mut usable = Vec::new();
+        let mut left_out = BTreeMap::<String, usize>::new();
+        for row in &self.rows {
+            match self.flaw(row, collective, gpus) {
+                Some(flaw) => *left_out.entry(flaw).or_default() += 1,
+                None => usable.push(row),
+            }
+        }
+        if usable.is_empty() {
+            let cause = format!("no row can be used: {}", text::list(left_out.keys()));
+            return Err(Refusal::new(self.line, cause, "measure again, with the test's default options"));
+        }
+        let all = self.rows.len() + self.cut_rows.len();
+        for (flaw, count) in left_out {
+            warnings.push(format!("{count} of {all} rows {} left out: {flaw}", to_be(count)));
+        }
+        if let Some(line) = self.cut_rows.first() {
+            let count = self.cut_rows.len();
+            let place = line.map_or(String::new(), |line| format!(", first at line {line}"));
+            warnings.push(format!("{count} of {all} rows {} left out: the figures are cut short{place}", to_be(count)));
+        }
+        if self.passed_checks == Some(false) && !self.rows.iter().any(|row| row.has_failed(gpus)) {
+            warnings.push("the test's check of the data FAILED, though no row shows where".into());
+        }
+        Ok(usable)
+    }
+}

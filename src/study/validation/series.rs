@@ -1,0 +1,130 @@
+//! What the readers of measurements produce: a series of times, or the reason why there is none.
+
+use std::collections::BTreeMap;
+
+use crate::workload::{Algorithm, Collective, Framing};
+
+/// The measured times of one collective on one system, with the conditions under which they are simulated.
+#[derive(Clone)]
+pub struct Series {
+    /// The name of the GPU, as the file gives it.
+    pub system: String,
+    pub pod: Pod,
+    pub gpus: u32,
+    /// The hosts that the ranks ran on, if the file tells.
+    pub hosts: Option<u32>,
+    pub collective: Collective,
+    pub tuning: Tuning,
+    pub source: String,
+    pub launch: Launch,
+    /// Bytes and microseconds, in order of size.
+    pub times: Vec<(u64, f64)>,
+    /// Short labels for what sets this series apart from a default run, such as `NCCL_PROTO=LL`.
+    pub conditions: Vec<String>,
+    /// What the reader left out of this series, or guessed about it.
+    pub warnings: Vec<String>,
+}
+
+impl Series {
+    /// The algorithm of each size: the one that the library reported, or else the one that it was set to.
+    pub fn algorithms(&self) -> impl Iterator<Item = Algorithm> {
+        let Tuning { algorithm, choices, .. } = &self.tuning;
+        self.times.iter().map(|(size, _)| choices.get(size).map_or(*algorithm, |choice| choice.algorithm))
+    }
+
+    /// The algorithm that all the sizes have, or else `Auto`.
+    pub fn algorithm(&self) -> Algorithm {
+        let first = self.algorithms().next();
+        first.filter(|&first| self.algorithms().all(|own| own == first)).unwrap_or(Algorithm::Auto)
+    }
+}
+
+/// The pod that a series is simulated on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pod {
+    Preset(&'static str),
+    /// A fabric with its default settings.
+    Fabric(&'static str),
+    /// The pod that the user's scenario describes.
+    Scenario,
+}
+
+/// How the host launched the collectives, which decides the times of small sizes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Launch {
+    /// A thread or a process for each GPU launched them back to back. Software profiles describe this case.
+    Plain,
+    /// One thread drove several GPUs.
+    OneThread,
+    /// The calls were aggregated, blocking, or replayed from a CUDA graph.
+    Unusual,
+}
+
+/// What the library was made to use, or is known to have used.
+#[derive(Clone)]
+pub struct Tuning {
+    pub algorithm: Algorithm,
+    /// The protocols that the library could choose among. The list is empty if they were not restricted.
+    pub framings: Vec<Framing>,
+    pub min_channels: u32,
+    pub max_channels: u32,
+    /// What the library reported that it chose, by size in bytes.
+    pub choices: BTreeMap<u64, Choice>,
+}
+
+impl Tuning {
+    /// Leaves everything but the algorithm to the software profile.
+    pub fn with_algorithm(algorithm: Algorithm) -> Self {
+        Self { algorithm, framings: Vec::new(), min_channels: 1, max_channels: u32::MAX, choices: BTreeMap::new() }
+    }
+}
+
+/// The algorithm and the protocol of one call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Choice {
+    pub algorithm: Algorithm,
+    pub framing: Framing,
+}
+
+/// What the user's scenario says about the measurements.
+pub struct Given {
+    pub collective: Option<Collective>,
+    pub algorithm: Option<Algorithm>,
+    pub preset: Option<String>,
+    /// Whether the scenario has a pod of its own, by a preset or by other keys.
+    pub has_pod: bool,
+    /// Whether the scenario changes how many accelerators its preset can hold.
+    pub resizes_preset: bool,
+}
+
+impl Given {
+    /// The user's algorithm, where it applies. Like `NCCL_ALGO`, it has no say over sends and receives.
+    pub fn algorithm_for(&self, collective: Collective) -> Option<Algorithm> {
+        self.algorithm.filter(|&algorithm| algorithm != Algorithm::Auto && !collective.is_point_to_point())
+    }
+}
+
+/// Why a file, or one run in it, cannot be compared with a simulation.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// The line that shows the cause, counted from 1. A JSON file has none.
+    pub line: Option<usize>,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Refusal {
+    pub fn new(line: Option<usize>, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { line, cause: cause.into(), remedy: remedy.into() }
+    }
+}
+
+/// A number with its noun, as in `1 row` and `3 rows`.
+pub fn counted(count: usize, noun: &str) -> String {
+    if count == 1 { format!("1 {noun}") } else { format!("{count} {noun}s") }
+}
+
+/// The form of the verb that goes with a number of things.
+pub fn to_be(count: usize) -> &'static str {
+    if count == 1 { "is" } else { "are" }
+}
