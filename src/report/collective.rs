@@ -12,10 +12,10 @@ use crate::workload::{Algorithm, Collective, CollectiveFigures};
 pub fn sweep(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
     let collective = sweep.workload.collective.unwrap_or(Collective::AllReduce);
     writeln!(out, "# {} on {}: {}", collective.name(), printable(&sweep.fabric), printable(&sweep.pod))?;
+    writeln!(out, "# Collective test starting: {}", program(collective))?;
     if let Some(algorithm) = sweep.workload.algorithm.filter(|&algorithm| algorithm != Algorithm::Auto) {
         writeln!(out, "# {FORCED_ALGORITHM} {}", algorithm.name())?;
     }
-    writeln!(out, "# Collective test starting: {}", program(collective))?;
     write_options(sweep, out)?;
     writeln!(out, "#\n# Using devices")?;
     let gpu = format!("{SIMULATED}{}", printable(&sweep.system));
@@ -23,7 +23,7 @@ pub fn sweep(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
         writeln!(out, "#  Rank {rank:2} Group  0 Pid {rank:6} on   flitwise device {rank:2} [0000:00:00] {gpu}")?;
     }
 
-    writeln!(out, "#\n#{:62}{:35}{}", "", "out-of-place", "in-place")?;
+    writeln!(out, "#\n#{:62}{:35}in-place", "", "out-of-place")?;
     write_row(out, "#", ["size", "count", "type", "redop", "root"], [["time", "algbw", "busbw", "#wrong"]; 2])?;
     write_row(out, "#", ["(B)", "(elements)", "", "", ""], [["(us)", "(GB/s)", "(GB/s)", ""]; 2])?;
     for point in &sweep.points {
@@ -35,6 +35,9 @@ pub fn sweep(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
     let total: f64 = sweep.points.iter().map(|point| point.busbw_gbytes_per_s).sum();
     writeln!(out, "# Avg bus bandwidth    : {:.3}\n#", total / sweep.points.len().max(1) as f64)?;
     write_algorithms(&sweep.points, out)?;
+    for assumption in &sweep.assumptions {
+        writeln!(out, "# Note: {assumption}")?;
+    }
     write!(out, "# Collective test concluded: {}", program(collective))
 }
 
@@ -77,9 +80,9 @@ fn write_row(out: &mut impl Write, start: &str, call: [&str; 5], placements: [[&
     writeln!(out, "{}", line.trim_end())
 }
 
-/// Formats a number with two decimals, or with fewer if it would then be wider than its column.
-fn figure(value: f64, width: usize) -> String {
-    let mut texts = [2, 1].into_iter().map(|decimals| format!("{value:.decimals$}"));
+/// Formats a number with `max_decimals`, or with fewer if it would then be wider than its column.
+fn figure(value: f64, max_decimals: usize, width: usize) -> String {
+    let mut texts = (1..=max_decimals).rev().map(|decimals| format!("{value:.decimals$}"));
     texts.find(|text| text.len() <= width).unwrap_or_else(|| format!("{value:.0}"))
 }
 
@@ -114,9 +117,11 @@ fn write_point(sweep: &SizeSweep, point: &CollectiveFigures, out: &mut impl Writ
         (true, true) => "1",
     };
 
-    let time = figure(point.time_ns.mean / 1e3, 7);
-    let algbw = figure(point.algbw_gbytes_per_s, 6);
-    let busbw = figure(point.busbw_gbytes_per_s, 6);
+    // A fabric without software can take less than a microsecond, and two decimals would hide 1% of that.
+    let micros = point.time_ns.mean / 1e3;
+    let time = figure(micros, if micros < 1.0 { 3 } else { 2 }, 7);
+    let algbw = figure(point.algbw_gbytes_per_s, 2, 6);
+    let busbw = figure(point.busbw_gbytes_per_s, 2, 6);
     // The model takes the same time in place. That call is not simulated, so its values are never checked.
     let placements = [[&*time, &algbw, &busbw, wrong], [&time, &algbw, &busbw, "N/A"]];
     write_row(out, "", [&point.size_bytes.to_string(), &count.to_string(), type_name, operator, root], placements)

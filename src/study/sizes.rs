@@ -8,6 +8,7 @@ use super::bench::Bench;
 use super::experiment::{Experiment, MOST_AT_FLIT};
 use super::figures::heading;
 use crate::scenario::{Error, Fidelity, Place, Scenario};
+use crate::support::text;
 use crate::units::Bytes;
 use crate::workload::{self, Collective, CollectiveFigures};
 
@@ -19,6 +20,8 @@ pub struct SizeSweep {
     pub(crate) fabric: String,
     fidelity: Fidelity,
     pub(crate) points: Vec<CollectiveFigures>,
+    /// What the times take for granted, which is no fault of the user's input.
+    pub(crate) assumptions: Vec<String>,
     warnings: Vec<String>,
     problems: Vec<String>,
     /// That of the largest size.
@@ -100,15 +103,6 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
     let (mut bench, mut points, mut done) = (Bench::new(&experiment), Vec::new(), 0.0);
     bench.warnings.extend(given.size.map(|_| "`workload.size` is ignored: the sweep gives the sizes".into()));
     bench.warnings.extend(is_barrier.then(|| "a barrier has no size, so it is timed once".into()));
-    let small = Bytes((experiment.plan.wiring.far_ends(0).len() as u64) << 20);
-    let is_coarse = is_auto
-        && !is_barrier
-        && experiment.settings.fidelity == Fidelity::Flow
-        && sizes.iter().any(|&size| size < small.0);
-    // A profile has been fitted at `flow`, and its costs outweigh what that misses.
-    bench.warnings.extend((is_coarse && experiment.settings.software.profile.is_none()).then(|| {
-        format!("the large sizes put all at `flow`, which can be 25% off below {small}; for those, give a smaller largest size")
-    }));
     let mut failed_sizes = Vec::new();
     for &size in sizes {
         let earlier_problems = bench.problems.len();
@@ -120,12 +114,17 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
         done += size as f64;
         options.tell(&experiment.scenario.name, done / all);
     }
+    let mut assumptions = Vec::from_iter(experiment.ground.label().and_then(|label| bench.warnings.take(&label)));
+    if is_auto && !is_barrier {
+        assumptions.extend(coarse_sizes(&experiment, sizes));
+    }
     Ok(SizeSweep {
         format: 1,
         partial: options.stop.is_requested(),
         fabric: experiment.scenario.name.clone(),
         fidelity: experiment.settings.fidelity,
         points,
+        assumptions,
         warnings: bench.warnings.into_iter().collect(),
         problems: bench.problems,
         scenario: experiment.used(),
@@ -134,5 +133,21 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
         ranks: experiment.shape.accelerators.into(),
         workload: experiment.settings.workload.clone(),
         failed_sizes,
+    })
+}
+
+/// Says which sizes are too small for `flow` to time closely, if `auto` has put the sweep there.
+fn coarse_sizes(experiment: &Experiment, sizes: &[u64]) -> Option<String> {
+    let ports = experiment.plan.wiring.far_ends(0).len() as u64;
+    let min_size = ports << 20;
+    // A profile has been fitted at `flow`, and its costs outweigh what that misses.
+    let is_coarse = experiment.settings.fidelity == Fidelity::Flow
+        && experiment.settings.software.profile.is_none()
+        && sizes.iter().any(|&size| size < min_size);
+    is_coarse.then(|| {
+        format!(
+            "the large sizes put all at `flow`, which can be 25% off below {}; for those, give a smaller largest size",
+            text::size(min_size)
+        )
     })
 }

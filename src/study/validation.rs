@@ -258,15 +258,17 @@ fn experiment_for(series: &Series, scenario: &Scenario) -> Result<Experiment, Er
 /// Warns of what the simulation of a series lacks, though the measurement has it.
 fn shortcomings(series: &Series, experiment: &Experiment) -> Vec<String> {
     let mut warnings = Vec::new();
-    if let Pod::Preset(preset) = series.pod
-        && !series.system.starts_with(SIMULATED)
+    if series.system.starts_with(SIMULATED) {
+        return warnings;
+    }
+    if let Some(preset) = &experiment.settings.pod.preset
         && !experiment.settings.software.costs_more_than(Picos(0))
     {
         warnings.push(format!(
             "{preset} has no software profile, so its times lack NCCL's costs; `--set software.profile=NAME` adds some"
         ));
     }
-    if series.algorithms().any(|algorithm| algorithm == Algorithm::Tree) && !series.system.starts_with(SIMULATED) {
+    if series.algorithms().any(|algorithm| algorithm == Algorithm::Tree) {
         warnings.push("within one NVLink domain NCCL's tree is a chain, and binary trees are simulated".into());
     }
     warnings

@@ -18,6 +18,7 @@ mod flow;
 mod format_1;
 mod limits;
 mod litmus;
+mod logs;
 mod management;
 mod memory;
 mod nvlink;

@@ -1,4 +1,4 @@
-//! Sweeps of sizes, and the comparison with logs of nccl-tests.
+//! Sweeps of sizes, CSVs of measured times, and fits. `logs` has the output of nccl-tests.
 
 use flitwise::{Options, Scenario};
 use serde_json::Value;
@@ -53,70 +53,6 @@ fn a_sweep_gives_what_single_runs_give_with_the_bandwidths_of_nccl_tests() {
             1e-9,
         );
     }
-}
-
-#[test]
-fn logs_of_each_layout_give_their_runs() {
-    let log = "\
-[1,0]<stdout>:# nThread 1 nGpus 1 minBytes 8
-[1,0]<stdout>:#  Rank  3 Group  0 Pid 7 on host device  3 [0000:1b:00] NVIDIA H100 80GB HBM3
-[1,0]<stdout>:#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong
-[1,0]<stdout>:  0 0 float sum -1 9.0 0.00 0.00 0 9.0 0.00 0.00 0
-[1,0]<stdout>:host:7:7 [0] NCCL INFO Launch mode Parallel
-[1,0]<stdout>:  4194304 1048576 float sum -1 40.0 104.86 157.29 0 41.0 102.30 153.45 0
- 0: # nThread 1 nGpus 2 minBytes 8
- 0: #   Rank  1 Pid 7 on host device  1 [0x00] A100-SXM4-40GB
- 0: #  size  count  type  time  algbw  busbw  error  time  algbw  busbw  error
- 0:   1024 128 float 35.0 0.03 0.01 N/A 35.0 0.03 0.01 N/A
- 0:   268435456 33554432 float 939.0 285.87 142.94 N/A 930.0 288.64 144.32 N/A
-# Collective test starting: alltoall_perf
-#  Rank  7 Group  0 Pid 7 on host device  7 [0x1b] NVIDIA B200
-#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong
-  1024 32 float none -1 11.0 0.09 0.08 0 11.0 0.09 0.08 N/A
-";
-    let result = validate("three.log", log, "").unwrap();
-    let name =
-        |series: &Value| format!("{} {} {}", series["gpus"], series["collective"], series["points"][0]["measured_us"]);
-    let names: Vec<String> = result["series"].as_array().unwrap().iter().map(name).collect();
-    assert_eq!(names, [r#"4 "all-reduce" 40.0"#, r#"2 "all-gather" 939.0"#, r#"8 "all-to-all" 11.0"#]);
-    let simulated =
-        at(&sweep("pod.preset=dgx-h100 pod.accelerators=4 fidelity=flow", &[4 << 20]), "points.0.time_ns.mean");
-    assert_near(at(&result, "bands.1.median_error"), (simulated / 40e3 - 1.0).abs(), 1e-9);
-    assert!(result["warnings"].to_string().contains("1 times below 128 MiB are left out"));
-
-    for prefix in
-        ["node-1: ", "[rank0]:", "2026-01-01T12:00:00Z ", "[pod/nccl-0/main] ", "\x1B[1;32mgpu1\x1B[0m | \x1B[0m"]
-    {
-        let launched =
-            log.replace("[1,0]<stdout>:", prefix).replace("4194304 1048576", "\x1B[1m4194304\x1B[0m 1048576");
-        assert_eq!(validate("three.log", &launched, "").unwrap(), result, "{prefix}");
-    }
-    assert!(validate("x.log", &log.replace(" 41.0 102.30 153.45 0", ""), "").unwrap_err().contains("x.log:6"));
-    assert!(validate("x.log", &log.replace("B200", "MI300X"), "").unwrap_err().contains("no preset for the system"));
-    assert!(
-        validate("x.log", &log.replace("# Collective test starting: alltoall_perf\n", ""), "")
-            .unwrap_err()
-            .contains("which collective")
-    );
-    assert_eq!(
-        validate("x.log", &log.replace("153.45 0", "153.45 0 2026-01-01 12:00:00"), "").unwrap()["bands"],
-        result["bands"]
-    );
-    assert!(validate("x.log", &log.replace("80GB HBM3", "PCIe"), "").unwrap_err().contains("no preset for the system"));
-    assert!(
-        validate("x.log", &log.replace("Rank  7", "Rank 15"), "")
-            .unwrap_err()
-            .contains("more than the 8 of one dgx-b200")
-    );
-    let told = validate("x.log", log, "workload.algorithm=ring pod.accelerators=2").unwrap();
-    assert_eq!([&told["series"][0]["points"][0]["algorithm"], &told["series"][0]["pod"]], ["ring", "dgx-h100"]);
-    assert!(told["warnings"].to_string().contains("`pod.accelerators` is ignored"));
-    assert!(validate("x.log", "hello", "").unwrap_err().contains("no table"));
-    assert!(
-        validate("x.csv", "system,gpus,collective,bytes,time_us\nH100,8,all_reduce,8,-1", "")
-            .unwrap_err()
-            .contains("x.csv:2")
-    );
 }
 
 #[test]

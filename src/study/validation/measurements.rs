@@ -102,7 +102,7 @@ fn file_name(path: &Path) -> String {
 fn read_file(path: &Path, text: &str, given: &Given) -> Result<Vec<Entry>, Refusal> {
     let runs = if is_json(text) {
         read_json(text)?
-    } else if let Some(sheet) = Sheet::with_column(text, "time_us") {
+    } else if let Some(sheet) = Sheet::with_columns(text, &["time_us"]) {
         let groups = table::parse(&sheet?, &path.display().to_string())?;
         let entry = |group: &table::Group| Entry {
             system: group.system().into(),
@@ -110,7 +110,7 @@ fn read_file(path: &Path, text: &str, given: &Given) -> Result<Vec<Entry>, Refus
             outcome: group.series(given).map(|series| vec![series]),
         };
         return Ok(groups.iter().map(entry).collect());
-    } else if let Some(sheet) = Sheet::with_column(text, "inplace") {
+    } else if let Some(sheet) = Sheet::with_columns(text, &["inplace", "algbw"]) {
         rccl::parse_csv(&sheet?)?
     } else {
         log::parse(text)

@@ -25,13 +25,14 @@ fn unquoted(cell: &str) -> &str {
 }
 
 impl Sheet {
-    /// Reads a text from the first line that has a cell named `column`. There is no sheet if no line has one.
-    pub fn with_column(text: &str, column: &str) -> Option<Result<Self, Refusal>> {
+    /// Reads a text from the first line that names all of `columns`. There is no sheet if no line does.
+    pub fn with_columns(text: &str, columns: &[&str]) -> Option<Result<Self, Refusal>> {
         let mut start = 0;
         for (lines_before, line) in text.split_inclusive('\n').enumerate() {
             for delimiter in DELIMITERS {
-                let mut cells = line.split(char::from(delimiter));
-                if line.contains(char::from(delimiter)) && cells.any(|cell| is_same_name(unquoted(cell), column)) {
+                let separator = char::from(delimiter);
+                let is_named = |column: &&str| line.split(separator).any(|cell| is_same_name(unquoted(cell), column));
+                if line.contains(separator) && columns.iter().all(is_named) {
                     return Some(Self::parse(&text[start..], lines_before, delimiter));
                 }
             }
@@ -57,13 +58,11 @@ impl Sheet {
             return Err(malformed(number(None)));
         }
         let mut heading = rows.remove(0);
+        // Files that were joined repeat their heading.
+        rows.retain(|row| row.cells != heading.cells);
         for name in &mut heading.cells {
             *name = bare_name(name.trim_start_matches('#'));
         }
-        // Files that were joined repeat their heading.
-        rows.retain(|row| {
-            !row.cells.iter().map(|cell| bare_name(cell.trim_start_matches('#'))).eq(heading.cells.iter().cloned())
-        });
         Ok(Self { heading, rows })
     }
 

@@ -32,12 +32,14 @@ pub struct OpenRow {
     placements: Vec<Vec<String>>,
 }
 
+/// Whether a word is a number as the tests print a time or a bandwidth: with decimals, unless it is 10,000 or more.
+fn is_figure(word: &str) -> bool {
+    word.parse::<f64>().is_ok() && !word.parse::<i64>().is_ok_and(|whole| whole < 10_000)
+}
+
 /// Whether the first three words can be a time, an algbw and a busbw.
 fn starts_with_figures(words: &[&str]) -> bool {
-    let is_number = |word: &str| word.parse::<f64>().is_ok();
-    // The bandwidths have decimals, but for `inf` and `nan`, and for 10,000 GB/s or more.
-    let is_bandwidth = |word: &str| is_number(word) && !word.parse::<i64>().is_ok_and(|whole| whole < 10_000);
-    matches!(words, [time, algbw, busbw, ..] if is_number(time) && is_bandwidth(algbw) && is_bandwidth(busbw))
+    matches!(words, [time, algbw, busbw, ..] if time.parse::<f64>().is_ok() && is_figure(algbw) && is_figure(busbw))
 }
 
 /// Finds where a row starts among the words of a line, after whatever a launcher has put before it.
@@ -79,7 +81,9 @@ impl Layout {
 
     /// Works out the usual columns from a whole row, for an excerpt that has no heading.
     pub fn from_row(words: &[&str]) -> Option<Self> {
-        let first_time = (3..=5).find(|&index| words.get(index..).is_some_and(starts_with_figures))?;
+        // A root, with the time and algbw after it, would also pass for three figures.
+        let is_time = |&index: &usize| words.get(index..).is_some_and(starts_with_figures) && is_figure(words[index]);
+        let first_time = (3..=5).find(is_time)?;
         let before = &words[3..first_time];
         let has_operator = before.iter().any(|word| OPERATORS.contains(word));
         let has_root = before.iter().any(|word| word.parse::<i32>().is_ok());

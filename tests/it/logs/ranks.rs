@@ -1,0 +1,147 @@
+//! The hosts, the ranks, the pod and the collective that a log shows.
+
+use super::writer::Log;
+use super::{MIB, accepted, all_series, assert_refused, assert_warns, titles, validate_all};
+
+const GB200: &str = "NVIDIA GB200";
+
+/// A run on some trays of an NVL72, at a speed that only NVLink has.
+fn on_trays(hosts: u32, gpus_per_host: u32) -> Log {
+    Log { gpu: GB200, hosts, times: vec![(1024 * MIB, 2500.0)], ..Log::new("all_reduce", gpus_per_host) }
+}
+
+#[test]
+fn ranks_on_several_hosts_are_refused_on_any_pod() {
+    for (hosts, gpus_per_host) in [(2, 1), (2, 4), (4, 2), (2, 8)] {
+        let log = Log { hosts, ..Log::new("all_reduce", gpus_per_host) };
+        let cause = format!("{} ranks are on {hosts} hosts", hosts * gpus_per_host);
+        for settings in ["", "pod.preset=dgx-h100", "pod.fabric=ualink"] {
+            assert_refused(&log, settings, &[&cause]);
+        }
+        // Containers often have one name, and still no two ranks share a GPU.
+        let renamed = (0..hosts).fold(log.to_string(), |text, host| text.replace(&format!("node-{host}"), "localhost"));
+        assert_refused(renamed, "", &[&cause]);
+    }
+    let table = "system,nodes,gpus,collective,bytes,time_us\nH100,2,2,all_reduce,1024,30\n";
+    assert_refused(table, "", &["2 ranks are on 2 hosts"]);
+}
+
+#[test]
+fn an_excerpt_shows_its_ranks_by_the_last_one_and_its_hosts_by_the_devices() {
+    let only_rank = |log: Log, last: &str| {
+        let text = log.to_string();
+        Vec::from_iter(text.lines().filter(|line| !line.contains("Rank") || line.contains(last))).join("\n")
+    };
+    let result = accepted(only_rank(Log::new("all_reduce", 4), "Rank  3"), "");
+    assert_eq!(titles(&result), ["4 all-reduce auto"]);
+    assert_warns(&result, &["only 1 of its 4 ranks; by their devices, they are on 1 host"]);
+
+    let large = Log { hosts: 256, ..Log::new("all_reduce", 8) };
+    assert_refused(only_rank(large, "Rank 2047"), "", &["2048 ranks are on 256 hosts", "the 8 of one dgx-h100"]);
+}
+
+#[test]
+fn several_hosts_are_one_pod_only_within_an_nvl72() {
+    let result = accepted(on_trays(2, 2), "");
+    let series = &all_series(&result)[0];
+    assert_eq!((series["pod"].as_str(), series["hosts"].as_u64()), (Some("gb200-nvl72"), Some(2)));
+    assert_warns(&result, &[]);
+
+    assert_refused(on_trays(36, 4), "", &["144 ranks are on 36 hosts"]);
+    assert_refused(on_trays(20, 1), "", &["one NVL72 has 18"]);
+    for log in [
+        on_trays(2, 2).with_variable("NCCL_MNNVL_ENABLE", "0."),
+        on_trays(2, 2).with_message("Channel 00/0 : 1[1] -> 2[0] [send] via NET/IB/0/GDRDMA"),
+        on_trays(2, 2).with_message("comm 0x5 rank 0 nRanks 4 nNodes 2 localRanks 2 localRank 0 MNNVL 0"),
+    ] {
+        assert_refused(log, "", &["NCCL used the network"]);
+    }
+    let slow = Log { times: vec![(1024 * MIB, 20000.0)], ..on_trays(2, 2) };
+    assert_warns(&accepted(slow, ""), &["suggests that a network joined them"]);
+}
+
+#[test]
+fn a_split_run_has_the_ranks_of_one_group() {
+    let split = Log { groups: 4, ..Log::new("all_reduce", 8) };
+    let result = accepted(&split, "");
+    assert_eq!(titles(&result), ["2 all-reduce auto"]);
+    assert_warns(&result, &["4 groups of 2 ranks"]);
+
+    // Without the column `Group`, only busbw over algbw shows the split.
+    let old = (0..4).fold(split.to_string(), |text, group| text.replace(&format!("Group  {group} "), ""));
+    let result = accepted(old, "");
+    assert_eq!(titles(&result), ["2 all-reduce auto"]);
+    assert_warns(&result, &["lists 8 ranks and its figures are those of 2"]);
+
+    assert_refused(Log { hosts: 2, groups: 8, ..Log::new("all_reduce", 8) }, "", &["2 ranks are on 2 hosts"]);
+    assert_refused(Log { groups: 3, ..Log::new("all_reduce", 8) }, "", &["groups of different sizes"]);
+}
+
+#[test]
+fn busbw_over_algbw_is_checked_against_the_ranks() {
+    let whole = Log { hosts: 2, ..Log::new("all_reduce", 8) }.to_string();
+    let first_host = Vec::from_iter(whole.lines().filter(|line| !line.contains("node-1"))).join("\n");
+    assert_refused(first_host, "", &["on the run's 8 ranks, but on 16"]);
+}
+
+#[test]
+fn copies_of_the_test_that_never_met_are_refused() {
+    let alone = Log::new("all_reduce", 1).to_string();
+    assert_refused(&alone, "", &["one rank", "MPI=1"]);
+    let copies = Log::new("all_reduce", 2).to_string().replace("Rank  1", "Rank  0");
+    assert_refused(copies, "", &["separate copies", "MPI=1"]);
+}
+
+#[test]
+fn a_gpu_without_one_preset_is_told_which_there_are() {
+    let on = |gpu| Log { gpu, ..Log::new("all_reduce", 2) };
+    assert_refused(on("Tesla V100-SXM2-32GB"), "", &["pod.preset=dgx-1-v100", "pod.preset=dgx-2"]);
+    assert_refused(on("Tesla P100-SXM2-16GB"), "", &["pod.preset=dgx-1-p100"]);
+    for gpu in ["NVIDIA H100 PCIe", "NVIDIA H200 NVL", "NVIDIA GH200 120GB", "AMD Instinct MI300X"] {
+        assert_refused(on(gpu), "", &["no preset for the system", gpu]);
+    }
+    let result = accepted(on("Tesla V100-SXM3-32GB"), "");
+    assert_eq!(all_series(&result)[0]["pod"], "dgx-2");
+    assert!(result["warnings"].to_string().contains("dgx-2 has no software profile"));
+
+    let mixed = on("NVIDIA B200").to_string().replacen("NVIDIA B200", "NVIDIA H200", 1);
+    assert_refused(mixed, "", &["mixes"]);
+}
+
+#[test]
+fn the_columns_tell_the_collective_of_a_run_that_names_none() {
+    let tests = ["all_reduce", "reduce_scatter", "sendrecv", "broadcast", "reduce", "all_gather", "alltoall"];
+    let result = accepted(tests.map(|test| Log::new(test, 4).unnamed().to_string()).concat(), "");
+    let collectives = ["all-reduce", "reduce-scatter", "send-recv", "broadcast", "reduce", "all-gather", "all-to-all"];
+    assert_eq!(titles(&result), collectives.map(|collective| format!("4 {collective} auto")));
+    assert_warns(&result, &["in place, it is an all-gather", "in place, it is an all-to-all"]);
+}
+
+#[test]
+fn the_key_and_the_file_name_only_the_runs_whose_columns_leave_the_collective_open() {
+    let unchecked = |test| Log { is_checked: false, ..Log::new(test, 4) }.unnamed().to_string();
+    assert_refused(unchecked("all_gather"), "", &["fit all-gather and all-to-all", "workload.collective"]);
+
+    let both = unchecked("all_reduce") + &unchecked("all_gather");
+    let result = accepted(&both, "workload.collective=all-gather");
+    assert_eq!(titles(&result), ["4 all-reduce auto", "4 all-gather auto"]);
+    assert_warns(&result, &["`workload.collective` is ignored where the measurements give it"]);
+
+    let command = format!("$ mpirun -np 4 ./build/scatter_perf -e 1G\n{}", unchecked("scatter"));
+    let result = validate_all(&[("h100_alltoall.txt", both), ("terminal.txt", command)], "").unwrap();
+    assert_eq!(titles(&result), ["4 all-reduce auto", "4 all-to-all auto", "4 scatter auto"]);
+    assert_warns(&result, &["by the file's name, it is an all-to-all"]);
+}
+
+#[test]
+fn a_test_that_is_no_collective_is_refused_or_left_out() {
+    let other = Log::new("alltoallv", 2);
+    assert_refused(&other, "workload.collective=all-to-all", &["alltoallv_perf"]);
+    assert_refused(format!("+ ./hypercube_perf -g 1\n{}", other.clone().unnamed()), "", &["hypercube"]);
+    let error = validate_all(&[("alltoallv.txt", other.clone().unnamed().to_string())], "").unwrap_err();
+    assert!(error.contains("the test is alltoallv"), "{error}");
+
+    let result = accepted(format!("{other}{}", Log::new("all_reduce", 2)), "");
+    assert_eq!(titles(&result), ["2 all-reduce auto"]);
+    assert_warns(&result, &["run.log:9: a run is left out: the test is alltoallv_perf"]);
+}
