@@ -27,6 +27,7 @@ pub fn parse(text: &str) -> Vec<Run> {
 }
 
 /// Removes colour codes, the bars of a Markdown table, and the tags of `mpirun --tag-output`, which can land anywhere.
+/// One space is left between words.
 fn without_markup(line: &str) -> String {
     let mut parts = line.split('\x1B');
     let mut plain = parts.next().unwrap_or_default().to_owned();
@@ -39,7 +40,7 @@ fn without_markup(line: &str) -> String {
         untagged += part.rsplit_once('[').filter(|_| is_tagged).map_or(part, |(before, _)| before);
         untagged += if is_tagged { " " } else { "" };
     }
-    untagged.replace('|', " ")
+    Vec::from_iter(untagged.replace('|', " ").split_whitespace()).join(" ")
 }
 
 /// The end of a word that a launcher's prefix or a `#` touches, as in `node-1:#Rank`.

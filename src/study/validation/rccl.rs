@@ -10,16 +10,10 @@ use super::names;
 use super::row::{Check, Figure, Row};
 use super::run::Run;
 use super::series::Refusal;
-use super::sheet::Sheet;
+use super::sheet::{Sheet, malformed};
 use crate::workload::Collective;
 
-/// The fields of a record, in the order of a CSV's columns, from a build with MPI and from one without. The heading of
-/// the CSV is no guide to them, since some versions leave `nodes` out of it. Later versions put `numCycle` first.
-const FIELDS_WITH_MPI: &str =
-    "name nodes ranks ranksPerNode gpusPerRank size type redop inPlace time algBw busBw wrong";
-const FIELDS_WITHOUT_MPI: &str = "name gpus size type redop inPlace time algBw busBw wrong";
-
-/// The text of each field of one record.
+/// The text of each field of one record, by its name in lower case.
 struct Record {
     line: Option<usize>,
     fields: BTreeMap<String, String>,
@@ -45,7 +39,7 @@ pub fn parse_json(values: &[Value]) -> Result<Vec<Run>, Refusal> {
     for value in values {
         let mut fields = BTreeMap::new();
         for (name, field) in value.as_object().into_iter().flatten() {
-            fields.insert(name.clone(), field.as_str().map_or_else(|| field.to_string(), String::from));
+            fields.insert(name.to_lowercase(), field.as_str().map_or_else(|| field.to_string(), String::from));
         }
         records.push(Record { line: None, fields });
     }
@@ -57,15 +51,18 @@ pub fn parse_csv(sheet: &Sheet) -> Result<Vec<Run>, Refusal> {
     if sheet.rows.is_empty() {
         return Err(sheet.has_no_measurement());
     }
-    let has_cycle = sheet.heading.cells.first().is_some_and(|name| name == "numcycle");
+    // Some versions write the number of nodes before that of the ranks, and leave it out of the heading.
+    let heading = &sheet.heading.cells;
+    let mut with_nodes = heading.clone();
+    if let Some(index) = heading.iter().position(|name| name == "ranks") {
+        with_nodes.insert(index, "nodes".into());
+    }
     let mut records = Vec::new();
     for row in &sheet.rows {
-        let line = Some(row.number);
-        let cells = &row.cells[usize::from(has_cycle)..];
-        let layouts = [FIELDS_WITH_MPI, FIELDS_WITHOUT_MPI];
-        let names = layouts.into_iter().find(|names| names.split(' ').count() == cells.len());
-        let names = names.ok_or_else(|| damaged(line))?.split(' ').map(String::from);
-        records.push(Record { line, fields: names.zip(cells.iter().cloned()).collect() });
+        let names = [heading, &with_nodes].into_iter().find(|names| names.len() == row.cells.len());
+        let names = names.ok_or_else(|| malformed(row.number))?;
+        let fields = names.iter().cloned().zip(row.cells.iter().cloned()).collect();
+        records.push(Record { line: Some(row.number), fields });
     }
     runs(&records)
 }
@@ -108,16 +105,21 @@ impl Record {
         self.fields.get(name).map(String::as_str)
     }
 
+    /// The name of the test, which the JSON and the CSV give under different names.
+    fn test(&self) -> Option<&str> {
+        self.text("name").or(self.text("collective"))
+    }
+
     fn is_in_place(&self) -> bool {
-        matches!(self.text("inPlace"), Some("1" | "true"))
+        matches!(self.text("inplace"), Some("1" | "true"))
     }
 
     fn setup(&self) -> Option<Setup> {
         Some(Setup {
-            test: self.text("name")?.into(),
+            test: self.test()?.into(),
             nodes: self.text("nodes").unwrap_or("1").parse().ok()?,
             processes: self.text("ranks").unwrap_or("1").parse().ok()?,
-            gpus_per_process: self.text("gpusPerRank").or(self.text("gpus"))?.parse().ok()?,
+            gpus_per_process: self.text("gpusperrank").or(self.text("gpus"))?.parse().ok()?,
         })
     }
 
@@ -131,8 +133,8 @@ impl Record {
             operator: self.text("redop").filter(|operator| !operator.is_empty()).map(String::from),
             has_root: false,
             micros: Some(figure("time")?),
-            algbw: figure("algBw")?,
-            busbw: figure("busBw")?,
+            algbw: figure("algbw")?,
+            busbw: figure("busbw")?,
             check: match self.text("wrong") {
                 None | Some("N/A") => Check::Skipped,
                 Some("0") => Check::Passed,
@@ -142,7 +144,7 @@ impl Record {
             algorithm_and_protocol: None,
         };
         // `size` is what one rank receives, which for a reduce-scatter or a scatter is a share of the log's size.
-        if matches!(names::collective(self.text("name")?), Some(Collective::ReduceScatter | Collective::Scatter))
+        if matches!(names::collective(self.test()?), Some(Collective::ReduceScatter | Collective::Scatter))
             && row.verify().is_err()
         {
             row.size = row.size.checked_mul(ranks.into())?;

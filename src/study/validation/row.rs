@@ -1,7 +1,7 @@
 //! One size of one run, whichever format it was read from, and the arithmetic that ties its figures together.
 
 use super::names;
-use super::series::Refusal;
+use super::series::{MAX_SIZE, Refusal};
 use crate::workload::Collective;
 
 /// How far a time and its bandwidth may disagree beyond their rounding, as a share.
@@ -98,6 +98,10 @@ impl Row {
 
     /// Refuses a row that no version of the tests can have printed, for any collective or number of ranks.
     pub fn verify(&self) -> Result<(), Refusal> {
+        if self.size > MAX_SIZE {
+            let cause = format!("the row's size of {} B is more than the 4 TiB that can be simulated", self.size);
+            return Err(Refusal::new(self.line, cause, "remove the row"));
+        }
         let is_sound = match self.throughput() {
             None => true,
             Some(throughput) if !throughput.value.is_finite() => false,

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::workload::{Algorithm, Collective, Framing};
 
+/// The largest collective that can be simulated, which is 4 TiB.
+pub const MAX_SIZE: u64 = 1 << 42;
+
 /// The measured times of one collective on one system, with the conditions under which they are simulated.
 #[derive(Clone)]
 pub struct Series {

@@ -24,6 +24,12 @@ fn unquoted(cell: &str) -> &str {
     cell.trim().trim_matches('"')
 }
 
+/// Whether the first cell of a row starts a comment or a Markdown fence. A spreadsheet's error, such as `#REF!`, does not.
+fn starts_comment(cell: &str) -> bool {
+    let is_error = cell == "#N/A" || cell.ends_with(['!', '?']) && !cell.contains(' ');
+    cell.starts_with('#') && !is_error || cell.starts_with("```")
+}
+
 impl Sheet {
     /// Reads a text from the first line that names all of `columns`. There is no sheet if no line does.
     pub fn with_columns(text: &str, columns: &[&str]) -> Option<Result<Self, Refusal>> {
@@ -49,8 +55,8 @@ impl Sheet {
         for record in reader.into_records() {
             let record = record.map_err(|error| malformed(number(error.position())))?;
             let cells = Vec::from_iter(record.iter().map(|cell| unquoted(cell).to_owned()));
-            let is_comment = !rows.is_empty() && cells.first().is_some_and(|cell| cell.starts_with('#'));
-            if !is_comment && cells.iter().any(|cell| !cell.is_empty()) {
+            let is_skipped = !rows.is_empty() && cells.first().is_some_and(|cell| starts_comment(cell));
+            if !is_skipped && cells.iter().any(|cell| !cell.is_empty()) {
                 rows.push(Line { number: number(record.position()), cells });
             }
         }

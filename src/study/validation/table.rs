@@ -4,7 +4,7 @@
 use std::str::FromStr;
 
 use super::names;
-use super::series::{Given, Launch, Refusal, Series, Tuning};
+use super::series::{Given, Launch, MAX_SIZE, Refusal, Series, Tuning};
 use super::sheet::{Sheet, malformed};
 use super::systems::System;
 use crate::support::text::{bare_name, is_same_name};
@@ -79,7 +79,8 @@ pub fn parse(sheet: &Sheet, source: &str) -> Result<Vec<Group>, Refusal> {
             return Err(malformed(row.line));
         }
         let key = row.key(source)?;
-        let size: u64 = row.read("bytes", whole_number, "give a whole number")?;
+        let parse_size = |text: &str| whole_number(text).filter(|&size| size <= MAX_SIZE);
+        let size = row.read("bytes", parse_size, "give a whole number up to 4 TiB, with no mark between thousands")?;
         let positive = |text: &str| decimal(text, has_decimal_commas).filter(|time| time.is_normal() && *time > 0.0);
         let micros = row.read("time_us", positive, "give a number above zero, with no mark between thousands")?;
         if size == 0 {
@@ -173,6 +174,12 @@ impl Group {
             // NCCL's sends and receives are the same whatever its algorithm.
             Some(_) if collective.is_point_to_point() => Algorithm::Auto,
             Some(Algorithm::Auto) => given.algorithm_for(collective).unwrap_or(Algorithm::Auto),
+            // NCCL has a tree only for all-reduce, and runs the others on its ring.
+            Some(Algorithm::Tree) if collective != Collective::AllReduce => Algorithm::Ring,
+            Some(Algorithm::InNetwork) if system.lacks_nvls() && !given.has_pod => {
+                let cause = format!("the algorithm is nvls, which NCCL cannot use on {gpus} x {}", system.name);
+                return Err(Refusal::new(line, cause, "give the algorithm that ran, which is ring, or give auto"));
+            }
             Some(algorithm) => algorithm,
         };
         if let Some(first) = self.odd_busbw_lines.first() {

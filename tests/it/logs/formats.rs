@@ -106,7 +106,7 @@ fn disguise(log: &Log, rng: &mut SplitMix64) -> String {
         "\x1B[1;32mgpu1\x1B[0m | \x1B[0m",
     ];
     let prefix = PREFIXES[rng.next_u32() as usize % PREFIXES.len()];
-    let [loses_hashes, loses_alignment, has_messages, has_crlf] = [(); 4].map(|()| rng.next_u32() % 2 == 0);
+    let [loses_hashes, has_tabs, has_messages, has_crlf] = [(); 4].map(|()| rng.next_u32() % 2 == 0);
     let mut text = String::new();
     for line in log.to_string().lines() {
         let mut line = line.to_owned();
@@ -120,7 +120,7 @@ fn disguise(log: &Log, rng: &mut SplitMix64) -> String {
         }
         for line in line.lines() {
             let line = if loses_hashes { line.trim_start_matches('#') } else { line };
-            let line = if loses_alignment { &Vec::from_iter(line.split_whitespace()).join("\t") } else { line };
+            let line = if has_tabs { &line.replace(' ', "\t") } else { line };
             text += &format!("{prefix}{line}{}", if has_crlf { "\r\n" } else { "\n" });
         }
     }
@@ -241,7 +241,7 @@ fn the_records_of_rccl_tests_are_read_once_the_pod_is_given() {
 
     assert_refused(with_mpi, "", &["does not name its GPUs", "pod.preset"]);
     assert_refused(with_mpi.replace("1, 1, 1, 4", "2, 2, 1, 2"), "pod.preset=dgx-a100", &["4 ranks are on 2 hosts"]);
-    assert_refused(with_mpi.replace(", \"N/A\"", ""), "pod.preset=dgx-a100", &["run.log:2:", "lacks a field"]);
+    assert_refused(with_mpi.replace("2000", "slow"), "pod.preset=dgx-a100", &["run.log:2:", "lacks a field"]);
 }
 
 #[test]
@@ -254,6 +254,9 @@ fn a_file_without_measurements_is_told_what_it_is() {
         ("collective, gpus, size, type, redop, inplace, time, algbw, busbw, #wrong\n", "a heading, and no row"),
         ("system,collective,bytes,time_us\nH100,all_reduce,8,9\n", "no column `gpus`"),
         (&format!("{heading}H100,8,all_reduce,8,-1\n"), "run.log:2:"),
+        (&format!("{heading}#REF!,8,all_reduce,8,9\n"), "no preset for the system \"#REF!\""),
+        (&format!("{heading}H100,8,all_reduce,9999999999999,9\n"), "up to 4 TiB"),
+        (&format!("algorithm,{heading}nvls,A100,8,all_reduce,8,9\n"), "NCCL cannot use on 8 x A100"),
         (&format!("{heading}H100,8,alltoallv,8,9\n"), "`collective` cannot be \"alltoallv\""),
         ("node:1:1 [0] NCCL INFO Bootstrap : Using eth0\n", "NCCL's own messages, and no table"),
         (r#"{"traceEvents": []}"#, "JSON, but not that of nccl-tests"),
@@ -262,4 +265,30 @@ fn a_file_without_measurements_is_told_what_it_is() {
     ] {
         assert_refused(text, "", &[cause]);
     }
+}
+
+#[test]
+fn a_damaged_file_is_read_or_refused_with_its_name() {
+    const WORDS: [&str; 10] = ["0", "-1", "4294967295", "18446744073709551615", "1e308", "nan", "é", "", "\n", "Rank"];
+    let log = Log::new("all_gather", 2).with_variable("NCCL_MAX_NCHANNELS", "4").to_string();
+    let json = format!("{:#}", report(1, &["a", "a"]));
+    // A study that is stopped from the start reads its files and simulates nothing.
+    let stop = flitwise::Stop::default();
+    stop.request();
+    let options = flitwise::Options::default().stopped_by(&stop);
+    let mut rng = SplitMix64::seed_from_u64(2);
+    let mut refusals = 0;
+    for sample in [log, json].iter().cycle().take(400) {
+        let mut words = Vec::from_iter(sample.split(' ').filter(|word| !word.is_empty()));
+        for _ in 0..3 {
+            let index = rng.next_u32() as usize % words.len();
+            words[index] = WORDS[rng.next_u32() as usize % WORDS.len()];
+        }
+        let file = crate::scratch_file("logs/damaged.log", words.join(" "));
+        if let Err(error) = flitwise::validate(&[file], &[], &Default::default(), &options) {
+            assert!(error.to_string().contains("damaged.log"), "{}\n{error}", words.join(" "));
+            refusals += 1;
+        }
+    }
+    assert!((100..390).contains(&refusals), "{refusals}");
 }

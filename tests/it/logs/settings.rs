@@ -59,6 +59,16 @@ fn nvls_falls_back_to_the_ring_on_gpus_that_lack_it() {
 }
 
 #[test]
+fn only_an_all_reduce_has_a_tree() {
+    let logs =
+        ["all_reduce", "all_gather"].map(|test| Log::new(test, 2).with_variable("NCCL_ALGO", "Tree").to_string());
+    let table = "system,gpus,collective,algorithm,bytes,time_us\nH100,2,reduce_scatter,tree,1024,9\n";
+    let result = super::validate_all(&[("run.log", logs.concat()), ("table.csv", table.into())], "").unwrap();
+    assert_eq!(titles(&result), ["2 all-reduce tree", "2 all-gather ring", "2 reduce-scatter ring"]);
+    assert_warns(&result, &["NCCL's tree is a chain"]);
+}
+
+#[test]
 fn the_protocol_and_the_channels_are_those_that_the_log_shows() {
     let simple = Log::new("all_reduce", 2).with_variable("NCCL_PROTO", "Simple");
     let logs = [
