@@ -106,14 +106,14 @@ fn disguise(log: &Log, rng: &mut SplitMix64) -> String {
         "\x1B[1;32mgpu1\x1B[0m | \x1B[0m",
     ];
     let prefix = PREFIXES[rng.next_u32() as usize % PREFIXES.len()];
-    let [loses_hashes, has_tabs, has_messages, has_crlf] = [(); 4].map(|()| rng.next_u32() % 2 == 0);
+    let [loses_hashes, has_tabs, has_messages, has_crlf] = [(); 4].map(|()| rng.next_u32().is_multiple_of(2));
     let mut text = String::new();
     for line in log.to_string().lines() {
         let mut line = line.to_owned();
         if has_messages && !line.starts_with('#') {
             // The test prints a row in three pieces, which end at these columns.
             for end in [85, 52] {
-                if rng.next_u32() % 2 == 0 {
+                if rng.next_u32().is_multiple_of(2) {
                     line.insert_str(end, &format!("{MESSAGE}\n{MESSAGE}\n"));
                 }
             }
