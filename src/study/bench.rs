@@ -16,6 +16,7 @@ pub struct Bench<'a> {
     flow: FlowModel<'a>,
     /// By plan. Most changes that a fit tries leave most plans as they were.
     known: BTreeMap<Option<Vec<String>>, Option<CollectiveFigures>>,
+    pub assumptions: BTreeSet<String>,
     pub warnings: BTreeSet<String>,
     pub problems: Vec<String>,
 }
@@ -26,7 +27,8 @@ impl<'a> Bench<'a> {
     pub fn new(experiment: &'a Experiment) -> Self {
         let (flow, warnings) =
             (FlowModel::new(&experiment.fabric, &experiment.plan), experiment.warnings.iter().cloned().collect());
-        Self { experiment, flow, known: BTreeMap::new(), warnings, problems: Vec::new() }
+        let assumptions = experiment.assumptions.iter().cloned().collect();
+        Self { experiment, flow, known: BTreeMap::new(), assumptions, warnings, problems: Vec::new() }
     }
 
     /// `None` if it stalled, or was stopped.
@@ -64,7 +66,7 @@ impl<'a> Bench<'a> {
         if let Some(figures) = self.known.get(&outline.plans) {
             return Ok(figures.clone());
         }
-        self.warnings.extend(ground.label().filter(|_| outline.groups.is_some()));
+        self.assumptions.extend(ground.label().filter(|_| outline.groups.is_some()));
 
         let (workloads, drivers) = (place([&outline]).map_err(locate)?.0, vec![workload.drivers()]);
         let outcome = match self.experiment.settings.fidelity {

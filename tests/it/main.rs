@@ -19,6 +19,7 @@ mod format_1;
 mod limits;
 mod litmus;
 mod load;
+mod logs;
 mod management;
 mod memory;
 mod nvlink;
