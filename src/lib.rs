@@ -56,9 +56,9 @@ pub mod internals {
 }
 
 pub use report::{OutputFile, Telemetry};
-pub use scenario::{Error, Import, Preset, SCHEMA, Scenario, import, presets};
+pub use scenario::{Error, Import, Preset, SCHEMA, Scenario, presets};
 pub use study::{
     Capture, Comparison, Description, Execution, Explanation, Litmus, Options, Progress, Run, Scorecard, SizeSweep,
     Stop, Sweep, SweepResults, Terms, Validation, capture, compare, compare_on, describe, explain, explain_replay,
-    fabrics, fit, litmus, parse_size, run, run_program, scorecard, sweep_sizes, validate,
+    fabrics, fit, import, litmus, parse_size, run, run_program, scorecard, sweep_sizes, validate,
 };

@@ -18,7 +18,7 @@ mod vendors;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use astra::{Import, import};
+pub use astra::Import;
 pub use error::{Error, Place, check_outputs};
 pub use keys::{canonical, dotted_keys};
 pub use layers::{Layered, reword};

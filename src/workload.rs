@@ -3,6 +3,7 @@
 mod chakra;
 mod collective;
 mod confined;
+mod file_kind;
 mod flows;
 mod graph;
 mod htsim;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 pub use collective::{Algorithm, Collective, Network};
 pub use confined::Confined;
+pub use file_kind::FileKind;
 pub use graph::{Activity, Breakdown, CollectiveFigures, Report};
 pub use settings::{Kind, Settings};
 pub use software::Software;

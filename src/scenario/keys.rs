@@ -187,8 +187,8 @@ fn check_type(key: &str, value: Value) -> Result<Value, Error> {
         Value::Float(number) => Some(as_written(*number)),
         _ => None,
     };
-    if let Some(lenient) = lenient.filter(|lenient| assemble([(key, lenient.clone())]).is_ok()) {
-        return Ok(lenient);
+    if let Some(lenient) = lenient.as_ref().filter(|&lenient| assemble([(key, lenient.clone())]).is_ok()) {
+        return Ok(lenient.clone());
     }
 
     let message = error.message().trim_end();
@@ -196,11 +196,25 @@ fn check_type(key: &str, value: Value) -> Result<Value, Error> {
         (Some((_, choices)), _) if message.starts_with("unknown variant") => {
             (format!("{value} is not one of its choices"), format!("choose {}", choices.trim_start_matches("one of ")))
         }
+        // The key's own range is narrower than its type's, so naming the type's would mislead.
+        (Some((_, "u8" | "u16" | "u32" | "u64" | "usize")), _) if is_too_large(lenient.as_ref().unwrap_or(&value)) => {
+            (format!("{value} is far out of range"), "choose a smaller number".into())
+        }
         (Some((_, expected)), _) => (format!("it cannot be {value}"), format!("give {}", in_words(key, expected))),
         (None, Some((cause, remedy))) => (cause.into(), remedy.into()),
         (None, None) => (format!("it cannot be {value}: {message}"), "see docs/scenario.md".into()),
     };
     Err(Error::new(format!("`{key}`: {cause}"), Place::Nowhere, remedy))
+}
+
+/// Whether a value that an integer type has refused, or an item of it, was refused for its size.
+fn is_too_large(value: &Value) -> bool {
+    match value {
+        Value::Integer(number) => *number > u8::MAX.into(),
+        Value::Float(number) => *number > 0.0 && number.fract() == 0.0,
+        Value::Array(items) => items.iter().any(is_too_large),
+        _ => false,
+    }
 }
 
 /// A number in quotes, or with `k` or `M` for thousands or millions.
@@ -219,10 +233,7 @@ fn as_written(number: f64) -> Value {
 /// Rust's name for a type, as a user would say it.
 fn in_words<'a>(key: &str, expected: &'a str) -> &'a str {
     match expected {
-        "u8" => "a whole number from 0 to 255",
-        "u16" => "a whole number from 0 to 65535",
-        "u32" => "a whole number from 0 to 4294967295",
-        "u64" | "usize" => "a whole number below 2^63",
+        "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number that is not negative",
         "f64" => "a number",
         "a boolean" => "true or false",
         "a string" => "a name or text, in quotes",

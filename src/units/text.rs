@@ -1,7 +1,6 @@
 //! Quantities as text. Parsing is exact and printing loses nothing, so a saved scenario reruns alike.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -18,9 +17,12 @@ struct Notation {
     loose: &'static [(&'static str, u64)],
     ambiguous: &'static [(&'static str, [(&'static str, &'static str); 2])],
     base: &'static str,
-    /// Each setting has a narrower range of its own.
+    /// The limit of a quantity that is not the value of a key. Each key has a range of its own.
     largest: (u64, &'static str),
 }
+
+/// Stands for every quantity that does not fit in 64 bits. It is beyond the range of every key.
+const OVERFLOW: u64 = u64::MAX;
 
 const K: u64 = 1_000;
 const M: u64 = K * K;
@@ -109,6 +111,18 @@ impl Notation {
         schemars::json_schema!({ "type": ["string", "integer"], "pattern": pattern, "minimum": 0, "maximum": most })
     }
 
+    /// Reads a quantity that no key's range will be applied to.
+    fn parse_bounded(&self, text: &str) -> Result<u64, String> {
+        let (largest, written) = self.largest;
+        let value = self.parse(text)?;
+        if value > largest {
+            return Err(format!("`{}` is too large; no {} may pass {written}", text.trim(), self.noun));
+        }
+        Ok(value)
+    }
+
+    /// Reads a quantity of any size, so that its key can refuse it with that key's own range. One that does not fit in
+    /// 64 bits becomes [`OVERFLOW`].
     fn parse(&self, text: &str) -> Result<u64, String> {
         let Self { noun, example, .. } = self;
         let text = text.trim();
@@ -134,15 +148,24 @@ impl Notation {
                 _ => format!("`{unit}` is not a unit of {noun}; write it like {example}"),
             }
         })?;
-        let too_large = || format!("`{text}` is too large or too long; no {noun} may pass {}", self.largest.1);
-        let scaled = mantissa.parse::<u128>().ok().and_then(|m| m.checked_mul(scale.into()));
-        let divisor = u32::try_from(fraction.len()).ok().and_then(|n| 10u128.checked_pow(n));
-        let (scaled, divisor) = scaled.zip(divisor).ok_or_else(too_large)?;
-        if !scaled.is_multiple_of(divisor) {
-            return Err(format!("`{text}` is not a whole number of {}; round it", self.base));
+        let fraction = fraction.trim_end_matches('0');
+        let not_whole = || format!("`{text}` is not a whole number of {}; round it", self.base);
+        let mut part = 0;
+        if !fraction.is_empty() {
+            let scaled = fraction.parse::<u128>().ok().and_then(|digits| digits.checked_mul(scale.into()));
+            let divisor = u32::try_from(fraction.len()).ok().and_then(|places| 10u128.checked_pow(places));
+            let (scaled, divisor) = scaled.zip(divisor).ok_or_else(not_whole)?;
+            if !scaled.is_multiple_of(divisor) {
+                return Err(not_whole());
+            }
+            part = (scaled / divisor) as u64;
         }
-        let value = u64::try_from(scaled / divisor).ok();
-        value.filter(|&value| value <= self.largest.0).ok_or_else(too_large)
+        let whole = if whole.is_empty() { 0 } else { whole.parse().unwrap_or(OVERFLOW) };
+        Ok(whole.saturating_mul(scale).saturating_add(part))
+    }
+
+    fn write_overflow(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "2^64 {} or more", self.base)
     }
 }
 
@@ -155,6 +178,7 @@ fn decimal(f: &mut fmt::Formatter, value: u64, scale: u64, unit: &str) -> fmt::R
 impl fmt::Display for Picos {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.0 {
+            OVERFLOW => TIME.write_overflow(f),
             G.. => decimal(f, self.0, G, "ms"),
             M.. => decimal(f, self.0, M, "us"),
             _ => decimal(f, self.0, K, "ns"),
@@ -164,6 +188,9 @@ impl fmt::Display for Picos {
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.0 == OVERFLOW {
+            return SIZE.write_overflow(f);
+        }
         let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)];
         let fits = |&(_, shift): &(&str, u32)| self.0 != 0 && self.0.trailing_zeros() >= shift;
         let (unit, shift) = units.into_iter().find(fits).unwrap_or(("B", 0));
@@ -173,39 +200,39 @@ impl fmt::Display for Bytes {
 
 impl fmt::Display for BitRate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        decimal(f, self.0, G, "Gb/s")
+        if self.0 == OVERFLOW { RATE.write_overflow(f) } else { decimal(f, self.0, G, "Gb/s") }
     }
 }
 
 impl fmt::Display for Millimetres {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        decimal(f, self.0, K, "m")
+        if self.0 == OVERFLOW { LENGTH.write_overflow(f) } else { decimal(f, self.0, K, "m") }
     }
 }
 
 /// Reads a bare number as text too, so that it gets the message about a missing unit.
-struct TextVisitor<Q>(&'static str, PhantomData<Q>);
+struct TextVisitor(&'static Notation);
 
-impl<Q: FromStr<Err = String>> de::Visitor<'_> for TextVisitor<Q> {
-    type Value = Q;
+impl de::Visitor<'_> for TextVisitor {
+    type Value = u64;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "a quantity like {}", self.0)
+        write!(f, "a quantity like {}", self.0.example)
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Q, E> {
-        text.parse().map_err(E::custom)
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<u64, E> {
+        self.0.parse(text).map_err(E::custom)
     }
 
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Q, E> {
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<u64, E> {
         self.visit_str(&number.to_string())
     }
 
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Q, E> {
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<u64, E> {
         self.visit_str(&number.to_string())
     }
 
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Q, E> {
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<u64, E> {
         self.visit_str(&number.to_string())
     }
 }
@@ -215,7 +242,7 @@ macro_rules! written_as {
         impl FromStr for $quantity {
             type Err = String;
             fn from_str(text: &str) -> Result<Self, String> {
-                $notation.parse(text).map(Self)
+                $notation.parse_bounded(text).map(Self)
             }
         }
 
@@ -238,7 +265,7 @@ macro_rules! written_as {
 
         impl<'de> Deserialize<'de> for $quantity {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(TextVisitor($notation.example, PhantomData))
+                deserializer.deserialize_any(TextVisitor(&$notation)).map(Self)
             }
         }
     )*};

@@ -28,7 +28,8 @@ impl Flows {
         used: &mut Settings,
         context: Context,
     ) -> Result<Self, Invalid> {
-        used.start_unit = Some(given.start_unit.unwrap_or_default());
+        used.start_unit = Some(matrix.start_unit);
+        used.size = matrix.endless_size;
         let signal_delay = *used.signal_delay.insert(given.signal_delay.unwrap_or(Picos::from_nanos(100)));
         Invalid::unless_within(
             "workload.signal_delay",

@@ -20,6 +20,8 @@ pub struct File {
     /// The sizes for which a library picks it.
     sizes: (u64, u64),
     names_collective: bool,
+    /// Whether it says if it works in place. The oldest files do not.
+    names_placement: bool,
 }
 
 struct Algorithm {
@@ -42,6 +44,10 @@ struct Instruction {
     count: u32,
     kind: &'static str,
     line: usize,
+    /// Its `s`. The steps that carry out a rank's `<copy>` elements have none.
+    number: Option<u32>,
+    /// Whether it tells the other thread blocks when it has ended: its `hasdep`.
+    signals: bool,
 }
 
 impl Schedule for Algorithm {
@@ -70,9 +76,17 @@ impl Schedule for Algorithm {
 impl File {
     pub fn parse(path: &Path, text: &str, settings: &Settings) -> Result<Self, Error> {
         let locate = |(line, cause, remedy): parse::Mistake| at_line(path, text, line, cause, remedy);
-        let file = parse::file(text, settings.collective).map_err(locate)?;
+        let file = parse::file(text, settings.collective, false).map_err(locate)?;
+        let proof = prove(&*file.algorithm);
+        if matches!(proof, Err(Flaw::Wrong(..)))
+            && !file.names_placement
+            && let Ok(in_place) = parse::file(text, settings.collective, true)
+            && prove(&*in_place.algorithm).is_ok()
+        {
+            return Ok(in_place);
+        }
         let Algorithm { layout, gpus } = &*file.algorithm;
-        match prove(&*file.algorithm) {
+        match proof {
             Ok(()) => Ok(file),
             Err(Flaw::Wrong(rank, chunk)) => {
                 let cause = format!(
@@ -86,15 +100,19 @@ impl File {
                 )))
             }
             Err(Flaw::Deadlock(stuck)) => {
-                let name =
-                    |&(rank, lane, step): &(u32, u32, u32)| format!("rank {rank}, thread block {lane}, step {step}");
-                let (names, (rank, lane, step)) = (stuck.iter().take(4).map(name).collect::<Vec<_>>(), stuck[0]);
+                let instruction =
+                    |(rank, lane, step): (u32, u32, u32)| &gpus[rank as usize].lanes[lane as usize][step as usize];
+                let name = |&place: &(u32, u32, u32)| {
+                    let step = instruction(place).number.unwrap_or_default();
+                    format!("rank {}, thread block {}, step {step}", place.0, place.1)
+                };
+                let names: Vec<String> = stuck.iter().take(4).map(name).collect();
                 let cause = format!(
                     "the schedule deadlocks: {} thread blocks never end, and wait at {}",
                     stuck.len(),
                     names.join("; ")
                 );
-                let line = gpus[rank as usize].lanes[lane as usize][step as usize].line;
+                let line = instruction(stuck[0]).line;
                 Err(locate((line, cause, "check the order of sends and receives, and `depid` and `deps`")))
             }
         }
@@ -136,7 +154,8 @@ impl File {
         let plan = tuning.planner.plan_given(("msccl", Arc::clone(&self.algorithm) as _), self.framing, size);
         let size_convention = format!("the whole buffer, in {blocks} chunks of {} B", plan.block);
         let mut reading = Reading { format: "msccl", ranks: members, groups: 1, size_convention, ..Reading::default() };
-        for step in self.algorithm.gpus.iter().flat_map(|gpu| &gpu.lanes).flatten() {
+        let steps = self.algorithm.gpus.iter().flat_map(|gpu| &gpu.lanes).flatten();
+        for step in steps.filter(|step| step.number.is_some()) {
             reading.nodes += 1;
             reading.count(step.kind, u64::from(step.count) * plan.block);
         }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::collective::{Algorithm, Collective};
 use super::htsim::StartUnit;
 use super::moe::{Granularity, Routing, SendAs};
+use super::simai::AllGatherSize;
 use super::traffic::{Fence, Pattern, Targets};
 use super::transformer::Mode;
 use crate::transaction::{DataType, Engine, Op, Operator};
@@ -75,6 +76,7 @@ pub struct Settings {
     pub groups: Option<PathBuf>,
     pub dimensions: Option<Vec<u32>>,
     pub element: Option<Bytes>,
+    pub all_gather_size: Option<AllGatherSize>,
     pub start_unit: Option<StartUnit>,
     pub signal_delay: Option<Picos>,
 }

@@ -1,11 +1,15 @@
-//! The text of SimAI and AICB, and of ASTRA-sim 1.0: one training iteration, the same on every rank.
+//! The text workloads of SimAI and AICB, and of ASTRA-sim 1.0. A file describes one iteration, which every rank runs.
 
+mod layout;
+mod order;
 mod parse;
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
+use layout::{Communicator, Layout};
+use order::Action;
 pub use parse::is_workload;
+use serde::{Deserialize, Serialize};
 
 use super::collective::Collective;
 use super::graph::{Graph, MOST_NODES, Problem, Replay, Task, Tuning};
@@ -15,58 +19,153 @@ use crate::support::Invalid;
 use crate::transaction::{DataType, Id};
 use crate::units::Picos;
 
-const FORWARD: usize = 0;
-const INPUT_GRADIENT: usize = 1;
-const WEIGHT_GRADIENT: usize = 2;
+/// The accelerators of a pod whose size nothing sets.
+const DEFAULT_RANKS: u32 = 8;
+/// A pass adds at most its compute, its collective and the update after that to the graph.
+const NODES_PER_PASS: usize = 3;
+/// Generators write 1 ns for a pass that has no compute.
+const PLACEHOLDER_COMPUTE: Picos = Picos::from_nanos(1);
+/// Nothing needs this gradient. Files list it and rely on the schedule to leave it out, so that draws no warning.
+const FIRST_INPUT_GRADIENT: Cell = Cell { row: 0, pass: Pass::InputGradient };
+
+/// What the size of an all-gather counts. SimAI and ASTRA-sim 1.0 read the same column differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum AllGatherSize {
+    /// The gathered result, as in SimAI.
+    Output,
+    /// One rank's contribution, as in ASTRA-sim 1.0.
+    Input,
+}
+
+/// The first word of a file. It sets the order of the passes and which ranks communicate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Parallelism {
+    Micro,
+    Data,
+    Model,
+    Inference,
+    Transformer,
+    TransformerWithRecomputation,
+    DataModel,
+    ModelData,
+    Customized,
+    Dlrm,
+    DlrmEnhanced,
+}
 
 pub struct Iteration {
-    schedule: String,
+    header: Header,
+    rows: Vec<Row>,
+    /// The shape of the network, from `workload.dimensions`, if the groups depend on it.
+    dimensions: Option<Vec<u32>>,
+}
+
+struct Header {
+    parallelism: Parallelism,
     tensor: Option<u32>,
     expert: Option<u32>,
     stages: u32,
     ranks: Option<u32>,
-    /// The rows whose activations are kept, and those at which they are computed again.
-    checkpoints: BTreeSet<usize>,
-    recomputes: BTreeSet<usize>,
-    rows: Vec<Row>,
+    /// Whether it has `mode: 1`, which marks AICB's inference workloads.
+    is_inference: bool,
+    /// Whether it has a key that SimAI added to ASTRA-sim's format.
+    has_simai_keys: bool,
+    /// For each row that starts a recomputation, the checkpoint row from which the forward pass is repeated.
+    recomputations: BTreeMap<usize, usize>,
+    /// The last row of a DLRM's bottom MLP.
+    last_bottom_row: usize,
 }
 
 struct Row {
-    passes: [Pass; 3],
-    /// After each of its collectives.
-    delay: Picos,
+    /// In the order of [`Pass::ALL`].
+    passes: [Work; 3],
+    /// The time to apply the result of each of its collectives.
+    update: Picos,
+    /// The file's parallelism, or under `HYBRID_CUSTOMIZED` the row's own.
+    parallelism: Parallelism,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Pass {
+    Forward,
+    InputGradient,
+    WeightGradient,
+}
+
+impl Pass {
+    const ALL: [Self; 3] = [Self::Forward, Self::InputGradient, Self::WeightGradient];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Forward => "forward",
+            Self::InputGradient => "input-gradient",
+            Self::WeightGradient => "weight-gradient",
+        }
+    }
+}
+
+/// What one row does in one pass.
+#[derive(Clone, Copy)]
+struct Work {
+    compute: Picos,
+    call: Option<Call>,
 }
 
 #[derive(Clone, Copy)]
-struct Pass {
-    compute: Picos,
-    collective: Option<(Collective, Scope)>,
+struct Call {
+    collective: Collective,
+    scope: Scope,
+    /// As the file writes it.
     size: u64,
 }
 
-/// Which ranks of a stage take part.
+/// Which kind of parallel group takes part in a collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Scope {
-    Tensor,
+    Model,
     Data,
     Expert,
     ExpertData,
 }
 
+/// One pass of one row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Cell {
+    row: usize,
+    pass: Pass,
+}
+
+/// A collective that the iteration starts and that moves data.
+#[derive(Clone, Copy)]
+struct Exchange {
+    call: Call,
+    communicator: Communicator,
+}
+
 impl Iteration {
+    /// The ranks that the file needs, unless it runs on a pod of the default size.
     pub fn ranks(&self) -> Option<u32> {
-        self.ranks.or(self.tensor.map(|tensor| tensor * self.stages).filter(|&least| least > 8))
+        let header = &self.header;
+        let has_experts = self.calls().any(|(_, call)| matches!(call.scope, Scope::Expert | Scope::ExpertData));
+        let expert = header.expert.filter(|_| has_experts).unwrap_or(1);
+        let fewest = header.tensor.unwrap_or(1) * header.stages * expert;
+        let of_network = self.dimensions.as_deref().map(layout::product);
+        header.ranks.or(of_network).or((!DEFAULT_RANKS.is_multiple_of(fewest)).then_some(fewest))
     }
 
-    /// ASTRA-sim 1.0 gives the size of one rank's input.
-    fn sizes_are_whole(&self) -> bool {
-        ["HYBRID_TRANSFORMER_FWD_IN_BCKWD", "MICRO"].contains(&&*self.schedule)
+    fn work(&self, cell: Cell) -> Work {
+        self.rows[cell.row].passes[cell.pass as usize]
     }
 
-    /// The rows that run forward again before this one runs backward.
-    fn recomputed_before(&self, number: usize) -> &[Row] {
-        let kept = self.checkpoints.range(..=number).next_back().filter(|_| self.recomputes.contains(&number));
-        kept.map_or(&[], |&kept| &self.rows[kept..=number])
+    fn cells(&self) -> impl Iterator<Item = Cell> {
+        (0..self.rows.len()).flat_map(|row| Pass::ALL.map(|pass| Cell { row, pass }))
+    }
+
+    /// The collectives in the file, apart from the placeholders of size 0.
+    fn calls(&self) -> impl Iterator<Item = (Cell, Call)> {
+        self.cells().filter_map(|cell| Some((cell, self.work(cell).call.filter(|call| call.size > 0)?)))
     }
 
     pub fn build(
@@ -78,129 +177,210 @@ impl Iteration {
         platform: &Platform,
         warnings: &mut Vec<String>,
     ) -> Result<Replay, Invalid> {
-        let ranks = self.ranks.unwrap_or(context.accelerators.into());
+        let ranks = self.header.ranks.unwrap_or(context.accelerators.into());
         check_ranks(name, ranks, context, warnings)?;
-        if self.ranks.is_none() {
-            warnings.push(format!("{name} has no `all_gpus`, so it runs on the {ranks} of `pod.accelerators`"));
-        }
-        let recomputed: usize = (0..self.rows.len()).map(|number| self.recomputed_before(number).len()).sum();
-        let most = MOST_NODES / ((8 * self.rows.len() + 3 * recomputed) as u64 * u64::from(ranks));
-        if most == 0 {
+        used.dimensions.clone_from(&self.dimensions);
+
+        let recomputed: usize = self.header.recomputations.iter().map(|(row, checkpoint)| row - checkpoint).sum();
+        let nodes = (NODES_PER_PASS * (Pass::ALL.len() * self.rows.len() + recomputed)) as u64;
+        let max_count = MOST_NODES / nodes.saturating_mul(ranks.into());
+        if max_count == 0 {
             let cause = format!("{} rows on {ranks} ranks may be more than {MOST_NODES} nodes", self.rows.len());
             return Err(Invalid::new(KEY, cause, "use fewer rows, as with less gradient accumulation"));
         }
-        let count = Invalid::unless_within("workload.count", *used.count.insert(given.count.unwrap_or(1)), 1..=most)?;
+        let count = *used.count.insert(given.count.unwrap_or(1));
+        Invalid::unless_within("workload.count", count, 1..=max_count)?;
         let tuning = Tuning::new(given, used, platform, DataType::Bf16, true)?;
 
-        let mut graph = Graph::new(ranks as usize);
-        let (mut groups, mut alone) = (BTreeMap::new(), 0);
-        let size_convention =
-            if self.sizes_are_whole() { "the whole buffer, in bytes" } else { "one rank's input, in bytes" }.into();
-        let mut reading =
-            Reading { format: "simai", ranks, nodes: self.rows.len() as u64, size_convention, ..Reading::default() };
-        for (title, pass) in self
-            .rows
-            .iter()
-            .flat_map(|row| ["forward", "input-gradient", "weight-gradient"].into_iter().zip(&row.passes))
-        {
-            reading.compute_ns += pass.compute.as_nanos();
-            let Some((collective, scope)) = pass.collective else { continue };
-            let suffix = ["", "", " (ep)", " (dp-ep)"][scope as usize];
-            reading.count(&format!("{title} {}{suffix}", collective.name()), pass.size);
-            if let Entry::Vacant(entry) = groups.entry(scope) {
-                entry.insert(self.groups(name, scope, ranks, &mut graph)?);
+        let actions = self.actions();
+        let mut notes = Vec::from_iter(self.ignored_compute(&actions));
+        let mut exchanges = self.exchanges(&actions, &Layout::new(self, name, ranks)?, &mut notes)?;
+        let has_all_gather = exchanges.values().any(|exchange| exchange.call.collective == Collective::AllGather);
+        let convention = given.all_gather_size.filter(|_| has_all_gather).unwrap_or(self.usual_all_gather_size());
+        used.all_gather_size = has_all_gather.then_some(convention);
+        if has_all_gather && given.all_gather_size.is_none() && self.is_tool_unknown() {
+            notes.push(ambiguity_of_sizes(convention));
+        }
+        for Exchange { call, communicator } in exchanges.values_mut() {
+            if call.collective == Collective::AllGather && convention == AllGatherSize::Input {
+                call.size = call.size.saturating_mul(communicator.size.into());
             }
-            alone += u64::from(pass.size > 0 && graph.members(groups[&scope][0]).len() == 1);
         }
-        if alone > 0 {
-            warnings.push(format!(
-                "{name}: {alone} collectives are in groups of one of the {ranks} ranks, so they move nothing"
-            ));
+        warnings.extend(notes.iter().map(|note| format!("{name}: {note}")));
+
+        let mut graph = Graph::new(ranks as usize);
+        let mut groups = BTreeMap::new();
+        for &Exchange { communicator, .. } in exchanges.values() {
+            groups.entry(communicator).or_insert_with(|| graph.partition(|rank| communicator.group_of(rank)));
         }
-        reading.groups = groups.values().flatten().collect::<BTreeSet<_>>().len();
+        let script = Script { iteration: self, actions, exchanges, groups };
         for rank in 0..ranks as Id {
-            let mut chain =
-                Chain { iteration: self, graph: &mut graph, groups: &groups, rank, last: None, gradients: Vec::new() };
-            (0..count).try_for_each(|_| chain.iterate()).map_err(|(cause, remedy)| Invalid::new(KEY, cause, remedy))?;
+            script.write(&mut graph, rank, count).map_err(|(cause, remedy)| Invalid::new(KEY, cause, remedy))?;
         }
-        let outline =
-            Outline { description: format!("SimAI workload {name}"), reading: Some(reading), ..Outline::default() };
+
+        let mut reading = self.reading(ranks, convention);
+        reading.groups = script.groups.keys().map(|communicator| (ranks / communicator.size) as usize).sum();
+        let description = format!("SimAI workload {name}");
+        let outline = Outline { description, reading: Some(reading), ..Outline::default() };
         Replay::new(graph, &tuning, outline, KEY, warnings)
     }
 
-    /// Each rank's group.
-    fn groups(&self, name: &str, scope: Scope, ranks: u32, graph: &mut Graph) -> Result<Vec<u32>, Invalid> {
-        let (tensor, expert) = (self.tensor.unwrap_or(1), self.expert.unwrap_or(1));
-        let is_expert = matches!(scope, Scope::Expert | Scope::ExpertData);
-        let (unit, stage) = (self.stages * tensor * if is_expert { expert } else { 1 }, ranks / self.stages);
-        if !ranks.is_multiple_of(unit) {
-            let (key, what) = (
-                if self.ranks.is_some() { KEY } else { "pod.accelerators" },
-                if is_expert { "tp x pp x ep" } else { "tp x pp" },
-            );
-            return Err(Invalid::new(
-                key,
-                format!("{name} has {what} = {unit}, and {ranks} ranks"),
-                format!("use a multiple of {unit} ranks"),
-            ));
+    /// Says how much compute the file lists in passes that its parallelism does not have.
+    fn ignored_compute(&self, actions: &[Action]) -> Option<String> {
+        let computed = order::computed(actions);
+        let ignored = self.cells().filter(|cell| !computed.contains(cell) && *cell != FIRST_INPUT_GRADIENT);
+        let times = ignored.map(|cell| self.work(cell).compute).filter(|&time| time > PLACEHOLDER_COMPUTE);
+        let nanos: f64 = times.map(Picos::as_nanos).sum();
+        let parallelism = self.header.parallelism.name();
+        (nanos > 0.0).then(|| format!("{nanos} ns of compute are ignored, since {parallelism} never runs them"))
+    }
+
+    /// Finds the communicator of each collective that `actions` start. `notes` receives what is left out or guessed.
+    fn exchanges(
+        &self,
+        actions: &[Action],
+        layout: &Layout,
+        notes: &mut Vec<String>,
+    ) -> Result<BTreeMap<Cell, Exchange>, Invalid> {
+        let started = order::started(actions);
+        let mut exchanges = BTreeMap::new();
+        let mut alone = Vec::new();
+        let mut never_started = 0;
+        for (cell, call) in self.calls() {
+            if !started.contains(&cell) {
+                never_started += u64::from(cell != FIRST_INPUT_GRADIENT);
+                continue;
+            }
+            let communicator = layout.communicator(self.rows[cell.row].parallelism, call.scope)?;
+            if communicator.size == 1 {
+                alone.push(call.scope);
+            } else {
+                exchanges.insert(cell, Exchange { call, communicator });
+            }
         }
-        let key = |rank: u32| {
-            let within = rank % stage;
-            let shared = match scope {
-                Scope::Tensor | Scope::Data if self.tensor.is_none() => (0, 0),
-                Scope::Tensor => (within / tensor, 0),
-                Scope::Data => (within % tensor, 0),
-                Scope::Expert => (within % tensor, within / (tensor * expert)),
-                Scope::ExpertData => (within % (tensor * expert), 0),
-            };
-            (rank / stage, shared)
+        if never_started > 0 {
+            let parallelism = self.header.parallelism.name();
+            notes.push(format!("{never_started} collectives are ignored, since {parallelism} never starts them"));
+        }
+        notes.extend(layout.guesses(&alone));
+        let broadcasts = exchanges.values().filter(|own| own.call.collective == Collective::Broadcast).count();
+        if broadcasts > 0 {
+            notes.push(format!("{broadcasts} broadcasts are simulated, from the lowest rank; SimAI leaves them out"));
+        }
+        Ok(exchanges)
+    }
+
+    /// The convention of the tool that wrote the file, or of the tool that most such files come from.
+    fn usual_all_gather_size(&self) -> AllGatherSize {
+        match self.header.parallelism {
+            Parallelism::Micro | Parallelism::TransformerWithRecomputation => AllGatherSize::Output,
+            _ if self.header.has_simai_keys => AllGatherSize::Output,
+            _ => AllGatherSize::Input,
+        }
+    }
+
+    /// Whether both SimAI and ASTRA-sim 1.0 have files like this one, so that its all-gathers are ambiguous.
+    fn is_tool_unknown(&self) -> bool {
+        match self.header.parallelism {
+            _ if self.header.has_simai_keys => false,
+            Parallelism::Micro | Parallelism::Transformer => true,
+            Parallelism::TransformerWithRecomputation => !self.has_mirrored_all_gather(),
+            _ => false,
+        }
+    }
+
+    /// Whether an all-gather has the size of a reduce-scatter in the same groups. Training pairs the two, and the pair has
+    /// one size only if sizes count the whole buffer.
+    fn has_mirrored_all_gather(&self) -> bool {
+        let sizes_of = |collective: Collective| {
+            let calls = self.calls().filter(move |(_, call)| call.collective == collective);
+            BTreeSet::from_iter(calls.map(|(_, call)| (call.scope, call.size)))
         };
-        Ok(graph.partition(key))
+        !sizes_of(Collective::AllGather).is_disjoint(&sizes_of(Collective::ReduceScatter))
+    }
+
+    /// The totals of the file as it is written.
+    fn reading(&self, ranks: u32, convention: AllGatherSize) -> Reading {
+        let size_convention = match convention {
+            AllGatherSize::Output => "the whole buffer, in bytes".into(),
+            AllGatherSize::Input => "one rank's input, in bytes".into(),
+        };
+        let nodes = self.rows.len() as u64;
+        let mut reading = Reading { format: "simai", ranks, nodes, size_convention, ..Reading::default() };
+        for cell in self.cells() {
+            let work = self.work(cell);
+            reading.compute_ns += work.compute.as_nanos();
+            if let Some(call) = work.call {
+                let suffix = match call.scope {
+                    Scope::Model | Scope::Data => "",
+                    Scope::Expert => " (ep)",
+                    Scope::ExpertData => " (dp-ep)",
+                };
+                reading.count(&format!("{} {}{suffix}", cell.pass.name(), call.collective.name()), call.size);
+            }
+        }
+        reading
     }
 }
 
-/// Writes one rank's nodes.
-struct Chain<'a> {
-    iteration: &'a Iteration,
-    graph: &'a mut Graph,
-    groups: &'a BTreeMap<Scope, Vec<u32>>,
-    rank: Id,
-    last: Option<u32>,
-    /// By row, its collective of the last iteration that nothing has waited for.
-    gradients: Vec<Option<u32>>,
+fn ambiguity_of_sizes(taken: AllGatherSize) -> String {
+    let output = "the whole buffer, as SimAI does";
+    let input = "one rank's input, as ASTRA-sim does";
+    let (taken, other, value) = match taken {
+        AllGatherSize::Output => (output, input, "input"),
+        AllGatherSize::Input => (input, output, "output"),
+    };
+    format!(
+        "the header does not show which tool the file is for, so the size of an all-gather is ambiguous; it is read as \
+         {taken}; to read it as {other}, set `workload.all_gather_size = \"{value}\"`"
+    )
 }
 
-impl Chain<'_> {
-    fn iterate(&mut self) -> Result<(), Problem> {
-        let Iteration { schedule, rows, .. } = self.iteration;
-        self.gradients.resize(rows.len(), None);
-        if schedule == "MICRO" {
-            // Each row is a measurement of its own.
-            return rows.iter().try_for_each(|row| self.pass(row, WEIGHT_GRADIENT, None).map(|end| self.last = end));
-        }
-        for (number, row) in rows.iter().enumerate() {
-            let gradient = self.gradients[number].take();
-            self.last = self.pass(row, FORWARD, gradient)?;
-        }
-        for (number, row) in rows.iter().enumerate().rev().filter(|_| schedule != "DISTRIBUTED_INFERENCE") {
-            for row in self.iteration.recomputed_before(number) {
-                self.last = self.pass(row, FORWARD, None)?;
+/// What every rank does in an iteration.
+struct Script<'a> {
+    iteration: &'a Iteration,
+    actions: Vec<Action>,
+    exchanges: BTreeMap<Cell, Exchange>,
+    /// For each communicator, the group of each rank.
+    groups: BTreeMap<Communicator, Vec<u32>>,
+}
+
+impl Script<'_> {
+    /// Adds the nodes of `count` iterations of one rank to the graph.
+    fn write(&self, graph: &mut Graph, rank: Id, count: u64) -> Result<(), Problem> {
+        let mut last = None;
+        // The last node of each collective that runs in the background, and those that the next compute waits for.
+        let mut in_background = BTreeMap::new();
+        let mut awaited = Vec::new();
+        for &action in (0..count).flat_map(|_| &self.actions) {
+            match action {
+                Action::Compute(cell) => {
+                    let task = Task::Compute(self.iteration.work(cell).compute);
+                    last = Some(graph.add(rank, task, last.into_iter().chain(awaited.drain(..))));
+                }
+                Action::Run(cell) => last = self.add_collective(graph, rank, cell, last)?.or(last),
+                Action::Start(cell) => {
+                    if let Some(end) = self.add_collective(graph, rank, cell, last)? {
+                        in_background.insert(cell, end);
+                    }
+                }
+                Action::Wait(cell) => awaited.extend(in_background.remove(&cell)),
             }
-            self.last = self.pass(row, INPUT_GRADIENT, None)?;
-            self.gradients[number] = self.pass(row, WEIGHT_GRADIENT, None)?;
         }
         Ok(())
     }
 
-    /// Computes, after `also` too, and starts the pass's collective. Gives the node with which that ends.
-    fn pass(&mut self, row: &Row, which: usize, also: Option<u32>) -> Result<Option<u32>, Problem> {
-        let (Pass { compute, collective, size }, rank) = (row.passes[which], self.rank);
-        self.last = Some(self.graph.add(rank, Task::Compute(compute), self.last.into_iter().chain(also)));
-        let Some((collective, scope)) = collective.filter(|_| size > 0) else { return Ok(self.last) };
-        let group = self.groups[&scope][usize::from(rank)];
-        let is_input = collective == Collective::AllGather && !self.iteration.sizes_are_whole();
-        let size = size.saturating_mul(if is_input { self.graph.members(group).len() as u64 } else { 1 });
-        let call = self.graph.add_collective(rank, group, (collective, size), self.last)?;
-        Ok(Some(self.graph.add(rank, Task::Delay(row.delay), [call])))
+    /// Adds a cell's collective and the update after it, if it moves data. Returns the node of the update.
+    fn add_collective(
+        &self,
+        graph: &mut Graph,
+        rank: Id,
+        cell: Cell,
+        after: Option<u32>,
+    ) -> Result<Option<u32>, Problem> {
+        let Some(Exchange { call, communicator }) = self.exchanges.get(&cell) else { return Ok(None) };
+        let group = self.groups[communicator][usize::from(rank)];
+        let node = graph.add_collective(rank, group, (call.collective, call.size), after)?;
+        Ok(Some(graph.add(rank, Task::Delay(self.iteration.rows[cell.row].update), [node])))
     }
 }

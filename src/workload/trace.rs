@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::file_kind::FileKind;
 use super::{Context, Error, Platform, Settings, Workload, chakra, flows, htsim, msccl, simai};
 use crate::support::{Inputs, Invalid};
 
@@ -70,28 +71,39 @@ impl Trace {
             return Err(Invalid::new(KEY, "a `trace` workload needs a file", remedy).into());
         };
         if chakra::is_named_by(path) {
-            return Ok(Self::Chakra(chakra::Trace::read(path, settings, inputs, warnings)?));
+            return match chakra::Trace::read(path, settings, inputs, warnings) {
+                Ok(trace) => Ok(Self::Chakra(trace)),
+                // Another kind of file may have been given the name of a trace.
+                Err(error) => match FileKind::of_file(path, inputs) {
+                    Some(kind) if kind.excludes_chakra() => Err(misnamed(path, &kind)),
+                    _ => Err(error.into()),
+                },
+            };
         }
-        let text = inputs.read_text(path).map_err(|error| {
-            let remedy =
-                "check the path, which in a scenario file is relative to that file; a Chakra trace is PREFIX.RANK.et";
-            Invalid::new(KEY, format!("cannot read {}: {error}", path.display()), remedy)
-        })?;
-        let first = text.split_whitespace().next().unwrap_or_default();
-        if first.starts_with('{') || text.contains("npus_count") {
-            let cause = format!("{} is not a workload", file_name(path));
-            return Err(Invalid::new(
-                KEY,
-                cause,
-                "convert ASTRA-sim's network and system files with `flitwise import`",
-            )
-            .into());
+        let text = match inputs.read_text(path) {
+            Ok(text) => text,
+            Err(error) => {
+                // Profiles are often larger than a text may be, and their kind is the better explanation.
+                if let Some(kind) = FileKind::of_file(path, inputs).filter(|kind| kind.is_other_tools_file()) {
+                    return Err(not_a_workload(path, &kind).into());
+                }
+                let remedy = "check the path, which in a scenario file is relative to that file; a Chakra trace is PREFIX.RANK.et";
+                return Err(Invalid::new(KEY, format!("cannot read {}: {error}", path.display()), remedy).into());
+            }
+        };
+        match FileKind::of_text(&text) {
+            FileKind::Msccl => Ok(Self::Msccl(msccl::File::parse(path, &text, settings)?)),
+            FileKind::SimAi => Ok(Self::SimAi(simai::Iteration::parse(path, &text, settings, warnings)?)),
+            FileKind::Matrix => Ok(Self::Htsim(htsim::parse(path, &text, settings, warnings)?)),
+            FileKind::Binary => {
+                let kind = FileKind::of_file(path, inputs).unwrap_or(FileKind::Binary);
+                Err(not_a_workload(path, &kind).into())
+            }
+            kind => {
+                let Invalid { cause, remedy, .. } = not_a_workload(path, &kind);
+                Err(at_line(path, &text, 1, cause, remedy))
+            }
         }
-        Ok(match first {
-            _ if first.starts_with('<') => Self::Msccl(msccl::File::parse(path, &text, settings)?),
-            _ if simai::is_workload(&text) => Self::SimAi(simai::Iteration::parse(path, &text, warnings)?),
-            _ => Self::Htsim(htsim::parse(path, &text, settings.start_unit, warnings)?),
-        })
     }
 
     /// As many as it names, if it does.
@@ -122,6 +134,32 @@ impl Trace {
             Self::Msccl(file) => Box::new(file.build(&name, given, used, context, platform, warnings)?),
         })
     }
+}
+
+/// The refusal of a file that `workload.path` cannot take.
+fn not_a_workload(path: &Path, kind: &FileKind) -> Invalid {
+    let formats = "a Chakra trace, a SimAI workload, an MSCCL algorithm or an htsim connection matrix";
+    let name = file_name(path);
+    let advice = kind.advice();
+    let cause = match kind {
+        FileKind::Chakra => format!("{name} is {}, but it is not named as one", advice.what),
+        FileKind::Gzipped(_) => format!("{name} is {}", advice.what),
+        _ => format!("{name} is {}, not {formats}", advice.what),
+    };
+    Invalid::new(KEY, cause, advice.remedy)
+}
+
+/// The refusal of a file that has the name of a Chakra trace and is something else.
+fn misnamed(path: &Path, kind: &FileKind) -> Error {
+    let advice = kind.advice();
+    let cause = format!("{} is named as a Chakra trace, but it is {}", file_name(path), advice.what);
+    let remedy = match kind {
+        FileKind::SimAi | FileKind::Msccl | FileKind::Matrix => {
+            "rename it so that it does not end in .et or .eg".into()
+        }
+        _ => advice.remedy,
+    };
+    Invalid::new(KEY, cause, remedy).into()
 }
 
 pub fn file_name(path: &Path) -> String {

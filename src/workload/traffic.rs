@@ -147,6 +147,9 @@ impl Traffic {
         }
 
         Invalid::unless_within("workload.size", size, Bytes(1)..=Bytes(1 << 40))?;
+        for (key, offset) in [("workload.address", address), ("workload.stride", stride)] {
+            Invalid::unless_within(key, Bytes(offset), Bytes(0)..=Bytes(1 << 50))?;
+        }
         Invalid::unless_within("workload.count", count, 1..=MOST_SENT / (size.0 + immediate(op)).max(stride))?;
         let outstanding =
             Invalid::unless_within("workload.outstanding", used.outstanding.unwrap_or(1 << 32), 1..=1 << 32)?;

@@ -202,3 +202,43 @@ fn in_a_comparison_only_the_fabric_that_refuses_is_left_out() {
     assert_eq!(result["runs"][1]["operations"]["completed"], 8);
     assert!(compare("link.rate=300Gb/s").is_err());
 }
+
+/// Every key that is a quantity is tried, with the settings under which `settings.txt` shows that it has an effect.
+#[test]
+fn a_key_has_one_limit_however_far_a_value_passes_it() {
+    let values = [
+        ("km", ["5km", "2000km", "99999999999999999999km"]),
+        ("ns", ["1001s", "9000000s", "99999999999999999999s"]),
+        ("KiB", ["8000TiB", "16000000TiB", "99999999999999999999TiB"]),
+        ("Gb/s", ["2000000Tb/s", "18000000Tb/s", "99999999999999999999Tb/s"]),
+    ];
+    let schema: serde_json::Value = serde_json::from_str(flitwise::SCHEMA).unwrap();
+    let mut base = "";
+    for line in include_str!("settings.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        if let Some(settings) = line.strip_prefix('>') {
+            base = settings;
+            continue;
+        }
+        let key = line.split('=').next().unwrap();
+        let more = line.split_once(" with ").map_or("", |(_, more)| more);
+        let context = format!("{} {more}", base.replace("PROGRAM", ""));
+        let units = schema["definitions"][key]["pattern"].as_str().unwrap_or_default();
+        let Some((_, values)) = values.iter().find(|(unit, _)| units.contains(unit)) else { continue };
+        if context.contains("FILES") {
+            continue;
+        }
+        let messages = values.map(|value| crate::refusal(&format!("{context} {key}={value}")));
+        let remedies = messages.each_ref().map(|message| message.lines().last().unwrap());
+        assert!(messages.iter().all(|message| message.starts_with(&format!("`{key}`"))), "{messages:#?}");
+        assert!(remedies.iter().all(|remedy| *remedy == remedies[0]), "{messages:#?}");
+    }
+    assert!(crate::refusal("link.cable=2000km").ends_with("to 1000m"));
+}
+
+#[test]
+fn a_whole_number_is_never_told_the_range_of_its_type() {
+    for setting in ["nvlink.generation=300", "pod.accelerators=5000000000", "pod.accelerators=1e12", "pod.ports=-1"] {
+        let message = crate::refusal(setting);
+        assert!(!message.lines().last().unwrap().contains(|c: char| c.is_ascii_digit()), "{message}");
+    }
+}

@@ -2,179 +2,151 @@
 
 use std::collections::BTreeMap;
 
-use super::Import;
-use crate::support::text::printable;
+use super::yaml::{self, Entry, Item};
+use super::{Import, Mistake};
+use crate::support::text::bare_name;
+use crate::transaction::MOST_ACCELERATORS;
 
-/// A line, what is wrong there, and what to do about it.
-type Mistake = (usize, String, &'static str);
-
-const KEYS: [&str; 4] = ["topology", "npus_count", "bandwidth", "latency"];
-/// Every fabric has ports of these Gb/s.
-const RATES: [f64; 3] = [800.0, 400.0, 200.0];
-/// Of the default switch, pin to pin, and of a metre of the default cable.
-const SWITCH_NANOS: f64 = 250.0;
-const METRE_NANOS: f64 = 4.6;
+/// ASTRA-sim's GB/s are 2^30 bytes a second.
+pub const GBPS_PER_UNIT: f64 = 8.0 * (1u64 << 30) as f64 / 1e9;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Shape {
+pub enum Shape {
     Ring,
     FullyConnected,
     Switch,
 }
 
-struct Dimension {
-    shape: Shape,
-    size: u32,
-    gbps: f64,
-    nanos: f64,
+pub struct Dimension {
+    /// Its place in the lists, from 0.
+    pub index: usize,
+    pub shape: Shape,
+    pub size: u32,
+    /// The rate and the latency of each link.
+    pub gbps: f64,
+    pub nanos: f64,
+    pub bandwidth_line: usize,
+    pub latency_line: usize,
 }
 
-pub struct Network(Vec<Dimension>);
+impl Dimension {
+    /// The links that each rank has in this dimension.
+    pub fn degree(&self) -> u32 {
+        match self.shape {
+            Shape::Switch => 1,
+            Shape::Ring => (self.size - 1).min(2),
+            Shape::FullyConnected => self.size - 1,
+        }
+    }
 
-impl Network {
-    pub fn parse(text: &str, warnings: &mut Vec<String>) -> Result<Self, Mistake> {
-        let (mut lists, mut key) = (BTreeMap::<&str, (usize, Vec<&str>)>::new(), "");
-        for (number, line) in (1..).zip(text.lines()) {
-            let line = line.split('#').next().unwrap_or_default().trim().trim_start_matches("---");
-            // A list may also go on over further lines, with or without dashes.
-            let (name, values) = line.split_once(':').unwrap_or(("", line.trim_start_matches("- ")));
-            if !name.is_empty() {
-                key = name.trim();
-                if lists.insert(key, (number, Vec::new())).is_some() {
-                    return Err((number, format!("`{key}` is given twice"), "keep one"));
-                }
-            }
-            let values = values.split(',').map(|value| value.trim_matches([' ', '\t', '[', ']', '"', '\'']));
-            lists
-                .get_mut(key)
-                .into_iter()
-                .for_each(|(_, list)| list.extend(values.clone().filter(|value| !value.is_empty())));
+    /// How a message refers to it.
+    pub fn name(&self) -> String {
+        match ["first", "second", "third", "fourth"].get(self.index) {
+            Some(ordinal) => format!("the {ordinal} dimension"),
+            None => format!("dimension {}", self.index + 1),
         }
-        let lacks = |key| {
-            (1, format!("the network file has no `{key}`"), "it needs topology, npus_count, bandwidth and latency")
+    }
+}
+
+pub struct Network {
+    pub dimensions: Vec<Dimension>,
+}
+
+/// One of the four lists.
+struct List {
+    key: &'static str,
+    line: usize,
+    items: Vec<Item>,
+}
+
+impl List {
+    fn take(key: &'static str, entries: &mut BTreeMap<String, Entry>) -> Result<Self, Mistake> {
+        let Some(Entry { line, items }) = entries.remove(key) else {
+            let remedy = "it needs topology, npus_count, bandwidth and latency";
+            return Err(Mistake::new(1, format!("the network file has no `{key}`"), remedy));
         };
-        let [topology, counts, bandwidth, latency] =
-            KEYS.map(|key| lists.remove(key).filter(|(_, list)| !list.is_empty()).ok_or_else(|| lacks(key)));
-        let (topology, counts, bandwidth, latency) = (topology?, counts?, bandwidth?, latency?);
-        warnings.extend(lists.keys().map(|key| printable(&format!("`{key}`: it has no counterpart"))));
-        if let Some((line, list)) =
-            [&counts, &bandwidth, &latency].into_iter().find(|(_, list)| list.len() != topology.1.len())
-        {
-            return Err((
-                *line,
-                format!("this has {} entries, and `topology` {}", list.len(), topology.1.len()),
-                "give one for each dimension",
-            ));
-        }
-        let dimension = |index: usize| {
-            let number = |(line, list): &(usize, Vec<&str>), least: f64| {
-                let value = list[index].parse().ok().filter(|value| (least..1e7).contains(value));
-                value.ok_or_else(|| (*line, format!("it cannot be `{}`", list[index]), "give a number above zero"))
-            };
-            let shape = match &*topology.1[index].to_lowercase() {
-                "ring" => Shape::Ring,
-                "fullyconnected" => Shape::FullyConnected,
-                "switch" => Shape::Switch,
-                _ => {
-                    return Err((
-                        topology.0,
-                        format!("there is no topology `{}`", topology.1[index]),
-                        "choose Ring, FullyConnected or Switch",
-                    ));
-                }
-            };
-            let size = counts.1[index].parse().ok().filter(|&size| size > 0);
-            let size = size.ok_or_else(|| {
-                (counts.0, format!("it cannot be `{}`", counts.1[index]), "give a whole number above zero")
-            })?;
-            // Its GB are 2^30 bytes.
-            Ok(Dimension {
-                shape,
-                size,
-                gbps: number(&bandwidth, 1e-3)? * 8.0 * f64::from(1 << 30) / 1e9,
-                nanos: number(&latency, 0.0)?,
-            })
-        };
-        let network = Self((0..topology.1.len()).map(dimension).collect::<Result<_, _>>()?);
-        match network.ranks() {
-            2..=1024 => Ok(network),
-            ranks => Err((
-                counts.0,
-                format!("the network has {ranks} ranks, and a pod has 2 to 1024"),
-                "keep the dimensions of one pod",
+        match items {
+            Some(items) if items.iter().any(|item| !item.text.is_empty()) => Ok(Self { key, line, items }),
+            _ => Err(Mistake::new(
+                line,
+                format!("`{key}` is not a list of values"),
+                "give one value for each dimension, in brackets and with commas between them",
             )),
         }
     }
 
-    fn ranks(&self) -> u32 {
-        self.0.iter().fold(1, |ranks, dimension| ranks.saturating_mul(dimension.size))
-    }
-
-    pub fn convert(&self, import: &mut Import) {
-        let linked: Vec<&Dimension> = self.0.iter().filter(|dimension| dimension.size > 1).collect();
-        let ports = |dimension: &Dimension, rate: f64| (dimension.gbps / rate).round().clamp(1.0, 128.0);
-        let miss =
-            |rate: f64| linked.iter().map(|&own| (ports(own, rate) * rate / own.gbps).ln().abs()).fold(0.0, f64::max);
-        let rate = RATES
-            .into_iter()
-            .reduce(|best, rate| if miss(rate) < miss(best) - 0.01 { rate } else { best })
-            .unwrap_or(RATES[0]);
-        for (number, &dimension) in (1..).zip(&linked) {
-            let (ports, gbps) = (ports(dimension, rate), dimension.gbps);
-            let change = 100.0 * (ports * rate / gbps - 1.0);
-            import.warnings.push(format!("`bandwidth` of dimension {number}: {gbps:.0} Gb/s becomes {ports} x {rate} Gb/s ({change:+.1}%), and each fabric's overheads come out of that"));
-        }
-        import.set("link.rate", format!("{rate}Gb/s"));
-
-        let first = linked[0];
-        let flight = (first.nanos - if first.shape == Shape::Switch { SWITCH_NANOS / 2.0 } else { 0.0 }).max(0.0);
-        let metres = (flight / METRE_NANOS).round().min(1000.0);
-        import.set("link.cable", format!("{metres}m"));
-        import.warnings.push(format!(
-            "`latency`: {} ns becomes {metres} m of cable, beside any switch; each fabric's own delays come on top",
-            first.nanos
-        ));
-        if ports(first, rate) > 1.0 {
-            import.warnings.push("`latency`: over several ports each step of a collective waits for a fence, and so pays it three times; `software.framing = \"ll128\"` needs no fence".into());
-        }
-        if linked.iter().any(|dimension| dimension.nanos != first.nanos) {
-            import.warnings.push("`latency`: every link has that of the first dimension".into());
-        }
-
-        import.set("pod.accelerators", self.ranks());
-        if let [only @ Dimension { shape: Shape::Switch, .. }] = linked[..] {
-            return import.set("pod.ports", ports(only, rate) as i64);
-        }
-        import.set("pod.links", self.links(|dimension| ports(dimension, rate)));
-        if linked.len() > 1 {
-            import.set("workload.dimensions", Vec::from_iter(self.0.iter().map(|dimension| dimension.size)));
-        }
-        if linked.len() > 1 || first.shape == Shape::Ring && first.size > 3 {
-            import.warnings.push("`topology`: accelerators forward nothing, so only ranks that are linked or share a switch can talk; a collective needs a ring among them, and an all-to-all every pair. For other traffic, import it as one Switch".into());
+    /// Reads an item as a number that passes `is_valid`. `wanted` describes such numbers.
+    fn number(&self, index: usize, is_valid: fn(f64) -> bool, wanted: &str) -> Result<f64, Mistake> {
+        let Item { text, line } = &self.items[index];
+        match text.parse::<f64>() {
+            Ok(number) if number.is_finite() && is_valid(number) => Ok(number),
+            _ => Err(Mistake::new(*line, format!("`{}` cannot be `{text}`", self.key), format!("give {wanted}"))),
         }
     }
+}
 
-    /// The first dimension varies fastest.
-    fn links(&self, ports: impl Fn(&Dimension) -> f64) -> Vec<String> {
-        let (mut links, mut stride, mut switches) = (Vec::new(), 1, 0);
-        for dimension @ &Dimension { shape, size, .. } in self.0.iter().filter(|dimension| dimension.size > 1) {
-            for first in (0..self.ranks()).filter(|rank| rank / stride % size == 0) {
-                let (member, count) = (|place: u32| first + place * stride, ports(dimension));
-                let joins = |a: u32, b: u32| shape == Shape::FullyConnected || b == a + 1 || (a, b) == (0, size - 1);
-                for a in 0..size {
-                    match shape {
-                        Shape::Switch => links.push(format!("{} to s{switches} x{count}", member(a))),
-                        _ => links.extend(
-                            (a + 1..size)
-                                .filter(|&b| joins(a, b))
-                                .map(|b| format!("{} to {} x{count}", member(a), member(b))),
-                        ),
-                    }
-                }
-                switches += u32::from(shape == Shape::Switch);
+fn shape(Item { text, line }: &Item) -> Result<Shape, Mistake> {
+    match bare_name(text).as_str() {
+        "ring" => Ok(Shape::Ring),
+        "fullyconnected" => Ok(Shape::FullyConnected),
+        "switch" => Ok(Shape::Switch),
+        _ => {
+            Err(Mistake::new(*line, format!("there is no topology `{text}`"), "choose Ring, FullyConnected or Switch"))
+        }
+    }
+}
+
+impl Network {
+    pub fn parse(text: &str, import: &mut Import) -> Result<Self, Mistake> {
+        let mut entries = yaml::entries(text)?;
+        let topology = List::take("topology", &mut entries)?;
+        let counts = List::take("npus_count", &mut entries)?;
+        let bandwidth = List::take("bandwidth", &mut entries)?;
+        let latency = List::take("latency", &mut entries)?;
+        for key in entries.keys() {
+            import.warn(format!("`{key}`: it has no counterpart"));
+        }
+        for list in [&counts, &bandwidth, &latency] {
+            if list.items.len() != topology.items.len() {
+                let cause =
+                    format!("`{}` has {} entries, and `topology` {}", list.key, list.items.len(), topology.items.len());
+                return Err(Mistake::new(list.line, cause, "give one for each dimension"));
             }
-            stride *= size;
         }
-        links
+
+        let mut dimensions = Vec::new();
+        let mut ranks = 1.0;
+        for (index, item) in topology.items.iter().enumerate() {
+            let size = counts.number(index, |size| size >= 1.0 && size.fract() == 0.0, "a whole number above zero")?;
+            ranks *= size;
+            dimensions.push(Dimension {
+                index,
+                shape: shape(item)?,
+                size: size as u32,
+                gbps: bandwidth.number(index, |rate| rate > 0.0, "a number of GB/s above zero")? * GBPS_PER_UNIT,
+                nanos: latency.number(index, |time| time >= 0.0, "a number of nanoseconds, zero or more")?,
+                bandwidth_line: bandwidth.items[index].line,
+                latency_line: latency.items[index].line,
+            });
+        }
+        if !(2.0..=f64::from(MOST_ACCELERATORS)).contains(&ranks) {
+            let cause = format!("the network has {ranks} ranks, and a pod has 2 to {MOST_ACCELERATORS}");
+            return Err(Mistake::new(counts.line, cause, "keep the dimensions of one pod"));
+        }
+        Ok(Self { dimensions })
+    }
+
+    pub fn ranks(&self) -> u32 {
+        self.dimensions.iter().map(|dimension| dimension.size).product()
+    }
+
+    /// The dimensions that have more than one rank, and so have links.
+    pub fn linked(&self) -> Vec<&Dimension> {
+        self.dimensions.iter().filter(|dimension| dimension.size > 1).collect()
+    }
+
+    /// Whether any two ranks are linked or share a switch.
+    pub fn joins_every_pair(&self) -> bool {
+        matches!(self.linked()[..], [only] if only.shape != Shape::Ring || only.size <= 3)
     }
 }

@@ -56,9 +56,18 @@ impl<'a> Element<'a> {
         self.0.has_attribute(name).then(|| self.number(name, range)).transpose()
     }
 
-    /// Its children, which must all be `tag` and be numbered by `key` from 0, in that order.
+    fn elements(self) -> impl Iterator<Item = Self> {
+        self.0.children().filter(Node::is_element).map(move |child| Self(child, self.1))
+    }
+
+    /// Whether it is a `<copy>` of a `<gpu>`.
+    fn is_copy(self) -> bool {
+        self.0.has_tag_name("copy") && self.0.parent().is_some_and(|parent| parent.has_tag_name("gpu"))
+    }
+
+    /// Its children apart from any `<copy>`, in the order of their `key`. They must all be `tag`, numbered from 0.
     fn children(self, tag: &str, key: &str) -> Result<Vec<Self>, Mistake> {
-        let children: Vec<Self> = self.0.children().filter(Node::is_element).map(|child| Self(child, self.1)).collect();
+        let children: Vec<Self> = self.elements().filter(|child| !child.is_copy()).collect();
         let mut numbered = BTreeMap::new();
         for &child in &children {
             if !child.0.has_tag_name(tag) {
@@ -76,8 +85,8 @@ impl<'a> Element<'a> {
     }
 }
 
-/// `fallback` is the collective of a file that names none.
-pub fn file(text: &str, fallback: Option<Collective>) -> Result<File, Mistake> {
+/// `fallback` is the collective of a file that names none, and `assume_in_place` serves one that has no `inplace`.
+pub fn file(text: &str, fallback: Option<Collective>, assume_in_place: bool) -> Result<File, Mistake> {
     let document = Document::parse(text).map_err(|error| {
         (
             if error.pos().row == 1 { text.lines().count() } else { error.pos().row as usize },
@@ -110,12 +119,11 @@ pub fn file(text: &str, fallback: Option<Collective>) -> Result<File, Mistake> {
         "ll128" => Framing::Ll128,
         other => return algo.mistake(format!("there is no protocol {other:?}"), "choose Simple, LL or LL128"),
     };
-    let is_in_place = algo.optional("inplace", 0..=1)? == Some(1) && algo.optional("outofplace", 0..=1)? != Some(1);
+    let in_place = algo.optional("inplace", 0..=1)?;
+    let serves_out_of_place = algo.optional("outofplace", 0..=1)? == Some(1);
+    let is_in_place = in_place.map_or(assume_in_place, |flag| flag == 1) && !serves_out_of_place;
     let [least, most] = ["minBytes", "maxBytes"].map(|name| algo.optional(name, 0..=i64::MAX));
-    let sizes = (
-        (least?.unwrap_or(0) as u64).min(1 << 40),
-        most?.filter(|&most| most > 0).map_or(u64::MAX, |most| most as u64),
-    );
+    let sizes = (least?.unwrap_or(0) as u64, most?.filter(|&most| most > 0).map_or(u64::MAX, |most| most as u64));
 
     let mut layout = Layout { lanes_are_channels: true, ..Layout::plain(collective, members, blocks, 1, 1) };
     let (mut gpus, mut connections, mut chunks) = (Vec::new(), Connections::new(), 0);
@@ -137,6 +145,7 @@ pub fn file(text: &str, fallback: Option<Collective>) -> Result<File, Mistake> {
         framing,
         sizes,
         names_collective: algo.0.has_attribute("coll"),
+        names_placement: in_place.is_some(),
     })
 }
 
@@ -174,27 +183,27 @@ fn gpu(
     let (scratch, spare) =
         ((input + inputs).max(output + outputs), element.optional("s_chunks", 0..=MOST_CHUNKS)?.unwrap_or(0) as u32);
     let buffers = [("i", input, inputs), ("o", output, outputs), ("s", scratch, spare)];
-    let (mut end, mut lanes, blocks) = (scratch + spare, Vec::new(), element.children("tb", "id")?);
+    let blocks = element.children("tb", "id")?;
     if blocks.len() > 1024 {
         return element.mistake("it has more than 1024 thread blocks", "use a smaller schedule");
     }
+    let copies = initial_copies(element, &buffers)?;
+    // Where there are copies, they get a lane after the thread blocks, and each thread block first waits for it.
+    let first_step = u32::from(!copies.is_empty());
+
+    let mut end = scratch + spare;
+    let mut lanes = Vec::new();
     for (lane, block) in (0..).zip(&blocks) {
         let [to, from] = ["send", "recv"].map(|name| block.number(name, -1..=i64::from(layout.members) - 1));
-        let (peers, channel, mut steps) =
-            ([to?, from?], block.optional("chan", 0..=i64::MAX)?.unwrap_or(0), Vec::new());
+        let peers = [to?, from?];
+        // A thread block that only works locally has no channel.
+        let lowest_channel = if peers == [-1, -1] { -1 } else { 0 };
+        let channel = block.optional("chan", lowest_channel..=i64::MAX)?.unwrap_or(0);
+        let mut steps = Vec::new();
         for (number, element) in (0..).zip(block.children("step", "s")?) {
-            let step = instruction(element, &buffers, end)?;
-            let lacks = |(lane, step): (u32, u32)| {
-                blocks
-                    .get(lane as usize)
-                    .is_none_or(|block| block.0.children().filter(Node::is_element).nth(step as usize).is_none())
-            };
-            if step.after.is_some_and(lacks) {
-                return element.mistake("it depends on a step that does not exist", "correct `depid` and `deps`");
-            }
-            for (side, peer) in
-                peers.into_iter().enumerate().filter(|&(side, _)| [step.send.is_some(), step.receive.is_some()][side])
-            {
+            let step = instruction(element, number, &buffers, end)?;
+            let is_used = [step.send.is_some(), step.receive.is_some()];
+            for (side, peer) in peers.into_iter().enumerate().filter(|&(side, _)| is_used[side]) {
                 let Some(peer) = u32::try_from(peer).ok().filter(|&peer| peer != rank) else {
                     return element.mistake(
                         format!("its thread block has no other rank in `{}`", ["send", "recv"][side]),
@@ -202,18 +211,96 @@ fn gpu(
                     );
                 };
                 let key = if side == 0 { (rank, peer, channel) } else { (peer, rank, channel) };
-                connections.entry(key).or_default()[side].push((lane, number));
+                connections.entry(key).or_default()[side].push((lane, first_step + number));
             }
             steps.push(step);
         }
         end += steps.iter().filter(|step| step.kind == "rrs").map(|step| step.count).max().unwrap_or(0);
         lanes.push(steps);
     }
+    resolve_dependencies(&mut lanes, first_step)?;
+    if !copies.is_empty() {
+        let last_copy = (lanes.len() as u32, copies.len() as u32 - 1);
+        for steps in &mut lanes {
+            steps.insert(0, Instruction { after: Some(last_copy), ..implied_step("nop", element.line()) });
+        }
+        lanes.push(copies);
+    }
     Ok(Gpu { buffers: Buffers { input, output, end }, line: element.line(), lanes })
 }
 
+/// A step that the file does not list, with nothing to do yet.
+fn implied_step(kind: &'static str, line: usize) -> Instruction {
+    Instruction {
+        after: None,
+        receive: None,
+        copy: None,
+        send: None,
+        count: 0,
+        kind,
+        line,
+        number: None,
+        signals: true,
+    }
+}
+
+/// The steps for a rank's `<copy>` elements, which move chunks from its input to its output before the schedule starts.
+/// Neighbouring chunks share a step, and a chunk that is in its place already needs none.
+fn initial_copies(gpu: Element, buffers: &[(&str, u32, u32); 3]) -> Result<Vec<Instruction>, Mistake> {
+    let [(_, input, inputs), (_, output, outputs), _] = *buffers;
+    let mut steps: Vec<Instruction> = Vec::new();
+    for element in gpu.elements().filter(|child| child.is_copy()) {
+        let from = input + element.number("i_off", 0..=i64::from(inputs) - 1)? as u32;
+        let into = output + element.number("o_off", 0..=i64::from(outputs) - 1)? as u32;
+        if from == into {
+            continue;
+        }
+        if let Some(Instruction { copy: Some(copy), count, .. }) = steps.last_mut()
+            && (copy.from + copy.count, copy.into + copy.count) == (from, into)
+        {
+            copy.count += 1;
+            *count += 1;
+        } else {
+            let copy = Some(Copy { from, count: 1, with: None, into });
+            steps.push(Instruction { copy, count: 1, ..implied_step("cpy", element.line()) });
+        }
+    }
+    Ok(steps)
+}
+
+/// Points each dependency at the step that ends the wait, and adds `first_step` to its number. A thread block publishes its
+/// progress only at the steps that have `hasdep`, so a wait for any other step lasts until the next of those.
+fn resolve_dependencies(lanes: &mut [Vec<Instruction>], first_step: u32) -> Result<(), Mistake> {
+    let signalling_steps = |steps: &Vec<Instruction>| {
+        Vec::from_iter(steps.iter().filter(|step| step.signals).filter_map(|step| step.number))
+    };
+    let signalling: Vec<Vec<u32>> = lanes.iter().map(signalling_steps).collect();
+    let lengths: Vec<usize> = lanes.iter().map(Vec::len).collect();
+    for step in lanes.iter_mut().flatten() {
+        let Some((lane, awaited)) = step.after else { continue };
+        if lengths.get(lane as usize).is_none_or(|&length| awaited as usize >= length) {
+            return Err((step.line, "it depends on a step that does not exist".into(), "correct `depid` and `deps`"));
+        }
+        let signalling = &signalling[lane as usize];
+        let Some(signal) = signalling.get(signalling.partition_point(|&number| number < awaited)) else {
+            let cause = format!(
+                "this step waits for step {awaited} of thread block {lane}, which has `hasdep=\"0\"` and so never signals \
+                 its end: the schedule would hang in MSCCL and RCCL"
+            );
+            return Err((step.line, cause, "set `hasdep=\"1\"` on every step that another step waits for"));
+        };
+        step.after = Some((lane, first_step + signal));
+    }
+    Ok(())
+}
+
 /// `buffers` has the name, first block and length of each. `private` is the lane's own room.
-fn instruction(element: Element, buffers: &[(&str, u32, u32)], private: u32) -> Result<Instruction, Mistake> {
+fn instruction(
+    element: Element,
+    number: u32,
+    buffers: &[(&str, u32, u32)],
+    private: u32,
+) -> Result<Instruction, Mistake> {
     let written = element.text("type")?;
     let Some(kind) =
         ["s", "r", "rcs", "rrc", "rrs", "rrcs", "cpy", "re", "nop"].into_iter().find(|known| *known == written)
@@ -264,6 +351,8 @@ fn instruction(element: Element, buffers: &[(&str, u32, u32)], private: u32) -> 
         count,
         kind,
         line: element.line(),
+        number: Some(number),
+        signals: element.optional("hasdep", 0..=1)? != Some(0),
     })
 }
 

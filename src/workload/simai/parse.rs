@@ -1,187 +1,329 @@
-//! The lines of a SimAI workload: a header, a count, and a row for each layer.
+//! The lines of a SimAI workload: a header, the number of rows, and a row for each layer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::{Iteration, Pass, Row, Scope, WEIGHT_GRADIENT};
+use super::{Call, Header, Iteration, Parallelism, Pass, Row, Scope, Work};
+use crate::support::text::{bare_name, list};
 use crate::transaction::MOST_ACCELERATORS;
 use crate::units::Picos;
-use crate::workload::Error;
 use crate::workload::collective::Collective;
 use crate::workload::trace::{at_line, file_name};
+use crate::workload::{Error, Settings};
+
+const COLUMNS: usize = 12;
+
+/// The header keys that SimAI added to ASTRA-sim's format.
+const SIMAI_KEYS: [&str; 8] = ["all_gpus", "ep", "expert_parallel_npu_group", "pp", "vpp", "ga", "pp_comm", "mode"];
+
+const PARALLELISMS: [(&str, Parallelism); 11] = [
+    ("HYBRID_TRANSFORMER_FWD_IN_BCKWD", Parallelism::TransformerWithRecomputation),
+    ("HYBRID_TRANSFORMER", Parallelism::Transformer),
+    ("MICRO", Parallelism::Micro),
+    ("DATA", Parallelism::Data),
+    ("MODEL", Parallelism::Model),
+    ("DISTRIBUTED_INFERENCE", Parallelism::Inference),
+    ("HYBRID_DATA_MODEL", Parallelism::DataModel),
+    ("HYBRID_MODEL_DATA", Parallelism::ModelData),
+    ("HYBRID_DLRM", Parallelism::Dlrm),
+    ("HYBRID_DLRM_ENHANCED", Parallelism::DlrmEnhanced),
+    ("HYBRID_CUSTOMIZED", Parallelism::Customized),
+];
 
 /// What is wrong in a line, and what to do about it.
-type Mistake = (String, &'static str);
-
-const SCHEDULES: [&str; 11] = [
-    "HYBRID_TRANSFORMER_FWD_IN_BCKWD",
-    "MICRO",
-    "DATA",
-    "MODEL",
-    "HYBRID_TRANSFORMER",
-    "DISTRIBUTED_INFERENCE",
-    "HYBRID_DATA_MODEL",
-    "HYBRID_MODEL_DATA",
-    "HYBRID_DLRM",
-    "HYBRID_DLRM_ENHANCED",
-    "HYBRID_CUSTOMIZED",
-];
-/// The schedules after these have rules of their own that are not followed.
-const FOLLOWED: usize = 6;
-
-/// Those that say anything, each with its number and without a comment.
-fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let has_space_before = |line: &str, at: usize| line[..at].chars().next_back().is_none_or(char::is_whitespace);
-    let start = move |line: &str| line.match_indices('#').map(|(at, _)| at).find(|&at| has_space_before(line, at));
-    let all = (1..).zip(text.lines().map(move |line| &line[..start(line).unwrap_or(line.len())]));
-    all.filter(|(_, line)| !line.trim().is_empty())
+struct Mistake {
+    cause: String,
+    remedy: String,
 }
 
-/// Whether it starts with the name of a schedule.
+impl Mistake {
+    fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { cause: cause.into(), remedy: remedy.into() }
+    }
+}
+
+impl Parallelism {
+    fn parse(word: &str) -> Result<Self, Mistake> {
+        match PARALLELISMS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)) {
+            Some(&(_, parallelism)) => Ok(parallelism),
+            None => Err(Mistake::new(
+                format!("`{word}` is not a parallelism of SimAI or ASTRA-sim"),
+                format!("the choices are {}", list(PARALLELISMS.map(|(name, _)| name))),
+            )),
+        }
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        PARALLELISMS.iter().find(|(_, own)| *own == self).map_or("", |(name, _)| name)
+    }
+}
+
+/// A comment starts at a word that starts with `#`.
+fn without_comment(line: &str) -> &str {
+    let starts_word = |&at: &usize| line[..at].chars().next_back().is_none_or(char::is_whitespace);
+    let start = line.match_indices('#').map(|(at, _)| at).find(starts_word);
+    &line[..start.unwrap_or(line.len())]
+}
+
+/// The lines that are not blank, each with its number and without its comment.
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..).zip(text.lines().map(without_comment)).filter(|(_, line)| !line.trim().is_empty())
+}
+
+/// Whether a text is meant as a workload: it starts with a parallelism, or one of its first lines is a row.
 pub fn is_workload(text: &str) -> bool {
-    let word = lines(text).next().and_then(|(_, line)| line.split_whitespace().next()).unwrap_or_default();
-    SCHEDULES.iter().any(|known| known.eq_ignore_ascii_case(word))
+    let first_lines: Vec<Vec<&str>> = lines(text).take(3).map(|(_, line)| line.split_whitespace().collect()).collect();
+    let is_row = |words: &Vec<&str>| words.len() >= COLUMNS && collective(words[3], Scope::Model).is_ok();
+    match &first_lines[..] {
+        [] => false,
+        // A table whose first column is `model` or `data` is not a workload.
+        [header, second, ..] if second[0].parse::<f64>().is_err() && !header[0].contains('_') => {
+            first_lines.iter().any(is_row)
+        }
+        [header, ..] => Parallelism::parse(header[0]).is_ok() || first_lines.iter().any(is_row),
+    }
 }
 
 /// Some generators write whole numbers as `8388608.0`.
 fn number(word: &str, what: &str) -> Result<u64, Mistake> {
-    let float =
-        || word.parse::<f64>().ok().filter(|value| (0.0..1e18).contains(value)).map(|value| value.round() as u64);
-    word.parse()
-        .ok()
-        .or_else(float)
-        .ok_or_else(|| (format!("{what} cannot be `{word}`"), "give a number of zero or more"))
+    if let Ok(whole) = word.parse() {
+        return Ok(whole);
+    }
+    match word.parse::<f64>() {
+        Ok(value) if (0.0..1e18).contains(&value) => Ok(value.round() as u64),
+        _ if word.is_empty() => Err(Mistake::new(format!("{what} has no value"), "give a number of zero or more")),
+        _ => Err(Mistake::new(format!("{what} cannot be `{word}`"), "give a number of zero or more")),
+    }
 }
 
 impl Iteration {
-    pub fn parse(path: &Path, text: &str, warnings: &mut Vec<String>) -> Result<Self, Error> {
-        let locate = |line: usize| move |(cause, remedy): Mistake| at_line(path, text, line, cause, remedy);
+    pub fn parse(path: &Path, text: &str, settings: &Settings, warnings: &mut Vec<String>) -> Result<Self, Error> {
+        let locate = |line: usize, mistake: Mistake| at_line(path, text, line, mistake.cause, mistake.remedy);
         let mut lines = lines(text);
-        let (first, header) = lines.next().unwrap_or((1, ""));
-        let (mut iteration, mut notes) = Self::header(header).map_err(locate(first))?;
-        let (second, count) = lines.next().unwrap_or((first + 1, ""));
-        let declared = number(count.trim(), "the number of rows").map_err(locate(second))?;
-        for (number, line) in lines {
-            iteration.rows.push(iteration.row(line).map_err(locate(number))?);
+        let (header_line, header) = lines.next().unwrap_or((1, ""));
+        let keys = HeaderKeys::parse(header).map_err(|mistake| locate(header_line, mistake))?;
+        let (count_line, count) = lines.next().unwrap_or((header_line + 1, ""));
+        let declared = number(count.trim(), "the number of rows").map_err(|mistake| locate(count_line, mistake))?;
+
+        let mut rows = Vec::new();
+        for (number, line) in lines.by_ref().take(declared as usize) {
+            rows.push(keys.row(line).map_err(|mistake| locate(number, mistake))?);
         }
-        let rows = iteration.rows.len();
-        if rows as u64 != declared || rows == 0 {
-            let cause = format!("the file declares {declared} rows and has {rows}");
-            return Err(locate(second)((cause, "check that it is whole; if it is, correct the count")));
+        let surplus = lines.count();
+        if rows.len() as u64 != declared || rows.is_empty() {
+            let cause = format!("the file declares {declared} rows and has {}", rows.len() + surplus);
+            return Err(locate(count_line, Mistake::new(cause, "check that it is whole; if it is, correct the count")));
         }
-        if let Some(row) = iteration.checkpoints.iter().chain(&iteration.recomputes).find(|&&row| row >= rows) {
-            return Err(locate(first)((format!("a checkpoint names row {row} of {rows}"), "rows are counted from 0")));
-        }
-        let passes = || iteration.rows.iter().flat_map(|row| (0..).zip(&row.passes));
-        if passes().any(|(_, pass)| matches!(pass.collective, Some((Collective::Broadcast, _)))) {
-            notes.push("its broadcasts are simulated, from the lowest rank; SimAI leaves them out".into());
-        }
-        let is_run = |which: usize| match &*iteration.schedule {
-            "MICRO" => which == WEIGHT_GRADIENT,
-            "DISTRIBUTED_INFERENCE" => which == super::FORWARD,
-            _ => true,
-        };
-        if let skipped @ 1.. = passes().filter(|(which, pass)| pass.collective.is_some() && !is_run(*which)).count() {
+
+        let mut notes = Vec::new();
+        if surplus > 0 {
             notes.push(format!(
-                "{skipped} collectives are ignored, since {} does not run their pass",
-                iteration.schedule
+                "line {count_line} declares {declared} rows, so the {surplus} lines after them are ignored, as in SimAI"
             ));
         }
+        let header = keys.into_header(rows.len(), &mut notes).map_err(|mistake| locate(header_line, mistake))?;
         warnings.extend(notes.iter().map(|note| format!("{}: {note}", file_name(path))));
-        Ok(iteration)
+        let needs_dimensions = rows.iter().any(|row| row.parallelism.follows_dimensions());
+        let dimensions = settings.dimensions.clone().filter(|_| needs_dimensions);
+        Ok(Self { header, rows, dimensions })
     }
+}
 
-    /// Also gives what is ignored.
-    fn header(line: &str) -> Result<(Self, Vec<String>), Mistake> {
-        let (mut words, mut notes, mut ignored) = (line.split_whitespace(), Vec::new(), Vec::new());
-        let schedule = words.next().unwrap_or_default().to_uppercase();
-        let (tensor, expert, ranks, checkpoints, recomputes, rows) = Default::default();
-        let mut iteration = Self { schedule, tensor, expert, stages: 1, ranks, checkpoints, recomputes, rows };
+/// The first line as it is written, before it is checked against the rows.
+struct HeaderKeys<'a> {
+    header: Header,
+    checkpoints: BTreeSet<usize>,
+    initiators: BTreeSet<usize>,
+    last_bottom_row: Option<usize>,
+    unknown: Vec<&'a str>,
+}
+
+/// Reads the number after a key.
+fn value<'a>(key: &str, words: &mut impl Iterator<Item = &'a str>) -> Result<u64, Mistake> {
+    number(words.next().unwrap_or_default(), &format!("`{key}:`"))
+}
+
+/// Reads a number of ranks. Generators write 0 for a kind of parallelism that is not used, which makes groups of one.
+fn group_size<'a>(key: &str, words: &mut impl Iterator<Item = &'a str>) -> Result<u32, Mistake> {
+    match value(key, words)? {
+        0 if key != "all_gpus" => Ok(1),
+        size if (1..=MOST_ACCELERATORS.into()).contains(&size) => Ok(size as u32),
+        size => Err(Mistake::new(
+            format!("`{key}:` is {size}, and a pod has 1 to {MOST_ACCELERATORS} ranks"),
+            "use a workload for one pod",
+        )),
+    }
+}
+
+/// Reads a count, and then that many row numbers.
+fn row_numbers<'a>(key: &str, words: &mut impl Iterator<Item = &'a str>) -> Result<BTreeSet<usize>, Mistake> {
+    let count = value(key, words)?;
+    (0..count).map(|_| value(key, words).map(|row| row as usize)).collect()
+}
+
+impl<'a> HeaderKeys<'a> {
+    fn parse(line: &'a str) -> Result<Self, Mistake> {
+        let words = &mut line.split(|c: char| c.is_whitespace() || c == ':').filter(|word| !word.is_empty());
+        let parallelism = Parallelism::parse(words.next().unwrap_or_default())?;
+        let is_dlrm = matches!(parallelism, Parallelism::Dlrm | Parallelism::DlrmEnhanced);
+        let mut keys = Self {
+            header: Header {
+                parallelism,
+                tensor: None,
+                expert: None,
+                stages: 1,
+                ranks: None,
+                is_inference: false,
+                has_simai_keys: false,
+                recomputations: BTreeMap::new(),
+                last_bottom_row: 0,
+            },
+            checkpoints: BTreeSet::new(),
+            initiators: BTreeSet::new(),
+            last_bottom_row: None,
+            unknown: Vec::new(),
+        };
         while let Some(word) = words.next() {
-            let mut next = || number(words.next().unwrap_or_default(), &format!("`{word}`"));
-            let mut size = || match next()? {
-                size @ 1..=0x400 => Ok(size as u32),
-                size => Err((
-                    format!("`{word}` is {size}, and a pod has 1 to {MOST_ACCELERATORS} ranks"),
-                    "use a workload for one pod",
-                )),
-            };
-            match word.trim_end_matches(':') {
-                "model_parallel_NPU_group" => iteration.tensor = Some(size()?),
-                "ep" | "expert_parallel_npu_group" => iteration.expert = Some(size()?),
-                "pp" => iteration.stages = size()?,
-                "all_gpus" => iteration.ranks = Some(size()?),
-                // The rows are already repeated for `ga`, and the others serve a formula for the pipeline.
-                "ga" | "vpp" | "pp_comm" => _ = next()?,
-                key @ ("checkpoints" | "checkpoint_initiates") => {
-                    let rows: Result<BTreeSet<usize>, _> =
-                        (0..next()?).map(|_| next().map(|row| row as usize)).collect();
-                    *if key == "checkpoints" { &mut iteration.checkpoints } else { &mut iteration.recomputes } = rows?;
+            let key = word.to_ascii_lowercase();
+            let header = &mut keys.header;
+            header.has_simai_keys |= SIMAI_KEYS.contains(&key.as_str());
+            match key.as_str() {
+                "model_parallel_npu_group" => header.tensor = Some(group_size(word, words)?),
+                "ep" | "expert_parallel_npu_group" => header.expert = Some(group_size(word, words)?),
+                "pp" => header.stages = group_size(word, words)?,
+                "all_gpus" => header.ranks = Some(group_size(&key, words)?),
+                "mode" => header.is_inference = value(word, words)? == 1,
+                // The rows are already repeated for `ga`. The other two serve SimAI's formula for the pipeline.
+                "ga" | "vpp" | "pp_comm" => _ = value(word, words)?,
+                "checkpoints" => keys.checkpoints = row_numbers(word, words)?,
+                "checkpoint_initiates" => keys.initiators = row_numbers(word, words)?,
+                "dlrm_last_bottom_layer" => keys.last_bottom_row = Some(value(word, words)? as usize),
+                _ if is_dlrm && keys.last_bottom_row.is_none() && word.parse::<usize>().is_ok() => {
+                    keys.last_bottom_row = word.parse().ok();
                 }
-                _ => ignored.push(word),
+                _ => keys.unknown.push(word),
             }
         }
-        iteration.tensor.take_if(|_| ["DATA", "MICRO"].contains(&&*iteration.schedule));
-        if !ignored.is_empty() {
-            notes.push(format!("`{}` in the header is ignored", ignored.join(" ")));
+        Ok(keys)
+    }
+
+    /// Checks the row numbers that the header names. `notes` receives what is ignored.
+    fn into_header(self, rows: usize, notes: &mut Vec<String>) -> Result<Header, Mistake> {
+        let mut header = self.header;
+        let mut named = self.checkpoints.iter().chain(&self.initiators).chain(&self.last_bottom_row);
+        if let Some(row) = named.find(|&&row| row >= rows) {
+            return Err(Mistake::new(format!("the header names row {row} of {rows}"), "rows are counted from 0"));
         }
-        if iteration.stages > 1 {
-            let stages = iteration.stages;
-            notes.push(format!("each of its {stages} pipeline stages runs the rows at once; no row stands for traffic between stages or for the bubble"));
+        if !self.unknown.is_empty() {
+            notes.push(format!("`{}` in the header is ignored", self.unknown.join(" ")));
         }
-        if SCHEDULES[FOLLOWED..].contains(&&*iteration.schedule) {
-            notes.push(format!(
-                "{} is run as HYBRID_TRANSFORMER is; its own order and groups are ignored",
-                iteration.schedule
-            ));
+
+        if header.parallelism == Parallelism::TransformerWithRecomputation {
+            for &row in &self.initiators {
+                let Some(&checkpoint) = self.checkpoints.range(..=row).next_back() else {
+                    let cause = format!("row {row} starts a recomputation, and there is no checkpoint before it");
+                    return Err(Mistake::new(cause, "list the row to recompute from in `checkpoints:`"));
+                };
+                header.recomputations.insert(row, checkpoint);
+            }
+        } else if !self.initiators.is_empty() {
+            let count = self.initiators.len();
+            notes.push(format!("{count} recomputations are ignored: only HYBRID_TRANSFORMER_FWD_IN_BCKWD has them"));
         }
-        if iteration.tensor.is_none() && iteration.schedule.starts_with("HYBRID") {
-            notes.push("it has no `model_parallel_NPU_group`, so every collective spans all ranks".into());
+
+        match header.parallelism {
+            Parallelism::Dlrm | Parallelism::DlrmEnhanced => {
+                header.last_bottom_row = self.last_bottom_row.ok_or_else(|| {
+                    let remedy = "add its number, counted from 0, as in `HYBRID_DLRM 4`";
+                    Mistake::new("the header does not name the last row of the bottom MLP", remedy)
+                })?;
+            }
+            Parallelism::Data | Parallelism::Micro => {
+                if let Some(tensor @ 2..) = header.tensor.take() {
+                    let name = header.parallelism.name();
+                    notes.push(format!("`model_parallel_NPU_group: {tensor}` is ignored: {name} has one group"));
+                }
+            }
+            _ => {}
         }
-        Ok((iteration, notes))
+        Ok(header)
     }
 
     fn row(&self, line: &str) -> Result<Row, Mistake> {
         let words: Vec<&str> = line.split_whitespace().collect();
-        let columns = 12 + usize::from(self.schedule == "HYBRID_CUSTOMIZED");
+        let is_customized = self.header.parallelism == Parallelism::Customized;
+        let columns = COLUMNS + usize::from(is_customized);
         if words.len() != columns {
-            let remedy = "a row has a name, -1, three times a compute time, a collective and a size, and a delay";
-            return Err((format!("the row has {} columns, not {columns}", words.len()), remedy));
-        }
-        let time =
-            |column: usize| Ok(Picos(number(words[column], &format!("column {}", column + 1))?.saturating_mul(1000)));
-        let pass = |which: usize| {
-            let (column, usual) = (2 + 3 * which, if which == WEIGHT_GRADIENT { Scope::Data } else { Scope::Tensor });
-            let (collective, size) =
-                (collective(words[column + 1], usual)?, number(words[column + 2], &format!("column {}", column + 3))?);
-            if matches!(collective, Some((_, Scope::Expert | Scope::ExpertData))) && self.expert.is_none() {
-                return Err((
-                    format!("{} needs the size of the expert groups", words[column + 1]),
-                    "add `ep:` to the header",
-                ));
+            let mut remedy =
+                String::from("a row has a name, -1, three times a compute time, a collective and a size, and a delay");
+            if is_customized {
+                remedy += "; under HYBRID_CUSTOMIZED, its parallelism follows";
             }
-            Ok(Pass { compute: time(column)?, collective, size })
+            return Err(Mistake::new(format!("the row has {} columns, not {columns}", words.len()), remedy));
+        }
+        let parallelism = if is_customized { Parallelism::parse(words[COLUMNS])? } else { self.header.parallelism };
+        let passes = [
+            self.work(&words, Pass::Forward)?,
+            self.work(&words, Pass::InputGradient)?,
+            self.work(&words, Pass::WeightGradient)?,
+        ];
+        let parallelism = match parallelism {
+            // Only a whole file can be a DLRM. In a single row, these names mean the groups of its MLPs.
+            Parallelism::Dlrm | Parallelism::DlrmEnhanced if is_customized => Parallelism::Data,
+            other => other,
         };
-        Ok(Row { passes: [pass(0)?, pass(1)?, pass(2)?], delay: time(11)? })
+        Ok(Row { passes, update: time(&words, COLUMNS - 1)?, parallelism })
+    }
+
+    /// Reads the three columns of one pass.
+    fn work(&self, words: &[&str], pass: Pass) -> Result<Work, Mistake> {
+        let first = 2 + 3 * pass as usize;
+        let compute = time(words, first)?;
+        let usual_scope = if pass == Pass::WeightGradient { Scope::Data } else { Scope::Model };
+        let named = collective(words[first + 1], usual_scope)?;
+        let size = column(words, first + 2)?;
+        let Some((collective, scope)) = named else { return Ok(Work { compute, call: None }) };
+        if size > 0 && matches!(scope, Scope::Expert | Scope::ExpertData) && self.header.expert.is_none() {
+            let cause = format!("{} needs the size of the expert groups", words[first + 1]);
+            return Err(Mistake::new(cause, "add `ep:` to the header"));
+        }
+        Ok(Work { compute, call: Some(Call { collective, scope, size }) })
     }
 }
 
-fn collective(word: &str, usual: Scope) -> Result<Option<(Collective, Scope)>, Mistake> {
+fn column(words: &[&str], index: usize) -> Result<u64, Mistake> {
+    number(words[index], &format!("column {}", index + 1))
+}
+
+/// Reads a column of nanoseconds.
+fn time(words: &[&str], index: usize) -> Result<Picos, Mistake> {
+    column(words, index)?.checked_mul(1000).map(Picos).ok_or_else(|| {
+        let cause = format!("column {} is {} ns, which is more than a rank may compute", index + 1, words[index]);
+        Mistake::new(cause, "give times in nanoseconds, at most four hours in all")
+    })
+}
+
+/// Reads a word such as `ALLTOALL_EP`. A word without a suffix has `usual_scope`, and `NONE` gives `None`.
+fn collective(word: &str, usual_scope: Scope) -> Result<Option<(Collective, Scope)>, Mistake> {
     let upper = word.to_uppercase();
-    let suffixed = |suffix, scope| Some((upper.strip_suffix(suffix)?, scope));
-    let (name, scope) =
-        suffixed("_DP_EP", Scope::ExpertData).or(suffixed("_EP", Scope::Expert)).unwrap_or((&upper, usual));
-    let collective = match &*name.replace(['_', '-'], "") {
-        "NONE" => return Ok(None),
-        "ALLREDUCE" => Collective::AllReduce,
-        "ALLGATHER" => Collective::AllGather,
-        "REDUCESCATTER" => Collective::ReduceScatter,
-        "ALLTOALL" => Collective::AllToAll,
-        "BROADCAST" => Collective::Broadcast,
+    let (name, scope) = if let Some(name) = upper.strip_suffix("_DP_EP") {
+        (name, Scope::ExpertData)
+    } else if let Some(name) = upper.strip_suffix("_EP") {
+        (name, Scope::Expert)
+    } else {
+        (upper.as_str(), usual_scope)
+    };
+    let collective = match bare_name(name).as_str() {
+        "none" => return Ok(None),
+        "allreduce" => Collective::AllReduce,
+        "allgather" => Collective::AllGather,
+        "reducescatter" => Collective::ReduceScatter,
+        "alltoall" => Collective::AllToAll,
+        "broadcast" => Collective::Broadcast,
         _ => {
             let remedy =
                 "write NONE, ALLREDUCE, ALLGATHER, REDUCESCATTER, ALLTOALL or BROADCAST, perhaps with _EP or _DP_EP";
-            return Err((format!("`{word}` is not a collective"), remedy));
+            return Err(Mistake::new(format!("`{word}` is not a collective"), remedy));
         }
     };
     Ok(Some((collective, scope)))

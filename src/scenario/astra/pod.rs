@@ -1,0 +1,217 @@
+//! Builds a pod's ports, cables and links for one of ASTRA-sim's networks. What no pod can match is refused, and is never cut
+//! to fit.
+
+use super::network::{Dimension, GBPS_PER_UNIT, Network, Shape};
+use super::{Import, Mistake};
+
+/// The port rates that every fabric has, in Gb/s.
+const COMMON_RATES: [f64; 3] = [800.0, 400.0, 200.0];
+/// A port rate that every fabric but NVLink has. It is taken only where the others miss by more than `MAX_COMMON_MISS`.
+const SLOW_RATE: f64 = 100.0;
+const MAX_COMMON_MISS: f64 = 1.25;
+/// Rounding to the nearest whole number of ports stays within this factor, unless a link is slower than one port.
+const MAX_MISS: f64 = 1.5;
+/// A slower rate, which needs more ports, must come closer by this factor to be preferred.
+const MIN_GAIN: f64 = 1.01;
+
+const MAX_ACCELERATOR_PORTS: f64 = 128.0;
+const MAX_SWITCH_PORTS: u32 = 2048;
+
+/// The default switch's latency, pin to pin.
+const SWITCH_NANOS: f64 = 250.0;
+/// The delay of the default cable, and the longest cable.
+const NANOS_PER_METRE: f64 = 4.6;
+const MAX_CABLE_METRES: f64 = 1000.0;
+/// The limit of `link.module_latency`, which carries a delay that is too long for a cable.
+const MAX_FLIGHT_NANOS: f64 = 1e6;
+
+pub fn convert(network: &Network, import: &mut Import) -> Result<(), Mistake> {
+    let linked = network.linked();
+    let rate = port_rate(&linked)?;
+    import.set("link.rate", format!("{rate}Gb/s"));
+    for dimension in &linked {
+        let ports = ports(dimension, rate);
+        let change = 100.0 * (ports * rate / dimension.gbps - 1.0);
+        import.warn(format!(
+            "`bandwidth` of {}: {:.0} Gb/s becomes {ports} x {rate} Gb/s ({change:+.1}%), and each fabric's overheads come \
+             out of that",
+            dimension.name(),
+            dimension.gbps
+        ));
+    }
+    if rate == SLOW_RATE {
+        import.warn(format!("`bandwidth`: NVLink has no port of {rate} Gb/s, so leave it out of a comparison"));
+    }
+    convert_latency(&linked, import)?;
+    if linked.iter().any(|dimension| ports(dimension, rate) > 1.0) {
+        import.warn(
+            "`latency`: over several ports each step of a collective waits for a fence, and so pays it three times; \
+             `software.framing = \"ll128\"` needs no fence",
+        );
+    }
+
+    import.set("pod.accelerators", network.ranks());
+    match linked[..] {
+        [only] if only.shape == Shape::Switch => import.set("pod.ports", ports(only, rate) as i64),
+        _ => import.set("pod.links", links(network, rate)),
+    }
+    if network.dimensions.len() > 1 {
+        import.set("workload.dimensions", Vec::from_iter(network.dimensions.iter().map(|dimension| dimension.size)));
+    }
+    if !network.joins_every_pair() {
+        import.warn(
+            "`topology`: accelerators forward nothing, so only ranks that are linked or share a switch can talk; a \
+             collective needs a ring among them, and an all-to-all every pair. For other traffic, import it as one Switch",
+        );
+    }
+    Ok(())
+}
+
+/// The ports of `rate` that stand for one link of a dimension.
+fn ports(dimension: &Dimension, rate: f64) -> f64 {
+    (dimension.gbps / rate).round().max(1.0)
+}
+
+/// The factor by which those ports are faster or slower than the link.
+fn miss(dimension: &Dimension, rate: f64) -> f64 {
+    let ratio = ports(dimension, rate) * rate / dimension.gbps;
+    ratio.max(1.0 / ratio)
+}
+
+/// Chooses the rate of which whole numbers of ports come closest to every dimension's links, and fit on an accelerator.
+fn port_rate(linked: &[&Dimension]) -> Result<f64, Mistake> {
+    let ports_of = |dimension: &Dimension, rate: f64| ports(dimension, rate) * f64::from(dimension.degree());
+    let all_ports = |rate: f64| linked.iter().map(|dimension| ports_of(dimension, rate)).sum::<f64>();
+    let worst_miss = |rate: f64| linked.iter().map(|dimension| miss(dimension, rate)).fold(1.0, f64::max);
+    let worst = |measure: &dyn Fn(&Dimension) -> f64| {
+        linked
+            .iter()
+            .copied()
+            .max_by(|a, b| measure(a).total_cmp(&measure(b)))
+            .expect("a network of two ranks has a link")
+    };
+
+    let mut best = COMMON_RATES[0];
+    if all_ports(best) > MAX_ACCELERATOR_PORTS {
+        let cause = format!(
+            "each accelerator would need {} ports of {best} Gb/s for these links, and it can have {MAX_ACCELERATOR_PORTS}",
+            all_ports(best)
+        );
+        let remedy = format!(
+            "keep the links of one rank to {MAX_ACCELERATOR_PORTS} in number and {:.0} GB/s in all; a Switch needs only one \
+             link",
+            (MAX_ACCELERATOR_PORTS * best / GBPS_PER_UNIT).floor()
+        );
+        return Err(Mistake::new(worst(&|dimension| ports_of(dimension, best)).bandwidth_line, cause, remedy));
+    }
+    for rate in COMMON_RATES.into_iter().chain([SLOW_RATE]) {
+        let is_wanted = rate != SLOW_RATE || worst_miss(best) > MAX_COMMON_MISS;
+        if is_wanted && all_ports(rate) <= MAX_ACCELERATOR_PORTS && worst_miss(rate) * MIN_GAIN < worst_miss(best) {
+            best = rate;
+        }
+    }
+    if worst_miss(best) <= MAX_MISS {
+        return Ok(best);
+    }
+
+    let dimension = worst(&|dimension| miss(dimension, best));
+    let link = format!("a link of {} carries {:.1} Gb/s", dimension.name(), dimension.gbps);
+    let (cause, remedy) = if miss(dimension, SLOW_RATE) > MAX_MISS {
+        let lowest = (SLOW_RATE / MAX_MISS / GBPS_PER_UNIT).ceil();
+        let cause = format!("{link}, and the slowest port of a scale-up fabric has {SLOW_RATE} Gb/s");
+        (cause, format!("keep the dimensions of one pod, whose links have {lowest} GB/s or more"))
+    } else {
+        let cause = format!(
+            "{link}, but all ports of a pod have one rate, and with ports slower than {best} Gb/s an accelerator would need \
+             more than {MAX_ACCELERATOR_PORTS}"
+        );
+        (cause, "import the fastest dimensions alone, or use a Switch, which needs fewer links".into())
+    };
+    Err(Mistake::new(dimension.bandwidth_line, cause, remedy))
+}
+
+/// The share of a link's latency that the pod's switch supplies. A path through a switch has two links.
+fn switch_share(dimension: &Dimension) -> f64 {
+    if dimension.shape == Shape::Switch { SWITCH_NANOS / 2.0 } else { 0.0 }
+}
+
+/// All links of a pod have one delay. It is that of the slowest dimension, so that no latency is shortened.
+fn convert_latency(linked: &[&Dimension], import: &mut Import) -> Result<(), Mistake> {
+    let mut flight: f64 = 0.0;
+    for dimension in linked {
+        flight = flight.max(dimension.nanos - switch_share(dimension));
+        if flight > MAX_FLIGHT_NANOS {
+            let cause = format!("a link of {} has a latency of {} ns", dimension.name(), dimension.nanos);
+            let remedy = format!("keep the dimensions of one pod, whose links take at most {MAX_FLIGHT_NANOS} ns");
+            return Err(Mistake::new(dimension.latency_line, cause, remedy));
+        }
+    }
+
+    let metres = (flight / NANOS_PER_METRE * 1e3).round() / 1e3;
+    let carrier = if metres <= MAX_CABLE_METRES {
+        import.set("link.cable", format!("{metres}m"));
+        format!("{metres} m of cable")
+    } else {
+        import.set("link.cable", "0m");
+        import.set("link.medium", "optical");
+        import.set("link.module_latency", format!("{}ns", (flight * 1e3).round() / 1e3));
+        "`link.module_latency`, since no cable is that long".into()
+    };
+    let beside =
+        if linked.iter().any(|dimension| dimension.shape == Shape::Switch) { ", beside the switch" } else { "" };
+    import.warn(format!(
+        "`latency`: each link's delay of {flight:.1} ns is {carrier}{beside}; each fabric's own delays come on top"
+    ));
+
+    for dimension in linked {
+        let nanos = flight + switch_share(dimension);
+        if nanos > dimension.nanos + 1e-3 {
+            let why =
+                if flight > 0.0 { "all links of a pod have one delay" } else { "that is half of a switch's latency" };
+            import.warn(format!(
+                "`latency` of {}: {} ns becomes {nanos} ns, since {why}",
+                dimension.name(),
+                dimension.nanos
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The entries of `pod.links`. The first dimension varies fastest among the ranks.
+fn links(network: &Network, rate: f64) -> Vec<String> {
+    let mut links = Vec::new();
+    let mut stride = 1;
+    let mut switches = 0;
+    for dimension in network.linked() {
+        let count = ports(dimension, rate) as u32;
+        let size = dimension.size;
+        for first in (0..network.ranks()).filter(|rank| rank / stride % size == 0) {
+            let members = Vec::from_iter((0..size).map(|place| first + place * stride));
+            match dimension.shape {
+                Shape::Switch if size * count <= MAX_SWITCH_PORTS => {
+                    links.extend(members.iter().map(|member| format!("{member} to s{switches} x{count}")));
+                    switches += 1;
+                }
+                // One switch would have too many ports, so each port gets a plane of its own.
+                Shape::Switch => {
+                    let last = switches + count - 1;
+                    links.extend(members.iter().map(|member| format!("{member} to s{switches}-{last}")));
+                    switches += count;
+                }
+                Shape::Ring | Shape::FullyConnected => {
+                    for (place, near) in members.iter().enumerate() {
+                        for (other, far) in members.iter().enumerate().skip(place + 1) {
+                            let are_neighbours = other == place + 1 || other - place == members.len() - 1;
+                            if are_neighbours || dimension.shape == Shape::FullyConnected {
+                                links.push(format!("{near} to {far} x{count}"));
+                            }
+                        }
+                    }
+                }
+            }
+        }
+        stride *= size;
+    }
+    links
+}

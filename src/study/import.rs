@@ -1,0 +1,29 @@
+//! `flitwise import`: converts ASTRA-sim's files, and checks that the result can run.
+
+use std::path::Path;
+
+use super::describe;
+use crate::scenario::{Error, Import, Place, Scenario};
+
+/// Converts ASTRA-sim's network file (YAML), its system file (JSON), or both, in either order. The scenario that it gives
+/// can be run: files for which no such scenario exists are refused.
+///
+/// ```
+/// let file = std::env::temp_dir().join("flitwise-network.yml");
+/// std::fs::write(&file, "topology: [ Switch ]\nnpus_count: [ 8 ]\nbandwidth: [ 50.0 ]\nlatency: [ 500.0 ]")?;
+/// let import = flitwise::import(&[file])?;
+/// import.warnings().iter().for_each(|warning| eprintln!("{warning}"));
+/// let scenario = flitwise::Scenario::parse(&import.to_string())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn import(files: &[impl AsRef<Path>]) -> Result<Import, Error> {
+    let paths: Vec<&Path> = files.iter().map(AsRef::as_ref).collect();
+    let import = Import::convert(&paths)?;
+    if let Err(error) = Scenario::parse(&import.to_string()).and_then(|scenario| describe(&scenario)) {
+        let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
+        let cause = format!("the pod for {} could not run an all-reduce: {}", names.join(" and "), error.summary());
+        let remedy = "import fewer dimensions, or describe the network as one Switch with a rank's whole bandwidth";
+        return Err(Error::new(cause, Place::Nowhere, remedy));
+    }
+    Ok(import)
+}
