@@ -21,8 +21,8 @@ struct Notation {
     largest: (u64, &'static str),
 }
 
-/// Stands for every quantity that does not fit in 64 bits. It is beyond the range of every key.
-const OVERFLOW: u64 = u64::MAX;
+/// Stands for itself and for every larger quantity. It is beyond the range of every key.
+const OVERFLOW: u64 = 1 << 63;
 
 const K: u64 = 1_000;
 const M: u64 = K * K;
@@ -121,8 +121,8 @@ impl Notation {
         Ok(value)
     }
 
-    /// Reads a quantity of any size, so that its key can refuse it with that key's own range. One that does not fit in
-    /// 64 bits becomes [`OVERFLOW`].
+    /// Reads a quantity of any size, so that its key can refuse it with that key's own range. The result is at most
+    /// [`OVERFLOW`].
     fn parse(&self, text: &str) -> Result<u64, String> {
         let Self { noun, example, .. } = self;
         let text = text.trim();
@@ -161,11 +161,11 @@ impl Notation {
             part = (scaled / divisor) as u64;
         }
         let whole = if whole.is_empty() { 0 } else { whole.parse().unwrap_or(OVERFLOW) };
-        Ok(whole.saturating_mul(scale).saturating_add(part))
+        Ok(whole.saturating_mul(scale).saturating_add(part).min(OVERFLOW))
     }
 
     fn write_overflow(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "2^64 {} or more", self.base)
+        write!(f, "2^63 {} or more", self.base)
     }
 }
 

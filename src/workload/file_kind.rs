@@ -87,7 +87,7 @@ static JSON_FILES: [Signature; 11] = [
         remedy: WRITE_NETWORK_AS_YAML,
     },
     Signature {
-        marks: &[&["\"logical-dims\""], &["\"physical-dims\""], &["\"npus_count\""]],
+        marks: &[&["\"logical-dims\""], &["\"physical-dims\""]],
         what: "a description of ASTRA-sim's network dimensions in JSON",
         remedy: WRITE_NETWORK_AS_YAML,
     },
@@ -354,6 +354,10 @@ impl FileKind {
     }
 
     fn of_json(head: &str) -> Self {
+        // YAML may be written with braces, as JSON is.
+        if head.contains("npus_count") && head.contains("topology") {
+            return Self::AstraNetwork;
+        }
         if SYSTEM_KEYS.iter().any(|key| head.contains(key)) {
             return Self::AstraSystem;
         }

@@ -6,7 +6,7 @@ use std::str::SplitWhitespace;
 
 use serde::{Deserialize, Serialize};
 
-use super::trace::{at_line, file_name};
+use super::trace::{at_line, counted, file_name};
 use super::{Error, Settings};
 use crate::support::Invalid;
 use crate::transaction::MOST_ACCELERATORS;
@@ -199,10 +199,8 @@ impl Reader {
     fn ignored(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if let [first, ..] = self.unknown_header_lines[..] {
-            let count = self.unknown_header_lines.len();
-            notes.push(format!(
-                "{count} unknown lines of the header are ignored, as in htsim; the first is line {first}"
-            ));
+            let lines = counted(self.unknown_header_lines.len() as u64, "unknown line");
+            notes.push(format!("the run skips {lines} of the header, as htsim does, starting at line {first}"));
         }
         if self.failures > 0 {
             notes.push(format!("{} `failure` lines are ignored: they name links of htsim's fat tree", self.failures));
@@ -211,7 +209,7 @@ impl Reader {
             notes.push(format!("`prio` is ignored on {} flows", self.priorities));
         }
         if self.addons > 0 {
-            notes.push(format!("`addon` is ignored on {} flows", self.addons));
+            notes.push(format!("`addon` is ignored on {}", counted(self.addons as u64, "flow")));
         }
         notes
     }

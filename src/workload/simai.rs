@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::collective::Collective;
 use super::graph::{Graph, MOST_NODES, Problem, Replay, Task, Tuning};
-use super::trace::{KEY, check_ranks};
+use super::trace::{KEY, check_ranks, counted};
 use super::{Context, Outline, Platform, Reading, Settings};
 use crate::support::Invalid;
 use crate::transaction::{DataType, Id};
@@ -23,8 +23,8 @@ use crate::units::Picos;
 const DEFAULT_RANKS: u32 = 8;
 /// A pass adds at most its compute, its collective and the update after that to the graph.
 const NODES_PER_PASS: usize = 3;
-/// Generators write 1 ns for a pass that has no compute.
-const PLACEHOLDER_COMPUTE: Picos = Picos::from_nanos(1);
+/// Files give a few nanoseconds to a pass that has no compute.
+const MAX_PLACEHOLDER_COMPUTE: Picos = Picos::from_nanos(10);
 /// Nothing needs this gradient. Files list it and rely on the schedule to leave it out, so that draws no warning.
 const FIRST_INPUT_GRADIENT: Cell = Cell { row: 0, pass: Pass::InputGradient };
 
@@ -229,10 +229,10 @@ impl Iteration {
     fn ignored_compute(&self, actions: &[Action]) -> Option<String> {
         let computed = order::computed(actions);
         let ignored = self.cells().filter(|cell| !computed.contains(cell) && *cell != FIRST_INPUT_GRADIENT);
-        let times = ignored.map(|cell| self.work(cell).compute).filter(|&time| time > PLACEHOLDER_COMPUTE);
+        let times = ignored.map(|cell| self.work(cell).compute).filter(|&time| time > MAX_PLACEHOLDER_COMPUTE);
         let nanos: f64 = times.map(Picos::as_nanos).sum();
         let parallelism = self.header.parallelism.name();
-        (nanos > 0.0).then(|| format!("{nanos} ns of compute are ignored, since {parallelism} never runs them"))
+        (nanos > 0.0).then(|| format!("the run leaves out {nanos} ns of compute that {parallelism} never runs"))
     }
 
     /// Finds the communicator of each collective that `actions` start. `notes` receives what is left out or guessed.
@@ -260,12 +260,14 @@ impl Iteration {
         }
         if never_started > 0 {
             let parallelism = self.header.parallelism.name();
-            notes.push(format!("{never_started} collectives are ignored, since {parallelism} never starts them"));
+            let collectives = counted(never_started, "collective");
+            notes.push(format!("the run leaves out {collectives} that {parallelism} never starts"));
         }
         notes.extend(layout.guesses(&alone));
         let broadcasts = exchanges.values().filter(|own| own.call.collective == Collective::Broadcast).count();
         if broadcasts > 0 {
-            notes.push(format!("{broadcasts} broadcasts are simulated, from the lowest rank; SimAI leaves them out"));
+            let broadcasts = counted(broadcasts as u64, "broadcast");
+            notes.push(format!("the run includes {broadcasts} from the lowest rank, which SimAI would leave out"));
         }
         Ok(exchanges)
     }

@@ -162,6 +162,11 @@ fn misnamed(path: &Path, kind: &FileKind) -> Error {
     Invalid::new(KEY, cause, remedy).into()
 }
 
+/// As in a sentence: `1 row` or `2 rows`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().display().to_string()
 }

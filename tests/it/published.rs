@@ -147,10 +147,22 @@ fn simai_samples_give_their_totals() {
         let result = on_every_fabric(&format!("simai/{name}.txt"));
         assert_eq!([at(&result, "trace.nodes"), at(&result, "trace.compute_ns")], [rows, compute].map(f64::from));
         assert!(communication(&result).contains(expected), "{}", communication(&result));
+        assert!(!result["warnings"].to_string().contains("leaves out"), "{name}: {}", result["warnings"]);
     }
     let refusal = |name: &str| run_file(&data("workloads/simai").join(name), "").unwrap_err();
     assert!(refusal("L65B-M1-C05_Llama65B_megatron_tp8_pp1_mbs1_A100.txt").contains("declares 839 rows and has 33"));
     assert!(refusal("workload_analytical.txt").contains("9216"));
+}
+
+/// The sample's ranks compute for 1,095,314 ns, of which row 0's input gradient is not run.
+#[test]
+#[ignore = "needs the samples"]
+fn the_data_parallel_sample_computes_all_but_its_first_input_gradient() {
+    let path = data("workloads/simai/Resnet50_DataParallel.txt");
+    let text = std::fs::read_to_string(&path).unwrap();
+    let first_input_gradient: f64 = text.lines().nth(2).unwrap().split_whitespace().nth(5).unwrap().parse().unwrap();
+    let result = run_file(&path, "fidelity=flow").unwrap();
+    assert_eq!(at(&result, "breakdown_ns.compute"), 1_095_314.0 - first_input_gradient);
 }
 
 #[test]

@@ -55,7 +55,8 @@ impl LinkSettings {
         };
         self.module_latency = modules.map(|usual| self.module_latency.unwrap_or(usual));
         let modules = self.module_latency.unwrap_or_default();
-        Invalid::unless_within("link.module_latency", modules, Picos(0)..=Picos::from_micros(1000))?;
+        // A link's round trip must stay well within the 1 ms after which UALink declares it down.
+        Invalid::unless_within("link.module_latency", modules, Picos(0)..=Picos::from_micros(250))?;
         Ok(Picos(self.cable.0 * picos_per_metre / 1000) + modules)
     }
 }

@@ -23,7 +23,7 @@ const SWITCH_NANOS: f64 = 250.0;
 const NANOS_PER_METRE: f64 = 4.6;
 const MAX_CABLE_METRES: f64 = 1000.0;
 /// The limit of `link.module_latency`, which carries a delay that is too long for a cable.
-const MAX_FLIGHT_NANOS: f64 = 1e6;
+const MAX_FLIGHT_NANOS: f64 = 250e3;
 
 pub fn convert(network: &Network, import: &mut Import) -> Result<(), Mistake> {
     let linked = network.linked();

@@ -8,7 +8,7 @@ use crate::support::text::{bare_name, list};
 use crate::transaction::MOST_ACCELERATORS;
 use crate::units::Picos;
 use crate::workload::collective::Collective;
-use crate::workload::trace::{at_line, file_name};
+use crate::workload::trace::{at_line, counted, file_name};
 use crate::workload::{Error, Settings};
 
 const COLUMNS: usize = 12;
@@ -118,7 +118,9 @@ impl Iteration {
         let mut notes = Vec::new();
         if surplus > 0 {
             notes.push(format!(
-                "line {count_line} declares {declared} rows, so the {surplus} lines after them are ignored, as in SimAI"
+                "line {count_line} declares {}, so the run leaves out {} after that, as SimAI does",
+                counted(declared, "row"),
+                counted(surplus as u64, "line")
             ));
         }
         let header = keys.into_header(rows.len(), &mut notes).map_err(|mistake| locate(header_line, mistake))?;
@@ -227,8 +229,8 @@ impl<'a> HeaderKeys<'a> {
                 header.recomputations.insert(row, checkpoint);
             }
         } else if !self.initiators.is_empty() {
-            let count = self.initiators.len();
-            notes.push(format!("{count} recomputations are ignored: only HYBRID_TRANSFORMER_FWD_IN_BCKWD has them"));
+            let recomputations = counted(self.initiators.len() as u64, "recomputation");
+            notes.push(format!("the run leaves out {recomputations}: only HYBRID_TRANSFORMER_FWD_IN_BCKWD recomputes"));
         }
 
         match header.parallelism {

@@ -30,7 +30,7 @@ fn addon_is_ignored() {
         |option: &str| outcome("addon.cm", &format!("Nodes 2\nConnections 1\n0->1 {option} start 0 size 4096"), "");
     let with_addon = run("addon").unwrap();
     assert_eq!(with_addon["completion_ns"], run("").unwrap()["completion_ns"]);
-    assert_eq!(warnings(&with_addon), "addon.cm: `addon` is ignored on 1 flows");
+    assert_eq!(warnings(&with_addon), "addon.cm: `addon` is ignored on 1 flow");
 }
 
 #[test]

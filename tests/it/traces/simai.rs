@@ -231,7 +231,7 @@ fn an_empty_row_needs_no_group() {
         "2\nunused -1 1 NONE 0 1 NONE 0 1 ALLGATHER_DP_EP 0 100\nmlp -1 5000 ALLREDUCE 1048576 0 NONE 0 0 NONE 0 100";
     for keys in ["", "ep: 0", "ep: 3"] {
         let text = format!("HYBRID_TRANSFORMER model_parallel_NPU_group: 8 all_gpus: 8 {keys}\n{rows}");
-        let result = outcome("empty.txt", &text, "").unwrap();
+        let result = outcome("empty.txt", &text, "workload.algorithm=ring").unwrap();
         assert_eq!((calls(&result), warnings(&result)), (vec![[8, 1, 1_048_576]], String::new()));
     }
 }
@@ -250,10 +250,10 @@ fn the_networks_first_dimension_divides_a_hybrid_of_data_and_model_parallelism()
 fn what_a_schedule_leaves_out_is_counted() {
     let row = "a -1 300 ALLREDUCE 64 500 NONE 0 700 ALLREDUCE 64 0";
     let cases = [
-        (format!("DATA\n2\n{row}\n{row}"), "2 collectives are ignored, since DATA never starts them"),
-        (format!("DISTRIBUTED_INFERENCE\n2\n{row}\n{row}"), "1900 ns of compute are ignored"),
-        (format!("MODEL\n1\n{row}\n{row}\n{row}"), "the 2 lines after them are ignored"),
-        (format!("MODEL checkpoints: 1 0 checkpoint_initiates: 1 1\n2\n{row}\n{row}"), "1 recomputations are ignored"),
+        (format!("DATA\n2\n{row}\n{row}"), "leaves out 2 collectives that DATA never starts"),
+        (format!("DISTRIBUTED_INFERENCE\n2\n{row}\n{row}"), "leaves out 1900 ns of compute"),
+        (format!("MODEL\n1\n{row}\n{row}\n{row}"), "declares 1 row, so the run leaves out 2 lines"),
+        (format!("MODEL checkpoints: 1 0 checkpoint_initiates: 1 1\n2\n{row}\n{row}"), "leaves out 1 recomputation:"),
         (format!("MODEL colour: 7\n1\n{row}"), "`colour 7` in the header is ignored"),
     ];
     for (text, expected) in cases {
