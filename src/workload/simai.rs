@@ -16,7 +16,7 @@ use super::graph::{Graph, MOST_NODES, Problem, Replay, Task, Tuning};
 use super::trace::{KEY, check_ranks, counted};
 use super::{Context, Outline, Platform, Reading, Settings};
 use crate::support::Invalid;
-use crate::transaction::{DataType, Id};
+use crate::transaction::{DataType, Id, MOST_ACCELERATORS};
 use crate::units::Picos;
 
 /// The accelerators of a pod whose size nothing sets.
@@ -150,7 +150,12 @@ impl Iteration {
         let header = &self.header;
         let has_experts = self.calls().any(|(_, call)| matches!(call.scope, Scope::Expert | Scope::ExpertData));
         let expert = header.expert.filter(|_| has_experts).unwrap_or(1);
-        let fewest = header.tensor.unwrap_or(1) * header.stages * expert;
+        let mut fewest = header.tensor.unwrap_or(1) * header.stages * expert;
+        // On one replica, a file whose collectives are all data-parallel would move nothing.
+        let scopes = BTreeSet::from_iter(self.calls().map(|(_, call)| call.scope));
+        if scopes == BTreeSet::from([Scope::Data]) && 2 * fewest <= MOST_ACCELERATORS {
+            fewest *= 2;
+        }
         let of_network = self.dimensions.as_deref().map(layout::product);
         header.ranks.or(of_network).or((!DEFAULT_RANKS.is_multiple_of(fewest)).then_some(fewest))
     }

@@ -58,9 +58,9 @@ fn astra_sims_settings_become_a_scenario_that_runs_and_a_list_of_what_is_lost() 
 fn no_latency_is_shortened() {
     let time = |network: String| at(&import_and_run("latency", &network, "{}").unwrap().0, "completion_ns");
     // The all-reduce takes a fixed number of crossings, so its time is linear in the latency, whatever carries it.
-    let [short, long, longer] = [2_500, 25_000, 250_000].map(|nanos| time(network("FullyConnected", 4, 46.5, nanos)));
-    assert!(long >= 25_000.0);
-    assert_near((longer - long) / (long - short), 10.0, 0.01);
+    let [short, long, longer] = [2_000, 8_000, 20_000].map(|nanos| time(network("FullyConnected", 4, 46.5, nanos)));
+    assert!(longer >= 20_000.0);
+    assert_near((longer - long) / (long - short), 2.0, 0.01);
     assert!(time(network("Switch", 4, 46.5, 20_000)) >= 40_000.0);
     assert!(time(network("Switch, Switch", "2, 2", "46.5, 46.5", "500, 20000")) >= 40_000.0);
 }

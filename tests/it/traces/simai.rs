@@ -247,6 +247,14 @@ fn the_networks_first_dimension_divides_a_hybrid_of_data_and_model_parallelism()
 }
 
 #[test]
+fn a_file_of_data_parallel_collectives_alone_gets_two_replicas() {
+    let text = "HYBRID_TRANSFORMER model_parallel_NPU_group: 8\n1\na -1 1 NONE 0 1 NONE 0 1 ALLREDUCE 4096 1";
+    assert_eq!(calls(&outcome("replicas.txt", text, "").unwrap()), [[2, 8, 4096]]);
+    let one_replica = outcome("replicas.txt", text, "pod.accelerators=8").unwrap();
+    assert!(warnings(&one_replica).contains("1 collective in groups of one"));
+}
+
+#[test]
 fn what_a_schedule_leaves_out_is_counted() {
     let row = "a -1 300 ALLREDUCE 64 500 NONE 0 700 ALLREDUCE 64 0";
     let cases = [
