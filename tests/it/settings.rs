@@ -46,6 +46,7 @@ fn every_key_changes_some_result() {
     let flows = "Nodes 4\nConnections 2\nTriggers 1\n0->1 id 1 start 5 size 99 send_done_trigger 1\n\
                  2->3 id 2 trigger 1 size 99\ntrigger id 1 oneshot";
     let files = scratch_file("settings/flows.cm", flows).with_file_name("");
+    scratch_file("settings/gather.txt", "MICRO\n1\ng -1 1 NONE 0 1 NONE 0 1 ALLGATHER 65536 1");
     scratch_file("settings/groups.json", r#"{"0.a": [0, 1], "0.b": [2, 3]}"#);
     for (rank, group) in ["0.a", "0.a", "0.b", "0.b"].into_iter().enumerate() {
         scratch_file(&format!("settings/groups/t.{rank}.et"), chakra::all_reduce_in(group));
