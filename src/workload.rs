@@ -78,6 +78,8 @@ pub struct Outline {
     pub groups: Option<Arc<dyn Groups>>,
     /// What its file holds.
     pub reading: Option<Reading>,
+    /// How its reader took what the file leaves open, where that is routine and so needs no warning.
+    pub notes: Vec<String>,
 }
 
 /// Without flags, even those among the data.

@@ -70,6 +70,13 @@ impl Rows<'_> {
         (0..phases(self.runs[0]).len()).filter(is_used).collect()
     }
 
+    /// The other bound of a workload's time, if its reader had to guess what waits for communication.
+    fn fully_overlapped(&mut self, label: &str, graph: impl Fn(&Figures) -> &Graph) {
+        if self.runs.iter().any(|run| graph(run).fully_overlapped_ns.is_some()) {
+            self.row(label, |run| graph(run).fully_overlapped_ns.map_or("-".into(), time));
+        }
+    }
+
     /// Where one workload's time went, and the collectives that took the most of it.
     fn graph(&mut self, graph: impl Fn(&Figures) -> &Graph) {
         // A run in which operations failed has none.
@@ -171,6 +178,7 @@ pub fn grid(runs: &[&Figures]) -> Grid {
         (_, true) => "aborted".into(),
         _ => time(run.completion_ns) + mark(&run.whole),
     });
+    rows.fully_overlapped("  if fully overlapped", |run| &run.graph);
     if runs.iter().any(|run| run.aborted) {
         rows.row("  its last operation ended", |run| time(run.completion_ns));
     }
@@ -228,6 +236,7 @@ pub fn grid(runs: &[&Figures]) -> Grid {
             _ if run.stalled => "-".into(),
             own => time(own.completion_ns) + mark(&own.whole),
         });
+        rows.fully_overlapped("    if fully overlapped", |run| &run.workloads[index].graph);
         if runs.iter().any(|run| run.whole.operations.failed > 0) {
             rows.row("  operations failed", |run| run.workloads[index].whole.operations.failed.to_string());
         }

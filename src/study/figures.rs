@@ -142,7 +142,9 @@ pub fn heading(Experiment { shape, members, settings, plan, .. }: &Experiment) -
     let pod =
         format!("{} accelerators{memory}{preset}{software}; {} fidelity", shape.accelerators, settings.fidelity.name());
     let lines = |member: &Member| {
-        [line(member)].into_iter().chain(member.outline.reading.iter().flat_map(Reading::lines)).collect::<Vec<_>>()
+        let reading = member.outline.reading.iter().flat_map(Reading::lines);
+        let notes = member.outline.notes.iter().map(|note| format!("  note: {note}"));
+        [line(member)].into_iter().chain(reading).chain(notes).collect::<Vec<_>>()
     };
     let faults =
         (1..).zip(&plan.schedule.faults).take(8).map(|(number, fault)| format!("fault {number}: {}", fault.checked));
@@ -180,6 +182,9 @@ pub struct Graph {
     pub trace: Option<Reading>,
     pub collectives: Vec<CollectiveFigures>,
     pub breakdown_ns: Option<Breakdown>,
+    /// If a reader had to guess what waits for communication, the time without those waits.
+    pub fully_overlapped_ns: Option<f64>,
+    pub trace_notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -322,7 +327,13 @@ impl WorkloadFigures {
         let (whole, phases) = (merged(counted), outline.phases.iter().zip(counted).map(figures(false)));
         let (whole, collectives, breakdown) = (user_part(whole, outline), report.collectives.clone(), report.breakdown);
         Self {
-            graph: Graph { trace: outline.reading.clone(), collectives, breakdown_ns: breakdown },
+            graph: Graph {
+                trace: outline.reading.clone(),
+                collectives,
+                breakdown_ns: breakdown,
+                fully_overlapped_ns: report.fully_overlapped.map(Picos::as_nanos),
+                trace_notes: outline.notes.clone(),
+            },
             name: member.name().into(),
             completion_ns: nanos(end),
             goodput_gbps: goodput(whole.payload, end.since_start(), senders),

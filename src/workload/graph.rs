@@ -1,11 +1,14 @@
 //! Work as a graph for each rank: compute, collectives, sends and receives, and what must come before what.
 //! Traces and models of programs become one of these.
 
+mod dry_run;
 mod order;
+mod processors;
 mod rank;
 mod replay;
 mod report;
 mod tuning;
+mod uneven;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -38,6 +41,8 @@ pub struct Program {
     tasks: Vec<Task>,
     /// Each a node and one that waits for it. They are sorted when the graph is whole.
     edges: Vec<(u32, u32)>,
+    /// Further edges, which a reader guessed. A run obeys them, and also reports its time without them.
+    guessed_edges: Vec<(u32, u32)>,
     /// Where they come from a file: its name, and each node's ID there.
     pub origin: Option<(String, Arc<[u64]>)>,
 }
@@ -72,6 +77,8 @@ pub struct Graph {
     pairs: BTreeMap<(Id, Id), u32>,
     /// By source, target, tag and end, the calls that only that end has named.
     unmatched: BTreeMap<(Id, Id, i64, u16), VecDeque<u32>>,
+    /// By call, the input of each member of an all-to-all, if they differ.
+    uneven_inputs: BTreeMap<u32, Vec<u64>>,
 }
 
 impl Graph {
@@ -88,7 +95,18 @@ impl Graph {
         node
     }
 
-    /// `members` are in ascending order.
+    /// Makes `follower` wait for `leader`.
+    pub fn add_edge(&mut self, rank: Id, leader: u32, follower: u32) {
+        self.ranks[usize::from(rank)].edges.push((leader, follower));
+    }
+
+    /// Makes `follower` wait for `leader`, although the source of the graph does not say that it must.
+    pub fn add_guessed_edge(&mut self, rank: Id, leader: u32, follower: u32) {
+        self.ranks[usize::from(rank)].guessed_edges.push((leader, follower));
+    }
+
+    /// Makes a group, which stands for a communicator: its collectives run in turn. For any node to join it, `members`
+    /// must be in ascending order.
     pub fn group(&mut self, name: String, members: Vec<Id>) -> u32 {
         self.groups.push(Group { named: vec![0; members.len()], members: members.into(), name, calls: Vec::new() });
         self.groups.len() as u32 - 1
@@ -110,7 +128,7 @@ impl Graph {
     }
 
     /// Makes a node the rank's next collective in a group. Its size is as nccl-tests counts it. Among fewer than two,
-    /// or with no bytes, it moves nothing.
+    /// or with no bytes, it moves nothing. Only in an all-to-all may the members' sizes differ.
     pub fn join(
         &mut self,
         (rank, node): (Id, u32),
@@ -126,15 +144,18 @@ impl Graph {
                 "check the groups",
             ));
         };
-        let (turn, is_empty) =
-            (named[member] as usize, members.len() < 2 || size == 0 && collective != Collective::Barrier);
+        let turn = named[member] as usize;
         named[member] += 1;
         if turn == calls.len() {
             calls.push(self.calls.len() as u32);
             self.calls.push(CallSpec { collective, size, group, first: (rank, node) });
         }
-        let (call, spec) = (calls[turn], self.calls[calls[turn] as usize]);
-        if (spec.collective, spec.size) != (collective, size) {
+        let call = calls[turn];
+        let spec = self.calls[call as usize];
+        let are_all_to_alls = spec.collective == collective && collective == Collective::AllToAll;
+        if are_all_to_alls && spec.size != size {
+            self.uneven_inputs.entry(call).or_insert_with(|| vec![spec.size; members.len()])[member] = size;
+        } else if (spec.collective, spec.size) != (collective, size) {
             let cause = format!(
                 "ranks disagree about collective {} of {}: {} has {} of {} B, and {} has {} of {size} B",
                 turn + 1,
@@ -148,9 +169,18 @@ impl Graph {
             return Err((cause, "the members of a group must list the same collectives in the same order"));
         }
         self.check_size(rank, node, size)?;
-        self.ranks[usize::from(rank)].tasks[node as usize] =
-            if is_empty { Task::Delay(Picos(0)) } else { Task::Call(call, member as u16) };
+        self.ranks[usize::from(rank)].tasks[node as usize] = Task::Call(call, member as u16);
         Ok(())
+    }
+
+    /// The kind of each collective and message, and whether it has no bytes although its kind moves some.
+    pub fn call_kinds(&self) -> impl Iterator<Item = (Collective, bool)> {
+        (0..).zip(&self.calls).map(|(call, spec)| (spec.collective, self.has_no_bytes(call)))
+    }
+
+    fn has_no_bytes(&self, call: u32) -> bool {
+        let spec = self.calls[call as usize];
+        spec.size == 0 && spec.collective != Collective::Barrier && !self.uneven_inputs.contains_key(&call)
     }
 
     /// A node that waits for those in `after`, and is the next collective in a group of one program's ranks.

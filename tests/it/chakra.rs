@@ -1,10 +1,13 @@
 //! Chakra traces, written here byte by byte.
 
+mod captures;
+
 use std::io::Write;
 use std::path::PathBuf;
 
 use serde_json::Value;
 
+use crate::command_line::flitwise;
 use crate::{assert_near, at, run_file, scratch_file};
 
 fn varint(mut value: u64) -> Vec<u8> {
@@ -74,6 +77,16 @@ fn sound(name: &str, ranks: &[Vec<u8>], settings: &str) -> Value {
     let result = run_file(&trace(name, ranks), settings).unwrap_or_else(|error| panic!("{error}"));
     assert_eq!(result["problems"].to_string(), "[]");
     result
+}
+
+fn refused(name: &str, ranks: &[Vec<u8>]) -> String {
+    run_file(&trace(name, ranks), "").expect_err(name)
+}
+
+#[track_caller]
+fn assert_says(text: impl ToString, expected: &str) {
+    let text = text.to_string();
+    assert!(text.contains(expected), "{expected:?} is not in {text}");
 }
 
 #[test]
@@ -176,20 +189,153 @@ fn a_broadcast_takes_its_time_although_its_receiver_comes_late() {
     assert_near(at(&result, "collectives.0.time_ns.mean"), 1048576.0 / 100.0, 0.2);
 }
 
+/// A compute node with no duration. An empty `op_type` is left out.
+fn estimated(id: u64, op_type: &str, operations: u64, size: u64) -> Vec<u8> {
+    let mut attributes = vec![attribute("num_ops", number(9, operations)), attribute("tensor_size", number(13, size))];
+    if !op_type.is_empty() {
+        attributes.push(attribute("op_type", nested(29, op_type.as_bytes())));
+    }
+    node(id, 4, &[], &attributes)
+}
+
 #[test]
 fn stage_counts_elements_and_takes_its_times_from_the_roofline() {
-    let work = |id, operations, size| {
-        node(id, 4, &[], &[attribute("num_ops", number(9, operations)), attribute("tensor_size", number(13, size))])
-    };
     let rank = file(&[
         schema("symbolic_tensor_network"),
-        work(1, 2_000_000_000, 1),
-        work(2, 1, 3_000_000),
+        estimated(1, "E", 2_000_000_000, 1),
+        estimated(2, "E", 1, 3_000_000),
         collective(3, &[1, 2], 0, 512, ""),
     ]);
     let result = sound("stage", &[rank.clone(), rank], "workload.tflops=1 workload.roofline_bandwidth=1GB/s");
     assert_eq!([at(&result, "breakdown_ns.compute"), at(&result, "collectives.0.size_bytes")], [2e6 + 6e6, 1024.0]);
-    assert!(result["warnings"].to_string().contains("count elements"));
+    assert_says(&result["trace_notes"], "count elements");
+    assert_eq!(result["warnings"].to_string(), "[]");
+}
+
+#[test]
+fn only_stage_counts_the_multiply_adds_of_a_matrix_product() {
+    // The product of two square matrices of side 8192 has 8192^3 multiply-adds.
+    let multiply_adds = 8192u64.pow(3);
+    let stage = "symbolic_tensor_network";
+    for (writer, op_type, factor) in [(stage, "M", 2.0), (stage, "", 2.0), (stage, "A", 1.0), ("other", "M", 1.0)] {
+        let product = estimated(1, op_type, multiply_adds, 8192 * 8192);
+        let rank = file(&[schema(writer), product, collective(2, &[1], 0, 4, "")]);
+        let result = sound("matmul", &[rank.clone(), rank], "");
+        assert_near(at(&result, "breakdown_ns.compute"), factor * multiply_adds as f64 / 700e3, 1e-6);
+    }
+}
+
+#[test]
+fn the_collectives_of_one_group_run_in_turn_and_those_of_two_overlap() {
+    let time = |name, groups: &[&str]| {
+        let nodes: Vec<_> = (1..).zip(groups).map(|(id, group)| collective(id, &[], 0, 4096, group)).collect();
+        scratch_file(&format!("chakra/{name}/t.json"), r#"{"1": [0, 1, 2, 3]}"#);
+        at(&sound(name, &vec![file(&nodes); 4], ""), "completion_ns")
+    };
+    let one = time("one-turn", &[""]);
+    let chained: Vec<_> = (1..=8).map(|id| collective(id, &[id - 1], 0, 4096, "")).collect();
+    let chained = file(&[&[compute(0, &[], 1)], &chained[..]].concat());
+    let in_turn = at(&sound("chained", &vec![chained; 4], ""), "completion_ns") - 1000.0;
+    // The default group has two names.
+    let eight = time("eight-turns", &["", "0", "", "0", "", "0", "", "0"]);
+    assert_near(eight, in_turn, 0.02);
+    assert!(eight > 5.0 * one, "{eight} against {one}");
+    assert!(time("two-groups", &["", "1"]) < 0.9 * time("one-group", &["1", "1"]));
+}
+
+#[test]
+fn group_0_is_no_group_unless_it_is_defined() {
+    let run = |name, group| {
+        let first_dimension = attribute("involved_dim", nested(28, &nested(1, &[1, 0])));
+        let rank = file(&[[collective(1, &[], 2, 65_536, group), first_dimension].concat()]);
+        sound(name, &vec![rank; 4], "workload.dimensions=[2,2]")
+    };
+    let named = run("group-0", "0");
+    assert_eq!([at(&named, "collectives.0.ranks"), at(&named, "collectives.0.count")], [2.0, 2.0]);
+    assert_eq!(named["completion_ns"], run("no-group", "")["completion_ns"]);
+
+    scratch_file("chakra/defined-0/t.json", r#"{"0": [0, 1]}"#);
+    let idle = file(&[compute(1, &[], 1)]);
+    let result = sound("defined-0", &[all_reduce_in("0"), all_reduce_in("0"), idle.clone(), idle], "");
+    assert_eq!(at(&result, "collectives.0.ranks"), 2.0);
+}
+
+#[test]
+fn in_an_uneven_all_to_all_each_rank_shares_its_own_input() {
+    let run = |sizes: [u64; 4], settings: &str| {
+        let ranks = sizes.map(|size| file(&[collective(1, &[], 6, size, "0"), compute(2, &[1], 100)]));
+        sound("uneven", &ranks, settings)
+    };
+    const KIB: u64 = 1024;
+    for fidelity in ["wire", "flit", "flow"] {
+        let result = run([256 * KIB, 64 * KIB, 0, 192 * KIB], &format!("fidelity={fidelity}"));
+        assert_eq!(at(&result, "payload_bytes"), 0.75 * 512.0 * 1024.0);
+        assert_eq!(result["collectives"][0]["collective"], "all-to-all");
+        assert_eq!([at(&result, "collectives.0.count"), at(&result, "collectives.0.size_bytes")], [1.0, 131_072.0]);
+        // The compute waits for the largest input, which leaves its port at no more than 100 B/ns.
+        assert!(at(&result, "completion_ns") > 100e3 + 0.75 * 256.0 * 1024.0 / 100.0);
+        assert_says(&result["trace_notes"], "sizes differ in 1 all-to-all");
+    }
+    // A small difference in size makes a small difference in time.
+    let time = |last| at(&run([1024 * KIB, 1024 * KIB, 1024 * KIB, last], ""), "collectives.0.time_ns.mean");
+    assert_near(time(1023 * KIB), time(1024 * KIB), 0.1);
+}
+
+#[test]
+fn compute_with_no_time_is_counted_and_is_refused_if_there_is_no_other() {
+    let sum = collective(9, &[1], 0, 64, "");
+    let untimed = file(&[compute(1, &[], 0), sum.clone()]);
+    assert_says(refused("untimed", &[untimed.clone(), untimed]), "2 compute nodes, and none has a time");
+    let mixed = file(&[compute(1, &[], 0), compute(2, &[], 0), compute(3, &[], 5), sum]);
+    assert_says(&sound("partly-timed", &[mixed.clone(), mixed], "")["warnings"], "4 compute nodes");
+}
+
+#[test]
+fn calls_of_size_0_are_counted_and_are_refused_if_there_are_no_others() {
+    let empty = [compute(1, &[], 1), collective(2, &[1], 2, 0, ""), collective(3, &[2], 9, 0, "")];
+    assert_says(refused("empty", &vec![file(&empty); 2]), "it has 1 all-gather, and every `comm_size` is 0");
+    let messages = [file(&[message(1, &[], true, 1, 0)]), file(&[message(1, &[], false, 0, 0)])];
+    assert_says(refused("empty-message", &messages), "every `comm_size` is 0");
+
+    let mixed = file(&[&empty[..], &[collective(4, &[3], 0, 64, "")]].concat());
+    assert_says(&sound("partly-empty", &vec![mixed; 2], "")["warnings"], "`comm_size` is 0 in 1 all-gather");
+    // A barrier has no size to lose.
+    let barrier = sound("barrier", &vec![file(&[collective(1, &[], 9, 0, "")]); 2], "");
+    assert_eq!(barrier["warnings"].to_string(), "[]");
+    assert_eq!(at(&barrier, "collectives.0.count"), 1.0);
+}
+
+#[test]
+fn a_rank_may_end_a_name_in_any_usual_way() {
+    let names = ["job_#.et", "job-#.et", "job#.et", "job.0#.et", "rank#.et", "#.et", "job.#.et.gz", "gpt_2.#.et"];
+    for (number, pattern) in names.into_iter().enumerate() {
+        let path = |rank: &str| format!("chakra/named-{number}/{}", pattern.replace('#', rank));
+        let paths = ["0", "1", "2"].map(|rank| scratch_file(&path(rank), all_reduce_in("")));
+        for path in [&paths[1], paths[1].parent().unwrap()] {
+            assert_eq!(at(&run_file(path, "").unwrap(), "collectives.0.ranks"), 3.0, "{pattern}");
+        }
+    }
+    let lone = scratch_file("chakra/no-rank/resnet50.et", all_reduce_in(""));
+    assert_says(run_file(&lone, "").unwrap_err(), "does not end in a rank");
+    scratch_file("chakra/twice/t.00.et", all_reduce_in(""));
+    assert_says(refused("twice", &[all_reduce_in("")]), "t.0.et and t.00.et are both the file of rank 0");
+}
+
+#[test]
+fn no_output_takes_the_name_of_a_file_that_the_next_run_would_read() {
+    let paths = [0, 1].map(|rank| scratch_file(&format!("chakra/watched/job_{rank}.et"), all_reduce_in("0")));
+    let folder = paths[0].parent().unwrap();
+    for given in [paths[0].clone(), folder.join("job"), folder.into()] {
+        let setting = format!("workload.path={}", given.display());
+        for name in ["job_1.et", "job_2.et", "job_2.et.gz", "job.json", "comm_group.json"] {
+            let output = folder.join(name);
+            let (status, _, errors) = flitwise(&["run", "--set", &setting, "--timeline", output.to_str().unwrap()]);
+            assert_eq!(status, 2, "{name}: {errors}");
+            assert_says(errors, name);
+        }
+    }
+    assert_eq!(folder.read_dir().unwrap().count(), 2);
+    assert_eq!(std::fs::read(&paths[1]).unwrap(), all_reduce_in("0"));
 }
 
 #[test]
@@ -244,8 +390,8 @@ fn a_bad_trace_is_refused_with_its_file_rank_and_node() {
         ),
         (vec![file(&[collective(4, &[], 0, 64, "7")]); 2], "node 4 of rank 0 (t.0.et) names group 7"),
         (
-            vec![idle.clone(), file(&[node(6, 5, &[], &[attribute("comm_size", number(9, 8))])])],
-            "rank 1: node 6 has no valid `comm_dst`",
+            vec![idle.clone(), file(&[node(6, 5, &[], &[attribute("comm_size", number(9, 8))])]), idle.clone()],
+            "node 6 of rank 1 (t.1.et) has no valid `comm_dst`, and its group of 3 ranks leaves the peer open",
         ),
         (
             vec![idle.clone(), file(&[node(6, 7, &[], &[attribute("comm_type", number(9, 0))])])],

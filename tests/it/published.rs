@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::{FABRICS, at, run_file, scenario, scratch_file};
+use crate::{FABRICS, assert_near, at, run_file, scenario, scratch_file};
 
 pub fn data(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("FLITWISE_DATA").expect("FLITWISE_DATA names the folder")).join(name)
@@ -113,6 +113,36 @@ fn chakra_samples_give_their_totals() {
         std::fs::read(data("workloads/chakra/legacy-eg/transformer_2stack.0.eg")).unwrap(),
     );
     assert!(run_file(&renamed, "").unwrap_err().contains("old `.eg` schema"));
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn real_captures_feel_the_fabric() {
+    let run = |name: &str, rate: &str| {
+        let settings = format!("fidelity=flow link.rate={rate}");
+        run_file(&data("workloads/chakra").join(name), &settings).unwrap()
+    };
+    let gain = |name| {
+        let [slow, fast] = ["100G", "800G"].map(|rate| run(name, rate));
+        assert!(slow["fully_overlapped_ns"].is_null(), "{name} records all its waits");
+        let volume_time = |result: &Value| at(result, "completion_ns") - at(result, "breakdown_ns.compute");
+        volume_time(&slow) - volume_time(&fast)
+    };
+    // A port carries 12.5 B/ns at 100G and 100 B/ns at 800G.
+    let saved = |bytes: f64| bytes / 12.5 - bytes / 100.0;
+    // Two all-reduces of 4 GiB run on the stream that computes.
+    assert!(gain("pytorch-allreduce-2") > saved(2.0 * 4_294_967_296.0));
+    // DDP hides all its buckets behind the backward pass but the last, which has 9,724,160 B.
+    let ddp = gain("pytorch-ddp-rank0");
+    assert!(ddp > 0.5 * saved(9_724_160.0) && ddp < 2.5 * saved(9_724_160.0), "{ddp}");
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn the_stage_sample_of_llama_counts_multiply_adds() {
+    let result = run_file(&data("workloads/chakra/stage-llama3-8b-8"), "fidelity=flow").unwrap();
+    assert_near(at(&result, "completion_ns"), 419e6, 0.03);
+    assert_eq!(result["warnings"].to_string(), "[]");
 }
 
 #[test]

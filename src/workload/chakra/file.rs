@@ -1,316 +1,220 @@
 //! One rank's file, read record by record into its graph.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use prost::Message;
 
+use super::capture::Capture;
+use super::dependencies::{self, NodeLists};
+use super::findings::{Finding, Findings};
+use super::groups::{Definitions, GroupNames};
 use super::records::{self, Metadata, Node, NodeText, OldNode, Records, Value};
+use super::work::Work;
+use super::{DAMAGED, Writer};
 use crate::support::Inputs;
 use crate::units::Picos;
-use crate::workload::collective::Collective;
 use crate::workload::graph::{MOST_NODES, Problem};
 use crate::workload::trace::file_name;
 
 const OLD: &str = "convert it with a Chakra release since October 2023, which writes schema 0.0.4";
-const DAMAGED: &str = "check that the file is a whole Chakra trace";
 /// Over all the nodes of one file.
-const MOST_DEPENDENCIES: usize = 200_000_000;
+pub const MAX_DEPENDENCIES: usize = 200_000_000;
 
+/// A node that must finish before another starts.
 #[derive(Clone, Copy)]
-pub enum Work {
-    Nothing,
-    Timed {
-        time: Picos,
-        on_host: bool,
-    },
-    Estimated {
-        operations: u64,
-        size: u64,
-    },
-    /// `group` is a place in `File::groups`. `dimensions` has a bit for each, if it leaves some out.
-    Collective {
-        collective: Collective,
-        size: u64,
-        group: u32,
-        dimensions: Option<u32>,
-    },
-    Message {
-        sends: bool,
-        peer: i64,
-        tag: i64,
-        size: u64,
-    },
+pub struct Wait {
+    pub leader: u32,
+    pub follower: u32,
+    pub is_guess: bool,
 }
 
 #[derive(Default)]
 pub struct File {
     pub name: String,
+    pub writer: Writer,
     pub nodes: Vec<Work>,
     pub ids: Arc<[u64]>,
-    /// The nodes that each waits for, one list after another, and where each list ends.
-    leaders: Vec<u32>,
-    ends: Vec<u32>,
+    /// By node, those that the file says it waits for.
+    pub leaders: NodeLists<u32>,
+    /// The waits of a capture that its converter left out.
+    pub waits: Vec<Wait>,
     /// Its sends and receives, in an order in which they can run.
     pub messages: Vec<u32>,
-    /// The groups that it names, and the JSON of any that it defines.
-    pub groups: Vec<String>,
-    pub definitions: Vec<String>,
-    pub counts_elements: bool,
-    /// What was ignored or assumed, and how often.
-    pub notes: BTreeMap<&'static str, u64>,
+    pub groups: GroupNames,
+    pub definitions: Definitions,
+    /// The number of its nodes and the sum of their durations, as they are written.
+    pub written_nodes: u64,
+    pub written_compute: Picos,
 }
 
-/// What is needed only until the last node is read.
-#[derive(Default)]
-struct Pending {
+/// A file, with what is needed only until its last node is read.
+struct Reader<'a> {
+    file: File,
+    findings: &'a mut Findings,
     ids: Vec<u64>,
-    /// The IDs in `data_deps`, and in `ctrl_deps`, with where each node's end.
-    dependencies: [(Vec<u64>, Vec<u32>); 2],
-    /// The stream, ID and number of each node that runs on a device.
-    streams: Vec<(i64, u64, u32)>,
-    has_pytorch_schema: bool,
+    data_deps: NodeLists<u64>,
+    ctrl_deps: NodeLists<u64>,
+    capture: Capture,
     has_record_ids: bool,
 }
 
+pub fn too_large() -> Problem {
+    (format!("the trace has more than {MOST_NODES} nodes, or too many dependencies"), "use a shorter one")
+}
+
 impl File {
-    /// It may have `room` nodes.
-    pub fn read(path: &Path, room: u64, inputs: &mut Inputs) -> Result<Self, Problem> {
+    /// Reads a file of at most `room` nodes.
+    pub fn read(path: &Path, room: u64, inputs: &mut Inputs, findings: &mut Findings) -> Result<Self, Problem> {
         if path.extension().is_some_and(|end| end == "eg") {
             return Err(("it has the old `.eg` schema of early 2023".into(), OLD));
         }
-        let (mut file, mut pending) = (Self { name: file_name(path), ..Self::default() }, Pending::default());
         let mut records = Records::open(path, inputs).map_err(|error| (error.to_string(), "check the path"))?;
-        for number in 0.. {
-            let after = || pending.ids.last().map_or("before its first node".into(), |id| format!("after node {id}"));
-            let record = records.next().map_err(|error| match error.kind() {
-                io::ErrorKind::UnexpectedEof => (format!("it is truncated {}", after()), DAMAGED),
-                _ => (format!("it cannot be read {}: {error}", after()), DAMAGED),
-            })?;
-            let Some(record) = record else { break };
-            match OldNode::decode(record).unwrap_or_default() {
-                OldNode { attribute: Some(_), .. } => return Err(("it has the old schema 0.0.3".into(), OLD)),
-                OldNode { operations: None, collective: None, size: None, .. } => {}
-                _ => return Err(("it has the old `.eg` schema of early 2023".into(), OLD)),
-            }
-            // A node with ID 0 leaves that field out, but has others that metadata lacks.
-            let is_metadata = |node: &Node| {
-                node.id.or(node.kind).is_none() && node.attributes.is_empty() && node.data_deps.is_empty()
-            };
-            match Node::decode(record) {
-                node if number == 0 && node.as_ref().ok().is_none_or(is_metadata) => {
-                    let metadata =
-                        Metadata::decode(record).map_err(|_| ("its first record is malformed".into(), DAMAGED))?;
-                    let schema = records::find(&metadata.attributes, "schema").map(Value::text).unwrap_or_default();
-                    file.counts_elements = schema == "symbolic_tensor_network";
-                    pending.has_pytorch_schema = schema.starts_with(|first: char| first.is_ascii_digit());
-                }
-                Ok(node) => file.add(&node, record, &mut pending)?,
-                Err(_) => return Err((format!("the record {} is malformed", after()), DAMAGED)),
-            }
-            if file.nodes.len() as u64 > room
-                || pending.dependencies.iter().any(|(ids, _)| ids.len() > MOST_DEPENDENCIES)
+        let mut reader = Reader {
+            file: Self { name: file_name(path), ..Self::default() },
+            findings,
+            ids: Vec::new(),
+            data_deps: NodeLists::default(),
+            ctrl_deps: NodeLists::default(),
+            capture: Capture::default(),
+            has_record_ids: false,
+        };
+        let mut is_first = true;
+        while let Some(record) = records.next().map_err(|error| reader.unreadable(&error))? {
+            reader.add_record(record, is_first)?;
+            is_first = false;
+            if reader.ids.len() as u64 > room || reader.data_deps.total() + reader.ctrl_deps.total() > MAX_DEPENDENCIES
             {
-                return Err((
-                    format!("the trace has more than {MOST_NODES} nodes, or too many dependencies"),
-                    "use a shorter one",
-                ));
+                return Err(too_large());
             }
         }
-        if file.nodes.is_empty() {
-            return Err(("it has no nodes".into(), DAMAGED));
+        reader.finish()
+    }
+}
+
+impl Reader<'_> {
+    /// How far the file has been read, for a message.
+    fn place(&self) -> String {
+        self.ids.last().map_or("before its first node".into(), |id| format!("after node {id}"))
+    }
+
+    fn unreadable(&self, error: &io::Error) -> Problem {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => (format!("it is truncated {}", self.place()), DAMAGED),
+            _ => (format!("it cannot be read {}: {error}", self.place()), DAMAGED),
         }
-        file.link(pending)?;
-        file.order()?;
-        Ok(file)
     }
 
-    pub fn leaders(&self, node: u32) -> &[u32] {
-        part(&self.leaders, &self.ends, node)
-    }
-
-    fn note(&mut self, note: &'static str) {
-        *self.notes.entry(note).or_default() += 1;
-    }
-
-    fn add(&mut self, node: &Node, record: &[u8], pending: &mut Pending) -> Result<(), Problem> {
-        let id = node.id.unwrap_or(0);
-        let work = self.work(node, record).map_err(|(cause, remedy)| (format!("node {id} {cause}"), remedy))?;
-        let stream = records::find(&node.attributes, "stream").and_then(Value::number);
-        let stream = stream.filter(|_| !matches!(work, Work::Nothing | Work::Timed { on_host: true, .. }));
-        pending.streams.extend(stream.map(|stream| (stream, id, self.nodes.len() as u32)));
-        pending.has_record_ids |= records::find(&node.attributes, "rf_id").is_some();
-        for ((ids, ends), own) in pending.dependencies.iter_mut().zip([&node.data_deps, &node.ctrl_deps]) {
-            ids.extend(own);
-            ends.push(ids.len() as u32);
+    fn add_record(&mut self, record: &[u8], is_first: bool) -> Result<(), Problem> {
+        match OldNode::decode(record).unwrap_or_default() {
+            OldNode { attribute: Some(_), .. } => return Err(("it has the old schema 0.0.3".into(), OLD)),
+            OldNode { operations: None, collective: None, size: None, .. } => {}
+            _ => return Err(("it has the old `.eg` schema of early 2023".into(), OLD)),
         }
-        pending.ids.push(id);
-        self.nodes.push(work);
+        // A node with ID 0 leaves that field out, but has others that metadata lacks.
+        let is_metadata =
+            |node: &Node| node.id.or(node.kind).is_none() && node.attributes.is_empty() && node.data_deps.is_empty();
+        match Node::decode(record) {
+            Ok(node) if !(is_first && is_metadata(&node)) => self.add_node(&node, record),
+            _ if is_first => self.add_metadata(record),
+            _ => Err((format!("the record {} is malformed", self.place()), DAMAGED)),
+        }
+    }
+
+    fn add_metadata(&mut self, record: &[u8]) -> Result<(), Problem> {
+        let metadata = Metadata::decode(record).map_err(|_| ("its first record is malformed".into(), DAMAGED))?;
+        let schema = records::find(&metadata.attributes, "schema").map(Value::text).unwrap_or_default();
+        if schema == "symbolic_tensor_network" {
+            self.file.writer = Writer::Stage;
+        } else if schema.starts_with(|first: char| first.is_ascii_digit()) {
+            self.file.writer = Writer::PyTorch;
+        }
         Ok(())
     }
 
-    fn work(&mut self, node: &Node, record: &[u8]) -> Result<Work, Problem> {
-        let value = |name| records::find(&node.attributes, name);
-        let number = |name| value(name).and_then(Value::number);
-        let amount = |name| number(name).and_then(|amount| u64::try_from(amount).ok());
-        let lacks = |name| {
-            (
-                format!("has no valid `{name}`"),
-                "without it, its traffic cannot be replayed; add it where the trace is made",
-            )
-        };
-        let (time, on_host) =
-            (Picos(node.duration_micros.saturating_mul(1_000_000)), number("is_cpu_op").is_some_and(|flag| flag != 0));
-        let (operations, size) = (amount("num_ops").unwrap_or(0), amount("tensor_size").unwrap_or(0));
-        if number("comm_priority").is_some_and(|priority| priority != 0) {
-            self.note("nodes have a `comm_priority`, which is ignored");
+    fn add_node(&mut self, node: &Node, record: &[u8]) -> Result<(), Problem> {
+        let file = &mut self.file;
+        let id = node.id.unwrap_or(0);
+        let work = Work::of(node, file.writer, &mut file.groups, self.findings)
+            .map_err(|(cause, remedy)| (format!("node {id} {cause}"), remedy))?;
+        if node.name().contains("process_group:init") {
+            file.definitions.add_list(&NodeText::of(record).inputs());
         }
-        Ok(match node.kind.unwrap_or(0) {
-            0 => Work::Nothing,
-            1 => {
-                let NodeText { name, inputs } = NodeText::decode(record).unwrap_or_default();
-                let values = inputs
-                    .filter(|_| String::from_utf8_lossy(&name).contains("process_group:init"))
-                    .map(|inputs| inputs.values);
-                let json = values.as_ref().and_then(|values| values.get(2..values.len().checked_sub(2)?));
-                self.definitions.extend(json.map(|json| String::from_utf8_lossy(json).into()));
-                Work::Nothing
-            }
-            2 | 3 => {
-                self.note("remote-memory nodes name no memory: they take the time of local memory, and put no traffic on the fabric");
-                Work::Estimated { operations: 0, size }
-            }
-            4 if time.0 == 0 && !on_host && operations + size > 0 => Work::Estimated { operations, size },
-            4 => Work::Timed { time, on_host },
-            // The call that launches a kernel, in older captures.
-            5..=7 if on_host && value("comm_size").is_none() => Work::Timed { time, on_host },
-            kind @ (5 | 6) => {
-                let (sends, size) = (kind == 5, amount("comm_size").ok_or_else(|| lacks("comm_size"))?);
-                let end = if sends { "comm_dst" } else { "comm_src" };
-                Work::Message {
-                    sends,
-                    peer: number(end).ok_or_else(|| lacks(end))?,
-                    tag: number("comm_tag").unwrap_or(0),
-                    size,
-                }
-            }
-            7 => {
-                use Collective::*;
-                let kinds = [
-                    AllReduce,
-                    Reduce,
-                    AllGather,
-                    Gather,
-                    Scatter,
-                    Broadcast,
-                    AllToAll,
-                    ReduceScatter,
-                    ReduceScatter,
-                    Barrier,
-                ];
-                let collective =
-                    *amount("comm_type").and_then(|kind| kinds.get(kind as usize)).ok_or_else(|| lacks("comm_type"))?;
-                if matches!(collective, Reduce | Gather | Scatter | Broadcast) {
-                    self.note("collectives have a root that the trace does not name; it is taken as the lowest rank");
-                }
-                let size =
-                    amount("comm_size").or((collective == Barrier).then_some(0)).ok_or_else(|| lacks("comm_size"))?;
-                let name = super::groups::canonical(
-                    &value("pg_name").or(value("comm_group")).map(Value::text).unwrap_or_default(),
-                );
-                let group = self.groups.iter().position(|known| *known == name).unwrap_or_else(|| {
-                    self.groups.push(name);
-                    self.groups.len() - 1
-                });
-                let dimensions = match value("involved_dim") {
-                    Some(Value::Bools(list)) if list.values.contains(&false) => {
-                        Some(list.values.iter().take(32).rev().fold(0, |bits, &spans| bits << 1 | u32::from(spans)))
-                    }
-                    _ => None,
-                };
-                Work::Collective { collective, size, group: group as u32, dimensions }
-            }
-            kind => return Err((format!("has type {kind}, which schema 0.0.4 lacks"), DAMAGED)),
-        })
+        if file.writer == Writer::PyTorch {
+            self.has_record_ids |= node.value("rf_id").is_some();
+            self.capture.add(node, work, record);
+        }
+        if let Work::Timed { time, .. } = work {
+            file.written_compute = file.written_compute + time;
+        }
+        file.written_nodes += 1;
+        file.nodes.push(work);
+        self.ids.push(id);
+        self.data_deps.push(node.data_deps.iter().copied());
+        self.ctrl_deps.push(node.ctrl_deps.iter().copied());
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<File, Problem> {
+        if self.ids.is_empty() {
+            return Err(("it has no nodes".into(), DAMAGED));
+        }
+        // Some generators write PyTorch's schema too, but only captures have record IDs.
+        if self.file.writer == Writer::PyTorch && !self.has_record_ids {
+            self.file.writer = Writer::Other;
+        }
+        self.link()?;
+        self.count_untimed_compute();
+        self.findings.add(Finding::CutDefinitions, self.file.definitions.is_cut.into());
+        let mut file = self.file;
+        file.ids = self.ids.into();
+        if file.writer == Writer::PyTorch {
+            self.capture.complete(&mut file, self.findings)?;
+            return Ok(file);
+        }
+        // Messages match in the order in which they would start if communication took next to no time.
+        let duration = |node: u32| match file.nodes[node as usize] {
+            Work::Timed { time, .. } => time,
+            _ => Picos(1),
+        };
+        let mut order = dependencies::sort(&file.leaders, &file.ids, duration, |_, start| start)?;
+        order.retain(|&node| matches!(file.nodes[node as usize], Work::Message { .. }));
+        order.shrink_to_fit();
+        file.messages = order;
+        Ok(file)
     }
 
     /// Turns the IDs that nodes depend on into their numbers.
-    fn link(
-        &mut self,
-        Pending { ids, dependencies, mut streams, has_pytorch_schema, has_record_ids }: Pending,
-    ) -> Result<(), Problem> {
-        let mut by_id: Vec<(u64, u32)> = ids.iter().copied().zip(0..).collect();
+    fn link(&mut self) -> Result<(), Problem> {
+        let mut by_id: Vec<(u64, u32)> = self.ids.iter().copied().zip(0..).collect();
         by_id.sort_unstable();
         if let Some(pair) = by_id.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             return Err((format!("two nodes have the ID {}", pair[0].0), DAMAGED));
         }
-        // In a capture, `ctrl_deps` names the calling operator, and only its stream orders a kernel.
-        let is_capture = has_pytorch_schema && has_record_ids;
-        let mut before = BTreeMap::new();
-        if is_capture {
-            let ignored = "`ctrl_deps` are ignored, since in a PyTorch capture they name the caller; kernels of one stream run in order";
-            self.notes.extend(Some((ignored, dependencies[1].0.len() as u64)).filter(|note| note.1 > 0));
-            streams.sort_unstable();
-            before.extend(streams.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| (pair[1].2, pair[0].2)));
-        }
-        for node in 0..ids.len() as u32 {
-            for id in
-                dependencies[..if is_capture { 1 } else { 2 }].iter().flat_map(|(ids, ends)| part(ids, ends, node))
-            {
+        let data_deps = std::mem::take(&mut self.data_deps);
+        let ctrl_deps = std::mem::take(&mut self.ctrl_deps);
+        let mut leaders = Vec::new();
+        for node in 0..self.ids.len() as u32 {
+            // In a capture, `ctrl_deps` names the calling operator, which does not finish first.
+            let controls = if self.file.writer == Writer::PyTorch { &[] } else { ctrl_deps.of(node) };
+            for id in data_deps.of(node).iter().chain(controls) {
                 match by_id.binary_search_by_key(id, |entry| entry.0) {
-                    Ok(place) => self.leaders.push(by_id[place].1),
-                    Err(_) => self.note("dependencies on nodes that are not in their file are ignored"),
+                    Ok(place) => leaders.push(by_id[place].1),
+                    Err(_) => self.findings.add(Finding::MissingDependency, 1),
                 }
             }
-            self.leaders.extend(before.get(&node));
-            self.ends.push(self.leaders.len() as u32);
+            self.file.leaders.push(leaders.drain(..));
         }
-        self.ids = ids.into();
         Ok(())
     }
 
-    /// Runs through the nodes in the order in which they would start if communication took next to no time.
-    fn order(&mut self) -> Result<(), Problem> {
-        let nodes = 0..self.nodes.len() as u32;
-        let mut edges: Vec<(u32, u32)> =
-            nodes.clone().flat_map(|node| self.leaders(node).iter().map(move |&leader| (leader, node))).collect();
-        edges.sort_unstable();
-        let mut waits: Vec<usize> = nodes.clone().map(|node| self.leaders(node).len()).collect();
-        let mut starts = vec![Picos(0); nodes.len()];
-        let mut ready: BinaryHeap<_> =
-            nodes.clone().filter(|&node| waits[node as usize] == 0).map(|node| Reverse((Picos(0), node))).collect();
-        while let Some(Reverse((start, node))) = ready.pop() {
-            let work = self.nodes[node as usize];
-            self.messages.extend(matches!(work, Work::Message { .. }).then_some(node));
-            let end = start + if let Work::Timed { time, .. } = work { time } else { Picos(1) };
-            for &(_, follower) in
-                edges[edges.partition_point(|edge| edge.0 < node)..].iter().take_while(|edge| edge.0 == node)
-            {
-                let (waits, start) = (&mut waits[follower as usize], &mut starts[follower as usize]);
-                (*waits, *start) = (*waits - 1, end.max(*start));
-                ready.extend((*waits == 0).then_some(Reverse((*start, follower))));
-            }
-        }
-        // A node that never ran waits for another such, so a long enough walk ends on a cycle.
-        let is_stuck = |node: &u32| waits[*node as usize] > 0;
-        let walk = |from| std::iter::successors(from, |&node| self.leaders(node).iter().copied().find(is_stuck));
-        let Some(first) = walk(nodes.clone().find(is_stuck)).nth(nodes.len()) else { return Ok(()) };
-        let rest = walk(Some(first)).skip(1).take_while(|&node| node != first);
-        let mut names: Vec<String> = rest.take(12).map(|node| format!("node {}", self.ids[node as usize])).collect();
-        names.push(if names.len() == 12 { "...".into() } else { format!("node {}", self.ids[first as usize]) });
-        let cause = format!(
-            "its dependencies form a cycle: node {} waits for {}",
-            self.ids[first as usize],
-            names.join(", which waits for ")
-        );
-        Err((cause, "remove one of those dependencies"))
+    fn count_untimed_compute(&mut self) {
+        let is_capture = self.file.writer == Writer::PyTorch;
+        // Many of a capture's host nodes are labels, or take less than the microsecond in which times are written.
+        let is_untimed =
+            |work: &&Work| matches!(**work, Work::Timed { time: Picos(0), on_host } if !(on_host && is_capture));
+        let count = self.file.nodes.iter().filter(is_untimed).count();
+        self.findings.add(Finding::UntimedCompute, count as u64);
     }
-}
-
-/// One node's part of a list.
-fn part<'a, T>(all: &'a [T], ends: &[u32], node: u32) -> &'a [T] {
-    &all[node.checked_sub(1).map_or(0, |before| ends[before as usize]) as usize..ends[node as usize] as usize]
 }

@@ -1,5 +1,6 @@
 //! Chakra's records, of schema 0.0.4. Fields that are not declared here are skipped, and most of a capture is those.
 
+use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
@@ -21,31 +22,69 @@ pub struct Metadata {
 pub struct Node {
     #[prost(uint64, optional, tag = "1")]
     pub id: Option<u64>,
+    #[prost(bytes = "vec", tag = "2")]
+    name: Vec<u8>,
     #[prost(uint64, optional, tag = "3")]
     pub kind: Option<u64>,
     #[prost(uint64, repeated, tag = "4")]
     pub ctrl_deps: Vec<u64>,
     #[prost(uint64, repeated, tag = "5")]
     pub data_deps: Vec<u64>,
+    #[prost(uint64, tag = "6")]
+    pub start_time_micros: u64,
     #[prost(uint64, tag = "7")]
     pub duration_micros: u64,
     #[prost(message, repeated, tag = "10")]
     pub attributes: Vec<Attribute>,
 }
 
-/// A node's text, which only one that defines groups is read for.
+impl Node {
+    pub fn name(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.name)
+    }
+
+    pub fn value(&self, attribute: &str) -> Option<&Value> {
+        find(&self.attributes, attribute)
+    }
+
+    pub fn number(&self, attribute: &str) -> Option<i64> {
+        self.value(attribute)?.number()
+    }
+
+    /// A number that is not negative.
+    pub fn amount(&self, attribute: &str) -> Option<u64> {
+        self.number(attribute)?.try_into().ok()
+    }
+}
+
+/// A node's arguments. They are most of a capture, so they are decoded only for the nodes that need them.
 #[derive(Message)]
 pub struct NodeText {
-    #[prost(bytes = "vec", tag = "2")]
-    pub name: Vec<u8>,
     #[prost(message, optional, tag = "8")]
-    pub inputs: Option<Arguments>,
+    inputs: Option<Arguments>,
+    #[prost(message, optional, tag = "9")]
+    outputs: Option<Arguments>,
 }
 
 #[derive(Message)]
-pub struct Arguments {
+struct Arguments {
     #[prost(bytes = "vec", tag = "1")]
-    pub values: Vec<u8>,
+    values: Vec<u8>,
+}
+
+impl NodeText {
+    /// A record whose arguments are malformed has none.
+    pub fn of(record: &[u8]) -> Self {
+        Self::decode(record).unwrap_or_default()
+    }
+
+    pub fn inputs(&self) -> Cow<'_, str> {
+        self.inputs.as_ref().map(|inputs| String::from_utf8_lossy(&inputs.values)).unwrap_or_default()
+    }
+
+    pub fn outputs(&self) -> Cow<'_, str> {
+        self.outputs.as_ref().map(|outputs| String::from_utf8_lossy(&outputs.values)).unwrap_or_default()
+    }
 }
 
 /// Fields that only older schemas have.

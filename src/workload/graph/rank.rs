@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Task;
+use super::processors::Processors;
 use super::replay::Shared;
 use crate::support::Pool;
 use crate::transaction::{Access, Data, Driver, Habits, Id, Issue, Issued, Op, Operation, Role, Signal, Status};
@@ -30,13 +31,6 @@ struct Open {
     addresses: Range<u64>,
 }
 
-/// The device or the host. Of the nodes that are ready, it runs the one with the lowest ID.
-#[derive(Default)]
-struct Processor {
-    is_busy: bool,
-    ready: BinaryHeap<Reverse<(u64, u32)>>,
-}
-
 pub struct Rank {
     shared: Arc<Shared>,
     id: Id,
@@ -45,9 +39,11 @@ pub struct Rank {
     unfinished: usize,
     ready: VecDeque<u32>,
     running: BinaryHeap<Reverse<(Time, u32)>>,
-    processors: [Processor; 2],
+    processors: Processors,
     /// The host launches one call at a time.
     launched: Time,
+    /// The call that it launched last. All the parts of one call share a launch.
+    last_launched: Option<u32>,
     calls: Pool<Option<Open>>,
     /// By their numbers in the graph; and the last that was written to.
     open: BTreeMap<u32, u32>,
@@ -60,7 +56,7 @@ pub struct Rank {
 
 impl Rank {
     pub(super) fn new(shared: Arc<Shared>, id: Id) -> Self {
-        let leaders = shared.ranks[usize::from(id)].leaders();
+        let leaders = shared.ranks[usize::from(id)].leader_counts(true);
         let (now, operations, timers, step) = (Time::ZERO, VecDeque::new(), BinaryHeap::new(), Step::default());
         let (running, processors, launched, open, latest, ended, has_failed) = Default::default();
         let mut rank = Self {
@@ -83,6 +79,7 @@ impl Rank {
             running,
             processors,
             launched,
+            last_launched: None,
             open,
             latest,
             ended,
@@ -108,10 +105,8 @@ impl Rank {
         while let Some(node) = self.ready.pop_front() {
             self.record.times[node as usize].0 = now;
             match self.task(node) {
-                task @ (Task::Compute(_) | Task::Host(_)) => {
-                    let ids = self.shared.ranks[usize::from(self.id)].origin.as_ref();
-                    let id = ids.map_or(0, |(_, ids)| ids[node as usize]);
-                    self.processors[usize::from(matches!(task, Task::Host(_)))].ready.push(Reverse((id, node)));
+                Task::Compute(_) | Task::Host(_) => {
+                    self.processors.enqueue(&self.shared.ranks[usize::from(self.id)], node);
                 }
                 Task::Delay(time) if time.0 == 0 => self.finish(node),
                 Task::Delay(time) => self.running.push(Reverse((now + time, node))),
@@ -119,28 +114,24 @@ impl Rank {
                     let slot = self.open(number);
                     let Some(open) = &mut self.calls.items[slot as usize] else { continue };
                     open.node = Some(node);
-                    self.launched = self.launched.max(now) + open.call.site().plan.costs.launch;
+                    let whole = self.shared.whole_of(number);
+                    if self.last_launched.replace(whole) != Some(whole) {
+                        self.launched = self.launched.max(now) + open.call.site().plan.costs.launch;
+                    }
                     self.around.timers.push(Reverse((self.launched, slot, Timer::Start)));
                 }
             }
         }
-        for index in 0..self.processors.len() {
-            let Processor { is_busy: is_busy @ false, ready } = &mut self.processors[index] else { continue };
-            let Some(Reverse((_, node))) = ready.pop() else { continue };
-            *is_busy = true;
-            if let Task::Compute(time) | Task::Host(time) = self.task(node) {
-                self.record.times[node as usize].0 = now;
-                self.running.push(Reverse((now + time, node)));
-            }
+        while let Some((node, time)) = self.processors.start_next() {
+            self.record.times[node as usize].0 = now;
+            self.running.push(Reverse((now + time, node)));
         }
     }
 
     fn finish(&mut self, node: u32) {
-        if let task @ (Task::Compute(_) | Task::Host(_)) = self.task(node) {
-            self.processors[usize::from(matches!(task, Task::Host(_)))].is_busy = false;
-        }
+        self.processors.release(self.task(node));
         (self.record.times[node as usize].1, self.ended) = (self.around.now, self.around.now);
-        for follower in self.shared.ranks[usize::from(self.id)].followers(node) {
+        for follower in self.shared.ranks[usize::from(self.id)].followers(node, true) {
             self.leaders[follower as usize] -= 1;
             self.ready.extend((self.leaders[follower as usize] == 0).then_some(follower));
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::rank::{Rank, Record};
+use super::uneven::Whole;
 use super::{Graph, Problem, Program, Report, Task, Tuning, report};
 use crate::support::Invalid;
 use crate::transaction::{Driver, Engine, Groups, Id, Reduction};
@@ -28,6 +29,8 @@ pub(super) struct Shared {
     pub sites: Vec<Option<Site>>,
     /// By rank: the first address of each call that can be written to, in order, with the call.
     pub inbound: Vec<Vec<(u64, u32)>>,
+    /// By call, for the parts of an all-to-all of uneven sizes.
+    pub wholes: BTreeMap<u32, Whole>,
     pub engine: Engine,
     pub wire: bool,
     pub records: Mutex<BTreeMap<Id, Record>>,
@@ -62,7 +65,9 @@ impl Replay {
         key: &'static str,
         warnings: &mut Vec<String>,
     ) -> Result<Self, Invalid> {
-        let order = graph.order().map_err(|(cause, remedy): Problem| Invalid::new(key, cause, remedy))?;
+        let invalid = |(cause, remedy): Problem| Invalid::new(key, cause, remedy);
+        let mut order = graph.order(warnings).map_err(invalid)?;
+        let wholes = graph.split_uneven_calls(&mut order).map_err(invalid)?;
         let reaches = tuning.platform.reaches;
         let arrange = |members: &Arc<[Id]>| {
             let is_linked = members.iter().all(|&from| members.iter().all(|&to| reaches(from, to)));
@@ -114,7 +119,7 @@ impl Replay {
         }
         let in_network = plans.values().any(|(_, plan)| plan.in_network);
         let (engine, wire, records) = (tuning.engine, tuning.platform.wire, Mutex::default());
-        let shared = Arc::new(Shared { ranks: graph.ranks, sites, inbound, engine, wire, records });
+        let shared = Arc::new(Shared { ranks: graph.ranks, sites, inbound, wholes, engine, wire, records });
         let outline = Outline {
             payload: Some(Bytes(payload)),
             user_bytes: Some(user),
@@ -144,6 +149,20 @@ fn check_room(plan: &Plan, wire: bool) -> Result<(), Invalid> {
 }
 
 impl Shared {
+    /// The call that stands for all the parts of a collective. A call that is not a part stands for itself.
+    pub fn whole_of(&self, call: u32) -> u32 {
+        self.wholes.get(&call).map_or(call, |whole| whole.first_part)
+    }
+
+    /// The collective and the size that a call is reported as. Of the parts of a collective, only the first is.
+    pub fn reported_as(&self, call: u32) -> Option<(Collective, u64)> {
+        let plan = &self.sites[call as usize].as_ref()?.plan;
+        match self.wholes.get(&call) {
+            Some(whole) => (whole.first_part == call).then_some((Collective::AllToAll, whole.size)),
+            None => Some((plan.layout.collective, plan.size)),
+        }
+    }
+
     /// The call that one of a rank's addresses belongs to.
     pub fn call_at(&self, rank: Id, address: u64) -> Option<u32> {
         let calls = self.inbound.get(usize::from(rank))?;

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Task;
+use super::dry_run::{CallShape, DryRun};
 use super::rank::Record;
 use super::replay::Shared;
 use crate::transaction::Id;
 use crate::units::{Picos, Time};
-use crate::workload::collective::{Collective, Plan};
+use crate::workload::collective::{Collective, Plan, Site};
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -18,6 +19,8 @@ pub struct Report {
     pub collectives: Vec<CollectiveFigures>,
     /// If there was any compute.
     pub breakdown: Option<Breakdown>,
+    /// If any edges of the graph are guesses, its time without them.
+    pub fully_overlapped: Option<Picos>,
     /// At `wire`, the elements of results that were found right.
     pub checked: u64,
     pub problems: Vec<String>,
@@ -79,6 +82,34 @@ fn covered(spans: &mut [(Time, Time)]) -> f64 {
     spans.iter().fold((Picos(0), Time::ZERO), add).0.as_nanos()
 }
 
+/// What the calls that are reported together have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CallKind {
+    collective: Collective,
+    ranks: u32,
+    size_bytes: u64,
+    algorithm: &'static str,
+}
+
+/// When the graph would end without its guessed edges, if it has any. Each call takes as long as `lengths` says that
+/// it took in the run.
+fn time_without_guesses(shared: &Shared, lengths: &[Picos]) -> Option<Time> {
+    if shared.ranks.iter().all(|program| program.guessed_edges.is_empty()) {
+        return None;
+    }
+    let mut shapes = vec![CallShape::default(); shared.sites.len()];
+    for (call, site) in (0..).zip(&shared.sites) {
+        if let Some(Site { plan, members, .. }) = site {
+            shapes[call as usize] = CallShape {
+                members: members.len() as u16,
+                is_send: plan.layout.collective == Collective::Send,
+                time: lengths[shared.whole_of(call) as usize],
+            };
+        }
+    }
+    Some(DryRun::new(&shared.ranks, &shapes, false).run(|_, _| {}))
+}
+
 pub(super) fn of(shared: &Shared, records: &BTreeMap<Id, Record>, has_compute: bool) -> Report {
     let nodes =
         |rank: Id| shared.ranks[usize::from(rank)].tasks.iter().copied().zip(records[&rank].times.iter().copied());
@@ -89,7 +120,8 @@ pub(super) fn of(shared: &Shared, records: &BTreeMap<Id, Record>, has_compute: b
     for (task, (start, end)) in records.keys().flat_map(|&rank| nodes(rank)) {
         last = last.max(end);
         if let Task::Call(call, _) = task {
-            starts[call as usize] = starts[call as usize].max(start);
+            let latest = &mut starts[shared.whole_of(call) as usize];
+            *latest = start.max(*latest);
         }
     }
     // A member waits until the last has come, unless it sends without waiting for that.
@@ -104,6 +136,7 @@ pub(super) fn of(shared: &Shared, records: &BTreeMap<Id, Record>, has_compute: b
         for (task, span) in nodes(rank) {
             match task {
                 Task::Call(call, member) => {
+                    let call = shared.whole_of(call);
                     let (start, end) = busy_in(call, member, span);
                     lengths[call as usize] = lengths[call as usize].max(end - start);
                     communication.push((start, end));
@@ -121,13 +154,14 @@ pub(super) fn of(shared: &Shared, records: &BTreeMap<Id, Record>, has_compute: b
     }
 
     let mut times = BTreeMap::new();
-    for (site, length) in shared.sites.iter().zip(lengths).filter_map(|(site, length)| Some((site.as_ref()?, length))) {
-        let key = (site.plan.layout.collective, site.plan.layout.members, site.plan.size, site.plan.algorithm);
-        times.entry(key).or_insert_with(|| (&site.plan, Vec::new())).1.push(length.as_nanos());
+    for ((call, site), length) in (0..).zip(&shared.sites).zip(&lengths) {
+        if let (Some(Site { plan, .. }), Some((collective, size))) = (site, shared.reported_as(call)) {
+            let kind = CallKind { collective, ranks: plan.layout.members, size_bytes: size, algorithm: plan.algorithm };
+            times.entry(kind).or_insert_with(|| (plan, Vec::new())).1.push(length.as_nanos());
+        }
     }
-    let figures = |(plan, times): (&Arc<Plan>, Vec<f64>)| {
-        let (collective, ranks, size_bytes, algorithm) =
-            (plan.layout.collective, plan.layout.members, plan.size, plan.algorithm);
+    let figures = |(kind, (plan, times)): (CallKind, (&Arc<Plan>, Vec<f64>))| {
+        let CallKind { collective, ranks, size_bytes, algorithm } = kind;
         let mean = times.iter().sum::<f64>() / times.len() as f64;
         let algbw_gbytes_per_s = if mean > 0.0 { size_bytes as f64 / mean } else { 0.0 };
         let [min, max] = [f64::min, f64::max].map(|extreme| times.iter().copied().fold(times[0], extreme));
@@ -150,10 +184,7 @@ pub(super) fn of(shared: &Shared, records: &BTreeMap<Id, Record>, has_compute: b
             .map(|(node, element)| format!("rank {rank}, node {node}: element {element} of the result is wrong"))
     };
     let activity = |rank, (task, span)| match task {
-        Task::Call(call, _) => {
-            let plan = &shared.sites[call as usize].as_ref()?.plan;
-            Some(Activity { rank, call: Some((plan.layout.collective, plan.size)), span })
-        }
+        Task::Call(call, _) => Some(Activity { rank, call: Some(shared.reported_as(call)?), span }),
         Task::Compute(_) | Task::Host(_) => Some(Activity { rank, call: None, span }),
         Task::Delay(_) => None,
     };
@@ -161,8 +192,9 @@ pub(super) fn of(shared: &Shared, records: &BTreeMap<Id, Record>, has_compute: b
     Report {
         activities: activities().take(MOST_ACTIVITIES).collect(),
         all_activities: activities().count(),
-        collectives: times.into_values().map(figures).collect(),
+        collectives: times.into_iter().map(figures).collect(),
         breakdown: has_compute.then_some(breakdown),
+        fully_overlapped: time_without_guesses(shared, &lengths).map(|time| time.min(last).since_start()),
         checked: records.values().map(|record| record.checked).sum(),
         problems: records.iter().filter_map(wrong).take(8).collect(),
     }
