@@ -122,26 +122,29 @@ fn real_captures_feel_the_fabric() {
         let settings = format!("fidelity=flow link.rate={rate}");
         run_file(&data("workloads/chakra").join(name), &settings).unwrap()
     };
-    let gain = |name| {
-        let [slow, fast] = ["100G", "800G"].map(|rate| run(name, rate));
-        assert!(slow["fully_overlapped_ns"].is_null(), "{name} records all its waits");
-        let volume_time = |result: &Value| at(result, "completion_ns") - at(result, "breakdown_ns.compute");
-        volume_time(&slow) - volume_time(&fast)
+    let runs = |name| ["100G", "800G"].map(|rate| run(name, rate));
+    // A port carries 12.5 B/ns at 100G and 100 B/ns at 800G, of which the protocol takes a part.
+    let assert_exposed = |[slow, fast]: &[Value; 2], bytes: f64| {
+        let saved = at(slow, "completion_ns") - at(fast, "completion_ns");
+        let ratio = saved / (bytes / 12.5 - bytes / 100.0);
+        assert!((1.0..2.0).contains(&ratio), "{ratio}");
     };
-    // A port carries 12.5 B/ns at 100G and 100 B/ns at 800G.
-    let saved = |bytes: f64| bytes / 12.5 - bytes / 100.0;
     // Two all-reduces of 4 GiB run on the stream that computes.
-    assert!(gain("pytorch-allreduce-2") > saved(2.0 * 4_294_967_296.0));
-    // DDP hides all its buckets behind the backward pass but the last, which has 9,724,160 B.
-    let ddp = gain("pytorch-ddp-rank0");
-    assert!(ddp > 0.5 * saved(9_724_160.0) && ddp < 2.5 * saved(9_724_160.0), "{ddp}");
+    assert_exposed(&runs("pytorch-allreduce-2"), 2.0 * 4_294_967_296.0);
+    // DDP hides all its buckets behind the backward pass but the last.
+    let ddp = runs("pytorch-ddp-rank0");
+    assert_exposed(&ddp, 9_724_160.0);
+    assert!(at(&ddp[0], "fully_overlapped_ns") < at(&ddp[0], "completion_ns"));
 }
 
 #[test]
 #[ignore = "needs the samples"]
 fn the_stage_sample_of_llama_counts_multiply_adds() {
     let result = run_file(&data("workloads/chakra/stage-llama3-8b-8"), "fidelity=flow").unwrap();
-    assert_near(at(&result, "completion_ns"), 419e6, 0.03);
+    // Each rank's matrix products have 42.74e12 multiply-adds, and its other operators move memory for 5.6 ms.
+    assert_near(at(&result, "breakdown_ns.compute"), 2.0 * 42.74e12 / 700e3 + 5.6e6, 0.002);
+    // Another program gave this for the two stages, with collectives in turn on a port that they share equally.
+    assert_near(at(&result, "completion_ns"), 409e6, 0.02);
     assert_eq!(result["warnings"].to_string(), "[]");
 }
 

@@ -16,6 +16,7 @@ pub enum Finding {
     Priority,
     // These are routine, and are notes.
     RestoredWait,
+    SharedWait,
     HostWait,
     UnprofiledCall,
     SizeFromTensors,
@@ -102,6 +103,11 @@ impl Findings {
             Finding::RestoredWait => format!(
                 "the waits for {} come from the capture's streams, tensors and wait records",
                 counted(count, "communication kernel")
+            ),
+            Finding::SharedWait => format!(
+                "the wait for {} is taken to come with that for an earlier one; the time \"if fully overlapped\" \
+                 has it only where the result is used",
+                counted(count, "all-reduce")
             ),
             Finding::HostWait => format!(
                 "the host waits for {} of the device's memory, in place of the time that was recorded for that",

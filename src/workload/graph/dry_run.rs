@@ -1,7 +1,8 @@
 //! Runs a graph without a fabric: each call takes a time that is given beforehand.
 //!
-//! With calls that take no time, a dry run finds an order in which every rank can start them, or the deadlock that
-//! prevents it. With the times that a real run measured, it finds how long the graph takes without its guessed edges.
+//! With calls that take next to no time, a dry run finds an order in which every rank can start them, or the deadlock
+//! that prevents it. With the times that a real run measured, it finds how long the graph takes without its guessed
+//! edges.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};

@@ -50,8 +50,9 @@ impl Graph {
     /// Makes the collectives of each group run in turn, and returns the calls that move anything, in an order in which
     /// they can start. No rank's graph may have a cycle.
     ///
-    /// The order is that of a dry run in which communication takes no time. All ranks follow that one order, so taking
-    /// turns cannot deadlock them, even where their files list collectives in an order in which they cannot start.
+    /// The order is that of a dry run in which each call takes 1 ps, so that a processor turns to other work meanwhile
+    /// as it will in the run. All ranks follow that one order, so taking turns cannot deadlock them, even where their
+    /// files list collectives in an order in which they cannot start.
     pub(super) fn order(&mut self, warnings: &mut Vec<String>) -> Result<Vec<u32>, Problem> {
         self.check_matches()?;
         self.check_length()?;
@@ -62,7 +63,7 @@ impl Graph {
         let mut shapes = Vec::new();
         for spec in &self.calls {
             let members = self.members(spec.group).len() as u16;
-            shapes.push(CallShape { members, is_send: spec.collective == Collective::Send, time: Picos(0) });
+            shapes.push(CallShape { members, is_send: spec.collective == Collective::Send, time: Picos(1) });
         }
 
         let mut order = Vec::new();

@@ -124,18 +124,17 @@ fn where_nothing_shows_a_wait_a_collective_blocks_and_the_overlapped_time_is_giv
     for inputs in [String::new(), tensor(1)] {
         let mut capture = Capture::default();
         for _ in 0..4 {
-            capture.gemm(1000, "", "").all_reduce(4 << 20, &inputs);
+            capture.gemm(1000, "", "").all_reduce(64 << 10, &inputs);
         }
         let ranks = vec![capture.bytes(); 4];
-        let [slow, fast] =
-            ["100G", "800G"].map(|rate| sound("nothing-waits", &ranks, &format!("link.rate={rate} fidelity=flow")));
+        let [slow, fast] = ["100G", "800G"].map(|rate| sound("nothing-waits", &ranks, &format!("link.rate={rate}")));
         for result in [&slow, &fast] {
             let all_reduce = at(result, "collectives.0.time_ns.mean");
-            assert_near(at(result, "completion_ns"), 4.0 * (1e6 + all_reduce), 0.002);
-            assert_near(at(result, "fully_overlapped_ns"), 4e6, 0.002);
+            assert_near(at(result, "completion_ns"), 4.0 * (1e6 + all_reduce), 0.0002);
+            assert_near(at(result, "fully_overlapped_ns"), 4e6, 0.0002);
             assert_says(&result["warnings"], "does not show what waits for 16 communication kernels");
         }
-        assert!(at(&slow, "completion_ns") > at(&fast, "completion_ns") + 1e6);
+        assert!(at(&slow, "completion_ns") > at(&fast, "completion_ns") + 4.0 * 65_536.0 * (1.0 / 12.5 - 1.0 / 100.0));
     }
 }
 
@@ -147,6 +146,25 @@ fn a_kernel_waits_for_the_collective_whose_tensor_it_uses() {
     capture.gemm(1000, "", first_half).all_reduce(64, first_half);
     capture.gemm(300, second_half, &tensor(2)).gemm(200, first_half, &tensor(3));
     assert_known_micros(&capture.run("tensors"), 1000 + 1000 + 200);
+}
+
+#[test]
+fn gradient_buckets_give_the_times_of_waiting_for_all_at_once_and_for_each() {
+    let mut capture = Capture::default();
+    for bucket in [1, 2].map(tensor) {
+        capture.gemm(2000, "", &bucket).all_reduce(64, &bucket);
+    }
+    capture.gemm(600, &tensor(1), &tensor(3));
+    let mut pipelined = capture.clone();
+
+    let result = capture.gemm(100, &tensor(2), &tensor(4)).run("buckets");
+    assert_near(at(&result, "completion_ns"), (4000.0 + 1000.0 + 600.0 + 100.0) * 1e3, 0.005);
+    assert_near(at(&result, "fully_overlapped_ns"), (4000.0 + 1000.0 + 100.0) * 1e3, 0.005);
+    assert_says(&result["trace_notes"], "the wait for 2 all-reduces");
+
+    // A program that makes another call between the two uses is overlapping them on purpose.
+    pipelined.all_reduce(64, &tensor(3)).gemm(100, &format!("{}, {}", tensor(2), tensor(3)), &tensor(4));
+    assert_known_micros(&pipelined.run("pipelined"), 4000 + 1000 + 1000 + 100);
 }
 
 #[test]

@@ -69,8 +69,17 @@ struct Communication {
     is_caller_known: bool,
     /// The launches that the calling stream held at the time.
     ahead: Vec<usize>,
-    /// Whether the capture shows what waits for it.
-    is_awaited: bool,
+    evidence: Evidence,
+}
+
+/// What the capture shows of the wait for a kernel that communicates.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Evidence {
+    None,
+    /// The launch that first uses its result. The wait came no later than that.
+    FirstUse(usize),
+    /// The place of the wait itself.
+    Recorded,
 }
 
 struct Restorer<'a> {
@@ -118,6 +127,7 @@ pub(super) fn restore(capture: &Capture, order: &[u32], calls: &Calls, file: &mu
             _ => {}
         }
     }
+    restorer.join_gradient_waits(findings);
     restorer.finish(findings);
 }
 
@@ -161,9 +171,12 @@ impl<'a> Restorer<'a> {
         self.file.waits.push(Wait { leader, follower, is_guess });
     }
 
-    fn mark_awaited(&mut self, launch: usize) {
-        if let Some(communication) = self.communications.get_mut(&launch) {
-            communication.is_awaited = true;
+    /// A recorded wait replaces any other evidence, and a use counts only if it is the first.
+    fn add_evidence(&mut self, launch: usize, evidence: Evidence) {
+        if let Some(communication) = self.communications.get_mut(&launch)
+            && (evidence == Evidence::Recorded || communication.evidence == Evidence::None)
+        {
+            communication.evidence = evidence;
         }
     }
 
@@ -176,7 +189,7 @@ impl<'a> Restorer<'a> {
             if self.file.nodes[*leader as usize].communicates()
                 && let Some(communication) = self.communications.get_mut(&self.launch_of[leader])
             {
-                communication.is_awaited = true;
+                communication.evidence = Evidence::Recorded;
             }
         }
     }
@@ -201,7 +214,7 @@ impl<'a> Restorer<'a> {
         for own in &uses {
             leaders.extend(self.conflicts(own, stream));
             for writer in self.take_unread(own.tensor, communicates.then_some(stream)) {
-                self.mark_awaited(writer);
+                self.add_evidence(writer, Evidence::FirstUse(launch));
                 leaders.insert(writer);
             }
         }
@@ -227,7 +240,7 @@ impl<'a> Restorer<'a> {
             caller,
             is_caller_known: producer.is_some(),
             ahead: frontier.cloned().unwrap_or_default(),
-            is_awaited: is_on_main_stream,
+            evidence: if is_on_main_stream { Evidence::Recorded } else { Evidence::None },
         };
         self.communications.insert(launch, communication);
     }
@@ -291,9 +304,49 @@ impl<'a> Restorer<'a> {
         if self.is_sharded && is_shard_traffic && !kernel.outputs.is_empty() {
             return;
         }
-        self.mark_awaited(launch);
+        self.add_evidence(launch, Evidence::Recorded);
         if let Some(caller) = self.communications[&launch].caller {
             self.frontiers.entry(caller).or_default().push(launch);
+        }
+    }
+
+    /// A backward pass starts an all-reduce for each bucket of gradients, and uses none until it has started them all.
+    /// The program may then wait for all at once or for each at its use, and tensors do not show which. The first is
+    /// taken, as a guess, so that the run gives both times.
+    fn join_gradient_waits(&mut self, findings: &mut Findings) {
+        let mut guesses = Vec::new();
+        // By stream, the first use of the earliest of its latest run of all-reduces.
+        let mut shared_waits = BTreeMap::<Stream, usize>::new();
+        for (&launch, communication) in &self.communications {
+            let Launch { node, stream, .. } = self.launches[launch];
+            let work = self.file.nodes[node as usize];
+            let (Evidence::FirstUse(first_use), Work::Collective { collective: Collective::AllReduce, .. }) =
+                (communication.evidence, work)
+            else {
+                continue;
+            };
+            let can_share = |&wait: &usize| {
+                (launch..first_use).contains(&wait)
+                    && self.launches[wait].stream == self.launches[first_use].stream
+                    && self.communications.range(wait..first_use).next().is_none()
+                    && !self.ran_beside(launch, wait)
+            };
+            match shared_waits.get(&stream).copied().filter(can_share) {
+                Some(wait) => guesses.push((launch, wait)),
+                None => _ = shared_waits.insert(stream, first_use),
+            }
+        }
+        findings.add(Finding::SharedWait, guesses.len() as u64);
+        for (leader, follower) in guesses {
+            self.add_wait(leader, follower, true);
+        }
+    }
+
+    /// Whether the capture shows that `later` started before `launch` ended. Times are whole microseconds.
+    fn ran_beside(&self, launch: usize, later: usize) -> bool {
+        match (self.launches[launch].kernel.span, self.launches[later].kernel.span) {
+            (Some(own), Some(other)) => other.start.saturating_add(1) < own.end,
+            _ => false,
         }
     }
 
@@ -303,7 +356,8 @@ impl<'a> Restorer<'a> {
         let compute: Vec<usize> =
             (0..self.launches.len()).filter(|&own| is_main_compute(&self.launches[own])).collect();
         for (launch, communication) in std::mem::take(&mut self.communications) {
-            let Communication { is_caller_known, is_awaited, ahead, .. } = communication;
+            let Communication { is_caller_known, evidence, ahead, .. } = communication;
+            let is_awaited = evidence != Evidence::None;
             let is_leader_guess = !is_caller_known && !is_awaited;
             let leaders = self.leaders_of(launch, ahead, &compute);
             let followers = if is_awaited { Vec::new() } else { self.guess_followers(launch, &compute) };
@@ -345,11 +399,8 @@ impl<'a> Restorer<'a> {
     /// The kernels that a call would block if it were waited for at once: the next on the main stream, and the next
     /// call. A kernel that the capture shows running beside it is passed over.
     fn guess_followers(&self, launch: usize, compute: &[usize]) -> Vec<usize> {
-        let Launch { kernel, stream, .. } = self.launches[launch];
-        let ran_beside = |other: &usize| match (kernel.span, self.launches[*other].kernel.span) {
-            (Some(own), Some(other)) => other.start.saturating_add(1) < own.end,
-            _ => false,
-        };
+        let stream = self.launches[launch].stream;
+        let ran_beside = |other: &usize| self.ran_beside(launch, *other);
         let later = &compute[compute.partition_point(|&other| other < launch)..];
         let next_compute = later.get(later.partition_point(ran_beside)).copied();
         let mut between = launch + 1..next_compute.unwrap_or(self.launches.len());
