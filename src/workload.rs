@@ -80,6 +80,8 @@ pub struct Outline {
     pub groups: Option<Arc<dyn Groups>>,
     /// What its file holds.
     pub reading: Option<Reading>,
+    /// How its reader took what the file leaves open, where that is routine and so needs no warning.
+    pub notes: Vec<String>,
     /// Set if its operations arrive at a rate, whether or not the fabric keeps up.
     pub offer: Option<Offer>,
     /// Set if a roofline gives its compute: the share of that time which memory bandwidth limits.

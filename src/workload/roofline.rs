@@ -31,10 +31,6 @@ impl Roofline {
         let memory = bytes * 8e12 / self.memory.0 as f64;
         Kernel { time: Picos(arithmetic.max(memory) as u64), is_memory_bound: memory > arithmetic }
     }
-
-    pub fn time(&self, operations: f64, bytes: f64) -> Picos {
-        self.kernel(operations, bytes).time
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
