@@ -17,7 +17,7 @@ fn a_path_that_cannot_be_written_is_refused_before_a_run_that_would_take_hours()
         (&["run", "--timeline", folder], "names a folder"),
         (&["run", "--telemetry", below_a_file], "cannot write"),
         (&["run", "--telemetry", "ports.xlsx"], "end its name with .csv or .json"),
-        (&["run", file, "--report", file], "named twice"),
+        (&["run", file, "--report", file], "would replace"),
         (&["compare", "--report", "same.json", "--telemetry", "./same.json"], "named twice"),
         (&["compare", "--sensitivity", "--report", below_a_file], "cannot write"),
         (&["scorecard", "--report", below_a_file], "cannot write"),
