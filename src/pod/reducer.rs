@@ -9,6 +9,7 @@
 //! ```
 
 mod jobs;
+mod round_robin;
 
 pub use jobs::Errand;
 use jobs::Jobs;

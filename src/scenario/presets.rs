@@ -25,7 +25,7 @@ static PRESETS: &[Preset] = bundle! {
         "dgx-1-p100", "dgx-1-v100", "dgx-2", "dgx-a100", "dgx-h100", "dgx-h200", "dgx-b200", "gb200-nvl72",
         "ualink-1024", "ualink-128g-8", "sue-64", "eth-x-64", "ethlink-64";
     "ethernet.switch" in "switches/": "tomahawk-5", "tomahawk-ultra";
-    "software.profile" in "software/": "nccl-a100", "nccl-h100", "nccl-b200", "none";
+    "software.profile" in "software/": "nccl-a100", "nccl-h100", "nccl-b200", "nccl-gb200", "none";
 };
 
 /// The systems, switch chips and software profiles that are built in.

@@ -1,7 +1,9 @@
 //! Collectives: what each means, the schedules that carry them out, and one member's part in one.
 
 mod call;
+mod costs;
 mod direct;
+mod nccl;
 mod plan;
 mod planner;
 mod proof;

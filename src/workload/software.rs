@@ -13,6 +13,10 @@ use crate::units::{BitRate, Bytes, Picos};
 pub struct Software {
     /// A built-in set of these keys, or a file of them.
     pub profile: Option<String>,
+    /// Whose rules choose the algorithm, the framing, the channels and the chunks.
+    pub library: Option<Library>,
+    /// The generation of GPU whose constants NCCL's rules use.
+    pub architecture: Option<Architecture>,
     /// Those that `auto` chooses among.
     pub algorithms: Option<Vec<Algorithm>>,
     pub framing: Option<Framing>,
@@ -34,6 +38,41 @@ pub struct Software {
     pub peer_rate: Option<BitRate>,
     /// For each peer that a step hears from, after the first.
     pub peer_step: Option<Picos>,
+    /// What NCCL adds to `launch` for sends and receives.
+    pub send_launch: Option<Picos>,
+    /// The rate of NCCL's sends with LL.
+    pub send_ll_rate: Option<BitRate>,
+    /// The rate at which NCCL copies received data into the user's buffer.
+    pub copy_rate: Option<BitRate>,
+    /// A rank's send to itself holds up NCCL's other sends by its size at this rate.
+    pub self_send_rate: Option<BitRate>,
+    /// NCCL's load-reduces take longer by the bytes that they read from all the members, at this rate.
+    pub fan_in_rate: Option<BitRate>,
+}
+
+/// The library whose rules plan each collective.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub enum Library {
+    /// Takes whatever is fastest by an estimate of the pod and of these costs.
+    #[default]
+    #[serde(rename = "generic")]
+    Generic,
+    #[serde(rename = "nccl-2.27")]
+    Nccl227,
+    #[serde(rename = "nccl-2.29")]
+    Nccl229,
+}
+
+/// A generation of NVIDIA's GPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum Architecture {
+    Ampere,
+    #[default]
+    Hopper,
+    Blackwell,
 }
 
 /// How a receiver learns that data has come. These are NCCL's protocols.
@@ -68,7 +107,7 @@ impl Framing {
     }
 
     /// NCCL uses fewer channels until each has about this much: 8 B for each thread, or 64 B with Simple.
-    pub fn least_for_a_channel(self) -> u64 {
+    pub fn min_channel_bytes(self) -> u64 {
         match self {
             Self::Ll => 512 * 8,
             Self::Ll128 => 640 * 8,
@@ -92,7 +131,14 @@ impl Software {
             let remedy = "list some of \"ring\", \"tree\", \"direct\", \"one-shot\", \"two-shot\" and \"in-network\"";
             return Err(Invalid::new("software.algorithms", "the list is empty or has \"auto\"", remedy));
         }
-        self.framing.get_or_insert(Framing::Simple);
+        if self.is_nccl() {
+            self.architecture.get_or_insert_default();
+            self.algorithms.get_or_insert_with(|| vec![Algorithm::Ring, Algorithm::InNetwork]);
+            self.framing.get_or_insert(Framing::Auto);
+        } else {
+            self.framing.get_or_insert(Framing::Simple);
+            self.drop_nccl_keys();
+        }
         for (key, time) in self.times() {
             time.map(|time| Invalid::unless_within(key, time, Picos(0)..=Picos::from_micros(1_000_000))).transpose()?;
         }
@@ -101,6 +147,29 @@ impl Software {
                 .transpose()?;
         }
         Ok(())
+    }
+
+    pub fn is_nccl(&self) -> bool {
+        self.library.is_some_and(|library| library != Library::Generic)
+    }
+
+    /// Unsets the keys that only NCCL's kernels use, so that a run reports them as ignored.
+    fn drop_nccl_keys(&mut self) {
+        self.architecture = None;
+        self.send_launch = None;
+        self.send_ll_rate = None;
+        self.copy_rate = None;
+        self.self_send_rate = None;
+        self.fan_in_rate = None;
+    }
+
+    /// The time of a step and the rate of a channel with a framing.
+    pub fn step_and_rate(&self, framing: Framing) -> (Option<Picos>, Option<BitRate>) {
+        match framing {
+            Framing::Ll => (self.ll_step, self.ll_rate),
+            Framing::Ll128 => (self.ll128_step, self.ll128_rate),
+            Framing::Simple | Framing::Auto => (self.simple_step, self.simple_rate),
+        }
     }
 
     /// Whether its times add up to more than this, or it limits a rate.
@@ -112,12 +181,12 @@ impl Software {
 
     /// Whether some framing, or in-network compute, has a cost of its own.
     pub fn charges_steps(&self) -> bool {
-        let mut own = Self { launch: None, peer_step: None, ..self.clone() };
+        let mut own = Self { launch: None, send_launch: None, peer_step: None, ..self.clone() };
         own.times().iter().any(|(_, time)| **time > Some(Picos(0)))
             || own.rates().iter().any(|(_, rate)| rate.is_some())
     }
 
-    pub fn times(&mut self) -> [(&'static str, &mut Option<Picos>); 6] {
+    pub fn times(&mut self) -> [(&'static str, &mut Option<Picos>); 7] {
         [
             ("software.launch", &mut self.launch),
             ("software.ll_step", &mut self.ll_step),
@@ -125,10 +194,11 @@ impl Software {
             ("software.simple_step", &mut self.simple_step),
             ("software.in_network_step", &mut self.in_network_step),
             ("software.peer_step", &mut self.peer_step),
+            ("software.send_launch", &mut self.send_launch),
         ]
     }
 
-    pub fn rates(&mut self) -> [(&'static str, &mut Option<BitRate>); 6] {
+    pub fn rates(&mut self) -> [(&'static str, &mut Option<BitRate>); 10] {
         [
             ("software.ll_rate", &mut self.ll_rate),
             ("software.ll128_rate", &mut self.ll128_rate),
@@ -136,6 +206,10 @@ impl Software {
             ("software.in_network_rate", &mut self.in_network_rate),
             ("software.send_rate", &mut self.send_rate),
             ("software.peer_rate", &mut self.peer_rate),
+            ("software.send_ll_rate", &mut self.send_ll_rate),
+            ("software.copy_rate", &mut self.copy_rate),
+            ("software.self_send_rate", &mut self.self_send_rate),
+            ("software.fan_in_rate", &mut self.fan_in_rate),
         ]
     }
 }

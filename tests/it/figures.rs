@@ -256,11 +256,15 @@ fn the_profiles_match_nccl_tests_on_series_that_they_were_not_fitted_to() {
         [("**All**", &all, 630), ("**Held out of the fit**", &held, 197), ("Three logs, as printed", &logs, 62)]
     {
         let (count, bands) = by_band(own.iter());
-        assert!(
-            count == points
-                && bands.iter().zip([0.15, 0.10, 0.05]).all(|(band, most)| band.is_none_or(|own| own.0 <= most))
-        );
+        assert_eq!(count, points, "{name}");
+        for (band, max_median) in bands.iter().zip([0.075, 0.06, 0.035]) {
+            assert!(band.is_none_or(|(median, _)| median <= max_median), "{name}: {bands:?}");
+        }
         groups.push((name, (count, bands)));
+    }
+    for series in all.iter().chain(&logs) {
+        let (_, bands) = by_band([series].into_iter());
+        assert!(bands.iter().flatten().all(|&(median, _)| median <= 0.25), "{series}");
     }
     for field in ["system", "collective"] {
         let names = std::collections::BTreeSet::from_iter(all.iter().map(|own| own[field].as_str().unwrap()));
@@ -276,6 +280,26 @@ fn the_profiles_match_nccl_tests_on_series_that_they_were_not_fitted_to() {
         );
     }
     publish("collectives", "Median error (the worst) | Points | Up to 1 MiB | 2 to 64 MiB | From 128 MiB", &rows);
+}
+
+/// If the rows that are held out had shaped a profile, a fit without them would move its times.
+#[test]
+#[ignore = "needs the measurements"]
+fn a_fit_without_the_rows_that_are_held_out_leaves_the_profiles_as_they_are() {
+    let measured = std::fs::read_to_string(data("nccl-measured.csv")).unwrap();
+    let rows = Vec::from_iter(measured.lines().filter(|row| !is_held_out(row)));
+    let files = [scratch_file("fitted.csv", rows.join("\n"))];
+    let times = |validation: flitwise::Validation| {
+        let series = validation.to_json()["series"].as_array().unwrap().clone();
+        let points = series.iter().flat_map(|own| own["points"].as_array().unwrap());
+        Vec::from_iter(points.map(|point| at(point, "simulated_us")))
+    };
+    for systems in [&["A100"][..], &["H100"], &["B200", "GB200"]] {
+        let before = times(flitwise::validate(&files, systems, &Default::default(), &Default::default()).unwrap());
+        let after = times(flitwise::fit(&files, systems, &Default::default(), &Default::default()).unwrap());
+        let mut changes = Vec::from_iter(before.iter().zip(after).map(|(before, after)| after / before - 1.0));
+        assert!(median(&mut changes) < 0.005, "{systems:?}: {changes:?}");
+    }
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod limits;
 mod litmus;
 mod management;
 mod memory;
+mod nccl;
 mod nvlink;
 mod partner;
 mod physical;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use super::round_robin::RoundRobin;
 use crate::engine::Address;
 use crate::pod::{Placement, Plan, Wiring, checker, wiring};
 use crate::protocol::Counters;
@@ -50,8 +51,9 @@ pub struct Jobs {
     held: VecDeque<Request>,
     /// The members that have had posted writes, and nothing since that they must answer.
     unconfirmed: BTreeSet<Id>,
-    /// What other reducers want of this one's accelerator: waiting for a tag, and sent.
-    asked: [VecDeque<(Part, Access, Data)>; 2],
+    /// What other reducers want of this one's accelerator: waiting for a tag, and sent. The requesters take
+    /// turns, so the order in which members get their sums does not depend on how their requests were packed.
+    asked: [RoundRobin<(Part, Access, Data)>; 2],
     sent: Pool<Part>,
     tags: usize,
     turn: usize,
@@ -140,7 +142,7 @@ impl Jobs {
 
     pub fn on_errand(&mut self, errand: Errand) {
         match errand {
-            Errand::Ask(part, access, data) => self.asked[part.queue].push_back((part, access, data)),
+            Errand::Ask(part, access, data) => self.asked[part.queue].push(part.owner, (part, access, data)),
             Errand::Answer(Part { queue, job, place, .. }, status, data) => {
                 let (first, jobs) = &mut self.open[queue];
                 let job = &mut jobs[(job - *first) as usize];
@@ -159,7 +161,7 @@ impl Jobs {
         let can_go = |&queue: &usize| self.asked[queue].front().is_some_and(|(_, access, _)| has_tag || access.posted);
         let queue = [self.turn, 1 - self.turn].into_iter().find(can_go)?;
         self.turn = 1 - queue;
-        let (part, access, data) = self.asked[queue].pop_front()?;
+        let (part, access, data) = self.asked[queue].pop()?;
         let tag = if access.posted { 0 } else { self.sent.insert(part) as u16 };
         Some((Access { tag, ..access }, data))
     }

@@ -1,16 +1,25 @@
 //! Fits the costs of software to measured times.
 //!
-//! A library switches protocol at some sizes, so the error has steps in it and no gradient. The search tries seeded
-//! random changes to a few costs at a time, and keeps those that help.
+//! The loss is the weighted sum of the absolute errors in the logarithm of time. Damped Gauss-Newton steps lower it,
+//! with weights that are renewed at each step. A cost that limits nothing has no gradient, and a library that chooses
+//! by its costs makes the loss jump, so a few large changes of each cost are tried between rounds of steps.
 
 use super::{Trial, band_of};
 use crate::scenario::{Error, Place};
 use crate::study::experiment::Experiment;
-use crate::support::Rng;
 use crate::units::{BitRate, Picos};
 use crate::workload::Software;
 
-const TRIES: u32 = 1500;
+const ROUNDS: u32 = 3;
+const MAX_STEPS_IN_A_ROUND: u32 = 12;
+/// The large changes that are tried between rounds, as logarithms of factors.
+const JUMPS: [f64; 4] = [-0.7, 0.7, -0.25, 0.25];
+/// The change in the logarithm of a cost by which its gradient is measured.
+const PROBE: f64 = 0.03;
+/// A step tries these dampings in turn, until one lowers the loss.
+const DAMPINGS: [f64; 4] = [0.001, 0.03, 1.0, 30.0];
+/// A round ends with a step that lowers the loss by less than this share.
+const MIN_GAIN: f64 = 0.001;
 /// What an error counts for in each band: small sizes are measured less surely.
 const WEIGHTS: [f64; 3] = [1.0, 1.5, 3.0];
 /// Errors below this count as their squares, and those above only as themselves, so that a stray point decides little.
@@ -18,22 +27,34 @@ const NOISE: f64 = 0.02;
 /// The price of moving a cost by a factor of e. It holds in place those that no measurement bears on.
 const INERTIA: f64 = 0.002;
 
-/// `factors` are logarithms, for the times and then the rates. Costs that are unset stay so.
+/// A series with fewer sizes than this in a band has less say than the others, so that a lone point decides little.
+const MIN_FULL_PART: usize = 3;
+
+/// Replaces each cost that is set by what `change` makes of it: the times in picoseconds, and then the rates in bytes
+/// a second.
+fn map_costs(software: &Software, mut change: impl FnMut(u64) -> u64) -> Software {
+    let mut software = software.clone();
+    for time in software.times().into_iter().filter_map(|(_, time)| time.as_mut()) {
+        *time = Picos(change(time.0).clamp(1_000, 1_000_000_000_000));
+    }
+    for rate in software.rates().into_iter().filter_map(|(_, rate)| rate.as_mut()) {
+        *rate = BitRate(8 * change(rate.0 / 8).clamp(1_000_000, 100_000_000_000_000));
+    }
+    software
+}
+
+/// Multiplies each cost that is set by a factor, whose logarithm is in `factors`.
 fn scaled(start: &Software, factors: &[f64]) -> Software {
-    let (mut software, mut factors) = (start.clone(), factors.iter().map(|&factor| libm::exp(factor)));
-    // To three digits, which is what the file will say.
-    let mut scale = |value: u64, range: (f64, f64)| {
-        let value = (value as f64 * factors.next().unwrap_or(1.0)).clamp(range.0, range.1) as u64;
-        let unit = 10u64.pow(value.ilog10().saturating_sub(2));
-        (value + unit / 2) / unit * unit
-    };
-    software.times().into_iter().flat_map(|(_, time)| time).for_each(|time| *time = Picos(scale(time.0, (1e3, 1e12))));
-    software
-        .rates()
-        .into_iter()
-        .flat_map(|(_, rate)| rate)
-        .for_each(|rate| *rate = BitRate(8 * scale(rate.0 / 8, (1e6, 1e14))));
-    software
+    let mut factors = factors.iter();
+    map_costs(start, |cost| (cost as f64 * factors.next().map_or(1.0, |&factor| libm::exp(factor))) as u64)
+}
+
+/// Rounds each cost to three digits, which is what the file will say.
+fn rounded(software: &Software) -> Software {
+    map_costs(software, |cost| {
+        let unit = 10u64.pow(cost.max(1).ilog10().saturating_sub(2));
+        (cost + unit / 2) / unit * unit
+    })
 }
 
 /// How far a framing with more flags is made slower to start or faster to run than one with fewer. That can fit well, by
@@ -45,11 +66,138 @@ fn disorder(software: &Software) -> f64 {
     steps.windows(2).chain(rates.windows(2)).filter_map(excess).sum()
 }
 
+/// One term of the loss.
+#[derive(Clone, Copy)]
+struct Term {
+    weight: f64,
+    error: f64,
+}
+
+/// Some costs, as the logarithms of their factors, and the terms of the loss that they give.
+struct Candidate {
+    factors: Vec<f64>,
+    terms: Vec<Term>,
+}
+
+impl Candidate {
+    fn loss(&self) -> f64 {
+        self.terms.iter().map(|term| term.weight * (libm::hypot(term.error, NOISE) - NOISE)).sum()
+    }
+}
+
+struct Search<'t, 'a> {
+    trial: &'t mut Trial<'a>,
+    start: Software,
+    best: Candidate,
+}
+
+impl Search<'_, '_> {
+    fn evaluate(&mut self, factors: Vec<f64>) -> Result<Candidate, Error> {
+        let software = scaled(&self.start, &factors);
+        let mut terms = Vec::new();
+        let mut parts = 0.0;
+        for series in 0..self.trial.series.len() {
+            let points = self.trial.points(series, Some(&software))?;
+            // A series with few sizes in a band has as much say as one with many.
+            for part in points.chunk_by(|a, b| band_of(a.size_bytes) == band_of(b.size_bytes)) {
+                let weight = WEIGHTS[band_of(part[0].size_bytes)] / part.len().max(MIN_FULL_PART) as f64;
+                terms.extend(part.iter().map(|point| Term { weight, error: libm::log1p(point.error) }));
+                parts += 1.0;
+            }
+        }
+        for term in &mut terms {
+            term.weight /= parts;
+        }
+        // NCCL's rules give each framing its sizes whatever the costs are, so there the framings cannot swap parts.
+        if !software.is_nccl() {
+            terms.push(Term { weight: 1.0, error: disorder(&software) });
+        }
+        let weight = INERTIA / factors.len() as f64;
+        terms.extend(factors.iter().map(|&error| Term { weight, error }));
+        Ok(Candidate { factors, terms })
+    }
+
+    /// The best costs so far, with one of them changed.
+    fn evaluate_change(&mut self, cost: usize, change: f64) -> Result<Candidate, Error> {
+        let mut factors = self.best.factors.clone();
+        factors[cost] += change;
+        self.evaluate(factors)
+    }
+
+    /// Keeps `candidate` if it is better than the best so far, and says whether it was. A candidate with other points
+    /// than the best, since a run stalled or was stopped, cannot be compared with it.
+    fn keep_if_better(&mut self, candidate: Candidate) -> bool {
+        let is_better = candidate.terms.len() == self.best.terms.len() && candidate.loss() < self.best.loss();
+        if is_better {
+            self.best = candidate;
+        }
+        is_better
+    }
+
+    fn try_jumps(&mut self) -> Result<(), Error> {
+        for cost in 0..self.best.factors.len() {
+            for jump in JUMPS {
+                let candidate = self.evaluate_change(cost, jump)?;
+                self.keep_if_better(candidate);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes one Gauss-Newton step, if one lowers the loss.
+    fn step(&mut self) -> Result<(), Error> {
+        let mut slopes = Vec::new();
+        for cost in 0..self.best.factors.len() {
+            let probed = self.evaluate_change(cost, PROBE)?;
+            let pairs = probed.terms.iter().zip(&self.best.terms);
+            slopes.push(Vec::from_iter(pairs.map(|(probed, best)| (probed.error - best.error) / PROBE)));
+        }
+        // With these weights, the sum of the squared errors has the same gradient as the loss.
+        let weights = Vec::from_iter(self.best.terms.iter().map(|term| term.weight / libm::hypot(term.error, NOISE)));
+        let errors = Vec::from_iter(self.best.terms.iter().map(|term| term.error));
+        let product = |a: &[f64], b: &[f64]| a.iter().zip(b).zip(&weights).map(|((a, b), w)| a * b * w).sum::<f64>();
+        let gradient = Vec::from_iter(slopes.iter().map(|slope| product(slope, &errors)));
+        for damping in DAMPINGS {
+            let mut matrix = Vec::new();
+            for (index, slope) in slopes.iter().enumerate() {
+                let mut row = Vec::from_iter(slopes.iter().map(|other| product(slope, other)));
+                row[index] += damping;
+                matrix.push(row);
+            }
+            let changes = solve(matrix, gradient.clone());
+            let factors = self.best.factors.iter().zip(changes).map(|(factor, change)| factor - change).collect();
+            let candidate = self.evaluate(factors)?;
+            if self.keep_if_better(candidate) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Solves `matrix` × x = `values` by Gauss-Jordan elimination. The matrix is positive definite, so no pivot is zero.
+fn solve(mut matrix: Vec<Vec<f64>>, mut values: Vec<f64>) -> Vec<f64> {
+    for pivot in 0..values.len() {
+        let pivot_row = matrix[pivot].clone();
+        for row in (0..values.len()).filter(|&row| row != pivot) {
+            let ratio = matrix[row][pivot] / pivot_row[pivot];
+            for (cell, above) in matrix[row].iter_mut().zip(&pivot_row) {
+                *cell -= ratio * above;
+            }
+            values[row] -= ratio * values[pivot];
+        }
+    }
+    values.iter().enumerate().map(|(row, value)| value / matrix[row][row]).collect()
+}
+
+/// Fits the costs that the first pod's software has to all the series.
 pub(super) fn fit(trial: &mut Trial, report: &dyn Fn(f64)) -> Result<Software, Error> {
     let mut start = trial.experiments[0].settings.software.clone();
-    if let Some(other) =
-        trial.pods.iter().position(|&pod| trial.experiments[pod].settings.software.profile != start.profile)
-    {
+    let is_of_another_generation = |&pod: &usize| {
+        let own = &trial.experiments[pod].settings.software;
+        if own.is_nccl() { own.architecture != start.architecture } else { own.profile != start.profile }
+    };
+    if let Some(other) = trial.pods.iter().position(is_of_another_generation) {
         let cause =
             format!("one profile cannot fit both {} and {}", trial.series[0].system, trial.series[other].system);
         return Err(Error::new(cause, Place::Nowhere, "choose the systems of one generation with --system"));
@@ -60,39 +208,23 @@ pub(super) fn fit(trial: &mut Trial, report: &dyn Fn(f64)) -> Result<Software, E
         let remedy = "start from a profile, as with `--set software.profile=nccl-h100`";
         return Err(Error::new("a fit moves the costs that [software] has, and it has none", Place::Nowhere, remedy));
     }
-    let mut loss = |factors: &[f64]| {
-        let (software, mut sum, mut parts) = (scaled(&start, factors), 0.0, 0.0);
-        for series in 0..trial.series.len() {
-            // A series with few sizes in a band has as much say as one with many.
-            for part in
-                trial.points(series, Some(&software))?.chunk_by(|a, b| band_of(a.size_bytes) == band_of(b.size_bytes))
-            {
-                let errors = part.iter().map(|point| libm::hypot(libm::log1p(point.error), NOISE));
-                sum += WEIGHTS[band_of(part[0].size_bytes)] * errors.sum::<f64>() / part.len() as f64;
-                parts += 1.0;
+
+    let mut search = Search { trial, start, best: Candidate { factors: Vec::new(), terms: Vec::new() } };
+    search.best = search.evaluate(vec![0.0; count])?;
+    for round in 0..ROUNDS {
+        for step in 0..MAX_STEPS_IN_A_ROUND {
+            report(f64::from(round * MAX_STEPS_IN_A_ROUND + step) / f64::from(ROUNDS * MAX_STEPS_IN_A_ROUND));
+            let before = search.best.loss();
+            search.step()?;
+            if search.best.loss() >= before * (1.0 - MIN_GAIN) {
+                break;
             }
         }
-        Ok::<_, Error>(
-            sum / parts
-                + disorder(&software)
-                + INERTIA * factors.iter().map(|factor| factor.abs()).sum::<f64>() / count as f64,
-        )
-    };
-    let (mut best, mut rng) = (vec![0.0; count], Rng::new(0, &[]));
-    let mut least = loss(&best)?;
-    for attempt in 0..TRIES {
-        let mut factors = best.clone();
-        for _ in 0..=rng.below(3) {
-            // Anything from a hundredth to a doubling.
-            factors[rng.below(count as u64) as usize] += (2.0 * rng.unit() - 1.0) * libm::pow(0.02, rng.unit());
+        if round + 1 < ROUNDS {
+            search.try_jumps()?;
         }
-        let found = loss(&factors)?;
-        if found < least {
-            (best, least) = (factors, found);
-        }
-        report(f64::from(attempt) / f64::from(TRIES));
     }
-    Ok(scaled(&start, &best))
+    Ok(rounded(&scaled(&search.start, &search.best.factors)))
 }
 
 /// As a scenario file, with the pod's preset if it has one.

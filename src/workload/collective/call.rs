@@ -13,7 +13,7 @@ use super::transfers::{CLOSING, Outlet, Transfer, Transfers};
 use super::values::Values;
 use super::{Peer, Plan, Step};
 use crate::transaction::{Data, Engine, Id, Issued, Op, Operation};
-use crate::units::Time;
+use crate::units::{Picos, Time};
 use crate::workload::software::Framing;
 
 /// A collective among some accelerators. It has the same addresses on each.
@@ -196,11 +196,12 @@ impl Call {
         let wanted = [self.number, lane, number];
         let is_loaded = around.loaded.replace(wanted) == Some(wanted);
         let step = if is_loaded { &around.step } else { around.step.load(&*plan.schedule, *member, lane, number) };
-        if is_new && plan.fixed_time(step).0 > 0 {
-            return around.timers.push(Reverse((now + plan.fixed_time(step), self.number, Timer::Begin(lane))));
+        let fixed_time = if is_new { plan.fixed_time(step, number, slice) } else { Picos(0) };
+        if fixed_time.0 > 0 {
+            return around.timers.push(Reverse((now + fixed_time, self.number, Timer::Begin(lane))));
         }
         values.iter_mut().for_each(|values| values.take_in(plan, step, (strand, number, slice)));
-        let (worked, part) = (now + plan.work_time(step, slice), plan.part(slice));
+        let (worked, part) = (now + plan.work_time(step, number, slice), plan.part(slice));
         let id = |peer| members[if let Peer::Member(peer) = peer { peer } else { *member } as usize];
         let (call, is_fenced) = (self.number, plan.framing == Framing::Simple);
         let blank = |op, peer, address: u64, body| {
@@ -233,7 +234,7 @@ impl Call {
             let (body, closing) = plan.message(send.count, slice);
             let address = plan.message_address(slice * plan.layout.lanes + send.lane, send.step, send.position);
             let data = values.as_ref().map(|values| values.message(plan, send.from..send.from + send.count, slice));
-            let worked = worked.max(now + plan.peer_time(u64::from(send.count) * (part.end - part.start)));
+            let worked = worked.max(now + plan.costs.peer_time(u64::from(send.count) * (part.end - part.start)));
             // A message of one line has nothing to send ahead, so all of it waits for software.
             let (has_two, is_held) = (body > 0 && closing > 0, worked > now);
             let number = around.transfers.0.insert(Transfer {

@@ -57,11 +57,18 @@ impl Direct {
         Some(Self { collective, members, blocks, shots, in_network: true })
     }
 
+    /// Cuts an in-network all-reduce into `count` blocks, so that only the first `count` members load and multicast.
+    pub fn with_reducers(self, count: u32) -> Self {
+        if self.collective == Collective::AllReduce { Self { blocks: count, ..self } } else { self }
+    }
+
     /// The block that one member has for another, if any, and where it belongs there.
     fn piece(&self, part: Part, from: u32, to: u32) -> Option<(u32, u32)> {
         use Collective::*;
         let output = self.collective.lengths(self.members, self.blocks).0;
         let (block, into) = match (part, self.collective) {
+            (Part::Sums, _) if to >= self.blocks => return None,
+            (Part::Gathering, _) if from >= self.blocks => return None,
             (Part::Sums, _) => (to, to),
             (Part::Gathering, _) => (output + from, from),
             (_, Reduce | Gather) if to != 0 => return None,

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use super::costs::{Costs, Turn};
 use super::values::Sums;
 use super::{Collective, Layout, Peer, Schedule, Step};
 use crate::transaction::Reduction;
-use crate::units::{BitRate, Picos};
-use crate::workload::software::{Framing, Software};
+use crate::units::Picos;
+use crate::workload::software::Framing;
 
 pub const FLAG_BYTES: u64 = 8;
 /// Slices and messages start on a boundary that no fabric cuts inside.
@@ -35,18 +36,13 @@ pub struct Plan {
     pub(super) sums: OnceLock<Sums>,
 }
 
-/// Of software, in picoseconds.
-#[derive(Clone, Copy, Debug)]
-pub struct Costs {
-    pub launch: Picos,
-    step: f64,
-    peer_step: f64,
-    /// Of a byte: in one channel, in the channels of a lane, and to one peer.
-    channel: f64,
-    lane: f64,
-    peer: f64,
-    /// Transfers that can be under way at once.
-    pub channels: usize,
+/// How a block is cut into slices.
+#[derive(Clone, Copy)]
+pub enum Slicing {
+    /// Into this many slices of equal size.
+    Count(u64),
+    /// Into slices of this many bytes, and a last one that has the rest.
+    Bytes(u64),
 }
 
 /// What all members move.
@@ -64,35 +60,20 @@ impl Plan {
     pub fn new(
         (algorithm, schedule): (&'static str, Arc<dyn Schedule>),
         size: u64,
-        slices: u64,
+        slicing: Slicing,
         framing: Framing,
         reduction: Reduction,
-        software: &Software,
+        costs: Costs,
     ) -> Self {
         let (layout, in_network) = (schedule.layout(), algorithm == super::Algorithm::InNetwork.name());
         let block = Self::block(&layout, size, reduction);
-        let slice = block.div_ceil(slices).next_multiple_of(ALIGNMENT).min(block);
-        let is_send = layout.collective.is_point_to_point() && !layout.lanes_are_channels;
-        let (step, rate) = match framing {
-            _ if in_network => (software.in_network_step, software.in_network_rate),
-            Framing::Ll => (software.ll_step, software.ll_rate),
-            Framing::Ll128 => (software.ll128_step, software.ll128_rate),
-            _ => (software.simple_step, software.send_rate.filter(|_| is_send).or(software.simple_rate)),
+        let slice = match slicing {
+            Slicing::Count(count) => block.div_ceil(count),
+            Slicing::Bytes(bytes) => bytes,
         };
-        let (picos, channels) =
-            (|time: Option<Picos>| time.unwrap_or_default().0 as f64, software.channels.unwrap_or(1));
-        let byte_time = |rate: Option<BitRate>| rate.map_or(0.0, |rate| 8e12 / rate.0 as f64);
-        let in_a_lane = if layout.lanes_are_channels { 1.0 } else { f64::from(channels) / f64::from(layout.lanes) };
+        let slice = slice.next_multiple_of(ALIGNMENT).min(block);
         Self {
-            costs: Costs {
-                launch: software.launch.unwrap_or_default(),
-                step: picos(step),
-                peer_step: picos(software.peer_step),
-                channel: byte_time(rate),
-                lane: byte_time(rate) / in_a_lane,
-                peer: byte_time(software.peer_rate.filter(|_| is_send)),
-                channels: if layout.lanes_are_channels { layout.lanes } else { channels } as usize,
-            },
+            costs,
             pitch: (u64::from(layout.longest) * framing.framed(slice) + 2 * FLAG_BYTES).next_multiple_of(ALIGNMENT),
             slices: block.div_ceil(slice.max(1)).max(1) as u32,
             sums: OnceLock::new(),
@@ -110,13 +91,13 @@ impl Plan {
 
     /// Whether software neither delays its steps nor limits their rate.
     pub fn is_free(&self) -> bool {
-        [self.costs.step, self.costs.channel, self.costs.peer] == [0.0; 3]
+        self.costs.are_free()
     }
 
     /// Built-in plans that agree in this take the same time on one pod.
     pub fn signature(&self) -> String {
-        let Self { layout, algorithm, framing, size, slices, costs, .. } = self;
-        format!("{layout:?} {algorithm} {framing:?} {size} {slices} {costs:?}")
+        let Self { layout, algorithm, framing, size, slice, costs, .. } = self;
+        format!("{layout:?} {algorithm} {framing:?} {size} {slice} {costs:?}")
     }
 
     /// A size that does not divide into whole elements is rounded up.
@@ -146,24 +127,33 @@ impl Plan {
         }
     }
 
-    /// Before a step does anything.
+    /// A slice's part in `step`, which has the place `number` in its lane.
     #[inline]
-    pub fn fixed_time(&self, step: &Step) -> Picos {
-        Picos((self.costs.step + self.costs.peer_step * step.receives.len().saturating_sub(1) as f64) as u64)
-    }
-
-    /// For the channels to move a step's blocks. A small step uses only some of them.
-    #[inline]
-    pub fn work_time(&self, step: &Step, slice: u32) -> Picos {
+    fn turn<'a>(&self, step: &'a Step, number: u32, slice: u32) -> Turn<'a> {
         let Range { start, end } = self.part(slice);
-        let bytes = u64::from(step.work) * (end - start);
-        let on_one = bytes.min(self.framing.least_for_a_channel()) as f64 * self.costs.channel;
-        Picos(on_one.max(bytes as f64 * self.costs.lane) as u64)
+        Turn {
+            step,
+            bytes: end - start,
+            is_first: number == 0 && slice == 0,
+            is_last: number + 1 == self.layout.steps && slice + 1 == self.slices,
+        }
     }
 
+    /// The time before a step of a slice does anything.
     #[inline]
-    pub fn peer_time(&self, bytes: u64) -> Picos {
-        Picos((bytes as f64 * self.costs.peer) as u64)
+    pub fn fixed_time(&self, step: &Step, number: u32, slice: u32) -> Picos {
+        self.costs.fixed_time(self.turn(step, number, slice))
+    }
+
+    /// The time for the channels to move a step's blocks.
+    #[inline]
+    pub fn work_time(&self, step: &Step, number: u32, slice: u32) -> Picos {
+        self.costs.work_time(self.turn(step, number, slice))
+    }
+
+    /// The number of slices, where a last slice that is short counts as a fraction.
+    pub fn full_slices(&self) -> f64 {
+        (self.block as f64 / self.slice.max(1) as f64).max(1.0)
     }
 
     /// A member's addresses start with a place for each message that it can get.

@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
+use super::costs::Costs;
 use super::direct::Direct;
+use super::nccl;
+use super::plan::Slicing;
 use super::ring::Ring;
 use super::tree::{Doubling, Tree};
 use super::{Algorithm, Collective, Layout, Peer, Plan, Schedule, Step};
@@ -12,9 +15,11 @@ use crate::units::{BitRate, Picos};
 use crate::workload::software::{Framing, Software};
 
 /// With more slices for each member that data passes through, a pipeline gains little.
-const MOST_SLICES: u64 = 32;
+pub(super) const MAX_SLICES: u64 = 32;
 /// Where software does not say how large a slice is, one keeps the ports busy for at least this long.
-const LEAST_SLICE: Picos = Picos::from_nanos(1300);
+const MIN_SLICE_TIME: Picos = Picos::from_nanos(1300);
+/// The bytes of a block that a slice has at least, so that its flag is a small part of it.
+const MIN_SLICE_BYTES: u64 = 1024;
 /// A plan that is this much better than a simpler one is preferred to it.
 const GAIN: f64 = 0.99;
 /// What an estimate takes for the share of payload on any fabric.
@@ -44,7 +49,7 @@ pub struct Planner<'a> {
     pub is_linked: bool,
 }
 
-type Named = (&'static str, Arc<dyn Schedule>);
+pub(super) type Named = (&'static str, Arc<dyn Schedule>);
 
 fn share(schedule: Option<impl Schedule + 'static>) -> Option<Arc<dyn Schedule>> {
     schedule.map(|schedule| Arc::new(schedule) as _)
@@ -62,7 +67,10 @@ impl Planner<'_> {
             Auto => self.software.algorithms.as_deref().unwrap_or(&all),
             _ => std::slice::from_ref(&algorithm),
         };
-        // Only an all-reduce moves fewer bytes for the switch's help, and NCCL does not ask it for the others.
+        if let Some(plan) = (nccl::Call { planner: self, collective, members, size }).plan(algorithms) {
+            return Some(plan);
+        }
+        // Only an all-reduce moves fewer bytes for the switch's help, so a library's list keeps the others from it.
         let is_passed_over =
             algorithm == Auto && self.software.algorithms.is_some() && collective != Collective::AllReduce;
         let each =
@@ -85,7 +93,12 @@ impl Planner<'_> {
         self.best([(named, framing)].into_iter(), size).expect("there is a schedule")
     }
 
-    fn schedule(&self, collective: Collective, members: u32, algorithm: Algorithm) -> Option<Arc<dyn Schedule>> {
+    pub(super) fn schedule(
+        &self,
+        collective: Collective,
+        members: u32,
+        algorithm: Algorithm,
+    ) -> Option<Arc<dyn Schedule>> {
         let is_pairwise = matches!(collective, Collective::SendRecv | Collective::Send);
         match algorithm {
             Algorithm::Ring if is_pairwise => share(Direct::new(collective, members, false, false)),
@@ -131,8 +144,10 @@ impl Planner<'_> {
     fn best(&self, choices: impl Iterator<Item = (Named, Framing)>, size: u64) -> Option<Plan> {
         let (mut best, step) = (None::<(f64, Plan)>, &mut Step::default());
         for (named, framing) in choices {
-            for slices in self.slicings(&named, size) {
-                let plan = Plan::new(named.clone(), size, slices, framing, self.reduction, self.software);
+            let in_network = named.0 == Algorithm::InNetwork.name();
+            let costs = Costs::generic(&named.1.layout(), in_network, framing, self.software);
+            for slicing in self.slicings(&named, size) {
+                let plan = Plan::new(named.clone(), size, slicing, framing, self.reduction, costs);
                 let time = self.estimate(&plan, step);
                 if best.as_ref().is_none_or(|(least, _)| time < least * GAIN) {
                     best = Some((time, plan));
@@ -142,22 +157,36 @@ impl Planner<'_> {
         best.map(|(_, plan)| plan)
     }
 
-    /// The numbers of slices to choose among.
-    fn slicings(&self, (algorithm, schedule): &Named, size: u64) -> Vec<u64> {
+    /// The ways of cutting a block into slices that the estimate chooses among.
+    fn slicings(&self, (algorithm, schedule): &Named, size: u64) -> Vec<Slicing> {
         let layout @ Layout { collective, members, lanes, depth, longest, lanes_are_channels, .. } = schedule.layout();
-        let block = Plan::block(&layout, size, self.reduction);
-        // A member's share sets the whole group's links to work.
-        let moved = block
-            * u64::from(if *algorithm == Algorithm::InNetwork.name() { layout.blocks.min(members) } else { longest });
-        let most = (MOST_SLICES * u64::from(depth)).min(MOST_SLICES * MOST_SLICES).min(block / 1024).max(1);
-        let channels = if lanes_are_channels { lanes } else { self.software.channels.unwrap_or(1) };
-        match self.software.chunk {
-            _ if collective.is_point_to_point() && !lanes_are_channels => vec![1],
-            Some(chunk) => vec![(moved * u64::from(lanes)).div_ceil(chunk.0 * u64::from(channels)).clamp(1, most)],
-            None => (0..=most.min(moved / self.network.rate.bytes_in(LEAST_SLICE).0.max(1)).max(1).ilog2())
-                .map(|power| 1 << power)
-                .collect(),
+        if collective.is_point_to_point() && !lanes_are_channels {
+            return vec![Slicing::Count(1)];
         }
+        let block = Plan::block(&layout, size, self.reduction);
+        let in_network = *algorithm == Algorithm::InNetwork.name();
+        // A member's share sets the whole group's links to work.
+        let blocks_moved = u64::from(if in_network { layout.blocks.min(members) } else { longest });
+        let moved = block * blocks_moved;
+        let max_slices =
+            (MAX_SLICES * u64::from(depth)).min(MAX_SLICES * MAX_SLICES).min(block / MIN_SLICE_BYTES).max(1);
+        if let Some(chunk) = self.software.chunk {
+            let channels = if lanes_are_channels { lanes } else { self.software.channels.unwrap_or(1) };
+            let count = (moved * u64::from(lanes)).div_ceil(chunk.0 * u64::from(channels));
+            return vec![Slicing::Count(count.clamp(1, max_slices))];
+        }
+
+        let min_moved = self.network.rate.bytes_in(MIN_SLICE_TIME).0.max(1);
+        let steps_are_free =
+            [self.software.in_network_step, self.software.peer_step].iter().flatten().all(|time| time.0 == 0);
+        if in_network && collective == Collective::AllReduce && steps_are_free {
+            // The loads of one slice overlap the multicast of the slice before, so the time is that of the whole and
+            // of one slice more. It would fall wherever the slices became smaller, so they never do.
+            let min_slice = (min_moved / 2 / blocks_moved).max(MIN_SLICE_BYTES);
+            return vec![Slicing::Bytes(min_slice.max(block.div_ceil(MAX_SLICES)))];
+        }
+        let max_power = max_slices.min(moved / min_moved).max(1).ilog2();
+        (0..=max_power).map(|power| Slicing::Count(1 << power)).collect()
     }
 
     /// In picoseconds: one slice's way through the schedule, and the pace at which the others follow.
@@ -185,7 +214,8 @@ impl Planner<'_> {
                 back += (received + loads.len() as f64) * on_ports;
                 lane_stages += u32::from(own > 0.0 && !plan.in_network && layout.depth == 1);
 
-                let (fixed, work) = (plan.fixed_time(step).0 as f64, plan.work_time(step, 0).0 as f64);
+                let (fixed, work) =
+                    (plan.fixed_time(step, number, 0).0 as f64, plan.work_time(step, number, 0).0 as f64);
                 let waits = if step.receives.is_empty() {
                     0.0
                 } else if received > 0.0 {
@@ -194,12 +224,12 @@ impl Planner<'_> {
                     latency.0 as f64
                 };
                 let round_trip = if step.loads.is_empty() { 0.0 } else { 2.0 * latency.0 as f64 };
-                lane_way += waits + fixed + round_trip + work.max(on_links).max(plan.peer_time(body).0 as f64);
+                lane_way += waits + fixed + round_trip + work.max(on_links).max(plan.costs.peer_time(body).0 as f64);
                 lane_busy += fixed + work;
             }
             (way, busy, stages) = (f64::max(way, lane_way), f64::max(busy, lane_busy), stages.max(lane_stages));
         }
-        let (period, slices) = (f64::max(out, back).max(busy), f64::from(plan.slices));
+        let (period, slices) = (f64::max(out, back).max(busy), plan.full_slices());
         (way * f64::from(layout.depth) + (slices - 1.0) * period / f64::from(stages)).max(slices * period + hop)
     }
 }
@@ -232,5 +262,13 @@ mod tests {
             }
         }
         assert_eq!(proved, 18 * 2 * (7 + 5 + 9 + 1 + 5));
+    }
+
+    #[test]
+    fn an_in_network_all_reduce_is_right_when_only_some_members_reduce() {
+        for (members, reducers) in [(3, 1), (5, 4), (33, 32), (72, 32)] {
+            let schedule = Direct::in_network(Collective::AllReduce, members).unwrap().with_reducers(reducers);
+            assert_eq!(prove(&schedule), Ok(()), "{reducers} of {members}");
+        }
     }
 }

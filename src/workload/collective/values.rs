@@ -164,8 +164,10 @@ mod tests {
 
     use super::*;
     use crate::transaction::Reduction;
-    use crate::workload::collective::Collective;
+    use crate::workload::collective::costs::Costs;
     use crate::workload::collective::direct::Direct;
+    use crate::workload::collective::plan::Slicing;
+    use crate::workload::collective::{Collective, Schedule};
     use crate::workload::software::{Framing, Software};
 
     #[test]
@@ -173,7 +175,8 @@ mod tests {
         for data_type in [DataType::Fp32, DataType::Bf16, DataType::Fp16, DataType::Int8, DataType::Int64] {
             let schedule = Arc::new(Direct::new(Collective::AllReduce, 1000, false, false).unwrap());
             let reduction = Reduction { data_type, ..Reduction::default() };
-            let plan = Plan::new(("", schedule), 128, 1, Framing::Simple, reduction, &Software::default());
+            let costs = Costs::generic(&schedule.layout(), false, Framing::Simple, &Software::default());
+            let plan = Plan::new(("", schedule), 128, Slicing::Count(1), Framing::Simple, reduction, costs);
             let (mut values, part) = (Values::new(&plan, 0), 0..128);
             for member in 0..1000 {
                 assert!(values.check(&plan, 0).is_err(), "{data_type:?} passes with {member} members");
