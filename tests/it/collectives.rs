@@ -223,6 +223,28 @@ fn the_reduction_table_and_the_switchs_latency_bound_a_load_reduce() {
 }
 
 #[test]
+fn an_in_network_all_reduce_takes_longer_with_size_and_has_no_jump() {
+    let times = |pod: &str, sizes: &[u32]| {
+        let settings = format!("{pod} switch.in_network=true workload.algorithm=in-network fidelity=flit");
+        Vec::from_iter(sizes.iter().map(|size| time(&run(&format!("{settings} workload.size={size}KiB")))))
+    };
+    // Each size adds one request for each member, and up to 12 fit in one flit. 18 KiB are 184 ns of the port.
+    let around_a_full_flit = times("pod.accelerators=72 pod.ports=1", &[198, 216, 234, 252]);
+    for pair in around_a_full_flit.windows(2) {
+        assert!((184.0..2.0 * 184.0).contains(&(pair[1] - pair[0])), "{around_a_full_flit:?}");
+    }
+    // The number of slices grows through these sizes.
+    let sizes = [48, 64, 88, 112, 152, 200, 256, 336, 440, 568];
+    for fabric in ["ualink", "nvlink", "sue"] {
+        let times = times(&format!("pod.fabric={fabric}"), &sizes);
+        for (time, size) in times.windows(2).zip(sizes.windows(2)) {
+            let in_proportion = time[0] * f64::from(size[1]) / f64::from(size[0]);
+            assert!(time[0] < time[1] && time[1] < in_proportion, "{fabric}: {times:?}");
+        }
+    }
+}
+
+#[test]
 fn in_network_compute_is_labelled_or_refused() {
     let warns = |settings: &str, words| {
         run(&format!("{settings} workload.algorithm=in-network workload.size=1KiB"))["warnings"]
