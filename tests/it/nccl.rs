@@ -97,6 +97,15 @@ fn each_cost_of_nccls_kernels_adds_what_it_says() {
 }
 
 #[test]
+fn a_chain_forwards_the_lines_of_ll_as_they_come() {
+    // One channel takes 8 passes of 4 KiB, and the last of them goes through 7 more ranks.
+    for name in ["broadcast", "reduce"] {
+        let chain = format!("{RULES} software.ll_rate=0.01GB/s workload.collective={name} workload.size=32KiB");
+        assert_near(time_ns(&chain), (8.0 + 7.0) * 4096.0 / 0.01, 0.01);
+    }
+}
+
+#[test]
 fn nvls_works_through_the_whole_size_on_its_own_channels_whatever_the_ranks() {
     for (architecture, channels) in [("hopper", 16.0), ("blackwell", 24.0)] {
         for ranks in [3, 8] {

@@ -130,13 +130,15 @@ impl Call<'_> {
         let channels = (self.size / (framing.min_channel_bytes() * shares)).clamp(1, self.channels());
         let channels_in_a_lane = (channels as f64 / f64::from(layout.lanes)).max(1.0);
 
-        // A ring posts two slots at a time, and a chain posts one.
+        // With Simple, a ring posts two slots at a time, and a chain posts one. The other protocols forward lines as
+        // they come, one pass of the threads at a time.
         let is_chain = matches!(self.collective, Collective::Broadcast | Collective::Reduce);
         let slice = match software.chunk {
-            Some(chunk) if framing == Framing::Simple && is_chain => chunk.0 / 2,
-            Some(chunk) if framing == Framing::Simple => chunk.0,
-            _ if framing == Framing::Simple && !is_chain => 2 * SIMPLE_SLOT,
-            _ => slot_payload(framing),
+            _ if framing != Framing::Simple => framing.min_channel_bytes(),
+            Some(chunk) if is_chain => chunk.0 / 2,
+            Some(chunk) => chunk.0,
+            None if is_chain => SIMPLE_SLOT,
+            None => 2 * SIMPLE_SLOT,
         };
         // Every rank of a ring is busy from the start, so only a chain gains from simulating the slices apart.
         let slicing = if is_chain {

@@ -73,10 +73,12 @@ impl RingKernel {
         }
     }
 
-    fn work_time(&self, Turn { step, bytes, .. }: Turn) -> f64 {
+    fn work_time(&self, Turn { step, bytes, is_first, .. }: Turn) -> f64 {
         let bytes = bytes as f64 / self.channels;
         let forwards = !step.receives.is_empty() && !step.sends.is_empty();
         match self.framing {
+            // Lines stream through a chain, so a channel synchronises only at the start.
+            Framing::Ll | Framing::Ll128 if self.is_chain => bytes * self.byte + if is_first { self.sync } else { 0.0 },
             // Each thread forwards its first line as it comes, so one pass of the threads overlaps the previous hop.
             Framing::Ll if forwards => {
                 self.sync + (bytes - Framing::Ll.min_channel_bytes() as f64).max(0.0) * self.byte
