@@ -94,7 +94,7 @@ fn flow_follows_the_limits_that_flit_has() {
         "workload.algorithm=ring pod.topology=direct pod.accelerators=7 workload.size=8MiB".into(),
         "workload.algorithm=two-shot workload.op=read workload.size=2MiB".into(),
         "mix.a.size=1MiB mix.a.count=2 mix.b.collective=all-gather mix.b.algorithm=ring".into(),
-        "pod.preset=dgx-h100 workload.kind=collective workload.size=4MiB".into(),
+        "pod.preset=dgx-h100 workload.algorithm=ring workload.size=4MiB".into(),
     ];
     let errors: Vec<_> = cases.iter().map(|case| (error(case), case)).filter(|(error, _)| error.abs() > 0.07).collect();
     assert!(errors.is_empty(), "{errors:#?}");
