@@ -53,6 +53,15 @@ fn preset_in(entries: &Entries, key: &str) -> Option<Entries> {
 
 const PROFILE: &str = "software.profile";
 
+/// Whether a layer has all the choices and costs of the `generic` library, and names no other. Such costs were fitted
+/// under that library's rules, so a bundled profile must not bring its own.
+fn is_whole_generic_profile(layer: &Entries) -> bool {
+    let choices = ["algorithms", "framing", "channels", "chunk"];
+    let costs = ["launch", "ll_step", "ll_rate", "ll128_step", "ll128_rate", "simple_step", "simple_rate"];
+    let has = |name: &str| layer.contains_key(&format!("software.{name}"));
+    choices.into_iter().chain(costs).all(has) && !has("library")
+}
+
 /// The table `[software]` of the file that a layer names.
 fn profile_in(entries: &Entries, inputs: &mut Inputs) -> Result<Entries, Error> {
     let (path, place) = &entries[PROFILE];
@@ -126,6 +135,7 @@ impl Scenario {
         let mut inputs = self.inputs.clone();
         if let Some(layer) = layers.iter().rposition(|layer| layer.contains_key(PROFILE)) {
             let profile = match preset_in(&layers[layer], PROFILE) {
+                Some(_) if layers[layer..].iter().any(is_whole_generic_profile) => Entries::new(),
                 Some(bundled) => bundled,
                 None => profile_in(&layers[layer], &mut inputs)?,
             };

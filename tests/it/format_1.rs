@@ -110,3 +110,16 @@ fn a_stored_result_keeps_the_size_of_its_stores() {
     let again = flitwise::run(&Scenario::load(path).unwrap(), &Options::default()).unwrap();
     assert_eq!(again.completion_ns(), at(&result, "completion_ns"));
 }
+
+#[test]
+fn a_profile_that_was_fitted_without_nccls_rules_keeps_the_generic_ones() {
+    let costs = "[software]\nalgorithms = ['ring']\nframing = 'auto'\nchannels = 24\nchunk = '1MiB'\nlaunch = '5us'\n\
+                 ll_step = '145ns'\nll128_step = '3us'\nsimple_step = '16us'\n\
+                 ll_rate = '12GB/s'\nll128_rate = '21GB/s'\nsimple_rate = '22GB/s'\n";
+    let time = |more: &str| {
+        let pod = "[pod]\npreset = 'dgx-h100'\n[workload]\ncollective = 'all-reduce'\nsize = '1MiB'\n";
+        at(&crate::run_text(&format!("{pod}{costs}{more}")), "completion_ns")
+    };
+    assert_eq!(time(""), time("profile = 'none'"));
+    assert_ne!(time(""), time("library = 'nccl-2.29'"));
+}

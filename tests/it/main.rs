@@ -22,6 +22,7 @@ mod load;
 mod logs;
 mod management;
 mod memory;
+mod nccl;
 mod nvlink;
 mod outputs;
 mod partner;
