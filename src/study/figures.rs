@@ -318,6 +318,7 @@ impl WorkloadFigures {
         report: &Report,
         phases: &[Phase],
         (senders, end): (usize, Time),
+        round_trip: Picos,
         outcome: &Outcome,
     ) -> Self {
         let (outline, (counted, others)) = (&member.outline, phases.split_at(member.outline.counted_phases()));
@@ -342,7 +343,7 @@ impl WorkloadFigures {
             name: member.name().into(),
             completion_ns: nanos(end),
             goodput_gbps: goodput(whole.payload, end.since_start(), senders),
-            load: outline.offer.and_then(|offer| Load::of(offer, &whole, end, outcome)),
+            load: outline.offer.and_then(|offer| Load::of(offer, &whole, end, round_trip, outcome)),
             whole: Operations::of(&whole, outcome),
             phases: phases.chain(outline.synchronisation.iter().zip(others).map(figures(true))).collect(),
         }
@@ -395,7 +396,14 @@ impl Figures {
         }
         let mut workloads: Vec<_> = numbered()
             .map(|(index, member)| {
-                WorkloadFigures::of(member, &reports[index], own_phases(index), outcome.workloads[index], &outcome)
+                WorkloadFigures::of(
+                    member,
+                    &reports[index],
+                    own_phases(index),
+                    outcome.workloads[index],
+                    plan.hardware.round_trip,
+                    &outcome,
+                )
             })
             .collect();
         let senders = outcome.sender_ends.len();

@@ -6,7 +6,7 @@
 use serde::Serialize;
 
 use crate::pod::{Outcome, Phase, Window};
-use crate::units::Time;
+use crate::units::{Picos, Time};
 use crate::workload::Offer;
 
 /// The shares of the operations, in the order in which they fall due, that bound three windows. The first tenth meets
@@ -35,17 +35,15 @@ pub struct Load {
 }
 
 impl Load {
-    /// `operations` are those of one workload, which ended at `end`. `None` if it did not do all its work.
-    pub fn of(offer: Offer, operations: &Phase, end: Time, outcome: &Outcome) -> Option<Self> {
+    /// `operations` are those of one workload, which ended at `end`. `round_trip` is an estimate for an idle pod.
+    /// It gives `None` if the workload did not do all its work.
+    pub fn of(offer: Offer, operations: &Phase, end: Time, round_trip: Picos, outcome: &Outcome) -> Option<Self> {
         if outcome.stalled || outcome.halted || operations.failed() > 0 {
             return None;
         }
         let (slope, settled) = match operations.trend.windows(WINDOW_BOUNDS) {
             Some(windows) => judge_trend(windows, operations.completed),
-            None => {
-                let round_trip = outcome.fastest_round_trip.unwrap_or_default();
-                judge_end(offer, end.0.saturating_sub(round_trip.0) as f64)
-            }
+            None => judge_end(offer, end.0.saturating_sub(round_trip.0) as f64),
         };
         // No fabric carries more than its ports' rates, however short the run.
         let is_overloaded = settled == Some(false) || offer.load > 1.0;

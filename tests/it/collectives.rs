@@ -204,7 +204,8 @@ fn a_ring_is_found_where_not_every_pair_is_linked() {
 fn the_reduction_table_and_the_switchs_latency_bound_a_load_reduce() {
     let scatter = |more: &str| {
         run(&format!(
-            "link.rate=400G pod.fabric=nvlink workload.collective=reduce-scatter workload.algorithm=in-network {more}"
+            "link.rate=400G pod.fabric=nvlink endpoint.store_size=128B workload.collective=reduce-scatter \
+             workload.algorithm=in-network {more}"
         ))
     };
     let (ample, small) =
@@ -246,14 +247,14 @@ fn an_in_network_all_reduce_takes_longer_with_size_and_has_no_jump() {
 
 #[test]
 fn in_network_compute_is_labelled_or_refused() {
-    let warns = |settings: &str, words| {
-        run(&format!("{settings} workload.algorithm=in-network workload.size=1KiB"))["warnings"]
+    let assumes = |settings: &str, words| {
+        run(&format!("{settings} workload.algorithm=in-network workload.size=1KiB"))["assumptions"]
             .to_string()
             .contains(words)
     };
     assert!(
-        warns("pod.fabric=ualink", "behaviour of UALink 2.0")
-            && warns("pod.fabric=eth-x switch.in_network=true", "is assumed")
+        assumes("pod.fabric=ualink", "behaviour of UALink 2.0")
+            && assumes("pod.fabric=eth-x switch.in_network=true", "is assumed")
     );
     let cases = [
         ("pod.fabric=sue", "no in-network compute"),

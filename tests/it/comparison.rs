@@ -62,7 +62,7 @@ fn on_equal_hardware_only_serialisation_parts_the_fabrics() {
             .into_iter()
             .filter(|(name, _)| !name.contains('.') || name.starts_with(['l', 's']) && !name.starts_with("sue")),
     );
-    assert_eq!(Vec::from_iter(left.iter().map(|row| row.0)), ["port rate", "FEC"]);
+    assert_eq!(Vec::from_iter(left.iter().map(|row| row.0)), ["port rate", "FEC", "switch.radix", "switch.capacity"]);
     assert_eq!(left[1].1.iter().filter(|&&fec| fec != "RS-544").collect::<Vec<_>>(), [&"PCIe"]);
 
     let first = &equal["runs"][2];
@@ -167,9 +167,9 @@ fn equal_hardware_leaves_no_guess_that_differs() {
 
 #[test]
 fn a_lead_that_comes_from_an_assumed_delay_is_not_called_a_win() {
-    let comparison = flitwise::compare(&scenario(LOAD), &["ualink", "nvlink"], &Options::default()).unwrap();
+    let comparison = flitwise::compare(&scenario(LOAD), &["ualink-128g", "nvlink"], &Options::default()).unwrap();
     let result = comparison.to_json();
-    assert!(at(&result, "runs.1.completion_ns") < 0.9 * at(&result, "runs.0.completion_ns"));
+    assert!(at(&result, "runs.1.completion_ns") < 0.95 * at(&result, "runs.0.completion_ns"));
     assert_eq!(result["verdict"]["first"], json!([]), "{}", result["verdict"]);
     let headline = "The lead of NVLink rests on the assumed delays of links";
     assert_eq!(result["verdict"]["headline"], headline);

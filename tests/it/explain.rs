@@ -93,7 +93,7 @@ fn a_ualink_store_shows_its_upli_signals_and_its_byte_enables() {
 
 #[test]
 fn more_than_one_transaction_is_refused() {
-    let error = flitwise::explain(&scenario("pod.fabric=nvlink workload.size=256B")).unwrap_err().to_string();
+    let error = flitwise::explain(&scenario("endpoint.store_size=128B workload.size=256B")).unwrap_err().to_string();
     assert!(error.contains("--set workload.size=256B") && error.contains("choose from 1B to 128B"), "{error}");
 }
 

@@ -75,11 +75,25 @@ fn what_decides_a_result_unasked_is_warned_of() {
         ("workload.collective=all-reduce software.simple_step=1ms", "`software.in_network_step`"),
         ("link.cable=160m link.ber=1e-3 workload.count=1", "sets off replays"),
         ("pod.fabric=eth-x eth-x.total_credits=8 eth-x.read_credits=9 workload.count=1", "which is the limit"),
-        ("pod.fabric=eth-x pod.topology=two-tier endpoint.spreading=destination workload.count=1", "keeps to one path"),
         ("pod.fabric=sue ethernet.packing=false sue.pdu_limit=1KiB workload.count=1", "`sue.pdu_limit` is ignored"),
     ];
     for (settings, words) in cases {
         assert!(run(settings)["warnings"].to_string().contains(words), "{settings}");
+    }
+}
+
+#[test]
+fn what_a_result_takes_for_granted_is_printed_and_is_no_warning() {
+    let cases = [
+        ("pod.fabric=sue pod.topology=two-tier workload.count=1", "ECMP draws by `seed`"),
+        ("pod.fabric=eth-x pod.topology=two-tier endpoint.spreading=destination workload.count=1", "keeps to one path"),
+        ("pod.fabric=ualink-128g workload.count=1", "no public document describes a switch"),
+        ("pod.accelerators=130 workload.count=1", "counted as a Clos network"),
+        ("workload.kind=moe workload.tokens=1 workload.experts=12", "with 1 or 2 on a rank"),
+    ];
+    for (settings, words) in cases {
+        let run = flitwise::run(&crate::scenario(settings), &Default::default()).unwrap();
+        assert!(run.to_string().contains(words) && run.warnings().is_empty(), "{settings}: {run}");
     }
 }
 

@@ -26,10 +26,11 @@ fn a_load_just_above_what_the_ports_carry_is_not_carried_at_any_count() {
 fn an_incast_carries_what_one_port_does_over_its_senders() {
     for fabric in FABRICS {
         let incast = format!("pod.fabric={fabric} workload.pattern=incast workload.count=4000");
-        let capacity = at(&run(&incast), "goodput_gbps") / 800.0;
-        assert!((0.75 / 7.0..1.0 / 7.0).contains(&capacity));
         for settings in ["workload.load=0.16", "workload.load=0.5", "workload.load=0.5 fidelity=flow"] {
-            assert_not_carried(&run(&format!("{incast} {settings}")), capacity, 0.06);
+            let result = run(&format!("{incast} {settings}"));
+            let delivered = at(&result, "goodput_gbps") / 800.0;
+            assert!((0.75 / 7.0..1.0 / 7.0).contains(&delivered));
+            assert_not_carried(&result, delivered, 0.03);
         }
     }
 }

@@ -36,8 +36,9 @@ fn a_queues_mean_depth_is_its_rate_times_the_wait_in_it() {
     for fabric in FABRICS {
         let (result, ports, _) = gauge(&format!("pod.fabric={fabric} workload.pattern=incast workload.count=3000"));
         let hot = || ports.iter().filter(|port| port["device"] == "switch" && port["peer_id"] == 0);
-        // One of NVLink's ten flits is an address extension, which is the link's own and waits in no queue.
-        let rate = sum(hot(), "bytes") / at(&result, "completion_ns") * if fabric == "nvlink" { 0.9 } else { 1.0 };
+        // One of NVLink's 18 flits is an address extension, which is the link's own and waits in no queue.
+        let rate =
+            sum(hot(), "bytes") / at(&result, "completion_ns") * if fabric == "nvlink" { 17.0 / 18.0 } else { 1.0 };
         assert_near(sum(hot(), "queue_mean_bytes"), rate * at(&result, "latency_split_ns.mean.switch_queue"), 0.04);
         assert!(sum(hot(), "queue_max_bytes") > sum(hot(), "queue_mean_bytes"));
         assert!(hot().all(|port| (0.9..=1.0).contains(&at(port, "utilisation"))), "{fabric}");

@@ -168,12 +168,9 @@ fn each_128g_port_carries_236_bytes_in_256_less_its_skp_and_line_code() {
 fn at_128g_a_standard_rate_becomes_the_nearest_and_a_switch_is_labelled_as_assumed() {
     for (rate, port) in [(200, "x2 104 GT/s"), (400, "x4 104 GT/s"), (800, "x8 104 GT/s"), (1600, "x8 128 GT/s")] {
         let result = run(&format!("pod.fabric=ualink-128g link.rate={rate}G workload.count=1"));
-        let warnings = result["warnings"].to_string();
-        assert!(
-            result["hardware"]["port"] == port
-                && warnings.contains("nearest")
-                && warnings.contains("switch is assumed")
-        );
+        assert!(result["hardware"]["port"] == port && result["assumptions"].to_string().contains("describes a switch"));
+        // Only at 1600G is the nearest rate more than 5% away.
+        assert_eq!(result["warnings"].to_string().contains("nearest"), rate == 1600);
     }
     let goodput = |clocking| {
         at(

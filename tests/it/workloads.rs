@@ -24,7 +24,7 @@ fn operations_are_cut_at_256_byte_boundaries_and_spread_over_all_ports() {
                 &run(&format!("{pair} workload.count=1 workload.address=255 workload.size=258B workload.engine=cores")),
                 "counters.transactions"
             ),
-            if fabric == "nvlink" { 4.0 } else { 3.0 }
+            3.0
         );
         let goodput = |more: &str| at(&run(&format!("{pair} workload.count=100000 {more}")), "goodput_gbps");
         assert_near(goodput("pod.ports=4"), 4.0 * goodput(""), 0.015);

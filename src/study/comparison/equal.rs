@@ -39,7 +39,10 @@ impl Factor {
 }
 
 /// What a variant or a switch's preset can make differ. Each row is given the first row's value.
-const DEVICE_KEYS: [&str; 14] = [
+const DEVICE_KEYS: [&str; 17] = [
+    "pod.leaf_size",
+    "pod.uplinks",
+    "pod.spines",
     "link.cable",
     "link.medium",
     "link.module_latency",

@@ -21,9 +21,9 @@ fn simai_waits_for_every_collective_but_those_of_weights() {
         );
         at(&result.unwrap(), "completion_ns")
     };
-    // Each collective takes two steps and a crossing. The two of weights run side by side at the end.
+    // Each collective takes two steps and a crossing. The two of weights run in turn, beside the last 6 us of compute.
     let once = with("", "");
-    assert_near(once, 63_500.0 + 3.0 * 1_000_450.0, 0.0003);
+    assert_near(once, 57_500.0 + 4.0 * 1_000_450.0, 0.0003);
     assert_near(with("checkpoints: 1 0 checkpoint_initiates: 1 1", "") - once, 1000.0 + 1_000_450.0, 0.001);
     assert_near(with("", "workload.count=2"), 2.0 * once, 0.001);
 }
