@@ -37,7 +37,7 @@ pub use usage::{Counters, Usage};
 
 pub use crate::coding::Coding;
 use crate::coding::Noise;
-use crate::transaction::{Access, Id, Request, Response, Stamp, Trail};
+use crate::transaction::{Access, Id, Op, Request, Response, Stamp, Trail};
 use crate::units::{Picos, Time};
 
 pub trait Fabric: 'static {
@@ -189,6 +189,18 @@ pub trait Host<P> {
 
     /// Fails every transaction that this stack has open to `target`, and those that follow until management's call.
     fn abandon(&mut self, target: Id);
+
+    /// Whether a response, or a part of one, is to a transaction that the accelerator has failed. Its tag may belong to
+    /// another transaction by now, so the stack must pass it to `response` without touching that one's state.
+    fn is_late(&self, _tag: u16, _stamp: &Stamp) -> bool {
+        false
+    }
+
+    /// The same as `is_late`, for a stack that knows the source of a response but not its tag. Gives the tag and
+    /// the operation of the failed transaction.
+    fn late_transaction(&self, _source: Id, _stamp: &Stamp) -> Option<(u16, Op)> {
+        None
+    }
 }
 
 /// The layers between an accelerator and one or more of its ports.
@@ -253,6 +265,11 @@ pub trait Queues<U> {
 
     /// The next unit of a class that is waiting.
     fn peek(&self, class: usize) -> Option<&U>;
+
+    /// How many units of a class are waiting, if these queues count them.
+    fn length(&self, _class: usize) -> Option<usize> {
+        None
+    }
 
     /// Of some classes that are waiting, the one that has waited longest; the lowest, where ages are not kept.
     fn oldest(&self, classes: u8) -> usize {

@@ -10,7 +10,7 @@ use services::Services;
 use warden::Warden;
 
 use super::capture::Sniffer;
-use super::checker::Checker;
+use super::checker::{Checker, RequestId};
 use super::completer::Completer;
 use super::crossing::{Crossing, Outbound};
 use super::meter::Meter;
@@ -331,14 +331,19 @@ impl<F: Fabric> Accelerator<F> {
             findings.extend(own.iter().map(|finding| format!("accelerator {id}, port {first_port}: {finding}")));
             *integrity += checker.verdict();
             *missing_posted += checker.missing_posted;
-            if let (Some(gaps), Some(watchdog)) =
-                (&mut *gaps, crossing.as_ref().and_then(|crossing| crossing.watchdog.as_ref()))
-            {
-                checker.gaps().for_each(|(source, serial)| *gaps.entry((source, id, serial)).or_default() += 1);
-                watchdog
-                    .excused
-                    .iter()
-                    .for_each(|&(target, serial)| *gaps.entry((id, target, serial)).or_default() -= 1);
+            if let Some(watchdog) = crossing.as_ref().and_then(|crossing| crossing.watchdog.as_ref()) {
+                counters.add("late_responses", watchdog.late_responses);
+                if let Some(gaps) = gaps {
+                    let port = first_port as u16;
+                    for (source, serial) in checker.gaps() {
+                        gaps.missing.insert(RequestId { source, target: id, port, serial });
+                    }
+                    for &(target, serial) in &watchdog.excused {
+                        if let Some(port) = self.wiring.arrival(id, port, target) {
+                            gaps.excused.insert(RequestId { source: id, target, port, serial });
+                        }
+                    }
+                }
             }
             checker.unanswered().for_each(|target| *unanswered.entry(target).or_default() += 1);
         }

@@ -29,6 +29,32 @@ impl AddAssign for Integrity {
     }
 }
 
+/// Names one request in a pod. Each pair of stacks counts its own serials, so the port is part of the name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RequestId {
+    pub source: Id,
+    pub target: Id,
+    /// The target's port by which the request arrives.
+    pub port: u16,
+    pub serial: u32,
+}
+
+/// What a whole pod knows of the requests that did not arrive, on a fabric that posts writes.
+#[derive(Default)]
+pub struct Gaps {
+    /// The requests that never arrived, though a later one did.
+    pub missing: BTreeSet<RequestId>,
+    /// The requests whose issuers were told that they may not have arrived.
+    pub excused: BTreeSet<RequestId>,
+}
+
+impl Gaps {
+    /// How many requests were lost without their issuers being told.
+    pub fn unexcused(&self) -> u64 {
+        self.missing.difference(&self.excused).count() as u64
+    }
+}
+
 /// The books of one stack.
 pub struct Checker {
     id: Id,
@@ -110,6 +136,11 @@ impl Checker {
         let open = Open { serial, digest, target: access.target, lane };
         self.found.lost += u64::from(self.open[tag].replace(open).is_some());
         Stamp { serial, digest, trail, ..Stamp::BLANK }
+    }
+
+    /// The serial that `issue` will give to the next request to `target`.
+    pub fn next_serial(&mut self, target: Id) -> u32 {
+        self.outbound.entry(target).issued
     }
 
     /// A request has reached this accelerator. False if it has before.

@@ -22,6 +22,8 @@ struct Class {
     queues: PeerMap<List>,
     /// The other ingress ports with something queued, the next to be served first.
     turns: VecDeque<u16>,
+    /// The units that wait, and the sum of their sizes.
+    length: u32,
     depth: u64,
     gauge: Queue,
 }
@@ -41,6 +43,10 @@ impl<U: Unit> Egress<U> {
         self.classes[class].depth.try_into().unwrap_or(u32::MAX)
     }
 
+    pub fn length(&self, class: usize) -> usize {
+        self.classes[class].length as usize
+    }
+
     pub fn gauges(&self) -> [Queue; CLASSES] {
         self.classes.each_ref().map(|class| class.gauge)
     }
@@ -50,6 +56,7 @@ impl<U: Unit> Egress<U> {
     pub fn push(&mut self, since: Time, Forwarded { unit, receipt, ingress }: Forwarded<U>) {
         self.waiting |= 1 << unit.class();
         let class = &mut self.classes[unit.class()];
+        class.length += 1;
         class.depth += u64::from(unit.size());
         class.gauge.peak = class.gauge.peak.max(class.depth);
         let queue = if class.ingress == ingress || class.queue.is_empty() {
@@ -75,6 +82,7 @@ impl<U: Unit> Egress<U> {
     pub fn pop(&mut self, now: Time, number: usize) -> Option<(Forwarded<U>, Picos)> {
         let class = &mut self.classes[number];
         let (ingress, (unit, receipt, since)) = (class.ingress, self.units.pop(&mut class.queue)?);
+        class.length -= 1;
         class.depth -= u64::from(unit.size());
         class.gauge.area += u128::from(unit.size()) * u128::from((now - since).0);
         if let Some(next) = class.turns.pop_front() {

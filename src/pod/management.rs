@@ -92,13 +92,25 @@ pub fn check_swapped(jacks: &[Jack], fabric: &Prepared, wiring: &Wiring) -> Vec<
     jacks.iter().zip(jacks.iter().rev()).filter_map(check).collect()
 }
 
-/// The tables that switch ports are given, and when: at the start with deny bits, and then without each trunk that
-/// management closes. It opens none again, since traffic that moved back could pass what is on its way.
-pub fn tables(wiring: &Wiring, pods: &VirtualPods, closures: &[(Time, [Jack; 2])]) -> Vec<(Time, Address, Arc<Chip>)> {
+/// The switches of a pod, each with its routing table.
+type Chips = BTreeMap<Vertex, Arc<Chip>>;
+
+/// One change of the routing tables. All the switches make it at the same time.
+pub struct Rerouting {
+    pub at: Time,
+    before: Chips,
+    after: Chips,
+}
+
+/// The changes of the routing tables: one at the start if there are deny bits, and one whenever management closes
+/// trunks. It opens none again, since traffic that moved back could pass what is on its way.
+pub fn reroutings(wiring: &Wiring, pods: &VirtualPods, closures: &[(Time, [Jack; 2])]) -> Vec<Rerouting> {
     let times: BTreeSet<Time> =
         closures.iter().map(|&(at, _)| at).chain(pods.is_divided().then_some(Time::ZERO)).collect();
-    let (mut chips, mut tables) = (wiring.chips.clone(), Vec::new());
+    let mut chips = wiring.chips.clone();
+    let mut reroutings = Vec::new();
     for now in times {
+        let before = chips.clone();
         let closed = closures.iter().filter(|&&(at, _)| at <= now).flat_map(|(_, ends)| ends.map(|end| end.address));
         let closed: BTreeSet<Address> = closed.collect();
         // The first round mends the spines, so that in the second the leaves can see which still lead on.
@@ -106,10 +118,19 @@ pub fn tables(wiring: &Wiring, pods: &VirtualPods, closures: &[(Time, [Jack; 2])
             chips =
                 chips.iter().map(|(&name, chip)| (name, Arc::new(avoiding(chip, &closed, &chips, wiring)))).collect();
         }
+        reroutings.push(Rerouting { at: now, before, after: chips.clone() });
+    }
+    reroutings
+}
+
+impl Rerouting {
+    /// The new table of each switch port, with the deny bits of the accelerator that it faces.
+    pub fn tables(&self, wiring: &Wiring, pods: &VirtualPods) -> Vec<(Address, Arc<Chip>)> {
+        let mut tables = Vec::new();
         let mut denying = BTreeMap::new();
         for (address, place) in (0..).zip(&wiring.places) {
             let Place::SwitchPort(port) = place else { continue };
-            let (chip, far) = (&chips[&port.chip.name], wiring.identity(port.far_end.jack()));
+            let (chip, far) = (&self.after[&port.chip.name], wiring.identity(port.far_end.jack()));
             let deny =
                 || Arc::new(Chip { table: chip.table.denying(|to| !pods.permits(far.id, to)), ..Chip::clone(chip) });
             let own = match far.end {
@@ -118,13 +139,27 @@ pub fn tables(wiring: &Wiring, pods: &VirtualPods, closures: &[(Time, [Jack; 2])
                 }
                 _ => chip,
             };
-            tables.push((now, address, Arc::clone(own)));
+            tables.push((address, Arc::clone(own)));
         }
+        tables
     }
-    tables
+
+    /// Whether it changes the path to `target` from an accelerator's port, on a fabric that routes by destination alone.
+    pub fn moves(&self, wiring: &Wiring, from: Jack, target: Id) -> bool {
+        let mut arrival = wiring.far(from);
+        while let Place::SwitchPort(port) = &wiring.places[arrival.address as usize] {
+            let egress = |chips: &Chips| chips[&port.chip.name].table.route(port.ingress, target, || None);
+            let Some(old) = egress(&self.before) else { return false };
+            if egress(&self.after) != Some(old) {
+                return true;
+            }
+            arrival = wiring.far(Jack { address: port.chip.addresses[usize::from(old)], port: 0 });
+        }
+        false
+    }
 }
 
-fn avoiding(chip: &Chip, closed: &BTreeSet<Address>, chips: &BTreeMap<Vertex, Arc<Chip>>, wiring: &Wiring) -> Chip {
+fn avoiding(chip: &Chip, closed: &BTreeSet<Address>, chips: &Chips, wiring: &Wiring) -> Chip {
     let leads = |port: u16, to: Id| {
         let address = chip.addresses[usize::from(port)];
         let Place::SwitchPort(far) = &wiring.places[wiring.far(Jack { address, port: 0 }).address as usize] else {

@@ -1,10 +1,10 @@
 //! A run at `flit` or `wire`, from its start to its audit.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::accelerator::Accelerator;
+use super::checker::Gaps;
 use super::node::Node;
 use super::{Drivers, Ends, Gauged, Integrity, Journal, Journey, Outcome, Phase, Plan, Series, assembly, capture, tap};
 use crate::engine::{Engine, Progress};
@@ -22,9 +22,8 @@ pub struct Audit {
     pub integrity: Integrity,
     /// Posted writes issued, less those that arrived.
     pub missing_posted: i64,
-    /// Takes its place once operations have failed. By source, target and serial: how many requests never arrived,
-    /// less how many their issuers know may not have.
-    pub gaps: Option<BTreeMap<(Id, Id, u32), i32>>,
+    /// Takes the place of `missing_posted` once operations have failed.
+    pub gaps: Option<Gaps>,
     pub journal: Journal,
     pub deliveries: Series,
     pub counters: Counters,
@@ -82,8 +81,7 @@ pub fn simulate<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers, observe: &
     let Audit { mut integrity, missing_posted, gaps, journal, deliveries, counters, findings, waits, notes } =
         audit(&mut engine, by_gaps);
     let mut counters = counted.unwrap_or(counters);
-    let unexcused = |gaps: BTreeMap<_, i32>| gaps.into_values().map(|count| i64::from(count.max(0))).sum();
-    integrity.lost += gaps.map_or(missing_posted.max(0), unexcused) as u64;
+    integrity.lost += gaps.map_or(missing_posted.max(0) as u64, |gaps| gaps.unexcused());
     assembly::count_codewords(plan, end, &mut counters);
 
     let mut phases = vec![Phase::default(); plan.phases];
@@ -126,7 +124,7 @@ pub fn simulate<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers, observe: &
 }
 
 fn audit<F: Fabric>(engine: &mut Engine<Node<F>>, by_gaps: bool) -> Audit {
-    let mut audit = Audit { gaps: by_gaps.then(BTreeMap::new), ..Audit::default() };
+    let mut audit = Audit { gaps: by_gaps.then(Gaps::default), ..Audit::default() };
     (0..).zip(engine.components()).for_each(|(address, node)| node.inspect(address, &mut audit));
     audit
 }

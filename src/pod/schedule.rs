@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::faults::{Checked, Kind};
-use super::management::VirtualPods;
+use super::management::{Rerouting, VirtualPods};
 use super::wiring::{Chip, Jack};
 use crate::engine::Address;
 use crate::protocol::{Identity, Incident};
@@ -21,6 +21,8 @@ pub enum Cue {
     Drop(u32),
     /// At a switch port: route by this table.
     Table(Arc<Chip>),
+    /// At an accelerator that posts writes: the switches have been given new tables.
+    Rerouted(Arc<Rerouting>),
     /// At an accelerator.
     Die,
     Wait,

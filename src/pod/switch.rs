@@ -200,6 +200,10 @@ impl<F: Fabric> Queues<UnitOf<F>> for Crossbar<'_, '_, F> {
         self.state.egress.peek(class)
     }
 
+    fn length(&self, class: usize) -> Option<usize> {
+        Some(self.state.egress.length(class))
+    }
+
     #[inline(always)]
     fn pop(&mut self, class: usize, leaves: Time) -> UnitOf<F> {
         let (Forwarded { mut unit, receipt, ingress }, waited) =

@@ -281,6 +281,24 @@ fn nor_does_it_where_other_operations_have_failed() {
 }
 
 #[test]
+fn a_failure_on_one_port_does_not_excuse_a_loss_on_another() {
+    let request = |port| checker::RequestId { source: 0, target: 1, port, serial: 7 };
+    let gaps = checker::Gaps { missing: [request(0), request(1)].into(), excused: [request(1), request(2)].into() };
+    assert_eq!(gaps.unexcused(), 1);
+}
+
+#[test]
+fn only_the_first_response_to_a_failed_transaction_is_late_and_a_second_is_a_duplicate() {
+    // No response can come as soon as this.
+    let plan = Plan { timeout: Some(Picos::from_nanos(100)), ..plan(2, 1) };
+    let fabric = nvlink::Settings::default().resolve(&plan.hardware, &mut Vec::new()).unwrap();
+    let faulty = Faulty { fabric, order: Order::STRICT, faults: [Fault::None, Fault::Duplicate] };
+    let outcome = run(&faulty, &plan, vec![script(Op::Read, 1, 64, 50)]);
+    assert_eq!((outcome.phases[0].failed(), outcome.counters.get("late_responses")), (50, 50));
+    assert_eq!(outcome.integrity, Integrity { duplicated: 1, ..Integrity::default() });
+}
+
+#[test]
 fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_them() {
     let mut overtaken = 0;
     for seed in 0..10 {

@@ -1,7 +1,8 @@
 //! Where transactions can be lost, sees to it that each of one stack's still ends: with its response, or with a status.
 //!
 //! A response may come after its transaction has been failed, and must not be taken for another's. So the watchdog gives
-//! out the tags that the fabric sees, and rests that of a failed transaction.
+//! out the tags that the fabric sees, and rests that of a failed transaction. A response can come even later than that
+//! rest ends, so the watchdog also remembers the serial of each failed transaction, which a response's stamp repeats.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -9,7 +10,7 @@ use super::Plan;
 use super::checker::Checker;
 use crate::protocol::{Reaction, Stack};
 use crate::support::Pool;
-use crate::transaction::{Access, Data, Engine, Id, Request, Response, Stamp, Status};
+use crate::transaction::{Access, Data, Engine, Id, Op, Request, Response, Stamp, Status};
 use crate::units::{Picos, Time};
 
 /// The least time for which a tag is not used again, unless its response comes.
@@ -32,6 +33,10 @@ pub struct Watchdog {
     rested_at: Time,
     /// The fabric's tag of each that has just failed, and what it was.
     failed: Vec<(u16, Open, Status)>,
+    /// By serial and fabric's tag: the target and the operation of each failed transaction whose response has not come.
+    unanswered: BTreeMap<(u32, u16), (Id, Op)>,
+    /// Responses that were dropped because their transactions had failed.
+    pub late_responses: u64,
     refused: VecDeque<(Time, u16)>,
     /// By target, and by whether they are copies.
     unconfirmed: BTreeMap<(Id, bool), Posted>,
@@ -65,20 +70,25 @@ pub struct Alarms {
 enum Slot {
     Free,
     Open(Open),
-    Resting(Time),
+    /// The tag is kept out of use until then, or until the response with that serial comes.
+    Resting {
+        until: Time,
+        serial: u32,
+    },
 }
 
 struct Open {
     /// The originator's.
     tag: u16,
     target: Id,
+    op: Op,
     deadline: Time,
     serial: u32,
-    /// Those of the posted writes that it confirms.
-    confirms: Vec<u32>,
+    /// The posted writes that it confirms.
+    confirms: Posted,
 }
 
-/// Posted writes that no request for a response has followed yet.
+/// Posted writes that one request for a response confirms, or will.
 #[derive(Default)]
 struct Posted {
     serials: Vec<u32>,
@@ -105,6 +115,8 @@ impl Watchdog {
             held,
             rested_at: Time::NEVER,
             failed,
+            unanswered: BTreeMap::new(),
+            late_responses: 0,
             refused,
             unconfirmed,
             modes,
@@ -131,21 +143,21 @@ impl Watchdog {
     pub fn feed(&mut self, now: Time, stack: &mut impl Stack, checker: &mut Checker) -> bool {
         let mut fed = false;
         while let Some(&(access, _)) = self.held.front() {
-            let (Modes { isolated, severed, closed, .. }, Access { target, port, tag, posted, .. }) =
+            let (Modes { isolated, severed, closed, .. }, Access { op, target, port, tag, posted, .. }) =
                 (&self.modes, access);
             let refuses = *isolated || severed.contains(&target) || closed.contains(&(target, port));
-            if !refuses && !posted && !self.has_tag(now) {
+            if !refuses && !posted && !self.has_tag(now, checker.next_serial(target)) {
                 break;
             }
             let Some((mut access, data)) = self.held.pop_front() else { break };
             let way = (target, self.copies_apart && access.engine == Engine::Copy);
             let confirmed = (!posted && !access.op.returns_data()).then(|| self.unconfirmed.remove(&way));
-            let Posted { serials: confirms, in_doubt } = confirmed.flatten().unwrap_or_default();
+            let confirms = confirmed.flatten().unwrap_or_default();
             if refuses && posted {
                 self.unconfirmed.entry(way).or_default().in_doubt = true;
                 continue;
-            } else if refuses || in_doubt {
-                self.excused.extend(confirms.into_iter().map(|serial| (target, serial)));
+            } else if refuses || confirms.in_doubt {
+                self.excuse(target, confirms);
                 self.refused.push_back((now + REFUSAL, tag));
                 continue;
             }
@@ -156,7 +168,8 @@ impl Watchdog {
             if posted {
                 self.unconfirmed.entry(way).or_default().serials.push(serial);
             } else {
-                self.tags.items[usize::from(access.tag)] = Slot::Open(Open { tag, target, deadline, serial, confirms });
+                self.tags.items[usize::from(access.tag)] =
+                    Slot::Open(Open { tag, target, op, deadline, serial, confirms });
                 (self.open, self.due) = (self.open + 1, self.due.min(deadline));
             }
             stack.request(now, Request { access, data, stamp });
@@ -165,14 +178,31 @@ impl Watchdog {
         fed
     }
 
+    fn excuse(&mut self, target: Id, posted: Posted) {
+        self.excused.extend(posted.serials.into_iter().map(|serial| (target, serial)));
+    }
+
+    /// Says whether the next tag can go to a transaction with this serial. A response is known by the two together, and
+    /// serials to different targets can be equal, so a tag rests again if it would repeat those of a failed transaction.
+    fn has_tag(&mut self, now: Time, serial: u32) -> bool {
+        while self.has_free_tag(now) {
+            if !self.unanswered.contains_key(&(serial, self.tags.next_number() as u16)) {
+                return true;
+            }
+            self.tags.insert(Slot::Resting { until: now + REST, serial });
+            self.rested_at = self.rested_at.min(now + REST);
+        }
+        false
+    }
+
     /// Tags rest for as long as there are others.
-    fn has_tag(&mut self, now: Time) -> bool {
+    fn has_free_tag(&mut self, now: Time) -> bool {
         if self.tags.len() == self.most_tags && self.rested_at <= now {
             self.rested_at = Time::NEVER;
             for tag in 0..self.most_tags {
                 match self.tags.items[tag] {
-                    Slot::Resting(until) if until <= now => _ = self.free(tag as u16),
-                    Slot::Resting(until) => self.rested_at = self.rested_at.min(until),
+                    Slot::Resting { until, .. } if until <= now => _ = self.free(tag as u16),
+                    Slot::Resting { until, .. } => self.rested_at = self.rested_at.min(until),
                     _ => {}
                 }
             }
@@ -185,16 +215,31 @@ impl Watchdog {
         std::mem::replace(&mut self.tags.items[usize::from(tag)], Slot::Free)
     }
 
-    /// Gives it back with the originator's tag, unless it is too late or the checker rejects it.
-    pub fn on_response(&mut self, response: Response, checker: &mut Checker) -> Option<Response> {
-        match self.tags.items.get(usize::from(response.tag)) {
-            Some(Slot::Resting(_)) => {
-                // The stack and the checker may not have been told of its failure yet.
-                if self.failed.is_empty() {
-                    self.free(response.tag);
-                }
-                return None;
+    /// Whether a response is the first to a transaction that has been failed.
+    pub fn is_late(&self, tag: u16, stamp: &Stamp) -> bool {
+        self.unanswered.contains_key(&(stamp.serial, tag))
+    }
+
+    /// The tag and the operation of the failed transaction, if any, that a response from `source` is the first to answer.
+    pub fn late_transaction(&self, source: Id, stamp: &Stamp) -> Option<(u16, Op)> {
+        let mut candidates = self.unanswered.range((stamp.serial, 0)..=(stamp.serial, u16::MAX));
+        candidates.find(|(_, (target, _))| *target == source).map(|(&(_, tag), &(_, op))| (tag, op))
+    }
+
+    /// Gives a response back with the originator's tag, unless it is late or the checker rejects it. A second response
+    /// to a failed transaction is not late, so the checker finds it a duplicate.
+    pub fn on_response(&mut self, mut response: Response, checker: &mut Checker) -> Option<Response> {
+        let slot = self.tags.items.get(usize::from(response.tag));
+        if self.unanswered.remove(&(response.stamp.serial, response.tag)).is_some() {
+            self.late_responses += 1;
+            let tag_waits = matches!(slot, Some(&Slot::Resting { serial, .. }) if serial == response.stamp.serial);
+            // The stack and the checker may not have been told of the failure yet.
+            if tag_waits && self.failed.is_empty() {
+                self.free(response.tag);
             }
+            return None;
+        }
+        match slot {
             // A port may mark a response as bad, or answer for its target.
             Some(Slot::Open(open)) if response.status != Status::Okay && open.serial == response.stamp.serial => {
                 checker.abandon(response.tag);
@@ -203,8 +248,12 @@ impl Watchdog {
             _ if checker.complete(&response) => {}
             _ => return None,
         }
-        let Slot::Open(Open { tag, .. }) = self.free(response.tag) else { return None };
+        let Slot::Open(Open { tag, target, confirms, .. }) = self.free(response.tag) else { return None };
         self.close(1);
+        if confirms.in_doubt {
+            response.status = self.reaction.refused;
+            self.excuse(target, confirms);
+        }
         Some(Response { tag, ..response })
     }
 
@@ -228,18 +277,34 @@ impl Watchdog {
         self.unconfirmed.iter_mut().for_each(|(&(target, _), posted)| posted.in_doubt |= to(target));
     }
 
+    /// Makes the requests fail that confirm, or will confirm, the posted writes sent so far to some targets. Each still
+    /// waits for its response, so that nothing later can pass it.
+    pub fn doubt_posted_writes(&mut self, to: impl Fn(Id) -> bool) {
+        for (&(target, _), posted) in &mut self.unconfirmed {
+            posted.in_doubt |= to(target);
+        }
+        for slot in &mut self.tags.items {
+            if let Slot::Open(Open { target, confirms, .. }) = slot {
+                confirms.in_doubt |= !confirms.serials.is_empty() && to(*target);
+            }
+        }
+    }
+
     /// Says how many.
     fn fail(&mut self, now: Time, status: Status, chosen: impl Fn(&Open) -> bool) -> usize {
         let before = self.failed.len();
         self.due = Time::NEVER;
         for (tag, slot) in (0..=u16::MAX).zip(&mut self.tags.items) {
-            match std::mem::replace(slot, Slot::Resting(now + REST)) {
-                Slot::Open(open) if chosen(&open) => {
-                    self.failed.push((tag, open, status));
-                    self.rested_at = self.rested_at.min(now + REST);
-                }
-                Slot::Open(open) => (self.due, *slot) = (self.due.min(open.deadline), Slot::Open(open)),
-                other => *slot = other,
+            let Slot::Open(open) = slot else { continue };
+            if !chosen(open) {
+                self.due = self.due.min(open.deadline);
+                continue;
+            }
+            let resting = Slot::Resting { until: now + REST, serial: open.serial };
+            if let Slot::Open(open) = std::mem::replace(slot, resting) {
+                self.unanswered.insert((open.serial, tag), (open.target, open.op));
+                self.failed.push((tag, open, status));
+                self.rested_at = self.rested_at.min(now + REST);
             }
         }
         self.close(self.failed.len() - before);
@@ -252,11 +317,13 @@ impl Watchdog {
             self.alarms.timeouts += self.fail(now, self.reaction.timed_out, |open| open.deadline <= now) as u64;
         }
         let mut responses = Vec::new();
-        for (tag, Open { tag: own, target, serial, confirms, .. }, status) in self.failed.drain(..) {
+        for (tag, Open { tag: own, target, serial, confirms, .. }, status) in std::mem::take(&mut self.failed) {
             stack.forget(now, tag, target);
             checker.abandon(tag);
-            self.excused
-                .extend(confirms.into_iter().chain(self.posts.then_some(serial)).map(|serial| (target, serial)));
+            self.excuse(target, confirms);
+            if self.posts {
+                self.excused.push((target, serial));
+            }
             responses.push(failure(own, status));
         }
         while let Some((_, tag)) = self.refused.pop_front_if(|entry| entry.0 <= now) {

@@ -11,6 +11,8 @@ pub enum Incident {
     Errors(Option<Errors>),
     /// Its PHY has lost the partner's signal, or has it again. Both ends learn it at once.
     Signal(bool),
+    /// Management takes down a link between switches that has no signal, so that it gives up all that it holds.
+    Disable,
     /// The link has trained with one in so many of its lanes, and its codewords take so long.
     Narrow(u64, Picos),
     /// So many of the next transfers with data each have a beat poisoned.
@@ -121,6 +123,10 @@ impl Repair {
 
     pub fn is_down(&self) -> bool {
         self.down_since.is_some()
+    }
+
+    pub fn has_signal(&self) -> bool {
+        self.has_signal
     }
 
     pub fn on_down(&mut self, now: Time) {

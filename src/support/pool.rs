@@ -19,6 +19,11 @@ impl<T> Pool<T> {
         self.items.len() - self.free as usize
     }
 
+    /// The number that `insert` will give next.
+    pub fn next_number(&self) -> u32 {
+        if self.free == 0 { self.items.len() as u32 } else { self.first }
+    }
+
     #[inline(always)]
     pub fn insert(&mut self, item: T) -> u32 {
         if self.free == 0 {

@@ -1,177 +1,207 @@
-//! Random scenarios with random faults. `FLITWISE_CAMPAIGN=0..10000` chooses the seeds.
+//! Random scenarios with faults that are aimed at their traffic. `FLITWISE_CAMPAIGN=0..10000` chooses the seeds.
+//!
+//! Each seed runs three times, and every run must pass every check. The first has no fault, and shows which links are
+//! busy and for how long. The second has one fault there, and shows when the pod reacts. The third adds up to three
+//! faults around those moments.
 
+mod aiming;
+mod scenarios;
+
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::sync::Mutex;
 
-use flitwise::Options;
-use rand_xoshiro::SplitMix64;
-use rand_xoshiro::rand_core::{Rng, SeedableRng};
+use aiming::{Fault, Traffic};
+use flitwise::{Options, Run};
+use scenarios::{Base, Draw};
+use serde_json::Value;
 
-use crate::{FABRICS, at, scenario};
+use crate::{at, scenario};
 
-struct Draw {
-    rng: SplitMix64,
+const USUAL_SEEDS: &str = "0..900";
+
+/// The counters of transactions, or of their flits and frames, that a fault has destroyed or has had sent again.
+const DAMAGE_COUNTERS: [&str; 8] = [
+    "replayed_flits",
+    "replayed_frames",
+    "flushed_frames",
+    "link_down_drops",
+    "switch_drops",
+    "resent_pdus",
+    "reissued_transactions",
+    "response_timeouts",
+];
+
+/// What the runs of one seed showed.
+struct Trial {
+    fabric: &'static str,
+    topology: &'static str,
+    /// The settings of the last run, which has all the faults.
     settings: String,
+    coverage: Coverage,
 }
 
-impl Draw {
-    fn below(&mut self, bound: u64) -> u64 {
-        self.rng.next_u64() % bound
-    }
+/// Counts the seeds in which each thing happened.
+#[derive(Debug, Default)]
+struct Coverage {
+    seeds: usize,
+    /// The first fault met traffic.
+    hit: usize,
+    /// The later faults met traffic too.
+    hit_twice: usize,
+    /// Both met traffic, and a later fault began before the pod's last reaction to the first.
+    overlapped: usize,
+    /// Both met traffic, and a later fault began after that.
+    hit_after_recovery: usize,
+    with_failures: usize,
+    with_late_responses: usize,
+}
 
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len() as u64) as usize]
-    }
-
-    /// One of the alternatives between bars, which may be empty.
-    fn add(&mut self, alternatives: &str) {
-        let chosen = self.pick(&alternatives.split('|').collect::<Vec<_>>());
-        self.settings += &format!(" {chosen}");
-    }
-
-    /// Gives the ports of each accelerator, and whether they lead to switches.
-    fn pod(&mut self, fabric: &str, accelerators: u64) -> (u64, bool) {
-        let (mut ports, is_ualink) = (self.pick(&[1, 2, 4]), fabric.starts_with("ualink"));
-        let topology =
-            self.pick(&["switched", "switched", "switched", "direct", if is_ualink { "switched" } else { "two-tier" }]);
-        match topology {
-            "direct" => ports = (accelerators - 1) * ports.min(2),
-            "two-tier" => self.add("pod.uplinks=2 pod.spines=2"),
-            _ => {}
-        }
-        self.add(&format!(
-            "pod.fabric={fabric} pod.accelerators={accelerators} pod.ports={ports} pod.topology={topology}"
-        ));
-        self.add("fidelity=flit|fidelity=flit|fidelity=wire");
-        self.add("||link.rate=400G|link.rate=200G");
-        self.add("|||link.cable=30m|endpoint.die_delays=30ns|endpoint.outstanding=16");
-        let pairs = |key| if topology != "direct" && ports > 1 { format!("{key}=2") } else { String::new() };
-        match fabric {
-            "nvlink" => self.add("||nvlink.confirm=flush|nvlink.confirm=last-write|endpoint.spreading=destination"),
-            "sue" => self.add(&format!("||sue.header=lite|sue.ordering=unordered {0}|{0}", pairs("sue.ports_per_instance"))),
-            "eth-x" => self.add(&format!("||{}", pairs("eth-x.ports_per_die"))),
-            "ethlink" => self.add("|||endpoint.spreading=destination"),
-            _ => self.add("||ualink.read_response=single-beat|ualink.ordering=non-strict|ualink.security=authenticated-encryption"),
-        }
-        if !is_ualink && fabric != "nvlink" {
-            self.add("|||ethernet.llr=false|ethernet.flow_control=pfc");
-        }
-        (ports, topology != "direct")
-    }
-
-    fn workload(&mut self) {
-        let pattern = self.pick(&["permutation", "uniform", "incast", "all-to-all"]);
-        let traffic = |rest: &str| format!("workload.pattern={pattern} {rest}");
-        let workloads = [
-            traffic("workload.count=3000"),
-            traffic("workload.stride=0 workload.load=0.002 workload.count=300"),
-            traffic("workload.op=read workload.count=2000"),
-            traffic("workload.op=atomic workload.count=3000"),
-            traffic("workload.size=16KiB workload.count=40"),
-            traffic("workload.op=read workload.size=6000B workload.count=60"),
-            traffic("workload.op=write-immediate workload.size=4KiB workload.count=100"),
-            traffic("workload.load=0.01 workload.count=1000"),
-            traffic("workload.op=read workload.size=64B workload.outstanding=2 workload.count=200"),
-            "workload.kind=fence workload.count=400".into(),
-            "workload.kind=moe workload.tokens=8 workload.hidden=2048".into(),
-            "workload.collective=all-reduce workload.size=256KiB".into(),
-            "mix.a.op=read mix.a.size=64B mix.a.count=500 mix.a.load=0.01 mix.b.size=64KiB mix.b.count=10".into(),
-        ];
-        self.add(&workloads.join("|"));
-    }
-
-    fn fault(&mut self, number: u64, (accelerators, ports, switched): (u64, u64, bool), is_ualink: bool) {
-        let start = self.pick(&[0, 2_000, 10_000, 100_000]);
-        let at = self.below(start + 1);
-        let longest = self.pick(&[100, 3_000, 30_000, 1_500_000]);
-        let (until, briefly) = (at + 1 + self.below(longest), at + 1 + self.below(longest.min(30_000)));
-        let (id, port, end) = (self.below(accelerators), self.below(ports), self.pick(&["accelerator", "switch"]));
-        let link = format!("at={at}ns accelerator={id} port={port}");
-        let mut kinds = vec![
-            format!("kind=link-down {link}"),
-            format!("kind=link-down {link} until={until}ns"),
-            format!("kind=link-down {link} until={until}ns"),
-            format!("kind=flapping-link {link} period={}ns", 20 + until - at),
-            format!("kind=error-burst {link}"),
-            format!("kind=noisy-link {link} until={briefly}ns ber={}", self.pick(&[1e-3, 2e-3, 3e-3])),
-            format!("kind=reduced-width {link}"),
-            format!("kind=reduced-width {link} until={until}ns"),
-            format!("kind=dead-accelerator at={at}ns accelerator={id}"),
-            format!("kind=late-accelerator at={at}ns accelerator={id}"),
-        ];
-        if switched {
-            let switch = self.below(ports);
-            kinds.push(format!("kind=dead-switch at={at}ns switch={switch}"));
-            kinds.push(format!("kind=dead-switch at={at}ns until={until}ns switch={switch}"));
-            kinds.push(format!("kind=link-down at={at}ns until={until}ns switch={switch} port={}", accelerators - 1));
-            kinds.push(format!("kind=switch-drop {link} count={}", self.pick(&[1, 1, 3, 50])));
-        }
-        if is_ualink {
-            let end = if switched { end } else { "accelerator" };
-            kinds.push(format!("kind=poison {link} end={end} count=3"));
-            kinds.push(format!("kind=parity-error {link} end={end}"));
-            kinds.push(format!("kind=slow-clock at={at}ns until={until}ns accelerator={id} clock=0.2"));
-            kinds.push(format!("kind=uart-message {link} end={end} size=1KiB"));
-            kinds.push(format!("kind=uart-reset {link} end={end}"));
-        }
-        let chosen = self.below(kinds.len() as u64) as usize;
-        kinds[chosen].split(' ').for_each(|setting| self.add(&format!("fault.{number}.{setting}")));
+impl Coverage {
+    fn add(&mut self, other: &Self) {
+        self.seeds += other.seeds;
+        self.hit += other.hit;
+        self.hit_twice += other.hit_twice;
+        self.overlapped += other.overlapped;
+        self.hit_after_recovery += other.hit_after_recovery;
+        self.with_failures += other.with_failures;
+        self.with_late_responses += other.with_late_responses;
     }
 }
 
+/// Runs a scenario and gives its JSON too. An error has the settings, and what went wrong.
+fn checked_run(settings: &str) -> Result<(Run, Value), String> {
+    let explain = |problem: String| format!("{settings}\n{problem}");
+    let options = || Options::default().threads(NonZeroUsize::MIN);
+    let run = std::panic::catch_unwind(|| flitwise::run(&scenario(settings), &options()));
+    let run = run.map_err(|_| explain("it panicked".into()))?.map_err(|refusal| explain(refusal.to_string()))?;
+    if !run.problems().is_empty() {
+        return Err(explain(run.problems().join("\n")));
+    }
+    let result = run.to_json();
+    if at(&result, "operations.issued") != at(&result, "operations.completed") + at(&result, "operations.failed") {
+        return Err(explain("an operation neither completed nor failed".into()));
+    }
+    Ok((run, result))
+}
+
+fn counter(result: &Value, name: &str) -> u64 {
+    result["counters"][name].as_u64().unwrap_or(0)
+}
+
+/// Says whether the faults that `after` has, and `before` lacks, met traffic: they changed how much was destroyed, sent
+/// again or failed.
+fn met_traffic(before: &Value, after: &Value) -> bool {
+    before["failures"] != after["failures"]
+        || DAMAGE_COUNTERS.iter().any(|name| counter(before, name) != counter(after, name))
+}
+
+fn with_faults(base: &Base, faults: &[Fault]) -> String {
+    let mut settings = base.settings.clone();
+    for (number, fault) in (1..).zip(faults) {
+        for key in fault.keys.split_whitespace() {
+            settings += &format!(" fault.{number}.{key}");
+        }
+    }
+    settings
+}
+
+fn try_seed(seed: u64) -> Result<Trial, String> {
+    let draw = &mut Draw::new(seed);
+    let base = Base::draw(seed, draw);
+    let (run, without_faults) = checked_run(&base.settings)?;
+    let traffic = Traffic::of(&run, &without_faults);
+
+    let mut faults = vec![traffic.first_fault(&base, draw)];
+    let (_, with_first) = checked_run(&with_faults(&base, &faults))?;
+
+    for _ in 0..draw.pick(&[1, 1, 2, 3]) {
+        faults.push(traffic.later_fault(&base, &faults, &with_first, draw));
+    }
+    let settings = with_faults(&base, &faults);
+    let (_, with_all) = checked_run(&settings)?;
+
+    let hit = met_traffic(&without_faults, &with_first);
+    let hit_twice = hit && met_traffic(&with_first, &with_all);
+    let events = with_first["faults"][0]["events"].as_array().unwrap();
+    let last_reaction_ns = events.iter().map(|event| at(event, "last_ns") as u64).max().unwrap_or(0);
+    let coverage = Coverage {
+        seeds: 1,
+        hit: hit.into(),
+        hit_twice: hit_twice.into(),
+        overlapped: (hit_twice && faults[1..].iter().any(|fault| fault.at_ns <= last_reaction_ns)).into(),
+        hit_after_recovery: (hit_twice && faults[1..].iter().all(|fault| fault.at_ns > last_reaction_ns)).into(),
+        with_failures: (at(&with_all, "operations.failed") > 0.0).into(),
+        with_late_responses: (counter(&with_all, "late_responses") > 0).into(),
+    };
+    Ok(Trial { fabric: base.fabric, topology: base.topology, settings, coverage })
+}
+
+/// The settings of a seed's scenario with all its faults.
 pub fn settings(seed: u64) -> String {
-    let mut draw = Draw { rng: SplitMix64::seed_from_u64(seed), settings: format!("seed={seed}") };
-    let (fabric, accelerators) = (FABRICS[seed as usize % FABRICS.len()], 2 + draw.below(4));
-    let (ports, switched) = draw.pod(fabric, accelerators);
-    draw.workload();
-    draw.add("||management.recovery_delay=20us|management.recovery_delay=20us endpoint.timeout=30us");
-    if draw.below(8) == 0 {
-        let ber = if fabric == "ualink-128g" {
-            3e-6
-        } else if fabric == "ethlink" {
-            5e-4
-        } else {
-            1e-3
-        };
-        draw.add(&format!("link.ber={ber} endpoint.timeout=100us management.recovery_delay=50us"));
-    }
-    for number in 1..=draw.pick(&[1, 1, 2, 4]) {
-        draw.fault(number, (accelerators, ports, switched), fabric.starts_with("ualink"));
-    }
-    draw.settings.split_whitespace().collect::<Vec<_>>().join(" ")
+    try_seed(seed).unwrap_or_else(|problem| panic!("{problem}")).settings
 }
 
-/// Says whether any operation failed. `None` if the scenario was refused.
-fn try_seed(seed: u64) -> Result<Option<bool>, String> {
-    let run = std::panic::catch_unwind(|| {
-        flitwise::run(&scenario(&settings(seed)), &Options::default().threads(NonZeroUsize::MIN))
-    });
-    let Ok(run) = run.map_err(|_| "it panicked")? else { return Ok(None) };
-    let count = |name: &str| at(&run.to_json(), &format!("operations.{name}"));
-    match run.problems() {
-        [] if count("issued") == count("completed") + count("failed") => Ok(Some(count("failed") > 0.0)),
-        [] => Err("an operation neither completed nor failed".into()),
-        problems => Err(problems.join("\n")),
-    }
+/// Shares the seeds among the processors. It prints each seed that fails, and leaves it out of the result.
+fn try_seeds(seeds: std::ops::Range<u64>) -> Vec<Trial> {
+    let seeds = Mutex::new(seeds);
+    let next_seed = || seeds.lock().unwrap().next();
+    let work = || {
+        let mut trials = Vec::new();
+        while let Some(seed) = next_seed() {
+            match try_seed(seed) {
+                Ok(trial) => trials.push(trial),
+                Err(problem) => println!("FLITWISE_CAMPAIGN={seed}..{}\n{problem}\n", seed + 1),
+            }
+        }
+        trials
+    };
+    std::thread::scope(|scope| {
+        let processors = std::thread::available_parallelism().unwrap().get();
+        let workers = Vec::from_iter((0..processors).map(|_| scope.spawn(work)));
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    })
 }
 
 #[test]
 fn no_fault_makes_a_fabric_hang_or_lose_duplicate_or_corrupt_in_silence() {
-    let seeds = std::env::var("FLITWISE_CAMPAIGN").unwrap_or("0..300".into());
+    let seeds = std::env::var("FLITWISE_CAMPAIGN").unwrap_or(USUAL_SEEDS.into());
     let (first, end) = seeds.split_once("..").expect("write FLITWISE_CAMPAIGN=FIRST..END");
-    let seeds: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap()).collect();
-    let try_all = |seeds: &[u64]| {
-        let tell =
-            |seed: u64, why: &String| println!("FLITWISE_CAMPAIGN={seed}..{}\n{}\n{why}\n", seed + 1, settings(seed));
-        Vec::from_iter(seeds.iter().map(|&seed| try_seed(seed).inspect_err(|why| tell(seed, why))))
-    };
-    let share = seeds.len().div_ceil(std::thread::available_parallelism().unwrap().get());
-    let outcomes: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = seeds.chunks(share).map(|seeds| scope.spawn(|| try_all(seeds))).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
-    });
-    let count = |wanted| outcomes.iter().filter(|&outcome| *outcome == Ok(wanted)).count();
-    let (refused, whole, with_failures) = (count(None), count(Some(false)), count(Some(true)));
-    println!("{refused} refused, {whole} with no failed operation, {with_failures} with some");
-    assert_eq!(refused + whole + with_failures, seeds.len(), "the seeds above failed");
-    assert!(seeds.len() < 100 || refused < seeds.len() / 5 && whole.min(with_failures) > seeds.len() / 5);
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let trials = try_seeds(seeds.clone());
+
+    let mut total = Coverage::default();
+    let mut by_pod = BTreeMap::<_, Coverage>::new();
+    for trial in &trials {
+        total.add(&trial.coverage);
+        by_pod.entry((trial.fabric, trial.topology)).or_default().add(&trial.coverage);
+    }
+    for ((fabric, topology), coverage) in &by_pod {
+        println!("{fabric}, {topology}: {coverage:?}");
+    }
+    println!("in all: {total:?}");
+    assert_eq!(total.seeds, seeds.count(), "the seeds above failed");
+
+    // A few seeds, such as one that is run again, say nothing of the campaign's aim.
+    if total.seeds >= 600 {
+        // UALink has no second tier.
+        assert_eq!(by_pod.len(), 6 * 4 - 2);
+        for (pod, coverage) in &by_pod {
+            assert!(coverage.hit > coverage.seeds / 2 && coverage.overlapped > coverage.seeds / 5, "{pod:?}");
+        }
+        assert!(total.hit_after_recovery > total.seeds / 50 && total.with_late_responses > total.seeds / 100);
+        assert!((total.seeds / 5..total.seeds * 4 / 5).contains(&total.with_failures));
+    }
+}
+
+/// This keeps `met_traffic` honest: merely having a fault changes how a link is simulated.
+#[test]
+fn a_fault_that_comes_after_the_traffic_does_not_count_as_having_met_it() {
+    for seed in 0..60 {
+        let base = Base::draw(seed, &mut Draw::new(seed));
+        let (_, before) = checked_run(&base.settings).unwrap();
+        let fault = "fault.kind=link-down fault.accelerator=0 fault.at=1s";
+        let (_, after) = checked_run(&format!("{} {fault}", base.settings)).unwrap();
+        assert!(!met_traffic(&before, &after), "{}", base.settings);
+    }
 }

@@ -17,6 +17,11 @@ fn count(result: &Value, event: &str) -> u64 {
     events.find(|own| own["event"] == event).map_or(0, |own| own["count"].as_u64().unwrap())
 }
 
+#[track_caller]
+fn assert_every_operation_ended(result: &Value) {
+    assert_eq!(at(result, "operations.completed") + at(result, "operations.failed"), at(result, "operations.issued"));
+}
+
 #[test]
 fn ethlink_fails_nothing_when_one_of_four_links_goes_down() {
     let workloads =
@@ -215,6 +220,53 @@ fn management_routes_round_a_dead_spine() {
     // For 100 us of 1024, half of the 4 in 7 that cross are lost each way.
     let share = at(&result, "operations.failed") / 32_000.0;
     assert!((0.025..0.05).contains(&share), "{share}");
+}
+
+/// A link between switches carries one source's posted writes to several targets, and each target's have a confirmation
+/// of their own.
+#[test]
+fn nvlink_tells_the_issuer_of_every_posted_write_that_a_dead_spine_loses() {
+    let pod =
+        "seed=707420 pod.fabric=nvlink pod.accelerators=3 pod.ports=4 pod.topology=two-tier pod.uplinks=2 pod.spines=2";
+    let workload = "fidelity=flit endpoint.outstanding=16 workload.collective=all-reduce workload.size=256KiB";
+    for nanos in (503..4000).step_by(250) {
+        let dead_spine = format!("fault.2.kind=dead-switch fault.2.switch=3 fault.2.at={nanos}ns");
+        let result = run(&format!("{pod} {workload} {PULLED} fault.at=26ns {dead_spine}"));
+        assert_every_operation_ended(&result);
+        assert!(at(&result, "operations.failed") > 0.0);
+    }
+}
+
+/// Memory answers one read every 2.56 µs, so all but the first few responses come after their time-outs.
+#[test]
+fn a_response_that_comes_after_its_time_out_is_dropped_and_counted() {
+    let backlog = "pod.accelerators=2 workload.pattern=pair endpoint.memory_bandwidth=100MB/s endpoint.timeout=10us";
+    for op in ["read", "write"] {
+        for settings in everywhere(&format!("{backlog} workload.op={op} workload.count=100")) {
+            let result = run(&settings);
+            assert_every_operation_ended(&result);
+            let late = at(&result, "counters.late_responses");
+            assert!(late >= 90.0, "{settings}: {late}");
+            assert_eq!(late, at(&result, "operations.failed"), "{settings}");
+        }
+    }
+}
+
+/// The backlog lasts several times as long as a failed transaction's tag is kept out of use, and every tag is needed.
+#[test]
+fn a_late_response_is_not_taken_for_that_of_the_next_transaction_with_its_tag() {
+    let backlog = "pod.accelerators=3 workload.pattern=incast workload.count=6000 endpoint.memory_bandwidth=100MB/s";
+    let timers = "endpoint.timeout=5us management.recovery_delay=10us";
+    for op in ["read", "write", "read ualink.read_response=single-beat"] {
+        for settings in everywhere(&format!("{backlog} {timers} workload.op={op}")) {
+            if op.contains("ualink") && !settings.contains("fabric=ualink") {
+                continue;
+            }
+            let result = run(&settings);
+            assert_every_operation_ended(&result);
+            assert!(at(&result, "counters.late_responses") > 1000.0, "{settings}");
+        }
+    }
 }
 
 #[test]

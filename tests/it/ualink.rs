@@ -80,6 +80,19 @@ fn compression_and_the_form_of_responses_cost_what_their_fields_weigh() {
     assert_eq!(at(&counters, "counters.uncompressed_requests"), 6.0);
 }
 
+/// Three uncompressed requests, three compressed responses and one field of credits fill two control half-flits exactly.
+/// With their data that makes 12 flits of payload in 13, which is 90.5% of the port.
+#[test]
+fn uncompressed_writes_each_way_fill_their_control_half_flits() {
+    for topology in ["switched", "direct"] {
+        for uncompressed in ["ualink.address_cache=false", "workload.stride=1MiB"] {
+            let settings = format!("pod.accelerators=2 pod.topology={topology} workload.count=400000 {uncompressed}");
+            let goodput = at(&run(&settings), "goodput_gbps");
+            assert!(goodput > 0.999 * bound(16.0 / 3.0) && goodput < bound(5.0), "{settings}: {goodput}");
+        }
+    }
+}
+
 #[test]
 fn few_credits_limit_goodput_as_littles_law_says() {
     // A credit is spent, crosses the link and comes back: 125.8 ns each way, and the next flit boundary.

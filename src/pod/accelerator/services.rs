@@ -9,9 +9,10 @@ use crate::pod::crossing::{Crossing, Inbound, Outbound};
 use crate::pod::meter::Meter;
 use crate::pod::node::{Message, Node};
 use crate::pod::originator::Originator;
+use crate::pod::watchdog::Watchdog;
 use crate::pod::wiring::FarEnd;
 use crate::protocol::{Fabric, Host, Stack, Transmission};
-use crate::transaction::{Id, Request, Response};
+use crate::transaction::{Id, Op, Request, Response, Stamp};
 use crate::units::Time;
 
 pub struct Services<'a, 'w, F: Fabric> {
@@ -79,6 +80,10 @@ impl<F: Fabric> Services<'_, '_, F> {
                 (!drops && self.checker.arrive(&request)).then_some(Inbound::Request(request))
             }
             (Inbound::Response(response), _, Some(watchdog)) => {
+                // The run must go on for as long as a backlog of failed transactions is draining.
+                if watchdog.is_late(response.tag, &response.stamp) {
+                    self.window.progress.horizon = self.window.progress.horizon.max(self.now);
+                }
                 watchdog.on_response(response, self.checker).map(Inbound::Response)
             }
             (Inbound::Response(response), ..) => {
@@ -86,6 +91,11 @@ impl<F: Fabric> Services<'_, '_, F> {
             }
         };
         passed.into_iter().for_each(|item| self.cross(item));
+    }
+
+    #[inline(always)]
+    fn watchdog(&self) -> Option<&Watchdog> {
+        self.crossing.as_ref()?.watchdog.as_ref()
     }
 
     fn cross(&mut self, item: Inbound) {
@@ -148,5 +158,15 @@ impl<F: Fabric> Host<F::Packet> for Services<'_, '_, F> {
         if let Some(watchdog) = self.crossing.as_mut().and_then(|crossing| crossing.watchdog.as_mut()) {
             watchdog.on_failed_connection(self.now, target);
         }
+    }
+
+    #[inline(always)]
+    fn is_late(&self, tag: u16, stamp: &Stamp) -> bool {
+        self.watchdog().is_some_and(|watchdog| watchdog.is_late(tag, stamp))
+    }
+
+    #[inline(always)]
+    fn late_transaction(&self, source: Id, stamp: &Stamp) -> Option<(u16, Op)> {
+        self.watchdog()?.late_transaction(source, stamp)
     }
 }

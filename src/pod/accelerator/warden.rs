@@ -140,6 +140,14 @@ impl<F: Fabric> Accelerator<F> {
                 socket.stack.on_incident(now, port.into(), incident);
                 (socket.wake, self.wake) = (now, now);
             }
+            // A request on the new path would confirm posted writes that the old path has lost.
+            Cue::Rerouted(rerouting) => {
+                let address = self.wiring.address(self.id);
+                for socket in &mut self.sockets {
+                    let from = Jack { address, port: socket.first_port as u16 };
+                    socket.watchdog().doubt_posted_writes(|target| rerouting.moves(&self.wiring, from, target));
+                }
+            }
             Cue::Die => {
                 warden.is_dead = true;
                 (0..self.sockets.len()).for_each(|index| self.isolate(now, index, false, window));

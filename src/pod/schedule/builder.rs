@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{Cue, Distrust, Schedule, Scheduled};
 use crate::coding::Errors;
@@ -165,13 +166,42 @@ impl Builder<'_> {
         }
     }
 
+    /// Whether a link that is down starts again as soon as it has a signal, without waiting for management.
+    fn links_restart_alone(&self) -> bool {
+        !matches!(self.plan.profile.reaction.style, Style::Station(_) | Style::Link)
+    }
+
+    /// Says when management routes round a link between switches, if any of its outages is long enough for that.
+    ///
+    /// What the link still holds then, or is given soon after, must not arrive behind later traffic on the new path. So
+    /// management takes the link down, and it stays down for at least another recovery delay.
+    fn close_trunk(&mut self, ends: [Jack; 2], outages: &mut Vec<Range<Time>>) -> Option<Time> {
+        if outages.first()?.start == Time::ZERO {
+            return Some(Time::ZERO);
+        }
+        let delay = self.plan.response_time();
+        let at = outages.iter().find(|times| times.start + delay < times.end)?.start + delay;
+        self.strike(&ends, at, Incident::Disable);
+        if self.links_restart_alone() {
+            outages.push(at..at + delay);
+            *outages = merged(outages.drain(..));
+        }
+        Some(at)
+    }
+
     fn finish(mut self) -> Schedule {
         let (plan @ Plan { wiring, profile, .. }, mut closures) = (self.plan, Vec::new());
         for (jack, spells) in std::mem::take(&mut self.spells) {
             let ends = [jack, wiring.far(jack)];
             let of =
                 |wanted| spells.iter().filter(move |(_, ailment)| *ailment == wanted).map(|(times, _)| times.clone());
-            let (outages, identities) = (merged(of(Ailment::Dark)), ends.map(|end| wiring.identity(end)));
+            let identities = ends.map(|end| wiring.identity(end));
+            let mut outages = merged(of(Ailment::Dark));
+            if identities.iter().all(|own| own.end == End::Switch)
+                && let Some(at) = self.close_trunk(ends, &mut outages)
+            {
+                closures.push((at, ends));
+            }
             self.play(ends, &spells, &outages);
             // What is on the cable still arrives.
             for times in outages.iter().filter(|times| times.start + profile.link_delay < times.end) {
@@ -184,17 +214,9 @@ impl Builder<'_> {
                 for times in distrust.iter().cloned() {
                     let last = outages[..outages.partition_point(|outage| outage.start < times.end)].last();
                     let last = last.filter(|outage| times.start <= outage.start);
-                    let heals = !matches!(profile.reaction.style, Style::Station(_) | Style::Link);
-                    let works_at = last.filter(|_| heals).map_or(times.end, |outage| outage.end);
+                    let works_at = last.filter(|_| self.links_restart_alone()).map_or(times.end, |outage| outage.end);
                     self.schedule.distrust.push(Distrust { port: (own.id, own.port), times, works_at });
                 }
-            }
-            if identities.iter().all(|own| own.end == End::Switch) {
-                let closed = |times: &Range<Time>| {
-                    Some(if times.start == Time::ZERO { Time::ZERO } else { times.start + plan.response_time() })
-                        .filter(|at| times.contains(at))
-                };
-                closures.extend(outages.iter().find_map(closed).map(|at| (at, ends)));
             }
         }
         for (jacks, spells) in std::mem::take(&mut self.clocks) {
@@ -203,8 +225,15 @@ impl Builder<'_> {
                 self.strike(&jacks, now, Incident::Clock(rates.fold(FULL_RATE, u16::min)));
             }
         }
-        for (at, address, chip) in management::tables(wiring, &self.schedule.pods, &closures) {
-            self.cue(Jack { address, port: 0 }, at, Cue::Table(chip));
+        for rerouting in management::reroutings(wiring, &self.schedule.pods, &closures).into_iter().map(Arc::new) {
+            for (address, chip) in rerouting.tables(wiring, &self.schedule.pods) {
+                self.cue(Jack { address, port: 0 }, rerouting.at, Cue::Table(chip));
+            }
+            if profile.posting.is_some() && rerouting.at > Time::ZERO {
+                for address in (0..wiring.nodes()).map(|id| wiring.address(id)) {
+                    self.cue(Jack { address, port: 0 }, rerouting.at, Cue::Rerouted(Arc::clone(&rerouting)));
+                }
+            }
         }
         self.schedule.cues.values_mut().for_each(|cues| cues.sort_by_key(|&(at, _)| at));
         self.schedule

@@ -11,7 +11,7 @@ use super::{PAGE, atomic, request_vc, response_vc};
 use crate::protocol::ethernet::{Endpoint, Message, Packet, Pdu, Record, Route};
 use crate::protocol::{CLASSES, Counters, Gauges, Health, Host, Incident, Inspect, Stack};
 use crate::support::{PeerMap, mix, prefetch};
-use crate::transaction::{Access, Engine, Id, Op, Operator, Request, Response, Status, Trail};
+use crate::transaction::{Access, Engine, Id, Op, Operator, Request, Response, Status};
 use crate::units::Time;
 
 #[derive(Clone, Copy, Debug)]
@@ -182,9 +182,9 @@ impl Die {
                 Channel::ApbRead => host.request(request(Op::Read, flits, 4, None)),
                 Channel::ApbWrite => host.request(request(Op::Write, flits, 4, flits.data.clone())),
                 Channel::ApbReadResponse | Channel::ApbWriteResponse => {
-                    self.complete(engine, route.source, flits, route.trail, host)
+                    self.complete(engine, route.source, flits, route, host)
                 }
-                Channel::ReadData | Channel::WriteResponse => self.complete(engine, flits.id, flits, route.trail, host),
+                Channel::ReadData | Channel::WriteResponse => self.complete(engine, flits.id, flits, route, host),
             }
         }
     }
@@ -196,9 +196,16 @@ impl Die {
         engine: Engine,
         id: u16,
         flits: &Flits,
-        trail: Trail,
+        route: Route,
         host: &mut impl Host<Packet<Message<Flits>>>,
     ) {
+        // The ID of a failed transaction may be another's by now.
+        if let Some((tag, op)) = host.late_transaction(route.source, &flits.stamp) {
+            if flits.channel != Channel::ReadData || flits.last && op == Op::Read {
+                host.response(Response { tag, status: Status::Okay, data: None, stamp: flits.stamp });
+            }
+            return;
+        }
         let interface = &mut self.interfaces[interface_of(engine)];
         let Some(open) = interface.oldest(id) else {
             self.strays += 1;
@@ -231,7 +238,7 @@ impl Die {
             DECERR => Status::DecodeError,
             _ => Status::TargetAbort,
         };
-        host.response(Response { tag: open.tag, status, data, stamp: flits.stamp.after(trail) });
+        host.response(Response { tag: open.tag, status, data, stamp: flits.stamp.after(route.trail) });
     }
 }
 

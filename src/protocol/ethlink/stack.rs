@@ -69,11 +69,13 @@ impl Multipath {
             }
             while let Some((route, pdu)) = bridge.endpoints[index].poll_delivery(now) {
                 for command in &pdu.records {
-                    if command.status.is_some() {
+                    if let Some(status) = command.status {
                         let response = failover.on_response(now, route.source, port, command, bridge);
-                        response.into_iter().for_each(|response| {
-                            host.response(Response { stamp: response.stamp.after(route.trail), ..response })
-                        });
+                        if let Some(response) = response {
+                            host.response(Response { stamp: response.stamp.after(route.trail), ..response });
+                        } else if let Some((tag, _)) = host.late_transaction(route.source, &command.stamp) {
+                            host.response(Response { tag, status, data: None, stamp: command.stamp });
+                        }
                         continue;
                     }
                     match results.on_request(route.source, port, command) {

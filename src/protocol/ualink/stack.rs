@@ -111,13 +111,18 @@ fn complete(
     beats: &mut Beats,
     header: upli::Response,
     transfer: Transfer,
+    is_late: impl Fn(u16, &Stamp) -> bool,
 ) -> Checked<Option<Response>> {
     let (tag, code) = (header.tag().value(), header.status().value());
     let Some(status) = Status::from_code(code) else {
         return Err(rules::STATUS.by("Status", code));
     };
     let mut poisoned = transfer.shape.poison() != 0;
-    if header.read() && (!header.is_final() || header.offset().value() > 0) {
+    let is_single_beat = header.read() && (!header.is_final() || header.offset().value() > 0);
+    if (is_single_beat || reads.is_some()) && is_late(tag, &transfer.stamp) {
+        return Ok(header.is_final().then_some(Response { tag, status, data: None, stamp: transfer.stamp }));
+    }
+    if is_single_beat {
         let Some(any) = beats.count(header, poisoned) else { return Ok(None) };
         poisoned = any;
     }
@@ -152,13 +157,15 @@ fn accept<F: Format>(
                 }
             },
         ),
-        Header::Response(header) => match complete(reads, beats, header, transfer) {
-            Ok(Some(response)) => {
-                host.response(response);
-                Ok(())
+        Header::Response(header) => {
+            match complete(reads, beats, header, transfer, |tag, stamp| host.is_late(tag, stamp)) {
+                Ok(Some(response)) => {
+                    host.response(response);
+                    Ok(())
+                }
+                other => other.map(drop),
             }
-            other => other.map(drop),
-        },
+        }
     };
     if let Err(found) = handled {
         violation.get_or_insert(found);

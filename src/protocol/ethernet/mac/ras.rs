@@ -42,6 +42,7 @@ impl<P: Framing> Mac<P> {
         match incident {
             Incident::Signal(false) if now + self.config.hold < ras.stop => self.down_at = now + self.config.hold,
             Incident::Signal(true) => (self.down_at, ras.is_down) = (Time::NEVER, false),
+            Incident::Disable if !ras.is_down => self.down_at = now,
             Incident::Narrow(by, _) => {
                 self.config = ras.full_width.narrowed(by);
                 self.reset(now);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{Config, Port};
 use crate::protocol::nvlink::packet::{COPY, Command, Train, Transaction};
-use crate::protocol::{Counters, Incident, Queues, Repair, Transmission, Usage};
+use crate::protocol::{Counters, Incident, Queues, Repair, Transmission, Unit, Usage};
 use crate::support::bits;
 use crate::transaction::Id;
 use crate::units::Time;
@@ -15,6 +15,8 @@ pub struct Ras {
     /// With all its lanes.
     full_width: Config,
     pub unconfirmed: Losses,
+    /// The port is to send an idle header once it has a signal again. A real one sends them throughout, and all are lost.
+    owes_idle_header: bool,
     /// With those of the port before each reset.
     pub counters: Counters,
 }
@@ -22,22 +24,35 @@ pub struct Ras {
 impl Ras {
     pub fn new(config: Config) -> Box<Self> {
         let (repair, (unconfirmed, counters)) = (Repair::new(config.recovery_delay), Default::default());
-        Box::new(Self { repair, full_width: config, unconfirmed, counters })
+        Box::new(Self { repair, full_width: config, unconfirmed, owes_idle_header: false, counters })
     }
 }
 
-/// The sources, each with whether it is their copies, of which a switch port has lost a posted write. Nothing else
-/// would tell them, so it also drops the request that is to confirm that write, which then times out.
+/// The posted writes that one request for a response confirms together.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Flow {
+    source: Id,
+    /// A link between switches carries a source's writes to several targets.
+    target: Id,
+    is_copy: bool,
+}
+
+/// The flows of which a switch port has lost a posted write. Nothing else would tell the source, so the port also drops
+/// the request that is to confirm that write, which then times out.
 #[derive(Default)]
-pub struct Losses(BTreeSet<(Id, bool)>);
+pub struct Losses(BTreeSet<Flow>);
 
 impl Losses {
     /// Says whether a transaction that is not `lost` may go on.
     pub fn screen(&mut self, transaction: &Transaction, lost: bool, copies_apart: bool) -> bool {
-        let source = (transaction.requester, copies_apart && transaction.code & COPY != 0);
+        let flow = Flow {
+            source: transaction.requester,
+            target: transaction.destination(),
+            is_copy: copies_apart && transaction.code & COPY != 0,
+        };
         match transaction.command {
-            Command::POSTED_WRITE | Command::POSTED_ATOMIC if lost => _ = self.0.insert(source),
-            _ if transaction.confirms() && self.0.remove(&source) => return false,
+            Command::POSTED_WRITE | Command::POSTED_ATOMIC if lost => _ = self.0.insert(flow),
+            _ if transaction.confirms() && self.0.remove(&flow) => return false,
             _ => {}
         }
         !lost
@@ -49,7 +64,11 @@ impl Port {
         let Some(ras) = &mut self.ras else { return };
         incident.apply(now, &mut self.noise);
         match incident {
-            Incident::Signal(present) => ras.repair.on_signal(now, present),
+            Incident::Signal(present) => {
+                ras.repair.on_signal(now, present);
+                self.unsettled |= std::mem::take(&mut ras.owes_idle_header);
+            }
+            Incident::Disable => self.sender.is_down = true,
             Incident::Narrow(by, _) => {
                 self.config = ras.full_width.narrowed(by);
                 self.sender.config = self.config.replay;
@@ -98,6 +117,9 @@ impl Port {
     ) -> (Option<Transmission<Train>>, Time) {
         self.restart_if_due(now);
         let mut transmission = self.transmit(now, queues, payload);
+        if let Some(ras) = self.ras.as_mut().filter(|ras| !ras.repair.has_signal()) {
+            ras.owes_idle_header |= std::mem::take(&mut self.unsettled);
+        }
         let Some(ras) = self.ras.as_mut().filter(|_| self.sender.is_down) else {
             return (transmission, self.next_transmission(queues.waiting()));
         };

@@ -75,7 +75,7 @@ impl<F: Format> Port<F> {
         let Some(ras) = &mut self.ras else { return };
         incident.apply(now, &mut ras.noise);
         match incident {
-            Incident::Errors(_) => {}
+            Incident::Errors(_) | Incident::Disable => {}
             Incident::Signal(present) => {
                 // A PCS with no signal passes up local faults.
                 let flits = [control_flit((!present).then_some(Fault::Local), false); 2];

@@ -1,7 +1,8 @@
 //! The sending half of a TL: which requests, responses and credits go into each control half-flit.
 //!
-//! The specification leaves this choice open. Ours never waits: it fills a control half-flit from
-//! what is queued at that moment. A busy link always has enough queued to fill all eight sectors.
+//! The specification leaves this choice open. Ours never leaves the link idle: it fills a control half-flit from
+//! what is queued at that moment. Compressed fields fill all eight sectors in almost any order. An uncompressed request
+//! needs four aligned sectors, so beside a stream of those, responses are gathered until they fill the other four.
 
 use std::hint::cold_path;
 
@@ -19,6 +20,11 @@ use crate::protocol::ualink::upli::{Header, READ_RESPONSES, REQUESTS, Transfer, 
 use crate::protocol::{Gauges, Queues, Usage};
 use crate::transaction::Id;
 use crate::units::Time;
+
+/// The sectors of an uncompressed request.
+const FULL_REQUEST_SECTORS: usize = 4;
+/// The most control half-flits in a row that hold two uncompressed requests while a response waits.
+const MAX_RESPONSE_DEFERRALS: u8 = 2;
 
 #[derive(Clone)]
 pub struct Packer {
@@ -39,6 +45,10 @@ pub struct Packer {
     request_lead: i8,
     /// Write responses crowded another kind out of the last control half-flit.
     writes_yield: bool,
+    /// The values that `requests` took after each of the last two uncompressed requests, the later first.
+    last_uncompressed: [u64; 2],
+    /// The control half-flits in a row that have held two uncompressed requests while a response waited.
+    response_deferrals: u8,
     pub usage: Usage,
     pub gauges: Gauges,
     pub requests: u64,
@@ -82,6 +92,8 @@ impl Packer {
             starved: 0,
             request_lead: 0,
             writes_yield: false,
+            last_uncompressed: [u64::MAX; 2],
+            response_deferrals: 0,
             usage: Usage::default(),
             gauges: Gauges::default(),
             requests: 0,
@@ -151,7 +163,7 @@ impl Packer {
         };
         // Tags need the upper half, which a swap has taken.
         if !(swap && self.config.authenticated) {
-            self.choose(&mut draft, queues);
+            self.choose(swap, &mut draft, queues);
         }
         let credit_fields = self.return_credits(&mut draft);
         if !swap && draft.fields + credit_fields == 0 {
@@ -173,19 +185,64 @@ impl Packer {
 
     /// Write responses go first, since they are small, unless that has just left no room for others.
     #[inline(always)]
-    fn choose(&mut self, draft: &mut Draft, queues: &mut impl Queues<Transfer>) {
+    fn choose(&mut self, swap: bool, draft: &mut Draft, queues: &mut impl Queues<Transfer>) {
+        let mut served = 0;
+        if self.expects_uncompressed_request() {
+            cold_path();
+            self.lead_with_requests(swap, draft, queues);
+            served = if draft.fields > 0 { REQUESTS } else { 0 };
+        }
         let most = if self.config.authenticated { draft.tags.len() } else { SECTORS };
         let sendable = self.sendable(queues.waiting());
         let (has_writes, others) = (sendable >> WRITE_RESPONSES != 0, sendable & !(1 << WRITE_RESPONSES));
         let writes_first = has_writes && !self.writes_yield;
         if writes_first {
-            self.pack::<true>(WRITE_RESPONSES, most, draft, queues);
+            self.pack::<true>(WRITE_RESPONSES, most - draft.fields, draft, queues);
         }
         let unserved = self.take_turns(others, most, draft, queues);
         if has_writes && !writes_first {
             self.pack::<true>(WRITE_RESPONSES, most - draft.fields, draft, queues);
         }
-        self.writes_yield = writes_first && unserved & !self.starved != 0;
+        self.writes_yield = writes_first && unserved & !served & !self.starved != 0;
+    }
+
+    /// Whether the last two requests were both uncompressed, so that the next probably is too.
+    #[inline(always)]
+    fn expects_uncompressed_request(&self) -> bool {
+        let [last, before] = self.last_uncompressed;
+        last == self.requests && before.wrapping_add(1) == last
+    }
+
+    /// Where uncompressed requests compete with responses, gives the lower four sectors to a request. It gives the upper
+    /// four to another, unless responses can fill them or have waited too long.
+    #[inline(never)]
+    fn lead_with_requests(&mut self, swap: bool, draft: &mut Draft, queues: &mut impl Queues<Transfer>) {
+        let deferrals = std::mem::take(&mut self.response_deferrals);
+        let sendable = self.sendable(queues.waiting());
+        if sendable & REQUESTS == 0 || sendable & !REQUESTS == 0 {
+            return;
+        }
+        let Some(write_responses) = queues.length(WRITE_RESPONSES) else { return };
+        let response_sectors = write_responses * if self.config.compress_responses { 1 } else { 2 };
+        // So many write responses fill a control half-flit by themselves.
+        if response_sectors >= SECTORS {
+            return;
+        }
+        let owed = self.sequencer.owed();
+        self.pack::<false>(queues.oldest(sendable & REQUESTS), 1, draft, queues);
+        // Read responses take the next turns.
+        self.request_lead = 2;
+
+        // Read responses wait only for a swap flit. Elsewhere, their data may be all that can fill the upper half.
+        let has_reads = sendable >> READ_RESPONSES & 1 == 1;
+        let can_defer = swap || !has_reads && self.sequencer.owed() > owed;
+        let requests = self.sendable(queues.waiting()) & REQUESTS;
+        if can_defer && response_sectors < FULL_REQUEST_SECTORS && deferrals < MAX_RESPONSE_DEFERRALS && requests != 0 {
+            self.pack::<false>(queues.oldest(requests), 1, draft, queues);
+            if draft.next == SECTORS {
+                self.response_deferrals = deferrals + 1;
+            }
+        }
     }
 
     /// Packs requests and read responses in turn, up to `most` fields in all. `open` has the classes
@@ -267,6 +324,7 @@ impl Packer {
             if !RESPONSES && form == Form::Full {
                 cold_path();
                 self.uncompressed += 1;
+                self.last_uncompressed = [self.requests + u64::from(packed) + 1, self.last_uncompressed[0]];
                 form = cached.map_or(Form::Full, |(row, address)| Form::Loading(self.cache.replace(row, address)));
             }
             let (mut transfer, now) = (queues.pop(class, draft.now), draft.now);

@@ -115,6 +115,10 @@ impl Queues<Transfer> for Channels {
         self.lanes[class].transfers.front().inspect(|entry| prefetch::after(*entry)).map(|(_, transfer)| transfer)
     }
 
+    fn length(&self, class: usize) -> Option<usize> {
+        Some(self.lanes[class].paid)
+    }
+
     #[inline(always)]
     fn oldest(&self, classes: u8) -> usize {
         if classes.is_power_of_two() { classes.trailing_zeros() as usize } else { self.eldest(classes, |_| 0) }

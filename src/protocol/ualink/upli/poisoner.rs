@@ -17,6 +17,10 @@ impl<Q: Queues<Transfer>> Queues<Transfer> for Poisoner<'_, Q> {
         self.queues.peek(class)
     }
 
+    fn length(&self, class: usize) -> Option<usize> {
+        self.queues.length(class)
+    }
+
     fn oldest(&self, classes: u8) -> usize {
         self.queues.oldest(classes)
     }
