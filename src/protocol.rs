@@ -196,6 +196,11 @@ pub trait Host<P> {
         false
     }
 
+    /// Whether a response can be to the open transaction with this tag. It always can where nothing is ever lost.
+    fn may_answer(&self, _tag: u16, _stamp: &Stamp) -> bool {
+        true
+    }
+
     /// The same as `is_late`, for a stack that knows the source of a response but not its tag. Gives the tag and
     /// the operation of the failed transaction.
     fn late_transaction(&self, _source: Id, _stamp: &Stamp) -> Option<(u16, Op)> {

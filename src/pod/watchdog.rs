@@ -215,6 +215,11 @@ impl Watchdog {
         std::mem::replace(&mut self.tags.items[usize::from(tag)], Slot::Free)
     }
 
+    /// Whether a response is to the transaction that has this tag now.
+    pub fn is_open(&self, tag: u16, stamp: &Stamp) -> bool {
+        matches!(self.tags.items.get(usize::from(tag)), Some(Slot::Open(open)) if open.serial == stamp.serial)
+    }
+
     /// Whether a response is the first to a transaction that has been failed.
     pub fn is_late(&self, tag: u16, stamp: &Stamp) -> bool {
         self.unanswered.contains_key(&(stamp.serial, tag))

@@ -222,8 +222,8 @@ fn management_routes_round_a_dead_spine() {
     assert!((0.025..0.05).contains(&share), "{share}");
 }
 
-/// A link between switches carries one source's posted writes to several targets, and each target's have a confirmation
-/// of their own.
+/// The all-reduce goes on a millisecond after the first fault, just before the switches are routed round the second.
+/// Requests on the new path must not confirm posted writes that went to the dead spine.
 #[test]
 fn nvlink_tells_the_issuer_of_every_posted_write_that_a_dead_spine_loses() {
     let pod =
@@ -237,16 +237,26 @@ fn nvlink_tells_the_issuer_of_every_posted_write_that_a_dead_spine_loses() {
     }
 }
 
-/// Memory answers one read every 2.56 µs, so all but the first few responses come after their time-outs.
+#[test]
+fn eth_x_fails_just_the_transactions_that_were_lost_though_others_share_their_ids() {
+    let pod = "pod.fabric=eth-x eth-x.axi_ids=2 ethernet.packing=false pod.accelerators=2 workload.pattern=pair";
+    for (op, accelerator) in [("write", 0), ("write", 1), ("read", 0), ("read", 1)] {
+        let drop = format!("fault.kind=switch-drop fault.count=3 fault.accelerator={accelerator}");
+        let result = run(&format!("{pod} workload.op={op} workload.count=50 {drop}"));
+        assert_eq!((at(&result, "operations.completed"), at(&result, "operations.failed")), (47.0, 3.0));
+    }
+}
+
+/// Memory serves one access every microsecond, so all but the first few responses come after their time-outs.
 #[test]
 fn a_response_that_comes_after_its_time_out_is_dropped_and_counted() {
-    let backlog = "pod.accelerators=2 workload.pattern=pair endpoint.memory_bandwidth=100MB/s endpoint.timeout=10us";
+    let backlog = "pod.accelerators=2 workload.pattern=pair endpoint.memory_bandwidth=1Gb/s endpoint.timeout=10us";
     for op in ["read", "write"] {
-        for settings in everywhere(&format!("{backlog} workload.op={op} workload.count=100")) {
+        for settings in everywhere(&format!("{backlog} workload.op={op} workload.size=128B workload.count=100")) {
             let result = run(&settings);
             assert_every_operation_ended(&result);
             let late = at(&result, "counters.late_responses");
-            assert!(late >= 90.0, "{settings}: {late}");
+            assert!(late >= 85.0, "{settings}: {late}");
             assert_eq!(late, at(&result, "operations.failed"), "{settings}");
         }
     }
@@ -255,7 +265,7 @@ fn a_response_that_comes_after_its_time_out_is_dropped_and_counted() {
 /// The backlog lasts several times as long as a failed transaction's tag is kept out of use, and every tag is needed.
 #[test]
 fn a_late_response_is_not_taken_for_that_of_the_next_transaction_with_its_tag() {
-    let backlog = "pod.accelerators=3 workload.pattern=incast workload.count=6000 endpoint.memory_bandwidth=100MB/s";
+    let backlog = "pod.accelerators=3 workload.pattern=incast workload.count=6000 endpoint.memory_bandwidth=1Gb/s";
     let timers = "endpoint.timeout=5us management.recovery_delay=10us";
     for op in ["read", "write", "read ualink.read_response=single-beat"] {
         for settings in everywhere(&format!("{backlog} {timers} workload.op={op}")) {

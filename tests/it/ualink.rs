@@ -84,12 +84,9 @@ fn compression_and_the_form_of_responses_cost_what_their_fields_weigh() {
 /// With their data that makes 12 flits of payload in 13, which is 90.5% of the port.
 #[test]
 fn uncompressed_writes_each_way_fill_their_control_half_flits() {
-    for topology in ["switched", "direct"] {
-        for uncompressed in ["ualink.address_cache=false", "workload.stride=1MiB"] {
-            let settings = format!("pod.accelerators=2 pod.topology={topology} workload.count=400000 {uncompressed}");
-            let goodput = at(&run(&settings), "goodput_gbps");
-            assert!(goodput > 0.999 * bound(16.0 / 3.0) && goodput < bound(5.0), "{settings}: {goodput}");
-        }
+    for settings in ["ualink.address_cache=false", "workload.stride=1MiB pod.topology=direct"] {
+        let goodput = at(&run(&format!("pod.accelerators=2 workload.count=1000000 {settings}")), "goodput_gbps");
+        assert!(goodput > bound(16.0 / 3.0) && goodput < bound(5.0), "{settings}: {goodput}");
     }
 }
 

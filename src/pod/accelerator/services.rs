@@ -166,6 +166,11 @@ impl<F: Fabric> Host<F::Packet> for Services<'_, '_, F> {
     }
 
     #[inline(always)]
+    fn may_answer(&self, tag: u16, stamp: &Stamp) -> bool {
+        self.watchdog().is_none_or(|watchdog| watchdog.is_open(tag, stamp))
+    }
+
+    #[inline(always)]
     fn late_transaction(&self, source: Id, stamp: &Stamp) -> Option<(u16, Op)> {
         self.watchdog()?.late_transaction(source, stamp)
     }

@@ -115,19 +115,40 @@ impl Interface {
         Some(id)
     }
 
-    /// The transaction that a response with this ID belongs to.
+    /// The transaction that a response with this ID belongs to. That is the oldest with the ID, unless the oldest's
+    /// request or response has been lost. `is_answered` says of a tag whether the response is its own.
     #[inline(always)]
-    pub fn oldest(&mut self, id: u16) -> Option<&mut Open> {
-        let open = &mut self.open[usize::from((*self.chains.get(usize::from(id))?)?.0)];
+    pub fn answered(&mut self, id: u16, is_answered: impl Fn(u16) -> bool) -> Option<&mut Open> {
+        let (oldest, newest) = (*self.chains.get(usize::from(id))?)?;
+        let mut tag = oldest;
+        if oldest != newest && !is_answered(oldest) {
+            std::hint::cold_path();
+            tag = self.chain(oldest, newest).find(|&later| is_answered(later)).unwrap_or(oldest);
+        }
+        let open = &mut self.open[usize::from(tag)];
         prefetch::after(open);
         open.as_mut()
     }
 
-    /// Its response is complete, which gives back its credit.
+    /// The tags of the transactions that share an ID, from the oldest to the newest.
+    fn chain(&self, oldest: u16, newest: u16) -> impl Iterator<Item = u16> {
+        let next = move |&tag: &u16| self.open[usize::from(tag)].filter(|_| tag != newest).map(|open| open.next);
+        std::iter::successors(Some(oldest), next)
+    }
+
+    /// Ends a transaction, which gives back its credit.
     #[inline(always)]
     pub fn close(&mut self, id: u16, Open { tag, way, next, .. }: Open) {
-        let chain = &mut self.chains[usize::from(id)];
-        *chain = chain.filter(|&(_, newest)| newest != tag).map(|(_, newest)| (next, newest));
+        let Some((oldest, newest)) = self.chains[usize::from(id)] else { return };
+        if tag == oldest {
+            self.chains[usize::from(id)] = (tag != newest).then_some((next, newest));
+        } else if let Some(before) = self.chain(oldest, newest).take_while(|&other| other != tag).last() {
+            std::hint::cold_path();
+            if let Some(before) = &mut self.open[usize::from(before)] {
+                before.next = next;
+            }
+            self.chains[usize::from(id)] = Some((oldest, if tag == newest { before } else { newest }));
+        }
         self.open[usize::from(tag)] = None;
         self.in_use[usize::from(way.writes)] -= 1;
         self.in_use_to.entry(way.target)[usize::from(way.writes)] -= 1;
@@ -136,15 +157,8 @@ impl Interface {
     /// Drops a transaction that has been failed, if it is this interface's, and gives back its credit.
     pub fn forget(&mut self, tag: u16) {
         self.held.iter_mut().for_each(|held| held.retain(|(request, _)| request.access.tag != tag));
-        let Some(&Some(open)) = self.open.get(usize::from(tag)) else { return };
-        let id = self.id_of(tag, open.way.target);
-        let Some((oldest, newest)) = self.chains[usize::from(id)] else { return };
-        let earlier = std::iter::successors(Some(oldest), |&other| Some(self.open[usize::from(other)]?.next));
-        let before = earlier.take_while(|&other| other != tag).last();
-        self.close(id, open);
-        if let Some(before) = before {
-            self.open[usize::from(before)].iter_mut().for_each(|before| before.next = open.next);
-            self.chains[usize::from(id)] = Some((oldest, if newest == tag { before } else { newest }));
+        if let Some(&Some(open)) = self.open.get(usize::from(tag)) {
+            self.close(self.id_of(tag, open.way.target), open);
         }
     }
 

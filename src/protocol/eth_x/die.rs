@@ -199,15 +199,17 @@ impl Die {
         route: Route,
         host: &mut impl Host<Packet<Message<Flits>>>,
     ) {
-        // The ID of a failed transaction may be another's by now.
-        if let Some((tag, op)) = host.late_transaction(route.source, &flits.stamp) {
-            if flits.channel != Channel::ReadData || flits.last && op == Op::Read {
+        // The ID of a failed transaction may be another's by now. At `wire`, only the end of a burst has a stamp.
+        if flits.last
+            && let Some((tag, op)) = host.late_transaction(route.source, &flits.stamp)
+        {
+            if flits.channel != Channel::ReadData || op == Op::Read {
                 host.response(Response { tag, status: Status::Okay, data: None, stamp: flits.stamp });
             }
             return;
         }
         let interface = &mut self.interfaces[interface_of(engine)];
-        let Some(open) = interface.oldest(id) else {
+        let Some(open) = interface.answered(id, |tag| !flits.last || host.may_answer(tag, &flits.stamp)) else {
             self.strays += 1;
             return;
         };

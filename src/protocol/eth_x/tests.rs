@@ -140,11 +140,25 @@ fn an_id_is_shared_only_along_one_way_and_its_responses_match_in_order() {
         .map(|(target, tag)| axi.offer(request(Op::Read, Engine::Cores, target, tag), 0).map(|(_, id)| id));
     assert_eq!(ids, [Some(0), Some(0), Some(1), None, None]);
     let mut answer = || {
-        let open = *axi.oldest(0).unwrap();
+        let open = *axi.answered(0, |_| true).unwrap();
         axi.close(0, open);
         (open.tag, axi.poll().map(|(request, ..)| request.access.tag))
     };
     assert_eq!([(); 4].map(|()| answer()), [(0, None), (2, Some(4)), (4, Some(6)), (6, None)]);
+}
+
+#[test]
+fn a_response_passes_over_the_transactions_with_its_id_that_were_lost() {
+    let mut axi = axi::Interface::new(axi::Config { credits: [9, 9], total_credits: 9, ids: Some(1) });
+    for tag in 0..4 {
+        assert!(axi.offer(request(Op::Read, Engine::Cores, 1, tag), 0).is_some());
+    }
+    for tag in [1, 3, 0, 2] {
+        let open = *axi.answered(0, |own| own == tag).unwrap();
+        assert_eq!(open.tag, tag);
+        axi.close(0, open);
+    }
+    assert!(axi.answered(0, |_| true).is_none());
 }
 
 /// The VC of each frame that a die sends.

@@ -30,6 +30,7 @@ impl Port {
 /// The ends of a link, with an accelerator's first if it has one.
 type Link = [Port; 2];
 
+#[derive(Clone)]
 pub struct Fault {
     link: Link,
     pub at_ns: u64,

@@ -97,8 +97,12 @@ impl Base {
         }
         self.add(&format!("pod.topology={} link.rate={}G", self.topology, self.gbps));
         // Real bytes take several times as long to simulate.
-        self.add(if draw.below(10) == 0 { "fidelity=wire" } else { "fidelity=flit" });
-        self.add(&draw.one_of("|||link.cable=30m|endpoint.die_delays=30ns|endpoint.memory_bandwidth=10GB/s"));
+        self.add(if draw.below(24) == 0 { "fidelity=wire" } else { "fidelity=flit" });
+        self.add(
+            &draw.one_of(
+                "|||link.cable=30m|endpoint.die_delays=30ns|endpoint.memory_bandwidth=10GB/s|endpoint.qos=false",
+            ),
+        );
         self.add(&draw.one_of(
             "|endpoint.outstanding=16|endpoint.outstanding=16|endpoint.outstanding=32|endpoint.outstanding=64",
         ));
@@ -122,8 +126,8 @@ impl Base {
         let variants = match self.fabric {
             "nvlink" => "||nvlink.confirm=flush|endpoint.spreading=destination|endpoint.spreading=transaction".into(),
             "sue" => format!("||{lite}|sue.ordering=unordered {0}|{0}", paired("sue.ports_per_instance")),
-            "eth-x" => format!("||eth-x.write_credits=4|{}", paired("eth-x.ports_per_die")),
-            "ethlink" => "|||endpoint.spreading=destination".into(),
+            "eth-x" => format!("||eth-x.write_credits=4|eth-x.axi_ids=4|{}", paired("eth-x.ports_per_die")),
+            "ethlink" => format!("|||endpoint.spreading=destination|{}", paired("ethlink.ports_per_stack")),
             _ => "||ualink.read_response=single-beat|ualink.ordering=non-strict|ualink.address_cache=false|\
                   ualink.security=authenticated-encryption"
                 .into(),
@@ -188,8 +192,15 @@ impl Base {
             paced("workload", 3000, 8) + " workload.op=read",
             paced("workload", 8, 50) + " workload.op=atomic-no-return",
         ];
-        let long_writes_in_four = if self.fabric == "nvlink" { 3 } else { 2 };
-        let workloads: &[String] = if draw.below(4) < long_writes_in_four { &long_writes } else { &others };
+        // This write needs more tags than there are, so a fault leaves it half sent until the pod recovers.
+        let stalling_write =
+            [closed(&format!("workload.size={}KiB workload.count=1 endpoint.outstanding=16", 32 * self.ports))];
+        let workloads: &[String] = match draw.below(8) {
+            0 => &stalling_write,
+            1 | 2 if self.fabric == "nvlink" => &stalling_write,
+            1..=4 => &long_writes,
+            _ => &others,
+        };
         self.add(&draw.pick(workloads));
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The specification leaves this choice open. Ours never leaves the link idle: it fills a control half-flit from
 //! what is queued at that moment. Compressed fields fill all eight sectors in almost any order. An uncompressed request
-//! needs four aligned sectors, so beside a stream of those, responses are gathered until they fill the other four.
+//! needs four aligned sectors, so beside a stream of those, write responses are gathered until they fill the other four.
 
 use std::hint::cold_path;
 
@@ -24,7 +24,7 @@ use crate::units::Time;
 /// The sectors of an uncompressed request.
 const FULL_REQUEST_SECTORS: usize = 4;
 /// The most control half-flits in a row that hold two uncompressed requests while a response waits.
-const MAX_RESPONSE_DEFERRALS: u8 = 2;
+const MAX_RESPONSE_DEFERRALS: u8 = 3;
 
 #[derive(Clone)]
 pub struct Packer {
@@ -213,13 +213,13 @@ impl Packer {
         last == self.requests && before.wrapping_add(1) == last
     }
 
-    /// Where uncompressed requests compete with responses, gives the lower four sectors to a request. It gives the upper
-    /// four to another, unless responses can fill them or have waited too long.
+    /// Where uncompressed requests compete with write responses alone, gives the lower four sectors to a request. It gives
+    /// the upper four to another, unless responses and credits can fill them or have waited too long.
     #[inline(never)]
     fn lead_with_requests(&mut self, swap: bool, draft: &mut Draft, queues: &mut impl Queues<Transfer>) {
         let deferrals = std::mem::take(&mut self.response_deferrals);
         let sendable = self.sendable(queues.waiting());
-        if sendable & REQUESTS == 0 || sendable & !REQUESTS == 0 {
+        if sendable & REQUESTS == 0 || sendable & !REQUESTS != 1 << WRITE_RESPONSES {
             return;
         }
         let Some(write_responses) = queues.length(WRITE_RESPONSES) else { return };
@@ -228,20 +228,27 @@ impl Packer {
         if response_sectors >= SECTORS {
             return;
         }
-        let owed = self.sequencer.owed();
+        // Credits that are soon due go with these responses, since later they would leave three sectors empty.
+        if self.returns.nearly_fills_field() {
+            draft.end = SECTORS - 1;
+        }
+        let credit_sectors = SECTORS - draft.end;
         self.pack::<false>(queues.oldest(sendable & REQUESTS), 1, draft, queues);
-        // Read responses take the next turns.
-        self.request_lead = 2;
 
-        // Read responses wait only for a swap flit. Elsewhere, their data may be all that can fill the upper half.
-        let has_reads = sendable >> READ_RESPONSES & 1 == 1;
-        let can_defer = swap || !has_reads && self.sequencer.owed() > owed;
+        // Without data to follow this control half-flit, there is room on the link and nothing to gain.
+        let has_data = swap || self.sequencer.owed() > 0;
         let requests = self.sendable(queues.waiting()) & REQUESTS;
-        if can_defer && response_sectors < FULL_REQUEST_SECTORS && deferrals < MAX_RESPONSE_DEFERRALS && requests != 0 {
-            self.pack::<false>(queues.oldest(requests), 1, draft, queues);
-            if draft.next == SECTORS {
-                self.response_deferrals = deferrals + 1;
-            }
+        let fills_half = response_sectors + credit_sectors >= FULL_REQUEST_SECTORS;
+        if !has_data || requests == 0 || fills_half || deferrals == MAX_RESPONSE_DEFERRALS {
+            return;
+        }
+        // The credits wait with the responses, so the request may have their sector.
+        draft.end = SECTORS;
+        self.pack::<false>(queues.oldest(requests), 1, draft, queues);
+        if draft.next == SECTORS {
+            self.response_deferrals = deferrals + 1;
+        } else {
+            draft.end -= credit_sectors;
         }
     }
 

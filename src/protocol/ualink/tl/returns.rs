@@ -35,6 +35,11 @@ impl Returns {
         self.passed_over >= 2
     }
 
+    /// Whether two more commands would make some account's debt as much as one field can pay.
+    pub fn nearly_fills_field(&self) -> bool {
+        accounts(self.pending).any(|account| self.owed[account.index()].commands() + 2 >= FlowControl::MOST.commands())
+    }
+
     /// Notes that a control half-flit is complete. A debt that fills a field cannot wait.
     #[inline]
     pub fn close(&mut self, returned_any: bool) {
