@@ -317,7 +317,7 @@ impl<F: Fabric> Accelerator<F> {
 
     pub fn inspect(&self, address: Address, audit: &mut Audit) {
         self.warden.iter().for_each(|warden| self.inspect_warden(warden, audit));
-        let Audit { integrity, missing_posted, gaps, counters, findings, waits, notes, .. } = audit;
+        let Audit { integrity, missing_posted, gaps, stragglers, counters, findings, waits, notes, .. } = audit;
         let id = self.id;
         let mut unanswered = BTreeMap::<Id, u64>::new();
         for &Socket { ref stack, ref checker, ref crossing, first_port, .. } in &self.sockets {
@@ -333,6 +333,8 @@ impl<F: Fabric> Accelerator<F> {
             *missing_posted += checker.missing_posted;
             if let Some(watchdog) = crossing.as_ref().and_then(|crossing| crossing.watchdog.as_ref()) {
                 counters.add("late_responses", watchdog.late_responses);
+                stragglers.overtaken.extend(&checker.overtaken);
+                stragglers.timed_out.extend(&watchdog.timed_out);
                 if let Some(gaps) = gaps {
                     let port = first_port as u16;
                     for (source, serial) in checker.gaps() {

@@ -55,6 +55,30 @@ impl Gaps {
     }
 }
 
+/// Names a request by its source and its stamp. The digest covers its target and its address.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fingerprint {
+    pub source: Id,
+    pub serial: u32,
+    pub digest: u32,
+}
+
+/// What a whole pod knows of the requests that arrived behind later ones.
+#[derive(Default)]
+pub struct Stragglers {
+    /// The requests that a later one has passed, against the order that was promised.
+    pub overtaken: Vec<Fingerprint>,
+    /// The requests whose issuers were told that they had timed out. No order is promised for those.
+    pub timed_out: BTreeSet<Fingerprint>,
+}
+
+impl Stragglers {
+    /// How many of the requests that were passed had timed out.
+    pub fn excused(&self) -> u64 {
+        self.overtaken.iter().filter(|request| self.timed_out.contains(request)).count() as u64
+    }
+}
+
 /// The books of one stack.
 pub struct Checker {
     id: Id,
@@ -69,6 +93,8 @@ pub struct Checker {
     /// By source, the serials that have been waited for too long.
     missing: BTreeSet<(Id, u64)>,
     found: Integrity,
+    /// The requests that `found` counts as misordered.
+    pub overtaken: Vec<Fingerprint>,
     /// Posted writes issued, less those that arrived. Over the whole pod it must come to nothing.
     pub missing_posted: i64,
 }
@@ -113,7 +139,7 @@ impl Checker {
             promises[cores].0 = Order::NONE;
         }
         let (outbound, inbound, open, early, missing, found) = Default::default();
-        Self { id, promises, outbound, inbound, open, early, missing, found, missing_posted: 0 }
+        Self { id, promises, outbound, inbound, open, early, missing, found, overtaken: Vec::new(), missing_posted: 0 }
     }
 
     /// Opens a transaction, and gives the stamp to send with it.
@@ -152,7 +178,7 @@ impl Checker {
             inbound.next += 1;
         } else {
             std::hint::cold_path();
-            if !self.arrive_out_of_turn(access, ahead) {
+            if !self.arrive_out_of_turn(access, stamp.digest, ahead) {
                 return false;
             }
         }
@@ -163,7 +189,7 @@ impl Checker {
     }
 
     #[inline(never)]
-    fn arrive_out_of_turn(&mut self, access: &Access, ahead: i32) -> bool {
+    fn arrive_out_of_turn(&mut self, access: &Access, digest: u32, ahead: i32) -> bool {
         let (source, early, (order, line)) = (access.source, &mut self.early, self.promises[access.engine as usize]);
         let inbound = self.inbound.entry(source);
         let engine = if order.engines_apart { access.engine as u8 } else { 0 };
@@ -182,7 +208,10 @@ impl Checker {
         inbound.early += u32::from(ahead >= 0);
         let from = |serial| (source, serial)..(source, u64::MAX);
         let overtaken = order.reach != Reach::None && early.range(from(serial + 1)).any(|(_, &other)| other == stream);
-        self.found.misordered += u64::from(overtaken);
+        if overtaken {
+            self.found.misordered += 1;
+            self.overtaken.push(Fingerprint { source, serial: serial as u32, digest });
+        }
         if inbound.early > MOST_EARLY
             && let Some((&(_, first), _)) = early.range(from(0)).next()
         {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::accelerator::Accelerator;
-use super::checker::Gaps;
+use super::checker::{Gaps, Stragglers};
 use super::node::Node;
 use super::{Drivers, Ends, Gauged, Integrity, Journal, Journey, Outcome, Phase, Plan, Series, assembly, capture, tap};
 use crate::engine::{Engine, Progress};
@@ -24,6 +24,7 @@ pub struct Audit {
     pub missing_posted: i64,
     /// Takes the place of `missing_posted` once operations have failed.
     pub gaps: Option<Gaps>,
+    pub stragglers: Stragglers,
     pub journal: Journal,
     pub deliveries: Series,
     pub counters: Counters,
@@ -78,10 +79,24 @@ pub fn simulate<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers, observe: &
         engine.run(|progress, now| now <= last + patience * 2 || alive(progress, now), &mut |_| {});
     }
     let by_gaps = has_failures && plan.timeout.is_some() && plan.profile.posting.is_some();
-    let Audit { mut integrity, missing_posted, gaps, journal, deliveries, counters, findings, waits, notes } =
-        audit(&mut engine, by_gaps);
+    let Audit {
+        mut integrity,
+        missing_posted,
+        gaps,
+        stragglers,
+        journal,
+        deliveries,
+        counters,
+        findings,
+        waits,
+        notes,
+    } = audit(&mut engine, by_gaps);
     let mut counters = counted.unwrap_or(counters);
     integrity.lost += gaps.map_or(missing_posted.max(0) as u64, |gaps| gaps.unexcused());
+    if let late @ 1.. = stragglers.excused() {
+        integrity.misordered -= late;
+        counters.add("late_requests", late);
+    }
     assembly::count_codewords(plan, end, &mut counters);
 
     let mut phases = vec![Phase::default(); plan.phases];

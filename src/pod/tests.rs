@@ -288,6 +288,16 @@ fn a_failure_on_one_port_does_not_excuse_a_loss_on_another() {
 }
 
 #[test]
+fn a_time_out_does_not_excuse_another_request_for_being_overtaken() {
+    let plan = Plan { timeout: Some(Picos::from_micros(100)), ..plan(2, 1) };
+    let fabric = nvlink::Settings::default().resolve(&plan.hardware, &mut Vec::new()).unwrap();
+    // The twentieth request changes places with the next, whose response is then the twentieth, and is lost.
+    let faulty = Faulty { fabric, order: Order::STRICT, faults: [Fault::Reorder, Fault::Lose] };
+    let outcome = run(&faulty, &plan, vec![script(Op::Read, 1, 64, 50)]);
+    assert_eq!((outcome.phases[0].failed(), outcome.integrity.misordered), (1, 1));
+}
+
+#[test]
 fn only_the_first_response_to_a_failed_transaction_is_late_and_a_second_is_a_duplicate() {
     // No response can come as soon as this.
     let plan = Plan { timeout: Some(Picos::from_nanos(100)), ..plan(2, 1) };

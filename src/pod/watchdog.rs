@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Plan;
-use super::checker::Checker;
+use super::checker::{Checker, Fingerprint};
 use crate::protocol::{Reaction, Stack};
 use crate::support::Pool;
 use crate::transaction::{Access, Data, Engine, Id, Op, Request, Response, Stamp, Status};
@@ -37,6 +37,8 @@ pub struct Watchdog {
     unanswered: BTreeMap<(u32, u16), (Id, Op)>,
     /// Responses that were dropped because their transactions had failed.
     pub late_responses: u64,
+    /// The requests that have timed out, and may yet arrive.
+    pub timed_out: Vec<Fingerprint>,
     refused: VecDeque<(Time, u16)>,
     /// By target, and by whether they are copies.
     unconfirmed: BTreeMap<(Id, bool), Posted>,
@@ -84,6 +86,7 @@ struct Open {
     op: Op,
     deadline: Time,
     serial: u32,
+    fingerprint: Fingerprint,
     /// The posted writes that it confirms.
     confirms: Posted,
 }
@@ -117,6 +120,7 @@ impl Watchdog {
             failed,
             unanswered: BTreeMap::new(),
             late_responses: 0,
+            timed_out: Vec::new(),
             refused,
             unconfirmed,
             modes,
@@ -168,8 +172,9 @@ impl Watchdog {
             if posted {
                 self.unconfirmed.entry(way).or_default().serials.push(serial);
             } else {
+                let fingerprint = Fingerprint { source: access.source, serial, digest: stamp.digest };
                 self.tags.items[usize::from(access.tag)] =
-                    Slot::Open(Open { tag, target, op, deadline, serial, confirms });
+                    Slot::Open(Open { tag, target, op, deadline, serial, fingerprint, confirms });
                 (self.open, self.due) = (self.open + 1, self.due.min(deadline));
             }
             stack.request(now, Request { access, data, stamp });
@@ -308,6 +313,9 @@ impl Watchdog {
             let resting = Slot::Resting { until: now + REST, serial: open.serial };
             if let Slot::Open(open) = std::mem::replace(slot, resting) {
                 self.unanswered.insert((open.serial, tag), (open.target, open.op));
+                if open.deadline <= now {
+                    self.timed_out.push(open.fingerprint);
+                }
                 self.failed.push((tag, open, status));
                 self.rested_at = self.rested_at.min(now + REST);
             }

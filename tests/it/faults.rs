@@ -237,6 +237,33 @@ fn nvlink_tells_the_issuer_of_every_posted_write_that_a_dead_spine_loses() {
     }
 }
 
+/// A link between switches carries one source's posted writes to several targets, and each target confirms its own.
+#[test]
+fn nvlink_tells_the_issuer_of_lost_posted_writes_to_each_of_several_targets() {
+    let pod = "pod.fabric=nvlink pod.accelerators=4 pod.topology=two-tier pod.uplinks=2 link.rate=400G";
+    let endpoint = "endpoint.outstanding=16 endpoint.timeout=30us management.recovery_delay=20us";
+    let workload = "workload.kind=fence workload.pattern=all-to-all workload.fence_every=40 workload.count=80";
+    let uplink = "fault.kind=link-down fault.switch=0 fault.port=2 fault.at=8422ns fault.until=49283ns";
+    let spine = "fault.2.kind=dead-switch fault.2.switch=2 fault.2.at=16118ns fault.2.until=36422ns";
+    let result = run(&format!("{pod} {endpoint} {workload} {uplink} {spine}"));
+    assert_every_operation_ended(&result);
+    assert!(at(&result, "counters.switch_drops") > 0.0 && at(&result, "operations.failed") > 0.0);
+}
+
+/// On long cables the link would still be replaying when its signal returns, after traffic has moved to another.
+#[test]
+fn a_link_that_the_switches_were_routed_round_delivers_nothing_behind_later_writes() {
+    let pod = "pod.accelerators=4 pod.topology=two-tier pod.uplinks=2 pod.spines=2 link.rate=200G link.cable=30m";
+    let workload = "workload.pattern=all-to-all workload.count=200 workload.load=0.05 workload.stride=0";
+    let uplink = "management.recovery_delay=10us fault.kind=link-down fault.switch=0 fault.port=2 fault.at=1us";
+    for fabric in ["nvlink", "sue", "eth-x", "ethlink"] {
+        for micros in [15, 17, 19] {
+            let result = run(&format!("pod.fabric={fabric} {pod} {workload} {uplink} fault.until={micros}us"));
+            assert_every_operation_ended(&result);
+        }
+    }
+}
+
 #[test]
 fn eth_x_fails_just_the_transactions_that_were_lost_though_others_share_their_ids() {
     let pod = "pod.fabric=eth-x eth-x.axi_ids=2 ethernet.packing=false pod.accelerators=2 workload.pattern=pair";
@@ -245,6 +272,21 @@ fn eth_x_fails_just_the_transactions_that_were_lost_though_others_share_their_id
         let result = run(&format!("{pod} workload.op={op} workload.count=50 {drop}"));
         assert_eq!((at(&result, "operations.completed"), at(&result, "operations.failed")), (47.0, 3.0));
     }
+}
+
+/// The first writes time out on a dead link, and later ones fail over to another before that link delivers the first.
+#[test]
+fn a_request_that_has_timed_out_may_arrive_behind_later_ones_and_is_counted() {
+    let pod =
+        "seed=1025 pod.fabric=ethlink pod.accelerators=5 pod.ports=8 pod.topology=direct link.rate=400G fidelity=flit";
+    let endpoint = "endpoint.die_delays=30ns endpoint.outstanding=16 endpoint.spreading=destination";
+    let timers = "endpoint.timeout=2us management.recovery_delay=10us";
+    let workload = "workload.pattern=incast workload.size=256KiB workload.count=1";
+    let link = "fault.kind=link-down fault.accelerator=0 fault.port=6 fault.at=429ns fault.until=10636ns";
+    let target = "fault.2.kind=dead-accelerator fault.2.accelerator=0 fault.2.at=1483ns";
+    let result = run(&format!("{pod} {endpoint} {timers} {workload} {link} {target}"));
+    assert_every_operation_ended(&result);
+    assert!(at(&result, "counters.late_requests") > 0.0);
 }
 
 /// Memory serves one access every microsecond, so all but the first few responses come after their time-outs.
