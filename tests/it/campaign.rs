@@ -1,177 +1,253 @@
-//! Random scenarios with random faults. `FLITWISE_CAMPAIGN=0..10000` chooses the seeds.
+//! Random scenarios with faults that are aimed at their traffic. `FLITWISE_CAMPAIGN=0..10000` chooses the seeds.
+//!
+//! A seed rests on three runs, each of which must pass every check. The first has no fault, and shows which links are
+//! busy and for how long. The second has one fault there, and shows when the pod reacts. The third adds up to three
+//! faults around those moments. To save time, a few seeds in a row share the first two runs.
 
+mod aiming;
+mod scenarios;
+
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 
-use flitwise::Options;
-use rand_xoshiro::SplitMix64;
-use rand_xoshiro::rand_core::{Rng, SeedableRng};
+use aiming::{Fault, Traffic};
+use flitwise::{Options, Run, Scenario};
+use scenarios::{Base, Draw};
+use serde_json::Value;
 
-use crate::{FABRICS, at, scenario};
+use crate::{at, scenario};
 
-struct Draw {
-    rng: SplitMix64,
+const USUAL_SEEDS: &str = "0..2400";
+/// So many seeds in a row have the same scenario and first fault, and differ in their later faults.
+const SEEDS_PER_OPENING: u64 = 8;
+
+/// The counters of transactions, or of their flits and frames, that a fault has destroyed or has had sent again.
+const DAMAGE_COUNTERS: [&str; 8] = [
+    "replayed_flits",
+    "replayed_frames",
+    "flushed_frames",
+    "link_down_drops",
+    "switch_drops",
+    "resent_pdus",
+    "reissued_transactions",
+    "response_timeouts",
+];
+
+/// What the runs of one seed showed.
+struct Trial {
+    fabric: &'static str,
+    topology: &'static str,
+    /// The settings of the last run, which has all the faults.
+    settings: String,
+    coverage: Coverage,
+}
+
+/// Counts the seeds in which each thing happened.
+#[derive(Debug, Default)]
+struct Coverage {
+    seeds: usize,
+    /// The first fault met traffic.
+    hit: usize,
+    /// The later faults met traffic too.
+    hit_twice: usize,
+    /// Both met traffic, and a later fault began before the pod's last reaction to the first.
+    overlapped: usize,
+    /// Both met traffic, and a later fault began after that.
+    hit_after_recovery: usize,
+    with_failures: usize,
+    with_late_responses: usize,
+}
+
+impl Coverage {
+    fn add(&mut self, other: &Self) {
+        self.seeds += other.seeds;
+        self.hit += other.hit;
+        self.hit_twice += other.hit_twice;
+        self.overlapped += other.overlapped;
+        self.hit_after_recovery += other.hit_after_recovery;
+        self.with_failures += other.with_failures;
+        self.with_late_responses += other.with_late_responses;
+    }
+}
+
+/// A scenario, with the `key=value` pairs that make it.
+#[derive(Clone)]
+struct Case {
+    scenario: Scenario,
     settings: String,
 }
 
-impl Draw {
-    fn below(&mut self, bound: u64) -> u64 {
-        self.rng.next_u64() % bound
+impl Case {
+    fn new(settings: &str) -> Self {
+        Self { scenario: scenario(settings), settings: settings.into() }
     }
 
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len() as u64) as usize]
+    fn add_fault(&mut self, number: usize, keys: &str) {
+        for (key, value) in keys.split_whitespace().map(|pair| pair.split_once('=').unwrap()) {
+            let key = format!("fault.{number}.{key}");
+            self.scenario.set(&key, value).unwrap();
+            self.settings += &format!(" {key}={value}");
+        }
     }
 
-    /// One of the alternatives between bars, which may be empty.
-    fn add(&mut self, alternatives: &str) {
-        let chosen = self.pick(&alternatives.split('|').collect::<Vec<_>>());
-        self.settings += &format!(" {chosen}");
-    }
-
-    /// Gives the ports of each accelerator, and whether they lead to switches.
-    fn pod(&mut self, fabric: &str, accelerators: u64) -> (u64, bool) {
-        let (mut ports, is_ualink) = (self.pick(&[1, 2, 4]), fabric.starts_with("ualink"));
-        let topology =
-            self.pick(&["switched", "switched", "switched", "direct", if is_ualink { "switched" } else { "two-tier" }]);
-        match topology {
-            "direct" => ports = (accelerators - 1) * ports.min(2),
-            "two-tier" => self.add("pod.uplinks=2 pod.spines=2"),
-            _ => {}
+    /// Gives the run and its JSON. An error has the settings, and what went wrong.
+    fn run(&self) -> Result<(Run, Value), String> {
+        let explain = |problem: String| format!("{}\n{problem}", self.settings);
+        let options = || Options::default().threads(NonZeroUsize::MIN);
+        let run = catch_unwind(AssertUnwindSafe(|| flitwise::run(&self.scenario, &options())));
+        let run = run.map_err(|_| explain("it panicked".into()))?.map_err(|refusal| explain(refusal.to_string()))?;
+        if !run.problems().is_empty() {
+            return Err(explain(run.problems().join("\n")));
         }
-        self.add(&format!(
-            "pod.fabric={fabric} pod.accelerators={accelerators} pod.ports={ports} pod.topology={topology}"
-        ));
-        self.add("fidelity=flit|fidelity=flit|fidelity=wire");
-        self.add("||link.rate=400G|link.rate=200G");
-        self.add("|||link.cable=30m|endpoint.die_delays=30ns|endpoint.outstanding=16");
-        let pairs = |key| if topology != "direct" && ports > 1 { format!("{key}=2") } else { String::new() };
-        match fabric {
-            "nvlink" => self.add("||nvlink.confirm=flush|nvlink.confirm=last-write|endpoint.spreading=destination"),
-            "sue" => self.add(&format!("||sue.header=lite|sue.ordering=unordered {0}|{0}", pairs("sue.ports_per_instance"))),
-            "eth-x" => self.add(&format!("||{}", pairs("eth-x.ports_per_die"))),
-            "ethlink" => self.add("|||endpoint.spreading=destination"),
-            _ => self.add("||ualink.read_response=single-beat|ualink.ordering=non-strict|ualink.security=authenticated-encryption"),
+        let result = run.to_json();
+        if at(&result, "operations.issued") != at(&result, "operations.completed") + at(&result, "operations.failed") {
+            return Err(explain("an operation neither completed nor failed".into()));
         }
-        if !is_ualink && fabric != "nvlink" {
-            self.add("|||ethernet.llr=false|ethernet.flow_control=pfc");
-        }
-        (ports, topology != "direct")
-    }
-
-    fn workload(&mut self) {
-        let pattern = self.pick(&["permutation", "uniform", "incast", "all-to-all"]);
-        let traffic = |rest: &str| format!("workload.pattern={pattern} {rest}");
-        let workloads = [
-            traffic("workload.count=3000"),
-            traffic("workload.stride=0 workload.load=0.002 workload.count=300"),
-            traffic("workload.op=read workload.count=2000"),
-            traffic("workload.op=atomic workload.count=3000"),
-            traffic("workload.size=16KiB workload.count=40"),
-            traffic("workload.op=read workload.size=6000B workload.count=60"),
-            traffic("workload.op=write-immediate workload.size=4KiB workload.count=100"),
-            traffic("workload.load=0.01 workload.count=1000"),
-            traffic("workload.op=read workload.size=64B workload.outstanding=2 workload.count=200"),
-            "workload.kind=fence workload.count=400".into(),
-            "workload.kind=moe workload.tokens=8 workload.hidden=2048".into(),
-            "workload.collective=all-reduce workload.size=256KiB".into(),
-            "mix.a.op=read mix.a.size=64B mix.a.count=500 mix.a.load=0.01 mix.b.size=64KiB mix.b.count=10".into(),
-        ];
-        self.add(&workloads.join("|"));
-    }
-
-    fn fault(&mut self, number: u64, (accelerators, ports, switched): (u64, u64, bool), is_ualink: bool) {
-        let start = self.pick(&[0, 2_000, 10_000, 100_000]);
-        let at = self.below(start + 1);
-        let longest = self.pick(&[100, 3_000, 30_000, 1_500_000]);
-        let (until, briefly) = (at + 1 + self.below(longest), at + 1 + self.below(longest.min(30_000)));
-        let (id, port, end) = (self.below(accelerators), self.below(ports), self.pick(&["accelerator", "switch"]));
-        let link = format!("at={at}ns accelerator={id} port={port}");
-        let mut kinds = vec![
-            format!("kind=link-down {link}"),
-            format!("kind=link-down {link} until={until}ns"),
-            format!("kind=link-down {link} until={until}ns"),
-            format!("kind=flapping-link {link} period={}ns", 20 + until - at),
-            format!("kind=error-burst {link}"),
-            format!("kind=noisy-link {link} until={briefly}ns ber={}", self.pick(&[1e-3, 2e-3, 3e-3])),
-            format!("kind=reduced-width {link}"),
-            format!("kind=reduced-width {link} until={until}ns"),
-            format!("kind=dead-accelerator at={at}ns accelerator={id}"),
-            format!("kind=late-accelerator at={at}ns accelerator={id}"),
-        ];
-        if switched {
-            let switch = self.below(ports);
-            kinds.push(format!("kind=dead-switch at={at}ns switch={switch}"));
-            kinds.push(format!("kind=dead-switch at={at}ns until={until}ns switch={switch}"));
-            kinds.push(format!("kind=link-down at={at}ns until={until}ns switch={switch} port={}", accelerators - 1));
-            kinds.push(format!("kind=switch-drop {link} count={}", self.pick(&[1, 1, 3, 50])));
-        }
-        if is_ualink {
-            let end = if switched { end } else { "accelerator" };
-            kinds.push(format!("kind=poison {link} end={end} count=3"));
-            kinds.push(format!("kind=parity-error {link} end={end}"));
-            kinds.push(format!("kind=slow-clock at={at}ns until={until}ns accelerator={id} clock=0.2"));
-            kinds.push(format!("kind=uart-message {link} end={end} size=1KiB"));
-            kinds.push(format!("kind=uart-reset {link} end={end}"));
-        }
-        let chosen = self.below(kinds.len() as u64) as usize;
-        kinds[chosen].split(' ').for_each(|setting| self.add(&format!("fault.{number}.{setting}")));
+        Ok((run, result))
     }
 }
 
-pub fn settings(seed: u64) -> String {
-    let mut draw = Draw { rng: SplitMix64::seed_from_u64(seed), settings: format!("seed={seed}") };
-    let (fabric, accelerators) = (FABRICS[seed as usize % FABRICS.len()], 2 + draw.below(4));
-    let (ports, switched) = draw.pod(fabric, accelerators);
-    draw.workload();
-    draw.add("||management.recovery_delay=20us|management.recovery_delay=20us endpoint.timeout=30us");
-    if draw.below(8) == 0 {
-        let ber = if fabric == "ualink-128g" {
-            3e-6
-        } else if fabric == "ethlink" {
-            5e-4
-        } else {
-            1e-3
+fn counter(result: &Value, name: &str) -> u64 {
+    result["counters"][name].as_u64().unwrap_or(0)
+}
+
+/// Says whether the faults that `after` has, and `before` lacks, met traffic: they changed how much was destroyed, sent
+/// again or failed.
+fn met_traffic(before: &Value, after: &Value) -> bool {
+    before["failures"] != after["failures"]
+        || DAMAGE_COUNTERS.iter().any(|name| counter(before, name) != counter(after, name))
+}
+
+/// A scenario with its first fault, and what its runs without and with that fault showed.
+struct Opening {
+    base: Base,
+    traffic: Traffic,
+    fault: Fault,
+    case: Case,
+    result: Value,
+    met_traffic: bool,
+}
+
+impl Opening {
+    fn draw(number: u64) -> Result<Self, String> {
+        let draw = &mut Draw::new(number);
+        let base = Base::draw(number, draw);
+        let mut case = Case::new(&base.settings);
+        let (run, without_faults) = case.run()?;
+        let traffic = Traffic::of(&run, &without_faults);
+
+        let fault = traffic.first_fault(&base, draw);
+        case.add_fault(1, &fault.keys);
+        let (_, result) = case.run()?;
+        let met_traffic = met_traffic(&without_faults, &result);
+        Ok(Self { base, traffic, fault, case, result, met_traffic })
+    }
+
+    /// Adds the later faults of a seed, and runs the scenario with them all.
+    fn try_seed(&self, seed: u64) -> Result<Trial, String> {
+        // The seed is inverted so that these draws are not those of an opening.
+        let draw = &mut Draw::new(!seed);
+        let mut case = self.case.clone();
+        let mut faults = vec![self.fault.clone()];
+        for _ in 0..draw.pick(&[1, 1, 2, 3]) {
+            let fault = self.traffic.later_fault(&self.base, &faults, &self.result, draw);
+            case.add_fault(faults.len() + 1, &fault.keys);
+            faults.push(fault);
+        }
+        let (_, result) = case.run()?;
+
+        let hit_twice = self.met_traffic && met_traffic(&self.result, &result);
+        let events = self.result["faults"][0]["events"].as_array().unwrap();
+        let last_reaction_ns = events.iter().map(|event| at(event, "last_ns") as u64).max().unwrap_or(0);
+        let overlaps = faults[1..].iter().any(|fault| fault.at_ns <= last_reaction_ns);
+        let coverage = Coverage {
+            seeds: 1,
+            hit: self.met_traffic.into(),
+            hit_twice: hit_twice.into(),
+            overlapped: (hit_twice && overlaps).into(),
+            hit_after_recovery: (hit_twice && !overlaps).into(),
+            with_failures: (at(&result, "operations.failed") > 0.0).into(),
+            with_late_responses: (counter(&result, "late_responses") > 0).into(),
         };
-        draw.add(&format!("link.ber={ber} endpoint.timeout=100us management.recovery_delay=50us"));
+        Ok(Trial { fabric: self.base.fabric, topology: self.base.topology, settings: case.settings, coverage })
     }
-    for number in 1..=draw.pick(&[1, 1, 2, 4]) {
-        draw.fault(number, (accelerators, ports, switched), fabric.starts_with("ualink"));
-    }
-    draw.settings.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// Says whether any operation failed. `None` if the scenario was refused.
-fn try_seed(seed: u64) -> Result<Option<bool>, String> {
-    let run = std::panic::catch_unwind(|| {
-        flitwise::run(&scenario(&settings(seed)), &Options::default().threads(NonZeroUsize::MIN))
-    });
-    let Ok(run) = run.map_err(|_| "it panicked")? else { return Ok(None) };
-    let count = |name: &str| at(&run.to_json(), &format!("operations.{name}"));
-    match run.problems() {
-        [] if count("issued") == count("completed") + count("failed") => Ok(Some(count("failed") > 0.0)),
-        [] => Err("an operation neither completed nor failed".into()),
-        problems => Err(problems.join("\n")),
-    }
+/// The settings of an opening's scenario, with the later faults of its first seed.
+pub fn settings(number: u64) -> String {
+    let trial = Opening::draw(number).and_then(|opening| opening.try_seed(number * SEEDS_PER_OPENING));
+    trial.unwrap_or_else(|problem| panic!("{problem}")).settings
+}
+
+/// Shares the seeds among the processors. It prints each seed that fails, and leaves it out of the result.
+fn try_seeds(seeds: &Range<u64>) -> Vec<Trial> {
+    let numbers = Mutex::new(seeds.start / SEEDS_PER_OPENING..seeds.end.div_ceil(SEEDS_PER_OPENING));
+    let next_number = || numbers.lock().unwrap().next();
+    let work = || {
+        let mut trials = Vec::new();
+        while let Some(number) = next_number() {
+            let opening = Opening::draw(number);
+            let first = number * SEEDS_PER_OPENING;
+            for seed in (first..first + SEEDS_PER_OPENING).filter(|seed| seeds.contains(seed)) {
+                match opening.as_ref().map_err(String::clone).and_then(|opening| opening.try_seed(seed)) {
+                    Ok(trial) => trials.push(trial),
+                    Err(problem) => println!("FLITWISE_CAMPAIGN={seed}..{}\n{problem}\n", seed + 1),
+                }
+            }
+        }
+        trials
+    };
+    std::thread::scope(|scope| {
+        let processors = std::thread::available_parallelism().unwrap().get();
+        let workers = Vec::from_iter((0..processors).map(|_| scope.spawn(work)));
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    })
 }
 
 #[test]
 fn no_fault_makes_a_fabric_hang_or_lose_duplicate_or_corrupt_in_silence() {
-    let seeds = std::env::var("FLITWISE_CAMPAIGN").unwrap_or("0..300".into());
+    let seeds = std::env::var("FLITWISE_CAMPAIGN").unwrap_or(USUAL_SEEDS.into());
     let (first, end) = seeds.split_once("..").expect("write FLITWISE_CAMPAIGN=FIRST..END");
-    let seeds: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap()).collect();
-    let try_all = |seeds: &[u64]| {
-        let tell =
-            |seed: u64, why: &String| println!("FLITWISE_CAMPAIGN={seed}..{}\n{}\n{why}\n", seed + 1, settings(seed));
-        Vec::from_iter(seeds.iter().map(|&seed| try_seed(seed).inspect_err(|why| tell(seed, why))))
-    };
-    let share = seeds.len().div_ceil(std::thread::available_parallelism().unwrap().get());
-    let outcomes: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = seeds.chunks(share).map(|seeds| scope.spawn(|| try_all(seeds))).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
-    });
-    let count = |wanted| outcomes.iter().filter(|&outcome| *outcome == Ok(wanted)).count();
-    let (refused, whole, with_failures) = (count(None), count(Some(false)), count(Some(true)));
-    println!("{refused} refused, {whole} with no failed operation, {with_failures} with some");
-    assert_eq!(refused + whole + with_failures, seeds.len(), "the seeds above failed");
-    assert!(seeds.len() < 100 || refused < seeds.len() / 5 && whole.min(with_failures) > seeds.len() / 5);
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let trials = try_seeds(&seeds);
+
+    let mut total = Coverage::default();
+    let mut by_pod = BTreeMap::<_, Coverage>::new();
+    for trial in &trials {
+        total.add(&trial.coverage);
+        by_pod.entry((trial.fabric, trial.topology)).or_default().add(&trial.coverage);
+    }
+    for ((fabric, topology), coverage) in &by_pod {
+        println!("{fabric}, {topology}: {coverage:?}");
+    }
+    println!("in all: {total:?}");
+    assert_eq!(total.seeds, seeds.count(), "the seeds above failed");
+
+    // A few seeds, such as one that is run again, say nothing of the campaign's aim.
+    if total.seeds >= 2000 {
+        // UALink has no second tier.
+        assert_eq!(by_pod.len(), 6 * 4 - 2);
+        for (pod, coverage) in &by_pod {
+            assert!(coverage.overlapped > coverage.seeds / 8, "{pod:?}");
+        }
+        assert!(total.hit > total.seeds * 3 / 4 && total.overlapped > total.seeds * 2 / 5);
+        assert!(total.hit_after_recovery > total.seeds / 50 && total.with_late_responses > total.seeds / 100);
+        assert!((total.seeds / 5..total.seeds * 9 / 10).contains(&total.with_failures));
+    }
+}
+
+/// This keeps `met_traffic` honest: merely having a fault changes how a link is simulated.
+#[test]
+fn a_fault_that_comes_after_the_traffic_does_not_count_as_having_met_it() {
+    for seed in 0..60 {
+        let base = Base::draw(seed, &mut Draw::new(seed));
+        let mut case = Case::new(&base.settings);
+        let (_, before) = case.run().unwrap();
+        case.add_fault(1, "kind=link-down accelerator=0 at=1s");
+        let (_, after) = case.run().unwrap();
+        assert!(!met_traffic(&before, &after), "{}", base.settings);
+    }
 }
