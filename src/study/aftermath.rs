@@ -54,7 +54,12 @@ pub fn expected_errors(
     Some(ExpectedErrors { codeword_loss, seconds_between_losses })
 }
 
-pub fn faults(experiment: &Experiment, outcome: &Outcome, warnings: &mut Vec<String>) -> Vec<FaultFigures> {
+pub fn faults(
+    experiment: &Experiment,
+    outcome: &Outcome,
+    assumptions: &mut Vec<String>,
+    warnings: &mut Vec<String>,
+) -> Vec<FaultFigures> {
     let (plan, mut all) = (&experiment.plan, Vec::new());
     for (index, fault) in plan.schedule.faults.iter().map(|fault| &fault.checked).enumerate() {
         let (kind, at, entries) = (fault.kind, fault.times.start, outcome.journal.entries.iter());
@@ -118,7 +123,7 @@ pub fn faults(experiment: &Experiment, outcome: &Outcome, warnings: &mut Vec<Str
         });
     }
     if all.len() > 1 && outcome.journal.entries.keys().any(|(_, event)| !event.is_of_link()) {
-        warnings.push(
+        assumptions.push(
             "a time-out, a resend or a failover is put down to the latest fault before it, which need not be its cause"
                 .into(),
         );

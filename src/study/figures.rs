@@ -386,7 +386,7 @@ impl Figures {
             |(index, member): (usize, &Member)| merged(&own_phases(index)[..member.outline.all_phases()]).failed() == 0;
         let reports: Vec<Report> =
             numbered().map(|own| Some(own.1.report()).filter(|_| is_whole(own)).unwrap_or_default()).collect();
-        let faults = aftermath::faults(experiment, &outcome, &mut warnings);
+        let faults = aftermath::faults(experiment, &outcome, &mut assumptions, &mut warnings);
         let expected_errors = aftermath::expected_errors(plan, &mut warnings);
         let goodput_over_time = (!faults.is_empty()).then(|| aftermath::goodput(&outcome));
         if outcome.aborted {

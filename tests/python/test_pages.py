@@ -40,12 +40,12 @@ def pages(command, examples, tmp_path_factory):
     [
         (
             "run",
-            ["ualink takes", "Bottleneck", "Bytes on the wire", "Distribution", "The slowest 1% of loads", "Link use"],
+            ["200G takes", "Bottleneck", "Bytes on the wire", "Distribution", "The slowest 1% of loads", "Link use"],
         ),
         ("flow", ["Time of the mean rank"]),
-        ("faults", ["Only ethlink", "Goodput over time", "link-down", "buffers that differ"]),
-        ("sensitivity", ["is fastest", "would change that order"]),
-        ("scorecard", ["Rankings", "Verdict", "P99 of 4 KiB against load", "Owner", "at least 20000 operations"]),
+        ("faults", ["Only EthLink", "Goodput over time", "link-down", "Settings that differ"]),
+        ("sensitivity", ["On equal hardware", "would change that order"]),
+        ("scorecard", ["Recommendation", "Rankings", "P99 of 4 KiB against load", "Owner", "at least 20000 operations"]),
         ("validate", ["median error", "measured", "simulated"]),
         ("sweep", ["runs from", HOSTILE]),
     ],

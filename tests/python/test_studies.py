@@ -53,8 +53,8 @@ def test_an_output_replaces_neither_the_scenario_nor_another(tmp_path):
 
 
 def test_warnings_are_pythons_and_a_stall_raises_with_its_figures():
-    with pytest.warns(flitwise.RunWarning, match="gang of 2"):
-        flitwise.run({"pod.fabric": "nvlink", "workload.count": 9})
+    with pytest.warns(flitwise.RunWarning, match="`workload.tokens` is ignored"):
+        flitwise.run({"workload.tokens": 1, "workload.count": 9})
     small = {"pod.fabric": "sue", "workload.count": 9, "pod.accelerators": 2}
 
     async def stuck(pe):

@@ -2,7 +2,7 @@
 //!
 //! A tag then counts the transactions to one peer, so that the peer can tell one that it has seen before.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::events::Event;
 use super::frame::Format;
@@ -33,6 +33,19 @@ pub struct Failover {
     pub reissued: u64,
     /// Of those, the ones that are still open.
     pub unanswered: u64,
+    /// The peers of which some response is kept until older transactions have ended.
+    with_early_responses: BTreeSet<Id>,
+    /// Whether a transaction to one of those has ended or moved since they were last looked at.
+    may_release: bool,
+}
+
+/// What becomes of a response that has arrived.
+pub enum Arrival {
+    Deliver(Response),
+    /// It has passed the responses to older transactions, and is kept until those have ended.
+    Early,
+    /// It answers a copy that has been given up.
+    Stale,
 }
 
 #[derive(Default)]
@@ -55,6 +68,17 @@ struct Open {
     port: u8,
     vc: u8,
     command: Command,
+    early_response: Option<Box<Response>>,
+}
+
+impl Peer {
+    /// Whether an older transaction that was issued again by the same port and VC is still open. A link that comes back
+    /// can deliver an answer from before it went down, ahead of the repeated answers to those.
+    fn must_wait(&self, place: usize) -> bool {
+        let Some(Some(own)) = self.open.get(place) else { return false };
+        let is_ahead = |older: &Open| older.command.reissued && (older.port, older.vc) == (own.port, own.vc);
+        own.command.reissued && self.open.range(..place).flatten().any(is_ahead)
+    }
 }
 
 impl Failover {
@@ -70,6 +94,8 @@ impl Failover {
             failovers,
             reissued,
             unanswered,
+            with_early_responses: BTreeSet::new(),
+            may_release: false,
         }
     }
 
@@ -80,18 +106,54 @@ impl Failover {
         self.review(now, target, bridge);
     }
 
-    /// Gives the response to pass on, unless it is to a copy that has been given up.
     pub fn on_response(
         &mut self,
         now: Time,
-        from: Id,
-        port: u8,
-        command: &Command,
+        (from, port): (Id, u8),
+        tag: u32,
+        response: Response,
         bridge: &mut Bridge<Format>,
-    ) -> Option<Response> {
-        let tag = self.close(from, command.tag, |open| open.port == port)?;
+    ) -> Arrival {
+        let peer = self.peers.entry(from);
+        let place = tag.wrapping_sub(peer.first) as usize;
+        if peer.must_wait(place)
+            && let Some(open) = peer.open[place].as_mut().filter(|open| open.port == port)
+        {
+            open.early_response = Some(Box::new(Response { tag: open.tag, ..response }));
+            self.with_early_responses.insert(from);
+            return Arrival::Early;
+        }
+        let Some(tag) = self.close(from, tag, |open| open.port == port) else { return Arrival::Stale };
         self.review(now, from, bridge);
-        Some(Response { tag, status: command.status?, data: command.data.clone(), stamp: command.stamp })
+        Arrival::Deliver(Response { tag, ..response })
+    }
+
+    /// Whether [`release`](Self::release) may have anything to give.
+    pub fn may_release(&self) -> bool {
+        self.may_release
+    }
+
+    /// Gives the early responses whose turn has come, in order.
+    pub fn release(&mut self, now: Time, bridge: &mut Bridge<Format>) -> Vec<Response> {
+        let mut released = Vec::new();
+        for id in std::mem::take(&mut self.with_early_responses) {
+            let peer = self.peers.entry(id);
+            let has_response = |open: &&Open| open.early_response.is_some();
+            let tags = Vec::from_iter(peer.open.iter().flatten().filter(has_response).map(|open| open.command.tag));
+            for tag in tags {
+                let peer = self.peers.entry(id);
+                let place = tag.wrapping_sub(peer.first) as usize;
+                if peer.must_wait(place) {
+                    self.with_early_responses.insert(id);
+                    continue;
+                }
+                released.extend(peer.open[place].as_mut().and_then(|open| open.early_response.take()).map(|own| *own));
+                self.close(id, tag, |_| true);
+            }
+            self.review(now, id, bridge);
+        }
+        self.may_release = false;
+        released
     }
 
     pub fn forget(&mut self, now: Time, tag: u16, target: Id, bridge: &mut Bridge<Format>) {
@@ -155,6 +217,7 @@ impl Failover {
 
     /// Leaves the ports that no longer lead to a peer, unless none does, and sends what may go.
     fn review(&mut self, now: Time, id: Id, bridge: &mut Bridge<Format>) {
+        self.may_release |= self.with_early_responses.contains(&id);
         let (all, pinned, peer) = (self.all, self.pinned, self.peers.entry(id));
         let wanted =
             Some(peer.reported | peer.failed | self.own_down).filter(|&down| down != all).unwrap_or(peer.avoided);
@@ -189,7 +252,7 @@ impl Failover {
             self.tags[usize::from(tag)] = command.tag;
             let port = choose(home, command.address);
             bridge.send(now, port, id, vc, command.clone());
-            peer.open.push_back(Some(Open { tag, home, port, vc, command }));
+            peer.open.push_back(Some(Open { tag, home, port, vc, command, early_response: None }));
         }
     }
 }

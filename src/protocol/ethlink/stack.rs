@@ -1,7 +1,7 @@
 //! A bridge that, in a pod with faults, has several ports to fail over among.
 
 use super::events::Event;
-use super::failover::Failover;
+use super::failover::{Arrival, Failover};
 use super::frame::Format;
 use super::results::{Results, Verdict};
 use crate::protocol::ethernet::{Bridge, Command, Message, Packet};
@@ -69,15 +69,23 @@ impl Multipath {
                     host.abandon(peer);
                 }
             }
+            release_early_responses(now, failover, bridge, host);
             while let Some((route, pdu)) = bridge.endpoints[index].poll_delivery(now) {
                 for command in &pdu.records {
                     if let Some(status) = command.status {
-                        let response = failover.on_response(now, route.source, port, command, bridge);
-                        if let Some(response) = response {
-                            host.response(Response { stamp: response.stamp.after(route.trail), ..response });
-                        } else if let Some((tag, _)) = host.late_transaction(route.source, &command.stamp) {
-                            host.response(Response { tag, status, data: None, stamp: command.stamp });
+                        let stamp = command.stamp.after(route.trail);
+                        // Only the failover knows the accelerator's tag, and puts it in.
+                        let response = Response { tag: 0, status, data: command.data.clone(), stamp };
+                        match failover.on_response(now, (route.source, port), command.tag, response, bridge) {
+                            Arrival::Deliver(response) => host.response(response),
+                            Arrival::Early => {}
+                            Arrival::Stale => {
+                                if let Some((tag, _)) = host.late_transaction(route.source, &command.stamp) {
+                                    host.response(Response { tag, status, data: None, stamp: command.stamp });
+                                }
+                            }
                         }
+                        release_early_responses(now, failover, bridge, host);
                         continue;
                     }
                     match results.on_request(route.source, port, command) {
@@ -89,7 +97,19 @@ impl Multipath {
             }
             bridge.endpoints[index].transmit(now, host);
         }
+        release_early_responses(now, failover, bridge, host);
         leave_at.iter().copied().fold(protocol::Stack::ready_at(bridge), Time::min).max(now)
+    }
+}
+
+fn release_early_responses(
+    now: Time,
+    failover: &mut Failover,
+    bridge: &mut Bridge<Format>,
+    host: &mut impl Host<Packet<Message<Command>>>,
+) {
+    if failover.may_release() {
+        failover.release(now, bridge).into_iter().for_each(|response| host.response(response));
     }
 }
 
@@ -127,6 +147,9 @@ impl protocol::Stack for Stack {
 
     #[inline(always)]
     fn ready_at(&self) -> Time {
+        if self.multipath.as_ref().is_some_and(|multipath| multipath.failover.may_release()) {
+            return Time::ZERO;
+        }
         self.multipath.iter().flat_map(|multipath| &multipath.leave_at).copied().fold(self.bridge.ready_at(), Time::min)
     }
 
