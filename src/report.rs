@@ -68,6 +68,7 @@ impl Comparison {
             "measure": self.measure,
             "standings": self.standings,
             "verdict": self.verdict,
+            "problems": self.problems(),
             "sensitivity": self.sensitivity,
         })
     }

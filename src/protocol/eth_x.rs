@@ -32,7 +32,7 @@ use super::{Counters, Cutting, End, Fabric, Link, Order, Profile, Reach, Reactio
 use crate::transaction::{Engine, Id, Status};
 use crate::units::Picos;
 
-/// A burst stays inside one of these, and all traffic to one keeps to one path.
+/// A burst stays inside one of these, and all traffic to one has the same Flow Entropy.
 const PAGE: u64 = 4096;
 /// The most that a Direct Access moves.
 const LINE: u64 = 256;
@@ -73,7 +73,8 @@ impl Fabric for EthX {
         // PAXI keeps the order to a destination, but ECMP keeps only that of one Flow Entropy.
         let reach = if self.die.entropy { Reach::Line } else { Reach::All };
         let order = Order { reach, reads_apart: true, engines_apart: true };
-        let cutting = |block| Cutting { line: PAGE, ..Cutting::blocks(block, order) };
+        // The accelerator chooses a port for each transaction's block of addresses, as it does on every fabric.
+        let cutting = |block| Cutting::blocks(block, order);
         let plain = self.link.profile(cutting(LINE), None).with_cutting(Engine::Copy, cutting(self.burst));
         Profile {
             ports_per_stack: self.ports,

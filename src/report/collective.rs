@@ -4,6 +4,7 @@
 
 use std::fmt::{self, Write};
 
+use crate::scenario::title;
 use crate::study::{FORCED_ALGORITHM, SIMULATED, SizeSweep};
 use crate::support::text::{self, printable};
 use crate::transaction::{DataType, Operator};
@@ -11,7 +12,7 @@ use crate::workload::{Algorithm, Collective, CollectiveFigures};
 
 pub fn sweep(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
     let collective = sweep.workload.collective.unwrap_or(Collective::AllReduce);
-    writeln!(out, "# {} on {}: {}", collective.name(), printable(&sweep.fabric), printable(&sweep.pod))?;
+    writeln!(out, "# {} on {}: {}", collective.name(), printable(title(&sweep.fabric)), printable(&sweep.pod))?;
     writeln!(out, "# Collective test starting: {}", program(collective))?;
     if let Some(algorithm) = sweep.workload.algorithm.filter(|&algorithm| algorithm != Algorithm::Auto) {
         writeln!(out, "# {FORCED_ALGORITHM} {}", algorithm.name())?;

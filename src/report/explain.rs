@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 
 use crate::protocol::anatomy::{Coded, Field, Layer};
+use crate::scenario::title;
 use crate::study::{Explanation, Step};
 use crate::support::text::printable;
 
@@ -17,7 +18,7 @@ pub fn render(
     Explanation { fabric, access, latency_ns, steps, .. }: &Explanation,
     out: &mut impl Write,
 ) -> fmt::Result {
-    writeln!(out, "On {}, {access} takes {latency_ns:.2} ns.\n", printable(fabric))?;
+    writeln!(out, "On {}, {access} takes {latency_ns:.2} ns.\n", printable(title(fabric)))?;
     writeln!(out, "{:>10}{:>10}", "at, ns", "takes")?;
     let (mut place, mut earlier): (&str, Vec<&Layer>) = ("", Vec::new());
     for Step { place: here, what, start_ns, duration_ns, addresses, packets } in steps {

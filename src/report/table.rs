@@ -40,8 +40,9 @@ impl Rows<'_> {
     /// Only if some fabric does not carry all that is offered.
     fn load(&mut self, label: &str, load: impl Fn(&Figures) -> Option<Load>) {
         if self.runs.iter().any(|run| load(run).is_some_and(|load| load.settled == Some(false))) {
-            self.row(label, |run| {
-                load(run).map_or("-".into(), |load| format!("{:.3} of {}", load.carried, load.offered))
+            self.row(label, |run| match load(run) {
+                Some(Load { carried: Some(carried), offered, .. }) => format!("{carried:.3} of {offered}"),
+                _ => "-".into(),
             });
         }
     }

@@ -81,7 +81,7 @@ impl Variant {
             return Err(Error::new(format!("the variant `{name}` has no `base`"), place.clone(), remedy));
         };
         if let Some((key, (_, place))) = entries.iter().find(|(key, _)| base.is_foreign(key)) {
-            let cause = format!("`{key}` is not a setting of {}, the base of `{name}`", base.name);
+            let cause = format!("`{key}` is not a setting of {}, the base of `{name}`", base.title);
             return Err(Error::new(
                 cause,
                 place.clone(),

@@ -2,15 +2,16 @@
 
 mod differences;
 mod equal;
+mod judgement;
 mod measure;
 mod quantity;
 mod sensitivity;
 mod verdict;
 
-use std::collections::BTreeMap;
-
 pub use differences::{Difference, Valued};
-pub use equal::{EqualHardware, Factor};
+pub use equal::{EqualHardware, Factor, transaction_size};
+pub use judgement::Standing;
+use judgement::{Judgement, judge};
 pub use measure::Measure;
 pub use sensitivity::{Move, Sensitivity};
 pub use verdict::{Entry, Verdict, margin};
@@ -30,16 +31,9 @@ pub struct Comparison {
     /// The fabrics that did all their work.
     pub(crate) standings: Vec<Standing>,
     pub(crate) verdict: Option<Verdict>,
+    /// What went wrong in the runs behind the verdict, each after its fabric's name.
+    pub(crate) further_problems: Vec<String>,
     pub(crate) sensitivity: Option<Sensitivity>,
-}
-
-/// One fabric's figures by the comparison's measure. This is the JSON format.
-#[derive(Clone, Debug, serde::Serialize)]
-pub struct Standing {
-    pub fabric: String,
-    /// `None` if the comparison ran only on equal hardware.
-    pub as_configured_ns: Option<f64>,
-    pub equal_hardware_ns: Option<f64>,
 }
 
 /// What a comparison does about our guesses.
@@ -79,7 +73,7 @@ impl Comparison {
     pub fn problems(&self) -> Vec<String> {
         let of =
             |run: &Figures| Vec::from_iter(run.problems.iter().map(|problem| format!("{}: {problem}", run.title())));
-        self.figures().into_iter().flat_map(of).collect()
+        self.figures().into_iter().flat_map(of).chain(self.further_problems.clone()).collect()
     }
 
     pub(crate) fn figures(&self) -> Vec<&Figures> {
@@ -135,14 +129,25 @@ pub fn compare_on(terms: Terms, scenario: &Scenario, fabrics: &[&str], options: 
     // A run in which operations failed may lack the figure that the others are ranked by.
     let measure =
         rows.iter().map(|(_, run)| Measure::of(run)).find(|&own| own != Measure::Time).unwrap_or(Measure::Time);
-    let (standings, verdict) = judge(&rows, measure, terms, &sources, &options.without_timeline());
+    let Judgement { standings, verdict, problems } =
+        judge(&rows, measure, terms, &sources, &options.without_timeline());
     let sensitivity =
         (terms.sensitivity && !options.stop.is_requested()).then(|| Sensitivity::of(&rows, measure, &sources, options));
     // Part of either study could make a ranking look safer than it is.
     let partial = options.stop.is_requested();
     let verdict = verdict.filter(|_| !partial);
     let sensitivity = sensitivity.filter(|_| !partial);
-    Ok(Comparison { runs, partial, equal_hardware: terms.equal_hardware, measure, standings, verdict, sensitivity })
+    let further_problems = if partial { Vec::new() } else { problems };
+    Ok(Comparison {
+        runs,
+        partial,
+        equal_hardware: terms.equal_hardware,
+        measure,
+        standings,
+        verdict,
+        further_problems,
+        sensitivity,
+    })
 }
 
 /// The fidelity that `auto` takes for the first fabric is written into the scenarios of all.
@@ -161,63 +166,4 @@ fn run_each(scenarios: &mut [Layered], sources: &Sources, options: &Options) -> 
         }
     }
     runs
-}
-
-/// Ranks the fabrics that did all their work. Unless they ran on equal hardware, it runs them again on that.
-fn judge(
-    rows: &[(&Layered, &Figures)],
-    measure: Measure,
-    terms: Terms,
-    sources: &Sources,
-    options: &Options,
-) -> (Vec<Standing>, Option<Verdict>) {
-    let mut entries = Vec::new();
-    for (index, (_, run)) in rows.iter().enumerate() {
-        if let Some(figure) = measure.read(run) {
-            let equal_hardware = terms.equal_hardware.then_some(figure);
-            let port_gbps = run.hardware.port_gbps;
-            entries.push(Entry { index, fabric: &run.fabric, port_gbps, as_configured: figure, equal_hardware });
-        }
-    }
-
-    let verdict = if terms.equal_hardware {
-        Verdict::on_equal_hardware(&entries)
-    } else if entries.len() < 2 || options.stop.is_requested() {
-        None
-    } else {
-        let scenarios = Vec::from_iter(rows.iter().map(|&(scenario, _)| scenario.clone()));
-        let rerun = |index: usize, keys: &EqualHardware| {
-            let (scenario, run) = rows[index];
-            if keys.is_empty() {
-                return measure.read(run);
-            }
-            if options.stop.is_requested() {
-                return None;
-            }
-            let mut scenario = scenario.clone();
-            keys.apply(&mut scenario);
-            scenario.choose("fidelity", run.fidelity.name().into(), "the first run");
-            let mut experiment = Experiment::with(scenario, sources, false).ok()?;
-            experiment.stage += " on equal hardware";
-            measure.read(&experiment.run(options).0)
-        };
-        let all_equal = EqualHardware::of(&scenarios, sources, &Factor::ALL);
-        for entry in &mut entries {
-            entry.equal_hardware = rerun(entry.index, &all_equal[entry.index]);
-        }
-
-        let mut keys_by_factor = BTreeMap::new();
-        let mut figures = BTreeMap::new();
-        Verdict::of(&entries, &mut |index, factor| {
-            let keys =
-                keys_by_factor.entry(factor).or_insert_with(|| EqualHardware::of(&scenarios, sources, &[factor]));
-            *figures.entry((index, factor)).or_insert_with(|| rerun(index, &keys[index]))
-        })
-    };
-    let standing = |entry: &Entry| Standing {
-        fabric: entry.fabric.into(),
-        as_configured_ns: (!terms.equal_hardware).then_some(entry.as_configured),
-        equal_hardware_ns: entry.equal_hardware,
-    };
-    (entries.iter().map(standing).collect(), verdict)
 }

@@ -104,7 +104,8 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
     let partial = results.len() < cases.len();
     let problem = |Tally { test, fabric, mode, fenced, problem, .. }: &Tally| {
         Some(format!(
-            "{test} on {fabric}, {mode}, {} fences: {}",
+            "{test} on {}, {mode}, {} fences: {}",
+            title(fabric),
             if *fenced { "with" } else { "without" },
             problem.as_ref()?
         ))

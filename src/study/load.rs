@@ -24,14 +24,27 @@ const MIN_GROWTH: f64 = 0.05;
 const CHANCE_GROWTH: f64 = 10.0;
 /// The last sender's arrivals rarely end more than so many standard deviations after the mean sender's.
 const CHANCE_DEVIATIONS: f64 = 4.5;
+/// Nor, if it has only a few operations, later by more than so many of its mean gaps.
+const CHANCE_GAPS: f64 = 10.0;
+/// Queues have had no time to settle in fewer round trips than this.
+const MIN_ROUND_TRIPS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Load {
-    /// Both are shares of the senders' port rates.
+    /// Both are shares of the senders' port rates. What is carried is known only if `settled` is.
     pub offered: f64,
-    pub carried: f64,
-    /// Whether the queues have stopped growing. `None` if the run is too short to tell.
+    pub carried: Option<f64>,
+    /// Whether the queues have stopped growing. `None` if the run is too short, or too unsteady, to tell.
     pub settled: Option<bool>,
+}
+
+/// What one test finds.
+#[derive(Clone, Copy)]
+enum Finding {
+    Settled,
+    Unclear,
+    /// So much more is offered than is carried, as a share of what is carried.
+    Excess(f64),
 }
 
 impl Load {
@@ -41,26 +54,30 @@ impl Load {
         if outcome.stalled || outcome.halted || operations.failed() > 0 {
             return None;
         }
-        let (slope, settled) = match operations.trend.windows(WINDOW_BOUNDS) {
-            Some(windows) => judge_trend(windows, operations.completed),
-            None => judge_end(offer, end.0.saturating_sub(round_trip.0) as f64),
+        let round_trip = operations.latency.summary().map_or(round_trip, |[least, ..]| least);
+        let by_end = judge_end(offer, end.0.saturating_sub(round_trip.0) as f64);
+        let by_trend =
+            operations.trend.windows(WINDOW_BOUNDS).map(|windows| judge_trend(windows, operations.completed));
+        let finding = match (by_trend, by_end) {
+            (Some(Finding::Excess(excess)), _) | (_, Finding::Excess(excess)) => Finding::Excess(excess),
+            // No fabric carries more than its ports' rates, however short the run.
+            _ if offer.load > 1.0 => Finding::Excess(0.0),
+            _ if offer.duration < round_trip * MIN_ROUND_TRIPS => Finding::Unclear,
+            _ => by_trend.unwrap_or(by_end),
         };
-        // No fabric carries more than its ports' rates, however short the run.
-        let is_overloaded = settled == Some(false) || offer.load > 1.0;
-        if !is_overloaded {
-            return Some(Self { offered: offer.load, carried: offer.load, settled });
-        }
-        let carried = (offer.load / (1.0 + slope.max(0.0))).min(1.0);
-        Some(Self { offered: offer.load, carried, settled: Some(false) })
+        let (carried, settled) = match finding {
+            Finding::Settled => (Some(offer.load), Some(true)),
+            Finding::Unclear => (None, None),
+            Finding::Excess(excess) => (Some((offer.load / (1.0 + excess)).min(1.0)), Some(false)),
+        };
+        Some(Self { offered: offer.load, carried, settled })
     }
 
-    /// Says how much is carried, unless all is.
+    /// Says how much is carried, if that is less than is offered.
     pub fn shortfall(self) -> Option<String> {
-        let Self { offered, carried, settled } = self;
+        let carried = self.carried.filter(|_| self.settled == Some(false))?;
         let decimals = if carried < 0.1 { 4 } else { 3 };
-        (settled == Some(false)).then(|| {
-            format!("the load of {offered} is not carried, since only about {carried:.decimals$} gets through")
-        })
+        Some(format!("the load of {} is not carried, since only about {carried:.decimals$} gets through", self.offered))
     }
 
     pub fn warning(self, has_latencies: bool) -> Option<String> {
@@ -70,28 +87,33 @@ impl Load {
     }
 }
 
-/// The slope of latency against time, and whether it shows the queues to have settled.
-fn judge_trend([first, middle, last]: [Window; 3], operations: u64) -> (f64, Option<bool>) {
+/// Judges by the slope of latency against time.
+fn judge_trend([first, middle, last]: [Window; 3], operations: u64) -> Finding {
     let rise = last.latency - first.latency;
     let slope = rise / (last.due - first.due);
-    // One burst of replays, or a fault, lifts only one window.
+    // One burst of replays, or a late fault, lifts only one window.
     let is_steady = (middle.latency - first.latency).min(last.latency - middle.latency) > rise / 5.0;
-    let beyond_chance = MIN_GROWTH.max(CHANCE_GROWTH / (operations as f64).sqrt());
-    let settled = if !is_steady || slope < MIN_SLOPE {
-        Some(true)
-    } else if rise > beyond_chance * first.latency {
-        Some(false)
+    let is_beyond_chance = rise > MIN_GROWTH.max(CHANCE_GROWTH / (operations as f64).sqrt()) * first.latency;
+    if slope < MIN_SLOPE {
+        Finding::Settled
+    } else if is_steady && is_beyond_chance {
+        Finding::Excess(slope)
+    } else if is_beyond_chance || is_steady && slope >= MAX_HARMLESS_SLOPE {
+        Finding::Unclear
     } else {
-        (slope < MAX_HARMLESS_SLOPE).then_some(true)
-    };
-    (slope, settled)
+        Finding::Settled
+    }
 }
 
-/// The same for a run without latencies, from the picoseconds that its last sender took.
-fn judge_end(offer: Offer, taken: f64) -> (f64, Option<bool>) {
+/// Judges by the picoseconds that the last sender took, which needs no latencies.
+fn judge_end(offer: Offer, taken: f64) -> Finding {
     let excess = taken / offer.duration.0.max(1) as f64 - 1.0;
-    let chance = CHANCE_DEVIATIONS / (offer.count as f64).sqrt();
-    let settled =
-        if excess > chance + MAX_HARMLESS_SLOPE { Some(false) } else { (excess < MIN_GROWTH).then_some(true) };
-    (excess, settled)
+    let count = offer.count as f64;
+    if excess > CHANCE_DEVIATIONS / count.sqrt() + CHANCE_GAPS / count + MAX_HARMLESS_SLOPE {
+        Finding::Excess(excess)
+    } else if excess < MIN_GROWTH {
+        Finding::Settled
+    } else {
+        Finding::Unclear
+    }
 }

@@ -14,7 +14,7 @@ pub use results::{Cell, Row, RowDifference, SweepResults};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::experiment::Experiment;
+use super::experiment::{Experiment, Sources};
 use super::{Options, Setting, parallel};
 use crate::scenario::{Error, Place, Scenario, check_outputs};
 use crate::support::files::{check_writable, remove_drafts, write};
@@ -210,17 +210,28 @@ impl Sweep {
     }
 
     fn experiment(&self, point: usize) -> Result<Experiment, Error> {
+        self.experiment_reading(point, &mut Inputs::default())
+    }
+
+    /// Adds the files that the point reads to `inputs`.
+    fn experiment_reading(&self, point: usize, inputs: &mut Inputs) -> Result<Experiment, Error> {
         let mut scenario = self.scenario.clone();
         for (own, place) in self.manifest.vary.iter().zip(self.manifest.places(point)) {
             scenario.set(&own.key, &own.resolved[place])?;
         }
-        Experiment::new(scenario.layered(None)?)
+        let layered = scenario.layered(None)?;
+        inputs.include(layered.inputs.clone());
+        let sources = Sources::read(&layered, false, inputs)?;
+        Experiment::with(layered, &sources, false)
     }
 
     fn simulate(&self, point: usize, options: &Options) -> io::Result<()> {
-        let run = self
-            .experiment(point)
-            .map(|ready| serde_json::to_value(ready.run(options).0).expect("figures are plain data"));
+        let mut inputs = Inputs::default();
+        let experiment = self.experiment_reading(point, &mut inputs);
+        if let Some(change) = self.manifest.changed_file_among(files::checksums(&inputs)?) {
+            return Err(io::Error::other(format!("the sweep cannot go on: {change}")));
+        }
+        let run = experiment.map(|ready| serde_json::to_value(ready.run(options).0).expect("figures are plain data"));
         if options.stop.is_requested() {
             return Ok(());
         }

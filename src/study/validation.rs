@@ -312,7 +312,7 @@ fn study(
         experiments: &experiments,
         benches: experiments.iter().map(Bench::new).collect(),
     };
-    let report = |fraction| options.tell(&experiments[0].scenario.name, fraction);
+    let report = |fraction| options.tell(&experiments[0].stage, fraction);
     let fitted = fits.then(|| fitting::fit(&mut trial, &report)).transpose()?;
 
     let mut errors = Vec::new();

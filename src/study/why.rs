@@ -216,7 +216,7 @@ impl Evidence<'_> {
         } else if settled.is_some() {
             format!("the fabric keeps up with a load of {load}")
         } else {
-            format!("the run is too short to tell whether the fabric keeps up with a load of {load}")
+            format!("the run is too short or too unsteady to tell whether the fabric keeps up with a load of {load}")
         };
         let Some([least, ..]) = self.own.latency.summary() else {
             return (!is_strict).then_some(detail);

@@ -94,7 +94,7 @@ fn bad_scenarios_are_refused() {
         ("[variant.sue]", "1:10", "`sue` is a fabric already", "another name"),
         ("[variant.mine]\nbase = \"ib\"", "2:8", "not a protocol", "nvlink"),
         ("[variant.mine]\nbase = \"sue\"\nheader = \"lite\"", "3:1", "unknown key `header`", "`sue.header`"),
-        ("[variant.mine]\nbase = \"nvlink\"\nsue.header = \"lite\"", "3:14", "not a setting of nvlink", "`[nvlink]`"),
+        ("[variant.mine]\nbase = \"nvlink\"\nsue.header = \"lite\"", "3:14", "not a setting of NVLink", "`[nvlink]`"),
         ("[variant.mine]\nbase = \"sue\"\nworkload.count = 1", "3:10", "same for every fabric", "outside"),
         ("switch.radix = 64\nswitch.capacity = \"3.2T\"", "1:16", "only 4 ports", "remove"),
         (

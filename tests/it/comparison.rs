@@ -186,3 +186,29 @@ fn a_lead_that_comes_from_in_network_compute_says_so() {
     assert!(result["verdict"].to_string().contains("rests on which switches compute"), "{}", result["verdict"]);
     assert!(result["runs"][0]["assumptions"][0].as_str().unwrap().starts_with("in-network compute"));
 }
+
+#[test]
+fn the_width_of_eth_x_s_beats_does_not_decide_a_ranking_on_equal_hardware() {
+    let result =
+        compare(Terms::default(), "pod.accelerators=2 workload.count=3000 workload.size=32B", &["sue", "eth-x"]);
+    let behind = |hardware: &str| {
+        at(&result, &format!("standings.1.{hardware}")) / at(&result, &format!("standings.0.{hardware}"))
+    };
+    assert!(behind("as_configured_ns") > 2.0 && behind("equal_hardware_ns") < 1.3, "{}", result["standings"]);
+    assert!(result["verdict"].to_string().contains("rests on overheads"), "{}", result["verdict"]);
+}
+
+#[test]
+fn a_few_stores_reach_as_many_ports_on_every_fabric() {
+    let result =
+        compare(Terms::default().equal_hardware(true), "pod.preset=dgx-h100 workload.count=20", &["sue", "eth-x"]);
+    assert_near(at(&result, "runs.1.completion_ns"), at(&result, "runs.0.completion_ns"), 0.01);
+}
+
+#[test]
+fn equal_hardware_takes_away_a_delay_that_only_a_variant_has() {
+    let settings = format!("{LOAD} variant.far.base=sue variant.far.endpoint.die_delays=200ns");
+    let result = compare(Terms::default(), &settings, &["sue", "far"]);
+    assert_eq!(result["standings"][1]["equal_hardware_ns"], result["standings"][0]["equal_hardware_ns"]);
+    assert_eq!(result["verdict"]["rests_on"], json!(["differences between the switches or the endpoints"]));
+}

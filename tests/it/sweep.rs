@@ -223,3 +223,15 @@ fn rows_that_pay_for_different_software_say_so() {
     let (_, table, errors) = sweep(&empty_folder("no-software"), &format!("{keys} --set software.profile=none"));
     assert!(!table.contains("software.profile") && errors.is_empty(), "{table}{errors}");
 }
+
+#[test]
+fn no_point_runs_on_a_file_that_has_changed_since_the_sweep_was_opened() {
+    let matrix = |size: u32| scratch_file("changing.cm", format!("Nodes 2\nConnections 1\n0->1 start 0 size {size}\n"));
+    let mut scenario = flitwise::Scenario::default();
+    scenario.set("workload.path", matrix(4096).to_str().unwrap()).unwrap();
+    let sweep =
+        flitwise::Sweep::create(&scenario, &[("seed".into(), vec!["1".into()])], empty_folder("changing")).unwrap();
+    matrix(8192);
+    assert!(sweep.run(&Default::default()).unwrap_err().to_string().contains("changing.cm has changed"));
+    assert_eq!(sweep.missing_points(), [0]);
+}

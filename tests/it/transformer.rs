@@ -98,3 +98,17 @@ fn experts_that_do_not_divide_among_the_ranks_are_placed_unevenly() {
     assert_near(at(&result, "completion_ns"), at(&decode(8), "completion_ns"), 0.005);
     assert!(at(&decode(11), "completion_ns") < 0.9 * at(&result, "completion_ns"));
 }
+
+#[test]
+fn ranks_beyond_the_number_of_experts_hold_spare_copies() {
+    let with = |more: &str| {
+        run(&format!("{SMALL} workload.tensor_parallel=1 workload.experts=8 workload.micro_batch=32 {more}"))
+    };
+    let [even, spare] = [8, 11].map(|ranks| {
+        with(&format!("workload.mode=decode workload.roofline_bandwidth=100GB/s pod.accelerators={ranks}"))
+    });
+    assert_eq!(at(&spare, "scenario.workload.expert_parallel"), 11.0);
+    assert_near(at(&spare, "completion_ns"), at(&even, "completion_ns"), 0.005);
+    // Where arithmetic decides, twelve ranks would give some experts half as many tokens again as the mean rank has.
+    assert_eq!(at(&with("workload.mode=prefill pod.accelerators=12"), "scenario.workload.expert_parallel"), 4.0);
+}

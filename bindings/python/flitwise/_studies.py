@@ -46,12 +46,9 @@ def compare(
     files, terms = _Files(scenario, report, timeline), (equal_hardware, sensitivity)
     outcome = _native.compare(files.scenario, _names(fabrics), terms, threads, timeline is not None)
     result = files.write(Result(outcome, lambda own: own["runs"]))
-
-    def said(field: str) -> list[str]:
-        return [f"{run['fabric']}: {line}" for run in result["runs"] for line in run.get(field, [])]
-
+    cautions = [f"{run['fabric']}: {line}" for run in result["runs"] for line in run.get("warnings", [])]
     refusals = [f"{run['fabric']} refused the scenario: {run['error']}" for run in result["runs"] if "error" in run]
-    return _checked(result, said("warnings") + refusals, said("problems"))
+    return _checked(result, cautions + refusals, result["problems"])
 
 
 def scorecard(

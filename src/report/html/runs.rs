@@ -63,6 +63,7 @@ pub fn of_comparison(all: &Comparison) -> Page {
     page.finding.extend(all.verdict.as_ref().map(|verdict| verdict.detail.clone()));
     page.finding.extend(all.equal_hardware.then(|| EQUAL_HARDWARE.into()));
     explain(&mut page, &runs);
+    page.problems.extend_from_slice(&all.further_problems);
     page.finding.extend(all.sensitivity.iter().filter_map(|study| comparison::sensitivity(study).pop()));
     page.finding.extend(comparison::refusals(all));
 

@@ -7,7 +7,7 @@ use crate::scenario::Layered;
 use crate::study::Setting;
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::figures::Parts;
-use crate::units::Picos;
+use crate::units::{Bytes, Picos};
 
 /// One kind of difference that equal hardware removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,8 +74,9 @@ const TIMER_KEYS: [&[&str]; 9] = [
 
 /// UALink is simulated as its specification allows at best. Where they are guesses, these keys take the values that
 /// spare the other protocols what their public descriptions do not require.
-fn without_overheads() -> [(&'static str, Value); 7] {
+fn without_overheads(transaction: u64) -> [(&'static str, Value); 8] {
     [
+        (BEAT, beat_for(transaction)),
         ("nvlink.flit_overhead", "0B".into()),
         ("nvlink.extended_writes", "0B".into()),
         ("nvlink.extended_responses", "256B".into()),
@@ -84,6 +85,19 @@ fn without_overheads() -> [(&'static str, Value); 7] {
         ("sue.response_size", "8B".into()),
         ("ethlink.response_size", "8B".into()),
     ]
+}
+
+const BEAT: &str = "eth-x.beat";
+
+/// ETH-X sends whole beats of 32 to 128 B. This is the widest that adds no padding to a transaction beyond the narrowest's.
+fn beat_for(transaction: u64) -> Value {
+    let width = 1 << transaction.max(1).next_multiple_of(32).trailing_zeros();
+    Bytes(width).min(Bytes(128)).to_string().into()
+}
+
+/// The bytes of the smallest transactions that an experiment's workloads are made of.
+pub fn transaction_size(experiment: &Experiment) -> u64 {
+    experiment.plan.hardware.pod.transaction.0.min(experiment.plan.hardware.store_size)
 }
 
 /// The keys that give one fabric the common hardware.
@@ -114,6 +128,17 @@ impl EqualHardware {
         }
     }
 
+    /// The same hardware for another workload. `transaction` is called only if the size of its transactions matters.
+    pub fn for_workload(&self, transaction: impl FnOnce() -> Option<u64>) -> Self {
+        let mut keys = self.0.clone();
+        if let Some((_, beat)) = keys.iter_mut().find(|(key, _)| *key == BEAT)
+            && let Some(size) = transaction()
+        {
+            *beat = beat_for(size);
+        }
+        Self(keys)
+    }
+
     /// Whether the fabric has the common hardware already.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -127,6 +152,7 @@ struct Row<'a> {
     keys: EqualHardware,
     settings: Vec<Setting>,
     link_delay: Picos,
+    transaction: u64,
 }
 
 impl<'a> Row<'a> {
@@ -139,7 +165,14 @@ impl<'a> Row<'a> {
         keys.apply(&mut changed);
         let experiment = Experiment::with(changed, sources, false).ok()?;
         let settings = Setting::all(&experiment);
-        Some(Self { scenario, sources, keys, settings, link_delay: Parts::of(&experiment).link_delay })
+        Some(Self {
+            scenario,
+            sources,
+            keys,
+            settings,
+            link_delay: Parts::of(&experiment).link_delay,
+            transaction: transaction_size(&experiment),
+        })
     }
 
     fn value(&self, key: &str) -> Option<&Value> {
@@ -173,7 +206,7 @@ impl<'a> Row<'a> {
         // Where responses can come late, a tag needs the bytes that a short response lacks.
         let has_timeout = self.value("endpoint.timeout").is_some();
         let applies = |key: &str| self.is_guess(key) && !(has_timeout && key.ends_with(".response_size"));
-        let keys = without_overheads().into_iter().filter(|(key, _)| applies(key)).collect();
+        let keys = without_overheads(self.transaction).into_iter().filter(|(key, _)| applies(key)).collect();
         self.set(keys);
     }
 }
@@ -193,8 +226,13 @@ fn set_if_different(rows: &mut [&mut Row], key: &'static str, value: &Value) {
 fn equalise_devices(rows: &mut [&mut Row]) {
     let mut keys = Vec::new();
     for key in DEVICE_KEYS {
-        if let Some(values) = differing_values(rows, key) {
-            keys.push((key, values[0].clone()));
+        // A row without `endpoint.die_delays` has one die, which is no distance away.
+        let absent = (key == "endpoint.die_delays").then(|| Value::from(["0ns"]));
+        let values = Vec::from_iter(rows.iter().map(|row| row.value(key).or(absent.as_ref())));
+        if let Some(&first) = values.iter().flatten().next()
+            && values.iter().any(|&value| value != Some(first))
+        {
+            keys.push((key, first.clone()));
         }
     }
     if let Some(tags) = differing_values(rows, "endpoint.outstanding") {

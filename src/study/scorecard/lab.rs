@@ -9,7 +9,7 @@ use super::exchange::{self, Style};
 use super::{Row, SAMPLES, Unit};
 use crate::pod::Followed;
 use crate::scenario::{Error, Protocol, Scenario, title};
-use crate::study::comparison::{EqualHardware, Factor};
+use crate::study::comparison::{EqualHardware, Factor, transaction_size};
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::figures::{Latency, Operations, Parts};
 use crate::study::{Figures, Options, Setting, parallel};
@@ -235,7 +235,11 @@ impl Trial {
             whole.set(key, value).and_then(|()| own.set(key, value))?;
         }
         let mut layered = whole.layered(Some(&entrant.name))?;
-        entrant.keys[&self.hardware].apply(&mut layered);
+        let transaction = || match self.kind {
+            Kind::Exchange(_, size) => Some(size),
+            _ => Experiment::new(layered.clone()).ok().as_ref().map(transaction_size),
+        };
+        entrant.keys[&self.hardware].for_workload(transaction).apply(&mut layered);
         layered.overlay(&own, "the scorecard");
         let (run, found) = if let Kind::Exchange(style, size) = self.kind {
             let execution = Experiment::for_program(layered)?.execute(options, |pe| exchange::play(pe, style, size));

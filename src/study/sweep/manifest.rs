@@ -165,6 +165,14 @@ impl Manifest {
         files::first_change(&self.inputs, &named.collect())
     }
 
+    /// The same from the checksums of the files that one point has read. The others need only still be there.
+    pub fn changed_file_among(&self, read: Checksums) -> Option<String> {
+        let mut now = self.files.clone();
+        now.retain(|path, _| path.exists());
+        now.extend(read);
+        self.changed_file(&now)
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         let older = || {
             format!("flitwise {} began this sweep, and may have given other results than {VERSION} does", self.version)

@@ -73,6 +73,12 @@ pub fn read(
         "one host thread drove several GPUs, and set their pace",
     ));
     if is_for_fit {
+        let is_unmodelled = |series: &mut Series| {
+            series.launch == Launch::RegisteredBuffers || series.algorithms().any(|own| own == Algorithm::Tree)
+        };
+        if let dropped @ 1.. = all.extract_if(.., is_unmodelled).count() {
+            reasons.push(format!("the fit leaves out {dropped} series with registered buffers or NCCL's tree, whose kernels are not modelled"));
+        }
         reasons.extend(drop_small_sizes(&mut all, Launch::Unusual, "a profile is fitted to single calls"));
     }
     if all.is_empty() {

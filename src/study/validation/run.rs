@@ -77,6 +77,7 @@ impl Run {
         self.check_readable()?;
         system.check_hosts(given)?;
         self.library.check_transport()?;
+        self.check_busbw(&system, given)?;
 
         let mut warnings = Vec::new();
         let evidence = Evidence {
@@ -179,17 +180,31 @@ impl Run {
             }
             _ => {}
         }
-        let large = self.rows.iter().filter(|row| row.size >= MIN_SATURATING_SIZE);
-        let best = large.map(|row| row.busbw.value).max_by(f64::total_cmp);
-        if let (Some(hosts @ 2..), None) = (system.hosts, system.is_one_domain)
-            && let Some(best) = best.filter(|&best| best < MAX_NETWORK_BUSBW)
-        {
-            doubts.push(format!(
-                "{hosts} hosts are taken for one NVL72, but a busbw of {best} GB/s suggests that a network joined them; \
-                 with NCCL_DEBUG=INFO, the log would tell"
-            ));
+        if let (Some(hosts @ 2..), None, None) = (system.hosts, system.is_one_domain, self.best_large_busbw()) {
+            doubts.push(format!("{hosts} hosts are taken for one NVL72; with NCCL_DEBUG=INFO, the log would tell"));
         }
         doubts
+    }
+
+    /// The highest bus bandwidth among the sizes that fill the links, if the run has any.
+    fn best_large_busbw(&self) -> Option<f64> {
+        let large = self.rows.iter().filter(|row| row.size >= MIN_SATURATING_SIZE);
+        large.map(|row| row.busbw.value).max_by(f64::total_cmp)
+    }
+
+    /// Refuses hosts that could be one NVL72, but are only as fast as a network. The user may still name their pod.
+    fn check_busbw(&self, system: &System, given: &Given) -> Result<(), Refusal> {
+        if let (Some(hosts @ 2..), None, Some(best)) = (system.hosts, system.is_one_domain, self.best_large_busbw())
+            && best < MAX_NETWORK_BUSBW
+            && !given.has_pod
+        {
+            let cause = format!(
+                "the ranks are on {hosts} hosts, and a busbw of {best} GB/s suggests that a network joined them"
+            );
+            let remedy = "only one pod is modelled; if the hosts were one NVL72, add `--set pod.preset=gb200-nvl72`";
+            return Err(Refusal::new(self.line, cause, remedy));
+        }
+        Ok(())
     }
 
     /// How the collectives were launched. Anything unusual adds to `warnings`.
@@ -220,6 +235,7 @@ impl Run {
                 warnings.push("a process has several GPUs, and one thread is taken to have driven them".into());
                 Launch::OneThread
             }
+            _ if registers_buffers => Launch::RegisteredBuffers,
             _ if unusual.is_empty() => Launch::Plain,
             _ => Launch::Unusual,
         }

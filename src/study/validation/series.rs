@@ -61,6 +61,8 @@ pub enum Launch {
     OneThread,
     /// The calls were aggregated, blocking, or replayed from a CUDA graph.
     Unusual,
+    /// The buffers were registered, which saves copies at every size.
+    RegisteredBuffers,
 }
 
 /// What the library was made to use, or is known to have used.

@@ -60,6 +60,24 @@ pub fn ranks(given: &Settings) -> Option<u32> {
     Some(least.min(MOST_ACCELERATORS)).filter(|&ranks| ranks > 8 || given.data_parallel.is_some() && ranks > 1)
 }
 
+/// The most that a rank's tokens may exceed the mean rank's in a default layout, where arithmetic limits the experts.
+const MAX_IMBALANCE: f64 = 1.25;
+
+/// The tokens of the busiest rank of a group, over those of the mean rank. Every expert gets as many.
+fn imbalance(experts: u32, group: u32) -> f64 {
+    let most_experts = f64::from(experts.div_ceil(group));
+    let fewest_copies = f64::from((group / experts).max(1));
+    most_experts / fewest_copies * f64::from(group) / f64::from(experts)
+}
+
+/// The least group that leaves its fullest rank the fewest experts. Decode waits for the experts' weights and not for
+/// arithmetic, so there an imbalance of tokens does little harm.
+fn default_expert_group(experts: u32, ranks: u32, mode: Mode) -> u32 {
+    let is_balanced = |group: u32| mode == Mode::Decode || imbalance(experts, group) <= MAX_IMBALANCE;
+    let groups = (1..=ranks).filter(|&group| ranks.is_multiple_of(group) && is_balanced(group));
+    groups.min_by_key(|&group| experts.div_ceil(group)).unwrap_or(1)
+}
+
 impl Model {
     /// The defaults are Llama 3 8B.
     pub fn new(
@@ -123,10 +141,15 @@ impl Model {
         let (mut top_k, mut shared_experts, mut expert, mut dispatched) = (1, 0, 1, element);
         if experts > 1 {
             (top_k, shared_experts) = (take!(top_k, 2, 1..=experts), take!(shared_experts, 0, 0..=64));
-            // The least group that gives its fullest rank the fewest experts.
-            let sizes = (1..=experts).filter(|&size| (tensor * data).is_multiple_of(size));
-            expert = take!(expert_parallel, sizes.min_by_key(|&size| experts.div_ceil(size)).unwrap_or(1), 1..=experts);
+            expert = take!(expert_parallel, default_expert_group(experts, tensor * data, mode), 1..=MOST_ACCELERATORS);
             divides("workload.expert_parallel", expert, tensor * data, "ranks of a stage")?;
+            if expert == 1 && tensor * data > 1 && given.expert_parallel.is_none() {
+                warnings.push(format!(
+                    "{experts} experts spread too unevenly over {} ranks, so each rank holds them all; set \
+                     `workload.expert_parallel` to spread them anyway",
+                    tensor * data
+                ));
+            }
             dispatched = take!(dispatch_element, Bytes(element), Bytes(1)..=Bytes(8)).0;
         }
         Ok(Self {
@@ -172,21 +195,27 @@ impl Model {
         (self.tokens() * self.hidden * self.element) as u64
     }
 
-    /// If the experts do not divide among a group, its first ranks hold one more.
+    /// If the experts do not divide among a group, its first ranks hold one more. In a group with more ranks than
+    /// experts, the further ranks hold spare copies.
     fn experts_of(&self, rank: Id) -> u32 {
-        self.experts / self.expert + u32::from(u32::from(rank) % self.expert < self.experts % self.expert)
+        let has_one_more = u32::from(rank) % self.expert < self.experts % self.expert;
+        (self.experts / self.expert + u32::from(has_one_more)).max(1)
     }
 
-    /// The tokens that a rank's experts get, over those that the mean rank's get. Every expert gets as many.
+    /// The tokens that a rank's experts get, over those that the mean rank's get. Copies of an expert share its tokens.
     fn relative_load(&self, rank: Id) -> f64 {
-        f64::from(self.experts_of(rank) * self.expert) / f64::from(self.experts)
+        let first_expert = u32::from(rank) % self.expert % self.experts;
+        let copies = (self.expert / self.experts + u32::from(first_expert < self.expert % self.experts)).max(1);
+        f64::from(self.experts_of(rank) * self.expert) / f64::from(self.experts * copies)
     }
 
     /// What a rank sends to the experts, and gets back. Each share is padded to that of the fullest rank, whose ports
     /// decide the time.
     pub fn exchanges(&self) -> [u64; 2] {
-        let elements =
-            self.tokens() / f64::from(self.tensor) * f64::from(self.top_k) * self.hidden * self.relative_load(0);
+        let elements = self.tokens() / f64::from(self.tensor)
+            * f64::from(self.top_k)
+            * self.hidden
+            * imbalance(self.experts, self.expert);
         [self.dispatched, self.element].map(|element| (elements * element).ceil() as u64)
     }
 
@@ -250,6 +279,7 @@ impl Model {
         let mode = ["training step", "prefill", "decode step"][self.mode as usize];
         let experts = match self.experts / expert {
             _ if self.experts == 1 => String::new(),
+            0 => format!(", expert {expert} with 1 on a rank and {} spare copies", expert - self.experts),
             each if self.experts.is_multiple_of(*expert) => format!(", expert {expert} with {each} on a rank"),
             fewest => format!(", expert {expert} with {fewest} or {} on a rank", fewest + 1),
         };

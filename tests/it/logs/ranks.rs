@@ -56,8 +56,11 @@ fn several_hosts_are_one_pod_only_within_an_nvl72() {
     ] {
         assert_refused(log, "", &["NCCL used the network"]);
     }
-    let slow = Log { times: vec![(1024 * MIB, 20000.0)], ..on_trays(2, 2) };
-    assert_warns(&accepted(slow, ""), &["suggests that a network joined them"]);
+    let slow = || Log { times: vec![(1024 * MIB, 20000.0)], ..on_trays(2, 2) };
+    assert_refused(slow(), "", &["suggests that a network joined them"]);
+    assert_eq!(accepted(slow(), "pod.preset=gb200-nvl72")["series"][0]["hosts"], 2);
+    let small = Log { times: vec![(MIB, 30.0)], ..on_trays(2, 2) };
+    assert_warns(&accepted(small, ""), &["2 hosts are taken for one NVL72"]);
 }
 
 #[test]

@@ -1,0 +1,114 @@
+//! The further runs on equal hardware that a comparison's verdict needs.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::Terms;
+use super::equal::{EqualHardware, Factor};
+use super::measure::Measure;
+use super::verdict::{Entry, Verdict};
+use crate::scenario::Layered;
+use crate::study::experiment::{Experiment, Sources};
+use crate::study::{Figures, Options};
+
+/// One fabric's figures by the comparison's measure. This is the JSON format.
+#[derive(Clone, Debug, Serialize)]
+pub struct Standing {
+    pub fabric: String,
+    /// `None` if the comparison ran only on equal hardware.
+    pub as_configured_ns: Option<f64>,
+    pub equal_hardware_ns: Option<f64>,
+}
+
+pub struct Judgement {
+    pub standings: Vec<Standing>,
+    pub verdict: Option<Verdict>,
+    /// Why some further run cannot be trusted.
+    pub problems: Vec<String>,
+}
+
+/// Ranks the fabrics that did all their work. Unless they ran on equal hardware, it runs them again on that.
+pub fn judge(
+    rows: &[(&Layered, &Figures)],
+    measure: Measure,
+    terms: Terms,
+    sources: &Sources,
+    options: &Options,
+) -> Judgement {
+    let mut entries = Vec::new();
+    for (index, (_, run)) in rows.iter().enumerate() {
+        if let Some(figure) = measure.read(run) {
+            let equal_hardware = terms.equal_hardware.then_some(figure);
+            let port_gbps = run.hardware.port_gbps;
+            entries.push(Entry { index, fabric: &run.fabric, port_gbps, as_configured: figure, equal_hardware });
+        }
+    }
+
+    let mut reruns = Reruns { rows, measure, sources, options, problems: Vec::new() };
+    let verdict = if terms.equal_hardware {
+        Verdict::on_equal_hardware(&entries)
+    } else if entries.len() < 2 || options.stop.is_requested() {
+        None
+    } else {
+        reruns.verdict(&mut entries)
+    };
+    let standing = |entry: &Entry| Standing {
+        fabric: entry.fabric.into(),
+        as_configured_ns: (!terms.equal_hardware).then_some(entry.as_configured),
+        equal_hardware_ns: entry.equal_hardware,
+    };
+    Judgement { standings: entries.iter().map(standing).collect(), verdict, problems: reruns.problems }
+}
+
+struct Reruns<'a> {
+    rows: &'a [(&'a Layered, &'a Figures)],
+    measure: Measure,
+    sources: &'a Sources,
+    options: &'a Options<'a>,
+    problems: Vec<String>,
+}
+
+impl Reruns<'_> {
+    /// Fills in the figures of `entries` on equal hardware, and judges them.
+    fn verdict(&mut self, entries: &mut [Entry]) -> Option<Verdict> {
+        let sources = self.sources;
+        let scenarios = Vec::from_iter(self.rows.iter().map(|&(scenario, _)| scenario.clone()));
+        let all_equal = EqualHardware::of(&scenarios, sources, &Factor::ALL);
+        for entry in entries.iter_mut() {
+            entry.equal_hardware = self.figure(entry.index, &all_equal[entry.index]);
+        }
+
+        let mut keys_by_factor = BTreeMap::new();
+        let mut figures = BTreeMap::new();
+        Verdict::of(entries, &mut |index, factor| {
+            let keys =
+                keys_by_factor.entry(factor).or_insert_with(|| EqualHardware::of(&scenarios, sources, &[factor]));
+            *figures.entry((index, factor)).or_insert_with(|| self.figure(index, &keys[index]))
+        })
+    }
+
+    /// Runs one fabric again with `keys`, at the fidelity of its first run.
+    fn figure(&mut self, index: usize, keys: &EqualHardware) -> Option<f64> {
+        let (scenario, first_run) = self.rows[index];
+        if keys.is_empty() {
+            return self.measure.read(first_run);
+        }
+        if self.options.stop.is_requested() {
+            return None;
+        }
+        let mut scenario = scenario.clone();
+        keys.apply(&mut scenario);
+        scenario.choose("fidelity", first_run.fidelity.name().into(), "the first run");
+        let stage = format!("{} on equal hardware", first_run.title());
+        let run = match Experiment::with(scenario, self.sources, false) {
+            Ok(experiment) => Experiment { stage: stage.clone(), ..experiment }.run(self.options),
+            Err(error) => {
+                self.problems.push(format!("{stage}: {}", error.summary()));
+                return None;
+            }
+        };
+        self.problems.extend(run.problems().iter().map(|problem| format!("{stage}: {problem}")));
+        self.measure.read(&run.0)
+    }
+}
