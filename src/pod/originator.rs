@@ -25,6 +25,10 @@ use crate::transaction::{
 };
 use crate::units::{Picos, Time};
 
+/// An arrival can start a long timer in a driver. The originator wakes after this time at the latest and tells the engine
+/// of that timer, or the wait for it would pass for a stall.
+const MAX_UNNOTICED_WAIT: Picos = Picos::from_micros(10);
+
 pub struct Originator {
     id: Id,
     paths: Paths,
@@ -188,7 +192,10 @@ impl Originator {
             Role::Owner => Some(driver.serve(&access, data.as_deref().unwrap_or_default())),
         };
         driver.on_served(now, access.op, access.address..access.address + u64::from(access.len), &mut self.new_signals);
-        self.wake = self.wake.min(driver.next_due().max(now));
+        let due = driver.next_due();
+        if due != Time::NEVER {
+            self.wake = self.wake.min(due.clamp(now, now + MAX_UNNOTICED_WAIT));
+        }
         self.pass_on(index as u8);
         outcome
     }

@@ -161,6 +161,13 @@ impl Settings {
     /// Only a preset may be cut down: in a user's own list, a link to nothing is a slip.
     fn custom(&mut self, mut links: Links, nodes: Id) -> Result<Links, Invalid> {
         let listed = links.nodes();
+        if let Some(preset) = &self.preset
+            && u32::from(nodes) > listed
+        {
+            let cause = format!("the pod has {nodes} nodes, and the links of {preset} join {listed}");
+            let remedy = format!("choose {listed} or fewer, another preset, or your own `pod.links`");
+            return Err(Invalid::new("pod.accelerators", cause, remedy));
+        }
         if u32::from(nodes) > listed || u32::from(nodes) < listed && self.preset.is_none() {
             let cause = format!("the pod has {nodes} nodes, and `pod.links` joins {listed}");
             return Err(Invalid::new(

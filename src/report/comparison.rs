@@ -1,5 +1,6 @@
 //! What a comparison says beyond its table: what differs between the fabrics, and what a ranking rests on.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::format::{capitalised, time};
@@ -146,6 +147,22 @@ pub fn untried(Sensitivity { moves, not_moved, .. }: &Sensitivity) -> Vec<String
         .collect()
 }
 
+/// A sentence for each reason why some fabrics ran and are not ranked.
+pub fn unranked(comparison: &Comparison) -> Vec<String> {
+    let mut reasons = BTreeMap::<String, Vec<&str>>::new();
+    for run in comparison.figures().into_iter().filter(|_| !comparison.partial) {
+        if let Some(reason) = comparison.measure.obstacle(run) {
+            reasons.entry(reason).or_default().push(run.title());
+        }
+    }
+    let mut sentences =
+        Vec::from_iter(reasons.iter().map(|(reason, fabrics)| format!("Not ranked: {} ({reason}).", list(fabrics))));
+    if let ([only], false) = (&comparison.standings[..], sentences.is_empty()) {
+        sentences.push(format!("That leaves only {}.", title(&only.fabric)));
+    }
+    sentences
+}
+
 pub fn refusals(comparison: &Comparison) -> impl Iterator<Item = String> {
     comparison
         .runs()
@@ -167,6 +184,9 @@ pub fn render(comparison: &Comparison, f: &mut fmt::Formatter) -> fmt::Result {
     if let Some(verdict) = &comparison.verdict {
         let sentences = wrapped(&format!("{}. {}", verdict.headline, verdict.detail), "");
         write!(f, "\n\n{}\n\n{sentences}", standings(comparison))?;
+    }
+    if let sentences @ [_, ..] = &unranked(comparison)[..] {
+        write!(f, "\n\n{}", wrapped(&sentences.join(" "), ""))?;
     }
     if let Some(study) = &comparison.sensitivity {
         write!(f, "\n\nSensitivity")?;

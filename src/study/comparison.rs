@@ -126,7 +126,7 @@ pub fn compare_on(terms: Terms, scenario: &Scenario, fabrics: &[&str], options: 
 
     let rows = scenarios.iter().zip(&runs).filter_map(|(scenario, (_, run))| Some((scenario, &*run.as_ref().ok()?.0)));
     let rows = Vec::from_iter(rows);
-    // A run in which operations failed may lack the figure that the others are ranked by.
+    // A run that is overloaded, or in which operations failed, may lack the figure that the others are ranked by.
     let measure =
         rows.iter().map(|(_, run)| Measure::of(run)).find(|&own| own != Measure::Time).unwrap_or(Measure::Time);
     let Judgement { standings, verdict, problems } =

@@ -207,13 +207,8 @@ impl Experiment {
                 "the result is limited by `endpoint.outstanding`: {tags} do not cover the round trip, {why}"
             ));
         }
-        let Plan { wiring, profile, hardware, .. } = &self.plan;
-        let lone_port = || (1..self.shape.nodes).any(|peer| wiring.paths(0, peer).count() == profile.gang);
-        if profile.gang > 1
-            && hardware.spreading != Some(Spreading::Destination)
-            && self.synchronised(&outcome)
-            && lone_port()
-        {
+        if self.synchronised(&outcome) && self.spreads_over_a_lone_gang() {
+            let profile = &self.plan.profile;
             self.assumptions.push(format!(
                 "a port is {} links, so ordering fences and signals must wait where on a port of one link they need not; \
                  with `link.rate` at {}, or with several ports, all fabrics have the same choice of paths",
@@ -221,6 +216,13 @@ impl Experiment {
             ));
         }
         outcome
+    }
+
+    /// Whether some pair has only one port between them, and spreads its traffic over the several links that make it up.
+    pub fn spreads_over_a_lone_gang(&self) -> bool {
+        let Plan { wiring, profile, hardware, .. } = &self.plan;
+        let has_lone_port = || (1..self.shape.nodes).any(|peer| wiring.paths(0, peer).count() == profile.gang);
+        profile.gang > 1 && hardware.spreading != Some(Spreading::Destination) && has_lone_port()
     }
 
     /// Whether there was any fence or flag.

@@ -15,8 +15,12 @@ const WINDOW_BOUNDS: [f64; 4] = [0.1, 0.37, 0.63, 0.9];
 
 /// A smaller slope is an excess of less than a thousandth, which no run of ordinary length can tell from chance.
 const MIN_SLOPE: f64 = 0.001;
-/// Below this slope the fabric keeps up, even if a run is too short to show that the rise is chance.
-const MAX_HARMLESS_SLOPE: f64 = 0.005;
+/// Even a queue that keeps up drifts like a random walk. Over the root of a sender's count, these are the slope that the
+/// drift has on average near capacity, and three times its deviation for one sender.
+const DRIFT: f64 = 0.7;
+const DRIFT_SPREAD: f64 = 3.0;
+/// A load counts as carried only if the backlog is less than this share of the time in which it arrives.
+const MAX_BACKLOG: f64 = 0.01;
 
 /// Latency must rise by this share from the first window to the last, and by more in a run of few operations.
 const MIN_GROWTH: f64 = 0.05;
@@ -54,15 +58,17 @@ impl Load {
         if outcome.stalled || outcome.halted || operations.failed() > 0 {
             return None;
         }
-        let round_trip = operations.latency.summary().map_or(round_trip, |[least, ..]| least);
+        let latencies = operations.latency.summary();
+        let round_trip = latencies.map_or(round_trip, |[least, ..]| least);
+        let backlog = latencies.map_or(0, |[least, mean, _]| (mean - least).0) as f64 / offer.duration.0.max(1) as f64;
         let by_end = judge_end(offer, end.0.saturating_sub(round_trip.0) as f64);
-        let by_trend =
-            operations.trend.windows(WINDOW_BOUNDS).map(|windows| judge_trend(windows, operations.completed));
+        let windows = operations.trend.windows(WINDOW_BOUNDS);
+        let by_trend = windows.map(|windows| judge_trend(windows, offer, operations.completed));
         let finding = match (by_trend, by_end) {
             (Some(Finding::Excess(excess)), _) | (_, Finding::Excess(excess)) => Finding::Excess(excess),
             // No fabric carries more than its ports' rates, however short the run.
             _ if offer.load > 1.0 => Finding::Excess(0.0),
-            _ if offer.duration < round_trip * MIN_ROUND_TRIPS => Finding::Unclear,
+            _ if offer.duration < round_trip * MIN_ROUND_TRIPS || backlog > MAX_BACKLOG => Finding::Unclear,
             _ => by_trend.unwrap_or(by_end),
         };
         let (carried, settled) = match finding {
@@ -88,17 +94,18 @@ impl Load {
 }
 
 /// Judges by the slope of latency against time.
-fn judge_trend([first, middle, last]: [Window; 3], operations: u64) -> Finding {
+fn judge_trend([first, middle, last]: [Window; 3], offer: Offer, operations: u64) -> Finding {
     let rise = last.latency - first.latency;
     let slope = rise / (last.due - first.due);
     // One burst of replays, or a late fault, lifts only one window.
     let is_steady = (middle.latency - first.latency).min(last.latency - middle.latency) > rise / 5.0;
     let is_beyond_chance = rise > MIN_GROWTH.max(CHANCE_GROWTH / (operations as f64).sqrt()) * first.latency;
+    let drift = DRIFT / (offer.count as f64).sqrt() + DRIFT_SPREAD / (operations as f64).sqrt();
     if slope < MIN_SLOPE {
         Finding::Settled
-    } else if is_steady && is_beyond_chance {
+    } else if is_steady && is_beyond_chance && slope > drift {
         Finding::Excess(slope)
-    } else if is_beyond_chance || is_steady && slope >= MAX_HARMLESS_SLOPE {
+    } else if is_beyond_chance || is_steady && slope > MAX_BACKLOG / 2.0 {
         Finding::Unclear
     } else {
         Finding::Settled
@@ -109,9 +116,9 @@ fn judge_trend([first, middle, last]: [Window; 3], operations: u64) -> Finding {
 fn judge_end(offer: Offer, taken: f64) -> Finding {
     let excess = taken / offer.duration.0.max(1) as f64 - 1.0;
     let count = offer.count as f64;
-    if excess > CHANCE_DEVIATIONS / count.sqrt() + CHANCE_GAPS / count + MAX_HARMLESS_SLOPE {
+    if excess > CHANCE_DEVIATIONS / count.sqrt() + CHANCE_GAPS / count + MAX_BACKLOG {
         Finding::Excess(excess)
-    } else if excess < MIN_GROWTH {
+    } else if excess < MAX_BACKLOG {
         Finding::Settled
     } else {
         Finding::Unclear

@@ -121,6 +121,10 @@ fn bands<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> [Band; 3] {
     })
 }
 
+/// From this size, the links decide a collective's time. No setting of NCCL that is followed makes it so much slower.
+const MIN_LINK_BOUND_SIZE: u64 = 128 << 20;
+const MAX_PLAUSIBLE_SLOWDOWN: f64 = 4.0;
+
 /// Measurements, and a bench for each of their pods.
 struct Trial<'a> {
     series: &'a [Series],
@@ -148,6 +152,24 @@ impl Trial<'_> {
             });
         }
         Ok(points)
+    }
+
+    /// Says so if a series is far too slow for the pod that the name of its GPUs has picked.
+    fn doubt_about_links(&mut self, number: usize) -> Result<Option<String>, Error> {
+        let series = &self.series[number];
+        let (Pod::Preset(preset), Some(&(size, measured_us))) = (series.pod, series.times.last()) else {
+            return Ok(None);
+        };
+        if size < MIN_LINK_BOUND_SIZE {
+            return Ok(None);
+        }
+        let slowdown = self.simulate(number, size, None)?.map(|figures| 1e3 * measured_us / figures.time_ns.mean);
+        Ok(slowdown.filter(|&slowdown| slowdown > MAX_PLAUSIBLE_SLOWDOWN).map(|slowdown| {
+            format!(
+                "{} took {slowdown:.0} times as long as on a {preset}, so the data probably did not cross NVLink",
+                Bytes(size)
+            )
+        }))
     }
 
     /// Simulates one size of a series as its library was tuned. There are no figures if it stalled or was stopped.
@@ -313,6 +335,15 @@ fn study(
         benches: experiments.iter().map(Bench::new).collect(),
     };
     let report = |fraction| options.tell(&experiments[0].stage, fraction);
+    for (number, own) in series.iter().enumerate() {
+        let Some(doubt) = trial.doubt_about_links(number)? else { continue };
+        if fits {
+            let remedy =
+                "check the run with NCCL_DEBUG=INFO; to fit a profile to it all the same, name its `pod.preset`";
+            return Err(Error::new(doubt, Place::Nowhere, remedy).within(&own.source));
+        }
+        warnings.push(format!("{}: {doubt}", own.source));
+    }
     let fitted = fits.then(|| fitting::fit(&mut trial, &report)).transpose()?;
 
     let mut errors = Vec::new();

@@ -184,7 +184,9 @@ impl Evidence<'_> {
             Kind::Outstanding => "a higher `endpoint.outstanding` or `endpoint.outstanding_bytes`",
             Kind::Software => "lower costs in `[software]`, or fewer and larger collectives",
             Kind::Latency => "a shorter round trip, above all a lower `switch.latency` or `endpoint.latency`",
-            Kind::Stack => "a larger replay buffer, window or number of credits in the protocol's own table",
+            Kind::Stack => {
+                "more in flight: `endpoint.outstanding`, or the protocol's own replay buffer, window or credits"
+            }
             Kind::Fault | Kind::OfferedLoad | Kind::Unknown => return None,
         })
     }

@@ -31,6 +31,12 @@ pub fn size(bytes: u64) -> String {
     format!("{number} {unit}")
 }
 
+/// As in a sentence: `1 row` or `2 rows`.
+pub fn counted(count: impl ToString, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
 /// As `a, b and c`.
 pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     let items = Vec::from_iter(items.into_iter().map(|item| item.as_ref().to_owned()));

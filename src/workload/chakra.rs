@@ -16,7 +16,7 @@ use std::path::Path;
 
 use builder::Builder;
 use file::File;
-use findings::{Finding, Findings, counted};
+use findings::{Finding, Findings};
 use groups::{Groups, Members};
 use names::RankFiles;
 pub use names::is_named_by;
@@ -27,6 +27,7 @@ use super::graph::{Graph, MOST_NODES, Replay, Tuning};
 use super::roofline::Roofline;
 use super::trace::{KEY, check_ranks, file_name};
 use super::{Context, Outline, Platform, Reading, Settings};
+use crate::support::text::counted;
 use crate::support::{Inputs, Invalid, text};
 use crate::transaction::{DataType, Id, MOST_ACCELERATORS};
 use crate::units::{Bytes, Picos};

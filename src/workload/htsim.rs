@@ -6,9 +6,10 @@ use std::str::SplitWhitespace;
 
 use serde::{Deserialize, Serialize};
 
-use super::trace::{at_line, counted, file_name};
+use super::trace::{at_line, file_name};
 use super::{Error, Settings};
 use crate::support::Invalid;
+use crate::support::text::counted;
 use crate::transaction::MOST_ACCELERATORS;
 use crate::units::{Bytes, Picos, Time};
 
@@ -199,7 +200,7 @@ impl Reader {
     fn ignored(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if let [first, ..] = self.unknown_header_lines[..] {
-            let lines = counted(self.unknown_header_lines.len() as u64, "unknown line");
+            let lines = counted(self.unknown_header_lines.len(), "unknown line");
             notes.push(format!("the run skips {lines} of the header, as htsim does, starting at line {first}"));
         }
         if self.failures > 0 {
@@ -209,7 +210,7 @@ impl Reader {
             notes.push(format!("`prio` is ignored on {} flows", self.priorities));
         }
         if self.addons > 0 {
-            notes.push(format!("`addon` is ignored on {}", counted(self.addons as u64, "flow")));
+            notes.push(format!("`addon` is ignored on {}", counted(self.addons, "flow")));
         }
         notes
     }

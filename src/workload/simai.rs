@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::collective::Collective;
 use super::graph::{Graph, MOST_NODES, Problem, Replay, Task, Tuning};
-use super::trace::{KEY, check_ranks, counted};
+use super::trace::{KEY, check_ranks};
 use super::{Context, Outline, Platform, Reading, Settings};
 use crate::support::Invalid;
+use crate::support::text::counted;
 use crate::transaction::{DataType, Id, MOST_ACCELERATORS};
 use crate::units::Picos;
 
@@ -271,7 +272,7 @@ impl Iteration {
         notes.extend(layout.guesses(&alone));
         let broadcasts = exchanges.values().filter(|own| own.call.collective == Collective::Broadcast).count();
         if broadcasts > 0 {
-            let broadcasts = counted(broadcasts as u64, "broadcast");
+            let broadcasts = counted(broadcasts, "broadcast");
             notes.push(format!("the run includes {broadcasts} from the lowest rank, which SimAI would leave out"));
         }
         Ok(exchanges)

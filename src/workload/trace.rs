@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::file_kind::FileKind;
 use super::{Context, Error, Platform, Settings, Workload, chakra, flows, htsim, msccl, simai};
+use crate::support::text::counted;
 use crate::support::{Inputs, Invalid};
 
 pub const KEY: &str = "workload.path";
@@ -42,18 +43,22 @@ impl Reading {
     /// For the head of a report.
     pub fn lines(&self) -> [String; 2] {
         let Self { ranks, nodes, groups, size_convention, communication, .. } = self;
-        let plural = if *groups == 1 { "" } else { "s" };
         let noun = match self.format {
-            "simai" => "rows",
-            "msccl" => "steps",
-            "htsim" => "flows",
-            _ => "nodes",
+            "simai" => "row",
+            "msccl" => "step",
+            "htsim" => "flow",
+            _ => "node",
         };
         let unit = if size_convention.contains("elements") { "elements" } else { "B" };
         let volume = |(kind, volume): (&String, &Volume)| format!("{} {kind} ({} {unit})", volume.count, volume.bytes);
         let volumes = communication.iter().map(volume).collect::<Vec<_>>().join(", ");
         [
-            format!("  read: {ranks} ranks, {nodes} {noun}, {groups} group{plural}; a size is {size_convention}"),
+            format!(
+                "  read: {}, {}, {}; a size is {size_convention}",
+                counted(ranks, "rank"),
+                counted(nodes, noun),
+                counted(groups, "group")
+            ),
             format!("  as written: {}", if volumes.is_empty() { "no communication" } else { &volumes }),
         ]
     }
@@ -162,11 +167,6 @@ fn misnamed(path: &Path, kind: &FileKind) -> Error {
     Invalid::new(KEY, cause, remedy).into()
 }
 
-/// As in a sentence: `1 row` or `2 rows`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().display().to_string()
 }
@@ -187,7 +187,8 @@ pub fn check_ranks(name: &str, ranks: u32, context: Context, warnings: &mut Vec<
     }
     if ranks < accelerators {
         warnings.push(format!(
-            "{name} has {ranks} ranks, so {} of the {accelerators} accelerators are idle",
+            "{name} has {}, so {} of the {accelerators} accelerators are idle",
+            counted(ranks, "rank"),
             accelerators - ranks
         ));
     }

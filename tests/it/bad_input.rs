@@ -53,7 +53,7 @@ fn bad_scenarios_are_refused() {
         ("workload.op = \"atomic\"\nworkload.size = 12", "2:17", "atomic cannot be 12B", "8B"),
         ("pod.preset = \"dgx\"", "1:14", "no preset \"dgx\"", "dgx-h100"),
         ("ethernet.switch = \"dgx-2\"", "1:19", "no preset", "tomahawk-5"),
-        ("pod.preset = \"dgx-h100\"\npod.accelerators = 9", "2:20", "`pod.links` joins 8", "make them agree"),
+        ("pod.preset = \"dgx-h100\"\npod.accelerators = 9", "2:20", "the links of dgx-h100 join 8", "8 or fewer"),
         ("pod.preset = \"dgx-h100\"\npod.ports = 4", "2:13", "`pod.links` sets the ports", "switched"),
         (
             "pod.preset = \"dgx-1-p100\"\nworkload.pattern = \"incast\"",

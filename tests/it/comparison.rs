@@ -212,3 +212,32 @@ fn equal_hardware_takes_away_a_delay_that_only_a_variant_has() {
     assert_eq!(result["standings"][1]["equal_hardware_ns"], result["standings"][0]["equal_hardware_ns"]);
     assert_eq!(result["verdict"]["rests_on"], json!(["differences between the switches or the endpoints"]));
 }
+
+#[test]
+fn nvlink_does_not_lose_on_equal_hardware_because_its_port_is_two_links() {
+    let result = compare(Terms::default(), "workload.collective=all-reduce workload.size=4KiB", &["sue", "nvlink"]);
+    let behind = |hardware: &str| {
+        at(&result, &format!("standings.1.{hardware}")) / at(&result, &format!("standings.0.{hardware}"))
+    };
+    assert!(behind("as_configured_ns") > 1.3 && behind("equal_hardware_ns") < 1.05, "{}", result["standings"]);
+    assert!(result["verdict"].to_string().contains("a port of several links"), "{}", result["verdict"]);
+}
+
+#[test]
+fn a_fabric_that_does_not_carry_the_load_is_not_ranked_by_its_tail() {
+    let settings = scenario("workload.pattern=uniform workload.load=0.88 workload.count=5000");
+    let comparison = flitwise::compare(&settings, &["ualink", "eth-x"], &Options::default()).unwrap();
+    assert!(comparison.to_json()["verdict"].is_null());
+    assert!(comparison.to_string().contains("Not ranked: ETH-X (the load of 0.88 is not carried"), "{comparison}");
+}
+
+#[test]
+fn a_gap_that_stays_on_equal_hardware_comes_with_the_last_fabric_s_assumptions() {
+    let result = compare(Terms::default(), "pod.topology=two-tier workload.count=3000", &["nvlink", "sue"]);
+    assert!(
+        result["verdict"]["detail"]
+            .as_str()
+            .unwrap()
+            .contains("SUE also depends on an assumption: each pair keeps to one path")
+    );
+}

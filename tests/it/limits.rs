@@ -138,3 +138,9 @@ fn a_study_that_was_stopped_says_so_first() {
         assert!(text.lines().next().unwrap().contains("PARTIAL") && !text.contains("[software]"), "{text}");
     }
 }
+
+#[test]
+fn a_long_step_of_software_is_no_stall() {
+    let result = run("software.simple_step=10ms workload.algorithm=tree workload.size=64B");
+    assert_eq!((at(&result, "completion_ns") / 1e7).round(), 8.0);
+}

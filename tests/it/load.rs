@@ -69,3 +69,16 @@ fn a_short_or_a_late_overload_is_not_said_to_be_carried() {
     let brief = run("pod.fabric=sue workload.load=0.99 workload.count=300");
     assert!(brief["load"]["settled"] != true && brief["load"]["carried"] != 0.99, "{}", brief["load"]);
 }
+
+#[test]
+fn the_drift_of_a_few_large_operations_proves_nothing() {
+    for seed in 0..6 {
+        let result = run(&format!("seed={seed} workload.load=0.85 workload.size=64KiB workload.count=100"));
+        assert_ne!(result["load"]["settled"], false, "seed {seed}");
+    }
+    assert_ne!(
+        run("workload.pattern=incast workload.load=0.2 workload.size=1MiB workload.count=5")["load"]["settled"],
+        true
+    );
+    assert_ne!(run("workload.load=0.96 workload.size=1MiB workload.count=1000")["load"]["settled"], true);
+}

@@ -61,6 +61,7 @@ pub fn of_comparison(all: &Comparison) -> Page {
     };
     let mut page = Page::new("Comparison", runs[0].heading.clone(), headline);
     page.finding.extend(all.verdict.as_ref().map(|verdict| verdict.detail.clone()));
+    page.finding.extend(comparison::unranked(all));
     page.finding.extend(all.equal_hardware.then(|| EQUAL_HARDWARE.into()));
     explain(&mut page, &runs);
     page.problems.extend_from_slice(&all.further_problems);

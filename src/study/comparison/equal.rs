@@ -12,6 +12,7 @@ use crate::units::{Bytes, Picos};
 /// One kind of difference that equal hardware removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Factor {
+    Paths,
     Devices,
     InNetwork,
     Stacks,
@@ -22,12 +23,13 @@ pub enum Factor {
 
 impl Factor {
     /// In the order in which they are applied. The defaults of timers follow from all the others.
-    pub const ALL: [Self; 6] =
-        [Self::Devices, Self::InNetwork, Self::Stacks, Self::Overheads, Self::Links, Self::Timers];
+    pub const ALL: [Self; 7] =
+        [Self::Paths, Self::Devices, Self::InNetwork, Self::Stacks, Self::Overheads, Self::Links, Self::Timers];
 
     /// Completes the sentence "The lead rests on ...".
     pub fn describe(self) -> &'static str {
         match self {
+            Self::Paths => "our building a port of several links where a fabric has none so fast",
             Self::Devices => "differences between the switches or the endpoints",
             Self::InNetwork => "which switches compute (`switch.in_network`)",
             Self::Stacks => "the delays of the Ethernet stacks",
@@ -111,6 +113,7 @@ impl EqualHardware {
         let mut accepted = Vec::from_iter(rows.iter_mut().flatten());
         for factor in factors {
             match factor {
+                Factor::Paths => equalise_paths(&mut accepted),
                 Factor::Devices => equalise_devices(&mut accepted),
                 Factor::InNetwork => set_if_different(&mut accepted, "switch.in_network", &true.into()),
                 Factor::Stacks => accepted.iter_mut().for_each(|row| row.remove_stack_delays()),
@@ -153,6 +156,8 @@ struct Row<'a> {
     settings: Vec<Setting>,
     link_delay: Picos,
     transaction: u64,
+    /// Set if its ports are gangs of links that alone make it wait at fences: the keys that make each link a port.
+    ungang: Option<Vec<(&'static str, Value)>>,
 }
 
 impl<'a> Row<'a> {
@@ -172,6 +177,7 @@ impl<'a> Row<'a> {
             settings,
             link_delay: Parts::of(&experiment).link_delay,
             transaction: transaction_size(&experiment),
+            ungang: keys_to_ungang(&experiment),
         })
     }
 
@@ -220,6 +226,34 @@ fn differing_values(rows: &[&mut Row], key: &str) -> Option<Vec<Value>> {
 fn set_if_different(rows: &mut [&mut Row], key: &'static str, value: &Value) {
     if differing_values(rows, key).is_some() {
         rows.iter_mut().for_each(|row| row.set(vec![(key, value.clone())]));
+    }
+}
+
+/// On a lone path order is free, but over a gang of links a signal must wait for its data. Faults name ports, so with
+/// any of those the ports stay as they are.
+fn keys_to_ungang(experiment: &Experiment) -> Option<Vec<(&'static str, Value)>> {
+    let Experiment { settings, plan, members, hazards, .. } = experiment;
+    let synchronises = members.iter().any(|member| !member.outline.synchronisation.is_empty());
+    if !synchronises || !experiment.spreads_over_a_lone_gang() || !hazards.faults.is_empty() {
+        return None;
+    }
+    let ports = settings.pod.ports.filter(|_| settings.pod.links.is_none())? * plan.profile.gang;
+    Some(vec![("link.rate", plan.profile.coding.rate.to_string().into()), ("pod.ports", ports.into())])
+}
+
+/// Gives every fabric the links of the one whose ports are gangs. That must hold for all or none, or the rates would differ.
+fn equalise_paths(rows: &mut [&mut Row]) {
+    let Some(keys) = rows.iter().find_map(|row| row.ungang.clone()) else { return };
+    // A variant with a rate or ports of its own is part of the question.
+    if keys.iter().any(|(key, _)| differing_values(rows, key).is_some()) {
+        return;
+    }
+    let changed = rows
+        .iter()
+        .map(|row| Row::resolve(row.scenario, row.sources, EqualHardware([&row.keys.0[..], &keys].concat())));
+    let Some(changed) = changed.collect::<Option<Vec<_>>>() else { return };
+    for (row, new) in rows.iter_mut().zip(changed) {
+        **row = new;
     }
 }
 

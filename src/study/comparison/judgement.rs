@@ -41,7 +41,14 @@ pub fn judge(
         if let Some(figure) = measure.read(run) {
             let equal_hardware = terms.equal_hardware.then_some(figure);
             let port_gbps = run.hardware.port_gbps;
-            entries.push(Entry { index, fabric: &run.fabric, port_gbps, as_configured: figure, equal_hardware });
+            entries.push(Entry {
+                index,
+                fabric: &run.fabric,
+                port_gbps,
+                assumptions: &run.assumptions,
+                as_configured: figure,
+                equal_hardware,
+            });
         }
     }
 

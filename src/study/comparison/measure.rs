@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde::Serialize;
 
-use crate::study::{Figures, Setting};
+use crate::study::{Figures, Load, Setting};
 
 /// Figures that differ by no more than this share are tied.
 const TIE: f64 = 0.005;
@@ -35,7 +35,7 @@ impl Measure {
     /// The same, unless the run has no such figure.
     pub fn of(run: &Figures) -> Self {
         match Self::for_settings(&run.settings) {
-            Self::Tail if run.whole.latency_ns.is_none() => Self::Time,
+            Self::Tail if run.whole.latency_ns.is_none() || shortfall(run).is_some() => Self::Time,
             Self::Collective if run.graph.collectives.is_empty() => Self::Time,
             measure => measure,
         }
@@ -49,17 +49,31 @@ impl Measure {
         }
     }
 
-    /// In nanoseconds, for a run that did all its work.
+    /// In nanoseconds, unless the run cannot be ranked.
     pub fn read(self, run: &Figures) -> Option<f64> {
         let value = match self {
             Self::Time => Some(run.completion_ns),
             Self::Tail => run.whole.latency_ns.map(|latency| latency.p99),
             Self::Collective => run.graph.collectives.first().map(|collective| collective.time_ns.mean),
         };
-        value.filter(|_| run.problems.is_empty() && !run.aborted && run.whole.operations.failed == 0)
+        value.filter(|_| self.obstacle(run).is_none())
+    }
+
+    /// Why a run cannot be ranked, as a clause. Latencies that have not settled only show how long the run was.
+    pub fn obstacle(self, run: &Figures) -> Option<String> {
+        if !run.problems.is_empty() || run.aborted || run.whole.operations.failed > 0 {
+            return Some("not all the work was done".into());
+        }
+        shortfall(run).filter(|_| self == Self::Tail)
     }
 
     pub fn order(a: f64, b: f64) -> Ordering {
         if (a - b).abs() <= TIE * a.min(b) { Ordering::Equal } else { a.total_cmp(&b) }
     }
+}
+
+/// Says how much is carried of the first load that is not carried whole.
+fn shortfall(run: &Figures) -> Option<String> {
+    let mut loads = run.workloads.iter().filter_map(|workload| workload.load).chain(run.load);
+    loads.find_map(Load::shortfall)
 }

@@ -99,7 +99,9 @@ impl Job<'_> {
         set(self.key, &self.value);
         let figure = Experiment::with(scenario, sources, false).map_err(|error| error.summary()).and_then(|ready| {
             let run = ready.run(options);
-            measure.read(&run.0).ok_or_else(|| run.problems().first().cloned().unwrap_or("operations failed".into()))
+            measure
+                .read(&run.0)
+                .ok_or_else(|| run.problems().first().cloned().or(measure.obstacle(&run.0)).unwrap_or_default())
         });
         let fabric = self.scenario.name.clone();
         Moved { fabric, setting: self.value.clone(), value_ns: figure.clone().ok(), error: figure.err() }

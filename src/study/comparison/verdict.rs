@@ -10,7 +10,7 @@ use crate::support::text::list;
 /// A factor is named as a cause if it alone removes this share of what equal hardware removes from a gap.
 const MIN_SHARE_OF_GAP: f64 = 0.25;
 /// The cause of the last fabric's gap is looked for if the gap is this large, and equal hardware at least halves it.
-const MIN_GAP_TO_EXPLAIN: f64 = 0.1;
+const MIN_GAP_TO_EXPLAIN: f64 = 0.05;
 
 const FASTER_PORTS: &str = "a faster port, since the fabrics do not offer the same rates";
 const SEVERAL_FACTORS: &str = "several differences of hardware together";
@@ -22,6 +22,7 @@ pub struct Entry<'a> {
     pub index: usize,
     pub fabric: &'a str,
     pub port_gbps: f64,
+    pub assumptions: &'a [String],
     pub as_configured: f64,
     /// `None` if the fabric could not do the work on equal hardware.
     pub equal_hardware: Option<f64>,
@@ -62,12 +63,14 @@ impl Verdict {
                 let is_beaten = equal.leaders().iter().all(|entry| entry.index != challenger.index);
                 let mut causes =
                     if is_beaten { vec![FASTER_PORTS] } else { causes(leaders[0], challenger, with_factor) };
-                // The lead over the fabric that was second may have other causes.
-                let second = configured.0[leaders.len()].0;
-                if second.index != challenger.index && is_halved(leaders[0], second) {
-                    let mut more = self::causes(leaders[0], second, with_factor);
-                    more.retain(|cause| !causes.contains(cause));
-                    causes.splice(..0, more);
+                // The leads over the fabric that was second, and over the one that is now first, may have other causes.
+                for rival in [configured.0[leaders.len()].0, equal.0[0].0] {
+                    let was_behind = leaders.iter().all(|leader| leader.index != rival.index);
+                    if was_behind && rival.index != challenger.index && is_halved(leaders[0], rival) {
+                        let mut more = self::causes(leaders[0], rival, with_factor);
+                        more.retain(|cause| !causes.contains(cause) && *cause != SEVERAL_FACTORS);
+                        causes.extend(more);
+                    }
                 }
                 (format!("The lead of {} rests on {}", names(&leaders), list(&causes)), Vec::new(), causes)
             }
@@ -80,6 +83,7 @@ impl Verdict {
             let causes = list(causes(leaders[0], last, with_factor));
             sentences.push(format!("Most of the gap to {} rests on {causes}.", title(last.fabric)));
         }
+        sentences.extend(equal.caveats());
         Some(Self { headline, detail: sentences.join(" "), first: ids(&first), rests_on })
     }
 
@@ -87,7 +91,9 @@ impl Verdict {
     pub fn on_equal_hardware(entries: &[Entry]) -> Option<Self> {
         let ranking = Ranking::new(entries, |entry| entry.equal_hardware)?;
         let leaders = ranking.leaders();
-        let detail = format!("On equal hardware, {}.", ranking.describe());
+        let mut sentences = vec![format!("On equal hardware, {}.", ranking.describe())];
+        sentences.extend(ranking.caveats());
+        let detail = sentences.join(" ");
         if ranking.leaders_at_equal_rates().len() > leaders.len() {
             let headline = format!("The lead of {} rests on {FASTER_PORTS}", names(&leaders));
             return Some(Self { headline, detail, first: Vec::new(), rests_on: vec![FASTER_PORTS] });
@@ -103,7 +109,7 @@ impl Verdict {
     fn unconfirmed(entries: &[Entry], configured: &Ranking) -> Self {
         let missing = Vec::from_iter(entries.iter().copied().filter(|entry| entry.equal_hardware.is_none()));
         let detail = format!(
-            "As configured, {}. On equal hardware, {} did not do all the work.",
+            "As configured, {}. On equal hardware, {} could not be ranked.",
             configured.describe(),
             names(&missing)
         );
@@ -141,6 +147,17 @@ impl<'a> Ranking<'a> {
 
     fn last(&self) -> Entry<'a> {
         self.0[self.0.len() - 1].0
+    }
+
+    /// If the last fabric is far behind, a sentence for each assumption that its result has and the best one's lacks.
+    fn caveats(&self) -> Vec<String> {
+        let (best, best_figure) = self.0[0];
+        let (last, last_figure) = self.0[self.0.len() - 1];
+        if last_figure / best_figure - 1.0 < MIN_GAP_TO_EXPLAIN {
+            return Vec::new();
+        }
+        let own = last.assumptions.iter().filter(|line| !best.assumptions.contains(line));
+        own.map(|line| format!("The figure of {} also depends on an assumption: {line}.", title(last.fabric))).collect()
     }
 
     /// As `A is ahead of B by 2.0%, and of F, the last, by 15%`.
@@ -224,6 +241,7 @@ mod tests {
             index,
             fabric,
             port_gbps: port_gbps(fabric),
+            assumptions: &[],
             as_configured,
             equal_hardware: Some(equal),
         };

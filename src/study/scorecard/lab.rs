@@ -23,6 +23,7 @@ pub struct Entrant {
     pub scenario: Value,
     /// Whether its switches compute.
     pub in_network: bool,
+    pub assumptions: Vec<String>,
     /// The keys that each kind of hardware sets.
     keys: BTreeMap<Hardware, EqualHardware>,
 }
@@ -135,7 +136,16 @@ impl Lab {
                         .into_iter()
                         .for_each(|tables| tables.retain(|table, _| table != "workload" && table != "fidelity"));
                     let (parts, in_network) = (Parts::of(&ready), ready.settings.switch.in_network == Some(true));
-                    entrants.push(Entrant { name, protocol, parts, settings, scenario, in_network, keys });
+                    entrants.push(Entrant {
+                        name,
+                        protocol,
+                        parts,
+                        settings,
+                        scenario,
+                        in_network,
+                        assumptions: ready.assumptions.clone(),
+                        keys,
+                    });
                     first.get_or_insert(ready);
                 }
             }

@@ -227,7 +227,14 @@ fn ranking(lab: &Lab, work: &'static str, parts: &[Work]) -> Ranking {
         if let Some(as_configured) = mean_time(index, Hardware::AsConfigured) {
             let equal_hardware = mean_time(index, Hardware::Equal);
             let port_gbps = entrant.parts.port_gbps;
-            entries.push(Entry { index, fabric: &entrant.name, port_gbps, as_configured, equal_hardware });
+            entries.push(Entry {
+                index,
+                fabric: &entrant.name,
+                port_gbps,
+                assumptions: &entrant.assumptions,
+                as_configured,
+                equal_hardware,
+            });
         }
     }
     let verdict = Verdict::of(&entries, &mut |fabric, factor| mean_time(fabric, Hardware::EqualIn(factor)));

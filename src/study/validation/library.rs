@@ -55,6 +55,11 @@ pub struct Library {
     pub ranks: Option<u32>,
     /// What NCCL calls its nodes: the hosts, or the NVLink domains where NVLink joins hosts.
     pub domains: Option<u32>,
+    /// The GPUs that NVLink joins across hosts, by NCCL's own count.
+    clique_size: Option<u32>,
+    /// The variables that a command sets to another variable's value, which the log does not show.
+    unexpanded: Vec<String>,
+    has_msccl_algorithms: bool,
     lacks_nvls: bool,
     /// The first line that connects two ranks through the network, and through the host's memory.
     network_line: Option<usize>,
@@ -77,6 +82,8 @@ impl Library {
                 self.ranks = ranks.parse().ok();
                 self.domains = self.domains.max(domains.parse().ok());
             }
+            ["MNNVL", _, "cliqueId", _, "cliqueSize", size, ..] => self.clique_size = size.parse().ok(),
+            ["Connected", count, "MSCCL", "algorithms", ..] => self.has_msccl_algorithms |= count != "0",
             ["NCCL", "version", version, ..] => {
                 let mut numbers = version.split('.').map(str::parse);
                 if let (Some(Ok(major)), Some(Ok(minor))) = (numbers.next(), numbers.next()) {
@@ -102,18 +109,45 @@ impl Library {
         self.lacks_nvls |= (major, minor) < FIRST_WITH_NVLS;
     }
 
+    /// Takes out the variables whose values are like `$ALGO`.
+    pub fn set_aside_unexpanded_variables(&mut self) {
+        let unexpanded = self.variables.extract_if(.., |_, variable| variable.value.starts_with('$'));
+        self.unexpanded.extend(unexpanded.map(|(name, _)| name));
+    }
+
+    /// Says what may have changed the library's choices in a way that the file does not show.
+    pub fn doubts(&self) -> Vec<String> {
+        let mut doubts = Vec::new();
+        let matters =
+            |name: &str| ["ALGO", "PROTO", "NVLS", "P2P", "CHANNELS", "CTAS"].iter().any(|part| name.contains(part));
+        for name in self.unexpanded.iter().filter(|name| matters(name) && !self.variables.contains_key(*name)) {
+            doubts.push(format!("the log does not show the value of {name}, so NCCL's default is simulated"));
+        }
+        if self.has_msccl_algorithms {
+            doubts.push("MSCCL's algorithms were loaded, and NCCL's own are simulated".into());
+        }
+        if self.variables.get("NCCL_TUNER_PLUGIN").is_some_and(|plugin| plugin.value != "none")
+            && self.choices.is_empty()
+        {
+            doubts.push(
+                "NCCL_TUNER_PLUGIN may have chosen other algorithms, and NCCL's own choices are simulated".into(),
+            );
+        }
+        doubts
+    }
+
     /// The variable `name`, if it has one of `values`.
     fn variable_with(&self, name: &str, values: &[&str]) -> Option<&Variable> {
         let variable = self.variables.get(name)?;
         values.iter().any(|value| value.eq_ignore_ascii_case(&variable.value)).then_some(variable)
     }
 
-    /// Whether NVLink joined all the ranks, if NCCL says.
-    pub fn is_one_domain(&self) -> Option<bool> {
+    /// Whether NVLink joined all the `ranks`, if NCCL says.
+    pub fn is_one_domain(&self, ranks: u32) -> Option<bool> {
         if self.network_line.is_some() || self.variable_with("NCCL_MNNVL_ENABLE", &["0"]).is_some() {
             return Some(false);
         }
-        self.domains.map(|domains| domains == 1)
+        self.domains.map(|domains| domains == 1).or(self.clique_size.map(|size| size >= ranks))
     }
 
     /// Refuses a run whose data did not cross NVLink, or did not go through NCCL's usual kernels.

@@ -5,11 +5,12 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::run::Run;
-use super::series::{Given, Launch, Pod, Refusal, Series, counted, to_be};
+use super::series::{Given, Launch, Pod, Refusal, Series, to_be};
 use super::sheet::Sheet;
 use super::systems::is_named;
 use super::{BANDS, json, log, rccl, table};
 use crate::scenario::{Error, Place, Scenario, check_outputs};
+use crate::support::text::counted;
 use crate::workload::Algorithm;
 
 /// With any of these keys, the scenario has a pod of its own.

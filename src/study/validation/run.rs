@@ -7,9 +7,10 @@ use super::library::Library;
 use super::names;
 use super::ranks::{Extent, Ranks};
 use super::row::{Check, Row};
-use super::series::{Choice, Given, Launch, Refusal, Series, counted, to_be};
+use super::series::{Choice, Given, Launch, Refusal, Series, to_be};
 use super::systems::{self, System};
 use crate::support::text;
+use crate::support::text::counted;
 use crate::workload::{Algorithm, Collective};
 
 /// The most bus bandwidth, in GB/s, that the four NICs of an NVL72's host can account for, at 800 Gb/s each.
@@ -67,11 +68,12 @@ impl Run {
     pub fn series(&self, source: &str, given: &Given) -> Result<Vec<Series>, Refusal> {
         let extent = self.ranks.extent(self.line)?;
         let stated_ranks = extent.and_then(|extent| extent.ranks).or(self.library.ranks);
+        let gpus = stated_ranks.or(extent.map(|extent| extent.all_ranks)).unwrap_or(0);
         let mut system = System {
             name: self.system(),
-            gpus: stated_ranks.or(extent.map(|extent| extent.all_ranks)).unwrap_or(0),
+            gpus,
             hosts: extent.map(|extent| extent.hosts).max(self.library.domains),
-            is_one_domain: self.library.is_one_domain(),
+            is_one_domain: self.library.is_one_domain(gpus),
             line: self.line,
         };
         self.check_readable()?;
@@ -95,6 +97,7 @@ impl Run {
         system.gpus = gpus;
         let pod = system.pod(given, &mut warnings)?;
         warnings.extend(self.doubts_about_ranks(&system, extent));
+        warnings.extend(self.library.doubts());
         let launch = self.launch(&mut warnings);
 
         let mut kinds = BTreeMap::<(&str, &str), Vec<&Row>>::new();
@@ -173,7 +176,7 @@ impl Run {
             Some(Extent { missing: missing @ 1.., all_ranks, hosts, .. }) => doubts.push(format!(
                 "the log lists only {} of its {all_ranks} ranks; by their devices, they are on {}",
                 all_ranks - missing,
-                counted(hosts as usize, "host")
+                counted(hosts, "host")
             )),
             Some(Extent { groups: Some(groups @ 2..), .. }) => {
                 doubts.push(format!("{groups} groups of {gpus} ranks ran at once; one group is simulated"));

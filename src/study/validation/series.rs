@@ -124,11 +124,6 @@ impl Refusal {
     }
 }
 
-/// A number with its noun, as in `1 row` and `3 rows`.
-pub fn counted(count: usize, noun: &str) -> String {
-    if count == 1 { format!("1 {noun}") } else { format!("{count} {noun}s") }
-}
-
 /// The form of the verb that goes with a number of things.
 pub fn to_be(count: usize) -> &'static str {
     if count == 1 { "is" } else { "are" }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::support::text::counted;
 use crate::units::Picos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,11 +26,6 @@ pub enum Finding {
     UntypedOperations,
     LoneMember,
     CutDefinitions,
-}
-
-/// A count with its noun, such as "1 node" or "2 nodes".
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The counts are over all the files that were read.

@@ -2,7 +2,8 @@
 
 use super::{Header, Iteration, Parallelism, Scope};
 use crate::support::Invalid;
-use crate::workload::trace::{KEY, counted};
+use crate::support::text::counted;
+use crate::workload::trace::KEY;
 
 /// A division of all the ranks into groups of `size`, whose members are `stride` apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -157,7 +158,7 @@ impl<'a> Layout<'a> {
         let lacks_shape =
             uses(Parallelism::follows_dimensions) && iteration.dimensions.is_none() && header.tensor.is_none();
         if !alone.is_empty() && (lacks_shape || !is_meant) {
-            let collectives = counted(alone.len() as u64, "collective");
+            let collectives = counted(alone.len(), "collective");
             let mut note = format!("on {ranks} ranks it has {collectives} in groups of one, which move nothing");
             if lacks_shape {
                 note += "; the pod is taken as one dimension, so give the network's shape in `workload.dimensions`";

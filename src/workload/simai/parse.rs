@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::{Call, Header, Iteration, Parallelism, Pass, Row, Scope, Work};
+use crate::support::text::counted;
 use crate::support::text::{bare_name, list};
 use crate::transaction::MOST_ACCELERATORS;
 use crate::units::Picos;
 use crate::workload::collective::Collective;
-use crate::workload::trace::{at_line, counted, file_name};
+use crate::workload::trace::{at_line, file_name};
 use crate::workload::{Error, Settings};
 
 const COLUMNS: usize = 12;
@@ -120,7 +121,7 @@ impl Iteration {
             notes.push(format!(
                 "line {count_line} declares {}, so the run leaves out {} after that, as SimAI does",
                 counted(declared, "row"),
-                counted(surplus as u64, "line")
+                counted(surplus, "line")
             ));
         }
         let header = keys.into_header(rows.len(), &mut notes).map_err(|mistake| locate(header_line, mistake))?;
@@ -229,7 +230,7 @@ impl<'a> HeaderKeys<'a> {
                 header.recomputations.insert(row, checkpoint);
             }
         } else if !self.initiators.is_empty() {
-            let recomputations = counted(self.initiators.len() as u64, "recomputation");
+            let recomputations = counted(self.initiators.len(), "recomputation");
             notes.push(format!("the run leaves out {recomputations}: only HYBRID_TRANSFORMER_FWD_IN_BCKWD recomputes"));
         }
 

@@ -51,6 +51,7 @@ fn several_hosts_are_one_pod_only_within_an_nvl72() {
     assert_refused(on_trays(20, 1), "", &["one NVL72 has 18"]);
     for log in [
         on_trays(2, 2).with_variable("NCCL_MNNVL_ENABLE", "0."),
+        on_trays(2, 2).with_message("MNNVL 1 cliqueId 7f cliqueSize 2 cliqueRank 0"),
         on_trays(2, 2).with_message("Channel 00/0 : 1[1] -> 2[0] [send] via NET/IB/0/GDRDMA"),
         on_trays(2, 2).with_message("comm 0x5 rank 0 nRanks 4 nNodes 2 localRanks 2 localRank 0 MNNVL 0"),
     ] {

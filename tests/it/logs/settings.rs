@@ -146,3 +146,31 @@ fn rows_that_failed_their_check_are_left_out() {
     assert_warns(&result, &["2 of 3 rows are left out: the test found wrong values", "1 of 2 rows is left out"]);
     assert_refused(format!("{head}{}", counted.replace("   0\n", "   5\n")), "", &["no row can be used", "#wrong"]);
 }
+
+#[test]
+fn every_launcher_s_way_of_setting_a_variable_is_followed() {
+    for launcher in [
+        "srun --export=ALL,NCCL_ALGO=Ring,NCCL_DEBUG=WARN",
+        "mpiexec -genv NCCL_ALGO Ring",
+        "docker run --env=NCCL_ALGO=Ring img",
+    ] {
+        let result = accepted(format!("{launcher} ./all_reduce_perf\n{}", large()), "");
+        assert_eq!(simulated(&result, "algorithm"), ["ring"], "{launcher}");
+    }
+    assert_refused(
+        format!("srun --export=ALL,NCCL_P2P_DISABLE=1 all_reduce_perf\n{}", large()),
+        "",
+        &["did not cross"],
+    );
+    let unknown = accepted(format!("mpirun -x NCCL_ALGO=$ALGO ./all_reduce_perf\n{}", large()), "");
+    assert_warns(&unknown, &["does not show the value of NCCL_ALGO"]);
+}
+
+#[test]
+fn a_run_at_the_speed_of_pcie_is_doubted_and_not_fitted() {
+    let slow = Log { times: vec![(8192 * MIB, 620_000.0)], ..large() }.to_string();
+    assert_warns(&accepted(&slow, ""), &["probably did not cross NVLink"]);
+    let error =
+        flitwise::fit(&[crate::scratch_file("pcie.log", slow)], &[], &scenario(""), &Default::default()).unwrap_err();
+    assert!(error.to_string().contains("20 times as long"), "{error}");
+}

@@ -8,6 +8,8 @@ use crate::study::validation::run::Run;
 
 /// Words that come before an assignment in a command. After any other plain word, the text is a sentence.
 const BEFORE_ASSIGNMENT: [&str; 5] = ["export", "env", "sudo", "time", "setenv"];
+/// MPICH's options that take a variable's name and its value as two words.
+const SPACED_OPTIONS: [&str; 2] = ["-genv", "-env"];
 /// What scripts print as the value of a variable that they have not set.
 const UNSET: [&str; 6] = ["", "unset", "default", "auto", "none", "not"];
 
@@ -50,12 +52,16 @@ impl Shell {
         for (index, word) in words.iter().enumerate() {
             let previous = if index == 0 { "" } else { words[index - 1] };
             let is_plain_word = !previous.is_empty() && previous.chars().all(char::is_alphabetic);
-            if is_plain_word && !BEFORE_ASSIGNMENT.contains(&previous) {
+            if is_plain_word && !word.starts_with('-') && !BEFORE_ASSIGNMENT.contains(&previous) {
                 continue;
             }
             let variables = if is_lasting { &mut self.exported } else { &mut self.for_next_run };
-            for (name, value) in assignments(word) {
-                if UNSET.contains(&value.to_lowercase().as_str()) || value.starts_with(['$', '(', '<']) {
+            let mut found = assignments(word);
+            if SPACED_OPTIONS.contains(&previous) && word.starts_with("NCCL_") && found.is_empty() {
+                found.extend(words.get(index + 1).map(|value| (*word, value.trim_matches(['"', '\'']))));
+            }
+            for (name, value) in found {
+                if UNSET.contains(&value.to_lowercase().as_str()) || value.starts_with(['(', '<']) {
                     variables.remove(name);
                 } else {
                     variables.insert(name.into(), Variable { value: value.into(), line: Some(line) });
@@ -68,6 +74,7 @@ impl Shell {
     pub fn start(&mut self, run: &mut Run) {
         run.library.variables.extend(self.exported.clone());
         run.library.variables.append(&mut self.for_next_run);
+        run.library.set_aside_unexpanded_variables();
         let mut programs = std::mem::take(&mut self.programs);
         // Several programs are a build's output or a loop, which do not tell what runs next.
         if programs.len() == 1 {
