@@ -88,7 +88,7 @@ fn bad_scenarios_are_refused() {
         ),
         ("pod.fabric = \"sue\"\nsue.header_size = 10", "2:19", "fields take 14B", "afh2-compressed"),
         ("pod.fabric = \"ethlink\"\nethlink.ports_per_stack = 2", "2:27", "runs of 1, not 2", "`pod.ports`"),
-        ("workload.engine = \"management\"", "1:19", "ualink carries no accesses to registers", "eth-x"),
+        ("workload.engine = \"management\"", "1:19", "UALink 200G carries no accesses to registers", "eth-x"),
         ("workload.targets = \"memory\"", "1:20", "no memory nodes", "`pod.memory_nodes`"),
         ("[variant.mine]\nsue.header = \"lite\"", "1:10", "`mine` has no `base`", "ethlink"),
         ("[variant.sue]", "1:10", "`sue` is a fabric already", "another name"),

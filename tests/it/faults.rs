@@ -240,7 +240,7 @@ fn nvlink_tells_the_issuer_of_every_posted_write_that_a_dead_spine_loses() {
 /// A link between switches carries one source's posted writes to several targets, and each target confirms its own.
 #[test]
 fn nvlink_tells_the_issuer_of_lost_posted_writes_to_each_of_several_targets() {
-    let pod = "pod.fabric=nvlink pod.accelerators=4 pod.topology=two-tier pod.uplinks=2 link.rate=400G";
+    let pod = "pod.fabric=nvlink endpoint.store_size=128B pod.accelerators=4 pod.topology=two-tier pod.uplinks=2 link.rate=400G";
     let endpoint = "endpoint.outstanding=16 endpoint.timeout=30us management.recovery_delay=20us";
     let workload = "workload.kind=fence workload.pattern=all-to-all workload.fence_every=40 workload.count=80";
     let uplink = "fault.kind=link-down fault.switch=0 fault.port=2 fault.at=8422ns fault.until=49283ns";

@@ -30,7 +30,8 @@ fn an_incast_carries_what_one_port_does_over_its_senders() {
             let result = run(&format!("{incast} {settings}"));
             let delivered = at(&result, "goodput_gbps") / 800.0;
             assert!((0.75 / 7.0..1.0 / 7.0).contains(&delivered));
-            assert_not_carried(&result, delivered, 0.03);
+            // On Ethernet the senders finish up to a fifth apart, so the whole run's rate is only a guide.
+            assert_not_carried(&result, delivered, if fabric.starts_with("eth") { 0.08 } else { 0.02 });
         }
     }
 }
