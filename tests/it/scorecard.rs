@@ -61,7 +61,7 @@ fn its_figures_are_those_of_plain_runs_and_its_verdict_follows_from_them() {
     assert!(ranking["verdict"].to_string().contains("rests on the delays of the Ethernet stacks"), "{ranking}");
     let recommendation = json["recommendation"].as_str().unwrap();
     assert!(
-        recommendation.starts_with("Choose UALink 200G for") && recommendation.contains("bulk copy (by "),
+        recommendation.starts_with("Choose UALink 200G for") && recommendation.contains("bulk copy ("),
         "{recommendation}"
     );
     assert!(text.lines().nth(3).unwrap().starts_with("Choose UALink 200G for"));

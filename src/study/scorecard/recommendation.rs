@@ -2,26 +2,33 @@
 
 use super::Ranking;
 use crate::scenario::title;
-use crate::study::comparison::margin;
+use crate::study::comparison::{Measure, margin};
 use crate::support::text::list;
+
+/// If the last fabric takes no more than this times as long as the first, the whole field is called close.
+const CLOSE_FIELD: f64 = 1.05;
 
 /// Recommends a fabric only for the kinds of work at which it is first on equal hardware too.
 pub fn of(fabrics: &[String], rankings: &[Ranking]) -> String {
     let mut choices: Vec<(&[String], Vec<String>)> = Vec::new();
-    let mut tied = Vec::new();
-    let mut open = Vec::new();
+    let mut others = Vec::new();
     for ranking in rankings {
         let Some(verdict) = &ranking.verdict else { continue };
+        let configured = Field { fabrics, ratios: &ranking.as_configured };
+        let equal = Field { fabrics, ratios: &ranking.equal_hardware };
+        let work = ranking.work;
         if verdict.first.is_empty() {
-            open.push(ranking.work);
-        } else if let Some(lead) = lead(fabrics, ranking, &verdict.first) {
-            let work = format!("{} ({lead})", ranking.work);
+            others.push(format!("For {work} there is no clear winner: {}.", lost_lead(&configured, &equal)));
+        } else if let (Some(lead), Some(equal_lead)) =
+            (configured.lead_of(&verdict.first), equal.lead_of(&verdict.first))
+        {
+            let work = format!("{work} ({lead} ahead of the next, and {equal_lead} on equal hardware)");
             match choices.iter_mut().find(|(first, _)| **first == verdict.first) {
                 Some((_, works)) => works.push(work),
                 None => choices.push((&verdict.first, vec![work])),
             }
         } else {
-            tied.push(ranking.work);
+            others.push(format!("For {work} the fabrics are tied."));
         }
     }
 
@@ -30,33 +37,59 @@ pub fn of(fabrics: &[String], rankings: &[Ranking]) -> String {
         let names = Vec::from_iter(first.iter().map(|fabric| title(fabric))).join(" or ");
         sentences.push(format!("Choose {names} for {}.", list(works)));
     }
-    if !choices.is_empty() {
-        sentences.push("Each such lead is over the next fabric, and survives equal hardware.".into());
-    }
-    if !tied.is_empty() {
-        sentences.push(format!("For {}, the fabrics are tied.", list(tied)));
-    }
-    if !open.is_empty() {
-        sentences.push(format!(
-            "For {}, the lead does not survive equal hardware, so choose by the measured figures of real products.",
-            list(open)
-        ));
-    }
+    sentences.extend(others);
     if sentences.is_empty() {
         return "Fewer than two fabrics could be ranked, so there is no recommendation.".into();
     }
     sentences.join(" ")
 }
 
-/// The margin of the first fabrics over the next, as `by 11%, and by 4.0% on equal hardware`. `None` if all are first.
-fn lead(fabrics: &[String], ranking: &Ranking, first: &[String]) -> Option<String> {
-    let over_next = |ratios: &[Option<f64>]| {
-        let others = fabrics.iter().zip(ratios).filter(|(fabric, _)| !first.contains(fabric));
-        others.filter_map(|(_, ratio)| *ratio).reduce(f64::min).map(margin)
+/// Each fabric's time over the best's, on one kind of hardware.
+struct Field<'a> {
+    fabrics: &'a [String],
+    ratios: &'a [Option<f64>],
+}
+
+impl Field<'_> {
+    fn ranked(&self) -> impl Iterator<Item = (&String, f64)> {
+        self.fabrics.iter().zip(self.ratios).filter_map(|(fabric, ratio)| Some((fabric, (*ratio)?)))
+    }
+
+    fn leaders(&self) -> Vec<String> {
+        self.ranked()
+            .filter(|&(_, ratio)| Measure::order(1.0, ratio).is_eq())
+            .map(|(fabric, _)| fabric.clone())
+            .collect()
+    }
+
+    /// The margin of some fabrics over the best of the others, if there are any.
+    fn lead_of(&self, leaders: &[String]) -> Option<String> {
+        self.ranked()
+            .filter(|(fabric, _)| !leaders.contains(fabric))
+            .map(|(_, ratio)| ratio)
+            .reduce(f64::min)
+            .map(margin)
+    }
+}
+
+/// As `NVLink leads by 8.6% as configured, but on equal hardware all are within 2.9%`.
+fn lost_lead(configured: &Field, equal: &Field) -> String {
+    let names = |fabrics: &[String]| list(fabrics.iter().map(|fabric| title(fabric)));
+    let leaders = configured.leaders();
+    let verb = if leaders.len() == 1 { "leads" } else { "lead" };
+    let lead = configured.lead_of(&leaders).map_or(String::new(), |lead| format!(" by {lead}"));
+    let spread = equal.ranked().map(|(_, ratio)| ratio).fold(1.0, f64::max);
+    let equal_leaders = equal.leaders();
+    let outcome = if equal.ranked().count() < configured.ranked().count() {
+        "not all could be ranked on equal hardware".into()
+    } else if spread <= CLOSE_FIELD {
+        format!("on equal hardware all are within {}", margin(spread))
+    } else if equal_leaders == leaders {
+        "the faster ports could account for that".into()
+    } else if let [only] = &equal_leaders[..] {
+        format!("on equal hardware {} is ahead", title(only))
+    } else {
+        format!("on equal hardware {} are tied", names(&equal_leaders))
     };
-    Some(format!(
-        "by {}, and by {} on equal hardware",
-        over_next(&ranking.as_configured)?,
-        over_next(&ranking.equal_hardware)?
-    ))
+    format!("{} {verb}{lead} as configured, but {outcome}", names(&leaders))
 }
