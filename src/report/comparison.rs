@@ -10,8 +10,9 @@ use crate::scenario::title;
 use crate::study::{Comparison, Difference, Measure, Move, Sensitivity, Standing, Valued};
 use crate::support::text::{list, printable};
 
-pub const EQUAL_HARDWARE: &str = "On equal hardware, every link has the same delay and no stack has any. No fabric pays \
-    for overheads that we assume or fitted. FEC, the switches, the endpoints and the timers are the same where they can be.";
+pub const EQUAL_HARDWARE: &str = "On equal hardware, every link has the same delay and no stack has any. Overheads that \
+    we fitted to silicon, or assume beyond a protocol's own headers, are taken away. FEC, the switches, the endpoints and \
+    the timers are the same where they can be.";
 
 /// A value with a mark for its basis.
 fn marked(Valued { value, basis }: &Valued) -> String {
