@@ -7,7 +7,6 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::command_line::flitwise;
 use crate::{assert_near, at, run_file, scratch_file};
 
 fn varint(mut value: u64) -> Vec<u8> {
@@ -321,8 +320,11 @@ fn a_rank_may_end_a_name_in_any_usual_way() {
     assert_says(refused("twice", &[all_reduce_in("")]), "t.0.et and t.00.et are both the file of rank 0");
 }
 
+#[cfg(feature = "cli")]
 #[test]
 fn no_output_takes_the_name_of_a_file_that_the_next_run_would_read() {
+    use crate::command_line::flitwise;
+
     let paths = [0, 1].map(|rank| scratch_file(&format!("chakra/watched/job_{rank}.et"), all_reduce_in("0")));
     let folder = paths[0].parent().unwrap();
     for given in [paths[0].clone(), folder.join("job"), folder.into()] {
