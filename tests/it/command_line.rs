@@ -4,7 +4,9 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{TITLES, scratch_file};
+use crate::scratch_file;
+
+const TITLES: [&str; 6] = ["UALink 200G", "UALink 128G", "NVLink", "SUE", "ETH-X", "EthLink"];
 
 /// The exit status, standard output and standard error.
 pub fn flitwise(arguments: &[&str]) -> (i32, String, String) {

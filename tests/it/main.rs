@@ -57,7 +57,6 @@ use flitwise::{Execution, Options, Scenario};
 use serde_json::Value;
 
 const FABRICS: [&str; 6] = ["ualink", "ualink-128g", "nvlink", "sue", "eth-x", "ethlink"];
-const TITLES: [&str; 6] = ["UALink 200G", "UALink 128G", "NVLink", "SUE", "ETH-X", "EthLink"];
 
 /// From `key=value` pairs, separated by spaces. In a value, `~` is a space.
 fn scenario(settings: &str) -> Scenario {
