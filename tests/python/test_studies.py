@@ -46,7 +46,7 @@ def test_an_output_replaces_neither_the_scenario_nor_another(tmp_path):
     file = tmp_path / "pod.toml"
     file.write_text("seed = 1")
     for outputs in [{"report": file}, {"report": tmp_path / "same", "timeline": tmp_path / "same"}]:
-        with pytest.raises(flitwise.ScenarioError, match="named twice"):
+        with pytest.raises(flitwise.ScenarioError, match="would replace"):
             flitwise.run(flitwise.Scenario(file) | {"seed": 2}, **outputs)
     flitwise.sweep({"workload.count": 5}, {"seed": [1]}, tmp_path / "new", report=tmp_path / "new/page.html")
     assert (tmp_path / "new/page.html").exists()
@@ -81,9 +81,9 @@ def test_a_sweep_gives_the_commands_rows_and_shares_its_folder(command, tmp_path
     assert (tmp_path / "python/results.csv").read_text() == (tmp_path / "command/results.csv").read_text()
     assert "4 of 4 points are done" in command("sweep", *arguments, "--out", tmp_path / "python").stderr
 
-    frame = flitwise.sweep({"workload.count": 300}, vary).to_frame().drop(columns="message")
+    frame = flitwise.sweep({"workload.count": 300}, vary).to_frame().dropna(axis="columns", how="all")
     table = pandas.read_csv(tmp_path / "command/results.csv")
-    assert frame.to_dict("records") == table.drop(columns="message").to_dict("records")
+    assert frame.to_dict("records") == table.dropna(axis="columns", how="all").to_dict("records")
 
 
 async def busy(pe):
