@@ -12,6 +12,7 @@ mod flow;
 mod inventory;
 mod journal;
 mod links;
+mod log_scale;
 pub mod management;
 mod meter;
 mod node;

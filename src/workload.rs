@@ -90,7 +90,7 @@ pub struct Outline {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Offer {
-    /// As a share of the senders' port rates.
+    /// The offered load, as a share of the senders' port rates.
     pub load: f64,
     /// The operations of one sender, and the mean time in which they all arrive.
     pub count: u64,

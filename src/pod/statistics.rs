@@ -1,5 +1,6 @@
 //! What is measured of operations. Everything here merges exactly, in any order.
 
+use super::log_scale::{bucket_of, middle_of};
 use super::split::Splits;
 use super::trend::Trend;
 use crate::transaction::Status;
@@ -25,8 +26,7 @@ impl Default for Distribution {
 
 #[inline(always)]
 pub fn bucket(value: Picos) -> usize {
-    let dropped_bits = (value.0 | 1 << PRECISION).ilog2() - PRECISION;
-    ((u64::from(dropped_bits) << PRECISION) + (value.0 >> dropped_bits)) as usize
+    bucket_of::<PRECISION>(value.0)
 }
 
 impl Distribution {
@@ -86,9 +86,7 @@ impl Distribution {
             seen += u128::from(count);
             seen >= rank
         });
-        let bucket = reached.map_or(0, |place| self.first() + place) as u64;
-        let dropped_bits = (bucket >> PRECISION).saturating_sub(1);
-        let middle = ((bucket - (dropped_bits << PRECISION)) << dropped_bits) + (1 << dropped_bits) / 2;
+        let middle = middle_of::<PRECISION>(reached.map_or(0, |place| self.first() + place));
         Picos(middle).max(self.range.0).min(self.range.1)
     }
 }

@@ -1,5 +1,6 @@
 //! How the latency of operations changes over a run. It merges exactly, in any order.
 
+use super::log_scale::{bucket_of, middle_of};
 use crate::units::{Picos, Time};
 
 /// A bucket's width is at most one part in two to this power of its start, so the run's length need not be known.
@@ -27,8 +28,7 @@ pub struct Window {
 impl Trend {
     #[inline(always)]
     pub fn record(&mut self, due: Time, latency: Picos) {
-        let dropped_bits = (due.0 | 1 << PRECISION).ilog2() - PRECISION;
-        let index = ((u64::from(dropped_bits) << PRECISION) + (due.0 >> dropped_bits)) as usize;
+        let index = bucket_of::<PRECISION>(due.0);
         if index >= self.buckets.len() {
             self.buckets.resize(index + 1, Bucket::default());
         }
@@ -58,7 +58,7 @@ impl Trend {
                 before += bucket.count;
                 if (start..end).contains(&share) {
                     count += bucket.count as f64;
-                    sum.due += bucket.count as f64 * middle_of(index);
+                    sum.due += bucket.count as f64 * middle_of::<PRECISION>(index) as f64;
                     sum.latency += bucket.latency as f64;
                 }
             }
@@ -66,14 +66,6 @@ impl Trend {
         };
         Some([window(bounds[0], bounds[1])?, window(bounds[1], bounds[2])?, window(bounds[2], bounds[3])?])
     }
-}
-
-/// The time in the middle of a bucket.
-fn middle_of(index: usize) -> f64 {
-    let index = index as u64;
-    let dropped_bits = (index >> PRECISION).saturating_sub(1);
-    let start = (index - (dropped_bits << PRECISION)) << dropped_bits;
-    start as f64 + (1u64 << dropped_bits) as f64 / 2.0
 }
 
 #[cfg(test)]

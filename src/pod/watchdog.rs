@@ -33,7 +33,7 @@ pub struct Watchdog {
     rested_at: Time,
     /// The fabric's tag of each that has just failed, and what it was.
     failed: Vec<(u16, Open, Status)>,
-    /// By serial and fabric's tag: the target and the operation of each failed transaction whose response has not come.
+    /// The target and the operation of each failed transaction whose response has not come, keyed by its serial and tag.
     unanswered: BTreeMap<(u32, u16), (Id, Op)>,
     /// Responses that were dropped because their transactions had failed.
     pub late_responses: u64,

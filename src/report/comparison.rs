@@ -122,7 +122,7 @@ pub fn moves(sensitivity: &Sensitivity) -> Grid {
     grid
 }
 
-/// As `halved to 40ns`, or only `halved` if the fabrics get different values.
+/// Describes a move, as in `halved to 40ns`. The value is left out if the fabrics get different ones.
 fn how(moved: &Move) -> String {
     let first = &moved.runs[0].setting;
     match moved.runs.iter().all(|run| run.setting == *first) {

@@ -37,7 +37,7 @@ impl Rows<'_> {
         }
     }
 
-    /// Only if some fabric does not carry all that is offered.
+    /// Adds a row for the load that is carried, if some fabric does not carry all that is offered.
     fn load(&mut self, label: &str, load: impl Fn(&Figures) -> Option<Load>) {
         if self.runs.iter().any(|run| load(run).is_some_and(|load| load.settled == Some(false))) {
             self.row(label, |run| match load(run) {

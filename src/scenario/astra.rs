@@ -12,7 +12,7 @@ use network::Network;
 
 use super::{Error, Place};
 use crate::support::Inputs;
-use crate::support::text::printable;
+use crate::support::text::{file_name, printable};
 use crate::workload::FileKind;
 
 /// A scenario made from ASTRA-sim's files. It prints as TOML.
@@ -124,10 +124,6 @@ impl Import {
     fn warn(&mut self, warning: impl AsRef<str>) {
         self.warnings.push(printable(warning.as_ref()));
     }
-}
-
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().display().to_string()
 }
 
 fn wrong_kind(path: &Path, kind: &FileKind) -> Error {

@@ -31,7 +31,7 @@ pub struct Figures {
     pub partial: bool,
     pub goodput_gbps: f64,
     pub bottleneck: Option<Bottleneck>,
-    /// Of a workload that runs alone.
+    /// The load that is offered and carried, if one workload runs alone.
     pub load: Option<Load>,
     #[serde(flatten)]
     pub whole: Operations,

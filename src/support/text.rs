@@ -1,5 +1,7 @@
 //! Users' text: decoding it, comparing names in it, and printing it.
 
+use std::path::Path;
+
 /// Decodes UTF-8, or UTF-16 with a byte-order mark, and drops the mark. A byte that is neither becomes U+FFFD, which does
 /// no harm in a comment. Lines may end in any system's way.
 pub fn decode(bytes: &[u8]) -> String {
@@ -31,7 +33,12 @@ pub fn size(bytes: u64) -> String {
     format!("{number} {unit}")
 }
 
-/// As in a sentence: `1 row` or `2 rows`.
+/// The last part of a path, for a message.
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().display().to_string()
+}
+
+/// Writes a count with its noun, as in `1 row` or `2 rows`.
 pub fn counted(count: impl ToString, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })

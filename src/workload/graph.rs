@@ -77,7 +77,7 @@ pub struct Graph {
     pairs: BTreeMap<(Id, Id), u32>,
     /// By source, target, tag and end, the calls that only that end has named.
     unmatched: BTreeMap<(Id, Id, i64, u16), VecDeque<u32>>,
-    /// By call, the input of each member of an all-to-all, if they differ.
+    /// The members' input sizes for each all-to-all in which they differ, keyed by its call.
     uneven_inputs: BTreeMap<u32, Vec<u64>>,
 }
 

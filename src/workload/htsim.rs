@@ -6,10 +6,10 @@ use std::str::SplitWhitespace;
 
 use serde::{Deserialize, Serialize};
 
-use super::trace::{at_line, file_name};
+use super::trace::at_line;
 use super::{Error, Settings};
 use crate::support::Invalid;
-use crate::support::text::counted;
+use crate::support::text::{counted, file_name};
 use crate::transaction::MOST_ACCELERATORS;
 use crate::units::{Bytes, Picos, Time};
 

@@ -80,7 +80,7 @@ struct Header {
 }
 
 struct Row {
-    /// In the order of [`Pass::ALL`].
+    /// The work of the row's three passes, in the order of [`Pass::ALL`].
     passes: [Work; 3],
     /// The time to apply the result of each of its collectives.
     update: Picos,
@@ -118,7 +118,7 @@ struct Work {
 struct Call {
     collective: Collective,
     scope: Scope,
-    /// As the file writes it.
+    /// The collective's size, as the file writes it.
     size: u64,
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::file_kind::FileKind;
 use super::{Context, Error, Platform, Settings, Workload, chakra, flows, htsim, msccl, simai};
-use crate::support::text::counted;
+use crate::support::text::{counted, file_name};
 use crate::support::{Inputs, Invalid};
 
 pub const KEY: &str = "workload.path";
@@ -165,10 +165,6 @@ fn misnamed(path: &Path, kind: &FileKind) -> Error {
         _ => advice.remedy,
     };
     Invalid::new(KEY, cause, remedy).into()
-}
-
-pub fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().display().to_string()
 }
 
 /// An error in a line of a text, counted from 1.

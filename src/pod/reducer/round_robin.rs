@@ -8,7 +8,7 @@ use crate::engine::Address;
 pub struct RoundRobin<T> {
     /// The items of each requester that has any.
     items: BTreeMap<Address, VecDeque<T>>,
-    /// Those requesters, starting with the one whose turn it is.
+    /// The requesters that have work queued, starting with the one whose turn it is.
     turns: VecDeque<Address>,
 }
 

@@ -13,7 +13,7 @@ const MARKER_SPACING: u64 = 20_480;
 /// A multiple of the spacings of all that is periodic.
 const CYCLE: u64 = 81_920;
 
-/// In bytes of wire time, how often a port tells its partner of its state.
+/// How often a port tells its partner of its state. Both spacings are in bytes of wire time.
 #[derive(Clone, Copy, Debug)]
 pub struct Spacing {
     /// LLR acknowledges once in this many, busy or idle. It divides `CYCLE`.

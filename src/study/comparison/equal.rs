@@ -22,7 +22,7 @@ pub enum Factor {
 }
 
 impl Factor {
-    /// In the order in which they are applied. The defaults of timers follow from all the others.
+    /// Every factor, in the order in which they are applied. The defaults of timers follow from all the others.
     pub const ALL: [Self; 7] =
         [Self::Paths, Self::Devices, Self::InNetwork, Self::Stacks, Self::Overheads, Self::Links, Self::Timers];
 
@@ -103,7 +103,7 @@ pub fn transaction_size(experiment: &Experiment) -> u64 {
 }
 
 /// The keys that give one fabric the common hardware.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub struct EqualHardware(Vec<(&'static str, Value)>);
 
 impl EqualHardware {
@@ -156,7 +156,7 @@ struct Row<'a> {
     settings: Vec<Setting>,
     link_delay: Picos,
     transaction: u64,
-    /// Set if its ports are gangs of links that alone make it wait at fences: the keys that make each link a port.
+    /// The keys that make each link a port, if this fabric waits at fences only because its ports are gangs of links.
     ungang: Option<Vec<(&'static str, Value)>>,
 }
 
@@ -181,6 +181,11 @@ impl<'a> Row<'a> {
         })
     }
 
+    /// This row with further keys, unless its fabric refuses them.
+    fn with(&self, keys: &[(&'static str, Value)]) -> Option<Self> {
+        Self::resolve(self.scenario, self.sources, EqualHardware([&self.keys.0, keys].concat()))
+    }
+
     fn value(&self, key: &str) -> Option<&Value> {
         self.settings.iter().find(|setting| setting.key == key).map(|setting| &setting.value)
     }
@@ -195,8 +200,7 @@ impl<'a> Row<'a> {
         if keys.iter().all(|(key, value)| self.value(key) == Some(value)) {
             return;
         }
-        let all = EqualHardware([&self.keys.0[..], &keys[..]].concat());
-        match Self::resolve(self.scenario, self.sources, all) {
+        match self.with(&keys) {
             Some(row) => *self = row,
             None if keys.len() > 1 => keys.into_iter().for_each(|key| self.set(vec![key])),
             None => {}
@@ -248,10 +252,7 @@ fn equalise_paths(rows: &mut [&mut Row]) {
     if keys.iter().any(|(key, _)| differing_values(rows, key).is_some()) {
         return;
     }
-    let changed = rows
-        .iter()
-        .map(|row| Row::resolve(row.scenario, row.sources, EqualHardware([&row.keys.0[..], &keys].concat())));
-    let Some(changed) = changed.collect::<Option<Vec<_>>>() else { return };
+    let Some(changed) = rows.iter().map(|row| row.with(&keys)).collect::<Option<Vec<_>>>() else { return };
     for (row, new) in rows.iter_mut().zip(changed) {
         **row = new;
     }

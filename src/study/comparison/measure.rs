@@ -32,7 +32,7 @@ impl Measure {
         }
     }
 
-    /// The same, unless the run has no such figure.
+    /// The measure that a run's settings call for, or `Time` if the run has no usable figure of that kind.
     pub fn of(run: &Figures) -> Self {
         match Self::for_settings(&run.settings) {
             Self::Tail if run.whole.latency_ns.is_none() || shortfall(run).is_some() => Self::Time,
@@ -49,7 +49,7 @@ impl Measure {
         }
     }
 
-    /// In nanoseconds, unless the run cannot be ranked.
+    /// A run's figure by this measure in nanoseconds, unless the run cannot be ranked.
     pub fn read(self, run: &Figures) -> Option<f64> {
         let value = match self {
             Self::Time => Some(run.completion_ns),

@@ -60,18 +60,7 @@ impl Verdict {
         let (headline, first, rests_on) = match strongest {
             None => (first_place(&equal_leaders, entries.len()), equal_leaders, Vec::new()),
             Some(challenger) => {
-                let is_beaten = equal.leaders().iter().all(|entry| entry.index != challenger.index);
-                let mut causes =
-                    if is_beaten { vec![FASTER_PORTS] } else { causes(leaders[0], challenger, with_factor) };
-                // The leads over the fabric that was second, and over the one that is now first, may have other causes.
-                for rival in [configured.0[leaders.len()].0, equal.0[0].0] {
-                    let was_behind = leaders.iter().all(|leader| leader.index != rival.index);
-                    if was_behind && rival.index != challenger.index && is_halved(leaders[0], rival) {
-                        let mut more = self::causes(leaders[0], rival, with_factor);
-                        more.retain(|cause| !causes.contains(cause) && *cause != SEVERAL_FACTORS);
-                        causes.extend(more);
-                    }
-                }
+                let causes = causes_of_lost_lead(&configured, &equal, challenger, with_factor);
                 (format!("The lead of {} rests on {}", names(&leaders), list(&causes)), Vec::new(), causes)
             }
         };
@@ -87,7 +76,7 @@ impl Verdict {
         Some(Self { headline, detail: sentences.join(" "), first: ids(&first), rests_on })
     }
 
-    /// For a comparison that ran only on equal hardware.
+    /// The verdict of a comparison that ran only on equal hardware.
     pub fn on_equal_hardware(entries: &[Entry]) -> Option<Self> {
         let ranking = Ranking::new(entries, |entry| entry.equal_hardware)?;
         let leaders = ranking.leaders();
@@ -129,13 +118,13 @@ impl<'a> Ranking<'a> {
         (ranked.len() > 1).then_some(Self(ranked))
     }
 
-    /// Those that are tied with the best.
+    /// The fabrics that are tied with the best.
     fn leaders(&self) -> Vec<Entry<'a>> {
         let best = self.0[0].1;
         self.0.iter().filter(|(_, figure)| Measure::order(best, *figure).is_eq()).map(|(entry, _)| *entry).collect()
     }
 
-    /// The same, and any fabric whose whole gap could come from its slower ports.
+    /// The leaders, and any fabric whose whole gap could come from its slower ports.
     fn leaders_at_equal_rates(&self) -> Vec<Entry<'a>> {
         let beats = |(one, figure): &(Entry, f64), (other, other_figure): &(Entry, f64)| {
             let advantage = (one.port_gbps / other.port_gbps).max(1.0);
@@ -160,7 +149,7 @@ impl<'a> Ranking<'a> {
         own.map(|line| format!("The figure of {} also depends on an assumption: {line}.", title(last.fabric))).collect()
     }
 
-    /// As `A is ahead of B by 2.0%, and of F, the last, by 15%`.
+    /// Describes the ranking, as in `A is ahead of B by 2.0%, and of F, the last, by 15%`.
     fn describe(&self) -> String {
         let leaders = self.leaders();
         let behind = |(entry, figure): &(Entry, f64), remark: &str| {
@@ -211,6 +200,28 @@ fn gaps(ahead: Entry, behind: Entry) -> (f64, f64) {
 fn is_halved(ahead: Entry, behind: Entry) -> bool {
     let (gap, equal_gap) = gaps(ahead, behind);
     equal_gap <= gap / 2.0
+}
+
+/// What the lead as configured rests on, given a `challenger` that is not behind on equal hardware.
+fn causes_of_lost_lead(
+    configured: &Ranking,
+    equal: &Ranking,
+    challenger: Entry,
+    with_factor: WithFactor,
+) -> Vec<&'static str> {
+    let leaders = configured.leaders();
+    let is_beaten = equal.leaders().iter().all(|entry| entry.index != challenger.index);
+    let mut all = if is_beaten { vec![FASTER_PORTS] } else { causes(leaders[0], challenger, with_factor) };
+    // The leads over the fabric that was second, and over the one that is now first, may have other causes.
+    for rival in [configured.0[leaders.len()].0, equal.0[0].0] {
+        let was_behind = leaders.iter().all(|leader| leader.index != rival.index);
+        if was_behind && rival.index != challenger.index && is_halved(leaders[0], rival) {
+            let mut more = causes(leaders[0], rival, with_factor);
+            more.retain(|cause| !all.contains(cause) && *cause != SEVERAL_FACTORS);
+            all.extend(more);
+        }
+    }
+    all
 }
 
 /// Makes one factor equal at a time, and names those that close much of the gap between two fabrics.

@@ -72,7 +72,7 @@ impl Field<'_> {
     }
 }
 
-/// As `NVLink leads by 8.6% as configured, but on equal hardware all are within 2.9%`.
+/// Describes a lost lead, as in `NVLink leads by 8.6% as configured, but on equal hardware all are within 2.9%`.
 fn lost_lead(configured: &Field, equal: &Field) -> String {
     let names = |fabrics: &[String]| list(fabrics.iter().map(|fabric| title(fabric)));
     let leaders = configured.leaders();

@@ -165,7 +165,7 @@ impl Manifest {
         files::first_change(&self.inputs, &named.collect())
     }
 
-    /// The same from the checksums of the files that one point has read. The others need only still be there.
+    /// One way in which the files that a point has `read` differ from when the sweep began. The others need only still exist.
     pub fn changed_file_among(&self, read: Checksums) -> Option<String> {
         let mut now = self.files.clone();
         now.retain(|path, _| path.exists());

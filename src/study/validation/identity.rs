@@ -27,7 +27,7 @@ impl Default for Columns {
 
 /// Everything that bears on a run's collective and its number of ranks.
 pub struct Evidence<'a> {
-    /// At least one row.
+    /// The run's rows, of which there is at least one.
     pub rows: &'a [Row],
     pub columns: Columns,
     /// The name that the test printed for itself.

@@ -10,7 +10,7 @@ use super::sheet::Sheet;
 use super::systems::is_named;
 use super::{BANDS, json, log, rccl, table};
 use crate::scenario::{Error, Place, Scenario, check_outputs};
-use crate::support::text::counted;
+use crate::support::text::{counted, file_name};
 use crate::workload::Algorithm;
 
 /// With any of these keys, the scenario has a pod of its own.
@@ -99,10 +99,6 @@ fn locate(path: &Path, text: &str, Refusal { line, cause, remedy }: Refusal) -> 
         }
         None => Error::new(cause, Place::Nowhere, remedy).within(&path.display().to_string()),
     }
-}
-
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().display().to_string()
 }
 
 /// Recognises the format of a file by its text, and reads it.

@@ -9,7 +9,7 @@ const MAX_DEPTH: usize = 16;
 pub enum Literal<'a> {
     List(Vec<Literal<'a>>),
     Integer(i64),
-    /// Without its quotes, and with any escapes left as they are.
+    /// A string without its quotes, and with any escapes left as they are.
     Text(&'a str),
     /// A float, a truth value or `None`.
     Other(&'a str),

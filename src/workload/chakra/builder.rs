@@ -38,7 +38,7 @@ pub struct Builder<'a> {
     own_groups: BTreeMap<GroupReference, u32>,
     /// The number of collectives that have only one member.
     pub lone_collectives: u64,
-    /// Of all compute, if the roofline gives any of it a time.
+    /// The times of all the compute nodes so far, by what limits them.
     kernels: KernelTimes,
     uses_roofline: bool,
     /// The bytes of one unit of a size.

@@ -43,7 +43,7 @@ struct Kernel {
     kind: KernelKind,
 }
 
-/// In microseconds.
+/// A recorded stretch of time, in microseconds.
 #[derive(Clone, Copy)]
 struct Span {
     start: u64,
@@ -65,7 +65,7 @@ enum KernelKind {
 
 #[derive(Default)]
 pub struct Capture {
-    /// By node.
+    /// The role of each node.
     roles: Vec<Role>,
     /// The record of the latest host node, whose arguments stand in for those of a kernel that has none.
     latest_host_record: Vec<u8>,

@@ -14,9 +14,9 @@ use super::records::{self, Metadata, Node, NodeText, OldNode, Records, Value};
 use super::work::Work;
 use super::{DAMAGED, Writer};
 use crate::support::Inputs;
+use crate::support::text::file_name;
 use crate::units::Picos;
 use crate::workload::graph::{MOST_NODES, Problem};
-use crate::workload::trace::file_name;
 
 const OLD: &str = "convert it with a Chakra release since October 2023, which writes schema 0.0.4";
 /// Over all the nodes of one file.
@@ -36,7 +36,7 @@ pub struct File {
     pub writer: Writer,
     pub nodes: Vec<Work>,
     pub ids: Arc<[u64]>,
-    /// By node, those that the file says it waits for.
+    /// The nodes that each node waits for, as the file gives them.
     pub leaders: NodeLists<u32>,
     /// The waits of a capture that its converter left out.
     pub waits: Vec<Wait>,

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::file::File;
+use crate::support::text::file_name;
 use crate::support::{Inputs, Invalid};
 use crate::transaction::Id;
-use crate::workload::trace::file_name;
 
 const KEY: &str = "workload.groups";
 /// PyTorch's name for the group of all ranks.

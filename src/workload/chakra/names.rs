@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::support::text::file_name;
 use crate::support::{Inputs, Invalid};
 use crate::transaction::MOST_ACCELERATORS;
-use crate::workload::trace::{KEY, file_name};
+use crate::workload::trace::KEY;
 
 const SEPARATORS: [char; 3] = ['.', '_', '-'];
 
@@ -13,7 +14,7 @@ const SEPARATORS: [char; 3] = ['.', '_', '-'];
 pub struct RankFiles {
     /// What their names have in common.
     pub name: String,
-    /// In the order of the ranks, from 0.
+    /// The ranks' files, in order from rank 0.
     pub paths: Vec<PathBuf>,
 }
 

@@ -8,7 +8,7 @@ use crate::units::Picos;
 use crate::workload::collective::Collective::{self, *};
 use crate::workload::graph::Problem;
 
-/// By `comm_type`.
+/// The collective that each value of Chakra's `comm_type` stands for.
 const COLLECTIVES: [Collective; 10] =
     [AllReduce, Reduce, AllGather, Gather, Scatter, Broadcast, AllToAll, ReduceScatter, ReduceScatter, Barrier];
 

@@ -29,7 +29,8 @@ pub struct Arrival {
     pub member: u16,
 }
 
-/// At one instant, nodes finish first, then calls start in the order of their numbers, and then processors choose.
+/// An event of a dry run. At one instant, nodes finish first, then calls start in the order of their numbers, and
+/// then processors choose their next nodes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
     Finish(Id, u32),
@@ -41,12 +42,12 @@ pub struct DryRun<'a> {
     programs: &'a [Program],
     shapes: &'a [CallShape],
     follows_guesses: bool,
-    /// By rank and node, the number of nodes that it still waits for.
+    /// The number of nodes that each node of each rank still waits for.
     leaders: Vec<Vec<u32>>,
     processors: Vec<Processors>,
-    /// By call, the nodes that wait for it to start.
+    /// The nodes that wait for each call to start.
     waiting: Vec<Vec<Arrival>>,
-    /// By call, when it ends, once it has started.
+    /// The time at which each call ends, once it has started.
     ends: Vec<Option<Time>>,
     events: BinaryHeap<Reverse<(Time, Event)>>,
     /// The nodes that finish at the present instant.

@@ -36,7 +36,7 @@ impl Program {
         followers_in(&self.guessed_edges, node)
     }
 
-    /// By node, the number of nodes that it waits for.
+    /// Counts the nodes that each node waits for.
     pub(super) fn leader_counts(&self, with_guesses: bool) -> Vec<u32> {
         let mut counts = vec![0; self.tasks.len()];
         for &(_, follower) in self.edges.iter().chain(self.guesses(with_guesses)) {

@@ -29,7 +29,7 @@ pub(super) struct Shared {
     pub sites: Vec<Option<Site>>,
     /// By rank: the first address of each call that can be written to, in order, with the call.
     pub inbound: Vec<Vec<(u64, u32)>>,
-    /// By call, for the parts of an all-to-all of uneven sizes.
+    /// The all-to-all of uneven sizes that a call is a part of, keyed by that call.
     pub wholes: BTreeMap<u32, Whole>,
     pub engine: Engine,
     pub wire: bool,

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::{Call, Header, Iteration, Parallelism, Pass, Row, Scope, Work};
-use crate::support::text::counted;
 use crate::support::text::{bare_name, list};
+use crate::support::text::{counted, file_name};
 use crate::transaction::MOST_ACCELERATORS;
 use crate::units::Picos;
 use crate::workload::collective::Collective;
-use crate::workload::trace::{at_line, file_name};
+use crate::workload::trace::at_line;
 use crate::workload::{Error, Settings};
 
 const COLUMNS: usize = 12;

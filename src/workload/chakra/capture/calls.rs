@@ -183,9 +183,9 @@ impl CallRecord {
 /// What the host's records say of the kernels that communicate.
 #[derive(Default)]
 pub struct Calls {
-    /// By a wait's node, the kernel that it waits for.
+    /// The kernel that each wait node waits for.
     pub awaited: BTreeMap<u32, u32>,
-    /// By kernel, the sends and receives that it carries out beside its first.
+    /// The sends and receives that each kernel carries out beside its first.
     batches: BTreeMap<u32, Vec<Work>>,
 }
 
@@ -197,7 +197,7 @@ struct Matcher<'a> {
     open: Vec<CallRecord>,
     /// Whether the host has done nothing else since those calls, so that another send or receive joins them.
     can_batch: bool,
-    /// By call, its kernel if it has one.
+    /// The kernel of each call, if it has one.
     kernels: BTreeMap<CallId, Option<u32>>,
     latest_kernel: Option<u32>,
 }

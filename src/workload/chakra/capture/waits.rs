@@ -88,15 +88,15 @@ struct Restorer<'a> {
     /// The stream that computes for the longest time.
     main_stream: Option<Stream>,
     launches: Vec<Launch<'a>>,
-    /// By node, its launch.
+    /// The launch of each node.
     launch_of: BTreeMap<u32, usize>,
-    /// By stream, the launches that its next kernel waits for: its latest, and those that it was told to wait for.
+    /// The launches that each stream's next kernel waits for: the stream's latest, and those that it was told to wait for.
     frontiers: BTreeMap<Stream, Vec<usize>>,
-    /// By storage and stream, the uses in launch order.
+    /// The uses of each storage on each stream, in launch order.
     uses: BTreeMap<i64, BTreeMap<Stream, Vec<Use<'a>>>>,
-    /// By storage and stream, the results of communication that nothing has been seen to need yet.
+    /// The results of communication that nothing has been seen to need yet, keyed by storage and stream.
     unread: BTreeMap<i64, BTreeMap<Stream, Vec<Use<'a>>>>,
-    /// By launch.
+    /// The launches that communicate, keyed by their numbers.
     communications: BTreeMap<usize, Communication>,
 }
 
