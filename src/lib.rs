@@ -17,22 +17,6 @@
 //! show is promised for every later release. What they hide is not.
 
 // Each module uses only those above it.
-mod units;
-
-mod support;
-
-mod transaction;
-
-mod coding;
-
-mod protocol;
-
-mod engine;
-
-mod pod;
-
-mod workload;
-
 pub mod program;
 
 mod scenario;
@@ -52,7 +36,7 @@ struct Manual;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::coding::reed_solomon::{Code, RS544};
+    pub use flitwise_base::coding::reed_solomon::{Code, RS544};
 }
 
 pub use report::{OutputFile, Telemetry};

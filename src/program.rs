@@ -50,14 +50,13 @@ use serde::{Deserialize, Serialize};
 pub use translation::Permission;
 pub(crate) use translation::{Addressing, Trail};
 
-use crate::support::Invalid;
-use crate::transaction::Engine;
-use crate::units::Bytes;
-use crate::workload::Outline;
+use flitwise_base::support::Invalid;
+use flitwise_base::transaction::Engine;
+use flitwise_base::units::Bytes;
+use flitwise_workload::WorkloadInfo;
 
 /// `[program]`
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
     pub addressing: Option<Addressing>,
@@ -85,8 +84,8 @@ enum Phase {
     Flag,
 }
 
-pub(crate) fn outline() -> Outline {
-    Outline {
+pub(crate) fn info() -> WorkloadInfo {
+    WorkloadInfo {
         description: "a program".into(),
         payload: None,
         operation_size: Bytes(8),
@@ -94,6 +93,6 @@ pub(crate) fn outline() -> Outline {
         engines: vec![Engine::Cores, Engine::Copy],
         phases: &["load", "store", "atomic", "copy"],
         synchronisation: &["fence", "flag"],
-        ..Outline::default()
+        ..WorkloadInfo::default()
     }
 }

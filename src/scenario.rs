@@ -8,8 +8,6 @@ mod keys;
 mod layers;
 mod mix;
 mod presets;
-#[cfg(test)]
-mod schema;
 mod settings;
 mod stored;
 mod variants;
@@ -28,7 +26,7 @@ use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 pub use vendors::Vendor;
 
-use crate::support::Inputs;
+use flitwise_base::support::Inputs;
 
 /// A JSON schema of scenario files, for editors. It has each name as we print it, and so is stricter than [`Scenario`].
 ///

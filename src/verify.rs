@@ -41,10 +41,10 @@ pub use stream::Stream;
 pub use summary::Summary;
 pub use vectors::Vectors;
 
-pub use crate::protocol::Violation;
-use crate::protocol::monitor::Given;
-pub use crate::protocol::monitor::{Kind, Side, Start, Transaction};
 use crate::scenario::{Error, Place, Scenario};
+pub use flitwise_protocol::Violation;
+use flitwise_protocol::monitor::Given;
+pub use flitwise_protocol::monitor::{Kind, Side, Start, Transaction};
 
 /// The Lua source of a Wireshark dissector for captures of UALink and SUE.
 pub const DISSECTOR: &str = include_str!("../assets/flitwise.lua");

@@ -9,13 +9,15 @@ use super::pe::Pe;
 use super::pointer::Pointer;
 use super::processor::{Processor, Shared, Surroundings};
 use super::translation::{Physical, Trail, network_address};
-use crate::transaction::{Access, Data, Driver, Habits, Id, Issue, Issued, Operation, Role, Signal, Status};
-use crate::units::Time;
+use flitwise_base::transaction::{
+    Access, Data, Driver, DriverCapabilities, EndpointId, Issue, Issued, Operation, Role, Signal, Status,
+};
+use flitwise_base::units::Time;
 
 /// A program on a whole pod.
 pub(crate) struct Launch<R> {
     processors: Vec<Shared>,
-    results: Receiver<(Id, Result<R, Fault>)>,
+    results: Receiver<(EndpointId, Result<R, Fault>)>,
 }
 
 impl<R: Send + 'static> Launch<R> {
@@ -28,7 +30,7 @@ impl<R: Send + 'static> Launch<R> {
         let (sender, results) = mpsc::channel();
         let processors: Vec<_> =
             (0..).zip(reaches).map(|(id, reaches)| Shared::new(Processor::new(id, pod, reaches))).collect();
-        let runner = |(id, processor): (Id, &Shared)| {
+        let runner = |(id, processor): (EndpointId, &Shared)| {
             let (pe, sender) = (Pe(processor.clone(), None), sender.clone());
             let task = (id < pod.accelerators).then(|| program(pe.clone())).map(|program| {
                 Box::pin(async move {
@@ -44,20 +46,20 @@ impl<R: Send + 'static> Launch<R> {
     }
 
     /// Of the accelerators whose programs have ended, in order.
-    pub fn results(&self) -> Vec<(Id, Result<R, Fault>)> {
+    pub fn results(&self) -> Vec<(EndpointId, Result<R, Fault>)> {
         let mut results: Vec<_> = self.results.try_iter().collect();
         results.sort_by_key(|(id, _)| *id);
         results
     }
 
     /// The accelerators whose allocations differ from those of the one that made most, each with how. One may stop short.
-    pub fn asymmetries(&self) -> Vec<(Id, String)> {
+    pub fn asymmetries(&self) -> Vec<(EndpointId, String)> {
         let all: Vec<_> = self.processors.iter().map(|processor| processor.lock().allocations.clone()).collect();
         let Some((model_id, model)) = all.iter().enumerate().rev().max_by_key(|(_, own)| own.len()) else {
             return Vec::new();
         };
         let words = |(bytes, private): (u64, bool)| format!("{bytes} B{}", if private { " (private)" } else { "" });
-        let difference = |(id, own): (Id, &Vec<(u64, bool)>)| {
+        let difference = |(id, own): (EndpointId, &Vec<(u64, bool)>)| {
             let index = own.iter().zip(model).position(|(own, model)| own != model)?;
             let (number, own, model) = (index + 1, words(own[index]), words(model[index]));
             Some((
@@ -78,7 +80,7 @@ impl<R: Send + 'static> Launch<R> {
     }
 
     /// How the MMUs translate one accelerator's pointer to another's memory.
-    pub fn trail(&self, source: Id, pointer: Pointer<u8>) -> Option<Trail> {
+    pub fn trail(&self, source: EndpointId, pointer: Pointer<u8>) -> Option<Trail> {
         let physical = self.processors[usize::from(source)].lock().translation.translate(pointer.address, 1);
         let Ok(Physical::Network { target, offset }) = physical else { return None };
         let system_address =
@@ -112,8 +114,8 @@ impl Runner {
 }
 
 impl Driver for Runner {
-    fn habits(&self) -> Habits {
-        Habits { issue: Issue::Queued, fences: true, role: Role::Owner, ..Habits::default() }
+    fn capabilities(&self) -> DriverCapabilities {
+        DriverCapabilities { issue: Issue::Queued, fences: true, role: Role::Owner, ..DriverCapabilities::default() }
     }
 
     fn next_due(&self) -> Time {

@@ -1,6 +1,6 @@
 //! What memory holds, and what atomics and waits do with it.
 
-use crate::transaction::Operator;
+use flitwise_base::transaction::Operator;
 
 mod sealed {
     pub trait Bytes: Copy + Send + 'static {

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::panic::Location;
 
-use crate::transaction;
+use flitwise_base::transaction;
 
 /// An operation that failed. It prints as the call, its place in the source, and the cause.
 ///
@@ -64,7 +64,7 @@ impl Site {
     }
 
     /// For a response from `target` that is not OKAY. A response may confirm `posted` writes before its own.
-    pub fn answered(self, status: transaction::Status, target: transaction::Id, posted: bool) -> Fault {
+    pub fn answered(self, status: transaction::Status, target: transaction::EndpointId, posted: bool) -> Fault {
         let (status, answer) = match status {
             transaction::Status::DecodeError => {
                 (Status::DecodeError, "answered with a decode error: it has not mapped the address")

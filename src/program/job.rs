@@ -5,8 +5,8 @@ use std::task::Waker;
 
 use super::element::Cmp;
 use super::fault::{Fault, Site};
-use crate::transaction::{Id, Operator};
-use crate::units::{Picos, Time};
+use flitwise_base::transaction::{EndpointId, Operator};
+use flitwise_base::units::{Picos, Time};
 
 /// Timers beyond this never fire, so that no arithmetic on time can overflow.
 pub const END_OF_TIME: Time = Time(Picos::LONGEST.0);
@@ -58,7 +58,7 @@ pub struct Watch {
 
 #[derive(Clone)]
 pub struct Remote {
-    pub target: Id,
+    pub target: EndpointId,
     pub offsets: Range<u64>,
     pub writes: bool,
 }

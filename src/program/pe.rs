@@ -10,8 +10,8 @@ use super::pending::Pending;
 use super::pointer::{Pointer, Symmetric};
 use super::processor::{Flag, Processor, Shared};
 use super::translation::{BARRIER, HEAP, Permission};
-use crate::transaction::{Op, mask_of};
-use crate::units::Picos;
+use flitwise_base::transaction::{Op, mask_of};
+use flitwise_base::units::Picos;
 
 /// A processing element: one accelerator, as its program sees it.
 ///

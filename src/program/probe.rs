@@ -5,13 +5,13 @@ use std::ops::Range;
 use super::fault::{Fault, Site};
 use super::pe::Pe;
 use super::pointer::Pointer;
-use crate::transaction::{Id, Op, Operator};
+use flitwise_base::transaction::{EndpointId, Op, Operator};
 
 /// `bytes` are of an array that all have. Gives the pointer to those of `target`.
 pub(crate) async fn probe(
     pe: Pe,
     (op, operator): (Op, Operator),
-    target: Id,
+    target: EndpointId,
     bytes: Range<u64>,
 ) -> Result<Pointer<u8>, Fault> {
     let (own, len) =

@@ -15,13 +15,13 @@ use super::fault::Fault;
 use super::job::{END_OF_TIME, Job, Operands, Remote, Until, Watch};
 use super::spin::Spin;
 use super::translation::{Addressing, Translation, network_address};
-use crate::transaction::{Access, Data, Id, Memory, Operation, Operator, Status};
-use crate::units::{Picos, Time};
+use flitwise_base::transaction::{Access, Data, EndpointId, Memory, Operation, Operator, Status};
+use flitwise_base::units::{Picos, Time};
 
 /// What a program must know of its pod.
 #[derive(Clone, Copy)]
 pub(crate) struct Surroundings {
-    pub accelerators: Id,
+    pub accelerators: EndpointId,
     /// Of a load from an accelerator's own memory, or from its cache.
     pub local_latency: Picos,
     /// As in the fabric's profile.
@@ -48,7 +48,7 @@ impl Shared {
 }
 
 pub struct Processor {
-    pub id: Id,
+    pub id: EndpointId,
     pub pod: Surroundings,
     pub now: Time,
     memory: Memory,
@@ -76,7 +76,7 @@ pub struct Processor {
 }
 
 impl Processor {
-    pub fn new(id: Id, pod: Surroundings, reaches: Vec<bool>) -> Self {
+    pub fn new(id: EndpointId, pod: Surroundings, reaches: Vec<bool>) -> Self {
         let (now, memory, allocations, barriers, jobs, next_label) = Default::default();
         let (outbox, in_flight, last_fence, timers, watches, untold) = Default::default();
         Self {

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::transaction::{Id, Status};
+use flitwise_base::transaction::{EndpointId, Status};
 
 pub const PAGE: u64 = 4096;
 /// A network address is a 10-bit accelerator above this many bits of offset.
@@ -31,7 +31,6 @@ const IMPORTS: u64 = 2048 << OFFSET_BITS;
 const NOT_EXPORTED: &str = "the address that was imported is not one that an export gave";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Addressing {
     #[default]
@@ -53,7 +52,7 @@ pub enum Permission {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Physical {
     System(u64),
-    Network { target: Id, offset: u64 },
+    Network { target: EndpointId, offset: u64 },
 }
 
 /// The addresses that one remote access went through.
@@ -70,7 +69,7 @@ pub fn window(accelerator: usize) -> u64 {
     (accelerator.min(1024) as u64 + 1) << OFFSET_BITS
 }
 
-pub fn network_address(target: Id, offset: u64) -> u64 {
+pub fn network_address(target: EndpointId, offset: u64) -> u64 {
     u64::from(target) << OFFSET_BITS | offset
 }
 
@@ -83,7 +82,7 @@ struct Export {
 
 /// An accelerator's MMU and link MMU.
 pub struct Translation {
-    id: Id,
+    id: EndpointId,
     addressing: Addressing,
     /// By node: whether there is a route to it.
     reaches: Vec<bool>,
@@ -95,7 +94,7 @@ pub struct Translation {
 }
 
 impl Translation {
-    pub fn new(id: Id, addressing: Addressing, reaches: Vec<bool>) -> Self {
+    pub fn new(id: EndpointId, addressing: Addressing, reaches: Vec<bool>) -> Self {
         Self { id, addressing, reaches, imports: BTreeMap::new(), exports: BTreeMap::new(), free_offset: EXPORTS }
     }
 
@@ -110,7 +109,8 @@ impl Translation {
             Some((start, &(size, network))) if address - start + len <= size => network.saturating_add(address - start),
             _ if address >= IMPORTS => return Err("the address is not mapped".into()),
             _ => {
-                let (node, offset) = ((address >> OFFSET_BITS).saturating_sub(1) as Id, address % (1 << OFFSET_BITS));
+                let (node, offset) =
+                    ((address >> OFFSET_BITS).saturating_sub(1) as EndpointId, address % (1 << OFFSET_BITS));
                 match self.addressing {
                     _ if node == self.id => return Ok(Physical::System(SYSTEM_BASE + offset)),
                     Addressing::Flat => network_address(node, SYSTEM_BASE + offset),
@@ -128,14 +128,14 @@ impl Translation {
                 let system = self.admit(self.id, offset, len, false);
                 system.map(Physical::System).map_err(|_| "the address is not mapped".into())
             }
-            Some(true) => Ok(Physical::Network { target: target as Id, offset }),
+            Some(true) => Ok(Physical::Network { target: target as EndpointId, offset }),
             Some(false) => Err(format!("there is no route to accelerator {target}, so its memory is not mapped")),
             None => Err(format!("the pod's accelerators end at {}", self.reaches.len() - 1)),
         }
     }
 
     /// The link MMU. It gives the system address.
-    pub fn admit(&self, source: Id, offset: u64, len: u64, writes: bool) -> Result<u64, Status> {
+    pub fn admit(&self, source: EndpointId, offset: u64, len: u64, writes: bool) -> Result<u64, Status> {
         if self.addressing == Addressing::Flat {
             return Some(offset).filter(|&offset| offset >= SYSTEM_BASE).ok_or(Status::DecodeError);
         }

@@ -6,9 +6,9 @@ use std::fmt::{self, Write};
 
 use crate::scenario::title;
 use crate::study::{FORCED_ALGORITHM, SIMULATED, SizeSweep};
-use crate::support::text::{self, printable};
-use crate::transaction::{DataType, Operator};
-use crate::workload::{Algorithm, Collective, CollectiveFigures};
+use flitwise_base::support::text::{self, printable};
+use flitwise_base::transaction::{DataType, Operator};
+use flitwise_workload::{Algorithm, Collective, CollectiveFigures};
 
 pub fn sweep(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
     let collective = sweep.workload.collective.unwrap_or(Collective::AllReduce);

@@ -8,7 +8,7 @@ use super::grid::{Grid, wrapped};
 use super::table;
 use crate::scenario::title;
 use crate::study::{Comparison, Difference, Measure, Move, Sensitivity, Standing, Valued};
-use crate::support::text::{list, printable};
+use flitwise_base::support::text::{list, printable};
 
 pub const EQUAL_HARDWARE: &str = "On equal hardware, every link has the same delay and no stack has any. Overheads that \
     we fitted to silicon, or assume beyond a protocol's own headers, are taken away. FEC, the switches, the endpoints and \

@@ -2,17 +2,17 @@
 
 use std::fmt::{self, Write};
 
-use crate::protocol::anatomy::{Coded, Field, Layer};
 use crate::scenario::title;
 use crate::study::{Explanation, Step};
-use crate::support::text::printable;
+use flitwise_base::support::text::printable;
+use flitwise_protocol::anatomy::{Coded, Field, Layer};
 
 /// Details line up with the text of their step.
 const MARGIN: &str = "                        ";
 const BYTES_IN_A_LINE: usize = 32;
 const SYMBOLS_IN_A_LINE: usize = 10;
 /// A longer layer is cut short. The JSON has all of it.
-const MOST_LINES: usize = 4;
+const MAX_LINES: usize = 4;
 
 pub fn render(
     Explanation { fabric, access, latency_ns, steps, .. }: &Explanation,
@@ -59,10 +59,10 @@ fn render_coded(Coded { code, symbol_bits, codewords, lanes }: &Coded, out: &mut
         writeln!(out, "{MARGIN}  codeword {number}: {:3} of data    {}", message.len(), start(message))?;
         writeln!(out, "{MARGIN}              {:3} of parity  {}", parity.len(), start(parity))?;
     }
-    for (number, lane) in lanes.iter().enumerate().take(MOST_LINES) {
+    for (number, lane) in lanes.iter().enumerate().take(MAX_LINES) {
         writeln!(out, "{MARGIN}  lane {number}:    {:4} symbols    {}", lane.len(), start(lane))?;
     }
-    match lanes.len().saturating_sub(MOST_LINES) {
+    match lanes.len().saturating_sub(MAX_LINES) {
         0 => Ok(()),
         more => writeln!(out, "{MARGIN}  and {more} more lanes"),
     }
@@ -84,12 +84,12 @@ fn render_layer<'a>(
         );
     }
     writeln!(out, "{MARGIN}{name} ({} B, {basis})", bytes.len())?;
-    for line in bytes.chunks(BYTES_IN_A_LINE).take(MOST_LINES) {
+    for line in bytes.chunks(BYTES_IN_A_LINE).take(MAX_LINES) {
         let words: Vec<String> =
             line.chunks(4).map(|word| word.iter().map(|byte| format!("{byte:02x}")).collect()).collect();
         writeln!(out, "{MARGIN}  {}", words.join(" "))?;
     }
-    if let more @ 1.. = bytes.len().saturating_sub(BYTES_IN_A_LINE * MOST_LINES) {
+    if let more @ 1.. = bytes.len().saturating_sub(BYTES_IN_A_LINE * MAX_LINES) {
         writeln!(out, "{MARGIN}  and {more} B more")?;
     }
     let is_new = |field: &&Field| earlier.clone().all(|other| !other.fields.contains(field));

@@ -2,12 +2,12 @@
 
 use super::format::{significant, time};
 use super::table::Rows;
-use crate::pod::Event;
 use crate::study::{FaultFigures, Figures};
-use crate::support::text::printable;
+use flitwise_base::support::text::printable;
+use flitwise_simulator::pod::Event;
 
 /// The JSON has the rest.
-const MOST_FAULTS: usize = 8;
+const MAX_FAULTS: usize = 8;
 const CHART_WIDTH: usize = 64;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -24,7 +24,7 @@ const EVENTS: [(Event, &str); 9] = [
 ];
 
 pub fn rows(rows: &mut Rows, runs: &[&Figures]) {
-    for (index, FaultFigures { kind, at_ns, .. }) in runs[0].faults.iter().enumerate().take(MOST_FAULTS) {
+    for (index, FaultFigures { kind, at_ns, .. }) in runs[0].faults.iter().enumerate().take(MAX_FAULTS) {
         rows.section(&format!("Fault {}: {} at {}", index + 1, kind.name(), time(*at_ns)));
         rows.row("  time to detect", |run| run.faults[index].time_to_detect_ns.map_or("-".into(), time));
         rows.row("  time to recover", |run| match &run.faults[index] {

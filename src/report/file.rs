@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::scenario::{Error, Place, Scenario};
-use crate::support::{files, resolved};
+use flitwise_base::support::{files, resolved};
 
 /// A file that a result is to go to. Make it before a long run, to learn at once if it cannot be written.
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 //! Figures as people read them.
 
 use crate::study::Unit;
-use crate::support::text::size;
+use flitwise_base::support::text::size;
 
 pub fn time(nanos: f64) -> String {
     let (scale, unit) = match nanos {

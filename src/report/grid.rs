@@ -4,7 +4,7 @@ use std::fmt;
 
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 
-use crate::support::text::printable;
+use flitwise_base::support::text::printable;
 
 /// Its first row is its head. A label that starts with spaces belongs to the one above, and a row of one cell is a title.
 #[derive(Clone, Debug, Default)]

@@ -6,7 +6,7 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use crate::scenario::title;
 use crate::study::{Litmus, Tally, Test};
-use crate::support::text::printable;
+use flitwise_base::support::text::printable;
 
 const LEGEND: &str = "\
 x@1 is x in accelerator 1's memory, and starts at 0. Steps in [brackets] run only with fences, which forbid every

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::units::Time;
+use flitwise_base::units::Time;
 
 #[derive(Message)]
 struct File {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::format::assumption;
 use crate::study::{Description, Setting};
-use crate::support::text::printable;
+use flitwise_base::support::text::printable;
 
 const LEGEND: &str = "\
 # specified: by the protocol. published: by a vendor. fitted: to a measurement.

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use super::faults;
 use super::format::{assumption, capitalised, long_time, quantity, share, significant, time, words};
 use super::grid::{Grid, wrapped};
-use crate::pod::PARTS;
 use crate::scenario::Fidelity;
 use crate::study::{Figures, Graph, Latency, LatencySplit, Load, Operations, PhaseFigures, Unit};
-use crate::support::text::{list, printable};
-use crate::transaction::Status;
-use crate::units::Bytes;
-use crate::workload::{Breakdown, CollectiveFigures};
+use flitwise_base::support::text::{list, printable};
+use flitwise_base::transaction::Status;
+use flitwise_base::units::Bytes;
+use flitwise_simulator::pod::PARTS;
+use flitwise_workload::{Breakdown, CollectiveFigures};
 
 /// The JSON has the rest.
-const MOST_COLLECTIVES: usize = 12;
+const MAX_COLLECTIVES: usize = 12;
 
 pub struct Rows<'a> {
     grid: Grid,
@@ -108,11 +108,10 @@ impl Rows<'_> {
         largest.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
         match largest.len() {
             0 => {}
-            1..=MOST_COLLECTIVES => self.section("Mean time of a collective"),
-            all => self.section(&format!("Mean time of a collective ({MOST_COLLECTIVES} of {all})")),
+            1..=MAX_COLLECTIVES => self.section("Mean time of a collective"),
+            all => self.section(&format!("Mean time of a collective ({MAX_COLLECTIVES} of {all})")),
         }
-        for &CollectiveFigures { collective, ranks, size_bytes, count, .. } in
-            largest.into_iter().take(MOST_COLLECTIVES)
+        for &CollectiveFigures { collective, ranks, size_bytes, count, .. } in largest.into_iter().take(MAX_COLLECTIVES)
         {
             let mut row = |label: &str, cell: fn(&CollectiveFigures) -> String| {
                 let is_same = |other: &&CollectiveFigures| {

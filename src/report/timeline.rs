@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::perfetto::{Trace, Track};
-use crate::pod::{Followed, Reading, Recording, Series, Visit};
-use crate::protocol::{End, Identity};
 use crate::study::{Figures, Record};
-use crate::support::text::size;
-use crate::transaction::{Id, Stamp, Status};
-use crate::units::{Picos, Time};
-use crate::workload::{Activity, Report};
+use flitwise_base::support::text::size;
+use flitwise_base::transaction::{EndpointId, Sideband, Status};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::{End, Identity};
+use flitwise_simulator::pod::{Followed, Reading, Recording, Series, Visit};
+use flitwise_workload::{Activity, Report};
 
-const MOST_PORTS: usize = 64;
+const MAX_PORTS: usize = 64;
 /// A packet counts where it ends, so in a shorter step a port would seem well above its rate.
 const RATE_STEP: Picos = Picos::from_nanos(1000);
 
@@ -26,7 +26,7 @@ struct Slice {
 struct Slices(BTreeMap<(String, u32), BTreeMap<String, Vec<Slice>>>);
 
 impl Slices {
-    fn add(&mut self, (kind, number): (&str, Id), track: &str, slice: Slice) {
+    fn add(&mut self, (kind, number): (&str, EndpointId), track: &str, slice: Slice) {
         self.0.entry((kind.into(), number.into())).or_default().entry(track.into()).or_default().push(slice);
     }
 
@@ -86,9 +86,9 @@ fn activities(workload: &str, Report { activities, all_activities, .. }: &Report
 }
 
 fn operations(Recording { operations, visits }: &Recording, ids: &mut impl Iterator<Item = u64>, slices: &mut Slices) {
-    let key = |stamp: &Stamp| (stamp.trail.source(), stamp.serial, stamp.departed);
+    let key = |sideband: &Sideband| (sideband.delays.source(), sideband.serial, sideband.departed);
     let mut ways = BTreeMap::<_, Vec<&Visit>>::new();
-    visits.iter().for_each(|visit| ways.entry(key(&visit.stamp)).or_default().push(visit));
+    visits.iter().for_each(|visit| ways.entry(key(&visit.sideband)).or_default().push(visit));
     for (&Followed { source, op, target, size: bytes, due, completed, status, answer, .. }, id) in
         operations.iter().zip(ids)
     {
@@ -102,17 +102,21 @@ fn operations(Recording { operations, visits }: &Recording, ids: &mut impl Itera
             .find(|(own, _)| *own == status)
             .map_or(String::new(), |(_, name)| format!(": {name}"));
         add(("accelerator", source), "operations", &(what + &failure), (due, completed));
-        let Some((stamp, answered)) = answer.filter(|(stamp, answered)| stamp.delivered <= *answered) else { continue };
-        add(("accelerator", source), "port", "request leaves", (stamp.departed, stamp.departed));
-        let hops = ways.remove(&key(&stamp)).unwrap_or_default();
-        for &Visit { stamp, port, queued, left } in hops.iter().copied().filter(|visit| visit.left <= answered) {
-            let name = if stamp.delivered == Time::NEVER { "request queues" } else { "response queues" };
+        let Some((sideband, answered)) = answer.filter(|(sideband, answered)| sideband.delivered <= *answered) else {
+            continue;
+        };
+        add(("accelerator", source), "port", "request leaves", (sideband.departed, sideband.departed));
+        let hops = ways.remove(&key(&sideband)).unwrap_or_default();
+        for &Visit { sideband, port, queued, left } in hops.iter().copied().filter(|visit| visit.left <= answered) {
+            let name = if sideband.delivered == Time::NEVER { "request queues" } else { "response queues" };
             add(("switch", port.id), &format!("port {}", port.port), name, (queued, left));
         }
         // What an accelerator addresses to itself is for its switch.
-        let (name, served) =
-            (if target == source { "in-network compute" } else { "served" }, stamp.delivered + stamp.trail.at_target());
-        add(("accelerator", target), "memory", name, (stamp.delivered, served.min(answered)));
+        let (name, served) = (
+            if target == source { "in-network compute" } else { "served" },
+            sideband.delivered + sideband.delays.at_target(),
+        );
+        add(("accelerator", target), "memory", name, (sideband.delivered, served.min(answered)));
         add(("accelerator", source), "port", "response arrives", (answered, answered));
     }
 }
@@ -125,9 +129,9 @@ fn counters(ports: &[Reading], trace: &mut Trace, root: Track) {
     used.sort_by_key(|(_, own)| {
         std::cmp::Reverse((own.depth.values.iter().max().copied(), own.bytes.values.iter().sum::<u64>()))
     });
-    used.truncate(MOST_PORTS);
+    used.truncate(MAX_PORTS);
     used.sort_by_key(|(own, _)| (own.end as u8, own.id, own.port));
-    let title = if all > MOST_PORTS { format!("the busiest {MOST_PORTS} of {all} ports") } else { "ports".into() };
+    let title = if all > MAX_PORTS { format!("the busiest {MAX_PORTS} of {all} ports") } else { "ports".into() };
     let group = (all > 0).then(|| trace.track(Some(root), title, false));
     let mut write = |Identity { end, id, port }, what: &str, series: &Series, scale: fn(Picos) -> f64| {
         let device = if end == End::Switch { "switch" } else { "accelerator" };

@@ -2,7 +2,7 @@
 
 use super::grid::Grid;
 use crate::study::{BANDS, SeriesErrors, Validation};
-use crate::support::text::printable;
+use flitwise_base::support::text::printable;
 
 pub fn percent(error: Option<f64>) -> String {
     error.map_or("-".into(), |error| format!("{:.1}%", 100.0 * error))

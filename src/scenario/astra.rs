@@ -11,9 +11,9 @@ use std::path::Path;
 use network::Network;
 
 use super::{Error, Place};
-use crate::support::Inputs;
-use crate::support::text::{file_name, printable};
-use crate::workload::FileKind;
+use flitwise_base::support::Inputs;
+use flitwise_base::support::text::{file_name, printable};
+use flitwise_workload::FileKind;
 
 /// A scenario made from ASTRA-sim's files. It prints as TOML.
 #[derive(Clone, Debug)]

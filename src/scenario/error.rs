@@ -3,8 +3,8 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::mix;
-use crate::support::text::printable;
-use crate::support::{Clash, Inputs};
+use flitwise_base::support::text::printable;
+use flitwise_base::support::{Clash, Inputs};
 
 /// Bad input. It prints as the cause, the place and the remedy, on several lines.
 ///

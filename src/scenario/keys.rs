@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use super::presets::{Preset, is_profile_file};
 use super::settings::Protocol;
 use super::{Error, Place, Settings, faults, mix, variants, vendors};
-use crate::support::text::is_same_name;
+use flitwise_base::support::text::is_same_name;
 
 /// Every dotted key.
 pub(super) static KEYS: LazyLock<Vec<String>> =

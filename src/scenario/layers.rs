@@ -8,8 +8,9 @@ use super::settings::{PROTOCOLS, Protocol, Settings};
 use super::variants::{self, Variant};
 use super::vendors::{self, Vendor};
 use super::{Entries, Error, Place, Scenario, basis, check_outputs, faults, keys, mix};
-use crate::support::{Inputs, Invalid};
-use crate::{pod, workload};
+use flitwise_base::support::{Inputs, Invalid};
+use flitwise_simulator::pod;
+use flitwise_workload as workload;
 
 #[derive(Clone)]
 pub struct Layered {

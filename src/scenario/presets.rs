@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::{Entries, Error, Place, Scenario};
-use crate::support::text::is_same_name;
+use flitwise_base::support::text::is_same_name;
 
 /// A named set of settings.
 #[derive(Clone, Copy, Debug)]

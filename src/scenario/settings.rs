@@ -2,16 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::pod::{self, Prepared};
-use crate::protocol::{EndpointSettings, Hardware, LinkSettings, SwitchSettings};
-use crate::protocol::{eth_x, ethernet, ethlink, nvlink, sue, ualink};
-use crate::support::Invalid;
-use crate::support::text::is_same_name;
-use crate::{program, workload};
+use crate::program;
+use flitwise_base::support::Invalid;
+use flitwise_base::support::text::is_same_name;
+use flitwise_protocol::{EndpointSettings, Hardware, LinkSettings, SwitchSettings};
+use flitwise_protocol::{eth_x, ethernet, ethlink, nvlink, sue, ualink};
+use flitwise_simulator::pod::{self, DynFabric};
+use flitwise_workload as workload;
 
 /// The whole of a scenario file but its variants, vendors, faults and mix. A `None` is a default that follows from other settings.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
     pub seed: u64,
@@ -36,7 +36,6 @@ pub struct Settings {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Fidelity {
     #[default]
@@ -66,7 +65,7 @@ pub struct Protocol {
     /// The key of its delay on a link, and those of the delays in its stack.
     pub delays: (&'static str, &'static [&'static str]),
     /// Checks those tables and fills in their defaults. It may add warnings.
-    pub prepare: fn(&mut Settings, &Hardware, &mut Vec<String>) -> Result<Prepared, Invalid>,
+    pub prepare: fn(&mut Settings, &Hardware, &mut Vec<String>) -> Result<DynFabric, Invalid>,
 }
 
 const UALINK_2: &str = "in-network compute is a model of the behaviour of UALink 2.0, whose text is not public";
@@ -80,7 +79,7 @@ pub static PROTOCOLS: [Protocol; 6] = [
         tables: &["ualink"],
         delays: ("ualink.link_latency", &[]),
         in_network: (|_| true, Some(UALINK_2)),
-        prepare: |all, hardware, warnings| all.ualink.resolve(hardware, warnings).map(Prepared::new),
+        prepare: |all, hardware, warnings| all.ualink.resolve(hardware, warnings).map(DynFabric::from),
     },
     Protocol {
         name: "ualink-128g",
@@ -90,7 +89,7 @@ pub static PROTOCOLS: [Protocol; 6] = [
         delays: ("ualink.link_latency", &[]),
         in_network: (|_| true, Some(UALINK_2)),
         prepare: |all, hardware, warnings| {
-            all.ualink_128g.resolve(&mut all.ualink, hardware, warnings).map(Prepared::new)
+            all.ualink_128g.resolve(&mut all.ualink, hardware, warnings).map(DynFabric::from)
         },
     },
     Protocol {
@@ -100,7 +99,7 @@ pub static PROTOCOLS: [Protocol; 6] = [
         tables: &["nvlink"],
         delays: ("nvlink.link_latency", &[]),
         in_network: (|all| all.nvlink.has_sharp(all.link.rate), None),
-        prepare: |all, hardware, warnings| all.nvlink.resolve(hardware, warnings).map(Prepared::new),
+        prepare: |all, hardware, warnings| all.nvlink.resolve(hardware, warnings).map(DynFabric::from),
     },
     Protocol {
         name: "sue",
@@ -109,7 +108,7 @@ pub static PROTOCOLS: [Protocol; 6] = [
         tables: &["sue", "ethernet"],
         delays: ("ethernet.phy_latency", &["sue.bridge_latency"]),
         in_network: (|_| false, None),
-        prepare: |all, hardware, warnings| all.sue.resolve(&mut all.ethernet, hardware, warnings).map(Prepared::new),
+        prepare: |all, hardware, warnings| all.sue.resolve(&mut all.ethernet, hardware, warnings).map(DynFabric::from),
     },
     Protocol {
         name: "eth-x",
@@ -118,7 +117,9 @@ pub static PROTOCOLS: [Protocol; 6] = [
         tables: &["eth-x", "ethernet"],
         delays: ("ethernet.phy_latency", &["eth-x.paxi_latency", "eth-x.ucie_latency"]),
         in_network: (|_| false, None),
-        prepare: |all, hardware, warnings| all.eth_x.resolve(&mut all.ethernet, hardware, warnings).map(Prepared::new),
+        prepare: |all, hardware, warnings| {
+            all.eth_x.resolve(&mut all.ethernet, hardware, warnings).map(DynFabric::from)
+        },
     },
     Protocol {
         name: "ethlink",
@@ -128,7 +129,7 @@ pub static PROTOCOLS: [Protocol; 6] = [
         delays: ("ethernet.phy_latency", &["ethlink.stack_latency"]),
         in_network: (|_| false, None),
         prepare: |all, hardware, warnings| {
-            all.ethlink.resolve(&mut all.ethernet, hardware, warnings).map(Prepared::new)
+            all.ethlink.resolve(&mut all.ethernet, hardware, warnings).map(DynFabric::from)
         },
     },
 ];

@@ -2,7 +2,7 @@
 
 use super::settings::{PROTOCOLS, Protocol};
 use super::{Entries, Error, Place};
-use crate::support::text::is_same_name;
+use flitwise_base::support::text::is_same_name;
 
 const PREFIX: &str = "variant.";
 pub const BASE: &str = "base";

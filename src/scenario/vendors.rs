@@ -3,7 +3,7 @@
 use toml::Value;
 
 use super::{Entries, Error, Place, Settings, variants};
-use crate::support::Invalid;
+use flitwise_base::support::Invalid;
 
 pub const TABLE: &str = "vendor";
 pub const MEMBERS: &str = "accelerators";

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::experiment::Experiment;
 use super::figures::nanos;
-use crate::pod::{Event, FaultKind, Outcome, Plan};
-use crate::units::Time;
+use flitwise_base::units::Time;
+use flitwise_simulator::pod::{Event, FaultKind, Outcome, Plan};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct FaultFigures {
@@ -40,17 +40,17 @@ pub struct ExpectedErrors {
 }
 
 pub fn expected_errors(
-    Plan { hardware, profile, wiring, .. }: &Plan,
+    Plan { hardware, capabilities, wiring, .. }: &Plan,
     warnings: &mut Vec<String>,
 ) -> Option<ExpectedErrors> {
     let codeword_loss =
-        Some(profile.coding.fec.loss(hardware.ber)).filter(|&loss| loss > 0.0 && hardware.burst_length == 1.0)?;
+        Some(capabilities.coding.fec.loss(hardware.ber)).filter(|&loss| loss > 0.0 && hardware.burst_length == 1.0)?;
     if codeword_loss > 0.05 {
         warnings
             .push(format!("`link.ber` is beyond this FEC, which loses {:.0}% of its codewords", 100.0 * codeword_loss));
     }
     let senders = wiring.ports() + wiring.places.len() - usize::from(wiring.nodes());
-    let seconds_between_losses = profile.coding.codeword_time.as_nanos() / 1e9 / senders as f64 / codeword_loss;
+    let seconds_between_losses = capabilities.coding.codeword_time.as_nanos() / 1e9 / senders as f64 / codeword_loss;
     Some(ExpectedErrors { codeword_loss, seconds_between_losses })
 }
 
@@ -71,7 +71,7 @@ pub fn faults(
         events.retain(|(_, entry)| !is_late(entry.first));
         events.sort_by_key(|(_, entry)| entry.first);
         // Where links lose codewords anyway, a replay says nothing of a fault.
-        let has_background = plan.hardware.is_noisy(plan.profile.coding.fec);
+        let has_background = plan.hardware.is_noisy(plan.capabilities.coding.fec);
         let is_reaction = |event| match event {
             Event::Replay | Event::Resend => !has_background,
             Event::LinkUp | Event::Admission => false,

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering;
 
 use super::experiment::{Experiment, place};
 use super::problems;
-use crate::pod::{FlowModel, Plan};
 use crate::scenario::{Error, Fidelity};
-use crate::support::Invalid;
-use crate::workload::{self, CollectiveFigures, Context, Report, Software, Source};
+use flitwise_base::support::Invalid;
+use flitwise_simulator::flow::FlowModel;
+use flitwise_simulator::pod::Plan;
+use flitwise_workload::{self as workload, CollectiveFigures, Context, Report, Software, Source};
 
 pub struct Bench<'a> {
     /// Of any collective on that pod.
@@ -62,13 +63,13 @@ impl<'a> Bench<'a> {
         });
         let (workload, _) = built.map_err(locate)?;
         super::experiment::check_routes(shape, &plan.wiring, &*workload).map_err(locate)?;
-        let outline = workload.outline();
-        if let Some(figures) = self.known.get(&outline.plans) {
+        let info = workload.info();
+        if let Some(figures) = self.known.get(&info.plans) {
             return Ok(figures.clone());
         }
-        self.assumptions.extend(ground.label().filter(|_| outline.groups.is_some()));
+        self.assumptions.extend(ground.label().filter(|_| info.groups.is_some()));
 
-        let (workloads, drivers) = (place([&outline]).map_err(locate)?.0, vec![workload.drivers()]);
+        let (workloads, drivers) = (place([&info]).map_err(locate)?.0, vec![workload.drivers()]);
         let outcome = match self.experiment.settings.fidelity {
             Fidelity::Flow => self.flow.simulate(&workloads, drivers, &mut |_| {}),
             _ => fabric.simulate(&Plan { workloads, ..plan.clone() }, drivers, &mut |_| {}),
@@ -78,8 +79,8 @@ impl<'a> Bench<'a> {
             report = Report { problems: vec!["operations failed, so it has no time".into()], ..Report::default() };
         }
         let found = problems::of(&outcome).into_iter().chain(report.problems);
-        self.problems.extend(found.map(|problem| format!("{}: {problem}", outline.description)));
+        self.problems.extend(found.map(|problem| format!("{}: {problem}", info.description)));
         self.warnings.extend(outcome.warnings);
-        Ok(self.known.entry(outline.plans).or_insert(report.collectives.pop()).clone())
+        Ok(self.known.entry(info.plans).or_insert(report.collectives.pop()).clone())
     }
 }

@@ -2,8 +2,8 @@
 
 use super::experiment::Experiment;
 use super::{Figures, Options, Run};
-use crate::pod::{Captured, Jack, node_list};
 use crate::scenario::{Error, Fidelity, Place, Scenario};
+use flitwise_simulator::pod::{Captured, PortAddress, node_list};
 
 /// What has crossed some links of a run, both ways.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ pub fn capture(scenario: &Scenario, links: &[&str], options: &Options) -> Result
         Fidelity::Auto | Fidelity::Wire => layered.force("fidelity", "wire".into()),
         other => {
             let cause = format!("`{}` has no bytes to capture", other.name());
-            return Err(layered.locate(crate::support::Invalid::new(
+            return Err(layered.locate(flitwise_base::support::Invalid::new(
                 "fidelity",
                 cause,
                 "remove the key, or choose \"wire\"",
@@ -51,14 +51,14 @@ pub fn capture(scenario: &Scenario, links: &[&str], options: &Options) -> Result
 }
 
 /// On NVLink, a port is all the links of its gang.
-fn jacks(Experiment { plan, .. }: &Experiment, text: &str) -> Result<Vec<Jack>, Error> {
+fn jacks(Experiment { plan, .. }: &Experiment, text: &str) -> Result<Vec<PortAddress>, Error> {
     let refuse = |cause: String, remedy: String| {
         Error::new(format!("the link to capture, {text:?}: {cause}"), Place::Nowhere, remedy)
     };
     let (ids, port) = text.split_once(':').map_or((text, None), |(ids, port)| (ids, Some(port.trim())));
-    let (mut jacks, gang) = (Vec::new(), plan.profile.gang);
+    let (mut jacks, links_per_port) = (Vec::new(), plan.capabilities.links_per_port);
     for id in node_list("", ids, plan.wiring.nodes()).map_err(|error| refuse(error.cause, error.remedy))? {
-        let ports = plan.wiring.far_ends(id).len() / gang;
+        let ports = plan.wiring.far_ends(id).len() / links_per_port;
         let chosen = match port.map(|port| port.parse().ok().filter(|&port: &usize| port < ports)) {
             None => 0..ports,
             Some(Some(port)) => port..port + 1,
@@ -70,8 +70,8 @@ fn jacks(Experiment { plan, .. }: &Experiment, text: &str) -> Result<Vec<Jack>, 
             }
         };
         jacks.extend(
-            (chosen.start * gang..chosen.end * gang)
-                .map(|port| Jack { address: plan.wiring.address(id), port: port as u16 }),
+            (chosen.start * links_per_port..chosen.end * links_per_port)
+                .map(|port| PortAddress { address: plan.wiring.address(id), port: port as u16 }),
         );
     }
     Ok(jacks)

@@ -16,22 +16,23 @@ pub use resolve::{check_routes, place};
 use serde_json::{Value, json};
 
 use super::{Figures, Options, Run, cores};
-use crate::pod::{Drivers, FaultKind, FlowModel, Outcome, Phase, Plan, Prepared, Shape};
 use crate::program;
-use crate::protocol::Spreading;
 use crate::scenario::{Error, Fidelity, Layered, Settings, check_outputs, title};
-use crate::support::{Inputs, Invalid};
-use crate::transaction::{Driver, Engine};
-use crate::workload::Source;
+use flitwise_base::support::{Inputs, Invalid};
+use flitwise_base::transaction::{Driver, Engine};
+use flitwise_protocol::LoadBalancing;
+use flitwise_simulator::flow::FlowModel;
+use flitwise_simulator::pod::{Drivers, DynFabric, FaultKind, Outcome, Phase, Plan, Shape};
+use flitwise_workload::Source;
 
 /// Below this many ports for each thread, threads spend more time waiting for one another than they save.
 const PORTS_PER_THREAD: usize = 32;
 
 /// The operations that a timeline shows.
-const MOST_FOLLOWED: usize = 4096;
+const MAX_FOLLOWED: usize = 4096;
 
 /// Beyond this payload, `auto` is `flow`.
-pub const MOST_AT_FLIT: u64 = 5_000_000_000;
+pub const MAX_AT_FLIT: u64 = 5_000_000_000;
 
 pub struct Experiment {
     pub scenario: Layered,
@@ -42,7 +43,7 @@ pub struct Experiment {
     pub hazards: Hazards,
     /// Any program comes first.
     pub members: Vec<Member>,
-    pub fabric: Prepared,
+    pub fabric: DynFabric,
     pub plan: Plan,
     /// What its result takes for granted, beyond the values of its keys. Unlike a warning, it asks nothing of the user.
     pub assumptions: Vec<String>,
@@ -96,8 +97,7 @@ impl Experiment {
         let mut hazards = Hazards::new(&scenario, &settings, &wiring).map_err(locate)?;
         let ground = Ground::new(&scenario, &mut settings, (&shape, &wiring), &hazards).map_err(locate)?;
         let site = Site { settings: &settings, shape: &shape, wiring: &wiring, ground: &ground, hazards: &hazards };
-        let mut members =
-            Vec::from_iter(program.then(|| Member { name: None, outline: program::outline(), workload: None }));
+        let mut members = Vec::from_iter(program.then(|| Member { name: None, info: program::info(), workload: None }));
         for (name, source) in sources.iter().map(|(name, source)| (name.as_deref(), source)) {
             members.push(
                 Member::new(name, source, &site, &mut warnings).map_err(|error| scenario.locate_in(name, error))?,
@@ -120,8 +120,8 @@ impl Experiment {
                 "a dead switch is one of {switches}, which are built of {chips} chips; for a dead chip, name each switch on it"
             ));
         }
-        let registers = members.iter().find(|member| member.outline.engines.contains(&Engine::Management));
-        if let Some(member) = registers.filter(|_| !plan.profile.has_registers) {
+        let registers = members.iter().find(|member| member.info.engines.contains(&Engine::Management));
+        if let Some(member) = registers.filter(|_| !plan.capabilities.has_registers) {
             let cause = format!("{} carries no accesses to registers", scenario.protocol.title);
             let error = Invalid::new("workload.engine", cause, "choose another engine, or eth-x");
             return Err(scenario.locate_in(member.name.as_deref(), error));
@@ -176,7 +176,7 @@ impl Experiment {
     }
 
     pub fn adopt(&mut self, options: &Options) {
-        let followed = options.timeline.then(|| (MOST_FOLLOWED / usize::from(self.shape.accelerators)).max(4));
+        let followed = options.timeline.then(|| (MAX_FOLLOWED / usize::from(self.shape.accelerators)).max(4));
         (self.plan.followed, self.plan.halt) = (self.plan.followed.or(followed), Arc::clone(&options.stop.0));
         let worth_using = (self.plan.wiring.ports() / PORTS_PER_THREAD).max(1);
         self.plan.threads = options.threads.map_or_else(|| cores().min(worth_using), NonZeroUsize::get);
@@ -187,7 +187,7 @@ impl Experiment {
         self.adopt(options);
         let workloads = self.members.iter().filter_map(|member| member.workload.as_ref());
         let drivers: Drivers = program.into_iter().chain(workloads.map(|(workload, _)| workload.drivers())).collect();
-        let payload: Option<u64> = self.members.iter().map(|member| Some(member.outline.payload?.0.max(1))).sum();
+        let payload: Option<u64> = self.members.iter().map(|member| Some(member.info.payload?.0.max(1))).sum();
         let observe =
             &mut options.observing(&self.stage, |delivered| payload.map_or(0.0, |all| delivered as f64 / all as f64));
         let outcome = match self.settings.fidelity {
@@ -199,7 +199,7 @@ impl Experiment {
             && !["endpoint.outstanding", "endpoint.outstanding_bytes"].iter().any(|key| self.scenario.is_set(key))
         {
             let (tags, name) = (self.plan.hardware.outstanding, self.scenario.protocol.title);
-            let why = match tags == self.fabric.profile.tags_per_port() {
+            let why = match tags == self.fabric.capabilities.tags_per_port() {
                 true => format!("and the tags of one stack of {name} can name no more"),
                 false => "which is a default".into(),
             };
@@ -208,11 +208,11 @@ impl Experiment {
             ));
         }
         if self.synchronised(&outcome) && self.spreads_over_a_lone_gang() {
-            let profile = &self.plan.profile;
+            let capabilities = &self.plan.capabilities;
             self.assumptions.push(format!(
                 "a port is {} links, so ordering fences and signals must wait where on a port of one link they need not; \
                  with `link.rate` at {}, or with several ports, all fabrics have the same choice of paths",
-                profile.gang, profile.coding.rate
+                capabilities.links_per_port, capabilities.coding.rate
             ));
         }
         outcome
@@ -220,25 +220,26 @@ impl Experiment {
 
     /// Whether some pair has only one port between them, and spreads its traffic over the several links that make it up.
     pub fn spreads_over_a_lone_gang(&self) -> bool {
-        let Plan { wiring, profile, hardware, .. } = &self.plan;
-        let has_lone_port = || (1..self.shape.nodes).any(|peer| wiring.paths(0, peer).count() == profile.gang);
-        profile.gang > 1 && hardware.spreading != Some(Spreading::Destination) && has_lone_port()
+        let Plan { wiring, capabilities, hardware, .. } = &self.plan;
+        let has_lone_port =
+            || (1..self.shape.nodes).any(|peer| wiring.paths(0, peer).count() == capabilities.links_per_port);
+        capabilities.links_per_port > 1 && hardware.spreading != Some(LoadBalancing::Destination) && has_lone_port()
     }
 
     /// Whether there was any fence or flag.
     fn synchronised(&self, outcome: &Outcome) -> bool {
-        self.members.iter().zip(&self.plan.workloads).any(|(Member { outline, .. }, place)| {
-            let own = &outcome.phases[place.first_phase.into()..][..outline.all_phases()];
-            own[outline.counted_phases()..].iter().any(|phase| phase.issued > 0)
+        self.members.iter().zip(&self.plan.workloads).any(|(Member { info, .. }, place)| {
+            let own = &outcome.phases[place.first_phase.into()..][..info.all_phases()];
+            own[info.counted_phases()..].iter().any(|phase| phase.issued > 0)
         })
     }
 
     /// By Little's law: even with the fastest round trip, the run's throughput needs nearly every tag.
     pub fn tags_limited(&self, outcome: &Outcome) -> bool {
-        let (ports, hardware) = (outcome.sender_links / self.fabric.profile.gang, &self.plan.hardware);
+        let (ports, hardware) = (outcome.sender_links / self.fabric.capabilities.links_per_port, &self.plan.hardware);
         // A tag is taken before the stack, and a round trip is timed from the port.
         let [sending, ..] = self.fabric.stages(hardware.propagation).totals();
-        let held = outcome.fastest_round_trip.map(|own| own + sending + self.fabric.profile.cipher_delay);
+        let held = outcome.fastest_round_trip.map(|own| own + sending + self.fabric.capabilities.cipher_delay);
         let round_trips = outcome.end.0 as f64 / held.unwrap_or_default().0 as f64;
         let in_flight =
             |part: fn(&Phase) -> u64| outcome.phases.iter().map(part).sum::<u64>() as f64 / ports as f64 / round_trips;

@@ -7,13 +7,13 @@ use serde::Serialize;
 
 use super::experiment::Experiment;
 use super::{Figures, Options};
-use crate::pod::{Hop, Journey, Plan};
 use crate::program::{Addressing, Launch, Surroundings, Trail, probe};
-use crate::protocol::anatomy::{Coded, Layer, Stages, as_hex};
 use crate::scenario::{Error, Fidelity, Scenario};
-use crate::support::Invalid;
-use crate::transaction::{Engine, Id, Op, Operator};
-use crate::units::{Bytes, Picos, Time};
+use flitwise_base::support::Invalid;
+use flitwise_base::transaction::{EndpointId, Engine, Op, Operator};
+use flitwise_base::units::{Bytes, Picos, Time};
+use flitwise_protocol::anatomy::{Coded, Layer, Stages, as_hex};
+use flitwise_simulator::pod::{Hop, Journey, Plan};
 
 /// The keys of `[workload]` that say what to follow.
 const KEYS: [&str; 4] = ["workload.op", "workload.operator", "workload.size", "workload.address"];
@@ -146,7 +146,7 @@ fn follow(scenario: &Scenario, spoilt: Option<Departure>) -> Result<(Explanation
         .iter()
         .rposition(|&reached| reached)
         .filter(|&target| target > 0)
-        .ok_or_else(|| given.locate(no_route))? as Id;
+        .ok_or_else(|| given.locate(no_route))? as EndpointId;
 
     // With a cache, a load would fetch whole lines.
     ignored.extend(pod.cache.map(|_| "ethlink.cache"));
@@ -161,7 +161,7 @@ fn follow(scenario: &Scenario, spoilt: Option<Departure>) -> Result<(Explanation
         return Err(given.locate(Invalid::new("ethernet.llr", cause, "turn it on to see a replay")));
     }
     let departure = journey.as_ref().and_then(|(journey, _)| journey.hops.first()).map(|hop| Departure {
-        port: hop.port / experiment.plan.profile.gang,
+        port: hop.port / experiment.plan.capabilities.links_per_port,
         times: hop.starts..hop.last_starts + Picos(1),
     });
     let Figures { fabric, mut warnings, mut problems, .. } = Figures::new(&experiment, outcome);
@@ -171,7 +171,7 @@ fn follow(scenario: &Scenario, spoilt: Option<Departure>) -> Result<(Explanation
             ignored.join("`, `")
         ));
     }
-    if experiment.plan.profile.posting.is_some() && !op.returns_data() {
+    if experiment.plan.capabilities.posting.is_some() && !op.returns_data() {
         warnings.push(
             "this write asks to be confirmed; one of a program is posted, and its next fence sends a flush".into(),
         );
@@ -204,7 +204,7 @@ fn follow(scenario: &Scenario, spoilt: Option<Departure>) -> Result<(Explanation
 /// The access must be one transaction.
 fn check(plan: &Plan, op: Op, address: u64, size: Bytes) -> Result<(), Invalid> {
     Invalid::unless_within("workload.address", Bytes(address), Bytes(0)..=Bytes(1 << 36))?;
-    let most = plan.profile.cutting[Engine::Cores as usize].first(address, size.0.clamp(1, 4096));
+    let most = plan.capabilities.segmentation[Engine::Cores as usize].first(address, size.0.clamp(1, 4096));
     match op {
         Op::Atomic | Op::AtomicNoReturn if ![1, 2, 4, 8].contains(&size.0) => {
             Err(Invalid::new("workload.size", format!("`explain` has no atomic of {size}"), "choose 1B, 2B, 4B or 8B"))
@@ -299,7 +299,7 @@ impl Steps {
     }
 
     fn cross(&mut self, Hop { from, port, to, starts, ends, packets, .. }: Hop, stages: &Stages, plan: &Plan) {
-        let cipher = plan.profile.cipher_delay;
+        let cipher = plan.capabilities.cipher_delay;
         match from.die_delay {
             Some(delay) => {
                 self.delays(&from.name, &[("to its IO die (`endpoint.die_delays`)", delay - cipher)]);
@@ -308,7 +308,7 @@ impl Steps {
             }
             None => self.delays(
                 &from.name,
-                &[("routing and crossbar: `switch.latency` less its PHYs", plan.profile.core_delay)],
+                &[("routing and crossbar: `switch.latency` less its PHYs", plan.capabilities.core_delay)],
             ),
         }
         let what = if from.die_delay.is_some() { stages.before_line } else { "it waits for the line" };

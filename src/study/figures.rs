@@ -11,13 +11,13 @@ use super::load::Load;
 use super::telemetry::PortFigures;
 use super::why::{Bottleneck, LatencySplit};
 use super::{Setting, problems};
-use crate::coding::Fec;
-use crate::pod::{Distribution, Gauged, Integrity, Inventory, Outcome, Phase, Topology};
-use crate::protocol::{Coding, Usage};
 use crate::scenario::{Fidelity, title};
-use crate::transaction::Status;
-use crate::units::{BitRate, Picos, Time};
-use crate::workload::{Breakdown, CollectiveFigures, Outline, Reading, Report};
+use flitwise_base::coding::Fec;
+use flitwise_base::transaction::Status;
+use flitwise_base::units::{BitRate, Picos, Time};
+use flitwise_protocol::{Coding, Usage};
+use flitwise_simulator::pod::{Distribution, Gauged, Integrity, Inventory, Outcome, Phase, Topology};
+use flitwise_workload::{Breakdown, CollectiveFigures, Reading, Report, WorkloadInfo};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Figures {
@@ -116,7 +116,7 @@ impl Parts {
 
     pub fn of(Experiment { shape, fabric, settings, plan, .. }: &Experiment) -> Self {
         let [sending, receiving, link_delay] = fabric.stages(plan.hardware.propagation).totals();
-        let port_gbps = fabric.profile.coding.rate.0 as f64 / 1e9 * fabric.profile.gang as f64;
+        let port_gbps = fabric.capabilities.coding.rate.0 as f64 / 1e9 * fabric.capabilities.links_per_port as f64;
         Self {
             inventory: shape.inventory,
             port: fabric.port.clone(),
@@ -125,7 +125,7 @@ impl Parts {
             stack_delay: sending + receiving,
             topology: shape.topology,
             ports: settings.pod.ports,
-            fec: fabric.profile.coding.fec,
+            fec: fabric.capabilities.coding.fec,
             switch_latency: (shape.inventory.switch_chips > 0).then_some(settings.switch.latency),
         }
     }
@@ -140,14 +140,14 @@ pub fn heading(Experiment { scenario, shape, members, settings, plan, .. }: &Exp
     let preset = scenario.describe_preset().map_or(String::new(), |preset| format!(" of {preset}"));
     let software = settings.software.profile.as_ref().map_or(String::new(), |profile| format!("; software {profile}"));
     let line = |member: &Member| match members.len() {
-        1 => member.outline.description.clone(),
-        _ => format!("{}: {}", member.name(), member.outline.description),
+        1 => member.info.description.clone(),
+        _ => format!("{}: {}", member.name(), member.info.description),
     };
     let pod =
         format!("{} accelerators{memory}{preset}{software}; {} fidelity", shape.accelerators, settings.fidelity.name());
     let lines = |member: &Member| {
-        let reading = member.outline.reading.iter().flat_map(Reading::lines);
-        let notes = member.outline.notes.iter().map(|note| format!("  note: {note}"));
+        let reading = member.info.reading.iter().flat_map(Reading::lines);
+        let notes = member.info.notes.iter().map(|note| format!("  note: {note}"));
         [line(member)].into_iter().chain(reading).chain(notes).collect::<Vec<_>>()
     };
     let faults =
@@ -306,8 +306,8 @@ fn merged<'a>(phases: impl IntoIterator<Item = &'a Phase>) -> Phase {
 }
 
 /// The payload of a workload that has moved all of it is the user's part of that.
-fn user_part(whole: Phase, outline: &Outline) -> Phase {
-    let user = outline.user_bytes.filter(|_| outline.payload.is_some_and(|all| all.0 == whole.payload));
+fn user_part(whole: Phase, info: &WorkloadInfo) -> Phase {
+    let user = info.user_bytes.filter(|_| info.payload.is_some_and(|all| all.0 == whole.payload));
     Phase { payload: user.map_or(whole.payload, |user| user.delivered), ..whole }
 }
 
@@ -321,7 +321,7 @@ impl WorkloadFigures {
         round_trip: Picos,
         outcome: &Outcome,
     ) -> Self {
-        let (outline, (counted, others)) = (&member.outline, phases.split_at(member.outline.counted_phases()));
+        let (info, (counted, others)) = (&member.info, phases.split_at(member.info.counted_phases()));
         let figures = |synchronisation| {
             move |(name, phase): (&&'static str, &Phase)| {
                 let start = phase.start.min(phase.end);
@@ -330,22 +330,22 @@ impl WorkloadFigures {
                 PhaseFigures { name, synchronisation, start_ns, end_ns, goodput_gbps, part }
             }
         };
-        let (whole, phases) = (merged(counted), outline.phases.iter().zip(counted).map(figures(false)));
-        let (whole, collectives, breakdown) = (user_part(whole, outline), report.collectives.clone(), report.breakdown);
+        let (whole, phases) = (merged(counted), info.phases.iter().zip(counted).map(figures(false)));
+        let (whole, collectives, breakdown) = (user_part(whole, info), report.collectives.clone(), report.breakdown);
         Self {
             graph: Graph {
-                trace: outline.reading.clone(),
+                trace: info.reading.clone(),
                 collectives,
                 breakdown_ns: breakdown,
                 fully_overlapped_ns: report.fully_overlapped.map(Picos::as_nanos),
-                trace_notes: outline.notes.clone(),
+                trace_notes: info.notes.clone(),
             },
             name: member.name().into(),
             completion_ns: nanos(end),
             goodput_gbps: goodput(whole.payload, end.since_start(), senders),
-            load: outline.offer.and_then(|offer| Load::of(offer, &whole, end, round_trip, outcome)),
+            load: info.offer.and_then(|offer| Load::of(offer, &whole, end, round_trip, outcome)),
             whole: Operations::of(&whole, outcome),
-            phases: phases.chain(outline.synchronisation.iter().zip(others).map(figures(true))).collect(),
+            phases: phases.chain(info.synchronisation.iter().zip(others).map(figures(true))).collect(),
         }
     }
 }
@@ -376,14 +376,14 @@ impl Figures {
         let mut assumptions = experiment.assumptions.clone();
         let own_phases = |index: usize| &outcome.phases[plan.workloads[index].first_phase.into()..];
         let numbered = || members.iter().enumerate();
-        let counted = |(index, member): (usize, &Member)| merged(&own_phases(index)[..member.outline.counted_phases()]);
+        let counted = |(index, member): (usize, &Member)| merged(&own_phases(index)[..member.info.counted_phases()]);
         let counted: Vec<Phase> = numbered().map(counted).collect();
         let whole = merged(&Vec::from_iter(
-            counted.iter().zip(members).map(|(own, member)| user_part(own.clone(), &member.outline)),
+            counted.iter().zip(members).map(|(own, member)| user_part(own.clone(), &member.info)),
         ));
         // Times of collectives that lost part of their data would mislead.
         let is_whole =
-            |(index, member): (usize, &Member)| merged(&own_phases(index)[..member.outline.all_phases()]).failed() == 0;
+            |(index, member): (usize, &Member)| merged(&own_phases(index)[..member.info.all_phases()]).failed() == 0;
         let reports: Vec<Report> =
             numbered().map(|own| Some(own.1.report()).filter(|_| is_whole(own)).unwrap_or_default()).collect();
         let faults = aftermath::faults(experiment, &outcome, &mut assumptions, &mut warnings);
@@ -415,12 +415,13 @@ impl Figures {
         let user = counted
             .iter()
             .zip(members)
-            .map(|(own, member)| member.outline.user_bytes.map_or(own.payload, |user| user.issued));
+            .map(|(own, member)| member.info.user_bytes.map_or(own.payload, |user| user.issued));
         let is_flow = settings.fidelity == Fidelity::Flow;
         let sent = if is_flow { merged(&counted).payload } else { all.payload };
         let flags = sent.saturating_sub(user.sum()).min(usage.payload);
         (usage.payload, usage.transaction) = (usage.payload - flags, usage.transaction + flags);
-        let (wire_bytes, bytes_fit) = WireBytes::of(usage, fabric.profile.coding, plan.wiring.ports(), outcome.end);
+        let (wire_bytes, bytes_fit) =
+            WireBytes::of(usage, fabric.capabilities.coding, plan.wiring.ports(), outcome.end);
         let mut problems = problems::of(&outcome);
         // A failure can end a run in the middle of a flit that has been counted.
         if !bytes_fit && !is_flow && !outcome.halted && all.failed() == 0 {
@@ -434,7 +435,7 @@ impl Figures {
             .for_each(|report| counters.add("checked_elements", report.checked));
         for ((index, member), own) in numbered().zip(&counted) {
             let (delivered, sound) = (own.payload, !outcome.stalled && is_whole((index, member)));
-            if let Some(payload) = member.outline.payload.filter(|payload| sound && payload.0 != delivered) {
+            if let Some(payload) = member.info.payload.filter(|payload| sound && payload.0 != delivered) {
                 problems.push(format!("{delivered} B were delivered of the workload's {} B", payload.0));
             }
         }
@@ -483,10 +484,15 @@ impl Figures {
             scenario: experiment.used(),
             stalled: outcome.stalled,
             heading: heading(experiment),
-            port_gbps: fabric.profile.coding.rate.0 as f64 / 1e9 * outcome.sender_links.max(1) as f64
+            port_gbps: fabric.capabilities.coding.rate.0 as f64 / 1e9 * outcome.sender_links.max(1) as f64
                 / senders.max(1) as f64,
             settings: Setting::all(experiment),
-            ports: outcome.gauged.ports.iter().map(|port| PortFigures::of(port, &plan.profile, outcome.end)).collect(),
+            ports: outcome
+                .gauged
+                .ports
+                .iter()
+                .map(|port| PortFigures::of(port, &plan.capabilities, outcome.end))
+                .collect(),
             tail: whole.latency.tail().into_iter().map(|(latency, share)| (latency.as_nanos(), share)).collect(),
             record: None,
         };

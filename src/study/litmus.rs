@@ -13,10 +13,10 @@ use serde::Serialize;
 use super::experiment::Experiment;
 use super::figures::heading;
 use super::{Options, parallel};
-use crate::protocol::Order;
 use crate::scenario::title;
 use crate::scenario::{Error, Scenario};
-use crate::transaction::Engine;
+use flitwise_base::transaction::Engine;
+use flitwise_protocol::Order;
 
 /// The outcomes of the litmus tests. It prints as a table for each test.
 #[derive(Clone, Debug)]
@@ -121,8 +121,8 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
 /// The weakest between any two of the three accelerators.
 fn order(Experiment { plan, .. }: &Experiment) -> Order {
     let ports = [(0, 1), (0, 2), (1, 2)].map(|(from, to)| plan.wiring.paths(from, to).count()).into_iter().max();
-    let cutting = plan.profile.cutting[Engine::Cores as usize];
-    cutting.order.over(ports.unwrap_or(0).div_ceil(plan.profile.ports_per_stack), cutting.spreading)
+    let segmentation = plan.capabilities.segmentation[Engine::Cores as usize];
+    segmentation.order.over(ports.unwrap_or(0).div_ceil(plan.capabilities.ports_per_stack), segmentation.spreading)
 }
 
 fn tally(test: Test, mode: &Mode, fenced: bool, first_seed: u64, runs: u32) -> Result<Tally, Error> {
@@ -134,7 +134,7 @@ fn tally(test: Test, mode: &Mode, fenced: bool, first_seed: u64, runs: u32) -> R
     // A scenario's seed has 63 bits.
     for seed in (0..runs).map(|run| first_seed.wrapping_add(run.into()) & u64::MAX >> 1) {
         let experiment = mode.seeded(seed)?;
-        tally.allowed = !fenced && test.may_reorder(order(&experiment), experiment.plan.profile.cache.is_some());
+        tally.allowed = !fenced && test.may_reorder(order(&experiment), experiment.plan.capabilities.cache.is_some());
         let execution = experiment.execute(&options, |pe| test.play(pe, fenced, seed));
         let mut problem = execution.run().problems().first().cloned();
         if let Some(values) = execution.results().map(<[_]>::concat) {

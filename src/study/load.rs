@@ -5,9 +5,9 @@
 
 use serde::Serialize;
 
-use crate::pod::{Outcome, Phase, Window};
-use crate::units::{Picos, Time};
-use crate::workload::Offer;
+use flitwise_base::units::{Picos, Time};
+use flitwise_simulator::pod::{Outcome, Phase, Window};
+use flitwise_workload::Offer;
 
 /// The shares of the operations, in the order in which they fall due, that bound three windows. The first tenth meets
 /// empty queues, and during the last tenth the senders finish one by one.

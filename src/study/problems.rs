@@ -1,10 +1,10 @@
 //! Why a run cannot be trusted.
 
-use crate::pod::{Integrity, Outcome};
-use crate::transaction::Id;
+use flitwise_base::transaction::EndpointId;
+use flitwise_simulator::pod::{Integrity, Outcome};
 
 /// More of the fabric's findings than this are only counted.
-const MOST_FINDINGS: usize = 24;
+const MAX_FINDINGS: usize = 24;
 
 pub fn of(outcome: &Outcome) -> Vec<String> {
     if outcome.halted {
@@ -20,9 +20,9 @@ pub fn of(outcome: &Outcome) -> Vec<String> {
             "transactions: {lost} lost, {duplicated} duplicated, {corrupted} corrupted, {misordered} misordered"
         ));
     }
-    problems.extend(outcome.findings.iter().take(MOST_FINDINGS).cloned());
-    if outcome.findings.len() > MOST_FINDINGS {
-        problems.push(format!("and {} more", outcome.findings.len() - MOST_FINDINGS));
+    problems.extend(outcome.findings.iter().take(MAX_FINDINGS).cloned());
+    if outcome.findings.len() > MAX_FINDINGS {
+        problems.push(format!("and {} more", outcome.findings.len() - MAX_FINDINGS));
     }
     problems.extend(waits(outcome).filter(|_| !outcome.aborted));
     problems
@@ -33,8 +33,8 @@ pub fn waits(outcome: &Outcome) -> impl Iterator<Item = String> {
 }
 
 /// A line for each text, which names all the accelerators that have it. They must come in order.
-pub fn by_accelerator(texts: impl IntoIterator<Item = (Id, String)>) -> impl Iterator<Item = String> {
-    let mut groups: Vec<(String, Vec<Id>)> = Vec::new();
+pub fn by_accelerator(texts: impl IntoIterator<Item = (EndpointId, String)>) -> impl Iterator<Item = String> {
+    let mut groups: Vec<(String, Vec<EndpointId>)> = Vec::new();
     for (id, text) in texts {
         match groups.iter_mut().find(|(known, _)| *known == text) {
             Some((_, ids)) => ids.push(id),
@@ -42,7 +42,7 @@ pub fn by_accelerator(texts: impl IntoIterator<Item = (Id, String)>) -> impl Ite
         }
     }
     groups.into_iter().map(|(text, ids)| {
-        let run = |run: &[Id]| match run {
+        let run = |run: &[EndpointId]| match run {
             [first, .., last] => format!("{first}-{last}"),
             _ => run[0].to_string(),
         };

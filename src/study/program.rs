@@ -52,9 +52,9 @@ impl Experiment {
         let pod = Surroundings {
             accelerators: self.shape.accelerators,
             local_latency: plan.hardware.endpoint_latency,
-            enables: plan.profile.enables,
-            cache: plan.profile.cache,
-            posts: plan.profile.posting.is_some(),
+            enables: plan.capabilities.enables,
+            cache: plan.capabilities.cache,
+            posts: plan.capabilities.posting.is_some(),
             addressing: self.settings.program.addressing.unwrap_or_default(),
             spin_limit: self.settings.program.spin_limit.unwrap_or(u64::MAX),
         };

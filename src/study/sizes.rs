@@ -5,12 +5,12 @@ use serde_json::Value;
 
 use super::Options;
 use super::bench::Bench;
-use super::experiment::{Experiment, MOST_AT_FLIT};
+use super::experiment::{Experiment, MAX_AT_FLIT};
 use super::figures::heading;
 use crate::scenario::{Error, Fidelity, Place, Scenario};
-use crate::support::text;
-use crate::units::Bytes;
-use crate::workload::{self, Collective, CollectiveFigures};
+use flitwise_base::support::text;
+use flitwise_base::units::Bytes;
+use flitwise_workload::{self as workload, Collective, CollectiveFigures};
 
 /// A collective's time at each size. It prints as nccl-tests prints.
 #[derive(Clone, Debug, Serialize)]
@@ -94,7 +94,7 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
     let all: f64 = sizes.iter().map(|&size| size as f64).sum();
     if is_auto
         && experiment.hazards.beyond_flow().is_none()
-        && experiment.members[0].outline.delivered().unwrap_or(0) as f64 * all / largest as f64 > MOST_AT_FLIT as f64
+        && experiment.members[0].info.delivered().unwrap_or(0) as f64 * all / largest as f64 > MAX_AT_FLIT as f64
     {
         experiment.settings.fidelity = Fidelity::Flow;
     }

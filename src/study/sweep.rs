@@ -17,8 +17,8 @@ use serde_json::Value;
 use super::experiment::{Experiment, Sources};
 use super::{Options, Setting, parallel};
 use crate::scenario::{Error, Place, Scenario, check_outputs};
-use crate::support::files::{check_writable, remove_drafts, write};
-use crate::support::{Inputs, resolved};
+use flitwise_base::support::files::{check_writable, remove_drafts, write};
+use flitwise_base::support::{Inputs, resolved};
 
 const POINTS: &str = "points";
 const SLURM: &str = "slurm";

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use crate::pod::Reading;
-use crate::protocol::{CLASSES, End, Identity, Profile};
-use crate::units::Time;
+use flitwise_base::units::Time;
+use flitwise_protocol::{CLASSES, Capabilities, End, Identity};
+use flitwise_simulator::pod::Reading;
 
 /// One direction of a link, at the port that sends.
 #[derive(Clone, Debug, Serialize)]
@@ -39,12 +39,16 @@ pub struct VcFigures {
 }
 
 impl PortFigures {
-    pub fn of(&Reading { own, partner, ref gauges, queues, .. }: &Reading, profile: &Profile, end: Time) -> Self {
+    pub fn of(
+        &Reading { own, partner, ref port_counters, queues, .. }: &Reading,
+        capabilities: &Capabilities,
+        end: Time,
+    ) -> Self {
         let vc = |class: usize| {
-            let (gauge, queue) = (gauges.classes[class], queues.map(|queues| queues[class]));
+            let (gauge, queue) = (port_counters.classes[class], queues.map(|queues| queues[class]));
             VcFigures {
-                vc: profile.class_names[class],
-                bytes: gauges.bytes[class],
+                vc: capabilities.class_names[class],
+                bytes: port_counters.bytes[class],
                 queue_mean_bytes: queue.map(|queue| queue.area as f64 / end.0.max(1) as f64),
                 queue_max_bytes: queue.map(|queue| queue.peak),
                 credit_stalls: gauge.stalls,
@@ -55,7 +59,7 @@ impl PortFigures {
         };
         let is_used = |vc: &VcFigures| vc.bytes + vc.credit_stalls + vc.pauses > 0 || vc.queue_max_bytes > Some(0);
         let device = |end: End| ["accelerator", "switch"][end as usize];
-        let room = profile.coding.rate.bytes_in(end.since_start()).0.max(1);
+        let room = capabilities.coding.rate.bytes_in(end.since_start()).0.max(1);
         Self {
             device: device(own.end),
             id: own.id,
@@ -63,8 +67,8 @@ impl PortFigures {
             peer_device: device(partner.end),
             peer_id: partner.id,
             peer_port: partner.port,
-            utilisation: (gauges.bytes.iter().sum::<u64>() as f64 / room as f64).min(1.0),
-            replays: gauges.replays,
+            utilisation: (port_counters.bytes.iter().sum::<u64>() as f64 / room as f64).min(1.0),
+            replays: port_counters.replays,
             vcs: (0..CLASSES).map(vc).filter(is_used).collect(),
             ends: [own, partner],
         }

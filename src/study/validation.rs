@@ -28,8 +28,8 @@ use super::bench::Bench;
 use super::experiment::Experiment;
 use super::{Options, Setting};
 use crate::scenario::{Error, Place, Scenario};
-use crate::units::{Bytes, Picos};
-use crate::workload::{self, Algorithm, Collective, CollectiveFigures, Software};
+use flitwise_base::units::{Bytes, Picos};
+use flitwise_workload::{self as workload, Algorithm, Collective, CollectiveFigures, Software};
 
 /// The name and the least size of each band.
 pub const BANDS: [(&str, u64); 3] =

@@ -6,10 +6,9 @@ use super::experiment::Experiment;
 use super::figures::Figures;
 use super::load::Load;
 use super::telemetry::PortFigures;
-use crate::pod::{Outcome, PARTS, Phase, Splits};
 use crate::scenario::Fidelity;
-use crate::units::Bytes;
-use crate::workload;
+use flitwise_base::units::Bytes;
+use flitwise_simulator::pod::{Outcome, PARTS, Phase, Splits};
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct LatencySplit {
@@ -172,7 +171,7 @@ impl Evidence<'_> {
     fn advice(&self, kind: Kind) -> Option<&'static str> {
         let member = &self.experiment.members[self.last];
         Some(match kind {
-            Kind::Compute if member.outline.memory_bound_share.is_some() => "more `workload.tflops`",
+            Kind::Compute if member.info.memory_bound_share.is_some() => "more `workload.tflops`",
             Kind::Compute => "accelerators that compute faster",
             Kind::MemoryBandwidth => "more `workload.roofline_bandwidth`, and not more TFLOP/s",
             Kind::Memory => "more `endpoint.memory_bandwidth`",
@@ -202,7 +201,7 @@ impl Evidence<'_> {
             "the mean rank computes for {compute} of the time, has exposed communication for {exposed}, and waits for \
              other ranks for {waiting}"
         );
-        Some(match self.experiment.members[self.last].outline.memory_bound_share {
+        Some(match self.experiment.members[self.last].info.memory_bound_share {
             Some(share) if share > 0.5 => {
                 (Kind::MemoryBandwidth, format!("{split}; memory bandwidth limits {} of that compute", percent(share)))
             }
@@ -316,7 +315,7 @@ impl Evidence<'_> {
     }
 
     fn software(&self) -> Option<String> {
-        let is_used = self.experiment.members[self.last].outline.plans.is_some();
+        let is_used = self.experiment.members[self.last].info.plans.is_some();
         let trifle = self.outcome.fastest_round_trip.unwrap_or(self.experiment.plan.hardware.round_trip) / 4;
         (is_used && self.experiment.settings.software.costs_more_than(trifle))
             .then(|| "nothing in the fabric is saturated, and the collectives pay the costs in `[software]`".into())
@@ -338,9 +337,10 @@ impl Evidence<'_> {
     /// By elimination, for traffic that always has more to send.
     fn stack(&self) -> Option<String> {
         let settings = self.experiment.members[self.last].settings()?;
-        let is_steady =
-            matches!(settings.kind(), workload::Kind::Traffic | workload::Kind::KvCache | workload::Kind::Atomic)
-                && self.time() > 8.0 * self.outcome.fastest_round_trip?.as_nanos();
+        let is_steady = matches!(
+            settings.kind(),
+            flitwise_workload::Kind::Traffic | flitwise_workload::Kind::KvCache | flitwise_workload::Kind::Atomic
+        ) && self.time() > 8.0 * self.outcome.fastest_round_trip?.as_nanos();
         let waits = ["source_wait", "target"].map(|part| self.split().map_or(0.0, |parts| parts.share(part)));
         (is_steady && waits[0] + waits[1] > 0.3).then(|| {
             "operations wait in a stack while its ports have room: for a replay buffer, a window, end-to-end credits or a die-to-die link".into()

@@ -19,10 +19,10 @@ use serde_json::Value;
 
 use super::Side;
 use super::layer::{Layer, Shape};
-use crate::pod::Content;
-use crate::protocol::ethernet::{self, Piece};
 use crate::study::Capture;
-use crate::support::text::printable;
+use flitwise_base::support::text::printable;
+use flitwise_protocol::ethernet::{self, Piece};
+use flitwise_simulator::pod::Content;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Description {
@@ -61,7 +61,7 @@ impl Capture {
         let mut writer = PcapNgWriter::with_endianness(out, Endianness::Little)?;
         for (link, own) in self.links.iter().enumerate() {
             for (from, &linktype) in (0..2).flat_map(|from| types.iter().map(move |linktype| (from, linktype))) {
-                let (layer, agreement) = (layer.name.into(), own.agreement.clone());
+                let (layer, agreement) = (layer.name.into(), own.link_parameters.clone());
                 let description = Description { format: 1, layer, link, near: from == 0, lossy: self.lossy, agreement };
                 let mut options = vec![
                     InterfaceDescriptionOption::IfName(format!("{} to {}", own.ends[from], own.ends[1 - from]).into()),

@@ -1,9 +1,9 @@
 //! RS(544,514) codewords. As bytes, symbol i is bits 10i to 10i + 9 of one little-endian number, which is the wire's order.
 
-use crate::coding::reed_solomon::RS544;
-use crate::protocol::monitor::{Given, Monitor, Notes, Side, Specimen};
-use crate::protocol::{Rule, rules};
-use crate::support::Rng;
+use flitwise_base::coding::reed_solomon::RS544;
+use flitwise_base::support::Rng;
+use flitwise_protocol::monitor::{Given, Monitor, NegativeVector, Notes, Side};
+use flitwise_protocol::{Rule, rules};
 
 pub const BYTES: usize = 680;
 pub const SYMBOLS: usize = 544;
@@ -61,8 +61,9 @@ pub fn random(errors: usize, rng: &mut Rng) -> Vec<u8> {
     pack(&symbols)
 }
 
-pub fn specimens() -> Vec<Specimen> {
-    let specimen = |(rule, errors)| Specimen::new(rule, vec![(Side::Near, random(errors, &mut Rng::new(0, &[])), 0)]);
+pub fn negative_vectors() -> Vec<NegativeVector> {
+    let specimen =
+        |(rule, errors)| NegativeVector::new(rule, vec![(Side::Near, random(errors, &mut Rng::new(0, &[])), 0)]);
     [(&PARITY, 1), (&UNCORRECTABLE, 16)].map(specimen).into()
 }
 
@@ -84,7 +85,7 @@ impl Monitor for Codewords {
         notes.saw_if(errors == 15, "15-errors");
         if let Some(place) = wrong().next().filter(|_| !self.0.lossy) {
             let hint = format!("symbol {place} should be {:#x}, and {errors} are wrong in all", symbols[place]);
-            notes.broken(PARITY.by("symbol", received[place]).hint(hint));
+            notes.broken(PARITY.by_with_hint("symbol", received[place], hint));
         }
         notes.describe(|fields| {
             fields.flag("correctable", true).number("errors", errors as u64).list("wrong_symbols");

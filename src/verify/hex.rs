@@ -5,12 +5,12 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::layer::{Layer, MOST_BYTES, Shape};
+use super::layer::{Layer, MAX_BYTES, Shape};
 use super::{Side, codewords, refusal};
 use crate::scenario::{Error, Place};
 
 /// Room for the longest frame as `0xAB, `, and a comment.
-const LONGEST_LINE: usize = 8 * MOST_BYTES;
+const MAX_LINE: usize = 8 * MAX_BYTES;
 
 pub struct Lines<'a> {
     reader: Box<dyn BufRead + 'a>,
@@ -49,7 +49,7 @@ impl<'a> Lines<'a> {
     fn read_line(&mut self) -> io::Result<bool> {
         self.text.clear();
         self.number += 1;
-        while self.text.len() <= LONGEST_LINE {
+        while self.text.len() <= MAX_LINE {
             let ready = self.reader.fill_buf()?;
             if std::mem::take(&mut self.after_return) && ready.first() == Some(&b'\n') {
                 self.reader.consume(1);

@@ -4,14 +4,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Setup, codewords, refusal};
-use crate::protocol::ethernet::{self, Piece};
-use crate::protocol::monitor::{Given, Monitor, Specimen};
-use crate::protocol::ualink::pcie::Flit256;
-use crate::protocol::ualink::{Flit640, Format};
-use crate::protocol::{eth_x, ethlink, nvlink, sue, ualink};
 use crate::scenario::{Error, Protocol};
 use crate::study::Experiment;
-use crate::support::text::is_same_name;
+use flitwise_base::support::text::is_same_name;
+use flitwise_protocol::ethernet::{self, Piece};
+use flitwise_protocol::monitor::{Given, Monitor, NegativeVector};
+use flitwise_protocol::ualink::pcie::Flit256;
+use flitwise_protocol::ualink::{Flit640, Format};
+use flitwise_protocol::{eth_x, ethlink, nvlink, sue, ualink};
 
 pub struct Layer {
     pub name: &'static str,
@@ -22,7 +22,7 @@ pub struct Layer {
     pub basis: &'static str,
     /// Each is given what the ends have agreed on, and gives `None` if that makes no sense.
     pub monitor: fn(&Value, Given) -> Option<Box<dyn Monitor>>,
-    pub specimens: fn(&Value) -> Option<Vec<Specimen>>,
+    pub negative_vectors: fn(&Value) -> Option<Vec<NegativeVector>>,
 }
 
 /// What one line of hex holds.
@@ -38,7 +38,7 @@ pub enum Shape {
 }
 
 /// No frame or packet is longer.
-pub const MOST_BYTES: usize = 16_384;
+pub const MAX_BYTES: usize = 16_384;
 
 fn read<A: DeserializeOwned>(agreement: &Value) -> Option<A> {
     A::deserialize(agreement).ok()
@@ -50,56 +50,56 @@ pub static LAYERS: [Layer; 8] = [
         fabric: "ualink",
         shape: Shape::TlFlit,
         basis: "specified, but for byte order",
-        monitor: |own, given| Some(read::<ualink::Agreement>(own)?.tl_monitor(given)),
-        specimens: |_| Some(ualink::specimens::of_tl()),
+        monitor: |own, given| Some(read::<ualink::LinkParameters>(own)?.tl_monitor(given)),
+        negative_vectors: |_| Some(ualink::negative_vectors::of_tl()),
     },
     Layer {
         name: "ualink-dl",
         fabric: "ualink",
         shape: Shape::DlFlit(640),
         basis: "specified, but for byte order",
-        monitor: |own, given| Some(read::<ualink::Agreement>(own)?.dl_monitor::<Flit640>(given)),
-        specimens: |_| Some(ualink::specimens::of_dl::<Flit640>()),
+        monitor: |own, given| Some(read::<ualink::LinkParameters>(own)?.dl_monitor::<Flit640>(given)),
+        negative_vectors: |_| Some(ualink::negative_vectors::of_dl::<Flit640>()),
     },
     Layer {
         name: "ualink-128g",
         fabric: "ualink-128g",
         shape: Shape::DlFlit(256),
         basis: "assumed, but for the TL and PCIe's flit",
-        monitor: |own, given| Some(read::<ualink::Agreement>(own)?.dl_monitor::<Flit256>(given)),
-        specimens: |_| Some(ualink::specimens::of_dl::<Flit256>()),
+        monitor: |own, given| Some(read::<ualink::LinkParameters>(own)?.dl_monitor::<Flit256>(given)),
+        negative_vectors: |_| Some(ualink::negative_vectors::of_dl::<Flit256>()),
     },
     Layer {
         name: "nvlink",
         fabric: "nvlink",
         shape: Shape::Flits,
         basis: "assumed",
-        monitor: |own, given| read::<nvlink::Agreement>(own)?.monitor(given),
-        specimens: |own| Some(nvlink::specimens(&read(own)?)),
+        monitor: |own, given| read::<nvlink::LinkParameters>(own)?.monitor(given),
+        negative_vectors: |own| Some(nvlink::negative_vectors(&read(own)?)),
     },
     Layer {
         name: "sue",
         fabric: "sue",
         shape: Shape::Frame,
         basis: "specified for the link and the reliability header, and otherwise assumed",
-        monitor: |own, given| read::<sue::Agreement>(own)?.monitor(given),
-        specimens: |own| Some(sue::specimens(&read(own)?)),
+        monitor: |own, given| read::<sue::LinkParameters>(own)?.monitor(given),
+        negative_vectors: |own| Some(sue::negative_vectors(&read(own)?)),
     },
     Layer {
         name: "eth-x",
         fabric: "eth-x",
         shape: Shape::Frame,
         basis: "specified for the link, and otherwise assumed",
-        monitor: |own, given| read::<eth_x::Agreement>(own)?.monitor(given),
-        specimens: |own| Some(eth_x::specimens(&read(own)?)),
+        monitor: |own, given| read::<eth_x::LinkParameters>(own)?.monitor(given),
+        negative_vectors: |own| Some(eth_x::negative_vectors(&read(own)?)),
     },
     Layer {
         name: "ethlink",
         fabric: "ethlink",
         shape: Shape::Frame,
         basis: "specified for the link, and otherwise assumed",
-        monitor: |own, given| read::<ethlink::Agreement>(own)?.monitor(given),
-        specimens: |own| Some(ethlink::specimens(&read(own)?)),
+        monitor: |own, given| read::<ethlink::LinkParameters>(own)?.monitor(given),
+        negative_vectors: |own| Some(ethlink::negative_vectors(&read(own)?)),
     },
     Layer {
         name: "rs544",
@@ -107,7 +107,7 @@ pub static LAYERS: [Layer; 8] = [
         shape: Shape::Codeword,
         basis: "specified",
         monitor: |_, given| Some(Box::new(codewords::Codewords(given))),
-        specimens: |_| Some(codewords::specimens()),
+        negative_vectors: |_| Some(codewords::negative_vectors()),
     },
 ];
 
@@ -186,12 +186,12 @@ impl Layer {
             Shape::TlFlit => (len == 64, "64 bytes"),
             Shape::DlFlit(own) => (len == own, if own == 640 { "640 bytes" } else { "256 bytes" }),
             Shape::Flits => {
-                (len.is_multiple_of(16) && (16..=MOST_BYTES).contains(&len), "16 bytes, and several may come together")
+                (len.is_multiple_of(16) && (16..=MAX_BYTES).contains(&len), "16 bytes, and several may come together")
             }
             Shape::Codeword => (len == codewords::BYTES, "680 bytes, or 544 symbols with spaces between"),
             Shape::Frame => {
                 let fits =
-                    !matches!(Piece::of(bytes), Piece::Frame(_, frame) if !(64..=MOST_BYTES).contains(&frame.len()));
+                    !matches!(Piece::of(bytes), Piece::Frame(_, frame) if !(64..=MAX_BYTES).contains(&frame.len()));
                 (fits, "64 to 16,384 bytes with its pad and FCS, and an ordered set has 8")
             }
         };

@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::layer::{Layer, Shape};
 use super::observation::{Observation, Position};
 use super::{Setup, Side, Summary, refusal};
-use crate::protocol::monitor::{self, Given, Notes};
 use crate::scenario::Error;
+use flitwise_protocol::monitor::{self, Given, Notes};
 
 /// Decodes and checks the flits or frames of one link, in one direction or both. Give it both in the order of their time.
 ///
@@ -37,7 +37,8 @@ impl Monitor {
         let experiment = layer.settle(name, setup)?;
         let is_chosen = |key| experiment.scenario.is_set(&format!("{}.{key}", layer.fabric));
         let guesses_header = !["header", "header_size", "flow_entropy"].into_iter().any(is_chosen);
-        let monitor = Self::agreed(layer, &experiment.fabric.agreement(), Given { guesses_header, ..setup.given })?;
+        let monitor =
+            Self::agreed(layer, &experiment.fabric.link_parameters(), Given { guesses_header, ..setup.given })?;
         let ignored = experiment.warnings.into_iter().filter(|warning| warning.contains(" is ignored"));
         let vendors = setup
             .scenario

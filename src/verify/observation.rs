@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use super::{Monitor, Side, Transaction, Violation};
-use crate::protocol::monitor::{Item, Value};
+use flitwise_protocol::monitor::{Item, Value};
 
 const USUAL_LENGTH: usize = 1024;
 
@@ -159,7 +159,7 @@ pub fn push_hex(bytes: &[u8], out: &mut String) {
     }
 }
 
-pub fn violation_json(Violation { rule, text, clause, field, value, hint }: &Violation) -> serde_json::Value {
+pub fn violation_json(Violation { rule, text, clause, field, value, hint, .. }: &Violation) -> serde_json::Value {
     serde_json::json!({ "field": field, "value": format!("{value:#x}"), "rule": rule, "text": text, "clause": clause, "hint": hint })
 }
 
@@ -172,28 +172,12 @@ fn transaction_json(own: &Transaction, out: &mut String) {
     own.address.inspect(|address| _ = write!(out, "\"address\":\"{address:#x}\","));
     own.operator.inspect(|operator| _ = write!(out, "\"operator\":\"{operator}\","));
     own.status.inspect(|status| _ = write!(out, "\"status\":{status},"));
-    own.enables.as_ref().inspect(|enables| _ = write!(out, "\"enables\":\"{}\",", bits(enables)));
+    own.enables
+        .as_ref()
+        .inspect(|enables| _ = write!(out, "\"enables\":\"{}\",", flitwise_protocol::monitor::enable_bits(enables)));
     out.push_str(if own.poisoned { "\"poisoned\":true,\"data\":\"" } else { "\"data\":\"" });
     push_hex(&own.data, out);
     out.push_str("\"},");
-}
-
-fn bits(enables: &[bool]) -> String {
-    enables.iter().map(|&enabled| if enabled { '1' } else { '0' }).collect()
-}
-
-impl fmt::Display for Transaction {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.kind.name())?;
-        self.operator.iter().try_for_each(|operator| write!(f, " ({operator})"))?;
-        self.source.iter().try_for_each(|id| write!(f, " from {id}"))?;
-        self.destination.iter().try_for_each(|id| write!(f, " to {id}"))?;
-        write!(f, ", tag {}, {} B", self.tag, self.size)?;
-        self.address.iter().try_for_each(|address| write!(f, " at {address:#x}"))?;
-        self.status.iter().try_for_each(|status| write!(f, ", status {status}"))?;
-        self.enables.iter().try_for_each(|enables| write!(f, ", enables {}", bits(enables)))?;
-        f.write_str(if self.poisoned { ", poisoned" } else { "" })
-    }
 }
 
 impl fmt::Display for Observation<'_> {

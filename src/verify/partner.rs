@@ -5,12 +5,12 @@ use std::collections::{HashMap, VecDeque};
 use super::layer::{Layer, Shape};
 use super::monitor::check_message_bits;
 use super::{Setup, Transaction, refusal};
-use crate::protocol::Cutting;
-use crate::protocol::peer::{Mail, Peer, Unit};
 use crate::scenario::Error;
-use crate::transaction::{Access, Engine, Memory, Op, Request, Response, Stamp, Status};
+use flitwise_base::transaction::{Access, Engine, Memory, Op, Request, Response, Sideband, Status};
+use flitwise_protocol::Segmentation;
+use flitwise_protocol::peer::{Mail, Peer, Unit};
 
-const MOST_AT_ONCE: usize = 1 << 30;
+const MAX_AT_ONCE: usize = 1 << 30;
 
 /// What a [`Partner`] can do wrong on purpose. All but poison strike the next flit or frame that has a payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub struct Partner {
     mail: Mail,
     memory: Memory,
     /// Of its own requests, and the most that one of its partner's may move.
-    pub(super) cutting: Cutting,
+    pub(super) segmentation: Segmentation,
     longest: u64,
     address_bits: u32,
     free_tags: VecDeque<u16>,
@@ -76,8 +76,10 @@ impl Partner {
             return Err(refusal("a codeword is no link, and has no partner", "choose another layer"));
         }
         let experiment = layer.settle(name, setup)?;
-        let (profile, tags) =
-            (&experiment.plan.profile, experiment.plan.hardware.outstanding.min(experiment.plan.profile.tags));
+        let (capabilities, tags) = (
+            &experiment.plan.capabilities,
+            experiment.plan.hardware.outstanding.min(experiment.plan.capabilities.tags),
+        );
         let peers = if layer.name == "eth-x" && experiment.scenario.is_set("eth-x.device_ids") {
             experiment.shape.nodes
         } else {
@@ -92,9 +94,9 @@ impl Partner {
             peer: experiment.fabric.peer(id, layer.shape == Shape::TlFlit),
             mail,
             memory,
-            cutting: profile.cutting[Engine::Cores as usize],
-            longest: profile.cutting.iter().map(|cutting| cutting.block).max().unwrap_or(0),
-            address_bits: profile.address_bits,
+            segmentation: capabilities.segmentation[Engine::Cores as usize],
+            longest: capabilities.segmentation.iter().map(|segmentation| segmentation.block).max().unwrap_or(0),
+            address_bits: capabilities.address_bits,
             free_tags: (0..tags).map(|tag| tag as u16).collect(),
             open,
             done,
@@ -124,11 +126,11 @@ impl Partner {
     fn issue(&mut self, op: Op, target: u16, address: u64, size: usize, data: Option<&[u8]>) -> Result<u32, Error> {
         check_id(target, self.peers)?;
         self.check_span(address, size)?;
-        if size == 0 || self.cutting.first(address, size as u64) < size as u64 {
+        if size == 0 || self.segmentation.first(address, size as u64) < size as u64 {
             let remedy = format!(
                 "from there, one of {} takes 1 to {}",
                 self.layer.name,
-                self.cutting.first(address, self.longest)
+                self.segmentation.first(address, self.longest)
             );
             return Err(refusal(format!("{size} bytes at {address:#x} are not one transaction"), remedy));
         }
@@ -141,7 +143,7 @@ impl Partner {
         let tag = self.free_tags.pop_front().ok_or_else(in_use)?;
         self.open.insert(tag, target);
         let access = Access::new(op, self.id, target, tag, address, size as u16);
-        self.peer.request(Request { access, data: data.map(Into::into), stamp: Stamp::BLANK });
+        self.peer.request(Request { access, data: data.map(Into::into), sideband: Sideband::BLANK });
         Ok(tag.into())
     }
 
@@ -176,7 +178,7 @@ impl Partner {
     }
 
     fn serve(&mut self) -> Result<(), Error> {
-        for Request { access, data, stamp } in std::mem::take(&mut self.mail.requests) {
+        for Request { access, data, sideband } in std::mem::take(&mut self.mail.requests) {
             if u64::from(access.len) > self.longest {
                 return Err(refusal(
                     format!("a request is for {} bytes", access.len),
@@ -185,17 +187,18 @@ impl Partner {
             }
             let data = self.memory.execute(&access, data.as_deref().unwrap_or_default());
             if !access.posted {
-                self.peer.respond(&access, Response { tag: access.tag, status: Status::Okay, data, stamp });
+                self.peer.respond(&access, Response { tag: access.tag, status: Status::Okay, data, sideband });
             }
         }
         for Response { tag, status, data, .. } in std::mem::take(&mut self.mail.responses) {
             let stray =
                 || refusal(format!("a response has the tag {tag}, which no request has"), "a monitor says more");
-            let (ends, poisoned) =
-                ([Some(self.open.remove(&tag).ok_or_else(stray)?), Some(self.id)], status == Status::Poisoned);
-            let response =
-                Transaction::response(ends, tag.into(), if poisoned { 0 } else { status as u8 }, data.map(Vec::from));
-            self.done.push_back(Transaction { poisoned, ..response });
+            let source = self.open.remove(&tag).ok_or_else(stray)?;
+            let poisoned = status == Status::Poisoned;
+            let code = if poisoned { 0 } else { status as u8 };
+            let mut response = flitwise_protocol::monitor::received_response(source, self.id, tag, code, data);
+            response.poisoned = poisoned;
+            self.done.push_back(response);
             self.free_tags.push_back(tag);
         }
         let failed =
@@ -224,7 +227,7 @@ impl Partner {
     }
 
     fn check_span(&self, address: u64, size: usize) -> Result<(), Error> {
-        if size <= MOST_AT_ONCE && u128::from(address) + size as u128 <= 1 << self.address_bits.min(63) {
+        if size <= MAX_AT_ONCE && u128::from(address) + size as u128 <= 1 << self.address_bits.min(63) {
             return Ok(());
         }
         let remedy = format!("keep addresses to {} bits, and sizes to 1 GiB", self.address_bits.min(63));

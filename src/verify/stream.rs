@@ -10,9 +10,9 @@ use super::hex::{Line, Lines};
 use super::layer::{Layer, Shape};
 use super::observation::Position;
 use super::{Monitor, Observation, Setup, Side, Start, Summary, refusal};
-use crate::protocol::ethernet::{self, Piece};
-use crate::protocol::monitor::Given;
 use crate::scenario::Error;
+use flitwise_protocol::ethernet::{self, Piece};
+use flitwise_protocol::monitor::Given;
 
 /// Reads hex text or a capture, in constant memory.
 ///

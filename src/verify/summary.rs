@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use super::Violation;
 use super::layer::{Layer, Shape};
 use super::observation::{Position, violation_json};
-use crate::protocol::monitor::{Doubt, Monitor, Notes, Start};
 use crate::report::wrapped;
+use flitwise_protocol::monitor::{Doubt, Monitor, Notes, Start};
 
 /// Later ones are only counted. Most of them follow from the first.
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 /// What a stream has broken, what it has exercised, and what could not be judged. It prints as `flitwise check` does.
 #[derive(Clone, Debug)]
@@ -66,7 +66,7 @@ impl Summary {
 
     pub(super) fn add(&mut self, position: &Position, violations: &[Violation]) {
         (self.count, self.broken) = (self.count + 1, self.broken + violations.len() as u64);
-        let room = MOST_LISTED - self.first.len();
+        let room = MAX_LISTED - self.first.len();
         self.first.extend(violations.iter().take(room).map(|violation| (position.clone(), violation.clone())));
     }
 
@@ -81,7 +81,7 @@ impl Summary {
         add_up(&mut self.unjudged, &other.unjudged);
         self.first.extend(other.first);
         self.first.sort_by_key(|(position, _)| position.place);
-        self.first.truncate(MOST_LISTED);
+        self.first.truncate(MAX_LISTED);
         let is_unfinished = self.is_unfinished || other.is_unfinished;
         Self { count: self.count + other.count, broken: self.broken + other.broken, is_unfinished, ..self }
     }

@@ -13,7 +13,7 @@ use super::layer::{LAYERS, Layer, Shape};
 use super::observation::push_hex;
 use super::{Monitor, Observation, Setup, Side, Start, Transaction, refusal};
 use crate::scenario::Error;
-use crate::support::files;
+use flitwise_base::support::files;
 
 const JSON_ORDER: &str = "Hex strings have byte 0 first. Message bit 0 is the lower half's.";
 const WORD_ORDER: &str = "One word a line. Bits 8i+7:8i are byte i, and bit 0 of byte 0 is sent first.";

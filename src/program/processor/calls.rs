@@ -8,8 +8,8 @@ use crate::program::fault::{Fault, Site, Status};
 use crate::program::job::{Job, Operands, Remote, Until, Watch, masked_writes};
 use crate::program::pointer::Pointer;
 use crate::program::translation::{BARRIER, HEAP, PAGE, Physical};
-use crate::transaction::{Access, Engine, Op, Operation, Operator};
-use crate::units::{Picos, Time};
+use flitwise_base::transaction::{Access, Engine, Op, Operation, Operator};
+use flitwise_base::units::{Picos, Time};
 
 pub(super) const HEAP_STARTS: [u64; 2] = [0, HEAP];
 const HEAP_ENDS: [u64; 2] = [BARRIER, 2 * HEAP];

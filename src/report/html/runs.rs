@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use super::chart::{Axis, Chart, Plot, Series};
 use super::{Block, Page, assumptions};
-use crate::pod::PARTS;
 use crate::report::comparison::{self, DIFFERENCES, EQUAL_HARDWARE};
 use crate::report::format::{capitalised, significant, time, words};
 use crate::report::table;
 use crate::scenario::title;
 use crate::study::{Comparison, Figures, LatencySplit, Measure, Operations, PortFigures, Unit};
+use flitwise_simulator::pod::PARTS;
 
 pub fn of_run(run: &Figures) -> Page {
     let headline = match run {
@@ -249,12 +249,12 @@ fn goodput_over_time(runs: &[&Figures]) -> Option<Chart> {
         .then(|| Chart::new("Goodput over time", caption, Plot::Lines { x, y, series, marks, has_dots: false }).wide())
 }
 
-const MOST_COLUMNS: u16 = 64;
+const MAX_COLUMNS: u16 = 64;
 
 fn link_use(run: &Figures) -> Option<Chart> {
     let own = |port: &&PortFigures| port.device == "accelerator";
     let nodes = run.ports.iter().filter(own).map(|port| port.id + 1).max()?;
-    let (group, mut rows) = (nodes.div_ceil(MOST_COLUMNS), BTreeMap::<_, Vec<Option<f64>>>::new());
+    let (group, mut rows) = (nodes.div_ceil(MAX_COLUMNS), BTreeMap::<_, Vec<Option<f64>>>::new());
     for port in &run.ports {
         let ends = [(port.device, port.id, port.port, "out"), (port.peer_device, port.peer_id, port.peer_port, "in")];
         for (_, id, number, way) in ends.into_iter().filter(|end| end.0 == "accelerator") {

@@ -8,7 +8,7 @@ use crate::report::format::{capitalised, time};
 use crate::report::sweep::{DIFFERENCES, FIGURES, Figure, differences, grid};
 use crate::scenario::title;
 use crate::study::{Measure, SweepResults, SweepRow, Unit};
-use crate::support::text::list;
+use flitwise_base::support::text::list;
 
 const MAX_LINES: usize = 12;
 const MAX_TABLE_ROWS: usize = 2000;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::yaml::{self, Entry, Item};
 use super::{Import, Mistake};
-use crate::support::text::bare_name;
-use crate::transaction::MOST_ACCELERATORS;
+use flitwise_base::support::text::bare_name;
+use flitwise_base::transaction::MAX_ACCELERATORS;
 
 /// ASTRA-sim's GB/s are 2^30 bytes a second.
 pub const GBPS_PER_UNIT: f64 = 8.0 * (1u64 << 30) as f64 / 1e9;
@@ -129,8 +129,8 @@ impl Network {
                 latency_line: latency.items[index].line,
             });
         }
-        if !(2.0..=f64::from(MOST_ACCELERATORS)).contains(&ranks) {
-            let cause = format!("the network has {ranks} ranks, and a pod has 2 to {MOST_ACCELERATORS}");
+        if !(2.0..=f64::from(MAX_ACCELERATORS)).contains(&ranks) {
+            let cause = format!("the network has {ranks} ranks, and a pod has 2 to {MAX_ACCELERATORS}");
             return Err(Mistake::new(counts.line, cause, "keep the dimensions of one pod"));
         }
         Ok(Self { dimensions })

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use serde_json::{Map, Value};
 
 use super::{Import, Mistake};
-use crate::support::text::list;
+use flitwise_base::support::text::list;
 
 const ALL_REDUCE: &str = "all-reduce-implementation";
 

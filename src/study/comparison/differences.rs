@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::scenario::PROTOCOLS;
 use crate::study::Setting;
 use crate::study::figures::Parts;
-use crate::units::{BitRate, Picos};
+use flitwise_base::units::{BitRate, Picos};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Difference {

@@ -7,7 +7,7 @@ use crate::scenario::Layered;
 use crate::study::Setting;
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::figures::Parts;
-use crate::units::{Bytes, Picos};
+use flitwise_base::units::{Bytes, Picos};
 
 /// One kind of difference that equal hardware removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -237,12 +237,12 @@ fn set_if_different(rows: &mut [&mut Row], key: &'static str, value: &Value) {
 /// any of those the ports stay as they are.
 fn keys_to_ungang(experiment: &Experiment) -> Option<Vec<(&'static str, Value)>> {
     let Experiment { settings, plan, members, hazards, .. } = experiment;
-    let synchronises = members.iter().any(|member| !member.outline.synchronisation.is_empty());
+    let synchronises = members.iter().any(|member| !member.info.synchronisation.is_empty());
     if !synchronises || !experiment.spreads_over_a_lone_gang() || !hazards.faults.is_empty() {
         return None;
     }
-    let ports = settings.pod.ports.filter(|_| settings.pod.links.is_none())? * plan.profile.gang;
-    Some(vec![("link.rate", plan.profile.coding.rate.to_string().into()), ("pod.ports", ports.into())])
+    let ports = settings.pod.ports.filter(|_| settings.pod.links.is_none())? * plan.capabilities.links_per_port;
+    Some(vec![("link.rate", plan.capabilities.coding.rate.to_string().into()), ("pod.ports", ports.into())])
 }
 
 /// Gives every fabric the links of the one whose ports are gangs. That must hold for all or none, or the rates would differ.

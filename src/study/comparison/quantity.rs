@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::units::{BitRate, Bytes, Millimetres, Picos};
+use flitwise_base::units::{BitRate, Bytes, Millimetres, Picos};
 
 /// Writes a count of some smallest unit as the value of a setting.
 type Writer = fn(u64) -> Value;

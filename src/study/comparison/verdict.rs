@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::equal::Factor;
 use super::measure::Measure;
 use crate::scenario::title;
-use crate::support::text::list;
+use flitwise_base::support::text::list;
 
 /// A factor is named as a cause if it alone removes this share of what equal hardware removes from a gap.
 const MIN_SHARE_OF_GAP: f64 = 0.25;

@@ -1,13 +1,13 @@
 //! What a pod offers to collectives, as far as that is known before its fabric is prepared.
 
 use super::{Hazards, Member};
-use crate::pod::{Shape, Wiring};
-use crate::protocol::Spreading;
 use crate::scenario::{Fidelity, Layered, Settings};
-use crate::support::Invalid;
-use crate::transaction::Id;
-use crate::units::{BitRate, Picos};
-use crate::workload::{Network, Platform, Software};
+use flitwise_base::support::Invalid;
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{BitRate, Picos};
+use flitwise_protocol::LoadBalancing;
+use flitwise_simulator::pod::{Shape, Wiring};
+use flitwise_workload::{Network, Platform, Software};
 
 /// What an estimate allows for cables, PHYs and stacks, one way.
 const LINKS: Picos = Picos::from_nanos(100);
@@ -59,7 +59,7 @@ impl Ground {
 
         let ports = wiring.far_ends(0).len();
         settings.software.resolve(ports)?;
-        let pinned = settings.endpoint.spreading == Some(Spreading::Destination);
+        let pinned = settings.endpoint.spreading == Some(LoadBalancing::Destination);
         let paths = if pinned { 1 } else { wiring.paths(0, 1 % shape.nodes).count().max(1) };
         let network = Network {
             rate: BitRate(settings.link.rate.0 * ports as u64),
@@ -75,10 +75,11 @@ impl Ground {
     pub fn platform<T>(
         &self,
         software: &Software,
-        (wiring, nodes): (&Wiring, &[Id]),
+        (wiring, nodes): (&Wiring, &[EndpointId]),
         user: impl FnOnce(&Platform) -> T,
     ) -> T {
-        let reaches = &|from: Id, to: Id| wiring.reaches(nodes[usize::from(from)], nodes[usize::from(to)]);
+        let reaches =
+            &|from: EndpointId, to: EndpointId| wiring.reaches(nodes[usize::from(from)], nodes[usize::from(to)]);
         let in_network = self.in_network.clone().map(drop);
         user(&Platform { network: self.network, software, in_network, wire: self.wire, reaches })
     }
@@ -90,7 +91,7 @@ impl Ground {
 
     /// Drops the settings that these workloads have no use for.
     pub fn review(&self, settings: &mut Settings, members: &[Member], warnings: &mut Vec<String>) {
-        let uses_software = members.iter().any(|member| member.outline.plans.is_some());
+        let uses_software = members.iter().any(|member| member.info.plans.is_some());
         if !uses_software {
             settings.software = Software::default();
         }
@@ -102,8 +103,8 @@ impl Ground {
 
     /// What these workloads take for granted about in-network compute.
     pub fn assumptions(&self, members: &[Member]) -> Vec<String> {
-        let has_collectives = members.iter().any(|member| member.outline.plans.is_some());
-        let computes_in_network = members.iter().any(|member| member.outline.groups.is_some());
+        let has_collectives = members.iter().any(|member| member.info.plans.is_some());
+        let computes_in_network = members.iter().any(|member| member.info.groups.is_some());
         let barred = self.barred.clone().filter(|_| has_collectives);
         barred.into_iter().chain(self.label().filter(|_| computes_in_network)).collect()
     }

@@ -4,13 +4,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::resolve;
-use crate::pod::management::VirtualPods;
-use crate::pod::{self, Fault, FaultKind, Plan, Prepared, Schedule, Wiring, node_list};
-use crate::protocol::End;
 use crate::scenario::{Error, Fidelity, Layered, Settings, Vendor};
-use crate::support::Invalid;
-use crate::transaction::Id;
-use crate::units::Picos;
+use flitwise_base::support::Invalid;
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Picos;
+use flitwise_protocol::End;
+use flitwise_simulator::pod::management::VirtualPods;
+use flitwise_simulator::pod::{self, DynFabric, Fault, FaultKind, Plan, Schedule, Wiring, node_list};
 
 pub struct Hazards {
     pub faults: Vec<Fault>,
@@ -63,7 +63,7 @@ impl Hazards {
         &mut self,
         scenario: &Layered,
         settings: &mut Settings,
-        (fabric, plan): (&Prepared, &mut Plan),
+        (fabric, plan): (&DynFabric, &mut Plan),
         warnings: &mut Vec<String>,
     ) -> Result<(), Error> {
         let schedule = Schedule::new(&mut self.faults, self.pods.clone(), (fabric, plan), warnings);
@@ -80,17 +80,17 @@ impl Hazards {
         }
         self.check_agreement(&all, plan)?;
 
-        let Plan { hardware, profile, .. } = &*plan;
-        let may_lose = hardware.is_lossy(profile.coding.fec)
-            || profile.reaction.may_lose
-            || plan.vendors.iter().any(|vendor| vendor.profile.reaction.may_lose)
+        let Plan { hardware, capabilities, .. } = &*plan;
+        let may_lose = hardware.is_lossy(capabilities.coding.fec)
+            || capabilities.recovery.may_lose
+            || plan.vendors.iter().any(|vendor| vendor.capabilities.recovery.may_lose)
             || all.iter().any(|own| own.endpoint.timeout.is_some());
         if !may_lose || settings.fidelity == Fidelity::Flow {
             (settings.endpoint.timeout, settings.management.recovery, settings.management.recovery_delay) =
                 (None, None, None);
             return Ok(());
         }
-        let timeout = *settings.endpoint.timeout.get_or_insert(plan.usual_timeout());
+        let timeout = *settings.endpoint.timeout.get_or_insert(plan.default_timeout());
         plan.timeout = Some(check_timeout(timeout).map_err(|error| scenario.locate(error))?);
         Ok(())
     }
@@ -141,13 +141,14 @@ fn build_vendor(
     if let Some(id) = members.iter().find(|id| plan.vendors.iter().any(|other| other.members.contains(id))) {
         return Err(Invalid::new(key, format!("accelerator {id} has two vendors"), "give it one"));
     }
-    let is_direct = |&&id: &&Id| plan.wiring.far_ends(id).iter().any(|far| far.kind == End::Accelerator);
+    let is_direct = |&&id: &&EndpointId| plan.wiring.far_ends(id).iter().any(|far| far.kind == End::Accelerator);
     if let Some((key, id)) = vendor.linked_key().zip(members.iter().find(is_direct)) {
         let cause = format!("both ends of a link must agree on it, and accelerator {id} is linked directly to another");
         return Err(Invalid::new(key, cause, "set it for the whole pod, or choose a switched one"));
     }
     let (mut own, tags_are_set) = (Vec::new(), vendor.sets("endpoint.outstanding"));
-    let (fabric, hardware, profile) = resolve::hardware(scenario, settings, plan.hardware.pod, tags_are_set, &mut own)?;
+    let (fabric, hardware, capabilities) =
+        resolve::hardware(scenario, settings, plan.hardware.pod, tags_are_set, &mut own)?;
     own.retain(|warning| !warnings.contains(warning));
     if hardware.round_trip > plan.hardware.round_trip * 3 / 2 && !scenario.is_set("endpoint.outstanding") {
         own.push(format!(
@@ -161,5 +162,5 @@ fn build_vendor(
     warnings.extend(own.iter().map(|warning| format!("vendor `{}`: {warning}", vendor.name)));
     let timeout =
         settings.endpoint.timeout.filter(|_| vendor.sets("endpoint.timeout")).map(check_timeout).transpose()?;
-    Ok(pod::Vendor { members, hardware, profile, timeout, fabric })
+    Ok(pod::Vendor { members, hardware, capabilities, timeout, fabric })
 }

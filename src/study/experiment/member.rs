@@ -1,18 +1,18 @@
 //! A workload made ready to run on its part of a pod.
 
 use super::{Ground, Hazards, resolve};
-use crate::pod::{Shape, Vertex, Wiring};
 use crate::scenario::{Settings, reword};
-use crate::support::{Invalid, mix};
-use crate::transaction::Id;
-use crate::units::BitRate;
-use crate::workload::{self, Confined, Context, Outline, Report, Source, Workload};
+use flitwise_base::support::{Invalid, mix};
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::BitRate;
+use flitwise_simulator::pod::{Shape, Vertex, Wiring};
+use flitwise_workload::{self as workload, Confined, Context, Report, Source, Workload, WorkloadInfo};
 
 /// One of the workloads that run together.
 pub struct Member {
     /// If it is from `[mix]`.
     pub(super) name: Option<String>,
-    pub outline: Outline,
+    pub info: WorkloadInfo,
     /// With the settings that it uses. A program has neither.
     pub(super) workload: Option<(Box<dyn Workload>, workload::Settings)>,
 }
@@ -38,7 +38,7 @@ impl Member {
 
     pub fn new(name: Option<&str>, source: &Source, site: &Site, warnings: &mut Vec<String>) -> Result<Self, Invalid> {
         let Site { settings, shape, wiring, ground, hazards } = site;
-        let nodes: Vec<Id> =
+        let nodes: Vec<EndpointId> =
             source.virtual_pod().map_or_else(|| (0..shape.nodes).collect(), |pod| hazards.pods.members(pod));
         let accelerators = nodes.partition_point(|&id| id < shape.accelerators);
         if nodes.len() < 2 || accelerators == 0 {
@@ -48,12 +48,15 @@ impl Member {
                 "`management.virtual_pods` lists them, from 0; a workload needs an accelerator and a second node";
             return Err(Invalid::new("workload.virtual_pod", cause, remedy));
         }
-        let rate = |&id: &Id| BitRate(settings.link.rate.0 * shape.links.ports(Vertex::Node(id)) as u64);
+        let rate = |&id: &EndpointId| BitRate(settings.link.rate.0 * shape.links.ports(Vertex::Node(id)) as u64);
         let rates: Vec<BitRate> = nodes[..accelerators].iter().map(rate).collect();
         // Two workloads with the same settings must not make the same choices.
         let seed = name.unwrap_or_default().bytes().fold(settings.seed, |seed, byte| mix(seed ^ u64::from(byte)));
-        let context =
-            Context { accelerators: accelerators as Id, memory_nodes: (nodes.len() - accelerators) as Id, seed };
+        let context = Context {
+            accelerators: accelerators as EndpointId,
+            memory_nodes: (nodes.len() - accelerators) as EndpointId,
+            seed,
+        };
         let mut own = Vec::new();
         let (mut workload, used) = ground.platform(&settings.software, (wiring, &nodes), |platform| {
             source.build(context, &rates, platform, &mut own)
@@ -73,7 +76,7 @@ impl Member {
             ));
         }
         warnings.extend(own.iter().map(|warning| reword(warning, name)));
-        Ok(Self { name: name.map(Into::into), outline: workload.outline(), workload: Some((workload, used)) })
+        Ok(Self { name: name.map(Into::into), info: workload.info(), workload: Some((workload, used)) })
     }
 
     /// With their defaults filled in. A program has none.

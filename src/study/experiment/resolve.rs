@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use super::{Hazards, MOST_AT_FLIT, Member};
-use crate::coding::Fec;
-use crate::pod::{Chip, FaultKind, Placement, Plan, Prepared, Shape, Wiring};
-use crate::protocol::{Hardware, Pod, Profile, resolve_if};
+use super::{Hazards, MAX_AT_FLIT, Member};
 use crate::scenario::{Fidelity, Layered, Settings};
-use crate::support::Invalid;
-use crate::transaction::Engine;
-use crate::units::{BitRate, Bytes, Picos};
-use crate::workload::{ADDRESS_SPACE, Outline, Workload};
+use flitwise_base::coding::Fec;
+use flitwise_base::support::Invalid;
+use flitwise_base::transaction::Engine;
+use flitwise_base::units::{BitRate, Bytes, Picos};
+use flitwise_protocol::{Capabilities, Hardware, Pod, resolve_if};
+use flitwise_simulator::pod::{Chip, DynFabric, FaultKind, Placement, Plan, Shape, Wiring};
+use flitwise_workload::{ADDRESS_SPACE, Workload, WorkloadInfo};
 
 /// What 1024 senders may send alone. With every overhead, it can still be counted in 64 bits.
-const MOST_PAYLOAD: u64 = 1 << 62;
+const MAX_PAYLOAD: u64 = 1 << 62;
 
 /// `nodes` is as many as the workloads' files name.
 pub fn pod(
@@ -40,9 +40,9 @@ pub fn fidelity(
     warnings: &mut Vec<String>,
 ) -> Result<(), Invalid> {
     let has_program = members.iter().any(|member| member.workload.is_none());
-    let payload = members.iter().map(|member| member.outline.delivered().unwrap_or(0)).fold(0, u64::saturating_add);
+    let payload = members.iter().map(|member| member.info.delivered().unwrap_or(0)).fold(0, u64::saturating_add);
     if settings.fidelity == Fidelity::Auto {
-        let is_large = payload > MOST_AT_FLIT && !has_program;
+        let is_large = payload > MAX_AT_FLIT && !has_program;
         let obstacle = hazards.beyond_flow().filter(|_| is_large);
         settings.fidelity = if is_large && obstacle.is_none() { Fidelity::Flow } else { Fidelity::Flit };
         warnings.extend(obstacle.map(|what| format!("`flow` cannot model {what}, so this large run is at `flit`")));
@@ -67,17 +67,17 @@ pub fn fidelity(
 }
 
 /// Each workload has addresses and phases of its own. Also gives the ends of both.
-pub fn place<'a>(outlines: impl IntoIterator<Item = &'a Outline>) -> Result<(Vec<Placement>, u64, usize), Invalid> {
+pub fn place<'a>(infos: impl IntoIterator<Item = &'a WorkloadInfo>) -> Result<(Vec<Placement>, u64, usize), Invalid> {
     let (mut places, mut end, mut phases) = (Vec::new(), 0u64, 0);
     let mut payload = 0u64;
-    for outline in outlines {
-        payload += outline.payload.map_or(0, |own| own.0);
-        if payload > MOST_PAYLOAD {
+    for info in infos {
+        payload += info.payload.map_or(0, |own| own.0);
+        if payload > MAX_PAYLOAD {
             return Err(Invalid::new("mix", "the workloads add up to more than 4 EiB", "use smaller workloads"));
         }
         // On a boundary of any window that a fabric caches.
         let start = end.next_multiple_of(1 << 20);
-        end = start + outline.extent;
+        end = start + info.extent;
         if !places.is_empty() && end > ADDRESS_SPACE {
             return Err(Invalid::new(
                 "mix",
@@ -85,9 +85,9 @@ pub fn place<'a>(outlines: impl IntoIterator<Item = &'a Outline>) -> Result<(Vec
                 "use smaller workloads",
             ));
         }
-        let (synchronisation, groups) = (outline.counted_phases() as u8, outline.groups.clone());
+        let (synchronisation, groups) = (info.counted_phases() as u8, info.groups.clone());
         places.push(Placement { addresses: start..end, first_phase: phases as u8, synchronisation, groups });
-        phases += outline.all_phases();
+        phases += info.all_phases();
     }
     Ok((places, end, phases))
 }
@@ -98,17 +98,17 @@ pub fn fabric(
     (shape, mut wiring): (&Shape, Wiring),
     (members, hazards): (&[Member], &Hazards),
     warnings: &mut Vec<String>,
-) -> Result<(Prepared, Plan), Invalid> {
+) -> Result<(DynFabric, Plan), Invalid> {
     let Settings { seed, fidelity, switch, management, .. } = settings;
-    let outlines = || members.iter().map(|member| &member.outline);
-    let (workloads, extent, phases) = place(outlines())?;
-    let (doorbell, engines) = (extent.next_multiple_of(256), || outlines().flat_map(|outline| &outline.engines));
+    let infos = || members.iter().map(|member| &member.info);
+    let (workloads, extent, phases) = place(infos())?;
+    let (doorbell, engines) = (extent.next_multiple_of(256), || infos().flat_map(|info| &info.engines));
     let pod = Pod {
         nodes: shape.nodes,
         ports: (0..shape.nodes).map(|id| wiring.far_ends(id).len()).max().unwrap_or(0),
         alike_ports: wiring.alike_ports(),
         hops: wiring.hops(),
-        transaction: outlines().map(|outline| outline.operation_size).fold(Bytes(256), Bytes::min),
+        transaction: infos().map(|info| info.operation_size).fold(Bytes(256), Bytes::min),
         address_limit: doorbell + 256,
         wire: *fidelity == Fidelity::Wire,
         program: members.iter().any(|member| member.workload.is_none()),
@@ -121,27 +121,28 @@ pub fn fabric(
     };
     let seed = *seed;
     settings.program.resolve(pod.program)?;
-    let (fabric, hardware, mut profile) =
+    let (fabric, hardware, mut capabilities) =
         hardware(scenario, settings, pod, scenario.is_set("endpoint.outstanding"), warnings)?;
-    if pod.in_network && profile.ports_per_stack > 1 {
+    if pod.in_network && capabilities.ports_per_stack > 1 {
         let cause = format!(
             "a switch cannot end {} for a stack of {} ports, which lead to as many switches",
-            scenario.protocol.title, profile.ports_per_stack
+            scenario.protocol.title, capabilities.ports_per_stack
         );
         return Err(Invalid::new("switch.in_network", cause, "remove it, or give each port a stack of its own"));
     }
     let retrains = hazards.faults.iter().any(|fault| fault.kind == Some(FaultKind::ReducedWidth));
-    let retrain_time = resolve_if(retrains, &mut settings.link.retrain_time, profile.reaction.retraining);
-    profile.reaction.retraining = Invalid::unless_within(
+    let retrain_time = resolve_if(retrains, &mut settings.link.retrain_time, capabilities.recovery.retraining);
+    capabilities.recovery.retraining = Invalid::unless_within(
         "link.retrain_time",
         retrain_time,
         Picos::from_nanos(10)..=Picos::from_micros(1_000_000),
     )?;
-    let choices = pod.ports * profile.gang / if profile.picks_port { profile.ports_per_stack } else { 1 };
+    let choices = pod.ports * capabilities.links_per_port
+        / if capabilities.picks_port { capabilities.ports_per_stack } else { 1 };
     settings.endpoint.spreading = hardware.spreading.filter(|_| choices > 1 || pod.hops > 1);
-    settings.link.fec = Some(profile.coding.fec).filter(|&fec| fec != Fec::Pcie);
-    if profile.gang > 1 {
-        wiring = Wiring::new(&shape.links.clone().ganged(profile.gang), shape.nodes, seed)?;
+    settings.link.fec = Some(capabilities.coding.fec).filter(|&fec| fec != Fec::Pcie);
+    if capabilities.links_per_port > 1 {
+        wiring = Wiring::new(&shape.links.clone().ganged(capabilities.links_per_port), shape.nodes, seed)?;
     }
     let plan = Plan {
         wiring: Arc::new(wiring),
@@ -150,18 +151,18 @@ pub fn fabric(
         timeout: None,
         vendors: Vec::new(),
         hardware,
-        profile,
+        capabilities,
         workloads,
         seed,
         phases,
-        signal_delay: outlines().filter_map(|outline| outline.signal_delay).min(),
+        signal_delay: infos().filter_map(|info| info.signal_delay).min(),
         threads: 1,
         tapped: None,
         followed: None,
         captured: Vec::new(),
         halt: Arc::default(),
     };
-    if outlines().any(|outline| outline.signal_delay.is_some_and(|delay| Some(delay) != plan.signal_delay)) {
+    if infos().any(|info| info.signal_delay.is_some_and(|delay| Some(delay) != plan.signal_delay)) {
         let remedy = "give every trace of the mix the same";
         return Err(Invalid::new("workload.signal_delay", "a pod has only one delay for triggers", remedy));
     }
@@ -175,25 +176,25 @@ pub fn hardware(
     pod: Pod,
     tags_are_set: bool,
     warnings: &mut Vec<String>,
-) -> Result<(Prepared, Hardware, Profile), Invalid> {
+) -> Result<(DynFabric, Hardware, Capabilities), Invalid> {
     let mut hardware = Hardware::resolve(&mut settings.link, &mut settings.switch, &mut settings.endpoint, pod)?;
     let fabric = (scenario.protocol.prepare)(settings, &hardware, warnings)?;
     let name = scenario.protocol.title;
-    let profile = fabric.profile.with_store_size(hardware.store_size).spread(hardware.spreading);
-    check_dies(&hardware, &profile, name)?;
-    let tags = profile.tags_per_port();
+    let capabilities = fabric.capabilities.with_store_size(hardware.store_size).spread(hardware.spreading);
+    check_dies(&hardware, &capabilities, name)?;
+    let tags = capabilities.tags_per_port();
     if hardware.outstanding > tags && tags_are_set {
         let cause = format!("{} is more than the tags of {name} can name", hardware.outstanding);
         return Err(Invalid::new("endpoint.outstanding", cause, format!("choose {tags} or fewer")));
     }
     hardware.outstanding = hardware.outstanding.min(tags);
     settings.endpoint.outstanding = Some(hardware.outstanding);
-    Ok((fabric, hardware, profile))
+    Ok((fabric, hardware, capabilities))
 }
 
 /// The ports of one stack are on one die.
-fn check_dies(hardware: &Hardware, profile: &Profile, name: &str) -> Result<(), Invalid> {
-    let (dies, ports, width) = (hardware.die_delays.len(), hardware.pod.ports, profile.ports_per_stack);
+fn check_dies(hardware: &Hardware, capabilities: &Capabilities, name: &str) -> Result<(), Invalid> {
+    let (dies, ports, width) = (hardware.die_delays.len(), hardware.pod.ports, capabilities.ports_per_stack);
     if dies * width > ports {
         let stacks = if width > 1 { format!(", which {name} puts in stacks of {width}") } else { String::new() };
         let cause = format!("{dies} IO dies cannot share {ports} ports{stacks}");

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::program::{Atomic, Cmp, Fault, Pe};
-use crate::protocol::{Order, Reach};
-use crate::support::Rng;
+use flitwise_base::support::Rng;
+use flitwise_protocol::{Order, Reach};
 
 /// The three variables lie at random in this many pages, so that they take ports at random.
 const PAGES: u64 = 1024;

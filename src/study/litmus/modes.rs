@@ -2,7 +2,7 @@
 
 use crate::scenario::{Error, Layered, Place, Scenario};
 use crate::study::experiment::Experiment;
-use crate::units::{BitRate, Picos};
+use flitwise_base::units::{BitRate, Picos};
 
 type Keys = &'static [(&'static str, &'static str)];
 

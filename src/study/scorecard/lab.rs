@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use super::exchange::{self, Style};
 use super::{Row, SAMPLES, Unit};
-use crate::pod::Followed;
 use crate::scenario::{Error, Protocol, Scenario, title};
 use crate::study::comparison::{EqualHardware, Factor, transaction_size};
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::figures::{Latency, Operations, Parts};
 use crate::study::{Figures, Options, Setting, parallel};
-use crate::units::Time;
+use flitwise_base::units::Time;
+use flitwise_simulator::pod::Followed;
 
 pub struct Entrant {
     pub name: String,
@@ -153,7 +153,7 @@ impl Lab {
         let Some(Experiment { scenario: layered, shape, settings, plan, .. }) = first else {
             return Err(refusal.expect("there is a fabric, and it was refused"));
         };
-        let ports = plan.wiring.far_ends(0).len() / plan.profile.gang;
+        let ports = plan.wiring.far_ends(0).len() / plan.capabilities.links_per_port;
         let preset = layered.describe_preset().map_or(String::new(), |preset| format!(" of {preset}"));
         let software = settings.software.profile.map_or(String::new(), |profile| format!("; software {profile}"));
         Ok(Self {

@@ -3,7 +3,7 @@
 use super::Ranking;
 use crate::scenario::title;
 use crate::study::comparison::{Measure, margin};
-use crate::support::text::list;
+use flitwise_base::support::text::list;
 
 /// If the last fabric takes no more than this times as long as the first, the whole field is called close.
 const CLOSE_FIELD: f64 = 1.05;

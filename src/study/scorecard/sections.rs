@@ -3,10 +3,10 @@
 use super::exchange::Style;
 use super::lab::{Hardware, Kind, Lab, Seat};
 use super::{Row, SAMPLES, Section, Sheet, Unit};
-use crate::coding::Fec;
 use crate::study::Figures;
 use crate::study::figures::Latency;
-use crate::support::text::size;
+use flitwise_base::coding::Fec;
+use flitwise_base::support::text::size;
 
 pub fn all(lab: &Lab) -> Vec<Section> {
     let sections = [

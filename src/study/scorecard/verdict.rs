@@ -7,7 +7,7 @@ use super::lab::{Hardware, Lab, Seat};
 use super::sections::{ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, collective, exchange, fence};
 use super::{Row, Sheet, Unit};
 use crate::study::comparison::{Entry, Verdict};
-use crate::support::text::{list, size};
+use flitwise_base::support::text::{list, size};
 
 /// Ethernet comes close if it takes no more than this times as long. Otherwise the flit fabric wins.
 const CLOSE: f64 = 1.1;

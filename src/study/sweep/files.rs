@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::manifest::Varied;
 use crate::scenario::{PROTOCOLS, Scenario, canonical};
 use crate::study::experiment::Sources;
-use crate::support::Inputs;
+use flitwise_base::support::Inputs;
 
 /// The CRC-32 of each file.
 pub type Checksums = BTreeMap<PathBuf, u32>;

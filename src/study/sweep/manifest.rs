@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{self, Checksums};
 use crate::scenario::{Error, Place, Scenario, canonical};
-use crate::support::Inputs;
+use flitwise_base::support::Inputs;
 
 pub const FILE: &str = "sweep.json";
-const MOST_POINTS: usize = 100_000;
+const MAX_POINTS: usize = 100_000;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,9 +44,9 @@ impl Manifest {
         let mut all = Vec::<Varied>::new();
         let refuse = |cause: String, remedy: &str| Err(Error::new(cause, Place::Nowhere, remedy));
         let points = vary.iter().fold(1usize, |points, (_, values)| points.saturating_mul(values.len()));
-        if points > MOST_POINTS {
+        if points > MAX_POINTS {
             return refuse(
-                format!("a sweep may have {MOST_POINTS} points, and this has {points}"),
+                format!("a sweep may have {MAX_POINTS} points, and this has {points}"),
                 "vary fewer keys or values",
             );
         }
@@ -107,7 +107,7 @@ impl Manifest {
             let is_whole = own.vary.iter().all(|key| key.values.len() == key.resolved.len());
             match own.format {
                 1 if own.checksum != own.digest() => Err(io::Error::other("it has been changed since the sweep began")),
-                1 if is_whole && (1..=MOST_POINTS).contains(&own.points()) => Ok(own),
+                1 if is_whole && (1..=MAX_POINTS).contains(&own.points()) => Ok(own),
                 1 => Err(io::Error::other("its values are damaged")),
                 _ => Err(io::Error::other(format!("it is from flitwise {}, whose format is newer", own.version))),
             }
@@ -119,7 +119,7 @@ impl Manifest {
     /// Fails if the folder has a manifest, even one that another process writes at the same moment.
     pub fn write_new(&self, folder: &Path) -> io::Result<()> {
         std::fs::create_dir_all(folder)?;
-        crate::support::files::write_new(&folder.join(FILE), &serde_json::to_vec_pretty(self)?)
+        flitwise_base::support::files::write_new(&folder.join(FILE), &serde_json::to_vec_pretty(self)?)
     }
 
     pub fn scenario(&self) -> Result<Scenario, Error> {

@@ -7,8 +7,8 @@
 use super::{Trial, band_of};
 use crate::scenario::{Error, Place};
 use crate::study::experiment::Experiment;
-use crate::units::{BitRate, Picos};
-use crate::workload::Software;
+use flitwise_base::units::{BitRate, Picos};
+use flitwise_workload::Software;
 
 const ROUNDS: u32 = 3;
 const MAX_STEPS_IN_A_ROUND: u32 = 12;

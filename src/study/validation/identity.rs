@@ -4,8 +4,8 @@ use super::names;
 use super::ranks::Extent;
 use super::row::{Check, Match, Row};
 use super::series::Refusal;
-use crate::support::text;
-use crate::workload::Collective;
+use flitwise_base::support::text;
+use flitwise_workload::Collective;
 
 /// The most ranks that are tried when the figures must tell their number.
 const MAX_DERIVED_RANKS: u32 = 4096;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::names;
 use super::series::{Refusal, Tuning};
-use crate::support::text::bare_name;
-use crate::workload::{Algorithm, Collective, Framing};
+use flitwise_base::support::text::bare_name;
+use flitwise_workload::{Algorithm, Collective, Framing};
 
 /// The first version of NCCL with NVLS, as (major, minor).
 const FIRST_WITH_NVLS: (u32, u32) = (2, 17);

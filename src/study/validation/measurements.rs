@@ -10,8 +10,8 @@ use super::sheet::Sheet;
 use super::systems::is_named;
 use super::{BANDS, json, log, rccl, table};
 use crate::scenario::{Error, Place, Scenario, check_outputs};
-use crate::support::text::{counted, file_name};
-use crate::workload::Algorithm;
+use flitwise_base::support::text::{counted, file_name};
+use flitwise_workload::Algorithm;
 
 /// With any of these keys, the scenario has a pod of its own.
 const POD_KEYS: [&str; 5] = ["pod.preset", "pod.fabric", "pod.ports", "pod.topology", "pod.links"];

@@ -1,7 +1,7 @@
 //! The names that nccl-tests and NCCL give to collectives, algorithms, protocols and data types.
 
-use crate::support::text::bare_name;
-use crate::workload::{Algorithm, Collective, Framing};
+use flitwise_base::support::text::bare_name;
+use flitwise_workload::{Algorithm, Collective, Framing};
 
 /// A name comes before any that is part of it, as `reducescatter` comes before `reduce`.
 const COLLECTIVES: [(&str, Collective); 10] = [

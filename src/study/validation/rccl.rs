@@ -11,7 +11,7 @@ use super::row::{Check, Figure, Row};
 use super::run::Run;
 use super::series::Refusal;
 use super::sheet::{Sheet, malformed};
-use crate::workload::Collective;
+use flitwise_workload::Collective;
 
 /// The text of each field of one record, by its name in lower case.
 struct Record {

@@ -2,7 +2,7 @@
 
 use super::names;
 use super::series::{MAX_SIZE, Refusal};
-use crate::workload::Collective;
+use flitwise_workload::Collective;
 
 /// How far a time and its bandwidth may disagree beyond their rounding, as a share.
 const TIME_TOLERANCE: f64 = 0.02;

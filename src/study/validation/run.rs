@@ -9,9 +9,9 @@ use super::ranks::{Extent, Ranks};
 use super::row::{Check, Row};
 use super::series::{Choice, Given, Launch, Refusal, Series, to_be};
 use super::systems::{self, System};
-use crate::support::text;
-use crate::support::text::counted;
-use crate::workload::{Algorithm, Collective};
+use flitwise_base::support::text;
+use flitwise_base::support::text::counted;
+use flitwise_workload::{Algorithm, Collective};
 
 /// The most bus bandwidth, in GB/s, that the four NICs of an NVL72's host can account for, at 800 Gb/s each.
 const MAX_NETWORK_BUSBW: f64 = 400.0;

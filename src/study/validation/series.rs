@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::workload::{Algorithm, Collective, Framing};
+use flitwise_workload::{Algorithm, Collective, Framing};
 
 /// The largest collective that can be simulated, which is 4 TiB.
 pub const MAX_SIZE: u64 = 1 << 42;

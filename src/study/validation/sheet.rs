@@ -1,7 +1,7 @@
 //! The rows of a CSV, as programs and spreadsheets save one.
 
 use super::series::Refusal;
-use crate::support::text::{bare_name, is_same_name};
+use flitwise_base::support::text::{bare_name, is_same_name};
 
 const DELIMITERS: [u8; 3] = *b",;\t";
 

@@ -7,8 +7,8 @@ use super::names;
 use super::series::{Given, Launch, MAX_SIZE, Refusal, Series, Tuning};
 use super::sheet::{Sheet, malformed};
 use super::systems::System;
-use crate::support::text::{bare_name, is_same_name};
-use crate::workload::{Algorithm, Collective};
+use flitwise_base::support::text::{bare_name, is_same_name};
+use flitwise_workload::{Algorithm, Collective};
 
 const REQUIRED_COLUMNS: [&str; 5] = ["system", "gpus", "collective", "bytes", "time_us"];
 

@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
-use crate::protocol::ethernet::specimens::across_the_wrap;
-use crate::protocol::monitor::Sent;
 use crate::scenario::{Error, Scenario};
-use crate::support::Rng;
 use crate::verify::layer::{Layer, Shape};
 use crate::verify::{Fault, Partner, Setup, Side, codewords, refusal};
+use flitwise_base::support::Rng;
+use flitwise_protocol::ethernet::negative_vectors::across_the_wrap;
+use flitwise_protocol::monitor::Sent;
 
 pub struct Case {
     pub name: String,
@@ -113,8 +113,8 @@ pub fn of(layer: &Layer, seed: u64) -> Result<Vec<Case>, Error> {
         let stream = if about == WRAP && layer.shape == Shape::Frame { across_the_wrap(stream) } else { stream };
         cases.push(legal(name, about, settings, faults.contains(&Fault::Corrupt), stream));
     }
-    let agreement = layer.settle(layer.name, &setup(base)?)?.fabric.agreement();
-    for specimen in (layer.specimens)(&agreement).expect("the agreement is the fabric's own") {
+    let agreement = layer.settle(layer.name, &setup(base)?)?.fabric.link_parameters();
+    for specimen in (layer.negative_vectors)(&agreement).expect("the agreement is the fabric's own") {
         let (rule, settings) = (specimen.rule, format!("{base} {}", specimen.settings));
         let (name, about) = (
             format!("illegal-{}", rule.id.replace('.', "-")),
@@ -127,7 +127,7 @@ pub fn of(layer: &Layer, seed: u64) -> Result<Vec<Case>, Error> {
 
 /// In cycles. It keeps several flits on their way.
 const DELAY: usize = 8;
-const MOST_CYCLES: usize = 1 << 20;
+const MAX_CYCLES: usize = 1 << 20;
 
 /// Accelerators 1 and 2 each make `count` random requests of the other.
 fn converse(
@@ -141,7 +141,7 @@ fn converse(
     let mut ends = [Partner::new(layer.name, 1, setup)?, Partner::new(layer.name, 2, setup)?];
     let mut lines = [(); 2].map(|()| VecDeque::from(vec![None; delay]));
     let (mut stream, mut left, mut faults, mut quiet) = (Vec::new(), [count; 2], faults, 0);
-    for _ in 0..MOST_CYCLES {
+    for _ in 0..MAX_CYCLES {
         for (own, side) in [Side::Near, Side::Far].into_iter().enumerate() {
             let end = &mut ends[own];
             while left[own] > 0 && end.outstanding() < 400 {
@@ -177,7 +177,7 @@ fn request(end: &mut Partner, target: u16, rng: &mut Rng) -> Result<u32, Error> 
     } else {
         (block + rng.below(256), 1 + rng.below(256))
     };
-    let size = end.cutting.first(address, size) as usize;
+    let size = end.segmentation.first(address, size) as usize;
     match rng.below(8) {
         0 => end.fetch_add(target, address & !7, rng.below(u64::MAX)),
         1..4 => end.read(target, address, size),

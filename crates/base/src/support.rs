@@ -1,0 +1,32 @@
+//! Small general tools: containers for the hot path, random streams, users' text and files, and the error of a bad setting.
+
+pub mod files;
+mod growth;
+mod inputs;
+mod invalid;
+mod lists;
+mod peer_map;
+mod pool;
+pub mod prefetch;
+mod random;
+mod recycler;
+pub mod text;
+
+use growth::push_sparingly;
+pub use inputs::{Clash, Inputs, resolved};
+pub use invalid::Invalid;
+pub use lists::{List, Lists};
+pub use peer_map::PeerMap;
+pub use pool::Pool;
+pub use random::{Rng, mix};
+pub use recycler::Recycler;
+
+/// The numbers of the bits that are set, lowest first.
+#[inline(always)]
+pub fn bits(mut set: u8) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (set != 0).then_some(set.trailing_zeros() as usize);
+        set &= set.wrapping_sub(1);
+        lowest
+    })
+}

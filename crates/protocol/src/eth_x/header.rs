@@ -1,0 +1,239 @@
+//! ETH-X's three headers, and the DA mapping registers that give them their addresses. The PRI header:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 0-1 | destination DeviceID |
+//! | 2-11 | user-defined: source DeviceID, payload length, zeros; in 8-9, the ID of a write burst that the packet continues |
+//! | 12-13 | EtherType; a VLAN tag goes before it |
+//! | 14, 15 | entropy follows (bit 6) and TTL (bits 3:0); DSCP and ECN |
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use etherparse::{EtherType, IpNumber, Ipv4Header};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::encoding::{self, CAXI, DAXI};
+use super::flits::{Channel, Flits};
+use super::monitor::FLIT;
+use crate::Checked;
+use crate::anatomy::Layer;
+use crate::ethernet::Pdu;
+use crate::ethernet::rules;
+use crate::ethernet::{Dialect, ETHER_TYPE, Ecn, Framing, Message, Octets, Route, ip, seal};
+use flitwise_base::transaction::{DelayBreakdown, EndpointId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Header {
+    Pri,
+    VlanPri,
+    /// Plain Ethernet and IPv4, whose identification field holds the entropy.
+    Ip,
+}
+
+/// By VC. With a VLAN tag the VC is the PCP too, and switches go by that.
+const DSCP: [u8; 7] = [10, 12, 18, 20, 26, 28, 48];
+const VLAN_TYPE: [u8; 2] = [0x81, 0x00];
+const VLAN: u8 = 1;
+const TTL: u8 = 8;
+const HAS_ENTROPY: u8 = 1 << 6;
+/// W has no ID, so without this a lost packet could join the head of one burst to the tail of another.
+const BURST_ID_AT: usize = 8;
+
+/// The DA mapping registers, and the switches' forwarding tables, which are their inverse.
+#[derive(Debug)]
+pub struct Devices {
+    addresses: Vec<u16>,
+    accelerators: BTreeMap<u16, EndpointId>,
+}
+
+impl Devices {
+    fn plain() -> Self {
+        Self { addresses: (0..1024).collect(), accelerators: (0..1024).map(|id| (id, id)).collect() }
+    }
+
+    fn are_plain(&self) -> bool {
+        self.accelerators.iter().all(|(address, id)| address == id)
+    }
+
+    /// `None` if two accelerators have the same DeviceID.
+    pub fn new(addresses: Vec<u16>) -> Option<Self> {
+        let accelerators: BTreeMap<u16, EndpointId> = addresses.iter().copied().zip(0..).collect();
+        (accelerators.len() == addresses.len()).then_some(Self { addresses, accelerators })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Format {
+    pub header: Header,
+    pub entropy: bool,
+    /// Zeros that a variant puts after the header.
+    pub padding: u16,
+    /// Log 2 of the bytes in a beat.
+    pub beat: u8,
+    #[serde(serialize_with = "list_devices", deserialize_with = "read_devices")]
+    pub devices: Arc<Devices>,
+}
+
+/// Empty if each accelerator's DeviceID is its number.
+fn list_devices<S: Serializer>(devices: &Arc<Devices>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(devices.addresses.iter().filter(|_| !devices.are_plain()))
+}
+
+fn read_devices<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Devices>, D::Error> {
+    let addresses = Some(Vec::deserialize(deserializer)?).filter(|addresses| !addresses.is_empty());
+    let devices = addresses.map_or(Some(Devices::plain()), Devices::new);
+    devices.map(Arc::new).ok_or_else(|| serde::de::Error::custom("two accelerators have the same DeviceID"))
+}
+
+impl Format {
+    /// With a DeviceID for every accelerator that a pod can have, unless they have been chosen.
+    #[must_use]
+    pub fn for_any_pod(&self) -> Self {
+        Self {
+            devices: if self.devices.are_plain() { Arc::new(Devices::plain()) } else { Arc::clone(&self.devices) },
+            ..*self
+        }
+    }
+
+    /// With the header that a frame seems to have.
+    #[must_use]
+    pub fn with_header_of(&self, frame: &[u8; 34]) -> Self {
+        let header = match [frame[12], frame[13]] {
+            VLAN_TYPE => Header::VlanPri,
+            ETHER_TYPE => Header::Pri,
+            _ => Header::Ip,
+        };
+        let format = Self { header, ..self.clone() };
+        Self { entropy: header != Header::Ip && frame[format.type_at() + 2] & HAS_ENTROPY != 0, ..format }
+    }
+
+    #[inline]
+    pub fn header_size(&self) -> u16 {
+        let entropy = u16::from(self.entropy);
+        self.padding + [16 + entropy, 20 + entropy, 34][self.header as usize]
+    }
+
+    /// Where a PRI header has its EtherType.
+    fn type_at(&self) -> usize {
+        if self.header == Header::VlanPri { 16 } else { 12 }
+    }
+
+    fn emit_header(&self, route: Route, size: u16, out: &mut Vec<u8>) {
+        let ([source, destination], dscp) = (route.addresses, DSCP[usize::from(route.class)]);
+        if self.header == Header::Ip {
+            let mut header = ip::v4_header(route.addresses, dscp, route);
+            (header.protocol, header.identification) = (IpNumber::EXPERIMENTAL_AND_TESTING_0, route.entropy.into());
+            header.total_len = Ipv4Header::MIN_LEN_U16 + self.padding + size;
+            header.header_checksum = header.calc_header_checksum();
+            out.extend([destination, source].into_iter().flat_map(ip::mac_address));
+            return out.extend(EtherType::IPV4.0.to_be_bytes().into_iter().chain(header.to_bytes()));
+        }
+        out.extend([destination, source, size, 0, 0, 0].into_iter().flat_map(u16::to_be_bytes));
+        if self.header == Header::VlanPri {
+            out.extend(VLAN_TYPE.into_iter().chain([route.class << 5, VLAN]));
+        }
+        let flags = if self.entropy { HAS_ENTROPY } else { 0 };
+        out.extend(ETHER_TYPE.into_iter().chain([flags | route.ttl.unwrap_or(0), dscp << 2 | route.ecn as u8]));
+        out.extend(self.entropy.then_some(route.entropy));
+    }
+}
+
+impl Dialect for Format {
+    type Record = Flits;
+
+    #[inline]
+    fn overhead(&self) -> u16 {
+        self.header_size() + 4
+    }
+
+    #[inline]
+    fn address(&self, source: EndpointId, destination: EndpointId, class: u8, entropy: u8) -> Route {
+        let addresses = [source, destination].map(|id| self.devices.addresses[usize::from(id)]);
+        Route { entropy, ecn: Ecn::Capable, addresses, ..Route::new(source, destination, class, Some(TTL)) }
+    }
+
+    fn emit(&self, route: Route, message: &Message<Flits>) -> Octets {
+        let (records, size) = message.records();
+        let mut bytes = Vec::with_capacity(self.frame_len(size).into());
+        self.emit_header(route, size, &mut bytes);
+        bytes.resize(self.header_size().into(), 0);
+        if let Some(flits) = records.first().filter(|flits| flits.channel == Channel::WriteData) {
+            bytes[BURST_ID_AT..][..2].copy_from_slice(&flits.id.to_be_bytes());
+        }
+        records.iter().for_each(|flits| encoding::emit(flits, if route.class < 4 { DAXI } else { CAXI }, &mut bytes));
+        debug_assert_eq!(bytes.len(), usize::from(self.header_size() + size));
+        seal(&mut bytes);
+        Octets { bytes, sidebands: records.iter().filter(|flits| flits.last).map(|flits| flits.sideband).collect() }
+    }
+
+    fn examine(&self, Octets { bytes, sidebands }: &Octets) -> Checked<Message<Flits>> {
+        let field = |at: usize| bytes.get(at..at + 2).map_or(0, |field| u16::from_be_bytes([field[0], field[1]]));
+        let size = match self.header {
+            Header::Ip => field(ip::START + 2).wrapping_sub(Ipv4Header::MIN_LEN_U16 + self.padding),
+            _ => field(4),
+        };
+        let flits = bytes.get(self.header_size().into()..).and_then(|rest| rest.get(..size.into()));
+        let flits = flits.ok_or_else(|| rules::HEADER.by("length", size))?;
+        let pdu = encoding::parse(flits, self.beat, sidebands).map_err(|at| {
+            FLIT.by_bytes("type and map", &flits[at..][..1]).hint(format!("at byte {at} of the TL flits"))
+        });
+        let (mut pdu, mut burst) = (pdu?, field(BURST_ID_AT));
+        for flits in &mut pdu.records {
+            match flits.channel {
+                Channel::WriteAddress => burst = flits.id,
+                Channel::WriteData => flits.id = burst,
+                _ => {}
+            }
+        }
+        Ok(Message { rh: None, pdu: Some(Arc::new(pdu)) })
+    }
+
+    fn layers(&self, frame: &[u8], pdu: &Pdu<Flits>) -> Vec<Layer> {
+        super::anatomy::dissect(self, frame, pdu)
+    }
+}
+
+impl Framing for Format {
+    type Fields = Message<Flits>;
+
+    fn route(&self, frame: &[u8]) -> Option<Route> {
+        let (frame, at) = (frame.first_chunk::<34>()?, self.type_at());
+        let (address_at, ttl, services, entropy) = match self.header {
+            Header::Ip if frame[12..14] == EtherType::IPV4.0.to_be_bytes() => {
+                ([28, 32], frame[22], frame[15], frame[19])
+            }
+            Header::Pri | Header::VlanPri if frame[at..at + 2] == ETHER_TYPE => {
+                let entropy = if frame[at + 2] & HAS_ENTROPY == 0 { 0 } else { frame[at + 4] };
+                ([2, 0], frame[at + 2] & 0xF, frame[at + 3], entropy)
+            }
+            _ => return None,
+        };
+        let class = match self.header {
+            Header::VlanPri => Some(frame[14] >> 5).filter(|&pcp| usize::from(pcp) < DSCP.len())?,
+            _ => DSCP.iter().position(|&dscp| dscp == services >> 2)? as u8,
+        };
+        let addresses = address_at.map(|at| u16::from_be_bytes([frame[at], frame[at + 1]]));
+        let [source, destination] = addresses.map(|address| self.devices.accelerators.get(&address).copied());
+        let (source, destination, ecn) = (source?, destination?, Ecn::parse(services));
+        Some(Route {
+            source,
+            destination,
+            class,
+            entropy,
+            ttl: Some(ttl),
+            ecn,
+            addresses,
+            delays: DelayBreakdown::default(),
+        })
+    }
+
+    fn rewrite(&self, frame: &mut [u8], route: Route) {
+        if self.header == Header::Ip {
+            return ip::rewrite_v4(frame, route);
+        }
+        let at = self.type_at() + 2;
+        (frame[at], frame[at + 1]) = (frame[at] & 0xF0 | route.ttl.unwrap_or(0), frame[at + 1] & !3 | route.ecn as u8);
+    }
+}

@@ -1,0 +1,56 @@
+//! What SUE, ETH-X and EthLink share. Clause numbers are those of Ultra Ethernet 1.0.
+//!
+//! ```text
+//! bridge (SUE, EthLink) ─┬─ endpoint: packing ── transport ── MAC: QoS, CBFC or PFC, LLR ── line
+//! PAXI (ETH-X) ──────────┘                       go-back-N     └─ also in every switch port
+//! ```
+
+pub mod anatomy;
+pub mod bridge;
+mod buffers;
+mod cbfc;
+mod command;
+mod control;
+mod dialect;
+pub mod endpoint;
+mod frame;
+mod go_back_n;
+pub mod ip;
+mod line;
+mod llr;
+mod mac;
+#[cfg(test)]
+mod model;
+pub mod monitor;
+pub mod negative_vectors;
+mod packet;
+mod packing;
+mod pfc;
+mod reliability;
+mod resolved;
+pub mod rules;
+mod scheduler;
+mod settings;
+mod switch_port;
+#[cfg(test)]
+pub mod tests;
+mod transport;
+
+pub use bridge::Bridge;
+pub use buffers::{Class, Classes};
+pub use command::{Command, Heads, MASK_BYTES};
+pub use dialect::{Dialect, Message};
+pub use endpoint::Endpoint;
+pub use frame::{Body, Ecn, FROM_SWITCH, Frame, Framing, MIN_FRAME, Octets, Route, preamble, seal};
+use go_back_n::{Feedback, Receiver, Sender};
+pub use monitor::LinkParameters;
+pub use packet::{Packet, Piece};
+pub use packing::{Pdu, Record};
+pub use reliability::{ACK_CLASS, RH_BYTES, Reliability, ReliabilityKeys, Rh};
+pub use resolved::Resolved;
+pub use scheduler::Scheduler;
+pub use settings::{Settings, Traffic, header_padding, path_assumptions, transmit_buffer};
+pub use switch_port::SwitchPort;
+
+/// Ours, for every short header: none is assigned.
+pub const ETHER_TYPE: [u8; 2] = [0x88, 0xB5];

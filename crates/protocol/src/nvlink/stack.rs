@@ -1,0 +1,205 @@
+//! An accelerator's side of one link: its accesses as commands, and back.
+
+use std::collections::VecDeque;
+
+use super::packet::{COPY, Command, NO_RETURN, OPERATOR, REQUESTS, RESPONSES, TARGET_SHIFT, Train, Transaction};
+use super::port::{Port, TRAIN_FLITS};
+use crate::{Counters, Health, Host, Inspect, PortCounters, PortFault, Queues};
+use flitwise_base::support::prefetch;
+use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Operator, Request, Response, Status};
+use flitwise_base::units::Time;
+
+pub struct Stack {
+    id: EndpointId,
+    port: Port,
+    channels: Channels,
+    posted_sent: u64,
+    flushes_sent: u64,
+}
+
+/// What waits to be sent, by VC.
+#[derive(Default)]
+struct Channels {
+    queues: [VecDeque<Transaction>; 2],
+    waiting: u8,
+}
+
+impl Channels {
+    #[inline(always)]
+    fn push(&mut self, vc: usize, transaction: Transaction) {
+        prefetch::after(self.queues[vc].push_back_mut(transaction));
+        self.waiting |= 1 << vc;
+    }
+}
+
+impl Queues<Transaction> for Channels {
+    #[inline(always)]
+    fn waiting(&self) -> u8 {
+        self.waiting
+    }
+
+    #[inline(always)]
+    fn peek(&self, class: usize) -> Option<&Transaction> {
+        self.queues[class].front().inspect(|transaction| prefetch::after(*transaction))
+    }
+
+    #[inline(always)]
+    fn pop(&mut self, class: usize, _leaves: Time) -> Transaction {
+        let transaction = self.queues[class].pop_front().expect("a port pops only what it has seen");
+        self.waiting &= !(u8::from(self.queues[class].is_empty()) << class);
+        transaction
+    }
+}
+
+/// In a data response's address, above its place in a flit: it answers an atomic, whose operand has been
+/// counted as the payload. Not sent.
+const NOT_PAYLOAD: u64 = 1 << 4;
+
+impl Stack {
+    pub fn new(id: EndpointId, port: Port) -> Self {
+        Self { id, port, channels: Channels::default(), posted_sent: 0, flushes_sent: 0 }
+    }
+}
+
+#[cold]
+fn other_operator(code: u8) -> Operator {
+    Operator::from_code(code & OPERATOR).unwrap_or(Operator::Masked)
+}
+
+/// A request, or else a response.
+#[inline(always)]
+pub fn interpret(
+    Transaction { command, tag, requester, address, len, code, data, sideband }: Transaction,
+) -> Result<Request, Response> {
+    let op = match command {
+        Command::READ => Op::Read,
+        Command::POSTED_WRITE | Command::WRITE => Op::Write,
+        Command::ATOMIC if code & NO_RETURN == 0 => Op::Atomic,
+        Command::ATOMIC | Command::POSTED_ATOMIC => Op::AtomicNoReturn,
+        Command::FLUSH => Op::Flush,
+        _ => {
+            return Err(Response {
+                tag,
+                status: Status::from_code(code).unwrap_or(Status::TargetAbort),
+                data,
+                sideband,
+            });
+        }
+    };
+    let (target, address) = ((address >> TARGET_SHIFT) as EndpointId, address % (1 << TARGET_SHIFT));
+    let access = Access {
+        operator: if code & OPERATOR == 0 { Operator::default() } else { other_operator(code) },
+        engine: if code & COPY == 0 { Engine::Cores } else { Engine::Copy },
+        posted: matches!(command, Command::POSTED_WRITE | Command::POSTED_ATOMIC),
+        ..Access::new(op, requester, target, tag, address, len)
+    };
+    Ok(Request { access, data, sideband })
+}
+
+impl crate::Stack for Stack {
+    type Packet = Train;
+
+    #[inline]
+    fn receive(&mut self, now: Time, _port: usize, train: Train, host: &mut impl Host<Train>) {
+        if self.port.can_fail() && !self.port.listens(now, &train) {
+            return;
+        }
+        self.port.receive(
+            now,
+            train,
+            #[inline(always)]
+            |transaction, _| {
+                match interpret(transaction) {
+                    Ok(request) => host.request(request),
+                    Err(response) => host.response(response),
+                }
+                true
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn request(&mut self, _now: Time, Request { access, data, sideband }: Request) {
+        let Access { op, operator, engine, posted, len, .. } = access;
+        let (command, flags) = match op {
+            Op::Read => (Command::READ, 0),
+            Op::Atomic => (Command::ATOMIC, 0),
+            Op::AtomicNoReturn if posted => (Command::POSTED_ATOMIC, 0),
+            Op::AtomicNoReturn => (Command::ATOMIC, NO_RETURN),
+            Op::Flush => (Command::FLUSH, 0),
+            _ => (if posted { Command::POSTED_WRITE } else { Command::WRITE }, 0),
+        };
+        let (requester, address) = (self.id, u64::from(access.target) << TARGET_SHIFT | access.address);
+        let tag = if posted { 0 } else { access.tag };
+        let code = operator as u8 | flags | if engine == Engine::Copy { COPY } else { 0 };
+        self.channels.push(REQUESTS, Transaction { command, tag, requester, address, len, code, data, sideband });
+        self.posted_sent += u64::from(posted);
+        self.flushes_sent += u64::from(op == Op::Flush);
+    }
+
+    fn is_backlogged(&self) -> bool {
+        let requests = self.channels.queues[REQUESTS].iter().take(TRAIN_FLITS as usize);
+        requests.map(|request| 1 + u64::from(request.body_flits())).sum::<u64>() >= TRAIN_FLITS
+    }
+
+    #[inline(always)]
+    fn respond(&mut self, _now: Time, access: &Access, Response { tag, status, data, sideband }: Response) {
+        let (command, address, len) = match access.op {
+            Op::Read => (Command::DATA_RESPONSE, access.address % 16, access.len),
+            Op::Atomic => (Command::DATA_RESPONSE, (access.address % 16) | NOT_PAYLOAD, access.len),
+            _ => (Command::RESPONSE, 0, 0),
+        };
+        let (requester, code) = (access.source, status as u8);
+        self.channels.push(RESPONSES, Transaction { command, tag, requester, address, len, code, data, sideband });
+    }
+
+    #[inline]
+    fn ready_at(&self) -> Time {
+        self.port.free_at
+    }
+
+    #[inline]
+    fn advance(&mut self, now: Time, host: &mut impl Host<Train>) -> Time {
+        let payload = |transaction: &Transaction| match transaction.command {
+            Command::DATA_RESPONSE if transaction.address & NOT_PAYLOAD != 0 => 0,
+            command => u16::from(command.has_data()) * transaction.len,
+        };
+        if self.port.can_fail() {
+            let (transmission, next) = self.port.advance_with_ras(now, &mut self.channels, payload);
+            transmission.into_iter().for_each(|transmission| host.transmit(0, transmission));
+            return next;
+        }
+        if let Some(transmission) = self.port.transmit(now, &mut self.channels, payload) {
+            host.transmit(0, transmission);
+        }
+        self.port.next_transmission(self.channels.waiting)
+    }
+}
+
+impl Inspect for Stack {
+    fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
+        self.port.inject_fault(now, port, port_fault);
+    }
+
+    fn health(&self) -> Health {
+        self.port.health()
+    }
+
+    fn wind_down(&mut self, at: Time) {
+        self.port.wind_down(at);
+    }
+
+    fn count(&self, counters: &mut Counters) {
+        counters.add("posted_writes", self.posted_sent);
+        counters.add("flushes", self.flushes_sent);
+        self.port.count(counters);
+    }
+
+    fn port_counters(&self) -> Vec<PortCounters> {
+        self.port.port_counters()
+    }
+
+    fn audit(&self, findings: &mut Vec<String>) {
+        self.port.audit(findings);
+    }
+}

@@ -1,0 +1,100 @@
+use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+
+use super::header::Header;
+use super::*;
+use crate::ethernet::tests::{self, access, hex, random_command};
+use crate::ethernet::{ACK_CLASS, Dialect, Framing, Heads, Route};
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::Op;
+
+const HEADERS: [Header; 6] =
+    [Header::Ipv4, Header::Ipv6, Header::Afh1, Header::Afh2, Header::Afh2Compressed, Header::Lite];
+
+fn command(op: Op, len: u16) -> Command {
+    tests::command(access(op, len), Heads { command: 16, response: 16 })
+}
+
+fn emit(header: Header, destination: EndpointId, vc: u8, commands: impl IntoIterator<Item = Command>) -> Vec<u8> {
+    let format = Format { header, padding: 0 };
+    format.emit(format.address(1, destination, vc, 0), &tests::message(header.is_reliable(), vc, commands)).bytes
+}
+
+/// XPU 1 reads 256 B at 0x1000 from XPU 2.
+#[test]
+fn frames_match_the_vectors() {
+    let frame = |header: Header| emit(header, 2, 0, [command(Op::Read, 256)]);
+    let gen1 = "02 00 00 00 00 02 02 00 00 00 00 01 88 B5  20 01 00 00 00 00 00 00 \
+                10 00 02 FF 00 00 00 07 00 00 00 00 00 00 10 00  83 D7 60 D2";
+    assert_eq!(frame(Header::Afh1), [hex(gen1), vec![0; 18], hex("56 C2 A2 60")].concat());
+    let lite = "42 10 00 02 00 02 00 FF 00 00 00 01 00 07 00 00 00 00 00 00 10 00";
+    assert_eq!(frame(Header::Lite), [hex(lite), vec![0; 38], hex("55 71 C1 C2")].concat());
+
+    // The same fields in the Gen 2 layouts. The R-CRC covers the RH and the PDU in logical order.
+    assert_eq!(
+        frame(Header::Afh2)[..42],
+        [hex("02 80 00 00 00 02 00 00 00 00 00 01"), hex(gen1)[12..].to_vec()].concat()
+    );
+    assert_eq!(frame(Header::Afh2Compressed)[..36], [&hex(lite)[..12], &hex(gen1)[12..22], &hex(gen1)[28..]].concat());
+}
+
+#[test]
+fn frame_sizes_give_the_published_overheads_and_efficiencies() {
+    assert_eq!(HEADERS.map(|header| Format { header, padding: 0 }.overhead()), [58, 78, 30, 30, 24, 10]);
+    let table = [
+        (Header::Ipv4, ["40.5", "73.1", "85.9"]),
+        (Header::Afh1, ["49.2", "79.5", "88.7"]),
+        (Header::Afh2Compressed, ["51.6", "81.0", "89.3"]),
+        (Header::Lite, ["58.2", "84.8", "90.8"]),
+    ];
+    for (header, efficiencies) in table {
+        let efficiency = |(count, len): (u16, u16)| {
+            let frame = emit(header, 2, 0, (0..count).map(|_| command(Op::Write, len)));
+            format!("{:.1}", 100.0 * f64::from(count * len) / (frame.len() + 20) as f64)
+        };
+        assert_eq!([(1, 64), (1, 256), (3, 256)].map(efficiency), efficiencies);
+    }
+}
+
+#[test]
+fn standard_headers_are_valid_udp() {
+    for header in [Header::Ipv4, Header::Ipv6] {
+        let frame = emit(header, 0x203, 1, [command(Op::Write, 99)]);
+        let packet = SlicedPacket::from_ethernet(&frame).unwrap();
+        let Some(TransportSlice::Udp(udp)) = packet.transport else { panic!("not UDP") };
+        assert_eq!((udp.destination_port(), udp.payload().len()), (3333, 8 + 16 + 99 + 4));
+        if let Some(NetSlice::Ipv4(_)) = packet.net {
+            let sum: u32 = frame[14..34].as_chunks().0.iter().map(|&word| u32::from(u16::from_be_bytes(word))).sum();
+            assert_eq!((sum % 0xFFFF, frame[15], frame[22], &frame[30..34]), (0, 1 << 2, 64, &[10, 0, 2, 3][..]));
+        }
+    }
+}
+
+#[test]
+fn a_12_byte_command_keeps_two_bytes_of_tag_and_six_of_address() {
+    let frame = emit(Header::Afh2, 2, 0, [tests::command(access(Op::Write, 1), Heads { command: 12, response: 6 })]);
+    assert_eq!(frame[22..35], hex("0C 01 01 00  00 07  00 00 00 00 10 00  A5"));
+}
+
+#[test]
+fn any_frame_is_routed_and_parsed_from_its_bytes_and_the_r_crc_guards_it() {
+    let (rng, ops) = (&mut Rng::new(11, &[]), [Op::Read, Op::Write, Op::Atomic, Op::AtomicNoReturn]);
+    for header in HEADERS.into_iter().cycle().take(3000) {
+        let (vc, count) = (rng.below(2) as u8, rng.below(4) + u64::from(!header.is_reliable()));
+        let heads = Heads { command: 8 + 2 * rng.below(12) as u8, response: 6 + 2 * rng.below(13) as u8 };
+        let format = Format { header, padding: (rng.below(2) * rng.below(90)) as u16 };
+        let sent =
+            tests::message(header.is_reliable(), vc, (0..count).map(|_| random_command(rng, &ops, vc == 1, heads)));
+        let (class, size) = sent.pdu.as_ref().map_or((ACK_CLASS as u8, 2), |pdu| (vc, pdu.size));
+        let route = format.address(1, rng.below(1024) as u16, class, 0);
+        let (mut octets, onward) = (format.emit(route, &sent), Route { ttl: route.ttl.map(|ttl| ttl - 1), ..route });
+        assert_eq!(octets.bytes.len(), usize::from(format.frame_len(size)));
+        assert_eq!(format.route(&octets.bytes), Some(route));
+        format.rewrite(&mut octets.bytes, onward);
+        assert_eq!((format.route(&octets.bytes), format.parse(&octets)), (Some(onward), Some(sent)));
+        if header.is_reliable() && count > 0 {
+            let end = usize::from(format.overhead() + size) - 4;
+            octets.bytes[end - 1 - rng.below(u64::from(size) - 2) as usize] ^= 1 << rng.below(8);
+            assert_eq!(format.parse(&octets), None);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+use std::collections::VecDeque;
+
+use super::*;
+use crate::ualink::credits::{Amount, Credits};
+use crate::ualink::{Settings, Ualink, pcie};
+use crate::{End, Hardware};
+use flitwise_base::coding::{Errors, Noise};
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::{Access, Op, Request, Sideband};
+
+struct Observed<F: Format> {
+    /// When each write arrived, and at which end.
+    arrivals: Vec<(Time, usize, Sideband)>,
+    counters: Counters,
+    flits: u64,
+    ports: [Port<F>; 2],
+}
+
+fn noisy() -> Hardware {
+    Hardware { ber: 1e-9, ..Hardware::default() }
+}
+
+fn at_200g() -> Ualink<dl::Flit640> {
+    Settings::default().resolve(&noisy(), &mut Vec::new()).unwrap()
+}
+
+/// Two ports send each other bursts of writes, with long silences, for the first half of `slots`.
+fn converse<F: Format>(fabric: &Ualink<F>, seed: u64, ber: f64, slots: u64, every_nop: bool) -> Observed<F> {
+    let Resolved { line: Line { flit_time, .. }, coding, .. } = fabric.resolved;
+    let noise = |end| Noise::new(coding, Errors::new(coding.fec, ber, 1.0), false, 2 * seed + end);
+    let link = |end| Link { noise: noise(end), ..Link::sound(End::Accelerator, End::Accelerator) };
+    let mut ports = [0, 1].map(|end| fabric.accelerator_ends[0].on(link(end), &fabric.resolved));
+    ports.iter_mut().flat_map(|port| &mut port.ras).for_each(|ras| ras.linger = if every_nop { u32::MAX } else { 0 });
+    let mut queues = [(); 2].map(|()| Channels::new(Credits::split(Amount::new(1 << 20, 1 << 20), 1, 0)));
+    let mut lines: [VecDeque<Transmission<Packet<F>>>; 2] = Default::default();
+    let (rng, mut arrivals, mut flits) = (&mut Rng::new(seed, &[]), Vec::new(), 0);
+
+    for (slot, end) in (0..slots).flat_map(|slot| [(slot, 0), (slot, 1)]) {
+        let now = Time::ZERO + flit_time * slot;
+        while let Some(arrived) = lines[1 - end].pop_front_if(|sent| sent.arrives <= now) {
+            ports[end].receive(arrived.packet, |transfer| {
+                arrivals.push((now, end, transfer.sideband));
+                true
+            });
+        }
+        for tag in 0..if slot < slots / 2 && rng.below(150) == 0 { 1 + rng.below(30) as u16 } else { 0 } {
+            let access = Access::new(Op::Write, 0, 1, tag, 0, 256);
+            let sideband = Sideband { serial: slot as u32, ..Sideband::BLANK };
+            queues[end].push(0, Transfer::of_access(Request { access, data: None, sideband }));
+        }
+        queues[end].hand_over();
+        if let Some(sent) = ports[end].transmit(now, &mut queues[end]) {
+            lines[end].push_back(sent);
+            flits += 1;
+        }
+    }
+    let mut counters = Counters::default();
+    ports.iter().for_each(|port| port.count(&mut counters));
+    Observed { arrivals, counters, flits, ports }
+}
+
+#[test]
+fn skipping_quiet_nops_changes_nothing() {
+    compare_with_every_nop(&at_200g(), [1.1e-3, 1.4e-3, 1.6e-3]);
+    compare_with_every_nop(
+        &pcie::Settings::default().resolve(&mut Settings::default(), &noisy(), &mut Vec::new()).unwrap(),
+        [4e-5, 1.2e-4, 2.2e-4],
+    );
+}
+
+fn compare_with_every_nop<F: Format>(fabric: &Ualink<F>, [low, middle, high]: [f64; 3]) {
+    for (seed, ber) in (0..12).zip([0.0, low, middle, high].into_iter().cycle()) {
+        let (lazy, plain) = (converse(fabric, seed, ber, 100_000, false), converse(fabric, seed, ber, 100_000, true));
+        assert!(lazy.arrivals == plain.arrivals && lazy.arrivals.len() > 5000, "seed {seed}");
+        assert_eq!(lazy.counters, plain.counters);
+        assert_eq!(lazy.counters.0["replays"] > 0, ber > 0.0);
+        assert!(ber > low || lazy.flits < plain.flits / 3);
+    }
+}
+
+#[test]
+fn a_link_that_acknowledges_nothing_for_a_millisecond_goes_down() {
+    let millisecond = 156_250;
+    assert!(converse(&at_200g(), 1, 0.5, millisecond, false).ports.iter().all(|port| port.dl.is_up()));
+    assert!(converse(&at_200g(), 1, 0.5, millisecond + 2000, false).ports.iter().all(|port| port.health().is_down));
+}
+
+#[test]
+fn each_end_learns_from_link_messages_who_its_partner_is() {
+    let ends = [Identity { end: End::Accelerator, id: 1023, port: 3 }, Identity { end: End::Switch, id: 7, port: 300 }];
+    assert_eq!(crate::Fabric::discover(&at_200g(), ends), Some([ends[1], ends[0]]));
+}

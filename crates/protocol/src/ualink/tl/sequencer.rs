@@ -1,0 +1,102 @@
+//! The order of half-flits (§5.1.1): a control half-flit, then all that it owes, with the swap that
+//! keeps control in the lower half.
+
+use std::collections::VecDeque;
+
+use super::field::Control;
+use super::flit::{HALF_BYTES, Half, HalfBytes, POISON, Train};
+use crate::ualink::upli::{Header, Transfer};
+
+/// The 64-bit slot of the byte-enable half-flit that holds a request's first beat.
+pub fn first_enable_slot(transfer: &Transfer) -> usize {
+    if let Header::Request(request) = transfer.header() { (request.address() >> 6) as usize % 4 } else { 0 }
+}
+
+#[derive(Clone, Default)]
+pub struct Sequencer {
+    /// Half-flits promised and sent so far.
+    promised: u64,
+    sent: u64,
+    /// The owed half-flits that are not blank, each with its number.
+    contents: VecDeque<(u64, Half)>,
+}
+
+impl Sequencer {
+    #[inline]
+    pub fn owed(&self) -> u64 {
+        self.promised - self.sent
+    }
+
+    /// Promises half-flits whose bytes do not travel.
+    #[inline(always)]
+    pub fn owe_blank(&mut self, halves: u8) {
+        self.promised += u64::from(halves);
+    }
+
+    /// Promises the data and byte enables of `transfer`.
+    pub fn owe(&mut self, transfer: &Transfer) {
+        let data_halves = 2 * transfer.shape.beats();
+        for index in 0..data_halves {
+            let half = match &transfer.beats {
+                _ if transfer.shape.poison() >> (index / 2) & 1 == 1 => Half::message(POISON, 0),
+                Some(beats) => Half::Bytes(beats.bytes.as_chunks().0[usize::from(index)]),
+                None => continue,
+            };
+            self.contents.push_back((self.promised + u64::from(index), half));
+        }
+        if transfer.shape.has_enables() {
+            let (enables, first) = (transfer.enables(), first_enable_slot(transfer));
+            let slots = std::array::from_fn(|slot| enables[(slot + 4 - first) % 4]);
+            self.contents.push_back((self.promised + u64::from(data_halves), Half::Bytes(join(slots))));
+        }
+        self.owe_blank(transfer.shape.halves());
+    }
+
+    #[inline(always)]
+    fn send_owed(&mut self, train: &mut Train) {
+        match self.contents.pop_front_if(|(number, _)| *number == self.sent) {
+            Some((_, half)) => train.push(half),
+            None => train.push(Half::Blank),
+        }
+        self.sent += 1;
+    }
+
+    /// Sends from one to `most` flits of owed half-flits, and says how many. No control may be sent
+    /// while two or more are owed.
+    #[inline(always)]
+    pub fn send_data(&mut self, train: &mut Train, most: u32) -> u32 {
+        let blank_until = self.contents.front().map_or(self.promised, |(number, _)| *number);
+        let blank = most.min((blank_until - self.sent) as u32 / 2);
+        if blank == 0 {
+            self.send_owed(train);
+            self.send_owed(train);
+            return 1;
+        }
+        train.push_blank_flits(blank);
+        self.sent += 2 * u64::from(blank);
+        blank
+    }
+
+    /// A flit that starts with `control`, whose fields have been given to `owe`. The upper half takes
+    /// the tags, or else the oldest owed half-flit, which is the swap, or else the mandatory NOP.
+    #[inline(always)]
+    pub fn send_control(&mut self, control: &Control, tags: Option<[u64; 4]>, train: &mut Train) {
+        train.push(if *control == Control::default() { Half::Blank } else { Half::Bytes(control.0) });
+        match tags {
+            Some([0, 0, 0, 0]) => train.push(Half::Blank),
+            Some(tags) => train.push(Half::Bytes(join(tags))),
+            None if self.owed() > 0 => self.send_owed(train),
+            None => train.push(Half::Blank),
+        }
+    }
+}
+
+fn join(words: [u64; 4]) -> HalfBytes {
+    let mut bytes = [0; HALF_BYTES];
+    bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+    bytes
+}
+
+pub fn split(bytes: &HalfBytes) -> [u64; 4] {
+    std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]))
+}

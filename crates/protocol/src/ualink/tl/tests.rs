@@ -1,0 +1,44 @@
+//! The decoder is held to the specification's exact layouts, and the packer, whose choices are ours, to
+//! legality and efficiency.
+
+mod decoding;
+mod packing;
+
+use arbitrary_int::prelude::*;
+
+use super::*;
+use crate::ualink::upli::{Command, Response};
+
+fn config(role: Role) -> Config {
+    let buffers = Credits::split(Amount::new(256, 256), 4, 1);
+    Config {
+        wire: true,
+        role,
+        buffers,
+        shared_data_buffers: false,
+        address_cache: true,
+        compress_responses: true,
+        authenticated: false,
+        ends_tags: false,
+    }
+}
+
+/// From accelerator 0x011 to 0x201.
+fn request(command: Command, address: u64, bytes: u8, tag: u16) -> Request {
+    let size = if bytes == 0 { 256 } else { u16::from(bytes) };
+    Request::default()
+        .with_cmd(u6::new(command.0))
+        .with_source(u10::new(0x011))
+        .with_destination(u10::new(0x201))
+        .with_tag(u11::new(tag))
+        .with_addr(u55::new(address >> 2))
+        .with_len(u6::new((size / 4 - 1) as u8))
+        .with_attr(if command == Command::READ { 0xFF } else { 0 })
+        .with_num_beats(u2::new(if command.has_data() { (size.div_ceil(64) - 1) as u8 } else { 0 }))
+}
+
+/// A write response if `beats` is zero.
+fn response(beats: u8, tag: u16) -> Response {
+    let response = Response::default().with_destination(u10::new(0x011)).with_tag(u11::new(tag));
+    response.with_read(beats > 0).with_last(beats > 0).with_num_beats(u2::new(beats.saturating_sub(1)))
+}

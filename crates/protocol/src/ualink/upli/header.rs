@@ -1,0 +1,159 @@
+//! The signals of a request (Table 2-2) and of a response (Tables 2-8 and 2-11).
+//!
+//! They are held in the layout of the TL's uncompressed fields, which have room for every one of them,
+//! so that a header moves as two words. Each layout's default holds its FTYPE, in the top four bits.
+
+use arbitrary_int::prelude::*;
+use bitbybit::bitfield;
+
+use super::{Command, REGION};
+use crate::ualink::{Checked, rules};
+
+/// Table 5-29.
+#[bitfield(u128, default = 0x1000_0000_0000_0000_0000_0000_0000_0000, debug)]
+#[derive(PartialEq, Eq)]
+#[rustfmt::skip]
+pub struct Request {
+    #[bits(118..=123, rw)] cmd: u6,
+    #[bits(116..=117, rw)] vc: u2,
+    #[bits(114..=115, rw)] asi: u2,
+    #[bits(103..=113, rw)] tag: u11,
+    /// The TL's alone, as are `cload` and `cway`.
+    #[bit(102, rw)] pool: bool,
+    #[bits(94..=101, rw)] attr: u8,
+    /// Double words, less one.
+    #[bits(88..=93, rw)] len: u6,
+    #[bits(80..=87, rw)] metadata: u8,
+    /// `ReqAddr[56:2]`.
+    #[bits(25..=79, rw)] addr: u55,
+    #[bits(15..=24, rw)] source: u10,
+    #[bits(5..=14, rw)] destination: u10,
+    /// Whether and where the receiver is to cache the address.
+    #[bit(4, rw)] cload: bool,
+    #[bits(2..=3, rw)] cway: u2,
+    /// Data beats, less one.
+    #[bits(0..=1, rw)] num_beats: u2,
+    // Runs of the fields above that a compressed request keeps whole.
+    #[bits(102..=117, rw)] vc_to_pool: u16,
+    #[bits(5..=24, rw)] ids: u20,
+}
+
+/// Table 5-30.
+#[bitfield(u64, default = 0x2000_0000_0000_0000, debug)]
+#[derive(PartialEq, Eq)]
+#[rustfmt::skip]
+pub struct Response {
+    #[bits(58..=59, rw)] vc: u2,
+    #[bits(47..=57, rw)] tag: u11,
+    #[bit(46, rw)] pool: bool,
+    #[bits(44..=45, rw)] num_beats: u2,
+    /// Which beat a single-beat read response holds.
+    #[bits(42..=43, rw)] offset: u2,
+    #[bits(38..=41, rw)] status: u4,
+    /// On the read response channel, with data.
+    #[bit(37, rw)] read: bool,
+    #[bit(36, rw)] last: bool,
+    #[bits(26..=35, rw)] source: u10,
+    #[bits(16..=25, rw)] destination: u10,
+    // A run of the fields above that a compressed response keeps whole.
+    #[bits(46..=59, rw)] vc_to_pool: u14,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Header {
+    Request(Request),
+    Response(Response),
+}
+
+impl Response {
+    /// Whether it ends its transaction. LAST means nothing on a write or on a multi-beat read.
+    #[inline]
+    pub fn is_final(self) -> bool {
+        self.last() || !self.read() || self.num_beats().value() > 0
+    }
+}
+
+impl Request {
+    #[inline]
+    pub fn command(self) -> Command {
+        Command(self.cmd().value())
+    }
+
+    /// Of the first double word.
+    #[inline]
+    pub fn address(self) -> u64 {
+        self.addr().value() << 2
+    }
+
+    #[inline]
+    pub fn size(self) -> u64 {
+        4 * (u64::from(self.len().value()) + 1)
+    }
+
+    /// The beats that its bytes touch. Data never wraps inside a beat.
+    #[inline]
+    pub fn beats_spanned(self) -> u8 {
+        (self.address() % 64 + self.size()).div_ceil(64) as u8
+    }
+
+    /// The header of a response that gives it only a status. A failed read still returns every beat.
+    pub fn answer(self, status: u8) -> Response {
+        let (read, beats) = match self.command() {
+            Command::READ => (true, self.beats_spanned()),
+            command => (command == Command::ATOMIC_R || !command.has_data(), 1),
+        };
+        Response::default()
+            .with_vc(self.vc())
+            .with_tag(self.tag())
+            .with_status(u4::masked_new(status))
+            .with_read(read)
+            .with_last(read)
+            .with_num_beats(u2::masked_new(beats - 1))
+            .with_source(self.destination())
+            .with_destination(self.source())
+    }
+
+    /// Whether the TL may compress it, given a hit in the address cache (§5.9.3). Tables 5-31 and 5-32
+    /// disagree on bit 2 of the metadata; we send by the stricter and accept by the other.
+    #[inline(always)]
+    pub fn is_compressible(self) -> bool {
+        let plain = match self.command() {
+            Command::READ => self.attr() == 0xFF,
+            Command::WRITE | Command::WRITE_FULL => self.attr() == 0,
+            _ => false,
+        };
+        let (address, size) = (self.address(), self.size());
+        plain && (address | size).is_multiple_of(64) && address % REGION + size <= REGION && self.metadata() < 4
+    }
+
+    /// The rules of §2.8 on size and alignment. A message's or a vendor command's fields are the vendor's.
+    #[inline(always)]
+    pub fn check(self) -> Checked {
+        let (address, size, num_beats) = (self.address(), self.size(), self.num_beats().value());
+        match self.command() {
+            Command::ATOMIC_R | Command::ATOMIC_NR => self.check_atomic(),
+            Command::READ | Command::WRITE | Command::WRITE_FULL if address % REGION + size > REGION => {
+                Err(rules::REGION.by("ReqAddr", address))
+            }
+            Command::WRITE_FULL if !(address | size).is_multiple_of(64) => {
+                Err(rules::WRITE_FULL.by("ReqAddr", address))
+            }
+            Command::READ if num_beats != 0 => Err(rules::NUM_BEATS.by("ReqNumBeats", num_beats).expected(0u8)),
+            Command::WRITE | Command::WRITE_FULL if num_beats + 1 != self.beats_spanned() => {
+                Err(rules::NUM_BEATS.by("ReqNumBeats", num_beats).expected(self.beats_spanned() - 1))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn check_atomic(self) -> Checked {
+        let element = [4, 8, 2, 1][usize::from(self.attr() >> 2 & 3)];
+        let one_operand = self.beats_spanned() == 1 && (self.address() | self.size()).is_multiple_of(element);
+        let two_operands = self.size() == 64 && self.address().is_multiple_of(32);
+        if self.num_beats().value() == 0 && (one_operand || two_operands) {
+            return Ok(());
+        }
+        Err(rules::ATOMIC.by("ReqAddr", self.address()))
+    }
+}

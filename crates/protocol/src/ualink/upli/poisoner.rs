@@ -1,0 +1,36 @@
+use super::Transfer;
+use crate::Queues;
+use flitwise_base::units::Time;
+
+/// Poisons the last beat of the next transfers that have data.
+pub struct Poisoner<'a, Q> {
+    pub queues: &'a mut Q,
+    pub left: &'a mut u32,
+}
+
+impl<Q: Queues<Transfer>> Queues<Transfer> for Poisoner<'_, Q> {
+    fn waiting(&self) -> u8 {
+        self.queues.waiting()
+    }
+
+    fn peek(&self, class: usize) -> Option<&Transfer> {
+        self.queues.peek(class)
+    }
+
+    fn length(&self, class: usize) -> Option<usize> {
+        self.queues.length(class)
+    }
+
+    fn oldest(&self, classes: u8) -> usize {
+        self.queues.oldest(classes)
+    }
+
+    fn pop(&mut self, class: usize, leaves: Time) -> Transfer {
+        let mut transfer = self.queues.pop(class, leaves);
+        if *self.left > 0 && transfer.shape.beats() > 0 {
+            transfer.shape.set_poison(1 << (transfer.shape.beats() - 1));
+            *self.left -= 1;
+        }
+        transfer
+    }
+}

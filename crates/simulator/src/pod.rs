@@ -1,0 +1,49 @@
+//! A pod of accelerators, links and switches, for any fabric.
+
+pub(crate) mod assembly;
+pub(crate) mod checker;
+pub(crate) mod endpoint;
+pub(crate) mod fault;
+pub(crate) mod inventory;
+pub(crate) mod links;
+pub(crate) mod node;
+pub(crate) mod observe;
+pub(crate) mod outcome;
+pub(crate) mod paths;
+pub(crate) mod plan;
+pub(crate) mod prepared;
+pub(crate) mod routing;
+pub(crate) mod run;
+pub(crate) mod switch;
+#[cfg(test)]
+mod tests;
+pub(crate) mod topology;
+pub(crate) mod wiring;
+
+pub use checker::Integrity;
+pub use fault::faults::{Fault, Kind as FaultKind};
+pub use fault::journal::{Event, Journal};
+pub use fault::management;
+pub use fault::schedule::Schedule;
+pub use inventory::{Chip, Inventory};
+pub use links::{Vertex, node_list};
+pub use observe::capture::{Captured, Content};
+pub use observe::recording::{Followed, Recording, Visit};
+pub use observe::series::Series;
+pub use observe::split::{PARTS, Splits};
+pub use observe::statistics::{Distribution, Phase};
+pub use observe::tap::{Hop, Journey};
+pub use observe::telemetry::{LinkLoad, Reading};
+pub use observe::trend::Window;
+pub(crate) use outcome::Ends;
+pub use outcome::{Gauged, Outcome};
+pub use plan::{Placement, Plan, Vendor};
+pub use prepared::DynFabric;
+use run::{Audit, MAX_WINDOW};
+pub use topology::{Settings, Shape, Topology};
+pub use wiring::{PortAddress, Wiring};
+
+use flitwise_base::transaction::Driver;
+
+/// By workload, and then by node. Nodes beyond the last driver have none: they are memory.
+pub type Drivers = Vec<Vec<Box<dyn Driver>>>;
