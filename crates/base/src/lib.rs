@@ -9,3 +9,5 @@ pub mod support;
 pub mod transaction;
 
 pub mod coding;
+
+pub mod config;

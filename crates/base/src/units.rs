@@ -4,6 +4,8 @@ mod text;
 
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
 
+pub use text::Quantity;
+
 /// An instant, in picoseconds from the start of the workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);

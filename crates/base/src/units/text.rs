@@ -93,6 +93,46 @@ const LENGTH: Notation = Notation {
     largest: (10 * M, "10km"),
 };
 
+/// A kind of quantity that a key can hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quantity {
+    Time,
+    Size,
+    Rate,
+    Length,
+}
+
+impl Quantity {
+    fn notation(self) -> &'static Notation {
+        match self {
+            Self::Time => &TIME,
+            Self::Size => &SIZE,
+            Self::Rate => &RATE,
+            Self::Length => &LENGTH,
+        }
+    }
+
+    /// Reads a quantity of any size, in its base unit. An error is the cause and the remedy, with `; ` between them.
+    pub fn parse(self, text: &str) -> Result<u64, String> {
+        self.notation().parse(text)
+    }
+
+    /// Returns the word for this kind of quantity, such as `time`.
+    pub fn noun(self) -> &'static str {
+        self.notation().noun
+    }
+
+    /// Returns a few valid values, for a message.
+    pub fn example(self) -> &'static str {
+        self.notation().example
+    }
+
+    /// Returns a regular expression that matches this kind of quantity as we print it.
+    pub fn pattern(self) -> String {
+        self.notation().pattern()
+    }
+}
+
 impl Notation {
     fn scale(&self, unit: &str) -> Option<u64> {
         let loose = || self.loose.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit));
