@@ -144,3 +144,19 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<flitwise_base::config::Diagnostic> for Error {
+    fn from(diagnostic: flitwise_base::config::Diagnostic) -> Self {
+        use flitwise_base::config::{Excerpt, Location};
+        let place = match diagnostic.location {
+            Location::Nowhere => Place::Nowhere,
+            Location::Key(key) => return Self::new(diagnostic.cause, Place::Nowhere, diagnostic.remedy).within(key),
+            Location::Line(excerpt) => {
+                let Excerpt { file, line, text, columns } = *excerpt;
+                Place::File { name: file, line, text, columns }
+            }
+            Location::Flag(text) | Location::Other(text) => Place::Assignment(text),
+        };
+        Self::new(diagnostic.cause, place, diagnostic.remedy)
+    }
+}

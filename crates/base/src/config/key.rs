@@ -1,8 +1,10 @@
 //! The declaration of a key, and the macro that writes one.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
+use std::panic::RefUnwindSafe;
 
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::diagnostic::{Diagnostic, Location};
@@ -48,7 +50,7 @@ macro_rules! keys {
         $(#[doc = $table_doc])+
         $table_visibility static $table: $crate::config::Table = $crate::config::Table {
             name: $table_name,
-            description: concat!($($table_doc),+),
+            description: concat!($($table_doc, "\n"),+),
             keys: &[$(&$key),*],
         };
         $(
@@ -56,7 +58,7 @@ macro_rules! keys {
             $visibility static $key: $crate::config::Key<$type> = $crate::config::Key {
                 declaration: $crate::config::Declaration {
                     name: $crate::config::Declaration::dotted_name(concat!($table_name, ".", $name)),
-                    description: concat!($($doc),+),
+                    description: concat!($($doc, "\n"),+),
                     value_type: <$type as $crate::config::KeyValue>::TYPE,
                     derived: $crate::keys!(@option $($derived)?),
                     limits: $crate::keys!(@option $($limits)?),
@@ -178,10 +180,18 @@ pub enum Role {
     OverheadWithoutTimeouts(&'static str),
     /// The key is an [`Overhead`](Self::Overhead) whose best value depends on the size of a transaction.
     OverheadBySize(fn(Bytes) -> Bytes),
+    /// The key turns link-level retry on and off. `explain --replay` points at it when nothing is sent again.
+    LinkRetry,
+    /// The key is the size of a cache of remote loads, which `explain` leaves out.
+    LoadCache,
+    /// The key is the time to encrypt a transaction, which `explain` shows as a step.
+    CipherDelay,
+    /// The key lists a network address for each accelerator. Where it is given, a test bench can name only those.
+    AddressMap,
 }
 
 /// What the code that handles all keys alike can ask of a key.
-pub trait AnyKey: Sync {
+pub trait AnyKey: Sync + RefUnwindSafe {
     fn declaration(&self) -> &Declaration;
 
     /// Returns the default as a result prints it, if it is a constant.
@@ -196,6 +206,12 @@ pub trait AnyKey: Sync {
     /// Returns the name of the key with that of its table, such as `link.rate`.
     fn name(&self) -> &'static str {
         self.declaration().name
+    }
+}
+
+impl fmt::Debug for dyn AnyKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 
@@ -290,5 +306,17 @@ impl Basis {
     /// Returns whether the value is our own, and not the protocol's, a vendor's or the user's.
     pub fn is_estimate(self) -> bool {
         matches!(self, Self::Assumed | Self::Fitted)
+    }
+}
+
+impl Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Serialize for Basis {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
     }
 }

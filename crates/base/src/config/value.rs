@@ -1,6 +1,7 @@
 //! The types that a key's value can have, and the ways in which a user may write each.
 
 use std::fmt::Display;
+use std::panic::RefUnwindSafe;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -12,7 +13,7 @@ use crate::transaction::{DataType, Engine, Op, Operator};
 use crate::units::{BitRate, Bytes, Millimetres, Picos, Quantity};
 
 /// A Rust type that a key can have. An enum becomes one through [`choices!`](crate::choices).
-pub trait KeyValue: Clone + Sync + 'static {
+pub trait KeyValue: Clone + Sync + RefUnwindSafe + 'static {
     /// The type of the ends of a range: a number's own type, or that of a list's items. Other types have no range, and
     /// name `u8` here.
     type Bound: KeyValue + PartialOrd + Display;
@@ -122,8 +123,7 @@ impl ValueType {
                 let too_large = || Diagnostic::new(format!("{value} is far out of range"), "choose a smaller number");
                 exact.filter(|&number| number <= max).map(Value::from).ok_or_else(too_large)
             }
-            (Self::Number, Value::Number(_)) => Ok(value.clone()),
-            (Self::Number, _) => lenient_number(value).map(Value::from).ok_or_else(wrong_type),
+            (Self::Number, _) => lenient_number(value).map(|_| value.clone()).ok_or_else(wrong_type),
             (Self::Quantity(quantity), _) => {
                 quantity.parse(&quantity_text(value).ok_or_else(wrong_type)?).map_err(|message| {
                     let (cause, remedy) = message.rsplit_once("; ").unwrap_or((&message, ""));
@@ -167,12 +167,13 @@ impl ValueType {
     }
 }
 
-/// Reads a number, which may be in quotes and may end in `k` or `M` for thousands or millions.
+/// Reads a number, which may be in quotes and may end in `k` or `M` for thousands or millions. JSON has no `nan` or
+/// `inf`, so those are always text here, and a key's range refuses them.
 fn lenient_number(value: &Value) -> Option<f64> {
     let Value::String(text) = value else { return value.as_f64() };
     let suffixes = [("k", "e3"), ("K", "e3"), ("M", "e6"), ("", "")];
     let parse = |(suffix, exponent)| format!("{}{exponent}", text.trim().strip_suffix(suffix)?.trim_end()).parse().ok();
-    suffixes.into_iter().find_map(parse).filter(|number: &f64| number.is_finite())
+    suffixes.into_iter().find_map(parse)
 }
 
 /// Reads a bare number as text too, so that it gets the message about a missing unit.
@@ -239,7 +240,7 @@ macro_rules! quantities {
 
 integers!(u8, u16, u32, u64, usize);
 quantities!(Picos: Time, Bytes: Size, BitRate: Rate, Millimetres: Length);
-number!(f64, ValueType::Number, Value::as_f64, Value::from);
+number!(f64, ValueType::Number, lenient_number, Value::from);
 
 impl KeyValue for bool {
     type Bound = u8;
