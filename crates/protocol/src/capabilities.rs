@@ -1,70 +1,80 @@
-//! What the pod must know about a fabric.
+//! What the simulator must know of a configured fabric.
 
-use serde::{Deserialize, Serialize};
-
-use super::{CLASSES, Coding, LoadBalancing, Order, RecoveryPolicy};
+use crate::fault::OptionalFaults;
+use crate::order::{LoadBalancing, Order};
+use crate::port_counters::CLASSES;
+use crate::recovery::RecoveryPolicy;
+use flitwise_base::coding::Coding;
+use flitwise_base::config::choices;
 use flitwise_base::transaction::{ENGINES, Engine, Status};
 use flitwise_base::units::{Bytes, Picos};
 
+/// The limits, features and delays of a fabric. A fabric starts from [`Capabilities::plain`], and overrides fields.
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
-    /// Links that stand in for each port of the scenario. They share its `endpoint.outstanding`.
+    /// The links that make up each port of the scenario. They share the port's `endpoint.outstanding`.
     pub links_per_port: usize,
     pub ports_per_stack: usize,
-    /// Whether a stack chooses among its ports by a policy of its own.
+    /// Whether a stack chooses among its ports by a policy of its own. Otherwise the accelerator chooses.
     pub picks_port: bool,
-    /// Whether its switches choose among equal paths by a hash, and not by the destination.
+    /// Whether switches choose among equal paths by a hash, and not by the destination alone.
     pub hashes_paths: bool,
-    /// The most transactions that one stack can tell apart.
+    /// The most outstanding transactions that one stack can tell apart.
     pub tags: u32,
-    /// How many of them it may be down to in a round trip, for its credits, its window or a slow hop of its own.
+    /// The fewest transactions that a stack may be limited to in one round trip, by its credits, its window or a slow
+    /// internal hop.
     pub min_in_flight: u64,
-    /// Of an address at its target.
+    /// The width of an address at its target.
     pub address_bits: u32,
-    /// By engine.
+    /// How each engine's operations become transactions, indexed by [`Engine`].
     pub segmentation: [Segmentation; ENGINES],
-    /// Set if a write may go unanswered, to be confirmed by a later request on its path.
+    /// How posted writes are confirmed by a later request on their path, or `None` if every write has a response.
     pub posting: Option<Confirm>,
-    /// Whether its stacks queue copies apart from other requests.
+    /// Whether stacks queue copies apart from other requests.
     pub has_copy_class: bool,
-    /// The aligned block that one set of byte enables covers. Without any, a write has no holes.
+    /// The bytes of the aligned block that one set of byte enables covers. With `None`, a write cannot have holes.
     pub enables: Option<u64>,
     /// Whether a swap, with or without a comparison, always returns the old value.
     pub swaps_return: bool,
-    /// How it answers an access that is not permitted.
+    /// The status of an access that is not permitted.
     pub refusal: Status,
-    /// Where remote loads may be cached: the bytes of a line, and how many lines.
+    /// The cache of remote loads, if there is one: the bytes of a line, and the number of lines.
     pub cache: Option<(u64, usize)>,
-    /// Without them, a message is a write.
+    /// Whether the protocol has messages. Without them, a message is sent as a write.
     pub has_messages: bool,
-    /// Whether it carries the management engine's accesses.
+    /// Whether the fabric carries the management engine's accesses to registers.
     pub has_registers: bool,
+    pub optional_faults: OptionalFaults,
     pub coding: Coding,
-    /// The least time from sending a packet to its arrival.
+    /// The shortest time from sending a packet to its arrival.
     pub link_delay: Picos,
-    /// `switch.latency` less the switch's own PHYs.
+    /// The delay of a switch's core, which is `switch.latency` less the switch's own PHYs.
     pub core_delay: Picos,
-    /// The longest that the fabric's own recovery can hold up all traffic.
+    /// The longest time for which the fabric's own recovery can hold up all traffic.
     pub stall_timeout: Picos,
     pub recovery: RecoveryPolicy,
-    /// To encrypt what leaves a stack, and again to decrypt what arrives.
+    /// The time to encrypt what leaves a stack, and again to decrypt what arrives.
     pub cipher_delay: Picos,
-    /// The most that a transaction can wait behind on the line once it has been packed.
+    /// The most bytes that a transaction can have to wait behind on the line, once it has been packed.
     pub longest_packet: Bytes,
-    /// Whether a switch sends a packet on before all of it has arrived.
+    /// Whether a switch starts to forward a packet before all of it has arrived.
     pub cuts_through: bool,
+    /// The name of each traffic class in telemetry. An unused class has an empty name.
     pub class_names: [&'static str; CLASSES],
 }
 
+/// The times that every fabric must give. [`Capabilities`] describes each.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub link_delay: Picos,
+    pub core_delay: Picos,
+    pub stall_timeout: Picos,
+}
+
 impl Capabilities {
-    /// One link and one stack for each port, every engine treated alike, and every request answered.
-    pub fn plain(
-        segmentation: Segmentation,
-        coding: Coding,
-        [link_delay, core_delay]: [Picos; 2],
-        stall_timeout: Picos,
-        recovery: RecoveryPolicy,
-    ) -> Self {
+    /// Describes a fabric that has one link and one stack for each port, treats every engine alike, answers every
+    /// request, and has no optional feature.
+    pub fn plain(segmentation: Segmentation, coding: Coding, timing: Timing, recovery: RecoveryPolicy) -> Self {
         Self {
             links_per_port: 1,
             ports_per_stack: 1,
@@ -82,10 +92,11 @@ impl Capabilities {
             cache: None,
             has_messages: false,
             has_registers: false,
+            optional_faults: OptionalFaults::NONE,
             coding,
-            link_delay,
-            core_delay,
-            stall_timeout,
+            link_delay: timing.link_delay,
+            core_delay: timing.core_delay,
+            stall_timeout: timing.stall_timeout,
             recovery,
             cipher_delay: Picos(0),
             longest_packet: Bytes(1280),
@@ -94,6 +105,7 @@ impl Capabilities {
         }
     }
 
+    /// Returns the most transactions that can be outstanding on one port of the scenario.
     pub fn tags_per_port(&self) -> u32 {
         self.tags * self.links_per_port as u32 / self.ports_per_stack as u32
     }
@@ -104,7 +116,7 @@ impl Capabilities {
         self
     }
 
-    /// Limits the cores' transactions to `bytes`, which belongs to the accelerator and not to the fabric.
+    /// Limits the cores' transactions to `bytes`, a limit that belongs to the accelerator and not to the fabric.
     #[must_use]
     pub fn with_store_size(mut self, bytes: u64) -> Self {
         let segmentation = &mut self.segmentation[Engine::Cores as usize];
@@ -113,7 +125,8 @@ impl Capabilities {
         self
     }
 
-    /// With the user's policy over the fabric's own, and each order that of a whole stack.
+    /// Replaces the fabric's load balancing with the user's `policy`, if there is one. Each engine's order then becomes
+    /// that of a whole stack, and not of one of its ports.
     #[must_use]
     pub fn spread(mut self, policy: Option<LoadBalancing>) -> Self {
         let paths = if self.picks_port { 1 } else { self.ports_per_stack };
@@ -125,41 +138,44 @@ impl Capabilities {
     }
 }
 
-/// How an issuer learns that the posted writes of an operation are done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+/// How a source learns that the posted writes of an operation are done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Confirm {
-    /// The last on each link is not posted.
+    /// The last write on each link is not posted.
     LastWrite,
-    /// A flush follows the last on each link.
+    /// A flush follows the last write on each link.
     Flush,
 }
 
-/// How an operation becomes transactions, and how those are spread over ports. Sizes are powers of two.
+choices!(Confirm { LastWrite = "last-write", Flush = "flush" });
+
+/// How an operation is split into transactions, and how those are balanced over ports. Sizes are powers of two.
 #[derive(Clone, Copy, Debug)]
 pub struct Segmentation {
     /// A transaction stays inside one aligned block of this many bytes.
     pub block: u64,
-    /// One that is not whole words stays inside a smaller block: (word, block).
+    /// The size of a word, and of the smaller block that a transaction stays inside if it is not whole words.
     pub partial: (u64, u64),
-    /// The bytes that keep to one port when spreading is by block. No fewer than a block.
+    /// The bytes that keep to one port under [`LoadBalancing::Block`]. A line is at least a block.
     pub line: u64,
     pub spreading: LoadBalancing,
-    /// Along one path.
+    /// The order that one path keeps.
     pub order: Order,
 }
 
 impl Segmentation {
-    /// Each block is a line of its own.
+    /// Splits operations at multiples of `block` bytes, and chooses a port for each block.
     pub fn blocks(block: u64, order: Order) -> Self {
+        debug_assert!(block.is_power_of_two());
         Self { block, partial: (1, block), line: block, spreading: LoadBalancing::Block, order }
     }
 
-    /// The length of the first transaction of `size` bytes at `address`.
+    /// Returns the length of the first transaction of an operation of `size` bytes at `address`.
     #[inline(always)]
     pub fn first(&self, address: u64, size: u64) -> u64 {
         let within = |block: u64| size.min(block - (address & (block - 1)));
-        let (len, (word, block)) = (within(self.block), self.partial);
-        if (address | len) & (word - 1) == 0 { len } else { within(block) }
+        let len = within(self.block);
+        let (word, partial_block) = self.partial;
+        if (address | len) & (word - 1) == 0 { len } else { within(partial_block) }
     }
 }

@@ -1,5 +1,5 @@
-//! ETH-X, after the ODCC white paper of September 2025: AXI between accelerators, over Ethernet. No frame
-//! is public bit for bit, and `docs/eth-x.md` lists what we assume.
+//! ETH-X, after the ODCC white paper of September 2025. It carries AXI between accelerators, over Ethernet. No frame is
+//! public bit for bit, and the manual's page on ETH-X lists what is assumed.
 //!
 //! ```text
 //! compute die ── AXI channels ── UCIe ── PAXI: TL flits, packing ── PRI or IP header ── Ethernet MAC
@@ -9,37 +9,43 @@
 mod anatomy;
 mod atomic;
 mod axi;
+mod descriptor;
 mod die;
 mod encoding;
 mod flits;
 mod header;
+pub mod keys;
 mod monitor;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod ucie;
 
+use serde_json::{Value, json};
+
+pub use descriptor::DESCRIPTOR;
 use die::Die;
 use flits::Flits;
 use header::Format;
-pub use monitor::negative_vectors;
-pub use settings::Settings;
 
-use super::anatomy::{Coded, Layer, Stages};
-use super::ethernet::{self, Message, Packet, SwitchPort, endpoint};
-use super::peer::Peer;
-use super::{Capabilities, Counters, End, Fabric, Link, Order, Reach, RecoveryPolicy, Segmentation, Usage};
+use crate::anatomy::{Coded, Layer, Stages};
+use crate::ethernet::{self, Message, Packet, SwitchPort, endpoint};
+use crate::peer::Peer;
+use crate::{
+    Capabilities, Counters, End, Explain, Fabric, Link, Order, Reach, RecoveryPolicy, Segmentation, Usage, Verify,
+};
 use flitwise_base::transaction::{EndpointId, Engine, Status};
 use flitwise_base::units::Picos;
 
-/// A burst stays inside one of these, and all traffic to one has the same Flow Entropy.
+/// The bytes of a page. A burst stays inside one page, and all traffic to a page has the same Flow Entropy.
 const PAGE: u64 = 4096;
-/// The most that a Direct Access moves.
+/// The most bytes that a Direct Access moves.
 const LINE: u64 = 256;
-/// AXI IDs have 12 bits.
+/// The number of values of a 12-bit AXI ID.
 const IDS: u32 = 1 << 12;
 
-/// Requests and responses never share a VC. APB, which is too light to deadlock, has one for both.
+/// The virtual channel (VC) of APB. An AXI interface has one VC for requests and another for responses, but APB carries
+/// too little to deadlock, and has one for both.
 const APB_VC: u8 = 6;
 
 fn request_vc(engine: Engine) -> u8 {
@@ -50,15 +56,18 @@ fn response_vc(engine: Engine) -> u8 {
     (request_vc(engine) + 1).min(APB_VC)
 }
 
+/// What a capture stores of a link.
 pub type LinkParameters = ethernet::LinkParameters<Format>;
 
+/// A configured ETH-X fabric. Each stack is one IO die.
 pub struct EthX {
     format: Format,
     die: die::Config,
     endpoint: endpoint::Config,
     link: ethernet::Resolved,
+    /// The number of ports of one IO die.
     ports: usize,
-    /// The most that one burst of a Direct Copy moves.
+    /// The most bytes that one burst of a Direct Copy moves.
     burst: u64,
     min_in_flight: u64,
 }
@@ -67,7 +76,6 @@ impl Fabric for EthX {
     type Packet = Packet<Message<Flits>>;
     type Stack = Die;
     type SwitchPort = SwitchPort<Format>;
-    type LinkParameters = LinkParameters;
 
     fn capabilities(&self) -> Capabilities {
         // PAXI keeps the order to a destination, but ECMP keeps only that of one Flow Entropy.
@@ -82,7 +90,7 @@ impl Fabric for EthX {
             hashes_paths: true,
             tags: IDS,
             min_in_flight: self.min_in_flight,
-            has_registers: true,
+            has_registers: DESCRIPTOR.info.has_registers,
             has_copy_class: true,
             enables: Some(1 << self.die.beat),
             swaps_return: true,
@@ -113,14 +121,6 @@ impl Fabric for EthX {
         packet.frame_bytes()
     }
 
-    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
-        ethernet::anatomy::dissect(&self.format, packets)
-    }
-
-    fn coded(&self, frame: &[u8]) -> Option<Coded> {
-        self.link.coded(frame)
-    }
-
     fn stages(&self, propagation: Picos) -> Stages {
         let sending = ("AXI crosses UCIe to the IO die, where PAXI makes TL flits of it", self.die.ucie[0].delay);
         let receiving = ("PAXI makes AXI of it again, which crosses UCIe", self.die.ucie[1].delay);
@@ -131,26 +131,12 @@ impl Fabric for EthX {
         }
     }
 
-    fn link_parameters(&self, partner: End) -> LinkParameters {
-        self.link.link_parameters(self.format.for_any_pod(), partner, true)
-    }
-
-    fn peer(&self, id: EndpointId, _at_tl: bool) -> Box<dyn Peer> {
-        self.link.peer(|link| {
-            Die::new(
-                id,
-                self.die,
-                self.link.endpoint_per_port(id, self.endpoint, &self.format.for_any_pod(), vec![link]),
-            )
-        })
-    }
-
     fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {
         self.link.review(counters, warnings);
     }
 
-    /// The white paper adds up both directions, with 16 B for each request and each response and a
-    /// header for each packet. It leaves out padding, FCS, preamble and gap, which the last figure counts.
+    /// Counts as the white paper does: both directions together, with 16 B for each request and each response and a
+    /// header for each packet. That leaves out padding, FCS, preamble and gap, which only the last figure counts.
     fn efficiencies(&self, counters: &Counters, payload: u64) -> Vec<(&'static str, f64)> {
         let share = |bytes: u64| payload as f64 / bytes.max(1) as f64;
         let with_header =
@@ -162,5 +148,35 @@ impl Fabric for EthX {
             ("white_paper_34b_header", with_header(34)),
             ("frames_on_the_wire", share(counters.get("pdu_wire_bytes"))),
         ]
+    }
+
+    fn explain(&self) -> Option<&dyn Explain> {
+        Some(self)
+    }
+
+    fn verify(&self) -> Option<&dyn Verify> {
+        Some(self)
+    }
+}
+
+impl Explain for EthX {
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        ethernet::anatomy::dissect(&self.format, packets)
+    }
+
+    fn coded(&self, frame: &[u8]) -> Option<Coded> {
+        self.link.coded(frame)
+    }
+}
+
+impl Verify for EthX {
+    fn link_parameters(&self, partner: End) -> Value {
+        json!(self.link.link_parameters(self.format.for_any_pod(), partner, true))
+    }
+
+    fn peer(&self, id: EndpointId) -> Box<dyn Peer> {
+        let format = self.format.for_any_pod();
+        let die = |link| Die::new(id, self.die, self.link.endpoint_per_port(id, self.endpoint, &format, vec![link]));
+        self.link.peer(die)
     }
 }

@@ -1,4 +1,4 @@
-//! What SUE, ETH-X and EthLink share. Clause numbers are those of Ultra Ethernet 1.0.
+//! The Ethernet layers that SUE, ETH-X and EthLink share. Clause numbers are those of Ultra Ethernet 1.0.
 //!
 //! ```text
 //! bridge (SUE, EthLink) ─┬─ endpoint: packing ── transport ── MAC: QoS, CBFC or PFC, LLR ── line
@@ -11,11 +11,13 @@ mod buffers;
 mod cbfc;
 mod command;
 mod control;
+pub(crate) mod descriptor;
 mod dialect;
 pub mod endpoint;
 mod frame;
 mod go_back_n;
 pub mod ip;
+pub mod keys;
 mod line;
 mod llr;
 mod mac;
@@ -46,11 +48,14 @@ use go_back_n::{Feedback, Receiver, Sender};
 pub use monitor::LinkParameters;
 pub use packet::{Packet, Piece};
 pub use packing::{Pdu, Record};
-pub use reliability::{ACK_CLASS, RH_BYTES, Reliability, ReliabilityKeys, Rh};
+pub use reliability::{ACK_CLASS, RH_BYTES, RH_ID_BITS, Reliability, Rh};
 pub use resolved::Resolved;
 pub use scheduler::Scheduler;
-pub use settings::{Settings, Traffic, header_padding, path_assumptions, transmit_buffer};
+pub use settings::{
+    ReliabilityKeys, Traffic, assume_one_path, configure, configure_heads, configure_packing, header_padding,
+    transmit_buffer,
+};
 pub use switch_port::SwitchPort;
 
-/// Ours, for every short header: none is assigned.
+/// The EtherType of every short header. None has been assigned, so this is IEEE 802's first for local experiments.
 pub const ETHER_TYPE: [u8; 2] = [0x88, 0xB5];

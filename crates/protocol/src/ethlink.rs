@@ -1,12 +1,15 @@
-//! EthLink, after ByteDance's white paper of April 2025. It gives an architecture and no bit layout, so
-//! every layout here is assumed: `docs/ethlink.md` lists them.
+//! EthLink, after ByteDance's white paper of April 2025. The paper gives an architecture and no bit layout, so every
+//! layout here is assumed. The manual's page on EthLink lists them.
 //!
-//! A stack is a bridge over 1 to 4 ports, or all that can fail over, each with a backlog and connections of its own.
+//! A stack is a bridge above 1 to 4 ports, or above all the ports that can fail over to one another. Each port has its
+//! own transmit queues and connections.
 
 mod anatomy;
+mod descriptor;
 mod events;
 mod failover;
 mod frame;
+pub mod keys;
 mod monitor;
 mod results;
 mod settings;
@@ -14,38 +17,45 @@ mod stack;
 #[cfg(test)]
 mod tests;
 
+use serde_json::{Value, json};
+
+pub use descriptor::DESCRIPTOR;
 use events::SwitchPort;
 use frame::Format;
-pub use monitor::negative_vectors;
-pub use settings::Settings;
 use stack::Stack;
 
-use super::anatomy::{Coded, Layer, Stages};
-use super::ethernet::{self, Bridge, Command, Message, Packet, Reliability, bridge, endpoint};
-use super::peer::Peer;
-use super::{Capabilities, ContainmentMode, Counters, End, Fabric, Link, LoadBalancing, Order, Segmentation, Usage};
+use crate::anatomy::{Coded, Layer, Stages};
+use crate::ethernet::{self, Bridge, Command, Message, Packet, Reliability, bridge, endpoint};
+use crate::peer::Peer;
+use crate::{
+    Capabilities, ContainmentMode, Counters, End, Explain, Fabric, Link, LoadBalancing, Order, Segmentation, Usage,
+    Verify,
+};
 use flitwise_base::transaction::{EndpointId, Engine};
 use flitwise_base::units::Picos;
 
-/// The most that a Load or a Store moves.
+/// The most bytes that a Load or a Store moves.
 const LINE: u64 = 256;
 
+/// What a capture stores of a link.
 pub type LinkParameters = ethernet::LinkParameters<Format>;
 
+/// A configured EthLink fabric.
 pub struct EthLink {
     format: Format,
     bridge: bridge::Config,
     endpoint: endpoint::Config,
     reliability: Reliability,
     link: ethernet::Resolved,
+    /// The number of ports of one stack.
     ports: usize,
-    /// Set if a stack fails over among its ports, to whether all that goes to one peer must keep to one.
+    /// `Some` if a stack fails over among its ports. The value says whether all traffic to one peer keeps to one port.
     failover: Option<bool>,
-    /// From the loss of a signal until either end of its link acts on it.
+    /// The time from the loss of a link's signal until either end acts on it.
     notice_delay: Picos,
-    /// The most that one transaction of an RDMA operation moves.
-    piece: u64,
-    /// The bytes of a line of the cache of remote loads, and how many lines it has.
+    /// The most bytes that one transaction of an RDMA operation moves.
+    rdma_size: u64,
+    /// The cache of remote loads, if there is one: the bytes of a line, and the number of lines.
     cache: Option<(u64, usize)>,
 }
 
@@ -53,7 +63,6 @@ impl Fabric for EthLink {
     type Packet = Packet<Message<Command>>;
     type Stack = Stack;
     type SwitchPort = SwitchPort;
-    type LinkParameters = LinkParameters;
 
     fn capabilities(&self) -> Capabilities {
         let order = Order { engines_apart: true, ..Order::STRICT };
@@ -61,7 +70,8 @@ impl Fabric for EthLink {
         if self.failover.is_some() {
             plain.recovery.containment = ContainmentMode::Failover;
         }
-        let rdma = Segmentation { spreading: LoadBalancing::Transaction, ..Segmentation::blocks(self.piece, order) };
+        let rdma =
+            Segmentation { spreading: LoadBalancing::Transaction, ..Segmentation::blocks(self.rdma_size, order) };
         Capabilities {
             ports_per_stack: self.ports,
             address_bits: self.bridge.heads.address_bits(),
@@ -97,6 +107,27 @@ impl Fabric for EthLink {
         packet.frame_bytes()
     }
 
+    fn stages(&self, propagation: Picos) -> Stages {
+        let sending = ("the stack takes it (half of `ethlink.stack_latency`)", self.bridge.send_delay);
+        let receiving = ("the stack unpacks it (the other half)", self.endpoint.receive_delay);
+        ethernet::anatomy::stages(&self.link, propagation, [sending, receiving])
+    }
+
+    fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {
+        self.reliability.review(&keys::TIMEOUT, counters, warnings);
+        self.link.review(counters, warnings);
+    }
+
+    fn explain(&self) -> Option<&dyn Explain> {
+        Some(self)
+    }
+
+    fn verify(&self) -> Option<&dyn Verify> {
+        Some(self)
+    }
+}
+
+impl Explain for EthLink {
     fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
         ethernet::anatomy::dissect(&self.format, packets)
     }
@@ -104,23 +135,14 @@ impl Fabric for EthLink {
     fn coded(&self, frame: &[u8]) -> Option<Coded> {
         self.link.coded(frame)
     }
+}
 
-    fn stages(&self, propagation: Picos) -> Stages {
-        let sending = ("the stack takes it (half of `ethlink.stack_latency`)", self.bridge.send_delay);
-        let receiving = ("the stack unpacks it (the other half)", self.endpoint.receive_delay);
-        ethernet::anatomy::stages(&self.link, propagation, [sending, receiving])
+impl Verify for EthLink {
+    fn link_parameters(&self, partner: End) -> Value {
+        json!(self.link.link_parameters(self.format, partner, true))
     }
 
-    fn link_parameters(&self, partner: End) -> LinkParameters {
-        self.link.link_parameters(self.format, partner, true)
-    }
-
-    fn peer(&self, id: EndpointId, _at_tl: bool) -> Box<dyn Peer> {
+    fn peer(&self, id: EndpointId) -> Box<dyn Peer> {
         self.link.peer(|link| self.stack(id, vec![link]))
-    }
-
-    fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {
-        self.reliability.review("ethlink.timeout", counters, warnings);
-        self.link.review(counters, warnings);
     }
 }

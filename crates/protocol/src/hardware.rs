@@ -1,255 +1,325 @@
 //! The links, switches and endpoints of a pod, as every fabric is given them.
 
-mod settings;
+mod keys;
 
-pub use settings::{EndpointSettings, LinkSettings, Reducers, SwitchSettings};
+pub(crate) use keys::MAX_BUFFER;
+pub use keys::{endpoint, link, switch};
 
-use super::{End, LoadBalancing};
+use crate::link::End;
+use crate::order::LoadBalancing;
 use flitwise_base::coding::Fec;
-use flitwise_base::support::Invalid;
-use flitwise_base::transaction::Operator;
+use flitwise_base::config::{Diagnostic, Key, Location, Resolver};
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
-/// The rates of Ethernet's ports.
-pub const PORT_RATES: [BitRate; 5] =
+/// The standard rates of an Ethernet port.
+pub(crate) const PORT_RATES: [BitRate; 5] =
     [BitRate::gbps(100), BitRate::gbps(200), BitRate::gbps(400), BitRate::gbps(800), BitRate::gbps(1600)];
+
+/// The one-way time allowed for the stacks and PHYs of two accelerators, when windows are sized.
+const STACK_ALLOWANCE: Picos = Picos::from_nanos(250);
+/// The lowest default of `endpoint.outstanding`. On a slow link the round trip is mostly serialisation, which
+/// [`Hardware::round_trip`] leaves out.
+const MIN_DEFAULT_OUTSTANDING: u64 = 128;
+/// The highest default of `endpoint.outstanding`. It fits UALink's 11-bit tag, so it can be the same on every fabric.
+const MAX_DEFAULT_OUTSTANDING: u64 = 2048;
 
 /// What a fabric must know of the pod's shape, of the workload and of the fidelity.
 #[derive(Clone, Copy, Debug)]
 pub struct Pod {
+    /// The number of accelerators and memory nodes.
     pub nodes: u16,
-    /// The most that a node has.
+    /// The most ports that a node has.
     pub ports: usize,
-    /// Runs of any divisor of this many ports can share a stack.
+    /// The length of the runs of ports that lead to the same peers. Any divisor of this many ports can share a stack.
     pub alike_ports: usize,
     /// The most switches on a path.
     pub hops: u8,
-    /// The workload's usual transaction.
+    /// The size of the workload's typical transaction.
     pub transaction: Bytes,
-    /// Every address that it uses is below this.
+    /// An address above all that the workload uses.
     pub address_limit: u64,
-    /// Whether links carry real bytes: the `wire` fidelity.
+    /// Whether links carry real bytes, as at the `wire` fidelity.
     pub wire: bool,
-    /// Whether a program runs, whose transactions have values at any fidelity.
+    /// Whether a program runs. A program's transactions carry values at any fidelity.
     pub program: bool,
-    /// Whether the copy engine runs beside another.
+    /// Whether the copy engine runs beside another engine.
     pub mixes_engines: bool,
     /// Whether a workload reads or writes registers, which takes a round trip for each.
     pub registers: bool,
     /// Whether a workload uses in-network compute.
     pub in_network: bool,
-    /// Whether it has faults, or virtual pods, which must be the same with a fault in another as without.
+    /// Whether the run has faults or virtual pods. A virtual pod must behave alike with and without a fault in another.
     pub faults: bool,
-    /// How long management takes to restore what has failed, if it does.
+    /// How long the fabric manager takes to restore what has failed, or `None` if it never does.
     pub recovery_delay: Option<Picos>,
 }
 
 impl Pod {
-    /// Refuses the setting that leaves room for only `bits` of address.
-    pub fn check_address_bits(&self, bits: u32, key: &'static str, remedy: &str) -> Result<(), Invalid> {
+    /// Refuses the setting of `key`, if it leaves room for only `bits` of address and the workload needs more.
+    pub fn check_address_bits(&self, bits: u32, key: &'static str, remedy: &str) -> Result<(), Diagnostic> {
         let needed = self.address_limit.next_power_of_two().ilog2();
         if needed > bits {
             let cause = format!("there is room for {bits} bits of address, and the workload needs {needed}");
-            return Err(Invalid::new(key, cause, remedy));
+            return Err(Diagnostic::new(cause, remedy).at(Location::Key(key)));
         }
         Ok(())
     }
 
-    /// Checks the number of ports that share a stack, which the protocol calls `stack`.
-    pub fn check_stack(&self, key: &'static str, ports: usize, stack: &str) -> Result<usize, Invalid> {
+    /// Refuses a number of ports that cannot share a stack. `stack` is the protocol's word for one, with its article.
+    pub fn check_stack(&self, key: &Key<usize>, ports: usize, stack: &str) -> Result<(), Diagnostic> {
         if !self.alike_ports.is_multiple_of(ports) {
             let cause = format!("ports that lead to the same peers come in runs of {}, not {ports}", self.alike_ports);
-            return Err(Invalid::new(key, cause, format!("raise `pod.ports`, or choose fewer ports for {stack}")));
+            return Err(key.error(cause, format!("raise `pod.ports`, or choose fewer ports for {stack}")));
         }
-        Ok(ports)
+        Ok(())
     }
 }
 
-/// The shared settings, checked and with every default worked out.
+/// The rates and cable times from which buffers, windows and timers are sized.
+#[derive(Clone, Copy, Debug)]
+pub struct LinkBudget {
+    /// The rate of the links that are being configured, in each direction and net of FEC.
+    pub rate: BitRate,
+    /// The time along one of those links' cables, its modules included.
+    pub propagation: Picos,
+    /// The one-way time along all the cables of the pod's longest path.
+    pub path_propagation: Picos,
+    /// The total rate of the ports of the fastest node.
+    pub node_rate: BitRate,
+}
+
+impl LinkBudget {
+    /// Returns the budget of a pod whose links are all alike.
+    pub fn uniform(rate: BitRate, propagation: Picos, pod: &Pod) -> Self {
+        Self {
+            rate,
+            propagation,
+            path_propagation: propagation * (u64::from(pod.hops) + 1),
+            node_rate: BitRate(rate.0 * pod.ports as u64),
+        }
+    }
+}
+
+/// The keys that all fabrics share, checked and with every default worked out, for one class of link.
 #[derive(Clone, Debug)]
 pub struct Hardware {
     pub pod: Pod,
+    /// The rate of one port, in each direction and net of FEC.
     pub rate: BitRate,
-    /// Along one cable, its modules included.
+    /// The time along one cable, its modules included. It sizes only what belongs to one link.
     pub propagation: Picos,
-    /// Unset, each fabric takes its usual one.
+    /// The FEC that the user chose. With `None`, each fabric takes its own.
     pub fec: Option<Fec>,
     pub ber: f64,
     pub burst_length: f64,
-    /// A bit for each operator of an atomic that it cannot carry out.
+    /// A bit for each atomic operator that a node cannot carry out.
     pub lacking_atomics: u16,
     pub switch_latency: Picos,
     pub cut_through: bool,
     pub switch_buffer: Bytes,
+    /// The switches' reduction engines, if a workload uses them.
     pub reducers: Option<Reducers>,
     pub endpoint_buffer: Bytes,
     pub endpoint_latency: Picos,
     /// The most bytes that one load or store of the cores moves.
     pub store_size: u64,
     pub memory_bandwidth: BitRate,
+    /// The load balancing that the user chose. With `None`, each fabric takes its own.
     pub spreading: Option<LoadBalancing>,
+    /// The one-way delay to each IO die. There is at least one die.
     pub die_delays: Vec<Picos>,
-    /// `None` unless copies run beside other accesses.
+    /// Whether copies are kept from delaying other accesses, or `None` unless both run.
     pub qos: Option<bool>,
     pub outstanding: u32,
     pub outstanding_bytes: Bytes,
-    /// A generous estimate, the same for every fabric, from which windows and buffers are sized.
+    /// A generous estimate of the round trip on the pod's longest path, which is the same for every fabric. It sizes
+    /// only what is end to end, such as windows.
     pub round_trip: Picos,
 }
 
-/// Allowed for the stacks and PHYs of two accelerators, one way, when sizing windows.
-const STACK_ALLOWANCE: Picos = Picos::from_nanos(250);
-/// On a slow link the round trip is mostly serialisation, which `round_trip` leaves out.
-const MIN_OUTSTANDING_BY_DEFAULT: u64 = 128;
-/// UALink's 11-bit tag. The default stays within it, so that it can be the same for every fabric.
-const MAX_OUTSTANDING_BY_DEFAULT: u64 = 2048;
+/// The in-network compute of one switch port.
+#[derive(Clone, Copy, Debug)]
+pub struct Reducers {
+    /// The bytes of load-reduce operations that can be in progress.
+    pub table: Bytes,
+    /// The time that computing adds to a round trip.
+    pub latency: Picos,
+}
+
+/// The receive buffer of a port, with the key to blame if it is too small.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub key: &'static Key<Bytes>,
+    pub size: Bytes,
+}
 
 impl Hardware {
-    /// Fills in the defaults that follow from other settings.
-    pub fn resolve(
-        link: &mut LinkSettings,
-        switch: &mut SwitchSettings,
-        endpoint: &mut EndpointSettings,
-        pod: Pod,
-    ) -> Result<Self, Invalid> {
-        Invalid::unless_within("link.ber", link.ber, 0.0..=0.5)?;
-        let burst_length =
-            Invalid::unless_within("link.burst_length", link.burst_length.unwrap_or(1.0), 1.0..=10_000.0)?;
-        let has = |operators: &Vec<Operator>| operators.iter().fold(0, |bits, &operator| bits | 1 << operator as u8);
-        let latencies = Picos(0)..=Picos::from_micros(100);
-        Invalid::unless_within("switch.latency", switch.latency, latencies.clone())?;
-        Invalid::unless_within("endpoint.latency", endpoint.latency, latencies)?;
+    /// Reads the shared keys.
+    ///
+    /// It leaves `link.fec`, `link.burst_length` and `endpoint.spreading` out of the resolver's record, because only
+    /// the caller learns whether they have an effect.
+    pub fn configure(resolver: &mut Resolver, pod: Pod, links: LinkBudget) -> Result<Self, Diagnostic> {
+        let ber = resolver.get(&link::BER)?;
+        let burst_length = link::BURST_LENGTH.check(resolver.peek(&link::BURST_LENGTH).unwrap_or(link::SINGLE_BITS))?;
+        let given_switch_latency = resolver.get(&switch::LATENCY)?;
+        let endpoint_latency = resolver.get(&endpoint::LATENCY)?;
+        let die_delays = die_delays(resolver)?;
+        let store_size = endpoint::STORE_SIZE.check_power_of_two(resolver.get(&endpoint::STORE_SIZE)?, 64..=256)?;
 
-        let propagation = link.flight_time()?;
-        // Where there is no switch its keys are ignored, and so must not size anything.
-        let switch_latency = if pod.hops > 0 { switch.latency } else { SwitchSettings::default().latency };
-        let one_way = switch_latency + propagation * 2 + STACK_ALLOWANCE;
-        let further_hops = (switch_latency + propagation) * pod.hops.saturating_sub(1).into();
-        let die_delays = endpoint.die_delays()?;
-        let farthest_dies = die_delays.iter().copied().max().unwrap_or_default() * 2;
-        let round_trip = (one_way + further_hops + farthest_dies) * 2 + endpoint.latency;
-        endpoint.qos = pod.mixes_engines.then(|| endpoint.qos.unwrap_or(true));
+        // Where there is no switch, its keys are ignored and must not size anything. Such a pod is sized as if it had
+        // one default switch, with a cable on each side.
+        let has_switch = pod.hops > 0;
+        let switch_latency = if has_switch { given_switch_latency } else { switch::DEFAULT_LATENCY };
+        let cables = if has_switch { links.path_propagation } else { links.path_propagation * 2 };
+        let switches = switch_latency * pod.hops.max(1).into();
+        let dies = die_delays.iter().copied().max().unwrap_or_default() * 2;
+        let round_trip = (switches + cables + dies + STACK_ALLOWANCE) * 2 + endpoint_latency;
 
-        // The default covers twice the round trip, so it still covers one with stores of half the size.
-        let store_size = endpoint.store_size()?;
+        // The defaults cover twice the round trip, so they still cover one with stores of half the size.
+        let in_flight = links.rate.bytes_in(round_trip * 2);
         let transaction = pod.transaction.0.min(2 * store_size);
-        let in_flight = link.rate.bytes_in(round_trip * 2).0.div_ceil(transaction);
-        let outstanding =
-            in_flight.next_power_of_two().clamp(MIN_OUTSTANDING_BY_DEFAULT, MAX_OUTSTANDING_BY_DEFAULT) as u32;
-        if endpoint.outstanding.is_none() {
-            endpoint.outstanding_bytes.get_or_insert(Bytes(256 * u64::from(outstanding)));
-        }
-        let (outstanding, most) = (*endpoint.outstanding.get_or_insert(outstanding), Bytes(1 << 30));
-        let outstanding_bytes = endpoint.outstanding_bytes.unwrap_or(most);
+        let (outstanding, outstanding_bytes) = outstanding(resolver, in_flight.0.div_ceil(transaction))?;
 
-        // A credit comes back in about `one_way`. Up to six classes each get twice what that holds.
-        let buffer = Bytes(link.rate.bytes_in(one_way * 12).0.next_power_of_two()).max(Bytes::kib(1024));
-        let buffers = Bytes(0)..=Bytes(1 << 30);
-        let buffer_of = |key, setting: &mut Option<Bytes>| {
-            Invalid::unless_within(key, *setting.get_or_insert(buffer.min(*buffers.end())), buffers.clone())
-        };
+        // Up to six classes each get twice what the link carries while a credit comes back.
+        let credit_loop = switch_latency + links.propagation * 2 + STACK_ALLOWANCE;
+        let buffer =
+            Bytes(links.rate.bytes_in(credit_loop * 12).0.next_power_of_two()).clamp(Bytes(1 << 20), MAX_BUFFER);
+
+        // By default memory is as fast as a B200's HBM, and the ports can never use more than half of it.
+        let memory_bandwidth = BitRate::gbps(64_000).max(BitRate(4 * links.node_rate.0));
+
         Ok(Self {
             pod,
-            rate: link.rate,
-            propagation,
-            fec: link.fec,
-            ber: link.ber,
+            rate: links.rate,
+            propagation: links.propagation,
+            fec: resolver.peek(&link::FEC),
+            ber,
             burst_length,
-            lacking_atomics: endpoint.atomics.as_ref().map_or(0, |operators| !has(operators)),
+            lacking_atomics: lacking_atomics(resolver)?,
             switch_latency,
-            cut_through: switch.cut_through,
-            switch_buffer: buffer_of("switch.buffer", &mut switch.buffer)?,
-            reducers: switch
-                .reducers(pod.in_network, Bytes(link.rate.bytes_in(round_trip * 2).0.next_power_of_two()))?,
-            endpoint_buffer: buffer_of("endpoint.buffer", &mut endpoint.buffer)?,
-            endpoint_latency: endpoint.latency,
+            cut_through: resolver.get(&switch::CUT_THROUGH)?,
+            switch_buffer: resolver.get_or(&switch::BUFFER, buffer)?,
+            reducers: pod.in_network.then(|| Reducers::configure(resolver, in_flight)).transpose()?,
+            endpoint_buffer: resolver.get_or(&endpoint::BUFFER, buffer)?,
+            endpoint_latency,
             store_size,
-            memory_bandwidth: endpoint.memory_bandwidth(BitRate(link.rate.0 * pod.ports as u64))?,
-            spreading: endpoint.spreading,
+            memory_bandwidth: resolver.get_or(&endpoint::MEMORY_BANDWIDTH, memory_bandwidth)?,
+            spreading: resolver.peek(&endpoint::SPREADING),
             die_delays,
-            qos: endpoint.qos,
-            outstanding: Invalid::unless_within("endpoint.outstanding", outstanding, 1..=16_384)?,
-            outstanding_bytes: Invalid::unless_within(
-                "endpoint.outstanding_bytes",
-                outstanding_bytes,
-                Bytes(256)..=most,
-            )?,
+            qos: resolver.get_if(pod.mixes_engines, &endpoint::QOS)?,
+            outstanding,
+            outstanding_bytes,
             round_trip,
         })
     }
 
-    /// What is left of a switch's latency after its PHYs, which take `phy` to receive and send.
-    pub fn core_delay(&self, phy: Picos) -> Result<Picos, Invalid> {
-        let least = phy + Picos::from_nanos(1);
-        if self.pod.hops > 0 && self.switch_latency < least {
+    /// Returns what is left of a switch's latency after its PHYs, which take `phy` to receive and to send.
+    pub fn core_delay(&self, phy: Picos) -> Result<Picos, Diagnostic> {
+        let min_latency = phy + Picos::from_nanos(1);
+        if self.pod.hops > 0 && self.switch_latency < min_latency {
             let cause = format!("{} is pin to pin, and the switch's own PHYs take {phy}", self.switch_latency);
-            return Err(Invalid::new("switch.latency", cause, format!("choose {least} or more")));
+            return Err(switch::LATENCY.error(cause, format!("choose {min_latency} or more")));
         }
-        Ok(self.switch_latency.max(least) - phy)
+        Ok(self.switch_latency.max(min_latency) - phy)
     }
 
-    /// The receive buffer of a port, with the key that sets it. A pod with no switches has none to check.
-    pub fn buffer(&self, end: End) -> (&'static str, Bytes) {
+    /// Returns the receive buffer at one kind of end. In a pod without switches, both kinds have the endpoint's, so
+    /// that nothing is refused for a key that is ignored.
+    pub fn buffer(&self, end: End) -> Buffer {
         match end {
-            End::Switch if self.pod.hops > 0 => ("switch.buffer", self.switch_buffer),
-            _ => ("endpoint.buffer", self.endpoint_buffer),
+            End::Switch if self.pod.hops > 0 => Buffer { key: &switch::BUFFER, size: self.switch_buffer },
+            _ => Buffer { key: &endpoint::BUFFER, size: self.endpoint_buffer },
         }
     }
 
-    /// Whether a run could see a link with this FEC lose anything.
+    /// Returns whether a link with this FEC could lose anything in the run, by bit errors or by faults.
     pub fn is_lossy(&self, fec: Fec) -> bool {
         self.pod.faults || self.is_noisy(fec)
     }
 
-    /// The same, by its bit errors alone.
+    /// Returns whether bit errors alone could make a link with this FEC lose anything in the run.
     pub fn is_noisy(&self, fec: Fec) -> bool {
         fec.loss(self.ber) > 1e-12 || self.ber > 0.0 && self.burst_length > 1.0
     }
 
-    /// For a protocol whose `rule` keeps an address to one port.
-    pub fn warn_if_sprayed(&self, rule: &str, warnings: &mut Vec<String>) {
+    /// Warns if transactions take the ports in turn, although the protocol's `rule` keeps an address to one port.
+    pub fn warn_if_sprayed(&self, resolver: &mut Resolver, rule: &str) {
         if self.spreading == Some(LoadBalancing::Transaction) && self.pod.ports > 1 {
-            warnings.push(format!("`endpoint.spreading = \"transaction\"` is a what-if: {rule}"));
+            resolver.warn(format!("`endpoint.spreading = \"transaction\"` is a what-if: {rule}"));
         }
     }
 
-    /// For a switch that takes in a whole `unit` before it passes it on.
-    pub fn warn_if_store_and_forward(&self, fabric: &str, unit: &str, warnings: &mut Vec<String>) {
+    /// Warns if cut-through is turned off on a fabric whose switch always takes in a whole `unit` before it forwards
+    /// it.
+    pub fn warn_if_store_and_forward(&self, resolver: &mut Resolver, fabric: &str, unit: &str) {
         if self.pod.hops > 0 && !self.cut_through {
-            warnings.push(format!(
+            resolver.warn(format!(
                 "`switch.cut_through = false` changes nothing on {fabric}: its switch always forwards a {unit} once \
                  it has arrived whole"
             ));
         }
     }
+
+    /// Returns the error of a fabric that has no port of this rate. `fabric` names the fabric in a sentence.
+    pub fn refuse_rate(&self, fabric: &str, remedy: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(format!("{fabric} has no {} port", self.rate), remedy).at(Location::Key("link.rate"))
+    }
 }
 
-/// The value of a key that matters only in some runs. In the others, the key is left out of the resolved scenario.
-pub fn resolve_if<T: Copy>(matters: bool, setting: &mut Option<T>, default: T) -> T {
-    *setting = matters.then(|| setting.unwrap_or(default));
-    setting.unwrap_or(default)
+impl Reducers {
+    fn configure(resolver: &mut Resolver, in_flight: Bytes) -> Result<Self, Diagnostic> {
+        Ok(Self {
+            table: resolver.get_or(&switch::REDUCTION_BUFFER, Bytes(in_flight.0.next_power_of_two()))?,
+            latency: resolver.get(&switch::REDUCTION_LATENCY)?,
+        })
+    }
 }
 
-/// Two accelerators on one switch, at `flit`.
+fn die_delays(resolver: &mut Resolver) -> Result<Vec<Picos>, Diagnostic> {
+    let delays = resolver.get_optional(&endpoint::DIE_DELAYS)?.unwrap_or_else(|| vec![Picos(0)]);
+    if delays.is_empty() {
+        let remedy = "give a delay for each IO die, such as [0, \"40ns\"]";
+        return Err(endpoint::DIE_DELAYS.error("the list is empty", remedy));
+    }
+    Ok(delays)
+}
+
+/// Reads the limits on the transactions and the bytes in flight on a port. By default they allow `wanted` transactions.
+fn outstanding(resolver: &mut Resolver, wanted: u64) -> Result<(u32, Bytes), Diagnostic> {
+    let default = wanted.next_power_of_two().clamp(MIN_DEFAULT_OUTSTANDING, MAX_DEFAULT_OUTSTANDING);
+    let transactions = resolver.get_or(&endpoint::OUTSTANDING, default as u32)?;
+    let bytes = if resolver.is_given(&endpoint::OUTSTANDING) {
+        resolver.get_optional(&endpoint::OUTSTANDING_BYTES)?.unwrap_or(MAX_BUFFER)
+    } else {
+        resolver.get_or(&endpoint::OUTSTANDING_BYTES, Bytes(256 * default))?
+    };
+    Ok((transactions, bytes))
+}
+
+fn lacking_atomics(resolver: &mut Resolver) -> Result<u16, Diagnostic> {
+    let Some(operators) = resolver.get_optional(&endpoint::ATOMICS)? else { return Ok(0) };
+    Ok(!operators.iter().fold(0, |bits, &operator| bits | 1 << operator as u8))
+}
+
+/// The default is two accelerators on one switch, with 3 m of copper at 800 Gb/s, at the `flit` fidelity.
 impl Default for Hardware {
     fn default() -> Self {
-        let (transaction, address_limit, (wire, program, mixes_engines, in_network)) =
-            (Bytes(256), 1 << 30, Default::default());
         let pod = Pod {
             nodes: 2,
             ports: 1,
             alike_ports: 1,
             hops: 1,
-            transaction,
-            address_limit,
-            wire,
-            program,
-            mixes_engines,
-            in_network,
+            transaction: Bytes(256),
+            address_limit: 1 << 30,
+            wire: false,
+            program: false,
+            mixes_engines: false,
             registers: false,
+            in_network: false,
             faults: false,
             recovery_delay: None,
         };
-        Self::resolve(&mut Default::default(), &mut Default::default(), &mut Default::default(), pod).unwrap()
+        let links = LinkBudget::uniform(BitRate::gbps(800), Picos(13_800), &pod);
+        Self::configure(&mut Resolver::default(), pod, links).expect("the defaults are valid")
     }
 }

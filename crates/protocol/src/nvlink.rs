@@ -1,12 +1,14 @@
 //! NVLink. Only generation 1 has a public packet format, and only as field widths, so the layouts here
-//! are assumed and later generations are fitted to measurements: `docs/nvlink.md` says which is which.
+//! are assumed and later generations are fitted to measurements. The manual's page on NVLink says which is which.
 //!
 //! ```text
 //! accelerator ── stack: commands ── port: credits, replay, CRC ══ port ── NVSwitch core
 //! ```
 
 mod anatomy;
+mod descriptor;
 mod encoding;
+pub mod keys;
 mod monitor;
 mod negative_vectors;
 mod packet;
@@ -17,33 +19,35 @@ mod stack;
 #[cfg(test)]
 mod tests;
 
+use serde_json::{Value, json};
+
+pub use descriptor::DESCRIPTOR;
 pub use monitor::LinkParameters;
-pub use negative_vectors::negative_vectors;
 use packet::{FLIT_BYTES, MAX_DATA, MAX_PARTIAL, Train};
 use port::Port;
-use settings::Generation;
-pub use settings::Settings;
 use stack::Stack;
 
-use super::anatomy::{Layer, Stages};
-use super::peer::{Clocked, Peer};
-use super::{
-    Capabilities, Coding, Confirm, ContainmentMode, End, Fabric, Link, Order, RecoveryPolicy, Segmentation, Usage,
+use crate::anatomy::{Layer, Stages};
+use crate::peer::{Clocked, Peer};
+use crate::{
+    Capabilities, Coding, Confirm, ContainmentMode, End, Explain, Fabric, Link, Order, RecoveryPolicy, Segmentation,
+    Timing, Usage, Verify,
 };
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 
-/// Of one link.
+/// The number of values of the 10-bit tag, which each link has to itself.
 const TAGS: u32 = 1 << 10;
 
+/// A configured NVLink fabric. Each port of the scenario is several links, and each link has a stack of its own.
 pub struct NvLink {
-    generation: &'static Generation,
+    generation: u8,
     links_per_port: usize,
     confirm: Confirm,
     coding: Coding,
     port: port::Config,
-    /// Flits of each VC's receive buffer, by the end that has it.
+    /// The flits of each VC's receive buffer, indexed by the [`End`] that has the buffer.
     buffers: [u32; 2],
     core_delay: Picos,
 }
@@ -58,15 +62,16 @@ impl Fabric for NvLink {
     type Packet = Train;
     type Stack = Stack;
     type SwitchPort = Port;
-    type LinkParameters = LinkParameters;
 
     fn capabilities(&self) -> Capabilities {
         let partial = (FLIT_BYTES.into(), MAX_PARTIAL);
         let segmentation = Segmentation { partial, ..Segmentation::blocks(MAX_DATA, Order::STRICT) };
-        let stall_timeout = self.port.replay.timeout * (u64::from(self.port.replay.limit) + 2);
-        let (delays, recovery) =
-            ([self.port.delay, self.core_delay], RecoveryPolicy::new(ContainmentMode::Link, 4, self.port.delay * 4));
-        let plain = Capabilities::plain(segmentation, self.coding, delays, stall_timeout, recovery);
+        let timing = Timing {
+            link_delay: self.port.delay,
+            core_delay: self.core_delay,
+            stall_timeout: self.port.replay.timeout * (u64::from(self.port.replay.limit) + 2),
+        };
+        let recovery = RecoveryPolicy::new(ContainmentMode::Link, 4, self.port.delay * 4);
         Capabilities {
             links_per_port: self.links_per_port,
             tags: TAGS,
@@ -74,17 +79,12 @@ impl Fabric for NvLink {
             class_names: ["request", "response", "", "", "", "", "", ""],
             posting: Some(self.confirm),
             enables: Some(MAX_PARTIAL),
-            ..plain
+            ..Capabilities::plain(segmentation, self.coding, timing, recovery)
         }
     }
 
     fn describe_port(&self) -> String {
-        format!("{} x gen {}", self.links_per_port, self.generation.number)
-    }
-
-    #[inline(always)]
-    fn prefetch(next: Option<&Train>, _after: Option<&Train>) {
-        next.into_iter().for_each(|train| prefetch::start::<8, _>(train));
+        format!("{} x gen {}", self.links_per_port, self.generation)
     }
 
     fn stack(&self, id: EndpointId, mut links: Vec<Link>) -> Stack {
@@ -95,50 +95,63 @@ impl Fabric for NvLink {
         self.port(link)
     }
 
-    #[inline(always)]
-    fn bytes(train: &Train) -> Option<Vec<u8>> {
-        Some(
-            train
-                .iter()
-                .filter_map(|packet| packet.flits.as_deref())
-                .flatten()
-                .flat_map(|flit| flit.to_be_bytes())
-                .collect(),
-        )
-    }
-
-    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
-        packets.iter().copied().map(|train| anatomy::dissect(train, self.port.ids_in_header)).collect()
-    }
-
-    fn link_parameters(&self, partner: End) -> LinkParameters {
-        LinkParameters {
-            grain: self.port.replay.grain,
-            ids_in_header: self.port.ids_in_header,
-            grants: [partner, End::Accelerator].map(|end| self.buffers[end as usize]),
-        }
-    }
-
-    /// A cycle is the time of 16 B.
-    fn peer(&self, id: EndpointId, _at_tl: bool) -> Box<dyn Peer> {
-        Box::new(Clocked::new(|link| self.stack(id, vec![link]), self.coding, FLIT_BYTES.into(), 0))
-    }
-
     fn stages(&self, propagation: Picos) -> Stages {
-        let crossing = self.port.delay - self.port.flit_time - propagation;
+        let link_latency = self.port.delay - self.port.flit_time - propagation;
         Stages {
             sending: Vec::new(),
             receiving: Vec::new(),
-            link: vec![("data link, FEC and PHY at both ends (`nvlink.link_latency`)", crossing)],
+            link: vec![("data link, FEC and PHY at both ends (`nvlink.link_latency`)", link_latency)],
             before_line: "it waits for the line",
             on_line: "its flits go on the line, up to the header whose CRC checks the last",
         }
     }
 
-    /// What a generation loses below its flits.
+    /// Counts `nvlink.flit_overhead`, the line time that a generation loses below its flits.
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
         let whole_flits = elapsed / self.port.flit_time;
-        let line = self.coding.rate.bytes_in(self.port.flit_time * whole_flits).0;
-        Usage { link: line - whole_flits * u64::from(FLIT_BYTES), ..Usage::default() }
+        let line_bytes = self.coding.rate.bytes_in(self.port.flit_time * whole_flits).0;
+        Usage { link: line_bytes - whole_flits * u64::from(FLIT_BYTES), ..Usage::default() }
+    }
+
+    #[inline(always)]
+    fn prefetch(next: Option<&Train>, _after: Option<&Train>) {
+        if let Some(train) = next {
+            prefetch::start::<8, _>(train);
+        }
+    }
+
+    #[inline(always)]
+    fn bytes(train: &Train) -> Option<Vec<u8>> {
+        let flits = train.iter().filter_map(|packet| packet.flits.as_deref()).flatten();
+        Some(flits.flat_map(|flit| flit.to_be_bytes()).collect())
+    }
+
+    fn explain(&self) -> Option<&dyn Explain> {
+        Some(self)
+    }
+
+    fn verify(&self) -> Option<&dyn Verify> {
+        Some(self)
+    }
+}
+
+impl Explain for NvLink {
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        packets.iter().map(|train| anatomy::dissect(train, self.port.ids_in_header)).collect()
+    }
+}
+
+impl Verify for NvLink {
+    fn link_parameters(&self, partner: End) -> Value {
+        json!(LinkParameters {
+            grain: self.port.replay.grain,
+            ids_in_header: self.port.ids_in_header,
+            grants: [partner, End::Accelerator].map(|end| self.buffers[end as usize]),
+        })
+    }
+
+    /// Builds a port whose clock cycle is the time of one 16 B flit.
+    fn peer(&self, id: EndpointId) -> Box<dyn Peer> {
+        Box::new(Clocked::new(|link| self.stack(id, vec![link]), self.coding, FLIT_BYTES.into(), 0))
     }
 }

@@ -1,46 +1,51 @@
-//! The order that a fabric promises, and how spreading over ports weakens it.
+//! The order that a fabric guarantees, and how load balancing over several ports weakens it.
 
-use serde::{Deserialize, Serialize};
+use flitwise_base::config::choices;
 
 /// Which of one source's requests to one target arrive in the order in which they were sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Order {
     pub reach: Reach,
-    /// Reads and writes may pass one another. An atomic is a write.
+    /// Whether reads and writes may pass one another. An atomic counts as a write.
     pub reads_apart: bool,
-    /// Each engine's requests may pass those of the others.
+    /// Whether each engine's requests may pass those of the other engines.
     pub engines_apart: bool,
 }
 
+/// The addresses among which requests stay in order, from the weakest guarantee to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
+    /// Any request may pass any other.
     None,
-    /// Those to one line.
+    /// Requests to one line stay in order. [`Segmentation::line`](crate::Segmentation::line) is its size.
     Line,
+    /// Requests to all addresses stay in order.
     All,
 }
 
-/// What keeps to one port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+/// How an accelerator chooses among the ports that lead to a target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoadBalancing {
+    /// All traffic to one target keeps to one port.
     Destination,
-    /// A line of addresses.
+    /// Each line of addresses keeps to one port.
     Block,
-    /// Nothing: the ports are taken in turn.
+    /// Transactions take the ports in turn.
     Transaction,
 }
 
+choices!(LoadBalancing { Destination = "destination", Block = "block", Transaction = "transaction" });
+
 impl Order {
-    /// Responses of one kind keep that order too.
+    /// All requests stay in order, and so do all responses of one kind.
     pub const STRICT: Self = Self { reach: Reach::All, reads_apart: false, engines_apart: false };
     pub const SAME_LINE: Self = Self { reach: Reach::Line, ..Self::STRICT };
     pub const NONE: Self = Self { reach: Reach::None, ..Self::STRICT };
 
-    /// What is left of it when traffic is spread over `paths` that each keep it.
+    /// Returns the order that remains when traffic is balanced over `paths` paths, each of which keeps this order.
     #[must_use]
-    pub fn over(self, paths: usize, spreading: LoadBalancing) -> Self {
-        let kept = match spreading {
+    pub fn over(self, paths: usize, load_balancing: LoadBalancing) -> Self {
+        let kept = match load_balancing {
             LoadBalancing::Block if paths > 1 => Reach::Line,
             LoadBalancing::Transaction if paths > 1 => Reach::None,
             _ => Reach::All,

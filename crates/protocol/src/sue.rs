@@ -1,36 +1,42 @@
-//! Scale Up Ethernet (OCP SUE 1.0). The specification fixes the reliability header's fields and leaves
-//! code points, timers and the command encoding open: `docs/sue.md` lists our choices.
+//! Scale Up Ethernet (OCP SUE 1.0). The specification fixes the fields of the reliability header, and leaves code
+//! points, timers and the encoding of commands open. The manual's page on SUE lists what is assumed for those.
 //!
-//! An instance is a bridge over one backlog, which 1, 2 or 4 ports serve.
+//! An instance of SUE is a bridge above one set of transmit queues, which 1, 2 or 4 ports serve.
 
 mod anatomy;
 mod command;
+mod descriptor;
 mod header;
+pub mod keys;
 mod monitor;
 mod settings;
 #[cfg(test)]
 mod tests;
 
-use header::Format;
-pub use monitor::negative_vectors;
-pub use settings::Settings;
+use serde_json::{Value, json};
 
-use super::anatomy::{Coded, Layer, Stages};
-use super::ethernet::{self, Bridge, Command, Endpoint, Message, Packet, SwitchPort, bridge, endpoint};
-use super::peer::Peer;
-use super::{Capabilities, Counters, End, Fabric, Link, Order, Segmentation, Usage};
+pub use descriptor::DESCRIPTOR;
+use header::Format;
+
+use crate::anatomy::{Coded, Layer, Stages};
+use crate::ethernet::{self, Bridge, Command, Endpoint, Message, Packet, SwitchPort, bridge, endpoint};
+use crate::peer::Peer;
+use crate::{Capabilities, Counters, End, Explain, Fabric, Link, Order, Segmentation, Usage, Verify};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 
+/// What a capture stores of a link.
 pub type LinkParameters = ethernet::LinkParameters<Format>;
 
+/// A configured SUE fabric.
 pub struct Sue {
     format: Format,
     bridge: bridge::Config,
     endpoint: endpoint::Config,
     link: ethernet::Resolved,
+    /// The number of ports of one instance.
     ports: usize,
-    /// One for all, or one for each accelerator.
+    /// One partition for the whole pod, or one for each accelerator.
     partitions: Vec<u16>,
 }
 
@@ -38,7 +44,6 @@ impl Fabric for Sue {
     type Packet = Packet<Message<Command>>;
     type Stack = Bridge<Format>;
     type SwitchPort = SwitchPort<Format>;
-    type LinkParameters = LinkParameters;
 
     fn capabilities(&self) -> Capabilities {
         let has_copy_class = self.bridge.copy_vc != 0;
@@ -81,14 +86,6 @@ impl Fabric for Sue {
         packet.frame_bytes()
     }
 
-    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
-        ethernet::anatomy::dissect(&self.format, packets)
-    }
-
-    fn coded(&self, frame: &[u8]) -> Option<Coded> {
-        self.link.coded(frame)
-    }
-
     fn stages(&self, propagation: Picos) -> Stages {
         let sending =
             ("the bridge takes it from the on-chip network (half of `sue.bridge_latency`)", self.bridge.send_delay);
@@ -96,17 +93,39 @@ impl Fabric for Sue {
         ethernet::anatomy::stages(&self.link, propagation, [sending, receiving])
     }
 
-    fn link_parameters(&self, partner: End) -> LinkParameters {
-        // An instance picks a port for each VC, so a response may leave by another.
-        self.link.link_parameters(self.format, partner, self.ports == 1)
-    }
-
-    fn peer(&self, id: EndpointId, _at_tl: bool) -> Box<dyn Peer> {
-        self.link.peer(|link| self.stack(id, vec![link]))
-    }
-
     fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {
-        self.endpoint.reliability.inspect(|reliability| reliability.review("sue.timeout", counters, warnings));
+        if let Some(reliability) = &self.endpoint.reliability {
+            reliability.review(&keys::TIMEOUT, counters, warnings);
+        }
         self.link.review(counters, warnings);
+    }
+
+    fn explain(&self) -> Option<&dyn Explain> {
+        Some(self)
+    }
+
+    fn verify(&self) -> Option<&dyn Verify> {
+        Some(self)
+    }
+}
+
+impl Explain for Sue {
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        ethernet::anatomy::dissect(&self.format, packets)
+    }
+
+    fn coded(&self, frame: &[u8]) -> Option<Coded> {
+        self.link.coded(frame)
+    }
+}
+
+impl Verify for Sue {
+    fn link_parameters(&self, partner: End) -> Value {
+        // An instance picks a port for each VC, so with several ports a response may leave by another than its request.
+        json!(self.link.link_parameters(self.format, partner, self.ports == 1))
+    }
+
+    fn peer(&self, id: EndpointId) -> Box<dyn Peer> {
+        self.link.peer(|link| self.stack(id, vec![link]))
     }
 }

@@ -1,4 +1,5 @@
-//! UALink 200G 1.0, and in `pcie` what differs at 128G. Clause and table numbers are those of UALink_200 Rev 1.0.
+//! UALink 200G 1.0 and UALink 128G. The module `pcie` holds what differs at 128G. Clause and table numbers are those
+//! of UALink_200 Rev 1.0.
 //!
 //! ```text
 //! accelerator ── upli ── tl ── dl ── line ── dl ── tl ── switch core
@@ -7,7 +8,9 @@
 
 mod anatomy;
 mod credits;
+mod descriptor;
 mod dl;
+pub mod keys;
 mod line;
 mod monitor;
 pub mod negative_vectors;
@@ -20,48 +23,57 @@ mod stack;
 mod tl;
 mod upli;
 
-pub use dl::Flit640;
-pub use dl::Format;
+use serde_json::{Value, json};
+
+pub use descriptor::{DESCRIPTOR_128G, DESCRIPTOR_200G};
+pub use dl::{Flit640, Format};
+use keys::Ordering;
 pub use monitor::LinkParameters;
 use port::Port;
-pub use settings::Settings;
-use settings::{Ordering, Resolved};
+use settings::{PhysicalLayer, Resolved};
 use stack::Stack;
 
-use super::anatomy::{Coded, Layer, Stages};
-use super::monitor::{Sent, Side};
-use super::peer::{OnWire, Peer};
-use super::{
-    Capabilities, Checked, ContainmentMode, End, Fabric, Identity, Link, Order, RecoveryPolicy, Segmentation, Usage,
-    Violation,
+use crate::anatomy::{Coded, Layer, Stages};
+use crate::monitor::{Sent, Side};
+use crate::peer::{OnWire, Peer};
+use crate::{
+    Capabilities, Checked, ContainmentMode, End, Explain, Fabric, Hardware, Identity, Link, OptionalFaults, Order,
+    RecoveryPolicy, Segmentation, Timing, Usage, Verify, Violation,
 };
+use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::{EndpointId, Status};
 use flitwise_base::units::Picos;
 
-/// An 11-bit tag.
-const TAGS: u32 = 2048;
-/// Of an originator. The specification gives no value, so it is assumed, well above the DL's.
+/// The number of values of the 11-bit tag.
+const TAGS: u32 = 1 << 11;
+/// How long an originator waits for a response. The specification gives no value, so this one is assumed, and is well
+/// above the data link's watchdog.
 const WATCHDOG: Picos = Picos::from_micros(10_000);
 
+/// A configured UALink fabric, whose DL flits have the format `F`.
+///
+/// Every port of a pod starts as a copy of one of three ports, whose links have been brought up once.
 pub struct Ualink<F: Format> {
     resolved: Resolved,
-    port: String,
-    /// Ports just after start-up, of which every port starts as a copy: an accelerator's, by its
-    /// partner, and a switch's.
+    port_description: String,
+    /// An accelerator's port just after start-up, indexed by the [`End`] of its partner.
     accelerator_ends: [Port<F>; 2],
+    /// A switch's port just after start-up.
     switch_end: Port<F>,
 }
 
 impl<F: Format> Ualink<F> {
-    fn new(resolved: Resolved, port: String) -> Self {
-        let link = |partner: End| {
+    fn new(resolver: &mut Resolver, hardware: &Hardware, physical: PhysicalLayer) -> Result<Self, Diagnostic> {
+        let resolved = Resolved::new::<F>(resolver, hardware, &physical)?;
+        let started_link = |partner: End| {
             let [mut near, mut far] = Port::pair(&resolved, partner);
             Port::start_up(&mut near, &mut far, |_| {});
-            (near, far)
+            [near, far]
         };
-        let [(direct, _), (switched, switch_end)] = End::BOTH.map(link);
-        Self { resolved, port, accelerator_ends: [direct, switched], switch_end }
+        let [direct, _] = started_link(End::Accelerator);
+        let [switched, switch_end] = started_link(End::Switch);
+        Ok(Self { resolved, port_description: physical.port, accelerator_ends: [direct, switched], switch_end })
     }
 }
 
@@ -69,45 +81,45 @@ impl<F: Format> Fabric for Ualink<F> {
     type Packet = dl::Packet<F>;
     type Stack = Stack<F>;
     type SwitchPort = Port<F>;
-    type LinkParameters = LinkParameters;
 
     fn capabilities(&self) -> Capabilities {
-        let Resolved { line, coding, ordering, core_delay, cipher_delay, .. } = self.resolved;
-        let segmentation = Segmentation::blocks(
-            upli::REGION,
-            if ordering == Ordering::Strict { Order::STRICT } else { Order::SAME_LINE },
-        );
-        let (station, narrowest) = (line.station_lanes / line.lanes, 4 * line.lanes / line.station_lanes);
-        let recovery =
-            RecoveryPolicy::new(ContainmentMode::Station(station as usize), narrowest, line.narrowed(4).delay * 4);
-        let recovery = RecoveryPolicy { timeout: WATCHDOG, refused: Status::Timeout, ..recovery };
-        let plain = Capabilities::plain(segmentation, coding, [line.delay, core_delay], dl::WATCHDOG * 2, recovery);
-        let class_names =
-            ["request 0", "request 1", "request 2", "request 3", "read response", "write response", "", ""];
-        let min_in_flight = self.resolved.command_credits.map_or(u64::MAX, u64::from);
+        let Resolved { line, coding, ordering, core_delay, cipher_delay, command_credits, .. } = self.resolved;
+        let order = match ordering {
+            Ordering::Strict => Order::STRICT,
+            Ordering::NonStrict => Order::SAME_LINE,
+        };
+        let containment = ContainmentMode::Station((line.station_lanes / line.lanes) as usize);
+        // The narrowest link has a quarter of a station's lanes.
+        let narrowest = 4 * line.lanes / line.station_lanes;
+        let recovery = RecoveryPolicy {
+            timeout: WATCHDOG,
+            refused: Status::Timeout,
+            ..RecoveryPolicy::new(containment, narrowest, line.narrowed(4).delay * 4)
+        };
+        let timing = Timing { link_delay: line.delay, core_delay, stall_timeout: dl::WATCHDOG * 2 };
         Capabilities {
             tags: TAGS,
-            min_in_flight,
+            min_in_flight: command_credits.map_or(u64::MAX, u64::from),
             address_bits: 57,
-            cipher_delay,
-            class_names,
             enables: Some(upli::REGION),
-            ..plain
+            optional_faults: OptionalFaults::ALL,
+            cipher_delay,
+            class_names: [
+                "request 0",
+                "request 1",
+                "request 2",
+                "request 3",
+                "read response",
+                "write response",
+                "",
+                "",
+            ],
+            ..Capabilities::plain(Segmentation::blocks(upli::REGION, order), coding, timing, recovery)
         }
     }
 
     fn describe_port(&self) -> String {
-        self.port.clone()
-    }
-
-    #[inline(always)]
-    fn prefetch(next: Option<&Self::Packet>, after: Option<&Self::Packet>) {
-        if let Some(dl::Packet::Fields(_, Some(body))) = after {
-            prefetch::whole(&**body);
-        }
-        if let Some(dl::Packet::Fields(_, Some(body))) = next {
-            body.train.prefetch();
-        }
+        self.port_description.clone()
     }
 
     fn stack(&self, id: EndpointId, mut links: Vec<Link>) -> Stack<F> {
@@ -117,45 +129,6 @@ impl<F: Format> Fabric for Ualink<F> {
 
     fn switch_port(&self, link: Link) -> Port<F> {
         self.switch_end.on(link, &self.resolved)
-    }
-
-    #[inline(always)]
-    fn bytes(packet: &Self::Packet) -> Option<Vec<u8>> {
-        if let dl::Packet::Bytes(bytes, Some(_)) = packet { Some(bytes.to_vec()) } else { None }
-    }
-
-    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
-        anatomy::dissect::<F>(packets, self.resolved.tl[0].authenticated)
-    }
-
-    fn coded(&self, flit: &[u8]) -> Option<Coded> {
-        Some(match self.resolved.coding.pcs {
-            Some(mode) => Coded::of(mode, &reconciliation::data_flit(flit)),
-            None => pcie::coded(flit, self.resolved.line.lanes as usize),
-        })
-    }
-
-    fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]> {
-        Port::discover([self.accelerator_ends[End::Switch as usize].clone(), self.switch_end.clone()], ends)
-    }
-
-    fn link_parameters(&self, _partner: End) -> LinkParameters {
-        let Resolved { tl, dl, encrypts, .. } = &self.resolved;
-        LinkParameters { authenticated: tl[0].authenticated, encrypted: *encrypts, strict_sequence: dl.replay.strict }
-    }
-
-    fn start_up(&self, partner: End) -> Vec<Sent> {
-        let ([mut near, mut far], mut sent) = (Port::<F>::pair(&self.resolved, partner), Vec::new());
-        Port::start_up(&mut near, &mut far, |packets| {
-            for (side, packet) in [Side::Near, Side::Far].into_iter().zip(packets) {
-                sent.extend(packet.units().into_iter().flatten().map(|unit| (side, unit.bytes, 0)));
-            }
-        });
-        sent
-    }
-
-    fn peer(&self, id: EndpointId, at_tl: bool) -> Box<dyn Peer> {
-        Box::new(stack::StandalonePort::<F>::new(id, &self.resolved, at_tl))
     }
 
     fn stages(&self, _propagation: Picos) -> Stages {
@@ -172,11 +145,81 @@ impl<F: Format> Fabric for Ualink<F> {
         }
     }
 
-    /// Markers take whole flit times, and SKP ordered sets a part of each.
+    /// Counts the alignment markers of 200G, which take whole flit times, and the SKP ordered sets of 128G, which take
+    /// a part of each.
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
         let Resolved { line, coding, .. } = self.resolved;
         let slots = elapsed / line.flit_time;
-        let for_flits = (slots - line.markers_in(elapsed)) * F::NET_BYTES;
-        Usage { link: coding.rate.bytes_in(line.flit_time * slots).0 - for_flits, ..Usage::default() }
+        let flit_bytes = (slots - line.markers_in(elapsed)) * F::NET_BYTES;
+        Usage { link: coding.rate.bytes_in(line.flit_time * slots).0 - flit_bytes, ..Usage::default() }
+    }
+
+    fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]> {
+        Port::discover([self.accelerator_ends[End::Switch as usize].clone(), self.switch_end.clone()], ends)
+    }
+
+    #[inline(always)]
+    fn prefetch(next: Option<&Self::Packet>, after: Option<&Self::Packet>) {
+        if let Some(dl::Packet::Fields(_, Some(body))) = after {
+            prefetch::whole(&**body);
+        }
+        if let Some(dl::Packet::Fields(_, Some(body))) = next {
+            body.train.prefetch();
+        }
+    }
+
+    #[inline(always)]
+    fn bytes(packet: &Self::Packet) -> Option<Vec<u8>> {
+        if let dl::Packet::Bytes(bytes, Some(_)) = packet { Some(bytes.to_vec()) } else { None }
+    }
+
+    fn explain(&self) -> Option<&dyn Explain> {
+        Some(self)
+    }
+
+    fn verify(&self) -> Option<&dyn Verify> {
+        Some(self)
+    }
+}
+
+impl<F: Format> Explain for Ualink<F> {
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        anatomy::dissect::<F>(packets, self.resolved.tl[End::Accelerator as usize].authenticated)
+    }
+
+    fn coded(&self, flit: &[u8]) -> Option<Coded> {
+        Some(match self.resolved.coding.pcs {
+            Some(mode) => Coded::of(mode, &reconciliation::data_flit(flit)),
+            None => pcie::coded(flit, self.resolved.line.lanes as usize),
+        })
+    }
+}
+
+impl<F: Format> Verify for Ualink<F> {
+    fn link_parameters(&self, _partner: End) -> Value {
+        json!(LinkParameters {
+            authenticated: self.resolved.tl[End::Accelerator as usize].authenticated,
+            encrypted: self.resolved.encrypts,
+            strict_sequence: self.resolved.dl.replay.strict,
+        })
+    }
+
+    fn start_up(&self, partner: End) -> Vec<Sent> {
+        let [mut near, mut far] = Port::<F>::pair(&self.resolved, partner);
+        let mut sent = Vec::new();
+        Port::start_up(&mut near, &mut far, |packets| {
+            for (side, packet) in [Side::Near, Side::Far].into_iter().zip(packets) {
+                sent.extend(packet.units().into_iter().flatten().map(|unit| (side, unit.bytes, 0)));
+            }
+        });
+        sent
+    }
+
+    fn peer(&self, id: EndpointId) -> Box<dyn Peer> {
+        Box::new(stack::StandalonePort::<F>::new(id, &self.resolved, false))
+    }
+
+    fn transaction_layer_peer(&self, id: EndpointId) -> Option<Box<dyn Peer>> {
+        Some(Box::new(stack::StandalonePort::<F>::new(id, &self.resolved, true)))
     }
 }

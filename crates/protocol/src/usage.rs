@@ -1,9 +1,9 @@
-//! What ports count.
+//! What ports count for the whole pod: bytes by purpose, and events by name.
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-/// Bytes on a link before FEC, by purpose. What none of them claims is idle.
+/// The bytes that a link has carried before FEC, by purpose. The link is idle for the rest of its time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub payload: u64,
@@ -33,17 +33,20 @@ impl AddAssign for Usage {
     }
 }
 
-/// Events by name, summed over the pod.
+/// Counts of events, summed over the pod. Their names are those of the JSON result.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counters(pub BTreeMap<&'static str, u64>);
 
 impl Counters {
+    /// Returns a count, which is 0 for a name that nothing has counted.
     pub fn get(&self, name: &str) -> u64 {
         self.0.get(name).copied().unwrap_or(0)
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(name, &count)| self.add(name, count));
+        for (name, &count) in &other.0 {
+            self.add(name, count);
+        }
     }
 
     pub fn add(&mut self, name: &'static str, count: u64) {

@@ -7,3 +7,5 @@ mod engine;
 pub mod pod;
 
 pub mod flow;
+
+pub mod fabrics;

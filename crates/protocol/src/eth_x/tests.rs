@@ -183,13 +183,11 @@ impl Host<Packet<Message<Flits>>> for Tap {
 
 #[test]
 fn apb_goes_first_and_caxi_gets_four_packets_for_each_of_daxi() {
-    let link = &mut ethernet::Settings { packing: false, ..Default::default() };
-    let settings = &mut Settings {
-        weights: [1, 1, 4],
-        ucie_rate: Some(flitwise_base::units::BitRate::gbps(100_000)),
-        ..Default::default()
-    };
-    let fabric = settings.resolve(link, &Hardware::default(), &mut Vec::new()).unwrap();
+    let mut resolver = flitwise_base::config::Resolver::default()
+        .with(&ethernet::keys::PACKING, false)
+        .with(&keys::WEIGHTS, [1, 1, 4])
+        .with(&keys::UCIE_RATE, flitwise_base::units::BitRate::gbps(100_000));
+    let fabric = settings::configure(&mut resolver, &Hardware::default()).unwrap();
     let mut die = fabric.stack(0, vec![Link::sound(End::Accelerator, End::Switch)]);
     let engines = [Engine::Cores, Engine::Copy, Engine::Control].into_iter().cycle().take(36);
     (0..).zip(engines).for_each(|(tag, engine)| die.request(Time::ZERO, request(Op::Write, engine, 1, tag)));

@@ -2,10 +2,7 @@
 //! each with its own first four bytes.
 
 use super::packing::Record;
-use crate::Hardware;
-use flitwise_base::support::Invalid;
 use flitwise_base::transaction::{Access, Data, Op, Operator, Request, Response, Sideband, Status, mask_of};
-use flitwise_base::units::Bytes;
 
 /// Of the mask that comes before the data of a write with holes: a bit for each byte, the first at the top.
 pub const MASK_BYTES: u16 = 16;
@@ -38,15 +35,6 @@ pub struct Heads {
 }
 
 impl Heads {
-    /// `keys` name the two settings.
-    pub fn new(keys: [&'static str; 2], sizes: [Bytes; 2], hardware: &Hardware) -> Result<Self, Invalid> {
-        let command = Invalid::unless_within(keys[0], sizes[0], Bytes(8)..=Bytes(30))?.0 as u8;
-        let response = Invalid::unless_within(keys[1], sizes[1], Bytes(6)..=Bytes(30))?.0 as u8;
-        let remedy = "choose a larger command: 6 B of it are not address";
-        hardware.pod.check_address_bits(8 * widths(command).1 as u32, keys[0], remedy)?;
-        Ok(Self { command, response })
-    }
-
     pub fn address_bits(self) -> u32 {
         8 * widths(self.command).1 as u32
     }

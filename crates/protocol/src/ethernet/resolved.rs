@@ -1,43 +1,55 @@
-//! The links of a pod once their settings are worked out, and the parts that are built from them.
+//! The configured Ethernet links of a pod, and the parts of a fabric that are built from them.
 
-use super::LinkParameters;
 use super::dialect::Dialect;
 use super::endpoint::{self, Endpoint};
 use super::frame::{self, Framing, PREAMBLE, WIRE_EXTRA};
 use super::line::Line;
 use super::mac::{self, FlowConfig, Mac};
+use super::monitor::LinkParameters;
 use super::reliability::Reliability;
 use super::switch_port::{Marking, SwitchPort};
 use crate::anatomy::Coded;
 use crate::peer::{Clocked, OnWire, Peer};
-use crate::{Capabilities, Coding, ContainmentMode, Counters, End, Link, RecoveryPolicy, Segmentation, Stack, Usage};
+use crate::{
+    Capabilities, Coding, ContainmentMode, Counters, End, Link, RecoveryPolicy, Segmentation, Stack, Timing, Usage,
+};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Bytes, Picos};
 
+/// The bytes that a standalone port sends in one cycle of a test bench's clock.
+const BYTES_PER_CYCLE: u64 = 64;
+
+/// The configuration of every Ethernet port of one class of link.
 #[derive(Clone, Debug)]
 pub struct Resolved {
-    /// By its own end, then its partner.
+    /// The configuration of a MAC, indexed by its own [`End`] and then by its partner's.
     pub(super) macs: [[mac::Config; 2]; 2],
+    /// How switches mark frames for ECN, if they do.
     pub(super) marking: Option<Marking>,
     pub(super) coding: Coding,
     pub(super) lanes: u64,
     pub(super) core_delay: Picos,
-    /// The longest that a link's own recovery takes.
+    /// The longest time that a link's own recovery takes.
     pub(super) stall_timeout: Picos,
     pub line: Line,
     pub largest_frame: u16,
-    /// Whether errors can cost it a frame for good.
+    /// Whether bit errors or faults can lose a frame that no link replays.
     pub loses_frames: bool,
-    /// Whether a full buffer can.
+    /// Whether a full buffer can drop a frame.
     pub(super) lacks_headroom: bool,
 }
 
 impl Resolved {
-    pub fn mac<P: Framing>(&self, framing: &P, own: End, link: Link) -> Mac<P> {
-        Mac::new(framing.clone(), self.macs[own as usize][link.partner.end as usize], link.noise)
+    fn mac_config(&self, local: End, partner: End) -> &mac::Config {
+        &self.macs[local as usize][partner as usize]
     }
 
-    /// For a stack whose ports each keep a backlog of their own.
+    /// Builds the MAC at the `local` kind of end of a link.
+    pub fn mac<P: Framing>(&self, framing: &P, local: End, link: Link) -> Mac<P> {
+        Mac::new(framing.clone(), *self.mac_config(local, link.partner.end), link.noise)
+    }
+
+    /// Builds an endpoint for each link, for a stack whose ports each have their own transmit queues.
     pub fn endpoint_per_port<D: Dialect>(
         &self,
         id: EndpointId,
@@ -53,46 +65,47 @@ impl Resolved {
         SwitchPort::new(self.mac(framing, End::Switch, link), self.marking)
     }
 
-    /// `pairs` says whether a response comes back over its request's link.
+    /// Returns the parameters of a link from an accelerator to `partner`. `pairs` says whether every response comes
+    /// back over the link that its request took.
     pub fn link_parameters<D>(&self, format: D, partner: End, pairs: bool) -> LinkParameters<D> {
-        let flow_control = self.macs[End::Accelerator as usize][partner as usize].flow_control;
-        let grants = if let FlowConfig::Cbfc { own, partner } = flow_control { Some([partner, own]) } else { None };
+        let grants = match self.mac_config(End::Accelerator, partner).flow_control {
+            FlowConfig::Cbfc { own: local, partner } => Some([partner, local]),
+            FlowConfig::Pfc(_) => None,
+        };
         LinkParameters { format, grants, pairs }
     }
 
-    /// A cycle is the time of 64 B.
+    /// Builds a standalone port around a stack of one link.
     pub fn peer<S: Stack<Packet: OnWire> + 'static>(&self, stack: impl FnOnce(Link) -> S) -> Box<dyn Peer> {
-        Box::new(Clocked::new(stack, self.coding, 64, PREAMBLE.into()))
+        Box::new(Clocked::new(stack, self.coding, BYTES_PER_CYCLE, PREAMBLE.into()))
     }
 
-    /// `reliability` is that of the protocol's transport, if it has one.
+    /// Returns the capabilities that follow from the links, and from the protocol's reliable transport if it has one.
     pub fn capabilities(&self, segmentation: Segmentation, reliability: Option<Reliability>) -> Capabilities {
-        let (containment, retries) = reliability
-            .map_or((ContainmentMode::Flush, Picos(0)), |own| (ContainmentMode::Resend, own.stall_timeout()));
-        let plain = RecoveryPolicy::new(containment, self.lanes.min(4), self.macs[0][0].hold + self.line.delay * 4);
-        let may_lose = self.lacks_headroom || reliability.is_some_and(|own| own.is_hasty);
-        // A request and then its response may each need every try.
-        let recovery = RecoveryPolicy { timeout: plain.timeout + retries * 2, may_lose, ..plain };
-        let plain = Capabilities::plain(
-            segmentation,
-            self.coding,
-            [self.line.delay, self.core_delay],
-            self.stall_timeout + retries,
-            recovery,
-        );
-        let cuts_through = self.macs[End::Switch as usize][0].cut_through;
-        let min_in_flight = reliability.map_or(u64::MAX, |own| u64::from(own.window) / 256);
+        let containment = if reliability.is_some() { ContainmentMode::Resend } else { ContainmentMode::Flush };
+        let retry_time = reliability.map_or(Picos(0), |transport| transport.stall_timeout());
+        let retraining = self.mac_config(End::Accelerator, End::Accelerator).hold + self.line.delay * 4;
+        let mut recovery = RecoveryPolicy::new(containment, self.lanes.min(4), retraining);
+        // A request and then its response may each need every retry.
+        recovery.timeout = recovery.timeout + retry_time * 2;
+        recovery.may_lose = self.lacks_headroom || reliability.is_some_and(|transport| transport.has_short_timeout);
+        let timing = Timing {
+            link_delay: self.line.delay,
+            core_delay: self.core_delay,
+            stall_timeout: self.stall_timeout + retry_time,
+        };
         Capabilities {
             longest_packet: Bytes((self.largest_frame + WIRE_EXTRA).into()),
-            cuts_through,
-            min_in_flight,
-            ..plain
+            cuts_through: self.mac_config(End::Switch, End::Accelerator).cut_through,
+            min_in_flight: reliability.map_or(u64::MAX, |transport| u64::from(transport.window) / 256),
+            ..Capabilities::plain(segmentation, self.coding, timing, recovery)
         }
     }
 
-    /// With the preamble of a link's first frame.
+    /// Returns the codewords of a frame, which is given the preamble of a link's first frame.
     pub fn coded(&self, bytes: &[u8]) -> Option<Coded> {
-        Some(Coded::of(self.coding.pcs?, &frame::blocks(frame::preamble(self.macs[0][0].llr.map(|_| 0)), bytes)))
+        let first_sequence_number = self.mac_config(End::Accelerator, End::Accelerator).llr.map(|_| 0);
+        Some(Coded::of(self.coding.pcs?, &frame::blocks(frame::preamble(first_sequence_number), bytes)))
     }
 
     pub fn describe_port(&self) -> String {
@@ -103,8 +116,10 @@ impl Resolved {
         self.line.periodic_usage(elapsed)
     }
 
+    /// Warns if full buffers have dropped frames in a finished run.
     pub fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {
-        if let drops @ 1.. = counters.get("buffer_drops") {
+        let drops = counters.get("buffer_drops");
+        if drops > 0 {
             warnings
                 .push(format!("full buffers dropped {drops} frames: PFC lacked headroom, or a pause frame was lost"));
         }

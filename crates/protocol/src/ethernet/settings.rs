@@ -1,281 +1,331 @@
-//! `[ethernet]`: its checks and its defaults.
+//! The configuration of Ethernet's links and switch ports, as it follows from `[ethernet]` and the hardware.
 
-use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
 
 use super::buffers::{self, Classes};
+use super::command::Heads;
 use super::frame::{MIN_FRAME, WIRE_EXTRA};
-use super::line::{CF_MAX_SPACING, Line, Spacing};
+use super::keys::{self, FlowControl};
+use super::line::{Line, Spacing};
 use super::mac::{self, CC_UPDATE_PERIOD, FlowConfig};
+use super::reliability::Reliability;
+use super::resolved::Resolved;
 use super::switch_port::Marking;
-use super::{Resolved, llr, packing};
-use crate::{Coding, End, Hardware, PORT_RATES, resolve_if};
+use super::{llr, packing};
+use crate::hardware::{MAX_BUFFER, PORT_RATES};
+use crate::{Coding, End, Hardware};
 use flitwise_base::coding::Fec;
-use flitwise_base::support::Invalid;
+use flitwise_base::config::{Diagnostic, Key, Resolver};
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {
-    /// The preset of a switch chip.
-    pub switch: Option<String>,
-    pub lane_rate: Option<BitRate>,
-    /// MAC and PHY on one link, sending and receiving together.
-    pub phy_latency: Option<Picos>,
-    /// Whether one frame may carry several transactions.
-    pub packing: bool,
-    /// How long a frame that is not full waits for more.
-    pub packing_wait: Option<Picos>,
-    pub llr: bool,
-    /// The wire time, in bytes, between two of LLR's acknowledgements.
-    pub ack_spacing: Option<Bytes>,
-    /// Without an acknowledgement for this long, LLR replays.
-    pub replay_timeout: Option<Picos>,
-    /// Replays without progress before LLR gives up what it holds.
-    pub replay_limit: Option<u8>,
-    pub flow_control: FlowControl,
-    /// The least wire time, in bytes, between two of CBFC's returns of credits.
-    pub credit_spacing: Option<Bytes>,
-    /// From a pause arriving to the MAC obeying it.
-    pub pfc_reaction: Option<Picos>,
-    /// Of each priority's buffer, the part above the pause threshold.
-    pub pfc_headroom: Option<Bytes>,
-    pub ecn: Option<bool>,
-    /// The depths of a queue at which marking starts, and above which every frame is marked.
-    pub ecn_min: Option<Bytes>,
-    pub ecn_max: Option<Bytes>,
-    /// The share of frames that is marked at `ecn_max`.
-    pub ecn_probability: Option<f64>,
-}
+/// The size to which a network header can be padded.
+const MAX_HEADER: Bytes = Bytes(128);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FlowControl {
-    Cbfc,
-    Pfc,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            switch: None,
-            lane_rate: None,
-            phy_latency: None,
-            packing: true,
-            packing_wait: None,
-            llr: true,
-            ack_spacing: None,
-            replay_timeout: None,
-            replay_limit: None,
-            flow_control: FlowControl::Cbfc,
-            credit_spacing: None,
-            pfc_reaction: None,
-            pfc_headroom: None,
-            ecn: None,
-            ecn_min: None,
-            ecn_max: None,
-            ecn_probability: None,
-        }
-    }
-}
-
-/// What the protocol above will send.
+/// What the protocol above Ethernet will send.
 pub struct Traffic {
     pub classes: Classes,
-    pub usual_fec: Fec,
-    /// Whether its frames can be marked.
+    /// The FEC of the protocol's links, unless `link.fec` chooses another.
+    pub default_fec: Fec,
+    /// Whether the protocol's frames have room for an ECN mark.
     pub ecn_capable: bool,
 }
 
-impl Settings {
-    /// Checks the settings and fills in their defaults.
-    pub fn resolve(
-        &mut self,
-        hardware: &Hardware,
-        traffic: &Traffic,
-        warnings: &mut Vec<String>,
-    ) -> Result<Resolved, Invalid> {
-        let (coding, lanes) = self.coding(hardware.rate, hardware.fec.unwrap_or(traffic.usual_fec))?;
-        // A decoder first collects its interleaved codewords. At 800G this makes the SUE budget's 100 ns.
-        let usual_phy = match coding.fec {
-            Fec::Rs544 => Picos(74_400) + coding.codeword_time * coding.interleave,
-            Fec::Rs272 => Picos(47_200) + coding.codeword_time * coding.interleave,
+/// Configures the links and the switch ports that carry `traffic`.
+pub fn configure(resolver: &mut Resolver, hardware: &Hardware, traffic: &Traffic) -> Result<Resolved, Diagnostic> {
+    // The scenario has applied the preset, so this only records its name.
+    resolver.get_optional(&keys::SWITCH)?;
+    let physical = PhysicalLayer::configure(resolver, hardware, hardware.fec.unwrap_or(traffic.default_fec))?;
+    let coding = physical.coding;
+    let has_llr = resolver.get(&keys::LLR)?;
+    let uses_credits = resolver.get(&keys::FLOW_CONTROL)? == FlowControl::Cbfc;
+    let classes = &traffic.classes;
+
+    let ack_spacing = resolver.get_if(has_llr, &keys::ACK_SPACING)?.unwrap_or(keys::DEFAULT_ACK_SPACING);
+    let spacing = Spacing {
+        ack: keys::ACK_SPACING.check_power_of_two(ack_spacing, 512..=16_384)?,
+        credits: resolver.get_if(uses_credits, &keys::CREDIT_SPACING)?.unwrap_or(keys::DEFAULT_CREDIT_SPACING).0,
+    };
+    // One credit return reports two classes.
+    let classes_in_use = classes.iter().filter(|class| class.parts > 0).count() as u64;
+    let credit_updates = if uses_credits { classes_in_use.div_ceil(2) } else { 0 };
+    let byte_time = coding.rate.time_to_send(Bytes(1));
+    let line = Line::new(byte_time, physical.latency + hardware.propagation, spacing, has_llr, credit_updates);
+    let largest_frame = classes.iter().map(|class| class.largest_frame).fold(MIN_FRAME, u16::max);
+    let largest_on_wire = u64::from(largest_frame + WIRE_EXTRA);
+
+    // Headroom and timers allow for losses only if the run could see one.
+    let is_lossy = hardware.is_lossy(coding.fec);
+    let can_replay = has_llr && is_lossy;
+    let llr = configure_llr(resolver, line, spacing.ack + 2 * largest_on_wire, can_replay)?;
+    let pfc_reaction = resolver.get_if(!uses_credits, &keys::PFC_REACTION)?.unwrap_or(keys::DEFAULT_PFC_REACTION);
+    let core_delay = hardware.core_delay(physical.latency)?;
+    let flow_control = if uses_credits {
+        LinkFlowControl::cbfc(resolver, hardware, classes)?
+    } else {
+        let in_flight = (line.delay * 2 + pfc_reaction) / byte_time;
+        // A pause does not stop a replay.
+        let replayed = if can_replay { llr.outstanding + largest_on_wire } else { 0 };
+        let needs = PfcNeeds {
+            headroom: Bytes(in_flight + 2 * largest_on_wire + u64::from(MIN_FRAME + WIRE_EXTRA) + replayed),
+            in_core: core_delay * 2 / byte_time + largest_on_wire,
+        };
+        LinkFlowControl::pfc(resolver, hardware, classes, needs)?
+    };
+
+    let mac = |local: End, partner: End| mac::Config {
+        wire: hardware.pod.wire,
+        line,
+        pcs: coding.pcs,
+        gathering: coding.codeword_time * coding.interleave,
+        hold: llr.replay_timer * (u64::from(llr.replay_limit) + 1),
+        llr: has_llr.then_some(llr),
+        flow_control: flow_control.by_ends[local as usize][partner as usize],
+        pfc_reaction,
+        cut_through: local == End::Switch && hardware.cut_through,
+        weights: classes.map(|class| class.weight),
+    };
+    Ok(Resolved {
+        macs: End::BOTH.map(|local| End::BOTH.map(|partner| mac(local, partner))),
+        marking: configure_ecn(resolver, hardware, traffic.ecn_capable)?,
+        coding,
+        lanes: physical.lanes,
+        core_delay,
+        stall_timeout: (llr.data_age + CC_UPDATE_PERIOD) * 10,
+        line,
+        largest_frame,
+        loses_frames: !has_llr && is_lossy,
+        lacks_headroom: flow_control.lacks_headroom,
+    })
+}
+
+/// The lanes, the FEC and the delay of a port, by IEEE 802.3bs, cd, ck, df and dj.
+struct PhysicalLayer {
+    coding: Coding,
+    lanes: u64,
+    /// The time in the MAC and the PHY at both ends of a link.
+    latency: Picos,
+}
+
+impl PhysicalLayer {
+    fn configure(resolver: &mut Resolver, hardware: &Hardware, fec: Fec) -> Result<Self, Diagnostic> {
+        let rate = hardware.rate;
+        if !PORT_RATES.contains(&rate) {
+            return Err(hardware.refuse_rate("Ethernet", "choose 100Gb/s, 200Gb/s, 400Gb/s, 800Gb/s or 1600Gb/s"));
+        }
+        let lane_rate = resolver.get_or(&keys::LANE_RATE, BitRate::gbps(100).max(BitRate(rate.0 / 8)))?;
+        if ![50, 100, 200].map(BitRate::gbps).contains(&lane_rate) || !(1..=8).contains(&(rate.0 / lane_rate.0)) {
+            let cause = format!("lanes of {lane_rate} do not make a port of {rate}");
+            return Err(keys::LANE_RATE.error(cause, "a port is 1, 2, 4 or 8 lanes of 50Gb/s, 100Gb/s or 200Gb/s"));
+        }
+        let interleave = if fec == Fec::None || rate == BitRate::gbps(100) {
+            1
+        } else if lane_rate == BitRate::gbps(200) || rate >= BitRate::gbps(800) {
+            4
+        } else {
+            2
+        };
+        let coding = Coding::ethernet(fec, rate, interleave);
+        // A decoder first collects its interleaved codewords. At 800G the sum is the 100 ns of SUE's latency budget.
+        let gathering = coding.codeword_time * coding.interleave;
+        let default_latency = match fec {
+            Fec::Rs544 => Picos(74_400) + gathering,
+            Fec::Rs272 => Picos(47_200) + gathering,
             _ => Picos::from_nanos(20),
         };
-        let phy = *self.phy_latency.get_or_insert(usual_phy);
-        Invalid::unless_within("ethernet.phy_latency", phy, Picos::from_nanos(1)..=Picos::from_micros(10))?;
+        Ok(Self { coding, lanes: rate.0 / lane_rate.0, latency: resolver.get_or(&keys::PHY_LATENCY, default_latency)? })
+    }
+}
 
-        // Headroom and timers allow for losses only if a run could see one.
-        let (classes, is_lossy) = (&traffic.classes, hardware.is_lossy(coding.fec));
-        let in_use = classes.iter().filter(|class| class.parts > 0).count() as u64;
-        let credit_updates = if self.flow_control == FlowControl::Cbfc { in_use.div_ceil(2) } else { 0 };
-        let spacing = self.spacing()?;
-        let line = Line::new(
-            coding.rate.time_to_send(Bytes(1)),
-            phy + hardware.propagation,
-            spacing,
-            self.llr,
-            credit_updates,
+/// Configures link-level retry. Its keys apply only if a link `can_replay`, but other timers follow from it anyway.
+///
+/// `ack_wait` is the most bytes that can go by on the wire while a frame and its acknowledgement wait and are sent.
+fn configure_llr(
+    resolver: &mut Resolver,
+    line: Line,
+    ack_wait: u64,
+    can_replay: bool,
+) -> Result<llr::Config, Diagnostic> {
+    let ack_loop = line.delay * 2 + line.byte_time * ack_wait;
+    let mut replay_timer = Picos::from_micros(1).max(line.delay * 8).max(ack_loop * 2);
+    if can_replay {
+        replay_timer =
+            resolver.get_within(&keys::REPLAY_TIMEOUT, replay_timer, ack_loop..=Picos::from_micros(10_000))?;
+    }
+    Ok(llr::Config {
+        outstanding: 2 * (ack_loop / line.byte_time),
+        replay_timer,
+        data_age: Picos::from_micros(100).max(replay_timer * 8),
+        replay_limit: resolver.get_if(can_replay, &keys::REPLAY_LIMIT)?.unwrap_or(keys::DEFAULT_REPLAY_LIMIT),
+    })
+}
+
+/// The flow control of every kind of link.
+struct LinkFlowControl {
+    /// The configuration of a MAC, indexed by its own [`End`] and then by its partner's.
+    by_ends: [[FlowConfig; 2]; 2],
+    /// Whether a full buffer can drop frames.
+    lacks_headroom: bool,
+}
+
+/// The buffer that each priority needs under PFC.
+struct PfcNeeds {
+    /// What can still arrive after a pause has been sent.
+    headroom: Bytes,
+    /// The bytes that a switch holds without congestion. A frame keeps its buffer while it crosses the core, and until
+    /// its ingress port has learnt that it has left.
+    in_core: u64,
+}
+
+impl LinkFlowControl {
+    fn cbfc(resolver: &mut Resolver, hardware: &Hardware, classes: &Classes) -> Result<Self, Diagnostic> {
+        let grants = [
+            buffers::grant(resolver, hardware.buffer(End::Accelerator), classes)?,
+            buffers::grant(resolver, hardware.buffer(End::Switch), classes)?,
+        ];
+        let by_ends = grants.map(|local| grants.map(|partner| FlowConfig::Cbfc { own: local, partner }));
+        Ok(Self { by_ends, lacks_headroom: false })
+    }
+
+    fn pfc(
+        resolver: &mut Resolver,
+        hardware: &Hardware,
+        classes: &Classes,
+        needs: PfcNeeds,
+    ) -> Result<Self, Diagnostic> {
+        let headroom = resolver.get_or(&keys::PFC_HEADROOM, needs.headroom)?;
+        let lacks_headroom = headroom < needs.headroom;
+        if lacks_headroom {
+            let needed = needs.headroom;
+            resolver.warn(format!("`ethernet.pfc_headroom` is below the {needed} that PFC needs to lose nothing"));
+        }
+        let endpoint = buffers::thresholds(hardware.buffer(End::Accelerator), headroom, classes)?;
+        let switch = buffers::thresholds(hardware.buffer(End::Switch), headroom, classes)?;
+        if hardware.pod.hops > 0 && u64::from(switch[0].xoff) < needs.in_core {
+            resolver.warn(format!(
+                "so little of `switch.buffer` is left below PFC's headroom that ports pause without congestion: each \
+                 priority needs {} B there",
+                needs.in_core
+            ));
+        }
+        Ok(Self { by_ends: [endpoint, switch].map(|local| [FlowConfig::Pfc(local); 2]), lacks_headroom })
+    }
+}
+
+/// Returns how switches mark frames, or `None` if they do not.
+fn configure_ecn(
+    resolver: &mut Resolver,
+    hardware: &Hardware,
+    is_capable: bool,
+) -> Result<Option<Marking>, Diagnostic> {
+    if resolver.peek(&keys::ECN) == Some(true) && !is_capable {
+        let cause = "of the Ethernet fabrics only ETH-X sends frames that can be marked";
+        return Err(keys::ECN.error(cause, "remove the key"));
+    }
+    let can_mark = is_capable && hardware.pod.hops > 0;
+    if !can_mark || !resolver.get_or(&keys::ECN, hardware.pod.hops > 1)? {
+        return Ok(None);
+    }
+    let wanted_max = resolver.peek(&keys::ECN_MAX).unwrap_or(Bytes(400_000));
+    let min = resolver.get_or(&keys::ECN_MIN, wanted_max.min(Bytes(100_000)))?;
+    let max = resolver.get_within(&keys::ECN_MAX, wanted_max.max(min), min..=MAX_BUFFER)?;
+    Ok(Some(Marking { min: min.0 as u32, max: max.0 as u32, probability: resolver.get(&keys::ECN_PROBABILITY)? }))
+}
+
+/// Configures how transactions are packed into PDUs of up to `limit`.
+pub fn configure_packing(resolver: &mut Resolver, limit: Bytes) -> Result<packing::Config, Diagnostic> {
+    let packing = resolver.get(&keys::PACKING)?;
+    let wait = resolver.get_if(packing, &keys::PACKING_WAIT)?.unwrap_or_default();
+    Ok(packing::Config { limit: limit.0 as u16, packing, wait, round_robin: false })
+}
+
+/// Records what a run on several tiers takes for granted, for a protocol whose frames carry no entropy.
+pub fn assume_one_path(resolver: &mut Resolver, hardware: &Hardware) {
+    if hardware.pod.hops > 1 {
+        resolver.assume(
+            "each pair keeps to one path between switches, which ECMP draws by `seed`; pairs that collide on a link can \
+             decide the result",
         );
-        let largest_frame = classes.iter().map(|class| class.largest_frame).fold(MIN_FRAME, u16::max);
-        let largest = u64::from(largest_frame + WIRE_EXTRA);
-        // From a frame starting until its ACK is back, at worst.
-        let ack_loop = line.delay * 2 + line.byte_time * (spacing.ack + 2 * largest);
-        let can_replay = self.llr && is_lossy;
-        let default_timer = Picos::from_micros(1).max(line.delay * 8).max(ack_loop * 2);
-        let replay_timer = resolve_if(can_replay, &mut self.replay_timeout, default_timer);
-        Invalid::unless_within("ethernet.replay_timeout", replay_timer, ack_loop..=Picos::from_micros(10_000))?;
-        let replay_limit = resolve_if(can_replay, &mut self.replay_limit, 3);
-        Invalid::unless_within("ethernet.replay_limit", replay_limit, 1..=100)?;
-        let pfc_reaction =
-            resolve_if(self.flow_control == FlowControl::Pfc, &mut self.pfc_reaction, Picos::from_nanos(50));
-        Invalid::unless_within("ethernet.pfc_reaction", pfc_reaction, Picos(0)..=Picos::from_micros(10))?;
-        let data_age = Picos::from_micros(100).max(replay_timer * 8);
-        let llr = self.llr.then_some(llr::Config {
-            outstanding: 2 * (ack_loop / line.byte_time),
-            replay_timer,
-            data_age,
-            replay_limit,
-        });
-
-        let ([endpoint, switch], core_delay) = (End::BOTH.map(|end| hardware.buffer(end)), hardware.core_delay(phy)?);
-        let mut lacks_headroom = false;
-        let flow_control = if self.flow_control == FlowControl::Cbfc {
-            self.pfc_headroom = None;
-            let grants = [buffers::grant(endpoint, classes, warnings)?, buffers::grant(switch, classes, warnings)?];
-            grants.map(|own| grants.map(|partner| FlowConfig::Cbfc { own, partner }))
-        } else {
-            let in_flight = (line.delay * 2 + pfc_reaction) / line.byte_time;
-            // A pause does not stop a replay.
-            let replay = llr.filter(|_| is_lossy).map_or(0, |llr| llr.outstanding + largest);
-            let needed = Bytes(in_flight + 2 * largest + u64::from(MIN_FRAME + WIRE_EXTRA) + replay);
-            let headroom = *self.pfc_headroom.get_or_insert(needed);
-            Invalid::unless_within("ethernet.pfc_headroom", headroom, Bytes(0)..=Bytes(128 << 20))?;
-            lacks_headroom = headroom < needed;
-            if lacks_headroom {
-                warnings.push(format!("`ethernet.pfc_headroom` is below the {needed} that PFC needs to lose nothing"));
-            }
-            let thresholds =
-                [buffers::thresholds(endpoint, headroom, classes)?, buffers::thresholds(switch, headroom, classes)?];
-            // A frame holds its room while it crosses the core, and until word of its leaving is back.
-            let in_core = core_delay * 2 / line.byte_time + largest;
-            if hardware.pod.hops > 0 && u64::from(thresholds[End::Switch as usize][0].xoff) < in_core {
-                let cause = "so little of `switch.buffer` is left below PFC's headroom";
-                warnings.push(format!(
-                    "{cause} that ports pause without congestion: each priority needs {in_core} B there"
-                ));
-            }
-            thresholds.map(|own| [FlowConfig::Pfc(own); 2])
-        };
-        let mac = |own: End, partner: End| mac::Config {
-            wire: hardware.pod.wire,
-            line,
-            pcs: coding.pcs,
-            gathering: coding.codeword_time * coding.interleave,
-            hold: replay_timer * (u64::from(replay_limit) + 1),
-            llr,
-            flow_control: flow_control[own as usize][partner as usize],
-            pfc_reaction,
-            cut_through: own == End::Switch && hardware.cut_through,
-            weights: classes.map(|class| class.weight),
-        };
-        Ok(Resolved {
-            macs: End::BOTH.map(|own| End::BOTH.map(|partner| mac(own, partner))),
-            marking: self.marking(hardware, traffic)?,
-            coding,
-            lanes,
-            core_delay,
-            stall_timeout: (data_age + CC_UPDATE_PERIOD) * 10,
-            line,
-            largest_frame,
-            loses_frames: !self.llr && is_lossy,
-            lacks_headroom,
-        })
-    }
-
-    fn spacing(&mut self) -> Result<Spacing, Invalid> {
-        let ack = resolve_if(self.llr, &mut self.ack_spacing, Bytes(2048));
-        let credits = resolve_if(self.flow_control == FlowControl::Cbfc, &mut self.credit_spacing, Bytes(1600));
-        Ok(Spacing {
-            ack: Invalid::unless_power_of_two("ethernet.ack_spacing", ack, 512..=16_384)?,
-            credits: Invalid::unless_within("ethernet.credit_spacing", credits, Bytes(400)..=Bytes(CF_MAX_SPACING))?.0,
-        })
-    }
-
-    /// IEEE 802.3bs, cd, ck, df and dj. Also gives the number of lanes.
-    fn coding(&mut self, rate: BitRate, fec: Fec) -> Result<(Coding, u64), Invalid> {
-        if !PORT_RATES.contains(&rate) {
-            let remedy = "choose 100Gb/s, 200Gb/s, 400Gb/s, 800Gb/s or 1600Gb/s";
-            return Err(Invalid::new("link.rate", format!("Ethernet has no {rate} port"), remedy));
-        }
-        let lane = *self.lane_rate.get_or_insert(BitRate::gbps(100).max(BitRate(rate.0 / 8)));
-        if ![50, 100, 200].map(BitRate::gbps).contains(&lane) || !(1..=8).contains(&(rate.0 / lane.0)) {
-            let cause = format!("lanes of {lane} do not make a port of {rate}");
-            let remedy = "a port is 1, 2, 4 or 8 lanes of 50Gb/s, 100Gb/s or 200Gb/s";
-            return Err(Invalid::new("ethernet.lane_rate", cause, remedy));
-        }
-        let interleave = match () {
-            () if fec == Fec::None || rate == BitRate::gbps(100) => 1,
-            () if lane == BitRate::gbps(200) || rate >= BitRate::gbps(800) => 4,
-            () => 2,
-        };
-        Ok((Coding::ethernet(fec, rate, interleave), rate.0 / lane.0))
-    }
-
-    fn marking(&mut self, hardware: &Hardware, traffic: &Traffic) -> Result<Option<Marking>, Invalid> {
-        if self.ecn == Some(true) && !traffic.ecn_capable {
-            let cause = "of the Ethernet fabrics only ETH-X sends frames that can be marked";
-            return Err(Invalid::new("ethernet.ecn", cause, "remove the key"));
-        }
-        let possible = traffic.ecn_capable && hardware.pod.hops > 0;
-        self.ecn = possible.then(|| self.ecn.unwrap_or(hardware.pod.hops > 1));
-        if self.ecn != Some(true) {
-            (self.ecn_min, self.ecn_max, self.ecn_probability) = (None, None, None);
-            return Ok(None);
-        }
-        let usual_max = self.ecn_max.unwrap_or(Bytes(400_000));
-        let (min, most) = (*self.ecn_min.get_or_insert(usual_max.min(Bytes(100_000))), Bytes(1 << 30));
-        Invalid::unless_within("ethernet.ecn_min", min, Bytes(0)..=most)?;
-        let max =
-            Invalid::unless_within("ethernet.ecn_max", *self.ecn_max.get_or_insert(usual_max.max(min)), min..=most)?;
-        let probability = *self.ecn_probability.get_or_insert(0.2);
-        Invalid::unless_within("ethernet.ecn_probability", probability, 0.0..=1.0)?;
-        Ok(Some(Marking { min: min.0 as u32, max: max.0 as u32, probability }))
-    }
-
-    /// How PDUs of up to `limit` are filled.
-    pub fn packing(&mut self, limit: Bytes) -> Result<packing::Config, Invalid> {
-        self.packing_wait = self.packing.then(|| self.packing_wait.unwrap_or_default());
-        let wait = self.packing_wait.unwrap_or_default();
-        Invalid::unless_within("ethernet.packing_wait", wait, Picos(0)..=Picos::from_micros(10))?;
-        Ok(packing::Config { limit: limit.0 as u16, packing: self.packing, wait, round_robin: false })
     }
 }
 
-/// What a run takes for granted if the frames of one pair carry no entropy.
-pub fn path_assumptions(hardware: &Hardware) -> Vec<&'static str> {
-    let assumption = "each pair keeps to one path between switches, which ECMP draws by `seed`; pairs that collide on a \
-                      link can decide the result";
-    Vec::from_iter((hardware.pod.hops > 1).then_some(assumption))
-}
-
-/// The zeros that bring a network header of `natural` bytes up to the size that `key` asks for.
+/// Reads the size of a network header whose fields take `field_bytes`, and returns the zeros that pad it to that size.
+/// `alternative` continues the remedy for a size that is too small.
 pub fn header_padding(
-    key: &'static str,
-    size: &mut Option<Bytes>,
-    natural: u16,
-    smaller: &str,
-) -> Result<u16, Invalid> {
-    let (natural, size) = (Bytes(natural.into()), *size.get_or_insert(Bytes(natural.into())));
-    if size < natural {
-        return Err(Invalid::new(key, format!("the header's fields take {natural}"), format!("choose more{smaller}")));
+    resolver: &mut Resolver,
+    key: &Key<Bytes>,
+    field_bytes: u16,
+    alternative: &str,
+) -> Result<u16, Diagnostic> {
+    let fields = Bytes(field_bytes.into());
+    if resolver.peek(key).is_some_and(|size| size < fields) {
+        return Err(key.error(format!("the header's fields take {fields}"), format!("choose more{alternative}")));
     }
-    Ok((Invalid::unless_within(key, size, natural..=Bytes(128))?.0 - natural.0) as u16)
+    let size = resolver.get_within(key, fields, fields..=MAX_HEADER)?;
+    Ok((size.0 - fields.0) as u16)
 }
 
-const MAX_BUFFER: Bytes = Bytes(1 << 30);
+/// Reads the sizes of a command's head and of a response's, and checks that the workload's addresses fit in a command.
+pub fn configure_heads(
+    resolver: &mut Resolver,
+    hardware: &Hardware,
+    command_key: &Key<Bytes>,
+    response_key: &Key<Bytes>,
+) -> Result<Heads, Diagnostic> {
+    let heads = Heads { command: resolver.get(command_key)?.0 as u8, response: resolver.get(response_key)?.0 as u8 };
+    let remedy = "choose a larger command: 6 B of it are not address";
+    hardware.pod.check_address_bits(heads.address_bits(), command_key.name(), remedy)?;
+    Ok(heads)
+}
 
-/// Unsent bytes on each VC, which are what can be packed.
-pub fn transmit_buffer(key: &'static str, setting: &mut Option<Bytes>, hardware: &Hardware) -> Result<u64, Invalid> {
-    let usual = hardware.rate.bytes_in(hardware.round_trip * 2).clamp(Bytes::kib(256), MAX_BUFFER);
-    Ok(Invalid::unless_within(key, *setting.get_or_insert(usual), Bytes(256)..=MAX_BUFFER)?.0)
+/// Reads the size of each VC's transmit buffer, which bounds the unsent bytes that can be packed together.
+pub fn transmit_buffer(resolver: &mut Resolver, key: &Key<Bytes>, hardware: &Hardware) -> Result<u64, Diagnostic> {
+    let default = hardware.rate.bytes_in(hardware.round_trip * 2).clamp(Bytes::kib(256), MAX_BUFFER);
+    Ok(resolver.get_or(key, default)?.0)
+}
+
+/// The keys of one protocol's reliable transport.
+pub struct ReliabilityKeys {
+    pub window: &'static Key<Bytes>,
+    pub timeout: &'static Key<Picos>,
+    pub ack_delay: &'static Key<Picos>,
+    pub retries: &'static Key<u8>,
+}
+
+impl ReliabilityKeys {
+    /// The range that a protocol declares for `timeout`.
+    pub const TIMEOUTS: RangeInclusive<Picos> = Picos::from_micros(1)..=Picos::from_micros(10_000_000);
+
+    /// Configures a transport whose PDUs are up to `largest_pdu` long.
+    pub fn configure(
+        &self,
+        resolver: &mut Resolver,
+        hardware: &Hardware,
+        link: &Resolved,
+        largest_pdu: Bytes,
+    ) -> Result<Reliability, Diagnostic> {
+        let ack_delay = resolver.get(self.ack_delay)?;
+        // The estimate of the round trip allows for a typical PHY, and `ethernet.phy_latency` can be far longer.
+        let ack_loop = hardware.round_trip.max((link.line.delay + hardware.switch_latency) * 2) + ack_delay;
+        let in_flight = Bytes(hardware.rate.bytes_in(ack_loop * 2).0.next_multiple_of(Bytes::kib(1).0));
+        let default_window = in_flight.clamp(Bytes::kib(256), MAX_BUFFER);
+        let window = resolver.get_within(self.window, default_window, largest_pdu..=MAX_BUFFER)?;
+
+        // In an incast, a PDU waits for a frame from every other sender. The PDU that carries its ACK can wait for all
+        // their windows, but to allow for that is too slow where time-outs are what repairs losses.
+        let ahead = if link.loses_frames { Bytes(link.largest_frame.into()) } else { window };
+        let queueing = hardware.rate.time_to_send(ahead) * hardware.pod.nodes.into() * 4;
+        let default_timeout = queueing.max(ack_loop * 4).clamp(Picos::from_micros(20), *Self::TIMEOUTS.end());
+        let timeout = resolver.get_or(self.timeout, default_timeout)?;
+        if timeout < ack_delay {
+            let cause = format!("it would fire on an error-free link, since an acknowledgement may wait {ack_delay}");
+            return Err(self.timeout.error(cause, format!("choose more, or lower `{}`", self.ack_delay.name())));
+        }
+        Ok(Reliability {
+            window: window.0 as u32,
+            timeout,
+            ack_delay,
+            retries: resolver.get(self.retries)?,
+            has_short_timeout: timeout < default_timeout,
+        })
+    }
 }

@@ -1,196 +1,199 @@
-//! `[nvlink]`, and what sets each generation apart.
+//! What sets each generation of NVLink apart, and the configuration that follows from `[nvlink]` and the hardware.
 
-use serde::{Deserialize, Serialize};
-
+use super::keys::{self, MAX_REPLAY_BUFFER};
 use super::packet::{FLIT_BYTES, MAX_FLITS, TARGET_SHIFT};
 use super::port::{self, TRAIN_FLITS};
 use super::{NvLink, replay};
-use crate::{Coding, Confirm, End, Hardware, resolve_if};
+use crate::hardware::{Buffer, link};
+use crate::{Coding, End, Hardware};
 use flitwise_base::coding::Fec;
-use flitwise_base::support::Invalid;
+use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
-/// The most links that stand in for one port.
-const MAX_GANG: u64 = 10;
-/// By default, the flit times for which an acknowledgement or a credit waits for a packet to ride on.
+const MAX_LINKS_PER_PORT: u64 = 10;
+/// The default of `nvlink.ack_delay`, in flit times.
 const ACK_DELAY_FLITS: u64 = 128;
+/// The first generation whose switches have SHARP, NVIDIA's in-network compute.
+const FIRST_WITH_SHARP: u8 = 4;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {
-    pub generation: Option<u8>,
-    /// One link crossing, both ends together, without the cable.
-    pub link_latency: Picos,
-    pub confirm: Confirm,
-    /// In flits.
-    pub replay_buffer: Option<u64>,
-    /// The line time that each flit takes beyond its own 16 B.
-    pub flit_overhead: Option<Bytes>,
-    /// Writes up to this long always carry an address extension.
-    pub extended_writes: Option<Bytes>,
-    /// Read responses longer than this always carry an address extension.
-    pub extended_responses: Option<Bytes>,
-    /// Whether a request's header names its requester and target, so that a change of either needs no address extension.
-    pub ids_in_header: bool,
-    /// How long an acknowledgement or a credit waits for a packet to ride on.
-    pub ack_delay: Option<Picos>,
-    /// Without an acknowledgement for this long, a sender replays.
-    pub replay_timeout: Option<Picos>,
-    /// Replays without progress before the link is down.
-    pub replay_limit: Option<u8>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            generation: None,
-            link_latency: Picos::from_nanos(50),
-            confirm: Confirm::LastWrite,
-            replay_buffer: None,
-            flit_overhead: None,
-            extended_writes: None,
-            extended_responses: None,
-            ids_in_header: false,
-            ack_delay: None,
-            replay_timeout: None,
-            replay_limit: None,
-        }
-    }
-}
-
+/// One generation of NVLink. The last three fields are the defaults of the keys with the same names, in bytes.
+///
 /// The rates are NVIDIA's. From generation 3 on, the overheads are fitted to nvbandwidth's measurements.
 #[derive(Debug)]
-pub struct Generation {
-    pub number: u8,
+struct Generation {
+    number: u8,
+    /// The rate of one link.
     gbps: u64,
     fec: Fec,
-    /// The defaults of the keys with these names.
     flit_overhead: u64,
     extended_writes: u64,
     extended_responses: u64,
 }
 
-#[rustfmt::skip]
 static GENERATIONS: [Generation; 5] = [
-    Generation { number: 1, gbps: 160, fec: Fec::None,  flit_overhead: 0, extended_writes: 0,   extended_responses: 256 },
-    Generation { number: 2, gbps: 200, fec: Fec::None,  flit_overhead: 0, extended_writes: 0,   extended_responses: 256 },
-    Generation { number: 3, gbps: 200, fec: Fec::Rs544, flit_overhead: 0, extended_writes: 128, extended_responses: 256 },
-    Generation { number: 4, gbps: 200, fec: Fec::Rs544, flit_overhead: 1, extended_writes: 0,   extended_responses: 256 },
-    Generation { number: 5, gbps: 400, fec: Fec::Rs544, flit_overhead: 0, extended_writes: 256, extended_responses: 128 },
+    Generation { number: 1, gbps: 160, fec: Fec::None, flit_overhead: 0, extended_writes: 0, extended_responses: 256 },
+    Generation { number: 2, gbps: 200, fec: Fec::None, flit_overhead: 0, extended_writes: 0, extended_responses: 256 },
+    Generation {
+        number: 3,
+        gbps: 200,
+        fec: Fec::Rs544,
+        flit_overhead: 0,
+        extended_writes: 128,
+        extended_responses: 256,
+    },
+    Generation { number: 4, gbps: 200, fec: Fec::Rs544, flit_overhead: 1, extended_writes: 0, extended_responses: 256 },
+    Generation {
+        number: 5,
+        gbps: 400,
+        fec: Fec::Rs544,
+        flit_overhead: 0,
+        extended_writes: 256,
+        extended_responses: 128,
+    },
 ];
 
-impl Settings {
-    /// Checks the settings and fills in their defaults.
-    pub fn resolve(&mut self, hardware: &Hardware, warnings: &mut Vec<String>) -> Result<NvLink, Invalid> {
-        let (generation, links_per_port) = self.generation(hardware.rate)?;
-        let (rate, number) = (BitRate::gbps(generation.gbps), generation.number);
-        hardware.warn_if_store_and_forward("NVLink", "packet", warnings);
-        hardware.pod.check_address_bits(TARGET_SHIFT, "pod.fabric", "use a smaller workload")?;
-        let fec = hardware.fec.unwrap_or(generation.fec);
-        if fec == Fec::Rs272 {
-            let cause = "NVLink's FEC is not public, and its losses are drawn as those of RS(544,514)";
-            return Err(Invalid::new("link.fec", cause, "choose \"rs544\" or \"none\""));
-        }
-
-        let latencies = Picos::from_nanos(1)..=Picos::from_micros(10);
-        let crossing = Invalid::unless_within("nvlink.link_latency", self.link_latency, latencies.clone())?;
-        let size = |key, setting: &mut Option<Bytes>, default, max| {
-            Invalid::unless_within(key, *setting.get_or_insert(Bytes(default)), Bytes(0)..=Bytes(max))
-                .map(|size| size.0)
+impl Generation {
+    /// Returns the latest generation whose links make up a port of `port_rate`. With `wanted`, only that one counts.
+    fn find(wanted: Option<u8>, port_rate: BitRate) -> Option<&'static Self> {
+        let fits = |generation: &Self| {
+            let link_rate = generation.link_rate().0;
+            port_rate.0.is_multiple_of(link_rate) && port_rate.0 / link_rate <= MAX_LINKS_PER_PORT
         };
-        let flit_overhead = size("nvlink.flit_overhead", &mut self.flit_overhead, generation.flit_overhead, 16)?;
-        let extended_writes =
-            size("nvlink.extended_writes", &mut self.extended_writes, generation.extended_writes, 1024)?;
-        let extended_responses =
-            size("nvlink.extended_responses", &mut self.extended_responses, generation.extended_responses, 1024)?;
-        let flit_time = rate.time_to_send(Bytes(u64::from(FLIT_BYTES) + flit_overhead));
-        let ack_delay = *self.ack_delay.get_or_insert(flit_time * ACK_DELAY_FLITS);
-        Invalid::unless_within("nvlink.ack_delay", ack_delay, latencies)?;
-        let delay = flit_time + crossing + hardware.propagation;
-        // From a packet starting until its acknowledgement is back, at worst.
-        let round_trip = delay * 2 + ack_delay + flit_time * 3 * (TRAIN_FLITS + u64::from(MAX_FLITS));
-        let is_lossy = hardware.is_lossy(fec);
-        let timeout = resolve_if(is_lossy, &mut self.replay_timeout, round_trip * 4);
-        Invalid::unless_within("nvlink.replay_timeout", timeout, round_trip..=Picos::from_micros(10_000))?;
-        let limit = resolve_if(is_lossy, &mut self.replay_limit, replay::DEFAULT_LIMIT);
-        Invalid::unless_within("nvlink.replay_limit", limit, 1..=100)?;
-        let (needed, window, most) = (round_trip / flit_time, u64::from(replay::WINDOW), 1 << 15);
-        let usual = if number == 1 {
-            window
-        } else {
-            needed.max(delay * 4 / flit_time).next_power_of_two().clamp(window, most)
-        };
-        let buffer = *self.replay_buffer.get_or_insert(usual);
-        let grain = Invalid::unless_within("nvlink.replay_buffer", buffer, MAX_FLITS.into()..=most)?
-            .div_ceil(window)
-            .next_power_of_two();
-        if buffer > window && !buffer.is_power_of_two() {
-            let cause = format!("in a buffer of more than {window} flits, 2, 4 or more share an ID");
-            return Err(Invalid::new("nvlink.replay_buffer", cause, format!("choose {}", buffer.next_power_of_two())));
-        }
-        // A packet of 128 B is about 8 flits, and takes an ID however coarse they are.
-        if needed > buffer.min(8 * window) {
-            warnings.push(format!(
-                "a link's round trip is {needed} flits, so NVLink's replay buffer, whose IDs cover about {}, limits its rate",
-                buffer.min(8 * window)
-            ));
-        }
-        let (buffer, grain) = ((buffer / grain) as u16, grain.ilog2());
-        let port = port::Config {
-            wire: hardware.pod.wire,
-            flit_time,
-            delay,
-            stall_timeout: ack_delay,
-            replay: replay::Config { buffer, grain, timeout, limit, lossy: false },
-            extends_writes: extended_writes as u16,
-            extends_responses: extended_responses as u16,
-            ids_in_header: self.ids_in_header,
-            copies_apart: hardware.qos == Some(true),
-            recovery_delay: hardware.pod.recovery_delay,
-        };
-        let [endpoint, switch] = End::BOTH.map(|end| credits(hardware.buffer(end), links_per_port));
-        let (buffers, core_delay) = ([endpoint?, switch?], hardware.core_delay(crossing)?);
-        let (links_per_port, coding) = (links_per_port as usize, Coding::plain(fec, rate));
-        Ok(NvLink { generation, links_per_port, confirm: self.confirm, coding, port, buffers, core_delay })
+        let is_wanted = |generation: &Self| wanted.is_none_or(|number| number == generation.number);
+        GENERATIONS.iter().rfind(|generation| is_wanted(generation) && fits(generation))
     }
 
-    /// What a run with these resolved settings takes for granted.
-    pub fn assumptions(&self, hardware: &Hardware) -> Vec<&'static str> {
-        let is_switched_pascal = self.generation == Some(1) && hardware.pod.hops > 0;
-        Vec::from_iter(
-            is_switched_pascal.then_some("NVLink generation 1 had no switch, so its use through one is assumed"),
-        )
-    }
-
-    /// SHARP came with generation 4.
-    pub fn has_sharp(&self, port: BitRate) -> bool {
-        self.clone().generation(port).is_ok_and(|(generation, _)| generation.number >= 4)
-    }
-
-    /// By default the latest whose links make up the port. Also gives how many it takes.
-    fn generation(&mut self, port: BitRate) -> Result<(&'static Generation, u64), Invalid> {
-        self.generation.map(|number| Invalid::unless_within("nvlink.generation", number, 1..=5)).transpose()?;
-        let links_per_port = |generation: &'static Generation| {
-            let link = BitRate::gbps(generation.gbps).0;
-            (port.0.is_multiple_of(link) && port.0 / link <= MAX_GANG).then_some((generation, port.0 / link))
-        };
-        let mut allowed = GENERATIONS.iter().rev().filter(|known| self.generation.is_none_or(|n| n == known.number));
-        let found = allowed.find_map(links_per_port).ok_or_else(|| {
-            let which = self.generation.map_or(String::new(), |number| format!(" generation {number}"));
+    fn choose(resolver: &mut Resolver, hardware: &Hardware) -> Result<&'static Self, Diagnostic> {
+        let wanted = resolver.get_optional(&keys::GENERATION)?;
+        let Some(generation) = Self::find(wanted, hardware.rate) else {
+            let fabric = wanted.map_or("NVLink".into(), |number| format!("NVLink generation {number}"));
             let remedy = "a port is 1 to 10 links of 160Gb/s (generation 1), 200Gb/s (2 to 4) or 400Gb/s (5)";
-            Invalid::new("link.rate", format!("NVLink{which} has no {port} port"), remedy)
-        })?;
-        self.generation = Some(found.0.number);
-        Ok(found)
+            return Err(hardware.refuse_rate(&fabric, remedy));
+        };
+        resolver.record(&keys::GENERATION, generation.number);
+        Ok(generation)
+    }
+
+    fn link_rate(&self) -> BitRate {
+        BitRate::gbps(self.gbps)
     }
 }
 
-/// A port's buffer is shared equally among the links of its gang, and their two VCs.
-fn credits((key, buffer): (&'static str, Bytes), links_per_port: u64) -> Result<u32, Invalid> {
-    let per_credit = 2 * links_per_port * u64::from(FLIT_BYTES);
-    if buffer.0 / per_credit < MAX_FLITS.into() {
-        let cause = format!("the credits are too few: each VC of each link needs a packet of {MAX_FLITS} flits");
-        return Err(Invalid::new(key, cause, format!("choose {} or more", Bytes(per_credit * u64::from(MAX_FLITS)))));
+/// Returns whether the switches of the generation that these keys and this port rate choose have SHARP.
+pub fn has_sharp(resolver: &Resolver, port_rate: BitRate) -> bool {
+    let generation = Generation::find(resolver.peek(&keys::GENERATION), port_rate);
+    generation.is_some_and(|generation| generation.number >= FIRST_WITH_SHARP)
+}
+
+pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<NvLink, Diagnostic> {
+    let generation = Generation::choose(resolver, hardware)?;
+    let link_rate = generation.link_rate();
+    let links_per_port = hardware.rate.0 / link_rate.0;
+    hardware.warn_if_store_and_forward(resolver, "NVLink", "packet");
+    if generation.number == 1 && hardware.pod.hops > 0 {
+        resolver.assume("NVLink generation 1 had no switch, so its use through one is assumed");
     }
-    Ok((buffer.0 / per_credit) as u32)
+    hardware.pod.check_address_bits(TARGET_SHIFT, "pod.fabric", "use a smaller workload")?;
+    let fec = hardware.fec.unwrap_or(generation.fec);
+    if fec == Fec::Rs272 {
+        let cause = "NVLink's FEC is not public, and its losses are drawn as those of RS(544,514)";
+        return Err(link::FEC.error(cause, "choose \"rs544\" or \"none\""));
+    }
+
+    let link_latency = resolver.get(&keys::LINK_LATENCY)?;
+    let flit_overhead = resolver.get_or(&keys::FLIT_OVERHEAD, Bytes(generation.flit_overhead))?;
+    let extended_writes = resolver.get_or(&keys::EXTENDED_WRITES, Bytes(generation.extended_writes))?;
+    let extended_responses = resolver.get_or(&keys::EXTENDED_RESPONSES, Bytes(generation.extended_responses))?;
+    let flit_time = link_rate.time_to_send(Bytes(u64::from(FLIT_BYTES) + flit_overhead.0));
+    let ack_delay = resolver.get_or(&keys::ACK_DELAY, flit_time * ACK_DELAY_FLITS)?;
+    let timing = LinkTiming { flit_time, delay: flit_time + link_latency + hardware.propagation, ack_delay };
+    let port = port::Config {
+        wire: hardware.pod.wire,
+        flit_time,
+        delay: timing.delay,
+        stall_timeout: ack_delay,
+        replay: configure_replay(resolver, generation, timing, hardware.is_lossy(fec))?,
+        extends_writes: extended_writes.0 as u16,
+        extends_responses: extended_responses.0 as u16,
+        ids_in_header: resolver.get(&keys::IDS_IN_HEADER)?,
+        copies_apart: hardware.qos == Some(true),
+        recovery_delay: hardware.pod.recovery_delay,
+    };
+    let [endpoint_credits, switch_credits] = End::BOTH.map(|end| credits(hardware.buffer(end), links_per_port));
+    Ok(NvLink {
+        generation: generation.number,
+        links_per_port: links_per_port as usize,
+        confirm: resolver.get(&keys::CONFIRM)?,
+        coding: Coding::plain(fec, link_rate),
+        port,
+        buffers: [endpoint_credits?, switch_credits?],
+        core_delay: hardware.core_delay(link_latency)?,
+    })
+}
+
+/// The times of one link that size its replay.
+#[derive(Clone, Copy)]
+struct LinkTiming {
+    flit_time: Picos,
+    /// The time from sending a flit to its arrival.
+    delay: Picos,
+    ack_delay: Picos,
+}
+
+impl LinkTiming {
+    /// Returns the longest time from the start of a packet until its acknowledgement is back.
+    fn round_trip(self) -> Picos {
+        self.delay * 2 + self.ack_delay + self.flit_time * 3 * (TRAIN_FLITS + u64::from(MAX_FLITS))
+    }
+}
+
+/// Configures link-level replay. Its time-out and its limit apply only if the link `is_lossy`.
+fn configure_replay(
+    resolver: &mut Resolver,
+    generation: &Generation,
+    timing: LinkTiming,
+    is_lossy: bool,
+) -> Result<replay::Config, Diagnostic> {
+    let round_trip = timing.round_trip();
+    let mut timeout = round_trip * 4;
+    if is_lossy {
+        timeout = resolver.get_within(&keys::REPLAY_TIMEOUT, timeout, round_trip..=Picos::from_micros(10_000))?;
+    }
+    let limit = resolver.get_if(is_lossy, &keys::REPLAY_LIMIT)?.unwrap_or(replay::DEFAULT_LIMIT);
+
+    let ids = u64::from(replay::WINDOW);
+    let round_trip_flits = round_trip / timing.flit_time;
+    let default_flits = if generation.number == 1 {
+        ids
+    } else {
+        round_trip_flits.max(timing.delay * 4 / timing.flit_time).next_power_of_two().clamp(ids, MAX_REPLAY_BUFFER)
+    };
+    let flits = resolver.get_or(&keys::REPLAY_BUFFER, default_flits)?;
+    if flits > ids && !flits.is_power_of_two() {
+        let cause = format!("in a buffer of more than {ids} flits, 2, 4 or more share an ID");
+        return Err(keys::REPLAY_BUFFER.error(cause, format!("choose {}", flits.next_power_of_two())));
+    }
+    // A packet of 128 B is about 8 flits, and takes a whole ID however many flits an ID could cover.
+    let covered_flits = flits.min(8 * ids);
+    if round_trip_flits > covered_flits {
+        resolver.warn(format!(
+            "a link's round trip is {round_trip_flits} flits, so NVLink's replay buffer, whose IDs cover about \
+             {covered_flits}, limits its rate"
+        ));
+    }
+    let flits_per_id = flits.div_ceil(ids).next_power_of_two();
+    let buffer = (flits / flits_per_id) as u16;
+    Ok(replay::Config { buffer, grain: flits_per_id.ilog2(), timeout, limit, lossy: false })
+}
+
+/// Returns the credits of each VC, in flits. A port's buffer is divided equally among its links and their two VCs.
+fn credits(buffer: Buffer, links_per_port: u64) -> Result<u32, Diagnostic> {
+    let bytes_per_credit = 2 * links_per_port * u64::from(FLIT_BYTES);
+    let credits = (buffer.size.0 / bytes_per_credit) as u32;
+    if credits < MAX_FLITS {
+        let cause = format!("the credits are too few: each VC of each link needs a packet of {MAX_FLITS} flits");
+        let min_size = Bytes(bytes_per_credit * u64::from(MAX_FLITS));
+        return Err(buffer.key.error(cause, format!("choose {min_size} or more")));
+    }
+    Ok(credits)
 }

@@ -13,7 +13,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub use settings::Settings;
+pub(super) use settings::{TABLE, physical_layer};
 
 use super::dl::{Flit, Format, Reading, Seq};
 use super::rules;

@@ -1,103 +1,20 @@
-//! `[ualink]`, and the configuration of each layer that follows from it.
-
-use serde::{Deserialize, Serialize};
+//! The configuration of each of UALink's layers, as it follows from `[ualink]` and the hardware.
 
 use super::credits::{Amount, Credits};
 use super::dl::{Flit640, Format};
+use super::keys::{self, CreditAccounts, Security};
+pub(super) use super::keys::{Ordering, ReadResponse};
 use super::line::Line;
 use super::tl::Role;
 use super::upli::BEAT;
-use super::{Ualink, dl, tl};
+use super::{dl, tl};
+use crate::hardware::link;
 use crate::{Coding, End, Hardware};
 use flitwise_base::coding::Fec;
-use flitwise_base::support::Invalid;
+use flitwise_base::config::{AnyKey, Diagnostic, Location, Resolver};
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {
-    pub lane_rate: Option<BitRate>,
-    /// Codewords that are interleaved.
-    pub interleave: Option<u64>,
-    /// In the TL, the DL and the PHY, at both ends of a link together.
-    pub link_latency: Picos,
-    pub ordering: Ordering,
-    /// VCs over which the originator spreads its requests, by region.
-    pub virtual_channels: Option<u8>,
-    pub address_cache: bool,
-    pub compress_responses: Option<bool>,
-    pub read_response: ReadResponse,
-    pub credit_accounts: CreditAccounts,
-    pub shared_data_buffers: bool,
-    /// TL credits for requests, and again for responses. Unset: one for each beat of data buffer.
-    pub command_credits: Option<u32>,
-    /// On each channel between an accelerator and its TL.
-    pub upli_credits: u32,
-    /// In DL flits.
-    pub replay_buffer: Option<u16>,
-    pub strict_sequence: Option<bool>,
-    pub security: Security,
-    /// To encrypt a transaction, and again to decrypt it.
-    pub cipher_latency: Option<Picos>,
-}
-
-/// What UALinkSec costs (§9). No cipher is run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Security {
-    Off,
-    /// The TL's part alone, as in the examples of §5.4.
-    Tags,
-    Encryption,
-    AuthenticatedEncryption,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Ordering {
-    Strict,
-    NonStrict,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ReadResponse {
-    MultiBeat,
-    SingleBeat,
-}
-
-/// How a receiver grants its buffer. The value is the halves of it that go to VC accounts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum CreditAccounts {
-    Pool = 0,
-    Mixed = 1,
-    Vc = 2,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            lane_rate: None,
-            interleave: None,
-            link_latency: Picos::from_nanos(80),
-            ordering: Ordering::Strict,
-            virtual_channels: None,
-            address_cache: true,
-            compress_responses: None,
-            read_response: ReadResponse::MultiBeat,
-            credit_accounts: CreditAccounts::Pool,
-            shared_data_buffers: false,
-            command_credits: None,
-            upli_credits: 256,
-            replay_buffer: None,
-            strict_sequence: None,
-            security: Security::Off,
-            cipher_latency: None,
-        }
-    }
-}
-
+/// The configuration of every UALink port of one class of link.
 #[derive(Clone, Copy, Debug)]
 pub struct Resolved {
     pub line: Line,
@@ -105,213 +22,240 @@ pub struct Resolved {
     pub link_latency: Picos,
     pub core_delay: Picos,
     pub dl: dl::Config,
-    /// Of an accelerator, and of a switch.
+    /// The TL of an accelerator and that of a switch, indexed by [`End`].
     pub tl: [tl::Config; 2],
     pub upli_credits: Credits,
     pub command_credits: Option<u32>,
     pub ordering: Ordering,
     pub virtual_channels: u8,
     pub read_response: ReadResponse,
-    /// Whether reads bring values, to be gathered from their beats.
+    /// Whether reads return values, which must be gathered from their beats.
     pub values: bool,
     pub encrypts: bool,
     pub cipher_delay: Picos,
     pub recovery_delay: Option<Picos>,
 }
 
-impl Settings {
-    /// Checks the settings for 200G, and fills in their defaults.
-    pub fn resolve(&mut self, hardware: &Hardware, warnings: &mut Vec<String>) -> Result<Ualink<Flit640>, Invalid> {
+/// What differs between UALink 200G and UALink 128G.
+pub struct PhysicalLayer {
+    pub line: Line,
+    pub coding: Coding,
+    /// The most flits that the sequence numbers let go unacknowledged.
+    pub window: u16,
+    pub strict_sequence: bool,
+    /// The lanes of a port, in a few characters.
+    pub port: String,
+}
+
+impl PhysicalLayer {
+    /// Configures a port of UALink 200G, by Tables 7-1 and 7-2.
+    pub fn at_200g(resolver: &mut Resolver, hardware: &Hardware) -> Result<Self, Diagnostic> {
         if hardware.fec.is_some_and(|fec| fec != Fec::Rs544) {
-            return Err(Invalid::new("link.fec", "UALink 200G has only RS(544,514)", "choose \"rs544\""));
+            return Err(link::FEC.error("UALink 200G has only RS(544,514)", "choose \"rs544\""));
         }
-        let (line, lane) = self.line(hardware)?;
-        let port = format!("{} x {}G", hardware.rate.0 / lane.0, lane.0 / 1_000_000_000);
-        self.strict_sequence.get_or_insert(true);
-        self.above(
-            line,
-            Coding::ethernet(Fec::Rs544, hardware.rate, line.interleave),
-            dl::TOP / 2,
-            port,
-            hardware,
-            warnings,
-        )
-    }
-
-    /// All that lies above the line. `window` is the most flits that their numbers let go unacknowledged.
-    pub(super) fn above<F: Format>(
-        &mut self,
-        line: Line,
-        coding: Coding,
-        window: u16,
-        port: String,
-        hardware: &Hardware,
-        warnings: &mut Vec<String>,
-    ) -> Result<Ualink<F>, Invalid> {
-        if hardware.pod.hops > 1 {
-            let cause = "UALink allows one switch tier, and no links between switches";
-            return Err(Invalid::new("pod.topology", cause, "choose \"switched\", or another fabric"));
-        }
-        hardware.warn_if_store_and_forward("UALink", "transaction", warnings);
-        hardware.warn_if_sprayed("UALink requires each 256 B block to keep to one port", warnings);
-        let cipher_delay = self.cipher()?;
-        let default_vcs = if self.ordering == Ordering::Strict { 1 } else { 4 };
-        let virtual_channels = *self.virtual_channels.get_or_insert(default_vcs);
-        Invalid::unless_within("ualink.virtual_channels", virtual_channels, 1..=4)?;
-
-        let round_trip_flits = line.delay * 2 / line.flit_time + 2;
-        let replay = dl::window::Config {
-            buffer: Invalid::unless_within(
-                "ualink.replay_buffer",
-                *self.replay_buffer.get_or_insert(window),
-                1..=window,
-            )?,
-            limit: (2 * round_trip_flits).min(F::MAX_REPLAY_WAIT.into()) as u16,
-            watchdog: dl::WATCHDOG / line.flit_time,
-            strict: self.strict_sequence == Some(true),
-            lossy: false,
-        };
-        if round_trip_flits > replay.buffer.into() {
-            warnings.push(format!(
-                "a link's round trip is {round_trip_flits} flits, so UALink's replay buffer of {} limits its rate",
-                replay.buffer
-            ));
-        }
-        if round_trip_flits > replay.limit.into() && hardware.is_lossy(coding.fec) {
-            warnings.push(format!(
-                "a receiver asks for a replay again after at most {} flits, which is less than the round trip, so one \
-                 lost flit sets off replays for as long as its link is busy",
-                replay.limit
-            ));
-        }
-        let tl = |role, end| self.tl(hardware.pod.wire, role, hardware.buffer(end));
-        let upli = Invalid::unless_within("ualink.upli_credits", self.upli_credits, 0..=1 << 20)?;
-        let resolved = Resolved {
-            line,
-            coding,
-            link_latency: self.link_latency,
-            core_delay: hardware.core_delay(line.delay - hardware.propagation)?,
-            dl: dl::Config { wire: hardware.pod.wire, replay },
-            tl: [tl(Role::Accelerator, End::Accelerator)?, tl(Role::Switch, End::Switch)?],
-            upli_credits: self.credits("ualink.upli_credits", upli, |n| (n, n), |n| n.to_string())?,
-            command_credits: self.command_credits,
-            ordering: self.ordering,
-            virtual_channels,
-            read_response: self.read_response,
-            encrypts: self.cipher_latency.is_some(),
-            values: hardware.pod.wire || hardware.pod.program,
-            cipher_delay,
-            recovery_delay: hardware.pod.recovery_delay,
-        };
-        Ok(Ualink::new(resolved, port))
-    }
-
-    pub(super) fn link_latency(&self) -> Result<Picos, Invalid> {
-        Invalid::unless_within("ualink.link_latency", self.link_latency, Picos(0)..=Picos::from_micros(10))
-    }
-
-    /// Both ends count transactions to make the cipher's IV, and choose its key by a response's source.
-    fn cipher(&mut self) -> Result<Picos, Invalid> {
-        let encrypts = matches!(self.security, Security::Encryption | Security::AuthenticatedEncryption);
-        self.cipher_latency = encrypts.then(|| self.cipher_latency.unwrap_or(Picos::from_nanos(20)));
-        if *self.compress_responses.get_or_insert(!encrypts) && encrypts {
-            let cause = "encryption needs a response's source, which a compressed one lacks";
-            return Err(Invalid::new("ualink.compress_responses", cause, "remove the key"));
-        }
-        if encrypts && self.ordering != Ordering::Strict {
-            return Err(Invalid::new("ualink.ordering", "encryption needs strict order", "choose \"strict\""));
-        }
-        let latency = self.cipher_latency.unwrap_or_default();
-        Invalid::unless_within("ualink.cipher_latency", latency, Picos(0)..=Picos::from_micros(10))
-    }
-
-    /// Tables 7-1 and 7-2. Also gives the rate of a lane.
-    fn line(&mut self, hardware: &Hardware) -> Result<(Line, BitRate), Invalid> {
         let rate = hardware.rate;
         if ![100, 200, 400, 800].map(BitRate::gbps).contains(&rate) {
             let remedy = "choose 100Gb/s, 200Gb/s, 400Gb/s or 800Gb/s, and add ports for more";
-            return Err(Invalid::new("link.rate", format!("UALink 200G has no {rate} port"), remedy));
+            return Err(hardware.refuse_rate("UALink 200G", remedy));
         }
-        let lane = *self.lane_rate.get_or_insert(rate.min(BitRate::gbps(200)));
-        let gbps = |rate: BitRate| if rate.0.is_multiple_of(1_000_000_000) { rate.0 / 1_000_000_000 } else { 0 };
-        // The standard interleave comes first.
-        let interleaves: &[u64] = match (gbps(rate), gbps(lane)) {
-            (100, 100) => &[1],
-            (200 | 400, 100) => &[2],
-            (200, 200) => &[4, 2, 1],
-            (400, 200) => &[4, 2],
-            (800, 200) => &[4],
-            _ => {
-                let cause = format!("lanes of {lane} do not make a port of {rate}");
-                let remedy = "a port is 1, 2 or 4 lanes of 100Gb/s or 200Gb/s";
-                return Err(Invalid::new("ualink.lane_rate", cause, remedy));
-            }
-        };
-        let interleave = *self.interleave.get_or_insert(interleaves[0]);
-        if !interleaves.contains(&interleave) {
-            let cause = format!("{rate} ports of {lane} lanes have no {interleave}-way interleave");
-            return Err(Invalid::new(
-                "ualink.interleave",
-                cause,
-                format!("choose {}", interleaves.iter().map(u64::to_string).collect::<Vec<_>>().join(" or ")),
-            ));
-        }
+        let lane_rate = resolver.get_or(&keys::LANE_RATE, rate.min(BitRate::gbps(200)))?;
+        let interleave = interleave(resolver, rate, lane_rate)?;
+        let lanes = rate.0 / lane_rate.0;
         let flit_time = rate.time_to_send(Bytes(Flit640::NET_BYTES));
-        // The decoder collects a whole group, and the CRC then needs the whole flit.
-        let delay = flit_time * (interleave + 1) + self.link_latency()? + hardware.propagation;
-        Ok((Line { flit_time, interleave, delay, markers: true, lanes: rate.0 / lane.0, station_lanes: 4 }, lane))
+        // The decoder collects a whole group of codewords, and the CRC then needs the whole flit.
+        let delay = flit_time * (interleave + 1) + resolver.get(&keys::LINK_LATENCY)? + hardware.propagation;
+        Ok(Self {
+            line: Line { flit_time, interleave, delay, markers: true, lanes, station_lanes: 4 },
+            coding: Coding::ethernet(Fec::Rs544, rate, interleave),
+            window: dl::TOP / 2,
+            strict_sequence: resolver.get(&keys::STRICT_SEQUENCE)?,
+            port: format!("{lanes} x {}G", whole_gbps(lane_rate)),
+        })
     }
+}
 
-    /// Half of a receive buffer is for request data and half for response data.
-    fn tl(&self, wire: bool, role: Role, (key, buffer): (&'static str, Bytes)) -> Result<tl::Config, Invalid> {
-        let beats = (buffer.0 / 2 / BEAT as u64) as u32;
-        let mut buffers =
-            self.credits(key, beats, |n| (n, n), |n| Bytes(u64::from(n) * 2 * BEAT as u64).to_string())?;
-        if let Some(commands) = self.command_credits {
-            let key = "ualink.command_credits";
-            let commands = Invalid::unless_within(key, commands, 0..=1 << 20)?;
-            buffers = self.credits(key, commands, |n| (n, beats), |n| n.to_string())?;
+/// Returns a rate in Gb/s, or 0 if it is not a whole number of those.
+fn whole_gbps(rate: BitRate) -> u64 {
+    if rate.0.is_multiple_of(1_000_000_000) { rate.0 / 1_000_000_000 } else { 0 }
+}
+
+fn interleave(resolver: &mut Resolver, rate: BitRate, lane_rate: BitRate) -> Result<u64, Diagnostic> {
+    // The standard interleave comes first.
+    let allowed: &[u64] = match (whole_gbps(rate), whole_gbps(lane_rate)) {
+        (100, 100) => &[1],
+        (200 | 400, 100) => &[2],
+        (200, 200) => &[4, 2, 1],
+        (400, 200) => &[4, 2],
+        (800, 200) => &[4],
+        _ => {
+            let cause = format!("lanes of {lane_rate} do not make a port of {rate}");
+            return Err(keys::LANE_RATE.error(cause, "a port is 1, 2 or 4 lanes of 100Gb/s or 200Gb/s"));
         }
-        if self.shared_data_buffers && self.credit_accounts == CreditAccounts::Vc {
+    };
+    let interleave = resolver.get_or(&keys::INTERLEAVE, allowed[0])?;
+    if !allowed.contains(&interleave) {
+        let cause = format!("{rate} ports of {lane_rate} lanes have no {interleave}-way interleave");
+        let allowed: Vec<String> = allowed.iter().map(u64::to_string).collect();
+        return Err(keys::INTERLEAVE.error(cause, format!("choose {}", allowed.join(" or "))));
+    }
+    Ok(interleave)
+}
+
+impl Resolved {
+    /// Configures the layers above `physical`, whose DL flits have the format `F`.
+    pub fn new<F: Format>(
+        resolver: &mut Resolver,
+        hardware: &Hardware,
+        physical: &PhysicalLayer,
+    ) -> Result<Self, Diagnostic> {
+        if hardware.pod.hops > 1 {
+            let cause = "UALink allows one switch tier, and no links between switches";
+            let remedy = "choose \"switched\", or another fabric";
+            return Err(Diagnostic::new(cause, remedy).at(Location::Key("pod.topology")));
+        }
+        hardware.warn_if_store_and_forward(resolver, "UALink", "transaction");
+        hardware.warn_if_sprayed(resolver, "UALink requires each 256 B block to keep to one port");
+
+        let settings = TransactionSettings::read(resolver)?;
+        let replay = replay::<F>(resolver, hardware, physical)?;
+        let core_delay = hardware.core_delay(physical.line.delay - hardware.propagation)?;
+        let tl = [settings.tl(hardware, End::Accelerator)?, settings.tl(hardware, End::Switch)?];
+        let upli_credits = resolver.get(&keys::UPLI_CREDITS)?;
+        let encrypts = settings.security.encrypts();
+        Ok(Self {
+            line: physical.line,
+            coding: physical.coding,
+            link_latency: resolver.get(&keys::LINK_LATENCY)?,
+            core_delay,
+            dl: dl::Config { wire: hardware.pod.wire, replay },
+            tl,
+            upli_credits: settings.credits(&keys::UPLI_CREDITS, upli_credits, |n| Amount::new(n, n), u32::to_string)?,
+            command_credits: settings.command_credits,
+            ordering: settings.ordering,
+            virtual_channels: settings.virtual_channels,
+            read_response: resolver.get(&keys::READ_RESPONSE)?,
+            values: hardware.pod.wire || hardware.pod.program,
+            encrypts,
+            cipher_delay: resolver.get_if(encrypts, &keys::CIPHER_LATENCY)?.unwrap_or_default(),
+            recovery_delay: hardware.pod.recovery_delay,
+        })
+    }
+}
+
+/// Configures link-level replay, and warns if the link is too long for it.
+fn replay<F: Format>(
+    resolver: &mut Resolver,
+    hardware: &Hardware,
+    physical: &PhysicalLayer,
+) -> Result<dl::window::Config, Diagnostic> {
+    let line = physical.line;
+    let round_trip_flits = line.delay * 2 / line.flit_time + 2;
+    let buffer = resolver.get_within(&keys::REPLAY_BUFFER, physical.window, 1..=physical.window)?;
+    let limit = (2 * round_trip_flits).min(F::MAX_REPLAY_WAIT.into()) as u16;
+    if round_trip_flits > buffer.into() {
+        resolver.warn(format!(
+            "a link's round trip is {round_trip_flits} flits, so UALink's replay buffer of {buffer} limits its rate"
+        ));
+    }
+    if round_trip_flits > limit.into() && hardware.is_lossy(physical.coding.fec) {
+        resolver.warn(format!(
+            "a receiver asks for a replay again after at most {limit} flits, which is less than the round trip, so one \
+             lost flit sets off replays for as long as its link is busy"
+        ));
+    }
+    let watchdog = dl::WATCHDOG / line.flit_time;
+    Ok(dl::window::Config { buffer, limit, watchdog, strict: physical.strict_sequence, lossy: false })
+}
+
+/// The keys that UPLI and the transaction layer (TL) follow.
+struct TransactionSettings {
+    ordering: Ordering,
+    virtual_channels: u8,
+    security: Security,
+    address_cache: bool,
+    compress_responses: bool,
+    credit_accounts: CreditAccounts,
+    shared_data_buffers: bool,
+    command_credits: Option<u32>,
+}
+
+impl TransactionSettings {
+    fn read(resolver: &mut Resolver) -> Result<Self, Diagnostic> {
+        let ordering = resolver.get(&keys::ORDERING)?;
+        let security = resolver.get(&keys::SECURITY)?;
+        let compress_responses = resolver.get_or(&keys::COMPRESS_RESPONSES, !security.encrypts())?;
+        // The receiver chooses the cipher's key by a response's source.
+        if security.encrypts() && compress_responses {
+            let cause = "encryption needs a response's source, which a compressed one lacks";
+            return Err(keys::COMPRESS_RESPONSES.error(cause, "remove the key"));
+        }
+        // Both ends count transactions to make the cipher's initialisation vector.
+        if security.encrypts() && ordering != Ordering::Strict {
+            return Err(keys::ORDERING.error("encryption needs strict order", "choose \"strict\""));
+        }
+        let credit_accounts = resolver.get(&keys::CREDIT_ACCOUNTS)?;
+        let shared_data_buffers = resolver.get(&keys::SHARED_DATA_BUFFERS)?;
+        if shared_data_buffers && credit_accounts == CreditAccounts::Vc {
             let remedy = "set `ualink.credit_accounts` to \"pool\" or \"mixed\"";
-            return Err(Invalid::new("ualink.shared_data_buffers", "only pool credits can be shared", remedy));
+            return Err(keys::SHARED_DATA_BUFFERS.error("only pool credits can be shared", remedy));
         }
-        let Self { shared_data_buffers, address_cache, .. } = *self;
-        let authenticated = matches!(self.security, Security::Tags | Security::AuthenticatedEncryption);
-        Ok(tl::Config {
-            wire,
-            role,
-            buffers,
+        let default_vcs = if ordering == Ordering::Strict { 1 } else { 4 };
+        Ok(Self {
+            ordering,
+            virtual_channels: resolver.get_or(&keys::VIRTUAL_CHANNELS, default_vcs)?,
+            security,
+            address_cache: resolver.get(&keys::ADDRESS_CACHE)?,
+            compress_responses,
+            credit_accounts,
             shared_data_buffers,
-            address_cache,
-            compress_responses: self.compress_responses == Some(true),
-            authenticated,
-            ends_tags: authenticated && role == Role::Accelerator,
+            command_credits: resolver.get_optional(&keys::COMMAND_CREDITS)?,
         })
     }
 
-    /// The accounts that setting `key` to `amount` gives. `grant` turns an amount into command and data
-    /// credits, and `written` into the user's terms.
+    /// Configures the TL at one kind of end. Half of its receive buffer is for request data, and half for response
+    /// data.
+    fn tl(&self, hardware: &Hardware, end: End) -> Result<tl::Config, Diagnostic> {
+        let buffer = hardware.buffer(end);
+        let bytes_per_credit = 2 * BEAT as u64;
+        let beats = (buffer.size.0 / bytes_per_credit) as u32;
+        let as_bytes = |beats: &u32| Bytes(u64::from(*beats) * bytes_per_credit).to_string();
+        let mut buffers = self.credits(buffer.key, beats, |n| Amount::new(n, n), as_bytes)?;
+        if let Some(commands) = self.command_credits {
+            buffers = self.credits(&keys::COMMAND_CREDITS, commands, |n| Amount::new(n, beats), u32::to_string)?;
+        }
+        let authenticated = self.security.authenticates();
+        Ok(tl::Config {
+            wire: hardware.pod.wire,
+            role: match end {
+                End::Accelerator => Role::Accelerator,
+                End::Switch => Role::Switch,
+            },
+            buffers,
+            shared_data_buffers: self.shared_data_buffers,
+            address_cache: self.address_cache,
+            compress_responses: self.compress_responses,
+            authenticated,
+            ends_tags: authenticated && end == End::Accelerator,
+        })
+    }
+
+    /// Divides the credits that `key` grants among their accounts, and refuses them if no transaction could be sent.
+    ///
+    /// `count` is the key's value in credits. `grant` turns such a count into command and data credits, and `written`
+    /// turns it into a value of the key.
     fn credits(
         &self,
-        key: &'static str,
-        amount: u32,
-        grant: impl Fn(u32) -> (u32, u32),
-        written: impl Fn(u32) -> String,
-    ) -> Result<Credits, Invalid> {
-        let split = |amount| {
-            let (commands, beats) = grant(amount);
-            Credits::split(
-                Amount::new(commands, beats),
-                self.virtual_channels.unwrap_or(1),
-                self.credit_accounts as u32,
-            )
-        };
-        if split(amount).cover_one_transaction() {
-            return Ok(split(amount));
+        key: &dyn AnyKey,
+        count: u32,
+        grant: impl Fn(u32) -> Amount,
+        written: impl Fn(&u32) -> String,
+    ) -> Result<Credits, Diagnostic> {
+        let split = |count| Credits::split(grant(count), self.virtual_channels, self.credit_accounts.vc_halves());
+        if split(count).cover_one_transaction() {
+            return Ok(split(count));
         }
-        let least = (amount..).find(|&amount| split(amount).cover_one_transaction()).unwrap_or(amount);
+        let min_count = (count..).find(|&count| split(count).cover_one_transaction()).unwrap_or(count);
         let cause = "the credits are too few for one 256 B transaction, which needs 1 command and 4 data credits";
-        Err(Invalid::new(key, cause, format!("choose {} or more", written(least))))
+        Err(key.declaration().error(cause, format!("choose {} or more", written(&min_count))))
     }
 }

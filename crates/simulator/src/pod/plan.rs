@@ -71,7 +71,7 @@ impl Plan {
         let throttled = |own: &Hardware| {
             let transactions = u64::from(own.outstanding) * u64::from(pod.nodes) * *ports_per_stack as u64;
             // One class has about a quarter of a buffer.
-            let room = End::BOTH.map(|end| own.buffer(end).1.0 / 4).into_iter().min().unwrap_or(0).max(1);
+            let room = End::BOTH.map(|end| own.buffer(end).size.0 / 4).into_iter().min().unwrap_or(0).max(1);
             own.round_trip * (transactions / at_once).max(bytes / room)
         };
         let wait = self.all_hardware().flat_map(|own| [at_target(own), throttled(own)]).fold(at_link, Picos::max);

@@ -1,25 +1,24 @@
-//! A fabric behind one type, so that a study need not be generic.
+//! A configured fabric behind one type, so that only the simulator need be generic.
 
 use std::any::Any;
+
+use serde_json::Value;
 
 use crate::pod::run::simulate;
 use crate::pod::{Drivers, Outcome, Plan};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 use flitwise_protocol::anatomy::Stages;
-use flitwise_protocol::monitor::Sent;
 use flitwise_protocol::peer::Peer;
-use flitwise_protocol::{Capabilities, End, Fabric, Identity};
-use flitwise_protocol::{eth_x, ethlink, nvlink, sue, ualink};
+use flitwise_protocol::{Capabilities, End, Explain, Fabric, Identity, Verify};
 
-/// A fabric whose type is forgotten.
-pub(crate) trait Erased: Any {
+/// The methods of a [`Fabric`] that do not name its types, and the simulator that is compiled for it.
+trait Erased: Any {
     fn simulate(&self, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome;
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]>;
     fn stages(&self, propagation: Picos) -> Stages;
-    fn link_parameters(&self, partner: End) -> serde_json::Value;
-    fn start_up(&self, partner: End) -> Vec<Sent>;
-    fn peer(&self, id: EndpointId, at_tl: bool) -> Box<dyn Peer>;
+    fn explain(&self) -> Option<&dyn Explain>;
+    fn verify(&self) -> Option<&dyn Verify>;
 }
 
 impl<F: Fabric> Erased for F {
@@ -35,33 +34,29 @@ impl<F: Fabric> Erased for F {
         Fabric::stages(self, propagation)
     }
 
-    fn link_parameters(&self, partner: End) -> serde_json::Value {
-        serde_json::json!(Fabric::link_parameters(self, partner))
+    fn explain(&self) -> Option<&dyn Explain> {
+        Fabric::explain(self)
     }
 
-    fn start_up(&self, partner: End) -> Vec<Sent> {
-        Fabric::start_up(self, partner)
-    }
-
-    fn peer(&self, id: EndpointId, at_tl: bool) -> Box<dyn Peer> {
-        Fabric::peer(self, id, at_tl)
+    fn verify(&self) -> Option<&dyn Verify> {
+        Fabric::verify(self)
     }
 }
 
-/// Any fabric, ready to run.
+/// Any fabric, configured and ready to run. [`Protocol::configure`](crate::fabrics::Protocol::configure) makes one.
 pub struct DynFabric {
     pub capabilities: Capabilities,
-    /// What one port is.
+    /// What one port is made of, in a few characters such as `4 x 200G`.
     pub port: String,
-    pub(crate) fabric: Box<dyn Erased>,
+    fabric: Box<dyn Erased>,
 }
 
 impl DynFabric {
-    pub fn new(fabric: impl Fabric) -> Self {
+    pub(crate) fn new(fabric: impl Fabric) -> Self {
         Self { capabilities: fabric.capabilities(), port: fabric.describe_port(), fabric: Box::new(fabric) }
     }
 
-    /// `observe` is told from time to time how many bytes have been delivered.
+    /// Runs a pod to its end. `observe` is told from time to time how many bytes have been delivered.
     pub fn simulate(&self, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome {
         self.fabric.simulate(plan, drivers, observe)
     }
@@ -70,41 +65,42 @@ impl DynFabric {
         self.fabric.discover(ends)
     }
 
+    /// Names the fixed delays on a transaction's way over a link whose cable takes `propagation`.
     pub fn stages(&self, propagation: Picos) -> Stages {
         self.fabric.stages(propagation)
     }
 
-    /// Of a link between two accelerators.
-    pub fn link_parameters(&self) -> serde_json::Value {
-        self.fabric.link_parameters(End::Accelerator)
+    /// Returns whether the fabric can take its packets apart, as `explain` needs.
+    pub fn can_explain(&self) -> bool {
+        self.fabric.explain().is_some()
     }
 
+    /// Returns whether the fabric's links can be captured, and it has a standalone port for test benches.
+    pub fn can_verify(&self) -> bool {
+        self.fabric.verify().is_some()
+    }
+
+    /// Returns the parameters of a link between two accelerators. The fabric must have a stream layer.
+    pub fn link_parameters(&self) -> Value {
+        self.verify().link_parameters(End::Accelerator)
+    }
+
+    /// Builds one standalone port of accelerator `id`, for a test bench. With `at_tl`, its boundary is that of the
+    /// transaction layer. The fabric must have a stream layer at that boundary.
     pub fn peer(&self, id: EndpointId, at_tl: bool) -> Box<dyn Peer> {
-        self.fabric.peer(id, at_tl)
+        if at_tl {
+            self.verify().transaction_layer_peer(id).expect("a fabric with TL flits has a port for them")
+        } else {
+            self.verify().peer(id)
+        }
     }
 
+    pub(crate) fn verify(&self) -> &dyn Verify {
+        self.fabric.verify().expect("a fabric with a stream layer implements `Verify`")
+    }
+
+    /// Returns the fabric as its own type, which must be `F`.
     pub(crate) fn as_fabric<F: Fabric>(&self) -> &F {
         (&*self.fabric as &dyn Any).downcast_ref().expect("a pod's vendors share its protocol")
     }
 }
-
-/// The simulator is generic over the fabric. These conversions make this crate, and not its callers, compile each copy.
-macro_rules! compile_here {
-    ($($fabric:ty),*) => {$(
-        impl From<$fabric> for DynFabric {
-            #[inline(never)]
-            fn from(fabric: $fabric) -> Self {
-                Self::new(fabric)
-            }
-        }
-    )*};
-}
-
-compile_here!(
-    ualink::Ualink<ualink::Flit640>,
-    ualink::Ualink<ualink::pcie::Flit256>,
-    nvlink::NvLink,
-    sue::Sue,
-    eth_x::EthX,
-    ethlink::EthLink
-);

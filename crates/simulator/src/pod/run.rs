@@ -109,7 +109,8 @@ pub fn simulate<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers, observe: &
     counters.add("transactions", phases.iter().map(|phase| phase.transactions).sum());
     let mut warnings = Vec::new();
     fabric.review(&counters, &mut warnings);
-    let (captured, cut) = capture::gather(plan, fabric, engine.components().flat_map(Node::take_sniffers).collect());
+    let (captured, cut) =
+        capture::gather(plan, fabric.verify(), engine.components().flat_map(Node::take_sniffers).collect());
     warnings
         .extend(cut.map(|cut| format!("the capture is full, so it ends at {}; choose fewer links", cut.since_start())));
     let efficiencies = fabric.efficiencies(&counters, phases.iter().map(|phase| phase.payload).sum());
@@ -137,7 +138,8 @@ pub fn simulate<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers, observe: &
         captured,
         journey: plan
             .tapped
-            .map(|since| (Journey::of(fabric, &notes, since), fabric.stages(plan.hardware.propagation))),
+            .zip(fabric.explain())
+            .map(|(since, explain)| (Journey::of(explain, &notes, since), fabric.stages(plan.hardware.propagation))),
     }
 }
 

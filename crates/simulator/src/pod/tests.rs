@@ -4,13 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use crate::pod::run::simulate;
 use crate::pod::*;
+use flitwise_base::config::Resolver;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::transaction::{self, Access, DriverCapabilities, Op, Operation, Request, Response, Role, Signal};
 use flitwise_base::units::{BitRate, Picos, Time};
-use flitwise_protocol::anatomy::Layer;
 use flitwise_protocol::anatomy::Stages;
-use flitwise_protocol::peer::Peer;
-use flitwise_protocol::{Capabilities, Counters, End, Fabric, Usage};
+use flitwise_protocol::{Capabilities, Counters, Fabric, Usage};
 use flitwise_protocol::{
     Hardware, Health, Host, Inspect, Link, Order, Pod, PortCounters, PortFault, Segmentation, Stack, Transmission,
     ethlink, nvlink, ualink,
@@ -136,13 +135,6 @@ impl<F: Fabric> Fabric for Faulty<F> {
     type Packet = F::Packet;
     type Stack = FaultyStack<F::Stack>;
     type SwitchPort = F::SwitchPort;
-    type LinkParameters = ();
-
-    fn link_parameters(&self, _partner: End) {}
-
-    fn peer(&self, id: EndpointId, at_tl: bool) -> Box<dyn Peer> {
-        self.fabric.peer(id, at_tl)
-    }
 
     fn capabilities(&self) -> Capabilities {
         let capabilities = self.fabric.capabilities();
@@ -167,14 +159,6 @@ impl<F: Fabric> Fabric for Faulty<F> {
 
     fn switch_port(&self, link: Link) -> Self::SwitchPort {
         self.fabric.switch_port(link)
-    }
-
-    fn bytes(packet: &F::Packet) -> Option<Vec<u8>> {
-        F::bytes(packet)
-    }
-
-    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
-        self.fabric.dissect(packets)
     }
 
     fn stages(&self, propagation: Picos) -> Stages {
@@ -231,7 +215,7 @@ fn plan(nodes: u16, ports: usize) -> Plan {
     let usual = Hardware::default();
     let pod = Pod { nodes, alike_ports: ports, wire: true, ..usual.pod };
     let hardware = Hardware { pod, rate: flitwise_base::units::BitRate::gbps(400), ..usual };
-    let capabilities = ualink::Settings::default().resolve(&hardware, &mut Vec::new()).unwrap().capabilities();
+    let capabilities = (ualink::DESCRIPTOR_200G.configure)(&mut Resolver::default(), &hardware).unwrap().capabilities();
     let workloads = vec![Placement { addresses: 0..1 << 30, ..Placement::default() }];
     Plan {
         hardware,
@@ -264,7 +248,7 @@ fn run(fabric: &impl Fabric, plan: &Plan, drivers: Vec<Box<dyn Driver>>) -> Outc
 }
 
 fn ualink(plan: &Plan) -> impl Fabric {
-    ualink::Settings::default().resolve(&plan.hardware, &mut Vec::new()).unwrap()
+    (ualink::DESCRIPTOR_200G.configure)(&mut Resolver::default(), &plan.hardware).unwrap()
 }
 
 fn planted(faults: [Fault; 2], order: Order, op: Op, stride: u64) -> Outcome {
@@ -276,7 +260,7 @@ fn planted(faults: [Fault; 2], order: Order, op: Op, stride: u64) -> Outcome {
 #[test]
 fn the_checker_misses_no_posted_write_though_its_issuer_is_told_that_all_is_well() {
     let plan = plan(2, 1);
-    let fabric = nvlink::Settings::default().resolve(&plan.hardware, &mut Vec::new()).unwrap();
+    let fabric = (nvlink::DESCRIPTOR.configure)(&mut Resolver::default(), &plan.hardware).unwrap();
     let copy = Box::new(Script(vec![operation(Op::Write, 1, 0, 50 * 256)], Arc::default()));
     let outcome = run(&Faulty { fabric, order: Order::STRICT, faults: [Fault::Lose, Fault::None] }, &plan, vec![copy]);
     assert_eq!((outcome.phases[0].completed, outcome.integrity), (1, Integrity { lost: 1, ..Integrity::default() }));
@@ -285,7 +269,7 @@ fn the_checker_misses_no_posted_write_though_its_issuer_is_told_that_all_is_well
 #[test]
 fn nor_does_it_where_other_operations_have_failed() {
     let plan = Plan { timeout: Some(Picos::from_micros(100)), ..plan(2, 1) };
-    let fabric = nvlink::Settings::default().resolve(&plan.hardware, &mut Vec::new()).unwrap();
+    let fabric = (nvlink::DESCRIPTOR.configure)(&mut Resolver::default(), &plan.hardware).unwrap();
     let copies = (0..30).map(|index| operation(Op::Write, 1, index << 16, 50 * 256)).collect();
     let faulty = Faulty { fabric, order: Order::STRICT, faults: [Fault::Lose; 2] };
     let outcome = run(&faulty, &plan, vec![Box::new(Script(copies, Arc::default()))]);
@@ -302,7 +286,7 @@ fn a_failure_on_one_port_does_not_excuse_a_loss_on_another() {
 #[test]
 fn a_time_out_does_not_excuse_another_request_for_being_overtaken() {
     let plan = Plan { timeout: Some(Picos::from_micros(100)), ..plan(2, 1) };
-    let fabric = nvlink::Settings::default().resolve(&plan.hardware, &mut Vec::new()).unwrap();
+    let fabric = (nvlink::DESCRIPTOR.configure)(&mut Resolver::default(), &plan.hardware).unwrap();
     // The twentieth request changes places with the next, whose response is then the twentieth, and is lost.
     let faulty = Faulty { fabric, order: Order::STRICT, faults: [Fault::Reorder, Fault::Lose] };
     let outcome = run(&faulty, &plan, vec![script(Op::Read, 1, 64, 50)]);
@@ -313,7 +297,7 @@ fn a_time_out_does_not_excuse_another_request_for_being_overtaken() {
 fn only_the_first_response_to_a_failed_transaction_is_late_and_a_second_is_a_duplicate() {
     // No response can come as soon as this.
     let plan = Plan { timeout: Some(Picos::from_nanos(100)), ..plan(2, 1) };
-    let fabric = nvlink::Settings::default().resolve(&plan.hardware, &mut Vec::new()).unwrap();
+    let fabric = (nvlink::DESCRIPTOR.configure)(&mut Resolver::default(), &plan.hardware).unwrap();
     let faulty = Faulty { fabric, order: Order::STRICT, faults: [Fault::None, Fault::Duplicate] };
     let outcome = run(&faulty, &plan, vec![script(Op::Read, 1, 64, 50)]);
     assert_eq!((outcome.phases[0].failed(), outcome.counters.get("late_responses")), (50, 50));
@@ -327,8 +311,8 @@ fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_
         // Replays delay one port or another by far more than a message would gain.
         let mut plan = Plan { seed, ..plan(2, 8) };
         plan.hardware.ber = 8e-4;
-        let settings = &mut ethlink::Settings { ports_per_stack: 2, ..Default::default() };
-        let fabric = settings.resolve(&mut Default::default(), &plan.hardware, &mut Vec::new()).unwrap();
+        let mut resolver = Resolver::default().with(&ethlink::keys::PORTS_PER_STACK, 2);
+        let fabric = (ethlink::DESCRIPTOR.configure)(&mut resolver, &plan.hardware).unwrap();
         let log = Arc::default();
         let source = Script(vec![operation(Op::WriteImmediate, 1, 0, 1 << 20)], Arc::default());
         let outcome = run(&fabric, &plan, vec![Box::new(source), Box::new(Script(Vec::new(), Arc::clone(&log)))]);

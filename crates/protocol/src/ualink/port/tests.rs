@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 
 use super::*;
 use crate::ualink::credits::{Amount, Credits};
-use crate::ualink::{Settings, Ualink, pcie};
+use crate::ualink::{DESCRIPTOR_128G, DESCRIPTOR_200G, Ualink};
 use crate::{End, Hardware};
 use flitwise_base::coding::{Errors, Noise};
 use flitwise_base::support::Rng;
@@ -21,7 +21,7 @@ fn noisy() -> Hardware {
 }
 
 fn at_200g() -> Ualink<dl::Flit640> {
-    Settings::default().resolve(&noisy(), &mut Vec::new()).unwrap()
+    (DESCRIPTOR_200G.configure)(&mut Default::default(), &noisy()).unwrap()
 }
 
 /// Two ports send each other bursts of writes, with long silences, for the first half of `slots`.
@@ -63,7 +63,7 @@ fn converse<F: Format>(fabric: &Ualink<F>, seed: u64, ber: f64, slots: u64, ever
 fn skipping_quiet_nops_changes_nothing() {
     compare_with_every_nop(&at_200g(), [1.1e-3, 1.4e-3, 1.6e-3]);
     compare_with_every_nop(
-        &pcie::Settings::default().resolve(&mut Settings::default(), &noisy(), &mut Vec::new()).unwrap(),
+        &(DESCRIPTOR_128G.configure)(&mut Default::default(), &noisy()).unwrap(),
         [4e-5, 1.2e-4, 2.2e-4],
     );
 }

@@ -88,13 +88,13 @@ impl Sniffer {
 /// Each link with its start-up. If one has run out of room, all end there, and that time is given too.
 pub fn gather(
     plan: &Plan,
-    fabric: &dyn crate::pod::prepared::Erased,
+    fabric: Option<&dyn flitwise_protocol::Verify>,
     sniffers: Vec<Sniffer>,
 ) -> (Vec<Captured>, Option<Time>) {
     let link = |&near: &PortAddress| {
         let ends = [near, plan.wiring.far(near)].map(|jack| plan.wiring.identity(jack));
         let vendor = plan.vendors.iter().find(|vendor| vendor.members.contains(&ends[0].id));
-        let fabric = vendor.map_or(fabric, |vendor| &*vendor.fabric.fabric);
+        let fabric = vendor.map(|vendor| vendor.fabric.verify()).or(fabric).expect("the fabric can be captured");
         let record =
             |(side, bytes, _)| Record { at: Time::ZERO, side, follows_gap: false, content: Content::Bytes(bytes) };
         Captured {

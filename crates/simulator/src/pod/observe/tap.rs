@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::engine::Address;
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::Fabric;
+use flitwise_protocol::Explain;
 use flitwise_protocol::anatomy::{Coded, Layer};
 
 /// The notes of one switch port, or of one of an accelerator's stacks.
@@ -72,7 +72,7 @@ impl Tap {
 }
 
 impl Journey {
-    pub fn of(fabric: &impl Fabric, all: &[Notes], since: Time) -> Self {
+    pub fn of(fabric: &dyn Explain, all: &[Notes], since: Time) -> Self {
         let stop = |notes: &Notes| Stop { name: notes.name.clone(), die_delay: notes.die_delay };
         let mut hops = Vec::new();
         for from in all {

@@ -1,0 +1,70 @@
+//! The two ends of a link, and the packets that cross it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::usage::Usage;
+use flitwise_base::coding::Noise;
+use flitwise_base::config::{Choice, choices};
+use flitwise_base::units::Time;
+
+/// The kind of device at one end of a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum End {
+    Accelerator,
+    Switch,
+}
+
+choices!(End { Accelerator = "accelerator", Switch = "switch" });
+
+impl End {
+    /// Both kinds, in the order of the arrays that `End as usize` indexes.
+    pub const BOTH: [Self; 2] = [Self::Accelerator, Self::Switch];
+}
+
+/// One end of a link, named by the numbers that the fabric manager has given it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub end: End,
+    /// The number of the accelerator or of the switch.
+    pub id: u16,
+    pub port: u16,
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "port {} of {} {}", self.port, self.end.name(), self.id)
+    }
+}
+
+/// A link, as the port at one of its ends sees it.
+pub struct Link {
+    /// The local end.
+    pub own: Identity,
+    /// The remote end.
+    pub partner: Identity,
+    /// The bit errors in what the local end sends. Faults are injected only into a link whose noise is lossy.
+    pub noise: Noise,
+}
+
+impl Link {
+    /// Returns an error-free link between two unnumbered ends.
+    pub fn sound(local: End, partner: End) -> Self {
+        let unnumbered = |end| Identity { end, id: 0, port: 0 };
+        Self { own: unnumbered(local), partner: unnumbered(partner), noise: Noise::default() }
+    }
+}
+
+/// A packet as it leaves a port.
+pub struct Transmission<P> {
+    pub packet: P,
+    /// The time at which the packet's last bit has left.
+    pub ends: Time,
+    /// The time at which the remote port receives the packet.
+    pub arrives: Time,
+    pub usage: Usage,
+    /// The number of times that the sending port has been reset.
+    pub epoch: u8,
+}
