@@ -1,117 +1,54 @@
-//! The register of layers, and how a scenario settles one.
+//! The layers at which a stream can be decoded and checked, and how a scenario configures one.
 
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use std::ops::Deref;
+use std::sync::LazyLock;
 
 use super::{Setup, codewords, refusal};
-use crate::scenario::{Error, Protocol};
+use crate::scenario::Error;
 use crate::study::Experiment;
 use flitwise_base::support::text::is_same_name;
-use flitwise_protocol::ethernet::{self, Piece};
-use flitwise_protocol::monitor::{Given, Monitor, NegativeVector};
-use flitwise_protocol::ualink::pcie::Flit256;
-use flitwise_protocol::ualink::{Flit640, Format};
-use flitwise_protocol::{eth_x, ethlink, nvlink, sue, ualink};
+use flitwise_protocol::StreamLayer;
+use flitwise_protocol::ethernet::{MIN_FRAME, Piece};
+pub use flitwise_protocol::stream_layer::Shape;
+use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
 
-pub struct Layer {
-    pub name: &'static str,
-    /// Whose settings it has.
-    pub fabric: &'static str,
-    pub shape: Shape,
-    /// Of its layouts.
-    pub basis: &'static str,
-    /// Each is given what the ends have agreed on, and gives `None` if that makes no sense.
-    pub monitor: fn(&Value, Given) -> Option<Box<dyn Monitor>>,
-    pub negative_vectors: fn(&Value) -> Option<Vec<NegativeVector>>,
-}
-
-/// What one line of hex holds.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
-    TlFlit,
-    /// Of so many bytes.
-    DlFlit(usize),
-    /// One or more of 16 B.
-    Flits,
-    Frame,
-    Codeword,
-}
-
-/// No frame or packet is longer.
+/// The most bytes that a frame or a packet can have.
 pub const MAX_BYTES: usize = 16_384;
+const TL_FLIT_BYTES: usize = 64;
+/// The bytes of each flit of a layer whose shape is [`Shape::Flits`].
+const SHORT_FLIT_BYTES: usize = 16;
 
-fn read<A: DeserializeOwned>(agreement: &Value) -> Option<A> {
-    A::deserialize(agreement).ok()
+/// A layer, with the fabric whose keys configure it. It dereferences to the layer's description.
+pub struct Layer {
+    /// The name of the fabric.
+    pub fabric: &'static str,
+    description: &'static StreamLayer,
 }
 
-pub static LAYERS: [Layer; 8] = [
-    Layer {
-        name: "ualink-tl",
-        fabric: "ualink",
-        shape: Shape::TlFlit,
-        basis: "specified, but for byte order",
-        monitor: |own, given| Some(read::<ualink::LinkParameters>(own)?.tl_monitor(given)),
-        negative_vectors: |_| Some(ualink::negative_vectors::of_tl()),
+/// The layer of FEC codewords, which belongs to no one fabric.
+static RS544: StreamLayer = StreamLayer {
+    name: "rs544",
+    shape: Shape::Codeword,
+    basis: "specified",
+    monitor: |_, given| Some(Box::new(codewords::Codewords(given))),
+    negative_vectors: |_| Some(codewords::negative_vectors()),
+    seal: |codeword| {
+        codewords::seal(codeword);
+        true
     },
-    Layer {
-        name: "ualink-dl",
-        fabric: "ualink",
-        shape: Shape::DlFlit(640),
-        basis: "specified, but for byte order",
-        monitor: |own, given| Some(read::<ualink::LinkParameters>(own)?.dl_monitor::<Flit640>(given)),
-        negative_vectors: |_| Some(ualink::negative_vectors::of_dl::<Flit640>()),
-    },
-    Layer {
-        name: "ualink-128g",
-        fabric: "ualink-128g",
-        shape: Shape::DlFlit(256),
-        basis: "assumed, but for the TL and PCIe's flit",
-        monitor: |own, given| Some(read::<ualink::LinkParameters>(own)?.dl_monitor::<Flit256>(given)),
-        negative_vectors: |_| Some(ualink::negative_vectors::of_dl::<Flit256>()),
-    },
-    Layer {
-        name: "nvlink",
-        fabric: "nvlink",
-        shape: Shape::Flits,
-        basis: "assumed",
-        monitor: |own, given| read::<nvlink::LinkParameters>(own)?.monitor(given),
-        negative_vectors: |own| Some(nvlink::negative_vectors(&read(own)?)),
-    },
-    Layer {
-        name: "sue",
-        fabric: "sue",
-        shape: Shape::Frame,
-        basis: "specified for the link and the reliability header, and otherwise assumed",
-        monitor: |own, given| read::<sue::LinkParameters>(own)?.monitor(given),
-        negative_vectors: |own| Some(sue::negative_vectors(&read(own)?)),
-    },
-    Layer {
-        name: "eth-x",
-        fabric: "eth-x",
-        shape: Shape::Frame,
-        basis: "specified for the link, and otherwise assumed",
-        monitor: |own, given| read::<eth_x::LinkParameters>(own)?.monitor(given),
-        negative_vectors: |own| Some(eth_x::negative_vectors(&read(own)?)),
-    },
-    Layer {
-        name: "ethlink",
-        fabric: "ethlink",
-        shape: Shape::Frame,
-        basis: "specified for the link, and otherwise assumed",
-        monitor: |own, given| read::<ethlink::LinkParameters>(own)?.monitor(given),
-        negative_vectors: |own| Some(ethlink::negative_vectors(&read(own)?)),
-    },
-    Layer {
-        name: "rs544",
-        fabric: "ualink",
-        shape: Shape::Codeword,
-        basis: "specified",
-        monitor: |_, given| Some(Box::new(codewords::Codewords(given))),
-        negative_vectors: |_| Some(codewords::negative_vectors()),
-    },
-];
+};
 
-/// The names of the built-in layers.
+/// The layers of every built-in fabric, and then that of codewords.
+pub static LAYERS: LazyLock<Vec<Layer>> = LazyLock::new(|| {
+    let mut layers = Vec::new();
+    for protocol in PROTOCOLS {
+        layers.extend(protocol.layers.iter().map(|description| Layer { fabric: protocol.name, description }));
+    }
+    layers.push(Layer { fabric: PROTOCOLS[0].name, description: &RS544 });
+    layers
+});
+
+/// Returns the names of the built-in layers.
 ///
 /// ```
 /// assert!(flitwise::verify::layers().any(|name| name == "ualink-tl"));
@@ -124,81 +61,99 @@ pub fn layers() -> impl Iterator<Item = &'static str> {
 pub fn seal(layer: &str, bytes: &mut [u8]) -> Result<(), Error> {
     let layer = Layer::find(layer, &Setup::default())?;
     layer.check_length(bytes)?;
-    match (layer.shape, Piece::of(bytes)) {
-        (Shape::DlFlit(640), _) => Flit640::seal(bytes),
-        (Shape::DlFlit(_), _) => Flit256::seal(bytes),
-        (Shape::Codeword, _) => codewords::seal(bytes),
-        (Shape::Frame, Piece::Frame(_, frame)) => {
-            let (mut frame, start) = (frame[..frame.len() - 4].to_vec(), bytes.len() - frame.len());
-            ethernet::seal(&mut frame);
-            bytes[start..].copy_from_slice(&frame);
-        }
-        _ => {
-            return Err(refusal(
-                format!("this {} of {} has no check of its own", layer.noun(), layer.name),
-                "leave it as it is",
-            ));
-        }
+    if !(layer.seal)(bytes) {
+        let cause = format!("this {} of {} has no check of its own", layer.noun(), layer.name);
+        return Err(refusal(cause, "leave it as it is"));
     }
     Ok(())
 }
 
+impl Deref for Layer {
+    type Target = StreamLayer;
+
+    fn deref(&self) -> &StreamLayer {
+        self.description
+    }
+}
+
 impl Layer {
-    /// That of a fabric's links.
+    /// Returns the layer that crosses a fabric's links, if it has one.
     pub fn of(fabric: &str) -> Option<&'static Self> {
         LAYERS.iter().find(|layer| layer.fabric == fabric && layer.shape != Shape::TlFlit)
     }
 
-    /// By its own name, its fabric's, or that of a variant of its fabric.
+    /// Finds a layer by its own name, by that of its fabric, or by that of a variant of its fabric.
     pub fn find(name: &str, setup: &Setup) -> Result<&'static Self, Error> {
-        let own = LAYERS.iter().find(|layer| is_same_name(layer.name, name));
-        own.or_else(|| Self::of(setup.scenario.layered(Some(name)).ok()?.protocol.name)).ok_or_else(|| {
-            let remedy = format!("choose from {}", Vec::from_iter(layers()).join(", "));
-            refusal(format!("{name:?} is neither a layer nor a variant of the scenario"), remedy)
-        })
+        if let Some(layer) = LAYERS.iter().find(|layer| is_same_name(layer.name, name)) {
+            return Ok(layer);
+        }
+        let remedy = format!("choose from {}", layers().collect::<Vec<_>>().join(", "));
+        let Ok(scenario) = setup.scenario.for_fabric(Some(name)) else {
+            return Err(refusal(format!("{name:?} is neither a layer nor a variant of the scenario"), remedy));
+        };
+        let protocol = scenario.protocol;
+        let has_none = || refusal(format!("{} has no layer that can be decoded or checked", protocol.title), remedy);
+        Self::of(protocol.name).ok_or_else(has_none)
     }
 
-    /// The fabric for the layer called `name`. A built-in layer has the scenario's own, if that is a variant of it.
+    /// Configures the fabric of this layer, which the user has called `name`.
+    ///
+    /// If `name` is the layer's own and the scenario's fabric has the layer, that fabric is taken, even if it is a
+    /// variant. The scenario's workloads, faults and vendors play no part.
     pub fn settle(&self, name: &str, setup: &Setup) -> Result<Experiment, Error> {
-        let own = ["workload.", "mix.", "fault.", "vendor.", "fidelity"];
-        let scenario = own.iter().fold(setup.scenario.clone(), |scenario, start| scenario.without(start));
+        let mut scenario = setup.scenario.clone();
+        for prefix in ["workload.", "mix.", "fault.", "vendor.", "fidelity"] {
+            scenario = scenario.without(prefix);
+        }
         let scenario = scenario.or(&[("fidelity", "wire"), ("workload.pattern", "pair")]);
-        let (chosen, is_built_in) = (scenario.layered(None)?, layers().any(|own| is_same_name(own, name)));
-        let has_tl = |protocol: &Protocol| self.shape == Shape::TlFlit && protocol.tables.contains(&"ualink");
-        Experiment::new(match is_built_in {
-            true if chosen.protocol.name == self.fabric || has_tl(chosen.protocol) => chosen,
-            true => scenario.layered(Some(self.fabric))?,
-            false => scenario.layered(Some(name))?,
+        let as_given = scenario.for_fabric(None)?;
+        Experiment::new(if !layers().any(|layer| is_same_name(layer, name)) {
+            scenario.for_fabric(Some(name))?
+        } else if self.is_part_of(as_given.protocol) {
+            as_given
+        } else {
+            scenario.for_fabric(Some(self.fabric))?
         })
     }
 
+    /// Returns whether a protocol has this layer. Every protocol with DL flits has the layer of TL flits above them.
+    fn is_part_of(&self, protocol: Protocol) -> bool {
+        let has_dl_flits = protocol.layers.iter().any(|layer| matches!(layer.shape, Shape::DlFlit(_)));
+        protocol.name == self.fabric || self.shape == Shape::TlFlit && has_dl_flits
+    }
+
+    /// Returns the word for one item of the layer's stream.
     pub fn noun(&self) -> &'static str {
         match self.shape {
             Shape::Frame => "frame",
             Shape::Codeword => "codeword",
-            _ => "flit",
+            Shape::TlFlit | Shape::DlFlit(_) | Shape::Flits => "flit",
         }
     }
 
+    /// Refuses an item of a length that the layer cannot have.
     pub fn check_length(&self, bytes: &[u8]) -> Result<(), Error> {
         let len = bytes.len();
-        let (fits, wanted) = match self.shape {
-            Shape::TlFlit => (len == 64, "64 bytes"),
-            Shape::DlFlit(own) => (len == own, if own == 640 { "640 bytes" } else { "256 bytes" }),
-            Shape::Flits => {
-                (len.is_multiple_of(16) && (16..=MAX_BYTES).contains(&len), "16 bytes, and several may come together")
-            }
-            Shape::Codeword => (len == codewords::BYTES, "680 bytes, or 544 symbols with spaces between"),
-            Shape::Frame => {
-                let fits =
-                    !matches!(Piece::of(bytes), Piece::Frame(_, frame) if !(64..=MAX_BYTES).contains(&frame.len()));
-                (fits, "64 to 16,384 bytes with its pad and FCS, and an ordered set has 8")
-            }
+        let fits = match self.shape {
+            Shape::TlFlit => len == TL_FLIT_BYTES,
+            Shape::DlFlit(flit_bytes) => len == flit_bytes,
+            Shape::Flits => len.is_multiple_of(SHORT_FLIT_BYTES) && (SHORT_FLIT_BYTES..=MAX_BYTES).contains(&len),
+            Shape::Codeword => len == codewords::BYTES,
+            Shape::Frame => match Piece::of(bytes) {
+                Piece::Frame(_, frame) => (MIN_FRAME.into()..=MAX_BYTES).contains(&frame.len()),
+                _ => true,
+            },
         };
         if fits {
-            Ok(())
-        } else {
-            Err(refusal(format!("this {} has {len} bytes", self.noun()), format!("one of {} has {wanted}", self.name)))
+            return Ok(());
         }
+        let lengths = match self.shape {
+            Shape::TlFlit => format!("{TL_FLIT_BYTES} bytes"),
+            Shape::DlFlit(flit_bytes) => format!("{flit_bytes} bytes"),
+            Shape::Flits => format!("{SHORT_FLIT_BYTES} bytes, and several may come together"),
+            Shape::Codeword => "680 bytes, or 544 symbols with spaces between".into(),
+            Shape::Frame => "64 to 16,384 bytes with its pad and FCS, and an ordered set has 8".into(),
+        };
+        Err(refusal(format!("this {} has {len} bytes", self.noun()), format!("one of {} has {lengths}", self.name)))
     }
 }

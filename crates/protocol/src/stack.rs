@@ -9,6 +9,9 @@ use flitwise_base::units::Time;
 ///
 /// At each instant the accelerator calls `receive` for every packet that has arrived, then `request` and `respond` for
 /// what it has to send, and then `advance`. It calls `advance` again no later than the time that `advance` returned.
+///
+/// A stack carries each transaction's [`Sideband`] to the far end, and calls [`Sideband::depart`] when the transaction
+/// starts to leave its port.
 pub trait Stack: Inspect + Send {
     /// What crosses a link in one piece.
     type Packet;

@@ -1,118 +1,119 @@
-//! Each fabric's ordering modes, and the pod and the background traffic that the tests run in.
+//! The ordering modes in which the litmus tests run, each with its pod and its background traffic.
 
-use crate::scenario::{Error, Layered, Place, Scenario};
+use crate::scenario::{Error, FabricScenario, SEED, Scenario};
 use crate::study::experiment::Experiment;
+use flitwise_base::config::Diagnostic;
 use flitwise_base::units::{BitRate, Picos};
+use flitwise_protocol::descriptor::LitmusMode;
 
-type Keys = &'static [(&'static str, &'static str)];
+const SPREADING: &str = "endpoint.spreading";
 
-const BY_BLOCK: (&str, &str) = ("endpoint.spreading", "block");
-const BY_DESTINATION: (&str, Keys) = ("by-destination", &[("endpoint.spreading", "destination")]);
-const BY_TRANSACTION: (&str, Keys) = ("by-transaction", &[("endpoint.spreading", "transaction")]);
-/// One port, so that only ECMP reorders.
-const TWO_TIERS: Keys = &[
-    BY_BLOCK,
-    ("eth-x.flow_entropy", "true"),
-    ("pod.topology", "two-tier"),
-    ("pod.ports", "1"),
-    ("pod.leaf_size", "1"),
-    ("pod.uplinks", "2"),
-    ("pod.spines", "2"),
+/// The modes that every fabric has after its own, which balance by block.
+const SHARED_MODES: [LitmusMode; 2] = [
+    LitmusMode { name: "by-destination", settings: &[(SPREADING, "destination")] },
+    LitmusMode { name: "by-transaction", settings: &[(SPREADING, "transaction")] },
 ];
 
-/// Small and slow, so that a run is short.
-const POD: Keys = &[("pod.accelerators", "3"), ("link.rate", "200Gb/s")];
-const PORTS: Keys = &[("pod.ports", "4")];
-const DIES: Keys = &[("endpoint.die_delays", "0, 10ns")];
+/// The default pod, which is small and slow so that a run is short.
+const POD: &[(&str, &str)] = &[("pod.accelerators", "3"), ("link.rate", "200Gb/s")];
+const PORTS: &[(&str, &str)] = &[("pod.ports", "4")];
+const DIES: &[(&str, &str)] = &[("endpoint.die_delays", "0, 10ns")];
 
-/// Single blocks at random addresses, so that the ports' queues differ.
-const WRITE_BYTES: u64 = 256;
-const LOAD: f64 = 0.7;
-/// It outlasts the start of every race.
-const BACKGROUND: Picos = Picos::from_nanos(1500);
+/// The size of a background write. Single blocks at random addresses make the ports' queues differ.
+const BACKGROUND_BYTES: u64 = 256;
+const BACKGROUND_LOAD: f64 = 0.7;
+/// How long the background traffic lasts, which is beyond the start of every race.
+const BACKGROUND_TIME: Picos = Picos::from_nanos(1500);
 
+/// One fabric in one ordering mode, with the whole scenario in which its tests run.
 pub struct Mode {
     pub fabric: String,
     pub name: &'static str,
     scenario: Scenario,
 }
 
-fn modes_of(fabric: &str) -> Vec<(&'static str, Keys)> {
-    let own: &[(&str, Keys)] = match fabric {
-        "ualink" | "ualink-128g" => &[
-            ("strict", &[BY_BLOCK, ("ualink.ordering", "strict")]),
-            ("non-strict", &[BY_BLOCK, ("ualink.ordering", "non-strict")]),
-        ],
-        "nvlink" => &[("posted", &[BY_BLOCK])],
-        "sue" => &[
-            ("strict", &[BY_BLOCK, ("sue.ordering", "strict")]),
-            ("unordered", &[BY_BLOCK, ("sue.ordering", "unordered"), ("sue.ports_per_instance", "2")]),
-        ],
-        "eth-x" => &[("by-address", &[BY_BLOCK]), ("flow-entropy", TWO_TIERS)],
-        "ethlink" => &[("by-address", &[BY_BLOCK]), ("cached", &[BY_BLOCK, ("ethlink.cache", "1MiB")])],
-        // A variant is a mode itself.
-        _ => return Vec::new(),
-    };
-    [own, &[BY_DESTINATION, BY_TRANSACTION]].concat()
-}
-
 impl Mode {
-    /// Those of one fabric that agree with the user's keys, or else the scenario as it is. An error is of one mode.
-    pub fn all(user: &Scenario, fabric: &str) -> Vec<(&'static str, Result<Self, Error>)> {
-        let has_pod = user.has("pod.preset") || user.has("pod.links");
-        let agreed = |(name, keys)| Some((name, user.with(keys)?)).filter(|_| !(has_pod && keys == TWO_TIERS));
-        let mut scenarios: Vec<_> = modes_of(fabric).into_iter().filter_map(agreed).collect();
+    /// Returns each mode of `fabric` that agrees with the `user`'s keys, with its name. If none does, the one mode is
+    /// the scenario as it is. A mode that cannot run is an error of that mode alone.
+    pub fn all(user: &Scenario, fabric: &FabricScenario) -> Vec<(&'static str, Result<Self, Error>)> {
+        let mut scenarios = Vec::new();
+        // A variant is a mode itself.
+        if fabric.name == fabric.protocol.name {
+            for mode in fabric.protocol.litmus_modes.iter().chain(&SHARED_MODES) {
+                if let Some(scenario) = select(user, mode) {
+                    scenarios.push((mode.name, scenario));
+                }
+            }
+        }
         if scenarios.is_empty() {
             scenarios.push(("as-set", user.clone()));
         }
-        let mode = |(name, scenario): (_, Scenario)| {
-            let of = |scenario| Self { fabric: fabric.into(), name, scenario }.with_background();
-            let mode = match scenario.has("pod.ports")
-                || scenario.with(&[("pod.topology", "direct")]).is_some() && scenario.has("pod.topology")
-            {
-                _ if has_pod => of(scenario),
-                true => of(scenario.or(POD)),
-                // One stack may take all the ports, and then cannot be on two dies.
-                false => of(scenario.or(POD).or(PORTS).or(DIES)).or_else(|_| of(scenario.or(POD).or(PORTS))),
-            };
-            (name, mode)
-        };
-        scenarios.into_iter().map(mode).collect()
+        scenarios.into_iter().map(|(name, scenario)| (name, Self::new(&fabric.name, name, scenario))).collect()
     }
 
-    /// The user's workloads are the background, if there are any.
+    /// Gives the scenario as much of the default pod as it leaves open.
+    fn new(fabric: &str, name: &'static str, scenario: Scenario) -> Result<Self, Error> {
+        let mode = |scenario| Self { fabric: fabric.into(), name, scenario }.with_background();
+        if has_whole_pod(&scenario) {
+            return mode(scenario);
+        }
+        let is_direct = scenario.has("pod.topology") && scenario.with(&[("pod.topology", "direct")]).is_some();
+        if is_direct || scenario.has("pod.ports") {
+            return mode(scenario.or(POD));
+        }
+        // One stack may take all the ports, and then cannot be on two dies.
+        let on_one_die = scenario.or(POD).or(PORTS);
+        mode(on_one_die.or(DIES)).or_else(|_| mode(on_one_die))
+    }
+
+    /// Adds background traffic, unless the user's own workloads provide it, and checks that the mode can run.
     fn with_background(mut self) -> Result<Self, Error> {
-        let Experiment { shape, plan, members, .. } = Experiment::for_program(self.layered()?)?;
+        let Experiment { shape, plan, workloads, .. } = Experiment::for_program(self.for_fabric()?)?;
         if shape.accelerators < 3 {
             let cause = format!("the litmus tests need 3 accelerators, and the pod has {}", shape.accelerators);
-            return Err(Error::new(cause, Place::Nowhere, "raise `pod.accelerators`"));
+            return Err(Diagnostic::new(cause, "raise `pod.accelerators`").into());
         }
-        if members.len() == 1 {
+        let has_only_the_program = workloads.len() == 1;
+        if has_only_the_program {
             let reaches_all = (1..shape.accelerators).all(|peer| plan.wiring.reaches(0, peer));
-            let bytes = BitRate(plan.hardware.rate.0 * plan.hardware.pod.ports as u64).bytes_in(BACKGROUND).0;
-            let [count, size, load] =
-                [(bytes as f64 * LOAD / WRITE_BYTES as f64).ceil(), WRITE_BYTES as f64, LOAD].map(|n| n.to_string());
+            let capacity = BitRate(plan.hardware.rate.0 * plan.hardware.pod.ports as u64).bytes_in(BACKGROUND_TIME);
+            let count = (capacity.0 as f64 * BACKGROUND_LOAD / BACKGROUND_BYTES as f64).ceil();
             self.scenario = self.scenario.or(&[
                 ("mix.background.pattern", if reaches_all { "uniform" } else { "permutation" }),
                 ("mix.background.targets", "accelerators"),
                 ("mix.background.engine", "cores"),
                 ("mix.background.span", "1GiB"),
-                ("mix.background.size", &size),
-                ("mix.background.count", &count),
-                ("mix.background.load", &load),
+                ("mix.background.size", &BACKGROUND_BYTES.to_string()),
+                ("mix.background.count", &count.to_string()),
+                ("mix.background.load", &BACKGROUND_LOAD.to_string()),
             ]);
         }
-        Experiment::for_program(self.layered()?)?;
+        Experiment::for_program(self.for_fabric()?)?;
         Ok(self)
     }
 
-    pub fn layered(&self) -> Result<Layered, Error> {
-        self.scenario.layered(Some(&self.fabric))
+    pub fn for_fabric(&self) -> Result<FabricScenario, Error> {
+        self.scenario.for_fabric(Some(&self.fabric))
     }
 
+    /// Returns the mode's experiment with the given seed.
     pub fn seeded(&self, seed: u64) -> Result<Experiment, Error> {
-        let mut layered = self.layered()?;
-        layered.force("seed", seed.cast_signed().into());
-        Experiment::for_program(layered)
+        let mut scenario = self.for_fabric()?;
+        scenario.force(&SEED, seed);
+        Experiment::for_program(scenario)
     }
+}
+
+/// Returns the user's scenario in the given mode, or `None` if the mode contradicts the user's keys or pod.
+fn select(user: &Scenario, mode: &LitmusMode) -> Option<Scenario> {
+    let sets = |prefix: &str| mode.settings.iter().any(|(key, _)| key.starts_with(prefix));
+    if sets("pod.") && has_whole_pod(user) {
+        return None;
+    }
+    let scenario = user.with(mode.settings)?;
+    if sets(SPREADING) { Some(scenario) } else { scenario.with(&[(SPREADING, "block")]) }
+}
+
+fn has_whole_pod(scenario: &Scenario) -> bool {
+    scenario.has("pod.preset") || scenario.has("pod.links")
 }

@@ -1,402 +1,361 @@
-//! The trials of a scorecard, and the tables that they fill.
+//! The tables of a scorecard, section by section.
 
-use super::exchange::Style;
-use super::lab::{Hardware, Kind, Lab, Seat};
-use super::{Row, SAMPLES, Section, Sheet, Unit};
+use super::exchange::ExchangeStyle;
+use super::runner::{FabricHandle, TrialKind, TrialRunner};
+use super::trials::{
+    ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, LOAD_SIZES, NOISY_LOSS, STEADY_NS, STORM_LOSS, ber_for, ber_setting,
+    collective_ns, exchange_ns, fence_ns, is_below_capacity, join, open_loop, saturating, store_tail_ns,
+};
+use super::{Row, SAMPLES, ScoreTable, Section, Unit};
 use crate::study::Figures;
 use crate::study::figures::Latency;
-use flitwise_base::coding::Fec;
 use flitwise_base::support::text::size;
+use flitwise_protocol::descriptor::Features;
 
-pub fn all(lab: &Lab) -> Vec<Section> {
-    let sections = [
-        ("Round trip", round_trip(lab)),
-        ("Small transactions", small_transactions(lab)),
-        ("Atomics and fences", synchronisation(lab)),
-        ("Order against load balance", spreading(lab)),
-        ("What each switch feature buys", features(lab)),
-        ("Collectives", collectives(lab)),
-        ("Errors and failures", failures(lab)),
-    ];
-    sections.into_iter().map(|(title, tables)| Section { title, tables }).collect()
+/// Fills every table from the trials that have run so far, and asks for the rest.
+pub fn all(runner: &TrialRunner) -> Vec<Section> {
+    vec![
+        Section { title: "Round trip", tables: round_trip(runner) },
+        Section { title: "Small transactions", tables: small_transactions(runner) },
+        Section { title: "Atomics and fences", tables: synchronisation(runner) },
+        Section { title: "Order against load balance", tables: load_balancing(runner) },
+        Section {
+            title: "What each switch feature buys",
+            tables: vec![cut_through(runner), link_retry(runner), flow_control(runner), qos(runner)],
+        },
+        Section { title: "Collectives", tables: collectives(runner) },
+        Section { title: "Errors and failures", tables: vec![link_errors(runner), failures(runner), degraded(runner)] },
+    ]
 }
 
-type Percentile = (&'static str, fn(Latency) -> f64);
-const PERCENTILES: [Percentile; 3] = [("P50", |own| own.p50), ("P99", |own| own.p99), ("P99.9", |own| own.p999)];
+struct Percentile {
+    name: &'static str,
+    read: fn(Latency) -> f64,
+    /// Whether its curves against load are only for looking things up.
+    is_detail: bool,
+}
 
-/// How long a trial of throughput or of load lasts at least: about ten round trips.
-const STEADY_NS: f64 = 10_000.0;
+const PERCENTILES: [Percentile; 3] = [
+    Percentile { name: "P50", read: |latency| latency.p50, is_detail: true },
+    Percentile { name: "P99", read: |latency| latency.p99, is_detail: false },
+    Percentile { name: "P99.9", read: |latency| latency.p999, is_detail: true },
+];
 
-/// To random peers, in Poisson arrivals.
-fn offered(lab: &Lab, op: &str, size: u64, load: f64) -> String {
-    let count = lab.count(size, STEADY_NS * load).max(lab.samples());
-    format!(
-        "workload.pattern=uniform workload.op={op} workload.engine=cores workload.size={size} workload.load={load} workload.count={count}"
+fn round_trip(runner: &TrialRunner) -> Vec<ScoreTable> {
+    let mut unloaded = Vec::new();
+    let mut curves = Vec::new();
+    for bytes in LOAD_SIZES {
+        let keys = format!(
+            "workload.op=read workload.size={bytes} workload.outstanding=1 workload.count={} workload.engine=cores",
+            runner.samples()
+        );
+        for percentile in &PERCENTILES {
+            let label = format!("{}, {}", size(bytes), percentile.name);
+            let cell = |handle: FabricHandle| handle.tail(&handle.run(&keys)?.whole).map(percentile.read);
+            unloaded.push(runner.row(label, Unit::Ns, cell));
+            curves.push(latency_against_load(runner, bytes, percentile));
+        }
+    }
+    let method = "Each accelerator loads from one peer, one operation at a time.";
+    let mut tables = vec![ScoreTable::new("Unloaded", method, unloaded)];
+    tables.extend(curves);
+    tables
+}
+
+fn latency_against_load(runner: &TrialRunner, bytes: u64, percentile: &Percentile) -> ScoreTable {
+    const LOADS: [f64; 7] = [0.1, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9];
+    let rows = LOADS.map(|load| {
+        let keys = open_loop(runner, "read", bytes, load);
+        runner.row(format!("load {:.0}%", 100.0 * load), Unit::Ns, |handle| {
+            if !is_below_capacity(handle, bytes, load) {
+                return None;
+            }
+            handle.tail(&handle.run(&keys)?.whole).map(percentile.read)
+        })
+    });
+    let title = format!("{} of {} against load", percentile.name, size(bytes));
+    let method = "Each accelerator loads from random peers, and the offered load is a share of its port rates. A \
+                  fabric has no figure beyond 98% of the most that it can carry.";
+    ScoreTable::new(title, method, rows).curve(Unit::Share, LOADS).detail(percentile.is_detail)
+}
+
+/// Returns a row in which each fabric runs with the settings that `select` takes from its features. A fabric that lacks
+/// the choice has no figure.
+fn feature_row(
+    runner: &TrialRunner,
+    label: &str,
+    unit: Unit,
+    select: fn(&Features) -> Option<&'static str>,
+    cell: impl Fn(FabricHandle, &str) -> Option<f64>,
+) -> Row {
+    runner.row(label, unit, |handle| cell(handle, select(&handle.candidate().protocol.features)?))
+}
+
+fn small_transactions(runner: &TrialRunner) -> Vec<ScoreTable> {
+    let table = |bytes| {
+        let stores = saturating(runner, bytes, STEADY_NS / 2.0);
+        let goodput = |handle: FabricHandle, settings: &str| handle.goodput(&join(&[&stores, settings]));
+        let unpacked = |handle: FabricHandle, header: &str| {
+            goodput(handle, &join(&[header, handle.candidate().protocol.features.no_packing?]))
+        };
+        let rows = [
+            runner.row("as configured", Unit::Gbps, |handle| goodput(handle, "")),
+            feature_row(runner, "standard IP header", Unit::Gbps, |has| has.standard_header, goodput),
+            feature_row(runner, "compressed header", Unit::Gbps, |has| has.compressed_header, goodput),
+            feature_row(runner, "standard, packing off", Unit::Gbps, |has| has.standard_header, unpacked),
+            feature_row(runner, "compressed, packing off", Unit::Gbps, |has| has.compressed_header, unpacked),
+            feature_row(runner, "address cache off", Unit::Gbps, |has| has.no_address_cache, goodput),
+        ];
+        let method = "Each sender stores to one peer at rising addresses, and its goodput is taken from when its first \
+                      store is answered. A fabric that lacks a choice has no figure for it.";
+        ScoreTable::new(format!("Goodput of {} stores", size(bytes)), method, rows)
+    };
+    [32, 64, 256].map(table).into()
+}
+
+/// A change to the pod, under which atomics and fences are measured.
+struct PodVariation {
+    label: String,
+    settings: String,
+    accelerators: u64,
+}
+
+impl PodVariation {
+    fn all(runner: &TrialRunner) -> Vec<Self> {
+        let mut all = Vec::new();
+        for accelerators in [2, 8, 64, 256] {
+            let settings = format!("pod.accelerators={accelerators}");
+            all.push(Self { label: format!("{accelerators} accelerators"), settings, accelerators });
+        }
+        let accelerators = runner.accelerators;
+        for (label, delays) in [("1 IO die", "0ns"), ("2 IO dies", "0,40ns"), ("4 IO dies", "0,20ns,40ns,60ns")] {
+            all.push(Self { label: label.into(), settings: format!("endpoint.die_delays={delays}"), accelerators });
+        }
+        for ports in [1, 2, 4, 8] {
+            let label = if ports == 1 { "1 port".into() } else { format!("{ports} ports") };
+            all.push(Self { label, settings: format!("pod.ports={ports}"), accelerators });
+        }
+        all
+    }
+
+    fn atomic_latency(&self, handle: FabricHandle) -> Option<Latency> {
+        // The span puts counters on every port, and so behind every die.
+        let keys = format!(
+            "workload.kind=atomic workload.span=64KiB workload.outstanding=1 workload.count={} {}",
+            SAMPLES.div_ceil(self.accelerators - 1),
+            self.settings
+        );
+        handle.tail(&handle.run(&keys)?.whole)
+    }
+}
+
+fn synchronisation(runner: &TrialRunner) -> Vec<ScoreTable> {
+    let pods = PodVariation::all(runner);
+    let table = |title, method: &str, cell: fn(FabricHandle, &PodVariation) -> Option<f64>| {
+        let rows = pods.iter().map(|pod| runner.row(&pod.label, Unit::Ns, |handle| cell(handle, pod)));
+        ScoreTable::new(title, format!("{method} Further IO dies are up to 60 ns away."), rows)
+    };
+    let atomics = "All accelerators add to counters on one of them, and each has one atomic in flight.";
+    let order = "The fence follows 2 KiB of stores to one peer. It is free on one ordered path, but on some fabrics a \
+                 port is several links.";
+    let quiet = "The quiet waits until 2 KiB of stores to one peer are done.";
+    vec![
+        table("Atomic, mean", atomics, |handle, pod| Some(pod.atomic_latency(handle)?.mean)),
+        table("Atomic, P99", atomics, |handle, pod| Some(pod.atomic_latency(handle)?.p99)).detail(true),
+        table("Ordering fence, mean", order, |handle, pod| fence_ns(handle, "order", 2048, &pod.settings)),
+        table("Quiet, mean", quiet, |handle, pod| fence_ns(handle, "quiet", 2048, &pod.settings)).detail(true),
+    ]
+}
+
+fn load_balancing(runner: &TrialRunner) -> Vec<ScoreTable> {
+    let rows = |unit, workload: String, cell: fn(FabricHandle, &str) -> Option<f64>| {
+        ["destination", "block", "transaction"].map(|policy| {
+            let keys = format!("{workload} endpoint.spreading={policy}");
+            runner.row(format!("a port for each {policy}"), unit, |handle| cell(handle, &keys))
+        })
+    };
+    vec![
+        ScoreTable::new(
+            "Goodput to one peer",
+            "The stores are of 256 B. A port for each transaction is a what-if on the fabrics that forbid it.",
+            rows(Unit::Gbps, saturating(runner, 256, STEADY_NS), |handle, keys| handle.goodput(keys)),
+        ),
+        ScoreTable::new(
+            "Stores that a later one passes",
+            "Stores of 256 B go to random peers at a load of 40%. Only a later store of the same source and target \
+             counts.",
+            rows(Unit::Share, open_loop(runner, "write", 256, 0.4), |handle, keys| {
+                handle.trial(TrialKind::Reordering, keys)?.measurement
+            }),
+        ),
+    ]
+}
+
+fn cut_through(runner: &TrialRunner) -> ScoreTable {
+    let copies = "workload.size=4KiB workload.outstanding=1 workload.count=50 endpoint.spreading=destination";
+    let median =
+        |handle: FabricHandle, settings: &str| Some(handle.run(&join(&[copies, settings]))?.whole.latency_ns?.p50);
+    ScoreTable::new(
+        "Cut-through: a copy of 4 KiB, unloaded",
+        "The copy keeps to one path. The switches of the flit fabrics always forward a transaction once it is whole.",
+        [
+            feature_row(runner, "cut-through", Unit::Ns, |has| has.cut_through, median),
+            feature_row(runner, "store and forward", Unit::Ns, |has| has.store_and_forward, median),
+        ],
     )
 }
 
-/// Writes, each sender to one peer, as fast as they go.
-fn saturating(lab: &Lab, size: u64, nanos: f64) -> String {
-    format!("workload.size={size} workload.count={}", lab.count(size, nanos))
+fn link_retry(runner: &TrialRunner) -> ScoreTable {
+    let tail = |handle: FabricHandle, settings: &str| store_tail_ns(handle, ber_for(handle, NOISY_LOSS), settings);
+    ScoreTable::new(
+        "LLR: P99.9 of a store on noisy links",
+        format!(
+            "One codeword in {:.0} is lost, at a load of 30%. Where there is no figure, either stores failed or the \
+             fabric always retries.",
+            1.0 / NOISY_LOSS
+        ),
+        [
+            feature_row(runner, "with link retry", Unit::Ns, |has| has.link_retry, tail),
+            feature_row(runner, "without", Unit::Ns, |has| has.no_link_retry, tail),
+        ],
+    )
 }
 
-fn unloaded(lab: &Lab, op: &str, size: u64) -> String {
-    format!("workload.op={op} workload.size={size} workload.outstanding=1 workload.count={}", lab.samples())
+fn flow_control(runner: &TrialRunner) -> ScoreTable {
+    let stores = saturating(runner, 256, 2.0 * STEADY_NS) + " workload.pattern=uniform switch.buffer=256KiB";
+    let goodput = |handle: FabricHandle, settings: &str| handle.goodput(&join(&[&stores, settings]));
+    ScoreTable::new(
+        "Flow control: goodput with small buffers",
+        "Stores of 256 B go to random peers, and each port of the switch has 256 KiB of buffer. The traffic classes \
+         share that, and PFC keeps headroom in each.",
+        [
+            feature_row(runner, "credits (CBFC on Ethernet)", Unit::Gbps, |has| has.credits, goodput),
+            feature_row(runner, "PFC", Unit::Gbps, |has| has.pfc, goodput),
+        ],
+    )
 }
 
-const SIZES: [u64; 5] = [64, 128, 256, 1024, 4096];
-
-/// The trials that say which loads are worth a trial.
-pub fn want_capacities(lab: &Lab) {
-    lab.seats(Hardware::AsConfigured)
-        .for_each(|seat| SIZES.into_iter().for_each(|size| _ = is_below_capacity(seat, size, 0.0)));
-}
-
-/// Beyond it, or close to it, latency would only show how long the trial was.
-fn is_below_capacity(seat: Seat, size: u64, load: f64) -> bool {
-    let count = seat.lab.count(size, STEADY_NS).max(seat.lab.samples());
-    let most = seat.goodput(&format!(
-        "workload.pattern=uniform workload.op=read workload.engine=cores workload.size={size} workload.count={count}"
-    ));
-    most.is_some_and(|gbps| load * 8.0 * seat.lab.bytes_per_ns <= 0.98 * gbps)
-}
-
-fn round_trip(lab: &Lab) -> Vec<Sheet> {
-    const LOADS: [f64; 7] = [0.1, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9];
-    let each = || SIZES.into_iter().flat_map(|bytes| PERCENTILES.map(|percentile| (bytes, percentile)));
-    let alone = each().map(|(bytes, (name, read))| {
-        let keys = unloaded(lab, "read", bytes) + " workload.engine=cores";
-        lab.row(format!("{}, {name}", size(bytes)), Unit::Ns, |seat| seat.tail(&seat.run(&keys)?.whole).map(read))
+fn qos(runner: &TrialRunner) -> ScoreTable {
+    const LOAD: f64 = 0.01;
+    let loads = runner.samples();
+    // The copies must outlast the loads.
+    let copies = runner.count(1 << 20, loads as f64 * 64.0 / LOAD / runner.bytes_per_ns) + 1;
+    let rows = [("with QoS", true), ("without", false)].map(|(label, is_on)| {
+        let keys = format!(
+            "mix.loads.op=read mix.loads.size=64B mix.loads.load={LOAD} mix.loads.count={loads} mix.bulk.size=1MiB \
+             mix.bulk.count={copies} endpoint.qos={is_on}"
+        );
+        runner.row(label, Unit::Ns, |handle| Some(handle.tail(&handle.run(&keys)?.workloads.first()?.whole)?.p99))
     });
-    let loaded = each().map(|(bytes, (name, read))| {
-        let row = |load: f64| {
-            let keys = offered(lab, "read", bytes, load);
-            lab.row(format!("load {:.0}%", 100.0 * load), Unit::Ns, |seat| {
-                seat.tail(&is_below_capacity(seat, bytes, load).then(|| seat.run(&keys))??.whole).map(read)
-            })
+    let method = "Both go to the same peer, and the copy fills the ports.";
+    ScoreTable::new("QoS: P99 of a 64 B load beside a bulk copy", method, rows)
+}
+
+fn collectives(runner: &TrialRunner) -> Vec<ScoreTable> {
+    const FEW_SIZES: [u64; 3] = [4 << 10, 1 << 20, 1 << 30];
+    let table = |name: &str, title: &str, algorithms: &[&str], sizes: &[u64]| {
+        let mut rows = Vec::new();
+        for &bytes in sizes {
+            for algorithm in algorithms {
+                let label = format!("{}, {algorithm}", size(bytes));
+                rows.push(runner.row(label, Unit::Ns, |handle| collective_ns(handle, name, algorithm, bytes)));
+            }
+        }
+        let method = "Sizes beyond 4 MiB run at the flow fidelity. All fabrics share one model of in-network compute. \
+                      It is off by default on Ethernet, though Tomahawk Ultra has it.";
+        ScoreTable::new(title, method, rows)
+    };
+    vec![
+        table("all-reduce", "All-reduce", &ALGORITHMS, &ALL_REDUCE_SIZES),
+        table("all-gather", "All-gather", &ALGORITHMS, &FEW_SIZES).detail(true),
+        table("all-to-all", "All-to-all", &["ring", "direct"], &FEW_SIZES).detail(true),
+        exchanges(runner),
+    ]
+}
+
+fn exchanges(runner: &TrialRunner) -> ScoreTable {
+    let mut rows = Vec::new();
+    for bytes in EXCHANGE_SIZES {
+        let row = |label: &str, style, settings| {
+            let label = format!("{}, {label}", size(bytes));
+            runner.row(label, Unit::Ns, |handle| exchange_ns(handle, style, bytes, settings))
         };
-        let method = "Loads from random peers, offered as a share of the port rates. A fabric has no figure beyond 98% of the most that it can carry.";
-        let sheet = Sheet::new(format!("{name} of {} against load", size(bytes)), method, LOADS.map(row));
-        sheet.curve(Unit::Share, LOADS).detail(name != "P99")
-    });
-    [Sheet::new("Unloaded", "Each accelerator loads from one peer, one operation at a time.", alone)]
-        .into_iter()
-        .chain(loaded)
-        .collect()
+        rows.push(row("copy and flag (NCCL)", ExchangeStyle::CopyAndFlag, ""));
+        rows.push(row("direct stores (SHMEM)", ExchangeStyle::DirectStores, ""));
+        rows.push(row("the same on one path", ExchangeStyle::DirectStores, "endpoint.spreading=destination"));
+    }
+    let method = "The time runs until each accelerator has its peer's data. One way is a copy, a flag once the copy is \
+                  done, and a read of the buffer. The other is stores with a signal, which must wait for the stores \
+                  unless they keep to one path. Neither pays for software.";
+    ScoreTable::new("One exchange, two ways", method, rows)
 }
 
-fn small_transactions(lab: &Lab) -> Vec<Sheet> {
-    // Each with the keys of the protocols that have such a choice.
-    let cases: [(&str, &[(&str, &str)]); 5] = [
-        ("standard IP header", &[("sue", "sue.header=ipv4"), ("eth-x", "eth-x.header=ip")]),
-        ("compressed header", &[("sue", "sue.header=afh2-compressed"), ("eth-x", "eth-x.header=pri"), ("ethlink", "")]),
-        ("standard, packing off", &[("sue", "sue.header=ipv4"), ("eth-x", "eth-x.header=ip")]),
-        (
-            "compressed, packing off",
-            &[("sue", "sue.header=afh2-compressed"), ("eth-x", "eth-x.header=pri"), ("ethlink", "")],
-        ),
-        (
-            "address cache off",
-            &[("ualink", "ualink.address_cache=false"), ("ualink-128g", "ualink.address_cache=false")],
-        ),
-    ];
-    let sheet = |bytes| {
-        let keys = saturating(lab, bytes, STEADY_NS / 2.0);
-        let rows = cases.map(|(label, choices)| {
-            lab.row(label, Unit::Gbps, |seat| {
-                let (_, own) = choices.iter().find(|(protocol, _)| *protocol == seat.entrant().protocol.name)?;
-                let packing = if label.ends_with("packing off") { " ethernet.packing=false" } else { "" };
-                seat.goodput(format!("{keys} {own}{packing}").trim())
-            })
-        });
-        let method = "Of each sender, to one peer at rising addresses, once the first store is answered. A fabric that lacks a choice has no figure for it.";
-        Sheet::new(
-            format!("Goodput of {} stores", size(bytes)),
-            method,
-            [lab.row("as configured", Unit::Gbps, |seat| seat.goodput(&keys))].into_iter().chain(rows),
-        )
-    };
-    [32, 64, 256].map(sheet).into()
-}
-
-pub fn fence(seat: Seat, kind: &str, bytes: u64, pod: &str) -> Option<f64> {
-    let (batch, batches) = (bytes / 256, (1 << 18) / bytes.max(4096) + 4);
-    let keys = format!(
-        "workload.kind=fence workload.fence={kind} workload.fence_every={batch} workload.count={} {pod}",
-        batch * batches
-    );
-    let run = seat.run(keys.trim())?;
-    Some(run.phases.iter().find(|phase| phase.synchronisation)?.part.latency_ns?.mean)
-}
-
-fn synchronisation(lab: &Lab) -> Vec<Sheet> {
-    let sizes =
-        [2, 8, 64, 256].map(|count| (format!("{count} accelerators"), format!("pod.accelerators={count}"), count));
-    let dies = [("1 IO die", "0ns"), ("2 IO dies", "0,40ns"), ("4 IO dies", "0,20ns,40ns,60ns")];
-    let dies = dies.map(|(label, delays)| (label.into(), format!("endpoint.die_delays={delays}"), lab.accelerators));
-    let paths = [(1, "port"), (2, "ports"), (4, "ports"), (8, "ports")];
-    let paths = paths.map(|(count, noun)| (format!("{count} {noun}"), format!("pod.ports={count}"), lab.accelerators));
-    let pods = [&sizes[..], &dies, &paths].concat();
-    let sheet = |title, method: &str, cell: &dyn Fn(Seat, &str, u64) -> Option<f64>| {
-        let rows = pods.iter().map(|(label, keys, count)| lab.row(label, Unit::Ns, |seat| cell(seat, keys, *count)));
-        Sheet::new(title, format!("{method} Further IO dies are up to 60 ns away."), rows)
-    };
-    let atomic = |seat: Seat, pod: &str, accelerators: u64| {
-        let count = SAMPLES.div_ceil(accelerators - 1);
-        // The words lie on every port, and so behind every die.
-        seat.tail(
-            &seat
-                .run(&format!(
-                    "workload.kind=atomic workload.span=64KiB workload.outstanding=1 workload.count={count} {pod}"
-                ))?
-                .whole,
-        )
-    };
-    let hot = "All add to counters on one accelerator, one at a time each.";
-    vec![
-        sheet("Atomic, mean", hot, &|seat, pod, count| Some(atomic(seat, pod, count)?.mean)),
-        sheet("Atomic, P99", hot, &|seat, pod, count| Some(atomic(seat, pod, count)?.p99)).detail(true),
-        sheet(
-            "Ordering fence, mean",
-            "After 2 KiB of stores to one peer. It is free on one ordered path; a port of NVLink may be several links.",
-            &|seat, pod, _| fence(seat, "order", 2048, pod),
-        ),
-        sheet("Quiet, mean", "It waits until 2 KiB of stores to one peer are done.", &|seat, pod, _| {
-            fence(seat, "quiet", 2048, pod)
-        })
-        .detail(true),
-    ]
-}
-
-fn spreading(lab: &Lab) -> Vec<Sheet> {
-    let rows = |unit, cell: &dyn Fn(Seat, &str) -> Option<f64>| {
-        let policies = ["destination", "block", "transaction"];
-        policies.map(|policy| {
-            lab.row(format!("a port for each {policy}"), unit, |seat| {
-                cell(seat, &format!(" endpoint.spreading={policy}"))
-            })
-        })
-    };
-    let goodput = rows(Unit::Gbps, &|seat, policy| seat.goodput(&(saturating(lab, 256, STEADY_NS) + policy)));
-    let reordering =
-        rows(Unit::Share, &|seat, policy| seat.trial(Kind::Reordering, &(offered(lab, "write", 256, 0.4) + policy))?.1);
-    vec![
-        Sheet::new(
-            "Goodput to one peer",
-            "Stores of 256 B. A port for each transaction is a what-if on UALink and ETH-X, which forbid it.",
-            goodput,
-        ),
-        Sheet::new(
-            "Stores that a later one passes",
-            "Of the same source and target: 256 B to random peers, at a load of 40%.",
-            reordering,
-        ),
-    ]
-}
-
-/// The bit error rate at which a fabric's FEC loses a share of what it protects.
-fn ber_for(seat: Seat, loss: f64) -> f64 {
-    let fec = seat.entrant().parts.fec;
-    // For every code, as many losses in a second.
-    let loss = loss * fec.data().0 as f64 / Fec::Rs544.data().0 as f64;
-    let halve = |(low, high): (f64, f64), _| match (low * high).sqrt() {
-        middle if fec.loss(middle) < loss => (middle, high),
-        middle => (low, middle),
-    };
-    format!("{:.2e}", (0..40).fold((1e-15, 0.1), halve).0).parse().unwrap_or_default()
-}
-
-/// The shares of codewords that a noisy link loses, and one in a replay storm.
-const NOISY: f64 = 1e-4;
-const STORMY: f64 = 5e-3;
-
-fn noisy_tail(seat: Seat, more: &str) -> Option<f64> {
-    let keys = format!("{} link.ber={:e}{more}", offered(seat.lab, "write", 256, 0.3), ber_for(seat, NOISY));
-    Some(seat.tail(&seat.run(&keys)?.whole)?.p999)
-}
-
-fn features(lab: &Lab) -> Vec<Sheet> {
-    let pair = |labels: [&str; 2], unit, keys: [&str; 2], cell: &dyn Fn(Seat, &str) -> Option<f64>| {
-        [0, 1].map(|side| lab.row(labels[side], unit, |seat| cell(seat, keys[side])))
-    };
-    // The others have only the first of each pair.
-    let ethernet = |seat: Seat, keys: &'static str, first: bool| {
-        if seat.entrant().protocol.is_ethernet() { Some(keys) } else { first.then_some("") }
-    };
-    let choice = |labels: [&str; 2], unit, keys: [&'static str; 2], cell: &dyn Fn(Seat, &str) -> Option<f64>| {
-        [0, 1].map(|side| lab.row(labels[side], unit, |seat| cell(seat, ethernet(seat, keys[side], side == 0)?)))
-    };
-    let cut = choice(
-        ["cut-through", "store and forward"],
-        Unit::Ns,
-        [" switch.cut_through=true", " switch.cut_through=false"],
-        &|seat, keys| {
-            Some(
-                seat.run(&format!(
-                    "workload.size=4KiB workload.outstanding=1 workload.count=50 endpoint.spreading=destination{keys}"
-                ))?
-                .whole
-                .latency_ns?
-                .p50,
-            )
-        },
-    );
-    let retry =
-        choice(["with link retry", "without"], Unit::Ns, [" ethernet.llr=true", " ethernet.llr=false"], &noisy_tail);
-    let control = choice(
-        ["credits (CBFC on Ethernet)", "PFC"],
-        Unit::Gbps,
-        [" ethernet.flow_control=cbfc", " ethernet.flow_control=pfc"],
-        &|seat, keys| {
-            seat.goodput(&format!(
-                "{} workload.pattern=uniform switch.buffer=256KiB{keys}",
-                saturating(lab, 256, 2.0 * STEADY_NS)
-            ))
-        },
-    );
-    let qos = pair(["with QoS", "without"], Unit::Ns, ["true", "false"], &|seat, is_on| {
-        let (count, load) = (lab.samples(), 0.01);
-        let copies = lab.count(1 << 20, count as f64 * 64.0 / load / lab.bytes_per_ns) + 1;
-        let loads = format!("mix.loads.op=read mix.loads.size=64B mix.loads.load={load} mix.loads.count={count}");
-        let run = seat.run(&format!("{loads} mix.bulk.size=1MiB mix.bulk.count={copies} endpoint.qos={is_on}"))?;
-        Some(seat.tail(&run.workloads.first()?.whole)?.p99)
-    });
-    vec![
-        Sheet::new(
-            "Cut-through: a copy of 4 KiB, unloaded",
-            "On one path. The switches of the flit fabrics always forward a transaction once it is whole.",
-            cut,
-        ),
-        Sheet::new(
-            "LLR: P99.9 of a store on noisy links",
-            format!(
-                "One codeword in {:.0} is lost, at a load of 30%. With no figure, stores failed, or the fabric always retries.",
-                1.0 / NOISY
-            ),
-            retry,
-        ),
-        Sheet::new(
-            "Flow control: goodput with small buffers",
-            "Stores of 256 B to random peers, with 256 KiB at each port of the switch. Its classes share that, and PFC keeps headroom in each.",
-            control,
-        ),
-        Sheet::new(
-            "QoS: P99 of a 64 B load beside a bulk copy",
-            "Both go to the same peer, and the copy fills the ports.",
-            qos,
-        ),
-    ]
-}
-
-pub const ALL_REDUCE_SIZES: [u64; 6] = [4 << 10, 128 << 10, 1 << 20, 4 << 20, 64 << 20, 1 << 30];
-pub const ALGORITHMS: [&str; 4] = ["ring", "tree", "direct", "in-network"];
-pub const EXCHANGE_SIZES: [u64; 5] = [8, 1 << 10, 16 << 10, 256 << 10, 1 << 20];
-
-pub fn collective(seat: Seat, name: &str, algorithm: &str, bytes: u64) -> Option<f64> {
-    let fidelity = if bytes > 4 << 20 { " fidelity=flow" } else { "" };
-    let switch = if algorithm == "in-network" { " switch.in_network=true" } else { "" };
-    let run = seat.run(&format!(
-        "workload.collective={name} workload.algorithm={algorithm} workload.size={bytes}{fidelity}{switch}"
-    ))?;
-    Some(run.graph.collectives.first()?.time_ns.mean)
-}
-
-pub fn exchange(seat: Seat, style: Style, bytes: u64, keys: &str) -> Option<f64> {
-    seat.trial(Kind::Exchange(style, bytes), keys)?.1
-}
-
-fn collectives(lab: &Lab) -> Vec<Sheet> {
-    let sheet = |name: &str, title: &str, algorithms: &[&str], sizes: &[u64]| {
-        let cases = sizes.iter().flat_map(|&bytes| algorithms.iter().map(move |algorithm| (bytes, algorithm)));
-        let rows = cases.map(|(bytes, algorithm)| {
-            lab.row(format!("{}, {algorithm}", size(bytes)), Unit::Ns, |seat| collective(seat, name, algorithm, bytes))
-        });
-        Sheet::new(
-            title,
-            "Beyond 4 MiB, at the flow fidelity. In-network compute is one model for all. It is off by default on Ethernet, though Tomahawk Ultra has it.",
-            rows,
-        )
-    };
-    let styles = [
-        ("copy and flag (NCCL)", Style::CopyAndFlag, ""),
-        ("direct stores (SHMEM)", Style::DirectStores, ""),
-        ("the same on one path", Style::DirectStores, "endpoint.spreading=destination"),
-    ];
-    let cases = EXCHANGE_SIZES.into_iter().flat_map(|bytes| styles.map(|style| (bytes, style)));
-    let rows = cases.map(|(bytes, (label, style, keys))| {
-        lab.row(format!("{}, {label}", size(bytes)), Unit::Ns, |seat| exchange(seat, style, bytes, keys))
-    });
-    let method = "Until each has its peer's data: a copy, a flag once that is done, and a read of the buffer; or stores with a signal, which must wait for them unless they keep to one path. Neither pays for software.";
-    vec![
-        sheet("all-reduce", "All-reduce", &ALGORITHMS, &ALL_REDUCE_SIZES),
-        sheet("all-gather", "All-gather", &ALGORITHMS, &[4 << 10, 1 << 20, 1 << 30]).detail(true),
-        sheet("all-to-all", "All-to-all", &["ring", "direct"], &[4 << 10, 1 << 20, 1 << 30]).detail(true),
-        Sheet::new("One exchange, two ways", method, rows),
-    ]
-}
-
-fn failures(lab: &Lab) -> Vec<Sheet> {
+fn link_errors(runner: &TrialRunner) -> ScoreTable {
     // In a short trial, one replay on one link would decide the time.
-    let stores = saturating(lab, 256, 5.0 * STEADY_NS);
-    let noisy = |loss| {
-        lab.row("  goodput", Unit::Gbps, |seat| seat.goodput(&format!("{stores} link.ber={:e}", ber_for(seat, loss))))
-    };
-    let errors = [
-        lab.row("Clean links: goodput", Unit::Gbps, |seat| seat.goodput(&format!("{stores} link.ber=0"))),
-        lab.row("  P99.9 at a load of 30%", Unit::Ns, |seat| {
-            Some(seat.tail(&seat.run(&(offered(lab, "write", 256, 0.3) + " link.ber=0"))?.whole)?.p999)
-        }),
-        lab.row("Noisy links: bit error rate", Unit::Ber, |seat| Some(ber_for(seat, NOISY))),
-        noisy(NOISY),
-        lab.row("  P99.9 at a load of 30%", Unit::Ns, |seat| noisy_tail(seat, "")),
-        lab.row("Replay storm: bit error rate", Unit::Ber, |seat| Some(ber_for(seat, STORMY))),
-        noisy(STORMY),
+    let stores = saturating(runner, 256, 5.0 * STEADY_NS);
+    let goodput = |handle: FabricHandle, ber| handle.goodput(&join(&[&stores, &ber_setting(ber)]));
+    let noisy = |handle: FabricHandle| ber_for(handle, NOISY_LOSS);
+    let storm = |handle: FabricHandle| ber_for(handle, STORM_LOSS);
+    let rows = [
+        runner.row("Clean links: goodput", Unit::Gbps, |handle| goodput(handle, 0.0)),
+        runner.row("  P99.9 at a load of 30%", Unit::Ns, |handle| store_tail_ns(handle, 0.0, "")),
+        runner.row("Noisy links: bit error rate", Unit::Ber, |handle| Some(noisy(handle))),
+        runner.row("  goodput", Unit::Gbps, |handle| goodput(handle, noisy(handle))),
+        runner.row("  P99.9 at a load of 30%", Unit::Ns, |handle| store_tail_ns(handle, noisy(handle), "")),
+        runner.row("Replay storm: bit error rate", Unit::Ber, |handle| Some(storm(handle))),
+        runner.row("  goodput", Unit::Gbps, |handle| goodput(handle, storm(handle))),
     ];
     let method = format!(
-        "Stores of 256 B. Each fabric has the bit error rate at which its FEC loses as much as RS-544 does with one codeword in {:.0}, or in {:.0}.",
-        1.0 / NOISY,
-        1.0 / STORMY
+        "The stores are of 256 B. Each fabric has the bit error rate at which its FEC loses as much as RS-544 does \
+         with one codeword in {:.0}, or in {:.0}.",
+        1.0 / NOISY_LOSS,
+        1.0 / STORM_LOSS
     );
+    ScoreTable::new("Link errors", method, rows)
+}
 
-    let timers = [("endpoint.timeout", "300us"), ("management.recovery_delay", "200us")];
-    let timers: String =
-        timers.iter().filter(|(key, _)| !lab.has(key)).map(|(key, value)| format!(" {key}={value}")).collect();
-    let (count, length_ns) = (lab.samples(), 2e6);
-    let load = count as f64 * 256.0 / length_ns / lab.bytes_per_ns;
-    let failure = |title: &str, kind: &str| -> [Row; 3] {
-        let keys = format!(
-            "workload.pattern=uniform workload.count={count} workload.load={load:e} fault.kind={kind} fault.accelerator=0 fault.at=500us{timers}"
+fn failures(runner: &TrialRunner) -> ScoreTable {
+    const LENGTH_NS: f64 = 2e6;
+    let count = runner.samples();
+    let load = count as f64 * 256.0 / LENGTH_NS / runner.bytes_per_ns;
+    let mut rows = Vec::new();
+    for (what, kind) in [("A link", "link-down"), ("An accelerator", "dead-accelerator")] {
+        let mut keys = format!(
+            "workload.pattern=uniform workload.count={count} workload.load={load:e} fault.kind={kind} \
+             fault.accelerator=0 fault.at=500us"
         );
+        for (key, value) in [("endpoint.timeout", "300us"), ("management.recovery_delay", "200us")] {
+            if !runner.has(key) {
+                keys += &format!(" {key}={value}");
+            }
+        }
         let row = |label: &str, unit, read: fn(&Figures) -> Option<f64>| {
-            lab.row(label, unit, |seat| read(&seat.trial(Kind::Plain, &keys)?.0))
+            runner.row(label, unit, |handle| read(&handle.trial(TrialKind::Plain, &keys)?.figures))
         };
-        [
-            row(&format!("{title}: stores that fail"), Unit::Share, |run| {
-                Some(run.whole.operations.failed as f64 / run.whole.operations.issued as f64)
-            }),
-            row("  time to detect", Unit::Ns, |run| run.faults.first()?.time_to_detect_ns),
-            row("  time to recover", Unit::Ns, |run| run.faults.first()?.time_to_recover_ns),
-        ]
-    };
-    let failed = [failure("A link", "link-down"), failure("An accelerator", "dead-accelerator")].concat();
-    let how = "It fails for good, 0.5 ms into 2 ms of light traffic. Timers decide most of this, and all are assumed: unless the scenario sets them, an accelerator waits 300 us for a response and management 200 us.";
+        rows.push(row(&format!("{what}: stores that fail"), Unit::Share, |run| {
+            Some(run.whole.operations.failed as f64 / run.whole.operations.issued as f64)
+        }));
+        rows.push(row("  time to detect", Unit::Ns, |run| run.faults.first()?.time_to_detect_ns));
+        rows.push(row("  time to recover", Unit::Ns, |run| run.faults.first()?.time_to_recover_ns));
+    }
+    let method = "A link or an accelerator fails for good, 0.5 ms into 2 ms of light traffic. Timers decide most of \
+                  these figures, and all are assumed: unless the scenario sets them, an accelerator waits 300 us for a \
+                  response, and the fabric manager waits 200 us before it recovers.";
+    ScoreTable::new("Failures", method, rows)
+}
 
-    let stores = saturating(lab, 256, 2.0 * STEADY_NS);
-    let degraded =
-        [("one link down", "link-down"), ("one link at half width", "reduced-width")].map(|(label, kind)| {
-            lab.row(label, Unit::Ratio, |seat| {
-                let (whole, less) =
-                    (seat.run(&stores), seat.run(&format!("{stores} fault.kind={kind} fault.accelerator=0")));
-                Some(less?.completion_ns / whole?.completion_ns)
-            })
-        });
-    vec![
-        Sheet::new("Link errors", method, errors),
-        Sheet::new("Failures", how, failed),
-        Sheet::new(
-            "Running degraded",
-            "How much longer the pod takes for stores to one peer each, with the fault known from the start. More than twice as long at half width means that credits also run short.",
-            degraded,
-        ),
-    ]
+fn degraded(runner: &TrialRunner) -> ScoreTable {
+    let stores = saturating(runner, 256, 2.0 * STEADY_NS);
+    let rows = [("one link down", "link-down"), ("one link at half width", "reduced-width")].map(|(label, kind)| {
+        runner.row(label, Unit::Ratio, |handle| {
+            // Both trials are asked for before either is missed, so that they run together.
+            let healthy = handle.run(&stores);
+            let faulty = handle.run(&format!("{stores} fault.kind={kind} fault.accelerator=0"));
+            Some(faulty?.completion_ns / healthy?.completion_ns)
+        })
+    });
+    let method = "Each accelerator stores to one peer, and the figure is how many times as long the pod takes with the \
+                  fault, which is known from the start. More than twice as long at half width means that credits also \
+                  run short.";
+    ScoreTable::new("Running degraded", method, rows)
 }

@@ -242,8 +242,8 @@ pub fn configure_packing(resolver: &mut Resolver, limit: Bytes) -> Result<packin
 pub fn assume_one_path(resolver: &mut Resolver, hardware: &Hardware) {
     if hardware.pod.hops > 1 {
         resolver.assume(
-            "each pair keeps to one path between switches, which ECMP draws by `seed`; pairs that collide on a link can \
-             decide the result",
+            "each pair keeps to one path between switches, which ECMP draws by `seed`; pairs that collide on a link \
+             can decide the result",
         );
     }
 }
