@@ -46,30 +46,51 @@ pub use pending::Pending;
 pub use pointer::{Pointer, Symmetric};
 pub(crate) use probe::probe;
 pub(crate) use processor::Surroundings;
-use serde::{Deserialize, Serialize};
 pub use translation::Permission;
 pub(crate) use translation::{Addressing, Trail};
 
-use flitwise_base::support::Invalid;
+use flitwise_base::config::{Diagnostic, Resolver, choices, keys};
 use flitwise_base::transaction::Engine;
 use flitwise_base::units::Bytes;
 use flitwise_workload::WorkloadInfo;
 
-/// `[program]`
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+keys! {
+    /// These keys apply only when a program runs on the accelerators.
+    pub(crate) static TABLE = "program";
+
+    /// How a program's addresses reach another accelerator. With `translated`, they pass through the MMUs, which check
+    /// permissions. With `flat`, an address is an accelerator and its system address. Nothing is checked then, so
+    /// permissions and `revoke` have no effect.
+    pub(crate) ADDRESSING: Addressing = "addressing" {
+        default: Addressing::Translated,
+        basis: Chosen,
+        scope: Fabric,
+    }
+
+    /// The number of loads or atomics in a row that may change nothing and find nothing new. Further ones do not count
+    /// as progress, so the run stalls once nothing else is going on. Raise it for a long loop that only reads the same
+    /// values.
+    pub(crate) SPIN_LIMIT: u64 = "spin_limit" {
+        default: 100_000,
+        range: 1..=u64::MAX,
+        basis: Chosen,
+        scope: Fabric,
+    }
+}
+
+choices!(Addressing { Translated = "translated", Flat = "flat" });
+
+/// The values of `[program]`.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
-    pub addressing: Option<Addressing>,
-    /// Polls in a row that find nothing new, after which further ones are no progress.
-    pub spin_limit: Option<u64>,
+    pub addressing: Addressing,
+    pub spin_limit: u64,
 }
 
 impl Settings {
-    /// Fills in the defaults if a program `runs`. Otherwise no key has an effect.
-    pub fn resolve(&mut self, runs: bool) -> Result<(), Invalid> {
-        self.addressing = runs.then(|| self.addressing.unwrap_or_default());
-        self.spin_limit = runs.then(|| self.spin_limit.unwrap_or(100_000));
-        Invalid::unless_within("program.spin_limit", self.spin_limit.unwrap_or(1), 1..=u64::MAX).map(drop)
+    /// Reads `[program]`. Only a run that has a program calls this, so that any other reports the keys as ignored.
+    pub fn resolve(resolver: &mut Resolver) -> Result<Self, Diagnostic> {
+        Ok(Self { addressing: resolver.get(&ADDRESSING)?, spin_limit: resolver.get(&SPIN_LIMIT)? })
     }
 }
 

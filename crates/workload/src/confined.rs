@@ -1,23 +1,27 @@
-//! A workload in a virtual pod. It numbers the nodes there from 0, and knows of no others.
+//! Confines a workload to a virtual pod. The workload numbers the nodes of that pod from 0, and knows of no others.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Report, Workload, WorkloadInfo};
+use crate::report::Report;
+use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::transaction::{
     Access, Data, Driver, DriverCapabilities, EndpointId, Idle, Issued, Op, Operation, Signal, Status,
 };
 use flitwise_base::units::Time;
 
+/// A workload whose own node numbers are translated to those of the whole pod.
 pub struct Confined {
     pub workload: Box<dyn Workload>,
+    /// The number of the virtual pod.
     pub number: u16,
-    /// In order.
+    /// The nodes of the virtual pod, in ascending order.
     pub members: Arc<[EndpointId]>,
 }
 
-fn rank(members: &[EndpointId], id: EndpointId) -> Option<EndpointId> {
-    members.binary_search(&id).ok().map(|rank| rank as EndpointId)
+/// Returns the number that the node `id` has inside the virtual pod, if it is in that pod.
+fn local_id(members: &[EndpointId], id: EndpointId) -> Option<EndpointId> {
+    members.binary_search(&id).ok().map(|index| index as EndpointId)
 }
 
 impl Workload for Confined {
@@ -27,16 +31,19 @@ impl Workload for Confined {
     }
 
     fn drivers(&self) -> Vec<Box<dyn Driver>> {
-        let mut all: Vec<Box<dyn Driver>> = Vec::new();
+        let mut drivers: Vec<Box<dyn Driver>> = Vec::new();
         for (&id, driver) in self.members.iter().zip(self.workload.drivers()) {
-            all.resize_with(id.into(), || Box::new(Idle));
-            all.push(Box::new(Renumbered { driver, members: Arc::clone(&self.members) }));
+            // The accelerators outside the virtual pod take no part.
+            drivers.resize_with(id.into(), || Box::new(Idle));
+            drivers.push(Box::new(Renumbered { driver, members: Arc::clone(&self.members) }));
         }
-        all
+        drivers
     }
 
     fn talks(&self, from: EndpointId, to: EndpointId) -> bool {
-        rank(&self.members, from).zip(rank(&self.members, to)).is_some_and(|(from, to)| self.workload.talks(from, to))
+        let Some(from) = local_id(&self.members, from) else { return false };
+        let Some(to) = local_id(&self.members, to) else { return false };
+        self.workload.talks(from, to)
     }
 
     fn report(&self) -> Option<Report> {
@@ -44,21 +51,25 @@ impl Workload for Confined {
     }
 }
 
+/// Wraps a driver, and translates the node numbers in all that it sends and receives.
 struct Renumbered {
     driver: Box<dyn Driver>,
     members: Arc<[EndpointId]>,
 }
 
 impl Renumbered {
-    fn inward(&self, access: &Access) -> Access {
-        let [source, target] = [access.source, access.target].map(|id| rank(&self.members, id).unwrap_or(0));
+    /// Translates an access to the numbers of the virtual pod.
+    fn to_local(&self, access: &Access) -> Access {
+        let source = local_id(&self.members, access.source).unwrap_or(0);
+        let target = local_id(&self.members, access.target).unwrap_or(0);
         Access { source, target, ..*access }
     }
 
-    fn signalling(&mut self, signals: &mut Vec<Signal>, call: impl FnOnce(&mut dyn Driver, &mut Vec<Signal>)) {
-        let earlier = signals.len();
-        call(&mut *self.driver, signals);
-        signals[earlier..].iter_mut().for_each(|signal| signal.to = self.members[usize::from(signal.to)]);
+    /// Translates the signals that the driver has just sent to the numbers of the whole pod.
+    fn renumber(&self, signals: &mut [Signal]) {
+        for signal in signals {
+            signal.to = self.members[usize::from(signal.to)];
+        }
     }
 }
 
@@ -72,9 +83,8 @@ impl Driver for Renumbered {
     }
 
     fn poll(&mut self, now: Time) -> Option<Operation> {
-        self.driver
-            .poll(now)
-            .map(|operation| Operation { target: self.members[usize::from(operation.target)], ..operation })
+        let operation = self.driver.poll(now)?;
+        Some(Operation { target: self.members[usize::from(operation.target)], ..operation })
     }
 
     fn exhausted(&self) -> bool {
@@ -98,19 +108,23 @@ impl Driver for Renumbered {
     }
 
     fn on_completed(&mut self, now: Time, label: u32, status: Status, signals: &mut Vec<Signal>) {
-        self.signalling(signals, |driver, signals| driver.on_completed(now, label, status, signals));
+        let earlier = signals.len();
+        self.driver.on_completed(now, label, status, signals);
+        self.renumber(&mut signals[earlier..]);
     }
 
     fn on_served(&mut self, now: Time, op: Op, bytes: Range<u64>, signals: &mut Vec<Signal>) {
-        self.signalling(signals, |driver, signals| driver.on_served(now, op, bytes, signals));
+        let earlier = signals.len();
+        self.driver.on_served(now, op, bytes, signals);
+        self.renumber(&mut signals[earlier..]);
     }
 
     fn serve(&mut self, access: &Access, operands: &[u8]) -> Result<Data, Status> {
-        self.driver.serve(&self.inward(access), operands)
+        self.driver.serve(&self.to_local(access), operands)
     }
 
     fn operands(&mut self, label: u32, access: &Access) -> Data {
-        self.driver.operands(label, &self.inward(access))
+        self.driver.operands(label, &self.to_local(access))
     }
 
     fn on_data(&mut self, label: u32, address: u64, data: &[u8]) {

@@ -1,35 +1,27 @@
-//! The time of compute that nobody has measured.
+//! The roofline model, which gives a time to compute that nobody has measured.
 
-use super::Settings;
-use flitwise_base::support::Invalid;
+use crate::keys::{ROOFLINE_BANDWIDTH, TFLOPS};
+use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::units::{BitRate, Picos};
 
+/// The limits of an accelerator's arithmetic and of its memory.
 #[derive(Clone, Copy)]
 pub struct Roofline {
     tflops: f64,
-    memory: BitRate,
+    memory_bandwidth: BitRate,
 }
 
 impl Roofline {
-    /// The defaults are those that ASTRA-sim's examples give an H100.
-    pub fn new(given: &Settings, used: &mut Settings) -> Result<Self, Invalid> {
-        let tflops = *used.tflops.insert(given.tflops.unwrap_or(700.0));
-        let memory = *used.roofline_bandwidth.insert(given.roofline_bandwidth.unwrap_or(BitRate::gbps(8 * 3350)));
-        Ok(Self {
-            tflops: Invalid::unless_within("workload.tflops", tflops, 0.001..=1e9)?,
-            memory: Invalid::unless_within(
-                "workload.roofline_bandwidth",
-                memory,
-                BitRate::gbps(1)..=BitRate::gbps(1_000_000),
-            )?,
-        })
+    pub fn resolve(resolver: &mut Resolver) -> Result<Self, Diagnostic> {
+        Ok(Self { tflops: resolver.get(&TFLOPS)?, memory_bandwidth: resolver.get(&ROOFLINE_BANDWIDTH)? })
     }
 
-    /// A kernel takes the longer of the times for its arithmetic and for its bytes.
+    /// Returns a kernel that takes the longer of the times for its arithmetic and for its bytes.
     pub fn kernel(&self, operations: f64, bytes: f64) -> Kernel {
-        let arithmetic = operations / self.tflops;
-        let memory = bytes * 8e12 / self.memory.0 as f64;
-        Kernel { time: Picos(arithmetic.max(memory) as u64), is_memory_bound: memory > arithmetic }
+        // One TFLOP/s is one operation in a picosecond.
+        let arithmetic_time = operations / self.tflops;
+        let memory_time = bytes * 8e12 / self.memory_bandwidth.0 as f64;
+        Kernel { time: Picos(arithmetic_time.max(memory_time) as u64), is_memory_bound: memory_time > arithmetic_time }
     }
 }
 
@@ -40,14 +32,14 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The same kernel, run so many times in a row.
+    /// Returns a kernel that does the work of this one several `times` in a row.
     #[must_use]
     pub fn repeated(self, times: u64) -> Self {
         Self { time: self.time * times, ..self }
     }
 }
 
-/// The time of all a workload's kernels, by what limits them.
+/// The total time of a workload's kernels in picoseconds, and the part of it that memory bandwidth limits.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct KernelTimes {
     all: u128,
@@ -62,7 +54,7 @@ impl KernelTimes {
         }
     }
 
-    /// `None` if no kernel takes any time.
+    /// Returns `None` if no kernel takes any time.
     pub fn memory_bound_share(self) -> Option<f64> {
         (self.all > 0).then(|| self.memory_bound as f64 / self.all as f64)
     }

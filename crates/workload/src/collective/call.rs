@@ -1,363 +1,483 @@
-//! One member's part in one collective: its steps as writes, reads, fences and flags.
+//! One member's part in one running collective, which turns the steps of a plan into writes, reads and flags.
 //!
-//! Software and the ports work side by side. A step's data goes as fast as the ports take it, and what closes each
-//! message is held back until software could have moved that much.
+//! Software and the ports work side by side. The body of a message goes as fast as the ports take it. Its tail, which
+//! tells the receiver that the message is complete, is held back until software could have moved that much data.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::plan::FLAG_BYTES;
-use super::transfers::{CLOSING, Outlet, Transfer, Transfers};
-use super::values::Values;
-use super::{Peer, Plan, Step};
+use super::plan::{CollectivePlan, FLAG_BYTES, MessageSize};
+use super::schedule::{Peer, Step, StepId};
+use super::transfers::{Transfer, TransferLabel, TransferQueue, Transfers};
+use super::values::{MemberValues, WrongElement};
 use crate::software::Framing;
 use flitwise_base::transaction::{Data, EndpointId, Engine, Issued, Op, Operation};
 use flitwise_base::units::{Picos, Time};
 
-/// A collective among some accelerators. It has the same addresses on each.
+/// A plan that has been given its accelerators and its addresses.
 #[derive(Clone)]
-pub struct Site {
-    pub plan: Arc<Plan>,
+pub struct PlacedCollective {
+    pub plan: Arc<CollectivePlan>,
+    /// The accelerator of each member.
     pub members: Arc<[EndpointId]>,
-    pub base: u64,
+    /// The first of its addresses, which are the same on every member.
+    pub base_address: u64,
 }
 
-/// What all the calls of one accelerator share.
-pub struct Surroundings {
+/// The state that all the calls of one accelerator share, and in which they leave their operations and timers.
+pub struct RankContext {
     pub now: Time,
-    pub engine: Engine,
+    engine: Engine,
+    /// The operations that are ready to be issued.
     pub operations: VecDeque<Operation>,
-    /// Each with the number of its call.
-    pub timers: BinaryHeap<Reverse<(Time, u32, Timer)>>,
+    pub timers: BinaryHeap<Reverse<CallTimer>>,
     pub transfers: Transfers,
-    /// The last step that was made, and its call, lane and number. It is often wanted twice.
-    pub step: Step,
-    pub loaded: Option<[u32; 3]>,
+    /// The step that was generated last. It is kept because the same step is often wanted twice in a row.
+    step: Step,
+    cached_step: Option<CachedStep>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct CachedStep {
+    call: u32,
+    id: StepId,
+}
+
+impl RankContext {
+    pub fn new(engine: Engine) -> Self {
+        Self {
+            now: Time::ZERO,
+            engine,
+            operations: VecDeque::new(),
+            timers: BinaryHeap::new(),
+            transfers: Transfers::new(),
+            step: Step::default(),
+            cached_step: None,
+        }
+    }
+
+    /// Makes the call in the slot `call` start at the time `at`.
+    pub fn start_call_at(&mut self, at: Time, call: u32) {
+        self.timers.push(Reverse(CallTimer { at, call, event: TimerEvent::Start }));
+    }
+
+    /// Must be called when a call has finished, since another call may then take its slot.
+    pub fn clear_cached_step(&mut self) {
+        self.cached_step = None;
+    }
+}
+
+/// A time at which a call has something to do. Timers expire in the order of these fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallTimer {
+    pub at: Time,
+    /// The slot of the call among its accelerator's calls.
+    pub call: u32,
+    event: TimerEvent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Timer {
+enum TimerEvent {
+    /// The host has launched the call.
     Start,
-    /// Of a lane: the fixed time of its step is over, and then its work.
-    Begin(u32),
-    End(u32),
-    /// Software is done with a transfer.
-    Worked(u32),
+    /// The fixed time before a channel's step is over.
+    FixedTimeOver { channel: u32 },
+    /// Software has finished its work on a channel's step.
+    StepWorkOver { channel: u32 },
+    /// Software has finished its work on one message.
+    MessageWorkOver { transfer: u32 },
 }
 
-pub struct Call {
-    site: Site,
-    /// Its number among its accelerator's.
-    number: u32,
+/// One member's part in a collective that has started, or that a peer has already written to.
+///
+/// The rank's driver creates the call and has it started with [`RankContext::start_call_at`]. It then passes on each
+/// expired timer, each event of the call's operations and each write of a peer through the `on_*` methods, and issues
+/// the operations that those leave in the [`RankContext`]. Once [`is_finished`](Self::is_finished) holds, the driver
+/// drops the call.
+pub struct ActiveCall {
+    placed: PlacedCollective,
+    /// The slot of this call among its accelerator's calls.
+    slot: u32,
     member: u32,
-    /// By slice, and then by lane.
-    strands: Vec<Strand>,
-    lanes: Vec<Lane>,
-    /// For writes, and for reads.
-    outlets: [Outlet; 2],
-    /// Strands that have steps left, and transfers that have yet to be closed or loaded.
+    /// A cursor for each slice in each channel, at the index `slice * channels + channel`.
+    cursors: Vec<Cursor>,
+    channels: Vec<Channel>,
+    writes: TransferQueue,
+    reads: TransferQueue,
+    /// The number of cursors that have steps left, plus that of the messages whose last operation is not yet issued.
     unfinished: u32,
-    values: Option<Box<Values>>,
+    /// The member's buffers. They exist only at `wire`.
+    values: Option<Box<MemberValues>>,
 }
 
+/// The progress of one slice through the steps of one channel.
 #[derive(Default)]
-struct Strand {
+struct Cursor {
+    /// The index of the current step.
     step: u32,
-    /// Whether it waits for messages or for another lane, and the bytes that its step is to get.
+    /// Whether the current step waits for messages or for another channel.
     is_waiting: bool,
-    expected: u64,
-    after: Option<(u32, u32)>,
-    /// The bytes that have come for its step, and for those after it.
-    arrived: u64,
-    early: VecDeque<u64>,
-    /// What its step has yet to finish: its work, and each load.
-    holds: u32,
+    /// The step of another channel that the current step waits for.
+    after: Option<StepId>,
+    expected_bytes: u64,
+    arrived_bytes: u64,
+    /// The bytes that have already arrived for each of the following steps.
+    early_bytes: VecDeque<u64>,
+    /// The number of parts of the current step that are not done. Software's work is one part, and each load another.
+    unfinished_parts: u32,
 }
 
+/// The thread blocks of one channel, which work on one slice at a time.
 #[derive(Default)]
-struct Lane {
-    /// The strand that software is busy with, and those that are ready for it. Early slices go first.
-    busy: Option<u32>,
+struct Channel {
+    /// The cursor whose step software is working on.
+    running: Option<u32>,
+    /// The cursors whose steps could run. Earlier slices go first.
     ready: BinaryHeap<Reverse<u32>>,
 }
 
-impl Call {
-    /// It can be sent messages before it starts.
-    pub fn new(site: Site, number: u32, member: u32, with_values: bool) -> Self {
-        let (plan, lanes) = (&site.plan, site.plan.layout.lanes);
+impl ActiveCall {
+    pub fn new(placed: PlacedCollective, slot: u32, member: u32, with_values: bool) -> Self {
+        let plan = &placed.plan;
+        let cursors = plan.slices * plan.shape.channels;
         Self {
-            strands: (0..plan.slices * lanes).map(|_| Strand::default()).collect(),
-            lanes: (0..lanes).map(|_| Lane::default()).collect(),
-            outlets: Default::default(),
-            unfinished: plan.slices * lanes,
-            values: with_values.then(|| Box::new(Values::new(plan, member))),
-            site,
-            number,
+            cursors: (0..cursors).map(|_| Cursor::default()).collect(),
+            channels: (0..plan.shape.channels).map(|_| Channel::default()).collect(),
+            writes: TransferQueue::default(),
+            reads: TransferQueue::default(),
+            unfinished: cursors,
+            values: with_values.then(|| Box::new(MemberValues::new(plan, member))),
+            placed,
+            slot,
             member,
         }
     }
 
-    pub fn site(&self) -> &Site {
-        &self.site
+    pub fn plan(&self) -> &CollectivePlan {
+        &self.placed.plan
     }
 
     pub fn is_finished(&self) -> bool {
         self.unfinished == 0
     }
 
-    /// At `wire`, the number of elements of its result that are right, or the first that is not.
-    pub fn check(&self) -> Result<u64, u64> {
-        self.values.as_ref().map_or(Ok(0), |values| values.check(&self.site.plan, self.member))
-    }
-
-    /// The slice and the lane of a strand.
-    #[inline]
-    fn split(&self, strand: u32) -> (u32, u32) {
-        match self.lanes.len() as u32 {
-            1 => (strand, 0),
-            lanes => (strand / lanes, strand % lanes),
+    /// Checks the member's result, and returns the number of elements that were checked. Only `wire` has any.
+    pub fn check_result(&self) -> Result<u64, WrongElement> {
+        match &self.values {
+            Some(values) => values.check(&self.placed.plan, self.member),
+            None => Ok(0),
         }
     }
 
-    pub fn on_timer(&mut self, timer: Timer, around: &mut Surroundings) {
-        match timer {
-            Timer::Start => (0..self.strands.len() as u32).for_each(|strand| self.enter(strand, around)),
-            Timer::Begin(lane) => self.begin(lane, false, around),
-            Timer::End(lane) => self.end(lane, around),
-            Timer::Worked(transfer) => self.release(transfer, around),
+    /// Most schedules have one channel, so this and `channel_of` skip the division for those.
+    #[inline]
+    fn slice_of(&self, cursor: u32) -> u32 {
+        match self.channels.len() as u32 {
+            1 => cursor,
+            channels => cursor / channels,
         }
-        self.advance(around);
     }
 
-    /// A strand has come to a step.
     #[inline]
-    fn enter(&mut self, number: u32, around: &mut Surroundings) {
-        let ((slice, lane), plan) = (self.split(number), &*self.site.plan);
-        let strand = &mut self.strands[number as usize];
-        if strand.step == plan.schedule.length(self.member, lane) {
+    fn channel_of(&self, cursor: u32) -> u32 {
+        match self.channels.len() as u32 {
+            1 => 0,
+            channels => cursor % channels,
+        }
+    }
+
+    pub fn on_timer(&mut self, timer: CallTimer, rank: &mut RankContext) {
+        match timer.event {
+            TimerEvent::Start => {
+                for cursor in 0..self.cursors.len() as u32 {
+                    self.enter_step(cursor, rank);
+                }
+            }
+            TimerEvent::FixedTimeOver { channel } => self.run_step(channel, true, rank),
+            TimerEvent::StepWorkOver { channel } => self.finish_work(channel, rank),
+            TimerEvent::MessageWorkOver { transfer } => Self::end_message_wait(transfer, rank),
+        }
+        self.start_ready_work(rank);
+    }
+
+    /// Finds out what the step that a cursor has just reached must wait for.
+    #[inline]
+    fn enter_step(&mut self, number: u32, rank: &mut RankContext) {
+        let slice = self.slice_of(number);
+        let channel = self.channel_of(number);
+        let plan = &*self.placed.plan;
+        let cursor = &mut self.cursors[number as usize];
+        if cursor.step == plan.schedule.step_count(self.member, channel) {
             self.unfinished -= 1;
             return;
         }
-        let step = around.step.load(&*plan.schedule, self.member, lane, strand.step);
-        around.loaded = Some([self.number, lane, strand.step]);
-        let sizes = step.receives.iter().map(|receive| plan.message(receive.count, slice));
-        strand.expected = sizes.map(|(body, closing)| body + closing).sum();
-        (strand.is_waiting, strand.after) = (true, step.after);
-        self.review(number);
+        let step = rank.step.load(&*plan.schedule, self.member, channel, cursor.step);
+        rank.cached_step = Some(CachedStep { call: self.slot, id: StepId { channel, index: cursor.step } });
+        let sizes = step.receives.iter().map(|receive| plan.message_size(receive.count, slice));
+        cursor.expected_bytes = sizes.map(|size| size.body + size.tail).sum();
+        cursor.after = step.after;
+        cursor.is_waiting = true;
+        self.queue_if_ready(number);
     }
 
-    /// Puts a strand in line for software if it has all that it waits for.
+    /// Queues a cursor for its channel, if its step has all that it waits for.
     #[inline]
-    fn review(&mut self, number: u32) {
-        let ((slice, lane), strand) = (self.split(number), &self.strands[number as usize]);
-        let is_past =
-            |(lane, step): (u32, u32)| self.strands[slice as usize * self.lanes.len() + lane as usize].step > step;
-        if strand.is_waiting && strand.arrived >= strand.expected && strand.after.is_none_or(is_past) {
-            self.strands[number as usize].is_waiting = false;
-            self.lanes[lane as usize].ready.push(Reverse(number));
+    fn queue_if_ready(&mut self, number: u32) {
+        let channel = self.channel_of(number);
+        let first_of_slice = number - channel;
+        let has_finished = |step: StepId| self.cursors[(first_of_slice + step.channel) as usize].step > step.index;
+        let cursor = &self.cursors[number as usize];
+        if cursor.is_waiting && cursor.arrived_bytes >= cursor.expected_bytes && cursor.after.is_none_or(has_finished) {
+            self.cursors[number as usize].is_waiting = false;
+            self.channels[channel as usize].ready.push(Reverse(number));
         }
     }
 
     /// Starts every step and every transfer that can start.
     #[inline]
-    fn advance(&mut self, around: &mut Surroundings) {
-        while let Some(lane) = self.lanes.iter().position(|lane| lane.busy.is_none() && !lane.ready.is_empty()) {
-            let Lane { busy, ready } = &mut self.lanes[lane];
-            *busy = ready.pop().map(|next| next.0);
-            self.begin(lane as u32, true, around);
+    fn start_ready_work(&mut self, rank: &mut RankContext) {
+        let can_start = |channel: &Channel| channel.running.is_none() && !channel.ready.is_empty();
+        while let Some(index) = self.channels.iter().position(can_start) {
+            let channel = &mut self.channels[index];
+            channel.running = channel.ready.pop().map(|Reverse(cursor)| cursor);
+            self.run_step(index as u32, false, rank);
         }
-        let (channels, engine) = (self.site.plan.costs.channels, around.engine);
-        for Outlet { waiting, active, .. } in &mut self.outlets {
-            while let Some(&Reverse((slice, _, number))) = waiting.peek()
-                && let Transfer { op, target, address, body, closing, holds, .. } = around.transfers.0.items[number as usize]
-                && active.len() < channels
-                // Slices for one peer go in turn, so that it can start on the first.
-                && active.iter().all(|&other| other.0 != target || other.1 == slice)
-            {
-                waiting.pop();
-                active.push((target, slice));
-                let flag = if holds == 1 && body.is_multiple_of(FLAG_BYTES) { closing as u8 } else { 0 };
-                around.operations.push_back(Operation {
-                    label: number << 1,
-                    flag,
-                    ..Operation::new(op, engine, target, address, body)
+        let thread_blocks = self.placed.plan.costs.thread_blocks;
+        for queue in [&mut self.writes, &mut self.reads] {
+            while let Some(number) = queue.start_next(&rank.transfers, thread_blocks) {
+                let transfer = rank.transfers.get(number);
+                // If the tail waits for nothing but the body and follows it without a gap, `flow` may send both at once.
+                let is_tail_next = transfer.last_operation_waits == 1 && transfer.body_bytes.is_multiple_of(FLAG_BYTES);
+                rank.operations.push_back(Operation {
+                    label: TransferLabel::new(number, false).0,
+                    flag: if is_tail_next { transfer.tail_bytes as u8 } else { 0 },
+                    ..Operation::new(transfer.op, rank.engine, transfer.target, transfer.address, transfer.body_bytes)
                 });
             }
         }
     }
 
-    /// Carries out the step of a lane's busy strand, unless it `is_new` and has a fixed time to wait first.
-    fn begin(&mut self, lane: u32, is_new: bool, around: &mut Surroundings) {
-        let Some(strand) = self.lanes[lane as usize].busy else { return };
-        let (slice, number, now) = (self.split(strand).0, self.strands[strand as usize].step, around.now);
-        let Self { site: Site { plan, members, base }, outlets, values, member, .. } = self;
-        let wanted = [self.number, lane, number];
-        let is_loaded = around.loaded.replace(wanted) == Some(wanted);
-        let step = if is_loaded { &around.step } else { around.step.load(&*plan.schedule, *member, lane, number) };
-        let fixed_time = if is_new { plan.fixed_time(step, number, slice) } else { Picos(0) };
+    /// Carries out the step that a channel is running. If the step has a fixed time that is not over yet, this only
+    /// sets a timer.
+    fn run_step(&mut self, channel: u32, is_fixed_time_over: bool, rank: &mut RankContext) {
+        let Some(cursor) = self.channels[channel as usize].running else { return };
+        let slice = self.slice_of(cursor);
+        let index = self.cursors[cursor as usize].step;
+        let call = self.slot;
+        let PlacedCollective { plan, members, base_address } = &self.placed;
+        let RankContext { now, engine, operations, timers, transfers, step, cached_step } = rank;
+        let now = *now;
+
+        let wanted = Some(CachedStep { call, id: StepId { channel, index } });
+        if *cached_step != wanted {
+            step.load(&*plan.schedule, self.member, channel, index);
+            *cached_step = wanted;
+        }
+        let fixed_time = if is_fixed_time_over { Picos(0) } else { plan.fixed_time(step, index, slice) };
         if fixed_time.0 > 0 {
-            return around.timers.push(Reverse((now + fixed_time, self.number, Timer::Begin(lane))));
-        }
-        values.iter_mut().for_each(|values| values.take_in(plan, step, (strand, number, slice)));
-        let (worked, part) = (now + plan.work_time(step, number, slice), plan.part(slice));
-        let id = |peer| members[if let Peer::Member(peer) = peer { peer } else { *member } as usize];
-        let (call, is_fenced) = (self.number, plan.framing == Framing::Simple);
-        let blank = |op, peer, address: u64, body| {
-            let (target, (closing, holds, open, place, data)) = (id(peer), Default::default());
-            Transfer {
+            timers.push(Reverse(CallTimer {
+                at: now + fixed_time,
                 call,
-                op,
-                target,
-                address: *base + address,
-                body,
-                closing,
-                strand,
-                holds,
-                open,
-                is_fenced,
-                place,
-                data,
-            }
-        };
-        for load in &step.loads {
-            let (address, body) = (plan.block_address(load.from) + part.start, part.end - part.start);
-            let data = if values.is_some() { vec![0; body as usize] } else { Vec::new() };
-            let transfer =
-                Transfer { open: 1, place: (load.with, load.into), data, ..blank(Op::Read, load.peer, address, body) };
-            outlets[1].push(slice, around.transfers.0.insert(transfer));
+                event: TimerEvent::FixedTimeOver { channel },
+            }));
+            return;
         }
-        self.strands[strand as usize].holds = 1 + step.loads.len() as u32;
+
+        if let Some(values) = &mut self.values {
+            values.receive_and_copy(plan, step, cursor, index);
+        }
+        let work_end = now + plan.work_time(step, index, slice);
+        let slice_range = plan.slice_range(slice);
+        let slice_bytes = slice_range.end - slice_range.start;
+        let new_transfer = |op, peer, address: u64, body_bytes| Transfer {
+            call,
+            cursor,
+            op,
+            // An access to the group is addressed to its sender, and the switch acts on it.
+            target: match peer {
+                Peer::Member(peer) => members[peer as usize],
+                Peer::Group => members[self.member as usize],
+            },
+            address: base_address + address,
+            body_bytes,
+            tail_bytes: 0,
+            last_operation_waits: 0,
+            incomplete_operations: 1,
+            needs_fence: plan.framing == Framing::Simple,
+            reduce_with: None,
+            into: 0,
+            data: Vec::new(),
+        };
+
+        for load in &step.loads {
+            let number = transfers.insert(Transfer {
+                reduce_with: load.reduce_with,
+                into: load.into,
+                data: if self.values.is_some() { vec![0; slice_bytes as usize] } else { Vec::new() },
+                ..new_transfer(Op::Read, load.peer, plan.block_address(load.from) + slice_range.start, slice_bytes)
+            });
+            self.reads.push(slice, number);
+        }
+        self.cursors[cursor as usize].unfinished_parts = 1 + step.loads.len() as u32;
+
         self.unfinished += step.sends.len() as u32;
         for send in &step.sends {
-            let (body, closing) = plan.message(send.count, slice);
-            let address = plan.message_address(slice * plan.layout.lanes + send.lane, send.step, send.position);
-            let data = values.as_ref().map(|values| values.message(plan, send.from..send.from + send.count, slice));
-            let worked = worked.max(now + plan.costs.peer_time(u64::from(send.count) * (part.end - part.start)));
-            // A message of one line has nothing to send ahead, so all of it waits for software.
-            let (has_two, is_held) = (body > 0 && closing > 0, worked > now);
-            let number = around.transfers.0.insert(Transfer {
-                closing,
-                holds: u8::from(has_two) + u8::from(is_held),
-                open: 1 + u8::from(has_two),
-                data: data.unwrap_or_default(),
-                ..blank(Op::Write, send.peer, address, body)
+            let MessageSize { body, tail } = plan.message_size(send.count, slice);
+            let peer_cursor = slice * plan.shape.channels + send.to_step.channel;
+            let address = plan.message_address(peer_cursor, send.to_step.index, send.slot);
+            let message_work_end = work_end.max(now + plan.costs.peer_time(u64::from(send.count) * slice_bytes));
+            let waits_for_software = message_work_end > now;
+            // A message of one write has nothing to send ahead, so all of it waits for software.
+            let has_two_writes = body > 0 && tail > 0;
+            let number = transfers.insert(Transfer {
+                tail_bytes: tail,
+                last_operation_waits: u8::from(has_two_writes) + u8::from(waits_for_software),
+                incomplete_operations: 1 + u8::from(has_two_writes),
+                data: match &self.values {
+                    Some(values) => values.message(plan, send.from..send.from + send.count, slice),
+                    None => Vec::new(),
+                },
+                ..new_transfer(Op::Write, send.peer, address, body)
             });
-            if has_two {
-                outlets[0].push(slice, number);
-            } else if !is_held {
-                around.operations.push_back(around.transfers.0.items[number as usize].last(number, around.engine));
+            if has_two_writes {
+                self.writes.push(slice, number);
+            } else if !waits_for_software {
+                operations.push_back(transfers.get(number).last_operation(number, *engine));
             }
-            if is_held {
-                around.timers.push(Reverse((worked, call, Timer::Worked(number))));
+            if waits_for_software {
+                let event = TimerEvent::MessageWorkOver { transfer: number };
+                timers.push(Reverse(CallTimer { at: message_work_end, call, event }));
             }
         }
-        if worked > now {
-            around.timers.push(Reverse((worked, call, Timer::End(lane))))
+
+        if work_end > now {
+            timers.push(Reverse(CallTimer { at: work_end, call, event: TimerEvent::StepWorkOver { channel } }));
         } else {
-            self.end(lane, around)
+            self.finish_work(channel, rank);
         }
     }
 
-    /// Software is done with a lane's step.
+    /// Frees a channel whose thread blocks have finished their work on a step.
     #[inline]
-    fn end(&mut self, lane: u32, around: &mut Surroundings) {
-        if let Some(strand) = self.lanes[lane as usize].busy.take() {
-            self.finish_part(strand, around);
+    fn finish_work(&mut self, channel: u32, rank: &mut RankContext) {
+        if let Some(cursor) = self.channels[channel as usize].running.take() {
+            self.finish_part_of_step(cursor, rank);
         }
     }
 
+    /// Notes that a step's work or one of its loads is done, and moves the cursor on if that was the last part.
     #[inline]
-    fn finish_part(&mut self, number: u32, around: &mut Surroundings) {
-        let strand = &mut self.strands[number as usize];
-        strand.holds -= 1;
-        if strand.holds == 0 {
-            (strand.step, strand.arrived) = (strand.step + 1, strand.early.pop_front().unwrap_or(0));
-            self.enter(number, around);
-            if self.site.plan.layout.lanes_are_channels {
-                let first = number - self.split(number).1;
-                (first..first + self.lanes.len() as u32).for_each(|strand| self.review(strand));
+    fn finish_part_of_step(&mut self, number: u32, rank: &mut RankContext) {
+        let cursor = &mut self.cursors[number as usize];
+        cursor.unfinished_parts -= 1;
+        if cursor.unfinished_parts > 0 {
+            return;
+        }
+        cursor.step += 1;
+        cursor.arrived_bytes = cursor.early_bytes.pop_front().unwrap_or(0);
+        self.enter_step(number, rank);
+        // Only explicit thread blocks wait for one another's steps.
+        if self.placed.plan.shape.has_explicit_thread_blocks {
+            let first_of_slice = number - self.channel_of(number);
+            for other in first_of_slice..first_of_slice + self.channels.len() as u32 {
+                self.queue_if_ready(other);
             }
         }
     }
 
-    /// One thing that held a message's last operation is over.
+    /// Ends one of the waits of a message's last operation, and queues that operation if it has no other.
     #[inline]
-    fn release(&mut self, number: u32, around: &mut Surroundings) {
-        let transfer = &mut around.transfers.0.items[number as usize];
-        transfer.holds -= 1;
-        if transfer.holds == 0 {
-            around.operations.push_back(transfer.last(number, around.engine));
+    fn end_message_wait(number: u32, rank: &mut RankContext) {
+        let transfer = rank.transfers.get_mut(number);
+        transfer.last_operation_waits -= 1;
+        if transfer.last_operation_waits == 0 {
+            rank.operations.push_back(transfer.last_operation(number, rank.engine));
         }
     }
 
-    /// The fence of a message costs nothing if its body is ordered. Otherwise it waits until that is done.
-    pub fn on_issued(&mut self, label: u32, how: Issued, around: &mut Surroundings) {
-        if label & CLOSING != 0 {
+    /// Handles the issue of one of the call's operations. If no later write can overtake the body of a message, its
+    /// fence costs nothing. Otherwise the tail waits until the body has completed.
+    pub fn on_issued(&mut self, label: TransferLabel, how: Issued, rank: &mut RankContext) {
+        if label.is_last() {
             self.unfinished -= 1;
             return;
         }
-        let transfer = &mut around.transfers.0.items[label as usize >> 1];
-        transfer.is_fenced &= how == Issued::Loose;
-        let (active, entry) =
-            (self.split(transfer.strand).0, &mut self.outlets[usize::from(transfer.op == Op::Read)].active);
-        entry.iter().position(|&other| other == (transfer.target, active)).map(|place| entry.swap_remove(place));
+        let transfer = rank.transfers.get_mut(label.transfer());
+        transfer.needs_fence &= how == Issued::Loose;
+        let slice = self.slice_of(transfer.cursor);
+        let queue = if transfer.op == Op::Read { &mut self.reads } else { &mut self.writes };
+        queue.on_issued(transfer.target, slice);
         if how == Issued::WithFlag {
-            (transfer.open, self.unfinished) = (transfer.open - 1, self.unfinished - 1);
-        } else if transfer.op == Op::Write && !transfer.is_fenced {
-            self.release(label >> 1, around);
+            // The tail has gone with the body, so it will not be an operation of its own.
+            transfer.incomplete_operations -= 1;
+            self.unfinished -= 1;
+        } else if transfer.op == Op::Write && !transfer.needs_fence {
+            Self::end_message_wait(label.transfer(), rank);
         }
-        self.advance(around);
+        self.start_ready_work(rank);
     }
 
-    /// Only for what `Transfers::on_completed` says that the call must hear of.
-    pub fn on_completed(&mut self, label: u32, around: &mut Surroundings) {
-        let transfer = &mut around.transfers.0.items[label as usize >> 1];
+    /// Handles the completion of an operation that [`Transfers::on_completed`] says the call waits for.
+    pub fn on_completed(&mut self, label: TransferLabel, rank: &mut RankContext) {
+        let transfer = rank.transfers.get_mut(label.transfer());
         if transfer.op == Op::Write {
-            return self.release(label >> 1, around);
-        }
-        let (strand, (with, into), data) = (transfer.strand, transfer.place, std::mem::take(&mut transfer.data));
-        around.transfers.0.release(label >> 1);
-        let (plan, slice) = (&self.site.plan, self.split(strand).0);
-        self.values.iter_mut().for_each(|values| values.store(plan, &plan.part(slice), &data, with, into));
-        self.finish_part(strand, around);
-        self.advance(around);
-    }
-
-    /// A peer's write has landed.
-    #[inline]
-    pub fn on_written(&mut self, bytes: Range<u64>, around: &mut Surroundings) {
-        let (number, step, _) = self.site.plan.message_at(bytes.start - self.site.base);
-        let Some(strand) = self.strands.get_mut(number as usize) else { return };
-        if let Some(ahead) = step.checked_sub(strand.step + 1).map(|ahead| ahead as usize) {
-            strand.early.resize(strand.early.len().max(ahead + 1), 0);
-            strand.early[ahead] += bytes.end - bytes.start;
+            Self::end_message_wait(label.transfer(), rank);
             return;
         }
-        strand.arrived += bytes.end - bytes.start;
-        if strand.arrived >= strand.expected {
-            self.review(number);
-            self.advance(around);
+        let Transfer { cursor, reduce_with, into, .. } = *transfer;
+        let data = std::mem::take(&mut transfer.data);
+        rank.transfers.remove(label.transfer());
+        let slice = self.slice_of(cursor);
+        if let Some(values) = &mut self.values {
+            let plan = &self.placed.plan;
+            values.store(plan, &plan.slice_range(slice), &data, reduce_with, into);
+        }
+        self.finish_part_of_step(cursor, rank);
+        self.start_ready_work(rank);
+    }
+
+    /// Handles a peer's write to these addresses, which has taken effect in this member's memory.
+    #[inline]
+    pub fn on_written(&mut self, addresses: Range<u64>, rank: &mut RankContext) {
+        let message = self.placed.plan.message_at(addresses.start - self.placed.base_address);
+        let Some(cursor) = self.cursors.get_mut(message.cursor as usize) else { return };
+        let bytes = addresses.end - addresses.start;
+        if message.step > cursor.step {
+            let steps_between = (message.step - cursor.step - 1) as usize;
+            cursor.early_bytes.resize(cursor.early_bytes.len().max(steps_between + 1), 0);
+            cursor.early_bytes[steps_between] += bytes;
+            return;
+        }
+        cursor.arrived_bytes += bytes;
+        if cursor.arrived_bytes >= cursor.expected_bytes {
+            self.queue_if_ready(message.cursor);
+            self.start_ready_work(rank);
         }
     }
 
-    /// At `wire`: carries out a peer's access. `None` if it is for no place of this call.
-    pub fn serve(&mut self, op: Op, bytes: Range<u64>, data: &[u8]) -> Option<Data> {
-        let (plan, values, address) = (&self.site.plan, self.values.as_mut()?, bytes.start - self.site.base);
+    /// Carries out a peer's access at `wire`. Returns `None` if the addresses are not in this call's buffers.
+    pub fn serve(&mut self, op: Op, addresses: Range<u64>, data: &[u8]) -> Option<Data> {
+        let plan = &self.placed.plan;
+        let values = self.values.as_mut()?;
+        let address = addresses.start - self.placed.base_address;
         if op == Op::Write {
-            values.stage(plan.message_at(address).2, address, data);
+            values.stage(plan.message_at(address).start, address, data);
             return Some(None);
         }
         let offset = address.checked_sub(plan.block_address(0))?;
-        let (block, start) = (offset.checked_div(plan.block_pitch())?, offset % plan.block_pitch());
-        Some(Some(values.read(plan, block as u32, &(start..start + bytes.end - bytes.start))?.into()))
+        let block = offset.checked_div(plan.block_pitch())?;
+        let start = offset % plan.block_pitch();
+        let bytes = values.read(plan, block as u32, &(start..start + addresses.end - addresses.start))?;
+        Some(Some(bytes.into()))
     }
 
+    /// Describes what the call waits for, to explain a stalled run.
     pub fn waits_for(&self) -> String {
-        let Plan { layout, size, .. } = &*self.site.plan;
-        let step = self.strands.iter().filter(|strand| strand.is_waiting).map(|strand| strand.step).min();
+        let CollectivePlan { shape, size, .. } = &*self.placed.plan;
+        let step = self.cursors.iter().filter(|cursor| cursor.is_waiting).map(|cursor| cursor.step).min();
         let step = step.map_or(String::new(), |step| format!("step {step} of "));
-        format!("{step}{} of {size} B among {} ranks", layout.collective.with_article(), layout.members)
+        format!("{step}{} of {size} B among {} ranks", shape.collective.with_article(), shape.members)
     }
 }

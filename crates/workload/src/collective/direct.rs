@@ -1,10 +1,12 @@
-//! Direct algorithms, in which data goes straight to where it is wanted, and those that the switch takes part in.
+//! Direct algorithms, in which data goes straight to the member that needs it, and in-network algorithms, in which the
+//! switch reduces and multicasts.
 //!
-//! Each is one or two *shots* of two steps. To push, members write, and then wait for what the others wrote. To pull,
-//! they flag that their data is ready, and then read. A pull that comes last is followed by flags that it is over.
+//! Each algorithm is one or two *shots*, and each shot has two steps. To push, the members write their data, and then
+//! wait for what the others wrote. To pull, they raise a flag to say that their data is ready, and then read. If the
+//! last shot pulls, a further round of flags tells each member that the others have finished reading from it.
 
-use super::schedule::Load;
-use super::{Collective, Layout, Peer, Receive, Schedule, Send, Step};
+use super::schedule::{LoadOp, Peer, ReceiveOp, Schedule, ScheduleShape, SendOp, Step, StepId};
+use crate::collective_kind::Collective;
 
 pub struct Direct {
     collective: Collective,
@@ -16,123 +18,183 @@ pub struct Direct {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Shot {
-    Push(Part),
-    Pull(Part),
+    Push(Stage),
+    Pull(Stage),
+    /// The round of flags that follows a pull.
     Flags,
 }
 
-/// An all-reduce in two shots scatters the sums, and then gathers them.
+/// The part of a collective that one shot carries out.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
+enum Stage {
     Whole,
-    Sums,
-    Gathering,
+    /// The first half of a two-shot all-reduce.
+    ReduceScatter,
+    /// The second half of a two-shot all-reduce.
+    AllGather,
+}
+
+/// A block that one member has for another.
+#[derive(Clone, Copy)]
+struct BlockMove {
+    /// The block at the member that has it.
+    from: u32,
+    /// Its place at the member that needs it.
+    into: u32,
+}
+
+impl Shot {
+    fn stage(self) -> Stage {
+        match self {
+            Self::Push(stage) | Self::Pull(stage) => stage,
+            Self::Flags => Stage::Whole,
+        }
+    }
 }
 
 impl Direct {
-    pub fn new(collective: Collective, members: u32, two_shots: bool, pulls: bool) -> Option<Self> {
-        let parts: &[Part] = if two_shots { &[Part::Sums, Part::Gathering] } else { &[Part::Whole] };
-        let pulls = pulls && collective != Collective::Barrier;
-        let shots = parts.iter().map(|&part| if pulls { Shot::Pull(part) } else { Shot::Push(part) });
-        let shots = shots.chain(pulls.then_some(Shot::Flags)).collect();
-        let blocks = if two_shots || collective.has_shares() { members } else { 1 };
-        (!two_shots || collective == Collective::AllReduce).then_some(Self {
-            collective,
-            members,
-            blocks,
-            shots,
-            in_network: false,
-        })
+    /// Returns the one-shot algorithm, which every collective has. It reads if it `pulls`, and writes otherwise.
+    pub fn one_shot(collective: Collective, members: u32, pulls: bool) -> Self {
+        let blocks = if collective.has_shares() { members } else { 1 };
+        Self::with_stages(collective, members, blocks, &[Stage::Whole], pulls && collective != Collective::Barrier)
     }
 
-    /// It pulls with load-reduces and pushes with multicast stores.
+    /// Returns the two-shot algorithm, which only an all-reduce has.
+    pub fn two_shot(collective: Collective, members: u32, pulls: bool) -> Option<Self> {
+        let stages = [Stage::ReduceScatter, Stage::AllGather];
+        (collective == Collective::AllReduce).then(|| Self::with_stages(collective, members, members, &stages, pulls))
+    }
+
+    fn with_stages(collective: Collective, members: u32, blocks: u32, stages: &[Stage], pulls: bool) -> Self {
+        let shot = if pulls { Shot::Pull } else { Shot::Push };
+        let mut shots: Vec<Shot> = stages.iter().copied().map(shot).collect();
+        if pulls {
+            shots.push(Shot::Flags);
+        }
+        Self { collective, members, blocks, shots, in_network: false }
+    }
+
+    /// Returns the algorithm that pulls with load-reduces and pushes with multicast stores, if the collective has one.
     pub fn in_network(collective: Collective, members: u32) -> Option<Self> {
         let shots = match collective {
-            Collective::AllReduce => vec![Shot::Pull(Part::Sums), Shot::Push(Part::Gathering)],
-            Collective::ReduceScatter | Collective::Reduce => vec![Shot::Pull(Part::Whole), Shot::Flags],
-            Collective::AllGather | Collective::Broadcast | Collective::Barrier => vec![Shot::Push(Part::Whole)],
+            Collective::AllReduce => vec![Shot::Pull(Stage::ReduceScatter), Shot::Push(Stage::AllGather)],
+            Collective::ReduceScatter | Collective::Reduce => vec![Shot::Pull(Stage::Whole), Shot::Flags],
+            Collective::AllGather | Collective::Broadcast | Collective::Barrier => vec![Shot::Push(Stage::Whole)],
             _ => return None,
         };
         let blocks = if collective == Collective::AllReduce || collective.has_shares() { members } else { 1 };
         Some(Self { collective, members, blocks, shots, in_network: true })
     }
 
-    /// Cuts an in-network all-reduce into `count` blocks, so that only the first `count` members load and multicast.
+    /// Divides an in-network all-reduce into `count` blocks, so that only the first `count` members load and multicast.
     pub fn with_reducers(self, count: u32) -> Self {
         if self.collective == Collective::AllReduce { Self { blocks: count, ..self } } else { self }
     }
 
-    /// The block that one member has for another, if any, and where it belongs there.
-    fn piece(&self, part: Part, from: u32, to: u32) -> Option<(u32, u32)> {
+    /// Returns the block that the member `source` has for the member `target` in one stage, if it has one.
+    fn block_move(&self, stage: Stage, source: u32, target: u32) -> Option<BlockMove> {
         use Collective::*;
-        let output = self.collective.lengths(self.members, self.blocks).0;
-        let (block, into) = match (part, self.collective) {
-            (Part::Sums, _) if to >= self.blocks => return None,
-            (Part::Gathering, _) if from >= self.blocks => return None,
-            (Part::Sums, _) => (to, to),
-            (Part::Gathering, _) => (output + from, from),
-            (_, Reduce | Gather) if to != 0 => return None,
-            (_, Broadcast | Scatter) if from != 0 => return None,
-            (_, Send) if (from, to) != (0, 1) => return None,
-            (_, SendRecv) if (from + 1) % self.members != to => return None,
-            (_, AllGather | Gather | Barrier) => (0, from),
-            (_, ReduceScatter | Scatter) => (to, 0),
-            (_, AllToAll) => (to, from),
-            (_, AllReduce | Reduce | Broadcast | SendRecv | Send) => (0, 0),
-        };
-        Some((block, output + into))
+        let output = self.collective.input_blocks(self.members, self.blocks);
+        let moved = |from: u32, output_block: u32| Some(BlockMove { from, into: output + output_block });
+        match stage {
+            Stage::ReduceScatter if target >= self.blocks => None,
+            Stage::ReduceScatter => moved(target, target),
+            Stage::AllGather if source >= self.blocks => None,
+            Stage::AllGather => moved(output + source, source),
+            Stage::Whole => match self.collective {
+                Reduce | Gather if target != 0 => None,
+                Broadcast | Scatter if source != 0 => None,
+                Send if source != 0 || target != 1 => None,
+                SendRecv if (source + 1) % self.members != target => None,
+                AllGather | Gather | Barrier => moved(0, source),
+                ReduceScatter | Scatter => moved(target, 0),
+                AllToAll => moved(target, source),
+                AllReduce | Reduce | Broadcast | SendRecv | Send => moved(0, 0),
+            },
+        }
     }
 
-    /// The others, from the next one round, so that not all start on the same.
+    /// Lists the other members, starting at the next one, so that the members do not all start with the same peer.
     fn peers(&self, member: u32) -> impl Iterator<Item = u32> {
         (member + 1..self.members).chain(0..member)
     }
 
-    /// The first step of a shot.
-    fn open(&self, shot: Shot, member: u32, number: u32, step: &mut Step) {
-        let part = if let Shot::Push(part) | Shot::Pull(part) = shot { part } else { Part::Whole };
-        let count = u32::from(matches!(shot, Shot::Push(_)));
-        let message = |peer, from| Send { peer, from, count, lane: 0, step: number + 1, position: member };
-        let own = self.piece(part, member, member);
-        if self.in_network {
-            step.sends.extend(
-                if count == 0 { Some(0) } else { own.map(|piece| piece.0) }.map(|from| message(Peer::Group, from)),
-            );
-            step.work = count * step.sends.len() as u32;
-            return;
-        }
-        let piece =
-            |peer| if shot == Shot::Flags { self.piece(part, peer, member) } else { self.piece(part, member, peer) };
-        step.sends.extend(self.peers(member).filter_map(|peer| Some(message(Peer::Member(peer), piece(peer)?.0))));
-        if let Some((from, into)) = own.filter(|(from, into)| from != into && shot != Shot::Flags) {
-            step.copy(from, into);
-        }
-        step.work = count * step.sends.len() as u32 + step.copies.len() as u32;
-    }
+    /// Writes the first step of a shot, which sends data or flags.
+    fn write_sending_step(&self, shot: Shot, member: u32, index: u32, step: &mut Step) {
+        let stage = shot.stage();
+        let pushes = matches!(shot, Shot::Push(_));
+        // Any shot but a push sends only flags, which are messages of no blocks.
+        let count = u32::from(pushes);
+        let to_step = StepId { channel: 0, index: index + 1 };
+        let message = |peer, from| SendOp { peer, from, count, to_step, slot: member };
+        let local_move = self.block_move(stage, member, member);
 
-    /// The second.
-    fn close(&self, shot: Shot, member: u32, step: &mut Step) {
-        let part = if let Shot::Push(part) | Shot::Pull(part) = shot { part } else { Part::Whole };
-        let with = |into| (self.collective.reduces() && part != Part::Gathering).then_some(into);
-        for peer in self.peers(member).chain(self.in_network.then_some(member)) {
-            let flag = Receive { position: peer, count: 0, with: None, into: 0 };
-            match (shot, self.piece(part, peer, member)) {
-                (Shot::Push(_), piece) => piece.into_iter().for_each(|(_, into)| step.receive(peer, with(into), into)),
-                _ if self.in_network => step.receives.push(flag),
-                (Shot::Flags, _) => step.receives.extend(self.piece(part, member, peer).map(|_| flag)),
-                (Shot::Pull(_), Some((from, into))) => {
-                    step.receives.push(flag);
-                    step.loads.push(Load { peer: Peer::Member(peer), from, with: with(into), into });
+        if self.in_network {
+            if !pushes {
+                step.sends.push(message(Peer::Group, 0));
+            } else if let Some(BlockMove { from, .. }) = local_move {
+                step.sends.push(message(Peer::Group, from));
+            }
+        } else {
+            for peer in self.peers(member) {
+                // The closing flags go the other way: from each reader to the members that it has read from.
+                let block_move = match shot {
+                    Shot::Flags => self.block_move(stage, peer, member),
+                    Shot::Push(_) | Shot::Pull(_) => self.block_move(stage, member, peer),
+                };
+                if let Some(BlockMove { from, .. }) = block_move {
+                    step.sends.push(message(Peer::Member(peer), from));
                 }
-                (Shot::Pull(_), None) => {}
+            }
+            if let Some(BlockMove { from, into }) = local_move
+                && from != into
+                && shot != Shot::Flags
+            {
+                step.copy(from, into);
             }
         }
-        let own = self.piece(part, member, member).filter(|_| self.in_network && matches!(shot, Shot::Pull(_)));
-        step.loads.extend(own.map(|(from, into)| Load { peer: Peer::Group, from, with: None, into }));
-        // What is pushed and not reduced lands where it belongs.
-        step.work = match shot {
-            Shot::Push(_) => step.receives.iter().filter(|receive| receive.with.is_some()).count() as u32,
-            // The pace of a load-reduce is that of all the copies that it reads.
+        step.blocks_moved = count * step.sends.len() as u32 + step.copies.len() as u32;
+    }
+
+    /// Writes the second step of a shot, which waits for the others' data or flags, and then loads if the shot pulls.
+    fn write_receiving_step(&self, shot: Shot, member: u32, step: &mut Step) {
+        let stage = shot.stage();
+        let reduces = self.collective.reduces() && stage != Stage::AllGather;
+        // A multicast also comes back to its sender.
+        let senders = self.peers(member).chain(self.in_network.then_some(member));
+        for peer in senders {
+            let flag = ReceiveOp { slot: peer, count: 0, reduce_with: None, into: 0 };
+            match shot {
+                Shot::Push(_) => {
+                    if let Some(BlockMove { into, .. }) = self.block_move(stage, peer, member) {
+                        step.receive(peer, reduces.then_some(into), into);
+                    }
+                }
+                _ if self.in_network => step.receives.push(flag),
+                Shot::Flags => {
+                    if self.block_move(stage, member, peer).is_some() {
+                        step.receives.push(flag);
+                    }
+                }
+                Shot::Pull(_) => {
+                    if let Some(BlockMove { from, into }) = self.block_move(stage, peer, member) {
+                        step.receives.push(flag);
+                        let reduce_with = reduces.then_some(into);
+                        step.loads.push(LoadOp { peer: Peer::Member(peer), from, reduce_with, into });
+                    }
+                }
+            }
+        }
+        if self.in_network
+            && matches!(shot, Shot::Pull(_))
+            && let Some(BlockMove { from, into }) = self.block_move(stage, member, member)
+        {
+            step.loads.push(LoadOp { peer: Peer::Group, from, reduce_with: None, into });
+        }
+        step.blocks_moved = match shot {
+            // A pushed block that is not reduced lands in its final place, so software need not touch it.
+            Shot::Push(_) => step.receives.iter().filter(|receive| receive.reduce_with.is_some()).count() as u32,
+            // A load-reduce is charged for all the copies that the switch reads.
             _ if self.in_network => step.loads.len() as u32 * self.blocks,
             _ => step.loads.len() as u32,
         };
@@ -140,12 +202,20 @@ impl Direct {
 }
 
 impl Schedule for Direct {
-    fn layout(&self) -> Layout {
-        Layout::plain(self.collective, self.members, self.blocks, 2 * self.shots.len() as u32, self.members)
+    fn shape(&self) -> ScheduleShape {
+        let steps = 2 * self.shots.len() as u32;
+        ScheduleShape {
+            messages_per_step: self.members,
+            ..ScheduleShape::single_channel(self.collective, self.members, self.blocks, steps)
+        }
     }
 
-    fn step(&self, member: u32, _lane: u32, number: u32, step: &mut Step) {
-        let shot = self.shots[number as usize / 2];
-        if number.is_multiple_of(2) { self.open(shot, member, number, step) } else { self.close(shot, member, step) }
+    fn write_step(&self, member: u32, _channel: u32, index: u32, step: &mut Step) {
+        let shot = self.shots[index as usize / 2];
+        if index.is_multiple_of(2) {
+            self.write_sending_step(shot, member, index, step);
+        } else {
+            self.write_receiving_step(shot, member, step);
+        }
     }
 }

@@ -1,222 +1,296 @@
-//! A schedule at one size: its slices, its framing, its addresses and what software charges for it.
+//! A schedule applied to one size: its slices, its framing, its addresses and what software charges for it.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::costs::{Costs, Turn};
-use super::values::Sums;
-use super::{Collective, Layout, Peer, Schedule, Step};
+use super::costs::Costs;
+use super::reference::ExpectedSums;
+use super::schedule::{Peer, Schedule, ScheduleShape, SliceStep, Step};
+use crate::collective_kind::{Algorithm, Collective};
 use crate::software::Framing;
 use flitwise_base::transaction::Reduction;
 use flitwise_base::units::Picos;
 
 pub const FLAG_BYTES: u64 = 8;
-/// Slices and messages start on a boundary that no fabric cuts inside.
+/// With more slices for each member that the data passes through, a pipeline gains little.
+pub const MAX_SLICES_PER_HOP: u64 = 32;
+const MAX_SLICES: u64 = 1024;
+/// Slices and messages start on a boundary at which every fabric starts a new transaction.
 const ALIGNMENT: u64 = 256;
-/// The end of a message whose flags are among its data. It is held back until software is done.
-const LAST_LINE: u64 = 128;
+/// The size of the tail of a message whose flags are among its data.
+const TAIL_LINE_BYTES: u64 = 128;
 
-/// Every block is cut into slices. Each slice runs through a lane's steps on its own, as a *strand*, so that one
-/// can be sent while the next is worked on.
-pub struct Plan {
-    pub schedule: Arc<dyn Schedule>,
-    pub layout: Layout,
-    pub algorithm: &'static str,
-    pub in_network: bool,
-    pub framing: Framing,
-    pub reduction: Reduction,
-    /// As nccl-tests counts it.
-    pub size: u64,
-    pub block: u64,
-    pub slices: u32,
-    slice: u64,
-    /// From one message's address to the next.
-    pitch: u64,
-    pub costs: Costs,
-    pub(super) sums: OnceLock<Sums>,
+/// Where a schedule comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScheduleSource {
+    BuiltIn(Algorithm),
+    MscclFile,
 }
 
-/// How a block is cut into slices.
+impl ScheduleSource {
+    /// Returns the name that a result gives as the `algorithm`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BuiltIn(algorithm) => algorithm.name(),
+            Self::MscclFile => "msccl",
+        }
+    }
+
+    pub fn is_in_network(self) -> bool {
+        self == Self::BuiltIn(Algorithm::InNetwork)
+    }
+}
+
+/// A schedule with a framing, which is one of the choices that a planner has.
+#[derive(Clone)]
+pub struct PlanChoice {
+    pub source: ScheduleSource,
+    pub schedule: Arc<dyn Schedule>,
+    pub framing: Framing,
+}
+
+/// How a block is divided into slices.
 #[derive(Clone, Copy)]
 pub enum Slicing {
-    /// Into this many slices of equal size.
+    /// The block has this many slices of equal size.
     Count(u64),
-    /// Into slices of this many bytes, and a last one that has the rest.
+    /// Each slice has this many bytes, and the last has the rest.
     Bytes(u64),
 }
 
-/// What all members move.
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    /// By operations that are not flags.
-    pub issued: u64,
-    /// The user's own bytes among all that is issued, and among what is delivered.
-    pub user: u64,
-    pub delivered: u64,
+/// A schedule at one size.
+///
+/// Every block is divided into *slices*. Each slice runs through the steps of a channel on its own, so that one slice
+/// can be sent while software works on the next.
+///
+/// Every member has the same addresses. They start with a slot for each message that the member can receive, ordered
+/// by slice, channel, step and slot. The member's blocks follow, for other members to load.
+pub struct CollectivePlan {
+    pub source: ScheduleSource,
+    pub schedule: Arc<dyn Schedule>,
+    pub shape: ScheduleShape,
+    pub framing: Framing,
+    pub reduction: Reduction,
+    /// The size as nccl-tests counts it, which is that of the whole buffer.
+    pub size: u64,
+    pub block_bytes: u64,
+    pub slices: u32,
+    slice_bytes: u64,
+    /// The distance from the address of one message to that of the next.
+    message_pitch: u64,
+    pub costs: Costs,
+    /// The results that a reduction must give at `wire`. All members share them, and the first to finish computes them.
+    pub(super) expected_sums: OnceLock<ExpectedSums>,
 }
 
-impl Plan {
-    /// `schedule` comes with the name of its algorithm.
-    pub fn new(
-        (algorithm, schedule): (&'static str, Arc<dyn Schedule>),
-        size: u64,
-        slicing: Slicing,
-        framing: Framing,
-        reduction: Reduction,
-        costs: Costs,
-    ) -> Self {
-        let (layout, in_network) = (schedule.layout(), algorithm == super::Algorithm::InNetwork.name());
-        let block = Self::block(&layout, size, reduction);
-        let slice = match slicing {
-            Slicing::Count(count) => block.div_ceil(count),
+/// The sizes of the two writes that make up a message.
+#[derive(Clone, Copy)]
+pub struct MessageSize {
+    /// The data, which is sent as fast as the ports take it.
+    pub body: u64,
+    /// The flag or the last line that tells the receiver that the message is complete. It is held back until software
+    /// has finished with the message.
+    pub tail: u64,
+}
+
+/// The message that a write belongs to.
+pub struct MessageLocation {
+    /// The number of the message's slice and channel, which is `slice * channels + channel`.
+    pub cursor: u32,
+    /// The index of the step that receives the message.
+    pub step: u32,
+    /// The address at which the message starts.
+    pub start: u64,
+}
+
+/// The bytes that all the members of a collective move.
+#[derive(Clone, Copy, Default)]
+pub struct PlanTotals {
+    /// The bytes of all operations but the tails of messages.
+    pub issued: u64,
+    /// The user's own bytes among all that is issued.
+    pub user_issued: u64,
+    /// The user's bytes that are delivered, including the copies that a switch makes.
+    pub user_delivered: u64,
+}
+
+/// Returns the size of one block. A size that does not divide into whole elements is rounded up.
+pub fn block_bytes(shape: &ScheduleShape, size: u64, reduction: Reduction) -> u64 {
+    let size = if shape.collective == Collective::Barrier { 0 } else { size };
+    size.div_ceil(shape.blocks.into()).next_multiple_of(reduction.data_type.width() as u64)
+}
+
+/// Returns the largest number of slices that is worth simulating for a schedule.
+pub fn max_slices(shape: &ScheduleShape) -> u64 {
+    (MAX_SLICES_PER_HOP * u64::from(shape.depth)).min(MAX_SLICES)
+}
+
+impl CollectivePlan {
+    pub fn new(choice: PlanChoice, size: u64, slicing: Slicing, reduction: Reduction, costs: Costs) -> Self {
+        let PlanChoice { source, schedule, framing } = choice;
+        let shape = schedule.shape();
+        let block_bytes = block_bytes(&shape, size, reduction);
+        let slice_bytes = match slicing {
+            Slicing::Count(count) => block_bytes.div_ceil(count),
             Slicing::Bytes(bytes) => bytes,
         };
-        let slice = slice.next_multiple_of(ALIGNMENT).min(block);
+        let slice_bytes = slice_bytes.next_multiple_of(ALIGNMENT).min(block_bytes);
+        // A flag is aligned to its size, so a message needs room for padding as well as for the flag.
+        let max_message_bytes = u64::from(shape.blocks_per_message) * framing.framed(slice_bytes) + 2 * FLAG_BYTES;
         Self {
-            costs,
-            pitch: (u64::from(layout.longest) * framing.framed(slice) + 2 * FLAG_BYTES).next_multiple_of(ALIGNMENT),
-            slices: block.div_ceil(slice.max(1)).max(1) as u32,
-            sums: OnceLock::new(),
+            source,
             schedule,
-            layout,
-            algorithm,
-            in_network,
+            shape,
             framing,
             reduction,
             size,
-            block,
-            slice,
+            block_bytes,
+            slices: block_bytes.div_ceil(slice_bytes.max(1)).max(1) as u32,
+            slice_bytes,
+            message_pitch: max_message_bytes.next_multiple_of(ALIGNMENT),
+            costs,
+            expected_sums: OnceLock::new(),
         }
     }
 
-    /// Whether software neither delays its steps nor limits their rate.
-    pub fn is_free(&self) -> bool {
-        self.costs.are_free()
+    /// Returns a key for caching. Two built-in plans with the same key take the same time on one pod.
+    pub fn cache_key(&self) -> String {
+        let Self { shape, source, framing, size, slice_bytes, costs, .. } = self;
+        format!("{shape:?} {source:?} {framing:?} {size} {slice_bytes} {costs:?}")
     }
 
-    /// Built-in plans that agree in this take the same time on one pod.
-    pub fn signature(&self) -> String {
-        let Self { layout, algorithm, framing, size, slice, costs, .. } = self;
-        format!("{layout:?} {algorithm} {framing:?} {size} {slice} {costs:?}")
-    }
-
-    /// A size that does not divide into whole elements is rounded up.
-    pub fn block(layout: &Layout, size: u64, reduction: Reduction) -> u64 {
-        let size = if layout.collective == Collective::Barrier { 0 } else { size };
-        size.div_ceil(layout.blocks.into()).next_multiple_of(reduction.data_type.width() as u64)
-    }
-
-    /// The bytes of each block that a slice has.
+    /// Returns the bytes of each block that belong to a slice.
     #[inline]
-    pub fn part(&self, slice: u32) -> Range<u64> {
-        let start = u64::from(slice) * self.slice;
-        start..self.block.min(start + self.slice)
+    pub fn slice_range(&self, slice: u32) -> Range<u64> {
+        let start = u64::from(slice) * self.slice_bytes;
+        start..self.block_bytes.min(start + self.slice_bytes)
     }
 
-    /// The two writes of a message of `count` blocks: its body, and the flag or last line that closes it.
+    /// Returns the size of a message that carries one slice of `count` blocks.
     #[inline]
-    pub fn message(&self, count: u32, slice: u32) -> (u64, u64) {
-        let Range { start, end } = self.part(slice);
+    pub fn message_size(&self, count: u32, slice: u32) -> MessageSize {
+        let Range { start, end } = self.slice_range(slice);
+        let count = u64::from(count);
         if self.framing == Framing::Simple {
-            return (u64::from(count) * (end - start), FLAG_BYTES);
+            return MessageSize { body: count * (end - start), tail: FLAG_BYTES };
         }
-        match (self.framing.framed(end - start), u64::from(count)) {
-            (0, _) | (_, 0) => (0, FLAG_BYTES),
-            (framed @ ..=LAST_LINE, count) => (count * framed, 0),
-            (framed, count) => (count * framed - LAST_LINE, LAST_LINE),
+        let framed = self.framing.framed(end - start);
+        if framed == 0 || count == 0 {
+            MessageSize { body: 0, tail: FLAG_BYTES }
+        } else if framed <= TAIL_LINE_BYTES {
+            MessageSize { body: count * framed, tail: 0 }
+        } else {
+            MessageSize { body: count * framed - TAIL_LINE_BYTES, tail: TAIL_LINE_BYTES }
         }
     }
 
-    /// A slice's part in `step`, which has the place `number` in its lane.
     #[inline]
-    fn turn<'a>(&self, step: &'a Step, number: u32, slice: u32) -> Turn<'a> {
-        let Range { start, end } = self.part(slice);
-        Turn {
+    fn slice_step<'a>(&self, step: &'a Step, index: u32, slice: u32) -> SliceStep<'a> {
+        let Range { start, end } = self.slice_range(slice);
+        SliceStep {
             step,
             bytes: end - start,
-            is_first: number == 0 && slice == 0,
-            is_last: number + 1 == self.layout.steps && slice + 1 == self.slices,
+            is_first: index == 0 && slice == 0,
+            is_last: index + 1 == self.shape.steps && slice + 1 == self.slices,
         }
     }
 
-    /// The time before a step of a slice does anything.
+    /// Returns the time before `step`, which has this `index` in its channel, does anything for a slice.
     #[inline]
-    pub fn fixed_time(&self, step: &Step, number: u32, slice: u32) -> Picos {
-        self.costs.fixed_time(self.turn(step, number, slice))
+    pub fn fixed_time(&self, step: &Step, index: u32, slice: u32) -> Picos {
+        self.costs.fixed_time(self.slice_step(step, index, slice))
     }
 
-    /// The time for the channels to move a step's blocks.
+    /// Returns the time that the thread blocks take to move one slice of a step's blocks.
     #[inline]
-    pub fn work_time(&self, step: &Step, number: u32, slice: u32) -> Picos {
-        self.costs.work_time(self.turn(step, number, slice))
+    pub fn work_time(&self, step: &Step, index: u32, slice: u32) -> Picos {
+        self.costs.work_time(self.slice_step(step, index, slice))
     }
 
-    /// The number of slices, where a last slice that is short counts as a fraction.
-    pub fn full_slices(&self) -> f64 {
-        (self.block as f64 / self.slice.max(1) as f64).max(1.0)
+    /// Returns the number of slices, counting a short last slice as a fraction.
+    pub fn fractional_slices(&self) -> f64 {
+        (self.block_bytes as f64 / self.slice_bytes.max(1) as f64).max(1.0)
     }
 
-    /// A member's addresses start with a place for each message that it can get.
+    /// Returns the address of a message. `cursor` is `slice * channels + channel`.
     #[inline]
-    pub fn message_address(&self, strand: u32, step: u32, position: u32) -> u64 {
-        let Layout { steps, width, .. } = self.layout;
-        ((u64::from(strand) * u64::from(steps) + u64::from(step)) * u64::from(width) + u64::from(position)) * self.pitch
+    pub fn message_address(&self, cursor: u32, step: u32, slot: u32) -> u64 {
+        let ScheduleShape { steps, messages_per_step, .. } = self.shape;
+        let step_number = u64::from(cursor) * u64::from(steps) + u64::from(step);
+        (step_number * u64::from(messages_per_step) + u64::from(slot)) * self.message_pitch
     }
 
-    /// The strand and the step that a write is for, and the start of its message.
+    /// Finds the message that contains an address. This runs for every write, so it skips the divisions that it can.
     #[inline]
-    pub fn message_at(&self, address: u64) -> (u32, u32, u64) {
-        let (Layout { steps, width, .. }, place) = (self.layout, address / self.pitch);
-        let step = if width == 1 { place } else { place / u64::from(width) };
-        let strand = if step < steps.into() { 0 } else { step / u64::from(steps) };
-        (strand as u32, (step - strand * u64::from(steps)) as u32, place * self.pitch)
+    pub fn message_at(&self, address: u64) -> MessageLocation {
+        let steps = u64::from(self.shape.steps);
+        let messages_per_step = u64::from(self.shape.messages_per_step);
+        let message_number = address / self.message_pitch;
+        let step_number = if messages_per_step == 1 { message_number } else { message_number / messages_per_step };
+        let cursor = if step_number < steps { 0 } else { step_number / steps };
+        MessageLocation {
+            cursor: cursor as u32,
+            step: (step_number - cursor * steps) as u32,
+            start: message_number * self.message_pitch,
+        }
     }
 
-    /// After those come its blocks, for others to load.
+    /// Returns the address from which other members load one of a member's blocks.
     pub fn block_address(&self, block: u32) -> u64 {
-        self.message_address(self.slices * self.layout.lanes, 0, 0) + u64::from(block) * self.block_pitch()
+        self.message_address(self.slices * self.shape.channels, 0, 0) + u64::from(block) * self.block_pitch()
     }
 
+    /// Returns the distance from the address of one block to that of the next.
     pub fn block_pitch(&self) -> u64 {
-        self.block.next_multiple_of(ALIGNMENT)
+        self.block_bytes.next_multiple_of(ALIGNMENT)
     }
 
-    /// The end of its addresses. It saturates, so that a plan whose addresses would wrap is refused.
+    /// Returns the end of the plan's addresses. It saturates, so that a plan whose addresses would wrap is refused.
     pub fn extent(&self) -> u64 {
-        let Layout { lanes, steps, width, blocks, .. } = self.layout;
-        let messages =
-            [self.slices, lanes, steps, width].map(u64::from).into_iter().fold(self.pitch, u64::saturating_mul);
-        messages.saturating_add(self.block_pitch().saturating_mul(2 * u64::from(blocks)))
+        let ScheduleShape { channels, steps, messages_per_step, blocks, .. } = self.shape;
+        let factors = [self.slices, channels, steps, messages_per_step].map(u64::from);
+        let message_bytes = factors.into_iter().fold(self.message_pitch, u64::saturating_mul);
+        message_bytes.saturating_add(self.block_pitch().saturating_mul(2 * u64::from(blocks)))
     }
 
-    /// Shows `visit` every step of every member.
+    /// Calls `visit` with every member and each of its steps.
     pub fn for_each_step(&self, mut visit: impl FnMut(u32, &Step)) {
-        let (Layout { members, lanes, .. }, step) = (self.layout, &mut Step::default());
-        for (member, lane) in (0..members).flat_map(|member| (0..lanes).map(move |lane| (member, lane))) {
-            for number in 0..self.schedule.length(member, lane) {
-                visit(member, step.load(&*self.schedule, member, lane, number));
+        let mut step = Step::default();
+        for member in 0..self.shape.members {
+            for channel in 0..self.shape.channels {
+                for index in 0..self.schedule.step_count(member, channel) {
+                    visit(member, step.load(&*self.schedule, member, channel, index));
+                }
             }
         }
     }
 
-    pub fn totals(&self) -> Totals {
-        let (mut messages, mut sent, mut loaded, mut copies) = <(u64, u64, u64, u64)>::default();
+    pub fn totals(&self) -> PlanTotals {
+        let mut messages = 0u64;
+        let mut blocks_sent = 0u64;
+        let mut blocks_loaded = 0u64;
+        let mut multicast_copies = 0u64;
         self.for_each_step(|_, step| {
             for send in step.sends.iter().filter(|send| send.count > 0) {
-                (messages, sent) = (messages + 1, sent + u64::from(send.count));
-                copies += if send.peer == Peer::Group { u64::from(self.layout.members) - 1 } else { 0 };
+                messages += 1;
+                blocks_sent += u64::from(send.count);
+                if send.peer == Peer::Group {
+                    multicast_copies += u64::from(self.shape.members) - 1;
+                }
             }
-            loaded += step.loads.len() as u64;
+            blocks_loaded += step.loads.len() as u64;
         });
-        // A body grows by the same for each further block.
-        let bodies = |count| (0..self.slices).map(|slice| self.message(count, slice).0).sum::<u64>();
-        let (user, further) = ((sent + loaded).saturating_mul(self.block), bodies(2) - bodies(1));
-        Totals {
+        // Each block after the first adds the same number of bytes to the body of a message.
+        let body_bytes = |count| (0..self.slices).map(|slice| self.message_size(count, slice).body).sum::<u64>();
+        let first_block_bytes = body_bytes(1);
+        let further_block_bytes = body_bytes(2) - first_block_bytes;
+        let user_issued = (blocks_sent + blocks_loaded).saturating_mul(self.block_bytes);
+        PlanTotals {
             issued: messages
-                .saturating_mul(bodies(1))
-                .saturating_add((sent - messages) * further + loaded * self.block),
-            user,
-            delivered: user.saturating_add(copies.saturating_mul(self.block)),
+                .saturating_mul(first_block_bytes)
+                .saturating_add((blocks_sent - messages) * further_block_bytes + blocks_loaded * self.block_bytes),
+            user_issued,
+            user_delivered: user_issued.saturating_add(multicast_copies.saturating_mul(self.block_bytes)),
         }
     }
 }

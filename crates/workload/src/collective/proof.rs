@@ -1,114 +1,179 @@
-//! Runs a schedule without time, to show that it ends and gives the right result.
+//! Runs a schedule without time, to show that it ends and that it gives the right result.
 //!
-//! Each block of input is a random word and a reduction adds them, so equal words mean equal sets of inputs.
+//! Each block of input is one pseudo-random word, and a reduction adds words. Two blocks therefore hold the same word
+//! only if they were made from the same inputs.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::{Layout, Peer, Schedule, Step};
+use super::schedule::{Peer, Schedule, ScheduleShape, Step, StepId};
 use flitwise_base::support::mix;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Flaw {
-    /// The member, lane and step of each lane that never ends.
-    Deadlock(Vec<(u32, u32, u32)>),
-    /// A member, and a block of its output.
-    Wrong(u32, u32),
+pub enum ScheduleError {
+    /// Some channels never end. The list has the step at which each of them waits.
+    Deadlock(Vec<StuckStep>),
+    /// A block of one member's output does not hold the collective's result.
+    WrongResult { member: u32, block: u32 },
 }
 
-fn input(member: u32, block: u32) -> u64 {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StuckStep {
+    pub member: u32,
+    pub step: StepId,
+}
+
+/// Identifies a message by the place at which it is received.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Mailbox {
+    member: u32,
+    step: StepId,
+    slot: u32,
+}
+
+/// Returns the word that stands for one block of a member's input.
+fn input_word(member: u32, block: u32) -> u64 {
     mix(1 << 63 | u64::from(member) << 32 | u64::from(block))
 }
 
-struct Proof<'a> {
+pub fn prove(schedule: &dyn Schedule) -> Result<(), ScheduleError> {
+    let mut run = SymbolicRun::new(schedule);
+    run.run_until_stuck();
+    run.check_finished()?;
+    run.check_results()
+}
+
+struct SymbolicRun<'a> {
     schedule: &'a dyn Schedule,
-    /// By member: its blocks, and the next step of each lane.
+    shape: ScheduleShape,
+    /// The word in each block of each member.
     blocks: Vec<Vec<u64>>,
-    next: Vec<Vec<u32>>,
-    /// By member, lane, step and position.
-    messages: BTreeMap<[u32; 4], Vec<u64>>,
-    /// The members that may be able to go on.
-    roused: Vec<u32>,
+    /// The index of the next step in each channel of each member.
+    next_steps: Vec<Vec<u32>>,
+    /// The messages that have been sent and not yet received.
+    messages: BTreeMap<Mailbox, Vec<u64>>,
+    /// The members that may be able to take a step.
+    worklist: Vec<u32>,
 }
 
-pub fn prove(schedule: &dyn Schedule) -> Result<(), Flaw> {
-    let Layout { collective, members, blocks: whole, lanes, .. } = schedule.layout();
-    let (inputs, outputs) = collective.lengths(members, whole);
-    let start = |member: u32| {
-        let buffers = schedule.buffers(member);
-        let value = |block: u32| block.checked_sub(buffers.input).filter(|&block| block < inputs);
-        // What nobody has written must not pass for zero.
-        (0..buffers.end)
-            .map(|block| value(block).map_or(mix(u64::from(block) + 1), |block| input(member, block)))
-            .collect()
-    };
-    let (blocks, next) = ((0..members).map(start).collect(), vec![vec![0; lanes as usize]; members as usize]);
-    let mut proof = Proof { schedule, blocks, next, messages: BTreeMap::new(), roused: (0..members).collect() };
-    let step = &mut Step::default();
-    while let Some(member) = proof.roused.pop() {
-        while (0..lanes).filter(|&lane| proof.try_step(member, lane, step)).count() > 0 {}
-    }
-
-    let all_lanes = (0..members).flat_map(|member| (0..lanes).map(move |lane| (member, lane)));
-    let stopped = all_lanes.map(|(member, lane)| (member, lane, proof.next[member as usize][lane as usize]));
-    let stuck: Vec<_> = stopped.filter(|&(member, lane, next)| next < schedule.length(member, lane)).collect();
-    if !stuck.is_empty() {
-        return Err(Flaw::Deadlock(stuck));
-    }
-    for (member, block) in (0..members).flat_map(|member| (0..outputs).map(move |block| (member, block))) {
-        let found = proof.blocks[member as usize][(schedule.buffers(member).output + block) as usize];
-        let sum = |(sources, from): (std::ops::Range<u32>, u32)| {
-            sources.map(|source| input(source, from)).fold(0, u64::wrapping_add)
+impl<'a> SymbolicRun<'a> {
+    fn new(schedule: &'a dyn Schedule) -> Self {
+        let shape = schedule.shape();
+        let input_blocks = shape.collective.input_blocks(shape.members, shape.blocks);
+        let initial_blocks = |member: u32| {
+            let buffers = schedule.buffers(member);
+            let word = |block: u32| match block.checked_sub(buffers.input) {
+                Some(input_block) if input_block < input_blocks => input_word(member, input_block),
+                // A block that nobody has written holds garbage, so that it cannot pass for zero in a sum.
+                _ => mix(u64::from(block) + 1),
+            };
+            (0..buffers.end).map(word).collect()
         };
-        if collective.sources(members, whole, member, block).is_some_and(|sources| sum(sources) != found) {
-            return Err(Flaw::Wrong(member, block));
+        Self {
+            schedule,
+            shape,
+            blocks: (0..shape.members).map(initial_blocks).collect(),
+            next_steps: vec![vec![0; shape.channels as usize]; shape.members as usize],
+            messages: BTreeMap::new(),
+            worklist: (0..shape.members).collect(),
         }
     }
-    Ok(())
-}
 
-impl Proof<'_> {
-    /// Takes a lane's next step, if it can.
-    fn try_step(&mut self, member: u32, lane: u32, step: &mut Step) -> bool {
-        let (own, number) = (member as usize, self.next[member as usize][lane as usize]);
-        if number == self.schedule.length(member, lane) {
+    fn run_until_stuck(&mut self) {
+        let mut step = Step::default();
+        while let Some(member) = self.worklist.pop() {
+            let mut has_progressed = true;
+            while has_progressed {
+                has_progressed = false;
+                for channel in 0..self.shape.channels {
+                    has_progressed |= self.try_step(member, channel, &mut step);
+                }
+            }
+        }
+    }
+
+    fn check_finished(&self) -> Result<(), ScheduleError> {
+        let mut stuck = Vec::new();
+        for (member, next_steps) in (0..).zip(&self.next_steps) {
+            for (channel, &index) in (0..).zip(next_steps) {
+                if index < self.schedule.step_count(member, channel) {
+                    stuck.push(StuckStep { member, step: StepId { channel, index } });
+                }
+            }
+        }
+        if stuck.is_empty() { Ok(()) } else { Err(ScheduleError::Deadlock(stuck)) }
+    }
+
+    fn check_results(&self) -> Result<(), ScheduleError> {
+        let ScheduleShape { collective, members, blocks, .. } = self.shape;
+        for member in 0..members {
+            let output = self.schedule.buffers(member).output;
+            for block in 0..collective.output_blocks(members, blocks) {
+                let Some(sources) = collective.sources(members, blocks, member, block) else { continue };
+                let inputs = sources.members.map(|source| input_word(source, sources.block));
+                if self.blocks[member as usize][(output + block) as usize] != inputs.fold(0, u64::wrapping_add) {
+                    return Err(ScheduleError::WrongResult { member, block });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the next step of a channel if nothing holds it up, and returns whether it did.
+    fn try_step(&mut self, member: u32, channel: u32, step: &mut Step) -> bool {
+        let next_steps = &self.next_steps[member as usize];
+        let index = next_steps[channel as usize];
+        if index == self.schedule.step_count(member, channel) {
             return false;
         }
-        let step = step.load(self.schedule, member, lane, number);
-        let has_come = |position| self.messages.contains_key(&[member, lane, number, position]);
-        if step.after.is_some_and(|(lane, number)| self.next[own][lane as usize] <= number)
-            || !step.receives.iter().all(|receive| has_come(receive.position))
-        {
+        let step = step.load(self.schedule, member, channel, index);
+        let mailbox = |slot| Mailbox { member, step: StepId { channel, index }, slot };
+        let awaits_channel = step.after.is_some_and(|after| next_steps[after.channel as usize] <= after.index);
+        let awaits_message = step.receives.iter().any(|receive| !self.messages.contains_key(&mailbox(receive.slot)));
+        if awaits_channel || awaits_message {
             return false;
         }
-        let members = self.blocks.len() as u32;
-        let peers = |peer| if let Peer::Member(peer) = peer { peer..peer + 1 } else { 0..members };
+
         for receive in &step.receives {
-            let values = self.messages.remove(&[member, lane, number, receive.position]).unwrap_or_default();
-            self.store(own, &values, receive.with, receive.into);
+            let words = self.messages.remove(&mailbox(receive.slot)).unwrap_or_default();
+            self.store(member, &words, receive.reduce_with, receive.into);
         }
         for copy in &step.copies {
-            self.store(own, &self.read(own, copy.from, copy.count), copy.with, copy.into);
+            let words = self.read(member, copy.from, copy.count);
+            self.store(member, &words, copy.reduce_with, copy.into);
         }
         for load in &step.loads {
-            let values = peers(load.peer).map(|peer| self.blocks[peer as usize][load.from as usize]);
-            self.store(own, &[values.fold(0, u64::wrapping_add)], load.with, load.into);
+            let words = self.members_of(load.peer).map(|peer| self.blocks[peer as usize][load.from as usize]);
+            let sum = words.fold(0, u64::wrapping_add);
+            self.store(member, &[sum], load.reduce_with, load.into);
         }
-        for (send, peer) in step.sends.iter().flat_map(|send| peers(send.peer).map(move |peer| (send, peer))) {
-            self.messages.insert([peer, send.lane, send.step, send.position], self.read(own, send.from, send.count));
-            self.roused.push(peer);
+        for send in &step.sends {
+            for peer in self.members_of(send.peer) {
+                let words = self.read(member, send.from, send.count);
+                self.messages.insert(Mailbox { member: peer, step: send.to_step, slot: send.slot }, words);
+                self.worklist.push(peer);
+            }
         }
-        self.next[own][lane as usize] += 1;
+        self.next_steps[member as usize][channel as usize] += 1;
         true
     }
 
-    fn read(&self, member: usize, first: u32, count: u32) -> Vec<u64> {
-        self.blocks[member][first as usize..][..count as usize].to_vec()
+    fn members_of(&self, peer: Peer) -> Range<u32> {
+        match peer {
+            Peer::Member(member) => member..member + 1,
+            Peer::Group => 0..self.shape.members,
+        }
     }
 
-    fn store(&mut self, member: usize, values: &[u64], with: Option<u32>, into: u32) {
-        let blocks = &mut self.blocks[member];
-        for (offset, value) in values.iter().enumerate() {
-            blocks[into as usize + offset] = value.wrapping_add(with.map_or(0, |with| blocks[with as usize + offset]));
+    fn read(&self, member: u32, first: u32, count: u32) -> Vec<u64> {
+        self.blocks[member as usize][first as usize..][..count as usize].to_vec()
+    }
+
+    fn store(&mut self, member: u32, words: &[u64], reduce_with: Option<u32>, into: u32) {
+        let blocks = &mut self.blocks[member as usize];
+        for (offset, word) in words.iter().enumerate() {
+            let addend = reduce_with.map_or(0, |first| blocks[first as usize + offset]);
+            blocks[into as usize + offset] = word.wrapping_add(addend);
         }
     }
 }

@@ -1,20 +1,25 @@
-//! Rings: at each step every member passes a block to the next.
+//! Ring algorithms, in which every member passes one block to the next member at each step.
 
-use super::{Collective, Layout, Peer, Schedule, Send, Step};
+use super::schedule::{Schedule, ScheduleShape, Step, StepId};
+use crate::collective_kind::Collective;
 
 pub struct Ring {
     collective: Collective,
     members: u32,
-    /// How far on the next member is, in each lane. Where a pair has only some of the ports, more rings use the rest.
+    /// The distance to the next member in each channel. Where a pair of members is joined by only some of the ports,
+    /// further rings with other strides use the rest.
     strides: Vec<u32>,
 }
 
 impl Ring {
+    /// Returns `None` if the collective has no ring algorithm.
     pub fn new(collective: Collective, members: u32, strides: Vec<u32>) -> Option<Self> {
         use Collective::*;
-        let strides = if matches!(collective, AllToAll | Barrier) { vec![1] } else { strides };
-        let is_known = matches!(collective, AllReduce | AllGather | ReduceScatter | AllToAll | Barrier);
-        is_known.then_some(Self { collective, members, strides })
+        match collective {
+            AllReduce | AllGather | ReduceScatter => Some(Self { collective, members, strides }),
+            AllToAll | Barrier => Some(Self { collective, members, strides: vec![1] }),
+            _ => None,
+        }
     }
 
     fn steps(&self) -> u32 {
@@ -23,59 +28,54 @@ impl Ring {
 }
 
 impl Schedule for Ring {
-    fn layout(&self) -> Layout {
-        let lanes = self.strides.len() as u32;
-        Layout { lanes, ..Layout::plain(self.collective, self.members, self.members * lanes, self.steps(), 1) }
+    fn shape(&self) -> ScheduleShape {
+        let channels = self.strides.len() as u32;
+        let blocks = self.members * channels;
+        ScheduleShape { channels, ..ScheduleShape::single_channel(self.collective, self.members, blocks, self.steps()) }
     }
 
-    fn length(&self, _member: u32, _lane: u32) -> u32 {
+    fn step_count(&self, _member: u32, _channel: u32) -> u32 {
         self.steps()
     }
 
-    fn step(&self, member: u32, lane: u32, number: u32, step: &mut Step) {
-        let (n, lanes, stride) = (self.members, self.strides.len() as u32, self.strides[lane as usize]);
-        // This lane's block of the share of the member so many places back.
-        let behind = |places: u32| (member + places * (n - stride)) % n * lanes + lane;
-        let output =
-            if matches!(self.collective, Collective::AllGather | Collective::Barrier) { lanes } else { n * lanes };
-        let mut next = (member + stride).checked_sub(n).unwrap_or(member + stride);
-        let held = match (self.collective, number) {
-            (Collective::AllToAll, _) => {
-                // Nothing is gained by passing blocks on, so each step has another peer.
-                if number == 0 {
-                    step.copy(member, output + member)
-                } else {
-                    step.receive(0, None, output + behind(number))
-                }
-                next = (member + number + 1) % n;
-                next
+    fn write_step(&self, member: u32, channel: u32, index: u32, step: &mut Step) {
+        let members = self.members;
+        let channels = self.strides.len() as u32;
+        let stride = self.strides[channel as usize];
+        // Gives this channel's block in the share of the member that is `hops` back along the ring.
+        let block_behind = |hops: u32| (member + hops * (members - stride)) % members * channels + channel;
+        let gathers = matches!(self.collective, Collective::AllGather | Collective::Barrier);
+        let output = if gathers { channels } else { members * channels };
+
+        let mut next_member = (member + stride).checked_sub(members).unwrap_or(member + stride);
+        let block_to_send = if self.collective == Collective::AllToAll {
+            if index == 0 {
+                step.copy(member, output + member);
+            } else {
+                step.receive(0, None, output + block_behind(index));
             }
-            (Collective::AllGather | Collective::Barrier, 0) => {
-                step.copy(lane, output + behind(0));
-                lane
-            }
-            (Collective::AllGather | Collective::Barrier, _) => {
-                step.receive(0, None, output + behind(number));
-                output + behind(number)
-            }
-            (_, 0) => behind(1),
-            _ => {
-                let block = behind(number + 1);
-                let into = output + if self.collective == Collective::AllReduce { block } else { lane };
-                step.receive(0, (number < n).then_some(block), into);
-                into
-            }
+            // An all-to-all gains nothing by forwarding blocks, so each step sends straight to another peer.
+            next_member = (member + index + 1) % members;
+            next_member
+        } else if gathers && index == 0 {
+            step.copy(channel, output + block_behind(0));
+            channel
+        } else if gathers {
+            let into = output + block_behind(index);
+            step.receive(0, None, into);
+            into
+        } else if index == 0 {
+            block_behind(1)
+        } else {
+            // The first round of the ring reduces. An all-reduce has a second round, which only forwards.
+            let block = block_behind(index + 1);
+            let into = output + if self.collective == Collective::AllReduce { block } else { channel };
+            step.receive(0, (index < members).then_some(block), into);
+            into
         };
-        step.work = 1;
-        if number + 1 < self.steps() {
-            step.sends.push(Send {
-                peer: Peer::Member(next),
-                from: held,
-                count: 1,
-                lane,
-                step: number + 1,
-                position: 0,
-            });
+        step.blocks_moved = 1;
+        if index + 1 < self.steps() {
+            step.send(next_member, block_to_send, StepId { channel, index: index + 1 }, 0);
         }
     }
 }

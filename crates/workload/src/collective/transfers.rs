@@ -5,99 +5,200 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use super::plan::FLAG_BYTES;
-use super::values::RAISED;
+use super::values::RAISED_FLAG;
 use flitwise_base::support::Pool;
 use flitwise_base::transaction::{Data, EndpointId, Engine, Op, Operation};
 
+/// The tails of messages are counted in this phase, apart from the data.
 const FLAG_PHASE: u8 = 1;
-/// In a label, below the number of its transfer: the operation closes a message.
-pub const CLOSING: u32 = 1;
 
-pub struct Transfers(pub(super) Pool<Transfer>);
+/// The label of an operation. It holds the number of the operation's transfer, and in its lowest bit whether the
+/// operation is the last of a message.
+#[derive(Clone, Copy)]
+pub struct TransferLabel(pub u32);
 
-/// A message, or a load.
+impl TransferLabel {
+    #[inline]
+    pub(super) fn new(transfer: u32, is_last: bool) -> Self {
+        Self(transfer << 1 | u32::from(is_last))
+    }
+
+    #[inline]
+    pub(super) fn transfer(self) -> u32 {
+        self.0 >> 1
+    }
+
+    #[inline]
+    pub(super) fn is_last(self) -> bool {
+        self.0 & 1 != 0
+    }
+}
+
+/// A message, which is one or two writes, or a load, which is one read.
 pub(super) struct Transfer {
+    /// The slot of its call among the accelerator's calls.
     pub call: u32,
+    /// The slice and channel that it belongs to, as `slice * channels + channel`.
+    pub cursor: u32,
     pub op: Op,
     pub target: EndpointId,
     pub address: u64,
-    /// The bytes of its first operation, and of the one that closes it.
-    pub body: u64,
-    pub closing: u64,
-    pub strand: u32,
-    /// What its closing must still wait for: software, and the body's being safe from it.
-    pub holds: u8,
-    /// Its operations that are not done.
-    pub open: u8,
-    pub is_fenced: bool,
-    /// For a load, with what it is reduced and where it goes.
-    pub place: (Option<u32>, u32),
+    /// The size of the data, which is the first operation.
+    pub body_bytes: u64,
+    /// The size of the flag or last line that follows the data.
+    pub tail_bytes: u64,
+    /// The number of things that a message's last operation still waits for. It can wait for software to finish, and
+    /// for the moment from which it cannot overtake the body.
+    pub last_operation_waits: u8,
+    /// The number of its operations that have not completed.
+    pub incomplete_operations: u8,
+    /// Whether the tail must wait until the body has completed.
+    pub needs_fence: bool,
+    /// The local block with which a load's data is reduced, if it is.
+    pub reduce_with: Option<u32>,
+    /// The local block in which a load's data is stored.
+    pub into: u32,
+    /// The bytes that are written or read. They exist only at `wire`.
     pub data: Vec<u8>,
 }
 
-impl Transfers {
-    pub fn new() -> Self {
-        Self(Pool::new())
-    }
-
-    pub fn call_of(&self, label: u32) -> u32 {
-        self.0.items[label as usize >> 1].call
-    }
-
-    pub fn operands(&self, label: u32, bytes: Range<u64>) -> Data {
-        let Transfer { address, data, .. } = &self.0.items[label as usize >> 1];
-        let bytes = (bytes.start - address) as usize..(bytes.end - address) as usize;
-        Some(data.get(bytes.clone()).map_or_else(|| vec![RAISED; bytes.len()].into(), Into::into))
-    }
-
-    /// Says whether the operation's call must hear of it. A call is over once it has issued its last write.
+impl Transfer {
+    /// Returns the operation that ends a message: its flag, its last line, or its only write. `number` is the number
+    /// of this transfer.
     #[inline]
-    pub fn on_completed(&mut self, label: u32) -> bool {
-        let transfer = &mut self.0.items[label as usize >> 1];
-        transfer.open -= 1;
-        let matters = transfer.op == Op::Read || transfer.is_fenced && label & CLOSING == 0;
-        if transfer.open == 0 && !matters {
-            transfer.data = Vec::new();
-            self.0.release(label >> 1);
-        }
-        matters
+    pub fn last_operation(&self, number: u32, engine: Engine) -> Operation {
+        let write = |offset, size| Operation::new(Op::Write, engine, self.target, self.address + offset, size);
+        let tail = |offset| Operation { phase: FLAG_PHASE, ..write(offset, self.tail_bytes) };
+        let operation = match self.tail_bytes {
+            0 => write(0, self.body_bytes),
+            FLAG_BYTES => tail(self.body_bytes.next_multiple_of(FLAG_BYTES)),
+            _ => tail(self.body_bytes),
+        };
+        Operation { label: TransferLabel::new(number, true).0, ..operation }
+    }
+}
+
+/// All the transfers of one accelerator. They outlive their calls, since a call ends once it has issued its last write.
+pub struct Transfers {
+    pool: Pool<Transfer>,
+}
+
+impl Transfers {
+    pub(super) fn new() -> Self {
+        Self { pool: Pool::new() }
     }
 
-    pub fn on_data(&mut self, label: u32, at: u64, bytes: &[u8]) {
-        let Transfer { address, data, .. } = &mut self.0.items[label as usize >> 1];
-        if let Some(place) = data.get_mut((at - *address) as usize..).and_then(|rest| rest.get_mut(..bytes.len())) {
+    /// Adds a transfer, and returns its number.
+    #[inline]
+    pub(super) fn insert(&mut self, transfer: Transfer) -> u32 {
+        self.pool.insert(transfer)
+    }
+
+    #[inline]
+    pub(super) fn get(&self, number: u32) -> &Transfer {
+        &self.pool.items[number as usize]
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, number: u32) -> &mut Transfer {
+        &mut self.pool.items[number as usize]
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, number: u32) {
+        self.pool.release(number);
+    }
+
+    /// Returns the slot of the call that an operation belongs to.
+    #[inline]
+    pub fn call_of(&self, label: TransferLabel) -> u32 {
+        self.get(label.transfer()).call
+    }
+
+    /// Returns what an operation writes to some addresses. Whatever lies beyond the message's data is a flag.
+    pub fn operands(&self, label: TransferLabel, addresses: Range<u64>) -> Data {
+        let Transfer { address, data, .. } = self.get(label.transfer());
+        let range = (addresses.start - address) as usize..(addresses.end - address) as usize;
+        match data.get(range.clone()) {
+            Some(bytes) => Some(bytes.into()),
+            None => Some(vec![RAISED_FLAG; range.len()].into()),
+        }
+    }
+
+    /// Notes that an operation has completed, and returns whether its call waits for that. A call waits only for loads
+    /// and for the bodies of messages that need a fence.
+    #[inline]
+    pub fn on_completed(&mut self, label: TransferLabel) -> bool {
+        let transfer = self.get_mut(label.transfer());
+        transfer.incomplete_operations -= 1;
+        let is_awaited = transfer.op == Op::Read || transfer.needs_fence && !label.is_last();
+        if transfer.incomplete_operations == 0 && !is_awaited {
+            transfer.data = Vec::new();
+            self.remove(label.transfer());
+        }
+        is_awaited
+    }
+
+    /// Keeps the `bytes` that a load has read from `address`.
+    pub fn on_data(&mut self, label: TransferLabel, address: u64, bytes: &[u8]) {
+        let transfer = self.get_mut(label.transfer());
+        let offset = (address - transfer.address) as usize;
+        if let Some(place) = transfer.data.get_mut(offset..).and_then(|rest| rest.get_mut(..bytes.len())) {
             place.copy_from_slice(bytes);
         }
     }
 }
 
+/// The transfers of one call, either its writes or its reads, that wait for a thread block or that have one.
 #[derive(Default)]
-pub(super) struct Outlet {
-    /// By slice and then in order, the transfers that wait for a channel.
-    pub waiting: BinaryHeap<Reverse<(u32, u32, u32)>>,
-    count: u32,
-    /// The target and the slice of those that have one.
-    pub active: Vec<(EndpointId, u32)>,
+pub(super) struct TransferQueue {
+    waiting: BinaryHeap<Reverse<WaitingTransfer>>,
+    /// The number of transfers that have ever been queued.
+    queued: u32,
+    active: Vec<ActiveTransfer>,
 }
 
-impl Transfer {
-    /// The operation that ends a message: its flag, its last line, or its only one.
-    #[inline]
-    pub fn last(&self, number: u32, engine: Engine) -> Operation {
-        let write = |offset, size| Operation::new(Op::Write, engine, self.target, self.address + offset, size);
-        let operation = match self.closing {
-            0 => write(0, self.body),
-            FLAG_BYTES => Operation { phase: FLAG_PHASE, ..write(self.body.next_multiple_of(FLAG_BYTES), FLAG_BYTES) },
-            line => Operation { phase: FLAG_PHASE, ..write(self.body, line) },
-        };
-        Operation { label: number << 1 | CLOSING, ..operation }
-    }
+/// Transfers start in the order of these fields: earlier slices first, and then first come, first served.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct WaitingTransfer {
+    slice: u32,
+    sequence: u32,
+    transfer: u32,
 }
 
-impl Outlet {
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct ActiveTransfer {
+    target: EndpointId,
+    slice: u32,
+}
+
+impl TransferQueue {
     #[inline]
     pub fn push(&mut self, slice: u32, transfer: u32) {
-        self.count += 1;
-        self.waiting.push(Reverse((slice, self.count, transfer)));
+        self.queued += 1;
+        self.waiting.push(Reverse(WaitingTransfer { slice, sequence: self.queued, transfer }));
+    }
+
+    /// Gives the first waiting transfer one of the `thread_blocks` if it can start, and returns its number.
+    #[inline]
+    pub fn start_next(&mut self, transfers: &Transfers, thread_blocks: usize) -> Option<u32> {
+        let Reverse(WaitingTransfer { slice, transfer, .. }) = *self.waiting.peek()?;
+        let target = transfers.get(transfer).target;
+        // The slices for one peer go one after another, so that the peer can start on the first.
+        let is_other_slice = |other: &ActiveTransfer| other.target == target && other.slice != slice;
+        if self.active.len() >= thread_blocks || self.active.iter().any(is_other_slice) {
+            return None;
+        }
+        self.waiting.pop();
+        self.active.push(ActiveTransfer { target, slice });
+        Some(transfer)
+    }
+
+    /// Frees the thread block of a transfer whose body has been issued.
+    #[inline]
+    pub fn on_issued(&mut self, target: EndpointId, slice: u32) {
+        if let Some(index) = self.active.iter().position(|&other| other == ActiveTransfer { target, slice }) {
+            self.active.swap_remove(index);
+        }
     }
 }

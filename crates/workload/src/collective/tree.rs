@@ -1,81 +1,112 @@
-//! Trees, whose depth grows with the logarithm of the group, and the chain that stands for a rooted ring.
+//! Algorithms whose depth grows with the logarithm of the number of members, and the chain, which is a tree with one
+//! child for each member and serves as the ring algorithm of a collective that has a root.
 
-use super::{Collective, Layout, Peer, Schedule, Send, Step};
+use super::schedule::{Schedule, ScheduleShape, Step, StepId};
+use crate::collective_kind::Collective;
 
-/// Member 0 has one child, and below that is a heap. Two binary trees each carry half of the data. They mirror one
-/// another, so a member that is a leaf in one forwards in the other.
+/// A chain or a double binary tree.
+///
+/// Member 0 is the root and has one child. The members below that child are arranged as a heap. The two binary trees
+/// each carry half of the data in a channel of their own. They mirror one another, so that a member that is a leaf in
+/// one tree forwards data in the other.
 pub struct Tree {
     collective: Collective,
     members: u32,
-    /// 1 for a chain, or 2. There are as many trees.
+    /// The number of children of a member, which is also the number of trees: 1 for a chain, or 2.
     arity: u32,
 }
 
-const UP: u32 = 0;
-const DOWN: u32 = 1;
+/// The step of an all-reduce in which partial sums travel towards the root.
+const UP_STEP: u32 = 0;
+/// The step of an all-reduce in which the result travels towards the leaves.
+const DOWN_STEP: u32 = 1;
 
 impl Tree {
+    /// Returns `None` if the collective has no such algorithm.
     pub fn new(collective: Collective, members: u32, arity: u32) -> Option<Self> {
         use Collective::*;
         matches!(collective, AllReduce | Broadcast | Reduce).then_some(Self { collective, members, arity })
     }
 
-    /// A member's place in a tree, or the member in a place.
-    fn mirror(&self, lane: u32, number: u32) -> u32 {
-        if lane == 0 || number == 0 { number } else { self.members - number }
+    /// Converts a member to its position in a channel's tree. The mapping is its own inverse.
+    fn mirror(&self, channel: u32, member: u32) -> u32 {
+        if channel == 0 || member == 0 { member } else { self.members - member }
     }
 }
 
 impl Schedule for Tree {
-    fn layout(&self) -> Layout {
+    fn shape(&self) -> ScheduleShape {
         let Self { collective, members, arity } = *self;
-        let depth = if arity == 1 { members - 1 } else { (members - 1).ilog2() + 1 };
-        Layout { lanes: arity, depth, busiest: 1, ..Layout::plain(collective, members, arity, 2, arity) }
+        ScheduleShape {
+            channels: arity,
+            messages_per_step: arity,
+            depth: if arity == 1 { members - 1 } else { (members - 1).ilog2() + 1 },
+            busiest_member: 1,
+            ..ScheduleShape::single_channel(collective, members, arity, 2)
+        }
     }
 
-    fn length(&self, _member: u32, _lane: u32) -> u32 {
+    fn step_count(&self, _member: u32, _channel: u32) -> u32 {
         if self.collective == Collective::AllReduce { 2 } else { 1 }
     }
 
-    fn step(&self, member: u32, lane: u32, number: u32, step: &mut Step) {
-        let (&Self { collective, members, arity }, place) = (self, self.mirror(lane, member));
-        let (input, output) = (lane, arity + lane);
-        let children = if place == 0 { 1..2 } else { (place - 1) * arity + 2..members.min(place * arity + 2) };
-        let send = |step: &mut Step, to: u32, position: u32| {
-            let peer = Peer::Member(self.mirror(lane, to));
-            step.sends.push(Send { peer, from: output, count: 1, lane, step: number, position });
+    fn write_step(&self, member: u32, channel: u32, index: u32, step: &mut Step) {
+        let Self { collective, members, arity } = *self;
+        let position = self.mirror(channel, member);
+        let input = channel;
+        let output = arity + channel;
+        let children = match position {
+            0 => 1..2,
+            _ => (position - 1) * arity + 2..members.min(position * arity + 2),
         };
-        step.work = 1;
-        if number == UP && collective != Collective::Broadcast {
+        let send = |step: &mut Step, to_position: u32, slot: u32| {
+            step.send(self.mirror(channel, to_position), output, StepId { channel, index }, slot);
+        };
+
+        step.blocks_moved = 1;
+        if index == UP_STEP && collective != Collective::Broadcast {
             if children.is_empty() {
                 step.copy(input, output);
             }
-            (0..children.len() as u32)
-                .for_each(|child| step.receive(child, Some(if child == 0 { input } else { output }), output));
-            match place {
+            for slot in 0..children.len() as u32 {
+                let partial_sum = if slot == 0 { input } else { output };
+                step.receive(slot, Some(partial_sum), output);
+            }
+            match position {
                 0 => {}
                 1 => send(step, 0, 0),
-                _ => send(step, (place - 2) / arity + 1, (place - 2) % arity),
+                _ => send(step, (position - 2) / arity + 1, (position - 2) % arity),
             }
             return;
         }
-        match place {
-            0 if number == DOWN => step.work = 0,
+        match position {
+            // The root of an all-reduce already holds the result.
+            0 if index == DOWN_STEP => step.blocks_moved = 0,
             0 => step.copy(input, output),
             _ => step.receive(0, None, output),
         }
-        children.for_each(|child| send(step, child, 0));
+        for child in children {
+            send(step, child, 0);
+        }
     }
 }
 
-/// Bruck's all-gather, in which each member doubles what it holds at every step, and the same run backwards as a
-/// reduce-scatter. With no data it is the dissemination barrier.
-pub struct Doubling {
+/// Bruck's all-gather, in which each member doubles the number of blocks that it holds at every step. Run backwards,
+/// it is a reduce-scatter. With no data, it is the dissemination barrier.
+pub struct Bruck {
     collective: Collective,
     members: u32,
 }
 
-impl Doubling {
+/// One exchange of Bruck's algorithm.
+struct Round {
+    /// The distance between the members that send and receive.
+    distance: u32,
+    blocks: u32,
+}
+
+impl Bruck {
+    /// Returns `None` if the collective has no such algorithm.
     pub fn new(collective: Collective, members: u32) -> Option<Self> {
         use Collective::*;
         matches!(collective, AllGather | ReduceScatter | Barrier).then_some(Self { collective, members })
@@ -85,37 +116,59 @@ impl Doubling {
         self.members.next_power_of_two().ilog2()
     }
 
-    /// How far a round's blocks go, and how many they are.
-    fn round(&self, number: u32) -> (u32, u32) {
-        let distance =
-            1 << if self.collective == Collective::ReduceScatter { self.rounds() - 1 - number } else { number };
-        (distance, if self.collective == Collective::Barrier { 1 } else { distance.min(self.members - distance) })
+    fn round(&self, index: u32) -> Round {
+        let power = if self.collective == Collective::ReduceScatter { self.rounds() - 1 - index } else { index };
+        let distance = 1 << power;
+        let blocks =
+            if self.collective == Collective::Barrier { 1 } else { u32::min(distance, self.members - distance) };
+        Round { distance, blocks }
     }
 }
 
-impl Schedule for Doubling {
-    fn layout(&self) -> Layout {
-        Layout::plain(self.collective, self.members, self.members, self.rounds() + 1, self.members / 2)
+impl Schedule for Bruck {
+    fn shape(&self) -> ScheduleShape {
+        ScheduleShape {
+            messages_per_step: self.members / 2,
+            ..ScheduleShape::single_channel(self.collective, self.members, self.members, self.rounds() + 1)
+        }
     }
 
-    fn step(&self, member: u32, _lane: u32, number: u32, step: &mut Step) {
-        let (n, gathers) = (self.members, self.collective != Collective::ReduceScatter);
-        // The blocks in hand are in the output, or else in scratch.
-        let held = |ahead: u32| (member + ahead) % n + if gathers { 1 } else { n + 1 };
-        match number.checked_sub(1).map(|round| self.round(round)) {
-            None if gathers => step.copy(0, held(0)),
-            None => (0..n).for_each(|ahead| step.copy((member + ahead) % n, held(ahead))),
-            Some((distance, count)) if gathers => (0..count).for_each(|at| step.receive(at, None, held(distance + at))),
-            Some((_, count)) => (0..count).for_each(|at| step.receive(at, Some(held(at)), held(at))),
+    fn write_step(&self, member: u32, _channel: u32, index: u32, step: &mut Step) {
+        let members = self.members;
+        let gathers = self.collective != Collective::ReduceScatter;
+        // An all-gather works in the output, and a reduce-scatter in the scratch space.
+        let working_buffer = if gathers { 1 } else { members + 1 };
+        // Gives the working block of the member that is `offset` places after this one.
+        let working_block = |offset: u32| working_buffer + (member + offset) % members;
+
+        if index > 0 {
+            let Round { distance, blocks } = self.round(index - 1);
+            for slot in 0..blocks {
+                if gathers {
+                    step.receive(slot, None, working_block(distance + slot));
+                } else {
+                    step.receive(slot, Some(working_block(slot)), working_block(slot));
+                }
+            }
+        } else if gathers {
+            step.copy(0, working_block(0));
+        } else {
+            for offset in 0..members {
+                step.copy((member + offset) % members, working_block(offset));
+            }
         }
-        if number < self.rounds() {
-            let (distance, count) = self.round(number);
-            let (peer, first) =
-                if gathers { ((member + n - distance) % n, 0) } else { ((member + distance) % n, distance) };
-            (0..count).for_each(|at| step.send(peer, held(first + at), number + 1, at));
+
+        if index < self.rounds() {
+            let Round { distance, blocks } = self.round(index);
+            let peer = if gathers { (member + members - distance) % members } else { (member + distance) % members };
+            let first_offset = if gathers { 0 } else { distance };
+            for slot in 0..blocks {
+                step.send(peer, working_block(first_offset + slot), StepId { channel: 0, index: index + 1 }, slot);
+            }
         } else if !gathers {
-            step.copy(held(0), n);
+            let output = members;
+            step.copy(working_block(0), output);
         }
-        step.work = step.receives.len().max(step.sends.len()) as u32;
+        step.blocks_moved = step.receives.len().max(step.sends.len()) as u32;
     }
 }

@@ -7,8 +7,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
+use super::builder::SENDER;
+use super::nodes::{NodeRef, RankGraph, Task};
 use super::processors::Processors;
-use super::{Program, Task};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 
@@ -24,8 +25,7 @@ pub struct CallShape {
 /// A node that has reached its call.
 #[derive(Clone, Copy)]
 pub struct Arrival {
-    pub rank: EndpointId,
-    pub node: u32,
+    pub node: NodeRef,
     pub member: u16,
 }
 
@@ -33,106 +33,112 @@ pub struct Arrival {
 /// then processors choose their next nodes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
-    Finish(EndpointId, u32),
+    Finish(NodeRef),
     StartCall(u32),
     Dispatch(EndpointId),
 }
 
 pub struct DryRun<'a> {
-    programs: &'a [Program],
+    ranks: &'a [RankGraph],
     shapes: &'a [CallShape],
     follows_guesses: bool,
     /// The number of nodes that each node of each rank still waits for.
-    leaders: Vec<Vec<u32>>,
+    unfinished_predecessors: Vec<Vec<u32>>,
     processors: Vec<Processors>,
     /// The nodes that wait for each call to start.
-    waiting: Vec<Vec<Arrival>>,
+    arrivals: Vec<Vec<Arrival>>,
     /// The time at which each call ends, once it has started.
-    ends: Vec<Option<Time>>,
+    call_ends: Vec<Option<Time>>,
     events: BinaryHeap<Reverse<(Time, Event)>>,
     /// The nodes that finish at the present instant.
-    finished: Vec<(EndpointId, u32)>,
+    finishing: Vec<NodeRef>,
     now: Time,
-    /// The ranks and nodes whose guessed followers were let go, because the ranks would have deadlocked.
-    pub released: BTreeSet<(EndpointId, u32)>,
+    /// The nodes whose guessed successors were let go early, because the ranks would otherwise have deadlocked.
+    pub overruled: BTreeSet<NodeRef>,
 }
 
 impl<'a> DryRun<'a> {
-    /// The edges of the programs must be sorted.
-    pub fn new(programs: &'a [Program], shapes: &'a [CallShape], follows_guesses: bool) -> Self {
+    /// Starts the nodes that wait for nothing. The edges of the `ranks` must be sorted.
+    pub fn new(ranks: &'a [RankGraph], shapes: &'a [CallShape], follows_guesses: bool) -> Self {
         let mut run = Self {
-            programs,
+            ranks,
             shapes,
             follows_guesses,
-            leaders: programs.iter().map(|program| program.leader_counts(follows_guesses)).collect(),
-            processors: programs.iter().map(|_| Processors::default()).collect(),
-            waiting: vec![Vec::new(); shapes.len()],
-            ends: vec![None; shapes.len()],
+            unfinished_predecessors: ranks.iter().map(|rank| rank.predecessor_counts(follows_guesses)).collect(),
+            processors: ranks.iter().map(|_| Processors::default()).collect(),
+            arrivals: vec![Vec::new(); shapes.len()],
+            call_ends: vec![None; shapes.len()],
             events: BinaryHeap::new(),
-            finished: Vec::new(),
+            finishing: Vec::new(),
             now: Time::ZERO,
-            released: BTreeSet::new(),
+            overruled: BTreeSet::new(),
         };
-        for (rank, program) in (0..).zip(programs) {
-            for node in 0..program.tasks.len() as u32 {
-                if run.leaders[usize::from(rank)][node as usize] == 0 {
-                    run.begin(rank, node);
+        for (rank, graph) in (0..).zip(ranks) {
+            for node in 0..graph.tasks.len() as u32 {
+                if run.unfinished_predecessors[usize::from(rank)][node as usize] == 0 {
+                    run.start(NodeRef { rank, node });
                 }
             }
         }
         run
     }
 
-    /// Runs as far as it can, and returns the time that it reached. `on_start` sees each call as it starts, with the
+    /// Runs as far as possible, and returns the time that was reached. `on_start` sees each call as it starts, with the
     /// nodes that have arrived at it.
     pub fn run(&mut self, mut on_start: impl FnMut(u32, &[Arrival])) -> Time {
         loop {
-            while let Some((rank, node)) = self.finished.pop() {
-                self.finish(rank, node);
+            while let Some(node) = self.finishing.pop() {
+                self.finish(node);
             }
             if let Some(Reverse((time, event))) = self.events.pop() {
                 self.now = time;
                 match event {
-                    Event::Finish(rank, node) => self.finish(rank, node),
+                    Event::Finish(node) => self.finish(node),
                     Event::StartCall(call) => {
-                        on_start(call, &self.waiting[call as usize]);
+                        on_start(call, self.arrivals(call));
                         self.start_call(call);
                     }
                     Event::Dispatch(rank) => self.dispatch(rank),
                 }
-            } else if !self.release_guesses() {
+            } else if !self.overrule_guesses() {
                 return self.now;
             }
         }
     }
 
-    /// After a run, the first call that never started although some nodes reached it, with those nodes.
-    pub fn stuck_call(&self) -> Option<(u32, &[Arrival])> {
-        let call = self.waiting.iter().position(|arrivals| !arrivals.is_empty())?;
-        Some((call as u32, &self.waiting[call]))
+    /// After a run, returns the first call that never started although some nodes reached it.
+    pub fn stuck_call(&self) -> Option<u32> {
+        self.arrivals.iter().position(|arrivals| !arrivals.is_empty()).map(|call| call as u32)
     }
 
-    /// Starts a node whose leaders have all finished.
-    fn begin(&mut self, rank: EndpointId, node: u32) {
-        let program = &self.programs[usize::from(rank)];
-        match program.tasks[node as usize] {
+    /// Returns the nodes that wait for a call to start.
+    pub fn arrivals(&self, call: u32) -> &[Arrival] {
+        &self.arrivals[call as usize]
+    }
+
+    /// Starts a node whose predecessors have all finished.
+    fn start(&mut self, node: NodeRef) {
+        let graph = &self.ranks[usize::from(node.rank)];
+        match graph.tasks[node.node as usize] {
             Task::Compute(_) | Task::Host(_) => {
-                self.processors[usize::from(rank)].enqueue(program, node);
-                self.events.push(Reverse((self.now, Event::Dispatch(rank))));
+                self.processors[usize::from(node.rank)].enqueue(graph, node.node);
+                self.events.push(Reverse((self.now, Event::Dispatch(node.rank))));
             }
-            Task::Delay(time) => self.finish_at(self.now + time, rank, node),
-            Task::Call(call, member) => self.arrive(call, Arrival { rank, node, member }),
+            Task::Delay(time) => self.finish_at(self.now + time, node),
+            Task::Call { call, member } => self.arrive(call, Arrival { node, member }),
         }
     }
 
     fn arrive(&mut self, call: u32, arrival: Arrival) {
-        if let Some(end) = self.ends[call as usize] {
-            return self.finish_at(end, arrival.rank, arrival.node);
+        if let Some(end) = self.call_ends[call as usize] {
+            self.finish_at(end, arrival.node);
+            return;
         }
         let shape = self.shapes[call as usize];
-        let waiting = &mut self.waiting[call as usize];
-        waiting.push(arrival);
-        let can_start = if shape.is_send { arrival.member == 0 } else { waiting.len() == usize::from(shape.members) };
+        let arrivals = &mut self.arrivals[call as usize];
+        arrivals.push(arrival);
+        let can_start =
+            if shape.is_send { arrival.member == SENDER } else { arrivals.len() == usize::from(shape.members) };
         if can_start {
             self.events.push(Reverse((self.now, Event::StartCall(call))));
         }
@@ -140,65 +146,67 @@ impl<'a> DryRun<'a> {
 
     fn start_call(&mut self, call: u32) {
         let end = self.now + self.shapes[call as usize].time;
-        self.ends[call as usize] = Some(end);
-        for arrival in std::mem::take(&mut self.waiting[call as usize]) {
-            self.finish_at(end, arrival.rank, arrival.node);
+        self.call_ends[call as usize] = Some(end);
+        for arrival in std::mem::take(&mut self.arrivals[call as usize]) {
+            self.finish_at(end, arrival.node);
         }
     }
 
     fn dispatch(&mut self, rank: EndpointId) {
-        while let Some((node, time)) = self.processors[usize::from(rank)].start_next() {
-            self.finish_at(self.now + time, rank, node);
+        while let Some(next) = self.processors[usize::from(rank)].start_next() {
+            self.finish_at(self.now + next.time, NodeRef { rank, node: next.node });
         }
     }
 
-    fn finish_at(&mut self, time: Time, rank: EndpointId, node: u32) {
+    fn finish_at(&mut self, time: Time, node: NodeRef) {
         if time <= self.now {
-            self.finished.push((rank, node));
+            self.finishing.push(node);
         } else {
-            self.events.push(Reverse((time, Event::Finish(rank, node))));
+            self.events.push(Reverse((time, Event::Finish(node))));
         }
     }
 
-    fn finish(&mut self, rank: EndpointId, node: u32) {
-        let program = &self.programs[usize::from(rank)];
+    fn finish(&mut self, finished: NodeRef) {
+        let NodeRef { rank, node } = finished;
+        let graph = &self.ranks[usize::from(rank)];
         let processors = &mut self.processors[usize::from(rank)];
-        processors.release(program.tasks[node as usize]);
+        processors.release(graph.tasks[node as usize]);
         if processors.can_start() {
             self.events.push(Reverse((self.now, Event::Dispatch(rank))));
         }
-        let follows_guesses = self.follows_guesses && !self.released.contains(&(rank, node));
-        for follower in program.followers(node, follows_guesses) {
-            self.count_down(rank, follower);
+        let follows_guesses = self.follows_guesses && !self.overruled.contains(&finished);
+        for successor in graph.successors(node, follows_guesses) {
+            self.count_down(NodeRef { rank, node: successor });
         }
     }
 
-    fn count_down(&mut self, rank: EndpointId, node: u32) {
-        let leaders = &mut self.leaders[usize::from(rank)][node as usize];
-        *leaders -= 1;
-        if *leaders == 0 {
-            self.begin(rank, node);
+    /// Notes that a node has one predecessor fewer to wait for, and starts it if that was the last.
+    fn count_down(&mut self, node: NodeRef) {
+        let count = &mut self.unfinished_predecessors[usize::from(node.rank)][node.node as usize];
+        *count -= 1;
+        if *count == 0 {
+            self.start(node);
         }
     }
 
     /// When nothing can go on, lets go of the nodes that only a guess keeps behind a call that has not started.
     /// Returns whether there were any.
-    fn release_guesses(&mut self) -> bool {
+    fn overrule_guesses(&mut self) -> bool {
         if !self.follows_guesses {
             return false;
         }
-        let programs = self.programs;
-        let stuck: Vec<Arrival> = self.waiting.iter().flatten().copied().collect();
-        let mut has_released = false;
-        for Arrival { rank, node, .. } in stuck {
-            let followers: Vec<u32> = programs[usize::from(rank)].guessed_followers(node).collect();
-            if !followers.is_empty() && self.released.insert((rank, node)) {
-                has_released = true;
-                for follower in followers {
-                    self.count_down(rank, follower);
+        let ranks = self.ranks;
+        let stuck_nodes: Vec<NodeRef> = self.arrivals.iter().flatten().map(|arrival| arrival.node).collect();
+        let mut has_overruled = false;
+        for stuck in stuck_nodes {
+            let successors: Vec<u32> = ranks[usize::from(stuck.rank)].guessed_successors(stuck.node).collect();
+            if !successors.is_empty() && self.overruled.insert(stuck) {
+                has_overruled = true;
+                for node in successors {
+                    self.count_down(NodeRef { rank: stuck.rank, node });
                 }
             }
         }
-        has_released
+        has_overruled
     }
 }

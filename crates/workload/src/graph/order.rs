@@ -1,64 +1,35 @@
-//! Puts a graph's calls in an order, or finds the reason that there is none.
+//! Puts the calls of a graph in an order in which they can start, or finds the reason that there is none.
 
+use super::builder::Graph;
 use super::dry_run::{Arrival, CallShape, DryRun};
-use super::{Graph, Problem, Program, Task};
-use crate::collective::Collective;
-use flitwise_base::transaction::EndpointId;
+use super::nodes::{Edge, NodeRef, Task};
+use crate::collective_kind::Collective;
+use crate::keys::TFLOPS;
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::transaction::{EndpointId, MAX_ACCELERATORS};
 use flitwise_base::units::Picos;
 
-/// Even if 1024 ranks take turns, time cannot overflow.
-const LONGEST: Picos = Picos::from_micros(4 * 3600 * 1_000_000);
-
-/// The nodes that wait for `node`, in a sorted list of edges.
-fn followers_in(edges: &[(u32, u32)], node: u32) -> impl Iterator<Item = u32> {
-    let first = edges.partition_point(|edge| edge.0 < node);
-    edges[first..].iter().take_while(move |edge| edge.0 == node).map(|edge| edge.1)
-}
-
-impl Program {
-    pub(super) fn sort_edges(&mut self) {
-        self.edges.sort_unstable();
-        self.edges.dedup();
-        self.guessed_edges.sort_unstable();
-    }
-
-    /// The guessed edges, or none unless they are `wanted`.
-    fn guesses(&self, wanted: bool) -> &[(u32, u32)] {
-        if wanted { &self.guessed_edges } else { &[] }
-    }
-
-    /// The nodes that wait for `node`. The edges must be sorted.
-    pub(super) fn followers(&self, node: u32, with_guesses: bool) -> impl Iterator<Item = u32> {
-        followers_in(&self.edges, node).chain(followers_in(self.guesses(with_guesses), node))
-    }
-
-    pub(super) fn guessed_followers(&self, node: u32) -> impl Iterator<Item = u32> {
-        followers_in(&self.guessed_edges, node)
-    }
-
-    /// Counts the nodes that each node waits for.
-    pub(super) fn leader_counts(&self, with_guesses: bool) -> Vec<u32> {
-        let mut counts = vec![0; self.tasks.len()];
-        for &(_, follower) in self.edges.iter().chain(self.guesses(with_guesses)) {
-            counts[follower as usize] += 1;
-        }
-        counts
-    }
-}
+/// The longest that one rank may compute, which is four hours.
+const MAX_RANK_TIME: Picos = Picos::from_micros(4 * 3600 * 1_000_000);
+const _: () = assert!(
+    MAX_RANK_TIME.0.checked_mul(MAX_ACCELERATORS as u64).is_some(),
+    "time would overflow if all the ranks computed in turn"
+);
 
 impl Graph {
-    /// Makes the collectives of each group run in turn, and returns the calls that move anything, in an order in which
-    /// they can start. No rank's graph may have a cycle.
+    /// Makes the collectives of each group run one after another, and returns the calls that move anything, in an order
+    /// in which they can start. No rank's graph may have a cycle.
     ///
-    /// The order is that of a dry run in which each call takes 1 ps, so that a processor turns to other work meanwhile
-    /// as it will in the run. All ranks follow that one order, so taking turns cannot deadlock them, even where their
-    /// files list collectives in an order in which they cannot start.
-    pub(super) fn order(&mut self, warnings: &mut Vec<String>) -> Result<Vec<u32>, Problem> {
-        self.check_matches()?;
-        self.check_length()?;
+    /// The order is that of a dry run in which each call takes 1 ps, so that a processor turns to other work meanwhile,
+    /// as it will in the real run. All ranks follow that one order, so serialising a group's collectives cannot
+    /// deadlock them, even where their files list the collectives in an order in which they cannot start.
+    pub(super) fn order_calls(&mut self, resolver: &mut Resolver) -> Result<Vec<u32>, Diagnostic> {
+        self.check_messages_match()?;
+        self.check_collectives_match()?;
+        self.check_compute_time(resolver)?;
         self.skip_idle_collectives();
-        for program in &mut self.ranks {
-            program.sort_edges();
+        for rank in &mut self.ranks {
+            rank.sort_edges();
         }
         let mut shapes = Vec::new();
         for spec in &self.calls {
@@ -67,90 +38,88 @@ impl Graph {
         }
 
         let mut order = Vec::new();
-        // By group and member, the node of its latest collective.
-        let mut latest: Vec<Vec<Option<u32>>> = self.groups.iter().map(|own| vec![None; own.members.len()]).collect();
-        // By rank, an edge from each collective to the next of its group.
-        let mut turns = vec![Vec::new(); self.ranks.len()];
+        // This holds the node of the latest collective of each member of each group.
+        let mut latest_nodes: Vec<Vec<Option<u32>>> =
+            self.groups.iter().map(|group| vec![None; group.members.len()]).collect();
+        // This holds, for each rank, an edge from each collective to the next one of its group.
+        let mut serialising_edges = vec![Vec::new(); self.ranks.len()];
         let mut dry_run = DryRun::new(&self.ranks, &shapes, true);
         dry_run.run(|call, arrivals| {
             order.push(call);
             if shapes[call as usize].is_send {
                 return;
             }
-            let latest = &mut latest[self.calls[call as usize].group as usize];
-            for arrival in arrivals {
-                if let Some(previous) = latest[usize::from(arrival.member)].replace(arrival.node) {
-                    turns[usize::from(arrival.rank)].push((previous, arrival.node));
+            let latest_nodes = &mut latest_nodes[self.calls[call as usize].group as usize];
+            for &Arrival { node: NodeRef { rank, node }, member } in arrivals {
+                if let Some(predecessor) = latest_nodes[usize::from(member)].replace(node) {
+                    serialising_edges[usize::from(rank)].push(Edge { predecessor, successor: node });
                 }
             }
         });
-        if let Some((call, arrivals)) = dry_run.stuck_call() {
-            return Err(self.deadlock(call, arrivals));
+        if let Some(call) = dry_run.stuck_call() {
+            return Err(self.deadlock(call, dry_run.arrivals(call)));
         }
 
-        let released = dry_run.released;
-        if !released.is_empty() {
-            let count = released.len();
-            warnings.push(format!(
+        let overruled = dry_run.overruled;
+        if !overruled.is_empty() {
+            let count = overruled.len();
+            resolver.warn(format!(
                 "the waits that were guessed for {count} of the calls are left out, since the ranks would deadlock"
             ));
         }
-        for ((rank, program), turns) in (0..).zip(&mut self.ranks).zip(turns) {
-            program.guessed_edges.retain(|&(leader, _)| !released.contains(&(rank, leader)));
-            program.edges.extend(turns);
-            program.sort_edges();
+        for ((rank, rank_graph), edges) in (0..).zip(&mut self.ranks).zip(serialising_edges) {
+            rank_graph.guessed_edges.retain(|edge| !overruled.contains(&NodeRef { rank, node: edge.predecessor }));
+            rank_graph.edges.extend(edges);
+            rank_graph.sort_edges();
         }
         Ok(order)
     }
 
-    /// A collective with no bytes, or with one member, takes no time and waits for no other rank.
+    /// Empties each collective that has no bytes or only one member. It takes no time, and waits for no other rank.
     fn skip_idle_collectives(&mut self) {
         let mut is_idle = Vec::new();
         for (call, spec) in (0..).zip(&self.calls) {
             let moves_nothing = self.members(spec.group).len() < 2 || self.has_no_bytes(call);
             is_idle.push(moves_nothing && spec.collective != Collective::Send);
         }
-        for task in self.ranks.iter_mut().flat_map(|program| &mut program.tasks) {
-            if matches!(*task, Task::Call(call, _) if is_idle[call as usize]) {
-                *task = Task::Delay(Picos(0));
+        for task in self.ranks.iter_mut().flat_map(|rank| &mut rank.tasks) {
+            if matches!(*task, Task::Call { call, .. } if is_idle[call as usize]) {
+                *task = Task::EMPTY;
             }
         }
     }
 
-    fn check_length(&self) -> Result<(), Problem> {
-        for (rank, program) in (0..).zip(&self.ranks) {
-            let mut sum = Picos(0);
-            let too_long = program.tasks.iter().position(|&task| {
-                sum = sum
-                    + if let Task::Compute(time) | Task::Host(time) | Task::Delay(time) = task {
-                        time
-                    } else {
-                        Picos(0)
-                    };
-                sum > LONGEST
-            });
-            if let Some(node) = too_long {
-                let cause =
-                    format!("with {}, that rank computes for more than four hours", self.name(rank, node as u32));
-                return Err((cause, "check the unit of its times, and `workload.tflops`"));
+    fn check_compute_time(&self, resolver: &Resolver) -> Result<(), Diagnostic> {
+        for (rank, rank_graph) in (0..).zip(&self.ranks) {
+            let mut total = Picos(0);
+            for (node, &task) in (0..).zip(&rank_graph.tasks) {
+                if let Task::Compute(time) | Task::Host(time) | Task::Delay(time) = task {
+                    total = total + time;
+                }
+                if total > MAX_RANK_TIME {
+                    let node = self.describe(NodeRef { rank, node });
+                    let cause = format!("with {node}, that rank computes for more than four hours");
+                    let remedy = format!("check the unit of its times, and `{}`", resolver.name(&TFLOPS));
+                    return Err(Diagnostic::new(cause, remedy));
+                }
             }
         }
         Ok(())
     }
 
-    /// `arrivals` have come to `call`, and some member never does.
-    fn deadlock(&self, call: u32, arrivals: &[Arrival]) -> Problem {
+    /// Explains a call that some nodes have arrived at, and that some member never reaches.
+    fn deadlock(&self, call: u32, arrivals: &[Arrival]) -> Diagnostic {
         let spec = self.calls[call as usize];
-        let is_absent = |rank: &EndpointId| arrivals.iter().all(|arrival| arrival.rank != *rank);
-        let absent = self.members(spec.group).iter().copied().find(is_absent).unwrap_or(0);
-        let tasks = &self.ranks[usize::from(absent)].tasks;
-        let late = tasks.iter().position(|task| matches!(task, Task::Call(other, _) if *other == call)).unwrap_or(0);
+        let is_absent = |rank: &EndpointId| arrivals.iter().all(|arrival| arrival.node.rank != *rank);
+        let absent_rank = self.members(spec.group).iter().copied().find(is_absent).unwrap_or(0);
+        let is_this_call = |task: &Task| matches!(*task, Task::Call { call: other, .. } if other == call);
+        let absent_node = self.ranks[usize::from(absent_rank)].tasks.iter().position(is_this_call).unwrap_or(0);
         let cause = format!(
             "the ranks deadlock: {} waits in {} for {}, which depends on communication that cannot end",
-            self.name(arrivals[0].rank, arrivals[0].node),
+            self.describe(arrivals[0].node),
             if spec.collective == Collective::Send { "a receive".into() } else { spec.collective.with_article() },
-            self.name(absent, late as u32)
+            self.describe(NodeRef { rank: absent_rank, node: absent_node as u32 })
         );
-        (cause, "the ranks must be able to reach their collectives and messages in one order")
+        Diagnostic::new(cause, "the ranks must be able to reach their collectives and messages in one order")
     }
 }

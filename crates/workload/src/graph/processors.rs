@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::{Program, Task};
+use super::nodes::{RankGraph, Task};
 use flitwise_base::units::Picos;
 
 #[derive(Default)]
@@ -18,12 +18,12 @@ struct Processor {
     ready: BinaryHeap<Reverse<ReadyNode>>,
 }
 
-/// Of the nodes that are ready, the one with the lowest ID in its file runs first.
+/// A node that waits for its processor. The node with the lowest ID in its file runs first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct ReadyNode {
+pub struct ReadyNode {
     id: u64,
-    node: u32,
-    time: Picos,
+    pub node: u32,
+    pub time: Picos,
 }
 
 impl Processor {
@@ -33,27 +33,26 @@ impl Processor {
 }
 
 impl Processors {
-    /// Puts a compute node in line for its processor.
-    pub fn enqueue(&mut self, program: &Program, node: u32) {
-        let (processor, time) = match program.tasks[node as usize] {
-            Task::Compute(time) => (&mut self.device, time),
-            Task::Host(time) => (&mut self.host, time),
-            Task::Delay(_) | Task::Call(..) => return,
-        };
-        let id = program.origin.as_ref().map_or(0, |(_, ids)| ids[node as usize]);
-        processor.ready.push(Reverse(ReadyNode { id, node, time }));
+    /// Queues a compute node for its processor.
+    pub fn enqueue(&mut self, graph: &RankGraph, node: u32) {
+        let id = graph.origin.as_ref().map_or(0, |origin| origin.ids[node as usize]);
+        match graph.tasks[node as usize] {
+            Task::Compute(time) => self.device.ready.push(Reverse(ReadyNode { id, node, time })),
+            Task::Host(time) => self.host.ready.push(Reverse(ReadyNode { id, node, time })),
+            Task::Delay(_) | Task::Call { .. } => unreachable!("only compute needs a processor"),
+        }
     }
 
     pub fn can_start(&self) -> bool {
         self.device.can_start() || self.host.can_start()
     }
 
-    /// Gives an idle processor its next node, and returns that node with its duration.
-    pub fn start_next(&mut self) -> Option<(u32, Picos)> {
+    /// Gives an idle processor its next node, and returns that node.
+    pub fn start_next(&mut self) -> Option<ReadyNode> {
         let processor = [&mut self.device, &mut self.host].into_iter().find(|processor| processor.can_start())?;
         let Reverse(next) = processor.ready.pop()?;
         processor.is_busy = true;
-        Some((next.node, next.time))
+        Some(next)
     }
 
     /// Frees the processor, if any, that ran a task which has finished.
@@ -61,7 +60,7 @@ impl Processors {
         match task {
             Task::Compute(_) => self.device.is_busy = false,
             Task::Host(_) => self.host.is_busy = false,
-            Task::Delay(_) | Task::Call(..) => {}
+            Task::Delay(_) | Task::Call { .. } => {}
         }
     }
 }

@@ -1,0 +1,11 @@
+//! The readers of other tools' workload files. Each reader returns a [`Blueprint`](crate::Blueprint).
+
+pub mod chakra;
+mod file_kind;
+pub mod htsim;
+pub mod msccl;
+pub mod simai;
+mod text_file;
+
+pub use file_kind::FileKind;
+pub use text_file::TextFile;

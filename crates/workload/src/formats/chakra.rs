@@ -1,0 +1,299 @@
+//! Chakra execution traces: a file of nodes for each rank, and perhaps a file of groups.
+
+mod arguments;
+mod builder;
+mod capture;
+mod dependencies;
+mod file;
+mod findings;
+mod groups;
+mod names;
+mod records;
+mod work;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use builder::Builder;
+use file::File;
+use findings::{Finding, Findings};
+use groups::{Groups, Members};
+use names::RankFiles;
+pub use names::is_named_by;
+use records::Writer;
+use work::Work;
+
+use crate::collective_kind::Collective;
+use crate::graph::{CollectiveConfig, Graph, GraphWorkload, MAX_NODES};
+use crate::keys::{DIMENSIONS, ELEMENT, GROUPS, PATH};
+use crate::kind::Blueprint;
+use crate::platform::{Context, Platform, pod_size_error};
+use crate::roofline::Roofline;
+use crate::trace_summary::{Reading, TraceFormat};
+use crate::workload::{Workload, WorkloadInfo};
+use flitwise_base::config::{Diagnostic, Location, Resolver};
+use flitwise_base::support::Inputs;
+use flitwise_base::support::text::{self, counted, file_name};
+use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
+use flitwise_base::units::{Bytes, Picos};
+
+pub struct Trace {
+    name: String,
+    files: Vec<File>,
+    groups: Groups,
+    /// The number of ranks of the job, if a file records it.
+    world_size: Option<u32>,
+    findings: Findings,
+}
+
+impl Trace {
+    /// Reads the files of all the ranks. `path` is a folder, a prefix, or the file of any one rank.
+    pub fn read(path: &Path, resolver: &mut Resolver, inputs: &mut Inputs) -> Result<Self, Diagnostic> {
+        let RankFiles { name, paths } = RankFiles::find(path, inputs)?;
+        let mut files = Vec::new();
+        let mut findings = Findings::default();
+        let mut nodes_left = MAX_NODES;
+        for (rank, path) in paths.iter().enumerate() {
+            let file = File::read(path, nodes_left, inputs, &mut findings).map_err(|error| {
+                error.within(&format!("{}, rank {rank}", file_name(path))).at(Location::Key(PATH.name()))
+            })?;
+            nodes_left = nodes_left.saturating_sub(file.nodes.len() as u64);
+            files.push(file);
+        }
+        let groups = Groups::read(resolver.peek(&GROUPS).as_deref(), &paths[0].with_file_name(&name), &files, inputs)?;
+        if let Some(path) = &groups.path {
+            resolver.record(&GROUPS, path.clone());
+        }
+        let world_size = files.iter().find_map(|file| file.definitions.world_size);
+        let trace = Self { name, files, groups, world_size, findings };
+        trace.check_file_count()?;
+        trace.check_communication()?;
+        trace.check_compute()?;
+        for warning in trace.findings.warnings() {
+            resolver.warn(format!("{}: {warning}", trace.name));
+        }
+        Ok(trace)
+    }
+
+    fn works(&self) -> impl Iterator<Item = Work> {
+        self.files.iter().flat_map(|file| &file.nodes).copied()
+    }
+
+    /// There must be a file for each rank that the files record, or else only that of rank 0.
+    fn check_file_count(&self) -> Result<(), Diagnostic> {
+        let present = self.files.len() as u32;
+        for file in &self.files {
+            let (bound, recorded) = match file.definitions.world_size {
+                Some(size) => ("", size),
+                None => ("at least ", file.definitions.least_world_size.max(present)),
+            };
+            if recorded > MAX_ACCELERATORS {
+                let cause = format!(
+                    "{} records a job of {bound}{recorded} ranks, and a pod has at most {MAX_ACCELERATORS}",
+                    file.name
+                );
+                return Err(PATH.error(cause, "use a smaller trace"));
+            }
+            if present > 1 && recorded != present {
+                let cause =
+                    format!("{} records a job of {bound}{recorded} ranks, and there are {present} files", file.name);
+                return Err(PATH.error(cause, "give the files of all the ranks of one job"));
+            }
+        }
+        Ok(())
+    }
+
+    /// A job that communicated must not pass for one that did not.
+    fn check_communication(&self) -> Result<(), Diagnostic> {
+        if self.works().any(Work::communicates) {
+            return Ok(());
+        }
+        let Self { name, findings, .. } = self;
+        let mistyped = findings.count(Finding::CommunicationAsCompute);
+        if mistyped > 0 {
+            let cause = format!(
+                "{name} has no communication to replay: its converter typed {} as compute, such as {}",
+                counted(mistyped, "communication kernel"),
+                findings.mistyped_name
+            );
+            let remedy = "convert the capture again with a Chakra release that knows these kernels' names";
+            return Err(PATH.error(cause, remedy));
+        }
+        let calls = findings.count(Finding::CallWithoutKernel) + findings.count(Finding::UnprofiledCall);
+        if calls > 0 {
+            let calls = counted(calls, "communication call");
+            let cause = format!("{name} has no communication to replay: the host makes {calls}, but none has a kernel");
+            let remedy = "capture a job that uses NCCL with the profiler on, and link the two traces before converting";
+            return Err(PATH.error(cause, remedy));
+        }
+        Ok(())
+    }
+
+    /// A job that computed must not pass for one that did not.
+    fn check_compute(&self) -> Result<(), Diagnostic> {
+        let untimed = self.findings.count(Finding::UntimedCompute);
+        let takes_time = |work| matches!(work, Work::Timed { time: Picos(1..), .. } | Work::Estimated { .. });
+        if untimed == 0 || self.works().any(takes_time) {
+            return Ok(());
+        }
+        let cause = format!(
+            "{} has {}, and none has a time: there is no `duration_micros`, `num_ops` or `tensor_size`",
+            self.name,
+            counted(untimed, "compute node")
+        );
+        Err(PATH.error(cause, "write one of those where the trace is made, or give the nodes type 0"))
+    }
+
+    /// Whether the sizes in the file of rank 0 would be the same in a job of any number of ranks, as DDP's are.
+    fn suits_any_size(&self) -> bool {
+        use Collective::{AllReduce, Barrier, Broadcast, Reduce};
+        self.works().all(|work| match work {
+            Work::Collective { collective: AllReduce | Broadcast | Reduce | Barrier, group, .. } => {
+                self.groups.definition(self.files[0].groups.name(group), 0, &self.files) == Some(&Members::All)
+            }
+            _ => !work.communicates(),
+        })
+    }
+
+    /// The number of ranks that run a copy of rank 0's file, which is the only one.
+    fn copies(&self, context: Context, notes: &mut Vec<String>, resolver: &mut Resolver) -> Result<u32, Diagnostic> {
+        let name = &self.name;
+        let accelerators = u32::from(context.accelerators);
+        let copies = self.world_size.filter(|_| !self.suits_any_size()).unwrap_or(accelerators);
+        if self.files[0].nodes.len() as u64 * u64::from(copies) > MAX_NODES {
+            let cause = format!("{copies} copies of {name} are more than {MAX_NODES} nodes");
+            return Err(pod_size_error(cause, "choose fewer"));
+        }
+        match self.world_size {
+            Some(size) if size == copies => {
+                notes.push(format!("only rank 0 has a file, so each of the job's {size} ranks runs a copy of it"));
+            }
+            Some(size) => resolver.warn(format!(
+                "{name} is rank 0 of a job of {size}, and each of the {copies} accelerators runs a copy of it"
+            )),
+            None => resolver.warn(format!(
+                "{name} has only the file of rank 0, so each of the {copies} accelerators runs a copy of it"
+            )),
+        }
+        Ok(copies)
+    }
+
+    /// Where all ranks run one file, that is the likely cause of any disagreement among them.
+    fn explain_copies(&self, error: Diagnostic, ranks: u32) -> Diagnostic {
+        if self.files.len() > 1 || error.location == Location::Key(DIMENSIONS.name()) {
+            return error;
+        }
+        let cause = format!("only rank 0 has a file, so all {ranks} ranks run it: {}", error.cause);
+        Diagnostic { cause, remedy: "add the other ranks' files".into(), ..error }
+    }
+
+    /// Calls of size 0 move nothing. They are refused if no call moves anything, and otherwise draw a warning.
+    fn check_sizes(&self, graph: &Graph, resolver: &mut Resolver) -> Result<(), Diagnostic> {
+        let mut empty_calls = BTreeMap::<Collective, u64>::new();
+        let mut has_traffic = false;
+        for (call, collective) in (0..).zip(graph.collectives()) {
+            if graph.has_no_bytes(call) {
+                *empty_calls.entry(collective).or_default() += 1;
+            } else if collective != Collective::Barrier {
+                has_traffic = true;
+            }
+        }
+        if empty_calls.is_empty() {
+            return Ok(());
+        }
+        let calls = text::list(empty_calls.iter().map(|(collective, &count)| counted(count, collective.name())));
+        if has_traffic {
+            resolver.warn(format!("{}: `comm_size` is 0 in {calls}, where no data is moved", self.name));
+            return Ok(());
+        }
+        let cause = format!("{} has no traffic to replay: it has {calls}, and every `comm_size` is 0", self.name);
+        Err(PATH.error(cause, "write the sizes where the trace is made; a converter gives 0 if it finds no tensor"))
+    }
+
+    /// Adds the findings that show only when the ranks are put together.
+    fn findings_with(&self, builder: &Builder) -> Findings {
+        use Collective::{Broadcast, Gather, Reduce, Scatter};
+        let has_root = |collective: &Collective| matches!(collective, Reduce | Gather | Scatter | Broadcast);
+        let mut findings = self.findings.clone();
+        findings.add(Finding::UnnamedRoot, builder.graph.collectives().filter(has_root).count() as u64);
+        findings.add(Finding::UnevenAllToAll, builder.graph.uneven_calls());
+        findings.add(Finding::LoneMember, builder.lone_collectives);
+        findings
+    }
+
+    fn reading(&self, element: u64, groups: usize) -> Reading {
+        let unit = if element == 1 { "bytes".into() } else { format!("elements of {element} B") };
+        let size_convention = format!("one rank's input, in {unit}");
+        let mut reading = Reading {
+            nodes: self.files.iter().map(|file| file.written_nodes).sum(),
+            groups,
+            counts_elements: element != 1,
+            compute_ns: self.files.iter().map(|file| file.written_compute.as_nanos()).sum(),
+            ..Reading::new(TraceFormat::Chakra, self.files.len() as u32, size_convention)
+        };
+        for work in self.works() {
+            match work {
+                Work::Collective { collective, size, .. } => reading.add_communication(collective.name(), size),
+                Work::Message { sends, size, .. } => {
+                    reading.add_communication(if sends { "send" } else { "receive" }, size)
+                }
+                Work::Nothing | Work::Timed { .. } | Work::Estimated { .. } => {}
+            }
+        }
+        reading
+    }
+}
+
+impl Blueprint for Trace {
+    /// Returns the number of ranks, unless rank 0 has the only file and does not record it.
+    fn nodes(&self) -> Option<u32> {
+        match self.files.len() as u32 {
+            1 => self.world_size,
+            files => Some(files),
+        }
+    }
+
+    fn build(
+        &self,
+        resolver: &mut Resolver,
+        context: Context,
+        platform: &Platform,
+    ) -> Result<Box<dyn Workload>, Diagnostic> {
+        let mut notes = Vec::new();
+        let files = self.files.len() as u32;
+        let ranks = if files == 1 { self.copies(context, &mut notes, resolver)? } else { files };
+        context.check_ranks(&self.name, ranks, resolver)?;
+        if files > 1 && files % 2 == 1 && self.world_size.is_none() {
+            notes.push(format!(
+                "no file records the number of ranks, so check that none is missing after these {files}"
+            ));
+        }
+
+        let counts_elements = self.files[0].writer == Writer::Stage;
+        let element = resolver.get_or(&ELEMENT, Bytes(if counts_elements { 2 } else { 1 }))?.0;
+        if counts_elements && !resolver.is_given(&ELEMENT) {
+            let key = resolver.name(&ELEMENT);
+            notes.push(format!("STAGE's sizes count elements, whose width is taken as 2 B; `{key}` sets it"));
+        }
+        let needs_roofline = self.works().any(|work| matches!(work, Work::Estimated { .. }));
+        let roofline = if needs_roofline { Some(Roofline::resolve(resolver)?) } else { None };
+        let needs_dimensions = self.works().any(|work| matches!(work, Work::Collective { dimensions: Some(_), .. }));
+        let dimensions = if needs_dimensions { resolver.get_optional(&DIMENSIONS)? } else { None };
+        let config = CollectiveConfig::resolve(resolver, platform, DataType::Bf16)?;
+
+        let mut builder = Builder::new(&self.files, &self.groups, ranks, element, roofline, dimensions.as_deref());
+        for rank in 0..ranks as EndpointId {
+            builder.add_rank(rank).map_err(|error| self.explain_copies(error, ranks))?;
+        }
+        self.check_sizes(&builder.graph, resolver)?;
+        notes.extend(self.findings_with(&builder).notes());
+        let info = WorkloadInfo {
+            memory_bound_share: builder.memory_bound_share(),
+            description: format!("Chakra trace {}", self.name),
+            reading: Some(self.reading(element, builder.group_count())),
+            notes,
+            ..WorkloadInfo::default()
+        };
+        Ok(Box::new(GraphWorkload::new(builder.graph, &config, info, &PATH, resolver)?))
+    }
+}

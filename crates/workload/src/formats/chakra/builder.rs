@@ -1,0 +1,255 @@
+//! Joins the files of a trace into one graph.
+
+use std::collections::BTreeMap;
+
+use super::file::{File, Wait};
+use super::groups::{Groups, Members};
+use super::work::{Peer, Work, peer_attribute};
+use crate::collective_kind::Collective;
+use crate::graph::{Graph, MessageKey, NodeRef, Origin, Task};
+use crate::keys::{DIMENSIONS, PATH};
+use crate::roofline::{Kernel, KernelTimes, Roofline};
+use flitwise_base::config::{Diagnostic, Location};
+use flitwise_base::transaction::EndpointId;
+
+/// A group as a node names it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct GroupReference {
+    /// Its number in the names of the node's file.
+    name: u32,
+    /// A bit for each dimension that the node spans, if it leaves some out.
+    dimensions: Option<u32>,
+}
+
+/// Two ranks mean the same communicator if they agree in all of this.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Communicator {
+    name: String,
+    members: Vec<EndpointId>,
+}
+
+pub struct Builder<'a> {
+    files: &'a [File],
+    groups: &'a Groups,
+    pub graph: Graph,
+    communicators: BTreeMap<Communicator, u32>,
+    /// The graph's group for each reference of the rank that is being added.
+    rank_groups: BTreeMap<GroupReference, u32>,
+    /// The number of collectives that have only one member.
+    pub lone_collectives: u64,
+    /// The times of all the compute nodes so far, by what limits them.
+    kernels: KernelTimes,
+    /// The bytes of one unit of a size.
+    element: u64,
+    /// The roofline, if any node needs one for its time.
+    roofline: Option<Roofline>,
+    dimensions: Option<&'a [u32]>,
+}
+
+fn blame_path(error: Diagnostic) -> Diagnostic {
+    error.at(Location::Key(PATH.name()))
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(
+        files: &'a [File],
+        groups: &'a Groups,
+        ranks: u32,
+        element: u64,
+        roofline: Option<Roofline>,
+        dimensions: Option<&'a [u32]>,
+    ) -> Self {
+        Self {
+            files,
+            groups,
+            graph: Graph::new(ranks as usize),
+            communicators: BTreeMap::new(),
+            rank_groups: BTreeMap::new(),
+            lone_collectives: 0,
+            kernels: KernelTimes::default(),
+            element,
+            roofline,
+            dimensions,
+        }
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.communicators.len()
+    }
+
+    /// The share of the compute time that memory bandwidth limits, unless the trace has its own times.
+    pub fn memory_bound_share(&self) -> Option<f64> {
+        self.kernels.memory_bound_share().filter(|_| self.roofline.is_some())
+    }
+
+    fn file(&self, rank: EndpointId) -> &'a File {
+        &self.files[usize::from(rank) % self.files.len()]
+    }
+
+    pub fn add_rank(&mut self, rank: EndpointId) -> Result<(), Diagnostic> {
+        let file = self.file(rank);
+        self.rank_groups.clear();
+        self.graph.set_origin(rank, Origin { file_name: file.name.clone(), ids: file.ids.clone() });
+        for (node, &work) in (0..).zip(&file.nodes) {
+            let task = self.task(work);
+            self.graph.add(rank, task, file.leaders.of(node).iter().copied());
+            self.join_collective(rank, node, work)?;
+        }
+        for &Wait { leader, follower, is_guess } in &file.waits {
+            if is_guess {
+                self.graph.add_guessed_edge(rank, leader, follower);
+            } else {
+                self.graph.add_edge(rank, leader, follower);
+            }
+        }
+        for &node in &file.messages {
+            self.match_message(rank, node, file.nodes[node as usize])?;
+        }
+        Ok(())
+    }
+
+    /// A node that communicates takes no time until it is joined to its call.
+    fn task(&mut self, work: Work) -> Task {
+        match work {
+            Work::Timed { time, on_host: true } => Task::Host(time),
+            Work::Timed { time, on_host: false } => {
+                self.kernels.add(Kernel { time, is_memory_bound: false });
+                Task::Compute(time)
+            }
+            Work::Estimated { operations, size } => {
+                let roofline = self.roofline.expect("a trace with estimated nodes has a roofline");
+                let kernel = roofline.kernel(operations as f64, size as f64 * self.element as f64);
+                self.kernels.add(kernel);
+                Task::Compute(kernel.time)
+            }
+            Work::Nothing | Work::Collective { .. } | Work::Message { .. } => Task::EMPTY,
+        }
+    }
+
+    fn join_collective(&mut self, rank: EndpointId, node: u32, work: Work) -> Result<(), Diagnostic> {
+        let Work::Collective { collective, size, group, dimensions } = work else { return Ok(()) };
+        let group = self.group(rank, node, GroupReference { name: group, dimensions })?;
+        let members = self.graph.members(group).len() as u64;
+        if members == 1 {
+            self.lone_collectives += 1;
+        }
+        // A trace gives one rank's input, and the graph takes the whole buffer.
+        let inputs = match collective {
+            Collective::AllGather | Collective::Gather => members,
+            Collective::Barrier => 0,
+            _ => 1,
+        };
+        let size = size.saturating_mul(self.element * inputs);
+        self.graph.join_collective(NodeRef { rank, node }, group, collective, size).map_err(blame_path)
+    }
+
+    fn match_message(&mut self, rank: EndpointId, node: u32, work: Work) -> Result<(), Diagnostic> {
+        let Work::Message { sends, peer, mut tag, size, group } = work else { return Ok(()) };
+        let peer = match peer {
+            Peer::Rank(peer) => peer,
+            Peer::Member(_) | Peer::Unnamed => {
+                let group = self.group(rank, node, GroupReference { name: group, dimensions: None })?;
+                // NCCL has no tags, and matches the messages of each communicator apart from those of the others.
+                tag = tag.wrapping_add(i64::from(group) << 32);
+                self.peer_in_group(rank, node, group, peer, sends)?.into()
+            }
+        };
+        let ranks = self.graph.rank_count();
+        if peer == i64::from(rank) || !(0..i64::from(ranks)).contains(&peer) {
+            let name = self.graph.describe(NodeRef { rank, node });
+            let cause =
+                format!("{name} has rank {peer} as its peer, which is not another of the trace's {ranks} ranks");
+            return Err(PATH.error(cause, "check that no rank's file is missing"));
+        }
+        let peer = peer as EndpointId;
+        let key =
+            if sends { MessageKey { from: rank, to: peer, tag } } else { MessageKey { from: peer, to: rank, tag } };
+        self.graph.join_message(NodeRef { rank, node }, key, size.saturating_mul(self.element)).map_err(blame_path)
+    }
+
+    /// The peer of a message that names only its place in the group, or nothing at all.
+    fn peer_in_group(
+        &self,
+        rank: EndpointId,
+        node: u32,
+        group: u32,
+        peer: Peer,
+        sends: bool,
+    ) -> Result<EndpointId, Diagnostic> {
+        let members = self.graph.members(group);
+        let found = match (peer, members) {
+            (Peer::Member(place), _) => members.get(place as usize).copied(),
+            (_, &[first, second]) if first == rank => Some(second),
+            (_, &[first, second]) if second == rank => Some(first),
+            _ => None,
+        };
+        found.ok_or_else(|| {
+            let name = self.graph.describe(NodeRef { rank, node });
+            let count = members.len();
+            if let Peer::Member(place) = peer {
+                let cause = format!("{name} has member {place} of its group as its peer, and the group has {count}");
+                return PATH.error(cause, "check that no rank's file is missing, and that the groups are this trace's");
+            }
+            let attribute = peer_attribute(sends);
+            let cause =
+                format!("{name} has no valid `{attribute}`, and its group of {count} ranks leaves the peer open");
+            PATH.error(cause, "add the peer where the trace is made, or capture with a PyTorch that records it")
+        })
+    }
+
+    /// The graph's group for one that a node names.
+    fn group(&mut self, rank: EndpointId, node: u32, reference: GroupReference) -> Result<u32, Diagnostic> {
+        if let Some(&group) = self.rank_groups.get(&reference) {
+            return Ok(group);
+        }
+        let communicator = self.communicator(rank, node, reference)?;
+        let group = *self.communicators.entry(communicator).or_insert_with_key(|communicator| {
+            self.graph.add_group(communicator.name.clone(), communicator.members.clone())
+        });
+        self.rank_groups.insert(reference, group);
+        Ok(group)
+    }
+
+    fn communicator(&self, rank: EndpointId, node: u32, reference: GroupReference) -> Result<Communicator, Diagnostic> {
+        let Self { groups, files, .. } = *self;
+        let ranks = self.graph.rank_count();
+        let name = self.file(rank).groups.name(reference.name);
+        let user = self.graph.describe(NodeRef { rank, node });
+        let definition =
+            groups.definition(name, rank, files).ok_or_else(|| groups.undefined(name, &user, self.file(rank)))?;
+        let is_default = matches!(name, "" | "0");
+        let (name, members) = match (definition, reference.dimensions) {
+            (Members::Listed(listed), _) => (format!("group {name}"), groups.checked(name, listed, ranks, &user)?),
+            (Members::All, _) if !is_default => (format!("group {name}"), (0..ranks as EndpointId).collect()),
+            (Members::All, None) => ("the group of all ranks".into(), (0..ranks as EndpointId).collect()),
+            (Members::All, Some(spanned)) => {
+                let members = self.along_dimensions(rank, spanned, &user)?;
+                (format!("the group along rank {}'s dimensions", members[0]), members)
+            }
+        };
+        Ok(Communicator { name, members })
+    }
+
+    /// The ranks that differ from `rank` only in the `spanned` dimensions. The first dimension varies fastest.
+    fn along_dimensions(&self, rank: EndpointId, spanned: u32, user: &str) -> Result<Vec<EndpointId>, Diagnostic> {
+        let ranks = self.graph.rank_count();
+        let has_all_ranks = |sizes: &&[u32]| {
+            sizes.len() <= 32 && sizes.iter().try_fold(1u32, |product, &size| product.checked_mul(size)) == Some(ranks)
+        };
+        let Some(sizes) = self.dimensions.filter(has_all_ranks) else {
+            let cause = format!("{user} spans only some dimensions of the network (`involved_dim`)");
+            let remedy = format!("list their sizes, whose product must be {ranks}, as ASTRA-sim's `npus_count` does");
+            return Err(DIMENSIONS.error(cause, remedy));
+        };
+        let mut members: Vec<EndpointId> = (0..ranks as EndpointId).collect();
+        let mut stride = 1;
+        for (dimension, &size) in sizes.iter().enumerate() {
+            if spanned >> dimension & 1 == 0 {
+                let coordinate = |rank: EndpointId| u32::from(rank) / stride % size;
+                members.retain(|&other| coordinate(other) == coordinate(rank));
+            }
+            stride *= size;
+        }
+        Ok(members)
+    }
+}

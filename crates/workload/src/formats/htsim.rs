@@ -1,0 +1,8 @@
+//! The connection matrices of htsim (`.cm`), which list flows that start at a time or on a trigger.
+
+mod driver;
+mod flows;
+mod matrix;
+mod parse;
+
+pub use parse::{is_matrix, read};

@@ -1,0 +1,292 @@
+//! The text workloads of SimAI and AICB, and of ASTRA-sim 1.0. A file describes one iteration, which every rank runs.
+
+mod iteration;
+mod layout;
+mod order;
+mod parse;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use iteration::{Cell, Iteration, Parallelism, Pass, RowCollective, Scope};
+use layout::{Communicator, RankLayout};
+use order::Action;
+pub use parse::{is_workload, read};
+
+use crate::collective_kind::Collective;
+use crate::graph::{CollectiveConfig, Graph, GraphWorkload, MAX_NODES, Task};
+use crate::keys::{ALL_GATHER_SIZE, AllGatherSize, COUNT, PATH};
+use crate::kind::Blueprint;
+use crate::platform::{Context, DEFAULT_POD_SIZE, Platform};
+use crate::trace_summary::{Reading, TraceFormat};
+use crate::workload::{Workload, WorkloadInfo};
+use flitwise_base::config::{Choice, Diagnostic, KeyNames, Location, Resolver};
+use flitwise_base::support::text::counted;
+use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
+use flitwise_base::units::Picos;
+
+/// A pass adds at most its compute, its collective and the update after that to the graph.
+const NODES_PER_PASS: usize = 3;
+/// Files give a few nanoseconds to a pass that has no compute.
+const MAX_PLACEHOLDER_COMPUTE: Picos = Picos::from_nanos(10);
+/// Nothing needs this gradient. Files list it and rely on the schedule to leave it out, so that draws no warning.
+const FIRST_INPUT_GRADIENT: Cell = Cell { row: 0, pass: Pass::InputGradient };
+
+/// A collective that the iteration starts and that moves data.
+#[derive(Clone, Copy)]
+struct Exchange {
+    call: RowCollective,
+    communicator: Communicator,
+}
+
+impl Blueprint for Iteration {
+    /// Returns the number of ranks that the file needs, unless it can run on a pod of the default size.
+    fn nodes(&self) -> Option<u32> {
+        let header = &self.header;
+        let expert = if self.has_experts() { header.expert.unwrap_or(1) } else { 1 };
+        let mut min_ranks = header.tensor.unwrap_or(1) * header.stages * expert;
+        // On one replica, a file whose collectives are all data-parallel would move nothing.
+        let scopes = BTreeSet::from_iter(self.calls().map(|(_, call)| call.scope));
+        if scopes == BTreeSet::from([Scope::Data]) && 2 * min_ranks <= MAX_ACCELERATORS {
+            min_ranks *= 2;
+        }
+        let network_ranks = self.dimensions.as_deref().map(layout::product);
+        let fits_default_pod = DEFAULT_POD_SIZE.is_multiple_of(min_ranks);
+        header.ranks.or(network_ranks).or(if fits_default_pod { None } else { Some(min_ranks) })
+    }
+
+    fn build(
+        &self,
+        resolver: &mut Resolver,
+        context: Context,
+        platform: &Platform,
+    ) -> Result<Box<dyn Workload>, Diagnostic> {
+        let name = &self.name;
+        let ranks = self.header.ranks.unwrap_or(context.accelerators.into());
+        context.check_ranks(name, ranks, resolver)?;
+        let count = resolver.get_within(&COUNT, 1, 1..=self.max_iterations(ranks)?)?;
+        let config = CollectiveConfig::resolve(resolver, platform, DataType::Bf16)?;
+
+        let actions = self.actions();
+        let mut notes = Vec::from_iter(self.ignored_compute(&actions));
+        let layout = RankLayout::new(self, ranks)?;
+        let mut exchanges = self.exchanges(&actions, &layout, resolver.names(), &mut notes)?;
+        let mut convention = self.default_all_gather_size();
+        if exchanges.values().any(|exchange| exchange.call.collective == Collective::AllGather) {
+            convention = resolver.get_or(&ALL_GATHER_SIZE, convention)?;
+            if !resolver.is_given(&ALL_GATHER_SIZE) && self.is_tool_unknown() {
+                notes.push(ambiguity_of_sizes(convention, resolver.names()));
+            }
+        }
+        for Exchange { call, communicator } in exchanges.values_mut() {
+            if call.collective == Collective::AllGather && convention == AllGatherSize::Input {
+                call.size = call.size.saturating_mul(communicator.size.into());
+            }
+        }
+        for note in notes {
+            resolver.warn(format!("{name}: {note}"));
+        }
+
+        let mut graph = Graph::new(ranks as usize);
+        let mut groups = BTreeMap::new();
+        for &Exchange { communicator, .. } in exchanges.values() {
+            groups.entry(communicator).or_insert_with(|| graph.partition(|rank| communicator.group_of(rank)));
+        }
+        let script = Script { iteration: self, actions, exchanges, groups };
+        for rank in 0..ranks as EndpointId {
+            script.write(&mut graph, rank, count).map_err(|error| error.at(Location::Key(PATH.name())))?;
+        }
+
+        let mut reading = self.reading(ranks, convention);
+        reading.groups = script.groups.keys().map(|communicator| (ranks / communicator.size) as usize).sum();
+        let description = format!("SimAI workload {name}");
+        let info = WorkloadInfo { description, reading: Some(reading), ..WorkloadInfo::default() };
+        Ok(Box::new(GraphWorkload::new(graph, &config, info, &PATH, resolver)?))
+    }
+}
+
+impl Iteration {
+    /// Returns the number of iterations that are sure to fit in a graph, which must be at least one.
+    fn max_iterations(&self, ranks: u32) -> Result<u64, Diagnostic> {
+        let recomputed_rows: usize = self.header.recomputations.iter().map(|(row, checkpoint)| row - checkpoint).sum();
+        let nodes_per_rank = (NODES_PER_PASS * (Pass::ALL.len() * self.rows.len() + recomputed_rows)) as u64;
+        let max_iterations = MAX_NODES / nodes_per_rank.saturating_mul(ranks.into());
+        if max_iterations == 0 {
+            let cause = format!("{} rows on {ranks} ranks may be more than {MAX_NODES} nodes", self.rows.len());
+            return Err(PATH.error(cause, "use fewer rows, as with less gradient accumulation"));
+        }
+        Ok(max_iterations)
+    }
+
+    /// Says how much compute the file lists in passes that its parallelism does not have.
+    fn ignored_compute(&self, actions: &[Action]) -> Option<String> {
+        let computed = order::computed(actions);
+        let ignored = self.cells().filter(|cell| !computed.contains(cell) && *cell != FIRST_INPUT_GRADIENT);
+        let times = ignored.map(|cell| self.work(cell).compute).filter(|&time| time > MAX_PLACEHOLDER_COMPUTE);
+        let nanos: f64 = times.map(Picos::as_nanos).sum();
+        let parallelism = self.header.parallelism.name();
+        (nanos > 0.0).then(|| format!("the run leaves out {nanos} ns of compute that {parallelism} never runs"))
+    }
+
+    /// Finds the communicator of each collective that `actions` start. `notes` receives what is left out or guessed.
+    fn exchanges(
+        &self,
+        actions: &[Action],
+        layout: &RankLayout,
+        key_names: &KeyNames,
+        notes: &mut Vec<String>,
+    ) -> Result<BTreeMap<Cell, Exchange>, Diagnostic> {
+        let started = order::started(actions);
+        let mut exchanges = BTreeMap::new();
+        let mut lone_scopes = Vec::new();
+        let mut never_started = 0;
+        for (cell, call) in self.calls() {
+            if !started.contains(&cell) {
+                never_started += u64::from(cell != FIRST_INPUT_GRADIENT);
+                continue;
+            }
+            let communicator = layout.communicator(self.rows[cell.row].parallelism, call.scope)?;
+            if communicator.size == 1 {
+                lone_scopes.push(call.scope);
+            } else {
+                exchanges.insert(cell, Exchange { call, communicator });
+            }
+        }
+        if never_started > 0 {
+            let parallelism = self.header.parallelism.name();
+            let collectives = counted(never_started, "collective");
+            notes.push(format!("the run leaves out {collectives} that {parallelism} never starts"));
+        }
+        notes.extend(layout.guesses(&lone_scopes, key_names));
+        let broadcasts =
+            exchanges.values().filter(|exchange| exchange.call.collective == Collective::Broadcast).count();
+        if broadcasts > 0 {
+            let broadcasts = counted(broadcasts, "broadcast");
+            notes.push(format!("the run includes {broadcasts} from the lowest rank, which SimAI would leave out"));
+        }
+        Ok(exchanges)
+    }
+
+    /// Returns the convention of the tool that wrote the file, or of the tool that most such files come from.
+    fn default_all_gather_size(&self) -> AllGatherSize {
+        match self.header.parallelism {
+            Parallelism::Micro | Parallelism::TransformerWithRecomputation => AllGatherSize::Output,
+            _ if self.header.has_simai_keys => AllGatherSize::Output,
+            _ => AllGatherSize::Input,
+        }
+    }
+
+    /// Returns whether both SimAI and ASTRA-sim 1.0 have files like this one, so that its all-gathers are ambiguous.
+    fn is_tool_unknown(&self) -> bool {
+        match self.header.parallelism {
+            _ if self.header.has_simai_keys => false,
+            Parallelism::Micro | Parallelism::Transformer => true,
+            Parallelism::TransformerWithRecomputation => !self.has_mirrored_all_gather(),
+            _ => false,
+        }
+    }
+
+    /// Returns whether an all-gather has the size of a reduce-scatter in the same groups. Training pairs the two, and
+    /// the pair has one size only if sizes count the whole buffer.
+    fn has_mirrored_all_gather(&self) -> bool {
+        let sizes_of = |collective: Collective| {
+            let calls = self.calls().filter(move |(_, call)| call.collective == collective);
+            BTreeSet::from_iter(calls.map(|(_, call)| (call.scope, call.size)))
+        };
+        !sizes_of(Collective::AllGather).is_disjoint(&sizes_of(Collective::ReduceScatter))
+    }
+
+    /// Returns the totals of the file as it is written.
+    fn reading(&self, ranks: u32, convention: AllGatherSize) -> Reading {
+        let size_convention = match convention {
+            AllGatherSize::Output => "the whole buffer, in bytes",
+            AllGatherSize::Input => "one rank's input, in bytes",
+        };
+        let mut reading = Reading::new(TraceFormat::SimAi, ranks, size_convention);
+        reading.nodes = self.rows.len() as u64;
+        for cell in self.cells() {
+            let work = self.work(cell);
+            reading.compute_ns += work.compute.as_nanos();
+            if let Some(call) = work.call {
+                let suffix = match call.scope {
+                    Scope::Model | Scope::Data => "",
+                    Scope::Expert => " (ep)",
+                    Scope::ExpertData => " (dp-ep)",
+                };
+                reading
+                    .add_communication(&format!("{} {}{suffix}", cell.pass.name(), call.collective.name()), call.size);
+            }
+        }
+        reading
+    }
+}
+
+/// Returns the warning that the size of an all-gather has been `taken` one way and could be meant the other.
+fn ambiguity_of_sizes(taken: AllGatherSize, key_names: &KeyNames) -> String {
+    let meaning = |convention| match convention {
+        AllGatherSize::Output => "the whole buffer, as SimAI does",
+        AllGatherSize::Input => "one rank's input, as ASTRA-sim does",
+    };
+    let other = if taken == AllGatherSize::Output { AllGatherSize::Input } else { AllGatherSize::Output };
+    format!(
+        "the header does not show which tool the file is for, so the size of an all-gather is ambiguous; it is read as \
+         {}; to read it as {}, set `{} = \"{}\"`",
+        meaning(taken),
+        meaning(other),
+        key_names.of(&ALL_GATHER_SIZE),
+        other.name()
+    )
+}
+
+/// What every rank does in an iteration.
+struct Script<'a> {
+    iteration: &'a Iteration,
+    actions: Vec<Action>,
+    exchanges: BTreeMap<Cell, Exchange>,
+    /// The graph's group of each rank, keyed by the communicator.
+    groups: BTreeMap<Communicator, Vec<u32>>,
+}
+
+impl Script<'_> {
+    /// Adds the nodes of `count` iterations of one rank to the graph.
+    fn write(&self, graph: &mut Graph, rank: EndpointId, count: u64) -> Result<(), Diagnostic> {
+        let mut last = None;
+        // This holds the last node of each collective that runs in the background.
+        let mut in_background = BTreeMap::new();
+        // These are the further nodes that the next compute waits for.
+        let mut awaited = Vec::new();
+        for &action in (0..count).flat_map(|_| &self.actions) {
+            match action {
+                Action::Compute(cell) => {
+                    let task = Task::Compute(self.iteration.work(cell).compute);
+                    last = Some(graph.add(rank, task, last.into_iter().chain(awaited.drain(..))));
+                }
+                Action::Run(cell) => last = self.add_collective(graph, rank, cell, last)?.or(last),
+                Action::Start(cell) => {
+                    if let Some(end) = self.add_collective(graph, rank, cell, last)? {
+                        in_background.insert(cell, end);
+                    }
+                }
+                Action::Wait(cell) => {
+                    if let Some(end) = in_background.remove(&cell) {
+                        awaited.push(end);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a cell's collective and the update after it, if it moves data. Returns the node of the update.
+    fn add_collective(
+        &self,
+        graph: &mut Graph,
+        rank: EndpointId,
+        cell: Cell,
+        after: Option<u32>,
+    ) -> Result<Option<u32>, Diagnostic> {
+        let Some(Exchange { call, communicator }) = self.exchanges.get(&cell) else { return Ok(None) };
+        let group = self.groups[communicator][usize::from(rank)];
+        let node = graph.add_collective(rank, group, call.collective, call.size, after)?;
+        Ok(Some(graph.add(rank, Task::Delay(self.iteration.rows[cell.row].update), [node])))
+    }
+}

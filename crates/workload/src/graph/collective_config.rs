@@ -1,0 +1,117 @@
+//! The keys of `[workload]` that say how collectives are carried out, and the choice of a plan under those keys.
+
+use std::sync::Arc;
+
+use crate::collective::{CollectivePlan, PlanRequest};
+use crate::collective_kind::{Algorithm, Collective};
+use crate::keys::{ALGORITHM, DATA_TYPE, OP, OPERATOR, bulk_engine};
+use crate::platform::Platform;
+use crate::software::ALGORITHMS;
+use flitwise_base::config::{Diagnostic, KeyRef, Resolver};
+use flitwise_base::transaction::{DataType, Engine, Op, Operator, Reduction};
+
+/// How the collectives of one workload are carried out.
+pub struct CollectiveConfig<'a> {
+    pub platform: &'a Platform<'a>,
+    pub reduction: Reduction,
+    pub engine: Engine,
+    algorithm: Algorithm,
+    /// Whether direct algorithms read instead of writing.
+    pulls: bool,
+    /// A plan from a file. If there is one, every call of the graph uses it.
+    pub fixed_plan: Option<Arc<CollectivePlan>>,
+    /// Whether a collective that the algorithm lacks is refused. Otherwise it runs as `direct`, with a warning.
+    pub refuses_fallback: bool,
+}
+
+impl<'a> CollectiveConfig<'a> {
+    /// Reads the keys of a workload that leaves the algorithm to `workload.algorithm`.
+    pub fn resolve(
+        resolver: &mut Resolver,
+        platform: &'a Platform,
+        default_type: DataType,
+    ) -> Result<Self, Diagnostic> {
+        let algorithm = resolver.get(&ALGORITHM)?;
+        if algorithm == Algorithm::InNetwork {
+            platform.in_network.clone()?;
+        }
+        let can_pull = matches!(algorithm, Algorithm::Direct | Algorithm::OneShot | Algorithm::TwoShot);
+        let op = if can_pull { resolver.get_or(&OP, Op::Write)? } else { Op::Write };
+        if !matches!(op, Op::Read | Op::Write) {
+            return Err(OP.error("a direct collective pushes or pulls", "choose \"write\" or \"read\""));
+        }
+        let config = Self::resolve_without_algorithm(resolver, platform, default_type)?;
+        Ok(Self { algorithm, pulls: op == Op::Read, ..config })
+    }
+
+    /// Reads the keys of a workload whose file gives the algorithm.
+    pub fn resolve_without_algorithm(
+        resolver: &mut Resolver,
+        platform: &'a Platform,
+        default_type: DataType,
+    ) -> Result<Self, Diagnostic> {
+        // Only `wire` has values to reduce.
+        let operator = resolver.get_if(platform.wire, &OPERATOR)?.unwrap_or_default();
+        if !matches!(operator, Operator::Add | Operator::Min | Operator::Max) {
+            let cause = format!("a collective cannot reduce with {}", operator.name());
+            return Err(OPERATOR.error(cause, "choose \"add\", \"min\" or \"max\""));
+        }
+        Ok(Self {
+            platform,
+            reduction: Reduction { data_type: resolver.get_or(&DATA_TYPE, default_type)?, operator },
+            engine: bulk_engine(resolver, Engine::Cores)?,
+            algorithm: Algorithm::Auto,
+            pulls: false,
+            fixed_plan: None,
+            refuses_fallback: false,
+        })
+    }
+
+    /// Describes a collective to the planner, among members that all have routes to one another.
+    pub fn request(&self, collective: Collective, members: u32, size: u64) -> PlanRequest<'a> {
+        PlanRequest {
+            collective,
+            members,
+            size,
+            reduction: self.reduction,
+            pulls: self.pulls,
+            is_fully_connected: true,
+            network: self.platform.network,
+            software: self.platform.software,
+        }
+    }
+
+    pub(super) fn plan(
+        &self,
+        request: PlanRequest,
+        resolver: &mut Resolver,
+    ) -> Result<Arc<CollectivePlan>, Diagnostic> {
+        if let Some(plan) = &self.fixed_plan {
+            return Ok(Arc::clone(plan));
+        }
+        let collective = request.collective;
+        let algorithm = match self.algorithm {
+            _ if collective == Collective::Send => Algorithm::Direct,
+            // Only a ring can do without a route between every pair.
+            Algorithm::Auto if !request.is_fully_connected && !collective.is_point_to_point() => Algorithm::Ring,
+            algorithm => algorithm,
+        };
+        if let Some(plan) = request.plan(algorithm) {
+            return Ok(Arc::new(plan));
+        }
+
+        let key: KeyRef = if algorithm == Algorithm::Auto { &ALGORITHMS } else { &ALGORITHM };
+        let cause = match algorithm {
+            Algorithm::Auto => format!("none of them that this pod can run has {}", collective.name()),
+            _ => format!("it has no {}", collective.name()),
+        };
+        if self.refuses_fallback {
+            return Err(key.declaration().error(cause, "choose \"direct\", which has every collective"));
+        }
+        let warning = format!("`{}`: {cause}, so those are direct", resolver.name(key));
+        if !resolver.warnings().contains(&warning) {
+            resolver.warn(warning);
+        }
+        Ok(Arc::new(request.plan(Algorithm::Direct).expect("every collective has a direct algorithm")))
+    }
+}

@@ -1,0 +1,45 @@
+//! The graph in which all ranks run one collective several times back to back.
+
+use super::builder::{Graph, MAX_NODES};
+use super::collective_config::CollectiveConfig;
+use super::workload::GraphWorkload;
+use crate::collective_kind::Collective;
+use crate::keys::{COUNT, SIZE};
+use crate::workload::{Workload, WorkloadInfo};
+use flitwise_base::config::{Diagnostic, Location, Resolver};
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Bytes;
+
+pub struct RepeatedCollective {
+    pub collective: Collective,
+    pub size: Bytes,
+    pub ranks: EndpointId,
+}
+
+impl RepeatedCollective {
+    pub const DEFAULT_SIZE: Bytes = Bytes(1 << 20);
+
+    /// Builds the workload that runs the collective `workload.count` times. `info` describes a single call.
+    pub fn build(
+        self,
+        config: &CollectiveConfig,
+        mut info: WorkloadInfo,
+        resolver: &mut Resolver,
+    ) -> Result<Box<dyn Workload>, Diagnostic> {
+        let Self { collective, size, ranks } = self;
+        let count = resolver.get_within(&COUNT, 1, 1..=MAX_NODES / u64::from(ranks))?;
+        let mut graph = Graph::new(ranks.into());
+        let group = graph.add_group("all ranks".into(), (0..ranks).collect());
+        for rank in 0..ranks {
+            let mut previous = None;
+            for _ in 0..count {
+                let node = graph.add_collective(rank, group, collective, size.0, previous);
+                previous = Some(node.map_err(|error| error.at(Location::Key(SIZE.name())))?);
+            }
+        }
+        if count > 1 {
+            info.description += &format!(", {count} times");
+        }
+        Ok(Box::new(GraphWorkload::new(graph, config, info, &SIZE, resolver)?))
+    }
+}

@@ -1,0 +1,55 @@
+//! The descriptor that each kind of workload provides.
+
+use crate::platform::{Context, Platform};
+use crate::workload::Workload;
+use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Table};
+use flitwise_base::support::Inputs;
+
+/// Describes one value of `workload.kind`.
+pub struct WorkloadKind {
+    /// The value of `workload.kind` that selects this kind.
+    pub name: &'static str,
+    /// What the workload does, as Markdown for the reference page.
+    pub description: &'static str,
+    /// The tables of keys that it reads, apart from [`keys::COMMON`](crate::keys::COMMON).
+    pub tables: &'static [&'static Table],
+    /// The keys whose presence selects this kind when `workload.kind` is not set.
+    pub implied_by: &'static [KeyRef],
+    /// Does whatever must come before the pod is sized, such as reading a file. A kind that has nothing to do then
+    /// returns its build function: `|_, _| Ok(Box::new(build))`.
+    pub open: OpenFn,
+}
+
+type OpenFn = fn(&mut Resolver, &mut Inputs) -> Result<Box<dyn Blueprint>, Diagnostic>;
+
+/// A workload that does not know its pod yet. A comparison builds one blueprint for each of its fabrics.
+pub trait Blueprint: Send + Sync {
+    /// Returns the number of nodes that the workload needs, if it has a size of its own. The pod takes that size
+    /// unless the scenario gives it another.
+    fn nodes(&self) -> Option<u32> {
+        None
+    }
+
+    /// Reads the workload's keys, and makes it ready to run on a pod.
+    fn build(
+        &self,
+        resolver: &mut Resolver,
+        context: Context,
+        platform: &Platform,
+    ) -> Result<Box<dyn Workload>, Diagnostic>;
+}
+
+/// A plain function serves as the blueprint of a workload that has no file and no size of its own.
+impl<F> Blueprint for F
+where
+    F: Fn(&mut Resolver, Context, &Platform) -> Result<Box<dyn Workload>, Diagnostic> + Send + Sync,
+{
+    fn build(
+        &self,
+        resolver: &mut Resolver,
+        context: Context,
+        platform: &Platform,
+    ) -> Result<Box<dyn Workload>, Diagnostic> {
+        self(resolver, context, platform)
+    }
+}

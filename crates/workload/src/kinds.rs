@@ -1,0 +1,24 @@
+//! The registry of the kinds of workload. Each kind is one file here, with its name, its keys and its builder.
+
+mod atomic;
+pub mod collective;
+mod fence;
+mod kv_cache;
+mod moe;
+mod trace;
+mod traffic;
+mod transformer;
+
+use crate::kind::WorkloadKind;
+
+/// Every kind of workload. The first is the default. If a scenario's keys imply several kinds, the last one holds.
+pub static KINDS: &[&WorkloadKind] = &[
+    &traffic::KIND,
+    &kv_cache::KIND,
+    &atomic::KIND,
+    &fence::KIND,
+    &moe::KIND,
+    &collective::KIND,
+    &transformer::KIND,
+    &trace::KIND,
+];

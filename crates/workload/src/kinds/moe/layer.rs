@@ -1,0 +1,276 @@
+//! The routing, the buffers and the operations of one mixture-of-experts layer.
+//!
+//! A *destination* is what a token is sent to at most once: a rank, or an expert. Each rank holds a run of
+//! destinations.
+//!
+//! Every rank has the same three regions of memory. The first holds the tokens that it receives, in one buffer for each
+//! source rank and local destination. The second holds the results for its own tokens, in one buffer for each
+//! destination. The third holds the flags.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::platform::Context;
+use flitwise_base::config::choices;
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::{EndpointId, Engine, Op, Operation};
+
+/// These are the phases of the operations that carry no tokens. They follow those of [`Exchange`].
+const FENCE_PHASE: u8 = 2;
+const FLAG_PHASE: u8 = 3;
+
+const FLAG_BYTES: u64 = 8;
+/// Flags lie a page apart, so that they do not all take one port.
+const PAGE_BYTES: u64 = 4096;
+
+/// The two exchanges of a layer. The value of each is the phase that its writes are counted in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exchange {
+    /// Tokens go to their experts.
+    Dispatch = 0,
+    /// The results come back.
+    Combine = 1,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendAs {
+    /// Each token is an operation of its own, and is sent as soon as it is routed.
+    Stores,
+    /// The tokens for one destination are gathered, and go as one copy.
+    Copies,
+}
+
+choices!(SendAs { Stores = "stores", Copies = "copies" });
+
+/// Whether a token that chooses several experts of one rank goes there once, or once for each expert.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OncePer {
+    Rank,
+    Expert,
+}
+
+choices!(OncePer { Rank = "rank", Expert = "expert" });
+
+/// The dimensions of a layer, and the way in which its tokens are routed and sent.
+#[derive(Clone, Copy)]
+pub struct LayerConfig {
+    pub context: Context,
+    /// The number of tokens on each rank.
+    pub tokens: u32,
+    pub experts: u32,
+    pub top_k: u32,
+    /// The first `hot_experts` are each `hot_factor` times as likely to be chosen as any other expert.
+    pub hot_experts: u32,
+    pub hot_factor: f64,
+    pub send_as: SendAs,
+    pub once_per: OncePer,
+    pub engine: Engine,
+    /// The size of one token on its way to an expert.
+    pub dispatch_bytes: u64,
+    /// The size of one result on its way back.
+    pub combine_bytes: u64,
+}
+
+pub struct Layer {
+    pub config: LayerConfig,
+    ranks: u32,
+    destinations: u32,
+    /// The number of tokens that each source rank sends across the fabric to each destination, ordered by source.
+    token_counts: Vec<u32>,
+}
+
+/// The tokens that one source rank has for one destination.
+#[derive(Clone, Copy)]
+struct Route {
+    source: EndpointId,
+    destination: u32,
+}
+
+pub type Operations = Box<dyn Iterator<Item = Operation> + Send>;
+
+impl Layer {
+    /// Routes every token once, to count the tokens of each route. A run draws the same choices again as it goes.
+    pub fn new(config: LayerConfig) -> Self {
+        let ranks = u32::from(config.context.accelerators);
+        let destinations = if config.once_per == OncePer::Rank { ranks } else { config.experts };
+        let layer = Self { config, ranks, destinations, token_counts: Vec::new() };
+        let mut token_counts = vec![0; ranks as usize * destinations as usize];
+        for (rank, counts) in (0..).zip(token_counts.chunks_mut(destinations as usize)) {
+            let mut rng = layer.routing_rng(rank);
+            for _ in 0..config.tokens {
+                for destination in layer.route_token(rank, &mut rng) {
+                    counts[destination as usize] += 1;
+                }
+            }
+        }
+        Self { token_counts, ..layer }
+    }
+
+    /// Returns the number of tokens that cross the fabric in each exchange.
+    pub fn total_tokens(&self) -> u64 {
+        self.token_counts.iter().copied().map(u64::from).sum()
+    }
+
+    fn token_count(&self, route: Route) -> u32 {
+        self.token_counts[usize::from(route.source) * self.destinations as usize + route.destination as usize]
+    }
+
+    fn rank_of(&self, destination: u32) -> EndpointId {
+        (destination * self.ranks / self.destinations) as EndpointId
+    }
+
+    fn destinations_of(&self, rank: EndpointId) -> Range<u32> {
+        let first = |rank: u32| (rank * self.destinations).div_ceil(self.ranks);
+        first(rank.into())..first(u32::from(rank) + 1)
+    }
+
+    fn max_destinations_per_rank(&self) -> u32 {
+        self.destinations.div_ceil(self.ranks)
+    }
+
+    /// Returns the address at which a rank's buffers for results start.
+    fn combine_region(&self) -> u64 {
+        let buffers = u64::from(self.ranks) * u64::from(self.max_destinations_per_rank());
+        (buffers * u64::from(self.config.tokens) * self.config.dispatch_bytes).next_multiple_of(PAGE_BYTES)
+    }
+
+    /// Returns the addresses of the flags of one exchange, which has a page for each source rank.
+    pub fn flag_region(&self, exchange: Exchange) -> Range<u64> {
+        let result_bytes = u64::from(self.destinations) * u64::from(self.config.tokens) * self.config.combine_bytes;
+        let first_flag = (self.combine_region() + result_bytes).next_multiple_of(PAGE_BYTES);
+        let region_bytes = u64::from(self.ranks) * PAGE_BYTES;
+        let start = first_flag + exchange as u64 * region_bytes;
+        start..start + region_bytes
+    }
+
+    fn routing_rng(&self, rank: EndpointId) -> Rng {
+        Rng::new(self.config.context.seed, &[Rng::WORKLOAD, rank.into()])
+    }
+
+    /// Routes a rank's next token, and returns its destinations on other ranks. Experts are drawn by weight, without
+    /// replacement.
+    fn route_token(&self, rank: EndpointId, rng: &mut Rng) -> Vec<u32> {
+        let LayerConfig { experts, top_k, hot_experts, hot_factor, once_per, .. } = self.config;
+        let mut chosen = Vec::new();
+        let mut destinations = Vec::new();
+        let mut hot_left = hot_experts;
+        let mut cold_left = experts - hot_experts;
+        for _ in 0..top_k {
+            let hot_weight = f64::from(hot_left) * hot_factor;
+            let candidates = if rng.unit() * (hot_weight + f64::from(cold_left)) <= hot_weight {
+                hot_left -= 1;
+                0..hot_experts
+            } else {
+                cold_left -= 1;
+                hot_experts..experts
+            };
+            let expert = loop {
+                let expert = candidates.start + rng.below(candidates.len() as u64) as u32;
+                if !chosen.contains(&expert) {
+                    break expert;
+                }
+            };
+            chosen.push(expert);
+            let destination = if once_per == OncePer::Rank { expert * self.ranks / experts } else { expert };
+            if self.rank_of(destination) != rank && !destinations.contains(&destination) {
+                destinations.push(destination);
+            }
+        }
+        destinations
+    }
+
+    /// Returns the write that dispatches the tokens in some `slots` of a route's buffer.
+    fn dispatch_write(&self, route: Route, slots: Range<u32>) -> Operation {
+        let target = self.rank_of(route.destination);
+        let local_destination = route.destination - self.destinations_of(target).start;
+        let buffer = u32::from(route.source) * self.max_destinations_per_rank() + local_destination;
+        self.write(Exchange::Dispatch, target, buffer, slots)
+    }
+
+    /// Returns the write that sends back the results of the tokens in some `slots` of a route's buffer.
+    fn combine_write(&self, route: Route, slots: Range<u32>) -> Operation {
+        self.write(Exchange::Combine, route.source, route.destination, slots)
+    }
+
+    fn write(&self, exchange: Exchange, target: EndpointId, buffer: u32, slots: Range<u32>) -> Operation {
+        let LayerConfig { tokens, engine, dispatch_bytes, combine_bytes, .. } = self.config;
+        let is_dispatch = exchange == Exchange::Dispatch;
+        let region = if is_dispatch { 0 } else { self.combine_region() };
+        let token_bytes = if is_dispatch { dispatch_bytes } else { combine_bytes };
+        let address = region + (u64::from(buffer) * u64::from(tokens) + u64::from(slots.start)) * token_bytes;
+        let size = token_bytes * slots.len() as u64;
+        Operation { phase: exchange as u8, ..Operation::new(Op::Write, engine, target, address, size) }
+    }
+
+    /// Lists a rank's operations in one exchange: its writes, a fence, and then a flag for each peer that waits for it.
+    pub fn operations(self: &Arc<Self>, exchange: Exchange, rank: EndpointId) -> Operations {
+        let writes = match exchange {
+            Exchange::Dispatch => Arc::clone(self).dispatch_writes(rank),
+            Exchange::Combine => Arc::clone(self).combine_writes(rank),
+        };
+        let engine = self.config.engine;
+        let fence = Operation::fence(Op::Fence, engine, FENCE_PHASE);
+
+        let layer = Arc::clone(self);
+        // No rank knows how many tokens another will send it, so all ranks wait for every dispatch. Only the ranks
+        // that have sent tokens wait for results.
+        let waits = move |&source: &EndpointId| {
+            exchange == Exchange::Dispatch
+                || layer.destinations_of(rank).any(|destination| layer.token_count(Route { source, destination }) > 0)
+        };
+        let address = self.flag_region(exchange).start + u64::from(rank) * PAGE_BYTES;
+        let flag =
+            move |peer| Operation { phase: FLAG_PHASE, ..Operation::new(Op::Write, engine, peer, address, FLAG_BYTES) };
+        let flags = self.peers(rank).filter(waits).map(flag);
+        Box::new(writes.filter(|write| write.size > 0).chain([fence]).chain(flags))
+    }
+
+    /// Lists the other ranks, starting at the next one, so that the ranks do not all start with the same peer.
+    fn peers(&self, rank: EndpointId) -> impl Iterator<Item = EndpointId> + use<> {
+        (rank + 1..self.config.context.accelerators).chain(0..rank)
+    }
+
+    /// Lists the writes with which `source` dispatches its tokens. Some may be empty.
+    fn dispatch_writes(self: Arc<Self>, source: EndpointId) -> Operations {
+        if self.config.send_as == SendAs::Copies {
+            let destinations = self.peers(source).flat_map(|peer| self.destinations_of(peer));
+            let routes: Vec<Route> = destinations.map(|destination| Route { source, destination }).collect();
+            return Box::new(
+                routes.into_iter().map(move |route| self.dispatch_write(route, 0..self.token_count(route))),
+            );
+        }
+        let router = Arc::clone(&self);
+        let mut rng = self.routing_rng(source);
+        let mut filled_slots = vec![0; self.destinations as usize];
+        let destinations = (0..self.config.tokens).flat_map(move |_| router.route_token(source, &mut rng));
+        Box::new(destinations.map(move |destination| {
+            let slot = filled_slots[destination as usize];
+            filled_slots[destination as usize] += 1;
+            self.dispatch_write(Route { source, destination }, slot..slot + 1)
+        }))
+    }
+
+    /// Lists the writes with which `rank` sends its results back. Some may be empty.
+    fn combine_writes(self: Arc<Self>, rank: EndpointId) -> Operations {
+        let routes = self.inbound_routes(rank);
+        if self.config.send_as == SendAs::Copies {
+            return Box::new(
+                routes.into_iter().map(move |route| self.combine_write(route, 0..self.token_count(route))),
+            );
+        }
+        // As stores, the results go out in rounds, each of which has one token of every route that has any left.
+        let rounds = routes.iter().map(|&route| self.token_count(route)).max().unwrap_or(0);
+        let route_count = routes.len();
+        let turns = (0..rounds).flat_map(move |slot| (0..route_count).map(move |index| (slot, index)));
+        Box::new(turns.map(move |(slot, index)| {
+            let route = routes[index];
+            self.combine_write(route, slot..self.token_count(route).min(slot + 1))
+        }))
+    }
+
+    /// Lists the routes on which other ranks send tokens to `rank`.
+    fn inbound_routes(&self, rank: EndpointId) -> Vec<Route> {
+        let routes_from = |source| self.destinations_of(rank).map(move |destination| Route { source, destination });
+        self.peers(rank).flat_map(routes_from).filter(|&route| self.token_count(route) > 0).collect()
+    }
+}

@@ -1,0 +1,57 @@
+//! What a workload is told about the pod that it runs on.
+
+use crate::collective::Network;
+use crate::software::Software;
+use flitwise_base::config::{Diagnostic, Location, Resolver};
+use flitwise_base::support::text::counted;
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::BitRate;
+
+/// The number of accelerators in a pod that neither the scenario nor the workload gives a size.
+pub const DEFAULT_POD_SIZE: u32 = 8;
+
+/// The nodes that a workload has, and its seed. It is small enough for every driver to keep a copy.
+#[derive(Clone, Copy)]
+pub struct Context {
+    pub accelerators: u16,
+    /// The number of memory nodes, which are numbered after the accelerators.
+    pub memory_nodes: u16,
+    pub seed: u64,
+}
+
+/// The rates, routes and software of the pod, which a workload needs only while it is built.
+pub struct Platform<'a> {
+    /// The rate of all the ports of each accelerator.
+    pub port_rates: &'a [BitRate],
+    pub network: Network,
+    pub software: &'a Software,
+    /// Whether the pod has in-network compute. The error says why it has none.
+    pub in_network: Result<(), Diagnostic>,
+    /// Whether the fidelity is `wire`, at which operations carry real values.
+    pub wire: bool,
+    /// Returns whether there is a route from the first node to the second.
+    pub reaches: &'a dyn Fn(EndpointId, EndpointId) -> bool,
+}
+
+/// Returns a diagnostic that refuses the number of accelerators.
+pub fn pod_size_error(cause: impl Into<String>, remedy: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(cause, remedy).at(Location::Key("pod.accelerators"))
+}
+
+impl Context {
+    /// Checks that there is an accelerator for each rank of the workload `name`, and warns if some are left idle.
+    pub(crate) fn check_ranks(self, name: &str, ranks: u32, resolver: &mut Resolver) -> Result<(), Diagnostic> {
+        let accelerators = u32::from(self.accelerators);
+        if ranks > accelerators {
+            let cause = format!("{name} has {ranks} ranks, and the pod has {accelerators} accelerators");
+            let remedy = "give the pod as many: without this key or a preset, it takes the workload's size";
+            return Err(pod_size_error(cause, remedy));
+        }
+        if ranks < accelerators {
+            let idle = accelerators - ranks;
+            let ranks = counted(ranks, "rank");
+            resolver.warn(format!("{name} has {ranks}, so {idle} of the {accelerators} accelerators are idle"));
+        }
+        Ok(())
+    }
+}

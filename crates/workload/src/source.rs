@@ -1,0 +1,117 @@
+//! Finds the kind of a scenario's workload in a registry, and builds the workload.
+
+use crate::keys::{self, KIND, VIRTUAL_POD};
+use crate::kind::{Blueprint, WorkloadKind};
+use crate::platform::{Context, Platform};
+use crate::workload::Workload;
+use flitwise_base::config::{Diagnostic, Location, Resolver, Table, ValueType};
+use flitwise_base::support::Inputs;
+
+/// Returns the tables that make up `[workload]`: the common one, and then those of each kind, without repeats.
+pub fn tables(kinds: &[&WorkloadKind]) -> Vec<&'static Table> {
+    let mut tables = vec![&keys::COMMON];
+    for &table in kinds.iter().flat_map(|kind| kind.tables) {
+        if !tables.iter().any(|&listed| std::ptr::eq(listed, table)) {
+            tables.push(table);
+        }
+    }
+    tables
+}
+
+/// Returns the kind that `workload.kind` names, or else the one that the other keys imply, or else the first.
+pub fn kind_of(kinds: &[&'static WorkloadKind], resolver: &Resolver) -> Result<&'static WorkloadKind, Diagnostic> {
+    let Some(written) = resolver.peek(&KIND) else {
+        let implied = kinds.iter().rfind(|kind| kind.implied_by.iter().any(|&key| resolver.is_given(key)));
+        return Ok(implied.unwrap_or(&kinds[0]));
+    };
+    let names: Vec<&str> = kinds.iter().map(|kind| kind.name).collect();
+    let name =
+        ValueType::accept_choice(&names, &written.into()).map_err(|error| error.at(Location::Key(KIND.name())))?;
+    Ok(kinds.iter().find(|kind| name == kind.name).expect("an accepted name is that of a kind"))
+}
+
+/// A workload whose file, if it has one, has been read. It can be built for any number of pods.
+pub struct Source {
+    kind: &'static WorkloadKind,
+    virtual_pod: Option<u16>,
+    blueprint: Box<dyn Blueprint>,
+    /// The workload's keys, with the values and warnings that were recorded while it was opened.
+    resolver: Resolver,
+}
+
+impl Source {
+    /// Opens the workload whose keys `resolver` has, and adds the files that it reads to `inputs`.
+    pub fn open(
+        kinds: &[&'static WorkloadKind],
+        mut resolver: Resolver,
+        inputs: &mut Inputs,
+    ) -> Result<Self, Diagnostic> {
+        let kind = kind_of(kinds, &resolver)?;
+        resolver.record(&KIND, kind.name.into());
+        let virtual_pod = resolver.get_optional(&VIRTUAL_POD)?;
+        let blueprint = (kind.open)(&mut resolver, inputs)?;
+        Ok(Self { kind, virtual_pod, blueprint, resolver })
+    }
+
+    pub fn kind(&self) -> &'static WorkloadKind {
+        self.kind
+    }
+
+    pub fn virtual_pod(&self) -> Option<u16> {
+        self.virtual_pod
+    }
+
+    /// Returns the number of nodes that the pod should have by default. A workload in a virtual pod has no say in that.
+    pub fn nodes(&self) -> Option<u32> {
+        if self.virtual_pod.is_some() { None } else { self.blueprint.nodes() }
+    }
+
+    /// Builds the workload for a pod. The resolver that comes with it holds the keys that it used and its warnings.
+    pub fn build(&self, context: Context, platform: &Platform) -> Result<(Box<dyn Workload>, Resolver), Diagnostic> {
+        let mut resolver = self.resolver.clone();
+        let workload = self.blueprint.build(&mut resolver, context, platform)?;
+        Ok((workload, resolver))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::collective_kind::{Algorithm, Collective};
+    use crate::kinds::KINDS;
+
+    fn kind_name(resolver: Resolver) -> &'static str {
+        kind_of(KINDS, &resolver).unwrap().name
+    }
+
+    #[test]
+    fn no_two_kinds_share_a_name_and_no_key_is_declared_twice() {
+        let names: BTreeSet<&str> = KINDS.iter().map(|kind| kind.name).collect();
+        assert_eq!(names.len(), KINDS.len());
+        let mut keys = BTreeSet::new();
+        for key in tables(KINDS).into_iter().flat_map(|table| table.keys) {
+            assert!(keys.insert(key.name()), "`{}` is declared twice", key.name());
+        }
+    }
+
+    #[test]
+    fn a_named_kind_comes_before_a_path_and_a_path_before_a_collective() {
+        let with_algorithm = Resolver::default().with(&keys::ALGORITHM, Algorithm::Ring);
+        let with_collective = Resolver::default().with(&keys::COLLECTIVE, Collective::Barrier);
+        let with_path = with_collective.clone().with(&keys::PATH, "ring.xml".into());
+        assert_eq!(kind_name(Resolver::default()), "traffic");
+        assert_eq!(kind_name(with_algorithm), "collective");
+        assert_eq!(kind_name(with_collective), "collective");
+        assert_eq!(kind_name(with_path.clone()), "trace");
+        assert_eq!(kind_name(with_path.with(&KIND, "KV_cache".into())), "kv-cache");
+    }
+
+    #[test]
+    fn an_unknown_kind_is_refused_with_the_list_of_kinds() {
+        let error = kind_of(KINDS, &Resolver::default().with(&KIND, "gossip".into())).err().unwrap();
+        assert_eq!(error.location, Location::Key("workload.kind"));
+        assert!(KINDS.iter().all(|kind| error.remedy.contains(kind.name)), "{error}");
+    }
+}

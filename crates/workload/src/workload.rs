@@ -1,0 +1,108 @@
+//! The interface between a workload and the run that simulates it.
+
+use std::sync::Arc;
+
+use crate::report::Report;
+use crate::trace_summary::Reading;
+use flitwise_base::transaction::{Driver, EndpointId, Engine, Groups};
+use flitwise_base::units::{Bytes, Picos};
+
+/// Every address of a workload is below this, so that it fits in UALink's 57 bits.
+pub const ADDRESS_SPACE: u64 = 1 << 56;
+/// The most that one sender may send, which is 4 PiB. Up to that size, `flow` can count single bytes in a float.
+pub const MAX_SENT_BYTES: u64 = 1 << 52;
+
+/// A workload that is ready to run on a pod.
+///
+/// The pod is configured from [`info`](Self::info) and checked against [`talks`](Self::talks). Each run then takes a new
+/// set of [`drivers`](Self::drivers), and asks for the [`report`](Self::report) once they have finished.
+pub trait Workload {
+    fn info(&self) -> WorkloadInfo;
+
+    /// Makes one driver for each accelerator, in order. Memory nodes need none.
+    fn drivers(&self) -> Vec<Box<dyn Driver>>;
+
+    /// Returns whether the accelerator `from` may send to the node `to`.
+    fn talks(&self, from: EndpointId, to: EndpointId) -> bool;
+
+    /// Takes what the drivers of the latest run have measured. Returns `None` if they did not all finish.
+    fn report(&self) -> Option<Report> {
+        None
+    }
+}
+
+/// What the pod and the report must know of a workload.
+#[derive(Clone, Default)]
+pub struct WorkloadInfo {
+    /// One line for the heading of a report.
+    pub description: String,
+    /// The bytes that all its operations move, if that is known beforehand.
+    pub payload: Option<Bytes>,
+    /// The user's own bytes, if they differ from the payload.
+    pub user_bytes: Option<UserBytes>,
+    /// The typical size of its operations.
+    pub operation_size: Bytes,
+    /// The end of its addresses: every address that it uses is below this.
+    pub extent: u64,
+    /// The engines that issue its operations.
+    pub engines: Vec<Engine>,
+    /// The names of the phases that are reported separately, if there are several.
+    pub phases: &'static [&'static str],
+    /// The names of further phases, which hold fences and flags. Those take time, but do not count as the workload's
+    /// operations or payload.
+    pub synchronisation: &'static [&'static str],
+    /// The time that a signal takes from one of its drivers to another, if they send any.
+    pub signal_delay: Option<Picos>,
+    /// A cache key for the plan of each of its collectives, if it is made of collectives. `[software]` and in-network
+    /// compute apply only to such a workload.
+    pub plans: Option<Vec<String>>,
+    /// The groups that its multicast addresses stand for, if it has any.
+    pub groups: Option<Arc<dyn Groups>>,
+    /// A summary of its file, if it is a trace.
+    pub reading: Option<Reading>,
+    /// The routine choices that its reader made where the file leaves something open. They need no warning.
+    pub notes: Vec<String>,
+    /// The offered load, if its operations arrive at a set rate whether or not the fabric keeps up.
+    pub offer: Option<Offer>,
+    /// The most operations that each sender keeps in flight, if the workload sets such a limit.
+    pub max_outstanding: Option<u64>,
+    /// Whether its senders issue a steady stream of operations, without waiting at fences or for other accelerators.
+    pub is_steady: bool,
+    /// The share of its compute time that memory bandwidth limits, if a roofline gives that time.
+    pub memory_bound_share: Option<f64>,
+}
+
+/// The load that an open-loop workload offers.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    /// The offered load, as a share of the senders' port rates.
+    pub load: f64,
+    /// The number of operations of one sender.
+    pub count: u64,
+    /// The mean time in which all the operations of one sender arrive.
+    pub duration: Picos,
+}
+
+/// The bytes of a workload without any flags, not even those that lie among the data.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UserBytes {
+    pub issued: u64,
+    /// The bytes that reach their targets, including the copies that switches make.
+    pub delivered: u64,
+}
+
+impl WorkloadInfo {
+    /// Returns the user's bytes that the workload delivers, if that is known beforehand.
+    pub fn delivered(&self) -> Option<u64> {
+        self.user_bytes.map(|user| user.delivered).or(self.payload.map(|payload| payload.0))
+    }
+
+    /// Returns the number of phases that count as payload. The phases of synchronisation are numbered after those.
+    pub fn counted_phases(&self) -> usize {
+        self.phases.len().max(1)
+    }
+
+    pub fn all_phases(&self) -> usize {
+        self.counted_phases() + self.synchronisation.len()
+    }
+}
