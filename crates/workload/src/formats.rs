@@ -2,6 +2,7 @@
 
 pub mod chakra;
 mod file_kind;
+mod file_signatures;
 pub mod htsim;
 pub mod msccl;
 pub mod simai;

@@ -1,5 +1,5 @@
-//! Work as a dependency graph for each rank, whose nodes are compute, collectives, sends and receives. Traces and models
-//! of whole jobs are all turned into such a graph.
+//! Work as a dependency graph for each rank, whose nodes are compute, collectives, sends and receives. Traces and
+//! models of whole jobs are all turned into such a graph.
 //!
 //! A reader or a model adds nodes to a [`Graph`]. [`GraphWorkload::new`] then checks the graph, puts its calls in an
 //! order, and gives each call a plan and addresses. During a run, one driver for each rank works through that rank's

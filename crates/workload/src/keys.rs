@@ -182,11 +182,11 @@ keys! {
 
     /// The algorithm of each collective. `ring` passes blocks from each rank to the next, and has every collective but
     /// gather and scatter. `tree` is two mirrored binary trees for all-reduce, broadcast and reduce, and Bruck's
-    /// algorithm for all-gather, reduce-scatter and barrier. `one-shot` sends everything straight to the rank that needs
-    /// it. `two-shot` runs an all-reduce as a direct reduce-scatter and then a direct all-gather. `direct` is the faster
-    /// of those two. `in-network` uses the switch's load-reduces and multicast stores. `auto` takes the fastest by an
-    /// estimate, or what NCCL would pick if that is the library. In a trace or a transformer, a collective that the
-    /// chosen algorithm lacks is direct, with a warning.
+    /// algorithm for all-gather, reduce-scatter and barrier. `one-shot` sends everything straight to the rank that
+    /// needs it. `two-shot` runs an all-reduce as a direct reduce-scatter and then a direct all-gather. `direct` is the
+    /// faster of those two. `in-network` uses the switch's load-reduces and multicast stores. `auto` takes the fastest
+    /// by an estimate, or what NCCL would pick if that is the library. In a trace or a transformer, a collective that
+    /// the chosen algorithm lacks is direct, with a warning.
     pub ALGORITHM: Algorithm = "algorithm" {
         default: Algorithm::Auto,
         basis: Chosen,
@@ -250,8 +250,8 @@ keys! {
     /// These keys name the file of a `trace`, and supply what the formats of other tools leave open.
     pub static TRACES = "workload";
 
-    /// The workload's file: a SimAI workload, an MSCCL algorithm or an htsim connection matrix. For a Chakra trace, give
-    /// its prefix, its folder or the file of any rank. A text file may have up to 256 MiB.
+    /// The workload's file: a SimAI workload, an MSCCL algorithm or an htsim connection matrix. For a Chakra trace,
+    /// give its prefix, its folder or the file of any rank. A text file may have up to 256 MiB.
     pub PATH: PathBuf = "path" {
         derived: "none",
         basis: Chosen,
@@ -276,8 +276,8 @@ keys! {
         scope: Scenario,
     }
 
-    /// The unit in which a Chakra trace counts `comm_size` and `tensor_size`. The generator STAGE counts elements, which
-    /// ASTRA-sim takes for bytes.
+    /// The unit in which a Chakra trace counts `comm_size` and `tensor_size`. The generator STAGE counts elements,
+    /// which ASTRA-sim takes for bytes.
     pub ELEMENT: Bytes = "element" {
         derived: "`1B`; `2B` in a trace from STAGE",
         range: Bytes(1)..=Bytes(16),

@@ -14,8 +14,8 @@ pub const MAX_SENT_BYTES: u64 = 1 << 52;
 
 /// A workload that is ready to run on a pod.
 ///
-/// The pod is configured from [`info`](Self::info) and checked against [`talks`](Self::talks). Each run then takes a new
-/// set of [`drivers`](Self::drivers), and asks for the [`report`](Self::report) once they have finished.
+/// The pod is configured from [`info`](Self::info) and checked against [`talks`](Self::talks). Each run then takes a
+/// new set of [`drivers`](Self::drivers), and asks for the [`report`](Self::report) once they have finished.
 pub trait Workload {
     fn info(&self) -> WorkloadInfo;
 

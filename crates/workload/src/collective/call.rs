@@ -248,7 +248,8 @@ impl ActiveCall {
         for queue in [&mut self.writes, &mut self.reads] {
             while let Some(number) = queue.start_next(&rank.transfers, thread_blocks) {
                 let transfer = rank.transfers.get(number);
-                // If the tail waits for nothing but the body and follows it without a gap, `flow` may send both at once.
+                // If the tail waits for nothing but the body and follows it without a gap, `flow` may send both at
+                // once.
                 let is_tail_next = transfer.last_operation_waits == 1 && transfer.body_bytes.is_multiple_of(FLAG_BYTES);
                 rank.operations.push_back(Operation {
                     label: TransferLabel::new(number, false).0,

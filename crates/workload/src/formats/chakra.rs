@@ -1,4 +1,4 @@
-//! Chakra execution traces: a file of nodes for each rank, and perhaps a file of groups.
+//! Chakra execution traces, which have a file of nodes for each rank and perhaps a file of communicator groups.
 
 mod arguments;
 mod builder;
@@ -6,19 +6,22 @@ mod capture;
 mod dependencies;
 mod file;
 mod findings;
+mod group_file;
 mod groups;
 mod names;
+mod reader;
 mod records;
 mod work;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use builder::Builder;
-use file::File;
+use builder::GraphBuilder;
+use file::RankFile;
 use findings::{Finding, Findings};
-use groups::{Groups, Members};
-use names::RankFiles;
+use group_file::GroupFile;
+use groups::{Definitions, Members};
+use names::TracePaths;
 pub use names::is_named_by;
 use records::Writer;
 use work::Work;
@@ -37,10 +40,13 @@ use flitwise_base::support::text::{self, counted, file_name};
 use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
 use flitwise_base::units::{Bytes, Picos};
 
+/// The files of one trace.
 pub struct Trace {
+    /// What the names of the files have in common.
     name: String,
-    files: Vec<File>,
-    groups: Groups,
+    /// The file of each rank, or only that of rank 0.
+    files: Vec<RankFile>,
+    groups: GroupFile,
     /// The number of ranks of the job, if a file records it.
     world_size: Option<u32>,
     findings: Findings,
@@ -49,18 +55,19 @@ pub struct Trace {
 impl Trace {
     /// Reads the files of all the ranks. `path` is a folder, a prefix, or the file of any one rank.
     pub fn read(path: &Path, resolver: &mut Resolver, inputs: &mut Inputs) -> Result<Self, Diagnostic> {
-        let RankFiles { name, paths } = RankFiles::find(path, inputs)?;
+        let TracePaths { name, paths } = TracePaths::find(path, inputs)?;
         let mut files = Vec::new();
         let mut findings = Findings::default();
         let mut nodes_left = MAX_NODES;
         for (rank, path) in paths.iter().enumerate() {
-            let file = File::read(path, nodes_left, inputs, &mut findings).map_err(|error| {
+            let file = reader::read(path, nodes_left, inputs, &mut findings).map_err(|error| {
                 error.within(&format!("{}, rank {rank}", file_name(path))).at(Location::Key(PATH.name()))
             })?;
             nodes_left = nodes_left.saturating_sub(file.nodes.len() as u64);
             files.push(file);
         }
-        let groups = Groups::read(resolver.peek(&GROUPS).as_deref(), &paths[0].with_file_name(&name), &files, inputs)?;
+        let groups =
+            GroupFile::read(resolver.peek(&GROUPS).as_deref(), &paths[0].with_file_name(&name), &files, inputs)?;
         if let Some(path) = &groups.path {
             resolver.record(&GROUPS, path.clone());
         }
@@ -75,18 +82,17 @@ impl Trace {
         Ok(trace)
     }
 
-    fn works(&self) -> impl Iterator<Item = Work> {
+    fn all_work(&self) -> impl Iterator<Item = Work> {
         self.files.iter().flat_map(|file| &file.nodes).copied()
     }
 
-    /// There must be a file for each rank that the files record, or else only that of rank 0.
+    /// Checks that there is a file for each rank that the files record, or else only that of rank 0.
     fn check_file_count(&self) -> Result<(), Diagnostic> {
         let present = self.files.len() as u32;
         for file in &self.files {
-            let (bound, recorded) = match file.definitions.world_size {
-                Some(size) => ("", size),
-                None => ("at least ", file.definitions.least_world_size.max(present)),
-            };
+            let Definitions { world_size, min_world_size, .. } = file.definitions;
+            let recorded = world_size.unwrap_or(min_world_size.max(present));
+            let bound = if world_size.is_some() { "" } else { "at least " };
             if recorded > MAX_ACCELERATORS {
                 let cause = format!(
                     "{} records a job of {bound}{recorded} ranks, and a pod has at most {MAX_ACCELERATORS}",
@@ -103,9 +109,9 @@ impl Trace {
         Ok(())
     }
 
-    /// A job that communicated must not pass for one that did not.
+    /// Refuses the trace of a job that communicated, if none of that communication can be replayed.
     fn check_communication(&self) -> Result<(), Diagnostic> {
-        if self.works().any(Work::communicates) {
+        if self.all_work().any(Work::communicates) {
             return Ok(());
         }
         let Self { name, findings, .. } = self;
@@ -129,11 +135,11 @@ impl Trace {
         Ok(())
     }
 
-    /// A job that computed must not pass for one that did not.
+    /// Refuses the trace of a job that computed, if none of that compute has a time.
     fn check_compute(&self) -> Result<(), Diagnostic> {
         let untimed = self.findings.count(Finding::UntimedCompute);
         let takes_time = |work| matches!(work, Work::Timed { time: Picos(1..), .. } | Work::Estimated { .. });
-        if untimed == 0 || self.works().any(takes_time) {
+        if untimed == 0 || self.all_work().any(takes_time) {
             return Ok(());
         }
         let cause = format!(
@@ -144,10 +150,10 @@ impl Trace {
         Err(PATH.error(cause, "write one of those where the trace is made, or give the nodes type 0"))
     }
 
-    /// Whether the sizes in the file of rank 0 would be the same in a job of any number of ranks, as DDP's are.
+    /// Returns whether the sizes in the file of rank 0 would be the same in a job of any number of ranks, as DDP's are.
     fn suits_any_size(&self) -> bool {
         use Collective::{AllReduce, Barrier, Broadcast, Reduce};
-        self.works().all(|work| match work {
+        self.all_work().all(|work| match work {
             Work::Collective { collective: AllReduce | Broadcast | Reduce | Barrier, group, .. } => {
                 self.groups.definition(self.files[0].groups.name(group), 0, &self.files) == Some(&Members::All)
             }
@@ -155,7 +161,7 @@ impl Trace {
         })
     }
 
-    /// The number of ranks that run a copy of rank 0's file, which is the only one.
+    /// Returns the number of ranks that run a copy of rank 0's file, when that is the only one.
     fn copies(&self, context: Context, notes: &mut Vec<String>, resolver: &mut Resolver) -> Result<u32, Diagnostic> {
         let name = &self.name;
         let accelerators = u32::from(context.accelerators);
@@ -178,7 +184,7 @@ impl Trace {
         Ok(copies)
     }
 
-    /// Where all ranks run one file, that is the likely cause of any disagreement among them.
+    /// Adds to an error that all ranks run one file, if they do, since that is the likely cause of any disagreement.
     fn explain_copies(&self, error: Diagnostic, ranks: u32) -> Diagnostic {
         if self.files.len() > 1 || error.location == Location::Key(DIMENSIONS.name()) {
             return error;
@@ -187,7 +193,7 @@ impl Trace {
         Diagnostic { cause, remedy: "add the other ranks' files".into(), ..error }
     }
 
-    /// Calls of size 0 move nothing. They are refused if no call moves anything, and otherwise draw a warning.
+    /// Warns of the calls of size 0, which move nothing, and refuses a trace in which no call moves anything.
     fn check_sizes(&self, graph: &Graph, resolver: &mut Resolver) -> Result<(), Diagnostic> {
         let mut empty_calls = BTreeMap::<Collective, u64>::new();
         let mut has_traffic = false;
@@ -210,8 +216,8 @@ impl Trace {
         Err(PATH.error(cause, "write the sizes where the trace is made; a converter gives 0 if it finds no tensor"))
     }
 
-    /// Adds the findings that show only when the ranks are put together.
-    fn findings_with(&self, builder: &Builder) -> Findings {
+    /// Returns the findings of the files, together with those that show only when the ranks are put together.
+    fn findings_with(&self, builder: &GraphBuilder) -> Findings {
         use Collective::{Broadcast, Gather, Reduce, Scatter};
         let has_root = |collective: &Collective| matches!(collective, Reduce | Gather | Scatter | Broadcast);
         let mut findings = self.findings.clone();
@@ -231,7 +237,7 @@ impl Trace {
             compute_ns: self.files.iter().map(|file| file.written_compute.as_nanos()).sum(),
             ..Reading::new(TraceFormat::Chakra, self.files.len() as u32, size_convention)
         };
-        for work in self.works() {
+        for work in self.all_work() {
             match work {
                 Work::Collective { collective, size, .. } => reading.add_communication(collective.name(), size),
                 Work::Message { sends, size, .. } => {
@@ -275,13 +281,13 @@ impl Blueprint for Trace {
             let key = resolver.name(&ELEMENT);
             notes.push(format!("STAGE's sizes count elements, whose width is taken as 2 B; `{key}` sets it"));
         }
-        let needs_roofline = self.works().any(|work| matches!(work, Work::Estimated { .. }));
+        let needs_roofline = self.all_work().any(|work| matches!(work, Work::Estimated { .. }));
         let roofline = if needs_roofline { Some(Roofline::resolve(resolver)?) } else { None };
-        let needs_dimensions = self.works().any(|work| matches!(work, Work::Collective { dimensions: Some(_), .. }));
+        let needs_dimensions = self.all_work().any(|work| matches!(work, Work::Collective { dimensions: Some(_), .. }));
         let dimensions = if needs_dimensions { resolver.get_optional(&DIMENSIONS)? } else { None };
         let config = CollectiveConfig::resolve(resolver, platform, DataType::Bf16)?;
 
-        let mut builder = Builder::new(&self.files, &self.groups, ranks, element, roofline, dimensions.as_deref());
+        let mut builder = GraphBuilder::new(&self.files, &self.groups, ranks, element, roofline, dimensions.as_deref());
         for rank in 0..ranks as EndpointId {
             builder.add_rank(rank).map_err(|error| self.explain_copies(error, ranks))?;
         }

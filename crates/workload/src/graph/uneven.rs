@@ -34,8 +34,8 @@ impl Graph {
         self.uneven_inputs.len() as u64
     }
 
-    /// Replaces each uneven all-to-all with its scatters, in the ranks' graphs and in `order`. Returns the all-to-all of
-    /// each scatter, keyed by the scatter's call.
+    /// Replaces each uneven all-to-all with its scatters, in the ranks' graphs and in `order`. Returns the all-to-all
+    /// of each scatter, keyed by the scatter's call.
     pub(super) fn split_uneven_calls(
         &mut self,
         order: &mut Vec<u32>,
@@ -86,8 +86,8 @@ impl Graph {
         self.add_group(String::new(), members)
     }
 
-    /// Gives one rank a node for each scatter. The scatters start when their all-to-all would, and the successors of the
-    /// all-to-all wait for all of them.
+    /// Gives one rank a node for each scatter. The scatters start when their all-to-all would, and the successors of
+    /// the all-to-all wait for all of them.
     fn add_scatter_nodes(&mut self, rank: EndpointId, scatters_by_call: &BTreeMap<u32, Vec<Scatter>>) {
         let index = usize::from(rank);
         let original_edges = self.ranks[index].edges.len();

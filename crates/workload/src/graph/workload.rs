@@ -156,7 +156,8 @@ impl GraphWorkload {
     }
 }
 
-/// Puts the members in the order of a ring that has routes, if some pairs have none and the algorithm is ours to choose.
+/// Puts the members in the order of a ring that has routes, if some pairs have none and the algorithm is ours to
+/// choose.
 fn arrange(members: &Arc<[EndpointId]>, config: &CollectiveConfig) -> ArrangedGroup {
     let reaches = config.platform.reaches;
     let is_fully_connected = members.iter().all(|&from| members.iter().all(|&to| reaches(from, to)));

@@ -221,7 +221,8 @@ impl Driver for MoeDriver {
         let due = self.next_due();
         let operation = self.next_operation?;
         self.next_operation = self.later_operations.next();
-        // The latency of a token counts from the start of its exchange. That of a fence or a flag counts from its issue.
+        // The latency of a token counts from the start of its exchange. That of a fence or a flag counts from its
+        // issue.
         let carries_tokens = operation.phase <= Exchange::Combine as u8;
         Some(Operation { due: carries_tokens.then_some(due), ..operation })
     }

@@ -32,7 +32,7 @@ pub fn total_bytes(tensors: &[Tensor]) -> u64 {
     tensors.iter().map(|tensor| tensor.bytes.end - tensor.bytes.start).fold(0, u64::saturating_add)
 }
 
-/// The items of a list of arguments. Of a list that is cut short, it gives those that are there.
+/// Parses a list of arguments. If the list is cut short, this returns the items that are there.
 pub fn parse(text: &str) -> Vec<Literal<'_>> {
     match text.trim_start().strip_prefix(['[', '(']) {
         Some(mut rest) => items(&mut rest, 0),
@@ -81,7 +81,7 @@ fn quoted<'a>(rest: &mut &'a str, quote: u8) -> &'a str {
     text
 }
 
-/// All the tensors among some arguments that are in a device's memory.
+/// Returns all the tensors among some arguments that are in a device's memory.
 pub fn tensors(arguments: &[Literal]) -> Vec<Tensor> {
     use Literal::{Integer, List, Text};
     let mut found = Vec::new();

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::file::{File, Wait};
-use super::groups::{Groups, Members};
-use super::work::{Peer, Work, peer_attribute};
+use super::file::{RankFile, Wait};
+use super::group_file::GroupFile;
+use super::groups::Members;
+use super::work::{MessagePeer, Work, peer_attribute};
 use crate::collective_kind::Collective;
 use crate::graph::{Graph, MessageKey, NodeRef, Origin, Task};
 use crate::keys::{DIMENSIONS, PATH};
@@ -15,34 +16,37 @@ use flitwise_base::transaction::EndpointId;
 /// A group as a node names it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct GroupReference {
-    /// Its number in the names of the node's file.
+    /// The number of the group's name in the node's file.
     name: u32,
     /// A bit for each dimension that the node spans, if it leaves some out.
     dimensions: Option<u32>,
 }
 
-/// Two ranks mean the same communicator if they agree in all of this.
+/// Identifies a communicator. Two ranks mean the same one if they agree on both its name and its members.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Communicator {
     name: String,
     members: Vec<EndpointId>,
 }
 
-pub struct Builder<'a> {
-    files: &'a [File],
-    groups: &'a Groups,
+/// Adds the ranks to a graph one after another, through [`add_rank`](Self::add_rank).
+pub struct GraphBuilder<'a> {
+    files: &'a [RankFile],
+    groups: &'a GroupFile,
     pub graph: Graph,
+    /// The graph's group for each communicator.
     communicators: BTreeMap<Communicator, u32>,
     /// The graph's group for each reference of the rank that is being added.
     rank_groups: BTreeMap<GroupReference, u32>,
     /// The number of collectives that have only one member.
     pub lone_collectives: u64,
-    /// The times of all the compute nodes so far, by what limits them.
+    /// The times of all the compute nodes so far.
     kernels: KernelTimes,
     /// The bytes of one unit of a size.
     element: u64,
     /// The roofline, if any node needs one for its time.
     roofline: Option<Roofline>,
+    /// The size of each dimension of the network, from `workload.dimensions`.
     dimensions: Option<&'a [u32]>,
 }
 
@@ -50,10 +54,10 @@ fn blame_path(error: Diagnostic) -> Diagnostic {
     error.at(Location::Key(PATH.name()))
 }
 
-impl<'a> Builder<'a> {
+impl<'a> GraphBuilder<'a> {
     pub fn new(
-        files: &'a [File],
-        groups: &'a Groups,
+        files: &'a [RankFile],
+        groups: &'a GroupFile,
         ranks: u32,
         element: u64,
         roofline: Option<Roofline>,
@@ -77,12 +81,12 @@ impl<'a> Builder<'a> {
         self.communicators.len()
     }
 
-    /// The share of the compute time that memory bandwidth limits, unless the trace has its own times.
+    /// Returns the share of the compute time that memory bandwidth limits, unless the trace has its own times.
     pub fn memory_bound_share(&self) -> Option<f64> {
         self.kernels.memory_bound_share().filter(|_| self.roofline.is_some())
     }
 
-    fn file(&self, rank: EndpointId) -> &'a File {
+    fn file(&self, rank: EndpointId) -> &'a RankFile {
         &self.files[usize::from(rank) % self.files.len()]
     }
 
@@ -92,14 +96,14 @@ impl<'a> Builder<'a> {
         self.graph.set_origin(rank, Origin { file_name: file.name.clone(), ids: file.ids.clone() });
         for (node, &work) in (0..).zip(&file.nodes) {
             let task = self.task(work);
-            self.graph.add(rank, task, file.leaders.of(node).iter().copied());
+            self.graph.add(rank, task, file.predecessors.of(node).iter().copied());
             self.join_collective(rank, node, work)?;
         }
-        for &Wait { leader, follower, is_guess } in &file.waits {
+        for &Wait { predecessor, successor, is_guess } in &file.waits {
             if is_guess {
-                self.graph.add_guessed_edge(rank, leader, follower);
+                self.graph.add_guessed_edge(rank, predecessor, successor);
             } else {
-                self.graph.add_edge(rank, leader, follower);
+                self.graph.add_edge(rank, predecessor, successor);
             }
         }
         for &node in &file.messages {
@@ -108,7 +112,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// A node that communicates takes no time until it is joined to its call.
+    /// Returns the task of a node. One that communicates is empty until it joins its call.
     fn task(&mut self, work: Work) -> Task {
         match work {
             Work::Timed { time, on_host: true } => Task::Host(time),
@@ -146,8 +150,8 @@ impl<'a> Builder<'a> {
     fn match_message(&mut self, rank: EndpointId, node: u32, work: Work) -> Result<(), Diagnostic> {
         let Work::Message { sends, peer, mut tag, size, group } = work else { return Ok(()) };
         let peer = match peer {
-            Peer::Rank(peer) => peer,
-            Peer::Member(_) | Peer::Unnamed => {
+            MessagePeer::Rank(peer) => peer,
+            MessagePeer::Member(_) | MessagePeer::Unnamed => {
                 let group = self.group(rank, node, GroupReference { name: group, dimensions: None })?;
                 // NCCL has no tags, and matches the messages of each communicator apart from those of the others.
                 tag = tag.wrapping_add(i64::from(group) << 32);
@@ -167,18 +171,19 @@ impl<'a> Builder<'a> {
         self.graph.join_message(NodeRef { rank, node }, key, size.saturating_mul(self.element)).map_err(blame_path)
     }
 
-    /// The peer of a message that names only its place in the group, or nothing at all.
+    /// Finds the peer of a message that names only its place in the group, or nothing at all.
     fn peer_in_group(
         &self,
         rank: EndpointId,
         node: u32,
         group: u32,
-        peer: Peer,
+        peer: MessagePeer,
         sends: bool,
     ) -> Result<EndpointId, Diagnostic> {
         let members = self.graph.members(group);
         let found = match (peer, members) {
-            (Peer::Member(place), _) => members.get(place as usize).copied(),
+            (MessagePeer::Member(place), _) => members.get(place as usize).copied(),
+            // In a group of two, the peer can only be the other member.
             (_, &[first, second]) if first == rank => Some(second),
             (_, &[first, second]) if second == rank => Some(first),
             _ => None,
@@ -186,7 +191,7 @@ impl<'a> Builder<'a> {
         found.ok_or_else(|| {
             let name = self.graph.describe(NodeRef { rank, node });
             let count = members.len();
-            if let Peer::Member(place) = peer {
+            if let MessagePeer::Member(place) = peer {
                 let cause = format!("{name} has member {place} of its group as its peer, and the group has {count}");
                 return PATH.error(cause, "check that no rank's file is missing, and that the groups are this trace's");
             }
@@ -197,7 +202,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// The graph's group for one that a node names.
+    /// Returns the graph's group for a group that a node names, and adds it if it is new.
     fn group(&mut self, rank: EndpointId, node: u32, reference: GroupReference) -> Result<u32, Diagnostic> {
         if let Some(&group) = self.rank_groups.get(&reference) {
             return Ok(group);
@@ -214,30 +219,33 @@ impl<'a> Builder<'a> {
         let Self { groups, files, .. } = *self;
         let ranks = self.graph.rank_count();
         let name = self.file(rank).groups.name(reference.name);
-        let user = self.graph.describe(NodeRef { rank, node });
+        let node_name = self.graph.describe(NodeRef { rank, node });
         let definition =
-            groups.definition(name, rank, files).ok_or_else(|| groups.undefined(name, &user, self.file(rank)))?;
+            groups.definition(name, rank, files).ok_or_else(|| groups.undefined(name, &node_name, self.file(rank)))?;
         let is_default = matches!(name, "" | "0");
-        let (name, members) = match (definition, reference.dimensions) {
-            (Members::Listed(listed), _) => (format!("group {name}"), groups.checked(name, listed, ranks, &user)?),
-            (Members::All, _) if !is_default => (format!("group {name}"), (0..ranks as EndpointId).collect()),
-            (Members::All, None) => ("the group of all ranks".into(), (0..ranks as EndpointId).collect()),
+        let all_ranks = || (0..ranks as EndpointId).collect();
+        Ok(match (definition, reference.dimensions) {
+            (Members::Listed(listed), _) => Communicator {
+                name: format!("group {name}"),
+                members: groups.checked(name, listed, ranks, &node_name)?,
+            },
+            (Members::All, _) if !is_default => Communicator { name: format!("group {name}"), members: all_ranks() },
+            (Members::All, None) => Communicator { name: "the group of all ranks".into(), members: all_ranks() },
             (Members::All, Some(spanned)) => {
-                let members = self.along_dimensions(rank, spanned, &user)?;
-                (format!("the group along rank {}'s dimensions", members[0]), members)
+                let members = self.along_dimensions(rank, spanned, &node_name)?;
+                Communicator { name: format!("the group along rank {}'s dimensions", members[0]), members }
             }
-        };
-        Ok(Communicator { name, members })
+        })
     }
 
-    /// The ranks that differ from `rank` only in the `spanned` dimensions. The first dimension varies fastest.
-    fn along_dimensions(&self, rank: EndpointId, spanned: u32, user: &str) -> Result<Vec<EndpointId>, Diagnostic> {
+    /// Returns the ranks that differ from `rank` only in the `spanned` dimensions. The first dimension varies fastest.
+    fn along_dimensions(&self, rank: EndpointId, spanned: u32, node_name: &str) -> Result<Vec<EndpointId>, Diagnostic> {
         let ranks = self.graph.rank_count();
         let has_all_ranks = |sizes: &&[u32]| {
             sizes.len() <= 32 && sizes.iter().try_fold(1u32, |product, &size| product.checked_mul(size)) == Some(ranks)
         };
         let Some(sizes) = self.dimensions.filter(has_all_ranks) else {
-            let cause = format!("{user} spans only some dimensions of the network (`involved_dim`)");
+            let cause = format!("{node_name} spans only some dimensions of the network (`involved_dim`)");
             let remedy = format!("list their sizes, whose product must be {ranks}, as ASTRA-sim's `npus_count` does");
             return Err(DIMENSIONS.error(cause, remedy));
         };

@@ -6,13 +6,14 @@ use std::collections::BinaryHeap;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::units::Picos;
 
-/// A message names this many nodes of a cycle.
-const MAX_NAMED: usize = 12;
+/// The message about a cycle names this many of its nodes.
+const MAX_NAMED_NODES: usize = 12;
 
 /// A list for each node, stored one after another.
 #[derive(Default)]
 pub struct NodeLists<T> {
     items: Vec<T>,
+    /// The index in `items` at which each node's list ends.
     ends: Vec<u32>,
 }
 
@@ -28,29 +29,29 @@ impl<T> NodeLists<T> {
         &self.items[start as usize..self.ends[node as usize] as usize]
     }
 
-    /// The number of items in all the lists.
+    /// Returns the number of items in all the lists.
     pub fn total(&self) -> usize {
         self.items.len()
     }
 }
 
-/// Sorts the nodes so that each comes after its `leaders`, or names a cycle by the nodes' `ids`.
+/// Sorts the nodes so that each comes after its `predecessors`, or names a cycle by the nodes' `ids`.
 ///
-/// Of the nodes that could come next, the one with the least `key` does. `key` is also given the node's earliest
-/// start, if each node lasts for its `duration`.
+/// Among the nodes that could come next, the one with the smallest `key` is taken. `key` is given the node, and the
+/// earliest time at which it could start if each node lasted for its `duration`.
 pub fn sort<K: Ord>(
-    leaders: &NodeLists<u32>,
+    predecessors: &NodeLists<u32>,
     ids: &[u64],
     duration: impl Fn(u32) -> Picos,
     key: impl Fn(u32, Picos) -> K,
 ) -> Result<Vec<u32>, Diagnostic> {
-    let mut edges = Vec::with_capacity(leaders.total());
-    let mut unsorted_leaders = Vec::with_capacity(ids.len());
+    let mut edges = Vec::with_capacity(predecessors.total());
+    let mut unsorted_predecessors = Vec::with_capacity(ids.len());
     let mut ready = BinaryHeap::new();
     for node in 0..ids.len() as u32 {
-        edges.extend(leaders.of(node).iter().map(|&leader| (leader, node)));
-        unsorted_leaders.push(leaders.of(node).len());
-        if leaders.of(node).is_empty() {
+        edges.extend(predecessors.of(node).iter().map(|&predecessor| (predecessor, node)));
+        unsorted_predecessors.push(predecessors.of(node).len());
+        if predecessors.of(node).is_empty() {
             ready.push(Reverse((key(node, Picos(0)), node)));
         }
     }
@@ -62,37 +63,38 @@ pub fn sort<K: Ord>(
         order.push(node);
         let end = starts[node as usize] + duration(node);
         let first = edges.partition_point(|edge| edge.0 < node);
-        for &(_, follower) in edges[first..].iter().take_while(|edge| edge.0 == node) {
-            let index = follower as usize;
+        for &(_, successor) in edges[first..].iter().take_while(|edge| edge.0 == node) {
+            let index = successor as usize;
             starts[index] = starts[index].max(end);
-            unsorted_leaders[index] -= 1;
-            if unsorted_leaders[index] == 0 {
-                ready.push(Reverse((key(follower, starts[index]), follower)));
+            unsorted_predecessors[index] -= 1;
+            if unsorted_predecessors[index] == 0 {
+                ready.push(Reverse((key(successor, starts[index]), successor)));
             }
         }
     }
-    match unsorted_leaders.iter().position(|&count| count > 0) {
+    match unsorted_predecessors.iter().position(|&count| count > 0) {
         None => Ok(order),
-        Some(stuck) => Err(cycle(leaders, ids, stuck as u32, |node| unsorted_leaders[node as usize] > 0)),
+        Some(stuck) => Err(cycle(predecessors, ids, stuck as u32, |node| unsorted_predecessors[node as usize] > 0)),
     }
 }
 
 /// Describes a cycle. A node that is stuck waits for another such node, so a long enough walk ends on one.
-fn cycle(leaders: &NodeLists<u32>, ids: &[u64], stuck: u32, is_stuck: impl Fn(u32) -> bool) -> Diagnostic {
-    let stuck_leader = |node: u32| leaders.of(node).iter().copied().find(|&leader| is_stuck(leader)).unwrap_or(node);
+fn cycle(predecessors: &NodeLists<u32>, ids: &[u64], stuck: u32, is_stuck: impl Fn(u32) -> bool) -> Diagnostic {
+    let stuck_predecessor =
+        |node: u32| predecessors.of(node).iter().copied().find(|&predecessor| is_stuck(predecessor)).unwrap_or(node);
     let mut first = stuck;
     for _ in ids {
-        first = stuck_leader(first);
+        first = stuck_predecessor(first);
     }
     let mut names = Vec::new();
     let mut node = first;
     loop {
-        node = stuck_leader(node);
+        node = stuck_predecessor(node);
         names.push(format!("node {}", ids[node as usize]));
         if node == first {
             break;
         }
-        if names.len() == MAX_NAMED {
+        if names.len() == MAX_NAMED_NODES {
             names.push("...".into());
             break;
         }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use flitwise_base::support::text::counted;
 use flitwise_base::units::Picos;
 
+/// One kind of thing that the reader found. [`Findings::sentence`] says what each means, and a run reports them in this
+/// order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Finding {
-    // These may change the result, and are warnings.
     GuessedWait,
     UntimedCompute,
     CommunicationAsCompute,
@@ -15,7 +16,6 @@ pub enum Finding {
     MissingDependency,
     RemoteMemory,
     Priority,
-    // These are routine, and are notes.
     RestoredWait,
     SharedWait,
     HostWait,
@@ -28,12 +28,29 @@ pub enum Finding {
     CutDefinitions,
 }
 
-/// The counts are over all the files that were read.
+impl Finding {
+    /// Returns whether the finding may change the result, and so is a warning. The others are routine, and are notes.
+    fn is_warning(self) -> bool {
+        matches!(
+            self,
+            Self::GuessedWait
+                | Self::UntimedCompute
+                | Self::CommunicationAsCompute
+                | Self::CallWithoutKernel
+                | Self::MissingDependency
+                | Self::RemoteMemory
+                | Self::Priority
+        )
+    }
+}
+
+/// Counts each kind of finding over all the files that were read.
 #[derive(Clone, Default)]
 pub struct Findings {
     counts: BTreeMap<Finding, u64>,
-    /// The recorded time of the kernels that communicate but are typed as compute, and the name of one.
+    /// The recorded time of the kernels that communicate but are typed as compute.
     mistyped_time: Picos,
+    /// The name of one of those kernels.
     pub mistyped_name: String,
 }
 
@@ -57,11 +74,13 @@ impl Findings {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.counts.range(..Finding::RestoredWait).map(|(&finding, &count)| self.sentence(finding, count))
+        let warnings = self.counts.iter().filter(|(finding, _)| finding.is_warning());
+        warnings.map(|(&finding, &count)| self.sentence(finding, count))
     }
 
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        self.counts.range(Finding::RestoredWait..).map(|(&finding, &count)| self.sentence(finding, count))
+        let notes = self.counts.iter().filter(|(finding, _)| !finding.is_warning());
+        notes.map(|(&finding, &count)| self.sentence(finding, count))
     }
 
     fn sentence(&self, finding: Finding, count: u64) -> String {

@@ -12,14 +12,14 @@ use flitwise_base::transaction::MAX_ACCELERATORS;
 const SEPARATORS: [char; 3] = ['.', '_', '-'];
 
 /// The files of one trace.
-pub struct RankFiles {
+pub struct TracePaths {
     /// What their names have in common.
     pub name: String,
     /// The ranks' files, in order from rank 0.
     pub paths: Vec<PathBuf>,
 }
 
-/// A trace file's name without its endings.
+/// Returns the name of a trace's file without its endings, or `None` if it does not have them.
 fn stem(name: &str) -> Option<&str> {
     let name = name.strip_suffix(".gz").unwrap_or(name);
     name.strip_suffix(".et").or(name.strip_suffix(".eg"))
@@ -32,7 +32,8 @@ fn split(name: &str) -> Option<(&str, u32)> {
     Some((prefix, stem[prefix.len()..].parse().ok()?))
 }
 
-/// Whether the digits that end a name are a rank. Those of `resnet50.et` are not, unless `resnet0.et` is among `names`.
+/// Returns whether the digits that end a name are a rank. Those of `resnet50.et` are not, unless `resnet0.et` is among
+/// the `names`.
 fn has_rank(name: &str, names: &[String]) -> bool {
     split(name).is_some_and(|(prefix, _)| {
         prefix.is_empty() || prefix.ends_with(SEPARATORS) || names.iter().any(|other| split(other) == Some((prefix, 0)))
@@ -55,7 +56,7 @@ enum Selection {
 }
 
 impl Selection {
-    /// Returns the folder too.
+    /// Returns the folder that a path points into, and the files there that it selects.
     fn of(path: &Path) -> (&Path, Self) {
         if path.is_dir() {
             return (path, Self::All);
@@ -76,7 +77,7 @@ impl Selection {
         })
     }
 
-    /// The names of the selected files, sorted. A gzipped copy of a file that is there too is left out.
+    /// Returns the sorted names of the selected files. A gzipped copy of a file that is there too is left out.
     fn names_in(&self, folder: &Path) -> Vec<String> {
         let entries = folder.read_dir().into_iter().flatten().flatten();
         let all: Vec<String> = entries.map(|entry| file_name(&entry.path())).collect();
@@ -88,7 +89,7 @@ impl Selection {
     }
 }
 
-/// Whether a path is meant for a Chakra trace.
+/// Returns whether a path is meant for a Chakra trace.
 pub fn is_named_by(path: &Path) -> bool {
     let (folder, selection) = Selection::of(path);
     match selection {
@@ -98,8 +99,8 @@ pub fn is_named_by(path: &Path) -> bool {
     }
 }
 
-impl RankFiles {
-    /// `path` is a folder, a prefix, or the file of any one rank.
+impl TracePaths {
+    /// Finds the files. `path` is a folder, a prefix, or the file of any one rank.
     pub fn find(path: &Path, inputs: &mut Inputs) -> Result<Self, Diagnostic> {
         let (folder, selection) = Selection::of(path);
         let names = selection.names_in(folder);
@@ -117,7 +118,7 @@ impl RankFiles {
         };
         let mut by_rank = BTreeMap::new();
         for name in &names {
-            let Some((_, rank)) = split(name).filter(|(own, _)| *own == prefix) else {
+            let Some((_, rank)) = split(name).filter(|&(other_prefix, _)| other_prefix == prefix) else {
                 let cause = format!("{} holds several traces, such as {} and {name}", folder.display(), names[0]);
                 return Err(PATH.error(cause, "give the prefix of one, or one of its files"));
             };

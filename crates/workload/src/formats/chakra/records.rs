@@ -1,4 +1,5 @@
-//! Chakra's records, of schema 0.0.4. Fields that are not declared here are skipped, and most of a capture is those.
+//! The protobuf records of Chakra's schema 0.0.4. Fields that are not declared here are skipped, and they make up most
+//! of a capture.
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
@@ -10,8 +11,8 @@ use prost::Message;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::Inputs;
 
-/// No real record comes near this, and a damaged length must not take all memory.
-const LARGEST: u64 = 256 << 20;
+/// No real record comes near this size. The limit keeps a damaged length from taking all memory.
+const MAX_RECORD_BYTES: u64 = 256 << 20;
 
 /// Returns the diagnostic for a file that cannot be a whole trace.
 pub fn damaged(cause: impl Into<String>) -> Diagnostic {
@@ -68,7 +69,7 @@ impl Node {
         self.value(attribute)?.number()
     }
 
-    /// A number that is not negative.
+    /// Returns the value of an attribute if it is a number that is not negative.
     pub fn amount(&self, attribute: &str) -> Option<u64> {
         self.number(attribute)?.try_into().ok()
     }
@@ -90,7 +91,7 @@ struct Arguments {
 }
 
 impl NodeText {
-    /// A record whose arguments are malformed has none.
+    /// Decodes the arguments of a record. A record whose arguments are malformed has none.
     pub fn of(record: &[u8]) -> Self {
         Self::decode(record).unwrap_or_default()
     }
@@ -104,7 +105,7 @@ impl NodeText {
     }
 }
 
-/// Fields that only older schemas have.
+/// The fields that only older schemas have, by which such a file is recognised.
 #[derive(Message)]
 pub struct OldNode {
     #[prost(bytes = "vec", optional, tag = "11")]
@@ -152,7 +153,7 @@ pub struct Bools {
 }
 
 impl Value {
-    /// Writers disagree about widths, so any will do.
+    /// Returns the value as a number. Writers disagree about the types of attributes, so any type will do.
     pub fn number(&self) -> Option<i64> {
         Some(match *self {
             Self::Double(value) => value as i64,
@@ -195,11 +196,14 @@ impl Records {
         Ok(Self { input, record: Vec::new() })
     }
 
+    /// Returns the next record, or `None` at the end of the file.
     pub fn next(&mut self) -> io::Result<Option<&[u8]>> {
         if self.input.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        let (mut length, mut byte) = (0, [0x80]);
+        // Each record follows its length, which is a varint.
+        let mut length = 0;
+        let mut byte = [0x80];
         for shift in (0..63).step_by(7) {
             self.input.read_exact(&mut byte)?;
             length |= u64::from(byte[0] & 0x7F) << shift;
@@ -207,7 +211,7 @@ impl Records {
                 break;
             }
         }
-        if length > LARGEST || byte[0] >= 0x80 {
+        if length > MAX_RECORD_BYTES || byte[0] >= 0x80 {
             return Err(io::Error::other("it has a record of more than 256 MiB"));
         }
         self.record.clear();

@@ -7,6 +7,16 @@ use crate::collective_kind::Collective::{self, *};
 use flitwise_base::config::Diagnostic;
 use flitwise_base::units::Picos;
 
+// These are the values of a node's `type`, under the names that Chakra's schema gives them.
+const INVALID_NODE: u64 = 0;
+const METADATA_NODE: u64 = 1;
+const MEM_LOAD_NODE: u64 = 2;
+const MEM_STORE_NODE: u64 = 3;
+const COMP_NODE: u64 = 4;
+const COMM_SEND_NODE: u64 = 5;
+const COMM_RECV_NODE: u64 = 6;
+const COMM_COLL_NODE: u64 = 7;
+
 /// The collective that each value of Chakra's `comm_type` stands for.
 const COLLECTIVES: [Collective; 10] =
     [AllReduce, Reduce, AllGather, Gather, Scatter, Broadcast, AllToAll, ReduceScatter, ReduceScatter, Barrier];
@@ -23,10 +33,11 @@ const COMMUNICATION_KERNELS: [&str; 8] = [
     "deep_ep::",
 ];
 
-/// A `group` is a number in the file's [`GroupNames`].
+/// What a node does. Each `group` is a number in the file's [`GroupNames`].
 #[derive(Clone, Copy)]
 pub enum Work {
     Nothing,
+    /// Compute whose time the trace records.
     Timed {
         time: Picos,
         on_host: bool,
@@ -40,12 +51,12 @@ pub enum Work {
         collective: Collective,
         size: u64,
         group: u32,
-        /// A bit for each dimension of the network that it spans, if it leaves some out.
+        /// A bit for each dimension of the network that the collective spans, if it leaves some out.
         dimensions: Option<u32>,
     },
     Message {
         sends: bool,
-        peer: Peer,
+        peer: MessagePeer,
         tag: i64,
         size: u64,
         group: u32,
@@ -54,9 +65,9 @@ pub enum Work {
 
 /// The other end of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Peer {
+pub enum MessagePeer {
     Rank(i64),
-    /// Its place in the message's group, which is how PyTorch names it.
+    /// The peer's place in the message's group, which is how PyTorch names it.
     Member(u32),
     Unnamed,
 }
@@ -74,7 +85,7 @@ impl Work {
         !self.is_on_host() && !matches!(self, Self::Nothing)
     }
 
-    /// Reads a node. The cause of a problem continues a sentence that starts with the node.
+    /// Reads a node. The cause in a diagnostic continues a sentence that starts with the name of the node.
     pub fn of(
         node: &Node,
         writer: Writer,
@@ -86,18 +97,20 @@ impl Work {
         if node.number("comm_priority").is_some_and(|priority| priority != 0) {
             findings.add(Finding::Priority, 1);
         }
-        match node.kind.unwrap_or(0) {
-            0 | 1 => Ok(Self::Nothing),
-            2 | 3 => {
+        match node.kind.unwrap_or(INVALID_NODE) {
+            INVALID_NODE | METADATA_NODE => Ok(Self::Nothing),
+            MEM_LOAD_NODE | MEM_STORE_NODE => {
                 findings.add(Finding::RemoteMemory, 1);
                 Ok(Self::Estimated { operations: 0, size: node.amount("tensor_size").unwrap_or(0) })
             }
-            4 => Ok(Self::compute(node, time, on_host, writer, findings)),
+            COMP_NODE => Ok(Self::compute(node, time, on_host, writer, findings)),
             // Older captures give the host's call the type of the kernel that it launches.
-            5..=7 if on_host && node.value("comm_size").is_none() => Ok(Self::Timed { time, on_host }),
-            5 => Self::message(node, true, groups),
-            6 => Self::message(node, false, groups),
-            7 => Self::collective(node, groups),
+            COMM_SEND_NODE | COMM_RECV_NODE | COMM_COLL_NODE if on_host && node.value("comm_size").is_none() => {
+                Ok(Self::Timed { time, on_host })
+            }
+            COMM_SEND_NODE => Self::message(node, true, groups),
+            COMM_RECV_NODE => Self::message(node, false, groups),
+            COMM_COLL_NODE => Self::collective(node, groups),
             kind => Err(damaged(format!("has type {kind}, which schema 0.0.4 lacks"))),
         }
     }
@@ -125,7 +138,7 @@ impl Work {
     fn message(node: &Node, sends: bool, groups: &mut GroupNames) -> Result<Self, Diagnostic> {
         Ok(Self::Message {
             sends,
-            peer: node.number(peer_attribute(sends)).map_or(Peer::Unnamed, Peer::Rank),
+            peer: node.number(peer_attribute(sends)).map_or(MessagePeer::Unnamed, MessagePeer::Rank),
             tag: node.number("comm_tag").unwrap_or(0),
             size: node.amount("comm_size").ok_or_else(|| lacks("comm_size"))?,
             group: group(node, groups),
@@ -154,7 +167,7 @@ pub fn is_communication_kernel(name: &str) -> bool {
     COMMUNICATION_KERNELS.iter().any(|part| name.contains(part))
 }
 
-/// The attribute that names the other end of a send or of a receive.
+/// Returns the attribute that names the other end of a send or of a receive.
 pub fn peer_attribute(sends: bool) -> &'static str {
     if sends { "comm_dst" } else { "comm_src" }
 }

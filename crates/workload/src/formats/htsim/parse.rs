@@ -286,8 +286,8 @@ impl Parser {
                     std::mem::replace(&mut options.is_message, true)
                 }
                 _ => {
-                    let remedy = "the options are id, size, start, trigger, send_done_trigger, recv_done_trigger, prio, \
-                                  msg and addon";
+                    let remedy = "the options are id, size, start, trigger, send_done_trigger, recv_done_trigger, \
+                                  prio, msg and addon";
                     return Err(Diagnostic::new(format!("`{word}` is not an option of a flow"), remedy));
                 }
             };

@@ -79,8 +79,8 @@ impl<'a> Element<'a> {
         self.node.children().filter(Node::is_element).map(move |node| Self { node, ..self })
     }
 
-    /// Returns the children in the order of their attribute `key`. They must all have this `tag`, and be numbered from 0
-    /// without gaps. The `<copy>` elements of a `<gpu>` are left out.
+    /// Returns the children in the order of their attribute `key`. They must all have this `tag`, and be numbered from
+    /// 0 without gaps. The `<copy>` elements of a `<gpu>` are left out.
     pub fn numbered_children(self, tag: &str, key: &str) -> Result<Vec<Self>, Diagnostic> {
         let is_copy = |child: &Self| self.tag() == "gpu" && child.tag() == "copy";
         let children: Vec<Self> = self.children().filter(|child| !is_copy(child)).collect();

@@ -141,8 +141,8 @@ impl<'a> RankLayout<'a> {
         }
         if has_experts && !header.is_inference && self.has_wide_expert_groups() {
             notes.push(format!(
-                "`ep: {}` does not divide the {} data-parallel ranks, so each expert group is {0} neighbouring ranks, as \
-                 in an inference workload",
+                "`ep: {}` does not divide the {} data-parallel ranks, so each expert group is {0} neighbouring ranks, \
+                 as in an inference workload",
                 self.expert,
                 self.stage / self.tensor
             ));

@@ -188,7 +188,8 @@ impl Model {
     /// Returns a rank's kernel for the forward pass through one layer's attention.
     pub fn attention_kernel(&self) -> Kernel {
         let is_decode = self.mode == Mode::Decode;
-        // Under a causal mask, a token attends to half of its sequence on average. A decoded token attends to all of it.
+        // Under a causal mask, a token attends to half of its sequence on average. A decoded token attends to all of
+        // it.
         let attended_share = if is_decode { 1.0 } else { 0.5 };
         let cached_sequences = if is_decode { self.micro_batch } else { 0.0 };
         let parameters = self.attention_parameters();
