@@ -1,4 +1,4 @@
-//! From scenarios to results.
+//! The studies, each of which turns a scenario into a result: a run, a comparison, a sweep, a scorecard and so on.
 
 mod aftermath;
 mod bench;
@@ -30,10 +30,10 @@ use std::time::{Duration, Instant};
 pub use aftermath::FaultFigures;
 pub use capture::{Capture, capture};
 pub use comparison::{
-    Comparison, Difference, Measure, Move, Sensitivity, Standing, Terms, Valued, compare, compare_on,
+    Comparison, Difference, Direction, Measure, Move, Sensitivity, Standing, Terms, Valued, compare, compare_on,
 };
-pub use description::{Description, Setting};
-pub use experiment::Experiment;
+pub use description::Description;
+pub use experiment::{Experiment, Setting};
 pub use explain::{Explanation, Step, explain, explain_replay};
 pub use figures::{Figures, Graph, Latency, Operations, PhaseFigures, Record};
 pub use import::import;
@@ -47,9 +47,9 @@ pub use telemetry::PortFigures;
 pub use validation::{BANDS, FORCED_ALGORITHM, SIMULATED, SeriesErrors, Validation, fit, validate};
 pub use why::LatencySplit;
 
-use crate::scenario::{Error, PROTOCOLS, Scenario};
+use crate::scenario::{Error, Registry, Scenario};
 
-/// How to run. None of it changes a result, unless it stops the run.
+/// Options for how a study is carried out. None of them changes a result, unless it stops the run.
 ///
 /// ```
 /// let scenario = flitwise::Scenario::parse("workload.count = 10")?;
@@ -67,14 +67,15 @@ pub struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    /// By default a large pod uses the machine's cores, and a small one uses one. A study of many runs shares all among them.
+    /// Sets the number of threads. By default a large pod uses all the machine's cores and a small pod uses one, and a
+    /// study of many runs shares all the cores among its runs.
     #[must_use]
     pub fn threads(self, threads: NonZeroUsize) -> Self {
         Self { threads: Some(threads), ..self }
     }
 
-    /// Calls `observer` on the calling thread as the work gets on. Runs, comparisons, scorecards and sweeps also call it
-    /// about ten times a second while it does not.
+    /// Calls `observer` on the calling thread as the work progresses. Runs, comparisons, scorecards and sweeps also
+    /// call it about ten times a second while there is no progress.
     #[must_use]
     pub fn on_progress(self, observer: &'a dyn Fn(&Progress)) -> Self {
         Self { observer: Some(observer), ..self }
@@ -92,30 +93,38 @@ impl<'a> Options<'a> {
         Self { timeline: true, ..self }
     }
 
-    /// The same options for a run of which only the figures are kept.
+    /// Returns the same options for a run of which only the figures are kept.
     fn without_timeline(&self) -> Self {
         Self { timeline: false, stop: self.stop.clone(), ..*self }
     }
 
-    /// For a simulation, which calls it very often with the bytes delivered so far.
-    fn observing(&self, fabric: &str, fraction: impl Fn(u64) -> f64) -> impl FnMut(u64) {
-        let (mut calls, mut next, mut told) = (0u32, 0.0, Instant::now());
+    /// Returns the function that a simulation calls, very often, with the bytes that it has delivered so far. It passes
+    /// on only some of those calls to the observer. `fraction` turns the bytes into a share of the work.
+    fn observing(&self, stage: &str, fraction: impl Fn(u64) -> f64) -> impl FnMut(u64) {
+        let mut calls = 0u32;
+        let mut next_fraction = 0.0;
+        let mut last_report = Instant::now();
         move |delivered| {
             calls = calls.wrapping_add(1);
             let fraction = fraction(delivered).min(1.0);
-            if self.observer.is_some() && (fraction >= next || calls.is_multiple_of(16) && told.elapsed() > SILENCE) {
-                (next, told) = (fraction + 0.001, Instant::now());
-                self.tell(fabric, fraction);
+            let is_overdue = || calls.is_multiple_of(16) && last_report.elapsed() > SILENCE;
+            if self.observer.is_some() && (fraction >= next_fraction || is_overdue()) {
+                next_fraction = fraction + 0.001;
+                last_report = Instant::now();
+                self.tell(stage, fraction);
             }
         }
     }
 
+    /// Reports progress to the observer, if there is one.
     fn tell(&self, stage: &str, fraction: f64) {
-        self.observer.inspect(|observer| observer(&Progress { stage, fraction }));
+        if let Some(observer) = self.observer {
+            observer(&Progress { stage, fraction });
+        }
     }
 }
 
-/// Ends a study early. A run that it cuts short has a problem that says so, and partial figures.
+/// A handle that ends a study early. A run that it cuts short has a problem that says so, and partial figures.
 ///
 /// ```
 /// let stop = flitwise::Stop::default();
@@ -128,27 +137,27 @@ impl<'a> Options<'a> {
 pub struct Stop(Arc<AtomicBool>);
 
 impl Stop {
-    /// The study returns soon after.
+    /// Asks the study to stop. It returns soon afterwards.
     pub fn request(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
 
-    /// Whether anyone has.
+    /// Returns whether a stop has been requested.
     pub fn is_requested(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 }
 
-/// How long an observer may be left without news. It may be waiting to ask for a stop.
+/// The longest that an observer goes without a call, since it may be waiting for one to request a stop.
 const SILENCE: Duration = Duration::from_millis(100);
 
 /// How far a run has got.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Progress<'a> {
-    /// For people to read: the fabric being simulated, or a part of a larger study.
+    /// The name of the fabric being simulated, or of a part of a larger study. It is meant for people to read.
     pub stage: &'a str,
-    /// The share of that which is done, from 0 to 1.
+    /// The share of that stage which is done, from 0 to 1.
     pub fraction: f64,
 }
 
@@ -157,22 +166,23 @@ pub struct Progress<'a> {
 pub struct Run(pub(crate) Box<Figures>);
 
 impl Run {
-    /// From the start to the end of the last workload or program; in a stalled run, to when it was given up.
+    /// Returns the time until the last workload or program ended. In a stalled run, it is the time until the simulator
+    /// gave up.
     pub fn completion_ns(&self) -> f64 {
         self.0.completion_ns
     }
 
-    /// What the user should know, such as input that was ignored.
+    /// Returns what the user should know about the run, such as input that was ignored.
     pub fn warnings(&self) -> &[String] {
         &self.0.warnings
     }
 
-    /// Why the run cannot be trusted: it stalled, or a check was broken. Empty for a good run.
+    /// Returns the reasons why the run cannot be trusted, such as a stall or a failed check. A good run has none.
     pub fn problems(&self) -> &[String] {
         &self.0.problems
     }
 
-    /// What the `flitwise` command would exit with: 3 if there are problems.
+    /// Returns the status that the `flitwise` command would exit with, which is 3 if there are problems.
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(if self.problems().is_empty() { 0 } else { 3 })
     }
@@ -182,13 +192,13 @@ fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
 }
 
-/// The names of the built-in fabrics, as `pod.fabric` takes them.
+/// Lists the names of the built-in fabrics, as `pod.fabric` takes them.
 ///
 /// ```
 /// assert!(flitwise::fabrics().any(|name| name == "ualink"));
 /// ```
 pub fn fabrics() -> impl Iterator<Item = &'static str> {
-    PROTOCOLS.iter().map(|protocol| protocol.name)
+    Registry::built_in().protocol_names().into_iter()
 }
 
 /// Simulates a scenario on the fabric that it names.
@@ -202,7 +212,7 @@ pub fn fabrics() -> impl Iterator<Item = &'static str> {
 /// # Ok::<(), flitwise::Error>(())
 /// ```
 pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
-    Ok(Experiment::new(scenario.layered(None)?)?.run(options))
+    Ok(Experiment::new(scenario.for_fabric(None)?)?.run(options))
 }
 
 /// Works out every setting that [`run`] would use, and checks them as it would.
@@ -214,5 +224,5 @@ pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
 /// # Ok::<(), flitwise::Error>(())
 /// ```
 pub fn describe(scenario: &Scenario) -> Result<Description, Error> {
-    Experiment::new(scenario.layered(None)?).map(Description::new)
+    Experiment::new(scenario.for_fabric(None)?).map(Description::new)
 }

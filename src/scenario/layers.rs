@@ -1,289 +1,372 @@
-//! A scenario as one fabric sees it. From the bottom up: the defaults, the pod's preset, the user's keys,
-//! and a variant's keys. A switch chip's preset, or a software profile, lies just under the layer that names it.
+//! A scenario as one fabric sees it.
+//!
+//! Its values come from layers. From the bottom up, these are the pod's preset, the user's keys and a variant's keys.
+//! The preset of a switch chip, or a software profile, lies just under the layer that names it. A key that no layer has
+//! takes its default when it is read.
 
-use serde_json::Value as Json;
+use std::path::Path;
 
-use super::presets::Preset;
-use super::settings::{PROTOCOLS, Protocol, Settings};
-use super::variants::{self, Variant};
-use super::vendors::{self, Vendor};
-use super::{Entries, Error, Place, Scenario, basis, check_outputs, faults, keys, mix};
-use flitwise_base::support::{Inputs, Invalid};
-use flitwise_simulator::pod;
-use flitwise_workload as workload;
+use super::entry::{Entries, Entry, Origin};
+use super::error::{Error, check_outputs};
+use super::given::Scenario;
+use super::presets::{self, Preset};
+use super::registry::Registry;
+use super::sections::{Section, WORKLOAD, declared_name, table_of};
+use super::variants::Variant;
+use super::vendors::{self, VendorKeys};
+use flitwise_base::config::{
+    AnyKey, Basis, Diagnostic, Key, KeyNames, KeyRef, KeyValue, Location, Resolver, Role, Value, Values,
+};
+use flitwise_base::support::Inputs;
+use flitwise_base::support::text::is_same_name;
+use flitwise_simulator::fabrics::Protocol;
+use flitwise_base::topology::{Topology, keys as pod};
+use flitwise_workload::software;
 
+/// A scenario for one fabric, with all its layers merged.
+///
+/// [`Scenario::for_fabric`] makes one. A study may then [`choose`](Self::choose) some values. An experiment reads the
+/// values through [`resolver`](Self::resolver), [`workloads`](Self::workloads), [`faults`](Self::faults) and
+/// [`vendors`](Self::vendors), and hands any refusal to [`locate`](Self::locate).
 #[derive(Clone)]
-pub struct Layered {
-    /// Of the protocol, or of the variant.
+pub struct FabricScenario {
+    pub registry: &'static Registry,
+    /// The name of the protocol, or of the variant.
     pub name: String,
-    pub protocol: &'static Protocol,
+    pub protocol: Protocol,
     entries: Entries,
     mix: Vec<String>,
-    /// For a variant: the pod without it, whose size it must keep.
-    pub shared_pod: Option<pod::Settings>,
+    /// If the fabric is a variant, the scenario's values without it. They decide the size of the pod, which a variant
+    /// must keep.
+    pub without_variant: Option<Resolver>,
     /// The scenario's record of files, with any software profile that was read for this fabric.
     pub inputs: Inputs,
 }
 
-/// Two ways to say one thing: where a layer has the first, the second no longer counts in the layers below.
-const RIVALS: [(&str, &str); 4] = [
-    ("switch.capacity", "switch.radix"),
-    ("switch.radix", "switch.capacity"),
-    ("pod.links", "pod.ports"),
-    ("pod.links", "pod.accelerators"),
-];
-
-fn flatten(layers: &[Entries]) -> Entries {
-    let mut flat = Entries::new();
-    for layer in layers {
-        RIVALS.iter().filter(|(key, _)| layer.contains_key(*key)).for_each(|(_, rival)| _ = flat.remove(*rival));
-        flat.extend(layer.clone());
-    }
-    flat
-}
-
-fn settings_of(entries: &Entries) -> Settings {
-    let entries = entries.iter().filter(|(key, _)| keys::plain(key) == **key);
-    let entries = entries.map(|(key, (value, _))| (key.as_str(), value.clone()));
-    keys::assemble(entries).expect("each entry was checked as it was set")
-}
-
-fn preset_in(entries: &Entries, key: &str) -> Option<Entries> {
-    Some(Preset::find(key, entries.get(key)?.0.as_str()?)?.ok()?.entries())
-}
-
-const PROFILE: &str = "software.profile";
-
-/// Whether a layer has all the choices and costs of the `generic` library, and names no other. Such costs were fitted
-/// under that library's rules, so a bundled profile must not bring its own.
-fn is_whole_generic_profile(layer: &Entries) -> bool {
-    let choices = ["algorithms", "framing", "channels", "chunk"];
-    let costs = ["launch", "ll_step", "ll_rate", "ll128_step", "ll128_rate", "simple_step", "simple_rate"];
-    let has = |name: &str| layer.contains_key(&format!("software.{name}"));
-    choices.into_iter().chain(costs).all(has) && !has("library")
-}
-
-/// The table `[software]` of the file that a layer names.
-fn profile_in(entries: &Entries, inputs: &mut Inputs) -> Result<Entries, Error> {
-    let (path, place) = &entries[PROFILE];
-    let profile = Scenario::load(path.as_str().unwrap_or_default())?;
-    inputs.include(profile.inputs);
-    check_outputs(inputs)?;
-    let mut own = profile.entries;
-    own.retain(|key, _| key.starts_with("software.") && key != PROFILE);
-    if own.is_empty() {
-        return Err(Error::new(
-            format!("`{PROFILE}`: {path} sets no costs"),
-            place.clone(),
-            "give it a table [software] of them",
-        ));
-    }
-    own.values_mut().for_each(|entry| entry.1 = Place::Preset { name: "in `software.profile`", basis: "yours" });
-    Ok(own)
+/// The keys of one workload.
+pub struct NamedResolver {
+    /// The name of the workload, if it is part of a mix.
+    pub name: Option<String>,
+    pub resolver: Resolver,
 }
 
 impl Scenario {
-    /// The six protocols, and then its own variants.
-    fn fabrics(&self) -> Result<Vec<String>, Error> {
-        let variants = Variant::all(&self.variants, &self.entries)?.into_iter().map(|variant| variant.name);
-        Ok(PROTOCOLS.iter().map(|protocol| protocol.name.into()).chain(variants).collect())
-    }
-
-    /// For each of `fabrics` once, or with none named for all.
-    pub(crate) fn on_each(&self, fabrics: &[&str]) -> Result<Vec<Layered>, Error> {
-        self.check_open()?;
-        let (all, mut scenarios) = (self.fabrics()?, Vec::<Layered>::new());
-        for name in if fabrics.is_empty() { all.iter().map(String::as_str).collect() } else { fabrics.to_vec() } {
-            let layered = self.layered(Some(name))?;
-            scenarios.extend(Some(layered).filter(|new| scenarios.iter().all(|known| known.name != new.name)));
+    /// Returns the scenario for each of `fabrics` once. If none is named, it takes the protocols and then the variants.
+    pub(crate) fn for_fabrics(&self, fabrics: &[&str]) -> Result<Vec<FabricScenario>, Error> {
+        self.check_changeable()?;
+        let names = if fabrics.is_empty() { self.fabric_names() } else { fabrics.to_vec() };
+        let mut scenarios: Vec<FabricScenario> = Vec::new();
+        for name in names {
+            let scenario = self.for_fabric(Some(name))?;
+            if scenarios.iter().all(|known| known.name != scenario.name) {
+                scenarios.push(scenario);
+            }
         }
         Ok(scenarios)
     }
 
-    /// For `fabric`, or else for the one that it names.
-    pub(crate) fn layered(&self, fabric: Option<&str>) -> Result<Layered, Error> {
-        let mut own = self.entries.clone();
-        own.retain(|key, _| variants::split(key).is_none());
-        let mut layers: Vec<Entries> = preset_in(&own, "pod.preset").into_iter().chain([own]).collect();
+    /// Returns the scenario for `fabric`, or else for the fabric that it names.
+    pub(crate) fn for_fabric(&self, fabric: Option<&str>) -> Result<FabricScenario, Error> {
+        let registry = self.registry;
+        let mut user_layer = self.entries.clone();
+        user_layer.retain(|key, _| !matches!(Section::of(key), Section::Variant(_)));
+        let mut layers = Vec::from_iter(preset_named_in(&user_layer, pod::PRESET.name()));
+        layers.push(user_layer);
 
-        let named = layers.iter().rev().find_map(|layer| layer.get("pod.fabric"));
-        let (wanted, place) = match (fabric, named) {
-            (Some(fabric), _) => (fabric, Place::Nowhere),
-            (None, Some((name, place))) => (name.as_str().unwrap_or_default(), place.clone()),
-            (None, None) => (PROTOCOLS[0].name, Place::Nowhere),
-        };
-        let variant =
-            Variant::all(&self.variants, &self.entries)?.into_iter().find(|variant| variant.is_called(wanted));
-        let mut shared_pod = None;
-        let (name, protocol) = match (Protocol::named(wanted), variant) {
-            (Some(protocol), _) => (protocol.name.into(), protocol),
-            (None, Some(Variant { name, base, entries })) => {
-                shared_pod = Some(settings_of(&flatten(&layers)).pod);
-                layers.push(entries);
-                (name, base)
-            }
-            (None, None) => {
-                let whose = if fabric.is_some() { "the fabrics to compare" } else { "`pod.fabric`" };
-                let cause = format!("{whose}: {wanted:?} is neither a fabric nor a variant of this scenario");
-                return Err(Error::new(cause, place, format!("choose from {}", self.fabrics()?.join(", "))));
-            }
+        let named = layers.iter().rev().find_map(|layer| layer.get(pod::FABRIC.name()));
+        let wanted = fabric.or(named.and_then(|entry| entry.value.as_str())).unwrap_or(registry.protocols[0].name);
+        let variants = self.variants.iter().map(|variant| Variant::new(registry, variant, &self.entries));
+        let variants = variants.collect::<Result<Vec<_>, _>>()?;
+        let mut without_variant = None;
+        let (name, protocol) = if let Some(protocol) = registry.protocol(wanted) {
+            (protocol.name.into(), protocol)
+        } else if let Some(variant) = variants.into_iter().find(|variant| is_same_name(&variant.name, wanted)) {
+            without_variant = Some(resolver_of(registry, &merge(registry, &layers), Section::Main));
+            layers.push(variant.entries);
+            (variant.name, variant.base)
+        } else {
+            let cause = format!("{wanted:?} is neither a fabric nor a variant of this scenario");
+            let error = Diagnostic::new(cause, format!("choose from {}", self.fabric_names().join(", ")));
+            return Err(match (fabric, named) {
+                (None, Some(entry)) => error.within("`pod.fabric`").at(entry.origin.location()).into(),
+                _ => error.within("the fabrics to compare").into(),
+            });
         };
 
-        let key = "ethernet.switch";
-        if let Some(layer) = layers.iter().rposition(|layer| layer.contains_key(key) && !protocol.is_foreign(key)) {
-            layers.insert(layer, preset_in(&layers[layer], key).unwrap_or_default());
-        }
         let mut inputs = self.inputs.clone();
-        if let Some(layer) = layers.iter().rposition(|layer| layer.contains_key(PROFILE)) {
-            let profile = match preset_in(&layers[layer], PROFILE) {
-                Some(_) if layers[layer..].iter().any(is_whole_generic_profile) => Entries::new(),
-                Some(bundled) => bundled,
-                None => profile_in(&layers[layer], &mut inputs)?,
-            };
-            layers.insert(layer, profile);
-        }
-        Ok(Layered { name, protocol, entries: flatten(&layers), mix: self.mix.clone(), shared_pod, inputs })
-    }
-}
-
-/// A message about `[workload]`, as it reads for the workload `name`.
-pub fn reword(text: &str, name: Option<&str>) -> String {
-    name.map_or_else(|| text.into(), |name| mix::reword(text, name))
-}
-
-impl Layered {
-    pub fn settings(&self) -> Settings {
-        settings_of(&self.entries)
-    }
-
-    /// Those that run, each with its name if it is from `[mix]`. Beside a program or a mix, `[workload]` runs only
-    /// if it has a key.
-    pub fn workloads(&self, program: bool) -> Vec<(Option<&str>, workload::Settings)> {
-        let plain = self.entries.keys().any(|key| key.starts_with("workload.")) || self.mix.is_empty() && !program;
-        let settings = |name: &str| {
-            let own = self.entries.iter().filter(|(key, _)| mix::split(key).is_some_and(|parts| parts.0 == name));
-            settings_of(&own.map(|(key, entry)| (keys::plain(key), entry.clone())).collect()).workload
-        };
-        let named = self.mix.iter().map(|name| (Some(name.as_str()), settings(name)));
-        plain.then(|| (None, self.settings().workload)).into_iter().chain(named).collect()
-    }
-
-    pub fn faults(&self) -> Vec<pod::Fault> {
-        let mut all: Vec<Entries> = Vec::new();
-        for (key, entry) in &self.entries {
-            if let Some((number, _)) = faults::split(key) {
-                all.resize(all.len().max(number), Entries::new());
-                all[number - 1].insert(keys::plain(key), entry.clone());
+        for key in presets::selecting_keys() {
+            if key != pod::PRESET.name()
+                && !registry.is_foreign(&protocol, key)
+                && let Some(index) = layers.iter().rposition(|layer| layer.contains_key(key))
+            {
+                let preset = layer_named_by(key, &layers[index..], &mut inputs)?;
+                layers.insert(index, preset);
             }
         }
-        all.iter().map(|own| settings_of(own).fault).collect()
+        let entries = merge(registry, &layers);
+        Ok(FabricScenario { registry, name, protocol, entries, mix: self.mix.clone(), without_variant, inputs })
     }
 
-    /// Without the keys of other protocols.
-    pub fn vendors(&self) -> Vec<Vendor> {
-        let mut all: Vec<Vendor> = Vec::new();
+    /// Returns the names of the protocols, and then those of the scenario's variants.
+    fn fabric_names(&self) -> Vec<&str> {
+        let mut names: Vec<&str> = self.registry.protocol_names();
+        names.extend(self.variants.iter().map(|variant| variant.name.as_str()));
+        names
+    }
+}
+
+impl FabricScenario {
+    /// Returns a resolver for the keys that are not part of a mix, a fault or a vendor.
+    pub fn resolver(&self) -> Resolver {
+        resolver_of(self.registry, &self.entries, Section::Main)
+    }
+
+    /// Returns the value that some layer gives a key.
+    pub fn given<T: KeyValue>(&self, key: &Key<T>) -> Option<T> {
+        T::from_value(&self.entries.get(key.name())?.value)
+    }
+
+    /// Returns whether some layer gives a value to the key with this name.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.entries.contains_key(key)
+    }
+
+    /// Returns the workloads that run. Beside a program or a mix, `[workload]` runs only if it has a key.
+    pub fn workloads(&self, has_program: bool) -> Vec<NamedResolver> {
+        let mut workloads = Vec::new();
+        if self.entries.keys().any(|key| table_of(key) == WORKLOAD) || self.mix.is_empty() && !has_program {
+            workloads.push(NamedResolver { name: None, resolver: self.resolver() });
+        }
+        for name in &self.mix {
+            let resolver = resolver_of(self.registry, &self.entries, Section::Mix(name));
+            workloads.push(NamedResolver { name: Some(name.clone()), resolver });
+        }
+        workloads
+    }
+
+    /// Returns a resolver for each fault, up to the highest number that has a key.
+    pub fn faults(&self) -> Vec<Resolver> {
+        let mut faults: Vec<Values> = Vec::new();
         for (key, entry) in &self.entries {
-            let Some((name, inner)) = vendors::split(key).filter(|(_, inner)| !self.protocol.is_foreign(inner)) else {
+            if let Section::Fault(number) = Section::of(key)
+                && let Some(declared) = self.registry.key(&declared_name(key))
+            {
+                faults.resize(faults.len().max(number), Values::new());
+                faults[number - 1].insert(declared.name(), entry.value.clone());
+            }
+        }
+        (1..).zip(faults).map(|(number, values)| Resolver::new(values, Section::Fault(number).names())).collect()
+    }
+
+    /// Returns the vendors in alphabetical order.
+    pub fn vendors(&self) -> Vec<VendorKeys> {
+        let mut all: Vec<VendorKeys> = Vec::new();
+        for (key, entry) in &self.entries {
+            let (Section::Vendor(name), inner) = Section::split(key) else { continue };
+            if self.is_foreign(inner) {
                 continue;
-            };
+            }
+            let value = (self.registry.key(inner).unwrap_or(&vendors::ACCELERATORS), entry.value.clone());
             match all.last_mut().filter(|last| last.name == name) {
-                Some(vendor) => _ = vendor.entries.insert(inner.into(), entry.clone()),
-                None => all.push(Vendor { name: name.into(), entries: [(inner.into(), entry.clone())].into() }),
+                Some(vendor) => vendor.values.push(value),
+                None => all.push(VendorKeys { name: name.into(), values: vec![value] }),
             }
         }
         all
     }
 
-    /// Over any value of the user's.
-    pub fn force(&mut self, key: &str, value: toml::Value) {
-        self.entries.insert(key.into(), (value, Place::Nowhere));
+    /// Returns whether a key belongs only to other protocols.
+    pub fn is_foreign(&self, key: &str) -> bool {
+        self.registry.is_foreign(&self.protocol, key)
     }
 
-    /// The same for a study's own choice, which draws no warning where it has no effect.
-    pub fn choose(&mut self, key: &str, value: toml::Value, study: &'static str) {
-        self.entries.insert(key.into(), (value, Place::Study(study)));
+    /// Returns the keys in the protocol's own tables that have a role which `is_wanted` accepts.
+    pub fn protocol_keys_with(&self, is_wanted: fn(&Role) -> bool) -> impl Iterator<Item = KeyRef> + use<> {
+        let keys = self.protocol.tables.iter().flat_map(|table| table.keys).copied();
+        keys.filter(move |key| key.declaration().roles.iter().any(is_wanted))
     }
 
-    /// Lays another scenario's keys over all its layers, a variant's too.
+    /// Sets a key over any other value, as if the user had. A command does this with its own arguments.
+    pub fn force<T: KeyValue>(&mut self, key: &Key<T>, value: T) {
+        self.force_in(&KeyNames::default(), key, value);
+    }
+
+    /// Sets a key of the fault with this number as [`force`](Self::force) does.
+    pub fn force_in_fault<T: KeyValue>(&mut self, number: usize, key: &Key<T>, value: T) {
+        self.force_in(&Section::Fault(number).names(), key, value);
+    }
+
+    fn force_in<T: KeyValue>(&mut self, names: &KeyNames, key: &Key<T>, value: T) {
+        self.entries.insert(names.of(key), Entry { value: value.to_value(), origin: Origin::User(Location::Nowhere) });
+    }
+
+    /// Sets a key over any other value, as the choice of `study`. Such a key draws no warning where it has no effect.
+    pub fn choose(&mut self, key: &str, value: Value, study: &'static str) {
+        self.entries.insert(key.into(), Entry { value, origin: Origin::Study(study) });
+    }
+
+    /// Chooses every key of another scenario, over all the layers and so over a variant's keys too.
     pub fn overlay(&mut self, keys: &Scenario, study: &'static str) {
-        keys.entries.iter().for_each(|(key, (value, _))| self.choose(key, value.clone(), study));
-    }
-
-    /// The preset's name, followed by what the user has changed of its hardware. Taking its first so many accelerators
-    /// is no change, and the fabric and the software are named elsewhere.
-    pub fn describe_preset(&self) -> Option<String> {
-        let name = self.entries.get("pod.preset")?.0.as_str()?;
-        let preset = preset_in(&self.entries, "pod.preset")?;
-        let as_json = |entries: &Entries| {
-            let mut settings = settings_of(entries);
-            settings.pod.topology = Some(settings.pod.topology_or_default());
-            serde_json::to_value(settings).expect("settings are plain data")
-        };
-        let (original, actual) = (as_json(&preset), as_json(&self.entries));
-        let is_changed = |key: &&str| {
-            let pointer = format!("/{}", key.replace('.', "/"));
-            let (original, actual) = (original.pointer(&pointer), actual.pointer(&pointer));
-            match *key {
-                "pod.fabric" | "software.profile" => false,
-                "pod.accelerators" => actual.and_then(Json::as_u64) > original.and_then(Json::as_u64),
-                "pod.links" | "pod.topology" | "link.medium" => actual != original,
-                _ => preset.contains_key(*key) && actual != original,
-            }
-        };
-        let changed = Vec::from_iter(self.own_keys().filter(is_changed));
-        Some(if changed.is_empty() { name.into() } else { format!("a modified {name} ({})", changed.join(", ")) })
-    }
-
-    pub fn is_set(&self, key: &str) -> bool {
-        self.entries.contains_key(key)
-    }
-
-    /// The keys that the user has set, but for those of other protocols, and of faults and vendors.
-    pub fn own_keys(&self) -> impl Iterator<Item = &str> {
-        let own =
-            self.entries.iter().filter(|(_, (_, place))| !matches!(place, Place::Preset { .. } | Place::Study(_)));
-        let is_apart = |key: &str| faults::split(key).is_some() || vendors::split(key).is_some();
-        own.map(|(key, _)| key.as_str()).filter(move |key| !self.protocol.is_foreign(key) && !is_apart(key))
-    }
-
-    /// What a key's value rests on, and where it came from.
-    pub fn basis(&self, key: &str) -> (&'static str, String) {
-        match self.entries.get(key).map(|(_, place)| place) {
-            Some(Place::Preset { name, basis }) => (basis, format!("preset {name}")),
-            Some(Place::File { name, line, .. }) => ("yours", format!("{name}:{line}")),
-            Some(Place::Study(study)) => ("chosen", (*study).into()),
-            Some(Place::Result(name)) => ("yours", name.clone()),
-            Some(_) => ("yours", "--set".into()),
-            None => (basis::of_default(self.protocol.name, key), "default".into()),
+        for (key, entry) in &keys.entries {
+            self.choose(key, entry.value.clone(), study);
         }
     }
 
-    /// Points a bad setting at the place where it was written.
-    pub fn locate(&self, error: Invalid) -> Error {
-        self.locate_in(None, error)
+    /// Returns the keys that the user has set, except those of other protocols, of faults and of vendors.
+    pub fn user_keys(&self) -> impl Iterator<Item = &str> {
+        let keys = self.entries.iter().filter(|(_, entry)| entry.origin.is_user()).map(|(key, _)| key.as_str());
+        keys.filter(|key| !self.is_foreign(key) && !matches!(Section::of(key), Section::Fault(_) | Section::Vendor(_)))
     }
 
-    /// The same for a key of the fault at `index`. One that it lacks is pointed at another of its keys.
-    pub fn locate_fault(&self, index: usize, Invalid { key, cause, remedy }: Invalid) -> Error {
-        let key = faults::reword(&format!("`{key}`"), index + 1);
-        let any =
-            || self.entries.iter().find(|(key, _)| faults::split(key).is_some_and(|(number, _)| number == index + 1));
-        let entry = self.entries.get(key.trim_matches('`')).or_else(|| any().map(|(_, entry)| entry));
-        Error::new(format!("{key}: {cause}"), entry.map_or(Place::Nowhere, |entry| entry.1.clone()), remedy)
+    /// Returns what the value of a key rests on. `written` is the name under which the user would write the key.
+    pub fn basis(&self, key: KeyRef, written: &str) -> Basis {
+        match self.entries.get(written) {
+            Some(entry) => entry.origin.basis(),
+            None => self.protocol.basis_of(key.name()).unwrap_or(key.declaration().basis),
+        }
     }
 
-    /// The same for a workload's setting or file. `name` is that of the workload, if it is from `[mix]`.
-    pub fn locate_in(&self, name: Option<&str>, error: impl Into<workload::Error>) -> Error {
-        match error.into() {
-            workload::Error::Setting(Invalid { key, cause, remedy }) => {
-                let [key, cause, remedy] = [format!("`{key}`"), cause, remedy].map(|text| reword(&text, name));
-                let key = key.trim_matches('`');
-                let place = self.entries.get(key).map_or(Place::Default(key.into()), |(_, place)| place.clone());
-                Error::new(format!("`{key}`: {cause}"), place, remedy)
+    /// Says in a few words where the value of a key came from.
+    pub fn origin(&self, written: &str) -> String {
+        self.entries.get(written).map_or_else(|| "default".into(), |entry| entry.origin.label())
+    }
+
+    /// Returns the name of the pod's preset, followed by what the user has changed of its hardware. Using only its
+    /// first accelerators is no change, and a report names the fabric and the software elsewhere.
+    pub fn describe_preset(&self) -> Option<String> {
+        let name = self.given(&pod::PRESET)?;
+        let preset = preset_named_in(&self.entries, pod::PRESET.name())?;
+        let original = resolver_of(self.registry, &preset, Section::Main);
+        let actual = self.resolver();
+        let is_changed = |key: &KeyRef| {
+            let is = |other: &dyn AnyKey| key.name() == other.name();
+            let value_in = |resolver: &Resolver| match resolver.given_values().get(key.name()) {
+                Some(value) => key.printed(value),
+                None => key.default_value(),
+            };
+            if is(&pod::FABRIC) || is(&software::PROFILE) {
+                false
+            } else if is(&pod::ACCELERATORS) {
+                actual.peek(&pod::ACCELERATORS) > original.peek(&pod::ACCELERATORS)
+            } else if is(&pod::TOPOLOGY) {
+                Topology::peek(&actual) != Topology::peek(&original)
+            } else {
+                let is_described = original.is_given(*key) || is(&pod::LINKS) || is(&pod::LINK_MEDIUM);
+                is_described && value_in(&actual) != value_in(&original)
             }
-            workload::Error::File { path, line, text, cause, remedy } => {
-                Error::new(cause, Place::whole_line(&path, line, &text), remedy)
+        };
+        let changed = self.user_keys().filter_map(|key| self.registry.key(key)).filter(is_changed);
+        let changed = Vec::from_iter(changed.map(|key| key.name()));
+        Some(if changed.is_empty() { name } else { format!("a modified {name} ({})", changed.join(", ")) })
+    }
+
+    /// Points a diagnostic about a key at the place where the user wrote that key.
+    pub fn locate(&self, diagnostic: Diagnostic) -> Error {
+        self.locate_in(&KeyNames::default(), diagnostic)
+    }
+
+    /// Does as [`locate`](Self::locate) does for the workload, fault or vendor whose keys have these `names`. If a
+    /// fault or a vendor lacks the key, the diagnostic points at another of its keys.
+    pub fn locate_in(&self, names: &KeyNames, diagnostic: Diagnostic) -> Error {
+        let Location::Key(key) = diagnostic.location else { return diagnostic.into() };
+        let written = names.written(key);
+        let location = match (self.entries.get(&written), Section::of(&written)) {
+            (Some(entry), _) => entry.origin.location(),
+            (None, section @ (Section::Fault(_) | Section::Vendor(_))) => {
+                let sibling = self.entries.iter().find(|(key, _)| Section::of(key) == section);
+                sibling.map_or(Location::Nowhere, |(_, entry)| entry.origin.location())
             }
+            (None, _) => Location::Other(format!("the default of `{written}`")),
+        };
+        diagnostic.within(&format!("`{written}`")).at(location).into()
+    }
+}
+
+/// Returns a resolver for the entries of one section.
+fn resolver_of(registry: &Registry, entries: &Entries, section: Section) -> Resolver {
+    let mut values = Values::new();
+    for (key, entry) in entries.iter().filter(|(key, _)| Section::of(key) == section) {
+        if let Some(declared) = registry.key(&declared_name(key)) {
+            values.insert(declared.name(), entry.value.clone());
+        }
+    }
+    Resolver::new(values, section.names())
+}
+
+/// Merges layers, of which the first is the lowest.
+fn merge(registry: &Registry, layers: &[Entries]) -> Entries {
+    let mut merged = Entries::new();
+    for layer in layers {
+        for role in layer.keys().filter_map(|key| registry.key(key)).flat_map(|key| key.declaration().roles) {
+            if let Role::Overrides(hidden) = role {
+                merged.remove(hidden.name());
+            }
+        }
+        merged.extend(layer.clone());
+    }
+    merged
+}
+
+/// Returns the entries of the built-in preset that `key` names in `layer`.
+fn preset_named_in(layer: &Entries, key: &str) -> Option<Entries> {
+    let preset = Preset::find(key, layer.get(key)?.value.as_str()?).ok()?;
+    Some(entries_of(preset))
+}
+
+fn entries_of(preset: Preset) -> Entries {
+    let mut scenario = Scenario::default();
+    scenario.read_toml(preset.text(), Path::new(preset.name())).expect("a test reads every preset");
+    for entry in scenario.entries.values_mut() {
+        let Origin::User(Location::Line(excerpt)) = &entry.origin else { continue };
+        let basis = preset.basis_at(excerpt.line).expect("a test finds a basis for every key of a preset");
+        entry.origin = Origin::Preset { name: preset.name(), basis };
+    }
+    scenario.entries
+}
+
+/// Returns the layer that `key` names in the first of `layers`: a switch chip's preset, or a software profile.
+fn layer_named_by(key: &str, layers: &[Entries], inputs: &mut Inputs) -> Result<Entries, Error> {
+    match preset_named_in(&layers[0], key) {
+        Some(_) if key == software::PROFILE.name() && layers.iter().any(is_whole_generic_profile) => Ok(Entries::new()),
+        Some(preset) => Ok(preset),
+        None => read_profile(&layers[0][key], inputs),
+    }
+}
+
+/// Returns whether a layer has all the choices and costs of the `generic` library, and names no other library. Such
+/// costs were fitted under that library's rules, so a built-in profile must not bring its own.
+fn is_whole_generic_profile(layer: &Entries) -> bool {
+    let is_part = |key: &&KeyRef| key.declaration().roles.iter().any(|role| matches!(role, Role::GenericProfile));
+    let has_all = software::TABLE.keys.iter().filter(is_part).all(|key| layer.contains_key(key.name()));
+    has_all && !layer.contains_key(software::LIBRARY.name())
+}
+
+/// Reads the table `[software]` of the file that the entry `profile` names.
+fn read_profile(profile: &Entry, inputs: &mut Inputs) -> Result<Entries, Error> {
+    let file = Scenario::load(profile.value.as_str().unwrap_or_default())?;
+    inputs.include(file.inputs);
+    check_outputs(inputs)?;
+    let mut entries = file.entries;
+    entries.retain(|key, _| table_of(key) == software::TABLE.name && key != software::PROFILE.name());
+    if entries.is_empty() {
+        let cause = format!("`{}`: {} sets no costs", software::PROFILE.name(), profile.value);
+        return Err(Diagnostic::new(cause, "give it a table [software] of them").at(profile.origin.location()).into());
+    }
+    for entry in entries.values_mut() {
+        entry.origin = Origin::Preset { name: "in `software.profile`", basis: Basis::Yours };
+    }
+    Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_preset_reads_and_gives_each_key_a_basis() {
+        for preset in presets::presets() {
+            assert!(entries_of(preset).values().all(|entry| matches!(entry.origin, Origin::Preset { .. })));
+            assert!(Registry::built_in().key(preset.key()).is_some());
         }
     }
 }

@@ -1,12 +1,14 @@
-//! Whole systems, switch chips and software. Each is a scenario file in `presets/`, built in. Its first line
-//! describes it, and a comment after each key starts with that key's basis.
+//! Built-in descriptions of whole systems, of switch chips and of software.
+//!
+//! Each preset is a scenario file in `presets/`. Its first line describes it. Each key is followed by a comment that
+//! opens with the value's basis and goes on with its source, as in `ports = 18 # published: NCCL topology dumps`. The
+//! comment is both what a user of `flitwise presets` reads and what results report, so the two cannot disagree.
 
-use std::path::Path;
-
-use super::{Entries, Error, Place, Scenario};
+use flitwise_base::config::{Basis, Diagnostic};
 use flitwise_base::support::text::is_same_name;
+use flitwise_workload::software;
 
-/// A named set of settings.
+/// A named set of settings that is built in.
 #[derive(Clone, Copy, Debug)]
 pub struct Preset {
     key: &'static str,
@@ -14,9 +16,14 @@ pub struct Preset {
     text: &'static str,
 }
 
+/// Lists the presets that each key selects, from the files in one folder of `presets/`.
 macro_rules! bundle {
     ($($key:literal in $folder:literal: $($name:literal),*;)*) => {
-        &[$($(Preset { key: $key, name: $name, text: include_str!(concat!("../../presets/", $folder, $name, ".toml")) }),*),*]
+        &[$($(Preset {
+            key: $key,
+            name: $name,
+            text: include_str!(concat!("../../presets/", $folder, $name, ".toml")),
+        }),*),*]
     };
 }
 
@@ -28,7 +35,7 @@ static PRESETS: &[Preset] = bundle! {
     "software.profile" in "software/": "nccl-a100", "nccl-h100", "nccl-b200", "nccl-gb200", "none";
 };
 
-/// The systems, switch chips and software profiles that are built in.
+/// Lists the systems, switch chips and software profiles that are built in.
 ///
 /// ```
 /// let preset = flitwise::presets().find(|preset| preset.name() == "dgx-h100").unwrap();
@@ -41,76 +48,73 @@ pub fn presets() -> impl Iterator<Item = Preset> {
 }
 
 impl Preset {
-    /// The key that selects it: `pod.preset`, `ethernet.switch` or `software.profile`.
+    /// Returns the key that selects the preset: `pod.preset`, `ethernet.switch` or `software.profile`.
     pub fn key(&self) -> &'static str {
         self.key
     }
 
-    /// That key's value.
+    /// Returns the value of that key which selects the preset.
     pub fn name(&self) -> &'static str {
         self.name
     }
 
-    /// What it is, in one line.
+    /// Says in one line what the preset describes.
     pub fn description(&self) -> &'static str {
         self.text.lines().next().unwrap_or_default().trim_start_matches("# ")
     }
 
-    /// Its settings as TOML, with their sources in comments.
+    /// Returns the preset's settings as TOML, with their sources in comments.
     pub fn text(&self) -> &'static str {
         self.text
     }
 
-    /// `None` if `key` is not one that selects a preset.
-    pub(super) fn find(key: &str, name: &str) -> Option<Result<Self, Error>> {
-        let known: Vec<Self> = presets().filter(|preset| preset.key == key).collect();
-        let unknown = || {
-            let names: Vec<&str> = known.iter().map(Self::name).collect();
-            Error::new(
-                format!("`{key}`: there is no preset {name:?}"),
-                Place::Nowhere,
-                format!("choose from {}", names.join(", ")),
-            )
-        };
-        (!known.is_empty() && !is_profile_file(key, name))
-            .then(|| known.iter().copied().find(|preset| is_same_name(preset.name, name)).ok_or_else(unknown))
+    /// Finds the preset that `name` selects as the value of `key`.
+    pub(super) fn find(key: &str, name: &str) -> Result<Self, Diagnostic> {
+        let candidates = || presets().filter(|preset| preset.key == key);
+        candidates().find(|preset| is_same_name(preset.name, name)).ok_or_else(|| {
+            let names = Vec::from_iter(candidates().map(|preset| preset.name));
+            Diagnostic::new(format!("there is no preset {name:?}"), format!("choose from {}", names.join(", ")))
+        })
     }
 
-    pub(super) fn entries(&self) -> Entries {
-        let mut entries =
-            Scenario::parse_at(self.text, Path::new(self.name)).expect("a test reads every preset").entries;
-        for (_, place) in entries.values_mut() {
-            let Place::File { line, .. } = *place else { continue };
-            let comment =
-                self.text.lines().nth(line - 1).and_then(|line| line.split_once(" # ")).map_or("", |parts| parts.1);
-            *place = Place::Preset { name: self.name, basis: comment.split(':').next().unwrap_or_default() };
-        }
-        entries
+    /// Returns the basis of the key on the line with this number, counted from 1.
+    pub(super) fn basis_at(&self, line: usize) -> Option<Basis> {
+        let (_, comment) = self.text.lines().nth(line - 1)?.split_once(" # ")?;
+        let word = comment.split_once(':').map_or(comment, |(word, _)| word);
+        let bases = [Basis::Specified, Basis::Published, Basis::Fitted, Basis::Assumed];
+        bases.into_iter().find(|basis| basis.name() == word)
     }
 }
 
-/// Whether a key says what the pod and its links are. Memory nodes and link errors belong to the question instead.
-pub fn is_wiring(key: &str) -> bool {
-    let is_of_question = ["pod.memory_nodes", "link.ber", "link.burst_length", "link.retrain_time"].contains(&key);
-    (key.starts_with("pod.") || key.starts_with("link.")) && !is_of_question
+/// Returns each key that selects presets once, in the order in which their presets are applied.
+pub fn selecting_keys() -> Vec<&'static str> {
+    let mut keys = Vec::from_iter(presets().map(|preset| preset.key));
+    keys.dedup();
+    keys
 }
 
-/// A software profile may be a file of the user's.
+/// Returns whether this value of a key must be the name of a preset.
+pub fn names_preset(key: &str, value: &str) -> bool {
+    presets().any(|preset| preset.key == key) && !is_profile_file(key, value)
+}
+
+/// Returns whether this value of a key is a software profile in a file of the user's.
 pub fn is_profile_file(key: &str, value: &str) -> bool {
-    key.ends_with("software.profile") && value.ends_with(".toml")
+    key == software::PROFILE.name() && value.ends_with(".toml")
 }
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
 
     #[test]
-    fn every_file_is_bundled_and_every_key_has_a_basis() {
-        let files = |folder: &str| Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap().count();
-        assert_eq!(files("presets") - 2 + files("presets/switches") + files("presets/software"), PRESETS.len());
-        for (key, (_, place)) in presets().flat_map(|preset| preset.entries()) {
-            let Place::Preset { name, basis } = place else { panic!("{key} has no line") };
-            assert!(["specified", "published", "fitted", "assumed"].contains(&basis), "{name}: {key}");
-        }
+    fn every_file_is_bundled() {
+        let files = |folder: &str| {
+            let entries = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap();
+            entries.filter(|entry| entry.as_ref().unwrap().path().is_file()).count()
+        };
+        assert_eq!(files("presets") + files("presets/switches") + files("presets/software"), PRESETS.len());
     }
 }

@@ -1,4 +1,4 @@
-//! One scenario on several fabrics.
+//! Runs one scenario on several fabrics, and judges the result.
 
 mod differences;
 mod equal;
@@ -13,30 +13,31 @@ pub use equal::{EqualHardware, Factor, transaction_size};
 pub use judgement::Standing;
 use judgement::{Judgement, judge};
 pub use measure::Measure;
-pub use sensitivity::{Move, Sensitivity};
+pub use sensitivity::{Direction, Move, Sensitivity};
 pub use verdict::{Entry, Verdict, margin};
 
 use super::experiment::{Experiment, Sources};
 use super::{Figures, Options, Run};
-use crate::scenario::{Error, Fidelity, Layered, Scenario};
+use crate::scenario::{Error, FIDELITY, FabricScenario, Fidelity, Scenario};
+use flitwise_base::config::KeyValue;
 
-/// One scenario on several fabrics. It prints as a table.
+/// The results of one scenario on several fabrics. It prints as a table.
 #[derive(Clone, Debug)]
 pub struct Comparison {
     runs: Vec<(String, Result<Run, Error>)>,
-    /// It was told to stop, and lacks what it had not begun.
+    /// Whether the comparison was told to stop, and so lacks the runs that it had not begun.
     pub(crate) partial: bool,
     pub(crate) equal_hardware: bool,
     pub(crate) measure: Measure,
-    /// The fabrics that did all their work.
+    /// The figures of the fabrics that did all their work.
     pub(crate) standings: Vec<Standing>,
     pub(crate) verdict: Option<Verdict>,
-    /// What went wrong in the runs behind the verdict, each after its fabric's name.
+    /// The problems of the further runs behind the verdict, each after its fabric's name.
     pub(crate) further_problems: Vec<String>,
     pub(crate) sensitivity: Option<Sensitivity>,
 }
 
-/// What a comparison does about our guesses.
+/// What a comparison does about the settings that we have assumed or fitted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Terms {
     equal_hardware: bool,
@@ -59,21 +60,24 @@ impl Terms {
 }
 
 impl Comparison {
-    /// Each fabric's name, with its run or with why it refused the scenario.
+    /// Returns each fabric's name, with its run or with the reason why it refused the scenario.
     pub fn runs(&self) -> impl Iterator<Item = (&str, Result<&Run, &Error>)> {
         self.runs.iter().map(|(fabric, run)| (fabric.as_str(), run.as_ref()))
     }
 
-    /// Those of all its runs, each once. One that is not of every fabric starts with those that it is of.
+    /// Returns the warnings of all the runs, each once. A warning that only some fabrics have starts with their names.
     pub fn warnings(&self) -> Vec<String> {
         Figures::merge_lines(&self.figures(), |run| &run.warnings)
     }
 
-    /// Those of all its runs, each after its fabric's name.
+    /// Returns the problems of all the runs, each after its fabric's name.
     pub fn problems(&self) -> Vec<String> {
-        let of =
-            |run: &Figures| Vec::from_iter(run.problems.iter().map(|problem| format!("{}: {problem}", run.title())));
-        self.figures().into_iter().flat_map(of).chain(self.further_problems.clone()).collect()
+        let mut problems = Vec::new();
+        for run in self.figures() {
+            problems.extend(run.problems.iter().map(|problem| format!("{}: {problem}", run.title())));
+        }
+        problems.extend_from_slice(&self.further_problems);
+        problems
     }
 
     pub(crate) fn figures(&self) -> Vec<&Figures> {
@@ -86,7 +90,7 @@ impl Comparison {
     }
 }
 
-/// Simulates a scenario on each of `fabrics`, with the same pod, workload and seed. With none
+/// Simulates a scenario on each of `fabrics`, with the same pod, workload and seed. If none is
 /// named, it takes the built-in ones and then the scenario's variants. It then runs them again on equal hardware, to
 /// find whether the lead is the protocol's.
 ///
@@ -103,7 +107,7 @@ pub fn compare(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Resu
     compare_on(Terms::default(), scenario, fabrics, options)
 }
 
-/// As [`compare`], on other terms.
+/// Does as [`compare`] does, on the given terms.
 ///
 /// ```
 /// let scenario = flitwise::Scenario::parse("workload.count = 10")?;
@@ -112,8 +116,8 @@ pub fn compare(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Resu
 /// # Ok::<(), flitwise::Error>(())
 /// ```
 pub fn compare_on(terms: Terms, scenario: &Scenario, fabrics: &[&str], options: &Options) -> Result<Comparison, Error> {
-    let mut scenarios = scenario.on_each(fabrics)?;
-    let sources = Sources::open(&scenarios[0], false)?;
+    let mut scenarios = scenario.for_fabrics(fabrics)?;
+    let sources = Sources::open(&scenarios[0])?;
     if terms.equal_hardware {
         for (keys, scenario) in EqualHardware::of(&scenarios, &sources, &Factor::ALL).iter().zip(&mut scenarios) {
             keys.apply(scenario);
@@ -124,15 +128,19 @@ pub fn compare_on(terms: Terms, scenario: &Scenario, fabrics: &[&str], options: 
         return Err(error.clone());
     }
 
-    let rows = scenarios.iter().zip(&runs).filter_map(|(scenario, (_, run))| Some((scenario, &*run.as_ref().ok()?.0)));
-    let rows = Vec::from_iter(rows);
+    let mut accepted = Vec::new();
+    for (scenario, (_, run)) in scenarios.iter().zip(&runs) {
+        if let Ok(run) = run {
+            accepted.push((scenario, &*run.0));
+        }
+    }
     // A run that is overloaded, or in which operations failed, may lack the figure that the others are ranked by.
-    let measure =
-        rows.iter().map(|(_, run)| Measure::of(run)).find(|&own| own != Measure::Time).unwrap_or(Measure::Time);
+    let mut measures = accepted.iter().map(|(_, run)| Measure::of(run));
+    let measure = measures.find(|&measure| measure != Measure::Time).unwrap_or(Measure::Time);
     let Judgement { standings, verdict, problems } =
-        judge(&rows, measure, terms, &sources, &options.without_timeline());
+        judge(&accepted, measure, terms, &sources, &options.without_timeline());
     let sensitivity =
-        (terms.sensitivity && !options.stop.is_requested()).then(|| Sensitivity::of(&rows, measure, &sources, options));
+        (terms.sensitivity && !options.stop.is_requested()).then(|| Sensitivity::of(&accepted, measure, &sources, options));
     // Part of either study could make a ranking look safer than it is.
     let partial = options.stop.is_requested();
     let verdict = verdict.filter(|_| !partial);
@@ -150,17 +158,17 @@ pub fn compare_on(terms: Terms, scenario: &Scenario, fabrics: &[&str], options: 
     })
 }
 
-/// The fidelity that `auto` takes for the first fabric is written into the scenarios of all.
-fn run_each(scenarios: &mut [Layered], sources: &Sources, options: &Options) -> Vec<(String, Result<Run, Error>)> {
+/// Runs each scenario. The fidelity that `auto` takes for the first fabric is written into the scenarios of the others.
+fn run_each(scenarios: &mut [FabricScenario], sources: &Sources, options: &Options) -> Vec<(String, Result<Run, Error>)> {
     let mut runs = Vec::new();
     let mut fidelity: Option<Fidelity> = None;
     for scenario in scenarios {
         if let Some(fidelity) = fidelity {
-            scenario.choose("fidelity", fidelity.name().into(), "the first fabric");
+            scenario.choose(FIDELITY.name(), fidelity.to_value(), "the first fabric");
         }
-        let experiment = Experiment::with(scenario.clone(), sources, false);
-        fidelity = fidelity.or(experiment.as_ref().ok().map(|ready| ready.settings.fidelity));
-        runs.push((scenario.name.clone(), experiment.map(|ready| ready.run(options))));
+        let experiment = Experiment::with(scenario.clone(), sources);
+        fidelity = fidelity.or(experiment.as_ref().ok().map(|experiment| experiment.fidelity));
+        runs.push((scenario.name.clone(), experiment.map(|experiment| experiment.run(options))));
         if options.stop.is_requested() {
             break;
         }

@@ -3,16 +3,19 @@
 use std::path::Path;
 
 use super::describe;
-use crate::scenario::{Error, Import, Place, Scenario};
+use crate::scenario::{Error, Import, Scenario};
+use flitwise_base::config::Diagnostic;
 
-/// Converts ASTRA-sim's network file (YAML), its system file (JSON), or both, in either order. The scenario that it gives
-/// can be run: files for which no such scenario exists are refused.
+/// Converts ASTRA-sim's network file (YAML), its system file (JSON), or both, in either order. The scenario that it
+/// gives can always be run, since it refuses files for which no such scenario exists.
 ///
 /// ```
 /// let file = std::env::temp_dir().join("flitwise-network.yml");
 /// std::fs::write(&file, "topology: [ Switch ]\nnpus_count: [ 8 ]\nbandwidth: [ 50.0 ]\nlatency: [ 500.0 ]")?;
 /// let import = flitwise::import(&[file])?;
-/// import.warnings().iter().for_each(|warning| eprintln!("{warning}"));
+/// for warning in import.warnings() {
+///     eprintln!("{warning}");
+/// }
 /// let scenario = flitwise::Scenario::parse(&import.to_string())?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -23,7 +26,7 @@ pub fn import(files: &[impl AsRef<Path>]) -> Result<Import, Error> {
         let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
         let cause = format!("the pod for {} could not run an all-reduce: {}", names.join(" and "), error.summary());
         let remedy = "import fewer dimensions, or describe the network as one Switch with a rank's whole bandwidth";
-        return Err(Error::new(cause, Place::Nowhere, remedy));
+        return Err(Diagnostic::new(cause, remedy).into());
     }
     Ok(import)
 }

@@ -3,43 +3,48 @@
 use std::collections::BTreeMap;
 
 use super::yaml::{self, Entry, Item};
-use super::{Import, Mistake};
+use super::output::Import;
+use super::source::SourceFile;
+use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::bare_name;
 use flitwise_base::transaction::MAX_ACCELERATORS;
 
 /// ASTRA-sim's GB/s are 2^30 bytes a second.
 pub const GBPS_PER_UNIT: f64 = 8.0 * (1u64 << 30) as f64 / 1e9;
 
+/// How the ranks of one dimension are joined. ASTRA-sim calls this the dimension's topology.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum Connectivity {
     Ring,
     FullyConnected,
     Switch,
 }
 
 pub struct Dimension {
-    /// Its place in the lists, from 0.
+    /// The dimension's position in the lists, from 0.
     pub index: usize,
-    pub shape: Shape,
+    pub connectivity: Connectivity,
+    /// The number of ranks along the dimension.
     pub size: u32,
-    /// The rate and the latency of each link.
+    /// The rate of each link.
     pub gbps: f64,
+    /// The latency of each link.
     pub nanos: f64,
     pub bandwidth_line: usize,
     pub latency_line: usize,
 }
 
 impl Dimension {
-    /// The links that each rank has in this dimension.
+    /// Returns the number of links that each rank has in this dimension.
     pub fn degree(&self) -> u32 {
-        match self.shape {
-            Shape::Switch => 1,
-            Shape::Ring => (self.size - 1).min(2),
-            Shape::FullyConnected => self.size - 1,
+        match self.connectivity {
+            Connectivity::Switch => 1,
+            Connectivity::Ring => (self.size - 1).min(2),
+            Connectivity::FullyConnected => self.size - 1,
         }
     }
 
-    /// How a message refers to it.
+    /// Returns the words by which a message refers to the dimension.
     pub fn name(&self) -> String {
         match ["first", "second", "third", "fourth"].get(self.index) {
             Some(ordinal) => format!("the {ordinal} dimension"),
@@ -53,21 +58,23 @@ pub struct Network {
 }
 
 /// One of the four lists.
-struct List {
+struct List<'a> {
+    file: SourceFile<'a>,
     key: &'static str,
     line: usize,
     items: Vec<Item>,
 }
 
-impl List {
-    fn take(key: &'static str, entries: &mut BTreeMap<String, Entry>) -> Result<Self, Mistake> {
+impl<'a> List<'a> {
+    /// Takes the list of `key` out of the file's entries.
+    fn take(file: SourceFile<'a>, key: &'static str, entries: &mut BTreeMap<String, Entry>) -> Result<Self, Diagnostic> {
         let Some(Entry { line, items }) = entries.remove(key) else {
             let remedy = "it needs topology, npus_count, bandwidth and latency";
-            return Err(Mistake::new(1, format!("the network file has no `{key}`"), remedy));
+            return Err(file.error(1, format!("the network file has no `{key}`"), remedy));
         };
         match items {
-            Some(items) if items.iter().any(|item| !item.text.is_empty()) => Ok(Self { key, line, items }),
-            _ => Err(Mistake::new(
+            Some(items) if items.iter().any(|item| !item.text.is_empty()) => Ok(Self { file, key, line, items }),
+            _ => Err(file.error(
                 line,
                 format!("`{key}` is not a list of values"),
                 "give one value for each dimension, in brackets and with commas between them",
@@ -76,33 +83,33 @@ impl List {
     }
 
     /// Reads an item as a number that passes `is_valid`. `wanted` describes such numbers.
-    fn number(&self, index: usize, is_valid: fn(f64) -> bool, wanted: &str) -> Result<f64, Mistake> {
+    fn number(&self, index: usize, is_valid: fn(f64) -> bool, wanted: &str) -> Result<f64, Diagnostic> {
         let Item { text, line } = &self.items[index];
         match text.parse::<f64>() {
             Ok(number) if number.is_finite() && is_valid(number) => Ok(number),
-            _ => Err(Mistake::new(*line, format!("`{}` cannot be `{text}`", self.key), format!("give {wanted}"))),
+            _ => Err(self.file.error(*line, format!("`{}` cannot be `{text}`", self.key), format!("give {wanted}"))),
         }
     }
 }
 
-fn shape(Item { text, line }: &Item) -> Result<Shape, Mistake> {
+fn connectivity(file: SourceFile, Item { text, line }: &Item) -> Result<Connectivity, Diagnostic> {
     match bare_name(text).as_str() {
-        "ring" => Ok(Shape::Ring),
-        "fullyconnected" => Ok(Shape::FullyConnected),
-        "switch" => Ok(Shape::Switch),
+        "ring" => Ok(Connectivity::Ring),
+        "fullyconnected" => Ok(Connectivity::FullyConnected),
+        "switch" => Ok(Connectivity::Switch),
         _ => {
-            Err(Mistake::new(*line, format!("there is no topology `{text}`"), "choose Ring, FullyConnected or Switch"))
+            Err(file.error(*line, format!("there is no topology `{text}`"), "choose Ring, FullyConnected or Switch"))
         }
     }
 }
 
 impl Network {
-    pub fn parse(text: &str, import: &mut Import) -> Result<Self, Mistake> {
-        let mut entries = yaml::entries(text)?;
-        let topology = List::take("topology", &mut entries)?;
-        let counts = List::take("npus_count", &mut entries)?;
-        let bandwidth = List::take("bandwidth", &mut entries)?;
-        let latency = List::take("latency", &mut entries)?;
+    pub fn parse(file: SourceFile, import: &mut Import) -> Result<Self, Diagnostic> {
+        let mut entries = yaml::entries(file)?;
+        let topology = List::take(file, "topology", &mut entries)?;
+        let counts = List::take(file, "npus_count", &mut entries)?;
+        let bandwidth = List::take(file, "bandwidth", &mut entries)?;
+        let latency = List::take(file, "latency", &mut entries)?;
         for key in entries.keys() {
             import.warn(format!("`{key}`: it has no counterpart"));
         }
@@ -110,7 +117,7 @@ impl Network {
             if list.items.len() != topology.items.len() {
                 let cause =
                     format!("`{}` has {} entries, and `topology` {}", list.key, list.items.len(), topology.items.len());
-                return Err(Mistake::new(list.line, cause, "give one for each dimension"));
+                return Err(file.error(list.line, cause, "give one for each dimension"));
             }
         }
 
@@ -121,7 +128,7 @@ impl Network {
             ranks *= size;
             dimensions.push(Dimension {
                 index,
-                shape: shape(item)?,
+                connectivity: connectivity(file, item)?,
                 size: size as u32,
                 gbps: bandwidth.number(index, |rate| rate > 0.0, "a number of GB/s above zero")? * GBPS_PER_UNIT,
                 nanos: latency.number(index, |time| time >= 0.0, "a number of nanoseconds, zero or more")?,
@@ -131,7 +138,7 @@ impl Network {
         }
         if !(2.0..=f64::from(MAX_ACCELERATORS)).contains(&ranks) {
             let cause = format!("the network has {ranks} ranks, and a pod has 2 to {MAX_ACCELERATORS}");
-            return Err(Mistake::new(counts.line, cause, "keep the dimensions of one pod"));
+            return Err(file.error(counts.line, cause, "keep the dimensions of one pod"));
         }
         Ok(Self { dimensions })
     }
@@ -140,13 +147,13 @@ impl Network {
         self.dimensions.iter().map(|dimension| dimension.size).product()
     }
 
-    /// The dimensions that have more than one rank, and so have links.
+    /// Returns the dimensions that have more than one rank, and so have links.
     pub fn linked(&self) -> Vec<&Dimension> {
         self.dimensions.iter().filter(|dimension| dimension.size > 1).collect()
     }
 
-    /// Whether any two ranks are linked or share a switch.
+    /// Returns whether every two ranks are linked or share a switch.
     pub fn joins_every_pair(&self) -> bool {
-        matches!(self.linked()[..], [only] if only.shape != Shape::Ring || only.size <= 3)
+        matches!(self.linked()[..], [only] if only.connectivity != Connectivity::Ring || only.size <= 3)
     }
 }

@@ -1,16 +1,21 @@
-//! Builds a pod's ports, cables and links for one of ASTRA-sim's networks. What no pod can match is refused, and is never cut
-//! to fit.
+//! Builds a pod's ports, cables and links for one of ASTRA-sim's networks. A network that no pod can match is
+//! refused, and is never cut to fit.
 
-use super::network::{Dimension, GBPS_PER_UNIT, Network, Shape};
-use super::{Import, Mistake};
+use super::network::{Dimension, GBPS_PER_UNIT, Network, Connectivity};
+use super::output::Import;
+use super::source::SourceFile;
+use flitwise_base::config::Diagnostic;
+use flitwise_base::topology::keys as pod;
+use flitwise_workload::keys as workload;
 
 /// The port rates that every fabric has, in Gb/s.
 const COMMON_RATES: [f64; 3] = [800.0, 400.0, 200.0];
-/// A port rate that every fabric but NVLink has. It is taken only where the others miss by more than `MAX_COMMON_MISS`.
+/// A port rate that every fabric but NVLink has. It is taken only where the others are off by more than the
+/// factor `MAX_COMMON_MISMATCH`.
 const SLOW_RATE: f64 = 100.0;
-const MAX_COMMON_MISS: f64 = 1.25;
+const MAX_COMMON_MISMATCH: f64 = 1.25;
 /// Rounding to the nearest whole number of ports stays within this factor, unless a link is slower than one port.
-const MAX_MISS: f64 = 1.5;
+const MAX_MISMATCH: f64 = 1.5;
 /// A slower rate, which needs more ports, must come closer by this factor to be preferred.
 const MIN_GAIN: f64 = 1.01;
 
@@ -19,16 +24,18 @@ const MAX_SWITCH_PORTS: u32 = 2048;
 
 /// The default switch's latency, pin to pin.
 const SWITCH_NANOS: f64 = 250.0;
-/// The delay of the default cable, and the longest cable.
+/// The delay of the default, copper cable.
 const NANOS_PER_METRE: f64 = 4.6;
+/// The limit of `link.cable`.
 const MAX_CABLE_METRES: f64 = 1000.0;
 /// The limit of `link.module_latency`, which carries a delay that is too long for a cable.
 const MAX_FLIGHT_NANOS: f64 = 250e3;
 
-pub fn convert(network: &Network, import: &mut Import) -> Result<(), Mistake> {
+/// Sets the keys of the pod and of its links. `file` is the one that `network` was read from.
+pub fn convert(file: SourceFile, network: &Network, import: &mut Import) -> Result<(), Diagnostic> {
     let linked = network.linked();
-    let rate = port_rate(&linked)?;
-    import.set("link.rate", format!("{rate}Gb/s"));
+    let rate = port_rate(file, &linked)?;
+    import.set(&pod::LINK_RATE, format!("{rate}Gb/s"));
     for dimension in &linked {
         let ports = ports(dimension, rate);
         let change = 100.0 * (ports * rate / dimension.gbps - 1.0);
@@ -42,7 +49,7 @@ pub fn convert(network: &Network, import: &mut Import) -> Result<(), Mistake> {
     if rate == SLOW_RATE {
         import.warn(format!("`bandwidth`: NVLink has no port of {rate} Gb/s, so leave it out of a comparison"));
     }
-    convert_latency(&linked, import)?;
+    convert_latency(file, &linked, import)?;
     if linked.iter().any(|dimension| ports(dimension, rate) > 1.0) {
         import.warn(
             "`latency`: over several ports each step of a collective waits for a fence, and so pays it three times; \
@@ -50,13 +57,13 @@ pub fn convert(network: &Network, import: &mut Import) -> Result<(), Mistake> {
         );
     }
 
-    import.set("pod.accelerators", network.ranks());
+    import.set(&pod::ACCELERATORS, network.ranks());
     match linked[..] {
-        [only] if only.shape == Shape::Switch => import.set("pod.ports", ports(only, rate) as i64),
-        _ => import.set("pod.links", links(network, rate)),
+        [only] if only.connectivity == Connectivity::Switch => import.set(&pod::PORTS, ports(only, rate) as i64),
+        _ => import.set(&pod::LINKS, links(network, rate)),
     }
     if network.dimensions.len() > 1 {
-        import.set("workload.dimensions", Vec::from_iter(network.dimensions.iter().map(|dimension| dimension.size)));
+        import.set(&workload::DIMENSIONS, Vec::from_iter(network.dimensions.iter().map(|dimension| dimension.size)));
     }
     if !network.joins_every_pair() {
         import.warn(
@@ -67,22 +74,22 @@ pub fn convert(network: &Network, import: &mut Import) -> Result<(), Mistake> {
     Ok(())
 }
 
-/// The ports of `rate` that stand for one link of a dimension.
+/// Returns the number of ports of `rate` that stand for one link of a dimension.
 fn ports(dimension: &Dimension, rate: f64) -> f64 {
     (dimension.gbps / rate).round().max(1.0)
 }
 
-/// The factor by which those ports are faster or slower than the link.
-fn miss(dimension: &Dimension, rate: f64) -> f64 {
+/// Returns the factor by which the ports that stand for a link are faster or slower than the link.
+fn mismatch(dimension: &Dimension, rate: f64) -> f64 {
     let ratio = ports(dimension, rate) * rate / dimension.gbps;
     ratio.max(1.0 / ratio)
 }
 
 /// Chooses the rate of which whole numbers of ports come closest to every dimension's links, and fit on an accelerator.
-fn port_rate(linked: &[&Dimension]) -> Result<f64, Mistake> {
+fn port_rate(file: SourceFile, linked: &[&Dimension]) -> Result<f64, Diagnostic> {
     let ports_of = |dimension: &Dimension, rate: f64| ports(dimension, rate) * f64::from(dimension.degree());
     let all_ports = |rate: f64| linked.iter().map(|dimension| ports_of(dimension, rate)).sum::<f64>();
-    let worst_miss = |rate: f64| linked.iter().map(|dimension| miss(dimension, rate)).fold(1.0, f64::max);
+    let worst_mismatch = |rate: f64| linked.iter().map(|dimension| mismatch(dimension, rate)).fold(1.0, f64::max);
     let worst = |measure: &dyn Fn(&Dimension) -> f64| {
         linked
             .iter()
@@ -102,22 +109,22 @@ fn port_rate(linked: &[&Dimension]) -> Result<f64, Mistake> {
              link",
             (MAX_ACCELERATOR_PORTS * best / GBPS_PER_UNIT).floor()
         );
-        return Err(Mistake::new(worst(&|dimension| ports_of(dimension, best)).bandwidth_line, cause, remedy));
+        return Err(file.error(worst(&|dimension| ports_of(dimension, best)).bandwidth_line, cause, remedy));
     }
     for rate in COMMON_RATES.into_iter().chain([SLOW_RATE]) {
-        let is_wanted = rate != SLOW_RATE || worst_miss(best) > MAX_COMMON_MISS;
-        if is_wanted && all_ports(rate) <= MAX_ACCELERATOR_PORTS && worst_miss(rate) * MIN_GAIN < worst_miss(best) {
+        let is_wanted = rate != SLOW_RATE || worst_mismatch(best) > MAX_COMMON_MISMATCH;
+        if is_wanted && all_ports(rate) <= MAX_ACCELERATOR_PORTS && worst_mismatch(rate) * MIN_GAIN < worst_mismatch(best) {
             best = rate;
         }
     }
-    if worst_miss(best) <= MAX_MISS {
+    if worst_mismatch(best) <= MAX_MISMATCH {
         return Ok(best);
     }
 
-    let dimension = worst(&|dimension| miss(dimension, best));
+    let dimension = worst(&|dimension| mismatch(dimension, best));
     let link = format!("a link of {} carries {:.1} Gb/s", dimension.name(), dimension.gbps);
-    let (cause, remedy) = if miss(dimension, SLOW_RATE) > MAX_MISS {
-        let lowest = (SLOW_RATE / MAX_MISS / GBPS_PER_UNIT).ceil();
+    let (cause, remedy) = if mismatch(dimension, SLOW_RATE) > MAX_MISMATCH {
+        let lowest = (SLOW_RATE / MAX_MISMATCH / GBPS_PER_UNIT).ceil();
         let cause = format!("{link}, and the slowest port of a scale-up fabric has {SLOW_RATE} Gb/s");
         (cause, format!("keep the dimensions of one pod, whose links have {lowest} GB/s or more"))
     } else {
@@ -127,38 +134,38 @@ fn port_rate(linked: &[&Dimension]) -> Result<f64, Mistake> {
         );
         (cause, "import the fastest dimensions alone, or use a Switch, which needs fewer links".into())
     };
-    Err(Mistake::new(dimension.bandwidth_line, cause, remedy))
+    Err(file.error(dimension.bandwidth_line, cause, remedy))
 }
 
-/// The share of a link's latency that the pod's switch supplies. A path through a switch has two links.
+/// Returns the part of a link's latency that the pod's switch supplies. A path through a switch has two links.
 fn switch_share(dimension: &Dimension) -> f64 {
-    if dimension.shape == Shape::Switch { SWITCH_NANOS / 2.0 } else { 0.0 }
+    if dimension.connectivity == Connectivity::Switch { SWITCH_NANOS / 2.0 } else { 0.0 }
 }
 
-/// All links of a pod have one delay. It is that of the slowest dimension, so that no latency is shortened.
-fn convert_latency(linked: &[&Dimension], import: &mut Import) -> Result<(), Mistake> {
+/// Gives all the links one delay. It is that of the slowest dimension, so that no latency is shortened.
+fn convert_latency(file: SourceFile, linked: &[&Dimension], import: &mut Import) -> Result<(), Diagnostic> {
     let mut flight: f64 = 0.0;
     for dimension in linked {
         flight = flight.max(dimension.nanos - switch_share(dimension));
         if flight > MAX_FLIGHT_NANOS {
             let cause = format!("a link of {} has a latency of {} ns", dimension.name(), dimension.nanos);
             let remedy = format!("keep the dimensions of one pod, whose links take at most {MAX_FLIGHT_NANOS} ns");
-            return Err(Mistake::new(dimension.latency_line, cause, remedy));
+            return Err(file.error(dimension.latency_line, cause, remedy));
         }
     }
 
     let metres = (flight / NANOS_PER_METRE * 1e3).round() / 1e3;
     let carrier = if metres <= MAX_CABLE_METRES {
-        import.set("link.cable", format!("{metres}m"));
+        import.set(&pod::LINK_CABLE, format!("{metres}m"));
         format!("{metres} m of cable")
     } else {
-        import.set("link.cable", "0m");
-        import.set("link.medium", "optical");
-        import.set("link.module_latency", format!("{}ns", (flight * 1e3).round() / 1e3));
+        import.set(&pod::LINK_CABLE, "0m");
+        import.set(&pod::LINK_MEDIUM, "optical");
+        import.set(&pod::LINK_MODULE_LATENCY, format!("{}ns", (flight * 1e3).round() / 1e3));
         "`link.module_latency`, since no cable is that long".into()
     };
     let beside =
-        if linked.iter().any(|dimension| dimension.shape == Shape::Switch) { ", beside the switch" } else { "" };
+        if linked.iter().any(|dimension| dimension.connectivity == Connectivity::Switch) { ", beside the switch" } else { "" };
     import.warn(format!(
         "`latency`: each link's delay of {flight:.1} ns is {carrier}{beside}; each fabric's own delays come on top"
     ));
@@ -178,7 +185,7 @@ fn convert_latency(linked: &[&Dimension], import: &mut Import) -> Result<(), Mis
     Ok(())
 }
 
-/// The entries of `pod.links`. The first dimension varies fastest among the ranks.
+/// Returns the entries of `pod.links`. The first dimension varies fastest among the ranks.
 fn links(network: &Network, rate: f64) -> Vec<String> {
     let mut links = Vec::new();
     let mut stride = 1;
@@ -187,23 +194,23 @@ fn links(network: &Network, rate: f64) -> Vec<String> {
         let count = ports(dimension, rate) as u32;
         let size = dimension.size;
         for first in (0..network.ranks()).filter(|rank| rank / stride % size == 0) {
-            let members = Vec::from_iter((0..size).map(|place| first + place * stride));
-            match dimension.shape {
-                Shape::Switch if size * count <= MAX_SWITCH_PORTS => {
+            let members = Vec::from_iter((0..size).map(|position| first + position * stride));
+            match dimension.connectivity {
+                Connectivity::Switch if size * count <= MAX_SWITCH_PORTS => {
                     links.extend(members.iter().map(|member| format!("{member} to s{switches} x{count}")));
                     switches += 1;
                 }
                 // One switch would have too many ports, so each port gets a plane of its own.
-                Shape::Switch => {
+                Connectivity::Switch => {
                     let last = switches + count - 1;
                     links.extend(members.iter().map(|member| format!("{member} to s{switches}-{last}")));
                     switches += count;
                 }
-                Shape::Ring | Shape::FullyConnected => {
-                    for (place, near) in members.iter().enumerate() {
-                        for (other, far) in members.iter().enumerate().skip(place + 1) {
-                            let are_neighbours = other == place + 1 || other - place == members.len() - 1;
-                            if are_neighbours || dimension.shape == Shape::FullyConnected {
+                Connectivity::Ring | Connectivity::FullyConnected => {
+                    for (position, near) in members.iter().enumerate() {
+                        for (other, far) in members.iter().enumerate().skip(position + 1) {
+                            let are_neighbours = other == position + 1 || other - position == members.len() - 1;
+                            if are_neighbours || dimension.connectivity == Connectivity::FullyConnected {
                                 links.push(format!("{near} to {far} x{count}"));
                             }
                         }

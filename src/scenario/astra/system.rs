@@ -4,60 +4,65 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
 
-use super::{Import, Mistake};
+use super::output::Import;
+use super::source::SourceFile;
+use flitwise_base::config::{Diagnostic, KeyRef, ValueType};
 use flitwise_base::support::text::list;
+use flitwise_workload::{Algorithm, keys as workload, software};
 
 const ALL_REDUCE: &str = "all-reduce-implementation";
 
 /// A number that becomes a key of the scenario.
-struct Quantity {
+struct NumericKey {
     theirs: &'static str,
-    ours: &'static str,
+    ours: KeyRef,
     unit: &'static str,
     /// The range of our key, in that unit.
     range: RangeInclusive<f64>,
-    /// Whether it matters to ASTRA-sim's compute only when `roofline-enabled` is set.
-    is_of_roofline: bool,
+    /// Whether the number matters to ASTRA-sim's compute only when `roofline-enabled` is set.
+    is_for_roofline: bool,
 }
 
-static QUANTITIES: [Quantity; 3] = [
-    Quantity {
+static NUMERIC_KEYS: [NumericKey; 3] = [
+    NumericKey {
         theirs: "endpoint-delay",
-        ours: "software.simple_step",
+        ours: &software::SIMPLE_STEP,
         unit: "ns",
         range: 0.0..=1e9,
-        is_of_roofline: false,
+        is_for_roofline: false,
     },
-    Quantity {
+    NumericKey {
         theirs: "local-mem-bw",
-        ours: "workload.roofline_bandwidth",
+        ours: &workload::ROOFLINE_BANDWIDTH,
         unit: "GB/s",
         range: 0.125..=125_000.0,
-        is_of_roofline: true,
+        is_for_roofline: true,
     },
-    Quantity {
+    NumericKey {
         theirs: "peak-perf",
-        ours: "workload.tflops",
+        ours: &workload::TFLOPS,
         unit: "TFLOP/s",
         range: 0.001..=1e9,
-        is_of_roofline: true,
+        is_for_roofline: true,
     },
 ];
 
 /// What the rest of the import needs to know of a system file.
 pub struct System {
     /// The value for `workload.algorithm`.
-    pub algorithm: Option<&'static str>,
+    pub algorithm: Option<Algorithm>,
     pub is_empty: bool,
 }
 
-pub fn convert(text: &str, import: &mut Import) -> Result<System, Mistake> {
-    let settings: Map<String, Value> = serde_json::from_str(text).map_err(|error| malformed(text, &error))?;
+/// Sets the keys that have a counterpart in a system file, and warns of all that is lost.
+pub fn convert(file: SourceFile, import: &mut Import) -> Result<System, Diagnostic> {
+    let text = file.text;
+    let settings: Map<String, Value> = serde_json::from_str(text).map_err(|error| malformed(file, &error))?;
     if !settings.is_empty() && !settings.keys().any(|key| is_known(key)) {
         let some = list(settings.keys().take(3).map(|key| format!("`{key}`")));
         let cause = format!("this JSON is not ASTRA-sim's system file: no key of it, such as {some}, was recognised");
         let remedy = "a system file has keys such as `all-reduce-implementation`, and a network file is YAML";
-        return Err(Mistake::new(1, cause, remedy));
+        return Err(file.error(1, cause, remedy));
     }
 
     // One algorithm serves all collectives. It is the all-reduce's, or else the first that has a counterpart.
@@ -67,9 +72,8 @@ pub fn convert(text: &str, import: &mut Import) -> Result<System, Mistake> {
     let uses_roofline = settings.get("roofline-enabled").and_then(number).is_some_and(|flag| flag != 0.0);
 
     for (key, value) in &settings {
-        let loss = if let Some(quantity) = QUANTITIES.iter().find(|quantity| quantity.theirs == key) {
-            let line = text.lines().position(|line| line.contains(&format!("\"{key}\""))).unwrap_or(0) + 1;
-            quantity.convert(value, uses_roofline, line, import)?
+        let loss = if let Some(numeric) = NUMERIC_KEYS.iter().find(|numeric| numeric.theirs == key) {
+            numeric.convert(value, uses_roofline, file, import)?
         } else if key.ends_with("-implementation") {
             loss_of_implementation(value, chosen)
         } else if ["replay-only", "boost-mode"].contains(&key.as_str()) && number(value) == Some(0.0) {
@@ -85,21 +89,21 @@ pub fn convert(text: &str, import: &mut Import) -> Result<System, Mistake> {
 }
 
 /// Names the cause of a syntax error where it is a common one.
-fn malformed(text: &str, error: &serde_json::Error) -> Mistake {
-    let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+fn malformed(file: SourceFile, error: &serde_json::Error) -> Diagnostic {
+    let line = file.text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
     let rest = &line[line.floor_char_boundary(error.column().saturating_sub(1))..];
     if ["//", "/*", "#"].iter().any(|start| rest.starts_with(start)) {
         let cause = "this system file has a comment, which JSON does not allow and ASTRA-sim does not read either";
-        return Mistake::new(error.line(), cause, "remove the comment");
+        return file.error(error.line(), cause, "remove the comment");
     }
     if error.is_data() {
         let remedy = "a system file is one object, with keys such as `all-reduce-implementation`";
-        return Mistake::new(error.line(), "this JSON is not ASTRA-sim's system file", remedy);
+        return file.error(error.line(), "this JSON is not ASTRA-sim's system file", remedy);
     }
-    Mistake::new(error.line(), format!("the system file is not JSON: {error}"), "correct it there")
+    file.error(error.line(), format!("the system file is not JSON: {error}"), "correct it there")
 }
 
-/// Some files put their numbers in quotes, and some write flags as `true`.
+/// Reads a number. Some files put their numbers in quotes, and some write flags as `true`.
 fn number(value: &Value) -> Option<f64> {
     match value {
         Value::String(text) => text.trim().parse().ok(),
@@ -108,27 +112,29 @@ fn number(value: &Value) -> Option<f64> {
     }
 }
 
-impl Quantity {
-    /// Sets our key. Returns what is lost in doing so, if anything is.
+impl NumericKey {
+    /// Sets our key, and returns what is lost in doing so, if anything is.
     fn convert(
         &self,
         value: &Value,
         uses_roofline: bool,
-        line: usize,
+        file: SourceFile,
         import: &mut Import,
-    ) -> Result<Option<&'static str>, Mistake> {
+    ) -> Result<Option<&'static str>, Diagnostic> {
         let Some(amount) = number(value).filter(|amount| self.range.contains(amount)) else {
-            if self.is_of_roofline && !uses_roofline {
+            if self.is_for_roofline && !uses_roofline {
                 return Ok(Some("it is out of the roofline's range, and the file does not enable the roofline"));
             }
             let remedy = format!("give a number of {} from {} to {}", self.unit, self.range.start(), self.range.end());
-            return Err(Mistake::new(line, format!("`{}` cannot be {value}", self.theirs), remedy));
+            let quoted = format!("\"{}\"", self.theirs);
+            let line = file.text.lines().position(|line| line.contains(&quoted)).unwrap_or(0) + 1;
+            return Err(file.error(line, format!("`{}` cannot be {value}", self.theirs), remedy));
         };
-        match self.theirs {
-            "peak-perf" => import.set(self.ours, amount),
+        match self.ours.declaration().value_type {
+            ValueType::Number => import.set(self.ours, amount),
             _ => import.set(self.ours, format!("{}{}", (amount.abs() * 1e3).round() / 1e3, self.unit)),
         }
-        let is_memory = self.theirs == "local-mem-bw";
+        let is_memory = self.ours.name() == workload::ROOFLINE_BANDWIDTH.name();
         Ok(is_memory.then_some("it sets the roofline only; for the pace of reductions, set `software.simple_rate`"))
     }
 }
@@ -136,11 +142,11 @@ impl Quantity {
 fn is_known(key: &str) -> bool {
     key.ends_with("-implementation")
         || key == "boost-mode"
-        || QUANTITIES.iter().any(|quantity| quantity.theirs == key)
+        || NUMERIC_KEYS.iter().any(|numeric| numeric.theirs == key)
         || reason_to_drop(key).is_some()
 }
 
-/// Why one of ASTRA-sim's keys is not carried over.
+/// Says why one of ASTRA-sim's keys is not carried over.
 fn reason_to_drop(key: &str) -> Option<&'static str> {
     Some(match key {
         "roofline-enabled" => "a compute node takes its duration if it has one, and else its roofline time",
@@ -161,7 +167,7 @@ fn reason_to_drop(key: &str) -> Option<&'static str> {
     })
 }
 
-/// The algorithm of each dimension, in lower case. Older files join the names with underscores in one string.
+/// Returns the algorithm of each dimension, in lower case. Older files join the names with underscores in one string.
 fn algorithm_names(value: &Value) -> Vec<String> {
     let names: Vec<&str> = match value {
         Value::String(joined) => joined.split('_').collect(),
@@ -170,15 +176,15 @@ fn algorithm_names(value: &Value) -> Vec<String> {
     names.into_iter().map(str::to_lowercase).collect()
 }
 
-/// Our nearest algorithm to one of ASTRA-sim's.
-fn algorithm(name: &str) -> Option<&'static str> {
-    let known = [("halvingdoubling", "tree"), ("doublebinarytree", "tree"), ("ring", "ring"), ("direct", "direct")];
+/// Returns our nearest algorithm to one of ASTRA-sim's.
+fn algorithm(name: &str) -> Option<Algorithm> {
+    let known = [("halvingdoubling", Algorithm::Tree), ("doublebinarytree", Algorithm::Tree), ("ring", Algorithm::Ring), ("direct", Algorithm::Direct)];
     let name = name.trim_start_matches("one");
     known.into_iter().find(|(theirs, _)| name.starts_with(theirs)).map(|(_, ours)| ours)
 }
 
-/// What is lost of one collective's algorithms, when `chosen` runs in their place.
-fn loss_of_implementation(value: &Value, chosen: Option<&str>) -> Option<&'static str> {
+/// Says what is lost of one collective's algorithms, when `chosen` runs in their place.
+fn loss_of_implementation(value: &Value, chosen: Option<Algorithm>) -> Option<&'static str> {
     let names = algorithm_names(value);
     if names.is_empty() || names.iter().any(|name| algorithm(name).is_none()) {
         return Some("it has no counterpart");

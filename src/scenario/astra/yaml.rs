@@ -5,32 +5,36 @@ use std::str::Chars;
 
 use yaml_rust2::parser::{Event, Parser};
 
-use super::Mistake;
+use super::source::SourceFile;
+use flitwise_base::config::Diagnostic;
 
+/// One item of a list, with the line that it is on.
 #[derive(Clone)]
 pub struct Item {
     pub text: String,
     pub line: usize,
 }
 
+/// The value of one key, with the line that the key is on.
 pub struct Entry {
     pub line: usize,
-    /// A single value is a list of one. It is `None` if the value is a mapping, or a list that holds lists or mappings.
+    /// The items, of which a single value has one. A mapping, or a list that holds lists or mappings, gives `None`.
     pub items: Option<Vec<Item>>,
 }
 
 struct Reader<'a> {
+    file: SourceFile<'a>,
     parser: Parser<Chars<'a>>,
     /// The values that aliases may refer to.
     anchors: BTreeMap<usize, Vec<Item>>,
 }
 
-/// The entries of the first document, by key.
-pub fn entries(text: &str) -> Result<BTreeMap<String, Entry>, Mistake> {
-    let mut reader = Reader { parser: Parser::new_from_str(text), anchors: BTreeMap::new() };
+/// Returns the entries of the file's first document, by key.
+pub fn entries(file: SourceFile) -> Result<BTreeMap<String, Entry>, Diagnostic> {
+    let mut reader = Reader { file, parser: Parser::new_from_str(file.text), anchors: BTreeMap::new() };
     let not_a_mapping = |line: usize| {
         let remedy = "write each key on a line of its own, with a space after the colon, as in `npus_count: [ 8 ]`";
-        Mistake::new(line, "the network file is not a YAML mapping of keys to lists", remedy)
+        file.error(line, "the network file is not a YAML mapping of keys to lists", remedy)
     };
     loop {
         match reader.next()? {
@@ -44,20 +48,22 @@ pub fn entries(text: &str) -> Result<BTreeMap<String, Entry>, Mistake> {
         match reader.next()? {
             (Event::MappingEnd, _) => return Ok(entries),
             (Event::Scalar(key, ..), line) if entries.contains_key(&key) => {
-                return Err(Mistake::new(line, format!("`{key}` is given twice"), "keep one"));
+                return Err(file.error(line, format!("`{key}` is given twice"), "keep one"));
             }
-            (Event::Scalar(key, ..), line) => _ = entries.insert(key, Entry { line, items: reader.value()? }),
+            (Event::Scalar(key, ..), line) => {
+ entries.insert(key, Entry { line, items: reader.value()? });
+}
             (_, line) => return Err(not_a_mapping(line)),
         }
     }
 }
 
 impl Reader<'_> {
-    /// The next event and its line.
-    fn next(&mut self) -> Result<(Event, usize), Mistake> {
+    /// Returns the next event and its line.
+    fn next(&mut self) -> Result<(Event, usize), Diagnostic> {
         match self.parser.next_token() {
             Ok((event, marker)) => Ok((event, marker.line())),
-            Err(error) => Err(Mistake::new(
+            Err(error) => Err(self.file.error(
                 error.marker().line(),
                 format!("the network file is not valid YAML: {}", error.info()),
                 "check this line and the one before; an entry is written like `npus_count: [ 8, 4 ]`",
@@ -66,7 +72,7 @@ impl Reader<'_> {
     }
 
     /// Reads one value to its end, however deeply it nests.
-    fn value(&mut self) -> Result<Option<Vec<Item>>, Mistake> {
+    fn value(&mut self) -> Result<Option<Vec<Item>>, Diagnostic> {
         let mut items = Vec::new();
         let mut is_flat = true;
         let mut list_anchor = 0;

@@ -2,73 +2,105 @@
 
 use serde::Serialize;
 
-use crate::scenario::PROTOCOLS;
-use crate::study::Setting;
+use crate::study::experiment::Setting;
 use crate::study::figures::Parts;
+use flitwise_base::config::{Basis, Role};
 use flitwise_base::units::{BitRate, Picos};
+use flitwise_protocol::hardware::link;
+use flitwise_base::topology::keys as pod;
 
+/// One row of the table of differences. This type and [`Valued`] are the JSON format, field for field.
 #[derive(Clone, Debug, Serialize)]
 pub struct Difference {
-    /// A key, or what keys come to.
+    /// The name of a key, or of a figure that follows from several keys.
     pub name: String,
-    /// By fabric, where it has one.
+    /// The value for each fabric, or `None` where a fabric has no such key.
     pub values: Vec<Option<Valued>>,
 }
 
+/// One fabric's value in a [`Difference`].
 #[derive(Clone, Debug, Serialize)]
 pub struct Valued {
     pub value: String,
-    pub basis: &'static str,
+    pub basis: Basis,
 }
 
-/// Keys that name the row, or that the rows for the port rate and the FEC stand for.
-const NOT_LISTED: [&str; 3] = ["pod.fabric", "link.rate", "link.fec"];
+/// A row that stands for several keys, so that fabrics with different keys can be set side by side.
+struct DerivedRow {
+    name: &'static str,
+    /// Says whether the row takes its basis from a setting.
+    rests_on: fn(&Setting) -> bool,
+    value: fn(&Parts) -> String,
+}
 
-type Row<'a> = (&'a Parts, &'a [Setting]);
+const DERIVED_ROWS: [DerivedRow; 4] = [
+    DerivedRow {
+        name: "port rate",
+        rests_on: |setting| setting.is(&pod::LINK_RATE),
+        value: |parts| BitRate((parts.port_gbps * 1e9) as u64).to_string(),
+    },
+    DerivedRow {
+        name: "FEC",
+        rests_on: |setting| setting.has_role(|role| matches!(role, Role::DecidesFec)),
+        value: |parts| parts.fec_name().into(),
+    },
+    DerivedRow {
+        name: "delay of a link",
+        rests_on: |setting| setting.has_role(|role| matches!(role, Role::LinkDelay)),
+        value: |parts| rounded(parts.link_delay),
+    },
+    DerivedRow {
+        name: "delay of a stack",
+        rests_on: |setting| setting.has_role(|role| matches!(role, Role::StackDelay)),
+        value: |parts| rounded(parts.stack_delay),
+    },
+];
 
 impl Difference {
-    pub fn all(rows: &[Row]) -> Vec<Self> {
-        let basis_of = |settings: &[Setting], is_own: fn(&str) -> bool| {
-            let bases = Vec::from_iter(settings.iter().filter(|own| is_own(&own.key)).map(|own| own.basis));
-            bases.iter().find(|&&basis| basis == "assumed").or(bases.first()).copied().unwrap_or("assumed")
-        };
-        let derived = |name: &str, is_own: fn(&str) -> bool, value: fn(&Parts) -> String| {
-            let valued =
-                |&(parts, settings): &Row| Some(Valued { value: value(parts), basis: basis_of(settings, is_own) });
-            Self { name: name.into(), values: rows.iter().map(valued).collect() }
-        };
-        let mut all = vec![
-            derived("port rate", |key| key == "link.rate", |parts| BitRate((parts.port_gbps * 1e9) as u64).to_string()),
-            derived("FEC", |key| ["link.fec", "ualink-128g.lanes"].contains(&key), |parts| parts.fec_name().into()),
-            derived("delay of a link", is_link_delay, |parts| rounded(parts.link_delay)),
-            derived("delay of a stack", is_stack_delay, |parts| rounded(parts.stack_delay)),
-        ];
-        for Setting { key, .. } in rows.iter().flat_map(|(_, settings)| *settings) {
-            let is_listed = !NOT_LISTED.contains(&key.as_str()) && !is_link_delay(key) && !is_stack_delay(key);
-            if is_listed && all.iter().all(|known| known.name != *key) {
-                let valued = |(_, settings): &Row| {
-                    settings
-                        .iter()
-                        .find(|own| own.key == *key)
-                        .map(|own| Valued { value: own.text(), basis: own.basis })
-                };
-                all.push(Self { name: key.clone(), values: rows.iter().map(valued).collect() });
+    /// Lists the differences among fabrics, each of which is given by its hardware and its settings.
+    pub fn all(fabrics: &[(&Parts, &[Setting])]) -> Vec<Self> {
+        let mut all = Vec::new();
+        for row in &DERIVED_ROWS {
+            let values = fabrics.iter().map(|(parts, settings)| Some(row.valued(parts, settings)));
+            all.push(Self { name: row.name.into(), values: values.collect() });
+        }
+        for setting in fabrics.iter().flat_map(|(_, settings)| *settings) {
+            if has_a_row(setting) && all.iter().all(|known| known.name != setting.key) {
+                let values = fabrics.iter().map(|(_, settings)| {
+                    let same_key = settings.iter().find(|other| other.key == setting.key)?;
+                    Some(Valued { value: same_key.text(), basis: same_key.basis })
+                });
+                all.push(Self { name: setting.key.clone(), values: values.collect() });
             }
         }
-        let text = |own: &Option<Valued>| own.as_ref().map(|own| own.value.clone());
-        all.retain(|Self { values, .. }| values.iter().any(|own| text(own) != text(&values[0])));
+        all.retain(Self::differs);
         all
+    }
+
+    fn differs(&self) -> bool {
+        let texts = Vec::from_iter(self.values.iter().map(|valued| valued.as_ref().map(|valued| &valued.value)));
+        texts.iter().any(|text| *text != texts[0])
     }
 }
 
+impl DerivedRow {
+    /// Returns one fabric's value. It is assumed if any key behind it is, or if no key is behind it.
+    fn valued(&self, parts: &Parts, settings: &[Setting]) -> Valued {
+        let bases = settings.iter().filter(|setting| (self.rests_on)(setting)).map(|setting| setting.basis);
+        let bases = Vec::from_iter(bases);
+        let basis = if bases.is_empty() || bases.contains(&Basis::Assumed) { Basis::Assumed } else { bases[0] };
+        Valued { value: (self.value)(parts), basis }
+    }
+}
+
+/// Returns whether a setting gets a row to itself. The fabric's name heads a column, and a derived row stands for the
+/// others that get none.
+fn has_a_row(setting: &Setting) -> bool {
+    let is_delay = setting.has_role(|role| matches!(role, Role::LinkDelay | Role::StackDelay));
+    !(is_delay || setting.is(&pod::FABRIC) || setting.is(&pod::LINK_RATE) || setting.is(&link::FEC))
+}
+
+/// Writes a delay to the nearest tenth of a nanosecond.
 fn rounded(delay: Picos) -> String {
     Picos((delay.0 + 50) / 100 * 100).to_string()
-}
-
-fn is_link_delay(key: &str) -> bool {
-    PROTOCOLS.iter().any(|protocol| protocol.delays.0 == key)
-}
-
-fn is_stack_delay(key: &str) -> bool {
-    PROTOCOLS.iter().any(|protocol| protocol.delays.1.contains(&key))
 }

@@ -1,13 +1,14 @@
-//! The keys that put the same hardware under every protocol.
-
-use serde_json::Value;
+//! Works out the keys that put the same hardware under every protocol. The roles of the keys say which these are.
 
 use super::quantity::magnitude;
-use crate::scenario::Layered;
-use crate::study::Setting;
-use crate::study::experiment::{Experiment, Sources};
+use crate::scenario::{FabricScenario, Registry, parse_value};
+use crate::study::experiment::{Experiment, Setting, Sources};
 use crate::study::figures::Parts;
+use flitwise_base::coding::Fec;
+use flitwise_base::config::{AnyKey, Key, KeyRef, KeyValue, Role, Value};
 use flitwise_base::units::{Bytes, Picos};
+use flitwise_protocol::hardware::{endpoint, link, switch};
+use flitwise_base::topology::keys as pod;
 
 /// One kind of difference that equal hardware removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +27,7 @@ impl Factor {
     pub const ALL: [Self; 7] =
         [Self::Paths, Self::Devices, Self::InNetwork, Self::Stacks, Self::Overheads, Self::Links, Self::Timers];
 
-    /// Completes the sentence "The lead rests on ...".
+    /// Returns the words that complete the sentence "The lead rests on ...".
     pub fn describe(self) -> &'static str {
         match self {
             Self::Paths => "our building a port of several links where a fabric has none so fast",
@@ -40,267 +41,285 @@ impl Factor {
     }
 }
 
-/// What a variant or a switch's preset can make differ. Each row is given the first row's value.
-const DEVICE_KEYS: [&str; 17] = [
-    "pod.leaf_size",
-    "pod.uplinks",
-    "pod.spines",
-    "link.cable",
-    "link.medium",
-    "link.module_latency",
-    "switch.latency",
-    "switch.buffer",
-    "switch.cut_through",
-    "switch.reduction_buffer",
-    "switch.reduction_latency",
-    "endpoint.latency",
-    "endpoint.store_size",
-    "endpoint.buffer",
-    "endpoint.die_delays",
-    "endpoint.memory_bandwidth",
-    "endpoint.outstanding_bytes",
-];
-
-/// Keys that mean the same in different protocols. Where they are guesses, each row is given the largest.
-const TIMER_KEYS: [&[&str]; 9] = [
-    &["endpoint.timeout"],
-    &["link.retrain_time"],
-    &["sue.window", "ethlink.window"],
-    &["sue.ack_delay", "ethlink.ack_delay"],
-    &["sue.timeout", "ethlink.timeout"],
-    &["sue.retries", "ethlink.retries"],
-    &["sue.transmit_buffer", "eth-x.transmit_buffer", "ethlink.transmit_buffer"],
-    &["ethernet.replay_timeout", "nvlink.replay_timeout"],
-    &["ethernet.replay_limit", "nvlink.replay_limit"],
-];
-
-/// UALink is simulated as its specification allows at best. Where they are guesses, these keys take the values that
-/// spare the other protocols what their public descriptions do not require.
-fn without_overheads(transaction: u64) -> [(&'static str, Value); 8] {
-    [
-        (BEAT, beat_for(transaction)),
-        ("nvlink.flit_overhead", "0B".into()),
-        ("nvlink.extended_writes", "0B".into()),
-        ("nvlink.extended_responses", "256B".into()),
-        ("nvlink.ids_in_header", true.into()),
-        ("eth-x.ucie_rate", "1000Tb/s".into()),
-        ("sue.response_size", "8B".into()),
-        ("ethlink.response_size", "8B".into()),
-    ]
+/// A value that equal hardware gives to a key.
+#[derive(Clone)]
+struct Assignment {
+    key: KeyRef,
+    value: Value,
 }
 
-const BEAT: &str = "eth-x.beat";
-
-/// ETH-X sends whole beats of 32 to 128 B. This is the widest that adds no padding to a transaction beyond the narrowest's.
-fn beat_for(transaction: u64) -> Value {
-    let width = 1 << transaction.max(1).next_multiple_of(32).trailing_zeros();
-    Bytes(width).min(Bytes(128)).to_string().into()
-}
-
-/// The bytes of the smallest transactions that an experiment's workloads are made of.
-pub fn transaction_size(experiment: &Experiment) -> u64 {
-    experiment.plan.hardware.pod.transaction.0.min(experiment.plan.hardware.store_size)
+impl Assignment {
+    fn new<T: KeyValue>(key: &'static Key<T>, value: T) -> Self {
+        Self { key, value: value.to_value() }
+    }
 }
 
 /// The keys that give one fabric the common hardware.
 #[derive(Clone, Default)]
-pub struct EqualHardware(Vec<(&'static str, Value)>);
+pub struct EqualHardware(Vec<Assignment>);
 
 impl EqualHardware {
-    /// Makes `factors` equal among `scenarios`. A scenario that is refused anyway gets no keys.
-    pub fn of(scenarios: &[Layered], sources: &Sources, factors: &[Factor]) -> Vec<Self> {
-        let mut rows = Vec::from_iter(scenarios.iter().map(|scenario| Row::new(scenario, sources)));
-        let mut accepted = Vec::from_iter(rows.iter_mut().flatten());
+    /// Returns, for each of `scenarios`, the keys that make `factors` equal among them all. A scenario that is refused
+    /// anyway gets no keys.
+    pub fn of(scenarios: &[FabricScenario], sources: &Sources, factors: &[Factor]) -> Vec<Self> {
+        let resolve = |scenario| Candidate::resolve(scenario, sources, Self::default());
+        let mut candidates = Vec::from_iter(scenarios.iter().map(resolve));
+        let mut accepted = Vec::from_iter(candidates.iter_mut().flatten());
+        let registry = scenarios[0].registry;
         for factor in factors {
             match factor {
                 Factor::Paths => equalise_paths(&mut accepted),
-                Factor::Devices => equalise_devices(&mut accepted),
-                Factor::InNetwork => set_if_different(&mut accepted, "switch.in_network", &true.into()),
-                Factor::Stacks => accepted.iter_mut().for_each(|row| row.remove_stack_delays()),
-                Factor::Overheads => accepted.iter_mut().for_each(|row| row.remove_overheads()),
+                Factor::Devices => equalise_devices(registry, &mut accepted),
+                Factor::InNetwork => set_if_different(&mut accepted, &Assignment::new(&switch::IN_NETWORK, true)),
+                Factor::Stacks => remove_stack_delays(&mut accepted),
+                Factor::Overheads => remove_overheads(&mut accepted),
                 Factor::Links => equalise_links(&mut accepted),
-                Factor::Timers => equalise_timers(&mut accepted),
+                Factor::Timers => equalise_timers(registry, &mut accepted),
             }
         }
-        rows.into_iter().map(|row| row.map(|row| row.keys).unwrap_or_default()).collect()
+        candidates.into_iter().map(|candidate| candidate.map(|candidate| candidate.keys).unwrap_or_default()).collect()
     }
 
-    pub fn apply(&self, scenario: &mut Layered) {
-        for (key, value) in &self.0 {
-            scenario.choose(key, toml::Value::try_from(value).expect("a setting is TOML"), "equal hardware");
+    pub fn apply(&self, scenario: &mut FabricScenario) {
+        for Assignment { key, value } in &self.0 {
+            scenario.choose(key.name(), value.clone(), "equal hardware");
         }
     }
 
-    /// The same hardware for another workload. `transaction` is called only if the size of its transactions matters.
-    pub fn for_workload(&self, transaction: impl FnOnce() -> Option<u64>) -> Self {
-        let mut keys = self.0.clone();
-        if let Some((_, beat)) = keys.iter_mut().find(|(key, _)| *key == BEAT)
-            && let Some(size) = transaction()
-        {
-            *beat = beat_for(size);
+    /// Returns the same hardware for another workload. `transaction_size` gives the bytes of that workload's
+    /// transactions, and is called only if they matter.
+    pub fn for_workload(&self, transaction_size: impl Fn() -> Option<u64>) -> Self {
+        let mut assignments = self.0.clone();
+        for Assignment { key, value } in &mut assignments {
+            for role in key.declaration().roles {
+                if let Role::OverheadBySize(best) = role
+                    && let Some(size) = transaction_size()
+                {
+                    *value = best(Bytes(size)).to_value();
+                }
+            }
         }
-        Self(keys)
+        Self(assignments)
     }
 
-    /// Whether the fabric has the common hardware already.
+    /// Returns whether the fabric has the common hardware already.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 }
 
+/// Returns the bytes of the smallest transactions that an experiment's workloads are made of.
+pub fn transaction_size(experiment: &Experiment) -> u64 {
+    experiment.plan.hardware.pod.transaction.0.min(experiment.plan.hardware.store_size)
+}
+
 /// One fabric, with the keys that it has been given so far and the settings that follow from them.
-struct Row<'a> {
-    scenario: &'a Layered,
+struct Candidate<'a> {
+    scenario: &'a FabricScenario,
     sources: &'a Sources,
     keys: EqualHardware,
     settings: Vec<Setting>,
     link_delay: Picos,
-    transaction: u64,
-    /// The keys that make each link a port, if this fabric waits at fences only because its ports are gangs of links.
-    ungang: Option<Vec<(&'static str, Value)>>,
+    transaction_size: Bytes,
+    /// The keys that make each link a port, if this fabric waits at fences only because its ports have several links.
+    port_per_link: Option<Vec<Assignment>>,
 }
 
-impl<'a> Row<'a> {
-    fn new(scenario: &'a Layered, sources: &'a Sources) -> Option<Self> {
-        Self::resolve(scenario, sources, EqualHardware::default())
-    }
-
-    fn resolve(scenario: &'a Layered, sources: &'a Sources, keys: EqualHardware) -> Option<Self> {
+impl<'a> Candidate<'a> {
+    /// Returns `None` if the fabric refuses the scenario with these keys.
+    fn resolve(scenario: &'a FabricScenario, sources: &'a Sources, keys: EqualHardware) -> Option<Self> {
         let mut changed = scenario.clone();
         keys.apply(&mut changed);
-        let experiment = Experiment::with(changed, sources, false).ok()?;
-        let settings = Setting::all(&experiment);
+        let experiment = Experiment::with(changed, sources).ok()?;
         Some(Self {
             scenario,
             sources,
             keys,
-            settings,
+            settings: experiment.settings(),
             link_delay: Parts::of(&experiment).link_delay,
-            transaction: transaction_size(&experiment),
-            ungang: keys_to_ungang(&experiment),
+            transaction_size: Bytes(transaction_size(&experiment)),
+            port_per_link: keys_for_a_port_per_link(&experiment),
         })
     }
 
-    /// This row with further keys, unless its fabric refuses them.
-    fn with(&self, keys: &[(&'static str, Value)]) -> Option<Self> {
-        Self::resolve(self.scenario, self.sources, EqualHardware([&self.keys.0, keys].concat()))
+    /// Returns this candidate with further keys, unless its fabric refuses them.
+    fn with(&self, more: &[Assignment]) -> Option<Self> {
+        Self::resolve(self.scenario, self.sources, EqualHardware([&self.keys.0, more].concat()))
     }
 
-    fn value(&self, key: &str) -> Option<&Value> {
-        self.settings.iter().find(|setting| setting.key == key).map(|setting| &setting.value)
+    fn value(&self, key: &dyn AnyKey) -> Option<&Value> {
+        self.settings.iter().find(|setting| setting.is(key)).map(|setting| &setting.value)
     }
 
-    fn is_guess(&self, key: &str) -> bool {
-        self.settings.iter().any(|setting| setting.key == key && setting.is_guess())
+    /// Returns whether the fabric uses a key, with a value that is assumed or fitted.
+    fn is_estimate(&self, key: &dyn AnyKey) -> bool {
+        self.settings.iter().any(|setting| setting.is(key) && setting.basis.is_estimate())
     }
 
     /// Sets the keys together. If the fabric refuses that, it takes those that it can. It keeps its own value of any
     /// other, which the comparison then lists as a difference.
-    fn set(&mut self, keys: Vec<(&'static str, Value)>) {
-        if keys.iter().all(|(key, value)| self.value(key) == Some(value)) {
+    fn set(&mut self, assignments: &[Assignment]) {
+        if assignments.iter().all(|assignment| self.value(assignment.key) == Some(&assignment.value)) {
             return;
         }
-        match self.with(&keys) {
-            Some(row) => *self = row,
-            None if keys.len() > 1 => keys.into_iter().for_each(|key| self.set(vec![key])),
-            None => {}
+        if let Some(changed) = self.with(assignments) {
+            *self = changed;
+        } else if assignments.len() > 1 {
+            for one in assignments.chunks(1) {
+                self.set(one);
+            }
         }
     }
 
-    /// The flit fabrics have no stack delay of their own.
-    fn remove_stack_delays(&mut self) {
-        self.set(self.scenario.protocol.delays.1.iter().map(|&key| (key, "0ns".into())).collect());
-    }
-
-    fn remove_overheads(&mut self) {
-        // Where responses can come late, a tag needs the bytes that a short response lacks.
-        let has_timeout = self.value("endpoint.timeout").is_some();
-        let applies = |key: &str| self.is_guess(key) && !(has_timeout && key.ends_with(".response_size"));
-        let keys = without_overheads(self.transaction).into_iter().filter(|(key, _)| applies(key)).collect();
-        self.set(keys);
+    /// Returns the value that spares this fabric an overhead, if `role` is that of an overhead which can be spared.
+    fn without_overhead(&self, key: KeyRef, role: &Role) -> Option<Value> {
+        match role {
+            Role::Overhead(text) => Some(parse_value(key, text)),
+            Role::OverheadWithoutTimeouts(text) if self.value(&endpoint::TIMEOUT).is_none() => {
+                Some(parse_value(key, text))
+            }
+            Role::OverheadBySize(best) => Some(best(self.transaction_size).to_value()),
+            _ => None,
+        }
     }
 }
 
-/// The values of a key in the rows that have it, unless they are all the same.
-fn differing_values(rows: &[&mut Row], key: &str) -> Option<Vec<Value>> {
-    let values = Vec::from_iter(rows.iter().filter_map(|row| row.value(key).cloned()));
+/// Returns the values of a key for the candidates that have it, unless those are all the same.
+fn differing_values(candidates: &[&mut Candidate], key: &dyn AnyKey) -> Option<Vec<Value>> {
+    let values = Vec::from_iter(candidates.iter().filter_map(|candidate| candidate.value(key).cloned()));
     values.iter().any(|value| *value != values[0]).then_some(values)
 }
 
-fn set_if_different(rows: &mut [&mut Row], key: &'static str, value: &Value) {
-    if differing_values(rows, key).is_some() {
-        rows.iter_mut().for_each(|row| row.set(vec![(key, value.clone())]));
+fn set_if_different(candidates: &mut [&mut Candidate], assignment: &Assignment) {
+    if differing_values(candidates, assignment.key).is_some() {
+        for candidate in candidates {
+            candidate.set(std::slice::from_ref(assignment));
+        }
     }
 }
 
-/// On a lone path order is free, but over a gang of links a signal must wait for its data. Faults name ports, so with
-/// any of those the ports stay as they are.
-fn keys_to_ungang(experiment: &Experiment) -> Option<Vec<(&'static str, Value)>> {
-    let Experiment { settings, plan, members, hazards, .. } = experiment;
-    let synchronises = members.iter().any(|member| !member.info.synchronisation.is_empty());
-    if !synchronises || !experiment.spreads_over_a_lone_gang() || !hazards.faults.is_empty() {
+/// A single path keeps order at no cost, but over a port of several links a signal must wait for its data. Faults name
+/// ports, so in a scenario with faults the ports stay as they are.
+fn keys_for_a_port_per_link(experiment: &Experiment) -> Option<Vec<Assignment>> {
+    let synchronises = experiment.workloads.iter().any(|workload| !workload.info.synchronisation.is_empty());
+    let has_faults = !experiment.irregularities.faults.is_empty();
+    if !synchronises || !experiment.spreads_within_one_port() || has_faults || experiment.value(&pod::LINKS).is_some() {
         return None;
     }
-    let ports = settings.pod.ports.filter(|_| settings.pod.links.is_none())? * plan.capabilities.links_per_port;
-    Some(vec![("link.rate", plan.capabilities.coding.rate.to_string().into()), ("pod.ports", ports.into())])
+    let capabilities = &experiment.plan.capabilities;
+    let links = experiment.value(&pod::PORTS)? * capabilities.links_per_port;
+    Some(vec![Assignment::new(&pod::LINK_RATE, capabilities.coding.rate), Assignment::new(&pod::PORTS, links)])
 }
 
-/// Gives every fabric the links of the one whose ports are gangs. That must hold for all or none, or the rates would differ.
-fn equalise_paths(rows: &mut [&mut Row]) {
-    let Some(keys) = rows.iter().find_map(|row| row.ungang.clone()) else { return };
-    // A variant with a rate or ports of its own is part of the question.
-    if keys.iter().any(|(key, _)| differing_values(rows, key).is_some()) {
+/// Gives every fabric one port for each link of the fabric whose ports have several. That must hold for all or for
+/// none, or their rates would differ.
+fn equalise_paths(candidates: &mut [&mut Candidate]) {
+    let Some(assignments) = candidates.iter().find_map(|candidate| candidate.port_per_link.clone()) else { return };
+    // A variant's own rate or number of ports is part of the question.
+    if assignments.iter().any(|assignment| differing_values(candidates, assignment.key).is_some()) {
         return;
     }
-    let Some(changed) = rows.iter().map(|row| row.with(&keys)).collect::<Option<Vec<_>>>() else { return };
-    for (row, new) in rows.iter_mut().zip(changed) {
-        **row = new;
+    let changed: Option<Vec<_>> = candidates.iter().map(|candidate| candidate.with(&assignments)).collect();
+    for (candidate, changed) in candidates.iter_mut().zip(changed.unwrap_or_default()) {
+        **candidate = changed;
     }
 }
 
-fn equalise_devices(rows: &mut [&mut Row]) {
-    let mut keys = Vec::new();
-    for key in DEVICE_KEYS {
-        // A row without `endpoint.die_delays` has one die, which is no distance away.
-        let absent = (key == "endpoint.die_delays").then(|| Value::from(["0ns"]));
-        let values = Vec::from_iter(rows.iter().map(|row| row.value(key).or(absent.as_ref())));
+/// Removes what a variant or a switch's preset can make differ, by giving every fabric the first one's devices.
+fn equalise_devices(registry: &Registry, candidates: &mut [&mut Candidate]) {
+    let is_device = |key: &KeyRef| key.declaration().roles.iter().any(|role| matches!(role, Role::Device));
+    let mut assignments = Vec::new();
+    for key in registry.keys().filter(is_device) {
+        // A fabric without `endpoint.die_delays` has one die, which is no distance away.
+        let when_absent = (key.name() == endpoint::DIE_DELAYS.name()).then(|| [Picos(0)].to_value());
+        let values = Vec::from_iter(candidates.iter().map(|candidate| candidate.value(key).or(when_absent.as_ref())));
         if let Some(&first) = values.iter().flatten().next()
             && values.iter().any(|&value| value != Some(first))
         {
-            keys.push((key, first.clone()));
+            assignments.push(Assignment { key, value: first.clone() });
         }
     }
-    if let Some(tags) = differing_values(rows, "endpoint.outstanding") {
-        keys.extend(tags.into_iter().min_by_key(Value::as_u64).map(|fewest| ("endpoint.outstanding", fewest)));
-        // Once the tags are set, the bytes have no default.
-        let key = "endpoint.outstanding_bytes";
-        keys.extend(rows.iter().find_map(|row| row.value(key)).map(|bytes| (key, bytes.clone())));
-    }
-    rows.iter_mut().for_each(|row| row.set(keys.clone()));
-}
-
-/// Part of a link's delay is the time to gather codewords, which no key can shorten. So all take the longest delay.
-fn equalise_links(rows: &mut [&mut Row]) {
-    set_if_different(rows, "link.fec", &"rs544".into());
-    let longest = rows.iter().map(|row| row.link_delay).max().unwrap_or_default();
-    for row in rows {
-        let key = row.scenario.protocol.delays.0;
-        if let Some(given) = row.value(key).and_then(magnitude) {
-            let delay = Picos(given) + (longest - row.link_delay);
-            row.set(vec![(key, delay.to_string().into())]);
+    // Not every fabric's tags can name as many transactions as the first one's, so all get the fewest.
+    if let Some(fewest) =
+        differing_values(candidates, &endpoint::OUTSTANDING).and_then(|tags| tags.into_iter().min_by_key(Value::as_u64))
+    {
+        assignments.push(Assignment { key: &endpoint::OUTSTANDING, value: fewest });
+        // Setting the transactions takes away the default limit on their bytes.
+        if let Some(bytes) = candidates.iter().find_map(|candidate| candidate.value(&endpoint::OUTSTANDING_BYTES)) {
+            assignments.push(Assignment { key: &endpoint::OUTSTANDING_BYTES, value: bytes.clone() });
         }
+    }
+    for candidate in candidates {
+        candidate.set(&assignments);
     }
 }
 
-fn equalise_timers(rows: &mut [&mut Row]) {
-    let mut keys = vec![Vec::new(); rows.len()];
-    for family in TIMER_KEYS {
-        let guessed = |row: &Row| family.iter().copied().find(|key| row.is_guess(key));
-        let values = rows.iter().filter_map(|row| row.value(guessed(row)?));
-        let Some(largest) = values.max_by_key(|value| magnitude(value)) else { continue };
-        for (row, keys) in rows.iter().zip(&mut keys) {
-            keys.extend(guessed(row).map(|key| (key, largest.clone())));
+fn remove_stack_delays(candidates: &mut [&mut Candidate]) {
+    for candidate in candidates {
+        let delays = candidate.scenario.protocol_keys_with(|role| matches!(role, Role::StackDelay));
+        candidate.set(&Vec::from_iter(delays.map(|key| Assignment { key, value: Picos(0).to_value() })));
+    }
+}
+
+/// Spares each protocol the assumed and fitted overheads that its public description does not require. A protocol with
+/// a full specification is already simulated at the best that the specification allows.
+fn remove_overheads(candidates: &mut [&mut Candidate]) {
+    for candidate in candidates {
+        let mut assignments = Vec::new();
+        for key in candidate.scenario.registry.keys().filter(|&key| candidate.is_estimate(key)) {
+            if let Some(value) = key.declaration().roles.iter().find_map(|role| candidate.without_overhead(key, role)) {
+                assignments.push(Assignment { key, value });
+            }
+        }
+        candidate.set(&assignments);
+    }
+}
+
+/// Gives all fabrics the longest delay of a link. They cannot take the shortest, because part of a link's delay is the
+/// time to gather codewords, which no key can shorten.
+fn equalise_links(candidates: &mut [&mut Candidate]) {
+    set_if_different(candidates, &Assignment::new(&link::FEC, Fec::Rs544));
+    let longest = candidates.iter().map(|candidate| candidate.link_delay).max().unwrap_or_default();
+    for candidate in candidates {
+        if let Some(key) = candidate.scenario.protocol_keys_with(|role| matches!(role, Role::LinkDelay)).next()
+            && let Some(delay) = candidate.value(key).and_then(Picos::from_value)
+        {
+            let raised = delay + (longest - candidate.link_delay);
+            candidate.set(&[Assignment { key, value: raised.to_value() }]);
         }
     }
-    rows.iter_mut().zip(keys).for_each(|(row, keys)| row.set(keys));
+}
+
+/// Within each family of timers, gives the largest assumed or fitted value to every fabric whose own value is such.
+fn equalise_timers(registry: &Registry, candidates: &mut [&mut Candidate]) {
+    let mut assignments = vec![Vec::new(); candidates.len()];
+    for family in timer_families(registry) {
+        let estimated_key = |candidate: &Candidate| family.iter().copied().find(|&key| candidate.is_estimate(key));
+        let values = candidates.iter().filter_map(|candidate| candidate.value(estimated_key(candidate)?));
+        let value_type = family[0].declaration().value_type;
+        let Some(largest) = values.max_by_key(|value| magnitude(value_type, value)) else { continue };
+        for (candidate, assignments) in candidates.iter().zip(&mut assignments) {
+            if let Some(key) = estimated_key(candidate) {
+                assignments.push(Assignment { key, value: largest.clone() });
+            }
+        }
+    }
+    for (candidate, assignments) in candidates.iter_mut().zip(assignments) {
+        candidate.set(&assignments);
+    }
+}
+
+/// Groups the keys that have the role of a timer by their families.
+fn timer_families(registry: &Registry) -> Vec<Vec<KeyRef>> {
+    let mut families: Vec<(&str, Vec<KeyRef>)> = Vec::new();
+    for key in registry.keys() {
+        for role in key.declaration().roles {
+            let Role::Timer(name) = role else { continue };
+            match families.iter_mut().find(|(family, _)| family == name) {
+                Some((_, keys)) => keys.push(key),
+                None => families.push((name, vec![key])),
+            }
+        }
+    }
+    families.into_iter().map(|(_, keys)| keys).collect()
 }

@@ -8,36 +8,38 @@ use super::Terms;
 use super::equal::{EqualHardware, Factor};
 use super::measure::Measure;
 use super::verdict::{Entry, Verdict};
-use crate::scenario::Layered;
+use crate::scenario::{FIDELITY, FabricScenario};
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::{Figures, Options};
+use flitwise_base::config::KeyValue;
 
 /// One fabric's figures by the comparison's measure. This is the JSON format.
 #[derive(Clone, Debug, Serialize)]
 pub struct Standing {
     pub fabric: String,
-    /// `None` if the comparison ran only on equal hardware.
+    /// The figure as the scenario configures the fabric. It is `None` if the comparison ran only on equal hardware.
     pub as_configured_ns: Option<f64>,
     pub equal_hardware_ns: Option<f64>,
 }
 
+/// The outcome of [`judge`].
 pub struct Judgement {
     pub standings: Vec<Standing>,
     pub verdict: Option<Verdict>,
-    /// Why some further run cannot be trusted.
+    /// The problems of the further runs, each after the name of its run.
     pub problems: Vec<String>,
 }
 
-/// Ranks the fabrics that did all their work. Unless they ran on equal hardware, it runs them again on that.
+/// Ranks the fabrics that did all their work. Unless they already ran on equal hardware, they are run again on it.
 pub fn judge(
-    rows: &[(&Layered, &Figures)],
+    fabrics: &[(&FabricScenario, &Figures)],
     measure: Measure,
     terms: Terms,
     sources: &Sources,
     options: &Options,
 ) -> Judgement {
     let mut entries = Vec::new();
-    for (index, (_, run)) in rows.iter().enumerate() {
+    for (index, (_, run)) in fabrics.iter().enumerate() {
         if let Some(figure) = measure.read(run) {
             let equal_hardware = terms.equal_hardware.then_some(figure);
             let port_gbps = run.hardware.port_gbps;
@@ -52,7 +54,7 @@ pub fn judge(
         }
     }
 
-    let mut reruns = Reruns { rows, measure, sources, options, problems: Vec::new() };
+    let mut reruns = Reruns { fabrics, measure, sources, options, problems: Vec::new() };
     let verdict = if terms.equal_hardware {
         Verdict::on_equal_hardware(&entries)
     } else if entries.len() < 2 || options.stop.is_requested() {
@@ -68,8 +70,9 @@ pub fn judge(
     Judgement { standings: entries.iter().map(standing).collect(), verdict, problems: reruns.problems }
 }
 
+/// Runs the fabrics of a comparison again, with some or all of their hardware made equal.
 struct Reruns<'a> {
-    rows: &'a [(&'a Layered, &'a Figures)],
+    fabrics: &'a [(&'a FabricScenario, &'a Figures)],
     measure: Measure,
     sources: &'a Sources,
     options: &'a Options<'a>,
@@ -80,7 +83,7 @@ impl Reruns<'_> {
     /// Fills in the figures of `entries` on equal hardware, and judges them.
     fn verdict(&mut self, entries: &mut [Entry]) -> Option<Verdict> {
         let sources = self.sources;
-        let scenarios = Vec::from_iter(self.rows.iter().map(|&(scenario, _)| scenario.clone()));
+        let scenarios = Vec::from_iter(self.fabrics.iter().map(|&(scenario, _)| scenario.clone()));
         let all_equal = EqualHardware::of(&scenarios, sources, &Factor::ALL);
         for entry in entries.iter_mut() {
             entry.equal_hardware = self.figure(entry.index, &all_equal[entry.index]);
@@ -97,7 +100,7 @@ impl Reruns<'_> {
 
     /// Runs one fabric again with `keys`, at the fidelity of its first run.
     fn figure(&mut self, index: usize, keys: &EqualHardware) -> Option<f64> {
-        let (scenario, first_run) = self.rows[index];
+        let (scenario, first_run) = self.fabrics[index];
         if keys.is_empty() {
             return self.measure.read(first_run);
         }
@@ -106,10 +109,13 @@ impl Reruns<'_> {
         }
         let mut scenario = scenario.clone();
         keys.apply(&mut scenario);
-        scenario.choose("fidelity", first_run.fidelity.name().into(), "the first run");
+        scenario.choose(FIDELITY.name(), first_run.fidelity.to_value(), "the first run");
         let stage = format!("{} on equal hardware", first_run.title());
-        let run = match Experiment::with(scenario, self.sources, false) {
-            Ok(experiment) => Experiment { stage: stage.clone(), ..experiment }.run(self.options),
+        let run = match Experiment::with(scenario, self.sources) {
+            Ok(mut experiment) => {
+ experiment.stage = stage.clone();
+ experiment.run(self.options)
+ }
             Err(error) => {
                 self.problems.push(format!("{stage}: {}", error.summary()));
                 return None;

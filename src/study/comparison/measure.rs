@@ -4,11 +4,15 @@ use std::cmp::Ordering;
 
 use serde::Serialize;
 
-use crate::study::{Figures, Load, Setting};
+use crate::study::experiment::Setting;
+use crate::study::{Figures, Load};
+use flitwise_base::config::AnyKey;
+use flitwise_workload::keys as workload;
 
 /// Figures that differ by no more than this share are tied.
 const TIE: f64 = 0.005;
 
+/// The figure by which fabrics are ranked. In JSON, its name is the path of that figure in a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Measure {
     #[serde(rename = "completion_ns")]
@@ -20,19 +24,21 @@ pub enum Measure {
 }
 
 impl Measure {
-    /// Where operations are offered at a rate, the time of the run is mostly that of the offer. The run of a collective
-    /// also includes the last acknowledgements, which no rank waits for.
+    /// Chooses the measure for a scenario. Where operations are offered at a rate, the time of the run is mostly that of
+    /// the offer, so the tail latency says more. The run of a collective also includes the last acknowledgements, which
+    /// no rank waits for, so the collective's own time says more.
     pub fn for_settings(settings: &[Setting]) -> Self {
-        let ending_with = |ending| settings.iter().filter(move |setting| setting.key.ends_with(ending));
-        let kinds = Vec::from_iter(ending_with(".kind"));
+        let of_each_workload =
+            |key: &dyn AnyKey| Vec::from_iter(settings.iter().filter(|setting| setting.declared.name() == key.name()));
+        let kinds = of_each_workload(&workload::KIND);
         match kinds[..] {
-            [_, ..] if ending_with(".load").count() == kinds.len() => Self::Tail,
-            [only] if only.key == "workload.kind" && only.value == "collective" => Self::Collective,
+            [_, ..] if of_each_workload(&workload::LOAD).len() == kinds.len() => Self::Tail,
+            [only] if only.is(&workload::KIND) && only.value == "collective" => Self::Collective,
             _ => Self::Time,
         }
     }
 
-    /// The measure that a run's settings call for, or `Time` if the run has no usable figure of that kind.
+    /// Returns the measure that a run's settings call for, or `Time` if the run has no usable figure of that kind.
     pub fn of(run: &Figures) -> Self {
         match Self::for_settings(&run.settings) {
             Self::Tail if run.whole.latency_ns.is_none() || shortfall(run).is_some() => Self::Time,
@@ -49,7 +55,7 @@ impl Measure {
         }
     }
 
-    /// A run's figure by this measure in nanoseconds, unless the run cannot be ranked.
+    /// Returns a run's figure by this measure in nanoseconds, unless the run cannot be ranked.
     pub fn read(self, run: &Figures) -> Option<f64> {
         let value = match self {
             Self::Time => Some(run.completion_ns),
@@ -59,7 +65,7 @@ impl Measure {
         value.filter(|_| self.obstacle(run).is_none())
     }
 
-    /// Why a run cannot be ranked, as a clause. Latencies that have not settled only show how long the run was.
+    /// Says in a clause why a run cannot be ranked. Latencies that have not settled only show how long the run was.
     pub fn obstacle(self, run: &Figures) -> Option<String> {
         if !run.problems.is_empty() || run.aborted || run.whole.operations.failed > 0 {
             return Some("not all the work was done".into());
@@ -67,12 +73,13 @@ impl Measure {
         shortfall(run).filter(|_| self == Self::Tail)
     }
 
+    /// Compares two figures, which are equal if they are tied.
     pub fn order(a: f64, b: f64) -> Ordering {
         if (a - b).abs() <= TIE * a.min(b) { Ordering::Equal } else { a.total_cmp(&b) }
     }
 }
 
-/// Says how much is carried of the first load that is not carried whole.
+/// Finds the first offered load that the fabric did not carry in full, and says how much of it was carried.
 fn shortfall(run: &Figures) -> Option<String> {
     let mut loads = run.workloads.iter().filter_map(|workload| workload.load).chain(run.load);
     loads.find_map(Load::shortfall)

@@ -1,44 +1,28 @@
-//! Arithmetic on the values of settings, whatever their unit.
+//! Arithmetic on the values of keys, whatever their unit.
 
-use serde_json::Value;
+use flitwise_base::config::{KeyValue, Value, ValueType};
+use flitwise_base::units::{BitRate, Bytes, Millimetres, Picos, Quantity};
 
-use flitwise_base::units::{BitRate, Bytes, Millimetres, Picos};
-
-/// Writes a count of some smallest unit as the value of a setting.
-type Writer = fn(u64) -> Value;
-
-/// A value's count of its smallest unit, and the writer of values of the same kind.
-fn parse(value: &Value) -> Option<(u64, Writer)> {
-    let Value::String(text) = value else {
-        return Some((value.as_u64()?, Value::from));
-    };
-    if let Ok(Picos(count)) = text.parse() {
-        return Some((count, |count| Picos(count).to_string().into()));
+/// Returns a whole number as it is, and a quantity as a count of its base unit, such as picoseconds.
+pub fn magnitude(value_type: ValueType, value: &Value) -> Option<u64> {
+    match value_type {
+        ValueType::Integer { .. } => value.as_u64(),
+        ValueType::Quantity(quantity) => quantity.parse(value.as_str()?).ok(),
+        _ => None,
     }
-    // A length is tried before a size, since `3m` is also 3 MiB.
-    if let Ok(Millimetres(count)) = text.parse() {
-        return Some((count, |count| Millimetres(count).to_string().into()));
-    }
-    if let Ok(Bytes(count)) = text.parse() {
-        return Some((count, |count| Bytes(count).to_string().into()));
-    }
-    let BitRate(count) = text.parse().ok()?;
-    Some((count, |count| BitRate(count).to_string().into()))
 }
 
-/// Orders the values of one kind of quantity.
-pub fn magnitude(value: &Value) -> Option<u64> {
-    parse(value).map(|(count, _)| count)
-}
-
-/// Scales a quantity, or each quantity of a list. Whole numbers are rounded up.
-pub fn scaled(value: &Value, factor: f64) -> Option<Value> {
-    if let Value::Array(items) = value {
-        return items.iter().map(|item| scaled(item, factor)).collect();
+/// Scales a number or a quantity, or each item of a list of them. Whole numbers are rounded up.
+pub fn scaled(value_type: ValueType, value: &Value, factor: f64) -> Option<Value> {
+    let count = || magnitude(value_type, value).map(|count| (count as f64 * factor).ceil() as u64);
+    match value_type {
+        ValueType::List { item, .. } => value.as_array()?.iter().map(|value| scaled(*item, value, factor)).collect(),
+        ValueType::Number => Some((value.as_f64()? * factor).into()),
+        ValueType::Integer { .. } => Some(count()?.into()),
+        ValueType::Quantity(Quantity::Time) => Some(Picos(count()?).to_value()),
+        ValueType::Quantity(Quantity::Size) => Some(Bytes(count()?).to_value()),
+        ValueType::Quantity(Quantity::Rate) => Some(BitRate(count()?).to_value()),
+        ValueType::Quantity(Quantity::Length) => Some(Millimetres(count()?).to_value()),
+        ValueType::Boolean | ValueType::Text | ValueType::Path | ValueType::NodeList | ValueType::Choice(_) => None,
     }
-    if value.is_f64() {
-        return Some((value.as_f64()? * factor).into());
-    }
-    let (count, write) = parse(value)?;
-    Some(write((count as f64 * factor).ceil() as u64))
 }

@@ -1,4 +1,4 @@
-//! Which fabric is first, by how much, and whether that survives equal hardware. `Verdict` is the JSON format.
+//! Says which fabric is first, by how much, and whether that lead survives equal hardware.
 
 use serde::Serialize;
 
@@ -24,27 +24,29 @@ pub struct Entry<'a> {
     pub port_gbps: f64,
     pub assumptions: &'a [String],
     pub as_configured: f64,
-    /// `None` if the fabric could not do the work on equal hardware.
+    /// The figure on equal hardware, or `None` if the fabric could not do the work there.
     pub equal_hardware: Option<f64>,
 }
 
+/// The conclusion of a comparison. This is the JSON format, field for field.
 #[derive(Clone, Debug, Serialize)]
 pub struct Verdict {
-    /// It calls a fabric first only if that is so on equal hardware too.
+    /// The conclusion in one sentence, which calls a fabric first only if that is so on equal hardware too.
     pub headline: String,
     /// The margins, in whole sentences.
     pub detail: String,
     /// The fabrics that are first, both as configured and on equal hardware. It is empty if the lead does not survive.
     pub first: Vec<String>,
-    /// If the lead does not survive, what it rests on.
+    /// The causes that the lead rests on, if it does not survive.
     pub rests_on: Vec<&'static str>,
 }
 
-/// Gives the figure of the fabric with this index when only one factor is made equal.
+/// A function that gives the figure of the fabric with this index when only one factor is made equal.
 pub type WithFactor<'a> = &'a mut dyn FnMut(usize, Factor) -> Option<f64>;
 
 impl Verdict {
-    /// `None` if there are fewer than two fabrics to rank.
+    /// Judges fabrics by their figures as configured and on equal hardware. It returns `None` if there are fewer than
+    /// two fabrics to rank.
     pub fn of(entries: &[Entry], with_factor: WithFactor) -> Option<Self> {
         let configured = Ranking::new(entries, |entry| Some(entry.as_configured))?;
         let Some(equal) = Ranking::new(entries, |entry| entry.equal_hardware) else {
@@ -57,44 +59,56 @@ impl Verdict {
 
         let challengers = equal_leaders.iter().filter(|entry| leaders.iter().all(|leader| leader.index != entry.index));
         let strongest = challengers.min_by(|a, b| a.as_configured.total_cmp(&b.as_configured)).copied();
-        let (headline, first, rests_on) = match strongest {
-            None => (first_place(&equal_leaders, entries.len()), equal_leaders, Vec::new()),
+        let verdict = match strongest {
+            None => Self::first_place(&equal_leaders, entries.len()),
             Some(challenger) => {
-                let causes = causes_of_lost_lead(&configured, &equal, challenger, with_factor);
-                (format!("The lead of {} rests on {}", names(&leaders), list(&causes)), Vec::new(), causes)
+                Self::lost_lead(&leaders, causes_of_lost_lead(&configured, &equal, challenger, with_factor))
             }
         };
 
         let last = configured.last();
         let is_explained = strongest.is_some_and(|challenger| challenger.index == last.index);
-        let (gap, _) = gaps(leaders[0], last);
-        if !is_explained && gap >= MIN_GAP_TO_EXPLAIN && is_halved(leaders[0], last) {
+        let gap = Gap::between(leaders[0], last);
+        if !is_explained && gap.as_configured >= MIN_GAP_TO_EXPLAIN && gap.is_halved() {
             let causes = list(causes(leaders[0], last, with_factor));
             sentences.push(format!("Most of the gap to {} rests on {causes}.", title(last.fabric)));
         }
         sentences.extend(equal.caveats());
-        Some(Self { headline, detail: sentences.join(" "), first: ids(&first), rests_on })
+        Some(Self { detail: sentences.join(" "), ..verdict })
     }
 
-    /// The verdict of a comparison that ran only on equal hardware.
+    /// Judges a comparison that ran only on equal hardware.
     pub fn on_equal_hardware(entries: &[Entry]) -> Option<Self> {
         let ranking = Ranking::new(entries, |entry| entry.equal_hardware)?;
         let leaders = ranking.leaders();
         let mut sentences = vec![format!("On equal hardware, {}.", ranking.describe())];
         sentences.extend(ranking.caveats());
-        let detail = sentences.join(" ");
-        if ranking.leaders_at_equal_rates().len() > leaders.len() {
-            let headline = format!("The lead of {} rests on {FASTER_PORTS}", names(&leaders));
-            return Some(Self { headline, detail, first: Vec::new(), rests_on: vec![FASTER_PORTS] });
-        }
-        Some(Self {
-            headline: first_place(&leaders, entries.len()),
-            detail,
-            first: ids(&leaders),
-            rests_on: Vec::new(),
-        })
+        let verdict = if ranking.leaders_at_equal_rates().len() > leaders.len() {
+            Self::lost_lead(&leaders, vec![FASTER_PORTS])
+        } else {
+            Self::first_place(&leaders, entries.len())
+        };
+        Some(Self { detail: sentences.join(" "), ..verdict })
     }
 
+    /// Returns a verdict, with no detail yet, that calls `leaders` first among this many `fabrics`.
+    fn first_place(leaders: &[Entry], fabrics: usize) -> Self {
+        let headline = match leaders.len() {
+            1 => format!("{} is first", names(leaders)),
+            count if count == fabrics => "The fabrics are tied".into(),
+            _ => format!("{} are tied for first", names(leaders)),
+        };
+        let first = leaders.iter().map(|entry| entry.fabric.into()).collect();
+        Self { headline, detail: String::new(), first, rests_on: Vec::new() }
+    }
+
+    /// Returns a verdict, with no detail yet, that the lead of `leaders` rests on `causes` and not on the protocol.
+    fn lost_lead(leaders: &[Entry], causes: Vec<&'static str>) -> Self {
+        let headline = format!("The lead of {} rests on {}", names(leaders), list(&causes));
+        Self { headline, detail: String::new(), first: Vec::new(), rests_on: causes }
+    }
+
+    /// Returns the verdict for when some fabric has no figure on equal hardware.
     fn unconfirmed(entries: &[Entry], configured: &Ranking) -> Self {
         let missing = Vec::from_iter(entries.iter().copied().filter(|entry| entry.equal_hardware.is_none()));
         let detail = format!(
@@ -111,20 +125,20 @@ impl Verdict {
 struct Ranking<'a>(Vec<(Entry<'a>, f64)>);
 
 impl<'a> Ranking<'a> {
-    /// `None` if any fabric lacks the figure.
+    /// Ranks the fabrics by `figure`. It returns `None` if there are fewer than two, or if any lacks that figure.
     fn new(entries: &[Entry<'a>], figure: impl Fn(&Entry) -> Option<f64>) -> Option<Self> {
         let mut ranked = entries.iter().map(|entry| Some((*entry, figure(entry)?))).collect::<Option<Vec<_>>>()?;
         ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
         (ranked.len() > 1).then_some(Self(ranked))
     }
 
-    /// The fabrics that are tied with the best.
+    /// Returns the fabrics that are tied with the best.
     fn leaders(&self) -> Vec<Entry<'a>> {
         let best = self.0[0].1;
         self.0.iter().filter(|(_, figure)| Measure::order(best, *figure).is_eq()).map(|(entry, _)| *entry).collect()
     }
 
-    /// The leaders, and any fabric whose whole gap could come from its slower ports.
+    /// Returns the leaders, and any fabric whose whole gap could come from its slower ports.
     fn leaders_at_equal_rates(&self) -> Vec<Entry<'a>> {
         let beats = |(one, figure): &(Entry, f64), (other, other_figure): &(Entry, f64)| {
             let advantage = (one.port_gbps / other.port_gbps).max(1.0);
@@ -138,15 +152,15 @@ impl<'a> Ranking<'a> {
         self.0[self.0.len() - 1].0
     }
 
-    /// If the last fabric is far behind, a sentence for each assumption that its result has and the best one's lacks.
+    /// If the last fabric is far behind, returns a sentence for each assumption that it makes and the best does not.
     fn caveats(&self) -> Vec<String> {
         let (best, best_figure) = self.0[0];
         let (last, last_figure) = self.0[self.0.len() - 1];
         if last_figure / best_figure - 1.0 < MIN_GAP_TO_EXPLAIN {
             return Vec::new();
         }
-        let own = last.assumptions.iter().filter(|line| !best.assumptions.contains(line));
-        own.map(|line| format!("The figure of {} also depends on an assumption: {line}.", title(last.fabric))).collect()
+        let extra = last.assumptions.iter().filter(|line| !best.assumptions.contains(line));
+        extra.map(|line| format!("The figure of {} also depends on an assumption: {line}.", title(last.fabric))).collect()
     }
 
     /// Describes the ranking, as in `A is ahead of B by 2.0%, and of F, the last, by 15%`.
@@ -164,7 +178,7 @@ impl<'a> Ranking<'a> {
     }
 }
 
-/// How much longer one time is than another, from their ratio.
+/// Says how much longer one time is than another, given their ratio.
 pub fn margin(ratio: f64) -> String {
     match 100.0 * (ratio - 1.0) {
         percent @ ..9.95 => format!("{percent:.1}%"),
@@ -177,32 +191,28 @@ fn names(entries: &[Entry]) -> String {
     list(entries.iter().map(|entry| title(entry.fabric)))
 }
 
-fn ids(entries: &[Entry]) -> Vec<String> {
-    entries.iter().map(|entry| entry.fabric.into()).collect()
+/// The share by which one fabric takes longer than another.
+struct Gap {
+    as_configured: f64,
+    /// This is the gap as configured if either fabric has no figure on equal hardware.
+    equal_hardware: f64,
 }
 
-fn first_place(leaders: &[Entry], fabrics: usize) -> String {
-    match leaders.len() {
-        1 => format!("{} is first", names(leaders)),
-        count if count == fabrics => "The fabrics are tied".into(),
-        _ => format!("{} are tied for first", names(leaders)),
+impl Gap {
+    fn between(ahead: Entry, behind: Entry) -> Self {
+        let as_configured = behind.as_configured / ahead.as_configured - 1.0;
+        let figures = behind.equal_hardware.zip(ahead.equal_hardware);
+        let equal_hardware = figures.map_or(as_configured, |(behind, ahead)| behind / ahead - 1.0);
+        Self { as_configured, equal_hardware }
+    }
+
+    /// Returns whether equal hardware closes at least half of the gap.
+    fn is_halved(&self) -> bool {
+        self.equal_hardware <= self.as_configured / 2.0
     }
 }
 
-/// The share by which `behind` takes longer than `ahead`: as configured, and on equal hardware.
-fn gaps(ahead: Entry, behind: Entry) -> (f64, f64) {
-    let gap = behind.as_configured / ahead.as_configured - 1.0;
-    let equal = behind.equal_hardware.zip(ahead.equal_hardware);
-    (gap, equal.map_or(gap, |(behind, ahead)| behind / ahead - 1.0))
-}
-
-/// Whether equal hardware closes at least half of the gap between two fabrics.
-fn is_halved(ahead: Entry, behind: Entry) -> bool {
-    let (gap, equal_gap) = gaps(ahead, behind);
-    equal_gap <= gap / 2.0
-}
-
-/// What the lead as configured rests on, given a `challenger` that is not behind on equal hardware.
+/// Finds what the lead as configured rests on, given a `challenger` that is not behind on equal hardware.
 fn causes_of_lost_lead(
     configured: &Ranking,
     equal: &Ranking,
@@ -212,10 +222,10 @@ fn causes_of_lost_lead(
     let leaders = configured.leaders();
     let is_beaten = equal.leaders().iter().all(|entry| entry.index != challenger.index);
     let mut all = if is_beaten { vec![FASTER_PORTS] } else { causes(leaders[0], challenger, with_factor) };
-    // The leads over the fabric that was second, and over the one that is now first, may have other causes.
+    // The leads over the fabric that was second, and over the one that is first on equal hardware, may have other causes.
     for rival in [configured.0[leaders.len()].0, equal.0[0].0] {
         let was_behind = leaders.iter().all(|leader| leader.index != rival.index);
-        if was_behind && rival.index != challenger.index && is_halved(leaders[0], rival) {
+        if was_behind && rival.index != challenger.index && Gap::between(leaders[0], rival).is_halved() {
             let mut more = causes(leaders[0], rival, with_factor);
             more.retain(|cause| !all.contains(cause) && *cause != SEVERAL_FACTORS);
             all.extend(more);
@@ -226,15 +236,15 @@ fn causes_of_lost_lead(
 
 /// Makes one factor equal at a time, and names those that close much of the gap between two fabrics.
 fn causes(ahead: Entry, behind: Entry, with_factor: WithFactor) -> Vec<&'static str> {
-    let (gap, equal_gap) = gaps(ahead, behind);
+    let gap = Gap::between(ahead, behind);
     let mut closed = Vec::new();
     for factor in Factor::ALL {
         let figures = [ahead, behind].map(|entry| with_factor(entry.index, factor));
         if let [Some(ahead), Some(behind)] = figures {
-            closed.push((factor, gap - (behind / ahead - 1.0)));
+            closed.push((factor, gap.as_configured - (behind / ahead - 1.0)));
         }
     }
-    closed.retain(|&(_, part)| part > 0.0 && part >= MIN_SHARE_OF_GAP * (gap - equal_gap));
+    closed.retain(|&(_, part)| part > 0.0 && part >= MIN_SHARE_OF_GAP * (gap.as_configured - gap.equal_hardware));
     closed.sort_by(|a, b| b.1.total_cmp(&a.1));
     if closed.is_empty() {
         return vec![SEVERAL_FACTORS];
@@ -246,7 +256,8 @@ fn causes(ahead: Entry, behind: Entry, with_factor: WithFactor) -> Vec<&'static 
 mod tests {
     use super::*;
 
-    /// Each fabric has its time as configured and on equal hardware. Only the links' delays make a difference.
+    /// Judges fabrics, each of which is given with its time as configured and on equal hardware. Only the links'
+    /// delays make a difference.
     fn verdict(times: &[(&'static str, f64, f64)], port_gbps: impl Fn(&str) -> f64) -> Verdict {
         let entry = |(index, &(fabric, as_configured, equal))| Entry {
             index,
@@ -265,7 +276,8 @@ mod tests {
     #[test]
     fn a_fabric_is_first_only_if_it_stays_first() {
         let holds = verdict(&[("sue", 112.0, 110.0), ("ualink", 100.0, 100.0), ("eth-x", 250.0, 240.0)], |_| 800.0);
-        assert_eq!((&*holds.headline, &holds.first[..]), ("UALink 200G is first", &["ualink".to_owned()][..]));
+        assert_eq!(holds.headline, "UALink 200G is first");
+        assert_eq!(holds.first, ["ualink"]);
         assert!(holds.detail.starts_with(
             "As configured, UALink 200G is ahead of SUE by 12%, and of ETH-X, the last, by a factor of 2.5."
         ));

@@ -162,6 +162,12 @@ impl Resolver {
         self.assumptions.push(assumption.into());
     }
 
+    /// Adds the warnings and the assumptions of another resolver, such as a workload's, to this one's.
+    pub fn adopt_notes(&mut self, other: &Self) {
+        self.warnings.extend_from_slice(&other.warnings);
+        self.assumptions.extend_from_slice(&other.assumptions);
+    }
+
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

@@ -1,0 +1,157 @@
+//! What a pod offers to collectives, as far as that is known before its fabric is configured.
+
+use super::irregularities::Irregularities;
+use super::pod::WiredPod;
+use crate::scenario::{FIDELITY, FabricScenario, Fidelity};
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{BitRate, Picos};
+use flitwise_protocol::LoadBalancing;
+use flitwise_protocol::hardware::{endpoint, switch};
+use flitwise_workload::keys::ALGORITHM;
+use flitwise_workload::{Network, Platform, Software, WorkloadInfo, software};
+
+/// The one-way time that the estimate of a pod's latency allows for its cables, PHYs and stacks.
+const LINK_ALLOWANCE: Picos = Picos::from_nanos(100);
+
+/// The software, the network and the in-network compute for which collectives are planned.
+pub struct CollectiveSupport {
+    /// The library's rules and costs. They are all unset if no workload has collectives.
+    pub software: Software,
+    network: Network,
+    in_network: InNetwork,
+    /// Whether the run has real values to reduce, as at the `wire` fidelity.
+    has_values: bool,
+}
+
+/// Whether collectives can use in-network compute.
+enum InNetwork {
+    /// The switches compute. A run that relies on that must state the assumption, if there is one.
+    Available { assumption: Option<&'static str> },
+    /// The switches do not compute, or the topology does not suit them. The diagnostic refuses a collective that insists.
+    Unavailable(Diagnostic),
+    /// The switches compute, but that is not modelled beside the named feature of the scenario.
+    NotModelledBeside(&'static str),
+}
+
+impl CollectiveSupport {
+    /// Reads `[software]` and `switch.in_network`.
+    pub fn new(
+        scenario: &FabricScenario,
+        resolver: &mut Resolver,
+        pod: &WiredPod,
+        irregularities: &Irregularities,
+    ) -> Result<Self, Diagnostic> {
+        let in_network = InNetwork::new(scenario, resolver, pod, irregularities)?;
+        let ports = pod.wiring.far_ends(0).len();
+        let software = Software::resolve(resolver, ports)?;
+        let is_pinned = resolver.peek(&endpoint::SPREADING) == Some(LoadBalancing::Destination);
+        let paths = if is_pinned { 1 } else { pod.wiring.paths(0, 1 % pod.shape.nodes).count().max(1) };
+        let switches = resolver.get(&switch::LATENCY)? * pod.wiring.hops().into();
+        let network = Network {
+            rate: BitRate(pod.shape.link.rate.0 * ports as u64),
+            pair_rate: BitRate(pod.shape.link.rate.0 * paths as u64),
+            latency: switches + LINK_ALLOWANCE + resolver.get(&endpoint::LATENCY)?,
+            has_paths: paths > 1,
+            in_network: in_network.check().is_ok(),
+        };
+        Ok(Self { software, network, in_network, has_values: resolver.peek(&FIDELITY) == Some(Fidelity::Wire) })
+    }
+
+    /// Returns the platform that a workload is built for. `reaches` says whether one of the workload's nodes has a route
+    /// to another, and `port_rates` has the total rate of each of its accelerators.
+    pub fn platform<'a>(
+        &self,
+        software: &'a Software,
+        reaches: &'a dyn Fn(EndpointId, EndpointId) -> bool,
+        port_rates: &'a [BitRate],
+    ) -> Platform<'a> {
+        let in_network = self.in_network.check();
+        Platform { network: self.network, software, in_network, wire: self.has_values, reaches, port_rates }
+    }
+
+    /// Returns what a run must state if it uses in-network compute.
+    pub fn in_network_assumption(&self) -> Option<&'static str> {
+        match self.in_network {
+            InNetwork::Available { assumption } => assumption,
+            InNetwork::Unavailable(_) | InNetwork::NotModelledBeside(_) => None,
+        }
+    }
+
+    /// Takes the keys that these workloads have no use for out of the record, and notes what they take for granted.
+    pub fn review<'a>(
+        &mut self,
+        resolver: &mut Resolver,
+        mut workloads: impl Iterator<Item = &'a WorkloadInfo> + Clone,
+        fidelity: Fidelity,
+    ) {
+        if workloads.clone().all(|info| info.plans.is_none()) {
+            self.software = Software::default();
+            for &key in software::TABLE.keys {
+                resolver.forget(key);
+            }
+            resolver.forget(&switch::IN_NETWORK);
+            return;
+        }
+        if fidelity == Fidelity::Flow && self.network.pair_rate < self.network.rate {
+            resolver.warn(
+                "a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at `flit`",
+            );
+        }
+        if resolver.recorded(&switch::IN_NETWORK) == Some(true) && !self.network.in_network {
+            resolver.forget(&switch::IN_NETWORK);
+        }
+        if let InNetwork::NotModelledBeside(feature) = self.in_network {
+            resolver.assume(format!(
+                "collectives do without in-network compute, which is not modelled beside {feature}; for a baseline to \
+                 compare with, set `switch.in_network = false`"
+            ));
+        }
+        if let Some(assumption) = self.in_network_assumption()
+            && workloads.any(|info| info.groups.is_some())
+        {
+            resolver.assume(assumption);
+        }
+    }
+}
+
+impl InNetwork {
+    fn new(
+        scenario: &FabricScenario,
+        resolver: &mut Resolver,
+        pod: &WiredPod,
+        irregularities: &Irregularities,
+    ) -> Result<Self, Diagnostic> {
+        let support = &scenario.protocol.in_network;
+        let is_specified = (support.is_default)(resolver, pod.shape.link.rate);
+        if !resolver.get_or(&switch::IN_NETWORK, is_specified)? {
+            let cause = if is_specified {
+                "`switch.in_network` is false".into()
+            } else {
+                format!("this {} has no in-network compute", scenario.protocol.title)
+            };
+            let remedy = "choose another, or set `switch.in_network = true` to assume it";
+            return Ok(Self::Unavailable(ALGORITHM.error(cause, remedy)));
+        }
+        if !pod.wiring.network.is_flat() {
+            let cause = "in-network compute needs every port to lead to every accelerator through one switch";
+            return Ok(Self::Unavailable(ALGORITHM.error(cause, "choose another, or `pod.topology = \"switched\"`")));
+        }
+        if let Some(feature) = irregularities.obstacle_to_in_network() {
+            return Ok(Self::NotModelledBeside(feature));
+        }
+        let unspecified = "in-network compute is assumed: no specification of this fabric defines any";
+        Ok(Self::Available { assumption: if is_specified { support.assumption } else { Some(unspecified) } })
+    }
+
+    /// Fails with the reason why a collective cannot use in-network compute.
+    fn check(&self) -> Result<(), Diagnostic> {
+        match self {
+            Self::Available { .. } => Ok(()),
+            Self::Unavailable(refusal) => Err(refusal.clone()),
+            Self::NotModelledBeside(feature) => {
+                Err(ALGORITHM.error(format!("in-network compute is not modelled beside {feature}"), "choose another"))
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What sets a pod apart from one that is undivided, alike throughout and free of faults.
+
+use super::pod::WiredPod;
+use crate::scenario::{FabricScenario, VendorKeys};
+use flitwise_base::config::{Choice, Diagnostic, Resolver};
+use flitwise_protocol::hardware::endpoint;
+use flitwise_simulator::pod::management::{self, VirtualPods};
+use flitwise_simulator::pod::{FaultKind, fault};
+
+/// A scenario's faults, virtual pods and vendors. They limit what `flow` and in-network compute can model.
+pub struct Irregularities {
+    /// The keys of each fault. Once the plan is built, each resolver also holds the record of its fault.
+    pub faults: Vec<Resolver>,
+    pub virtual_pods: VirtualPods,
+    pub vendors: Vec<VendorKeys>,
+    /// The name of a key that makes targets refuse some transactions, if there is one.
+    refusing_key: Option<&'static str>,
+}
+
+impl Irregularities {
+    pub fn new(scenario: &FabricScenario, resolver: &mut Resolver, pod: &WiredPod) -> Result<Self, Diagnostic> {
+        let refusing_key = if resolver.is_given(&endpoint::ATOMICS) {
+            Some(endpoint::ATOMICS.name())
+        } else {
+            (scenario.protocol.refusing_key)(resolver)
+        };
+        let virtual_pods = VirtualPods::configure(resolver, &pod.wiring.network)?;
+        Ok(Self { faults: scenario.faults(), virtual_pods, vendors: scenario.vendors(), refusing_key })
+    }
+
+    /// Returns whether any fault is of a kind that `is_wanted` accepts.
+    pub fn has_fault(&self, is_wanted: impl Fn(FaultKind) -> bool) -> bool {
+        self.faults.iter().filter_map(|keys| keys.peek(&fault::keys::KIND)).any(is_wanted)
+    }
+
+    /// Names the first thing in the scenario that only a fidelity with transactions can model.
+    pub fn obstacle_to_flow(&self) -> Option<String> {
+        if let Some(first) = self.faults.first() {
+            return Some(format!("fault 1, {}", first.peek(&fault::keys::KIND).map_or("of no kind", Choice::name)));
+        }
+        if self.virtual_pods.is_divided() {
+            return Some(format!("`{}`", management::VIRTUAL_PODS.name()));
+        }
+        if let Some(vendor) = self.vendors.first() {
+            return Some(format!("`vendor.{}`", vendor.name));
+        }
+        self.refusing_key.map(|key| format!("`{key}`"))
+    }
+
+    /// Names the first thing in the scenario beside which in-network compute is not modelled.
+    pub fn obstacle_to_in_network(&self) -> Option<&'static str> {
+        if self.virtual_pods.is_divided() {
+            Some("virtual pods")
+        } else if !self.vendors.is_empty() {
+            Some("vendors")
+        } else if self.has_fault(FaultKind::is_destructive) {
+            Some("a fault that can lose traffic")
+        } else {
+            None
+        }
+    }
+}

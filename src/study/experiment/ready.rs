@@ -1,0 +1,154 @@
+//! Builds an experiment step by step, and runs it.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use super::collectives::CollectiveSupport;
+use super::irregularities::Irregularities;
+use super::plan::{self, PlanInputs};
+use super::sources::Sources;
+use super::workloads::{self, WorkloadBuilder, WorkloadInstance};
+use super::fidelity;
+use super::pod::WiredPod;
+use crate::program;
+use crate::scenario::{Error, FabricScenario, Fidelity, SEED, title};
+use crate::study::{Figures, Options, Run, cores};
+use flitwise_base::config::{Key, KeyValue, Resolver};
+use flitwise_base::transaction::Driver;
+use flitwise_simulator::flow::FlowModel;
+use flitwise_base::topology::{Shape, keys as pod_keys};
+use flitwise_simulator::pod::{Drivers, DynFabric, Outcome, Plan};
+
+/// With fewer ports than this for each thread, threads spend more time waiting for one another than they save.
+const MIN_PORTS_PER_THREAD: usize = 32;
+
+/// The most operations that a timeline shows.
+const MAX_TRACED_OPERATIONS: usize = 4096;
+
+/// A scenario whose keys have all been read and checked, with the pod, the workloads and the fabric that they describe.
+///
+/// Make one with [`new`](Self::new), or with [`with`](Self::with) if several share their workloads' files. Then call
+/// [`run`](Self::run). A study that needs the raw outcome calls [`simulate`](Self::simulate) instead.
+pub struct Experiment {
+    pub scenario: FabricScenario,
+    /// The record of every key that the pod and the fabric use. Workloads and faults have records of their own.
+    pub(super) record: Resolver,
+    /// The fidelity of the run, which is never `auto`.
+    pub fidelity: Fidelity,
+    pub shape: Shape,
+    pub collectives: CollectiveSupport,
+    pub irregularities: Irregularities,
+    /// The workloads that run together. A program, if there is one, comes first.
+    pub workloads: Vec<WorkloadInstance>,
+    /// The settings of the program, if there is one.
+    pub program: Option<program::Settings>,
+    pub fabric: DynFabric,
+    pub plan: Plan,
+    /// What the result takes for granted, beyond the values of its keys. Unlike a warning, it asks nothing of the user.
+    pub assumptions: Vec<String>,
+    pub warnings: Vec<String>,
+    /// The name by which an observer of progress knows this experiment.
+    pub stage: String,
+}
+
+impl Experiment {
+    pub fn new(scenario: FabricScenario) -> Result<Self, Error> {
+        let sources = Sources::open(&scenario)?;
+        Self::with(scenario, &sources)
+    }
+
+    /// Prepares to run a program. Any workloads of the scenario run beside it.
+    pub fn for_program(scenario: FabricScenario) -> Result<Self, Error> {
+        let sources = Sources::open_beside_program(&scenario)?;
+        Self::with(scenario, &sources)
+    }
+
+    /// Reads the keys of the pod, then of the workloads, and then of the fabric. The defaults of each follow from those
+    /// before it.
+    pub fn with(scenario: FabricScenario, sources: &Sources) -> Result<Self, Error> {
+        let locate = |error| scenario.locate(error);
+        let mut record = scenario.resolver();
+        let resolver = &mut record;
+
+        // The pod.
+        let seed = resolver.get(&SEED).map_err(locate)?;
+        let pod = WiredPod::new(&scenario, resolver, sources.nodes(), seed).map_err(locate)?;
+        let mut irregularities = Irregularities::new(&scenario, resolver, &pod).map_err(locate)?;
+        let mut collectives = CollectiveSupport::new(&scenario, resolver, &pod, &irregularities).map_err(locate)?;
+
+        // The workloads, and what depends on which of them run.
+        let builder = WorkloadBuilder { pod: &pod, collectives: &collectives, irregularities: &irregularities, seed };
+        let workloads = builder.build_all(&scenario, sources, resolver)?;
+        let program = sources.has_program().then(|| program::Settings::resolve(resolver)).transpose().map_err(locate)?;
+        let fidelity = fidelity::choose(resolver, &workloads, &irregularities).map_err(locate)?;
+        collectives.review(resolver, workloads.iter().map(|workload| &workload.info), fidelity);
+
+        // The fabric, with its faults, its vendors and its time-outs.
+        let inputs = PlanInputs { scenario: &scenario, pod: &pod, workloads: &workloads, fidelity, seed };
+        let (fabric, plan) = plan::build(&inputs, resolver, &mut irregularities)?;
+        workloads::check_register_accesses(&scenario, &workloads, &plan.capabilities)?;
+
+        let mut experiment = Self {
+            stage: title(&scenario.name).into(),
+            assumptions: record.assumptions().to_vec(),
+            warnings: record.warnings().to_vec(),
+            scenario,
+            record,
+            fidelity,
+            shape: pod.shape,
+            collectives,
+            irregularities,
+            workloads,
+            program,
+            fabric,
+            plan,
+        };
+        experiment.warnings.extend(experiment.ignored_key_warnings());
+        Ok(experiment)
+    }
+
+    /// Returns the value that the run uses for a key of the pod or of the fabric, or `None` if it uses none.
+    pub fn value<T: KeyValue>(&self, key: &Key<T>) -> Option<T> {
+        self.record.recorded(key)
+    }
+
+    /// Returns the name of the pod's preset, or else that of the fabric.
+    pub fn system(&self) -> String {
+        self.value(&pod_keys::PRESET).unwrap_or_else(|| self.scenario.name.clone())
+    }
+
+    pub fn run(mut self, options: &Options) -> Run {
+        let outcome = self.simulate(None, options);
+        Run(Box::new(Figures::new(&self, outcome)))
+    }
+
+    /// Copies the threads, the timeline and the stop signal of `options` into the plan.
+    pub fn apply_options(&mut self, options: &Options) {
+        if options.timeline && self.plan.followed.is_none() {
+            self.plan.followed = Some((MAX_TRACED_OPERATIONS / usize::from(self.shape.accelerators)).max(4));
+        }
+        self.plan.halt = Arc::clone(&options.stop.0);
+        let useful_threads = (self.plan.wiring.ports() / MIN_PORTS_PER_THREAD).max(1);
+        self.plan.threads = options.threads.map_or_else(|| cores().min(useful_threads), NonZeroUsize::get);
+    }
+
+    /// Runs the simulation. `program` holds the program's drivers, if the experiment was made for a program.
+    pub fn simulate(&mut self, program: Option<Vec<Box<dyn Driver>>>, options: &Options) -> Outcome {
+        self.apply_options(options);
+        let drivers: Drivers =
+            program.into_iter().chain(self.workloads.iter().filter_map(WorkloadInstance::drivers)).collect();
+        let payload: Option<u64> = self.workloads.iter().map(|workload| Some(workload.info.payload?.0.max(1))).sum();
+        let share_done = |delivered| payload.map_or(0.0, |payload| delivered as f64 / payload as f64);
+        let outcome = {
+            let observe = &mut options.observing(&self.stage, share_done);
+            match self.fidelity {
+                Fidelity::Flow => {
+                    FlowModel::new(&self.fabric, &self.plan).simulate(&self.plan.workloads, drivers, observe)
+                }
+                _ => self.fabric.simulate(&self.plan, drivers, observe),
+            }
+        };
+        self.note_limits(&outcome);
+        outcome
+    }
+}

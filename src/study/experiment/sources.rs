@@ -1,0 +1,65 @@
+//! The workloads of a scenario with their files read, which the experiments on several fabrics can share.
+
+use crate::scenario::{Error, FabricScenario, NamedResolver, check_outputs};
+use flitwise_base::config::KeyNames;
+use flitwise_base::support::Inputs;
+use flitwise_workload::Source;
+
+/// Everything that is to run on a pod, before the pod is known.
+pub struct Sources {
+    has_program: bool,
+    pub(super) workloads: Vec<NamedSource>,
+}
+
+/// One workload whose file, if it has one, has been read.
+pub(super) struct NamedSource {
+    /// The name of the workload, if it is part of a mix.
+    pub name: Option<String>,
+    pub key_names: KeyNames,
+    pub source: Source,
+}
+
+impl Sources {
+    /// Reads the workloads' files, and checks that no output of the run would harm one of them.
+    pub fn open(scenario: &FabricScenario) -> Result<Self, Error> {
+        Self::read_and_check(scenario, false)
+    }
+
+    /// Does as [`open`](Self::open) does, for the workloads that run beside a program.
+    pub fn open_beside_program(scenario: &FabricScenario) -> Result<Self, Error> {
+        Self::read_and_check(scenario, true)
+    }
+
+    /// Reads the workloads' files, and adds them all to `inputs` even if one is refused.
+    pub fn read(scenario: &FabricScenario, inputs: &mut Inputs) -> Result<Self, Error> {
+        Self::read_all(scenario, false, inputs)
+    }
+
+    pub fn has_program(&self) -> bool {
+        self.has_program
+    }
+
+    /// Returns the number of nodes that the workloads ask for, if any does.
+    pub fn nodes(&self) -> Option<u32> {
+        self.workloads.iter().filter_map(|workload| workload.source.nodes()).max()
+    }
+
+    fn read_and_check(scenario: &FabricScenario, has_program: bool) -> Result<Self, Error> {
+        let mut inputs = scenario.inputs.clone();
+        let sources = Self::read_all(scenario, has_program, &mut inputs);
+        check_outputs(&inputs)?;
+        sources
+    }
+
+    fn read_all(scenario: &FabricScenario, has_program: bool, inputs: &mut Inputs) -> Result<Self, Error> {
+        let mut results = Vec::new();
+        for NamedResolver { name, resolver } in scenario.workloads(has_program) {
+            let key_names = resolver.names().clone();
+            results.push(match Source::open(&scenario.registry.kinds, resolver, inputs) {
+                Ok(source) => Ok(NamedSource { name, key_names, source }),
+                Err(error) => Err(scenario.locate_in(&key_names, error)),
+            });
+        }
+        Ok(Self { has_program, workloads: results.into_iter().collect::<Result<_, _>>()? })
+    }
+}

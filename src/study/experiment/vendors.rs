@@ -1,0 +1,106 @@
+//! Configures the fabric again for each vendor's accelerators, and checks that they fit the rest of the pod.
+
+use super::hardware::ConfiguredFabric;
+use super::irregularities::Irregularities;
+use super::record::ignored;
+use crate::scenario::{Error, FabricScenario, VENDOR_ACCELERATORS, VendorKeys};
+use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Scope};
+use flitwise_base::topology::{LinkClass, parse_nodes};
+use flitwise_base::transaction::EndpointId;
+use flitwise_protocol::End;
+use flitwise_protocol::hardware::endpoint;
+use flitwise_simulator::pod::{Plan, Vendor};
+
+/// Builds every vendor of a scenario. `plan` is that of the pod without them, and `resolver` has read all its keys.
+pub fn build_all(
+    scenario: &FabricScenario,
+    resolver: &mut Resolver,
+    irregularities: &Irregularities,
+    plan: &Plan,
+    link: LinkClass,
+) -> Result<Vec<Vendor>, Error> {
+    let mut vendors = Vec::new();
+    let mut records = Vec::new();
+    for keys in &irregularities.vendors {
+        let locate = |error| scenario.locate_in(&keys.names(), error);
+        let mut record = keys.resolver(resolver);
+        let members = read_members(keys, &mut record, plan, &vendors).map_err(locate)?;
+        let is_outstanding_chosen = keys.sets(&endpoint::OUTSTANDING);
+        let ConfiguredFabric { fabric, hardware, capabilities } =
+            ConfiguredFabric::new(&scenario.protocol, &mut record, plan.hardware.pod, link, is_outstanding_chosen)
+                .map_err(locate)?;
+        let timeout =
+            if keys.sets(&endpoint::TIMEOUT) { record.get_optional(&endpoint::TIMEOUT).map_err(locate)? } else { None };
+        let vendor = Vendor { members, hardware, capabilities, timeout, fabric };
+        for warning in warnings(keys, &vendor, &record, resolver, plan) {
+            resolver.warn(format!("vendor `{}`: {warning}", keys.name));
+        }
+        vendors.push(vendor);
+        records.push(record);
+    }
+
+    // A key whose scope is end to end must be the same for all accelerators that can talk to one another.
+    let record_of = |id| vendors.iter().position(|vendor| vendor.members.contains(&id)).map_or(&*resolver, |at| &records[at]);
+    for (keys, vendor) in irregularities.vendors.iter().zip(&vendors) {
+        let can_talk = |&peer: &EndpointId| vendor.members.iter().any(|&id| irregularities.virtual_pods.permits(id, peer));
+        for peer in (0..plan.wiring.nodes()).filter(can_talk) {
+            check_agreement(keys, record_of(vendor.members[0]), peer, record_of(peer))
+                .map_err(|error| scenario.locate_in(&keys.names(), error))?;
+        }
+    }
+    Ok(vendors)
+}
+
+/// Reads which accelerators a vendor has, and checks them against the `earlier` vendors and against their links.
+fn read_members(
+    keys: &VendorKeys,
+    resolver: &mut Resolver,
+    plan: &Plan,
+    earlier: &[Vendor],
+) -> Result<Vec<EndpointId>, Diagnostic> {
+    let Some(list) = resolver.get_optional(&VENDOR_ACCELERATORS)? else {
+        return Err(VENDOR_ACCELERATORS.error("a vendor needs it", "list them, as in accelerators = \"4-7\""));
+    };
+    let members = parse_nodes(VENDOR_ACCELERATORS.name(), &list.0, plan.wiring.nodes())?;
+    if let Some(id) = members.iter().find(|id| earlier.iter().any(|vendor| vendor.members.contains(id))) {
+        return Err(VENDOR_ACCELERATORS.error(format!("accelerator {id} has two vendors"), "give it one"));
+    }
+    // A switch port follows the accelerator that it faces, but another accelerator does not.
+    let binds_far_end = |key: &KeyRef| matches!(key.declaration().scope, Scope::Link | Scope::EndToEnd);
+    let has_direct_link = |id: &&EndpointId| plan.wiring.far_ends(**id).iter().any(|far| far.kind == End::Accelerator);
+    if let Some(key) = keys.keys().find(binds_far_end)
+        && let Some(id) = members.iter().find(has_direct_link)
+    {
+        let cause = format!("both ends of a link must agree on it, and accelerator {id} is linked directly to another");
+        return Err(key.declaration().error(cause, "set it for the whole pod, or choose a switched one"));
+    }
+    Ok(members)
+}
+
+/// Returns the warnings that a vendor has and the `pod` lacks.
+fn warnings(keys: &VendorKeys, vendor: &Vendor, record: &Resolver, pod: &Resolver, plan: &Plan) -> Vec<String> {
+    let mut warnings = record.warnings().to_vec();
+    warnings.retain(|warning| !pod.warnings().contains(warning));
+    if vendor.hardware.round_trip > plan.hardware.round_trip * 3 / 2 && !pod.is_given(&endpoint::OUTSTANDING) {
+        warnings.push(format!(
+            "`endpoint.outstanding` is sized for the pod's round trip of {}, and may limit traffic to these \
+             accelerators, whose round trip is {}",
+            plan.hardware.round_trip, vendor.hardware.round_trip
+        ));
+    }
+    for key in keys.keys().filter(|key| !record.recorded_values().contains_key(key.name())) {
+        warnings.push(ignored(key.name()));
+    }
+    warnings
+}
+
+/// Refuses an end-to-end key of a vendor, if the accelerator `peer` has another value of it.
+fn check_agreement(keys: &VendorKeys, ours: &Resolver, peer: EndpointId, theirs: &Resolver) -> Result<(), Diagnostic> {
+    for key in keys.keys().filter(|key| key.declaration().scope == Scope::EndToEnd) {
+        if ours.recorded_values().get(key.name()) != theirs.recorded_values().get(key.name()) {
+            let cause = format!("accelerator {peer} has another, and the fabric needs the same throughout a virtual pod");
+            return Err(key.declaration().error(cause, "make them agree, or part them with `management.virtual_pods`"));
+        }
+    }
+    Ok(())
+}

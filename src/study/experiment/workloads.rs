@@ -1,0 +1,207 @@
+//! Builds each workload for its part of the pod, and gives each its own addresses.
+
+use super::collectives::CollectiveSupport;
+use super::irregularities::Irregularities;
+use super::pod::WiredPod;
+use super::sources::{NamedSource, Sources};
+use crate::program;
+use crate::scenario::{Error, FabricScenario};
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::support::mix;
+use flitwise_base::transaction::{Driver, EndpointId, Engine};
+use flitwise_protocol::Capabilities;
+use flitwise_base::topology::{Shape, keys as pod_keys};
+use flitwise_simulator::pod::{Placement, Wiring};
+use flitwise_workload::keys::{ENGINE, VIRTUAL_POD};
+use flitwise_workload::{ADDRESS_SPACE, Confined, Context, Report, Workload, WorkloadInfo};
+
+/// The most payload of a run, which is what 1024 senders may send. With every overhead, it still fits in 64 bits.
+const MAX_PAYLOAD: u64 = 1 << 62;
+
+/// Each workload's addresses start at a multiple of this, and so on a boundary of any window that a fabric caches.
+const ADDRESS_ALIGNMENT: u64 = 1 << 20;
+
+/// One of the workloads that run together, or the program that runs beside them.
+pub struct WorkloadInstance {
+    /// The name of the workload, if it is part of a mix.
+    name: Option<String>,
+    pub info: WorkloadInfo,
+    /// The record of the keys that the workload uses. It is empty for a program.
+    pub record: Resolver,
+    /// This is `None` for a program, whose drivers are made by whoever runs it.
+    workload: Option<Box<dyn Workload>>,
+}
+
+impl WorkloadInstance {
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(if self.is_program() { "program" } else { "workload" })
+    }
+
+    pub fn is_program(&self) -> bool {
+        self.workload.is_none()
+    }
+
+    pub fn is_in_mix(&self) -> bool {
+        self.name.is_some()
+    }
+
+    /// Makes the drivers for one run. A program has none here.
+    pub fn drivers(&self) -> Option<Vec<Box<dyn Driver>>> {
+        self.workload.as_ref().map(|workload| workload.drivers())
+    }
+
+    /// Collects what the drivers have found. Call it once after each run.
+    pub fn report(&self) -> Report {
+        self.workload.as_ref().and_then(|workload| workload.report()).unwrap_or_default()
+    }
+}
+
+/// All that a workload is built for, which is the pod as far as it is known before its fabric is configured.
+pub struct WorkloadBuilder<'a> {
+    pub pod: &'a WiredPod,
+    pub collectives: &'a CollectiveSupport,
+    pub irregularities: &'a Irregularities,
+    pub seed: u64,
+}
+
+impl WorkloadBuilder<'_> {
+    /// Builds every workload, after any program, and adds their warnings and assumptions to the pod's `resolver`.
+    pub fn build_all(
+        &self,
+        scenario: &FabricScenario,
+        sources: &Sources,
+        resolver: &mut Resolver,
+    ) -> Result<Vec<WorkloadInstance>, Error> {
+        let mut all = Vec::new();
+        if sources.has_program() {
+            all.push(WorkloadInstance { name: None, info: program::info(), record: Resolver::default(), workload: None });
+        }
+        for source in &sources.workloads {
+            let instance = self.build(source).map_err(|error| scenario.locate_in(&source.key_names, error))?;
+            resolver.adopt_notes(&instance.record);
+            all.push(instance);
+        }
+        Ok(all)
+    }
+
+    fn build(&self, NamedSource { name, source, .. }: &NamedSource) -> Result<WorkloadInstance, Diagnostic> {
+        let WiredPod { shape, wiring, .. } = self.pod;
+        // The workload numbers these nodes from 0.
+        let nodes = match source.virtual_pod() {
+            Some(number) => self.irregularities.virtual_pods.members(number),
+            None => (0..shape.nodes).collect(),
+        };
+        let accelerators = nodes.partition_point(|&id| id < shape.accelerators);
+        if nodes.len() < 2 || accelerators == 0 {
+            let cause =
+                if nodes.is_empty() { "there is no such virtual pod" } else { "nothing in it can talk to another" };
+            let remedy =
+                "`management.virtual_pods` lists them, from 0; a workload needs an accelerator and a second node";
+            return Err(VIRTUAL_POD.error(cause, remedy));
+        }
+
+        // Two workloads with the same keys must not make the same random choices.
+        let name_bytes = name.as_deref().unwrap_or_default().bytes();
+        let context = Context {
+            accelerators: accelerators as EndpointId,
+            memory_nodes: (nodes.len() - accelerators) as EndpointId,
+            seed: name_bytes.fold(self.seed, |seed, byte| mix(seed ^ u64::from(byte))),
+        };
+        let port_rates = Vec::from_iter(nodes[..accelerators].iter().map(|&id| self.pod.node_rate(id)));
+        let reaches = |from: EndpointId, to: EndpointId| wiring.reaches(nodes[usize::from(from)], nodes[usize::from(to)]);
+        let platform = self.collectives.platform(&self.collectives.software, &reaches, &port_rates);
+        let (mut workload, mut record) = source.build(context, &platform)?;
+        if let Some(number) = source.virtual_pod() {
+            workload = Box::new(Confined { workload, number, members: nodes.into() });
+        }
+
+        check_routes(shape, wiring, &*workload)?;
+        self.warn_of_denied_traffic(&*workload, &mut record);
+        Ok(WorkloadInstance { name: name.clone(), info: workload.info(), record, workload: Some(workload) })
+    }
+
+    fn warn_of_denied_traffic(&self, workload: &dyn Workload, resolver: &mut Resolver) {
+        let virtual_pods = &self.irregularities.virtual_pods;
+        let is_denied = |from, to| from != to && !virtual_pods.permits(from, to) && workload.talks(from, to);
+        if virtual_pods.is_divided()
+            && let Some((from, to)) = find_pair(&self.pod.shape, is_denied)
+        {
+            resolver.warn(format!(
+                "accelerator {from} sends to {to} across virtual pods, which the switch denies; `{}` keeps a workload \
+                 in one",
+                resolver.name(&VIRTUAL_POD)
+            ));
+        }
+    }
+}
+
+/// Refuses a workload in which an accelerator sends to a node that it has no route to.
+pub fn check_routes(shape: &Shape, wiring: &Wiring, workload: &dyn Workload) -> Result<(), Diagnostic> {
+    if !wiring.uniform
+        && let Some((from, to)) = find_pair(shape, |from, to| !wiring.reaches(from, to) && workload.talks(from, to))
+    {
+        let cause =
+            format!("the workload sends from accelerator {from} to accelerator {to}, and there is no route between them");
+        let remedy = "link them, or choose a workload in which they do not talk: accelerators forward nothing";
+        return Err(pod_keys::LINKS.error(cause, remedy));
+    }
+    Ok(())
+}
+
+/// Returns the first accelerator and node, in that order, for which `is_wanted` holds.
+fn find_pair(shape: &Shape, is_wanted: impl Fn(EndpointId, EndpointId) -> bool) -> Option<(EndpointId, EndpointId)> {
+    let mut pairs = (0..shape.accelerators).flat_map(|from| (0..shape.nodes).map(move |to| (from, to)));
+    pairs.find(|&(from, to)| is_wanted(from, to))
+}
+
+/// Refuses a workload that accesses registers, if the fabric carries no such accesses.
+pub fn check_register_accesses(
+    scenario: &FabricScenario,
+    workloads: &[WorkloadInstance],
+    capabilities: &Capabilities,
+) -> Result<(), Error> {
+    let user = workloads.iter().find(|workload| workload.info.engines.contains(&Engine::Management));
+    let Some(user) = user.filter(|_| !capabilities.has_registers) else { return Ok(()) };
+    let cause = format!("{} carries no accesses to registers", scenario.protocol.title);
+    let mut remedy = String::from("choose another engine");
+    for protocol in scenario.registry.protocols.iter().filter(|protocol| protocol.has_registers) {
+        remedy += &format!(", or {}", protocol.name);
+    }
+    Err(scenario.locate_in(user.record.names(), ENGINE.error(cause, remedy)))
+}
+
+/// The addresses and the phases of the workloads that run together.
+pub struct Placements {
+    pub each: Vec<Placement>,
+    /// An address above all that they use.
+    pub address_limit: u64,
+    /// The number of all their phases.
+    pub phases: usize,
+}
+
+/// Gives each workload addresses and phases of its own.
+pub fn place<'a>(workloads: impl IntoIterator<Item = &'a WorkloadInfo>) -> Result<Placements, Diagnostic> {
+    let too_large = |what: &str| Err(Diagnostic::new(format!("`mix`: {what}"), "use smaller workloads"));
+    let mut placed = Placements { each: Vec::new(), address_limit: 0, phases: 0 };
+    let mut payload = 0;
+    for info in workloads {
+        payload += info.payload.unwrap_or_default().0;
+        if payload > MAX_PAYLOAD {
+            return too_large("the workloads add up to more than 4 EiB");
+        }
+        let start = placed.address_limit.next_multiple_of(ADDRESS_ALIGNMENT);
+        let end = start + info.extent;
+        if !placed.each.is_empty() && end > ADDRESS_SPACE {
+            return too_large("the workloads' addresses add up to more than 64 PiB");
+        }
+        placed.each.push(Placement {
+            addresses: start..end,
+            first_phase: placed.phases as u8,
+            synchronisation: info.counted_phases() as u8,
+            groups: info.groups.clone(),
+        });
+        placed.address_limit = end;
+        placed.phases += info.all_phases();
+    }
+    Ok(placed)
+}
