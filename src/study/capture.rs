@@ -3,7 +3,8 @@
 use super::experiment::Experiment;
 use super::{Figures, Options, Run};
 use crate::scenario::{Error, Fidelity, Place, Scenario};
-use flitwise_simulator::pod::{Captured, PortAddress, node_list};
+use flitwise_base::topology::parse_nodes;
+use flitwise_simulator::pod::{Captured, PortAddress};
 
 /// What has crossed some links of a run, both ways.
 #[derive(Clone, Debug)]
@@ -57,7 +58,7 @@ fn jacks(Experiment { plan, .. }: &Experiment, text: &str) -> Result<Vec<PortAdd
     };
     let (ids, port) = text.split_once(':').map_or((text, None), |(ids, port)| (ids, Some(port.trim())));
     let (mut jacks, links_per_port) = (Vec::new(), plan.capabilities.links_per_port);
-    for id in node_list("", ids, plan.wiring.nodes()).map_err(|error| refuse(error.cause, error.remedy))? {
+    for id in parse_nodes("", ids, plan.wiring.nodes()).map_err(|error| refuse(error.cause, error.remedy))? {
         let ports = plan.wiring.far_ends(id).len() / links_per_port;
         let chosen = match port.map(|port| port.parse().ok().filter(|&port: &usize| port < ports)) {
             None => 0..ports,

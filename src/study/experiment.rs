@@ -114,7 +114,7 @@ impl Experiment {
         let (fabric, mut plan) = resolved.map_err(locate)?;
         hazards.arm(&scenario, &mut settings, (&fabric, &mut plan), &mut warnings)?;
         assumptions.extend((scenario.protocol.assumptions)(&settings, &plan.hardware).into_iter().map(String::from));
-        let (switches, chips) = (plan.wiring.switches().count(), shape.inventory.switch_chips);
+        let (switches, chips) = (plan.wiring.network.switches().count(), shape.inventory.switch_chips);
         if switches != chips && hazards.faults.iter().any(|fault| fault.kind == Some(FaultKind::DeadSwitch)) {
             warnings.push(format!(
                 "a dead switch is one of {switches}, which are built of {chips} chips; for a dead chip, name each switch on it"

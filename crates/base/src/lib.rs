@@ -11,3 +11,5 @@ pub mod transaction;
 pub mod coding;
 
 pub mod config;
+
+pub mod topology;

@@ -42,7 +42,7 @@ impl Ground {
                 cause,
                 "choose another, or set `switch.in_network = true` to assume it",
             ))
-        } else if !wiring.is_flat() {
+        } else if !wiring.network.is_flat() {
             let cause = "in-network compute needs every port to lead to every accelerator through one switch";
             Err(Invalid::new("workload.algorithm", cause, "choose another, or `pod.topology = \"switched\"`"))
         } else if let Some(what) = hazards.bars_in_network() {

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::resolve;
 use crate::scenario::{Error, Fidelity, Layered, Settings, Vendor};
 use flitwise_base::support::Invalid;
+use flitwise_base::topology::parse_nodes;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 use flitwise_protocol::End;
 use flitwise_simulator::pod::management::VirtualPods;
-use flitwise_simulator::pod::{self, DynFabric, Fault, FaultKind, Plan, Schedule, Wiring, node_list};
+use flitwise_simulator::pod::{self, DynFabric, Fault, FaultKind, FaultPlan, Plan, Wiring};
 
 pub struct Hazards {
     pub faults: Vec<Fault>,
@@ -66,7 +67,7 @@ impl Hazards {
         (fabric, plan): (&DynFabric, &mut Plan),
         warnings: &mut Vec<String>,
     ) -> Result<(), Error> {
-        let schedule = Schedule::new(&mut self.faults, self.pods.clone(), (fabric, plan), warnings);
+        let schedule = FaultPlan::new(&mut self.faults, self.pods.clone(), (fabric, plan), warnings);
         plan.schedule = Arc::new(schedule.map_err(|(index, error)| scenario.locate_fault(index, error))?);
         let has_noise = self.faults.iter().any(|fault| fault.kind.is_some_and(FaultKind::is_noise));
         settings.link.burst_length.take_if(|_| plan.hardware.ber == 0.0 && !has_noise);
@@ -137,7 +138,7 @@ fn build_vendor(
     let list = vendor
         .members()
         .ok_or_else(|| Invalid::new(key, "a vendor needs it", "list them, as in accelerators = \"4-7\""))?;
-    let members = node_list(key, list, plan.wiring.nodes())?;
+    let members = parse_nodes(key, list, plan.wiring.nodes())?;
     if let Some(id) = members.iter().find(|id| plan.vendors.iter().any(|other| other.members.contains(id))) {
         return Err(Invalid::new(key, format!("accelerator {id} has two vendors"), "give it one"));
     }

@@ -3,9 +3,10 @@
 use super::{Ground, Hazards, resolve};
 use crate::scenario::{Settings, reword};
 use flitwise_base::support::{Invalid, mix};
+use flitwise_base::topology::NodeId;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::BitRate;
-use flitwise_simulator::pod::{Shape, Vertex, Wiring};
+use flitwise_simulator::pod::{Shape, Wiring};
 use flitwise_workload::{self as workload, Confined, Context, Report, Source, Workload, WorkloadInfo};
 
 /// One of the workloads that run together.
@@ -48,7 +49,7 @@ impl Member {
                 "`management.virtual_pods` lists them, from 0; a workload needs an accelerator and a second node";
             return Err(Invalid::new("workload.virtual_pod", cause, remedy));
         }
-        let rate = |&id: &EndpointId| BitRate(settings.link.rate.0 * shape.links.ports(Vertex::Node(id)) as u64);
+        let rate = |&id: &EndpointId| BitRate(settings.link.rate.0 * shape.links.port_count(NodeId::from(id)) as u64);
         let rates: Vec<BitRate> = nodes[..accelerators].iter().map(rate).collect();
         // Two workloads with the same settings must not make the same choices.
         let seed = name.unwrap_or_default().bytes().fold(settings.seed, |seed, byte| mix(seed ^ u64::from(byte)));

@@ -6,6 +6,7 @@ use super::{Hazards, MAX_AT_FLIT, Member};
 use crate::scenario::{Fidelity, Layered, Settings};
 use flitwise_base::coding::Fec;
 use flitwise_base::support::Invalid;
+use flitwise_base::topology::Network;
 use flitwise_base::transaction::Engine;
 use flitwise_base::units::{BitRate, Bytes, Picos};
 use flitwise_protocol::{Capabilities, Hardware, Pod, resolve_if};
@@ -29,7 +30,7 @@ pub fn pod(
     }
     let shape = pod.resolve(nodes, Chip::new(switch.radix(link.rate)?, link.rate))?;
     warnings.extend(shape.oversized.clone().filter(|_| switch.radix.is_some()));
-    let wiring = Wiring::new(&shape.links, shape.nodes, *seed)?;
+    let wiring = Wiring::new(Arc::new(Network::new(&shape.links, *seed)?));
     Ok((shape, wiring))
 }
 
@@ -106,7 +107,7 @@ pub fn fabric(
     let pod = Pod {
         nodes: shape.nodes,
         ports: (0..shape.nodes).map(|id| wiring.far_ends(id).len()).max().unwrap_or(0),
-        alike_ports: wiring.alike_ports(),
+        alike_ports: wiring.network.interchangeable_ports(),
         hops: wiring.hops(),
         transaction: infos().map(|info| info.operation_size).fold(Bytes(256), Bytes::min),
         address_limit: doorbell + 256,
@@ -142,7 +143,8 @@ pub fn fabric(
     settings.endpoint.spreading = hardware.spreading.filter(|_| choices > 1 || pod.hops > 1);
     settings.link.fec = Some(capabilities.coding.fec).filter(|&fec| fec != Fec::Pcie);
     if capabilities.links_per_port > 1 {
-        wiring = Wiring::new(&shape.links.clone().ganged(capabilities.links_per_port), shape.nodes, seed)?;
+        wiring =
+            Wiring::new(Arc::new(Network::new(&shape.links.clone().multiplied(capabilities.links_per_port), seed)?));
     }
     let plan = Plan {
         wiring: Arc::new(wiring),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::pod::links::Links;
-use crate::pod::{DynFabric, Outcome, Placement, Plan, Vertex, Wiring};
+use crate::pod::{DynFabric, Outcome, Placement, Plan, Wiring};
+use flitwise_base::topology::{Cabling, LinkClass, LinkClassId, Network, NodeId, SwitchId};
 use flitwise_base::transaction::{
     Driver, DriverCapabilities, EndpointId, Engine, Groups, Idle, Issue, Issued, Op, Operation, Operator, Reduction,
 };
@@ -227,15 +227,22 @@ impl<'a> Probes<'a> {
 
 /// Node 0 is `hops` switches from the others, and the trunks between are no limit.
 fn wiring(nodes: EndpointId, hops: u8, ports: usize) -> Wiring {
-    let (mut links, last) = (Links::default(), u32::from(hops.saturating_sub(1)));
-    for id in 0..nodes {
-        match hops {
-            0 => (0..id).for_each(|other| links.join(Vertex::Node(id), Vertex::Node(other), ports)),
-            _ => links.join(Vertex::Node(id), Vertex::Switch(if id == 0 { 0 } else { last }), ports),
+    let class = LinkClassId::default();
+    let last_switch = u32::from(hops.saturating_sub(1));
+    let mut cabling = Cabling::new(LinkClass::default());
+    for node in (0..nodes.into()).map(NodeId) {
+        if hops == 0 {
+            for other in (0..node.0).map(NodeId) {
+                cabling.join(node, other, ports, class);
+            }
+        } else {
+            cabling.join(node, SwitchId(if node.0 == 0 { 0 } else { last_switch }), ports, class);
         }
     }
-    (0..last).for_each(|switch| links.join(Vertex::Switch(switch), Vertex::Switch(switch + 1), 4 * ports));
-    Wiring::new(&links, nodes, 0).expect("the pod of a probe is regular")
+    for switch in 0..last_switch {
+        cabling.join(SwitchId(switch), SwitchId(switch + 1), 4 * ports, class);
+    }
+    Wiring::new(Arc::new(Network::new(&cabling, 0).expect("the pod of a probe is regular")))
 }
 
 /// A group of accelerator 0 alone.

@@ -1,173 +1,189 @@
-//! The links that a flow takes. Each direction of a cable is a link.
+//! The links that a flow takes. Each direction of a cable is a link of its own here.
 
-use super::probes::Costs;
-use super::sharing::{Claim, Part};
-use crate::pod::wiring::{FarEnd, Place, PortAddress, SwitchPort};
-use crate::pod::{LinkLoad, Plan, Wiring};
 use flitwise_base::support::mix;
+use flitwise_base::topology::{Network, NodeId};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Bytes;
 use flitwise_protocol::LoadBalancing;
 
-/// One cable of a path: the link towards the target, and the link back.
-type Cable = (u32, u32);
+use super::probes::Costs;
+use super::sharing::{Claim, Part};
+use crate::pod::{LinkLoad, Plan};
 
+/// The two directions of one cable of a path, by their numbers among the solver's links.
+#[derive(Clone, Copy)]
+struct Cable {
+    towards_target: u32,
+    towards_source: u32,
+}
+
+/// Finds the paths between nodes, and what a flow over them claims of each link.
+///
+/// A link has the number of the port that sends on it, which is that port's position in the network. After the links
+/// comes one more for each node, which stands for its memory.
 pub struct Routes<'a> {
-    wiring: &'a Wiring,
+    network: &'a Network,
     hashes_paths: bool,
-    /// By component: the number of its first link.
-    first_links: Vec<u32>,
-    /// Set if every flow uses all of a node's ports alike, which then count as one link: how many they are.
-    merged: Option<usize>,
-    /// If memory can be the limit: the link that stands for node 0's, and the picoseconds of a byte.
-    memory: Option<(u32, f32)>,
+    /// If every flow uses all the ports of a node alike, they count as one link each way. This is how many they are.
+    merged_ports: Option<usize>,
+    /// Present if memory is slow enough to be the limit.
+    memory: Option<MemoryLinks>,
+    /// The number of the solver's links, with those that stand for memory.
     pub links: usize,
-    /// Of the last way found, path after path.
-    cables: Vec<Cable>,
+}
+
+#[derive(Clone, Copy)]
+struct MemoryLinks {
+    /// The link that stands for the memory of node 0.
+    first: u32,
+    picos_per_byte: f32,
 }
 
 /// The paths from one node to another.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Way {
     pub paths: usize,
-    /// The switches on each.
+    /// The number of switches on each path.
     pub hops: u8,
 }
 
-impl<'a> Routes<'a> {
-    pub fn new(Plan { wiring, capabilities, hardware, .. }: &'a Plan) -> Self {
-        let (mut links, ports) = (0, wiring.far_ends(0).len());
-        let number = |place: &Place| {
-            let own = if let Place::Node(id) = place { wiring.far_ends(*id).len() } else { 1 };
-            links += own;
-            (links - own) as u32
-        };
-        let first_links = wiring.places.iter().map(number).collect();
-        let pinned =
-            capabilities.segmentation.iter().any(|segmentation| segmentation.spreading == LoadBalancing::Destination);
-        let merged = (wiring.is_flat() && wiring.alike_ports() == ports && !pinned).then_some(ports);
-        let links = if merged.is_some() { 2 * usize::from(wiring.nodes()) } else { links };
-        let byte_time = hardware.memory_bandwidth.time_to_send(Bytes(1 << 20)).0 as f32 / (1 << 20) as f32;
-        let is_slow = hardware.memory_bandwidth.0 < 2 * hardware.rate.0 * hardware.pod.ports as u64;
-        Self {
-            wiring,
-            hashes_paths: capabilities.hashes_paths,
-            first_links,
-            merged,
-            memory: is_slow.then_some((links as u32, byte_time)),
-            links: links + usize::from(wiring.nodes()),
-            cables: Vec::new(),
-        }
-    }
-
-    /// From one node to another, or to the switch if they are the same. `pinned` keeps a pair to one port.
-    #[inline]
-    pub fn find(&mut self, from: EndpointId, to: EndpointId, pinned: bool) -> Way {
-        match self.merged {
-            Some(paths) => Way { paths, hops: 1 },
-            None => {
-                let ports = self.ports(from, to, pinned);
-                self.cables.clear();
-                self.follow(from, ports[0], to);
-                Way { paths: ports.len(), hops: self.cables.len() as u8 - 1 }
-            }
-        }
-    }
-
-    /// What `busy`, the picoseconds of each link, comes to.
-    pub fn load(&self, busy: &[f64]) -> LinkLoad {
-        let (nodes, width) = (usize::from(self.wiring.nodes()), self.merged.unwrap_or(1));
-        let busy = &busy[..self.links - nodes];
-        let top = (0..busy.len()).rev().max_by(|&a, &b| busy[a].total_cmp(&busy[b])).unwrap_or(0);
-        let busiest = if self.merged.is_some() {
-            format!("the way {} accelerator {}", ["out of", "into"][top % 2], top / 2)
-        } else {
-            let address = self.first_links.partition_point(|&first| first as usize <= top) - 1;
-            let jack = PortAddress { address: address as u32, port: (top - self.first_links[address] as usize) as u16 };
-            format!("the link from {} to {}", self.wiring.identity(jack), self.wiring.identity(self.wiring.far(jack)))
-        };
-        LinkLoad { busy_ns: busy.iter().flat_map(|picos| std::iter::repeat_n(picos / 1e3, width)).collect(), busiest }
-    }
-
-    fn ports(&self, from: EndpointId, to: EndpointId, pinned: bool) -> Vec<u16> {
-        let ports: Vec<u16> = self.wiring.paths(from, to).collect();
-        if pinned { vec![ports[usize::from(from + to) % ports.len()]] } else { ports }
-    }
-
-    /// Adds the cables of one path.
-    fn follow(&mut self, from: EndpointId, port: u16, to: EndpointId) {
-        let link = |far: &FarEnd| self.first_links[far.address as usize] + u32::from(far.port);
-        let mut out = self.first_links[self.wiring.address(from) as usize] + u32::from(port);
-        let mut far = self.wiring.far_ends(from)[usize::from(port)];
-        let flow = mix(u64::from(from) << 32 | u64::from(to) << 16 | u64::from(port)) as u32;
-        loop {
-            self.cables.push((out, link(&far)));
-            let Place::SwitchPort(SwitchPort { chip, ingress, .. }) = &self.wiring.places[far.address as usize] else {
-                return;
-            };
-            let egress = chip.table.route(*ingress, to, || self.hashes_paths.then_some(flow));
-            let egress = chip.addresses[usize::from(egress.expect("the route has been checked"))] as usize;
-            let Place::SwitchPort(wires) = &self.wiring.places[egress] else { return };
-            (out, far) = (self.first_links[egress], wires.far_end);
-        }
-    }
-
-    /// Adds what a flow claims. `reads` sends its data from `to`. With `members`, it goes to each of them by way of
-    /// the switch.
-    #[inline]
-    pub fn claim(&mut self, flow: &Traffic, members: Option<&[EndpointId]>, costs: &Costs, claims: &mut Vec<Claim>) {
-        let &Traffic { from, to, pinned, reads, way } = flow;
-        let share = 1.0 / way.paths as f32;
-        let mut add = |(out, back): Cable, is_first: bool| {
-            let (data, answers) = if reads { (back, out) } else { (out, back) };
-            // A link to a reducer has one peer, whatever it carries.
-            let crowded = if members.is_some() { 0 } else { 1 };
-            let cost = [costs.pair, if is_first { costs.fan_out } else { costs.fan_in }];
-            claims.push(Claim {
-                link: data,
-                cost: [cost[0] * share, cost[crowded] * share],
-                part: if is_first && way.hops > 0 && !reads { Part::Source } else { Part::Data },
-            });
-            if costs.back[0] > 0.0 {
-                // Those of atomics are as large as data, and must share as data does.
-                let cost = [costs.back[0] * share, costs.back[crowded] * share];
-                claims.push(Claim {
-                    link: answers,
-                    cost,
-                    part: if costs.back[0] < costs.pair / 2.0 { Part::Responses } else { Part::Data },
-                });
-            }
-        };
-        let targets = members.unwrap_or(std::slice::from_ref(&to));
-        if self.merged.is_some() {
-            add((2 * u32::from(from), 2 * u32::from(from) + 1), true);
-            targets.iter().for_each(|&to| add((2 * u32::from(to) + 1, 2 * u32::from(to)), false));
-        } else {
-            for port in self.ports(from, to, pinned) {
-                for (index, &to) in targets.iter().enumerate() {
-                    self.cables.clear();
-                    self.follow(from, port, to);
-                    let cables = self.cables.iter().enumerate().skip(index.min(1));
-                    cables.for_each(|(hop, &cable)| add(cable, hop == 0));
-                }
-            }
-        }
-        if let Some((first, cost)) = self.memory {
-            claims.extend(targets.iter().map(|&to| Claim {
-                link: first + u32::from(to),
-                cost: [cost; 2],
-                part: Part::Data,
-            }));
-        }
-    }
-}
-
-/// Who sends to whom, and how.
+/// The two ends of a flow, and how it travels between them.
 #[derive(Clone, Copy)]
 pub struct Traffic {
     pub from: EndpointId,
     pub to: EndpointId,
+    /// Whether the pair keeps to one port.
     pub pinned: bool,
+    /// Whether the data travels from `to` back to `from`.
     pub reads: bool,
     pub way: Way,
+}
+
+impl<'a> Routes<'a> {
+    pub fn new(Plan { wiring, capabilities, hardware, .. }: &'a Plan) -> Self {
+        let network = &*wiring.network;
+        let nodes = network.node_count() as usize;
+        let ports = network.port_count(NodeId(0));
+        let is_pinned =
+            capabilities.segmentation.iter().any(|segmentation| segmentation.spreading == LoadBalancing::Destination);
+        let can_merge = network.is_flat() && network.interchangeable_ports() == ports && !is_pinned;
+        let links = if can_merge { 2 * nodes } else { 2 * network.links().len() };
+
+        let memory_is_slow = hardware.memory_bandwidth.0 < 2 * hardware.rate.0 * hardware.pod.ports as u64;
+        let picos_per_byte = hardware.memory_bandwidth.time_to_send(Bytes(1 << 20)).0 as f32 / (1 << 20) as f32;
+        Self {
+            network,
+            hashes_paths: capabilities.hashes_paths,
+            merged_ports: can_merge.then_some(ports),
+            memory: memory_is_slow.then_some(MemoryLinks { first: links as u32, picos_per_byte }),
+            links: links + nodes,
+        }
+    }
+
+    /// Finds the paths from one node to another, or to the switch if both are the same node.
+    #[inline]
+    pub fn find(&self, from: EndpointId, to: EndpointId, pinned: bool) -> Way {
+        if let Some(paths) = self.merged_ports {
+            return Way { paths, hops: 1 };
+        }
+        let ports = self.ports(from, to, pinned);
+        Way { paths: ports.len(), hops: self.cables(from, ports[0], to).count() as u8 - 1 }
+    }
+
+    /// Summarises how long each link was busy, which `busy` gives in picoseconds.
+    pub fn load(&self, busy: &[f64]) -> LinkLoad {
+        let busy = &busy[..self.links - self.network.node_count() as usize];
+        let top = (0..busy.len()).rev().max_by(|&a, &b| busy[a].total_cmp(&busy[b])).unwrap_or(0);
+        let busiest = match self.merged_ports {
+            Some(_) if top % 2 == 0 => format!("the way out of accelerator {}", top / 2),
+            Some(_) => format!("the way into accelerator {}", top / 2),
+            None => {
+                let port = self.network.ports_in_locality_order()[top];
+                format!("the link from {port} to {}", self.network.far(port))
+            }
+        };
+        let width = self.merged_ports.unwrap_or(1);
+        LinkLoad { busy_ns: busy.iter().flat_map(|picos| std::iter::repeat_n(picos / 1e3, width)).collect(), busiest }
+    }
+
+    fn ports(&self, from: EndpointId, to: EndpointId, pinned: bool) -> Vec<u16> {
+        let ports: Vec<u16> = self.network.paths(from.into(), to.into()).collect();
+        if pinned { vec![ports[(usize::from(from) + usize::from(to)) % ports.len()]] } else { ports }
+    }
+
+    /// Lists the cables of the path that leaves `from` by `port`.
+    fn cables(&self, from: EndpointId, port: u16, to: EndpointId) -> impl Iterator<Item = Cable> {
+        let label = mix(u64::from(from) << 32 | u64::from(to) << 16 | u64::from(port)) as u32;
+        let hops = self.network.walk(NodeId::from(from).port(port), to.into(), self.hashes_paths.then_some(label));
+        hops.map(|hop| Cable {
+            towards_target: self.network.position(hop.from),
+            towards_source: self.network.position(hop.to),
+        })
+    }
+
+    /// Adds what a flow claims of each link. With `members`, the switch copies the flow to each of them.
+    #[inline]
+    pub fn claim(&self, flow: &Traffic, members: Option<&[EndpointId]>, costs: &Costs, claims: &mut Vec<Claim>) {
+        let targets = members.unwrap_or(std::slice::from_ref(&flow.to));
+        let mut claim_cable = |cable, is_first| claim_cable(cable, is_first, flow, members.is_some(), costs, claims);
+        if self.merged_ports.is_some() {
+            let out_of = |node: EndpointId| 2 * u32::from(node);
+            let into = |node: EndpointId| 2 * u32::from(node) + 1;
+            claim_cable(Cable { towards_target: out_of(flow.from), towards_source: into(flow.from) }, true);
+            for &target in targets {
+                claim_cable(Cable { towards_target: into(target), towards_source: out_of(target) }, false);
+            }
+        } else {
+            for port in self.ports(flow.from, flow.to, flow.pinned) {
+                for (index, &target) in targets.iter().enumerate() {
+                    // The first cable carries one copy for all the targets.
+                    for (hop, cable) in self.cables(flow.from, port, target).enumerate().skip(index.min(1)) {
+                        claim_cable(cable, hop == 0);
+                    }
+                }
+            }
+        }
+        if let Some(MemoryLinks { first, picos_per_byte }) = self.memory {
+            for &target in targets {
+                claims.push(Claim { link: first + u32::from(target), cost: [picos_per_byte; 2], part: Part::Data });
+            }
+        }
+    }
+}
+
+/// Adds what one path of a flow claims of both directions of a cable.
+#[inline]
+fn claim_cable(
+    cable: Cable,
+    is_first: bool,
+    flow: &Traffic,
+    is_multicast: bool,
+    costs: &Costs,
+    claims: &mut Vec<Claim>,
+) {
+    let share = 1.0 / flow.way.paths as f32;
+    let data_link = if flow.reads { cable.towards_source } else { cable.towards_target };
+    let response_link = if flow.reads { cable.towards_target } else { cable.towards_source };
+    // A link to a reducer has one peer, whatever it carries, so it never pays the cost of having several.
+    let shared_cost = match is_multicast {
+        true => costs.pair,
+        false if is_first => costs.fan_out,
+        false => costs.fan_in,
+    };
+    claims.push(Claim {
+        link: data_link,
+        cost: [costs.pair * share, shared_cost * share],
+        part: if is_first && flow.way.hops > 0 && !flow.reads { Part::Source } else { Part::Data },
+    });
+    let [lone_response_cost, shared_response_cost] = costs.back;
+    if lone_response_cost > 0.0 {
+        let shared_cost = if is_multicast { lone_response_cost } else { shared_response_cost };
+        // The responses to atomics are as large as data, and must share a link as data does.
+        let is_small = lone_response_cost < costs.pair / 2.0;
+        claims.push(Claim {
+            link: response_link,
+            cost: [lone_response_cost * share, shared_cost * share],
+            part: if is_small { Part::Responses } else { Part::Data },
+        });
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::engine::{Address, Engine};
 use crate::pod::endpoint::accelerator::Accelerator;
-use crate::pod::fault::schedule::Cue;
+use crate::pod::fault::schedule::FaultEvent;
 use crate::pod::node::{Inbox, Node};
 use crate::pod::switch::Switch;
 use crate::pod::switch::reducer::Reducer;
@@ -100,7 +100,7 @@ pub fn count_codewords(plan: &Plan, end: Time, counters: &mut Counters) {
     for address in 0..plan.wiring.places.len() as Address {
         let mut links = links(plan, address);
         for (at, cue) in plan.schedule.cues(address).into_iter().take_while(|&(at, _)| at < end) {
-            if let Cue::Port(port, port_fault) = cue {
+            if let FaultEvent::Port(port, port_fault) = cue {
                 let noise = &mut links[usize::from(port)].noise;
                 noise.tally(at, &mut sum);
                 port_fault.apply(at, noise);

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use crate::pod::links::Links;
 use crate::pod::topology::Topology;
 use flitwise_base::support::Invalid;
+use flitwise_base::topology::Cabling;
 use flitwise_base::units::BitRate;
 
 /// The largest switch chip that ships, Broadcom's Tomahawk 6, has 102.4 Tb/s on 512 lanes.
@@ -56,8 +56,9 @@ impl Chip {
     }
 
     /// What a run must say if one of its switches is larger than this chip.
-    pub fn describe_oversized(self, links: &Links, topology: Topology) -> Option<String> {
-        let widest = links.switches().map(|switch| links.ports(switch)).max().filter(|&ports| ports > self.radix)?;
+    pub fn describe_oversized(self, links: &Cabling, topology: Topology) -> Option<String> {
+        let widest =
+            links.switches().map(|switch| links.port_count(switch)).max().filter(|&ports| ports > self.radix)?;
         let what = if topology == Topology::Switched { "plane" } else { "switch" };
         let limit = if self.is_given { "`switch.radix` is" } else { "the largest chip that exists has" };
         Some(format!(
@@ -71,9 +72,9 @@ impl Chip {
 
 impl Inventory {
     /// The planes of a switched pod share a chip where the scenario names one in which several fit.
-    pub fn of(links: &Links, topology: Topology, chip: Chip) -> Result<Self, Invalid> {
-        let mut cables = links.0.keys().map(|&vertex| links.ports(vertex)).sum::<usize>() / 2;
-        let sizes: Vec<usize> = links.switches().map(|switch| links.ports(switch)).collect();
+    pub fn of(links: &Cabling, topology: Topology, chip: Chip) -> Result<Self, Invalid> {
+        let mut cables = links.vertices().map(|vertex| links.port_count(vertex)).sum::<usize>() / 2;
+        let sizes: Vec<usize> = links.switches().map(|switch| links.port_count(switch)).collect();
         let widest = sizes.iter().copied().max().unwrap_or(0);
         if widest > chip.radix && chip.radix < MIN_CLOS_RADIX {
             let cause = format!("chips of {} ports cannot make a switch of {widest}", chip.radix);

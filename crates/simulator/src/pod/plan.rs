@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::pod::{DynFabric, PortAddress, Schedule, Wiring, endpoint::watchdog};
+use crate::pod::{DynFabric, FaultPlan, PortAddress, Wiring, endpoint::watchdog};
 use flitwise_base::transaction::{EndpointId, Groups};
 use flitwise_base::units::{Bytes, Picos, Time};
 use flitwise_protocol::{Capabilities, End, Hardware};
@@ -21,7 +21,7 @@ pub struct Plan {
     pub wiring: Arc<Wiring>,
     /// Where the message of a write with immediate goes.
     pub doorbell: u64,
-    pub schedule: Arc<Schedule>,
+    pub schedule: Arc<FaultPlan>,
     /// Set if a transaction can be lost, to how long its issuer waits.
     pub timeout: Option<Picos>,
     pub vendors: Vec<Rc<Vendor>>,

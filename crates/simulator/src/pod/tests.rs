@@ -225,9 +225,13 @@ fn operation(op: Op, target: EndpointId, address: u64, size: u64) -> Operation {
 /// Switched, at `wire` and 400G.
 fn plan(nodes: u16, ports: usize) -> Plan {
     let pod = &mut Settings { accelerators: Some(nodes.into()), ports: Some(ports), ..Settings::default() };
-    let wiring = Arc::new(
-        Wiring::new(&pod.resolve(None, Chip::new(None, BitRate::gbps(800))).unwrap().links, nodes, 0).unwrap(),
-    );
+    let wiring = Arc::new(Wiring::new(Arc::new(
+        flitwise_base::topology::Network::new(
+            &pod.resolve(None, Chip::new(None, BitRate::gbps(800))).unwrap().links,
+            0,
+        )
+        .unwrap(),
+    )));
     let usual = Hardware::default();
     let pod = Pod { nodes, alike_ports: ports, wire: true, ..usual.pod };
     let hardware = Hardware { pod, rate: flitwise_base::units::BitRate::gbps(400), ..usual };

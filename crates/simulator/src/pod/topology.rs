@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::pod::inventory::{Chip, Inventory};
-use crate::pod::links::Vertex::{Node, Switch};
-use crate::pod::links::{Links, MAX_PORTS, MAX_SWITCHES};
 use flitwise_base::support::Invalid;
+use flitwise_base::topology::{
+    Cabling, LinkClass, LinkClassId, MAX_NODE_PORTS, MAX_SWITCHES, NodeId, SwitchId, parse_links,
+};
 use flitwise_base::transaction::{EndpointId, MAX_ACCELERATORS};
 
 const DEFAULT_ACCELERATORS: u32 = 8;
@@ -46,7 +47,7 @@ pub struct Shape {
     pub topology: Topology,
     pub accelerators: EndpointId,
     pub nodes: EndpointId,
-    pub links: Links,
+    pub links: Cabling,
     pub inventory: Inventory,
     /// What a run must say if a switch has more ports than a chip.
     pub oversized: Option<String>,
@@ -61,8 +62,8 @@ impl Settings {
         if topology != Topology::TwoTier {
             (self.leaf_size, self.uplinks, self.spines) = (None, None, None);
         }
-        let listed = self.links.as_deref().map(Links::parse).transpose()?;
-        if topology == Topology::Custom && listed.as_ref().is_none_or(|links| links.nodes() < 2) {
+        let listed = self.links.as_deref().map(|entries| parse_links(entries, LinkClass::default())).transpose()?;
+        if topology == Topology::Custom && listed.as_ref().is_none_or(|links| links.node_count() < 2) {
             let remedy = "list the links, as in links = [\"0-7 to s0 x4\"]";
             return Err(Invalid::new("pod.links", "a custom topology needs links to two accelerators or more", remedy));
         }
@@ -92,27 +93,32 @@ impl Settings {
     /// As set, or else as many as the links or the workload name.
     pub fn accelerators(&self, wanted: Option<u32>) -> Result<u32, Invalid> {
         let links = self.links.as_deref().filter(|_| self.topology.is_none_or(|topology| topology == Topology::Custom));
-        let named = links.map(Links::parse).transpose()?.map(|links| links.nodes()).or(wanted);
+        let named = links
+            .map(|entries| parse_links(entries, LinkClass::default()))
+            .transpose()?
+            .map(|links| links.node_count())
+            .or(wanted);
         let usual = named.map_or(DEFAULT_ACCELERATORS, |nodes| nodes.saturating_sub(self.memory_nodes));
         Ok(self.accelerators.unwrap_or(usual))
     }
 
     fn ports(&mut self, usual: usize) -> Result<usize, Invalid> {
-        Invalid::unless_within("pod.ports", *self.ports.get_or_insert(usual), 1..=MAX_PORTS)
+        Invalid::unless_within("pod.ports", *self.ports.get_or_insert(usual), 1..=MAX_NODE_PORTS)
     }
 
-    fn switched(&mut self, nodes: EndpointId) -> Result<Links, Invalid> {
-        let mut links = Links::default();
+    fn switched(&mut self, nodes: EndpointId) -> Result<Cabling, Invalid> {
+        let mut links = Cabling::new(LinkClass::default());
         for plane in 0..self.ports(1)? as u32 {
-            (0..nodes).for_each(|id| links.join(Node(id), Switch(plane), 1));
+            (0..nodes).for_each(|id| links.join(NodeId::from(id), SwitchId(plane), 1, LinkClassId::default()));
         }
         Ok(links)
     }
 
-    fn direct(&mut self, nodes: EndpointId) -> Result<Links, Invalid> {
+    fn direct(&mut self, nodes: EndpointId) -> Result<Cabling, Invalid> {
         let peers = usize::from(nodes) - 1;
-        if peers > MAX_PORTS {
-            let cause = format!("direct links among {nodes} accelerators need more than {MAX_PORTS} ports on each");
+        if peers > MAX_NODE_PORTS {
+            let cause =
+                format!("direct links among {nodes} accelerators need more than {MAX_NODE_PORTS} ports on each");
             return Err(Invalid::new("pod.topology", cause, "choose \"switched\", or fewer accelerators"));
         }
         let ports = self.ports(peers)?;
@@ -120,15 +126,15 @@ impl Settings {
             let cause = format!("{ports} cannot be shared equally among direct links to {peers} peers");
             return Err(Invalid::new("pod.ports", cause, format!("choose a multiple of {peers}")));
         }
-        let mut links = Links::default();
+        let mut links = Cabling::new(LinkClass::default());
         for a in 0..nodes {
-            (0..a).for_each(|b| links.join(Node(a), Node(b), ports / peers));
+            (0..a).for_each(|b| links.join(NodeId::from(a), NodeId::from(b), ports / peers, LinkClassId::default()));
         }
         Ok(links)
     }
 
     /// By default it does not block: a leaf has as many links up as down.
-    fn two_tier(&mut self, nodes: EndpointId, radix: Option<usize>) -> Result<Links, Invalid> {
+    fn two_tier(&mut self, nodes: EndpointId, radix: Option<usize>) -> Result<Cabling, Invalid> {
         let (planes, size) = (self.ports(1)?, usize::from(nodes));
         let usual = radix.map_or(32, |radix| radix / 2).min(size.div_ceil(2));
         let leaf_size = Invalid::unless_within("pod.leaf_size", *self.leaf_size.get_or_insert(usual), 1..=size - 1)?;
@@ -145,20 +151,24 @@ impl Settings {
             let cause = format!("{planes} planes of {in_plane} switches are more than {MAX_SWITCHES}");
             return Err(Invalid::new("pod.leaf_size", cause, "choose larger leaves, or fewer ports"));
         }
-        let mut links = Links::default();
+        let mut links = Cabling::new(LinkClass::default());
         for plane in 0..planes {
-            let switch = |index: usize| Switch((plane * in_plane + index) as u32);
-            (0..nodes).for_each(|id| links.join(Node(id), switch(usize::from(id) / leaf_size), 1));
+            let switch = |index: usize| SwitchId((plane * in_plane + index) as u32);
+            (0..nodes).for_each(|id| {
+                links.join(NodeId::from(id), switch(usize::from(id) / leaf_size), 1, LinkClassId::default())
+            });
             for leaf in 0..leaves {
-                (leaves..in_plane).for_each(|spine| links.join(switch(leaf), switch(spine), uplinks / spines));
+                (leaves..in_plane).for_each(|spine| {
+                    links.join(switch(leaf), switch(spine), uplinks / spines, LinkClassId::default())
+                });
             }
         }
         Ok(links)
     }
 
     /// Only a preset may be cut down: in a user's own list, a link to nothing is a slip.
-    fn custom(&mut self, mut links: Links, nodes: EndpointId) -> Result<Links, Invalid> {
-        let listed = links.nodes();
+    fn custom(&mut self, mut links: Cabling, nodes: EndpointId) -> Result<Cabling, Invalid> {
+        let listed = links.node_count();
         if let Some(preset) = &self.preset
             && u32::from(nodes) > listed
         {
@@ -174,11 +184,11 @@ impl Settings {
                 "make them agree: without the key, the links set the size",
             ));
         }
-        let before_cutting = links.ports(Node(0));
+        let before_cutting = links.port_count(NodeId(0));
         if u32::from(nodes) < listed {
-            links.keep(nodes);
+            links.truncate(nodes.into());
         }
-        let ports: Vec<usize> = (0..nodes).map(|id| links.ports(Node(id))).collect();
+        let ports: Vec<usize> = (0..nodes).map(|id| links.port_count(NodeId::from(id))).collect();
         if let Some(id) = ports.iter().position(|&ports| ports == 0) {
             return Err(Invalid::new("pod.links", format!("accelerator {id} has no link"), "give it one"));
         }

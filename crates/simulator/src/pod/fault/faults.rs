@@ -6,9 +6,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::pod::Plan;
-use crate::pod::links::Vertex;
 use crate::pod::wiring::PortAddress;
 use flitwise_base::support::Invalid;
+use flitwise_base::topology::{SwitchId, Vertex};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Bytes, Picos, Time};
 use flitwise_protocol::{ContainmentMode, End};
@@ -235,9 +235,9 @@ impl Fault {
                     "remove one of the two",
                 ));
             }
-            (None, None) if kind == Kind::DeadSwitch => Vertex::Switch(needed("fault.switch", None, "0")?),
-            (_, Some(number)) => Vertex::Switch(number),
-            (id, None) => Vertex::Node(needed("fault.accelerator", id, "0")?),
+            (None, None) if kind == Kind::DeadSwitch => Vertex::Switch(SwitchId(needed("fault.switch", None, "0")?)),
+            (_, Some(number)) => Vertex::Switch(SwitchId(number)),
+            (id, None) => Vertex::Node(needed("fault.accelerator", id, "0")?.into()),
         };
         let key = if self.switch.is_some() { "fault.switch" } else { "fault.accelerator" };
         self.port = kind.takes("fault.port").then(|| self.port.unwrap_or(0));
@@ -253,7 +253,7 @@ impl Fault {
                 ));
             }
             place += &format!(" and accelerator {other}");
-            jacks.extend(jacks_of("fault.other", Vertex::Node(other), self.port, plan)?.1);
+            jacks.extend(jacks_of("fault.other", Vertex::Node(other.into()), self.port, plan)?.1);
         }
         let at_switch = kind == Kind::SwitchDrop || self.end == Some(End::Switch);
         let is_direct = jacks.iter().any(|&jack| plan.wiring.identity(plan.wiring.far(jack)).end == End::Accelerator);
@@ -281,16 +281,19 @@ fn jacks_of(
     port: Option<u16>,
     plan: &Plan,
 ) -> Result<(String, Vec<PortAddress>), Invalid> {
-    let name = if let Vertex::Switch(number) = vertex { format!("switch {number}") } else { vertex.to_string() };
-    let Some(jacks) = plan.wiring.jacks(vertex) else {
-        let numbers: Vec<u32> = plan.wiring.switches().collect();
+    let name =
+        if let Vertex::Switch(SwitchId(number)) = vertex { format!("switch {number}") } else { vertex.to_string() };
+    let network = &plan.wiring.network;
+    if !network.contains(vertex) {
+        let numbers: Vec<u32> = network.switches().map(|switch| switch.0).collect();
         let remedy = match (vertex, numbers.first().zip(numbers.last())) {
             (Vertex::Node(_), _) => format!("choose from 0 to {}", plan.wiring.nodes() - 1),
             (_, Some((first, last))) => format!("the pod's switches are numbered from {first} to {last}"),
             (_, None) => "choose a pod with switches".into(),
         };
         return Err(Invalid::new(key, format!("there is no {name}"), remedy));
-    };
+    }
+    let jacks: Vec<PortAddress> = network.ports_of(vertex).map(|port| plan.wiring.port_address(port)).collect();
     let Some(port) = port else { return Ok((name, jacks)) };
     let mut ports = jacks.chunks(plan.capabilities.links_per_port);
     let remedy = format!("choose from 0 to {}", ports.len() - 1);

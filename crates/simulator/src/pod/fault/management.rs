@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Address;
 use crate::pod::DynFabric;
-use crate::pod::links::{Vertex, node_list};
-use crate::pod::wiring::{Chip, Place, PortAddress, Wiring};
+use crate::pod::wiring::{Chip, Place, PortAddress, Wiring, endpoint_id};
 use flitwise_base::support::Invalid;
+use flitwise_base::topology::{NodeId, SwitchId, parse_nodes};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::End;
@@ -45,7 +45,7 @@ impl VirtualPods {
         };
         let mut pods = vec![None; wiring.nodes().into()];
         for (number, list) in (0..).zip(lists) {
-            for id in node_list(key, list, wiring.nodes())? {
+            for id in parse_nodes(key, list, wiring.nodes())? {
                 if pods[usize::from(id)].replace(number).is_some() {
                     return Err(Invalid::new(key, format!("accelerator {id} is in two virtual pods"), "put it in one"));
                 }
@@ -92,7 +92,7 @@ pub fn check_swapped(jacks: &[PortAddress], fabric: &DynFabric, wiring: &Wiring)
 }
 
 /// The switches of a pod, each with its routing table.
-type Chips = BTreeMap<Vertex, Arc<Chip>>;
+type Chips = BTreeMap<SwitchId, Arc<Chip>>;
 
 /// One change of the routing tables. All the switches make it at the same time.
 pub struct Rerouting {
@@ -130,8 +130,12 @@ impl Rerouting {
         for (address, place) in (0..).zip(&wiring.places) {
             let Place::SwitchPort(port) = place else { continue };
             let (chip, far) = (&self.after[&port.chip.name], wiring.identity(port.far_end.jack()));
-            let deny =
-                || Arc::new(Chip { table: chip.table.denying(|to| !pods.permits(far.id, to)), ..Chip::clone(chip) });
+            let deny = || {
+                Arc::new(Chip {
+                    table: chip.table.denying(|to| !pods.permits(far.id, endpoint_id(to))),
+                    ..Chip::clone(chip)
+                })
+            };
             let own = match far.end {
                 End::Accelerator if pods.is_divided() => {
                     denying.entry((chip.name, pods.of(far.id))).or_insert_with(deny)
@@ -159,7 +163,7 @@ impl Rerouting {
 }
 
 fn avoiding(chip: &Chip, closed: &BTreeSet<Address>, chips: &Chips, wiring: &Wiring) -> Chip {
-    let leads = |port: u16, to: EndpointId| {
+    let leads = |port: u16, to: NodeId| {
         let address = chip.addresses[usize::from(port)];
         let Place::SwitchPort(far) = &wiring.places[wiring.far(PortAddress { address, port: 0 }).address as usize]
         else {

@@ -15,7 +15,7 @@ use flitwise_base::units::Time;
 use flitwise_protocol::{Identity, PortFault};
 
 #[derive(Clone)]
-pub enum Cue {
+pub enum FaultEvent {
     Port(u16, PortFault),
     /// At a switch port: lose so many of the next units that come to leave by it.
     Drop(u32),
@@ -30,13 +30,13 @@ pub enum Cue {
 }
 
 /// In order of time.
-pub type Cues = VecDeque<(Time, Cue)>;
+pub type FaultEvents = VecDeque<(Time, FaultEvent)>;
 
 #[derive(Default)]
-pub struct Schedule {
+pub struct FaultPlan {
     pub faults: Vec<Scheduled>,
     pub pods: VirtualPods,
-    cues: BTreeMap<Address, Vec<(Time, Cue)>>,
+    cues: BTreeMap<Address, Vec<(Time, FaultEvent)>>,
     /// The ends of the links that can fail.
     fragile: BTreeSet<PortAddress>,
     distrust: Vec<Distrust>,
@@ -62,8 +62,8 @@ pub struct Scheduled {
     pods: BTreeSet<Option<u16>>,
 }
 
-impl Schedule {
-    pub fn cues(&self, address: Address) -> Cues {
+impl FaultPlan {
+    pub fn cues(&self, address: Address) -> FaultEvents {
         self.cues.get(&address).cloned().unwrap_or_default().into()
     }
 

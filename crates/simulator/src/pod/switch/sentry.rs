@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Switch;
 use crate::engine::{Address, Window};
 use crate::pod::fault::journal::{Event, Journal};
-use crate::pod::fault::schedule::{Cue, Cues, Schedule};
+use crate::pod::fault::schedule::{FaultEvent, FaultEvents, FaultPlan};
 use crate::pod::node::{Inbox, Message, Node};
 use crate::pod::wiring::PortAddress;
 use crate::pod::{Audit, Plan};
@@ -13,9 +13,9 @@ use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{Fabric, Health, Inspect, SwitchPort};
 
 pub struct Sentry {
-    schedule: Arc<Schedule>,
+    schedule: Arc<FaultPlan>,
     address: Address,
-    cues: Cues,
+    cues: FaultEvents,
     to_drop: u32,
     dropped: u64,
     health: Health,
@@ -63,12 +63,12 @@ impl<F: Fabric> Switch<F> {
             }
             while let Some((_, cue)) = sentry.cues.pop_front_if(|cue| cue.0 <= now) {
                 match cue {
-                    Cue::Port(_, port_fault) => {
+                    FaultEvent::Port(_, port_fault) => {
                         self.port.inject_fault(now, 0, port_fault);
                         self.wake = now;
                     }
-                    Cue::Drop(count) => sentry.to_drop = sentry.to_drop.saturating_add(count),
-                    Cue::Table(chip) => self.state.wires.chip = chip,
+                    FaultEvent::Drop(count) => sentry.to_drop = sentry.to_drop.saturating_add(count),
+                    FaultEvent::Table(chip) => self.state.wires.chip = chip,
                     _ => {}
                 }
             }

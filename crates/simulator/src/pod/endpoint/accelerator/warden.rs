@@ -9,7 +9,7 @@ use crate::engine::Window;
 use crate::pod::Series;
 use crate::pod::endpoint::watchdog::{Alarms, Modes, Watchdog};
 use crate::pod::fault::journal::{Event, Journal};
-use crate::pod::fault::schedule::{Cue, Cues, Schedule};
+use crate::pod::fault::schedule::{FaultEvent, FaultEvents, FaultPlan};
 use crate::pod::node::{Inbox, Node};
 use crate::pod::wiring::PortAddress;
 use crate::pod::{Audit, Plan};
@@ -21,8 +21,8 @@ use flitwise_protocol::{ContainmentMode, Fabric, Health, Inspect, Stack};
 type Ports = BTreeSet<(EndpointId, u16)>;
 
 pub struct Warden {
-    schedule: Arc<Schedule>,
-    cues: Cues,
+    schedule: Arc<FaultPlan>,
+    cues: FaultEvents,
     containment: ContainmentMode,
     picks_port: bool,
     /// From trouble until management's call.
@@ -132,32 +132,34 @@ impl<F: Fabric> Accelerator<F> {
         }
     }
 
-    fn on_cue(&mut self, now: Time, cue: Cue, warden: &mut Warden, window: &mut Window<Node<F>>) {
+    fn on_cue(&mut self, now: Time, cue: FaultEvent, warden: &mut Warden, window: &mut Window<Node<F>>) {
         match cue {
-            Cue::Port(port, port_fault) => {
+            FaultEvent::Port(port, port_fault) => {
                 let (index, port) = self.plugs[usize::from(port)];
                 let socket = &mut self.sockets[usize::from(index)];
                 socket.stack.inject_fault(now, port.into(), port_fault);
                 (socket.wake, self.wake) = (now, now);
             }
             // A request on the new path would confirm posted writes that the old path has lost.
-            Cue::Rerouted(rerouting) => {
+            FaultEvent::Rerouted(rerouting) => {
                 let address = self.wiring.address(self.id);
                 for socket in &mut self.sockets {
                     let from = PortAddress { address, port: socket.first_port as u16 };
                     socket.watchdog().doubt_posted_writes(|target| rerouting.moves(&self.wiring, from, target));
                 }
             }
-            Cue::Die => {
+            FaultEvent::Die => {
                 warden.is_dead = true;
                 (0..self.sockets.len()).for_each(|index| self.isolate(now, index, false, window));
             }
-            Cue::Wait => {
+            FaultEvent::Wait => {
                 self.originator.hold(now, true);
-                let joins = warden.cues.iter().filter(|cue| matches!(cue.1, Cue::Join)).map(|cue| cue.0);
+                let joins = warden.cues.iter().filter(|cue| matches!(cue.1, FaultEvent::Join)).map(|cue| cue.0);
                 window.progress.horizon = joins.fold(window.progress.horizon, Time::max);
             }
-            Cue::Join if warden.cues.iter().all(|cue| !matches!(cue.1, Cue::Join)) => self.originator.hold(now, false),
+            FaultEvent::Join if warden.cues.iter().all(|cue| !matches!(cue.1, FaultEvent::Join)) => {
+                self.originator.hold(now, false)
+            }
             _ => {}
         }
     }

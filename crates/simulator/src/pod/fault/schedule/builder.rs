@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Cue, Distrust, Schedule, Scheduled};
+use super::{Distrust, FaultEvent, FaultPlan, Scheduled};
 use crate::pod::fault::faults::{Checked, Fault, Kind};
 use crate::pod::fault::management::{self, VirtualPods};
 use crate::pod::{DynFabric, Plan, PortAddress};
@@ -25,14 +25,14 @@ enum Ailment {
 
 struct Builder<'a> {
     plan: &'a Plan,
-    schedule: Schedule,
+    schedule: FaultPlan,
     /// By the lesser end of each link.
     spells: BTreeMap<PortAddress, Vec<(Range<Time>, Ailment)>>,
     /// By the ports of an accelerator, the rates that it slows to.
     clocks: BTreeMap<Vec<PortAddress>, Vec<(Range<Time>, u16)>>,
 }
 
-impl Schedule {
+impl FaultPlan {
     /// An error comes with the index of its fault.
     pub fn new(
         faults: &mut [Fault],
@@ -62,18 +62,18 @@ impl Schedule {
 
 impl Builder<'_> {
     fn slow(&mut self, jacks: &[PortAddress], share: f64) {
-        let (Schedule { slowdown, slowed, .. }, wiring) = (&mut self.schedule, &self.plan.wiring);
+        let (FaultPlan { slowdown, slowed, .. }, wiring) = (&mut self.schedule, &self.plan.wiring);
         *slowdown = (share.recip().ceil() as u64).max(*slowdown);
         slowed
             .extend(jacks.iter().flat_map(|&jack| [jack, wiring.far(jack)]).map(|jack| (wiring.identity(jack), share)));
     }
 
-    fn cue(&mut self, jack: PortAddress, at: Time, cue: Cue) {
+    fn cue(&mut self, jack: PortAddress, at: Time, cue: FaultEvent) {
         self.schedule.cues.entry(jack.address).or_default().extend((at != Time::NEVER).then_some((at, cue)));
     }
 
     fn strike(&mut self, jacks: &[PortAddress], at: Time, port_fault: PortFault) {
-        jacks.iter().for_each(|&jack| self.cue(jack, at, Cue::Port(jack.port, port_fault)));
+        jacks.iter().for_each(|&jack| self.cue(jack, at, FaultEvent::Port(jack.port, port_fault)));
     }
 
     fn ail(&mut self, jacks: &[PortAddress], times: Range<Time>, ailment: Ailment) {
@@ -87,7 +87,10 @@ impl Builder<'_> {
         if let (Kind::ParityError, Some(End::Switch), ContainmentMode::Station(ports)) =
             (checked.kind, fault.end, capabilities.recovery.containment)
         {
-            checked.jacks = wiring.station(checked.jacks[0], ports);
+            let port = wiring.port_id(checked.jacks[0]);
+            let station =
+                wiring.network.ports_of(port.vertex).skip(usize::from(port.number) / ports * ports).take(ports);
+            checked.jacks = station.map(|port| wiring.port_address(port)).collect();
         }
         let (jacks, times, count) = (&checked.jacks[..], checked.times.clone(), fault.count.unwrap_or(0));
         let Range { start: at, end: until } = times;
@@ -109,14 +112,14 @@ impl Builder<'_> {
             }
             Kind::DeadAccelerator => {
                 self.ail(jacks, times, Ailment::Dark);
-                self.cue(jacks[0], at, Cue::Die);
+                self.cue(jacks[0], at, FaultEvent::Die);
             }
             Kind::LateAccelerator => {
                 self.ail(jacks, Time::ZERO..at.max(Time(1)), Ailment::Dark);
-                self.cue(jacks[0], Time::ZERO, Cue::Wait);
-                self.cue(jacks[0], at.max(Time(1)) + self.plan.response_time(), Cue::Join);
+                self.cue(jacks[0], Time::ZERO, FaultEvent::Wait);
+                self.cue(jacks[0], at.max(Time(1)) + self.plan.response_time(), FaultEvent::Join);
             }
-            Kind::SwitchDrop => jacks.iter().for_each(|&jack| self.cue(jack, at, Cue::Drop(count))),
+            Kind::SwitchDrop => jacks.iter().for_each(|&jack| self.cue(jack, at, FaultEvent::Drop(count))),
             Kind::Poison => self.strike(jacks, at, PortFault::Poison(count)),
             Kind::ParityError => self.strike(jacks, at, PortFault::ParityError),
             Kind::SlowClock => {
@@ -189,7 +192,7 @@ impl Builder<'_> {
         Some(at)
     }
 
-    fn finish(mut self) -> Schedule {
+    fn finish(mut self) -> FaultPlan {
         let (plan @ Plan { wiring, capabilities, .. }, mut closures) = (self.plan, Vec::new());
         for (jack, spells) in std::mem::take(&mut self.spells) {
             let ends = [jack, wiring.far(jack)];
@@ -227,11 +230,15 @@ impl Builder<'_> {
         }
         for rerouting in management::reroutings(wiring, &self.schedule.pods, &closures).into_iter().map(Arc::new) {
             for (address, chip) in rerouting.tables(wiring, &self.schedule.pods) {
-                self.cue(PortAddress { address, port: 0 }, rerouting.at, Cue::Table(chip));
+                self.cue(PortAddress { address, port: 0 }, rerouting.at, FaultEvent::Table(chip));
             }
             if capabilities.posting.is_some() && rerouting.at > Time::ZERO {
                 for address in (0..wiring.nodes()).map(|id| wiring.address(id)) {
-                    self.cue(PortAddress { address, port: 0 }, rerouting.at, Cue::Rerouted(Arc::clone(&rerouting)));
+                    self.cue(
+                        PortAddress { address, port: 0 },
+                        rerouting.at,
+                        FaultEvent::Rerouted(Arc::clone(&rerouting)),
+                    );
                 }
             }
         }

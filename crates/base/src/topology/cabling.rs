@@ -1,0 +1,111 @@
+//! The list of what is joined to what, from which a network is made.
+
+use std::collections::BTreeMap;
+
+use super::ids::{LinkClassId, NodeId, SwitchId, Vertex};
+use super::link_class::LinkClass;
+
+/// The class of each of the parallel links between two neighbours.
+type ParallelLinks = Vec<LinkClassId>;
+
+/// The links of a network, by the node or switch at each end.
+///
+/// Ports are numbered in the order of their neighbours, and then in the order in which parallel links were added.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cabling {
+    neighbours: BTreeMap<Vertex, BTreeMap<Vertex, ParallelLinks>>,
+    classes: Vec<LinkClass>,
+}
+
+impl Cabling {
+    /// Starts with no links. `default_class` is what `LinkClassId::default()` stands for.
+    pub fn new(default_class: LinkClass) -> Self {
+        Self { neighbours: BTreeMap::new(), classes: vec![default_class] }
+    }
+
+    /// Returns the identifier of a class, which is added unless an equal one is known.
+    pub fn add_class(&mut self, class: LinkClass) -> LinkClassId {
+        if !self.classes.contains(&class) {
+            self.classes.push(class);
+        }
+        let index = self.classes.iter().position(|known| *known == class).unwrap_or_default();
+        LinkClassId(index as u16)
+    }
+
+    pub fn classes(&self) -> &[LinkClass] {
+        &self.classes
+    }
+
+    /// Adds `count` parallel links of one class.
+    pub fn join(&mut self, one: impl Into<Vertex>, other: impl Into<Vertex>, count: usize, class: LinkClassId) {
+        let one = one.into();
+        let other = other.into();
+        for (near, far) in [(one, other), (other, one)] {
+            let links = self.neighbours.entry(near).or_default().entry(far).or_default();
+            links.extend(std::iter::repeat_n(class, count));
+        }
+    }
+
+    /// Lists every node and switch that has been joined to anything.
+    pub fn vertices(&self) -> impl Iterator<Item = Vertex> {
+        self.neighbours.keys().copied()
+    }
+
+    pub fn switches(&self) -> impl Iterator<Item = SwitchId> {
+        self.neighbours.range(Vertex::Switch(SwitchId(0))..).filter_map(|(vertex, _)| vertex.switch())
+    }
+
+    /// Lists the neighbours of a vertex, each with the classes of the parallel links that lead to it.
+    pub fn neighbours(&self, vertex: impl Into<Vertex>) -> impl Iterator<Item = (Vertex, &[LinkClassId])> {
+        let neighbours = self.neighbours.get(&vertex.into()).into_iter().flatten();
+        neighbours.map(|(&far, links)| (far, links.as_slice()))
+    }
+
+    pub fn are_joined(&self, one: impl Into<Vertex>, other: impl Into<Vertex>) -> bool {
+        self.neighbours.get(&one.into()).is_some_and(|neighbours| neighbours.contains_key(&other.into()))
+    }
+
+    pub fn port_count(&self, vertex: impl Into<Vertex>) -> usize {
+        self.neighbours(vertex).map(|(_, links)| links.len()).sum()
+    }
+
+    /// Returns one more than the highest number of any node.
+    pub fn node_count(&self) -> u32 {
+        self.vertices().filter_map(Vertex::node).max().map_or(0, |highest| highest.0 + 1)
+    }
+
+    /// Says whether any node is linked to a switch. A switch with no node is a spine.
+    pub fn is_leaf(&self, switch: SwitchId) -> bool {
+        matches!(self.neighbours(switch).next(), Some((Vertex::Node(_), _)))
+    }
+
+    /// Keeps the first `count` nodes, and the switches that can still carry their traffic.
+    pub fn truncate(&mut self, count: u32) {
+        for node in count..self.node_count() {
+            self.remove(NodeId(node).into());
+        }
+        let is_useless = |&switch: &SwitchId| !self.is_leaf(switch) && self.neighbours(switch).count() <= 1;
+        let useless: Vec<SwitchId> = self.switches().filter(is_useless).collect();
+        for switch in useless {
+            self.remove(switch.into());
+        }
+    }
+
+    fn remove(&mut self, vertex: Vertex) {
+        for far in self.neighbours.remove(&vertex).unwrap_or_default().keys() {
+            if let Some(neighbours) = self.neighbours.get_mut(far) {
+                neighbours.remove(&vertex);
+            }
+        }
+    }
+
+    /// Puts `factor` links in the place of each, for a fabric that builds one port from several of its own links.
+    /// A class keeps the rate of the whole port.
+    #[must_use]
+    pub fn multiplied(mut self, factor: usize) -> Self {
+        for links in self.neighbours.values_mut().flat_map(BTreeMap::values_mut) {
+            *links = links.iter().flat_map(|&class| std::iter::repeat_n(class, factor)).collect();
+        }
+        self
+    }
+}
