@@ -1,8 +1,7 @@
 //! From scenarios to results.
 
-mod aftermath;
-mod bench;
 mod capture;
+mod collective_timer;
 mod comparison;
 mod description;
 mod experiment;
@@ -10,16 +9,13 @@ mod explain;
 mod figures;
 mod import;
 mod litmus;
-mod load;
 mod parallel;
 mod problems;
 mod program;
 mod scorecard;
 mod sizes;
 mod sweep;
-mod telemetry;
 mod validation;
-mod why;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -27,7 +23,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-pub use aftermath::FaultFigures;
 pub use capture::{Capture, capture};
 pub use comparison::{
     Comparison, Difference, Measure, Move, Sensitivity, Standing, Terms, Valued, compare, compare_on,
@@ -35,17 +30,17 @@ pub use comparison::{
 pub use description::{Description, Setting};
 pub use experiment::Experiment;
 pub use explain::{Explanation, Step, explain, explain_replay};
-pub use figures::{Figures, Graph, Latency, Operations, PhaseFigures, Record};
+pub use figures::{
+    FaultFigures, Figures, GraphFigures, Latency, LatencyParts, LatencySplit, Load, Operations, PhaseFigures,
+    PortFigures, TimelineData,
+};
 pub use import::import;
 pub use litmus::{Litmus, Tally, Test, litmus};
-pub use load::Load;
 pub use program::{Execution, run_program};
-pub use scorecard::{Claim, Fact, Finding, Ranking, Scorecard, Sheet, Unit, scorecard};
+pub use scorecard::{Claim, Fact, Finding, Ranking, ScoreTable, Scorecard, Unit, scorecard};
 pub use sizes::{SizeSweep, parse_size, sweep_sizes};
 pub use sweep::{Cell, Row as SweepRow, RowDifference, Sweep, SweepResults};
-pub use telemetry::PortFigures;
 pub use validation::{BANDS, FORCED_ALGORITHM, SIMULATED, SeriesErrors, Validation, fit, validate};
-pub use why::LatencySplit;
 
 use crate::scenario::{Error, PROTOCOLS, Scenario};
 

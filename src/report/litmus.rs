@@ -17,7 +17,7 @@ pub fn render(Litmus { heading, results, .. }: &Litmus) -> String {
     let mut lines = vec![format!("Litmus tests, over {runs} seeds each")];
     lines.extend(heading.iter().map(|line| printable(line)).chain([String::new(), LEGEND.into()]));
     for (test, tallies) in Test::ALL.into_iter().zip(results.chunk_by(|a, b| a.test == b.test)) {
-        let text = test.text();
+        let text = test.description();
         lines.push(format!("\n{}: reordered if {}", text.name, text.reordered));
         lines.extend((0..).zip(text.program).map(|(id, part)| format!("  accelerator {id}: {part}")));
         lines.push(format!("\n{}", table(tallies)));

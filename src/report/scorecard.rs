@@ -6,7 +6,7 @@ use super::comparison::{EQUAL_HARDWARE, brief_differences, order};
 use super::format::{assumption, capitalised, quantity};
 use super::grid::{Grid, wrapped};
 use crate::scenario::title;
-use crate::study::{Claim, Fact, Finding, Ranking, Scorecard, Sheet};
+use crate::study::{Claim, Fact, Finding, Ranking, ScoreTable, Scorecard};
 
 pub const INTEROPERATION: &str = "What must match for vendors to interoperate";
 pub const FACTS: &str = "What no simulation gives";
@@ -29,7 +29,7 @@ pub fn verdicts(card: &Scorecard) -> Vec<String> {
     card.rankings.iter().filter_map(sentences).collect()
 }
 
-pub fn sheet(card: &Scorecard, sheet: &Sheet) -> Grid {
+pub fn sheet(card: &Scorecard, sheet: &ScoreTable) -> Grid {
     let mut grid = Grid::new("", card.titles());
     sheet.rows.iter().for_each(|row| grid.row(&row.label, row.values.iter().map(|&value| quantity(row.unit, value))));
     grid

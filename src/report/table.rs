@@ -6,7 +6,7 @@ use super::faults;
 use super::format::{assumption, capitalised, long_time, quantity, share, significant, time, words};
 use super::grid::{Grid, wrapped};
 use crate::scenario::Fidelity;
-use crate::study::{Figures, Graph, Latency, LatencySplit, Load, Operations, PhaseFigures, Unit};
+use crate::study::{Figures, GraphFigures, Latency, LatencyParts, LatencySplit, Load, Operations, PhaseFigures, Unit};
 use flitwise_base::support::text::{list, printable};
 use flitwise_base::transaction::Status;
 use flitwise_base::units::Bytes;
@@ -58,8 +58,8 @@ impl Rows<'_> {
 
     /// The parts that any run has.
     fn split(&mut self, title: &str, operations: impl Fn(&Figures) -> &Operations) {
-        let mut parts = |title: &str, of: fn(LatencySplit) -> [f64; PARTS.len()]| {
-            let part = |run: &Figures, index: usize| Some(of(operations(run).latency_split_ns?)[index]);
+        let mut parts = |title: &str, of: fn(LatencySplit) -> LatencyParts| {
+            let part = |run: &Figures, index: usize| Some(of(operations(run).latency_split_ns?).0[index]);
             let used = Vec::from_iter(
                 (0..PARTS.len()).filter(|&index| self.runs.iter().any(|run| part(run, index) > Some(0.0))),
             );
@@ -70,8 +70,8 @@ impl Rows<'_> {
                 self.row(&format!("  {}", words(PARTS[index])), |run| quantity(Unit::Ns, part(run, index)));
             }
         };
-        parts(&format!("Where the mean latency{title} goes"), |split| split.mean.0);
-        parts("And that of the slowest 1%", |split| split.slowest.0);
+        parts(&format!("Where the mean latency{title} goes"), |split| split.mean);
+        parts("And that of the slowest 1%", |split| split.slowest);
     }
 
     /// The numbers of the phases that any run has operations in.
@@ -81,17 +81,17 @@ impl Rows<'_> {
     }
 
     /// The other bound of a workload's time, if its reader had to guess what waits for communication.
-    fn fully_overlapped(&mut self, label: &str, graph: impl Fn(&Figures) -> &Graph) {
+    fn fully_overlapped(&mut self, label: &str, graph: impl Fn(&Figures) -> &GraphFigures) {
         if self.runs.iter().any(|run| graph(run).fully_overlapped_ns.is_some()) {
             self.row(label, |run| graph(run).fully_overlapped_ns.map_or("-".into(), time));
         }
     }
 
     /// Where one workload's time went, and the collectives that took the most of it.
-    fn graph(&mut self, graph: impl Fn(&Figures) -> &Graph) {
+    fn graph(&mut self, graph: impl Fn(&Figures) -> &GraphFigures) {
         // A run in which operations failed has none.
         let whole = self.runs.iter().find(|run| !graph(run).collectives.is_empty()).unwrap_or(&self.runs[0]);
-        let Graph { collectives, breakdown_ns, .. } = graph(whole);
+        let GraphFigures { collectives, breakdown_ns, .. } = graph(whole);
         if breakdown_ns.is_some() {
             self.section("Time of the mean rank");
             let mut part = |label, part: fn(Breakdown) -> f64| {
@@ -298,7 +298,7 @@ pub fn grid(runs: &[&Figures]) -> Grid {
     }
 
     rows.section("Hardware");
-    rows.row("  topology", |run| ["switched", "direct", "two-tier", "custom"][run.hardware.topology as usize].into());
+    rows.row("  topology", |run| run.hardware.topology_name().into());
     rows.row("  ports", |run| run.hardware.ports.map_or("uneven".into(), |ports| ports.to_string()));
     rows.row("    each", |run| format!("{} Gb/s", significant(run.hardware.port_gbps)));
     rows.row("    made of", |run| run.hardware.port.clone());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::perfetto::{Trace, Track};
-use crate::study::{Figures, Record};
+use crate::study::{Figures, TimelineData};
 use flitwise_base::support::text::size;
 use flitwise_base::transaction::{EndpointId, Sideband, Status};
 use flitwise_base::units::{Picos, Time};
@@ -54,7 +54,7 @@ impl Slices {
 pub fn render(runs: &[&Figures]) -> Option<Vec<u8>> {
     let (mut trace, mut ids) = (Trace::default(), 1..);
     for run in runs {
-        let (Record { gauged, reports }, mut slices) = (run.record.as_ref()?, Slices::default());
+        let (TimelineData { gauged, reports }, mut slices) = (run.record.as_ref()?, Slices::default());
         let root = trace.track(None, &run.fabric, false);
         if !run.faults.is_empty() {
             let track = trace.track(Some(root), "faults", false);

@@ -1,12 +1,13 @@
-//! A run that keeps the bytes of chosen links.
+//! Runs a scenario and records the bytes on chosen links.
 
 use super::experiment::Experiment;
 use super::{Figures, Options, Run};
 use crate::scenario::{Error, Fidelity, Place, Scenario};
+use flitwise_base::support::Invalid;
 use flitwise_base::topology::parse_nodes;
 use flitwise_simulator::pod::{Captured, PortAddress};
 
-/// What has crossed some links of a run, both ways.
+/// The bytes that crossed some links during a run, in both directions.
 #[derive(Clone, Debug)]
 pub struct Capture {
     pub(crate) protocol: &'static str,
@@ -15,8 +16,10 @@ pub struct Capture {
     pub(crate) links: Vec<Captured>,
 }
 
-/// Simulates a scenario at `wire`, and keeps what crosses `links`. Each of those is some accelerators, as `3` or `0-7`, for all
-/// their links, or has a port too, as `3:1`.
+/// Simulates a scenario at `wire`, and records what crosses `links`.
+///
+/// An entry of `links` such as `3` or `0-7` selects all the links of those accelerators. An entry such as `3:1` selects
+/// only port 1 of accelerator 3.
 ///
 /// ```
 /// let scenario = flitwise::Scenario::parse("workload.count = 10")?;
@@ -30,50 +33,54 @@ pub fn capture(scenario: &Scenario, links: &[&str], options: &Options) -> Result
         Fidelity::Auto | Fidelity::Wire => layered.force("fidelity", "wire".into()),
         other => {
             let cause = format!("`{}` has no bytes to capture", other.name());
-            return Err(layered.locate(flitwise_base::support::Invalid::new(
-                "fidelity",
-                cause,
-                "remove the key, or choose \"wire\"",
-            )));
+            return Err(layered.locate(Invalid::new("fidelity", cause, "remove the key, or choose \"wire\"")));
         }
     }
     let mut experiment = Experiment::new(layered)?;
-    for text in links {
-        for jack in jacks(&experiment, text)? {
-            let (far, chosen) = (experiment.plan.wiring.far(jack), &mut experiment.plan.captured);
-            chosen.extend((!chosen.contains(&jack) && !chosen.contains(&far)).then_some(jack));
+    for selector in links {
+        for port in selected_ports(&experiment, selector)? {
+            // A capture has both directions, so one end of a link is enough.
+            let far_end = experiment.plan.wiring.far(port);
+            let captured = &mut experiment.plan.captured;
+            if !captured.contains(&port) && !captured.contains(&far_end) {
+                captured.push(port);
+            }
         }
     }
     let mut outcome = experiment.simulate(None, options);
-    let (protocol, lossy) =
-        (experiment.scenario.protocol.name, experiment.plan.timeout.is_some() || experiment.plan.hardware.ber > 0.0);
-    let capture = Capture { protocol, lossy, links: std::mem::take(&mut outcome.captured) };
+    let capture = Capture {
+        protocol: experiment.scenario.protocol.name,
+        lossy: experiment.plan.timeout.is_some() || experiment.plan.hardware.ber > 0.0,
+        links: std::mem::take(&mut outcome.captured),
+    };
     Ok((Run(Box::new(Figures::new(&experiment, outcome))), capture))
 }
 
-/// On NVLink, a port is all the links of its gang.
-fn jacks(Experiment { plan, .. }: &Experiment, text: &str) -> Result<Vec<PortAddress>, Error> {
-    let refuse = |cause: String, remedy: String| {
-        Error::new(format!("the link to capture, {text:?}: {cause}"), Place::Nowhere, remedy)
+/// Returns the accelerator's end of each link that `selector` names. A port that bundles several links, as NVLink's
+/// does, stands for all of them.
+fn selected_ports(Experiment { plan, .. }: &Experiment, selector: &str) -> Result<Vec<PortAddress>, Error> {
+    let error = |cause: String, remedy: String| {
+        Error::new(format!("the link to capture, {selector:?}: {cause}"), Place::Nowhere, remedy)
     };
-    let (ids, port) = text.split_once(':').map_or((text, None), |(ids, port)| (ids, Some(port.trim())));
-    let (mut jacks, links_per_port) = (Vec::new(), plan.capabilities.links_per_port);
-    for id in parse_nodes("", ids, plan.wiring.nodes()).map_err(|error| refuse(error.cause, error.remedy))? {
-        let ports = plan.wiring.far_ends(id).len() / links_per_port;
-        let chosen = match port.map(|port| port.parse().ok().filter(|&port: &usize| port < ports)) {
-            None => 0..ports,
-            Some(Some(port)) => port..port + 1,
-            Some(None) => {
-                return Err(refuse(
-                    format!("accelerator {id} has no such port"),
-                    format!("choose from 0 to {}", ports.saturating_sub(1)),
-                ));
+    let (ids, port) = match selector.split_once(':') {
+        Some((ids, port)) => (ids, Some(port.trim())),
+        None => (selector, None),
+    };
+    let links_per_port = plan.capabilities.links_per_port;
+    let mut selected = Vec::new();
+    for id in parse_nodes("", ids, plan.wiring.nodes()).map_err(|invalid| error(invalid.cause, invalid.remedy))? {
+        let port_count = plan.wiring.far_ends(id).len() / links_per_port;
+        let ports = match port.map(str::parse::<usize>) {
+            None => 0..port_count,
+            Some(Ok(port)) if port < port_count => port..port + 1,
+            Some(_) => {
+                let remedy = format!("choose from 0 to {}", port_count.saturating_sub(1));
+                return Err(error(format!("accelerator {id} has no such port"), remedy));
             }
         };
-        jacks.extend(
-            (chosen.start * links_per_port..chosen.end * links_per_port)
-                .map(|port| PortAddress { address: plan.wiring.address(id), port: port as u16 }),
-        );
+        for link in ports.start * links_per_port..ports.end * links_per_port {
+            selected.push(PortAddress { address: plan.wiring.address(id), port: link as u16 });
+        }
     }
-    Ok(jacks)
+    Ok(selected)
 }

@@ -1,54 +1,75 @@
-//! What a run reports. These types are the JSON format, field for field.
+//! The figures that a run reports. The serialised types here and in the submodules are the JSON format of a result.
+
+mod bottleneck;
+mod faults;
+mod hardware;
+mod heading;
+mod load;
+mod operations;
+mod ports;
+mod wire_bytes;
+mod workload;
 
 use std::collections::BTreeMap;
 
+use bottleneck::{Bottleneck, Evidence};
+pub use faults::FaultFigures;
+use faults::{ExpectedErrors, GoodputOverTime};
+pub use hardware::Parts;
+pub use heading::{heading, pod_heading};
+pub use load::Load;
+pub use operations::{Latency, LatencyParts, LatencySplit, Operations};
+use operations::{goodput_gbps, merge_phases};
+pub use ports::PortFigures;
 use serde::Serialize;
 use serde_json::Value;
+use wire_bytes::WireBytes;
+pub use workload::{GraphFigures, PhaseFigures};
+use workload::{WorkloadFigures, WorkloadRun};
 
-use super::aftermath::{self, ExpectedErrors, FaultFigures, GoodputOverTime};
-use super::experiment::{Experiment, Member};
-use super::load::Load;
-use super::telemetry::PortFigures;
-use super::why::{Bottleneck, LatencySplit};
+use super::experiment::Experiment;
 use super::{Setting, problems};
 use crate::scenario::{Fidelity, title};
-use flitwise_base::coding::Fec;
-use flitwise_base::transaction::Status;
-use flitwise_base::units::{BitRate, Picos, Time};
-use flitwise_protocol::{Coding, Usage};
-use flitwise_simulator::pod::{Distribution, Gauged, Integrity, Inventory, Outcome, Phase, Topology};
-use flitwise_workload::{Breakdown, CollectiveFigures, Reading, Report, WorkloadInfo};
+use flitwise_base::units::Time;
+use flitwise_protocol::Usage;
+use flitwise_simulator::pod::{Gauged, Integrity, Outcome};
+use flitwise_workload::Report;
 
+/// Everything that is reported about one run.
 #[derive(Clone, Debug, Serialize)]
 pub struct Figures {
+    /// The version of the JSON format.
     pub format: u32,
     pub fabric: String,
     pub fidelity: Fidelity,
     pub completion_ns: f64,
-    /// Operations failed, and the workload could not go on without them.
+    /// Whether operations failed and the workload could not continue without them.
     pub aborted: bool,
-    /// It was told to stop, so its figures are of what it had done by then.
+    /// Whether the run was stopped early. The figures then cover only what it had done by that time.
     pub partial: bool,
+    /// The mean goodput of one sender.
     pub goodput_gbps: f64,
     pub bottleneck: Option<Bottleneck>,
-    /// The load that is offered and carried, if one workload runs alone.
+    /// The offered and the carried load, if there is only one workload.
     pub load: Option<Load>,
+    /// The operations of all workloads together, without fences and flags.
     #[serde(flatten)]
     pub whole: Operations,
-    /// Of a workload that runs alone.
+    /// The figures of the trace or the collectives, if there is only one workload.
     #[serde(flatten)]
-    pub graph: Graph,
+    pub graph: GraphFigures,
+    /// The phases of the workload, if there is only one.
     pub phases: Vec<PhaseFigures>,
-    /// Of those that run together.
+    /// The figures of each workload, if there are several.
     pub workloads: Vec<WorkloadFigures>,
-    /// When the first sender and the last were done.
-    pub sender_completion_ns: Option<Extremes>,
+    /// The times at which the first and the last sender finished.
+    pub sender_completion_ns: Option<MinMax>,
     pub expected_errors: Option<ExpectedErrors>,
     pub faults: Vec<FaultFigures>,
-    /// If there are any.
+    /// The pod's goodput over time, which only a run with faults records.
     pub goodput_over_time: Option<GoodputOverTime>,
     pub wire_bytes: WireBytes,
-    /// The share of payload by the fabric's own ways of counting, if it has any.
+    /// The payload's share of the bytes according to the fabric's own definitions of efficiency, if it has any.
     pub efficiency: serde_json::Map<String, Value>,
     pub hardware: Parts,
     pub integrity: Integrity,
@@ -56,420 +77,117 @@ pub struct Figures {
     pub assumptions: Vec<String>,
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
+    /// The scenario as it ran, with every default filled in.
     pub scenario: Value,
-    /// The workloads and the pod, a line each.
+    /// The lines above a table, which describe the workloads, the faults and the pod.
     #[serde(skip)]
     pub heading: Vec<String>,
     #[serde(skip)]
     pub stalled: bool,
-    /// Of all the ports of a sender, on average.
+    /// The total rate of a sender's ports, averaged over the senders.
     #[serde(skip)]
     pub port_gbps: f64,
     #[serde(skip)]
     pub settings: Vec<Setting>,
     #[serde(skip)]
     pub ports: Vec<PortFigures>,
-    /// Latencies in nanoseconds, each with the share of operations that took as long.
+    /// The tail of the latency distribution: pairs of nanoseconds and the share of operations that took that long.
     #[serde(skip)]
     pub tail: Vec<(f64, f64)>,
+    /// The data for a timeline, if the run recorded it.
     #[serde(skip)]
-    pub record: Option<Record>,
+    pub record: Option<TimelineData>,
 }
 
-/// What a timeline shows.
+/// The measurements from which a timeline is drawn.
 #[derive(Clone, Debug)]
-pub struct Record {
+pub struct TimelineData {
     pub gauged: Gauged,
-    /// By workload, with its name.
+    /// The name and the report of each workload.
     pub reports: Vec<(String, Report)>,
 }
 
-/// What the pod is built of.
-#[derive(Clone, Debug, Serialize)]
-pub struct Parts {
-    #[serde(flatten)]
-    pub inventory: Inventory,
-    /// The lanes or links of one port.
-    pub port: String,
-    /// Its rate net of FEC, which is not `link.rate` if the fabric lacks that.
-    pub port_gbps: f64,
-    #[serde(skip)]
-    pub topology: Topology,
-    /// On each node, if all have as many.
-    #[serde(skip)]
-    pub ports: Option<usize>,
-    #[serde(skip)]
-    pub fec: Fec,
-    #[serde(skip)]
-    pub switch_latency: Option<Picos>,
-    /// Of one link at both its ends, without the cable; and of a stack, sending and receiving together.
-    #[serde(skip)]
-    pub link_delay: Picos,
-    #[serde(skip)]
-    pub stack_delay: Picos,
-}
-
-impl Parts {
-    pub fn fec_name(&self) -> &'static str {
-        ["RS-544", "RS-272", "none", "PCIe"][self.fec as usize]
-    }
-
-    pub fn of(Experiment { shape, fabric, settings, plan, .. }: &Experiment) -> Self {
-        let [sending, receiving, link_delay] = fabric.stages(plan.hardware.propagation).totals();
-        let port_gbps = fabric.capabilities.coding.rate.0 as f64 / 1e9 * fabric.capabilities.links_per_port as f64;
-        Self {
-            inventory: shape.inventory,
-            port: fabric.port.clone(),
-            port_gbps,
-            link_delay,
-            stack_delay: sending + receiving,
-            topology: shape.topology,
-            ports: settings.pod.ports,
-            fec: fabric.capabilities.coding.fec,
-            switch_latency: (shape.inventory.switch_chips > 0).then_some(settings.switch.latency),
-        }
-    }
-}
-
-pub fn heading(Experiment { scenario, shape, members, settings, plan, .. }: &Experiment) -> Vec<String> {
-    let memory = match shape.nodes - shape.accelerators {
-        0 => String::new(),
-        1 => " and 1 memory node".into(),
-        nodes => format!(" and {nodes} memory nodes"),
-    };
-    let preset = scenario.describe_preset().map_or(String::new(), |preset| format!(" of {preset}"));
-    let software = settings.software.profile.as_ref().map_or(String::new(), |profile| format!("; software {profile}"));
-    let line = |member: &Member| match members.len() {
-        1 => member.info.description.clone(),
-        _ => format!("{}: {}", member.name(), member.info.description),
-    };
-    let pod =
-        format!("{} accelerators{memory}{preset}{software}; {} fidelity", shape.accelerators, settings.fidelity.name());
-    let lines = |member: &Member| {
-        let reading = member.info.reading.iter().flat_map(Reading::lines);
-        let notes = member.info.notes.iter().map(|note| format!("  note: {note}"));
-        [line(member)].into_iter().chain(reading).chain(notes).collect::<Vec<_>>()
-    };
-    let faults =
-        (1..).zip(&plan.schedule.faults).take(8).map(|(number, fault)| format!("fault {number}: {}", fault.checked));
-    members.iter().flat_map(lines).chain(faults).chain([pod]).collect()
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Operations {
-    pub operations: Counts,
-    /// By status, those that any operation failed with.
-    pub failures: BTreeMap<&'static str, u64>,
-    pub payload_bytes: u64,
-    pub latency_ns: Option<Latency>,
-    pub delivery_ns: Option<Latency>,
-    pub departure_ns: Option<Latency>,
-    pub fabric_latency_ns: Option<Latency>,
-    pub latency_split_ns: Option<LatencySplit>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct WorkloadFigures {
-    pub name: String,
-    pub completion_ns: f64,
-    pub goodput_gbps: f64,
-    pub load: Option<Load>,
-    #[serde(flatten)]
-    pub whole: Operations,
-    #[serde(flatten)]
-    pub graph: Graph,
-    pub phases: Vec<PhaseFigures>,
-}
-
-/// What only traces and workloads of collectives have.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Graph {
-    pub trace: Option<Reading>,
-    pub collectives: Vec<CollectiveFigures>,
-    pub breakdown_ns: Option<Breakdown>,
-    /// If a reader had to guess what waits for communication, the time without those waits.
-    pub fully_overlapped_ns: Option<f64>,
-    pub trace_notes: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct PhaseFigures {
-    pub name: &'static str,
-    /// It is of fences or flags, which the figures of the whole leave out.
-    pub synchronisation: bool,
-    pub start_ns: f64,
-    pub end_ns: f64,
-    pub goodput_gbps: f64,
-    #[serde(flatten)]
-    pub part: Operations,
-}
-
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Counts {
-    pub issued: u64,
-    pub completed: u64,
-    pub failed: u64,
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Latency {
-    pub min: f64,
-    pub mean: f64,
-    pub p50: f64,
-    pub p99: f64,
-    pub p999: f64,
-    pub max: f64,
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Extremes {
+pub struct MinMax {
     pub min: f64,
     pub max: f64,
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct WireBytes {
-    pub payload: u128,
-    pub transaction: u128,
-    pub link: u128,
-    pub flow_control: u128,
-    pub retransmitted: u128,
-    #[serde(serialize_with = "as_number")]
-    pub fec: u128,
-    #[serde(serialize_with = "as_number")]
-    pub idle: u128,
-    #[serde(serialize_with = "as_number")]
-    pub total: u128,
-}
-
-/// A large pod's ports can pass 64 bits in a quarter of an hour, and JSON's readers then need a float.
-fn as_number<S: serde::Serializer>(bytes: &u128, serializer: S) -> Result<S::Ok, S::Error> {
-    match u64::try_from(*bytes) {
-        Ok(bytes) => serializer.serialize_u64(bytes),
-        Err(_) => serializer.serialize_f64(*bytes as f64),
-    }
-}
-
-pub fn nanos(time: Time) -> f64 {
-    time.since_start().as_nanos()
-}
-
-impl Latency {
-    fn of(distribution: &Distribution) -> Option<Self> {
-        let [min, mean, max] = distribution.summary()?.map(Picos::as_nanos);
-        let [p50, p99, p999] = [500, 990, 999].map(|per_mille| distribution.percentile(per_mille).as_nanos());
-        Some(Self { min, mean, p50, p99, p999, max })
-    }
-}
-
-impl Operations {
-    fn of(phase: &Phase, outcome: &Outcome) -> Self {
-        Self {
-            operations: Counts { issued: phase.issued, completed: phase.completed, failed: phase.failed() },
-            failures: Status::FAILURES
-                .iter()
-                .map(|&(_, name)| name)
-                .zip(phase.failures)
-                .filter(|&(_, count)| count > 0)
-                .collect(),
-            payload_bytes: phase.payload,
-            latency_ns: Latency::of(&phase.latency),
-            delivery_ns: Latency::of(&phase.delivery),
-            departure_ns: Latency::of(&phase.source_wait),
-            fabric_latency_ns: Latency::of(&phase.in_fabric),
-            latency_split_ns: LatencySplit::of(&phase.splits, outcome.was_resent()),
-        }
-    }
-}
-
-impl WireBytes {
-    /// Also says whether what was counted fits in what the ports could have sent.
-    fn of(usage: Usage, coding: Coding, links: usize, end: Time) -> (Self, bool) {
-        let bytes = |rate: BitRate| links as u128 * u128::from(rate.0) * u128::from(end.0) / 8_000_000_000_000;
-        let (total, before_fec, used) = (bytes(coding.line_rate), bytes(coding.rate), usage.total().into());
-        let [payload, transaction, link, flow_control, retransmitted] =
-            [usage.payload, usage.transaction, usage.link, usage.flow_control, usage.retransmitted].map(u128::from);
-        let (fec, idle) = (total - before_fec, before_fec.saturating_sub(used));
-        (Self { payload, transaction, link, flow_control, retransmitted, fec, idle, total }, used <= before_fec)
-    }
-}
-
-/// Of a sender, in Gb/s.
-fn goodput(payload: u64, time: Picos, senders: usize) -> f64 {
-    if payload == 0 { 0.0 } else { 8.0 * payload as f64 / time.as_nanos() / senders.max(1) as f64 }
-}
-
-fn merged<'a>(phases: impl IntoIterator<Item = &'a Phase>) -> Phase {
-    let mut whole = Phase::default();
-    phases.into_iter().for_each(|phase| whole.merge(phase));
-    whole
-}
-
-/// The payload of a workload that has moved all of it is the user's part of that.
-fn user_part(whole: Phase, info: &WorkloadInfo) -> Phase {
-    let user = info.user_bytes.filter(|_| info.payload.is_some_and(|all| all.0 == whole.payload));
-    Phase { payload: user.map_or(whole.payload, |user| user.delivered), ..whole }
-}
-
-impl WorkloadFigures {
-    /// `phases` starts with its own.
-    fn of(
-        member: &Member,
-        report: &Report,
-        phases: &[Phase],
-        (senders, end): (usize, Time),
-        round_trip: Picos,
-        outcome: &Outcome,
-    ) -> Self {
-        let (info, (counted, others)) = (&member.info, phases.split_at(member.info.counted_phases()));
-        let figures = |synchronisation| {
-            move |(name, phase): (&&'static str, &Phase)| {
-                let start = phase.start.min(phase.end);
-                let goodput_gbps = goodput(phase.payload, phase.end - start, senders);
-                let (start_ns, end_ns, part) = (nanos(start), nanos(phase.end), Operations::of(phase, outcome));
-                PhaseFigures { name, synchronisation, start_ns, end_ns, goodput_gbps, part }
-            }
-        };
-        let (whole, phases) = (merged(counted), info.phases.iter().zip(counted).map(figures(false)));
-        let (whole, collectives, breakdown) = (user_part(whole, info), report.collectives.clone(), report.breakdown);
-        Self {
-            graph: Graph {
-                trace: info.reading.clone(),
-                collectives,
-                breakdown_ns: breakdown,
-                fully_overlapped_ns: report.fully_overlapped.map(Picos::as_nanos),
-                trace_notes: info.notes.clone(),
-            },
-            name: member.name().into(),
-            completion_ns: nanos(end),
-            goodput_gbps: goodput(whole.payload, end.since_start(), senders),
-            load: info.offer.and_then(|offer| Load::of(offer, &whole, end, round_trip, outcome)),
-            whole: Operations::of(&whole, outcome),
-            phases: phases.chain(info.synchronisation.iter().zip(others).map(figures(true))).collect(),
-        }
-    }
 }
 
 impl Figures {
-    /// The fabric's name as its owner writes it.
-    pub fn title(&self) -> &str {
-        title(&self.fabric)
-    }
-
-    /// Each line of the runs once. One that not every run has starts with the fabrics that have it.
-    pub fn merge_lines(runs: &[&Self], lines_of: fn(&Self) -> &Vec<String>) -> Vec<String> {
-        let mut merged = Vec::new();
-        for line in runs.iter().flat_map(|run| lines_of(run)) {
-            let fabrics = Vec::from_iter(runs.iter().filter(|run| lines_of(run).contains(line)).map(|run| run.title()));
-            let line =
-                if fabrics.len() < runs.len() { format!("{}: {line}", fabrics.join(", ")) } else { line.clone() };
-            if !merged.contains(&line) {
-                merged.push(line);
-            }
-        }
-        merged
-    }
-
+    /// Works out the figures of a finished run, and checks that its byte counts are consistent.
     pub fn new(experiment: &Experiment, outcome: Outcome) -> Self {
         let Experiment { settings, members, plan, fabric, .. } = experiment;
+        let runs = Vec::from_iter((0..members.len()).map(|index| WorkloadRun::new(experiment, &outcome, index)));
+        let total = merge_phases(&Vec::from_iter(runs.iter().map(WorkloadRun::user_operations)));
+        let with_synchronisation = merge_phases(&outcome.phases);
+        let failed = with_synchronisation.failed();
+        let mut workloads = Vec::from_iter(runs.iter().map(|run| run.figures(plan.hardware.round_trip, &outcome)));
+        let senders = outcome.sender_ends.len();
+        let ports = Vec::from_iter(
+            outcome.gauged.ports.iter().map(|port| PortFigures::of(port, &plan.capabilities, outcome.end)),
+        );
+
         let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
         let mut assumptions = experiment.assumptions.clone();
-        let own_phases = |index: usize| &outcome.phases[plan.workloads[index].first_phase.into()..];
-        let numbered = || members.iter().enumerate();
-        let counted = |(index, member): (usize, &Member)| merged(&own_phases(index)[..member.info.counted_phases()]);
-        let counted: Vec<Phase> = numbered().map(counted).collect();
-        let whole = merged(&Vec::from_iter(
-            counted.iter().zip(members).map(|(own, member)| user_part(own.clone(), &member.info)),
-        ));
-        // Times of collectives that lost part of their data would mislead.
-        let is_whole =
-            |(index, member): (usize, &Member)| merged(&own_phases(index)[..member.info.all_phases()]).failed() == 0;
-        let reports: Vec<Report> =
-            numbered().map(|own| Some(own.1.report()).filter(|_| is_whole(own)).unwrap_or_default()).collect();
-        let faults = aftermath::faults(experiment, &outcome, &mut assumptions, &mut warnings);
-        let expected_errors = aftermath::expected_errors(plan, &mut warnings);
-        let goodput_over_time = (!faults.is_empty()).then(|| aftermath::goodput(&outcome));
-        if outcome.aborted {
-            let waits = problems::waits(&outcome).next().map_or(String::new(), |wait| format!("; {wait}"));
-            warnings
-                .push(format!("the job was aborted, since it cannot go on without the operations that failed{waits}"));
-        }
-        let mut workloads: Vec<_> = numbered()
-            .map(|(index, member)| {
-                WorkloadFigures::of(
-                    member,
-                    &reports[index],
-                    own_phases(index),
-                    outcome.workloads[index],
-                    plan.hardware.round_trip,
-                    &outcome,
-                )
-            })
-            .collect();
-        let senders = outcome.sender_ends.len();
-        let sender_ends = outcome.sender_ends.iter().min().zip(outcome.sender_ends.iter().max());
-        let sender_ends = sender_ends.filter(|_| !outcome.halted);
-
-        // Flags are no part of the payload.
-        let (all, mut usage) = (merged(&outcome.phases), outcome.usage);
-        let user = counted
-            .iter()
-            .zip(members)
-            .map(|(own, member)| member.info.user_bytes.map_or(own.payload, |user| user.issued));
-        let is_flow = settings.fidelity == Fidelity::Flow;
-        let sent = if is_flow { merged(&counted).payload } else { all.payload };
-        let flags = sent.saturating_sub(user.sum()).min(usage.payload);
-        (usage.payload, usage.transaction) = (usage.payload - flags, usage.transaction + flags);
-        let (wire_bytes, bytes_fit) =
-            WireBytes::of(usage, fabric.capabilities.coding, plan.wiring.ports(), outcome.end);
-        let mut problems = problems::of(&outcome);
-        // A failure can end a run in the middle of a flit that has been counted.
-        if !bytes_fit && !is_flow && !outcome.halted && all.failed() == 0 {
-            problems.push("more bytes were counted than the ports could have sent".into());
-        }
-        problems.extend(reports.iter().flat_map(|report| report.problems.clone()));
-        let mut counters = outcome.counters.clone();
-        reports
-            .iter()
-            .filter(|report| report.checked > 0)
-            .for_each(|report| counters.add("checked_elements", report.checked));
-        for ((index, member), own) in numbered().zip(&counted) {
-            let (delivered, sound) = (own.payload, !outcome.stalled && is_whole((index, member)));
-            if let Some(payload) = member.info.payload.filter(|payload| sound && payload.0 != delivered) {
-                problems.push(format!("{delivered} B were delivered of the workload's {} B", payload.0));
+        let faults = faults::fault_figures(experiment, &outcome, &mut assumptions, &mut warnings);
+        let expected_errors = ExpectedErrors::of(plan, &mut warnings);
+        let goodput_over_time = (!faults.is_empty()).then(|| GoodputOverTime::of(&outcome));
+        warnings.extend(failure_warnings(&outcome, failed));
+        for (member, workload) in members.iter().zip(&workloads) {
+            let has_latencies = workload.whole.latency_ns.is_some();
+            if let Some(warning) = workload.load.and_then(|load| load.overload_warning(has_latencies)) {
+                warnings.push(member.reword(&warning));
             }
         }
-        if let posted @ 1.. = whole.latency.count() - whole.delivery.count() {
+        let posted_writes = total.latency.count() - total.delivery.count();
+        if posted_writes > 0 {
             assumptions.push(format!(
-                "{posted} posted writes count as done only when a flush confirms them, however much later that is"
+                "{posted_writes} posted writes count as done only when a flush confirms them, however much later that is"
             ));
         }
-        if let failed @ 1.. = all.failed() {
-            warnings.push(format!("{failed} operations failed with a status; the time is of a job with those undone, and the latencies leave them out"));
+
+        let is_flow = settings.fidelity == Fidelity::Flow;
+        let sent_payload =
+            if is_flow { runs.iter().map(|run| run.operations.payload).sum() } else { with_synchronisation.payload };
+        let usage = count_flags_as_overhead(outcome.usage, sent_payload, &runs);
+        let wire_bytes = WireBytes::of(usage, fabric.capabilities.coding, plan.wiring.ports(), outcome.end);
+        let mut problems = problems::of(&outcome);
+        // A failure can end a run in the middle of a flit that has already been counted.
+        if wire_bytes.exceeds_capacity() && !is_flow && !outcome.halted && failed == 0 {
+            problems.push("more bytes were counted than the ports could have sent".into());
+        }
+        problems.extend(runs.iter().flat_map(|run| run.report.problems.clone()));
+        if !outcome.stalled {
+            problems.extend(runs.iter().filter_map(WorkloadRun::payload_mismatch));
         }
 
-        for (member, workload) in members.iter().zip(&workloads) {
-            let overload = workload.load.and_then(|load| load.warning(workload.whole.latency_ns.is_some()));
-            warnings.extend(overload.map(|warning| member.reword(&warning)));
+        let mut counters = outcome.counters.clone();
+        for run in runs.iter().filter(|run| run.report.checked > 0) {
+            counters.add("checked_elements", run.report.checked);
         }
 
-        let alone = workloads.pop_if(|_| members.len() == 1).map(|alone| (alone.graph, alone.phases, alone.load));
-        let (graph, phases, load) = alone.unwrap_or_default();
+        let last_to_finish = runs.iter().zip(&workloads).max_by_key(|(run, _)| run.end);
+        let bottleneck = last_to_finish.and_then(|(run, figures)| {
+            Evidence { experiment, outcome: &outcome, ports: &ports, workload: run, workload_figures: figures }
+                .bottleneck()
+        });
+        let reports = runs.into_iter().map(|run| (run.member.name().into(), run.report)).collect();
+
         let mut figures = Self {
             format: 1,
-            bottleneck: None,
-            load,
             fabric: experiment.scenario.name.clone(),
             fidelity: settings.fidelity,
-            completion_ns: nanos(outcome.end),
+            completion_ns: outcome.end.since_start().as_nanos(),
             aborted: outcome.aborted,
             partial: outcome.halted,
-            goodput_gbps: goodput(whole.payload, outcome.end.since_start(), senders),
-            whole: Operations::of(&whole, &outcome),
-            graph,
-            phases,
-            workloads,
-            sender_completion_ns: sender_ends.map(|(&min, &max)| Extremes { min: nanos(min), max: nanos(max) }),
+            goodput_gbps: goodput_gbps(total.payload, outcome.end.since_start(), senders),
+            bottleneck,
+            load: None,
+            whole: Operations::of(&total, &outcome),
+            graph: GraphFigures::default(),
+            phases: Vec::new(),
+            workloads: Vec::new(),
+            sender_completion_ns: sender_completion(&outcome),
             expected_errors,
             faults,
             goodput_over_time,
@@ -482,23 +200,76 @@ impl Figures {
             warnings,
             problems,
             scenario: experiment.used(),
-            stalled: outcome.stalled,
             heading: heading(experiment),
+            stalled: outcome.stalled,
             port_gbps: fabric.capabilities.coding.rate.0 as f64 / 1e9 * outcome.sender_links.max(1) as f64
                 / senders.max(1) as f64,
             settings: Setting::all(experiment),
-            ports: outcome
-                .gauged
-                .ports
-                .iter()
-                .map(|port| PortFigures::of(port, &plan.capabilities, outcome.end))
-                .collect(),
-            tail: whole.latency.tail().into_iter().map(|(latency, share)| (latency.as_nanos(), share)).collect(),
-            record: None,
+            ports,
+            tail: total.latency.tail().into_iter().map(|(latency, share)| (latency.as_nanos(), share)).collect(),
+            record: plan.followed.map(|_| TimelineData { gauged: outcome.gauged, reports }),
         };
-        figures.bottleneck = Bottleneck::of(experiment, &outcome, &figures, &counted);
-        let reports = members.iter().map(|member| member.name().into()).zip(reports).collect();
-        figures.record = plan.followed.map(|_| Record { gauged: outcome.gauged, reports });
+        // The figures of a single workload go at the top level of the result.
+        if let Some(only) = workloads.pop_if(|_| members.len() == 1) {
+            figures.load = only.load;
+            figures.graph = only.graph;
+            figures.phases = only.phases;
+        }
+        figures.workloads = workloads;
         figures
     }
+
+    /// Returns the fabric's name as its owner writes it.
+    pub fn title(&self) -> &str {
+        title(&self.fabric)
+    }
+
+    /// Merges lists of messages from several runs, so that each message appears once. A message that only some of the
+    /// runs have is prefixed with their fabrics.
+    pub fn merge_lines(runs: &[&Self], lines_of: fn(&Self) -> &Vec<String>) -> Vec<String> {
+        let mut merged = Vec::new();
+        for line in runs.iter().flat_map(|run| lines_of(run)) {
+            let fabrics = Vec::from_iter(runs.iter().filter(|run| lines_of(run).contains(line)).map(|run| run.title()));
+            let line =
+                if fabrics.len() < runs.len() { format!("{}: {line}", fabrics.join(", ")) } else { line.clone() };
+            if !merged.contains(&line) {
+                merged.push(line);
+            }
+        }
+        merged
+    }
+}
+
+/// Warns that the job was aborted, and that `failed` operations are missing from the figures.
+fn failure_warnings(outcome: &Outcome, failed: u64) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if outcome.aborted {
+        let wait = problems::waits(outcome).next().map_or(String::new(), |wait| format!("; {wait}"));
+        warnings.push(format!("the job was aborted, since it cannot go on without the operations that failed{wait}"));
+    }
+    if failed > 0 {
+        warnings.push(format!(
+            "{failed} operations failed with an error status; they were not retried, and the latencies leave them out"
+        ));
+    }
+    warnings
+}
+
+/// Moves the bytes of flags from the payload to the transaction overhead. The fabric carries flags as payload, but they
+/// are not the user's data.
+fn count_flags_as_overhead(mut usage: Usage, sent_payload: u64, runs: &[WorkloadRun]) -> Usage {
+    let user_payload = runs.iter().map(WorkloadRun::issued_user_bytes).sum();
+    let flag_bytes = sent_payload.saturating_sub(user_payload).min(usage.payload);
+    usage.payload -= flag_bytes;
+    usage.transaction += flag_bytes;
+    usage
+}
+
+/// Returns when the first and the last sender finished, or `None` if the run was stopped early or had no senders.
+fn sender_completion(outcome: &Outcome) -> Option<MinMax> {
+    if outcome.halted {
+        return None;
+    }
+    let nanos = |time: &Time| time.since_start().as_nanos();
+    Some(MinMax { min: nanos(outcome.sender_ends.iter().min()?), max: nanos(outcome.sender_ends.iter().max()?) })
 }

@@ -1,4 +1,5 @@
-//! Litmus tests: what each fabric and ordering mode really lets a program see, beside what its rules allow.
+//! Runs litmus tests, and compares the reorderings that each fabric and ordering mode shows with those that its rules
+//! allow.
 
 mod catalogue;
 mod modes;
@@ -13,24 +14,26 @@ use serde::Serialize;
 use super::experiment::Experiment;
 use super::figures::heading;
 use super::{Options, parallel};
-use crate::scenario::title;
-use crate::scenario::{Error, Scenario};
+use crate::scenario::{Error, Scenario, title};
 use flitwise_base::transaction::Engine;
 use flitwise_protocol::Order;
+
+/// A scenario's seed has 63 bits.
+const SEED_MASK: u64 = u64::MAX >> 1;
 
 /// The outcomes of the litmus tests. It prints as a table for each test.
 #[derive(Clone, Debug)]
 pub struct Litmus {
-    /// The background and the pod of the first mode, a line each.
+    /// The lines that describe the background traffic and the pod of the first mode.
     pub(crate) heading: Vec<String>,
-    /// By test, then by fabric and mode; without fences, and then with.
+    /// The results by test, and then by fabric and mode. Each mode has two: one without fences, and then one with them.
     pub(crate) results: Vec<Tally>,
     pub(crate) partial: bool,
     warnings: Vec<String>,
     problems: Vec<String>,
 }
 
-/// One test in one mode. This is the JSON format, field for field.
+/// The outcomes of one test in one mode, over all seeds. This type is the JSON format.
 #[derive(Clone, Debug, Serialize)]
 pub struct Tally {
     pub test: &'static str,
@@ -38,30 +41,41 @@ pub struct Tally {
     pub mode: &'static str,
     pub fenced: bool,
     pub runs: u32,
+    /// The number of runs whose outcome shows a reordering.
     pub reordered: u32,
+    /// Whether the fabric's rules allow that reordering.
     pub allowed: bool,
+    /// The number of runs that had each outcome.
     pub outcomes: BTreeMap<String, u32>,
-    /// Of the first run that had one.
+    /// The problem of the first run that had one.
     #[serde(skip)]
     problem: Option<String>,
 }
 
+/// One test in one mode, with or without fences.
+struct Case<'a> {
+    test: Test,
+    mode: &'a Mode,
+    fenced: bool,
+}
+
 impl Litmus {
-    /// What the user should know, such as a mode that the scenario rules out.
+    /// Returns what the user should know, such as a mode that the scenario rules out.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
-    /// Outcomes that a fabric's rules forbid, and runs that failed their checks. Empty if all is well.
+    /// Returns the outcomes that a fabric's rules forbid, and the runs that failed their checks. If all is well, there
+    /// are none.
     pub fn problems(&self) -> &[String] {
         &self.problems
     }
 }
 
-/// Runs each litmus test `runs` times, with and without fences, in each ordering mode of each of `fabrics`. With none
-/// named, it takes the built-in ones and then the scenario's variants.
+/// Runs each litmus test `runs` times, with and without fences, in each ordering mode of each of `fabrics`. If
+/// `fabrics` is empty, it tests the built-in fabrics and then the scenario's variants.
 ///
-/// The scenario's keys override those of a small pod, and its workloads replace the usual background traffic.
+/// The scenario's keys override those of a small pod, and its workloads replace the default background traffic.
 ///
 /// ```
 /// let litmus = flitwise::litmus(&Default::default(), &["nvlink"], std::num::NonZeroU32::MIN, &Default::default())?;
@@ -69,7 +83,9 @@ impl Litmus {
 /// # Ok::<(), flitwise::Error>(())
 /// ```
 pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: &Options) -> Result<Litmus, Error> {
-    let (mut modes, mut warnings, mut first_error) = (Vec::new(), Vec::new(), None);
+    let mut modes = Vec::new();
+    let mut warnings = Vec::new();
+    let mut first_error = None;
     for fabric in scenario.on_each(fabrics)? {
         for (name, mode) in Mode::all(scenario, &fabric.name) {
             match mode {
@@ -81,71 +97,101 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
             }
         }
     }
-    let first = match (modes.first(), first_error) {
-        (None, Some(error)) => return Err(error),
-        _ => Experiment::for_program(modes[0].layered()?)?,
-    };
-    // The modes set this key, whether or not the pod has ports to spread over.
+    if modes.is_empty()
+        && let Some(error) = first_error
+    {
+        return Err(error);
+    }
+    let first = Experiment::for_program(modes[0].layered()?)?;
+    // The modes set this key whether or not the pod has several ports, so the user needs no warning about it.
     warnings.extend(first.warnings.iter().filter(|warning| !warning.starts_with("`endpoint.spreading`")).cloned());
 
-    let cases = Test::ALL
-        .iter()
-        .flat_map(|&test| modes.iter().flat_map(move |mode| [false, true].map(|fenced| (test, mode, fenced))));
-    let (cases, seed) = (cases.collect::<Vec<_>>(), first.settings.seed);
-    let tallies = parallel::map(
-        &cases,
-        options,
-        |(_, mode, _)| &mode.fabric,
-        |&(test, mode, fenced), _| tally(test, mode, fenced, seed, runs.get()),
-    );
+    let mut cases = Vec::new();
+    for test in Test::ALL {
+        for mode in &modes {
+            cases.push(Case { test, mode, fenced: false });
+            cases.push(Case { test, mode, fenced: true });
+        }
+    }
+    let seed = first.settings.seed;
+    let tallies = parallel::map(&cases, options, |case| &case.mode.fabric, |case, _| case.run(seed, runs.get()));
     let mut results = tallies.into_iter().collect::<Result<Vec<_>, _>>()?;
-    // A stop may come between a test without fences and the same with.
-    results.truncate(results.len() & !1);
+    // A stop may come between the two cases of a pair, and half a pair cannot be shown.
+    results.truncate(results.len() / 2 * 2);
     let partial = results.len() < cases.len();
-    let problem = |Tally { test, fabric, mode, fenced, problem, .. }: &Tally| {
-        Some(format!(
-            "{test} on {}, {mode}, {} fences: {}",
-            title(fabric),
-            if *fenced { "with" } else { "without" },
-            problem.as_ref()?
-        ))
-    };
-    let stopped = partial.then(|| "the tests were stopped, so they are partial".into());
-    let problems = results.iter().filter_map(problem).chain(stopped).collect();
-    let (mut heading, hardware) = (heading(&first).split_off(1), &first.plan.hardware);
+
+    let mut problems = Vec::new();
+    for Tally { test, fabric, mode, fenced, problem, .. } in &results {
+        if let Some(problem) = problem {
+            let fences = if *fenced { "with fences" } else { "without fences" };
+            problems.push(format!("{test} on {}, {mode}, {fences}: {problem}", title(fabric)));
+        }
+    }
+    if partial {
+        problems.push("the tests were stopped, so they are partial".into());
+    }
+
+    // The first line of the heading describes the program, which differs from test to test.
+    let mut heading = heading(&first).split_off(1);
+    let hardware = &first.plan.hardware;
     let dies: Vec<String> = hardware.die_delays.iter().map(ToString::to_string).collect();
-    heading.push(format!("ports: {} x {}; IO dies at {}", hardware.pod.ports, hardware.rate, dies.join(", ")));
+    heading.push(format!(
+        "ports: {} x {}; delays to the IO dies: {}",
+        hardware.pod.ports,
+        hardware.rate,
+        dies.join(", ")
+    ));
     Ok(Litmus { heading, results, partial, warnings, problems })
 }
 
-/// The weakest between any two of the three accelerators.
-fn order(Experiment { plan, .. }: &Experiment) -> Order {
+/// Returns the weakest ordering between any two of the three accelerators that the tests use.
+fn weakest_order(Experiment { plan, .. }: &Experiment) -> Order {
     let ports = [(0, 1), (0, 2), (1, 2)].map(|(from, to)| plan.wiring.paths(from, to).count()).into_iter().max();
     let segmentation = plan.capabilities.segmentation[Engine::Cores as usize];
     segmentation.order.over(ports.unwrap_or(0).div_ceil(plan.capabilities.ports_per_stack), segmentation.spreading)
 }
 
-fn tally(test: Test, mode: &Mode, fenced: bool, first_seed: u64, runs: u32) -> Result<Tally, Error> {
-    let (text, options) = (test.text(), Options::default().threads(NonZeroUsize::MIN));
-    let (reordered, allowed, outcomes, problem) = Default::default();
-    let fabric = mode.fabric.clone();
-    let mut tally =
-        Tally { test: text.name, fabric, mode: mode.name, fenced, runs, reordered, allowed, outcomes, problem };
-    // A scenario's seed has 63 bits.
-    for seed in (0..runs).map(|run| first_seed.wrapping_add(run.into()) & u64::MAX >> 1) {
-        let experiment = mode.seeded(seed)?;
-        tally.allowed = !fenced && test.may_reorder(order(&experiment), experiment.plan.capabilities.cache.is_some());
-        let execution = experiment.execute(&options, |pe| test.play(pe, fenced, seed));
-        let mut problem = execution.run().problems().first().cloned();
-        if let Some(values) = execution.results().map(<[_]>::concat) {
-            let named: Vec<String> =
-                text.values.iter().zip(&values).map(|(name, value)| format!("{name}={value}")).collect();
-            *tally.outcomes.entry(named.join(" ")).or_default() += 1;
-            tally.reordered += u32::from(test.is_reordered(&values));
-            let forbidden = test.is_reordered(&values) && !tally.allowed;
-            problem = problem.or(forbidden.then(|| format!("{} was seen, which is forbidden", named.join(" "))));
+impl Case<'_> {
+    /// Runs the case with `runs` consecutive seeds, and counts its outcomes.
+    fn run(&self, first_seed: u64, runs: u32) -> Result<Tally, Error> {
+        let &Self { test, mode, fenced } = self;
+        let description = test.description();
+        let options = Options::default().threads(NonZeroUsize::MIN);
+        let mut tally = Tally {
+            test: description.name,
+            fabric: mode.fabric.clone(),
+            mode: mode.name,
+            fenced,
+            runs,
+            reordered: 0,
+            allowed: false,
+            outcomes: BTreeMap::new(),
+            problem: None,
+        };
+        for run in 0..runs {
+            let seed = first_seed.wrapping_add(run.into()) & SEED_MASK;
+            let experiment = mode.seeded(seed)?;
+            let has_cache = experiment.plan.capabilities.cache.is_some();
+            tally.allowed = !fenced && test.may_reorder(weakest_order(&experiment), has_cache);
+            let execution = experiment.execute(&options, |pe| test.run(pe, fenced, seed));
+            let mut problem = execution.run().problems().first().cloned();
+            if let Some(values) = execution.results().map(<[_]>::concat) {
+                let named = description.values.iter().zip(&values).map(|(name, value)| format!("{name}={value}"));
+                let outcome = Vec::from_iter(named).join(" ");
+                if test.is_reordered(&values) {
+                    tally.reordered += 1;
+                    if !tally.allowed && problem.is_none() {
+                        problem = Some(format!("{outcome} was seen, which is forbidden"));
+                    }
+                }
+                *tally.outcomes.entry(outcome).or_default() += 1;
+            }
+            if tally.problem.is_none()
+                && let Some(problem) = problem
+            {
+                tally.problem = Some(format!("with seed {seed}, {problem}"));
+            }
         }
-        tally.problem = tally.problem.or(problem.map(|problem| format!("with seed {seed}, {problem}")));
+        Ok(tally)
     }
-    Ok(tally)
 }

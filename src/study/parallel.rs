@@ -1,4 +1,4 @@
-//! Many independent runs on all cores.
+//! Runs independent jobs on all cores.
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -6,41 +6,50 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 
 use super::{Options, SILENCE, cores};
 
-/// The results of `work` on each job, in order. Once a stop is asked for, no more are started. `name` says what a job is
-/// of, for the observer.
+/// Calls `work` on each job, and returns the results in the order of the jobs.
+///
+/// No job is started after a stop has been requested, so the results may cover only the first jobs. `stage_name` gives
+/// the name under which a job appears in progress reports.
 pub fn map<J: Sync, R: Send>(
     jobs: &[J],
     options: &Options,
-    name: impl Fn(&J) -> &str,
+    stage_name: impl Fn(&J) -> &str,
     work: impl Fn(&J, &Options) -> R + Sync,
 ) -> Vec<R> {
-    let (threads, stop) = (options.threads.map_or_else(cores, NonZeroUsize::get), &options.stop);
-    let given = &options.threads;
-    let (next, (sender, finished)) = (AtomicUsize::new(0), mpsc::channel());
-    let attend = &|sender: mpsc::Sender<_>| {
-        // A lone job may use the cores as any run does.
-        let own =
-            Options { threads: if jobs.len() > 1 { Some(NonZeroUsize::MIN) } else { *given }, ..Options::default() };
-        let own = own.stopped_by(stop);
-        // A job that has been taken is done, so that the results have no hole.
-        while !stop.is_requested()
-            && let index = next.fetch_add(1, Ordering::Relaxed)
-            && let Some(job) = jobs.get(index)
-            && sender.send((index, work(job, &own))).is_ok()
-        {}
-    };
-    let mut done = Vec::new();
-    std::thread::scope(|scope| {
-        std::iter::repeat_n(sender, threads.min(jobs.len())).for_each(|sender| _ = scope.spawn(move || attend(sender)));
-        loop {
-            match finished.recv_timeout(SILENCE) {
-                Err(RecvTimeoutError::Disconnected) => break,
-                news => done.extend(news),
+    let workers = options.threads.map_or_else(cores, NonZeroUsize::get).min(jobs.len());
+    // A single job may use all the cores, as any run does.
+    let threads_per_job = if jobs.len() > 1 { Some(NonZeroUsize::MIN) } else { options.threads };
+    let stop = &options.stop;
+    let next_job = AtomicUsize::new(0);
+    let worker = &|results: mpsc::Sender<(usize, R)>| {
+        let job_options = Options { threads: threads_per_job, ..Options::default() }.stopped_by(stop);
+        // A worker finishes every job that it takes, so that the results have no gap.
+        while !stop.is_requested() {
+            let index = next_job.fetch_add(1, Ordering::Relaxed);
+            let Some(job) = jobs.get(index) else { break };
+            if results.send((index, work(job, &job_options))).is_err() {
+                break;
             }
-            let latest = done.last().map_or(0, |(index, _)| *index);
-            options.tell(name(&jobs[latest]), done.len() as f64 / jobs.len() as f64);
+        }
+    };
+
+    let (sender, receiver) = mpsc::channel();
+    let mut results = Vec::new();
+    std::thread::scope(|scope| {
+        // This consumes `sender`, so the channel disconnects when the last worker ends.
+        for sender in std::iter::repeat_n(sender, workers) {
+            scope.spawn(move || worker(sender));
+        }
+        loop {
+            match receiver.recv_timeout(SILENCE) {
+                Ok(result) => results.push(result),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            let latest = results.last().map_or(0, |(index, _)| *index);
+            options.tell(stage_name(&jobs[latest]), results.len() as f64 / jobs.len() as f64);
         }
     });
-    done.sort_by_key(|(index, _)| *index);
-    done.into_iter().map(|(_, result)| result).collect()
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
 }

@@ -1,11 +1,12 @@
-//! Why a run cannot be trusted.
+//! The messages that say why the result of a run cannot be trusted.
 
 use flitwise_base::transaction::EndpointId;
 use flitwise_simulator::pod::{Integrity, Outcome};
 
-/// More of the fabric's findings than this are only counted.
+/// At most this many of the fabric's findings are listed. The rest are only counted.
 const MAX_FINDINGS: usize = 24;
 
+/// Lists the problems of a run: an early stop, a stall, or a check that failed.
 pub fn of(outcome: &Outcome) -> Vec<String> {
     if outcome.halted {
         return vec![format!("the run was stopped after {}, so its figures are partial", outcome.end.since_start())];
@@ -24,30 +25,38 @@ pub fn of(outcome: &Outcome) -> Vec<String> {
     if outcome.findings.len() > MAX_FINDINGS {
         problems.push(format!("and {} more", outcome.findings.len() - MAX_FINDINGS));
     }
-    problems.extend(waits(outcome).filter(|_| !outcome.aborted));
+    if !outcome.aborted {
+        problems.extend(waits(outcome));
+    }
     problems
 }
 
+/// Says what the accelerators were still waiting for when the run ended.
 pub fn waits(outcome: &Outcome) -> impl Iterator<Item = String> {
     by_accelerator(outcome.waits.iter().map(|(id, what)| (*id, format!("waits for {what}"))))
 }
 
-/// A line for each text, which names all the accelerators that have it. They must come in order.
-pub fn by_accelerator(texts: impl IntoIterator<Item = (EndpointId, String)>) -> impl Iterator<Item = String> {
+/// Gives one line for each distinct message, which names all the accelerators that have that message. The messages must
+/// be in the order of their accelerators' ids.
+pub fn by_accelerator(messages: impl IntoIterator<Item = (EndpointId, String)>) -> impl Iterator<Item = String> {
     let mut groups: Vec<(String, Vec<EndpointId>)> = Vec::new();
-    for (id, text) in texts {
-        match groups.iter_mut().find(|(known, _)| *known == text) {
+    for (id, message) in messages {
+        match groups.iter_mut().find(|(known, _)| *known == message) {
             Some((_, ids)) => ids.push(id),
-            None => groups.push((text, vec![id])),
+            None => groups.push((message, vec![id])),
         }
     }
-    groups.into_iter().map(|(text, ids)| {
-        let run = |run: &[EndpointId]| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        };
-        let runs: Vec<String> = ids.chunk_by(|id, next| id + 1 == *next).map(run).collect();
-        let who = if ids.len() == 1 { "accelerator" } else { "each of accelerators" };
-        format!("{who} {}: {text}", runs.join(", "))
+    groups.into_iter().map(|(message, ids)| {
+        let subject = if ids.len() == 1 { "accelerator" } else { "each of accelerators" };
+        format!("{subject} {}: {message}", id_ranges(&ids))
     })
+}
+
+/// Writes ascending ids with consecutive ones joined, as in `0-3, 6`.
+fn id_ranges(ids: &[EndpointId]) -> String {
+    let range = |consecutive: &[EndpointId]| match consecutive {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => consecutive[0].to_string(),
+    };
+    Vec::from_iter(ids.chunk_by(|id, next| id + 1 == *next).map(range)).join(", ")
 }

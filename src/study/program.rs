@@ -1,11 +1,11 @@
-//! A user's program on a scenario's pod.
+//! Runs a user's program on a scenario's pod.
 
 use super::experiment::Experiment;
 use super::{Figures, Options, Run, problems};
 use crate::program::{Fault, Launch, Pe, Surroundings};
 use crate::scenario::{Error, Scenario};
 
-/// What a program gave, and what its run measured.
+/// The values that a program returned, and the figures of its run.
 #[derive(Clone, Debug)]
 pub struct Execution<R> {
     results: Option<Vec<R>>,
@@ -13,18 +13,19 @@ pub struct Execution<R> {
 }
 
 impl<R> Execution<R> {
-    /// What each accelerator returned. `None` if one stalled or returned a fault: [`Run::problems`] then says why.
+    /// Returns the value that each accelerator's program returned. If any of them stalled or returned a fault, the
+    /// result is `None`, and [`Run::problems`] says why.
     pub fn results(&self) -> Option<&[R]> {
         self.results.as_deref()
     }
 
-    /// Its time and its other figures.
+    /// Returns the run, which has the program's completion time and its other figures.
     pub fn run(&self) -> &Run {
         &self.run
     }
 }
 
-/// Runs `program` on every accelerator of a scenario, beside any workloads that the scenario sets. See
+/// Runs `program` on every accelerator of a scenario, together with any workloads that the scenario sets. See
 /// [the `program` module](crate::program).
 ///
 /// ```
@@ -46,9 +47,11 @@ where
 }
 
 impl Experiment {
+    /// Returns what a program needs to know of the pod, and whether each node can reach each other node.
     pub fn surroundings(&self) -> (Surroundings, Vec<Vec<bool>>) {
-        let (plan, nodes) = (&self.plan, 0..self.shape.nodes);
-        let reaches = |from, to| plan.wiring.reaches(from, to);
+        let plan = &self.plan;
+        let nodes = self.shape.nodes;
+        let reachable_from = |from| (0..nodes).map(|to| plan.wiring.reaches(from, to)).collect();
         let pod = Surroundings {
             accelerators: self.shape.accelerators,
             local_latency: plan.hardware.endpoint_latency,
@@ -58,9 +61,10 @@ impl Experiment {
             addressing: self.settings.program.addressing.unwrap_or_default(),
             spin_limit: self.settings.program.spin_limit.unwrap_or(u64::MAX),
         };
-        (pod, nodes.clone().map(|from| nodes.clone().map(|to| reaches(from, to)).collect()).collect())
+        (pod, (0..nodes).map(reachable_from).collect())
     }
 
+    /// Runs `program` on every accelerator. The experiment must have been made for a program.
     pub fn execute<R, F>(mut self, options: &Options, program: impl FnMut(Pe) -> F) -> Execution<R>
     where
         R: Send + 'static,
@@ -69,20 +73,24 @@ impl Experiment {
         let (pod, reaches) = self.surroundings();
         let (launch, drivers) = Launch::new(pod, reaches, program);
         let mut outcome = self.simulate(Some(drivers), options);
-        for (name, count) in ["cache_hits", "cache_misses"].into_iter().zip(launch.cache_counts().into_iter().flatten())
-        {
-            outcome.counters.add(name, count);
+        if let Some([hits, misses]) = launch.cache_counts() {
+            outcome.counters.add("cache_hits", hits);
+            outcome.counters.add("cache_misses", misses);
         }
-        let (mut figures, results) = (Figures::new(&self, outcome), launch.results());
-        let faults = results.iter().filter_map(|(id, result)| Some((*id, result.as_ref().err()?.to_string())));
-        // They come first, since they are the likely cause of any stall.
-        figures
-            .problems
-            .splice(..0, problems::by_accelerator(launch.asymmetries()).chain(problems::by_accelerator(faults)));
-        let results: Vec<R> = results.into_iter().filter_map(|(_, result)| result.ok()).collect();
-        Execution {
-            results: Some(results).filter(|all| all.len() == usize::from(pod.accelerators)),
-            run: Run(Box::new(figures)),
+        let mut figures = Figures::new(&self, outcome);
+
+        let mut values = Vec::new();
+        let mut faults = Vec::new();
+        for (id, result) in launch.results() {
+            match result {
+                Ok(value) => values.push(value),
+                Err(fault) => faults.push((id, fault.to_string())),
+            }
         }
+        // The program's own mistakes come first, since they are the likely cause of any stall.
+        let mistakes = problems::by_accelerator(launch.asymmetries()).chain(problems::by_accelerator(faults));
+        figures.problems.splice(..0, mistakes);
+        let all_returned = values.len() == usize::from(pod.accelerators);
+        Execution { results: all_returned.then_some(values), run: Run(Box::new(figures)) }
     }
 }

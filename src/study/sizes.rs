@@ -1,18 +1,18 @@
-//! One collective over a range of sizes.
+//! Times one collective over a range of sizes.
 
 use serde::Serialize;
 use serde_json::Value;
 
 use super::Options;
-use super::bench::Bench;
+use super::collective_timer::CollectiveTimer;
 use super::experiment::{Experiment, MAX_AT_FLIT};
-use super::figures::heading;
+use super::figures::pod_heading;
 use crate::scenario::{Error, Fidelity, Place, Scenario};
 use flitwise_base::support::text;
 use flitwise_base::units::Bytes;
 use flitwise_workload::{self as workload, Collective, CollectiveFigures};
 
-/// A collective's time at each size. It prints as nccl-tests prints.
+/// A collective's time at each size. It prints in the format of nccl-tests.
 #[derive(Clone, Debug, Serialize)]
 pub struct SizeSweep {
     format: u32,
@@ -20,11 +20,11 @@ pub struct SizeSweep {
     pub(crate) fabric: String,
     fidelity: Fidelity,
     pub(crate) points: Vec<CollectiveFigures>,
-    /// What the times take for granted, which is no fault of the user's input.
+    /// The assumptions behind the times. Unlike a warning, an assumption asks nothing of the user.
     pub(crate) assumptions: Vec<String>,
     warnings: Vec<String>,
     problems: Vec<String>,
-    /// That of the largest size.
+    /// The scenario as it ran for the largest size.
     pub(crate) scenario: Value,
     /// The line that describes the pod.
     #[serde(skip)]
@@ -43,29 +43,34 @@ pub struct SizeSweep {
 }
 
 impl SizeSweep {
-    /// Whether real values were moved and each rank checked its result, which only `wire` does.
+    /// Returns whether real values were moved and each rank checked its result, which only `wire` does.
     pub(crate) fn checks_values(&self) -> bool {
         self.fidelity == Fidelity::Wire && self.workload.collective != Some(Collective::Barrier)
     }
 
-    /// What the user should know, such as input that was ignored.
+    /// Returns what the user should know, such as input that was ignored.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
-    /// Why some size has no result, or one that cannot be trusted.
+    /// Returns the reasons why some size has no result, or has one that cannot be trusted.
     pub fn problems(&self) -> &[String] {
         &self.problems
     }
 }
 
-/// The bytes of a size, as a scenario writes it.
-#[doc(hidden)] // For the command.
+/// Reads a size as a scenario writes it, and returns its bytes. The error is a message for the user.
+///
+/// ```
+/// assert_eq!(flitwise::parse_size("4KiB"), Ok(4096));
+/// assert!(flitwise::parse_size("4 parsecs").is_err());
+/// ```
 pub fn parse_size(text: &str) -> Result<u64, String> {
     text.parse().map(|Bytes(bytes)| bytes)
 }
 
-/// Times the scenario's collective at each of `sizes`, in bytes as nccl-tests counts them. All have one fidelity.
+/// Times the scenario's collective at each of `sizes`, which are bytes as nccl-tests counts them. All the sizes run
+/// at the same fidelity.
 ///
 /// ```
 /// let scenario = flitwise::Scenario::parse("workload.collective = 'all-gather'")?;
@@ -77,46 +82,55 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
     let mut layered = scenario.or(&[("workload.kind", "collective")]).layered(None)?;
     let workloads = layered.workloads(false);
     if !matches!(&workloads[..], [(None, only)] if only.kind() == workload::Kind::Collective) {
-        let remedy = "remove `workload.kind` and any [mix], or use `flitwise run`";
-        return Err(Error::new(
-            "a sweep of sizes is of one collective, and the scenario has another workload",
-            Place::Nowhere,
-            remedy,
-        ));
+        let cause = "a sweep of sizes times one collective, and the scenario has another workload";
+        return Err(Error::new(cause, Place::Nowhere, "remove `workload.kind` and any [mix], or use `flitwise run`"));
     }
-    let (given, is_auto) = (layered.settings().workload, layered.settings().fidelity == Fidelity::Auto);
+    let given = layered.settings().workload;
+    let is_auto = layered.settings().fidelity == Fidelity::Auto;
     let is_barrier = given.collective == Some(Collective::Barrier);
-    let (sizes, largest) = (if is_barrier { &[1] } else { sizes }, sizes.iter().copied().max().unwrap_or(1));
+    let largest = sizes.iter().copied().max().unwrap_or(1);
+    let sizes = if is_barrier { &[1] } else { sizes };
     if !is_barrier {
         layered.force("workload.size", Bytes(largest).to_string().into());
     }
     let mut experiment = Experiment::new(layered)?;
-    let all: f64 = sizes.iter().map(|&size| size as f64).sum();
-    if is_auto
-        && experiment.hazards.beyond_flow().is_none()
-        && experiment.members[0].info.delivered().unwrap_or(0) as f64 * all / largest as f64 > MAX_AT_FLIT as f64
-    {
+
+    // `auto` has chosen a fidelity for the largest size alone, but the sweep simulates all the sizes.
+    let total_size: f64 = sizes.iter().map(|&size| size as f64).sum();
+    let total_payload = experiment.members[0].info.delivered().unwrap_or(0) as f64 * total_size / largest as f64;
+    if is_auto && experiment.hazards.beyond_flow().is_none() && total_payload > MAX_AT_FLIT as f64 {
         experiment.settings.fidelity = Fidelity::Flow;
     }
     experiment.adopt(options);
 
-    let (mut bench, mut points, mut done) = (Bench::new(&experiment), Vec::new(), 0.0);
-    bench.warnings.extend(given.size.map(|_| "`workload.size` is ignored: the sweep gives the sizes".into()));
-    bench.warnings.extend(is_barrier.then(|| "a barrier has no size, so it is timed once".into()));
+    let mut timer = CollectiveTimer::new(&experiment);
+    if given.size.is_some() {
+        timer.warnings.insert("`workload.size` is ignored: the sweep gives the sizes".into());
+    }
+    if is_barrier {
+        timer.warnings.insert("a barrier has no size, so it is timed once".into());
+    }
+    let mut points = Vec::new();
     let mut failed_sizes = Vec::new();
+    let mut size_done = 0.0;
     for &size in sizes {
-        let earlier_problems = bench.problems.len();
+        let earlier_problems = timer.problems.len();
         let settings = workload::Settings { size: Some(Bytes(size)), ..given.clone() };
-        points.extend(bench.time(&settings, &experiment.settings.software)?);
-        if bench.problems.len() > earlier_problems && !options.stop.is_requested() {
+        if let Some(point) = timer.time(&settings, &experiment.settings.software)? {
+            points.push(point);
+        }
+        if timer.problems.len() > earlier_problems && !options.stop.is_requested() {
             failed_sizes.push(size);
         }
-        done += size as f64;
-        options.tell(&experiment.stage, done / all);
+        size_done += size as f64;
+        options.tell(&experiment.stage, size_done / total_size);
     }
-    let mut assumptions = Vec::from_iter(bench.assumptions);
-    if is_auto && !is_barrier {
-        assumptions.extend(coarse_sizes(&experiment, sizes));
+    let mut assumptions = Vec::from_iter(timer.assumptions);
+    if is_auto
+        && !is_barrier
+        && let Some(assumption) = coarse_sizes(&experiment, sizes)
+    {
+        assumptions.push(assumption);
     }
     Ok(SizeSweep {
         format: 1,
@@ -125,10 +139,10 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
         fidelity: experiment.settings.fidelity,
         points,
         assumptions,
-        warnings: bench.warnings.into_iter().collect(),
-        problems: bench.problems,
+        warnings: timer.warnings.into_iter().collect(),
+        problems: timer.problems,
         scenario: experiment.used(),
-        pod: heading(&experiment).pop().unwrap_or_default(),
+        pod: pod_heading(&experiment),
         system: experiment.system().into(),
         ranks: experiment.shape.accelerators.into(),
         workload: experiment.settings.workload.clone(),
@@ -140,13 +154,14 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
 fn coarse_sizes(experiment: &Experiment, sizes: &[u64]) -> Option<String> {
     let ports = experiment.plan.wiring.far_ends(0).len() as u64;
     let min_size = ports << 20;
-    // A profile has been fitted at `flow`, and its costs outweigh what that misses.
+    // A software profile has been fitted at `flow`, and its costs outweigh what `flow` misses.
     let is_coarse = experiment.settings.fidelity == Fidelity::Flow
         && experiment.settings.software.profile.is_none()
         && sizes.iter().any(|&size| size < min_size);
     is_coarse.then(|| {
         format!(
-            "the large sizes put all at `flow`, which can be 25% off below {}; for those, give a smaller largest size",
+            "because of the large sizes, the whole sweep runs at `flow`, which can be 25% off below {}; to time the \
+             small sizes closely, sweep them apart",
             text::size(min_size)
         )
     })

@@ -24,7 +24,7 @@ use serde::Serialize;
 use series::{Pod, Series};
 pub use systems::SIMULATED;
 
-use super::bench::Bench;
+use super::collective_timer::CollectiveTimer;
 use super::experiment::Experiment;
 use super::{Options, Setting};
 use crate::scenario::{Error, Place, Scenario};
@@ -131,7 +131,7 @@ struct Trial<'a> {
     /// By series.
     pods: Vec<usize>,
     experiments: &'a [Experiment],
-    benches: Vec<Bench<'a>>,
+    timers: Vec<CollectiveTimer<'a>>,
 }
 
 impl Trial<'_> {
@@ -197,13 +197,13 @@ impl Trial<'_> {
             None => &tuning.framings,
         };
         if framings.is_empty() {
-            return self.benches[pod].time(&settings, &software);
+            return self.timers[pod].time(&settings, &software);
         }
         // Among the protocols that it is allowed, the library aims for the fastest.
         let mut results = Vec::new();
         for &framing in framings {
             software.framing = Some(framing);
-            results.extend(self.benches[pod].time(&settings, &software)?);
+            results.extend(self.timers[pod].time(&settings, &software)?);
         }
         Ok(results.into_iter().min_by(|a, b| a.time_ns.mean.total_cmp(&b.time_ns.mean)))
     }
@@ -332,7 +332,7 @@ fn study(
         series: &series,
         pods,
         experiments: &experiments,
-        benches: experiments.iter().map(Bench::new).collect(),
+        timers: experiments.iter().map(CollectiveTimer::new).collect(),
     };
     let report = |fraction| options.tell(&experiments[0].stage, fraction);
     for (number, own) in series.iter().enumerate() {
@@ -352,7 +352,7 @@ fn study(
         report((number + 1) as f64 / series.len() as f64);
     }
     // An assumption about the hardware casts doubt on a comparison with measurements.
-    shared_warnings.extend(trial.benches.iter().flat_map(|bench| bench.warnings.union(&bench.assumptions).cloned()));
+    shared_warnings.extend(trial.timers.iter().flat_map(|timer| timer.warnings.union(&timer.assumptions).cloned()));
     warnings.extend(shared_warnings);
     Ok(Validation {
         format: 1,
@@ -368,6 +368,6 @@ fn study(
             .collect(),
         series: errors,
         warnings,
-        problems: Vec::from_iter(BTreeSet::from_iter(trial.benches.into_iter().flat_map(|bench| bench.problems))),
+        problems: Vec::from_iter(BTreeSet::from_iter(trial.timers.into_iter().flat_map(|timer| timer.problems))),
     })
 }

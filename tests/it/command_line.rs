@@ -147,7 +147,7 @@ fn a_stalled_run_exits_with_3_and_still_prints_its_result() {
 #[test]
 fn operations_that_fail_under_a_fault_are_a_result() {
     let (status, out, errors) = flitwise(&["run", "--set", "fault=[{kind='link-down', accelerator=0, at='5us'}]"]);
-    assert!(status == 0 && errors.contains("operations failed with a status"), "{errors}");
+    assert!(status == 0 && errors.contains("operations failed with an error status"), "{errors}");
     assert!(
         ["fault 1: link-down on accelerator 0, port 0, at 5us", "time to detect", "Goodput of the pod, up to"]
             .iter()

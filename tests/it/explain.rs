@@ -122,7 +122,7 @@ fn a_replay_is_one_more_step_and_the_codewords_are_on_their_lanes() {
             [flitwise::explain, flitwise::explain_replay].map(|study| study(&settings).unwrap().to_json());
         assert_eq!(again["problems"], serde_json::json!([]), "{fabric}");
         let steps = again["steps"].as_array().unwrap();
-        let lost = steps.iter().find(|step| step["what"].as_str().unwrap().contains("the sender goes back")).unwrap();
+        let lost = steps.iter().find(|step| step["what"].as_str().unwrap().contains("the sender retransmits")).unwrap();
         let more = at(&again, "latency_ns") - at(&clean, "latency_ns");
         assert!(more > 100.0 && (at(lost, "duration_ns") - more).abs() < 30.0, "{fabric}: {more}");
 

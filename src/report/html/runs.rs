@@ -9,6 +9,7 @@ use crate::report::format::{capitalised, significant, time, words};
 use crate::report::table;
 use crate::scenario::title;
 use crate::study::{Comparison, Figures, LatencySplit, Measure, Operations, PortFigures, Unit};
+use flitwise_protocol::End;
 use flitwise_simulator::pod::PARTS;
 
 pub fn of_run(run: &Figures) -> Page {
@@ -252,12 +253,12 @@ fn goodput_over_time(runs: &[&Figures]) -> Option<Chart> {
 const MAX_COLUMNS: u16 = 64;
 
 fn link_use(run: &Figures) -> Option<Chart> {
-    let own = |port: &&PortFigures| port.device == "accelerator";
+    let own = |port: &&PortFigures| port.device == End::Accelerator;
     let nodes = run.ports.iter().filter(own).map(|port| port.id + 1).max()?;
     let (group, mut rows) = (nodes.div_ceil(MAX_COLUMNS), BTreeMap::<_, Vec<Option<f64>>>::new());
     for port in &run.ports {
         let ends = [(port.device, port.id, port.port, "out"), (port.peer_device, port.peer_id, port.peer_port, "in")];
-        for (_, id, number, way) in ends.into_iter().filter(|end| end.0 == "accelerator") {
+        for (_, id, number, way) in ends.into_iter().filter(|end| end.0 == End::Accelerator) {
             let cell = &mut rows.entry((way, number)).or_insert(vec![None; nodes.div_ceil(group).into()])
                 [usize::from(id / group)];
             *cell = Some(cell.unwrap_or(0.0).max((port.utilisation * 1e3).round() / 1e3));

@@ -6,7 +6,7 @@ use crate::report::comparison::{DIFFERENCES, EQUAL_HARDWARE, differences};
 use crate::report::format::capitalised;
 use crate::report::scorecard::{self as text, CLAIMS, FACTS, INTEROPERATION, RANKINGS};
 use crate::scenario::title;
-use crate::study::{Claim, Ranking, Scorecard, Sheet, Unit};
+use crate::study::{Claim, Ranking, ScoreTable, Scorecard, Unit};
 
 pub fn page(card: &Scorecard) -> Page {
     let mut page = Page::new("Scorecard", vec![card.pod.clone(), text::method(card)], headline(card));
@@ -39,9 +39,11 @@ pub fn page(card: &Scorecard) -> Page {
     page.section(FACTS, [Block::Table(text::facts(card, &card.facts))]);
 
     for (number, section) in (1..).zip(&card.sections) {
-        let (details, shown): (Vec<&Sheet>, Vec<&Sheet>) = section.tables.iter().partition(|own| own.is_detail);
-        let (curves, tables): (Vec<&Sheet>, Vec<&Sheet>) = shown.into_iter().partition(|own| own.axis.is_some());
-        let table = |own: &Sheet| {
+        let (details, shown): (Vec<&ScoreTable>, Vec<&ScoreTable>) =
+            section.tables.iter().partition(|own| own.is_detail);
+        let (curves, tables): (Vec<&ScoreTable>, Vec<&ScoreTable>) =
+            shown.into_iter().partition(|own| own.axis.is_some());
+        let table = |own: &ScoreTable| {
             [Block::Heading(own.title.clone()), Block::Text(own.method.clone()), Block::Table(text::sheet(card, own))]
         };
         let mut blocks = Vec::from_iter(tables.into_iter().flat_map(table));
@@ -91,7 +93,7 @@ fn headline(card: &Scorecard) -> String {
     }
 }
 
-fn curve(card: &Scorecard, sheet: &Sheet) -> Chart {
+fn curve(card: &Scorecard, sheet: &ScoreTable) -> Chart {
     let line = |(index, name)| Series::new(name, sheet.rows.iter().filter_map(|row| Some((row.x?, row.values[index]))));
     let series = card.titles().enumerate().map(|(index, name)| line((index, name)));
     Chart::new(
@@ -102,7 +104,7 @@ fn curve(card: &Scorecard, sheet: &Sheet) -> Chart {
 }
 
 fn claim(card: &Scorecard, claim: &Claim) -> Vec<Block> {
-    let chart = |sheet: &Sheet| {
+    let chart = |sheet: &ScoreTable| {
         let best = |values: &[Option<f64>]| values.iter().flatten().copied().reduce(f64::min);
         let line = |index: usize| {
             sheet.rows.iter().filter_map(move |row| {

@@ -1,27 +1,34 @@
-//! One exchange, in the two styles of libraries. Neither pays for software.
+//! A program that exchanges data between pairs of accelerators, in the style of NCCL or of SHMEM. Neither style is
+//! charged any software overhead.
 
 use crate::program::{Atomic, Cmp, Fault, Pe};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Style {
-    /// A copy into the peer's buffer, a flag once it is in place, and the peer's own read of that buffer.
+pub enum ExchangeStyle {
+    /// The sender copies into the peer's buffer and sets a flag once the copy is done. The peer then reads the buffer.
     CopyAndFlag,
-    /// Stores to where the data is wanted, and a signal that follows as closely as the fabric's order allows.
+    /// The sender stores the data where it is wanted, and signals as soon as the fabric's ordering allows.
     DirectStores,
 }
 
-/// Sends `size` bytes to a peer, and says when it has another's.
-pub async fn play(pe: Pe, style: Style, size: u64) -> Result<f64, Fault> {
-    let (own, inbox, flag) = (pe.alloc::<u8>(size as usize)?, pe.alloc::<u8>(size as usize)?, pe.alloc::<u64>(1)?);
+/// Sends `size` bytes to a peer, and returns the time in nanoseconds at which this accelerator has received as many.
+pub async fn exchange(pe: Pe, style: ExchangeStyle, size: u64) -> Result<f64, Fault> {
+    let outbox = pe.alloc::<u8>(size as usize)?;
+    let inbox = pe.alloc::<u8>(size as usize)?;
+    let flag = pe.alloc::<u64>(1)?;
     let peer = (pe.id() + pe.accelerators() / 2) % pe.accelerators();
-    if style == Style::CopyAndFlag {
-        pe.copy(inbox.on(peer), own.on(pe.id())).await?;
-        pe.store(flag.on(peer), 1).await?;
-        pe.wait_until(flag, Cmp::Eq, 1).await?;
-        pe.get(inbox.on(pe.id())).await?;
-    } else {
-        drop(pe.put_signal(inbox.on(peer), &vec![1; size as usize], flag.on(peer), Atomic::Swap(1)));
-        pe.wait_until(flag, Cmp::Eq, 1).await?;
+    match style {
+        ExchangeStyle::CopyAndFlag => {
+            pe.copy(inbox.on(peer), outbox.on(pe.id())).await?;
+            pe.store(flag.on(peer), 1).await?;
+            pe.wait_until(flag, Cmp::Eq, 1).await?;
+            pe.get(inbox.on(pe.id())).await?;
+        }
+        ExchangeStyle::DirectStores => {
+            // The sender does not wait for its own stores to complete.
+            drop(pe.put_signal(inbox.on(peer), &vec![1; size as usize], flag.on(peer), Atomic::Swap(1)));
+            pe.wait_until(flag, Cmp::Eq, 1).await?;
+        }
     }
     Ok(pe.now_ns())
 }

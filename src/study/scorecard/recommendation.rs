@@ -1,26 +1,27 @@
-//! The sentences with which a scorecard opens: which fabric for which work.
+//! Writes the sentences with which a scorecard opens. They say which fabric to choose for which work.
 
 use super::Ranking;
 use crate::scenario::title;
 use crate::study::comparison::{Measure, margin};
 use flitwise_base::support::text::list;
 
-/// If the last fabric takes no more than this times as long as the first, the whole field is called close.
-const CLOSE_FIELD: f64 = 1.05;
+/// All the fabrics count as close if the slowest takes at most this many times as long as the fastest.
+const MAX_CLOSE_SPREAD: f64 = 1.05;
 
 /// Recommends a fabric only for the kinds of work at which it is first on equal hardware too.
 pub fn of(fabrics: &[String], rankings: &[Ranking]) -> String {
+    // Each group of leading fabrics, with the kinds of work at which it leads.
     let mut choices: Vec<(&[String], Vec<String>)> = Vec::new();
     let mut others = Vec::new();
     for ranking in rankings {
         let Some(verdict) = &ranking.verdict else { continue };
-        let configured = Field { fabrics, ratios: &ranking.as_configured };
-        let equal = Field { fabrics, ratios: &ranking.equal_hardware };
+        let configured = RelativeTimes { fabrics, ratios: &ranking.as_configured };
+        let equal = RelativeTimes { fabrics, ratios: &ranking.equal_hardware };
         let work = ranking.work;
         if verdict.first.is_empty() {
             others.push(format!("For {work} there is no clear winner: {}.", lost_lead(&configured, &equal)));
-        } else if let (Some(lead), Some(equal_lead)) =
-            (configured.lead_of(&verdict.first), equal.lead_of(&verdict.first))
+        } else if let Some(lead) = configured.lead_of(&verdict.first)
+            && let Some(equal_lead) = equal.lead_of(&verdict.first)
         {
             let work = format!("{work} ({lead} ahead of the next, and {equal_lead} on equal hardware)");
             match choices.iter_mut().find(|(first, _)| **first == verdict.first) {
@@ -44,13 +45,13 @@ pub fn of(fabrics: &[String], rankings: &[Ranking]) -> String {
     sentences.join(" ")
 }
 
-/// Each fabric's time over the best's, on one kind of hardware.
-struct Field<'a> {
+/// Each fabric's time divided by the best fabric's time, on one kind of hardware.
+struct RelativeTimes<'a> {
     fabrics: &'a [String],
     ratios: &'a [Option<f64>],
 }
 
-impl Field<'_> {
+impl RelativeTimes<'_> {
     fn ranked(&self) -> impl Iterator<Item = (&String, f64)> {
         self.fabrics.iter().zip(self.ratios).filter_map(|(fabric, ratio)| Some((fabric, (*ratio)?)))
     }
@@ -62,7 +63,7 @@ impl Field<'_> {
             .collect()
     }
 
-    /// The margin of some fabrics over the best of the others, if there are any.
+    /// Returns the margin of `leaders` over the best of the other fabrics, or `None` if there are no others.
     fn lead_of(&self, leaders: &[String]) -> Option<String> {
         self.ranked()
             .filter(|(fabric, _)| !leaders.contains(fabric))
@@ -73,7 +74,7 @@ impl Field<'_> {
 }
 
 /// Describes a lost lead, as in `NVLink leads by 8.6% as configured, but on equal hardware all are within 2.9%`.
-fn lost_lead(configured: &Field, equal: &Field) -> String {
+fn lost_lead(configured: &RelativeTimes, equal: &RelativeTimes) -> String {
     let names = |fabrics: &[String]| list(fabrics.iter().map(|fabric| title(fabric)));
     let leaders = configured.leaders();
     let verb = if leaders.len() == 1 { "leads" } else { "lead" };
@@ -82,7 +83,7 @@ fn lost_lead(configured: &Field, equal: &Field) -> String {
     let equal_leaders = equal.leaders();
     let outcome = if equal.ranked().count() < configured.ranked().count() {
         "not all could be ranked on equal hardware".into()
-    } else if spread <= CLOSE_FIELD {
+    } else if spread <= MAX_CLOSE_SPREAD {
         format!("on equal hardware all are within {}", margin(spread))
     } else if equal_leaders == leaders {
         "the faster ports could account for that".into()

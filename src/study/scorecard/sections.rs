@@ -1,22 +1,22 @@
 //! The trials of a scorecard, and the tables that they fill.
 
-use super::exchange::Style;
-use super::lab::{Hardware, Kind, Lab, Seat};
-use super::{Row, SAMPLES, Section, Sheet, Unit};
+use super::exchange::ExchangeStyle;
+use super::runner::{FabricHandle, Hardware, TrialKind, TrialRunner};
+use super::{Row, SAMPLES, ScoreTable, Section, Unit};
 use crate::study::Figures;
 use crate::study::figures::Latency;
 use flitwise_base::coding::Fec;
 use flitwise_base::support::text::size;
 
-pub fn all(lab: &Lab) -> Vec<Section> {
+pub fn all(runner: &TrialRunner) -> Vec<Section> {
     let sections = [
-        ("Round trip", round_trip(lab)),
-        ("Small transactions", small_transactions(lab)),
-        ("Atomics and fences", synchronisation(lab)),
-        ("Order against load balance", spreading(lab)),
-        ("What each switch feature buys", features(lab)),
-        ("Collectives", collectives(lab)),
-        ("Errors and failures", failures(lab)),
+        ("Round trip", round_trip(runner)),
+        ("Small transactions", small_transactions(runner)),
+        ("Atomics and fences", synchronisation(runner)),
+        ("Order against load balance", spreading(runner)),
+        ("What each switch feature buys", features(runner)),
+        ("Collectives", collectives(runner)),
+        ("Errors and failures", failures(runner)),
     ];
     sections.into_iter().map(|(title, tables)| Section { title, tables }).collect()
 }
@@ -28,64 +28,67 @@ const PERCENTILES: [Percentile; 3] = [("P50", |own| own.p50), ("P99", |own| own.
 const STEADY_NS: f64 = 10_000.0;
 
 /// To random peers, in Poisson arrivals.
-fn offered(lab: &Lab, op: &str, size: u64, load: f64) -> String {
-    let count = lab.count(size, STEADY_NS * load).max(lab.samples());
+fn offered(runner: &TrialRunner, op: &str, size: u64, load: f64) -> String {
+    let count = runner.count(size, STEADY_NS * load).max(runner.samples());
     format!(
         "workload.pattern=uniform workload.op={op} workload.engine=cores workload.size={size} workload.load={load} workload.count={count}"
     )
 }
 
 /// Writes, each sender to one peer, as fast as they go.
-fn saturating(lab: &Lab, size: u64, nanos: f64) -> String {
-    format!("workload.size={size} workload.count={}", lab.count(size, nanos))
+fn saturating(runner: &TrialRunner, size: u64, nanos: f64) -> String {
+    format!("workload.size={size} workload.count={}", runner.count(size, nanos))
 }
 
-fn unloaded(lab: &Lab, op: &str, size: u64) -> String {
-    format!("workload.op={op} workload.size={size} workload.outstanding=1 workload.count={}", lab.samples())
+fn unloaded(runner: &TrialRunner, op: &str, size: u64) -> String {
+    format!("workload.op={op} workload.size={size} workload.outstanding=1 workload.count={}", runner.samples())
 }
 
 const SIZES: [u64; 5] = [64, 128, 256, 1024, 4096];
 
 /// The trials that say which loads are worth a trial.
-pub fn want_capacities(lab: &Lab) {
-    lab.seats(Hardware::AsConfigured)
-        .for_each(|seat| SIZES.into_iter().for_each(|size| _ = is_below_capacity(seat, size, 0.0)));
+pub fn want_capacities(runner: &TrialRunner) {
+    runner
+        .handles(Hardware::AsConfigured)
+        .for_each(|handle| SIZES.into_iter().for_each(|size| _ = is_below_capacity(handle, size, 0.0)));
 }
 
 /// Beyond it, or close to it, latency would only show how long the trial was.
-fn is_below_capacity(seat: Seat, size: u64, load: f64) -> bool {
-    let count = seat.lab.count(size, STEADY_NS).max(seat.lab.samples());
-    let most = seat.goodput(&format!(
+fn is_below_capacity(handle: FabricHandle, size: u64, load: f64) -> bool {
+    let count = handle.runner.count(size, STEADY_NS).max(handle.runner.samples());
+    let most = handle.goodput(&format!(
         "workload.pattern=uniform workload.op=read workload.engine=cores workload.size={size} workload.count={count}"
     ));
-    most.is_some_and(|gbps| load * 8.0 * seat.lab.bytes_per_ns <= 0.98 * gbps)
+    most.is_some_and(|gbps| load * 8.0 * handle.runner.bytes_per_ns <= 0.98 * gbps)
 }
 
-fn round_trip(lab: &Lab) -> Vec<Sheet> {
+fn round_trip(runner: &TrialRunner) -> Vec<ScoreTable> {
     const LOADS: [f64; 7] = [0.1, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9];
     let each = || SIZES.into_iter().flat_map(|bytes| PERCENTILES.map(|percentile| (bytes, percentile)));
     let alone = each().map(|(bytes, (name, read))| {
-        let keys = unloaded(lab, "read", bytes) + " workload.engine=cores";
-        lab.row(format!("{}, {name}", size(bytes)), Unit::Ns, |seat| seat.tail(&seat.run(&keys)?.whole).map(read))
+        let keys = unloaded(runner, "read", bytes) + " workload.engine=cores";
+        runner.row(format!("{}, {name}", size(bytes)), Unit::Ns, |handle| {
+            handle.tail(&handle.run(&keys)?.whole).map(read)
+        })
     });
     let loaded = each().map(|(bytes, (name, read))| {
         let row = |load: f64| {
-            let keys = offered(lab, "read", bytes, load);
-            lab.row(format!("load {:.0}%", 100.0 * load), Unit::Ns, |seat| {
-                seat.tail(&is_below_capacity(seat, bytes, load).then(|| seat.run(&keys))??.whole).map(read)
+            let keys = offered(runner, "read", bytes, load);
+            runner.row(format!("load {:.0}%", 100.0 * load), Unit::Ns, |handle| {
+                handle.tail(&is_below_capacity(handle, bytes, load).then(|| handle.run(&keys))??.whole).map(read)
             })
         };
         let method = "Loads from random peers, offered as a share of the port rates. A fabric has no figure beyond 98% of the most that it can carry.";
-        let sheet = Sheet::new(format!("{name} of {} against load", size(bytes)), method, LOADS.map(row));
-        sheet.curve(Unit::Share, LOADS).detail(name != "P99")
+        let table = ScoreTable::new(format!("{name} of {} against load", size(bytes)), method, LOADS.map(row));
+        table.curve(Unit::Share, LOADS).detail(name != "P99")
     });
-    [Sheet::new("Unloaded", "Each accelerator loads from one peer, one operation at a time.", alone)]
+    [ScoreTable::new("Unloaded", "Each accelerator loads from one peer, one operation at a time.", alone)]
         .into_iter()
         .chain(loaded)
         .collect()
 }
 
-fn small_transactions(lab: &Lab) -> Vec<Sheet> {
+fn small_transactions(runner: &TrialRunner) -> Vec<ScoreTable> {
     // Each with the keys of the protocols that have such a choice.
     let cases: [(&str, &[(&str, &str)]); 5] = [
         ("standard IP header", &[("sue", "sue.header=ipv4"), ("eth-x", "eth-x.header=ip")]),
@@ -100,52 +103,54 @@ fn small_transactions(lab: &Lab) -> Vec<Sheet> {
             &[("ualink", "ualink.address_cache=false"), ("ualink-128g", "ualink.address_cache=false")],
         ),
     ];
-    let sheet = |bytes| {
-        let keys = saturating(lab, bytes, STEADY_NS / 2.0);
+    let table = |bytes| {
+        let keys = saturating(runner, bytes, STEADY_NS / 2.0);
         let rows = cases.map(|(label, choices)| {
-            lab.row(label, Unit::Gbps, |seat| {
-                let (_, own) = choices.iter().find(|(protocol, _)| *protocol == seat.entrant().protocol.name)?;
+            runner.row(label, Unit::Gbps, |handle| {
+                let (_, own) = choices.iter().find(|(protocol, _)| *protocol == handle.candidate().protocol.name)?;
                 let packing = if label.ends_with("packing off") { " ethernet.packing=false" } else { "" };
-                seat.goodput(format!("{keys} {own}{packing}").trim())
+                handle.goodput(format!("{keys} {own}{packing}").trim())
             })
         });
         let method = "Of each sender, to one peer at rising addresses, once the first store is answered. A fabric that lacks a choice has no figure for it.";
-        Sheet::new(
+        ScoreTable::new(
             format!("Goodput of {} stores", size(bytes)),
             method,
-            [lab.row("as configured", Unit::Gbps, |seat| seat.goodput(&keys))].into_iter().chain(rows),
+            [runner.row("as configured", Unit::Gbps, |handle| handle.goodput(&keys))].into_iter().chain(rows),
         )
     };
-    [32, 64, 256].map(sheet).into()
+    [32, 64, 256].map(table).into()
 }
 
-pub fn fence(seat: Seat, kind: &str, bytes: u64, pod: &str) -> Option<f64> {
+pub fn fence(handle: FabricHandle, kind: &str, bytes: u64, pod: &str) -> Option<f64> {
     let (batch, batches) = (bytes / 256, (1 << 18) / bytes.max(4096) + 4);
     let keys = format!(
         "workload.kind=fence workload.fence={kind} workload.fence_every={batch} workload.count={} {pod}",
         batch * batches
     );
-    let run = seat.run(keys.trim())?;
+    let run = handle.run(keys.trim())?;
     Some(run.phases.iter().find(|phase| phase.synchronisation)?.part.latency_ns?.mean)
 }
 
-fn synchronisation(lab: &Lab) -> Vec<Sheet> {
+fn synchronisation(runner: &TrialRunner) -> Vec<ScoreTable> {
     let sizes =
         [2, 8, 64, 256].map(|count| (format!("{count} accelerators"), format!("pod.accelerators={count}"), count));
     let dies = [("1 IO die", "0ns"), ("2 IO dies", "0,40ns"), ("4 IO dies", "0,20ns,40ns,60ns")];
-    let dies = dies.map(|(label, delays)| (label.into(), format!("endpoint.die_delays={delays}"), lab.accelerators));
+    let dies = dies.map(|(label, delays)| (label.into(), format!("endpoint.die_delays={delays}"), runner.accelerators));
     let paths = [(1, "port"), (2, "ports"), (4, "ports"), (8, "ports")];
-    let paths = paths.map(|(count, noun)| (format!("{count} {noun}"), format!("pod.ports={count}"), lab.accelerators));
+    let paths =
+        paths.map(|(count, noun)| (format!("{count} {noun}"), format!("pod.ports={count}"), runner.accelerators));
     let pods = [&sizes[..], &dies, &paths].concat();
-    let sheet = |title, method: &str, cell: &dyn Fn(Seat, &str, u64) -> Option<f64>| {
-        let rows = pods.iter().map(|(label, keys, count)| lab.row(label, Unit::Ns, |seat| cell(seat, keys, *count)));
-        Sheet::new(title, format!("{method} Further IO dies are up to 60 ns away."), rows)
+    let table = |title, method: &str, cell: &dyn Fn(FabricHandle, &str, u64) -> Option<f64>| {
+        let rows =
+            pods.iter().map(|(label, keys, count)| runner.row(label, Unit::Ns, |handle| cell(handle, keys, *count)));
+        ScoreTable::new(title, format!("{method} Further IO dies are up to 60 ns away."), rows)
     };
-    let atomic = |seat: Seat, pod: &str, accelerators: u64| {
+    let atomic = |handle: FabricHandle, pod: &str, accelerators: u64| {
         let count = SAMPLES.div_ceil(accelerators - 1);
         // The words lie on every port, and so behind every die.
-        seat.tail(
-            &seat
+        handle.tail(
+            &handle
                 .run(&format!(
                     "workload.kind=atomic workload.span=64KiB workload.outstanding=1 workload.count={count} {pod}"
                 ))?
@@ -154,39 +159,40 @@ fn synchronisation(lab: &Lab) -> Vec<Sheet> {
     };
     let hot = "All add to counters on one accelerator, one at a time each.";
     vec![
-        sheet("Atomic, mean", hot, &|seat, pod, count| Some(atomic(seat, pod, count)?.mean)),
-        sheet("Atomic, P99", hot, &|seat, pod, count| Some(atomic(seat, pod, count)?.p99)).detail(true),
-        sheet(
+        table("Atomic, mean", hot, &|handle, pod, count| Some(atomic(handle, pod, count)?.mean)),
+        table("Atomic, P99", hot, &|handle, pod, count| Some(atomic(handle, pod, count)?.p99)).detail(true),
+        table(
             "Ordering fence, mean",
             "After 2 KiB of stores to one peer. It is free on one ordered path; a port of NVLink may be several links.",
-            &|seat, pod, _| fence(seat, "order", 2048, pod),
+            &|handle, pod, _| fence(handle, "order", 2048, pod),
         ),
-        sheet("Quiet, mean", "It waits until 2 KiB of stores to one peer are done.", &|seat, pod, _| {
-            fence(seat, "quiet", 2048, pod)
+        table("Quiet, mean", "It waits until 2 KiB of stores to one peer are done.", &|handle, pod, _| {
+            fence(handle, "quiet", 2048, pod)
         })
         .detail(true),
     ]
 }
 
-fn spreading(lab: &Lab) -> Vec<Sheet> {
-    let rows = |unit, cell: &dyn Fn(Seat, &str) -> Option<f64>| {
+fn spreading(runner: &TrialRunner) -> Vec<ScoreTable> {
+    let rows = |unit, cell: &dyn Fn(FabricHandle, &str) -> Option<f64>| {
         let policies = ["destination", "block", "transaction"];
         policies.map(|policy| {
-            lab.row(format!("a port for each {policy}"), unit, |seat| {
-                cell(seat, &format!(" endpoint.spreading={policy}"))
+            runner.row(format!("a port for each {policy}"), unit, |handle| {
+                cell(handle, &format!(" endpoint.spreading={policy}"))
             })
         })
     };
-    let goodput = rows(Unit::Gbps, &|seat, policy| seat.goodput(&(saturating(lab, 256, STEADY_NS) + policy)));
-    let reordering =
-        rows(Unit::Share, &|seat, policy| seat.trial(Kind::Reordering, &(offered(lab, "write", 256, 0.4) + policy))?.1);
+    let goodput = rows(Unit::Gbps, &|handle, policy| handle.goodput(&(saturating(runner, 256, STEADY_NS) + policy)));
+    let reordering = rows(Unit::Share, &|handle, policy| {
+        handle.trial(TrialKind::Reordering, &(offered(runner, "write", 256, 0.4) + policy))?.measurement
+    });
     vec![
-        Sheet::new(
+        ScoreTable::new(
             "Goodput to one peer",
             "Stores of 256 B. A port for each transaction is a what-if on UALink and ETH-X, which forbid it.",
             goodput,
         ),
-        Sheet::new(
+        ScoreTable::new(
             "Stores that a later one passes",
             "Of the same source and target: 256 B to random peers, at a load of 40%.",
             reordering,
@@ -195,8 +201,8 @@ fn spreading(lab: &Lab) -> Vec<Sheet> {
 }
 
 /// The bit error rate at which a fabric's FEC loses a share of what it protects.
-fn ber_for(seat: Seat, loss: f64) -> f64 {
-    let fec = seat.entrant().parts.fec;
+fn ber_for(handle: FabricHandle, loss: f64) -> f64 {
+    let fec = handle.candidate().parts.fec;
     // For every code, as many losses in a second.
     let loss = loss * fec.data().0 as f64 / Fec::Rs544.data().0 as f64;
     let halve = |(low, high): (f64, f64), _| match (low * high).sqrt() {
@@ -210,29 +216,32 @@ fn ber_for(seat: Seat, loss: f64) -> f64 {
 const NOISY: f64 = 1e-4;
 const STORMY: f64 = 5e-3;
 
-fn noisy_tail(seat: Seat, more: &str) -> Option<f64> {
-    let keys = format!("{} link.ber={:e}{more}", offered(seat.lab, "write", 256, 0.3), ber_for(seat, NOISY));
-    Some(seat.tail(&seat.run(&keys)?.whole)?.p999)
+fn noisy_tail(handle: FabricHandle, more: &str) -> Option<f64> {
+    let keys = format!("{} link.ber={:e}{more}", offered(handle.runner, "write", 256, 0.3), ber_for(handle, NOISY));
+    Some(handle.tail(&handle.run(&keys)?.whole)?.p999)
 }
 
-fn features(lab: &Lab) -> Vec<Sheet> {
-    let pair = |labels: [&str; 2], unit, keys: [&str; 2], cell: &dyn Fn(Seat, &str) -> Option<f64>| {
-        [0, 1].map(|side| lab.row(labels[side], unit, |seat| cell(seat, keys[side])))
+fn features(runner: &TrialRunner) -> Vec<ScoreTable> {
+    let pair = |labels: [&str; 2], unit, keys: [&str; 2], cell: &dyn Fn(FabricHandle, &str) -> Option<f64>| {
+        [0, 1].map(|side| runner.row(labels[side], unit, |handle| cell(handle, keys[side])))
     };
     // The others have only the first of each pair.
-    let ethernet = |seat: Seat, keys: &'static str, first: bool| {
-        if seat.entrant().protocol.is_ethernet() { Some(keys) } else { first.then_some("") }
+    let ethernet = |handle: FabricHandle, keys: &'static str, first: bool| {
+        if handle.candidate().protocol.is_ethernet() { Some(keys) } else { first.then_some("") }
     };
-    let choice = |labels: [&str; 2], unit, keys: [&'static str; 2], cell: &dyn Fn(Seat, &str) -> Option<f64>| {
-        [0, 1].map(|side| lab.row(labels[side], unit, |seat| cell(seat, ethernet(seat, keys[side], side == 0)?)))
-    };
+    let choice =
+        |labels: [&str; 2], unit, keys: [&'static str; 2], cell: &dyn Fn(FabricHandle, &str) -> Option<f64>| {
+            [0, 1].map(|side| {
+                runner.row(labels[side], unit, |handle| cell(handle, ethernet(handle, keys[side], side == 0)?))
+            })
+        };
     let cut = choice(
         ["cut-through", "store and forward"],
         Unit::Ns,
         [" switch.cut_through=true", " switch.cut_through=false"],
-        &|seat, keys| {
+        &|handle, keys| {
             Some(
-                seat.run(&format!(
+                handle.run(&format!(
                     "workload.size=4KiB workload.outstanding=1 workload.count=50 endpoint.spreading=destination{keys}"
                 ))?
                 .whole
@@ -247,27 +256,27 @@ fn features(lab: &Lab) -> Vec<Sheet> {
         ["credits (CBFC on Ethernet)", "PFC"],
         Unit::Gbps,
         [" ethernet.flow_control=cbfc", " ethernet.flow_control=pfc"],
-        &|seat, keys| {
-            seat.goodput(&format!(
+        &|handle, keys| {
+            handle.goodput(&format!(
                 "{} workload.pattern=uniform switch.buffer=256KiB{keys}",
-                saturating(lab, 256, 2.0 * STEADY_NS)
+                saturating(runner, 256, 2.0 * STEADY_NS)
             ))
         },
     );
-    let qos = pair(["with QoS", "without"], Unit::Ns, ["true", "false"], &|seat, is_on| {
-        let (count, load) = (lab.samples(), 0.01);
-        let copies = lab.count(1 << 20, count as f64 * 64.0 / load / lab.bytes_per_ns) + 1;
+    let qos = pair(["with QoS", "without"], Unit::Ns, ["true", "false"], &|handle, is_on| {
+        let (count, load) = (runner.samples(), 0.01);
+        let copies = runner.count(1 << 20, count as f64 * 64.0 / load / runner.bytes_per_ns) + 1;
         let loads = format!("mix.loads.op=read mix.loads.size=64B mix.loads.load={load} mix.loads.count={count}");
-        let run = seat.run(&format!("{loads} mix.bulk.size=1MiB mix.bulk.count={copies} endpoint.qos={is_on}"))?;
-        Some(seat.tail(&run.workloads.first()?.whole)?.p99)
+        let run = handle.run(&format!("{loads} mix.bulk.size=1MiB mix.bulk.count={copies} endpoint.qos={is_on}"))?;
+        Some(handle.tail(&run.workloads.first()?.whole)?.p99)
     });
     vec![
-        Sheet::new(
+        ScoreTable::new(
             "Cut-through: a copy of 4 KiB, unloaded",
             "On one path. The switches of the flit fabrics always forward a transaction once it is whole.",
             cut,
         ),
-        Sheet::new(
+        ScoreTable::new(
             "LLR: P99.9 of a store on noisy links",
             format!(
                 "One codeword in {:.0} is lost, at a load of 30%. With no figure, stores failed, or the fabric always retries.",
@@ -275,12 +284,12 @@ fn features(lab: &Lab) -> Vec<Sheet> {
             ),
             retry,
         ),
-        Sheet::new(
+        ScoreTable::new(
             "Flow control: goodput with small buffers",
             "Stores of 256 B to random peers, with 256 KiB at each port of the switch. Its classes share that, and PFC keeps headroom in each.",
             control,
         ),
-        Sheet::new(
+        ScoreTable::new(
             "QoS: P99 of a 64 B load beside a bulk copy",
             "Both go to the same peer, and the copy fills the ports.",
             qos,
@@ -292,64 +301,68 @@ pub const ALL_REDUCE_SIZES: [u64; 6] = [4 << 10, 128 << 10, 1 << 20, 4 << 20, 64
 pub const ALGORITHMS: [&str; 4] = ["ring", "tree", "direct", "in-network"];
 pub const EXCHANGE_SIZES: [u64; 5] = [8, 1 << 10, 16 << 10, 256 << 10, 1 << 20];
 
-pub fn collective(seat: Seat, name: &str, algorithm: &str, bytes: u64) -> Option<f64> {
+pub fn collective(handle: FabricHandle, name: &str, algorithm: &str, bytes: u64) -> Option<f64> {
     let fidelity = if bytes > 4 << 20 { " fidelity=flow" } else { "" };
     let switch = if algorithm == "in-network" { " switch.in_network=true" } else { "" };
-    let run = seat.run(&format!(
+    let run = handle.run(&format!(
         "workload.collective={name} workload.algorithm={algorithm} workload.size={bytes}{fidelity}{switch}"
     ))?;
     Some(run.graph.collectives.first()?.time_ns.mean)
 }
 
-pub fn exchange(seat: Seat, style: Style, bytes: u64, keys: &str) -> Option<f64> {
-    seat.trial(Kind::Exchange(style, bytes), keys)?.1
+pub fn exchange(handle: FabricHandle, style: ExchangeStyle, bytes: u64, keys: &str) -> Option<f64> {
+    handle.trial(TrialKind::Exchange(style, bytes), keys)?.measurement
 }
 
-fn collectives(lab: &Lab) -> Vec<Sheet> {
-    let sheet = |name: &str, title: &str, algorithms: &[&str], sizes: &[u64]| {
+fn collectives(runner: &TrialRunner) -> Vec<ScoreTable> {
+    let table = |name: &str, title: &str, algorithms: &[&str], sizes: &[u64]| {
         let cases = sizes.iter().flat_map(|&bytes| algorithms.iter().map(move |algorithm| (bytes, algorithm)));
         let rows = cases.map(|(bytes, algorithm)| {
-            lab.row(format!("{}, {algorithm}", size(bytes)), Unit::Ns, |seat| collective(seat, name, algorithm, bytes))
+            runner.row(format!("{}, {algorithm}", size(bytes)), Unit::Ns, |handle| {
+                collective(handle, name, algorithm, bytes)
+            })
         });
-        Sheet::new(
+        ScoreTable::new(
             title,
             "Beyond 4 MiB, at the flow fidelity. In-network compute is one model for all. It is off by default on Ethernet, though Tomahawk Ultra has it.",
             rows,
         )
     };
     let styles = [
-        ("copy and flag (NCCL)", Style::CopyAndFlag, ""),
-        ("direct stores (SHMEM)", Style::DirectStores, ""),
-        ("the same on one path", Style::DirectStores, "endpoint.spreading=destination"),
+        ("copy and flag (NCCL)", ExchangeStyle::CopyAndFlag, ""),
+        ("direct stores (SHMEM)", ExchangeStyle::DirectStores, ""),
+        ("the same on one path", ExchangeStyle::DirectStores, "endpoint.spreading=destination"),
     ];
     let cases = EXCHANGE_SIZES.into_iter().flat_map(|bytes| styles.map(|style| (bytes, style)));
     let rows = cases.map(|(bytes, (label, style, keys))| {
-        lab.row(format!("{}, {label}", size(bytes)), Unit::Ns, |seat| exchange(seat, style, bytes, keys))
+        runner.row(format!("{}, {label}", size(bytes)), Unit::Ns, |handle| exchange(handle, style, bytes, keys))
     });
     let method = "Until each has its peer's data: a copy, a flag once that is done, and a read of the buffer; or stores with a signal, which must wait for them unless they keep to one path. Neither pays for software.";
     vec![
-        sheet("all-reduce", "All-reduce", &ALGORITHMS, &ALL_REDUCE_SIZES),
-        sheet("all-gather", "All-gather", &ALGORITHMS, &[4 << 10, 1 << 20, 1 << 30]).detail(true),
-        sheet("all-to-all", "All-to-all", &["ring", "direct"], &[4 << 10, 1 << 20, 1 << 30]).detail(true),
-        Sheet::new("One exchange, two ways", method, rows),
+        table("all-reduce", "All-reduce", &ALGORITHMS, &ALL_REDUCE_SIZES),
+        table("all-gather", "All-gather", &ALGORITHMS, &[4 << 10, 1 << 20, 1 << 30]).detail(true),
+        table("all-to-all", "All-to-all", &["ring", "direct"], &[4 << 10, 1 << 20, 1 << 30]).detail(true),
+        ScoreTable::new("One exchange, two ways", method, rows),
     ]
 }
 
-fn failures(lab: &Lab) -> Vec<Sheet> {
+fn failures(runner: &TrialRunner) -> Vec<ScoreTable> {
     // In a short trial, one replay on one link would decide the time.
-    let stores = saturating(lab, 256, 5.0 * STEADY_NS);
+    let stores = saturating(runner, 256, 5.0 * STEADY_NS);
     let noisy = |loss| {
-        lab.row("  goodput", Unit::Gbps, |seat| seat.goodput(&format!("{stores} link.ber={:e}", ber_for(seat, loss))))
+        runner.row("  goodput", Unit::Gbps, |handle| {
+            handle.goodput(&format!("{stores} link.ber={:e}", ber_for(handle, loss)))
+        })
     };
     let errors = [
-        lab.row("Clean links: goodput", Unit::Gbps, |seat| seat.goodput(&format!("{stores} link.ber=0"))),
-        lab.row("  P99.9 at a load of 30%", Unit::Ns, |seat| {
-            Some(seat.tail(&seat.run(&(offered(lab, "write", 256, 0.3) + " link.ber=0"))?.whole)?.p999)
+        runner.row("Clean links: goodput", Unit::Gbps, |handle| handle.goodput(&format!("{stores} link.ber=0"))),
+        runner.row("  P99.9 at a load of 30%", Unit::Ns, |handle| {
+            Some(handle.tail(&handle.run(&(offered(runner, "write", 256, 0.3) + " link.ber=0"))?.whole)?.p999)
         }),
-        lab.row("Noisy links: bit error rate", Unit::Ber, |seat| Some(ber_for(seat, NOISY))),
+        runner.row("Noisy links: bit error rate", Unit::Ber, |handle| Some(ber_for(handle, NOISY))),
         noisy(NOISY),
-        lab.row("  P99.9 at a load of 30%", Unit::Ns, |seat| noisy_tail(seat, "")),
-        lab.row("Replay storm: bit error rate", Unit::Ber, |seat| Some(ber_for(seat, STORMY))),
+        runner.row("  P99.9 at a load of 30%", Unit::Ns, |handle| noisy_tail(handle, "")),
+        runner.row("Replay storm: bit error rate", Unit::Ber, |handle| Some(ber_for(handle, STORMY))),
         noisy(STORMY),
     ];
     let method = format!(
@@ -360,15 +373,15 @@ fn failures(lab: &Lab) -> Vec<Sheet> {
 
     let timers = [("endpoint.timeout", "300us"), ("management.recovery_delay", "200us")];
     let timers: String =
-        timers.iter().filter(|(key, _)| !lab.has(key)).map(|(key, value)| format!(" {key}={value}")).collect();
-    let (count, length_ns) = (lab.samples(), 2e6);
-    let load = count as f64 * 256.0 / length_ns / lab.bytes_per_ns;
+        timers.iter().filter(|(key, _)| !runner.has(key)).map(|(key, value)| format!(" {key}={value}")).collect();
+    let (count, length_ns) = (runner.samples(), 2e6);
+    let load = count as f64 * 256.0 / length_ns / runner.bytes_per_ns;
     let failure = |title: &str, kind: &str| -> [Row; 3] {
         let keys = format!(
             "workload.pattern=uniform workload.count={count} workload.load={load:e} fault.kind={kind} fault.accelerator=0 fault.at=500us{timers}"
         );
         let row = |label: &str, unit, read: fn(&Figures) -> Option<f64>| {
-            lab.row(label, unit, |seat| read(&seat.trial(Kind::Plain, &keys)?.0))
+            runner.row(label, unit, |handle| read(&handle.trial(TrialKind::Plain, &keys)?.figures))
         };
         [
             row(&format!("{title}: stores that fail"), Unit::Share, |run| {
@@ -381,19 +394,19 @@ fn failures(lab: &Lab) -> Vec<Sheet> {
     let failed = [failure("A link", "link-down"), failure("An accelerator", "dead-accelerator")].concat();
     let how = "It fails for good, 0.5 ms into 2 ms of light traffic. Timers decide most of this, and all are assumed: unless the scenario sets them, an accelerator waits 300 us for a response and management 200 us.";
 
-    let stores = saturating(lab, 256, 2.0 * STEADY_NS);
+    let stores = saturating(runner, 256, 2.0 * STEADY_NS);
     let degraded =
         [("one link down", "link-down"), ("one link at half width", "reduced-width")].map(|(label, kind)| {
-            lab.row(label, Unit::Ratio, |seat| {
+            runner.row(label, Unit::Ratio, |handle| {
                 let (whole, less) =
-                    (seat.run(&stores), seat.run(&format!("{stores} fault.kind={kind} fault.accelerator=0")));
+                    (handle.run(&stores), handle.run(&format!("{stores} fault.kind={kind} fault.accelerator=0")));
                 Some(less?.completion_ns / whole?.completion_ns)
             })
         });
     vec![
-        Sheet::new("Link errors", method, errors),
-        Sheet::new("Failures", how, failed),
-        Sheet::new(
+        ScoreTable::new("Link errors", method, errors),
+        ScoreTable::new("Failures", how, failed),
+        ScoreTable::new(
             "Running degraded",
             "How much longer the pod takes for stores to one peer each, with the fault known from the start. More than twice as long at half width means that credits also run short.",
             degraded,

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::exchange::Style;
-use super::lab::{Hardware, Lab, Seat};
+use super::exchange::ExchangeStyle;
+use super::runner::{FabricHandle, Hardware, TrialRunner};
 use super::sections::{ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, collective, exchange, fence};
-use super::{Row, Sheet, Unit};
+use super::{Row, ScoreTable, Unit};
 use crate::study::comparison::{Entry, Verdict};
 use flitwise_base::support::text::{list, size};
 
@@ -37,7 +37,7 @@ pub struct Case {
     pub as_configured: Option<Finding>,
     pub equal_hardware: Option<Finding>,
     /// Its times as configured, and on equal hardware.
-    pub tables: [Sheet; 2],
+    pub tables: [ScoreTable; 2],
 }
 
 /// The best Ethernet fabric against the best flit fabric.
@@ -62,12 +62,13 @@ struct Work {
     noun: Option<&'static str>,
     sizes: &'static [u64],
     usual: u64,
-    time: fn(Seat, u64) -> Option<f64>,
+    time: fn(FabricHandle, u64) -> Option<f64>,
 }
 
-fn all_reduce(seat: Seat, bytes: u64, in_network: bool) -> Option<f64> {
-    let algorithms = ALGORITHMS.iter().filter(|&&own| own != "in-network" || in_network && seat.computes_in_network());
-    algorithms.filter_map(|algorithm| collective(seat, "all-reduce", algorithm, bytes)).reduce(f64::min)
+fn all_reduce(handle: FabricHandle, bytes: u64, in_network: bool) -> Option<f64> {
+    let algorithms =
+        ALGORITHMS.iter().filter(|&&own| own != "in-network" || in_network && handle.computes_in_network());
+    algorithms.filter_map(|algorithm| collective(handle, "all-reduce", algorithm, bytes)).reduce(f64::min)
 }
 
 const SIGNAL: Work = Work {
@@ -76,7 +77,7 @@ const SIGNAL: Work = Work {
     noun: None,
     sizes: &EXCHANGE_SIZES,
     usual: 8,
-    time: |seat, bytes| exchange(seat, Style::DirectStores, bytes, ""),
+    time: |handle, bytes| exchange(handle, ExchangeStyle::DirectStores, bytes, ""),
 };
 const ATOMICS: Work = Work {
     name: "atomics",
@@ -84,12 +85,12 @@ const ATOMICS: Work = Work {
     noun: Some("in flight"),
     sizes: &[1, 16, 256, 1024, 4096],
     usual: 1,
-    time: |seat, open| {
+    time: |handle, open| {
         let keys = format!(
             "workload.op=atomic workload.pattern=uniform workload.span=16MiB workload.outstanding={open} workload.count={}",
             5 * open + 200
         );
-        Some(seat.run(&keys)?.whole.latency_ns?.mean)
+        Some(handle.run(&keys)?.whole.latency_ns?.mean)
     },
 };
 const FENCES: Work = Work {
@@ -98,7 +99,7 @@ const FENCES: Work = Work {
     noun: None,
     sizes: &[256, 2 << 10, 32 << 10, 256 << 10],
     usual: 2 << 10,
-    time: |seat, bytes| fence(seat, "quiet", bytes, ""),
+    time: |handle, bytes| fence(handle, "quiet", bytes, ""),
 };
 const TENSOR: Work = Work {
     name: "tensor parallel",
@@ -106,7 +107,7 @@ const TENSOR: Work = Work {
     noun: None,
     sizes: &ALL_REDUCE_SIZES,
     usual: 128 << 10,
-    time: |seat, bytes| all_reduce(seat, bytes, true),
+    time: |handle, bytes| all_reduce(handle, bytes, true),
 };
 const KV_CACHE: Work = Work {
     name: "KV-cache reads",
@@ -114,8 +115,8 @@ const KV_CACHE: Work = Work {
     noun: None,
     sizes: &[256, 1 << 10, 4 << 10, 16 << 10, 64 << 10],
     usual: 16 << 10,
-    time: |seat, bytes| {
-        Some(seat.run(&format!("workload.kind=kv-cache workload.size={bytes} workload.count=256"))?.completion_ns)
+    time: |handle, bytes| {
+        Some(handle.run(&format!("workload.kind=kv-cache workload.size={bytes} workload.count=256"))?.completion_ns)
     },
 };
 const EXPERT: Work = Work {
@@ -124,7 +125,7 @@ const EXPERT: Work = Work {
     noun: Some("tokens"),
     sizes: &[1, 8, 32, 128],
     usual: 128,
-    time: |seat, tokens| Some(seat.run(&format!("workload.kind=moe workload.tokens={tokens}"))?.completion_ns),
+    time: |handle, tokens| Some(handle.run(&format!("workload.kind=moe workload.tokens={tokens}"))?.completion_ns),
 };
 const BULK: Work = Work {
     name: "bulk copy",
@@ -132,13 +133,13 @@ const BULK: Work = Work {
     noun: None,
     sizes: &[4 << 10, 64 << 10, 256 << 10, 1 << 20, 16 << 20],
     usual: 16 << 20,
-    time: |seat, bytes| Some(seat.run(&format!("workload.size={bytes} workload.count=1"))?.completion_ns),
+    time: |handle, bytes| Some(handle.run(&format!("workload.size={bytes} workload.count=1"))?.completion_ns),
 };
 const DATA: Work = Work { name: "data parallel", usual: 1 << 30, ..TENSOR };
 const DATA_AT_ENDS: Work = Work {
     name: "data parallel without in-network compute",
     what: "An all-reduce by the best algorithm that needs no help from the switch",
-    time: |seat, bytes| all_reduce(seat, bytes, false),
+    time: |handle, bytes| all_reduce(handle, bytes, false),
     ..DATA
 };
 
@@ -150,30 +151,30 @@ impl Work {
         )
     }
 
-    fn sheet(&self, lab: &Lab, hardware: Hardware) -> Sheet {
+    fn table(&self, runner: &TrialRunner, hardware: Hardware) -> ScoreTable {
         let row = |&amount: &u64| Row {
             label: self.words(amount),
             x: None,
             unit: Unit::Ns,
-            values: lab.seats(hardware).map(|seat| (self.time)(seat, amount)).collect(),
+            values: runner.handles(hardware).map(|handle| (self.time)(handle, amount)).collect(),
         };
         let title = format!("{}{}", self.name, if hardware == Hardware::Equal { ", on equal hardware" } else { "" });
         let axis = if self.noun.is_some() { Unit::Count } else { Unit::Bytes };
-        Sheet::new(title, format!("{}.", self.what), self.sizes.iter().map(row))
+        ScoreTable::new(title, format!("{}.", self.what), self.sizes.iter().map(row))
             .curve(axis, self.sizes.iter().map(|&amount| amount as f64))
     }
 
     /// `flit_wins` is what the claim says.
-    fn finding(&self, lab: &Lab, sheet: &Sheet, flit_wins: bool) -> Option<Finding> {
+    fn finding(&self, runner: &TrialRunner, table: &ScoreTable, flit_wins: bool) -> Option<Finding> {
         let best = |row: &Row, is_ethernet: bool| {
             let family =
-                lab.entrants.iter().zip(&row.values).filter(|(own, _)| own.protocol.is_ethernet() == is_ethernet);
+                runner.candidates.iter().zip(&row.values).filter(|(own, _)| own.protocol.is_ethernet() == is_ethernet);
             family.filter_map(|(own, time)| Some((own.name.clone(), (*time)?))).min_by(|a, b| a.1.total_cmp(&b.1))
         };
         let ratios = Vec::from_iter(
-            sheet.rows.iter().filter_map(|row| Some((row.x?, best(row, true)?.1 / best(row, false)?.1))),
+            table.rows.iter().filter_map(|row| Some((row.x?, best(row, true)?.1 / best(row, false)?.1))),
         );
-        let usual = sheet.rows.iter().find(|row| row.x == Some(self.usual as f64))?;
+        let usual = table.rows.iter().find(|row| row.x == Some(self.usual as f64))?;
         let ((flit, flit_time), (ethernet, ethernet_time)) = (best(usual, false)?, best(usual, true)?);
         let (ratio, crossovers) = (ethernet_time / flit_time, crossovers(&ratios));
         let ([from, to], is_close) =
@@ -210,28 +211,28 @@ fn rounded(amount: f64, is_bytes: bool) -> u64 {
     (amount / step as f64).round() as u64 * step
 }
 
-fn ranking(lab: &Lab, work: &'static str, parts: &[Work]) -> Ranking {
+fn ranking(runner: &TrialRunner, work: &'static str, parts: &[Work]) -> Ranking {
     let mean_time = |fabric: usize, hardware| {
         // All the parts are asked for before any is missed, so that their trials run together.
-        let times = Vec::from_iter(parts.iter().map(|part| (part.time)(lab.seat(fabric, hardware), part.usual)));
+        let times = Vec::from_iter(parts.iter().map(|part| (part.time)(runner.handle(fabric, hardware), part.usual)));
         let product = times.into_iter().product::<Option<f64>>()?;
         Some(libm::pow(product, 1.0 / parts.len() as f64))
     };
     let relative = |hardware| {
-        let means = Vec::from_iter((0..lab.entrants.len()).map(|fabric| mean_time(fabric, hardware)));
+        let means = Vec::from_iter((0..runner.candidates.len()).map(|fabric| mean_time(fabric, hardware)));
         let best = means.iter().flatten().copied().fold(f64::INFINITY, f64::min);
         means.iter().map(|mean| Some((*mean)? / best)).collect()
     };
     let mut entries = Vec::new();
-    for (index, entrant) in lab.entrants.iter().enumerate() {
+    for (index, candidate) in runner.candidates.iter().enumerate() {
         if let Some(as_configured) = mean_time(index, Hardware::AsConfigured) {
             let equal_hardware = mean_time(index, Hardware::Equal);
-            let port_gbps = entrant.parts.port_gbps;
+            let port_gbps = candidate.parts.port_gbps;
             entries.push(Entry {
                 index,
-                fabric: &entrant.name,
+                fabric: &candidate.name,
                 port_gbps,
-                assumptions: &entrant.assumptions,
+                assumptions: &candidate.assumptions,
                 as_configured,
                 equal_hardware,
             });
@@ -250,10 +251,10 @@ fn ranking(lab: &Lab, work: &'static str, parts: &[Work]) -> Ranking {
 }
 
 /// The first `counted` of `works` are what it claims, and the rest explain the last of those.
-fn claim(lab: &Lab, claim: &'static str, flit_wins: bool, works: &[Work], counted: usize) -> Claim {
+fn claim(runner: &TrialRunner, claim: &'static str, flit_wins: bool, works: &[Work], counted: usize) -> Claim {
     let case = |work: &Work| {
-        let tables = [Hardware::AsConfigured, Hardware::Equal].map(|hardware| work.sheet(lab, hardware));
-        let [as_configured, equal_hardware] = tables.each_ref().map(|sheet| work.finding(lab, sheet, flit_wins));
+        let tables = [Hardware::AsConfigured, Hardware::Equal].map(|hardware| work.table(runner, hardware));
+        let [as_configured, equal_hardware] = tables.each_ref().map(|table| work.finding(runner, table, flit_wins));
         Case { work: work.name, at: work.words(work.usual), as_configured, equal_hardware, tables }
     };
     let cases: Vec<Case> = works.iter().map(case).collect();
@@ -289,19 +290,19 @@ fn claim(lab: &Lab, claim: &'static str, flit_wins: bool, works: &[Work], counte
     }
 }
 
-pub fn all(lab: &Lab) -> (Vec<Ranking>, Vec<Claim>) {
-    let others = [TENSOR, KV_CACHE, EXPERT, BULK, DATA].map(|work| ranking(lab, work.name, &[work]));
-    let rankings = [ranking(lab, SIGNAL.name, &[SIGNAL, ATOMICS, FENCES])].into_iter().chain(others).collect();
+pub fn all(runner: &TrialRunner) -> (Vec<Ranking>, Vec<Claim>) {
+    let others = [TENSOR, KV_CACHE, EXPERT, BULK, DATA].map(|work| ranking(runner, work.name, &[work]));
+    let rankings = [ranking(runner, SIGNAL.name, &[SIGNAL, ATOMICS, FENCES])].into_iter().chain(others).collect();
     let claims = vec![
         claim(
-            lab,
+            runner,
             "Flit fabrics win fine-grained synchronisation, atomics, fences, tensor parallelism and KV-cache sharing",
             true,
             &[SIGNAL, ATOMICS, FENCES, TENSOR, KV_CACHE],
             5,
         ),
         claim(
-            lab,
+            runner,
             "Ethernet comes close on bulk copy, and on expert and data parallelism",
             false,
             &[BULK, EXPERT, DATA, DATA_AT_ENDS],

@@ -1,4 +1,4 @@
-//! Times single collectives on one pod, as nccl-tests does. At `flow`, all of them share its probes.
+//! Times single collectives on one pod, as nccl-tests does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
@@ -11,28 +11,37 @@ use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::Plan;
 use flitwise_workload::{self as workload, CollectiveFigures, Context, Report, Software, Source};
 
-pub struct Bench<'a> {
-    /// Of any collective on that pod.
+const STOPPED: &str = "the study was stopped, so it is partial";
+
+/// Times one collective after another on the same pod.
+///
+/// Call [`time`](Self::time) for each collective, and then read the messages that have built up in the public fields.
+/// At `flow`, all the collectives share one set of probes.
+pub struct CollectiveTimer<'a> {
+    /// An experiment on the pod. Its own workload may be any collective, and is not run.
     experiment: &'a Experiment,
     flow: FlowModel<'a>,
-    /// By plan. Most changes that a fit tries leave most plans as they were.
-    known: BTreeMap<Option<Vec<String>>, Option<CollectiveFigures>>,
+    /// The results so far, by the description of each collective's schedule. Most of the changes that a fit tries
+    /// leave most schedules as they were.
+    cache: BTreeMap<Option<Vec<String>>, Option<CollectiveFigures>>,
     pub assumptions: BTreeSet<String>,
     pub warnings: BTreeSet<String>,
     pub problems: Vec<String>,
 }
 
-const STOPPED: &str = "the study was stopped, so it is partial";
-
-impl<'a> Bench<'a> {
+impl<'a> CollectiveTimer<'a> {
     pub fn new(experiment: &'a Experiment) -> Self {
-        let (flow, warnings) =
-            (FlowModel::new(&experiment.fabric, &experiment.plan), experiment.warnings.iter().cloned().collect());
-        let assumptions = experiment.assumptions.iter().cloned().collect();
-        Self { experiment, flow, known: BTreeMap::new(), assumptions, warnings, problems: Vec::new() }
+        Self {
+            experiment,
+            flow: FlowModel::new(&experiment.fabric, &experiment.plan),
+            cache: BTreeMap::new(),
+            assumptions: experiment.assumptions.iter().cloned().collect(),
+            warnings: experiment.warnings.iter().cloned().collect(),
+            problems: Vec::new(),
+        }
     }
 
-    /// `None` if it stalled, or was stopped.
+    /// Simulates one collective. Returns `None` if it stalled, failed or was stopped.
     pub fn time(
         &mut self,
         settings: &workload::Settings,
@@ -40,7 +49,9 @@ impl<'a> Bench<'a> {
     ) -> Result<Option<CollectiveFigures>, Error> {
         let Experiment { scenario, shape, ground, fabric, plan, .. } = self.experiment;
         if plan.halt.load(Ordering::Relaxed) {
-            self.problems.extend((!self.problems.contains(&STOPPED.into())).then(|| STOPPED.into()));
+            if !self.problems.iter().any(|problem| problem == STOPPED) {
+                self.problems.push(STOPPED.into());
+            }
             return Ok(None);
         }
         let source =
@@ -52,11 +63,8 @@ impl<'a> Bench<'a> {
         };
         let locate = |error: Invalid| scenario.locate(error);
         if source.virtual_pod().is_some() {
-            return Err(locate(Invalid::new(
-                "workload.virtual_pod",
-                "collectives are timed on a whole pod",
-                "remove it, or use `run`",
-            )));
+            let cause = "collectives are timed on a whole pod";
+            return Err(locate(Invalid::new("workload.virtual_pod", cause, "remove it, or use `run`")));
         }
         let built = ground.platform(software, (&plan.wiring, &Vec::from_iter(0..shape.nodes)), |platform| {
             source.build(context, &[], platform, &mut Vec::new())
@@ -64,12 +72,17 @@ impl<'a> Bench<'a> {
         let (workload, _) = built.map_err(locate)?;
         super::experiment::check_routes(shape, &plan.wiring, &*workload).map_err(locate)?;
         let info = workload.info();
-        if let Some(figures) = self.known.get(&info.plans) {
+        if let Some(figures) = self.cache.get(&info.plans) {
             return Ok(figures.clone());
         }
-        self.assumptions.extend(ground.label().filter(|_| info.groups.is_some()));
+        if info.groups.is_some()
+            && let Some(label) = ground.label()
+        {
+            self.assumptions.insert(label);
+        }
 
-        let (workloads, drivers) = (place([&info]).map_err(locate)?.0, vec![workload.drivers()]);
+        let workloads = place([&info]).map_err(locate)?.0;
+        let drivers = vec![workload.drivers()];
         let outcome = match self.experiment.settings.fidelity {
             Fidelity::Flow => self.flow.simulate(&workloads, drivers, &mut |_| {}),
             _ => fabric.simulate(&Plan { workloads, ..plan.clone() }, drivers, &mut |_| {}),
@@ -78,9 +91,10 @@ impl<'a> Bench<'a> {
         if outcome.phases.iter().any(|phase| phase.failed() > 0) {
             report = Report { problems: vec!["operations failed, so it has no time".into()], ..Report::default() };
         }
-        let found = problems::of(&outcome).into_iter().chain(report.problems);
-        self.problems.extend(found.map(|problem| format!("{}: {problem}", info.description)));
+        for problem in problems::of(&outcome).into_iter().chain(report.problems) {
+            self.problems.push(format!("{}: {problem}", info.description));
+        }
         self.warnings.extend(outcome.warnings);
-        Ok(self.known.entry(info.plans).or_insert(report.collectives.pop()).clone())
+        Ok(self.cache.entry(info.plans).or_insert(report.collectives.pop()).clone())
     }
 }

@@ -1,0 +1,73 @@
+//! The hardware that a pod is built of.
+
+use serde::Serialize;
+
+use crate::study::experiment::Experiment;
+use flitwise_base::coding::Fec;
+use flitwise_base::units::Picos;
+use flitwise_simulator::pod::{Inventory, Topology};
+
+/// The pod's bill of materials, and the rates and delays of its parts.
+#[derive(Clone, Debug, Serialize)]
+pub struct Parts {
+    #[serde(flatten)]
+    pub inventory: Inventory,
+    /// A description of the lanes or links that make up one port.
+    pub port: String,
+    /// The rate of one port after FEC overhead. It differs from `link.rate` if the fabric does not offer that rate.
+    pub port_gbps: f64,
+    #[serde(skip)]
+    pub topology: Topology,
+    /// The number of ports on each node, or `None` if the nodes differ.
+    #[serde(skip)]
+    pub ports: Option<usize>,
+    #[serde(skip)]
+    pub fec: Fec,
+    /// The latency of a switch, or `None` if the pod has no switches.
+    #[serde(skip)]
+    pub switch_latency: Option<Picos>,
+    /// The delay of a link's two ends together, without the cable.
+    #[serde(skip)]
+    pub link_delay: Picos,
+    /// The delay of a protocol stack, for sending and receiving together.
+    #[serde(skip)]
+    pub stack_delay: Picos,
+}
+
+impl Parts {
+    pub fn of(Experiment { shape, fabric, settings, plan, .. }: &Experiment) -> Self {
+        let [sending, receiving, link_delay] = fabric.stages(plan.hardware.propagation).totals();
+        let port_gbps = fabric.capabilities.coding.rate.0 as f64 / 1e9 * fabric.capabilities.links_per_port as f64;
+        Self {
+            inventory: shape.inventory,
+            port: fabric.port.clone(),
+            port_gbps,
+            link_delay,
+            stack_delay: sending + receiving,
+            topology: shape.topology,
+            ports: settings.pod.ports,
+            fec: fabric.capabilities.coding.fec,
+            switch_latency: (shape.inventory.switch_chips > 0).then_some(settings.switch.latency),
+        }
+    }
+
+    /// Returns the name of the FEC, as tables print it.
+    pub fn fec_name(&self) -> &'static str {
+        match self.fec {
+            Fec::Rs544 => "RS-544",
+            Fec::Rs272 => "RS-272",
+            Fec::None => "none",
+            Fec::Pcie => "PCIe",
+        }
+    }
+
+    /// Returns the name of the topology, as `pod.topology` takes it.
+    pub fn topology_name(&self) -> &'static str {
+        match self.topology {
+            Topology::Switched => "switched",
+            Topology::Direct => "direct",
+            Topology::TwoTier => "two-tier",
+            Topology::Custom => "custom",
+        }
+    }
+}

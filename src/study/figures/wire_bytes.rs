@@ -1,0 +1,61 @@
+//! What the accelerators' ports spent their line rate on.
+
+use serde::{Serialize, Serializer};
+
+use flitwise_base::units::{BitRate, Time};
+use flitwise_protocol::{Coding, Usage};
+
+/// A rate in bits per second, times picoseconds, divided by this is bytes.
+const BIT_PICOS_PER_BYTE_SECOND: u128 = 8_000_000_000_000;
+
+/// The bytes that left the accelerators' ports during a run, by purpose. The parts add up to `total`.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct WireBytes {
+    pub payload: u128,
+    /// The bytes of commands, responses and flags.
+    pub transaction: u128,
+    /// The bytes of link-layer framing.
+    pub link: u128,
+    pub flow_control: u128,
+    pub retransmitted: u128,
+    #[serde(serialize_with = "as_json_number")]
+    pub fec: u128,
+    #[serde(serialize_with = "as_json_number")]
+    pub idle: u128,
+    #[serde(serialize_with = "as_json_number")]
+    pub total: u128,
+}
+
+impl WireBytes {
+    /// Accounts for the line rate of `links` links from the start of the run until `end`.
+    pub fn of(usage: Usage, coding: Coding, links: usize, end: Time) -> Self {
+        let bytes_at =
+            |rate: BitRate| links as u128 * u128::from(rate.0) * u128::from(end.0) / BIT_PICOS_PER_BYTE_SECOND;
+        let total = bytes_at(coding.line_rate);
+        let capacity = bytes_at(coding.rate);
+        Self {
+            payload: usage.payload.into(),
+            transaction: usage.transaction.into(),
+            link: usage.link.into(),
+            flow_control: usage.flow_control.into(),
+            retransmitted: usage.retransmitted.into(),
+            fec: total - capacity,
+            idle: capacity.saturating_sub(usage.total().into()),
+            total,
+        }
+    }
+
+    /// Returns whether more bytes were counted than the ports could have sent.
+    pub fn exceeds_capacity(&self) -> bool {
+        self.payload + self.transaction + self.link + self.flow_control + self.retransmitted > self.total - self.fec
+    }
+}
+
+/// Writes a count as an integer if it fits in 64 bits, and otherwise as a float, which readers of JSON can still take.
+/// The ports of a large pod pass 64 bits in a quarter of an hour.
+fn as_json_number<S: Serializer>(bytes: &u128, serializer: S) -> Result<S::Ok, S::Error> {
+    match u64::try_from(*bytes) {
+        Ok(bytes) => serializer.serialize_u64(bytes),
+        Err(_) => serializer.serialize_f64(*bytes as f64),
+    }
+}
