@@ -1,9 +1,8 @@
-//! Results as JSON, as tables for a terminal, and as pages, spreadsheets and timelines.
+//! Renders results as JSON, as tables for a terminal, and as pages, spreadsheets and timelines.
 
 mod collective;
 mod comparison;
 mod explain;
-mod faults;
 mod file;
 mod format;
 mod grid;
@@ -30,29 +29,29 @@ use crate::study::{
 };
 
 impl Run {
-    /// The result in the format of `flitwise run --json`.
+    /// Returns the result in the format of `flitwise run --json`.
     pub fn to_json(&self) -> Value {
         serde_json::to_value(&self.0).expect("figures are plain data")
     }
 
-    /// The page of `flitwise run --report`, which needs no other file.
+    /// Returns the page of `flitwise run --report`, which needs no other file.
     pub fn to_html(&self) -> String {
-        html::runs::of_run(&self.0).into_html()
+        html::runs::run_page(&self.0).into_html()
     }
 
-    /// A Perfetto trace, if it ran [with a timeline](crate::Options::with_timeline).
+    /// Returns the run as a Perfetto trace, if it ran [with a timeline](crate::Options::with_timeline).
     pub fn to_timeline(&self) -> Option<Vec<u8>> {
         timeline::render(&[&self.0])
     }
 
-    /// Its ports' counters.
+    /// Returns the counters of the run's ports.
     pub fn telemetry(&self) -> Telemetry<'_> {
         Telemetry(vec![&self.0])
     }
 }
 
 impl Comparison {
-    /// The results in the format of `flitwise compare --json`.
+    /// Returns the results in the format of `flitwise compare --json`.
     pub fn to_json(&self) -> Value {
         let runs = self.runs().map(|(fabric, run)| match run {
             Ok(run) => run.to_json(),
@@ -73,36 +72,36 @@ impl Comparison {
         })
     }
 
-    /// The page of `flitwise compare --report`, which needs no other file.
+    /// Returns the page of `flitwise compare --report`, which needs no other file.
     pub fn to_html(&self) -> String {
-        html::runs::of_comparison(self).into_html()
+        html::runs::comparison_page(self).into_html()
     }
 
-    /// One Perfetto trace of all its runs, if it ran [with a timeline](crate::Options::with_timeline).
+    /// Returns one Perfetto trace of all the runs, if they ran [with a timeline](crate::Options::with_timeline).
     pub fn to_timeline(&self) -> Option<Vec<u8>> {
         timeline::render(&self.figures())
     }
 
-    /// The counters of each fabric's ports.
+    /// Returns the counters of each fabric's ports.
     pub fn telemetry(&self) -> Telemetry<'_> {
         Telemetry(self.figures())
     }
 }
 
 impl Scorecard {
-    /// The figures in the format of `flitwise scorecard --json`.
+    /// Returns the figures in the format of `flitwise scorecard --json`.
     pub fn to_json(&self) -> Value {
         serde_json::to_value(self).expect("figures are plain data")
     }
 
-    /// The page of `flitwise scorecard --report`, which needs no other file.
+    /// Returns the page of `flitwise scorecard --report`, which needs no other file.
     pub fn to_html(&self) -> String {
         html::scorecard::page(self).into_html()
     }
 }
 
 impl Sweep {
-    /// Reads the points that are done, and writes their rows to `results.csv` in its folder.
+    /// Reads the points that are done, and writes their rows to `results.csv` in the sweep's folder.
     pub fn merge(&self) -> io::Result<SweepResults> {
         let results = self.results();
         self.write_results(&sweep::csv(&results))?;
@@ -111,9 +110,9 @@ impl Sweep {
 }
 
 impl SweepResults {
-    /// The rows in the format of `flitwise sweep --json`.
+    /// Returns the rows in the format of `flitwise sweep --json`.
     pub fn to_json(&self) -> Value {
-        let mut all = json!({
+        let mut object = json!({
             "format": 1,
             "keys": self.keys,
             "rows": null,
@@ -122,78 +121,96 @@ impl SweepResults {
             "warnings": self.warnings(),
             "problems": self.problems(),
         });
-        // Moved in, since the macro would copy them.
-        all["rows"] = sweep::json_rows(self).into();
-        all
+        // The rows are moved in afterwards, because the macro would copy them.
+        object["rows"] = sweep::json_rows(self).into();
+        object
     }
 
-    /// The page of `flitwise sweep --report`, which needs no other file.
+    /// Returns the page of `flitwise sweep --report`, which needs no other file.
     pub fn to_html(&self) -> String {
         html::sweep::page(self).into_html()
     }
 }
 
 impl Description {
-    /// The settings in the format of `flitwise show --json`.
+    /// Returns the settings in the format of `flitwise show --json`.
     pub fn to_json(&self) -> Value {
-        let basis = |own: &Setting| (own.key.clone(), json!({ "basis": own.basis, "from": own.origin }));
+        let basis =
+            |setting: &Setting| (setting.key.clone(), json!({ "basis": setting.basis, "from": setting.origin }));
         let bases: serde_json::Map<_, _> = self.settings.iter().map(basis).collect();
-        json!({ "format": 1, "scenario": self.scenario, "bases": bases, "hardware": self.hardware, "assumptions": self.assumptions, "warnings": self.warnings() })
+        json!({
+            "format": 1,
+            "scenario": self.scenario,
+            "bases": bases,
+            "hardware": self.hardware,
+            "assumptions": self.assumptions,
+            "warnings": self.warnings(),
+        })
     }
 }
 
 impl Litmus {
-    /// The outcomes in the format of `flitwise litmus --json`.
+    /// Returns the outcomes in the format of `flitwise litmus --json`.
     pub fn to_json(&self) -> Value {
-        json!({ "format": 1, "partial": self.partial, "results": self.results, "warnings": self.warnings(), "problems": self.problems() })
+        json!({
+            "format": 1,
+            "partial": self.partial,
+            "results": self.results,
+            "warnings": self.warnings(),
+            "problems": self.problems(),
+        })
     }
 }
 
 impl Explanation {
-    /// The steps in the format of `flitwise explain --json`.
+    /// Returns the steps in the format of `flitwise explain --json`.
     pub fn to_json(&self) -> Value {
         serde_json::to_value(self).expect("steps are plain data")
     }
 }
 
 impl SizeSweep {
-    /// The times in the format of `flitwise collective --json`.
+    /// Returns the times in the format of `flitwise collective --json`.
     pub fn to_json(&self) -> Value {
         serde_json::to_value(self).expect("times are plain data")
     }
 }
 
 impl Validation {
-    /// The errors in the format of `flitwise validate --json`.
+    /// Returns the errors in the format of `flitwise validate --json`.
     pub fn to_json(&self) -> Value {
         serde_json::to_value(self).expect("errors are plain data")
     }
 
-    /// The page of `flitwise validate --report`, which needs no other file.
+    /// Returns the page of `flitwise validate --report`, which needs no other file.
     pub fn to_html(&self) -> String {
         html::validation::page(self).into_html()
     }
 }
 
-fn mark(is_partial: bool, start: &str, f: &mut fmt::Formatter) -> fmt::Result {
-    if is_partial { writeln!(f, "{start}PARTIAL: it was stopped before its end.") } else { Ok(()) }
+/// Writes a line that starts with `prefix` and says that a study was stopped early, if it was.
+fn write_partial_notice(f: &mut fmt::Formatter, is_partial: bool, prefix: &str) -> fmt::Result {
+    if is_partial { writeln!(f, "{prefix}PARTIAL: the study was stopped before its end.") } else { Ok(()) }
 }
 
 impl fmt::Display for SizeSweep {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        mark(self.partial, "# ", f).and_then(|()| collective::sweep(self, f))
+        write_partial_notice(f, self.partial, "# ")?;
+        collective::render(self, f)
     }
 }
 
 impl fmt::Display for Validation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        mark(self.partial, "", f).and_then(|()| f.write_str(&validation::render(self)))
+        write_partial_notice(f, self.partial, "")?;
+        f.write_str(&validation::render(self))
     }
 }
 
 impl fmt::Display for Litmus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        mark(self.partial, "", f).and_then(|()| f.write_str(&litmus::render(self)))
+        write_partial_notice(f, self.partial, "")?;
+        f.write_str(&litmus::render(self))
     }
 }
 
@@ -223,7 +240,8 @@ impl fmt::Display for Comparison {
 
 impl fmt::Display for Scorecard {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        mark(self.partial, "", f).and_then(|()| scorecard::render(self, f))
+        write_partial_notice(f, self.partial, "")?;
+        scorecard::render(self, f)
     }
 }
 

@@ -30,10 +30,7 @@ pub use comparison::{
 pub use description::{Description, Setting};
 pub use experiment::Experiment;
 pub use explain::{Explanation, Step, explain, explain_replay};
-pub use figures::{
-    FaultFigures, Figures, GraphFigures, Latency, LatencyParts, LatencySplit, Load, Operations, PhaseFigures,
-    PortFigures, TimelineData,
-};
+pub use figures::{FaultFigures, Figures, GraphFigures, Latency, Load, Operations, PhaseFigures, TimelineData};
 pub use import::import;
 pub use litmus::{Litmus, Tally, Test, litmus};
 pub use program::{Execution, run_program};

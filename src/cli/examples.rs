@@ -1,6 +1,6 @@
 //! The scenarios in `examples/`, built in so that an installed binary has them.
 
-use crate::Failure;
+use crate::console::CommandError;
 
 macro_rules! bundle {
     ($($name:literal),*) => {
@@ -29,17 +29,17 @@ const EXAMPLES: [(&str, &str); 18] = bundle!(
     "variants"
 );
 
-/// One scenario, or the list of all with the first line of each.
-pub fn show(name: Option<&str>) -> Result<String, Failure> {
+/// Returns the example called `name`. Without a name, it lists all the examples, each with its first line.
+pub fn show(name: Option<&str>) -> Result<String, CommandError> {
     let Some(name) = name else {
         let line = |(name, text): (&str, &str)| {
             format!("{name:21}{}\n", text.lines().next().unwrap_or_default().trim_start_matches("# "))
         };
         return Ok(EXAMPLES.map(line).concat());
     };
-    let found = EXAMPLES.into_iter().find(|(known, _)| *known == name.trim_end_matches(".toml"));
-    let names = || EXAMPLES.map(|(name, _)| name).join(", ");
-    found
-        .map(|(_, text)| text.into())
-        .ok_or_else(|| format!("there is no example {name:?}\nhelp: choose from {}", names()).into())
+    if let Some((_, text)) = EXAMPLES.into_iter().find(|(known, _)| *known == name.trim_end_matches(".toml")) {
+        return Ok(text.into());
+    }
+    let names = EXAMPLES.map(|(name, _)| name).join(", ");
+    Err(format!("there is no example {name:?}\nhelp: choose from {names}").into())
 }

@@ -1,4 +1,4 @@
-//! Ctrl-C ends a study early, with what it has so far.
+//! Lets Ctrl-C end a study early, so that the command prints the results that it has so far.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,40 +6,45 @@ use std::time::{Duration, Instant};
 
 use flitwise::Stop;
 
-use crate::tell;
+use crate::console::print_to_stderr;
 
-/// As a shell reports a command that SIGINT has ended.
-pub const STATUS: u8 = 130;
+/// The exit status that a shell reports for a command that SIGINT has ended.
+pub const EXIT_INTERRUPTED: u8 = 130;
 
+/// Signals this soon after the first count as the same one, because `timeout` and others can deliver a signal twice.
+const REPEAT_WINDOW: Duration = Duration::from_millis(500);
+
+/// Whether the study has reported progress. Before that, as while a trace is read, it has nothing to print.
 static HAS_RESULTS: AtomicBool = AtomicBool::new(false);
 
 static STOP: LazyLock<Stop> = LazyLock::new(|| {
-    let mut first = None;
+    let mut first_signal = None;
     let on_signal = move || {
-        // One signal can come twice, as it does from `timeout`. A later one will not wait.
-        let is_impatient = first.get_or_insert_with(Instant::now).elapsed() > Duration::from_millis(500);
-        // While a trace is read there is nothing to print.
-        if is_impatient || !HAS_RESULTS.load(Ordering::Relaxed) {
-            tell("\nstopped, with no results");
-            std::process::exit(STATUS.into());
+        // A second Ctrl-C exits without waiting for the results.
+        let is_second = first_signal.get_or_insert_with(Instant::now).elapsed() > REPEAT_WINDOW;
+        if is_second || !HAS_RESULTS.load(Ordering::Relaxed) {
+            print_to_stderr("\nstopped, with no results");
+            std::process::exit(EXIT_INTERRUPTED.into());
         }
         STOP.request();
     };
     if let Err(error) = ctrlc::set_handler(on_signal) {
-        tell(&format!("warning: Ctrl-C will print no results: {error}"));
+        print_to_stderr(&format!("warning: Ctrl-C will print no results: {error}"));
     }
     Stop::default()
 });
 
-/// Starts to listen.
+/// Returns the stop that Ctrl-C requests. The first call installs the signal handler.
 pub fn stop() -> &'static Stop {
     &STOP
 }
 
+/// Notes that the study has begun to produce results.
 pub fn on_progress() {
     HAS_RESULTS.store(true, Ordering::Relaxed);
 }
 
+/// Returns whether Ctrl-C has stopped a study.
 pub fn has_happened() -> bool {
     HAS_RESULTS.load(Ordering::Relaxed) && STOP.is_requested()
 }

@@ -1,12 +1,13 @@
 //! The `flitwise` command. It uses only what the library exports.
 
+mod console;
 mod examples;
 mod interrupt;
-mod job;
 mod outputs;
 mod presets;
 mod sizes;
 mod slurm;
+mod study;
 mod sweep;
 mod verify;
 
@@ -16,11 +17,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use console::{CommandError, Output, check_printed, print_to_stderr, print_warnings};
 use flitwise::Terms;
-use job::{Input, Job, assignment};
-use outputs::{Report, RunFiles};
+use outputs::{ReportArgs, RunFileArgs};
+use study::{ScenarioArgs, StudyArgs};
 
-/// It asks the system for huge pages. A large pod's state is spread over more small ones than a TLB holds.
+/// This allocator asks the system for huge pages. A large pod's state covers more small pages than a TLB holds.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -28,7 +30,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Start with `flitwise scorecard --report scorecard.html`, `flitwise example`, or `flitwise compare --set workload.kind=moe`."
+    after_help = "Start with `flitwise scorecard --report scorecard.html`, `flitwise example`, \
+                  or `flitwise compare --set workload.kind=moe`."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -40,17 +43,17 @@ enum Command {
     /// Simulate a scenario on one fabric
     Run {
         #[command(flatten)]
-        job: Job,
+        study: StudyArgs,
         #[command(flatten)]
-        files: RunFiles,
+        files: RunFileArgs,
         #[command(flatten)]
-        capture: outputs::Capture,
+        capture: outputs::CaptureArgs,
     },
     /// Simulate a scenario on several fabrics, on equal terms
     Compare {
         #[command(flatten)]
-        job: Job,
-        /// The fabrics to compare [default: all six, and the scenario's variants]
+        study: StudyArgs,
+        /// The fabrics to compare [default: all built-in fabrics, and the scenario's variants]
         #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
         fabrics: Vec<String>,
         /// Give every fabric the same delays, FEC and buffers, so that only the protocols differ
@@ -60,30 +63,29 @@ enum Command {
         #[arg(long)]
         sensitivity: bool,
         #[command(flatten)]
-        files: RunFiles,
+        files: RunFileArgs,
     },
     /// Put every fabric through the same trials, and rank them for each kind of work
     Scorecard {
         #[command(flatten)]
-        job: Job,
-        /// The fabrics to try [default: all six, and the scenario's variants]
+        study: StudyArgs,
+        /// The fabrics to try [default: all built-in fabrics, and the scenario's variants]
         #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
         fabrics: Vec<String>,
         #[command(flatten)]
-        report: Report,
+        report: ReportArgs,
     },
     /// Simulate every combination of some keys' values, on all cores or on Slurm
     #[command(after_help = "Try `--vary pod.fabric=ualink,sue --vary workload.load=0.2,0.5,0.8 --out loads`.")]
-    Sweep(sweep::Command),
+    Sweep(sweep::SweepArgs),
     /// Time one collective over a range of sizes, as nccl-tests does
-    #[command(
-        after_help = "Try `--set pod.preset=dgx-h100`, `--set workload.collective=all-gather` and `--set workload.algorithm=tree`."
-    )]
+    #[command(after_help = "Try `--set pod.preset=dgx-h100`, `--set workload.collective=all-gather` \
+                      and `--set workload.algorithm=tree`.")]
     Collective {
         #[command(flatten)]
-        job: Job,
+        study: StudyArgs,
         #[command(flatten)]
-        sizes: sizes::Sizes,
+        sizes: sizes::SizeArgs,
     },
     /// Simulate the points of nccl-tests logs, or of a CSV of them, and print the error by size
     #[command(mut_arg("scenario", |scenario| scenario.long("scenario")))]
@@ -92,7 +94,7 @@ enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
-        job: Job,
+        study: StudyArgs,
         /// Take only the measurements of these systems, such as H100
         #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
         system: Vec<String>,
@@ -100,7 +102,7 @@ enum Command {
         #[arg(long)]
         fit: bool,
         #[command(flatten)]
-        report: Report,
+        report: ReportArgs,
     },
     /// Convert ASTRA-sim's network and system files to a scenario, and list what does not carry over
     Import {
@@ -108,34 +110,34 @@ enum Command {
         #[arg(required = true, num_args = 1..=2, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
-    /// Run litmus tests of memory order, and say what was seen and what each fabric's rules allow
+    /// Run litmus tests of memory ordering, and say what was seen and what each fabric's rules allow
     Litmus {
         #[command(flatten)]
-        job: Job,
-        /// The fabrics to test [default: all six, and the scenario's variants]
+        study: StudyArgs,
+        /// The fabrics to test [default: all built-in fabrics, and the scenario's variants]
         #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
         fabrics: Vec<String>,
-        /// Seeds for each test in each mode
+        /// The number of seeds for each test in each mode
         #[arg(long, value_name = "N", default_value = "30")]
         runs: NonZeroU32,
     },
-    /// Follow one load, store or atomic out and back: its fields, its bytes and its nanoseconds
+    /// Follow one load, store or atomic to its target and back, showing its fields, bytes and delays
     #[command(
         after_help = "Try `--set pod.fabric=sue`, `--set workload.op=write` or `atomic`, and `--set workload.size=8B`."
     )]
     Explain {
         #[command(flatten)]
-        input: Input,
-        /// Spoil the request on its first link, so that it must be sent again
+        input: ScenarioArgs,
+        /// Corrupt the request on its first link, so that it must be retransmitted
         #[arg(long)]
         replay: bool,
     },
     /// Turn the bytes of flits or frames into named fields and whole transactions
-    Decode(verify::Reading),
-    /// Hold flits or frames to their protocol's rules; exit with 3 if any is broken
-    Check(verify::Reading),
-    /// Write seeded stimulus and expected output for test benches, legal and illegal
-    Vectors(verify::Vectors),
+    Decode(verify::StreamArgs),
+    /// Check flits or frames against their protocol's rules; exit with 3 if any is broken
+    Check(verify::StreamArgs),
+    /// Write legal and illegal test vectors for test benches, with their expected output
+    Vectors(verify::VectorArgs),
     /// Print a Wireshark dissector, in Lua, for captures of UALink and SUE
     Dissector,
     /// List the bundled scenarios, or print one
@@ -149,78 +151,71 @@ enum Command {
         name: Option<String>,
     },
     /// Print every setting that a run would use, with its basis
-    Show(Input),
+    Show(ScenarioArgs),
     /// Print a JSON schema of scenario files, for an editor
     Schema,
     /// Print a script that completes flitwise's commands and flags in a shell
     Completions { shell: clap_complete::Shell },
 }
 
-/// What goes to standard output, and whether every run passed its checks.
-struct Output {
-    text: String,
-    sound: bool,
-    /// What could not be done, though there is a result to print.
-    errors: Vec<io::Error>,
-}
+const EXIT_BAD_INPUT: u8 = 2;
+const EXIT_FAILED_CHECK: u8 = 3;
 
-impl Output {
-    fn plain(text: String) -> Self {
-        Self { text, sound: true, errors: Vec::new() }
+impl Command {
+    fn run(self) -> Result<Output, CommandError> {
+        match self {
+            Self::Run { study, files, capture } => study.run(&files, &capture),
+            Self::Compare { study, fabrics, equal_hardware, sensitivity, files } => study.compare(
+                &fabrics,
+                Terms::default().equal_hardware(equal_hardware).sensitivity(sensitivity),
+                &files,
+            ),
+            Self::Scorecard { study, fabrics, report } => study.scorecard(&fabrics, &report),
+            Self::Sweep(sweep) => sweep.run(),
+            Self::Collective { study, sizes } => sizes.list().and_then(|sizes| study.collective(&sizes)),
+            Self::Validate { files, study, system, fit, report } => study.validate(&files, &system, fit, &report),
+            Self::Import { files } => import(&files),
+            Self::Litmus { study, fabrics, runs } => study.litmus(&fabrics, runs),
+            Self::Explain { input, replay } => input.explain(replay),
+            Self::Decode(stream) => stream.decode(),
+            Self::Check(stream) => stream.check(),
+            Self::Vectors(vectors) => vectors.write(),
+            Self::Dissector => Ok(Output::plain(flitwise::verify::DISSECTOR.into())),
+            Self::Schema => Ok(Output::plain(flitwise::SCHEMA.into())),
+            Self::Completions { shell } => Ok(Output::plain(completions(shell))),
+            Self::Example { name } => examples::show(name.as_deref()).map(Output::plain),
+            Self::Presets { name } => presets::show(name.as_deref()).map(Output::plain),
+            Self::Show(input) => input.show(),
+        }
     }
 }
-
-const BAD_INPUT: u8 = 2;
-const UNSOUND: u8 = 3;
 
 fn main() -> ExitCode {
-    let output = match Cli::parse().command {
-        Command::Run { job, files, capture } => job.run(&files, &capture),
-        Command::Compare { job, fabrics, equal_hardware, sensitivity, files } => {
-            job.compare(&fabrics, Terms::default().equal_hardware(equal_hardware).sensitivity(sensitivity), &files)
-        }
-        Command::Scorecard { job, fabrics, report } => job.scorecard(&fabrics, &report),
-        Command::Sweep(sweep) => sweep.run(),
-        Command::Collective { job, sizes } => sizes.list().and_then(|sizes| job.collective(&sizes)),
-        Command::Validate { files, job, system, fit, report } => job.validate(&files, &system, fit, &report),
-        Command::Import { files } => import(&files),
-        Command::Litmus { job, fabrics, runs } => job.litmus(&fabrics, runs),
-        Command::Explain { input, replay } => input.explain(replay),
-        Command::Decode(reading) => reading.decode(),
-        Command::Check(reading) => reading.check(),
-        Command::Vectors(vectors) => vectors.write(),
-        Command::Dissector => Ok(Output::plain(flitwise::verify::DISSECTOR.into())),
-        Command::Schema => Ok(Output::plain(flitwise::SCHEMA.into())),
-        Command::Completions { shell } => Ok(Output::plain(completions(shell))),
-        Command::Example { name } => examples::show(name.as_deref()).map(Output::plain),
-        Command::Presets { name } => presets::show(name.as_deref()).map(Output::plain),
-        Command::Show(input) => input.show(),
-    };
-    let Output { text, sound, mut errors } = match output {
+    let Output { text, passed_checks, mut errors } = match Cli::parse().command.run() {
         Ok(output) => output,
         Err(error) => {
-            tell(&format!("error: {error}"));
-            return if error.is::<io::Error>() { ExitCode::FAILURE } else { ExitCode::from(BAD_INPUT) };
+            print_to_stderr(&format!("error: {error}"));
+            return if error.is::<io::Error>() { ExitCode::FAILURE } else { ExitCode::from(EXIT_BAD_INPUT) };
         }
     };
-    let printed = if text.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{}", text.trim_end()) };
-    let unprinted = printed.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
-    errors.extend(unprinted.map(|error| io::Error::other(format!("cannot write the result: {error}"))));
-    errors.iter().for_each(|error| tell(&format!("error: {error}")));
-    match (errors.is_empty(), sound) {
-        _ if interrupt::has_happened() => ExitCode::from(interrupt::STATUS),
-        (false, _) => ExitCode::FAILURE,
-        (_, false) => ExitCode::from(UNSOUND),
-        _ => ExitCode::SUCCESS,
+    if !text.is_empty()
+        && let Err(error) = check_printed(writeln!(io::stdout(), "{}", text.trim_end()))
+    {
+        errors.push(error);
+    }
+    for error in &errors {
+        print_to_stderr(&format!("error: {error}"));
+    }
+    if interrupt::has_happened() {
+        ExitCode::from(interrupt::EXIT_INTERRUPTED)
+    } else if !errors.is_empty() {
+        ExitCode::FAILURE
+    } else if !passed_checks {
+        ExitCode::from(EXIT_FAILED_CHECK)
+    } else {
+        ExitCode::SUCCESS
     }
 }
-
-/// A closed standard error is no reason to fail.
-fn tell(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
-}
-
-type Failure = Box<dyn std::error::Error>;
 
 fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
@@ -228,8 +223,8 @@ fn completions(shell: clap_complete::Shell) -> String {
     String::from_utf8_lossy(&script).into()
 }
 
-fn import(files: &[PathBuf]) -> Result<Output, Failure> {
+fn import(files: &[PathBuf]) -> Result<Output, CommandError> {
     let scenario = flitwise::import(files)?;
-    scenario.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
+    print_warnings(scenario.warnings());
     Ok(Output::plain(scenario.to_string()))
 }

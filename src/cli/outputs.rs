@@ -1,4 +1,4 @@
-//! The files that a command writes beside its table. Each is checked before anything is simulated.
+//! The files that a command writes in addition to its table. Each is checked before anything is simulated.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,20 +6,20 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use flitwise::{Options, OutputFile, Scenario, Telemetry};
 
-use crate::Failure;
+use crate::console::CommandError;
 
 #[derive(Args)]
-pub struct Report {
+pub struct ReportArgs {
     /// Write a report: one HTML page that works offline
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,
 }
 
 #[derive(Args)]
-pub struct RunFiles {
+pub struct RunFileArgs {
     #[command(flatten)]
-    report: Report,
-    /// Write each port's counters by VC, as CSV or JSON
+    report: ReportArgs,
+    /// Write each port's counters by virtual channel, as CSV or JSON
     #[arg(long, value_name = "FILE.csv|FILE.json")]
     telemetry: Option<PathBuf>,
     /// Write a trace for ui.perfetto.dev: operations hop by hop, collectives, links and queues
@@ -28,11 +28,11 @@ pub struct RunFiles {
 }
 
 #[derive(Args)]
-pub struct Capture {
-    /// Write what crosses some links, byte for byte, for Wireshark, `decode` and `check`. It runs at `wire`
+pub struct CaptureArgs {
+    /// Capture the bytes on some links, for Wireshark, `decode` and `check`; this runs at the `wire` fidelity
     #[arg(long, value_name = "FILE.pcapng")]
     capture: Option<PathBuf>,
-    /// The links to capture: all of accelerators 3 or 0-7, or one port, as 3:1
+    /// The links to capture: 3 or 0-7 for all links of those accelerators, or 3:1 for one port
     #[arg(
         long = "capture-links",
         value_name = "A,B,...",
@@ -43,12 +43,13 @@ pub struct Capture {
     links: Vec<String>,
 }
 
-fn reserve(path: Option<&PathBuf>, scenario: &mut Scenario) -> Result<Option<OutputFile>, Failure> {
+fn reserve(path: Option<&PathBuf>, scenario: &mut Scenario) -> Result<Option<OutputFile>, CommandError> {
     Ok(path.map(|path| OutputFile::new(path, scenario)).transpose()?)
 }
 
-impl Capture {
-    pub fn reserve(&self, scenario: &mut Scenario) -> Result<Option<(OutputFile, Vec<&str>)>, Failure> {
+impl CaptureArgs {
+    /// Reserves the capture file, if one was asked for, and returns it with the links to capture.
+    pub fn reserve(&self, scenario: &mut Scenario) -> Result<Option<(OutputFile, Vec<&str>)>, CommandError> {
         let file = reserve(self.capture.as_ref(), scenario)?;
         Ok(file.map(|file| (file, self.links.iter().map(String::as_str).collect())))
     }
@@ -56,7 +57,7 @@ impl Capture {
 
 /// The outputs that have been reserved in a scenario.
 #[derive(Default)]
-pub struct Files {
+pub struct OutputFiles {
     report: Option<OutputFile>,
     telemetry: Option<(OutputFile, TableFormat)>,
     timeline: Option<OutputFile>,
@@ -69,11 +70,11 @@ enum TableFormat {
 }
 
 impl TableFormat {
-    fn of(path: &Path) -> Result<Self, Failure> {
+    fn of(path: &Path) -> Result<Self, CommandError> {
         match path.extension().map(|ending| ending.to_string_lossy().to_lowercase()).as_deref() {
             Some("csv") => Ok(Self::Csv),
             Some("json") => Ok(Self::Json),
-            _ => Err(Failure::from(format!(
+            _ => Err(CommandError::from(format!(
                 "--telemetry: the format of {} is not known\nhelp: end its name with .csv or .json",
                 path.display()
             ))),
@@ -81,19 +82,19 @@ impl TableFormat {
     }
 }
 
-impl Report {
-    pub fn reserve(&self, scenario: &mut Scenario) -> Result<Files, Failure> {
-        Ok(Files { report: reserve(self.report.as_ref(), scenario)?, ..Files::default() })
+impl ReportArgs {
+    pub fn reserve(&self, scenario: &mut Scenario) -> Result<OutputFiles, CommandError> {
+        Ok(OutputFiles { report: reserve(self.report.as_ref(), scenario)?, ..OutputFiles::default() })
     }
 
-    pub fn reserve_for_sweep(&self, folder: &Path, scenario: &mut Scenario) -> Result<Files, Failure> {
+    pub fn reserve_for_sweep(&self, folder: &Path, scenario: &mut Scenario) -> Result<OutputFiles, CommandError> {
         let report = self.report.as_ref().map(|path| OutputFile::of_sweep(path, folder, scenario)).transpose()?;
-        Ok(Files { report, ..Files::default() })
+        Ok(OutputFiles { report, ..OutputFiles::default() })
     }
 }
 
-impl RunFiles {
-    pub fn reserve(&self, scenario: &mut Scenario) -> Result<Files, Failure> {
+impl RunFileArgs {
+    pub fn reserve(&self, scenario: &mut Scenario) -> Result<OutputFiles, CommandError> {
         let mut files = self.report.reserve(scenario)?;
         if let Some(path) = &self.telemetry {
             files.telemetry = Some((OutputFile::new(path, scenario)?, TableFormat::of(path)?));
@@ -103,7 +104,7 @@ impl RunFiles {
     }
 }
 
-impl Files {
+impl OutputFiles {
     pub fn has_timeline(&self) -> bool {
         self.timeline.is_some()
     }
@@ -116,6 +117,7 @@ impl Files {
         self.telemetry.is_some()
     }
 
+    /// Writes the report, if one was asked for, and returns any error.
     pub fn write_report(&self, page: impl FnOnce() -> String) -> Vec<io::Error> {
         Vec::from_iter(self.report.as_ref().and_then(|file| file.write(page()).err()))
     }
@@ -133,10 +135,15 @@ impl Files {
                 TableFormat::Csv => telemetry.to_csv(),
                 TableFormat::Json => format!("{:#}\n", telemetry.to_json()),
             };
-            errors.extend(file.write(text).err());
+            if let Err(error) = file.write(text) {
+                errors.push(error);
+            }
         }
-        if let (Some(file), Some(bytes)) = (&self.timeline, timeline) {
-            errors.extend(file.write(bytes).err());
+        if let Some(file) = &self.timeline
+            && let Some(bytes) = timeline
+            && let Err(error) = file.write(bytes)
+        {
+            errors.push(error);
         }
         errors
     }

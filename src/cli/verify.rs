@@ -1,4 +1,4 @@
-//! `decode`, `check` and `vectors`.
+//! The commands `decode`, `check` and `vectors`.
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
@@ -7,13 +7,15 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use flitwise::verify::{self, Setup, Start, Stream};
 
-use crate::{Failure, Output, assignment, job, tell};
+use crate::console::{CommandError, Output, check_printed, print_to_stderr, print_warnings};
+use crate::study::{self, as_strs, assignment};
 
 #[derive(Args)]
-pub struct Reading {
-    /// Hex text with a flit or frame a line, byte 0 first, or a capture [default: standard input]
+pub struct StreamArgs {
+    /// A capture, or hex text with one flit or frame on each line, byte 0 first [default: standard input]
     file: Option<PathBuf>,
-    /// ualink-tl, ualink-dl, ualink-128g, nvlink, sue, eth-x, ethlink, rs544, or a variant. Our own captures need none
+    /// What the bytes are: ualink-tl, ualink-dl, ualink-128g, nvlink, sue, eth-x, ethlink, rs544, or a variant. A capture
+    /// that flitwise wrote names its own layer
     #[arg(long)]
     layer: Option<String>,
     /// A TOML file with the protocol's settings, and any variants
@@ -24,7 +26,7 @@ pub struct Reading {
     set: Vec<(String, String)>,
     /// Where the stream begins
     #[arg(long, value_enum, default_value = "auto")]
-    start: Beginning,
+    start: StartArg,
     /// Each line is one number, with byte 0 last, as $readmemh reads and %h prints
     #[arg(long)]
     readmemh: bool,
@@ -40,19 +42,23 @@ pub struct Reading {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Beginning {
-    /// With a flit or frame that nothing earlier runs into; at reset if it shows that
+enum StartArg {
+    /// At a flit or frame that does not continue an earlier one; at reset, if the stream shows signs of that
     Auto,
-    /// With the first that each end sent, so that every rule is judged
+    /// At the first flit or frame that each end sent, so that every rule can be checked
     Reset,
-    /// Anywhere: the framing is found first
+    /// Anywhere, so the framing must be found first
     MidStream,
 }
 
-impl Reading {
-    fn open(&self) -> Result<Stream<'static>, Failure> {
-        let scenario = job::load(self.scenario.as_ref(), &self.set)?;
-        let start = [Start::Auto, Start::Reset, Start::MidStream][self.start as usize];
+impl StreamArgs {
+    fn open(&self) -> Result<Stream<'static>, CommandError> {
+        let scenario = study::load(self.scenario.as_ref(), &self.set)?;
+        let start = match self.start {
+            StartArg::Auto => Start::Auto,
+            StartArg::Reset => Start::Reset,
+            StartArg::MidStream => Start::MidStream,
+        };
         let setup = Setup::default()
             .scenario(scenario)
             .start(start)
@@ -72,61 +78,75 @@ impl Reading {
         Ok(Stream::new(reader, name, self.layer.as_deref(), &setup)?)
     }
 
-    pub fn decode(&self) -> Result<Output, Failure> {
-        let (mut stream, mut out) = (self.open()?, BufWriter::with_capacity(1 << 16, io::stdout().lock()));
-        let (read, written) = loop {
-            let written = match stream.decode() {
-                Ok(Some(seen)) if self.json => writeln!(out, "{}", seen.to_json_line()),
-                Ok(Some(seen)) => writeln!(out, "{seen}"),
-                end => break (end.map(drop), out.flush()),
+    /// Prints each flit or frame as it is decoded, since a stream may be too long to hold.
+    pub fn decode(&self) -> Result<Output, CommandError> {
+        let mut stream = self.open()?;
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        let mut read_error = None;
+        let mut written = Ok(());
+        while written.is_ok() {
+            written = match stream.decode() {
+                Ok(Some(observation)) if self.json => writeln!(out, "{}", observation.to_json_line()),
+                Ok(Some(observation)) => writeln!(out, "{observation}"),
+                Ok(None) => break,
+                Err(error) => {
+                    read_error = Some(error);
+                    break;
+                }
             };
-            if written.is_err() {
-                break (Ok(()), written);
-            }
-        };
-        stream.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
+        }
+        let written = written.and_then(|()| out.flush());
+        print_warnings(stream.warnings());
         if let Some(count @ 1..) = stream.summary().map(|summary| summary.violation_count()) {
-            tell(&format!("warning: the stream has violations, {count} in all; `flitwise check` lists them"));
+            print_to_stderr(&format!(
+                "warning: the stream has violations, {count} in all; `flitwise check` lists them"
+            ));
         }
-        read?;
-        match written {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(io::Error::other(format!("cannot write the result: {error}")).into())
-            }
-            _ => Ok(Output::plain(String::new())),
+        if let Some(error) = read_error {
+            return Err(error.into());
         }
+        check_printed(written)?;
+        Ok(Output::plain(String::new()))
     }
 
-    pub fn check(&self) -> Result<Output, Failure> {
+    pub fn check(&self) -> Result<Output, CommandError> {
         let mut stream = self.open()?;
-        let (read, summary) = (stream.check(), stream.summary());
-        stream.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
-        let text = summary.as_ref().map(|own| if self.json { format!("{:#}", own.to_json()) } else { own.to_string() });
-        if read.is_err() {
-            text.iter().for_each(|text| _ = writeln!(io::stdout(), "{text}"));
+        let read = stream.check();
+        let summary = stream.summary();
+        print_warnings(stream.warnings());
+        let text = summary
+            .as_ref()
+            .map(|summary| if self.json { format!("{:#}", summary.to_json()) } else { summary.to_string() });
+        if let Err(error) = read {
+            // What was found before the input became unreadable is still worth printing.
+            if let Some(text) = text {
+                let _ = writeln!(io::stdout(), "{text}");
+            }
+            return Err(error.into());
         }
-        read?;
-        Ok(Output { sound: summary.is_none_or(|own| own.passed()), ..Output::plain(text.unwrap_or_default()) })
+        Ok(Output {
+            passed_checks: summary.is_none_or(|summary| summary.passed()),
+            ..Output::plain(text.unwrap_or_default())
+        })
     }
 }
 
 #[derive(Args)]
-pub struct Vectors {
-    /// The folder to write in, which gets one for each layer
+pub struct VectorArgs {
+    /// The folder to write in; it gets a subfolder for each layer
     #[arg(long, value_name = "DIR", default_value = "vectors")]
     out: PathBuf,
     /// The layers [default: all]
     #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
     layer: Vec<String>,
-    /// Another seed gives other traffic
+    /// The seed of the random traffic
     #[arg(long, value_name = "N", default_value = "0")]
     seed: u64,
 }
 
-impl Vectors {
-    pub fn write(&self) -> Result<Output, Failure> {
-        let count = verify::Vectors::new(&Vec::from_iter(self.layer.iter().map(String::as_str)), &self.out)?
-            .write(self.seed)?;
+impl VectorArgs {
+    pub fn write(&self) -> Result<Output, CommandError> {
+        let count = verify::Vectors::new(&as_strs(&self.layer), &self.out)?.write(self.seed)?;
         Ok(Output::plain(format!("Wrote {count} cases to {}", self.out.display())))
     }
 }

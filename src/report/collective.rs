@@ -1,6 +1,6 @@
-//! A sweep of sizes, printed as nccl-tests prints a run, so that whatever reads one can read the other.
+//! Prints a sweep of sizes in the format of nccl-tests, so that any tool that reads its logs can read ours.
 //!
-//! Each row has exactly the 13 columns of nccl-tests. What it has no column for is in comments.
+//! Each row has exactly the 13 columns of nccl-tests. Anything for which it has no column goes in comments.
 
 use std::fmt::{self, Write};
 
@@ -10,7 +10,7 @@ use flitwise_base::support::text::{self, printable};
 use flitwise_base::transaction::{DataType, Operator};
 use flitwise_workload::{Algorithm, Collective, CollectiveFigures};
 
-pub fn sweep(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
+pub fn render(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
     let collective = sweep.workload.collective.unwrap_or(Collective::AllReduce);
     writeln!(out, "# {} on {}: {}", collective.name(), printable(title(&sweep.fabric)), printable(&sweep.pod))?;
     writeln!(out, "# Collective test starting: {}", program(collective))?;
@@ -42,7 +42,7 @@ pub fn sweep(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
     write!(out, "# Collective test concluded: {}", program(collective))
 }
 
-/// The name of the program of nccl-tests that times a collective.
+/// Returns the name of the nccl-tests program that times a collective.
 fn program(collective: Collective) -> String {
     match collective {
         Collective::AllToAll => "alltoall_perf".into(),
@@ -70,7 +70,7 @@ fn write_options(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
 }
 
 /// Writes a line of the table, in the widths of nccl-tests: what was called, and then the figures out of place and in
-/// place. `start` is empty, or the mark of a comment.
+/// place. `start` is empty, or `#` for a comment.
 fn write_row(out: &mut impl Write, start: &str, call: [&str; 5], placements: [[&str; 4]; 2]) -> fmt::Result {
     let [size, count, data_type, operator, root] = call;
     let size_width = 12 - start.len();

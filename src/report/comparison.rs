@@ -1,20 +1,23 @@
-//! What a comparison says beyond its table: what differs between the fabrics, and what a ranking rests on.
+//! The parts of a comparison's report below its main table: which settings differ between the fabrics, how the fabrics
+//! rank, and what that ranking depends on.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::format::{capitalised, time};
+use super::format::{capitalised, time, time_or_dash};
 use super::grid::{Grid, wrapped};
 use super::table;
 use crate::scenario::title;
 use crate::study::{Comparison, Difference, Measure, Move, Sensitivity, Standing, Valued};
 use flitwise_base::support::text::{list, printable};
 
-pub const EQUAL_HARDWARE: &str = "On equal hardware, every link has the same delay and no stack has any. Overheads that \
-    we fitted to silicon, or assume beyond a protocol's own headers, are taken away. FEC, the switches, the endpoints and \
-    the timers are the same where they can be.";
+pub const EQUAL_HARDWARE: &str = "On equal hardware, every link has the same delay and no protocol stack has any. \
+    Overheads that we fitted to silicon, or that we assume beyond a protocol's own headers, are removed. The FEC, the \
+    switches, the endpoints and the timers are the same wherever the protocols allow it.";
 
-/// A value with a mark for its basis.
+pub const DIFFERENCES: &str = "Settings that differ (? marks what we assume, and ~ what we fitted to measurements)";
+
+/// Writes a value with the mark that [`DIFFERENCES`] explains.
 fn marked(Valued { value, basis }: &Valued) -> String {
     match *basis {
         "assumed" => format!("{value}?"),
@@ -23,47 +26,39 @@ fn marked(Valued { value, basis }: &Valued) -> String {
     }
 }
 
-pub fn differences(fabrics: &[String], all: &[Difference]) -> Grid {
+/// Builds a table of all the settings that differ between the fabrics.
+pub fn differences(fabrics: &[String], differences: &[Difference]) -> Grid {
     let mut grid = Grid::new("", fabrics.iter().map(|fabric| title(fabric)));
-    for Difference { name, values } in all {
-        grid.row(name, values.iter().map(|own| own.as_ref().map_or("-".into(), marked)));
+    for Difference { name, values } in differences {
+        grid.row(name, values.iter().map(|value| value.as_ref().map_or("-".into(), marked)));
     }
     grid
 }
 
-pub const DIFFERENCES: &str = "Settings that differ (? marks what we assume, and ~ what we fitted to measurements)";
-
-/// The figures behind a verdict.
-pub fn standings(comparison: &Comparison) -> Grid {
-    let all = &comparison.standings;
-    let mut grid = Grid::new(&capitalised(comparison.measure.name()), all.iter().map(|own| title(&own.fabric)));
-    let mut rows = |label: &str, figure: fn(&Standing) -> Option<f64>| {
-        let Some(best) = all.iter().filter_map(figure).reduce(f64::min) else { return };
-        let behind =
-            |value: f64| if value == best { "best".into() } else { format!("+{:.1}%", 100.0 * (value / best - 1.0)) };
-        grid.row(label, all.iter().map(|own| figure(own).map_or("-".into(), time)));
-        grid.row("", all.iter().map(|own| figure(own).map_or("-".into(), behind)));
-    };
-    rows("  as configured", |own| own.as_configured_ns);
-    rows("  on equal hardware", |own| own.equal_hardware_ns);
-    grid
-}
-
-/// For a terminal. A setting that only some protocols have, with one value, goes in a sentence and not in a row of
-/// dashes. If that value is specified or published it is simply part of the protocol, and is left to the page and the JSON.
+/// Lists the settings that differ in a form that suits a terminal.
+///
+/// A setting that only some protocols have, all with the same value, goes in a sentence and not in a row of dashes. If
+/// that value is specified or published, it is simply part of the protocol, and only the page and the JSON show it.
 pub fn brief_differences(fabrics: &[String], all: &[Difference]) -> String {
     let mut rows = Vec::new();
-    let mut sentences: Vec<(Vec<&str>, Vec<String>)> = Vec::new();
+    // Each group of fabrics, with the settings that only that group has.
+    let mut exclusive: Vec<(Vec<&str>, Vec<String>)> = Vec::new();
     for difference in all {
-        let present = fabrics.iter().zip(&difference.values).filter_map(|(fabric, own)| Some((fabric, own.as_ref()?)));
-        let (owners, values): (Vec<&str>, Vec<&Valued>) = present.map(|(fabric, own)| (title(fabric), own)).unzip();
-        if values.iter().any(|own| own.value != values[0].value) {
+        let mut owners = Vec::new();
+        let mut values = Vec::new();
+        for (fabric, value) in fabrics.iter().zip(&difference.values) {
+            if let Some(value) = value {
+                owners.push(title(fabric));
+                values.push(value);
+            }
+        }
+        if values.iter().any(|other| other.value != values[0].value) {
             rows.push(difference.clone());
-        } else if let Some(own) = values.iter().find(|own| ["assumed", "fitted", "yours"].contains(&own.basis)) {
-            let setting = format!("{}={}", difference.name, marked(own));
-            match sentences.iter_mut().find(|(known, _)| *known == owners) {
+        } else if let Some(value) = values.iter().find(|value| ["assumed", "fitted", "yours"].contains(&value.basis)) {
+            let setting = format!("{}={}", difference.name, marked(value));
+            match exclusive.iter_mut().find(|(group, _)| *group == owners) {
                 Some((_, settings)) => settings.push(setting),
-                None => sentences.push((owners, vec![setting])),
+                None => exclusive.push((owners, vec![setting])),
             }
         }
     }
@@ -71,99 +66,133 @@ pub fn brief_differences(fabrics: &[String], all: &[Difference]) -> String {
     if !rows.is_empty() {
         lines.push(differences(fabrics, &rows).to_string());
     }
-    for (owners, settings) in sentences {
+    for (owners, settings) in exclusive {
         lines.push(wrapped(&format!("Only {}: {}", list(owners), settings.join(", ")), "  "));
     }
     lines.join("\n")
 }
 
-/// The best first, as `a < b = c`.
-pub fn order<'a>(ranked: impl IntoIterator<Item = (&'a str, f64)>, describe: impl Fn(f64) -> String) -> String {
-    let mut ranked = Vec::from_iter(ranked);
-    ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-    // All that are tied are so with the first of them.
-    let mut leader = None;
-    let entry = |&(name, value): &(&str, f64)| {
-        let is_tied = leader.is_some_and(|leader| Measure::order(leader, value).is_eq());
-        let sign = leader.map_or("", |_| if is_tied { " = " } else { " < " });
-        leader = leader.filter(|_| is_tied).or(Some(value));
-        format!("{sign}{}{}", title(name), describe(value))
+/// Builds the table of the figures on which the verdict is based.
+pub fn standings(Comparison { standings, measure, .. }: &Comparison) -> Grid {
+    let mut grid = Grid::new(&capitalised(measure.name()), standings.iter().map(|standing| title(&standing.fabric)));
+    let mut add_rows = |label: &str, figure: fn(&Standing) -> Option<f64>| {
+        let Some(best) = standings.iter().filter_map(figure).reduce(f64::min) else { return };
+        let gap = |standing| match figure(standing) {
+            None => "-".into(),
+            Some(value) if value == best => "best".into(),
+            Some(value) => format!("+{:.1}%", 100.0 * (value / best - 1.0)),
+        };
+        grid.row(label, standings.iter().map(figure).map(time_or_dash));
+        grid.row("", standings.iter().map(gap));
     };
-    ranked.iter().map(entry).collect()
+    add_rows("  as configured", |standing| standing.as_configured_ns);
+    add_rows("  on equal hardware", |standing| standing.equal_hardware_ns);
+    grid
 }
 
-/// Its finding.
-pub fn sensitivity(Sensitivity { measure, ranking, moves, .. }: &Sensitivity) -> Vec<String> {
-    let Some(winner) = ranking.first().filter(|_| ranking.len() > 1) else {
+/// Writes fabrics in the order of their values, as in `a < b = c`. `describe` gives the text after each name.
+pub fn order<'a>(values: impl IntoIterator<Item = (&'a str, f64)>, describe: impl Fn(f64) -> String) -> String {
+    let mut ranked = Vec::from_iter(values);
+    ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let mut text = String::new();
+    // A fabric is tied if it is close to the first of its group, so that ties do not chain.
+    let mut first_of_group = None;
+    for (fabric, value) in ranked {
+        if first_of_group.is_some_and(|first| Measure::order(first, value).is_eq()) {
+            text += " = ";
+        } else {
+            if first_of_group.is_some() {
+                text += " < ";
+            }
+            first_of_group = Some(value);
+        }
+        text += title(fabric);
+        text += &describe(value);
+    }
+    text
+}
+
+/// Sums up a sensitivity study. The last sentence is its conclusion.
+pub fn sensitivity_summary(Sensitivity { measure, ranking, moves, .. }: &Sensitivity) -> Vec<String> {
+    let [winner, _, ..] = &ranking[..] else {
         return vec!["Fewer than two fabrics did all their work, so there is no ranking to test.".into()];
     };
-    let ranked = order(ranking.iter().map(|own| (&*own.fabric, own.value_ns)), |value| format!(" ({})", time(value)));
-    let tried = Vec::from_iter(moves.iter().filter(|own| own.runs.iter().any(|run| run.value_ns.is_some())));
-    let (changing, first) = (
-        tried.iter().filter(|own| !own.changes.is_empty()).count(),
-        tried.iter().filter(|own| own.changes_winner).count(),
-    );
+    let values = ranking.iter().map(|entry| (&*entry.fabric, entry.value_ns));
+    let ranked = order(values, |value| format!(" ({})", time(value)));
+    let tried = Vec::from_iter(moves.iter().filter(|change| change.runs.iter().any(|run| run.value_ns.is_some())));
+    let reordering = tried.iter().filter(|change| !change.changes.is_empty()).count();
+    let displacing = tried.iter().filter(|change| change.changes_winner).count();
     vec![
         format!("By {}: {ranked}.", measure.name()),
         format!(
-            "Of {} moves of assumed and fitted settings, {changing} would change that order, and {first} the place of {}.",
+            "Of {} changes to assumed and fitted settings, {reordering} would alter that order, and {displacing} would \
+             alter the place of {}.",
             tried.len(),
             title(&winner.fabric)
         ),
     ]
 }
 
-/// Those that change the ranking.
-pub fn moves(sensitivity: &Sensitivity) -> Grid {
-    let mut grid = Grid::new("Setting", ["Moved", "Largest effect", "What changes"]).prose();
-    for own in sensitivity.moves.iter().filter(|own| !own.changes.is_empty()) {
-        grid.row(&own.key, [how(own), format!("{:+.1}%", 100.0 * own.effect), own.changes.join("; ")]);
+/// Builds a table of the changes to settings that alter the ranking.
+pub fn decisive_changes(sensitivity: &Sensitivity) -> Grid {
+    let mut grid = Grid::new("Setting", ["Change", "Largest effect", "Effect on the ranking"]).prose();
+    for change in sensitivity.moves.iter().filter(|change| !change.changes.is_empty()) {
+        let effect = format!("{:+.1}%", 100.0 * change.effect);
+        grid.row(&change.key, [describe_change(change), effect, change.changes.join("; ")]);
     }
     grid
 }
 
-/// Describes a move, as in `halved to 40ns`. The value is left out if the fabrics get different ones.
-fn how(moved: &Move) -> String {
-    let first = &moved.runs[0].setting;
-    match moved.runs.iter().all(|run| run.setting == *first) {
-        true => format!("{} to {}", moved.how, first.to_string().replace('"', "")),
-        false => moved.how.into(),
+/// Describes a change to a setting, as in `halved to 40ns`. The value is left out if the fabrics get different ones.
+fn describe_change(change: &Move) -> String {
+    let first = &change.runs[0].setting;
+    if change.runs.iter().all(|run| run.setting == *first) {
+        format!("{} to {}", change.how, first.to_string().replace('"', ""))
+    } else {
+        change.how.into()
     }
 }
 
-/// What the study could not try.
-pub fn untried(Sensitivity { moves, not_moved, .. }: &Sensitivity) -> Vec<String> {
-    let refused = moves.iter().filter(|own| own.runs.iter().any(|run| run.error.is_some()));
-    let lists = [
-        (
-            "Refused by some fabric, or not run to the end",
-            Vec::from_iter(refused.map(|own| format!("{} {}", own.key, how(own)))),
-        ),
-        ("Not moved, since they have no half or double", not_moved.clone()),
-    ];
-    lists
-        .iter()
-        .filter(|(_, keys)| !keys.is_empty())
-        .map(|(why, keys)| format!("{why}: {}.", keys.join(", ")))
-        .collect()
+/// Lists the changes that a sensitivity study could not try.
+pub fn untried_changes(Sensitivity { moves, not_moved, .. }: &Sensitivity) -> Vec<String> {
+    let refused = moves.iter().filter(|change| change.runs.iter().any(|run| run.error.is_some()));
+    let refused = Vec::from_iter(refused.map(|change| format!("{} {}", change.key, describe_change(change))));
+    let mut sentences = Vec::new();
+    if !refused.is_empty() {
+        sentences
+            .push(format!("Some fabric refused these changes, or did not finish with them: {}.", refused.join(", ")));
+    }
+    if !not_moved.is_empty() {
+        sentences.push(format!(
+            "These settings cannot be halved or doubled, and were not tested: {}.",
+            not_moved.join(", ")
+        ));
+    }
+    sentences
 }
 
-/// A sentence for each reason why some fabrics ran and are not ranked.
+/// Returns a sentence for each reason why some fabrics ran but are not ranked.
 pub fn unranked(comparison: &Comparison) -> Vec<String> {
+    if comparison.partial {
+        return Vec::new();
+    }
     let mut reasons = BTreeMap::<String, Vec<&str>>::new();
-    for run in comparison.figures().into_iter().filter(|_| !comparison.partial) {
+    for run in comparison.figures() {
         if let Some(reason) = comparison.measure.obstacle(run) {
             reasons.entry(reason).or_default().push(run.title());
         }
     }
     let mut sentences =
         Vec::from_iter(reasons.iter().map(|(reason, fabrics)| format!("Not ranked: {} ({reason}).", list(fabrics))));
-    if let ([only], false) = (&comparison.standings[..], sentences.is_empty()) {
+    if !sentences.is_empty()
+        && let [only] = &comparison.standings[..]
+    {
         sentences.push(format!("That leaves only {}.", title(&only.fabric)));
     }
     sentences
 }
 
+/// Returns a sentence for each fabric that could not run the scenario.
 pub fn refusals(comparison: &Comparison) -> impl Iterator<Item = String> {
     comparison
         .runs()
@@ -171,32 +200,48 @@ pub fn refusals(comparison: &Comparison) -> impl Iterator<Item = String> {
 }
 
 pub fn render(comparison: &Comparison, f: &mut fmt::Formatter) -> fmt::Result {
-    let (figures, all) = (comparison.figures(), comparison.differences());
     if comparison.partial {
         writeln!(f, "PARTIAL: the comparison was stopped before its end.")?;
     }
     if comparison.equal_hardware {
         writeln!(f, "{}", wrapped(EQUAL_HARDWARE, ""))?;
     }
-    f.write_str(&table::render(&figures))?;
-    if !all.is_empty() {
-        write!(f, "\n\n{}", brief_differences(&Vec::from_iter(figures.iter().map(|run| run.fabric.clone())), &all))?;
+    let runs = comparison.figures();
+    f.write_str(&table::render(&runs))?;
+    let differences = comparison.differences();
+    if !differences.is_empty() {
+        let fabrics = Vec::from_iter(runs.iter().map(|run| run.fabric.clone()));
+        write!(f, "\n\n{}", brief_differences(&fabrics, &differences))?;
     }
     if let Some(verdict) = &comparison.verdict {
         let sentences = wrapped(&format!("{}. {}", verdict.headline, verdict.detail), "");
         write!(f, "\n\n{}\n\n{sentences}", standings(comparison))?;
     }
-    if let sentences @ [_, ..] = &unranked(comparison)[..] {
-        write!(f, "\n\n{}", wrapped(&sentences.join(" "), ""))?;
+    let unranked = unranked(comparison);
+    if !unranked.is_empty() {
+        write!(f, "\n\n{}", wrapped(&unranked.join(" "), ""))?;
     }
-    if let Some(study) = &comparison.sensitivity {
-        write!(f, "\n\nSensitivity")?;
-        sensitivity(study).iter().try_for_each(|line| write!(f, "\n{}", wrapped(line, "  ")))?;
-        Some(moves(study)).filter(|grid| grid.rows.len() > 1).iter().try_for_each(|grid| writeln!(f, "\n\n{grid}"))?;
-        untried(study).iter().try_for_each(|line| write!(f, "\n{}", wrapped(line, "  ")))?;
+    if let Some(sensitivity) = &comparison.sensitivity {
+        render_sensitivity(sensitivity, f)?;
     }
     for (index, refusal) in refusals(comparison).enumerate() {
-        write!(f, "{}{}", if index == 0 { "\n\n" } else { "\n" }, printable(&refusal))?;
+        let separator = if index == 0 { "\n\n" } else { "\n" };
+        write!(f, "{separator}{}", printable(&refusal))?;
+    }
+    Ok(())
+}
+
+fn render_sensitivity(sensitivity: &Sensitivity, f: &mut fmt::Formatter) -> fmt::Result {
+    write!(f, "\n\nSensitivity")?;
+    for sentence in sensitivity_summary(sensitivity) {
+        write!(f, "\n{}", wrapped(&sentence, "  "))?;
+    }
+    let changes = decisive_changes(sensitivity);
+    if changes.has_body() {
+        writeln!(f, "\n\n{changes}")?;
+    }
+    for sentence in untried_changes(sensitivity) {
+        write!(f, "\n{}", wrapped(&sentence, "  "))?;
     }
     Ok(())
 }

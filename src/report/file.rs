@@ -6,9 +6,18 @@ use std::path::{Path, PathBuf};
 use crate::scenario::{Error, Place, Scenario};
 use flitwise_base::support::{files, resolved};
 
-/// A file that a result is to go to. Make it before a long run, to learn at once if it cannot be written.
+/// A file to which a result will be written. Create it before a long run, to learn at once if it cannot be written, or if
+/// it would overwrite one of the run's inputs.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// let mut scenario = flitwise::Scenario::parse("workload.count = 10")?;
+/// let report = flitwise::OutputFile::new(folder.path().join("report.html"), &mut scenario)?;
+/// let run = flitwise::run(&scenario, &Default::default())?;
+/// report.write(run.to_html())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
-#[doc(hidden)] // For the command and the bindings.
 pub struct OutputFile(PathBuf);
 
 impl OutputFile {
@@ -24,7 +33,7 @@ impl OutputFile {
         Ok(Self(path.into()))
     }
 
-    /// As [`new`](Self::new), for the report of a sweep, which may go in a `folder` that the sweep has yet to make.
+    /// Works like [`new`](Self::new), but also accepts a file in the `folder` of a sweep that has not created it yet.
     pub fn of_sweep(path: impl AsRef<Path>, folder: &Path, scenario: &mut Scenario) -> Result<Self, Error> {
         let path = path.as_ref();
         if folder.exists() || resolved(path).parent() != Some(&resolved(folder)) {

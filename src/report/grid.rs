@@ -3,24 +3,28 @@
 use std::fmt;
 
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use textwrap::{WordSeparator, WordSplitter};
 
 use flitwise_base::support::text::printable;
 
-/// Its first row is its head. A label that starts with spaces belongs to the one above, and a row of one cell is a title.
+/// A table of text whose first row is its header.
+///
+/// The first cell of a row is its label. An indented label belongs to the row above it, and a row of only one cell is the
+/// title of a section.
 #[derive(Clone, Debug, Default)]
 pub struct Grid {
     pub rows: Vec<Vec<String>>,
-    /// Its cells are words, which are set left and wrapped, and not figures.
+    /// Whether the cells hold words, which are aligned left and wrapped. Otherwise they hold figures, aligned right.
     pub is_prose: bool,
 }
 
-/// The columns of a terminal that prose may fill.
-pub const WIDTH: usize = 132;
+/// The number of terminal columns that prose may fill.
+const WIDTH: usize = 132;
 
 impl Grid {
-    pub fn new<T: Into<String>>(corner: &str, head: impl IntoIterator<Item = T>) -> Self {
+    pub fn new<T: Into<String>>(corner: &str, header: impl IntoIterator<Item = T>) -> Self {
         let mut grid = Self::default();
-        grid.row(corner, head);
+        grid.row(corner, header);
         grid
     }
 
@@ -33,21 +37,31 @@ impl Grid {
         self.rows.push([label.into()].into_iter().chain(cells.into_iter().map(Into::into)).collect());
     }
 
+    pub fn section(&mut self, title: impl Into<String>) {
+        self.rows.push(vec![title.into()]);
+    }
+
+    /// Returns whether the table has any row below its header.
+    pub fn has_body(&self) -> bool {
+        self.rows.len() > 1
+    }
+
     pub fn to_csv(&self) -> String {
         write_csv(self.rows.iter().cloned())
     }
 }
 
-/// No cell can pass for a formula.
+/// Writes rows as CSV. A cell that a spreadsheet would run as a formula gets a leading apostrophe.
 pub fn write_csv(rows: impl Iterator<Item = Vec<String>>) -> String {
-    let as_text = |cell: String| {
+    let escape = |cell: String| {
         let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
-        let is_active = cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r', '\n']);
-        if is_active && !is_number { format!("'{cell}") } else { cell }
+        let looks_like_formula =
+            cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r', '\n']);
+        if looks_like_formula && !is_number { format!("'{cell}") } else { cell }
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in rows {
-        writer.write_record(row.into_iter().map(as_text)).expect("the rows of a CSV file are equally long");
+        writer.write_record(row.into_iter().map(escape)).expect("the rows of a CSV file are equally long");
     }
     String::from_utf8(writer.into_inner().unwrap_or_default()).expect("every cell is text")
 }
@@ -67,27 +81,24 @@ impl fmt::Display for Grid {
         }
         for (index, column) in table.column_iter_mut().enumerate() {
             column.set_padding((if index == 0 { 0 } else { 2 }, 0));
-            column.set_cell_alignment(if index == 0 || self.is_prose {
-                CellAlignment::Left
-            } else {
-                CellAlignment::Right
-            });
+            let is_text = index == 0 || self.is_prose;
+            column.set_cell_alignment(if is_text { CellAlignment::Left } else { CellAlignment::Right });
         }
         f.write_str(&table.trim_fmt())
     }
 }
 
-/// Breaks a paragraph into lines for a terminal.
+/// Breaks a paragraph into lines for a terminal, with `indent` before every line but the first.
 pub fn wrapped(text: &str, indent: &str) -> String {
-    let mut lines = vec![String::new()];
-    for word in text.split(' ').map(printable) {
-        match lines.last_mut().filter(|line| line.is_empty() || line.len() + word.len() < WIDTH) {
-            Some(line) if line.is_empty() => *line = word,
-            Some(line) => *line += &format!(" {word}"),
-            None => lines.push(format!("{indent}{word}")),
-        }
-    }
-    lines.join("\n")
+    // `printable` limits the length of its text, so it is applied to each word and not to the paragraph.
+    let text = Vec::from_iter(text.split(' ').map(printable)).join(" ");
+    // Names such as `all-reduce` and long paths stay in one piece.
+    let options = textwrap::Options::new(WIDTH)
+        .subsequent_indent(indent)
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation)
+        .break_words(false);
+    textwrap::fill(&text, options)
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
-//! A report as one page that needs no other file. Users' text reaches it only through the template, which escapes it, and
-//! as JSON.
+//! Renders a report as one page that needs no other file. Text from the user reaches the page only through the template,
+//! which escapes it, and as JSON.
 
 mod assumptions;
 mod chart;
+mod run_charts;
 pub mod runs;
 pub mod scorecard;
 pub mod sweep;
@@ -12,15 +13,19 @@ use askama::Template;
 use chart::Chart;
 
 use super::grid::Grid;
+use crate::scenario::title;
+use crate::study::fabrics;
 
 #[derive(Template)]
 #[template(path = "report.html")]
 pub struct Page {
-    /// What kind of report it is, and of what.
+    /// The kind of report, such as `Comparison`.
     kind: &'static str,
+    /// The lines that say what was simulated.
     subject: Vec<String>,
     headline: String,
-    finding: Vec<String>,
+    /// The paragraphs below the headline that sum up the result.
+    findings: Vec<String>,
     problems: Vec<String>,
     sections: Vec<Section>,
 }
@@ -36,26 +41,29 @@ enum Block {
     List(Vec<String>),
     Charts(Vec<Chart>),
     Table(Grid),
-    /// Behind a summary, until it is clicked.
+    /// A table that is hidden behind a summary line until the reader clicks that line.
     FoldedTable(String, Grid),
+    /// Preformatted text that is hidden in the same way.
     FoldedCode(String, String),
 }
 
 impl Page {
     fn new(kind: &'static str, subject: Vec<String>, headline: String) -> Self {
-        Self { kind, subject, headline, finding: Vec::new(), problems: Vec::new(), sections: Vec::new() }
+        Self { kind, subject, headline, findings: Vec::new(), problems: Vec::new(), sections: Vec::new() }
     }
 
-    /// Without the blocks that have nothing to show, and not at all if none has.
+    /// Adds a section. Blocks that have nothing to show are dropped, and so is a section that is left without blocks.
     fn section(&mut self, title: impl Into<String>, blocks: impl IntoIterator<Item = Block>) {
         let has_content = |block: &Block| match block {
             Block::List(items) => !items.is_empty(),
             Block::Charts(charts) => !charts.is_empty(),
-            Block::Table(grid) | Block::FoldedTable(_, grid) => grid.rows.len() > 1,
+            Block::Table(grid) | Block::FoldedTable(_, grid) => grid.has_body(),
             _ => true,
         };
         let blocks: Vec<Block> = blocks.into_iter().filter(has_content).collect();
-        self.sections.extend((!blocks.is_empty()).then(|| Section { title: title.into(), blocks }));
+        if !blocks.is_empty() {
+            self.sections.push(Section { title: title.into(), blocks });
+        }
     }
 
     pub fn into_html(self) -> String {
@@ -70,7 +78,12 @@ const ECHARTS: &str = include_str!("../../assets/echarts/echarts.min.js");
 const NOTICES: [&str; 2] =
     [include_str!("../../assets/echarts/NOTICE"), include_str!("../../assets/echarts/LICENSE-d3")];
 
-/// The steps by which a row's label is indented.
+/// Lists the titles of the built-in fabrics, to each of which the page's script gives a fixed colour.
+fn fabric_titles() -> String {
+    Vec::from_iter(fabrics().map(title)).join(",")
+}
+
+/// Returns how many levels a row's label is indented by.
 fn depth(label: &str) -> usize {
     ((label.len() - label.trim_start().len()) / 2).min(3)
 }

@@ -1,29 +1,31 @@
-//! As much of Perfetto's trace format as a timeline needs. The field numbers are those of its `TrackEvent` protos.
+//! Writes as much of Perfetto's trace format as a timeline needs. The field numbers are those of its `TrackEvent` protos.
+
+use std::ops::Range;
 
 use prost::Message;
 
 use flitwise_base::units::Time;
 
 #[derive(Message)]
-struct File {
+struct TraceFile {
     #[prost(message, repeated, tag = "1")]
-    packets: Vec<Packet>,
+    packets: Vec<TracePacket>,
 }
 
 #[derive(Message)]
-struct Packet {
+struct TracePacket {
     #[prost(uint64, optional, tag = "8")]
     timestamp: Option<u64>,
     #[prost(uint32, tag = "10")]
     sequence: u32,
     #[prost(message, optional, tag = "11")]
-    event: Option<Event>,
+    event: Option<TrackEvent>,
     #[prost(message, optional, tag = "60")]
-    track: Option<Descriptor>,
+    track: Option<TrackDescriptor>,
 }
 
 #[derive(Message)]
-struct Descriptor {
+struct TrackDescriptor {
     #[prost(uint64, tag = "1")]
     uuid: u64,
     #[prost(string, tag = "2")]
@@ -39,9 +41,9 @@ struct Descriptor {
 }
 
 #[derive(Message)]
-struct Event {
+struct TrackEvent {
     #[prost(message, repeated, tag = "4")]
-    annotations: Vec<Annotation>,
+    annotations: Vec<DebugAnnotation>,
     #[prost(int32, tag = "9")]
     kind: i32,
     #[prost(uint64, tag = "11")]
@@ -55,72 +57,87 @@ struct Event {
 }
 
 #[derive(Message)]
-struct Annotation {
+struct DebugAnnotation {
     #[prost(uint64, optional, tag = "3")]
     value: Option<u64>,
     #[prost(string, tag = "10")]
     name: String,
 }
 
-const BEGIN: i32 = 1;
-const END: i32 = 2;
-const COUNTER: i32 = 4;
-const BY_RANK: i32 = 3;
+// Values of `TrackEvent::kind`.
+const TYPE_SLICE_BEGIN: i32 = 1;
+const TYPE_SLICE_END: i32 = 2;
+const TYPE_COUNTER: i32 = 4;
+
+/// The value of `TrackDescriptor::child_ordering` that sorts the children of a track by their `rank`.
+const ORDER_BY_RANK: i32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Track(u64);
 
+/// A trace under construction. Add tracks, add slices and samples to them, and then call [`into_bytes`](Self::into_bytes).
+/// Perfetto shows the tracks in the order in which they were added.
 #[derive(Default)]
 pub struct Trace {
-    tracks: Vec<Descriptor>,
-    events: Vec<(u64, Event)>,
+    tracks: Vec<TrackDescriptor>,
+    /// The events, each with its time in nanoseconds.
+    events: Vec<(u64, TrackEvent)>,
 }
 
 impl Trace {
-    /// Tracks are shown in the order in which they are made.
-    pub fn track(&mut self, parent: Option<Track>, name: impl Into<String>, is_counter: bool) -> Track {
-        let (uuid, parent, counter) = (self.tracks.len() as u64 + 1, parent.map(|own| own.0), is_counter.then_some(()));
-        self.tracks.push(Descriptor {
+    /// Adds a track that holds slices or other tracks.
+    pub fn add_track(&mut self, parent: Option<Track>, name: impl Into<String>) -> Track {
+        self.add_descriptor(parent, name.into(), None)
+    }
+
+    /// Adds a track that holds the samples of a counter.
+    pub fn add_counter_track(&mut self, parent: Track, name: String) -> Track {
+        self.add_descriptor(Some(parent), name, Some(()))
+    }
+
+    fn add_descriptor(&mut self, parent: Option<Track>, name: String, counter: Option<()>) -> Track {
+        let uuid = self.tracks.len() as u64 + 1;
+        let parent = parent.map(|Track(uuid)| uuid);
+        self.tracks.push(TrackDescriptor {
             uuid,
-            name: name.into(),
+            name,
             parent,
             counter,
-            child_ordering: BY_RANK,
+            child_ordering: ORDER_BY_RANK,
             rank: uuid as i32,
         });
         Track(uuid)
     }
 
-    /// Slices on one track must not overlap, and must be given in order. Those of one operation are joined by arrows.
-    pub fn slice(&mut self, Track(track): Track, name: String, (start, end): (Time, Time), operation: Option<u64>) {
-        let annotations = Vec::from_iter(operation.map(|id| Annotation { value: Some(id), name: "operation".into() }));
-        let flows = Vec::from_iter(operation);
-        self.push(start, Event { annotations, kind: BEGIN, track, name: Some(name), value: None, flows });
-        self.push(end, Event { kind: END, track, ..Event::default() });
+    /// Adds a slice. The slices of one track must be added in order, and must not overlap. Perfetto joins the slices of
+    /// one `operation` with arrows.
+    pub fn add_slice(&mut self, Track(track): Track, name: String, time: Range<Time>, operation: Option<u64>) {
+        let mut begin = TrackEvent { kind: TYPE_SLICE_BEGIN, track, name: Some(name), ..TrackEvent::default() };
+        if let Some(id) = operation {
+            begin.annotations.push(DebugAnnotation { value: Some(id), name: "operation".into() });
+            begin.flows.push(id);
+        }
+        self.add_event(time.start, begin);
+        self.add_event(time.end, TrackEvent { kind: TYPE_SLICE_END, track, ..TrackEvent::default() });
     }
 
-    pub fn count(&mut self, Track(track): Track, at: Time, value: f64) {
-        self.push(at, Event { kind: COUNTER, track, value: Some(value), ..Event::default() });
+    pub fn add_sample(&mut self, Track(track): Track, at: Time, value: f64) {
+        self.add_event(at, TrackEvent { kind: TYPE_COUNTER, track, value: Some(value), ..TrackEvent::default() });
     }
 
-    fn push(&mut self, at: Time, event: Event) {
+    fn add_event(&mut self, at: Time, event: TrackEvent) {
         self.events.push((at.0 / 1000, event));
     }
 
     pub fn into_bytes(mut self) -> Vec<u8> {
         self.events.sort_by_key(|(nanos, _)| *nanos);
-        let tracks = self.tracks.into_iter().map(|track| Packet {
-            timestamp: None,
-            sequence: 1,
-            event: None,
-            track: Some(track),
-        });
-        let events = self.events.into_iter().map(|(at, event)| Packet {
-            timestamp: Some(at),
-            sequence: 1,
-            event: Some(event),
-            track: None,
-        });
-        File { packets: tracks.chain(events).collect() }.encode_to_vec()
+        let mut packets = Vec::new();
+        for track in self.tracks {
+            packets.push(TracePacket { timestamp: None, sequence: 1, event: None, track: Some(track) });
+        }
+        for (nanos, event) in self.events {
+            packets.push(TracePacket { timestamp: Some(nanos), sequence: 1, event: Some(event), track: None });
+        }
+        TraceFile { packets }.encode_to_vec()
     }
 }

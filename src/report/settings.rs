@@ -1,4 +1,4 @@
-//! A description as a scenario file, with each key's basis in a comment.
+//! Renders a description as a scenario file, with the basis of each key in a comment.
 
 use std::fmt::{self, Write};
 
@@ -9,31 +9,39 @@ use crate::study::{Description, Setting};
 use flitwise_base::support::text::printable;
 
 const LEGEND: &str = "\
-# specified: by the protocol. published: by a vendor. fitted: to a measurement.
-# assumed: our guess. chosen: part of the question. yours: set by you.
-# Defaults are filled in for this fabric. In `compare` they would bind the others too, `link.fec` among them.";
+# The comment after each key gives the basis of its value:
+#   specified: the protocol requires it.   published: a vendor states it.   fitted: it was fitted to measurements.
+#   assumed: it is our estimate.   chosen: it is part of the question.   yours: you set it.
+# Defaults are filled in for this fabric. Given to `compare`, this file would impose them on the other fabrics too,
+# including `link.fec`.";
 
 pub fn render(description: &Description, out: &mut impl Write) -> fmt::Result {
     let Description { heading, scenario, settings, hardware, assumptions, .. } = description;
-    heading.iter().try_for_each(|line| writeln!(out, "# {}", printable(line)))?;
+    for line in heading {
+        writeln!(out, "# {}", printable(line))?;
+    }
+    let inventory = hardware.inventory;
     writeln!(
         out,
         "# switch chips: {}; cables: {}; each port: {}",
-        hardware.inventory.switch_chips, hardware.inventory.cables, hardware.port
+        inventory.switch_chips, inventory.cables, hardware.port
     )?;
-    assumptions.iter().try_for_each(|line| writeln!(out, "# {}", assumption(line)))?;
+    for text in assumptions {
+        writeln!(out, "# {}", assumption(text))?;
+    }
     writeln!(out, "#\n{LEGEND}\n")?;
-    file(settings, scenario, out)
+    write_toml(settings, scenario, out)
 }
 
-/// `scenario` has the faults and the variant.
-pub fn file(settings: &[Setting], scenario: &Value, out: &mut impl Write) -> fmt::Result {
-    let mut current = "";
+/// Writes `settings` as TOML, followed by the faults and the variant in `scenario`.
+pub fn write_toml(settings: &[Setting], scenario: &Value, out: &mut impl Write) -> fmt::Result {
+    let mut current_table = "";
     for Setting { key, value, basis, origin } in settings {
         let (table, name) = key.rsplit_once('.').unwrap_or(("", key));
-        if std::mem::replace(&mut current, table) != table {
-            let bare = |name: &str| if name.is_ascii() { name.into() } else { format!("\"{name}\"") };
-            writeln!(out, "\n[{}]", table.split('.').map(bare).collect::<Vec<String>>().join("."))?;
+        if table != current_table {
+            let quoted_if_needed = |name: &str| if name.is_ascii() { name.into() } else { format!("\"{name}\"") };
+            writeln!(out, "\n[{}]", table.split('.').map(quoted_if_needed).collect::<Vec<String>>().join("."))?;
+            current_table = table;
         }
         let assignment = format!("{name} = {}", toml::Value::try_from(value).map_err(|_| fmt::Error)?);
         writeln!(out, "{assignment:32} # {basis} ({})", printable(origin))?;

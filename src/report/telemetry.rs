@@ -1,11 +1,11 @@
-//! Each port's counters, as CSV and JSON.
+//! Renders each port's counters as CSV and JSON.
 
 use serde_json::{Value, json};
 
 use super::grid::Grid;
 use crate::study::Figures;
 
-/// What every port sent and what held it up, by VC. A run at `flow` has none.
+/// The counters of every port, by virtual channel (VC): what it sent, and what delayed it. A run at `flow` has none.
 ///
 /// ```
 /// let scenario = flitwise::Scenario::parse("workload.count = 10")?;
@@ -16,26 +16,40 @@ use crate::study::Figures;
 #[derive(Clone, Debug)]
 pub struct Telemetry<'a>(pub(super) Vec<&'a Figures>);
 
-const OF_PORT: [&str; 8] = ["device", "id", "port", "peer_device", "peer_id", "peer_port", "utilisation", "replays"];
-const OF_VC: [&str; 8] =
+const PORT_COLUMNS: [&str; 8] =
+    ["device", "id", "port", "peer_device", "peer_id", "peer_port", "utilisation", "replays"];
+const VC_COLUMNS: [&str; 8] =
     ["vc", "bytes", "queue_mean_bytes", "queue_max_bytes", "credit_stalls", "pauses", "held_ns", "ecn_marks"];
 
 impl Telemetry<'_> {
-    /// In the format of `--telemetry FILE.json`.
+    /// Returns the counters in the format of `--telemetry FILE.json`.
     pub fn to_json(&self) -> Value {
-        let run = |run: &&Figures| json!({ "fabric": run.fabric, "partial": run.partial, "completion_ns": run.completion_ns, "ports": run.ports });
+        let run = |run: &&Figures| {
+            json!({
+                "fabric": run.fabric,
+                "partial": run.partial,
+                "completion_ns": run.completion_ns,
+                "ports": run.ports,
+            })
+        };
         json!({ "format": 1, "runs": self.0.iter().map(run).collect::<Value>() })
     }
 
-    /// A row for each VC that was used, or one for a port that used none. The port's own figures are on its first row.
+    /// Returns the counters as CSV, with a row for each VC that was used, and one row for a port that used none.
+    /// `utilisation` and `replays` belong to the whole port, and appear only on its first row.
     pub fn to_csv(&self) -> String {
-        let mut grid = Grid::new("fabric", OF_PORT.into_iter().chain(OF_VC));
-        for (fabric, mut port) in self.0.iter().flat_map(|run| run.ports.iter().map(|port| (&run.fabric, json!(port))))
-        {
-            for index in 0..port["vcs"].as_array().map_or(0, Vec::len).max(1) {
-                let own = OF_VC.map(|name| cell(&port["vcs"][index][name]));
-                grid.row(fabric, OF_PORT.map(|name| cell(&port[name])).into_iter().chain(own));
-                (port["utilisation"], port["replays"]) = (Value::Null, Value::Null);
+        let mut grid = Grid::new("fabric", PORT_COLUMNS.into_iter().chain(VC_COLUMNS));
+        for run in &self.0 {
+            for port in &run.ports {
+                let row_count = port.vcs.len().max(1);
+                let mut port = json!(port);
+                for index in 0..row_count {
+                    let port_cells = PORT_COLUMNS.map(|name| cell(&port[name]));
+                    let vc_cells = VC_COLUMNS.map(|name| cell(&port["vcs"][index][name]));
+                    grid.row(&run.fabric, port_cells.into_iter().chain(vc_cells));
+                    port["utilisation"] = Value::Null;
+                    port["replays"] = Value::Null;
+                }
             }
         }
         grid.to_csv()

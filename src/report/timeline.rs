@@ -1,5 +1,6 @@
-//! A run as a Perfetto trace: a sample of its operations hop by hop, its collectives, and its busiest ports.
+//! Renders a run as a Perfetto trace, with a sample of its operations hop by hop, its collectives and its busiest ports.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::perfetto::{Trace, Track};
@@ -11,139 +12,187 @@ use flitwise_protocol::{End, Identity};
 use flitwise_simulator::pod::{Followed, Reading, Recording, Series, Visit};
 use flitwise_workload::{Activity, Report};
 
+/// A timeline has counters for at most this many ports.
 const MAX_PORTS: usize = 64;
-/// A packet counts where it ends, so in a shorter step a port would seem well above its rate.
-const RATE_STEP: Picos = Picos::from_nanos(1000);
+/// The shortest interval over which a port's rate is averaged. A packet counts in the interval in which it ends, so in a
+/// shorter interval a port would seem to run well above its rate.
+const MIN_RATE_STEP: Picos = Picos::from_nanos(1000);
 
+/// A named interval on a track.
 struct Slice {
-    span: (Time, Time),
+    start: Time,
+    end: Time,
     name: String,
+    /// The id of the operation that the slice belongs to.
     operation: Option<u64>,
 }
 
-/// By group and its number, and then by the name of the track.
+/// A group of tracks, such as those of `accelerator 3`.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    kind: String,
+    number: EndpointId,
+}
+
+impl Group {
+    fn new(kind: &str, number: EndpointId) -> Self {
+        Self { kind: kind.into(), number }
+    }
+}
+
+/// The slices of a run, by group and then by the name of their track.
 #[derive(Default)]
-struct Slices(BTreeMap<(String, u32), BTreeMap<String, Vec<Slice>>>);
+struct Slices(BTreeMap<Group, BTreeMap<String, Vec<Slice>>>);
 
 impl Slices {
-    fn add(&mut self, (kind, number): (&str, EndpointId), track: &str, slice: Slice) {
-        self.0.entry((kind.into(), number.into())).or_default().entry(track.into()).or_default().push(slice);
+    fn add(&mut self, group: Group, track: &str, slice: Slice) {
+        self.0.entry(group).or_default().entry(track.into()).or_default().push(slice);
     }
 
-    /// Slices that overlap go on tracks of the same name, which Perfetto shows as one.
     fn write(self, trace: &mut Trace, root: Track) {
-        for ((kind, number), tracks) in self.0 {
-            let group = trace.track(Some(root), format!("{kind} {number}"), false);
-            for (track, mut slices) in tracks {
-                let mut lanes: Vec<(Track, Time)> = Vec::new();
-                slices.sort_by_key(|slice| slice.span);
-                for Slice { span: (start, end), name, operation } in slices {
-                    let lane = lanes.iter().position(|&(_, free)| free <= start).unwrap_or_else(|| {
-                        lanes.push((trace.track(Some(group), &track, false), start));
-                        lanes.len() - 1
-                    });
-                    lanes[lane].1 = end.max(start);
-                    trace.slice(lanes[lane].0, name, (start, end.max(start)), operation);
-                }
+        for (Group { kind, number }, tracks) in self.0 {
+            let group = trace.add_track(Some(root), format!("{kind} {number}"));
+            for (name, slices) in tracks {
+                write_track(trace, group, &name, slices);
             }
         }
     }
 }
 
-/// `None` unless the runs were recorded.
+/// Writes the slices of one track. Slices that overlap go on further tracks of the same name, which Perfetto merges.
+fn write_track(trace: &mut Trace, group: Track, name: &str, mut slices: Vec<Slice>) {
+    // Each track that has been made, with the time at which its last slice ends.
+    let mut tracks: Vec<(Track, Time)> = Vec::new();
+    slices.sort_by_key(|slice| (slice.start, slice.end));
+    for slice in slices {
+        let end = slice.end.max(slice.start);
+        let track = match tracks.iter_mut().find(|(_, free_from)| *free_from <= slice.start) {
+            Some((track, free_from)) => {
+                *free_from = end;
+                *track
+            }
+            None => {
+                let track = trace.add_track(Some(group), name);
+                tracks.push((track, end));
+                track
+            }
+        };
+        trace.add_slice(track, slice.name, slice.start..end, slice.operation);
+    }
+}
+
+/// Encodes one trace of all the `runs`. Returns `None` unless they all recorded a timeline.
 pub fn render(runs: &[&Figures]) -> Option<Vec<u8>> {
-    let (mut trace, mut ids) = (Trace::default(), 1..);
+    let mut trace = Trace::default();
+    let mut operation_ids = 1..;
     for run in runs {
-        let (TimelineData { gauged, reports }, mut slices) = (run.record.as_ref()?, Slices::default());
-        let root = trace.track(None, &run.fabric, false);
+        let TimelineData { gauged, reports } = run.record.as_ref()?;
+        let root = trace.add_track(None, &run.fabric);
         if !run.faults.is_empty() {
-            let track = trace.track(Some(root), "faults", false);
+            let track = trace.add_track(Some(root), "faults");
             for fault in &run.faults {
                 let at = Time((fault.at_ns * 1e3) as u64);
-                trace.slice(track, format!("{} on {}", fault.kind.name(), fault.place), (at, at), None);
+                trace.add_slice(track, format!("{} on {}", fault.kind.name(), fault.place), at..at, None);
             }
         }
-        reports.iter().for_each(|(name, report)| activities(name, report, &mut slices));
-        operations(&gauged.recording, &mut ids, &mut slices);
+        let mut slices = Slices::default();
+        for (workload, report) in reports {
+            add_activities(workload, report, &mut slices);
+        }
+        add_operations(&gauged.recording, &mut operation_ids, &mut slices);
         slices.write(&mut trace, root);
-        counters(&gauged.ports, &mut trace, root);
+        write_port_counters(&gauged.ports, &mut trace, root);
     }
     Some(trace.into_bytes())
 }
 
-fn activities(workload: &str, Report { activities, all_activities, .. }: &Report, slices: &mut Slices) {
-    let part = if activities.len() < *all_activities { " (the lowest ranks only)" } else { "" };
-    let group = format!("{workload}{part}: rank");
-    for &Activity { rank, call, span } in activities {
+/// Adds each rank's computation and collectives.
+fn add_activities(workload: &str, Report { activities, all_activities, .. }: &Report, slices: &mut Slices) {
+    let limit = if activities.len() < *all_activities { " (the lowest ranks only)" } else { "" };
+    let kind = format!("{workload}{limit}: rank");
+    for &Activity { rank, call, span: (start, end) } in activities {
+        let track = if call.is_some() { "collectives" } else { "compute" };
         let name =
             call.map_or("compute".into(), |(collective, bytes)| format!("{} of {}", collective.name(), size(bytes)));
-        slices.add(
-            (&group, rank),
-            if call.is_some() { "collectives" } else { "compute" },
-            Slice { span, name, operation: None },
-        );
+        slices.add(Group::new(&kind, rank), track, Slice { start, end, name, operation: None });
     }
 }
 
-fn operations(Recording { operations, visits }: &Recording, ids: &mut impl Iterator<Item = u64>, slices: &mut Slices) {
-    let key = |sideband: &Sideband| (sideband.delays.source(), sideband.serial, sideband.departed);
-    let mut ways = BTreeMap::<_, Vec<&Visit>>::new();
-    visits.iter().for_each(|visit| ways.entry(key(&visit.sideband)).or_default().push(visit));
-    for (&Followed { source, op, target, size: bytes, due, completed, status, answer, .. }, id) in
-        operations.iter().zip(ids)
-    {
-        let mut add = |place, track: &str, name: &str, span| {
-            slices.add(place, track, Slice { span, name: name.into(), operation: Some(id) })
+/// Adds each sampled operation, and the way of its last transaction through the switches to its target and back.
+fn add_operations(recording: &Recording, ids: &mut impl Iterator<Item = u64>, slices: &mut Slices) {
+    let transaction = |sideband: &Sideband| (sideband.delays.source(), sideband.serial, sideband.departed);
+    let mut visits_by_transaction = BTreeMap::<_, Vec<&Visit>>::new();
+    for visit in &recording.visits {
+        visits_by_transaction.entry(transaction(&visit.sideband)).or_default().push(visit);
+    }
+    let accelerator = |id| Group::new("accelerator", id);
+    for (operation, id) in recording.operations.iter().zip(ids) {
+        let &Followed { source, target, due, completed, answer, .. } = operation;
+        let mut add = |group, track: &str, name: &str, start, end| {
+            slices.add(group, track, Slice { start, end, name: name.into(), operation: Some(id) });
         };
-        let verb = format!("{op:?}").to_lowercase();
-        let what = if op.is_fence() { verb } else { format!("{verb} of {} at accelerator {target}", size(bytes)) };
-        let failure = Status::FAILURES
-            .iter()
-            .find(|(own, _)| *own == status)
-            .map_or(String::new(), |(_, name)| format!(": {name}"));
-        add(("accelerator", source), "operations", &(what + &failure), (due, completed));
+        add(accelerator(source), "operations", &operation_name(operation), due, completed);
         let Some((sideband, answered)) = answer.filter(|(sideband, answered)| sideband.delivered <= *answered) else {
             continue;
         };
-        add(("accelerator", source), "port", "request leaves", (sideband.departed, sideband.departed));
-        let hops = ways.remove(&key(&sideband)).unwrap_or_default();
-        for &Visit { sideband, port, queued, left } in hops.iter().copied().filter(|visit| visit.left <= answered) {
+        add(accelerator(source), "port", "request leaves", sideband.departed, sideband.departed);
+        let visits = visits_by_transaction.remove(&transaction(&sideband)).unwrap_or_default();
+        for &Visit { sideband, port, queued, left } in visits.into_iter().filter(|visit| visit.left <= answered) {
             let name = if sideband.delivered == Time::NEVER { "request queues" } else { "response queues" };
-            add(("switch", port.id), &format!("port {}", port.port), name, (queued, left));
+            add(Group::new("switch", port.id), &format!("port {}", port.port), name, queued, left);
         }
-        // What an accelerator addresses to itself is for its switch.
-        let (name, served) = (
-            if target == source { "in-network compute" } else { "served" },
-            sideband.delivered + sideband.delays.at_target(),
-        );
-        add(("accelerator", target), "memory", name, (sideband.delivered, served.min(answered)));
-        add(("accelerator", source), "port", "response arrives", (answered, answered));
+        // An accelerator addresses a request to itself when the request is for its switch.
+        let name = if target == source { "in-network compute" } else { "served" };
+        let served = sideband.delivered + sideband.delays.at_target();
+        add(accelerator(target), "memory", name, sideband.delivered, served.min(answered));
+        add(accelerator(source), "port", "response arrives", answered, answered);
     }
 }
 
-fn counters(ports: &[Reading], trace: &mut Trace, root: Track) {
+fn operation_name(&Followed { op, target, size: bytes, status, .. }: &Followed) -> String {
+    let mut name = format!("{op:?}").to_lowercase();
+    if !op.is_fence() {
+        name += &format!(" of {} at accelerator {target}", size(bytes));
+    }
+    if let Some((_, failure)) = Status::FAILURES.iter().find(|(failure, _)| *failure == status) {
+        name += &format!(": {failure}");
+    }
+    name
+}
+
+/// Writes the rate of each of the busiest ports over time, and for a switch's port the depth of its queue.
+fn write_port_counters(ports: &[Reading], trace: &mut Trace, root: Track) {
     let mut used = Vec::from_iter(ports.iter().filter_map(|port| Some((port.own, port.history.as_ref()?))));
     used.retain(|(_, history)| history.bytes.values.iter().any(|&bytes| bytes > 0));
-    let all = used.len();
-    // Those with the longest queues first, since a hot port need not carry more than the rest.
-    used.sort_by_key(|(_, own)| {
-        std::cmp::Reverse((own.depth.values.iter().max().copied(), own.bytes.values.iter().sum::<u64>()))
+    if used.is_empty() {
+        return;
+    }
+    let title = if used.len() > MAX_PORTS {
+        format!("the busiest {MAX_PORTS} of {} ports", used.len())
+    } else {
+        "ports".into()
+    };
+    let group = trace.add_track(Some(root), title);
+    // The ports with the longest queues are kept, since a hot port need not carry more bytes than the rest.
+    used.sort_by_key(|(_, history)| {
+        Reverse((history.depth.values.iter().max().copied(), history.bytes.values.iter().sum::<u64>()))
     });
     used.truncate(MAX_PORTS);
-    used.sort_by_key(|(own, _)| (own.end as u8, own.id, own.port));
-    let title = if all > MAX_PORTS { format!("the busiest {MAX_PORTS} of {all} ports") } else { "ports".into() };
-    let group = (all > 0).then(|| trace.track(Some(root), title, false));
-    let mut write = |Identity { end, id, port }, what: &str, series: &Series, scale: fn(Picos) -> f64| {
+    used.sort_by_key(|(port, _)| (port.end == End::Switch, port.id, port.port));
+
+    let mut write = |Identity { end, id, port }, quantity: &str, series: &Series, scale: f64| {
         let device = if end == End::Switch { "switch" } else { "accelerator" };
-        let track = trace.track(group, format!("{device} {id}, port {port}: {what}"), true);
+        let track = trace.add_counter_track(group, format!("{device} {id}, port {port}: {quantity}"));
+        // A final zero ends the last step.
         for (index, &value) in (0..).zip(series.values.iter().chain([&0])) {
-            trace.count(track, Time::ZERO + series.step() * index, value as f64 * scale(series.step()));
+            trace.add_sample(track, Time::ZERO + series.step() * index, value as f64 * scale);
         }
     };
-    for (own, history) in used {
-        write(own, "Gb/s", &history.bytes.clone().in_steps_of_at_least(RATE_STEP), |step| 8.0 / step.as_nanos());
-        if own.end == End::Switch {
-            write(own, "queued bytes", &history.depth, |_| 1.0);
+    for (port, history) in used {
+        let bytes = history.bytes.clone().in_steps_of_at_least(MIN_RATE_STEP);
+        write(port, "Gb/s", &bytes, 8.0 / bytes.step().as_nanos());
+        if port.end == End::Switch {
+            write(port, "queued bytes", &history.depth, 1.0);
         }
     }
 }

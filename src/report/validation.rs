@@ -33,7 +33,7 @@ pub fn errors(Validation { bands, series, .. }: &Validation) -> Grid {
     let mut grid = Grid::default();
     let mut row =
         |label: String, cells: [String; 3], source: &str| grid.row(label, cells.into_iter().chain([source.into()]));
-    row(String::new(), BANDS.map(|(name, _)| name.into()), "");
+    row(String::new(), BANDS.map(|band| band.name.into()), "");
     for series in series {
         let medians = series.bands.map(|band| percent(band.median_error));
         let source = format!("{}, on {}", short_source(&series.source), series.pod);

@@ -31,9 +31,21 @@ use crate::scenario::{Error, Place, Scenario};
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_workload::{self as workload, Algorithm, Collective, CollectiveFigures, Software};
 
-/// The name and the least size of each band.
-pub const BANDS: [(&str, u64); 3] =
-    [("up to 1 MiB", 0), ("2 to 64 MiB", (1 << 20) + 1), ("from 128 MiB", (64 << 20) + 1)];
+/// A range of message sizes whose errors are reported together.
+#[derive(Clone, Copy)]
+pub struct SizeBand {
+    pub name: &'static str,
+    /// The band as a part of a sentence.
+    pub phrase: &'static str,
+    min_size: u64,
+}
+
+/// The bands of sizes, in ascending order. Latency dominates the first, and bandwidth the last.
+pub const BANDS: [SizeBand; 3] = [
+    SizeBand { name: "up to 1 MiB", phrase: "up to 1 MiB", min_size: 0 },
+    SizeBand { name: "2 to 64 MiB", phrase: "from 2 to 64 MiB", min_size: (1 << 20) + 1 },
+    SizeBand { name: "from 128 MiB", phrase: "from 128 MiB", min_size: (64 << 20) + 1 },
+];
 
 /// How far simulated times are from measured ones. It prints as a table, or after a fit as a scenario file.
 #[derive(Clone, Debug, Serialize)]
@@ -102,7 +114,7 @@ impl Validation {
 }
 
 fn band_of(size: u64) -> usize {
-    BANDS.iter().rposition(|&(_, least)| size >= least).unwrap_or(0)
+    BANDS.iter().rposition(|band| size >= band.min_size).unwrap_or(0)
 }
 
 fn bands<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> [Band; 3] {
@@ -112,7 +124,7 @@ fn bands<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> [Band; 3] {
         errors.sort_by(f64::total_cmp);
         let last = errors.len().checked_sub(1);
         Band {
-            name: BANDS[band].0,
+            name: BANDS[band].name,
             points: errors.len(),
             median_error: last.map(|last| (errors[last / 2] + errors[last.div_ceil(2)]) / 2.0),
             p90_error: last.map(|last| errors[(9 * last).div_ceil(10)]),

@@ -44,7 +44,7 @@ def pages(command, examples, tmp_path_factory):
         ),
         ("flow", ["Time of the mean rank"]),
         ("faults", ["Only EthLink", "Goodput over time", "link-down", "Settings that differ"]),
-        ("sensitivity", ["On equal hardware", "would change that order"]),
+        ("sensitivity", ["On equal hardware", "would alter that order"]),
         ("scorecard", ["Recommendation", "P99 of 4 KiB against load", "Owner", "at least 20000 operations"]),
         ("validate", ["median error", "measured", "simulated"]),
         ("sweep", ["runs from", HOSTILE]),

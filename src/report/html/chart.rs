@@ -1,4 +1,4 @@
-//! What a chart shows. The page's script turns it into ECharts' options, to suit the width of the screen.
+//! Describes charts. The page's script turns each description into options for ECharts that suit the screen's width.
 
 use serde::Serialize;
 
@@ -7,6 +7,7 @@ use crate::study::Unit;
 pub struct Chart {
     pub title: String,
     pub caption: String,
+    /// Whether the chart takes the full width of the page, and not half of it.
     pub is_wide: bool,
     plot: Plot,
 }
@@ -14,11 +15,11 @@ pub struct Chart {
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Plot {
-    /// A bar for each label. One series is coloured by its labels, and several are stacked.
+    /// A bar for each label. The bars of a single series are coloured by their labels, and several series are stacked.
     Bars { unit: Unit, labels: Vec<String>, series: Vec<Series<Option<f64>>> },
-    /// `marks` are named places on the x axis.
+    /// A line for each series. `marks` are named positions on the x axis.
     Lines { x: Axis, y: Axis, series: Vec<Series<(f64, Option<f64>)>>, marks: Vec<(f64, String)>, has_dots: bool },
-    /// A series for each row.
+    /// A heat map with a row for each series. `x` says what the columns are.
     Heat { unit: Unit, x: &'static str, columns: Vec<String>, series: Vec<Series<Option<f64>>> },
 }
 
@@ -33,7 +34,7 @@ pub struct Axis {
     pub name: String,
     pub unit: Unit,
     pub is_log: bool,
-    /// Names for the places 0, 1, 2 and so on, if it is not a quantity.
+    /// The names of the positions 0, 1, 2 and so on, if the axis shows categories and not a quantity.
     pub labels: Vec<String>,
 }
 
@@ -55,7 +56,7 @@ impl<T> Series<T> {
 }
 
 impl Plot {
-    /// Through points that were each simulated.
+    /// Makes lines with a dot at each point, for points that were simulated one by one.
     pub fn curves(x: Axis, y: Axis, series: impl IntoIterator<Item = Series<(f64, Option<f64>)>>) -> Self {
         Self::Lines { x, y, series: series.into_iter().collect(), marks: Vec::new(), has_dots: true }
     }

@@ -50,7 +50,7 @@ fn opening(sweep: &SweepResults, whole: &[&SweepRow]) -> Page {
     let mut page = Page::new("Sweep", vec![subject], "No point did all its work".into());
     if let Some((&(least, best), &(most, worst))) = ranked.first().zip(ranked.last()) {
         page.headline = format!("{} runs from {} to {}", capitalised(measure.name()), time(least), time(most));
-        page.finding.push(match least < most {
+        page.findings.push(match least < most {
             true => {
                 format!("It is least with {}, and most with {}.", label(sweep, best, None), label(sweep, worst, None))
             }
@@ -58,11 +58,11 @@ fn opening(sweep: &SweepResults, whole: &[&SweepRow]) -> Page {
         });
     }
     if let Some(software) = sweep.differences.iter().find(|setting| setting.name == "software.profile") {
-        page.finding
+        page.findings
             .push(format!("The points do not pay for the same software: they have {}.", list(&software.values)));
     }
     if let others @ 1.. = sweep.rows.len() - whole.len() {
-        page.finding
+        page.findings
             .push(format!("The charts leave out {others} points that were refused or did not do all their work."));
     }
     page

@@ -5,64 +5,55 @@ use serde_json::Value;
 use super::chart::{Axis, Chart, Plot, Series};
 use super::{Block, Page, assumptions};
 use crate::report::validation::{errors, percent, title};
-use crate::study::{BANDS, Unit, Validation};
+use crate::study::{BANDS, SeriesErrors, Unit, Validation};
 
-pub fn page(validation @ Validation { bands, series, profile, settings, .. }: &Validation) -> Page {
-    let known = || BANDS.iter().zip(bands).filter(|(_, band)| band.points > 0).map(|((name, _), band)| (name, band));
-    let medians = Vec::from_iter(
-        known().map(|(name, band)| format!("{} {}", percent(band.median_error), name.replace("2 to", "from 2 to"))),
-    );
+pub fn page(validation: &Validation) -> Page {
+    let Validation { bands, series, profile, settings, .. } = validation;
+    let mut medians = Vec::new();
+    let mut findings = Vec::new();
+    for (band, errors) in BANDS.iter().zip(bands).filter(|(_, errors)| errors.points > 0) {
+        medians.push(format!("{} {}", percent(errors.median_error), band.phrase));
+        findings.push(format!(
+            "Sizes {}: nine in ten of {} points are within {}, and the worst is {} off.",
+            band.phrase,
+            errors.points,
+            percent(errors.p90_error),
+            percent(errors.max_error)
+        ));
+    }
+    if profile.is_some() {
+        findings.push("The software profile was fitted to these same points.".into());
+    }
     let headline = if medians.is_empty() {
         "No point could be simulated".into()
     } else {
         format!("The median error is {}", medians.join(", "))
     };
     let points: usize = bands.iter().map(|band| band.points).sum();
-    let mut page = Page::new(
-        "Validation",
-        vec![format!("{points} measured times of collectives, in {} series", series.len())],
-        headline,
-    );
-    page.finding.extend(known().map(|(name, band)| {
-        format!(
-            "Sizes {}: nine in ten of {} points are within {}, and the worst is {} off.",
-            name.replace("2 to", "from 2 to"),
-            band.points,
-            percent(band.p90_error),
-            percent(band.max_error)
-        )
-    }));
-    page.finding.extend(profile.iter().map(|_| "The software profile was fitted to these same points.".into()));
+    let subject = format!("{points} measured times of collectives, in {} series", series.len());
+    let mut page = Page::new("Validation", vec![subject], headline);
+    page.findings = findings;
     page.problems = validation.problems().into();
 
-    let charts = series.iter().map(|own| {
-        let line = |name, micros: &dyn Fn(usize) -> f64| {
-            Series::new(
-                name,
-                own.points
-                    .iter()
-                    .enumerate()
-                    .map(|(index, point)| (point.size_bytes.max(1) as f64, Some(1e3 * micros(index)))),
-            )
-        };
-        let lines = [
-            line("measured", &|index| own.points[index].measured_us),
-            line("simulated", &|index| own.points[index].simulated_us),
-        ];
-        Chart::new(
-            title(own),
-            format!("{}, on {}", own.source, own.pod),
-            Plot::curves(Axis::new("size", Unit::Bytes).log(true), Axis::new("time", Unit::Ns).log(true), lines),
-        )
-    });
     page.section("Median absolute error", [Block::Table(errors(validation))]);
-    page.section("Simulated against measured", [Block::Charts(charts.collect())]);
-    let columns = Vec::from_iter(settings.iter().map(|(name, own)| (&**name, &own[..])));
+    page.section("Simulated against measured", [Block::Charts(series.iter().map(chart).collect())]);
+    let columns = Vec::from_iter(settings.iter().map(|(pod, settings)| (&**pod, &settings[..])));
     page.section("Assumptions", [Block::List(validation.warnings().into()), assumptions::assumed(&columns)]);
-    let fitted = profile.iter().map(|profile| Block::FoldedCode("The fitted profile".into(), profile.clone()));
-    page.section(
-        "Scenario",
-        fitted.chain(columns.iter().map(|(name, own)| assumptions::scenario(name, own, &Value::Null))),
-    );
+    let mut scenarios = Vec::new();
+    if let Some(profile) = profile {
+        scenarios.push(Block::FoldedCode("The fitted profile".into(), profile.clone()));
+    }
+    scenarios.extend(columns.iter().map(|(pod, settings)| assumptions::scenario(pod, settings, &Value::Null)));
+    page.section("Scenario", scenarios);
     page
+}
+
+/// Draws the measured and the simulated times of one series against size.
+fn chart(series: &SeriesErrors) -> Chart {
+    let plotted = |size_bytes: u64, micros: f64| (size_bytes.max(1) as f64, Some(1e3 * micros));
+    let measured = series.points.iter().map(|point| plotted(point.size_bytes, point.measured_us));
+    let simulated = series.points.iter().map(|point| plotted(point.size_bytes, point.simulated_us));
+    let lines = [Series::new("measured", measured), Series::new("simulated", simulated)];
+    let plot = Plot::curves(Axis::new("size", Unit::Bytes).log(true), Axis::new("time", Unit::Ns).log(true), lines);
+    Chart::new(title(series), format!("{}, on {}", series.source, series.pod), plot)
 }

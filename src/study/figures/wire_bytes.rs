@@ -45,6 +45,20 @@ impl WireBytes {
         }
     }
 
+    /// Returns the label of each part, with its share of the total.
+    pub fn shares(&self) -> [(&'static str, f64); 7] {
+        let share = |bytes: u128| bytes as f64 / self.total.max(1) as f64;
+        [
+            ("payload", share(self.payload)),
+            ("commands and responses", share(self.transaction)),
+            ("link framing", share(self.link)),
+            ("flow control", share(self.flow_control)),
+            ("retransmitted", share(self.retransmitted)),
+            ("FEC", share(self.fec)),
+            ("idle", share(self.idle)),
+        ]
+    }
+
     /// Returns whether more bytes were counted than the ports could have sent.
     pub fn exceeds_capacity(&self) -> bool {
         self.payload + self.transaction + self.link + self.flow_control + self.retransmitted > self.total - self.fec

@@ -236,7 +236,7 @@ fn drop_small_sizes(all: &mut Vec<Series>, launch: Launch, reason: &str) -> Opti
     let mut dropped = 0;
     for series in all.iter_mut().filter(|series| series.launch == launch) {
         let before = series.times.len();
-        series.times.retain(|&(size, _)| size >= BANDS[2].1);
+        series.times.retain(|&(size, _)| size >= BANDS[2].min_size);
         dropped += before - series.times.len();
     }
     all.retain(|series| !series.times.is_empty());

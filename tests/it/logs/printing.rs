@@ -64,6 +64,9 @@ fn validate_reads_the_table_back_with_no_error_and_no_warning() {
 fn what_a_default_sweep_assumes_is_a_comment_and_no_warning() {
     let swept = sweep("", &[8, 8192 * MIB]);
     assert_eq!(swept.warnings(), [""; 0]);
-    assert!(swept.to_string().contains("# Note: because of the large sizes, the whole sweep runs at `flow`"), "{swept}");
+    assert!(
+        swept.to_string().contains("# Note: because of the large sizes, the whole sweep runs at `flow`"),
+        "{swept}"
+    );
     assert!(swept.to_json()["assumptions"].to_string().contains("UALink 2.0"));
 }
