@@ -3,8 +3,7 @@
 pub(crate) mod assembly;
 pub(crate) mod checker;
 pub(crate) mod endpoint;
-pub(crate) mod fault;
-pub(crate) mod inventory;
+pub mod fault;
 pub(crate) mod node;
 pub(crate) mod observe;
 pub(crate) mod outcome;
@@ -15,15 +14,13 @@ pub(crate) mod run;
 pub(crate) mod switch;
 #[cfg(test)]
 mod tests;
-pub(crate) mod topology;
 pub(crate) mod wiring;
 
 pub use checker::Integrity;
-pub use fault::faults::{Fault, Kind as FaultKind};
 pub use fault::journal::{Event, Journal};
 pub use fault::management;
 pub use fault::schedule::FaultPlan;
-pub use inventory::{Chip, Inventory};
+pub use fault::{Fault, FaultError, FaultKind};
 pub use observe::capture::{Captured, Content};
 pub use observe::recording::{Followed, Recording, Visit};
 pub use observe::series::Series;
@@ -37,7 +34,6 @@ pub use outcome::{Gauged, Outcome};
 pub use plan::{Placement, Plan, Vendor};
 pub use prepared::DynFabric;
 use run::{Audit, MAX_WINDOW};
-pub use topology::{Settings, Shape, Topology};
 pub use wiring::{PortAddress, Wiring};
 
 use flitwise_base::transaction::Driver;

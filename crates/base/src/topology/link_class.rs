@@ -1,5 +1,7 @@
 //! What a link is made of.
 
+use super::keys::{LINK_CABLE, LINK_MEDIUM, LINK_MODULE_LATENCY, LINK_RATE};
+use crate::config::{Diagnostic, Resolver, choices};
 use crate::units::{BitRate, Millimetres, Picos};
 
 /// The physical properties that a set of links has in common.
@@ -23,7 +25,21 @@ pub enum Medium {
     LinearOptical,
 }
 
+choices!(Medium { Copper = "copper", Optical = "optical", LinearOptical = "linear-optical" });
+
 impl LinkClass {
+    /// Reads the class that `[link]` describes.
+    pub fn configure(resolver: &mut Resolver) -> Result<Self, Diagnostic> {
+        let rate = resolver.get(&LINK_RATE)?;
+        let cable = resolver.get(&LINK_CABLE)?;
+        let medium = resolver.get(&LINK_MEDIUM)?;
+        let module_latency = match medium.default_module_latency() {
+            Some(default) => resolver.get_or(&LINK_MODULE_LATENCY, default)?,
+            None => Picos(0),
+        };
+        Ok(Self { rate, cable, medium, module_latency })
+    }
+
     /// Returns the time that a signal takes from one port's pins to the other's.
     pub fn propagation(&self) -> Picos {
         Picos(self.cable.0 * self.medium.picos_per_metre() / 1000) + self.module_latency

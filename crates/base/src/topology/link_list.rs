@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::cabling::Cabling;
 use super::ids::{LinkClassId, NodeId, SwitchId, Vertex};
+use super::keys::LINKS;
 use super::link_class::LinkClass;
-use crate::support::Invalid;
+use crate::config::{Diagnostic, Location};
 use crate::transaction::{EndpointId, MAX_ACCELERATORS};
 
 pub const MAX_NODE_PORTS: usize = 128;
@@ -21,12 +22,12 @@ struct Entry {
 }
 
 /// Reads the entries of `pod.links`.
-pub fn parse_links(entries: &[String], default_class: LinkClass) -> Result<Cabling, Invalid> {
+pub fn parse_links(entries: &[String], default_class: LinkClass) -> Result<Cabling, Diagnostic> {
     let mut cabling = Cabling::new(default_class);
     for (number, text) in (1..).zip(entries) {
         let entry = Entry::parse(text).map_err(|cause| {
             let remedy = "write links like \"0 to 1\", \"0-7 to s0 x4\" or \"s0 to s1 x8\"";
-            Invalid::new("pod.links", format!("entry {number}, {text:?}: {cause}"), remedy)
+            LINKS.error(format!("entry {number}, {text:?}: {cause}"), remedy)
         })?;
         entry.add_to(&mut cabling)?;
     }
@@ -55,7 +56,7 @@ impl Entry {
         Ok(entry)
     }
 
-    fn add_to(&self, cabling: &mut Cabling) -> Result<(), Invalid> {
+    fn add_to(&self, cabling: &mut Cabling) -> Result<(), Diagnostic> {
         let holds = |range: &[Vertex], vertex| (range[0]..=range[range.len() - 1]).contains(&vertex);
         for &one in &self.left {
             for &other in &self.right {
@@ -84,27 +85,23 @@ fn parse_end(text: &str) -> Result<Vec<Vertex>, String> {
     })
 }
 
-fn check_port_count(cabling: &Cabling, vertex: Vertex) -> Result<(), Invalid> {
+fn check_port_count(cabling: &Cabling, vertex: Vertex) -> Result<(), Diagnostic> {
     let ports = cabling.port_count(vertex);
     let limit = match vertex {
         Vertex::Node(_) => MAX_NODE_PORTS,
         Vertex::Switch(_) => MAX_SWITCH_PORTS,
     };
     if ports > limit {
-        return Err(Invalid::new(
-            "pod.links",
-            format!("{vertex} has {ports} links"),
-            format!("give it {limit} or fewer"),
-        ));
+        return Err(LINKS.error(format!("{vertex} has {ports} links"), format!("give it {limit} or fewer")));
     }
     Ok(())
 }
 
 /// Reads a list such as "0-3 8" of some of a pod's nodes, and returns them in ascending order.
-pub fn parse_nodes(key: &'static str, text: &str, node_count: EndpointId) -> Result<Vec<EndpointId>, Invalid> {
+pub fn parse_nodes(key: &'static str, text: &str, node_count: EndpointId) -> Result<Vec<EndpointId>, Diagnostic> {
     let refuse = |cause: String| {
         let remedy = format!("list accelerators from 0 to {}, as in \"0-1\" or \"0 2 4-7\"", node_count - 1);
-        Invalid::new(key, cause, remedy)
+        Diagnostic::new(cause, remedy).at(Location::Key(key))
     };
     let mut nodes = BTreeSet::new();
     for part in text.split([',', ' ']).filter(|part| !part.is_empty()) {

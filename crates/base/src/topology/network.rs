@@ -6,7 +6,7 @@ use super::cabling::Cabling;
 use super::ids::{LinkClassId, LinkId, NodeId, PortId, SwitchId, Vertex};
 use super::link_class::LinkClass;
 use super::routing::{Bundle, Ingress, RoutingTable};
-use crate::support::Invalid;
+use crate::config::Diagnostic;
 
 /// A full-duplex link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +63,7 @@ impl Network {
     /// Numbers the ports and links of a cabling, and works out its routes. The seed chooses the switches' hashes.
     ///
     /// It refuses a cabling whose switches could not return a response to the port that sent its request.
-    pub fn new(cabling: &Cabling, seed: u64) -> Result<Self, Invalid> {
+    pub fn new(cabling: &Cabling, seed: u64) -> Result<Self, Diagnostic> {
         let node_count = cabling.node_count();
         let device = |vertex: Vertex| Device { ports: Vec::new(), bundles: Bundle::all(cabling, vertex) };
         let mut network = Self {

@@ -11,7 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::cabling::Cabling;
 use super::ids::{NodeId, SwitchId, Vertex};
-use crate::support::{Invalid, mix};
+use super::keys::LINKS;
+use crate::config::Diagnostic;
+use crate::support::mix;
 
 /// Consecutive ports that lead to one neighbour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +94,7 @@ pub struct RoutingTable {
 
 impl RoutingTable {
     /// Makes the table of every switch. The seed chooses their hash functions.
-    pub(super) fn all(cabling: &Cabling, node_count: u32, seed: u64) -> Result<BTreeMap<SwitchId, Self>, Invalid> {
+    pub(super) fn all(cabling: &Cabling, node_count: u32, seed: u64) -> Result<BTreeMap<SwitchId, Self>, Diagnostic> {
         let mut tables = BTreeMap::new();
         for switch in cabling.switches() {
             if tables.contains_key(&switch) {
@@ -253,7 +255,7 @@ fn plane_of(cabling: &Cabling, switch: SwitchId) -> BTreeSet<SwitchId> {
 }
 
 /// Returns the number of rails of a plane. A packet does not name its rail, so each rail needs trunks of its own.
-fn count_rails(cabling: &Cabling, plane: &BTreeSet<SwitchId>) -> Result<u16, Invalid> {
+fn count_rails(cabling: &Cabling, plane: &BTreeSet<SwitchId>) -> Result<u16, Diagnostic> {
     if plane.len() == 1 {
         return Ok(1);
     }
@@ -263,11 +265,11 @@ fn count_rails(cabling: &Cabling, plane: &BTreeSet<SwitchId>) -> Result<u16, Inv
             if !cabling.is_leaf(switch) && !cabling.is_leaf(far) {
                 let cause =
                     format!("{switch} and {far} are joined and neither has an accelerator, which is a third tier");
-                return Err(Invalid::new("pod.links", cause, "use two tiers at most"));
+                return Err(LINKS.error(cause, "use two tiers at most"));
             }
             if !count.is_multiple_of(rails) {
                 let cause = format!("each accelerator has {rails} links, and {switch} and {far} are joined by {count}");
-                return Err(Invalid::new("pod.links", cause, format!("join them by a multiple of {rails}")));
+                return Err(LINKS.error(cause, format!("join them by a multiple of {rails}")));
             }
         }
     }
@@ -275,7 +277,7 @@ fn count_rails(cabling: &Cabling, plane: &BTreeSet<SwitchId>) -> Result<u16, Inv
 }
 
 /// Checks that each node is linked to one switch of a plane, and all by the same number of links. Returns that number.
-fn count_links_of_each_node(cabling: &Cabling, plane: &BTreeSet<SwitchId>) -> Result<usize, Invalid> {
+fn count_links_of_each_node(cabling: &Cabling, plane: &BTreeSet<SwitchId>) -> Result<usize, Diagnostic> {
     let mut leaf_of = BTreeMap::new();
     let mut first = None;
     for &switch in plane {
@@ -284,12 +286,12 @@ fn count_links_of_each_node(cabling: &Cabling, plane: &BTreeSet<SwitchId>) -> Re
                 let cause = format!("{node} is linked to both {other} and {switch}, which are joined");
                 let remedy = "give each of its switches a separate plane, so that a response returns to the port that \
                               sent its request";
-                return Err(Invalid::new("pod.links", cause, remedy));
+                return Err(LINKS.error(cause, remedy));
             }
             let (first_node, first_count) = *first.get_or_insert((node, count));
             if count != first_count {
                 let cause = format!("on joined switches, {first_node} has {first_count} links and {node} has {count}");
-                return Err(Invalid::new("pod.links", cause, "give them the same number"));
+                return Err(LINKS.error(cause, "give them the same number"));
             }
         }
     }

@@ -1,6 +1,16 @@
 //! Scheduled faults, and what the fabric manager does about them.
+//!
+//! `spec` reads each fault from the keys that `keys` declares. `builder` turns all of them into a `FaultPlan`, which has
+//! the timed events of each component. The fabric manager is no component: its actions are part of that plan.
 
-pub mod faults;
+mod builder;
 pub mod journal;
+pub mod keys;
 pub mod management;
+pub mod rerouting;
 pub mod schedule;
+mod spec;
+
+pub use builder::FaultError;
+pub use keys::FaultKind;
+pub use spec::Fault;

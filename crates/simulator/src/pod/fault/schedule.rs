@@ -1,115 +1,140 @@
-//! Faults as what each component is to suffer, and when; and what management knows of them.
-
-mod builder;
+//! The faults of a run as timed events for each component, and what the fabric manager knows of them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::engine::Address;
-use crate::pod::fault::faults::{Checked, Kind};
-use crate::pod::fault::management::{Rerouting, VirtualPods};
-use crate::pod::wiring::{Chip, PortAddress};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
 use flitwise_protocol::{Identity, PortFault};
 
+use super::management::VirtualPods;
+use super::rerouting::Rerouting;
+use super::spec::Fault;
+use crate::engine::Address;
+use crate::pod::wiring::{Chip, PortAddress};
+
+/// Something that a fault, or the fabric manager, does to one component.
 #[derive(Clone)]
 pub enum FaultEvent {
+    /// The component's port with this number suffers a fault.
     Port(u16, PortFault),
-    /// At a switch port: lose so many of the next units that come to leave by it.
+    /// A switch port loses so many of the next packets that come to leave by it.
     Drop(u32),
-    /// At a switch port: route by this table.
+    /// A switch port routes by this table from now on.
     Table(Arc<Chip>),
-    /// At an accelerator that posts writes: the switches have been given new tables.
+    /// An accelerator that posts writes learns that the switches have been given new tables.
     Rerouted(Arc<Rerouting>),
-    /// At an accelerator.
+    /// An accelerator stops for good.
     Die,
+    /// A late accelerator holds back its work.
     Wait,
+    /// The fabric manager admits a late accelerator, which starts its work.
     Join,
 }
 
-/// In order of time.
+/// The events of one component, in order of time.
 pub type FaultEvents = VecDeque<(Time, FaultEvent)>;
 
-#[derive(Default)]
+/// One port of an accelerator: the accelerator, and the number of the port.
+pub type AcceleratorPort = (EndpointId, u16);
+
+/// All that is to go wrong in a run. The default is a pod with no faults and no virtual pods.
 pub struct FaultPlan {
-    pub faults: Vec<Scheduled>,
+    pub faults: Vec<ScheduledFault>,
     pub pods: VirtualPods,
-    cues: BTreeMap<Address, Vec<(Time, FaultEvent)>>,
-    /// The ends of the links that can fail.
-    fragile: BTreeSet<PortAddress>,
-    distrust: Vec<Distrust>,
     /// The most that any fault divides a link's rate by.
     pub slowdown: u64,
     /// The ends of the links that a fault slows, each with the share of its rate that is left.
     pub slowed: Vec<(Identity, f64)>,
+    pub(super) events: BTreeMap<Address, Vec<(Time, FaultEvent)>>,
+    /// Both ends of every link that a fault touches.
+    pub(super) faulty_ports: BTreeSet<PortAddress>,
+    pub(super) quarantines: Vec<Quarantine>,
 }
 
-/// An accelerator's port, from a loss of signal until management trusts its link again.
-struct Distrust {
-    port: (EndpointId, u16),
-    times: Range<Time>,
-    /// From then on the link works, so management leaves it open unless it has closed it already.
-    works_at: Time,
+/// A time during which the fabric manager keeps traffic off an accelerator's port. It lasts from the loss of the signal
+/// until the manager has restored the link.
+pub(super) struct Quarantine {
+    pub port: AcceleratorPort,
+    pub times: Range<Time>,
+    /// When the link works again. A manager that has not taken the port out of use by then leaves it in use.
+    pub works_at: Time,
 }
 
-pub struct Scheduled {
-    pub checked: Checked,
+/// A fault, with the parts of the pod that it touches.
+pub struct ScheduledFault {
+    pub checked: Fault,
     /// Both ends of its links.
-    ends: BTreeSet<PortAddress>,
-    /// The virtual pods of the accelerators there.
-    pods: BTreeSet<Option<u16>>,
+    pub(super) ends: BTreeSet<PortAddress>,
+    /// The virtual pods of the accelerators on its links.
+    pub(super) pods: BTreeSet<Option<u16>>,
+}
+
+impl Default for FaultPlan {
+    fn default() -> Self {
+        Self {
+            faults: Vec::new(),
+            pods: VirtualPods::default(),
+            slowdown: 1,
+            slowed: Vec::new(),
+            events: BTreeMap::new(),
+            faulty_ports: BTreeSet::new(),
+            quarantines: Vec::new(),
+        }
+    }
 }
 
 impl FaultPlan {
+    /// Returns the events of one component.
     pub fn cues(&self, address: Address) -> FaultEvents {
-        self.cues.get(&address).cloned().unwrap_or_default().into()
+        self.events.get(&address).cloned().unwrap_or_default().into()
     }
 
-    pub fn is_fragile(&self, jack: PortAddress) -> bool {
-        self.fragile.contains(&jack)
+    /// Says whether any fault touches a port's link.
+    pub fn is_fragile(&self, port: PortAddress) -> bool {
+        self.faulty_ports.contains(&port)
     }
 
-    /// The ports in the virtual pod of `id` that management does not trust, and when it next trusts one of them.
+    /// Returns the ports in the virtual pod of accelerator `id` that the fabric manager keeps out of use, and the time
+    /// at which it next restores one of them. `out_of_use` holds those that it has taken out of use already.
     pub fn distrusted(
         &self,
         now: Time,
         id: EndpointId,
-        closed: &BTreeSet<(EndpointId, u16)>,
-    ) -> (BTreeSet<(EndpointId, u16)>, Time) {
-        let current = self.distrust.iter().filter(|Distrust { port, times, works_at }| {
-            times.contains(&now)
-                && self.pods.of(port.0) == self.pods.of(id)
-                && (now < *works_at || closed.contains(port))
-        });
-        (current.clone().map(|own| own.port).collect(), current.map(|own| own.times.end).fold(Time::NEVER, Time::min))
+        out_of_use: &BTreeSet<AcceleratorPort>,
+    ) -> (BTreeSet<AcceleratorPort>, Time) {
+        let mut ports = BTreeSet::new();
+        let mut next_restoration = Time::NEVER;
+        for Quarantine { port, times, works_at } in &self.quarantines {
+            let is_in_pod = self.pods.of(port.0) == self.pods.of(id);
+            if times.contains(&now) && is_in_pod && (now < *works_at || out_of_use.contains(port)) {
+                ports.insert(*port);
+                next_restoration = next_restoration.min(times.end);
+            }
+        }
+        (ports, next_restoration)
     }
 
-    /// The latest fault on any of some links.
-    pub fn latest_on(&self, now: Time, links: Range<PortAddress>) -> Option<usize> {
-        self.latest(now, |fault| fault.ends.range(links.clone()).next().is_some())
+    /// Returns the index of the latest fault so far on the link of any port in a range.
+    pub fn latest_on(&self, now: Time, ports: Range<PortAddress>) -> Option<usize> {
+        self.latest(now, |fault| fault.ends.range(ports.clone()).next().is_some())
     }
 
-    /// The latest fault that can have troubled an accelerator from afar.
+    /// Returns the index of the latest fault so far that can have affected an accelerator from elsewhere in its virtual
+    /// pod. A fault that can still lose traffic is preferred.
     pub fn latest_near(&self, now: Time, id: EndpointId) -> Option<usize> {
-        let is_near = |fault: &Scheduled| fault.pods.is_empty() || fault.pods.contains(&self.pods.of(id));
-        let is_grave = |fault: &Scheduled| {
-            let Checked { kind, times, .. } = &fault.checked;
+        let is_near = |fault: &ScheduledFault| fault.pods.is_empty() || fault.pods.contains(&self.pods.of(id));
+        let can_lose_traffic = |fault: &ScheduledFault| {
+            let Fault { kind, times, .. } = &fault.checked;
             kind.is_destructive() && (!kind.is_noise() || now < times.end)
         };
-        self.latest(now, |fault| is_near(fault) && is_grave(fault)).or_else(|| self.latest(now, is_near))
+        self.latest(now, |fault| is_near(fault) && can_lose_traffic(fault)).or_else(|| self.latest(now, is_near))
     }
 
-    fn latest(&self, now: Time, wanted: impl Fn(&Scheduled) -> bool) -> Option<usize> {
-        let started = self.faults.iter().enumerate().filter(|(_, fault)| fault.checked.began() <= now && wanted(fault));
-        started.max_by_key(|(_, fault)| fault.checked.began()).map(|(index, _)| index)
-    }
-}
-
-impl Checked {
-    /// A late accelerator is missing from the start.
-    fn began(&self) -> Time {
-        if self.kind == Kind::LateAccelerator { Time::ZERO } else { self.times.start }
+    fn latest(&self, now: Time, is_wanted: impl Fn(&ScheduledFault) -> bool) -> Option<usize> {
+        let started =
+            self.faults.iter().enumerate().filter(|(_, fault)| fault.checked.onset() <= now && is_wanted(fault));
+        started.max_by_key(|(_, fault)| fault.checked.onset()).map(|(index, _)| index)
     }
 }

@@ -2,44 +2,55 @@
 
 use serde::Serialize;
 
-use crate::pod::topology::Topology;
-use flitwise_base::support::Invalid;
-use flitwise_base::topology::Cabling;
-use flitwise_base::units::BitRate;
+use super::cabling::Cabling;
+use super::keys::{SWITCH_CAPACITY, SWITCH_RADIX};
+use super::shape::Topology;
+use crate::config::{Diagnostic, Resolver};
+use crate::units::BitRate;
 
 /// The largest switch chip that ships, Broadcom's Tomahawk 6, has 102.4 Tb/s on 512 lanes.
 const MAX_CHIP_CAPACITY: BitRate = BitRate::gbps(102_400);
 const MAX_CHIP_PORTS: usize = 512;
-
 /// A leaf needs two ports down and two up, or a network of such chips never has more ports than one of them.
 const MIN_CLOS_RADIX: usize = 4;
 
-/// What a pod is built of.
+/// The parts that a pod is built of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Inventory {
     pub switch_chips: usize,
     pub cables: usize,
 }
 
-/// The switch chip that a pod is built of.
+/// The kind of switch chip that a pod is built of.
 #[derive(Clone, Copy, Debug)]
-pub struct Chip {
+pub(super) struct SwitchChip {
     radix: usize,
     /// Whether the scenario names the chip. Otherwise it is the largest that exists.
     is_given: bool,
 }
 
-impl Chip {
-    pub fn new(radix: Option<usize>, port_rate: BitRate) -> Self {
-        let largest = ((MAX_CHIP_CAPACITY.0 / port_rate.0) as usize).clamp(MIN_CLOS_RADIX, MAX_CHIP_PORTS);
-        Self { radix: radix.unwrap_or(largest), is_given: radix.is_some() }
+impl SwitchChip {
+    pub fn configure(resolver: &mut Resolver, port_rate: BitRate) -> Result<Self, Diagnostic> {
+        if let Some(capacity) = resolver.get_optional(&SWITCH_CAPACITY)? {
+            SWITCH_CAPACITY.check_within(capacity, BitRate(2 * port_rate.0)..=BitRate::gbps(1_000_000))?;
+            let ports = (capacity.0 / port_rate.0) as u32;
+            if resolver.get_or(&SWITCH_RADIX, ports)? > ports {
+                let cause = format!("a chip of {capacity} has only {ports} ports of {port_rate}");
+                return Err(SWITCH_RADIX.error(cause, "remove it, or `switch.capacity`"));
+            }
+        }
+        if let Some(radix) = resolver.get_optional(&SWITCH_RADIX)? {
+            return Ok(Self { radix: radix as usize, is_given: true });
+        }
+        let radix = ((MAX_CHIP_CAPACITY.0 / port_rate.0) as usize).clamp(MIN_CLOS_RADIX, MAX_CHIP_PORTS);
+        Ok(Self { radix, is_given: false })
     }
 
     pub fn given_radix(self) -> Option<usize> {
         self.is_given.then_some(self.radix)
     }
 
-    /// The parts of a switch of so many ports: one chip, or else a folded Clos network that does not block.
+    /// Returns the parts of a switch with so many ports: one chip, or else a folded Clos network that does not block.
     fn build(self, ports: usize) -> Inventory {
         if ports <= self.radix {
             return Inventory { switch_chips: 1, cables: 0 };
@@ -55,30 +66,37 @@ impl Chip {
         }
     }
 
-    /// What a run must say if one of its switches is larger than this chip.
-    pub fn describe_oversized(self, links: &Cabling, topology: Topology) -> Option<String> {
-        let widest =
-            links.switches().map(|switch| links.port_count(switch)).max().filter(|&ports| ports > self.radix)?;
+    /// Tells the user if a switch is larger than this chip. That is a warning if the user chose the chip.
+    pub fn report_oversized_switch(self, cabling: &Cabling, topology: Topology, resolver: &mut Resolver) {
+        let widest = cabling.switches().map(|switch| cabling.port_count(switch)).max().unwrap_or(0);
+        if widest <= self.radix {
+            return;
+        }
         let what = if topology == Topology::Switched { "plane" } else { "switch" };
         let limit = if self.is_given { "`switch.radix` is" } else { "the largest chip that exists has" };
-        Some(format!(
+        let message = format!(
             "a {what} needs {widest} ports and {limit} {}, so it is counted as a Clos network of {} chips; it is \
              simulated as one switch, whose `switch.latency` stands for the whole way through",
             self.radix,
             self.build(widest).switch_chips
-        ))
+        );
+        if self.is_given {
+            resolver.warn(message);
+        } else {
+            resolver.assume(message);
+        }
     }
 }
 
 impl Inventory {
-    /// The planes of a switched pod share a chip where the scenario names one in which several fit.
-    pub fn of(links: &Cabling, topology: Topology, chip: Chip) -> Result<Self, Invalid> {
-        let mut cables = links.vertices().map(|vertex| links.port_count(vertex)).sum::<usize>() / 2;
-        let sizes: Vec<usize> = links.switches().map(|switch| links.port_count(switch)).collect();
+    /// Counts the parts of a pod. The planes of a switched pod share a chip if the scenario names one that holds several.
+    pub(super) fn of(cabling: &Cabling, topology: Topology, chip: SwitchChip) -> Result<Self, Diagnostic> {
+        let mut cables = cabling.vertices().map(|vertex| cabling.port_count(vertex)).sum::<usize>() / 2;
+        let sizes: Vec<usize> = cabling.switches().map(|switch| cabling.port_count(switch)).collect();
         let widest = sizes.iter().copied().max().unwrap_or(0);
         if widest > chip.radix && chip.radix < MIN_CLOS_RADIX {
             let cause = format!("chips of {} ports cannot make a switch of {widest}", chip.radix);
-            return Err(Invalid::new("switch.radix", cause, format!("choose {MIN_CLOS_RADIX} or more")));
+            return Err(SWITCH_RADIX.error(cause, format!("choose {MIN_CLOS_RADIX} or more")));
         }
         if chip.is_given && topology == Topology::Switched && widest <= chip.radix {
             return Ok(Self { switch_chips: sizes.len().div_ceil(chip.radix / widest), cables });
@@ -100,7 +118,7 @@ mod tests {
     #[test]
     fn full_fat_trees_have_the_textbook_number_of_chips() {
         // With radix k, two tiers join k^2 / 2 hosts with 3k / 2 chips, and three tiers k^3 / 4 with 5k^2 / 4.
-        let chip = Chip::new(Some(8), BitRate::gbps(800));
+        let chip = SwitchChip { radix: 8, is_given: true };
         assert_eq!(chip.build(32), Inventory { switch_chips: 12, cables: 32 });
         assert_eq!(chip.build(128), Inventory { switch_chips: 80, cables: 256 });
     }

@@ -1,0 +1,228 @@
+//! Turns the keys of `[pod]` into the links that each topology stands for.
+
+use super::cabling::Cabling;
+use super::ids::{LinkClassId, NodeId, SwitchId};
+use super::inventory::{Inventory, SwitchChip};
+use super::keys::{ACCELERATORS, LEAF_SIZE, LINKS, MEMORY_NODES, PORTS, PRESET, SPINES, TOPOLOGY, UPLINKS};
+use super::link_class::LinkClass;
+use super::link_list::{MAX_NODE_PORTS, MAX_SWITCHES, parse_links};
+use crate::config::{Diagnostic, Resolver, choices};
+use crate::transaction::{EndpointId, MAX_ACCELERATORS};
+
+const DEFAULT_ACCELERATORS: u32 = 8;
+const DEFAULT_LEAF_SIZE: usize = 32;
+
+/// The ways to join the nodes of a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topology {
+    /// Port p of every node goes to switch p.
+    Switched,
+    /// Every pair of nodes is joined by the same number of links.
+    Direct,
+    /// Port p of every node goes to plane p, which is made of leaves and spines.
+    TwoTier,
+    /// The links are those of `pod.links`.
+    Custom,
+}
+
+choices!(Topology { Switched = "switched", Direct = "direct", TwoTier = "two-tier", Custom = "custom" });
+
+impl Topology {
+    /// Returns the topology that a scenario has, without recording any key.
+    pub fn peek(resolver: &Resolver) -> Self {
+        let default = if resolver.is_given(&LINKS) { Self::Custom } else { Self::Switched };
+        resolver.peek(&TOPOLOGY).unwrap_or(default)
+    }
+}
+
+/// The nodes and links of a pod, as the scenario describes them.
+pub struct Shape {
+    pub topology: Topology,
+    pub accelerators: EndpointId,
+    /// The number of accelerators and memory nodes together.
+    pub nodes: EndpointId,
+    pub links: Cabling,
+    /// The class of the links that the scenario says nothing special about.
+    pub link: LinkClass,
+    pub inventory: Inventory,
+}
+
+impl Shape {
+    /// Reads the keys of this module, but for `pod.fabric`. `workload_nodes` is the number of nodes that the workload
+    /// names, if it does.
+    pub fn configure(resolver: &mut Resolver, workload_nodes: Option<u32>) -> Result<Self, Diagnostic> {
+        let link = LinkClass::configure(resolver)?;
+        let chip = SwitchChip::configure(resolver, link.rate)?;
+        resolver.get_optional(&PRESET)?;
+        let topology = resolver.get_or(&TOPOLOGY, Topology::peek(resolver))?;
+        let listed = match topology {
+            Topology::Custom => Some(read_listed_links(resolver, link)?),
+            _ => None,
+        };
+
+        let memory_nodes = resolver.get(&MEMORY_NODES)?;
+        let accelerators = read_accelerators(resolver, workload_nodes, memory_nodes)?;
+        let nodes = accelerators + memory_nodes;
+        let links = match listed {
+            Some(listed) => custom(resolver, listed, nodes)?,
+            None if topology == Topology::Direct => direct(resolver, link, nodes)?,
+            None if topology == Topology::TwoTier => two_tier(resolver, link, nodes, chip.given_radix())?,
+            None => switched(resolver, link, nodes)?,
+        };
+
+        let inventory = Inventory::of(&links, topology, chip)?;
+        chip.report_oversized_switch(&links, topology, resolver);
+        Ok(Self {
+            topology,
+            accelerators: accelerators as EndpointId,
+            nodes: nodes as EndpointId,
+            links,
+            link,
+            inventory,
+        })
+    }
+
+    /// Returns the number of accelerators that a scenario has, without recording any key or checking the number.
+    pub fn peek_accelerators(resolver: &Resolver, workload_nodes: Option<u32>) -> Result<u32, Diagnostic> {
+        let named_nodes = match resolver.peek(&LINKS) {
+            Some(entries) if Topology::peek(resolver) == Topology::Custom => {
+                Some(parse_links(&entries, LinkClass::default())?.node_count())
+            }
+            _ => workload_nodes,
+        };
+        let memory_nodes = resolver.peek(&MEMORY_NODES).unwrap_or(0);
+        let default = named_nodes.map_or(DEFAULT_ACCELERATORS, |nodes| nodes.saturating_sub(memory_nodes));
+        Ok(resolver.peek(&ACCELERATORS).unwrap_or(default))
+    }
+}
+
+fn read_listed_links(resolver: &mut Resolver, link: LinkClass) -> Result<Cabling, Diagnostic> {
+    let cabling = parse_links(&resolver.get_optional(&LINKS)?.unwrap_or_default(), link)?;
+    if cabling.node_count() < 2 {
+        let remedy = "list the links, as in links = [\"0-7 to s0 x4\"]";
+        return Err(LINKS.error("a custom topology needs links to two accelerators or more", remedy));
+    }
+    Ok(cabling)
+}
+
+fn read_accelerators(
+    resolver: &mut Resolver,
+    workload_nodes: Option<u32>,
+    memory_nodes: u32,
+) -> Result<u32, Diagnostic> {
+    let default = Shape::peek_accelerators(resolver, workload_nodes)?;
+    if memory_nodes == 0 {
+        return resolver.get_within(&ACCELERATORS, default, 2..=MAX_ACCELERATORS);
+    }
+    resolver.get_within(&ACCELERATORS, default, 1..=MAX_ACCELERATORS - memory_nodes).map_err(|mut error| {
+        error.remedy += ", beside the memory nodes";
+        error
+    })
+}
+
+fn switched(resolver: &mut Resolver, link: LinkClass, nodes: u32) -> Result<Cabling, Diagnostic> {
+    let mut cabling = Cabling::new(link);
+    for plane in 0..resolver.get_or(&PORTS, 1)? as u32 {
+        for node in 0..nodes {
+            cabling.join(NodeId(node), SwitchId(plane), 1, LinkClassId::default());
+        }
+    }
+    Ok(cabling)
+}
+
+fn direct(resolver: &mut Resolver, link: LinkClass, nodes: u32) -> Result<Cabling, Diagnostic> {
+    let peers = nodes as usize - 1;
+    if peers > MAX_NODE_PORTS {
+        let cause = format!("direct links among {nodes} accelerators need more than {MAX_NODE_PORTS} ports on each");
+        return Err(TOPOLOGY.error(cause, "choose \"switched\", or fewer accelerators"));
+    }
+    let ports = resolver.get_or(&PORTS, peers)?;
+    if !ports.is_multiple_of(peers) {
+        let cause = format!("{ports} cannot be shared equally among direct links to {peers} peers");
+        return Err(PORTS.error(cause, format!("choose a multiple of {peers}")));
+    }
+    let mut cabling = Cabling::new(link);
+    for node in 0..nodes {
+        for peer in 0..node {
+            cabling.join(NodeId(node), NodeId(peer), ports / peers, LinkClassId::default());
+        }
+    }
+    Ok(cabling)
+}
+
+/// Each plane numbers its leaves and then its spines. By default a leaf has as many links up as down.
+fn two_tier(resolver: &mut Resolver, link: LinkClass, nodes: u32, radix: Option<usize>) -> Result<Cabling, Diagnostic> {
+    let nodes = nodes as usize;
+    let planes = resolver.get_or(&PORTS, 1)?;
+    let default_leaf_size = radix.map_or(DEFAULT_LEAF_SIZE, |radix| radix / 2).min(nodes.div_ceil(2));
+    let leaf_size = resolver.get_within(&LEAF_SIZE, default_leaf_size, 1..=nodes - 1)?;
+    let uplinks = resolver.get_within(&UPLINKS, leaf_size, 1..=2 * leaf_size)?;
+    let leaves = nodes.div_ceil(leaf_size);
+
+    let radix = radix.unwrap_or(leaf_size + uplinks);
+    let fits = |spines: &usize| uplinks.is_multiple_of(*spines) && leaves * uplinks / spines <= radix;
+    let spines = resolver.get_or(&SPINES, (1..uplinks).find(fits).unwrap_or(uplinks))?;
+    if spines == 0 || !uplinks.is_multiple_of(spines) {
+        let cause = format!("a leaf's {uplinks} uplinks cannot be shared equally among {spines} spines");
+        return Err(SPINES.error(cause, format!("choose a divisor of {uplinks}")));
+    }
+    let switches_in_plane = leaves + spines;
+    if planes * switches_in_plane > MAX_SWITCHES as usize {
+        let cause = format!("{planes} planes of {switches_in_plane} switches are more than {MAX_SWITCHES}");
+        return Err(LEAF_SIZE.error(cause, "choose larger leaves, or fewer ports"));
+    }
+
+    let mut cabling = Cabling::new(link);
+    for plane in 0..planes {
+        let switch = |index: usize| SwitchId((plane * switches_in_plane + index) as u32);
+        for node in 0..nodes {
+            cabling.join(NodeId(node as u32), switch(node / leaf_size), 1, LinkClassId::default());
+        }
+        for leaf in 0..leaves {
+            for spine in leaves..switches_in_plane {
+                cabling.join(switch(leaf), switch(spine), uplinks / spines, LinkClassId::default());
+            }
+        }
+    }
+    Ok(cabling)
+}
+
+/// Only a preset may be cut down to its first nodes. In a user's own list, a link to no node is a mistake.
+fn custom(resolver: &mut Resolver, mut cabling: Cabling, nodes: u32) -> Result<Cabling, Diagnostic> {
+    let listed_nodes = cabling.node_count();
+    match resolver.peek(&PRESET) {
+        Some(preset) if nodes > listed_nodes => {
+            let cause = format!("the pod has {nodes} nodes, and the links of {preset} join {listed_nodes}");
+            let remedy = format!("choose {listed_nodes} or fewer, another preset, or your own `pod.links`");
+            return Err(ACCELERATORS.error(cause, remedy));
+        }
+        None if nodes != listed_nodes => {
+            let cause = format!("the pod has {nodes} nodes, and `pod.links` joins {listed_nodes}");
+            return Err(ACCELERATORS.error(cause, "make them agree: without the key, the links set the size"));
+        }
+        _ => {}
+    }
+    let listed_ports = cabling.port_count(NodeId(0));
+    let is_cut_down = nodes < listed_nodes;
+    if is_cut_down {
+        cabling.truncate(nodes);
+    }
+
+    let ports: Vec<usize> = (0..nodes).map(|node| cabling.port_count(NodeId(node))).collect();
+    if let Some(node) = ports.iter().position(|&count| count == 0) {
+        return Err(LINKS.error(format!("accelerator {node} has no link"), "give it one"));
+    }
+    let common_ports = ports.iter().all(|&count| count == ports[0]).then_some(ports[0]);
+    if let Some(given) = resolver.peek(&PORTS) {
+        // A preset's own `pod.ports` describes the system before it was cut down.
+        let agrees = Some(given) == common_ports || is_cut_down && given == listed_ports;
+        if !agrees {
+            let cause = format!("`pod.links` sets the ports, and does not give every accelerator {given}");
+            return Err(PORTS.error(cause, "remove the key, or set `pod.topology = \"switched\"`"));
+        }
+    }
+    if let Some(count) = common_ports {
+        resolver.record(&PORTS, count);
+    }
+    Ok(cabling)
+}
