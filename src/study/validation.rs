@@ -24,16 +24,28 @@ use serde::Serialize;
 use series::{Pod, Series};
 pub use systems::SIMULATED;
 
-use super::bench::Bench;
+use super::collective_timer::CollectiveTimer;
 use super::experiment::Experiment;
 use super::{Options, Setting};
 use crate::scenario::{Error, Place, Scenario};
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_workload::{self as workload, Algorithm, Collective, CollectiveFigures, Software};
 
-/// The name and the least size of each band.
-pub const BANDS: [(&str, u64); 3] =
-    [("up to 1 MiB", 0), ("2 to 64 MiB", (1 << 20) + 1), ("from 128 MiB", (64 << 20) + 1)];
+/// A range of message sizes whose errors are reported together.
+#[derive(Clone, Copy)]
+pub struct SizeBand {
+    pub name: &'static str,
+    /// The band as a part of a sentence.
+    pub phrase: &'static str,
+    min_size: u64,
+}
+
+/// The bands of sizes, in ascending order. Latency dominates the first, and bandwidth the last.
+pub const BANDS: [SizeBand; 3] = [
+    SizeBand { name: "up to 1 MiB", phrase: "up to 1 MiB", min_size: 0 },
+    SizeBand { name: "2 to 64 MiB", phrase: "from 2 to 64 MiB", min_size: (1 << 20) + 1 },
+    SizeBand { name: "from 128 MiB", phrase: "from 128 MiB", min_size: (64 << 20) + 1 },
+];
 
 /// How far simulated times are from measured ones. It prints as a table, or after a fit as a scenario file.
 #[derive(Clone, Debug, Serialize)]
@@ -102,7 +114,7 @@ impl Validation {
 }
 
 fn band_of(size: u64) -> usize {
-    BANDS.iter().rposition(|&(_, least)| size >= least).unwrap_or(0)
+    BANDS.iter().rposition(|band| size >= band.min_size).unwrap_or(0)
 }
 
 fn bands<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> [Band; 3] {
@@ -112,7 +124,7 @@ fn bands<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> [Band; 3] {
         errors.sort_by(f64::total_cmp);
         let last = errors.len().checked_sub(1);
         Band {
-            name: BANDS[band].0,
+            name: BANDS[band].name,
             points: errors.len(),
             median_error: last.map(|last| (errors[last / 2] + errors[last.div_ceil(2)]) / 2.0),
             p90_error: last.map(|last| errors[(9 * last).div_ceil(10)]),
@@ -131,7 +143,7 @@ struct Trial<'a> {
     /// By series.
     pods: Vec<usize>,
     experiments: &'a [Experiment],
-    benches: Vec<Bench<'a>>,
+    timers: Vec<CollectiveTimer<'a>>,
 }
 
 impl Trial<'_> {
@@ -197,13 +209,13 @@ impl Trial<'_> {
             None => &tuning.framings,
         };
         if framings.is_empty() {
-            return self.benches[pod].time(&settings, &software);
+            return self.timers[pod].time(&settings, &software);
         }
         // Among the protocols that it is allowed, the library aims for the fastest.
         let mut results = Vec::new();
         for &framing in framings {
             software.framing = Some(framing);
-            results.extend(self.benches[pod].time(&settings, &software)?);
+            results.extend(self.timers[pod].time(&settings, &software)?);
         }
         Ok(results.into_iter().min_by(|a, b| a.time_ns.mean.total_cmp(&b.time_ns.mean)))
     }
@@ -332,7 +344,7 @@ fn study(
         series: &series,
         pods,
         experiments: &experiments,
-        benches: experiments.iter().map(Bench::new).collect(),
+        timers: experiments.iter().map(CollectiveTimer::new).collect(),
     };
     let report = |fraction| options.tell(&experiments[0].stage, fraction);
     for (number, own) in series.iter().enumerate() {
@@ -352,7 +364,7 @@ fn study(
         report((number + 1) as f64 / series.len() as f64);
     }
     // An assumption about the hardware casts doubt on a comparison with measurements.
-    shared_warnings.extend(trial.benches.iter().flat_map(|bench| bench.warnings.union(&bench.assumptions).cloned()));
+    shared_warnings.extend(trial.timers.iter().flat_map(|timer| timer.warnings.union(&timer.assumptions).cloned()));
     warnings.extend(shared_warnings);
     Ok(Validation {
         format: 1,
@@ -368,6 +380,6 @@ fn study(
             .collect(),
         series: errors,
         warnings,
-        problems: Vec::from_iter(BTreeSet::from_iter(trial.benches.into_iter().flat_map(|bench| bench.problems))),
+        problems: Vec::from_iter(BTreeSet::from_iter(trial.timers.into_iter().flat_map(|timer| timer.problems))),
     })
 }
