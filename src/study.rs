@@ -36,7 +36,7 @@ pub use litmus::{Litmus, Tally, Test, litmus};
 pub use program::{Execution, run_program};
 pub use scorecard::{Claim, Fact, Finding, Ranking, ScoreTable, Scorecard, Unit, scorecard};
 pub use sizes::{SizeSweep, parse_size, sweep_sizes};
-pub use sweep::{Cell, Row as SweepRow, RowDifference, Sweep, SweepResults};
+pub use sweep::{Cell, PointStatus, RowDifference, Sweep, SweepResults, SweepRow};
 pub use validation::{BANDS, FORCED_ALGORITHM, SIMULATED, SeriesErrors, Validation, fit, validate};
 
 use crate::scenario::{Error, PROTOCOLS, Scenario};

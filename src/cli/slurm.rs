@@ -35,8 +35,8 @@ fn quoted(path: &Path) -> io::Result<String> {
     Ok(format!("'{}'", text.replace('\'', r"'\''")))
 }
 
-/// Returns the pattern for the tasks' log files. Slurm expands `%` in the whole path, even in a working directory. If the
-/// path has a backslash it expands nothing, so all tasks must then share one log.
+/// Returns the pattern for the tasks' log files. Slurm expands `%` in the whole path, even in a working directory. If
+/// the path has a backslash it expands nothing, so all tasks must then share one log.
 fn log_pattern(logs: &Path) -> String {
     match logs.display().to_string() {
         path if path.contains('\\') => format!("{}/all.log", path.replace('\\', r"\\")),

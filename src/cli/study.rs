@@ -193,8 +193,8 @@ pub fn as_strs(owned: &[String]) -> Vec<&str> {
     owned.iter().map(String::as_str).collect()
 }
 
-/// Refuses, or warns about, the outputs that the `flow` fidelity cannot fill. The first of `fabrics` that can run decides
-/// the fidelity of all. If `fabrics` is empty, the scenario's own fabric decides.
+/// Refuses, or warns about, the outputs that the `flow` fidelity cannot fill. The first of `fabrics` that can run
+/// decides the fidelity of all. If `fabrics` is empty, the scenario's own fabric decides.
 fn check_fidelity(files: &OutputFiles, scenario: &Scenario, fabrics: &[&str]) -> Result<(), CommandError> {
     if !files.has_telemetry() && !files.has_timeline() {
         return Ok(());

@@ -14,8 +14,8 @@ use crate::study::{self, as_strs, assignment};
 pub struct StreamArgs {
     /// A capture, or hex text with one flit or frame on each line, byte 0 first [default: standard input]
     file: Option<PathBuf>,
-    /// What the bytes are: ualink-tl, ualink-dl, ualink-128g, nvlink, sue, eth-x, ethlink, rs544, or a variant. A capture
-    /// that flitwise wrote names its own layer
+    /// What the bytes are: ualink-tl, ualink-dl, ualink-128g, nvlink, sue, eth-x, ethlink, rs544, or a variant. A
+    /// capture that flitwise wrote names its own layer
     #[arg(long)]
     layer: Option<String>,
     /// A TOML file with the protocol's settings, and any variants

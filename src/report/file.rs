@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::scenario::{Error, Place, Scenario};
 use flitwise_base::support::{files, resolved};
 
-/// A file to which a result will be written. Create it before a long run, to learn at once if it cannot be written, or if
-/// it would overwrite one of the run's inputs.
+/// A file to which a result will be written. Create it before a long run, to learn at once if it cannot be written, or
+/// if it would overwrite one of the run's inputs.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;

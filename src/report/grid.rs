@@ -9,8 +9,8 @@ use flitwise_base::support::text::printable;
 
 /// A table of text whose first row is its header.
 ///
-/// The first cell of a row is its label. An indented label belongs to the row above it, and a row of only one cell is the
-/// title of a section.
+/// The first cell of a row is its label. An indented label belongs to the row above it, and a row of only one cell is
+/// the title of a section.
 #[derive(Clone, Debug, Default)]
 pub struct Grid {
     pub rows: Vec<Vec<String>>,

@@ -1,5 +1,5 @@
-//! Renders a report as one page that needs no other file. Text from the user reaches the page only through the template,
-//! which escapes it, and as JSON.
+//! Renders a report as one page that needs no other file. Text from the user reaches the page only through the
+//! template, which escapes it, and as JSON.
 
 mod assumptions;
 mod chart;

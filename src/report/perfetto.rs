@@ -1,4 +1,5 @@
-//! Writes as much of Perfetto's trace format as a timeline needs. The field numbers are those of its `TrackEvent` protos.
+//! Writes as much of Perfetto's trace format as a timeline needs. The field numbers are those of its `TrackEvent`
+//! protos.
 
 use std::ops::Range;
 
@@ -75,8 +76,8 @@ const ORDER_BY_RANK: i32 = 3;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Track(u64);
 
-/// A trace under construction. Add tracks, add slices and samples to them, and then call [`into_bytes`](Self::into_bytes).
-/// Perfetto shows the tracks in the order in which they were added.
+/// A trace under construction. Add tracks, add slices and samples to them, and then call
+/// [`into_bytes`](Self::into_bytes). Perfetto shows the tracks in the order in which they were added.
 #[derive(Default)]
 pub struct Trace {
     tracks: Vec<TrackDescriptor>,

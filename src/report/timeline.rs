@@ -1,4 +1,5 @@
-//! Renders a run as a Perfetto trace, with a sample of its operations hop by hop, its collectives and its busiest ports.
+//! Renders a run as a Perfetto trace, with a sample of its operations hop by hop, its collectives and its busiest
+//! ports.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,8 +15,8 @@ use flitwise_workload::{Activity, Report};
 
 /// A timeline has counters for at most this many ports.
 const MAX_PORTS: usize = 64;
-/// The shortest interval over which a port's rate is averaged. A packet counts in the interval in which it ends, so in a
-/// shorter interval a port would seem to run well above its rate.
+/// The shortest interval over which a port's rate is averaged. A packet counts in the interval in which it ends, so in
+/// a shorter interval a port would seem to run well above its rate.
 const MIN_RATE_STEP: Picos = Picos::from_nanos(1000);
 
 /// A named interval on a track.

@@ -1,4 +1,4 @@
-//! A validation as a table.
+//! Renders a validation as a table.
 
 use super::grid::Grid;
 use crate::study::{BANDS, SeriesErrors, Validation};
@@ -28,7 +28,7 @@ fn short_source(source: &str) -> String {
     if address == source { source.into() } else { Vec::from_iter(address.split('/').take(2)).join("/") }
 }
 
-/// The median errors of each series, and the errors of all together.
+/// Builds a table of the median errors of each series, followed by the errors of all series together.
 pub fn errors(Validation { bands, series, .. }: &Validation) -> Grid {
     let mut grid = Grid::default();
     let mut row =
@@ -47,7 +47,7 @@ pub fn errors(Validation { bands, series, .. }: &Validation) -> Grid {
     grid
 }
 
-/// After a fit, the table is a comment in the profile.
+/// Renders the table. After a fit, it renders the fitted profile, with the table as a comment.
 pub fn render(validation @ Validation { profile, .. }: &Validation) -> String {
     let text = format!("Median absolute error of simulated against measured time\n\n{}", errors(validation));
     match profile {

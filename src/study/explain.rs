@@ -224,7 +224,8 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
     Ok(FollowedAccess { explanation, departure })
 }
 
-/// Returns the scenario at `wire`, without workloads, faults or bit errors, apart from a burst on a `corrupted` request.
+/// Returns the scenario at `wire`, without workloads, faults or bit errors, apart from a burst on a `corrupted`
+/// request.
 fn idle_pod(scenario: &Scenario, corrupted: Option<&Departure>) -> Result<Layered, Error> {
     let mut idle = scenario.without("workload.").without("mix.");
     for prefix in IGNORED_PREFIXES {

@@ -1,18 +1,20 @@
-//! A scenario at every combination of some keys' values, kept in a folder.
+//! Runs a scenario at every combination of some keys' values, and keeps the results in a folder.
 
 mod files;
 mod manifest;
+mod point;
 mod results;
+mod varied;
 
 use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use manifest::Manifest;
-pub use results::{Cell, Row, RowDifference, SweepResults};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use point::PointFile;
+pub use results::{Cell, PointStatus, RowDifference, SweepResults, SweepRow};
 
 use super::experiment::{Experiment, Sources};
 use super::{Options, Setting, parallel};
@@ -26,7 +28,10 @@ const RESULTS: &str = "results.csv";
 
 const ANOTHER_FOLDER: &str = "choose another folder, or empty this one";
 
-/// A sweep's folder. Several processes may work in one, each on a shard of its own.
+/// A sweep and the folder that holds its results. Each combination of values is a *point*.
+///
+/// [`create`](Self::create) or [`open`](Self::open) it, [`run`](Self::run) the points that are missing, and then
+/// [`merge`](Self::merge) their results. Several processes may work in one folder, each on a shard of its own.
 ///
 /// ```
 /// let scenario = flitwise::Scenario::parse("workload.count = 10")?;
@@ -45,27 +50,13 @@ pub struct Sweep {
     folder: PathBuf,
     manifest: Manifest,
     scenario: Scenario,
-    /// The files that its points read.
+    /// The files that the points read.
     inputs: Inputs,
 }
 
-/// What a point's file holds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Point {
-    format: u32,
-    /// The checksum of its sweep's scenario, values and input files.
-    sweep: u32,
-    point: usize,
-    /// Of the varied keys.
-    values: Vec<String>,
-    /// One of the two: the JSON of `run`, or why the scenario was refused.
-    result: Option<Value>,
-    error: Option<String>,
-}
-
 impl Sweep {
-    /// Makes `folder` that of a sweep, or checks that it already is that of this one. `vary` has keys, each with its
-    /// values as [`Scenario::set`] takes them. The last key changes fastest.
+    /// Starts a sweep in `folder`, or resumes it if the folder already holds the same sweep. `vary` lists the keys,
+    /// each with its values as [`Scenario::set`] takes them. The last key changes fastest.
     pub fn create(
         scenario: &Scenario,
         vary: &[(String, Vec<String>)],
@@ -77,7 +68,7 @@ impl Sweep {
         wanted.check_outputs(scenario)?;
         wanted.claim_folder()?;
 
-        // Every process runs what is stored, which may be the sweep of one that began at the same moment.
+        // Another process may have stored its own sweep at the same moment. Every process runs the one that is stored.
         let stored = Manifest::read(folder)?;
         if let Some(difference) = stored.difference(&wanted.manifest) {
             let cause = format!("{} holds another sweep: {difference}", folder.display());
@@ -100,7 +91,8 @@ impl Sweep {
         }
         if has_results {
             let name = if has_points { "a folder of points" } else { "a results.csv" };
-            let cause = format!("{} has {name}, and no {} to say what it is of", folder.display(), manifest::FILE);
+            let cause =
+                format!("{} has {name}, and no {} to say which sweep made it", folder.display(), manifest::FILE);
             return Err(Error::new(cause, Place::Nowhere, ANOTHER_FOLDER));
         }
         if let Err(error) = self.experiment(0)
@@ -114,7 +106,7 @@ impl Sweep {
         }
     }
 
-    /// A folder that [`create`](Self::create) has made.
+    /// Opens a folder that [`create`](Self::create) has made.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = folder.as_ref();
         let manifest = Manifest::read(folder)?;
@@ -132,22 +124,24 @@ impl Sweep {
     }
 
     /// Refuses the sweep if one of its own files, or an output that is reserved in `scenario`, clashes with an input.
-    #[doc(hidden)] // For the command.
+    /// Outputs are reserved with [`OutputFile`](crate::OutputFile).
+    ///
+    /// [`create`](Self::create) makes this check itself. Call it after [`open`](Self::open), before writing any output.
     pub fn check_outputs(&self, scenario: &Scenario) -> Result<(), Error> {
-        let mut all = scenario.inputs.clone();
-        all.include(self.inputs.clone());
-        all.reserve_output(&self.folder.join(manifest::FILE));
-        all.reserve_output(&self.folder.join(RESULTS));
-        let own_folders = [POINTS, SLURM].map(|name| resolved(&self.folder.join(name)));
+        let mut files = scenario.inputs.clone();
+        files.include(self.inputs.clone());
+        files.reserve_output(&self.folder.join(manifest::FILE));
+        files.reserve_output(&self.folder.join(RESULTS));
+        let output_folders = [POINTS, SLURM].map(|name| resolved(&self.folder.join(name)));
         if let Some(input) =
-            all.opened().find(|input| own_folders.iter().any(|folder| resolved(input).starts_with(folder)))
+            files.opened().find(|input| output_folders.iter().any(|folder| resolved(input).starts_with(folder)))
         {
             let cause = format!("the input {} is among the files that the sweep writes", input.display());
             return Err(Error::new(cause, Place::Nowhere, "move it, or sweep into another folder"));
         }
-        all.watch(&self.folder.join(POINTS), is_point_file);
-        all.watch_file(&self.folder.join(SLURM).join("job.sh"));
-        check_outputs(&all)
+        files.watch(&self.folder.join(POINTS), is_point_file);
+        files.watch_file(&self.folder.join(SLURM).join("job.sh"));
+        check_outputs(&files)
     }
 
     fn check_writable(&self) -> Result<(), Error> {
@@ -159,8 +153,9 @@ impl Sweep {
         check().map_err(|error| unwritable(&self.folder, &error))
     }
 
-    /// Marks this process as one that writes in the folder, until the returned file is dropped. A process that finds no
-    /// other at work first removes the drafts that killed ones have left. Where files cannot be locked, drafts stay.
+    /// Marks this process as one that writes in the folder, until the returned file is dropped. If no other process is
+    /// writing, it first removes the temporary files that killed processes have left. Those stay if files cannot be
+    /// locked.
     fn begin_writing(&self) -> Option<File> {
         let lock = File::options().read(true).write(true).open(self.folder.join(manifest::FILE)).ok()?;
         if lock.try_lock().is_ok() {
@@ -172,12 +167,12 @@ impl Sweep {
         Some(lock)
     }
 
-    /// How many points it has.
+    /// Returns how many points the sweep has.
     pub fn points(&self) -> usize {
         self.manifest.points()
     }
 
-    /// The numbers of those that have no file yet.
+    /// Returns the numbers of the points that have no result yet.
     pub fn missing_points(&self) -> Vec<usize> {
         (0..self.points()).filter(|&point| self.read(point).is_none()).collect()
     }
@@ -187,15 +182,15 @@ impl Sweep {
         self.run_shard(0, NonZeroUsize::MIN, options)
     }
 
-    /// The same for the points whose numbers leave `shard` when divided by `shards`.
+    /// Simulates the missing points whose number, divided by `shards`, leaves the remainder `shard`.
     pub fn run_shard(&self, shard: usize, shards: NonZeroUsize, options: &Options) -> io::Result<()> {
         let _lock = self.begin_writing();
-        let own =
+        let missing =
             Vec::from_iter((shard..self.points()).step_by(shards.get()).filter(|&point| self.read(point).is_none()));
-        // With a full disk, the remaining points would be simulated for nothing.
-        let failure = std::sync::OnceLock::new();
+        // After a failure, such as a full disk, the remaining points would be simulated for nothing.
+        let failure = OnceLock::new();
         parallel::map(
-            &own,
+            &missing,
             options,
             |_| "sweep",
             |&point, options| {
@@ -213,11 +208,11 @@ impl Sweep {
         self.experiment_reading(point, &mut Inputs::default())
     }
 
-    /// Adds the files that the point reads to `inputs`.
+    /// Prepares the experiment of a point, and adds the files that it reads to `inputs`.
     fn experiment_reading(&self, point: usize, inputs: &mut Inputs) -> Result<Experiment, Error> {
         let mut scenario = self.scenario.clone();
-        for (own, place) in self.manifest.vary.iter().zip(self.manifest.places(point)) {
-            scenario.set(&own.key, &own.resolved[place])?;
+        for (varied, index) in self.manifest.vary.iter().zip(self.manifest.value_indices(point)) {
+            scenario.set(&varied.key, &varied.resolved[index])?;
         }
         let layered = scenario.layered(None)?;
         inputs.include(layered.inputs.clone());
@@ -231,14 +226,26 @@ impl Sweep {
         if let Some(change) = self.manifest.changed_file_among(files::checksums(&inputs)?) {
             return Err(io::Error::other(format!("the sweep cannot go on: {change}")));
         }
-        let run = experiment.map(|ready| serde_json::to_value(ready.run(options).0).expect("figures are plain data"));
+        let run = experiment
+            .map(|experiment| serde_json::to_value(experiment.run(options).0).expect("figures are plain data"));
         if options.stop.is_requested() {
             return Ok(());
         }
-        let values =
-            self.manifest.vary.iter().zip(self.manifest.places(point)).map(|(own, place)| own.values[place].clone());
-        let (error, sweep) = (run.as_ref().err().map(Error::summary), self.manifest.checksum);
-        let file = Point { format: 1, sweep, point, values: values.collect(), result: run.ok(), error };
+        let values = self
+            .manifest
+            .vary
+            .iter()
+            .zip(self.manifest.value_indices(point))
+            .map(|(varied, index)| varied.values[index].clone());
+        let error = run.as_ref().err().map(Error::summary);
+        let file = PointFile {
+            format: 1,
+            sweep: self.manifest.checksum,
+            point,
+            values: values.collect(),
+            result: run.ok(),
+            error,
+        };
         write(&self.path(point), &serde_json::to_vec_pretty(&file)?)
     }
 
@@ -246,11 +253,11 @@ impl Sweep {
         self.folder.join(POINTS).join(format!("{point}.json"))
     }
 
-    /// A file that is damaged, or is of another sweep, counts as missing.
-    fn read(&self, point: usize) -> Option<Point> {
-        let own: Point = serde_json::from_slice(&std::fs::read(self.path(point)).ok()?).ok()?;
-        let is_whole = own.result.is_some() != own.error.is_some() && own.values.len() == self.manifest.vary.len();
-        (is_whole && (own.sweep, own.point) == (self.manifest.checksum, point)).then_some(own)
+    /// Reads a point's file. A file that is damaged, or belongs to another sweep, counts as missing.
+    fn read(&self, point: usize) -> Option<PointFile> {
+        let file: PointFile = serde_json::from_slice(&std::fs::read(self.path(point)).ok()?).ok()?;
+        let is_intact = file.result.is_some() != file.error.is_some() && file.values.len() == self.manifest.vary.len();
+        (is_intact && file.sweep == self.manifest.checksum && file.point == point).then_some(file)
     }
 
     /// Stores the table that [`merge`](Self::merge) has made.
@@ -263,9 +270,11 @@ impl Sweep {
         let keys = self.manifest.vary.iter().map(|varied| varied.key.clone()).collect();
         let mut results = SweepResults::of(keys, (0..self.points()).filter_map(|point| self.read(point)));
         results.missing = self.points() - results.rows.len();
-        results.warnings.extend(self.manifest.warnings());
+        if let Some(warning) = self.manifest.version_warning() {
+            results.warnings.push(warning);
+        }
         results.scenario = self.manifest.scenario.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
-        let first = results.rows.iter().find(|row| row.status != "refused");
+        let first = results.rows.iter().find(|row| row.status != PointStatus::Refused);
         if let Some(experiment) = first.and_then(|row| self.experiment(row.point).ok()) {
             results.settings = Setting::all(&experiment);
         }

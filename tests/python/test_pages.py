@@ -47,7 +47,7 @@ def pages(command, examples, tmp_path_factory):
         ("sensitivity", ["On equal hardware", "would alter that order"]),
         ("scorecard", ["Recommendation", "P99 of 4 KiB against load", "Owner", "at least 20000 operations"]),
         ("validate", ["median error", "measured", "simulated"]),
-        ("sweep", ["runs from", HOSTILE]),
+        ("sweep", ["ranges from", HOSTILE]),
     ],
 )
 def test_a_page_draws_all_its_charts_offline_with_no_error_and_fits(browser, pages, name, texts, width):

@@ -105,8 +105,8 @@ impl Outcome {
     }
 }
 
-/// Does `work` without the GIL. It stays on this thread, which is the only one that Python tells of Ctrl-C, and looks for
-/// that whenever there is news of progress.
+/// Does `work` without the GIL. It stays on this thread, which is the only one that Python tells of Ctrl-C, and looks
+/// for that whenever there is news of progress.
 pub fn simulate<T: Send>(
     python: Python,
     (threads, timeline): (Option<NonZeroUsize>, bool),

@@ -11,7 +11,8 @@ pub const LIMITS: &str = "These are simulated figures. Only NVLink has been comp
     UALink 200G is public bit for bit. Parts of the other protocols' layouts, and every setting below, are our \
     assumptions.";
 
-/// Builds a table of the assumed and fitted settings. Each of `columns` is the name and the settings of a fabric or pod.
+/// Builds a table of the assumed and fitted settings. Each of `columns` is the name and the settings of a fabric or
+/// pod.
 pub fn assumed(columns: &[(&str, &[Setting])]) -> Block {
     let mut grid = Grid::new("", columns.iter().map(|(name, _)| *name));
     for Setting { key, .. } in columns.iter().flat_map(|(_, settings)| *settings).filter(|setting| setting.is_guess()) {

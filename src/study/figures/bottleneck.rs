@@ -102,7 +102,8 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    /// Applies the rules in order, and takes the first that holds. A run that stalled or took no time has no bottleneck.
+    /// Applies the rules in order, and takes the first that holds. A run that stalled or took no time has no
+    /// bottleneck.
     pub fn bottleneck(&self) -> Option<Bottleneck> {
         if self.outcome.stalled || self.outcome.end.0 == 0 {
             return None;

@@ -152,7 +152,8 @@ impl TrialRunner {
         let has_ports = scenario.has("pod.preset") || scenario.has("pod.links") || scenario.has("pod.topology");
         let scenario = if has_ports { scenario } else { scenario.or(&[("pod.ports", "4")]) };
 
-        // The workload is a collective, so that the keys of software and of in-network compute are not dropped as unused.
+        // The workload is a collective, so that the keys of software and of in-network compute are not dropped as
+        // unused.
         let per_fabric =
             scenario.or(&[("workload.collective", "all-reduce"), ("workload.size", "4KiB")]).on_each(fabrics)?;
         let sources = Sources::open(&per_fabric[0], false)?;

@@ -5,25 +5,26 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use super::manifest::Varied;
+use super::varied::VariedKey;
 use crate::scenario::{PROTOCOLS, Scenario, canonical};
 use crate::study::experiment::Sources;
 use flitwise_base::support::Inputs;
+use flitwise_base::support::text::file_name;
 
 /// The CRC-32 of each file.
 pub type Checksums = BTreeMap<PathBuf, u32>;
 
 /// Reads the files of every point, once for each combination of the values that can change which files those are.
 /// A file that is refused here is recorded all the same, and its points report the cause.
-pub fn read_by(scenario: &Scenario, vary: &[Varied]) -> Inputs {
+pub fn read_by(scenario: &Scenario, vary: &[VariedKey]) -> Inputs {
     let mut inputs = Inputs::default();
     let endings = [".path", ".groups", ".kind", "software.profile"];
-    let chooses_files = |varied: &&Varied| endings.iter().any(|ending| canonical(&varied.key).ends_with(ending));
+    let chooses_files = |varied: &&VariedKey| endings.iter().any(|ending| canonical(&varied.key).ends_with(ending));
     read_combinations(scenario, &Vec::from_iter(vary.iter().filter(chooses_files)), &mut inputs);
     inputs
 }
 
-fn read_combinations(scenario: &Scenario, vary: &[&Varied], inputs: &mut Inputs) {
+fn read_combinations(scenario: &Scenario, vary: &[&VariedKey], inputs: &mut Inputs) {
     let Some((first, rest)) = vary.split_first() else {
         scenario.watch_named_files(inputs);
         // No fabric has files of its own, so any will do.
@@ -41,22 +42,23 @@ fn read_combinations(scenario: &Scenario, vary: &[&Varied], inputs: &mut Inputs)
     }
 }
 
-/// Fails for a pipe, which only one point could read.
+/// Computes the checksum of each file that was opened. It fails for a pipe, which only one point could read.
 pub fn checksums(inputs: &Inputs) -> io::Result<Checksums> {
-    let mut all = Checksums::new();
+    let mut checksums = Checksums::new();
     for path in inputs.opened() {
         let mut hasher = crc32fast::Hasher::new();
-        let hashed = match path.is_file() {
-            true => hash_file(path, &mut hasher),
-            false => Err(io::Error::other("it is not a file that can be read again")),
+        let hashed = if path.is_file() {
+            hash_file(path, &mut hasher)
+        } else {
+            Err(io::Error::other("it is not a file that can be read again"))
         };
         hashed.map_err(|error| io::Error::other(format!("cannot read {}: {error}", path.display())))?;
-        all.insert(path.into(), hasher.finalize());
+        checksums.insert(path.into(), hasher.finalize());
     }
-    Ok(all)
+    Ok(checksums)
 }
 
-/// The first file that is in only one of the two, or has another checksum, as a clause.
+/// Describes the first file that has been added, removed or changed between `before` and `now`.
 pub fn first_change(before: &Checksums, now: &Checksums) -> Option<String> {
     let path = before.keys().chain(now.keys()).find(|&path| before.get(path) != now.get(path))?;
     let change = match (before.contains_key(path), now.contains_key(path)) {
@@ -67,21 +69,19 @@ pub fn first_change(before: &Checksums, now: &Checksums) -> Option<String> {
     Some(format!("{} {change} since the sweep began", path.display()))
 }
 
-/// The checksum that version 0.1 stored for a path in a scenario: of that file, of the files in that folder, or of the
-/// files that start with that prefix. What cannot be read adds nothing.
+/// Returns the checksum that version 0.1 stored for a path in a scenario: of that file, of the files in that folder, or
+/// of the files that start with that prefix. What cannot be read adds nothing.
 pub fn checksum_of_named_path(path: &Path) -> u32 {
-    let (folder, prefix) = match path.is_dir() {
-        true => (path, Default::default()),
-        false => (path.parent().unwrap_or(path), path.file_name().unwrap_or_default().to_string_lossy()),
-    };
+    let is_folder = path.is_dir();
+    let folder = if is_folder { path } else { path.parent().unwrap_or(path) };
+    let prefix = if is_folder { String::new() } else { file_name(path) };
     let entries = folder.read_dir().into_iter().flatten().flatten();
-    let mut all = Vec::from_iter(
-        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&*prefix)).map(|entry| entry.path()),
-    );
-    all.retain(|file| file.is_file() && (file == path || !path.is_file()));
-    all.sort();
+    let mut files =
+        Vec::from_iter(entries.map(|entry| entry.path()).filter(|file| file_name(file).starts_with(&prefix)));
+    files.retain(|file| file.is_file() && (file == path || !path.is_file()));
+    files.sort();
     let mut hasher = crc32fast::Hasher::new();
-    for file in all {
+    for file in files {
         _ = hash_file(&file, &mut hasher);
     }
     hasher.finalize()

@@ -1,4 +1,5 @@
-//! What a sweep's folder is of, so that it can be taken up again and is never given another's results.
+//! The file that records which sweep a folder holds. It lets the sweep be resumed, and keeps out another sweep's
+//! results.
 
 use std::io;
 use std::path::Path;
@@ -6,6 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, Checksums};
+use super::varied::VariedKey;
 use crate::scenario::{Error, Place, Scenario, canonical};
 use flitwise_base::support::Inputs;
 
@@ -16,10 +18,11 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     format: u32,
+    /// The version of flitwise that began the sweep.
     version: String,
-    /// Keys, with their values as TOML.
+    /// The keys that all points share, with their values as TOML.
     pub scenario: Vec<(String, String)>,
-    pub vary: Vec<Varied>,
+    pub vary: Vec<VariedKey>,
     /// Version 0.1 has a checksum here for each path that the scenario names, and no `files`.
     inputs: Checksums,
     /// The checksum of each file that a point reads.
@@ -29,58 +32,40 @@ pub struct Manifest {
     pub checksum: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Varied {
-    pub key: String,
-    /// As they were written, and as TOML that means the same in any working directory.
-    pub values: Vec<String>,
-    pub resolved: Vec<String>,
-}
-
 impl Manifest {
-    /// Also returns the record of the files that its points read.
+    /// Describes a new sweep, and also returns the record of the files that its points read.
     pub fn new(scenario: &Scenario, vary: &[(String, Vec<String>)]) -> Result<(Self, Inputs), Error> {
         scenario.check_open()?;
-        let mut all = Vec::<Varied>::new();
         let refuse = |cause: String, remedy: &str| Err(Error::new(cause, Place::Nowhere, remedy));
-        let points = vary.iter().fold(1usize, |points, (_, values)| points.saturating_mul(values.len()));
-        if points > MAX_POINTS {
-            return refuse(
-                format!("a sweep may have {MAX_POINTS} points, and this has {points}"),
-                "vary fewer keys or values",
-            );
-        }
-        for (key, values) in vary {
-            let (name, mut resolved) = (key.trim(), Vec::new());
-            if values.is_empty() || all.iter().any(|known| canonical(&known.key) == canonical(name)) {
-                let cause = if values.is_empty() { "has no values" } else { "is varied twice" };
-                return refuse(format!("`{name}` {cause}"), "give each key once, with all its values");
-            }
-            for value in values {
-                let mut alone = Scenario::default();
-                alone.set(name, value).map_err(Error::in_vary)?;
-                // A list of faults sets many keys, and holds no path.
-                let own = alone.assignments().into_iter().find(|(key, _)| *key == canonical(name));
-                resolved.push(own.map_or_else(|| value.trim().into(), |(_, value)| value));
-            }
-            all.push(Varied {
-                key: name.into(),
-                values: values.iter().map(|value| value.trim().into()).collect(),
-                resolved,
-            });
-        }
-        if all.is_empty() {
+        if vary.is_empty() {
             return refuse("a sweep needs a key to vary".into(), "give one, such as link.rate=400Gb/s,800Gb/s");
         }
+        let points = vary.iter().fold(1usize, |points, (_, values)| points.saturating_mul(values.len()));
+        if points > MAX_POINTS {
+            let cause = format!("a sweep may have {MAX_POINTS} points, and this has {points}");
+            return refuse(cause, "vary fewer keys or values");
+        }
+        let mut varied_keys = Vec::<VariedKey>::new();
+        for (key, values) in vary {
+            let key = key.trim();
+            let remedy = "give each key once, with all its values";
+            if values.is_empty() {
+                return refuse(format!("`{key}` has no values"), remedy);
+            }
+            if varied_keys.iter().any(|earlier| canonical(&earlier.key) == canonical(key)) {
+                return refuse(format!("`{key}` is varied twice"), remedy);
+            }
+            varied_keys.push(VariedKey::new(key, values)?);
+        }
         let mut scenario = scenario.clone();
-        if all.iter().any(|varied| canonical(&varied.key) == "pod.preset") {
+        if varied_keys.iter().any(|varied| canonical(&varied.key) == "pod.preset") {
             scenario.drop_wiring_of_file();
         }
         let mut manifest = Self {
             format: 1,
             version: VERSION.into(),
             scenario: scenario.assignments(),
-            vary: all,
+            vary: varied_keys,
             inputs: Checksums::new(),
             files: Checksums::new(),
             checksum: 0,
@@ -96,27 +81,35 @@ impl Manifest {
     fn digest(&self) -> u32 {
         let checksums = if self.inputs.is_empty() { &self.files } else { &self.inputs };
         crc32fast::hash(
-            &serde_json::to_vec(&(&self.scenario, &self.vary, checksums)).expect("its paths came from text"),
+            &serde_json::to_vec(&(&self.scenario, &self.vary, checksums)).expect("the paths came from text"),
         )
     }
 
     pub fn read(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(FILE);
         let read = || {
-            let own: Self = serde_json::from_slice(&std::fs::read(&path)?)?;
-            let is_whole = own.vary.iter().all(|key| key.values.len() == key.resolved.len());
-            match own.format {
-                1 if own.checksum != own.digest() => Err(io::Error::other("it has been changed since the sweep began")),
-                1 if is_whole && (1..=MAX_POINTS).contains(&own.points()) => Ok(own),
-                1 => Err(io::Error::other("its values are damaged")),
-                _ => Err(io::Error::other(format!("it is from flitwise {}, whose format is newer", own.version))),
+            let manifest: Self = serde_json::from_slice(&std::fs::read(&path)?)?;
+            if manifest.format != 1 {
+                return Err(io::Error::other(format!(
+                    "it is from flitwise {}, whose format is newer",
+                    manifest.version
+                )));
             }
+            if manifest.checksum != manifest.digest() {
+                return Err(io::Error::other("it has been changed since the sweep began"));
+            }
+            let has_all_values = manifest.vary.iter().all(|key| key.values.len() == key.resolved.len());
+            if !has_all_values || !(1..=MAX_POINTS).contains(&manifest.points()) {
+                return Err(io::Error::other("its values are damaged"));
+            }
+            Ok(manifest)
         };
         let remedy = "to start a sweep, give the keys to vary and a new folder";
         read().map_err(|error| Error::new(format!("cannot read {}: {error}", path.display()), Place::Nowhere, remedy))
     }
 
-    /// Fails if the folder has a manifest, even one that another process writes at the same moment.
+    /// Writes the manifest into `folder`. This fails if the folder has a manifest, even one that another process writes
+    /// at the same moment.
     pub fn write_new(&self, folder: &Path) -> io::Result<()> {
         std::fs::create_dir_all(folder)?;
         flitwise_base::support::files::write_new(&folder.join(FILE), &serde_json::to_vec_pretty(self)?)
@@ -124,39 +117,43 @@ impl Manifest {
 
     pub fn scenario(&self) -> Result<Scenario, Error> {
         let mut scenario = Scenario::default();
-        self.scenario.iter().try_for_each(|(key, value)| scenario.set(key, value)).map(|()| scenario)
+        for (key, value) in &self.scenario {
+            scenario.set(key, value)?;
+        }
+        Ok(scenario)
     }
 
     pub fn points(&self) -> usize {
         self.vary.iter().fold(1, |points: usize, key| points.saturating_mul(key.values.len()))
     }
 
-    /// Which of its values each key has at a point.
-    pub fn places(&self, point: usize) -> impl Iterator<Item = usize> {
+    /// Returns, for each varied key, the index of the value that it has at `point`.
+    pub fn value_indices(&self, point: usize) -> impl Iterator<Item = usize> {
         self.vary.iter().scan(self.points(), move |stride, key| {
             *stride /= key.values.len();
             Some(point / *stride % key.values.len())
         })
     }
 
-    /// One way in which it is not the `wanted` sweep.
+    /// Describes one way in which this sweep differs from the `wanted` one, if it does.
     pub fn difference(&self, wanted: &Self) -> Option<String> {
-        let value = |of: &Self, key: &str| {
-            of.scenario.iter().find(|own| own.0 == key).map_or("not set".into(), |own| own.1.clone())
+        let value = |manifest: &Self, key: &str| {
+            manifest.scenario.iter().find(|(name, _)| name == key).map_or("not set".into(), |(_, value)| value.clone())
         };
         let mut keys = self.scenario.iter().chain(&wanted.scenario).map(|(key, _)| key);
         if let Some(key) = keys.find(|key| value(self, key) != value(wanted, key)) {
             return Some(format!("there `{key}` is {}, and here it is {}", value(self, key), value(wanted, key)));
         }
         if self.vary != wanted.vary {
-            let keys = self.vary.iter().map(|own| format!("{}={}", own.key, own.values.join(",")));
+            let keys = self.vary.iter().map(|varied| format!("{}={}", varied.key, varied.values.join(",")));
             return Some(format!("it varies {}", Vec::from_iter(keys).join(" and ")));
         }
         let order = (self.scenario != wanted.scenario).then(|| "its variants or workloads are in another order".into());
         self.changed_file(&wanted.files).or(order)
     }
 
-    /// One way in which the files that its points read, whose checksums are `now`, differ from when the sweep began.
+    /// Describes one way in which the files that the points read, whose checksums are `now`, differ from when the sweep
+    /// began.
     pub fn changed_file(&self, now: &Checksums) -> Option<String> {
         if self.inputs.is_empty() {
             return files::first_change(&self.files, now);
@@ -165,7 +162,8 @@ impl Manifest {
         files::first_change(&self.inputs, &named.collect())
     }
 
-    /// One way in which the files that a point has `read` differ from when the sweep began. The others need only still exist.
+    /// Describes one way in which the files that one point has `read` differ from when the sweep began. The sweep's
+    /// other files need only still exist.
     pub fn changed_file_among(&self, read: Checksums) -> Option<String> {
         let mut now = self.files.clone();
         now.retain(|path, _| path.exists());
@@ -173,10 +171,11 @@ impl Manifest {
         self.changed_file(&now)
     }
 
-    pub fn warnings(&self) -> Vec<String> {
-        let older = || {
-            format!("flitwise {} began this sweep, and may have given other results than {VERSION} does", self.version)
-        };
-        Vec::from_iter((self.version != VERSION).then(older))
+    /// Returns a warning if another version of flitwise began the sweep.
+    pub fn version_warning(&self) -> Option<String> {
+        let version = &self.version;
+        (version != VERSION).then(|| {
+            format!("flitwise {version} began this sweep, and may have given other results than {VERSION} does")
+        })
     }
 }

@@ -7,49 +7,51 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::Serialize;
 use serde_json::{Number, Value};
 
-use super::Point;
+use super::point::PointFile;
 use crate::scenario::{PROTOCOLS, canonical, dotted_keys};
 use crate::study::Setting;
 
-/// The most refused points that draw a warning each. The CSV has the message of every one.
+/// At most this many refused points get a warning each. The CSV has the message of every one.
 const MAX_REFUSALS: usize = 20;
-/// The most values that are listed for a setting that differs between rows.
+/// At most this many values are listed for a setting that differs between rows.
 const MAX_VALUES: usize = 8;
 
 /// Where a column's cell comes from.
-enum Source {
+enum CellSource {
     /// A JSON pointer into the result.
     Field(&'static str),
     /// A JSON pointer into the result's collective, if it has only one kind and size.
     Collective(&'static str),
+    /// A transformer's degrees of parallelism.
     Layout,
 }
 
-/// The columns after the varied keys and `status`. New ones go at the end, where they move no script's columns.
-const COLUMNS: [(&str, Source); 23] = [
-    ("fabric", Source::Field("/fabric")),
-    ("fidelity", Source::Field("/fidelity")),
-    ("completion_ns", Source::Field("/completion_ns")),
-    ("goodput_gbps", Source::Field("/goodput_gbps")),
-    ("payload_bytes", Source::Field("/payload_bytes")),
-    ("operations_completed", Source::Field("/operations/completed")),
-    ("operations_failed", Source::Field("/operations/failed")),
-    ("latency_min_ns", Source::Field("/latency_ns/min")),
-    ("latency_mean_ns", Source::Field("/latency_ns/mean")),
-    ("latency_p50_ns", Source::Field("/latency_ns/p50")),
-    ("latency_p99_ns", Source::Field("/latency_ns/p99")),
-    ("latency_p999_ns", Source::Field("/latency_ns/p999")),
-    ("latency_max_ns", Source::Field("/latency_ns/max")),
-    ("replays", Source::Field("/counters/replays")),
-    ("bottleneck", Source::Field("/bottleneck/kind")),
-    ("message", Source::Field("/problems/0")),
-    ("collective_time_ns", Source::Collective("/time_ns/mean")),
-    ("algorithm", Source::Collective("/algorithm")),
-    ("algbw_gbytes_per_s", Source::Collective("/algbw_gbytes_per_s")),
-    ("busbw_gbytes_per_s", Source::Collective("/busbw_gbytes_per_s")),
-    ("layout", Source::Layout),
-    ("software", Source::Field("/scenario/software/profile")),
-    ("carried_load", Source::Field("/load/carried")),
+/// The columns after the varied keys and `status`. New ones go at the end, so that scripts that count columns keep
+/// working.
+const COLUMNS: [(&str, CellSource); 23] = [
+    ("fabric", CellSource::Field("/fabric")),
+    ("fidelity", CellSource::Field("/fidelity")),
+    ("completion_ns", CellSource::Field("/completion_ns")),
+    ("goodput_gbps", CellSource::Field("/goodput_gbps")),
+    ("payload_bytes", CellSource::Field("/payload_bytes")),
+    ("operations_completed", CellSource::Field("/operations/completed")),
+    ("operations_failed", CellSource::Field("/operations/failed")),
+    ("latency_min_ns", CellSource::Field("/latency_ns/min")),
+    ("latency_mean_ns", CellSource::Field("/latency_ns/mean")),
+    ("latency_p50_ns", CellSource::Field("/latency_ns/p50")),
+    ("latency_p99_ns", CellSource::Field("/latency_ns/p99")),
+    ("latency_p999_ns", CellSource::Field("/latency_ns/p999")),
+    ("latency_max_ns", CellSource::Field("/latency_ns/max")),
+    ("replays", CellSource::Field("/counters/replays")),
+    ("bottleneck", CellSource::Field("/bottleneck/kind")),
+    ("message", CellSource::Field("/problems/0")),
+    ("collective_time_ns", CellSource::Collective("/time_ns/mean")),
+    ("algorithm", CellSource::Collective("/algorithm")),
+    ("algbw_gbytes_per_s", CellSource::Collective("/algbw_gbytes_per_s")),
+    ("busbw_gbytes_per_s", CellSource::Collective("/busbw_gbytes_per_s")),
+    ("layout", CellSource::Layout),
+    ("software", CellSource::Field("/scenario/software/profile")),
+    ("carried_load", CellSource::Field("/load/carried")),
 ];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -84,58 +86,88 @@ impl fmt::Display for Cell {
     }
 }
 
-/// One point that is done.
+/// How the run of a point ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PointStatus {
+    Ok,
+    /// Operations failed, or the job was aborted.
+    Incomplete,
+    /// The run stalled or failed a check.
+    Broken,
+    /// The point's scenario is not valid, so nothing ran.
+    Refused,
+}
+
+impl PointStatus {
+    fn of(point: &PointFile) -> Self {
+        let Some(result) = &point.result else { return Self::Refused };
+        if !result["problems"][0].is_null() {
+            Self::Broken
+        } else if result["aborted"] == true || result["operations"]["failed"].as_u64() > Some(0) {
+            Self::Incomplete
+        } else {
+            Self::Ok
+        }
+    }
+
+    /// Returns the value of the column `status`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Incomplete => "incomplete",
+            Self::Broken => "broken",
+            Self::Refused => "refused",
+        }
+    }
+}
+
+/// The results of one point that is done.
 #[derive(Clone, Debug)]
-pub struct Row {
+pub struct SweepRow {
     pub point: usize,
     /// The values of the varied keys, as they were written.
     pub values: Vec<String>,
-    pub status: &'static str,
+    pub status: PointStatus,
     cells: [Cell; COLUMNS.len()],
     /// A hash of the settings that the point ran with, unless it was refused.
     settings: Option<u64>,
 }
 
-impl Row {
+impl SweepRow {
     pub fn columns() -> impl Iterator<Item = &'static str> {
         COLUMNS.iter().map(|(name, _)| *name)
     }
 
-    fn place(column: &str) -> usize {
-        Self::columns().position(|name| name == column).expect("a column is named as the CSV names it")
+    fn column_index(column: &str) -> usize {
+        Self::columns().position(|name| name == column).expect("callers use the names in `COLUMNS`")
     }
 
     pub fn cell(&self, column: &str) -> &Cell {
-        &self.cells[Self::place(column)]
+        &self.cells[Self::column_index(column)]
     }
 
-    fn of(point: &Point) -> Self {
+    fn of(point: &PointFile) -> Self {
         let result = point.result.as_ref().unwrap_or(&Value::Null);
-        let collective = result["collectives"].as_array().filter(|all| all.len() == 1).map(|all| &all[0]);
+        let collective =
+            result["collectives"].as_array().filter(|collectives| collectives.len() == 1).map(|only| &only[0]);
         let mut cells = COLUMNS.each_ref().map(|(_, source)| match source {
-            Source::Field(pointer) => Cell::of(result.pointer(pointer)),
-            Source::Collective(pointer) => Cell::of(collective.and_then(|figures| figures.pointer(pointer))),
-            Source::Layout => layout(&result["scenario"]["workload"]),
+            CellSource::Field(pointer) => Cell::of(result.pointer(pointer)),
+            CellSource::Collective(pointer) => Cell::of(collective.and_then(|figures| figures.pointer(pointer))),
+            CellSource::Layout => layout(&result["scenario"]["workload"]),
         });
         if let Some(error) = &point.error {
-            cells[Self::place("message")] = Cell::Text(error.as_str().into());
+            cells[Self::column_index("message")] = Cell::Text(error.as_str().into());
         }
-        let status = match () {
-            () if point.result.is_none() => "refused",
-            () if !result["problems"][0].is_null() => "broken",
-            () if result["aborted"] == true || result["operations"]["failed"].as_u64() > Some(0) => "incomplete",
-            () => "ok",
-        };
         let settings = point.result.as_ref().map(|result| {
             let mut hasher = DefaultHasher::new();
             result["scenario"].to_string().hash(&mut hasher);
             hasher.finish()
         });
-        Self { point: point.point, values: point.values.clone(), status, cells, settings }
+        Self { point: point.point, values: point.values.clone(), status: PointStatus::of(point), cells, settings }
     }
 }
 
-/// A transformer's degrees of parallelism, as `tensor 8, pipeline 2, data 4`.
+/// Writes a transformer's degrees of parallelism, as in `tensor 8, pipeline 2, data 4`.
 fn layout(workload: &Value) -> Cell {
     let degree = |name: &str| Some(format!("{name} {}", workload[format!("{name}_parallel")].as_u64()?));
     let degrees = Vec::from_iter(["tensor", "pipeline", "data", "expert"].into_iter().filter_map(degree));
@@ -150,6 +182,7 @@ pub struct RowDifference {
     pub values: Vec<String>,
     /// Whether there are more values than those.
     pub has_more: bool,
+    /// The number of rows that have the setting.
     #[serde(skip)]
     rows: usize,
 }
@@ -157,11 +190,13 @@ pub struct RowDifference {
 /// The points of a sweep that are done. It prints as a table.
 #[derive(Clone, Debug)]
 pub struct SweepResults {
+    /// The keys that are varied.
     pub(crate) keys: Vec<String>,
-    pub(crate) rows: Vec<Row>,
+    pub(crate) rows: Vec<SweepRow>,
     pub(crate) differences: Vec<RowDifference>,
-    /// The keys that all its points share, as TOML; and the settings of the first that ran.
+    /// The keys that all the points share, as TOML.
     pub(crate) scenario: String,
+    /// The settings of the first point that ran.
     pub(crate) settings: Vec<Setting>,
     pub(super) warnings: Vec<String>,
     problems: Vec<String>,
@@ -169,30 +204,30 @@ pub struct SweepResults {
 }
 
 impl SweepResults {
-    /// What the user should know, such as points that were refused.
+    /// Returns what the user should know, such as points that were refused.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
-    /// Why some point cannot be trusted.
+    /// Returns the reasons why some point cannot be trusted.
     pub fn problems(&self) -> &[String] {
         &self.problems
     }
 
-    /// How many points have not been run yet.
+    /// Returns how many points have not been run yet.
     pub fn missing(&self) -> usize {
         self.missing
     }
 
-    /// Leaves the fields that do not come from the points empty.
-    pub(super) fn of(keys: Vec<String>, points: impl Iterator<Item = Point>) -> Self {
+    /// Reduces the points to rows. The caller fills in the fields that do not come from the points.
+    pub(super) fn of(keys: Vec<String>, points: impl Iterator<Item = PointFile>) -> Self {
         let mut rows = Vec::new();
         let mut problems = Vec::new();
         let mut refusals = Vec::new();
         let mut warning_counts = BTreeMap::<String, usize>::new();
         let mut settings = BTreeMap::new();
         for point in points {
-            rows.push(Row::of(&point));
+            rows.push(SweepRow::of(&point));
             let name = || {
                 Vec::from_iter(keys.iter().zip(&point.values).map(|(key, value)| format!("{key}={value}"))).join(" ")
             };
@@ -206,7 +241,7 @@ impl SweepResults {
             for warning in result["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
                 *warning_counts.entry(warning.into()).or_default() += 1;
             }
-            note_settings(&result["scenario"], &mut settings);
+            record_settings(&result["scenario"], &mut settings);
         }
 
         let refused = rows.iter().filter(|row| row.settings.is_none()).count();
@@ -218,46 +253,55 @@ impl SweepResults {
         for (warning, count) in warning_counts {
             warnings.push(format!("at {count} of {} points, {warning}", rows.len()));
         }
-        warnings.extend(keys.iter().enumerate().filter_map(|(place, key)| idle_key(&rows, place, key)));
-        warnings.extend(unequal_software(&differences));
+        warnings.extend(keys.iter().enumerate().filter_map(|(index, key)| ineffective_key_warning(&rows, index, key)));
+        if let Some(warning) = unequal_software_warning(&differences) {
+            warnings.push(warning);
+        }
         Self { keys, rows, differences, scenario: String::new(), settings: Vec::new(), warnings, problems, missing: 0 }
     }
 }
 
-fn note_settings(scenario: &Value, all: &mut BTreeMap<String, RowDifference>) {
+/// Adds the value of each key of one point's `scenario` to the values that have been `seen`.
+fn record_settings(scenario: &Value, seen: &mut BTreeMap<String, RowDifference>) {
     for key in dotted_keys(scenario) {
         let value = key.split('.').fold(scenario, |table, name| &table[name]);
         let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-        let known = all.entry(key).or_default();
+        let known = seen.entry(key).or_default();
         known.rows += 1;
-        match known.values.contains(&text) {
-            true => {}
-            false if known.values.len() < MAX_VALUES => known.values.push(text),
-            false => known.has_more = true,
+        if known.values.contains(&text) {
+            continue;
+        }
+        if known.values.len() < MAX_VALUES {
+            known.values.push(text);
+        } else {
+            known.has_more = true;
         }
     }
 }
 
-/// That a protocol's own key is absent from other protocols' rows is no difference. A profile stands for its costs.
+/// Picks out the settings that differ between the `rows` that ran, though they are not `varied`.
+///
+/// It is no difference if a protocol's own key is absent from the rows of other protocols. If the software profile
+/// differs, it is listed in place of all its costs.
 fn differences(settings: BTreeMap<String, RowDifference>, varied: &[String], rows: usize) -> Vec<RowDifference> {
-    let mut all = Vec::new();
+    let mut differences = Vec::new();
     for (name, mut setting) in settings {
         let is_of_one_protocol = PROTOCOLS.iter().any(|protocol| protocol.is_foreign(&name));
         if setting.rows < rows && !is_of_one_protocol && !setting.values.contains(&"none".into()) {
             setting.values.push("none".into());
         }
         if setting.values.len() > 1 {
-            all.push(RowDifference { name, ..setting });
+            differences.push(RowDifference { name, ..setting });
         }
     }
-    if all.iter().any(|setting| setting.name == "software.profile") {
-        all.retain(|setting| setting.name == "software.profile" || !setting.name.starts_with("software."));
+    if differences.iter().any(|setting| setting.name == "software.profile") {
+        differences.retain(|setting| setting.name == "software.profile" || !setting.name.starts_with("software."));
     }
-    all.retain(|setting| varied.iter().all(|key| canonical(key) != setting.name));
-    all
+    differences.retain(|setting| varied.iter().all(|key| canonical(key) != setting.name));
+    differences
 }
 
-fn unequal_software(differences: &[RowDifference]) -> Option<String> {
+fn unequal_software_warning(differences: &[RowDifference]) -> Option<String> {
     let profiles = differences.iter().find(|setting| setting.name == "software.profile")?;
     profiles.values.contains(&"none".into()).then(|| {
         "some rows pay for software and others do not, so their times do not rank the hardware; set `software.profile` \
@@ -266,14 +310,14 @@ fn unequal_software(differences: &[RowDifference]) -> Option<String> {
     })
 }
 
-/// A warning, if points that differ only in one key ran with the same settings.
-fn idle_key(rows: &[Row], place: usize, key: &str) -> Option<String> {
+/// Returns a warning if points that differ only in one key ran with the same settings.
+fn ineffective_key_warning(rows: &[SweepRow], index: usize, key: &str) -> Option<String> {
     let mut alike = BTreeMap::<_, BTreeSet<&str>>::new();
-    for Row { values, settings, .. } in rows.iter().filter(|row| row.settings.is_some()) {
-        let others = (&values[..place], &values[place + 1..], settings);
-        alike.entry(others).or_default().insert(&values[place]);
+    for SweepRow { values, settings, .. } in rows.iter().filter(|row| row.settings.is_some()) {
+        let others = (&values[..index], &values[index + 1..], settings);
+        alike.entry(others).or_default().insert(&values[index]);
     }
-    let idle: usize = alike.values().map(BTreeSet::len).filter(|&count| count > 1).sum();
-    let why = "it is another fabric's, a variant sets it, or its values mean the same";
-    (idle > 0).then(|| format!("at {idle} of {} points, `{key}` changes no setting: {why}", rows.len()))
+    let ineffective: usize = alike.values().map(BTreeSet::len).filter(|&count| count > 1).sum();
+    let why = "it belongs to another fabric, a variant sets it, or its values mean the same";
+    (ineffective > 0).then(|| format!("at {ineffective} of {} points, `{key}` changes no setting: {why}", rows.len()))
 }

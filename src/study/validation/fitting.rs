@@ -4,31 +4,33 @@
 //! with weights that are renewed at each step. A cost that limits nothing has no gradient, and a library that chooses
 //! by its costs makes the loss jump, so a few large changes of each cost are tried between rounds of steps.
 
-use super::{Trial, band_of};
+use super::errors::band_of;
+use super::simulator::SeriesSimulator;
 use crate::scenario::{Error, Place};
 use crate::study::experiment::Experiment;
 use flitwise_base::units::{BitRate, Picos};
 use flitwise_workload::Software;
 
 const ROUNDS: u32 = 3;
-const MAX_STEPS_IN_A_ROUND: u32 = 12;
+const MAX_STEPS_PER_ROUND: u32 = 12;
 /// The large changes that are tried between rounds, as logarithms of factors.
 const JUMPS: [f64; 4] = [-0.7, 0.7, -0.25, 0.25];
 /// The change in the logarithm of a cost by which its gradient is measured.
-const PROBE: f64 = 0.03;
+const GRADIENT_STEP: f64 = 0.03;
 /// A step tries these dampings in turn, until one lowers the loss.
 const DAMPINGS: [f64; 4] = [0.001, 0.03, 1.0, 30.0];
 /// A round ends with a step that lowers the loss by less than this share.
 const MIN_GAIN: f64 = 0.001;
-/// What an error counts for in each band: small sizes are measured less surely.
+/// The weight of an error in each band. Small sizes weigh less, because their measurements vary more.
 const WEIGHTS: [f64; 3] = [1.0, 1.5, 3.0];
-/// Errors below this count as their squares, and those above only as themselves, so that a stray point decides little.
-const NOISE: f64 = 0.02;
-/// The price of moving a cost by a factor of e. It holds in place those that no measurement bears on.
-const INERTIA: f64 = 0.002;
+/// The loss is quadratic in errors below this and linear above it, so that an outlier has little influence.
+const NOISE_FLOOR: f64 = 0.02;
+/// The loss from changing a cost by a factor of e. It holds in place the costs that no measurement depends on.
+const REGULARISATION: f64 = 0.002;
 
-/// A series with fewer sizes than this in a band has less say than the others, so that a lone point decides little.
-const MIN_FULL_PART: usize = 3;
+/// A series with fewer sizes than this in a band weighs less than the others, so that a lone point has little
+/// influence.
+const MIN_SIZES_FOR_FULL_WEIGHT: usize = 3;
 
 /// Replaces each cost that is set by what `change` makes of it: the times in picoseconds, and then the rates in bytes
 /// a second.
@@ -57,9 +59,9 @@ fn rounded(software: &Software) -> Software {
     })
 }
 
-/// How far a framing with more flags is made slower to start or faster to run than one with fewer. That can fit well, by
-/// swapping their parts, and then means nothing.
-fn disorder(software: &Software) -> f64 {
+/// Measures how far a framing with more flags is made slower to start, or faster to run, than one with fewer. Such
+/// costs can fit well by swapping the roles of the framings, but they have no physical meaning.
+fn framing_order_penalty(software: &Software) -> f64 {
     let steps = [software.ll_step, software.ll128_step, software.simple_step].map(|step| step.map(|step| step.0));
     let rates = [software.ll_rate, software.ll128_rate, software.simple_rate].map(|rate| rate.map(|rate| rate.0));
     let excess = |pair: &[Option<u64>]| Some(libm::log(pair[0]? as f64 / pair[1]? as f64).max(0.0));
@@ -81,12 +83,12 @@ struct Candidate {
 
 impl Candidate {
     fn loss(&self) -> f64 {
-        self.terms.iter().map(|term| term.weight * (libm::hypot(term.error, NOISE) - NOISE)).sum()
+        self.terms.iter().map(|term| term.weight * (libm::hypot(term.error, NOISE_FLOOR) - NOISE_FLOOR)).sum()
     }
 }
 
 struct Search<'t, 'a> {
-    trial: &'t mut Trial<'a>,
+    simulator: &'t mut SeriesSimulator<'a>,
     start: Software,
     best: Candidate,
 }
@@ -96,11 +98,11 @@ impl Search<'_, '_> {
         let software = scaled(&self.start, &factors);
         let mut terms = Vec::new();
         let mut parts = 0.0;
-        for series in 0..self.trial.series.len() {
-            let points = self.trial.points(series, Some(&software))?;
-            // A series with few sizes in a band has as much say as one with many.
+        for series in 0..self.simulator.series.len() {
+            let points = self.simulator.points(series, Some(&software))?;
+            // A series with few sizes in a band weighs as much as one with many.
             for part in points.chunk_by(|a, b| band_of(a.size_bytes) == band_of(b.size_bytes)) {
-                let weight = WEIGHTS[band_of(part[0].size_bytes)] / part.len().max(MIN_FULL_PART) as f64;
+                let weight = WEIGHTS[band_of(part[0].size_bytes)] / part.len().max(MIN_SIZES_FOR_FULL_WEIGHT) as f64;
                 terms.extend(part.iter().map(|point| Term { weight, error: libm::log1p(point.error) }));
                 parts += 1.0;
             }
@@ -108,16 +110,16 @@ impl Search<'_, '_> {
         for term in &mut terms {
             term.weight /= parts;
         }
-        // NCCL's rules give each framing its sizes whatever the costs are, so there the framings cannot swap parts.
+        // NCCL's rules give each framing its sizes whatever the costs are, so there the framings cannot swap roles.
         if !software.is_nccl() {
-            terms.push(Term { weight: 1.0, error: disorder(&software) });
+            terms.push(Term { weight: 1.0, error: framing_order_penalty(&software) });
         }
-        let weight = INERTIA / factors.len() as f64;
+        let weight = REGULARISATION / factors.len() as f64;
         terms.extend(factors.iter().map(|&error| Term { weight, error }));
         Ok(Candidate { factors, terms })
     }
 
-    /// The best costs so far, with one of them changed.
+    /// Evaluates the best costs so far, with one of them changed.
     fn evaluate_change(&mut self, cost: usize, change: f64) -> Result<Candidate, Error> {
         let mut factors = self.best.factors.clone();
         factors[cost] += change;
@@ -148,12 +150,13 @@ impl Search<'_, '_> {
     fn step(&mut self) -> Result<(), Error> {
         let mut slopes = Vec::new();
         for cost in 0..self.best.factors.len() {
-            let probed = self.evaluate_change(cost, PROBE)?;
+            let probed = self.evaluate_change(cost, GRADIENT_STEP)?;
             let pairs = probed.terms.iter().zip(&self.best.terms);
-            slopes.push(Vec::from_iter(pairs.map(|(probed, best)| (probed.error - best.error) / PROBE)));
+            slopes.push(Vec::from_iter(pairs.map(|(probed, best)| (probed.error - best.error) / GRADIENT_STEP)));
         }
         // With these weights, the sum of the squared errors has the same gradient as the loss.
-        let weights = Vec::from_iter(self.best.terms.iter().map(|term| term.weight / libm::hypot(term.error, NOISE)));
+        let weights =
+            Vec::from_iter(self.best.terms.iter().map(|term| term.weight / libm::hypot(term.error, NOISE_FLOOR)));
         let errors = Vec::from_iter(self.best.terms.iter().map(|term| term.error));
         let product = |a: &[f64], b: &[f64]| a.iter().zip(b).zip(&weights).map(|((a, b), w)| a * b * w).sum::<f64>();
         let gradient = Vec::from_iter(slopes.iter().map(|slope| product(slope, &errors)));
@@ -191,29 +194,31 @@ fn solve(mut matrix: Vec<Vec<f64>>, mut values: Vec<f64>) -> Vec<f64> {
 }
 
 /// Fits the costs that the first pod's software has to all the series.
-pub(super) fn fit(trial: &mut Trial, report: &dyn Fn(f64)) -> Result<Software, Error> {
-    let mut start = trial.experiments[0].settings.software.clone();
+pub(super) fn fit(simulator: &mut SeriesSimulator, report_progress: &dyn Fn(f64)) -> Result<Software, Error> {
+    let mut start = simulator.experiments[0].settings.software.clone();
     let is_of_another_generation = |&pod: &usize| {
-        let own = &trial.experiments[pod].settings.software;
-        if own.is_nccl() { own.architecture != start.architecture } else { own.profile != start.profile }
+        let software = &simulator.experiments[pod].settings.software;
+        if software.is_nccl() { software.architecture != start.architecture } else { software.profile != start.profile }
     };
-    if let Some(other) = trial.pods.iter().position(is_of_another_generation) {
-        let cause =
-            format!("one profile cannot fit both {} and {}", trial.series[0].system, trial.series[other].system);
+    if let Some(other) = simulator.pods.iter().position(is_of_another_generation) {
+        let cause = format!(
+            "one profile cannot fit both {} and {}",
+            simulator.series[0].system, simulator.series[other].system
+        );
         return Err(Error::new(cause, Place::Nowhere, "choose the systems of one generation with --system"));
     }
     let count = start.times().iter().filter(|(_, time)| time.is_some()).count()
         + start.rates().iter().filter(|(_, rate)| rate.is_some()).count();
     if count == 0 {
         let remedy = "start from a profile, as with `--set software.profile=nccl-h100`";
-        return Err(Error::new("a fit moves the costs that [software] has, and it has none", Place::Nowhere, remedy));
+        return Err(Error::new("a fit adjusts the costs that [software] has, and it has none", Place::Nowhere, remedy));
     }
 
-    let mut search = Search { trial, start, best: Candidate { factors: Vec::new(), terms: Vec::new() } };
+    let mut search = Search { simulator, start, best: Candidate { factors: Vec::new(), terms: Vec::new() } };
     search.best = search.evaluate(vec![0.0; count])?;
     for round in 0..ROUNDS {
-        for step in 0..MAX_STEPS_IN_A_ROUND {
-            report(f64::from(round * MAX_STEPS_IN_A_ROUND + step) / f64::from(ROUNDS * MAX_STEPS_IN_A_ROUND));
+        for step in 0..MAX_STEPS_PER_ROUND {
+            report_progress(f64::from(round * MAX_STEPS_PER_ROUND + step) / f64::from(ROUNDS * MAX_STEPS_PER_ROUND));
             let before = search.best.loss();
             search.step()?;
             if search.best.loss() >= before * (1.0 - MIN_GAIN) {
@@ -227,8 +232,8 @@ pub(super) fn fit(trial: &mut Trial, report: &dyn Fn(f64)) -> Result<Software, E
     Ok(rounded(&scaled(&search.start, &search.best.factors)))
 }
 
-/// As a scenario file, with the pod's preset if it has one.
-pub fn write(software: &Software, experiment: &Experiment) -> String {
+/// Writes a fitted profile as a scenario file, with the pod's preset if it has one.
+pub fn to_toml(software: &Software, experiment: &Experiment) -> String {
     let mut software = Software { profile: None, ..software.clone() };
     let rates = software.rates().map(|(key, rate)| (key, rate.take()));
     let table = toml::to_string(&software).expect("settings are plain data");

@@ -1,13 +1,14 @@
 //! Works out which collective a run timed and on how many ranks, and checks both against the run's own figures.
 
+use super::diagnostics::refusal;
 use super::names;
-use super::ranks::Extent;
-use super::row::{Check, Match, Row};
-use super::series::Refusal;
+use super::ranks::RankLayout;
+use super::row::{Check, Closeness, SizeRow};
+use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text;
 use flitwise_workload::Collective;
 
-/// The most ranks that are tried when the figures must tell their number.
+/// When the number of ranks must be derived from the figures, numbers up to this one are tried.
 const MAX_DERIVED_RANKS: u32 = 4096;
 
 /// Which of the columns that changed between versions a table has.
@@ -15,7 +16,7 @@ const MAX_DERIVED_RANKS: u32 = 4096;
 pub struct Columns {
     pub has_operator: bool,
     pub has_root: bool,
-    /// Whether the table may be from before June 2020. One with `#wrong` is not.
+    /// Whether the table may be from before June 2020. A table with a column `#wrong` is newer.
     pub may_be_old: bool,
 }
 
@@ -25,10 +26,10 @@ impl Default for Columns {
     }
 }
 
-/// Everything that bears on a run's collective and its number of ranks.
+/// Everything that helps to determine a run's collective and its number of ranks.
 pub struct Evidence<'a> {
     /// The run's rows, of which there is at least one.
-    pub rows: &'a [Row],
+    pub rows: &'a [SizeRow],
     pub columns: Columns,
     /// The name that the test printed for itself.
     pub test: Option<&'a str>,
@@ -37,7 +38,7 @@ pub struct Evidence<'a> {
     pub file_name: &'a str,
     /// The value of `workload.collective`.
     pub given: Option<Collective>,
-    pub extent: Option<Extent>,
+    pub layout: Option<RankLayout>,
     /// The ranks that something other than the list of devices states.
     pub stated_ranks: Option<u32>,
     /// The line that a refusal points to.
@@ -45,11 +46,11 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    /// The collective and the ranks of one communicator. A guess adds to `warnings`.
-    pub fn identify(&self, warnings: &mut Vec<String>) -> Result<(Collective, u32), Refusal> {
+    /// Returns the collective and the ranks of one communicator. A guess adds to `warnings`.
+    pub fn identify(&self, warnings: &mut Vec<String>) -> Result<(Collective, u32), Diagnostic> {
         let mut candidates = self.candidates()?;
         let ranks = self.ranks(&candidates, warnings)?;
-        candidates.retain(|&collective| self.misfit(collective, ranks).is_none());
+        candidates.retain(|&collective| self.first_mismatch(collective, ranks).is_none());
         // Where sizes are too small for busbw to tell, the count still shows whether each rank has a share.
         let counts_as = |collective: &Collective| {
             let shares = if collective.has_shares() { ranks } else { 1 };
@@ -64,8 +65,8 @@ impl Evidence<'_> {
         }
     }
 
-    /// The collectives that the test's name allows, or else its `redop` and `root` columns.
-    fn candidates(&self) -> Result<Vec<Collective>, Refusal> {
+    /// Returns the collectives that the test's name allows, or else its `redop` and `root` columns.
+    fn candidates(&self) -> Result<Vec<Collective>, Diagnostic> {
         use Collective::*;
         if let Some(test) = self.test {
             return Ok(vec![names::collective(test).ok_or_else(|| self.not_modelled(test))?]);
@@ -90,49 +91,51 @@ impl Evidence<'_> {
         })
     }
 
-    fn not_modelled(&self, test: &str) -> Refusal {
+    fn not_modelled(&self, test: &str) -> Diagnostic {
         let cause = format!("the test is {test}, which is not one of the collectives that are modelled");
-        let remedy = "give runs of all_reduce, all_gather, reduce_scatter, alltoall, sendrecv, broadcast, reduce, gather or scatter";
-        Refusal::new(self.line, cause, remedy)
+        let remedy = "give runs of all_reduce, all_gather, reduce_scatter, alltoall, sendrecv, broadcast, reduce, \
+                      gather or scatter";
+        refusal(self.line, cause, remedy)
     }
 
-    /// The first row whose figures are not those of `collective` on so many ranks.
-    fn misfit(&self, collective: Collective, ranks: u32) -> Option<&Row> {
-        self.rows.iter().find(|row| !row.fits(collective, ranks, self.columns.may_be_old, Match::Close))
+    /// Returns the first row whose figures are not those of `collective` on `ranks` ranks.
+    fn first_mismatch(&self, collective: Collective, ranks: u32) -> Option<&SizeRow> {
+        self.rows.iter().find(|row| !row.fits(collective, ranks, self.columns.may_be_old, Closeness::Close))
     }
 
-    /// The number of ranks that the figures alone show, if they allow only one.
+    /// Returns the number of ranks that the figures alone show, if they allow only one.
     fn derived_ranks(&self, candidates: &[Collective]) -> Option<u32> {
         let fastest = self.rows.iter().max_by(|a, b| a.algbw.value.total_cmp(&b.algbw.value))?;
         let mut possible = (2..=MAX_DERIVED_RANKS).filter(|&ranks| {
             candidates.iter().any(|&collective| {
-                fastest.fits(collective, ranks, self.columns.may_be_old, Match::Exact)
-                    && self.misfit(collective, ranks).is_none()
+                fastest.fits(collective, ranks, self.columns.may_be_old, Closeness::Exact)
+                    && self.first_mismatch(collective, ranks).is_none()
             })
         });
         let first = possible.next()?;
         possible.next().is_none().then_some(first)
     }
 
-    /// The ranks of one communicator. At least one of `candidates` fits them.
-    fn ranks(&self, candidates: &[Collective], warnings: &mut Vec<String>) -> Result<u32, Refusal> {
-        let Some(stated) = self.extent.and_then(|extent| extent.ranks).or(self.stated_ranks) else {
+    /// Returns the ranks of one communicator. At least one of `candidates` fits them.
+    fn ranks(&self, candidates: &[Collective], warnings: &mut Vec<String>) -> Result<u32, Diagnostic> {
+        let Some(stated) = self.layout.and_then(|layout| layout.ranks).or(self.stated_ranks) else {
             return self.derived_ranks(candidates).ok_or_else(|| {
                 let cause = "the log does not list its ranks, and its figures do not settle how many there were";
-                Refusal::new(self.line, cause, "keep the log's `# Rank` lines")
+                refusal(self.line, cause, "keep the log's `# Rank` lines")
             });
         };
         if stated < 2 {
             let cause = "each communicator has one rank, so no data crossed the fabric";
             let remedy = "run on two GPUs or more; under mpirun or srun, the tests must be built with MPI=1";
-            return Err(Refusal::new(self.line, cause, remedy));
+            return Err(refusal(self.line, cause, remedy));
         }
-        let misfits: Option<Vec<&Row>> = candidates.iter().map(|&collective| self.misfit(collective, stated)).collect();
-        let Some(misfits) = misfits else { return Ok(stated) };
+        let mismatches: Option<Vec<&SizeRow>> =
+            candidates.iter().map(|&collective| self.first_mismatch(collective, stated)).collect();
+        let Some(mismatches) = mismatches else { return Ok(stated) };
 
         let derived = self.derived_ranks(candidates);
-        // A list without the column `Group` does not show that `NCCL_TESTS_SPLIT_MASK` split the run.
-        let may_hide_groups = self.extent.is_some_and(|extent| extent.groups.is_none() && extent.hosts == 1);
+        // A list without the column `RowGroup` does not show that `NCCL_TESTS_SPLIT_MASK` split the run.
+        let may_hide_groups = self.layout.is_some_and(|layout| layout.groups.is_none() && layout.hosts == 1);
         if let Some(ranks) = derived.filter(|&ranks| may_hide_groups && stated.is_multiple_of(ranks)) {
             warnings.push(format!(
                 "the log lists {stated} ranks and its figures are those of {ranks}, so it is taken for a run that was \
@@ -140,7 +143,7 @@ impl Evidence<'_> {
             ));
             return Ok(ranks);
         }
-        let row = misfits.into_iter().max_by_key(|row| row.line).expect("there is a candidate");
+        let row = mismatches.into_iter().max_by_key(|row| row.line).expect("there is a candidate");
         let collective = match (self.test, candidates) {
             (Some(_), [only]) => only.with_article(),
             _ => "any modelled collective".into(),
@@ -153,15 +156,16 @@ impl Evidence<'_> {
             cause += &format!(", but on {ranks}");
         }
         let remedy = "give the whole log as the test printed it, with all its `# Rank` lines";
-        Err(Refusal::new(row.line, cause, remedy))
+        Err(refusal(row.line, cause, remedy))
     }
 
     /// Chooses among collectives whose tables are alike.
-    fn choose(&self, candidates: &[Collective], warnings: &mut Vec<String>) -> Result<Collective, Refusal> {
+    fn choose(&self, candidates: &[Collective], warnings: &mut Vec<String>) -> Result<Collective, Diagnostic> {
         let is_candidate = |collective: &Collective| candidates.contains(collective);
         let by_checks = self.choose_by_checks(candidates);
         // A skipped check outweighs a name. A check that was made does not, since a fork may have added it.
-        let agrees_with_checks = |&named: &Collective| by_checks.is_none_or(|own| own == named || !skips_in_place(own));
+        let agrees_with_checks =
+            |&named: &Collective| by_checks.is_none_or(|checked| checked == named || !skips_in_place(checked));
         let by_command = self.command.and_then(names::collective).filter(is_candidate).filter(agrees_with_checks);
         if let Some(collective) = by_command.or(self.given.filter(is_candidate)) {
             return Ok(collective);
@@ -175,7 +179,7 @@ impl Evidence<'_> {
             (None, _) => {
                 let names = text::list(candidates.iter().map(|collective| collective.name()));
                 let cause = format!("the log does not say which collective this is, and its columns fit {names}");
-                return Err(Refusal::new(self.line, cause, "give it with `--set workload.collective=NAME`"));
+                return Err(refusal(self.line, cause, "give it with `--set workload.collective=NAME`"));
             }
         };
         warnings.push(format!(
@@ -196,7 +200,7 @@ impl Evidence<'_> {
     }
 }
 
-/// Whether the test of a collective never checks its result in place.
+/// Returns whether the test of a collective never checks its result in place.
 fn skips_in_place(collective: Collective) -> bool {
     matches!(collective, Collective::AllToAll | Collective::SendRecv)
 }

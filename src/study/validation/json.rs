@@ -1,25 +1,26 @@
-//! The JSON that nccl-tests writes with `-J`.
+//! Reads the JSON that nccl-tests writes with `-J`.
 
 use serde_json::Value;
 
+use super::diagnostics::refusal;
 use super::library::Variable;
 use super::log::read_arguments;
 use super::ranks::Rank;
-use super::row::{Check, Figure, Row};
-use super::run::{Flags, Run};
-use super::series::Refusal;
+use super::row::{Check, PrintedNumber, SizeRow};
+use super::run::{TestFlags, TestRun};
+use flitwise_base::config::Diagnostic;
 
-/// More GPUs than any process drives. It bounds the work that a damaged file can ask for.
+/// No process drives this many GPUs. The limit bounds the work that a damaged file can ask for.
 const MAX_GPUS_PER_PROCESS: u32 = 1024;
 
-/// Whether a JSON value is a report of nccl-tests. One from a run that failed early has no results.
+/// Returns whether a JSON value is a report of nccl-tests. One from a run that failed early has no results.
 pub fn is_report(value: &Value) -> bool {
     value["config"]["devices"].is_array() || value["results"][0]["redop"].is_string()
 }
 
 /// Reads the one run of a report.
-pub fn parse(report: &Value) -> Run {
-    let mut run = Run::default();
+pub fn parse(report: &Value) -> TestRun {
+    let mut run = TestRun::default();
     let arguments = Vec::from_iter(texts(&report["args"]).map(String::from));
     if let [program, options @ ..] = &arguments[..] {
         run.test = program.rsplit('/').next().map(String::from);
@@ -31,21 +32,21 @@ pub fn parse(report: &Value) -> Run {
         }
     }
     // From NCCL 2.9 on, the code is 10000 × major + 100 × minor + patch.
-    if let Some(code) = whole(&report["nccl_version"]) {
+    if let Some(code) = as_u32(&report["nccl_version"]) {
         run.library.set_version(code / 10_000, code / 100 % 100);
     }
 
     let config = &report["config"];
-    run.flags = Flags {
-        gpus_per_thread: whole(&config["ngpus"]),
-        aggregated_calls: whole(&config["aggregated_iterations"]),
-        graph_launches: whole(&config["graph"]),
-        is_blocking: truth(&config["blocking_collectives"]) == Some(true),
+    run.flags = TestFlags {
+        gpus_per_thread: as_u32(&config["ngpus"]),
+        aggregated_calls: as_u32(&config["aggregated_iterations"]),
+        graph_launches: as_u32(&config["graph"]),
+        is_blocking: as_bool(&config["blocking_collectives"]) == Some(true),
         ..run.flags
     };
-    run.passed_checks = truth(&report["out_of_bounds"]["okay"]);
-    if let Err(refusal) = read_devices(config, &mut run).and_then(|()| read_results(report, &mut run)) {
-        run.refusal.get_or_insert(refusal);
+    run.passed_checks = as_bool(&report["out_of_bounds"]["okay"]);
+    if let Err(diagnostic) = read_devices(config, &mut run).and_then(|()| read_results(report, &mut run)) {
+        run.refusal.get_or_insert(diagnostic);
     }
     run
 }
@@ -58,37 +59,37 @@ fn texts(list: &Value) -> impl Iterator<Item = &str> {
     items(list).filter_map(Value::as_str)
 }
 
-fn whole(value: &Value) -> Option<u32> {
+fn as_u32(value: &Value) -> Option<u32> {
     value.as_u64()?.try_into().ok()
 }
 
-/// nccl-tests writes its booleans as strings.
-fn truth(value: &Value) -> Option<bool> {
+/// Reads a boolean, which nccl-tests writes as a string.
+fn as_bool(value: &Value) -> Option<bool> {
     value.as_bool().or_else(|| value.as_str()?.parse().ok())
 }
 
-fn damaged(list: &str, index: usize) -> Refusal {
+fn damaged(list: &str, index: usize) -> Diagnostic {
     let cause = format!("`{list}[{index}]` lacks a field that nccl-tests writes, or has no number in one");
-    Refusal::new(None, cause, "give the file as the test wrote it, or give its log")
+    refusal(None, cause, "give the file as the test wrote it, or give its log")
 }
 
 /// Reads `config.devices`, which has only the first rank of each process.
-fn read_devices(config: &Value, run: &mut Run) -> Result<(), Refusal> {
+fn read_devices(config: &Value, run: &mut TestRun) -> Result<(), Diagnostic> {
     let mut listed = Vec::new();
     for (index, device) in items(&config["devices"]).enumerate() {
         let text = |field: &str| device[field].as_str().unwrap_or_default().to_owned();
-        let number = |field: &str| whole(&device[field]).ok_or_else(|| damaged("config.devices", index));
+        let number = |field: &str| as_u32(&device[field]).ok_or_else(|| damaged("config.devices", index));
         listed.push(Rank {
             number: number("rank")?,
-            group: whole(&device["group"]),
-            process: whole(&device["pid"]),
+            group: as_u32(&device["group"]),
+            process: as_u32(&device["pid"]),
             host: text("hostname"),
             device: number("device")?,
             bus: text("device_hex"),
             gpu: text("device_info"),
         });
     }
-    let threads = whole(&config["nthreads"]).unwrap_or(1);
+    let threads = as_u32(&config["nthreads"]).unwrap_or(1);
     let gpus = threads.saturating_mul(run.flags.gpus_per_thread.unwrap_or(1)).clamp(1, MAX_GPUS_PER_PROCESS);
     let lists_first_ranks = listed.iter().all(|rank| rank.number.is_multiple_of(gpus));
     let ranks_per_entry = if lists_first_ranks { gpus } else { 1 };
@@ -101,7 +102,7 @@ fn read_devices(config: &Value, run: &mut Run) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn read_results(report: &Value, run: &mut Run) -> Result<(), Refusal> {
+fn read_results(report: &Value, run: &mut TestRun) -> Result<(), Diagnostic> {
     for (index, result) in items(&report["results"]).enumerate() {
         // A test that is interrupted closes its last result with no figures in it.
         let is_unfinished = result["out_of_place"].is_null() && result["in_place"].is_null();
@@ -116,17 +117,18 @@ fn read_results(report: &Value, run: &mut Run) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn parse_row(result: &Value) -> Option<Row> {
-    let mut placements = [&result["out_of_place"], &result["in_place"]].into_iter().filter(|own| !own.is_null());
+fn parse_row(result: &Value) -> Option<SizeRow> {
+    let mut placements =
+        [&result["out_of_place"], &result["in_place"]].into_iter().filter(|placement| !placement.is_null());
     let first = placements.next()?;
-    let figure = |field: &str| Figure::parse(&first[field].to_string());
+    let figure = |field: &str| PrintedNumber::parse(&first[field].to_string());
     let check = |placement: &Value| match placement["nwrong"].as_f64() {
         None => Check::Skipped,
         Some(0.0) => Check::Passed,
         Some(_) => Check::Failed,
     };
     let root = result["root"].as_i64().or_else(|| result["root"].as_str()?.trim().parse().ok());
-    Some(Row {
+    Some(SizeRow {
         line: None,
         size: result["size"].as_u64()?,
         count: result["count"].as_u64(),

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::diagnostics::refusal;
 use super::names;
-use super::series::{Refusal, Tuning};
+use super::series::Tuning;
+use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::bare_name;
 use flitwise_workload::{Algorithm, Collective, Framing};
 
@@ -16,28 +18,28 @@ const PROTOCOLS: [&str; 3] = ["ll", "ll128", "simple"];
 
 /// Which collectives a variable affects.
 #[derive(Clone, Copy)]
-enum Scope {
+enum VariableScope {
     All,
     SendsAndReceives,
     Nvls,
 }
 
 /// Variables that change times in a way that the model cannot follow, with the values that leave NCCL as it is.
-const UNMODELLED: [(&str, Scope, &[&str]); 14] = [
-    ("NCCL_P2P_USE_CUDA_MEMCPY", Scope::All, &["0"]),
-    ("NCCL_BUFFSIZE", Scope::All, &["4194304", "-2"]),
-    ("NCCL_LL_BUFFSIZE", Scope::All, &["524288", "-2"]),
-    ("NCCL_LL128_BUFFSIZE", Scope::All, &["4915200", "-2"]),
-    ("NCCL_NTHREADS", Scope::All, &["512", "-2"]),
-    ("NCCL_LL128_NTHREADS", Scope::All, &["640", "-2"]),
-    ("NCCL_THREAD_THRESHOLDS", Scope::All, &[]),
-    ("NCCL_SYM_KERNEL", Scope::All, &[]),
-    ("NCCL_MIN_P2P_NCHANNELS", Scope::SendsAndReceives, &["1"]),
-    ("NCCL_MAX_P2P_NCHANNELS", Scope::SendsAndReceives, &["32", "64"]),
-    ("NCCL_P2P_NVL_CHUNKSIZE", Scope::SendsAndReceives, &["524288"]),
-    ("NCCL_P2P_LL_THRESHOLD", Scope::SendsAndReceives, &["16384"]),
-    ("NCCL_NVLS_NCHANNELS", Scope::Nvls, &[]),
-    ("NCCL_NVLS_CHUNKSIZE", Scope::Nvls, &["131072"]),
+const UNMODELLED: [(&str, VariableScope, &[&str]); 14] = [
+    ("NCCL_P2P_USE_CUDA_MEMCPY", VariableScope::All, &["0"]),
+    ("NCCL_BUFFSIZE", VariableScope::All, &["4194304", "-2"]),
+    ("NCCL_LL_BUFFSIZE", VariableScope::All, &["524288", "-2"]),
+    ("NCCL_LL128_BUFFSIZE", VariableScope::All, &["4915200", "-2"]),
+    ("NCCL_NTHREADS", VariableScope::All, &["512", "-2"]),
+    ("NCCL_LL128_NTHREADS", VariableScope::All, &["640", "-2"]),
+    ("NCCL_THREAD_THRESHOLDS", VariableScope::All, &[]),
+    ("NCCL_SYM_KERNEL", VariableScope::All, &[]),
+    ("NCCL_MIN_P2P_NCHANNELS", VariableScope::SendsAndReceives, &["1"]),
+    ("NCCL_MAX_P2P_NCHANNELS", VariableScope::SendsAndReceives, &["32", "64"]),
+    ("NCCL_P2P_NVL_CHUNKSIZE", VariableScope::SendsAndReceives, &["524288"]),
+    ("NCCL_P2P_LL_THRESHOLD", VariableScope::SendsAndReceives, &["16384"]),
+    ("NCCL_NVLS_NCHANNELS", VariableScope::Nvls, &[]),
+    ("NCCL_NVLS_CHUNKSIZE", VariableScope::Nvls, &["131072"]),
 ];
 
 /// The value of an environment variable, and the line that gives it.
@@ -49,7 +51,7 @@ pub struct Variable {
 
 /// The facts about NCCL that a run's file has given so far.
 #[derive(Clone, Default)]
-pub struct Library {
+pub struct NcclFacts {
     pub variables: BTreeMap<String, Variable>,
     /// The ranks of the communicator, by NCCL's own count.
     pub ranks: Option<u32>,
@@ -61,15 +63,16 @@ pub struct Library {
     unexpanded: Vec<String>,
     has_msccl_algorithms: bool,
     lacks_nvls: bool,
-    /// The first line that connects two ranks through the network, and through the host's memory.
+    /// The first line that connects two ranks through the network.
     network_line: Option<usize>,
+    /// The first line that connects two ranks through the host's memory.
     shared_memory_line: Option<usize>,
     symmetric_kernel_line: Option<usize>,
     /// The algorithm and the protocol that NCCL reported, by the bytes of the call's count.
     pub choices: BTreeMap<u64, (String, String)>,
 }
 
-impl Library {
+impl NcclFacts {
     /// Takes the facts from the text that follows `NCCL INFO`, or from the line with NCCL's version.
     pub fn read_message(&mut self, line: usize, message: &str) {
         let words = Vec::from_iter(message.split_whitespace());
@@ -86,7 +89,9 @@ impl Library {
             ["Connected", count, "MSCCL", "algorithms", ..] => self.has_msccl_algorithms |= count != "0",
             ["NCCL", "version", version, ..] => {
                 let mut numbers = version.split('.').map(str::parse);
-                if let (Some(Ok(major)), Some(Ok(minor))) = (numbers.next(), numbers.next()) {
+                if let Some(Ok(major)) = numbers.next()
+                    && let Some(Ok(minor)) = numbers.next()
+                {
                     self.set_version(major, minor);
                 }
             }
@@ -96,8 +101,12 @@ impl Library {
                     self.choices.insert(bytes, (algorithm.into(), protocol.into()));
                 }
             }
-            [_, "[Symmetric]:", ..] => _ = self.symmetric_kernel_line.get_or_insert(line),
-            ["Channel" | "Ring", ..] if message.contains(" via NET/") => _ = self.network_line.get_or_insert(line),
+            [_, "[Symmetric]:", ..] => {
+                self.symmetric_kernel_line.get_or_insert(line);
+            }
+            ["Channel" | "Ring", ..] if message.contains(" via NET/") => {
+                self.network_line.get_or_insert(line);
+            }
             ["Channel" | "Ring", ..] if message.contains(" via SHM") || message.contains(" via direct shared") => {
                 self.shared_memory_line.get_or_insert(line);
             }
@@ -116,33 +125,33 @@ impl Library {
     }
 
     /// Says what may have changed the library's choices in a way that the file does not show.
-    pub fn doubts(&self) -> Vec<String> {
-        let mut doubts = Vec::new();
+    pub fn caveats(&self) -> Vec<String> {
+        let mut caveats = Vec::new();
         let matters =
             |name: &str| ["ALGO", "PROTO", "NVLS", "P2P", "CHANNELS", "CTAS"].iter().any(|part| name.contains(part));
         for name in self.unexpanded.iter().filter(|name| matters(name) && !self.variables.contains_key(*name)) {
-            doubts.push(format!("the log does not show the value of {name}, so NCCL's default is simulated"));
+            caveats.push(format!("the log does not show the value of {name}, so NCCL's default is simulated"));
         }
         if self.has_msccl_algorithms {
-            doubts.push("MSCCL's algorithms were loaded, and NCCL's own are simulated".into());
+            caveats.push("MSCCL's algorithms were loaded, and NCCL's own are simulated".into());
         }
         if self.variables.get("NCCL_TUNER_PLUGIN").is_some_and(|plugin| plugin.value != "none")
             && self.choices.is_empty()
         {
-            doubts.push(
+            caveats.push(
                 "NCCL_TUNER_PLUGIN may have chosen other algorithms, and NCCL's own choices are simulated".into(),
             );
         }
-        doubts
+        caveats
     }
 
-    /// The variable `name`, if it has one of `values`.
+    /// Returns the variable `name`, if it has one of `values`.
     fn variable_with(&self, name: &str, values: &[&str]) -> Option<&Variable> {
         let variable = self.variables.get(name)?;
         values.iter().any(|value| value.eq_ignore_ascii_case(&variable.value)).then_some(variable)
     }
 
-    /// Whether NVLink joined all the `ranks`, if NCCL says.
+    /// Returns whether NVLink joined all the `ranks`, if NCCL says.
     pub fn is_one_domain(&self, ranks: u32) -> Option<bool> {
         if self.network_line.is_some() || self.variable_with("NCCL_MNNVL_ENABLE", &["0"]).is_some() {
             return Some(false);
@@ -150,18 +159,18 @@ impl Library {
         self.domains.map(|domains| domains == 1).or(self.clique_size.map(|size| size >= ranks))
     }
 
-    /// Refuses a run whose data did not cross NVLink, or did not go through NCCL's usual kernels.
-    pub fn check_transport(&self) -> Result<(), Refusal> {
+    /// Refuses a run whose data did not cross NVLink, or did not go through NCCL's standard kernels.
+    pub fn check_transport(&self) -> Result<(), Diagnostic> {
         for (name, values) in [("NCCL_P2P_DISABLE", &["1"][..]), ("NCCL_P2P_LEVEL", &["0", "LOC"])] {
             if let Some(Variable { value, line }) = self.variable_with(name, values) {
                 let cause = format!("{name} is {value}, so the data did not cross the links between the GPUs");
-                return Err(Refusal::new(*line, cause, format!("measure again without {name}")));
+                return Err(refusal(*line, cause, format!("measure again without {name}")));
             }
         }
         for (line, path) in [(self.network_line, "the network"), (self.shared_memory_line, "the host's memory")] {
             if line.is_some() {
                 let cause = format!("NCCL connected some ranks through {path}, which is not modelled");
-                return Err(Refusal::new(line, cause, "measure on GPUs that all reach each other over the fabric"));
+                return Err(refusal(line, cause, "measure on GPUs that all reach each other over the fabric"));
             }
         }
         if self.symmetric_kernel_line.is_some() {
@@ -180,7 +189,7 @@ impl Library {
         wanted: Option<Algorithm>,
         switch_can_reduce: bool,
         conditions: &mut Vec<String>,
-    ) -> Result<Tuning, Refusal> {
+    ) -> Result<Tuning, Diagnostic> {
         let mut tuning = Tuning::with_algorithm(Algorithm::Auto);
         let mut followed = Vec::new();
         // Sends and receives have no algorithm, and choose their protocol by size alone.
@@ -225,7 +234,7 @@ impl Library {
         collective: Collective,
         wanted: Option<Algorithm>,
         has_nvls: bool,
-    ) -> Result<Algorithm, Refusal> {
+    ) -> Result<Algorithm, Diagnostic> {
         let enabled = self.enabled("NCCL_ALGO", &ALGORITHMS, collective)?;
         let mut usable = Vec::from_iter(enabled.into_iter().filter_map(names::algorithm));
         if usable.is_empty() {
@@ -256,7 +265,8 @@ impl Library {
         }
     }
 
-    /// The values among `known` that a list such as `NCCL_ALGO` leaves enabled for `collective`, in the order of `known`.
+    /// Returns the values among `known` that a list such as `NCCL_ALGO` leaves enabled for `collective`, in the order
+    /// of `known`.
     ///
     /// Parts are separated by `;`, and a later one overrides an earlier one. A part may start with the name of a
     /// collective and `:`. A `^` before its list turns the list into what is disabled.
@@ -265,7 +275,7 @@ impl Library {
         name: &str,
         known: &[&'static str],
         collective: Collective,
-    ) -> Result<Vec<&'static str>, Refusal> {
+    ) -> Result<Vec<&'static str>, Diagnostic> {
         let mut enabled = known.to_vec();
         let Some(variable) = self.variables.get(name) else { return Ok(enabled) };
         for part in variable.value.split(';').filter(|part| !part.trim().is_empty()) {
@@ -288,20 +298,20 @@ impl Library {
         Ok(enabled)
     }
 
-    /// A limit on the channels. NCCL takes a negative one for none.
-    fn channels(&self, name: &str) -> Result<Option<u32>, Refusal> {
+    /// Reads a variable that limits the number of channels. To NCCL, a negative value means no limit.
+    fn channels(&self, name: &str) -> Result<Option<u32>, Diagnostic> {
         let Some(variable) = self.variables.get(name) else { return Ok(None) };
-        let channels: i64 = variable.value.parse().map_err(|_| self.cannot_follow(name, "which is no number"))?;
+        let channels: i64 = variable.value.parse().map_err(|_| self.cannot_follow(name, "which is not a number"))?;
         // NCCL has at most 64 channels.
         Ok((channels >= 0).then(|| channels.clamp(1, 64) as u32))
     }
 
-    fn check_unmodelled(&self, collective: Collective, algorithm: Algorithm) -> Result<(), Refusal> {
+    fn check_unmodelled(&self, collective: Collective, algorithm: Algorithm) -> Result<(), Diagnostic> {
         for (name, scope, defaults) in UNMODELLED {
             let applies = match scope {
-                Scope::All => true,
-                Scope::SendsAndReceives => collective.is_point_to_point(),
-                Scope::Nvls => {
+                VariableScope::All => true,
+                VariableScope::SendsAndReceives => collective.is_point_to_point(),
+                VariableScope::Nvls => {
                     !collective.is_point_to_point() && matches!(algorithm, Algorithm::Auto | Algorithm::InNetwork)
                 }
             };
@@ -313,15 +323,15 @@ impl Library {
     }
 
     /// Refuses the variable `name`, which is set. `why` continues the sentence that gives its value.
-    fn cannot_follow(&self, name: &str, why: &str) -> Refusal {
+    fn cannot_follow(&self, name: &str, why: &str) -> Diagnostic {
         let Variable { value, line } = &self.variables[name];
         let remedy = format!("measure again without {name}, or delete it from the file to compare all the same");
-        Refusal::new(*line, format!("{name} is {value}, {why}"), remedy)
+        refusal(*line, format!("{name} is {value}, {why}"), remedy)
     }
 }
 
-/// Refuses a run that `flag` made use other kernels than NCCL's usual ones.
-pub fn other_kernels(line: Option<usize>, kernels: &str, flag: &str) -> Refusal {
-    let cause = format!("the run used {kernels}, and a software profile describes NCCL's usual ones");
-    Refusal::new(line, cause, format!("measure again without {flag}"))
+/// Refuses a run that `flag` made use other kernels than NCCL's standard ones.
+pub fn other_kernels(line: Option<usize>, kernels: &str, flag: &str) -> Diagnostic {
+    let cause = format!("the run used {kernels}, and a software profile describes NCCL's standard kernels");
+    refusal(line, cause, format!("measure again without {flag}"))
 }

@@ -1,24 +1,24 @@
-//! The text that nccl-tests and rccl-tests print, in any version, with any number of runs in it.
+//! Reads the text that nccl-tests and rccl-tests print, in any version, with any number of runs in it.
 //!
-//! A line is recognised by its words, wherever in the line they start. That makes a launcher's prefix harmless, and also
-//! the loss of the `#` before a comment.
+//! A line is recognised by its words, wherever in the line they start. That makes a launcher's prefix harmless, and
+//! also the loss of the `#` before a comment.
 
 mod layout;
 mod shell;
 
-use layout::{Layout, OpenRow};
+use layout::{Layout, OpenRow, without_prefix};
 use shell::Shell;
 pub use shell::read_arguments;
 
+use super::diagnostics::refusal;
 use super::ranks::Rank;
-use super::run::Run;
-use super::series::Refusal;
+use super::run::TestRun;
 
 /// The words that come before the name of the algorithm in the output of `flitwise collective`, if one was forced.
 pub const FORCED_ALGORITHM: &str = "Simulated with the algorithm";
 
 /// Reads every run that a log has begun.
-pub fn parse(text: &str) -> Vec<Run> {
+pub fn parse(text: &str) -> Vec<TestRun> {
     let mut reader = Reader::default();
     for (number, line) in (1..).zip(text.lines()) {
         reader.read_line(number, &without_markup(line));
@@ -32,7 +32,7 @@ fn without_markup(line: &str) -> String {
     let mut parts = line.split('\x1B');
     let mut plain = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        plain += part.split_once(|own: char| own.is_ascii_alphabetic()).map_or("", |(_, rest)| rest);
+        plain += part.split_once(|c: char| c.is_ascii_alphabetic()).map_or("", |(_, rest)| rest);
     }
     let mut untagged = String::new();
     for part in plain.split_inclusive(">:") {
@@ -41,11 +41,6 @@ fn without_markup(line: &str) -> String {
         untagged += if is_tagged { " " } else { "" };
     }
     Vec::from_iter(untagged.replace('|', " ").split_whitespace()).join(" ")
-}
-
-/// The end of a word that a launcher's prefix or a `#` touches, as in `node-1:#Rank`.
-fn without_prefix(word: &str) -> &str {
-    word.rsplit([':', '#', ']', '>']).next().unwrap_or(word)
 }
 
 /// Splits a line into the text before one of NCCL's messages, and the message.
@@ -89,7 +84,7 @@ fn parse_rank(words: &[&str]) -> Option<Rank> {
     })
 }
 
-/// The number after a key in the line of options. rccl-tests has put a colon after each key.
+/// Returns the number after a key in the line of options. rccl-tests has put a colon after each key.
 fn option(words: &[&str], key: &[&str]) -> Option<u32> {
     words.windows(key.len() + 1).find_map(|window| {
         let is_key = key.iter().zip(window).all(|(key, word)| *key == word.trim_end_matches(':'));
@@ -112,8 +107,8 @@ enum Stage {
 #[derive(Default)]
 struct Reader {
     /// The runs before the current one.
-    earlier: Vec<Run>,
-    run: Run,
+    earlier: Vec<TestRun>,
+    run: TestRun,
     stage: Stage,
     layout: Option<Layout>,
     open_row: Option<OpenRow>,
@@ -124,10 +119,10 @@ struct Reader {
 
 impl Reader {
     fn read_line(&mut self, number: usize, line: &str) {
-        let (own, message) = split_message(line);
-        let own = if message.is_some() { self.without_message_prefix(own) } else { own };
-        let words = Vec::from_iter(own.split_whitespace());
-        if !self.read_test_output(number, own, &words) && message.is_none() {
+        let (text, message) = split_message(line);
+        let text = if message.is_some() { self.without_message_prefix(text) } else { text };
+        let words = Vec::from_iter(text.split_whitespace());
+        if !self.read_test_output(number, text, &words) && message.is_none() {
             self.shell.read(number, &words);
         }
         let Some(message) = message else { return };
@@ -181,7 +176,9 @@ impl Reader {
         } else if line.contains("Avg bus bandwidth") {
             self.end_run();
         } else {
-            if let (Some(layout), Some(row)) = (&self.layout, &mut self.open_row) {
+            if let Some(layout) = &self.layout
+                && let Some(row) = &mut self.open_row
+            {
                 layout.resume(row, words);
             }
             return false;
@@ -195,24 +192,25 @@ impl Reader {
         self.run.flags.graph_launches = option(words, &["graph"]);
         if let Some(ranks @ 2..) = option(words, &["nRanks"]) {
             let cause = format!("each GPU held {ranks} ranks, and the model has one on each");
-            self.run.refusal = Some(Refusal::new(Some(number), cause, "measure again with one rank for each GPU"));
+            self.run.refusal = Some(refusal(Some(number), cause, "measure again with one rank for each GPU"));
         }
     }
 
     /// Moves to `stage`, in a new run if the current one is past it.
     fn enter(&mut self, stage: Stage, number: usize) {
-        // An excerpt may put the name after the devices, and copies of the test that run at once repeat their first lines.
+        // An excerpt may put the name after the devices, and copies of the test that run at once repeat their first
+        // lines.
         let is_late_name = stage == Stage::Name && self.stage < Stage::Table && self.run.test.is_none();
         let is_repeat = self.stage <= Stage::Options && self.run.ranks.is_empty();
         if stage < self.stage && !is_late_name && !is_repeat {
-            self.start_run(number, Run::default());
+            self.start_run(number, TestRun::default());
         }
         self.stage = stage;
     }
 
-    fn start_run(&mut self, number: usize, run: Run) {
+    fn start_run(&mut self, number: usize, run: TestRun) {
         self.close_row();
-        let finished = std::mem::replace(&mut self.run, Run { line: Some(number), ..run });
+        let finished = std::mem::replace(&mut self.run, TestRun { line: Some(number), ..run });
         // The reader starts with a run that no line belongs to.
         if finished.line.is_some() {
             self.earlier.push(finished);
@@ -237,8 +235,9 @@ impl Reader {
         self.close_row();
         if self.stage == Stage::Ended || !self.run.rows.is_empty() {
             // An excerpt may have several tables after one list of devices.
-            let Run { flags, ranks, library, .. } = &self.run;
-            let mut run = Run { flags: *flags, ranks: ranks.clone(), library: library.clone(), ..Run::default() };
+            let TestRun { flags, ranks, library, .. } = &self.run;
+            let mut run =
+                TestRun { flags: *flags, ranks: ranks.clone(), library: library.clone(), ..TestRun::default() };
             run.library.choices.clear();
             self.start_run(number, run);
         }
@@ -258,7 +257,8 @@ impl Reader {
     }
 
     fn close_row(&mut self) {
-        let (Some(layout), Some(row)) = (&self.layout, self.open_row.take()) else { return };
+        let Some(row) = self.open_row.take() else { return };
+        let Some(layout) = &self.layout else { return };
         if row.size == 0 {
             return;
         }
@@ -266,11 +266,13 @@ impl Reader {
         match layout.close(row) {
             Ok(Some(row)) => self.run.rows.push(row),
             Ok(None) => self.run.cut_rows.push(Some(line)),
-            Err(refusal) => _ = self.run.refusal.get_or_insert(refusal),
+            Err(diagnostic) => {
+                self.run.refusal.get_or_insert(diagnostic);
+            }
         }
     }
 
-    fn finish(mut self) -> Vec<Run> {
+    fn finish(mut self) -> Vec<TestRun> {
         self.close_row();
         self.read_early_messages();
         if self.run.line.is_some() {

@@ -1,30 +1,34 @@
-//! Reads files of measured times, and keeps those that a model of the fabric can be held to.
+//! Reads files of measured times, and keeps those that can be compared with a model of the fabric.
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::run::Run;
-use super::series::{Given, Launch, Pod, Refusal, Series, to_be};
-use super::sheet::Sheet;
+use super::csv_file::CsvFile;
+use super::diagnostics::{in_file, line_of, refusal};
+use super::errors::BANDS;
+use super::run::TestRun;
+use super::series::{Launch, PodChoice, Series, UserChoices, to_be};
 use super::systems::is_named;
-use super::{BANDS, json, log, rccl, table};
+use super::{json, log, rccl, times_csv};
 use crate::scenario::{Error, Place, Scenario, check_outputs};
+use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::{counted, file_name};
 use flitwise_workload::Algorithm;
 
-/// With any of these keys, the scenario has a pod of its own.
+/// A scenario that sets any of these keys describes a pod of its own.
 const POD_KEYS: [&str; 5] = ["pod.preset", "pod.fabric", "pod.ports", "pod.topology", "pod.links"];
-/// With any of these, a preset may hold more accelerators than it was made for.
+/// If a scenario sets any of these keys, its preset may hold more accelerators than it was made for.
 const SIZE_KEYS: [&str; 3] = ["pod.accelerators", "pod.topology", "pod.links"];
 
-const FORMATS: &str = "give the output of nccl-tests or rccl-tests, or a CSV with the columns system, gpus, collective, bytes and time_us";
+const FORMATS: &str = "give the output of nccl-tests or rccl-tests, or a CSV with the columns system, gpus, \
+                       collective, bytes and time_us";
 
 /// What one run, or one series of a CSV, yields.
 struct Entry {
     system: String,
     line: Option<usize>,
-    outcome: Result<Vec<Series>, Refusal>,
+    outcome: Result<Vec<Series>, Diagnostic>,
 }
 
 /// Reads the series of the `systems` that are named, or of all if none is.
@@ -39,7 +43,7 @@ pub fn read(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Series>, Error> {
     let settings = scenario.layered(None)?.settings();
-    let given = Given {
+    let given = UserChoices {
         collective: settings.workload.collective,
         algorithm: settings.workload.algorithm,
         preset: settings.pod.preset,
@@ -54,7 +58,7 @@ pub fn read(
             |error| Error::new(format!("cannot read {}: {error}", path.display()), Place::Nowhere, "check the path");
         let text = inputs.read_text(path).map_err(unreadable)?;
         check_outputs(&inputs)?;
-        let locate = |refusal| locate(path, &text, refusal);
+        let locate = |diagnostic| in_file(diagnostic, path, &text);
 
         let mut entries = read_file(path, &text, &given).map_err(locate)?;
         unseen_systems.retain(|name| !entries.iter().any(|entry| is_named(&entry.system, name)));
@@ -68,19 +72,20 @@ pub fn read(
 
     warn_of_settings(&all, scenario, &given, warnings);
     let mut reasons = Vec::new();
-    reasons.extend(drop_small_sizes(
-        &mut all,
-        Launch::OneThread,
-        "one host thread drove several GPUs, and set their pace",
-    ));
+    let reason = "one host thread drove several GPUs, and set their pace";
+    drop_small_sizes(&mut all, Launch::OneThread, reason, &mut reasons);
     if is_for_fit {
         let is_unmodelled = |series: &mut Series| {
-            series.launch == Launch::RegisteredBuffers || series.algorithms().any(|own| own == Algorithm::Tree)
+            series.launch == Launch::RegisteredBuffers
+                || series.algorithms().any(|algorithm| algorithm == Algorithm::Tree)
         };
         if let dropped @ 1.. = all.extract_if(.., is_unmodelled).count() {
-            reasons.push(format!("the fit leaves out {dropped} series with registered buffers or NCCL's tree, whose kernels are not modelled"));
+            reasons.push(format!(
+                "the fit leaves out {dropped} series with registered buffers or NCCL's tree, whose kernels are not \
+                 modelled"
+            ));
         }
-        reasons.extend(drop_small_sizes(&mut all, Launch::Unusual, "a profile is fitted to single calls"));
+        drop_small_sizes(&mut all, Launch::Unusual, "a profile is fitted to single calls", &mut reasons);
     }
     if all.is_empty() {
         let cause = format!("no measurement is left to compare with: {}", reasons.join("; "));
@@ -91,30 +96,20 @@ pub fn read(
     Ok(all)
 }
 
-fn locate(path: &Path, text: &str, Refusal { line, cause, remedy }: Refusal) -> Error {
-    match line {
-        Some(line) => {
-            let shown = text.lines().nth(line - 1).unwrap_or_default();
-            Error::new(cause, Place::whole_line(path, line, shown), remedy)
-        }
-        None => Error::new(cause, Place::Nowhere, remedy).within(&path.display().to_string()),
-    }
-}
-
 /// Recognises the format of a file by its text, and reads it.
-fn read_file(path: &Path, text: &str, given: &Given) -> Result<Vec<Entry>, Refusal> {
+fn read_file(path: &Path, text: &str, given: &UserChoices) -> Result<Vec<Entry>, Diagnostic> {
     let runs = if is_json(text) {
         read_json(text)?
-    } else if let Some(sheet) = Sheet::with_columns(text, &["time_us"]) {
-        let groups = table::parse(&sheet?, &path.display().to_string())?;
-        let entry = |group: &table::Group| Entry {
+    } else if let Some(csv_file) = CsvFile::with_columns(text, &["time_us"]) {
+        let groups = times_csv::parse(&csv_file?, &path.display().to_string())?;
+        let entry = |group: &times_csv::RowGroup| Entry {
             system: group.system().into(),
             line: Some(group.line()),
             outcome: group.series(given).map(|series| vec![series]),
         };
         return Ok(groups.iter().map(entry).collect());
-    } else if let Some(sheet) = Sheet::with_columns(text, &["inplace", "algbw"]) {
-        rccl::parse_csv(&sheet?)?
+    } else if let Some(csv_file) = CsvFile::with_columns(text, &["inplace", "algbw"]) {
+        rccl::parse_csv(&csv_file?)?
     } else {
         log::parse(text)
     };
@@ -122,19 +117,21 @@ fn read_file(path: &Path, text: &str, given: &Given) -> Result<Vec<Entry>, Refus
         return Err(unrecognised(text));
     }
     let source = file_name(path);
-    let entry = |run: &Run| Entry { system: run.system().into(), line: run.line, outcome: run.series(&source, given) };
+    let entry =
+        |run: &TestRun| Entry { system: run.system().into(), line: run.line, outcome: run.series(&source, given) };
     Ok(runs.iter().map(entry).collect())
 }
 
-/// Whether a text starts as a JSON object or a list of them does. A log may start with `[1,0]<stdout>:`.
+/// Returns whether a text starts as a JSON object or a list of them does. A log may start with `[1,0]<stdout>:`.
 fn is_json(text: &str) -> bool {
     let text = text.trim_start();
     let object = text.strip_prefix('[').unwrap_or(text).trim_start();
     object.strip_prefix('{').is_some_and(|fields| fields.trim_start().starts_with(['"', '}']))
 }
 
-/// Reads one JSON value, or several in a row. Each is a report of nccl-tests, a record of rccl-tests, or a list of those.
-fn read_json(text: &str) -> Result<Vec<Run>, Refusal> {
+/// Reads one JSON value, or several in a row. Each is a report of nccl-tests, a record of rccl-tests, or a list of
+/// those.
+fn read_json(text: &str) -> Result<Vec<TestRun>, Diagnostic> {
     let mut values = Vec::new();
     for value in serde_json::Deserializer::from_str(text).into_iter() {
         match value {
@@ -142,9 +139,9 @@ fn read_json(text: &str) -> Result<Vec<Run>, Refusal> {
             Ok(value) => values.push(value),
             Err(error) if error.is_eof() => {
                 let cause = "the JSON is cut short, as it is when the test is killed";
-                return Err(Refusal::new(None, cause, "give the run's log instead, whose rows are read up to its end"));
+                return Err(refusal(None, cause, "give the run's log instead, whose rows are read up to its end"));
             }
-            Err(error) => return Err(Refusal::new(None, format!("the JSON is malformed: {error}"), FORMATS)),
+            Err(error) => return Err(refusal(None, format!("the JSON is malformed: {error}"), FORMATS)),
         }
     }
     if values.iter().all(json::is_report) {
@@ -153,29 +150,29 @@ fn read_json(text: &str) -> Result<Vec<Run>, Refusal> {
         rccl::parse_json(&values)
     } else {
         let cause = "the file is JSON, but not that of nccl-tests (-J) or of rccl-tests (-Z json)";
-        Err(Refusal::new(None, cause, FORMATS))
+        Err(refusal(None, cause, FORMATS))
     }
 }
 
 /// Says what a file with no measurements is, as far as its text shows.
-fn unrecognised(text: &str) -> Refusal {
+fn unrecognised(text: &str) -> Diagnostic {
     if text.trim().is_empty() {
-        return Refusal::new(None, "the file is empty", FORMATS);
+        return refusal(None, "the file is empty", FORMATS);
     }
     if text.contains('\0') {
         let cause = "the file is not text; it may be compressed, or a spreadsheet's own format";
-        return Refusal::new(None, cause, "unpack it, or save it as CSV");
+        return refusal(None, cause, "unpack it, or save it as CSV");
     }
     let cause = if text.contains("NCCL INFO") {
         "the file has NCCL's own messages, and no table of nccl-tests"
     } else {
-        "the file has no table of nccl-tests, and is no CSV with a column time_us"
+        "the file has no table of nccl-tests, and is not a CSV with a column time_us"
     };
-    Refusal::new(Some(1), cause, FORMATS)
+    refusal(Some(1), cause, FORMATS)
 }
 
 /// Takes the series of one file, and turns its refusals into warnings unless there is nothing else.
-fn accept(path: &Path, entries: Vec<Entry>, warnings: &mut Vec<String>) -> Result<Vec<Series>, Refusal> {
+fn accept(path: &Path, entries: Vec<Entry>, warnings: &mut Vec<String>) -> Result<Vec<Series>, Diagnostic> {
     let place = |line: Option<usize>| match line {
         Some(line) => format!("{}:{line}", file_name(path)),
         None => file_name(path),
@@ -184,13 +181,13 @@ fn accept(path: &Path, entries: Vec<Entry>, warnings: &mut Vec<String>) -> Resul
     let mut refusals = Vec::new();
     for entry in entries {
         match entry.outcome {
-            Ok(all) => {
-                for warning in all.iter().flat_map(|series| &series.warnings) {
+            Ok(all_series) => {
+                for warning in all_series.iter().flat_map(|series| &series.warnings) {
                     warnings.push(format!("{}: {warning}", place(entry.line)));
                 }
-                accepted.extend(all);
+                accepted.extend(all_series);
             }
-            Err(refusal) => refusals.push(refusal),
+            Err(diagnostic) => refusals.push(diagnostic),
         }
     }
     if accepted.is_empty() && !refusals.is_empty() {
@@ -200,23 +197,26 @@ fn accept(path: &Path, entries: Vec<Entry>, warnings: &mut Vec<String>) -> Resul
         }
         return Err(first);
     }
-    for Refusal { line, cause, remedy } in refusals {
-        warnings.push(format!("{}: a run is left out: {cause}; {remedy}", place(line)));
+    for diagnostic in refusals {
+        warnings.push(format!("{}: a run is left out: {}", place(line_of(&diagnostic)), diagnostic.summary()));
     }
     Ok(accepted)
 }
 
 /// Warns of the user's keys that the measurements overrule, and of a pod that replaces their presets.
-fn warn_of_settings(all: &[Series], scenario: &Scenario, given: &Given, warnings: &mut Vec<String>) {
-    if all.iter().any(|series| series.pod == Pod::Scenario) && given.preset.is_none() {
+fn warn_of_settings(all: &[Series], scenario: &Scenario, given: &UserChoices, warnings: &mut Vec<String>) {
+    if all.iter().any(|series| series.pod == PodChoice::Scenario) && given.preset.is_none() {
         warnings.push(
             "the scenario describes a pod, so no system's preset is used, and no software profile but the scenario's"
                 .into(),
         );
     }
-    let has_other_collective = |series: &Series| given.collective.is_some_and(|own| own != series.collective);
+    let has_other_collective =
+        |series: &Series| given.collective.is_some_and(|collective| collective != series.collective);
     let has_other_algorithm = |series: &Series| {
-        given.algorithm.is_some_and(|own| own != Algorithm::Auto && series.algorithms().any(|used| used != own))
+        given
+            .algorithm
+            .is_some_and(|wanted| wanted != Algorithm::Auto && series.algorithms().any(|used| used != wanted))
     };
     let ignored = [
         ("pod.accelerators", true),
@@ -231,8 +231,8 @@ fn warn_of_settings(all: &[Series], scenario: &Scenario, given: &Given, warnings
     }
 }
 
-/// Leaves out the sizes below the last band from the series that were launched so, and returns the warning about them.
-fn drop_small_sizes(all: &mut Vec<Series>, launch: Launch, reason: &str) -> Option<String> {
+/// Drops the sizes below the last band from each series with the given `launch`, and warns of that with the `reason`.
+fn drop_small_sizes(all: &mut Vec<Series>, launch: Launch, reason: &str, warnings: &mut Vec<String>) {
     let mut dropped = 0;
     for series in all.iter_mut().filter(|series| series.launch == launch) {
         let before = series.times.len();
@@ -240,5 +240,7 @@ fn drop_small_sizes(all: &mut Vec<Series>, launch: Launch, reason: &str) -> Opti
         dropped += before - series.times.len();
     }
     all.retain(|series| !series.times.is_empty());
-    (dropped > 0).then(|| format!("{} below 128 MiB {} left out: {reason}", counted(dropped, "time"), to_be(dropped)))
+    if dropped > 0 {
+        warnings.push(format!("{} below 128 MiB {} left out: {reason}", counted(dropped, "time"), to_be(dropped)));
+    }
 }

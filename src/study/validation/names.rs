@@ -3,7 +3,7 @@
 use flitwise_base::support::text::bare_name;
 use flitwise_workload::{Algorithm, Collective, Framing};
 
-/// A name comes before any that is part of it, as `reducescatter` comes before `reduce`.
+/// The names of the collectives. A name comes before any that is part of it, as `reducescatter` comes before `reduce`.
 const COLLECTIVES: [(&str, Collective); 10] = [
     ("allreduce", Collective::AllReduce),
     ("allgather", Collective::AllGather),
@@ -46,9 +46,10 @@ const DATA_TYPES: [(&str, u64); 22] = [
     ("float64", 8),
 ];
 
-/// The collective that a program, a function or a cell names, such as `./all_reduce_perf_mpi` or `ncclAllReduce`.
+/// Returns the collective that a program, a function or a cell names, such as `./all_reduce_perf_mpi` or
+/// `ncclAllReduce`.
 ///
-/// The whole name must match, so `alltoallv_perf` is no all-to-all.
+/// The whole name must match, so `alltoallv_perf` is not an all-to-all.
 pub fn collective(name: &str) -> Option<Collective> {
     let program = bare_name(name.rsplit(['/', '\\']).next().unwrap_or(name));
     let mut test = program.as_str();
@@ -61,14 +62,14 @@ pub fn collective(name: &str) -> Option<Collective> {
     COLLECTIVES.iter().find(|(known, _)| *known == test).map(|&(_, collective)| collective)
 }
 
-/// The test that a file's name mentions, if it is one that is no collective.
+/// Returns the test that a file's name mentions, if that test is not a modelled collective.
 pub fn other_test_in(file_name: &str) -> Option<&'static str> {
     // Without its separators, `alltoall_v100.log` would mention `alltoallv`.
     let name = file_name.to_lowercase().replace("all_reduce_bias", "allreducebias");
     OTHER_TESTS.into_iter().find(|test| name.contains(test))
 }
 
-/// The collectives that a file's name mentions.
+/// Returns the collectives that a file's name mentions.
 pub fn collectives_in(file_name: &str) -> Vec<Collective> {
     let mut rest = bare_name(file_name);
     let mut found = Vec::new();
@@ -81,7 +82,7 @@ pub fn collectives_in(file_name: &str) -> Vec<Collective> {
     found
 }
 
-/// The model's algorithm for one of NCCL's or RCCL's, if it has one.
+/// Returns the model's algorithm for one of NCCL's or RCCL's, if it has one.
 pub fn algorithm(name: &str) -> Option<Algorithm> {
     match bare_name(name).as_str() {
         "ring" => Some(Algorithm::Ring),
@@ -92,22 +93,24 @@ pub fn algorithm(name: &str) -> Option<Algorithm> {
     }
 }
 
-/// The framing of one of NCCL's protocols.
+/// Returns the framing of one of NCCL's protocols.
 pub fn framing(protocol: &str) -> Option<Framing> {
-    [Framing::Ll, Framing::Ll128, Framing::Simple].into_iter().find(|own| own.name().eq_ignore_ascii_case(protocol))
+    [Framing::Ll, Framing::Ll128, Framing::Simple]
+        .into_iter()
+        .find(|framing| framing.name().eq_ignore_ascii_case(protocol))
 }
 
-/// The longest name of a data type that `word` starts with. Other output may follow it with no space between.
+/// Returns the longest name of a data type that `word` starts with. Other output may follow it with no space between.
 pub fn data_type_at_start(word: &str) -> Option<&'static str> {
     DATA_TYPES.iter().map(|&(name, _)| name).filter(|name| word.starts_with(name)).max_by_key(|name| name.len())
 }
 
-/// The bytes of one element of a data type.
+/// Returns the bytes of one element of a data type.
 pub fn element_bytes(data_type: &str) -> Option<u64> {
     DATA_TYPES.iter().find(|(name, _)| *name == data_type).map(|&(_, bytes)| bytes)
 }
 
-/// Whether an NVSwitch can do a reduction. NCCL keeps the others on the GPUs.
+/// Returns whether an NVSwitch can do a reduction. NCCL keeps the others on the GPUs.
 pub fn is_switch_reduction(data_type: &str, operator: &str) -> bool {
     match data_type {
         _ if element_bytes(data_type) == Some(1) => false,

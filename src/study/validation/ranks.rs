@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::series::Refusal;
+use super::diagnostics::refusal;
+use flitwise_base::config::Diagnostic;
 
 /// One line of the list.
 #[derive(Clone, PartialEq, Eq)]
@@ -28,7 +29,7 @@ pub struct Ranks {
 
 /// What a list of ranks shows about each communicator of its run.
 #[derive(Clone, Copy)]
-pub struct Extent {
+pub struct RankLayout {
     /// The ranks of all communicators together.
     pub all_ranks: u32,
     /// The ranks of one communicator. An excerpt of a split run does not show them.
@@ -55,18 +56,18 @@ impl Ranks {
         self.listed.values()
     }
 
-    /// Whether some process has more than one rank.
+    /// Returns whether some process has more than one rank.
     pub fn shares_a_process(&self) -> bool {
         let mut seen = BTreeSet::new();
         self.iter().any(|rank| rank.process.is_none() || !seen.insert((&rank.host, rank.process)))
     }
 
-    /// Counts the ranks and the hosts. There is no extent if no rank is listed. `line` is where a refusal points.
-    pub fn extent(&self, line: Option<usize>) -> Result<Option<Extent>, Refusal> {
+    /// Counts the ranks and the hosts. Returns `None` if no rank is listed. `line` is where a refusal points.
+    pub fn layout(&self, line: Option<usize>) -> Result<Option<RankLayout>, Diagnostic> {
         let Some((&last, _)) = self.listed.last_key_value() else { return Ok(None) };
         if self.has_copies {
             let cause = "several processes call themselves the same rank, so separate copies of the test ran at once";
-            return Err(Refusal::new(line, cause, "build the tests with MPI=1 to run them under mpirun or srun"));
+            return Err(refusal(line, cause, "build the tests with MPI=1 to run them under mpirun or srun"));
         }
         let mut groups = BTreeMap::<Option<u32>, Vec<&Rank>>::new();
         for rank in self.iter() {
@@ -81,7 +82,7 @@ impl Ranks {
             let sizes = BTreeSet::from_iter(groups.values().map(Vec::len));
             if sizes.len() > 1 {
                 let cause = "the run is split into groups of different sizes, and its times are averaged over them";
-                return Err(Refusal::new(line, cause, "give NCCL_TESTS_SPLIT a value that makes equal groups"));
+                return Err(refusal(line, cause, "give NCCL_TESTS_SPLIT a value that makes equal groups"));
             }
             sizes.first().map(|&size| size as u32)
         } else {
@@ -91,7 +92,7 @@ impl Ranks {
             (!is_split).then_some(all_ranks)
         };
         let groups = (!groups.contains_key(&None)).then_some(groups.len());
-        Ok(Some(Extent { all_ranks, ranks, hosts, groups, missing }))
+        Ok(Some(RankLayout { all_ranks, ranks, hosts, groups, missing }))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The records that rccl-tests writes with `-x FILE -Z csv` or `-Z json`: one for each size and placement.
+//! Reads the records that rccl-tests writes with `-x FILE -Z csv` or `-Z json`: one for each size and placement.
 //!
 //! They name neither the GPUs nor the hosts, so the user must give the pod.
 
@@ -6,11 +6,12 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::csv_file::{CsvFile, malformed};
+use super::diagnostics::refusal;
 use super::names;
-use super::row::{Check, Figure, Row};
-use super::run::Run;
-use super::series::Refusal;
-use super::sheet::{Sheet, malformed};
+use super::row::{Check, PrintedNumber, SizeRow};
+use super::run::TestRun;
+use flitwise_base::config::Diagnostic;
 use flitwise_workload::Collective;
 
 /// The text of each field of one record, by its name in lower case.
@@ -28,13 +29,13 @@ struct Setup {
     gpus_per_process: u32,
 }
 
-/// Whether a JSON value is one record.
+/// Returns whether a JSON value is one record.
 pub fn is_record(value: &Value) -> bool {
     !value["algBw"].is_null() && !value["inPlace"].is_null()
 }
 
 /// Reads the runs of some records, each of which is a JSON object.
-pub fn parse_json(values: &[Value]) -> Result<Vec<Run>, Refusal> {
+pub fn parse_json(values: &[Value]) -> Result<Vec<TestRun>, Diagnostic> {
     let mut records = Vec::new();
     for value in values {
         let mut fields = BTreeMap::new();
@@ -47,18 +48,18 @@ pub fn parse_json(values: &[Value]) -> Result<Vec<Run>, Refusal> {
 }
 
 /// Reads the runs of a CSV.
-pub fn parse_csv(sheet: &Sheet) -> Result<Vec<Run>, Refusal> {
-    if sheet.rows.is_empty() {
-        return Err(sheet.has_no_measurement());
+pub fn parse_csv(csv_file: &CsvFile) -> Result<Vec<TestRun>, Diagnostic> {
+    if csv_file.rows.is_empty() {
+        return Err(csv_file.has_no_measurement());
     }
     // Some versions write the number of nodes before that of the ranks, and leave it out of the heading.
-    let heading = &sheet.heading.cells;
+    let heading = &csv_file.heading.cells;
     let mut with_nodes = heading.clone();
     if let Some(index) = heading.iter().position(|name| name == "ranks") {
         with_nodes.insert(index, "nodes".into());
     }
     let mut records = Vec::new();
-    for row in &sheet.rows {
+    for row in &csv_file.rows {
         let names = [heading, &with_nodes].into_iter().find(|names| names.len() == row.cells.len());
         let names = names.ok_or_else(|| malformed(row.number))?;
         let fields = names.iter().cloned().zip(row.cells.iter().cloned()).collect();
@@ -67,20 +68,20 @@ pub fn parse_csv(sheet: &Sheet) -> Result<Vec<Run>, Refusal> {
     runs(&records)
 }
 
-fn damaged(line: Option<usize>) -> Refusal {
+fn damaged(line: Option<usize>) -> Diagnostic {
     let cause = "a record lacks a field that rccl-tests writes, or has no number in one";
-    Refusal::new(line, cause, "give the file as the test wrote it, or give its log")
+    refusal(line, cause, "give the file as the test wrote it, or give its log")
 }
 
 /// Gathers consecutive records of one test on the same ranks into a run.
-fn runs(records: &[Record]) -> Result<Vec<Run>, Refusal> {
+fn runs(records: &[Record]) -> Result<Vec<TestRun>, Diagnostic> {
     let mut runs = Vec::new();
     for records in records.chunk_by(|a, b| a.setup() == b.setup()) {
         let line = records[0].line;
         let setup = records[0].setup().ok_or_else(|| damaged(line))?;
         let ranks = setup.processes.saturating_mul(setup.gpus_per_process);
-        let mut run = Run { line, test: Some(setup.test), ..Run::default() };
-        // The records do not tell threads from GPUs per thread, so the usual `-g` is assumed.
+        let mut run = TestRun { line, test: Some(setup.test), ..TestRun::default() };
+        // The records do not tell threads from GPUs per thread, so `-g`, which is more common, is assumed.
         run.flags.gpus_per_thread = Some(setup.gpus_per_process);
         run.library.ranks = Some(ranks);
         // Some versions write 1 for `nodes` whatever their number, so only one process proves one host.
@@ -105,7 +106,7 @@ impl Record {
         self.fields.get(name).map(String::as_str)
     }
 
-    /// The name of the test, which the JSON and the CSV give under different names.
+    /// Returns the name of the test, which the JSON and the CSV give under different names.
     fn test(&self) -> Option<&str> {
         self.text("name").or(self.text("collective"))
     }
@@ -123,9 +124,9 @@ impl Record {
         })
     }
 
-    fn row(&self, ranks: u32) -> Option<Row> {
-        let figure = |name: &str| Figure::parse(self.text(name)?);
-        let mut row = Row {
+    fn row(&self, ranks: u32) -> Option<SizeRow> {
+        let figure = |name: &str| PrintedNumber::parse(self.text(name)?);
+        let mut row = SizeRow {
             line: self.line,
             size: self.text("size")?.parse().ok()?,
             count: None,

@@ -2,77 +2,78 @@
 
 use std::collections::BTreeMap;
 
+use super::diagnostics::refusal;
 use super::identity::{Columns, Evidence};
-use super::library::Library;
+use super::library::NcclFacts;
 use super::names;
-use super::ranks::{Extent, Ranks};
-use super::row::{Check, Row};
-use super::series::{Choice, Given, Launch, Refusal, Series, to_be};
+use super::ranks::{RankLayout, Ranks};
+use super::row::{Check, SizeRow};
+use super::series::{Choice, Launch, Series, UserChoices, to_be};
 use super::systems::{self, System};
-use flitwise_base::support::text;
-use flitwise_base::support::text::counted;
+use flitwise_base::config::Diagnostic;
+use flitwise_base::support::text::{self, counted};
 use flitwise_workload::{Algorithm, Collective};
 
 /// The most bus bandwidth, in GB/s, that the four NICs of an NVL72's host can account for, at 800 Gb/s each.
 const MAX_NETWORK_BUSBW: f64 = 400.0;
-/// The size from which a collective within an NVL72 is faster than that.
+/// From this size on, a collective within an NVL72 is faster than [`MAX_NETWORK_BUSBW`].
 const MIN_SATURATING_SIZE: u64 = 1 << 30;
 
-/// The options of the test that bear on its times.
+/// The options of the test that affect its times.
 #[derive(Clone, Copy, Default)]
-pub struct Flags {
-    /// `-g`
+pub struct TestFlags {
+    /// The option `-g`.
     pub gpus_per_thread: Option<u32>,
-    /// `-m`
+    /// The option `-m`.
     pub aggregated_calls: Option<u32>,
-    /// `-G`
+    /// The option `-G`.
     pub graph_launches: Option<u32>,
-    /// `-z`
+    /// The option `-z`.
     pub is_blocking: bool,
-    /// `-R 1`
+    /// The option `-R 1`.
     pub registers_buffers: bool,
 }
 
 /// What a file says about one run.
 #[derive(Clone, Default)]
-pub struct Run {
+pub struct TestRun {
     /// The line that messages about the whole run point to: its table's heading, or else its first line.
     pub line: Option<usize>,
     /// The name that the test printed for itself.
     pub test: Option<String>,
     /// The program in a command line that the log shows before the run.
     pub command: Option<String>,
-    pub flags: Flags,
+    pub flags: TestFlags,
     pub ranks: Ranks,
-    pub library: Library,
+    pub library: NcclFacts,
     /// The algorithm that `flitwise collective` was told to use, in its own output.
     pub forced_algorithm: Option<Algorithm>,
     pub columns: Columns,
     /// The rows of every size but zero.
-    pub rows: Vec<Row>,
+    pub rows: Vec<SizeRow>,
     /// The lines of the rows that end before their first time and its check.
     pub cut_rows: Vec<Option<usize>>,
     /// The verdict at the end of the run on all its checks.
     pub passed_checks: Option<bool>,
     /// A reason to refuse the run that its reader has already found.
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<Diagnostic>,
 }
 
-impl Run {
-    /// The name of the run's GPUs, which is empty if it lists none.
+impl TestRun {
+    /// Returns the name of the run's GPUs, which is empty if it lists none.
     pub fn system(&self) -> &str {
         self.ranks.iter().next().map_or("", |rank| &rank.gpu)
     }
 
     /// Makes a series for each data type and operator of the run. `source` is the name of its file.
-    pub fn series(&self, source: &str, given: &Given) -> Result<Vec<Series>, Refusal> {
-        let extent = self.ranks.extent(self.line)?;
-        let stated_ranks = extent.and_then(|extent| extent.ranks).or(self.library.ranks);
-        let gpus = stated_ranks.or(extent.map(|extent| extent.all_ranks)).unwrap_or(0);
+    pub fn series(&self, source: &str, given: &UserChoices) -> Result<Vec<Series>, Diagnostic> {
+        let layout = self.ranks.layout(self.line)?;
+        let stated_ranks = layout.and_then(|layout| layout.ranks).or(self.library.ranks);
+        let gpus = stated_ranks.or(layout.map(|layout| layout.all_ranks)).unwrap_or(0);
         let mut system = System {
             name: self.system(),
             gpus,
-            hosts: extent.map(|extent| extent.hosts).max(self.library.domains),
+            hosts: layout.map(|layout| layout.hosts).max(self.library.domains),
             is_one_domain: self.library.is_one_domain(gpus),
             line: self.line,
         };
@@ -89,18 +90,18 @@ impl Run {
             command: self.command.as_deref(),
             file_name: source,
             given: given.collective,
-            extent,
+            layout,
             stated_ranks,
             line: self.line,
         };
         let (collective, gpus) = evidence.identify(&mut warnings)?;
         system.gpus = gpus;
         let pod = system.pod(given, &mut warnings)?;
-        warnings.extend(self.doubts_about_ranks(&system, extent));
-        warnings.extend(self.library.doubts());
+        warnings.extend(self.caveats_about_ranks(&system, layout));
+        warnings.extend(self.library.caveats());
         let launch = self.launch(&mut warnings);
 
-        let mut kinds = BTreeMap::<(&str, &str), Vec<&Row>>::new();
+        let mut kinds = BTreeMap::<(&str, &str), Vec<&SizeRow>>::new();
         for row in self.usable_rows(collective, gpus, &mut warnings)? {
             let operator = row.operator.as_deref().filter(|_| collective.reduces()).unwrap_or("");
             kinds.entry((&row.data_type, operator)).or_default().push(row);
@@ -123,7 +124,9 @@ impl Run {
             }
             let mut times = Vec::new();
             for row in rows {
-                times.extend(row.time().map(|micros| (row.size, micros)));
+                if let Some(micros) = row.time() {
+                    times.push((row.size, micros));
+                }
                 if let Ok(Some(choice)) = self.choice(row, collective) {
                     tuning.choices.insert(row.size, choice);
                 }
@@ -147,57 +150,62 @@ impl Run {
     }
 
     /// Refuses a run that has no rows, has a damaged one, or mixes models of GPU.
-    fn check_readable(&self) -> Result<(), Refusal> {
-        if let Some(refusal) = &self.refusal {
-            return Err(refusal.clone());
+    fn check_readable(&self) -> Result<(), Diagnostic> {
+        if let Some(diagnostic) = &self.refusal {
+            return Err(diagnostic.clone());
         }
         if self.rows.is_empty() {
             let line = self.cut_rows.first().copied().unwrap_or(self.line);
             let cause = "the run ends before it has timed any size above zero";
-            return Err(Refusal::new(line, cause, "give the log of a run that did not fail or hang"));
+            return Err(refusal(line, cause, "give the log of a run that did not fail or hang"));
         }
-        self.rows.iter().try_for_each(Row::verify)?;
+        self.rows.iter().try_for_each(SizeRow::verify)?;
         let first = systems::model(self.system());
         if let Some(other) = self.ranks.iter().find(|rank| systems::model(&rank.gpu) != first) {
             let cause = format!("the run mixes {:?} with {:?}", self.system(), other.gpu);
-            return Err(Refusal::new(self.line, cause, "measure on GPUs of one model"));
+            return Err(refusal(self.line, cause, "measure on GPUs of one model"));
         }
         Ok(())
     }
 
     /// Says what is assumed about the ranks and their hosts.
-    fn doubts_about_ranks(&self, system: &System, extent: Option<Extent>) -> Vec<String> {
-        let mut doubts = Vec::new();
+    fn caveats_about_ranks(&self, system: &System, layout: Option<RankLayout>) -> Vec<String> {
+        let mut caveats = Vec::new();
         let gpus = system.gpus;
-        match extent {
+        match layout {
             None if system.hosts.is_none() => {
-                doubts.push(format!("the file does not list its hosts; its {gpus} ranks are taken to be in one pod"));
+                caveats.push(format!("the file does not list its hosts; its {gpus} ranks are taken to be in one pod"));
             }
-            Some(Extent { missing: missing @ 1.., all_ranks, hosts, .. }) => doubts.push(format!(
+            Some(RankLayout { missing: missing @ 1.., all_ranks, hosts, .. }) => caveats.push(format!(
                 "the log lists only {} of its {all_ranks} ranks; by their devices, they are on {}",
                 all_ranks - missing,
                 counted(hosts, "host")
             )),
-            Some(Extent { groups: Some(groups @ 2..), .. }) => {
-                doubts.push(format!("{groups} groups of {gpus} ranks ran at once; one group is simulated"));
+            Some(RankLayout { groups: Some(groups @ 2..), .. }) => {
+                caveats.push(format!("{groups} groups of {gpus} ranks ran at once; one group is simulated"));
             }
             _ => {}
         }
-        if let (Some(hosts @ 2..), None, None) = (system.hosts, system.is_one_domain, self.best_large_busbw()) {
-            doubts.push(format!("{hosts} hosts are taken for one NVL72; with NCCL_DEBUG=INFO, the log would tell"));
+        if let Some(hosts @ 2..) = system.hosts
+            && system.is_one_domain.is_none()
+            && self.best_large_busbw().is_none()
+        {
+            caveats.push(format!("{hosts} hosts are taken for one NVL72; with NCCL_DEBUG=INFO, the log would tell"));
         }
-        doubts
+        caveats
     }
 
-    /// The highest bus bandwidth among the sizes that fill the links, if the run has any.
+    /// Returns the highest bus bandwidth among the sizes that fill the links, if the run has any.
     fn best_large_busbw(&self) -> Option<f64> {
         let large = self.rows.iter().filter(|row| row.size >= MIN_SATURATING_SIZE);
         large.map(|row| row.busbw.value).max_by(f64::total_cmp)
     }
 
     /// Refuses hosts that could be one NVL72, but are only as fast as a network. The user may still name their pod.
-    fn check_busbw(&self, system: &System, given: &Given) -> Result<(), Refusal> {
-        if let (Some(hosts @ 2..), None, Some(best)) = (system.hosts, system.is_one_domain, self.best_large_busbw())
+    fn check_busbw(&self, system: &System, given: &UserChoices) -> Result<(), Diagnostic> {
+        if let Some(hosts @ 2..) = system.hosts
+            && system.is_one_domain.is_none()
+            && let Some(best) = self.best_large_busbw()
             && best < MAX_NETWORK_BUSBW
             && !given.has_pod
         {
@@ -205,14 +213,15 @@ impl Run {
                 "the ranks are on {hosts} hosts, and a busbw of {best} GB/s suggests that a network joined them"
             );
             let remedy = "only one pod is modelled; if the hosts were one NVL72, add `--set pod.preset=gb200-nvl72`";
-            return Err(Refusal::new(self.line, cause, remedy));
+            return Err(refusal(self.line, cause, remedy));
         }
         Ok(())
     }
 
-    /// How the collectives were launched. Anything unusual adds to `warnings`.
+    /// Returns how the collectives were launched. Anything unusual adds to `warnings`.
     fn launch(&self, warnings: &mut Vec<String>) -> Launch {
-        let Flags { gpus_per_thread, aggregated_calls, graph_launches, is_blocking, registers_buffers } = self.flags;
+        let TestFlags { gpus_per_thread, aggregated_calls, graph_launches, is_blocking, registers_buffers } =
+            self.flags;
         let mut unusual = Vec::new();
         if let Some(calls @ 2..) = aggregated_calls {
             unusual.push(format!("aggregated in groups of {calls} (-m)"));
@@ -244,8 +253,9 @@ impl Run {
         }
     }
 
-    /// What the library reported that it used for a row. The error is the name of an algorithm that is not modelled.
-    fn choice<'a>(&'a self, row: &'a Row, collective: Collective) -> Result<Option<Choice>, &'a str> {
+    /// Returns what the library reported that it used for a row. The error is the name of an algorithm that is not
+    /// modelled.
+    fn choice<'a>(&'a self, row: &'a SizeRow, collective: Collective) -> Result<Option<Choice>, &'a str> {
         let bytes =
             row.count.zip(names::element_bytes(&row.data_type)).and_then(|(count, each)| count.checked_mul(each));
         let reported = row.algorithm_and_protocol.as_ref().or_else(|| self.library.choices.get(&bytes?));
@@ -258,11 +268,11 @@ impl Run {
         }
     }
 
-    /// Why a row cannot be compared with a simulation, as the end of a sentence about the row.
-    fn flaw(&self, row: &Row, collective: Collective, gpus: u32) -> Option<String> {
+    /// Returns why a row cannot be compared with a simulation, as the end of a sentence about the row.
+    fn flaw(&self, row: &SizeRow, collective: Collective, gpus: u32) -> Option<String> {
         // A deviation is printed with one digit, so the test's own verdict on it is the better one.
-        let is_excused = self.passed_checks == Some(true) && matches!(row.check, Check::Deviation(_));
-        if row.has_failed(gpus) && !is_excused {
+        let passed_anyway = self.passed_checks == Some(true) && matches!(row.check, Check::Deviation(_));
+        if row.has_failed(gpus) && !passed_anyway {
             return Some("the test found wrong values (`#wrong` or `error`)".into());
         }
         if row.time().is_none() {
@@ -271,8 +281,13 @@ impl Run {
         self.choice(row, collective).err().map(|name| format!("the library used {name}, which is not modelled"))
     }
 
-    /// The rows that can be compared with a simulation. The others are counted in `warnings`.
-    fn usable_rows(&self, collective: Collective, gpus: u32, warnings: &mut Vec<String>) -> Result<Vec<&Row>, Refusal> {
+    /// Returns the rows that can be compared with a simulation. The others are counted in `warnings`.
+    fn usable_rows(
+        &self,
+        collective: Collective,
+        gpus: u32,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<&SizeRow>, Diagnostic> {
         let mut usable = Vec::new();
         let mut left_out = BTreeMap::<String, usize>::new();
         for row in &self.rows {
@@ -283,16 +298,17 @@ impl Run {
         }
         if usable.is_empty() {
             let cause = format!("no row can be used: {}", text::list(left_out.keys()));
-            return Err(Refusal::new(self.line, cause, "measure again, with the test's default options"));
+            return Err(refusal(self.line, cause, "measure again, with the test's default options"));
         }
-        let all = self.rows.len() + self.cut_rows.len();
+        let total = self.rows.len() + self.cut_rows.len();
         for (flaw, count) in left_out {
-            warnings.push(format!("{count} of {all} rows {} left out: {flaw}", to_be(count)));
+            warnings.push(format!("{count} of {total} rows {} left out: {flaw}", to_be(count)));
         }
         if let Some(line) = self.cut_rows.first() {
             let count = self.cut_rows.len();
             let place = line.map_or(String::new(), |line| format!(", first at line {line}"));
-            warnings.push(format!("{count} of {all} rows {} left out: the figures are cut short{place}", to_be(count)));
+            warnings
+                .push(format!("{count} of {total} rows {} left out: the figures are cut short{place}", to_be(count)));
         }
         if self.passed_checks == Some(false) && !self.rows.iter().any(|row| row.has_failed(gpus)) {
             warnings.push("the test's check of the data FAILED, though no row shows where".into());

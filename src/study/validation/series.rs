@@ -1,4 +1,4 @@
-//! What the readers of measurements produce: a series of times, or the reason why there is none.
+//! What the readers of measurements produce: series of times, with the conditions of each.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ pub const MAX_SIZE: u64 = 1 << 42;
 pub struct Series {
     /// The name of the GPU, as the file gives it.
     pub system: String,
-    pub pod: Pod,
+    pub pod: PodChoice,
     pub gpus: u32,
     /// The hosts that the ranks ran on, if the file tells.
     pub hosts: Option<u32>,
@@ -20,7 +20,7 @@ pub struct Series {
     pub tuning: Tuning,
     pub source: String,
     pub launch: Launch,
-    /// Bytes and microseconds, in order of size.
+    /// Each measured size in bytes with its time in microseconds, in order of size.
     pub times: Vec<(u64, f64)>,
     /// Short labels for what sets this series apart from a default run, such as `NCCL_PROTO=LL`.
     pub conditions: Vec<String>,
@@ -29,22 +29,22 @@ pub struct Series {
 }
 
 impl Series {
-    /// The algorithm of each size: the one that the library reported, or else the one that it was set to.
+    /// Returns the algorithm of each size: the one that the library reported, or else the one that it was set to.
     pub fn algorithms(&self) -> impl Iterator<Item = Algorithm> {
         let Tuning { algorithm, choices, .. } = &self.tuning;
         self.times.iter().map(|(size, _)| choices.get(size).map_or(*algorithm, |choice| choice.algorithm))
     }
 
-    /// The algorithm that all the sizes have, or else `Auto`.
+    /// Returns the algorithm that all the sizes have, or else `Auto`.
     pub fn algorithm(&self) -> Algorithm {
         let first = self.algorithms().next();
-        first.filter(|&first| self.algorithms().all(|own| own == first)).unwrap_or(Algorithm::Auto)
+        first.filter(|&first| self.algorithms().all(|other| other == first)).unwrap_or(Algorithm::Auto)
     }
 }
 
 /// The pod that a series is simulated on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Pod {
+pub enum PodChoice {
     Preset(&'static str),
     /// A fabric with its default settings.
     Fabric(&'static str),
@@ -92,7 +92,7 @@ pub struct Choice {
 }
 
 /// What the user's scenario says about the measurements.
-pub struct Given {
+pub struct UserChoices {
     pub collective: Option<Collective>,
     pub algorithm: Option<Algorithm>,
     pub preset: Option<String>,
@@ -102,29 +102,14 @@ pub struct Given {
     pub resizes_preset: bool,
 }
 
-impl Given {
-    /// The user's algorithm, where it applies. Like `NCCL_ALGO`, it has no say over sends and receives.
+impl UserChoices {
+    /// Returns the user's algorithm, where it applies. Like `NCCL_ALGO`, it has no say over sends and receives.
     pub fn algorithm_for(&self, collective: Collective) -> Option<Algorithm> {
         self.algorithm.filter(|&algorithm| algorithm != Algorithm::Auto && !collective.is_point_to_point())
     }
 }
 
-/// Why a file, or one run in it, cannot be compared with a simulation.
-#[derive(Clone, Debug)]
-pub struct Refusal {
-    /// The line that shows the cause, counted from 1. A JSON file has none.
-    pub line: Option<usize>,
-    pub cause: String,
-    pub remedy: String,
-}
-
-impl Refusal {
-    pub fn new(line: Option<usize>, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { line, cause: cause.into(), remedy: remedy.into() }
-    }
-}
-
-/// The form of the verb that goes with a number of things.
+/// Returns the form of the verb that goes with a number of things.
 pub fn to_be(count: usize) -> &'static str {
     if count == 1 { "is" } else { "are" }
 }

@@ -1,22 +1,24 @@
 //! Chooses the pod for a measured system, and refuses a system that is more than one pod.
 
-use super::series::{Given, Pod, Refusal};
+use super::diagnostics::refusal;
+use super::series::{PodChoice, UserChoices};
 use crate::scenario::{Scenario, presets};
 use crate::study::fabrics;
+use flitwise_base::config::Diagnostic;
+use flitwise_base::transaction::MAX_ACCELERATORS;
 
 /// What `flitwise collective` prints in place of a GPU's name, before the name of its preset or fabric.
 pub const SIMULATED: &str = "simulated ";
 
 const NVL72: &str = "gb200-nvl72";
-const GPUS_IN_AN_NVL72_HOST: u32 = 4;
-const HOSTS_IN_AN_NVL72: u32 = 18;
-const MAX_RANKS: u32 = 1024;
+const NVL72_GPUS_PER_HOST: u32 = 4;
+const NVL72_HOSTS: u32 = 18;
 
-/// The presets that a word of a GPU's name settles.
+/// The words in a GPU's name that determine a preset, each with its preset.
 const PRESETS: [(&str, &str); 5] =
     [("GB200", NVL72), ("B200", "dgx-b200"), ("H200", "dgx-h200"), ("H100", "dgx-h100"), ("A100", "dgx-a100")];
 
-/// The presets of older GPUs, which were wired in several ways. The name of the GPU does not settle which.
+/// The presets of older GPUs, which were wired in several ways. The name of the GPU does not say which was used.
 const WIRINGS: [(&str, &[&str]); 2] = [("V100", &["dgx-1-v100", "dgx-2"]), ("P100", &["dgx-1-p100"])];
 
 /// The GPUs with NVLink whose switches, if they have any, cannot reduce.
@@ -35,17 +37,17 @@ pub struct System<'a> {
     pub line: Option<usize>,
 }
 
-/// Whether `word` is one of the words of a GPU's name, as `H100` is in `NVIDIA H100 80GB HBM3`.
+/// Returns whether `word` is one of the words of a GPU's name, as `H100` is in `NVIDIA H100 80GB HBM3`.
 pub fn is_named(name: &str, word: &str) -> bool {
-    name.split([' ', '-', '_']).any(|own| own.eq_ignore_ascii_case(word))
+    name.split([' ', '-', '_']).any(|part| part.eq_ignore_ascii_case(word))
 }
 
-/// The word of a GPU's name that tells its model, which is the first with a digit.
+/// Returns the word of a GPU's name that tells its model, which is the first with a digit.
 pub fn model(name: &str) -> Option<&str> {
-    name.split([' ', '-', '_']).find(|word| word.contains(|own: char| own.is_ascii_digit()))
+    name.split([' ', '-', '_']).find(|word| word.contains(|c: char| c.is_ascii_digit()))
 }
 
-/// The accelerators that a preset has.
+/// Returns the accelerators that a preset has.
 fn capacity(preset: &str) -> Option<u32> {
     Scenario::default().or(&[("pod.preset", preset)]).layered(None).ok()?.settings().pod.accelerators
 }
@@ -55,19 +57,19 @@ impl System<'_> {
         is_named(self.name, word)
     }
 
-    /// Whether the GPUs are taken for an NVL72, though early drivers call them just `Graphics Device`.
+    /// Returns whether the GPUs are taken for an NVL72, though early drivers call them just `Graphics Device`.
     fn is_unnamed_nvl72(&self) -> bool {
-        let fits_hosts = self.hosts.is_none_or(|hosts| self.gpus.div_ceil(hosts) <= GPUS_IN_AN_NVL72_HOST);
+        let fits_hosts = self.hosts.is_none_or(|hosts| self.gpus.div_ceil(hosts) <= NVL72_GPUS_PER_HOST);
         self.name.contains("Graphics Device") && self.gpus > 8 && fits_hosts
     }
 
-    /// Whether the GPUs are cards for PCIe slots, which have no NVSwitch and so no preset.
+    /// Returns whether the GPUs are cards for PCIe slots, which have no NVSwitch and so no preset.
     fn is_card(&self) -> bool {
         self.is("PCIe") || self.is("NVL")
     }
 
-    /// The preset that the GPU's name settles.
-    fn usual_preset(&self) -> Option<&'static str> {
+    /// Returns the preset that the GPU's name determines.
+    fn preset_by_name(&self) -> Option<&'static str> {
         // Only the DGX-2 has SXM3 modules.
         if self.is("V100") && self.is("SXM3") {
             return Some("dgx-2");
@@ -75,47 +77,47 @@ impl System<'_> {
         PRESETS.iter().find(|(word, _)| self.is(word) && !self.is_card()).map(|&(_, preset)| preset)
     }
 
-    /// Whether NCCL cannot use NVLS here, whatever it is told. It never does on two ranks.
+    /// Returns whether NCCL cannot use NVLS here, whatever it is told. It never does on two ranks.
     pub fn lacks_nvls(&self) -> bool {
         self.gpus <= 2 || BEFORE_NVLS.iter().any(|model| self.is(model))
     }
 
     /// Refuses GPUs on several hosts, unless they are one NVLink domain.
-    pub fn check_hosts(&self, given: &Given) -> Result<(), Refusal> {
+    pub fn check_hosts(&self, given: &UserChoices) -> Result<(), Diagnostic> {
         let Some(hosts) = self.hosts.filter(|&hosts| hosts > 1) else { return Ok(()) };
-        let is_told_nvl72 = model(self.name).is_none() && given.preset.as_deref() == Some(NVL72);
-        let is_nvl72 = self.is("GB200") || self.is("GB300") || self.is_unnamed_nvl72() || is_told_nvl72;
-        if self.is_one_domain.unwrap_or(is_nvl72 && hosts <= HOSTS_IN_AN_NVL72) {
+        let user_chose_nvl72 = model(self.name).is_none() && given.preset.as_deref() == Some(NVL72);
+        let is_nvl72 = self.is("GB200") || self.is("GB300") || self.is_unnamed_nvl72() || user_chose_nvl72;
+        if self.is_one_domain.unwrap_or(is_nvl72 && hosts <= NVL72_HOSTS) {
             return Ok(());
         }
         let mut cause = format!("the {} ranks are on {hosts} hosts", self.gpus);
         if self.is_one_domain == Some(false) {
             cause += ", and the log shows that NCCL used the network between them";
         } else if is_nvl72 {
-            cause += &format!(", and one NVL72 has {HOSTS_IN_AN_NVL72}, so they used a network");
+            cause += &format!(", and one NVL72 has {NVL72_HOSTS}, so they used a network");
         } else {
             cause += ", so they used a network: several hosts are one pod only in an NVL72";
         }
-        if let Some(preset) = self.usual_preset()
+        if let Some(preset) = self.preset_by_name()
             && let Some(capacity) = capacity(preset).filter(|&capacity| capacity < self.gpus)
         {
             cause += &format!(". They are more than the {capacity} of one {preset}");
         }
         let remedy = "only one pod is modelled; measure within one host, or within one NVL72";
-        Err(Refusal::new(self.line, cause, remedy))
+        Err(refusal(self.line, cause, remedy))
     }
 
-    /// The pod to simulate. A guess adds to `warnings`.
-    pub fn pod(&self, given: &Given, warnings: &mut Vec<String>) -> Result<Pod, Refusal> {
+    /// Returns the pod to simulate. A guess adds to `warnings`.
+    pub fn pod(&self, given: &UserChoices, warnings: &mut Vec<String>) -> Result<PodChoice, Diagnostic> {
         self.check_hosts(given)?;
         let simulated = self.name.strip_prefix(SIMULATED);
         let pod = match simulated {
-            _ if given.has_pod => Pod::Scenario,
+            _ if given.has_pod => PodChoice::Scenario,
             Some(name) => self.simulated_pod(name)?,
-            None => Pod::Preset(self.preset(warnings)?),
+            None => PodChoice::Preset(self.preset(warnings)?),
         };
         let preset = match pod {
-            Pod::Preset(preset) => Some(preset),
+            PodChoice::Preset(preset) => Some(preset),
             _ => given.preset.as_deref().filter(|_| !given.resizes_preset),
         };
         let remedy = "only one pod is modelled; give measurements within one";
@@ -123,25 +125,25 @@ impl System<'_> {
             && let Some(capacity) = capacity(preset).filter(|&capacity| capacity < self.gpus)
         {
             let cause = format!("the {} ranks are more than the {capacity} of one {preset}", self.gpus);
-            return Err(Refusal::new(self.line, cause, remedy));
+            return Err(refusal(self.line, cause, remedy));
         }
-        if self.gpus > MAX_RANKS {
-            let cause = format!("the {} ranks are more than the {MAX_RANKS} that a pod can have", self.gpus);
-            return Err(Refusal::new(self.line, cause, remedy));
+        if self.gpus > MAX_ACCELERATORS {
+            let cause = format!("the {} ranks are more than the {MAX_ACCELERATORS} that a pod can have", self.gpus);
+            return Err(refusal(self.line, cause, remedy));
         }
         Ok(pod)
     }
 
-    fn simulated_pod(&self, name: &str) -> Result<Pod, Refusal> {
+    fn simulated_pod(&self, name: &str) -> Result<PodChoice, Diagnostic> {
         if let Some(preset) = presets().find(|preset| preset.key() == "pod.preset" && preset.name() == name) {
-            return Ok(Pod::Preset(preset.name()));
+            return Ok(PodChoice::Preset(preset.name()));
         }
-        fabrics().find(|&fabric| fabric == name).map(Pod::Fabric).ok_or_else(|| self.no_preset())
+        fabrics().find(|&fabric| fabric == name).map(PodChoice::Fabric).ok_or_else(|| self.no_preset())
     }
 
-    fn preset(&self, warnings: &mut Vec<String>) -> Result<&'static str, Refusal> {
+    fn preset(&self, warnings: &mut Vec<String>) -> Result<&'static str, Diagnostic> {
         let Self { name, gpus, .. } = *self;
-        if let Some(preset) = self.usual_preset() {
+        if let Some(preset) = self.preset_by_name() {
             return Ok(preset);
         }
         if self.is_unnamed_nvl72() {
@@ -153,17 +155,17 @@ impl System<'_> {
                 format!("{gpus} x {name} can be wired in several ways, and the file does not say how they were");
             let choices = Vec::from_iter(presets.iter().map(|preset| format!("`--set pod.preset={preset}`")));
             let remedy = format!("give {}, or describe the pod with --scenario", choices.join(" or "));
-            return Err(Refusal::new(self.line, cause, remedy));
+            return Err(refusal(self.line, cause, remedy));
         }
         Err(self.no_preset())
     }
 
-    fn no_preset(&self) -> Refusal {
+    fn no_preset(&self) -> Diagnostic {
         let cause = match self.name {
             "" => "the file does not name its GPUs, so no preset can be chosen".into(),
             name => format!("there is no preset for the system {name:?}"),
         };
         let remedy = "name one of `flitwise presets` with `--set pod.preset=NAME`, or describe the pod with --scenario";
-        Refusal::new(self.line, cause, remedy)
+        refusal(self.line, cause, remedy)
     }
 }

@@ -3,10 +3,11 @@
 //! The test prints a row in pieces: first the size and the type, and then the figures of each placement once it has
 //! timed them. Anything that NCCL or a launcher prints meanwhile lands directly after a piece, with no space between.
 
+use crate::study::validation::diagnostics::refusal;
 use crate::study::validation::identity::Columns;
 use crate::study::validation::names;
-use crate::study::validation::row::{Check, Figure, Row};
-use crate::study::validation::series::Refusal;
+use crate::study::validation::row::{Check, PrintedNumber, SizeRow};
+use flitwise_base::config::Diagnostic;
 
 const OPERATORS: [&str; 7] = ["sum", "prod", "max", "min", "avg", "mulsum", "none"];
 
@@ -32,12 +33,18 @@ pub struct OpenRow {
     placements: Vec<Vec<String>>,
 }
 
-/// Whether a word is a number as the tests print a time or a bandwidth: with decimals, unless it is 10,000 or more.
-fn is_figure(word: &str) -> bool {
-    word.parse::<f64>().is_ok() && !word.parse::<i64>().is_ok_and(|whole| whole < 10_000)
+/// Removes a launcher's prefix or a `#` from the start of a word, as in `node-1:#Rank`.
+pub fn without_prefix(word: &str) -> &str {
+    word.rsplit([':', '#', ']', '>']).next().unwrap_or(word)
 }
 
-/// Whether the first three words can be a time, an algbw and a busbw.
+/// Returns whether a word is a number as the tests print a time or a bandwidth: with decimals, unless it is 10,000 or
+/// more.
+fn is_figure(word: &str) -> bool {
+    word.parse::<f64>().is_ok() && !word.parse::<i64>().is_ok_and(|integer| integer < 10_000)
+}
+
+/// Returns whether the first three words can be a time, an algbw and a busbw.
 fn starts_with_figures(words: &[&str]) -> bool {
     matches!(words, [time, algbw, busbw, ..] if time.parse::<f64>().is_ok() && is_figure(algbw) && is_figure(busbw))
 }
@@ -52,14 +59,14 @@ pub fn find_row(words: &[&str]) -> Option<usize> {
             Some(known) if known == *data_type || data_type.contains([':', '[']) => true,
             _ => has_figures && data_type.starts_with(char::is_alphabetic),
         };
-        super::without_prefix(size).parse::<u64>().is_ok() && count.parse::<u64>().is_ok() && is_data_type
+        without_prefix(size).parse::<u64>().is_ok() && count.parse::<u64>().is_ok() && is_data_type
     })
 }
 
 impl Layout {
     /// Reads the line that names the columns.
     pub fn from_heading(words: &[&str]) -> Option<Self> {
-        let start = words.iter().position(|word| matches!(super::without_prefix(word), "size" | "bytes"))?;
+        let start = words.iter().position(|word| matches!(without_prefix(word), "size" | "bytes"))?;
         let names = Vec::from_iter(words[start + 1..].iter().map(|word| word.trim_start_matches('#')));
         let is_time = |name: &str| matches!(name, "time" | "cputime");
         let (before, figures) = names.split_at(names.iter().position(|name| is_time(name))?);
@@ -76,10 +83,10 @@ impl Layout {
             has_root: before.contains(&"root"),
             may_be_old: !figures.contains(&"wrong"),
         };
-        Some(Self { columns, placements, is_in_milliseconds: super::without_prefix(words[start]) == "bytes" })
+        Some(Self { columns, placements, is_in_milliseconds: without_prefix(words[start]) == "bytes" })
     }
 
-    /// Works out the usual columns from a whole row, for an excerpt that has no heading.
+    /// Works out the default columns from a whole row, for an excerpt that has no heading.
     pub fn from_row(words: &[&str]) -> Option<Self> {
         // A root, with the time and algbw after it, would also pass for three figures.
         let is_time = |&index: &usize| words.get(index..).is_some_and(starts_with_figures) && is_figure(words[index]);
@@ -101,7 +108,7 @@ impl Layout {
         let known_type = names::data_type_at_start(data_type).filter(|_| data_type.contains([':', '[']));
         let mut row = OpenRow {
             line,
-            size: super::without_prefix(size).parse().ok()?,
+            size: without_prefix(size).parse().ok()?,
             count: count.parse().ok()?,
             data_type: known_type.unwrap_or(data_type).into(),
             operator: None,
@@ -113,14 +120,14 @@ impl Layout {
             && word.starts_with(char::is_alphabetic)
         {
             let known = OPERATORS.into_iter().find(|operator| word.starts_with(operator));
-            let whole = Some(*word).filter(|word| word.chars().all(char::is_alphabetic));
-            row.operator = known.or(whole).map(String::from);
+            let word_of_letters = Some(*word).filter(|word| word.chars().all(char::is_alphabetic));
+            row.operator = known.or(word_of_letters).map(String::from);
             rest = after;
         }
         if self.columns.has_root
             && let [word, after @ ..] = rest
         {
-            row.has_root = word.starts_with(|own: char| own.is_ascii_digit());
+            row.has_root = word.starts_with(|c: char| c.is_ascii_digit());
             rest = after;
         }
         self.add_figures(&mut row, rest);
@@ -144,7 +151,7 @@ impl Layout {
         }
     }
 
-    /// The cell of a row under a column of one placement.
+    /// Returns the cell of a row under a column of one placement.
     fn cell<'a>(&self, row: &'a OpenRow, placement: usize, names: &[&str]) -> Option<&'a str> {
         let column = self.placements.get(placement)?.iter().position(|name| names.contains(&name.as_str()))?;
         row.placements.get(placement)?.get(column).map(String::as_str)
@@ -171,21 +178,21 @@ impl Layout {
     }
 
     /// Finishes a row. There is none if it ends before the figures of its first placement do.
-    pub fn close(&self, row: OpenRow) -> Result<Option<Row>, Refusal> {
+    pub fn close(&self, row: OpenRow) -> Result<Option<SizeRow>, Diagnostic> {
         // A line that stops within busbw still has three numbers, so only the cell after them shows that it is whole.
         let needed = self.placements[0].len().min(4);
         let Some(cells) = row.placements.first().filter(|cells| cells.len() >= needed) else { return Ok(None) };
         let figure = |text: &str| {
-            Figure::parse(text).ok_or_else(|| {
+            PrintedNumber::parse(text).ok_or_else(|| {
                 let cause = format!("the row has {text:?} for a time or a bandwidth");
-                Refusal::new(Some(row.line), cause, "restore the row as the test printed it, or remove it")
+                refusal(Some(row.line), cause, "restore the row as the test printed it, or remove it")
             })
         };
         let time = if self.is_in_milliseconds { format!("{}e3", cells[0]) } else { cells[0].clone() };
         let is_host_time = self.placements[0][0] == "cputime";
         let named = |names: &[&str]| (0..self.placements.len()).find_map(|placement| self.cell(&row, placement, names));
         let reported = named(&["algo"]).zip(named(&["proto"]));
-        Ok(Some(Row {
+        Ok(Some(SizeRow {
             line: Some(row.line),
             size: row.size,
             count: Some(row.count),

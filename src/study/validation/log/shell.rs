@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::study::validation::library::{Variable, other_kernels};
 use crate::study::validation::names;
-use crate::study::validation::run::Run;
+use crate::study::validation::run::TestRun;
 
 /// Words that come before an assignment in a command. After any other plain word, the text is a sentence.
 const BEFORE_ASSIGNMENT: [&str; 5] = ["export", "env", "sudo", "time", "setenv"];
@@ -20,8 +20,9 @@ pub struct Shell {
     exported: BTreeMap<String, Variable>,
     /// Variables that were set for the next command alone.
     for_next_run: BTreeMap<String, Variable>,
-    /// The programs of nccl-tests that were mentioned since the last run, and the words after the last of them.
+    /// The programs of nccl-tests that were mentioned since the last run.
     programs: BTreeSet<String>,
+    /// The words after the last of those programs.
     arguments: Vec<String>,
     program_line: Option<usize>,
 }
@@ -57,8 +58,12 @@ impl Shell {
             }
             let variables = if is_lasting { &mut self.exported } else { &mut self.for_next_run };
             let mut found = assignments(word);
-            if SPACED_OPTIONS.contains(&previous) && word.starts_with("NCCL_") && found.is_empty() {
-                found.extend(words.get(index + 1).map(|value| (*word, value.trim_matches(['"', '\'']))));
+            if SPACED_OPTIONS.contains(&previous)
+                && word.starts_with("NCCL_")
+                && found.is_empty()
+                && let Some(value) = words.get(index + 1)
+            {
+                found.push((word, value.trim_matches(['"', '\''])));
             }
             for (name, value) in found {
                 if UNSET.contains(&value.to_lowercase().as_str()) || value.starts_with(['(', '<']) {
@@ -71,7 +76,7 @@ impl Shell {
     }
 
     /// Gives a run that is starting what the commands before it say.
-    pub fn start(&mut self, run: &mut Run) {
+    pub fn start(&mut self, run: &mut TestRun) {
         run.library.variables.extend(self.exported.clone());
         run.library.variables.append(&mut self.for_next_run);
         run.library.set_aside_unexpanded_variables();
@@ -85,7 +90,7 @@ impl Shell {
 }
 
 /// Takes from a test's arguments the options that its output does not show.
-pub fn read_arguments(arguments: &[String], line: Option<usize>, run: &mut Run) {
+pub fn read_arguments(arguments: &[String], line: Option<usize>, run: &mut TestRun) {
     let value = |short: &str, long: &str| {
         arguments.iter().enumerate().rev().find_map(|(index, argument)| {
             let attached = argument.strip_prefix(long).or(argument.strip_prefix(short))?.trim_start_matches('=');
@@ -107,14 +112,15 @@ fn file_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word).trim_matches(|own: char| !own.is_alphanumeric())
 }
 
-/// Whether a word names a program of nccl-tests, and not a log or an object file that is called after one.
+/// Returns whether a word names a program of nccl-tests, and not a log or an object file that is called after one.
 fn is_program(word: &str) -> bool {
     let name = file_name(word);
     let is_test = || names::collective(name).is_some() || names::other_test_in(name).is_some();
     word.contains("_perf") && !name.contains('.') && is_test()
 }
 
-/// Rewrites a line such as `NCCL_ALGO: Ring` or `NCCL_ALGO = Ring`, as scripts echo their settings, in the shell's form.
+/// Rewrites a line such as `NCCL_ALGO: Ring` or `NCCL_ALGO = Ring`, as scripts echo their settings, in the shell's
+/// form.
 fn spaced_assignment(words: &[&str]) -> Option<String> {
     let (name, value) = match *words {
         [name, value] => (name.strip_suffix(':')?, value),
@@ -124,11 +130,11 @@ fn spaced_assignment(words: &[&str]) -> Option<String> {
     name.starts_with("NCCL_").then(|| format!("{name}={value}"))
 }
 
-/// The assignments to NCCL's variables in one word, such as `--export=ALL,NCCL_ALGO=Ring,NCCL_PROTO=LL`.
+/// Returns the assignments to NCCL's variables in one word, such as `--export=ALL,NCCL_ALGO=Ring,NCCL_PROTO=LL`.
 fn assignments(word: &str) -> Vec<(&str, &str)> {
     let mut found = Vec::new();
     for (start, _) in word.match_indices("NCCL_") {
-        let is_within_name = word[..start].ends_with(|own: char| own.is_alphanumeric() || own == '_');
+        let is_within_name = word[..start].ends_with(|c: char| c.is_alphanumeric() || c == '_');
         if !is_within_name && let Some((name, value)) = word[start..].split_once('=') {
             // A further assignment follows the last comma before its `=`.
             let next = value.split_once('=').and_then(|(before, _)| before.rfind(','));

@@ -1,38 +1,40 @@
-//! The rows of a CSV, as programs and spreadsheets save one.
+//! Reads the rows of a CSV file, as programs and spreadsheets save one.
 
-use super::series::Refusal;
+use super::diagnostics::refusal;
+use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::{bare_name, is_same_name};
 
 const DELIMITERS: [u8; 3] = *b",;\t";
 
 /// A heading and the rows under it. Titles, empty rows and rows that start with `#` are not in it.
-pub struct Sheet {
+pub struct CsvFile {
     /// The names of the columns, as [`bare_name`] gives them.
-    pub heading: Line,
-    pub rows: Vec<Line>,
+    pub heading: CsvRow,
+    pub rows: Vec<CsvRow>,
 }
 
 /// The cells of one row.
-pub struct Line {
+pub struct CsvRow {
     /// Where the row is in the file, counted from 1.
     pub number: usize,
     pub cells: Vec<String>,
 }
 
-/// A space before a cell's quotes makes them part of the cell, and rccl-tests writes one.
+/// Removes the quotes around a cell. A space before the quotes, which rccl-tests writes, makes them part of the cell.
 fn unquoted(cell: &str) -> &str {
     cell.trim().trim_matches('"')
 }
 
-/// Whether the first cell of a row starts a comment or a Markdown fence. A spreadsheet's error, such as `#REF!`, does not.
+/// Returns whether the first cell of a row starts a comment or a Markdown fence. A spreadsheet's error, such as
+/// `#REF!`, does not.
 fn starts_comment(cell: &str) -> bool {
     let is_error = cell == "#N/A" || cell.ends_with(['!', '?']) && !cell.contains(' ');
     cell.starts_with('#') && !is_error || cell.starts_with("```")
 }
 
-impl Sheet {
-    /// Reads a text from the first line that names all of `columns`. There is no sheet if no line does.
-    pub fn with_columns(text: &str, columns: &[&str]) -> Option<Result<Self, Refusal>> {
+impl CsvFile {
+    /// Reads a text from the first line that names all of `columns`. Returns `None` if no line does.
+    pub fn with_columns(text: &str, columns: &[&str]) -> Option<Result<Self, Diagnostic>> {
         let mut start = 0;
         for (lines_before, line) in text.split_inclusive('\n').enumerate() {
             for delimiter in DELIMITERS {
@@ -47,8 +49,9 @@ impl Sheet {
         None
     }
 
-    fn parse(text: &str, lines_before: usize, delimiter: u8) -> Result<Self, Refusal> {
-        let number = |position: Option<&csv::Position>| lines_before + position.map_or(1, |own| own.line() as usize);
+    fn parse(text: &str, lines_before: usize, delimiter: u8) -> Result<Self, Diagnostic> {
+        let number =
+            |position: Option<&csv::Position>| lines_before + position.map_or(1, |position| position.line() as usize);
         let mut builder = csv::ReaderBuilder::new();
         let reader = builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
         let mut rows = Vec::new();
@@ -57,7 +60,7 @@ impl Sheet {
             let cells = Vec::from_iter(record.iter().map(|cell| unquoted(cell).to_owned()));
             let is_skipped = !rows.is_empty() && cells.first().is_some_and(|cell| starts_comment(cell));
             if !is_skipped && cells.iter().any(|cell| !cell.is_empty()) {
-                rows.push(Line { number: number(record.position()), cells });
+                rows.push(CsvRow { number: number(record.position()), cells });
             }
         }
         if rows.is_empty() {
@@ -72,14 +75,14 @@ impl Sheet {
         Ok(Self { heading, rows })
     }
 
-    /// The refusal of a sheet that has nothing to compare with.
-    pub fn has_no_measurement(&self) -> Refusal {
+    /// Returns the refusal of a file that has nothing to compare with.
+    pub fn has_no_measurement(&self) -> Diagnostic {
         let cause = "the CSV has a heading, and no row of measurements under it";
-        Refusal::new(Some(self.heading.number), cause, "add a row for each measured size above zero")
+        refusal(Some(self.heading.number), cause, "add a row for each measured size above zero")
     }
 }
 
-/// The refusal of a row that does not have the heading's columns.
-pub fn malformed(line: usize) -> Refusal {
-    Refusal::new(Some(line), "the row is malformed", "give it a value for each column")
+/// Returns the refusal of a row that does not have the heading's columns.
+pub fn malformed(line: usize) -> Diagnostic {
+    refusal(Some(line), "the row is malformed", "give it a value for each column")
 }

@@ -1,27 +1,29 @@
-//! A CSV with the columns `system`, `gpus`, `collective`, `bytes` and `time_us`, and perhaps `algorithm`, `source`,
-//! `launch` and `nodes`.
+//! Reads a CSV with the columns `system`, `gpus`, `collective`, `bytes` and `time_us`, and perhaps `algorithm`,
+//! `source`, `launch` and `nodes`.
 
 use std::str::FromStr;
 
+use super::csv_file::{CsvFile, malformed};
+use super::diagnostics::refusal;
 use super::names;
-use super::series::{Given, Launch, MAX_SIZE, Refusal, Series, Tuning};
-use super::sheet::{Sheet, malformed};
+use super::series::{Launch, MAX_SIZE, Series, Tuning, UserChoices};
 use super::systems::System;
+use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::{bare_name, is_same_name};
 use flitwise_workload::{Algorithm, Collective};
 
 const REQUIRED_COLUMNS: [&str; 5] = ["system", "gpus", "collective", "bytes", "time_us"];
 
 /// Publishers who drive all their GPUs from one thread, for a CSV that has no column `launch`.
-const ONE_THREAD: [&str; 3] = ["superbenchmark", "AI-benchmarking-guide", "li-plus/playground"];
+const ONE_THREAD_PUBLISHERS: [&str; 3] = ["superbenchmark", "AI-benchmarking-guide", "li-plus/playground"];
 
 /// How far a column of busbw may be from what the other columns give, as a share and in GB/s.
 const BUSBW_TOLERANCE: f64 = 0.05;
 const BUSBW_ROUNDING: f64 = 0.01;
 
-/// The rows that have the same [`Key`].
-pub struct Group {
-    key: Key,
+/// The rows that have the same [`SeriesKey`].
+pub struct RowGroup {
+    key: SeriesKey,
     /// The line of the first row.
     line: usize,
     times: Vec<(u64, f64)>,
@@ -31,12 +33,12 @@ pub struct Group {
 
 /// What the rows of one series have in common.
 #[derive(PartialEq)]
-struct Key {
+struct SeriesKey {
     system: String,
     gpus: u32,
     hosts: Option<u32>,
     collective: Collective,
-    /// It is `None` for NCCL's symmetric-memory kernels.
+    /// The algorithm, or `None` for NCCL's symmetric-memory kernels.
     algorithm: Option<Algorithm>,
     source: String,
     launch: Launch,
@@ -49,31 +51,35 @@ struct Cells<'a> {
     cells: &'a [String],
 }
 
-/// A spreadsheet may add one decimal. With three, the mark could be between thousands.
+/// Parses a whole number, to which a spreadsheet may have added one decimal. Three are not accepted, because the mark
+/// could then be a separator of thousands.
 fn whole_number<T: FromStr>(text: &str) -> Option<T> {
     text.strip_suffix(".0").or(text.strip_suffix(",0")).unwrap_or(text).parse().ok()
 }
 
 fn decimal(text: &str, has_decimal_commas: bool) -> Option<f64> {
-    match has_decimal_commas {
-        true => Some(text).filter(|text| !text.contains('.'))?.replace(',', ".").parse().ok(),
-        false => text.parse().ok(),
+    if !has_decimal_commas {
+        text.parse().ok()
+    } else if text.contains('.') {
+        None
+    } else {
+        text.replace(',', ".").parse().ok()
     }
 }
 
-/// Gathers the rows of a sheet into series. `source` is for rows that name none.
-pub fn parse(sheet: &Sheet, source: &str) -> Result<Vec<Group>, Refusal> {
-    let names = &sheet.heading.cells;
+/// Gathers the rows of a file into series. `source` is for rows that name none.
+pub fn parse(csv_file: &CsvFile, source: &str) -> Result<Vec<RowGroup>, Diagnostic> {
+    let names = &csv_file.heading.cells;
     if let Some(missing) = REQUIRED_COLUMNS.iter().find(|name| !names.contains(&bare_name(name))) {
         let remedy = "a CSV needs system, gpus, collective, bytes and time_us";
-        return Err(Refusal::new(Some(sheet.heading.number), format!("there is no column `{missing}`"), remedy));
+        return Err(refusal(Some(csv_file.heading.number), format!("there is no column `{missing}`"), remedy));
     }
-    let rows = Vec::from_iter(sheet.rows.iter().map(|row| Cells { line: row.number, names, cells: &row.cells }));
+    let rows = Vec::from_iter(csv_file.rows.iter().map(|row| Cells { line: row.number, names, cells: &row.cells }));
     // A comma with three digits after it could be between thousands, so another must settle it.
     let mut fractions = rows.iter().filter_map(|row| row.get("time_us")?.rsplit_once(','));
     let has_decimal_commas = fractions.any(|(_, digits)| digits.len() != 3 && !digits.contains('.'));
 
-    let mut groups = Vec::<Group>::new();
+    let mut groups = Vec::<RowGroup>::new();
     for row in rows {
         if row.cells.len() != names.len() {
             return Err(malformed(row.line));
@@ -92,7 +98,7 @@ pub fn parse(sheet: &Sheet, source: &str) -> Result<Vec<Group>, Refusal> {
 
         let index = groups.iter().rposition(|group| group.key == key).unwrap_or(groups.len());
         if index == groups.len() {
-            groups.push(Group { key, line: row.line, times: Vec::new(), odd_busbw_lines: Vec::new() });
+            groups.push(RowGroup { key, line: row.line, times: Vec::new(), odd_busbw_lines: Vec::new() });
         }
         groups[index].times.push((size, micros));
         if busbw.is_some_and(|busbw| (busbw - expected_busbw).abs() > BUSBW_ROUNDING + BUSBW_TOLERANCE * busbw) {
@@ -100,7 +106,7 @@ pub fn parse(sheet: &Sheet, source: &str) -> Result<Vec<Group>, Refusal> {
         }
     }
     if groups.is_empty() {
-        return Err(sheet.has_no_measurement());
+        return Err(csv_file.has_no_measurement());
     }
     Ok(groups)
 }
@@ -112,12 +118,12 @@ impl Cells<'_> {
     }
 
     /// Reads a cell with `parse`, and refuses it with `remedy` if that fails. A missing column has empty cells.
-    fn read<T>(&self, column: &str, parse: impl Fn(&str) -> Option<T>, remedy: &str) -> Result<T, Refusal> {
+    fn read<T>(&self, column: &str, parse: impl Fn(&str) -> Option<T>, remedy: &str) -> Result<T, Diagnostic> {
         let text = self.get(column).unwrap_or_default();
-        parse(text).ok_or_else(|| Refusal::new(Some(self.line), format!("`{column}` cannot be {text:?}"), remedy))
+        parse(text).ok_or_else(|| refusal(Some(self.line), format!("`{column}` cannot be {text:?}"), remedy))
     }
 
-    fn key(&self, default_source: &str) -> Result<Key, Refusal> {
+    fn key(&self, default_source: &str) -> Result<SeriesKey, Diagnostic> {
         let parse_algorithm = |text: &str| match bare_name(text).as_str() {
             "" | "auto" => Some(Some(Algorithm::Auto)),
             "symmetric" => Some(None),
@@ -132,9 +138,9 @@ impl Cells<'_> {
         let source = self.get("source").unwrap_or(default_source);
         let has_one_thread = match self.get("launch") {
             Some(launch) => is_same_name(launch, "one-thread"),
-            None => ONE_THREAD.iter().any(|publisher| source.contains(publisher)),
+            None => ONE_THREAD_PUBLISHERS.iter().any(|publisher| source.contains(publisher)),
         };
-        Ok(Key {
+        Ok(SeriesKey {
             system: self.get("system").unwrap_or_default().into(),
             gpus: self.read("gpus", parse_gpus, "give a whole number from 2")?,
             hosts: self.read(hosts_column, parse_hosts, "give a whole number from 1")?,
@@ -146,19 +152,19 @@ impl Cells<'_> {
     }
 }
 
-impl Group {
-    /// The name of the group's GPUs.
+impl RowGroup {
+    /// Returns the name of the group's GPUs.
     pub fn system(&self) -> &str {
         &self.key.system
     }
 
-    /// The line of the group's first row.
+    /// Returns the line of the group's first row.
     pub fn line(&self) -> usize {
         self.line
     }
 
-    pub fn series(&self, given: &Given) -> Result<Series, Refusal> {
-        let Key { gpus, hosts, collective, launch, .. } = self.key;
+    pub fn series(&self, given: &UserChoices) -> Result<Series, Diagnostic> {
+        let SeriesKey { gpus, hosts, collective, launch, .. } = self.key;
         let line = Some(self.line);
         let mut warnings = Vec::new();
         let system = System { name: self.system(), gpus, hosts, is_one_domain: None, line };
@@ -167,9 +173,10 @@ impl Group {
             None => {
                 let count = self.times.len();
                 let cause = format!(
-                    "{count} times are of symmetric-memory kernels, and a software profile describes NCCL's usual ones"
+                    "{count} times are of symmetric-memory kernels, and a software profile describes NCCL's standard \
+                     kernels"
                 );
-                return Err(Refusal::new(line, cause, "give times that were measured without -R 2"));
+                return Err(refusal(line, cause, "give times that were measured without -R 2"));
             }
             // NCCL's sends and receives are the same whatever its algorithm.
             Some(_) if collective.is_point_to_point() => Algorithm::Auto,
@@ -178,14 +185,14 @@ impl Group {
             Some(Algorithm::Tree) if collective != Collective::AllReduce => Algorithm::Ring,
             Some(Algorithm::InNetwork) if system.lacks_nvls() && !given.has_pod => {
                 let cause = format!("the algorithm is nvls, which NCCL cannot use on {gpus} x {}", system.name);
-                return Err(Refusal::new(line, cause, "give the algorithm that ran, which is ring, or give auto"));
+                return Err(refusal(line, cause, "give the algorithm that ran, which is ring, or give auto"));
             }
             Some(algorithm) => algorithm,
         };
         if let Some(first) = self.odd_busbw_lines.first() {
             warnings.push(format!(
-                "in {} of {} rows, the first at line {first}, busbw is not what `bytes` and `time_us` give for {} on {gpus} \
-                 GPUs; `bytes` must be the size that nccl-tests prints",
+                "in {} of {} rows, the first at line {first}, busbw is not what `bytes` and `time_us` give for {} on \
+                 {gpus} GPUs; `bytes` must be the size that nccl-tests prints",
                 self.odd_busbw_lines.len(),
                 self.times.len(),
                 collective.with_article()
