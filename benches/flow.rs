@@ -1,4 +1,4 @@
-//! The speed and memory of `flow`, and of reading a large trace. `docs/performance.md` gives the method.
+//! The speed and memory of `flow`, and of reading a large trace. `docs/reference/performance.md` gives the method.
 //!
 //!     cargo bench --bench flow
 
@@ -7,64 +7,67 @@ mod common;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 
-use common::{Result, build_baseline, median, run_baseline, run_flitwise};
+use common::{Cost, FLITWISE, Result, is_benchmarking, median, time_command, time_run};
 use prost::encoding::{bytes, uint64};
 
 const ROUNDS: usize = 3;
-const BASELINE_PACKETS: f64 = 512_000.0;
 const POD: &str = "fidelity=flow pod.accelerators=1024";
 
+/// The numbers of the fields of a node in a Chakra trace, and the type of a compute node.
+const ID_FIELD: u32 = 1;
+const NAME_FIELD: u32 = 2;
+const TYPE_FIELD: u32 = 3;
+const DEPENDENCY_FIELD: u32 = 5;
+const DURATION_FIELD: u32 = 7;
+const COMPUTE_NODE: u64 = 4;
+
 fn main() -> Result<()> {
-    // `cargo test --all-targets` runs benchmarks too, without this flag.
-    if !std::env::args().any(|argument| argument == "--bench") {
+    if !is_benchmarking() {
         return Ok(());
     }
-    let (baseline, ring) =
-        (build_baseline()?, "workload.collective=all-reduce workload.algorithm=ring workload.size=64MiB");
-    let mut rounds = Vec::new();
-    for _ in 0..ROUNDS {
-        let ns3 = BASELINE_PACKETS / run_baseline(&baseline)?;
-        let seconds = |fabric| Ok(run_flitwise(None, &format!("{POD} {ring} pod.fabric={fabric}"))?.seconds);
-        rounds.push((ns3, ["ualink", "nvlink"].map(seconds).into_iter().collect::<Result<Vec<f64>>>()?));
-    }
-    println!("ns-3, 512,000 packets on 64 hosts: {:.1} s", median(rounds.iter().map(|round| round.0)));
-    for (index, fabric) in ["ualink", "nvlink"].into_iter().enumerate() {
-        println!(
-            "{fabric}, ring all-reduce of 64 MiB on 1024: {:.2} s, {:.3} of ns-3 (target: under 0.1)",
-            median(rounds.iter().map(|(_, seconds)| seconds[index])),
-            median(rounds.iter().map(|(ns3, seconds)| seconds[index] / ns3)),
-        );
+    for fabric in ["ualink", "nvlink"] {
+        let ring = format!("{POD} pod.fabric={fabric} workload.algorithm=ring workload.size=64MiB");
+        let costs = (0..ROUNDS).map(|_| time_run(&ring)).collect::<Result<Vec<Cost>>>()?;
+        let seconds = median(costs.iter().map(|cost| cost.seconds));
+        print_cost(&format!("a ring all-reduce of 64 MiB on 1024, {fabric}"), Cost { seconds, ..costs[0] });
     }
 
-    let exchange = format!("{POD} pod.ports=4 workload.collective=all-to-all workload.size=1GiB");
-    let step = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/llama3-405b.toml");
+    let all_to_all = format!("{POD} pod.ports=4 workload.collective=all-to-all workload.size=1GiB");
+    print_cost("an all-to-all of 1 GiB on 1024", time_run(&all_to_all)?);
+
+    let llama = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/llama3-405b.toml");
+    print_cost("a step of Llama 3 405B", time_command(FLITWISE, &["run", llama, "--set", "fidelity=flow"])?);
+
     let trace = format!("pod.accelerators=2 workload.path={}", write_trace()?);
-    for (name, scenario, settings) in [
-        ("all-to-all of 1 GiB on 1024 (target: about a minute, under 2048 MiB)", None, &*exchange),
-        ("a step of Llama 3 405B (target: the same)", Some(step), "fidelity=flow"),
-        ("a trace of 2 ranks with 300 MB each", None, &trace),
-    ] {
-        let cost = run_flitwise(scenario, settings)?;
-        println!("{name}: {:.1} s, {:.0} MiB", cost.seconds, cost.peak_mib);
-    }
+    print_cost("a trace of 2 ranks with 300 MB each", time_run(&trace)?);
     Ok(())
 }
 
-/// Chains of compute nodes with 1 kB of text each, as captures have. Gives its prefix.
+fn print_cost(job: &str, cost: Cost) {
+    println!("{job}: {:.1} s, {:.0} MiB", cost.seconds, cost.peak_mib);
+}
+
+/// Writes a chain of compute nodes for each of two ranks, with 1 kB of text in each node, as captured traces have.
+/// Returns the prefix of the files.
 fn write_trace() -> Result<String> {
-    let (prefix, text) = (format!("{}/large", env!("CARGO_TARGET_TMPDIR")), vec![b'x'; 1000]);
+    let prefix = format!("{}/large", env!("CARGO_TARGET_TMPDIR"));
+    let name = vec![b'x'; 1000];
     for rank in 0..2 {
         let mut file = BufWriter::new(File::create(format!("{prefix}.{rank}.et"))?);
         for id in 1..=300_000u64 {
-            let (mut node, mut length) = (Vec::new(), Vec::new());
-            let fields = [(1, id), (3, 4), (7, 1), (5, id - 1)];
-            fields
-                .iter()
-                .filter(|(_, value)| *value > 0)
-                .for_each(|(field, value)| uint64::encode(*field, value, &mut node));
-            bytes::encode(2, &text, &mut node);
+            let mut node = Vec::new();
+            uint64::encode(ID_FIELD, &id, &mut node);
+            uint64::encode(TYPE_FIELD, &COMPUTE_NODE, &mut node);
+            uint64::encode(DURATION_FIELD, &1, &mut node);
+            if id > 1 {
+                uint64::encode(DEPENDENCY_FIELD, &(id - 1), &mut node);
+            }
+            bytes::encode(NAME_FIELD, &name, &mut node);
+
+            let mut length = Vec::new();
             prost::encode_length_delimiter(node.len(), &mut length)?;
-            file.write_all(&[length, node].concat())?;
+            file.write_all(&length)?;
+            file.write_all(&node)?;
         }
         file.flush()?;
     }

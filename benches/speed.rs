@@ -1,54 +1,34 @@
-//! Simulation speed and memory, against ns-3. `docs/performance.md` gives the method.
+//! The speed and memory of the simulator. `docs/reference/performance.md` gives the method.
 //!
-//!     cargo bench --bench speed
-//!     cargo bench --bench speed -- large [FABRIC]...
+//!     cargo bench --bench speed                       # compares with ns-3
+//!     cargo bench --bench speed -- large [FABRIC]...  # uniform traffic on the largest pod
+//!     cargo bench --bench speed -- against PROGRAM    # compares with another build of flitwise
 //!
-//! Identical runs differ widely on a shared machine, so the programs take turns and each ratio is the
-//! median of the ratios within a round.
+//! Identical runs differ widely on a shared machine. So the programs take turns, and each ratio is the median of the
+//! ratios within a round.
 
 mod common;
 
-use common::{Cost, Result, build_baseline, median, run_baseline, run_flitwise, run_on_threads};
+use common::{FLITWISE, Ns3, Result, is_benchmarking, median, run_arguments, time_command, time_run};
 
 const ROUNDS: usize = 5;
-const FABRICS: [&str; 6] = ["ualink", "ualink-128g", "nvlink", "sue", "eth-x", "ethlink"];
-
-/// The figures of a round, each with its target.
-const FIGURES: [&str; 8] = [
-    "million writes a second, 64 accelerators",
-    "times ns-3 (100 or more)",
-    "times ns-3 at wire (20 or more)",
-    "times as fast on two threads (1.6 or more)",
-    "times the cost on 1024 accelerators (2 or less)",
-    "MiB on 1024 accelerators",
-    "times the cost for a pair among 1024, set-up aside (2 or less)",
-    "ms for the whole of a small run on 8 (about 50)",
-];
 
 fn main() -> Result<()> {
-    // `cargo test --all-targets` runs benchmarks too, without this flag.
-    let has = |word: &str| std::env::args().any(|argument| argument == word);
-    if !has("--bench") {
+    if !is_benchmarking() {
         return Ok(());
-    } else if has("large") {
-        return FABRICS.into_iter().filter(|fabric| has(fabric) || !FABRICS.into_iter().any(has)).try_for_each(large);
     }
-    let (baseline, mut rounds) = (build_baseline()?, Vec::new());
-    for number in 1..=ROUNDS {
-        eprintln!("round {number} of {ROUNDS}");
-        let ns3 = run_baseline(&baseline)?;
-        rounds.push((ns3, FABRICS.into_iter().map(|fabric| round(fabric, ns3)).collect::<Result<Vec<_>>>()?));
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match arguments[..] {
+        [] => compare_with_ns3(),
+        ["large"] => flitwise::fabrics().try_for_each(measure_largest_pod),
+        ["large", ref fabrics @ ..] => fabrics.iter().copied().try_for_each(measure_largest_pod),
+        ["against", program] => compare_with_build(program),
+        _ => Err("the arguments are none, `large [FABRIC]...` or `against PROGRAM`".into()),
     }
-    println!("ns-3, 64 hosts: {:.0} packets/s", median(rounds.iter().map(|round| round.0)));
-    println!("{}", FABRICS.map(|fabric| format!("{fabric:>12}")).concat());
-    for (figure, name) in FIGURES.into_iter().enumerate() {
-        let cell = |fabric: usize| format!("{:12.2}", median(rounds.iter().map(|round| round.1[fabric][figure])));
-        println!("{}  {name}", String::from_iter((0..FABRICS.len()).map(cell)));
-    }
-    Ok(())
 }
 
-/// `count` writes of 256 B from each sender.
+/// Returns the settings for `count` writes of 256 B from each sender.
 fn writes(fabric: &str, accelerators: u32, pattern: &str, count: u32) -> String {
     format!(
         "fidelity=flit pod.fabric={fabric} pod.accelerators={accelerators} \
@@ -56,40 +36,111 @@ fn writes(fabric: &str, accelerators: u32, pattern: &str, count: u32) -> String 
     )
 }
 
-fn round(fabric: &str, ns3: f64) -> Result<[f64; FIGURES.len()]> {
-    let (small, rate) =
-        (writes(fabric, 64, "permutation", 40_000), |count: u32, cost: Cost| f64::from(count) / cost.seconds);
-    let [one, two] =
-        [rate(64 * 40_000, run_flitwise(None, &small)?), rate(64 * 40_000, run_on_threads("2", None, &small)?)];
-    let wire = rate(64 * 10_000, run_flitwise(None, &(writes(fabric, 64, "permutation", 10_000) + " fidelity=wire"))?);
-    let large = run_flitwise(None, &writes(fabric, 1024, "permutation", 5_000))?;
-    let pair =
-        |accelerators, count| run_flitwise(None, &writes(fabric, accelerators, "pair", count)).map(|cost| cost.seconds);
-    let idle = (pair(1024, 600_000)? - pair(1024, 1)?) / (pair(2, 600_000)? - pair(2, 1)?);
-    let start = run_flitwise(None, &writes(fabric, 8, "permutation", 1_000))?.seconds;
-    Ok([
-        one / 1e6,
-        one / ns3,
-        wire / ns3,
-        two / one,
-        one / rate(1024 * 5_000, large),
-        large.peak_mib,
-        idle,
-        1e3 * start,
+/// Prints one row of a table that has a column for each fabric.
+fn print_row(cells: impl IntoIterator<Item = String>, label: &str) {
+    for cell in cells {
+        print!("{cell:>12}");
+    }
+    println!("  {label}");
+}
+
+fn compare_with_ns3() -> Result<()> {
+    let ns3 = Ns3::build()?;
+    let mut ns3_rates = Vec::new();
+    // The figures of each round, for each fabric.
+    let mut rounds = Vec::new();
+    for number in 1..=ROUNDS {
+        eprintln!("round {number} of {ROUNDS}");
+        let ns3_rate = ns3.packets_per_second()?;
+        ns3_rates.push(ns3_rate);
+        rounds.push(flitwise::fabrics().map(|fabric| measure_round(fabric, ns3_rate)).collect::<Result<Vec<_>>>()?);
+    }
+    println!("ns-3, 64 hosts: {:.0} packets/s", median(ns3_rates));
+    print_row(flitwise::fabrics().map(String::from), "");
+    for (row, figure) in rounds[0][0].iter().enumerate() {
+        let cell = |fabric: usize| format!("{:.2}", median(rounds.iter().map(|round| round[fabric][row].value)));
+        print_row((0..rounds[0].len()).map(cell), figure.label);
+    }
+    Ok(())
+}
+
+struct Figure {
+    label: &'static str,
+    value: f64,
+}
+
+fn measure_round(fabric: &str, ns3_rate: f64) -> Result<Vec<Figure>> {
+    let on_64 = writes(fabric, 64, "permutation", 40_000);
+    let rate = 64.0 * 40_000.0 / time_run(&on_64)?.seconds;
+    let two_thread_rate = 64.0 * 40_000.0 / time_command(FLITWISE, &run_arguments("2", &on_64))?.seconds;
+    let wire_rate =
+        64.0 * 10_000.0 / time_run(&(writes(fabric, 64, "permutation", 10_000) + " fidelity=wire"))?.seconds;
+    let on_1024 = time_run(&writes(fabric, 1024, "permutation", 5_000))?;
+    let rate_on_1024 = 1024.0 * 5_000.0 / on_1024.seconds;
+    let pair_seconds = |accelerators| -> Result<f64> {
+        let set_up = time_run(&writes(fabric, accelerators, "pair", 1))?;
+        Ok(time_run(&writes(fabric, accelerators, "pair", 600_000))?.seconds - set_up.seconds)
+    };
+    let small_run = time_run(&writes(fabric, 8, "permutation", 1_000))?;
+
+    let figure = |label, value| Figure { label, value };
+    Ok(vec![
+        figure("million writes a second on 64 accelerators", rate / 1e6),
+        figure("times as fast as ns-3", rate / ns3_rate),
+        figure("times as fast as ns-3, at `wire`", wire_rate / ns3_rate),
+        figure("times as fast on two threads", two_thread_rate / rate),
+        figure("times the cost of a write on 1024 accelerators", rate / rate_on_1024),
+        figure("MiB on 1024 accelerators", on_1024.peak_mib),
+        figure("times the cost for a pair among 1024, without set-up", pair_seconds(1024)? / pair_seconds(2)?),
+        figure("ms for a whole run of 8,000 writes on 8 accelerators", 1e3 * small_run.seconds),
     ])
 }
 
-/// Uniform traffic on 1024 accelerators with 4 ports each, and then for ten times as long.
-fn large(fabric: &str) -> Result<()> {
-    let uniform = |count| run_flitwise(None, &(writes(fabric, 1024, "uniform", count) + " pod.ports=4"));
-    let small =
-        || run_flitwise(None, &writes(fabric, 64, "permutation", 40_000)).map(|cost| cost.seconds / 64.0 / 40_000.0);
-    let (before, short, between, long, after) = (small()?, uniform(4_000)?, small()?, uniform(40_000)?, small()?);
+/// Runs uniform traffic on 1024 accelerators with 4 ports each, and then the same for ten times as long.
+fn measure_largest_pod(fabric: &str) -> Result<()> {
+    let uniform = |count| time_run(&(writes(fabric, 1024, "uniform", count) + " pod.ports=4"));
+    let seconds_per_write_on_64 =
+        || time_run(&writes(fabric, 64, "permutation", 40_000)).map(|cost| cost.seconds / 64.0 / 40_000.0);
+    let before = seconds_per_write_on_64()?;
+    let short = uniform(4_000)?;
+    let between = seconds_per_write_on_64()?;
+    let long = uniform(40_000)?;
+    let after = seconds_per_write_on_64()?;
     println!(
-        "{fabric}: {:.1} times the cost (4 or less); {:.0} MiB, and {:.0} MiB for ten times as long (under 2048, and no more)",
-        long.seconds / 1024.0 / 40_000.0 / median([before, between, after].into_iter()),
+        "{fabric}: a write costs {:.1} times as much as on 64; {:.0} MiB, and {:.0} MiB for ten times as long",
+        long.seconds / 1024.0 / 40_000.0 / median([before, between, after]),
         short.peak_mib,
         long.peak_mib,
     );
+    Ok(())
+}
+
+/// Prints the time that this build takes for several kinds of job, as a multiple of the time that `program` takes.
+fn compare_with_build(program: &str) -> Result<()> {
+    let jobs = [
+        ("writes on 64 accelerators", "pod.accelerators=64 workload.count=15000"),
+        ("the same at `wire`", "pod.accelerators=64 workload.count=3000 fidelity=wire"),
+        ("writes on 1024 accelerators", "pod.accelerators=1024 workload.count=500"),
+        ("writes with time-outs", "pod.accelerators=64 workload.count=8000 endpoint.timeout=1ms"),
+        ("MoE on 16 accelerators", "pod.accelerators=16 pod.ports=4 workload.kind=moe workload.tokens=32"),
+        (
+            "a ring all-reduce on 512 at `flow`",
+            "pod.accelerators=512 fidelity=flow workload.algorithm=ring workload.size=64MiB",
+        ),
+    ];
+    print_row(flitwise::fabrics().map(String::from), "");
+    for (label, settings) in jobs {
+        let mut cells = Vec::new();
+        for fabric in flitwise::fabrics() {
+            let settings = format!("pod.fabric={fabric} {settings}");
+            let arguments = run_arguments("1", &settings);
+            let mut ratios = Vec::new();
+            for _ in 0..ROUNDS {
+                ratios.push(time_command(FLITWISE, &arguments)?.seconds / time_command(program, &arguments)?.seconds);
+            }
+            cells.push(format!("{:.2}", median(ratios)));
+        }
+        print_row(cells, label);
+    }
     Ok(())
 }

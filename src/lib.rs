@@ -32,13 +32,6 @@ pub mod verify;
 #[doc = include_str!("../docs/programs.md")]
 struct Manual;
 
-/// For this repository's benchmarks. Nothing here is promised.
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod internals {
-    pub use flitwise_base::coding::reed_solomon::{Code, RS544};
-}
-
 pub use report::{OutputFile, Telemetry};
 pub use scenario::{Error, Import, Preset, SCHEMA, Scenario, presets};
 pub use study::{

@@ -86,7 +86,7 @@ fn a_burst_is_corrected_wherever_it_lies() {
 #[ignore = "needs a C compiler and libfec"]
 fn libfec_agrees() {
     let program = std::env::temp_dir().join(format!("flitwise-libfec-{}", std::process::id()));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../benches/libfec.c");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/libfec.c");
     assert!(Command::new("cc").args(["-O2", source, "-lfec", "-o"]).arg(&program).status().unwrap().success());
     let rng = &mut Rng::new(3, &[]);
     for (code, errors) in [&*RS544, &*RS272].into_iter().flat_map(|code| (0..20).map(move |errors| (code, errors))) {
