@@ -41,7 +41,7 @@ fn what_could_pass_unread_does_not() {
         ("ualink-tl", format!("{zeros} 11"), 0, "nop-message (2)"),
         ("ualink-tl --readmemh", format!("03{zeros}"), 0, "nop-message (2)"),
         ("ualink-dl --lossy", noise[..1280].into(), 3, "Every flit is damaged"),
-        ("nvlink", noise, 3, "is a sound header"),
+        ("nvlink", noise, 3, "is a header with a correct CRC"),
     ];
     for (layer, text, wanted, words) in cases {
         let (status, out, errors) = command(&format!("check --layer {layer}"), text);

@@ -1,44 +1,46 @@
-//! 64b/66b blocks (IEEE 802.3 clause 82), and four of them as one of 257 bits (§119.2.4.2).
+//! 64b/66b blocks (IEEE 802.3 clause 82), and the transcoding of four of them into one block of 257 bits (§119.2.4.2).
 
 use super::scrambler::Scrambler;
 
-/// The first byte on the wire is the least significant of `payload`. In a control block it is the type.
+/// A 66-bit block. The first byte on the wire is the least significant byte of `payload`. In a control block, that byte
+/// is the block type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
     pub control: bool,
     pub payload: u64,
 }
 
+// These are the types of control blocks.
 const IDLE_OR_ERROR: u8 = 0x1E;
 const START: u8 = 0x78;
 const ORDERED_SET: u8 = 0x4B;
-/// By the bytes of data before the end of the frame.
+/// The types of Terminate blocks, indexed by the number of data bytes before the end of the frame.
 const TERMINATE: [u8; 8] = [0x87, 0x99, 0xAA, 0xB4, 0xCC, 0xD2, 0xE1, 0xFF];
 
 impl Block {
     pub const IDLE: Self = Self::of_type(IDLE_OR_ERROR, 0);
-    /// Eight codes of 0x1E, seven bits each. It stands in for all that an uncorrectable codeword held.
+    /// A block of eight 7-bit error codes (0x1E). It replaces everything that an uncorrectable codeword held.
     pub const ERROR: Self = Self::of_type(IDLE_OR_ERROR, 0x1E * 0x2_0408_1020_4081);
 
-    const fn of_type(kind: u8, rest: u64) -> Self {
-        Self { control: true, payload: rest << 8 | kind as u64 }
+    const fn of_type(block_type: u8, rest: u64) -> Self {
+        Self { control: true, payload: rest << 8 | block_type as u64 }
     }
 
     pub fn data(bytes: [u8; 8]) -> Self {
         Self { control: false, payload: u64::from_le_bytes(bytes) }
     }
 
-    /// Its type takes the place of the first byte.
+    /// Returns a Start block. Its type takes the place of the first of `bytes`.
     pub const fn start(bytes: [u8; 8]) -> Self {
         Self::of_type(START, u64::from_le_bytes(bytes) >> 8)
     }
 
-    /// The same.
+    /// Returns an ordered set. Its type takes the place of the first of `bytes`.
     pub const fn ordered_set(bytes: [u8; 8]) -> Self {
         Self::of_type(ORDERED_SET, u64::from_le_bytes(bytes) >> 8)
     }
 
-    /// With the last 0 to 7 bytes of a frame.
+    /// Returns a Terminate block that holds the last 0 to 7 bytes of a frame.
     pub fn terminate(bytes: &[u8]) -> Self {
         Self::of_type(TERMINATE[bytes.len()], bytes.iter().rfold(0, |rest, &byte| rest << 8 | u64::from(byte)))
     }
@@ -48,51 +50,63 @@ impl Block {
     }
 }
 
-/// 257 bits.
+/// A transcoded block of 257 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transcoded {
-    /// It holds only data.
+    /// The first bit, which is set if all four blocks are data blocks.
     pub first: bool,
     pub rest: [u64; 4],
 }
 
 impl Transcoded {
-    /// The flags that say which blocks are data take the room of half the first control block's type.
+    /// Transcodes four blocks. If any is a control block, four flags that say which are data take the room of half the
+    /// first control block's type.
     #[inline(always)]
     pub fn of(blocks: [Block; 4]) -> Self {
         let mut rest = blocks.map(|block| block.payload);
         let Some(control) = blocks.iter().position(|block| block.control) else { return Self { first: true, rest } };
         let mut carry = blocks.iter().rfold(0, |flags, block| flags << 1 | u64::from(!block.control));
         for word in &mut rest[..control] {
-            (*word, carry) = (*word << 4 | carry, *word >> 60);
+            let shifted_out = *word >> 60;
+            *word = *word << 4 | carry;
+            carry = shifted_out;
         }
         rest[control] = rest[control] & !0xFF | (rest[control] & 0xF) << 4 | carry;
         Self { first: false, rest }
     }
 
-    /// At 100G the blocks were scrambled before they were transcoded, and `descrambler` is needed to restore the type.
+    /// Restores the four blocks, or returns error blocks if the flags or the type are invalid. At 100G the blocks were
+    /// scrambled before they were transcoded, so `descrambler` is needed to restore the type.
     #[inline(always)]
     pub fn blocks(self, mut descrambler: Option<&mut Scrambler>) -> [Block; 4] {
         let Self { first, mut rest } = self;
         let flags = if first { 0xF } else { rest[0] & 0xF };
-        let (control, mut sound) = (flags.trailing_ones() as usize, first || flags != 0xF);
-        (0..if control < 4 { control } else { 0 })
-            .for_each(|place| rest[place] = rest[place] >> 4 | rest[place + 1] << 60);
-        let blocks = std::array::from_fn(|place| {
-            let mut payload = rest[place];
-            if place == control {
+        let first_control = flags.trailing_ones() as usize;
+        let mut is_valid = first || flags != 0xF;
+        if first_control < 4 {
+            for index in 0..first_control {
+                rest[index] = rest[index] >> 4 | rest[index + 1] << 60;
+            }
+        }
+        let blocks = std::array::from_fn(|index| {
+            let mut payload = rest[index];
+            if index == first_control {
+                // Only half of the type was sent, which is enough to tell the valid types apart.
                 let mask = descrambler.as_ref().map_or(0, |descrambler| descrambler.mask() as u8);
                 let mut types = TERMINATE.into_iter().chain([IDLE_OR_ERROR, START, ORDERED_SET]);
-                let kind = types.find(|kind| (kind ^ mask) & 0xF == payload as u8 >> 4);
-                (payload, sound) = (payload & !0xFF | u64::from(kind.unwrap_or(0) ^ mask), kind.is_some());
+                let block_type = types.find(|block_type| (block_type ^ mask) & 0xF == payload as u8 >> 4);
+                payload = payload & !0xFF | u64::from(block_type.unwrap_or(0) ^ mask);
+                is_valid = block_type.is_some();
             }
-            let payload = descrambler.as_mut().map_or(payload, |descrambler| descrambler.descramble(payload));
-            Block { control: flags >> place & 1 == 0, payload }
+            if let Some(descrambler) = &mut descrambler {
+                payload = descrambler.descramble(payload);
+            }
+            Block { control: flags >> index & 1 == 0, payload }
         });
-        if sound { blocks } else { [Block::ERROR; 4] }
+        if is_valid { blocks } else { [Block::ERROR; 4] }
     }
 
-    /// At 100G, its first five bits are mixed with five that are scrambled. Doing so again undoes it.
+    /// XORs the first five bits with five that are already scrambled, as 100G does. Applying it again undoes it.
     #[must_use]
     pub fn whitened(mut self) -> Self {
         self.first ^= self.rest[0] >> 7 & 1 == 1;
@@ -107,7 +121,7 @@ mod tests {
 
     #[test]
     fn four_idle_blocks_match_the_vector() {
-        // 0x3C000000000000003C000000000000003C00000000000001C0, less its lowest bit.
+        // The vector is 0x3C000000000000003C000000000000003C00000000000001C0, whose lowest bit is `first`.
         assert_eq!(Transcoded::of([Block::IDLE; 4]), Transcoded { first: false, rest: [0xE0, 0x1E, 0x1E, 0x1E] });
         assert_eq!(Block::ERROR.bytes(), [0x1E, 0x1E, 0x8F, 0xC7, 0xE3, 0xF1, 0x78, 0x3C]);
     }

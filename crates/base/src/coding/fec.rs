@@ -1,4 +1,4 @@
-//! The forward error correction codes, by their size and strength.
+//! The forward error correction (FEC) codes, described by their size and strength.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,13 +8,13 @@ use crate::units::{BitRate, Bytes, Picos};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Fec {
-    /// RS(544,514): corrects 15 ten-bit symbols.
+    /// RS(544,514), which corrects 15 ten-bit symbols.
     Rs544,
-    /// RS(272,258): corrects 7.
+    /// RS(272,258), which corrects 7 ten-bit symbols.
     Rs272,
-    /// Any wrong bit spoils its 64-bit block.
+    /// No FEC. Any wrong bit corrupts its 64-bit block.
     None,
-    /// The PCIe flit's: three interleaved codes that each correct one byte. No setting names it.
+    /// The FEC of the PCIe flit: three interleaved codes that each correct one byte. No key can choose it.
     #[serde(skip)]
     Pcie,
 }
@@ -23,51 +23,70 @@ pub enum Fec {
 #[derive(Clone, Copy, Debug)]
 pub struct Coding {
     pub fec: Fec,
-    /// Net of FEC and of any line code, and with them.
+    /// The data rate, net of FEC and of any line code.
     pub rate: BitRate,
+    /// The rate on the line, including FEC and any line code.
     pub line_rate: BitRate,
     pub codeword_time: Picos,
-    /// Codewords whose symbols take turns on the line, and so share a burst of errors.
+    /// The number of codewords whose symbols take turns on the line, and so share a burst of errors.
     pub interleave: u64,
-    /// Codewords that share their data, and so are lost together: a *group*. It divides `interleave`.
+    /// The number of codewords that share their data and so are lost together, which is called a *group*. It divides
+    /// `interleave`.
     pub group: u64,
-    /// Set if `wire` has the real codewords and lanes of IEEE 802.3.
+    /// The mode of the PCS, if `wire` fidelity can model the real codewords and lanes of IEEE 802.3 for this link.
     pub pcs: Option<Mode>,
 }
 
 impl Coding {
-    /// With codewords that come one by one.
+    /// Returns the coding of a link whose codewords are not interleaved, and whose PCS is not modelled.
     pub fn plain(fec: Fec, rate: BitRate) -> Self {
         let (line, net) = fec.expansion();
-        let (line_rate, codeword_time) = (BitRate(rate.0 * line / net), rate.time_to_send(fec.data()));
+        let line_rate = BitRate(rate.0 * line / net);
+        let codeword_time = rate.time_to_send(fec.data());
         Self { fec, rate, line_rate, codeword_time, interleave: 1, group: 1, pcs: None }
     }
 
-    /// On Ethernet's physical layer.
+    /// Returns the coding of a link that uses Ethernet's physical layer.
     pub fn ethernet(fec: Fec, rate: BitRate, interleave: u64) -> Self {
         let pcs = Mode::new(fec, rate, interleave);
         Self { interleave, group: pcs.map_or(1, |mode| mode.codewords() as u64), pcs, ..Self::plain(fec, rate) }
     }
 
-    /// Whether `wire` has a decoder for it. Otherwise it loses codewords as `flit` does.
+    /// Returns whether `wire` fidelity has a real decoder for the FEC. If not, it loses codewords as `flit` fidelity
+    /// does.
     pub fn has_decoder(&self) -> bool {
         self.pcs.is_some() || self.fec == Fec::Pcie
     }
 }
 
+/// The size of a codeword, and how many errors it survives.
+#[derive(Clone, Copy, Debug)]
+pub struct Strength {
+    pub symbols: u32,
+    pub symbol_bits: u32,
+    /// The number of wrong symbols that can be corrected.
+    pub correctable: u32,
+}
+
+impl Strength {
+    pub fn codeword_bits(self) -> u32 {
+        self.symbols * self.symbol_bits
+    }
+}
+
 impl Fec {
-    /// The symbols of a codeword, the bits of each, and how many can be corrected. The PCIe flit counts as one
-    /// codeword, and can correct so many in each of its three groups.
-    pub fn strength(self) -> (u32, u32, u32) {
+    /// Returns the size and strength of a codeword. The PCIe flit counts as one codeword, and `correctable` applies to
+    /// each of its three groups.
+    pub fn strength(self) -> Strength {
         match self {
-            Self::Rs544 => (544, 10, 15),
-            Self::Rs272 => (272, 10, 7),
-            Self::None => (1, 64, 0),
-            Self::Pcie => (256, 8, 1),
+            Self::Rs544 => Strength { symbols: 544, symbol_bits: 10, correctable: 15 },
+            Self::Rs272 => Strength { symbols: 272, symbol_bits: 10, correctable: 7 },
+            Self::None => Strength { symbols: 1, symbol_bits: 64, correctable: 0 },
+            Self::Pcie => Strength { symbols: 256, symbol_bits: 8, correctable: 1 },
         }
     }
 
-    /// The data that one codeword protects.
+    /// Returns the amount of data that one codeword protects.
     pub fn data(self) -> Bytes {
         Bytes(match self {
             Self::Rs544 => 640,
@@ -77,7 +96,8 @@ impl Fec {
         })
     }
 
-    /// Line rate over port rate, as a fraction: 850 Gb/s on the line carry 800.
+    /// Returns the line rate divided by the port rate, as a numerator and a denominator. For example, 850 Gb/s on the
+    /// line carry 800 Gb/s.
     pub fn expansion(self) -> (u64, u64) {
         match self {
             Self::Rs544 | Self::Rs272 => (17, 16),
@@ -86,36 +106,37 @@ impl Fec {
         }
     }
 
-    /// The chance that a codeword cannot be corrected, with independent bit errors.
+    /// Returns the probability that a codeword cannot be corrected, if bit errors are independent and have rate `ber`.
     pub fn loss(self, ber: f64) -> f64 {
-        let (symbols, bits, most) = self.strength();
-        let wrong = any_of(bits, ber);
+        let Strength { symbols, symbol_bits, correctable } = self.strength();
+        let symbol_error = any_wrong(symbol_bits, ber);
         match self {
             _ if ber == 0.0 => 0.0,
-            Self::Rs544 | Self::Rs272 => binomial_tail(symbols, most, wrong),
-            Self::None => wrong,
+            Self::Rs544 | Self::Rs272 => binomial_tail(symbols, correctable, symbol_error),
+            Self::None => symbol_error,
             Self::Pcie => {
-                let spared = [86, 85, 85].map(|bytes| libm::log1p(-binomial_tail(bytes, most, wrong)));
-                -libm::expm1(spared.iter().sum())
+                let ln_survives =
+                    [86, 85, 85].map(|bytes| libm::log1p(-binomial_tail(bytes, correctable, symbol_error)));
+                -libm::expm1(ln_survives.iter().sum())
             }
         }
     }
 }
 
-/// The chance that any of so many bits is wrong.
-pub fn any_of(bits: u32, ber: f64) -> f64 {
+/// Returns the probability that at least one of `bits` bits is wrong.
+pub fn any_wrong(bits: u32, ber: f64) -> f64 {
     -libm::expm1(f64::from(bits) * libm::log1p(-ber))
 }
 
-/// The chance that more than `most` of `trials` come out wrong. The tail is summed directly, since
-/// one minus the head would round the small values to zero.
-fn binomial_tail(trials: u32, most: u32, wrong: f64) -> f64 {
+/// Returns the probability that more than `limit` of `trials` symbols are wrong, if each is with probability `wrong`.
+/// The tail is summed directly, since one minus the head would round small values to zero.
+fn binomial_tail(trials: u32, limit: u32, wrong: f64) -> f64 {
     let ln_factorial = |n: u32| libm::lgamma(f64::from(n) + 1.0);
     let term = |k: u32| {
         let ln_ways = ln_factorial(trials) - ln_factorial(k) - ln_factorial(trials - k);
         libm::exp(ln_ways + f64::from(k) * libm::log(wrong) + f64::from(trials - k) * libm::log1p(-wrong))
     };
-    (most + 1..=trials).map(term).sum::<f64>().min(1.0)
+    (limit + 1..=trials).map(term).sum::<f64>().min(1.0)
 }
 
 #[cfg(test)]
@@ -131,7 +152,7 @@ mod tests {
             assert!((Fec::Rs272.loss(ber) / rs272 - 1.0).abs() < 0.04, "{ber}");
         }
         assert!((Fec::None.loss(1e-9) / 64e-9 - 1.0).abs() < 1e-6);
-        // At a low rate: the pairs of bytes in one group, each wrong with probability 8 in a million.
+        // At a low rate, a loss is a pair of wrong bytes in one group, and each byte is wrong with probability 8e-6.
         assert!((Fec::Pcie.loss(1e-6) / ((3655.0 + 2.0 * 3570.0) * 64e-12) - 1.0).abs() < 1e-3);
         assert!(Fec::Rs544.loss(0.5) > 0.999_999);
     }

@@ -1,18 +1,21 @@
-//! GF(2^10) with x^10 + x^3 + 1, the field of Ethernet's Reed-Solomon codes.
+//! Arithmetic in GF(2^10) with the polynomial x^10 + x^3 + 1, the field of Ethernet's Reed-Solomon codes.
 
-/// Ten bits, the first on the wire the least significant.
+/// A symbol of ten bits. The first bit on the wire is the least significant.
 pub type Symbol = u16;
 
 pub const SYMBOL_BITS: u32 = 10;
-/// Of the multiplicative group.
+/// The order of the multiplicative group.
 pub const ORDER: usize = 1023;
 const POLYNOMIAL: u16 = 0x409;
 
-/// Stands for the logarithm of zero. Any sum with it lies in the zeros that end `EXP`, so products need no branch.
+/// A stand-in for the logarithm of zero. Any sum with it indexes the zeros at the end of `EXP`, so products need no
+/// branch.
 const NO_LOG: u16 = 2 * ORDER as u16 + 1;
 
 static EXP: [Symbol; 4096] = {
-    let (mut table, mut element, mut power) = ([0; 4096], 1, 0);
+    let mut table = [0; 4096];
+    let mut element = 1;
+    let mut power = 0;
     while power < 2 * ORDER {
         table[power] = element;
         element = element << 1 ^ ((element >> 9) * POLYNOMIAL);
@@ -22,7 +25,8 @@ static EXP: [Symbol; 4096] = {
 };
 
 static LOG: [u16; 1024] = {
-    let (mut table, mut power) = ([NO_LOG; 1024], 0);
+    let mut table = [NO_LOG; 1024];
+    let mut power = 0;
     while power < ORDER {
         table[EXP[power] as usize] = power as u16;
         power += 1;
@@ -35,28 +39,34 @@ pub fn log(element: Symbol) -> usize {
     LOG[usize::from(element) % LOG.len()].into()
 }
 
-/// Alpha to a sum of two logarithms.
+/// Returns alpha raised to `power`, which may be the sum of two logarithms.
 #[inline(always)]
 pub fn exp(power: usize) -> Symbol {
     EXP[power % EXP.len()]
 }
 
 #[inline(always)]
-pub fn times(a: Symbol, b: Symbol) -> Symbol {
+pub fn multiply(a: Symbol, b: Symbol) -> Symbol {
     exp(log(a) + log(b))
 }
 
-/// `b` must not be zero.
+/// Returns `a` divided by `b`, which must not be zero.
 #[inline(always)]
-pub fn over(a: Symbol, b: Symbol) -> Symbol {
+pub fn divide(a: Symbol, b: Symbol) -> Symbol {
     exp(log(a) + ORDER - log(b))
 }
 
-/// A polynomial at alpha to `power`. Its coefficients come lowest first.
+/// Evaluates a polynomial at alpha raised to `power`. Its coefficients come lowest first.
 #[inline(always)]
 pub fn evaluate(coefficients: impl Iterator<Item = Symbol>, power: usize) -> Symbol {
-    let add = |(sum, at): (Symbol, usize), coefficient| {
-        (sum ^ exp(log(coefficient) + at), if at + power < ORDER { at + power } else { at + power - ORDER })
-    };
-    coefficients.fold((0, 0), add).0
+    let mut sum = 0;
+    let mut term_power = 0;
+    for coefficient in coefficients {
+        sum ^= exp(log(coefficient) + term_power);
+        term_power += power;
+        if term_power >= ORDER {
+            term_power -= ORDER;
+        }
+    }
+    sum
 }

@@ -8,36 +8,38 @@ mod vector;
 
 use std::sync::LazyLock;
 
-use super::galois::{ORDER, Symbol, evaluate, exp, log, over, times};
+use super::galois::{ORDER, Symbol, divide, evaluate, exp, log, multiply};
 
-/// Room for the parity of either code, or for a coefficient of each syndrome.
+/// A row with room for the parity of either code, or for all its syndromes.
 type Row = [Symbol; 32];
 
-/// The longest codeword.
-const LONGEST: usize = 544;
+/// The number of symbols in the longest codeword.
+const MAX_SYMBOLS: usize = 544;
 
-/// A shortened Reed-Solomon code over GF(2^10), whose generator has the roots from alpha^0 on.
+/// A shortened Reed-Solomon code over GF(2^10). The roots of its generator are alpha^0, alpha^1 and so on.
 pub struct Code {
     len: usize,
     parity: usize,
-    /// Without its leading one, highest power first.
+    /// The generator's coefficients without its leading one, highest power first.
     generator: Row,
-    /// Without them, the scalar twin does the work.
+    /// The tables for vector instructions. Without them, the scalar loops do the work.
     tables: Option<vector::Tables>,
 }
 
-/// RS(544,514).
+/// The code RS(544,514), which corrects 15 symbols.
 pub static RS544: LazyLock<Code> = LazyLock::new(|| Code::new(544, 30).vectorised());
-/// RS(272,258).
+/// The code RS(272,258), which corrects 7 symbols.
 pub static RS272: LazyLock<Code> = LazyLock::new(|| Code::new(272, 14).vectorised());
 
 impl Code {
-    /// With no vector instructions.
+    /// Returns the code with codewords of `len` symbols, of which `parity` are parity. It uses no vector instructions.
     pub fn new(len: usize, parity: usize) -> Self {
         let mut product = Row::default();
         product[0] = 1;
         for root in 0..parity {
-            (1..=root + 1).rev().for_each(|place| product[place] ^= times(product[place - 1], exp(root)));
+            for index in (1..=root + 1).rev() {
+                product[index] ^= multiply(product[index - 1], exp(root));
+            }
         }
         product.rotate_left(1);
         product[parity..].fill(0);
@@ -48,71 +50,77 @@ impl Code {
         Self { tables: vector::Tables::new(&self), ..self }
     }
 
-    /// The symbols of a codeword.
+    /// Returns the number of symbols in a codeword.
     pub fn symbols(&self) -> usize {
         self.len
     }
 
-    /// Those that are not parity.
+    /// Returns the number of symbols in a codeword that are not parity.
     pub fn message_symbols(&self) -> usize {
         self.len - self.parity
     }
 
-    /// The parity that a codeword's message should have.
+    /// Returns the parity that a codeword's message should have.
     fn parity_of(&self, codeword: &[Symbol]) -> Row {
         let message = &codeword[..self.message_symbols()];
         self.tables.as_ref().map_or_else(|| scalar::remainder(self, message), |tables| tables.remainder(message))
     }
 
-    /// Fills in the parity.
+    /// Fills in the parity symbols of a codeword whose message is in place.
     pub fn encode(&self, codeword: &mut [Symbol]) {
         let parity = self.parity_of(codeword);
         codeword[self.message_symbols()..].copy_from_slice(&parity[..self.parity]);
     }
 
-    /// Corrects a codeword, and says how many symbols were wrong. With `None` there were too many, and it is unchanged.
+    /// Corrects a codeword, and returns how many symbols were wrong. If there were too many, it returns `None` and
+    /// leaves the codeword unchanged.
     pub fn decode(&self, codeword: &mut [Symbol]) -> Option<usize> {
         let mut remainder = self.parity_of(codeword);
-        remainder.iter_mut().zip(&codeword[self.message_symbols()..]).for_each(|(ours, theirs)| *ours ^= theirs);
+        for (computed, received) in remainder.iter_mut().zip(&codeword[self.message_symbols()..]) {
+            *computed ^= received;
+        }
         if remainder == Row::default() {
             return Some(0);
         }
-        // The word and its remainder agree at the generator's roots.
+        // The codeword and its remainder agree at the generator's roots, so the remainder gives the syndromes.
         remainder[..self.parity].reverse();
         let syndromes: Row = self.at_each_power(&remainder[..self.parity]);
         let (locator, errors) = locator(&syndromes[..self.parity])?;
 
-        // Backwards, it is zero at alpha to the power of each wrong symbol.
+        // This is the Chien search. The reversed locator is zero at alpha to the power of each wrong symbol.
         let mut backwards = locator;
         backwards[..=errors].reverse();
-        let values: [Symbol; LONGEST] = self.at_each_power(&backwards[..=errors]);
-        let (mut powers, mut found) = ([0; 32], 0);
+        let values: [Symbol; MAX_SYMBOLS] = self.at_each_power(&backwards[..=errors]);
+        let mut powers = [0; 32];
+        let mut found = 0;
         for (run, values) in values[..self.len].as_chunks::<16>().0.iter().enumerate() {
-            let mut zeros = (0..16).fold(0u16, |zeros, place| zeros | u16::from(values[place] == 0) << place);
+            let mut zeros = (0..16).fold(0u16, |zeros, index| zeros | u16::from(values[index] == 0) << index);
             while zeros != 0 {
                 powers[found] = 16 * run + zeros.trailing_zeros() as usize;
-                (zeros, found) = (zeros & (zeros - 1), found + 1);
+                zeros &= zeros - 1;
+                found += 1;
             }
         }
         if found != errors {
             return None;
         }
 
-        // Forney's formula. With a first root of alpha^0, it is the evaluator over the locator's odd terms.
+        // This is Forney's formula. With a first root of alpha^0, an error's value is the evaluator divided by the
+        // locator's odd terms.
         let mut evaluator = Row::default();
         for (degree, sum) in evaluator[..errors].iter_mut().enumerate() {
-            *sum = (0..=degree).fold(0, |sum, place| sum ^ times(locator[place], syndromes[degree - place]));
+            *sum = (0..=degree).fold(0, |sum, index| sum ^ multiply(locator[index], syndromes[degree - index]));
         }
         for &power in &powers[..errors] {
             let inverse = (ORDER - power) % ORDER;
             let odd = evaluate(locator[1..=errors].iter().copied().step_by(2), 2 * inverse % ORDER);
             let value = evaluate(evaluator[..errors].iter().copied(), inverse);
-            codeword[self.len - 1 - power] ^= over(value, exp(log(odd) + inverse));
+            codeword[self.len - 1 - power] ^= divide(value, exp(log(odd) + inverse));
         }
         Some(errors)
     }
 
-    /// A polynomial at alpha^0, alpha^1 and so on. Its coefficients come lowest first.
+    /// Evaluates a polynomial at alpha^0, alpha^1 and so on. Its coefficients come lowest first.
     fn at_each_power<const N: usize>(&self, coefficients: &[Symbol]) -> [Symbol; N] {
         match &self.tables {
             Some(tables) => tables.at_each_power(coefficients),
@@ -121,26 +129,34 @@ impl Code {
     }
 }
 
-/// Berlekamp and Massey's shortest recurrence for the syndromes, lowest coefficient first, and its length. `None` if
-/// that is more errors than they can locate.
+/// Finds the error locator with the Berlekamp-Massey algorithm. Returns its coefficients, lowest first, and its degree,
+/// which is the number of errors. Returns `None` if there are more errors than the syndromes can locate.
 fn locator(syndromes: &[Symbol]) -> Option<(Row, usize)> {
-    let (mut current, mut length) = (Row::default(), 0);
+    let mut current = Row::default();
     current[0] = 1;
-    // As it was before its length last grew: with its length, its discrepancy, and the steps since.
-    let (mut earlier, mut earlier_length, mut earlier_discrepancy, mut shift) = (current, 0, 1, 0);
+    let mut length = 0;
+    // These describe the locator as it was before its length last grew. `shift` counts the steps since then.
+    let mut earlier = current;
+    let mut earlier_length = 0;
+    let mut earlier_discrepancy = 1;
+    let mut shift = 0;
     for step in 0..syndromes.len() {
         shift += 1;
         let terms = current[..=length].iter().zip(syndromes[..=step].iter().rev());
-        let discrepancy = terms.fold(0, |sum, (&coefficient, &syndrome)| sum ^ times(coefficient, syndrome));
+        let discrepancy = terms.fold(0, |sum, (&coefficient, &syndrome)| sum ^ multiply(coefficient, syndrome));
         if discrepancy == 0 {
             continue;
         }
-        let (before, scale) = (current, log(over(discrepancy, earlier_discrepancy)));
+        let before = current;
+        let scale = log(divide(discrepancy, earlier_discrepancy));
         for (coefficient, &other) in current[shift..].iter_mut().zip(&earlier[..=earlier_length]) {
             *coefficient ^= exp(log(other) + scale);
         }
         if 2 * length <= step {
-            (earlier, earlier_length, earlier_discrepancy, shift) = (before, length, discrepancy, 0);
+            earlier = before;
+            earlier_length = length;
+            earlier_discrepancy = discrepancy;
+            shift = 0;
             length = step + 1 - length;
         }
     }

@@ -3,7 +3,7 @@
 const HISTORY: u32 = 58;
 const TAP: u32 = 39;
 
-/// The last 58 bits on the line, the newest at the top. It serves either end.
+/// A scrambler or a descrambler. Its state is the last 58 bits on the line, with the newest at the top.
 #[derive(Clone, Copy, Debug)]
 pub struct Scrambler(pub u64);
 
@@ -14,13 +14,15 @@ impl Default for Scrambler {
 }
 
 impl Scrambler {
-    /// What the next bits are mixed with, as far as the nearer tap.
+    /// Returns the bits that the next bits will be XORed with. Only the low 39 are valid, which is as far as the nearer
+    /// tap.
     #[inline(always)]
     pub fn mask(self) -> u64 {
         self.0 ^ self.0 >> (HISTORY - TAP)
     }
 
-    /// From 1 to 32 bits. `on_line` picks the scrambled ones from those that came in and those that go out.
+    /// Scrambles or descrambles 1 to 32 bits. `on_line` is given the input and the output, and picks the one that is
+    /// scrambled.
     #[inline(always)]
     fn mix(&mut self, bits: u64, count: u32, on_line: fn(u64, u64) -> u64) -> u64 {
         let wanted = (1 << count) - 1;

@@ -1,4 +1,4 @@
-//! Trains of packets taken apart.
+//! Dissects trains of packets, for `explain` and `decode`.
 
 use super::packet::FLIT_BYTES;
 use crate::anatomy::{ASSUMED, Layer, Spec};
@@ -30,7 +30,7 @@ const EXTENSION: &[Spec] = &[
     ("zeros", 98, ""),
 ];
 
-/// The extension under `nvlink.ids_in_header`.
+/// The layout of the address extension when `nvlink.ids_in_header` is set.
 const EXTENSION_WITHOUT_IDS: &[Spec] = &[
     ("address 49:40", 10, "the top ten bits of the header's address field have the target in their place"),
     ("address", 4, "bits 53:50"),
@@ -38,10 +38,12 @@ const EXTENSION_WITHOUT_IDS: &[Spec] = &[
     ("zeros", 98, ""),
 ];
 
+/// Takes a header flit from the front of `bytes`, and describes it.
 pub fn header(bytes: &mut &[u8]) -> Layer {
     Layer::read(bytes, "header flit: 20 bits of data link, 83 of transaction, 25 of CRC", ASSUMED, HEADER)
 }
 
+/// Returns the layers of each packet in a train. Headers that carry no transaction are left out.
 pub fn dissect(mut train: &[u8], ids_in_header: bool) -> Vec<Layer> {
     let extension = if ids_in_header { EXTENSION_WITHOUT_IDS } else { EXTENSION };
     let mut layers = Vec::new();
@@ -49,13 +51,20 @@ pub fn dissect(mut train: &[u8], ids_in_header: bool) -> Vec<Layer> {
         let header = header(&mut train);
         let [command, following, extended, enables] =
             ["command", "following", "AE", "BE"].map(|name| header.value(name) as usize);
-        layers.extend((command != 0).then_some(header));
-        layers.extend((extended == 1).then(|| Layer::read(&mut train, "address extension flit", ASSUMED, extension)));
-        let mask = [("enables", 128, "bit i enables byte i")];
-        layers.extend((enables == 1).then(|| Layer::read(&mut train, "byte-enable flit", ASSUMED, &mask)));
-        let data = following.saturating_sub(extended + enables);
-        layers
-            .extend((data > 0).then(|| Layer::take(&mut train, "data flits, of 16 B each", "published", FLIT * data)));
+        if command != 0 {
+            layers.push(header);
+        }
+        if extended == 1 {
+            layers.push(Layer::read(&mut train, "address extension flit", ASSUMED, extension));
+        }
+        if enables == 1 {
+            let mask = [("enables", 128, "bit i enables byte i")];
+            layers.push(Layer::read(&mut train, "byte-enable flit", ASSUMED, &mask));
+        }
+        let data_flits = following.saturating_sub(extended + enables);
+        if data_flits > 0 {
+            layers.push(Layer::take(&mut train, "data flits, of 16 B each", "published", FLIT * data_flits));
+        }
     }
     layers
 }

@@ -1,10 +1,11 @@
-//! Watches a link flit by flit. A packet counts once the next header has checked it, as at a receiver.
+//! A protocol monitor that watches a link flit by flit. As at a receiver, a packet counts only once the next header's
+//! CRC has checked it.
 
 use serde::{Deserialize, Serialize};
 
-use super::packet::{Command, Header, Kind, MAX_FLITS, REQUESTS};
+use super::packet::{self, Command, Header, HeaderKind, MAX_FLITS, REQUESTS};
 use super::replay::{Receiver, WINDOW, distance};
-use super::stack::interpret;
+use super::stack::{Incoming, interpret};
 use super::{anatomy, encoding};
 use crate::monitor::{self, Doubt, Given, Monitor, Notes, Side, Start, Tags, Transaction, View};
 use crate::{Rule, rules};
@@ -29,14 +30,16 @@ const FEATURES: [&str; 16] = [
     "write", "posted", "atomic", "atomic-no-return", "flush", "read-response", "write-response", "error-status",
 ];
 
-/// In flits. Even a noisy link has a sound header among several packets.
+/// The number of flits after which a search for a header has failed. Even a noisy link has one good header among
+/// several packets.
 const MAX_SEARCH: usize = 4 * MAX_FLITS as usize;
 
+/// The options that both ends of a link have been configured with, and that its bytes do not show.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct LinkParameters {
-    /// Log 2 of the flits that share an ID.
+    /// The base-2 logarithm of the number of flits that share a flit ID.
     pub grain: u32,
-    /// The flits of each VC that each side may send.
+    /// The credits, in flits, that each side has been granted for each VC.
     pub grants: [u32; 2],
     /// Whether a request's header names its requester and target.
     #[serde(default)]
@@ -44,11 +47,17 @@ pub struct LinkParameters {
 }
 
 impl LinkParameters {
-    /// `None` if it is not one that we could have made.
+    /// Returns a monitor for the link, or `None` if the parameters are out of range.
     pub fn monitor(self, given: Given) -> Option<Box<dyn Monitor>> {
-        let senders = [(); 2].map(|()| Sender::new(given.start));
-        let (view, tags) = (View::new(given), Tags::new([&TAG_IN_USE, &NO_REQUEST]));
-        (self.grain < 16).then(|| Box::new(NvLinkMonitor { link_parameters: self, senders, view, tags }) as _)
+        if self.grain >= 16 {
+            return None;
+        }
+        Some(Box::new(NvLinkMonitor {
+            link_parameters: self,
+            senders: std::array::from_fn(|_| Sender::new(given.start)),
+            view: View::new(given),
+            tags: Tags::new([&TAG_IN_USE, &NO_REQUEST]),
+        }))
     }
 }
 
@@ -59,32 +68,45 @@ struct NvLinkMonitor {
     tags: Tags<()>,
 }
 
+/// What the monitor knows of the flits that one side sends.
 #[derive(Default)]
 struct Sender {
-    /// The last header, and it and the flits that have followed. While `is_seeking`, the latest flits.
+    /// The last good header.
     header: Option<Header>,
+    /// That header's flit and the flits that have followed it. While `is_seeking`, it holds the latest flits.
     flits: Vec<u128>,
-    /// No header has been found yet, in so many flits.
+    /// Whether the monitor is searching for a header, because it does not know where packets start.
     is_seeking: bool,
+    /// The number of flits that the search has looked at.
     sought: usize,
-    /// Its first flit is only taken to be a header that checks alone.
+    /// Whether the first flit is only assumed to be a header whose CRC covers no earlier flits.
     is_tentative: bool,
+    /// The state that the partner's receiver should be in.
     receiver: Receiver,
+    /// Whether the flit IDs are known, from a reset or from a header that names one.
     has_ids: bool,
+    /// The last address extension on each VC.
     extensions: [u32; 2],
+    /// Whether the extension of requests is known. Without it, their ids and addresses are not.
     has_extension: bool,
-    /// By VC, in flits.
+    /// The credits that are in use on each VC, in flits.
     in_use: [i64; 2],
 }
 
 impl Sender {
     fn new(start: Start) -> Self {
         let is_reset = start == Start::Reset;
-        let (is_seeking, is_tentative) = (start == Start::MidStream, start == Start::Auto);
-        Self { is_seeking, is_tentative, has_ids: is_reset, has_extension: is_reset, ..Self::default() }
+        Self {
+            is_seeking: start == Start::MidStream,
+            is_tentative: start == Start::Auto,
+            has_ids: is_reset,
+            has_extension: is_reset,
+            ..Self::default()
+        }
     }
 
-    /// Whether a flit is a header whose CRC covers some of those before it.
+    /// Adds a flit to the search, and returns whether it is a header. It is one if its CRC is right for some number of
+    /// the flits before it.
     fn seek(&mut self, flit: u128) -> bool {
         self.flits.drain(..self.flits.len().saturating_sub(MAX_FLITS as usize));
         let is_header = (0..=self.flits.len()).any(|from| encoding::is_valid(&self.flits[from..], flit));
@@ -94,56 +116,70 @@ impl Sender {
     }
 }
 
+/// Describes a flit that is not decoded into fields.
+fn describe_raw(kind: &'static str, flit: u128, notes: &mut Notes) {
+    notes.describe(|fields| _ = fields.word("kind", kind).bytes("bytes", &flit.to_be_bytes()));
+}
+
 impl NvLinkMonitor {
     fn flit(&mut self, side: Side, flit: u128, notes: &mut Notes) {
         let sender = &mut self.senders[side as usize];
-        let (bytes, header) = (flit.to_be_bytes(), encoding::parse_header(flit));
-        let unread =
-            |kind, notes: &mut Notes| notes.describe(|fields| _ = fields.word("kind", kind).bytes("bytes", &bytes));
         if let Some(open) = sender.header.filter(|open| sender.flits.len() < open.flits().into()) {
             sender.flits.push(flit);
-            return unread(
-                if open.extended() && sender.flits.len() == 2 { "address-extension" } else { "body" },
-                notes,
-            );
+            let kind = if open.extended() && sender.flits.len() == 2 { "address-extension" } else { "body" };
+            return describe_raw(kind, flit, notes);
         }
-        let is_chained = sender.header.is_some() && header.is_none_or(|header| header.kind() != Kind::ReplayStart);
+        let header = encoding::parse_header(flit);
+        let is_chained =
+            sender.header.is_some() && header.is_none_or(|header| header.kind() != HeaderKind::ReplayStart);
         let before = if is_chained { &sender.flits[1..] } else { &[] };
-        let right = encoding::crc(before, flit);
-        let is_valid = if sender.is_seeking { sender.seek(flit) } else { encoding::is_valid(before, flit) };
-        let (is_tentative, hunting) = (std::mem::take(&mut sender.is_tentative), sender.receiver.hunting);
-        let Some(header) = header.filter(|header| is_valid && !(hunting && header.kind() == Kind::Sequenced)) else {
-            unread("unknown", notes);
-            if sender.is_seeking && sender.sought == MAX_SEARCH {
-                let violation = CRC.by("CRC", flit as u32 & 0x1FF_FFFF);
-                notes.broken(violation.hint(format!("none of the last {MAX_SEARCH} flits is a sound header")));
-            } else if sender.is_seeking || hunting || is_tentative && !is_valid {
-                notes.pass_over("nvlink.*", if hunting { Doubt::Lossy } else { Doubt::MidStream });
-            } else if is_valid {
-                notes.broken(KIND.by("kind", Kind::Reserved as u8));
-            } else {
-                notes.damaged(CRC.by("CRC", flit as u32 & 0x1FF_FFFF).expected(right), self.view.lossy);
-            }
-            if self.view.lossy && sender.has_ids {
-                (sender.header, sender.receiver.hunting) = (None, true);
-            } else if !sender.is_seeking {
-                *sender = Sender { flits: vec![flit], ..Sender::new(Start::MidStream) };
-                self.view.lose(side);
-            }
-            return;
-        };
-        notes.describe(|fields| fields.word("kind", "header").layers(&[anatomy::header(&mut &bytes[..])]));
+        let right_crc = encoding::crc(before, flit);
+        let sent_crc = encoding::crc_field(flit);
+        let is_valid = if sender.is_seeking { sender.seek(flit) } else { sent_crc == right_crc };
+        let is_tentative = std::mem::take(&mut sender.is_tentative);
+        let hunting = sender.receiver.hunting;
+        if let Some(header) = header.filter(|header| is_valid && !(hunting && header.kind() == HeaderKind::Sequenced)) {
+            return self.good_header(side, header, flit, is_chained, notes);
+        }
+
+        describe_raw("unknown", flit, notes);
+        if sender.is_seeking && sender.sought == MAX_SEARCH {
+            let hint = format!("none of the last {MAX_SEARCH} flits is a header with a correct CRC");
+            notes.broken(CRC.by("CRC", sent_crc).hint(hint));
+        } else if sender.is_seeking || hunting || is_tentative && !is_valid {
+            notes.pass_over("nvlink.*", if hunting { Doubt::Lossy } else { Doubt::MidStream });
+        } else if is_valid {
+            notes.broken(KIND.by("kind", HeaderKind::Reserved as u8));
+        } else {
+            notes.damaged(CRC.by("CRC", sent_crc).expected(right_crc), self.view.lossy);
+        }
+        if self.view.lossy && sender.has_ids {
+            sender.header = None;
+            sender.receiver.hunting = true;
+        } else if !sender.is_seeking {
+            *sender = Sender { flits: vec![flit], ..Sender::new(Start::MidStream) };
+            self.view.lose(side);
+        }
+    }
+
+    /// Handles a header whose CRC is right. If it `is_chained`, that CRC has also checked the packet before it.
+    fn good_header(&mut self, side: Side, header: Header, flit: u128, is_chained: bool, notes: &mut Notes) {
+        let sender = &mut self.senders[side as usize];
+        notes.describe(|fields| fields.word("kind", "header").layers(&[anatomy::header(&mut &flit.to_be_bytes()[..])]));
         sender.is_seeking = false;
-        let (held, flits) = (sender.header.replace(header), std::mem::replace(&mut sender.flits, vec![flit]));
+        let held = sender.header.replace(header);
+        let flits = std::mem::replace(&mut sender.flits, vec![flit]);
         if self.view.follow(side) {
             self.tags.clear();
         }
-        if let Some(held) = held.filter(|held| held.kind() == Kind::Sequenced && held.following() > 0 && is_chained) {
+        if let Some(held) =
+            held.filter(|held| held.kind() == HeaderKind::Sequenced && held.following() > 0 && is_chained)
+        {
             self.accept(side, held, &flits, notes);
         }
         match header.kind() {
-            Kind::Sequenced if header.following() == 0 => self.accept(side, header, &[flit], notes),
-            Kind::Sequenced => {}
+            HeaderKind::Sequenced if header.following() == 0 => self.accept(side, header, &[flit], notes),
+            HeaderKind::Sequenced => {}
             _ => self.resume(side, header, notes),
         }
         let partner = &self.senders[side.other() as usize];
@@ -156,11 +192,14 @@ impl NvLinkMonitor {
         }
     }
 
+    /// Handles an idle header or the start of a replay, each of which names the ID of the next flit.
     fn resume(&mut self, side: Side, header: Header, notes: &mut Notes) {
-        let (sender, is_idle) = (&mut self.senders[side as usize], header.kind() == Kind::Idle);
+        let sender = &mut self.senders[side as usize];
+        let is_idle = header.kind() == HeaderKind::Idle;
         notes.saw(if is_idle { "idle" } else { "replay" });
         let behind = distance(header.resume(), sender.receiver.ack());
-        if sender.has_ids && if is_idle { behind > 0 && !sender.receiver.hunting } else { behind > WINDOW } {
+        let is_wrong = if is_idle { behind > 0 && !sender.receiver.hunting } else { behind > WINDOW };
+        if sender.has_ids && is_wrong {
             notes.broken(RESUME.by("resume", header.resume()).expected(sender.receiver.ack()));
             sender.has_ids = false;
         }
@@ -171,60 +210,87 @@ impl NvLinkMonitor {
         sender.receiver.resume(&header);
     }
 
+    /// Handles a sequenced packet whose flits have all been checked, unless it is a replay of one that was seen.
     fn accept(&mut self, side: Side, header: Header, flits: &[u128], notes: &mut Notes) {
-        let Self { link_parameters, senders, view, tags } = self;
-        let (sender, was) = (&mut senders[side as usize], |sender: &Sender| sender.receiver.ack());
-        let before = was(sender);
-        if !sender.receiver.accept(&header, link_parameters.grain) {
+        let sender = &mut self.senders[side as usize];
+        let first_id = sender.receiver.ack();
+        if !sender.receiver.accept(&header, self.link_parameters.grain) {
             return;
         }
-        notes.saw_if(sender.has_ids && was(sender) < before, "sequence-wrap");
+        notes.saw_if(sender.has_ids && sender.receiver.ack() < first_id, "sequence-wrap");
         notes.saw_if(header.extended(), "address-extension");
-        let parsed = encoding::parse(flits, &mut sender.extensions, Sideband::BLANK);
-        let parsed = parsed.map(|own| if link_parameters.ids_in_header { own.with_ids_exchanged() } else { own });
-        if let Some(own) = parsed.as_ref().ok().filter(|own| own.command != Command::NONE) {
-            let (vc, grant) = (own.command.vc(), i64::from(link_parameters.grants[side as usize]));
-            sender.has_extension |= header.extended() && vc == REQUESTS;
-            sender.in_use[vc] += i64::from(header.flits());
-            match view.all(side) {
-                // It is within its first grant, whatever the partner has returned.
-                Some(Doubt::OneDirection) if view.past(side).is_none() && sender.in_use[vc] <= grant => {}
-                Some(doubt) => notes.pass_over(CREDIT.id, doubt),
-                None if sender.in_use[vc] > grant => {
-                    notes.broken(CREDIT.by("VC", vc as u64).hint(format!("it has {grant} flits")))
+        match encoding::parse(flits, &mut sender.extensions, Sideband::BLANK) {
+            Ok(transaction) if transaction.command == Command::NONE => self.return_credits(side, header, notes),
+            Ok(mut transaction) => {
+                if self.link_parameters.ids_in_header {
+                    transaction = transaction.with_ids_exchanged();
                 }
-                None => notes.saw_if(sender.in_use[vc] + i64::from(header.flits()) > grant, "credits-exhausted"),
+                let vc = transaction.command.vc();
+                sender.has_extension |= header.extended() && vc == REQUESTS;
+                self.spend_credits(side, vc, header.flits().into(), notes);
+                self.return_credits(side, header, notes);
+                self.transaction(side, transaction, notes);
+            }
+            Err(encoding::Malformed) => {
+                self.return_credits(side, header, notes);
+                notes.broken(PACKET.by("command", encoding::command(flits[0]).0));
             }
         }
-        let has_extension = sender.has_extension;
-        let owed = &mut senders[side.other() as usize].in_use[usize::from(header.credit_vc()) % 2];
-        notes.saw_if(header.credits() > 0, "credit-return");
-        *owed -= i64::from(header.credits());
-        if *owed < 0 && header.credits() > 0 {
-            notes.suspect(CREDIT_RETURN.by("credits", header.credits()), view.all(side));
-            *owed = 0;
+    }
+
+    /// Books the credits that `side` spends on a packet of `flits` flits.
+    fn spend_credits(&mut self, side: Side, vc: usize, flits: i64, notes: &mut Notes) {
+        let grant = i64::from(self.link_parameters.grants[side as usize]);
+        let in_use = &mut self.senders[side as usize].in_use[vc];
+        *in_use += flits;
+        match self.view.all(side) {
+            // The sender is within its initial grant, so it does not matter what the partner has returned.
+            Some(Doubt::OneDirection) if self.view.past(side).is_none() && *in_use <= grant => {}
+            Some(doubt) => notes.pass_over(CREDIT.id, doubt),
+            None if *in_use > grant => notes.broken(CREDIT.by("VC", vc as u64).hint(format!("it has {grant} flits"))),
+            None => notes.saw_if(*in_use + flits > grant, "credits-exhausted"),
         }
-        let Ok(own) = parsed else { return notes.broken(PACKET.by("command", encoding::command(flits[0]).0)) };
-        let (requester, is_none) = (own.requester, own.command == Command::NONE);
-        match interpret(own) {
-            _ if is_none => {}
-            Ok(request) => {
+    }
+
+    /// Books the credits that a header of `side` returns to its partner.
+    fn return_credits(&mut self, side: Side, header: Header, notes: &mut Notes) {
+        let in_use = &mut self.senders[side.other() as usize].in_use[usize::from(header.credit_vc()) % 2];
+        notes.saw_if(header.credits() > 0, "credit-return");
+        *in_use -= i64::from(header.credits());
+        if *in_use < 0 && header.credits() > 0 {
+            notes.suspect(CREDIT_RETURN.by("credits", header.credits()), self.view.all(side));
+            *in_use = 0;
+        }
+    }
+
+    /// Pairs a request or a response by its tag, and reports it.
+    fn transaction(&mut self, side: Side, transaction: packet::Transaction, notes: &mut Notes) {
+        let has_extension = self.senders[side as usize].has_extension;
+        let requester = transaction.requester;
+        match interpret(transaction) {
+            Incoming::Request(request) => {
                 notes.saw(monitor::Kind::of(request.access.op).name());
                 notes.saw_if(request.access.posted, "posted");
-                if has_extension && !request.access.posted {
-                    tags.open((side, requester, request.access.tag.into()), (), view, notes);
-                } else if !has_extension {
+                if !has_extension {
                     notes.pass_over(TAG_IN_USE.id, Doubt::MidStream);
+                } else if !request.access.posted {
+                    self.tags.open((side, requester, request.access.tag.into()), (), &self.view, notes);
                 }
-                let whole = || Transaction::request(&request.access, request.data);
-                let unplaced = |whole| Transaction { source: None, destination: None, address: None, ..whole };
-                notes.transaction(|| if has_extension { whole() } else { unplaced(whole()) });
+                notes.transaction(|| {
+                    let whole = Transaction::request(&request.access, request.data);
+                    if has_extension {
+                        whole
+                    } else {
+                        Transaction { source: None, destination: None, address: None, ..whole }
+                    }
+                });
             }
-            Err(response) => {
+            Incoming::Response(response) => {
                 notes.saw(if response.data.is_some() { "read-response" } else { "write-response" });
                 notes.saw_if(response.status as u8 != 0, "error-status");
-                let (tag, data) = (response.tag.into(), response.data.map(Vec::from));
-                tags.close((side, requester, tag), view, notes);
+                let tag = response.tag.into();
+                let data = response.data.map(Vec::from);
+                self.tags.close((side, requester, tag), &self.view, notes);
                 notes.transaction(|| Transaction::response([None, Some(requester)], tag, response.status as u8, data));
             }
         }

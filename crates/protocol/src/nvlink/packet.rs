@@ -1,35 +1,40 @@
-//! Packets as fields: a header flit, then perhaps an address extension, byte enables and data.
+//! Packets as typed fields. A packet is a header flit, which an address extension, byte enables and data may follow.
 
 use bitbybit::{bitenum, bitfield};
 
 use crate::Unit;
-use crate::peer::{self, OnWire};
 use flitwise_base::transaction::{Data, DelayBreakdown, EndpointId, Operator, Sideband};
 
 pub const FLIT_BYTES: u16 = 16;
+/// The largest number of flits in a packet.
 pub const MAX_FLITS: u32 = 18;
+/// The largest number of data bytes in a packet.
 pub const MAX_DATA: u64 = 256;
-/// One flit of byte enables covers this much.
+/// The largest access that can have byte enables, which is what one flit of them covers.
 pub const MAX_PARTIAL: u64 = 128;
-/// The target's number is the top of the 64-bit address that a switch routes on.
+/// The target's id lies above this bit of the 64-bit address, and a switch routes on it.
 pub const TARGET_SHIFT: u32 = 54;
-/// A header holds the address below this bit, and an extension the rest.
+/// A header holds the address below this bit, and an address extension holds the rest.
 pub const EXTENSION_SHIFT: u32 = 50;
 
+// These are the two virtual channels (VCs).
 pub const REQUESTS: usize = 0;
 pub const RESPONSES: usize = 1;
 
-/// The bits of a request's `code`: its operator; that an atomic returns nothing; that it comes from the copy engine.
+/// The bits of a request's `code` that hold its operator.
 pub const OPERATOR: u8 = 0xF;
+/// The bit of a request's `code` that marks an atomic which returns no value.
 pub const NO_RETURN: u8 = 0x10;
+/// The bit of a request's `code` that marks traffic of the copy engine.
 pub const COPY: u8 = 0x20;
 
-/// Not an enum: the compiler would hide an `Option`'s tag in it, and then copy transactions in odd pieces.
+/// The command field of a header. It is not an enum, because the compiler would then keep an `Option`'s discriminant in
+/// it, and copy transactions in awkward pieces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Command(pub u8);
 
 impl Command {
-    /// Of a packet with no transaction.
+    /// The command of a packet that carries no transaction.
     pub const NONE: Self = Self(0);
     pub const READ: Self = Self(1);
     pub const POSTED_WRITE: Self = Self(2);
@@ -61,14 +66,18 @@ pub struct Transaction {
     pub command: Command,
     pub tag: u16,
     pub requester: EndpointId,
-    /// Of the first byte, with the target above it. A response keeps only its place in a flit.
+    /// The address of the first byte, with the target's id above it. A response keeps only the byte's offset in its
+    /// flit.
     pub address: u64,
     pub len: u16,
-    /// A status, or a request's operator and flags.
+    /// The status of a response, or the operator and the flags of a request.
     pub code: u8,
     pub data: Data,
     pub sideband: Sideband,
 }
+
+// A transaction is copied at every hop.
+const _: () = assert!(size_of::<Transaction>() <= 64);
 
 impl Transaction {
     pub const NONE: Self = Self {
@@ -82,19 +91,19 @@ impl Transaction {
         sideband: Sideband::BLANK,
     };
 
-    /// Whether its response also answers for the posted writes before it.
+    /// Returns whether the response to this request also confirms the posted writes before it.
     pub fn confirms(&self) -> bool {
         matches!(self.command, Command::WRITE | Command::FLUSH)
             || self.command == Command::ATOMIC && self.code & NO_RETURN != 0
     }
 
-    /// Moves it out of a packet that is done with.
+    /// Moves the transaction out of a packet that is no longer needed, and leaves it there without its data.
     #[inline(always)]
     pub fn take(&mut self) -> Self {
         Self { data: self.data.take(), ..*self }
     }
 
-    /// The 16 B units that it reads or writes.
+    /// Returns the number of aligned 16 B units that the transaction reads or writes.
     #[inline(always)]
     pub fn units(&self) -> u8 {
         (self.address as u16 % FLIT_BYTES + self.len).div_ceil(FLIT_BYTES) as u8
@@ -106,13 +115,14 @@ impl Transaction {
         self.command.vc() == REQUESTS && (!whole_flits || self.applies(Operator::Masked))
     }
 
-    /// Of a request.
+    /// Returns whether a request has this operator.
     #[inline(always)]
     pub fn applies(&self, operator: Operator) -> bool {
         self.code & OPERATOR == operator as u8
     }
 
-    /// Its flits of byte enables and of data. The second operand of a compare-and-swap has one of its own.
+    /// Returns the number of flits of byte enables and of data. The second operand of a compare-and-swap takes a flit
+    /// of its own.
     #[inline(always)]
     pub fn body_flits(&self) -> u8 {
         if self.code & OPERATOR == 0 && (self.address as u16 | self.len).is_multiple_of(FLIT_BYTES) {
@@ -122,23 +132,34 @@ impl Transaction {
         u8::from(self.has_enables()) + u8::from(second_operand) + if self.command.has_data() { self.units() } else { 0 }
     }
 
-    /// Turns a request into what is encoded under `nvlink.ids_in_header`, and back. The target and the requester, of ten
-    /// bits each, change places with address bits 49:30, so the header has the former and the extension the latter.
+    /// Converts a request to the form that is encoded under `nvlink.ids_in_header`, or back again. The target and the
+    /// requester, of ten bits each, change places with address bits 49:30. The header then has the ids, and the
+    /// extension has those address bits.
     #[must_use]
     pub fn with_ids_exchanged(mut self) -> Self {
         if self.command != Command::NONE && self.command.vc() == REQUESTS {
-            (self.address, self.requester) = exchange_ids(self.address, self.requester);
+            self.exchange_ids();
         }
         self
     }
 
-    /// What an address extension says for it once its IDs have been exchanged.
-    pub fn extension_without_ids(&self) -> u32 {
-        let (address, requester) = exchange_ids(self.address, self.requester);
-        Self { command: self.command, address, requester, ..Self::NONE }.extension()
+    fn exchange_ids(&mut self) {
+        const ID_MASK: u64 = (1 << 10) - 1;
+        let target_difference = (self.address >> TARGET_SHIFT ^ self.address >> 40) & ID_MASK;
+        let requester_difference = (u64::from(self.requester) ^ self.address >> 30) & ID_MASK;
+        self.address ^= target_difference << TARGET_SHIFT ^ target_difference << 40 ^ requester_difference << 30;
+        self.requester ^= requester_difference as EndpointId;
     }
 
-    /// What an address extension says for it. A response needs none.
+    /// Returns the content of the transaction's address extension under `nvlink.ids_in_header`.
+    pub fn extension_without_ids(&self) -> u32 {
+        let mut exchanged =
+            Self { command: self.command, address: self.address, requester: self.requester, ..Self::NONE };
+        exchanged.exchange_ids();
+        exchanged.extension()
+    }
+
+    /// Returns the content of the transaction's address extension. It is zero for a response, which needs none.
     #[inline(always)]
     pub fn extension(&self) -> u32 {
         match self.command.vc() {
@@ -146,14 +167,6 @@ impl Transaction {
             _ => 0,
         }
     }
-}
-
-fn exchange_ids(address: u64, requester: EndpointId) -> (u64, EndpointId) {
-    const ID_MASK: u64 = (1 << 10) - 1;
-    let target_difference = (address >> TARGET_SHIFT ^ address >> 40) & ID_MASK;
-    let requester_difference = (u64::from(requester) ^ address >> 30) & ID_MASK;
-    let address = address ^ target_difference << TARGET_SHIFT ^ target_difference << 40 ^ requester_difference << 30;
-    (address, requester ^ requester_difference as EndpointId)
 }
 
 impl Unit for Transaction {
@@ -182,43 +195,47 @@ impl Unit for Transaction {
     }
 }
 
+/// What a header is to the data link layer.
 #[bitenum(u2, exhaustive = true)]
 #[derive(Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum HeaderKind {
+    /// The header fills a gap. It takes no flit ID, and names the ID of the next flit.
     Idle = 0,
-    /// It takes flit IDs, and is replayed. One with no transaction only returns credits.
+    /// The packet takes flit IDs, and can be replayed. If it has no transaction, it only returns credits.
     Sequenced = 1,
+    /// The header starts a replay, and names the ID of its first flit.
     ReplayStart = 2,
     Reserved = 3,
 }
 
-/// What a header says to the link's other end.
+/// The part of a header that is meant for the other end of the link, and not for the transaction's target.
 #[bitfield(u64, default = 0, forbid_overlaps, debug)]
 #[derive(PartialEq, Eq)]
 #[rustfmt::skip]
 pub struct Header {
-    /// Flits after it.
+    /// The number of flits that follow the header in its packet.
     #[bits(0..=7, rw)] following: u8,
+    /// The number of credits that the header returns to VC `credit_vc`.
     #[bits(8..=15, rw)] credits: u8,
-    /// The ID of the next flit that its sender expects.
+    /// The ID of the next flit that the header's sender expects to receive.
     #[bits(16..=31, rw)] ack: u16,
-    /// Unless sequenced: the ID of the next flit that its sender will send.
+    /// In a header that is not sequenced, the ID of the next flit that its sender will send.
     #[bits(32..=47, rw)] resume: u16,
     #[bits(48..=55, rw)] credit_vc: u8,
-    #[bits(56..=57, rw)] kind: Kind,
-    /// Whether the first flit after it is an address extension.
+    #[bits(56..=57, rw)] kind: HeaderKind,
+    /// Whether the first flit after the header is an address extension.
     #[bit(58, rw)] extended: bool,
 
-    // Not sent: what the CRCs would find, at `flit`.
+    // The last three fields are not sent. At `flit` fidelity they stand for what the CRCs would find.
     #[bit(59, rw)] bad_header: bool,
     #[bit(60, rw)] bad_body: bool,
-    /// Its CRC also covers flits before it.
+    /// Whether the header's CRC also covers flits before it.
     #[bit(61, rw)] chained: bool,
 }
 
 impl Header {
     #[inline(always)]
-    pub fn of(kind: Kind) -> Self {
+    pub fn of(kind: HeaderKind) -> Self {
         Self::default().with_kind(kind)
     }
 
@@ -233,28 +250,13 @@ impl Header {
     }
 }
 
-/// At `wire` only its flits and its stamp are filled in.
+/// A packet on a link. At `wire` fidelity only `flits` and the transaction's sideband are filled in.
 pub struct Packet {
     pub header: Header,
     pub transaction: Transaction,
     pub flits: Option<Box<[u128]>>,
 }
 
-/// Packets that follow one another with no gap. They arrive together, with the last one's header.
+/// A train of packets that follow one another with no gap. They are delivered together, when the last one's header
+/// arrives.
 pub type Train = Vec<Packet>;
-
-impl OnWire for Train {
-    fn units(&self) -> Vec<Option<peer::Unit>> {
-        let unit = |flits: &[u128]| {
-            let has_payload = super::encoding::command(flits[0]) != Command::NONE;
-            Some(peer::Unit::new(flits.iter().flat_map(|flit| flit.to_be_bytes()).collect(), has_payload))
-        };
-        self.iter().filter_map(|packet| packet.flits.as_deref()).map(unit).collect()
-    }
-
-    /// One whole packet.
-    fn of_bytes(bytes: &[u8]) -> Self {
-        let flits = Some(bytes.as_chunks().0.iter().copied().map(u128::from_be_bytes).collect());
-        vec![Packet { header: Header::default(), transaction: Transaction::NONE, flits }]
-    }
-}

@@ -1,99 +1,84 @@
-//! One end of a link: a whole NVSwitch port, and the lower part of an accelerator's stack.
+//! One end of a link. It is a whole NVSwitch port, and the lower part of an accelerator's stack.
 //!
-//! A real link fills every gap with idle headers. Here one is sent only if it has a job: to check the
-//! packet before it, to carry an acknowledgement, or to let a partner that may be lost find its place.
+//! A real link fills every gap with idle headers. This model sends one only if it is needed: to check the packet before
+//! it, to carry an acknowledgement, or to let a partner that may have lost its place find it again.
 
+mod config;
 mod ras;
 
+pub use config::Config;
 use ras::Ras;
 
 use super::encoding;
-use super::packet::{Command, Header, Kind, Packet, RESPONSES, Train, Transaction};
-use super::replay::{self, Receiver, Sender};
+use super::packet::{Command, Header, HeaderKind, Packet, RESPONSES, Train, Transaction};
+use super::replay::{Receiver, Sender};
 use crate::{
     Core, Counters, CreditReturn, Health, Inspect, PortCounters, PortFault, Queues, SwitchPort, Transmission, Usage,
 };
 use flitwise_base::coding::Noise;
 use flitwise_base::support::mix;
-use flitwise_base::units::{Picos, Time};
+use flitwise_base::units::Time;
 
-/// A backlog is sent and received about a codeword at a time: no packet joins a train that has this many flits.
+/// No packet joins a train that has this many flits, so a backlog is sent and received about one codeword at a time.
 pub const TRAIN_FLITS: u64 = 40;
+/// The most credits that one header can return.
 const MAX_CREDITS: u32 = 63;
-/// Of a header, the 45 bits of the data link and the CRC.
+/// The bytes of a header that count as link overhead: the 45 bits of the data link layer and the CRC.
 const LINK_BYTES: u64 = 6;
+/// The largest number of empty trains that a port keeps for reuse.
+const MAX_SPARE_TRAINS: usize = 32;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Config {
-    pub wire: bool,
-    pub flit_time: Picos,
-    /// From a header's first bit leaving until the far port has all of it.
-    pub delay: Picos,
-    /// How long an acknowledgement or a credit waits for a packet to ride on.
-    pub stall_timeout: Picos,
-    pub replay: replay::Config,
-    /// Writes up to this long, and read responses beyond this, always carry an address extension.
-    pub extends_writes: u16,
-    pub extends_responses: u16,
-    /// Whether a request's header names its requester and target.
-    pub ids_in_header: bool,
-    /// Whether copies are confirmed apart from other writes.
-    pub copies_apart: bool,
-    pub recovery_delay: Option<Picos>,
-}
-
-impl Config {
-    /// With one in so many of its lanes.
-    fn narrowed(self, by: u64) -> Self {
-        let (flit_time, replay) =
-            (self.flit_time * by, replay::Config { timeout: self.replay.timeout * by, ..self.replay });
-        Self {
-            flit_time,
-            delay: self.delay + flit_time - self.flit_time,
-            stall_timeout: self.stall_timeout * by,
-            replay,
-            ..self
-        }
-    }
-}
-
+/// The data link layer of one end of a link.
+///
+/// At each instant the owner first calls `receive` for the trains that have arrived, then `transmit`, and then
+/// `poll_timeout`, which says when to call `transmit` again. If the link `can_fail`, the owner must ask `accepts_train`
+/// before `receive`, and call `advance_with_ras` in place of the other two.
 pub struct Port {
     config: Config,
     noise: Noise,
-    /// Only on a link that can fail.
+    /// The state for reliability, availability and serviceability (RAS). Only a link that can fail has it.
     ras: Option<Box<Ras>>,
+    /// The number of resets so far, which tells credits and packets from before a reset from later ones.
     epoch: u8,
+    /// The time at which the line has sent the last train.
     pub free_at: Time,
     sender: Sender<Transaction>,
-    /// By VC, in flits.
+    /// The credits that this end may spend on each VC, in flits.
     credits: [u32; 2],
+    /// The credits of each VC when none is in use.
     granted: u32,
     /// A bit for each VC whose next packet lacks credits or room in the replay buffer.
     blocked: u8,
+    /// The VC of the last packet sent.
     last_vc: usize,
+    /// The last address extension sent on each VC.
     sent_extensions: [u32; 2],
-    /// Whether flits followed the last header, which only the next can vouch for; at `wire`, those flits.
-    open: bool,
-    open_flits: Vec<u128>,
-    /// Whether the partner is yet to be sent an idle header that checks alone.
-    unsettled: bool,
+    /// Whether flits followed the last header. Only the CRC of the next header can check them.
+    has_unchecked_flits: bool,
+    /// Those flits, at `wire` fidelity.
+    unchecked_flits: Vec<u128>,
+    /// Whether the partner has yet to be sent an idle header whose CRC covers no earlier flits. A partner that has lost
+    /// its place needs one.
+    needs_resync_header: bool,
 
     receiver: Receiver,
-    /// The last train, until the next header has checked the flits of its last packet.
+    /// The last train received and the header of its last packet, until the next header has checked that packet.
     held: Option<(Header, Train)>,
-    /// Trains that have arrived, to be filled again.
+    /// Empty trains, which are kept to be filled again.
     spare: Vec<Train>,
+    /// The last address extension received on each VC.
     received_extensions: [u32; 2],
-    /// Credits to return, and when they and the acknowledgement go even with no packet to ride on.
+    /// The credits to return on each VC.
     owed: [u32; 2],
-    news_at: Time,
+    /// The time at which credits and the acknowledgement are sent even if there is no packet to carry them.
+    ack_deadline: Time,
     port_counters: PortCounters,
     bad_headers: u64,
     malformed: u64,
 }
 
 impl Port {
-    /// With the link up. `granted` is the partner's buffer for each VC.
+    /// Returns a port whose link is up. `granted` is the partner's buffer for each VC, in flits.
     pub fn new(mut config: Config, granted: u32, noise: Noise) -> Self {
         config.replay.lossy = noise.is_lossy();
         Self {
@@ -108,15 +93,15 @@ impl Port {
             blocked: 0,
             last_vc: 0,
             sent_extensions: [0; 2],
-            open: false,
-            open_flits: Vec::new(),
-            unsettled: false,
+            has_unchecked_flits: false,
+            unchecked_flits: Vec::new(),
+            needs_resync_header: false,
             receiver: Receiver::default(),
             held: None,
             spare: Vec::new(),
             received_extensions: [0; 2],
             owed: [0; 2],
-            news_at: Time::NEVER,
+            ack_deadline: Time::NEVER,
             port_counters: PortCounters::default(),
             bad_headers: 0,
             malformed: 0,
@@ -128,7 +113,8 @@ impl Port {
         self.ras.is_some()
     }
 
-    /// `deliver` is given each transaction with its flits, and says whether it has left the buffer at once.
+    /// Handles a train from the partner. `deliver` takes each transaction and the number of its flits, and returns
+    /// whether the transaction has already left the receive buffer.
     #[inline(always)]
     pub fn receive(&mut self, now: Time, mut train: Train, mut deliver: impl FnMut(Transaction, u16) -> bool) {
         let mut earlier = self.held.take();
@@ -137,25 +123,31 @@ impl Port {
             let before = held.take();
             let Some(header) = self.check(packet, before.as_ref().map(|(_, before)| &**before)) else {
                 std::hint::cold_path();
-                self.bad_headers += u64::from(!std::mem::replace(&mut self.receiver.hunting, true));
+                if !self.receiver.hunting {
+                    self.bad_headers += 1;
+                    self.receiver.hunting = true;
+                }
                 continue;
             };
             if self.sender.on_ack(now, header.ack()) {
                 self.blocked = 0;
             }
-            if self.receiver.hunting || header.kind() == Kind::ReplayStart {
+            if self.receiver.hunting || header.kind() == HeaderKind::ReplayStart {
                 std::hint::cold_path();
                 self.receiver.resume(&header);
-                // A replay of what has been taken already shows that an acknowledgement was missed.
-                self.news_at = if header.kind() == Kind::Idle { self.news_at } else { now };
+                // A replay may repeat what has been accepted, because an acknowledgement was lost. So one is sent at
+                // once.
+                if header.kind() != HeaderKind::Idle {
+                    self.ack_deadline = now;
+                }
                 continue;
             }
             if let Some((header, before)) = before {
                 self.accept(now, header, before, &mut deliver);
             }
             match header.kind() {
-                Kind::Sequenced if header.following() == 0 => self.accept(now, header, packet, &mut deliver),
-                Kind::Sequenced => held = Some((header, packet)),
+                HeaderKind::Sequenced if header.following() == 0 => self.accept(now, header, packet, &mut deliver),
+                HeaderKind::Sequenced => held = Some((header, packet)),
                 _ => {}
             }
         }
@@ -163,39 +155,44 @@ impl Port {
             Some((header, _)) => self.held = Some((header, train)),
             None => self.recycle(train),
         }
-        earlier.into_iter().for_each(|(_, train)| self.recycle(train));
+        if let Some((_, train)) = earlier {
+            self.recycle(train);
+        }
     }
 
     #[inline(always)]
     fn recycle(&mut self, mut train: Train) {
-        if self.spare.len() < 32 {
+        if self.spare.len() < MAX_SPARE_TRAINS {
             train.clear();
             self.spare.push(train);
         }
     }
 
-    /// The header, if its CRC is right. A hunting receiver has no flits before it to check it with.
+    /// Returns a packet's header if its CRC is right. A hunting receiver lacks the flits before the header, so it can
+    /// accept only a header whose CRC covers none.
     #[inline(always)]
     fn check(&self, packet: &Packet, before: Option<&Packet>) -> Option<Header> {
         let hunting = self.receiver.hunting;
         let (header, valid) = match &packet.flits {
             None => {
-                let (header, spoilt) =
-                    (packet.header, hunting || before.is_some_and(|before| before.header.bad_body()));
-                (header, !(header.bad_header() || header.chained() && spoilt))
+                let header = packet.header;
+                let is_before_bad = hunting || before.is_some_and(|before| before.header.bad_body());
+                (header, !(header.bad_header() || header.chained() && is_before_bad))
             }
             Some(flits) => {
                 std::hint::cold_path();
                 let header = encoding::parse_header(flits[0])?;
-                let before =
-                    before.filter(|_| header.kind() != Kind::ReplayStart).and_then(|before| before.flits.as_ref());
+                let before = before
+                    .filter(|_| header.kind() != HeaderKind::ReplayStart)
+                    .and_then(|before| before.flits.as_ref());
                 let before = before.map_or(&[][..], |flits| &flits[1..]);
                 (header, encoding::is_valid(before, flits[0]))
             }
         };
-        (valid && !(hunting && header.kind() == Kind::Sequenced)).then_some(header)
+        (valid && !(hunting && header.kind() == HeaderKind::Sequenced)).then_some(header)
     }
 
+    /// Takes in a packet whose flits have all been checked, unless it is a replay of one that was accepted before.
     #[inline(always)]
     fn accept(
         &mut self,
@@ -211,7 +208,7 @@ impl Port {
             self.credits[usize::from(header.credit_vc()) % 2] += u32::from(header.credits());
             self.blocked = 0;
         }
-        self.news_at = self.news_at.min(now + self.config.stall_timeout);
+        self.ack_deadline = self.ack_deadline.min(now + self.config.stall_timeout);
         if let Some(flits) = &packet.flits {
             std::hint::cold_path();
             let parsed = encoding::parse(flits, &mut self.received_extensions, packet.transaction.sideband);
@@ -220,20 +217,27 @@ impl Port {
             packet.transaction = if self.config.ids_in_header { parsed.with_ids_exchanged() } else { parsed };
         }
         if packet.transaction.command != Command::NONE {
-            let (vc, transaction) = (packet.transaction.command.vc(), packet.transaction.take());
-            self.owed[vc] += if deliver(transaction, header.flits()) { header.flits().into() } else { 0 };
+            let vc = packet.transaction.command.vc();
+            if deliver(packet.transaction.take(), header.flits()) {
+                self.owed[vc] += u32::from(header.flits());
+            }
         }
     }
 
-    /// When `transmit` next has something to send, with these VCs waiting.
+    /// Returns when `transmit` next has something to send. `waiting` has a bit for each VC that has a transaction
+    /// queued.
     #[inline(always)]
-    pub fn next_transmission(&self, waiting: u8) -> Time {
-        let busy = waiting & !self.blocked != 0 || self.open || self.unsettled || self.sender.is_replaying();
-        let due = if busy { Time::ZERO } else { self.news_at.min(self.sender.timeout_at) };
+    pub fn poll_timeout(&self, waiting: u8) -> Time {
+        let busy = waiting & !self.blocked != 0
+            || self.has_unchecked_flits
+            || self.needs_resync_header
+            || self.sender.is_replaying();
+        let due = if busy { Time::ZERO } else { self.ack_deadline.min(self.sender.timeout_at) };
         if self.sender.is_down { Time::NEVER } else { due.max(self.free_at) }
     }
 
-    /// `payload` gives the user's bytes in a transaction.
+    /// Returns the next train, if one is due. It holds a replay first, and then new packets. `payload` returns the
+    /// number of payload bytes in a transaction.
     #[inline(always)]
     pub fn transmit(
         &mut self,
@@ -241,29 +245,35 @@ impl Port {
         queues: &mut impl Queues<Transaction>,
         payload: impl Fn(&Transaction) -> u16,
     ) -> Option<Transmission<Train>> {
-        if self.next_transmission(queues.waiting()) > now {
+        if self.poll_timeout(queues.waiting()) > now {
             return None;
         }
         let flit_time = self.config.flit_time;
         let first = if now == self.free_at { now } else { Time(now.0.next_multiple_of(flit_time.0)) };
-        let (mut train, mut usage) = (self.spare.pop().unwrap_or_default(), Usage::default());
-        let (full, mut start, mut last) = (first + flit_time * TRAIN_FLITS, first, first);
+        let mut train = self.spare.pop().unwrap_or_default();
+        let mut usage = Usage::default();
+        let full_at = first + flit_time * TRAIN_FLITS;
+        // These are the times at which the next packet starts, and at which the last one started.
+        let mut start = first;
+        let mut last = first;
         if self.sender.timeout_at <= now {
             let header = self.sender.on_timeout(now)?;
             usage.retransmitted += header.bytes();
-            start = self.launch(start, header, board(&mut train, Transaction::NONE));
+            start = self.launch(start, header, push_packet(&mut train, Transaction::NONE));
         }
-        while self.sender.is_replaying() && start < full {
+        while self.sender.is_replaying() && start < full_at {
             let (header, transaction) = self.sender.resend();
             usage.retransmitted += header.bytes();
-            (last, start) = (start, self.launch(start, header, board(&mut train, transaction)));
+            last = start;
+            start = self.launch(start, header, push_packet(&mut train, transaction));
         }
-        while start < full
+        while start < full_at
             && let Some((header, vc)) = self.next_packet(start, queues)
         {
             let header = self.with_credits(header);
-            // Changed where it lands: a copy just after a change would wait for the store.
-            let packet = board(&mut train, queues.pop(vc, first));
+            // The transaction is moved first and changed afterwards. Copying it just after a change would stall on the
+            // store.
+            let packet = push_packet(&mut train, queues.pop(vc, first));
             packet.transaction.sideband.depart(start);
             let payload = u64::from(payload(&packet.transaction));
             usage += Usage {
@@ -273,38 +283,43 @@ impl Port {
                 ..Usage::default()
             };
             self.sender.send(now, header, || packet.transaction.clone());
-            (last, start) = (start, self.launch(start, header, packet));
+            last = start;
+            start = self.launch(start, header, packet);
         }
         if train.is_empty() {
             let Some(header) = self.empty_packet(now) else {
                 self.spare.push(train);
                 return None;
             };
-            usage.flow_control += if header.kind() == Kind::Sequenced { header.bytes() } else { 0 };
-            start = self.launch(start, header, board(&mut train, Transaction::NONE));
+            if header.kind() == HeaderKind::Sequenced {
+                usage.flow_control += header.bytes();
+            }
+            start = self.launch(start, header, push_packet(&mut train, Transaction::NONE));
         }
 
         self.free_at = start;
-        self.news_at = match self.owed {
+        self.ack_deadline = match self.owed {
             [0, 0] => Time::NEVER,
-            _ if self.sender.has_room(1) => self.news_at,
+            _ if self.sender.has_room(1) => self.ack_deadline,
             _ => now + self.config.stall_timeout,
         };
         Some(Transmission { packet: train, ends: start, arrives: last + self.config.delay, usage, epoch: self.epoch })
     }
 
-    /// A packet of credits alone or an idle header, if either has a job.
+    /// Returns the header of a packet that only returns credits, or an idle header, if either is needed.
     #[inline(always)]
     fn empty_packet(&mut self, now: Time) -> Option<Header> {
-        if self.news_at <= now && self.owed != [0; 2] && self.sender.has_room(1) {
-            let header = self.with_credits(Header::of(Kind::Sequenced));
+        if self.ack_deadline <= now && self.owed != [0; 2] && self.sender.has_room(1) {
+            let header = self.with_credits(Header::of(HeaderKind::Sequenced));
             self.sender.send(now, header, || Transaction::NONE);
             return Some(header);
         }
-        (self.news_at <= now || self.open || self.unsettled).then(|| self.sender.idle_header())
+        (self.ack_deadline <= now || self.has_unchecked_flits || self.needs_resync_header)
+            .then(|| self.sender.idle_header())
     }
 
-    /// Pays for the packet that goes next, and gives its header and VC. The VCs take turns, a packet each.
+    /// Spends the credits for the packet that goes next, and returns its header and its VC. The VCs take turns, one
+    /// packet each.
     #[inline(always)]
     fn next_packet(&mut self, now: Time, queues: &impl Queues<Transaction>) -> Option<(Header, usize)> {
         loop {
@@ -314,18 +329,19 @@ impl Port {
                 one => usize::from(one >> 1),
             };
             let next = queues.peek(vc)?;
-            let always = match next.command {
+            let always_extended = match next.command {
                 Command::POSTED_WRITE | Command::WRITE => next.len <= self.config.extends_writes,
                 Command::DATA_RESPONSE => next.len > self.config.extends_responses,
                 _ => false,
             };
             let extension = if self.config.ids_in_header { next.extension_without_ids() } else { next.extension() };
-            let extended = always || extension != self.sent_extensions[vc];
-            let header = Header::of(Kind::Sequenced)
+            let extended = always_extended || extension != self.sent_extensions[vc];
+            let header = Header::of(HeaderKind::Sequenced)
                 .with_following(u8::from(extended) + next.body_flits())
                 .with_extended(extended);
-            if self.credits[vc] < header.flits().into() || !self.sender.has_room(header.flits()) {
-                if self.credits[vc] < header.flits().into() {
+            let lacks_credits = self.credits[vc] < header.flits().into();
+            if lacks_credits || !self.sender.has_room(header.flits()) {
+                if lacks_credits {
                     self.port_counters.stall(now, vc);
                 }
                 self.blocked |= 1 << vc;
@@ -333,12 +349,13 @@ impl Port {
             }
             self.credits[vc] -= u32::from(header.flits());
             self.port_counters.send(now, vc, header.bytes());
-            (self.sent_extensions[vc], self.last_vc) = (extension, vc);
+            self.sent_extensions[vc] = extension;
+            self.last_vc = vc;
             return Some((header, vc));
         }
     }
 
-    /// Returns credits of the VC that is owed more.
+    /// Adds a credit return to `header`, for the VC that is owed more.
     #[inline(always)]
     fn with_credits(&mut self, header: Header) -> Header {
         let vc = usize::from(self.owed[1] > self.owed[0]);
@@ -347,52 +364,55 @@ impl Port {
         header.with_credit_vc(vc as u8).with_credits(credits as u8)
     }
 
-    /// Puts a packet on the line, whose errors may spoil it. Gives its end.
+    /// Puts a packet on the line at `start`, where errors may corrupt it. Returns the time at which it ends.
     #[inline(always)]
     fn launch(&mut self, start: Time, header: Header, packet: &mut Packet) -> Time {
         let end = Time(start.0 + self.config.flit_time.0 * u64::from(header.flits()));
-        let chained = std::mem::replace(&mut self.open, header.following() > 0) && header.kind() != Kind::ReplayStart;
+        let chained = self.has_unchecked_flits && header.kind() != HeaderKind::ReplayStart;
+        self.has_unchecked_flits = header.following() > 0;
         let mut header = header.with_ack(self.receiver.ack()).with_chained(chained);
         if self.config.replay.lossy {
             let loss = self.noise.first_loss(start..end).unwrap_or(Time::NEVER);
             let bad_header = loss < start + self.config.flit_time;
             header = header.with_bad_header(bad_header).with_bad_body(loss < end && !bad_header);
-            self.unsettled = header.kind() != Kind::Idle || chained || bad_header;
+            self.needs_resync_header = header.kind() != HeaderKind::Idle || chained || bad_header;
         }
-        match self.config.wire {
-            true => self.encode(header, mix(start.0), packet),
-            false => packet.header = header,
+        if self.config.wire {
+            self.encode(header, mix(start.0), packet);
+        } else {
+            packet.header = header;
         }
         end
     }
 
-    /// What has happened since its last reset.
-    fn count_own(&self, counters: &mut Counters) {
+    /// Adds what the port has counted since its last reset.
+    fn count_since_reset(&self, counters: &mut Counters) {
         counters.add("replays", self.sender.replays);
         counters.add("replayed_flits", self.sender.replayed_flits);
         counters.add("bad_headers", self.bad_headers);
     }
 
+    /// Replaces a packet's fields with its flits. If the line corrupts the packet, `entropy` chooses the bit to flip.
     #[inline(never)]
     fn encode(&mut self, header: Header, entropy: u64, packet: &mut Packet) {
         if self.config.ids_in_header {
             packet.transaction = packet.transaction.take().with_ids_exchanged();
         }
-        let mut flits = encoding::emit(header, &packet.transaction, &self.open_flits);
-        self.open_flits.clear();
-        self.open_flits.extend(&flits[1..]);
-        // One wrong bit is always enough for the CRC, so both fidelities lose the same packets.
+        let mut flits = encoding::emit(header, &packet.transaction, &self.unchecked_flits);
+        self.unchecked_flits.clear();
+        self.unchecked_flits.extend(&flits[1..]);
+        // The CRC always detects one wrong bit, so both fidelities lose the same packets.
         if header.bad_header() || header.bad_body() {
             flits[if header.bad_header() { 0 } else { header.following().into() }] ^= 1 << (entropy % 128);
         }
-        (packet.flits, packet.transaction) =
-            (Some(flits), Transaction { sideband: packet.transaction.sideband, ..Transaction::NONE });
+        packet.flits = Some(flits);
+        packet.transaction = Transaction { sideband: packet.transaction.sideband, ..Transaction::NONE };
     }
 }
 
-/// Adds a packet that `launch` must finish.
+/// Adds a packet to a train. `launch` must then fill in its header.
 #[inline(always)]
-fn board(train: &mut Train, transaction: Transaction) -> &mut Packet {
+fn push_packet(train: &mut Train, transaction: Transaction) -> &mut Packet {
     train.push_mut(Packet { header: Header::default(), transaction, flits: None })
 }
 
@@ -402,7 +422,7 @@ impl SwitchPort for Port {
 
     #[inline(always)]
     fn receive(&mut self, now: Time, train: Train, core: &mut impl Core<Train, Transaction>) -> Time {
-        if self.can_fail() && !self.listens(now, &train) {
+        if self.can_fail() && !self.accepts_train(now, &train) {
             return now;
         }
         let epoch = self.epoch;
@@ -417,20 +437,20 @@ impl SwitchPort for Port {
                 false
             },
         );
-        self.next_transmission(core.waiting())
+        self.poll_timeout(core.waiting())
     }
 
     #[inline(always)]
     fn release(&mut self, now: Time, credit_return: CreditReturn) {
         if credit_return.epoch == self.epoch {
             self.owed[usize::from(credit_return.account) % 2] += credit_return.room;
-            self.news_at = self.news_at.min(now + self.config.stall_timeout);
+            self.ack_deadline = self.ack_deadline.min(now + self.config.stall_timeout);
         }
     }
 
     fn screen(&mut self, transaction: &Transaction, lost: bool) -> bool {
-        let apart = self.config.copies_apart;
-        self.ras.as_mut().is_none_or(|ras| ras.unconfirmed.screen(transaction, lost, apart))
+        let copies_apart = self.config.copies_apart;
+        self.ras.as_mut().is_none_or(|ras| ras.unconfirmed.screen(transaction, lost, copies_apart))
     }
 
     #[inline(always)]
@@ -442,24 +462,26 @@ impl SwitchPort for Port {
     fn advance(&mut self, now: Time, core: &mut impl Core<Train, Transaction>) -> Time {
         if self.can_fail() {
             let (transmission, next) = self.advance_with_ras(now, core, |_| 0);
-            transmission.into_iter().for_each(|transmission| core.transmit(transmission));
+            if let Some(transmission) = transmission {
+                core.transmit(transmission);
+            }
             return next;
         }
         if let Some(transmission) = self.transmit(now, core, |_| 0) {
             core.transmit(transmission);
         }
-        self.next_transmission(core.waiting())
+        self.poll_timeout(core.waiting())
     }
 }
 
 impl Inspect for Port {
     fn inject_fault(&mut self, now: Time, _port: usize, port_fault: PortFault) {
-        self.suffer(now, port_fault);
+        self.apply_fault(now, port_fault);
     }
 
     fn health(&self) -> Health {
-        let earlier = self.ras.as_ref().map_or(0, |ras| ras.counters.get("replays"));
-        Health { is_down: self.is_down(), replays: earlier + self.sender.replays, ..Health::default() }
+        let before_reset = self.ras.as_ref().map_or(0, |ras| ras.counters.get("replays"));
+        Health { is_down: self.is_down(), replays: before_reset + self.sender.replays, ..Health::default() }
     }
 
     fn wind_down(&mut self, at: Time) {
@@ -467,8 +489,10 @@ impl Inspect for Port {
     }
 
     fn count(&self, counters: &mut Counters) {
-        self.count_own(counters);
-        self.ras.iter().for_each(|ras| counters.merge(&ras.counters));
+        self.count_since_reset(counters);
+        if let Some(ras) = &self.ras {
+            counters.merge(&ras.counters);
+        }
     }
 
     fn port_counters(&self) -> Vec<PortCounters> {
@@ -479,7 +503,7 @@ impl Inspect for Port {
         if self.malformed > 0 {
             findings.push(format!("dropped {} malformed packets", self.malformed));
         } else if self.sender.is_down {
-            // Its accelerator has been told, or times out.
+            // A link that can fail may end a run down. Its accelerator has been told, or has timed out.
         } else if self.sender.unacknowledged() > 0 {
             findings.push(format!("waits for the ACK of {} flits", self.sender.unacknowledged()));
         } else if self.credits != [self.granted; 2] {

@@ -1,15 +1,17 @@
-//! Replay. Flits are numbered as they pass, and no header carries its own number. A receiver that finds
-//! a bad CRC says nothing; its partner times out and sends again all that is unacknowledged.
+//! Link-level replay. Flits take consecutive IDs as they pass, and no header carries its own ID. A receiver that finds
+//! a bad CRC says nothing. Its partner then times out, and sends again all that is unacknowledged.
 
 use std::collections::VecDeque;
 
-use super::packet::{Header, Kind};
+use super::packet::{Header, HeaderKind};
 use flitwise_base::units::{Picos, Time};
 
-/// Half of the 11-bit space of flit IDs.
+/// The largest number of unacknowledged flit IDs, which is half of their 11-bit space.
 pub const WINDOW: u16 = 1024;
+/// The default of [`Config::limit`].
 pub const DEFAULT_LIMIT: u8 = 8;
 
+/// Returns how far flit ID `to` lies after `from`.
 #[inline(always)]
 pub fn distance(from: u16, to: u16) -> u16 {
     to.wrapping_sub(from) % (2 * WINDOW)
@@ -17,33 +19,47 @@ pub fn distance(from: u16, to: u16) -> u16 {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// The IDs that may be unacknowledged.
+    /// The number of IDs that may be unacknowledged.
     pub buffer: u16,
-    /// Log 2 of the flits that share an ID. It is 0 unless the buffer has more flits than a window has IDs.
+    /// The base-2 logarithm of the number of flits that share an ID. It is 0 unless the buffer has more flits than
+    /// `WINDOW`.
     pub grain: u32,
+    /// The time without an acknowledgement after which the sender replays.
     pub timeout: Picos,
-    /// Replays without progress before the link is down.
+    /// The number of replays without progress after which the link goes down.
     pub limit: u8,
-    /// Whether the line can lose a flit. If not, the buffer fills and empties as ever but keeps no copies.
+    /// Whether the line can lose a flit. If it cannot, the buffer still fills and empties, but keeps no copies.
     pub lossy: bool,
 }
 
-/// The IDs that a packet takes.
+/// Returns the number of IDs that a packet of `flits` flits takes.
 #[inline(always)]
 fn ids(flits: u16, grain: u32) -> u16 {
     ((flits - 1) >> grain) + 1
 }
 
+/// A packet in the replay buffer.
+struct Entry<T> {
+    first_id: u16,
+    header: Header,
+    contents: T,
+}
+
+/// The sending half of replay, for packets whose contents have type `T`.
+///
+/// Call `send` for each new packet while `has_room` allows, and `on_ack` for each header that arrives. At `timeout_at`,
+/// call `on_timeout` and then `resend` for as long as `is_replaying`.
 pub struct Sender<T> {
     pub config: Config,
-    /// The IDs of the next new flit, and of the first that is unacknowledged.
+    /// The ID of the next new flit.
     next: u16,
+    /// The ID of the first flit that is unacknowledged.
     acked: u16,
-    /// Packets with the IDs of their first flits.
-    buffer: VecDeque<(u16, Header, T)>,
-    /// How many of the last of them are to be sent again.
+    buffer: VecDeque<Entry<T>>,
+    /// The number of packets, at the back of `buffer`, that are still to be sent again.
     to_resend: usize,
     pub timeout_at: Time,
+    /// The number of replays since an acknowledgement last made progress.
     tries: u8,
     pub is_down: bool,
     pub replays: u64,
@@ -52,18 +68,17 @@ pub struct Sender<T> {
 
 impl<T: Clone> Sender<T> {
     pub fn new(config: Config) -> Self {
-        let (next, acked, buffer, to_resend, tries, is_down, replays, replayed_flits) = Default::default();
         Self {
             config,
-            next,
-            acked,
-            buffer,
-            to_resend,
+            next: 0,
+            acked: 0,
+            buffer: VecDeque::new(),
+            to_resend: 0,
             timeout_at: Time::NEVER,
-            tries,
-            is_down,
-            replays,
-            replayed_flits,
+            tries: 0,
+            is_down: false,
+            replays: 0,
+            replayed_flits: 0,
         }
     }
 
@@ -84,19 +99,20 @@ impl<T: Clone> Sender<T> {
 
     #[inline(always)]
     pub fn idle_header(&self) -> Header {
-        Header::of(Kind::Idle).with_resume(self.next % (2 * WINDOW))
+        Header::of(HeaderKind::Idle).with_resume(self.next % (2 * WINDOW))
     }
 
     #[inline(always)]
     pub fn send(&mut self, now: Time, header: Header, contents: impl FnOnce() -> T) {
+        debug_assert!(self.has_room(header.flits()), "a packet was sent without room in the replay buffer");
         if self.config.lossy {
-            self.buffer.push_back((self.next, header, contents()));
+            self.buffer.push_back(Entry { first_id: self.next, header, contents: contents() });
             self.timeout_at = self.timeout_at.min(now + self.config.timeout);
         }
         self.next = self.next.wrapping_add(ids(header.flits(), self.config.grain));
     }
 
-    /// Says whether it made room.
+    /// Handles an acknowledgement, and returns whether it freed room in the buffer.
     #[inline(always)]
     pub fn on_ack(&mut self, now: Time, ack: u16) -> bool {
         let freed = distance(self.acked, ack);
@@ -112,47 +128,57 @@ impl<T: Clone> Sender<T> {
         true
     }
 
-    /// A replay under way can skip nothing, so it keeps packets that have been acknowledged meanwhile.
+    /// Drops the packets that will not be sent again. A replay under way can skip nothing, so it keeps packets that
+    /// have been acknowledged meanwhile.
     fn trim(&mut self) {
-        while self.buffer.len() > self.to_resend && self.buffer[0].0 != self.acked {
+        while self.buffer.len() > self.to_resend && self.buffer[0].first_id != self.acked {
             self.buffer.pop_front();
         }
     }
 
-    /// The header that starts a replay, unless the link is given up.
+    /// Starts a replay and returns its first header. After too many replays it takes the link down instead, and returns
+    /// `None`.
     #[cold]
     pub fn on_timeout(&mut self, now: Time) -> Option<Header> {
         if self.tries == self.config.limit {
-            (self.is_down, self.timeout_at) = (true, Time::NEVER);
+            self.is_down = true;
+            self.timeout_at = Time::NEVER;
             return None;
         }
         self.to_resend = 0;
         self.trim();
-        (self.to_resend, self.timeout_at) = (self.buffer.len(), now + self.config.timeout);
-        (self.tries, self.replays) = (self.tries + 1, self.replays + 1);
-        Some(Header::of(Kind::ReplayStart).with_resume(self.acked % (2 * WINDOW)))
+        self.to_resend = self.buffer.len();
+        self.timeout_at = now + self.config.timeout;
+        self.tries += 1;
+        self.replays += 1;
+        Some(Header::of(HeaderKind::ReplayStart).with_resume(self.acked % (2 * WINDOW)))
     }
 
-    /// Takes what is unacknowledged on a link that is down.
+    /// Empties the buffer of a link that is down, and returns what was never acknowledged.
     pub fn give_up(&mut self) -> impl Iterator<Item = T> {
         self.to_resend = 0;
-        self.buffer.drain(..).map(|(.., contents)| contents)
+        self.buffer.drain(..).map(|entry| entry.contents)
     }
 
+    /// Returns the next packet of the replay under way.
     #[cold]
     pub fn resend(&mut self) -> (Header, T) {
-        let (_, header, contents) = self.buffer[self.buffer.len() - self.to_resend].clone();
-        (self.to_resend, self.replayed_flits) = (self.to_resend - 1, self.replayed_flits + u64::from(header.flits()));
-        (header, contents)
+        let Entry { header, contents, .. } = &self.buffer[self.buffer.len() - self.to_resend];
+        self.to_resend -= 1;
+        self.replayed_flits += u64::from(header.flits());
+        (*header, contents.clone())
     }
 }
 
+/// The receiving half of replay.
 #[derive(Default)]
 pub struct Receiver {
+    /// The ID of the next new flit.
     expected: u16,
-    /// Flits of a replay that have been taken once already.
+    /// The number of IDs in the replay under way that have been accepted once already.
     stale: u16,
-    /// It has lost its place, and looks for a header that checks alone.
+    /// Whether the receiver has lost its place after a bad CRC, and looks for a header whose CRC covers no earlier
+    /// flits.
     pub hunting: bool,
 }
 
@@ -166,7 +192,7 @@ impl Receiver {
         self.expected % (2 * WINDOW)
     }
 
-    /// A packet has been checked to its end. Says whether it is new.
+    /// Counts a packet whose flits have all been checked, and returns whether it is new.
     #[inline(always)]
     pub fn accept(&mut self, header: &Header, grain: u32) -> bool {
         if self.stale > 0 {
@@ -177,11 +203,13 @@ impl Receiver {
         true
     }
 
-    /// A header that is not sequenced has checked alone. An idle one ends a hunt only if nothing was missed.
+    /// Handles a good header that is not sequenced. The start of a replay always ends a hunt, and an idle header ends
+    /// it only if nothing was missed.
     pub fn resume(&mut self, header: &Header) {
         let behind = distance(header.resume(), self.expected);
-        if header.kind() == Kind::ReplayStart || behind == 0 {
-            (self.hunting, self.stale) = (false, behind);
+        if header.kind() == HeaderKind::ReplayStart || behind == 0 {
+            self.hunting = false;
+            self.stale = behind;
         }
     }
 }

@@ -30,7 +30,8 @@ pub struct Settings {
     pub extended_writes: Option<Bytes>,
     /// Read responses longer than this always carry an address extension.
     pub extended_responses: Option<Bytes>,
-    /// Whether a request's header names its requester and target, so that a change of either needs no address extension.
+    /// Whether a request's header names its requester and target, so that a change of either needs no address
+    /// extension.
     pub ids_in_header: bool,
     /// How long an acknowledgement or a credit waits for a packet to ride on.
     pub ack_delay: Option<Picos>,

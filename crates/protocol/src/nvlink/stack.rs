@@ -1,4 +1,4 @@
-//! An accelerator's side of one link: its accesses as commands, and back.
+//! An accelerator's side of one link. It converts the accelerator's accesses to commands, and back.
 
 use std::collections::VecDeque;
 
@@ -9,6 +9,7 @@ use flitwise_base::support::prefetch;
 use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Operator, Request, Response, Status};
 use flitwise_base::units::Time;
 
+/// The layers between an accelerator and one link. It is called in the order that [`crate::Stack`] gives.
 pub struct Stack {
     id: EndpointId,
     port: Port,
@@ -17,10 +18,11 @@ pub struct Stack {
     flushes_sent: u64,
 }
 
-/// What waits to be sent, by VC.
+/// The transactions that wait to be sent, by VC.
 #[derive(Default)]
 struct Channels {
     queues: [VecDeque<Transaction>; 2],
+    /// A bit for each VC whose queue is not empty.
     waiting: u8,
 }
 
@@ -40,7 +42,9 @@ impl Queues<Transaction> for Channels {
 
     #[inline(always)]
     fn peek(&self, class: usize) -> Option<&Transaction> {
-        self.queues[class].front().inspect(|transaction| prefetch::after(*transaction))
+        let transaction = self.queues[class].front()?;
+        prefetch::after(transaction);
+        Some(transaction)
     }
 
     #[inline(always)]
@@ -51,8 +55,8 @@ impl Queues<Transaction> for Channels {
     }
 }
 
-/// In a data response's address, above its place in a flit: it answers an atomic, whose operand has been
-/// counted as the payload. Not sent.
+/// A mark in the address of a data response, above the offset in a flit. It says that the response answers an atomic,
+/// whose operand was already counted as the payload. It is not sent.
 const NOT_PAYLOAD: u64 = 1 << 4;
 
 impl Stack {
@@ -61,16 +65,20 @@ impl Stack {
     }
 }
 
+/// Decodes an operator other than the default one.
 #[cold]
-fn other_operator(code: u8) -> Operator {
+fn rare_operator(code: u8) -> Operator {
     Operator::from_code(code & OPERATOR).unwrap_or(Operator::Masked)
 }
 
-/// A request, or else a response.
+/// What a transaction is to the accelerator that receives it.
+pub enum Incoming {
+    Request(Request),
+    Response(Response),
+}
+
 #[inline(always)]
-pub fn interpret(
-    Transaction { command, tag, requester, address, len, code, data, sideband }: Transaction,
-) -> Result<Request, Response> {
+pub fn interpret(Transaction { command, tag, requester, address, len, code, data, sideband }: Transaction) -> Incoming {
     let op = match command {
         Command::READ => Op::Read,
         Command::POSTED_WRITE | Command::WRITE => Op::Write,
@@ -78,22 +86,19 @@ pub fn interpret(
         Command::ATOMIC | Command::POSTED_ATOMIC => Op::AtomicNoReturn,
         Command::FLUSH => Op::Flush,
         _ => {
-            return Err(Response {
-                tag,
-                status: Status::from_code(code).unwrap_or(Status::TargetAbort),
-                data,
-                sideband,
-            });
+            let status = Status::from_code(code).unwrap_or(Status::TargetAbort);
+            return Incoming::Response(Response { tag, status, data, sideband });
         }
     };
-    let (target, address) = ((address >> TARGET_SHIFT) as EndpointId, address % (1 << TARGET_SHIFT));
+    let target = (address >> TARGET_SHIFT) as EndpointId;
+    let address = address % (1 << TARGET_SHIFT);
     let access = Access {
-        operator: if code & OPERATOR == 0 { Operator::default() } else { other_operator(code) },
+        operator: if code & OPERATOR == 0 { Operator::default() } else { rare_operator(code) },
         engine: if code & COPY == 0 { Engine::Cores } else { Engine::Copy },
         posted: matches!(command, Command::POSTED_WRITE | Command::POSTED_ATOMIC),
         ..Access::new(op, requester, target, tag, address, len)
     };
-    Ok(Request { access, data, sideband })
+    Incoming::Request(Request { access, data, sideband })
 }
 
 impl crate::Stack for Stack {
@@ -101,7 +106,7 @@ impl crate::Stack for Stack {
 
     #[inline]
     fn receive(&mut self, now: Time, _port: usize, train: Train, host: &mut impl Host<Train>) {
-        if self.port.can_fail() && !self.port.listens(now, &train) {
+        if self.port.can_fail() && !self.port.accepts_train(now, &train) {
             return;
         }
         self.port.receive(
@@ -110,8 +115,8 @@ impl crate::Stack for Stack {
             #[inline(always)]
             |transaction, _| {
                 match interpret(transaction) {
-                    Ok(request) => host.request(request),
-                    Err(response) => host.response(response),
+                    Incoming::Request(request) => host.request(request),
+                    Incoming::Response(response) => host.response(response),
                 }
                 true
             },
@@ -129,7 +134,10 @@ impl crate::Stack for Stack {
             Op::Flush => (Command::FLUSH, 0),
             _ => (if posted { Command::POSTED_WRITE } else { Command::WRITE }, 0),
         };
-        let (requester, address) = (self.id, u64::from(access.target) << TARGET_SHIFT | access.address);
+        debug_assert!(u64::from(access.target) < 1 << (64 - TARGET_SHIFT), "the target of {access:?} does not fit");
+        debug_assert!(access.address < 1 << TARGET_SHIFT, "the address of {access:?} runs into the target's id");
+        let requester = self.id;
+        let address = u64::from(access.target) << TARGET_SHIFT | access.address;
         let tag = if posted { 0 } else { access.tag };
         let code = operator as u8 | flags | if engine == Engine::Copy { COPY } else { 0 };
         self.channels.push(REQUESTS, Transaction { command, tag, requester, address, len, code, data, sideband });
@@ -149,7 +157,8 @@ impl crate::Stack for Stack {
             Op::Atomic => (Command::DATA_RESPONSE, (access.address % 16) | NOT_PAYLOAD, access.len),
             _ => (Command::RESPONSE, 0, 0),
         };
-        let (requester, code) = (access.source, status as u8);
+        let requester = access.source;
+        let code = status as u8;
         self.channels.push(RESPONSES, Transaction { command, tag, requester, address, len, code, data, sideband });
     }
 
@@ -166,13 +175,15 @@ impl crate::Stack for Stack {
         };
         if self.port.can_fail() {
             let (transmission, next) = self.port.advance_with_ras(now, &mut self.channels, payload);
-            transmission.into_iter().for_each(|transmission| host.transmit(0, transmission));
+            if let Some(transmission) = transmission {
+                host.transmit(0, transmission);
+            }
             return next;
         }
         if let Some(transmission) = self.port.transmit(now, &mut self.channels, payload) {
             host.transmit(0, transmission);
         }
-        self.port.next_transmission(self.channels.waiting)
+        self.port.poll_timeout(self.channels.waiting)
     }
 }
 

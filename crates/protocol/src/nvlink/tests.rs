@@ -1,5 +1,5 @@
 use super::encoding::{self, CRC};
-use super::packet::{Command, Header, Kind, TARGET_SHIFT, Transaction};
+use super::packet::{Command, Header, HeaderKind, TARGET_SHIFT, Transaction};
 use super::replay::{self, Receiver, Sender};
 use super::*;
 use flitwise_base::support::Rng;
@@ -12,7 +12,9 @@ fn transaction(command: Command, address: u64, len: u16) -> Transaction {
 }
 
 fn header(transaction: &Transaction, extended: bool) -> Header {
-    Header::of(Kind::Sequenced).with_following(u8::from(extended) + transaction.body_flits()).with_extended(extended)
+    Header::of(HeaderKind::Sequenced)
+        .with_following(u8::from(extended) + transaction.body_flits())
+        .with_extended(extended)
 }
 
 fn flits(transaction: &Transaction, extended: bool) -> Box<[u128]> {
@@ -37,7 +39,7 @@ fn a_packet_has_each_field_where_the_layout_puts_it() {
 }
 
 #[test]
-fn a_64_byte_read_is_one_flit_out_and_five_back_and_no_packet_passes_eighteen() {
+fn a_64_byte_read_is_one_flit_out_and_five_back_and_the_longest_write_is_eighteen() {
     let lengths = [
         (Command::READ, 0, 64, false),
         (Command::DATA_RESPONSE, 0, 64, false),
@@ -50,10 +52,13 @@ fn a_64_byte_read_is_one_flit_out_and_five_back_and_no_packet_passes_eighteen() 
 
 #[test]
 fn any_transaction_is_recovered_from_its_flits_and_the_last_extension() {
-    let (rng, mut sent, mut received) = (&mut Rng::new(2, &[]), [0; 2], [0; 2]);
+    let mut rng = Rng::new(2, &[]);
+    let mut sent = [0; 2];
+    let mut received = [0; 2];
     for _ in 0..5000 {
         let command = Command([1, 2, 3, 4, 5, 6, 16, 17][rng.below(8) as usize]);
-        let (first, whole) = (rng.below(128), rng.below(2) == 0);
+        let first = rng.below(128);
+        let whole = rng.below(2) == 0;
         let (first, len) = match command {
             Command::FLUSH | Command::RESPONSE => (0, 0),
             Command::ATOMIC | Command::POSTED_ATOMIC => (first & 64, 1 << rng.below(7)),
@@ -70,7 +75,8 @@ fn any_transaction_is_recovered_from_its_flits_and_the_last_extension() {
     }
 }
 
-/// The 17 flits after one header of the longest packet, and the next header, in the order sent.
+/// Returns the flits that one CRC covers, in the order sent: the 17 that follow the header of the longest packet, and
+/// the next header.
 fn checked_span(rng: &mut Rng) -> Vec<u128> {
     let mut span: Vec<u128> =
         (0..17).map(|_| u128::from(rng.below(u64::MAX)) << 64 | u128::from(rng.below(u64::MAX))).collect();
@@ -80,7 +86,9 @@ fn checked_span(rng: &mut Rng) -> Vec<u128> {
 }
 
 fn passes(mut span: Vec<u128>, wrong_bits: impl IntoIterator<Item = u64>) -> bool {
-    wrong_bits.into_iter().for_each(|bit| span[bit as usize / 128] ^= 1 << (127 - bit % 128));
+    for bit in wrong_bits {
+        span[bit as usize / 128] ^= 1 << (127 - bit % 128);
+    }
     encoding::is_valid(&span[..17], span[17])
 }
 
@@ -94,7 +102,8 @@ fn the_crc_catches_five_wrong_bits_and_a_burst_of_25_on_one_lane() {
         assert!(!passes(span.clone(), bits.iter().copied()), "{bits:?}");
 
         // Bit k is sent on lane k mod the number of lanes.
-        let (lanes, pattern) = (2 << (case % 3), rng.below(1 << 25) | 1);
+        let lanes = 2 << (case % 3);
+        let pattern = rng.below(1 << 25) | 1;
         let first = rng.below(18 * 128 - 24 * lanes);
         assert!(
             !passes(span, (0..25).filter(|bit| pattern >> bit & 1 == 1).map(|bit| first + bit * lanes)),
@@ -106,9 +115,10 @@ fn the_crc_catches_five_wrong_bits_and_a_burst_of_25_on_one_lane() {
 #[test]
 fn silence_brings_a_replay_from_the_last_ack_and_eight_take_the_link_down() {
     let config = replay::Config { buffer: 1024, grain: 0, timeout: Picos(100), limit: 8, lossy: true };
-    let (mut sender, mut receiver) = (Sender::new(config), Receiver::default());
-    let packet = Header::of(Kind::Sequenced).with_following(16);
-    // So many that the 11-bit IDs wrap. The last is lost, and so is the ACK of the one before.
+    let mut sender = Sender::new(config);
+    let mut receiver = Receiver::default();
+    let packet = Header::of(HeaderKind::Sequenced).with_following(16);
+    // These are enough packets for the 11-bit IDs to wrap. The last is lost, and so is the ACK of the one before.
     for number in 0..122 {
         sender.on_ack(Time::ZERO, if number < 121 { receiver.ack() } else { 2040 });
         sender.send(Time::ZERO, packet, || number);

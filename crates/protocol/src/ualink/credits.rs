@@ -3,7 +3,11 @@
 
 use crate::CreditReturn;
 
-/// One of the ten accounts: bit 3 for responses, bit 2 for the pool, or else the VC.
+/// The size of a table that [`Account::index`] indexes. Only ten of its entries are used.
+pub const ACCOUNT_SLOTS: usize = 16;
+
+/// One of the ten accounts. Bit 3 is set for responses and bit 2 for a pool. Otherwise bits 1:0 are the virtual channel
+/// (VC).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Account(pub u8);
 
@@ -33,16 +37,18 @@ impl Account {
 
     #[inline]
     pub fn index(self) -> usize {
-        usize::from(self.0) % 16
+        usize::from(self.0) % ACCOUNT_SLOTS
     }
 
+    /// Returns the record that a switch core hands back to the port when `amount` of this account's buffer is free.
     #[inline]
     pub fn credit_return(self, amount: Amount) -> CreditReturn {
         CreditReturn { account: self.0, epoch: 0, units: amount.commands() as u16, room: amount.beats() }
     }
 }
 
-/// Command and data credits, which are spent together and so are kept in one word. Each stays below 2^31.
+/// A number of command credits and of data credits. They are spent together, so they share one word. Each stays below
+/// 2^31.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Amount(u64);
 
@@ -64,11 +70,12 @@ impl Amount {
         self.0 as u32
     }
 
-    /// `None` if there are too few of either kind.
+    /// Returns `None` if there are too few credits of either kind.
     #[inline]
     pub fn checked_sub(self, other: Self) -> Option<Self> {
         const SIGNS: u64 = Amount::new(1 << 31, 1 << 31).0;
-        Some(Self(self.0.wrapping_sub(other.0))).filter(|left| left.0 & SIGNS == 0)
+        let left = self.0.wrapping_sub(other.0);
+        (left & SIGNS == 0).then_some(Self(left))
     }
 }
 
@@ -79,60 +86,67 @@ impl std::ops::AddAssign for Amount {
     }
 }
 
+/// The balance of every account: either the credits that a sender may spend, or a receiver's free buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Credits {
-    pub held: [Amount; 16],
-    /// With shared data buffers, the data credits of both pools, which then hold none of their own.
-    shared: Option<Shared>,
-    /// Whether a VC account was granted anything.
+    pub held: [Amount; ACCOUNT_SLOTS],
+    /// The data credits of both pools, if the receiver shares its data buffers. The pools then hold only command
+    /// credits.
+    shared: Option<SharedPool>,
+    /// Whether any VC account was granted credits. If none was, `pay` goes straight to the pool.
     has_vcs: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Shared {
+struct SharedPool {
     beats: u32,
-    /// Requests leave this many alone, so that they can never block responses.
+    /// Requests may not spend the last `reserve` beats, so that they can never block responses.
     reserve: u32,
 }
 
 impl Credits {
-    /// Grants `each` to requests and again to responses. `to_vcs` halves of it go evenly to the first
-    /// `vcs` VCs, and the rest to the pool.
-    pub fn split(each: Amount, vcs: u8, to_vcs: u32) -> Self {
+    /// Grants `each` to requests and again to responses. `vc_halves` (0, 1 or 2) says how many halves of it are divided
+    /// evenly among the first `vcs` VCs. The rest goes to the pool.
+    pub fn split(each: Amount, vcs: u8, vc_halves: u32) -> Self {
         let part =
             |halves: u32, ways: u32| Amount::new(each.commands() * halves / 2 / ways, each.beats() * halves / 2 / ways);
         let mut credits = Self::default();
         for response in [false, true] {
-            (0..vcs).for_each(|vc| credits.add(Account::new(response, false, vc), part(to_vcs, vcs.into())));
-            credits.add(Account::new(response, true, 0), part(2 - to_vcs, 1));
+            for vc in 0..vcs {
+                credits.add(Account::new(response, false, vc), part(vc_halves, vcs.into()));
+            }
+            credits.add(Account::new(response, true, 0), part(2 - vc_halves, 1));
         }
         credits.settle();
         credits
     }
 
-    /// Notes that all has been granted.
+    /// Records that the initial grant is complete. It must be called before `pay` can use a VC account.
     pub fn settle(&mut self) {
-        self.has_vcs =
-            (0..16).map(Account).any(|account| !account.is_pool() && self.held[account.index()] != Amount::NONE);
+        let mut accounts = (0..ACCOUNT_SLOTS as u8).map(Account);
+        self.has_vcs = accounts.any(|account| !account.is_pool() && self.held[account.index()] != Amount::NONE);
     }
 
-    /// Whether a 256 B request or response on VC 0 can be paid for.
+    /// Returns whether these credits can pay for one 256 B request on VC 0.
     pub fn cover_one_transaction(mut self) -> bool {
         self.pay(false, 0, Amount::new(1, 4)).is_some()
     }
 
+    /// Merges the data credits of the request pool and the response pool, for a receiver with shared data buffers.
     pub fn share_data_pools(&mut self) {
         let mut beats = 0;
         for response in [false, true] {
             let pool = &mut self.held[Account::new(response, true, 0).index()];
             beats += std::mem::replace(pool, Amount::new(pool.commands(), 0)).beats();
         }
-        self.shared = Some(Shared { beats, reserve: (beats / 4).max(4) });
+        self.shared = Some(SharedPool { beats, reserve: (beats / 4).max(4) });
     }
 
     pub fn total(&self) -> Amount {
         let mut total = Amount::new(0, self.shared.map_or(0, |shared| shared.beats));
-        self.held.iter().for_each(|&held| total += held);
+        for &held in &self.held {
+            total += held;
+        }
         total
     }
 
@@ -148,9 +162,10 @@ impl Credits {
         self.held[account.index()] += amount;
     }
 
-    /// Takes all of `amount`, or nothing. A thrifty taker leaves the reserve of a shared pool.
+    /// Takes all of `amount` from `account` and returns true, or takes nothing. With `keep_reserve`, it leaves the
+    /// beats of a shared pool that are reserved for responses.
     #[inline(always)]
-    pub fn take(&mut self, account: Account, amount: Amount, thrifty: bool) -> bool {
+    pub fn take(&mut self, account: Account, amount: Amount, keep_reserve: bool) -> bool {
         let held = &mut self.held[account.index()];
         if let Some(left) = held.checked_sub(amount) {
             *held = left;
@@ -159,22 +174,24 @@ impl Credits {
         std::hint::cold_path();
         if account.is_pool()
             && let Some(shared) = &mut self.shared
-            && shared.beats >= amount.beats() + if thrifty { shared.reserve } else { 0 }
+            && shared.beats >= amount.beats() + if keep_reserve { shared.reserve } else { 0 }
             && let Some(left) = held.checked_sub(Amount::new(amount.commands(), 0))
         {
-            (*held, shared.beats) = (left, shared.beats - amount.beats());
+            *held = left;
+            shared.beats -= amount.beats();
             return true;
         }
         false
     }
 
-    /// Pays from the VC's own account, or else from the pool, and says which.
+    /// Pays from the VC's account if it can, and otherwise from the pool. Returns the account that paid.
     #[inline(always)]
     pub fn pay(&mut self, response: bool, vc: u8, amount: Amount) -> Option<Account> {
-        let (own, pool) = (Account::new(response, false, vc), Account::new(response, true, 0));
-        if self.has_vcs && self.take(own, amount, false) {
-            return Some(own);
+        let vc_account = Account::new(response, false, vc);
+        if self.has_vcs && self.take(vc_account, amount, false) {
+            return Some(vc_account);
         }
+        let pool = Account::new(response, true, 0);
         self.take(pool, amount, !response).then_some(pool)
     }
 }

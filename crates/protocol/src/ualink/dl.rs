@@ -1,10 +1,13 @@
-//! The data link layer (§6): TL flits in larger flits, with CRC, replay, link messages and link state.
+//! The data link layer, DL (§6). It packs TL flits into larger DL flits, and adds a CRC, replay, link messages and the
+//! link state.
 
+mod explain;
 mod flit;
+mod flit640;
 mod format;
 mod header;
 mod message;
-mod messenger;
+mod message_handler;
 #[cfg(test)]
 pub mod model;
 mod pacing;
@@ -16,12 +19,13 @@ pub mod tests;
 mod uart;
 pub mod window;
 
-pub use flit::{Flit, Flit640};
-pub use format::{Format, Reading, Replay};
+pub use flit::Flit;
+pub use flit640::Flit640;
+pub use format::{Format, HeaderFields, Replay};
 pub use header::Seq;
 pub use message::{Message, Negotiation};
-pub use messenger::UART_CHANNEL;
-use messenger::{Messenger, TL_CHANNEL};
+use message_handler::TL_CHANNEL;
+pub use message_handler::{MessageHandler, UART_CHANNEL};
 pub use packing::Unpacker;
 use packing::{Body, Packer};
 pub use replay::TOP;
@@ -33,32 +37,33 @@ use crate::peer::{OnWire, Unit};
 use flitwise_base::transaction::Sideband;
 use flitwise_base::units::Picos;
 
-/// How long flits may go unacknowledged before the link is given up (§6.6.6.8).
+/// The time for which flits may go unacknowledged before the link goes down (§6.6.6.8).
 pub const WATCHDOG: Picos = Picos::from_micros(1000);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// Whether flits travel as bytes.
+    /// Whether flits travel as bytes, as they do at `wire` fidelity.
     pub wire: bool,
     pub replay: window::Config,
 }
 
-/// What fills one flit time on a link.
+/// The contents of one flit time on a link.
 pub enum Packet<F: Format> {
+    /// A flit as typed fields. A NOP flit has no body.
     Fields(F::Header, Option<Box<Body>>),
-    /// The body comes along only for its stamps.
+    /// A flit as bytes. The body travels with it only to carry the sidebands of its transfers.
     Bytes(Box<[u8]>, Option<Box<Body>>),
-    /// A flit that the physical layer could not make out.
+    /// A flit that the physical layer could not decode.
     Garbled,
     /// An Idle flit of the reconciliation sublayer.
     Control,
 }
 
 impl<F: Format> Packet<F> {
-    /// So that the partner cannot take it for good.
+    /// Inverts the CRC, so that the partner cannot accept the flit.
     pub fn invert_crc(&mut self) {
         match self {
-            Self::Bytes(bytes, _) => bytes[F::CRC].iter_mut().for_each(|byte| *byte ^= 0xFF),
+            Self::Bytes(bytes, _) => F::invert_crc(bytes),
             Self::Fields(..) => *self = Self::Garbled,
             Self::Garbled | Self::Control => {}
         }
@@ -79,15 +84,19 @@ impl<F: Format> OnWire for Packet<F> {
     }
 }
 
-/// What a transmitted flit held.
+/// What a transmitted flit held, for the accounting of the link's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sent {
+pub enum SlotUse {
     Payload,
     Replay,
     Nothing,
 }
 
-/// One end of a link.
+/// The data link layer of one end of a link.
+///
+/// It starts in the fault state, and trains once `enable` is called. After that, the port calls `receive` for each flit
+/// that arrives, and `transmit` for each flit time in which `must_transmit` is true. Other flit times may be accounted
+/// for with [`Replay::skip`].
 #[derive(Clone)]
 pub struct Dl<F: Format> {
     wire: bool,
@@ -95,10 +104,10 @@ pub struct Dl<F: Format> {
     pub replay: F::Replay<Box<Body>>,
     packer: Packer,
     unpacker: Box<Unpacker>,
-    messenger: Box<Messenger>,
-    /// What the messenger last said, since it is seldom in the cache.
+    message_handler: Box<MessageHandler>,
+    /// A copy of the message handler's `has_word`, which saves a cache miss on each flit.
     has_word: bool,
-    /// Whether the TL may send: the link is up and its channel online.
+    /// Whether the TL may send, which it may when the link is up and the TL's channel is online.
     open: bool,
 }
 
@@ -110,13 +119,13 @@ impl<F: Format> Dl<F> {
             replay: Replay::new(config.replay),
             packer: Packer::default(),
             unpacker: Box::default(),
-            messenger: Box::default(),
+            message_handler: Box::default(),
             has_word: false,
             open: false,
         }
     }
 
-    /// The physical layer has trained, and management enables the link.
+    /// Starts the link, once the physical layer has trained and management has enabled it.
     pub fn enable(&mut self) {
         self.state = self.state.on_fault(false).enable();
     }
@@ -125,28 +134,30 @@ impl<F: Format> Dl<F> {
         matches!(self.state, LinkState::Up { .. })
     }
 
-    /// It is not even training.
+    /// Returns whether the link is neither up nor training.
     pub fn is_down(&self) -> bool {
         matches!(self.state, LinkState::Fault | LinkState::Idle)
     }
 
-    /// What the reconciliation sublayer reports.
+    /// Handles the reconciliation sublayer's report that a fault has begun or ended.
     pub fn on_fault(&mut self, fault: bool) {
         self.enter(self.state.on_fault(fault));
     }
 
-    /// Contains an error from above replay (§6.7.4).
+    /// Shuts the link down, to contain an error that replay cannot repair (§6.7.4).
     pub fn shut(&mut self) {
         self.enter(self.state.shut());
     }
 
-    pub fn messenger(&self) -> &Messenger {
-        &self.messenger
+    pub fn message_handler(&self) -> &MessageHandler {
+        &self.message_handler
     }
 
-    pub fn with_messenger<T>(&mut self, change: impl FnOnce(&mut Messenger) -> T) -> T {
-        let result = change(&mut self.messenger);
-        (self.has_word, self.open) = (self.messenger.has_word(), self.is_up() && self.messenger.online(TL_CHANNEL));
+    /// Runs `change` on the message handler, and then refreshes the copies of its state that the DL keeps.
+    pub fn with_message_handler<T>(&mut self, change: impl FnOnce(&mut MessageHandler) -> T) -> T {
+        let result = change(&mut self.message_handler);
+        self.has_word = self.message_handler.has_word();
+        self.open = self.is_up() && self.message_handler.online(TL_CHANNEL);
         result
     }
 
@@ -154,14 +165,18 @@ impl<F: Format> Dl<F> {
         let was_up = self.is_up();
         self.state = state;
         let came_up = self.is_up() && !was_up;
-        self.with_messenger(|messenger| came_up.then(|| messenger.request(TL_CHANNEL, true)));
+        self.with_message_handler(|message_handler| {
+            if came_up {
+                message_handler.request(TL_CHANNEL, true);
+            }
+        });
     }
 
-    /// Whether the next flit would say anything that the partner does not know.
+    /// Returns whether the next flit would tell the partner anything that it does not know.
     #[inline(always)]
-    pub fn has_news(&self, tl_has_work: bool) -> bool {
+    pub fn must_transmit(&self, tl_has_work: bool) -> bool {
         match self.state {
-            LinkState::Up { .. } => self.replay.has_news() || self.has_payload(tl_has_work),
+            LinkState::Up { .. } => self.replay.must_transmit() || self.has_payload(tl_has_work),
             state => matches!(state, LinkState::Nop { .. }),
         }
     }
@@ -171,24 +186,24 @@ impl<F: Format> Dl<F> {
         self.replay.window().has_room() && (self.open && tl_has_work || self.packer.has_carry() || self.has_word)
     }
 
-    /// Fills the next flit time, which lies in FEC group `group`. `fill` adds a number of TL flits to a
-    /// train, and says whether it had that many.
+    /// Fills the next flit time, which lies in FEC group `group`. `fill` must add the given number of TL flits to a
+    /// train, and return whether it had that many.
     #[inline(always)]
     pub fn transmit(
         &mut self,
         group: u64,
         tl_has_work: bool,
         mut fill: impl FnMut(&mut Train, u32) -> bool,
-    ) -> (Packet<F>, Sent) {
+    ) -> (Packet<F>, SlotUse) {
         let mut body = None;
         match self.state {
             LinkState::Up { .. } if self.replay.window().watchdog_expired() => {
                 self.enter(LinkState::Idle);
-                return (Packet::Control, Sent::Nothing);
+                return (Packet::Control, SlotUse::Nothing);
             }
             LinkState::Up { .. } if self.has_payload(tl_has_work) => {
-                let Self { packer, messenger, has_word, open, wire, .. } = self;
-                let words = std::iter::from_fn(|| if *has_word { next_word(messenger, has_word) } else { None });
+                let Self { packer, message_handler, has_word, open, wire, .. } = self;
+                let words = std::iter::from_fn(|| if *has_word { next_word(message_handler, has_word) } else { None });
                 body = packer.pack::<F>(
                     *wire,
                     words,
@@ -198,14 +213,14 @@ impl<F: Format> Dl<F> {
             }
             LinkState::Up { .. } => {}
             LinkState::Nop { .. } => self.enter(self.state.on_nop_sent()),
-            LinkState::Fault | LinkState::Idle => return (Packet::Control, Sent::Nothing),
+            LinkState::Fault | LinkState::Idle => return (Packet::Control, SlotUse::Nothing),
         }
-        let new = body.is_some();
+        let is_new = body.is_some();
         let (header, body) = self.replay.transmit(group, body);
         let sent = match body {
-            _ if new => Sent::Payload,
-            Some(_) => Sent::Replay,
-            None => Sent::Nothing,
+            _ if is_new => SlotUse::Payload,
+            Some(_) => SlotUse::Replay,
+            None => SlotUse::Nothing,
         };
         if !self.wire {
             return (Packet::Fields(header, body), sent);
@@ -214,7 +229,7 @@ impl<F: Format> Dl<F> {
         (Packet::Bytes(F::emit(image.unwrap_or(&Flit::NOP), header), body), sent)
     }
 
-    /// Passes on the TL flits that `packet` completes, if it is accepted.
+    /// Handles a flit from the partner. If the flit is accepted, `deliver` is given the TL flits that end in it.
     #[inline(always)]
     pub fn receive(&mut self, packet: Packet<F>, deliver: impl FnOnce(&mut Train, &[Sideband]) -> Checked) -> Checked {
         let parsed = if let Packet::Bytes(bytes, _) = &packet { F::parse(bytes) } else { None };
@@ -245,8 +260,11 @@ impl<F: Format> Dl<F> {
         let was_open = self.open;
         if !body.words.is_empty() {
             std::hint::cold_path();
-            body.words.iter().try_for_each(|&word| self.messenger.receive(word))?;
-            (self.has_word, self.open) = (self.messenger.has_word(), self.messenger.online(TL_CHANNEL));
+            for &word in &body.words {
+                self.message_handler.receive(word)?;
+            }
+            self.has_word = self.message_handler.has_word();
+            self.open = self.message_handler.online(TL_CHANNEL);
         }
         // What arrives on an offline channel is discarded (§6.4.3). A partner sends no TL flit after
         // the word that closes the channel, nor before the one that opens it.
@@ -258,9 +276,10 @@ impl<F: Format> Dl<F> {
     }
 }
 
+/// Takes the next message word, and notes whether another follows. It is kept out of line, since messages are rare.
 #[cold]
-fn next_word(messenger: &mut Messenger, has_more: &mut bool) -> Option<u32> {
-    let word = messenger.next_word();
-    *has_more = messenger.has_word();
+fn next_word(message_handler: &mut MessageHandler, has_more: &mut bool) -> Option<u32> {
+    let word = message_handler.next_word();
+    *has_more = message_handler.has_word();
     word
 }

@@ -1,20 +1,23 @@
-//! The physical layer as far as timing goes: flit times, markers and delay (§7).
+//! The timing of the physical layer: flit times, alignment markers and delay (§7).
 
 use flitwise_base::units::{Picos, Time};
 
 /// One flit time in 1024 carries an alignment marker or rate-matching idles (§7.2.7).
 const MARKER_PERIOD: u64 = 1024;
 
+/// The timing of one direction of a link. Its time is divided into flit times, which are numbered from time 0.
 #[derive(Clone, Copy, Debug)]
 pub struct Line {
     pub flit_time: Picos,
-    /// Flits whose codewords are interleaved.
+    /// The number of flits whose codewords are interleaved, and so form one FEC group. It is a power of two.
     pub interleave: u64,
-    /// From a flit's first bit leaving the DL until the far DL has all of it.
+    /// The time from a flit's first bit leaving the DL until the far DL has the whole flit.
     pub delay: Picos,
+    /// Whether alignment markers take flit times, as they do at 200G.
     pub markers: bool,
-    /// Of the port, and of the station that it is a part of.
+    /// The number of SerDes lanes of the port.
     pub lanes: u64,
+    /// The number of SerDes lanes of the station that the port belongs to.
     pub station_lanes: u64,
 }
 
@@ -26,24 +29,26 @@ pub struct Slot {
 }
 
 impl Line {
-    /// With one in so many of its lanes. Its groups then take longer to gather.
+    /// Returns the line with only one in `by` of its lanes working. An FEC group then takes longer to arrive.
     #[must_use]
     pub fn narrowed(self, by: u64) -> Self {
         let delay = self.delay + self.flit_time * (by - 1) * (self.interleave + 1);
         Self { flit_time: self.flit_time * by, delay, ..self }
     }
 
-    /// Markers before slot `number`. A marker opens an FEC group, and the workload starts with the
-    /// group after one.
+    /// Counts the markers before flit time `number`. A marker opens an FEC group, and time 0 is the start of the group
+    /// that follows a marker's group.
     #[inline]
     fn markers_before(&self, number: u64) -> u64 {
         u64::from(self.markers) * ((number + self.interleave - 1) / MARKER_PERIOD)
     }
 
+    /// Counts the markers in the first `elapsed` of a run.
     pub fn markers_in(&self, elapsed: Picos) -> u64 {
         self.markers_before(elapsed / self.flit_time)
     }
 
+    /// Returns the slot at flit time `number`, or the next one if a marker takes that flit time.
     #[inline]
     fn slot(&self, number: u64) -> Slot {
         let number = number + u64::from(self.markers && (number + self.interleave).is_multiple_of(MARKER_PERIOD));
@@ -55,7 +60,7 @@ impl Line {
         self.slot(slot.number + 1)
     }
 
-    /// The first slot from `now` on, and how many slots lie between `earlier` and it.
+    /// Returns the first slot that starts at or after `now`, and the number of slots from `earlier` up to it.
     #[inline]
     pub fn catch_up(&self, earlier: Slot, now: Time) -> (Slot, u64) {
         let slot = self.slot(now.0.div_ceil(self.flit_time.0));
@@ -63,6 +68,7 @@ impl Line {
         (slot, slot.number - earlier.number - markers)
     }
 
+    /// Returns the number of the FEC group that `slot` lies in.
     #[inline]
     pub fn group(&self, slot: Slot) -> u64 {
         slot.number >> self.interleave.trailing_zeros()

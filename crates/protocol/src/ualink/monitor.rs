@@ -1,25 +1,18 @@
-//! Watches a link: its DL flits, or the TL flits in them.
+//! Protocol monitors for a UALink link. One watches its DL flits, and the other the TL flits inside them.
 
 mod describe;
 mod dl;
-mod hunt;
+mod framing;
 mod ledger;
-mod numbering;
+mod parameters;
+mod sequence;
 mod tl;
 mod upli;
 
-use serde::{Deserialize, Serialize};
+pub use parameters::LinkParameters;
 
 use super::dl::Format;
 use crate::monitor::{Given, Monitor};
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct LinkParameters {
-    pub authenticated: bool,
-    pub encrypted: bool,
-    /// Whether receivers distrust 3-bit numbers after any bad flit.
-    pub strict_sequence: bool,
-}
 
 impl LinkParameters {
     pub fn tl_monitor(self, given: Given) -> Box<dyn Monitor> {

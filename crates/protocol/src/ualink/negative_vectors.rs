@@ -1,170 +1,215 @@
-//! For each rule, a short stream that breaks it and no other.
+//! Negative test vectors: for each rule, a short stream that breaks that rule and no other.
 
 use arbitrary_int::prelude::*;
 
 use super::credits::{Account, Amount};
-use super::dl::{Flit, Format, Reading, Seq};
+use super::dl::{Flit, Format, HeaderFields, Seq};
 use super::rules::*;
 use super::tl::{
-    CREDITS_RELEASED, CompressedRequest, CompressedResponse, Control, Field, FlowControl, HalfBytes, POISON,
+    CREDITS_RELEASED, CompressedRequest, CompressedResponse, Control, Field, FlowControl, HalfBytes, NOP_MESSAGE,
+    POISON,
 };
 use super::upli::{Command, Request};
+use crate::Rule;
 use crate::monitor::Side::{self, Far, Near};
 use crate::monitor::{NegativeVector, Sent};
 
-/// With whether it is a message.
-type Half = (HalfBytes, bool);
-
-const ZEROS: Half = ([0; 32], false);
-const DATA: Half = ([0xA5; 32], false);
-
-fn starting(bytes: &[u8], is_message: bool) -> Half {
-    (std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)), is_message)
+/// A half-flit and its message bit.
+#[derive(Clone, Copy)]
+struct Half {
+    bytes: HalfBytes,
+    is_message: bool,
 }
 
-/// The fields are packed from sector 0 up.
+const ZEROS: Half = Half { bytes: [0; 32], is_message: false };
+const DATA: Half = Half { bytes: [0xA5; 32], is_message: false };
+
+/// Returns a half-flit that starts with `bytes` and is padded with zeros.
+fn padded(bytes: &[u8]) -> Half {
+    let mut half = ZEROS;
+    half.bytes[..bytes.len()].copy_from_slice(bytes);
+    half
+}
+
+fn message(message_type: u8) -> Half {
+    Half { is_message: true, ..padded(&[message_type]) }
+}
+
+/// Returns a control half-flit with `fields` packed from sector 0 up.
 fn control(fields: &[Field]) -> Half {
     let mut control = Control::default();
-    fields.iter().fold(0usize, |next, &field| {
-        control.place(next.next_multiple_of(field.sectors()), field);
-        next.next_multiple_of(field.sectors()) + field.sectors()
-    });
-    (control.0, false)
+    let mut next = 0usize;
+    for &field in fields {
+        let sector = next.next_multiple_of(field.sectors());
+        control.place(sector, field);
+        next = sector + field.sectors();
+    }
+    padded(&control.0)
+}
+
+/// Returns a control half-flit that is all zeros but for the FTYPE of one sector.
+fn only_ftype(sector: usize, ftype: u8) -> Half {
+    let mut half = ZEROS;
+    half.bytes[4 * sector + 3] = ftype << 4;
+    half
 }
 
 fn flit(side: Side, lower: Half, upper: Half) -> Sent {
-    (side, [lower.0, upper.0].concat(), u8::from(lower.1) | u8::from(upper.1) << 1)
+    (side, [lower.bytes, upper.bytes].concat(), u8::from(lower.is_message) | u8::from(upper.is_message) << 1)
 }
 
-fn credits(response: bool, commands: u32, beats: u32) -> Field {
+fn pool_credits(response: bool, commands: u32, beats: u32) -> Field {
     Field::FlowControl(FlowControl::default().with(Account::new(response, true, 0), Amount::new(commands, beats)))
 }
 
-/// From accelerator 1 to 2.
+/// Returns a request from accelerator 1 to accelerator 2, paid for with a pool credit.
 fn request(command: Command, address: u64, size: u8, tag: u16) -> Request {
-    let request = Request::default().with_cmd(u6::new(command.0)).with_tag(u11::new(tag)).with_pool(true);
-    let request = request.with_source(u10::new(1)).with_destination(u10::new(2)).with_addr(u55::new(address >> 2));
-    request.with_len(u6::new(size / 4 - 1)).with_attr(if command == Command::READ { 0xFF } else { 0 })
+    Request::default()
+        .with_cmd(u6::new(command.0))
+        .with_tag(u11::new(tag))
+        .with_pool(true)
+        .with_source(u10::new(1))
+        .with_destination(u10::new(2))
+        .with_addr(u55::new(address >> 2))
+        .with_len(u6::new(size / 4 - 1))
+        .with_attr(if command == Command::READ { 0xFF } else { 0 })
 }
 
-pub fn of_tl() -> Vec<NegativeVector> {
-    let grant = |side| {
-        [
-            flit(side, control(&[credits(false, 7, 4), credits(true, 7, 4)]), ZEROS),
-            flit(side, starting(&[CREDITS_RELEASED], true), ZEROS),
-        ]
-    };
-    let after_start = |rule, flits: &[Sent]| NegativeVector::new(rule, [&grant(Near), &grant(Far), flits].concat());
-    let one = |rule, lower, upper| after_start(rule, &[flit(Near, lower, upper)]);
-    let asks = |request: Request| control(&[Field::Request(request)]);
-    let read = |tag| request(Command::READ, 0x1000, 64, tag);
-    let (load, short) =
-        (Field::Request(read(0).with_cload(true)), |tag| Field::CompressedRequest(CompressedRequest::of(read(tag), 0)));
-    let (write, poison) = (request(Command::WRITE_FULL, 0x1000, 64, 0), starting(&[POISON], true));
-    let written = [flit(Near, asks(write), DATA), flit(Near, ZEROS, DATA)];
-    let (done, answers) =
-        (write.answer(0).with_pool(true), |response| flit(Far, control(&[Field::Response(response)]), ZEROS));
-    let answered = |rule, response| after_start(rule, &[&written[..], &[answers(response)]].concat());
-    let sector = |sector: usize, ftype: u8| starting(&[&[0; 31][..4 * sector + 3], &[ftype << 4]].concat(), false);
-    let reserved = Field::CompressedRequest(CompressedRequest::of(read(1), 0).with_cmd(u3::new(1)));
-    let small_response = Field::CompressedResponse(CompressedResponse::of(done));
-    let tags = "ualink.security=tags";
-    vec![
-        one(&FTYPE, sector(7, 6), ZEROS),
-        one(&ALIGNMENT, sector(2, 3), ZEROS),
-        one(&NOP, ZEROS, DATA),
-        NegativeVector::new(&FRAMING, vec![flit(Near, DATA, DATA); 34]),
-        one(&COMMAND, asks(request(Command(0x01), 0, 4, 0)), ZEROS),
-        one(&COMPRESSED_COMMAND, control(&[load, reserved]), ZEROS),
-        one(&MESSAGE, starting(&[0x7F], true), ZEROS),
-        one(&STRAY_POISON, poison, ZEROS),
-        after_start(&HALF_POISON, &[written[0].clone(), flit(Near, ZEROS, poison)]),
-        after_start(
-            &TAG_ROOM,
-            &[
-                flit(Near, asks(request(Command::WRITE, 0, 4, 0)), ZEROS),
-                flit(Near, DATA, DATA),
-                flit(Near, control(&[small_response]), ZEROS),
-            ],
-        )
-        .under(tags),
-        one(&TAG_DISPLACED, asks(read(0)), starting(&[], true)).under(tags),
-        one(&TAG_UNUSED, asks(read(0)), DATA).under(tags),
-        one(&CACHE, control(&[short(0)]), ZEROS),
-        after_start(
-            &RATE,
-            &[
-                flit(Near, control(&[load, short(1), short(2)]), ZEROS),
-                flit(Near, control(&[3, 4, 5].map(short)), ZEROS),
-            ],
-        ),
-        NegativeVector::new(&ACCOUNT_TWICE, vec![flit(Near, control(&[credits(false, 1, 0); 2]), ZEROS)]),
-        NegativeVector::new(&START_UP, vec![grant(Far)[0].clone(), flit(Near, asks(read(0)), ZEROS)]),
-        one(&CREDIT, asks(read(0).with_pool(false)), ZEROS),
-        one(&CREDIT_RETURN, control(&[credits(false, 1, 0)]), ZEROS),
-        one(&REGION, asks(request(Command::READ, 0x10FC, 8, 0)), ZEROS),
-        one(&WRITE_FULL, asks(request(Command::WRITE_FULL, 0x1000, 32, 0)), DATA),
-        one(&NUM_BEATS, asks(write.with_num_beats(u2::new(1))), DATA),
-        one(&ATOMIC, asks(request(Command::ATOMIC_R, 0x103C, 8, 0)), DATA),
-        after_start(
-            &ENABLES,
-            &[
-                flit(Near, asks(request(Command::WRITE, 0x1000, 4, 0)), DATA),
-                flit(Near, DATA, starting(&[0x1F], false)),
-            ],
-        ),
-        answered(&STATUS, done.with_status(u4::new(1))),
-        answered(&RESPONSE_FIELDS, done.with_offset(u2::new(1))),
-        one(&TAG_IN_USE, control(&[load, short(0)]), ZEROS),
-        after_start(&NO_REQUEST, &[answers(done)]),
-        answered(&MISMATCH, done.with_vc(u2::new(1))),
+/// Returns the two flits with which `side` grants its buffers and ends its initial credit release.
+fn credit_release(side: Side) -> [Sent; 2] {
+    [
+        flit(side, control(&[pool_credits(false, 7, 4), pool_credits(true, 7, 4)]), ZEROS),
+        flit(side, message(CREDITS_RELEASED), ZEROS),
     ]
 }
 
-/// Its payload flits hold NOP flits of the TL, or message words.
+/// Returns a vector in which `flits` follow a correct start-up of both ends.
+fn after_start_up(rule: &'static Rule, flits: &[Sent]) -> NegativeVector {
+    NegativeVector::new(rule, [&credit_release(Near), &credit_release(Far), flits].concat())
+}
+
+/// Returns the vectors for the rules of the TL and of UPLI.
+pub fn of_tl() -> Vec<NegativeVector> {
+    const WITH_AUTH_TAGS: &str = "ualink.security=tags";
+    let one_flit = |rule, lower, upper| after_start_up(rule, &[flit(Near, lower, upper)]);
+    let only = |request: Request| control(&[Field::Request(request)]);
+
+    let read = |tag| request(Command::READ, 0x1000, 64, tag);
+    let cache_load = Field::Request(read(0).with_cload(true));
+    let compressed_read = |tag| Field::CompressedRequest(CompressedRequest::of(read(tag), 0));
+    let reserved_command = Field::CompressedRequest(CompressedRequest::of(read(1), 0).with_cmd(u3::new(1)));
+
+    let write = request(Command::WRITE_FULL, 0x1000, 64, 0);
+    let write_flits = [flit(Near, only(write), DATA), flit(Near, ZEROS, DATA)];
+    let write_response = write.answer(0).with_pool(true);
+    let compressed_response = Field::CompressedResponse(CompressedResponse::of(write_response));
+    let response_flit = |response| flit(Far, control(&[Field::Response(response)]), ZEROS);
+    let write_answered_by =
+        |rule, response| after_start_up(rule, &[&write_flits[..], &[response_flit(response)]].concat());
+    vec![
+        one_flit(&FTYPE, only_ftype(7, 6), ZEROS),
+        one_flit(&ALIGNMENT, only_ftype(2, 3), ZEROS),
+        one_flit(&NOP, ZEROS, DATA),
+        NegativeVector::new(&FRAMING, vec![flit(Near, DATA, DATA); 34]),
+        one_flit(&COMMAND, only(request(Command(0x01), 0, 4, 0)), ZEROS),
+        one_flit(&COMPRESSED_COMMAND, control(&[cache_load, reserved_command]), ZEROS),
+        one_flit(&MESSAGE, message(0x7F), ZEROS),
+        one_flit(&STRAY_POISON, message(POISON), ZEROS),
+        after_start_up(&HALF_POISON, &[write_flits[0].clone(), flit(Near, ZEROS, message(POISON))]),
+        after_start_up(
+            &TAG_ROOM,
+            &[
+                flit(Near, only(request(Command::WRITE, 0, 4, 0)), ZEROS),
+                flit(Near, DATA, DATA),
+                flit(Near, control(&[compressed_response]), ZEROS),
+            ],
+        )
+        .under(WITH_AUTH_TAGS),
+        one_flit(&TAG_DISPLACED, only(read(0)), message(NOP_MESSAGE)).under(WITH_AUTH_TAGS),
+        one_flit(&TAG_UNUSED, only(read(0)), DATA).under(WITH_AUTH_TAGS),
+        one_flit(&CACHE, control(&[compressed_read(0)]), ZEROS),
+        after_start_up(
+            &RATE,
+            &[
+                flit(Near, control(&[cache_load, compressed_read(1), compressed_read(2)]), ZEROS),
+                flit(Near, control(&[3, 4, 5].map(compressed_read)), ZEROS),
+            ],
+        ),
+        NegativeVector::new(&ACCOUNT_TWICE, vec![flit(Near, control(&[pool_credits(false, 1, 0); 2]), ZEROS)]),
+        NegativeVector::new(&START_UP, vec![credit_release(Far)[0].clone(), flit(Near, only(read(0)), ZEROS)]),
+        one_flit(&CREDIT, only(read(0).with_pool(false)), ZEROS),
+        one_flit(&CREDIT_RETURN, control(&[pool_credits(false, 1, 0)]), ZEROS),
+        one_flit(&REGION, only(request(Command::READ, 0x10FC, 8, 0)), ZEROS),
+        one_flit(&WRITE_FULL, only(request(Command::WRITE_FULL, 0x1000, 32, 0)), DATA),
+        one_flit(&NUM_BEATS, only(write.with_num_beats(u2::new(1))), DATA),
+        one_flit(&ATOMIC, only(request(Command::ATOMIC_R, 0x103C, 8, 0)), DATA),
+        after_start_up(
+            &ENABLES,
+            &[flit(Near, only(request(Command::WRITE, 0x1000, 4, 0)), DATA), flit(Near, DATA, padded(&[0x1F]))],
+        ),
+        write_answered_by(&STATUS, write_response.with_status(u4::new(1))),
+        write_answered_by(&RESPONSE_FIELDS, write_response.with_offset(u2::new(1))),
+        one_flit(&TAG_IN_USE, control(&[cache_load, compressed_read(0)]), ZEROS),
+        after_start_up(&NO_REQUEST, &[response_flit(write_response)]),
+        write_answered_by(&MISMATCH, write_response.with_vc(u2::new(1))),
+    ]
+}
+
+/// Returns the body of a DL flit whose first sector is `word` and whose other sectors are zero.
+fn dl_body(segment_headers: [u8; 5], word: u32) -> Flit {
+    let mut flit = Flit { segment_headers, ..Flit::NOP };
+    flit.payload[..4].copy_from_slice(&word.to_le_bytes());
+    flit
+}
+
+/// Returns the vectors for the rules of the DL in format `F`. Their payload flits hold only TL NOP flits or message
+/// words, so that they break no rule of the TL.
 pub fn of_dl<F: Format>() -> Vec<NegativeVector> {
-    let send = |side, reading, body: &Flit| (side, F::emit(body, F::header(reading)).into_vec(), 0);
-    let body = |segment_headers, word: u32| {
-        let mut flit = Flit { segment_headers, ..Flit::NOP };
-        flit.payload[..4].copy_from_slice(&word.to_le_bytes());
-        flit
+    let send = |side, fields, body: &Flit| (side, F::emit(body, F::header_from(fields)).into_vec(), 0);
+    let one_tl_flit = dl_body([0x10, 0, 0, 0, 0], 0);
+    let one_word = |word| dl_body([1, 0, 0, 0, 0], word);
+    let numbered = |number| HeaderFields { payload: true, number: Some(Seq(number)), ..HeaderFields::default() };
+    let replayed = |number| HeaderFields { replayed: Some(true), ..numbered(number) };
+    let payload = |number| send(Near, numbered(number), &one_tl_flit);
+
+    let far_nop = |fields| send(Far, HeaderFields { low: Some(F::MAX_SEQ as u8 % 8), ..fields }, &Flit::NOP);
+    let ack = |seq| far_nop(HeaderFields { ack: Some(Seq(seq)), ..HeaderFields::default() });
+    let idle = ack(F::MAX_SEQ);
+    let replay_request = far_nop(HeaderFields { request: Some(Seq(1)), ..HeaderFields::default() });
+
+    let first_payload_with = |change: &dyn Fn(&mut [u8])| {
+        let (side, mut bytes, message_bits) = payload(1);
+        change(&mut bytes);
+        (side, bytes, message_bits)
     };
-    let (plain, worded) = (body([0x10, 0, 0, 0, 0], 0), |word| body([1, 0, 0, 0, 0], word));
-    let numbered = |number| Reading { payload: true, number: Some(Seq(number)), ..Reading::default() };
-    let (payload, again) =
-        (|number| send(Near, numbered(number), &plain), |number| Reading { replayed: Some(true), ..numbered(number) });
-    let nop = |side, reading| send(side, Reading { low: Some(F::TOP as u8 % 8), ..reading }, &Flit::NOP);
-    let acks = |seq| nop(Far, Reading { ack: Some(Seq(seq)), ..Reading::default() });
-    let (idle, asks) = (acks(F::TOP), nop(Far, Reading { request: Some(Seq(1)), ..Reading::default() }));
-    let changed = |at: usize, bits: u8, seals: bool| {
-        let mut flit = payload(1);
-        flit.1[at] ^= bits;
-        seals.then(|| F::seal(&mut flit.1));
-        flit
-    };
-    let mut contained = payload(1);
-    contained.1[F::CRC].iter_mut().for_each(|byte| *byte ^= 0xFF);
-    // Flits that are full leave 15 sectors to carry in the end, and the last segment then has no room for a second start.
-    let crowded = |number| send(Near, numbered(number), &body([0x90; 5], 0));
-    let (is_200g, full_flits) = if F::SEGMENTS.len() == 5 { (true, 6) } else { (false, 4) };
-    let own = match is_200g {
-        true => NegativeVector::new(&REPLAY_OP, vec![send(Near, again(1), &plain)]),
-        false => NegativeVector::new(&FEC, vec![changed(F::CRC.end, 1, false)]),
-    };
+    let is_200g = F::SEGMENTS.len() == 5;
+    let reserved_op = first_payload_with(&|bytes| {
+        bytes[if is_200g { 626 } else { 236 }] ^= 0x80;
+        F::seal(bytes);
+    });
+    // A run of full flits builds up a carry of 15 sectors. The last segment then has no room for a second TL flit to
+    // start.
+    let full = |number| send(Near, numbered(number), &dl_body([0x90; 5], 0));
+    let full_flits = if is_200g { 6 } else { 4 };
     let streams = [
-        (&CRC, vec![changed(F::CRC.start, 1, false)]),
-        (&OP, vec![changed(if is_200g { 626 } else { 236 }, 0x80, true)]),
+        (&CRC, vec![first_payload_with(&|bytes| bytes[F::CRC.start] ^= 1)]),
+        (&OP, vec![reserved_op]),
         (&ZERO, vec![payload(0)]),
         (&SEQUENCE, vec![payload(1), payload(3)]),
         (&EXPLICIT, vec![idle.clone(); F::EXPLICIT_EVERY.into()]),
-        (&REPLAY_BODY, vec![payload(1), asks, send(Near, again(1), &worded(0))]),
-        (&REPLAY_UNASKED, vec![payload(1), idle.clone(), send(Near, again(1), &plain)]),
-        (&ACK, vec![payload(1), acks(2)]),
-        (&WINDOW, [idle].into_iter().chain((1..=F::TOP / 2 + 1).map(payload)).collect()),
-        (&SEGMENT, (1..=full_flits).map(crowded).collect()),
-        (&WORD, vec![send(Near, numbered(1), &worded(0x3C))]),
-        (&NEGOTIATION, vec![send(Near, numbered(1), &worded(0x120))]),
-        (&CONTAINMENT, vec![contained, payload(2)]),
+        (&REPLAY_BODY, vec![payload(1), replay_request, send(Near, replayed(1), &one_word(0))]),
+        (&REPLAY_UNASKED, vec![payload(1), idle.clone(), send(Near, replayed(1), &one_tl_flit)]),
+        (&ACK, vec![payload(1), ack(2)]),
+        (&WINDOW, [idle].into_iter().chain((1..=F::MAX_SEQ / 2 + 1).map(payload)).collect()),
+        (&SEGMENT, (1..=full_flits).map(full).collect()),
+        (&WORD, vec![send(Near, numbered(1), &one_word(0x3C))]),
+        (&NEGOTIATION, vec![send(Near, numbered(1), &one_word(0x120))]),
+        (&CONTAINMENT, vec![first_payload_with(&F::invert_crc), payload(2)]),
+        if is_200g {
+            (&REPLAY_OP, vec![send(Near, replayed(1), &one_tl_flit)])
+        } else {
+            (&FEC, vec![first_payload_with(&|bytes| bytes[F::CRC.end] ^= 1)])
+        },
     ];
-    streams.into_iter().map(|(rule, stream)| NegativeVector::new(rule, stream)).chain([own]).collect()
+    streams.into_iter().map(|(rule, stream)| NegativeVector::new(rule, stream)).collect()
 }

@@ -1,17 +1,17 @@
-//! A TL and a DL on a line: a whole switch port, and the lower part of an accelerator's stack.
+//! A port is a TL and a DL on a line. It is a whole switch port, and the lower part of an accelerator's stack.
 //!
-//! A real link never stops sending NOP flits. One that would tell the partner nothing is skipped here.
-//! That changes no result, which `skipping_quiet_nops_changes_nothing` holds it to.
+//! A real link never stops sending NOP flits. This model skips those that would tell the partner nothing. That changes
+//! no result, as the test `skipping_quiet_nops_changes_nothing` checks.
 
-mod lone;
 mod ras;
+mod standalone;
 #[cfg(test)]
 mod tests;
 
 use ras::Ras;
 
 use super::Violation;
-use super::dl::{self, Dl, Format, Packet, Replay, Sent};
+use super::dl::{self, Dl, Format, Packet, Replay, SlotUse};
 use super::line::{Line, Slot};
 use super::settings::Resolved;
 use super::tl::{self, Tl};
@@ -22,17 +22,22 @@ use crate::{
 };
 use flitwise_base::units::Time;
 
+/// One end of a link.
+///
+/// At each instant the owner first calls `receive` for the flits that have arrived, then `transmit`, and then
+/// `poll_timeout`, which says when to call `transmit` again.
 #[derive(Clone)]
 pub struct Port<F: Format> {
     tl: Tl,
     dl: Dl<F>,
     line: Line,
-    /// The first slot not yet used or skipped.
+    /// The first slot that has not yet been used or skipped.
     slot: Slot,
-    /// Only on a link that can fail.
+    /// The state for reliability, availability and serviceability (RAS). Only a link that can fail has it.
     ras: Option<Box<Ras>>,
+    /// The number of resets so far, which tells credits and flits from before a reset from later ones.
     epoch: u8,
-    /// After a protocol error the link stays down (§3.1.3, §6.7.4).
+    /// The first protocol error. After one, the link stays down (§3.1.3, §6.7.4).
     violation: Option<Box<Violation>>,
 }
 
@@ -41,18 +46,20 @@ impl<F: Format> Port<F> {
         Self { tl: Tl::new(tl), dl: Dl::new(dl), line, slot: Slot::default(), ras: None, epoch: 0, violation: None }
     }
 
-    /// An accelerator's and its partner's, at reset.
+    /// Returns an accelerator's port and its partner's port, both in reset.
     pub fn pair(resolved: &Resolved, partner: End) -> [Self; 2] {
         [0, partner as usize].map(|end| Self::new(resolved.tl[end], resolved.dl, resolved.line))
     }
 
-    /// Takes a link from reset to ready: NOP flits, channel negotiation, then the release of credits.
+    /// Takes a link from reset to ready: NOP flits, channel negotiation, then the release of credits. `watch` sees the
+    /// two flits of each flit time, the one from `a` first.
     pub fn start_up(a: &mut Self, b: &mut Self, mut watch: impl FnMut([&Packet<F>; 2])) {
-        let nothing = &mut Channels::new(Default::default());
+        let no_traffic = &mut Channels::new(Default::default());
         a.dl.enable();
         b.dl.enable();
-        while a.has_news(0) || b.has_news(0) {
-            let [to_b, to_a] = [&mut *a, &mut *b].map(|port| port.fill_slot(nothing).0);
+        while a.must_transmit(0) || b.must_transmit(0) {
+            let to_b = a.fill_slot(no_traffic).0;
+            let to_a = b.fill_slot(no_traffic).0;
             watch([&to_b, &to_a]);
             a.receive(to_a, |_| true);
             b.receive(to_b, |_| true);
@@ -61,24 +68,28 @@ impl<F: Format> Port<F> {
         b.tl.take_usage();
     }
 
-    /// Has the ends of a link exchange their Device ID and Port Number, and gives what each has heard.
+    /// Makes the ends of a link exchange their Device ID and Port Number messages, and returns the identity that each
+    /// has received.
     pub fn discover(mut ports: [Self; 2], ends: [Identity; 2]) -> Option<[Identity; 2]> {
-        ports.iter_mut().zip(ends).for_each(|(port, own)| port.dl.with_messenger(|messenger| messenger.introduce(own)));
+        for (port, identity) in ports.iter_mut().zip(ends) {
+            port.dl.with_message_handler(|message_handler| message_handler.introduce(identity));
+        }
         let [a, b] = &mut ports;
         Self::start_up(a, b, |_| {});
-        Some([a.dl.messenger().partner()?, b.dl.messenger().partner()?])
+        Some([a.dl.message_handler().partner()?, b.dl.message_handler().partner()?])
     }
 
-    /// A copy of this port on a link.
+    /// Returns a copy of this port that is attached to `link`.
     pub fn on(&self, link: Link, resolved: &Resolved) -> Self {
         let mut port = self.clone();
         if link.noise.is_lossy() {
-            port.watch_over(link, resolved);
+            port.enable_ras(link, resolved);
         }
         port
     }
 
-    /// `deliver` says whether a transfer has left the receive buffer at once.
+    /// Handles a flit from the partner. `deliver` takes each complete transfer, and returns whether the transfer has
+    /// already left the receive buffer.
     #[inline(always)]
     pub fn receive(&mut self, packet: Packet<F>, deliver: impl FnMut(Transfer) -> bool) {
         let Self { dl, tl, .. } = self;
@@ -87,20 +98,25 @@ impl<F: Format> Port<F> {
         }
     }
 
+    /// Records a protocol error and shuts the link down.
     #[cold]
     pub fn fail(&mut self, violation: Box<Violation>) {
         self.violation.get_or_insert(violation);
         self.dl.shut();
     }
 
+    /// Returns whether the next flit would tell the partner anything. `waiting` has a bit for each class that has a
+    /// transfer queued.
     #[inline(always)]
-    fn has_news(&self, waiting: u8) -> bool {
-        self.dl.has_news(self.tl.has_work(waiting))
+    fn must_transmit(&self, waiting: u8) -> bool {
+        self.dl.must_transmit(self.tl.has_work(waiting))
     }
 
     #[inline(always)]
-    fn fill_slot(&mut self, queues: &mut impl Queues<Transfer>) -> (Packet<F>, Sent) {
-        let (now, has_work, tl) = (self.slot.start, self.tl.has_work(queues.waiting()), &mut self.tl);
+    fn fill_slot(&mut self, queues: &mut impl Queues<Transfer>) -> (Packet<F>, SlotUse) {
+        let now = self.slot.start;
+        let has_work = self.tl.has_work(queues.waiting());
+        let tl = &mut self.tl;
         self.dl.transmit(
             self.line.group(self.slot),
             has_work,
@@ -109,16 +125,19 @@ impl<F: Format> Port<F> {
         )
     }
 
-    /// When the port next sends a flit that must be simulated. `transmit` must have seen the time.
+    /// Returns when the port next sends a flit that must be simulated. `transmit` must have been called for the current
+    /// time.
     #[inline(always)]
-    pub fn next_transmission(&mut self, waiting: u8) -> Time {
+    pub fn poll_timeout(&mut self, waiting: u8) -> Time {
         match &self.ras {
-            _ if self.has_news(waiting) => self.slot.start,
+            _ if self.must_transmit(waiting) => self.slot.start,
             None => Time::NEVER,
-            Some(_) => self.next_for_ras(waiting),
+            Some(_) => self.ras_deadline(waiting),
         }
     }
 
+    /// Returns the flit that starts at `now`, if there is one to simulate. NOP flits skipped since the last call are
+    /// accounted for first.
     #[inline(always)]
     pub fn transmit(&mut self, now: Time, queues: &mut impl Queues<Transfer>) -> Option<Transmission<Packet<F>>> {
         if now > self.slot.start {
@@ -129,22 +148,22 @@ impl<F: Format> Port<F> {
         if self.ras.is_some() {
             return self.transmit_with_ras(now, queues);
         }
-        if now < self.slot.start || !self.has_news(queues.waiting()) {
+        if now < self.slot.start || !self.must_transmit(queues.waiting()) {
             return None;
         }
         let (packet, sent) = self.fill_slot(queues);
         Some(self.launch(packet, sent))
     }
 
-    /// In the slot that it has filled.
+    /// Puts `packet` on the line in the current slot, and moves on to the next slot.
     #[inline(always)]
-    fn launch(&mut self, packet: Packet<F>, sent: Sent) -> Transmission<Packet<F>> {
+    fn launch(&mut self, packet: Packet<F>, sent: SlotUse) -> Transmission<Packet<F>> {
         let now = self.slot.start;
         self.slot = self.line.after(self.slot);
         let usage = match sent {
-            Sent::Payload => Usage { link: F::NET_BYTES - 4 * F::SECTORS as u64, ..self.tl.take_usage() },
-            Sent::Replay => Usage { retransmitted: F::NET_BYTES, ..Usage::default() },
-            Sent::Nothing => Usage::default(),
+            SlotUse::Payload => Usage { link: F::NET_BYTES - 4 * F::SECTORS as u64, ..self.tl.take_usage() },
+            SlotUse::Replay => Usage { retransmitted: F::NET_BYTES, ..Usage::default() },
+            SlotUse::Nothing => Usage::default(),
         };
         Transmission {
             packet,
@@ -155,14 +174,13 @@ impl<F: Format> Port<F> {
         }
     }
 
-    /// What has happened since its last reset.
+    /// Adds what the TL and the DL have counted since the last reset.
     fn count_layers(&self, counters: &mut Counters) {
-        let (compressed, uncompressed) = self.tl.requests_sent();
         counters.add("replays", self.dl.replay.window().replays);
         counters.add("replayed_flits", self.dl.replay.window().replayed_flits);
         counters.add("bad_flits", self.dl.replay.window().bad_flits);
-        counters.add("compressed_requests", compressed);
-        counters.add("uncompressed_requests", uncompressed);
+        counters.add("compressed_requests", self.tl.compressed_requests());
+        counters.add("uncompressed_requests", self.tl.uncompressed_requests());
     }
 }
 
@@ -203,27 +221,35 @@ impl<F: Format> SwitchPort for Port<F> {
         if let Some(transmission) = self.transmit(now, core) {
             core.transmit(transmission);
         }
-        self.next_transmission(core.waiting())
+        self.poll_timeout(core.waiting())
     }
 }
 
 impl<F: Format> Inspect for Port<F> {
     fn inject_fault(&mut self, now: Time, _port: usize, port_fault: PortFault) {
-        self.suffer(now, port_fault);
+        self.apply_fault(now, port_fault);
     }
 
     fn health(&self) -> Health {
-        let earlier = self.ras.as_ref().map_or(0, |ras| ras.counters.get("replays"));
-        Health { is_down: self.dl.is_down(), replays: earlier + self.dl.replay.window().replays, ..Health::default() }
+        let before_reset = self.ras.as_ref().map_or(0, |ras| ras.counters.get("replays"));
+        Health {
+            is_down: self.dl.is_down(),
+            replays: before_reset + self.dl.replay.window().replays,
+            ..Health::default()
+        }
     }
 
     fn wind_down(&mut self, at: Time) {
-        self.ras.iter_mut().for_each(|ras| ras.wind_down(at));
+        if let Some(ras) = &mut self.ras {
+            ras.wind_down(at);
+        }
     }
 
     fn count(&self, counters: &mut Counters) {
         self.count_layers(counters);
-        self.ras.iter().for_each(|ras| counters.merge(&ras.counters));
+        if let Some(ras) = &self.ras {
+            counters.merge(&ras.counters);
+        }
     }
 
     fn port_counters(&self) -> Vec<PortCounters> {
@@ -236,7 +262,7 @@ impl<F: Format> Inspect for Port<F> {
         } else if !self.dl.is_up() && self.ras.is_none() {
             findings.push(format!("is down: no flit was acknowledged for {}", dl::WATCHDOG));
         } else if !self.dl.is_up() {
-            // Its accelerator has been told, or times out.
+            // A link that can fail may end a run down. Its accelerator has been told, or has timed out.
         } else if self.dl.replay.window().unacknowledged() > 0 {
             findings.push(format!("waits for the Ack of {} flits", self.dl.replay.window().unacknowledged()));
         } else {

@@ -1,14 +1,15 @@
-//! The reconciliation sublayer at 200G (§7.2): flits as 66-bit blocks, and the faults of a line.
+//! The reconciliation sublayer at 200G (§7.2), which turns flits into 66-bit blocks and signals link faults.
 
 use flitwise_base::coding::{Block, Noise, Phy};
 use flitwise_base::units::{Picos, Time};
 
-/// Of a flit, which are all data or all control.
+/// The number of 66-bit blocks in a flit. They are either all data blocks or all control blocks.
 const BLOCKS: usize = 80;
-/// They open a flit that the PCS is to write its markers over.
+/// The number of Start blocks that open a flit which the PCS will overwrite with alignment markers.
 const START_BLOCKS: usize = 8;
-/// Like ordered sets that make a fault, and the blocks without one that end it (IEEE 802.3 §81.3.4).
+/// The number of identical ordered sets that raise a fault (IEEE 802.3 §81.3.4).
 const SETS_FOR_FAULT: u8 = 4;
+/// The number of blocks without an ordered set that clear a fault.
 const QUIET_BLOCKS: u8 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,10 +24,12 @@ impl Fault {
     }
 }
 
-/// An Idle flit or a Fault flit; for a marker, an Idle Start or a Fault Start flit.
+/// Returns an Idle flit or a Fault flit. With `marker`, it returns an Idle Start or a Fault Start flit.
 pub fn control_flit(fault: Option<Fault>, marker: bool) -> [Block; BLOCKS] {
     let mut blocks = [fault.map_or(Block::IDLE, Fault::block); BLOCKS];
-    blocks[..if marker { START_BLOCKS } else { 0 }].fill(Block::start([0; 8]));
+    if marker {
+        blocks[..START_BLOCKS].fill(Block::start([0; 8]));
+    }
     blocks
 }
 
@@ -34,35 +37,52 @@ pub fn data_flit(bytes: &[u8]) -> Vec<Block> {
     bytes.as_chunks().0.iter().copied().map(Block::data).collect()
 }
 
-/// Takes a DL flit over a line that is in lock. False if what arrives is not a whole data flit.
+/// Passes a DL flit through a PCS that is in lock, and replaces `bytes` with what arrives. Returns false if that is not
+/// a whole data flit.
 pub fn cross(bytes: &mut [u8], phy: &mut Phy, noise: &mut Noise, start: Time, flit_time: Picos) -> bool {
     let mut blocks = data_flit(bytes);
     phy.carry(noise, start, flit_time / BLOCKS as u64, &mut blocks);
-    bytes.as_chunks_mut().0.iter_mut().zip(&blocks).for_each(|(bytes, block)| *bytes = block.bytes());
+    for (bytes, block) in bytes.as_chunks_mut().0.iter_mut().zip(&blocks) {
+        *bytes = block.bytes();
+    }
     blocks.iter().all(|block| !block.control)
 }
 
-/// Watches what the PCS passes up for the ordered sets of a fault.
+/// Detects link faults from the ordered sets among the blocks that the PCS delivers.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Monitor {
+pub struct FaultDetector {
     fault: Option<Fault>,
-    /// The last ordered set, how many like it there have been, and the blocks since.
-    run: Option<(Fault, u8, u8)>,
+    run: Option<Run>,
 }
 
-impl Monitor {
-    /// Gives the fault that stands after these blocks.
+/// A series of identical ordered sets, each within `QUIET_BLOCKS` of the one before.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    fault: Fault,
+    sets: u8,
+    blocks_since: u8,
+}
+
+impl FaultDetector {
+    /// Returns the fault that is in force after `blocks`, if there is one.
     pub fn watch(&mut self, blocks: &[Block]) -> Option<Fault> {
         for block in blocks {
             let seen = [Fault::Local, Fault::Remote].into_iter().find(|fault| fault.block() == *block);
             self.run = match (seen, self.run) {
-                (Some(fault), Some((last, count, _))) if fault == last => Some((fault, count.saturating_add(1), 0)),
-                (Some(fault), _) => Some((fault, 1, 0)),
-                (None, Some((last, count, since))) => (since + 1 < QUIET_BLOCKS).then_some((last, count, since + 1)),
-                (None, None) => None,
+                (Some(fault), Some(run)) if fault == run.fault => {
+                    Some(Run { fault, sets: run.sets.saturating_add(1), blocks_since: 0 })
+                }
+                (Some(fault), _) => Some(Run { fault, sets: 1, blocks_since: 0 }),
+                (None, Some(run)) if run.blocks_since + 1 < QUIET_BLOCKS => {
+                    Some(Run { blocks_since: run.blocks_since + 1, ..run })
+                }
+                (None, _) => None,
             };
-            self.fault =
-                self.run.and_then(|(fault, count, _)| (count >= SETS_FOR_FAULT).then_some(fault).or(self.fault));
+            match self.run {
+                Some(run) if run.sets >= SETS_FOR_FAULT => self.fault = Some(run.fault),
+                Some(_) => {}
+                None => self.fault = None,
+            }
         }
         self.fault
     }
@@ -74,8 +94,9 @@ mod tests {
 
     #[test]
     fn control_flits_have_the_blocks_of_table_7_3() {
-        let bytes = |fault, marker| [0, 7, 8, 79].map(|place| control_flit(fault, marker)[place].bytes());
-        let (start, idle) = ([0x78, 0, 0, 0, 0, 0, 0, 0], [0x1E, 0, 0, 0, 0, 0, 0, 0]);
+        let bytes = |fault, marker| [0, 7, 8, 79].map(|position| control_flit(fault, marker)[position].bytes());
+        let start = [0x78, 0, 0, 0, 0, 0, 0, 0];
+        let idle = [0x1E, 0, 0, 0, 0, 0, 0, 0];
         let [local, remote] = [1, 2].map(|code| [0x4B, 0, 0, code, 0, 0, 0, 0]);
         assert_eq!([bytes(None, false), bytes(None, true)], [[idle; 4], [start, start, idle, idle]]);
         assert_eq!(bytes(Some(Fault::Local), false), [local; 4]);
@@ -84,13 +105,12 @@ mod tests {
 
     #[test]
     fn four_ordered_sets_make_a_fault_and_128_other_blocks_end_it() {
-        let (monitor, set) = (&mut Monitor::default(), Fault::Remote.block());
+        let mut detector = FaultDetector::default();
+        let set = Fault::Remote.block();
         let spaced = |gap: usize| [vec![set], vec![Block::IDLE; gap]].concat().repeat(4);
-        assert_eq!(
-            [monitor.watch(&spaced(128)), monitor.watch(&[set, set, Fault::Local.block(), set, set, set])],
-            [None; 2]
-        );
-        assert_eq!(monitor.watch(&spaced(127)), Some(Fault::Remote));
-        assert_eq!(monitor.watch(&[Block::IDLE]), None);
+        assert_eq!(detector.watch(&spaced(128)), None);
+        assert_eq!(detector.watch(&[set, set, Fault::Local.block(), set, set, set]), None);
+        assert_eq!(detector.watch(&spaced(127)), Some(Fault::Remote));
+        assert_eq!(detector.watch(&[Block::IDLE]), None);
     }
 }

@@ -1,4 +1,4 @@
-//! The rules that a receiver or a monitor holds a stream to.
+//! The rules against which a receiver or a monitor checks a stream.
 
 use crate::rules;
 
@@ -61,6 +61,6 @@ rules! {
     FEC "dl.fec", "the FEC bytes must be those of the flit", "PCIe 6 §4.2.3.4.2";
 }
 
-// Only between our own ends: no monitor can judge a real tag.
+/// This rule applies only between two simulated ends, whose tags are stand-ins. No monitor can judge a real tag.
 pub static STAND_IN_TAG: crate::Rule =
     crate::Rule { id: "tl.auth-tag", text: "the tag is not its transaction's", clause: "UALink 1.0 §9.5.13" };

@@ -1,86 +1,60 @@
-//! An accelerator's originator and completer, above one port.
+//! An accelerator's UPLI originator and completer, above one port.
 
-mod lone;
+mod reads;
+mod standalone;
 
 use arbitrary_int::prelude::*;
-pub use lone::StandalonePort;
+use reads::{Overlap, Reads, overlap};
+pub use standalone::StandalonePort;
 
+use super::Violation;
 use super::credits::Credits;
 use super::dl::{Format, Packet};
 use super::port::Port;
 use super::settings::{Ordering, ReadResponse, Resolved};
 use super::upli::{self, BEAT, Channels, Header, READ_RESPONSES, REGION, Transfer, WRITE_RESPONSES};
-use super::{Checked, Violation, rules};
 use crate::{Counters, Health, Host, Inspect, PortCounters, PortFault, SwitchPort, Unit};
 use flitwise_base::support::mix;
-use flitwise_base::transaction::{Access, Data, EndpointId, Op, Request, Response, Sideband, Status};
+use flitwise_base::transaction::{Access, EndpointId, Op, Request, Response, Sideband, Status};
 use flitwise_base::units::Time;
 
-/// Requests and their beats that fill a DL flit, whatever they are.
+/// A backlog of this many requests and data beats together fills a DL flit, whatever the requests are.
 const BACKLOG: usize = 40;
 
+/// The layers between an accelerator and one port. It is called in the order that [`crate::Stack`] gives.
 pub struct Stack<F: Format> {
     id: EndpointId,
     port: Port<F>,
     channels: Channels,
+    /// The credits that `channels` starts with, all of which must be back at the end of a run.
     upli_credits: Credits,
     ordering: Ordering,
     virtual_channels: u8,
     read_response: ReadResponse,
-    /// By tag, where values matter.
-    reads: Option<Vec<Read>>,
-    beats: Beats,
-}
-
-/// By tag, of the responses that come a beat at a time: how many have come in order, and whether one was poisoned.
-#[derive(Default)]
-struct Beats(Vec<(u8, bool)>);
-
-impl Beats {
-    /// Says whether any so far was poisoned. `None` if one is missing, so that the read must time out.
-    #[inline(never)]
-    fn count(&mut self, header: upli::Response, poisoned: bool) -> Option<bool> {
-        let (tag, offset) = (usize::from(header.tag().value()), header.offset().value());
-        self.0.resize(self.0.len().max(tag + 1), (0, false));
-        let (seen, spoilt) = std::mem::take(&mut self.0[tag]);
-        let poisoned = (offset == 0 || offset == seen).then_some(poisoned || offset > 0 && spoilt)?;
-        if !header.is_final() {
-            self.0[tag] = (offset + 1, poisoned);
-        }
-        Some(poisoned)
-    }
-}
-
-/// A read whose beats are being gathered.
-#[derive(Clone, Default)]
-struct Read {
-    first_lane: usize,
-    data: Data,
+    reads: Reads,
 }
 
 impl<F: Format> Stack<F> {
     pub fn new(id: EndpointId, port: Port<F>, resolved: &Resolved) -> Self {
         let &Resolved { upli_credits, ordering, virtual_channels, read_response, .. } = resolved;
-        let (channels, reads) = (Channels::new(upli_credits), resolved.values.then(Vec::new));
         Self {
             id,
             port,
-            channels,
+            channels: Channels::new(upli_credits),
             upli_credits,
             ordering,
             virtual_channels,
             read_response,
-            reads,
-            beats: Beats::default(),
+            reads: Reads::new(resolved.values),
         }
     }
 
-    /// Queues beats `offset..offset + beats` of a read response.
+    /// Queues a read response with the beats that `header` names.
     #[inline]
     fn respond_with_beats(&mut self, header: upli::Response, access: &Access, response: &Response) {
-        let mut transfer = Transfer::of_response(header, response.sideband);
-        let (in_data, in_beats) = overlap(access.address as usize % BEAT, access.len.into(), header);
-        // An atomic's operand has been counted as its payload.
+        let mut transfer = Transfer::from_response(header, response.sideband);
+        let Overlap { in_data, in_beats } = overlap(access.address as usize % BEAT, access.len.into(), header);
+        // The operand of an atomic was counted as its payload, so the returned value is not.
         transfer.shape.set_payload(if access.op == Op::Read { in_data.len() as u16 } else { 0 });
         if let Some(data) = &response.data {
             transfer.beats_mut().bytes[in_beats].copy_from_slice(&data[in_data]);
@@ -89,87 +63,46 @@ impl<F: Format> Stack<F> {
     }
 }
 
-/// The bytes of a read that one response holds: where they lie in the read's data, and in its beats.
-#[inline]
-fn overlap(first_lane: usize, len: usize, header: upli::Response) -> (std::ops::Range<usize>, std::ops::Range<usize>) {
-    let start = usize::from(header.offset().value()) * BEAT;
-    let end = start + (usize::from(header.num_beats().value()) + 1) * BEAT;
-    let (from, to) = (start.max(first_lane), end.min(first_lane + len));
-    if from < to { (from - first_lane..to - first_lane, from - start..to - start) } else { (0..0, 0..0) }
-}
-
+/// Queues a response that carries only a status, for a request that never reaches memory.
 #[cold]
 fn answer_at_once(channels: &mut Channels, request: upli::Request, status: Status, sideband: Sideband) {
-    let transfer = Transfer::of_response(request.answer(status as u8), sideband);
+    let transfer = Transfer::from_response(request.answer(status as u8), sideband);
     channels.push(transfer.class(), transfer);
 }
 
-/// The originator's part: gathers a response's beats, and completes its tag with the last.
-#[inline(always)]
-fn complete(
-    reads: &mut Option<Vec<Read>>,
-    beats: &mut Beats,
-    header: upli::Response,
-    transfer: Transfer,
-    is_late: impl Fn(u16, &Sideband) -> bool,
-) -> Checked<Option<Response>> {
-    let (tag, code) = (header.tag().value(), header.status().value());
-    let Some(status) = Status::from_code(code) else {
-        return Err(rules::STATUS.by("Status", code));
-    };
-    let mut poisoned = transfer.shape.poison() != 0;
-    let is_single_beat = header.read() && (!header.is_final() || header.offset().value() > 0);
-    if (is_single_beat || reads.is_some()) && is_late(tag, &transfer.sideband) {
-        return Ok(header.is_final().then_some(Response { tag, status, data: None, sideband: transfer.sideband }));
-    }
-    if is_single_beat {
-        let Some(any) = beats.count(header, poisoned) else { return Ok(None) };
-        poisoned = any;
-    }
-    let (status, mut data) = (if poisoned { Status::Poisoned } else { status }, None);
-    if let Some(beats) = transfer.beats.filter(|_| header.read())
-        && let Some(read) = reads.as_mut().and_then(|reads| reads.get_mut(usize::from(tag)))
-        && let Some(gathered) = &mut read.data
-    {
-        let (in_data, in_beats) = overlap(read.first_lane, gathered.len(), header);
-        gathered[in_data].copy_from_slice(&beats.bytes[in_beats]);
-        data = read.data.take_if(|_| header.is_final());
-    }
-    Ok(header.is_final().then_some(Response { tag, status, data, sideband: transfer.sideband }))
-}
-
-/// Hands a transfer on, and so frees its room at once. `violation` keeps the first.
+/// Passes a received transfer to the accelerator, and records the first protocol error in `violation`. It always
+/// returns true, since the transfer leaves the receive buffer at once.
 #[inline(always)]
 fn accept<F: Format>(
-    (channels, reads, beats): (&mut Channels, &mut Option<Vec<Read>>, &mut Beats),
+    channels: &mut Channels,
+    reads: &mut Reads,
     transfer: Transfer,
     host: &mut impl Host<Packet<F>>,
     violation: &mut Option<Box<Violation>>,
 ) -> bool {
-    let handled = match transfer.header() {
-        Header::Request(header) => header.check().map(
-            #[inline(always)]
-            |()| {
+    let found = match transfer.header() {
+        Header::Request(header) => match header.check() {
+            Ok(()) => {
                 let sideband = transfer.sideband;
                 match transfer.into_request(header) {
                     Ok(request) => host.request(request),
                     Err(status) => answer_at_once(channels, header, status, sideband),
                 }
-            },
-        ),
-        Header::Response(header) => {
-            match complete(reads, beats, header, transfer, |tag, sideband| host.is_late(tag, sideband)) {
-                Ok(Some(response)) => {
-                    host.response(response);
-                    Ok(())
-                }
-                other => other.map(drop),
+                return true;
             }
-        }
+            Err(found) => found,
+        },
+        Header::Response(header) => match reads.complete(header, transfer, |tag, sideband| host.is_late(tag, sideband))
+        {
+            Ok(Some(response)) => {
+                host.response(response);
+                return true;
+            }
+            Ok(None) => return true,
+            Err(found) => found,
+        },
     };
-    if let Err(found) = handled {
-        violation.get_or_insert(found);
-    }
+    violation.get_or_insert(found);
     true
 }
 
@@ -178,11 +111,12 @@ impl<F: Format> crate::Stack for Stack<F> {
 
     #[inline]
     fn receive(&mut self, _now: Time, _port: usize, packet: Packet<F>, host: &mut impl Host<Packet<F>>) {
-        let (Self { port, channels, reads, beats, .. }, mut violation) = (self, None);
+        let Self { port, channels, reads, .. } = self;
+        let mut violation = None;
         port.receive(
             packet,
             #[inline(always)]
-            |transfer| accept::<F>((channels, reads, beats), transfer, host, &mut violation),
+            |transfer| accept::<F>(channels, reads, transfer, host, &mut violation),
         );
         if let Some(violation) = violation {
             port.fail(violation);
@@ -193,16 +127,12 @@ impl<F: Format> crate::Stack for Stack<F> {
     fn request(&mut self, _now: Time, mut request: Request) {
         let access = &mut request.access;
         if self.virtual_channels > 1 {
-            // One region keeps to one VC, which is all the order that non-strict mode promises.
+            // All requests to one 256 B region use one VC. That is all the order that non-strict mode promises.
             access.vc = (mix(access.address / REGION) % u64::from(self.virtual_channels)) as u8;
         }
-        if let Some(reads) = self.reads.as_mut().filter(|_| access.op.returns_data()) {
-            let (tag, data) = (usize::from(access.tag), vec![0; access.len.into()]);
-            reads.resize(reads.len().max(tag + 1), Read::default());
-            reads[tag] = Read { first_lane: access.address as usize % BEAT, data: Some(data.into()) };
-        }
-        let lane = if self.ordering == Ordering::Strict { 0 } else { access.vc.into() };
-        self.channels.push(lane, Transfer::of_access(request));
+        self.reads.open(access);
+        let class = if self.ordering == Ordering::Strict { 0 } else { access.vc.into() };
+        self.channels.push(class, Transfer::from_access(request));
     }
 
     fn is_backlogged(&self) -> bool {
@@ -214,15 +144,15 @@ impl<F: Format> crate::Stack for Stack<F> {
         let read = access.op.returns_data();
         let header = upli::Response::default()
             .with_vc(u2::masked_new(access.vc))
-            .with_tag(u11::masked_new(response.tag))
+            .with_tag(upli::tag_field(response.tag))
             .with_status(u4::masked_new(response.status as u8))
             .with_read(read)
             .with_last(read)
-            .with_source(u10::masked_new(self.id))
-            .with_destination(u10::masked_new(access.source));
+            .with_source(upli::id_field(self.id))
+            .with_destination(upli::id_field(access.source));
         let last_beat = ((access.address as usize % BEAT + usize::from(access.len) - 1) / BEAT) as u8;
         if !read {
-            self.channels.push(WRITE_RESPONSES, Transfer::of_response(header, response.sideband));
+            self.channels.push(WRITE_RESPONSES, Transfer::from_response(header, response.sideband));
         } else if self.read_response == ReadResponse::MultiBeat {
             self.respond_with_beats(header.with_num_beats(u2::masked_new(last_beat)), access, &response);
         } else {
@@ -240,12 +170,12 @@ impl<F: Format> crate::Stack for Stack<F> {
 
     #[inline]
     fn advance(&mut self, now: Time, host: &mut impl Host<Packet<F>>) -> Time {
-        // UPLI credits that one flit frees serve the next.
-        self.channels.hand_over();
+        // The UPLI credits that the last flit freed can pay for transfers in this one.
+        self.channels.spend_credits();
         if let Some(transmission) = self.port.transmit(now, &mut self.channels) {
             host.transmit(0, transmission);
         }
-        self.port.next_transmission(self.channels.waiting_soon())
+        self.port.poll_timeout(self.channels.waiting_soon())
     }
 }
 

@@ -1,7 +1,8 @@
-//! The transaction layer (§5): all four UPLI channels in one stream of 64 B flits.
+//! The transaction layer, TL (§5). It carries all four UPLI channels in one stream of 64 B flits.
 
 mod allowance;
 mod cache;
+mod config;
 mod field;
 mod flit;
 mod packer;
@@ -12,55 +13,24 @@ mod sequencer;
 #[cfg(test)]
 mod tests;
 
+pub use config::{Config, Role};
 pub use field::{CompressedRequest, CompressedResponse, Control, Field, FlowControl};
-pub use flit::{CREDITS_RELEASED, FLIT_BYTES, HALF_BYTES, HalfBytes, NOP_MESSAGE, POISON, Train};
+pub use flit::{CREDITS_RELEASED, FLIT_BYTES, HALF_BYTES, HalfBytes, NOP_MESSAGE, POISON, Train, WireFlit};
 use packer::Packer;
-pub use parser::{Kind, Listener, Parser};
+pub use parser::{HalfKind, Listener, Parser};
 use receiver::Receiver;
 
 use super::Checked;
-use super::credits::{Account, Amount, Credits};
-use super::upli::{Request, Transfer};
+use super::credits::{Account, Amount};
+use super::upli::Transfer;
 use crate::{CreditReturn, PortCounters, Queues, Usage};
-use flitwise_base::transaction::{EndpointId, Sideband};
+use flitwise_base::transaction::Sideband;
 use flitwise_base::units::Time;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Config {
-    /// Whether requests and responses are encoded.
-    pub wire: bool,
-    pub role: Role,
-    /// This end's receive buffers.
-    pub buffers: Credits,
-    pub shared_data_buffers: bool,
-    pub address_cache: bool,
-    pub compress_responses: bool,
-    /// Whether authentication tags follow each control half-flit (§5.1.1).
-    pub authenticated: bool,
-    /// Whether tags are made and checked here, and not just carried.
-    pub ends_tags: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Accelerator,
-    Switch,
-}
-
-impl Role {
-    /// The address cache's row for a request that this end sends (§5.5).
-    #[inline]
-    fn row(self, request: Request) -> EndpointId {
-        if self == Self::Accelerator { request.destination() } else { request.source() }.value()
-    }
-
-    /// On a direct link each end uses a single row, so it may as well take its partner for a switch.
-    fn partner(self) -> Self {
-        if self == Self::Accelerator { Self::Switch } else { Self::Accelerator }
-    }
-}
-
-/// One end of a link.
+/// The transaction layer of one end of a link.
+///
+/// The port calls `fill` whenever `has_work` is true and the DL has room, and `receive` with the flits that the DL has
+/// accepted. The first flits that it sends grant its receive buffers to the partner.
 #[derive(Clone)]
 pub struct Tl {
     packer: Packer,
@@ -72,13 +42,13 @@ impl Tl {
         Self { packer: Packer::new(config), receiver: Receiver::new(config) }
     }
 
-    /// Whether `fill` may give a flit, with these classes waiting.
+    /// Returns whether `fill` may produce a flit. `waiting` has a bit for each class that has a transfer queued.
     #[inline]
     pub fn has_work(&self, waiting: u8) -> bool {
         self.packer.has_work(waiting)
     }
 
-    /// Adds `flits` flits to `train`. False if it ran out of things to send first.
+    /// Adds `flits` flits to `train`. Returns false if it ran out of things to send first.
     #[inline]
     pub fn fill(&mut self, now: Time, queues: &mut impl Queues<Transfer>, train: &mut Train, flits: u32) -> bool {
         self.packer.fill(now, queues, train, flits)
@@ -88,7 +58,7 @@ impl Tl {
         &self.packer.port_counters
     }
 
-    /// As it starts afresh.
+    /// Starts afresh, and keeps only the port's counters.
     pub fn reset(&mut self, now: Time, config: Config) {
         self.packer.port_counters.close(now);
         let port_counters = std::mem::take(&mut self.packer.port_counters);
@@ -96,13 +66,14 @@ impl Tl {
         self.packer.port_counters = port_counters;
     }
 
-    /// The bytes packed since the last call.
+    /// Returns the bytes packed since the last call, by what they were used for.
     #[inline(always)]
     pub fn take_usage(&mut self) -> Usage {
         std::mem::take(&mut self.packer.usage)
     }
 
-    /// `deliver` says whether the transfer has left the receive buffer at once; if not, `release` must follow.
+    /// Parses the flits of `train`, and gives each complete transfer to `deliver`. That returns whether the transfer
+    /// has already left the receive buffer. If it has not, `release` must be called when it does.
     #[inline]
     pub fn receive(
         &mut self,
@@ -119,9 +90,14 @@ impl Tl {
         self.receiver.free(Account(credit_return.account), amount, &mut self.packer);
     }
 
-    /// Requests sent with a compressed address, and without.
-    pub fn requests_sent(&self) -> (u64, u64) {
-        (self.packer.requests - self.packer.uncompressed, self.packer.uncompressed)
+    /// Returns the number of requests sent with a compressed address.
+    pub fn compressed_requests(&self) -> u64 {
+        self.packer.requests - self.packer.uncompressed
+    }
+
+    /// Returns the number of requests sent with their whole address.
+    pub fn uncompressed_requests(&self) -> u64 {
+        self.packer.uncompressed
     }
 
     pub fn audit(&self, findings: &mut Vec<String>) {

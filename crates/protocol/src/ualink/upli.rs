@@ -1,5 +1,5 @@
-//! The protocol level interface (§2): requests and responses as an accelerator and a switch core see
-//! them. A request or response moves with all its beats at once; single cycles are not modelled.
+//! The UALink protocol level interface, UPLI (§2): requests and responses as an accelerator and a switch core see them.
+//! A request or a response moves with all its beats at once. Single cycles are not modelled.
 
 mod channels;
 mod command;
@@ -12,15 +12,18 @@ mod transfer;
 
 pub use channels::Channels;
 pub use command::Command;
-pub use header::{Header, Request, Response};
-pub use poisoner::Poisoner;
+pub use header::{Header, Request, Response, id_field, tag_field};
+pub use poisoner::PoisonInjector;
 pub use transfer::Transfer;
 
-/// No request leaves one aligned block of this many bytes.
+/// The size of a region, in bytes. A request must stay inside one aligned region.
 pub const REGION: u64 = 256;
+/// The size of a data beat, in bytes.
 pub const BEAT: usize = 64;
 
-// Queues. Requests use classes 0 to 3, one for each VC that may overtake the others.
+/// The mask of the queue classes for requests. They are classes 0 to 3, one for each VC that may overtake the others.
 pub const REQUESTS: u8 = 0b1111;
+/// The queue class of read responses.
 pub const READ_RESPONSES: usize = 4;
+/// The queue class of write responses.
 pub const WRITE_RESPONSES: usize = 5;

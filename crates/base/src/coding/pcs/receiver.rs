@@ -1,30 +1,36 @@
-//! From lanes to blocks. The lanes may come in any order, and each may be late by any number of bits up to a limit.
+//! The receiving half of the PCS, from lanes to blocks. The lanes may be wired in any order, and each may be skewed by
+//! any number of bits up to a limit.
 
-use super::{Mode, Speed, markers};
+use super::markers;
+use super::mode::{Mode, Speed};
 use crate::coding::bits::Bits;
 use crate::coding::block::{Block, Transcoded};
 use crate::coding::scrambler::Scrambler;
 
-/// The bits by which a marker is known, and how many of them may be wrong.
+/// The number of bits by which a marker is recognised.
 const MARKER_BITS: usize = 120;
-const TOLERANCE: u32 = 4;
-/// In bits: 180 ns of a lane, with room to spare.
+/// The number of those bits that may be wrong.
+const MAX_MARKER_ERRORS: u32 = 4;
+/// The largest skew between lanes, in bits. It covers 180 ns of a lane, with room to spare.
 const MAX_SKEW: usize = 8192;
-/// Good markers in a row that give lock, and bad ones that end it. Both are assumed.
+/// The number of good markers in a row that give lock. The value is assumed.
 const TO_LOCK: u8 = 2;
+/// The number of bad markers in a row that end lock. The value is assumed.
 const TO_UNLOCK: u8 = 3;
 
-/// What the blocks that markers overwrote become (UALink 1.0 §7.2.4).
+/// The block that the receiver delivers in place of each block that markers overwrote (UALink 1.0 §7.2.4).
 pub const MARKER_SEEN: Block = Block::start([0xFF; 8]);
 
+/// Locks to the markers, deskews and reorders the lanes, and decodes. Call `push` for each lane, and then `poll`.
 #[derive(Clone)]
 pub struct Receiver {
     mode: Mode,
-    /// By PCS lane.
+    /// The start of each PCS lane's marker.
     markers: Vec<u128>,
-    /// As they are wired.
+    /// The lanes, in the order in which they are wired.
     lanes: Vec<Lane>,
     descramblers: [Scrambler; 2],
+    /// The number of groups since the last one with markers.
     position: usize,
     good_markers: u8,
     bad_markers: u8,
@@ -33,7 +39,8 @@ pub struct Receiver {
 #[derive(Clone, Default)]
 struct Lane {
     bits: Bits,
-    /// Known once its marker has been found. All lanes then start at the same row, which is the deskew.
+    /// The lane's PCS lane number, once its marker has been found. All lanes then start at the same row, which deskews
+    /// them.
     number: Option<usize>,
 }
 
@@ -42,20 +49,21 @@ fn head(bits: &Bits) -> u128 {
 }
 
 fn starts_with(bits: &Bits, marker: u128) -> bool {
-    (head(bits) ^ marker).count_ones() <= TOLERANCE
+    (head(bits) ^ marker).count_ones() <= MAX_MARKER_ERRORS
 }
 
 impl Receiver {
     pub fn new(mode: Mode) -> Self {
         let markers = (0..mode.lanes()).map(|lane| head(&markers::of_lane(mode, lane))).collect();
-        let (lanes, descramblers) = (vec![Lane::default(); mode.lanes()], Default::default());
-        Self { mode, markers, lanes, descramblers, position: 0, good_markers: 0, bad_markers: 0 }
+        let lanes = vec![Lane::default(); mode.lanes()];
+        Self { mode, markers, lanes, descramblers: Default::default(), position: 0, good_markers: 0, bad_markers: 0 }
     }
 
     pub fn is_locked(&self) -> bool {
         self.good_markers == TO_LOCK
     }
 
+    /// Expects markers in the next group. The transmitter must skip in the same way.
     pub fn skip_to_marker(&mut self) {
         self.position = 0;
     }
@@ -64,13 +72,15 @@ impl Receiver {
         self.lanes[lane].bits.append(bits);
     }
 
-    /// The blocks of the next group, once it has all come. They are all errors without lock, or if a codeword cannot
-    /// be corrected.
+    /// Returns the blocks of the next group, once all of it has arrived. They are all error blocks if the receiver has
+    /// no lock, or if a codeword cannot be corrected.
     pub fn poll(&mut self) -> Option<Vec<Block>> {
         let mode = self.mode;
         while self.hunt() && self.lanes.iter().all(|lane| lane.bits.len() >= 10 * mode.rows()) {
             if self.position == 0 && !self.check_markers() {
-                self.lanes.iter_mut().for_each(Lane::slip);
+                for lane in &mut self.lanes {
+                    lane.slip();
+                }
                 continue;
             }
             let blocks = self.decode().filter(|_| self.is_locked());
@@ -80,7 +90,7 @@ impl Receiver {
         None
     }
 
-    /// Says whether every lane has found its marker.
+    /// Searches for a marker on each lane that has not found one, and returns whether all lanes have.
     fn hunt(&mut self) -> bool {
         for Lane { bits, number } in &mut self.lanes {
             while number.is_none() && bits.len() >= MARKER_BITS {
@@ -89,61 +99,77 @@ impl Receiver {
             }
         }
         let found = self.lanes.iter().all(|lane| lane.number.is_some());
-        // The others have missed the marker that this one waits at.
-        self.lanes.iter_mut().filter(|lane| !found && lane.bits.len() > MAX_SKEW).for_each(Lane::slip);
+        for lane in &mut self.lanes {
+            // A lane that has waited this long is at a marker that the others have missed.
+            if !found && lane.bits.len() > MAX_SKEW {
+                lane.slip();
+            }
+        }
         found
     }
 
-    /// Says whether the lanes are still aligned.
+    /// Checks the markers that are due, and returns whether the lanes are still aligned.
     fn check_markers(&mut self) -> bool {
         let in_place = |lane: &Lane| lane.number.filter(|&number| starts_with(&lane.bits, self.markers[number]));
         let seen = self.lanes.iter().filter_map(in_place).fold(0u32, |seen, number| seen | 1 << number);
         if seen.count_ones() as usize == self.lanes.len() {
-            (self.good_markers, self.bad_markers) = (TO_LOCK.min(self.good_markers + 1), 0);
+            self.good_markers = TO_LOCK.min(self.good_markers + 1);
+            self.bad_markers = 0;
         } else if self.is_locked() && self.bad_markers + 1 < TO_UNLOCK {
             self.bad_markers += 1;
         } else {
-            (self.good_markers, self.bad_markers) = (0, 0);
+            self.good_markers = 0;
+            self.bad_markers = 0;
         }
         self.good_markers > 0
     }
 
+    /// Takes one group from the lanes and decodes it. Returns `None` if a codeword cannot be corrected.
     fn decode(&mut self) -> Option<Vec<Block>> {
-        let (mode, mut group) = (self.mode, self.mode.empty_group());
+        let mode = self.mode;
+        let mut group = mode.empty_group();
         for Lane { bits, number } in &mut self.lanes {
             let lane = (*number)?;
             bits.take_symbols(mode.rows(), |row, symbol| {
-                let (codeword, place) = mode.place(lane, row);
-                group[codeword][place] = symbol;
+                let at = mode.locate(lane, row);
+                group[at.codeword][at.symbol] = symbol;
             });
         }
-        let lost = group.iter_mut().map(|codeword| mode.code().decode(codeword)).filter(Option::is_none).count();
+        let mut is_correct = true;
+        for codeword in &mut group {
+            is_correct &= mode.code().decode(codeword).is_some();
+        }
 
-        let (flows, second) = (mode.flows(), usize::from(mode.encoders) - 1);
-        let first = if self.position == 0 { markers::overwritten(mode) } else { 0 };
+        // Even a lost group goes through the descramblers, whose state depends on it.
+        let flows = mode.flows();
+        let shift = mode.encoder_shift();
+        let overwritten = if self.position == 0 { markers::overwritten(mode) } else { 0 };
         let mut blocks = vec![MARKER_SEEN; mode.blocks()];
         for (flow, descrambler) in self.descramblers[..flows].iter_mut().enumerate() {
-            let (mut bits, own) = (Bits::default(), &group[flow << second..]);
-            bits.push_symbols(mode.data_symbols(), |place| own[place & second][place >> second]);
-            bits.skip(257 * first);
-            for run in blocks.chunks_mut(4 * flows).skip(first) {
-                let transcoded = Transcoded { first: bits.take(1) == 1, rest: [(); 4].map(|()| bits.take(64)) };
-                let four = restore(mode, transcoded, descrambler);
-                run[flow..].iter_mut().step_by(flows).zip(four).for_each(|(place, block)| *place = block);
+            let codewords = &group[flow << shift..];
+            let mut bits = Bits::default();
+            bits.push_symbols(mode.data_symbols(), |index| codewords[index & shift][index >> shift]);
+            bits.skip(257 * overwritten);
+            for run in blocks.chunks_mut(4 * flows).skip(overwritten) {
+                let transcoded = Transcoded { first: bits.take(1) == 1, rest: std::array::from_fn(|_| bits.take(64)) };
+                for (slot, block) in run[flow..].iter_mut().step_by(flows).zip(restore(mode, transcoded, descrambler)) {
+                    *slot = block;
+                }
             }
         }
-        (lost == 0).then_some(blocks)
+        is_correct.then_some(blocks)
     }
 }
 
 impl Lane {
-    /// Hunts again, from the next bit on.
+    /// Starts the search for a marker again, from the next bit on.
     fn slip(&mut self) {
         self.number = None;
         self.bits.skip(1);
     }
 }
 
+/// Descrambles a transcoded block and restores its four 66-bit blocks.
 #[inline(always)]
 fn restore(mode: Mode, transcoded: Transcoded, descrambler: &mut Scrambler) -> [Block; 4] {
     if mode.speed == Speed::G100 {

@@ -1,8 +1,12 @@
+use super::mode::{Group, Speed};
 use super::receiver::MARKER_SEEN;
 use super::*;
-use crate::coding::Block;
+use crate::coding::bits::Bits;
+use crate::coding::galois::Symbol;
 use crate::coding::scrambler::Scrambler;
+use crate::coding::{Block, Fec};
 use crate::support::Rng;
+use crate::units::BitRate;
 
 fn mode(gbps: u64, interleave: u64) -> Mode {
     Mode::new(Fec::Rs544, BitRate::gbps(gbps), interleave).unwrap()
@@ -21,7 +25,7 @@ fn numbers(text: &str) -> Vec<Symbol> {
 #[test]
 fn a_marker_group_at_400g_matches_the_vector() {
     let mut transmitter = Transmitter::new(mode(400, 2));
-    transmitter.flows[0].0 = Scrambler(0x24E_6959_D0FA_5DBD);
+    transmitter.flows[0].scrambler = Scrambler(0x24E_6959_D0FA_5DBD);
     let group = transmitter.encode(&[Block::IDLE; 160]);
     assert_eq!(group[0][..24], [vec![666; 8], vec![402; 8], numbers("866 98 530 978 514 930 386 258")].concat());
     let parity = [
@@ -62,7 +66,7 @@ fn each_lane_starts_with_its_own_marker() {
     }
 }
 
-/// Two ends, with lanes that are shuffled and skewed.
+/// A transmitter and a receiver, joined by lanes that are shuffled and skewed.
 struct Link {
     mode: Mode,
     transmitter: Transmitter,
@@ -73,18 +77,23 @@ struct Link {
 
 impl Link {
     fn new(mode: Mode) -> Self {
-        let (mut rng, mut receiver, mut wiring) = (Rng::new(1, &[]), Receiver::new(mode), Vec::new());
+        let mut rng = Rng::new(1, &[]);
+        let mut receiver = Receiver::new(mode);
+        let mut wiring = Vec::new();
         for lane in 0..mode.lanes() {
             wiring.insert(rng.below(lane as u64 + 1) as usize, lane);
             let mut skew = Bits::default();
-            (0..rng.below(3000)).for_each(|_| skew.push(rng.below(2), 1));
+            for _ in 0..rng.below(3000) {
+                skew.push(rng.below(2), 1);
+            }
             receiver.push(lane, skew);
         }
         Self { mode, transmitter: Transmitter::new(mode), receiver, wiring, rng }
     }
 
-    /// Sends a group of random blocks, and gives those and what arrives.
-    fn pass(&mut self, spoil: impl Fn(&mut Group)) -> (Vec<Block>, Option<Vec<Block>>) {
+    /// Sends a group of random blocks, which `corrupt` may change on the way. Returns the blocks sent and the blocks
+    /// received.
+    fn pass(&mut self, corrupt: impl Fn(&mut Group)) -> (Vec<Block>, Option<Vec<Block>>) {
         let block = |_| {
             let bytes = self.rng.below(u64::MAX).to_le_bytes();
             let controls = [
@@ -97,15 +106,17 @@ impl Link {
         };
         let sent: Vec<Block> = (0..self.mode.blocks()).map(block).collect();
         let mut group = self.transmitter.encode(&sent);
-        spoil(&mut group);
-        self.mode.distribute(&group).zip(&self.wiring).for_each(|(bits, &lane)| self.receiver.push(lane, bits));
+        corrupt(&mut group);
+        for (bits, &lane) in self.mode.distribute(&group).zip(&self.wiring) {
+            self.receiver.push(lane, bits);
+        }
         (sent, self.receiver.poll())
     }
 
-    fn pass_markers(&mut self, spoil: impl Fn(&mut Group)) -> bool {
+    fn pass_markers(&mut self, corrupt: impl Fn(&mut Group)) -> bool {
         self.transmitter.skip_to_marker();
         self.receiver.skip_to_marker();
-        self.pass(spoil);
+        self.pass(corrupt);
         self.receiver.is_locked()
     }
 }
@@ -114,7 +125,7 @@ impl Link {
 fn the_receiver_locks_at_the_second_markers_and_then_restores_every_block() {
     for mode in [mode(100, 1), mode(200, 2)] {
         let mut link = Link::new(mode);
-        // It joins in the middle of a period.
+        // The receiver joins in the middle of a marker period.
         link.transmitter.position = mode.period() - 5;
         for group in 0..mode.period() + 50 {
             let (mut sent, received) = link.pass(|_| {});
@@ -122,7 +133,8 @@ fn the_receiver_locks_at_the_second_markers_and_then_restores_every_block() {
                 ..5 => assert_eq!(received, None),
                 _ if group < mode.period() + 5 => assert_eq!(received.unwrap(), vec![Block::ERROR; mode.blocks()]),
                 _ => {
-                    let seen = if group == mode.period() + 5 { [20, 16][mode.speed as usize] } else { 0 };
+                    let overwritten = if mode.speed == Speed::G100 { 20 } else { 16 };
+                    let seen = if group == mode.period() + 5 { overwritten } else { 0 };
                     sent[..seen].fill(MARKER_SEEN);
                     assert_eq!(received.unwrap(), sent);
                 }
@@ -134,14 +146,24 @@ fn the_receiver_locks_at_the_second_markers_and_then_restores_every_block() {
 #[test]
 fn in_every_mode_one_symbol_too_many_loses_the_group() {
     for mode in modes() {
-        let (mut link, most) = (Link::new(mode), mode.fec.strength().2 as usize);
+        let mut link = Link::new(mode);
+        let correctable = mode.fec.strength().correctable as usize;
         assert_eq!([(); 2].map(|()| link.pass_markers(|_| {})), [false, true], "{mode:?}");
         for codeword in 0..mode.codewords() {
-            let spoil =
-                |symbols: usize| move |group: &mut Group| (0..symbols).for_each(|n| group[codeword][13 * n] ^= 5);
-            let (sent, received) = link.pass(spoil(most));
+            let wrong_symbols = |count: usize| {
+                move |group: &mut Group| {
+                    for n in 0..count {
+                        group[codeword][13 * n] ^= 5;
+                    }
+                }
+            };
+            let (sent, received) = link.pass(wrong_symbols(correctable));
             assert_eq!(received, Some(sent), "{mode:?}");
-            assert_eq!(link.pass(spoil(most + 1)).1, Some(vec![Block::ERROR; mode.blocks()]), "{mode:?}");
+            assert_eq!(
+                link.pass(wrong_symbols(correctable + 1)).1,
+                Some(vec![Block::ERROR; mode.blocks()]),
+                "{mode:?}"
+            );
         }
     }
 }

@@ -35,24 +35,24 @@ fn parity_matches_the_vectors() {
     for code in [&*RS272, &Code::new(272, 14)] {
         assert_eq!(parity(code, (766..=1023).rev()), numbers("991 261 325 943 543 32 444 756 239 222 205 489 318 365"));
     }
-    // Published for IEEE 802.3bj's RS(528,514), of which RS(272,258) is a shortening.
-    let sister = &Code::new(528, 14).vectorised();
-    assert_eq!(parity(sister, (510..=1023).rev()), numbers("451 952 674 140 539 287 460 438 559 883 542 885 930 191"));
+    // These vectors are published for RS(528,514) of IEEE 802.3bj, of which RS(272,258) is a shortening.
+    let rs528 = &Code::new(528, 14).vectorised();
+    assert_eq!(parity(rs528, (510..=1023).rev()), numbers("451 952 674 140 539 287 460 438 559 883 542 885 930 191"));
     assert_eq!(
-        parity(sister, last_alone(0x100)),
+        parity(rs528, last_alone(0x100)),
         [0x3FB, 0x209, 0x0DE, 0x048, 0x18D, 0x2D6, 0x3E0, 0x258, 0x069, 0x03D, 0x352, 0x285, 0x008, 0x30C]
     );
 }
 
-/// A codeword, and the same with so many symbols wrong.
-fn spoilt(code: &Code, errors: usize, rng: &mut Rng) -> [Vec<Symbol>; 2] {
+/// Returns a random codeword, and a copy of it in which `errors` symbols are wrong.
+fn with_errors(code: &Code, errors: usize, rng: &mut Rng) -> [Vec<Symbol>; 2] {
     let mut sent: Vec<Symbol> = (0..code.symbols()).map(|_| rng.below(1024) as Symbol).collect();
     code.encode(&mut sent);
     let mut received = sent.clone();
     for _ in 0..errors {
-        let mut places = std::iter::repeat_with(|| rng.below(sent.len() as u64) as usize);
-        let place = places.find(|&place| received[place] == sent[place]).unwrap();
-        received[place] ^= 1 + rng.below(1023) as Symbol;
+        let mut indices = std::iter::repeat_with(|| rng.below(sent.len() as u64) as usize);
+        let index = indices.find(|&index| received[index] == sent[index]).unwrap();
+        received[index] ^= 1 + rng.below(1023) as Symbol;
     }
     [sent, received]
 }
@@ -62,22 +62,24 @@ fn up_to_half_the_parity_is_corrected_and_more_is_reported() {
     let rng = &mut Rng::new(1, &[]);
     let codes = [(&*RS544, 20_000), (&*RS272, 20_000), (&Code::new(544, 30), 600), (&Code::new(272, 14), 600)];
     for (code, words) in codes {
-        let most = code.parity / 2;
-        for errors in (0..=most + 1).chain([most, most + 1, most + 2, 100]).cycle().take(words) {
-            let [sent, received] = spoilt(code, errors, rng);
+        let limit = code.parity / 2;
+        for errors in (0..=limit + 1).chain([limit, limit + 1, limit + 2, 100]).cycle().take(words) {
+            let [sent, received] = with_errors(code, errors, rng);
             let mut word = received.clone();
-            assert_eq!(code.decode(&mut word), Some(errors).filter(|_| errors <= most));
-            assert_eq!(word, if errors <= most { sent } else { received });
+            assert_eq!(code.decode(&mut word), Some(errors).filter(|_| errors <= limit));
+            assert_eq!(word, if errors <= limit { sent } else { received });
         }
     }
 }
 
 #[test]
 fn a_burst_is_corrected_wherever_it_lies() {
-    let [sent, _] = spoilt(&RS544, 0, &mut Rng::new(2, &[]));
+    let [sent, _] = with_errors(&RS544, 0, &mut Rng::new(2, &[]));
     for first in 0..=544 - 15 {
         let mut word = sent.clone();
-        word[first..][..15].iter_mut().for_each(|symbol| *symbol ^= 0x3FF);
+        for symbol in &mut word[first..][..15] {
+            *symbol ^= 0x3FF;
+        }
         assert_eq!((RS544.decode(&mut word), &word), (Some(15), &sent));
     }
 }
@@ -90,7 +92,7 @@ fn libfec_agrees() {
     assert!(Command::new("cc").args(["-O2", source, "-lfec", "-o"]).arg(&program).status().unwrap().success());
     let rng = &mut Rng::new(3, &[]);
     for (code, errors) in [&*RS544, &*RS272].into_iter().flat_map(|code| (0..20).map(move |errors| (code, errors))) {
-        let words: Vec<Vec<Symbol>> = (0..10).map(|_| spoilt(code, errors, rng)[1].clone()).collect();
+        let words: Vec<Vec<Symbol>> = (0..10).map(|_| with_errors(code, errors, rng)[1].clone()).collect();
         let mut libfec = Command::new(&program);
         libfec.args(["answer".into(), code.len.to_string(), code.parity.to_string()]);
         let mut libfec = libfec.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

@@ -2,13 +2,15 @@
 
 use crate::ualink::{Checked, rules};
 
-/// A channel and whether it is to be online: the TargetState and Response fields.
+/// A channel and whether it is to be online. This is the content of the TargetState and Response fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChannelState {
     pub channel: u8,
     pub online: bool,
 }
 
+/// A channel negotiation message (§6.4.3). `wanted` is the state that the sender wants, and `received` is the request
+/// that it answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Negotiation {
     Request(ChannelState),
@@ -20,7 +22,7 @@ pub enum Negotiation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Message {
     NoOp,
-    /// In units of 50 kHz.
+    /// A rate notification, with the UPLI clock in units of 50 kHz.
     Rate {
         ack: bool,
         rate: u16,
@@ -35,7 +37,7 @@ pub enum Message {
         port: Option<u16>,
     },
     Channel(Negotiation),
-    /// `words` words of data follow.
+    /// The header of a UART message, which `words` words of data follow.
     UartTransport {
         stream: u8,
         words: u8,
@@ -97,15 +99,17 @@ impl Message {
     pub fn parse(word: u32) -> Checked<Self> {
         let bits = |low: u32, width: u32| word >> low & ((1 << width) - 1);
         let valid = |width| (bits(31, 1) == 1).then(|| bits(16, width) as u16);
-        let (flag, stream) = (bits(12, 1) == 1, bits(9, 3) as u8);
-        // Bit 1 is reserved.
+        let flag = bits(12, 1) == 1;
+        let stream = bits(9, 3) as u8;
+        // Bits 8:0 give the class and the type, except for bit 1, which is reserved.
         Ok(match word & 0x1FD {
             0x000 => Self::NoOp,
             0x100 => Self::Rate { ack: flag, rate: bits(16, 16) as u16 },
             0x140 => Self::DeviceId { ack: flag, accelerator: bits(29, 2) == 1, id: valid(10) },
             0x180 => Self::PortNumber { ack: flag, port: valid(12) },
             0x120 => {
-                let (wanted, received) = (ChannelState::parse(word >> 16), ChannelState::parse(word >> 24));
+                let wanted = ChannelState::parse(word >> 16);
+                let received = ChannelState::parse(word >> 24);
                 Self::Channel(match bits(20, 4) {
                     0b0100 => Negotiation::Request(wanted),
                     0b0110 => Negotiation::Ack { wanted, received },

@@ -5,32 +5,39 @@ use flitwise_base::units::{Picos, Time};
 
 /// The reference clock, in units of 50 kHz.
 const REFERENCE_RATE: u16 = 3125;
-/// Assumed, for the PLL to settle.
+/// The time that the PLL takes to settle. The value is assumed.
 const RETUNING: Picos = Picos::from_micros(10);
 
+/// The UPLI clock rates of both ends, and the token bucket that holds the TL to the lower of them. Rates are in units
+/// of 50 kHz.
 #[derive(Clone)]
 pub struct Pacing {
-    own: u16,
+    /// The rate that this end last announced.
+    local: u16,
+    /// The rate that the partner last announced.
     partner: u16,
-    /// The rate that it is on its way to.
+    /// The rate to which this end is changing.
     wanted: u16,
     step: Step,
-    /// In TL flits, times `FULL_RATE` and their 64 bytes.
+    /// The level of the token bucket. One TL flit costs `64 * FULL_RATE` tokens.
     tokens: u64,
 }
 
-/// A change always passes through the reference clock.
+/// The steps of a change of rate, which always passes through the reference clock.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
     Steady,
+    /// The reference rate has been announced, and its Ack is awaited.
     Slowing,
+    /// The PLL settles until this time.
     Retuning(Time),
+    /// The new rate has been announced, and its Ack is awaited.
     Announcing,
 }
 
 impl Default for Pacing {
     fn default() -> Self {
-        Self { own: FULL_RATE, partner: FULL_RATE, wanted: FULL_RATE, step: Step::Steady, tokens: 0 }
+        Self { local: FULL_RATE, partner: FULL_RATE, wanted: FULL_RATE, step: Step::Steady, tokens: 0 }
     }
 }
 
@@ -51,28 +58,36 @@ impl Pacing {
         };
     }
 
-    /// When `poll` next has a rate.
-    pub fn due(&self) -> Time {
+    /// Returns when `poll` next has a rate to announce.
+    pub fn next_deadline(&self) -> Time {
         match self.step {
-            Step::Steady if self.own != self.wanted => Time::ZERO,
+            Step::Steady if self.local != self.wanted => Time::ZERO,
             Step::Retuning(until) => until,
             _ => Time::NEVER,
         }
     }
 
-    /// The rate to notify now.
+    /// Returns the rate to announce to the partner, if one is due.
     pub fn poll(&mut self, now: Time) -> Option<u16> {
-        let next =
-            if self.step == Step::Steady { (Step::Slowing, REFERENCE_RATE) } else { (Step::Announcing, self.wanted) };
-        (self.step, self.own) = Some(next).filter(|_| self.due() <= now)?;
-        Some(self.own)
+        if self.next_deadline() > now {
+            return None;
+        }
+        if self.step == Step::Steady {
+            self.step = Step::Slowing;
+            self.local = REFERENCE_RATE;
+        } else {
+            self.step = Step::Announcing;
+            self.local = self.wanted;
+        }
+        Some(self.local)
     }
 
-    /// The TL flits that may start in the next DL flit, which takes the time of so many bytes. The bucket carries over
-    /// less than one.
+    /// Returns how many TL flits may start in the next DL flit, which lasts for `flit_bytes` bytes. The bucket carries
+    /// over less than one TL flit.
     pub fn allowance(&mut self, flit_bytes: u64) -> u32 {
-        let (rate, one) = (self.own.min(self.partner), 64 * u64::from(FULL_RATE));
-        self.tokens = self.tokens % one + flit_bytes * u64::from(rate);
-        if rate >= FULL_RATE { u32::MAX } else { (self.tokens / one) as u32 }
+        const TOKENS_PER_TL_FLIT: u64 = 64 * FULL_RATE as u64;
+        let rate = self.local.min(self.partner);
+        self.tokens = self.tokens % TOKENS_PER_TL_FLIT + flit_bytes * u64::from(rate);
+        if rate >= FULL_RATE { u32::MAX } else { (self.tokens / TOKENS_PER_TL_FLIT) as u32 }
     }
 }

@@ -2,9 +2,11 @@
 
 use super::format;
 use super::header::{FlitHeader, Op, Seq};
-use super::window::{Cadence, Config, Next, Window};
+use super::window::{Config, ExplicitCountdown, NextFlit, Window};
 
+/// The highest sequence number.
 pub const TOP: u16 = 511;
+/// The number of times that a replay request is sent, in case one is lost.
 const REQUEST_COPIES: u8 = 3;
 
 #[derive(Clone, Hash)]
@@ -20,18 +22,19 @@ pub struct Replay<B> {
     tx_request_count: u8,
     tx_request_seq: Seq,
     tx_request_group: Option<u64>,
-    tx_explicit_count: Cadence<7>,
+    tx_explicit_count: ExplicitCountdown<7>,
     tx_acked: Seq,
 }
 
 impl<B: Clone> Replay<B> {
-    /// While waiting for a replay, asks again every `limit` flits. (1.0 clears another counter here,
-    /// and would then ask on almost every flit.)
+    /// Handles a flit that is not accepted, and returns false. While the receiver waits for a replay, it asks again
+    /// every `limit` flits. (UALink 1.0 clears another counter here, and would then ask on almost every flit.)
     fn not_accepted(&mut self) -> bool {
         if self.rx_replay {
             self.rx_unexpected_count += 1;
             if self.rx_unexpected_count >= self.window.config.limit {
-                (self.rx_unexpected_count, self.tx_request_count) = (0, REQUEST_COPIES);
+                self.rx_unexpected_count = 0;
+                self.tx_request_count = REQUEST_COPIES;
             }
         }
         false
@@ -52,7 +55,7 @@ impl<B: Clone + Send> format::Replay<B> for Replay<B> {
             tx_request_count: 0,
             tx_request_seq: Seq(TOP),
             tx_request_group: None,
-            tx_explicit_count: Cadence::START,
+            tx_explicit_count: ExplicitCountdown::START,
             tx_acked: Seq(TOP),
         }
     }
@@ -72,11 +75,11 @@ impl<B: Clone + Send> format::Replay<B> for Replay<B> {
     }
 
     #[inline(always)]
-    fn has_news(&self) -> bool {
+    fn must_transmit(&self) -> bool {
         self.is_recovering() || self.tx_acked != self.rx_last_seq
     }
 
-    /// §6.6.6.2.
+    /// This follows the receiver's rules in §6.6.6.2.
     #[inline(always)]
     fn receive(&mut self, header: Option<FlitHeader>) -> bool {
         self.window.tick();
@@ -103,23 +106,29 @@ impl<B: Clone + Send> format::Replay<B> for Replay<B> {
             let ahead = u16::from(header.low).wrapping_sub(self.rx_last_seq.0) % 8;
             Seq((self.rx_last_seq.0 + if ahead == 0 && header.payload { 8 } else { ahead }) % 512)
         };
-        if number == if header.payload { self.rx_last_seq.next(TOP) } else { self.rx_last_seq } {
+        let expected = if header.payload { self.rx_last_seq.next(TOP) } else { self.rx_last_seq };
+        if number == expected {
             self.rx_last_seq = number;
-            (self.rx_replay, self.rx_ambiguous, self.rx_bad_crc_count) = (false, false, 0);
+            self.rx_replay = false;
+            self.rx_ambiguous = false;
+            self.rx_bad_crc_count = 0;
             return header.payload;
         }
         if self.rx_replay {
             return self.not_accepted();
         }
-        (self.rx_replay, self.rx_unexpected_count, self.tx_request_count) = (true, 0, REQUEST_COPIES);
+        self.rx_replay = true;
+        self.rx_unexpected_count = 0;
+        self.tx_request_count = REQUEST_COPIES;
         false
     }
 
-    /// §6.6.6.5.
+    /// This follows the transmitter's rules in §6.6.6.5.
     #[inline(always)]
     fn transmit(&mut self, group: u64, new: Option<B>) -> (FlitHeader, Option<B>) {
-        let Next { number, body, replayed, starts_replay } = self.window.next(new);
-        let (payload, low) = (body.is_some(), number.0 as u8 & 7);
+        let NextFlit { number, body, replayed, starts_replay } = self.window.next(new);
+        let payload = body.is_some();
+        let low = number.0 as u8 & 7;
         let (op, seq, low) = if self.tx_explicit_count.tick(starts_replay) {
             (if replayed { Op::ExplicitReplayed } else { Op::Explicit }, number, 0)
         } else if self.tx_request_count > 0 && self.tx_request_group != Some(group) {
@@ -127,7 +136,8 @@ impl<B: Clone + Send> format::Replay<B> for Replay<B> {
             if self.tx_request_count == REQUEST_COPIES {
                 self.tx_request_seq = self.rx_last_seq.next(TOP);
             }
-            (self.tx_request_count, self.tx_request_group) = (self.tx_request_count - 1, Some(group));
+            self.tx_request_count -= 1;
+            self.tx_request_group = Some(group);
             (Op::ReplayRequest, self.tx_request_seq, low)
         } else {
             self.tx_acked = self.rx_last_seq;

@@ -1,21 +1,29 @@
-/// The state of a link (§6.7.1). Only `Up` carries payload.
+//! The link state machine of the DL (§6.7.1).
+
+/// A link comes up once it has sent this many NOP flits, and has received `GOOD_FLITS_TO_RECEIVE` in a row.
+const NOPS_TO_SEND: u8 = 10;
+const GOOD_FLITS_TO_RECEIVE: u8 = 2;
+/// A link that is up goes idle when it receives this many control flits in a row.
+const CONTROL_FLITS_TO_IDLE: u8 = 4;
+
+/// The state of a link. Only `Up` carries payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkState {
     Fault,
     Idle,
-    /// Counting NOP flits sent, and good flits received in a row.
+    /// The link is training. It counts the NOP flits sent, and the good flits received in a row.
     Nop {
         sent: u8,
         received: u8,
     },
-    /// Counting control flits received in a row.
+    /// The link is up. It counts the control flits received in a row.
     Up {
         control_flits: u8,
     },
 }
 
 impl LinkState {
-    /// What the reconciliation sublayer reports.
+    /// Returns the state after the reconciliation sublayer reports that a fault has begun or ended.
     pub fn on_fault(self, fault: bool) -> Self {
         match self {
             _ if fault => Self::Fault,
@@ -38,7 +46,9 @@ impl LinkState {
 
     pub fn on_data_flit(self, good: bool) -> Self {
         match self {
-            Self::Nop { sent, received } if good || received == 2 => Self::training(sent, received + 1),
+            Self::Nop { sent, received } if good || received == GOOD_FLITS_TO_RECEIVE => {
+                Self::training(sent, received + 1)
+            }
             Self::Nop { sent, .. } => Self::training(sent, 0),
             Self::Up { .. } => Self::Up { control_flits: 0 },
             _ => self,
@@ -48,15 +58,15 @@ impl LinkState {
     pub fn on_control_flit(self) -> Self {
         match self {
             Self::Nop { .. } => self.on_data_flit(false),
-            Self::Up { control_flits: 3 } => Self::Idle,
+            Self::Up { control_flits } if control_flits + 1 == CONTROL_FLITS_TO_IDLE => Self::Idle,
             Self::Up { control_flits } => Self::Up { control_flits: control_flits + 1 },
             _ => self,
         }
     }
 
     fn training(sent: u8, received: u8) -> Self {
-        match (sent.min(10), received.min(2)) {
-            (10, 2) => Self::Up { control_flits: 0 },
+        match (sent.min(NOPS_TO_SEND), received.min(GOOD_FLITS_TO_RECEIVE)) {
+            (NOPS_TO_SEND, GOOD_FLITS_TO_RECEIVE) => Self::Up { control_flits: 0 },
             (sent, received) => Self::Nop { sent, received },
         }
     }

@@ -4,6 +4,7 @@ use super::flit::FLIT_BYTES;
 use super::header::{FlitHeader, Op};
 use super::message::{ChannelState, Message, Negotiation};
 use super::*;
+use crate::ualink::tl::WireFlit;
 use flitwise_base::support::Rng;
 use flitwise_base::units::Time;
 
@@ -29,8 +30,11 @@ fn flit_headers_match_the_examples() {
 /// Packs one DL flit from `words` and the TL flits in `numbers`. Byte j of TL flit k is 64k + j.
 fn pack(packer: &mut Packer, words: &[u32], numbers: &mut std::ops::Range<usize>) -> Flit {
     let fill = |train: &mut Train, flits: u32| {
-        let pushed = numbers.by_ref().take(flits as usize).map(|k| train.push_bytes(&tl_flit(k), 0)).count();
-        pushed == flits as usize
+        for _ in 0..flits {
+            let Some(k) = numbers.next() else { return false };
+            train.push_bytes(&tl_flit(k), 0);
+        }
+        true
     };
     *packer.pack::<Flit640>(true, words.iter().copied(), fill).unwrap().image.unwrap()
 }
@@ -70,8 +74,9 @@ fn flits_match_the_crc_vectors() {
 }
 
 #[test]
-fn sixteen_full_flits_carry_157() {
-    let (mut packer, numbers) = (Packer::default(), &mut (0..1000));
+fn sixteen_full_dl_flits_carry_157_tl_flits() {
+    let mut packer = Packer::default();
+    let numbers = &mut (0..1000);
     for (index, carry) in [3, 6, 9, 12, 15, 2, 5, 8, 11, 14, 1, 4, 7, 10, 13, 0].into_iter().enumerate() {
         let mut expected = [0x90; 5];
         match index {
@@ -85,13 +90,13 @@ fn sixteen_full_flits_carry_157() {
     assert!(numbers.start == 157 && !packer.has_carry());
 }
 
-/// Figures 6-6 to 6-8. Our packer never leaves slot 0 empty, but a partner's may.
+/// The examples are those of Figures 6-6 to 6-8. This model's packer never leaves slot 0 empty, but a partner's may.
 #[test]
 fn the_unpacker_follows_the_segment_examples() {
     let payload = std::array::from_fn(|byte| (byte / 4) as u8);
     let unpack = |unpacker: &mut Unpacker, segment_headers| {
         let body = unpacker.unpack(Flit640::SEGMENTS, &Flit { segment_headers, payload })?;
-        let ends = |(flit, bits): ([u8; 64], u8)| (flit[0], flit[63], bits);
+        let ends = |flit: WireFlit| (flit.bytes[0], flit.bytes[63], flit.message_bits);
         Checked::Ok((body.train.emit().map(ends).collect::<Vec<_>>(), body.words.clone()))
     };
     assert_eq!(unpack(&mut Unpacker::default(), [0x10 | 1 << 2, 0, 0, 0, 0]), Ok((vec![(0, 15, 1)], vec![])));
@@ -100,7 +105,9 @@ fn the_unpacker_follows_the_segment_examples() {
     // Words in segments 0 to 3 of the fourth full flit leave a carry of 15 for segment 4.
     let reach_the_example = || {
         let mut unpacker = Unpacker::default();
-        (0..4).for_each(|_| _ = unpack(&mut unpacker, [0x90; 5]).unwrap());
+        for _ in 0..4 {
+            unpack(&mut unpacker, [0x90; 5]).unwrap();
+        }
         unpacker
     };
     let unpacker = &mut reach_the_example();
@@ -112,8 +119,11 @@ fn the_unpacker_follows_the_segment_examples() {
 
 #[test]
 fn any_stream_of_flits_and_words_survives_packing() {
-    let (rng, mut packer, mut unpacker) = (&mut Rng::new(7, &[]), Packer::default(), Unpacker::default());
-    let (mut numbers, mut received) = (0..0, 0);
+    let mut rng = Rng::new(7, &[]);
+    let mut packer = Packer::default();
+    let mut unpacker = Unpacker::default();
+    let mut numbers = 0..0;
+    let mut received = 0;
     for _ in 0..3000 {
         numbers.end += rng.below(16) as usize;
         let words: Vec<u32> = (0..rng.below(6) * rng.below(2)).map(|_| rng.below(1 << 32) as u32).collect();
@@ -123,7 +133,7 @@ fn any_stream_of_flits_and_words_survives_packing() {
         let body = unpacker.unpack(Flit640::SEGMENTS, &pack(&mut packer, &words, &mut numbers)).unwrap();
         assert_eq!(body.words, words);
         for flit in body.train.emit() {
-            assert_eq!(flit, (tl_flit(received), 0));
+            assert_eq!(flit, WireFlit { bytes: tl_flit(received), message_bits: 0 });
             received += 1;
         }
         assert_eq!(received + usize::from(packer.has_carry()), numbers.start);
@@ -156,79 +166,90 @@ fn messages_match_the_example_words() {
 
 #[test]
 fn basic_requests_are_answered_and_uart_data_is_passed_over() {
-    let mut end = Messenger::default();
-    // Among them a UART message of one word, which looks like a request.
+    let mut end = MessageHandler::default();
+    // The third word announces a UART message of one word, and that word looks like a Device ID request.
     for word in [0x7A120100, 0xA0050140, 0x00000004, 0xA0050140, 0x80030180, 0x80031180, 0] {
         end.receive(word).unwrap();
     }
     assert_eq!(std::iter::from_fn(|| end.next_word()).collect::<Vec<_>>(), [0x1100, 0x1140, 0x1180]);
 }
 
-/// A flit's worth of words from one end to the other.
-fn pass(now: Time, from: &mut Messenger, to: &mut Messenger) -> Vec<u32> {
+/// Passes one flit's worth of words from one end to the other, and returns them.
+fn pass(now: Time, from: &mut MessageHandler, to: &mut MessageHandler) -> Vec<u32> {
     from.tick(now);
     let words: Vec<u32> = std::iter::from_fn(|| from.next_word()).take(5).collect();
-    words.iter().for_each(|&word| to.receive(word).unwrap());
+    for &word in &words {
+        to.receive(word).unwrap();
+    }
     words
 }
 
 #[test]
 fn a_change_of_clock_passes_through_the_reference_rate_and_paces_the_partner() {
-    let (accelerator, switch) = (&mut Messenger::default(), &mut Messenger::default());
-    let in_1000_flits = |end: &mut Messenger| (0..1000).map(|_| u64::from(end.pacing.allowance(640))).sum::<u64>();
+    let accelerator = &mut MessageHandler::default();
+    let switch = &mut MessageHandler::default();
+    let in_1000_flits = |end: &mut MessageHandler| (0..1000).map(|_| u64::from(end.pacing.allowance(640))).sum::<u64>();
     accelerator.pacing.change_clock(15_625);
-    assert_eq!(
-        (pass(Time(0), accelerator, switch), pass(Time(0), switch, accelerator)),
-        (vec![0x0C350100], vec![0x1100])
-    );
-    assert_eq!((in_1000_flits(switch), pass(Time(9_999_999), accelerator, switch)), (1000, vec![]));
+    assert_eq!(pass(Time(0), accelerator, switch), [0x0C350100]);
+    assert_eq!(pass(Time(0), switch, accelerator), [0x1100]);
+    assert_eq!(in_1000_flits(switch), 1000);
+    assert!(pass(Time(9_999_999), accelerator, switch).is_empty());
     assert_eq!(pass(Time(10_000_000), accelerator, switch), [0x3D090100]);
     assert_eq!(in_1000_flits(switch), 5000);
 }
 
 #[test]
 fn the_uart_sends_only_what_there_is_room_for_and_a_reset_clears_both_ends() {
-    let [mut a, mut b] = [Messenger::default(), Messenger::default()];
-    let converse = |a: &mut Messenger, b: &mut Messenger| {
-        Vec::from_iter((0..100).flat_map(|_| [pass(Time(0), a, b), pass(Time(0), b, a)].into_iter().next().unwrap()))
+    let mut a = MessageHandler::default();
+    let mut b = MessageHandler::default();
+    // This runs the link for 100 flits, and returns the words that `a` has sent.
+    let exchange_flits = |a: &mut MessageHandler, b: &mut MessageHandler| {
+        let mut from_a = Vec::new();
+        for _ in 0..100 {
+            from_a.extend(pass(Time(0), a, b));
+            pass(Time(0), b, a);
+        }
+        from_a
     };
     a.request(UART_CHANNEL, true);
-    let (mut written, mut read) = (0, Vec::new());
+    let mut written = 0;
+    let mut read = Vec::new();
     for _ in 0..3 {
         written += (written..).take_while(|&word| a.uart.write(word)).count() as u32;
-        converse(&mut a, &mut b);
+        exchange_flits(&mut a, &mut b);
     }
     assert_eq!(written, 256, "both buffers are full");
-    // Far enough for the 12-bit counters to wrap.
+    // This is far enough for the 12-bit counters to wrap.
     while read.len() < 5000 {
         read.extend(std::iter::from_fn(|| b.uart.read()));
         written += (written..).take_while(|&word| a.uart.write(word)).count() as u32;
-        converse(&mut a, &mut b);
+        exchange_flits(&mut a, &mut b);
     }
     assert!(read.iter().copied().eq(0..read.len() as u32));
 
     a.uart.reset(Time(0));
     assert!(!a.uart.write(1));
-    assert_eq!(converse(&mut a, &mut b), [vec![0; 40], vec![0x184, 0x08000044]].concat());
+    assert_eq!(exchange_flits(&mut a, &mut b), [vec![0; 40], vec![0x184, 0x08000044]].concat());
     assert!(b.uart.read().is_none() && a.uart.write(7));
-    assert_eq!((converse(&mut a, &mut b), b.uart.read()), (vec![0x4, 7], Some(7)));
+    assert_eq!((exchange_flits(&mut a, &mut b), b.uart.read()), (vec![0x4, 7], Some(7)));
 }
 
 #[test]
 fn a_channel_changes_only_after_the_confirming_ack() {
     const REQUEST: u32 = 0x00480120;
     const ACK: u32 = 0x08680120;
-    let exchange = |end: &mut Messenger, word| {
+    let exchange = |end: &mut MessageHandler, word| {
         end.receive(word).unwrap();
         (end.next_word(), end.online(0))
     };
     let asking = || {
-        let mut end = Messenger::default();
+        let mut end = MessageHandler::default();
         end.request(0, true);
         assert_eq!(end.next_word(), Some(REQUEST));
         end
     };
-    let (a, b) = (&mut asking(), &mut Messenger::default());
+    let a = &mut asking();
+    let b = &mut MessageHandler::default();
     assert_eq!(
         [exchange(b, REQUEST), exchange(a, ACK), exchange(b, ACK)],
         [(Some(ACK), false), (Some(ACK), true), (None, true)]
@@ -281,14 +302,17 @@ fn every_seventh_flit_is_explicit_and_the_rest_acknowledge() {
     }
 }
 
-/// Figure 6-19: with flits 5 to 9 in the buffer.
+/// The example is that of Figure 6-19, with flits 5 to 9 in the replay buffer.
 #[test]
 fn commands_are_obeyed_only_inside_the_window() {
     let mut end = replay(true);
-    (1..=9).for_each(|body| _ = end.transmit(0, Some(body)));
+    for body in 1..=9 {
+        end.transmit(0, Some(body));
+    }
     end.receive(Some(header(Op::Ack, false, 4, 7)));
     for named in 1..=511 {
-        let (mut acked, mut asked) = (end.clone(), end.clone());
+        let mut acked = end.clone();
+        let mut asked = end.clone();
         acked.receive(Some(header(Op::Ack, false, named, 7)));
         asked.receive(Some(header(Op::ReplayRequest, false, named, 7)));
         let inside = (5..=9).contains(&named);
@@ -313,7 +337,9 @@ fn a_gap_is_requested_three_times_in_different_fec_groups() {
 fn the_strict_option_distrusts_short_numbers_after_one_bad_flit() {
     for (strict, bad_flits, accepted) in [(false, 6, true), (false, 7, false), (true, 1, false)] {
         let mut end = replay(strict);
-        (0..bad_flits).for_each(|_| _ = end.receive(None));
+        for _ in 0..bad_flits {
+            end.receive(None);
+        }
         assert_eq!(end.receive(Some(header(Op::Ack, true, 511, 1))), accepted);
     }
 }
@@ -323,17 +349,23 @@ fn through_heavy_loss_and_many_wraps_every_flit_arrives_once() {
     every_flit_arrives_once::<replay::Replay<u32>>(header(Op::Ack, false, 511, 7));
 }
 
-/// `nop` is what the lines hold at the start.
+/// Checks that two ends deliver every flit once and in order while 1% of FEC groups are lost. The lines start full of
+/// `nop`.
 pub fn every_flit_arrives_once<R: Replay<u32, Header: Copy>>(nop: R::Header) {
     for seed in 0..8 {
-        let (rng, mut ends) = (&mut Rng::new(seed, &[]), [R::new(CONFIG), R::new(CONFIG)]);
+        let mut rng = Rng::new(seed, &[]);
+        let mut ends = [R::new(CONFIG), R::new(CONFIG)];
         let mut lines = [(); 2].map(|()| VecDeque::from(vec![(Some(nop), None); 20 + 20 * seed as usize]));
-        let (mut sent, mut received, mut losing) = ([0; 2], [0; 2], [false; 2]);
+        let mut sent = [0; 2];
+        let mut received = [0; 2];
+        let mut losing = [false; 2];
         for (flit, from) in (0..60_000).flat_map(|flit| [(flit, 0), (flit, 1)]) {
             let new = (flit < 55_000 && ends[from].window().has_room() && rng.below(8) > 0).then_some(sent[from]);
             sent[from] += u32::from(new.is_some());
             let (header, body) = ends[from].transmit(flit / 4, new);
-            losing[from] = if flit % 4 == 0 { rng.below(100) == 0 } else { losing[from] };
+            if flit % 4 == 0 {
+                losing[from] = rng.below(100) == 0;
+            }
             lines[from].push_back((Some(header).filter(|_| !losing[from]), body));
             let (header, body) = lines[from].pop_front().unwrap();
             if ends[1 - from].receive(header) {

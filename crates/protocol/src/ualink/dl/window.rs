@@ -1,4 +1,4 @@
-//! The sender's half of go-back-N on whole flits, whatever their format.
+//! The sender's half of go-back-N replay on whole flits, whatever their format.
 
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
@@ -7,45 +7,55 @@ use super::header::Seq;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// Flits that the replay buffer holds.
+    /// The number of flits that the replay buffer holds.
     pub buffer: u16,
-    /// Rx_replay_limit: flits to wait for a replay before asking again.
+    /// Rx_replay_limit: the number of flits for which a receiver waits for a replay before it asks again.
     pub limit: u16,
-    /// Tx_ack_time_out, in flit times.
+    /// Tx_ack_time_out: the number of flit times without an Ack after which the link goes down.
     pub watchdog: u64,
-    /// Distrust 3-bit numbers after any bad flit, not only after seven. By the 1.0 rule a stale flit can
-    /// pass for a new one when a redundant replay loses its first flit. The wire format is the same.
+    /// Whether the receiver distrusts 3-bit numbers after any bad flit, and not only after seven. By the rule of UALink
+    /// 1.0, a stale flit can pass for a new one when a redundant replay loses its first flit. The wire format is the
+    /// same either way.
     pub strict: bool,
-    /// Whether the line can lose a flit. If not, the buffer fills and empties as ever but copies no bodies.
+    /// Whether the line can lose a flit. If it cannot, the buffer still fills and empties, but keeps no copies of
+    /// bodies.
     pub lossy: bool,
 }
 
-/// Flits for which further copies of a request for a replay are ignored.
+/// After a replay request, further requests are ignored for this many flits, since they are its copies.
 const IGNORE_FLITS: u8 = 12;
 
+/// The replay buffer and its sequence numbers, for flits whose bodies have type `B`.
+///
+/// For each flit that arrives, call `tick` and then `acknowledge` or `replay_from`. For each outgoing flit time, call
+/// `next` or `skip`.
 #[derive(Clone)]
 pub struct Window<B> {
     pub config: Config,
     /// The highest sequence number.
-    top: u16,
-    /// On a lossy line, the newest flits, ending with `last`.
+    max_seq: u16,
+    /// The bodies of the newest flits, ending with flit `last`. Only a lossy line keeps them.
     buffer: VecDeque<B>,
+    /// The number of the newest flit sent.
     last: Seq,
+    /// The number of the newest flit acknowledged.
     acked: Seq,
-    /// Flits that the replay under way has yet to send.
+    /// The number of flits that the replay under way has yet to send.
     replay_left: u16,
+    /// Whether the next flit is the first of a replay.
     starts_replay: bool,
+    /// The number of flits for which replay requests are still ignored.
     ignore_count: u8,
-    /// Flit times spent waiting for an Ack that frees a flit.
+    /// The number of flit times spent waiting for an Ack that frees a flit.
     waited: u64,
     pub replays: u64,
     pub replayed_flits: u64,
-    /// Kept here for the receiver's half.
+    /// The number of bad flits received. The receiver's half of each format counts them here.
     pub bad_flits: u64,
 }
 
-/// What fills a flit time. A NOP has the number of the last payload flit.
-pub struct Next<B> {
+/// The flit that fills a flit time. A NOP has no body, and has the number of the last payload flit.
+pub struct NextFlit<B> {
     pub number: Seq,
     pub body: Option<B>,
     pub replayed: bool,
@@ -53,32 +63,29 @@ pub struct Next<B> {
 }
 
 impl<B: Clone> Window<B> {
-    pub fn new(config: Config, top: u16) -> Self {
-        let (buffer, replay_left, starts_replay, ignore_count, waited, replays, replayed_flits, bad_flits) =
-            Default::default();
-        let (last, acked) = (Seq(top), Seq(top));
+    pub fn new(config: Config, max_seq: u16) -> Self {
         Self {
             config,
-            top,
-            buffer,
-            last,
-            acked,
-            replay_left,
-            starts_replay,
-            ignore_count,
-            waited,
-            replays,
-            replayed_flits,
-            bad_flits,
+            max_seq,
+            buffer: VecDeque::new(),
+            last: Seq(max_seq),
+            acked: Seq(max_seq),
+            replay_left: 0,
+            starts_replay: false,
+            ignore_count: 0,
+            waited: 0,
+            replays: 0,
+            replayed_flits: 0,
+            bad_flits: 0,
         }
     }
 
     #[inline(always)]
     pub fn unacknowledged(&self) -> u16 {
-        self.last.after(self.acked, self.top)
+        self.last.after(self.acked, self.max_seq)
     }
 
-    /// Whether `next` may be given a new body.
+    /// Returns whether `next` may be given a new body.
     #[inline(always)]
     pub fn has_room(&self) -> bool {
         self.replay_left == 0 && self.unacknowledged() < self.config.buffer
@@ -94,62 +101,69 @@ impl<B: Clone> Window<B> {
         self.waited >= self.config.watchdog
     }
 
-    /// A flit has arrived, good or bad.
+    /// Notes that a flit has arrived, whether good or bad.
     #[inline(always)]
     pub fn tick(&mut self) {
         self.ignore_count = self.ignore_count.saturating_sub(1);
     }
 
-    /// How far into the buffer a flit lies, from 1, if it is there.
+    /// Returns the position of flit `seq` among the unacknowledged flits, counting from 1, if it is one of them.
     #[inline(always)]
-    fn place(&self, seq: Seq) -> Option<u16> {
-        Some(seq.after(self.acked, self.top)).filter(|place| (1..=self.unacknowledged()).contains(place))
+    fn position(&self, seq: Seq) -> Option<u16> {
+        Some(seq.after(self.acked, self.max_seq)).filter(|position| (1..=self.unacknowledged()).contains(position))
     }
 
     #[inline(always)]
     pub fn acknowledge(&mut self, seq: Seq) {
-        if self.place(seq).is_some() {
-            (self.acked, self.waited) = (seq, 0);
+        if self.position(seq).is_some() {
+            self.acked = seq;
+            self.waited = 0;
             if self.config.lossy {
                 self.trim();
             }
         }
     }
 
+    /// Starts a replay at flit `seq`, unless that flit is not in the buffer or the request is a copy of the last.
     pub fn replay_from(&mut self, seq: Seq) {
-        if let Some(place) = self.place(seq).filter(|_| self.ignore_count == 0 && self.config.lossy) {
-            (self.replay_left, self.starts_replay) = (self.unacknowledged() - place + 1, true);
-            (self.ignore_count, self.replays) = (IGNORE_FLITS, self.replays + 1);
+        if let Some(position) = self.position(seq).filter(|_| self.ignore_count == 0 && self.config.lossy) {
+            self.replay_left = self.unacknowledged() - position + 1;
+            self.starts_replay = true;
+            self.ignore_count = IGNORE_FLITS;
+            self.replays += 1;
             self.trim();
         }
     }
 
-    /// A replay under way skips nothing, so it keeps flits that have been acknowledged meanwhile.
+    /// Drops the bodies that will not be sent again. A replay under way skips nothing, so it keeps flits that have been
+    /// acknowledged meanwhile.
     fn trim(&mut self) {
         while self.buffer.len() > self.unacknowledged().max(self.replay_left).into() {
             self.buffer.pop_front();
         }
     }
 
+    /// Returns the flit for the next flit time: the next of a replay, or else `new`, or else a NOP.
     #[inline(always)]
-    pub fn next(&mut self, new: Option<B>) -> Next<B> {
-        debug_assert!(new.is_none() || self.has_room());
+    pub fn next(&mut self, new: Option<B>) -> NextFlit<B> {
+        debug_assert!(new.is_none() || self.has_room(), "a new flit was sent without room in the replay buffer");
         self.waited += u64::from(self.last != self.acked);
         if self.replay_left > 0 {
             let body = Some(self.buffer[self.buffer.len() - usize::from(self.replay_left)].clone());
-            (self.replay_left, self.replayed_flits) = (self.replay_left - 1, self.replayed_flits + 1);
+            self.replay_left -= 1;
+            self.replayed_flits += 1;
             self.trim();
-            let (number, starts_replay) = (self.last.back(self.replay_left, self.top), self.starts_replay);
-            self.starts_replay = false;
-            return Next { number, body, replayed: true, starts_replay };
+            let number = self.last.back(self.replay_left, self.max_seq);
+            let starts_replay = std::mem::take(&mut self.starts_replay);
+            return NextFlit { number, body, replayed: true, starts_replay };
         }
         if let Some(body) = &new {
             if self.config.lossy {
                 self.buffer.push_back(body.clone());
             }
-            self.last = self.last.next(self.top);
+            self.last = self.last.next(self.max_seq);
         }
-        Next { number: self.last, body: new, replayed: false, starts_replay: false }
+        NextFlit { number: self.last, body: new, replayed: false, starts_replay: false }
     }
 
     #[inline(always)]
@@ -160,21 +174,21 @@ impl<B: Clone> Window<B> {
     }
 }
 
-/// For the model checker: without its counters, which would make every state new.
+/// The model checker hashes states. The counters are left out, since they would make every state a new one.
 impl<B: Hash> Hash for Window<B> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (&self.buffer, self.last, self.acked, self.replay_left, self.starts_replay, self.ignore_count).hash(state);
     }
 }
 
-/// Counts down to the next flit that must carry its whole number.
+/// Counts down to the next flit that must carry its whole sequence number.
 #[derive(Clone, Copy, Hash)]
-pub struct Cadence<const PERIOD: u8>(u8);
+pub struct ExplicitCountdown<const PERIOD: u8>(u8);
 
-impl<const PERIOD: u8> Cadence<PERIOD> {
+impl<const PERIOD: u8> ExplicitCountdown<PERIOD> {
     pub const START: Self = Self(PERIOD);
 
-    /// Says whether this flit does.
+    /// Counts one flit, and returns whether it must carry its whole number. A `forced` flit always must.
     #[inline(always)]
     pub fn tick(&mut self, forced: bool) -> bool {
         let explicit = forced || self.0 == 1;

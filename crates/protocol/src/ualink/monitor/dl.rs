@@ -1,15 +1,16 @@
-//! Watches DL flits of either format, and hands the TL flits in them to a monitor of their own.
+//! Watches DL flits of either format, and passes the TL flits in them to a TL monitor.
 
 use std::marker::PhantomData;
 
-use super::numbering::{Numbering, Turn};
-use super::tl::TlMonitor;
-use super::{LinkParameters, describe};
+use super::describe;
+use super::parameters::LinkParameters;
+use super::sequence::{Delivery, SequenceTracker};
+use super::tl::{TlMonitor, pass_over_tl_rules};
 use crate::Rule;
 use crate::monitor::{Doubt, Given, Monitor, Notes, Side, Start, TlFlit, View};
-use crate::ualink::dl::{Flit, Format, Message, Reading, Seq, Unpacker};
+use crate::ualink::dl::{Flit, Format, HeaderFields, Message, Seq, Unpacker};
 use crate::ualink::rules;
-use crate::ualink::tl::FLIT_BYTES;
+use crate::ualink::tl::WireFlit;
 
 #[rustfmt::skip]
 const FEATURES: [&str; 11] = [
@@ -26,28 +27,31 @@ pub struct DlMonitor<F> {
     format: PhantomData<F>,
 }
 
+/// What the monitor knows of the flits that one side sends.
 struct Sender {
+    /// Whether any good flit of this side has been seen.
     is_heard: bool,
-    numbering: Numbering,
-    /// Flits since the last that had its whole number.
+    sequence: SequenceTracker,
+    /// The number of flits since the last one that carried its whole sequence number.
     implicit: u8,
-    /// The CRC of its last flit, if that was inverted.
+    /// The CRC of the last flit, if it was inverted.
     contained: Option<u64>,
-    /// One for each carry that the flits so far allow.
+    /// One unpacker for each carry that the flits so far allow. There is only one once the carry is known.
     unpackers: Vec<Unpacker>,
-    /// The TL flit that is carried over began before the carry was known.
+    /// Whether the TL flit that is being carried over began before the carry was known, and so must be skipped.
     skips_carry: bool,
-    /// Its next TL flit is only taken to be the first: if it is no control flit, the stream has been joined late.
+    /// Whether the next TL flit is only assumed to be the first since reset. If it breaks a rule, the monitor concludes
+    /// instead that it has joined the stream late.
     is_tentative: bool,
-    /// The words of data that a UART message still has, if that is known.
+    /// The number of data words that the current UART message still has, if that is known.
     uart_words: Option<u8>,
 }
 
 impl Sender {
-    fn new(top: u16, strict: bool, from_reset: bool) -> Self {
+    fn new(max_seq: u16, strict: bool, from_reset: bool) -> Self {
         Self {
             is_heard: false,
-            numbering: Numbering::new(top, strict, from_reset),
+            sequence: SequenceTracker::new(max_seq, strict, from_reset),
             implicit: 0,
             contained: None,
             unpackers: vec![Unpacker::default()],
@@ -57,6 +61,7 @@ impl Sender {
         }
     }
 
+    /// Decodes the message words of one DL flit. `has_last_word` says whether its last segment has a word.
     fn read_words(&mut self, words: &[u32], has_last_word: bool, notes: &mut Notes) {
         notes.describe(|fields| _ = fields.list("messages"));
         for &word in words {
@@ -79,15 +84,18 @@ impl Sender {
             notes.describe(|fields| _ = fields.end_group());
         }
         notes.describe(|fields| _ = fields.end_list());
-        // A UART message takes every segment until it ends.
-        self.uart_words = self.uart_words.or((!has_last_word).then_some(0));
+        // A UART message takes every segment until it ends, so a last segment without a word shows that none is under
+        // way.
+        if self.uart_words.is_none() && !has_last_word {
+            self.uart_words = Some(0);
+        }
     }
 }
 
 impl<F: Format> DlMonitor<F> {
     pub fn new(link_parameters: LinkParameters, given: Given) -> Self {
         let strict = link_parameters.strict_sequence;
-        let senders = [(); 2].map(|()| Sender::new(F::TOP, strict, given.start == Start::Reset));
+        let senders = [(); 2].map(|()| Sender::new(F::MAX_SEQ, strict, given.start == Start::Reset));
         Self {
             given,
             strict,
@@ -98,64 +106,75 @@ impl<F: Format> DlMonitor<F> {
         }
     }
 
-    /// `None` for a bad flit.
-    fn check(&mut self, side: Side, bytes: &[u8], notes: &mut Notes) -> Option<(Reading, Box<Flit>)> {
-        let (sender, lossy) = (&mut self.senders[side as usize], self.given.lossy);
-        let parsed = F::parse(bytes).map(|(header, flit)| (F::read(header), flit));
-        let was_contained = sender.contained.take();
-        if let Some(crc) = was_contained {
+    /// Checks a flit's CRC, FEC and header. Returns its header and body, or `None` for a bad flit.
+    fn check(&mut self, side: Side, bytes: &[u8], notes: &mut Notes) -> Option<(HeaderFields, Box<Flit>)> {
+        let sender = &mut self.senders[side as usize];
+        let parsed = F::parse(bytes).map(|(header, flit)| (F::header_fields(header), flit));
+        if let Some(crc) = sender.contained.take() {
             let hint = "the flit before had its CRC inverted. Unless that was meant, the final complement is missing";
             notes.broken(rules::CONTAINMENT.by("CRC", crc).hint(hint));
         }
-        if let Err(violation) = F::examine(bytes) {
+        if let Err(violation) = F::check_flit(bytes) {
             let mut inverted = bytes.to_vec();
-            inverted[F::CRC].iter_mut().for_each(|byte| *byte ^= 0xFF);
+            F::invert_crc(&mut inverted);
             match violation.rule {
-                _ if F::examine(&inverted).is_ok() => {
+                _ if F::check_flit(&inverted).is_ok() => {
                     sender.contained = Some(violation.value);
                     notes.saw("containment");
                     notes.describe(|fields| _ = fields.flag("contained", true));
                 }
                 rule if rule == rules::OP.id => notes.broken(violation),
-                _ => notes.damaged(violation, lossy),
+                _ => notes.damaged(violation, self.given.lossy),
             }
         }
-        let zero = |reading: &Reading| [reading.number, reading.ack, reading.request].contains(&Some(Seq(0)));
-        if parsed.as_ref().is_some_and(|(reading, _)| zero(reading)) {
+        let zero = |header: &HeaderFields| [header.number, header.ack, header.request].contains(&Some(Seq(0)));
+        if parsed.as_ref().is_some_and(|(header, _)| zero(header)) {
             notes.broken(rules::ZERO.by("sequence number", 0u8));
         }
-        parsed.filter(|(reading, _)| !zero(reading))
+        parsed.filter(|(header, _)| !zero(header))
     }
 
-    /// With nothing said, a side is taken to be just out of reset if its first flit is numbered so.
-    fn meet(&mut self, side: Side, reading: Reading) {
-        let first = if reading.payload { 1 } else { F::TOP };
-        let is_first = reading
-            .number
-            .map_or(reading.low == Some(first as u8 % 8) && reading.ack == Some(Seq(F::TOP)), |own| own.0 == first);
-        let is_training = reading.low.is_none() && !reading.payload && reading.ack == Some(Seq(F::TOP));
-        if self.given.start == Start::Auto && (is_first || is_training) && reading.replayed != Some(true) {
-            self.senders[side as usize] = Sender { is_tentative: true, ..Sender::new(F::TOP, self.strict, true) };
+    /// Handles the first good flit of a side. Unless the user has said where the stream starts, the side is assumed to
+    /// be just out of reset if this flit is numbered as it would be then.
+    fn on_first_flit(&mut self, side: Side, header: HeaderFields) {
+        let first = if header.payload { 1 } else { F::MAX_SEQ };
+        let is_first = match header.number {
+            Some(number) => number.0 == first,
+            None => header.low == Some(first as u8 % 8) && header.ack == Some(Seq(F::MAX_SEQ)),
+        };
+        let is_training = header.low.is_none() && !header.payload && header.ack == Some(Seq(F::MAX_SEQ));
+        if self.given.start == Start::Auto && (is_first || is_training) && header.replayed != Some(true) {
+            self.senders[side as usize] = Sender { is_tentative: true, ..Sender::new(F::MAX_SEQ, self.strict, true) };
             self.view.vouch_for(side);
         }
     }
 
-    fn unpack(&mut self, side: Side, flit: &Flit, notes: &mut Notes) {
-        let (sender, mut refusal) = (&mut self.senders[side as usize], None);
-        let [unpacker] = &mut sender.unpackers[..] else {
-            sender
-                .unpackers
-                .retain_mut(|unpacker| unpacker.unpack(F::SEGMENTS, flit).map_err(|own| refusal = Some(own)).is_ok());
-            sender.unpackers.sort_by_key(Unpacker::carry);
-            sender.unpackers.dedup_by_key(|unpacker| unpacker.carry());
-            sender.skips_carry = sender.unpackers.iter().any(|unpacker| unpacker.carry() > 0);
-            ["dl.message", "tl.*", "upli.*"].into_iter().for_each(|rules| notes.pass_over(rules, Doubt::MidStream));
-            if let Some(violation) = refusal.filter(|_| sender.unpackers.is_empty()) {
-                notes.broken(violation);
-                self.lose(side);
+    /// Drops the candidates for the carry that `flit` rules out, and merges those that it makes equal.
+    fn narrow_carry(&mut self, side: Side, flit: &Flit, notes: &mut Notes) {
+        let sender = &mut self.senders[side as usize];
+        let mut last_violation = None;
+        sender.unpackers.retain_mut(|unpacker| match unpacker.unpack(F::SEGMENTS, flit) {
+            Ok(_) => true,
+            Err(violation) => {
+                last_violation = Some(violation);
+                false
             }
-            return;
-        };
+        });
+        sender.unpackers.sort_by_key(Unpacker::carry);
+        sender.unpackers.dedup_by_key(|unpacker| unpacker.carry());
+        sender.skips_carry = sender.unpackers.iter().any(|unpacker| unpacker.carry() > 0);
+        notes.pass_over(rules::WORD.id, Doubt::MidStream);
+        pass_over_tl_rules(Doubt::MidStream, notes);
+        if let Some(violation) = last_violation.filter(|_| sender.unpackers.is_empty()) {
+            notes.broken(violation);
+            self.lose(side);
+        }
+    }
+
+    /// Unpacks a new payload flit, and checks its message words and its TL flits.
+    fn unpack(&mut self, side: Side, flit: &Flit, notes: &mut Notes) {
+        let sender = &mut self.senders[side as usize];
+        let [unpacker] = &mut sender.unpackers[..] else { return self.narrow_carry(side, flit, notes) };
         let (words, flits) = match unpacker.unpack(F::SEGMENTS, flit) {
             Ok(body) => (body.words.clone(), Vec::from_iter(body.train.emit())),
             Err(violation) => {
@@ -168,87 +187,96 @@ impl<F: Format> DlMonitor<F> {
         let skipped = std::mem::take(&mut sender.skips_carry);
         let violations = notes.violations.len();
         notes.describe(|fields| _ = fields.list("tl_flits"));
-        flits
-            .iter()
-            .skip(skipped.into())
-            .for_each(|(bytes, message_bits)| self.pass_on(side, bytes, *message_bits, notes));
+        for tl_flit in flits.iter().skip(skipped.into()) {
+            self.pass_on(side, tl_flit, notes);
+        }
         notes.describe(|fields| _ = fields.end_list());
-        // A word in the wrong place spoils a TL flit, and the rule that this breaks would not lead to it.
+        // A misplaced word corrupts a TL flit, and the TL rule that then breaks would not point to the word.
         if let Some(first) = notes.violations.get_mut(violations).filter(|_| !words.is_empty()) {
             let hint = "one possible cause is this DL flit's link message, whose word must come first in its segment, before any carry";
             first.hint.get_or_insert_with(|| hint.into());
         }
     }
 
-    fn pass_on(&mut self, side: Side, bytes: &[u8; FLIT_BYTES], message_bits: u8, notes: &mut Notes) {
+    /// Gives a TL flit to the TL monitor, and records which of the notes belong to it.
+    fn pass_on(&mut self, side: Side, &WireFlit { bytes, message_bits }: &WireFlit, notes: &mut Notes) {
         notes.describe(|fields| _ = fields.group(""));
-        let (fields, transactions, violations) =
-            (notes.fields.items.len(), notes.transactions.len(), notes.violations.len());
+        let first_field = notes.fields.items.len();
+        let first_transaction = notes.transactions.len();
+        let first_violation = notes.violations.len();
         if self.given.opaque {
-            ["tl.*", "upli.*"].into_iter().for_each(|rules| notes.pass_over(rules, Doubt::Opaque));
-            notes.describe(|fields| _ = fields.bytes("bytes", bytes).number("message_bits", message_bits));
+            pass_over_tl_rules(Doubt::Opaque, notes);
+            notes.describe(|fields| _ = fields.bytes("bytes", &bytes).number("message_bits", message_bits));
         } else {
-            self.tl.observe(side, bytes, message_bits, notes);
+            self.tl.observe(side, &bytes, message_bits, notes);
         }
-        if std::mem::take(&mut self.senders[side as usize].is_tentative) && notes.violations.len() > violations {
-            notes.violations.truncate(violations);
-            notes.transactions.truncate(transactions);
-            ["tl.*", "upli.*"].into_iter().for_each(|rules| notes.pass_over(rules, Doubt::MidStream));
+        if std::mem::take(&mut self.senders[side as usize].is_tentative) && notes.violations.len() > first_violation {
+            notes.violations.truncate(first_violation);
+            notes.transactions.truncate(first_transaction);
+            pass_over_tl_rules(Doubt::MidStream, notes);
             self.tl.lose(side);
         }
         if notes.describes {
-            let (fields, transactions) = (fields..notes.fields.items.len(), transactions..notes.transactions.len());
-            let violations = violations..notes.violations.len();
-            notes.tl_flits.push(TlFlit { bytes: *bytes, message_bits, fields, transactions, violations });
+            notes.tl_flits.push(TlFlit {
+                bytes,
+                message_bits,
+                fields: first_field..notes.fields.items.len(),
+                transactions: first_transaction..notes.transactions.len(),
+                violations: first_violation..notes.violations.len(),
+            });
             notes.fields.end_group();
         }
     }
 
+    /// Forgets the carry and the framing of a side, after some of its payload has been missed.
     fn lose(&mut self, side: Side) {
         let sender = &mut self.senders[side as usize];
-        (sender.unpackers, sender.uart_words, sender.is_tentative) = (Unpacker::of_every_carry(), None, false);
+        sender.unpackers = Unpacker::of_every_carry();
+        sender.uart_words = None;
+        sender.is_tentative = false;
         self.tl.lose(side);
     }
 }
 
 impl<F: Format> Monitor for DlMonitor<F> {
     fn observe(&mut self, side: Side, bytes: &[u8], _message_bits: u8, notes: &mut Notes) {
-        let Some((reading, flit)) = self.check(side, bytes, notes) else { return self.on_loss(side) };
+        let Some((header, flit)) = self.check(side, bytes, notes) else { return self.on_loss(side) };
         if !self.senders[side as usize].is_heard {
-            self.meet(side, reading);
+            self.on_first_flit(side, header);
         }
         self.view.follow(side);
-        notes.saw(if reading.payload { "payload-flit" } else { "nop-flit" });
-        notes.saw_if(reading.ack.is_some(), "ack");
-        notes.saw_if(reading.request.is_some(), "replay-request");
-        notes.describe(|fields| describe::header(reading, fields));
-        self.senders[side.other() as usize].numbering.on_feedback(reading, side, &self.view, notes);
+        notes.saw(if header.payload { "payload-flit" } else { "nop-flit" });
+        notes.saw_if(header.ack.is_some(), "ack");
+        notes.saw_if(header.request.is_some(), "replay-request");
+        notes.describe(|fields| describe::header(header, fields));
+        self.senders[side.other() as usize].sequence.on_feedback(header, side, &self.view, notes);
 
         let sender = &mut self.senders[side as usize];
-        (sender.is_heard, sender.implicit) = (true, if reading.number.is_some() { 0 } else { sender.implicit + 1 });
+        sender.is_heard = true;
+        sender.implicit = if header.number.is_some() { 0 } else { sender.implicit + 1 };
         if sender.implicit == F::EXPLICIT_EVERY {
             notes.broken(rules::EXPLICIT.by("flits without it", std::mem::take(&mut sender.implicit)));
         }
-        let body = crc32fast::hash(&flit.payload) ^ crc32fast::hash(&flit.segment_headers);
-        let turn = sender.numbering.follow(reading, body, side, &self.view, notes);
-        if reading.payload {
+        let digest = crc32fast::hash(&flit.payload) ^ crc32fast::hash(&flit.segment_headers);
+        let delivery = sender.sequence.follow(header, digest, side, &self.view, notes);
+        if header.payload {
             notes.describe(|fields| {
                 fields
                     .bytes("segment_headers", &flit.segment_headers[..F::SEGMENTS.len()])
-                    .flag("new", turn != Turn::Other);
+                    .flag("new", delivery != Delivery::Nothing);
             });
         }
-        if turn == Turn::AfterHole {
+        if delivery == Delivery::AfterGap {
             self.lose(side);
         }
-        if turn != Turn::Other {
+        if delivery != Delivery::Nothing {
             self.unpack(side, &flit, notes);
         }
     }
 
     fn on_loss(&mut self, side: Side) {
         let sender = &mut self.senders[side as usize];
-        sender.numbering.miss(self.given.lossy);
+        sender.sequence.miss(self.given.lossy);
         sender.implicit = 0;
     }
 
@@ -257,7 +285,7 @@ impl<F: Format> Monitor for DlMonitor<F> {
     }
 
     fn on_reset(&mut self, side: Side) {
-        self.senders[side as usize] = Sender { is_heard: true, ..Sender::new(F::TOP, self.strict, true) };
+        self.senders[side as usize] = Sender { is_heard: true, ..Sender::new(F::MAX_SEQ, self.strict, true) };
         self.view.on_reset(side);
         self.tl.on_reset(side);
     }
@@ -267,10 +295,14 @@ impl<F: Format> Monitor for DlMonitor<F> {
     }
 
     fn rules(&self) -> Vec<&'static Rule> {
-        [rules::DL, F::own_rules(), &self.tl.rules()].concat()
+        [rules::DL, F::format_rules(), &self.tl.rules()].concat()
     }
 
     fn features(&self) -> Vec<&'static str> {
-        [&FEATURES[..], &if self.given.opaque { Vec::new() } else { self.tl.features() }].concat()
+        let mut features = FEATURES.to_vec();
+        if !self.given.opaque {
+            features.extend(self.tl.features());
+        }
+        features
     }
 }

@@ -1,71 +1,109 @@
-//! The credits of one direction, as the wire shows them. It shares nothing with the sender's own count.
+//! Tracks the TL credits of one direction from what the wire shows. It shares no logic with the sender's own count.
 
 use crate::monitor::{Doubt, Notes};
-use crate::ualink::credits::{Account, Amount};
+use crate::ualink::credits::{ACCOUNT_SLOTS, Account, Amount};
 use crate::ualink::rules;
 
-const CLASSES: [[&str; 2]; 2] = [["ReqCmd", "ReqData"], ["RspCmd", "RspData"]];
+#[derive(Clone, Copy)]
+enum CreditType {
+    Command,
+    Data,
+}
 
-/// By account, and then for commands and for data. A count can be negative in a stream that was joined late.
+/// The balances of command credits and of data credits, by account. A balance can be negative in a stream that was
+/// joined late.
+type Balances = [[i64; 2]; ACCOUNT_SLOTS];
+
+/// The credits that one side holds.
 #[derive(Default)]
-pub struct Ledger {
-    held: [[i64; 2]; 16],
-    /// What was held when the receiver said that it had granted all.
-    granted: Option<[[i64; 2]; 16]>,
+pub struct CreditLedger {
+    held: Balances,
+    /// The balances at the moment when the receiver sent Initial Credit Release Complete.
+    granted: Option<Balances>,
+    /// Whether both pools draw on the data credits that are booked to the request pool.
     shares_data: bool,
 }
 
-impl Ledger {
-    fn parts(&self, account: Account, amount: Amount) -> impl Iterator<Item = (usize, usize, i64)> + use<> {
+/// A change to one balance.
+struct Posting {
+    slot: usize,
+    credit_type: CreditType,
+    count: i64,
+}
+
+impl CreditLedger {
+    /// Splits `amount` into its command credits and its data credits, and leaves out either if it is zero.
+    fn postings(&self, account: Account, amount: Amount) -> impl Iterator<Item = Posting> + use<> {
         let for_data = if self.shares_data && account.is_pool() { Account::new(false, true, 0) } else { account };
-        [(account.index(), 0, amount.commands().into()), (for_data.index(), 1, amount.beats().into())]
-            .into_iter()
-            .filter(|part| part.2 > 0)
+        let commands =
+            Posting { slot: account.index(), credit_type: CreditType::Command, count: amount.commands().into() };
+        let data = Posting { slot: for_data.index(), credit_type: CreditType::Data, count: amount.beats().into() };
+        [commands, data].into_iter().filter(|posting| posting.count > 0)
     }
 
+    /// Handles the receiver's Initial Credit Release Complete message.
     pub fn release(&mut self, shares_data: bool) {
         if shares_data {
             let [requests, responses] = [false, true].map(|response| Account::new(response, true, 0).index());
-            self.held[requests][1] += std::mem::take(&mut self.held[responses][1]);
+            let data = CreditType::Data as usize;
+            self.held[requests][data] += std::mem::take(&mut self.held[responses][data]);
         }
-        (self.granted, self.shares_data) = (Some(self.held), shares_data);
+        self.granted = Some(self.held);
+        self.shares_data = shares_data;
     }
 
+    /// Books credits that the receiver grants or returns. With a `doubt`, no rule is judged.
     pub fn give(&mut self, account: Account, amount: Amount, doubt: Option<Doubt>, notes: &mut Notes) {
-        for (index, class, count) in self.parts(account, amount) {
-            self.held[index][class] += count;
-            match (self.granted.map(|granted| granted[index][class]), doubt) {
-                (Some(granted), None) if self.held[index][class] > granted => {
-                    let spent = granted - std::mem::replace(&mut self.held[index][class], granted) + count;
-                    let violation =
-                        rules::CREDIT_RETURN.by(CLASSES[usize::from(account.is_response())][class], count as u64);
-                    notes.broken(violation.hint(format!("{} had {spent} in use", name(account))));
-                }
-                (Some(_), Some(doubt)) => notes.pass_over(rules::CREDIT_RETURN.id, doubt),
-                _ => {}
+        for Posting { slot, credit_type, count } in self.postings(account, amount) {
+            let held = &mut self.held[slot][credit_type as usize];
+            let before = *held;
+            *held += count;
+            let Some(granted) = self.granted.map(|granted| granted[slot][credit_type as usize]) else { continue };
+            if let Some(doubt) = doubt {
+                notes.pass_over(rules::CREDIT_RETURN.id, doubt);
+            } else if *held > granted {
+                *held = granted;
+                let violation = rules::CREDIT_RETURN.by(field_name(account, credit_type), count as u64);
+                notes.broken(violation.hint(format!("{} had {} in use", name(account), granted - before)));
             }
         }
     }
 
+    /// Books the credits that a request or a response spends. With a `doubt`, no rule is judged.
     pub fn spend(&mut self, account: Account, amount: Amount, doubt: Option<Doubt>, notes: &mut Notes) {
         if let Some(doubt) = doubt {
-            self.parts(account, amount).for_each(|(index, class, count)| self.held[index][class] -= count);
-            let rules = [&rules::CREDIT, &rules::CREDIT_RETURN, &rules::START_UP];
-            let unjudged = &rules[..if self.granted.is_none() { 3 } else { 1 }];
-            return unjudged.iter().for_each(|rule| notes.pass_over(rule.id, doubt));
+            for Posting { slot, credit_type, count } in self.postings(account, amount) {
+                self.held[slot][credit_type as usize] -= count;
+            }
+            notes.pass_over(rules::CREDIT.id, doubt);
+            if self.granted.is_none() {
+                notes.pass_over(rules::CREDIT_RETURN.id, doubt);
+                notes.pass_over(rules::START_UP.id, doubt);
+            }
+            return;
         }
         if self.granted.is_none() {
             notes.broken(rules::START_UP.by("POOL", account.is_pool()));
         }
-        for (index, class, count) in self.parts(account, amount) {
-            let held = self.held[index][class];
-            self.held[index][class] -= count;
+        for Posting { slot, credit_type, count } in self.postings(account, amount) {
+            let held = self.held[slot][credit_type as usize];
+            self.held[slot][credit_type as usize] -= count;
             notes.saw_if(held < 2 * count, "credits-exhausted");
             if held < count && self.granted.is_some() {
-                let violation = rules::CREDIT.by(CLASSES[usize::from(account.is_response())][class], count as u64);
+                let violation = rules::CREDIT.by(field_name(account, credit_type), count as u64);
                 notes.broken(violation.hint(format!("{} had {}", name(account), held.max(0))));
             }
         }
+    }
+}
+
+/// Returns the specification's name for the part of a flow-control field that carries these credits.
+fn field_name(account: Account, credit_type: CreditType) -> &'static str {
+    match (account.is_response(), credit_type) {
+        (false, CreditType::Command) => "ReqCmd",
+        (false, CreditType::Data) => "ReqData",
+        (true, CreditType::Command) => "RspCmd",
+        (true, CreditType::Data) => "RspData",
     }
 }
 

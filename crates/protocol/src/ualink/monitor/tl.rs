@@ -1,15 +1,18 @@
-//! Watches TL flits, through the parser that a receiver has.
+//! Watches TL flits, with the same parser that a receiver uses.
 
 use std::collections::VecDeque;
 
-use super::hunt::{Hunt, is_inserted};
-use super::ledger::Ledger;
-use super::upli::Upli;
-use super::{LinkParameters, describe};
+use super::describe;
+use super::framing::{FramingSearch, is_inserted};
+use super::ledger::CreditLedger;
+use super::parameters::LinkParameters;
+use super::upli::UpliMonitor;
 use crate::monitor::{Doubt, Given, Monitor, Notes, Side, Start, View};
 use crate::ualink::credits::{Account, Amount};
 use crate::ualink::rules;
-use crate::ualink::tl::{Control, FLIT_BYTES, Field, HALF_BYTES, Kind, Listener, NOP_MESSAGE, POISON, Parser, Train};
+use crate::ualink::tl::{
+    Control, FLIT_BYTES, Field, HALF_BYTES, HalfKind, Listener, NOP_MESSAGE, POISON, Parser, Train,
+};
 use crate::ualink::upli::{Header, Transfer};
 use crate::{Checked, Rule, Violation};
 
@@ -24,100 +27,134 @@ const FEATURES: [&str; 26] = [
 
 pub struct TlMonitor {
     authenticated: bool,
-    /// By side: a parser, or a hunt for the framing.
-    streams: [Result<Parser, Hunt>; 2],
-    state: State,
+    /// The framing of what each side sends.
+    streams: [Framing; 2],
+    state: LinkState,
+    /// A buffer in which each flit is handed to the parser.
     train: Train,
 }
 
-struct State {
+enum Framing {
+    Known(Parser),
+    Unknown(FramingSearch),
+}
+
+impl Framing {
+    /// Returns the framing of a stream whose next half-flit is a control half-flit.
+    fn at_control(authenticated: bool) -> Self {
+        Self::Known(Parser::new(None, authenticated))
+    }
+}
+
+/// What the monitor knows of the link above the framing. Each array is indexed by side.
+struct LinkState {
     view: View,
-    /// By the side that spends.
-    ledgers: [Ledger; 2],
-    upli: Upli,
-    /// By side: whether it may yet turn out to be starting up, having sent nothing but credits.
+    /// The credits that each side may spend.
+    ledgers: [CreditLedger; 2],
+    upli: UpliMonitor,
+    /// Whether a side has sent nothing but credits, and so may yet turn out to be starting up.
     is_fresh: [bool; 2],
-    /// By side, for each request that waits for its data: whether its address is known.
+    /// For each request that waits for its data, whether its address is known. It is not if the monitor missed the
+    /// load of its cache entry.
     addresses: [VecDeque<bool>; 2],
 }
 
-/// What the parser is given for one flit.
-struct Watch<'a> {
+/// The listener that the parser is given for one flit.
+struct FlitListener<'a> {
     side: Side,
-    state: &'a mut State,
+    state: &'a mut LinkState,
     notes: &'a mut Notes,
-    kinds: [Option<Kind>; 2],
+    /// The kinds of the flit's lower and upper halves, as the parser reports them.
+    kinds: [Option<HalfKind>; 2],
+    /// Whether the address of the request that is being decoded is known.
     has_address: bool,
+}
+
+/// Notes that no rule of the TL or of UPLI can be judged, and why.
+pub fn pass_over_tl_rules(doubt: Doubt, notes: &mut Notes) {
+    notes.pass_over("tl.*", doubt);
+    notes.pass_over("upli.*", doubt);
 }
 
 impl TlMonitor {
     pub fn new(LinkParameters { authenticated, encrypted, .. }: LinkParameters, given: Given) -> Self {
-        let ((ledgers, addresses), is_fresh) = (Default::default(), [given.start == Start::Auto; 2]);
-        let upli = Upli::new(encrypted.then_some(Doubt::Encrypted));
-        let streams = [(); 2].map(|()| Ok(Parser::new(None, authenticated)));
-        let state = State { view: View::new(given), ledgers, upli, is_fresh, addresses };
-        let mut monitor = Self { authenticated, streams, state, train: Train::default() };
-        if given.start == Start::MidStream {
-            monitor.streams = [Err(Hunt::START), Err(Hunt::START)];
-        }
-        monitor
+        let streams = std::array::from_fn(|_| match given.start {
+            Start::MidStream => Framing::Unknown(FramingSearch::START),
+            Start::Auto | Start::Reset => Framing::at_control(authenticated),
+        });
+        let state = LinkState {
+            view: View::new(given),
+            ledgers: Default::default(),
+            upli: UpliMonitor::new(encrypted.then_some(Doubt::Encrypted)),
+            is_fresh: [given.start == Start::Auto; 2],
+            addresses: Default::default(),
+        };
+        Self { authenticated, streams, state, train: Train::default() }
     }
 
-    /// Some of a side's flits have been missed.
+    /// Forgets the framing of a side, after some of its flits have been missed.
     pub fn lose(&mut self, side: Side) {
-        self.streams[side as usize] = Err(Hunt::START);
+        self.streams[side as usize] = Framing::Unknown(FramingSearch::START);
         self.state.view.lose(side);
         self.state.is_fresh[side as usize] = false;
         self.state.addresses[side as usize].clear();
     }
 
-    /// Gives the kinds of its halves, as far as they are known.
+    /// Parses a flit, or uses it in the search for the framing. Returns the kinds of its halves, as far as they are
+    /// known.
     fn follow(
         &mut self,
         side: Side,
         flit: &[u8; FLIT_BYTES],
         message_bits: u8,
         notes: &mut Notes,
-    ) -> [Option<Kind>; 2] {
-        let hunt = match self.streams[side as usize] {
-            Ok(_) => return self.parse(side, flit, message_bits, notes),
-            Err(hunt) => hunt,
+    ) -> [Option<HalfKind>; 2] {
+        let search = match self.streams[side as usize] {
+            Framing::Known(_) => return self.parse(side, flit, message_bits, notes),
+            Framing::Unknown(search) => search,
         };
         self.state.view.lose(side);
-        match hunt.owed() {
+        match search.owed() {
             Some(owed @ (0 | 1)) if owed == 0 || !is_inserted(flit, message_bits, 1) => {
-                self.streams[side as usize] = Ok(Parser::new(None, self.authenticated));
+                self.streams[side as usize] = Framing::at_control(self.authenticated);
                 if owed == 0 {
                     return self.parse(side, flit, message_bits, notes);
                 }
-                // The swapped half belongs to a field that was missed. An inserted message holds its place.
+                // The swapped half belongs to a field that was missed, so the parser is shown a NOP message there.
                 let mut flit = *flit;
                 flit[HALF_BYTES] = NOP_MESSAGE;
                 [self.parse(side, &flit, message_bits | 2, notes)[0], None]
             }
             _ => {
-                ["tl.*", "upli.*"].into_iter().for_each(|rules| notes.pass_over(rules, Doubt::MidStream));
-                let next = hunt.after(flit, message_bits, self.authenticated);
+                pass_over_tl_rules(Doubt::MidStream, notes);
+                let next = search.after(flit, message_bits, self.authenticated);
                 if next.is_none() {
                     notes.broken(rules::FRAMING.by_bytes("first bytes", flit));
                 }
-                self.streams[side as usize] = Err(next.unwrap_or(Hunt::START));
+                self.streams[side as usize] = Framing::Unknown(next.unwrap_or(FramingSearch::START));
                 [None; 2]
             }
         }
     }
 
-    fn parse(&mut self, side: Side, flit: &[u8; FLIT_BYTES], message_bits: u8, notes: &mut Notes) -> [Option<Kind>; 2] {
-        let Ok(parser) = &mut self.streams[side as usize] else { return [None; 2] };
+    fn parse(
+        &mut self,
+        side: Side,
+        flit: &[u8; FLIT_BYTES],
+        message_bits: u8,
+        notes: &mut Notes,
+    ) -> [Option<HalfKind>; 2] {
+        let Framing::Known(parser) = &mut self.streams[side as usize] else { return [None; 2] };
         if self.state.view.follow(side) {
-            self.state.upli = Upli::new(self.state.upli.cipher);
+            self.state.upli = UpliMonitor::new(self.state.upli.cipher);
         }
         self.train.clear_flits();
         self.train.push_bytes(flit, message_bits);
-        let (was_owed, mut watch) =
-            (parser.owed, Watch { side, state: &mut self.state, notes, kinds: [None; 2], has_address: true });
-        let (parsed, kinds) = (parser.parse(&mut self.train, &mut watch), watch.kinds);
-        if kinds[0] == Some(Kind::Control) {
+        let was_owed = parser.owed;
+        let mut listener = FlitListener { side, state: &mut self.state, notes, kinds: [None; 2], has_address: true };
+        let parsed = parser.parse(&mut self.train, &mut listener);
+        let kinds = listener.kinds;
+        if kinds[0] == Some(HalfKind::Control) {
             notes.saw_if(was_owed == 1, "swap");
             notes.saw_if(parser.allowance.requests == 1 || parser.allowance.responses == 1, "rate-limit-reached");
         }
@@ -129,18 +166,19 @@ impl TlMonitor {
     }
 }
 
-fn note_features(kind: Kind, half: &[u8; HALF_BYTES], notes: &mut Notes) {
+/// Records, for the coverage report, the features that a half-flit uses.
+fn note_features(kind: HalfKind, half: &[u8; HALF_BYTES], notes: &mut Notes) {
     match (kind, half[0]) {
-        (Kind::Control, _) => {
+        (HalfKind::Control, _) => {
             for field in Control(*half).fields().into_iter().flatten() {
                 notes.saw_if(matches!(field, Field::Request(request) if request.cload()), "cache-load");
                 notes.saw(describe::name(field));
             }
         }
-        (Kind::ByteEnable, _) => notes.saw("byte-enables"),
-        (Kind::AuthTags, _) => notes.saw("auth-tags"),
-        (Kind::Message, NOP_MESSAGE) => notes.saw("nop-message"),
-        (Kind::Message, POISON) => notes.saw("poison"),
+        (HalfKind::ByteEnable, _) => notes.saw("byte-enables"),
+        (HalfKind::AuthTags, _) => notes.saw("auth-tags"),
+        (HalfKind::Message, NOP_MESSAGE) => notes.saw("nop-message"),
+        (HalfKind::Message, POISON) => notes.saw("poison"),
         _ => {}
     }
 }
@@ -149,21 +187,23 @@ impl Monitor for TlMonitor {
     fn observe(&mut self, side: Side, bytes: &[u8], message_bits: u8, notes: &mut Notes) {
         let Some(flit) = bytes.first_chunk() else { return };
         let kinds = self.follow(side, flit, message_bits, notes);
-        for (place, half) in flit.as_chunks().0.iter().enumerate() {
-            let kind = kinds[place].or((message_bits >> place & 1 == 1).then_some(Kind::Message));
-            kind.inspect(|&kind| note_features(kind, half, notes));
-            notes.describe(|fields| describe::half(["lower", "upper"][place], kind, half, fields));
+        for (index, (name, half)) in ["lower", "upper"].into_iter().zip(flit.as_chunks().0).enumerate() {
+            let kind = kinds[index].or((message_bits >> index & 1 == 1).then_some(HalfKind::Message));
+            if let Some(kind) = kind {
+                note_features(kind, half, notes);
+            }
+            notes.describe(|fields| describe::half(name, kind, half, fields));
         }
     }
 
     fn on_reset(&mut self, side: Side) {
         self.lose(side);
-        self.streams[side as usize] = Ok(Parser::new(None, self.authenticated));
+        self.streams[side as usize] = Framing::at_control(self.authenticated);
         self.state.view.on_reset(side);
     }
 
     fn is_unfinished(&self) -> bool {
-        self.streams.iter().flatten().any(|parser| parser.owed > 0)
+        self.streams.iter().any(|framing| matches!(framing, Framing::Known(parser) if parser.owed > 0))
     }
 
     fn rules(&self) -> Vec<&'static Rule> {
@@ -175,14 +215,10 @@ impl Monitor for TlMonitor {
     }
 }
 
-impl Listener for Watch<'_> {
+impl Listener for FlitListener<'_> {
     fn credit(&mut self, account: Account, amount: Amount) {
-        self.state.ledgers[self.side.other() as usize].give(
-            account,
-            amount,
-            self.state.view.all(self.side),
-            self.notes,
-        );
+        let doubt = self.state.view.all(self.side);
+        self.state.ledgers[self.side.other() as usize].give(account, amount, doubt, self.notes);
     }
 
     fn released(&mut self, shared_data_buffers: bool) {
@@ -195,9 +231,10 @@ impl Listener for Watch<'_> {
     }
 
     fn admit(&mut self, transfer: &Transfer) -> Checked {
-        let (State { view, ledgers, upli, is_fresh, addresses }, side) = (&mut *self.state, self.side);
+        let LinkState { view, ledgers, upli, is_fresh, addresses } = &mut *self.state;
+        let side = self.side;
         let account = transfer.shape.account();
-        // A side may send once its partner has released its credits, before it has released its own.
+        // A side may send as soon as its partner has released credits, even before it has released its own.
         is_fresh[side as usize] &= view.past(side.other()).is_none();
         let doubt = view.partner(side).or(view.past(side.other()));
         ledgers[side as usize].spend(account, transfer.shape.cost(), doubt, self.notes);
@@ -210,7 +247,7 @@ impl Listener for Watch<'_> {
     }
 
     fn deliver(&mut self, transfer: Transfer) {
-        let State { view, upli, addresses, .. } = &mut *self.state;
+        let LinkState { view, upli, addresses, .. } = &mut *self.state;
         match transfer.header() {
             Header::Request(request) => {
                 upli.request(request, transfer, addresses[self.side as usize].pop_front() == Some(true), self.notes);
@@ -219,7 +256,7 @@ impl Listener for Watch<'_> {
         }
     }
 
-    fn bear(&mut self, violation: Box<Violation>) -> Checked {
+    fn on_recoverable_violation(&mut self, violation: Box<Violation>) -> Checked {
         self.notes.broken(violation);
         Ok(())
     }
@@ -230,7 +267,7 @@ impl Listener for Watch<'_> {
         Ok(())
     }
 
-    fn on_half(&mut self, kind: Kind) {
+    fn on_half(&mut self, kind: HalfKind) {
         self.kinds[usize::from(self.kinds[0].is_some())] = Some(kind);
     }
 }

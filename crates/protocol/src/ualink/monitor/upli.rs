@@ -1,4 +1,4 @@
-//! Whole requests and responses: their own rules, and how they pair.
+//! Checks whole requests and responses: the rules for each, and the rules for how they pair.
 
 use std::collections::HashMap;
 
@@ -8,50 +8,58 @@ use crate::ualink::rules;
 use crate::ualink::upli::{BEAT, Command, Request, Response, Transfer};
 use flitwise_base::transaction::{Access, EndpointId, Op, Status};
 
-pub struct Upli {
-    /// Why little can be judged, if the link is encrypted.
+pub struct UpliMonitor {
+    /// The reason why most rules cannot be judged, if the link is encrypted.
     pub cipher: Option<Doubt>,
-    tags: Tags<Open>,
-    /// Read responses that come a beat at a time, by their sender, destination and tag.
+    tags: Tags<OpenRequest>,
+    /// The read responses that are coming one beat at a time, by their sender, destination and tag.
     gathering: HashMap<(Side, EndpointId, u32), Transaction>,
 }
 
+/// A request that has not been answered in full.
 #[derive(Clone, Copy)]
-struct Open {
+struct OpenRequest {
     request: Request,
-    /// A bit for each beat that has been answered, and the status that they had.
+    /// A bit for each beat that has been answered.
     seen: u8,
+    /// The status that those beats had.
     status: Option<u8>,
 }
 
-impl Upli {
+impl UpliMonitor {
     pub fn new(cipher: Option<Doubt>) -> Self {
         let mut tags = Tags::new([&rules::TAG_IN_USE, &rules::NO_REQUEST]);
         tags.doubt = cipher;
         Self { cipher, tags, gathering: HashMap::new() }
     }
 
-    /// Its field has come.
+    /// Checks a request whose control field has come, and marks its tag as in use.
     pub fn open(&mut self, side: Side, request: Request, view: &View, notes: &mut Notes) {
         notes.saw(request.command().name());
-        request.check().unwrap_or_else(|violation| notes.suspect(violation, self.cipher));
-        let open = Open { request, seen: 0, status: None };
+        if let Err(violation) = request.check() {
+            notes.suspect(violation, self.cipher);
+        }
+        let open = OpenRequest { request, seen: 0, status: None };
         self.tags.open((side, request.source().value(), request.tag().value().into()), open, view, notes);
     }
 
-    /// Its data has come too.
+    /// Checks the byte enables of a request whose data has come, and reports it as a transaction.
     pub fn request(&self, request: Request, transfer: Transfer, has_address: bool, notes: &mut Notes) {
-        check_enables(request, &transfer).unwrap_or_else(|violation| notes.suspect(violation, self.cipher));
+        if let Err(violation) = check_enables(request, &transfer) {
+            notes.suspect(violation, self.cipher);
+        }
         notes.transaction(|| {
             let whole = as_transaction(request, transfer);
             Transaction { address: whole.address.filter(|_| has_address), ..whole }
         });
     }
 
+    /// Checks a response, by itself and against its request.
     pub fn response(&mut self, side: Side, response: Response, transfer: &Transfer, view: &View, notes: &mut Notes) {
         let key = (side, response.destination().value(), response.tag().value().into());
-        let (len, offset, status) =
-            (response.num_beats().value(), response.offset().value(), response.status().value());
+        let len = response.num_beats().value();
+        let offset = response.offset().value();
+        let status = response.status().value();
         let is_part = response.read() && len == 0 && (offset > 0 || !response.last());
         notes.saw_if(is_part, "single-beat-response");
         notes.saw_if(len > 0, "multi-beat-response");
@@ -62,19 +70,20 @@ impl Upli {
             notes.broken(rules::RESPONSE_FIELDS.by("OFFSET", offset));
         }
         let open = self.tags.close(key, view, notes);
-        // A vendor's command may have any status but ISOLATE, which never crosses a link.
+        // A vendor-defined command may have any status but ISOLATE, which never crosses a link.
         let is_isolate = status == 0xF && !response.read();
         if Status::from_code(status).is_none()
-            && (is_isolate || open.is_none_or(|open| !open.request.command().is_vendors()))
+            && (is_isolate || open.is_none_or(|open| !open.request.command().is_vendor_defined()))
         {
             notes.suspect(rules::STATUS.by("STATUS", status), (open.is_none() && !is_isolate).then_some(Doubt::Vendor));
         }
         if let Some(open) = open {
             let beats = (((1 << (len + 1)) - 1) << offset) as u8;
-            check_answer(open, response, beats)
-                .unwrap_or_else(|violation| notes.suspect(violation, self.cipher.or(view.loss())));
+            if let Err(violation) = check_answer(open, response, beats) {
+                notes.suspect(violation, self.cipher.or(view.loss()));
+            }
             if !response.is_final() {
-                self.tags.reopen(key, Open { seen: open.seen | beats, status: Some(status), ..open });
+                self.tags.reopen(key, OpenRequest { seen: open.seen | beats, status: Some(status), ..open });
             }
         } else if let Some(doubt) = view.all(side).or(self.cipher) {
             notes.pass_over(rules::MISMATCH.id, doubt);
@@ -86,6 +95,7 @@ impl Upli {
         }
     }
 
+    /// Adds a response's beats to its transaction, and reports the transaction if this response is its last.
     fn gather(
         &mut self,
         key: (Side, EndpointId, u32),
@@ -94,22 +104,25 @@ impl Upli {
         transfer: &Transfer,
         notes: &mut Notes,
     ) {
+        let (_, destination, tag) = key;
         let fresh = || {
             Transaction::response(
-                [source, Some(key.1)],
-                key.2,
+                [source, Some(destination)],
+                tag,
                 response.status().value(),
                 response.read().then(Vec::new),
             )
         };
         let mut whole = self.gathering.remove(&key).filter(|_| response.read()).unwrap_or_else(fresh);
-        let (start, beats) = (usize::from(response.offset().value()) * BEAT, beats_of(transfer));
+        let start = usize::from(response.offset().value()) * BEAT;
+        let beats = beats_of(transfer);
         if !beats.is_empty() {
             whole.data.resize(whole.data.len().max(start + beats.len()), 0);
             whole.data[start..][..beats.len()].copy_from_slice(&beats);
         }
         whole.status = whole.status.max(Some(response.status().value()));
-        (whole.size, whole.poisoned) = (whole.data.len(), whole.poisoned || transfer.shape.poison() != 0);
+        whole.size = whole.data.len();
+        whole.poisoned |= transfer.shape.poison() != 0;
         if response.is_final() {
             notes.transactions.push(whole);
         } else {
@@ -124,15 +137,20 @@ fn beats_of(transfer: &Transfer) -> Vec<u8> {
     transfer.beats.as_ref().map_or_else(|| vec![0; len], |beats| beats.bytes[..len].into())
 }
 
-/// What none of our accelerators would carry out is given as it is on the wire, in whole beats.
+/// Describes a request as a transaction. A request that no simulated accelerator would carry out is given as it is on
+/// the wire, in whole beats.
 fn as_transaction(request: Request, mut transfer: Transfer) -> Transaction {
-    let (poisoned, command) = (transfer.shape.poison() != 0, request.command());
+    let poisoned = transfer.shape.poison() != 0;
+    let command = request.command();
     transfer.shape.set_poison(0);
     if poisoned {
+        // A transfer whose beats were all poisoned has no data yet, so this gives it zeros.
         transfer.beats_mut();
     }
-    if let Some(own) = request.check().ok().and_then(|()| transfer.clone().into_request(request).ok()) {
-        return Transaction { poisoned, ..Transaction::request(&own.access, own.data) };
+    if request.check().is_ok()
+        && let Ok(decoded) = transfer.clone().into_request(request)
+    {
+        return Transaction { poisoned, ..Transaction::request(&decoded.access, decoded.data) };
     }
     let kind = match command {
         Command::READ => Kind::Read,
@@ -142,27 +160,34 @@ fn as_transaction(request: Request, mut transfer: Transfer) -> Transaction {
         Command::ATOMIC_NR => Kind::AtomicNoReturn,
         _ => Kind::Vendor,
     };
-    let (source, target, tag) = (request.source().value(), request.destination().value(), request.tag().value());
+    let source = request.source().value();
+    let target = request.destination().value();
+    let tag = request.tag().value();
     let access = Access::new(Op::Read, source, target, tag, request.address(), request.size() as u16);
-    let (data, enables) = (beats_of(&transfer), transfer.enables());
-    let enables = (0..data.len()).map(|lane| enables[lane / BEAT] >> (lane % BEAT) & 1 == 1);
-    let enables = command.has_enables().then(|| enables.collect());
+    let data = beats_of(&transfer);
+    let masks = transfer.enables();
+    let is_enabled = |byte: usize| masks[byte / BEAT] >> (byte % BEAT) & 1 == 1;
+    let enables = command.has_enables().then(|| (0..data.len()).map(is_enabled).collect());
     Transaction { kind, poisoned, data, enables, ..Transaction::request(&access, None) }
 }
 
+/// Checks that no byte is enabled outside the bytes that the request covers.
 fn check_enables(request: Request, transfer: &Transfer) -> Checked {
-    let (lane, size) = (request.address() as usize % BEAT, request.size() as usize);
-    let lanes = match request.command() {
-        // With two operands, both halves of the beat are enabled whatever the address.
+    let start = request.address() as usize % BEAT;
+    let size = request.size() as usize;
+    let covered = match request.command() {
+        // An atomic with two operands has both halves of its beat enabled, whatever its address.
         Command::ATOMIC_R | Command::ATOMIC_NR if size == BEAT => 0..BEAT,
-        Command::WRITE | Command::ATOMIC_R | Command::ATOMIC_NR => lane..lane + size,
+        Command::WRITE | Command::ATOMIC_R | Command::ATOMIC_NR => start..start + size,
         _ => return Ok(()),
     };
-    let (first, last) = (usize::from(transfer.shape.first()), usize::from(transfer.shape.last()));
-    match [first, last].into_iter().find(|lane| first <= last && !lanes.contains(lane)) {
+    let first = usize::from(transfer.shape.first());
+    let last = usize::from(transfer.shape.last());
+    match [first, last].into_iter().find(|byte| first <= last && !covered.contains(byte)) {
         Some(stray) => {
-            let block = request.address() as usize % 256 - lane;
-            let (from, to) = (block + lanes.start, block + lanes.end - 1);
+            let block = request.address() as usize % 256 - start;
+            let from = block + covered.start;
+            let to = block + covered.end - 1;
             let violation = rules::ENABLES.by("enabled byte", ((block + stray) % 256) as u64);
             Err(violation.hint(format!("the request has bytes {from:#x} to {to:#x} of its block")))
         }
@@ -170,34 +195,32 @@ fn check_enables(request: Request, transfer: &Transfer) -> Checked {
     }
 }
 
-/// `beats` has a bit for each that is answered now.
-fn check_answer(Open { request, seen, status }: Open, response: Response, beats: u8) -> Checked {
+/// Checks a response against its request. `beats` has a bit for each beat that this response answers.
+fn check_answer(OpenRequest { request, seen, status }: OpenRequest, response: Response, beats: u8) -> Checked {
     let command = request.command();
     let wrong = |field, value: u8, hint| Err(rules::MISMATCH.by(field, value).hint(hint));
-    // The reply to a message, or to a vendor's atomic, may take either channel.
-    let is_free = command == Command::WRITE_MESSAGE || command.0 >= 0x3C;
+    // The response to a message, or to a vendor-defined atomic, may take either channel.
+    let may_take_either = command == Command::WRITE_MESSAGE || command.0 >= 0x3C;
     let expected = request.answer(0);
     if response.vc() != request.vc() {
         return wrong("VCHAN", response.vc().value(), format!("the request had {}", request.vc()));
     }
-    if response.read() != expected.read() && !is_free {
+    if response.read() != expected.read() && !may_take_either {
         return wrong("RD/WR", response.read().into(), format!("the request was a {}", command.name()));
     }
     if let Some(status) = status.filter(|&status| status != response.status().value()) {
         return wrong("STATUS", response.status().value(), format!("its earlier beats had {status}"));
     }
     let all = (1 << (expected.num_beats().value() + 1)) - 1;
-    let is_counted = matches!(command, Command::READ | Command::ATOMIC_R) && request.check().is_ok();
-    if is_counted && beats.count_ones() > 1 && beats != all {
-        return wrong(
-            "beats",
-            beats,
-            format!("a burst must have all the request's, {all:#x}; or else each comes alone"),
-        );
+    let has_known_beats = matches!(command, Command::READ | Command::ATOMIC_R) && request.check().is_ok();
+    if has_known_beats && beats.count_ones() > 1 && beats != all {
+        let hint = format!("a multi-beat response must hold all the beats of its request, whose mask is {all:#x}");
+        return wrong("beats", beats, hint);
     }
-    if seen & beats != 0 || is_counted && (beats & !all != 0 || response.is_final() != (seen | beats == all)) {
-        let hint =
-            format!("as a bit for each beat, the request needs {all:#x} and has had {seen:#x}; the last must say so");
+    if seen & beats != 0 || has_known_beats && (beats & !all != 0 || response.is_final() != (seen | beats == all)) {
+        let hint = format!(
+            "the request needs the beats in mask {all:#x} and has had {seen:#x}; only its last response may set LAST"
+        );
         return wrong("beats", beats, hint);
     }
     Ok(())

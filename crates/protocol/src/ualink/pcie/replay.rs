@@ -1,37 +1,45 @@
-//! Go-back-N with PCIe's flit header. A flit that carries an Ack or a Nak has no room for its own number,
-//! so the receiver counts payload flits from the last that had.
+//! Go-back-N replay with the flit header of PCIe. A flit that carries an Ack or a Nak has no room for its own sequence
+//! number, so the receiver counts payload flits from the last flit that carried one.
 
-use super::{Command, Header};
-use crate::ualink::dl::window::{Cadence, Config, Next, Window};
+use super::header::{Command, Header};
+use crate::ualink::dl::window::{Config, ExplicitCountdown, NextFlit, Window};
 use crate::ualink::dl::{self, Seq};
 
+/// The highest sequence number.
 pub const TOP: u16 = 1023;
+/// The number of times that a Nak is sent, in case one is lost.
 const NAK_COPIES: u8 = 3;
 
 #[derive(Clone, Hash)]
 pub struct Replay<B> {
     window: Window<B>,
-    explicit: Cadence<4>,
+    explicit: ExplicitCountdown<4>,
+    /// Whether the last flit sent had a payload.
     sent_payload: bool,
-    /// What the partner has last been told of `delivered`.
+    /// The value of `delivered` that the partner was last told.
     acked: Seq,
     naks_left: u8,
 
+    /// The number of the last payload flit that was delivered in order.
     delivered: Seq,
-    /// The number of the last payload flit that passed, unless a loss has put that in doubt.
+    /// The number of the last payload flit on the wire. It is `None` if a loss has put that in doubt.
     counted: Option<Seq>,
-    /// Bad flits since the last good one.
+    /// The number of bad flits since the last good one.
     missed: u8,
-    /// While it waits for a replay, the flits since it asked.
+    /// While the receiver waits for a replay, the number of flits that have arrived since it asked.
     waiting: Option<u16>,
 }
 
 impl<B: Clone> Replay<B> {
-    fn ask_for_replay(&mut self) -> bool {
-        let waited = self.waiting.map(|flits| flits + 1).filter(|&flits| flits < self.window.config.limit);
-        (self.waiting, self.naks_left) =
-            (waited.or(Some(0)), if waited.is_none() { NAK_COPIES } else { self.naks_left });
-        false
+    /// Schedules a Nak, unless one was sent fewer than `limit` flits ago.
+    fn ask_for_replay(&mut self) {
+        match self.waiting {
+            Some(flits) if flits + 1 < self.window.config.limit => self.waiting = Some(flits + 1),
+            _ => {
+                self.waiting = Some(0);
+                self.naks_left = NAK_COPIES;
+            }
+        }
     }
 }
 
@@ -41,7 +49,7 @@ impl<B: Clone + Send> dl::Replay<B> for Replay<B> {
     fn new(config: Config) -> Self {
         Self {
             window: Window::new(config, TOP),
-            explicit: Cadence::START,
+            explicit: ExplicitCountdown::START,
             sent_payload: false,
             acked: Seq(TOP),
             naks_left: 0,
@@ -67,7 +75,7 @@ impl<B: Clone + Send> dl::Replay<B> for Replay<B> {
     }
 
     #[inline(always)]
-    fn has_news(&self) -> bool {
+    fn must_transmit(&self) -> bool {
         self.is_recovering() || self.acked != self.delivered
     }
 
@@ -75,10 +83,14 @@ impl<B: Clone + Send> dl::Replay<B> for Replay<B> {
     fn receive(&mut self, header: Option<Header>) -> bool {
         self.window.tick();
         let Some(Header { payload, prior_payload, command, seq }) = header.filter(|header| header.seq != Seq(0)) else {
-            (self.missed, self.window.bad_flits) = (self.missed.saturating_add(1), self.window.bad_flits + 1);
-            return self.waiting.is_some() && self.ask_for_replay();
+            self.missed = self.missed.saturating_add(1);
+            self.window.bad_flits += 1;
+            if self.waiting.is_some() {
+                self.ask_for_replay();
+            }
+            return false;
         };
-        // One lost NOP costs nothing.
+        // The count survives the loss of a single flit if this header says that the lost flit was a NOP.
         if std::mem::take(&mut self.missed) > u8::from(!prior_payload) {
             self.counted = None;
         }
@@ -93,26 +105,31 @@ impl<B: Clone + Send> dl::Replay<B> for Replay<B> {
         }
         match self.counted {
             Some(number) if payload && number == self.delivered.next(TOP) => {
-                (self.delivered, self.waiting) = (number, None);
+                self.delivered = number;
+                self.waiting = None;
                 true
             }
-            // A NOP in step, or a replay that has gone back further than it needed to.
+            // This is a NOP with the expected number, or a replay that has gone back further than was needed.
             Some(number) if self.delivered.after(number, TOP) <= TOP / 2 => {
                 self.waiting = None;
                 false
             }
-            _ => self.ask_for_replay(),
+            _ => {
+                self.ask_for_replay();
+                false
+            }
         }
     }
 
     #[inline(always)]
     fn transmit(&mut self, _group: u64, new: Option<B>) -> (Header, Option<B>) {
-        let Next { number, body, starts_replay, .. } = self.window.next(new);
+        let NextFlit { number, body, starts_replay, .. } = self.window.next(new);
         let (command, seq) = if self.explicit.tick(starts_replay) {
             (Command::Explicit, number)
         } else {
             let command = if self.naks_left > 0 { Command::Nak } else { Command::Ack };
-            (self.acked, self.naks_left) = (self.delivered, self.naks_left.saturating_sub(1));
+            self.acked = self.delivered;
+            self.naks_left = self.naks_left.saturating_sub(1);
             (command, self.delivered)
         };
         let prior_payload = std::mem::replace(&mut self.sent_payload, body.is_some());

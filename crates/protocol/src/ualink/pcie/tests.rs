@@ -2,7 +2,7 @@ use super::replay::Replay;
 use super::*;
 use crate::exhaustive::explore;
 use crate::ualink::dl::Replay as _;
-use crate::ualink::dl::model::{Link, config};
+use crate::ualink::dl::model::{Exploration, Link, config};
 use crate::ualink::dl::tests::{CONFIG, every_flit_arrives_once};
 
 fn header(payload: bool, prior_payload: bool, command: Command, seq: u16) -> Header {
@@ -12,14 +12,16 @@ fn header(payload: bool, prior_payload: bool, command: Command, seq: u16) -> Hea
 #[test]
 fn a_flit_has_its_parts_where_pcie_puts_them_and_one_wrong_byte_does_no_harm() {
     let mut flit = Flit { segment_headers: [0x91, 0x10, 0, 0, 0], ..Flit::NOP };
-    flit.payload[..236].copy_from_slice(&std::array::from_fn::<u8, 236, _>(|place| place as u8));
+    flit.payload[..236].copy_from_slice(&std::array::from_fn::<u8, 236, _>(|position| position as u8));
     let sent = header(true, true, Command::Nak, 0x2A5);
     let mut bytes = Flit256::emit(&flit, sent);
     assert_eq!((bytes.len(), &bytes[234..242]), (256, &[234, 235, 0b0110_1010, 0xA5, 0x91, 0x10, 0, 0][..]));
     bytes[236] ^= 0xFF;
     assert_eq!(Flit256::parse(&bytes), Some((sent, Box::new(flit))));
     bytes[236] ^= 0xFF;
-    (bytes[77], bytes[80]) = (0, 0);
+    // Two wrong bytes in one FEC group are too many.
+    bytes[77] = 0;
+    bytes[80] = 0;
     assert_eq!(Flit256::parse(&bytes), None);
 }
 
@@ -28,7 +30,9 @@ fn only_the_loss_of_a_single_nop_needs_no_replay() {
     for (lost, prior_payload, accepted) in [(1, false, true), (1, true, false), (2, false, false)] {
         let mut end = Replay::<u32>::new(CONFIG);
         assert!(end.receive(Some(header(true, false, Command::Ack, 1023))));
-        (0..lost).for_each(|_| _ = end.receive(None));
+        for _ in 0..lost {
+            end.receive(None);
+        }
         assert_eq!(end.receive(Some(header(true, prior_payload, Command::Ack, 1023))), accepted);
         let answer =
             if accepted { header(false, false, Command::Ack, 2) } else { header(false, false, Command::Nak, 1) };
@@ -37,9 +41,11 @@ fn only_the_loss_of_a_single_nop_needs_no_replay() {
 }
 
 #[test]
-fn no_placing_of_a_few_mishaps_loses_duplicates_or_deadlocks() {
-    assert!(explore(Link::<Replay<u16>>::new(config(3, 8, true), 1, [1020, 6], 4)).unwrap() > 10_000);
-    assert!(explore(Link::<Replay<u16>>::new(config(9, 13, true), 8, [0, 11], 2)).unwrap() > 10_000);
+fn no_placement_of_a_few_faults_loses_duplicates_or_deadlocks() {
+    let short = Exploration { delay: 1, warm_up: 1020, flits: 6, faults: 4 };
+    assert!(explore(Link::<Replay<u16>>::new(config(3, 8, true), short)).unwrap() > 10_000);
+    let long = Exploration { delay: 8, warm_up: 0, flits: 11, faults: 2 };
+    assert!(explore(Link::<Replay<u16>>::new(config(9, 13, true), long)).unwrap() > 10_000);
 }
 
 #[test]

@@ -1,43 +1,50 @@
-//! A port on a link that can fail: its line's errors, drop mode and containment (§3.1, §6.7), the reset that management
-//! calls for, and what its firmware does.
+//! Reliability, availability and serviceability (RAS) of a port whose link can fail. This covers line errors, drop mode
+//! and containment (§3.1, §6.7), the reset by the fabric manager, and the work of the port's firmware.
 
 use super::Port;
 use crate::FULL_RATE;
-use crate::ualink::dl::{self, Dl, Format, Packet, Replay, Sent, UART_CHANNEL};
+use crate::ualink::dl::{self, Dl, Format, MessageHandler, Packet, Replay, SlotUse, UART_CHANNEL};
 use crate::ualink::line::{Line, Slot};
-use crate::ualink::reconciliation::{self, Fault, Monitor, control_flit};
+use crate::ualink::reconciliation::{self, Fault, FaultDetector, control_flit};
 use crate::ualink::settings::Resolved;
 use crate::ualink::tl;
-use crate::ualink::upli::{Poisoner, Transfer};
+use crate::ualink::upli::{PoisonInjector, Transfer};
 use crate::{Counters, Link, PortFault, Queues, Repair, Transmission};
 use flitwise_base::coding::{Noise, Phy};
 use flitwise_base::support::bits;
 use flitwise_base::units::{Picos, Time};
 
-/// NOP flits to send after a loss or a replay. They include an explicit header, which shows the
-/// partner any gap, and a fresh Ack, and they outlast the 12 flits for which it ignores requests.
-const LINGER: u32 = 16;
+/// The number of NOP flits that are simulated after a loss or a replay. They include an explicit header, which shows
+/// the partner any gap, and a fresh Ack. They also outlast the 12 flits for which the partner ignores replay requests.
+const TRAILING_NOPS: u32 = 16;
 
 #[derive(Clone)]
 pub struct Ras {
     noise: Noise,
-    /// At `wire` and 200G.
+    /// The real PCS, which a link has at `wire` fidelity and 200G.
     phy: Option<Box<Phy>>,
-    monitor: Monitor,
+    fault_detector: FaultDetector,
     repair: Repair,
-    /// To start afresh with. The line has all its lanes.
-    layers: (tl::Config, dl::Config, Line),
-    pub(super) linger: u32,
-    /// The partner may be counting flits while it waits for a replay.
-    troubled: bool,
-    /// The next flit is the last.
+    /// The configurations with which the TL and the DL start again after a reset.
+    tl_config: tl::Config,
+    dl_config: dl::Config,
+    /// The line with all its lanes working.
+    full_width: Line,
+    /// The number of NOP flits still to be simulated even though they tell the partner nothing.
+    pub(super) trailing_nops: u32,
+    /// Whether the partner may be counting flits while it waits for a replay, so that no NOP may be skipped.
+    simulates_every_nop: bool,
+    /// Whether an error must be contained: the next flit has its CRC inverted, and the link then shuts down.
     must_contain: bool,
+    /// The number of transfers whose data is still to be poisoned.
     to_poison: u32,
+    /// The rate that the UPLI clock is to have, in units of 50 kHz.
     clock: u16,
-    /// What firmware has yet to write to the UART, and whether it is to reset it.
+    /// The number of words that firmware has yet to write to the UART.
     uart_words: u32,
+    /// Whether firmware is to reset the UART.
     resets_uart: bool,
-    /// With those of the layers before each reset.
+    /// The RAS counters, together with the counts of the TL and the DL from before each reset.
     pub counters: Counters,
 }
 
@@ -48,20 +55,23 @@ impl Ras {
 }
 
 impl<F: Format> Port<F> {
-    pub(super) fn watch_over(&mut self, Link { own, noise, .. }: Link, resolved: &Resolved) {
+    /// Prepares the port for a link that can fail.
+    pub(super) fn enable_ras(&mut self, link: Link, resolved: &Resolved) {
         let mut dl = resolved.dl;
         dl.replay.lossy = true;
         self.dl.replay.configure(dl.replay);
         let phy =
             resolved.coding.pcs.filter(|_| dl.wire).map(|mode| Box::new(Phy::new(mode, &control_flit(None, true))));
         self.ras = Some(Box::new(Ras {
-            noise,
+            noise: link.noise,
             phy,
-            monitor: Monitor::default(),
+            fault_detector: FaultDetector::default(),
             repair: Repair::new(resolved.recovery_delay),
-            layers: (resolved.tl[own.end as usize], dl, self.line),
-            linger: 0,
-            troubled: false,
+            tl_config: resolved.tl[link.own.end as usize],
+            dl_config: dl,
+            full_width: self.line,
+            trailing_nops: 0,
+            simulates_every_nop: false,
             must_contain: false,
             to_poison: 0,
             clock: FULL_RATE,
@@ -71,23 +81,22 @@ impl<F: Format> Port<F> {
         }));
     }
 
-    pub(super) fn suffer(&mut self, now: Time, port_fault: PortFault) {
+    pub(super) fn apply_fault(&mut self, now: Time, port_fault: PortFault) {
         let Some(ras) = &mut self.ras else { return };
         port_fault.apply(now, &mut ras.noise);
         match port_fault {
             PortFault::Errors(_) | PortFault::Disable => {}
             PortFault::Signal(present) => {
-                // A PCS with no signal passes up local faults.
+                // A PCS that has no signal delivers local faults.
                 let flits = [control_flit((!present).then_some(Fault::Local), false); 2];
-                self.dl.on_fault(ras.monitor.watch(flits.as_flattened()).is_some());
+                self.dl.on_fault(ras.fault_detector.watch(flits.as_flattened()).is_some());
                 ras.repair.on_signal(now, present);
             }
             PortFault::Narrow(by, _) => {
-                let (_, dl, line) = &mut ras.layers;
-                self.line = line.narrowed(by);
+                self.line = ras.full_width.narrowed(by);
                 self.slot = self.line.catch_up(Slot::default(), now.max(self.slot.start)).0;
-                dl.replay.watchdog = dl::WATCHDOG / self.line.flit_time;
-                self.dl.replay.configure(dl.replay);
+                ras.dl_config.replay.watchdog = dl::WATCHDOG / self.line.flit_time;
+                self.dl.replay.configure(ras.dl_config.replay);
             }
             PortFault::Poison(count) => ras.to_poison = ras.to_poison.saturating_add(count),
             PortFault::ParityError => ras.must_contain = !self.dl.is_down(),
@@ -97,17 +106,19 @@ impl<F: Format> Port<F> {
         }
     }
 
-    /// When a port with no news must send all the same, or has other work.
+    /// Returns when a port that has nothing to tell its partner must still send a flit, or has other work to do.
     #[inline(never)]
-    pub(super) fn next_for_ras(&mut self, waiting: u8) -> Time {
+    pub(super) fn ras_deadline(&mut self, waiting: u8) -> Time {
         let Some(ras) = &mut self.ras else { return Time::NEVER };
-        let due = match self.dl.is_down() {
-            true if ras.linger == 0 && waiting == 0 => ras.repair.due(),
-            // Even a lost NOP matters: for a while after it, the partner distrusts what arrives.
-            false if ras.linger == 0 && !ras.troubled && !ras.must_contain => {
-                ras.noise.next_loss(self.slot.start).min(self.dl.messenger().due())
-            }
-            _ => Time::ZERO,
+        let due = if ras.trailing_nops > 0 {
+            Time::ZERO
+        } else if self.dl.is_down() {
+            if waiting == 0 { ras.repair.due() } else { Time::ZERO }
+        } else if ras.simulates_every_nop || ras.must_contain {
+            Time::ZERO
+        } else {
+            // Even a lost NOP must be simulated, because the partner distrusts the flits that follow it.
+            ras.noise.next_loss(self.slot.start).min(self.dl.message_handler().next_deadline())
         };
         due.max(self.slot.start)
     }
@@ -118,14 +129,14 @@ impl<F: Format> Port<F> {
         now: Time,
         queues: &mut impl Queues<Transfer>,
     ) -> Option<Transmission<Packet<F>>> {
-        self.tend(now, queues);
-        if now < self.slot.start || self.next_transmission(queues.waiting()) > now {
+        self.maintain(now, queues);
+        if now < self.slot.start || self.poll_timeout(queues.waiting()) > now {
             return None;
         }
         let mut ras = self.ras.take()?;
         let recovering = self.dl.replay.is_recovering();
         let to_poison = ras.to_poison;
-        let (mut packet, sent) = self.fill_paced(&mut Poisoner { queues, left: &mut ras.to_poison });
+        let (mut packet, sent) = self.fill_paced(&mut PoisonInjector { queues, left: &mut ras.to_poison });
         if ras.to_poison < to_poison {
             ras.counters.add("poisoned_beats", (to_poison - ras.to_poison).into());
         }
@@ -134,27 +145,30 @@ impl<F: Format> Port<F> {
             packet.invert_crc();
             self.dl.shut();
         }
-        ras.linger = ras.linger.saturating_sub(1);
+        ras.trailing_nops = ras.trailing_nops.saturating_sub(1);
         if self.dl.is_down() {
             ras.go_down(now);
         } else if lost || recovering {
-            (ras.linger, ras.troubled) = (ras.linger.max(LINGER), true);
-        } else if ras.linger == 0 && self.dl.is_up() && self.dl.replay.window().unacknowledged() == 0 {
-            ras.troubled = false;
+            ras.trailing_nops = ras.trailing_nops.max(TRAILING_NOPS);
+            ras.simulates_every_nop = true;
+        } else if ras.trailing_nops == 0 && self.dl.is_up() && self.dl.replay.window().unacknowledged() == 0 {
+            ras.simulates_every_nop = false;
         }
         self.ras = Some(ras);
         Some(self.launch(packet, sent))
     }
 
-    /// Drop mode, the reset that ends it, and the firmware's turn.
-    fn tend(&mut self, now: Time, queues: &mut impl Queues<Transfer>) {
+    /// Resets the port if a repair is due. Then it drops all queued transfers if the link is down, or runs the firmware
+    /// if the link is up.
+    fn maintain(&mut self, now: Time, queues: &mut impl Queues<Transfer>) {
         let Some(mut ras) = self.ras.take() else { return };
         if ras.repair.poll(now) && self.violation.is_none() {
             self.count_layers(&mut ras.counters);
-            self.tl.reset(now, ras.layers.0);
-            (self.dl, self.epoch) = (Dl::new(ras.layers.1), self.epoch.wrapping_add(1));
+            self.tl.reset(now, ras.tl_config);
+            self.dl = Dl::new(ras.dl_config);
+            self.epoch = self.epoch.wrapping_add(1);
             self.dl.enable();
-            ras.troubled = true;
+            ras.simulates_every_nop = true;
         }
         if self.dl.is_down() {
             ras.go_down(now);
@@ -163,31 +177,19 @@ impl<F: Format> Port<F> {
                 ras.counters.add("link_down_drops", 1);
             }
         } else if self.dl.is_up() {
-            self.dl.with_messenger(|messenger| {
-                messenger.pacing.change_clock(ras.clock);
-                if ras.uart_words > 0 || ras.resets_uart {
-                    messenger.request(UART_CHANNEL, true);
-                }
-                if std::mem::take(&mut ras.resets_uart) {
-                    messenger.uart.reset(now);
-                    ras.counters.add("uart_resets", 1);
-                }
-                while ras.uart_words > 0 && messenger.uart.write(ras.uart_words) {
-                    ras.uart_words -= 1;
-                }
-                while messenger.uart.read().is_some() {
-                    ras.counters.add("uart_words", 1);
-                }
-            });
+            self.dl.with_message_handler(|message_handler| ras.run_firmware(now, message_handler));
         }
         self.ras = Some(ras);
     }
 
-    pub(super) fn fill_paced(&mut self, queues: &mut impl Queues<Transfer>) -> (Packet<F>, Sent) {
-        let (now, has_work, tl) = (self.slot.start, self.tl.has_work(queues.waiting()), &mut self.tl);
-        let mut allowance = self.dl.with_messenger(|messenger| {
-            messenger.tick(now);
-            messenger.pacing.allowance(F::NET_BYTES)
+    /// Fills the current slot as `fill_slot` does, but with no more TL flits than pacing allows.
+    pub(super) fn fill_paced(&mut self, queues: &mut impl Queues<Transfer>) -> (Packet<F>, SlotUse) {
+        let now = self.slot.start;
+        let has_work = self.tl.has_work(queues.waiting());
+        let tl = &mut self.tl;
+        let mut allowance = self.dl.with_message_handler(|message_handler| {
+            message_handler.tick(now);
+            message_handler.pacing.allowance(F::NET_BYTES)
         });
         self.dl.transmit(self.line.group(self.slot), has_work, |train, wanted| {
             let flits = wanted.min(allowance);
@@ -198,25 +200,52 @@ impl<F: Format> Port<F> {
 }
 
 impl Ras {
-    /// The first time, the partner must see the Idle flits that follow.
-    fn go_down(&mut self, now: Time) {
-        if !self.repair.is_down() {
-            self.repair.on_down(now);
-            (self.linger, self.troubled, self.must_contain) = (LINGER, false, false);
+    /// Applies a change of clock, and writes to and reads from the UART.
+    fn run_firmware(&mut self, now: Time, message_handler: &mut MessageHandler) {
+        message_handler.pacing.change_clock(self.clock);
+        if self.uart_words > 0 || self.resets_uart {
+            message_handler.request(UART_CHANNEL, true);
+        }
+        if std::mem::take(&mut self.resets_uart) {
+            message_handler.uart.reset(now);
+            self.counters.add("uart_resets", 1);
+        }
+        while self.uart_words > 0 && message_handler.uart.write(self.uart_words) {
+            self.uart_words -= 1;
+        }
+        while message_handler.uart.read().is_some() {
+            self.counters.add("uart_words", 1);
         }
     }
 
-    /// Does to a flit what the line does. Says whether it meets more errors than the FEC is meant to correct.
+    /// Notes that the link is down. If it has only just gone down, the Idle flits that follow are simulated, so that
+    /// the partner sees them.
+    fn go_down(&mut self, now: Time) {
+        if !self.repair.is_down() {
+            self.repair.on_down(now);
+            self.trailing_nops = TRAILING_NOPS;
+            self.simulates_every_nop = false;
+            self.must_contain = false;
+        }
+    }
+
+    /// Applies the line's errors to a flit. Returns whether the flit meets more errors than the FEC is meant to
+    /// correct.
     fn pass_over_line<F: Format>(&mut self, packet: &mut Packet<F>, now: Time, flit_time: Picos) -> bool {
         let Self { noise, phy, .. } = self;
         let lost = noise.first_loss(now..now + flit_time).is_some();
         let arrives = match (&mut *packet, phy) {
             (Packet::Bytes(bytes, _), Some(phy)) => reconciliation::cross(bytes, phy, noise, now, flit_time),
-            // The PCIe flit has its FEC in its own bytes.
-            (Packet::Bytes(bytes, _), None) => {
-                let flip = |(_, byte, mask): (usize, usize, u16)| bytes[byte] ^= mask as u8;
-                noise.errors_at(now, now).map(|errors| errors.into_iter().for_each(flip)).is_some()
-            }
+            // The PCIe flit carries its FEC in its own bytes, so the errors are left for the receiver to correct.
+            (Packet::Bytes(bytes, _), None) => match noise.errors_at(now, now) {
+                Some(errors) => {
+                    for error in errors {
+                        bytes[error.symbol] ^= error.mask as u8;
+                    }
+                    true
+                }
+                None => false,
+            },
             _ => !lost,
         };
         if !arrives {

@@ -9,7 +9,7 @@ use flitwise_base::support::Rng;
 use flitwise_base::transaction::{Access, Op, Request, Sideband};
 
 struct Observed<F: Format> {
-    /// When each write arrived, and at which end.
+    /// For each write, the time at which it arrived, the end at which it arrived, and its sideband.
     arrivals: Vec<(Time, usize, Sideband)>,
     counters: Counters,
     flits: u64,
@@ -24,16 +24,21 @@ fn at_200g() -> Ualink<dl::Flit640> {
     Settings::default().resolve(&noisy(), &mut Vec::new()).unwrap()
 }
 
-/// Two ports send each other bursts of writes, with long silences, for the first half of `slots`.
-fn converse<F: Format>(fabric: &Ualink<F>, seed: u64, ber: f64, slots: u64, every_nop: bool) -> Observed<F> {
+/// Runs a link for `slots` flit times. In the first half, the ports send each other bursts of writes with long silences
+/// between them. With `every_nop`, no NOP flit is skipped.
+fn exchange_flits<F: Format>(fabric: &Ualink<F>, seed: u64, ber: f64, slots: u64, every_nop: bool) -> Observed<F> {
     let Resolved { line: Line { flit_time, .. }, coding, .. } = fabric.resolved;
     let noise = |end| Noise::new(coding, Errors::new(coding.fec, ber, 1.0), false, 2 * seed + end);
     let link = |end| Link { noise: noise(end), ..Link::sound(End::Accelerator, End::Accelerator) };
     let mut ports = [0, 1].map(|end| fabric.accelerator_ends[0].on(link(end), &fabric.resolved));
-    ports.iter_mut().flat_map(|port| &mut port.ras).for_each(|ras| ras.linger = if every_nop { u32::MAX } else { 0 });
+    for ras in ports.iter_mut().flat_map(|port| &mut port.ras) {
+        ras.trailing_nops = if every_nop { u32::MAX } else { 0 };
+    }
     let mut queues = [(); 2].map(|()| Channels::new(Credits::split(Amount::new(1 << 20, 1 << 20), 1, 0)));
     let mut lines: [VecDeque<Transmission<Packet<F>>>; 2] = Default::default();
-    let (rng, mut arrivals, mut flits) = (&mut Rng::new(seed, &[]), Vec::new(), 0);
+    let mut rng = Rng::new(seed, &[]);
+    let mut arrivals = Vec::new();
+    let mut flits = 0;
 
     for (slot, end) in (0..slots).flat_map(|slot| [(slot, 0), (slot, 1)]) {
         let now = Time::ZERO + flit_time * slot;
@@ -43,19 +48,22 @@ fn converse<F: Format>(fabric: &Ualink<F>, seed: u64, ber: f64, slots: u64, ever
                 true
             });
         }
-        for tag in 0..if slot < slots / 2 && rng.below(150) == 0 { 1 + rng.below(30) as u16 } else { 0 } {
+        let burst = if slot < slots / 2 && rng.below(150) == 0 { 1 + rng.below(30) as u16 } else { 0 };
+        for tag in 0..burst {
             let access = Access::new(Op::Write, 0, 1, tag, 0, 256);
             let sideband = Sideband { serial: slot as u32, ..Sideband::BLANK };
-            queues[end].push(0, Transfer::of_access(Request { access, data: None, sideband }));
+            queues[end].push(0, Transfer::from_access(Request { access, data: None, sideband }));
         }
-        queues[end].hand_over();
+        queues[end].spend_credits();
         if let Some(sent) = ports[end].transmit(now, &mut queues[end]) {
             lines[end].push_back(sent);
             flits += 1;
         }
     }
     let mut counters = Counters::default();
-    ports.iter().for_each(|port| port.count(&mut counters));
+    for port in &ports {
+        port.count(&mut counters);
+    }
     Observed { arrivals, counters, flits, ports }
 }
 
@@ -70,7 +78,8 @@ fn skipping_quiet_nops_changes_nothing() {
 
 fn compare_with_every_nop<F: Format>(fabric: &Ualink<F>, [low, middle, high]: [f64; 3]) {
     for (seed, ber) in (0..12).zip([0.0, low, middle, high].into_iter().cycle()) {
-        let (lazy, plain) = (converse(fabric, seed, ber, 100_000, false), converse(fabric, seed, ber, 100_000, true));
+        let lazy = exchange_flits(fabric, seed, ber, 100_000, false);
+        let plain = exchange_flits(fabric, seed, ber, 100_000, true);
         assert!(lazy.arrivals == plain.arrivals && lazy.arrivals.len() > 5000, "seed {seed}");
         assert_eq!(lazy.counters, plain.counters);
         assert_eq!(lazy.counters.0["replays"] > 0, ber > 0.0);
@@ -81,8 +90,10 @@ fn compare_with_every_nop<F: Format>(fabric: &Ualink<F>, [low, middle, high]: [f
 #[test]
 fn a_link_that_acknowledges_nothing_for_a_millisecond_goes_down() {
     let millisecond = 156_250;
-    assert!(converse(&at_200g(), 1, 0.5, millisecond, false).ports.iter().all(|port| port.dl.is_up()));
-    assert!(converse(&at_200g(), 1, 0.5, millisecond + 2000, false).ports.iter().all(|port| port.health().is_down));
+    assert!(exchange_flits(&at_200g(), 1, 0.5, millisecond, false).ports.iter().all(|port| port.dl.is_up()));
+    assert!(
+        exchange_flits(&at_200g(), 1, 0.5, millisecond + 2000, false).ports.iter().all(|port| port.health().is_down)
+    );
 }
 
 #[test]

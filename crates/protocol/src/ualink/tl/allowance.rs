@@ -1,7 +1,9 @@
+//! The source rate limit (§5.7).
+
 use crate::ualink::{Checked, rules};
 
-/// The source rate limit (§5.7): how many requests and responses the next flit may hold. The
-/// receiver drains one of each a flit from catch buffers 4 and 8 deep.
+/// The number of requests and of responses that the next flit may hold. The limit protects the receiver's catch
+/// buffers, which are 4 and 8 deep and each drain one entry in a flit time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allowance {
     pub requests: u32,
@@ -11,6 +13,7 @@ pub struct Allowance {
 impl Allowance {
     pub const FULL: Self = Self { requests: 4, responses: 8 };
 
+    /// Counts one request or response, and reports a violation if none is allowed.
     #[inline]
     pub fn spend(&mut self, response: bool) -> Checked {
         let (field, left) = if response {
@@ -25,7 +28,7 @@ impl Allowance {
         Ok(())
     }
 
-    /// After every flit, data flits included.
+    /// Replenishes the allowance after `flits` flits of any kind, data flits included.
     #[inline]
     pub fn tick(&mut self, flits: u32) {
         self.requests = (self.requests + flits).min(Self::FULL.requests);

@@ -1,4 +1,5 @@
-//! The address caches (§5.5, §5.6). The sender's decides; the receiver's only mirrors it.
+//! The address caches (§5.5, §5.6). The sender's cache decides what is loaded where, and the receiver's only mirrors
+//! it.
 
 use flitwise_base::support::PeerMap;
 use flitwise_base::transaction::EndpointId;
@@ -7,15 +8,21 @@ use flitwise_base::transaction::EndpointId;
 pub const WINDOW_BITS: u32 = 20;
 const WAYS: usize = 4;
 
+/// A four-way cache, with one row for each peer accelerator. A sender calls `find` and `replace`, and a receiver calls
+/// `load` and `base`.
 #[derive(Clone, Default)]
 pub struct AddressCache {
     rows: PeerMap<Row>,
 }
 
-/// A large pod has millions, so each way is packed in 40 bits. The most recently used comes first.
+/// The ways of one row. In a sender's cache the most recently used comes first. A large pod has millions of rows, so
+/// each way is packed in 40 bits.
 #[derive(Clone)]
 struct Row([[u8; 5]; WAYS]);
 
+const _: () = assert!(size_of::<Row>() == WAYS * 40 / 8);
+
+/// One way, unpacked. When packed, bits 1:0 are its number, bit 2 says that it is loaded, and the window lies above.
 #[derive(Clone, Copy)]
 struct Way {
     number: u8,
@@ -42,7 +49,7 @@ impl Default for Row {
 }
 
 impl AddressCache {
-    /// The way that holds `address`, which becomes the most recently used.
+    /// Returns the way that holds `address`, and makes it the most recently used.
     #[inline]
     pub fn find(&mut self, row: EndpointId, address: u64) -> Option<u8> {
         let Row(ways) = self.rows.entry(row);
@@ -54,7 +61,8 @@ impl AddressCache {
         Some(Way::of(&ways[0]).number)
     }
 
-    /// Loads `address` into the least recently used way. The specification leaves the policy open.
+    /// Loads `address` into the least recently used way, and returns that way. The specification leaves the policy
+    /// open.
     pub fn replace(&mut self, row: EndpointId, address: u64) -> u8 {
         let Row(ways) = self.rows.entry(row);
         let number = Way::of(&ways[WAYS - 1]).number;
@@ -62,12 +70,16 @@ impl AddressCache {
         number
     }
 
+    /// Loads `address` into the way that the sender has named.
     pub fn load(&mut self, row: EndpointId, number: u8, address: u64) {
-        let ways = self.rows.entry(row).0.iter_mut();
-        ways.filter(|way| Way::of(way).number == number).for_each(|way| *way = Way::loaded(number, address));
+        for way in &mut self.rows.entry(row).0 {
+            if Way::of(way).number == number {
+                *way = Way::loaded(number, address);
+            }
+        }
     }
 
-    /// The first address of the window in a way.
+    /// Returns the first address of the window that a way holds, or `None` if the way was never loaded.
     #[inline]
     pub fn base(&self, row: EndpointId, number: u8) -> Option<u64> {
         let way = self.rows.get(row)?.0.iter().map(Way::of).find(|way| way.number == number)?;

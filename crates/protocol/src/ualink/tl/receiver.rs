@@ -1,6 +1,6 @@
-//! The receiving half of a TL: a parser, and the buffer behind it. The first broken rule ends it.
+//! The receiving half of a TL: a parser, and the receive buffer behind it. It stops at the first broken rule.
 
-use super::Config;
+use super::config::Config;
 use super::flit::Train;
 use super::packer::Packer;
 use super::parser::{Listener, Parser};
@@ -12,37 +12,38 @@ use flitwise_base::transaction::Sideband;
 #[derive(Clone)]
 pub struct Receiver {
     parser: Parser,
-    /// Free buffer, to catch a partner that sends without credits.
-    room: Credits,
+    /// The free receive buffer, which is tracked to catch a partner that sends without credits.
+    free_buffer: Credits,
     ends_tags: bool,
 }
 
-/// Where a parser's findings go.
-struct Out<'a, D> {
-    room: &'a mut Credits,
+/// The listener that a receiver gives its parser, for the length of one train.
+struct BufferListener<'a, D> {
+    free_buffer: &'a mut Credits,
     packer: &'a mut Packer,
     deliver: D,
-    /// For the fields still to be decoded.
+    /// The sidebands of the fields that are still to be decoded.
     sidebands: &'a [Sideband],
     ends_tags: bool,
 }
 
 impl Receiver {
     pub fn new(config: Config) -> Self {
-        let mut room = config.buffers;
+        let mut free_buffer = config.buffers;
         if config.shared_data_buffers {
-            room.share_data_pools();
+            free_buffer.share_data_pools();
         }
         Self {
             parser: Parser::new(Some(config.role.partner()), config.authenticated),
-            room,
+            free_buffer,
             ends_tags: config.ends_tags,
         }
     }
 
+    /// Frees receive buffer, and has `packer` return the credits for it.
     #[inline(always)]
     pub fn free(&mut self, account: Account, amount: Amount, packer: &mut Packer) {
-        self.room.add(account, amount);
+        self.free_buffer.add(account, amount);
         packer.returns.owe(account, amount);
     }
 
@@ -54,8 +55,16 @@ impl Receiver {
         packer: &mut Packer,
         deliver: impl FnMut(Transfer) -> bool,
     ) -> Checked {
-        self.parser
-            .parse(train, &mut Out { room: &mut self.room, packer, deliver, sidebands, ends_tags: self.ends_tags })
+        self.parser.parse(
+            train,
+            &mut BufferListener {
+                free_buffer: &mut self.free_buffer,
+                packer,
+                deliver,
+                sidebands,
+                ends_tags: self.ends_tags,
+            },
+        )
     }
 
     pub fn audit(&self, findings: &mut Vec<String>) {
@@ -65,7 +74,7 @@ impl Receiver {
     }
 }
 
-impl<D: FnMut(Transfer) -> bool> Listener for Out<'_, D> {
+impl<D: FnMut(Transfer) -> bool> Listener for BufferListener<'_, D> {
     #[inline(always)]
     fn credit(&mut self, account: Account, amount: Amount) {
         self.packer.credit(account, amount);
@@ -75,7 +84,7 @@ impl<D: FnMut(Transfer) -> bool> Listener for Out<'_, D> {
         self.packer.partner_released(shared_data_buffers);
     }
 
-    fn adopt(&mut self, transfer: &mut Transfer) -> Checked {
+    fn on_decoded(&mut self, transfer: &mut Transfer) -> Checked {
         transfer.sideband = self.sidebands.split_off_first().copied().unwrap_or(Sideband::BLANK);
         let tag = transfer.beats.as_ref().map_or(0, |beats| beats.auth_tag);
         if self.ends_tags && tag != transfer.stand_in_tag() {
@@ -88,17 +97,19 @@ impl<D: FnMut(Transfer) -> bool> Listener for Out<'_, D> {
     #[inline(always)]
     fn admit(&mut self, transfer: &Transfer) -> Checked {
         let account = transfer.shape.account();
-        match self.room.take(account, transfer.shape.cost(), false) {
-            true => Ok(()),
-            false => Err(rules::CREDIT.by("POOL", account.is_pool())),
+        if self.free_buffer.take(account, transfer.shape.cost(), false) {
+            Ok(())
+        } else {
+            Err(rules::CREDIT.by("POOL", account.is_pool()))
         }
     }
 
     #[inline(always)]
     fn deliver(&mut self, transfer: Transfer) {
-        let (account, cost) = (transfer.shape.account(), transfer.shape.cost());
+        let account = transfer.shape.account();
+        let cost = transfer.shape.cost();
         if (self.deliver)(transfer) {
-            self.room.add(account, cost);
+            self.free_buffer.add(account, cost);
             self.packer.returns.owe(account, cost);
         }
     }

@@ -1,5 +1,6 @@
-//! The order of half-flits (§5.1.1): a control half-flit, then all that it owes, with the swap that
-//! keeps control in the lower half.
+//! The order of half-flits (§5.1.1). A control half-flit is followed by the data and byte enables of its fields, which
+//! it is said to *owe*. Control must be in the lower half of a flit, so if one owed half-flit is left, the two change
+//! places. That is the *swap*.
 
 use std::collections::VecDeque;
 
@@ -7,33 +8,38 @@ use super::field::Control;
 use super::flit::{HALF_BYTES, Half, HalfBytes, POISON, Train};
 use crate::ualink::upli::{Header, Transfer};
 
-/// The 64-bit slot of the byte-enable half-flit that holds a request's first beat.
+/// Returns which 64-bit slot of the byte-enable half-flit holds the enables of a request's first beat.
 pub fn first_enable_slot(transfer: &Transfer) -> usize {
     if let Header::Request(request) = transfer.header() { (request.address() >> 6) as usize % 4 } else { 0 }
 }
 
+/// Puts a sender's half-flits in order.
+///
+/// While two or more half-flits are owed, call `send_data`. Otherwise call `owe` or `owe_blank` for each field of the
+/// next control half-flit, and then `send_control`.
 #[derive(Clone, Default)]
 pub struct Sequencer {
-    /// Half-flits promised and sent so far.
-    promised: u64,
+    /// The number of half-flits that control fields have announced so far.
+    announced: u64,
+    /// The number of those half-flits that have been sent.
     sent: u64,
-    /// The owed half-flits that are not blank, each with its number.
+    /// The owed half-flits that are not blank, each with its position in the count of `announced`.
     contents: VecDeque<(u64, Half)>,
 }
 
 impl Sequencer {
     #[inline]
     pub fn owed(&self) -> u64 {
-        self.promised - self.sent
+        self.announced - self.sent
     }
 
-    /// Promises half-flits whose bytes do not travel.
+    /// Queues half-flits whose bytes are not simulated.
     #[inline(always)]
     pub fn owe_blank(&mut self, halves: u8) {
-        self.promised += u64::from(halves);
+        self.announced += u64::from(halves);
     }
 
-    /// Promises the data and byte enables of `transfer`.
+    /// Queues the data and the byte enables of `transfer`.
     pub fn owe(&mut self, transfer: &Transfer) {
         let data_halves = 2 * transfer.shape.beats();
         for index in 0..data_halves {
@@ -42,12 +48,13 @@ impl Sequencer {
                 Some(beats) => Half::Bytes(beats.bytes.as_chunks().0[usize::from(index)]),
                 None => continue,
             };
-            self.contents.push_back((self.promised + u64::from(index), half));
+            self.contents.push_back((self.announced + u64::from(index), half));
         }
         if transfer.shape.has_enables() {
-            let (enables, first) = (transfer.enables(), first_enable_slot(transfer));
+            let enables = transfer.enables();
+            let first = first_enable_slot(transfer);
             let slots = std::array::from_fn(|slot| enables[(slot + 4 - first) % 4]);
-            self.contents.push_back((self.promised + u64::from(data_halves), Half::Bytes(join(slots))));
+            self.contents.push_back((self.announced + u64::from(data_halves), Half::Bytes(from_words(slots))));
         }
         self.owe_blank(transfer.shape.halves());
     }
@@ -61,12 +68,13 @@ impl Sequencer {
         self.sent += 1;
     }
 
-    /// Sends from one to `most` flits of owed half-flits, and says how many. No control may be sent
+    /// Sends between one and `limit` flits of owed half-flits, and returns how many. No control half-flit may be sent
     /// while two or more are owed.
     #[inline(always)]
-    pub fn send_data(&mut self, train: &mut Train, most: u32) -> u32 {
-        let blank_until = self.contents.front().map_or(self.promised, |(number, _)| *number);
-        let blank = most.min((blank_until - self.sent) as u32 / 2);
+    pub fn send_data(&mut self, train: &mut Train, limit: u32) -> u32 {
+        debug_assert!(self.owed() >= 2, "a data flit needs two half-flits");
+        let blank_until = self.contents.front().map_or(self.announced, |(number, _)| *number);
+        let blank = limit.min((blank_until - self.sent) as u32 / 2);
         if blank == 0 {
             self.send_owed(train);
             self.send_owed(train);
@@ -77,26 +85,26 @@ impl Sequencer {
         blank
     }
 
-    /// A flit that starts with `control`, whose fields have been given to `owe`. The upper half takes
-    /// the tags, or else the oldest owed half-flit, which is the swap, or else the mandatory NOP.
+    /// Sends a flit that starts with `control`, whose fields have been given to `owe`. The upper half takes the
+    /// authentication tags if there are any, or else the oldest owed half-flit, or else the mandatory NOP.
     #[inline(always)]
     pub fn send_control(&mut self, control: &Control, tags: Option<[u64; 4]>, train: &mut Train) {
         train.push(if *control == Control::default() { Half::Blank } else { Half::Bytes(control.0) });
         match tags {
             Some([0, 0, 0, 0]) => train.push(Half::Blank),
-            Some(tags) => train.push(Half::Bytes(join(tags))),
+            Some(tags) => train.push(Half::Bytes(from_words(tags))),
             None if self.owed() > 0 => self.send_owed(train),
             None => train.push(Half::Blank),
         }
     }
 }
 
-fn join(words: [u64; 4]) -> HalfBytes {
+fn from_words(words: [u64; 4]) -> HalfBytes {
     let mut bytes = [0; HALF_BYTES];
     bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
     bytes
 }
 
-pub fn split(bytes: &HalfBytes) -> [u64; 4] {
+pub fn to_words(bytes: &HalfBytes) -> [u64; 4] {
     std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]))
 }

@@ -1,5 +1,5 @@
-//! The decoder is held to the specification's exact layouts, and the packer, whose choices are ours, to
-//! legality and efficiency.
+//! The decoder is tested against the specification's exact layouts. The packer's choices are this model's own, so it is
+//! tested for legality and efficiency.
 
 mod decoding;
 mod packing;
@@ -7,7 +7,8 @@ mod packing;
 use arbitrary_int::prelude::*;
 
 use super::*;
-use crate::ualink::upli::{Command, Response};
+use crate::ualink::credits::Credits;
+use crate::ualink::upli::{Command, Request, Response};
 
 fn config(role: Role) -> Config {
     let buffers = Credits::split(Amount::new(256, 256), 4, 1);
@@ -23,7 +24,7 @@ fn config(role: Role) -> Config {
     }
 }
 
-/// From accelerator 0x011 to 0x201.
+/// Returns a request from accelerator 0x011 to accelerator 0x201. A size of 0 `bytes` stands for 256.
 fn request(command: Command, address: u64, bytes: u8, tag: u16) -> Request {
     let size = if bytes == 0 { 256 } else { u16::from(bytes) };
     Request::default()
@@ -37,7 +38,7 @@ fn request(command: Command, address: u64, bytes: u8, tag: u16) -> Request {
         .with_num_beats(u2::new(if command.has_data() { (size.div_ceil(64) - 1) as u8 } else { 0 }))
 }
 
-/// A write response if `beats` is zero.
+/// Returns a read response with `beats` beats, or a write response if that is zero.
 fn response(beats: u8, tag: u16) -> Response {
     let response = Response::default().with_destination(u10::new(0x011)).with_tag(u11::new(tag));
     response.with_read(beats > 0).with_last(beats > 0).with_num_beats(u2::new(beats.saturating_sub(1)))

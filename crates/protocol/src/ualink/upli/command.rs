@@ -1,6 +1,8 @@
+//! The commands of UPLI requests.
+
 use crate::ualink::{Checked, rules};
 
-/// ReqCmd (Table 2-6).
+/// The value of the ReqCmd signal (Table 2-6).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Command(pub u8);
 
@@ -12,15 +14,16 @@ impl Command {
     pub const ATOMIC_R: Self = Self(0x30);
     pub const ATOMIC_NR: Self = Self(0x32);
 
+    /// Reports a violation if the command is reserved.
     pub fn check(self) -> Checked {
         match self.0 {
             0x03 | 0x28..=0x2A | 0x30 | 0x32 => Ok(()),
-            _ if self.is_vendors() => Ok(()),
+            _ if self.is_vendor_defined() => Ok(()),
             code => Err(rules::COMMAND.by("CMD", code)),
         }
     }
 
-    pub fn is_vendors(self) -> bool {
+    pub fn is_vendor_defined(self) -> bool {
         matches!(self.0, 0x08..=0x0F | 0x2C..=0x2F | 0x3C..=0x3F)
     }
 
@@ -31,7 +34,7 @@ impl Command {
             Self::WRITE_FULL => "write-full",
             Self::WRITE_MESSAGE => "write-message",
             Self::ATOMIC_R | Self::ATOMIC_NR => "atomic",
-            _ if self.is_vendors() => "vendor-command",
+            _ if self.is_vendor_defined() => "vendor-command",
             _ => "reserved",
         }
     }
@@ -41,8 +44,8 @@ impl Command {
         self.0 & 0x20 != 0
     }
 
-    /// Whether the TL sends its byte enables. For a Write Message the specification does not say;
-    /// its beats are always whole, so we send none.
+    /// Returns whether the TL sends byte enables with the command. The specification does not say whether a Write
+    /// Message has them. Its beats are always whole, so this model sends none.
     #[inline]
     pub fn has_enables(self) -> bool {
         self.has_data() && self != Self::WRITE_FULL && self != Self::WRITE_MESSAGE

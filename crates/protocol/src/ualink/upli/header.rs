@@ -1,15 +1,30 @@
 //! The signals of a request (Table 2-2) and of a response (Tables 2-8 and 2-11).
 //!
-//! They are held in the layout of the TL's uncompressed fields, which have room for every one of them,
-//! so that a header moves as two words. Each layout's default holds its FTYPE, in the top four bits.
+//! The signals are held in the layout of the TL's uncompressed fields, which has room for all of them, so that a header
+//! moves as two words. The default of each layout holds its FTYPE, in the top four bits.
 
 use arbitrary_int::prelude::*;
 use bitbybit::bitfield;
 
 use super::{Command, REGION};
 use crate::ualink::{Checked, rules};
+use flitwise_base::transaction::EndpointId;
 
-/// Table 5-29.
+/// Converts an accelerator's id to the 10-bit field that carries it.
+#[inline]
+pub fn id_field(id: EndpointId) -> u10 {
+    debug_assert!(id < 1 << 10, "accelerator {id} does not fit in a 10-bit id");
+    u10::masked_new(id)
+}
+
+/// Converts a transaction's tag to the 11-bit field that carries it.
+#[inline]
+pub fn tag_field(tag: u16) -> u11 {
+    debug_assert!(tag < 1 << 11, "tag {tag} does not fit in 11 bits");
+    u11::masked_new(tag)
+}
+
+/// The header of a request, laid out as an uncompressed request field (Table 5-29).
 #[bitfield(u128, default = 0x1000_0000_0000_0000_0000_0000_0000_0000, debug)]
 #[derive(PartialEq, Eq)]
 #[rustfmt::skip]
@@ -18,27 +33,27 @@ pub struct Request {
     #[bits(116..=117, rw)] vc: u2,
     #[bits(114..=115, rw)] asi: u2,
     #[bits(103..=113, rw)] tag: u11,
-    /// The TL's alone, as are `cload` and `cway`.
+    /// Whether a pool credit paid for the request. Like `cload` and `cway`, it belongs to the TL and is no UPLI signal.
     #[bit(102, rw)] pool: bool,
     #[bits(94..=101, rw)] attr: u8,
-    /// Double words, less one.
+    /// The length in 4 B double words, minus one.
     #[bits(88..=93, rw)] len: u6,
     #[bits(80..=87, rw)] metadata: u8,
-    /// `ReqAddr[56:2]`.
+    /// The address without its low two bits: `ReqAddr[56:2]`.
     #[bits(25..=79, rw)] addr: u55,
     #[bits(15..=24, rw)] source: u10,
     #[bits(5..=14, rw)] destination: u10,
-    /// Whether and where the receiver is to cache the address.
+    /// Whether the receiver is to load the address into its address cache, in way `cway`.
     #[bit(4, rw)] cload: bool,
     #[bits(2..=3, rw)] cway: u2,
-    /// Data beats, less one.
+    /// The number of data beats, minus one.
     #[bits(0..=1, rw)] num_beats: u2,
-    // Runs of the fields above that a compressed request keeps whole.
+    // These two span several of the fields above, which a compressed request copies in one piece.
     #[bits(102..=117, rw)] vc_to_pool: u16,
     #[bits(5..=24, rw)] ids: u20,
 }
 
-/// Table 5-30.
+/// The header of a response, laid out as an uncompressed response field (Table 5-30).
 #[bitfield(u64, default = 0x2000_0000_0000_0000, debug)]
 #[derive(PartialEq, Eq)]
 #[rustfmt::skip]
@@ -47,15 +62,15 @@ pub struct Response {
     #[bits(47..=57, rw)] tag: u11,
     #[bit(46, rw)] pool: bool,
     #[bits(44..=45, rw)] num_beats: u2,
-    /// Which beat a single-beat read response holds.
+    /// The index of the beat that a single-beat read response holds.
     #[bits(42..=43, rw)] offset: u2,
     #[bits(38..=41, rw)] status: u4,
-    /// On the read response channel, with data.
+    /// Whether the response travels on the read response channel, and so has data.
     #[bit(37, rw)] read: bool,
     #[bit(36, rw)] last: bool,
     #[bits(26..=35, rw)] source: u10,
     #[bits(16..=25, rw)] destination: u10,
-    // A run of the fields above that a compressed response keeps whole.
+    // This spans several of the fields above, which a compressed response copies in one piece.
     #[bits(46..=59, rw)] vc_to_pool: u14,
 }
 
@@ -66,7 +81,7 @@ pub enum Header {
 }
 
 impl Response {
-    /// Whether it ends its transaction. LAST means nothing on a write or on a multi-beat read.
+    /// Returns whether the response ends its transaction. LAST has no meaning on a write or on a multi-beat read.
     #[inline]
     pub fn is_final(self) -> bool {
         self.last() || !self.read() || self.num_beats().value() > 0
@@ -79,24 +94,26 @@ impl Request {
         Command(self.cmd().value())
     }
 
-    /// Of the first double word.
+    /// Returns the byte address of the first double word.
     #[inline]
     pub fn address(self) -> u64 {
         self.addr().value() << 2
     }
 
+    /// Returns the length in bytes, which is a whole number of double words.
     #[inline]
     pub fn size(self) -> u64 {
         4 * (u64::from(self.len().value()) + 1)
     }
 
-    /// The beats that its bytes touch. Data never wraps inside a beat.
+    /// Returns the number of beats that the request's bytes touch. Data never wraps inside a beat.
     #[inline]
     pub fn beats_spanned(self) -> u8 {
         (self.address() % 64 + self.size()).div_ceil(64) as u8
     }
 
-    /// The header of a response that gives it only a status. A failed read still returns every beat.
+    /// Returns the header of a response to this request that carries only `status`. A failed read still returns every
+    /// beat.
     pub fn answer(self, status: u8) -> Response {
         let (read, beats) = match self.command() {
             Command::READ => (true, self.beats_spanned()),
@@ -113,23 +130,30 @@ impl Request {
             .with_destination(self.source())
     }
 
-    /// Whether the TL may compress it, given a hit in the address cache (§5.9.3). Tables 5-31 and 5-32
-    /// disagree on bit 2 of the metadata; we send by the stricter and accept by the other.
+    /// Returns whether the TL may compress the request if its address hits in the cache (§5.9.3). Tables 5-31 and 5-32
+    /// disagree on bit 2 of the metadata. This model sends by the stricter table and accepts by the other.
     #[inline(always)]
     pub fn is_compressible(self) -> bool {
-        let plain = match self.command() {
+        let has_default_attr = match self.command() {
             Command::READ => self.attr() == 0xFF,
             Command::WRITE | Command::WRITE_FULL => self.attr() == 0,
             _ => false,
         };
-        let (address, size) = (self.address(), self.size());
-        plain && (address | size).is_multiple_of(64) && address % REGION + size <= REGION && self.metadata() < 4
+        let address = self.address();
+        let size = self.size();
+        has_default_attr
+            && (address | size).is_multiple_of(64)
+            && address % REGION + size <= REGION
+            && self.metadata() < 4
     }
 
-    /// The rules of §2.8 on size and alignment. A message's or a vendor command's fields are the vendor's.
+    /// Checks the rules of §2.8 on size and alignment. The fields of a message or of a vendor-defined command are not
+    /// checked, since the vendor defines them.
     #[inline(always)]
     pub fn check(self) -> Checked {
-        let (address, size, num_beats) = (self.address(), self.size(), self.num_beats().value());
+        let address = self.address();
+        let size = self.size();
+        let num_beats = self.num_beats().value();
         match self.command() {
             Command::ATOMIC_R | Command::ATOMIC_NR => self.check_atomic(),
             Command::READ | Command::WRITE | Command::WRITE_FULL if address % REGION + size > REGION => {
@@ -148,7 +172,13 @@ impl Request {
 
     #[cold]
     fn check_atomic(self) -> Checked {
-        let element = [4, 8, 2, 1][usize::from(self.attr() >> 2 & 3)];
+        // Bits 3:2 of ReqAttr are OpSize.
+        let element = match self.attr() >> 2 & 3 {
+            0 => 4,
+            1 => 8,
+            2 => 2,
+            _ => 1,
+        };
         let one_operand = self.beats_spanned() == 1 && (self.address() | self.size()).is_multiple_of(element);
         let two_operands = self.size() == 64 && self.address().is_multiple_of(32);
         if self.num_beats().value() == 0 && (one_operand || two_operands) {

@@ -1,20 +1,24 @@
-//! An accelerator's accesses as UPLI requests, and back (§2.8).
+//! Converts an accelerator's accesses to UPLI requests, and back (§2.8).
 
 use arbitrary_int::prelude::*;
 
-use super::{BEAT, Command, Request, Transfer};
+use super::header::{Request, id_field, tag_field};
+use super::{BEAT, Command, REGION, Transfer};
 use flitwise_base::transaction::{self, Access, Data, Op, Operator, Status, mask_of};
 
-/// ReqMetaData of the Write Message that does nothing (Table 2-7).
+/// The ReqMetaData of the Write Message that does nothing (Table 2-7).
 const NOP_MESSAGE: u8 = 0;
-/// The lanes of each operand of an atomic that has two.
+/// An atomic with two operands has one in each half of its beat.
 const HALF_BEAT: usize = BEAT / 2;
 
 impl Transfer {
-    /// The access must lie inside one region.
+    /// Builds the UPLI request for an access, which must lie inside one region.
     #[inline(always)]
-    pub fn of_access(transaction::Request { access, data, sideband }: transaction::Request) -> Self {
-        let (first, len) = (access.address % 64, u64::from(access.len));
+    pub fn from_access(transaction::Request { access, data, sideband }: transaction::Request) -> Self {
+        debug_assert!(access.address % REGION + u64::from(access.len) <= REGION, "{access:?} leaves its region");
+        // `first` and `last` are byte offsets from the start of the first beat.
+        let first = access.address % 64;
+        let len = u64::from(access.len);
         let last = first + len - 1;
         let (command, attr) = match access.op {
             Op::Read => (Command::READ, read_enables(first, last)),
@@ -28,18 +32,18 @@ impl Transfer {
         let request = Request::default()
             .with_cmd(u6::masked_new(command.0))
             .with_vc(u2::masked_new(access.vc))
-            .with_tag(u11::masked_new(access.tag))
+            .with_tag(tag_field(access.tag))
             .with_attr(attr)
             .with_len(u6::masked_new(last / 4 - first / 4))
             .with_addr(u55::masked_new(access.address >> 2))
-            .with_source(u10::masked_new(access.source))
-            .with_destination(u10::masked_new(access.target))
+            .with_source(id_field(access.source))
+            .with_destination(id_field(access.target))
             .with_num_beats(u2::masked_new(if command.has_data() { last / 64 } else { 0 }));
         if access.operator.operands() > 1 {
             std::hint::cold_path();
             return Self::with_two_operands(request, access, data, sideband);
         }
-        let mut transfer = Self::of_request(request, sideband);
+        let mut transfer = Self::from_request(request, sideband);
         if command.has_data() {
             transfer.shape = transfer.shape.with_first(first as u8).with_last(last as u8).with_payload(access.len);
         }
@@ -50,15 +54,17 @@ impl Transfer {
         transfer
     }
 
-    /// A masked write, or a compare-and-swap, which is always a whole beat at an address aligned to half of one.
+    /// Builds a masked write or a compare-and-swap, whose `data` holds the values and then the mask or the second
+    /// operand. A compare-and-swap always takes a whole beat, at an address that is aligned to half a beat.
     #[inline(always)]
     fn with_two_operands(mut request: Request, access: Access, data: Data, sideband: transaction::Sideband) -> Self {
-        let (mut first, len) = (access.address as usize % BEAT, usize::from(access.len));
+        let mut first = access.address as usize % BEAT;
+        let len = usize::from(access.len);
         if access.operator == Operator::CompareSwap {
             request = request.with_len(u6::new(15)).with_addr(u55::masked_new(access.address >> 5 << 3));
             first %= HALF_BEAT;
         }
-        let mut transfer = Self::of_request(request, sideband);
+        let mut transfer = Self::from_request(request, sideband);
         transfer.shape =
             transfer.shape.with_first(first as u8).with_last((first + len - 1) as u8).with_payload(access.len);
         let Some((values, second)) = data.as_deref().map(|data| data.split_at(len)) else { return transfer };
@@ -68,14 +74,18 @@ impl Transfer {
             beats.bytes[HALF_BEAT + first..][..len].copy_from_slice(second);
             beats.enables[0] |= beats.enables[0] << HALF_BEAT;
         } else {
-            let holes = (first..).zip(second).filter(|(_, mask)| **mask == 0);
-            holes.for_each(|(lane, _)| beats.enables[lane / BEAT] &= !(1 << (lane % BEAT)));
+            for (byte, &mask) in (first..).zip(second) {
+                if mask == 0 {
+                    beats.enables[byte / BEAT] &= !(1 << (byte % BEAT));
+                }
+            }
         }
         transfer
     }
 
-    /// What a well-formed request asks of memory, or else the status that answers it at once. An atomic
-    /// must be one of ours, on one run of elements; the completer aborts any other.
+    /// Converts a well-formed request to the access that it asks of memory. A request that needs no access gives the
+    /// status with which to answer it at once. The completer aborts an atomic unless it has one of this model's
+    /// operators and acts on one contiguous run of elements.
     #[inline(always)]
     pub fn into_request(self, request: Request) -> Result<transaction::Request, Status> {
         let (op, mut operator) = match request.command() {
@@ -100,27 +110,34 @@ impl Transfer {
         if self.shape.poison() != 0 {
             return Err(Status::TargetAbort);
         }
-        let lane_zero = request.address() & if operator == Operator::CompareSwap { !31 } else { !63 };
+        let base = request.address() & if operator == Operator::CompareSwap { !31 } else { !63 };
         let mut data = None;
         if let Some(beats) = self.beats.filter(|_| op.sends_data()) {
             std::hint::cold_path();
             let mut operands = beats.bytes[first..=last].to_vec();
-            let enabled = (first..=last).map(|lane| beats.enables[lane / BEAT] >> (lane % BEAT) & 1 == 1);
+            let enabled = (first..=last).map(|byte| beats.enables[byte / BEAT] >> (byte % BEAT) & 1 == 1);
             if beats.enables.iter().map(|beat| beat.count_ones() as usize).sum::<usize>() < operands.len() {
-                operator = (op == Op::Write).then_some(Operator::Masked).ok_or(Status::TargetAbort)?;
+                if op != Op::Write {
+                    return Err(Status::TargetAbort);
+                }
+                operator = Operator::Masked;
                 operands.extend(mask_of(enabled));
             } else if operator == Operator::CompareSwap {
                 operands.extend(&beats.bytes[HALF_BEAT..][first..=last]);
             }
             data = Some(operands.into());
         }
-        let (source, target, tag) = (request.source().value(), request.destination().value(), request.tag().value());
-        let access = Access::new(op, source, target, tag, lane_zero + first as u64, (last - first + 1) as u16);
+        let source = request.source().value();
+        let target = request.destination().value();
+        let tag = request.tag().value();
+        let access = Access::new(op, source, target, tag, base + first as u64, (last - first + 1) as u16);
         let access = Access { operator, vc: request.vc().value(), ..access };
         Ok(transaction::Request { access, data, sideband: self.sideband })
     }
 }
 
+/// Returns the operator that an atomic's ReqAttr names, if this model has it and the request has the size that it
+/// needs.
 #[cold]
 fn atomic_operator(request: Request) -> Result<Operator, Status> {
     let fits = |&operator: &Operator| match operator {
@@ -130,20 +147,23 @@ fn atomic_operator(request: Request) -> Result<Operator, Status> {
     Operator::from_code((request.attr() & 1) << 4 | request.attr() >> 4).filter(fits).ok_or(Status::TargetAbort)
 }
 
-/// ReqAttr of a read: the enables of the last double word, then of the first.
+/// Returns the ReqAttr of a read: the byte enables of the last double word above those of the first.
 fn read_enables(first: u64, last: u64) -> u8 {
-    let (head, tail) = (0xF << (first % 4) & 0xF, 0xF >> (3 - last % 4));
+    let head = 0xF << (first % 4) & 0xF;
+    let tail = 0xF >> (3 - last % 4);
     if first / 4 == last / 4 { head & tail } else { tail << 4 | head }
 }
 
+/// Returns the first and the last enabled byte of a read, as offsets from the start of its first beat.
 fn read_span(request: Request) -> (usize, usize) {
-    let (head, lane) = (request.attr() & 0xF, request.address() as usize % BEAT);
+    let start = request.address() as usize % BEAT;
+    let head = request.attr() & 0xF;
     let tail = if request.size() == 4 { head } else { request.attr() >> 4 };
-    let end = lane + request.size() as usize + 4 - tail.leading_zeros() as usize;
-    (lane + head.trailing_zeros().min(4) as usize, end.saturating_sub(1))
+    let end = start + request.size() as usize + 4 - tail.leading_zeros() as usize;
+    (start + head.trailing_zeros().min(4) as usize, end.saturating_sub(1))
 }
 
-/// ReqAttr of an atomic. The specification leaves OpType to the vendor.
+/// Returns the ReqAttr of an atomic: OpType above OpSize. The specification leaves the values of OpType to the vendor.
 #[inline(always)]
 fn atomic_attr(access: &Access) -> u8 {
     let op_size = match access.len {

@@ -1,14 +1,17 @@
+//! Injects poisoned data, as a fault.
+
 use super::Transfer;
 use crate::Queues;
 use flitwise_base::units::Time;
 
-/// Poisons the last beat of the next transfers that have data.
-pub struct Poisoner<'a, Q> {
+/// Wraps a port's queues, and poisons the last beat of each transfer with data that leaves them.
+pub struct PoisonInjector<'a, Q> {
     pub queues: &'a mut Q,
+    /// The number of transfers that are still to be poisoned.
     pub left: &'a mut u32,
 }
 
-impl<Q: Queues<Transfer>> Queues<Transfer> for Poisoner<'_, Q> {
+impl<Q: Queues<Transfer>> Queues<Transfer> for PoisonInjector<'_, Q> {
     fn waiting(&self) -> u8 {
         self.queues.waiting()
     }

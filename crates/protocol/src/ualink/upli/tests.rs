@@ -13,7 +13,7 @@ fn access(op: Op, address: u64, len: u16) -> transaction::Request {
 }
 
 fn mapped(op: Op, address: u64, len: u16) -> (Request, Transfer) {
-    let transfer = Transfer::of_access(access(op, address, len));
+    let transfer = Transfer::from_access(access(op, address, len));
     let Header::Request(request) = transfer.header() else { panic!("not a request") };
     (request, transfer)
 }
@@ -23,7 +23,7 @@ fn request(command: Command, address: u64, len: u8, attr: u8, beats: u8) -> Requ
     request.with_len(u6::new(len)).with_attr(attr).with_num_beats(u2::new(beats - 1))
 }
 
-/// Figures 2-12 to 2-16.
+/// The examples are those of Figures 2-12 to 2-16.
 #[test]
 fn reads_match_the_worked_examples() {
     let examples = [
@@ -40,7 +40,7 @@ fn reads_match_the_worked_examples() {
     }
 }
 
-/// Figures 2-17 and 2-20, and a write that crosses a beat.
+/// The examples are those of Figures 2-17 and 2-20, and a write that crosses a beat.
 #[test]
 fn writes_match_the_worked_examples() {
     let examples =
@@ -55,8 +55,9 @@ fn writes_match_the_worked_examples() {
 #[test]
 fn the_size_and_alignment_rules_pass_the_examples_and_catch_the_rest() {
     use Command as C;
-    let (size_32, size_64) = (0x00, 0x04);
-    // Figures 2-18, 2-19 and 2-21 to 2-24, and two operands at the end of a region.
+    let size_32 = 0x00;
+    let size_64 = 0x04;
+    // These are Figures 2-18, 2-19 and 2-21 to 2-24, and an atomic with two operands at the end of a region.
     let legal = [
         (C::WRITE, 0, 15, 0, 1),
         (C::WRITE, 56, 2, 0, 2),
@@ -95,14 +96,15 @@ fn any_access_in_a_region_reaches_the_completer_unchanged() {
     let mut rng = Rng::new(5, &[]);
     for _ in 0..5000 {
         let op = [Op::Read, Op::Write, Op::Atomic, Op::AtomicNoReturn][rng.below(4) as usize];
-        let (offset, element) = (rng.below(256), 1 << rng.below(7));
+        let offset = rng.below(256);
+        let element = 1 << rng.below(7);
         let (offset, len) = match op {
             Op::Read | Op::Write => (offset, 1 + rng.below(256 - offset)),
             _ => (offset / element * element, element),
         };
         let mut sent = access(op, rng.below(1 << 49) * 256 + offset, len as u16);
         sent.data = (op.sends_data() && rng.below(2) == 0).then(|| (0..len).map(|_| rng.below(256) as u8).collect());
-        let transfer = Transfer::of_access(sent.clone());
+        let transfer = Transfer::from_access(sent.clone());
         let Header::Request(header) = transfer.header() else { panic!("not a request") };
         assert_eq!(transfer.into_request(header), Ok(sent));
     }
@@ -111,7 +113,7 @@ fn any_access_in_a_region_reaches_the_completer_unchanged() {
 #[test]
 fn what_memory_cannot_do_is_answered_with_a_status_on_the_right_channel() {
     let answer = |request: Request, change: fn(&mut Transfer)| {
-        let mut transfer = Transfer::of_request(request, Sideband::BLANK);
+        let mut transfer = Transfer::from_request(request, Sideband::BLANK);
         change(&mut transfer);
         let status = transfer.into_request(request).unwrap_err();
         let response = request.with_tag(u11::new(9)).with_source(u10::new(3)).answer(status as u8);
@@ -121,7 +123,8 @@ fn what_memory_cannot_do_is_answered_with_a_status_on_the_right_channel() {
         );
         (status, response.read())
     };
-    let (write, message) = (request(Command::WRITE, 0, 15, 0, 1), request(Command::WRITE_MESSAGE, 0, 0, 0, 1));
+    let write = request(Command::WRITE, 0, 15, 0, 1);
+    let message = request(Command::WRITE_MESSAGE, 0, 0, 0, 1);
     assert_eq!(answer(message, |_| {}), (Status::Okay, false));
     assert_eq!(answer(message.with_metadata(0xF0), |_| {}), (Status::TargetAbort, false));
     assert_eq!(answer(request(Command(0x08), 0, 0, 0, 1), |_| {}), (Status::TargetAbort, true));
@@ -139,7 +142,7 @@ fn a_masked_write_has_the_enables_of_figure_2_19() {
     let mask = [1, 0, 1, 0, 1, 1, 1, 0, 0, 0, 1, 1].map(|enabled| enabled * 0xFF);
     let access = Access { operator: Operator::Masked, ..Access::new(Op::Write, 0, 1, 0, 56, 12) };
     let sent = transaction::Request { access, data: Some([[7; 12], mask].concat().into()), sideband: Sideband::BLANK };
-    let transfer = Transfer::of_access(sent.clone());
+    let transfer = Transfer::from_access(sent.clone());
     let Header::Request(request) = transfer.header() else { panic!() };
     assert_eq!((request.len().value(), transfer.enables()), (2, [0x7500_0000_0000_0000, 0xC, 0, 0]));
     assert_eq!(transfer.into_request(request), Ok(sent));
@@ -149,22 +152,24 @@ fn a_masked_write_has_the_enables_of_figure_2_19() {
 fn a_compare_and_swap_has_an_operand_in_each_half_of_its_beat_as_in_figure_2_23() {
     let access = Access { operator: Operator::CompareSwap, ..Access::new(Op::Atomic, 0, 1, 0, 48, 8) };
     let sent = transaction::Request { access, data: Some([[1; 8], [2; 8]].concat().into()), sideband: Sideband::BLANK };
-    let mut transfer = Transfer::of_access(sent.clone());
+    let mut transfer = Transfer::from_access(sent.clone());
     let Header::Request(request) = transfer.header() else { panic!() };
     assert_eq!((request.address(), request.len().value(), request.check()), (32, 15, Ok(())));
     assert_eq!(transfer.enables(), [0x00FF_0000_00FF_0000, 0, 0, 0]);
-    assert_eq!([16, 48].map(|lane| transfer.beats_mut().bytes[lane]), [1, 2]);
+    assert_eq!([16, 48].map(|byte| transfer.beats_mut().bytes[byte]), [1, 2]);
     assert_eq!(transfer.into_request(request), Ok(sent));
 }
 
 #[test]
 fn a_request_crosses_only_with_credits_for_all_its_beats_and_blocks_no_response() {
     let mut channels = Channels::new(Credits::split(Amount::new(8, 6), 1, 0));
-    (0..2).for_each(|_| channels.push(0, mapped(Op::Write, 0, 256).1));
-    channels.push(WRITE_RESPONSES, Transfer::of_response(Response::default(), Sideband::BLANK));
-    channels.hand_over();
+    for _ in 0..2 {
+        channels.push(0, mapped(Op::Write, 0, 256).1);
+    }
+    channels.push(WRITE_RESPONSES, Transfer::from_response(Response::default(), Sideband::BLANK));
+    channels.spend_credits();
     channels.pop(0, Time::ZERO);
     assert_eq!(channels.waiting(), 1 << WRITE_RESPONSES);
-    channels.hand_over();
+    channels.spend_credits();
     assert_eq!(channels.waiting(), 1 << WRITE_RESPONSES | 1);
 }

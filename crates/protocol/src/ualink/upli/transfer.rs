@@ -1,3 +1,5 @@
+//! A request or a response together with its data, as it moves through ports and switches.
+
 use arbitrary_int::prelude::*;
 use bitbybit::bitfield;
 
@@ -10,37 +12,41 @@ use flitwise_base::transaction::{DelayBreakdown, EndpointId, Sideband};
 /// One request or response with its beats. It is copied at every hop, so it is kept to one cache line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Transfer {
-    /// The header's bits. A response has no high ones.
+    /// The low and the high word of the header. `high` is zero for a response, and never for a request.
     low: u64,
     high: u64,
     pub shape: Shape,
+    /// The data, if the run carries values.
     pub beats: Option<Box<Beats>>,
     pub sideband: Sideband,
 }
 
-/// What every hop asks of a transfer, worked out once.
+const _: () = assert!(size_of::<Transfer>() <= 64);
+
+/// The facts about a transfer that every hop needs, computed once from its header.
 #[bitfield(u64, default = 0, forbid_overlaps, debug)]
 #[derive(PartialEq, Eq)]
 #[rustfmt::skip]
 pub struct Shape {
+    /// The number of data beats.
     #[bits(0..=7, rw)] beats: u8,
-    /// The half-flits that the TL sends for them: two for each beat, and maybe one of byte enables.
+    /// The number of half-flits that follow the control field: two for each beat, and one for any byte enables.
     #[bits(8..=15, rw)] halves: u8,
     /// A bit for each poisoned beat.
     #[bits(16..=23, rw)] poison: u8,
-    /// The first and last enabled byte, when there are no `Beats` to hold the enables.
+    /// The offsets of the first and the last enabled byte. They stand for the enables when there are no `Beats`.
     #[bits(24..=31, rw)] first: u8,
     #[bits(32..=39, rw)] last: u8,
     #[bits(40..=41, rw)] vc: u2,
-    /// Whether the TL may compress its field.
+    /// Whether the TL may compress the control field.
     #[bit(42, rw)] compressible: bool,
-    /// The account that paid for the hop that it is on.
+    /// The credit account that paid for the current hop.
     #[bits(44..=47, rw)] paid_from: u4,
-    /// The user's bytes in it, for the statistics. Not sent.
+    /// The number of payload bytes, for the statistics. It is not sent.
     #[bits(48..=63, rw)] payload: u16,
 }
 
-/// The values in a transfer, from lane 0 of its first beat.
+/// The data of a transfer, from byte 0 of its first beat.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Beats {
     pub bytes: [u8; 4 * BEAT],
@@ -49,10 +55,10 @@ pub struct Beats {
 }
 
 impl Shape {
-    /// With every byte enabled.
+    /// Returns the shape of a transfer with every byte enabled.
     #[inline(always)]
-    fn of(present: bool, num_beats: u2, enables: bool) -> Self {
-        let beats = if present { num_beats.value() + 1 } else { 0 };
+    fn of(has_data: bool, num_beats: u2, enables: bool) -> Self {
+        let beats = if has_data { num_beats.value() + 1 } else { 0 };
         let last = beats.wrapping_mul(BEAT as u8).wrapping_sub(1);
         Self::default().with_beats(beats).with_halves(2 * beats + u8::from(enables)).with_last(last)
     }
@@ -62,7 +68,7 @@ impl Shape {
         self.halves() % 2 == 1
     }
 
-    /// In TL credits.
+    /// Returns the TL credits that the transfer costs.
     #[inline(always)]
     pub fn cost(self) -> Amount {
         Amount::new(1, self.beats().into())
@@ -78,6 +84,7 @@ impl Shape {
         self.with_paid_from(u4::masked_new(account.0))
     }
 
+    /// Returns the byte enables of each beat, with the bytes from `first` to `last` enabled.
     fn enables(self) -> [u64; 4] {
         let below = |byte: i32| u64::MAX.unbounded_shr((64 - byte.clamp(0, 64)) as u32);
         [0, 64, 128, 192].map(|base| below(i32::from(self.last()) + 1 - base) & !below(i32::from(self.first()) - base))
@@ -86,8 +93,9 @@ impl Shape {
 
 impl Transfer {
     #[inline(always)]
-    pub fn of_request(request: Request, sideband: Sideband) -> Self {
-        let (bits, command) = (request.raw_value(), request.command());
+    pub fn from_request(request: Request, sideband: Sideband) -> Self {
+        let bits = request.raw_value();
+        let command = request.command();
         let shape = Shape::of(command.has_data(), request.num_beats(), command.has_enables())
             .with_vc(request.vc())
             .with_account(Account::new(false, request.pool(), request.vc().value()))
@@ -96,7 +104,7 @@ impl Transfer {
     }
 
     #[inline(always)]
-    pub fn of_response(response: Response, sideband: Sideband) -> Self {
+    pub fn from_response(response: Response, sideband: Sideband) -> Self {
         let shape = Shape::of(response.read(), response.num_beats(), false)
             .with_vc(response.vc())
             .with_account(Account::new(true, response.pool(), response.vc().value()))
@@ -112,7 +120,8 @@ impl Transfer {
         }
     }
 
-    /// In place of the cipher's tag: a hash of fields that no hop changes, which shows that it stayed with them.
+    /// Returns a stand-in for the cipher's authentication tag. It is a hash of fields that no hop changes, so a
+    /// receiver can check that the tag has stayed with its transfer.
     pub fn stand_in_tag(&self) -> u64 {
         let (tag, rest) = match self.header() {
             Header::Request(request) => (request.tag(), mix(request.address()) ^ u64::from(request.source().value())),
@@ -121,7 +130,7 @@ impl Transfer {
         mix(rest ^ u64::from(tag.value()) << 16 ^ u64::from(self.destination()) << 32 ^ 1 << 48)
     }
 
-    /// The byte enables of each beat.
+    /// Returns the byte enables of each beat.
     pub fn enables(&self) -> [u64; 4] {
         self.beats.as_ref().map_or_else(|| self.shape.enables(), |beats| beats.enables)
     }
@@ -129,12 +138,13 @@ impl Transfer {
     pub fn set_enables(&mut self, enables: [u64; 4]) {
         let first = (0..4).find(|&j| enables[j] != 0).map(|j| 64 * j as u32 + enables[j].trailing_zeros());
         let last = (0..4).rfind(|&j| enables[j] != 0).map(|j| 64 * j as u32 + enables[j].ilog2());
+        // A `first` beyond `last` means that no byte is enabled.
         let (first, last) = first.zip(last).unwrap_or((1, 0));
         self.shape = self.shape.with_first(first as u8).with_last(last as u8);
         self.beats_mut().enables = enables;
     }
 
-    /// Its beats, made on first use with the enables that it has so far.
+    /// Returns the beats. If there are none yet, it makes them with zero data and the current byte enables.
     #[inline]
     pub fn beats_mut(&mut self) -> &mut Beats {
         #[cold]
@@ -154,7 +164,7 @@ impl Unit for Transfer {
         }
     }
 
-    /// A 1.0 switch has one VC inside, so all requests share a queue.
+    /// A UALink 1.0 switch has one VC inside, so all requests share a queue.
     #[inline(always)]
     fn class(&self) -> usize {
         match (self.shape.account().is_response(), self.shape.beats()) {
@@ -164,7 +174,7 @@ impl Unit for Transfer {
         }
     }
 
-    /// Its data, and an uncompressed field.
+    /// A queued transfer takes the room of its data and of an uncompressed control field.
     #[inline(always)]
     fn size(&self) -> u32 {
         32 * self.shape.halves() as u32 + if self.shape.account().is_response() { 8 } else { 16 }

@@ -28,14 +28,16 @@ fn fields_match_the_encoding_vectors() {
         assert_eq!(CompressedResponse::new_with_raw_value(bits).expand(), response);
     }
 
-    let (pool, vc) = (Account::new(false, true, 0), |vc| Account::new(true, false, vc));
-    assert_eq!(FlowControl(0x016A14FF).get(false), [(pool, 5), (pool, 20)]);
-    assert_eq!(FlowControl(0x016A14FF).get(true), [(vc(1), 2), (vc(3), 31)]);
-    // We name one account for both of the response classes, so RspData's VC differs from the vector's.
+    let pool = Account::new(false, true, 0);
+    let vc = |vc| Account::new(true, false, vc);
+    let returned = |response| FlowControl(0x016A14FF).get(response).map(|part| (part.account, part.count));
+    assert_eq!(returned(false), [(pool, 5), (pool, 20)]);
+    assert_eq!(returned(true), [(vc(1), 2), (vc(3), 31)]);
+    // This packer names one account for both RspCmd and RspData, so RspData's VC differs from the vector's.
     assert_eq!(FlowControl::default().with(pool, Amount::new(5, 20)).with(vc(1), Amount::new(2, 31)).0, 0x016A14BF);
 }
 
-/// A receiver whose cache holds address 0 in way 0.
+/// Returns a receiver whose cache holds address 0 in way 0.
 fn receiver(authenticated: bool) -> Tl {
     let mut tl = Tl::new(Config { authenticated, ..config(Role::Switch) });
     assert_eq!(feed(&mut tl, &[[Half::Bytes(control("0:Load:64").0.0), Half::Blank]]).unwrap().len(), 1);
@@ -44,7 +46,7 @@ fn receiver(authenticated: bool) -> Tl {
 
 fn feed(tl: &mut Tl, flits: &[[Half; 2]]) -> Checked<Vec<Transfer>> {
     let mut delivered = Vec::new();
-    for (bytes, message_bits) in flits.iter().map(|&halves| on_the_wire(halves)) {
+    for WireFlit { bytes, message_bits } in flits.iter().map(|&halves| on_the_wire(halves)) {
         let mut train = Train::default();
         train.push_bytes(&bytes, message_bits);
         tl.receive(&mut train, &[], |transfer| {
@@ -55,9 +57,10 @@ fn feed(tl: &mut Tl, flits: &[[Half; 2]]) -> Checked<Vec<Transfer>> {
     Ok(delivered)
 }
 
-fn on_the_wire(halves: [Half; 2]) -> ([u8; 64], u8) {
+fn on_the_wire([lower, upper]: [Half; 2]) -> WireFlit {
     let mut train = Train::default();
-    halves.into_iter().for_each(|half| train.push(half));
+    train.push(lower);
+    train.push(upper);
     train.emit().next().unwrap()
 }
 
@@ -65,12 +68,14 @@ fn data(letter: u8, half: u8) -> [u8; 32] {
     [(letter - b'a' + 1) * 16 + half; 32]
 }
 
-/// Fields are written `sector:kind:bytes:letter`, and a kind that starts with C is compressed. The
-/// letter names the data, and is the tag and the authentication tag too.
+/// Builds a control half-flit and its transfers from text. A field is written `sector:kind:bytes:letter`, and a kind
+/// that starts with C is compressed. The letter names the data, and is also the tag and the authentication tag.
 fn control(fields: &str) -> (Control, Vec<Transfer>) {
-    let (mut control, mut transfers) = (Control::default(), Vec::new());
+    let mut control = Control::default();
+    let mut transfers = Vec::new();
     for parts in fields.split_whitespace().map(|field| field.split(':').collect::<Vec<_>>()) {
-        let (sector, kind): (usize, _) = (parts[0].parse().unwrap(), parts[1]);
+        let sector: usize = parts[0].parse().unwrap();
+        let kind = parts[1];
         let bytes: u16 = parts.get(2).map_or(0, |bytes| bytes.parse().unwrap());
         let letter = parts.get(3).map_or(b'k', |letter| letter.as_bytes()[0]);
         let ask = |command| request(command, 0, bytes as u8, letter.into());
@@ -89,15 +94,15 @@ fn control(fields: &str) -> (Control, Vec<Transfer>) {
         };
         let (field, mut transfer) = match (header, kind.starts_with('C')) {
             (Header::Request(r), true) => {
-                (Field::CompressedRequest(CompressedRequest::of(r, 0)), Transfer::of_request(r, Sideband::BLANK))
+                (Field::CompressedRequest(CompressedRequest::of(r, 0)), Transfer::from_request(r, Sideband::BLANK))
             }
             (Header::Request(r), false) => {
-                (Field::Request(r.with_cload(kind == "Load")), Transfer::of_request(r, Sideband::BLANK))
+                (Field::Request(r.with_cload(kind == "Load")), Transfer::from_request(r, Sideband::BLANK))
             }
             (Header::Response(r), true) => {
-                (Field::CompressedResponse(CompressedResponse::of(r)), Transfer::of_response(r, Sideband::BLANK))
+                (Field::CompressedResponse(CompressedResponse::of(r)), Transfer::from_response(r, Sideband::BLANK))
             }
-            (Header::Response(r), false) => (Field::Response(r), Transfer::of_response(r, Sideband::BLANK)),
+            (Header::Response(r), false) => (Field::Response(r), Transfer::from_response(r, Sideband::BLANK)),
         };
         control.place(sector, field);
         for half in 0..2 * transfer.shape.beats() {
@@ -118,15 +123,18 @@ fn letter(transfer: &Transfer) -> u8 {
     }
 }
 
-/// Checks a worked example both ways, and gives its efficiency. Flits are `lower/upper`: C is the next
-/// control, N the mandatory NOP, T tags, X poison, `a3` half-flit 3 of a's data and `aE` its enables.
+/// Checks a worked example with both the sequencer and the receiver, and returns its efficiency in percent. Flits are
+/// written `lower/upper`. C is the next control half-flit, N the mandatory NOP, T the tags and X poison. `a3` is
+/// half-flit 3 of a's data, and `aE` is a's byte enables.
 fn example(controls: &[&str], sequence: &str) -> f64 {
     let authenticated = sequence.contains('T');
     let mut controls: Vec<_> = controls.iter().map(|fields| control(fields)).collect();
     let tags =
         |transfers: &[Transfer]| std::array::from_fn(|index| transfers.get(index).map_or(0, |t| letter(t).into()));
     for transfer in controls.iter_mut().flat_map(|(_, transfers)| transfers) {
-        let (name, beats) = (letter(transfer), transfer.shape.beats());
+        let name = letter(transfer);
+        let beats = transfer.shape.beats();
+        // A beat that the sequence does not show is poisoned.
         for beat in (0..beats).filter(|beat| !sequence.contains(&format!("{}{}", name as char, 2 * beat))) {
             transfer.shape.set_poison(1 << beat);
             transfer.beats_mut().bytes.as_chunks_mut().0[usize::from(beat)] = [0; 64];
@@ -151,14 +159,17 @@ fn example(controls: &[&str], sequence: &str) -> f64 {
     };
     let flits: Vec<[Half; 2]> = sequence.split([' ', '/']).map(&mut half).collect::<Vec<_>>().as_chunks().0.to_vec();
 
-    let (mut sequencer, mut unsent) = (Sequencer::default(), controls.iter());
+    let mut sequencer = Sequencer::default();
+    let mut unsent = controls.iter();
     for &expected in &flits {
         let mut train = Train::default();
         if sequencer.owed() >= 2 {
             sequencer.send_data(&mut train, 1);
         } else {
             let (control, transfers) = unsent.next().unwrap();
-            transfers.iter().for_each(|transfer| sequencer.owe(transfer));
+            for transfer in transfers {
+                sequencer.owe(transfer);
+            }
             sequencer.send_control(
                 control,
                 (authenticated && !transfers.is_empty()).then(|| tags(transfers)),
@@ -169,7 +180,7 @@ fn example(controls: &[&str], sequence: &str) -> f64 {
     }
     assert_eq!((sequencer.owed(), unsent.len()), (0, 0), "{sequence}");
 
-    // Write responses need not wait behind data, so they are compared apart.
+    // Write responses need not wait behind data, so they are sorted to the end before the comparison.
     let mut sent: Vec<Transfer> = controls.into_iter().flat_map(|(_, transfers)| transfers).collect();
     let mut delivered = feed(&mut receiver(authenticated), &flits).unwrap();
     for transfers in [&mut sent, &mut delivered] {
@@ -179,10 +190,11 @@ fn example(controls: &[&str], sequence: &str) -> f64 {
     100.0 * sent.iter().map(|transfer| f64::from(transfer.shape.beats())).sum::<f64>() / flits.len() as f64
 }
 
-/// Tables 5-5 to 5-14.
+/// The examples are those of Tables 5-5 to 5-14.
 #[test]
 fn sequencing_matches_the_worked_examples() {
-    let (write_and_atomic, three_fc) = ("0:CWrite:64:a 3:FC 4:AtomicR:64:b", "2:FC 3:FC 5:FC");
+    let write_and_atomic = "0:CWrite:64:a 3:FC 4:AtomicR:64:b";
+    let three_fc = "2:FC 3:FC 5:FC";
     example(&["4:Read:64"], "C/N");
     example(&["4:Full:256:a", "3:FC"], "C/a0 a1/a2 a3/a4 a5/a6 C/a7");
     example(&["0:Write:192:a"], "C/a0 a1/a2 a3/a4 a5/aE");
@@ -202,7 +214,7 @@ fn sequencing_matches_the_worked_examples() {
     example(&[write_and_atomic, three_fc], "C/a0 a1/aE X/X C/bE");
 }
 
-/// Tables 5-15 to 5-21.
+/// The examples are those of Tables 5-15 to 5-21.
 #[test]
 fn the_efficiency_examples_give_their_figures() {
     let five = "C/a0 a1/a2 a3/a4 a5/a6 a7/b0 b1/b2 b3/b4 b5/b6 b7/c0 c1/c2 c3/c4 c5/c6 C/c7 \
@@ -242,7 +254,7 @@ fn reads(controls: &[&str]) -> Vec<[Half; 2]> {
     controls.iter().map(|fields| [Half::Bytes(control(fields).0.0), Half::Blank]).collect()
 }
 
-/// Table 5-23: a load serves the very next field.
+/// In Table 5-23, an address that is loaded serves the very next field.
 #[test]
 fn compressed_requests_use_the_entry_just_loaded() {
     let mut flits = reads(&["4:CRead:64 6:CRead:64", "0:CRead:64"]);
@@ -255,10 +267,12 @@ fn compressed_requests_use_the_entry_just_loaded() {
     assert_eq!(delivered.iter().map(address).collect::<Vec<_>>(), [0x777 << 20; 4]);
 }
 
-/// Tables 5-24 and 5-25.
+/// The examples are those of Tables 5-24 and 5-25.
 #[test]
 fn the_request_allowance_admits_the_examples_and_not_one_more() {
-    let (one, two, four) = ("0:CRead:64", "2:CRead:64 4:Read:64", "0:CRead:64 2:CRead:64 4:CRead:64 6:CRead:64");
+    let one = "0:CRead:64";
+    let two = "2:CRead:64 4:Read:64";
+    let four = "0:CRead:64 2:CRead:64 4:CRead:64 6:CRead:64";
     let table = [four, one, one, "", two, "4:Read:64"];
     assert_eq!(feed(&mut receiver(false), &reads(&table)).unwrap().len(), 9);
     for (flit, too_many) in [(1, two), (2, two), (3, two), (4, "0:CRead:64 2:CRead:64 4:CRead:64"), (5, two)] {
@@ -271,17 +285,19 @@ fn the_request_allowance_admits_the_examples_and_not_one_more() {
 
 #[test]
 fn an_inserted_message_delays_what_was_due() {
-    let (nop, (write, sent)) = (Half::message(0x00, 0), control("0:Full:64:a"));
+    let nop = Half::message(0x00, 0);
+    let (write, sent) = control("0:Full:64:a");
     let [a0, a1] = [0, 1].map(|half| Half::Bytes(data(b'a', half)));
     let flits = [[nop, Half::Blank], [Half::Bytes(write.0), nop], [nop, a0], [nop, a1]];
     assert_eq!(feed(&mut receiver(false), &flits), Ok(sent));
 }
 
 #[test]
-fn each_broken_rule_is_named() {
+fn a_malformed_flit_is_refused_with_the_rule_that_it_breaks() {
     let words = |words: [u32; 8]| Half::Bytes(words.map(u32::to_le_bytes).concat().try_into().unwrap());
-    let (write, poison, a0) =
-        (Half::Bytes(control("0:Full:128:a").0.0), Half::message(0x20, 0), Half::Bytes(data(b'a', 0)));
+    let write = Half::Bytes(control("0:Full:128:a").0.0);
+    let poison = Half::message(0x20, 0);
+    let a0 = Half::Bytes(data(b'a', 0));
     let cases: [(&[[Half; 2]], &str); 10] = [
         (&[[words([0, 0, 0, 0, 0, 0, 0, 0x6000_0000]), Half::Blank]], "field type is reserved"),
         (&[[words([0, 0, 0x3000_0000, 0, 0, 0, 0, 0]), Half::Blank]], "naturally aligned"),
@@ -298,6 +314,6 @@ fn each_broken_rule_is_named() {
         let violation = feed(&mut receiver(false), flits).unwrap_err();
         assert!(violation.text.contains(rule), "{violation}");
     }
-    let mut poor = Tl::new(Config { buffers: Credits::split(Amount::new(2, 2), 1, 1), ..config(Role::Switch) });
-    assert!(feed(&mut poor, &[[write, a0]]).unwrap_err().text.contains("without credits"));
+    let mut small = Tl::new(Config { buffers: Credits::split(Amount::new(2, 2), 1, 1), ..config(Role::Switch) });
+    assert!(feed(&mut small, &[[write, a0]]).unwrap_err().text.contains("without credits"));
 }

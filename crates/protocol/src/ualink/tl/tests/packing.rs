@@ -6,11 +6,11 @@ use flitwise_base::support::Rng;
 struct End {
     tl: Tl,
     queues: Channels,
-    flits: Vec<([u8; 64], u8)>,
+    flits: Vec<WireFlit>,
     delivered: Vec<Transfer>,
 }
 
-/// An accelerator's TL and a switch's, which pass each other bytes a flit at a time.
+/// An accelerator's TL and a switch's TL, which pass each other bytes, one flit at a time.
 struct Link([End; 2]);
 
 impl Link {
@@ -26,18 +26,19 @@ impl Link {
 
     fn send(&mut self, from: usize, transfer: Transfer) {
         self.0[from].queues.push(transfer.class(), transfer);
-        self.0[from].queues.hand_over();
+        self.0[from].queues.spend_credits();
     }
 
     fn tick(&mut self) -> bool {
         let mut busy = false;
         for from in 0..2 {
-            let (End { tl, queues, flits, .. }, mut train, mut arrived) =
-                (&mut self.0[from], Train::default(), Train::default());
+            let End { tl, queues, flits, .. } = &mut self.0[from];
+            let mut train = Train::default();
             tl.fill(Time::ZERO, queues, &mut train, 1);
-            let Some((bytes, message_bits)) = train.emit().next() else { continue };
-            flits.push((bytes, message_bits));
-            arrived.push_bytes(&bytes, message_bits);
+            let Some(flit) = train.emit().next() else { continue };
+            flits.push(flit);
+            let mut arrived = Train::default();
+            arrived.push_bytes(&flit.bytes, flit.message_bits);
             let End { tl, delivered, .. } = &mut self.0[1 - from];
             let keep = |transfer| {
                 delivered.push(transfer);
@@ -57,7 +58,7 @@ fn start_up_grants_the_buffers_and_then_says_so() {
     let starts: Vec<_> = link.0[0]
         .flits
         .iter()
-        .map(|(bytes, bits)| (u32::from_le_bytes(*bytes.first_chunk().unwrap()), *bits))
+        .map(|flit| (u32::from_le_bytes(*flit.bytes.first_chunk().unwrap()), flit.message_bits))
         .collect();
     assert_eq!(starts, [(7 << 22 | 7 << 16 | 31 << 8 | 31, 0), (2 << 22 | 2 << 16 | 9 << 8 | 9, 0), (0x0101, 0b01)]);
 }
@@ -65,10 +66,10 @@ fn start_up_grants_the_buffers_and_then_says_so() {
 #[test]
 fn a_lone_request_leaves_in_the_next_flit_and_the_second_is_compressed() {
     let mut link = Link::new(config(Role::Accelerator));
-    for (address, ftype_at) in [(0x100, (15, 1)), (0x200, (7, 3)), (0x10_0000, (15, 1))] {
-        link.send(0, Transfer::of_request(request(Command::READ, address, 64, 1), Sideband::BLANK));
+    for (address, ftype_byte, ftype) in [(0x100, 15, 1), (0x200, 7, 3), (0x10_0000, 15, 1)] {
+        link.send(0, Transfer::from_request(request(Command::READ, address, 64, 1), Sideband::BLANK));
         link.tick();
-        assert_eq!(link.0[0].flits.last().unwrap().0[ftype_at.0] >> 4, ftype_at.1);
+        assert_eq!(link.0[0].flits.last().unwrap().bytes[ftype_byte] >> 4, ftype);
         assert!(link.0[1].delivered.pop().is_some());
     }
 }
@@ -77,11 +78,11 @@ fn a_lone_request_leaves_in_the_next_flit_and_the_second_is_compressed() {
 fn a_flood_of_responses_does_not_starve_a_long_request() {
     let mut link = Link::new(config(Role::Accelerator));
     for _ in 0..100 {
-        [0, 0, 0, 4]
-            .into_iter()
-            .for_each(|beats| link.send(0, Transfer::of_response(response(beats, 1), Sideband::BLANK)));
+        for beats in [0, 0, 0, 4] {
+            link.send(0, Transfer::from_response(response(beats, 1), Sideband::BLANK));
+        }
     }
-    link.send(0, Transfer::of_request(request(Command::ATOMIC_R, 0, 8, 1), Sideband::BLANK));
+    link.send(0, Transfer::from_request(request(Command::ATOMIC_R, 0, 8, 1), Sideband::BLANK));
     while link.tick() {}
     assert!(link.0[1].delivered.iter().position(|transfer| transfer.class() == 0).unwrap() < 16);
 }
@@ -90,28 +91,31 @@ fn a_flood_of_responses_does_not_starve_a_long_request() {
 fn the_cache_keeps_the_four_windows_last_used() {
     let mut link = Link::new(config(Role::Accelerator));
     for window in [0, 1, 2, 3, 0, 4, 0, 2, 3, 1] {
-        link.send(0, Transfer::of_request(request(Command::READ, window << 20, 64, 1), Sideband::BLANK));
+        link.send(0, Transfer::from_request(request(Command::READ, window << 20, 64, 1), Sideband::BLANK));
     }
     while link.tick() {}
-    assert_eq!(link.0[0].tl.requests_sent(), (4, 6));
+    assert_eq!(link.0[0].tl.compressed_requests(), 4);
+    assert_eq!(link.0[0].tl.uncompressed_requests(), 6);
 }
 
-/// Every command, with sparse enables, poison and errors.
+/// Returns a random request or response. It may have any command, sparse byte enables, poison or an error status.
 fn random_transfer(rng: &mut Rng, authenticated: bool) -> Transfer {
-    let (tag, vc, beats) = (rng.below(2048) as u16, u2::new(rng.below(4) as u8), rng.below(4) as u8 + 1);
+    let tag = rng.below(2048) as u16;
+    let vc = u2::new(rng.below(4) as u8);
+    let beats = rng.below(4) as u8 + 1;
     let mut transfer = if rng.below(3) > 0 {
         let command =
             Command([0x03, 0x03, 0x28, 0x29, 0x29, 0x2A, 0x30, 0x32, 0x0B, 0x2D, 0x3E][rng.below(11) as usize]);
         let address = rng.below(6) << 20 | rng.below(4) << 6 | (rng.below(4) / 3) << 2;
         let request = request(command, address, beats.wrapping_mul(64), tag).with_metadata(rng.below(6) as u8);
-        Transfer::of_request(request.with_vc(vc).with_destination(u10::new(rng.below(3) as u16)), Sideband::BLANK)
+        Transfer::from_request(request.with_vc(vc).with_destination(u10::new(rng.below(3) as u16)), Sideband::BLANK)
     } else {
         let mut response =
             response(rng.below(5) as u8, tag).with_vc(vc).with_status(u4::new(3 * (rng.below(4) / 3) as u8));
         if response.read() && response.num_beats().value() == 0 {
             response = response.with_offset(u2::new(beats - 1)).with_last(rng.below(2) == 0);
         }
-        Transfer::of_response(response, Sideband::BLANK)
+        Transfer::from_response(response, Sideband::BLANK)
     };
     for beat in 0..usize::from(transfer.shape.beats()) {
         match rng.below(10) {
@@ -148,15 +152,18 @@ fn anything_sent_arrives_unchanged_and_in_order_and_every_credit_returns() {
         });
         let mut sent = [Vec::new(), Vec::new()];
         for _ in 0..400 {
-            let (from, transfer) = (rng.below(2) as usize, random_transfer(rng, authenticated));
+            let from = rng.below(2) as usize;
+            let transfer = random_transfer(rng, authenticated);
             sent[from].push(transfer.clone());
             link.send(from, transfer);
-            (0..rng.below(3)).for_each(|_| _ = link.tick());
+            for _ in 0..rng.below(3) {
+                link.tick();
+            }
         }
         while link.tick() {}
 
-        // The pool bit belongs to one hop.
-        let essence = |transfers: &mut Vec<Transfer>| {
+        // The pool bit belongs to one hop, so it is left out of the comparison.
+        let contents = |transfers: &mut Vec<Transfer>| {
             transfers.sort_by_key(Transfer::class);
             let header = |transfer: &Transfer| match transfer.header() {
                 Header::Request(request) => Header::Request(request.with_pool(false)),
@@ -169,7 +176,7 @@ fn anything_sent_arrives_unchanged_and_in_order_and_every_credit_returns() {
                 .collect::<Vec<_>>()
         };
         for (from, sent) in sent.iter_mut().enumerate() {
-            assert!(essence(sent) == essence(&mut link.0[1 - from].delivered), "seed {seed}");
+            assert!(contents(sent) == contents(&mut link.0[1 - from].delivered), "seed {seed}");
             let mut findings = Vec::new();
             link.0[from].tl.audit(&mut findings);
             assert_eq!(findings, [""; 0], "seed {seed}");
@@ -180,8 +187,8 @@ fn anything_sent_arrives_unchanged_and_in_order_and_every_credit_returns() {
 #[test]
 fn enables_are_placed_by_address() {
     let mut link = Link::new(config(Role::Accelerator));
-    link.send(0, Transfer::of_request(request(Command::ATOMIC_R, 128, 64, 1), Sideband::BLANK));
+    link.send(0, Transfer::from_request(request(Command::ATOMIC_R, 128, 64, 1), Sideband::BLANK));
     link.0[0].flits.clear();
     while link.tick() {}
-    assert_eq!(link.0[0].flits[1].0[32..], [[0; 8], [0; 8], [0xFF; 8], [0; 8]].concat());
+    assert_eq!(link.0[0].flits[1].bytes[32..], [[0; 8], [0; 8], [0xFF; 8], [0; 8]].concat());
 }

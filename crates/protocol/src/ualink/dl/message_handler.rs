@@ -12,38 +12,66 @@ use flitwise_base::units::Time;
 pub const TL_CHANNEL: u8 = 0;
 pub const UART_CHANNEL: u8 = 4;
 
+/// The sender and receiver of one end's DL messages.
+///
+/// Before each outgoing flit, the DL calls `tick` and then takes words from `next_word`. It passes each word that
+/// arrives to `receive`.
 #[derive(Clone, Default)]
-pub struct Messenger {
-    /// With the UART, the three classes that take turns.
+pub struct MessageHandler {
+    /// The queued messages of the basic class: rates, device ids and port numbers.
     basic: VecDeque<Message>,
+    /// The queued messages of the control class, which negotiate channels.
     control: VecDeque<Message>,
     pub uart: Uart,
-    turn: usize,
+    /// The class that was last offered a word.
+    last_class: MessageClass,
     channels: [Channel; 8],
     pub pacing: Pacing,
     /// The time of the last flit that went out.
     now: Time,
-    /// Unset until management has configured it.
+    /// The identity of this end, once management has configured it.
     identity: Option<Identity>,
     partner_device: Option<(End, u16)>,
     partner_port: Option<u16>,
 }
 
+/// The classes of messages, which share the link by round robin.
+#[derive(Clone, Copy, Default)]
+enum MessageClass {
+    #[default]
+    Uart,
+    Basic,
+    Control,
+}
+
+impl MessageClass {
+    const COUNT: usize = 3;
+
+    fn next(self) -> Self {
+        match self {
+            Self::Uart => Self::Basic,
+            Self::Basic => Self::Control,
+            Self::Control => Self::Uart,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Channel {
     online: bool,
-    /// This end has asked, and waits for the answer.
+    /// Whether this end has asked for a change, and waits for the answer.
     asked: bool,
-    /// This end has agreed to the partner's request, and waits for the confirming Ack.
+    /// Whether this end has agreed to the partner's request, and waits for the confirming Ack.
     agreed: bool,
 }
 
-impl Messenger {
+impl MessageHandler {
     pub fn online(&self, channel: u8) -> bool {
         self.channels[usize::from(channel)].online
     }
 
-    /// Asks for a change, unless one is under way or the channel is in that state already.
+    /// Asks for a channel to go online or offline, unless a change is under way or the channel is in that state
+    /// already.
     pub fn request(&mut self, channel: u8, online: bool) {
         let state = &mut self.channels[usize::from(channel)];
         if state.online != online && !state.asked && !state.agreed {
@@ -52,37 +80,40 @@ impl Messenger {
         }
     }
 
-    /// Tells the partner who this end is, and asks the same.
+    /// Sends this end's Device ID and Port Number, which the partner answers with its own.
     pub fn introduce(&mut self, identity: Identity) {
         self.identity = Some(identity);
         self.basic.extend([self.device_id(false), self.port_number(false)]);
     }
 
-    /// As far as it has said.
+    /// Returns the partner's identity, once both parts of it have arrived.
     pub fn partner(&self) -> Option<Identity> {
         self.partner_device.zip(self.partner_port).map(|((end, id), port)| Identity { end, id, port })
     }
 
     fn device_id(&self, ack: bool) -> Message {
-        let accelerator = self.identity.is_some_and(|own| own.end == End::Accelerator);
-        Message::DeviceId { ack, accelerator, id: self.identity.map(|own| own.id) }
+        let accelerator = self.identity.is_some_and(|identity| identity.end == End::Accelerator);
+        Message::DeviceId { ack, accelerator, id: self.identity.map(|identity| identity.id) }
     }
 
     fn port_number(&self, ack: bool) -> Message {
-        Message::PortNumber { ack, port: self.identity.map(|own| own.port) }
+        Message::PortNumber { ack, port: self.identity.map(|identity| identity.port) }
     }
 
-    /// A flit is about to go out.
+    /// Advances the timers, just before a flit goes out.
     pub fn tick(&mut self, now: Time) {
         self.now = now;
         self.uart.tick(now);
-        self.basic.extend(self.pacing.poll(now).map(|rate| Message::Rate { ack: false, rate }));
+        if let Some(rate) = self.pacing.poll(now) {
+            self.basic.push_back(Message::Rate { ack: false, rate });
+        }
     }
 
-    /// When `tick` next has something to do.
-    pub fn due(&self) -> Time {
+    /// Returns when `tick` next has something to do.
+    pub fn next_deadline(&self) -> Time {
+        // A UART credit update waits for a number of flits, so every flit matters until it has gone.
         let counts_flits = self.online(UART_CHANNEL) && self.uart.update().is_some();
-        if counts_flits { Time::ZERO } else { self.pacing.due().min(self.uart.timeout()) }
+        if counts_flits { Time::ZERO } else { self.pacing.next_deadline().min(self.uart.next_deadline()) }
     }
 
     pub fn has_word(&self) -> bool {
@@ -91,21 +122,26 @@ impl Messenger {
 
     pub fn next_word(&mut self) -> Option<u32> {
         let online = self.online(UART_CHANNEL);
-        if online && self.uart.holds_the_line() {
+        if online && self.uart.is_mid_message() {
             return self.uart.next_word();
         }
-        (0..3).find_map(|_| {
-            self.turn = (self.turn + 1) % 3;
-            match self.turn {
-                0 => online.then(|| self.uart.next_word()).flatten(),
-                1 => self.basic.pop_front().map(Message::emit),
-                _ => self.control.pop_front().map(Message::emit),
+        for _ in 0..MessageClass::COUNT {
+            self.last_class = self.last_class.next();
+            let word = match self.last_class {
+                MessageClass::Uart if online => self.uart.next_word(),
+                MessageClass::Uart => None,
+                MessageClass::Basic => self.basic.pop_front().map(Message::emit),
+                MessageClass::Control => self.control.pop_front().map(Message::emit),
+            };
+            if word.is_some() {
+                return word;
             }
-        })
+        }
+        None
     }
 
     pub fn receive(&mut self, word: u32) -> Checked {
-        // The end that agreed may hear from the UART before the confirming Ack, which is in another class.
+        // The end that agreed may receive UART words before the confirming Ack, which travels in another class.
         let Channel { online, agreed, .. } = self.channels[usize::from(UART_CHANNEL)];
         if self.uart.take_data(word, online || agreed) {
             return Ok(());
@@ -119,11 +155,15 @@ impl Messenger {
             }
             Message::DeviceId { ack, accelerator, id } => {
                 self.partner_device = id.map(|id| (if accelerator { End::Accelerator } else { End::Switch }, id));
-                self.basic.extend((!ack).then(|| self.device_id(true)));
+                if !ack {
+                    self.basic.push_back(self.device_id(true));
+                }
             }
             Message::PortNumber { ack, port } => {
                 self.partner_port = port;
-                self.basic.extend((!ack).then(|| self.port_number(true)));
+                if !ack {
+                    self.basic.push_back(self.port_number(true));
+                }
             }
             message => self.uart.receive(message, online || agreed),
         }
@@ -137,7 +177,7 @@ impl Messenger {
                 self.channels[usize::from(wanted.channel)].agreed = true;
                 self.control.push_back(ack(wanted));
             }
-            // When requests cross, the first Ack answers ours and the second confirms the partner's.
+            // When two requests cross, the first Ack answers this end's request and the second confirms the partner's.
             Negotiation::Ack { received, .. } => {
                 let channel = &mut self.channels[usize::from(received.channel)];
                 if std::mem::take(&mut channel.asked) {
@@ -149,7 +189,7 @@ impl Messenger {
                     channel.online = received.online;
                 }
             }
-            // After "pending" it is the partner's turn to ask.
+            // After a Pending, it is the partner's turn to ask.
             Negotiation::Nack { received, .. } | Negotiation::Pending { received } => {
                 self.channels[usize::from(received.channel)].asked = false;
             }

@@ -1,4 +1,4 @@
-//! A stack that a test bench clocks. It starts from reset.
+//! A stack that a test bench clocks, one flit at a time.
 
 use super::{Stack, accept};
 use crate::peer::{Mail, OnWire, Peer, Unit};
@@ -6,21 +6,25 @@ use crate::ualink::dl::{Format, Packet};
 use crate::ualink::port::Port;
 use crate::ualink::settings::Resolved;
 use crate::ualink::tl;
-use crate::ualink::upli::Poisoner;
+use crate::ualink::upli::PoisonInjector;
 use crate::{Checked, Stack as _};
 use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::Time;
 
+/// One accelerator port as the link partner of a design under test. It starts from reset.
 pub struct StandalonePort<F: Format> {
     stack: Stack<F>,
+    /// Whether the test bench exchanges TL flits, so that the DL is left out.
     at_tl: bool,
+    /// The number of transfers whose data is still to be poisoned.
     to_poison: u32,
 }
 
 impl<F: Format> StandalonePort<F> {
     pub fn new(id: EndpointId, resolved: &Resolved, at_tl: bool) -> Self {
-        // Its partner's tags are real ones, and no stand-ins.
-        let (tl, mut dl) = (tl::Config { ends_tags: false, ..resolved.tl[0] }, resolved.dl);
+        // The partner sends real authentication tags, which cannot be checked against stand-ins.
+        let tl = tl::Config { ends_tags: false, ..resolved.tl[0] };
+        let mut dl = resolved.dl;
         dl.replay.lossy = true;
         let mut port = Port::new(tl, dl, resolved.line);
         port.enable();
@@ -38,11 +42,14 @@ impl<F: Format> Peer for StandalonePort<F> {
     }
 
     fn receive(&mut self, bytes: &[u8], message_bits: u8, mail: &mut Mail) -> Checked {
-        if let Some(flit) = bytes.first_chunk().filter(|_| self.at_tl) {
-            let (Stack { port, channels, reads, beats, .. }, mut violation) = (&mut self.stack, None);
-            let deliver = |transfer| accept::<F>((channels, reads, beats), transfer, mail, &mut violation);
-            port.receive_tl_flit((flit, message_bits), deliver);
-            violation.into_iter().for_each(|violation| port.fail(violation));
+        if let Some(&bytes) = bytes.first_chunk().filter(|_| self.at_tl) {
+            let Stack { port, channels, reads, .. } = &mut self.stack;
+            let mut violation = None;
+            let deliver = |transfer| accept::<F>(channels, reads, transfer, mail, &mut violation);
+            port.receive_tl_flit(&tl::WireFlit { bytes, message_bits }, deliver);
+            if let Some(violation) = violation {
+                port.fail(violation);
+            }
         } else {
             self.stack.receive(Time::ZERO, 0, Packet::of_bytes(bytes), mail);
         }
@@ -51,11 +58,11 @@ impl<F: Format> Peer for StandalonePort<F> {
 
     fn tick(&mut self, _mail: &mut Mail) -> Option<Unit> {
         let Stack { port, channels, .. } = &mut self.stack;
-        channels.hand_over();
-        let queues = &mut Poisoner { queues: channels, left: &mut self.to_poison };
+        channels.spend_credits();
+        let queues = &mut PoisonInjector { queues: channels, left: &mut self.to_poison };
         if self.at_tl {
-            port.next_tl_flit(queues)
-                .map(|(bytes, message_bits)| Unit { message_bits, ..Unit::new(bytes.into(), true) })
+            let flit = port.next_tl_flit(queues)?;
+            Some(Unit { message_bits: flit.message_bits, ..Unit::new(flit.bytes.into(), true) })
         } else {
             port.next_dl_flit(queues).units().pop().flatten()
         }

@@ -1,8 +1,8 @@
-//! A port that a test bench clocks, at the boundary of its DL or of its TL.
+//! The methods with which a test bench clocks a port, either below its DL or below its TL.
 
 use super::Port;
 use crate::ualink::dl::{Format, Packet};
-use crate::ualink::tl::{FLIT_BYTES, Train};
+use crate::ualink::tl::{Train, WireFlit};
 use crate::ualink::upli::Transfer;
 use crate::{Checked, Queues};
 
@@ -11,14 +11,14 @@ impl<F: Format> Port<F> {
         self.dl.enable();
     }
 
-    /// Fills the next flit time, whether or not it has news.
+    /// Returns the DL flit of the next flit time, even if it is a NOP that tells the partner nothing.
     pub fn next_dl_flit(&mut self, queues: &mut impl Queues<Transfer>) -> Packet<F> {
         let (packet, sent) = self.fill_paced(queues);
         self.launch(packet, sent).packet
     }
 
-    /// With its message bits, if there is anything to send.
-    pub fn next_tl_flit(&mut self, queues: &mut impl Queues<Transfer>) -> Option<([u8; FLIT_BYTES], u8)> {
+    /// Returns the next TL flit, if there is anything to send.
+    pub fn next_tl_flit(&mut self, queues: &mut impl Queues<Transfer>) -> Option<WireFlit> {
         let mut train = Train::default();
         if self.violation.is_none() {
             self.tl.fill(self.slot.start, queues, &mut train, 1);
@@ -26,13 +26,9 @@ impl<F: Format> Port<F> {
         train.emit().next()
     }
 
-    pub fn receive_tl_flit(
-        &mut self,
-        (bytes, message_bits): (&[u8; FLIT_BYTES], u8),
-        deliver: impl FnMut(Transfer) -> bool,
-    ) {
+    pub fn receive_tl_flit(&mut self, flit: &WireFlit, deliver: impl FnMut(Transfer) -> bool) {
         let mut train = Train::default();
-        train.push_bytes(bytes, message_bits);
+        train.push_bytes(&flit.bytes, flit.message_bits);
         if self.violation.is_none()
             && let Err(found) = self.tl.receive(&mut train, &[], deliver)
         {
@@ -40,6 +36,7 @@ impl<F: Format> Port<F> {
         }
     }
 
+    /// Returns the first protocol error that the port has found, if any.
     pub fn verdict(&self) -> Checked {
         self.violation.clone().map_or(Ok(()), Err)
     }
