@@ -54,8 +54,8 @@ pub struct Codewords {
 
 /// The source of errors on one direction of a link. The default is a line that never has any.
 ///
-/// It draws the distance to the next error, so the errors depend on time alone and never on traffic. The times that it
-/// is asked about must never go back.
+/// The distance to each error is drawn at random, so the errors depend on time alone and never on traffic. The times
+/// that it is asked about must never go back.
 #[derive(Clone, Default)]
 pub struct Noise(Option<Box<Line>>);
 

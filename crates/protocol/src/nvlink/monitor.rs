@@ -24,6 +24,7 @@ rules! {
     NO_REQUEST "nvlink.no-request", "a response must answer an open request", "assumed";
 }
 
+/// The features of the protocol that the coverage report lists.
 #[rustfmt::skip]
 const FEATURES: [&str; 16] = [
     "idle", "replay", "sequence-wrap", "line-error", "address-extension", "credit-return", "credits-exhausted", "read",
@@ -68,7 +69,7 @@ struct NvLinkMonitor {
     tags: Tags<()>,
 }
 
-/// What the monitor knows of the flits that one side sends.
+/// The monitor's state for the flits that one side sends.
 #[derive(Default)]
 struct Sender {
     /// The last good header.
@@ -247,7 +248,9 @@ impl NvLinkMonitor {
             // The sender is within its initial grant, so it does not matter what the partner has returned.
             Some(Doubt::OneDirection) if self.view.past(side).is_none() && *in_use <= grant => {}
             Some(doubt) => notes.pass_over(CREDIT.id, doubt),
-            None if *in_use > grant => notes.broken(CREDIT.by("VC", vc as u64).hint(format!("it has {grant} flits"))),
+            None if *in_use > grant => {
+                notes.broken(CREDIT.by("VC", vc as u64).hint(format!("the VC was granted credits for {grant} flits")))
+            }
             None => notes.saw_if(*in_use + flits > grant, "credits-exhausted"),
         }
     }

@@ -195,7 +195,7 @@ impl Unit for Transaction {
     }
 }
 
-/// What a header is to the data link layer.
+/// The kind of a header, which tells the data link layer how to treat it.
 #[bitenum(u2, exhaustive = true)]
 #[derive(Debug, PartialEq, Eq)]
 pub enum HeaderKind {
@@ -219,7 +219,7 @@ pub struct Header {
     #[bits(8..=15, rw)] credits: u8,
     /// The ID of the next flit that the header's sender expects to receive.
     #[bits(16..=31, rw)] ack: u16,
-    /// In a header that is not sequenced, the ID of the next flit that its sender will send.
+    /// The ID of the next flit that the header's sender will send. A sequenced header does not have it.
     #[bits(32..=47, rw)] resume: u16,
     #[bits(48..=55, rw)] credit_vc: u8,
     #[bits(56..=57, rw)] kind: HeaderKind,

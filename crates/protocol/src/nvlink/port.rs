@@ -55,7 +55,7 @@ pub struct Port {
     sent_extensions: [u32; 2],
     /// Whether flits followed the last header. Only the CRC of the next header can check them.
     has_unchecked_flits: bool,
-    /// Those flits, at `wire` fidelity.
+    /// The flits that followed the last header, at `wire` fidelity.
     unchecked_flits: Vec<u128>,
     /// Whether the partner has yet to be sent an idle header whose CRC covers no earlier flits. A partner that has lost
     /// its place needs one.

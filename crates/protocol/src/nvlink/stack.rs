@@ -71,12 +71,13 @@ fn rare_operator(code: u8) -> Operator {
     Operator::from_code(code & OPERATOR).unwrap_or(Operator::Masked)
 }
 
-/// What a transaction is to the accelerator that receives it.
+/// A received transaction, in the accelerator's terms.
 pub enum Incoming {
     Request(Request),
     Response(Response),
 }
 
+/// Converts a received transaction to a request or a response.
 #[inline(always)]
 pub fn interpret(Transaction { command, tag, requester, address, len, code, data, sideband }: Transaction) -> Incoming {
     let op = match command {

@@ -84,7 +84,7 @@ impl<F: Format> OnWire for Packet<F> {
     }
 }
 
-/// What a transmitted flit held, for the accounting of the link's bytes.
+/// The use to which a flit time was put, for the accounting of the link's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SlotUse {
     Payload,
@@ -94,9 +94,9 @@ pub enum SlotUse {
 
 /// The data link layer of one end of a link.
 ///
-/// It starts in the fault state, and trains once `enable` is called. After that, the port calls `receive` for each flit
-/// that arrives, and `transmit` for each flit time in which `must_transmit` is true. Other flit times may be accounted
-/// for with [`Replay::skip`].
+/// The DL starts in the fault state, and trains once `enable` is called. After that, the port calls `receive` for each
+/// flit that arrives, and `transmit` for each flit time in which `must_transmit` is true. Other flit times may be
+/// accounted for with [`Replay::skip`].
 #[derive(Clone)]
 pub struct Dl<F: Format> {
     wire: bool,

@@ -1,4 +1,4 @@
-//! The UALink protocol level interface, UPLI (§2): requests and responses as an accelerator and a switch core see them.
+//! The UALink protocol level interface, UPLI (§2), which is how an accelerator and a switch core see transactions.
 //! A request or a response moves with all its beats at once. Single cycles are not modelled.
 
 mod channels;

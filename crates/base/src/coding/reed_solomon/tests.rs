@@ -98,13 +98,13 @@ fn libfec_agrees() {
         let mut libfec = libfec.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let input: String = words.iter().flatten().map(|symbol| format!("{symbol} ")).collect();
         libfec.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        let ours = words.into_iter().flat_map(|mut word| {
+        let computed = words.into_iter().flat_map(|mut word| {
             let parity = parity(code, word[..code.message_symbols()].to_vec());
             let corrected = code.decode(&mut word);
             [parity, vec![corrected.map_or(0, |errors| 1 + errors as Symbol)], corrected.map_or(Vec::new(), |_| word)]
         });
-        let theirs = numbers(&String::from_utf8(libfec.wait_with_output().unwrap().stdout).unwrap());
-        assert_eq!(ours.flatten().collect::<Vec<_>>(), theirs, "{errors} errors in {}", code.len);
+        let expected = numbers(&String::from_utf8(libfec.wait_with_output().unwrap().stdout).unwrap());
+        assert_eq!(computed.flatten().collect::<Vec<_>>(), expected, "{errors} errors in {}", code.len);
     }
     std::fs::remove_file(program).unwrap();
 }

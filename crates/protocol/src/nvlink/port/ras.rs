@@ -10,6 +10,7 @@ use flitwise_base::support::bits;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
 
+/// The extra state of a port whose link can fail.
 pub struct Ras {
     repair: Repair,
     /// The port's configuration with all its lanes working.

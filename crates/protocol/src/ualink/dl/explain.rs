@@ -1,4 +1,4 @@
-//! The text that `explain` and the monitor show about a 640 B flit.
+//! Describes a 640 B flit for `explain`, and a wrong CRC for the monitor.
 
 use super::flit::{CRC_AT, FLIT_BYTES, FLIT_HEADER_AT, Flit, crc};
 use super::header::FlitHeader;

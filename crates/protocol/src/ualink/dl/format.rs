@@ -1,4 +1,4 @@
-//! What differs between the data links of UALink 200G and 128G.
+//! The traits that hide the differences between the data links of UALink 200G and 128G.
 
 use std::ops::Range;
 

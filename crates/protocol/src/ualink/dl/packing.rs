@@ -12,7 +12,7 @@ const MAX_SPARE_BODIES: usize = 24;
 
 /// The bit of a segment header that says that the segment starts with a message word (Table 6-2).
 const HAS_WORD: u8 = 1;
-/// For each of a segment's two slots, the header bit that says that a TL flit starts there. That flit's two message
+/// The header bits that say that a TL flit starts in a segment's first slot, or in its second. That flit's two message
 /// bits lie just below it.
 const START_BIT: [u8; 2] = [4, 7];
 

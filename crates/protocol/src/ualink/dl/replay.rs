@@ -9,6 +9,7 @@ pub const TOP: u16 = 511;
 /// The number of times that a replay request is sent, in case one is lost.
 const REQUEST_COPIES: u8 = 3;
 
+/// Both halves of replay for one end. It is called in the order that [`format::Replay`] gives.
 #[derive(Clone, Hash)]
 pub struct Replay<B> {
     window: Window<B>,

@@ -12,6 +12,7 @@ use crate::ualink::dl::{Flit, Format, HeaderFields, Message, Seq, Unpacker};
 use crate::ualink::rules;
 use crate::ualink::tl::WireFlit;
 
+/// The features of the protocol that the coverage report lists.
 #[rustfmt::skip]
 const FEATURES: [&str; 11] = [
     "payload-flit", "nop-flit", "carry-over", "ack", "replay-request", "replay", "sequence-wrap", "line-error",
@@ -27,7 +28,7 @@ pub struct DlMonitor<F> {
     format: PhantomData<F>,
 }
 
-/// What the monitor knows of the flits that one side sends.
+/// The monitor's state for the flits that one side sends.
 struct Sender {
     /// Whether any good flit of this side has been seen.
     is_heard: bool,
@@ -193,7 +194,8 @@ impl<F: Format> DlMonitor<F> {
         notes.describe(|fields| _ = fields.end_list());
         // A misplaced word corrupts a TL flit, and the TL rule that then breaks would not point to the word.
         if let Some(first) = notes.violations.get_mut(violations).filter(|_| !words.is_empty()) {
-            let hint = "one possible cause is this DL flit's link message, whose word must come first in its segment, before any carry";
+            let hint = "one possible cause is this DL flit's link message, whose word must come first in its segment, \
+                        before any carry";
             first.hint.get_or_insert_with(|| hint.into());
         }
     }

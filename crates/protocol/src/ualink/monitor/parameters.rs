@@ -1,4 +1,4 @@
-//! What a monitor must be told about a link.
+//! The parameters of a link that a monitor must be told.
 
 use serde::{Deserialize, Serialize};
 

@@ -24,7 +24,8 @@ pub struct SequenceTracker {
     newest: Option<Seq>,
     /// The number of the last flit whose payload was passed on.
     delivered: Option<Seq>,
-    /// How far `newest` has advanced. Unless the stream began at reset, earlier flits have been sent too.
+    /// The number of steps by which `newest` has advanced. Unless the stream began at reset, earlier flits have been
+    /// sent too.
     count: u16,
     from_reset: bool,
     /// Whether the stream may have begun inside a replay, so that flits beyond `newest` may have been sent.
@@ -35,7 +36,7 @@ pub struct SequenceTracker {
     asked: VecDeque<Seq>,
     /// The number of bad flits since the last good one.
     missed: u8,
-    /// For each sequence number, a digest of the body that it last had.
+    /// A digest of the body that each sequence number last had.
     bodies: Vec<Option<u32>>,
 }
 

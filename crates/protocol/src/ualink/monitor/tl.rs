@@ -16,6 +16,7 @@ use crate::ualink::tl::{
 use crate::ualink::upli::{Header, Transfer};
 use crate::{Checked, Rule, Violation};
 
+/// The features of the protocol that the coverage report lists.
 #[rustfmt::skip]
 const FEATURES: [&str; 26] = [
     "read", "write", "write-full", "atomic", "write-message", "vendor-command",
@@ -46,7 +47,7 @@ impl Framing {
     }
 }
 
-/// What the monitor knows of the link above the framing. Each array is indexed by side.
+/// The monitor's state above the framing. Each array is indexed by side.
 struct LinkState {
     view: View,
     /// The credits that each side may spend.
@@ -54,7 +55,7 @@ struct LinkState {
     upli: UpliMonitor,
     /// Whether a side has sent nothing but credits, and so may yet turn out to be starting up.
     is_fresh: [bool; 2],
-    /// For each request that waits for its data, whether its address is known. It is not if the monitor missed the
+    /// Whether the address is known of each request that waits for its data. It is not if the monitor missed the
     /// load of its cache entry.
     addresses: [VecDeque<bool>; 2],
 }

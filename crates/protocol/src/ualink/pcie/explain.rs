@@ -1,4 +1,4 @@
-//! What `explain` shows of a 256 B flit.
+//! Describes a 256 B flit for `explain`.
 
 use super::header::DLP_AT;
 use crate::anatomy::{ASSUMED, Coded, Codeword, Layer};

@@ -10,6 +10,7 @@ pub const TOP: u16 = 1023;
 /// The number of times that a Nak is sent, in case one is lost.
 const NAK_COPIES: u8 = 3;
 
+/// Both halves of replay for one end. It is called in the order that [`dl::Replay`] gives.
 #[derive(Clone, Hash)]
 pub struct Replay<B> {
     window: Window<B>,

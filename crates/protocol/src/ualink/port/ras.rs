@@ -18,6 +18,7 @@ use flitwise_base::units::{Picos, Time};
 /// the partner any gap, and a fresh Ack. They also outlast the 12 flits for which the partner ignores replay requests.
 const TRAILING_NOPS: u32 = 16;
 
+/// The extra state of a port whose link can fail.
 #[derive(Clone)]
 pub struct Ras {
     noise: Noise,
@@ -123,6 +124,7 @@ impl<F: Format> Port<F> {
         due.max(self.slot.start)
     }
 
+    /// Does the work of `transmit` on a link that can fail, where the flit may also be poisoned, corrupted or lost.
     #[inline(never)]
     pub(super) fn transmit_with_ras(
         &mut self,

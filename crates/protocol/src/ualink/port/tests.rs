@@ -9,7 +9,7 @@ use flitwise_base::support::Rng;
 use flitwise_base::transaction::{Access, Op, Request, Sideband};
 
 struct Observed<F: Format> {
-    /// For each write, the time at which it arrived, the end at which it arrived, and its sideband.
+    /// The time and the end at which each write arrived, and its sideband.
     arrivals: Vec<(Time, usize, Sideband)>,
     counters: Counters,
     flits: u64,

@@ -55,7 +55,7 @@ pub struct Train {
     attached: u64,
     contents: Vec<HalfBytes>,
     transfers: Vec<Transfer>,
-    /// At `wire` fidelity, the sidebands of the requests and responses in the control half-flits, in order.
+    /// The sidebands of the requests and responses in the control half-flits, in order. Only `wire` fidelity uses them.
     pub sidebands: Vec<Sideband>,
 }
 

@@ -29,6 +29,7 @@ const MAX_RESPONSE_DEFERRALS: u8 = 3;
 /// The bound on how far requests may get ahead of read responses, or fall behind them, in the round robin.
 const MAX_LEAD: i8 = 2;
 
+/// The sender's state. The receiver of the same end gives it the partner's credits, and the credits to return.
 #[derive(Clone)]
 pub struct Packer {
     config: Config,
@@ -79,7 +80,8 @@ struct ControlBuilder<'a> {
     train: &'a mut Train,
 }
 
-/// How a control field is written. The numbers are ways of the address cache, and mean nothing for a response.
+/// The form in which a control field is written. The numbers are ways of the address cache, and mean nothing for a
+/// response.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
     /// The field is not compressed.
@@ -139,6 +141,7 @@ impl Packer {
         self.sequencer.owed() > 0 || self.sendable(waiting) != 0 || self.returns.pending() != 0 || !self.released
     }
 
+    /// Adds `flits` flits to `train`. Returns false if it ran out of things to send first.
     #[inline(always)]
     pub fn fill(&mut self, now: Time, queues: &mut impl Queues<Transfer>, train: &mut Train, mut flits: u32) -> bool {
         while flits > 0 {
@@ -300,12 +303,14 @@ impl Packer {
                 unserved &= !REQUESTS;
                 self.request_lead = (self.request_lead + (builder.fields - before) as i8).min(MAX_LEAD);
             }
-            open &= match more {
-                true => queues.waiting(),
-                false if self.stalled >> vc & 1 == 1 => !(1 << vc),
+            if more {
+                open &= queues.waiting();
+            } else if self.stalled >> vc & 1 == 1 {
+                open &= !(1 << vc);
+            } else {
                 // A request that lacks only room keeps its turn, so no other request may overtake it.
-                false => !REQUESTS,
-            };
+                open &= !REQUESTS;
+            }
         }
         unserved
     }

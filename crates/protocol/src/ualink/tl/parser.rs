@@ -17,7 +17,7 @@ use crate::ualink::upli::{Request, Transfer, WRITE_RESPONSES};
 use crate::ualink::{Checked, Violation, rules};
 use flitwise_base::transaction::Sideband;
 
-/// What a half-flit is, which follows from its position in the stream.
+/// The kind of a half-flit, which follows from its position in the stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HalfKind {
     Control,
@@ -94,6 +94,7 @@ impl Parser {
         }
     }
 
+    /// Parses all the flits of `train`, and tells `listener` what they hold.
     #[inline]
     pub fn parse(&mut self, train: &mut Train, listener: &mut impl Listener) -> Checked {
         let (mut flits, mut transfers) = train.unload();
