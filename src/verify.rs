@@ -1,7 +1,7 @@
 //! A reference model for hardware: the simulator's own codecs and state machines, without the simulator.
 //!
-//! A [`Monitor`] decodes and checks what it is shown, and a [`Stream`] feeds monitors from a file. A [`Partner`] is one end
-//! of a link, for a test bench to clock.
+//! A [`Monitor`] decodes and checks the flits or frames that it is given, and a [`Stream`] feeds monitors from a file.
+//! A [`Partner`] is one end of a link, which a test bench clocks.
 //!
 //! ```
 //! use flitwise::verify::{Monitor, Partner, Setup, Side};
@@ -49,7 +49,7 @@ pub use flitwise_protocol::monitor::{Kind, Side, Start, Transaction};
 /// The Lua source of a Wireshark dissector for captures of UALink and SUE.
 pub const DISSECTOR: &str = include_str!("../assets/flitwise.lua");
 
-/// What the bytes of a link do not say.
+/// The settings of a link that its bytes do not show, and the options for reading a stream of them.
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
     scenario: Scenario,
@@ -58,39 +58,39 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Takes the protocol's settings from a scenario, whose variants are then layers too. Its workloads, faults and
-    /// vendors are left out.
+    /// Takes the protocol's settings from a scenario. The scenario's protocol variants can then be named as layers. Its
+    /// workloads, faults and vendors are not used.
     #[must_use]
     pub fn scenario(self, scenario: Scenario) -> Self {
         Self { scenario, ..self }
     }
 
-    /// Where in a link's life the stream begins.
+    /// Sets where in a link's life the stream begins.
     #[must_use]
     pub fn start(self, start: Start) -> Self {
         Self { given: Given { start, ..self.given }, ..self }
     }
 
-    /// Whether bit errors and lost transactions are to be expected, and so break no rule.
+    /// Sets whether bit errors and lost transactions are expected, and so break no rule.
     #[must_use]
     pub fn lossy(self, lossy: bool) -> Self {
         Self { given: Given { lossy, ..self.given }, ..self }
     }
 
-    /// Whether the TL flits in UALink's DL flits may be any bytes.
+    /// Sets whether the TL flits in UALink's DL flits may be any bytes, and so are not decoded.
     #[must_use]
     pub fn opaque(self, opaque: bool) -> Self {
         Self { given: Given { opaque, ..self.given }, ..self }
     }
 
-    /// Whether a line of hex text is one number, with byte 0 last, as `$readmemh` has it.
+    /// Sets whether a line of hex text is one number, with byte 0 last, as Verilog's `$readmemh` reads it.
     #[must_use]
     pub fn readmemh(self, readmemh: bool) -> Self {
         Self { readmemh, ..self }
     }
 }
 
-/// An error that has no place in a file.
+/// Makes an error that refers to no line of a file.
 fn refusal(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
     Error::new(cause, Place::Nowhere, remedy)
 }

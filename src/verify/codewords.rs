@@ -1,12 +1,19 @@
-//! RS(544,514) codewords. As bytes, symbol i is bits 10i to 10i + 9 of one little-endian number, which is the wire's order.
+//! The `rs544` layer: RS(544,514) codewords. As bytes, symbol i is bits 10i to 10i + 9 of one little-endian number,
+//! which is the order on the wire.
 
 use flitwise_base::coding::reed_solomon::RS544;
 use flitwise_base::support::Rng;
 use flitwise_protocol::monitor::{Given, Monitor, NegativeVector, Notes, Side};
 use flitwise_protocol::{Rule, rules};
 
+/// The size of a codeword in bytes.
 pub const BYTES: usize = 680;
+/// The size of a codeword in symbols.
 pub const SYMBOLS: usize = 544;
+/// The number of values that a 10-bit symbol can have.
+pub const SYMBOL_VALUES: u16 = 1 << 10;
+/// The most wrong symbols that the code corrects.
+pub const MAX_CORRECTABLE: usize = 15;
 
 rules! {
     RULES:
@@ -14,6 +21,7 @@ rules! {
     UNCORRECTABLE "rs.uncorrectable", "at most 15 symbols can be corrected", "IEEE 802.3 §119.2.5.3";
 }
 
+/// Packs symbols into bytes, four symbols into five bytes.
 pub fn pack(symbols: &[u16]) -> Vec<u8> {
     let five = |four: &[u16; 4]| {
         four.iter().rev().fold(0, |bits, &symbol| bits << 10 | u64::from(symbol)).to_le_bytes().into_iter().take(5)
@@ -21,22 +29,24 @@ pub fn pack(symbols: &[u16]) -> Vec<u8> {
     symbols.as_chunks().0.iter().flat_map(five).collect()
 }
 
+/// Reverses [`pack`].
 fn unpack(bytes: &[u8]) -> Vec<u16> {
     let four = |five: &[u8; 5]| {
         let bits = five.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        [0, 10, 20, 30].map(|at| (bits >> at) as u16 & 0x3FF)
+        [0, 10, 20, 30].map(|at| (bits >> at) as u16 % SYMBOL_VALUES)
     };
     bytes.as_chunks().0.iter().flat_map(four).collect()
 }
 
+/// Fills in the parity symbols of a codeword.
 pub fn seal(bytes: &mut [u8]) {
     let mut symbols = unpack(bytes);
     RS544.encode(&mut symbols);
     bytes.copy_from_slice(&pack(&symbols));
 }
 
-/// Corrects an RS(544,514) codeword, and says how many symbols were wrong. With `None` there were too many, and it is
-/// unchanged. Symbol i is bits 10i to 10i + 9 of the bytes, as one little-endian number.
+/// Corrects an RS(544,514) codeword, and returns how many symbols were wrong. Returns `None`, and changes nothing, if
+/// too many were. Symbol i is bits 10i to 10i + 9 of the bytes, taken as one little-endian number.
 ///
 /// ```
 /// let mut codeword = [7; 680];
@@ -47,26 +57,30 @@ pub fn seal(bytes: &mut [u8]) {
 /// ```
 pub fn correct_rs544(codeword: &mut [u8; BYTES]) -> Option<usize> {
     let mut symbols = unpack(codeword);
-    RS544.decode(&mut symbols).inspect(|_| codeword.copy_from_slice(&pack(&symbols)))
+    let errors = RS544.decode(&mut symbols)?;
+    codeword.copy_from_slice(&pack(&symbols));
+    Some(errors)
 }
 
-/// A codeword with so many wrong symbols.
+/// Makes a random codeword in which `errors` symbols are wrong.
 pub fn random(errors: usize, rng: &mut Rng) -> Vec<u8> {
-    let mut symbols = Vec::from_iter((0..SYMBOLS).map(|_| rng.below(1024) as u16));
+    let mut symbols = Vec::from_iter((0..SYMBOLS).map(|_| rng.below(SYMBOL_VALUES.into()) as u16));
     RS544.encode(&mut symbols);
-    let mut places = Vec::from_iter(0..SYMBOLS);
+    let mut intact = Vec::from_iter(0..SYMBOLS);
     for _ in 0..errors {
-        symbols[places.swap_remove(rng.below(places.len() as u64) as usize)] ^= 1 + rng.below(1023) as u16;
+        let error = 1 + rng.below((SYMBOL_VALUES - 1).into()) as u16;
+        let index = intact.swap_remove(rng.below(intact.len() as u64) as usize);
+        symbols[index] ^= error;
     }
     pack(&symbols)
 }
 
 pub fn negative_vectors() -> Vec<NegativeVector> {
-    let specimen =
-        |(rule, errors)| NegativeVector::new(rule, vec![(Side::Near, random(errors, &mut Rng::new(0, &[])), 0)]);
-    [(&PARITY, 1), (&UNCORRECTABLE, 16)].map(specimen).into()
+    let vector = |rule, errors| NegativeVector::new(rule, vec![(Side::Near, random(errors, &mut Rng::new(0, &[])), 0)]);
+    vec![vector(&PARITY, 1), vector(&UNCORRECTABLE, MAX_CORRECTABLE + 1)]
 }
 
+/// The monitor of a stream of codewords.
 pub struct Codewords(pub Given);
 
 impl Monitor for Codewords {
@@ -77,19 +91,19 @@ impl Monitor for Codewords {
             notes.saw("uncorrectable");
             notes.describe(|fields| _ = fields.flag("correctable", false));
             RS544.encode(&mut symbols);
-            let place = (0..SYMBOLS).find(|&place| symbols[place] != received[place]).unwrap_or(0);
-            return notes.broken(UNCORRECTABLE.by("first parity symbol that differs", place as u64));
+            let index = (0..SYMBOLS).find(|&index| symbols[index] != received[index]).unwrap_or(0);
+            return notes.broken(UNCORRECTABLE.by("first parity symbol that differs", index as u64));
         };
-        let wrong = || (0..SYMBOLS).filter(|&place| symbols[place] != received[place]);
+        let wrong = || (0..SYMBOLS).filter(|&index| symbols[index] != received[index]);
         notes.saw(if errors == 0 { "clean" } else { "corrected" });
-        notes.saw_if(errors == 15, "15-errors");
-        if let Some(place) = wrong().next().filter(|_| !self.0.lossy) {
-            let hint = format!("symbol {place} should be {:#x}, and {errors} are wrong in all", symbols[place]);
-            notes.broken(PARITY.by_with_hint("symbol", received[place], hint));
+        notes.saw_if(errors == MAX_CORRECTABLE, "15-errors");
+        if let Some(index) = wrong().next().filter(|_| !self.0.lossy) {
+            let hint = format!("symbol {index} should be {:#x}, and {errors} are wrong in all", symbols[index]);
+            notes.broken(PARITY.by_with_hint("symbol", received[index], hint));
         }
         notes.describe(|fields| {
-            fields.flag("correctable", true).number("errors", errors as u64).list("wrong_symbols");
-            wrong().fold(&mut *fields, |fields, place| fields.number("", place as u64)).end_list();
+            fields.flag("correctable", true).number("errors", errors as u64);
+            fields.numbers("wrong_symbols", wrong().map(|index| index as u64));
             fields.bytes("codeword", &pack(&symbols));
         });
     }

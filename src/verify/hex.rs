@@ -1,4 +1,4 @@
-//! Hex text, a flit or a frame to a line. It holds one line at a time.
+//! Reads hex text, which has one flit or frame on each line. Only one line is in memory at a time.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
@@ -9,25 +9,29 @@ use super::layer::{Layer, MAX_BYTES, Shape};
 use super::{Side, codewords, refusal};
 use crate::scenario::{Error, Place};
 
-/// Room for the longest frame as `0xAB, `, and a comment.
+/// The longest line, which has space for the longest frame written as `0xAB, `, and for a comment.
 const MAX_LINE: usize = 8 * MAX_BYTES;
 
+/// A reader of hex text.
 pub struct Lines<'a> {
     reader: Box<dyn BufRead + 'a>,
+    /// Whether a line is one number with byte 0 last, as `$readmemh` reads it.
     readmemh: bool,
-    /// Of the latest line, from 1.
+    /// The number of the latest line, counted from 1.
     pub number: u64,
     text: Vec<u8>,
+    /// Whether the latest line ended with a carriage return, so that a line feed may still belong to it.
     after_return: bool,
-    /// The line on which an open `/*` began.
-    comment: Option<u64>,
+    /// The number of the line on which an unclosed `/*` began.
+    comment_start: Option<u64>,
+    /// The flit or frame on the latest line.
     pub bytes: Vec<u8>,
 }
 
 pub enum Line {
-    /// With its message bits. `Lines::bytes` has the rest.
+    /// A flit or frame, with its sender and its message bits. Its bytes are in `Lines::bytes`.
     Bytes(Side, u8),
-    /// Of one end, or of both.
+    /// A reset of one end, or of both if none is named.
     Reset(Option<Side>),
 }
 
@@ -40,12 +44,12 @@ impl<'a> Lines<'a> {
             number: 0,
             text: Vec::new(),
             after_return: false,
-            comment: None,
+            comment_start: None,
             bytes: Vec::new(),
         }
     }
 
-    /// False at the end. A line may end in any system's way.
+    /// Reads a line into `text`, and returns false at the end of the input. A line may end with LF, CR or CR LF.
     fn read_line(&mut self) -> io::Result<bool> {
         self.text.clear();
         self.number += 1;
@@ -67,18 +71,18 @@ impl<'a> Lines<'a> {
         Err(io::Error::other("the line is far longer than any flit or frame"))
     }
 
-    /// The next line that says anything.
+    /// Returns the next line that is not blank or a comment, or `None` at the end of the input.
     pub fn next(&mut self, layer: &Layer, path: &Path) -> Result<Option<Line>, Error> {
         loop {
             let line = match self.read_line() {
-                Ok(false) => match self.comment.take() {
+                Ok(false) => match self.comment_start.take() {
                     None => return Ok(None),
                     Some(line) => Err(refusal(format!("the comment from line {line} never ends"), "close it with */")),
                 },
                 Ok(true) => self.parse(layer),
                 Err(error) => Err(refusal(
-                    format!("cannot read on: {error}"),
-                    "give hex text with a flit or frame a line, or a capture",
+                    format!("cannot read any further: {error}"),
+                    "give hex text with one flit or frame on each line, or a capture",
                 )),
             };
             let place = || Place::whole_line(path, self.number as usize, &String::from_utf8_lossy(&self.text));
@@ -88,16 +92,17 @@ impl<'a> Lines<'a> {
         }
     }
 
+    /// Parses the line in `text`. Returns `None` if it is blank.
     fn parse(&mut self, layer: &Layer) -> Result<Option<Line>, Error> {
-        let Self { text, bytes, comment, readmemh, number, .. } = self;
-        let has_comment = comment.is_some() || memchr::memchr2(b'#', b'/', text).is_some();
-        let uncommented = has_comment.then(|| uncomment(text, *number, comment));
+        let Self { text, bytes, comment_start, readmemh, number, .. } = self;
+        let has_comment = comment_start.is_some() || memchr::memchr2(b'#', b'/', text).is_some();
+        let uncommented = has_comment.then(|| uncomment(text, *number, comment_start));
         let line = uncommented.as_deref().unwrap_or(text).trim_ascii();
         let (side, mut line) = split_side(line);
         if line.eq_ignore_ascii_case(b"reset") {
             return Ok(Some(Line::Reset(side)));
         }
-        // `$readmemh` allows an address.
+        // `$readmemh` allows an address at the start of a line.
         if *readmemh && line.starts_with(b"@") {
             line = &line[line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len())..];
         }
@@ -112,14 +117,16 @@ impl<'a> Lines<'a> {
             *bytes = codewords::pack(&symbols?);
             return Ok(Some(Line::Bytes(side.unwrap_or(Side::Near), 0)));
         }
-        // Most lines are a run of digits, perhaps with message bits, and are worth a way of their own.
+        // The fast path is for the commonest line: one run of digits, perhaps followed by a TL flit's message bits.
         let (run, rest) = line.split_at(memchr::memchr(b' ', line).unwrap_or(line.len()));
-        if !(push_plain(run, bytes) && (rest.is_empty() || bytes.len() == 64 && push_plain(&rest[1..], bytes))) {
+        let is_plain =
+            push_plain(run, bytes) && (rest.is_empty() || bytes.len() == 64 && push_plain(&rest[1..], bytes));
+        if !is_plain {
             bytes.clear();
             message_bits = push_words(words(), layer, *readmemh, bytes)?;
         }
         if layer.shape == Shape::TlFlit && bytes.len() == 65 {
-            // As one number, the word has its message bits first.
+            // If the line is one number, the message bits come first. Otherwise they come last, in hex or in binary.
             let is_first = *readmemh && words().nth(1).is_none();
             message_bits |= match bytes.remove(if is_first { 0 } else { 64 }) {
                 bits @ 0..=3 => bits,
@@ -135,11 +142,12 @@ impl<'a> Lines<'a> {
         if *readmemh {
             bytes.reverse();
         }
-        layer.check_length(bytes).map(|()| Some(Line::Bytes(side.unwrap_or(Side::Near), message_bits)))
+        layer.check_length(bytes)?;
+        Ok(Some(Line::Bytes(side.unwrap_or(Side::Near), message_bits)))
     }
 }
 
-/// The end that a line is from, if it says, and the rest of it.
+/// Splits a line into the end that sent it, if the line names one, and the rest.
 fn split_side(line: &[u8]) -> (Option<Side>, &[u8]) {
     let (side, rest) = match line {
         [b'>', rest @ ..] | [b't' | b'T', b'x' | b'X', rest @ ..] => (Side::Near, rest),
@@ -149,14 +157,17 @@ fn split_side(line: &[u8]) -> (Option<Side>, &[u8]) {
     (Some(side), rest.strip_prefix(b":").unwrap_or(rest).trim_ascii())
 }
 
-/// Takes hex in any accepted form. Gives the message bits of a TL flit that has them as one digit in front.
+/// Appends hex in any accepted form to `bytes`. Returns the message bits of a TL flit that has them as one leading
+/// digit.
 fn push_words<'a>(
     words: impl Iterator<Item = &'a [u8]>,
     layer: &Layer,
     readmemh: bool,
     bytes: &mut Vec<u8>,
 ) -> Result<u8, Error> {
-    let (is_tl, mut lengths, mut message_bits) = (layer.shape == Shape::TlFlit, Vec::new(), 0);
+    let is_tl = layer.shape == Shape::TlFlit;
+    let mut lengths = Vec::new();
+    let mut message_bits = 0;
     for word in words {
         let mut digits = digits(word)?;
         if is_tl && readmemh && digits.len() == 129 && digits[0] < 4 {
@@ -168,19 +179,21 @@ fn push_words<'a>(
                 1 if is_tl && bytes.len() == 64 => "write the message bits as two digits, as %b does",
                 _ => "write each byte with two digits",
             };
-            return Err(refusal(format!("{} hex digits are no whole bytes", digits.len()), remedy));
+            return Err(refusal(format!("{} hex digits do not make whole bytes", digits.len()), remedy));
         };
         bytes.extend(pairs.iter().map(|[high, low]| high << 4 | low));
         lengths.push(pairs.len());
     }
-    // Message bits must not pass for the last byte of a short flit. Only bytes that are all apart hide that.
+    // The message bits must not be mistaken for the last byte of a flit that is one byte short. That can be detected
+    // unless every byte is a word of its own.
     if is_tl && matches!(lengths[..], [.., (2..), 1]) {
         layer.check_length(&bytes[1..])?;
     }
     Ok(message_bits)
 }
 
-/// Says whether it was all pairs of digits. With no table and no branch, this compiles to vector instructions.
+/// Appends `word` to `bytes`, and returns whether it was all pairs of hex digits. It uses no table and no branch, so
+/// that it compiles to vector instructions.
 fn push_plain(word: &[u8], bytes: &mut Vec<u8>) -> bool {
     let value = |digit: u8| (digit & 15) + 9 * (digit >> 6);
     let is_hex = |digit: u8| (digit.wrapping_sub(b'0') < 10) | ((digit | 0x20).wrapping_sub(b'a') < 6);
@@ -188,25 +201,28 @@ fn push_plain(word: &[u8], bytes: &mut Vec<u8>) -> bool {
     word.len().is_multiple_of(2) && word.iter().fold(true, |all, &digit| all & is_hex(digit))
 }
 
-/// Without `#`, `//` and `/* */`. The last can run over lines.
-fn uncomment(mut text: &[u8], line: u64, comment: &mut Option<u64>) -> Vec<u8> {
+/// Removes `#`, `//` and `/* */` comments from the line with the number `line`. The last kind can span lines.
+fn uncomment(mut text: &[u8], line: u64, comment_start: &mut Option<u64>) -> Vec<u8> {
     let mut kept = Vec::new();
     loop {
-        text = match (text, comment.is_some()) {
+        text = match (text, comment_start.is_some()) {
             ([], _) | ([b'#', ..] | [b'/', b'/', ..], false) => return kept,
             ([b'/', b'*', rest @ ..], false) | ([b'*', b'/', rest @ ..], true) => {
-                *comment = comment.xor(Some(line));
+                *comment_start = comment_start.xor(Some(line));
                 kept.push(b' ');
                 rest
             }
             ([byte, rest @ ..], _) => {
-                kept.extend(comment.is_none().then_some(byte));
+                if comment_start.is_none() {
+                    kept.push(*byte);
+                }
                 rest
             }
         };
     }
 }
 
+/// Returns the values of a word's hex digits. A leading `0x`, and underscores, are allowed.
 fn digits(word: &[u8]) -> Result<Vec<u8>, Error> {
     let word = if let [b'0', b'x' | b'X', rest @ ..] = word { rest } else { word };
     let digit = |&byte: &u8| {
@@ -220,14 +236,17 @@ fn digits(word: &[u8]) -> Result<Vec<u8>, Error> {
         char::from(byte)
             .to_digit(16)
             .map(|digit| digit as u8)
-            .ok_or_else(|| refusal(format!("'{}' is no hex digit", byte.escape_ascii()), remedy))
+            .ok_or_else(|| refusal(format!("'{}' is not a hex digit", byte.escape_ascii()), remedy))
     };
     word.iter().filter(|&&byte| byte != b'_').map(digit).collect()
 }
 
+/// Parses one 10-bit symbol of a codeword.
 fn symbol(word: &[u8]) -> Result<u16, Error> {
     let value = digits(word)?.iter().fold(0u16, |value, &digit| value.saturating_mul(16) | u16::from(digit));
-    let cause =
-        || refusal(format!("{} is more than a symbol holds", word.escape_ascii()), "write each in hex, from 0 to 3ff");
-    Some(value).filter(|&value| value < 1024).ok_or_else(cause)
+    if value >= codewords::SYMBOL_VALUES {
+        let cause = format!("{} is more than a symbol holds", word.escape_ascii());
+        return Err(refusal(cause, "write each symbol in hex, from 0 to 3ff"));
+    }
+    Ok(value)
 }

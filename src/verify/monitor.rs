@@ -1,4 +1,4 @@
-//! One link under watch.
+//! The public monitor of one link.
 
 use serde_json::Value;
 
@@ -8,7 +8,10 @@ use super::{Setup, Side, Summary, refusal};
 use crate::scenario::Error;
 use flitwise_protocol::monitor::{self, Given, Notes};
 
-/// Decodes and checks the flits or frames of one link, in one direction or both. Give it both in the order of their time.
+/// Decodes and checks the flits or frames of one link, in one direction or both.
+///
+/// Call [`observe`](Self::observe) for the flits or frames of both directions in time order, and
+/// [`summary`](Self::summary) at the end.
 ///
 /// ```
 /// use flitwise::verify::{Monitor, Setup, Side, Start};
@@ -24,80 +27,85 @@ pub struct Monitor {
     pub(super) inner: Box<dyn monitor::Monitor>,
     pub(super) notes: Notes,
     pub(super) position: Position,
-    /// Of the scenario's keys that have no effect.
+    /// Warnings about the scenario's keys that have no effect.
     pub(super) warnings: Vec<String>,
-    /// Without its features and what it has not judged, which the notes have.
+    /// The verdict so far, without the counts that `notes` keeps.
     summary: Summary,
 }
 
 impl Monitor {
-    /// `layer` is one of [`layers`](super::layers), or a variant of the setup's scenario.
+    /// Makes a monitor. `layer` is one of [`layers`](super::layers), or a variant in the setup's scenario.
     pub fn new(layer: &str, setup: &Setup) -> Result<Self, Error> {
-        let (name, layer) = (layer, Layer::find(layer, setup)?);
+        let name = layer;
+        let layer = Layer::find(name, setup)?;
         let experiment = layer.settle(name, setup)?;
         let is_chosen = |key| experiment.scenario.is_set(&format!("{}.{key}", layer.fabric));
         let guesses_header = !["header", "header_size", "flow_entropy"].into_iter().any(is_chosen);
-        let monitor =
-            Self::agreed(layer, &experiment.fabric.link_parameters(), Given { guesses_header, ..setup.given })?;
-        let ignored = experiment.warnings.into_iter().filter(|warning| warning.contains(" is ignored"));
-        let vendors = setup
-            .scenario
-            .has("vendor.")
-            .then(|| "[vendor] is ignored: give the link's own settings as the pod's".into());
-        Ok(Self { warnings: ignored.chain(vendors).collect(), ..monitor })
+        let given = Given { guesses_header, ..setup.given };
+        let mut monitor = Self::with_parameters(layer, &experiment.fabric.link_parameters(), given)?;
+        // The experiment's other warnings are about running a pod, which a monitor does not do.
+        monitor.warnings = experiment.ignored_key_warnings;
+        if setup.scenario.has("vendor.") {
+            monitor.warnings.push("[vendor] is ignored: give the link's own settings as the pod's".into());
+        }
+        Ok(monitor)
     }
 
-    pub(super) fn agreed(layer: &'static Layer, agreement: &Value, given: Given) -> Result<Self, Error> {
+    /// Makes a monitor from a link's parameters, as a capture stores them.
+    pub(super) fn with_parameters(layer: &'static Layer, link_parameters: &Value, given: Given) -> Result<Self, Error> {
         if given.opaque && !matches!(layer.shape, Shape::DlFlit(_)) {
             return Err(refusal(
-                format!("{} holds no TL flits of UALink to leave alone", layer.name),
+                format!("only UALink's DL flits have a payload that can be opaque, and {} has none", layer.name),
                 "do not ask for it to be opaque",
             ));
         }
         let damaged = || refusal(format!("the settings of this {} link are damaged", layer.name), "capture it again");
-        let inner = (layer.monitor)(agreement, given).ok_or_else(damaged)?;
-        let (notes, summary) =
-            (Notes { describes: true, ..Notes::default() }, Summary::new(layer, &*inner, given.start));
+        let inner = (layer.monitor)(link_parameters, given).ok_or_else(damaged)?;
+        let notes = Notes { describes: true, ..Notes::default() };
+        let summary = Summary::new(layer, &*inner, given.start);
         Ok(Self { layer, inner, notes, position: Position::default(), warnings: Vec::new(), summary })
     }
 
-    /// Takes the next flit or frame that `side` has sent, byte 0 first. `message_bits` is for a TL flit, with the lower half's
-    /// as bit 0. A broken rule is no error: the observation has it.
+    /// Takes the next flit or frame that `side` has sent, with byte 0 first.
+    ///
+    /// `message_bits` is for a TL flit, and bit 0 belongs to the lower half-flit. A broken rule is not an error: the
+    /// observation reports it.
     pub fn observe(&mut self, side: Side, bytes: &[u8], message_bits: u8) -> Result<Observation<'_>, Error> {
         self.layer.check_length(bytes)?;
         check_message_bits(self.layer, message_bits)?;
-        self.take(Position::default(), side, bytes, message_bits);
+        self.observe_checked(Position::default(), side, bytes, message_bits);
         Ok(self.latest())
     }
 
-    /// What [`observe`](Self::observe) gave last.
-    #[doc(hidden)] // For the C library.
+    /// Returns the observation that [`observe`](Self::observe) returned last. It is empty before the first call.
     pub fn latest(&self) -> Observation<'_> {
-        Observation::of(self, None)
+        Observation::new(&self.notes, &self.position, self.layer.noun())
     }
 
-    /// Its length has been checked.
-    pub(super) fn take(&mut self, position: Position, side: Side, bytes: &[u8], message_bits: u8) {
+    /// Takes a flit or frame whose length the caller has checked.
+    pub(super) fn observe_checked(&mut self, position: Position, side: Side, bytes: &[u8], message_bits: u8) {
         self.position = Position { index: self.summary.count, side, ..position };
         self.notes.clear();
         self.inner.observe(side, bytes, message_bits, &mut self.notes);
         self.summary.add(&self.position, &self.notes.violations);
     }
 
-    /// Tells it that an end starts afresh, as after its link has been down.
+    /// Tells the monitor that an end has been reset, as it is after its link has been down.
     pub fn reset(&mut self, side: Side) {
         self.inner.on_reset(side);
     }
 
-    /// Of all that it has been shown.
+    /// Returns the verdict on everything that the monitor has observed.
     pub fn summary(&self) -> Summary {
-        self.summary.clone().with(&self.notes, self.inner.is_unfinished())
+        self.summary.clone().with_counts(&self.notes, self.inner.is_unfinished())
     }
 }
 
 pub(super) fn check_message_bits(layer: &Layer, message_bits: u8) -> Result<(), Error> {
-    match if layer.shape == Shape::TlFlit { 3 } else { 0 } {
-        most if message_bits <= most => Ok(()),
-        _ => Err(refusal(format!("the message bits are {message_bits}"), "a TL flit has two, and anything else none")),
+    let max = if layer.shape == Shape::TlFlit { 3 } else { 0 };
+    if message_bits > max {
+        let remedy = "a TL flit has two message bits, and anything else has none";
+        return Err(refusal(format!("the message bits are {message_bits}"), remedy));
     }
+    Ok(())
 }

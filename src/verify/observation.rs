@@ -1,54 +1,92 @@
-//! One flit or frame, decoded: as a line of JSON, or as text. Both are written directly, since streams are long.
+//! One decoded flit or frame, as a line of JSON or as text. Both are written by hand, because streams are long and a
+//! general serialiser is too slow.
 
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
-use super::{Monitor, Side, Transaction, Violation};
-use flitwise_protocol::monitor::{Item, Value};
+use flitwise_protocol::Violation;
+use flitwise_protocol::monitor::{Item, Notes, Side, TlFlit, Transaction, Value, enable_bits};
 
-const USUAL_LENGTH: usize = 1024;
+/// The capacity that the text of one observation starts with.
+const TYPICAL_LINE_BYTES: usize = 1 << 10;
 
-/// Where in its stream something is.
+/// Where in a file a flit or frame was read. Both numbers count from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    Line(u64),
+    Packet(u64),
+}
+
+impl Origin {
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Line(_) => "line",
+            Self::Packet(_) => "packet",
+        }
+    }
+
+    fn number(self) -> u64 {
+        let (Self::Line(number) | Self::Packet(number)) = self;
+        number
+    }
+}
+
+/// The position of a flit or frame in its stream.
 #[derive(Clone, Debug)]
 pub struct Position {
-    /// Among the flits or frames of its link, from 0.
+    /// The index among the flits or frames of its link, counted from 0.
     pub index: u64,
     pub side: Side,
-    /// A `line` of text or a `packet` of a capture, from 1.
-    pub place: Option<(&'static str, u64)>,
-    /// Who sent it to whom, as JSON text.
+    pub origin: Option<Origin>,
+    /// The name of the link's direction, as a JSON string with its quotes.
     pub link: Option<Arc<str>>,
+    /// The simulated time in picoseconds.
     pub picos: Option<u64>,
 }
 
 impl Default for Position {
     fn default() -> Self {
-        Self { index: 0, side: Side::Near, place: None, link: None, picos: None }
+        Self { index: 0, side: Side::Near, origin: None, link: None, picos: None }
     }
 }
 
 impl Position {
+    /// Describes the position. `noun` says what is there, such as "flit".
     pub fn to_text(&self, noun: &str) -> String {
-        let mut text = String::with_capacity(USUAL_LENGTH);
-        push_number(&[["> ", "< "][self.side as usize], noun, " "], self.index, &mut text);
-        self.place.inspect(|&(noun, number)| push_number(&[", ", noun, " "], number, &mut text));
-        self.picos.inspect(|picos| _ = write!(text, ", {}.{:03} ns", picos / 1000, picos % 1000));
-        self.link.as_ref().inspect(|link| _ = write!(text, ", {}", link.trim_matches('"')));
+        let mut text = String::with_capacity(TYPICAL_LINE_BYTES);
+        let arrow = if self.side == Side::Near { "> " } else { "< " };
+        push_number(&[arrow, noun, " "], self.index, &mut text);
+        if let Some(origin) = self.origin {
+            push_number(&[", ", origin.noun(), " "], origin.number(), &mut text);
+        }
+        if let Some(picos) = self.picos {
+            _ = write!(text, ", {}.{:03} ns", picos / 1000, picos % 1000);
+        }
+        if let Some(link) = &self.link {
+            _ = write!(text, ", {}", link.trim_matches('"'));
+        }
         text
     }
 
-    /// Each member with a comma after it.
+    /// Appends the position as members of a JSON object, each followed by a comma.
     pub fn write_json(&self, out: &mut String) {
         push_number(&["\"index\":"], self.index, out);
-        out.push_str([",\"side\":\"near\"", ",\"side\":\"far\""][self.side as usize]);
-        self.place.inspect(|&(noun, number)| push_number(&[",\"", noun, "\":"], number, out));
+        out.push_str(if self.side == Side::Near { ",\"side\":\"near\"" } else { ",\"side\":\"far\"" });
+        if let Some(origin) = self.origin {
+            push_number(&[",\"", origin.noun(), "\":"], origin.number(), out);
+        }
         out.push(',');
-        self.picos.inspect(|picos| _ = write!(out, "\"time_ps\":{picos},"));
-        self.link.as_ref().inspect(|link| _ = write!(out, "\"link\":{link},"));
+        if let Some(picos) = self.picos {
+            _ = write!(out, "\"time_ps\":{picos},");
+        }
+        if let Some(link) = &self.link {
+            _ = write!(out, "\"link\":{link},");
+        }
     }
 }
 
-/// What a [`Monitor`] has made of one flit or frame. It prints as `flitwise decode` does.
+/// What a [`Monitor`](super::Monitor) has decoded from one flit or frame. Its `Display` is the text of `flitwise
+/// decode`.
 #[derive(Clone, Copy)]
 pub struct Observation<'a> {
     position: &'a Position,
@@ -57,42 +95,52 @@ pub struct Observation<'a> {
     bytes: &'a [u8],
     transactions: &'a [Transaction],
     violations: &'a [Violation],
-    monitor: &'a Monitor,
+    tl_flits: &'a [TlFlit],
 }
 
 impl<'a> Observation<'a> {
-    /// Of its latest flit or frame, or of one TL flit in that.
-    pub(super) fn of(monitor @ Monitor { notes, position, layer, .. }: &'a Monitor, tl_flit: Option<usize>) -> Self {
-        let (items, bytes) = (&notes.fields.items[..], &notes.fields.bytes[..]);
-        let (transactions, violations) = (&notes.transactions[..], &notes.violations[..]);
-        let whole = Self { position, noun: layer.noun(), items, bytes, transactions, violations, monitor };
-        tl_flit.map(|index| &notes.tl_flits[index]).map_or(whole, |flit| Self {
-            noun: "TL flit in DL flit",
-            items: &items[flit.fields.clone()],
-            transactions: &transactions[flit.transactions.clone()],
-            violations: &violations[flit.violations.clone()],
-            ..whole
-        })
+    pub(super) fn new(notes: &'a Notes, position: &'a Position, noun: &'static str) -> Self {
+        Self {
+            position,
+            noun,
+            items: &notes.fields.items,
+            bytes: &notes.fields.bytes,
+            transactions: &notes.transactions,
+            violations: &notes.violations,
+            tl_flits: &notes.tl_flits,
+        }
     }
 
-    /// The requests and responses that it completes.
+    /// Narrows the observation of a whole DL flit to one of the TL flits that it completes.
+    pub(super) fn tl_flit(self, index: usize) -> Self {
+        let flit = &self.tl_flits[index];
+        Self {
+            noun: "TL flit in DL flit",
+            items: &self.items[flit.fields.clone()],
+            transactions: &self.transactions[flit.transactions.clone()],
+            violations: &self.violations[flit.violations.clone()],
+            ..self
+        }
+    }
+
+    /// Returns the requests and responses that this flit or frame completes.
     pub fn transactions(&self) -> &'a [Transaction] {
         self.transactions
     }
 
-    /// The rules that it breaks.
+    /// Returns the rules that this flit or frame breaks.
     pub fn violations(&self) -> &'a [Violation] {
         self.violations
     }
 
-    /// Of a DL flit of UALink: the TL flits that it completes, each with its message bits.
+    /// Returns the TL flits that a UALink DL flit completes, each with its message bits.
     pub fn tl_flits(&self) -> impl Iterator<Item = (&'a [u8; 64], u8)> + use<'a> {
-        self.monitor.notes.tl_flits.iter().map(|flit| (&flit.bytes, flit.message_bits))
+        self.tl_flits.iter().map(|flit| (&flit.bytes, flit.message_bits))
     }
 
-    /// One object in the format of `flitwise decode --json`, with no line break.
+    /// Returns one object in the format of `flitwise decode --json`, with no line break.
     pub fn to_json_line(&self) -> String {
-        let mut out = String::with_capacity(USUAL_LENGTH);
+        let mut out = String::with_capacity(TYPICAL_LINE_BYTES);
         out.push('{');
         self.position.write_json(&mut out);
         for Item(name, value) in self.items {
@@ -107,25 +155,29 @@ impl<'a> Observation<'a> {
                 Value::EndGroup => close(&mut out, "},"),
                 Value::EndList => close(&mut out, "],"),
                 Value::Number(_) | Value::Flag(_) => {
-                    self.scalar(value, &mut out);
+                    self.push_scalar(value, &mut out);
                     out.push(',');
                 }
                 _ => {
                     out.push('"');
-                    self.scalar(value, &mut out);
+                    self.push_scalar(value, &mut out);
                     out.push_str("\",");
                 }
             }
         }
         out.push_str("\"transactions\":[");
-        self.transactions.iter().for_each(|transaction| transaction_json(transaction, &mut out));
+        for transaction in self.transactions {
+            push_transaction_json(transaction, &mut out);
+        }
         close(&mut out, "],\"violations\":[");
-        self.violations.iter().for_each(|violation| _ = write!(out, "{},", violation_json(violation)));
+        for violation in self.violations {
+            _ = write!(out, "{},", violation_json(violation));
+        }
         close(&mut out, "]}");
         out
     }
 
-    fn scalar(&self, value: &Value, out: &mut String) {
+    fn push_scalar(&self, value: &Value, out: &mut String) {
         match value {
             Value::Number(number) => push_number(&[], *number, out),
             Value::Hex(number) => _ = write!(out, "{number:#x}"),
@@ -137,56 +189,85 @@ impl<'a> Observation<'a> {
     }
 }
 
-/// `write!` is too slow for `decode`.
+/// Appends the pieces of text in `before`, and then `number`. This is much faster than `write!`.
 #[inline(always)]
 fn push_number(before: &[&str], number: u64, out: &mut String) {
-    before.iter().for_each(|text| out.push_str(text));
+    for text in before {
+        out.push_str(text);
+    }
     out.push_str(itoa::Buffer::new().format(number));
 }
 
-/// In place of any comma.
+/// Appends `text`, which closes a JSON object or array, in place of any trailing comma.
 fn close(out: &mut String, text: &str) {
     out.truncate(out.len() - usize::from(out.ends_with(',')));
     out.push_str(text);
 }
 
+/// Appends two hex digits for each byte.
 pub fn push_hex(bytes: &[u8], out: &mut String) {
     let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
     for run in bytes.chunks(32) {
         let mut digits = [[0; 2]; 32];
-        digits.iter_mut().zip(run).for_each(|(pair, byte)| *pair = [digit(byte >> 4), digit(byte & 15)]);
+        for (pair, byte) in digits.iter_mut().zip(run) {
+            *pair = [digit(byte >> 4), digit(byte & 15)];
+        }
         out.push_str(str::from_utf8(digits[..run.len()].as_flattened()).unwrap_or_default());
     }
 }
 
 pub fn violation_json(Violation { rule, text, clause, field, value, hint, .. }: &Violation) -> serde_json::Value {
-    serde_json::json!({ "field": field, "value": format!("{value:#x}"), "rule": rule, "text": text, "clause": clause, "hint": hint })
+    serde_json::json!({
+        "field": field,
+        "value": format!("{value:#x}"),
+        "rule": rule,
+        "text": text,
+        "clause": clause,
+        "hint": hint,
+    })
 }
 
-fn transaction_json(own: &Transaction, out: &mut String) {
-    push_number(&["{\"kind\":\"", own.kind.name(), "\",\"tag\":"], own.tag.into(), out);
-    push_number(&[",\"size\":"], own.size as u64, out);
-    own.source.inspect(|&id| push_number(&[",\"source\":"], id.into(), out));
-    own.destination.inspect(|&id| push_number(&[",\"destination\":"], id.into(), out));
+/// Appends a transaction as a JSON object, followed by a comma.
+fn push_transaction_json(transaction: &Transaction, out: &mut String) {
+    push_number(&["{\"kind\":\"", transaction.kind.name(), "\",\"tag\":"], transaction.tag.into(), out);
+    push_number(&[",\"size\":"], transaction.size as u64, out);
+    if let Some(source) = transaction.source {
+        push_number(&[",\"source\":"], source.into(), out);
+    }
+    if let Some(destination) = transaction.destination {
+        push_number(&[",\"destination\":"], destination.into(), out);
+    }
     out.push(',');
-    own.address.inspect(|address| _ = write!(out, "\"address\":\"{address:#x}\","));
-    own.operator.inspect(|operator| _ = write!(out, "\"operator\":\"{operator}\","));
-    own.status.inspect(|status| _ = write!(out, "\"status\":{status},"));
-    own.enables
-        .as_ref()
-        .inspect(|enables| _ = write!(out, "\"enables\":\"{}\",", flitwise_protocol::monitor::enable_bits(enables)));
-    out.push_str(if own.poisoned { "\"poisoned\":true,\"data\":\"" } else { "\"data\":\"" });
-    push_hex(&own.data, out);
+    if let Some(address) = transaction.address {
+        _ = write!(out, "\"address\":\"{address:#x}\",");
+    }
+    if let Some(operator) = transaction.operator {
+        _ = write!(out, "\"operator\":\"{operator}\",");
+    }
+    if let Some(status) = transaction.status {
+        _ = write!(out, "\"status\":{status},");
+    }
+    if let Some(enables) = &transaction.enables {
+        _ = write!(out, "\"enables\":\"{}\",", enable_bits(enables));
+    }
+    if transaction.poisoned {
+        out.push_str("\"poisoned\":true,");
+    }
+    out.push_str("\"data\":\"");
+    push_hex(&transaction.data, out);
     out.push_str("\"},");
 }
 
 impl fmt::Display for Observation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (mut out, mut depth, mut list) = (self.position.to_text(self.noun) + ":", 0, "");
-        for (place, Item(name, value)) in self.items.iter().enumerate() {
+        let mut out = self.position.to_text(self.noun) + ":";
+        let mut depth = 0;
+        // The name of the list whose first element has yet to be written.
+        let mut list = "";
+        for (index, Item(name, value)) in self.items.iter().enumerate() {
             match value {
-                // One with no name and nothing but groups in it needs no line.
-                Value::Group if name.is_empty() && matches!(self.items.get(place + 1), Some(Item(_, Value::Group))) => {
+                // An unnamed group that starts with another group needs no line of its own.
+                Value::Group if name.is_empty() && matches!(self.items.get(index + 1), Some(Item(_, Value::Group))) => {
                     depth += 1
                 }
                 Value::Group => {
@@ -210,12 +291,17 @@ impl fmt::Display for Observation<'_> {
                             out.push('=');
                         }
                     }
-                    self.scalar(value, &mut out);
+                    self.push_scalar(value, &mut out);
                 }
             }
         }
         f.write_str(&out)?;
-        self.transactions.iter().try_for_each(|transaction| write!(f, "\n  => {transaction}"))?;
-        self.violations.iter().try_for_each(|violation| write!(f, "\n  !! {violation}"))
+        for transaction in self.transactions {
+            write!(f, "\n  => {transaction}")?;
+        }
+        for violation in self.violations {
+            write!(f, "\n  !! {violation}")?;
+        }
+        Ok(())
     }
 }

@@ -1,20 +1,24 @@
-//! A file of hex text, or a capture, read through monitors.
+//! Reads a file of hex text, or a capture, through a monitor for each link in it.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::io::{BufRead, BufReader, Cursor, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::capture::{self, Description, Reader};
 use super::hex::{Line, Lines};
 use super::layer::{Layer, Shape};
-use super::observation::Position;
+use super::observation::{Origin, Position};
 use super::{Monitor, Observation, Setup, Side, Start, Summary, refusal};
 use crate::scenario::Error;
 use flitwise_protocol::ethernet::{self, Piece};
 use flitwise_protocol::monitor::Given;
 
-/// Reads hex text or a capture, in constant memory.
+/// Decodes and checks hex text or a capture, in constant memory.
+///
+/// Call [`decode`](Self::decode) until it returns `None`, or [`check`](Self::check) once. Then read the
+/// [`summary`](Self::summary) and the [`warnings`](Self::warnings).
 ///
 /// ```
 /// let hex = "00".repeat(64);
@@ -30,16 +34,40 @@ pub struct Stream<'a> {
     path: PathBuf,
     layer: Option<String>,
     setup: Setup,
-    /// By link: its number in one of our captures, or else its interface.
-    monitors: BTreeMap<(bool, usize), Monitor>,
+    monitors: BTreeMap<LinkKey, Monitor>,
+    /// Whether fields and transactions are decoded. `check` clears it.
     describes: bool,
-    /// Whether the TL flits of DL flits are wanted one by one; and the latest link, with those of them that are left.
+    /// Whether `decode` returns the TL flits in DL flits one by one.
     shows_tl: bool,
-    latest: ((bool, usize), std::ops::Range<usize>),
-    /// By the interface of another program's capture: the first packet whose FCS was right, and the first whose was not.
-    endings: BTreeMap<usize, [Option<u64>; 2]>,
+    /// The link of the latest flit or frame.
+    latest_link: LinkKey,
+    /// The observations of the latest flit or frame that `decode` has yet to return: one, or one for each TL flit.
+    unreturned: Range<usize>,
+    /// What is known about the FCS on each interface of another program's capture.
+    fcs_evidence: BTreeMap<usize, FcsEvidence>,
+    /// Whether an error has stopped the reading.
     is_cut_short: bool,
     warnings: Vec<String>,
+}
+
+/// Identifies a link in a stream.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum LinkKey {
+    /// The only link of hex text.
+    Text,
+    /// An interface of another program's capture, which holds both directions.
+    Interface(usize),
+    /// A link of one of our captures, by its number.
+    Described(usize),
+}
+
+/// The packets that show whether an interface was captured with the FCS of its frames.
+#[derive(Default)]
+struct FcsEvidence {
+    /// The number of the first packet that ended with its FCS.
+    first_with: Option<u64>,
+    /// The number of the first packet that did not.
+    first_without: Option<u64>,
 }
 
 enum Source<'a> {
@@ -48,82 +76,98 @@ enum Source<'a> {
 }
 
 impl<'a> Stream<'a> {
-    /// `name` is for messages. One of our own captures needs no `layer`, and brings its settings.
+    /// Opens a stream. `name` appears in messages. A capture that flitwise has written needs no `layer`, and holds its
+    /// own settings.
     pub fn new(
         mut reader: impl Read + 'a,
         name: impl AsRef<Path>,
         layer: Option<&str>,
         setup: &Setup,
     ) -> Result<Self, Error> {
-        let (path, mut start) = (name.as_ref().to_owned(), Vec::new());
+        let path = name.as_ref().to_owned();
+        let mut start = Vec::new();
         let unreadable = |error| {
             refusal(format!("cannot read {}: {error}", path.display()), "give a file of hex text, or a capture")
         };
         reader.by_ref().take(4).read_to_end(&mut start).map_err(unreadable)?;
         let reader: Box<dyn BufRead> =
             Box::new(BufReader::with_capacity(1 << 16, Cursor::new(start.clone()).chain(reader)));
-        layer.map(|layer| Layer::find(layer, setup)).transpose()?;
-        let (mut monitors, is_capture) = (BTreeMap::new(), capture::is_capture(&start));
-        let source = if is_capture {
-            let damaged = |why| refusal(format!("{}, at byte 0: {why}", path.display()), "capture it again");
-            Source::Capture(Box::new(Reader::new(reader, &start).map_err(damaged)?))
+        if let Some(layer) = layer {
+            Layer::find(layer, setup)?;
+        }
+        let mut monitors = BTreeMap::new();
+        let mut warnings = Vec::new();
+        let source = if capture::is_capture(&start) {
+            let reader = Reader::new(reader, &start).map_err(|error| {
+                refusal(error.cause, error.remedy).within(&format!("{}, at byte 0", path.display()))
+            })?;
+            if setup.readmemh {
+                warnings.push("a capture is not text, so `$readmemh` order is ignored".into());
+            }
+            Source::Capture(Box::new(reader))
         } else {
-            monitors.insert((false, 0), Monitor::new(layer.ok_or_else(|| unnamed(&path))?, setup)?);
+            let monitor = Monitor::new(layer.ok_or_else(|| unnamed(&path))?, setup)?;
+            warnings.clone_from(&monitor.warnings);
+            monitors.insert(LinkKey::Text, monitor);
             Source::Text(Lines::new(reader, setup.readmemh))
         };
-        let mut warnings = Vec::from_iter(monitors.values().flat_map(|monitor| monitor.warnings.clone()));
-        warn(&mut warnings, is_capture && setup.readmemh, "a capture is no text, so `$readmemh` order is ignored");
-        let (layer, setup, latest) = (layer.map(Into::into), setup.clone(), ((false, 0), 0..0));
         Ok(Self {
             source,
             path,
-            layer,
-            setup,
+            layer: layer.map(Into::into),
+            setup: setup.clone(),
             monitors,
             describes: true,
             shows_tl: false,
-            latest,
-            endings: BTreeMap::new(),
+            latest_link: LinkKey::Text,
+            unreturned: 0..0,
+            fcs_evidence: BTreeMap::new(),
             is_cut_short: false,
             warnings,
         })
     }
 
-    /// The next flit or frame. After an error, nothing more can be read.
+    /// Returns the next flit or frame, or `None` at the end. After an error, nothing more can be read.
     pub fn decode(&mut self) -> Result<Option<Observation<'_>>, Error> {
-        while self.latest.1.is_empty() {
+        let index = loop {
+            if let Some(index) = self.unreturned.next() {
+                break index;
+            }
             let Some(link) = self.step()? else { return Ok(None) };
-            self.latest = (link, 0..if self.shows_tl { self.monitors[&link].notes.tl_flits.len() } else { 1 });
-        }
-        Ok(Some(Observation::of(&self.monitors[&self.latest.0], self.latest.1.next().filter(|_| self.shows_tl))))
+            self.latest_link = link;
+            self.unreturned = 0..if self.shows_tl { self.monitors[&link].notes.tl_flits.len() } else { 1 };
+        };
+        let observation = self.monitors[&self.latest_link].latest();
+        Ok(Some(if self.shows_tl { observation.tl_flit(index) } else { observation }))
     }
 
-    /// Reads all that is left, for [`summary`](Self::summary) alone, which is quicker.
+    /// Checks the rest of the stream for the [`summary`](Self::summary). This is faster than decoding it.
     pub fn check(&mut self) -> Result<(), Error> {
         self.describes = false;
         while self.step()?.is_some() {}
         Ok(())
     }
 
-    /// Of what has been read, if anything has.
+    /// Returns the verdict on what has been read, or `None` if nothing has.
     pub fn summary(&self) -> Option<Summary> {
-        let mut summary = self.monitors.values().map(Monitor::summary).reduce(Summary::and)?;
+        let mut summary = self.monitors.values().map(Monitor::summary).reduce(Summary::merge)?;
         summary.partial = self.is_cut_short;
         Some(summary).filter(|summary| summary.count > 0)
     }
 
-    /// What the user should know, such as input that was ignored.
+    /// Returns the warnings for the user, such as those about input that was ignored.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
-    /// Shows the next flit or frame to its link's monitor, and says which link that is.
-    fn step(&mut self) -> Result<Option<(bool, usize)>, Error> {
+    /// Gives the next flit or frame to its link's monitor, and returns that link.
+    fn step(&mut self) -> Result<Option<LinkKey>, Error> {
         let link = match self.source {
             Source::Text(_) => self.step_text(),
             Source::Capture(_) => self.step_capture(),
         };
-        let link = link.inspect_err(|_| self.is_cut_short = true)?;
+        self.is_cut_short |= link.is_err();
+        let link = link?;
         if link.is_none() && self.summary().is_none() {
             return Err(refusal(
                 format!("{} holds no flit or frame", self.path.display()),
@@ -133,7 +177,7 @@ impl<'a> Stream<'a> {
         Ok(link)
     }
 
-    fn step_text(&mut self) -> Result<Option<(bool, usize)>, Error> {
+    fn step_text(&mut self) -> Result<Option<LinkKey>, Error> {
         let (Source::Text(lines), Some(monitor)) = (&mut self.source, self.monitors.values_mut().next()) else {
             return Ok(None);
         };
@@ -141,135 +185,149 @@ impl<'a> Stream<'a> {
         loop {
             match lines.next(monitor.layer, &self.path)? {
                 None => return Ok(None),
-                Some(Line::Reset(side)) => [Side::Near, Side::Far]
-                    .into_iter()
-                    .filter(|&own| side.is_none_or(|side| side == own))
-                    .for_each(|own| monitor.reset(own)),
+                Some(Line::Reset(Some(side))) => monitor.reset(side),
+                Some(Line::Reset(None)) => {
+                    monitor.reset(Side::Near);
+                    monitor.reset(Side::Far);
+                }
                 Some(Line::Bytes(side, message_bits)) => {
-                    monitor.take(
-                        Position { place: Some(("line", lines.number)), ..Position::default() },
-                        side,
-                        &lines.bytes,
-                        message_bits,
-                    );
-                    return Ok(Some((false, 0)));
+                    let position = Position { origin: Some(Origin::Line(lines.number)), ..Position::default() };
+                    monitor.observe_checked(position, side, &lines.bytes, message_bits);
+                    return Ok(Some(LinkKey::Text));
                 }
             }
         }
     }
 
-    fn step_capture(&mut self) -> Result<Option<(bool, usize)>, Error> {
-        let Self { source: Source::Capture(reader), path, layer, setup, monitors, endings, warnings, .. } = self else {
+    fn step_capture(&mut self) -> Result<Option<LinkKey>, Error> {
+        let Self { source: Source::Capture(reader), path, layer, setup, monitors, fcs_evidence, warnings, .. } = self
+        else {
             return Ok(None);
         };
         loop {
             let packet = reader.next();
             let place = format!("{}, packet {} at byte {}", path.display(), reader.number, reader.offset);
-            let Some(packet) = packet
-                .map_err(|why| refusal(format!("{place}: {why}"), "capture it again; all before it has been read"))?
-            else {
-                return Ok(None);
-            };
+            let packet = packet.map_err(|error| {
+                refusal(error.cause, format!("{}; everything before it has been read", error.remedy)).within(&place)
+            })?;
+            let Some(packet) = packet else { return Ok(None) };
             let interface = &reader.interfaces[packet.interface];
-            let link = interface.description.as_ref().map_or((false, packet.interface), |own| (true, own.link));
+            let link = match &interface.description {
+                Some(description) => LinkKey::Described(description.link),
+                None => LinkKey::Interface(packet.interface),
+            };
             let monitor = match (monitors.entry(link), &interface.description) {
                 (Entry::Occupied(entry), _) => entry.into_mut(),
                 (Entry::Vacant(entry), None) => {
                     let monitor = Monitor::new(layer.as_deref().ok_or_else(|| unnamed(path))?, setup)?;
-                    monitor.warnings.iter().for_each(|warning| warn(warnings, true, warning));
+                    for warning in &monitor.warnings {
+                        warn_once(warnings, warning);
+                    }
                     entry.insert(monitor)
                 }
                 (Entry::Vacant(entry), Some(description)) => {
-                    let (monitor, shows_tl) = of_ours(description, packet.is_first, layer.as_deref(), setup)?;
-                    self.shows_tl = shows_tl;
-                    warn(
-                        warnings,
-                        setup.scenario.has(""),
-                        "this capture has its own settings, so the scenario's are ignored",
-                    );
+                    let captured = Layer::find(&description.layer, &Setup::default())?;
+                    self.shows_tl = wants_tl_flits(captured, layer.as_deref(), setup)?;
+                    let monitor = described_monitor(captured, description, packet.is_first, setup)?;
+                    if setup.scenario.has("") {
+                        warn_once(warnings, "this capture has its own settings, so the scenario's are ignored");
+                    }
                     entry.insert(monitor)
                 }
             };
-            let (side, bytes) = (packet.side(interface), &mut reader.bytes);
+            let side = packet.side(interface);
             if packet.follows_gap {
                 monitor.inner.on_gap(side);
             }
-            match () {
-                () if packet.is_reset => monitor.reset(side),
-                () if packet.is_lost => monitor.inner.on_loss(side),
-                () => {
-                    if monitor.layer.shape == Shape::Frame && interface.description.is_none() && !interface.has_fcs {
-                        let seen = endings.entry(packet.interface).or_default();
-                        let is_sealed =
-                            seal_if_bare(bytes, reader.number, seen).map_err(|error| error.within(&place))?;
-                        warn(
-                            warnings,
-                            is_sealed,
-                            "frames that do not end with their FCS are taken to be captured without it",
-                        );
-                    }
-                    monitor.layer.check_length(bytes).map_err(|error| error.within(&place))?;
-                    let position = Position {
-                        place: Some(("packet", reader.number)),
-                        link: interface.name.clone(),
-                        picos: packet.picos,
-                        ..Position::default()
-                    };
-                    monitor.notes.describes = self.describes;
-                    monitor.take(position, side, bytes, 0);
-                    return Ok(Some(link));
+            if packet.is_reset {
+                monitor.reset(side);
+                continue;
+            }
+            if packet.is_lost {
+                monitor.inner.on_loss(side);
+                continue;
+            }
+            let bytes = &mut reader.bytes;
+            if monitor.layer.shape == Shape::Frame && interface.description.is_none() && !interface.has_fcs {
+                let evidence = fcs_evidence.entry(packet.interface).or_default();
+                if evidence.add_missing_fcs(bytes, reader.number).map_err(|error| error.within(&place))? {
+                    warn_once(warnings, "frames that do not end with their FCS are taken to be captured without it");
                 }
             }
+            monitor.layer.check_length(bytes).map_err(|error| error.within(&place))?;
+            let position = Position {
+                origin: Some(Origin::Packet(reader.number)),
+                link: interface.name.clone(),
+                picos: packet.picos,
+                ..Position::default()
+            };
+            monitor.notes.describes = self.describes;
+            monitor.observe_checked(position, side, bytes, 0);
+            return Ok(Some(link));
         }
     }
 }
 
+/// Makes the error for a stream whose layer the user must name, and has not.
 fn unnamed(path: &Path) -> Error {
     let remedy = format!("name its layer, one of {}", Vec::from_iter(super::layers()).join(", "));
     refusal(format!("{} does not say what it holds", path.display()), remedy)
 }
 
-fn warn(warnings: &mut Vec<String>, condition: bool, text: &str) {
-    if condition && warnings.iter().all(|known| known != text) {
+fn warn_once(warnings: &mut Vec<String>, text: &str) {
+    if warnings.iter().all(|known| known != text) {
         warnings.push(text.into());
     }
 }
 
-/// An interface has captured every FCS or none. Until a frame shows that it has, each is given one; says whether this was.
-fn seal_if_bare(bytes: &mut Vec<u8>, packet: u64, [right, wrong]: &mut [Option<u64>; 2]) -> Result<bool, Error> {
-    if right.is_some() || !matches!(Piece::of(bytes), Piece::Frame(None, frame) if frame.len() == bytes.len()) {
-        return Ok(false);
-    }
-    if bytes.split_last_chunk().is_none_or(|(covered, fcs)| crc32fast::hash(covered).to_le_bytes() != *fcs) {
-        wrong.get_or_insert(packet);
-        ethernet::seal(bytes);
-        return Ok(true);
-    }
-    *right = Some(packet);
-    wrong.map_or(Ok(false), |first| {
+impl FcsEvidence {
+    /// Appends an FCS to a frame that was captured without one, and returns whether it did.
+    ///
+    /// An interface captures the FCS of every frame or of none. Each frame is taken to lack it until one ends with its
+    /// FCS. If such a frame follows others, those had bad ones, which is an error.
+    fn add_missing_fcs(&mut self, bytes: &mut Vec<u8>, packet: u64) -> Result<bool, Error> {
+        let is_bare_frame = matches!(Piece::of(bytes), Piece::Frame(None, frame) if frame.len() == bytes.len());
+        if self.first_with.is_some() || !is_bare_frame {
+            return Ok(false);
+        }
+        if bytes.split_last_chunk().is_none_or(|(covered, fcs)| crc32fast::hash(covered).to_le_bytes() != *fcs) {
+            self.first_without.get_or_insert(packet);
+            ethernet::seal(bytes);
+            return Ok(true);
+        }
+        self.first_with = Some(packet);
+        let Some(first) = self.first_without else { return Ok(false) };
         let cause = format!("this frame ends with its FCS, so packet {first}, which does not, has a bad one");
         Err(refusal(cause, "to check the rest, start the capture here"))
-    })
+    }
 }
 
-/// The monitor of a link of one of our captures, and whether it is to be shown TL flit by TL flit.
-fn of_ours(
-    description: &Description,
-    is_whole: bool,
-    wanted: Option<&str>,
-    setup: &Setup,
-) -> Result<(Monitor, bool), Error> {
-    let layer = Layer::find(&description.layer, &Setup::default())?;
-    let wanted = wanted.map_or(Ok(layer), |wanted| Layer::find(wanted, setup))?;
-    let shows_tl = wanted.shape == Shape::TlFlit && matches!(layer.shape, Shape::DlFlit(_));
-    if wanted.name != layer.name && !shows_tl {
-        return Err(refusal(format!("this capture is of {}, not {}", layer.name, wanted.name), "name no layer"));
+/// Returns whether the user has asked for the TL flits inside a capture of DL flits. Fails if the user has named a
+/// layer that the capture does not hold.
+fn wants_tl_flits(captured: &'static Layer, named: Option<&str>, setup: &Setup) -> Result<bool, Error> {
+    let Some(name) = named else { return Ok(false) };
+    let wanted = Layer::find(name, setup)?;
+    let wants_tl = wanted.shape == Shape::TlFlit && matches!(captured.shape, Shape::DlFlit(_));
+    if wanted.name != captured.name && !wants_tl {
+        let cause = format!("this capture is of {}, not {}", captured.name, wanted.name);
+        return Err(refusal(cause, "do not name a layer"));
     }
+    Ok(wants_tl)
+}
+
+/// Makes the monitor for a link of one of our captures. `from_reset` says whether the capture has the link's first
+/// packet.
+fn described_monitor(
+    layer: &'static Layer,
+    description: &Description,
+    from_reset: bool,
+    setup: &Setup,
+) -> Result<Monitor, Error> {
     let start = match setup.given.start {
-        Start::Auto if is_whole => Start::Reset,
+        Start::Auto if from_reset => Start::Reset,
         Start::Auto => Start::MidStream,
         start => start,
     };
     let given = Given { start, lossy: setup.given.lossy || description.lossy, ..setup.given };
-    Ok((Monitor::agreed(layer, &description.agreement, given)?, shows_tl))
+    Monitor::with_parameters(layer, &description.link_parameters, given)
 }

@@ -1,4 +1,4 @@
-//! Seeded stimulus and what it must give, as files.
+//! Writes test vectors as files: seeded stimulus, and the output that it must produce.
 
 mod cases;
 
@@ -15,13 +15,14 @@ use super::{Monitor, Observation, Setup, Side, Start, Transaction, refusal};
 use crate::scenario::Error;
 use flitwise_base::support::files;
 
+// The descriptions of byte order and word layout that the files carry.
 const JSON_ORDER: &str = "Hex strings have byte 0 first. Message bit 0 is the lower half's.";
 const WORD_ORDER: &str = "One word a line. Bits 8i+7:8i are byte i, and bit 0 of byte 0 is sent first.";
 const TL_WORD: &str = "Bits 511:0 are a TL flit, bit 512 is M0 and bit 513 M1.";
 const CODEWORD: &str = "Bits 10i+9:10i are symbol i, and symbol 0 is sent first.";
-const TRANSACTION_WORD: &str = "Bits 2047:0 are a transaction's data; 2111:2048 its address; 2127:2112 its size; 2143:2128 its tag; \
-    2155:2144 its destination; 2167:2156 its source; 2171:2168 its status; 2175:2172 its kind: 0 read, 1 write, 2 atomic, \
-    7 response with data, 8 response without. What is not known is 0.";
+const TRANSACTION_WORD: &str = "Bits 2047:0 are a transaction's data; 2111:2048 its address; 2127:2112 its size; \
+2143:2128 its tag; 2155:2144 its destination; 2167:2156 its source; 2171:2168 its status; 2175:2172 its kind: \
+0 read, 1 write, 2 atomic, 7 response with data, 8 response without. What is not known is 0.";
 
 /// Seeded stimulus and expected output for test benches, as `flitwise vectors` writes them.
 ///
@@ -34,7 +35,7 @@ const TRANSACTION_WORD: &str = "Bits 2047:0 are a transaction's data; 2111:2048 
 pub struct Vectors(Vec<(&'static Layer, PathBuf)>);
 
 impl Vectors {
-    /// Makes a folder in `folder` for each of `layers`, or with none named for all.
+    /// Makes a folder in `folder` for each of `layers`, or for every layer if none is named.
     pub fn new(layers: &[&str], folder: impl AsRef<Path>) -> Result<Self, Error> {
         let named: Vec<_> = layers.iter().map(|name| Layer::find(name, &Setup::default())).collect::<Result<_, _>>()?;
         let prepare = |layer: &'static Layer| {
@@ -50,13 +51,13 @@ impl Vectors {
         layers.into_iter().map(prepare).collect::<Result<_, _>>().map(Self)
     }
 
-    /// Gives how many cases there are.
+    /// Writes the files of every case, and returns the number of cases.
     pub fn write(&self, seed: u64) -> io::Result<usize> {
         let mut count = 0;
         for (layer, folder) in &self.0 {
             for case in cases::of(layer, seed).map_err(io::Error::other)? {
-                for (ending, text) in render(layer, &case, seed).map_err(io::Error::other)? {
-                    files::write(&folder.join(format!("{}.{ending}", case.name)), text.as_bytes())?;
+                for File { extension, text } in render(layer, &case, seed).map_err(io::Error::other)? {
+                    files::write(&folder.join(format!("{}.{extension}", case.name)), text.as_bytes())?;
                 }
                 count += 1;
             }
@@ -65,31 +66,51 @@ impl Vectors {
     }
 }
 
+/// One file of a case.
+struct File {
+    extension: String,
+    text: String,
+}
+
+/// The lines of one side's files for `$readmemh`.
+#[derive(Default)]
+struct Words {
+    stimulus: String,
+    lengths: String,
+    expected: String,
+}
+
 fn hex(bytes: &[u8]) -> String {
     let mut text = String::new();
     push_hex(bytes, &mut text);
     text
 }
 
-/// As one number, below any bits that are `above` it.
-fn word(above: Option<u8>, bytes: &[u8]) -> String {
-    above.map_or(String::new(), |bits| bits.to_string()) + &hex(&Vec::from_iter(bytes.iter().rev().copied())) + "\n"
+/// Formats `bytes` as one line for `$readmemh`, with byte 0 last and any message bits as a leading digit.
+fn word(message_bits: Option<u8>, bytes: &[u8]) -> String {
+    let prefix = message_bits.map_or(String::new(), |bits| bits.to_string());
+    let reversed = Vec::from_iter(bytes.iter().rev().copied());
+    prefix + &hex(&reversed) + "\n"
 }
 
-fn transaction_word(own: &Transaction) -> String {
-    let [source, destination] = [own.source, own.destination].map(|id| id.unwrap_or(0));
-    let (kind, status, address, mut data) =
-        (own.kind as u8, own.status.unwrap_or(0), own.address.unwrap_or(0), own.data.clone());
+/// Formats a transaction as [`TRANSACTION_WORD`] describes it.
+fn transaction_word(transaction: &Transaction) -> String {
+    let kind = transaction.kind as u8;
+    let status = transaction.status.unwrap_or(0);
+    let source = transaction.source.unwrap_or(0);
+    let destination = transaction.destination.unwrap_or(0);
+    let address = transaction.address.unwrap_or(0);
+    let mut data = transaction.data.clone();
     data.resize(256, 0);
     format!(
         "{kind:x}{status:x}{source:03x}{destination:03x}{:04x}{:04x}{address:016x}{}",
-        own.tag,
-        own.size,
+        transaction.tag,
+        transaction.size,
         word(None, &data)
     )
 }
 
-/// What a receiver of this layer passes on.
+/// Returns the words that a receiver of this layer passes on for one flit, frame or codeword.
 fn expected_words(layer: &Layer, seen: &Observation, json: &Value) -> String {
     match layer.shape {
         Shape::DlFlit(_) => seen.tl_flits().map(|(flit, message_bits)| word(Some(message_bits), flit)).collect(),
@@ -100,26 +121,27 @@ fn expected_words(layer: &Layer, seen: &Observation, json: &Value) -> String {
     }
 }
 
-/// The files of a case, each with the ending of its name.
-fn render(layer: &Layer, case: &Case, seed: u64) -> Result<Vec<(String, String)>, Error> {
+/// Runs a case through a monitor, and returns its files.
+fn render(layer: &Layer, case: &Case, seed: u64) -> Result<Vec<File>, Error> {
     let mut monitor = Monitor::new(layer.name, &cases::setup(&case.settings)?.start(Start::Reset).lossy(case.lossy))?;
     let mut arguments = vec!["--layer", layer.name, "--start", "reset"];
-    arguments.extend(
-        case.lossy
-            .then_some("--lossy")
-            .into_iter()
-            .chain(case.settings.split_whitespace().flat_map(|key| ["--set", key])),
-    );
+    if case.lossy {
+        arguments.push("--lossy");
+    }
+    for setting in case.settings.split_whitespace() {
+        arguments.extend(["--set", setting]);
+    }
     let is_tl = layer.shape == Shape::TlFlit;
     let mut text =
         format!("# {}\n# Byte 0 first. flitwise check {} {}.hex\n", case.about, arguments.join(" "), case.name);
-    let (mut words, mut steps) = (<[[String; 3]; 2]>::default(), Vec::new());
+    let mut words = <[Words; 2]>::default();
+    let mut steps = Vec::new();
     for (side, bytes, message_bits) in &case.stream {
         let seen = monitor.observe(*side, bytes, *message_bits)?;
         let mut json: Value = serde_json::from_str(&seen.to_json_line()).expect("an observation is JSON");
         let bits = if is_tl { format!(" {message_bits:02b}") } else { String::new() };
         _ = writeln!(text, "{} {}{bits}", if *side == Side::Near { '>' } else { '<' }, hex(bytes));
-        let [stimulus, lengths, expected] = &mut words[*side as usize];
+        let Words { stimulus, lengths, expected } = &mut words[*side as usize];
         *stimulus += &word(is_tl.then_some(*message_bits), bytes);
         *lengths += &format!("{:04x}\n", bytes.len());
         *expected += &expected_words(layer, &seen, &json);
@@ -146,16 +168,19 @@ fn render(layer: &Layer, case: &Case, seed: u64) -> Result<Vec<(String, String)>
     let (input, output) = match layer.shape {
         Shape::TlFlit => (TL_WORD, TRANSACTION_WORD),
         Shape::DlFlit(_) => ("", TL_WORD),
-        Shape::Codeword => (CODEWORD, "Corrected. One that cannot be has no word."),
+        Shape::Codeword => (CODEWORD, "Each is a corrected codeword. One that cannot be corrected has no word."),
         Shape::Flits | Shape::Frame => ("A word has as many bytes as the file of lengths says.", TRANSACTION_WORD),
     };
-    let mut files = vec![("hex".into(), text), ("json".into(), format!("{json:#}\n"))];
-    for (side, [stimulus, lengths, expected]) in
-        ["near", "far"].into_iter().zip(words).filter(|(_, words)| !words[0].is_empty())
-    {
-        let mut add = |ending: &str, layout: &str, words: String| {
+    let mut files =
+        vec![File { extension: "hex".into(), text }, File { extension: "json".into(), text: format!("{json:#}\n") }];
+    for (side, Words { stimulus, lengths, expected }) in ["near", "far"].into_iter().zip(words) {
+        if stimulus.is_empty() {
+            continue;
+        }
+        let mut add = |extension: &str, layout: &str, words: String| {
             let head = format!("// {}\n// {} words. {WORD_ORDER} {layout}", case.about, words.lines().count());
-            files.push((format!("{side}.{ending}"), format!("{}\n{words}", head.trim_end())));
+            files
+                .push(File { extension: format!("{side}.{extension}"), text: format!("{}\n{words}", head.trim_end()) });
         };
         add("memh", input, stimulus);
         add("expected.memh", output, expected);

@@ -14,7 +14,7 @@ package flitwise_pkg;
   localparam int FLITWISE_CAPACITY = 8192;
   typedef bit [8*FLITWISE_CAPACITY-1:0] flitwise_bytes;
 
-  // A packed struct has its last member at the lowest address, so this is C's, backwards.
+  // A packed struct has its last member at the lowest address, so this lists the C struct's members in reverse.
   typedef struct packed {
     bit [255:0] enables;
     int reserved, atomic_operator, length, poisoned, status, size, tag, destination, source, kind;
@@ -62,7 +62,7 @@ package flitwise_pkg;
     chandle partner, longint unsigned address, flitwise_bytes data, int size);
   import "DPI-C" function int flitwise_partner_inject(chandle partner, int fault, int bit_number = 0);
 
-  // Each passes a result on, or ends the simulation with flitwise's message if the call has failed.
+  // These two functions pass a result on, or end the simulation with flitwise's message if the call has failed.
   function automatic int flitwise_ok(int status);
     if (status < 0) $fatal(1, "%s", flitwise_error());
     return status;

@@ -1,6 +1,6 @@
-//! `flitwise::verify` for C and DPI-C. It uses only the types that DPI-C can pass.
+//! `flitwise::verify` for C and for SystemVerilog's DPI-C. The interface uses only the types that DPI-C can pass.
 //!
-//! `unsafe` is for the caller's pointers, which must be as the top of the header says.
+//! The functions are `unsafe` because of the caller's pointers, which must be valid as the top of the header describes.
 
 mod boundary;
 pub mod monitor;
@@ -11,28 +11,30 @@ use std::ffi::{c_char, c_int};
 
 use boundary::{buffer, guarded, text};
 
-/// A status: the call was refused, and has changed nothing unless a link partner has failed.
+/// A status: the call was refused. It has changed nothing, unless a link partner has failed.
 pub const FLITWISE_ERROR: c_int = -1;
-/// A status: a defect in flitwise. Free the handle.
+/// A status: the call has hit a defect in flitwise. The handle must be freed, and not used again.
 pub const FLITWISE_DEFECT: c_int = -2;
 
-/// Why this thread's latest failure happened. The text lasts until its next.
+/// Returns the message of this thread's latest failure. The text is valid until the thread's next failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn flitwise_error() -> *const c_char {
     boundary::latest_error()
 }
 
-/// Fills in the check bytes of a DL flit or an RS(544,514) codeword, or the FCS of a frame. Gives 0.
+/// Fills in the check bytes of a DL flit or an RS(544,514) codeword, or the FCS of a frame. Returns 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_seal(layer: *const c_char, bytes: *mut u8, length: c_int) -> c_int {
     guarded(|| {
-        let (layer, bytes) = unsafe { (text(layer, "layer")?, buffer(bytes, length)?) };
-        Ok(flitwise::verify::seal(layer, bytes).map(|()| 0)?)
+        let layer = unsafe { text(layer, "layer")? };
+        let bytes = unsafe { buffer(bytes, length)? };
+        flitwise::verify::seal(layer, bytes)?;
+        Ok(0)
     })
 }
 
-/// Corrects the 680 bytes of an RS(544,514) codeword, and gives how many symbols were wrong. With too many it gives 16, and
-/// changes nothing.
+/// Corrects the 680 bytes of an RS(544,514) codeword, and returns how many symbols were wrong. If too many were, it
+/// returns 16 and changes nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_rs544_correct(codeword: *mut u8) -> c_int {
     guarded(|| {

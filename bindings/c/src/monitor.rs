@@ -1,4 +1,4 @@
-//! The decoder and checker.
+//! The monitor, which decodes and checks one link.
 
 use std::collections::HashMap;
 use std::ffi::{CString, c_char, c_int};
@@ -6,15 +6,16 @@ use std::ffi::{CString, c_char, c_int};
 use flitwise::verify::{self, Side, Start};
 
 use crate::boundary::{self, Result, c_string, choice, fill, free, guarded, handle, number, put, setup, text};
-use crate::transaction::{Transaction, give};
+use crate::transaction::{Transaction, copy_out};
 
-/// The two ends of a link.
+/// A side: the near end of a link.
 pub const FLITWISE_NEAR: c_int = 0;
+/// A side: the far end of a link.
 pub const FLITWISE_FAR: c_int = 1;
 
-/// A flag: the stream begins with the first that each end sent, so every rule is judged.
+/// A flag: the stream begins with the first thing that each end sent, so every rule is judged.
 pub const FLITWISE_FROM_RESET: c_int = 1;
-/// A flag: it begins anywhere, and the framing is found first.
+/// A flag: the stream may begin anywhere, so the monitor must first find the framing.
 pub const FLITWISE_MID_STREAM: c_int = 2;
 /// A flag: bit errors and lost transactions are to be expected, and break no rule.
 pub const FLITWISE_LOSSY: c_int = 4;
@@ -24,7 +25,7 @@ pub const FLITWISE_OPAQUE: c_int = 8;
 /// Decodes and checks the flits or frames of one link, in one direction or both.
 pub struct Monitor {
     inner: verify::Monitor,
-    /// By function, so that one call can take the texts of several.
+    /// The latest text that each function has returned. Each has its own, so that one C statement can use several.
     texts: HashMap<&'static str, CString>,
 }
 
@@ -32,7 +33,8 @@ fn side_of(side: c_int) -> Result<Side> {
     choice(&[Side::Near, Side::Far], side, "side")
 }
 
-unsafe fn say(
+/// Returns the text that `text` makes, and keeps it alive until `function` is next called on this monitor.
+unsafe fn return_text(
     monitor: *mut Monitor,
     function: &'static str,
     text: impl FnOnce(&verify::Monitor) -> Result<String>,
@@ -44,7 +46,8 @@ unsafe fn say(
     })
 }
 
-/// `layer` is as for `flitwise check --layer`. `scenario` is TOML text with the protocol's settings, or NULL.
+/// Makes a monitor. `layer` is as for `flitwise check --layer`. `scenario` is TOML text with the protocol's settings,
+/// or NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_new(
     layer: *const c_char,
@@ -58,20 +61,21 @@ pub unsafe extern "C" fn flitwise_monitor_new(
             FLITWISE_MID_STREAM => Start::MidStream,
             _ => return Err(format!("the flags cannot be {flags}").into()),
         };
-        let (layer, setup) = unsafe { (text(layer, "layer")?, setup(scenario)?) };
+        let layer = unsafe { text(layer, "layer")? };
+        let setup = unsafe { setup(scenario)? };
         let setup = setup.start(start).lossy(flags & FLITWISE_LOSSY != 0).opaque(flags & FLITWISE_OPAQUE != 0);
         Ok(Box::into_raw(Box::new(Monitor { inner: verify::Monitor::new(layer, &setup)?, texts: HashMap::new() })))
     })
 }
 
-/// NULL is allowed.
+/// Frees a monitor. NULL is allowed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_free(monitor: *mut Monitor) {
     unsafe { free(monitor) }
 }
 
-/// Takes the next flit or frame that `side` has sent, byte 0 first, and gives how many rules it breaks. `message_bits` is for
-/// a TL flit, with the lower half's as bit 0.
+/// Takes the next flit or frame that `side` has sent, with byte 0 first, and returns how many rules it breaks.
+/// `message_bits` is for a TL flit, and bit 0 belongs to the lower half-flit.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_observe(
     monitor: *mut Monitor,
@@ -81,13 +85,14 @@ pub unsafe extern "C" fn flitwise_monitor_observe(
     message_bits: c_int,
 ) -> c_int {
     guarded(|| {
-        let (monitor, bytes) = unsafe { (handle(monitor)?, boundary::bytes(bytes, length)?) };
+        let monitor = unsafe { handle(monitor)? };
+        let bytes = unsafe { boundary::bytes(bytes, length)? };
         let seen = monitor.inner.observe(side_of(side)?, bytes, number(message_bits, "message bits")?)?;
         Ok(seen.violations().len() as c_int)
     })
 }
 
-/// Tells it that an end starts afresh, as after its link has been down. Gives 0.
+/// Tells the monitor that an end has been reset, as it is after its link has been down. Returns 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_reset(monitor: *mut Monitor, side: c_int) -> c_int {
     guarded(|| {
@@ -96,27 +101,30 @@ pub unsafe extern "C" fn flitwise_monitor_reset(monitor: *mut Monitor, side: c_i
     })
 }
 
-/// The latest flit or frame as `flitwise decode` prints it, with the rules that it breaks.
+/// Returns the latest flit or frame as `flitwise decode` prints it, with the rules that it breaks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_text(monitor: *mut Monitor) -> *const c_char {
-    unsafe { say(monitor, "text", |monitor| Ok(monitor.latest().to_string())) }
+    unsafe { return_text(monitor, "text", |monitor| Ok(monitor.latest().to_string())) }
 }
 
-/// The same as JSON.
+/// Returns the latest flit or frame as `flitwise decode --json` prints it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_json(monitor: *mut Monitor) -> *const c_char {
-    unsafe { say(monitor, "json", |monitor| Ok(monitor.latest().to_json_line())) }
+    unsafe { return_text(monitor, "json", |monitor| Ok(monitor.latest().to_json_line())) }
 }
 
-/// The name of a rule that the latest flit or frame breaks, such as `dl.crc`. They count from 0.
+/// Returns the name of a rule that the latest flit or frame breaks, such as `dl.crc`. `index` counts from 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_rule(monitor: *mut Monitor, index: c_int) -> *const c_char {
-    let rules = |monitor: &verify::Monitor| Vec::from_iter(monitor.latest().violations().iter().map(|own| own.rule));
-    unsafe { say(monitor, "rule", |monitor| Ok(choice(&rules(monitor), index, "index")?.into())) }
+    let rule = |monitor: &verify::Monitor| {
+        let rules = Vec::from_iter(monitor.latest().violations().iter().map(|violation| violation.rule));
+        Ok(choice(&rules, index, "index")?.into())
+    };
+    unsafe { return_text(monitor, "rule", rule) }
 }
 
-/// One of the transactions that the latest flit or frame completes, from 0. Gives 1, or 0 past the last. `transaction` and
-/// `data` may be NULL.
+/// Gets one of the transactions that the latest flit or frame completes. `index` counts from 0. Returns 1, or 0 if
+/// there are no more. `transaction` and `data` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_transaction(
     monitor: *mut Monitor,
@@ -126,13 +134,13 @@ pub unsafe extern "C" fn flitwise_monitor_transaction(
     capacity: c_int,
 ) -> c_int {
     guarded(|| unsafe {
-        let own = handle(monitor)?.inner.latest().transactions().get(number::<usize>(index, "index")?);
-        give(own, transaction, data, capacity)
+        let completed = handle(monitor)?.inner.latest().transactions().get(number::<usize>(index, "index")?);
+        copy_out(completed, transaction, data, capacity)
     })
 }
 
-/// One of the TL flits, of 64 bytes, that the latest DL flit completes, from 0. Gives 1, or 0 past the last. `message_bits`
-/// may be NULL.
+/// Gets one of the 64-byte TL flits that the latest DL flit completes. `index` counts from 0. Returns 1, or 0 if there
+/// are no more. `message_bits` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_tl_flit(
     monitor: *mut Monitor,
@@ -150,13 +158,13 @@ pub unsafe extern "C" fn flitwise_monitor_tl_flit(
     })
 }
 
-/// Of all that it has been shown, as `flitwise check` prints it.
+/// Returns the verdict on everything that the monitor has observed, as `flitwise check` prints it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_summary(monitor: *mut Monitor) -> *const c_char {
-    unsafe { say(monitor, "summary", |monitor| Ok(monitor.summary().to_string())) }
+    unsafe { return_text(monitor, "summary", |monitor| Ok(monitor.summary().to_string())) }
 }
 
-/// Gives 1 if `flitwise check` would pass all that it has been shown, and otherwise 0.
+/// Returns 1 if `flitwise check` would pass everything that the monitor has observed, and otherwise 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_monitor_passed(monitor: *mut Monitor) -> c_int {
     guarded(|| Ok(unsafe { handle(monitor) }?.inner.summary().passed().into()))

@@ -1,36 +1,38 @@
-//! The link partner.
+//! The link partner, which is one end of a link that a test bench clocks.
 
 use std::ffi::{c_char, c_int};
 
 use flitwise::verify::{self, Fault};
 
-use crate::boundary::{self, Result, choice, fill, free, guarded, handle, number, put, setup, text};
-use crate::transaction::{Transaction, give};
+use crate::boundary::{self, Result, fill, free, guarded, handle, number, put, setup, text};
+use crate::transaction::{Transaction, copy_out};
 
-/// A fault: spoils more bytes than any FEC of the flit's own can correct.
+/// A fault: corrupts more bytes than the flit's own FEC, if it has one, can correct.
 pub const FLITWISE_CORRUPT: c_int = 0;
 /// A fault: inverts one bit.
 pub const FLITWISE_FLIP: c_int = 1;
-/// A fault: sends nothing in its place.
+/// A fault: does not send the flit or frame.
 pub const FLITWISE_DROP: c_int = 2;
-/// A fault: sends it twice.
+/// A fault: sends the flit or frame twice.
 pub const FLITWISE_DUPLICATE: c_int = 3;
 /// A fault of UALink: poisons the last beat of the next request or response that has data.
 pub const FLITWISE_POISON: c_int = 4;
 
-/// One port of an accelerator. It answers requests from its memory, and makes those that it is told to.
+/// One port of an accelerator. It answers requests from its own memory, and issues the requests that it is given.
 pub struct Partner {
     inner: verify::Partner,
-    /// What did not fit in the caller's buffer, and waits for a larger.
+    /// A flit or frame that did not fit in the caller's buffer, and is kept for a call with a larger one.
     unsent: Option<(Vec<u8>, u8)>,
+    /// A response that is kept for the same reason.
     unpolled: Option<verify::Transaction>,
 }
 
-unsafe fn with(partner: *mut Partner, call: impl FnOnce(&mut verify::Partner) -> Result<u32>) -> c_int {
+/// Runs `call` on a partner's handle, and returns its result or a failure status.
+unsafe fn with_partner(partner: *mut Partner, call: impl FnOnce(&mut verify::Partner) -> Result<u32>) -> c_int {
     guarded(|| Ok(call(&mut unsafe { handle(partner)? }.inner)? as c_int))
 }
 
-/// As accelerator `id`. `layer` and `scenario` are as for a monitor.
+/// Makes a port of accelerator `id`. `layer` and `scenario` are as for a monitor.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_new(
     layer: *const c_char,
@@ -38,20 +40,22 @@ pub unsafe extern "C" fn flitwise_partner_new(
     id: c_int,
 ) -> *mut Partner {
     guarded(|| {
-        let (layer, setup) = unsafe { (text(layer, "layer")?, setup(scenario)?) };
+        let layer = unsafe { text(layer, "layer")? };
+        let setup = unsafe { setup(scenario)? };
         let inner = verify::Partner::new(layer, number(id, "id")?, &setup)?;
         Ok(Box::into_raw(Box::new(Partner { inner, unsent: None, unpolled: None })))
     })
 }
 
-/// NULL is allowed.
+/// Frees a partner. NULL is allowed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_free(partner: *mut Partner) {
     unsafe { free(partner) }
 }
 
-/// One cycle of its clock: a flit's time, or on Ethernet that of 64 bytes. Gives the length of the flit or frame that it
-/// sends, or 0. One that does not fit is kept for the next call. `message_bits` may be NULL.
+/// Advances the port by one clock cycle, which is the time of one flit, or on Ethernet of 64 bytes. Returns the length
+/// of the flit or frame that it sends, or 0. One that does not fit in `bytes` is kept for the next call. `message_bits`
+/// may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_tick(
     partner: *mut Partner,
@@ -64,13 +68,14 @@ pub unsafe extern "C" fn flitwise_partner_tick(
         if unsent.is_none() {
             *unsent = inner.tick()?;
         }
-        let length = fill(bytes, capacity, unsent.as_ref().map_or(&[], |(own, _)| own))?;
+        let length = fill(bytes, capacity, unsent.as_ref().map_or(&[], |(sent, _)| sent))?;
         put(message_bits, unsent.take().map_or(0, |(_, bits)| bits.into()));
         Ok(length)
     })
 }
 
-/// Takes a flit or frame from the other end. It treats damage as hardware does, and fails on what would end its link. Gives 0.
+/// Takes a flit or frame from the other end, and returns 0. Damage is handled as hardware would handle it. The call
+/// fails on an error that would bring the link down.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_receive(
     partner: *mut Partner,
@@ -79,13 +84,14 @@ pub unsafe extern "C" fn flitwise_partner_receive(
     message_bits: c_int,
 ) -> c_int {
     unsafe {
-        with(partner, |own| {
-            Ok(own.receive(boundary::bytes(bytes, length)?, number(message_bits, "message bits")?).map(|()| 0)?)
+        with_partner(partner, |inner| {
+            inner.receive(boundary::bytes(bytes, length)?, number(message_bits, "message bits")?)?;
+            Ok(0)
         })
     }
 }
 
-/// Queues a read of one transaction, and gives its tag.
+/// Queues a read that fits in one transaction, and returns its tag.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_read(
     partner: *mut Partner,
@@ -93,10 +99,10 @@ pub unsafe extern "C" fn flitwise_partner_read(
     address: u64,
     size: c_int,
 ) -> c_int {
-    unsafe { with(partner, |own| Ok(own.read(number(target, "target")?, address, number(size, "size")?)?)) }
+    unsafe { with_partner(partner, |inner| Ok(inner.read(number(target, "target")?, address, number(size, "size")?)?)) }
 }
 
-/// The same for a write.
+/// Queues a write that fits in one transaction, and returns its tag.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_write(
     partner: *mut Partner,
@@ -105,10 +111,14 @@ pub unsafe extern "C" fn flitwise_partner_write(
     data: *const u8,
     size: c_int,
 ) -> c_int {
-    unsafe { with(partner, |own| Ok(own.write(number(target, "target")?, address, boundary::bytes(data, size)?)?)) }
+    unsafe {
+        with_partner(partner, |inner| {
+            Ok(inner.write(number(target, "target")?, address, boundary::bytes(data, size)?)?)
+        })
+    }
 }
 
-/// The same for an atomic that adds to eight aligned bytes, and returns what they held.
+/// Queues an atomic that adds to eight aligned bytes, and returns its tag. The response has their old value.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_fetch_add(
     partner: *mut Partner,
@@ -116,11 +126,11 @@ pub unsafe extern "C" fn flitwise_partner_fetch_add(
     address: u64,
     value: u64,
 ) -> c_int {
-    unsafe { with(partner, |own| Ok(own.fetch_add(number(target, "target")?, address, value)?)) }
+    unsafe { with_partner(partner, |inner| Ok(inner.fetch_add(number(target, "target")?, address, value)?)) }
 }
 
-/// The next response to one of its requests, with just the bytes that were asked for. Gives 1, or 0 if there is none.
-/// `response` and `data` may be NULL.
+/// Gets the next response to one of the port's requests, with only the bytes that were asked for. Returns 1, or 0 if
+/// there is none. `response` and `data` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_poll(
     partner: *mut Partner,
@@ -130,18 +140,22 @@ pub unsafe extern "C" fn flitwise_partner_poll(
 ) -> c_int {
     guarded(|| unsafe {
         let Partner { inner, unpolled, .. } = handle(partner)?;
-        *unpolled = unpolled.take().or_else(|| inner.poll());
-        give(unpolled.as_ref(), response, data, capacity).inspect(|_| *unpolled = None)
+        if unpolled.is_none() {
+            *unpolled = inner.poll();
+        }
+        let count = copy_out(unpolled.as_ref(), response, data, capacity)?;
+        *unpolled = None;
+        Ok(count)
     })
 }
 
-/// Gives how many of its requests wait for a response.
+/// Returns how many of the port's requests wait for a response.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_outstanding(partner: *mut Partner) -> c_int {
-    unsafe { with(partner, |own| Ok(own.outstanding() as u32)) }
+    unsafe { with_partner(partner, |inner| Ok(inner.outstanding() as u32)) }
 }
 
-/// Gets bytes of its memory, which starts as zeros. Gives 0.
+/// Reads the port's memory directly, and returns 0. The memory starts as zeros.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_peek(
     partner: *mut Partner,
@@ -149,10 +163,15 @@ pub unsafe extern "C" fn flitwise_partner_peek(
     data: *mut u8,
     size: c_int,
 ) -> c_int {
-    unsafe { with(partner, |own| fill(data, size, &own.peek(address, number(size, "size")?)?).map(|_| 0)) }
+    unsafe {
+        with_partner(partner, |inner| {
+            fill(data, size, &inner.peek(address, number(size, "size")?)?)?;
+            Ok(0)
+        })
+    }
 }
 
-/// Sets bytes of its memory. Gives 0.
+/// Writes the port's memory directly, and returns 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_poke(
     partner: *mut Partner,
@@ -160,12 +179,29 @@ pub unsafe extern "C" fn flitwise_partner_poke(
     data: *const u8,
     size: c_int,
 ) -> c_int {
-    unsafe { with(partner, |own| Ok(own.poke(address, boundary::bytes(data, size)?).map(|()| 0)?)) }
+    unsafe {
+        with_partner(partner, |inner| {
+            inner.poke(address, boundary::bytes(data, size)?)?;
+            Ok(0)
+        })
+    }
 }
 
-/// Queues a fault, for the next flit or frame that has a payload. `bit` is for FLITWISE_FLIP, from bit 0 of byte 0. Gives 0.
+/// Queues a fault for the next flit or frame that has a payload, and returns 0. `bit` is the bit that FLITWISE_FLIP
+/// inverts, counted from bit 0 of byte 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn flitwise_partner_inject(partner: *mut Partner, fault: c_int, bit: c_int) -> c_int {
-    let faults = |bit| [Fault::Corrupt, Fault::Flip(bit), Fault::Drop, Fault::Duplicate, Fault::Poison];
-    unsafe { with(partner, |own| Ok(own.inject(choice(&faults(number(bit, "bit")?), fault, "fault")?).map(|()| 0)?)) }
+    let inject = |inner: &mut verify::Partner| {
+        let bit = number(bit, "bit")?;
+        inner.inject(match fault {
+            FLITWISE_CORRUPT => Fault::Corrupt,
+            FLITWISE_FLIP => Fault::Flip(bit),
+            FLITWISE_DROP => Fault::Drop,
+            FLITWISE_DUPLICATE => Fault::Duplicate,
+            FLITWISE_POISON => Fault::Poison,
+            _ => return Err(format!("the fault cannot be {fault}").into()),
+        })?;
+        Ok(0)
+    };
+    unsafe { with_partner(partner, inject) }
 }

@@ -1,4 +1,4 @@
-//! What a fabric's bytes and delays are made of, for people to read.
+//! Breaks a fabric's packets and delays down into named parts, which `explain` and `decode` show to the user.
 
 use serde::{Serialize, Serializer};
 
@@ -6,20 +6,23 @@ use flitwise_base::coding::Block;
 use flitwise_base::coding::pcs::{Mode, Transmitter};
 use flitwise_base::units::Picos;
 
+/// The basis of a layout that a public specification gives bit for bit.
 pub const SPECIFIED: &str = "specified";
+/// The basis of a layout that is our own guess.
 pub const ASSUMED: &str = "assumed";
 
 /// A header, a flit or a run of data, with its bytes as they were on the wire.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Layer {
     pub name: String,
-    /// Of its layout: specified, published or assumed.
+    /// The basis of the layout: specified, published or assumed.
     pub basis: &'static str,
     #[serde(serialize_with = "as_hex")]
     pub bytes: Vec<u8>,
     pub fields: Vec<Field>,
 }
 
+/// One bit field of a [`Layer`], with the value that it had on the wire.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Field {
     pub name: &'static str,
@@ -29,14 +32,15 @@ pub struct Field {
     pub meaning: &'static str,
 }
 
-/// A field's name, its bits and its meaning.
+/// The declaration of a bit field: its name, its width in bits and its meaning.
 pub type Spec = (&'static str, u32, &'static str);
 
+/// Serialises bytes as a string of hex digits.
 pub fn as_hex<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
 }
 
-/// As text, since JSON's numbers hold only 53 bits.
+/// Serialises a value as hex text, because JSON's numbers hold only 53 bits.
 fn as_number<S: Serializer>(value: &u128, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&format!("{value:#x}"))
 }
@@ -46,35 +50,39 @@ impl Layer {
         Self { name: name.into(), basis, bytes: bytes.into(), fields: Vec::new() }
     }
 
+    /// Appends a field whose value the caller has already decoded.
     #[must_use]
     pub fn with(mut self, (name, bits, meaning): Spec, value: impl Into<u128>) -> Self {
         self.fields.push(Field { name, bits, value: value.into(), meaning });
         self
     }
 
-    /// Takes whole bytes from the front of `bytes`, and reads fields from them, most significant bit first. What is
-    /// missing reads as zeros.
+    /// Takes whole bytes from the front of `bytes`, and reads fields from them, most significant bit first. Bits beyond
+    /// the end of `bytes` read as zeros.
     pub fn read(bytes: &mut &[u8], name: &str, basis: &'static str, specs: &[Spec]) -> Self {
-        let len = specs.iter().map(|spec| spec.1 as usize).sum::<usize>().div_ceil(8);
-        let layer = Self::take(bytes, name, basis, len);
-        let own = layer.bytes.clone();
-        let mut bits = own.iter().flat_map(|byte| (0..8).rev().map(move |bit| u128::from(byte >> bit & 1)));
-        specs.iter().fold(layer, |layer, &spec| {
-            layer.with(spec, (0..spec.1).fold(0, |value, _| value << 1 | bits.next().unwrap_or(0)))
-        })
+        let len = specs.iter().map(|&(_, width, _)| width as usize).sum::<usize>().div_ceil(8);
+        let mut layer = Self::take(bytes, name, basis, len);
+        let mut bits = layer.bytes.iter().flat_map(|byte| (0..8).rev().map(move |bit| u128::from(byte >> bit & 1)));
+        for &(name, width, meaning) in specs {
+            let value = (0..width).fold(0, |value, _| value << 1 | bits.next().unwrap_or(0));
+            layer.fields.push(Field { name, bits: width, value, meaning });
+        }
+        layer
     }
 
-    /// Takes bytes that have no fields.
+    /// Takes up to `len` bytes from the front of `bytes`, as a layer that has no fields.
     pub fn take(bytes: &mut &[u8], name: &str, basis: &'static str, len: usize) -> Self {
         Self::new(name, basis, bytes.split_off(..len.min(bytes.len())).unwrap_or_default())
     }
 
+    /// Returns the value of the first field called `name`, or 0 if there is none.
     pub fn value(&self, name: &str) -> u128 {
         self.fields.iter().find(|field| field.name == name).map_or(0, |field| field.value)
     }
 }
 
-/// A packet below its bytes. Symbols are in the order of the wire.
+/// A packet as the physical layer carries it: as FEC codewords, and as the symbols on each PCS lane. Symbols are listed
+/// in the order in which they are sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Coded {
     pub code: String,
@@ -83,6 +91,7 @@ pub struct Coded {
     pub lanes: Vec<Vec<u16>>,
 }
 
+/// The symbols of one Reed-Solomon codeword.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Codeword {
     pub message: Vec<u16>,
@@ -90,37 +99,49 @@ pub struct Codeword {
 }
 
 impl Coded {
-    /// With idle blocks after them, to the end of a group.
+    /// Encodes `blocks`, followed by as many idle blocks as fill the last group of interleaved codewords.
     pub fn of(mode: Mode, blocks: &[Block]) -> Self {
-        let (code, mut transmitter, mut blocks) = (mode.code(), Transmitter::new(mode), blocks.to_vec());
+        let code = mode.code();
+        let mut transmitter = Transmitter::new(mode);
+        // The packet follows a group of idle blocks, as it would on a running link.
         transmitter.encode(&vec![Block::IDLE; mode.blocks()]);
+        let mut blocks = blocks.to_vec();
         blocks.resize(blocks.len().next_multiple_of(mode.blocks()), Block::IDLE);
-        let (mut codewords, mut lanes) = (Vec::new(), vec![Vec::new(); mode.lanes()]);
-        for group in blocks.chunks(mode.blocks()).map(|blocks| transmitter.encode(blocks)) {
+
+        let mut codewords = Vec::new();
+        let mut lanes = vec![Vec::new(); mode.lanes()];
+        for group_blocks in blocks.chunks(mode.blocks()) {
+            let group = transmitter.encode(group_blocks);
             for (lane, mut bits) in lanes.iter_mut().zip(mode.distribute(&group)) {
                 bits.take_symbols(mode.rows(), |_, symbol| lane.push(symbol));
             }
-            let split = |mut message: Vec<u16>| Codeword { parity: message.split_off(code.message_symbols()), message };
-            codewords.extend(group.into_iter().map(split));
+            for mut message in group {
+                let parity = message.split_off(code.message_symbols());
+                codewords.push(Codeword { message, parity });
+            }
         }
         Self { code: format!("RS({},{})", code.symbols(), code.message_symbols()), symbol_bits: 10, codewords, lanes }
     }
 }
 
-/// The fixed delays on a transaction's way, and what the rest of each stretch is spent on.
+/// The fixed delays on a transaction's path, each with a description, and descriptions of the delays that vary.
 pub struct Stages {
-    /// In an accelerator's stack.
+    /// The delays in the sending accelerator's stack.
     pub sending: Vec<(&'static str, Picos)>,
+    /// The delays in the receiving accelerator's stack.
     pub receiving: Vec<(&'static str, Picos)>,
-    /// At both ends of a link together, without its cable.
+    /// The delays at both ends of a link together, without its cable.
     pub link: Vec<(&'static str, Picos)>,
+    /// Describes what a transaction waits for between the sending stack's fixed delays and the line.
     pub before_line: &'static str,
+    /// Describes the time in which the transaction is serialised onto the line.
     pub on_line: &'static str,
 }
 
 impl Stages {
-    /// The sums of `sending`, `receiving` and `link`.
+    /// Returns the sums of `sending`, `receiving` and `link`, in that order.
     pub fn totals(&self) -> [Picos; 3] {
-        [&self.sending, &self.receiving, &self.link].map(|all| all.iter().fold(Picos(0), |sum, stage| sum + stage.1))
+        let total = |stages: &[(&str, Picos)]| stages.iter().fold(Picos(0), |sum, &(_, delay)| sum + delay);
+        [total(&self.sending), total(&self.receiving), total(&self.link)]
     }
 }

@@ -1,21 +1,27 @@
-//! Visits every state that a small system can reach, with Stateright.
+//! Model checking with Stateright: visits every state that a small system can reach.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use stateright::{Checker, Model, Property};
 
+/// The moves after which a system that has not finished on an error-free link counts as stuck.
+const MAX_MOVES_TO_FINISH: usize = 2000;
+
+/// A system under test, such as the two ends of a link and what is in flight between them.
 pub trait System: Clone + Hash + Send + Sync + 'static {
-    /// Its moves are numbered below this. The first few are those of a sound link.
+    /// The number of different moves. They are numbered from 0.
     const MOVES: u8;
+    /// The number of moves that an error-free link can make. They have the lowest numbers.
     const SOUND_MOVES: u8;
 
-    /// False if the move cannot be made.
+    /// Makes move number `choice`. Returns false if that move is not possible in this state.
     fn play(&mut self, choice: u8) -> bool;
 
-    /// Whether nothing has yet been lost unseen, duplicated or overdrawn.
+    /// Whether the safety properties hold: nothing has been silently lost or duplicated, and no credit is overdrawn.
     fn is_safe(&self) -> bool;
 
+    /// Whether the system has delivered everything, and is idle.
     fn is_done(&self) -> bool;
 }
 
@@ -39,13 +45,17 @@ impl<S: Hash> PartialEq for State<S> {
     }
 }
 
-/// Once the link is sound and every part has its turn, it must get done: so neither deadlock nor livelock can pass.
+/// Checks liveness. Once the link has no more errors and every part gets its turn, the system must finish, which rules
+/// out both deadlock and livelock. An unsafe state passes, because the safety property reports it.
 fn can_finish<S: System>(system: &S) -> bool {
     let mut system = system.clone();
-    (0..S::SOUND_MOVES).cycle().take(2000).any(|choice| {
+    for choice in (0..S::SOUND_MOVES).cycle().take(MAX_MOVES_TO_FINISH) {
         system.play(choice);
-        system.is_done() || !system.is_safe()
-    })
+        if system.is_done() || !system.is_safe() {
+            return true;
+        }
+    }
+    false
 }
 
 impl<S: System> Model for State<S> {
@@ -57,7 +67,9 @@ impl<S: System> Model for State<S> {
     }
 
     fn actions(&self, state: &Self, actions: &mut Vec<u8>) {
-        actions.extend(0..if state.0.is_safe() { S::MOVES } else { 0 });
+        if state.0.is_safe() {
+            actions.extend(0..S::MOVES);
+        }
     }
 
     fn next_state(&self, state: &Self, choice: u8) -> Option<Self> {
@@ -71,10 +83,13 @@ impl<S: System> Model for State<S> {
     }
 }
 
-/// Gives the number of states, or a property that does not hold and the moves that show it.
+/// Returns the number of reachable states, or else a property that does not hold and the moves that break it.
 pub fn explore(start: impl System) -> Result<usize, (&'static str, Vec<u8>)> {
     let checker = State(Arc::new(start)).checker().finish_when(stateright::HasDiscoveries::Any).spawn_bfs().join();
     let first = checker.discoveries().into_iter().min_by_key(|&(name, _)| name);
     println!("{} states", checker.unique_state_count());
-    first.map_or(Ok(checker.unique_state_count()), |(name, path)| Err((name, path.into_actions())))
+    match first {
+        Some((property, path)) => Err((property, path.into_actions())),
+        None => Ok(checker.unique_state_count()),
+    }
 }

@@ -1,4 +1,5 @@
-//! What the monitors of all protocols share. A monitor watches one link, in one direction or both, and knows only its bytes.
+//! What the monitors of all protocols share. A monitor watches one link, in one direction or both, and sees only the
+//! bytes on it.
 
 mod fields;
 mod notes;
@@ -18,9 +19,9 @@ use super::Rule;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Side {
-    /// `>` in hex text.
+    /// The end that hex text marks with `>`.
     Near,
-    /// `<` in hex text.
+    /// The end that hex text marks with `<`.
     Far,
 }
 
@@ -35,38 +36,42 @@ impl Side {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Start {
-    /// With a whole flit or frame that nothing earlier runs into, or at reset if the stream shows that.
+    /// The stream begins with a whole flit or frame that continues nothing earlier, or at reset if it shows that.
     #[default]
     Auto,
-    /// With the first thing that each end sent, so every rule can be judged.
+    /// The stream begins with the first thing that each end sent, so every rule can be judged.
     Reset,
-    /// Anywhere. Nothing is decoded until the stream allows only one framing.
+    /// The stream may begin anywhere. Nothing is decoded until only one framing is possible.
     MidStream,
 }
 
-/// What a monitor is told of its stream.
+/// The options of a monitor: what it is told about its stream in advance.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Given {
     pub start: Start,
     /// Whether bit errors and lost transactions are to be expected.
     pub lossy: bool,
-    /// Whether a data link's payload is left alone.
+    /// Whether the payload of a data link's flits may be any bytes, and so is not decoded.
     pub opaque: bool,
-    /// Whether the first frame is to say which header is in use.
+    /// Whether the monitor infers the network header's format from the first frame.
     pub guesses_header: bool,
 }
 
+/// Decodes and checks one protocol layer.
+///
+/// The caller reports the flits or frames of both ends to `observe` in time order, with `on_loss`, `on_gap` and
+/// `on_reset` between them where they apply. It clears the [`Notes`] before each `observe`, and reads them afterwards.
 pub trait Monitor: Send + Sync {
-    /// Takes the next flit or frame of one end, whose length has been checked. Only a TL flit has message bits.
+    /// Takes the next flit or frame of one end, whose length the caller has checked. Only a TL flit has message bits.
     fn observe(&mut self, side: Side, bytes: &[u8], message_bits: u8, notes: &mut Notes);
 
-    /// Something went by that the line spoilt beyond reading.
+    /// Reports that `side` sent something that line errors made unreadable.
     fn on_loss(&mut self, _side: Side) {}
 
-    /// Idle time went by that the stream leaves out.
+    /// Reports idle time of `side` that the stream leaves out.
     fn on_gap(&mut self, _side: Side) {}
 
-    /// That end starts afresh.
+    /// Reports that `side` has been reset.
     fn on_reset(&mut self, _side: Side) {}
 
     /// Whether the stream so far ends inside a transaction.
@@ -74,19 +79,20 @@ pub trait Monitor: Send + Sync {
         false
     }
 
+    /// Lists the rules that this monitor checks.
     fn rules(&self) -> Vec<&'static Rule>;
 
-    /// All that it may note as seen.
+    /// Lists the protocol features whose coverage this monitor counts.
     fn features(&self) -> Vec<&'static str>;
 }
 
-/// A flit or a frame, with its sender and any message bits.
+/// A flit or a frame in a stream: its sender, its bytes and its message bits.
 pub type Sent = (Side, Vec<u8>, u8);
 
-/// A stream from reset that breaks one rule, with its last flit or frame.
+/// A stream that starts at reset, and breaks one rule with its last flit or frame.
 pub struct NegativeVector {
     pub rule: &'static Rule,
-    /// The keys of a scenario that it needs, as `key=value` with spaces between.
+    /// The scenario keys that the stream needs, as `key=value` with spaces between.
     pub settings: &'static str,
     pub stream: Vec<Sent>,
 }
@@ -96,6 +102,7 @@ impl NegativeVector {
         Self { rule, settings: "", stream }
     }
 
+    /// Sets the scenario keys that the stream needs.
     #[must_use]
     pub fn under(self, settings: &'static str) -> Self {
         Self { settings, ..self }

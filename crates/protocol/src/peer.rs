@@ -1,4 +1,4 @@
-//! One end of a link, on its own and clocked from outside.
+//! A standalone port: one end of a link that a test bench clocks from outside, as it would a bus functional model.
 
 use std::collections::VecDeque;
 
@@ -8,19 +8,21 @@ use flitwise_base::coding::{Coding, Errors, Noise};
 use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Bytes, Picos, Time};
 
-/// A packet at `wire`, as a capture or a test bench has it.
+/// Converts a packet of `wire` fidelity to and from the bytes that a capture or a test bench holds.
 pub trait OnWire: Sized {
-    /// Each flit or frame of it, or `None` for one that the line has spoilt beyond reading.
+    /// Returns each flit or frame of the packet, with `None` for one that line errors have made unreadable.
     fn units(&self) -> Vec<Option<Unit>>;
 
-    /// Of a length that has been checked.
+    /// Makes a packet from one flit or frame, whose length the caller has checked.
     fn of_bytes(bytes: &[u8]) -> Self;
 }
 
+/// One flit or frame as bytes.
 pub struct Unit {
     pub bytes: Vec<u8>,
+    /// The two message bits of a UALink TL flit. They are zero for anything else.
     pub message_bits: u8,
-    /// Whether it is more than the link's own talk.
+    /// Whether the flit or frame carries transactions, and not only link-level control.
     pub has_payload: bool,
 }
 
@@ -30,31 +32,37 @@ impl Unit {
     }
 }
 
+/// One port of an accelerator that a test bench drives.
+///
+/// The caller calls `tick` once in each clock cycle. Between ticks it may call `receive`, `request` and `respond` in
+/// any order. After `tick` and `receive`, it takes the requests and responses that have arrived from the [`Mail`].
 pub trait Peer: Send {
+    /// Queues a request for the link partner.
     fn request(&mut self, request: Request);
 
+    /// Queues the response to a request that the link partner has made.
     fn respond(&mut self, access: &Access, response: Response);
 
-    /// Fails if it drops all traffic from now on.
+    /// Takes a flit or frame from the link partner. Fails if the port drops all traffic from then on.
     fn receive(&mut self, bytes: &[u8], message_bits: u8, mail: &mut Mail) -> Checked;
 
-    /// One cycle of its clock.
+    /// Advances the port by one clock cycle, and returns the flit or frame that it sends in that cycle.
     fn tick(&mut self, mail: &mut Mail) -> Option<Unit>;
 
-    /// Poisons a beat of the next transfer with data. False if the protocol has no poison.
+    /// Poisons a beat of the next transfer that has data. Returns false if the protocol cannot poison data.
     fn poison(&mut self) -> bool {
         false
     }
 }
 
-/// What a stack hands to its accelerator.
+/// The outputs of a standalone port: what its stack would hand to an accelerator.
 #[derive(Default)]
 pub struct Mail {
     pub requests: Vec<Request>,
     pub responses: Vec<Response>,
-    /// Targets whose connections have failed.
+    /// The targets whose connections have failed.
     pub abandoned: Vec<EndpointId>,
-    /// What a `Clocked` stack has sent, and its caller has yet to be given.
+    /// The flits or frames that a [`Clocked`] stack has sent, and that `tick` has yet to return.
     outbound: VecDeque<Unit>,
 }
 
@@ -76,36 +84,38 @@ impl<P: OnWire> Host<P> for Mail {
     }
 }
 
-/// A stack whose link is up, and whose time passes a cycle at a time.
+/// Makes a standalone port of a simulator's stack. Its link starts as up, and its time passes one cycle at a time.
 pub struct Clocked<S> {
     stack: S,
     byte_time: Picos,
     cycle: Picos,
-    /// The bytes on the line before a unit's own.
-    lead: u64,
+    /// The bytes that go on the line before each flit or frame.
+    preamble_bytes: u64,
     now: Time,
-    wake: Time,
-    /// Its receiver expects units no faster than a line brings them, so they wait here.
+    /// When the stack must next be advanced.
+    wake_at: Time,
+    /// Received flits or frames wait here, because the stack expects them no faster than a line can bring them.
     inbound: VecDeque<Vec<u8>>,
-    free_at: Time,
+    /// The earliest time at which the line can bring the next of those.
+    next_arrival: Time,
 }
 
 impl<S> Clocked<S> {
-    /// A cycle is the time of `width` bytes on the line.
-    pub fn new(stack: impl FnOnce(Link) -> S, coding: Coding, width: u64, lead: u64) -> Self {
-        // It has no errors of its own, but must be ready to replay.
+    /// Builds the stack on a link with the given coding. A cycle is the time that `width` bytes take on the line.
+    pub fn new(stack: impl FnOnce(Link) -> S, coding: Coding, width: u64, preamble_bytes: u64) -> Self {
+        // The port makes no errors itself, but it must keep copies for replay, as it does on a lossy link.
         let noise = Noise::new(coding, Errors::new(coding.fec, 0.0, 1.0), false, 0);
         let stack = stack(Link { noise, ..Link::sound(End::Accelerator, End::Accelerator) });
-        let (byte_time, now) = (coding.rate.time_to_send(Bytes(1)), Time::ZERO);
+        let byte_time = coding.rate.time_to_send(Bytes(1));
         Self {
             stack,
             byte_time,
             cycle: byte_time * width,
-            lead,
-            now,
-            wake: now,
+            preamble_bytes,
+            now: Time::ZERO,
+            wake_at: Time::ZERO,
             inbound: VecDeque::new(),
-            free_at: now,
+            next_arrival: Time::ZERO,
         }
     }
 }
@@ -113,12 +123,12 @@ impl<S> Clocked<S> {
 impl<S: Stack<Packet: OnWire>> Peer for Clocked<S> {
     fn request(&mut self, request: Request) {
         self.stack.request(self.now, request);
-        self.wake = self.now;
+        self.wake_at = self.now;
     }
 
     fn respond(&mut self, access: &Access, response: Response) {
         self.stack.respond(self.now, access, response);
-        self.wake = self.now;
+        self.wake_at = self.now;
     }
 
     fn receive(&mut self, bytes: &[u8], _message_bits: u8, _mail: &mut Mail) -> Checked {
@@ -129,16 +139,17 @@ impl<S: Stack<Packet: OnWire>> Peer for Clocked<S> {
     fn tick(&mut self, mail: &mut Mail) -> Option<Unit> {
         let end = self.now + self.cycle;
         loop {
-            let arrival = if self.inbound.is_empty() { Time::NEVER } else { self.free_at };
-            self.now = self.wake.min(arrival).clamp(self.now, end);
+            let arrival = if self.inbound.is_empty() { Time::NEVER } else { self.next_arrival };
+            self.now = self.wake_at.min(arrival).clamp(self.now, end);
             if self.now == end {
                 return mail.outbound.pop_front();
             }
-            self.wake = self.stack.advance(self.now, mail);
+            self.wake_at = self.stack.advance(self.now, mail);
             if let Some(bytes) = self.inbound.pop_front_if(|_| arrival <= self.now) {
-                // Markers and ordered sets stretch a frame by less than one part in 128.
-                let time = self.byte_time * (bytes.len() as u64 + self.lead);
-                (self.free_at, self.wake) = (self.now + time + time / 128, self.now);
+                // Alignment markers and ordered sets stretch a frame by less than one part in 128.
+                let time = self.byte_time * (bytes.len() as u64 + self.preamble_bytes);
+                self.next_arrival = self.now + time + time / 128;
+                self.wake_at = self.now;
                 self.stack.receive(self.now, 0, OnWire::of_bytes(&bytes), mail);
             }
         }

@@ -1,17 +1,19 @@
-//! The rules of a protocol, and the breaking of one.
+//! The rules of a protocol, and the violations of them that monitors report.
 
 use std::fmt;
 
+/// One requirement of a protocol that a monitor checks.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rule {
-    /// Scripts may rely on it.
+    /// The stable name of the rule, such as `tl.credit`. Scripts may rely on it.
     pub id: &'static str,
+    /// What the rule requires.
     pub text: &'static str,
-    /// Where it is written, or that it is ours.
+    /// The document and clause that state the rule, or a note that it is our assumption.
     pub clause: &'static str,
 }
 
-/// Declares rules, and a list of them all.
+/// Declares a static for each rule, and a static list of them all.
 #[macro_export]
 macro_rules! rules {
     ($all:ident: $($name:ident $id:literal, $text:literal, $clause:expr;)*) => {
@@ -28,20 +30,21 @@ pub struct Violation {
     pub rule: &'static str,
     /// What the rule says.
     pub text: &'static str,
-    /// Where it is written, or that it is assumed.
+    /// The document and clause that state the rule, or a note that it is assumed.
     pub clause: &'static str,
-    /// The field that breaks it.
+    /// The field that breaks the rule.
     pub field: &'static str,
-    /// That field's value.
+    /// The value of that field.
     pub value: u64,
     /// What was expected, or a likely cause.
     pub hint: Option<String>,
 }
 
-/// Boxed, so that the usual `Ok` stays as small as its value.
+/// The result of a check. The violation is boxed so that the common `Ok` stays as small as its value.
 pub type Checked<T = ()> = Result<T, Box<Violation>>;
 
 impl Rule {
+    /// Reports that `field`, which holds `value`, breaks this rule.
     #[cold]
     pub fn by(&self, field: &'static str, value: impl Into<u64>) -> Box<Violation> {
         Box::new(Violation {
@@ -60,7 +63,7 @@ impl Rule {
         self.by(field, value).hint(hint)
     }
 
-    /// The value is the first bytes, as a big-endian number.
+    /// Reports a violation by a run of bytes. The reported value is the first eight of them, as a big-endian number.
     #[cold]
     pub fn by_bytes(&self, field: &'static str, bytes: &[u8]) -> Box<Violation> {
         self.by(field, bytes.iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte)))
@@ -68,12 +71,14 @@ impl Rule {
 }
 
 impl Violation {
+    /// Adds a likely cause.
     #[must_use]
     pub(crate) fn hint(mut self: Box<Self>, hint: impl Into<String>) -> Box<Self> {
         self.hint = Some(hint.into());
         self
     }
 
+    /// Adds the value that the field should have had.
     #[must_use]
     pub(crate) fn expected(self: Box<Self>, value: impl Into<u64>) -> Box<Self> {
         self.hint(format!("expected {:#x}", value.into()))
@@ -84,7 +89,10 @@ impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { rule, text, clause, field, value, hint } = self;
         write!(f, "{field} = {value:#x}: {text} [{rule}; {clause}]")?;
-        hint.iter().try_for_each(|hint| write!(f, ": {hint}"))
+        if let Some(hint) = hint {
+            write!(f, ": {hint}")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,12 +1,12 @@
-//! An IO die, with the compute die's side of its interfaces: transactions to AXI bursts and back.
+//! An IO die, with the compute die's side of its interfaces. It converts transactions to AXI bursts and back.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::axi::{self, Interface};
+use super::axi::{self, Admitted, Interface};
 use super::flits::{Channel, DECERR, Flits, SLVERR};
 use super::header::Format;
-use super::ucie::{Arbiter, Hop};
+use super::ucie::{Arbiter, Crossed, Hop};
 use super::{PAGE, atomic, request_vc, response_vc};
 use crate::ethernet::{Endpoint, Message, Packet, Pdu, Record, Route};
 use crate::{CLASSES, Counters, Health, Host, Inspect, PortCounters, PortFault, Stack};
@@ -16,79 +16,131 @@ use flitwise_base::units::Time;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// DAXI, CAXI and APB.
+    /// The three interfaces: DAXI, CAXI and APB.
     pub interfaces: [axi::Config; 3],
-    /// Log 2 of the bytes in a beat.
+    /// The base-2 logarithm of the size of a beat.
     pub beat: u8,
     /// Whether the Flow Entropy differs from page to page.
     pub entropy: bool,
+    /// The weight of each VC on the way out of the compute die.
     pub weights: [u8; CLASSES],
-    /// Out, and in. Their delays include PAXI's own.
+    /// The outbound and the inbound direction of UCIe. Their delays include those of PAXI, the AXI bridge.
     pub ucie: [Hop; 2],
 }
 
+/// A burst on its way over UCIe to the IO die.
+struct Outbound {
+    port: u8,
+    destination: EndpointId,
+    flits: Flits,
+}
+
+/// A packet on its way over UCIe to the compute die, which it crosses whole.
+struct Inbound {
+    arrives: Time,
+    port: u8,
+    route: Route,
+    pdu: Arc<Pdu<Flits>>,
+}
+
+/// What the packets of one write burst have in common. W has no ID, so its beats find their AW by this.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct WritePath {
+    port: u8,
+    vc: u8,
+    entropy: u8,
+}
+
+/// A write burst that waits for more beats.
+struct PartialWrite {
+    path: WritePath,
+    burst: Flits,
+}
+
+/// ETH-X's stack. The calling order is that of [`Stack`].
 pub struct Die {
     id: EndpointId,
+    /// The base-2 logarithm of the size of a beat.
     beat: u8,
     entropy: bool,
     interfaces: [Interface; 3],
-    /// Each with its port and destination.
-    outbound: Arbiter<(u8, EndpointId, Flits)>,
+    outbound: Arbiter<Outbound>,
     ports: Vec<Endpoint<Format>>,
-    /// A packet crosses to the compute die whole.
     inbound_hop: Hop,
-    inbound: VecDeque<(Time, u8, Route, Arc<Pdu<Flits>>)>,
-    /// By source, writes that wait for more beats. W has no ID, so each goes by its port, VC and entropy.
-    writes: PeerMap<Vec<([u8; 3], Flits)>>,
-    /// By tag, the beats of reads so far, where values matter.
+    inbound: VecDeque<Inbound>,
+    /// The incomplete writes from each source.
+    writes: PeerMap<Vec<PartialWrite>>,
+    /// The data that has arrived for each incomplete read, by tag, in runs that carry data values.
     reads: HashMap<u16, Vec<u8>>,
-    strays: u64,
-    /// When what has come in, or is in the ports, next needs `advance`; and when the first port is free.
-    wake: Time,
+    /// The number of flits and bursts that were dropped because a loss left them incomplete or unmatched.
+    stray_flits: u64,
+    /// When `inbound` or a port next needs `advance`.
+    wake_at: Time,
+    /// When the first port is free to send.
     free_at: Time,
 }
 
+/// Returns the index of the interface that an engine uses. Cores and the copy engine share DAXI.
 fn interface_of(engine: Engine) -> usize {
-    (engine as usize).saturating_sub(1)
+    match engine {
+        Engine::Cores | Engine::Copy => 0,
+        Engine::Control => 1,
+        Engine::Management => 2,
+    }
 }
 
-/// The write or the atomic of a whole burst, given it as a plain write. `None` if we have no such access.
+/// Returns the engine whose requests or responses travel on a VC.
+fn engine_of(vc: u8) -> Engine {
+    match vc / 2 {
+        0 => Engine::Cores,
+        1 => Engine::Copy,
+        2 => Engine::Control,
+        _ => Engine::Management,
+    }
+}
+
+/// Refines `write`, the plain write of a whole `burst`, into the atomic or the partial write that the burst asks for.
+/// Returns `None` if the model has no such access.
 #[inline(always)]
 pub fn as_write(mut write: Request, burst: &Flits) -> Option<Request> {
     if burst.code != 0 {
         let access = &mut write.access;
-        (access.op, access.operator) = atomic::parse(burst.code)?;
+        let (op, operator) = atomic::parse(burst.code)?;
+        access.op = op;
+        access.operator = operator;
         access.len /= access.operator.operands() as u16;
         write.data = atomic::convert(access, write.data);
     } else if burst.masked {
-        write.access.operator = (burst.beats() == 1).then_some(Operator::Masked)?;
+        if burst.beats() != 1 {
+            return None;
+        }
+        write.access.operator = Operator::Masked;
     }
     Some(write)
 }
 
 impl Die {
     pub fn new(id: EndpointId, config: Config, ports: Vec<Endpoint<Format>>) -> Self {
-        let (Config { interfaces, beat, entropy, weights, ucie }, (inbound, writes, reads)) =
-            (config, Default::default());
-        let (interfaces, outbound) = (interfaces.map(Interface::new), Arbiter::new(ucie[0], weights));
+        let [outbound_hop, inbound_hop] = config.ucie;
         Self {
             id,
-            beat,
-            entropy,
-            interfaces,
-            outbound,
+            beat: config.beat,
+            entropy: config.entropy,
+            interfaces: config.interfaces.map(Interface::new),
+            outbound: Arbiter::new(outbound_hop, config.weights),
             ports,
-            inbound_hop: ucie[1],
-            inbound,
-            writes,
-            reads,
-            strays: 0,
-            wake: Time::NEVER,
+            inbound_hop,
+            inbound: VecDeque::new(),
+            writes: PeerMap::default(),
+            reads: HashMap::new(),
+            stray_flits: 0,
+            wake_at: Time::NEVER,
             free_at: Time::ZERO,
         }
     }
 
-    /// The same for all that must keep its order: one kind of access, by one interface, to one page.
+    /// Returns the Flow Entropy of an access. It is the same for accesses that must stay in order: those of one kind,
+    /// by one interface, to one page.
     #[inline(always)]
     fn entropy(&self, access: &Access) -> u8 {
         let kind = 2 * interface_of(access.engine) as u64 + u64::from(access.op.sends_data());
@@ -97,12 +149,14 @@ impl Die {
     }
 
     #[inline(always)]
-    fn send(&mut self, now: Time, vc: u8, port: u8, to: EndpointId, flits: Flits) {
-        self.outbound.push(now, vc, flits.size(), (port, to, flits));
+    fn send(&mut self, now: Time, vc: u8, port: u8, destination: EndpointId, flits: Flits) {
+        self.outbound.push(now, vc, flits.size(), Outbound { port, destination, flits });
     }
 
+    /// Sends a request as an AXI burst or an APB access.
     #[inline(always)]
-    fn issue(&mut self, now: Time, Request { access, data, sideband }: Request, id: u16, entropy: u8) {
+    fn issue(&mut self, now: Time, Admitted { request, id, entropy }: Admitted) {
+        let Request { access, data, sideband } = request;
         let Access { op, target, address, len, engine, port, .. } = access;
         let (channel, code) = match op {
             Op::Read if engine == Engine::Management => (Channel::ApbRead, 0),
@@ -130,9 +184,9 @@ impl Die {
     fn issue_held(&mut self, now: Time) {
         for interface in 0..self.interfaces.len() {
             while self.interfaces[interface].is_holding()
-                && let Some((request, id, entropy)) = self.interfaces[interface].poll()
+                && let Some(admitted) = self.interfaces[interface].poll()
             {
-                self.issue(now, request, id, entropy);
+                self.issue(now, admitted);
             }
         }
     }
@@ -140,10 +194,11 @@ impl Die {
     /// Hands the flits of one packet to the compute die.
     #[inline(always)]
     fn deliver(&mut self, port: u8, route: Route, pdu: &Pdu<Flits>, host: &mut impl Host<Packet<Message<Flits>>>) {
-        let engine = [Engine::Cores, Engine::Copy, Engine::Control, Engine::Management][usize::from(route.class / 2)];
-        let (own, stream) = (self.id, [port, route.class, route.entropy]);
+        let engine = engine_of(route.class);
+        let target = self.id;
+        let path = WritePath { port, vc: route.class, entropy: route.entropy };
         let request = |op, flits: &Flits, len, data| {
-            let access = Access { engine, port, ..Access::new(op, route.source, own, flits.id, flits.address, len) };
+            let access = Access { engine, port, ..Access::new(op, route.source, target, flits.id, flits.address, len) };
             Request { access, data, sideband: flits.sideband.after(route.delays) }
         };
         let write = |flits: &Flits| as_write(request(Op::Write, flits, flits.bytes, flits.operands()), flits);
@@ -151,31 +206,33 @@ impl Die {
             match flits.channel {
                 Channel::ReadAddress => host.request(request(Op::Read, flits, flits.len, None)),
                 Channel::WriteAddress => {
-                    // A burst that is still open has lost its last beat.
+                    // If a burst on this path is still incomplete, its last beat has been lost.
                     let writes = self.writes.entry(route.source);
-                    if let Some(place) = writes.iter().position(|(other, _)| *other == stream) {
-                        writes.swap_remove(place);
-                        self.strays += 1;
+                    if let Some(index) = writes.iter().position(|partial| partial.path == path) {
+                        writes.swap_remove(index);
+                        self.stray_flits += 1;
                     }
-                    match flits.last.then(|| write(flits)) {
-                        Some(Some(write)) => host.request(write),
-                        Some(None) => self.strays += 1,
-                        None => writes.push((stream, flits.clone())),
+                    if !flits.last {
+                        writes.push(PartialWrite { path, burst: flits.clone() });
+                    } else if let Some(write) = write(flits) {
+                        host.request(write);
+                    } else {
+                        self.stray_flits += 1;
                     }
                 }
                 Channel::WriteData => {
                     let writes = self.writes.entry(route.source);
-                    let is_own = |(other, burst): &(_, Flits)| *other == stream && burst.id == flits.id;
-                    let Some(place) = writes.iter().position(is_own) else {
-                        self.strays += 1;
+                    let is_continued = |partial: &PartialWrite| partial.path == path && partial.burst.id == flits.id;
+                    let Some(index) = writes.iter().position(is_continued) else {
+                        self.stray_flits += 1;
                         continue;
                     };
-                    writes[place].1.append(flits);
+                    writes[index].burst.append(flits);
                     if flits.last {
-                        let burst = writes.swap_remove(place).1;
+                        let burst = writes.swap_remove(index).burst;
                         match write(&burst).filter(|_| burst.beats() == burst.beats_of(burst.address, burst.len)) {
                             Some(write) => host.request(write),
-                            None => self.strays += 1,
+                            None => self.stray_flits += 1,
                         }
                     }
                 }
@@ -189,7 +246,8 @@ impl Die {
         }
     }
 
-    /// A read ends with its last beat, and anything else with B. One that lacks beats is left open.
+    /// Handles the flits of a response. A read completes with its last beat, and any other transaction with B. A
+    /// transaction that has lost some of its beats stays outstanding.
     #[inline(always)]
     fn complete(
         &mut self,
@@ -199,7 +257,7 @@ impl Die {
         route: Route,
         host: &mut impl Host<Packet<Message<Flits>>>,
     ) {
-        // The ID of a failed transaction may be another's by now. At `wire`, only the end of a burst has a stamp.
+        // The ID of a failed transaction may have been reused. At `wire`, only a burst's last flit has a sideband.
         if flits.last
             && let Some((tag, op)) = host.late_transaction(route.source, &flits.sideband)
         {
@@ -209,8 +267,9 @@ impl Die {
             return;
         }
         let interface = &mut self.interfaces[interface_of(engine)];
-        let Some(open) = interface.answered(id, |tag| !flits.last || host.may_answer(tag, &flits.sideband)) else {
-            self.strays += 1;
+        let Some(open) = interface.match_response(id, |tag| !flits.last || host.may_answer(tag, &flits.sideband))
+        else {
+            self.stray_flits += 1;
             return;
         };
         if let Some(beats) = &flits.data {
@@ -228,13 +287,13 @@ impl Die {
             && open.op.returns_data()
             && open.beats != flits.beats_of(open.low_address.into(), open.len)
         {
-            self.strays += 1;
+            self.stray_flits += 1;
             return;
         }
         interface.close(id, open);
-        let lane = if engine == Engine::Management { 0 } else { usize::from(open.low_address) % (1 << self.beat) };
+        let offset = if engine == Engine::Management { 0 } else { usize::from(open.low_address) % (1 << self.beat) };
         let beats = if self.reads.is_empty() { None } else { self.reads.remove(&open.tag) };
-        let data = beats.and_then(|beats| Some(beats.get(lane..)?.get(..open.len.into())?.into()));
+        let data = beats.and_then(|beats| Some(beats.get(offset..)?.get(..open.len.into())?.into()));
         let status = match flits.code {
             0 => Status::Okay,
             DECERR => Status::DecodeError,
@@ -250,14 +309,14 @@ impl Stack for Die {
     #[inline]
     fn receive(&mut self, now: Time, port: usize, packet: Self::Packet, _host: &mut impl Host<Self::Packet>) {
         self.ports[port].receive(now, port, packet);
-        self.wake = self.wake.min(self.ports[port].next());
+        self.wake_at = self.wake_at.min(self.ports[port].next_deadline());
     }
 
     #[inline(always)]
     fn request(&mut self, now: Time, request: Request) {
         let entropy = self.entropy(&request.access);
-        if let Some((request, id)) = self.interfaces[interface_of(request.access.engine)].offer(request, entropy) {
-            self.issue(now, request, id, entropy);
+        if let Some(admitted) = self.interfaces[interface_of(request.access.engine)].offer(request, entropy) {
+            self.issue(now, admitted);
         }
     }
 
@@ -269,7 +328,9 @@ impl Stack for Die {
             Status::DecodeError => DECERR,
             _ => SLVERR,
         };
-        let (vc, entropy, beat) = (response_vc(engine), self.entropy(access), self.beat);
+        let vc = response_vc(engine);
+        let entropy = self.entropy(access);
+        let beat = self.beat;
         let head = |channel| Flits { id: tag, code, entropy, ..Flits::new(channel, beat, sideband) };
         if engine == Engine::Management {
             let channel = if op.sends_data() { Channel::ApbWriteResponse } else { Channel::ApbReadResponse };
@@ -277,7 +338,7 @@ impl Stack for Die {
             return self.send(now, vc, port, source, Flits { address, bytes, data, ..head(channel) });
         }
         if op.returns_data() {
-            let flits = Flits { useful: op == Op::Read, ..head(Channel::ReadData) }.carrying(address, len, data);
+            let flits = Flits { is_payload: op == Op::Read, ..head(Channel::ReadData) }.carrying(address, len, data);
             self.send(now, vc, port, source, flits);
         }
         if op.sends_data() {
@@ -286,35 +347,40 @@ impl Stack for Die {
     }
 
     fn forget(&mut self, now: Time, tag: u16, _target: EndpointId) {
-        self.interfaces.iter_mut().for_each(|interface| interface.forget(tag));
+        for interface in &mut self.interfaces {
+            interface.forget(tag);
+        }
         self.reads.remove(&tag);
         self.issue_held(now);
     }
 
     #[inline(always)]
     fn ready_at(&self) -> Time {
-        self.wake.min(self.outbound.next().max(self.free_at))
+        self.wake_at.min(self.outbound.next_deadline().max(self.free_at))
     }
 
     fn advance(&mut self, now: Time, host: &mut impl Host<Self::Packet>) -> Time {
         for (number, port) in (0..).zip(&mut self.ports) {
-            port.absorb(now);
+            port.handle_events(now);
             while let Some((route, pdu)) = port.poll_delivery(now) {
                 prefetch::whole(&pdu.records[..]);
-                self.inbound.push_back((self.inbound_hop.cross(now, pdu.size), number, route, pdu));
+                let arrives = self.inbound_hop.cross(now, pdu.size);
+                self.inbound.push_back(Inbound { arrives, port: number, route, pdu });
             }
         }
-        while let Some((_, port, route, pdu)) = self.inbound.pop_front_if(|entry| entry.0 <= now) {
+        while let Some(Inbound { port, route, pdu, .. }) = self.inbound.pop_front_if(|next| next.arrives <= now) {
             self.deliver(port, route, &pdu, host);
             self.issue_held(now);
         }
-        while let Some((at, vc, (port, to, flits))) = self.outbound.poll(now) {
-            self.ports[usize::from(port)].put(now, at, to, vc, flits);
+        while let Some(Crossed { at, vc, item }) = self.outbound.poll(now) {
+            self.ports[usize::from(item.port)].send_ready(now, at, item.destination, vc, item.flits);
         }
-        (self.wake, self.free_at) = (self.inbound.front().map_or(Time::NEVER, |entry| entry.0), Time::NEVER);
+        self.wake_at = self.inbound.front().map_or(Time::NEVER, |next| next.arrives);
+        self.free_at = Time::NEVER;
         for port in &mut self.ports {
             port.transmit(now, host);
-            (self.wake, self.free_at) = (self.wake.min(port.next()), self.free_at.min(port.free_at));
+            self.wake_at = self.wake_at.min(port.next_deadline());
+            self.free_at = self.free_at.min(port.free_at);
         }
         self.ready_at().max(now)
     }
@@ -323,7 +389,7 @@ impl Stack for Die {
 impl Inspect for Die {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.ports[port].inject_fault(now, port, port_fault);
-        self.wake = self.wake.min(now);
+        self.wake_at = self.wake_at.min(now);
     }
 
     fn health(&self) -> Health {
@@ -331,13 +397,17 @@ impl Inspect for Die {
     }
 
     fn wind_down(&mut self, at: Time) {
-        self.ports.iter_mut().for_each(|port| port.wind_down(at));
+        for port in &mut self.ports {
+            port.wind_down(at);
+        }
     }
 
     fn count(&self, counters: &mut Counters) {
-        counters.add("stray_flits", self.strays);
+        counters.add("stray_flits", self.stray_flits);
         counters.add("held_requests", self.interfaces.iter().map(|interface| interface.stalls).sum());
-        self.ports.iter().for_each(|port| port.count(counters));
+        for port in &self.ports {
+            port.count(counters);
+        }
     }
 
     fn port_counters(&self) -> Vec<PortCounters> {
@@ -348,6 +418,8 @@ impl Inspect for Die {
         for (interface, name) in self.interfaces.iter().zip(["DAXI", "CAXI", "APB"]) {
             interface.audit(name, findings);
         }
-        self.ports.iter().for_each(|port| port.audit(findings));
+        for port in &self.ports {
+            port.audit(findings);
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! TL flits as bits, most significant first. Each has a head of a type (3 bits) and a map (6), then the
-//! signals of each channel in the map, padded once to whole bytes.
+//! The encoding of TL flits, most significant bit first. A flit starts with a type (3 bits) and a channel map (6 bits).
+//! The signals of each channel in the map follow, and the flit is then padded to whole bytes.
 //!
 //! | Channel | Map bit | Signals and their bits |
 //! |---|---|---|
@@ -8,17 +8,19 @@
 //! | AW, AR | 2, 1 | ID 12, ADDR 64, LEN 8, SIZE 3, BURST 2, CACHE to REGION 16, USER 14 |
 //! | B | 0 | ID 12, RESP 2, USER 1 |
 //!
-//! AW's USER starts with AWATOP. AR's ends with the bytes of its last beat that are not wanted.
+//! AW's USER starts with AWATOP. AR's USER ends with the number of bytes of the last beat that are not wanted.
 
 use super::atomic::COMPARE;
 use super::flits::{Channel, Flits, SLVERR};
 use crate::ethernet::Pdu;
 use flitwise_base::transaction::{Sideband, mask_of};
 
+// The types of flit, one for each interface.
 pub const DAXI: u64 = 0b001;
 pub const CAXI: u64 = 0b010;
 const APB: u64 = 0b100;
 
+// The bits of the channel map.
 const NO_STROBES: u64 = 1 << 5;
 const W: u64 = 1 << 4;
 const R: u64 = 1 << 3;
@@ -26,18 +28,21 @@ const AW: u64 = 1 << 2;
 const AR: u64 = 1 << 1;
 const B: u64 = 1;
 
+// AXI's burst types.
 const INCR: u64 = 1;
 const WRAP: u64 = 2;
 
+/// Appends bit fields to a packet.
 struct Writer<'a> {
     out: &'a mut Vec<u8>,
-    /// Bits of the last byte that are still to be written.
+    /// The number of bits in the last byte that have yet to be written.
     free: u32,
 }
 
 impl Writer<'_> {
-    /// Each field is a value and its bits.
+    /// Appends fields, each given as its value and its width in bits.
     fn put(&mut self, fields: &[(u64, u32)]) -> &mut Self {
+        debug_assert!(fields.iter().all(|&(value, bits)| bits == 64 || value >> bits == 0), "too wide: {fields:?}");
         for &(value, mut bits) in fields {
             while bits > 0 {
                 if self.free == 0 {
@@ -45,7 +50,8 @@ impl Writer<'_> {
                     self.free = 8;
                 }
                 let taken = bits.min(self.free);
-                (bits, self.free) = (bits - taken, self.free - taken);
+                bits -= taken;
+                self.free -= taken;
                 let last = self.out.len() - 1;
                 self.out[last] |= ((value >> bits & ((1 << taken) - 1)) << self.free) as u8;
             }
@@ -53,21 +59,25 @@ impl Writer<'_> {
         self
     }
 
-    /// Every field before data ends on a byte boundary.
+    /// Appends whole bytes. The fields before data always end on a byte boundary.
     fn data(&mut self, bytes: &[u8]) {
+        debug_assert_eq!(self.free, 0);
         self.out.extend_from_slice(bytes);
     }
 }
 
-/// One channel in each flit. `interface` is the type of all but APB's.
+/// Appends the TL flits of `flits`, with one channel in each flit. `interface` is the type of every flit but APB's.
 pub fn emit(flits: &Flits, interface: u64, out: &mut Vec<u8>) {
-    let (id, code, width) = (u64::from(flits.id), u64::from(flits.code), 1u16 << flits.beat);
-    let (mut writer, data) = (Writer { out, free: 0 }, flits.data.as_deref().unwrap_or_default());
+    let id = u64::from(flits.id);
+    let code = u64::from(flits.code);
+    let width = 1u16 << flits.beat_log2;
+    let data = flits.data.as_deref().unwrap_or_default();
+    let mut writer = Writer { out, free: 0 };
     let end = (flits.address % u64::from(width)) as u16 + flits.len;
     let burst = if flits.code == COMPARE && flits.address & u64::from(flits.len) != 0 { WRAP } else { INCR };
     let mut address = |map, user| {
         writer.put(&[(interface, 3), (map, 6), (id, 12), (flits.address, 64), (u64::from(end.div_ceil(width) - 1), 8)]);
-        writer.put(&[(flits.beat.into(), 3), (burst, 2), (0, 16), (user, 14)]);
+        writer.put(&[(flits.beat_log2.into(), 3), (burst, 2), (0, 16), (user, 14)]);
     };
     match flits.channel {
         Channel::ReadAddress => address(AR, u64::from(end.next_multiple_of(width) - end)),
@@ -77,28 +87,32 @@ pub fn emit(flits: &Flits, interface: u64, out: &mut Vec<u8>) {
             let request = matches!(flits.channel, Channel::ApbRead | Channel::ApbWrite);
             let write = matches!(flits.channel, Channel::ApbWrite | Channel::ApbWriteResponse);
             writer.put(&[(APB, 3), (request.into(), 1), (write.into(), 1), ((code != 0).into(), 1), (0, 2)]);
-            return writer.put(&[(flits.address, 32)]).data(data.first_chunk().unwrap_or(&[0; 4]));
+            return writer.put(&[(flits.address & 0xFFFF_FFFF, 32)]).data(data.first_chunk().unwrap_or(&[0; 4]));
         }
         Channel::WriteData | Channel::ReadData => {}
     }
-    for (index, ((first, end), beat)) in (1..).zip(flits.spans().zip(data.chunks(width.into()))) {
+    for (index, (span, beat)) in (1..).zip(flits.spans().zip(data.chunks(width.into()))) {
         let last = u64::from(flits.last && index == flits.beats());
         if flits.channel == Channel::ReadData {
             writer.put(&[(interface, 3), (R, 6), (id, 12), (code, 2), (last, 1), (0, 8)]);
-        } else if (first, end) == (0, width) && !flits.masked {
+        } else if span == (0..width) && !flits.masked {
             writer.put(&[(interface, 3), (W | NO_STROBES, 6), (last, 1), (0, 6)]);
         } else {
             writer.put(&[(interface, 3), (W, 6), (last, 1), (0, 6)]);
-            let is_hole = |byte: u16| flits.masked && data[usize::from(width + byte - first)] == 0;
-            (0..width).for_each(|byte| _ = writer.put(&[(((first..end).contains(&byte) && !is_hole(byte)).into(), 1)]));
+            for byte in 0..width {
+                let is_written =
+                    span.contains(&byte) && !(flits.masked && data[usize::from(width + byte - span.start)] == 0);
+                writer.put(&[(is_written.into(), 1)]);
+            }
         }
         writer.data(beat);
     }
 }
 
+/// Reads bit fields from a packet. Each method returns `None` if the packet is too short or malformed.
 struct Reader<'a> {
     bytes: &'a [u8],
-    /// In bits.
+    /// The position of the next bit.
     at: usize,
 }
 
@@ -109,7 +123,8 @@ impl Reader<'_> {
             let left = 8 - self.at % 8;
             let taken = bits.min(left);
             value = value << taken | u64::from(*self.bytes.get(self.at / 8)?) >> (left - taken) & ((1 << taken) - 1);
-            (bits, self.at) = (bits - taken, self.at + taken);
+            bits -= taken;
+            self.at += taken;
         }
         Some(value)
     }
@@ -130,23 +145,36 @@ impl Reader<'_> {
         self.bytes.get(self.at / 8 - len..self.at / 8).map(Box::from)
     }
 
-    /// The signals of one channel. Strobes must enable a byte.
+    /// Reads the signals of the channel whose bit in the flit's `map` is `bit`. W's strobes must enable some byte.
     fn channel(&mut self, bit: u64, map: u64, beat: u8) -> Option<Flits> {
-        let (new, width) = (|channel| Flits::new(channel, beat, Sideband::BLANK), 1u16 << beat);
+        let new = |channel| Flits::new(channel, beat, Sideband::BLANK);
+        let width = 1u16 << beat;
         Some(match bit {
             W => {
-                let ([last, _], mut strobes) = (self.fields([1, 6])?, u128::MAX >> (128 - width));
+                let [last, _user] = self.fields([1, 6])?;
+                let mut strobes = u128::MAX >> (128 - width);
                 if map & NO_STROBES == 0 {
                     strobes = (0..width).try_fold(0, |all, byte| Some(all | u128::from(self.take(1)?) << byte))?;
                 }
-                let (lane, end) = (strobes.trailing_zeros(), strobes.checked_ilog2()? + 1);
-                let (masked, mut data) = (lane + strobes.count_ones() < end, self.data(width.into())?.into_vec());
-                data.extend(mask_of((lane..end).filter(|_| masked).map(|byte| strobes >> byte & 1 == 1)));
-                let (lane, bytes, data) = (lane as u8, (end - lane) as u16, Some(data.into()));
-                Flits { lane, bytes, masked, last: last == 1, data, ..new(Channel::WriteData) }
+                let start = strobes.trailing_zeros();
+                let end = strobes.checked_ilog2()? + 1;
+                let masked = start + strobes.count_ones() < end;
+                let mut data = self.data(width.into())?.into_vec();
+                if masked {
+                    data.extend(mask_of((start..end).map(|byte| strobes >> byte & 1 == 1)));
+                }
+                Flits {
+                    offset: start as u8,
+                    bytes: (end - start) as u16,
+                    masked,
+                    last: last == 1,
+                    data: Some(data.into()),
+                    ..new(Channel::WriteData)
+                }
             }
             R => {
-                let ([id, code, last, _], data) = (self.fields([12, 2, 1, 8])?, Some(self.data(width.into())?));
+                let [id, code, last, _user] = self.fields([12, 2, 1, 8])?;
+                let data = Some(self.data(width.into())?);
                 Flits { id: id as u16, code: code as u8, bytes: width, last: last == 1, data, ..new(Channel::ReadData) }
             }
             AW | AR => {
@@ -167,24 +195,31 @@ impl Reader<'_> {
         })
     }
 
-    /// Adds a record for each channel of the next flit. False at a flit with none, which ends the packet.
+    /// Reads the next flit, and appends a record for each of its channels. Returns false at a flit with no channel,
+    /// which ends the packet.
     fn flit(&mut self, beat: u8, records: &mut Vec<Flits>) -> Option<bool> {
         match self.take(3)? {
             APB => {
-                let ([request, write, error, _, address], data) = (self.fields([1, 1, 1, 2, 32])?, self.data(4)?);
-                let channel =
-                    [[Channel::ApbReadResponse, Channel::ApbWriteResponse], [Channel::ApbRead, Channel::ApbWrite]]
-                        [request as usize][write as usize];
-                let (code, data) = (error as u8 * SLVERR, (request == write).then_some(data));
+                let [request, write, error, _, address] = self.fields([1, 1, 1, 2, 32])?;
+                let word = self.data(4)?;
+                let channel = match (request == 1, write == 1) {
+                    (true, false) => Channel::ApbRead,
+                    (true, true) => Channel::ApbWrite,
+                    (false, false) => Channel::ApbReadResponse,
+                    (false, true) => Channel::ApbWriteResponse,
+                };
+                let code = if error == 1 { SLVERR } else { 0 };
+                let data = matches!(channel, Channel::ApbWrite | Channel::ApbReadResponse).then_some(word);
                 records.push(Flits { code, address, len: 4, data, ..Flits::new(channel, beat, Sideband::BLANK) });
                 Some(true)
             }
             DAXI | CAXI => {
-                let (map, first) = (self.take(6)?, records.len());
+                let map = self.take(6)?;
+                let first = records.len();
                 for bit in [W, R, AW, AR, B].into_iter().filter(|bit| map & bit != 0) {
                     records.push(self.channel(bit, map, beat)?);
                 }
-                // A beat belongs to the address in its own flit, or to one before.
+                // A W beat belongs to the AW in the same flit or in an earlier one, so it goes last.
                 records[first..].sort_by_key(|flits| flits.channel == Channel::WriteData);
                 self.at = self.at.next_multiple_of(8);
                 Some(map != 0)
@@ -194,14 +229,18 @@ impl Reader<'_> {
     }
 }
 
-/// A record for each channel of each flit, or else where the flit starts that makes no sense. `stamps` has one for each
-/// record that ends a burst.
+/// Decodes a packet into a record for each channel of each flit. The error is the offset of the first malformed flit.
+/// `sidebands` has an entry for each record that ends a burst.
 pub fn parse(bytes: &[u8], beat: u8, mut sidebands: &[Sideband]) -> Result<Pdu<Flits>, usize> {
-    let (mut reader, mut records) = (Reader { bytes, at: 0 }, Vec::new());
-    while let start = reader.at / 8
-        && start < bytes.len()
-        && reader.flit(beat, &mut records).ok_or(start)?
-    {}
+    let mut reader = Reader { bytes, at: 0 };
+    let mut records = Vec::new();
+    while reader.at / 8 < bytes.len() {
+        let start = reader.at / 8;
+        let has_channels = reader.flit(beat, &mut records).ok_or(start)?;
+        if !has_channels {
+            break;
+        }
+    }
     for flits in records.iter_mut().filter(|flits| flits.last) {
         flits.sideband = sidebands.split_off_first().copied().unwrap_or(Sideband::BLANK);
     }

@@ -1,25 +1,38 @@
-//! PAXI's TL flits, each of which carries one transfer on one AXI channel. The consecutive flits of a
-//! burst are kept together, and divided only where a packet is full.
+//! The transaction-layer (TL) flits of PAXI, ETH-X's AXI bridge. Each flit carries one transfer on one AXI channel. The
+//! consecutive flits of a burst are kept together, and are divided only where a packet is full.
+
+use std::ops::Range;
 
 use super::atomic::COMPARE;
 use crate::ethernet::Record;
+use crate::rules;
 use flitwise_base::transaction::{Data, Sideband};
 
+rules! {
+    RULES:
+    FLIT "paxi.flit", "the TL flit is of no known kind, has no legal burst, or runs past its packet", "assumed";
+    BURST "paxi.burst", "W must bring all the beats of one AW, and LAST with the last", "AXI5, with an assumed layout";
+    NO_REQUEST "paxi.no-request", "a response must answer an open request", "AXI5, with an assumed layout";
+}
+
+/// The size of an AR or AW flit.
 pub const ADDRESS_BYTES: u16 = 16;
+/// The size of a B flit.
 const RESPONSE_BYTES: u16 = 3;
 const APB_BYTES: u16 = 9;
 
+/// The AXI channel, or the kind of APB transfer, of a flit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
-    /// AR.
+    /// AXI's AR channel.
     ReadAddress,
-    /// AW, and any beats of W that follow it.
+    /// AXI's AW channel, with any beats of W that follow it.
     WriteAddress,
-    /// W.
+    /// AXI's W channel.
     WriteData,
-    /// R.
+    /// AXI's R channel.
     ReadData,
-    /// B.
+    /// AXI's B channel.
     WriteResponse,
     ApbRead,
     ApbWrite,
@@ -27,112 +40,122 @@ pub enum Channel {
     ApbWriteResponse,
 }
 
-/// A response's RESP when it is not OKAY.
+// The error codes of AXI's RESP signal. OKAY is zero.
 pub const SLVERR: u8 = 0b10;
 pub const DECERR: u8 = 0b11;
 
+/// Consecutive TL flits of one burst.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Flits {
     pub channel: Channel,
     pub id: u16,
-    /// AWATOP, or RESP.
+    /// AWATOP in a request, and RESP in a response.
     pub code: u8,
     pub address: u64,
-    /// The bytes of the whole burst.
+    /// The size of the whole burst in bytes.
     pub len: u16,
-    /// Log 2 of the bytes in a beat.
-    pub beat: u8,
-    /// The bytes of the beats here that matter: the first, and how many.
-    pub lane: u8,
+    /// The base-2 logarithm of the size of a beat.
+    pub beat_log2: u8,
+    /// The offset of the first valid byte in the first of these beats.
+    pub offset: u8,
+    /// The number of bytes from there to the last valid byte of these beats.
     pub bytes: u16,
-    /// Whether there are holes among them. It then has one beat, and its data ends with a mask of `bytes` bytes.
+    /// Whether some of those bytes are disabled. There is then one beat, and `data` ends with a mask of `bytes` bytes.
     pub masked: bool,
-    /// Whether they count as payload. Not sent.
-    pub useful: bool,
-    /// Whether its burst ends here.
+    /// Whether the statistics count those bytes as payload. This is not sent.
+    pub is_payload: bool,
+    /// Whether the burst ends with these flits.
     pub last: bool,
     pub entropy: u8,
-    /// Whole beats, or APB's word.
+    /// The contents of the whole beats, or APB's data word.
     pub data: Data,
     pub sideband: Sideband,
 }
 
 impl Flits {
-    /// One flit with no beats, and every field zero.
+    /// Makes one flit that has no beats and ends its burst. Its other signals are zero.
     #[inline(always)]
-    pub fn new(channel: Channel, beat: u8, sideband: Sideband) -> Self {
-        let (id, code, address, len, lane, bytes, masked, entropy, data) = Default::default();
+    pub fn new(channel: Channel, beat_log2: u8, sideband: Sideband) -> Self {
         Self {
             channel,
-            id,
-            code,
-            address,
-            len,
-            beat,
-            lane,
-            bytes,
-            masked,
-            useful: true,
+            id: 0,
+            code: 0,
+            address: 0,
+            len: 0,
+            beat_log2,
+            offset: 0,
+            bytes: 0,
+            masked: false,
+            is_payload: true,
             last: true,
-            entropy,
-            data,
+            entropy: 0,
+            data: None,
             sideband,
         }
     }
 
-    /// With the beats that hold `len` bytes at `address`.
+    /// Adds the beats that hold `len` bytes at `address`. In `data`, a mask may follow those bytes.
     #[inline(always)]
     pub fn carrying(mut self, address: u64, len: u16, data: Data) -> Self {
         #[cold]
-        fn in_beats((values, mask): (&[u8], &[u8]), lane: usize, width: usize) -> Box<[u8]> {
-            let mut beats = vec![0; (lane + values.len()).next_multiple_of(width)];
-            beats[lane..][..values.len()].copy_from_slice(values);
+        fn in_beats(data: &[u8], len: usize, offset: usize, width: usize) -> Box<[u8]> {
+            let (values, mask) = data.split_at(len);
+            let mut beats = vec![0; (offset + values.len()).next_multiple_of(width)];
+            beats[offset..][..values.len()].copy_from_slice(values);
             beats.extend(mask);
             beats.into()
         }
-        (self.lane, self.bytes) = ((address & ((1 << self.beat) - 1)) as u8, len);
-        self.data = data.map(|data| in_beats(data.split_at(len.into()), self.lane.into(), 1 << self.beat));
+        self.offset = (address & ((1 << self.beat_log2) - 1)) as u8;
+        self.bytes = len;
+        self.data = data.map(|data| in_beats(&data, len.into(), self.offset.into(), 1 << self.beat_log2));
         self
     }
 
-    /// The bytes that matter, and any mask.
+    /// Returns the valid bytes of the beats, followed by any mask.
     #[inline(always)]
     pub fn operands(&self) -> Data {
-        let (beats, len) = (self.data.as_deref()?, usize::from(self.bytes));
+        let beats = self.data.as_deref()?;
         std::hint::cold_path();
-        let mask = if self.masked { beats.get(1 << self.beat..)? } else { &[] };
-        Some([beats.get(self.lane.into()..)?.get(..len)?, mask].concat().into())
+        let mask = if self.masked { beats.get(1 << self.beat_log2..)? } else { &[] };
+        Some([beats.get(self.offset.into()..)?.get(..self.bytes.into())?, mask].concat().into())
     }
 
+    /// Returns the number of beats in these flits.
     #[inline(always)]
     pub fn beats(&self) -> u16 {
-        self.beats_of(self.lane.into(), self.bytes)
+        self.beats_of(self.offset.into(), self.bytes)
     }
 
-    /// The beats that a burst of `len` bytes at `address` has.
+    /// Returns the number of beats in a burst of `len` bytes at `address`.
     #[inline(always)]
     pub fn beats_of(&self, address: u64, len: u16) -> u16 {
-        ((address as u16 & ((1 << self.beat) - 1)) + len + (1 << self.beat) - 1) >> self.beat
+        ((address as u16 & ((1 << self.beat_log2) - 1)) + len + (1 << self.beat_log2) - 1) >> self.beat_log2
     }
 
-    /// The first and one past the last byte that matters in each beat.
-    pub fn spans(&self) -> impl Iterator<Item = (u16, u16)> {
-        let (first, end, width) = (u16::from(self.lane), u16::from(self.lane) + self.bytes, 1 << self.beat);
-        (0..self.beats()).map(move |beat| (first.saturating_sub(beat * width), width.min(end - beat * width)))
+    /// Returns the range of the valid bytes in each beat.
+    pub fn spans(&self) -> impl Iterator<Item = Range<u16>> {
+        let first = u16::from(self.offset);
+        let end = first + self.bytes;
+        let width = 1 << self.beat_log2;
+        (0..self.beats()).map(move |index| first.saturating_sub(index * width)..width.min(end - index * width))
     }
 
-    /// Takes in the next beats of its burst.
+    /// Appends the next beats of the same burst.
     #[inline]
     pub fn append(&mut self, beats: &Self) {
-        self.lane = if self.bytes == 0 { beats.lane } else { self.lane };
-        (self.bytes, self.sideband) = ((self.bytes + beats.bytes).min(1 << 14), beats.sideband);
+        if self.bytes == 0 {
+            self.offset = beats.offset;
+        }
+        // The limit is far above any legal burst. It keeps a malformed stream from overflowing the count.
+        self.bytes = (self.bytes + beats.bytes).min(1 << 14);
+        self.sideband = beats.sideband;
         self.masked |= beats.masked;
         if let Some(more) = &beats.data {
             self.data = Some([self.data.as_deref().unwrap_or_default(), more].concat().into());
         }
     }
 
-    /// Of the flits before the beats.
+    /// Returns the size of the flit that precedes the beats.
     #[inline(always)]
     fn head_size(&self) -> u16 {
         match self.channel {
@@ -143,16 +166,23 @@ impl Flits {
         }
     }
 
-    /// Of the flit of a whole beat, and of the strobes that a W flit adds for a part of one.
     #[inline(always)]
-    fn beat_size(&self) -> (u16, u16) {
-        let width = 1 << self.beat;
+    fn beat_size(&self) -> BeatSize {
+        let width = 1 << self.beat_log2;
         match self.channel {
-            Channel::WriteAddress | Channel::WriteData => (width + 2, width / 8),
-            Channel::ReadData => (width + 4, 0),
-            _ => (0, 0),
+            Channel::WriteAddress | Channel::WriteData => BeatSize { whole: width + 2, strobes: width / 8 },
+            Channel::ReadData => BeatSize { whole: width + 4, strobes: 0 },
+            _ => BeatSize { whole: 0, strobes: 0 },
         }
     }
+}
+
+/// The bytes that one beat takes in a packet. They are zero on a channel that has no beats.
+struct BeatSize {
+    /// The size of the flit of a whole beat.
+    whole: u16,
+    /// The size of the strobes that a W flit adds for a partial beat.
+    strobes: u16,
 }
 
 impl Record for Flits {
@@ -161,16 +191,18 @@ impl Record for Flits {
         if self.bytes == 0 {
             return self.head_size();
         }
-        let (beats, (whole, strobes)) = (self.beats(), self.beat_size());
-        let short_end = (u16::from(self.lane) + self.bytes) & ((1 << self.beat) - 1) != 0;
-        self.head_size()
-            + beats * whole
-            + strobes * beats.min(u16::from(self.lane != 0) + u16::from(short_end | self.masked))
+        let beats = self.beats();
+        let BeatSize { whole, strobes } = self.beat_size();
+        let starts_partial = self.offset != 0;
+        let ends_partial = (u16::from(self.offset) + self.bytes) & ((1 << self.beat_log2) - 1) != 0;
+        let partial_beats = beats.min(u16::from(starts_partial) + u16::from(ends_partial | self.masked));
+        self.head_size() + beats * whole + partial_beats * strobes
     }
 
     #[inline(always)]
     fn payload(&self) -> u16 {
-        if self.useful { self.bytes >> u8::from(self.code == COMPARE) } else { 0 }
+        // Only one of the two operands of a compare-and-swap counts.
+        if self.is_payload { self.bytes >> u8::from(self.code == COMPARE) } else { 0 }
     }
 
     #[inline(always)]
@@ -183,22 +215,26 @@ impl Record for Flits {
         self.entropy
     }
 
-    /// The whole must not fit, so its last beat always stays behind.
+    /// The caller splits only flits that do not fit whole, so the last beat always stays behind.
     #[inline(always)]
-    fn split_front(&mut self, room: u16) -> Option<Self> {
-        let (whole, strobes) = Some(self.beat_size()).filter(|&(whole, _)| whole > 0)?;
-        let room = room.checked_sub(self.head_size())?;
-        let beats = (room.saturating_sub(if self.lane != 0 { strobes } else { 0 }) / whole).min(self.beats() - 1);
+    fn split_front(&mut self, space: u16) -> Option<Self> {
+        let BeatSize { whole, strobes } = self.beat_size();
+        if whole == 0 {
+            return None;
+        }
+        let space = space.checked_sub(self.head_size())?;
+        let beats = (space.saturating_sub(if self.offset != 0 { strobes } else { 0 }) / whole).min(self.beats() - 1);
         if beats == 0 && self.channel != Channel::WriteAddress {
             return None;
         }
-        let data = self.data.take().map(|data| {
-            let (front, back) = data.split_at(usize::from(beats) << self.beat);
+        let mut data = None;
+        if let Some(all) = self.data.take() {
+            let (front, back) = all.split_at(usize::from(beats) << self.beat_log2);
+            data = Some(front.into());
             self.data = Some(back.into());
-            front.into()
-        });
-        let lane = if beats == 0 { 0 } else { std::mem::take(&mut self.lane) };
-        let front = Self { lane, bytes: (beats << self.beat) - u16::from(lane), last: false, data, ..*self };
+        }
+        let offset = if beats == 0 { 0 } else { std::mem::take(&mut self.offset) };
+        let front = Self { offset, bytes: (beats << self.beat_log2) - u16::from(offset), last: false, data, ..*self };
         self.bytes -= front.bytes;
         if self.channel == Channel::WriteAddress {
             self.channel = Channel::WriteData;

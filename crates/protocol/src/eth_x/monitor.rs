@@ -1,33 +1,26 @@
-//! AXI bursts as the wire shows them, and streams that break their rules.
+//! Assembles and checks AXI bursts from what the wire shows, and has negative test vectors for their rules.
 
 use std::collections::HashMap;
 
 use super::LinkParameters;
 use super::die::as_write;
-use super::flits::{Channel, Flits};
+use super::flits::{BURST, Channel, FLIT, Flits, NO_REQUEST, RULES};
 use super::header::{Format, Header};
-use crate::ethernet::monitor::{Follower, Legible};
+use crate::Rule;
+use crate::ethernet::monitor::{MAX_PADDING, Monitored, RecordDecoder};
 use crate::ethernet::{self, Message, Route, negative_vectors};
 use crate::monitor::{Kind, NegativeVector, Notes, Side, Transaction, View, bound};
-use crate::{Rule, rules};
 use flitwise_base::transaction::{Access, EndpointId, Op, Request, Sideband};
 
-rules! {
-    RULES:
-    FLIT "paxi.flit", "the TL flit is of no known kind, has no legal burst, or runs past its packet", "assumed";
-    BURST "paxi.burst", "W must bring all the beats of one AW, and LAST with the last", "AXI5, with an assumed layout";
-    NO_REQUEST "paxi.no-request", "a response must answer an open request", "AXI5, with an assumed layout";
-}
+impl Monitored for Format {
+    type RecordDecoder = BurstDecoder;
 
-impl Legible for Format {
-    type Follower = Bursts;
-
-    fn is_sound(&self) -> bool {
-        self.padding <= 1024 && (5..=7).contains(&self.beat)
+    fn is_valid(&self) -> bool {
+        self.padding <= MAX_PADDING && (5..=7).contains(&self.beat)
     }
 
-    fn like(&self, frame: &[u8]) -> Self {
-        frame.first_chunk().map_or_else(|| self.clone(), |frame| self.with_header_of(frame))
+    fn with_header_of(&self, frame: &[u8]) -> Self {
+        frame.first_chunk().map_or_else(|| self.clone(), |frame| self.infer_header(frame))
     }
 
     fn has_ip(&self) -> bool {
@@ -39,54 +32,94 @@ impl Legible for Format {
     }
 }
 
-/// The side, source, destination and class of what is sent, with a Flow Entropy or an ID.
-type Key = (Side, EndpointId, EndpointId, u8, u16);
-
-/// The most that a burst moves.
-const LONGEST: usize = super::PAGE as usize;
-
-#[derive(Default)]
-pub struct Bursts {
-    /// Writes that wait for beats, each with how many it has had.
-    writes: HashMap<Key, (Flits, u16)>,
-    reads: HashMap<Key, Vec<u8>>,
-    /// The responses that are due. Several transactions may share an ID.
-    owed: HashMap<Key, u32>,
+/// Identifies the packets of one write burst. W has no ID, so its beats find their AW by this.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct WriteKey {
+    side: Side,
+    source: EndpointId,
+    destination: EndpointId,
+    vc: u8,
+    entropy: u8,
 }
 
-impl Bursts {
-    fn request(&mut self, side: Side, route: Route, flits: &Flits, notes: &mut Notes) {
-        let is_read = matches!(flits.channel, Channel::ReadAddress | Channel::ApbRead);
+/// Identifies the responses that one side sends with one AXI ID.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ResponseKey {
+    side: Side,
+    responder: EndpointId,
+    requester: EndpointId,
+    /// The number of the pair of VCs that carries the requests and their responses.
+    vc_pair: u8,
+    id: u16,
+}
+
+/// A write burst that waits for more beats.
+struct PartialWrite {
+    burst: Flits,
+    beats_seen: u16,
+}
+
+/// The size of the longest burst.
+const MAX_BURST: usize = super::PAGE as usize;
+
+/// Assembles TL flits into transactions, and pairs responses with requests.
+#[derive(Default)]
+pub struct BurstDecoder {
+    writes: HashMap<WriteKey, PartialWrite>,
+    /// The data so far of each read response that waits for more beats.
+    reads: HashMap<ResponseKey, Vec<u8>>,
+    /// The number of responses that are due. Several transactions may share an ID.
+    responses_due: HashMap<ResponseKey, u32>,
+}
+
+impl BurstDecoder {
+    /// Records a whole request.
+    fn on_request(&mut self, side: Side, route: Route, flits: &Flits, notes: &mut Notes) {
         let (op, len, data) = match flits.channel {
             Channel::WriteAddress => (Op::Write, flits.bytes, flits.operands()),
-            _ => (if is_read { Op::Read } else { Op::Write }, flits.len, flits.data.clone()),
+            Channel::ReadAddress | Channel::ApbRead => (Op::Read, flits.len, flits.data.clone()),
+            _ => (Op::Write, flits.len, flits.data.clone()),
         };
         let access = Access::new(op, route.source, route.destination, flits.id, flits.address, len);
-        // What none of our accelerators would carry out is given as a write with no data.
+        // An access that the model's accelerators cannot carry out is reported as a write with no data.
         let plain = Request { access, data: None, sideband: Sideband::BLANK };
         let Request { access, data, .. } = as_write(Request { data, ..plain.clone() }, flits).unwrap_or(plain);
         notes.saw(Kind::of(access.op).name());
         notes.saw_if(matches!(flits.channel, Channel::ApbRead | Channel::ApbWrite), "apb");
-        bound(&mut self.owed);
-        let key = (side.other(), route.destination, route.source, route.class / 2, flits.id);
-        *self.owed.entry(key).or_default() += u32::from(access.op.returns_data()) + u32::from(access.op.sends_data());
+        bound(&mut self.responses_due);
+        let key = ResponseKey {
+            side: side.other(),
+            responder: route.destination,
+            requester: route.source,
+            vc_pair: route.class / 2,
+            id: flits.id,
+        };
+        *self.responses_due.entry(key).or_default() +=
+            u32::from(access.op.returns_data()) + u32::from(access.op.sends_data());
         notes.transaction(|| Transaction::request(&access, data));
     }
 
-    fn response(&mut self, side: Side, route: Route, flits: &Flits, view: &View, notes: &mut Notes) {
-        let key = (side, route.source, route.destination, route.class / 2, flits.id);
+    /// Takes one flit of a response, and records the response if that is its last.
+    fn on_response(&mut self, side: Side, route: Route, flits: &Flits, view: &View, notes: &mut Notes) {
+        let key = ResponseKey {
+            side,
+            responder: route.source,
+            requester: route.destination,
+            vc_pair: route.class / 2,
+            id: flits.id,
+        };
         let mut data = None;
         if let Some(beat) = &flits.data {
             bound(&mut self.reads);
             let gathered = self.reads.entry(key).or_default();
-            gathered.extend(beat.iter().take(LONGEST.saturating_sub(gathered.len())));
+            gathered.extend(beat.iter().take(MAX_BURST.saturating_sub(gathered.len())));
             if !flits.last {
                 return;
             }
             data = self.reads.remove(&key);
         }
-        match self.owed.remove(&key) {
-            Some(owed @ 2..) => _ = self.owed.insert(key, owed - 1),
+        match self.responses_due.remove(&key) {
+            Some(due @ 2..) => _ = self.responses_due.insert(key, due - 1),
             Some(_) => {}
             None => notes.suspect(NO_REQUEST.by("ID", flits.id), view.all(side).or(view.loss())),
         }
@@ -98,48 +131,52 @@ impl Bursts {
     }
 }
 
-impl Follower<Flits> for Bursts {
+impl RecordDecoder<Flits> for BurstDecoder {
     #[rustfmt::skip]
     const FEATURES: &'static [&'static str] = &[
-        "ecn-mark", "read", "write", "atomic", "atomic-no-return", "apb", "read-response", "write-response", "error-status",
+        "ecn-mark", "read", "write", "atomic", "atomic-no-return", "apb", "read-response", "write-response",
+        "error-status",
     ];
 
     fn new(_pairs: bool) -> Self {
         Self::default()
     }
 
-    fn follow(&mut self, side: Side, route: Route, message: &Message<Flits>, view: &View, notes: &mut Notes) {
-        let stream = (side, route.source, route.destination, route.class, route.entropy.into());
-        for flits in message.records().0 {
+    fn decode(&mut self, side: Side, route: Route, message: &Message<Flits>, view: &View, notes: &mut Notes) {
+        let Route { source, destination, class: vc, entropy, .. } = route;
+        let key = WriteKey { side, source, destination, vc, entropy };
+        for flits in message.records() {
             match flits.channel {
                 Channel::WriteAddress => {
                     bound(&mut self.writes);
-                    if let Some((open, _)) = self.writes.insert(stream, (flits.clone(), 0)) {
-                        notes
-                            .suspect(BURST.by("ID", open.id).hint("another AW came before its last beat"), view.loss());
+                    let started = PartialWrite { burst: flits.clone(), beats_seen: 0 };
+                    if let Some(unfinished) = self.writes.insert(key, started) {
+                        let violation =
+                            BURST.by("ID", unfinished.burst.id).hint("another AW came before its last beat");
+                        notes.suspect(violation, view.loss());
                     }
                 }
-                Channel::WriteData => match self.writes.remove(&stream).filter(|(burst, _)| burst.id == flits.id) {
-                    None => {
-                        notes.suspect(BURST.by("ID", flits.id).hint("it has no AW"), view.past(side).or(view.loss()))
+                Channel::WriteData => {
+                    let Some(mut write) = self.writes.remove(&key).filter(|write| write.burst.id == flits.id) else {
+                        notes.suspect(BURST.by("ID", flits.id).hint("it has no AW"), view.past(side).or(view.loss()));
+                        continue;
+                    };
+                    let beats = write.burst.beats_of(write.burst.address, write.burst.len);
+                    write.burst.append(flits);
+                    write.beats_seen += 1;
+                    if flits.last != (write.beats_seen == beats) {
+                        let hint = format!("this is beat {} of {beats}", write.beats_seen);
+                        notes.suspect(BURST.by("LAST", flits.last).hint(hint), view.loss());
+                    } else if flits.last {
+                        self.on_request(side, route, &write.burst, notes);
+                    } else {
+                        self.writes.insert(key, write);
                     }
-                    Some((mut burst, had)) => {
-                        let wanted = burst.beats_of(burst.address, burst.len);
-                        burst.append(flits);
-                        if flits.last != (had + 1 == wanted) {
-                            notes.suspect(
-                                BURST.by("LAST", flits.last).hint(format!("this is beat {} of {wanted}", had + 1)),
-                                view.loss(),
-                            );
-                        } else if flits.last {
-                            self.request(side, route, &burst, notes);
-                        } else {
-                            self.writes.insert(stream, (burst, had + 1));
-                        }
-                    }
-                },
-                Channel::ReadAddress | Channel::ApbRead | Channel::ApbWrite => self.request(side, route, flits, notes),
-                _ => self.response(side, route, flits, view, notes),
+                }
+                Channel::ReadAddress | Channel::ApbRead | Channel::ApbWrite => {
+                    self.on_request(side, route, flits, notes)
+                }
+                _ => self.on_response(side, route, flits, view, notes),
             }
         }
     }
@@ -149,23 +186,26 @@ impl Follower<Flits> for Bursts {
     }
 }
 
-/// With the default header.
-pub fn negative_vectors(link_parameters @ LinkParameters { format, .. }: &LinkParameters) -> Vec<NegativeVector> {
+/// Returns a stream that breaks each rule. `link_parameters` must have the default header.
+pub fn negative_vectors(link_parameters: &LinkParameters) -> Vec<NegativeVector> {
+    // The offsets, in a frame with that header, of the DSCP and of the first flit.
+    const CLASS_AT: usize = 15;
+    const FLIT_AT: usize = 16;
+
+    let format = &link_parameters.format;
     let new =
         |channel, id| Flits { id, address: 0x1000, len: 256, ..Flits::new(channel, format.beat, Sideband::BLANK) };
     let burst = |id| new(Channel::WriteAddress, id).carrying(0x1000, 256, Some([0xA5; 256].into()));
-    let (write, over_ip) = (
-        |id| negative_vectors::frame(format, Side::Near, None, vec![burst(id)]),
-        Format { header: Header::Ip, ..format.clone() },
-    );
-    let endless = negative_vectors::frame(format, Side::Near, None, vec![Flits { last: false, ..burst(0) }]);
-    let answer = negative_vectors::frame(format, Side::Far, None, vec![new(Channel::WriteResponse, 1)]);
-    let mut all = negative_vectors::of_link(link_parameters, write, 15);
+    let write = |id| negative_vectors::frame(format, Side::Near, None, vec![burst(id)]);
+    let over_ip = Format { header: Header::Ip, ..format.clone() };
+    let without_last = negative_vectors::frame(format, Side::Near, None, vec![Flits { last: false, ..burst(0) }]);
+    let response = negative_vectors::frame(format, Side::Far, None, vec![new(Channel::WriteResponse, 1)]);
+    let mut all = negative_vectors::of_link(link_parameters, write, CLASS_AT);
     all.extend([
         negative_vectors::of_ip(negative_vectors::frame(&over_ip, Side::Near, None, vec![burst(0)]), "eth-x.header=ip"),
-        NegativeVector::new(&FLIT, vec![negative_vectors::changed(write(0), |bytes| bytes[16] = 0xFF)]),
-        NegativeVector::new(&BURST, vec![endless]),
-        NegativeVector::new(&NO_REQUEST, vec![write(0), answer]),
+        NegativeVector::new(&FLIT, vec![negative_vectors::changed(write(0), |bytes| bytes[FLIT_AT] = 0xFF)]),
+        NegativeVector::new(&BURST, vec![without_last]),
+        NegativeVector::new(&NO_REQUEST, vec![write(0), response]),
     ]);
     all
 }

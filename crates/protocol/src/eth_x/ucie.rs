@@ -1,4 +1,4 @@
-//! The hop between a compute die and its IO die: a rate and a delay each way.
+//! The UCIe die-to-die link between a compute die and its IO die, modelled as a rate and a delay in each direction.
 
 use std::collections::VecDeque;
 
@@ -7,13 +7,14 @@ use crate::ethernet::Scheduler;
 use flitwise_base::support::{bits, prefetch};
 use flitwise_base::units::{BitRate, Bytes, Picos, Time};
 
-/// One direction.
+/// One direction of the link.
 #[derive(Clone, Copy, Debug)]
 pub struct Hop {
-    /// The time of 65,536 bytes.
+    /// The time that 65,536 bytes take, in picoseconds.
     scaled_byte_time: u64,
-    /// From the last bit leaving until the far side has dealt with it.
+    /// The delay from the last bit leaving until the far side has processed it.
     pub delay: Picos,
+    /// When the last bit so far leaves.
     pub free_at: Time,
 }
 
@@ -22,7 +23,7 @@ impl Hop {
         Self { scaled_byte_time: rate.time_to_send(Bytes(1 << 16)).0, delay, free_at: Time::ZERO }
     }
 
-    /// When bytes that are ready at `from` have crossed.
+    /// Sends `bytes` that are ready at `from`, and returns when they have crossed.
     #[inline(always)]
     pub fn cross(&mut self, from: Time, bytes: u16) -> Time {
         self.free_at = self.free_at.max(from) + Picos((u64::from(bytes) * self.scaled_byte_time) >> 16);
@@ -30,14 +31,30 @@ impl Hop {
     }
 }
 
-/// The way out of a compute die. VCs share it as they share a port, a burst at a time.
+struct Queued<T> {
+    since: Time,
+    bytes: u16,
+    item: T,
+}
+
+/// An item that has crossed to the IO die.
+pub struct Crossed<T> {
+    /// When the item arrived.
+    pub at: Time,
+    pub vc: usize,
+    pub item: T,
+}
+
+/// The outbound direction of the link. The VCs share it by the same weights as a port, one burst at a time.
+///
+/// The caller adds bursts with `push`, and calls `poll` until it returns `None` at or after `next_deadline`.
 pub struct Arbiter<T> {
     hop: Hop,
     scheduler: Scheduler,
-    /// Each with when it came, and its bytes.
-    queues: [VecDeque<(Time, u16, T)>; CLASSES],
+    queues: [VecDeque<Queued<T>>; CLASSES],
+    /// A bit for each VC whose queue is not empty.
     waiting: u8,
-    /// The VC whose first item is crossing, and when it is across.
+    /// The VC whose first item is crossing, and when that item arrives.
     crossing: Option<(usize, Time)>,
 }
 
@@ -51,40 +68,42 @@ impl<T> Arbiter<T> {
         if self.waiting == 0 {
             self.hop.free_at = self.hop.free_at.max(now);
         }
-        prefetch::after(self.queues[usize::from(vc)].push_back_mut((now, bytes, item)));
+        prefetch::after(self.queues[usize::from(vc)].push_back_mut(Queued { since: now, bytes, item }));
         self.waiting |= 1 << vc;
     }
 
-    /// The next item that is across by `now`, with when it was and its VC.
+    /// Returns the next item that has crossed by `now`.
     #[inline(always)]
-    pub fn poll(&mut self, now: Time) -> Option<(Time, usize, T)> {
+    pub fn poll(&mut self, now: Time) -> Option<Crossed<T>> {
         if self.crossing.is_none() && self.waiting != 0 && self.hop.free_at <= now {
-            self.crossing = Some(self.choose());
+            self.start_next();
         }
-        let (vc, across) = self.crossing.take_if(|&mut (_, across)| across <= now)?;
+        let (vc, at) = self.crossing.take_if(|&mut (_, at)| at <= now)?;
         self.waiting &= !(u8::from(self.queues[vc].len() == 1) << vc);
-        self.queues[vc].pop_front().map(|(.., item)| (across, vc, item))
+        self.queues[vc].pop_front().map(|queued| Crossed { at, vc, item: queued.item })
     }
 
-    /// It can be called late, since it chooses among what had come by the time that the hop was free.
+    /// Starts the next item across. A late call gives the same result, because only the items that could have started
+    /// earliest compete.
     #[inline(always)]
-    fn choose(&mut self) -> (usize, Time) {
-        let (mut ready, mut start) = (0, Time::NEVER);
+    fn start_next(&mut self) {
+        let mut ready = 0;
+        let mut start = Time::NEVER;
         for vc in bits(self.waiting) {
-            let from = self.queues[vc][0].0.max(self.hop.free_at);
+            let from = self.queues[vc][0].since.max(self.hop.free_at);
             ready = if from < start { 1 << vc } else { ready | u8::from(from == start) << vc };
             start = start.min(from);
         }
         let vc = self.scheduler.choose(ready);
         self.scheduler.served(vc);
-        let (came, bytes, _) = self.queues[vc][0];
+        let Queued { since, bytes, .. } = self.queues[vc][0];
         prefetch::after(&self.queues[vc][0]);
-        (vc, self.hop.cross(came, bytes))
+        self.crossing = Some((vc, self.hop.cross(since, bytes)));
     }
 
-    /// Nothing is across before this.
+    /// Returns the earliest time at which an item can have crossed.
     #[inline(always)]
-    pub fn next(&self) -> Time {
+    pub fn next_deadline(&self) -> Time {
         if self.waiting == 0 { Time::NEVER } else { self.hop.free_at + self.hop.delay }
     }
 }

@@ -1,5 +1,5 @@
 //! A stack that sends each request and response as one command: a SUE instance, or an EthLink stack.
-//! Requests travel on even VCs, and their responses on the next.
+//! A request travels on an even VC, and its response on the next higher VC.
 
 use super::command::{Command, Heads};
 use super::dialect::{Dialect, Message};
@@ -10,29 +10,41 @@ use crate::{Counters, Health, Host, Inspect, PortCounters, PortFault, Stack};
 use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Request, Response};
 use flitwise_base::units::{Picos, Time};
 
+/// The VC of the copy engine's requests, where they have a class of their own.
 pub const COPY_VC: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     pub heads: Heads,
-    /// From the accelerator to the backlog.
+    /// The delay from the accelerator to the transmit backlog.
     pub send_delay: Picos,
-    /// The VC of the copy engine's requests, 0 or [`COPY_VC`]. All others use VC 0.
+    /// The VC of the copy engine's requests, 0 or [`COPY_VC`]. All other requests use VC 0.
     pub copy_vc: u8,
 }
 
+/// Converts between an accelerator's transactions and the commands that its endpoints carry. The calling order is that
+/// of [`Stack`].
 pub struct Bridge<D: Dialect> {
     id: EndpointId,
     pub config: Config,
-    /// One for all ports, or one for each.
+    /// Either one endpoint that serves all ports, or one endpoint for each port.
     pub endpoints: Vec<Endpoint<D>>,
-    /// Requests sent: reads, writes, atomics and messages.
-    sent: [u64; 4],
+    sent: RequestCounts,
+}
+
+/// The requests that a bridge has sent, by kind.
+#[derive(Default)]
+struct RequestCounts {
+    reads: u64,
+    writes: u64,
+    atomics: u64,
+    messages: u64,
 }
 
 impl<D: Dialect<Record = Command>> Bridge<D> {
     pub fn new(id: EndpointId, config: Config, endpoints: Vec<Endpoint<D>>) -> Self {
-        Self { id, config, endpoints, sent: [0; 4] }
+        assert!(!endpoints.is_empty(), "a bridge needs an endpoint");
+        Self { id, config, endpoints, sent: RequestCounts::default() }
     }
 
     #[inline(always)]
@@ -41,30 +53,32 @@ impl<D: Dialect<Record = Command>> Bridge<D> {
         &mut self.endpoints[port.min(last)]
     }
 
-    /// Counts a request, and gives its VC and its command.
+    /// Counts a request, and returns its VC and its command.
     #[inline(always)]
     pub fn command(&mut self, request: Request) -> (u8, Command) {
-        self.sent[match request.access.op {
-            Op::Read => 0,
-            Op::Write => 1,
-            Op::Atomic | Op::AtomicNoReturn => 2,
-            _ => 3,
-        }] += 1;
+        match request.access.op {
+            Op::Read => self.sent.reads += 1,
+            Op::Write => self.sent.writes += 1,
+            Op::Atomic | Op::AtomicNoReturn => self.sent.atomics += 1,
+            _ => self.sent.messages += 1,
+        }
         let vc = if request.access.engine == Engine::Copy { self.config.copy_vc } else { 0 };
         (vc, Command::of_request(request, self.config.heads))
     }
 
+    /// Queues a command for `peer`. It reaches the backlog after the send delay.
     #[inline(always)]
     pub fn send(&mut self, now: Time, port: u8, peer: EndpointId, vc: u8, command: Command) {
         let at = now + self.config.send_delay;
         self.endpoint(port.into()).send(at, peer, vc.into(), command);
     }
 
-    /// What a command that has come by `port` asks for.
+    /// Converts a command that has arrived on `port` into the request that it stands for.
     #[inline(always)]
     pub fn request_of(&self, route: Route, port: u8, command: &Command) -> Request {
         let &Command { op, operator, tag, address, len, ref data, sideband, .. } = command;
-        let (vc, engine) = (route.class, if route.class == 0 { Engine::Cores } else { Engine::Copy });
+        let vc = route.class;
+        let engine = if vc == 0 { Engine::Cores } else { Engine::Copy };
         let access =
             Access { operator, vc, engine, port, ..Access::new(op, route.source, self.id, tag as u16, address, len) };
         Request { access, data: data.clone(), sideband: sideband.after(route.delays) }
@@ -94,16 +108,18 @@ impl<D: Dialect<Record = Command>> Stack for Bridge<D> {
 
     #[inline]
     fn ready_at(&self) -> Time {
-        self.endpoints.iter().map(Endpoint::next).fold(Time::NEVER, Time::min)
+        self.endpoints.iter().map(Endpoint::next_deadline).fold(Time::NEVER, Time::min)
     }
 
     fn advance(&mut self, now: Time, host: &mut impl Host<Self::Packet>) -> Time {
         for index in 0..self.endpoints.len() {
-            self.endpoints[index].absorb(now);
-            // Nobody can be told of responses that are given up: their requests time out.
-            while let Some((peer, vc)) = self.endpoints[index].failed.pop() {
+            self.endpoints[index].handle_events(now);
+            // Only a failed request VC is reported. Abandoned responses make their requests time out at the peer.
+            while let Some((peer, vc)) = self.endpoints[index].failed_connections.pop() {
                 if vc.is_multiple_of(2) {
-                    [0, COPY_VC].into_iter().for_each(|vc| self.endpoints[index].sever(now, peer, vc.into()));
+                    for request_vc in [0, COPY_VC] {
+                        self.endpoints[index].reset_connection(now, peer, request_vc.into());
+                    }
                     host.abandon(peer);
                 }
             }
@@ -136,14 +152,19 @@ impl<D: Dialect<Record = Command>> Inspect for Bridge<D> {
     }
 
     fn wind_down(&mut self, at: Time) {
-        self.endpoints.iter_mut().for_each(|endpoint| endpoint.wind_down(at));
+        for endpoint in &mut self.endpoints {
+            endpoint.wind_down(at);
+        }
     }
 
     fn count(&self, counters: &mut Counters) {
-        for (name, count) in ["reads", "writes", "atomics", "messages"].into_iter().zip(self.sent) {
-            counters.add(name, count);
+        counters.add("reads", self.sent.reads);
+        counters.add("writes", self.sent.writes);
+        counters.add("atomics", self.sent.atomics);
+        counters.add("messages", self.sent.messages);
+        for endpoint in &self.endpoints {
+            endpoint.count(counters);
         }
-        self.endpoints.iter().for_each(|endpoint| endpoint.count(counters));
     }
 
     fn port_counters(&self) -> Vec<PortCounters> {
@@ -151,6 +172,8 @@ impl<D: Dialect<Record = Command>> Inspect for Bridge<D> {
     }
 
     fn audit(&self, findings: &mut Vec<String>) {
-        self.endpoints.iter().for_each(|endpoint| endpoint.audit(findings));
+        for endpoint in &self.endpoints {
+            endpoint.audit(findings);
+        }
     }
 }

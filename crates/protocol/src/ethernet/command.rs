@@ -1,5 +1,5 @@
-//! A request or a response as one record: a fixed head, then its data. SUE and EthLink both work so,
-//! each with its own first four bytes.
+//! A request or a response as one record: a header of fixed size, then data. SUE and EthLink share this layout, except
+//! for the first four bytes of the header, which each encodes in its own way.
 
 use super::packing::Record;
 use crate::Hardware;
@@ -7,30 +7,36 @@ use flitwise_base::support::Invalid;
 use flitwise_base::transaction::{Access, Data, Op, Operator, Request, Response, Sideband, Status, mask_of};
 use flitwise_base::units::Bytes;
 
-/// Of the mask that comes before the data of a write with holes: a bit for each byte, the first at the top.
+/// The size of the byte enables that precede the data of a partial write. They have one bit for each byte, with the
+/// first byte's in the most significant place.
 pub const MASK_BYTES: u16 = 16;
+/// The bytes at the start of a header that each fabric encodes in its own way.
+const PREFIX_BYTES: usize = 4;
 
+/// A request or a response, as SUE and EthLink carry it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
-    /// A response that brings no data is that of a write.
+    /// The operation. Every response without data has `Op::Write`.
     pub op: Op,
     pub operator: Operator,
-    /// A request has none.
+    /// The status of a response. A request has none.
     pub status: Option<Status>,
     pub tag: u32,
-    /// EthLink's, where it can fail over: whether it has been issued before, and that all tags more than two to this
-    /// power before its own are done with.
+    /// Whether EthLink's failover has issued this request before.
     pub reissued: bool,
+    /// Tells the target which results it may discard, when EthLink can fail over. Every tag that precedes this
+    /// command's tag by 2^`span` or more has completed.
     pub span: u8,
     pub address: u64,
-    /// The bytes of memory that it is about.
+    /// The number of bytes that the command accesses.
     pub len: u16,
+    /// The size of the header in bytes.
     pub head: u8,
     pub data: Data,
     pub sideband: Sideband,
 }
 
-/// The bytes of the head of a request and of a response.
+/// The header sizes, in bytes, of a request and of a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Heads {
     pub command: u8,
@@ -43,48 +49,73 @@ impl Heads {
         let command = Invalid::unless_within(keys[0], sizes[0], Bytes(8)..=Bytes(30))?.0 as u8;
         let response = Invalid::unless_within(keys[1], sizes[1], Bytes(6)..=Bytes(30))?.0 as u8;
         let remedy = "choose a larger command: 6 B of it are not address";
-        hardware.pod.check_address_bits(8 * widths(command).1 as u32, keys[0], remedy)?;
+        hardware.pod.check_address_bits(8 * FieldWidths::of(command).address as u32, keys[0], remedy)?;
         Ok(Self { command, response })
     }
 
+    /// Returns the width of a request's address field.
     pub fn address_bits(self) -> u32 {
-        8 * widths(self.command).1 as u32
+        8 * FieldWidths::of(self.command).address as u32
     }
 }
 
-/// Of the tag and of the address. Zeros fill any rest of the head.
-pub fn widths(head: u8) -> (usize, usize) {
-    let tag = if head < 16 { 2 } else { 4 };
-    (tag, (usize::from(head) - 4 - tag).min(8))
+/// The sizes, in bytes, of the fields that follow the first four bytes of a header.
+pub struct FieldWidths {
+    pub tag: usize,
+    pub address: usize,
+    /// The zeros that fill the rest of the header.
+    pub zeros: usize,
+}
+
+impl FieldWidths {
+    /// Divides a header of `head` bytes, which must be at least 6.
+    pub fn of(head: u8) -> Self {
+        let tag = if head < 16 { 2 } else { 4 };
+        let rest = usize::from(head) - PREFIX_BYTES - tag;
+        let address = rest.min(8);
+        Self { tag, address, zeros: rest - address }
+    }
 }
 
 impl Command {
     #[inline(always)]
     pub fn of_request(Request { access, data, sideband }: Request, heads: Heads) -> Self {
         let Access { op, operator, tag, address, len, .. } = access;
-        let (tag, head) = (tag.into(), heads.command);
-        Self { op, operator, status: None, tag, reissued: false, span: 0, address, len, head, data, sideband }
+        let head = heads.command;
+        Self {
+            op,
+            operator,
+            status: None,
+            tag: tag.into(),
+            reissued: false,
+            span: 0,
+            address,
+            len,
+            head,
+            data,
+            sideband,
+        }
     }
 
     #[inline(always)]
     pub fn of_response(access: &Access, Response { tag, status, data, sideband }: Response, heads: Heads) -> Self {
-        let (op, len) = if access.op.returns_data() { (access.op, access.len) } else { (Op::Write, 0) };
+        let returns_data = access.op.returns_data();
         Self {
-            op,
+            op: if returns_data { access.op } else { Op::Write },
             operator: Operator::default(),
             status: Some(status),
             tag: tag.into(),
             reissued: false,
             span: 0,
             address: 0,
-            len,
+            len: if returns_data { access.len } else { 0 },
             head: heads.response,
             data,
             sideband,
         }
     }
 
-    /// The bytes of a second operand.
+    /// Returns the size of the second operand: the value to compare, or the byte enables.
     #[inline(always)]
     fn extra_len(&self) -> u16 {
         if self.operator == Operator::default() {
@@ -98,18 +129,18 @@ impl Command {
         }
     }
 
-    /// The bytes after its head.
+    /// Returns the number of bytes that follow the header.
     #[inline(always)]
     pub fn data_len(&self) -> u16 {
         if self.op == Op::Read && self.status.is_none() { 0 } else { self.len + self.extra_len() }
     }
 
-    /// All but the first four bytes.
+    /// Appends all of the command but its first four bytes.
     pub fn emit_rest(&self, out: &mut Vec<u8>) {
-        let ((tag, address), end) = (widths(self.head), out.len() + usize::from(self.head) - 4);
-        out.extend(&u64::from(self.tag).to_be_bytes()[8 - tag..]);
-        out.extend(&self.address.to_be_bytes()[8 - address..]);
-        out.resize(end, 0);
+        let widths = FieldWidths::of(self.head);
+        out.extend(&u64::from(self.tag).to_be_bytes()[8 - widths.tag..]);
+        out.extend(&self.address.to_be_bytes()[8 - widths.address..]);
+        out.resize(out.len() + widths.zeros, 0);
         let mut data = self.data.as_deref().unwrap_or_default();
         if self.operator == Operator::Masked {
             let mask = data.split_off(usize::from(self.len)..).unwrap_or_default();
@@ -119,25 +150,42 @@ impl Command {
         out.extend_from_slice(data);
     }
 
-    /// Takes the rest of a command from `bytes`, given what its first four said. `len` is of all its data, or of a read.
+    /// Takes the rest of a command from the front of `bytes`. The other arguments are what its first four bytes said.
+    /// `len` is the size of all its data, or the size of the access if the command is a read.
     pub fn parse_rest(
         bytes: &mut &[u8],
-        (op, operator): (Op, Operator),
+        op: Op,
+        operator: Operator,
         status: Option<Status>,
         len: u16,
         head: u8,
     ) -> Option<Self> {
         let number = |bytes: &[u8]| bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
-        let (fields, (tag, address)) = (bytes.split_off(..usize::from(head).checked_sub(6)? + 2)?, widths(head));
-        let (tag, address) = (number(&fields[..tag]).try_into().ok()?, number(&fields[tag..][..address]));
+        if usize::from(head) < PREFIX_BYTES + 2 {
+            return None;
+        }
+        let widths = FieldWidths::of(head);
+        let fields = bytes.split_off(..usize::from(head) - PREFIX_BYTES)?;
+        let tag = number(&fields[..widths.tag]).try_into().ok()?;
+        let address = number(&fields[widths.tag..][..widths.address]);
         let len = match operator {
             Operator::CompareSwap => len.is_multiple_of(2).then_some(len / 2)?,
             Operator::Masked => len.checked_sub(MASK_BYTES).filter(|&len| len <= 8 * MASK_BYTES)?,
             _ => len,
         };
-        let (reissued, span, data) = Default::default();
-        let mut command =
-            Self { op, operator, status, tag, reissued, span, address, len, head, data, sideband: Sideband::BLANK };
+        let mut command = Self {
+            op,
+            operator,
+            status,
+            tag,
+            reissued: false,
+            span: 0,
+            address,
+            len,
+            head,
+            data: None,
+            sideband: Sideband::BLANK,
+        };
         let data = bytes.split_off(..usize::from(command.data_len()))?;
         command.data = match data.split_first_chunk().filter(|_| operator == Operator::Masked) {
             Some((&bits, values)) => {
@@ -158,7 +206,9 @@ impl Record for Command {
 
     #[inline(always)]
     fn payload(&self) -> u16 {
-        if self.op == if self.status.is_some() { Op::Atomic } else { Op::Read } { 0 } else { self.len }
+        // A read request has no data, and an atomic's payload is counted once, in its request.
+        let op_without_payload = if self.status.is_some() { Op::Atomic } else { Op::Read };
+        if self.op == op_without_payload { 0 } else { self.len }
     }
 
     #[inline(always)]

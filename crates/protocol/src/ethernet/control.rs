@@ -1,8 +1,8 @@
-//! What link partners say to each other: control ordered sets (§5.1.3, §5.2.6.1) and MAC control frames.
+//! The link-level control messages: control ordered sets (§5.1.3, §5.2.6.1) and MAC control frames.
 
 use super::frame::seal;
 
-/// Eight bytes that the PCS slips in, even inside a frame. Sequence numbers have 20 bits.
+/// Eight bytes that the PCS inserts anywhere, even inside a frame. LLR's sequence numbers have 20 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OrderedSet {
     Ack(u32),
@@ -20,6 +20,7 @@ const O_CODE: u64 = 0x6;
 impl OrderedSet {
     pub fn emit(self) -> [u8; 8] {
         let report = |(vc, freed): (u8, u16)| u32::from(vc) << 15 | u32::from(freed);
+        // Each set has a type and two 20-bit fields.
         let (kind, first, second) = match self {
             Self::Ack(seq) => (0x01, seq, 0),
             Self::Nack(seq) => (0x02, seq, 0),
@@ -33,9 +34,12 @@ impl OrderedSet {
 
     pub fn parse(bytes: [u8; 8]) -> Option<Self> {
         let bits = u64::from_be_bytes(bytes);
-        let [first, second] = [28, 4].map(|low| (bits >> low) as u32 & 0xF_FFFF);
+        if bits >> 56 != CONTROL_CHARACTER || bits >> 24 & 0xF != O_CODE {
+            return None;
+        }
+        let first = (bits >> 28) as u32 & 0xF_FFFF;
+        let second = (bits >> 4) as u32 & 0xF_FFFF;
         match bytes[1] {
-            _ if bits >> 56 != CONTROL_CHARACTER || bits >> 24 & 0xF != O_CODE => None,
             0x01 => Some(Self::Ack(first)),
             0x02 => Some(Self::Nack(first)),
             0x03 => Some(Self::Init(first)),
@@ -48,18 +52,21 @@ impl OrderedSet {
     }
 }
 
-/// A 64 B frame that ends at the link partner.
+/// A 64 B frame that the link partner consumes, and does not forward.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MacControl {
-    /// IEEE 802.1Qbb: for each priority in `enabled`, quanta of 512 bit times; zero resumes.
+    /// A PFC pause (IEEE 802.1Qbb). Each priority in `enabled` pauses for its quanta of 512 bit times, or resumes if
+    /// they are zero.
     Pause { enabled: u8, quanta: [u16; 8] },
     /// CC_Update (Table 5-22): the 20-bit count of credits consumed on VCs 0 to 15.
     CreditsConsumed(Box<[u32; 16]>),
 }
 
+/// The multicast destination, a source address and the EtherType of a MAC control frame.
 const ADDRESSES_AND_TYPE: [u8; 14] = [0x01, 0x80, 0xC2, 0, 0, 1, 0x02, 0, 0, 0, 0, 1, 0x88, 0x08];
 
 impl MacControl {
+    /// Returns the whole frame, with its pad and FCS.
     pub fn emit(&self) -> Vec<u8> {
         let mut frame = ADDRESSES_AND_TYPE.to_vec();
         match self {
@@ -78,6 +85,7 @@ impl MacControl {
         frame
     }
 
+    /// Returns `None` if `frame` is not one of these control frames. The FCS is not checked.
     pub fn parse(frame: &[u8]) -> Option<Self> {
         if frame.len() < 64 {
             return None;
@@ -87,7 +95,7 @@ impl MacControl {
                 let quanta = std::array::from_fn(|class| u16::from_be_bytes(times.as_chunks().0[class]));
                 Some(Self::Pause { enabled: *enabled, quanta })
             }
-            // It may also be addressed to the partner itself.
+            // A CC_Update may also be addressed to the partner itself, so its destination is not checked.
             [0x88, 0x08, 0xFF, 0xFE, 0xFA, 0x7A, 0xCB, 0x01, counts @ ..] => {
                 let pair =
                     |vc: usize| counts[vc / 2 * 5..][..5].iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte));

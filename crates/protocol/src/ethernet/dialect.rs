@@ -1,4 +1,4 @@
-//! What tells one scale-up Ethernet from another: its headers, and the records behind them.
+//! What distinguishes one scale-up Ethernet from another: its headers, and the records that follow them.
 
 use std::sync::Arc;
 
@@ -9,54 +9,65 @@ use crate::Checked;
 use crate::anatomy::Layer;
 use flitwise_base::transaction::{EndpointId, Sideband};
 
-/// What a frame says, apart from where it goes.
+/// The contents of a frame after its network header.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message<R> {
-    /// Only a reliable transport has one.
+    /// The reliability header, which only a reliable transport has.
     pub rh: Option<Rh>,
-    /// A bare acknowledgement has none.
+    /// The records. A standalone acknowledgement has none.
     pub pdu: Option<Arc<Pdu<R>>>,
 }
 
 impl<R: Record> Contents for Message<R> {
     fn sidebands(&self) -> Vec<Sideband> {
-        self.records().0.iter().map(|record| *record.clone().sideband()).collect()
+        self.records().iter().map(|record| *record.clone().sideband()).collect()
     }
 }
 
 impl<R> Message<R> {
-    /// Its records, and their size in bytes.
-    pub fn records(&self) -> (&[R], u16) {
-        self.pdu.as_deref().map_or((&[], 0), |pdu| (&pdu.records, pdu.size))
+    pub fn records(&self) -> &[R] {
+        self.pdu.as_deref().map_or(&[], |pdu| &pdu.records)
+    }
+
+    /// Returns the size of the records in bytes.
+    pub fn pdu_size(&self) -> u16 {
+        self.pdu.as_deref().map_or(0, |pdu| pdu.size)
     }
 }
 
+/// The frame format of one scale-up Ethernet.
 pub trait Dialect: Framing<Fields = Message<Self::Record>> {
     type Record: Record;
 
-    /// The bytes that stand in for the PDU of a bare acknowledgement.
+    /// The size of the placeholder that a standalone acknowledgement carries in place of a PDU.
     const EMPTY_PDU: u16 = 0;
 
-    /// All of a frame but its PDU and pad.
+    /// Returns the size of a frame without its PDU and pad.
     fn overhead(&self) -> u16;
 
+    /// Returns the size of a frame, from its destination address to its FCS.
     #[inline]
     fn frame_len(&self, pdu_size: u16) -> u16 {
         (self.overhead() + pdu_size).max(MIN_FRAME)
     }
 
-    /// What the header of a new frame says.
+    /// Returns the network header's values for a new frame.
     fn address(&self, source: EndpointId, destination: EndpointId, class: u8, entropy: u8) -> Route;
 
+    /// Encodes a whole frame, with its pad and FCS.
     fn emit(&self, route: Route, message: &Message<Self::Record>) -> Octets;
 
-    /// Fails if the frame is malformed, or by a check of its own. It has a route.
+    /// Decodes a frame that [`Framing::route`] has accepted. Fails if it is malformed, or fails an end-to-end check.
     fn examine(&self, octets: &Octets) -> Checked<Message<Self::Record>>;
 
+    /// Decodes a frame as `examine` does, for a caller that drops a bad frame without asking why.
     fn parse(&self, octets: &Octets) -> Option<Message<Self::Record>> {
         self.examine(octets).ok()
     }
+}
 
-    /// A frame taken apart, given its records.
+/// A dialect whose frames can be broken down for `explain` and `decode`.
+pub trait Dissect: Dialect {
+    /// Returns the layers of `frame`, whose records have already been decoded into `pdu`.
     fn layers(&self, frame: &[u8], pdu: &Pdu<Self::Record>) -> Vec<Layer>;
 }

@@ -1,4 +1,4 @@
-//! The way from records to frames and back: a backlog, and the ports that serve it.
+//! An accelerator's end of the Ethernet: a backlog of records, and the ports that send them as frames.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,38 +17,59 @@ use flitwise_base::units::{Picos, Time};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
+    /// Whether frames are encoded as bytes, as `wire` fidelity needs.
     pub wire: bool,
     pub packing: packing::Config,
     pub reliability: Option<Reliability>,
-    /// Unsent bytes on each VC.
+    /// The limit on the backlog of each VC, in bytes.
     pub transmit_buffer: u64,
-    /// Whether any port may serve any queue. Otherwise each queue keeps to one.
+    /// Whether any port may serve any queue of the backlog. Otherwise each queue uses one port.
     pub any_port: bool,
-    /// From a frame's last bit until its records are handed on.
+    /// The delay from a frame's last bit until its records are delivered.
     pub receive_delay: Picos,
 }
 
+/// The records of a received frame, with its network header.
 pub type Delivery<R> = (Route, Arc<Pdu<R>>);
 
+/// A record on its way to the backlog.
+struct Outbound<R> {
+    /// When the record reaches the backlog.
+    at: Time,
+    peer: EndpointId,
+    record: R,
+}
+
+struct Port<D: Dialect> {
+    transport: Transport<D>,
+    mac: Mac<D>,
+}
+
+/// Packs records into frames and sends them, and unpacks the frames that arrive.
+///
+/// At any instant the stack first calls `receive` and `send`. It then calls `handle_events`, `poll_delivery` until that
+/// returns `None`, and `transmit`. `next_deadline` says when those three must be called again.
 pub struct Endpoint<D: Dialect> {
     id: EndpointId,
     config: Config,
-    /// The stack's number for the first of `ports`.
+    /// The stack's port number for the first of `ports`.
     first_port: usize,
-    /// By VC, records on their way here. They wait at the door for room in the backlog.
-    outbound: [VecDeque<(Time, EndpointId, D::Record)>; CLASSES],
-    /// A bit for each of those that holds any.
-    coming: u8,
+    /// For each VC, the records that have yet to reach the backlog, or that wait for space in it.
+    outbound: [VecDeque<Outbound<D::Record>>; CLASSES],
+    /// A bit for each VC whose `outbound` queue is not empty.
+    outbound_vcs: u8,
+    /// Received PDUs, each with the time at which it is delivered.
     inbound: VecDeque<(Time, Delivery<D::Record>)>,
     backlog: Backlog<D::Record>,
-    ports: Vec<(Transport<D>, Mac<D>)>,
-    /// When `absorb` and `transmit` next have work.
-    wake: Time,
-    /// Until then every port is sending, so nothing is lost by bringing records later.
+    ports: Vec<Port<D>>,
+    /// When `handle_events` and `transmit` next have work.
+    wake_at: Time,
+    /// Every port is busy until this time, so a record that is handed over no later than this loses nothing.
     pub free_at: Time,
-    /// For its stack to take: connections that have failed, as (peer, VC), and what switches have said.
-    pub failed: Vec<(EndpointId, usize)>,
-    pub notices: Vec<Arc<Octets>>,
+    /// The peer and VC of each connection that has failed. The stack removes the entries.
+    pub failed_connections: Vec<(EndpointId, usize)>,
+    /// The frames that a switch itself has sent. The stack removes the entries.
+    pub switch_events: Vec<Arc<Octets>>,
     failures: u64,
     congestion_marks: u64,
 }
@@ -61,99 +82,106 @@ impl<D: Dialect> Endpoint<D> {
         first_port: usize,
         macs: impl IntoIterator<Item = Mac<D>>,
     ) -> Self {
-        let transport = |mac: &Mac<D>| Transport::new(id, partition, mac.framing.clone(), &config);
-        let ports = macs.into_iter().map(|mac| (transport(&mac), mac)).collect();
-        let (outbound, inbound, failed, notices) = Default::default();
-        let (backlog, wake, free_at) = (Backlog::new(config.packing), Time::NEVER, Time::ZERO);
+        let port = |mac: Mac<D>| {
+            let transport = Transport::new(id, partition, mac.framing.clone(), config.wire, config.reliability);
+            Port { transport, mac }
+        };
+        let ports: Vec<_> = macs.into_iter().map(port).collect();
+        debug_assert!(ports.len().is_power_of_two(), "`mark_ready` chooses a port with a mask");
         Self {
             id,
             config,
             first_port,
-            outbound,
-            coming: 0,
-            inbound,
-            backlog,
+            outbound: Default::default(),
+            outbound_vcs: 0,
+            inbound: VecDeque::new(),
+            backlog: Backlog::new(config.packing),
             ports,
-            wake,
-            free_at,
-            failed,
-            notices,
+            wake_at: Time::NEVER,
+            free_at: Time::ZERO,
+            failed_connections: Vec::new(),
+            switch_events: Vec::new(),
             failures: 0,
             congestion_marks: 0,
         }
     }
 
-    /// The record gets here at `at`, which must not go back from one to the next on a VC.
+    /// Queues a record that reaches the backlog at `at`. On one VC, `at` must not decrease from call to call.
     #[inline(always)]
     pub fn send(&mut self, at: Time, peer: EndpointId, vc: usize, record: D::Record) {
-        prefetch::after(self.outbound[vc].push_back_mut((at, peer, record)));
-        (self.coming, self.wake) = (self.coming | 1 << vc, self.wake.min(at.max(self.free_at)));
+        prefetch::after(self.outbound[vc].push_back_mut(Outbound { at, peer, record }));
+        self.outbound_vcs |= 1 << vc;
+        self.wake_at = self.wake_at.min(at.max(self.free_at));
     }
 
-    /// The same for a record that has been here since `at`, and may go straight in.
+    /// Queues a record that was ready at `at`, which has passed. It enters the backlog at once if there is space.
     #[inline(always)]
-    pub fn put(&mut self, now: Time, at: Time, peer: EndpointId, vc: usize, record: D::Record) {
-        if self.coming >> vc & 1 == 1 || !self.has_room(vc) {
+    pub fn send_ready(&mut self, now: Time, at: Time, peer: EndpointId, vc: usize, record: D::Record) {
+        if self.outbound_vcs >> vc & 1 == 1 || !self.backlog_has_room(vc) {
             return self.send(at, peer, vc, record);
         }
-        self.wake = self.wake.min(self.free_at);
+        self.wake_at = self.wake_at.min(self.free_at);
         self.admit(now, at, peer, vc, record);
     }
 
     #[inline(always)]
     fn admit(&mut self, now: Time, since: Time, peer: EndpointId, vc: usize, record: D::Record) {
         if self.backlog.push(since, peer, vc, record) {
-            self.list(now, peer, vc);
+            self.mark_ready(now, peer, vc);
         }
     }
 
-    /// An endpoint checks a whole frame before it acts on it, so `absorb` finishes the job.
+    /// Takes a packet whose first bit arrives. An endpoint acts only on whole frames, so `handle_events` completes it.
     #[inline]
     pub fn receive(&mut self, now: Time, port: usize, packet: Packet<D::Fields>) {
-        let (transport, mac) = &mut self.ports[port - self.first_port];
+        let Port { transport, mac } = &mut self.ports[port - self.first_port];
         if let Some(Message { pdu: Some(pdu), .. }) = packet.fields() {
             prefetch::whole(&**pdu);
         }
-        let (is_frame, cut_through) = (packet.is_frame(), mac.receive(now, packet));
-        debug_assert!(cut_through.is_none());
-        self.wake = self.wake.min(mac.due_after(is_frame, transport.waiting(now)));
+        let is_frame = packet.is_frame();
+        let cut_through = mac.receive(now, packet);
+        debug_assert!(cut_through.is_none(), "only a switch cuts through");
+        self.wake_at = self.wake_at.min(mac.due_after(is_frame, transport.waiting(now)));
     }
 
-    /// Takes in the frames that have arrived, and handles time-outs.
+    /// Handles the frames whose last bit has arrived, and the retransmission timers that have expired.
     #[inline(always)]
-    pub fn absorb(&mut self, now: Time) {
-        if self.wake > now {
+    pub fn handle_events(&mut self, now: Time) {
+        if self.wake_at > now {
             return;
         }
         for port in 0..self.ports.len() {
-            if let Some((frame, credit_return)) = self.ports[port].1.complete_arrival(now) {
-                self.ports[port].1.release(credit_return);
+            if let Some((frame, credit_return)) = self.ports[port].mac.complete_arrival(now) {
+                self.ports[port].mac.release(credit_return);
                 self.accept(now, port, frame);
             }
-            while let Some((peer, vc)) = self.ports[port].0.poll_timeouts(now) {
-                self.failed.push((peer, vc));
+            while let Some((peer, vc)) = self.ports[port].transport.poll_timeouts(now) {
+                self.failed_connections.push((peer, vc));
                 self.failures += 1;
-                self.sever(now, peer, vc);
+                self.reset_connection(now, peer, vc);
             }
         }
     }
 
-    /// Gives up all that it has for a peer on a VC, sent or not. What comes later goes as ever.
+    /// Discards everything for `peer` on `vc`, whether it has been sent or not. Later records are sent as normal.
     #[cold]
-    pub fn sever(&mut self, now: Time, peer: EndpointId, vc: usize) {
-        self.ports.iter_mut().for_each(|(transport, _)| transport.sever(peer, vc));
+    pub fn reset_connection(&mut self, now: Time, peer: EndpointId, vc: usize) {
+        for port in &mut self.ports {
+            port.transport.reset_connection(peer, vc);
+        }
         while self.backlog.pop(now, peer, vc).is_some() {}
-        self.outbound[vc].retain(|&(_, to, _)| to != peer);
-        self.wake = self.wake.min(now);
+        self.outbound[vc].retain(|outbound| outbound.peer != peer);
+        self.wake_at = self.wake_at.min(now);
     }
 
+    /// Passes a whole frame to the transport, and queues its records for delivery if they are the next in order.
     #[inline]
     fn accept(&mut self, now: Time, port: usize, Frame { route, poisoned, body, .. }: Frame<Message<D::Record>>) {
-        let (transport, mac) = &mut self.ports[port];
+        let Port { transport, mac } = &mut self.ports[port];
         let message = match body {
             _ if poisoned => None,
             Body::Fields(message) => Some(message),
-            Body::Bytes(octets) if route.source == FROM_SWITCH => return self.notices.push(octets),
+            Body::Bytes(octets) if route.source == FROM_SWITCH => return self.switch_events.push(octets),
             Body::Bytes(octets) => mac.framing.parse(&octets),
         };
         let Some(message) = message else { return };
@@ -163,68 +191,73 @@ impl<D: Dialect> Endpoint<D> {
         }
     }
 
+    /// Returns the next received PDU whose receive delay has passed.
     #[inline]
     pub fn poll_delivery(&mut self, now: Time) -> Option<Delivery<D::Record>> {
-        self.inbound.pop_front_if(|entry| entry.0 <= now).map(|(_, delivery)| delivery)
+        self.inbound.pop_front_if(|(due, _)| *due <= now).map(|(_, delivery)| delivery)
     }
 
-    /// Sends what is due. `absorb` must have seen the time.
+    /// Sends what is due on each port. `handle_events` must already have been called for `now`.
     #[inline(always)]
     pub fn transmit(&mut self, now: Time, host: &mut impl Host<Packet<D::Fields>>) {
-        if self.wake > now {
+        if self.wake_at > now {
             return;
         }
-        self.enqueue(now);
-        let (mut next, mut free_at) = (self.backlog.next_ripe(), Time::NEVER);
-        for (port, (transport, mac)) in (self.first_port..).zip(&mut self.ports) {
+        self.fill_backlog(now);
+        let mut next = self.backlog.next_deadline();
+        let mut free_at = Time::NEVER;
+        for (port, Port { transport, mac }) in (self.first_port..).zip(&mut self.ports) {
             if let Some(transmission) =
                 mac.poll_transmit(now, &mut Outgoing { now, transport, backlog: &mut self.backlog })
             {
                 host.transmit(port, transmission);
             }
-            next = next.min(mac.next_event(transport.waiting(now))).min(transport.next_event(now));
+            next = next.min(mac.next_deadline(transport.waiting(now))).min(transport.next_deadline(now));
             free_at = free_at.min(mac.free_at());
         }
-        // A frame that has just left may have made room.
-        let entering = bits(self.coming).filter(|&vc| self.has_room(vc)).filter_map(|vc| self.outbound[vc].front());
-        self.wake = next.min(entering.map(|entry| entry.0).fold(Time::NEVER, Time::min).max(free_at));
+        // A frame that has just left may have made space in the backlog.
+        let entering =
+            bits(self.outbound_vcs).filter(|&vc| self.backlog_has_room(vc)).filter_map(|vc| self.outbound[vc].front());
+        let next_entry = entering.map(|outbound| outbound.at).fold(Time::NEVER, Time::min);
+        self.wake_at = next.min(next_entry.max(free_at));
         self.free_at = free_at;
     }
 
-    /// When it next has work, or a delivery. That may be past.
+    /// Returns when the endpoint next has work to do or a PDU to deliver. That time may have passed.
     #[inline(always)]
-    pub fn next(&self) -> Time {
-        self.inbound.front().map_or(Time::NEVER, |entry| entry.0).min(self.wake)
+    pub fn next_deadline(&self) -> Time {
+        self.inbound.front().map_or(Time::NEVER, |&(due, _)| due).min(self.wake_at)
     }
 
     #[inline]
-    fn has_room(&self, vc: usize) -> bool {
+    fn backlog_has_room(&self, vc: usize) -> bool {
         self.backlog.bytes[vc] < self.config.transmit_buffer
     }
 
-    /// Moves the records that have got here into the backlog.
+    /// Moves the records that are due into the backlog, and marks the queues whose packing timer has expired as ready.
     #[inline]
-    fn enqueue(&mut self, now: Time) {
-        for vc in bits(self.coming) {
-            while self.has_room(vc)
-                && let Some((since, peer, record)) = self.outbound[vc].pop_front_if(|entry| entry.0 <= now)
+    fn fill_backlog(&mut self, now: Time) {
+        for vc in bits(self.outbound_vcs) {
+            while self.backlog_has_room(vc)
+                && let Some(Outbound { at, peer, record }) = self.outbound[vc].pop_front_if(|next| next.at <= now)
             {
-                self.admit(now, since, peer, vc, record);
+                self.admit(now, at, peer, vc, record);
             }
-            self.coming &= !(u8::from(self.outbound[vc].is_empty()) << vc);
+            self.outbound_vcs &= !(u8::from(self.outbound[vc].is_empty()) << vc);
         }
-        while let Some((peer, vc)) = self.backlog.poll_ripe(now) {
-            self.list(now, peer, vc);
+        while let Some((peer, vc)) = self.backlog.poll_expired(now) {
+            self.mark_ready(now, peer, vc);
         }
     }
 
+    /// Tells the ports that may serve a queue that it has a PDU to send, if it has.
     #[inline]
-    fn list(&mut self, now: Time, peer: EndpointId, vc: usize) {
-        let Some((place, _)) = self.backlog.peek(now, peer, vc) else { return };
-        let only = (usize::from(self.id + peer) + vc) & (self.ports.len() - 1);
-        for (port, (transport, _)) in self.ports.iter_mut().enumerate() {
-            if port == only || self.config.any_port {
-                transport.list(peer, vc, place);
+    fn mark_ready(&mut self, now: Time, peer: EndpointId, vc: usize) {
+        let Some(next) = self.backlog.peek(now, peer, vc) else { return };
+        let home_port = (usize::from(self.id + peer) + vc) & (self.ports.len() - 1);
+        for (index, port) in self.ports.iter_mut().enumerate() {
+            if index == home_port || self.config.any_port {
+                port.transport.mark_ready(peer, vc, next.priority);
             }
         }
     }
@@ -232,18 +265,19 @@ impl<D: Dialect> Endpoint<D> {
 
 impl<D: Dialect> Inspect for Endpoint<D> {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
-        self.ports[port - self.first_port].1.inject_fault(now, port_fault);
-        self.wake = self.wake.min(now);
+        self.ports[port - self.first_port].mac.inject_fault(now, port_fault);
+        self.wake_at = self.wake_at.min(now);
     }
 
     fn health(&self) -> Health {
-        let of_port =
-            |(transport, mac): &(Transport<D>, Mac<D>)| Health { resends: transport.resends(), ..mac.health() };
+        let of_port = |port: &Port<D>| Health { resends: port.transport.resends(), ..port.mac.health() };
         self.ports.iter().map(of_port).fold(Health::default(), Health::and)
     }
 
     fn wind_down(&mut self, at: Time) {
-        self.ports.iter_mut().for_each(|(_, mac)| mac.wind_down(at));
+        for port in &mut self.ports {
+            port.mac.wind_down(at);
+        }
     }
 
     fn count(&self, counters: &mut Counters) {
@@ -251,18 +285,18 @@ impl<D: Dialect> Inspect for Endpoint<D> {
             counters.add("failed_connections", self.failures);
         }
         counters.add("ecn_marks", self.congestion_marks);
-        for (transport, mac) in &self.ports {
+        for Port { transport, mac } in &self.ports {
             transport.count(counters);
             mac.count(counters);
         }
     }
 
     fn port_counters(&self) -> Vec<PortCounters> {
-        self.ports.iter().map(|(_, mac)| mac.port_counters()).collect()
+        self.ports.iter().map(|port| port.mac.port_counters()).collect()
     }
 
     fn audit(&self, findings: &mut Vec<String>) {
-        for (transport, mac) in &self.ports {
+        for Port { transport, mac } in &self.ports {
             transport.audit(findings);
             mac.audit(findings);
         }

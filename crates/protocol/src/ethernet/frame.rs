@@ -7,47 +7,52 @@ use flitwise_base::coding::Block;
 use flitwise_base::support::mix;
 use flitwise_base::transaction::{DelayBreakdown, EndpointId, Sideband};
 
+/// The size of the shortest frame, with its FCS.
 pub const MIN_FRAME: u16 = 64;
 pub const PREAMBLE: u16 = 8;
-/// The preamble and the average gap between frames.
+/// The bytes of line time that a frame takes beyond its length: the preamble and the average inter-packet gap.
 pub const WIRE_EXTRA: u16 = PREAMBLE + 12;
-const FCS: usize = 4;
-/// The source of a frame that a switch has made.
+pub const FCS_BYTES: usize = 4;
+/// The source id of a frame that a switch itself has made.
 pub const FROM_SWITCH: EndpointId = 0xFFFF;
 
 /// What the link layer must know of the protocol above it.
 pub trait Framing: Clone + Send {
-    /// A frame's contents at `flit` fidelity.
+    /// A frame's contents at `flit` fidelity, where they are not encoded as bytes.
     type Fields: Contents;
 
-    /// What a switch reads in a frame's bytes.
+    /// Reads the network header, as a switch does. Returns `None` if the frame cannot be routed.
     fn route(&self, frame: &[u8]) -> Option<Route>;
 
     /// Writes the TTL and the ECN bits, which a switch changes. The FCS is left as it was.
     fn rewrite(&self, frame: &mut [u8], route: Route);
 }
 
+/// The contents of a frame at `flit` fidelity.
 pub trait Contents: Clone + Send {
+    /// Returns the sideband metadata of the transactions inside, in order.
     fn sidebands(&self) -> Vec<Sideband>;
 }
 
-/// What a network header says.
+/// The values in a frame's network header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
     pub source: EndpointId,
     pub destination: EndpointId,
-    /// Its priority, or link VC.
+    /// The frame's priority, which is also its link-level VC.
     pub class: u8,
+    /// The value that varies the ECMP hash between flows of one pair.
     pub entropy: u8,
+    /// The remaining hops, if the header has a field for them.
     pub ttl: Option<u8>,
     pub ecn: Ecn,
-    /// The network addresses of its ends, which ECMP hashes with the entropy.
+    /// The network addresses of the source and the destination, which ECMP hashes with the entropy.
     pub addresses: [u16; 2],
-    /// Not in the header: it travels beside the frame, for the transactions inside.
+    /// The delays in switches so far. This is not in the header: it travels beside the frame, for statistics.
     pub delays: DelayBreakdown,
 }
 
-/// RFC 3168.
+/// The explicit congestion notification (ECN) code points of RFC 3168.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ecn {
     Incapable = 0,
@@ -56,7 +61,7 @@ pub enum Ecn {
 }
 
 impl Route {
-    /// Between accelerators whose addresses are their numbers, with no entropy and no ECN.
+    /// Makes a header with no entropy and no ECN, between accelerators whose network addresses equal their ids.
     #[inline]
     pub fn new(source: EndpointId, destination: EndpointId, class: u8, ttl: Option<u8>) -> Self {
         Self {
@@ -73,32 +78,47 @@ impl Route {
 }
 
 impl Ecn {
-    /// From the low two bits.
+    /// Decodes the low two bits of `byte`.
     pub fn parse(byte: u8) -> Self {
-        [Self::Incapable, Self::Capable, Self::Capable, Self::Congested][usize::from(byte & 3)]
+        match byte & 3 {
+            0 => Self::Incapable,
+            3 => Self::Congested,
+            _ => Self::Capable,
+        }
     }
 }
 
+/// A data frame. `F` is its contents at `flit` fidelity.
 #[derive(Clone)]
 pub struct Frame<F> {
     pub route: Route,
+    /// The length from the destination address to the FCS.
     pub len: u16,
-    /// A cut-through switch found it bad after it had begun to leave.
+    /// Whether a cut-through switch found the frame bad after it had begun to forward it.
     pub poisoned: bool,
     pub body: Body<F>,
 }
 
+/// The contents of a frame: typed fields at `flit` fidelity, and bytes at `wire`.
 #[derive(Clone)]
 pub enum Body<F> {
     Fields(F),
     Bytes(Arc<Octets>),
 }
 
+/// The bytes of a whole frame.
 #[derive(Clone)]
 pub struct Octets {
     pub bytes: Vec<u8>,
-    /// Of the transactions inside, in order.
+    /// The sideband metadata of the transactions inside, in order.
     pub sidebands: Vec<Sideband>,
+}
+
+impl Octets {
+    /// Wraps a control frame, or a frame from outside the simulator.
+    pub fn without_sidebands(bytes: Vec<u8>) -> Self {
+        Self { bytes, sidebands: Vec::new() }
+    }
 }
 
 impl<F: Contents> Unit for Frame<F> {
@@ -136,20 +156,22 @@ impl<F: Contents> Unit for Frame<F> {
     }
 }
 
+/// The result of checking a frame check sequence (FCS).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fcs {
     Good,
-    /// The inverse of the right value: bad, but no fault of this link.
+    /// The FCS is the inverse of the right value, which marks a frame that was damaged on an earlier link.
     Poisoned,
     Bad,
 }
 
-/// Pads a frame to the least length and appends its FCS.
+/// Pads a frame to the minimum length and appends its FCS.
 pub fn seal(frame: &mut Vec<u8>) {
-    frame.resize(frame.len().max(usize::from(MIN_FRAME) - FCS), 0);
+    frame.resize(frame.len().max(usize::from(MIN_FRAME) - FCS_BYTES), 0);
     frame.extend(crc32fast::hash(frame).to_le_bytes());
 }
 
+/// Checks the FCS at the end of `frame`.
 pub fn check(frame: &[u8]) -> Fcs {
     match frame.split_last_chunk().map(|(covered, fcs)| crc32fast::hash(covered) ^ u32::from_le_bytes(*fcs)) {
         Some(0) => Fcs::Good,
@@ -159,12 +181,13 @@ pub fn check(frame: &[u8]) -> Fcs {
 }
 
 impl<F> Frame<F> {
+    /// Marks the frame as bad, by inverting its FCS.
     pub fn poison(&mut self) {
         self.poisoned = true;
         self.change_bytes(|_| {});
     }
 
-    /// Counts one switch against its TTL. False if it must be dropped.
+    /// Decrements the TTL at a switch. Returns false if the frame must be dropped.
     #[inline]
     pub fn count_hop(&mut self, framing: &impl Framing) -> bool {
         let Some(ttl) = self.route.ttl else { return true };
@@ -173,14 +196,14 @@ impl<F> Frame<F> {
         ttl > 1
     }
 
-    /// Brings its bytes into line with its route.
+    /// Updates the frame's bytes after a change to its `route`.
     #[inline]
     pub fn rewrite(&mut self, framing: &impl Framing) {
         let route = self.route;
         self.change_bytes(|bytes| framing.rewrite(bytes, route));
     }
 
-    /// Changes its bytes, if it has any, and gives them a new FCS.
+    /// Changes the frame's bytes, if it has any, and recomputes the FCS.
     #[inline]
     fn change_bytes(&mut self, change: impl FnOnce(&mut [u8])) {
         if let Body::Bytes(octets) = &mut self.body
@@ -192,7 +215,7 @@ impl<F> Frame<F> {
     }
 }
 
-/// The preamble as the MII sees it. A frame that LLR protects carries its number there (§5.1.1.1).
+/// Returns the preamble as the MII sees it. A frame that LLR protects carries its sequence number there (§5.1.1.1).
 pub fn preamble(seq: Option<u32>) -> [u8; 8] {
     match seq {
         Some(seq) => [0xFB, ((seq >> 16) as u8) << 4 | 0x7, (seq >> 8) as u8, seq as u8, 0x55, 0x55, 0x55, 0xD5],
@@ -200,6 +223,7 @@ pub fn preamble(seq: Option<u32>) -> [u8; 8] {
     }
 }
 
+/// Divides a frame into the 64b/66b blocks that the PCS sends.
 pub fn blocks(preamble: [u8; 8], frame: &[u8]) -> Vec<Block> {
     let (whole, rest) = frame.as_chunks();
     [Block::start(preamble)]
@@ -209,6 +233,7 @@ pub fn blocks(preamble: [u8; 8], frame: &[u8]) -> Vec<Block> {
         .collect()
 }
 
+/// Returns the LLR sequence number in a preamble, if it has one.
 pub fn seq_in(preamble: [u8; 8]) -> Option<u32> {
     (preamble[1] & 0xF == 0x7).then(|| u32::from_be_bytes([0, preamble[1] >> 4, preamble[2], preamble[3]]))
 }

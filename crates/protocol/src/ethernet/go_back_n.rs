@@ -1,26 +1,30 @@
-//! Go-back-N from end to end, for one connection: what recovers the losses that LLR does not.
+//! End-to-end go-back-N for one connection. It recovers the losses that link-level retry does not.
+//!
+//! Each protocol data unit (PDU) has a 16-bit packet sequence number (PSN).
 
 use std::collections::VecDeque;
 
-/// Half of the 16-bit sequence space.
+/// The limit on unacknowledged PDUs, which keeps them within half of the sequence space.
 const MAX_IN_FLIGHT: usize = (1 << 15) - 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feedback {
-    /// The last number delivered.
+    /// Acknowledges all PDUs up to and including this PSN.
     Ack(u16),
-    /// The number expected. It acknowledges all before it.
+    /// Asks for the PDUs from this PSN on, and acknowledges all before it.
     Nack(u16),
 }
 
+/// The sending end of a connection. While `resend` returns a PDU, the caller must not `send` a new one.
 pub struct Sender<T> {
-    /// Unacknowledged PDUs with their sizes, the first numbered `oldest`.
+    /// The unacknowledged PDUs with their sizes. The first has the PSN `oldest`.
     unacked: VecDeque<(T, u16)>,
     oldest: u16,
-    /// How many of the last of them are to be sent again.
+    /// How many PDUs at the end of `unacked` must be sent again.
     to_resend: u16,
+    /// The sum of the sizes in `unacked`.
     bytes: u32,
-    /// It has given up the PDUs before `oldest`, and the receiver may not know.
+    /// Whether the PDUs before `oldest` were abandoned, and the receiver may not know that yet.
     has_skipped: bool,
 }
 
@@ -41,37 +45,40 @@ impl<T> Sender<T> {
         self.oldest.wrapping_add(self.unacked.len() as u16)
     }
 
+    /// Whether the window has space for a new PDU of `size` bytes.
     #[inline]
     pub fn fits(&self, size: u16, window: u32) -> bool {
         self.bytes + u32::from(size) <= window && self.unacked.len() < MAX_IN_FLIGHT
     }
 
-    /// Keeps a new PDU and gives its number.
+    /// Keeps a copy of a new PDU, and returns its PSN.
     #[inline]
     pub fn send(&mut self, pdu: T, size: u16) -> u16 {
-        debug_assert_eq!(self.to_resend, 0);
+        debug_assert_eq!(self.to_resend, 0, "retransmissions go before new PDUs");
         let psn = self.next_psn();
         self.unacked.push_back((pdu, size));
         self.bytes += u32::from(size);
         psn
     }
 
-    /// The next PDU to send again, with its number. It stays the next until `resent`.
+    /// Returns the next PDU to retransmit, with its PSN. It returns the same one until `resent` is called.
     #[inline]
     pub fn resend(&self) -> Option<(u16, &T)> {
         let (pdu, _) = self.unacked.get(self.unacked.len() - usize::from(self.to_resend))?;
         Some((self.next_psn().wrapping_sub(self.to_resend), pdu))
     }
 
+    /// Notes that the PDU from `resend` has been sent.
     pub fn resent(&mut self) {
         self.to_resend -= 1;
     }
 
+    /// Starts to retransmit all unacknowledged PDUs.
     pub fn go_back(&mut self) {
         self.to_resend = self.unacked.len() as u16;
     }
 
-    /// Says whether it freed anything.
+    /// Handles an ACK or a NACK. Returns whether it acknowledged any PDU for the first time.
     #[inline]
     pub fn on_feedback(&mut self, feedback: Feedback) -> bool {
         let expected = match feedback {
@@ -83,9 +90,10 @@ impl<T> Sender<T> {
             return false;
         }
         self.bytes -= self.unacked.drain(..freed).map(|(_, size)| u32::from(size)).sum::<u32>();
-        (self.oldest, self.to_resend) = (expected, self.to_resend.min(self.unacked.len() as u16));
+        self.oldest = expected;
+        self.to_resend = self.to_resend.min(self.unacked.len() as u16);
         self.has_skipped &= freed == 0;
-        // Of a large pod's millions of connections, most have nothing in flight.
+        // Release the memory: a large pod has millions of connections, and most have nothing in flight.
         if self.unacked.is_empty() {
             self.unacked = VecDeque::new();
         }
@@ -95,41 +103,47 @@ impl<T> Sender<T> {
         freed > 0
     }
 
-    /// Gives up all that is unacknowledged.
+    /// Discards all unacknowledged PDUs.
     pub fn abandon(&mut self) {
         self.has_skipped |= !self.unacked.is_empty();
-        (self.oldest, self.to_resend, self.bytes) = (self.next_psn(), 0, 0);
+        self.oldest = self.next_psn();
+        self.to_resend = 0;
+        self.bytes = 0;
         self.unacked.clear();
     }
 
-    /// Whether the receiver must be told to go on from this PDU.
+    /// Whether this PDU must carry the restart flag, which tells the receiver to skip the abandoned PDUs before it.
     #[inline]
     pub fn restarts_at(&self, psn: u16) -> bool {
         self.has_skipped && psn == self.oldest
     }
 }
 
+/// The receiving end of a connection.
 #[derive(Default)]
 pub struct Receiver {
     expected: u16,
-    /// A NACK has been raised for the present gap.
+    /// Whether a NACK has been raised for the current gap in the sequence.
     nacked: bool,
-    /// What the sender has yet to be told.
-    pub owed: Option<Feedback>,
+    /// The ACK or NACK that has yet to be sent. The caller takes it.
+    pub pending_feedback: Option<Feedback>,
 }
 
 impl Receiver {
-    /// Says whether to deliver the PDU.
+    /// Handles the arrival of a PDU, and returns whether to deliver it.
     #[inline]
     pub fn receive(&mut self, psn: u16, restart: bool) -> bool {
         let ahead = psn.wrapping_sub(self.expected) as i16;
         let ahead = if restart { ahead.min(0) } else { ahead };
         if ahead == 0 {
-            (self.expected, self.nacked, self.owed) = (psn.wrapping_add(1), false, Some(Feedback::Ack(psn)));
+            self.expected = psn.wrapping_add(1);
+            self.nacked = false;
+            self.pending_feedback = Some(Feedback::Ack(psn));
         } else if ahead < 0 {
-            self.owed.get_or_insert(Feedback::Ack(self.expected.wrapping_sub(1)));
-        } else if !std::mem::replace(&mut self.nacked, true) {
-            self.owed = Some(Feedback::Nack(self.expected));
+            self.pending_feedback.get_or_insert(Feedback::Ack(self.expected.wrapping_sub(1)));
+        } else if !self.nacked {
+            self.nacked = true;
+            self.pending_feedback = Some(Feedback::Nack(self.expected));
         }
         ahead == 0
     }

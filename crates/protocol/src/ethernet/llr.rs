@@ -1,4 +1,4 @@
-//! Link-level retry (§5.1): go-back-N on one link, with one sequence space for all VCs.
+//! Link-level retry, LLR (§5.1): go-back-N on one link, with one sequence space for all VCs.
 
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
@@ -6,35 +6,46 @@ use std::hash::{Hash, Hasher};
 use super::frame::Fcs;
 use flitwise_base::units::{Picos, Time};
 
+/// Sequence numbers have 20 bits.
 pub const SEQ_MASK: u32 = (1 << 20) - 1;
 pub const HALF_SPACE: u32 = 1 << 19;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// outstanding_data_max: no frame starts while this much is unacknowledged.
+    /// The specification's outstanding_data_max: no frame starts while this many bytes are unacknowledged.
     pub outstanding: u64,
+    /// How long the sender waits for an ACK before it replays.
     pub replay_timer: Picos,
+    /// How long the sender may go without progress before it flushes its buffer.
     pub data_age: Picos,
-    /// replay_ct_max: replays without progress before a flush.
+    /// The specification's replay_ct_max: the number of replays without progress before a flush.
     pub replay_limit: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum State {
+    /// The sender waits for the echo of its LLR_INIT.
     Init,
+    /// The sender may send new frames.
     Advance,
-    /// With the place in the buffer of the next frame to resend.
+    /// The sender replays. The value is the index in the buffer of the next frame to resend.
     Replay(usize),
 }
 
+/// The sending half of LLR.
+///
+/// The MAC announces `initialising` until `on_echo` accepts the echo. From then on it sends what `resend` returns, and
+/// otherwise calls `send` while `has_room` holds. It calls `on_timeout` when the time of `next_deadline` comes.
 #[derive(Clone)]
 pub struct Sender<T> {
     config: Config,
     state: State,
     tx_seq: u32,
-    /// Unacknowledged frames with their lengths, the last numbered `tx_seq - 1`.
+    /// The unacknowledged frames with their lengths. The last has the number `tx_seq - 1`.
     buffer: VecDeque<(T, u16)>,
+    /// The sum of the lengths in `buffer`.
     bytes: u64,
+    /// Whether a replay has been asked for, and has yet to start.
     nacked: bool,
     replay_ct: u8,
     replay_at: Time,
@@ -45,7 +56,7 @@ pub struct Sender<T> {
     pub flushed_frames: u64,
 }
 
-/// For the model checker: without its timers and counters, which would make every state new.
+/// Hashes the state for the model checker. Timers and counters are left out, as they would make every state new.
 impl<T: Hash> Hash for Sender<T> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.state, self.tx_seq, &self.buffer, self.nacked, self.replay_ct).hash(state);
@@ -71,7 +82,7 @@ impl<T: Clone> Sender<T> {
         }
     }
 
-    /// The number to announce in LLR_INIT, while it waits for the echo.
+    /// Returns the sequence number to announce in LLR_INIT, while the sender waits for the echo.
     #[inline]
     pub fn initialising(&self) -> Option<u32> {
         (self.state == State::Init).then_some(self.tx_seq)
@@ -83,6 +94,7 @@ impl<T: Clone> Sender<T> {
         }
     }
 
+    /// Whether a new frame may start.
     #[inline]
     pub fn has_room(&self) -> bool {
         self.state == State::Advance && self.bytes < self.config.outstanding && self.buffer.len() < HALF_SPACE as usize
@@ -93,15 +105,17 @@ impl<T: Clone> Sender<T> {
         matches!(self.state, State::Replay(_))
     }
 
+    /// Returns the number of unacknowledged frames.
     pub fn outstanding(&self) -> usize {
         self.buffer.len()
     }
 
-    /// Keeps a new frame and gives its number.
+    /// Keeps a copy of a new frame, and returns its sequence number.
     #[inline]
     pub fn send(&mut self, now: Time, frame: T, len: u16) -> u32 {
         if self.buffer.is_empty() {
-            (self.replay_at, self.too_old_at) = (now + self.config.replay_timer, now + self.config.data_age);
+            self.replay_at = now + self.config.replay_timer;
+            self.too_old_at = now + self.config.data_age;
         }
         self.buffer.push_back((frame, len));
         self.bytes += u64::from(len);
@@ -110,62 +124,76 @@ impl<T: Clone> Sender<T> {
         seq
     }
 
-    /// The next frame of the replay under way, with its number.
+    /// Returns the next frame of the replay in progress, with its sequence number.
     #[inline]
     pub fn resend(&mut self, now: Time) -> Option<(u32, T)> {
-        let State::Replay(place) = self.state else { return None };
-        let seq = self.tx_seq.wrapping_sub((self.buffer.len() - place) as u32) & SEQ_MASK;
-        let frame = self.buffer[place].0.clone();
+        let State::Replay(index) = self.state else { return None };
+        let seq = self.tx_seq.wrapping_sub((self.buffer.len() - index) as u32) & SEQ_MASK;
+        let frame = self.buffer[index].0.clone();
         self.replayed_frames += 1;
-        self.continue_replay(now, place + 1);
+        self.continue_replay(now, index + 1);
         Some((seq, frame))
     }
 
-    fn continue_replay(&mut self, now: Time, place: usize) {
-        self.state = State::Replay(place);
-        if place >= self.buffer.len() {
-            (self.state, self.replay_ct) = (State::Advance, self.replay_ct.saturating_add(1));
+    fn continue_replay(&mut self, now: Time, index: usize) {
+        self.state = State::Replay(index);
+        if index >= self.buffer.len() {
+            self.state = State::Advance;
+            self.replay_ct = self.replay_ct.saturating_add(1);
             self.replay_if_nacked(now);
         }
     }
 
     fn replay_if_nacked(&mut self, now: Time) {
-        if self.state == State::Advance && std::mem::take(&mut self.nacked) && !self.buffer.is_empty() {
-            (self.state, self.replay_at) = (State::Replay(0), now + self.config.replay_timer);
+        if self.state != State::Advance || !self.nacked {
+            return;
+        }
+        self.nacked = false;
+        if !self.buffer.is_empty() {
+            self.state = State::Replay(0);
+            self.replay_at = now + self.config.replay_timer;
             self.replays += 1;
         }
     }
 
-    /// An ACK or a NACK. Both free every frame up to `seq`.
+    /// Handles an ACK or a NACK. Both free every frame up to and including `seq`.
     #[inline]
     pub fn on_feedback(&mut self, now: Time, seq: u32, nack: bool) {
-        let left = (self.tx_seq.wrapping_sub(1).wrapping_sub(seq) & SEQ_MASK) as usize;
-        let Some(freed) = self.buffer.len().checked_sub(left).filter(|_| self.state != State::Init) else { return };
+        let still_unacked = (self.tx_seq.wrapping_sub(1).wrapping_sub(seq) & SEQ_MASK) as usize;
+        if self.state == State::Init || still_unacked > self.buffer.len() {
+            return;
+        }
+        let freed = self.buffer.len() - still_unacked;
         if freed > 0 {
             self.bytes -= self.buffer.drain(..freed).map(|(_, len)| u64::from(len)).sum::<u64>();
             self.too_old_at = now + self.config.data_age;
-            if let State::Replay(place) = self.state {
-                self.continue_replay(now, place.saturating_sub(freed));
+            if let State::Replay(index) = self.state {
+                self.continue_replay(now, index.saturating_sub(freed));
             }
             if !nack {
-                (self.replay_ct, self.replay_at) = (0, now + self.config.replay_timer);
+                self.replay_ct = 0;
+                self.replay_at = now + self.config.replay_timer;
             }
         }
         self.nacked |= nack;
         self.replay_if_nacked(now);
     }
 
+    /// Returns when `on_timeout` must be called.
     #[inline]
-    pub fn timeout(&self) -> Time {
+    pub fn next_deadline(&self) -> Time {
         if self.buffer.is_empty() || self.is_replaying() { Time::NEVER } else { self.replay_at.min(self.too_old_at) }
     }
 
-    /// Replays, or flushes the buffer and starts afresh: the loss is then the transport's problem.
+    /// Starts a replay, or else flushes the buffer and initialises again. The transport must recover flushed frames.
     pub fn on_timeout(&mut self, now: Time) {
         if now >= self.too_old_at || self.replay_ct >= self.config.replay_limit {
-            (self.flushes, self.flushed_frames) = (self.flushes + 1, self.flushed_frames + self.buffer.len() as u64);
+            self.flushes += 1;
+            self.flushed_frames += self.buffer.len() as u64;
             self.buffer.clear();
-            (self.state, self.bytes, self.replay_ct) = (State::Init, 0, 0);
+            self.bytes = 0;
+            self.replay_ct = 0;
+            self.state = State::Init;
         } else {
             self.nacked = true;
             self.replay_if_nacked(now);
@@ -173,6 +201,7 @@ impl<T: Clone> Sender<T> {
     }
 }
 
+/// What the receiver sends to its link partner. The MAC moves it from `SendNack` to `NackSent`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Status {
     #[default]
@@ -182,6 +211,7 @@ pub enum Status {
     NackSent,
 }
 
+/// The receiving half of LLR.
 #[derive(Clone, Default, Hash)]
 pub struct Receiver {
     pub status: Status,
@@ -190,7 +220,8 @@ pub struct Receiver {
 
 impl Receiver {
     pub fn on_init(&mut self, seq: u32) {
-        (self.status, self.next_rx_seq) = (Status::SendAcks, seq);
+        self.status = Status::SendAcks;
+        self.next_rx_seq = seq;
     }
 
     #[inline]
@@ -198,17 +229,18 @@ impl Receiver {
         self.status != Status::Off && seq == self.next_rx_seq
     }
 
-    /// What an ACK or a NACK carries.
+    /// Returns the sequence number that an ACK or a NACK carries.
     #[inline]
     pub fn last_received(&self) -> u32 {
         self.next_rx_seq.wrapping_sub(1) & SEQ_MASK
     }
 
-    /// Says whether to deliver the frame (§5.1.7).
+    /// Handles the arrival of a frame, and returns whether to deliver it (§5.1.7).
     #[inline]
     pub fn receive(&mut self, seq: u32, fcs: Fcs) -> bool {
         if self.expects(seq) && fcs != Fcs::Bad {
-            (self.status, self.next_rx_seq) = (Status::SendAcks, (seq + 1) & SEQ_MASK);
+            self.status = Status::SendAcks;
+            self.next_rx_seq = (seq + 1) & SEQ_MASK;
             return true;
         }
         let duplicate = (1..=HALF_SPACE).contains(&(self.next_rx_seq.wrapping_sub(seq) & SEQ_MASK));

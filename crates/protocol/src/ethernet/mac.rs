@@ -1,20 +1,20 @@
 //! One end of an Ethernet link, in an accelerator or a switch.
 //!
-//! Periodic ACKs and CF_Updates take their share of the line always (see `Line`), but are simulated
-//! only when they have something new to say, or when the last one was lost.
+//! Periodic ACKs and CF_Updates always take their share of the line (see `Line`). They are simulated only when they
+//! carry something new, or when the last one was lost.
 
 mod ras;
+mod transmit;
 
 use ras::Ras;
 
-use super::control::{MacControl, ORDERED_SET_BYTES, OrderedSet};
-use super::frame::{Fcs, Frame, Framing, PREAMBLE, WIRE_EXTRA};
-use super::line::{CF_MAX_SPACING, Line, ORDERED_SET_SPACING};
-use super::llr::{self, Status};
+use super::control::{MacControl, OrderedSet};
+use super::frame::{Fcs, Frame, Framing, PREAMBLE};
+use super::line::Line;
 use super::packet::{Content, Packet};
 use super::scheduler::Scheduler;
-use super::{cbfc, pfc};
-use crate::{CLASSES, Counters, CreditReturn, PortCounters, Transmission, Usage};
+use super::{cbfc, llr, pfc};
+use crate::{CLASSES, Counters, CreditReturn, PortCounters, Usage};
 use flitwise_base::coding::Noise;
 use flitwise_base::coding::pcs::Mode;
 use flitwise_base::units::{Picos, Time};
@@ -24,45 +24,53 @@ pub const CC_UPDATE_PERIOD: Picos = Picos::from_micros(100);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
+    /// Whether packets are encoded as bytes, as `wire` fidelity needs.
     pub wire: bool,
     pub line: Line,
+    /// The layout of the PCS, if the link has a Reed-Solomon code.
     pub pcs: Option<Mode>,
-    /// For its FEC to gather interleaved codewords, which is a part of the line's delay.
+    /// The time that the FEC takes to gather its interleaved codewords, which is a part of the line's delay.
     pub gathering: Picos,
-    /// How long it may be without a signal before it is down.
+    /// How long the link may be without a signal before it counts as down.
     pub hold: Picos,
     pub llr: Option<llr::Config>,
     pub flow_control: FlowConfig,
-    /// From a pause arriving to the MAC obeying it.
+    /// The delay from a pause frame arriving to the MAC obeying it.
     pub pfc_reaction: Picos,
     /// Whether a frame is passed on as soon as it begins to arrive.
     pub cut_through: bool,
+    /// The scheduler's weight for each class.
     pub weights: [u8; CLASSES],
 }
 
 impl Config {
-    /// With one in so many of its lanes. A slow port cannot cut through to a fast one.
-    fn narrowed(self, by: u64) -> Self {
-        let llr = self.llr.map(|llr| llr::Config { replay_timer: llr.replay_timer * by, ..llr });
-        let line = self.line.narrowed(by, self.gathering * (by - 1));
-        Self { line, llr, cut_through: self.cut_through && by == 1, ..self }
+    /// Returns the configuration with the lanes divided by `factor`. A slow port cannot cut through to a fast one.
+    fn narrowed(self, factor: u64) -> Self {
+        let llr = self.llr.map(|llr| llr::Config { replay_timer: llr.replay_timer * factor, ..llr });
+        let line = self.line.narrowed(factor, self.gathering * (factor - 1));
+        Self { line, llr, cut_through: self.cut_through && factor == 1, ..self }
     }
 }
 
+/// The kind of flow control on a link, and the buffers that it protects.
 #[derive(Clone, Copy, Debug)]
 pub enum FlowConfig {
+    /// Credit-based flow control, with the credits that this end and its partner advertise.
     Cbfc { own: cbfc::Grant, partner: cbfc::Grant },
+    /// Priority flow control, with the thresholds of this end's receive buffer.
     Pfc([pfc::Thresholds; CLASSES]),
 }
 
-/// Frames that wait to be sent, by class. They may be made only when taken.
+/// The frames that wait for a MAC to send them, by class. A frame need not exist until it is taken.
 pub trait Frames<F> {
-    /// A bit for each class that may have a frame. A `None` from `next_len` clears it.
+    /// Returns a bit for each class that may have a frame. A `None` from `next_len` clears that class's bit.
     fn waiting(&self) -> u8;
 
+    /// Returns the length of the next frame of a class.
     fn next_len(&mut self, class: usize) -> Option<u16>;
 
-    /// The frame that `next_len` measured, and what its bytes on the wire are for. It has left at `leaves`.
+    /// Removes the frame that `next_len` measured, whose last bit will leave at `leaves`. Also returns what its bytes
+    /// on the line are used for.
     fn take(&mut self, class: usize, leaves: Time) -> (Frame<F>, Usage);
 }
 
@@ -71,75 +79,87 @@ enum FlowControl {
     Pfc(pfc::Sender, pfc::Receiver),
 }
 
-/// A frame whose last bit has yet to come. Its content is gone if it has been cut through.
+/// A frame whose last bit has yet to arrive. `content` is `None` if the frame has been cut through.
 struct Arriving<F> {
     seq: Option<u32>,
     fcs: Fcs,
     content: Option<Content<F>>,
 }
 
-/// When each kind of message to the partner is next due.
+/// When each kind of control message to the link partner is next due.
 struct Due {
     ack: Time,
     init: Time,
     credits_freed: Time,
     credits_consumed: Time,
-    /// No ordered set, and no frame, may start before these.
+    /// No ordered set may start before this time.
     ordered_set: Time,
+    /// No frame may start before this time.
     frame: Time,
 }
 
+/// A MAC with link-level retry, flow control and a scheduler for its classes.
+///
+/// The owner calls `receive` when the first bit of a packet arrives. At each deadline it calls `complete_arrival`, then
+/// `poll_transmit`, and then asks `next_deadline`. It calls `release` when a received frame has left its buffer.
 pub struct Mac<P: Framing> {
     pub framing: P,
     config: Config,
-    /// Only on a link that can fail. On any other, LLR numbers and acknowledges as ever but keeps no copies.
+    /// The fault state, which only a link that can fail has. Without it, LLR still numbers and acknowledges frames, but
+    /// keeps no copies of them.
     ras: Option<Box<Ras>>,
+    /// When the link goes down, unless its signal returns first.
     down_at: Time,
+    /// The number of resets, modulo 256. Packets and credits from before a reset are recognised by it.
     epoch: u8,
     scheduler: Scheduler,
     llr: Option<llr::Sender<Option<Content<P::Fields>>>>,
     llr_rx: llr::Receiver,
+    /// The sequence number of an LLR_INIT that has yet to be echoed.
     echo: Option<u32>,
     flow: FlowControl,
     /// A bit for each class whose next frame lacks credits.
     starved: u8,
     due: Due,
     arriving: Option<Arriving<P::Fields>>,
+    /// When the last bit of the arriving frame arrives.
     arrives_at: Time,
-    /// When that frame next matters. One that has been cut through and is sound only changes the next ACK.
+    /// When the arriving frame next needs attention. A good frame that has been cut through affects only the next ACK.
     arrival_due: Time,
     port_counters: PortCounters,
     bad_frames: u64,
     overflows: u64,
+    /// Whether the partner has sent a CBFC count that cannot be true.
     credit_error: bool,
 }
 
-/// A frame for the layer above, with the room that it takes until `release`.
+/// A frame for the layer above, if there is one, with the buffer space that it occupies until `release`.
 pub type Delivery<F> = Option<(Frame<F>, CreditReturn)>;
 
 impl<P: Framing> Mac<P> {
-    /// With the link up and LLR initialised.
+    /// Makes a MAC whose link is up, and whose LLR is initialised.
     pub fn new(framing: P, config: Config, noise: Noise) -> Self {
-        let (mut llr, mut llr_rx) = (config.llr.map(llr::Sender::new), llr::Receiver::default());
+        let mut llr = config.llr.map(llr::Sender::new);
+        let mut llr_rx = llr::Receiver::default();
         if let Some(llr) = &mut llr {
             llr_rx.on_init(0);
             llr.on_echo(0);
         }
         let byte_time = config.line.byte_time;
         let flow = match config.flow_control {
-            FlowConfig::Cbfc { own, partner } => {
-                FlowControl::Cbfc(cbfc::Sender::new(partner), cbfc::Receiver::new(own))
+            FlowConfig::Cbfc { own: advertised, partner } => {
+                FlowControl::Cbfc(cbfc::Sender::new(partner), cbfc::Receiver::new(advertised))
             }
-            FlowConfig::Pfc(own) => {
-                FlowControl::Pfc(pfc::Sender::new(byte_time, config.pfc_reaction), pfc::Receiver::new(own, byte_time))
-            }
+            FlowConfig::Pfc(thresholds) => FlowControl::Pfc(
+                pfc::Sender::new(byte_time, config.pfc_reaction),
+                pfc::Receiver::new(thresholds, byte_time),
+            ),
         };
-        let (now, never) = (Time::ZERO, Time::NEVER);
         Self {
             framing,
             config,
             ras: noise.is_lossy().then(|| Ras::new(config, noise)),
-            down_at: never,
+            down_at: Time::NEVER,
             epoch: 0,
             scheduler: Scheduler::new(config.weights),
             llr,
@@ -148,16 +168,16 @@ impl<P: Framing> Mac<P> {
             flow,
             starved: 0,
             due: Due {
-                ack: never,
-                init: now,
-                credits_freed: now,
-                credits_consumed: never,
-                ordered_set: now,
-                frame: now,
+                ack: Time::NEVER,
+                init: Time::ZERO,
+                credits_freed: Time::ZERO,
+                credits_consumed: Time::NEVER,
+                ordered_set: Time::ZERO,
+                frame: Time::ZERO,
             },
             arriving: None,
-            arrives_at: never,
-            arrival_due: never,
+            arrives_at: Time::NEVER,
+            arrival_due: Time::NEVER,
             port_counters: PortCounters::default(),
             bad_frames: 0,
             overflows: 0,
@@ -165,27 +185,28 @@ impl<P: Framing> Mac<P> {
         }
     }
 
-    /// The first bit of a packet arrives.
+    /// Handles the arrival of a packet's first bit. Returns the frame at once if the MAC cuts through.
     #[inline]
     pub fn receive(&mut self, now: Time, packet: Packet<P::Fields>) -> Delivery<P::Fields> {
         if self.arrives_at < self.arrival_due {
             self.complete_arrival(now);
         }
         match packet.parsed(&self.framing) {
-            Packet::OrderedSet(set) => self.obey(now, set),
+            Packet::OrderedSet(set) => self.handle_ordered_set(now, set),
             Packet::Frame { seq, fcs, content } => {
                 debug_assert!(self.arriving.is_none(), "frames overlap");
                 self.arrives_at = now + self.config.line.time_for(PREAMBLE + content.len());
                 self.arrival_due = self.arrives_at;
-                let in_turn = seq.is_none_or(|seq| self.llr_rx.expects(seq));
+                let is_expected = seq.is_none_or(|seq| self.llr_rx.expects(seq));
                 match content {
-                    Content::Data(mut frame) if self.config.cut_through && in_turn => {
+                    Content::Data(mut frame) if self.config.cut_through && is_expected => {
                         self.arriving = Some(Arriving { seq, fcs, content: None });
                         if fcs != Fcs::Bad {
                             self.arrival_due = seq.map_or(Time::NEVER, |_| self.ack_time(self.arrives_at));
                             return self.admit(frame);
                         }
-                        // Its head has gone before its FCS is known. It is not counted, as it will come again.
+                        // The start of the frame is forwarded before its FCS is known. It takes no credits, because it
+                        // will be replayed.
                         frame.poison();
                         return Some((frame, CreditReturn::default()));
                     }
@@ -204,10 +225,15 @@ impl<P: Framing> Mac<P> {
             return None;
         }
         let arrived = self.arrives_at;
-        (self.arrives_at, self.arrival_due) = (Time::NEVER, Time::NEVER);
+        self.arrives_at = Time::NEVER;
+        self.arrival_due = Time::NEVER;
         let Arriving { seq, fcs, content } = self.arriving.take()?;
         self.bad_frames += u64::from(fcs == Fcs::Bad);
-        if !seq.map_or(fcs != Fcs::Bad, |seq| self.llr_rx.receive(seq, fcs)) {
+        let is_accepted = match seq {
+            Some(seq) => self.llr_rx.receive(seq, fcs),
+            None => fcs != Fcs::Bad,
+        };
+        if !is_accepted {
             return None;
         }
         if seq.is_some() && self.due.ack == Time::NEVER {
@@ -226,7 +252,7 @@ impl<P: Framing> Mac<P> {
         None
     }
 
-    /// When the first ACK from `now` on is sent.
+    /// Returns the time of the first periodic ACK from `now` on.
     #[inline]
     fn ack_time(&self, now: Time) -> Time {
         match self.due.ack {
@@ -235,15 +261,17 @@ impl<P: Framing> Mac<P> {
         }
     }
 
-    /// When what `receive` was just given makes work.
+    /// Returns the deadline that the packet just given to `receive` causes. For a frame under CBFC this is cheaper than
+    /// `next_deadline`.
     #[inline(always)]
     pub fn due_after(&self, was_frame: bool, waiting: u8) -> Time {
         match self.flow {
             FlowControl::Cbfc(..) if was_frame => self.arrival_due.min(self.due.ack),
-            _ => self.next_event(waiting),
+            _ => self.next_deadline(waiting),
         }
     }
 
+    /// Charges a received frame to the receive buffer. Drops it if the buffer is full.
     #[inline]
     fn admit(&mut self, frame: Frame<P::Fields>) -> Delivery<P::Fields> {
         let room = match &mut self.flow {
@@ -255,6 +283,7 @@ impl<P: Framing> Mac<P> {
         Some((frame, credit_return))
     }
 
+    /// Frees the buffer space of a delivered frame, unless the MAC has been reset since the delivery.
     #[inline]
     pub fn release(&mut self, credit_return: CreditReturn) {
         match &mut self.flow {
@@ -265,7 +294,7 @@ impl<P: Framing> Mac<P> {
     }
 
     #[inline]
-    fn obey(&mut self, now: Time, set: OrderedSet) {
+    fn handle_ordered_set(&mut self, now: Time, set: OrderedSet) {
         match (set, &mut self.llr, &mut self.flow) {
             (OrderedSet::Ack(seq), Some(llr), _) => llr.on_feedback(now, seq, false),
             (OrderedSet::Nack(seq), Some(llr), _) => llr.on_feedback(now, seq, true),
@@ -284,226 +313,15 @@ impl<P: Framing> Mac<P> {
         }
     }
 
-    /// The next packet to send at `now`. `next_event` says when to ask.
-    #[inline]
-    pub fn poll_transmit(
-        &mut self,
-        now: Time,
-        frames: &mut impl Frames<P::Fields>,
-    ) -> Option<Transmission<Packet<P::Fields>>> {
-        if self.ras.is_some() {
-            self.discard_if_down(now, frames);
-        }
-        if let Some(llr) = self.llr.as_mut().filter(|llr| llr.timeout() <= now) {
-            llr.on_timeout(now);
-        }
-        if let FlowControl::Pfc(pfc, _) = &mut self.flow
-            && pfc.changes_at <= now
-        {
-            pfc.update(now);
-            self.port_counters.pause(now, pfc.paused);
-        }
-        if self.ordered_set_due() <= now {
-            return Some(self.send_ordered_set(now));
-        }
-        if self.frame_due(frames.waiting()) > now {
-            return None;
-        }
-        self.send_frame(now, frames)
-    }
-
-    /// No frame can start before this.
-    #[inline]
-    pub fn free_at(&self) -> Time {
-        self.due.frame
-    }
-
-    /// Neither a new frame nor freed room makes it send anything before this.
-    #[inline]
-    pub fn ready_at(&self) -> Time {
-        match self.flow {
-            FlowControl::Cbfc(..) => self.due.frame.min(self.due.credits_freed),
-            FlowControl::Pfc(..) => Time::ZERO,
-        }
-    }
-
-    #[inline(always)]
-    pub fn next_event(&self, waiting: u8) -> Time {
-        let pause_ends = if let FlowControl::Pfc(pfc, _) = &self.flow { pfc.changes_at } else { Time::NEVER };
-        let timeout = self.llr.as_ref().map_or(Time::NEVER, llr::Sender::timeout);
-        let timers = pause_ends.min(timeout).min(self.down_at);
-        self.arrival_due.min(self.ordered_set_due()).min(self.frame_due(waiting)).min(timers)
-    }
-
-    #[inline]
-    fn init_due(&self) -> Time {
-        if self.llr.as_ref().is_some_and(|llr| llr.initialising().is_some()) { self.due.init } else { Time::NEVER }
-    }
-
-    #[inline]
-    fn feedback_due(&self) -> Time {
-        match self.llr_rx.status {
-            Status::SendAcks => self.due.ack,
-            Status::SendNack => Time::ZERO,
-            Status::Off | Status::NackSent => Time::NEVER,
-        }
-    }
-
-    #[inline]
-    fn ordered_set_due(&self) -> Time {
-        let credits = match &self.flow {
-            _ if self.echo.is_some() => Time::ZERO,
-            FlowControl::Cbfc(_, cbfc) if cbfc.unreported != 0 => self.due.credits_freed,
-            _ => Time::NEVER,
-        };
-        credits.min(self.init_due()).min(self.feedback_due()).max(self.due.ordered_set)
-    }
-
-    /// In the order of priority of §5.1.3.
-    fn send_ordered_set(&mut self, now: Time) -> Transmission<Packet<P::Fields>> {
-        let Config { line, wire, .. } = self.config;
-        let after = |bytes| now + line.byte_time * bytes;
-        let init = self.llr.as_ref().and_then(llr::Sender::initialising).filter(|_| self.due.init <= now);
-        let feedback_due = self.feedback_due() <= now;
-        let mut reported = 0;
-        let set = match (init, self.echo.take_if(|_| init.is_none()), &mut self.flow) {
-            (Some(seq), ..) => {
-                self.due.init = after(4 * line.spacing.ack);
-                OrderedSet::Init(seq)
-            }
-            (_, Some(seq), _) => OrderedSet::InitEcho(seq),
-            (.., FlowControl::Cbfc(_, cbfc)) if !feedback_due => {
-                (reported, self.due.credits_freed) = (cbfc.unreported, after(line.spacing.credits));
-                OrderedSet::CreditsFreed(cbfc.report())
-            }
-            _ if self.llr_rx.status == Status::SendNack => {
-                (self.llr_rx.status, self.due.ack) = (Status::NackSent, Time::NEVER);
-                OrderedSet::Nack(self.llr_rx.last_received())
-            }
-            _ => {
-                self.due.ack = Time::NEVER;
-                OrderedSet::Ack(self.llr_rx.last_received())
-            }
-        };
-        let mut packet = Packet::of_ordered_set(set, wire);
-        if self.ras.is_some() && self.pass_over_line(now, &mut packet, ORDERED_SET_BYTES) {
-            match (set, &mut self.flow) {
-                (OrderedSet::Ack(_), _) => self.due.ack = after(line.spacing.ack),
-                (OrderedSet::CreditsFreed(_), FlowControl::Cbfc(_, cbfc)) => {
-                    (cbfc.unreported, self.due.credits_freed) = (reported, after(CF_MAX_SPACING));
-                }
-                _ => {}
-            }
-        }
-        self.due.ordered_set = after(ORDERED_SET_SPACING);
-        // An ACK's room on the line is set aside already. Any other set holds up the frames.
-        let bytes = if matches!(set, OrderedSet::Ack(_)) { 0 } else { ORDERED_SET_BYTES };
-        self.due.frame = self.due.frame.max(now) + line.time_for(bytes);
-        Transmission {
-            packet,
-            ends: self.due.frame,
-            arrives: now + line.delay,
-            usage: Usage { flow_control: bytes.into(), ..Usage::default() },
-            epoch: self.epoch,
-        }
-    }
-
-    #[inline]
-    fn sendable(&self, waiting: u8) -> u8 {
-        match &self.flow {
-            FlowControl::Cbfc(..) => waiting & !self.starved,
-            FlowControl::Pfc(pfc, _) => waiting & !pfc.paused,
-        }
-    }
-
-    #[inline]
-    fn frame_due(&self, waiting: u8) -> Time {
-        let pause = if let FlowControl::Pfc(_, pfc) = &self.flow { pfc.due() } else { Time::NEVER };
-        let other = match &self.llr {
-            Some(llr) if llr.is_replaying() => Time::ZERO,
-            Some(llr) if !llr.has_room() => Time::NEVER,
-            _ if self.sendable(waiting) != 0 => Time::ZERO,
-            _ => self.due.credits_consumed,
-        };
-        pause.min(other).max(self.due.frame)
-    }
-
-    /// A pause goes first, and outside LLR; then a replay; then what is new.
-    fn send_frame(
-        &mut self,
-        now: Time,
-        frames: &mut impl Frames<P::Fields>,
-    ) -> Option<Transmission<Packet<P::Fields>>> {
-        let on_wire = |content: &Content<_>| u64::from(content.len() + WIRE_EXTRA);
-        let (seq, content, usage) = if let FlowControl::Pfc(_, pfc) = &mut self.flow
-            && pfc.due() <= now
-        {
-            let content = Content::Control(pfc.pause_frame(now));
-            let usage = Usage { flow_control: on_wire(&content), ..Usage::default() };
-            (None, content, usage)
-        } else if let Some((seq, Some(content))) = self.llr.as_mut().and_then(|llr| llr.resend(now)) {
-            let usage = Usage { retransmitted: on_wire(&content), ..Usage::default() };
-            (Some(seq), content, usage)
-        } else {
-            let (content, usage) = match self.credits_consumed(now) {
-                Some(content) => {
-                    let usage = Usage { flow_control: on_wire(&content), ..Usage::default() };
-                    (content, usage)
-                }
-                None => self.next_data(now, frames)?,
-            };
-            (
-                self.llr.as_mut().map(|llr| llr.send(now, self.ras.is_some().then(|| content.clone()), content.len())),
-                content,
-                usage,
-            )
-        };
-
-        let Config { line, wire, .. } = self.config;
-        let len = content.len();
-        let mut packet = Packet::of_frame(seq, content, wire);
-        if self.ras.is_some() {
-            self.pass_over_line(now, &mut packet, PREAMBLE + len);
-        }
-        self.due.frame = now + line.time_for(len + WIRE_EXTRA);
-        Some(Transmission { packet, ends: self.due.frame, arrives: now + line.delay, usage, epoch: self.epoch })
-    }
-
-    /// A CC_Update, when one is due. With no credits in use it would say nothing, so the timer stops.
-    #[inline]
-    fn credits_consumed(&mut self, now: Time) -> Option<Content<P::Fields>> {
-        let (FlowControl::Cbfc(cbfc, _), true) = (&self.flow, self.due.credits_consumed <= now) else { return None };
-        let in_use = cbfc.in_use != [0; CLASSES];
-        self.due.credits_consumed = if in_use { now + CC_UPDATE_PERIOD } else { Time::NEVER };
-        in_use.then(|| Content::Control(MacControl::CreditsConsumed(cbfc.consumed())))
-    }
-
-    #[inline]
-    fn next_data(&mut self, now: Time, frames: &mut impl Frames<P::Fields>) -> Option<(Content<P::Fields>, Usage)> {
-        loop {
-            let class = self.scheduler.choose(Some(self.sendable(frames.waiting())).filter(|&ready| ready != 0)?);
-            let Some(len) = frames.next_len(class) else { continue };
-            if let FlowControl::Cbfc(cbfc, _) = &mut self.flow {
-                if !cbfc.charge(class, len) {
-                    self.starved |= 1 << class;
-                    self.port_counters.stall(now, class);
-                    continue;
-                }
-                self.due.credits_consumed = self.due.credits_consumed.min(now + CC_UPDATE_PERIOD);
-            }
-            self.scheduler.served(class);
-            self.port_counters.send(now, class, (len + WIRE_EXTRA).into());
-            let (frame, usage) = frames.take(class, now + self.config.line.time_for(len + WIRE_EXTRA));
-            return Some((Content::Data(frame), usage));
-        }
-    }
-
+    /// Returns the port's counters so far.
     pub fn port_counters(&self) -> PortCounters {
         self.port_counters.with_replays(self.health().replays)
     }
 
     pub fn count(&self, counters: &mut Counters) {
-        self.ras.iter().for_each(|ras| counters.merge(&ras.counters));
+        if let Some(ras) = &self.ras {
+            counters.merge(&ras.counters);
+        }
         let llr = |count: fn(&llr::Sender<_>) -> u64| self.llr.as_ref().map_or(0, count);
         counters.add("replays", llr(|llr| llr.replays));
         counters.add("replayed_frames", llr(|llr| llr.replayed_frames));
@@ -513,6 +331,7 @@ impl<P: Framing> Mac<P> {
         counters.add("pause_frames", if let FlowControl::Pfc(_, pfc) = &self.flow { pfc.pauses } else { 0 });
     }
 
+    /// Reports what is wrong with the link once all traffic has drained.
     pub fn audit(&self, findings: &mut Vec<String>) {
         if self.credit_error || self.overflows > 0 && matches!(self.flow, FlowControl::Cbfc(..)) {
             findings.push("disagrees with its partner on CBFC credits".into());

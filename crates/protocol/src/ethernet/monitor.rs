@@ -1,106 +1,122 @@
-//! Watches an Ethernet link: its own talk, and the frames of one protocol above it.
+//! The monitor of an Ethernet link. It checks the link layer, and the frames of one dialect above it.
 
 mod commands;
 mod link;
 
-pub use commands::Commands;
-use link::Link;
+pub use commands::CommandDecoder;
+use link::LinkMonitor;
 use serde::{Deserialize, Serialize};
 
 use super::cbfc::{Grant, MAX_CREDITS};
 use super::control::MacControl;
-use super::frame::{self, Fcs};
-use super::{Dialect, Ecn, FROM_SWITCH, Message, Octets, Pdu, Piece, Route, ip, rules};
+use super::dialect::Dissect;
+use super::frame::{self, FCS_BYTES, Fcs};
+use super::{Ecn, FROM_SWITCH, Message, Octets, Pdu, Piece, Route, ip, rules};
 use crate::Rule;
 use crate::monitor::{Given, Monitor, Notes, Side, View};
 
+/// The most zeros that a monitor accepts after a network header.
+pub const MAX_PADDING: u16 = 1024;
+
+/// What the two ends of a link have agreed on, and its bytes do not show.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LinkParameters<D> {
     pub format: D,
-    /// With CBFC, what each side may spend.
+    /// The credits that the near and the far end may spend, if the link uses CBFC.
     pub grants: Option<[Grant; 2]>,
-    /// Whether a response comes back over its request's link.
+    /// Whether a response returns on the link that carried its request.
     pub pairs: bool,
 }
 
 /// What a monitor must know of a dialect.
-pub trait Legible: Dialect + Sync + 'static {
-    type Follower: Follower<Self::Record>;
+pub trait Monitored: Dissect + Sync + 'static {
+    type RecordDecoder: RecordDecoder<Self::Record>;
 
-    /// Whether its numbers, which a file may have given, are ones that its code can work with.
-    fn is_sound(&self) -> bool;
+    /// Whether the format's values are within the range that its codec handles. They may have come from a file.
+    fn is_valid(&self) -> bool;
 
-    /// With the header that a frame seems to have.
+    /// Returns this format with the header that `frame` appears to have.
     #[must_use]
-    fn like(&self, frame: &[u8]) -> Self;
+    fn with_header_of(&self, frame: &[u8]) -> Self;
 
+    /// Whether frames have an IP header, whose checksums can be checked.
     fn has_ip(&self) -> bool;
 
-    /// Those above the link.
+    /// Lists the rules above the link layer.
     fn rules() -> Vec<&'static Rule>;
 }
 
-/// Follows the records of frames, up to whole transactions.
-pub trait Follower<R>: Send + Sync {
+/// Assembles the records of a stream of frames into whole transactions, and checks them.
+pub trait RecordDecoder<R>: Send + Sync {
+    /// The protocol features whose coverage the decoder counts.
     const FEATURES: &'static [&'static str];
 
+    /// Makes a decoder. `pairs` says whether a response returns on the link that carried its request.
     fn new(pairs: bool) -> Self;
 
-    fn follow(&mut self, side: Side, route: Route, message: &Message<R>, view: &View, notes: &mut Notes);
+    /// Takes the contents of the next good frame that `side` has sent.
+    fn decode(&mut self, side: Side, route: Route, message: &Message<R>, view: &View, notes: &mut Notes);
 
+    /// Whether the stream so far ends inside a transaction.
     fn is_unfinished(&self) -> bool {
         false
     }
 }
 
-impl<D: Legible> LinkParameters<D> {
-    /// `None` if it is not one that we could have made.
+impl<D: Monitored> LinkParameters<D> {
+    /// Makes a monitor. Returns `None` if the parameters are out of range, as those of a damaged capture may be.
     pub fn monitor(self, given: Given) -> Option<Box<dyn Monitor>> {
         let Self { format, grants, pairs } = self;
-        let is_sound = |grant: &Grant| {
+        let is_valid = |grant: &Grant| {
             grant.credit_size.is_power_of_two() && grant.limits.iter().all(|&limit| limit <= MAX_CREDITS)
         };
-        let (link, follower) = (Link::new(grants, given.start), D::Follower::new(pairs));
-        (format.is_sound() && grants.iter().flatten().all(is_sound))
-            .then(|| Box::new(EthernetMonitor { format, given, view: View::new(given), link, follower }) as _)
+        if !format.is_valid() || !grants.iter().flatten().all(is_valid) {
+            return None;
+        }
+        let link = LinkMonitor::new(grants, given.start);
+        let decoder = D::RecordDecoder::new(pairs);
+        Some(Box::new(EthernetMonitor { format, given, view: View::new(given), link, decoder }))
     }
 }
 
-struct EthernetMonitor<D: Legible> {
+struct EthernetMonitor<D: Monitored> {
     format: D,
     given: Given,
     view: View,
-    link: Link,
-    follower: D::Follower,
+    link: LinkMonitor,
+    decoder: D::RecordDecoder,
 }
 
-impl<D: Legible> EthernetMonitor<D> {
-    /// Says whether it could be read.
-    fn frame(&mut self, side: Side, seq: Option<u32>, bytes: &[u8], notes: &mut Notes) -> bool {
+impl<D: Monitored> EthernetMonitor<D> {
+    /// Checks one frame, and returns whether it could be decoded.
+    fn observe_frame(&mut self, side: Side, seq: Option<u32>, bytes: &[u8], notes: &mut Notes) -> bool {
         let fcs = frame::check(bytes);
         notes.describe(|fields| {
             fields.word("kind", "frame").number("length", bytes.len() as u64);
-            seq.inspect(|&seq| _ = fields.number("llr_seq", seq));
+            if let Some(seq) = seq {
+                fields.number("llr_seq", seq);
+            }
         });
         if fcs == Fcs::Bad {
-            let (covered, sent) = bytes.split_at(bytes.len() - 4);
+            let (covered, sent) = bytes.split_at(bytes.len() - FCS_BYTES);
             let violation = rules::FCS.by_bytes("FCS", sent).expected(crc32fast::hash(covered).swap_bytes());
             notes.damaged(violation, self.given.lossy);
             self.link.on_loss(side, self.given.lossy);
             return false;
         }
-        let is_new = seq.is_none_or(|seq| self.link.number(side, seq, &self.view, notes));
+        let is_new = seq.is_none_or(|seq| self.link.check_sequence(side, seq, &self.view, notes));
         notes.describe(|fields| _ = fields.flag("new", is_new));
         if let Some(control) = MacControl::parse(bytes) {
-            self.link.control(side, &control, is_new, &self.view, notes);
+            self.link.observe_control_frame(side, &control, is_new, &self.view, notes);
             return true;
         }
-        // IEEE 802.1 keeps these addresses for what ends at the link partner, such as LLDP.
+        // IEEE 802.1 reserves these addresses for protocols that end at the link partner, such as LLDP.
         if bytes.starts_with(&[0x01, 0x80, 0xC2]) {
             return true;
         }
-        if std::mem::take(&mut self.given.guesses_header) {
-            self.format = self.format.like(bytes);
+        if self.given.guesses_header {
+            self.given.guesses_header = false;
+            self.format = self.format.with_header_of(bytes);
         }
         let Some(route) = self.format.route(bytes) else {
             notes.broken(rules::HEADER.by_bytes("bytes 12 to 15", &bytes[12..16]));
@@ -118,27 +134,31 @@ impl<D: Legible> EthernetMonitor<D> {
             return true;
         }
         let checked = if self.format.has_ip() { ip::check(bytes) } else { Ok(()) };
-        let message =
-            checked.and_then(|()| self.format.examine(&Octets { bytes: bytes.into(), sidebands: Vec::new() }));
-        let Ok(message) = message.map_err(|violation| notes.broken(violation)) else { return false };
+        let message = match checked.and_then(|()| self.format.examine(&Octets::without_sidebands(bytes.into()))) {
+            Ok(message) => message,
+            Err(violation) => {
+                notes.broken(violation);
+                return false;
+            }
+        };
         notes.describe(|fields| {
             fields.number("source", route.source).number("destination", route.destination).number("class", route.class);
             fields.layers(&self.format.layers(bytes, message.pdu.as_deref().unwrap_or(&Pdu::default())));
         });
         if is_new {
-            self.follower.follow(side, route, &message, &self.view, notes);
+            self.decoder.decode(side, route, &message, &self.view, notes);
         }
         true
     }
 }
 
-impl<D: Legible> Monitor for EthernetMonitor<D> {
+impl<D: Monitored> Monitor for EthernetMonitor<D> {
     fn observe(&mut self, side: Side, bytes: &[u8], _message_bits: u8, notes: &mut Notes) {
         self.view.follow(side);
         match Piece::of(bytes) {
-            Piece::OrderedSet(bytes) => self.link.ordered_set(side, bytes, &self.view, notes),
-            // What follows from a frame that is lost is no further fault.
-            Piece::Frame(seq, bytes) => self.view.lossy |= !self.frame(side, seq, bytes, notes),
+            Piece::OrderedSet(bytes) => self.link.observe_ordered_set(side, bytes, &self.view, notes),
+            // The consequences of a lost frame must not be reported as further violations.
+            Piece::Frame(seq, bytes) => self.view.lossy |= !self.observe_frame(side, seq, bytes, notes),
         }
     }
 
@@ -154,7 +174,7 @@ impl<D: Legible> Monitor for EthernetMonitor<D> {
     }
 
     fn is_unfinished(&self) -> bool {
-        self.follower.is_unfinished()
+        self.decoder.is_unfinished()
     }
 
     fn rules(&self) -> Vec<&'static Rule> {
@@ -162,6 +182,6 @@ impl<D: Legible> Monitor for EthernetMonitor<D> {
     }
 
     fn features(&self) -> Vec<&'static str> {
-        [&link::FEATURES, D::Follower::FEATURES].concat()
+        [&link::FEATURES, D::RecordDecoder::FEATURES].concat()
     }
 }

@@ -1,4 +1,4 @@
-//! What crosses an Ethernet link, as fields or as bytes.
+//! The packets that cross an Ethernet link: typed fields at `flit` fidelity, and bytes at `wire`.
 
 use std::sync::Arc;
 
@@ -8,14 +8,14 @@ use crate::peer::{OnWire, Unit};
 use flitwise_base::coding::Block;
 use flitwise_base::transaction::DelayBreakdown;
 
-/// A frame for the layer above, or one for the MAC itself.
+/// A frame for the layer above, or a control frame for the MAC itself.
 #[derive(Clone)]
 pub enum Content<F> {
     Data(Frame<F>),
     Control(MacControl),
 }
 
-/// It arrives with its first bit, so that a switch can cut through.
+/// A frame or an ordered set on a link. A packet arrives with its first bit, so that a switch can cut through.
 pub enum Packet<F> {
     Frame {
         seq: Option<u32>,
@@ -29,23 +29,27 @@ pub enum Packet<F> {
     },
     OrderedSet(OrderedSet),
     OrderedSetBytes([u8; 8]),
-    /// Something so damaged that the receiver never sees it begin.
+    /// A packet so damaged that the receiver never sees it begin.
     Lost,
 }
 
-/// What a capture or a test bench has: an ordered set, or a frame from its address to its FCS. A frame may have its preamble
-/// before it, and must if LLR numbers it.
+/// An ordered set or a frame, as a capture or a test bench holds it.
+///
+/// A frame runs from its destination address to its FCS. Its preamble may precede it, and must if it carries an LLR
+/// sequence number.
 pub enum Piece<'a> {
     OrderedSet([u8; 8]),
+    /// A frame without its preamble, and the sequence number that the preamble carried.
     Frame(Option<u32>, &'a [u8]),
 }
 
 impl<'a> Piece<'a> {
+    /// Recognises an ordered set by its length, and a preamble by its fixed bytes.
     pub fn of(bytes: &'a [u8]) -> Self {
         match bytes.split_first_chunk::<8>() {
             Some((&set, [])) => Self::OrderedSet(set),
-            Some((&lead @ [0xFB | 0x55, _, _, _, 0x55, 0x55, 0x55, 0xD5], frame)) => {
-                Self::Frame(frame::seq_in(lead), frame)
+            Some((&preamble @ [0xFB | 0x55, _, _, _, 0x55, 0x55, 0x55, 0xD5], frame)) => {
+                Self::Frame(frame::seq_in(preamble), frame)
             }
             _ => Self::Frame(None, bytes),
         }
@@ -56,8 +60,8 @@ impl<F> OnWire for Packet<F> {
     fn units(&self) -> Vec<Option<Unit>> {
         vec![match self {
             Self::FrameBytes { preamble, octets, .. } => {
-                let lead = &preamble[..if frame::seq_in(*preamble).is_some() { 8 } else { 0 }];
-                Some(Unit::new([lead, &octets.bytes].concat(), MacControl::parse(&octets.bytes).is_none()))
+                let shown = if frame::seq_in(*preamble).is_some() { &preamble[..] } else { &[] };
+                Some(Unit::new([shown, &octets.bytes].concat(), MacControl::parse(&octets.bytes).is_none()))
             }
             Self::OrderedSetBytes(bytes) => Some(Unit::new(bytes.into(), false)),
             _ => None,
@@ -68,7 +72,7 @@ impl<F> OnWire for Packet<F> {
         match Piece::of(bytes) {
             Piece::OrderedSet(bytes) => Self::OrderedSetBytes(bytes),
             Piece::Frame(seq, bytes) => {
-                let octets = Arc::new(Octets { bytes: bytes.into(), sidebands: Vec::new() });
+                let octets = Arc::new(Octets::without_sidebands(bytes.into()));
                 Self::FrameBytes { preamble: frame::preamble(seq), octets, delays: DelayBreakdown::default() }
             }
         }
@@ -83,12 +87,13 @@ impl<F> Content<F> {
 }
 
 impl<F> Packet<F> {
+    /// Makes the packet for a frame. `wire` says whether a control frame is encoded; a data frame already is or is not.
     #[inline]
     pub fn of_frame(seq: Option<u32>, content: Content<F>, wire: bool) -> Self {
         let (octets, delays) = match content {
             Content::Data(Frame { body: Body::Bytes(octets), route, .. }) => (octets, route.delays),
             Content::Control(control) if wire => {
-                (Arc::new(Octets { bytes: control.emit(), sidebands: Vec::new() }), DelayBreakdown::default())
+                (Arc::new(Octets::without_sidebands(control.emit())), DelayBreakdown::default())
             }
             Content::Data(Frame { poisoned: true, .. }) => return Self::Frame { seq, fcs: Fcs::Poisoned, content },
             _ => return Self::Frame { seq, fcs: Fcs::Good, content },
@@ -96,6 +101,7 @@ impl<F> Packet<F> {
         Self::FrameBytes { preamble: frame::preamble(seq), octets, delays }
     }
 
+    /// Returns the contents of a data frame at `flit` fidelity.
     #[inline]
     pub fn fields(&self) -> Option<&F> {
         match self {
@@ -104,6 +110,7 @@ impl<F> Packet<F> {
         }
     }
 
+    /// Returns the bytes of a frame at `wire` fidelity.
     #[inline(always)]
     pub fn frame_bytes(&self) -> Option<Vec<u8>> {
         if let Self::FrameBytes { octets, .. } = self { Some(octets.bytes.clone()) } else { None }
@@ -118,7 +125,7 @@ impl<F> Packet<F> {
         if wire { Self::OrderedSetBytes(set.emit()) } else { Self::OrderedSet(set) }
     }
 
-    /// What the PCS is given, if it has bytes.
+    /// Returns the blocks that the PCS sends, if the packet has bytes.
     pub fn blocks(&self) -> Option<Vec<Block>> {
         match self {
             Self::FrameBytes { preamble, octets, .. } => Some(frame::blocks(*preamble, &octets.bytes)),
@@ -127,10 +134,11 @@ impl<F> Packet<F> {
         }
     }
 
-    /// Takes its bytes from what the PCS has made of `blocks`, up to the first that is an error. Gives that one's place.
+    /// Replaces the packet's bytes with those of the received `blocks`, up to the first error block. Returns that
+    /// block's index.
     pub fn take_blocks(&mut self, blocks: &[Block]) -> Option<usize> {
         let error = blocks.iter().position(|&block| block == Block::ERROR);
-        // The types of the control blocks are no part of it.
+        // The type field of a control block is not a byte of the packet.
         let good = blocks[..error.unwrap_or(blocks.len())].iter();
         let received = good.flat_map(|block| block.bytes().into_iter().skip(block.control.into()));
         let (head, rest) = match self {
@@ -138,16 +146,18 @@ impl<F> Packet<F> {
             Self::OrderedSetBytes(bytes) => (bytes, &mut [][..]),
             _ => return error,
         };
-        head[1..].iter_mut().chain(rest).zip(received).for_each(|(byte, received)| *byte = received);
+        for (byte, received) in head[1..].iter_mut().chain(rest).zip(received) {
+            *byte = received;
+        }
         error
     }
 
-    /// What an uncorrectable codeword does to it from byte `offset` of the frame on.
+    /// Applies the damage of an uncorrectable codeword that starts at byte `offset` of the frame.
     pub fn damage(&mut self, offset: usize) {
         match self {
             _ if offset < MIN_FRAME.into() => *self = Self::Lost,
             Self::Frame { fcs, .. } => *fcs = Fcs::Bad,
-            // One bad byte is always enough for the FCS, so both fidelities lose the same frames.
+            // The FCS always detects one bad byte, so both fidelities lose the same frames.
             Self::FrameBytes { octets, .. } => {
                 let bytes = &mut Arc::make_mut(octets).bytes;
                 let offset = offset.min(bytes.len() - 1);
@@ -157,18 +167,20 @@ impl<F> Packet<F> {
         }
     }
 
-    /// The same packet as fields, worked out from its bytes alone.
+    /// Decodes a packet of bytes into typed fields, from its bytes alone. Any other packet is returned as it is.
     #[inline]
     pub fn parsed(self, framing: &impl Framing<Fields = F>) -> Self {
         match self {
             Self::OrderedSetBytes(bytes) => OrderedSet::parse(bytes).map_or(Self::Lost, Self::OrderedSet),
             Self::FrameBytes { preamble, octets, delays } => {
-                let (seq, fcs, len) = (frame::seq_in(preamble), frame::check(&octets.bytes), octets.bytes.len() as u16);
+                let seq = frame::seq_in(preamble);
+                let fcs = frame::check(&octets.bytes);
+                let len = octets.bytes.len() as u16;
                 let content = match (MacControl::parse(&octets.bytes), framing.route(&octets.bytes)) {
                     (Some(control), _) => Content::Control(control),
                     (None, Some(route)) => {
-                        let (poisoned, body) = (fcs == Fcs::Poisoned, Body::Bytes(octets));
-                        Content::Data(Frame { route: Route { delays, ..route }, len, poisoned, body })
+                        let route = Route { delays, ..route };
+                        Content::Data(Frame { route, len, poisoned: fcs == Fcs::Poisoned, body: Body::Bytes(octets) })
                     }
                     (None, None) => return Self::Lost,
                 };

@@ -1,7 +1,7 @@
-//! Records that wait to be sent, in a queue for each destination and VC.
+//! The transmit backlog: records that wait to be packed into frames, in a queue for each destination and VC.
 //!
-//! A frame takes what its queue holds when its turn comes. Adding each record to the newest PDU of its
-//! queue gives the same PDUs with one copy less.
+//! In hardware, a frame takes what its queue holds when its turn comes. We add each record to the newest protocol data
+//! unit (PDU) of its queue instead, which gives the same PDUs with one copy less.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,31 +11,34 @@ use flitwise_base::support::{List, Lists, PeerMap, Recycler, prefetch};
 use flitwise_base::transaction::{EndpointId, Sideband};
 use flitwise_base::units::{Picos, Time};
 
-/// What a protocol packs into frames: a command, or some flits.
+/// What a protocol packs into frames: a command, or the TL flits of a burst.
 pub trait Record: Clone + Send + Sync {
+    /// Returns the bytes that the record takes in a frame.
     fn size(&self) -> u16;
 
-    /// The user's bytes in it. An atomic's operand counts, and so its result does not.
+    /// Returns the bytes of user data in the record. An atomic's operand counts, and so its result does not.
     fn payload(&self) -> u16;
 
     fn sideband(&mut self) -> &mut Sideband;
 
-    /// Only records with the same flow entropy share a frame.
+    /// Returns the record's flow entropy. Only records with the same entropy share a frame.
     fn entropy(&self) -> u8 {
         0
     }
 
-    /// Takes as much from its front as fits in `room`, if it can be divided so.
-    fn split_front(&mut self, _room: u16) -> Option<Self> {
+    /// Removes and returns as much of the record's front as fits in `space` bytes, if the record can be divided so.
+    fn split_front(&mut self, _space: u16) -> Option<Self> {
         None
     }
 }
 
-/// The records of one frame.
+/// A protocol data unit: the records of one frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pdu<R> {
     pub records: Vec<R>,
+    /// The sum of the records' sizes.
     pub size: u16,
+    /// The sum of the records' payloads.
     pub payload: u16,
 }
 
@@ -48,8 +51,9 @@ impl<R> Default for Pdu<R> {
 impl<R: Record> Pdu<R> {
     #[inline(always)]
     pub fn push(&mut self, record: R) {
-        (self.size, self.payload) = (self.size + record.size(), self.payload.wrapping_add(record.payload()));
-        // Where there are many peers most PDUs have one or two, and `Vec` would start with four.
+        self.size += record.size();
+        self.payload = self.payload.wrapping_add(record.payload());
+        // With many peers, most PDUs have one or two records, and `Vec` would grow straight to four.
         if self.records.len() == 1 {
             self.records.reserve_exact(1);
         }
@@ -64,121 +68,169 @@ impl<R: Record> Pdu<R> {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// A PDU grows no larger than this.
+    /// The largest size of a PDU.
     pub limit: u16,
-    /// Whether a PDU takes more than one record.
+    /// Whether a PDU may hold more than one record.
     pub packing: bool,
-    /// How long a PDU that is not full waits for more.
+    /// The packing timer: how long a PDU that is not full waits for more records.
     pub wait: Picos,
-    /// Whether destinations take turns. Otherwise PDUs go in the order in which they were begun.
+    /// Whether destinations are served in round robin. Otherwise PDUs go in the order in which they were started.
     pub round_robin: bool,
 }
 
+/// The most used PDUs whose memory is kept for reuse.
 const MAX_SPARE: usize = 32;
 
-struct Queued<R> {
-    /// In the order of service, from 1.
-    place: u64,
-    /// When it stops waiting for more.
-    ripe_at: Time,
+struct QueuedPdu<R> {
+    /// The PDU's position in the order of service. It counts from 1, and the lowest goes first.
+    priority: u64,
+    /// When the PDU stops waiting for more records.
+    ready_at: Time,
     pdu: Pdu<R>,
 }
 
+/// The PDUs for one destination and VC.
+#[derive(Default)]
+struct Queue {
+    pdus: List,
+    /// Under round robin, the position that the queue moved back to when it was last served.
+    min_priority: u64,
+}
+
+/// The packing timer of a queue's newest PDU.
+struct PackingTimer {
+    expires: Time,
+    destination: EndpointId,
+    vc: u8,
+}
+
+/// The PDU at the head of a queue, when it is ready to send.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadyPdu {
+    /// The PDU's position in the order of service. The lowest goes first.
+    pub priority: u64,
+    pub size: u16,
+}
+
+/// Packs records into PDUs, and holds those until a port takes them.
+///
+/// After `push` returns true, or `poll_expired` names a queue, the caller uses `peek` to see whether that queue is
+/// ready. A port then takes the PDU with `pop`.
 pub struct Backlog<R> {
     config: Config,
-    /// Each with the place that it went back to when it was last served, in round robin.
-    queues: [PeerMap<(List, u64)>; CLASSES],
-    pdus: Lists<Queued<R>>,
-    places: u64,
+    /// The queues, by VC and then by destination.
+    queues: [PeerMap<Queue>; CLASSES],
+    pdus: Lists<QueuedPdu<R>>,
+    /// The latest position in the order of service that has been given out.
+    last_priority: u64,
+    /// The bytes that wait on each VC.
     pub bytes: [u64; CLASSES],
-    /// Queues whose newest PDU was told to wait, and until when.
-    ripening: VecDeque<(Time, EndpointId, u8)>,
-    /// Not yet cleared, and reused oldest first so that they have time to reach the cache.
+    /// The running packing timers, earliest first.
+    timers: VecDeque<PackingTimer>,
+    /// Used PDUs, not yet cleared. The oldest is reused first, so that its prefetch has had time to complete.
     spare: VecDeque<Pdu<R>>,
     recycler: Recycler<Pdu<R>>,
 }
 
 impl<R: Record> Backlog<R> {
     pub fn new(config: Config) -> Self {
-        let (queues, pdus, ripening, spare, recycler) = Default::default();
-        Self { config, queues, pdus, places: 0, bytes: [0; CLASSES], ripening, spare, recycler }
+        Self {
+            config,
+            queues: Default::default(),
+            pdus: Lists::default(),
+            last_priority: 0,
+            bytes: [0; CLASSES],
+            timers: VecDeque::new(),
+            spare: VecDeque::new(),
+            recycler: Recycler::default(),
+        }
     }
 
-    /// Adds a record that has waited since `since`. Says whether its queue may have become ready.
+    /// Adds a record that has waited since `since`. Returns whether its queue may have become ready.
     #[inline(always)]
     pub fn push(&mut self, since: Time, destination: EndpointId, vc: usize, mut record: R) -> bool {
         let Config { limit, packing, wait, .. } = self.config;
-        let (queue, _) = self.queues[vc].entry(destination);
+        let queue = &mut self.queues[vc].entry(destination).pdus;
         let was_empty = queue.is_empty();
         let size = record.size();
         self.bytes[vc] += u64::from(size);
-        if let Some(newest) = self.pdus.back_mut(queue).filter(|_| packing) {
-            let room = if newest.pdu.entropy() == record.entropy() { limit - newest.pdu.size } else { 0 };
-            // Full is when another like the last would not fit.
-            let full = 2 * size > room;
-            newest.ripe_at = if full { Time::ZERO } else { newest.ripe_at };
-            if size <= room {
+        if packing && let Some(newest) = self.pdus.back_mut(queue) {
+            let space = if newest.pdu.entropy() == record.entropy() { limit - newest.pdu.size } else { 0 };
+            // A PDU counts as full when one more record of this size would not fit.
+            let full = 2 * size > space;
+            if full {
+                newest.ready_at = Time::ZERO;
+            }
+            if size <= space {
                 newest.pdu.push(record);
                 return full && wait > Picos(0);
             }
-            record.split_front(room).into_iter().for_each(|front| newest.pdu.push(front));
+            if let Some(front) = record.split_front(space) {
+                newest.pdu.push(front);
+            }
         }
-        let mut begin = |record: R, ripe_at| {
-            let mut records =
-                if self.spare.len() > 1 { self.spare.pop_front() } else { None }.unwrap_or_default().records;
+        let mut start_pdu = |record: R, ready_at| {
+            let spare = if self.spare.len() > 1 { self.spare.pop_front() } else { None };
+            let mut records = spare.unwrap_or_default().records;
             records.clear();
             records.reserve_exact(1);
             let mut pdu = Pdu { records, size: 0, payload: 0 };
             pdu.push(record);
-            self.places += 1;
-            self.pdus.push(queue, Queued { place: self.places, ripe_at, pdu });
+            self.last_priority += 1;
+            self.pdus.push(queue, QueuedPdu { priority: self.last_priority, ready_at, pdu });
         };
         while record.size() > limit
             && let Some(front) = record.split_front(limit)
         {
-            begin(front, Time::ZERO);
+            start_pdu(front, Time::ZERO);
         }
         let waits = wait > Picos(0) && 2 * record.size() <= limit;
-        begin(record, if waits { since + wait } else { Time::ZERO });
+        start_pdu(record, if waits { since + wait } else { Time::ZERO });
         if waits {
-            let place = self.ripening.partition_point(|entry| entry.0 <= since + wait);
-            self.ripening.insert(place, (since + wait, destination, vc as u8));
+            let expires = since + wait;
+            let index = self.timers.partition_point(|timer| timer.expires <= expires);
+            self.timers.insert(index, PackingTimer { expires, destination, vc: vc as u8 });
         }
         was_empty || wait > Picos(0)
     }
 
+    /// Returns when the next packing timer expires.
     #[inline]
-    pub fn next_ripe(&self) -> Time {
-        self.ripening.front().map_or(Time::NEVER, |entry| entry.0)
+    pub fn next_deadline(&self) -> Time {
+        self.timers.front().map_or(Time::NEVER, |timer| timer.expires)
     }
 
-    /// A queue whose wait has ended.
+    /// Returns the destination and VC of a queue whose packing timer has expired.
     #[inline]
-    pub fn poll_ripe(&mut self, now: Time) -> Option<(EndpointId, usize)> {
-        self.ripening.pop_front_if(|entry| entry.0 <= now).map(|(_, destination, vc)| (destination, vc.into()))
+    pub fn poll_expired(&mut self, now: Time) -> Option<(EndpointId, usize)> {
+        self.timers.pop_front_if(|timer| timer.expires <= now).map(|timer| (timer.destination, timer.vc.into()))
     }
 
-    /// The place in the order of service of a queue's next PDU, and its size, unless it is still waiting.
+    /// Describes a queue's next PDU, unless there is none or it still waits for more records.
     #[inline]
-    pub fn peek(&self, now: Time, destination: EndpointId, vc: usize) -> Option<(u64, u16)> {
-        let (queue, served) = self.queues[vc].get(destination)?;
-        let next = self.pdus.front(queue)?;
+    pub fn peek(&self, now: Time, destination: EndpointId, vc: usize) -> Option<ReadyPdu> {
+        let queue = self.queues[vc].get(destination)?;
+        let next = self.pdus.front(&queue.pdus)?;
         prefetch::start::<4, _>(&next.pdu.records);
-        (next.ripe_at <= now).then_some((next.place.max(*served), next.pdu.size))
+        (next.ready_at <= now)
+            .then_some(ReadyPdu { priority: next.priority.max(queue.min_priority), size: next.pdu.size })
     }
 
+    /// Removes a queue's next PDU, and records `now` as the departure time of its transactions.
     #[inline]
     pub fn pop(&mut self, now: Time, destination: EndpointId, vc: usize) -> Option<Arc<Pdu<R>>> {
-        let (queue, served) = self.queues[vc].entry(destination);
-        let mut pdu = self.pdus.pop(queue)?.pdu;
+        let queue = self.queues[vc].entry(destination);
+        let mut pdu = self.pdus.pop(&mut queue.pdus)?.pdu;
         if self.config.round_robin {
-            self.places += 1;
-            *served = self.places;
+            self.last_priority += 1;
+            queue.min_priority = self.last_priority;
         }
         self.bytes[vc] -= u64::from(pdu.size);
-        pdu.records.iter_mut().for_each(|record| record.sideband().depart(now));
+        for record in &mut pdu.records {
+            record.sideband().depart(now);
+        }
         let shared = self.recycler.share(&mut pdu);
-        // Keeping them all would in time give every PDU the room of the largest.
+        // Only well-filled PDUs are kept, or in time every PDU would have the capacity of the largest.
         if self.spare.len() < MAX_SPARE && 2 * pdu.records.len() > pdu.records.capacity() {
             prefetch::whole(&pdu.records[..]);
             self.spare.push_back(pdu);

@@ -1,4 +1,4 @@
-//! The rules that a monitor holds an Ethernet link to.
+//! The rules that a monitor checks on an Ethernet link.
 
 use crate::rules;
 
@@ -8,9 +8,10 @@ const COMMANDS: &str = "assumed";
 rules! {
     LINK:
     FCS "ethernet.fcs", "the FCS must be that of the frame", "IEEE 802.3 §3.2.9";
-    HEADER "ethernet.header", "the header must be the one agreed on, with a known class and known ends", "assumed in part";
+    HEADER "ethernet.header", "the header must be the agreed one, with a known class and known ends", "assumed in part";
     ORDERED_SET "ethernet.ordered-set", "the control ordered set is of no known kind", "Ultra Ethernet 1.0 §5.1.3";
-    LLR_SEQUENCE "llr.sequence", "a frame takes the next number, or one that it had before", "Ultra Ethernet 1.0 §5.1.5";
+    LLR_SEQUENCE "llr.sequence", "a frame takes the next number, or one that it had before",
+        "Ultra Ethernet 1.0 §5.1.5";
     LLR_ACK "llr.ack", "an ACK or a NACK must name a frame that was sent", "Ultra Ethernet 1.0 §5.1.8";
     CREDIT "cbfc.credit", "the frame was sent without credits", "Ultra Ethernet 1.0 §5.2";
     FREED "cbfc.freed", "more credits are freed than were in use", "Ultra Ethernet 1.0 §5.2";

@@ -1,5 +1,5 @@
-//! A port of an Ethernet switch: a MAC between the link and the core's queues. It counts down the TTL
-//! of what comes in, and marks what has stood in a long queue.
+//! A port of an Ethernet switch: a MAC between the link and the core's queues. It decrements the TTL of incoming
+//! frames, and sets the ECN mark of frames that leave a long queue.
 
 use super::frame::{Ecn, Frame, Framing};
 use super::mac::{Delivery, Frames, Mac};
@@ -8,7 +8,8 @@ use crate::{CLASSES, Core, Counters, CreditReturn, Health, Inspect, PortCounters
 use flitwise_base::support::mix;
 use flitwise_base::units::Time;
 
-/// Random early marking: none up to `min` bytes queued, rising to `probability` at `max`, and all above.
+/// Random early marking. No frame is marked up to `min` queued bytes. The probability then rises linearly to
+/// `probability` at `max`, and above that every frame is marked.
 #[derive(Clone, Copy, Debug)]
 pub struct Marking {
     pub min: u32,
@@ -17,19 +18,21 @@ pub struct Marking {
 }
 
 impl Marking {
-    /// `draw` is uniform over all its values.
+    /// Decides whether to mark a frame at a queue depth of `depth` bytes. `draw` is a uniform random number.
     pub fn marks(&self, depth: u32, draw: u32) -> bool {
         let ramp = f64::from(depth.saturating_sub(self.min)) / f64::from((self.max - self.min).max(1));
         depth > self.max || f64::from(draw) < ramp * self.probability * 2f64.powi(32)
     }
 }
 
+/// One port of an Ethernet switch. The calling order is that of [`crate::SwitchPort`].
 pub struct SwitchPort<P: Framing> {
     mac: Mac<P>,
     framing: P,
     marking: Option<Marking>,
+    /// The number of frames that were dropped because their TTL ran out.
     expired: u64,
-    /// By class.
+    /// The number of frames that were marked, by class.
     marks: [u64; CLASSES],
 }
 
@@ -50,6 +53,7 @@ impl<P: Framing> SwitchPort<P> {
     }
 }
 
+/// Presents the core's egress queues to the MAC, and marks frames as they leave.
 struct Egress<'a, P, C> {
     framing: &'a P,
     marking: &'a Option<Marking>,
@@ -68,7 +72,7 @@ impl<P: Framing, C: Core<Packet<P::Fields>, Frame<P::Fields>>> Frames<P::Fields>
         self.core.peek(class).map(|frame| frame.len)
     }
 
-    /// Only what leaves an accelerator is broken down by purpose.
+    /// Reports no usage, because only the bytes that leave an accelerator are broken down by purpose.
     #[inline]
     fn take(&mut self, class: usize, leaves: Time) -> (Frame<P::Fields>, Usage) {
         let mut frame = self.core.pop(class, leaves);
@@ -90,7 +94,8 @@ impl<P: Framing> crate::SwitchPort for SwitchPort<P> {
 
     #[inline]
     fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time {
-        let (is_frame, delivery) = (packet.is_frame(), self.mac.receive(now, packet));
+        let is_frame = packet.is_frame();
+        let delivery = self.mac.receive(now, packet);
         self.forward(delivery, core);
         self.mac.due_after(is_frame, core.waiting())
     }
@@ -113,7 +118,7 @@ impl<P: Framing> crate::SwitchPort for SwitchPort<P> {
         if let Some(transmission) = mac.poll_transmit(now, &mut Egress { framing, marking, marks, core }) {
             core.transmit(transmission);
         }
-        self.mac.next_event(core.waiting())
+        self.mac.next_deadline(core.waiting())
     }
 }
 
@@ -136,7 +141,9 @@ impl<P: Framing> Inspect for SwitchPort<P> {
 
     fn port_counters(&self) -> Vec<PortCounters> {
         let mut port_counters = self.mac.port_counters();
-        port_counters.classes.iter_mut().zip(self.marks).for_each(|(gauge, marks)| gauge.ecn_marks = marks);
+        for (class, marks) in port_counters.classes.iter_mut().zip(self.marks) {
+            class.ecn_marks = marks;
+        }
         vec![port_counters]
     }
 

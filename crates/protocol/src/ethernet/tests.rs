@@ -1,3 +1,5 @@
+//! Tests of the shared Ethernet parts, and helpers for the tests of the dialects.
+
 use std::sync::Arc;
 
 use super::control::{MacControl, OrderedSet};
@@ -10,10 +12,12 @@ use flitwise_base::support::Rng;
 use flitwise_base::transaction::{Access, Op, Request, Response, Sideband, Status as Outcome};
 use flitwise_base::units::{Picos, Time};
 
+/// Parses bytes that are written in hex, with spaces between.
 pub fn hex(text: &str) -> Vec<u8> {
     text.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect()
 }
 
+/// Makes an access from accelerator 1 to address 0x1000 of accelerator 2, with tag 7.
 pub fn access(op: Op, len: u16) -> Access {
     Access::new(op, 1, 2, 7, 0x1000, len)
 }
@@ -26,20 +30,23 @@ pub fn command(access: Access, heads: Heads) -> Command {
 pub fn random_command(rng: &mut Rng, ops: &[Op], response: bool, heads: Heads) -> Command {
     let access = access(ops[rng.below(ops.len() as u64) as usize], 1 + rng.below(256) as u16);
     let data = access.op.returns_data().then(|| vec![3; access.len.into()].into());
-    match response {
-        true => Command::of_response(
+    if response {
+        Command::of_response(
             &access,
             Response { tag: 9, status: Outcome::Okay, data, sideband: Sideband::BLANK },
             heads,
-        ),
-        false => command(access, heads),
+        )
+    } else {
+        command(access, heads)
     }
 }
 
-/// The first from accelerator 1 on a VC.
+/// Makes the first message that accelerator 1 sends on a VC.
 pub fn message(reliable: bool, vc: u8, commands: impl IntoIterator<Item = Command>) -> Message<Command> {
     let mut pdu = Pdu::default();
-    commands.into_iter().for_each(|command| pdu.push(command));
+    for command in commands {
+        pdu.push(command);
+    }
     Message { rh: reliable.then(|| Rh::of(1, 0, vc, 0, None)), pdu: (pdu.size > 0).then(|| Arc::new(pdu)) }
 }
 
@@ -57,7 +64,8 @@ const HEADS: Heads = Heads { command: 16, response: 16 };
 fn the_reliability_header_matches_the_vector() {
     let rh = Rh::of(0x155, 0x1234, 2, 0x2AA, Some(Feedback::Nack(0xABCD)));
     let bytes = [0x11, 0x55, 0x12, 0x34, 0x82, 0xAA, 0xAB, 0xCD];
-    assert_eq!((rh.emit(), Rh::parse(bytes).ok()), (bytes, Some(rh)));
+    assert_eq!(rh.emit(), bytes);
+    assert_eq!(Rh::parse(bytes).ok(), Some(rh));
     assert_eq!(Rh::parse([0x31, 0x55, 0, 0, 0, 0, 0, 0]).ok(), None);
 }
 
@@ -68,7 +76,9 @@ fn backlog(wait: u64, round_robin: bool) -> Backlog<Command> {
 #[test]
 fn commands_are_packed_by_destination_and_vc_up_to_the_limit() {
     let mut backlog = backlog(0, false);
-    (0..40).for_each(|index| _ = backlog.push(Time::ZERO, index % 2, 0, command(access(Op::Write, 256), HEADS)));
+    for index in 0..40 {
+        backlog.push(Time::ZERO, index % 2, 0, command(access(Op::Write, 256), HEADS));
+    }
     backlog.push(Time::ZERO, 0, 1, command(access(Op::Read, 256), HEADS));
     let mut pop = |destination, vc| backlog.pop(Time::ZERO, destination, vc).map(|pdu| pdu.records.len());
     assert_eq!([pop(0, 0), pop(1, 0), pop(0, 1), pop(0, 0), pop(0, 0)], [Some(15), Some(15), Some(1), Some(5), None]);
@@ -78,20 +88,29 @@ fn commands_are_packed_by_destination_and_vc_up_to_the_limit() {
 #[test]
 fn a_pdu_waits_until_its_time_is_up_or_it_is_full() {
     let mut backlog = backlog(100, false);
-    let ready = [(); 15].map(|()| {
+    let is_ready = |backlog: &Backlog<Command>, now| backlog.peek(Time(now), 0, 0).is_some();
+    for _ in 0..14 {
         backlog.push(Time(5), 0, 0, command(access(Op::Write, 256), HEADS));
-        [104, 105].map(|now| backlog.peek(Time(now), 0, 0).is_some())
-    });
-    assert_eq!((&ready[..14], ready[14], backlog.next_ripe()), (&[[false, true]; 14][..], [true; 2], Time(105)));
+        assert!(!is_ready(&backlog, 104));
+        assert!(is_ready(&backlog, 105));
+    }
+    assert_eq!(backlog.next_deadline(), Time(105));
+
+    // The fifteenth command fills the PDU.
+    backlog.push(Time(5), 0, 0, command(access(Op::Write, 256), HEADS));
+    assert!(is_ready(&backlog, 5));
 }
 
 #[test]
 fn in_round_robin_a_destination_that_has_been_served_goes_to_the_back() {
     for round_robin in [false, true] {
         let mut backlog = backlog(0, round_robin);
-        (0..31).for_each(|index| _ = backlog.push(Time::ZERO, index / 30, 0, command(access(Op::Write, 256), HEADS)));
+        for index in 0..31 {
+            backlog.push(Time::ZERO, index / 30, 0, command(access(Op::Write, 256), HEADS));
+        }
         backlog.pop(Time::ZERO, 0, 0);
-        assert_eq!(backlog.peek(Time::ZERO, 1, 0) < backlog.peek(Time::ZERO, 0, 0), round_robin);
+        let priority = |destination| backlog.peek(Time::ZERO, destination, 0).unwrap().priority;
+        assert_eq!(priority(1) < priority(0), round_robin);
     }
 }
 
@@ -112,7 +131,8 @@ fn ordered_sets_and_preambles_match_the_vectors() {
         (OrderedSet::CreditsFreed([(1, 0x1234), (2, 0x7FFF)]), [0x5C, 0x10, 0x09, 0x23, 0x46, 0x17, 0xFF, 0xF0]),
     ];
     for (set, bytes) in vectors {
-        assert_eq!((set.emit(), OrderedSet::parse(bytes)), (bytes, Some(set)));
+        assert_eq!(set.emit(), bytes);
+        assert_eq!(OrderedSet::parse(bytes), Some(set));
     }
     assert_eq!(preamble(Some(0x12345)), [0xFB, 0x17, 0x23, 0x45, 0x55, 0x55, 0x55, 0xD5]);
     assert_eq!([Some(0x12345), None].map(|seq| seq_in(preamble(seq))), [Some(0x12345), None]);
@@ -134,8 +154,11 @@ fn control_frames_match_the_vectors() {
     for (control, offset, part, fcs) in vectors {
         let mut frame = control.emit();
         assert!(frame[offset..].starts_with(part) && frame[60..] == fcs, "{frame:02X?}");
-        assert_eq!((MacControl::parse(&frame), check(&frame)), (Some(control), Fcs::Good));
-        frame[60..].iter_mut().for_each(|byte| *byte = !*byte);
+        assert_eq!(MacControl::parse(&frame), Some(control));
+        assert_eq!(check(&frame), Fcs::Good);
+        for byte in &mut frame[60..] {
+            *byte = !*byte;
+        }
         assert_eq!(check(&frame), Fcs::Poisoned);
         frame[30] ^= 1;
         assert_eq!(check(&frame), Fcs::Bad);
@@ -144,7 +167,8 @@ fn control_frames_match_the_vectors() {
 
 fn llr_pair() -> (llr::Sender<u32>, llr::Receiver) {
     let config = llr::Config { outstanding: 1000, replay_timer: Picos(100), data_age: Picos(10_000), replay_limit: 3 };
-    let (mut sender, mut receiver) = (llr::Sender::new(config), llr::Receiver::default());
+    let mut sender = llr::Sender::new(config);
+    let mut receiver = llr::Receiver::default();
     assert!(!sender.has_room() && !receiver.receive(0, Fcs::Good));
     receiver.on_init(sender.initialising().unwrap());
     sender.on_echo(0);
@@ -153,10 +177,14 @@ fn llr_pair() -> (llr::Sender<u32>, llr::Receiver) {
 
 #[test]
 fn a_lost_frame_is_nacked_once_and_resent_with_those_after_it() {
-    let ((mut sender, mut receiver), now) = (llr_pair(), Time::ZERO);
+    let (mut sender, mut receiver) = llr_pair();
+    let now = Time::ZERO;
     for frame in 0..12 {
         let seq = sender.send(now, frame, 64);
-        assert!(frame == 10 || receiver.receive(seq, Fcs::Good) == (frame < 10));
+        // Frame 10 is lost.
+        if frame != 10 {
+            assert_eq!(receiver.receive(seq, Fcs::Good), frame < 10);
+        }
     }
     assert_eq!((receiver.status, receiver.last_received()), (Status::SendNack, 9));
     receiver.status = Status::NackSent;
@@ -170,7 +198,7 @@ fn a_lost_frame_is_nacked_once_and_resent_with_those_after_it() {
     sender.on_feedback(now, 12, false);
     assert_eq!(sender.outstanding(), 2);
     sender.on_feedback(now, 11, false);
-    assert_eq!((sender.outstanding(), sender.timeout()), (0, Time::NEVER));
+    assert_eq!((sender.outstanding(), sender.next_deadline()), (0, Time::NEVER));
 }
 
 #[test]
@@ -179,7 +207,7 @@ fn silence_brings_three_replays_and_then_a_flush() {
     sender.send(Time::ZERO, 7, 1000);
     assert!(!sender.has_room());
     for due in [100, 200, 300] {
-        assert_eq!(sender.timeout(), Time(due));
+        assert_eq!(sender.next_deadline(), Time(due));
         sender.on_timeout(Time(due));
         assert_eq!(sender.resend(Time(due)), Some((0, 7)));
     }
@@ -203,9 +231,10 @@ fn llr_numbers_wrap_at_twenty_bits() {
 #[test]
 fn cbfc_counts_wrap_and_a_consumed_update_heals_lost_frames() {
     let grant = cbfc::Grant { credit_size: 128, limits: [9; 8] };
-    let (mut sender, mut receiver) = (cbfc::Sender::new(grant), cbfc::Receiver::new(grant));
+    let mut sender = cbfc::Sender::new(grant);
+    let mut receiver = cbfc::Receiver::new(grant);
     assert_eq!(grant.cost(302), 3);
-    // 0x7FFE is a multiple of three, so this passes from 0x7FFE freed to 0x0001.
+    // 0x7FFE is a multiple of three, so the freed count wraps from 0x7FFE to 0x0001.
     for frame in 1..400_000u32 {
         assert!(sender.charge(1, 302) && sender.in_use[1] == 3);
         let cost = receiver.admit(1, 302).unwrap();
@@ -226,25 +255,30 @@ fn cbfc_counts_wrap_and_a_consumed_update_heals_lost_frames() {
 fn pfc_pauses_above_xoff_refreshes_and_resumes_at_xon() {
     let byte_time = Picos(10);
     let mut receiver = pfc::Receiver::new([pfc::Thresholds { capacity: 400, xoff: 200, xon: 100 }; 8], byte_time);
-    let recovery = Picos::from_nanos(50);
-    let mut sender = pfc::Sender::new(byte_time, recovery);
-    let mut tell = |receiver: &mut pfc::Receiver, now: Time| {
+    let reaction = Picos::from_nanos(50);
+    let mut sender = pfc::Sender::new(byte_time, reaction);
+    let mut send_pause = |receiver: &mut pfc::Receiver, now: Time| {
         let MacControl::Pause { enabled, quanta } = receiver.pause_frame(now) else { panic!("not a pause") };
         sender.on_pause(now, enabled, quanta);
-        sender.update(now + recovery);
+        sender.update(now + reaction);
         (sender.paused, sender.changes_at)
     };
-    let due = [(); 5].map(|()| (receiver.admit(3, 100), receiver.due()));
-    assert_eq!(
-        due.map(|(room, due)| (room.is_some(), due == Time::ZERO)),
-        [(true, false), (true, false), (true, true), (true, true), (false, true)]
-    );
+    for _ in 0..2 {
+        assert!(receiver.admit(3, 100).is_some());
+        assert_eq!(receiver.due(), Time::NEVER);
+    }
+    for _ in 0..2 {
+        assert!(receiver.admit(3, 100).is_some());
+        assert_eq!(receiver.due(), Time::ZERO);
+    }
+    assert_eq!(receiver.admit(3, 100), None);
     // 0xFFFF quanta last 41.9 µs at 800G.
-    assert_eq!(tell(&mut receiver, Time::ZERO), (1 << 3, Time(41_942_400) + recovery));
+    assert_eq!(send_pause(&mut receiver, Time::ZERO), (1 << 3, Time(41_942_400) + reaction));
     receiver.free(3, 200);
     assert_eq!(receiver.due(), Time(41_942_400 / 2));
     receiver.free(3, 100);
-    assert_eq!((receiver.due(), tell(&mut receiver, Time(1_000_000))), (Time::ZERO, (0, Time::NEVER)));
+    assert_eq!(receiver.due(), Time::ZERO);
+    assert_eq!(send_pause(&mut receiver, Time(1_000_000)), (0, Time::NEVER));
 }
 
 #[test]
@@ -261,13 +295,24 @@ fn the_scheduler_shares_by_weight_below_the_priority_classes() {
 
 #[test]
 fn go_back_n_delivers_once_and_in_order_through_loss_and_wrap() {
-    let (rng, mut sender, mut receiver) = (&mut Rng::new(9, &[]), Sender::default(), Receiver::default());
-    let (mut sent, mut delivered, mut nacks) = (0u32, 0, 0);
+    let mut rng = Rng::new(9, &[]);
+    let mut sender = Sender::default();
+    let mut receiver = Receiver::default();
+    let mut sent = 0u32;
+    let mut delivered = 0;
+    let mut nacks = 0;
     while delivered < 150_000 {
         for _ in 0..rng.below(12) {
             let (psn, pdu) = match sender.resend().map(|(psn, &pdu)| (psn, pdu)) {
-                Some(again) => (again, sender.resent()).0,
-                None if sender.fits(100, 2000) => ((sender.send(sent, 100), sent), sent += 1).0,
+                Some(again) => {
+                    sender.resent();
+                    again
+                }
+                None if sender.fits(100, 2000) => {
+                    let pdu = sent;
+                    sent += 1;
+                    (sender.send(pdu, 100), pdu)
+                }
                 None => break,
             };
             if rng.below(30) > 0 && receiver.receive(psn, false) {
@@ -275,9 +320,10 @@ fn go_back_n_delivers_once_and_in_order_through_loss_and_wrap() {
                 delivered += 1;
             }
         }
-        match receiver.owed.take().filter(|_| rng.below(10) > 0) {
+        match receiver.pending_feedback.take().filter(|_| rng.below(10) > 0) {
             Some(feedback) => {
-                (_, nacks) = (sender.on_feedback(feedback), nacks + u32::from(matches!(feedback, Feedback::Nack(_))))
+                sender.on_feedback(feedback);
+                nacks += u32::from(matches!(feedback, Feedback::Nack(_)));
             }
             None if rng.below(4) == 0 => sender.go_back(),
             None => {}

@@ -1,15 +1,17 @@
-//! One port's connections: which PDU goes next, its reliability header, acknowledgements and time-outs.
-//! There is a connection for each peer and VC, since one sequence space would turn overtaking into loss.
+//! The transport of one port. It chooses the next PDU, adds its reliability header, and handles acknowledgements and
+//! retransmission time-outs.
+//!
+//! There is a connection for each peer and VC. With one sequence space for all VCs, a frame that overtook another would
+//! look like a loss.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 use super::dialect::{Dialect, Message};
-use super::endpoint::Config;
 use super::frame::{Body, Frame, WIRE_EXTRA};
 use super::mac::Frames;
-use super::packing::{Backlog, Pdu};
+use super::packing::{Backlog, Pdu, ReadyPdu};
 use super::reliability::{ACK_CLASS, Reliability, Rh};
 use super::{Feedback, Receiver, Sender};
 use crate::{CLASSES, Counters, Usage};
@@ -17,44 +19,69 @@ use flitwise_base::support::PeerMap;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
 
-/// The place in line of a connection that has PDUs to resend: ahead of all new ones.
-const RESEND: u64 = 0;
-const UNLISTED: u64 = u64::MAX;
+/// The priority of a connection that has PDUs to retransmit, which go before all new PDUs.
+const RESEND_PRIORITY: u64 = 0;
+/// The priority of a connection that is not in the ready queue.
+const NOT_READY: u64 = u64::MAX;
 
 struct Connection<R> {
     sender: Sender<Arc<Pdu<R>>>,
     receiver: Receiver,
-    /// Its entry in `Transport::line`; any other entry for it is stale.
-    place: u64,
-    /// Likewise in `Transport::acks`.
+    /// The priority of the connection's entry in `Transport::ready`. Any other entry for it is stale.
+    priority: u64,
+    /// The time of the connection's entry in `Transport::acks`. Any other entry for it is stale.
     ack_at: Time,
+    /// When the oldest unacknowledged PDU times out.
     timeout_at: Time,
+    /// Whether the connection has an entry in `Transport::timers`, which may be earlier than `timeout_at`.
     has_timer: bool,
+    /// The time-outs since the last progress.
     tries: u8,
 }
 
 impl<R> Default for Connection<R> {
     fn default() -> Self {
-        let (sender, receiver, never) = (Sender::default(), Receiver::default(), Time::NEVER);
-        Self { sender, receiver, place: UNLISTED, ack_at: never, timeout_at: never, has_timer: false, tries: 0 }
+        Self {
+            sender: Sender::default(),
+            receiver: Receiver::default(),
+            priority: NOT_READY,
+            ack_at: Time::NEVER,
+            timeout_at: Time::NEVER,
+            has_timer: false,
+            tries: 0,
+        }
     }
 }
 
+/// A deadline of one connection. The order of the fields breaks ties.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Deadline {
+    at: Time,
+    peer: EndpointId,
+    vc: u8,
+}
+
+/// The connections of one port.
+///
+/// The endpoint calls `mark_ready` when its backlog has a PDU for this port, `receive` for each frame that arrives, and
+/// `poll_timeouts` at each deadline. The MAC takes frames through [`Outgoing`].
 pub struct Transport<D: Dialect> {
     id: EndpointId,
     partition: u16,
     dialect: D,
     wire: bool,
+    /// The settings of go-back-N. Without them, frames have no reliability header and are never retransmitted.
     reliability: Option<Reliability>,
-    /// By VC.
+    /// The connections, by VC and then by peer.
     connections: [PeerMap<Connection<D::Record>>; CLASSES],
-    /// By VC, the peers with something to send, in order of service.
-    line: [BinaryHeap<Reverse<(u64, EndpointId)>>; CLASSES],
-    /// A bit for each of those that is not empty.
-    listed: u8,
-    /// Bare acknowledgements, by when they are due unless a PDU takes them along first.
-    acks: VecDeque<(Time, EndpointId, u8)>,
-    timers: BinaryHeap<Reverse<(Time, EndpointId, u8)>>,
+    /// The ready queue of each VC: the peers that have something to send, lowest priority value first.
+    ready: [BinaryHeap<Reverse<(u64, EndpointId)>>; CLASSES],
+    /// A bit for each VC whose ready queue is not empty.
+    ready_vcs: u8,
+    /// When each standalone acknowledgement is due, unless a PDU carries it first. The earliest is at the front.
+    acks: VecDeque<Deadline>,
+    /// The retransmission timers.
+    timers: BinaryHeap<Reverse<Deadline>>,
     counts: Counts,
 }
 
@@ -65,27 +92,43 @@ struct Counts {
     bare_acks: u64,
     resent: u64,
     timeouts: u64,
-    foreign: u64,
+    partition_drops: u64,
 }
 
 impl<D: Dialect> Transport<D> {
-    pub fn new(id: EndpointId, partition: u16, dialect: D, &Config { wire, reliability, .. }: &Config) -> Self {
-        let (connections, line, acks, timers, counts) = Default::default();
-        Self { id, partition, dialect, wire, reliability, connections, line, listed: 0, acks, timers, counts }
-    }
-
-    /// Puts a connection in line, or moves it up. Its true place is found when it reaches the front.
-    #[inline]
-    pub fn list(&mut self, peer: EndpointId, vc: usize, place: u64) {
-        let connection = self.connections[vc].entry(peer);
-        if place < connection.place {
-            connection.place = place;
-            self.line[vc].push(Reverse((place, peer)));
-            self.listed |= 1 << vc;
+    pub fn new(id: EndpointId, partition: u16, dialect: D, wire: bool, reliability: Option<Reliability>) -> Self {
+        debug_assert!(
+            reliability.is_none() || id.max(partition) < 1 << 10,
+            "the reliability header has 10 bits for each"
+        );
+        Self {
+            id,
+            partition,
+            dialect,
+            wire,
+            reliability,
+            connections: Default::default(),
+            ready: Default::default(),
+            ready_vcs: 0,
+            acks: VecDeque::new(),
+            timers: BinaryHeap::new(),
+            counts: Counts::default(),
         }
     }
 
-    /// Gives the message's PDU if it is the next in order.
+    /// Adds a connection to the ready queue, or moves it forward. Its priority is checked again when it reaches the
+    /// front.
+    #[inline]
+    pub fn mark_ready(&mut self, peer: EndpointId, vc: usize, priority: u64) {
+        let connection = self.connections[vc].entry(peer);
+        if priority < connection.priority {
+            connection.priority = priority;
+            self.ready[vc].push(Reverse((priority, peer)));
+            self.ready_vcs |= 1 << vc;
+        }
+    }
+
+    /// Handles a received message, and returns its PDU if that is the next in order.
     #[inline]
     pub fn receive(
         &mut self,
@@ -96,21 +139,21 @@ impl<D: Dialect> Transport<D> {
     ) -> Option<Arc<Pdu<D::Record>>> {
         let Some((rh, Reliability { timeout, ack_delay, .. })) = rh.zip(self.reliability) else { return pdu };
         if rh.partition().value() != self.partition {
-            self.counts.foreign += 1;
+            self.counts.partition_drops += 1;
             return None;
         }
         let vc = usize::from(rh.vc().value());
         let connection = self.connections[vc].entry(peer);
 
         let pdu = pdu.filter(|_| connection.receiver.receive(rh.npsn(), rh.restart()));
-        match connection.receiver.owed {
+        match connection.receiver.pending_feedback {
             Some(Feedback::Nack(_)) if connection.ack_at > now => {
                 connection.ack_at = now;
-                self.acks.push_front((now, peer, vc as u8));
+                self.acks.push_front(Deadline { at: now, peer, vc: vc as u8 });
             }
             Some(_) if connection.ack_at == Time::NEVER => {
                 connection.ack_at = now + ack_delay;
-                self.acks.push_back((connection.ack_at, peer, vc as u8));
+                self.acks.push_back(Deadline { at: connection.ack_at, peer, vc: vc as u8 });
             }
             _ => {}
         }
@@ -118,21 +161,25 @@ impl<D: Dialect> Transport<D> {
         if let Some(feedback) = rh.feedback() {
             let freed = connection.sender.on_feedback(feedback);
             if freed {
-                (connection.tries, connection.timeout_at) = (0, now + timeout);
+                connection.tries = 0;
+                connection.timeout_at = now + timeout;
             }
             if connection.sender.resend().is_some() {
-                self.list(peer, vc, RESEND);
-            } else if freed && let Some((place, _)) = backlog.peek(now, peer, vc) {
-                self.list(peer, vc, place);
+                self.mark_ready(peer, vc, RESEND_PRIORITY);
+            } else if freed && let Some(next) = backlog.peek(now, peer, vc) {
+                self.mark_ready(peer, vc, next.priority);
             }
         }
         pdu
     }
 
-    /// Handles the time-outs that are due, until one fails a connection: then gives its peer and its VC, to sever.
+    /// Handles the time-outs that are due. If one exhausts a connection's retries, stops and returns that connection's
+    /// peer and VC, which the caller must reset.
     #[inline]
     pub fn poll_timeouts(&mut self, now: Time) -> Option<(EndpointId, usize)> {
-        while let Some(&Reverse((_, peer, vc))) = self.timers.peek().filter(|timer| timer.0.0 <= now) {
+        while let Some(&Reverse(Deadline { at, peer, vc })) = self.timers.peek()
+            && at <= now
+        {
             self.timers.pop();
             let Reliability { timeout, retries, .. } = self.reliability?;
             let connection = self.connections[usize::from(vc)].entry(peer);
@@ -145,76 +192,83 @@ impl<D: Dialect> Transport<D> {
                 continue;
             }
             if expired {
-                (connection.tries, connection.timeout_at) = (connection.tries + 1, now + timeout);
+                connection.tries += 1;
+                connection.timeout_at = now + timeout;
                 connection.sender.go_back();
                 self.counts.timeouts += 1;
             }
-            self.timers.push(Reverse((connection.timeout_at, peer, vc)));
+            self.timers.push(Reverse(Deadline { at: connection.timeout_at, peer, vc }));
             if expired {
-                self.list(peer, vc.into(), RESEND);
+                self.mark_ready(peer, vc.into(), RESEND_PRIORITY);
             }
         }
         None
     }
 
-    /// Gives up what a connection has sent.
-    pub fn sever(&mut self, peer: EndpointId, vc: usize) {
+    /// Discards a connection's unacknowledged PDUs.
+    pub fn reset_connection(&mut self, peer: EndpointId, vc: usize) {
         let connection = self.connections[vc].entry(peer);
         connection.sender.abandon();
         connection.tries = 0;
     }
 
+    /// Returns the number of PDUs that have been retransmitted.
     pub fn resends(&self) -> u64 {
         self.counts.resent
     }
 
-    /// A bit for each link class that may have a frame.
+    /// Returns a bit for each link class that may have a frame.
     #[inline]
     pub fn waiting(&self, now: Time) -> u8 {
-        let ack = self.acks.front().is_some_and(|ack| ack.0 <= now);
-        self.listed | u8::from(ack) << ACK_CLASS
+        let ack = self.acks.front().is_some_and(|ack| ack.at <= now);
+        self.ready_vcs | u8::from(ack) << ACK_CLASS
     }
 
+    /// Returns when the next timer expires, or the next acknowledgement that is not yet due becomes due.
     #[inline]
-    pub fn next_event(&self, now: Time) -> Time {
-        let ack = self.acks.front().map(|ack| ack.0).filter(|&due| due > now);
-        ack.unwrap_or(Time::NEVER).min(self.timers.peek().map_or(Time::NEVER, |timer| timer.0.0))
+    pub fn next_deadline(&self, now: Time) -> Time {
+        let ack = self.acks.front().map(|ack| ack.at).filter(|&due| due > now);
+        let timer = self.timers.peek().map_or(Time::NEVER, |Reverse(timer)| timer.at);
+        ack.unwrap_or(Time::NEVER).min(timer)
     }
 
-    /// Brings to the front of a VC's line a connection that can send, and gives its next PDU's size.
+    /// Brings a connection that can send to the front of a VC's ready queue, and returns the size of its next PDU.
     #[inline]
     fn next_pdu(&mut self, now: Time, vc: usize, backlog: &Backlog<D::Record>) -> Option<u16> {
         let window = self.reliability.map_or(u32::MAX, |reliability| reliability.window);
         loop {
-            let Some(&Reverse((place, peer))) = self.line[vc].peek() else {
-                self.listed &= !(1 << vc);
+            let Some(&Reverse((priority, peer))) = self.ready[vc].peek() else {
+                self.ready_vcs &= !(1 << vc);
                 return None;
             };
             let connection = self.connections[vc].entry(peer);
-            if place != connection.place {
-                self.line[vc].pop();
+            if priority != connection.priority {
+                self.ready[vc].pop();
                 continue;
             }
             let next = match connection.sender.resend() {
-                Some((_, pdu)) => Some((RESEND, pdu.size)),
-                None => backlog.peek(now, peer, vc).filter(|&(_, size)| connection.sender.fits(size, window)),
+                Some((_, pdu)) => Some(ReadyPdu { priority: RESEND_PRIORITY, size: pdu.size }),
+                None => backlog.peek(now, peer, vc).filter(|next| connection.sender.fits(next.size, window)),
             };
-            match next {
-                Some((true_place, size)) if true_place == place => return Some(size),
-                _ => {
-                    self.line[vc].pop();
-                    connection.place = UNLISTED;
-                    next.into_iter().for_each(|(true_place, _)| self.list(peer, vc, true_place));
-                }
+            if let Some(next) = next
+                && next.priority == priority
+            {
+                return Some(next.size);
+            }
+            self.ready[vc].pop();
+            connection.priority = NOT_READY;
+            if let Some(next) = next {
+                self.mark_ready(peer, vc, next.priority);
             }
         }
     }
 
+    /// Brings a standalone acknowledgement that is due to the front of `acks`, and returns the size of its empty PDU.
     #[inline]
     fn next_ack(&mut self, now: Time) -> Option<u16> {
         loop {
-            let &(due, peer, vc) = self.acks.front().filter(|ack| ack.0 <= now)?;
-            if self.connections[usize::from(vc)].entry(peer).ack_at == due {
+            let ack = *self.acks.front().filter(|ack| ack.at <= now)?;
+            if self.connections[usize::from(ack.vc)].entry(ack.peer).ack_at == ack.at {
                 return Some(D::EMPTY_PDU);
             }
             self.acks.pop_front();
@@ -223,16 +277,20 @@ impl<D: Dialect> Transport<D> {
 
     /// Makes the frame that `next_pdu` or `next_ack` chose.
     #[inline]
-    fn frame(
+    fn take_frame(
         &mut self,
         now: Time,
         class: usize,
         backlog: &mut Backlog<D::Record>,
     ) -> Option<(Frame<D::Fields>, Usage)> {
-        let (dialect, is_ack) = (&self.dialect, self.is_for_acks(class));
-        let (peer, vc) = match is_ack {
-            true => self.acks.pop_front().map(|(_, peer, vc)| (peer, vc.into()))?,
-            false => (self.line[class].peek()?.0.1, class),
+        let dialect = &self.dialect;
+        let is_ack = self.is_for_acks(class);
+        let (peer, vc) = if is_ack {
+            let ack = self.acks.pop_front()?;
+            (ack.peer, ack.vc.into())
+        } else {
+            let &Reverse((_, peer)) = self.ready[class].peek()?;
+            (peer, class)
         };
         let connection = self.connections[vc].entry(peer);
         let on_wire = |pdu_size| u64::from(dialect.frame_len(pdu_size) + WIRE_EXTRA);
@@ -253,21 +311,29 @@ impl<D: Dialect> Transport<D> {
             usage.transaction = on_wire(pdu.size) - usage.payload - usage.link;
             self.counts.frames += 1;
             self.counts.frame_bytes += on_wire(pdu.size);
-            if let Some(reliability) = self.reliability.filter(|_| connection.sender.in_flight() == 0) {
-                connection.timeout_at = now + reliability.timeout;
-                if !std::mem::replace(&mut connection.has_timer, true) {
-                    self.timers.push(Reverse((connection.timeout_at, peer, vc as u8)));
+            let mut psn = 0;
+            if let Some(reliability) = self.reliability {
+                if connection.sender.in_flight() == 0 {
+                    connection.timeout_at = now + reliability.timeout;
+                    if !connection.has_timer {
+                        connection.has_timer = true;
+                        self.timers.push(Reverse(Deadline { at: connection.timeout_at, peer, vc: vc as u8 }));
+                    }
                 }
+                psn = connection.sender.send(Arc::clone(&pdu), pdu.size);
             }
-            (self.reliability.map_or(0, |_| connection.sender.send(Arc::clone(&pdu), pdu.size)), Some(pdu))
+            (psn, Some(pdu))
         };
 
         connection.ack_at = Time::NEVER;
-        let rh = Rh::of(self.id, psn, vc as u8, self.partition, connection.receiver.owed.take())
-            .with_restart(connection.sender.restarts_at(psn));
-        let (size, entropy) = pdu.as_ref().map_or((D::EMPTY_PDU, 0), |pdu| (pdu.size, pdu.entropy()));
+        let feedback = connection.receiver.pending_feedback.take();
+        let rh = self.reliability.is_some().then(|| {
+            Rh::of(self.id, psn, vc as u8, self.partition, feedback).with_restart(connection.sender.restarts_at(psn))
+        });
+        let size = pdu.as_ref().map_or(D::EMPTY_PDU, |pdu| pdu.size);
+        let entropy = pdu.as_ref().map_or(0, |pdu| pdu.entropy());
         let route = dialect.address(self.id, peer, class as u8, entropy);
-        let message = Message { rh: self.reliability.map(|_| rh), pdu };
+        let message = Message { rh, pdu };
         let body = if self.wire { Body::Bytes(Arc::new(dialect.emit(route, &message))) } else { Body::Fields(message) };
         Some((Frame { route, len: dialect.frame_len(size), poisoned: false, body }, usage))
     }
@@ -278,7 +344,7 @@ impl<D: Dialect> Transport<D> {
     }
 
     pub fn count(&self, counters: &mut Counters) {
-        let Counts { frames, frame_bytes, bare_acks, resent, timeouts, foreign } = self.counts;
+        let Counts { frames, frame_bytes, bare_acks, resent, timeouts, partition_drops } = self.counts;
         counters.add("pdus", frames);
         counters.add("pdu_wire_bytes", frame_bytes);
         if self.reliability.is_none() {
@@ -287,9 +353,10 @@ impl<D: Dialect> Transport<D> {
         counters.add("bare_acks", bare_acks);
         counters.add("resent_pdus", resent);
         counters.add("timeouts", timeouts);
-        counters.add("partition_drops", foreign);
+        counters.add("partition_drops", partition_drops);
     }
 
+    /// Reports the connections that still wait for an acknowledgement once all traffic has drained.
     pub fn audit(&self, findings: &mut Vec<String>) {
         for (vc, connections) in self.connections.iter().enumerate() {
             for (peer, Connection { sender, .. }) in connections.iter() {
@@ -304,7 +371,7 @@ impl<D: Dialect> Transport<D> {
     }
 }
 
-/// A transport and its endpoint's backlog, as the port's MAC sees them at one instant.
+/// Presents a transport and its endpoint's backlog to the port's MAC, at one instant.
 pub struct Outgoing<'a, D: Dialect> {
     pub now: Time,
     pub transport: &'a mut Transport<D>,
@@ -319,15 +386,16 @@ impl<D: Dialect> Frames<D::Fields> for Outgoing<'_, D> {
 
     #[inline]
     fn next_len(&mut self, class: usize) -> Option<u16> {
-        let size = match self.transport.is_for_acks(class) {
-            true => self.transport.next_ack(self.now),
-            false => self.transport.next_pdu(self.now, class, self.backlog),
+        let size = if self.transport.is_for_acks(class) {
+            self.transport.next_ack(self.now)
+        } else {
+            self.transport.next_pdu(self.now, class, self.backlog)
         };
         size.map(|size| self.transport.dialect.frame_len(size))
     }
 
     #[inline]
     fn take(&mut self, class: usize, _leaves: Time) -> (Frame<D::Fields>, Usage) {
-        self.transport.frame(self.now, class, self.backlog).expect("the MAC takes only what `next_len` measured")
+        self.transport.take_frame(self.now, class, self.backlog).expect("the MAC takes only what `next_len` measured")
     }
 }

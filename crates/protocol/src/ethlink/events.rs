@@ -1,41 +1,44 @@
-//! Switch Event Notification: a switch tells its accelerators of a port that has gone down, or come back.
+//! Switch Event Notification: a switch tells its accelerators that a port has gone down, or has come back.
 //!
 //! | Bytes | Field |
 //! |---|---|
-//! | 0-15 | the usual header, with 0xFFFF for both ends and an EtherType of its own |
+//! | 0-15 | the network header, with 0xFFFF for both ends and a separate EtherType |
 //! | 16, 18-19, 20-21, 22-23 | event (1 down, 2 up), switch port, GPU ID, event counter; then ICRC, pad and FCS |
 
 use std::sync::Arc;
 
-use super::frame::{Format, HEADER_BYTES, icrc};
-use crate::ethernet::{self, Body, Command, FROM_SWITCH, Frame, MIN_FRAME, Message, Octets, Packet, Route, seal};
+pub use super::frame::EVENT_CLASS;
+use super::frame::{EVENT_TYPE, Format, HEADER_BYTES, event_route, icrc};
+use crate::ethernet::{self, Body, Command, FROM_SWITCH, Frame, MIN_FRAME, Message, Octets, Packet, seal};
 use crate::{Core, Counters, CreditReturn, End, Health, Inspect, Link, PortCounters, PortFault};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 
-pub const EVENT_CLASS: u8 = 5;
-pub const EVENT_TYPE: [u8; 2] = [0x88, 0xB6];
-const REPEAT: Picos = Picos::from_micros(100);
-const BYTES: usize = HEADER_BYTES as usize + 8;
+/// How often a switch repeats the event for a port that is still down.
+const REPEAT_PERIOD: Picos = Picos::from_micros(100);
+/// The size of an event frame up to its ICRC.
+const EVENT_BYTES: usize = HEADER_BYTES as usize + 8;
+const PORT_DOWN: u8 = 1;
+const PORT_UP: u8 = 2;
 
+/// A change in the state of one switch port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event {
     pub up: bool,
     pub switch_port: u16,
+    /// The accelerator that the port leads to.
     pub gpu: EndpointId,
+    /// The number of changes so far, by which a receiver recognises a stale event.
     pub counter: u16,
 }
 
 impl Event {
-    pub fn route() -> Route {
-        Route::new(FROM_SWITCH, FROM_SWITCH, EVENT_CLASS, None)
-    }
-
+    /// Returns the whole frame, with its pad and FCS.
     pub fn emit(self) -> Vec<u8> {
-        let header = [FROM_SWITCH, BYTES as u16 + 4, 0, FROM_SWITCH, 0, 0, u16::from_be_bytes(EVENT_TYPE)];
+        let header = [FROM_SWITCH, EVENT_BYTES as u16 + 4, 0, FROM_SWITCH, 0, 0, u16::from_be_bytes(EVENT_TYPE)];
         let rest = [
             1 << 8 | u16::from(EVENT_CLASS) << 2,
-            (1 + u16::from(self.up)) << 8,
+            u16::from(if self.up { PORT_UP } else { PORT_DOWN }) << 8,
             self.switch_port,
             self.gpu,
             self.counter,
@@ -46,60 +49,80 @@ impl Event {
         bytes
     }
 
+    /// Returns `None` if `frame` has a bad ICRC or an unknown event.
     pub fn parse(frame: &[u8]) -> Option<Self> {
-        let (covered, rest) = frame.split_at_checked(BYTES)?;
+        let (covered, rest) = frame.split_at_checked(EVENT_BYTES)?;
         let field = |at: usize| u16::from_be_bytes([covered[at], covered[at + 1]]);
-        let event = Self { up: covered[16] == 2, switch_port: field(18), gpu: field(20), counter: field(22) };
-        (rest.starts_with(&icrc(covered)) && (1..=2).contains(&covered[16])).then_some(event)
+        if !rest.starts_with(&icrc(covered)) {
+            return None;
+        }
+        let up = match covered[16] {
+            PORT_DOWN => false,
+            PORT_UP => true,
+            _ => return None,
+        };
+        Some(Self { up, switch_port: field(18), gpu: field(20), counter: field(22) })
     }
 }
 
-/// An Ethernet switch port that also tells of its link.
+/// An Ethernet switch port that also announces changes in the state of its link.
 pub struct SwitchPort {
     port: ethernet::SwitchPort<Format>,
-    herald: Option<Box<Herald>>,
+    notifier: Option<Box<Notifier>>,
 }
 
-struct Herald {
-    /// The last that was sent.
+/// Sends the events of one switch port.
+struct Notifier {
+    /// The latest event that was sent.
     event: Event,
     has_signal: bool,
-    /// From a change of the signal until the event is sent.
+    /// The delay from a change of the signal until its event is sent.
     delay: Picos,
+    /// When the next event is sent.
     due: Time,
-    until: Time,
+    /// From this time on events are not repeated, so that the run can end.
+    repeat_until: Time,
+    /// The number of events sent.
     sent: u64,
 }
 
 impl SwitchPort {
-    /// Without a `notice_delay`, the port sends no events.
+    /// Builds the Ethernet port with `port`. Without a `notice_delay`, the port sends no events.
     pub fn new(
         link: Link,
         notice_delay: Option<Picos>,
         port: impl FnOnce(Link) -> ethernet::SwitchPort<Format>,
     ) -> Self {
         let event = Event { up: true, switch_port: link.own.port, gpu: link.partner.id, counter: 0 };
-        let herald =
+        let notifier =
             notice_delay.filter(|_| link.partner.end == End::Accelerator && link.noise.is_lossy()).map(|delay| {
-                Box::new(Herald { event, has_signal: true, delay, due: Time::NEVER, until: Time::NEVER, sent: 0 })
+                Box::new(Notifier {
+                    event,
+                    has_signal: true,
+                    delay,
+                    due: Time::NEVER,
+                    repeat_until: Time::NEVER,
+                    sent: 0,
+                })
             });
-        Self { port: port(link), herald }
+        Self { port: port(link), notifier }
     }
 }
 
-impl Herald {
-    /// Says when it next has something to say.
+impl Notifier {
+    /// Sends the event that is due, and returns when the next is due.
     #[cold]
     fn advance(&mut self, now: Time, core: &mut impl Core<Packet<Message<Command>>, Frame<Message<Command>>>) -> Time {
         if self.due <= now {
             if self.event.up != self.has_signal {
-                (self.event.up, self.event.counter) = (self.has_signal, self.event.counter.wrapping_add(1));
+                self.event.up = self.has_signal;
+                self.event.counter = self.event.counter.wrapping_add(1);
             }
-            let octets = Arc::new(Octets { bytes: self.event.emit(), sidebands: Vec::new() });
+            let octets = Arc::new(Octets::without_sidebands(self.event.emit()));
             let body = || Body::Bytes(Arc::clone(&octets));
-            core.announce(&|| Frame { route: Event::route(), len: MIN_FRAME, poisoned: false, body: body() });
-            (self.sent, self.due) =
-                (self.sent + 1, if self.has_signal || now >= self.until { Time::NEVER } else { now + REPEAT });
+            core.announce(&|| Frame { route: event_route(), len: MIN_FRAME, poisoned: false, body: body() });
+            self.sent += 1;
+            self.due = if self.has_signal || now >= self.repeat_until { Time::NEVER } else { now + REPEAT_PERIOD };
         }
         self.due
     }
@@ -127,16 +150,19 @@ impl crate::SwitchPort for SwitchPort {
     #[inline(always)]
     fn advance(&mut self, now: Time, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time {
         let next = self.port.advance(now, core);
-        self.herald.as_mut().map_or(next, |herald| next.min(herald.advance(now, core)))
+        match &mut self.notifier {
+            Some(notifier) => next.min(notifier.advance(now, core)),
+            None => next,
+        }
     }
 }
 
 impl Inspect for SwitchPort {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.port.inject_fault(now, port, port_fault);
-        if let (Some(herald), PortFault::Signal(present)) = (&mut self.herald, port_fault) {
-            herald.has_signal = present;
-            herald.due = if present && herald.event.up { Time::NEVER } else { now + herald.delay };
+        if let (Some(notifier), PortFault::Signal(present)) = (&mut self.notifier, port_fault) {
+            notifier.has_signal = present;
+            notifier.due = if present && notifier.event.up { Time::NEVER } else { now + notifier.delay };
         }
     }
 
@@ -146,12 +172,16 @@ impl Inspect for SwitchPort {
 
     fn wind_down(&mut self, at: Time) {
         self.port.wind_down(at);
-        self.herald.iter_mut().for_each(|herald| herald.until = at);
+        if let Some(notifier) = &mut self.notifier {
+            notifier.repeat_until = at;
+        }
     }
 
     fn count(&self, counters: &mut Counters) {
         self.port.count(counters);
-        self.herald.iter().for_each(|herald| counters.add("switch_events", herald.sent));
+        if let Some(notifier) = &self.notifier {
+            counters.add("switch_events", notifier.sent);
+        }
     }
 
     fn port_counters(&self) -> Vec<PortCounters> {

@@ -1,8 +1,8 @@
-//! EthLink's frame, big-endian but for its two CRCs:
+//! The encoding of EthLink's frames. Every field is big-endian, except for the two CRCs.
 //!
 //! | Bytes | Field |
 //! |---|---|
-//! | 0-1, 2-3, 6-7, 8-9 | OEFH: destination, length to the end of the ICRC, source, entropy |
+//! | 0-1, 2-3, 6-7, 8-9 | forwarding header (OEFH): destination, length to the end of the ICRC, source, entropy |
 //! | 12-13 | EtherType |
 //! | 14-15 | adaptive routing (1 bit), reserved (3), TTL (4), DSCP (6), ECN (2) |
 //! | 16-23 | reliability header |
@@ -10,33 +10,54 @@
 
 use std::sync::Arc;
 
-use super::events::{EVENT_TYPE, Event};
 use crate::Checked;
-use crate::anatomy::Layer;
-use crate::ethernet::rules;
 use crate::ethernet::{
-    ACK_CLASS, Command, Dialect, ETHER_TYPE, Framing, Heads, Message, Octets, Pdu, RH_BYTES, Rh, Route, seal,
+    ACK_CLASS, Command, Dialect, ETHER_TYPE, FROM_SWITCH, Framing, Heads, Message, Octets, Pdu, RH_BYTES, Rh, Route,
+    rules, seal,
 };
 use flitwise_base::transaction::{EndpointId, Op, Operator, Sideband, Status};
 
 pub const HEADER_BYTES: u16 = 16;
 const ICRC_BYTES: usize = 4;
+const FCS_BYTES: usize = 4;
 const MAX_DATA: u16 = 8192;
 const TTL: u8 = 8;
-/// In an atomic's flags, above its operator.
+/// The bit of an atomic's flags, above its operator, that says that it returns nothing.
 const NO_RETURN: u8 = 0x40;
-/// In a request's flags. Its span is above its type.
+/// The bit of a request's flags that says that failover has reissued it.
 const REISSUED: u8 = 0x80;
+/// The link class of switch events.
+pub const EVENT_CLASS: u8 = 5;
+/// The EtherType of switch events.
+pub const EVENT_TYPE: [u8; 2] = [0x88, 0xB6];
 
+/// The types of transaction, in the low half of a transaction's first byte. The high half holds its span.
+mod kind {
+    pub const READ: u8 = 1;
+    pub const WRITE: u8 = 2;
+    pub const ATOMIC: u8 = 3;
+    pub const MESSAGE: u8 = 4;
+    pub const WRITE_IMMEDIATE: u8 = 5;
+    pub const READ_RESPONSE: u8 = 6;
+    pub const WRITE_RESPONSE: u8 = 7;
+    pub const ATOMIC_RESPONSE: u8 = 8;
+}
+
+/// The format of EthLink's frames on a link.
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Format {
-    /// Zeros that a variant puts after the header.
+    /// The number of zeros that a protocol variant puts after the header.
     pub padding: u16,
-    /// No field gives the size of a transaction's head, so both ends are told.
+    /// The sizes of a transaction's header. No field carries them, so both ends are configured with them.
     pub heads: Heads,
 }
 
-/// The end-to-end CRC. The bits that a switch may change count as ones.
+/// Returns the route of every switch event.
+pub fn event_route() -> Route {
+    Route::new(FROM_SWITCH, FROM_SWITCH, EVENT_CLASS, None)
+}
+
+/// Computes the invariant CRC (ICRC), which is checked from end to end. Bits that a switch may change count as ones.
 pub fn icrc(frame: &[u8]) -> [u8; ICRC_BYTES] {
     let mut hasher = crc32fast::Hasher::new();
     for part in [&frame[..14], &[frame[14] | 0x7F, 0xFF], &frame[16..]] {
@@ -45,41 +66,51 @@ pub fn icrc(frame: &[u8]) -> [u8; ICRC_BYTES] {
     hasher.finalize().to_le_bytes()
 }
 
+/// Encodes the first two bytes of a transaction.
 fn type_and_flags(command: &Command) -> [u8; 2] {
-    let [kind, flags] = match (command.op, command.status) {
-        (Op::Read, None) => [1, 0],
-        (Op::Atomic, None) => [3, command.operator as u8],
-        (Op::AtomicNoReturn, None) => [3, NO_RETURN | command.operator as u8],
-        (Op::Message, None) => [4, 0],
-        (Op::WriteImmediate, None) => [5, 0],
-        (_, None) => [2, 0],
-        (Op::Read, Some(status)) => [6, status as u8],
-        (Op::Atomic, Some(status)) => [8, status as u8],
-        (_, Some(status)) => [7, status as u8],
+    debug_assert!(command.span < 16, "the span has four bits");
+    let (kind, flags) = match (command.op, command.status) {
+        (Op::Read, None) => (kind::READ, 0),
+        (Op::Atomic, None) => (kind::ATOMIC, command.operator as u8),
+        (Op::AtomicNoReturn, None) => (kind::ATOMIC, NO_RETURN | command.operator as u8),
+        (Op::Message, None) => (kind::MESSAGE, 0),
+        (Op::WriteImmediate, None) => (kind::WRITE_IMMEDIATE, 0),
+        (_, None) => (kind::WRITE, 0),
+        (Op::Read, Some(status)) => (kind::READ_RESPONSE, status as u8),
+        (Op::Atomic, Some(status)) => (kind::ATOMIC_RESPONSE, status as u8),
+        (_, Some(status)) => (kind::WRITE_RESPONSE, status as u8),
     };
     [command.span << 4 | kind, flags | if command.reissued { REISSUED } else { 0 }]
 }
 
 impl Format {
+    /// Takes one transaction from the front of `bytes`.
     fn parse_transaction(&self, bytes: &mut &[u8]) -> Option<Command> {
-        let [kind, flags, hi, lo] = bytes.split_off(..4)?.try_into().ok()?;
-        let (span, kind, reissued, flags) = (kind >> 4, kind & 0xF, flags & REISSUED != 0, flags & !REISSUED);
+        let [span_and_kind, flags, hi, lo] = bytes.split_off(..4)?.try_into().ok()?;
+        let span = span_and_kind >> 4;
+        let kind = span_and_kind & 0xF;
+        let reissued = flags & REISSUED != 0;
+        let flags = flags & !REISSUED;
         let status = Some(Status::from_code(flags).unwrap_or(Status::TargetAbort));
         let (op, status) = match kind {
-            1 => (Op::Read, None),
-            2 => (Op::Write, None),
-            3 => (if flags & NO_RETURN == 0 { Op::Atomic } else { Op::AtomicNoReturn }, None),
-            4 => (Op::Message, None),
-            5 => (Op::WriteImmediate, None),
-            6 => (Op::Read, status),
-            7 => (Op::Write, status),
-            8 => (Op::Atomic, status),
+            kind::READ => (Op::Read, None),
+            kind::WRITE => (Op::Write, None),
+            kind::ATOMIC if flags & NO_RETURN == 0 => (Op::Atomic, None),
+            kind::ATOMIC => (Op::AtomicNoReturn, None),
+            kind::MESSAGE => (Op::Message, None),
+            kind::WRITE_IMMEDIATE => (Op::WriteImmediate, None),
+            kind::READ_RESPONSE => (Op::Read, status),
+            kind::WRITE_RESPONSE => (Op::Write, status),
+            kind::ATOMIC_RESPONSE => (Op::Atomic, status),
             _ => return None,
         };
         let head = if status.is_some() { self.heads.response } else { self.heads.command };
-        let operator = Operator::from_code(if kind == 3 { flags & !NO_RETURN } else { 0 })?;
-        let len = Some(u16::from_be_bytes([hi, lo])).filter(|&len| len <= MAX_DATA)?;
-        let command = Command::parse_rest(bytes, (op, operator), status, len, head)?;
+        let operator = Operator::from_code(if kind == kind::ATOMIC { flags & !NO_RETURN } else { 0 })?;
+        let len = u16::from_be_bytes([hi, lo]);
+        if len > MAX_DATA {
+            return None;
+        }
+        let command = Command::parse_rest(bytes, op, operator, status, len, head)?;
         Some(Command { reissued, span, ..command })
     }
 }
@@ -89,23 +120,26 @@ impl Dialect for Format {
 
     #[inline]
     fn overhead(&self) -> u16 {
-        HEADER_BYTES + self.padding + (RH_BYTES + ICRC_BYTES + 4) as u16
+        HEADER_BYTES + self.padding + (RH_BYTES + ICRC_BYTES + FCS_BYTES) as u16
     }
 
-    /// The entropy is always zero, since a connection must keep to one path.
+    /// Sets no entropy, because a connection must stay on one path.
     #[inline]
     fn address(&self, source: EndpointId, destination: EndpointId, class: u8, _entropy: u8) -> Route {
         Route::new(source, destination, class, Some(TTL))
     }
 
     fn emit(&self, route: Route, message: &Message<Command>) -> Octets {
-        let (commands, size) = message.records();
-        let length = self.overhead() - 4 + size;
+        let commands = message.records();
+        let size = message.pdu_size();
+        let length = self.overhead() - FCS_BYTES as u16 + size;
         let mut bytes = Vec::with_capacity(self.frame_len(size).into());
         bytes.extend([route.destination, length, 0, route.source, 0, 0].into_iter().flat_map(u16::to_be_bytes));
         bytes.extend(ETHER_TYPE.into_iter().chain([route.ttl.unwrap_or(0), route.class << 2]));
         bytes.resize(usize::from(HEADER_BYTES + self.padding), 0);
-        bytes.extend(message.rh.into_iter().flat_map(Rh::emit));
+        if let Some(rh) = message.rh {
+            bytes.extend(rh.emit());
+        }
         for command in commands {
             let length = command.len.max(command.data_len());
             bytes.extend(type_and_flags(command).into_iter().chain(length.to_be_bytes()));
@@ -118,15 +152,16 @@ impl Dialect for Format {
 
     fn examine(&self, Octets { bytes, sidebands }: &Octets) -> Checked<Message<Command>> {
         let length = bytes.get(2..4).map_or(0, |length| u16::from_be_bytes([length[0], length[1]]));
-        let parts = bytes.get(..length.into()).and_then(<[u8]>::split_last_chunk).and_then(|(covered, crc)| {
-            Some((covered, crc, covered.get(usize::from(HEADER_BYTES + self.padding)..)?.split_first_chunk()?))
-        });
-        let (covered, crc, (rh, mut rest)) = parts.ok_or_else(|| rules::HEADER.by("length", length))?;
+        let bad_length = || rules::HEADER.by("length", length);
+        let (covered, crc) = bytes.get(..length.into()).and_then(<[u8]>::split_last_chunk).ok_or_else(bad_length)?;
+        let body = covered.get(usize::from(HEADER_BYTES + self.padding)..).ok_or_else(bad_length)?;
+        let (rh, mut rest) = body.split_first_chunk().ok_or_else(bad_length)?;
         if icrc(covered) != *crc {
             return Err(rules::CRC.by_bytes("ICRC", crc).expected(u32::from_be_bytes(icrc(covered))));
         }
         let mut pdu = Pdu::default();
-        while let start @ [_, ..] = &rest[..rest.len().min(4)] {
+        while !rest.is_empty() {
+            let start = &rest[..rest.len().min(4)];
             let command = self
                 .parse_transaction(&mut rest)
                 .ok_or_else(|| rules::RECORD.by_bytes("type, flags and length", start))?;
@@ -137,10 +172,6 @@ impl Dialect for Format {
         }
         Ok(Message { rh: Some(Rh::parse(*rh)?), pdu: (pdu.size > 0).then(|| Arc::new(pdu)) })
     }
-
-    fn layers(&self, frame: &[u8], pdu: &Pdu<Command>) -> Vec<Layer> {
-        super::anatomy::dissect(self, frame, pdu)
-    }
 }
 
 impl Framing for Format {
@@ -149,9 +180,10 @@ impl Framing for Format {
     fn route(&self, frame: &[u8]) -> Option<Route> {
         let header = frame.first_chunk::<{ HEADER_BYTES as usize }>()?;
         if header[12..14] != ETHER_TYPE {
-            return (header[12..14] == EVENT_TYPE).then(Event::route);
+            return (header[12..14] == EVENT_TYPE).then(event_route);
         }
-        let [destination, source] = [0, 6].map(|at| EndpointId::from_be_bytes([header[at], header[at + 1]]));
+        let destination = EndpointId::from_be_bytes([header[0], header[1]]);
+        let source = EndpointId::from_be_bytes([header[6], header[7]]);
         let class = Some(header[15] >> 2).filter(|&class| usize::from(class) <= ACK_CLASS)?;
         Some(Route::new(source, destination, class, Some(header[14] & 0xF)))
     }

@@ -1,35 +1,42 @@
-//! A bridge that, in a pod with faults, has several ports to fail over among.
+//! EthLink's stack: a bridge that, in a pod with faults, can fail over among several ports.
 
 use super::events::Event;
 use super::failover::{Arrival, Failover};
 use super::frame::Format;
-use super::results::{Results, Verdict};
-use crate::ethernet::{Bridge, Command, Message, Packet};
+use super::results::{RequestAction, ResultCache};
+use crate::ethernet::{Bridge, Command, Message, Packet, Route};
 use crate::{Counters, Health, Host, Inspect, PortCounters, PortFault};
 use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Picos, Time};
 
+/// A bridge, with the multi-path logic if it can fail over. The calling order is that of [`crate::Stack`].
 pub struct Stack {
     bridge: Bridge<Format>,
     multipath: Option<Box<Multipath>>,
 }
 
+/// Both sides of failover: the source's and the target's.
 struct Multipath {
     failover: Failover,
-    results: Results,
-    /// By port, when it is left unless its signal is back first.
-    leave_at: Vec<Time>,
-    /// From the loss of a port's signal until it is left.
+    results: ResultCache,
+    /// For each port that has lost its signal, when it counts as down unless the signal returns first.
+    down_at: Vec<Time>,
+    /// The delay from the loss of a port's signal until it counts as down.
     notice_delay: Picos,
 }
 
 impl Stack {
-    /// `failover` is set if it fails over, to whether all that goes to one peer must keep to one port.
+    /// Makes a stack, which fails over if `failover` is `Some`. The value says whether all traffic to one peer must use
+    /// one port.
     pub fn new(bridge: Bridge<Format>, failover: Option<bool>, notice_delay: Picos) -> Self {
         let ports = bridge.endpoints.len();
         let multipath = |pinned| {
-            let (failover, leave_at) = (Failover::new(ports, pinned), vec![Time::NEVER; ports]);
-            Box::new(Multipath { failover, results: Results::default(), leave_at, notice_delay })
+            Box::new(Multipath {
+                failover: Failover::new(ports, pinned),
+                results: ResultCache::default(),
+                down_at: vec![Time::NEVER; ports],
+                notice_delay,
+            })
         };
         Self { multipath: failover.map(multipath), bridge }
     }
@@ -53,63 +60,80 @@ impl Multipath {
         bridge: &mut Bridge<Format>,
         host: &mut impl Host<Packet<Message<Command>>>,
     ) -> Time {
-        let Self { failover, results, leave_at, .. } = self;
-        for (index, leave_at) in leave_at.iter_mut().enumerate() {
+        for index in 0..self.down_at.len() {
             let port = index as u8;
-            bridge.endpoints[index].absorb(now);
-            if *leave_at <= now {
-                *leave_at = Time::NEVER;
-                failover.on_own_port(now, port, false, bridge);
+            bridge.endpoints[index].handle_events(now);
+            if self.down_at[index] <= now {
+                self.down_at[index] = Time::NEVER;
+                self.failover.on_local_port(now, port, false, bridge);
             }
-            for notice in std::mem::take(&mut bridge.endpoints[index].notices) {
-                Event::parse(&notice.bytes).into_iter().for_each(|event| failover.on_event(now, port, event, bridge));
+            for frame in std::mem::take(&mut bridge.endpoints[index].switch_events) {
+                if let Some(event) = Event::parse(&frame.bytes) {
+                    self.failover.on_event(now, port, event, bridge);
+                }
             }
-            while let Some((peer, vc)) = bridge.endpoints[index].failed.pop() {
-                if vc.is_multiple_of(2) && !failover.on_failed_connection(now, peer, port, bridge) {
+            while let Some((peer, vc)) = bridge.endpoints[index].failed_connections.pop() {
+                let carries_requests = vc.is_multiple_of(2);
+                if carries_requests && !self.failover.on_failed_connection(now, peer, port, bridge) {
                     host.abandon(peer);
                 }
             }
-            release_early_responses(now, failover, bridge, host);
+            self.release_early_responses(now, bridge, host);
             while let Some((route, pdu)) = bridge.endpoints[index].poll_delivery(now) {
                 for command in &pdu.records {
-                    if let Some(status) = command.status {
-                        let sideband = command.sideband.after(route.delays);
-                        // Only the failover knows the accelerator's tag, and puts it in.
-                        let response = Response { tag: 0, status, data: command.data.clone(), sideband };
-                        match failover.on_response(now, (route.source, port), command.tag, response, bridge) {
-                            Arrival::Deliver(response) => host.response(response),
-                            Arrival::Early => {}
-                            Arrival::Stale => {
-                                if let Some((tag, _)) = host.late_transaction(route.source, &command.sideband) {
-                                    host.response(Response { tag, status, data: None, sideband: command.sideband });
-                                }
-                            }
-                        }
-                        release_early_responses(now, failover, bridge, host);
-                        continue;
-                    }
-                    match results.on_request(route.source, port, command) {
-                        Verdict::Execute => host.request(bridge.request_of(route, port, command)),
-                        Verdict::Repeat(response) => bridge.send(now, port, route.source, route.class + 1, response),
-                        Verdict::Ignore => {}
-                    }
+                    self.deliver(now, port, route, command, bridge, host);
                 }
             }
             bridge.endpoints[index].transmit(now, host);
         }
-        release_early_responses(now, failover, bridge, host);
-        leave_at.iter().copied().fold(crate::Stack::ready_at(bridge), Time::min).max(now)
+        self.release_early_responses(now, bridge, host);
+        self.down_at.iter().copied().fold(crate::Stack::ready_at(bridge), Time::min).max(now)
     }
-}
 
-fn release_early_responses(
-    now: Time,
-    failover: &mut Failover,
-    bridge: &mut Bridge<Format>,
-    host: &mut impl Host<Packet<Message<Command>>>,
-) {
-    if failover.may_release() {
-        failover.release(now, bridge).into_iter().for_each(|response| host.response(response));
+    /// Handles a request or a response that has arrived on `port`.
+    fn deliver(
+        &mut self,
+        now: Time,
+        port: u8,
+        route: Route,
+        command: &Command,
+        bridge: &mut Bridge<Format>,
+        host: &mut impl Host<Packet<Message<Command>>>,
+    ) {
+        let Some(status) = command.status else {
+            match self.results.on_request(route.source, port, command) {
+                RequestAction::Execute => host.request(bridge.request_of(route, port, command)),
+                RequestAction::Repeat(response) => bridge.send(now, port, route.source, route.class + 1, response),
+                RequestAction::Ignore => {}
+            }
+            return;
+        };
+        let sideband = command.sideband.after(route.delays);
+        // Only `Failover` knows the accelerator's tag, and it fills that in.
+        let response = Response { tag: 0, status, data: command.data.clone(), sideband };
+        match self.failover.on_response(now, route.source, port, command.tag, response, bridge) {
+            Arrival::Deliver(response) => host.response(response),
+            Arrival::Early => {}
+            Arrival::Stale => {
+                if let Some((tag, _)) = host.late_transaction(route.source, &command.sideband) {
+                    host.response(Response { tag, status, data: None, sideband: command.sideband });
+                }
+            }
+        }
+        self.release_early_responses(now, bridge, host);
+    }
+
+    fn release_early_responses(
+        &mut self,
+        now: Time,
+        bridge: &mut Bridge<Format>,
+        host: &mut impl Host<Packet<Message<Command>>>,
+    ) {
+        if self.failover.may_release() {
+            for response in self.failover.release(now, bridge) {
+                host.response(response);
+            }
+        }
     }
 }
 
@@ -138,19 +162,24 @@ impl crate::Stack for Stack {
     }
 
     fn forget(&mut self, now: Time, tag: u16, target: EndpointId) {
-        self.multipath.iter_mut().for_each(|multipath| multipath.failover.forget(now, tag, target, &mut self.bridge));
+        if let Some(multipath) = &mut self.multipath {
+            multipath.failover.forget(now, tag, target, &mut self.bridge);
+        }
     }
 
     fn recover(&mut self, now: Time) {
-        self.multipath.iter_mut().for_each(|multipath| multipath.failover.recover(now, &mut self.bridge));
+        if let Some(multipath) = &mut self.multipath {
+            multipath.failover.recover(now, &mut self.bridge);
+        }
     }
 
     #[inline(always)]
     fn ready_at(&self) -> Time {
-        if self.multipath.as_ref().is_some_and(|multipath| multipath.failover.may_release()) {
-            return Time::ZERO;
+        match &self.multipath {
+            None => self.bridge.ready_at(),
+            Some(multipath) if multipath.failover.may_release() => Time::ZERO,
+            Some(multipath) => multipath.down_at.iter().copied().fold(self.bridge.ready_at(), Time::min),
         }
-        self.multipath.iter().flat_map(|multipath| &multipath.leave_at).copied().fold(self.bridge.ready_at(), Time::min)
     }
 
     #[inline(always)]
@@ -166,9 +195,9 @@ impl Inspect for Stack {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.bridge.inject_fault(now, port, port_fault);
         if let (Some(multipath), PortFault::Signal(present)) = (&mut self.multipath, port_fault) {
-            multipath.leave_at[port] = if present { Time::NEVER } else { now + multipath.notice_delay };
+            multipath.down_at[port] = if present { Time::NEVER } else { now + multipath.notice_delay };
             if present {
-                multipath.failover.on_own_port(now, port as u8, true, &mut self.bridge);
+                multipath.failover.on_local_port(now, port as u8, true, &mut self.bridge);
             }
         }
     }

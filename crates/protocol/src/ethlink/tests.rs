@@ -29,22 +29,26 @@ fn one_write_in_a_frame_has_the_tabulated_efficiency() {
 }
 
 #[test]
-fn the_icrc_survives_a_switch_and_catches_anything_else() {
-    let (rng, ops) =
-        (&mut Rng::new(4, &[]), [Op::Read, Op::Write, Op::Atomic, Op::AtomicNoReturn, Op::Message, Op::WriteImmediate]);
+fn the_icrc_survives_a_switch_and_catches_a_flipped_bit_anywhere_else() {
+    let rng = &mut Rng::new(4, &[]);
+    let ops = [Op::Read, Op::Write, Op::Atomic, Op::AtomicNoReturn, Op::Message, Op::WriteImmediate];
     for _ in 0..2000 {
         let heads = Heads { command: 8 + rng.below(23) as u8, response: 6 + rng.below(25) as u8 };
-        let (format, vc) = (Format { padding: rng.below(9) as u16, heads }, rng.below(4) as u8);
+        let format = Format { padding: rng.below(9) as u16, heads };
+        let vc = rng.below(4) as u8;
         let sent = message(true, vc, (0..rng.below(4)).map(|_| random_command(rng, &ops, vc % 2 == 1, heads)));
-        let route = format.address(1, rng.below(1024) as u16, vc, 0);
-        let (mut octets, onward) = (format.emit(route, &sent), Route { ttl: Some(7), ..route });
+        let route = format.address(1, rng.below(1 << 10) as u16, vc, 0);
+        let mut octets = format.emit(route, &sent);
+        let onward = Route { ttl: Some(7), ..route };
         assert_eq!(format.route(&octets.bytes), Some(route));
         format.rewrite(&mut octets.bytes, onward);
-        assert_eq!((format.route(&octets.bytes), format.parse(&octets)), (Some(onward), Some(sent.clone())));
+        assert_eq!(format.route(&octets.bytes), Some(onward));
+        assert_eq!(format.parse(&octets), Some(sent.clone()));
 
-        let covered = u64::from(format.overhead() - 4 + sent.pdu.map_or(0, |pdu| pdu.size));
-        let place = Some(rng.below(covered)).filter(|place| !(14..16).contains(place)).unwrap_or(0);
-        octets.bytes[place as usize] ^= 1 << rng.below(8);
+        let covered = u64::from(format.overhead() - 4 + sent.pdu_size());
+        // A switch may change bytes 14 and 15.
+        let offset = Some(rng.below(covered)).filter(|offset| !(14..16).contains(offset)).unwrap_or(0);
+        octets.bytes[offset as usize] ^= 1 << rng.below(8);
         assert_eq!(format.parse(&octets), None);
     }
 }
@@ -53,10 +57,8 @@ fn the_icrc_survives_a_switch_and_catches_anything_else() {
 fn a_switch_event_has_its_fields_where_the_manual_says() {
     let event = events::Event { up: false, switch_port: 0x102, gpu: 0x304, counter: 0x506 };
     let mut frame = event.emit();
-    assert_eq!(
-        (frame.len(), &frame[..24]),
-        (64, &hex("FF FF 00 1C 00 00 FF FF 00 00 00 00 88 B6 01 14  01 00 01 02 03 04 05 06")[..])
-    );
+    assert_eq!(frame.len(), 64);
+    assert_eq!(frame[..24], hex("FF FF 00 1C 00 00 FF FF 00 00 00 00 88 B6 01 14  01 00 01 02 03 04 05 06"));
     assert_eq!(events::Event::parse(&frame), Some(event));
     frame[21] ^= 1;
     assert_eq!(events::Event::parse(&frame), None);

@@ -1,26 +1,29 @@
-//! The named fields of one flit or frame: a tree, kept flat so that its room can be used again.
+//! The decoded fields of one flit or frame. They form a tree, which is stored flat so that its memory can be reused.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::anatomy::Layer;
 
+/// A tree of named values, in depth-first order. The methods append one item each, and can be chained.
 #[derive(Default)]
 pub struct Fields {
     pub items: Vec<Item>,
+    /// The storage that [`Value::Bytes`] refers to.
     pub bytes: Vec<u8>,
 }
 
-/// Those in a list have no name.
+/// A name and its value. The elements of a list have an empty name.
 pub struct Item(pub Cow<'static, str>, pub Value);
 
+/// The value of a field, or a marker that opens or closes a group or a list.
 pub enum Value {
     Number(u64),
-    /// Too wide for JSON's numbers, or best read as bits.
+    /// A number that is too wide for JSON, or that is best read as bits.
     Hex(u128),
     Flag(bool),
     Word(Cow<'static, str>),
-    /// Of `Fields::bytes`.
+    /// A range of [`Fields::bytes`].
     Bytes(Range<usize>),
     Group,
     List,
@@ -71,18 +74,27 @@ impl Fields {
         self.push("", Value::EndList)
     }
 
-    /// What `explain` shows at length, by short names and without the fields that only fill room.
+    /// Appends a list of numbers.
+    pub fn numbers(&mut self, name: &'static str, values: impl IntoIterator<Item = u64>) -> &mut Self {
+        self.list(name);
+        for value in values {
+            self.number("", value);
+        }
+        self.end_list()
+    }
+
+    /// Appends the layers that `explain` shows at length. Names are shortened, and filler fields are left out.
     pub fn layers(&mut self, layers: &[Layer]) {
-        let joined = |name: &str, by: &str| {
+        let joined = |name: &str, separator: &str| {
             let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-            words.map(str::to_lowercase).collect::<Vec<_>>().join(by)
+            words.map(str::to_lowercase).collect::<Vec<_>>().join(separator)
         };
         self.list("layers");
         for Layer { name, basis, bytes, fields } in layers {
             let kind = joined(name.split([':', ',']).next().unwrap_or_default(), "-");
             self.group("").push("kind", Value::Word(kind.into())).word("basis", basis);
-            for (place, field) in fields.iter().enumerate() {
-                let repeats = fields[..place].iter().any(|earlier| earlier.name == field.name);
+            for (index, field) in fields.iter().enumerate() {
+                let repeats = fields[..index].iter().any(|earlier| earlier.name == field.name);
                 let name = joined(field.name, "_");
                 let name = if repeats || name == "kind" { name + "_2" } else { name };
                 let value = if field.bits > 24 { Value::Hex(field.value) } else { Value::Number(field.value as u64) };

@@ -1,25 +1,26 @@
-//! What a monitor makes of the latest flit or frame, and its tallies of the whole stream.
+//! A monitor's findings on the latest flit or frame, and its counts for the whole stream.
 
 use std::ops::Range;
 
 use super::{Doubt, Fields, Transaction};
 use crate::Violation;
 
+/// The output of a monitor. `features` and `unjudged` cover the whole stream, and the rest the latest flit or frame.
 #[derive(Default)]
 pub struct Notes {
-    /// Unless set, a stream is only checked: there are no fields, transactions or TL flits.
+    /// Whether fields, transactions and TL flits are recorded. If not, the stream is only checked, which is faster.
     pub describes: bool,
     pub fields: Fields,
     pub transactions: Vec<Transaction>,
     pub tl_flits: Vec<TlFlit>,
     pub violations: Vec<Violation>,
-    /// Each with how often.
+    /// The protocol features that the stream has exercised, each with a count.
     pub features: Vec<(&'static str, u64)>,
-    /// Rules by name, each with why it could not be judged and how often.
+    /// The rules that could not be judged, by id and reason, each with a count.
     pub unjudged: Vec<((&'static str, Doubt), u64)>,
 }
 
-/// One that has ended in a DL flit, with its part of the notes.
+/// A TL flit that the latest DL flit has completed. The ranges select its part of the [`Notes`].
 pub struct TlFlit {
     pub bytes: [u8; 64],
     pub message_bits: u8,
@@ -28,15 +29,16 @@ pub struct TlFlit {
     pub violations: Range<usize>,
 }
 
+/// Adds one to the count of `key`.
 fn count<K: PartialEq>(tally: &mut Vec<(K, u64)>, key: K) {
-    match tally.iter_mut().find(|(own, _)| *own == key) {
+    match tally.iter_mut().find(|(known, _)| *known == key) {
         Some((_, count)) => *count += 1,
         None => tally.push((key, 1)),
     }
 }
 
 impl Notes {
-    /// Before the next flit or frame.
+    /// Forgets the latest flit or frame, and keeps the counts of the stream.
     pub fn clear(&mut self) {
         self.fields.items.clear();
         self.fields.bytes.clear();
@@ -45,16 +47,21 @@ impl Notes {
         self.violations.clear();
     }
 
+    /// Records decoded fields, if they are wanted.
     pub fn describe(&mut self, describe: impl FnOnce(&mut Fields)) {
         if self.describes {
             describe(&mut self.fields);
         }
     }
 
+    /// Records a completed transaction, if transactions are wanted.
     pub fn transaction(&mut self, make: impl FnOnce() -> Transaction) {
-        self.transactions.extend(self.describes.then(make));
+        if self.describes {
+            self.transactions.push(make());
+        }
     }
 
+    /// Counts one use of a protocol feature.
     pub fn saw(&mut self, feature: &'static str) {
         count(&mut self.features, feature);
     }
@@ -65,12 +72,14 @@ impl Notes {
         }
     }
 
-    #[expect(clippy::boxed_local, reason = "that is how every check gives it")]
+    /// Records a violation.
+    #[expect(clippy::boxed_local, reason = "every check returns its violation in a box")]
     pub fn broken(&mut self, violation: Box<Violation>) {
         self.violations.push(*violation);
     }
 
-    /// With a doubt, what the stream does not show could explain it, so the rule goes unjudged.
+    /// Records a violation, unless there is a `doubt`. Then something that the stream does not show could explain it,
+    /// so the rule is counted as not judged.
     pub fn suspect(&mut self, violation: Box<Violation>, doubt: Option<Doubt>) {
         match doubt {
             Some(doubt) => self.pass_over(violation.rule, doubt),
@@ -78,14 +87,14 @@ impl Notes {
         }
     }
 
-    /// A check has failed, which is no fault of the sender's if the line is `lossy`.
+    /// Records a failed CRC or FCS. That is no violation by the sender if the line is `lossy`.
     pub fn damaged(&mut self, violation: Box<Violation>, lossy: bool) {
         self.saw("line-error");
         self.describe(|fields| _ = fields.flag("damaged", true));
         self.suspect(violation, lossy.then_some(Doubt::Lossy));
     }
 
-    /// `rules` is a name, or the start of some and a star.
+    /// Counts `rules` as not judged. `rules` is one rule's id, or a prefix of several followed by `*`.
     pub fn pass_over(&mut self, rules: &'static str, doubt: Doubt) {
         count(&mut self.unjudged, (rules, doubt));
     }

@@ -1,4 +1,4 @@
-//! The requests that have passed and are not yet answered.
+//! Pairs responses with the outstanding requests that a monitor has seen.
 
 use std::collections::HashMap;
 
@@ -6,32 +6,41 @@ use super::{Doubt, Notes, Side, View};
 use crate::Rule;
 use flitwise_base::transaction::EndpointId;
 
-/// More than a link can have open. With one direction nothing is ever answered, and memory must not grow.
+/// More requests than a link can have outstanding. A monitor that sees one direction sees no responses, and its memory
+/// must not grow without limit.
 const MAX_OPEN: usize = 1 << 18;
 
-/// Forgets all if there are too many. Says whether it did.
+/// Keeps a monitor's table bounded, by clearing it when it is too large. Returns whether it was cleared.
 pub fn bound<K, V>(map: &mut HashMap<K, V>) -> bool {
-    (map.len() >= MAX_OPEN).then(|| map.clear()).is_some()
+    let is_full = map.len() >= MAX_OPEN;
+    if is_full {
+        map.clear();
+    }
+    is_full
 }
 
-/// `T` is what a response is checked against.
+/// The outstanding requests on a link. `T` is what the monitor keeps of a request, to check its response against.
 pub struct Tags<T> {
-    /// By the side that asked, the requester and the tag.
+    /// The requests, keyed by the side that sent them, the requesting accelerator and the tag.
     open: HashMap<(Side, EndpointId, u32), T>,
-    /// That a tag is not in use, and that a response has a request.
-    rules: [&'static Rule; 2],
+    /// The rule that a request must not use a tag that is outstanding.
+    tag_in_use: &'static Rule,
+    /// The rule that a response must have a request.
+    no_request: &'static Rule,
+    /// Why the table may be incomplete, so that neither rule can be judged.
     pub doubt: Option<Doubt>,
 }
 
 impl<T> Tags<T> {
-    pub fn new(rules: [&'static Rule; 2]) -> Self {
-        Self { open: HashMap::new(), rules, doubt: None }
+    pub fn new([tag_in_use, no_request]: [&'static Rule; 2]) -> Self {
+        Self { open: HashMap::new(), tag_in_use, no_request, doubt: None }
     }
 
     pub fn clear(&mut self) {
         self.open.clear();
     }
 
+    /// Records a request that `side` has sent, and checks that its tag was free.
     pub fn open(
         &mut self,
         (side, requester, tag): (Side, EndpointId, u32),
@@ -43,11 +52,11 @@ impl<T> Tags<T> {
             self.doubt = view.partner(side).or(Some(Doubt::OtherLinks));
         }
         if self.open.insert((side, requester, tag), request).is_some() {
-            notes.suspect(self.rules[0].by("tag", tag), view.partner(side).or(self.doubt).or(view.loss()));
+            notes.suspect(self.tag_in_use.by("tag", tag), view.partner(side).or(self.doubt).or(view.loss()));
         }
     }
 
-    /// Takes the request of a response that `side` has sent.
+    /// Removes and returns the request for a response that `side` has sent, and checks that there is one.
     pub fn close(
         &mut self,
         (side, requester, tag): (Side, EndpointId, u32),
@@ -56,12 +65,12 @@ impl<T> Tags<T> {
     ) -> Option<T> {
         let request = self.open.remove(&(side.other(), requester, tag));
         if request.is_none() {
-            notes.suspect(self.rules[1].by("tag", tag), view.all(side).or(self.doubt).or(view.loss()));
+            notes.suspect(self.no_request.by("tag", tag), view.all(side).or(self.doubt).or(view.loss()));
         }
         request
     }
 
-    /// Puts back a request of which only a part has been answered.
+    /// Puts back a request that `close` has returned, when `side` has answered only a part of it.
     pub fn reopen(&mut self, (side, requester, tag): (Side, EndpointId, u32), request: T) {
         self.open.insert((side.other(), requester, tag), request);
     }

@@ -1,4 +1,4 @@
-//! A request or a response, the same for every protocol.
+//! A decoded request or response, in a form that is the same for every protocol.
 
 use std::fmt;
 
@@ -16,7 +16,7 @@ pub enum Kind {
     Atomic,
     /// An atomic that returns nothing.
     AtomicNoReturn,
-    /// A message, or the one that ends a write with immediate.
+    /// A message, or the notification that ends a write with immediate data.
     Message,
     /// NVLink's request to confirm posted writes.
     Flush,
@@ -24,7 +24,7 @@ pub enum Kind {
     Vendor,
     /// A response with data.
     ReadResponse,
-    /// A response with none.
+    /// A response without data.
     WriteResponse,
 }
 
@@ -40,52 +40,52 @@ impl Kind {
         }
     }
 
-    /// As `decode` prints it.
+    /// Returns the name that `decode` prints.
     pub fn name(self) -> &'static str {
-        let names = [
-            "read",
-            "write",
-            "atomic",
-            "atomic-no-return",
-            "message",
-            "flush",
-            "vendor",
-            "read-response",
-            "write-response",
-        ];
-        names[self as usize]
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Atomic => "atomic",
+            Self::AtomicNoReturn => "atomic-no-return",
+            Self::Message => "message",
+            Self::Flush => "flush",
+            Self::Vendor => "vendor",
+            Self::ReadResponse => "read-response",
+            Self::WriteResponse => "write-response",
+        }
     }
 }
 
-/// A whole request or response. What the wire leaves out, or the stream has not shown, is `None`.
+/// A whole request or response. A field is `None` if the wire format leaves it out, or the stream has not shown it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Transaction {
-    /// What it does.
+    /// What the transaction does.
     pub kind: Kind,
-    /// The accelerator that sent it.
+    /// The accelerator that sent the transaction.
     pub source: Option<u16>,
-    /// The accelerator that it is for.
+    /// The accelerator that the transaction is sent to.
     pub destination: Option<u16>,
-    /// What pairs a request with its response.
+    /// The number that pairs a request with its response.
     pub tag: u32,
-    /// Of a request's first byte.
+    /// The address of a request's first byte.
     pub address: Option<u64>,
-    /// The bytes of memory that a request is about, or those that a response brings.
+    /// The number of bytes that a request accesses, or that a response carries.
     pub size: usize,
-    /// An atomic's, if it is one of ours.
+    /// The operator of an atomic, if it is one that flitwise models.
     pub operator: Option<&'static str>,
-    /// A response's, in its protocol's code. Zero is success.
+    /// The status of a response, in its protocol's encoding. Zero is success.
     pub status: Option<u8>,
-    /// Whether any of its data is marked as bad.
+    /// Whether any of the data is marked as bad.
     pub poisoned: bool,
-    /// A request's operands, or what a response brings: on UALink and ETH-X, whole beats.
+    /// The operands of a request, or the data of a response. On UALink and ETH-X a response has whole beats.
     pub data: Vec<u8>,
-    /// For a write with holes, whether each byte is written.
+    /// The byte enables of a partial write: whether each byte is written.
     pub enables: Option<Vec<bool>>,
 }
 
 impl Transaction {
+    /// Describes a request. The `data` of a partial write is its values, followed by a mask of the same length.
     pub(crate) fn request(
         &Access { op, operator, source, target, tag, address, len, .. }: &Access,
         data: Data,
@@ -108,17 +108,28 @@ impl Transaction {
         }
     }
 
-    /// `ends` are its source and its destination.
+    /// Describes a response, which is a read response if it has `data`.
     pub(crate) fn response(
         [source, destination]: [Option<u16>; 2],
         tag: u32,
         status: u8,
         data: Option<Vec<u8>>,
     ) -> Self {
-        let (kind, data) = data.map_or((Kind::WriteResponse, Vec::new()), |data| (Kind::ReadResponse, data));
-        let (address, operator, poisoned, enables) = Default::default();
-        let (size, status) = (data.len(), Some(status));
-        Self { kind, source, destination, tag, address, size, operator, status, poisoned, data, enables }
+        let kind = if data.is_some() { Kind::ReadResponse } else { Kind::WriteResponse };
+        let data = data.unwrap_or_default();
+        Self {
+            kind,
+            source,
+            destination,
+            tag,
+            address: None,
+            size: data.len(),
+            operator: None,
+            status: Some(status),
+            poisoned: false,
+            data,
+            enables: None,
+        }
     }
 }
 
@@ -130,14 +141,29 @@ pub fn enable_bits(enables: &[bool]) -> String {
 impl fmt::Display for Transaction {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.kind.name())?;
-        self.operator.iter().try_for_each(|operator| write!(f, " ({operator})"))?;
-        self.source.iter().try_for_each(|id| write!(f, " from {id}"))?;
-        self.destination.iter().try_for_each(|id| write!(f, " to {id}"))?;
+        if let Some(operator) = self.operator {
+            write!(f, " ({operator})")?;
+        }
+        if let Some(source) = self.source {
+            write!(f, " from {source}")?;
+        }
+        if let Some(destination) = self.destination {
+            write!(f, " to {destination}")?;
+        }
         write!(f, ", tag {}, {} B", self.tag, self.size)?;
-        self.address.iter().try_for_each(|address| write!(f, " at {address:#x}"))?;
-        self.status.iter().try_for_each(|status| write!(f, ", status {status}"))?;
-        self.enables.iter().try_for_each(|enables| write!(f, ", enables {}", enable_bits(enables)))?;
-        f.write_str(if self.poisoned { ", poisoned" } else { "" })
+        if let Some(address) = self.address {
+            write!(f, " at {address:#x}")?;
+        }
+        if let Some(status) = self.status {
+            write!(f, ", status {status}")?;
+        }
+        if let Some(enables) = &self.enables {
+            write!(f, ", enables {}", enable_bits(enables))?;
+        }
+        if self.poisoned {
+            f.write_str(", poisoned")?;
+        }
+        Ok(())
     }
 }
 

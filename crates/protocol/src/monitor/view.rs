@@ -1,4 +1,4 @@
-//! How much of a link a monitor has seen, and so what it may conclude.
+//! Tracks how much of a link's history a monitor has seen, and so which rules it can judge.
 
 use super::{Given, Side, Start};
 
@@ -16,6 +16,7 @@ pub enum Doubt {
 }
 
 impl Doubt {
+    /// Returns the reason as `check` reports it, in a form that can follow "since".
     pub fn text(self) -> &'static str {
         match self {
             Self::MidStream => "it depends on what came before the stream, or before its framing was found",
@@ -30,65 +31,70 @@ impl Doubt {
     }
 }
 
+/// Whether the monitor is locked to the framing of what one end sends.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Sight {
-    Unheard,
+enum Lock {
+    NeverSeen,
     Lost,
-    InStep,
+    Locked,
 }
 
+/// What a monitor has seen of each end. The queries return the reason why a rule cannot be judged, or `None` if it can.
 pub struct View {
+    /// Whether errors and lost transactions are expected, or have been seen.
     pub lossy: bool,
-    sights: [Sight; 2],
-    /// Whether all that an end has sent since its reset has been followed.
-    whole: [bool; 2],
+    locks: [Lock; 2],
+    /// For each end, whether everything that it has sent since its reset has been decoded.
+    seen_from_reset: [bool; 2],
     was_reset: bool,
 }
 
 impl View {
     pub fn new(Given { start, lossy, .. }: Given) -> Self {
-        Self { lossy, sights: [Sight::Unheard; 2], whole: [start == Start::Reset; 2], was_reset: false }
+        Self { lossy, locks: [Lock::NeverSeen; 2], seen_from_reset: [start == Start::Reset; 2], was_reset: false }
     }
 
-    /// An end is being followed. Says whether it had been lost.
+    /// Notes that the monitor can decode what `side` sends. Returns whether it had lost the framing before.
     pub fn follow(&mut self, side: Side) -> bool {
-        std::mem::replace(&mut self.sights[side as usize], Sight::InStep) == Sight::Lost
+        std::mem::replace(&mut self.locks[side as usize], Lock::Locked) == Lock::Lost
     }
 
-    /// Some of what an end sends cannot be read.
+    /// Notes that some of what `side` sends cannot be decoded.
     pub fn lose(&mut self, side: Side) {
-        (self.sights[side as usize], self.whole[side as usize]) = (Sight::Lost, false);
+        self.locks[side as usize] = Lock::Lost;
+        self.seen_from_reset[side as usize] = false;
     }
 
-    /// The stream has shown that it began with that end's reset.
+    /// Notes that the stream has turned out to begin at the reset of `side`.
     pub fn vouch_for(&mut self, side: Side) {
-        self.whole[side as usize] = true;
+        self.seen_from_reset[side as usize] = true;
     }
 
     pub fn on_reset(&mut self, side: Side) {
-        (self.whole[side as usize], self.was_reset) = (true, true);
+        self.seen_from_reset[side as usize] = true;
+        self.was_reset = true;
     }
 
-    /// For a rule that needs all that an end has sent.
+    /// Returns the doubt about a rule that depends on everything that `side` has sent.
     pub fn past(&self, side: Side) -> Option<Doubt> {
-        (!self.whole[side as usize]).then_some(Doubt::MidStream)
+        (!self.seen_from_reset[side as usize]).then_some(Doubt::MidStream)
     }
 
-    /// For one that needs what its partner has sent lately.
+    /// Returns the doubt about a rule that depends on what the link partner of `side` has sent recently.
     pub fn partner(&self, side: Side) -> Option<Doubt> {
-        match self.sights[side.other() as usize] {
-            Sight::Unheard => Some(Doubt::OneDirection),
-            Sight::Lost => Some(Doubt::MidStream),
-            Sight::InStep => self.was_reset.then_some(Doubt::Reset),
+        match self.locks[side.other() as usize] {
+            Lock::NeverSeen => Some(Doubt::OneDirection),
+            Lock::Lost => Some(Doubt::MidStream),
+            Lock::Locked => self.was_reset.then_some(Doubt::Reset),
         }
     }
 
-    /// For one that needs all that both have sent.
+    /// Returns the doubt about a rule that depends on everything that both ends have sent.
     pub fn all(&self, side: Side) -> Option<Doubt> {
         self.partner(side).or(self.past(side)).or(self.past(side.other()))
     }
 
-    /// For one that a loss anywhere in the pod would seem to break.
+    /// Returns the doubt about a rule that a loss anywhere in the pod would appear to break.
     pub fn loss(&self) -> Option<Doubt> {
         self.lossy.then_some(Doubt::Lossy)
     }

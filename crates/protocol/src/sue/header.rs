@@ -1,4 +1,5 @@
-//! The six network headers (§3.5.3), and whole frames: header, RH, commands, R-CRC, pad and FCS.
+//! SUE's six network headers (§3.5.3), and the encoding of whole frames. A frame has a network header, a reliability
+//! header (RH), commands, an end-to-end CRC (R-CRC), any pad and the FCS.
 
 use std::sync::Arc;
 
@@ -7,13 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::command::{self, EMPTY_PDU_BYTES};
 use crate::Checked;
-use crate::anatomy::Layer;
 use crate::ethernet::{
-    ACK_CLASS, Command, Dialect, ETHER_TYPE, Framing, MIN_FRAME, Message, Octets, RH_BYTES, Rh, Route, ip, seal,
+    ACK_CLASS, Command, Dialect, ETHER_TYPE, Framing, MIN_FRAME, Message, Octets, RH_BYTES, Rh, Route, ip, rules, seal,
 };
-use crate::ethernet::{Pdu, rules};
 use flitwise_base::transaction::EndpointId;
 
+/// The network header of a frame. AFH is SUE's AI Fabric Header, which has two generations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Header {
@@ -25,30 +25,35 @@ pub enum Header {
     Lite,
 }
 
-/// A header, and the zeros that a variant puts after it.
+/// The format of SUE's frames on a link.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Format {
     pub header: Header,
+    /// The number of zeros that a protocol variant puts after the header.
     pub padding: u16,
 }
 
-// Ours: none of these is assigned.
+// The specification assigns none of these three values, so they are assumed.
 const UDP_PORT: u16 = 3333;
 const TTL: u8 = 64;
 const HOP_COUNT: u8 = 8;
 
-/// Byte 0 of a Gen 2 header: a locally assigned address, normal or compressed.
+/// Byte 0 of a Gen 2 header in its normal form, which marks a locally assigned address.
 const NORMAL: u8 = 0x02;
+/// Byte 0 of a Gen 2 header in its compressed form.
 const COMPRESSED: u8 = 0x42;
-/// The bytes that a compressed header leaves free. They carry the start of the PDU.
+/// The offsets of the bytes that a compressed header leaves free. They carry the start of the PDU.
 pub const FREE_BYTES: [usize; 6] = [1, 2, 3, 7, 8, 9];
+const R_CRC_BYTES: u16 = 4;
+const FCS_BYTES: u16 = 4;
 
 impl Header {
+    /// Whether frames with this header have a reliability header and an R-CRC. Only SUE Lite's do not.
     pub fn is_reliable(self) -> bool {
         self != Self::Lite
     }
 
-    /// The one that a frame seems to have. Gen 1 has no hop count, and Lite no EtherType.
+    /// Infers the header from a frame's bytes. Gen 1 has no hop count, and SUE Lite has no EtherType.
     pub fn of(frame: &[u8; MIN_FRAME as usize]) -> Self {
         match (frame[0], [frame[12], frame[13]]) {
             (COMPRESSED, ETHER_TYPE) => Self::Afh2Compressed,
@@ -64,13 +69,13 @@ impl Header {
         matches!(self, Self::Afh2Compressed | Self::Lite)
     }
 
-    /// Its own bytes.
+    /// Returns the size of the header's fields, without the bytes of the PDU that it carries.
     #[inline]
     pub fn size(self) -> u16 {
         (self.len() - self.free_bytes()) as u16
     }
 
-    /// With the bytes of the PDU that ride in it.
+    /// Returns the size of the header, with the bytes of the PDU that it carries.
     fn len(self) -> usize {
         match self {
             Self::Ipv4 => 42,
@@ -80,12 +85,12 @@ impl Header {
         }
     }
 
-    /// How many bytes of the PDU ride in the header.
+    /// Returns how many bytes of the PDU the header carries.
     fn free_bytes(self) -> usize {
         if self.is_compressed() { FREE_BYTES.len() } else { 0 }
     }
 
-    /// In IPv6 accelerator `hi lo` is fd00::hilo.
+    /// Appends `body` as a UDP datagram. In IPv6, an accelerator's address is its id within fd00::/8.
     fn emit_udp(self, route: Route, body: &[u8], out: &mut Vec<u8>) {
         let ends = [route.source, route.destination];
         let header = if self == Self::Ipv4 {
@@ -109,17 +114,17 @@ impl Dialect for Format {
 
     #[inline]
     fn overhead(&self) -> u16 {
-        let (rh_and_crc, fcs) = (if self.header.is_reliable() { RH_BYTES as u16 + 4 } else { 0 }, 4);
-        self.header.size() + self.padding + rh_and_crc + fcs
+        let rh_and_crc = if self.header.is_reliable() { RH_BYTES as u16 + R_CRC_BYTES } else { 0 };
+        self.header.size() + self.padding + rh_and_crc + FCS_BYTES
     }
 
-    /// The PDU of a bare acknowledgement does not fill the free bytes of a compressed header.
+    /// Counts all the free bytes of a compressed header, although a standalone acknowledgement does not fill them.
     #[inline]
     fn frame_len(&self, pdu_size: u16) -> u16 {
         (self.overhead() + pdu_size.max(self.header.free_bytes() as u16)).max(MIN_FRAME)
     }
 
-    /// The entropy is always zero, since a connection must keep to one path.
+    /// Sets no entropy, because a connection must stay on one path.
     #[inline]
     fn address(&self, source: EndpointId, destination: EndpointId, class: u8, _entropy: u8) -> Route {
         let ttl = match self.header {
@@ -131,10 +136,13 @@ impl Dialect for Format {
     }
 
     fn emit(&self, route: Route, message: &Message<Command>) -> Octets {
-        let (header, (commands, _)) = (self.header, message.records());
-        let mut body = Vec::with_capacity(self.frame_len(message.pdu.as_ref().map_or(0, |pdu| pdu.size)).into());
+        let header = self.header;
+        let commands = message.records();
+        let mut body = Vec::with_capacity(self.frame_len(message.pdu_size()).into());
         body.resize(self.padding.into(), 0);
-        body.extend(message.rh.into_iter().flat_map(Rh::emit));
+        if let Some(rh) = message.rh {
+            body.extend(rh.emit());
+        }
         let pdu_at = body.len();
         command::emit(commands, &mut body);
         let pdu_end = body.len();
@@ -142,8 +150,9 @@ impl Dialect for Format {
             body.extend(crc32fast::hash(&body[self.padding.into()..]).to_le_bytes());
         }
 
-        let mut bytes = Vec::with_capacity(body.len() + usize::from(MIN_FRAME) + 4);
-        let (to, from) = (route.destination.to_be_bytes(), route.source.to_be_bytes());
+        let mut bytes = Vec::with_capacity(body.len() + usize::from(MIN_FRAME + FCS_BYTES));
+        let to = route.destination.to_be_bytes();
+        let from = route.source.to_be_bytes();
         let mut addresses = [NORMAL, 0, 0, 0, to[0], to[1], route.class << 2, 0, 0, 0, from[0], from[1]];
         match header {
             Header::Ipv4 | Header::Ipv6 => header.emit_udp(route, &std::mem::take(&mut body), &mut bytes),
@@ -152,9 +161,12 @@ impl Dialect for Format {
             Header::Afh2Compressed | Header::Lite => {
                 addresses[0] = COMPRESSED;
                 let moved = body.drain(pdu_at..pdu_end.min(pdu_at + FREE_BYTES.len()));
-                FREE_BYTES.into_iter().zip(moved).for_each(|(place, byte)| addresses[place] = byte);
+                for (offset, byte) in FREE_BYTES.into_iter().zip(moved) {
+                    addresses[offset] = byte;
+                }
             }
         }
+        // Only the UDP headers have been written by now.
         if bytes.is_empty() {
             bytes.extend(addresses.into_iter().chain(ETHER_TYPE).take(header.len()));
         }
@@ -168,7 +180,8 @@ impl Dialect for Format {
         let (header, rest) = bytes.split_at_checked(self.header.len() + usize::from(self.padding)).ok_or_else(short)?;
         let (rh, rest) =
             rest.split_at_checked(if self.header.is_reliable() { RH_BYTES } else { 0 }).ok_or_else(short)?;
-        let mut moved = FREE_BYTES.map(|place| header[place])[..self.header.free_bytes()].to_vec();
+        let mut moved = FREE_BYTES.map(|offset| header[offset])[..self.header.free_bytes()].to_vec();
+        // An empty PDU fills only two of the free bytes.
         if moved.starts_with(&[0, 0]) {
             moved.truncate(2);
         }
@@ -176,16 +189,13 @@ impl Dialect for Format {
 
         let mut unread = &body[rh.len()..];
         let pdu = Some(command::parse(&mut unread, sidebands)?).filter(|pdu| pdu.size > 0).map(Arc::new);
+        // SUE Lite has no reliability header, and no R-CRC.
         let Ok(rh) = rh.try_into() else { return Ok(Message { rh: None, pdu }) };
         let crc = crc32fast::hash(&body[..body.len() - unread.len()]).to_le_bytes();
         if !unread.starts_with(&crc) {
             return Err(rules::CRC.by_bytes("R-CRC", &unread[..unread.len().min(4)]).expected(u32::from_be_bytes(crc)));
         }
         Ok(Message { rh: Some(Rh::parse(rh)?), pdu })
-    }
-
-    fn layers(&self, frame: &[u8], pdu: &Pdu<Command>) -> Vec<Layer> {
-        super::anatomy::dissect(self, frame, pdu)
     }
 }
 
@@ -197,7 +207,7 @@ impl Framing for Format {
         let (class, ttl) = match self.header {
             Header::Ipv4 => (start[15] >> 2, Some(start[22])),
             Header::Ipv6 => ((start[14] << 4 | start[15] >> 4) >> 2, Some(start[21])),
-            // Without a VLAN tag or a shim, Gen 1 has no priority: the switch looks at the RH and the PDU.
+            // Gen 1 has no priority field without a VLAN tag or a shim, so the switch looks at the RH and the PDU.
             Header::Afh1 => match frame.get(14 + usize::from(self.padding)..)?.first_chunk::<10>()? {
                 [.., 0, 0] => (ACK_CLASS as u8, None),
                 rh => (rh[4] >> 6, None),
@@ -205,7 +215,8 @@ impl Framing for Format {
             Header::Afh2 => (start[6] >> 2, Some(start[1] >> 4)),
             Header::Afh2Compressed | Header::Lite => (start[6] >> 2, None),
         };
-        let [destination, source] = [4, 10].map(|at| EndpointId::from_be_bytes([start[at], start[at + 1]]));
+        let destination = EndpointId::from_be_bytes([start[4], start[5]]);
+        let source = EndpointId::from_be_bytes([start[10], start[11]]);
         (usize::from(class) <= ACK_CLASS).then(|| Route::new(source, destination, class, ttl))
     }
 

@@ -64,7 +64,10 @@ fn standard_headers_are_valid_udp() {
         assert_eq!((udp.destination_port(), udp.payload().len()), (3333, 8 + 16 + 99 + 4));
         if let Some(NetSlice::Ipv4(_)) = packet.net {
             let sum: u32 = frame[14..34].as_chunks().0.iter().map(|&word| u32::from(u16::from_be_bytes(word))).sum();
-            assert_eq!((sum % 0xFFFF, frame[15], frame[22], &frame[30..34]), (0, 1 << 2, 64, &[10, 0, 2, 3][..]));
+            assert_eq!(sum % 0xFFFF, 0, "the header checksum");
+            assert_eq!(frame[15], 1 << 2, "DSCP");
+            assert_eq!(frame[22], 64, "TTL");
+            assert_eq!(frame[30..34], [10, 0, 2, 3]);
         }
     }
 }
@@ -77,20 +80,25 @@ fn a_12_byte_command_keeps_two_bytes_of_tag_and_six_of_address() {
 
 #[test]
 fn any_frame_is_routed_and_parsed_from_its_bytes_and_the_r_crc_guards_it() {
-    let (rng, ops) = (&mut Rng::new(11, &[]), [Op::Read, Op::Write, Op::Atomic, Op::AtomicNoReturn]);
+    let rng = &mut Rng::new(11, &[]);
+    let ops = [Op::Read, Op::Write, Op::Atomic, Op::AtomicNoReturn];
     for header in HEADERS.into_iter().cycle().take(3000) {
-        let (vc, count) = (rng.below(2) as u8, rng.below(4) + u64::from(!header.is_reliable()));
+        let vc = rng.below(2) as u8;
+        let count = rng.below(4) + u64::from(!header.is_reliable());
         let heads = Heads { command: 8 + 2 * rng.below(12) as u8, response: 6 + 2 * rng.below(13) as u8 };
         let format = Format { header, padding: (rng.below(2) * rng.below(90)) as u16 };
         let sent =
             tests::message(header.is_reliable(), vc, (0..count).map(|_| random_command(rng, &ops, vc == 1, heads)));
-        let (class, size) = sent.pdu.as_ref().map_or((ACK_CLASS as u8, 2), |pdu| (vc, pdu.size));
-        let route = format.address(1, rng.below(1024) as u16, class, 0);
-        let (mut octets, onward) = (format.emit(route, &sent), Route { ttl: route.ttl.map(|ttl| ttl - 1), ..route });
+        let class = if count == 0 { ACK_CLASS as u8 } else { vc };
+        let size = if count == 0 { Format::EMPTY_PDU } else { sent.pdu_size() };
+        let route = format.address(1, rng.below(1 << 10) as u16, class, 0);
+        let mut octets = format.emit(route, &sent);
+        let onward = Route { ttl: route.ttl.map(|ttl| ttl - 1), ..route };
         assert_eq!(octets.bytes.len(), usize::from(format.frame_len(size)));
         assert_eq!(format.route(&octets.bytes), Some(route));
         format.rewrite(&mut octets.bytes, onward);
-        assert_eq!((format.route(&octets.bytes), format.parse(&octets)), (Some(onward), Some(sent)));
+        assert_eq!(format.route(&octets.bytes), Some(onward));
+        assert_eq!(format.parse(&octets), Some(sent));
         if header.is_reliable() && count > 0 {
             let end = usize::from(format.overhead() + size) - 4;
             octets.bytes[end - 1 - rng.below(u64::from(size) - 2) as usize] ^= 1 << rng.below(8);

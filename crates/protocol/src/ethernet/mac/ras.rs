@@ -1,7 +1,8 @@
-//! A MAC on a link that can fail: its line's errors, and the loss of its signal.
+//! The reliability, availability and serviceability (RAS) side of a MAC: line errors, and the loss of the signal.
 //!
-//! A short loss is left to LLR. After a longer one both ends are down: each forgets its state, and discards what it is
-//! given, so that a switch's other traffic does not wait behind it. They start afresh as soon as the signal is back.
+//! LLR recovers from a short loss of signal. After a longer one both ends go down. Each resets its state and discards
+//! the frames that it is given, so that a switch's other traffic does not wait behind them. Both ends start again as
+//! soon as the signal returns.
 
 use super::{Config, Frames, Mac};
 use crate::ethernet::frame::Framing;
@@ -11,26 +12,37 @@ use flitwise_base::coding::{Noise, Phy};
 use flitwise_base::support::bits;
 use flitwise_base::units::Time;
 
+/// The state that a MAC has only on a link that can fail.
 pub struct Ras {
     noise: Noise,
-    /// At `wire`, with a Reed-Solomon code.
+    /// The physical layer, at `wire` fidelity on a link with a Reed-Solomon code.
     phy: Option<Phy>,
+    /// The MAC's configuration with all of its lanes.
     full_width: Config,
     is_down: bool,
-    /// Since when LLR has waited for the echo of its LLR_INIT.
+    /// The time since which LLR has waited for the echo of its LLR_INIT.
     blocked_since: Option<Time>,
-    /// With those of the MAC before each reset.
+    /// The counts of frames dropped while down, and the MAC's counts from before each reset.
     pub counters: Counters,
+    /// The flushes before the latest reset. Going down counts as one.
     flushes: u64,
-    /// From then on its line is clean, so it must not go down.
-    stop: Time,
+    /// From this time on the line has no errors, so the link must not go down.
+    clean_from: Time,
 }
 
 impl Ras {
     pub fn new(config: Config, noise: Noise) -> Box<Self> {
         let phy = config.pcs.filter(|_| config.wire).map(|mode| Phy::new(mode, &[]));
-        let (is_down, blocked_since, counters, flushes) = Default::default();
-        Box::new(Self { noise, phy, full_width: config, is_down, blocked_since, counters, flushes, stop: Time::NEVER })
+        Box::new(Self {
+            noise,
+            phy,
+            full_width: config,
+            is_down: false,
+            blocked_since: None,
+            counters: Counters::default(),
+            flushes: 0,
+            clean_from: Time::NEVER,
+        })
     }
 }
 
@@ -40,25 +52,35 @@ impl<P: Framing> Mac<P> {
         let Some(ras) = &mut self.ras else { return };
         port_fault.apply(now, &mut ras.noise);
         match port_fault {
-            PortFault::Signal(false) if now + self.config.hold < ras.stop => self.down_at = now + self.config.hold,
-            PortFault::Signal(true) => (self.down_at, ras.is_down) = (Time::NEVER, false),
+            PortFault::Signal(false) if now + self.config.hold < ras.clean_from => {
+                self.down_at = now + self.config.hold
+            }
+            PortFault::Signal(true) => {
+                self.down_at = Time::NEVER;
+                ras.is_down = false;
+            }
             PortFault::Disable if !ras.is_down => self.down_at = now,
-            PortFault::Narrow(by, _) => {
-                self.config = ras.full_width.narrowed(by);
+            PortFault::Narrow(factor, _) => {
+                self.config = ras.full_width.narrowed(factor);
                 self.reset(now);
             }
             _ => {}
         }
     }
 
+    /// Ends line errors at `at`, so that the run can drain.
     pub fn wind_down(&mut self, at: Time) {
         let Some(ras) = &mut self.ras else { return };
         ras.noise.stop(at);
-        (ras.stop, self.down_at) = (at, if self.down_at < at { self.down_at } else { Time::NEVER });
+        ras.clean_from = at;
+        if self.down_at >= at {
+            self.down_at = Time::NEVER;
+        }
     }
 
     pub fn health(&self) -> Health {
-        let (Some(ras), llr) = (&self.ras, self.llr.as_ref()) else { return Health::default() };
+        let Some(ras) = &self.ras else { return Health::default() };
+        let llr = self.llr.as_ref();
         let replays = ras.counters.get("replays") + llr.map_or(0, |llr| llr.replays);
         Health {
             is_down: ras.is_down,
@@ -68,12 +90,14 @@ impl<P: Framing> Mac<P> {
         }
     }
 
+    /// Replaces the MAC with a new one, and keeps only its counters and its fault state.
     fn reset(&mut self, now: Time) {
         let flushes = self.health().flushes;
         let Some(mut ras) = self.ras.take() else { return };
         self.count(&mut ras.counters);
         ras.counters.add("flushed_frames", self.llr.as_ref().map_or(0, |llr| llr.outstanding() as u64));
-        (ras.flushes, ras.blocked_since) = (flushes, None);
+        ras.flushes = flushes;
+        ras.blocked_since = None;
         self.port_counters.close(now);
         let port_counters = std::mem::take(&mut self.port_counters);
         let fresh = Self::new(self.framing.clone(), self.config, Noise::default());
@@ -89,11 +113,15 @@ impl<P: Framing> Mac<P> {
     fn go_down_if_due(&mut self, now: Time) {
         if self.down_at <= now {
             self.reset(now);
-            self.ras.iter_mut().for_each(|ras| (ras.is_down, ras.flushes) = (true, ras.flushes + 1));
+            if let Some(ras) = &mut self.ras {
+                ras.is_down = true;
+                ras.flushes += 1;
+            }
         }
     }
 
-    /// Discards what waits if the link is down, or if LLR has blocked it for as long as a frame may live.
+    /// Discards the waiting frames if the link is down, or if LLR has been initialising for longer than a frame may
+    /// live.
     #[inline(never)]
     pub(super) fn discard_if_down(&mut self, now: Time, frames: &mut impl Frames<P::Fields>) {
         self.go_down_if_due(now);
@@ -101,7 +129,10 @@ impl<P: Framing> Mac<P> {
         let is_blocked = self.llr.as_ref().is_some_and(|llr| llr.initialising().is_some());
         ras.blocked_since = is_blocked.then(|| ras.blocked_since.unwrap_or(now));
         let too_old = ras.blocked_since.zip(self.config.llr).is_some_and(|(since, llr)| since + llr.data_age <= now);
-        while let Some(class) = bits(frames.waiting()).next().filter(|_| ras.is_down || too_old) {
+        if !ras.is_down && !too_old {
+            return;
+        }
+        while let Some(class) = bits(frames.waiting()).next() {
             if frames.next_len(class).is_some() {
                 frames.take(class, now);
                 ras.counters.add("link_down_drops", 1);
@@ -109,24 +140,27 @@ impl<P: Framing> Mac<P> {
         }
     }
 
-    /// Does to a packet of `len` bytes what the line does. Says whether that spoils it.
+    /// Applies the line's errors to a packet of `len` bytes that starts at `now`. Returns whether it was damaged.
     #[inline(never)]
-    pub(super) fn pass_over_line(&mut self, now: Time, packet: &mut Packet<P::Fields>, len: u16) -> bool {
+    pub(super) fn apply_line_errors(&mut self, now: Time, packet: &mut Packet<P::Fields>, len: u16) -> bool {
         let Some(Ras { noise, phy, .. }) = self.ras.as_deref_mut() else { return false };
-        let step = self.config.line.byte_time * 8;
-        let first = now.since_start() / step;
-        // The block that ends a frame may have none of its bytes.
+        let block_time = self.config.line.byte_time * 8;
+        let first = now.since_start() / block_time;
+        // A frame has one more block, for its terminate character, which may hold none of its bytes.
         let count = u64::from(len / 8) + u64::from(packet.is_frame());
-        let spoilt = match phy.as_mut().zip(packet.blocks()) {
+        let first_bad_block = match phy.as_mut().zip(packet.blocks()) {
             Some((phy, mut blocks)) => {
-                phy.carry(noise, now, step, &mut blocks);
+                phy.carry(noise, now, block_time, &mut blocks);
                 packet.take_blocks(&blocks)
             }
             None => {
-                let loss = noise.first_loss(now..Time::ZERO + step * (first + count));
-                loss.map(|loss| (loss.since_start() / step - first) as usize)
+                let loss = noise.first_loss(now..Time::ZERO + block_time * (first + count));
+                loss.map(|loss| (loss.since_start() / block_time - first) as usize)
             }
         };
-        spoilt.inspect(|block| packet.damage(8 * block.saturating_sub(1))).is_some()
+        if let Some(block) = first_bad_block {
+            packet.damage(8 * block.saturating_sub(1));
+        }
+        first_bad_block.is_some()
     }
 }

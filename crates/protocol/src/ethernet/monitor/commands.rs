@@ -1,44 +1,58 @@
-//! Connections and commands, as SUE and EthLink have them.
+//! Checks the connections and decodes the commands of SUE and EthLink.
 
 use std::collections::HashMap;
 
-use super::Follower;
+use super::RecordDecoder;
 use crate::ethernet::{Command, Feedback, Message, Rh, Route, rules};
 use crate::monitor::{Doubt, Kind, Notes, Side, Tags, Transaction, View, bound};
 use flitwise_base::transaction::{Access, EndpointId};
 
-pub struct Commands {
-    /// By side, source, destination and VC: the number of the next PDU in order, without its wraps. A stream that is
-    /// joined late counts as having wrapped.
-    expected: HashMap<(Side, EndpointId, EndpointId, u8), i64>,
-    /// Each with the bytes that its response must bring.
+/// One direction of a connection.
+#[derive(PartialEq, Eq, Hash)]
+struct ConnectionKey {
+    side: Side,
+    source: EndpointId,
+    destination: EndpointId,
+    vc: u8,
+}
+
+/// Follows go-back-N on each connection, and pairs responses with requests.
+pub struct CommandDecoder {
+    /// The next PSN in order on each connection, extended so that it does not wrap. A connection that is first seen in
+    /// mid-stream counts as having wrapped once.
+    expected: HashMap<ConnectionKey, i64>,
+    /// The outstanding requests, each with the number of bytes that its response must carry.
     tags: Tags<u16>,
 }
 
-/// How far a PSN is past an expected one. It is negative for one before.
-fn beyond(psn: u16, expected: i64) -> i64 {
+/// Returns how far `psn` is past the expected PSN, which is negative if it is before that.
+fn distance(psn: u16, expected: i64) -> i64 {
     psn.wrapping_sub(expected as u16).cast_signed().into()
 }
 
-impl Commands {
-    /// Says whether its PDU is the next in order.
-    fn connection(
+impl CommandDecoder {
+    /// Checks a frame's reliability header, and returns whether the frame has the next PDU in order.
+    fn check_transport(
         &mut self,
         side: Side,
         route: Route,
-        (rh, has_pdu): (Rh, bool),
+        rh: Rh,
+        has_pdu: bool,
         view: &View,
         notes: &mut Notes,
     ) -> bool {
-        let (vc, psn) = (rh.vc().value(), rh.npsn());
+        let Route { source, destination, .. } = route;
+        let vc = rh.vc().value();
+        let psn = rh.npsn();
         if let Some(feedback) = rh.feedback() {
             let (name, next) = match feedback {
                 Feedback::Ack(last) => ("ack", last.wrapping_add(1)),
                 Feedback::Nack(next) => ("nack", next),
             };
             notes.saw(name);
-            let sent = self.expected.get(&(side.other(), route.destination, route.source, vc));
-            if sent.map_or(next != 0, |&sent| !(-sent..=0).contains(&beyond(next, sent))) {
+            let reverse = ConnectionKey { side: side.other(), source: destination, destination: source, vc };
+            let sent = self.expected.get(&reverse);
+            if sent.map_or(next != 0, |&sent| !(-sent..=0).contains(&distance(next, sent))) {
                 let doubt = if sent.is_some() { view.partner(side) } else { view.all(side) };
                 notes.suspect(rules::ACK.by("apsn", rh.apsn()), doubt.or(view.loss()));
             }
@@ -49,14 +63,14 @@ impl Commands {
         }
         bound(&mut self.expected);
         let first = if view.past(side).is_some() { i64::from(psn) + (1 << 16) } else { 0 };
-        let expected = self.expected.entry((side, route.source, route.destination, vc)).or_insert(first);
-        let ahead = beyond(psn, *expected);
+        let expected = self.expected.entry(ConnectionKey { side, source, destination, vc }).or_insert(first);
+        let ahead = distance(psn, *expected);
         let is_unsent = !(-*expected..0).contains(&ahead);
         notes.saw_if(!is_unsent, "resend");
         if is_unsent && ahead != 0 && !rh.restart() {
             notes.suspect(rules::PSN.by("npsn", psn).expected(*expected as u16), view.loss());
         }
-        // After a loss the sender goes back. Otherwise the gap stays, and the stream goes on.
+        // On a lossy link the sender goes back to fill a gap. Otherwise the gap stays, and the monitor skips it.
         let is_next = ahead == 0 || is_unsent && (rh.restart() || !view.lossy);
         if is_next {
             *expected += ahead.rem_euclid(1 << 16) + 1;
@@ -66,7 +80,7 @@ impl Commands {
     }
 }
 
-impl Follower<Command> for Commands {
+impl RecordDecoder<Command> for CommandDecoder {
     #[rustfmt::skip]
     const FEATURES: &'static [&'static str] = &[
         "ack", "nack", "bare-ack", "resend", "sequence-wrap", "packing", "read", "write", "atomic", "atomic-no-return",
@@ -79,11 +93,14 @@ impl Follower<Command> for Commands {
         Self { expected: HashMap::new(), tags }
     }
 
-    fn follow(&mut self, side: Side, route: Route, message: &Message<Command>, view: &View, notes: &mut Notes) {
-        if message.rh.is_some_and(|rh| !self.connection(side, route, (rh, message.pdu.is_some()), view, notes)) {
+    fn decode(&mut self, side: Side, route: Route, message: &Message<Command>, view: &View, notes: &mut Notes) {
+        if let Some(rh) = message.rh
+            && !self.check_transport(side, route, rh, message.pdu.is_some(), view, notes)
+        {
             return;
         }
-        let (commands, Route { source, destination, .. }) = (message.records().0, route);
+        let commands = message.records();
+        let Route { source, destination, .. } = route;
         notes.saw_if(commands.len() > 1, "packing");
         for &Command { op, operator, status, tag, address, len, ref data, .. } in commands {
             let Some(status) = status else {

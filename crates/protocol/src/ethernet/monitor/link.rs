@@ -1,4 +1,4 @@
-//! LLR and flow control, as the wire shows them.
+//! Checks link-level retry and flow control, from what the wire shows of them.
 
 use crate::CLASSES;
 use crate::ethernet::cbfc::{self, Grant};
@@ -8,103 +8,140 @@ use crate::ethernet::llr::{self, HALF_SPACE, SEQ_MASK};
 use crate::ethernet::rules;
 use crate::monitor::{Doubt, Notes, Side, Start, View};
 
+/// The link-layer features whose coverage the monitor counts.
 #[rustfmt::skip]
 pub const FEATURES: [&str; 12] = [
     "llr-frame", "llr-ack", "llr-nack", "llr-init", "llr-replay", "llr-wrap", "credits-freed", "credits-consumed",
     "credits-exhausted", "pause", "line-error", "poisoned-frame",
 ];
 
-pub struct Link([Sender; 2]);
+/// Follows the link layer of both ends, indexed by [`Side`].
+pub struct LinkMonitor([SenderState; 2]);
 
-struct Sender {
-    /// What its partner makes of its frames, and the number of its next new one. `None` until the stream shows that.
-    llr: Option<(llr::Receiver, u32)>,
-    /// Its numbers began at 0 and have not wrapped, so none is higher than the next.
-    is_young: bool,
-    /// Whether frames may have gone by unread since then.
-    has_hidden: bool,
-    /// Its credits, or why they cannot be followed. `None` without CBFC.
-    credits: Option<Result<cbfc::Sender, Doubt>>,
+/// What the monitor knows of one end's transmitter.
+struct SenderState {
+    /// The state of LLR, which is `None` until the stream has shown a sequence number.
+    llr: Option<LlrState>,
+    /// Whether the sequence numbers began at 0 and have not wrapped, so that none is higher than the next.
+    is_unwrapped: bool,
+    /// Whether frames may have passed unseen since the latest new frame.
+    may_have_missed: bool,
+    /// The sender's credits, or the reason why they cannot be followed. It is `None` without CBFC.
+    credits: Option<Result<cbfc::SenderState, Doubt>>,
 }
 
-fn numbered_from(seq: u32) -> Option<(llr::Receiver, u32)> {
-    let mut receiver = llr::Receiver::default();
-    receiver.on_init(seq);
-    Some((receiver, seq))
+struct LlrState {
+    /// A model of the link partner's receiver, which says which frames it accepts.
+    receiver: llr::Receiver,
+    /// The sequence number of the sender's next new frame.
+    next: u32,
 }
 
+impl LlrState {
+    fn starting_at(seq: u32) -> Self {
+        let mut receiver = llr::Receiver::default();
+        receiver.on_init(seq);
+        Self { receiver, next: seq }
+    }
+}
+
+/// Whether `seq` comes after `other`, in the wrapping sequence space.
 fn is_beyond(seq: u32, other: u32) -> bool {
     (1..HALF_SPACE).contains(&(seq.wrapping_sub(other) & SEQ_MASK))
 }
 
-impl Sender {
-    /// The number of its next new frame, if `seq` is past that.
-    fn passed_by(&self, seq: u32) -> Option<u32> {
-        self.llr.as_ref().map(|&(_, next)| next).filter(|&next| is_beyond(seq, next) || self.is_young && seq > next)
+impl SenderState {
+    /// Returns the sequence number of the next new frame, if `seq` is past it.
+    fn next_if_exceeded(&self, seq: u32) -> Option<u32> {
+        let next = self.llr.as_ref()?.next;
+        (is_beyond(seq, next) || self.is_unwrapped && seq > next).then_some(next)
     }
 
+    /// Stops following the sender's credits. The first reason is the one that is kept.
     fn stop_counting(&mut self, doubt: Doubt) {
-        self.credits.iter_mut().filter(|credits| credits.is_ok()).for_each(|credits| *credits = Err(doubt));
+        if let Some(Ok(_)) = self.credits {
+            self.credits = Some(Err(doubt));
+        }
     }
 
-    fn credits(&mut self, rule: &'static str, notes: &mut Notes) -> Option<&mut cbfc::Sender> {
-        self.credits.as_mut()?.as_mut().map_err(|doubt| notes.pass_over(rule, *doubt)).ok()
+    /// Returns the sender's credits. If they cannot be followed, counts `rule` as not judged.
+    fn credits(&mut self, rule: &'static str, notes: &mut Notes) -> Option<&mut cbfc::SenderState> {
+        match self.credits.as_mut()? {
+            Ok(credits) => Some(credits),
+            Err(doubt) => {
+                notes.pass_over(rule, *doubt);
+                None
+            }
+        }
     }
 }
 
-impl Link {
+impl LinkMonitor {
     pub fn new(grants: Option<[Grant; 2]>, start: Start) -> Self {
         let is_reset = start == Start::Reset;
-        Self([0, 1].map(|side| Sender {
-            llr: numbered_from(0).filter(|_| is_reset),
-            is_young: is_reset,
-            has_hidden: false,
+        Self([0, 1].map(|side| SenderState {
+            llr: is_reset.then(|| LlrState::starting_at(0)),
+            is_unwrapped: is_reset,
+            may_have_missed: false,
             credits:
-                grants.map(|grants| if is_reset { Ok(cbfc::Sender::new(grants[side])) } else { Err(Doubt::MidStream) }),
+                grants.map(
+                    |grants| if is_reset { Ok(cbfc::SenderState::new(grants[side])) } else { Err(Doubt::MidStream) },
+                ),
         }))
     }
 
-    /// Unless LLR is to send it again, its credits are lost with it.
+    /// Notes an unreadable frame. Unless LLR will replay it, the monitor loses track of the sender's credits.
     pub fn on_loss(&mut self, side: Side, expects_replay: bool) {
         let sender = &mut self.0[side as usize];
-        let has_llr = sender.llr.as_ref().is_some_and(|(_, next)| *next > 0);
-        sender.has_hidden = true;
+        let has_llr = sender.llr.as_ref().is_some_and(|llr| llr.next > 0);
+        sender.may_have_missed = true;
         if !(expects_replay && has_llr) {
             sender.stop_counting(Doubt::Lossy);
         }
-        sender.llr.take_if(|_| !expects_replay);
+        if !expects_replay {
+            sender.llr = None;
+        }
     }
 
     pub fn on_reset(&mut self, side: Side) {
         let sender = &mut self.0[side as usize];
-        (sender.llr, sender.is_young) = (numbered_from(0), false);
-        self.0.iter_mut().for_each(|sender| sender.stop_counting(Doubt::Reset));
+        sender.llr = Some(LlrState::starting_at(0));
+        sender.is_unwrapped = false;
+        for sender in &mut self.0 {
+            sender.stop_counting(Doubt::Reset);
+        }
     }
 
-    /// Says whether a sound frame with this number is the next in order.
-    pub fn number(&mut self, side: Side, seq: u32, view: &View, notes: &mut Notes) -> bool {
-        // Frames may have gone missing before they were shown.
-        if view.lossy && self.0[side as usize].passed_by(seq).is_some() {
+    /// Checks the sequence number of a good frame, and returns whether the frame is the next in order.
+    pub fn check_sequence(&mut self, side: Side, seq: u32, view: &View, notes: &mut Notes) -> bool {
+        // On a lossy link, frames may have been lost before they reached the monitor.
+        if view.lossy && self.0[side as usize].next_if_exceeded(seq).is_some() {
             self.on_loss(side, true);
         }
         let sender = &mut self.0[side as usize];
         notes.saw("llr-frame");
-        if let Some(next) = sender.passed_by(seq) {
-            notes.suspect(rules::LLR_SEQUENCE.by("seq", seq).expected(next), view.loss().filter(|_| sender.has_hidden));
-            sender.llr.take_if(|_| !sender.has_hidden);
+        if let Some(next) = sender.next_if_exceeded(seq) {
+            notes.suspect(
+                rules::LLR_SEQUENCE.by("seq", seq).expected(next),
+                view.loss().filter(|_| sender.may_have_missed),
+            );
+            if !sender.may_have_missed {
+                sender.llr = None;
+            }
         }
-        sender.is_young &= sender.llr.is_some() && seq < HALF_SPACE;
-        sender.llr = sender.llr.take().or_else(|| numbered_from(seq));
-        let Some((receiver, next)) = &mut sender.llr else { return true };
+        sender.is_unwrapped &= sender.llr.is_some() && seq < HALF_SPACE;
+        let LlrState { receiver, next } = sender.llr.get_or_insert_with(|| LlrState::starting_at(seq));
         if is_beyond(*next, seq) {
             notes.saw("llr-replay");
         } else {
             notes.saw_if(seq == SEQ_MASK, "llr-wrap");
-            (*next, sender.has_hidden) = ((seq + 1) & SEQ_MASK, false);
+            *next = (seq + 1) & SEQ_MASK;
+            sender.may_have_missed = false;
         }
         receiver.receive(seq, Fcs::Good)
     }
 
+    /// Checks that `side` had the credits for a new data frame.
     pub fn charge(&mut self, side: Side, vc: usize, len: u16, view: &View, notes: &mut Notes) {
         let sender = &mut self.0[side as usize];
         let Some(credits) = sender.credits(rules::CREDIT.id, notes) else { return };
@@ -116,7 +153,15 @@ impl Link {
         sender.stop_counting(view.partner(side).unwrap_or(Doubt::MidStream));
     }
 
-    pub fn control(&mut self, side: Side, control: &MacControl, is_new: bool, view: &View, notes: &mut Notes) {
+    /// Records a pause frame or a CC_Update, and checks the counts of a new CC_Update.
+    pub fn observe_control_frame(
+        &mut self,
+        side: Side,
+        control: &MacControl,
+        is_new: bool,
+        view: &View,
+        notes: &mut Notes,
+    ) {
         let (name, list, values) = match control {
             MacControl::Pause { quanta, enabled } => {
                 notes.describe(|fields| _ = fields.hex("enabled", *enabled));
@@ -126,69 +171,79 @@ impl Link {
         };
         notes.saw(name);
         notes.describe(|fields| {
-            values
-                .iter()
-                .fold(fields.word("content", name).list(list), |fields, &value| fields.number("", value))
-                .end_list();
+            fields.word("content", name).numbers(list, values.into_iter().map(u64::from));
         });
-        if let (MacControl::CreditsConsumed(counts), true) = (control, is_new)
-            && let Some(right) =
+        if is_new
+            && let MacControl::CreditsConsumed(counts) = control
+            && let Some(consumed) =
                 self.0[side as usize].credits(rules::CONSUMED.id, notes).map(|credits| credits.consumed())
-            && let Some(vc) = (0..counts.len()).find(|&vc| counts[vc] != right[vc])
+            && let Some(vc) = (0..counts.len()).find(|&vc| counts[vc] != consumed[vc])
         {
             let violation =
-                rules::CONSUMED.by("count", counts[vc]).hint(format!("VC {vc} has consumed {:#x}", right[vc]));
+                rules::CONSUMED.by("count", counts[vc]).hint(format!("VC {vc} has consumed {:#x}", consumed[vc]));
             notes.suspect(violation, view.past(side));
         }
     }
 
-    pub fn ordered_set(&mut self, side: Side, bytes: [u8; 8], view: &View, notes: &mut Notes) {
+    pub fn observe_ordered_set(&mut self, side: Side, bytes: [u8; 8], view: &View, notes: &mut Notes) {
         notes.describe(|fields| _ = fields.word("kind", "ordered-set"));
-        let (name, seq) = match OrderedSet::parse(bytes) {
-            None => return notes.broken(rules::ORDERED_SET.by_bytes("bytes", &bytes)),
-            Some(OrderedSet::CreditsFreed(reports)) => return self.free(side, reports, view, notes),
-            Some(OrderedSet::Ack(seq)) => ("llr-ack", seq),
-            Some(OrderedSet::Nack(seq)) => ("llr-nack", seq),
-            Some(OrderedSet::InitEcho(seq)) => ("llr-init-echo", seq),
-            Some(OrderedSet::Init(seq)) => {
-                let sender = &mut self.0[side as usize];
-                // Frames that it has flushed were charged, and may never have been seen.
-                if sender.has_hidden
-                    || sender.llr.as_ref().is_some_and(|(receiver, next)| *next > 0 && !receiver.expects(seq))
-                {
-                    sender.stop_counting(Doubt::Lossy);
-                }
-                (sender.llr, sender.is_young) = (numbered_from(seq), false);
-                ("llr-init", seq)
-            }
+        let mut record = |feature, content, seq: u32| {
+            notes.saw(feature);
+            notes.describe(|fields| _ = fields.word("content", content).number("llr_seq", seq));
         };
-        notes.saw(name.trim_end_matches("-echo"));
-        notes.describe(|fields| _ = fields.word("content", name).number("llr_seq", seq));
-        let partner = &self.0[side.other() as usize];
-        match partner.llr.as_ref().map(|_| partner.passed_by((seq + 1) & SEQ_MASK)) {
-            _ if name.starts_with("llr-init") => {}
-            Some(Some(next)) => {
-                notes.suspect(
-                    rules::LLR_ACK.by("seq", seq).hint(format!("the next new frame is {next:#x}")),
-                    view.partner(side),
-                );
+        match OrderedSet::parse(bytes) {
+            None => notes.broken(rules::ORDERED_SET.by_bytes("bytes", &bytes)),
+            Some(OrderedSet::CreditsFreed(reports)) => self.check_freed(side, reports, view, notes),
+            Some(OrderedSet::Ack(seq)) => {
+                record("llr-ack", "llr-ack", seq);
+                self.check_acknowledged(side, seq, view, notes);
             }
-            Some(None) => {}
-            None => notes.pass_over(rules::LLR_ACK.id, view.partner(side).unwrap_or(Doubt::MidStream)),
+            Some(OrderedSet::Nack(seq)) => {
+                record("llr-nack", "llr-nack", seq);
+                self.check_acknowledged(side, seq, view, notes);
+            }
+            Some(OrderedSet::Init(seq)) => {
+                record("llr-init", "llr-init", seq);
+                self.on_init(side, seq);
+            }
+            Some(OrderedSet::InitEcho(seq)) => record("llr-init", "llr-init-echo", seq),
         }
     }
 
-    fn free(&mut self, side: Side, reports: [(u8, u16); 2], view: &View, notes: &mut Notes) {
+    fn on_init(&mut self, side: Side, seq: u32) {
+        let sender = &mut self.0[side as usize];
+        // Frames that the sender has flushed consumed credits, and the monitor may never have seen them.
+        let has_flushed = sender.llr.as_ref().is_some_and(|llr| llr.next > 0 && !llr.receiver.expects(seq));
+        if sender.may_have_missed || has_flushed {
+            sender.stop_counting(Doubt::Lossy);
+        }
+        sender.llr = Some(LlrState::starting_at(seq));
+        sender.is_unwrapped = false;
+    }
+
+    /// Checks that an ACK or a NACK from `side` names a frame that its partner has sent.
+    fn check_acknowledged(&self, side: Side, seq: u32, view: &View, notes: &mut Notes) {
+        let partner = &self.0[side.other() as usize];
+        if partner.llr.is_none() {
+            notes.pass_over(rules::LLR_ACK.id, view.partner(side).unwrap_or(Doubt::MidStream));
+        } else if let Some(next) = partner.next_if_exceeded((seq + 1) & SEQ_MASK) {
+            let violation = rules::LLR_ACK.by("seq", seq).hint(format!("the next new frame is {next:#x}"));
+            notes.suspect(violation, view.partner(side));
+        }
+    }
+
+    /// Checks that a CF_Update from `side` frees only credits that its partner has in use.
+    fn check_freed(&mut self, side: Side, reports: [(u8, u16); 2], view: &View, notes: &mut Notes) {
         notes.saw("credits-freed");
         notes.describe(|fields| {
             fields.word("content", "credits-freed").list("reports");
-            reports
-                .iter()
-                .for_each(|&(vc, freed)| _ = fields.group("").number("vc", vc).number("freed", freed).end_group());
+            for (vc, freed) in reports {
+                fields.group("").number("vc", vc).number("freed", freed).end_group();
+            }
             fields.end_list();
         });
         let sender = &mut self.0[side.other() as usize];
-        // We use no VC beyond these, and so cannot say what they have consumed.
+        // The model has no VCs beyond `CLASSES`, so it cannot say what those have consumed.
         for (vc, freed) in reports.into_iter().filter(|&(vc, _)| usize::from(vc) < CLASSES) {
             if sender.credits(rules::FREED.id, notes).is_some_and(|credits| !credits.on_freed(vc.into(), freed)) {
                 notes.suspect(rules::FREED.by("freed", freed).hint(format!("on VC {vc}")), view.partner(side));
