@@ -130,13 +130,20 @@ impl Experiment {
         let mut experiment =
             Self { scenario, settings, shape, ground, hazards, members, fabric, plan, assumptions, warnings, stage };
 
-        let used = experiment.used();
-        for key in experiment.scenario.own_keys() {
+        experiment.warnings.extend(experiment.ignored_key_warnings());
+        Ok(experiment)
+    }
+
+    /// Returns a warning for each key that the user has set and that has no effect. `warnings` includes these.
+    pub fn ignored_key_warnings(&self) -> Vec<String> {
+        let used = self.used();
+        let mut warnings = Vec::new();
+        for key in self.scenario.own_keys() {
             if used.pointer(&format!("/{}", key.replace('.', "/"))).is_none() {
-                experiment.warnings.push(format!("`{key}` is ignored: it does not apply with the other settings"));
+                warnings.push(format!("`{key}` is ignored: it does not apply with the other settings"));
             }
         }
-        Ok(experiment)
+        warnings
     }
 
     /// The scenario as it runs: every default filled in, and no key that has no part in it.

@@ -44,7 +44,7 @@ impl Monitor {
         let given = Given { guesses_header, ..setup.given };
         let mut monitor = Self::with_parameters(layer, &experiment.fabric.link_parameters(), given)?;
         // The experiment's other warnings are about running a pod, which a monitor does not do.
-        monitor.warnings = experiment.ignored_key_warnings;
+        monitor.warnings = experiment.ignored_key_warnings();
         if setup.scenario.has("vendor.") {
             monitor.warnings.push("[vendor] is ignored: give the link's own settings as the pod's".into());
         }

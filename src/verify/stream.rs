@@ -22,7 +22,8 @@ use flitwise_protocol::monitor::Given;
 ///
 /// ```
 /// let hex = "00".repeat(64);
-/// let mut stream = flitwise::verify::Stream::new(hex.as_bytes(), "flits.hex", Some("ualink-tl"), &Default::default())?;
+/// let setup = flitwise::verify::Setup::default();
+/// let mut stream = flitwise::verify::Stream::new(hex.as_bytes(), "flits.hex", Some("ualink-tl"), &setup)?;
 /// while let Some(flit) = stream.decode()? {
 ///     println!("{flit}");
 /// }

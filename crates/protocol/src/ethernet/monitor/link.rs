@@ -27,7 +27,7 @@ struct SenderState {
     /// Whether frames may have passed unseen since the latest new frame.
     may_have_missed: bool,
     /// The sender's credits, or the reason why they cannot be followed. It is `None` without CBFC.
-    credits: Option<Result<cbfc::SenderState, Doubt>>,
+    credits: Option<Result<cbfc::Sender, Doubt>>,
 }
 
 struct LlrState {
@@ -65,7 +65,7 @@ impl SenderState {
     }
 
     /// Returns the sender's credits. If they cannot be followed, counts `rule` as not judged.
-    fn credits(&mut self, rule: &'static str, notes: &mut Notes) -> Option<&mut cbfc::SenderState> {
+    fn credits(&mut self, rule: &'static str, notes: &mut Notes) -> Option<&mut cbfc::Sender> {
         match self.credits.as_mut()? {
             Ok(credits) => Some(credits),
             Err(doubt) => {
@@ -85,7 +85,7 @@ impl LinkMonitor {
             may_have_missed: false,
             credits:
                 grants.map(
-                    |grants| if is_reset { Ok(cbfc::SenderState::new(grants[side])) } else { Err(Doubt::MidStream) },
+                    |grants| if is_reset { Ok(cbfc::Sender::new(grants[side])) } else { Err(Doubt::MidStream) },
                 ),
         }))
     }
