@@ -225,7 +225,8 @@ impl Experiment {
         outcome
     }
 
-    /// Whether some pair has only one port between them, and spreads its traffic over the several links that make it up.
+    /// Whether some pair has only one port between them, and spreads its traffic over the several links that make it
+    /// up.
     pub fn spreads_over_a_lone_gang(&self) -> bool {
         let Plan { wiring, capabilities, hardware, .. } = &self.plan;
         let has_lone_port =

@@ -87,6 +87,7 @@ pub fn emit(flits: &Flits, interface: u64, out: &mut Vec<u8>) {
             let request = matches!(flits.channel, Channel::ApbRead | Channel::ApbWrite);
             let write = matches!(flits.channel, Channel::ApbWrite | Channel::ApbWriteResponse);
             writer.put(&[(APB, 3), (request.into(), 1), (write.into(), 1), ((code != 0).into(), 1), (0, 2)]);
+            // APB carries the low 32 bits of the address.
             return writer.put(&[(flits.address & 0xFFFF_FFFF, 32)]).data(data.first_chunk().unwrap_or(&[0; 4]));
         }
         Channel::WriteData | Channel::ReadData => {}

@@ -44,7 +44,7 @@ pub struct Heads {
 }
 
 impl Heads {
-    /// `keys` name the two settings.
+    /// Checks the two sizes, which the keys called `keys` have given.
     pub fn new(keys: [&'static str; 2], sizes: [Bytes; 2], hardware: &Hardware) -> Result<Self, Invalid> {
         let command = Invalid::unless_within(keys[0], sizes[0], Bytes(8)..=Bytes(30))?.0 as u8;
         let response = Invalid::unless_within(keys[1], sizes[1], Bytes(6)..=Bytes(30))?.0 as u8;

@@ -250,11 +250,11 @@ impl<D: Dialect> Endpoint<D> {
         }
     }
 
-    /// Tells the ports that may serve a queue that it has a PDU to send, if it has.
+    /// Tells the ports that may serve a queue that its next PDU is ready, if it is.
     #[inline]
     fn mark_ready(&mut self, now: Time, peer: EndpointId, vc: usize) {
         let Some(next) = self.backlog.peek(now, peer, vc) else { return };
-        let home_port = (usize::from(self.id + peer) + vc) & (self.ports.len() - 1);
+        let home_port = (usize::from(self.id) + usize::from(peer) + vc) & (self.ports.len() - 1);
         for (index, port) in self.ports.iter_mut().enumerate() {
             if index == home_port || self.config.any_port {
                 port.transport.mark_ready(peer, vc, next.priority);

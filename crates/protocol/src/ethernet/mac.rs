@@ -274,12 +274,12 @@ impl<P: Framing> Mac<P> {
     /// Charges a received frame to the receive buffer. Drops it if the buffer is full.
     #[inline]
     fn admit(&mut self, frame: Frame<P::Fields>) -> Delivery<P::Fields> {
-        let room = match &mut self.flow {
+        let occupancy = match &mut self.flow {
             FlowControl::Cbfc(_, cbfc) => cbfc.admit(frame.route.class.into(), frame.len),
             FlowControl::Pfc(_, pfc) => pfc.admit(frame.route.class.into(), frame.len),
         };
-        self.overflows += u64::from(room.is_none());
-        let credit_return = CreditReturn { account: frame.route.class, epoch: self.epoch, units: 1, room: room? };
+        self.overflows += u64::from(occupancy.is_none());
+        let credit_return = CreditReturn { account: frame.route.class, epoch: self.epoch, units: 1, room: occupancy? };
         Some((frame, credit_return))
     }
 

@@ -78,7 +78,7 @@ pub struct Config {
     pub round_robin: bool,
 }
 
-/// The most used PDUs whose memory is kept for reuse.
+/// The limit on the PDUs that are kept after use, so that their memory can be reused.
 const MAX_SPARE: usize = 32;
 
 struct QueuedPdu<R> {

@@ -89,6 +89,7 @@ pub struct Transport<D: Dialect> {
 struct Counts {
     frames: u64,
     frame_bytes: u64,
+    /// The number of standalone acknowledgements.
     bare_acks: u64,
     resent: u64,
     timeouts: u64,
@@ -99,7 +100,7 @@ impl<D: Dialect> Transport<D> {
     pub fn new(id: EndpointId, partition: u16, dialect: D, wire: bool, reliability: Option<Reliability>) -> Self {
         debug_assert!(
             reliability.is_none() || id.max(partition) < 1 << 10,
-            "the reliability header has 10 bits for each"
+            "the reliability header has 10 bits for the source id, and 10 for the partition"
         );
         Self {
             id,
@@ -145,7 +146,9 @@ impl<D: Dialect> Transport<D> {
         let vc = usize::from(rh.vc().value());
         let connection = self.connections[vc].entry(peer);
 
-        let pdu = pdu.filter(|_| connection.receiver.receive(rh.npsn(), rh.restart()));
+        let is_next = pdu.is_some() && connection.receiver.receive(rh.npsn(), rh.restart());
+        let pdu = if is_next { pdu } else { None };
+        // A NACK is sent at once. An ACK waits, in the hope that a PDU in the other direction will carry it.
         match connection.receiver.pending_feedback {
             Some(Feedback::Nack(_)) if connection.ack_at > now => {
                 connection.ack_at = now;

@@ -160,7 +160,9 @@ impl crate::SwitchPort for SwitchPort {
 impl Inspect for SwitchPort {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.port.inject_fault(now, port, port_fault);
-        if let (Some(notifier), PortFault::Signal(present)) = (&mut self.notifier, port_fault) {
+        if let Some(notifier) = &mut self.notifier
+            && let PortFault::Signal(present) = port_fault
+        {
             notifier.has_signal = present;
             notifier.due = if present && notifier.event.up { Time::NEVER } else { now + notifier.delay };
         }

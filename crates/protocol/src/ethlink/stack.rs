@@ -194,7 +194,9 @@ impl crate::Stack for Stack {
 impl Inspect for Stack {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.bridge.inject_fault(now, port, port_fault);
-        if let (Some(multipath), PortFault::Signal(present)) = (&mut self.multipath, port_fault) {
+        if let Some(multipath) = &mut self.multipath
+            && let PortFault::Signal(present) = port_fault
+        {
             multipath.down_at[port] = if present { Time::NEVER } else { now + multipath.notice_delay };
             if present {
                 multipath.failover.on_local_port(now, port as u8, true, &mut self.bridge);

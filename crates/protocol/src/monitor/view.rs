@@ -22,9 +22,9 @@ impl Doubt {
             Self::MidStream => "it depends on what came before the stream, or before its framing was found",
             Self::OneDirection => "it needs both directions",
             Self::OtherLinks => "responses may take other links",
-            Self::Reset => "the ends have been reset, each in its own time",
+            Self::Reset => "the two ends have been reset at different times",
             Self::Lossy => "errors and losses are expected on this link",
-            Self::Opaque => "the payload was left alone",
+            Self::Opaque => "the payload is opaque",
             Self::Encrypted => "addresses, tags and byte enables are encrypted",
             Self::Vendor => "it needs the request, since a vendor's command may have any status",
         }

@@ -84,9 +84,7 @@ impl LinkMonitor {
             is_unwrapped: is_reset,
             may_have_missed: false,
             credits:
-                grants.map(
-                    |grants| if is_reset { Ok(cbfc::Sender::new(grants[side])) } else { Err(Doubt::MidStream) },
-                ),
+                grants.map(|grants| if is_reset { Ok(cbfc::Sender::new(grants[side])) } else { Err(Doubt::MidStream) }),
         }))
     }
 
