@@ -261,7 +261,7 @@ fn in_network_compute_is_labelled_or_refused() {
         ("pod.preset=dgx-a100", "no in-network compute"),
         ("switch.in_network=false", "is false"),
         ("pod.topology=two-tier", "through one switch"),
-        ("workload.collective=all-to-all", "has no all-to-all"),
+        ("workload.collective=all-to-all", "does not support all-to-all"),
         ("pod.fabric=sue pod.ports=2 sue.ports_per_instance=2 switch.in_network=true", "a stack of 2 ports"),
         ("fidelity=wire workload.size=1GiB", "more than 4 GiB"),
         ("fidelity=wire workload.operator=xor", "cannot reduce with xor"),

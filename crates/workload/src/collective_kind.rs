@@ -162,3 +162,18 @@ impl Collective {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_names_each_collective_and_algorithm_as_a_scenario_does() {
+        for &collective in Collective::ALL.iter().chain(&[Collective::Send]) {
+            assert_eq!(serde_json::to_value(collective).unwrap(), collective.name());
+        }
+        for &algorithm in Algorithm::ALL {
+            assert_eq!(serde_json::to_value(algorithm).unwrap(), algorithm.name());
+        }
+    }
+}

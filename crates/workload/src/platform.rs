@@ -2,8 +2,9 @@
 
 use crate::collective::Network;
 use crate::software::Software;
-use flitwise_base::config::{Diagnostic, Location, Resolver};
+use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::text::counted;
+use flitwise_base::topology::keys::ACCELERATORS;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::BitRate;
 
@@ -33,19 +34,15 @@ pub struct Platform<'a> {
     pub reaches: &'a dyn Fn(EndpointId, EndpointId) -> bool,
 }
 
-/// Returns a diagnostic that refuses the number of accelerators.
-pub fn pod_size_error(cause: impl Into<String>, remedy: impl Into<String>) -> Diagnostic {
-    Diagnostic::new(cause, remedy).at(Location::Key("pod.accelerators"))
-}
-
 impl Context {
     /// Checks that there is an accelerator for each rank of the workload `name`, and warns if some are left idle.
     pub(crate) fn check_ranks(self, name: &str, ranks: u32, resolver: &mut Resolver) -> Result<(), Diagnostic> {
         let accelerators = u32::from(self.accelerators);
         if ranks > accelerators {
             let cause = format!("{name} has {ranks} ranks, and the pod has {accelerators} accelerators");
-            let remedy = "give the pod as many: without this key or a preset, it takes the workload's size";
-            return Err(pod_size_error(cause, remedy));
+            let remedy = "give the pod that many accelerators, or remove this key and any preset so that the pod takes \
+                          the workload's size";
+            return Err(ACCELERATORS.error(cause, remedy));
         }
         if ranks < accelerators {
             let idle = accelerators - ranks;

@@ -87,7 +87,7 @@ impl Reading {
         let volumes = if volumes.is_empty() { "no communication".into() } else { volumes.join(", ") };
         [
             format!("  read: {ranks}, {nodes}, {groups}; a size is {}", self.size_convention),
-            format!("  as written: {volumes}"),
+            format!("  communication in the file: {volumes}"),
         ]
     }
 }

@@ -50,7 +50,7 @@ fn an_msccl_schedule_runs_with_real_values_in_its_own_framing() {
 #[test]
 fn a_wrong_msccl_schedule_is_refused_at_its_line() {
     let cases = [
-        (("rrcs", "rcs"), ":3:", "is no all-reduce: chunk 0 of rank 0"),
+        (("rrcs", "rcs"), ":3:", "is not a correct all-reduce: chunk 0 of rank 0"),
         (
             (r#"depid="-1""#, r#"depid="0""#),
             ":5:",
@@ -107,7 +107,7 @@ fn copy_elements_fill_the_output_before_the_schedule_starts() {
         assert_gathers_a_mebibyte("copy.xml", &all_gather(placement, with_copy));
     }
     let without = all_gather("inplace=\"0\"", |own, peer| exchange(own, peer, ""));
-    assert!(outcome("copy.xml", &without, "").unwrap_err().contains("is no all-gather"));
+    assert!(outcome("copy.xml", &without, "").unwrap_err().contains("is not a correct all-gather"));
 }
 
 #[test]

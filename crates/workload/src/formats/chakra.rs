@@ -30,13 +30,14 @@ use crate::collective_kind::Collective;
 use crate::graph::{CollectiveConfig, Graph, GraphWorkload, MAX_NODES};
 use crate::keys::{DIMENSIONS, ELEMENT, GROUPS, PATH};
 use crate::kind::Blueprint;
-use crate::platform::{Context, Platform, pod_size_error};
+use crate::platform::{Context, Platform};
 use crate::roofline::Roofline;
 use crate::trace_summary::{Reading, TraceFormat};
 use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::config::{Diagnostic, Location, Resolver};
 use flitwise_base::support::Inputs;
 use flitwise_base::support::text::{self, counted, file_name};
+use flitwise_base::topology::keys::ACCELERATORS;
 use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
 use flitwise_base::units::{Bytes, Picos};
 
@@ -168,7 +169,7 @@ impl Trace {
         let copies = self.world_size.filter(|_| !self.suits_any_size()).unwrap_or(accelerators);
         if self.files[0].nodes.len() as u64 * u64::from(copies) > MAX_NODES {
             let cause = format!("{copies} copies of {name} are more than {MAX_NODES} nodes");
-            return Err(pod_size_error(cause, "choose fewer"));
+            return Err(ACCELERATORS.error(cause, "choose fewer accelerators"));
         }
         match self.world_size {
             Some(size) if size == copies => {

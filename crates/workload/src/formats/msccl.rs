@@ -51,7 +51,8 @@ fn explain(error: &ScheduleError, algorithm: &MscclAlgorithm, file: TextFile) ->
     match error {
         &ScheduleError::WrongResult { member, block } => {
             let collective = algorithm.shape.collective.name();
-            let cause = format!("the schedule is no {collective}: chunk {block} of rank {member}'s output is wrong");
+            let cause =
+                format!("the schedule is not a correct {collective}: chunk {block} of rank {member}'s output is wrong");
             let remedy = "check the steps that lead to that chunk, their dependencies, and `inplace`";
             file.error(algorithm.gpus[member as usize].line, cause, remedy)
         }

@@ -205,7 +205,10 @@ impl Graph {
                 spec.size,
                 self.describe(node)
             );
-            return Err(Diagnostic::new(cause, "give them the same size, or tags that tell them from the others"));
+            return Err(Diagnostic::new(
+                cause,
+                "give them the same size, or tags that tell them apart from the other messages",
+            ));
         }
         self.set_task(node, Task::Call { call, member: side });
         Ok(())
@@ -280,7 +283,8 @@ impl Graph {
                     joined + 1,
                     spec.collective.with_article(),
                 );
-                let remedy = "check that the files are whole and of one run, and that the groups are theirs";
+                let remedy =
+                    "check that the files are complete and come from one run, and that the groups belong to that run";
                 return Err(Diagnostic::new(cause, remedy));
             }
         }

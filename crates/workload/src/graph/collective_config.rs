@@ -38,7 +38,7 @@ impl<'a> CollectiveConfig<'a> {
         let can_pull = matches!(algorithm, Algorithm::Direct | Algorithm::OneShot | Algorithm::TwoShot);
         let op = if can_pull { resolver.get_or(&OP, Op::Write)? } else { Op::Write };
         if !matches!(op, Op::Read | Op::Write) {
-            return Err(OP.error("a direct collective pushes or pulls", "choose \"write\" or \"read\""));
+            return Err(OP.error("a direct collective either writes or reads", "choose \"write\" or \"read\""));
         }
         let config = Self::resolve_without_algorithm(resolver, platform, default_type)?;
         Ok(Self { algorithm, pulls: op == Op::Read, ..config })
@@ -102,13 +102,13 @@ impl<'a> CollectiveConfig<'a> {
 
         let key: KeyRef = if algorithm == Algorithm::Auto { &ALGORITHMS } else { &ALGORITHM };
         let cause = match algorithm {
-            Algorithm::Auto => format!("none of them that this pod can run has {}", collective.name()),
-            _ => format!("it has no {}", collective.name()),
+            Algorithm::Auto => format!("this pod can run no listed algorithm that supports {}", collective.name()),
+            _ => format!("the algorithm `{}` does not support {}", algorithm.name(), collective.name()),
         };
         if self.refuses_fallback {
-            return Err(key.declaration().error(cause, "choose \"direct\", which has every collective"));
+            return Err(key.declaration().error(cause, "choose \"direct\", which supports every collective"));
         }
-        let warning = format!("`{}`: {cause}, so those are direct", resolver.name(key));
+        let warning = format!("`{}`: {cause}, so those calls use `direct`", resolver.name(key));
         if !resolver.warnings().contains(&warning) {
             resolver.warn(warning);
         }

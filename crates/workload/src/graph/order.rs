@@ -98,7 +98,7 @@ impl Graph {
                 }
                 if total > MAX_RANK_TIME {
                     let node = self.describe(NodeRef { rank, node });
-                    let cause = format!("with {node}, that rank computes for more than four hours");
+                    let cause = format!("by the end of {node}, that rank has computed for more than four hours");
                     let remedy = format!("check the unit of its times, and `{}`", resolver.name(&TFLOPS));
                     return Err(Diagnostic::new(cause, remedy));
                 }

@@ -48,7 +48,7 @@ impl Graph {
         let added_nodes: usize = self.uneven_inputs.values().map(|inputs| inputs.len() * (inputs.len() + 1)).sum();
         if (present_nodes + added_nodes) as u64 > MAX_NODES {
             let count = self.uneven_calls();
-            let cause = format!("its {count} all-to-alls of uneven sizes make more than {MAX_NODES} nodes");
+            let cause = format!("the trace's {count} all-to-alls of uneven sizes make more than {MAX_NODES} nodes");
             return Err(Diagnostic::new(cause, "use a shorter trace"));
         }
 

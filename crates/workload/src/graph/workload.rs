@@ -104,7 +104,10 @@ impl GraphWorkload {
         }
         let extent = free_addresses.into_iter().max().unwrap_or(0);
         if extent > ADDRESS_SPACE || user_bytes.delivered > ADDRESS_SPACE {
-            return Err(blame(Diagnostic::new("its collectives add up to more than 64 PiB", "use a smaller workload")));
+            return Err(blame(Diagnostic::new(
+                "the workload's collectives add up to more than 64 PiB",
+                "use a smaller workload",
+            )));
         }
 
         let plans: Vec<Arc<CollectivePlan>> = plans.into_values().map(|cached| cached.plan).collect();
@@ -218,7 +221,7 @@ fn warn_of_free_plans(plans: &[Arc<CollectivePlan>], resolver: &mut Resolver) {
     }
     for prefix in key_prefixes {
         resolver.warn(format!(
-            "some collectives pay none of the costs in [software], since theirs are `software.{prefix}_step` and \
+            "some collectives pay none of the costs in [software], since their costs are `software.{prefix}_step` and \
              `software.{prefix}_rate`; set one, or choose another algorithm or framing"
         ));
     }

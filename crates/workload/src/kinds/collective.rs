@@ -4,9 +4,10 @@ use crate::collective_kind::Collective;
 use crate::graph::{CollectiveConfig, RepeatedCollective};
 use crate::keys::{self, ALGORITHM, COLLECTIVE, SIZE};
 use crate::kind::WorkloadKind;
-use crate::platform::{Context, Platform, pod_size_error};
+use crate::platform::{Context, Platform};
 use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::topology::keys::ACCELERATORS;
 use flitwise_base::transaction::DataType;
 use flitwise_base::units::Bytes;
 
@@ -20,7 +21,7 @@ pub static KIND: WorkloadKind = WorkloadKind {
 
 fn build(resolver: &mut Resolver, context: Context, platform: &Platform) -> Result<Box<dyn Workload>, Diagnostic> {
     if context.accelerators < 2 {
-        return Err(pod_size_error("a collective needs two accelerators", "choose 2 or more"));
+        return Err(ACCELERATORS.error("a collective needs two accelerators", "choose 2 or more"));
     }
     let collective = resolver.get(&COLLECTIVE)?;
     let mut description = collective.name().to_owned();

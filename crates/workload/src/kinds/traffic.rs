@@ -108,7 +108,7 @@ impl TrafficPreset {
         let op = resolver.get_or(&OP, self.op)?;
         if self.allowed_ops.is_some_and(|allowed| !allowed.contains(&op)) {
             let remedy = format!("remove it, or set `{}` to \"traffic\"", resolver.name(&keys::KIND));
-            return Err(OP.error("this kind of workload has no such operations", remedy));
+            return Err(OP.error("this kind of workload cannot use that operation", remedy));
         }
         let is_atomic = matches!(op, Op::Atomic | Op::AtomicNoReturn);
 

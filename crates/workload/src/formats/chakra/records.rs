@@ -16,7 +16,7 @@ const MAX_RECORD_BYTES: u64 = 256 << 20;
 
 /// Returns the diagnostic for a file that cannot be a whole trace.
 pub fn damaged(cause: impl Into<String>) -> Diagnostic {
-    Diagnostic::new(cause, "check that the file is a whole Chakra trace")
+    Diagnostic::new(cause, "check that the file is a complete Chakra trace")
 }
 
 /// The tool that wrote a file, as far as it changes what the file means.

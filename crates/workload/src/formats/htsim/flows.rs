@@ -7,10 +7,11 @@ use super::driver::{Activation, FlowDriver, Listeners};
 use super::matrix::{Matrix, Start, Trigger};
 use crate::keys::{PATH, SIGNAL_DELAY, bulk_engine};
 use crate::kind::Blueprint;
-use crate::platform::{Context, Platform, pod_size_error};
+use crate::platform::{Context, Platform};
 use crate::trace_summary::{Reading, TraceFormat};
 use crate::workload::{ADDRESS_SPACE, Workload, WorkloadInfo};
-use flitwise_base::config::{Diagnostic, Location, Resolver};
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::topology::keys::{ACCELERATORS, MEMORY_NODES};
 use flitwise_base::transaction::{Driver, EndpointId, Engine};
 use flitwise_base::units::{Bytes, Picos};
 
@@ -38,12 +39,12 @@ impl Blueprint for Matrix {
         let nodes = context.accelerators + context.memory_nodes;
         if highest_node >= nodes.into() {
             let cause = format!("the matrix uses node {highest_node}, and the pod has {nodes}");
-            return Err(pod_size_error(cause, "remove the key, and the pod takes the matrix's size"));
+            return Err(ACCELERATORS.error(cause, "remove the key, and the pod takes the matrix's size"));
         }
         if let Some(flow) = self.flows.iter().find(|flow| flow.source >= context.accelerators.into()) {
             let cause = format!("node {} sends in the matrix, and a memory node cannot", flow.source);
-            let remedy = "choose fewer: they are the highest-numbered nodes";
-            return Err(Diagnostic::new(cause, remedy).at(Location::Key("pod.memory_nodes")));
+            let remedy = "choose fewer memory nodes, which are the highest-numbered nodes";
+            return Err(MEMORY_NODES.error(cause, remedy));
         }
         let padded_bytes: u128 = self.flows.iter().map(|flow| u128::from(flow.size + FLOW_ALIGNMENT - 1)).sum();
         if padded_bytes > ADDRESS_SPACE.into() {

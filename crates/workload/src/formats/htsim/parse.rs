@@ -158,7 +158,7 @@ fn number<T: FromStr>(name: &str, words: &mut SplitWhitespace) -> Result<T, Diag
 /// Reads the number that follows the option `name`, which must not be zero.
 fn positive_number(name: &str, words: &mut SplitWhitespace) -> Result<u32, Diagnostic> {
     match number(name, words)? {
-        0 => Err(Diagnostic::new(format!("`{name}` is 0"), "number from 1")),
+        0 => Err(Diagnostic::new(format!("`{name}` is 0"), "use a number from 1 upwards")),
         number => Ok(number),
     }
 }
@@ -213,7 +213,10 @@ impl Parser {
             self.unknown_header_lines.push(line_number);
         } else {
             let remedy = "write a flow like `0->1 start 0 size 4096`, with no spaces around the arrow";
-            return Err(Diagnostic::new(format!("`{first}` starts no flow, trigger or failure"), remedy));
+            return Err(Diagnostic::new(
+                format!("`{first}` is not the start of a flow, a trigger or a failure"),
+                remedy,
+            ));
         }
         Ok(())
     }
@@ -303,7 +306,7 @@ impl Parser {
         let Some(size) = self.default_flow_size else {
             let key = self.key_names.of(&SIZE);
             let remedy = format!("set `{key}`, which gives a size to every such flow, as in `--set {key}=16MiB`");
-            return Err(Diagnostic::new("a flow of no size never ends, and a run has no time limit", remedy));
+            return Err(Diagnostic::new("a flow without a size never ends, and a run has no time limit", remedy));
         };
         self.uses_default_flow_size = true;
         Ok(size.0)

@@ -21,7 +21,7 @@ impl<'a> XmlFile<'a> {
         let document = Document::parse(file.text).map_err(|error| {
             // The parser reports an error that has no position, such as an unexpected end, at the first line.
             let line = if error.pos().row == 1 { file.text.lines().count() } else { error.pos().row as usize };
-            file.error(line, format!("it is not XML: {error}"), "check that the file is whole")
+            file.error(line, format!("it is not XML: {error}"), "check that the file is complete")
         })?;
         let later_starts = file.text.match_indices('\n').map(|(offset, _)| offset + 1);
         Ok(Self { file, document, line_starts: [0].into_iter().chain(later_starts).collect() })
@@ -87,7 +87,7 @@ impl<'a> Element<'a> {
         let mut by_number = BTreeMap::new();
         for &child in &children {
             if child.tag() != tag {
-                let cause = format!("<{}> stands where <{tag}> should", child.tag());
+                let cause = format!("<{}> is found where a <{tag}> is expected", child.tag());
                 return Err(child.error(cause, "the nesting is algo, gpu, tb, step"));
             }
             let number = child.number(key, 0..=children.len() as i64 - 1)?;

@@ -51,7 +51,7 @@ pub fn algorithm(file: TextFile, resolver: &Resolver, assume_in_place: bool) -> 
     let xml = XmlFile::parse(file)?;
     let algo = xml.root();
     if algo.tag() != "algo" {
-        return Err(algo.error("the XML is no MSCCL algorithm", "its outermost element must be <algo>"));
+        return Err(algo.error("the XML is not an MSCCL algorithm", "its outermost element must be <algo>"));
     }
     let gpu_elements = algo.numbered_children("gpu", "id")?;
     let declared_ranks = algo.optional_number("ngpus", 2..=MAX_ACCELERATORS.into())?;
@@ -222,7 +222,10 @@ fn gpu(
 fn other_rank(step: Element, attribute: &str, peer: i64, rank: u32) -> Result<u32, Diagnostic> {
     match u32::try_from(peer) {
         Ok(peer) if peer != rank => Ok(peer),
-        _ => Err(step.error(format!("its thread block has no other rank in `{attribute}`"), "name the peer there")),
+        _ => Err(step.error(
+            format!("the thread block of this step names no other rank in `{attribute}`"),
+            "name the peer there",
+        )),
     }
 }
 
@@ -379,11 +382,11 @@ fn connect(
 
     let remedy = "a connection needs as many sends as receives";
     if let Some(&step) = steps.sends.get(steps.receives.len()) {
-        let cause = format!("{name}, nobody receives this send");
+        let cause = format!("nobody receives this send {name}");
         return Err(file.error(gpus[sender as usize].instruction(step).line, cause, remedy));
     }
     if let Some(&step) = steps.receives.get(steps.sends.len()) {
-        let cause = format!("{name}, nobody sends to this receive, so it would deadlock");
+        let cause = format!("nobody sends to this receive {name}, so it would deadlock");
         return Err(file.error(gpus[receiver as usize].instruction(step).line, cause, remedy));
     }
     Ok(())

@@ -2,9 +2,9 @@
 
 use super::iteration::{Header, Iteration, Parallelism, Scope};
 use crate::keys::{DIMENSIONS, PATH};
-use crate::platform::pod_size_error;
 use flitwise_base::config::{Diagnostic, KeyNames};
 use flitwise_base::support::text::counted;
+use flitwise_base::topology::keys::ACCELERATORS;
 
 /// A division of all the ranks into groups of `size`, whose members are `stride` apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,7 +72,7 @@ impl<'a> RankLayout<'a> {
         }
         let cause = format!("{} has {what} = {size}, and {} ranks", self.iteration.name, self.ranks);
         let remedy = format!("use a multiple of {size} ranks");
-        Err(if self.header.ranks.is_some() { PATH.error(cause, remedy) } else { pod_size_error(cause, remedy) })
+        Err(if self.header.ranks.is_some() { PATH.error(cause, remedy) } else { ACCELERATORS.error(cause, remedy) })
     }
 
     /// Returns the groups of a collective in a row that has this parallelism.
@@ -134,10 +134,12 @@ impl<'a> RankLayout<'a> {
         let has_experts = iteration.has_experts();
         let mut notes = Vec::new();
         if header.ranks.is_none() && (header.tensor.is_some() || has_experts) {
-            notes.push(format!("it has no `all_gpus`, so it runs on the {ranks} of `pod.accelerators`"));
+            notes.push(format!(
+                "the header has no `all_gpus`, so the workload runs on all {ranks} of `pod.accelerators`"
+            ));
         }
         if header.tensor.is_none() && uses(Parallelism::is_transformer) {
-            notes.push("it has no `model_parallel_NPU_group`, so every collective spans all ranks".into());
+            notes.push("the header has no `model_parallel_NPU_group`, so every collective spans all ranks".into());
         }
         if has_experts && !header.is_inference && self.has_wide_expert_groups() {
             notes.push(format!(

@@ -98,7 +98,7 @@ pub fn read(file: TextFile, resolver: &mut Resolver) -> Result<Iteration, Diagno
     let surplus_lines = lines.count();
     if rows.len() as u64 != declared_rows || rows.is_empty() {
         let cause = format!("the file declares {declared_rows} rows and has {}", rows.len() + surplus_lines);
-        return Err(file.error(count_line, cause, "check that it is whole; if it is, correct the count"));
+        return Err(file.error(count_line, cause, "check that the file is complete; if it is, correct the count"));
     }
 
     let mut notes = Vec::new();

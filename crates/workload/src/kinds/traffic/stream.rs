@@ -157,7 +157,7 @@ impl OperationStream {
         }
         if let Some(Fencing { fence, batch }) = self.fencing {
             let fence = if fence == Fence::Quiet { "a quiet" } else { "an ordering fence" };
-            line += &format!(", with {fence} after every {batch}");
+            line += &format!(", with {fence} after every {batch} operations");
         }
         line
     }
