@@ -41,7 +41,8 @@ pub use stream::Stream;
 pub use summary::Summary;
 pub use vectors::Vectors;
 
-use crate::scenario::{Error, Place, Scenario};
+use crate::scenario::{Error, Scenario};
+use flitwise_base::config::Diagnostic;
 pub use flitwise_protocol::Violation;
 use flitwise_protocol::monitor::Given;
 pub use flitwise_protocol::monitor::{Kind, Side, Start, Transaction};
@@ -92,5 +93,5 @@ impl Setup {
 
 /// Makes an error that refers to no line of a file.
 fn refusal(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
-    Error::new(cause, Place::Nowhere, remedy)
+    Diagnostic::new(cause, remedy).into()
 }

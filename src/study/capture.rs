@@ -2,8 +2,8 @@
 
 use super::experiment::Experiment;
 use super::{Figures, Options, Run};
-use crate::scenario::{Error, Fidelity, Place, Scenario};
-use flitwise_base::support::Invalid;
+use crate::scenario::{Error, FIDELITY, Fidelity, Scenario};
+use flitwise_base::config::{Choice, Diagnostic};
 use flitwise_base::topology::parse_nodes;
 use flitwise_simulator::pod::{Captured, PortAddress};
 
@@ -28,15 +28,17 @@ pub struct Capture {
 /// # Ok::<(), flitwise::Error>(())
 /// ```
 pub fn capture(scenario: &Scenario, links: &[&str], options: &Options) -> Result<(Run, Capture), Error> {
-    let mut layered = scenario.layered(None)?;
-    match layered.settings().fidelity {
-        Fidelity::Auto | Fidelity::Wire => layered.force("fidelity", "wire".into()),
-        other => {
-            let cause = format!("`{}` has no bytes to capture", other.name());
-            return Err(layered.locate(Invalid::new("fidelity", cause, "remove the key, or choose \"wire\"")));
-        }
+    let mut scenario = scenario.for_fabric(None)?;
+    if let Some(fidelity @ (Fidelity::Flit | Fidelity::Flow)) = scenario.given(&FIDELITY) {
+        let cause = format!("`{}` has no bytes to capture", fidelity.name());
+        return Err(scenario.locate(FIDELITY.error(cause, "remove the key, or choose \"wire\"")));
     }
-    let mut experiment = Experiment::new(layered)?;
+    scenario.force(&FIDELITY, Fidelity::Wire);
+    let mut experiment = Experiment::new(scenario)?;
+    if !experiment.fabric.can_verify() {
+        let cause = format!("the model of {} has no wire format to capture", experiment.scenario.protocol.title);
+        return Err(Diagnostic::new(cause, "choose another fabric, or run without a capture").into());
+    }
     for selector in links {
         for port in selected_ports(&experiment, selector)? {
             // A capture has both directions, so one end of a link is enough.
@@ -60,7 +62,7 @@ pub fn capture(scenario: &Scenario, links: &[&str], options: &Options) -> Result
 /// does, stands for all of them.
 fn selected_ports(Experiment { plan, .. }: &Experiment, selector: &str) -> Result<Vec<PortAddress>, Error> {
     let error = |cause: String, remedy: String| {
-        Error::new(format!("the link to capture, {selector:?}: {cause}"), Place::Nowhere, remedy)
+        Error::from(Diagnostic::new(format!("the link to capture, {selector:?}: {cause}"), remedy))
     };
     let (ids, port) = match selector.split_once(':') {
         Some((ids, port)) => (ids, Some(port.trim())),

@@ -86,8 +86,8 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
     let mut modes = Vec::new();
     let mut warnings = Vec::new();
     let mut first_error = None;
-    for fabric in scenario.on_each(fabrics)? {
-        for (name, mode) in Mode::all(scenario, &fabric.name) {
+    for fabric in scenario.for_fabrics(fabrics)? {
+        for (name, mode) in Mode::all(scenario, &fabric) {
             match mode {
                 Ok(mode) => modes.push(mode),
                 Err(error) => {
@@ -102,7 +102,7 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
     {
         return Err(error);
     }
-    let first = Experiment::for_program(modes[0].layered()?)?;
+    let first = Experiment::for_program(modes[0].for_fabric()?)?;
     // The modes set this key whether or not the pod has several ports, so the user needs no warning about it.
     warnings.extend(first.warnings.iter().filter(|warning| !warning.starts_with("`endpoint.spreading`")).cloned());
 
@@ -113,7 +113,7 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
             cases.push(Case { test, mode, fenced: true });
         }
     }
-    let seed = first.settings.seed;
+    let seed = first.plan.seed;
     let tallies = parallel::map(&cases, options, |case| &case.mode.fabric, |case, _| case.run(seed, runs.get()));
     let mut results = tallies.into_iter().collect::<Result<Vec<_>, _>>()?;
     // A stop may come between the two cases of a pair, and half a pair cannot be shown.

@@ -5,6 +5,7 @@ mod facts;
 mod recommendation;
 mod runner;
 mod sections;
+mod trials;
 mod verdict;
 
 use runner::TrialRunner;
@@ -146,7 +147,7 @@ impl Scorecard {
 /// ```
 pub fn scorecard(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Result<Scorecard, Error> {
     let mut runner = TrialRunner::new(scenario, fabrics)?;
-    sections::want_capacities(&runner);
+    trials::want_capacities(&runner);
     runner.run_wanted("capacities", options);
     // Filling in the tables requests the trials that have not run yet. Those then run together on all cores, and the
     // tables are filled in again until nothing is missing.
@@ -157,7 +158,7 @@ pub fn scorecard(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Re
         }
     };
     let candidates = &runner.candidates;
-    let protocols = Vec::from_iter(candidates.iter().map(|candidate| candidate.protocol.name));
+    let facts = Vec::from_iter(candidates.iter().map(|candidate| &candidate.protocol.facts));
     let fabrics = Vec::from_iter(candidates.iter().map(|candidate| candidate.name.clone()));
     let hardware = Vec::from_iter(candidates.iter().map(|candidate| (&candidate.parts, &candidate.settings[..])));
     let partial = options.stop.is_requested();
@@ -175,10 +176,10 @@ pub fn scorecard(scenario: &Scenario, fabrics: &[&str], options: &Options) -> Re
         runs: runner.runs(),
         tail_samples: runner.min_tail_samples.get(),
         sections,
-        interoperation: facts::of(&facts::INTEROPERATION, &protocols),
+        interoperation: facts::interoperation(&facts),
         rankings,
         claims,
-        facts: facts::of(&facts::OWNERSHIP, &protocols),
+        facts: facts::ownership(&facts),
         differences: Difference::all(&hardware),
         refusals: runner.refusals(),
         problems: runner.problems(),

@@ -7,7 +7,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::layer::{Layer, MAX_BYTES, Shape};
 use super::{Side, codewords, refusal};
-use crate::scenario::{Error, Place};
+use crate::scenario::Error;
+use flitwise_base::config::Location;
 
 /// The longest line, which has space for the longest frame written as `0xAB, `, and for a comment.
 const MAX_LINE: usize = 8 * MAX_BYTES;
@@ -85,7 +86,7 @@ impl<'a> Lines<'a> {
                     "give hex text with one flit or frame on each line, or a capture",
                 )),
             };
-            let place = || Place::whole_line(path, self.number as usize, &String::from_utf8_lossy(&self.text));
+            let place = || Location::whole_line(path, self.number as usize, &String::from_utf8_lossy(&self.text));
             if let Some(line) = line.map_err(|error| error.at(place()))? {
                 return Ok(Some(line));
             }

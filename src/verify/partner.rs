@@ -6,6 +6,7 @@ use super::layer::{Layer, Shape};
 use super::monitor::check_message_bits;
 use super::{Setup, Transaction, refusal};
 use crate::scenario::Error;
+use flitwise_base::config::Role;
 use flitwise_base::transaction::{Access, Engine, Memory, Op, Request, Response, Sideband, Status};
 use flitwise_protocol::Segmentation;
 use flitwise_protocol::peer::{Mail, Peer, Unit};
@@ -91,11 +92,9 @@ impl Partner {
         let experiment = layer.settle(name, setup)?;
         let capabilities = &experiment.plan.capabilities;
         let tags = experiment.plan.hardware.outstanding.min(capabilities.tags);
-        let id_count = if layer.name == "eth-x" && experiment.scenario.is_set("eth-x.device_ids") {
-            experiment.shape.nodes
-        } else {
-            ID_COUNT
-        };
+        let address_map = experiment.scenario.protocol.key_with_role(|role| matches!(role, Role::AddressMap));
+        let has_address_map = address_map.is_some_and(|key| experiment.scenario.is_set(key.name()));
+        let id_count = if has_address_map { experiment.shape.nodes } else { ID_COUNT };
         check_id(id, id_count)?;
         Ok(Self {
             layer,

@@ -2,8 +2,9 @@
 
 use crate::hardware::{Hardware, Pod};
 use crate::stream_layer::StreamLayer;
-use flitwise_base::config::{Basis, Diagnostic, KeyRef, Location, Resolver, Role, Table};
+use flitwise_base::config::{Basis, Diagnostic, KeyRef, Resolver, Role, Table};
 use flitwise_base::support::text::is_same_name;
+use flitwise_base::topology::keys::ACCELERATORS;
 use flitwise_base::units::BitRate;
 
 /// The description of the fabric `F`. Each fabric's folder has one as a `static`, and the simulator's registry lists
@@ -182,7 +183,7 @@ impl FabricInfo {
                 pod.nodes
             );
             let remedy = "choose a smaller pod, or another fabric";
-            return Err(Diagnostic::new(cause, remedy).at(Location::Key("pod.accelerators")));
+            return Err(ACCELERATORS.error(cause, remedy));
         }
         Ok(())
     }

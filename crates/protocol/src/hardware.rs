@@ -8,7 +8,9 @@ pub use keys::{endpoint, link, switch};
 use crate::link::End;
 use crate::order::LoadBalancing;
 use flitwise_base::coding::Fec;
-use flitwise_base::config::{Diagnostic, Key, Location, Resolver};
+use flitwise_base::config::{AnyKey, Diagnostic, Key, Resolver};
+use flitwise_base::topology::LinkClass;
+use flitwise_base::topology::keys::LINK_RATE;
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The standard rates of an Ethernet port.
@@ -56,11 +58,11 @@ pub struct Pod {
 
 impl Pod {
     /// Refuses the setting of `key`, if it leaves room for only `bits` of address and the workload needs more.
-    pub fn check_address_bits(&self, bits: u32, key: &'static str, remedy: &str) -> Result<(), Diagnostic> {
+    pub fn check_address_bits(&self, bits: u32, key: &dyn AnyKey, remedy: &str) -> Result<(), Diagnostic> {
         let needed = self.address_limit.next_power_of_two().ilog2();
         if needed > bits {
             let cause = format!("there is room for {bits} bits of address, and the workload needs {needed}");
-            return Err(Diagnostic::new(cause, remedy).at(Location::Key(key)));
+            return Err(key.declaration().error(cause, remedy));
         }
         Ok(())
     }
@@ -262,7 +264,7 @@ impl Hardware {
 
     /// Returns the error of a fabric that has no port of this rate. `fabric` names the fabric in a sentence.
     pub fn refuse_rate(&self, fabric: &str, remedy: impl Into<String>) -> Diagnostic {
-        Diagnostic::new(format!("{fabric} has no {} port", self.rate), remedy).at(Location::Key("link.rate"))
+        LINK_RATE.error(format!("{fabric} has no {} port", self.rate), remedy)
     }
 }
 
@@ -301,7 +303,7 @@ fn lacking_atomics(resolver: &mut Resolver) -> Result<u16, Diagnostic> {
     Ok(!operators.iter().fold(0, |bits, &operator| bits | 1 << operator as u8))
 }
 
-/// The default is two accelerators on one switch, with 3 m of copper at 800 Gb/s, at the `flit` fidelity.
+/// The default is two accelerators on one switch, with the default links, at the `flit` fidelity.
 impl Default for Hardware {
     fn default() -> Self {
         let pod = Pod {
@@ -319,7 +321,8 @@ impl Default for Hardware {
             faults: false,
             recovery_delay: None,
         };
-        let links = LinkBudget::uniform(BitRate::gbps(800), Picos(13_800), &pod);
+        let link = LinkClass::default();
+        let links = LinkBudget::uniform(link.rate, link.propagation(), &pod);
         Self::configure(&mut Resolver::default(), pod, links).expect("the defaults are valid")
     }
 }

@@ -8,11 +8,17 @@ use flitwise_base::coding::{Coding, Errors, Noise};
 use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Bytes, Picos, Time};
 
-/// Converts a packet of `wire` fidelity to and from the bytes that a capture or a test bench holds.
-pub trait OnWire: Sized {
-    /// Returns each flit or frame of the packet, with `None` for one that line errors have made unreadable.
-    fn units(&self) -> Vec<Option<Unit>>;
+/// Converts a packet of `wire` fidelity to the bytes that a capture or a test bench holds.
+pub trait OnWire {
+    /// Returns each flit or frame of the packet, with `None` for one that line errors have made unreadable. The default
+    /// suits a fabric that has no wire format.
+    fn units(&self) -> Vec<Option<Unit>> {
+        Vec::new()
+    }
+}
 
+/// Converts the bytes of a test bench back to a packet.
+pub trait FromWire: OnWire {
     /// Makes a packet from one flit or frame, whose length the caller has checked.
     fn of_bytes(bytes: &[u8]) -> Self;
 }
@@ -120,7 +126,7 @@ impl<S> Clocked<S> {
     }
 }
 
-impl<S: Stack<Packet: OnWire>> Peer for Clocked<S> {
+impl<S: Stack<Packet: FromWire>> Peer for Clocked<S> {
     fn request(&mut self, request: Request) {
         self.stack.request(self.now, request);
         self.wake_at = self.now;
@@ -150,7 +156,7 @@ impl<S: Stack<Packet: OnWire>> Peer for Clocked<S> {
                 let time = self.byte_time * (bytes.len() as u64 + self.preamble_bytes);
                 self.next_arrival = self.now + time + time / 128;
                 self.wake_at = self.now;
-                self.stack.receive(self.now, 0, OnWire::of_bytes(&bytes), mail);
+                self.stack.receive(self.now, 0, FromWire::of_bytes(&bytes), mail);
             }
         }
     }

@@ -10,6 +10,7 @@ use flitwise_base::coding::Fec;
 use flitwise_base::config::{Diagnostic, Resolver, keys};
 use flitwise_base::transaction::{Access, DelayBreakdown, EndpointId, Request, Response, Sideband};
 use flitwise_base::units::{BitRate, Bytes, Picos, Time};
+use flitwise_protocol::peer::OnWire;
 use flitwise_protocol::{
     Capabilities, Coding, ContainmentMode, Core, CreditReturn, Descriptor, Fabric, FabricInfo, Family, Hardware, Host,
     Inspect, Link, Order, RecoveryPolicy, Segmentation, Stack, SwitchPort, Timing, Transmission, Unit, Usage,
@@ -101,6 +102,8 @@ impl Packet {
         sideband
     }
 }
+
+impl OnWire for Packet {}
 
 impl Unit for Packet {
     fn destination(&self) -> EndpointId {
@@ -218,5 +221,92 @@ impl Stack for ToyStack {
             host.transmit(0, self.line.send(now, packet));
         }
         if self.queue.is_empty() { Time::NEVER } else { self.line.free_at }
+    }
+}
+
+mod tests {
+    use std::num::NonZeroU32;
+    use std::sync::LazyLock;
+
+    use serde_json::json;
+
+    use crate::scenario::{Registry, Scenario};
+    use crate::study::{Options, capture, compare, explain, litmus, run};
+    use crate::verify::{Monitor, Setup};
+    use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
+
+    static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
+        let mut protocols = PROTOCOLS.to_vec();
+        protocols.push(Protocol::new(&super::DESCRIPTOR));
+        Registry::new(protocols, flitwise_workload::KINDS.to_vec())
+    });
+
+    /// Returns a small pod of the toy fabric, with further `key=value` settings.
+    fn scenario(settings: &str) -> Scenario {
+        let mut scenario = Scenario::with_registry(&REGISTRY);
+        for setting in "pod.fabric=toy pod.accelerators=4".split(' ').chain(settings.split_whitespace()) {
+            let (key, value) = setting.split_once('=').unwrap();
+            scenario.set(key, value).unwrap();
+        }
+        scenario
+    }
+
+    #[test]
+    fn a_long_copy_takes_the_time_of_its_packets_on_the_line_at_every_fidelity() {
+        for fidelity in ["wire", "flit", "flow"] {
+            for header_bytes in [16, 64] {
+                let settings = format!(
+                    "fidelity={fidelity} toy.header_size={header_bytes}B workload.pattern=pair workload.size=8MiB \
+                     workload.count=1"
+                );
+                let run = run(&scenario(&settings), &Options::default()).unwrap();
+                assert_eq!(run.problems(), [""; 0], "{settings}");
+                // A port of 800 Gb/s sends 100 B in a nanosecond.
+                let on_the_line_ns = f64::from((8 << 20) / 256 * (256 + header_bytes)) / 100.0;
+                let ratio = run.completion_ns() / on_the_line_ns;
+                assert!((1.0..1.03).contains(&ratio), "{settings}: {ratio}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_result_lists_the_keys_of_the_toy_and_not_those_of_other_fabrics() {
+        let result = run(&scenario("workload.count=10"), &Options::default()).unwrap().to_json();
+        assert_eq!(result["scenario"]["toy"], json!({ "header_size": "16B", "link_latency": "40ns" }));
+        assert!(result["scenario"].get("ualink").is_none());
+    }
+
+    #[test]
+    fn the_toy_takes_part_in_a_comparison_and_in_the_litmus_tests() {
+        let collective = scenario("workload.collective=all-reduce workload.size=16KiB");
+        let comparison = compare(&collective, &["sue", "toy"], &Options::default()).unwrap();
+        let (_, toy) = comparison.runs().find(|(fabric, _)| *fabric == "toy").unwrap();
+        assert_eq!(toy.unwrap().problems(), [""; 0]);
+
+        let tests = litmus(&scenario(""), &["toy"], NonZeroU32::MIN, &Options::default()).unwrap();
+        assert_eq!(tests.problems(), [""; 0]);
+    }
+
+    #[test]
+    fn a_pod_whose_ids_do_not_fit_is_refused() {
+        let on = |accelerators| {
+            run(&scenario(&format!("pod.accelerators={accelerators} workload.count=1")), &Options::default())
+        };
+        assert!(on(16).is_ok());
+        let refusal = on(17).err().unwrap().to_string();
+        assert!(refusal.contains("the 4-bit ids of Toy can name 16"), "{refusal}");
+    }
+
+    #[test]
+    fn commands_that_need_an_optional_part_refuse_the_toy() {
+        let refusals = [
+            (explain(&scenario("")).err(), "Toy does not describe its packets"),
+            (capture(&scenario(""), &["0"], &Options::default()).err(), "Toy has no wire format to capture"),
+            (Monitor::new("toy", &Setup::default().scenario(scenario(""))).err(), "Toy has no layer"),
+        ];
+        for (refusal, words) in refusals {
+            let refusal = refusal.expect(words).to_string();
+            assert!(refusal.contains(words), "{refusal}");
+        }
     }
 }

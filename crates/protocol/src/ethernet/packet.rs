@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::control::{MacControl, OrderedSet};
 use super::frame::{self, Body, Fcs, Frame, Framing, MIN_FRAME, Octets, Route};
-use crate::peer::{OnWire, Unit};
+use crate::peer::{FromWire, OnWire, Unit};
 use flitwise_base::coding::Block;
 use flitwise_base::transaction::DelayBreakdown;
 
@@ -67,7 +67,9 @@ impl<F> OnWire for Packet<F> {
             _ => None,
         }]
     }
+}
 
+impl<F> FromWire for Packet<F> {
     fn of_bytes(bytes: &[u8]) -> Self {
         match Piece::of(bytes) {
             Piece::OrderedSet(bytes) => Self::OrderedSetBytes(bytes),

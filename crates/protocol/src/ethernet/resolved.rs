@@ -9,7 +9,7 @@ use super::monitor::LinkParameters;
 use super::reliability::Reliability;
 use super::switch_port::{Marking, SwitchPort};
 use crate::anatomy::Coded;
-use crate::peer::{Clocked, OnWire, Peer};
+use crate::peer::{Clocked, FromWire, Peer};
 use crate::{
     Capabilities, Coding, ContainmentMode, Counters, End, Link, RecoveryPolicy, Segmentation, Stack, Timing, Usage,
 };
@@ -76,7 +76,7 @@ impl Resolved {
     }
 
     /// Builds a standalone port around a stack of one link.
-    pub fn peer<S: Stack<Packet: OnWire> + 'static>(&self, stack: impl FnOnce(Link) -> S) -> Box<dyn Peer> {
+    pub fn peer<S: Stack<Packet: FromWire> + 'static>(&self, stack: impl FnOnce(Link) -> S) -> Box<dyn Peer> {
         Box::new(Clocked::new(stack, self.coding, BYTES_PER_CYCLE, PREAMBLE.into()))
     }
 

@@ -273,7 +273,7 @@ pub fn configure_heads(
 ) -> Result<Heads, Diagnostic> {
     let heads = Heads { command: resolver.get(command_key)?.0 as u8, response: resolver.get(response_key)?.0 as u8 };
     let remedy = "choose a larger command: 6 B of it are not address";
-    hardware.pod.check_address_bits(heads.address_bits(), command_key.name(), remedy)?;
+    hardware.pod.check_address_bits(heads.address_bits(), command_key, remedy)?;
     Ok(heads)
 }
 

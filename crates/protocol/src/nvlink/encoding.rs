@@ -8,7 +8,7 @@ use crc::{Algorithm, Crc, Table};
 use super::packet::{
     COPY, Command, EXTENSION_SHIFT, FLIT_BYTES, Header, HeaderKind, NO_RETURN, Packet, REQUESTS, Train, Transaction,
 };
-use crate::peer::{self, OnWire};
+use crate::peer::{self, FromWire, OnWire};
 use flitwise_base::transaction::{Operator, Sideband, mask_of};
 
 /// The layout of a header flit.
@@ -225,7 +225,9 @@ impl OnWire for Train {
         };
         self.iter().filter_map(|packet| packet.flits.as_deref()).map(unit).collect()
     }
+}
 
+impl FromWire for Train {
     /// `bytes` must be one whole packet.
     fn of_bytes(bytes: &[u8]) -> Self {
         let flits = Some(bytes.as_chunks().0.iter().copied().map(u128::from_be_bytes).collect());

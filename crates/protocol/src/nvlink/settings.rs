@@ -8,6 +8,7 @@ use crate::hardware::{Buffer, link};
 use crate::{Coding, End, Hardware};
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::topology::keys::FABRIC;
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
 const MAX_LINKS_PER_PORT: u64 = 10;
@@ -93,7 +94,7 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<NvLink,
     if generation.number == 1 && hardware.pod.hops > 0 {
         resolver.assume("NVLink generation 1 had no switch, so its use through one is assumed");
     }
-    hardware.pod.check_address_bits(TARGET_SHIFT, "pod.fabric", "use a smaller workload")?;
+    hardware.pod.check_address_bits(TARGET_SHIFT, &FABRIC, "use a smaller workload")?;
     let fec = hardware.fec.unwrap_or(generation.fec);
     if fec == Fec::Rs272 {
         let cause = "NVLink's FEC is not public, and its losses are drawn as those of RS(544,514)";

@@ -33,7 +33,7 @@ use state::LinkState;
 
 use super::Checked;
 use super::tl::Train;
-use crate::peer::{OnWire, Unit};
+use crate::peer::{FromWire, OnWire, Unit};
 use flitwise_base::transaction::Sideband;
 use flitwise_base::units::Picos;
 
@@ -78,7 +78,9 @@ impl<F: Format> OnWire for Packet<F> {
             Self::Fields(..) | Self::Control => Vec::new(),
         }
     }
+}
 
+impl<F: Format> FromWire for Packet<F> {
     fn of_bytes(bytes: &[u8]) -> Self {
         Self::Bytes(bytes.into(), Some(Box::default()))
     }

@@ -2,8 +2,7 @@
 
 use super::credits::{Amount, Credits};
 use super::dl::{Flit640, Format};
-use super::keys::{self, CreditAccounts, Security};
-pub(super) use super::keys::{Ordering, ReadResponse};
+use super::keys::{self, CreditAccounts, Ordering, ReadResponse, Security};
 use super::line::Line;
 use super::tl::Role;
 use super::upli::BEAT;
@@ -11,7 +10,8 @@ use super::{dl, tl};
 use crate::hardware::link;
 use crate::{Coding, End, Hardware};
 use flitwise_base::coding::Fec;
-use flitwise_base::config::{AnyKey, Diagnostic, Location, Resolver};
+use flitwise_base::config::{AnyKey, Diagnostic, Resolver};
+use flitwise_base::topology::keys::TOPOLOGY;
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The configuration of every UALink port of one class of link.
@@ -111,7 +111,7 @@ impl Resolved {
         if hardware.pod.hops > 1 {
             let cause = "UALink allows one switch tier, and no links between switches";
             let remedy = "choose \"switched\", or another fabric";
-            return Err(Diagnostic::new(cause, remedy).at(Location::Key("pod.topology")));
+            return Err(TOPOLOGY.error(cause, remedy));
         }
         hardware.warn_if_store_and_forward(resolver, "UALink", "transaction");
         hardware.warn_if_sprayed(resolver, "UALink requires each 256 B block to keep to one port");

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use crate::pod::run::simulate;
 use crate::pod::*;
 use flitwise_base::config::Resolver;
+use flitwise_base::topology::{Network, Shape, keys};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::transaction::{self, Access, DriverCapabilities, Op, Operation, Request, Response, Role, Signal};
 use flitwise_base::units::{BitRate, Picos, Time};
@@ -208,17 +209,12 @@ fn operation(op: Op, target: EndpointId, address: u64, size: u64) -> Operation {
 
 /// Switched, at `wire` and 400G.
 fn plan(nodes: u16, ports: usize) -> Plan {
-    let pod = &mut Settings { accelerators: Some(nodes.into()), ports: Some(ports), ..Settings::default() };
-    let wiring = Arc::new(Wiring::new(Arc::new(
-        flitwise_base::topology::Network::new(
-            &pod.resolve(None, Chip::new(None, BitRate::gbps(800))).unwrap().links,
-            0,
-        )
-        .unwrap(),
-    )));
-    let usual = Hardware::default();
-    let pod = Pod { nodes, alike_ports: ports, wire: true, ..usual.pod };
-    let hardware = Hardware { pod, rate: flitwise_base::units::BitRate::gbps(400), ..usual };
+    let mut resolver = Resolver::default().with(&keys::ACCELERATORS, nodes.into()).with(&keys::PORTS, ports);
+    let shape = Shape::configure(&mut resolver, None).unwrap();
+    let wiring = Arc::new(Wiring::new(Arc::new(Network::new(&shape.links, 0).unwrap())));
+    let default = Hardware::default();
+    let pod = Pod { nodes, alike_ports: ports, wire: true, ..default.pod };
+    let hardware = Hardware { pod, rate: BitRate::gbps(400), ..default };
     let capabilities = (ualink::DESCRIPTOR_200G.configure)(&mut Resolver::default(), &hardware).unwrap().capabilities();
     let workloads = vec![Placement { addresses: 0..1 << 30, ..Placement::default() }];
     Plan {

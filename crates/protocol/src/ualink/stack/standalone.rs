@@ -1,7 +1,7 @@
 //! A stack that a test bench clocks, one flit at a time.
 
 use super::{Stack, accept};
-use crate::peer::{Mail, OnWire, Peer, Unit};
+use crate::peer::{FromWire, Mail, OnWire, Peer, Unit};
 use crate::ualink::dl::{Format, Packet};
 use crate::ualink::port::Port;
 use crate::ualink::settings::Resolved;
