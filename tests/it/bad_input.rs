@@ -100,7 +100,7 @@ fn bad_scenarios_are_refused() {
         (
             "pod.fabric = \"sue\"\nsue.timeout = \"2us\"\nsue.ack_delay = \"5us\"",
             "2:15",
-            "a sound link",
+            "an error-free link",
             "`sue.ack_delay`",
         ),
         ("workload.count = 0", "1:18", "out of range", "from 1"),
