@@ -39,7 +39,7 @@ enum Stage {
 struct BlockMove {
     /// The block at the member that has it.
     from: u32,
-    /// Its place at the member that needs it.
+    /// The block's place at the member that needs it.
     into: u32,
 }
 

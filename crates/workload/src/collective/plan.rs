@@ -12,7 +12,7 @@ use flitwise_base::transaction::Reduction;
 use flitwise_base::units::Picos;
 
 pub const FLAG_BYTES: u64 = 8;
-/// With more slices for each member that the data passes through, a pipeline gains little.
+/// The most slices for each member that the data passes through. A pipeline gains little from more.
 pub const MAX_SLICES_PER_HOP: u64 = 32;
 const MAX_SLICES: u64 = 1024;
 /// Slices and messages start on a boundary at which every fabric starts a new transaction.

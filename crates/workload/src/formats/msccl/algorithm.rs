@@ -52,7 +52,7 @@ pub struct Instruction {
     pub send: Option<SendOp>,
     /// The line of its element in the file.
     pub line: usize,
-    /// Its attribute `s`. The steps that carry out a rank's `<copy>` elements have none.
+    /// The step's attribute `s`. The steps that carry out a rank's `<copy>` elements have none.
     pub number: Option<u32>,
     /// Whether it tells the other thread blocks when it has ended, which is its attribute `hasdep`.
     pub signals_end: bool,

@@ -53,8 +53,9 @@ pub struct Header {
 
 /// One line of a file after the header, which stands for one layer.
 pub struct Row {
-    /// The work of the row's three passes, in the order of [`Pass::ALL`].
-    pub passes: [Work; 3],
+    pub forward: Work,
+    pub input_gradient: Work,
+    pub weight_gradient: Work,
     /// The time to apply the result of each of its collectives.
     pub update: Picos,
     /// The file's parallelism, or under `HYBRID_CUSTOMIZED` the row's own.
@@ -119,7 +120,12 @@ impl Scope {
 
 impl Iteration {
     pub fn work(&self, cell: Cell) -> Work {
-        self.rows[cell.row].passes[cell.pass as usize]
+        let row = &self.rows[cell.row];
+        match cell.pass {
+            Pass::Forward => row.forward,
+            Pass::InputGradient => row.input_gradient,
+            Pass::WeightGradient => row.weight_gradient,
+        }
     }
 
     pub fn cells(&self) -> impl Iterator<Item = Cell> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::iteration::{Header, Iteration, Parallelism, Pass, Row, RowCollective, Scope, Work};
+use super::iteration::{Header, Iteration, Parallelism, Row, RowCollective, Scope, Work};
 use crate::collective_kind::Collective;
 use crate::formats::text_file::TextFile;
 use crate::keys::DIMENSIONS;
@@ -254,24 +254,21 @@ impl<'a> HeaderKeys<'a> {
             return Err(Diagnostic::new(format!("the row has {} columns, not {columns}", words.len()), remedy));
         }
         let parallelism = if is_customized { Parallelism::parse(words[COLUMNS])? } else { self.header.parallelism };
-        let passes = [
-            self.work(&words, Pass::Forward)?,
-            self.work(&words, Pass::InputGradient)?,
-            self.work(&words, Pass::WeightGradient)?,
-        ];
+        // Each pass has three columns: its compute, its collective and that collective's size.
+        let forward = self.work(&words, 2, Scope::Model)?;
+        let input_gradient = self.work(&words, 5, Scope::Model)?;
+        let weight_gradient = self.work(&words, 8, Scope::Data)?;
         let parallelism = match parallelism {
             // Only a whole file can be a DLRM. In a single row, these names mean the groups of its MLPs.
             Parallelism::Dlrm | Parallelism::DlrmEnhanced if is_customized => Parallelism::Data,
             other => other,
         };
-        Ok(Row { passes, update: time(&words, COLUMNS - 1)?, parallelism })
+        Ok(Row { forward, input_gradient, weight_gradient, update: time(&words, COLUMNS - 1)?, parallelism })
     }
 
-    /// Reads the three columns of one pass.
-    fn work(&self, words: &[&str], pass: Pass) -> Result<Work, Diagnostic> {
-        let first = 2 + 3 * pass as usize;
+    /// Reads the three columns of one pass, which start at the column `first`.
+    fn work(&self, words: &[&str], first: usize, default_scope: Scope) -> Result<Work, Diagnostic> {
         let compute = time(words, first)?;
-        let default_scope = if pass == Pass::WeightGradient { Scope::Data } else { Scope::Model };
         let named = collective(words[first + 1], default_scope)?;
         let size = column(words, first + 2)?;
         let Some((collective, scope)) = named else { return Ok(Work { compute, call: None }) };

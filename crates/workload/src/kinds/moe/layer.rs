@@ -15,7 +15,7 @@ use flitwise_base::config::choices;
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{EndpointId, Engine, Op, Operation};
 
-/// These are the phases of the operations that carry no tokens. They follow those of [`Exchange`].
+// Fences and flags are counted in phases of their own, which follow those of the two exchanges.
 const FENCE_PHASE: u8 = 2;
 const FLAG_PHASE: u8 = 3;
 

@@ -61,8 +61,8 @@ pub struct WeightBytes {
     pub expert: u64,
 }
 
-/// In a default layout in which arithmetic limits the experts, the busiest rank gets at most this many times the tokens
-/// of the mean rank.
+/// The largest ratio of the busiest rank's tokens to the mean rank's that a default layout accepts, where arithmetic
+/// limits the experts.
 const MAX_IMBALANCE: f64 = 1.25;
 
 /// Returns the ratio of the tokens of a group's busiest rank to those of its mean rank. Every expert gets equally many.
