@@ -15,6 +15,8 @@ mod program;
 mod scorecard;
 mod sizes;
 mod sweep;
+#[cfg(test)]
+mod toys;
 mod validation;
 
 use std::num::NonZeroUsize;
@@ -25,7 +27,7 @@ use std::time::{Duration, Instant};
 
 pub use capture::{Capture, capture};
 pub use comparison::{
-    Comparison, Difference, Direction, Measure, Move, Sensitivity, Standing, Terms, Valued, compare, compare_on,
+    Comparison, Difference, Measure, Move, Sensitivity, Standing, Terms, Valued, compare, compare_on,
 };
 pub use description::Description;
 pub use experiment::{Experiment, Setting};

@@ -8,13 +8,15 @@ use crate::scenario::title;
 use crate::study::{FORCED_ALGORITHM, SIMULATED, SizeSweep};
 use flitwise_base::support::text::{self, printable};
 use flitwise_base::transaction::{DataType, Operator};
+use flitwise_workload::keys;
 use flitwise_workload::{Algorithm, Collective, CollectiveFigures};
 
 pub fn render(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
-    let collective = sweep.workload.collective.unwrap_or(Collective::AllReduce);
+    let collective = sweep.workload.recorded(&keys::COLLECTIVE).unwrap_or(Collective::AllReduce);
     writeln!(out, "# {} on {}: {}", collective.name(), printable(title(&sweep.fabric)), printable(&sweep.pod))?;
     writeln!(out, "# Collective test starting: {}", program(collective))?;
-    if let Some(algorithm) = sweep.workload.algorithm.filter(|&algorithm| algorithm != Algorithm::Auto) {
+    if let Some(algorithm) = sweep.workload.recorded(&keys::ALGORITHM).filter(|&algorithm| algorithm != Algorithm::Auto)
+    {
         writeln!(out, "# {FORCED_ALGORITHM} {}", algorithm.name())?;
     }
     write_options(sweep, out)?;
@@ -60,7 +62,7 @@ fn write_options(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
         [first, second, ..] => second / first.max(1),
         _ => 1,
     };
-    let iterations = sweep.workload.count.unwrap_or(1);
+    let iterations = sweep.workload.recorded(&keys::COUNT).unwrap_or(1);
     let validation = u8::from(sweep.checks_values());
     writeln!(
         out,
@@ -89,7 +91,7 @@ fn figure(value: f64, max_decimals: usize, width: usize) -> String {
 
 fn write_point(sweep: &SizeSweep, point: &CollectiveFigures, out: &mut impl Write) -> fmt::Result {
     let collective = point.collective;
-    let data_type = sweep.workload.data_type.unwrap_or_default();
+    let data_type = sweep.workload.recorded(&keys::DATA_TYPE).unwrap_or_default();
     let shares = if collective.has_shares() { u64::from(point.ranks) } else { 1 };
     let count = point.size_bytes.div_ceil(data_type.width() as u64 * shares);
     let type_name = match data_type {
@@ -100,7 +102,7 @@ fn write_point(sweep: &SizeSweep, point: &CollectiveFigures, out: &mut impl Writ
         DataType::Int32 => "int32",
         DataType::Int64 => "int64",
     };
-    let operator = match sweep.workload.operator {
+    let operator = match sweep.workload.recorded(&keys::OPERATOR) {
         // nccl-tests prints `sum` for sendrecv, though nothing is summed.
         _ if collective == Collective::SendRecv => "sum",
         _ if !collective.reduces() => "none",

@@ -9,6 +9,7 @@ use super::grid::{Grid, wrapped};
 use super::table;
 use crate::scenario::title;
 use crate::study::{Comparison, Difference, Measure, Move, Sensitivity, Standing, Valued};
+use flitwise_base::config::Basis;
 use flitwise_base::support::text::{list, printable};
 
 pub const EQUAL_HARDWARE: &str = "On equal hardware, every link has the same delay and no protocol stack has any. \
@@ -20,8 +21,8 @@ pub const DIFFERENCES: &str = "Settings that differ (? marks what we assume, and
 /// Writes a value with the mark that [`DIFFERENCES`] explains.
 fn marked(Valued { value, basis }: &Valued) -> String {
     match *basis {
-        "assumed" => format!("{value}?"),
-        "fitted" => format!("{value}~"),
+        Basis::Assumed => format!("{value}?"),
+        Basis::Fitted => format!("{value}~"),
         _ => value.clone(),
     }
 }
@@ -54,7 +55,8 @@ pub fn brief_differences(fabrics: &[String], all: &[Difference]) -> String {
         }
         if values.iter().any(|other| other.value != values[0].value) {
             rows.push(difference.clone());
-        } else if let Some(value) = values.iter().find(|value| ["assumed", "fitted", "yours"].contains(&value.basis)) {
+        } else if let Some(value) = values.iter().find(|value| value.basis.is_estimate() || value.basis == Basis::Yours)
+        {
             let setting = format!("{}={}", difference.name, marked(value));
             match exclusive.iter_mut().find(|(group, _)| *group == owners) {
                 Some((_, settings)) => settings.push(setting),
@@ -147,9 +149,9 @@ pub fn decisive_changes(sensitivity: &Sensitivity) -> Grid {
 fn describe_change(change: &Move) -> String {
     let first = &change.runs[0].setting;
     if change.runs.iter().all(|run| run.setting == *first) {
-        format!("{} to {}", change.how, first.to_string().replace('"', ""))
+        format!("{} to {}", change.how.name(), first.to_string().replace('"', ""))
     } else {
-        change.how.into()
+        change.how.name().into()
     }
 }
 

@@ -3,7 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::scenario::{Error, Place, Scenario};
+use crate::scenario::{Error, Scenario};
+use flitwise_base::config::Diagnostic;
 use flitwise_base::support::{files, resolved};
 
 /// A file to which a result will be written. Create it before a long run, to learn at once if it cannot be written, or
@@ -28,7 +29,7 @@ impl OutputFile {
         scenario.reserve_output(path)?;
         files::check_writable(path).map_err(|error| {
             let remedy = "choose a file in a folder that exists and that you may write in";
-            Error::new(format!("cannot write {}: {error}", path.display()), Place::Nowhere, remedy)
+            Diagnostic::new(format!("cannot write {}: {error}", path.display()), remedy)
         })?;
         Ok(Self(path.into()))
     }

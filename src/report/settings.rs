@@ -36,7 +36,7 @@ pub fn render(description: &Description, out: &mut impl Write) -> fmt::Result {
 /// Writes `settings` as TOML, followed by the faults and the variant in `scenario`.
 pub fn write_toml(settings: &[Setting], scenario: &Value, out: &mut impl Write) -> fmt::Result {
     let mut current_table = "";
-    for Setting { key, value, basis, origin } in settings {
+    for Setting { key, value, basis, origin, .. } in settings {
         let (table, name) = key.rsplit_once('.').unwrap_or(("", key));
         if table != current_table {
             let quoted_if_needed = |name: &str| if name.is_ascii() { name.into() } else { format!("\"{name}\"") };

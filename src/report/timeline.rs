@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use super::perfetto::{Trace, Track};
 use crate::study::{Figures, TimelineData};
+use flitwise_base::config::Choice;
 use flitwise_base::support::text::size;
 use flitwise_base::transaction::{EndpointId, Sideband, Status};
 use flitwise_base::units::{Picos, Time};

@@ -41,9 +41,12 @@ impl Import {
         }
 
         let mut algorithm = files.system.and_then(|system| system.algorithm).unwrap_or(Algorithm::Auto);
-        if !matches!(algorithm, Algorithm::Auto | Algorithm::Ring) && files.network.is_some_and(|network| !network.joins_every_pair()) {
+        if !matches!(algorithm, Algorithm::Auto | Algorithm::Ring)
+            && files.network.is_some_and(|network| !network.joins_every_pair())
+        {
             import.warn(format!(
-                "`*-implementation`: {} needs routes that this network lacks, so collectives run as rings", Choice::name(algorithm)
+                "`*-implementation`: {} needs routes that this network lacks, so collectives run as rings",
+                Choice::name(algorithm)
             ));
             algorithm = Algorithm::Auto;
         }
@@ -65,8 +68,9 @@ impl Import {
             }
         };
         let file = SourceFile { path, text: &text };
-        let second =
-            |kind: &str| file.error(1, format!("this is a second {kind} file"), "give one network file and one system file");
+        let second = |kind: &str| {
+            file.error(1, format!("this is a second {kind} file"), "give one network file and one system file")
+        };
         match FileKind::of_text(&text) {
             FileKind::AstraNetwork if files.network.is_some() => return Err(second("network")),
             FileKind::AstraNetwork => {

@@ -24,7 +24,9 @@ fn is_declared_table(registry: &Registry, name: &str) -> bool {
 pub fn find_key(registry: &Registry, key: &str, holds_table: bool) -> Result<KeyRef, Diagnostic> {
     let is_a_table = |remedy: &str| Err(Diagnostic::new(format!("`{key}` is a table of keys"), remedy));
     match Section::split(key) {
-        (Section::Main, VARIANT) | (Section::Variant(_), "") => is_a_table("set a key in it, such as `variant.mine.base`"),
+        (Section::Main, VARIANT) | (Section::Variant(_), "") => {
+            is_a_table("set a key in it, such as `variant.mine.base`")
+        }
         (Section::Main, VENDOR) | (Section::Vendor(_), "") => {
             is_a_table("name each vendor and set a key in it, such as `vendor.acme.accelerators`")
         }

@@ -20,6 +20,15 @@ impl Error {
         self.0.summary()
     }
 
+    pub(crate) fn at(self, location: Location) -> Self {
+        self.0.at(location).into()
+    }
+
+    /// Puts `context` in front of the cause. This names a place that is not a line of text.
+    pub(crate) fn within(self, context: &str) -> Self {
+        self.0.within(context).into()
+    }
+
     /// Points the error at `flag` in place of the `--set` that it names, for a value that came from that flag.
     pub(crate) fn in_flag(mut self, flag: &str) -> Self {
         if let Location::Flag(text) = &mut self.0.location

@@ -7,13 +7,13 @@ use super::entry::{Entries, Entry, Origin};
 use super::error::{Error, check_outputs};
 use super::registry::Registry;
 use super::sections::{self, FAULT, MIX, Section, WORKLOAD, declared_name, table_of};
+use super::stored;
 use super::toml_file::{self, Item};
 use super::variants::{self, VariantName};
-use super::stored;
-use flitwise_base::config::{Diagnostic, KeyRef, Location, Role, Value};
+use flitwise_base::config::{Diagnostic, KeyRef, Location, Role, Value, ValueType};
 use flitwise_base::support::Inputs;
-use flitwise_protocol::hardware::link;
 use flitwise_base::topology;
+use flitwise_protocol::hardware::link;
 use flitwise_workload as workload;
 
 /// The most workloads in a mix. Each has phases of its own, and all phases are numbered in one byte.
@@ -133,6 +133,13 @@ impl Scenario {
         }
     }
 
+    /// Returns whether the value of a key can change which files a run reads.
+    pub(crate) fn chooses_files(&self, key: &str) -> bool {
+        let Some(key) = self.registry.key(&declared_name(&self.registry.canonical(key))) else { return false };
+        let others = [workload::keys::KIND.name(), workload::software::PROFILE.name()];
+        key.declaration().value_type == ValueType::Path || others.contains(&key.name())
+    }
+
     /// Refuses an output that clashes with the scenario's own file, with a file that it names, or with another output.
     /// The files behind those names, such as a trace's ranks, are checked when a study reads them.
     pub(crate) fn reserve_output(&mut self, path: &Path) -> Result<(), Error> {
@@ -195,7 +202,8 @@ impl Scenario {
         toml_file::read(registry, text, path, &mut |item| match item {
             Item::Name { name, at } => self.note_section(name, at),
             Item::Value { key, value, name_at, value_at } => {
-                let declared = check::find_key(registry, key, value.is_object()).map_err(|error| error.at(name_at()))?;
+                let declared =
+                    check::find_key(registry, key, value.is_object()).map_err(|error| error.at(name_at()))?;
                 if self.entries.contains_key(key) {
                     return Err(Diagnostic::new(format!("`{key}` is given twice"), "keep one of the two").at(name_at()));
                 }

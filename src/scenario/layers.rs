@@ -19,8 +19,8 @@ use flitwise_base::config::{
 };
 use flitwise_base::support::Inputs;
 use flitwise_base::support::text::is_same_name;
-use flitwise_simulator::fabrics::Protocol;
 use flitwise_base::topology::{Topology, keys as pod};
+use flitwise_simulator::fabrics::Protocol;
 use flitwise_workload::software;
 
 /// A scenario for one fabric, with all its layers merged.

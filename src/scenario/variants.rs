@@ -71,7 +71,10 @@ pub fn check_name(registry: &Registry, name: &str, others: &[VariantName]) -> Re
         return refuse("cannot name a variant", sections::NAME_RULE);
     }
     if others.iter().any(|other| is_same_name(&other.name, name)) {
-        return refuse("differs from another variant's name only in case, or in `-` and `_`", "write each name one way");
+        return refuse(
+            "differs from another variant's name only in case, or in `-` and `_`",
+            "write each name one way",
+        );
     }
     Ok(())
 }

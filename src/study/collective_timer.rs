@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering;
 use super::experiment::{Experiment, place};
 use super::problems;
 use crate::scenario::{Error, Fidelity};
-use flitwise_base::support::Invalid;
+use flitwise_base::config::Resolver;
 use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::Plan;
-use flitwise_workload::{self as workload, CollectiveFigures, Context, Report, Software, Source};
+use flitwise_workload::keys::VIRTUAL_POD;
+use flitwise_workload::{CollectiveFigures, Context, Report, Software, Source};
 
 const STOPPED: &str = "the study was stopped, so it is partial";
 
@@ -41,49 +42,42 @@ impl<'a> CollectiveTimer<'a> {
         }
     }
 
-    /// Simulates one collective. Returns `None` if it stalled, failed or was stopped.
-    pub fn time(
-        &mut self,
-        settings: &workload::Settings,
-        software: &Software,
-    ) -> Result<Option<CollectiveFigures>, Error> {
-        let Experiment { scenario, shape, ground, fabric, plan, .. } = self.experiment;
+    /// Simulates the collective that `keys` describe. Returns `None` if it stalled, failed or was stopped.
+    pub fn time(&mut self, keys: Resolver, software: &Software) -> Result<Option<CollectiveFigures>, Error> {
+        let Experiment { scenario, shape, collectives, fabric, plan, .. } = self.experiment;
         if plan.halt.load(Ordering::Relaxed) {
             if !self.problems.iter().any(|problem| problem == STOPPED) {
                 self.problems.push(STOPPED.into());
             }
             return Ok(None);
         }
-        let source =
-            Source::open(settings, &mut scenario.inputs.clone()).map_err(|error| scenario.locate_in(None, error))?;
+        let locate = |error| scenario.locate(error);
+        let source = Source::open(&scenario.registry.kinds, keys, &mut scenario.inputs.clone()).map_err(locate)?;
         let context = Context {
             accelerators: shape.accelerators,
             memory_nodes: shape.nodes - shape.accelerators,
             seed: plan.seed,
         };
-        let locate = |error: Invalid| scenario.locate(error);
         if source.virtual_pod().is_some() {
             let cause = "collectives are timed on a whole pod";
-            return Err(locate(Invalid::new("workload.virtual_pod", cause, "remove it, or use `run`")));
+            return Err(locate(VIRTUAL_POD.error(cause, "remove it, or use `run`")));
         }
-        let built = ground.platform(software, (&plan.wiring, &Vec::from_iter(0..shape.nodes)), |platform| {
-            source.build(context, &[], platform, &mut Vec::new())
-        });
-        let (workload, _) = built.map_err(locate)?;
+        let reaches = |from, to| plan.wiring.reaches(from, to);
+        let (workload, _) = source.build(context, &collectives.platform(software, &reaches, &[])).map_err(locate)?;
         super::experiment::check_routes(shape, &plan.wiring, &*workload).map_err(locate)?;
         let info = workload.info();
         if let Some(figures) = self.cache.get(&info.plans) {
             return Ok(figures.clone());
         }
         if info.groups.is_some()
-            && let Some(label) = ground.label()
+            && let Some(assumption) = collectives.in_network_assumption()
         {
-            self.assumptions.insert(label);
+            self.assumptions.insert(assumption.into());
         }
 
-        let workloads = place([&info]).map_err(locate)?.0;
+        let workloads = place([&info]).map_err(locate)?.each;
         let drivers = vec![workload.drivers()];
-        let outcome = match self.experiment.settings.fidelity {
+        let outcome = match self.experiment.fidelity {
             Fidelity::Flow => self.flow.simulate(&workloads, drivers, &mut |_| {}),
             _ => fabric.simulate(&Plan { workloads, ..plan.clone() }, drivers, &mut |_| {}),
         };

@@ -13,7 +13,7 @@ pub use equal::{EqualHardware, Factor, transaction_size};
 pub use judgement::Standing;
 use judgement::{Judgement, judge};
 pub use measure::Measure;
-pub use sensitivity::{Direction, Move, Sensitivity};
+pub use sensitivity::{Move, Sensitivity};
 pub use verdict::{Entry, Verdict, margin};
 
 use super::experiment::{Experiment, Sources};
@@ -139,8 +139,8 @@ pub fn compare_on(terms: Terms, scenario: &Scenario, fabrics: &[&str], options: 
     let measure = measures.find(|&measure| measure != Measure::Time).unwrap_or(Measure::Time);
     let Judgement { standings, verdict, problems } =
         judge(&accepted, measure, terms, &sources, &options.without_timeline());
-    let sensitivity =
-        (terms.sensitivity && !options.stop.is_requested()).then(|| Sensitivity::of(&accepted, measure, &sources, options));
+    let sensitivity = (terms.sensitivity && !options.stop.is_requested())
+        .then(|| Sensitivity::of(&accepted, measure, &sources, options));
     // Part of either study could make a ranking look safer than it is.
     let partial = options.stop.is_requested();
     let verdict = verdict.filter(|_| !partial);
@@ -159,7 +159,11 @@ pub fn compare_on(terms: Terms, scenario: &Scenario, fabrics: &[&str], options: 
 }
 
 /// Runs each scenario. The fidelity that `auto` takes for the first fabric is written into the scenarios of the others.
-fn run_each(scenarios: &mut [FabricScenario], sources: &Sources, options: &Options) -> Vec<(String, Result<Run, Error>)> {
+fn run_each(
+    scenarios: &mut [FabricScenario],
+    sources: &Sources,
+    options: &Options,
+) -> Vec<(String, Result<Run, Error>)> {
     let mut runs = Vec::new();
     let mut fidelity: Option<Fidelity> = None;
     for scenario in scenarios {

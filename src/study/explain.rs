@@ -12,14 +12,18 @@ use steps::StepList;
 use super::experiment::Experiment;
 use super::{Figures, Options};
 use crate::program::{Launch, Surroundings, probe};
-use crate::scenario::{Error, Fidelity, Layered, Scenario};
-use flitwise_base::support::Invalid;
+use crate::scenario::{Error, FIDELITY, FabricScenario, Fidelity, Scenario};
+use flitwise_base::config::{Diagnostic, Role};
+use flitwise_base::topology::keys as pod_keys;
 use flitwise_base::transaction::{EndpointId, Engine, Op, Operator};
 use flitwise_base::units::{Bytes, Picos, Time};
-use flitwise_simulator::pod::Plan;
+use flitwise_protocol::hardware::link;
+use flitwise_simulator::pod::fault::keys as fault;
+use flitwise_simulator::pod::{FaultKind, Plan};
+use flitwise_workload::keys::{ADDRESS, OP, OPERATOR, SIZE};
 
 /// The keys of `[workload]` that describe the access to follow.
-const ACCESS_KEYS: [&str; 4] = ["workload.op", "workload.operator", "workload.size", "workload.address"];
+static ACCESS_KEYS: [&str; 4] = [OP.name(), OPERATOR.name(), SIZE.name(), ADDRESS.name()];
 
 /// The prefixes of keys that would disturb a single access on an idle pod.
 const IGNORED_PREFIXES: [&str; 3] = ["fault.", "vendor.", "management.virtual_pods"];
@@ -105,37 +109,37 @@ struct Access {
 }
 
 impl Access {
-    fn from_settings(workload: &flitwise_workload::Settings) -> Self {
-        let op = workload.op.unwrap_or(Op::Read);
+    fn from_keys(scenario: &FabricScenario) -> Self {
+        let op = scenario.given(&OP).unwrap_or(Op::Read);
         Self {
             op,
-            operator: workload.operator.unwrap_or_default(),
-            address: workload.address.unwrap_or_default().0,
-            size: workload.size.unwrap_or(Bytes(if is_atomic(op) { 8 } else { 64 })),
+            operator: scenario.given(&OPERATOR).unwrap_or_default(),
+            address: scenario.given(&ADDRESS).unwrap_or_default().0,
+            size: scenario.given(&SIZE).unwrap_or(Bytes(if is_atomic(op) { 8 } else { 64 })),
         }
     }
 
     /// Checks that the fabric carries the access as one transaction.
-    fn check(self, plan: &Plan) -> Result<(), Invalid> {
+    fn check(self, plan: &Plan) -> Result<(), Diagnostic> {
         let Self { op, address, size, .. } = self;
-        Invalid::unless_within("workload.address", Bytes(address), Bytes(0)..=MAX_ADDRESS)?;
+        ADDRESS.check_within(Bytes(address), Bytes(0)..=MAX_ADDRESS)?;
         if is_atomic(op) && ![1, 2, 4, 8].contains(&size.0) {
             let cause = format!("`explain` has no atomic of {size}");
-            return Err(Invalid::new("workload.size", cause, "choose 1B, 2B, 4B or 8B"));
+            return Err(SIZE.error(cause, "choose 1B, 2B, 4B or 8B"));
         }
         if is_atomic(op) && !address.is_multiple_of(size.0) {
             let remedy = format!("choose a multiple of {size}");
-            return Err(Invalid::new("workload.address", "an atomic must be aligned", remedy));
+            return Err(ADDRESS.error("an atomic must be aligned", remedy));
         }
         if matches!(op, Op::Message | Op::WriteImmediate) {
             let cause = "`explain` follows a load, a store or an atomic";
-            return Err(Invalid::new("workload.op", cause, "choose \"read\", \"write\" or \"atomic\""));
+            return Err(OP.error(cause, "choose \"read\", \"write\" or \"atomic\""));
         }
         let max_size = plan.capabilities.segmentation[Engine::Cores as usize].first(address, size.0.clamp(1, 4096));
         if max_size != size.0 {
             let cause =
                 format!("`explain` follows one transaction, and {size} at this address is not one on this fabric");
-            return Err(Invalid::new("workload.size", cause, format!("choose from 1B to {}", Bytes(max_size))));
+            return Err(SIZE.error(cause, format!("choose from 1B to {}", Bytes(max_size))));
         }
         Ok(())
     }
@@ -157,21 +161,27 @@ fn is_atomic(op: Op) -> bool {
 
 /// Simulates the access. If `corrupted` is given, a burst of errors hits the request as it departs.
 fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedAccess, Error> {
-    let given = scenario.layered(None)?;
+    let given = scenario.for_fabric(None)?;
     let mut experiment = Experiment::for_program(idle_pod(scenario, corrupted.as_ref())?)?;
-    let access = Access::from_settings(&given.settings().workload);
+    if !experiment.fabric.can_explain() {
+        let cause = format!("{} does not describe its packets, so `explain` cannot follow one", given.protocol.title);
+        return Err(given.locate(pod_keys::FABRIC.error(cause, "choose another fabric")));
+    }
+    let access = Access::from_keys(&given);
     access.check(&experiment.plan).map_err(|error| given.locate(error))?;
     let (pod, reaches) = experiment.surroundings();
     let Some(target @ 1..) = reaches[0].iter().rposition(|&is_reachable| is_reachable) else {
-        let error = Invalid::new("pod.links", "accelerator 0 has no route to any other", "link it to one");
+        let error = pod_keys::LINKS.error("accelerator 0 has no route to any other", "link it to one");
         return Err(given.locate(error));
     };
     let target = target as EndpointId;
 
     let mut ignored = ignored_keys(scenario, &given, access);
     // With a cache, a load would fetch whole lines.
-    if pod.cache.is_some() {
-        ignored.push("ethlink.cache");
+    if pod.cache.is_some()
+        && let Some(key) = given.protocol.key_with_role(|role| matches!(role, Role::LoadCache))
+    {
+        ignored.push(key.name());
     }
     let pod = Surroundings { posts: false, cache: None, ..pod };
     let Access { op, operator, address, size } = access;
@@ -179,9 +189,12 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
         Launch::new(pod, reaches, |pe| probe(pe, (op, operator), target, address..address + size.0));
     experiment.plan.tapped = Some(corrupted.as_ref().map_or(Time::ZERO, |departure| departure.times.end));
     let mut outcome = experiment.simulate(Some(drivers), &Options::default().threads(NonZeroUsize::MIN));
-    if corrupted.is_some() && outcome.phases.iter().any(|phase| phase.failed() > 0) {
+    if corrupted.is_some()
+        && outcome.phases.iter().any(|phase| phase.failed() > 0)
+        && let Some(key) = given.protocol.key_with_role(|role| matches!(role, Role::LinkRetry))
+    {
         let cause = format!("without it {} retransmits nothing, and the access times out", given.protocol.title);
-        return Err(given.locate(Invalid::new("ethernet.llr", cause, "turn it on to see a replay")));
+        return Err(given.locate(key.declaration().error(cause, "turn it on to see a replay")));
     }
     let journey = outcome.journey.take();
     let end = outcome.end;
@@ -202,7 +215,8 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
     }
 
     let translation = launch.results().into_iter().next().and_then(|(_, pointer)| launch.trail(0, pointer.ok()?));
-    let mut steps = StepList::new(corrupted.map(|departure| departure.times.start));
+    let cipher_key = given.protocol.key_with_role(|role| matches!(role, Role::CipherDelay));
+    let mut steps = StepList::new(corrupted.map(|departure| departure.times.start), cipher_key);
     if let Some((journey, stages)) = journey
         && let Some(translation) = translation
     {
@@ -226,43 +240,42 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
 
 /// Returns the scenario at `wire`, without workloads, faults or bit errors, apart from a burst on a `corrupted`
 /// request.
-fn idle_pod(scenario: &Scenario, corrupted: Option<&Departure>) -> Result<Layered, Error> {
+fn idle_pod(scenario: &Scenario, corrupted: Option<&Departure>) -> Result<FabricScenario, Error> {
     let mut idle = scenario.without("workload.").without("mix.");
     for prefix in IGNORED_PREFIXES {
         idle = idle.without(prefix);
     }
-    let mut idle = idle.layered(None)?;
+    let mut idle = idle.for_fabric(None)?;
     if let Some(Departure { port, times }) = corrupted {
-        idle.force("fault.1.kind", "error-burst".into());
-        idle.force("fault.1.accelerator", 0.into());
-        idle.force("fault.1.port", (*port as i64).into());
-        idle.force("fault.1.at", format!("{}ps", times.start.0).into());
-        idle.force("fault.1.until", format!("{}ps", times.end.0).into());
-        idle.force("fault.1.ber", 0.1.into());
+        idle.force_in_fault(1, &fault::KIND, FaultKind::ErrorBurst);
+        idle.force_in_fault(1, &fault::ACCELERATOR, 0);
+        idle.force_in_fault(1, &fault::PORT, *port as u16);
+        idle.force_in_fault(1, &fault::AT, times.start.since_start());
+        idle.force_in_fault(1, &fault::UNTIL, times.end.since_start());
+        idle.force_in_fault(1, &fault::BER, 0.1);
     }
-    idle.force("fidelity", "wire".into());
-    idle.force("link.ber", 0.0.into());
+    idle.force(&FIDELITY, Fidelity::Wire);
+    idle.force(&link::BER, 0.0);
     Ok(idle)
 }
 
 /// Lists the user's keys that have no effect on the explanation.
-fn ignored_keys<'a>(scenario: &Scenario, given: &'a Layered, access: Access) -> Vec<&'a str> {
+fn ignored_keys<'a>(scenario: &Scenario, given: &'a FabricScenario, access: Access) -> Vec<&'a str> {
     let is_ignored = |key: &&str| key.starts_with("mix.") || key.starts_with("workload.") && !ACCESS_KEYS.contains(key);
-    let mut ignored: Vec<&str> = given.own_keys().filter(is_ignored).collect();
-    let settings = given.settings();
-    if settings.link.ber != 0.0 {
-        ignored.push("link.ber");
+    let mut ignored: Vec<&str> = given.user_keys().filter(is_ignored).collect();
+    if given.given(&link::BER).is_some_and(|ber| ber != 0.0) {
+        ignored.push(link::BER.name());
     }
     for prefix in IGNORED_PREFIXES {
         if scenario.has(prefix) {
             ignored.push(prefix.trim_end_matches('.'));
         }
     }
-    if matches!(settings.fidelity, Fidelity::Flit | Fidelity::Flow) {
-        ignored.push("fidelity");
+    if matches!(given.given(&FIDELITY), Some(Fidelity::Flit | Fidelity::Flow)) {
+        ignored.push(FIDELITY.name());
     }
-    if settings.workload.operator.is_some() && !is_atomic(access.op) {
-        ignored.push("workload.operator");
+    if given.is_set(OPERATOR.name()) && !is_atomic(access.op) {
+        ignored.push(OPERATOR.name());
     }
     ignored
 }

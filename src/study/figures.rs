@@ -116,8 +116,8 @@ pub struct MinMax {
 impl Figures {
     /// Works out the figures of a finished run, and checks that its byte counts are consistent.
     pub fn new(experiment: &Experiment, outcome: Outcome) -> Self {
-        let Experiment { settings, members, plan, fabric, .. } = experiment;
-        let runs = Vec::from_iter((0..members.len()).map(|index| WorkloadRun::new(experiment, &outcome, index)));
+        let Experiment { workloads: instances, plan, fabric, .. } = experiment;
+        let runs = Vec::from_iter((0..instances.len()).map(|index| WorkloadRun::new(experiment, &outcome, index)));
         let total = merge_phases(&Vec::from_iter(runs.iter().map(WorkloadRun::user_operations)));
         let with_synchronisation = merge_phases(&outcome.phases);
         let failed = with_synchronisation.failed();
@@ -133,10 +133,12 @@ impl Figures {
         let expected_errors = ExpectedErrors::of(plan, &mut warnings);
         let goodput_over_time = (!faults.is_empty()).then(|| GoodputOverTime::of(&outcome));
         warnings.extend(failure_warnings(&outcome, failed));
-        for (member, workload) in members.iter().zip(&workloads) {
+        for (instance, workload) in instances.iter().zip(&workloads) {
             let has_latencies = workload.whole.latency_ns.is_some();
-            if let Some(warning) = workload.load.and_then(|load| load.overload_warning(has_latencies)) {
-                warnings.push(member.reword(&warning));
+            if let Some(warning) =
+                workload.load.and_then(|load| load.overload_warning(has_latencies, instance.record.names()))
+            {
+                warnings.push(warning);
             }
         }
         let posted_writes = total.latency.count() - total.delivery.count();
@@ -146,7 +148,7 @@ impl Figures {
             ));
         }
 
-        let is_flow = settings.fidelity == Fidelity::Flow;
+        let is_flow = experiment.fidelity == Fidelity::Flow;
         let sent_payload =
             if is_flow { runs.iter().map(|run| run.operations.payload).sum() } else { with_synchronisation.payload };
         let usage = count_flags_as_overhead(outcome.usage, sent_payload, &runs);
@@ -171,12 +173,12 @@ impl Figures {
             Evidence { experiment, outcome: &outcome, ports: &ports, workload: run, workload_figures: figures }
                 .bottleneck()
         });
-        let reports = runs.into_iter().map(|run| (run.member.name().into(), run.report)).collect();
+        let reports = runs.into_iter().map(|run| (run.instance.name().into(), run.report)).collect();
 
         let mut figures = Self {
             format: 1,
             fabric: experiment.scenario.name.clone(),
-            fidelity: settings.fidelity,
+            fidelity: experiment.fidelity,
             completion_ns: outcome.end.since_start().as_nanos(),
             aborted: outcome.aborted,
             partial: outcome.halted,
@@ -199,18 +201,18 @@ impl Figures {
             assumptions,
             warnings,
             problems,
-            scenario: experiment.used(),
+            scenario: experiment.resolved_scenario(),
             heading: heading(experiment),
             stalled: outcome.stalled,
             port_gbps: fabric.capabilities.coding.rate.0 as f64 / 1e9 * outcome.sender_links.max(1) as f64
                 / senders.max(1) as f64,
-            settings: Setting::all(experiment),
+            settings: experiment.settings(),
             ports,
             tail: total.latency.tail().into_iter().map(|(latency, share)| (latency.as_nanos(), share)).collect(),
             record: plan.followed.map(|_| TimelineData { gauged: outcome.gauged, reports }),
         };
         // The figures of a single workload go at the top level of the result.
-        if let Some(only) = workloads.pop_if(|_| members.len() == 1) {
+        if let Some(only) = workloads.pop_if(|_| instances.len() == 1) {
             figures.load = only.load;
             figures.graph = only.graph;
             figures.phases = only.phases;

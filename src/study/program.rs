@@ -43,7 +43,7 @@ where
     R: Send + 'static,
     F: Future<Output = Result<R, Fault>> + Send + 'static,
 {
-    Ok(Experiment::for_program(scenario.layered(None)?)?.execute(options, program))
+    Ok(Experiment::for_program(scenario.for_fabric(None)?)?.execute(options, program))
 }
 
 impl Experiment {
@@ -52,14 +52,15 @@ impl Experiment {
         let plan = &self.plan;
         let nodes = self.shape.nodes;
         let reachable_from = |from| (0..nodes).map(|to| plan.wiring.reaches(from, to)).collect();
+        let settings = self.program.as_ref().expect("the experiment was made for a program");
         let pod = Surroundings {
             accelerators: self.shape.accelerators,
             local_latency: plan.hardware.endpoint_latency,
             enables: plan.capabilities.enables,
             cache: plan.capabilities.cache,
             posts: plan.capabilities.posting.is_some(),
-            addressing: self.settings.program.addressing.unwrap_or_default(),
-            spin_limit: self.settings.program.spin_limit.unwrap_or(u64::MAX),
+            addressing: settings.addressing,
+            spin_limit: settings.spin_limit,
         };
         (pod, (0..nodes).map(reachable_from).collect())
     }

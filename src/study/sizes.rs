@@ -5,12 +5,14 @@ use serde_json::Value;
 
 use super::Options;
 use super::collective_timer::CollectiveTimer;
-use super::experiment::{Experiment, MAX_AT_FLIT};
+use super::experiment::{Experiment, MAX_PAYLOAD_AT_FLIT};
 use super::figures::pod_heading;
-use crate::scenario::{Error, Fidelity, Place, Scenario};
+use crate::scenario::{Error, FIDELITY, Fidelity, Scenario};
+use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::text;
 use flitwise_base::units::Bytes;
-use flitwise_workload::{self as workload, Collective, CollectiveFigures};
+use flitwise_workload::keys::{COLLECTIVE, SIZE};
+use flitwise_workload::{COLLECTIVE_KIND, Collective, CollectiveFigures, kind_of};
 
 /// A collective's time at each size. It prints in the format of nccl-tests.
 #[derive(Clone, Debug, Serialize)]
@@ -34,9 +36,9 @@ pub struct SizeSweep {
     pub(crate) system: String,
     #[serde(skip)]
     pub(crate) ranks: u32,
-    /// The settings of the collective, with their defaults filled in.
+    /// The record of the keys that the collective uses.
     #[serde(skip)]
-    pub(crate) workload: workload::Settings,
+    pub(crate) workload: Resolver,
     /// The sizes whose simulation had a problem, such as a wrong result.
     #[serde(skip)]
     pub(crate) failed_sizes: Vec<u64>,
@@ -45,7 +47,7 @@ pub struct SizeSweep {
 impl SizeSweep {
     /// Returns whether real values were moved and each rank checked its result, which only `wire` does.
     pub(crate) fn checks_values(&self) -> bool {
-        self.fidelity == Fidelity::Wire && self.workload.collective != Some(Collective::Barrier)
+        self.fidelity == Fidelity::Wire && self.workload.recorded(&COLLECTIVE) != Some(Collective::Barrier)
     }
 
     /// Returns what the user should know, such as input that was ignored.
@@ -79,32 +81,33 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 /// # Ok::<(), flitwise::Error>(())
 /// ```
 pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Result<SizeSweep, Error> {
-    let mut layered = scenario.or(&[("workload.kind", "collective")]).layered(None)?;
-    let workloads = layered.workloads(false);
-    if !matches!(&workloads[..], [(None, only)] if only.kind() == workload::Kind::Collective) {
+    let mut fabric_scenario = scenario.or(&[("workload.kind", "collective")]).for_fabric(None)?;
+    let given = fabric_scenario.resolver();
+    let kind = kind_of(&fabric_scenario.registry.kinds, &given).map_err(|error| fabric_scenario.locate(error))?;
+    let has_mix = fabric_scenario.workloads(false).iter().any(|workload| workload.name.is_some());
+    if has_mix || kind.name != COLLECTIVE_KIND.name {
         let cause = "a sweep of sizes times one collective, and the scenario has another workload";
-        return Err(Error::new(cause, Place::Nowhere, "remove `workload.kind` and any [mix], or use `flitwise run`"));
+        return Err(Diagnostic::new(cause, "remove `workload.kind` and any [mix], or use `flitwise run`").into());
     }
-    let given = layered.settings().workload;
-    let is_auto = layered.settings().fidelity == Fidelity::Auto;
-    let is_barrier = given.collective == Some(Collective::Barrier);
+    let is_auto = given.peek(&FIDELITY).unwrap_or_default() == Fidelity::Auto;
+    let is_barrier = given.peek(&COLLECTIVE) == Some(Collective::Barrier);
     let largest = sizes.iter().copied().max().unwrap_or(1);
     let sizes = if is_barrier { &[1] } else { sizes };
     if !is_barrier {
-        layered.force("workload.size", Bytes(largest).to_string().into());
+        fabric_scenario.force(&SIZE, Bytes(largest));
     }
-    let mut experiment = Experiment::new(layered)?;
+    let mut experiment = Experiment::new(fabric_scenario)?;
 
     // `auto` has chosen a fidelity for the largest size alone, but the sweep simulates all the sizes.
     let total_size: f64 = sizes.iter().map(|&size| size as f64).sum();
-    let total_payload = experiment.members[0].info.delivered().unwrap_or(0) as f64 * total_size / largest as f64;
-    if is_auto && experiment.hazards.beyond_flow().is_none() && total_payload > MAX_AT_FLIT as f64 {
-        experiment.settings.fidelity = Fidelity::Flow;
+    let total_payload = experiment.workloads[0].info.delivered().unwrap_or(0) as f64 * total_size / largest as f64;
+    if is_auto && experiment.irregularities.obstacle_to_flow().is_none() && total_payload > MAX_PAYLOAD_AT_FLIT as f64 {
+        experiment.fidelity = Fidelity::Flow;
     }
-    experiment.adopt(options);
+    experiment.apply_options(options);
 
     let mut timer = CollectiveTimer::new(&experiment);
-    if given.size.is_some() {
+    if given.is_given(&SIZE) {
         timer.warnings.insert("`workload.size` is ignored: the sweep gives the sizes".into());
     }
     if is_barrier {
@@ -115,8 +118,8 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
     let mut size_done = 0.0;
     for &size in sizes {
         let earlier_problems = timer.problems.len();
-        let settings = workload::Settings { size: Some(Bytes(size)), ..given.clone() };
-        if let Some(point) = timer.time(&settings, &experiment.settings.software)? {
+        let keys = given.clone().with(&SIZE, Bytes(size));
+        if let Some(point) = timer.time(keys, &experiment.collectives.software)? {
             points.push(point);
         }
         if timer.problems.len() > earlier_problems && !options.stop.is_requested() {
@@ -136,16 +139,16 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
         format: 1,
         partial: options.stop.is_requested(),
         fabric: experiment.scenario.name.clone(),
-        fidelity: experiment.settings.fidelity,
+        fidelity: experiment.fidelity,
         points,
         assumptions,
         warnings: timer.warnings.into_iter().collect(),
         problems: timer.problems,
-        scenario: experiment.used(),
+        scenario: experiment.resolved_scenario(),
         pod: pod_heading(&experiment),
-        system: experiment.system().into(),
+        system: experiment.system(),
         ranks: experiment.shape.accelerators.into(),
-        workload: experiment.settings.workload.clone(),
+        workload: experiment.workloads[0].record.clone(),
         failed_sizes,
     })
 }
@@ -155,8 +158,8 @@ fn coarse_sizes(experiment: &Experiment, sizes: &[u64]) -> Option<String> {
     let ports = experiment.plan.wiring.far_ends(0).len() as u64;
     let min_size = ports << 20;
     // A software profile has been fitted at `flow`, and its costs outweigh what `flow` misses.
-    let is_coarse = experiment.settings.fidelity == Fidelity::Flow
-        && experiment.settings.software.profile.is_none()
+    let is_coarse = experiment.fidelity == Fidelity::Flow
+        && experiment.collectives.software.profile.is_none()
         && sizes.iter().any(|&size| size < min_size);
     is_coarse.then(|| {
         format!(

@@ -17,8 +17,9 @@ use point::PointFile;
 pub use results::{Cell, PointStatus, RowDifference, SweepResults, SweepRow};
 
 use super::experiment::{Experiment, Sources};
-use super::{Options, Setting, parallel};
-use crate::scenario::{Error, Place, Scenario, check_outputs};
+use super::{Options, parallel};
+use crate::scenario::{Error, Scenario, check_outputs};
+use flitwise_base::config::Diagnostic;
 use flitwise_base::support::files::{check_writable, remove_drafts, write};
 use flitwise_base::support::{Inputs, resolved};
 
@@ -72,7 +73,7 @@ impl Sweep {
         let stored = Manifest::read(folder)?;
         if let Some(difference) = stored.difference(&wanted.manifest) {
             let cause = format!("{} holds another sweep: {difference}", folder.display());
-            return Err(Error::new(cause, Place::Nowhere, ANOTHER_FOLDER));
+            return Err(Diagnostic::new(cause, ANOTHER_FOLDER).into());
         }
         let sweep = Self { manifest: stored, ..wanted };
         sweep.check_writable()?;
@@ -93,7 +94,7 @@ impl Sweep {
             let name = if has_points { "a folder of points" } else { "a results.csv" };
             let cause =
                 format!("{} has {name}, and no {} to say which sweep made it", folder.display(), manifest::FILE);
-            return Err(Error::new(cause, Place::Nowhere, ANOTHER_FOLDER));
+            return Err(Diagnostic::new(cause, ANOTHER_FOLDER).into());
         }
         if let Err(error) = self.experiment(0)
             && (1..self.points()).all(|point| self.experiment(point).is_err())
@@ -117,7 +118,7 @@ impl Sweep {
         // A finished sweep needs none of its files.
         if let Some(change) = change.filter(|_| !sweep.missing_points().is_empty()) {
             let cause = format!("the sweep in {} cannot go on: {change}", folder.display());
-            return Err(Error::new(cause, Place::Nowhere, "restore its files, or sweep into another folder"));
+            return Err(Diagnostic::new(cause, "restore its files, or sweep into another folder").into());
         }
         sweep.check_writable()?;
         Ok(sweep)
@@ -137,7 +138,7 @@ impl Sweep {
             files.opened().find(|input| output_folders.iter().any(|folder| resolved(input).starts_with(folder)))
         {
             let cause = format!("the input {} is among the files that the sweep writes", input.display());
-            return Err(Error::new(cause, Place::Nowhere, "move it, or sweep into another folder"));
+            return Err(Diagnostic::new(cause, "move it, or sweep into another folder").into());
         }
         files.watch(&self.folder.join(POINTS), is_point_file);
         files.watch_file(&self.folder.join(SLURM).join("job.sh"));
@@ -214,10 +215,10 @@ impl Sweep {
         for (varied, index) in self.manifest.vary.iter().zip(self.manifest.value_indices(point)) {
             scenario.set(&varied.key, &varied.resolved[index])?;
         }
-        let layered = scenario.layered(None)?;
-        inputs.include(layered.inputs.clone());
-        let sources = Sources::read(&layered, false, inputs)?;
-        Experiment::with(layered, &sources, false)
+        let fabric_scenario = scenario.for_fabric(None)?;
+        inputs.include(fabric_scenario.inputs.clone());
+        let sources = Sources::read(&fabric_scenario, inputs)?;
+        Experiment::with(fabric_scenario, &sources)
     }
 
     fn simulate(&self, point: usize, options: &Options) -> io::Result<()> {
@@ -276,7 +277,7 @@ impl Sweep {
         results.scenario = self.manifest.scenario.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
         let first = results.rows.iter().find(|row| row.status != PointStatus::Refused);
         if let Some(experiment) = first.and_then(|row| self.experiment(row.point).ok()) {
-            results.settings = Setting::all(&experiment);
+            results.settings = experiment.settings();
         }
         results
     }
@@ -287,5 +288,5 @@ fn is_point_file(name: &str) -> bool {
 }
 
 fn unwritable(folder: &Path, error: &io::Error) -> Error {
-    Error::new(format!("cannot write in {}: {error}", folder.display()), Place::Nowhere, "choose another folder")
+    Diagnostic::new(format!("cannot write in {}: {error}", folder.display()), "choose another folder").into()
 }

@@ -33,9 +33,12 @@ pub use systems::SIMULATED;
 use super::collective_timer::CollectiveTimer;
 use super::experiment::Experiment;
 use super::{Options, Setting};
-use crate::scenario::{Error, Place, Scenario};
+use crate::scenario::{Error, Scenario};
+use flitwise_base::config::Diagnostic;
+use flitwise_base::topology::keys as pod;
 use flitwise_base::units::Picos;
 use flitwise_workload::Algorithm;
+use flitwise_workload::keys::COLLECTIVE;
 
 /// How far simulated times are from measured ones. It prints as a table, or after a fit as a scenario file.
 #[derive(Clone, Debug, Serialize)]
@@ -111,9 +114,9 @@ fn experiment_for(series: &Series, scenario: &Scenario) -> Result<Experiment, Er
         PodChoice::Fabric(fabric) => defaults.push(("pod.fabric", fabric)),
         PodChoice::Scenario => {}
     }
-    let mut layered = scenario.or(&defaults).layered(None)?;
-    layered.force("pod.accelerators", series.gpus.into());
-    Experiment::new(layered)
+    let mut fabric_scenario = scenario.or(&defaults).for_fabric(None)?;
+    fabric_scenario.force(&pod::ACCELERATORS, series.gpus);
+    Experiment::new(fabric_scenario)
 }
 
 /// Warns of what the simulation of a series lacks, though the measurement has it.
@@ -122,8 +125,8 @@ fn model_limitations(series: &Series, experiment: &Experiment) -> Vec<String> {
     if series.system.starts_with(SIMULATED) {
         return warnings;
     }
-    if let Some(preset) = &experiment.settings.pod.preset
-        && !experiment.settings.software.costs_more_than(Picos(0))
+    if let Some(preset) = experiment.value(&pod::PRESET)
+        && !experiment.collectives.software.costs_more_than(Picos(0))
     {
         warnings.push(format!(
             "{preset} has no software profile, so its times lack NCCL's costs; `--set software.profile=NAME` adds some"
@@ -157,16 +160,13 @@ fn study(
         pods.push(pod);
         shared_warnings.extend(model_limitations(measured, &experiments[pod]));
     }
-    let is_one_collective = |experiment: &Experiment| {
-        matches!(&experiment.members[..], [only] if only.name() == "workload")
-            && experiment.settings.workload.collective.is_some()
-    };
+    let is_one_collective = |experiment: &Experiment| matches!(&experiment.workloads[..], [only] if !only.is_in_mix() && only.record.recorded(&COLLECTIVE).is_some());
     if !experiments.iter().all(is_one_collective) {
         let cause = "the measurements give the workload, and the scenario has another";
-        return Err(Error::new(cause, Place::Nowhere, "remove `workload.kind` and any [mix]"));
+        return Err(Diagnostic::new(cause, "remove `workload.kind` and any [mix]").into());
     }
     for experiment in &mut experiments {
-        experiment.adopt(options);
+        experiment.apply_options(options);
     }
     let mut simulator = SeriesSimulator {
         series: &series,
@@ -180,7 +180,7 @@ fn study(
         if fits {
             let remedy =
                 "check the run with NCCL_DEBUG=INFO; to fit a profile to it all the same, name its `pod.preset`";
-            return Err(Error::new(caveat, Place::Nowhere, remedy).within(&measured.source));
+            return Err(Diagnostic::new(caveat, remedy).within(&measured.source).into());
         }
         warnings.push(format!("{}: {caveat}", measured.source));
     }
@@ -204,7 +204,7 @@ fn study(
             .map(|software| fitting::to_toml(&software, &experiments[0])),
         settings: experiments
             .iter()
-            .map(|pod| (format!("{} x {}", pod.shape.accelerators, pod.system()), Setting::all(pod)))
+            .map(|pod| (format!("{} x {}", pod.shape.accelerators, pod.system()), pod.settings()))
             .collect(),
         series: errors,
         warnings,

@@ -3,7 +3,6 @@
 pub mod files;
 mod growth;
 mod inputs;
-mod invalid;
 mod lists;
 mod peer_map;
 mod pool;
@@ -14,7 +13,6 @@ pub mod text;
 
 use growth::push_sparingly;
 pub use inputs::{Clash, Inputs, resolved};
-pub use invalid::Invalid;
 pub use lists::{List, Lists};
 pub use peer_map::PeerMap;
 pub use pool::Pool;

@@ -15,12 +15,14 @@ pub const LIMITS: &str = "These are simulated figures. Only NVLink has been comp
 /// pod.
 pub fn assumed(columns: &[(&str, &[Setting])]) -> Block {
     let mut grid = Grid::new("", columns.iter().map(|(name, _)| *name));
-    for Setting { key, .. } in columns.iter().flat_map(|(_, settings)| *settings).filter(|setting| setting.is_guess()) {
+    for Setting { key, .. } in
+        columns.iter().flat_map(|(_, settings)| *settings).filter(|setting| setting.basis.is_estimate())
+    {
         if grid.rows.iter().any(|row| row[0] == *key) {
             continue;
         }
         let cell = |settings: &[Setting]| {
-            let setting = settings.iter().find(|setting| setting.key == *key && setting.is_guess());
+            let setting = settings.iter().find(|setting| setting.key == *key && setting.basis.is_estimate());
             setting.map_or("-".into(), Setting::text)
         };
         grid.row(key, columns.iter().map(|(_, settings)| cell(settings)));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::chart::{Axis, Chart, Plot, Series};
 use crate::report::format::words;
 use crate::study::{Figures, Operations, Unit};
+use flitwise_base::config::Choice;
 use flitwise_protocol::End;
 use flitwise_simulator::pod::PARTS;
 
@@ -113,7 +114,7 @@ pub fn goodput_over_time(runs: &[&Figures]) -> Option<Chart> {
         x: Axis::new("time", Unit::Ns),
         y: Axis::new("goodput of the pod", Unit::Gbps),
         series: runs.iter().filter_map(line).collect(),
-        marks: faults.iter().take(MAX_FAULT_MARKS).map(|fault| (fault.at_ns, fault.kind.name())).collect(),
+        marks: faults.iter().take(MAX_FAULT_MARKS).map(|fault| (fault.at_ns, fault.kind.name().to_owned())).collect(),
         has_dots: false,
     };
     let caption =

@@ -3,6 +3,7 @@
 use super::rows::Rows;
 use crate::report::format::{gbps, time, time_or_dash};
 use crate::study::{FaultFigures, Figures};
+use flitwise_base::config::Choice;
 use flitwise_base::support::text::printable;
 use flitwise_simulator::pod::Event;
 

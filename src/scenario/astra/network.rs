@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::yaml::{self, Entry, Item};
 use super::output::Import;
 use super::source::SourceFile;
+use super::yaml::{self, Entry, Item};
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::bare_name;
 use flitwise_base::transaction::MAX_ACCELERATORS;
@@ -67,7 +67,11 @@ struct List<'a> {
 
 impl<'a> List<'a> {
     /// Takes the list of `key` out of the file's entries.
-    fn take(file: SourceFile<'a>, key: &'static str, entries: &mut BTreeMap<String, Entry>) -> Result<Self, Diagnostic> {
+    fn take(
+        file: SourceFile<'a>,
+        key: &'static str,
+        entries: &mut BTreeMap<String, Entry>,
+    ) -> Result<Self, Diagnostic> {
         let Some(Entry { line, items }) = entries.remove(key) else {
             let remedy = "it needs topology, npus_count, bandwidth and latency";
             return Err(file.error(1, format!("the network file has no `{key}`"), remedy));
@@ -97,9 +101,7 @@ fn connectivity(file: SourceFile, Item { text, line }: &Item) -> Result<Connecti
         "ring" => Ok(Connectivity::Ring),
         "fullyconnected" => Ok(Connectivity::FullyConnected),
         "switch" => Ok(Connectivity::Switch),
-        _ => {
-            Err(file.error(*line, format!("there is no topology `{text}`"), "choose Ring, FullyConnected or Switch"))
-        }
+        _ => Err(file.error(*line, format!("there is no topology `{text}`"), "choose Ring, FullyConnected or Switch")),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Builds a pod's ports, cables and links for one of ASTRA-sim's networks. A network that no pod can match is
 //! refused, and is never cut to fit.
 
-use super::network::{Dimension, GBPS_PER_UNIT, Network, Connectivity};
+use super::network::{Connectivity, Dimension, GBPS_PER_UNIT, Network};
 use super::output::Import;
 use super::source::SourceFile;
 use flitwise_base::config::Diagnostic;
@@ -113,7 +113,10 @@ fn port_rate(file: SourceFile, linked: &[&Dimension]) -> Result<f64, Diagnostic>
     }
     for rate in COMMON_RATES.into_iter().chain([SLOW_RATE]) {
         let is_wanted = rate != SLOW_RATE || worst_mismatch(best) > MAX_COMMON_MISMATCH;
-        if is_wanted && all_ports(rate) <= MAX_ACCELERATOR_PORTS && worst_mismatch(rate) * MIN_GAIN < worst_mismatch(best) {
+        if is_wanted
+            && all_ports(rate) <= MAX_ACCELERATOR_PORTS
+            && worst_mismatch(rate) * MIN_GAIN < worst_mismatch(best)
+        {
             best = rate;
         }
     }
@@ -164,8 +167,11 @@ fn convert_latency(file: SourceFile, linked: &[&Dimension], import: &mut Import)
         import.set(&pod::LINK_MODULE_LATENCY, format!("{}ns", (flight * 1e3).round() / 1e3));
         "`link.module_latency`, since no cable is that long".into()
     };
-    let beside =
-        if linked.iter().any(|dimension| dimension.connectivity == Connectivity::Switch) { ", beside the switch" } else { "" };
+    let beside = if linked.iter().any(|dimension| dimension.connectivity == Connectivity::Switch) {
+        ", beside the switch"
+    } else {
+        ""
+    };
     import.warn(format!(
         "`latency`: each link's delay of {flight:.1} ns is {carrier}{beside}; each fabric's own delays come on top"
     ));

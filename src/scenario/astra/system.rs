@@ -178,7 +178,12 @@ fn algorithm_names(value: &Value) -> Vec<String> {
 
 /// Returns our nearest algorithm to one of ASTRA-sim's.
 fn algorithm(name: &str) -> Option<Algorithm> {
-    let known = [("halvingdoubling", Algorithm::Tree), ("doublebinarytree", Algorithm::Tree), ("ring", Algorithm::Ring), ("direct", Algorithm::Direct)];
+    let known = [
+        ("halvingdoubling", Algorithm::Tree),
+        ("doublebinarytree", Algorithm::Tree),
+        ("ring", Algorithm::Ring),
+        ("direct", Algorithm::Direct),
+    ];
     let name = name.trim_start_matches("one");
     known.into_iter().find(|(theirs, _)| name.starts_with(theirs)).map(|(_, ours)| ours)
 }

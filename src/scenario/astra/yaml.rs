@@ -51,8 +51,8 @@ pub fn entries(file: SourceFile) -> Result<BTreeMap<String, Entry>, Diagnostic> 
                 return Err(file.error(line, format!("`{key}` is given twice"), "keep one"));
             }
             (Event::Scalar(key, ..), line) => {
- entries.insert(key, Entry { line, items: reader.value()? });
-}
+                entries.insert(key, Entry { line, items: reader.value()? });
+            }
             (_, line) => return Err(not_a_mapping(line)),
         }
     }

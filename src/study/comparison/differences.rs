@@ -5,9 +5,9 @@ use serde::Serialize;
 use crate::study::experiment::Setting;
 use crate::study::figures::Parts;
 use flitwise_base::config::{Basis, Role};
+use flitwise_base::topology::keys as pod;
 use flitwise_base::units::{BitRate, Picos};
 use flitwise_protocol::hardware::link;
-use flitwise_base::topology::keys as pod;
 
 /// One row of the table of differences. This type and [`Valued`] are the JSON format, field for field.
 #[derive(Clone, Debug, Serialize)]

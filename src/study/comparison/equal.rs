@@ -6,9 +6,9 @@ use crate::study::experiment::{Experiment, Setting, Sources};
 use crate::study::figures::Parts;
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{AnyKey, Key, KeyRef, KeyValue, Role, Value};
+use flitwise_base::topology::keys as pod;
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::hardware::{endpoint, link, switch};
-use flitwise_base::topology::keys as pod;
 
 /// One kind of difference that equal hardware removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

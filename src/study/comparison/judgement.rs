@@ -113,9 +113,9 @@ impl Reruns<'_> {
         let stage = format!("{} on equal hardware", first_run.title());
         let run = match Experiment::with(scenario, self.sources) {
             Ok(mut experiment) => {
- experiment.stage = stage.clone();
- experiment.run(self.options)
- }
+                experiment.stage = stage.clone();
+                experiment.run(self.options)
+            }
             Err(error) => {
                 self.problems.push(format!("{stage}: {}", error.summary()));
                 return None;

@@ -106,7 +106,8 @@ impl Sensitivity {
                 None => moves.push(Move::new(job, moved)),
             }
         }
-        let ranked = |baseline: &Baseline| Ranked { fabric: baseline.scenario.name.clone(), value_ns: baseline.value_ns };
+        let ranked =
+            |baseline: &Baseline| Ranked { fabric: baseline.scenario.name.clone(), value_ns: baseline.value_ns };
         let ranking = Vec::from_iter(baselines.iter().map(ranked));
         for one_move in &mut moves {
             one_move.judge(&ranking);
@@ -182,14 +183,18 @@ impl Job<'_> {
         }
         scenario.choose(&self.setting.key, self.value.clone(), STUDY);
         let run = Experiment::with(scenario, sources).map_err(|error| error.summary())?.run(options);
-        measure.read(&run.0).ok_or_else(|| run.problems().first().cloned().or(measure.obstacle(&run.0)).unwrap_or_default())
+        measure
+            .read(&run.0)
+            .ok_or_else(|| run.problems().first().cloned().or(measure.obstacle(&run.0)).unwrap_or_default())
     }
 
     /// Returns whether this run is part of a move. A boolean or a choice moves together only on the fabrics that it
     /// gives the same value. Otherwise two fabrics that differ in it would only swap their values.
     fn belongs_to(&self, other: &Move) -> bool {
         let is_scaled = matches!(self.direction, Direction::Halved | Direction::Doubled);
-        other.key == self.setting.key && other.how == self.direction && (is_scaled || other.runs[0].setting == self.value)
+        other.key == self.setting.key
+            && other.how == self.direction
+            && (is_scaled || other.runs[0].setting == self.value)
     }
 }
 
@@ -219,7 +224,9 @@ impl Move {
         }
         for ahead in 0..ranking.len() {
             for behind in ahead + 1..ranking.len() {
-                if let Some(change) = change_of_order([&ranking[ahead], &ranking[behind]], [after[ahead], after[behind]]) {
+                if let Some(change) =
+                    change_of_order([&ranking[ahead], &ranking[behind]], [after[ahead], after[behind]])
+                {
                     self.changes.push(change);
                     self.changes_winner |= ahead == 0;
                 }

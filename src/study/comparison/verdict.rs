@@ -160,7 +160,9 @@ impl<'a> Ranking<'a> {
             return Vec::new();
         }
         let extra = last.assumptions.iter().filter(|line| !best.assumptions.contains(line));
-        extra.map(|line| format!("The figure of {} also depends on an assumption: {line}.", title(last.fabric))).collect()
+        extra
+            .map(|line| format!("The figure of {} also depends on an assumption: {line}.", title(last.fabric)))
+            .collect()
     }
 
     /// Describes the ranking, as in `A is ahead of B by 2.0%, and of F, the last, by 15%`.

@@ -36,7 +36,9 @@ pub fn choose(
         (given, _) => given,
     };
     if fidelity == Fidelity::Flow && resolver.peek(&link::BER).is_some_and(|ber| ber > 0.0) {
-        resolver.warn("`flow` sees link errors only as the mean rate of its short probes; for replays and tails, use `flit`");
+        resolver.warn(
+            "`flow` sees link errors only as the mean rate of its short probes; for replays and tails, use `flit`",
+        );
     }
     resolver.record(&FIDELITY, fidelity);
     Ok(fidelity)

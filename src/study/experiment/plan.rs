@@ -43,7 +43,8 @@ pub fn build(
     let (fabric, mut plan) = fabric_and_plan(inputs, resolver, irregularities).map_err(locate)?;
 
     let faults = FaultPlan::new(&mut irregularities.faults, irregularities.virtual_pods.clone(), &fabric, &plan);
-    let locate_fault = |FaultError { index, diagnostic }| scenario.locate_in(irregularities.faults[index].names(), diagnostic);
+    let locate_fault =
+        |FaultError { index, diagnostic }| scenario.locate_in(irregularities.faults[index].names(), diagnostic);
     plan.schedule = Arc::new(faults.map_err(locate_fault)?);
     for fault in &irregularities.faults {
         resolver.adopt_notes(fault);
@@ -93,11 +94,11 @@ fn fabric_and_plan(
     record_fabric_choices(resolver, &hardware, &capabilities);
 
     let wiring = match capabilities.links_per_port {
-        1 => inputs.pod.wiring.clone(),
-        links => Wiring::new(Arc::new(Network::new(&shape.links.clone().multiplied(links), seed)?)),
+        1 => Arc::clone(&inputs.pod.wiring),
+        links => Arc::new(Wiring::new(Arc::new(Network::new(&shape.links.clone().multiplied(links), seed)?))),
     };
     let plan = Plan {
-        wiring: Arc::new(wiring),
+        wiring,
         doorbell,
         schedule: Arc::default(),
         timeout: None,

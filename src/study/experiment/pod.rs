@@ -12,7 +12,7 @@ use flitwise_simulator::pod::Wiring;
 /// A pod that is wired with one link for each port. Its fabric may yet build each port of several links.
 pub struct WiredPod {
     pub shape: Shape,
-    pub wiring: Wiring,
+    pub wiring: Arc<Wiring>,
 }
 
 impl WiredPod {
@@ -28,7 +28,7 @@ impl WiredPod {
             resolver.set(&keys::ACCELERATORS, Shape::peek_accelerators(without_variant, workload_nodes)?);
         }
         let shape = Shape::configure(resolver, workload_nodes)?;
-        let wiring = Wiring::new(Arc::new(Network::new(&shape.links, seed)?));
+        let wiring = Arc::new(Wiring::new(Arc::new(Network::new(&shape.links, seed)?)));
         Ok(Self { shape, wiring })
     }
 

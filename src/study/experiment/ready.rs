@@ -4,19 +4,19 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use super::collectives::CollectiveSupport;
+use super::fidelity;
 use super::irregularities::Irregularities;
 use super::plan::{self, PlanInputs};
+use super::pod::WiredPod;
 use super::sources::Sources;
 use super::workloads::{self, WorkloadBuilder, WorkloadInstance};
-use super::fidelity;
-use super::pod::WiredPod;
 use crate::program;
 use crate::scenario::{Error, FabricScenario, Fidelity, SEED, title};
 use crate::study::{Figures, Options, Run, cores};
 use flitwise_base::config::{Key, KeyValue, Resolver};
+use flitwise_base::topology::{Shape, keys as pod_keys};
 use flitwise_base::transaction::Driver;
 use flitwise_simulator::flow::FlowModel;
-use flitwise_base::topology::{Shape, keys as pod_keys};
 use flitwise_simulator::pod::{Drivers, DynFabric, Outcome, Plan};
 
 /// With fewer ports than this for each thread, threads spend more time waiting for one another than they save.
@@ -79,7 +79,8 @@ impl Experiment {
         // The workloads, and what depends on which of them run.
         let builder = WorkloadBuilder { pod: &pod, collectives: &collectives, irregularities: &irregularities, seed };
         let workloads = builder.build_all(&scenario, sources, resolver)?;
-        let program = sources.has_program().then(|| program::Settings::resolve(resolver)).transpose().map_err(locate)?;
+        let program =
+            sources.has_program().then(|| program::Settings::resolve(resolver)).transpose().map_err(locate)?;
         let fidelity = fidelity::choose(resolver, &workloads, &irregularities).map_err(locate)?;
         collectives.review(resolver, workloads.iter().map(|workload| &workload.info), fidelity);
 

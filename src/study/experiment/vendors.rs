@@ -40,9 +40,11 @@ pub fn build_all(
     }
 
     // A key whose scope is end to end must be the same for all accelerators that can talk to one another.
-    let record_of = |id| vendors.iter().position(|vendor| vendor.members.contains(&id)).map_or(&*resolver, |at| &records[at]);
+    let record_of =
+        |id| vendors.iter().position(|vendor| vendor.members.contains(&id)).map_or(&*resolver, |at| &records[at]);
     for (keys, vendor) in irregularities.vendors.iter().zip(&vendors) {
-        let can_talk = |&peer: &EndpointId| vendor.members.iter().any(|&id| irregularities.virtual_pods.permits(id, peer));
+        let can_talk =
+            |&peer: &EndpointId| vendor.members.iter().any(|&id| irregularities.virtual_pods.permits(id, peer));
         for peer in (0..plan.wiring.nodes()).filter(can_talk) {
             check_agreement(keys, record_of(vendor.members[0]), peer, record_of(peer))
                 .map_err(|error| scenario.locate_in(&keys.names(), error))?;
@@ -98,7 +100,8 @@ fn warnings(keys: &VendorKeys, vendor: &Vendor, record: &Resolver, pod: &Resolve
 fn check_agreement(keys: &VendorKeys, ours: &Resolver, peer: EndpointId, theirs: &Resolver) -> Result<(), Diagnostic> {
     for key in keys.keys().filter(|key| key.declaration().scope == Scope::EndToEnd) {
         if ours.recorded_values().get(key.name()) != theirs.recorded_values().get(key.name()) {
-            let cause = format!("accelerator {peer} has another, and the fabric needs the same throughout a virtual pod");
+            let cause =
+                format!("accelerator {peer} has another, and the fabric needs the same throughout a virtual pod");
             return Err(key.declaration().error(cause, "make them agree, or part them with `management.virtual_pods`"));
         }
     }

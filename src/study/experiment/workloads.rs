@@ -8,9 +8,9 @@ use crate::program;
 use crate::scenario::{Error, FabricScenario};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::mix;
+use flitwise_base::topology::{Shape, keys as pod_keys};
 use flitwise_base::transaction::{Driver, EndpointId, Engine};
 use flitwise_protocol::Capabilities;
-use flitwise_base::topology::{Shape, keys as pod_keys};
 use flitwise_simulator::pod::{Placement, Wiring};
 use flitwise_workload::keys::{ENGINE, VIRTUAL_POD};
 use flitwise_workload::{ADDRESS_SPACE, Confined, Context, Report, Workload, WorkloadInfo};
@@ -74,7 +74,12 @@ impl WorkloadBuilder<'_> {
     ) -> Result<Vec<WorkloadInstance>, Error> {
         let mut all = Vec::new();
         if sources.has_program() {
-            all.push(WorkloadInstance { name: None, info: program::info(), record: Resolver::default(), workload: None });
+            all.push(WorkloadInstance {
+                name: None,
+                info: program::info(),
+                record: Resolver::default(),
+                workload: None,
+            });
         }
         for source in &sources.workloads {
             let instance = self.build(source).map_err(|error| scenario.locate_in(&source.key_names, error))?;
@@ -108,7 +113,8 @@ impl WorkloadBuilder<'_> {
             seed: name_bytes.fold(self.seed, |seed, byte| mix(seed ^ u64::from(byte))),
         };
         let port_rates = Vec::from_iter(nodes[..accelerators].iter().map(|&id| self.pod.node_rate(id)));
-        let reaches = |from: EndpointId, to: EndpointId| wiring.reaches(nodes[usize::from(from)], nodes[usize::from(to)]);
+        let reaches =
+            |from: EndpointId, to: EndpointId| wiring.reaches(nodes[usize::from(from)], nodes[usize::from(to)]);
         let platform = self.collectives.platform(&self.collectives.software, &reaches, &port_rates);
         let (mut workload, mut record) = source.build(context, &platform)?;
         if let Some(number) = source.virtual_pod() {
@@ -140,8 +146,9 @@ pub fn check_routes(shape: &Shape, wiring: &Wiring, workload: &dyn Workload) -> 
     if !wiring.uniform
         && let Some((from, to)) = find_pair(shape, |from, to| !wiring.reaches(from, to) && workload.talks(from, to))
     {
-        let cause =
-            format!("the workload sends from accelerator {from} to accelerator {to}, and there is no route between them");
+        let cause = format!(
+            "the workload sends from accelerator {from} to accelerator {to}, and there is no route between them"
+        );
         let remedy = "link them, or choose a workload in which they do not talk: accelerators forward nothing";
         return Err(pod_keys::LINKS.error(cause, remedy));
     }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::program::{Addressing, Trail};
+use flitwise_base::config::KeyRef;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::anatomy::{Coded, Layer, Stages, as_hex};
 use flitwise_simulator::pod::{Hop, Journey, Plan};
@@ -55,11 +56,14 @@ pub struct StepList {
     pub now: Time,
     /// When the corrupted first transmission of the request started, until a step has described it.
     corrupted_at: Option<Time>,
+    /// The key of the time to encrypt a transaction, in parentheses, or nothing if the fabric has no such key.
+    cipher_note: String,
 }
 
 impl StepList {
-    pub fn new(corrupted_at: Option<Time>) -> Self {
-        Self { steps: Vec::new(), now: Time::ZERO, corrupted_at }
+    pub fn new(corrupted_at: Option<Time>, cipher_key: Option<KeyRef>) -> Self {
+        let cipher_note = cipher_key.map_or(String::new(), |key| format!(" (`{}`)", key.name()));
+        Self { steps: Vec::new(), now: Time::ZERO, corrupted_at, cipher_note }
     }
 
     /// Adds all the steps of the request and of its response.
@@ -107,7 +111,7 @@ impl StepList {
         // Only an accelerator has a die-to-die delay.
         let wait_for_line = if let Some(die_delay) = from.die_delay {
             self.add_delay(&from.name, "it crosses to the IO die (`endpoint.die_delays`)", die_delay - cipher);
-            self.add_delay(&from.name, "it is encrypted (`ualink.cipher_latency`)", cipher);
+            self.add_delay(&from.name, &format!("it is encrypted{}", self.cipher_note), cipher);
             self.add_delays(&from.name, &stages.sending);
             stages.before_line
         } else {
@@ -139,7 +143,7 @@ impl StepList {
 
         self.add_delays(&to.name, receiving);
         if let Some(die_delay) = to.die_delay {
-            self.add_delay(&to.name, "it is decrypted (`ualink.cipher_latency`)", cipher);
+            self.add_delay(&to.name, &format!("it is decrypted{}", self.cipher_note), cipher);
             self.add_delay(&to.name, "it crosses from the IO die (`endpoint.die_delays`)", die_delay - cipher);
         }
     }

@@ -9,7 +9,9 @@ use super::workload::{WorkloadFigures, WorkloadRun};
 use crate::scenario::Fidelity;
 use crate::study::experiment::Experiment;
 use flitwise_base::units::Bytes;
+use flitwise_protocol::hardware::endpoint;
 use flitwise_simulator::pod::{Outcome, Phase};
+use flitwise_workload::keys::{ROOFLINE_BANDWIDTH, TFLOPS};
 
 /// A resource is saturated if it is in use for at least this share of a run.
 const SATURATED: f64 = 0.8;
@@ -129,23 +131,26 @@ impl Evidence<'_> {
         if let Some(shortfall) = self.workload_figures.load.and_then(Load::shortfall) {
             detail = format!("{shortfall}; {detail}");
         }
-        let advice = self.advice(kind).map(|advice| self.workload.member.reword(advice));
+        let advice = self.advice(kind);
         Some(Bottleneck { kind, detail, advice })
     }
 
-    fn advice(&self, kind: BottleneckKind) -> Option<&'static str> {
-        let has_roofline = self.workload.member.info.memory_bound_share.is_some();
-        Some(match kind {
-            BottleneckKind::Compute if has_roofline => "more `workload.tflops`",
+    fn advice(&self, kind: BottleneckKind) -> Option<String> {
+        let has_roofline = self.workload.instance.info.memory_bound_share.is_some();
+        let names = self.workload.instance.record.names();
+        let advice = match kind {
+            BottleneckKind::Compute if has_roofline => &format!("more `{}`", names.of(&TFLOPS)),
             BottleneckKind::Compute => "accelerators that compute faster",
-            BottleneckKind::MemoryBandwidth => "more `workload.roofline_bandwidth`, and not more TFLOP/s",
+            BottleneckKind::MemoryBandwidth => {
+                &format!("more `{}`, and not more TFLOP/s", names.of(&ROOFLINE_BANDWIDTH))
+            }
             BottleneckKind::Memory => "more `endpoint.memory_bandwidth`",
             BottleneckKind::Replay => "a lower `link.ber`, or a stronger `link.fec`",
             BottleneckKind::HotPort => "spreading the traffic over more links or targets",
             BottleneckKind::Link => "more `pod.ports`, or a higher `link.rate`",
             BottleneckKind::Credits => "a larger `switch.buffer` or `endpoint.buffer`",
             BottleneckKind::Outstanding if self.fills_workload_limit(Strictness::Lenient) => {
-                "a higher `workload.outstanding`"
+                &format!("a higher `{}`", names.written("workload.outstanding"))
             }
             BottleneckKind::Outstanding => "a higher `endpoint.outstanding` or `endpoint.outstanding_bytes`",
             BottleneckKind::Software => "lower costs in `[software]`, or fewer and larger collectives",
@@ -155,7 +160,8 @@ impl Evidence<'_> {
                  in the protocol's own settings"
             }
             BottleneckKind::Fault | BottleneckKind::OfferedLoad | BottleneckKind::Unknown => return None,
-        })
+        };
+        Some(advice.into())
     }
 
     fn completion_ns(&self) -> f64 {
@@ -203,7 +209,7 @@ impl Evidence<'_> {
             share_of_run(breakdown.waiting)
         );
         // A kernel that waits for its weights is limited by memory bandwidth, though the rank counts as computing.
-        Some(match self.workload.member.info.memory_bound_share {
+        Some(match self.workload.instance.info.memory_bound_share {
             Some(share) if share > 0.5 => Diagnosis::new(
                 BottleneckKind::MemoryBandwidth,
                 format!("{detail}; memory bandwidth limits {} of that compute", percent(share)),
@@ -313,8 +319,8 @@ impl Evidence<'_> {
     /// Returns whether the senders need nearly all of `workload.outstanding`, by Little's law. The strict test asks
     /// whether they would even if nothing queued.
     fn fills_workload_limit(&self, strictness: Strictness) -> bool {
-        let WorkloadRun { member, operations, senders, end, .. } = self.workload;
-        let Some(limit) = member.settings().and_then(|settings| settings.outstanding) else { return false };
+        let WorkloadRun { instance, operations, senders, end, .. } = self.workload;
+        let Some(limit) = instance.info.max_outstanding else { return false };
         let Some([min_latency, mean_latency, _]) = operations.latency.summary() else { return false };
         let latency = match strictness {
             Strictness::Strict => min_latency,
@@ -326,13 +332,15 @@ impl Evidence<'_> {
 
     /// Applies if the workload or the endpoint allows too few outstanding requests to cover the round trip.
     fn outstanding_limit(&self, strictness: Strictness) -> Option<Diagnosis> {
-        let Experiment { plan, settings, .. } = self.experiment;
         let detail = if self.fills_workload_limit(strictness) {
-            let limit = self.workload.member.settings()?.outstanding?;
+            let limit = self.workload.instance.info.max_outstanding?;
             format!("each sender has reached the workload's `outstanding` limit of {limit}, and waits for responses")
-        } else if self.workload.operations.latency.count() > 0 && self.experiment.tags_limited(self.outcome) {
-            let tags = plan.hardware.outstanding;
-            let bytes = settings.endpoint.outstanding_bytes.map_or(String::new(), |bytes| format!(" or {bytes}"));
+        } else if self.workload.operations.latency.count() > 0 && self.experiment.is_limited_by_tags(self.outcome) {
+            let tags = self.experiment.plan.hardware.outstanding;
+            let bytes = self
+                .experiment
+                .value(&endpoint::OUTSTANDING_BYTES)
+                .map_or(String::new(), |bytes| format!(" or {bytes}"));
             format!("a port may have {tags} transactions{bytes} in flight, which does not cover the round trip")
         } else {
             return None;
@@ -342,20 +350,17 @@ impl Evidence<'_> {
 
     /// Applies by elimination, if the workload has collectives and their software costs are not negligible.
     fn software(&self) -> Option<Diagnosis> {
-        let has_collectives = self.workload.member.info.plans.is_some();
+        let has_collectives = self.workload.instance.info.plans.is_some();
         let negligible = self.outcome.fastest_round_trip.unwrap_or(self.experiment.plan.hardware.round_trip) / 4;
         let detail = "nothing in the fabric is saturated, and the collectives pay the costs in `[software]`";
-        (has_collectives && self.experiment.settings.software.costs_more_than(negligible))
+        (has_collectives && self.experiment.collectives.software.costs_more_than(negligible))
             .then(|| Diagnosis::new(BottleneckKind::Software, detail))
     }
 
     /// Applies by elimination, if traffic that always has more to send waits at its source or its target.
     fn stack(&self) -> Option<Diagnosis> {
-        let settings = self.workload.member.settings()?;
-        let is_steady = matches!(
-            settings.kind(),
-            flitwise_workload::Kind::Traffic | flitwise_workload::Kind::KvCache | flitwise_workload::Kind::Atomic
-        ) && self.completion_ns() > 8.0 * self.outcome.fastest_round_trip?.as_nanos();
+        let is_steady = self.workload.instance.info.is_steady
+            && self.completion_ns() > 8.0 * self.outcome.fastest_round_trip?.as_nanos();
         let waiting = self.share_of_latency("source_wait") + self.share_of_latency("target");
         let detail = "the links have spare capacity, but operations wait in a protocol stack for a replay buffer, a \
                       window, end-to-end credits or a die-to-die link";
@@ -380,7 +385,7 @@ impl Evidence<'_> {
         let mut detail = format!(
             "no single resource limits most of the run, and the busiest link is in use for {utilisation} of it"
         );
-        if self.experiment.settings.fidelity == Fidelity::Flow {
+        if self.experiment.fidelity == Fidelity::Flow {
             detail += "; a smaller run at the `flit` fidelity can tell more";
         }
         Diagnosis::new(BottleneckKind::Unknown, detail)

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::study::experiment::Experiment;
+use flitwise_base::config::Choice;
 use flitwise_base::units::Time;
 use flitwise_simulator::pod::{Event, FaultKind, Outcome, Plan};
 
@@ -12,6 +13,7 @@ const MAX_CODEWORD_LOSS: f64 = 0.05;
 /// How the pod reacted to one fault.
 #[derive(Clone, Debug, Serialize)]
 pub struct FaultFigures {
+    #[serde(serialize_with = "Choice::serialize_name")]
     pub kind: FaultKind,
     /// The link, switch or accelerator that has the fault.
     pub place: String,

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use crate::study::experiment::Experiment;
 use flitwise_base::coding::Fec;
+use flitwise_base::topology::{Inventory, Topology, keys as pod};
 use flitwise_base::units::Picos;
-use flitwise_simulator::pod::{Inventory, Topology};
 
 /// The pod's bill of materials, and the rates and delays of its parts.
 #[derive(Clone, Debug, Serialize)]
@@ -35,7 +35,8 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub fn of(Experiment { shape, fabric, settings, plan, .. }: &Experiment) -> Self {
+    pub fn of(experiment: &Experiment) -> Self {
+        let Experiment { shape, fabric, plan, .. } = experiment;
         let [sending, receiving, link_delay] = fabric.stages(plan.hardware.propagation).totals();
         let port_gbps = fabric.capabilities.coding.rate.0 as f64 / 1e9 * fabric.capabilities.links_per_port as f64;
         Self {
@@ -45,9 +46,9 @@ impl Parts {
             link_delay,
             stack_delay: sending + receiving,
             topology: shape.topology,
-            ports: settings.pod.ports,
+            ports: experiment.value(&pod::PORTS),
             fec: fabric.capabilities.coding.fec,
-            switch_latency: (shape.inventory.switch_chips > 0).then_some(settings.switch.latency),
+            switch_latency: (shape.inventory.switch_chips > 0).then_some(plan.hardware.switch_latency),
         }
     }
 

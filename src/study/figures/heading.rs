@@ -1,6 +1,7 @@
 //! The lines above a table, which say what was simulated.
 
 use crate::study::experiment::Experiment;
+use flitwise_base::config::Choice;
 use flitwise_workload::Reading;
 
 /// A heading lists at most this many faults.
@@ -8,14 +9,14 @@ const MAX_FAULTS: usize = 8;
 
 /// Describes each workload, then each fault, and last the pod.
 pub fn heading(experiment: &Experiment) -> Vec<String> {
-    let Experiment { members, plan, .. } = experiment;
+    let Experiment { workloads, plan, .. } = experiment;
     let mut lines = Vec::new();
-    for member in members {
-        let info = &member.info;
-        if members.len() == 1 {
+    for workload in workloads {
+        let info = &workload.info;
+        if workloads.len() == 1 {
             lines.push(info.description.clone());
         } else {
-            lines.push(format!("{}: {}", member.name(), info.description));
+            lines.push(format!("{}: {}", workload.name(), info.description));
         }
         lines.extend(info.reading.iter().flat_map(Reading::lines));
         lines.extend(info.notes.iter().map(|note| format!("  note: {note}")));
@@ -28,13 +29,14 @@ pub fn heading(experiment: &Experiment) -> Vec<String> {
 }
 
 /// Describes the pod, its software and the fidelity in one line.
-pub fn pod_heading(Experiment { scenario, shape, settings, .. }: &Experiment) -> String {
+pub fn pod_heading(Experiment { scenario, shape, collectives, fidelity, .. }: &Experiment) -> String {
     let memory = match shape.nodes - shape.accelerators {
         0 => String::new(),
         1 => " and 1 memory node".into(),
         nodes => format!(" and {nodes} memory nodes"),
     };
     let preset = scenario.describe_preset().map_or(String::new(), |preset| format!(" of {preset}"));
-    let software = settings.software.profile.as_ref().map_or(String::new(), |profile| format!("; software {profile}"));
-    format!("{} accelerators{memory}{preset}{software}; {} fidelity", shape.accelerators, settings.fidelity.name())
+    let software =
+        collectives.software.profile.as_ref().map_or(String::new(), |profile| format!("; software {profile}"));
+    format!("{} accelerators{memory}{preset}{software}; {} fidelity", shape.accelerators, fidelity.name())
 }

@@ -5,9 +5,11 @@
 
 use serde::Serialize;
 
+use flitwise_base::config::KeyNames;
 use flitwise_base::units::{Picos, Time};
 use flitwise_simulator::pod::{Outcome, Phase, Window};
 use flitwise_workload::Offer;
+use flitwise_workload::keys::{COUNT, LOAD};
 
 /// The bounds of the three windows in which latency is averaged, as shares of the operations in the order in which they
 /// are due. The first tenth meets empty queues, and during the last tenth the senders finish one by one.
@@ -97,11 +99,13 @@ impl Load {
         Some(format!("the load of {} is not carried, since only about {carried:.decimals$} gets through", self.offered))
     }
 
-    /// Returns a warning with a remedy, if less is carried than is offered.
-    pub fn overload_warning(self, has_latencies: bool) -> Option<String> {
-        let latencies =
-            if has_latencies { "; the latencies have not settled, and grow with `workload.count`" } else { "" };
-        Some(format!("{}{latencies}; for a steady state, lower `workload.load`", self.shortfall()?))
+    /// Returns a warning with a remedy, if less is carried than is offered. `names` are those of the workload's keys.
+    pub fn overload_warning(self, has_latencies: bool, names: &KeyNames) -> Option<String> {
+        let mut warning = self.shortfall()?;
+        if has_latencies {
+            warning += &format!("; the latencies have not settled, and grow with `{}`", names.of(&COUNT));
+        }
+        Some(format!("{warning}; for a steady state, lower `{}`", names.of(&LOAD)))
     }
 }
 

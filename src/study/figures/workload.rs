@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::load::Load;
 use super::operations::{Operations, goodput_gbps, merge_phases};
-use crate::study::experiment::{Experiment, Member};
+use crate::study::experiment::{Experiment, WorkloadInstance};
 use flitwise_base::units::{Picos, Time};
 use flitwise_simulator::pod::{Outcome, Phase};
 use flitwise_workload::{Breakdown, CollectiveFigures, Reading, Report};
@@ -50,7 +50,7 @@ pub struct PhaseFigures {
 
 /// One workload's share of a run's outcome.
 pub struct WorkloadRun<'a> {
-    pub member: &'a Member,
+    pub instance: &'a WorkloadInstance,
     /// The workload's phases. Those that carry its data come first, and those of fences and flags follow.
     phases: &'a [Phase],
     /// The phases that carry its data, added up.
@@ -66,19 +66,19 @@ pub struct WorkloadRun<'a> {
 }
 
 impl<'a> WorkloadRun<'a> {
-    /// Picks out the workload with the given index in `experiment.members`.
+    /// Picks out the workload with the given index in `experiment.workloads`.
     pub fn new(experiment: &'a Experiment, outcome: &'a Outcome, index: usize) -> Self {
-        let member = &experiment.members[index];
+        let instance = &experiment.workloads[index];
         let first_phase = usize::from(experiment.plan.workloads[index].first_phase);
-        let phases = &outcome.phases[first_phase..][..member.info.all_phases()];
+        let phases = &outcome.phases[first_phase..][..instance.info.all_phases()];
         let has_failures = phases.iter().any(|phase| phase.failed() > 0);
         let (senders, end) = outcome.workloads[index];
         Self {
-            member,
+            instance,
             phases,
-            operations: merge_phases(&phases[..member.info.counted_phases()]),
+            operations: merge_phases(&phases[..instance.info.counted_phases()]),
             has_failures,
-            report: if has_failures { Report::default() } else { member.report() },
+            report: if has_failures { Report::default() } else { instance.report() },
             senders,
             end,
         }
@@ -86,7 +86,7 @@ impl<'a> WorkloadRun<'a> {
 
     /// Returns the workload's operations. If it has moved all of its payload, only the user's data in that is counted.
     pub fn user_operations(&self) -> Phase {
-        let info = &self.member.info;
+        let info = &self.instance.info;
         let mut operations = self.operations.clone();
         let moved_all = info.payload.is_some_and(|payload| payload.0 == operations.payload);
         if moved_all && let Some(user_bytes) = info.user_bytes {
@@ -97,12 +97,12 @@ impl<'a> WorkloadRun<'a> {
 
     /// Returns how many bytes of the user's data the workload issued.
     pub fn issued_user_bytes(&self) -> u64 {
-        self.member.info.user_bytes.map_or(self.operations.payload, |user_bytes| user_bytes.issued)
+        self.instance.info.user_bytes.map_or(self.operations.payload, |user_bytes| user_bytes.issued)
     }
 
     /// Describes the difference, if no operation failed and yet the delivered payload is not the workload's.
     pub fn payload_mismatch(&self) -> Option<String> {
-        let expected = self.member.info.payload?.0;
+        let expected = self.instance.info.payload?.0;
         let delivered = self.operations.payload;
         (!self.has_failures && delivered != expected)
             .then(|| format!("{delivered} B were delivered of the workload's {expected} B"))
@@ -110,7 +110,7 @@ impl<'a> WorkloadRun<'a> {
 
     /// Works out the workload's figures. `round_trip` is an estimate for an idle pod.
     pub fn figures(&self, round_trip: Picos, outcome: &Outcome) -> WorkloadFigures {
-        let info = &self.member.info;
+        let info = &self.instance.info;
         let operations = self.user_operations();
         let (data_phases, synchronisation_phases) = self.phases.split_at(info.counted_phases());
         let mut phases = Vec::new();
@@ -121,7 +121,7 @@ impl<'a> WorkloadRun<'a> {
             phases.push(PhaseFigures { synchronisation: true, ..self.phase_figures(name, phase, outcome) });
         }
         WorkloadFigures {
-            name: self.member.name().into(),
+            name: self.instance.name().into(),
             completion_ns: self.end.since_start().as_nanos(),
             goodput_gbps: goodput_gbps(operations.payload, self.end.since_start(), self.senders),
             load: info.offer.and_then(|offer| Load::of(offer, &operations, self.end, round_trip, outcome)),

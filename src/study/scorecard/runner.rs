@@ -7,12 +7,14 @@ use serde_json::Value;
 
 use super::exchange::{ExchangeStyle, exchange};
 use super::{Row, SAMPLES, Unit};
-use crate::scenario::{Error, Layered, Protocol, Scenario, title};
+use crate::scenario::{Error, FabricScenario, Scenario, title};
 use crate::study::comparison::{EqualHardware, Factor, transaction_size};
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::figures::{Latency, Operations, Parts};
 use crate::study::{Figures, Options, Setting, parallel};
 use flitwise_base::units::Time;
+use flitwise_protocol::hardware::switch;
+use flitwise_simulator::fabrics::Protocol;
 use flitwise_simulator::pod::Followed;
 
 /// The prefixes of the keys that each trial sets for itself.
@@ -21,7 +23,7 @@ const TRIAL_KEYS: [&str; 4] = ["workload.", "mix.", "fault.", "fidelity"];
 /// One of the fabrics that a scorecard compares.
 pub struct Candidate {
     pub name: String,
-    pub protocol: &'static Protocol,
+    pub protocol: Protocol,
     pub parts: Parts,
     pub settings: Vec<Setting>,
     pub scenario: Value,
@@ -34,9 +36,9 @@ pub struct Candidate {
 
 impl Candidate {
     fn new(experiment: &Experiment, overrides: BTreeMap<Hardware, EqualHardware>) -> Self {
-        let mut settings = Setting::all(experiment);
+        let mut settings = experiment.settings();
         settings.retain(|setting| !TRIAL_KEYS.iter().any(|prefix| setting.key.starts_with(prefix)));
-        let mut scenario = experiment.used();
+        let mut scenario = experiment.resolved_scenario();
         if let Some(tables) = scenario.as_object_mut() {
             tables.retain(|table, _| table != "workload" && table != "fidelity");
         }
@@ -46,7 +48,7 @@ impl Candidate {
             parts: Parts::of(experiment),
             settings,
             scenario,
-            in_network: experiment.settings.switch.in_network == Some(true),
+            in_network: experiment.value(&switch::IN_NETWORK) == Some(true),
             assumptions: experiment.assumptions.clone(),
             overrides,
         }
@@ -155,16 +157,16 @@ impl TrialRunner {
         // The workload is a collective, so that the keys of software and of in-network compute are not dropped as
         // unused.
         let per_fabric =
-            scenario.or(&[("workload.collective", "all-reduce"), ("workload.size", "4KiB")]).on_each(fabrics)?;
-        let sources = Sources::open(&per_fabric[0], false)?;
+            scenario.or(&[("workload.collective", "all-reduce"), ("workload.size", "4KiB")]).for_fabrics(fabrics)?;
+        let sources = Sources::open(&per_fabric[0])?;
         let overrides = hardware_overrides(&per_fabric, &sources);
         let mut candidates = Vec::new();
         let mut assumptions = Vec::new();
         let mut first_experiment = None;
         let mut first_error = None;
-        for (layered, overrides) in per_fabric.into_iter().zip(overrides) {
-            let fabric = title(&layered.name).to_owned();
-            match Experiment::with(layered, &sources, false) {
+        for (fabric_scenario, overrides) in per_fabric.into_iter().zip(overrides) {
+            let fabric = title(&fabric_scenario.name).to_owned();
+            match Experiment::with(fabric_scenario, &sources) {
                 Ok(experiment) => {
                     warnings.extend(experiment.warnings.iter().map(|warning| format!("{fabric}: {warning}")));
                     assumptions.extend(experiment.assumptions.iter().map(|line| format!("{fabric}: {line}")));
@@ -177,21 +179,21 @@ impl TrialRunner {
                 }
             }
         }
-        let Some(Experiment { scenario: layered, shape, settings, plan, .. }) = first_experiment else {
+        let Some(Experiment { scenario: fabric_scenario, shape, collectives, plan, .. }) = first_experiment else {
             return Err(first_error.expect("there is at least one fabric, and each was rejected"));
         };
         let ports = plan.wiring.far_ends(0).len() / plan.capabilities.links_per_port;
-        let preset = layered.describe_preset().map_or(String::new(), |preset| format!(" of {preset}"));
-        let software = settings.software.profile.map_or(String::new(), |profile| format!("; software {profile}"));
+        let preset = fabric_scenario.describe_preset().map_or(String::new(), |preset| format!(" of {preset}"));
+        let software = collectives.software.profile.map_or(String::new(), |profile| format!("; software {profile}"));
         Ok(Self {
             scenario,
             candidates,
             pod: format!(
                 "{} accelerators{preset}, each with {ports} x {}{software}",
-                shape.accelerators, settings.link.rate
+                shape.accelerators, shape.link.rate
             ),
             accelerators: shape.accelerators.into(),
-            bytes_per_ns: ports as f64 * settings.link.rate.0 as f64 / 8e9,
+            bytes_per_ns: ports as f64 * shape.link.rate.0 as f64 / 8e9,
             assumptions,
             warnings,
             min_tail_samples: Cell::new(u64::MAX),
@@ -283,7 +285,7 @@ impl TrialRunner {
 }
 
 /// Works out, for each fabric, the keys that give it each kind of hardware.
-fn hardware_overrides(per_fabric: &[Layered], sources: &Sources) -> Vec<BTreeMap<Hardware, EqualHardware>> {
+fn hardware_overrides(per_fabric: &[FabricScenario], sources: &Sources) -> Vec<BTreeMap<Hardware, EqualHardware>> {
     let mut overrides = vec![BTreeMap::new(); per_fabric.len()];
     for hardware in Hardware::all() {
         let equalised = EqualHardware::of(per_fabric, sources, hardware.factors());
@@ -303,23 +305,23 @@ impl Trial {
             combined.set(key, value)?;
             trial_keys.set(key, value)?;
         }
-        let mut layered = combined.layered(Some(&candidate.name))?;
+        let mut fabric_scenario = combined.for_fabric(Some(&candidate.name))?;
         let transaction = || match self.kind {
             TrialKind::Exchange(_, size) => Some(size),
-            _ => Experiment::new(layered.clone()).ok().as_ref().map(transaction_size),
+            _ => Experiment::new(fabric_scenario.clone()).ok().as_ref().map(transaction_size),
         };
-        candidate.overrides[&self.hardware].for_workload(transaction).apply(&mut layered);
+        candidate.overrides[&self.hardware].for_workload(transaction).apply(&mut fabric_scenario);
         // The trial's keys win over those of a variant and of equal hardware.
-        layered.overlay(&trial_keys, "the scorecard");
+        fabric_scenario.overlay(&trial_keys, "the scorecard");
 
         let run;
         let measurement;
         if let TrialKind::Exchange(style, size) = self.kind {
-            let execution = Experiment::for_program(layered)?.execute(options, |pe| exchange(pe, style, size));
+            let execution = Experiment::for_program(fabric_scenario)?.execute(options, |pe| exchange(pe, style, size));
             run = execution.run().clone();
             measurement = execution.results().map(|times| times.iter().copied().fold(0.0, f64::max));
         } else {
-            let mut experiment = Experiment::new(layered)?;
+            let mut experiment = Experiment::new(fabric_scenario)?;
             experiment.plan.followed = (self.kind == TrialKind::Reordering).then_some(usize::MAX);
             run = experiment.run(options);
             measurement = run.0.record.as_ref().map(|record| reordered_share(&record.gauged.recording.operations));

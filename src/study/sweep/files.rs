@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::varied::VariedKey;
-use crate::scenario::{PROTOCOLS, Scenario, canonical};
+use crate::scenario::Scenario;
 use crate::study::experiment::Sources;
 use flitwise_base::support::Inputs;
 use flitwise_base::support::text::file_name;
@@ -18,8 +18,7 @@ pub type Checksums = BTreeMap<PathBuf, u32>;
 /// A file that is refused here is recorded all the same, and its points report the cause.
 pub fn read_by(scenario: &Scenario, vary: &[VariedKey]) -> Inputs {
     let mut inputs = Inputs::default();
-    let endings = [".path", ".groups", ".kind", "software.profile"];
-    let chooses_files = |varied: &&VariedKey| endings.iter().any(|ending| canonical(&varied.key).ends_with(ending));
+    let chooses_files = |varied: &&VariedKey| scenario.chooses_files(&varied.key);
     read_combinations(scenario, &Vec::from_iter(vary.iter().filter(chooses_files)), &mut inputs);
     inputs
 }
@@ -28,9 +27,9 @@ fn read_combinations(scenario: &Scenario, vary: &[&VariedKey], inputs: &mut Inpu
     let Some((first, rest)) = vary.split_first() else {
         scenario.watch_named_files(inputs);
         // No fabric has files of its own, so any will do.
-        if let Ok(layered) = scenario.layered(Some(PROTOCOLS[0].name)) {
-            inputs.include(layered.inputs.clone());
-            _ = Sources::read(&layered, false, inputs);
+        if let Ok(fabric_scenario) = scenario.for_fabric(crate::fabrics().next()) {
+            inputs.include(fabric_scenario.inputs.clone());
+            _ = Sources::read(&fabric_scenario, inputs);
         }
         return;
     };

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{self, Checksums};
 use super::varied::VariedKey;
-use crate::scenario::{Error, Place, Scenario, canonical};
+use crate::scenario::{Error, Scenario, canonical};
+use flitwise_base::config::Diagnostic;
 use flitwise_base::support::Inputs;
 
 pub const FILE: &str = "sweep.json";
@@ -35,8 +36,8 @@ pub struct Manifest {
 impl Manifest {
     /// Describes a new sweep, and also returns the record of the files that its points read.
     pub fn new(scenario: &Scenario, vary: &[(String, Vec<String>)]) -> Result<(Self, Inputs), Error> {
-        scenario.check_open()?;
-        let refuse = |cause: String, remedy: &str| Err(Error::new(cause, Place::Nowhere, remedy));
+        scenario.check_changeable()?;
+        let refuse = |cause: String, remedy: &str| Err(Diagnostic::new(cause, remedy).into());
         if vary.is_empty() {
             return refuse("a sweep needs a key to vary".into(), "give one, such as link.rate=400Gb/s,800Gb/s");
         }
@@ -71,9 +72,8 @@ impl Manifest {
             checksum: 0,
         };
         let inputs = files::read_by(&manifest.scenario()?, &manifest.vary);
-        manifest.files = files::checksums(&inputs).map_err(|error| {
-            Error::new(error.to_string(), Place::Nowhere, "save it as a file, which every point can read")
-        })?;
+        manifest.files = files::checksums(&inputs)
+            .map_err(|error| Diagnostic::new(error.to_string(), "save it as a file, which every point can read"))?;
         manifest.checksum = manifest.digest();
         Ok((manifest, inputs))
     }
@@ -105,7 +105,7 @@ impl Manifest {
             Ok(manifest)
         };
         let remedy = "to start a sweep, give the keys to vary and a new folder";
-        read().map_err(|error| Error::new(format!("cannot read {}: {error}", path.display()), Place::Nowhere, remedy))
+        read().map_err(|error| Diagnostic::new(format!("cannot read {}: {error}", path.display()), remedy).into())
     }
 
     /// Writes the manifest into `folder`. This fails if the folder has a manifest, even one that another process writes

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Number, Value};
 
 use super::point::PointFile;
-use crate::scenario::{PROTOCOLS, canonical, dotted_keys};
+use crate::scenario::{Registry, canonical, dotted_keys};
 use crate::study::Setting;
 
 /// At most this many refused points get a warning each. The CSV has the message of every one.
@@ -286,7 +286,7 @@ fn record_settings(scenario: &Value, seen: &mut BTreeMap<String, RowDifference>)
 fn differences(settings: BTreeMap<String, RowDifference>, varied: &[String], rows: usize) -> Vec<RowDifference> {
     let mut differences = Vec::new();
     for (name, mut setting) in settings {
-        let is_of_one_protocol = PROTOCOLS.iter().any(|protocol| protocol.is_foreign(&name));
+        let is_of_one_protocol = Registry::built_in().is_protocol_specific(&name);
         if setting.rows < rows && !is_of_one_protocol && !setting.values.contains(&"none".into()) {
             setting.values.push("none".into());
         }

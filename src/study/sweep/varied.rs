@@ -20,7 +20,7 @@ impl VariedKey {
         let mut resolved = Vec::new();
         for value in values {
             let mut scenario = Scenario::default();
-            scenario.set(key, value).map_err(Error::in_vary)?;
+            scenario.set(key, value).map_err(|error| error.in_flag("--vary"))?;
             // A list of faults sets many keys, none of them `key` itself. It holds no path, so it can stay as written.
             let assignment = scenario.assignments().into_iter().find(|(name, _)| *name == canonical(key));
             resolved.push(assignment.map_or_else(|| value.trim().into(), |(_, value)| value));

@@ -6,8 +6,10 @@
 
 use super::errors::band_of;
 use super::simulator::SeriesSimulator;
-use crate::scenario::{Error, Place};
+use crate::scenario::Error;
 use crate::study::experiment::Experiment;
+use flitwise_base::config::Diagnostic;
+use flitwise_base::topology::keys::PRESET;
 use flitwise_base::units::{BitRate, Picos};
 use flitwise_workload::Software;
 
@@ -195,9 +197,9 @@ fn solve(mut matrix: Vec<Vec<f64>>, mut values: Vec<f64>) -> Vec<f64> {
 
 /// Fits the costs that the first pod's software has to all the series.
 pub(super) fn fit(simulator: &mut SeriesSimulator, report_progress: &dyn Fn(f64)) -> Result<Software, Error> {
-    let mut start = simulator.experiments[0].settings.software.clone();
+    let mut start = simulator.experiments[0].collectives.software.clone();
     let is_of_another_generation = |&pod: &usize| {
-        let software = &simulator.experiments[pod].settings.software;
+        let software = &simulator.experiments[pod].collectives.software;
         if software.is_nccl() { software.architecture != start.architecture } else { software.profile != start.profile }
     };
     if let Some(other) = simulator.pods.iter().position(is_of_another_generation) {
@@ -205,13 +207,13 @@ pub(super) fn fit(simulator: &mut SeriesSimulator, report_progress: &dyn Fn(f64)
             "one profile cannot fit both {} and {}",
             simulator.series[0].system, simulator.series[other].system
         );
-        return Err(Error::new(cause, Place::Nowhere, "choose the systems of one generation with --system"));
+        return Err(Diagnostic::new(cause, "choose the systems of one generation with --system").into());
     }
     let count = start.times().iter().filter(|(_, time)| time.is_some()).count()
         + start.rates().iter().filter(|(_, rate)| rate.is_some()).count();
     if count == 0 {
         let remedy = "start from a profile, as with `--set software.profile=nccl-h100`";
-        return Err(Error::new("a fit adjusts the costs that [software] has, and it has none", Place::Nowhere, remedy));
+        return Err(Diagnostic::new("a fit adjusts the costs that [software] has, and it has none", remedy).into());
     }
 
     let mut search = Search { simulator, start, best: Candidate { factors: Vec::new(), terms: Vec::new() } };
@@ -240,11 +242,6 @@ pub fn to_toml(software: &Software, experiment: &Experiment) -> String {
     let rate = |(key, rate): (&str, Option<BitRate>)| {
         Some(format!("{} = \"{}GB/s\"\n", key.trim_start_matches("software."), rate?.0 as f64 / 8e9))
     };
-    let pod = experiment
-        .settings
-        .pod
-        .preset
-        .as_ref()
-        .map_or(String::new(), |preset| format!("[pod]\npreset = \"{preset}\"\n\n"));
+    let pod = experiment.value(&PRESET).map_or(String::new(), |preset| format!("[pod]\npreset = \"{preset}\"\n\n"));
     format!("{pod}[software]\n{table}{}", rates.into_iter().filter_map(rate).collect::<String>())
 }

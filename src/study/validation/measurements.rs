@@ -11,10 +11,12 @@ use super::run::TestRun;
 use super::series::{Launch, PodChoice, Series, UserChoices, to_be};
 use super::systems::is_named;
 use super::{json, log, rccl, times_csv};
-use crate::scenario::{Error, Place, Scenario, check_outputs};
+use crate::scenario::{Error, Scenario, check_outputs};
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::{counted, file_name};
+use flitwise_base::topology::keys::PRESET;
 use flitwise_workload::Algorithm;
+use flitwise_workload::keys::{ALGORITHM, COLLECTIVE};
 
 /// A scenario that sets any of these keys describes a pod of its own.
 const POD_KEYS: [&str; 5] = ["pod.preset", "pod.fabric", "pod.ports", "pod.topology", "pod.links"];
@@ -42,11 +44,11 @@ pub fn read(
     is_for_fit: bool,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Series>, Error> {
-    let settings = scenario.layered(None)?.settings();
+    let keys = scenario.for_fabric(None)?.resolver();
     let given = UserChoices {
-        collective: settings.workload.collective,
-        algorithm: settings.workload.algorithm,
-        preset: settings.pod.preset,
+        collective: keys.peek(&COLLECTIVE),
+        algorithm: keys.peek(&ALGORITHM),
+        preset: keys.peek(&PRESET),
         has_pod: POD_KEYS.iter().any(|key| scenario.has(key)),
         resizes_preset: SIZE_KEYS.iter().any(|key| scenario.has(key)),
     };
@@ -54,8 +56,7 @@ pub fn read(
     let mut unseen_systems = systems.to_vec();
     let mut all = Vec::new();
     for &path in files {
-        let unreadable =
-            |error| Error::new(format!("cannot read {}: {error}", path.display()), Place::Nowhere, "check the path");
+        let unreadable = |error| Diagnostic::new(format!("cannot read {}: {error}", path.display()), "check the path");
         let text = inputs.read_text(path).map_err(unreadable)?;
         check_outputs(&inputs)?;
         let locate = |diagnostic| in_file(diagnostic, path, &text);
@@ -67,7 +68,7 @@ pub fn read(
     }
     if let Some(name) = unseen_systems.first() {
         let cause = format!("no measurement is of a system {name:?}");
-        return Err(Error::new(cause, Place::Nowhere, "give a name from the files, such as H100"));
+        return Err(Diagnostic::new(cause, "give a name from the files, such as H100").into());
     }
 
     warn_of_settings(&all, scenario, &given, warnings);
@@ -90,7 +91,7 @@ pub fn read(
     if all.is_empty() {
         let cause = format!("no measurement is left to compare with: {}", reasons.join("; "));
         let remedy = "measure single calls with a process or a thread for each GPU, or measure from 128 MiB";
-        return Err(Error::new(cause, Place::Nowhere, remedy));
+        return Err(Diagnostic::new(cause, remedy).into());
     }
     warnings.extend(reasons);
     Ok(all)

@@ -5,8 +5,10 @@ use super::series::{PodChoice, Series};
 use crate::scenario::Error;
 use crate::study::collective_timer::CollectiveTimer;
 use crate::study::experiment::Experiment;
+use flitwise_base::config::{KeyNames, Resolver};
 use flitwise_base::units::Bytes;
-use flitwise_workload::{self as workload, CollectiveFigures, Software};
+use flitwise_workload::keys::{ALGORITHM, COLLECTIVE, SIZE};
+use flitwise_workload::{CollectiveFigures, Software};
 
 /// From this size on, the links decide a collective's time.
 const MIN_LINK_BOUND_SIZE: u64 = 128 << 20;
@@ -68,15 +70,13 @@ impl SeriesSimulator<'_> {
     ) -> Result<Option<CollectiveFigures>, Error> {
         let Series { collective, tuning, .. } = &self.series[number];
         let pod = self.pods[number];
-        let pod_settings = &self.experiments[pod].settings;
+        let experiment = &self.experiments[pod];
         let choice = tuning.choices.get(&size);
-        let settings = workload::Settings {
-            collective: Some(*collective),
-            algorithm: Some(choice.map_or(tuning.algorithm, |choice| choice.algorithm)),
-            size: Some(Bytes(size)),
-            ..pod_settings.workload.clone()
-        };
-        let mut software = software.unwrap_or(&pod_settings.software).clone();
+        let keys = Resolver::new(experiment.workloads[0].record.recorded_values().clone(), KeyNames::default())
+            .with(&COLLECTIVE, *collective)
+            .with(&ALGORITHM, choice.map_or(tuning.algorithm, |choice| choice.algorithm))
+            .with(&SIZE, Bytes(size));
+        let mut software = software.unwrap_or(&experiment.collectives.software).clone();
         software.channels =
             software.channels.map(|channels| channels.max(tuning.min_channels).min(tuning.max_channels));
 
@@ -85,13 +85,13 @@ impl SeriesSimulator<'_> {
             None => &tuning.framings,
         };
         if framings.is_empty() {
-            return self.timers[pod].time(&settings, &software);
+            return self.timers[pod].time(keys.clone(), &software);
         }
         // Among the protocols that it is allowed, the library aims for the fastest.
         let mut results = Vec::new();
         for &framing in framings {
             software.framing = Some(framing);
-            if let Some(figures) = self.timers[pod].time(&settings, &software)? {
+            if let Some(figures) = self.timers[pod].time(keys.clone(), &software)? {
                 results.push(figures);
             }
         }

@@ -5,6 +5,7 @@ use super::series::{PodChoice, UserChoices};
 use crate::scenario::{Scenario, presets};
 use crate::study::fabrics;
 use flitwise_base::config::Diagnostic;
+use flitwise_base::topology::keys::ACCELERATORS;
 use flitwise_base::transaction::MAX_ACCELERATORS;
 
 /// What `flitwise collective` prints in place of a GPU's name, before the name of its preset or fabric.
@@ -49,7 +50,7 @@ pub fn model(name: &str) -> Option<&str> {
 
 /// Returns the accelerators that a preset has.
 fn capacity(preset: &str) -> Option<u32> {
-    Scenario::default().or(&[("pod.preset", preset)]).layered(None).ok()?.settings().pod.accelerators
+    Scenario::default().or(&[("pod.preset", preset)]).for_fabric(None).ok()?.given(&ACCELERATORS)
 }
 
 impl System<'_> {

@@ -6,7 +6,6 @@ use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use crate::support::Invalid;
 use crate::support::text::printable;
 
 /// The most characters of a line that a message shows.
@@ -73,12 +72,6 @@ impl Diagnostic {
             Location::Key(key) => format!("`{key}`: {}", self.cause),
             _ => self.cause.clone(),
         }
-    }
-}
-
-impl From<Invalid> for Diagnostic {
-    fn from(Invalid { key, cause, remedy }: Invalid) -> Self {
-        Self { cause, remedy, location: Location::Key(key) }
     }
 }
 

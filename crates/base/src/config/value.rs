@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::panic::RefUnwindSafe;
 use std::path::PathBuf;
 
+use serde::Serializer;
 use serde_json::Value;
 
 use super::diagnostic::Diagnostic;
@@ -39,6 +40,11 @@ pub trait Choice: Copy + 'static {
 
     /// Returns the name of the variant in a scenario.
     fn name(self) -> &'static str;
+
+    /// Writes that name, for a field of a result that has `#[serde(serialize_with = "Choice::serialize_name")]`.
+    fn serialize_name<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
 }
 
 /// Lets an enum be the type of a key, by naming each of its variants. A user cannot choose those after a semicolon.
