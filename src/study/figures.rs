@@ -142,7 +142,8 @@ impl Figures {
         let posted_writes = total.latency.count() - total.delivery.count();
         if posted_writes > 0 {
             assumptions.push(format!(
-                "{posted_writes} posted writes count as done only when a flush confirms them, however much later that is"
+                "{posted_writes} posted writes count as done only when a flush confirms them, however much later \
+                 that is"
             ));
         }
 

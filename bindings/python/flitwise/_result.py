@@ -1,4 +1,4 @@
-"""What a study gives."""
+"""The result of a study, and the errors and warnings that it can raise."""
 
 from __future__ import annotations
 
@@ -32,20 +32,27 @@ class Result(dict[str, Any]):
         return dict, (dict(self),)
 
     def to_frame(self) -> pandas.DataFrame:
-        """A row for each run, point or figure. Nested fields have dotted names, as `latency_ns.p99`."""
+        """Returns a table with a row for each run, point or figure.
+
+        Nested fields have dotted names, such as `latency_ns.p99`.
+        """
         return _frame(self._rows(self))
 
     def to_html(self) -> str:
-        """The page of `--report`."""
+        """Returns the page that `--report` writes."""
         return self._outcome.html()
 
     def telemetry(self) -> pandas.DataFrame:
-        """Of a run or a comparison: a row for each port and VC that was used."""
+        """Returns the port counters of a run or a comparison, with a row for each virtual channel that was used."""
         runs = json.loads(self._outcome.telemetry() or "{}").get("runs", [])
         if not any(run["ports"] for run in runs):
-            raise ValueError("only a run or a comparison at `flit` or `wire` has ports' counters")
-        ports = [{"fabric": run["fabric"], **port} for run in runs for port in run["ports"]]
-        return _frame([{**port, **vc} for port in ports for vc in port.pop("vcs")])
+            raise ValueError("only a run or a comparison at `flit` or `wire` has port counters")
+        rows: Rows = []
+        for run in runs:
+            for port in run["ports"]:
+                channels = port.pop("vcs")
+                rows.extend({"fabric": run["fabric"], **port, **channel} for channel in channels)
+        return _frame(rows)
 
 
 def _frame(rows: Rows) -> pandas.DataFrame:
@@ -57,10 +64,10 @@ def _frame(rows: Rows) -> pandas.DataFrame:
 
 
 class RunError(RuntimeError):
-    """A run stalled or broke a check, as when the command exits with 3. `result` has its figures."""
+    """A run stalled or failed a check, for which the command would exit with 3. `result` has its figures."""
 
     result: dict[str, Any]
 
 
 class RunWarning(UserWarning):
-    """What the command would print as a warning."""
+    """A message that the command would print as a warning."""

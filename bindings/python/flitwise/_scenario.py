@@ -1,4 +1,4 @@
-"""Scenarios from files and dicts."""
+"""Builds scenarios from files and dicts."""
 
 from __future__ import annotations
 
@@ -15,32 +15,32 @@ Source: TypeAlias = "Scenario | Mapping[str, Any] | Path | None"
 
 
 class Scenario:
-    """What to simulate: a TOML file, or a dict with its keys, dotted or nested. It never changes.
+    """What to simulate, from a TOML file or from a dict of dotted or nested keys. A scenario is immutable.
 
     >>> slower = Scenario({"pod": {"fabric": "sue"}}) | {"link.rate": "400G"}
     """
 
-    _own: _native.Scenario
+    _handle: _native.Scenario
 
     def __init__(self, source: Source = None) -> None:
         if isinstance(source, Scenario):
-            self._own = source._own
+            self._handle = source._handle
         elif isinstance(source, Mapping):
-            self._own = _native.Scenario(None).updated(list(_assignments(source)))
+            self._handle = _native.Scenario(None).updated(list(_assignments(source)))
         else:
-            self._own = _native.Scenario(source)
+            self._handle = _native.Scenario(source)
 
     @classmethod
     def parse(cls, text: str) -> Scenario:
-        """From TOML text."""
+        """Reads a scenario from TOML text."""
         scenario = cls()
-        scenario._own = _native.Scenario.parse(text)
+        scenario._handle = _native.Scenario.parse(text)
         return scenario
 
     def __or__(self, keys: Mapping[str, Any]) -> Scenario:
-        """With `keys` over its own, as `--set` gives them."""
+        """Returns a copy in which `keys` are set, as `--set` sets them."""
         scenario = Scenario(self)
-        scenario._own = self._own.updated(list(_assignments(keys)))
+        scenario._handle = self._handle.updated(list(_assignments(keys)))
         return scenario
 
 
@@ -54,12 +54,12 @@ def _assignments(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 
 def as_text(key: str, value: object) -> str:
-    """As it would be written on the command line."""
+    """Writes a value as it would be written on the command line."""
     return str(os.fspath(value)) if isinstance(value, str | os.PathLike) else _toml(key, value)
 
 
 def _toml(key: str, value: object) -> str:
-    # NumPy's scalars and arrays can give Python's own.
+    # NumPy's scalars and arrays convert themselves to plain Python values.
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, bool):
         return str(value).lower()
@@ -68,7 +68,7 @@ def _toml(key: str, value: object) -> str:
     if isinstance(value, str | os.PathLike):
         return json.dumps(os.fspath(value), ensure_ascii=False)
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_toml(key, name)} = {_toml(key, own)}" for name, own in value.items()) + "}"
+        return "{" + ", ".join(f"{_toml(key, name)} = {_toml(key, item)}" for name, item in value.items()) + "}"
     if isinstance(value, Iterable) and not isinstance(value, bytes):
-        return "[" + ", ".join(_toml(key, own) for own in value) + "]"
+        return "[" + ", ".join(_toml(key, item) for item in value) + "]"
     raise _native.ScenarioError(f"`{key}`: it cannot be {value!r}\nhelp: give text, a number, True, False or a list")

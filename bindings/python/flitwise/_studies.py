@@ -23,9 +23,9 @@ def run(
     >>> run({"workload.count": 10})["operations"]["completed"]
     80
     """
-    files = _Files(scenario, report, timeline)
+    files = _OutputFiles(scenario, report, timeline)
     result = files.write(Result(_native.run(files.scenario, threads, timeline is not None), _one_row))
-    return _checked(result, result["warnings"], result["problems"])
+    return _warn_or_raise(result, result["warnings"], result["problems"])
 
 
 def compare(
@@ -38,17 +38,19 @@ def compare(
     report: Path | None = None,
     timeline: Path | None = None,
 ) -> Result:
-    """Simulates a scenario on each of `fabrics`: by default all six, and its variants.
+    """Simulates a scenario on each of `fabrics`: by default all the built-in ones, and the scenario's variants.
 
-    >>> [own["fabric"] for own in compare({"workload.count": 10}, ["ualink", "sue"])["runs"]]
+    >>> [row["fabric"] for row in compare({"workload.count": 10}, ["ualink", "sue"])["runs"]]
     ['ualink', 'sue']
     """
-    files, terms = _Files(scenario, report, timeline), (equal_hardware, sensitivity)
-    outcome = _native.compare(files.scenario, _names(fabrics), terms, threads, timeline is not None)
-    result = files.write(Result(outcome, lambda own: own["runs"]))
-    cautions = [f"{run['fabric']}: {line}" for run in result["runs"] for line in run.get("warnings", [])]
+    files = _OutputFiles(scenario, report, timeline)
+    outcome = _native.compare(
+        files.scenario, _names(fabrics), equal_hardware, sensitivity, threads, timeline is not None
+    )
+    result = files.write(Result(outcome, lambda comparison: comparison["runs"]))
+    run_warnings = [f"{run['fabric']}: {line}" for run in result["runs"] for line in run.get("warnings", [])]
     refusals = [f"{run['fabric']} refused the scenario: {run['error']}" for run in result["runs"] if "error" in run]
-    return _checked(result, cautions + refusals, result["problems"])
+    return _warn_or_raise(result, run_warnings + refusals, result["problems"])
 
 
 def scorecard(
@@ -58,9 +60,9 @@ def scorecard(
 
     >>> scorecard({"pod.ports": 2}, report="scorecard.html").to_frame()  # doctest: +SKIP
     """
-    files = _Files(scenario, report, None)
-    result = files.write(Result(_native.scorecard(files.scenario, _names(fabrics), threads), _figures))
-    return _checked(result, result["warnings"], result["problems"])
+    files = _OutputFiles(scenario, report, None)
+    result = files.write(Result(_native.scorecard(files.scenario, _names(fabrics), threads), _scorecard_rows))
+    return _warn_or_raise(result, result["warnings"], result["problems"])
 
 
 def sweep(
@@ -71,7 +73,7 @@ def sweep(
     threads: int | None = None,
     report: Path | None = None,
 ) -> Result:
-    """Simulates every combination of the values in `vary`. With a folder `out`, it does only what is missing there.
+    """Simulates every combination of the values in `vary`. Given a folder `out`, it runs only the missing points.
 
     A point that fails raises nothing: its row's `status` says so, and there is a warning.
 
@@ -80,15 +82,15 @@ def sweep(
     """
     given = {key: _values(key, values) for key, values in vary.items()}
     texts = [(key, [as_text(key, value).strip() for value in values]) for key, values in given.items()]
-    files = _Files(scenario, report, None, out)
+    files = _OutputFiles(scenario, report, None, out)
     with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as folder:
-        result = Result(_native.sweep(files.scenario, texts, folder, threads), lambda own: own["rows"])
-    # The rows have the values as text. Numbers are more use in a plot.
+        result = Result(_native.sweep(files.scenario, texts, folder, threads), lambda results: results["rows"])
+    # The rows have the values as text. The caller's own values replace those, since numbers are more useful in a plot.
     for (_, written), key, values in zip(texts, result["keys"], given.values(), strict=True):
         originals = dict(zip(written, values, strict=True))
         for row in result["rows"]:
             row[key] = originals[row[key]]
-    return _checked(files.write(result), result["warnings"] + result["problems"], [])
+    return _warn_or_raise(files.write(result), result["warnings"] + result["problems"], [])
 
 
 def run_program(
@@ -98,9 +100,9 @@ def run_program(
     report: Path | None = None,
     timeline: Path | None = None,
 ) -> Result:
-    """Runs an `async` function on every accelerator. The result's `results` has what each returned.
+    """Runs an `async` function on every accelerator. The result's `results` has each one's return value.
 
-    The first exception that one lets out ends the run, and is raised here.
+    The first exception that any of them raises ends the run, and is raised here.
 
     >>> async def count(pe):
     ...     total = pe.alloc(1).on(0)
@@ -110,7 +112,7 @@ def run_program(
     >>> run_program({"pod.accelerators": 2}, count)["results"]
     [2, 2]
     """
-    files = _Files(scenario, report, timeline)
+    files = _OutputFiles(scenario, report, timeline)
 
     def start(pe: _native.Pe) -> Coroutine[Any, Any, Any]:
         coroutine = program(Pe(pe))
@@ -121,17 +123,17 @@ def run_program(
     outcome, results = _native.run_program(files.scenario, start, timeline is not None)
     result = files.write(Result(outcome, _one_row))
     result["results"] = results
-    return _checked(result, result["warnings"], result["problems"])
+    return _warn_or_raise(result, result["warnings"], result["problems"])
 
 
-class _Files:
-    """Made before a study, so that a path that cannot be written is known at once."""
+class _OutputFiles:
+    """The output files of a study. They are checked before it starts, so that a bad path is reported at once."""
 
     def __init__(
         self, scenario: Source, report: Path | None, timeline: Path | None, sweep_folder: Path | None = None
     ) -> None:
         # The outputs are reserved in a copy of the scenario, whose study then refuses to read any of them.
-        self.scenario = Scenario(scenario)._own.updated([])
+        self.scenario = Scenario(scenario)._handle.updated([])
         self.report = None if report is None else _native.OutputFile(report, self.scenario, sweep_folder)
         self.timeline = None if timeline is None else _native.OutputFile(timeline, self.scenario, sweep_folder)
 
@@ -157,7 +159,7 @@ def _one_row(result: Result) -> Rows:
     return [dict(result)]
 
 
-def _figures(card: Result) -> Rows:
+def _scorecard_rows(card: Result) -> Rows:
     return [
         {"section": section["title"], "table": table["title"], "row": row["label"].strip(), "unit": row["unit"]}
         | dict(zip(card["fabrics"], row["values"], strict=True))
@@ -167,8 +169,9 @@ def _figures(card: Result) -> Rows:
     ]
 
 
-def _checked(result: Result, said: list[str], problems: list[str]) -> Result:
-    for warning in said:
+def _warn_or_raise(result: Result, messages: list[str], problems: list[str]) -> Result:
+    """Issues each of `messages` as a warning, and then raises `RunError` if there are `problems`."""
+    for warning in messages:
         warnings.warn(warning, RunWarning, stacklevel=3)
     if problems:
         error = RunError("\n".join(problems))

@@ -1,4 +1,4 @@
-"""A driver, a monitor and a scoreboard for cocotb 2. Make them inside a test: each starts at once."""
+"""A driver, a monitor and a scoreboard for cocotb 2. Create them inside a test, since each starts at once."""
 
 from __future__ import annotations
 
@@ -40,17 +40,20 @@ class Bus:
 
 
 class Driver:
-    """Sends what it is given, and what a `partner` sends. It leaves a share of cycles `idle`, by cocotb's seed.
+    """Drives a bus with the flits or frames that it is given, and with those that a `partner` sends.
 
-    The partner is clocked in each cycle in which the bus could take something new.
+    The driver leaves the share `idle` of cycles empty, chosen at random with cocotb's seed. The partner is clocked in
+    each cycle in which the bus could take something new.
     """
 
     def __init__(self, bus: Bus, partner: Partner | None = None, *, idle: float = 0.0) -> None:
         if not 0 <= idle < 1:
             raise ValueError(f"`idle` cannot be {idle}: give a share from 0 to below 1")
-        self._bus, self._partner, self._idle = bus, partner, idle
+        self._bus = bus
+        self._partner = partner
+        self._idle = idle
         self._queue: deque[Unit] = deque()
-        #: Each is called with a flit or frame when the design has taken the whole of it.
+        #: Each callback is called with a flit or frame when the design has taken the whole of it.
         self.callbacks: list[Callable[[Unit], object]] = []
         bus.valid.value = 0
         cocotb.start_soon(self._run())
@@ -62,7 +65,9 @@ class Driver:
     def _next(self) -> Unit | None:
         if random.random() < self._idle:
             return None
-        return self._queue.popleft() if self._queue else self._partner.tick() if self._partner else None
+        if self._queue:
+            return self._queue.popleft()
+        return self._partner.tick() if self._partner else None
 
     async def _run(self) -> None:
         while True:
@@ -75,7 +80,8 @@ class Driver:
                 await RisingEdge(self._bus.clock)
 
     async def _drive(self, unit: Unit) -> None:
-        bus, size = self._bus, len(unit.data)
+        bus = self._bus
+        size = len(unit.data)
         width = len(bus.data) // 8
         for signal, is_needed in ("last", size > width), ("keep", size % width), ("message_bits", unit.message_bits):
             if is_needed and getattr(bus, signal) is None:
@@ -97,7 +103,7 @@ class Driver:
 
 
 class Monitor:
-    """Shows a `checker` what crosses a bus, fails the test on a broken rule, and passes the rest to any `partner`.
+    """Passes what crosses a bus to a `checker`, and then to any `partner`. A broken rule fails the test.
 
     For both directions of a link, give two monitors the same checker, and one of them the far `side`.
     """
@@ -105,13 +111,17 @@ class Monitor:
     def __init__(
         self, bus: Bus, checker: verify.Monitor, partner: Partner | None = None, *, side: Side = "near"
     ) -> None:
-        self._bus, self._checker, self._partner, self._side = bus, checker, partner, side
-        #: Each is called with what the checker has made of a flit or frame.
+        self._bus = bus
+        self._checker = checker
+        self._partner = partner
+        self._side = side
+        #: Each callback is called with the checker's observation of each flit or frame.
         self.callbacks: list[Callable[[Observation], object]] = []
         cocotb.start_soon(self._run())
 
     async def _run(self) -> None:
-        bus, data = self._bus, b""
+        bus = self._bus
+        data = b""
         while True:
             await RisingEdge(bus.clock)
             if bus.valid.value == 1 and bus._is_ready():
@@ -121,11 +131,13 @@ class Monitor:
                     data = b""
 
     def _beat(self) -> bytes:
-        bus, bits = self._bus, str(self._bus.data.value)
+        """Returns the bytes of the current beat that `keep` selects."""
+        bus = self._bus
+        bits = str(bus.data.value)
         keep = -1 if bus.keep is None else _number(bus.keep)
         # Bytes that are not kept may be X.
         kept = [bits[end - 8 : end] for byte, end in enumerate(range(len(bits), 7, -8)) if keep >> byte & 1]
-        return bytes(_number(bus.data, own) for own in kept)
+        return bytes(_number(bus.data, byte_bits) for byte_bits in kept)
 
     def _take(self, unit: Unit) -> None:
         seen = self._checker.observe(*unit, side=self._side)
@@ -148,7 +160,10 @@ def _number(signal: Any, bits: str | None = None) -> int:
 
 
 class Scoreboard(Generic[Item]):
-    """Holds what comes out of a design to what went in: in order, or with a `key` in order for each key."""
+    """Checks that what comes out of a design is what went in, in order.
+
+    With a `key`, only items with the same key must keep their order.
+    """
 
     def __init__(self, key: Callable[[Item], Hashable] = lambda _: None) -> None:
         self._key = key
@@ -161,10 +176,11 @@ class Scoreboard(Generic[Item]):
         return sum(map(len, self._expected.values()))
 
     def expect(self, item: Item) -> None:
+        """Notes that `item` has gone into the design."""
         self._expected[self._key(item)].append(item)
 
     def observe(self, item: Item) -> None:
-        """Fails unless it is the next that is expected."""
+        """Fails unless `item` is the next that is expected."""
         queue = self._expected[self._key(item)]
         if not queue:
             raise AssertionError(f"item {self.matched} was not expected: {item}")
@@ -180,7 +196,7 @@ class Scoreboard(Generic[Item]):
 
 def _difference(item: object, wanted: object) -> str:
     if isinstance(item, Unit) and isinstance(wanted, Unit) and len(item.data) == len(wanted.data):
-        wrong = [at for at, (own, other) in enumerate(zip(item.data, wanted.data, strict=True)) if own != other]
+        wrong = [at for at, (got, other) in enumerate(zip(item.data, wanted.data, strict=True)) if got != other]
         if wrong:
             rows = f"  got      {item.data.hex(' ', -4)}\n  expected {wanted.data.hex(' ', -4)}"
             return f"differs in bytes {wrong[0]} to {wrong[-1]}\n{rows}"

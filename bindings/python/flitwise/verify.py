@@ -1,4 +1,4 @@
-"""The checker and the link partner, for test benches. Each is for the thread that made it.
+"""The checker and the link partner, for test benches. Each may be used only on the thread that created it.
 
 >>> from flitwise.verify import Monitor
 >>> Monitor("ualink-tl").observe(bytes(64)).fields["lower"]["kind"]
@@ -20,7 +20,7 @@ Side: TypeAlias = Literal["near", "far"]
 
 
 class Unit(NamedTuple):
-    """A flit or frame, byte 0 first. Only a TL flit has message bits: the lower half's is bit 0."""
+    """A flit or frame, byte 0 first. Only a TL flit has message bits, and bit 0 belongs to its lower half."""
 
     data: bytes
     message_bits: int = 0
@@ -28,7 +28,7 @@ class Unit(NamedTuple):
 
 @dataclass(frozen=True)
 class Transaction:
-    """A whole request or response. What the wire leaves out, or the stream has not shown, is None."""
+    """A whole request or response. A field is None if the wire leaves it out, or the stream has not shown it."""
 
     kind: str
     source: int | None
@@ -45,7 +45,7 @@ class Transaction:
 
 @dataclass(frozen=True)
 class Observation:
-    """One flit or frame. It prints as `flitwise decode` does, and `fields` is what that gives with `--json`."""
+    """A decoded flit or frame. It prints as `flitwise decode` does, and `fields` is its form under `--json`."""
 
     fields: dict[str, Any]
     transactions: list[Transaction]
@@ -54,7 +54,7 @@ class Observation:
 
     @property
     def violations(self) -> list[dict[str, Any]]:
-        """Each has a `rule`, with its `text` and `clause`, a `field`, its `value`, and maybe a `hint`."""
+        """The broken rules. Each has a `rule`, `text`, `clause`, `field` and `value`, and may have a `hint`."""
         return list(self.fields["violations"])
 
     def __str__(self) -> str:
@@ -63,7 +63,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class Summary:
-    """It prints as `flitwise check` does, and `fields` is what that gives with `--json`."""
+    """The result of a check. It prints as `flitwise check` does, and `fields` is its form under `--json`."""
 
     fields: dict[str, Any]
     _text: str
@@ -84,26 +84,27 @@ class Monitor:
         lossy: bool = False,
         opaque: bool = False,
     ) -> None:
-        self._own = _native.Monitor(layer, Scenario(scenario)._own, start, lossy, opaque)
+        self._handle = _native.Monitor(layer, Scenario(scenario)._handle, start, lossy, opaque)
 
     def observe(self, data: bytes, message_bits: int = 0, *, side: Side = "near") -> Observation:
-        """Takes the next flit or frame that `side` has sent. A broken rule raises nothing: the observation has it."""
-        fields, text, transactions, tl_flits = self._own.observe(side, _bytes(data), message_bits)
-        whole = [Transaction(**own) for own in transactions]
-        return Observation(json.loads(fields), whole, [Unit(*own) for own in tl_flits], text)
+        """Checks the next flit or frame that `side` has sent. A broken rule is reported in the result, not raised."""
+        seen = self._handle.observe(side, _bytes(data), message_bits)
+        transactions = [Transaction(**fields) for fields in seen["transactions"]]
+        tl_flits = [Unit(*flit) for flit in seen["tl_flits"]]
+        return Observation(json.loads(seen["json"]), transactions, tl_flits, seen["text"])
 
     def reset(self, side: Side) -> None:
-        """Tells it that an end starts afresh, as after its link has been down."""
-        self._own.reset(side)
+        """Tells the monitor that one end starts afresh, as it does after its link has been down."""
+        self._handle.reset(side)
 
     def summary(self) -> Summary:
-        """Of all that it has been shown."""
-        fields, text = self._own.summary()
+        """Sums up everything that the monitor has observed."""
+        fields, text = self._handle.summary()
         return Summary(json.loads(fields), text)
 
 
 class Partner:
-    """One port of accelerator `id`. It answers requests from its memory, and makes those that it is told to.
+    """One port of accelerator `id`. It answers requests from its memory, and issues the requests that you queue.
 
     >>> near, far = Partner("sue", 1), Partner("sue", 2)
     >>> tag = near.write(2, 0x1000, b"hello")
@@ -116,54 +117,57 @@ class Partner:
     """
 
     def __init__(self, layer: str, id: int, scenario: Source = None) -> None:
-        self._own = _native.Partner(layer, id, Scenario(scenario)._own)
+        self._handle = _native.Partner(layer, id, Scenario(scenario)._handle)
 
     def tick(self) -> Unit | None:
-        """One cycle of its clock, in which it may send: a flit's time, or on Ethernet that of 64 B."""
-        sent = self._own.tick()
+        """Advances the clock by one cycle, and returns the flit or frame that is sent in it, if any.
+
+        A cycle is the time of one flit, or of 64 B on Ethernet.
+        """
+        sent = self._handle.tick()
         return None if sent is None else Unit(*sent)
 
     def receive(self, data: bytes, message_bits: int = 0) -> None:
-        """Takes a flit or frame. It treats damage as hardware does, and raises on what would end its link."""
-        self._own.receive(_bytes(data), message_bits)
+        """Receives a flit or frame. Damage is treated as hardware treats it, and a fatal link error is raised."""
+        self._handle.receive(_bytes(data), message_bits)
 
     def read(self, target: int, address: int, size: int) -> int:
-        """Queues a read of one transaction, and gives its tag."""
-        return self._own.read(target, address, size)
+        """Queues a read of one transaction, and returns its tag."""
+        return self._handle.read(target, address, size)
 
     def write(self, target: int, address: int, data: bytes) -> int:
-        """The same for a write."""
-        return self._own.write(target, address, _bytes(data))
+        """Queues a write of one transaction, and returns its tag."""
+        return self._handle.write(target, address, _bytes(data))
 
     def fetch_add(self, target: int, address: int, value: int) -> int:
-        """The same for an atomic that adds to eight aligned bytes, and returns what they held."""
-        return self._own.fetch_add(target, address, value)
+        """Queues an atomic that adds to eight aligned bytes, and returns its tag. The response has the old value."""
+        return self._handle.fetch_add(target, address, value)
 
     def poll(self) -> Transaction | None:
-        """The next response to one of its requests, with just the bytes that were asked for."""
-        response = self._own.poll()
+        """Returns the next response to one of the partner's requests, with just the bytes that were asked for."""
+        response = self._handle.poll()
         return None if response is None else Transaction(**response)
 
     @property
     def outstanding(self) -> int:
-        """How many of its requests wait for a response."""
-        return self._own.outstanding()
+        """The number of the partner's requests that are waiting for a response."""
+        return self._handle.outstanding()
 
     def peek(self, address: int, size: int) -> bytes:
-        """Bytes of its memory, which starts as zeros."""
-        return self._own.peek(address, size)
+        """Returns bytes of the partner's memory, which starts as zeros."""
+        return self._handle.peek(address, size)
 
     def poke(self, address: int, data: bytes) -> None:
-        """Sets bytes of its memory."""
-        self._own.poke(address, _bytes(data))
+        """Sets bytes of the partner's memory."""
+        self._handle.poke(address, _bytes(data))
 
     def inject(self, fault: Literal["corrupt", "flip", "drop", "duplicate", "poison"], bit: int = 0) -> None:
         """Queues a fault for the next flit or frame that has a payload. `bit` is the one to flip."""
-        self._own.inject(fault, bit)
+        self._handle.inject(fault, bit)
 
 
 def seal(layer: str, data: bytes) -> bytes:
-    """With the check bytes of a DL flit or an RS(544,514) codeword filled in, or the FCS of a frame.
+    """Returns `data` with the check bytes of a DL flit or an RS(544,514) codeword, or the FCS of a frame, filled in.
 
     >>> seal("sue", bytes(64))[60:].hex()
     '08891204'

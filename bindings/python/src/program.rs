@@ -1,4 +1,4 @@
-//! Python's coroutines as programs. Arrays are bytes here; the package around it knows their elements.
+//! Runs Python coroutines as programs. Arrays are plain bytes here, and the Python package knows their element types.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -12,30 +12,33 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyStopIteration, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::studies::{Outcome, Scenario, Study, simulate};
-use crate::{Fault, bad_input};
+use crate::errors::{Fault, bad_input};
+use crate::studies::{Outcome, RunOptions, Scenario, Study, simulate};
 
-type Answer = Pin<Box<dyn Future<Output = PyResult<Py<PyAny>>> + Send>>;
+type CallResult = Pin<Box<dyn Future<Output = PyResult<Py<PyAny>>> + Send>>;
 
-/// A call that has started. A coroutine yields it, and is sent its answer.
+/// A call that has started. A coroutine yields it, and is resumed with its result.
 #[pyclass(frozen, module = "flitwise._native")]
-pub struct Call(Mutex<Option<Answer>>);
+pub struct Call(Mutex<Option<CallResult>>);
 
 impl Call {
     fn new<T: for<'py> IntoPyObject<'py>>(
         pending: impl Future<Output = Result<T, program::Fault>> + Send + 'static,
     ) -> Self {
         Self(Mutex::new(Some(Box::pin(async {
-            let value = pending.await.map_err(fault)?;
+            let value = pending.await.map_err(fault_exception)?;
             Python::attach(|python| value.into_py_any(python))
         }))))
     }
 }
 
-fn fault(cause: program::Fault) -> PyErr {
+/// Makes the exception for a call that failed.
+fn fault_exception(cause: program::Fault) -> PyErr {
     let error = Fault::new_err(cause.to_string());
-    let named = Python::attach(|python| error.value(python).setattr("status", cause.status().to_string()));
-    named.err().unwrap_or(error)
+    match Python::attach(|python| error.value(python).setattr("status", cause.status().to_string())) {
+        Ok(()) => error,
+        Err(failure) => failure,
+    }
 }
 
 #[pyclass(frozen, module = "flitwise._native")]
@@ -62,10 +65,11 @@ impl Pointer {
     }
 }
 
-/// An operator's name, its operand, and for a compare-and-swap what it must find.
-type Operation<'py> = (String, Bound<'py, PyAny>, Option<Bound<'py, PyAny>>);
+/// The arguments of an atomic, which Python passes as a tuple: the operator's name, its operand, and the value that a
+/// compare-and-swap expects.
+type AtomicArgs<'py> = (String, Bound<'py, PyAny>, Option<Bound<'py, PyAny>>);
 
-fn atomic<'py, T: FromPyObjectOwned<'py>>((name, operand, expected): &Operation<'py>) -> PyResult<Atomic<T>> {
+fn atomic<'py, T: FromPyObjectOwned<'py>>((name, operand, expected): &AtomicArgs<'py>) -> PyResult<Atomic<T>> {
     let number = |value: &Bound<'py, PyAny>| value.extract::<T>().map_err(Into::<PyErr>::into);
     let operand = number(operand)?;
     Ok(match (name.as_str(), expected) {
@@ -103,7 +107,7 @@ pub struct Pe(program::Pe);
 #[pymethods]
 impl Pe {
     fn called_from(&self, file: &str, line: u32) -> Self {
-        // Each name is kept for good, as the interpreter keeps the code that it names.
+        // Each file name is leaked once. The interpreter also keeps the code of that file until it exits.
         static FILES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
         let mut files = FILES.lock().unwrap_or_else(PoisonError::into_inner);
         let file = files.get(file).copied().unwrap_or_else(|| file.to_owned().leak());
@@ -124,19 +128,22 @@ impl Pe {
     }
 
     fn alloc(&self, bytes: usize, private: bool) -> PyResult<Symmetric> {
-        if private { self.0.alloc_private(bytes) } else { self.0.alloc(bytes) }.map(Symmetric).map_err(fault)
+        let array = if private { self.0.alloc_private(bytes) } else { self.0.alloc(bytes) };
+        array.map(Symmetric).map_err(fault_exception)
     }
 
     fn export(&self, array: &Symmetric, peers: Vec<usize>, writable: bool) -> PyResult<u64> {
-        self.0.export(array.0, peers, if writable { Permission::ReadWrite } else { Permission::Read }).map_err(fault)
+        self.0
+            .export(array.0, peers, if writable { Permission::ReadWrite } else { Permission::Read })
+            .map_err(fault_exception)
     }
 
     fn revoke(&self, address: u64) -> PyResult<()> {
-        self.0.revoke(address).map_err(fault)
+        self.0.revoke(address).map_err(fault_exception)
     }
 
     fn import_(&self, address: u64, bytes: usize) -> PyResult<Pointer> {
-        self.0.import(address, bytes).map(Pointer).map_err(fault)
+        self.0.import(address, bytes).map(Pointer).map_err(fault_exception)
     }
 
     fn put(&self, to: &Pointer, bytes: &[u8]) -> Call {
@@ -147,7 +154,7 @@ impl Pe {
         Call::new(self.0.put_masked(to.0, &bytes))
     }
 
-    fn put_signal(&self, to: &Pointer, bytes: &[u8], word: &Pointer, signal: Operation) -> PyResult<Call> {
+    fn put_signal(&self, to: &Pointer, bytes: &[u8], word: &Pointer, signal: AtomicArgs) -> PyResult<Call> {
         Ok(Call::new(self.0.put_signal(to.0, bytes, word.0.cast(), atomic(&signal)?)))
     }
 
@@ -159,22 +166,30 @@ impl Pe {
         Call::new(self.0.copy(to.0, source.0))
     }
 
-    fn copy_signal(&self, to: &Pointer, source: &Pointer, word: &Pointer, signal: Operation) -> PyResult<Call> {
+    fn copy_signal(&self, to: &Pointer, source: &Pointer, word: &Pointer, signal: AtomicArgs) -> PyResult<Call> {
         Ok(Call::new(self.0.copy_signal(to.0, source.0, word.0.cast(), atomic(&signal)?)))
     }
 
-    fn atomic(&self, word: &Pointer, dtype: &str, operation: Operation) -> PyResult<Call> {
+    fn atomic(&self, word: &Pointer, dtype: &str, operation: AtomicArgs) -> PyResult<Call> {
         with_integer!(dtype, T => Call::new(self.0.atomic::<T>(word.0.cast(), atomic(&operation)?)))
     }
 
-    fn atomic_fetch(&self, word: &Pointer, dtype: &str, operation: Operation) -> PyResult<Call> {
+    fn atomic_fetch(&self, word: &Pointer, dtype: &str, operation: AtomicArgs) -> PyResult<Call> {
         with_integer!(dtype, T => Call::new(self.0.atomic_fetch::<T>(word.0.cast(), atomic(&operation)?)))
     }
 
     fn wait_until(&self, word: &Symmetric, dtype: &str, sign: &str, value: Bound<PyAny>) -> PyResult<Call> {
-        let all = [("==", Cmp::Eq), ("!=", Cmp::Ne), (">", Cmp::Gt), (">=", Cmp::Ge), ("<", Cmp::Lt), ("<=", Cmp::Le)];
-        let Some(&(_, cmp)) = all.iter().find(|(own, _)| *own == sign) else {
-            return Err(PyValueError::new_err(format!("{sign:?} is no comparison: choose ==, !=, >, >=, < or <=")));
+        let cmp = match sign {
+            "==" => Cmp::Eq,
+            "!=" => Cmp::Ne,
+            ">" => Cmp::Gt,
+            ">=" => Cmp::Ge,
+            "<" => Cmp::Lt,
+            "<=" => Cmp::Le,
+            _ => {
+                let message = format!("{sign:?} is not a comparison: choose ==, !=, >, >=, < or <=");
+                return Err(PyValueError::new_err(message));
+            }
         };
         with_integer!(dtype, T => Call::new(self.0.wait_until::<T>(word.0.cast(), cmp, value.extract()?)))
     }
@@ -200,45 +215,48 @@ impl Pe {
     }
 }
 
-enum Step {
-    Awaits(Answer),
+enum CoroutineStep {
+    Awaits(CallResult),
     Returns(Py<PyAny>),
 }
 
-/// Runs a coroutine until it next awaits.
-fn resume(coroutine: &Bound<PyAny>, answer: PyResult<Py<PyAny>>) -> PyResult<Step> {
+/// Sends a coroutine the `result` of its last call, and runs it until it awaits again or returns.
+fn resume(coroutine: &Bound<PyAny>, result: PyResult<Py<PyAny>>) -> PyResult<CoroutineStep> {
     let python = coroutine.py();
-    let yielded = match answer {
+    let yielded = match result {
         Ok(value) => coroutine.call_method1("send", (value,)),
         Err(error) => coroutine.call_method1("throw", (error,)),
     };
     match yielded {
         Err(end) if end.is_instance_of::<PyStopIteration>(python) => {
-            Ok(Step::Returns(end.value(python).getattr("value")?.unbind()))
+            Ok(CoroutineStep::Returns(end.value(python).getattr("value")?.unbind()))
         }
         Err(error) => Err(error),
-        Ok(call) => {
-            let own = call.cast::<Call>().ok().and_then(|call| call.get().0.lock().ok()?.take());
-            let foreign = || {
-                PyTypeError::new_err("a program can await only its own calls: asyncio does not run in simulated time")
-            };
-            Ok(Step::Awaits(own.unwrap_or_else(|| Box::pin(std::future::ready(Err(foreign()))))))
+        Ok(yielded) => {
+            if let Some(call) = yielded.cast::<Call>().ok().and_then(|call| call.get().0.lock().ok()?.take()) {
+                return Ok(CoroutineStep::Awaits(call));
+            }
+            // The error is raised inside the coroutine, so that its traceback shows the line that awaited.
+            let message = "a program can await only its own calls: asyncio does not run in simulated time";
+            Ok(CoroutineStep::Awaits(Box::pin(std::future::ready(Err(PyTypeError::new_err(message))))))
         }
     }
 }
 
-async fn play(start: Arc<Py<PyAny>>, pe: Pe) -> PyResult<Py<PyAny>> {
-    let (coroutine, none) = Python::attach(|python| start.call1(python, (pe,)).map(|own| (own, python.None())))?;
-    let mut answer = Ok(none);
+async fn run_coroutine(start: Arc<Py<PyAny>>, pe: Pe) -> PyResult<Py<PyAny>> {
+    let coroutine = Python::attach(|python| start.call1(python, (pe,)))?;
+    // A coroutine is started by sending it `None`.
+    let mut result = Ok(Python::attach(|python| python.None()));
     loop {
-        match Python::attach(|python| resume(coroutine.bind(python), answer))? {
-            Step::Awaits(call) => answer = call.await,
-            Step::Returns(value) => return Ok(value),
+        match Python::attach(|python| resume(coroutine.bind(python), result))? {
+            CoroutineStep::Awaits(call) => result = call.await,
+            CoroutineStep::Returns(value) => return Ok(value),
         }
     }
 }
 
-/// `start` makes a coroutine of a `Pe`. Gives what each returned, if all did. The first exception of any ends the run.
+/// Runs the coroutine that `start` makes for each `Pe`. Returns the run, and the coroutines' return values if all of
+/// them returned. The first exception that any of them raises ends the run.
 #[pyfunction]
 pub fn run_program(
     python: Python,
@@ -246,26 +264,34 @@ pub fn run_program(
     start: Py<PyAny>,
     timeline: bool,
 ) -> PyResult<(Outcome, Option<Vec<Py<PyAny>>>)> {
-    let (start, stop, raised) = (Arc::new(start), Stop::default(), Arc::new(OnceLock::new()));
+    let start = Arc::new(start);
+    let stop = Stop::default();
+    let first_exception = Arc::new(OnceLock::new());
     let program = |pe| {
-        let (start, stop, raised) = (Arc::clone(&start), stop.clone(), Arc::clone(&raised));
+        let start = Arc::clone(&start);
+        let stop = stop.clone();
+        let first_exception = Arc::clone(&first_exception);
         async move {
-            if raised.get().is_some() {
+            if first_exception.get().is_some() {
                 return Ok(None);
             }
-            let keep = |error| {
-                _ = raised.set(error);
-                stop.request();
-            };
-            Ok(play(start, Pe(pe)).await.map_err(keep).ok())
+            match run_coroutine(start, Pe(pe)).await {
+                Ok(value) => Ok(Some(value)),
+                Err(exception) => {
+                    _ = first_exception.set(exception);
+                    stop.request();
+                    Ok(None)
+                }
+            }
         }
     };
     // More threads would only wait for the GIL.
     let work = |options: &flitwise::Options| flitwise::run_program(&scenario.0, options, program).map_err(bad_input);
-    let execution = simulate(python, (Some(NonZeroUsize::MIN), timeline), &stop, work)?;
-    if let Some(error) = raised.get() {
+    let execution = simulate(python, RunOptions { threads: Some(NonZeroUsize::MIN), timeline }, &stop, work)?;
+    if let Some(error) = first_exception.get() {
         return Err(error.clone_ref(python));
     }
-    let results = execution.results().map(|all| all.iter().flatten().map(|own| own.clone_ref(python)).collect());
+    let results =
+        execution.results().map(|values| values.iter().flatten().map(|value| value.clone_ref(python)).collect());
     Ok((Outcome(Study::Run(execution.run().clone())), results))
 }

@@ -1,4 +1,4 @@
-//! Scenarios, the studies of them, and their results.
+//! Wraps scenarios, the studies that run them, and the results of those studies.
 
 use std::cell::{Cell, OnceCell};
 use std::num::NonZeroUsize;
@@ -8,7 +8,10 @@ use std::time::{Duration, Instant};
 use flitwise::{Comparison, Options, Progress, Run, Scorecard, Stop, Sweep, SweepResults, Terms};
 use pyo3::prelude::*;
 
-use crate::bad_input;
+use crate::errors::bad_input;
+
+/// The shortest time between two checks for Ctrl-C. Each takes the GIL, and taking it from a busy thread takes 5 ms.
+const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[pyclass(module = "flitwise._native")]
 pub struct Scenario(pub flitwise::Scenario);
@@ -25,9 +28,12 @@ impl Scenario {
         flitwise::Scenario::parse(text).map(Self).map_err(bad_input)
     }
 
+    /// Returns a copy of the scenario with some keys set.
     fn updated(&self, assignments: Vec<(String, String)>) -> PyResult<Self> {
         let mut scenario = self.0.clone();
-        assignments.iter().try_for_each(|(key, value)| scenario.set(key, value)).map_err(bad_input)?;
+        for (key, value) in &assignments {
+            scenario.set(key, value).map_err(bad_input)?;
+        }
         Ok(Self(scenario))
     }
 }
@@ -61,14 +67,14 @@ pub enum Study {
 #[pyclass(frozen, module = "flitwise._native")]
 pub struct Outcome(pub Study);
 
-/// Every kind of result has methods of the same names.
-macro_rules! any {
-    ($outcome:expr, $own:ident => $value:expr) => {
+/// Evaluates `$value` with `$result` bound to whichever result `$outcome` holds. All have methods of the same names.
+macro_rules! with_result {
+    ($outcome:expr, $result:ident => $value:expr) => {
         match &$outcome.0 {
-            Study::Run($own) => $value,
-            Study::Comparison($own) => $value,
-            Study::Scorecard($own) => $value,
-            Study::Sweep($own) => $value,
+            Study::Run($result) => $value,
+            Study::Comparison($result) => $value,
+            Study::Scorecard($result) => $value,
+            Study::Sweep($result) => $value,
         }
     };
 }
@@ -76,63 +82,74 @@ macro_rules! any {
 #[pymethods]
 impl Outcome {
     fn json(&self) -> String {
-        any!(self, own => own.to_json().to_string())
+        with_result!(self, result => result.to_json().to_string())
     }
 
     fn text(&self) -> String {
-        any!(self, own => own.to_string())
+        with_result!(self, result => result.to_string())
     }
 
     fn html(&self) -> String {
-        any!(self, own => own.to_html())
+        with_result!(self, result => result.to_html())
     }
 
     fn timeline(&self) -> Option<Vec<u8>> {
         match &self.0 {
-            Study::Run(own) => own.to_timeline(),
-            Study::Comparison(own) => own.to_timeline(),
+            Study::Run(result) => result.to_timeline(),
+            Study::Comparison(result) => result.to_timeline(),
             _ => None,
         }
     }
 
-    /// As JSON.
+    /// Returns the port counters as JSON, if the study has any.
     fn telemetry(&self) -> Option<String> {
         match &self.0 {
-            Study::Run(own) => Some(own.telemetry().to_json().to_string()),
-            Study::Comparison(own) => Some(own.telemetry().to_json().to_string()),
+            Study::Run(result) => Some(result.telemetry().to_json().to_string()),
+            Study::Comparison(result) => Some(result.telemetry().to_json().to_string()),
             _ => None,
         }
     }
 }
 
-/// Does `work` without the GIL. It stays on this thread, which is the only one that Python tells of Ctrl-C, and looks
-/// for that whenever there is news of progress.
+/// The options that Python passes to a study.
+pub struct RunOptions {
+    pub threads: Option<NonZeroUsize>,
+    pub timeline: bool,
+}
+
+/// Does `work` without holding the GIL. The work stays on this thread, which is the only one to which Python delivers
+/// Ctrl-C, and checks for that signal whenever it reports progress.
 pub fn simulate<T: Send>(
     python: Python,
-    (threads, timeline): (Option<NonZeroUsize>, bool),
+    RunOptions { threads, timeline }: RunOptions,
     stop: &Stop,
     work: impl FnOnce(&Options) -> PyResult<T> + Send,
 ) -> PyResult<T> {
     python.detach(|| {
-        let (interruption, checked) = (OnceCell::new(), Cell::new(Instant::now()));
-        let check = |_: &Progress| {
-            // Taking the GIL from a busy thread takes 5 ms.
-            if checked.get().elapsed() > Duration::from_millis(50) {
+        let interruption = OnceCell::new();
+        let last_check = Cell::new(Instant::now());
+        let check_signals = |_: &Progress| {
+            if last_check.get().elapsed() > SIGNAL_CHECK_INTERVAL {
                 if let Err(error) = Python::attach(|python| python.check_signals()) {
                     _ = interruption.set(error);
                     stop.request();
                 }
-                checked.set(Instant::now());
+                last_check.set(Instant::now());
             }
         };
-        let options =
-            threads.into_iter().fold(Options::default().on_progress(&check).stopped_by(stop), Options::threads);
-        let result = work(&if timeline { options.with_timeline() } else { options });
+        let mut options = Options::default().on_progress(&check_signals).stopped_by(stop);
+        if let Some(threads) = threads {
+            options = options.threads(threads);
+        }
+        if timeline {
+            options = options.with_timeline();
+        }
+        let result = work(&options);
         interruption.into_inner().map_or(result, Err)
     })
 }
 
-fn names(fabrics: &[String]) -> Vec<&str> {
+fn as_strs(fabrics: &[String]) -> Vec<&str> {
     fabrics.iter().map(String::as_str).collect()
 }
 
@@ -144,7 +161,7 @@ pub fn fabrics() -> Vec<&'static str> {
 #[pyfunction]
 pub fn run(python: Python, scenario: &Scenario, threads: Option<NonZeroUsize>, timeline: bool) -> PyResult<Outcome> {
     let work = |options: &Options| flitwise::run(&scenario.0, options).map_err(bad_input);
-    simulate(python, (threads, timeline), &Stop::default(), work).map(|run| Outcome(Study::Run(run)))
+    simulate(python, RunOptions { threads, timeline }, &Stop::default(), work).map(|run| Outcome(Study::Run(run)))
 }
 
 #[pyfunction]
@@ -152,14 +169,16 @@ pub fn compare(
     python: Python,
     scenario: &Scenario,
     fabrics: Vec<String>,
-    terms: (bool, bool),
+    equal_hardware: bool,
+    sensitivity: bool,
     threads: Option<NonZeroUsize>,
     timeline: bool,
 ) -> PyResult<Outcome> {
-    let terms = Terms::default().equal_hardware(terms.0).sensitivity(terms.1);
+    let terms = Terms::default().equal_hardware(equal_hardware).sensitivity(sensitivity);
     let work =
-        |options: &Options| flitwise::compare_on(terms, &scenario.0, &names(&fabrics), options).map_err(bad_input);
-    simulate(python, (threads, timeline), &Stop::default(), work).map(|all| Outcome(Study::Comparison(all)))
+        |options: &Options| flitwise::compare_on(terms, &scenario.0, &as_strs(&fabrics), options).map_err(bad_input);
+    simulate(python, RunOptions { threads, timeline }, &Stop::default(), work)
+        .map(|comparison| Outcome(Study::Comparison(comparison)))
 }
 
 #[pyfunction]
@@ -169,8 +188,9 @@ pub fn scorecard(
     fabrics: Vec<String>,
     threads: Option<NonZeroUsize>,
 ) -> PyResult<Outcome> {
-    let work = |options: &Options| flitwise::scorecard(&scenario.0, &names(&fabrics), options).map_err(bad_input);
-    simulate(python, (threads, false), &Stop::default(), work).map(|card| Outcome(Study::Scorecard(Box::new(card))))
+    let work = |options: &Options| flitwise::scorecard(&scenario.0, &as_strs(&fabrics), options).map_err(bad_input);
+    simulate(python, RunOptions { threads, timeline: false }, &Stop::default(), work)
+        .map(|card| Outcome(Study::Scorecard(Box::new(card))))
 }
 
 #[pyfunction]
@@ -181,7 +201,7 @@ pub fn sweep(
     folder: PathBuf,
     threads: Option<NonZeroUsize>,
 ) -> PyResult<Outcome> {
-    simulate(python, (threads, false), &Stop::default(), |options| {
+    simulate(python, RunOptions { threads, timeline: false }, &Stop::default(), |options| {
         let sweep = Sweep::create(&scenario.0, &vary, folder).map_err(bad_input)?;
         sweep.run(options)?;
         Ok(Outcome(Study::Sweep(sweep.merge()?)))

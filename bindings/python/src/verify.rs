@@ -1,9 +1,9 @@
-//! The checker and the link partner. Transactions and violations cross as dicts.
+//! Wraps the checker and the link partner. Transactions and observations reach Python as dicts.
 
 use flitwise::verify::{self, Fault, Setup, Side, Start};
 use pyo3::prelude::*;
 
-use crate::bad_input;
+use crate::errors::bad_input;
 use crate::studies::Scenario;
 
 #[derive(IntoPyObject)]
@@ -22,21 +22,43 @@ struct Transaction {
 }
 
 impl From<verify::Transaction> for Transaction {
-    fn from(own: verify::Transaction) -> Self {
-        let verify::Transaction { source, destination, tag, address, size, operator, status, poisoned, .. } = own;
-        let (kind, data, enables) = (own.kind.name(), own.data, own.enables);
-        Self { kind, source, destination, tag, address, size, operator, status, poisoned, data, enables }
+    fn from(transaction: verify::Transaction) -> Self {
+        let verify::Transaction {
+            kind,
+            source,
+            destination,
+            tag,
+            address,
+            size,
+            operator,
+            status,
+            poisoned,
+            data,
+            enables,
+            ..
+        } = transaction;
+        Self { kind: kind.name(), source, destination, tag, address, size, operator, status, poisoned, data, enables }
     }
 }
 
-/// As JSON, as text, and what JSON has only as hex.
-type Observation = (String, String, Vec<Transaction>, Vec<(Vec<u8>, u8)>);
+/// What the checker has made of one flit or frame.
+#[derive(IntoPyObject)]
+struct Observation {
+    json: String,
+    text: String,
+    /// The transactions that it completes. The JSON has their data only as hex.
+    transactions: Vec<Transaction>,
+    /// The TL flits that it carries, each with its message bits.
+    tl_flits: Vec<(Vec<u8>, u8)>,
+}
 
-fn choice<T: Copy>(name: &str, word: &str, all: &[(&str, T)]) -> PyResult<T> {
-    all.iter().find(|(own, _)| *own == word).map(|&(_, value)| value).ok_or_else(|| {
-        let words = Vec::from_iter(all.iter().map(|(own, _)| *own)).join(", ");
-        bad_input(format!("the {name} cannot be {word:?}\nhelp: choose from {words}"))
-    })
+/// Looks `word` up among `choices`. `name` says what is being chosen, for the error message.
+fn choice<T: Copy>(name: &str, word: &str, choices: &[(&str, T)]) -> PyResult<T> {
+    if let Some(&(_, value)) = choices.iter().find(|(known, _)| *known == word) {
+        return Ok(value);
+    }
+    let words = Vec::from_iter(choices.iter().map(|(known, _)| *known)).join(", ");
+    Err(bad_input(format!("the {name} cannot be {word:?}\nhelp: choose from {words}")))
 }
 
 fn side_of(word: &str) -> PyResult<Side> {
@@ -63,13 +85,15 @@ impl Monitor {
         let seen = self.0.observe(side_of(side)?, data, message_bits).map_err(bad_input)?;
         let transactions = seen.transactions().iter().cloned().map(Into::into).collect();
         let tl_flits = seen.tl_flits().map(|(flit, bits)| (flit.to_vec(), bits)).collect();
-        Ok((seen.to_json_line(), seen.to_string(), transactions, tl_flits))
+        Ok(Observation { json: seen.to_json_line(), text: seen.to_string(), transactions, tl_flits })
     }
 
     fn reset(&mut self, side: &str) -> PyResult<()> {
-        side_of(side).map(|side| self.0.reset(side))
+        self.0.reset(side_of(side)?);
+        Ok(())
     }
 
+    /// Returns the summary as JSON and as text.
     fn summary(&self) -> (String, String) {
         let summary = self.0.summary();
         (summary.to_json().to_string(), summary.to_string())
@@ -137,5 +161,6 @@ impl Partner {
 #[pyfunction]
 pub fn seal(layer: &str, data: &[u8]) -> PyResult<Vec<u8>> {
     let mut sealed = data.to_vec();
-    verify::seal(layer, &mut sealed).map(|()| sealed).map_err(bad_input)
+    verify::seal(layer, &mut sealed).map_err(bad_input)?;
+    Ok(sealed)
 }

@@ -151,8 +151,8 @@ impl Evidence<'_> {
             BottleneckKind::Software => "lower costs in `[software]`, or fewer and larger collectives",
             BottleneckKind::Latency => "a shorter round trip, above all a lower `switch.latency` or `endpoint.latency`",
             BottleneckKind::Stack => {
-                "more data in flight: a higher `endpoint.outstanding`, or a larger replay buffer, window or credit limit \
-                 in the protocol's own settings"
+                "more data in flight: a higher `endpoint.outstanding`, or a larger replay buffer, window or credit \
+                 limit in the protocol's own settings"
             }
             BottleneckKind::Fault | BottleneckKind::OfferedLoad | BottleneckKind::Unknown => return None,
         })

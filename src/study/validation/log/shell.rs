@@ -109,7 +109,7 @@ pub fn read_arguments(arguments: &[String], line: Option<usize>, run: &mut TestR
 }
 
 fn file_name(word: &str) -> &str {
-    word.rsplit('/').next().unwrap_or(word).trim_matches(|own: char| !own.is_alphanumeric())
+    word.rsplit('/').next().unwrap_or(word).trim_matches(|c: char| !c.is_alphanumeric())
 }
 
 /// Returns whether a word names a program of nccl-tests, and not a log or an object file that is called after one.
