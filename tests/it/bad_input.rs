@@ -2,8 +2,10 @@
 
 use flitwise::{Options, Scenario};
 
+use crate::settings::{self, Case};
 use crate::{run, run_file, scenario, scratch_file};
 
+/// Returns the message for a scenario file that must be refused.
 fn refusal(text: &str) -> String {
     Scenario::parse(text).and_then(|scenario| flitwise::run(&scenario, &Options::default())).unwrap_err().to_string()
 }
@@ -21,6 +23,7 @@ help: write it like \"800Gb/s\" (bits) or \"100GB/s\" (bytes)";
 
 #[test]
 fn bad_scenarios_are_refused() {
+    // Each case has a scenario, and then parts of the place, the cause and the remedy in its message.
     let cases = [
         ("[pod]\nacelerators = 4", "2:1", "unknown key `pod.acelerators`", "`pod.accelerators`"),
         ("[link]\nports = 4", "2:1", "unknown key `link.ports`", "`pod.ports`"),
@@ -211,15 +214,7 @@ fn a_key_has_one_limit_however_far_a_value_passes_it() {
         ("Gb/s", ["2000000Tb/s", "9000000Tb/s", "99999999999999999999Tb/s"]),
     ];
     let schema: serde_json::Value = serde_json::from_str(flitwise::SCHEMA).unwrap();
-    let mut base = "";
-    for line in include_str!("settings.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        if let Some(settings) = line.strip_prefix('>') {
-            base = settings;
-            continue;
-        }
-        let key = line.split('=').next().unwrap();
-        let more = line.split_once(" with ").map_or("", |(_, more)| more);
-        let context = format!("{base} {more}");
+    for Case { key, context, .. } in settings::cases() {
         let units = schema["definitions"][key]["pattern"].as_str().unwrap_or_default();
         let Some((_, values)) = values.iter().find(|(unit, _)| units.contains(unit)) else { continue };
         if context.contains("FILES") || context.contains("PROGRAM") {

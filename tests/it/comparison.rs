@@ -1,51 +1,52 @@
-//! Whether a win is the protocol's, or our guess's.
+//! A comparison tells a lead that is the protocol's from one that rests on our estimates.
 
 use flitwise::{Options, Terms};
 use serde_json::{Value, json};
 
 use crate::{assert_near, at, run, run_text, scenario};
 
-const LOAD: &str = "pod.accelerators=2 workload.op=read workload.size=64B workload.outstanding=1 workload.count=20";
+/// A workload whose time is all latency: one small read at a time.
+const SINGLE_READS: &str =
+    "pod.accelerators=2 workload.op=read workload.size=64B workload.outstanding=1 workload.count=20";
 
 fn compare(terms: Terms, settings: &str, fabrics: &[&str]) -> Value {
     flitwise::compare_on(terms, &scenario(settings), fabrics, &Options::default()).unwrap().to_json()
 }
 
+/// Returns the name of each row of differences, with each fabric's value or a dash.
 fn differences(result: &Value) -> Vec<(&str, Vec<&str>)> {
-    let rows = result["differences"]["rows"].as_array().unwrap().iter();
-    let values = |row: &'_ Value| row["values"].as_array().unwrap().len();
-    rows.map(|row| {
-        (
-            row["name"].as_str().unwrap(),
-            (0..values(row)).map(|index| row["values"][index]["value"].as_str().unwrap_or("-")).collect(),
-        )
-    })
-    .collect()
+    let mut rows = Vec::new();
+    for row in result["differences"]["rows"].as_array().unwrap() {
+        let values = row["values"].as_array().unwrap().iter().map(|cell| cell["value"].as_str().unwrap_or("-"));
+        rows.push((row["name"].as_str().unwrap(), values.collect()));
+    }
+    rows
 }
 
 #[test]
 fn only_what_differs_is_listed() {
     let result = compare(
         Terms::default(),
-        &format!("{LOAD} variant.far.base=sue variant.far.link.cable=9m variant.far.sue.bridge_latency=30ns"),
+        &format!("{SINGLE_READS} variant.far.base=sue variant.far.link.cable=9m variant.far.sue.bridge_latency=30ns"),
         &["sue", "far"],
     );
     let listed = differences(&result);
     assert_eq!(listed[..2], [("delay of a stack", vec!["100ns", "30ns"]), ("link.cable", vec!["3m", "9m"])]);
     // A longer cable makes for a larger window, and a longer time-out.
     assert!(listed[2..].iter().all(|(name, _)| name.starts_with("sue.")), "{listed:?}");
-    let result = compare(Terms::default(), LOAD, &["sue", "ethlink"]);
+    let result = compare(Terms::default(), SINGLE_READS, &["sue", "ethlink"]);
     assert!(differences(&result).contains(&("FEC", vec!["RS-544", "RS-272"])));
 }
 
 #[test]
-fn on_equal_hardware_only_serialisation_parts_the_fabrics() {
+fn on_equal_hardware_only_serialisation_separates_the_fabrics() {
     let settings = format!(
-        "{LOAD} ethernet.switch=tomahawk-5 variant.far.base=eth-x variant.far.link.cable=30m variant.far.switch.buffer=2MiB"
+        "{SINGLE_READS} ethernet.switch=tomahawk-5 variant.far.base=eth-x variant.far.link.cable=30m variant.far.switch.buffer=2MiB"
     );
-    let (given, equal) =
-        [false, true].map(|is_equal| compare(Terms::default().equal_hardware(is_equal), &settings, &[])).into();
-    let fixed = |result: &Value| {
+    let given = compare(Terms::default(), &settings, &[]);
+    let equal = compare(Terms::default().equal_hardware(true), &settings, &[]);
+    // This is how far apart the fabrics' fixed delays lie.
+    let spread = |result: &Value| {
         let delay = |run| {
             ["stack", "link_and_fec", "switch_core"]
                 .map(|part| at(run, &format!("latency_split_ns.mean.{part}")))
@@ -56,7 +57,7 @@ fn on_equal_hardware_only_serialisation_parts_the_fabrics() {
         all.iter().copied().fold(0.0, f64::max) - all.iter().copied().fold(f64::MAX, f64::min)
     };
     // A switch's 250 ns include one flit time, which counts as serialisation.
-    assert!(fixed(&given) > 500.0 && fixed(&equal) <= 13.0, "{} and {}", fixed(&given), fixed(&equal));
+    assert!(spread(&given) > 500.0 && spread(&equal) <= 13.0, "{} and {}", spread(&given), spread(&equal));
     let left = Vec::from_iter(
         differences(&equal)
             .into_iter()
@@ -70,29 +71,36 @@ fn on_equal_hardware_only_serialisation_parts_the_fabrics() {
 }
 
 #[test]
-fn a_guess_that_decides_the_ranking_is_named_and_one_that_does_not_is_not() {
-    let result = compare(Terms::default().sensitivity(true), LOAD, &["ualink", "nvlink"]);
+fn an_estimate_that_decides_the_ranking_is_named_and_one_that_does_not_is_not() {
+    let result = compare(Terms::default().sensitivity(true), SINGLE_READS, &["ualink", "nvlink"]);
     let study = &result["sensitivity"];
     let moved = |key: &str, how: &str| {
-        study["moves"].as_array().unwrap().iter().find(|own| own["key"] == key && own["how"] == how)
+        study["moves"].as_array().unwrap().iter().find(|one| one["key"] == key && one["how"] == how)
     };
-    assert_eq!((&study["measure"], &study["ranking"][0]["fabric"]), (&json!("completion_ns"), &json!("nvlink")));
+    assert_eq!(study["measure"], "completion_ns");
+    assert_eq!(study["ranking"][0]["fabric"], "nvlink");
 
     // Each way saves 40 ns on the link outside the switch: 80 ns, of the 135 by which UALink is behind.
     let halved = moved("ualink.link_latency", "halved").unwrap();
-    assert_eq!(halved["runs"][0]["value_ns"], run(&format!("{LOAD} ualink.link_latency=40ns"))["completion_ns"]);
+    assert_eq!(
+        halved["runs"][0]["value_ns"],
+        run(&format!("{SINGLE_READS} ualink.link_latency=40ns"))["completion_ns"]
+    );
     assert_eq!(halved["changes"], json!([]));
-    let closer =
-        compare(Terms::default().sensitivity(true), &format!("{LOAD} nvlink.link_latency=90ns"), &["ualink", "nvlink"]);
+    let closer = compare(
+        Terms::default().sensitivity(true),
+        &format!("{SINGLE_READS} nvlink.link_latency=90ns"),
+        &["ualink", "nvlink"],
+    );
     let decisive = Vec::from_iter(
-        closer["sensitivity"]["moves"].as_array().unwrap().iter().filter(|own| own["changes_winner"] == true),
+        closer["sensitivity"]["moves"].as_array().unwrap().iter().filter(|one| one["changes_winner"] == true),
     );
     assert!(
         decisive
             .iter()
-            .any(|own| own["key"] == "ualink.link_latency" && own["changes"] == json!(["UALink 200G passes NVLink"]))
+            .any(|one| one["key"] == "ualink.link_latency" && one["changes"] == json!(["UALink 200G passes NVLink"]))
     );
-    assert!(decisive.iter().all(|own| own["key"] != "endpoint.latency" && own["key"] != "nvlink.link_latency"));
+    assert!(decisive.iter().all(|one| one["key"] != "endpoint.latency" && one["key"] != "nvlink.link_latency"));
 
     assert_eq!(moved("endpoint.latency", "doubled").unwrap()["runs"].as_array().unwrap().len(), 2);
     assert!(moved("ualink.address_cache", "flipped").is_some() && moved("switch.latency", "doubled").is_none());
@@ -142,9 +150,9 @@ fn on_equal_hardware_nvlink_pays_for_no_overhead_that_was_fitted() {
     assert_eq!(given["standings"][1]["equal_hardware_ns"], equal["runs"][1]["completion_ns"]);
 }
 
-/// A key that several fabrics have, and whose value is our guess, is the same in all of them.
+/// A key that several fabrics have, and whose value is assumed or fitted, is the same in all of them.
 #[test]
-fn equal_hardware_leaves_no_guess_that_differs() {
+fn equal_hardware_leaves_no_estimate_that_differs() {
     for settings in [
         STORES,
         "workload.collective=all-reduce workload.size=64KiB",
@@ -153,12 +161,12 @@ fn equal_hardware_leaves_no_guess_that_differs() {
     ] {
         let result = compare(Terms::default().equal_hardware(true), settings, &[]);
         for row in result["differences"]["rows"].as_array().unwrap() {
-            let guesses = row["values"]
+            let estimates = row["values"]
                 .as_array()
                 .unwrap()
                 .iter()
-                .filter(|own| own["basis"] == "assumed" || own["basis"] == "fitted");
-            let values = Vec::from_iter(guesses.map(|own| &own["value"]));
+                .filter(|cell| cell["basis"] == "assumed" || cell["basis"] == "fitted");
+            let values = Vec::from_iter(estimates.map(|cell| &cell["value"]));
             let is_of_the_protocol = ["port rate", "FEC"].contains(&row["name"].as_str().unwrap());
             assert!(is_of_the_protocol || values.iter().all(|value| *value == values[0]), "{settings}: {row}");
         }
@@ -167,7 +175,8 @@ fn equal_hardware_leaves_no_guess_that_differs() {
 
 #[test]
 fn a_lead_that_comes_from_an_assumed_delay_is_not_called_a_win() {
-    let comparison = flitwise::compare(&scenario(LOAD), &["ualink-128g", "nvlink"], &Options::default()).unwrap();
+    let comparison =
+        flitwise::compare(&scenario(SINGLE_READS), &["ualink-128g", "nvlink"], &Options::default()).unwrap();
     let result = comparison.to_json();
     assert!(at(&result, "runs.1.completion_ns") < 0.95 * at(&result, "runs.0.completion_ns"));
     assert_eq!(result["verdict"]["first"], json!([]), "{}", result["verdict"]);
@@ -188,7 +197,7 @@ fn a_lead_that_comes_from_in_network_compute_says_so() {
 }
 
 #[test]
-fn the_width_of_eth_x_s_beats_does_not_decide_a_ranking_on_equal_hardware() {
+fn the_width_of_an_eth_x_beat_does_not_decide_a_ranking_on_equal_hardware() {
     let result =
         compare(Terms::default(), "pod.accelerators=2 workload.count=3000 workload.size=32B", &["sue", "eth-x"]);
     let behind = |hardware: &str| {
@@ -207,7 +216,7 @@ fn a_few_stores_reach_as_many_ports_on_every_fabric() {
 
 #[test]
 fn equal_hardware_takes_away_a_delay_that_only_a_variant_has() {
-    let settings = format!("{LOAD} variant.far.base=sue variant.far.endpoint.die_delays=200ns");
+    let settings = format!("{SINGLE_READS} variant.far.base=sue variant.far.endpoint.die_delays=200ns");
     let result = compare(Terms::default(), &settings, &["sue", "far"]);
     assert_eq!(result["standings"][1]["equal_hardware_ns"], result["standings"][0]["equal_hardware_ns"]);
     assert_eq!(result["verdict"]["rests_on"], json!(["differences between the switches or the endpoints"]));
@@ -232,7 +241,7 @@ fn a_fabric_that_does_not_carry_the_load_is_not_ranked_by_its_tail() {
 }
 
 #[test]
-fn a_gap_that_stays_on_equal_hardware_comes_with_the_last_fabric_s_assumptions() {
+fn a_gap_that_stays_on_equal_hardware_comes_with_the_assumptions_of_the_last_fabric() {
     let result = compare(Terms::default(), "pod.topology=two-tier workload.count=3000", &["nvlink", "sue"]);
     assert!(
         result["verdict"]["detail"]

@@ -1,4 +1,4 @@
-//! No setting is dead: each one changes some result.
+//! Every key has an effect: `settings.txt` gives each a value that changes some result.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -9,9 +9,34 @@ use serde_json::Value;
 
 use crate::{chakra, scratch_file};
 
-/// Accelerator 0 reads what it has no leave to, and then polls a word that nobody writes.
-async fn trespass_and_poll(pe: Pe) -> Result<(), Fault> {
-    let (private, word) = (pe.alloc_private::<u64>(1)?, pe.alloc::<u64>(1)?);
+/// One line of `settings.txt`.
+pub struct Case {
+    pub key: &'static str,
+    /// The key with the value to try, as `key=value`.
+    pub change: &'static str,
+    /// The other settings, under which the key has an effect.
+    pub context: String,
+}
+
+pub fn cases() -> Vec<Case> {
+    let mut cases = Vec::new();
+    let mut base = "";
+    for line in include_str!("settings.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        if let Some(settings) = line.strip_prefix('>') {
+            base = settings;
+            continue;
+        }
+        let (change, more) = line.split_once(" with ").unwrap_or((line, ""));
+        let (key, _) = change.split_once('=').unwrap();
+        cases.push(Case { key, change, context: format!("{base} {more}") });
+    }
+    cases
+}
+
+/// Accelerator 0 reads memory that it may not access, and then polls a word that nobody writes.
+async fn read_private_and_poll(pe: Pe) -> Result<(), Fault> {
+    let private = pe.alloc_private::<u64>(1)?;
+    let word = pe.alloc::<u64>(1)?;
     if pe.id() == 0 {
         _ = pe.load(private.on(1)).await;
         for _ in 0..10_000 {
@@ -21,15 +46,18 @@ async fn trespass_and_poll(pe: Pe) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Without the fields that only repeat its settings.
+/// Runs a scenario, and returns its result without the fields that only repeat its settings. A scenario that is
+/// marked `REFUSED`, and is refused, gives null.
 fn result(settings: &str, files: &Path) -> Value {
     let mut scenario = Scenario::default();
     for (key, value) in settings.split_whitespace().filter_map(|setting| setting.split_once('=')) {
         scenario.set(key, &value.replace('~', " ").replace("FILES", files.to_str().unwrap())).unwrap();
     }
-    let result = match settings.contains("PROGRAM") {
-        true => flitwise::run_program(&scenario, &Options::default(), trespass_and_poll).map(|own| own.run().to_json()),
-        false => flitwise::run(&scenario, &Options::default()).map(|run| run.to_json()),
+    let result = if settings.contains("PROGRAM") {
+        let execution = flitwise::run_program(&scenario, &Options::default(), read_private_and_poll);
+        execution.map(|execution| execution.run().to_json())
+    } else {
+        flitwise::run(&scenario, &Options::default()).map(|run| run.to_json())
     };
     if result.is_err() && settings.trim_end().ends_with("REFUSED") {
         return Value::Null;
@@ -53,21 +81,21 @@ fn every_key_changes_some_result() {
         scratch_file(&format!("settings/dimensions/t.{rank}.et"), chakra::all_reduce_in_second_dimension());
     }
 
-    let (mut base, mut tried, mut dead) = ("", BTreeSet::new(), Vec::new());
-    for line in include_str!("settings.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        if let Some(settings) = line.strip_prefix('>') {
-            base = settings;
-            continue;
-        }
-        let (change, more) = line.split_once(" with ").unwrap_or((line, ""));
-        tried.insert(change.split('=').next().unwrap());
-        if result(&format!("{base} {more}"), &files) == result(&format!("{base} {more} {change}"), &files) {
-            dead.push(change);
+    let mut without_effect = Vec::new();
+    for Case { change, context, .. } in cases() {
+        if result(&context, &files) == result(&format!("{context} {change}"), &files) {
+            without_effect.push(change);
         }
     }
+    assert!(without_effect.is_empty(), "these change no result: {without_effect:?}");
+}
+
+#[test]
+fn every_key_has_a_case() {
+    let tried = BTreeSet::from_iter(cases().into_iter().map(|case| case.key));
     let schema: Value = serde_json::from_str(flitwise::SCHEMA).unwrap();
-    let keys =
-        schema["definitions"].as_object().unwrap().keys().filter(|key| !["base", "members"].contains(&key.as_str()));
-    let untried = Vec::from_iter(keys.filter(|key| !tried.contains(key.as_str())));
-    assert!(dead.is_empty() && untried.is_empty(), "no effect: {dead:?}\nnot in settings.txt: {untried:?}");
+    // The tests of variants and of vendors try the two keys that only those tables have.
+    let is_untried = |key: &&String| !tried.contains(key.as_str()) && !["base", "accelerators"].contains(&key.as_str());
+    let untried = Vec::from_iter(schema["definitions"].as_object().unwrap().keys().filter(is_untried));
+    assert!(untried.is_empty(), "add a line to tests/it/settings.txt for each of {untried:?}");
 }

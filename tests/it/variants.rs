@@ -1,3 +1,5 @@
+//! Fabrics that a scenario defines, with `[variant.NAME]`.
+
 use flitwise::{Options, Scenario};
 use serde_json::Value;
 
@@ -27,7 +29,7 @@ fn a_variant_is_a_fabric_like_any_other_and_changes_no_other() {
 
 #[test]
 fn sizes_change_the_bytes_at_wire_as_at_flit() {
-    // A frame's bytes besides its one command and data, and the reply's.
+    // Each case has a base, a change to it, and the bytes that the change adds to one request and its response.
     let cases = [
         ("sue", "sue.command_size=12B", -4.0),
         ("sue", "sue.header_size=20B", 12.0),
@@ -43,7 +45,7 @@ fn sizes_change_the_bytes_at_wire_as_at_flit() {
             format!("fidelity={fidelity} pod.accelerators=2 workload.pattern=pair workload.count=1 {workload}");
         let bytes = |fabric: &str| at(&run(&format!("{common} {fabric}")), "counters.pdu_wire_bytes");
         let variant = format!("variant.mine.base={base} variant.mine.{change} pod.fabric=mine");
-        // A write's response is padded to the least frame, which hides a longer header.
+        // A write's response is padded to the minimum frame size, which hides a longer header.
         let hidden = if change.contains("header") { more / 2.0 } else { 0.0 };
         assert_eq!(bytes(&variant) - bytes(&format!("pod.fabric={base}")), more - hidden, "{change}");
     }
@@ -52,16 +54,17 @@ fn sizes_change_the_bytes_at_wire_as_at_flit() {
 #[test]
 fn a_packing_wait_trades_latency_for_fewer_frames() {
     for fabric in ["sue", "eth-x", "ethlink"] {
-        let figures = |wait: u32| {
-            let result = run(&format!(
-                "pod.fabric={fabric} pod.accelerators=2 workload.pattern=pair workload.size=128B workload.load=0.0128 ethernet.packing_wait={wait}ns"
-            ));
-            (at(&result, "delivery_ns.p99"), at(&result, "counters.pdus"))
+        let run_with_wait = |wait: u32| {
+            run(&format!(
+                "pod.fabric={fabric} pod.accelerators=2 workload.pattern=pair workload.size=128B \
+                 workload.load=0.0128 ethernet.packing_wait={wait}ns"
+            ))
         };
-        // One write every 100 ns, so a frame that waits that long has two.
-        let (eager, patient) = (figures(0), figures(100));
-        assert_near(patient.0 - eager.0, 100.0, 0.06);
-        assert!(patient.1 < 0.51 * eager.1, "{fabric}: {patient:?} {eager:?}");
+        // There is one write every 100 ns, so a frame that waits that long carries two.
+        let at_once = run_with_wait(0);
+        let waiting = run_with_wait(100);
+        assert_near(at(&waiting, "delivery_ns.p99") - at(&at_once, "delivery_ns.p99"), 100.0, 0.06);
+        assert!(at(&waiting, "counters.pdus") < 0.51 * at(&at_once, "counters.pdus"), "{fabric}");
     }
 }
 

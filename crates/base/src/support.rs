@@ -1,4 +1,4 @@
-//! Small general tools: containers for the hot path, random streams, users' text and files, and the error of a bad setting.
+//! Small general tools: containers for the hot path, random streams, and users' text and files.
 
 pub mod files;
 mod growth;
