@@ -9,6 +9,7 @@ use crate::scenario::{Error, Fidelity};
 use flitwise_base::support::Invalid;
 use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::Plan;
+use flitwise_simulator::simulation::Simulation;
 use flitwise_workload::{self as workload, CollectiveFigures, Context, Report, Software, Source};
 
 const STOPPED: &str = "the study was stopped, so it is partial";
@@ -81,11 +82,11 @@ impl<'a> CollectiveTimer<'a> {
             self.assumptions.insert(label);
         }
 
-        let workloads = place([&info]).map_err(locate)?.0;
+        let plan = Plan { workloads: place([&info]).map_err(locate)?.0, ..plan.clone() };
         let drivers = vec![workload.drivers()];
         let outcome = match self.experiment.settings.fidelity {
-            Fidelity::Flow => self.flow.simulate(&workloads, drivers, &mut |_| {}),
-            _ => fabric.simulate(&Plan { workloads, ..plan.clone() }, drivers, &mut |_| {}),
+            Fidelity::Flow => Simulation::new(&mut self.flow, &plan, drivers).finish(&mut |_| {}),
+            _ => Simulation::new(fabric, &plan, drivers).finish(&mut |_| {}),
         };
         let mut report = workload.report().unwrap_or_default();
         if outcome.phases.iter().any(|phase| phase.failed() > 0) {

@@ -23,6 +23,7 @@ use flitwise_base::transaction::{Driver, Engine};
 use flitwise_protocol::LoadBalancing;
 use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::{Drivers, DynFabric, FaultKind, Outcome, Phase, Plan, Shape};
+use flitwise_simulator::simulation::Simulation;
 use flitwise_workload::Source;
 
 /// Below this many ports for each thread, threads spend more time waiting for one another than they save.
@@ -198,8 +199,10 @@ impl Experiment {
         let observe =
             &mut options.observing(&self.stage, |delivered| payload.map_or(0.0, |all| delivered as f64 / all as f64));
         let outcome = match self.settings.fidelity {
-            Fidelity::Flow => FlowModel::new(&self.fabric, &self.plan).simulate(&self.plan.workloads, drivers, observe),
-            _ => self.fabric.simulate(&self.plan, drivers, observe),
+            Fidelity::Flow => {
+                Simulation::new(&mut FlowModel::new(&self.fabric, &self.plan), &self.plan, drivers).finish(observe)
+            }
+            _ => Simulation::new(&self.fabric, &self.plan, drivers).finish(observe),
         };
         if self.tags_limited(&outcome)
             && self.hazards.vendors.is_empty()

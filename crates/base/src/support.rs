@@ -12,7 +12,6 @@ mod random;
 mod recycler;
 pub mod text;
 
-use growth::push_sparingly;
 pub use inputs::{Clash, Inputs, resolved};
 pub use invalid::Invalid;
 pub use lists::{List, Lists};
@@ -21,7 +20,7 @@ pub use pool::Pool;
 pub use random::{Rng, mix};
 pub use recycler::Recycler;
 
-/// The numbers of the bits that are set, lowest first.
+/// Returns the positions of the bits that are set, lowest first.
 #[inline(always)]
 pub fn bits(mut set: u8) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {

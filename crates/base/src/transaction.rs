@@ -1,4 +1,7 @@
-//! What every fabric carries, and the source of the operations that become it.
+//! The requests and responses that every fabric carries, and the drivers whose operations become them.
+//!
+//! An *operation* is what a workload asks for, of any size. An accelerator segments it into *transactions*, each of
+//! which is one request and, unless it is posted, one response.
 
 mod driver;
 mod memory;
@@ -13,35 +16,37 @@ pub use reduction::{DataType, Groups, Reduction, integer};
 use serde::{Deserialize, Serialize};
 pub use sideband::{DelayBreakdown, Sideband};
 
-/// An accelerator's number in the pod.
+/// The number of an accelerator or a memory node within its pod.
 pub type EndpointId = u16;
 
-/// In one pod, with its memory nodes. UALink's identifiers have ten bits.
+/// The most accelerators and memory nodes in one pod. UALink's identifiers have ten bits.
 pub const MAX_ACCELERATORS: u32 = 1024;
 
-/// The bytes of a transaction, present only where values matter. A second operand follows the first.
+/// The data of a transaction, which is present only where values matter. Any second operand follows the first.
 pub type Data = Option<Box<[u8]>>;
 
+/// The type of an operation or of a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Op {
     Write,
-    /// Applies its operator, element by element, and returns the old value.
+    /// An atomic applies its operator, element by element, and returns the old value.
     Atomic,
     AtomicNoReturn,
-    /// A few bytes for the target's cores. It lands in memory as a write does.
+    /// A message is a few bytes for the target's cores. It lands in memory as a write does.
     Message,
-    /// As an operation, a write and then, once that is done, a message of four bytes. As a
-    /// transaction, that message.
+    /// As an operation, this is a write and then, once the write has completed, a message of four bytes. As a
+    /// transaction, it is that message.
     WriteImmediate,
     Read,
-    /// Only a transaction: it is answered once the posted writes before it are done.
+    /// A flush is answered once the posted writes before it are done. It is never an operation.
     #[serde(skip)]
     Flush,
-    /// Only an operation: it waits until no later write of its engine could pass an earlier one to the same target.
+    /// A fence waits until no later write of its engine could overtake an earlier one to the same target. It is never a
+    /// transaction.
     #[serde(skip)]
     Fence,
-    /// Only an operation: it waits until all earlier ones are done.
+    /// A quiet waits until all earlier operations have completed. It is never a transaction.
     #[serde(skip)]
     Quiet,
 }
@@ -50,25 +55,27 @@ pub enum Op {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Engine {
-    /// Loads, stores and atomics.
+    /// The compute cores, which issue loads, stores and atomics.
     #[default]
     Cores,
+    /// The copy (DMA) engine.
     Copy,
-    /// Doorbells and messages.
+    /// The source of doorbells and messages.
     Control,
-    /// Accesses to another device's 32-bit registers.
+    /// The source of accesses to another device's 32-bit registers.
     Management,
 }
 
-pub const ENGINES: usize = 4;
+/// The number of engines, for tables that have an entry for each.
+pub const ENGINES: usize = Engine::Management as usize + 1;
 
-/// The bytes of the message that ends a write with immediate.
+/// The size in bytes of the message that ends a write with immediate.
 pub const IMMEDIATE: u64 = 4;
 
 impl Op {
     #[inline(always)]
     pub fn sends_data(self) -> bool {
-        (self as u8) < Self::Read as u8
+        matches!(self, Self::Write | Self::Atomic | Self::AtomicNoReturn | Self::Message | Self::WriteImmediate)
     }
 
     #[inline(always)]
@@ -81,7 +88,7 @@ impl Op {
     }
 }
 
-/// How a transaction ended. The values are UALink's status codes, but for the last two, which are never sent.
+/// How a transaction ended. The values are UALink's status codes, except for the last two, which are never sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Okay = 0x0,
@@ -89,14 +96,14 @@ pub enum Status {
     DecodeError = 0x3,
     ProtectionViolation = 0x6,
     Timeout = 0x8,
-    /// Its data came back marked as bad.
+    /// The transaction's data came back marked as bad.
     Poisoned = 0x10,
-    /// Its link is down, or its connection has failed.
+    /// The transaction's link is down, or its connection has failed.
     Unreachable = 0x11,
 }
 
 impl Status {
-    /// With their names in a result.
+    /// Every status but `Okay`, each with the name that it has in a result.
     pub const FAILURES: [(Self, &str); 6] = [
         (Self::TargetAbort, "target_abort"),
         (Self::DecodeError, "decode_error"),
@@ -106,6 +113,7 @@ impl Status {
         (Self::Unreachable, "unreachable"),
     ];
 
+    /// Returns the status that a code on the wire stands for, if it is defined.
     #[inline]
     pub fn from_code(code: u8) -> Option<Self> {
         match code {
@@ -119,7 +127,7 @@ impl Status {
     }
 }
 
-/// Who does what to which bytes.
+/// The header of a request: who does what to which bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access {
     pub op: Op,
@@ -127,26 +135,38 @@ pub struct Access {
     pub source: EndpointId,
     pub target: EndpointId,
     pub tag: u16,
-    /// The fabric's virtual channel: chosen by the source's stack, and handed back with the response.
+    /// The fabric's virtual channel. The source's stack chooses it, and the target hands it back with the response.
     pub vc: u8,
     pub address: u64,
     pub len: u16,
-    /// At the target, known only if the fabric carries it.
+    /// The engine that issued the request. The target knows it only if the fabric carries it.
     pub engine: Engine,
-    /// Which of its stack's ports it leaves or arrives by. A stack may have a policy of its own.
+    /// The port of its stack by which the request leaves or arrives. A stack may choose by a policy of its own instead.
     pub port: u8,
-    /// A write that is not answered.
+    /// Whether the request is a write that gets no response.
     pub posted: bool,
-    /// A timeline is to show its way. Known only at its source.
+    /// Whether a timeline is to show the request's path. Only its source knows this.
     pub followed: bool,
 }
 
 impl Access {
-    /// From the cores, on the first port and VC, and to be answered.
+    /// Makes a request from the cores, on the first port and virtual channel, that is to be answered.
     #[inline(always)]
     pub fn new(op: Op, source: EndpointId, target: EndpointId, tag: u16, address: u64, len: u16) -> Self {
-        let (operator, engine) = (Operator::Add, Engine::Cores);
-        Self { op, operator, source, target, tag, vc: 0, address, len, engine, port: 0, posted: false, followed: false }
+        Self {
+            op,
+            operator: Operator::default(),
+            source,
+            target,
+            tag,
+            vc: 0,
+            address,
+            len,
+            engine: Engine::Cores,
+            port: 0,
+            posted: false,
+            followed: false,
+        }
     }
 }
 

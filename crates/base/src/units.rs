@@ -10,14 +10,14 @@ pub use text::Quantity;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
 
-/// A length of time. Picoseconds, because 64 bytes at 800 Gb/s last 640 of them.
+/// A length of time. The unit is a picosecond, because 64 bytes at 800 Gb/s last 640 of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Picos(pub u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bytes(pub u64);
 
-/// Bits a second.
+/// A rate in bits per second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BitRate(pub u64);
 
@@ -28,7 +28,7 @@ const PICOS_PER_SECOND: u128 = 1_000_000_000_000;
 
 impl Time {
     pub const ZERO: Self = Self(0);
-    /// Later than everything. Adding to it leaves it unchanged.
+    /// The deadline of what is never due. It is later than every other time, and adding to it leaves it unchanged.
     pub const NEVER: Self = Self(u64::MAX);
 
     pub fn since_start(self) -> Picos {
@@ -64,13 +64,13 @@ impl BitRate {
         Self(gbps * 1_000_000_000)
     }
 
-    /// Rounded up to a whole picosecond.
+    /// Returns the time that `bytes` take at this rate, rounded up to a whole picosecond.
     pub fn time_to_send(self, bytes: Bytes) -> Picos {
         let picos = (u128::from(bytes.0) * 8 * PICOS_PER_SECOND).div_ceil(self.0.into());
         Picos(picos.try_into().unwrap_or(u64::MAX))
     }
 
-    /// The whole bytes sent in `time`: with a round trip, the bandwidth-delay product.
+    /// Returns the whole bytes that are sent in `time`. For a round trip, that is the bandwidth-delay product.
     pub fn bytes_in(self, time: Picos) -> Bytes {
         let bytes = u128::from(self.0) * u128::from(time.0) / (8 * PICOS_PER_SECOND);
         Bytes(bytes.try_into().unwrap_or(u64::MAX))

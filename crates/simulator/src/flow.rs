@@ -1,10 +1,14 @@
-//! The `flow` fidelity: whole operations as fluid, sharing links max-min fairly.
+//! The `flow` fidelity: whole operations move as a fluid, and share links max-min fairly.
 //!
-//! It runs the drivers that `flit` runs. All that it knows of a fabric, it learns from probes at `flit`.
+//! It runs the same drivers as `flit`. All that it knows of a fabric, it learns from probes, which are short runs at
+//! `flit`.
 
-mod agenda;
-mod kinds;
+mod cost_table;
+mod costs;
+mod event_queue;
+mod probe_pod;
 mod probes;
+mod queue_state;
 mod queues;
 mod routes;
 mod run;
@@ -12,23 +16,26 @@ mod sharing;
 
 use probes::Probes;
 use routes::Routes;
+use run::FlowRun;
 
-use crate::pod::{Drivers, DynFabric, Outcome, Placement, Plan};
+use crate::pod::{Backend, Drivers, DynFabric, Plan};
+use crate::simulation::Model;
 
-/// It keeps what its probes find, so further runs on the same pod are quick.
+/// One pod at `flow`. The model keeps what its probes find, so further runs on the same pod are quick.
 pub struct FlowModel<'a> {
-    plan: &'a Plan,
     probes: Probes<'a>,
     routes: Routes<'a>,
 }
 
 impl<'a> FlowModel<'a> {
     pub fn new(fabric: &'a DynFabric, plan: &'a Plan) -> Self {
-        Self { plan, probes: Probes::new(fabric, plan), routes: Routes::new(plan) }
+        Self { probes: Probes::new(fabric, plan), routes: Routes::new(plan) }
     }
+}
 
-    /// `places` has one for each workload. `observe` is told from time to time how many bytes have been delivered.
-    pub fn simulate(&mut self, places: &[Placement], drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome {
-        run::Run::new(self, places, drivers).finish(observe)
+/// The plan of a run may differ from the model's in its workloads, but not in its pod.
+impl<'r> Model<'r> for &'r mut FlowModel<'_> {
+    fn start(self, plan: &'r Plan, drivers: Drivers) -> Box<dyn Backend + 'r> {
+        Box::new(FlowRun::new(&mut self.probes, &self.routes, plan, drivers))
     }
 }

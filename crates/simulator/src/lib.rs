@@ -4,6 +4,15 @@
 
 mod engine;
 
+mod load_balancing;
+
+pub mod ordering;
+
 pub mod pod;
 
+pub mod simulation;
+
 pub mod flow;
+
+#[cfg(test)]
+mod testing;

@@ -1,6 +1,8 @@
 //! A pod of accelerators, links and switches, for any fabric.
 
 pub(crate) mod assembly;
+pub(crate) mod audit;
+pub(crate) mod backend;
 pub(crate) mod checker;
 pub(crate) mod endpoint;
 pub(crate) mod fault;
@@ -18,6 +20,8 @@ mod tests;
 pub(crate) mod topology;
 pub(crate) mod wiring;
 
+use audit::Audit;
+pub use backend::{Backend, Drivers};
 pub use checker::Integrity;
 pub use fault::faults::{Fault, Kind as FaultKind};
 pub use fault::journal::{Event, Journal};
@@ -32,15 +36,9 @@ pub use observe::statistics::{Distribution, Phase};
 pub use observe::tap::{Hop, Journey};
 pub use observe::telemetry::{LinkLoad, Reading};
 pub use observe::trend::Window;
-pub(crate) use outcome::Ends;
+pub(crate) use outcome::{Ends, StreamEnd};
 pub use outcome::{Gauged, Outcome};
 pub use plan::{Placement, Plan, Vendor};
 pub use prepared::DynFabric;
-use run::{Audit, MAX_WINDOW};
 pub use topology::{Settings, Shape, Topology};
 pub use wiring::{PortAddress, Wiring};
-
-use flitwise_base::transaction::Driver;
-
-/// By workload, and then by node. Nodes beyond the last driver have none: they are memory.
-pub type Drivers = Vec<Vec<Box<dyn Driver>>>;

@@ -159,6 +159,7 @@ pub fn fabric(
         phases,
         signal_delay: infos().filter_map(|info| info.signal_delay).min(),
         threads: 1,
+        max_window: None,
         tapped: None,
         followed: None,
         captured: Vec::new(),

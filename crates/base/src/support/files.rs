@@ -15,7 +15,7 @@ const DRAFT_SUFFIX: &str = ".tmp";
 /// The most characters of a file's name that its draft's name repeats.
 const MAX_DRAFT_NAME: usize = 32;
 
-/// The file that `path` leads to, or `None` for a device or a pipe, which must be written in place.
+/// Returns the file that `path` leads to, or `None` for a device or a pipe, which must be written in place.
 fn target(path: &Path) -> io::Result<Option<PathBuf>> {
     let ends_like_folder = path.as_os_str().to_string_lossy().ends_with(std::path::is_separator);
     if path.is_dir() || ends_like_folder || path.file_name().is_none() {

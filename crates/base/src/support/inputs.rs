@@ -103,12 +103,12 @@ impl Inputs {
         self.watches.extend(other.watches);
     }
 
-    /// The absolute paths of the files that were opened, in order.
+    /// Returns the absolute paths of the files that were opened, in order.
     pub fn opened(&self) -> impl Iterator<Item = &Path> {
         self.opened.iter().map(PathBuf::as_path)
     }
 
-    /// The first reserved output that would replace an input, become one, or replace another output.
+    /// Returns the first reserved output that would replace an input, become one, or replace another output.
     pub fn clash(&self) -> Option<Clash> {
         for (index, output) in self.outputs.iter().enumerate() {
             if self.outputs[..index].iter().any(|earlier| is_same_file(earlier, output)) {
@@ -149,7 +149,7 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
     resolved(one) == resolved(other)
 }
 
-/// An absolute path with no symbolic link and no `..` in it. The path need not exist.
+/// Returns an absolute path with no symbolic link and no `..` in it. The path need not exist.
 pub fn resolved(path: &Path) -> PathBuf {
     let path = std::path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| path.into());
     if let Ok(real) = path.canonicalize() {
@@ -159,6 +159,7 @@ pub fn resolved(path: &Path) -> PathBuf {
     let mut real = resolved(parent);
     match path.file_name() {
         Some(name) => real.push(name),
+        // The last part is `..`.
         None => _ = real.pop(),
     }
     real

@@ -1,13 +1,17 @@
+//! Many short queues that share one allocation.
+
+use super::growth::push_sparingly;
 use super::prefetch;
 
-/// Many first-in, first-out lists in one allocation, so that an empty list costs eight bytes.
+/// Holds the items of many first-in, first-out lists, so that an empty list costs only eight bytes.
 #[derive(Clone)]
 pub struct Lists<T> {
     nodes: Vec<Node<T>>,
+    /// The head of the chain of free nodes.
     free: u32,
 }
 
-/// One list of a [`Lists`].
+/// The handle of one list. It must always be used with the same [`Lists`].
 #[derive(Clone)]
 pub struct List {
     head: u32,
@@ -20,7 +24,10 @@ struct Node<T> {
     next: u32,
 }
 
+/// Ends a chain of nodes. It is beyond the end of `nodes`.
 const END: u32 = u32::MAX;
+
+const _: () = assert!(size_of::<List>() == 8);
 
 impl Default for List {
     fn default() -> Self {
@@ -45,14 +52,21 @@ impl<T> Lists<T> {
     pub fn push(&mut self, list: &mut List, item: T) {
         let node = Node { item: Some(item), next: END };
         let index = match self.nodes.get_mut(self.free as usize) {
-            Some(slot) => std::mem::replace(&mut self.free, std::mem::replace(slot, node).next),
+            Some(slot) => {
+                let index = self.free;
+                self.free = slot.next;
+                *slot = node;
+                index
+            }
             None => {
-                super::push_sparingly(&mut self.nodes, node);
+                push_sparingly(&mut self.nodes, node);
                 self.nodes.len() as u32 - 1
             }
         };
-        // Nodes that were freed a window ago have gone cold.
-        self.nodes.get(self.free as usize).into_iter().for_each(prefetch::whole);
+        // The next free node may have been freed long ago, and have left the cache.
+        if let Some(next_free) = self.nodes.get(self.free as usize) {
+            prefetch::whole(next_free);
+        }
         match list.head {
             END => list.head = index,
             _ => self.nodes[list.tail as usize].next = index,
@@ -67,7 +81,9 @@ impl<T> Lists<T> {
         list.head = std::mem::replace(&mut node.next, self.free);
         self.free = index;
         let item = node.item.take();
-        self.nodes.get(list.head as usize).into_iter().for_each(prefetch::whole);
+        if let Some(head) = self.nodes.get(list.head as usize) {
+            prefetch::whole(head);
+        }
         item
     }
 

@@ -1,6 +1,7 @@
 //! Hints that bring memory into the cache before it is needed. Between two of a component's windows
-//! the rest of a large pod has run, so everything that it touches starts cold.
+//! the rest of a large pod has run, so nothing that the component touches is still in the cache.
 
+/// The size of a cache line in bytes.
 const LINE: usize = 64;
 
 #[inline(always)]
@@ -15,7 +16,7 @@ fn line(address: *const u8) {
     let _ = address;
 }
 
-/// All of `value`.
+/// Prefetches all of `value`.
 #[inline(always)]
 pub fn whole<T: ?Sized>(value: &T) {
     for index in 0..size_of_val(value) / LINE + 1 {
@@ -23,7 +24,7 @@ pub fn whole<T: ?Sized>(value: &T) {
     }
 }
 
-/// What lies a few items after `item`, in a queue or table that is walked in order.
+/// Prefetches what lies a few cache lines after `item`, in a queue or table that is walked in order.
 #[inline(always)]
 pub fn after<T>(item: &T) {
     let ahead = if size_of::<T>() <= 16 { 2 } else { 5 };
@@ -32,7 +33,7 @@ pub fn after<T>(item: &T) {
     }
 }
 
-/// The first `LINES` cache lines of `items`, however long it is. That is cheaper than asking.
+/// Prefetches `LINES` cache lines from the start of `items`, even beyond its end. That is cheaper than checking its length.
 #[inline(always)]
 pub fn start<const LINES: usize, T>(items: &[T]) {
     for index in 0..LINES {

@@ -1,3 +1,5 @@
+//! Seeded random streams, and a hash of one word.
+
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng as _, SeedableRng};
 
@@ -14,23 +16,23 @@ pub fn mix(word: u64) -> u64 {
 }
 
 impl Rng {
-    // The first part of an owner's path.
+    // An owner's path starts with one of these, so that owners of different kinds never share a stream.
     pub const LINK: u64 = 1;
     pub const WORKLOAD: u64 = 2;
     pub const LITMUS: u64 = 3;
 
-    /// The stream of `seed` that belongs to `owner`, a path such as (link, accelerator, port).
+    /// Makes the stream of `seed` that belongs to `owner`, which is a path such as (link, accelerator, port).
     pub fn new(seed: u64, owner: &[u64]) -> Self {
         let seed = owner.iter().fold(seed, |seed, &part| mix(mix(seed).wrapping_add(part)));
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
-    /// Uniform in `0..bound`.
+    /// Draws uniformly from `0..bound`.
     pub fn below(&mut self, bound: u64) -> u64 {
         ((u128::from(self.0.next_u64()) * u128::from(bound)) >> 64) as u64
     }
 
-    /// Uniform in (0, 1].
+    /// Draws uniformly from (0, 1].
     pub fn unit(&mut self) -> f64 {
         ((self.0.next_u64() >> 11) + 1) as f64 / (1u64 << 53) as f64
     }
@@ -39,7 +41,7 @@ impl Rng {
         -libm::log(self.unit()) * mean
     }
 
-    /// How many trials fail before the first success, when each succeeds with `probability`.
+    /// Draws how many trials fail before the first success, when each succeeds with `probability`.
     pub fn geometric(&mut self, probability: f64) -> u64 {
         match probability {
             ..=0.0 => u64::MAX,

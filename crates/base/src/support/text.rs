@@ -9,31 +9,31 @@ pub fn decode(bytes: &[u8]) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// A user's text must not reach a terminal as control codes, nor fill it.
+/// The most characters of a user's text that a message repeats.
+const MAX_PRINTED_CHARS: usize = 640;
+
+/// Makes a user's text safe to print: it can then neither send control codes to a terminal nor fill it.
 pub fn printable(text: &str) -> String {
-    text.chars().take(640).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    text.chars().take(MAX_PRINTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
-/// What is left of a name however it is written: `AllReduce`, `all_reduce` and `all-reduce` are all `allreduce`.
+/// Normalises a name: `AllReduce`, `all_reduce` and `all-reduce` are all `allreduce`.
 pub fn bare_name(name: &str) -> String {
-    name.chars()
-        .filter(|&own| !(own == '-' || own == '_' || own.is_whitespace()))
-        .flat_map(char::to_lowercase)
-        .collect()
+    name.chars().filter(|&c| !(c == '-' || c == '_' || c.is_whitespace())).flat_map(char::to_lowercase).collect()
 }
 
 pub fn is_same_name(one: &str, other: &str) -> bool {
     bare_name(one) == bare_name(other)
 }
 
-/// As in a sentence: `64 KiB`.
+/// Writes a size for a sentence, as in `64 KiB`.
 pub fn size(bytes: u64) -> String {
     let text = crate::units::Bytes(bytes).to_string();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(0));
     format!("{number} {unit}")
 }
 
-/// The last part of a path, for a message.
+/// Returns the last part of a path, for a message.
 pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().display().to_string()
 }
@@ -44,7 +44,7 @@ pub fn counted(count: impl ToString, noun: &str) -> String {
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
-/// As `a, b and c`.
+/// Joins items for a sentence, as in `a, b and c`.
 pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     let items = Vec::from_iter(items.into_iter().map(|item| item.as_ref().to_owned()));
     match &items[..] {

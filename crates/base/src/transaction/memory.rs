@@ -1,38 +1,43 @@
-//! An accelerator's memory, where values matter.
+//! The contents of an accelerator's memory, for runs in which values matter.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::{Access, Data, EndpointId, Op, Operator};
 use crate::support::mix;
 
-const BLOCK: usize = 256;
-const BLOCKS_IN_PAGE: u64 = 16;
+const BLOCK_BYTES: usize = 256;
+const BLOCKS_PER_PAGE: u64 = 16;
 
-/// Sparse. By default, what has never been written reads as zeros.
+type Block = [u8; BLOCK_BYTES];
+type Page = [Option<Box<Block>>; BLOCKS_PER_PAGE as usize];
+
+/// A sparse memory. By default, what has never been written reads as zeros.
 #[derive(Default)]
 pub struct Memory {
-    /// The accelerator whose pattern it reads as instead.
-    patterned: Option<EndpointId>,
-    /// Neighbours share an entry, so that the table of a long copy stays in the cache.
+    /// The accelerator whose pattern is read, instead of zeros, from what has never been written.
+    pattern_of: Option<EndpointId>,
+    /// Neighbouring blocks share an entry, so that the table of a long copy stays in the cache.
     pages: HashMap<u64, Box<Page>, foldhash::fast::FixedState>,
 }
 
-type Page = [Option<Box<[u8; BLOCK]>>; BLOCKS_IN_PAGE as usize];
-
-/// Bytes that differ for every `salt` and every place in them.
+/// Fills `bytes` with values that differ for every `salt` and for every position.
 pub fn pattern(salt: u64, bytes: &mut [u8]) {
-    let (word, (words, rest)) = (|index: usize| mix(mix(salt).wrapping_add(index as u64 + 1)), bytes.as_chunks_mut());
-    words.iter_mut().enumerate().for_each(|(index, own)| *own = word(index).to_le_bytes());
-    rest.copy_from_slice(&word(words.len()).to_le_bytes()[..rest.len()]);
+    let word_at = |index: usize| mix(mix(salt).wrapping_add(index as u64 + 1)).to_le_bytes();
+    let (words, rest) = bytes.as_chunks_mut();
+    for (index, word) in words.iter_mut().enumerate() {
+        *word = word_at(index);
+    }
+    rest.copy_from_slice(&word_at(words.len())[..rest.len()]);
 }
 
 impl Memory {
-    /// So that a read always has bytes to get wrong.
+    /// Makes a memory that starts with a pattern of its accelerator's, so that a read always has bytes to get wrong.
     pub fn patterned(id: EndpointId) -> Self {
-        Self { patterned: Some(id), pages: HashMap::default() }
+        Self { pattern_of: Some(id), pages: HashMap::default() }
     }
 
-    /// Carries out an access in one step, and gives what it returns.
+    /// Carries out an access in one step, and returns the data of its response.
     #[cold]
     pub fn execute(&mut self, &Access { op, operator, address, len, .. }: &Access, operands: &[u8]) -> Data {
         let old = op.returns_data().then(|| self.read(address, len.into()));
@@ -49,46 +54,62 @@ impl Memory {
         old
     }
 
-    fn untouched(patterned: Option<EndpointId>, block: u64) -> [u8; BLOCK] {
-        let mut bytes = [0; BLOCK];
-        patterned.inspect(|&id| pattern(block << 10 | u64::from(id), &mut bytes));
-        bytes
-    }
-
-    fn block(&self, number: u64) -> Option<&[u8; BLOCK]> {
-        self.pages.get(&(number / BLOCKS_IN_PAGE))?[(number % BLOCKS_IN_PAGE) as usize].as_deref()
+    /// Returns a block that has been written.
+    fn block(&self, number: u64) -> Option<&Block> {
+        self.pages.get(&(number / BLOCKS_PER_PAGE))?[(number % BLOCKS_PER_PAGE) as usize].as_deref()
     }
 
     pub fn read(&self, address: u64, len: usize) -> Box<[u8]> {
         let mut data = Vec::with_capacity(len);
-        for (block, within) in pieces(address, len) {
-            match self.block(block) {
-                Some(bytes) => data.extend(&bytes[within]),
-                None => data.extend(&Self::untouched(self.patterned, block)[within]),
+        for BlockPart { number, bytes } in split_into_blocks(address, len) {
+            match self.block(number) {
+                Some(block) => data.extend(&block[bytes]),
+                None => data.extend(&initial_block(self.pattern_of, number)[bytes]),
             }
         }
         data.into()
     }
 
     pub fn write(&mut self, address: u64, mut data: &[u8]) {
-        for (block, within) in pieces(address, data.len()) {
-            let piece = data.split_off(..within.len()).unwrap_or_default();
-            // A copy of gigabytes that nobody has filled takes no room.
-            if self.patterned.is_none() && self.block(block).is_none() && piece.iter().all(|&byte| byte == 0) {
+        for BlockPart { number, bytes } in split_into_blocks(address, data.len()) {
+            let part = data.split_off(..bytes.len()).unwrap_or_default();
+            // Zeros over zeros are not stored, so a copy of gigabytes that nobody has filled takes no memory.
+            if self.pattern_of.is_none() && self.block(number).is_none() && part.iter().all(|&byte| byte == 0) {
                 continue;
             }
-            let slot = &mut self.pages.entry(block / BLOCKS_IN_PAGE).or_default()[(block % BLOCKS_IN_PAGE) as usize];
-            let shown = self.patterned.filter(|_| piece.len() < BLOCK);
-            slot.get_or_insert_with(|| Box::new(Self::untouched(shown, block)))[within].copy_from_slice(piece);
+            let slot =
+                &mut self.pages.entry(number / BLOCKS_PER_PAGE).or_default()[(number % BLOCKS_PER_PAGE) as usize];
+            // The pattern need not be made for a block that is overwritten whole.
+            let pattern_of = self.pattern_of.filter(|_| part.len() < BLOCK_BYTES);
+            slot.get_or_insert_with(|| Box::new(initial_block(pattern_of, number)))[bytes].copy_from_slice(part);
         }
     }
 }
 
-/// The blocks that a run of bytes touches, each with its part of the run.
-fn pieces(address: u64, len: usize) -> impl Iterator<Item = (u64, std::ops::Range<usize>)> {
-    let (first, start) = (address / BLOCK as u64, address as usize % BLOCK);
-    let piece = move |index: usize| start.saturating_sub(index * BLOCK)..BLOCK.min(start + len - index * BLOCK);
-    (0..(start + len).div_ceil(BLOCK)).map(move |index| (first + index as u64, piece(index)))
+/// Returns what a block holds before it is written.
+fn initial_block(pattern_of: Option<EndpointId>, number: u64) -> Block {
+    let mut block = [0; BLOCK_BYTES];
+    if let Some(id) = pattern_of {
+        pattern(number << 10 | u64::from(id), &mut block);
+    }
+    block
+}
+
+/// Some bytes of one block.
+struct BlockPart {
+    number: u64,
+    bytes: Range<usize>,
+}
+
+fn split_into_blocks(address: u64, len: usize) -> impl Iterator<Item = BlockPart> {
+    let first = address / BLOCK_BYTES as u64;
+    // These two count from the start of the first block.
+    let start = address as usize % BLOCK_BYTES;
+    let end = start + len;
+    (0..end.div_ceil(BLOCK_BYTES)).map(move |index| BlockPart {
+        number: first + index as u64,
+        bytes: start.saturating_sub(index * BLOCK_BYTES)..BLOCK_BYTES.min(end - index * BLOCK_BYTES),
+    })
 }
 
 #[cfg(test)]

@@ -2,14 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-/// No fabric here defines its atomics, so the table and its numbers are ours. A plain write has the default.
+/// The operator of an atomic or of a masked write. Other transactions have the default, and ignore it.
+///
+/// None of the modelled fabrics defines its atomics, so this list and its codes are flitwise's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Operator {
     #[default]
     Add,
     Swap,
-    /// Its operands are the value expected, and the new one.
+    /// Compare-and-swap has two operands: the expected value, and the new one.
     CompareSwap,
     And,
     Or,
@@ -18,16 +20,16 @@ pub enum Operator {
     Max,
     MinUnsigned,
     MaxUnsigned,
-    /// Of a write with holes. Its second operand is 0xFF for each byte that is enabled, and 0 for the others.
+    /// A write with byte enables has a second operand, which is 0xFF for each enabled byte and 0 for the others.
     #[serde(skip)]
     Masked,
 }
 
 /// The widest element of an atomic, in bytes.
-const ELEMENT: usize = 8;
+const MAX_ELEMENT: usize = 8;
 
 impl Operator {
-    /// By number.
+    /// The operators of atomics, in the order of their codes.
     pub const ATOMICS: [Self; 10] = [
         Self::Add,
         Self::Swap,
@@ -46,26 +48,36 @@ impl Operator {
     }
 
     pub fn name(self) -> &'static str {
-        let names =
-            ["add", "swap", "compare-swap", "and", "or", "xor", "min", "max", "min-unsigned", "max-unsigned", "masked"];
-        names[self as usize]
+        match self {
+            Self::Add => "add",
+            Self::Swap => "swap",
+            Self::CompareSwap => "compare-swap",
+            Self::And => "and",
+            Self::Or => "or",
+            Self::Xor => "xor",
+            Self::Min => "min",
+            Self::Max => "max",
+            Self::MinUnsigned => "min-unsigned",
+            Self::MaxUnsigned => "max-unsigned",
+            Self::Masked => "masked",
+        }
     }
 
+    /// Returns the number of operands, each of which is as long as the access.
     pub fn operands(self) -> usize {
-        1 + usize::from(matches!(self, Self::CompareSwap | Self::Masked))
+        if matches!(self, Self::CompareSwap | Self::Masked) { 2 } else { 1 }
     }
 
-    /// Elements are little-endian, and as wide as they can be.
+    /// Applies the operator to `memory`. Its elements are little-endian and eight bytes wide, unless it is shorter.
     pub fn apply(self, memory: &mut [u8], operands: &[u8]) {
-        let (first, second) = (&operands[..memory.len()], &operands[operands.len() - memory.len()..]);
-        for ((element, first), second) in
-            memory.chunks_mut(ELEMENT).zip(first.chunks(ELEMENT)).zip(second.chunks(ELEMENT))
-        {
-            // With its sign bit at the top of a word, every width wraps and compares as a word does.
-            let spare = ELEMENT - element.len();
+        let firsts = operands[..memory.len()].chunks(MAX_ELEMENT);
+        let seconds = operands[operands.len() - memory.len()..].chunks(MAX_ELEMENT);
+        for ((element, first), second) in memory.chunks_mut(MAX_ELEMENT).zip(firsts).zip(seconds) {
+            // With its sign bit at the top of a word, an element of any width wraps and compares as a word does.
+            let padding = MAX_ELEMENT - element.len();
             let [old, first, second] = [&*element, first, second].map(|bytes| {
-                let mut word = [0; ELEMENT];
-                word[spare..].copy_from_slice(bytes);
+                let mut word = [0; MAX_ELEMENT];
+                word[padding..].copy_from_slice(bytes);
                 u64::from_le_bytes(word)
             });
             let new = match self {
@@ -82,12 +94,12 @@ impl Operator {
                 Self::MaxUnsigned => old.max(first),
                 Self::Masked => old & !second | first & second,
             };
-            element.copy_from_slice(&new.to_le_bytes()[spare..]);
+            element.copy_from_slice(&new.to_le_bytes()[padding..]);
         }
     }
 }
 
-/// The second operand of a masked write, from a fabric's byte enables.
+/// Makes the second operand of a masked write from a fabric's byte enables.
 pub fn mask_of(enables: impl IntoIterator<Item = bool>) -> impl Iterator<Item = u8> {
     enables.into_iter().map(|enabled| if enabled { 0xFF } else { 0 })
 }

@@ -17,21 +17,22 @@ pub enum DataType {
     Int64,
 }
 
-/// `operator` is `Add`, `Min` or `Max`.
+/// How values are reduced. The operator is `Add`, `Min` or `Max`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reduction {
     pub data_type: DataType,
     pub operator: Operator,
 }
 
-/// What a switch must know of a workload's multicast addresses. An accelerator uses one by naming itself as the
-/// target: a write then goes to every member, and a read returns their reduction.
+/// What a switch must know of a workload's multicast addresses. An accelerator uses such an address by naming itself
+/// as the target: a write then goes to every member, and a read returns their reduction.
 pub trait Groups: Send + Sync {
-    /// The members, in ascending order, and how their values are reduced.
+    /// Returns the members of the group at an address, in ascending order, and how their values are reduced.
     fn at(&self, source: EndpointId, address: u64) -> (&[EndpointId], Reduction);
 }
 
 impl DataType {
+    /// Returns the size of one element in bytes.
     pub fn width(self) -> usize {
         match self {
             Self::Int8 => 1,
@@ -41,7 +42,7 @@ impl DataType {
         }
     }
 
-    /// The most that rounding changes a value by, as a share of it. Integers have none.
+    /// Returns the largest relative error of one rounding (the unit roundoff), or `None` for an integer type.
     pub fn rounding(self) -> Option<f64> {
         let bits = match self {
             Self::Fp32 => 24,
@@ -52,7 +53,7 @@ impl DataType {
         Some(1.0 / f64::from(1u32 << bits))
     }
 
-    /// One little-endian element of a floating-point type.
+    /// Reads one little-endian element of a floating-point type.
     pub fn float(self, element: &[u8]) -> f32 {
         let bits = integer(element);
         match self {
@@ -62,7 +63,7 @@ impl DataType {
         }
     }
 
-    /// The bits of the nearest value of a floating-point type.
+    /// Returns the bits of the nearest value of a floating-point type.
     pub fn bits(self, value: f32) -> i64 {
         match self {
             Self::Bf16 => bf16::from_f32(value).to_bits().into(),
@@ -72,25 +73,30 @@ impl DataType {
     }
 }
 
-/// A little-endian element of any width, with its sign.
+/// Reads a little-endian signed integer of up to eight bytes.
 pub fn integer(element: &[u8]) -> i64 {
-    let (mut word, spare) = ([0; 8], 8 - element.len());
-    word[spare..].copy_from_slice(element);
-    i64::from_le_bytes(word) >> (8 * spare)
+    let padding = 8 - element.len();
+    let mut word = [0; 8];
+    word[padding..].copy_from_slice(element);
+    i64::from_le_bytes(word) >> (8 * padding)
 }
 
-type Binary<T> = fn(T, T) -> T;
-
 impl Reduction {
-    /// Element by element, over parts of one length and in their order. Floats add up in FP32 and are rounded once.
+    /// Reduces parts of one length, element by element and in their order. Floats add up in FP32 and are rounded once.
     pub fn combine(self, parts: &[&[u8]]) -> Box<[u8]> {
         let Self { data_type, operator } = self;
-        let (on_floats, on_integers): (Binary<f32>, Binary<i64>) = match operator {
-            Operator::Min => (f32::min, i64::min),
-            Operator::Max => (f32::max, i64::max),
-            _ => (|a, b| a + b, i64::wrapping_add),
+        let on_floats = |a: f32, b: f32| match operator {
+            Operator::Min => a.min(b),
+            Operator::Max => a.max(b),
+            _ => a + b,
         };
-        let (mut result, width) = (Box::<[u8]>::from(parts[0]), data_type.width());
+        let on_integers = |a: i64, b: i64| match operator {
+            Operator::Min => a.min(b),
+            Operator::Max => a.max(b),
+            _ => a.wrapping_add(b),
+        };
+        let width = data_type.width();
+        let mut result = Box::<[u8]>::from(parts[0]);
         for (start, element) in (0..).step_by(width).zip(result.chunks_exact_mut(width)) {
             let elements = parts.iter().map(|part| &part[start..start + width]);
             let bits = match data_type.rounding() {

@@ -1,4 +1,4 @@
-//! Quantities as text. Parsing is exact and printing loses nothing, so a saved scenario reruns alike.
+//! Quantities as text. Parsing is exact and printing loses nothing, so a saved scenario gives the same result.
 
 use std::fmt;
 use std::str::FromStr;
@@ -13,15 +13,17 @@ struct Notation {
     example: &'static str,
     /// Every accepted unit, with its size in the base unit.
     units: &'static [(&'static str, u64)],
-    /// In lower case, for what `units` lacks: those that mean the same in any case, and those that may be either of two.
-    loose: &'static [(&'static str, u64)],
+    /// Further units, in lower case, that mean the same however they are capitalised.
+    any_case: &'static [(&'static str, u64)],
+    /// Units, in lower case, that are refused because they could be either of two, each given with its meaning.
     ambiguous: &'static [(&'static str, [(&'static str, &'static str); 2])],
+    /// The name of the base unit.
     base: &'static str,
-    /// The limit of a quantity that is not the value of a key. Each key has a range of its own.
-    largest: (u64, &'static str),
+    /// The limit of a quantity that is not the value of a key, as a number and as text. Each key has a range of its own.
+    max: (u64, &'static str),
 }
 
-/// Stands for itself and for every larger quantity. It is beyond the range of every key.
+/// The value of every quantity that is this large or larger. It is beyond the range of every key.
 const OVERFLOW: u64 = 1 << 63;
 
 const K: u64 = 1_000;
@@ -34,10 +36,10 @@ const TIME: Notation = Notation {
     noun: "time",
     example: "\"250ns\" or \"1.5us\"",
     units: &[("ps", 1), ("ns", K), ("us", M), ("µs", M), ("μs", M), ("ms", G), ("s", T)],
-    loose: &[("ps", 1), ("ns", K), ("nsec", K), ("us", M), ("usec", M), ("ms", G), ("msec", G), ("s", T), ("sec", T)],
+    any_case: &[("ps", 1), ("ns", K), ("nsec", K), ("us", M), ("usec", M), ("ms", G), ("msec", G), ("s", T), ("sec", T)],
     ambiguous: &[],
     base: "picoseconds",
-    largest: (Picos::LONGEST.0, "1000s"),
+    max: (Picos::LONGEST.0, "1000s"),
 };
 
 #[rustfmt::skip]
@@ -48,8 +50,8 @@ const SIZE: Notation = Notation {
         ("", 1), ("B", 1), ("kB", K), ("KB", K), ("MB", M), ("GB", G), ("TB", T),
         ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("TiB", 1 << 40),
     ],
-    // A bare K, M or G is as nccl-tests has it. There is no `b`, since a 64b atomic is not one of 64 B.
-    loose: &[
+    // A bare K, M or G is a power of 1024, as in nccl-tests. There is no `b`, since a 64b atomic is not one of 64 B.
+    any_case: &[
         ("byte", 1), ("bytes", 1), ("k", 1 << 10), ("m", 1 << 20), ("g", 1 << 30), ("t", 1 << 40),
         ("kib", 1 << 10), ("mib", 1 << 20), ("gib", 1 << 30), ("tib", 1 << 40),
     ],
@@ -60,7 +62,7 @@ const SIZE: Notation = Notation {
         ("tb", [("TB", "powers of 1000"), ("TiB", "powers of 1024")]),
     ],
     base: "bytes",
-    largest: (1 << 50, "1024TiB"),
+    max: (1 << 50, "1024TiB"),
 };
 
 #[rustfmt::skip]
@@ -73,24 +75,24 @@ const RATE: Notation = Notation {
         ("Mbps", M), ("gbps", G), ("tbps", T), ("MBps", 8 * M), ("GBps", 8 * G), ("TBps", 8 * T),
         ("MiB/s", 8 << 20), ("GiB/s", 8 << 30), ("TiB/s", 8 << 40),
     ],
-    loose: &[("g", G), ("t", T), ("gbe", G), ("gt/s", G), ("mbit/s", M), ("gbit/s", G), ("tbit/s", T)],
+    any_case: &[("g", G), ("t", T), ("gbe", G), ("gt/s", G), ("mbit/s", M), ("gbit/s", G), ("tbit/s", T)],
     ambiguous: &[
         ("mb/s", [("Mb/s", "bits"), ("MB/s", "bytes")]), ("mbps", [("Mb/s", "bits"), ("MB/s", "bytes")]),
         ("gb/s", [("Gb/s", "bits"), ("GB/s", "bytes")]), ("gbps", [("Gb/s", "bits"), ("GB/s", "bytes")]),
         ("tb/s", [("Tb/s", "bits"), ("TB/s", "bytes")]), ("tbps", [("Tb/s", "bits"), ("TB/s", "bytes")]),
     ],
     base: "bits a second",
-    largest: (K * T, "1000Tb/s"),
+    max: (K * T, "1000Tb/s"),
 };
 
 const LENGTH: Notation = Notation {
     noun: "length",
     example: "\"3m\" or \"50cm\"",
     units: &[("mm", 1), ("cm", 10), ("m", K), ("km", M)],
-    loose: &[("mm", 1), ("cm", 10), ("m", K), ("km", M)],
+    any_case: &[("mm", 1), ("cm", 10), ("m", K), ("km", M)],
     ambiguous: &[],
     base: "millimetres",
-    largest: (10 * M, "10km"),
+    max: (10 * M, "10km"),
 };
 
 /// A kind of quantity that a key can hold.
@@ -135,23 +137,23 @@ impl Quantity {
 
 impl Notation {
     fn scale(&self, unit: &str) -> Option<u64> {
-        let loose = || self.loose.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit));
-        self.units.iter().find(|(name, _)| *name == unit).or_else(loose).map(|&(_, scale)| scale)
+        let any_case = || self.any_case.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit));
+        self.units.iter().find(|(name, _)| *name == unit).or_else(any_case).map(|&(_, scale)| scale)
     }
 
-    /// A regular expression that matches a quantity as we print it.
+    /// Returns a regular expression that matches a quantity as we print it.
     fn pattern(&self) -> String {
-        let loose = self.loose.iter().flat_map(|(name, _)| [name.to_string(), name.to_uppercase()]);
+        let any_case = self.any_case.iter().flat_map(|(name, _)| [name.to_string(), name.to_uppercase()]);
         let units =
-            std::collections::BTreeSet::from_iter(self.units.iter().map(|(name, _)| name.to_string()).chain(loose));
+            std::collections::BTreeSet::from_iter(self.units.iter().map(|(name, _)| name.to_string()).chain(any_case));
         format!("^(0|[0-9_.]+ *({}))$", Vec::from_iter(units).join("|"))
     }
 
     /// Reads a quantity that no key's range will be applied to.
     fn parse_bounded(&self, text: &str) -> Result<u64, String> {
-        let (largest, written) = self.largest;
+        let (max, written) = self.max;
         let value = self.parse(text)?;
-        if value > largest {
+        if value > max {
             return Err(format!("`{}` is too large; no {} may pass {written}", text.trim(), self.noun));
         }
         Ok(value)
@@ -164,7 +166,8 @@ impl Notation {
         let text = text.trim();
         let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.' && c != '_');
         let (number, unit) = text.split_at(digits.unwrap_or(text.len()));
-        let (number, unit) = (number.replace('_', ""), unit.trim_start());
+        let number = number.replace('_', "");
+        let unit = unit.trim_start();
         let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
         let mantissa = format!("{whole}{fraction}");
         if mantissa.is_empty() || fraction.contains('.') {
@@ -173,31 +176,26 @@ impl Notation {
         if unit.is_empty() && mantissa.bytes().all(|digit| digit == b'0') {
             return Ok(0);
         }
-        let scale = self.scale(unit).ok_or_else(|| {
-            let readings = self.ambiguous.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit));
-            match (unit, readings) {
-                ("", _) => format!("`{text}` needs a unit; write it like {example}"),
-                (_, Some((_, readings))) => {
-                    let [one, other] = readings.map(|(unit, meaning)| format!("\"{number}{unit}\" ({meaning})"));
-                    format!("`{text}` is ambiguous; write {one} or {other}")
-                }
-                _ => format!("`{unit}` is not a unit of {noun}; write it like {example}"),
-            }
-        })?;
-        let fraction = fraction.trim_end_matches('0');
-        let not_whole = || format!("`{text}` is not a whole number of {}; round it", self.base);
-        let mut part = 0;
-        if !fraction.is_empty() {
-            let scaled = fraction.parse::<u128>().ok().and_then(|digits| digits.checked_mul(scale.into()));
-            let divisor = u32::try_from(fraction.len()).ok().and_then(|places| 10u128.checked_pow(places));
-            let (scaled, divisor) = scaled.zip(divisor).ok_or_else(not_whole)?;
-            if !scaled.is_multiple_of(divisor) {
-                return Err(not_whole());
-            }
-            part = (scaled / divisor) as u64;
-        }
+        let scale = self.scale(unit).ok_or_else(|| self.explain_bad_unit(text, &number, unit))?;
+        let fraction = scale_fraction(fraction, scale)
+            .ok_or_else(|| format!("`{text}` is not a whole number of {}; round it", self.base))?;
         let whole = if whole.is_empty() { 0 } else { whole.parse().unwrap_or(OVERFLOW) };
-        Ok(whole.saturating_mul(scale).saturating_add(part).min(OVERFLOW))
+        Ok(whole.saturating_mul(scale).saturating_add(fraction).min(OVERFLOW))
+    }
+
+    /// Says why `text`, which is `number` and then `unit`, has no unit of this quantity.
+    fn explain_bad_unit(&self, text: &str, number: &str, unit: &str) -> String {
+        let Self { noun, example, .. } = self;
+        if unit.is_empty() {
+            return format!("`{text}` needs a unit; write it like {example}");
+        }
+        match self.ambiguous.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)) {
+            Some((_, readings)) => {
+                let [one, other] = readings.map(|(unit, meaning)| format!("\"{number}{unit}\" ({meaning})"));
+                format!("`{text}` is ambiguous; write {one} or {other}")
+            }
+            None => format!("`{unit}` is not a unit of {noun}; write it like {example}"),
+        }
     }
 
     fn write_overflow(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -205,7 +203,19 @@ impl Notation {
     }
 }
 
-/// Writes `value / scale` exactly; `scale` is a power of ten.
+/// Multiplies a decimal fraction, given as the digits after its point, by `scale`. Returns `None` unless the product is
+/// a whole number.
+fn scale_fraction(digits: &str, scale: u64) -> Option<u64> {
+    let digits = digits.trim_end_matches('0');
+    if digits.is_empty() {
+        return Some(0);
+    }
+    let numerator = digits.parse::<u128>().ok()?.checked_mul(scale.into())?;
+    let denominator = 10u128.checked_pow(digits.len().try_into().ok()?)?;
+    numerator.is_multiple_of(denominator).then_some((numerator / denominator) as u64)
+}
+
+/// Writes `value / scale` exactly. `scale` must be a power of ten.
 fn decimal(f: &mut fmt::Formatter, value: u64, scale: u64, unit: &str) -> fmt::Result {
     let fraction = format!(".{:0width$}", value % scale, width = scale.ilog10() as usize);
     write!(f, "{}{}{unit}", value / scale, fraction.trim_end_matches('0').trim_end_matches('.'))
@@ -283,7 +293,7 @@ macro_rules! written_as {
         }
 
         impl $quantity {
-            /// A regular expression that matches this quantity as we print it.
+            /// Returns a regular expression that matches this quantity as we print it.
             pub fn pattern() -> String {
                 $notation.pattern()
             }

@@ -1,49 +1,55 @@
+//! A barrier for threads that meet very often.
+
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-/// A barrier that spins, because a window often lasts less than the system takes to wake a thread.
+/// How often a waiting thread spins before it starts to yield its core.
+const MAX_SPINS: u32 = 200;
+
+/// A barrier that spins, because a window often lasts less than the operating system takes to wake a thread.
 pub struct Barrier {
-    parties: usize,
-    arrived: AtomicUsize,
-    abandoned: AtomicBool,
+    threads: usize,
+    /// The number of calls of `wait` so far, over all rounds.
+    arrivals: AtomicUsize,
+    is_abandoned: AtomicBool,
 }
 
-/// Releases the other threads if this one panics.
-pub struct Guard<'a>(&'a Barrier);
+/// Releases the threads that wait at a barrier if the thread that holds this guard panics.
+pub struct PanicGuard<'a>(&'a Barrier);
 
 impl Barrier {
-    pub fn new(parties: usize) -> Self {
-        Self { parties, arrived: AtomicUsize::new(0), abandoned: AtomicBool::new(false) }
+    pub fn new(threads: usize) -> Self {
+        Self { threads, arrivals: AtomicUsize::new(0), is_abandoned: AtomicBool::new(false) }
     }
 
-    /// Waits for all parties. False if one of them will never come.
+    /// Waits for all threads. Returns false if one of them has panicked, and so will never come.
     pub fn wait(&self) -> bool {
-        let arrival = self.arrived.fetch_add(1, Ordering::AcqRel);
-        let all = (arrival / self.parties + 1) * self.parties;
-        let mut spins = 0u32;
-        while self.arrived.load(Ordering::Acquire) < all {
-            if self.abandoned.load(Ordering::Relaxed) {
+        let arrival = self.arrivals.fetch_add(1, Ordering::AcqRel);
+        let end_of_round = (arrival / self.threads + 1) * self.threads;
+        let mut spins = 0;
+        while self.arrivals.load(Ordering::Acquire) < end_of_round {
+            if self.is_abandoned.load(Ordering::Relaxed) {
                 return false;
             }
-            // With more threads than cores, the awaited thread needs this core.
-            if spins < 200 {
+            if spins < MAX_SPINS {
                 spins += 1;
                 std::hint::spin_loop();
             } else {
+                // With more threads than cores, the awaited thread needs this core.
                 std::thread::yield_now();
             }
         }
         true
     }
 
-    pub fn abandon_on_panic(&self) -> Guard<'_> {
-        Guard(self)
+    pub fn abandon_on_panic(&self) -> PanicGuard<'_> {
+        PanicGuard(self)
     }
 }
 
-impl Drop for Guard<'_> {
+impl Drop for PanicGuard<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.0.abandoned.store(true, Ordering::Relaxed);
+            self.0.is_abandoned.store(true, Ordering::Relaxed);
         }
     }
 }

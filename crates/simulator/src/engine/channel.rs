@@ -1,22 +1,33 @@
+//! The queue in which a component's messages wait until they are due.
+
 use std::collections::VecDeque;
 
-use super::Address;
+use super::component::Address;
 use flitwise_base::support::prefetch;
 use flitwise_base::units::Time;
 
-/// A time-stamped FIFO. Most channels have one sender and a fixed delay and so are in order already;
-/// the others are sorted once a window.
+/// A queue of messages, which are read in the order of (arrival time, sender).
+///
+/// Call `push` for each message, then `settle`, and then `pop_due`. Most channels have one sender and a fixed delay,
+/// and so are in order already. The others are sorted once in each window.
 pub struct Channel<T> {
-    entries: VecDeque<(Time, Address, T)>,
-    /// The earliest of them, and the latest.
+    entries: VecDeque<Entry<T>>,
+    /// The earliest arrival among the entries.
     next: Time,
-    newest: (Time, Address),
-    in_order: bool,
+    /// The greatest (arrival time, sender) that has been pushed.
+    max_key: (Time, Address),
+    is_sorted: bool,
+}
+
+struct Entry<T> {
+    at: Time,
+    from: Address,
+    item: T,
 }
 
 impl<T> Default for Channel<T> {
     fn default() -> Self {
-        Self { entries: VecDeque::new(), next: Time::NEVER, newest: (Time::ZERO, 0), in_order: true }
+        Self { entries: VecDeque::new(), next: Time::NEVER, max_key: (Time::ZERO, 0), is_sorted: true }
     }
 }
 
@@ -24,40 +35,48 @@ impl<T> Channel<T> {
     #[inline(always)]
     pub fn push(&mut self, at: Time, from: Address, item: T) {
         self.next = self.next.min(at);
-        if (at, from) < self.newest {
-            self.in_order = false;
+        if (at, from) < self.max_key {
+            self.is_sorted = false;
         } else {
-            self.newest = (at, from);
+            self.max_key = (at, from);
         }
-        prefetch::after(self.entries.push_back_mut((at, from, item)));
+        prefetch::after(self.entries.push_back_mut(Entry { at, from, item }));
     }
 
-    /// Must be called between pushing and reading. One sender's messages for one instant keep their order.
+    /// Sorts the messages if that is needed. One sender's messages for one instant keep their order.
     #[inline(always)]
     pub fn settle(&mut self) {
-        if !self.in_order {
-            self.entries.make_contiguous().sort_by_key(|&(at, from, _)| (at, from));
-            self.in_order = true;
+        if !self.is_sorted {
+            self.entries.make_contiguous().sort_by_key(|entry| (entry.at, entry.from));
+            self.is_sorted = true;
         }
     }
 
-    /// The item that has `ahead` others before it.
+    /// Returns the message that has `ahead` others before it.
     #[inline(always)]
     pub fn upcoming(&self, ahead: usize) -> Option<&T> {
-        self.entries.get(ahead).map(|entry| &entry.2)
+        self.entries.get(ahead).map(|entry| &entry.item)
     }
 
+    /// Returns when the first message arrives, or `Time::NEVER` if there is none.
     #[inline(always)]
     pub fn next(&self) -> Time {
         self.next
     }
 
+    /// Takes the first message if it has arrived by `now`.
     #[inline(always)]
     pub fn pop_due(&mut self, now: Time) -> Option<T> {
         if self.next > now {
             return None;
         }
-        self.next = self.entries.get(1).inspect(|entry| prefetch::after(*entry)).map_or(Time::NEVER, |entry| entry.0);
-        self.entries.pop_front().map(|entry| entry.2)
+        self.next = match self.entries.get(1) {
+            Some(second) => {
+                prefetch::after(second);
+                second.at
+            }
+            None => Time::NEVER,
+        };
+        self.entries.pop_front().map(|entry| entry.item)
     }
 }

@@ -1,38 +1,57 @@
-//! The engine against the plainest simulator there is: one global heap of events.
+//! Compares the scheduler with the plainest simulator there is: one global heap of events.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::*;
-use flitwise_base::support::mix;
+use flitwise_base::support::{Rng, mix};
+use flitwise_base::units::{Picos, Time};
 
-const NODES: u32 = 13;
+const RELAYS: u32 = 13;
+const TOKENS_PER_RELAY: u32 = 4;
 const MIN_DELAY: u64 = 100;
 
-/// Passes tokens on to a place and after a delay that depend on everything it has seen, in order.
+/// A component that passes tokens on. Their destinations and delays depend on all that it has seen, in order.
 #[derive(Clone, Default, PartialEq, Debug)]
 struct Relay {
     history: u64,
 }
 
+/// A token on its way. The order of the fields is the order in which the global heap delivers tokens.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Token {
+    at: Time,
+    from: Address,
+    serial: u64,
+    to: Address,
+    hops_left: u32,
+}
+
 impl Relay {
-    fn hear(&mut self, now: Time, hops: u32) -> Option<(Address, Time, u32)> {
-        self.history = mix(self.history ^ now.0 ^ u64::from(hops) << 40);
-        // Coarse delays, so that many messages arrive together.
-        let at = now + Picos(MIN_DELAY + (self.history >> 32) % 4 * 50);
-        hops.checked_sub(1).map(|hops| ((self.history % u64::from(NODES)) as Address, at, hops))
+    fn receive(&mut self, now: Time, hops_left: u32) -> Option<Token> {
+        self.history = mix(self.history ^ now.0 ^ u64::from(hops_left) << 40);
+        Some(Token {
+            // The delays are coarse, so that many tokens arrive together.
+            at: now + Picos(MIN_DELAY + (self.history >> 32) % 4 * 50),
+            from: 0,
+            serial: 0,
+            to: (self.history % u64::from(RELAYS)) as Address,
+            hops_left: hops_left.checked_sub(1)?,
+        })
     }
 }
 
 impl Inbox for Channel<u32> {
     type Message = u32;
-    fn accept(&mut self, at: Time, from: Address, hops: u32) {
-        self.push(at, from, hops);
+
+    fn accept(&mut self, at: Time, from: Address, hops_left: u32) {
+        self.push(at, from, hops_left);
     }
 }
 
 impl Component for Relay {
     type Inbox = Channel<u32>;
+    /// The number of tokens received.
     type Tally = u64;
 
     fn advance(&mut self, inbox: &mut Channel<u32>, window: &mut Window<Self>) -> Time {
@@ -40,47 +59,90 @@ impl Component for Relay {
         while inbox.next() < window.end {
             let now = inbox.next();
             *window.tally += 1;
-            if let Some((to, at, hops)) = self.hear(now, inbox.pop_due(now).unwrap()) {
-                window.send(to, at, hops);
+            if let Some(token) = self.receive(now, inbox.pop_due(now).unwrap()) {
+                window.send(token.to, token.at, token.hops_left);
             }
         }
         inbox.next()
     }
 }
 
-fn engine(share: usize, window: u64) -> Engine<Relay> {
-    let node = |id| {
+fn first_tokens(relay: Address) -> impl Iterator<Item = Token> {
+    (0..TOKENS_PER_RELAY).map(move |serial| Token {
+        at: Time::ZERO,
+        from: relay,
+        serial: serial.into(),
+        to: relay,
+        hops_left: 200 + relay + serial,
+    })
+}
+
+fn scheduler(components_per_thread: usize, window: u64) -> Scheduler<Relay> {
+    let component = |address| {
         let mut inbox = Channel::default();
-        (0..4).for_each(|token| inbox.push(Time::ZERO, id, 200 + id + token));
+        for token in first_tokens(address) {
+            inbox.push(token.at, token.from, token.hops_left);
+        }
         (Relay::default(), inbox)
     };
-    Engine::new((0..NODES).map(node).collect(), share, Picos(window), || 0)
+    Scheduler::new((0..RELAYS).map(component).collect(), components_per_thread, Picos(window), || 0)
+}
+
+/// The state of the relays at some instant, and how many tokens they have received.
+#[derive(PartialEq, Debug)]
+struct Snapshot {
+    relays: Vec<Relay>,
+    received: u64,
+}
+
+fn snapshot(scheduler: &mut Scheduler<Relay>) -> Snapshot {
+    let relays = scheduler.components().map(|relay| relay.clone()).collect();
+    Snapshot { relays, received: scheduler.tallies().sum() }
+}
+
+fn by_global_heap(last: Time) -> Snapshot {
+    let mut relays = vec![Relay::default(); RELAYS as usize];
+    let mut heap: BinaryHeap<_> = (0..RELAYS).flat_map(first_tokens).map(Reverse).collect();
+    let mut received = 0;
+    while let Some(Reverse(token)) = heap.pop().filter(|token| token.0.at <= last) {
+        received += 1;
+        if let Some(next) = relays[token.to as usize].receive(token.at, token.hops_left) {
+            heap.push(Reverse(Token { from: token.to, serial: received, ..next }));
+        }
+    }
+    Snapshot { relays, received }
 }
 
 #[test]
 fn any_window_and_thread_count_matches_one_global_heap() {
-    let mut expected = vec![Relay::default(); NODES as usize];
-    let tokens = (0..NODES).flat_map(|id| (0..4).map(move |token| (Time::ZERO, id, token, id, 200 + id + token)));
-    let mut heap: BinaryHeap<_> = tokens.map(Reverse).collect();
-    let mut events = 0;
-    while let Some(Reverse((now, _, _, node, hops))) = heap.pop() {
-        events += 1;
-        if let Some((to, at, hops)) = expected[node as usize].hear(now, hops) {
-            heap.push(Reverse((at, node, 4 + events, to, hops)));
-        }
+    let expected = by_global_heap(Time::NEVER);
+    for (components_per_thread, window) in [(13, 100), (13, 7), (7, 100), (5, 33), (1, 100)] {
+        let mut scheduler = scheduler(components_per_thread, window);
+        scheduler.run_until(Time::NEVER, |_, start| start < Time(5000), &mut |_| {});
+        assert!(snapshot(&mut scheduler).received < expected.received);
+        scheduler.run_until(Time::NEVER, |_, _| true, &mut |_| {});
+        assert_eq!(snapshot(&mut scheduler), expected);
     }
+}
 
-    for (share, window) in [(13, 100), (13, 7), (7, 100), (5, 33), (1, 100)] {
-        let mut engine = engine(share, window);
-        engine.run(|_, next| next < Time(5000), &mut |_| {});
-        engine.run(|_, _| true, &mut |_| {});
-        assert_eq!(engine.components().map(|relay| relay.clone()).collect::<Vec<_>>(), expected);
-        assert_eq!(engine.tallies().sum::<u64>(), u64::from(events));
+#[test]
+fn a_run_stops_at_the_instant_that_is_asked_for_even_within_a_window() {
+    for components_per_thread in [13, 5] {
+        let mut scheduler = scheduler(components_per_thread, MIN_DELAY);
+        let mut rng = Rng::new(1, &[]);
+        let mut last = Time::ZERO;
+        for _ in 0..40 {
+            // Tokens arrive at multiples of 50 ps, so half of the stops fall on an arrival.
+            last = last + Picos(25 * rng.below(6));
+            scheduler.run_until(last, |_, _| true, &mut |_| {});
+            assert_eq!(snapshot(&mut scheduler), by_global_heap(last));
+            assert!(scheduler.next_event(|_, _| true) > Some(last));
+        }
     }
 }
 
 #[test]
 #[should_panic = "the observer failed"]
 fn a_panic_on_one_thread_does_not_hang_the_others() {
-    engine(5, 100).run(|_, _| true, &mut |_| panic!("the observer failed"));
+    scheduler(5, 100).run_until(Time::NEVER, |_, _| true, &mut |_| panic!("the observer failed"));
 }

@@ -1,419 +1,394 @@
-//! What waits at each source, and the flows that drain it.
+//! The transfers that wait at each source, and the flows that drain them.
 //!
-//! A flow's rate is that at which its target gets it. Two things happen before that, and both matter to transfers
-//! that are not much larger than the window of tags:
+//! A flow's rate is the rate at which its target receives it. Two things happen before that, and both matter to
+//! transfers that are not much larger than the window of tags:
 //!
-//! - Transactions are *issued* as long as there are tags, and leave in that order. Whatever is issued next, even a
-//!   flag, waits in line behind them.
-//! - While a target is busy, its source runs ahead into the switch's buffers. A flow that is all in there no longer
-//!   needs its source's links.
+//! - Transactions are *issued* as long as there are tags, and are sent in that order. Whatever is issued next, even a
+//!   flag, waits behind them.
+//! - While a target is busy, its source runs ahead into the switch's buffers. A flow that is all in those buffers no
+//!   longer needs its source's links.
 
 use std::collections::VecDeque;
 
+use super::costs::TagWindow;
+use super::queue_state::{BYTE_TOLERANCE, Flow, FlowKey, LATE_MARGIN, Ramp, SourceQueue, Waiting};
 use super::sharing::{Claim, Sharing};
-use flitwise_base::support::{PeerMap, Pool};
+use flitwise_base::support::Pool;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 
-/// On a link with more flows than this, one more or fewer changes little. New rates may then wait for this share of
-/// the flow's life, so that many changes share one solution.
-const CROWD: usize = 8;
-const SLACK: f64 = 0.005;
-/// In bytes.
-const ROUNDING: f64 = 2.0;
+/// On a link with more flows than this, one flow more or fewer changes little. New rates may then wait for
+/// `MAX_RATE_DELAY` of the flow's life, so that many changes share one run of the solver.
+const MAX_FLOWS_FOR_PROMPT_RATES: usize = 8;
+const MAX_RATE_DELAY: f64 = 0.005;
+
+/// Stands for no flow and for no transfer. It is beyond the end of any table.
 const NONE: u32 = u32::MAX;
 
-/// Bytes that grow at a steady rate, in bytes a picosecond.
+/// What a queue must know of a transfer.
 #[derive(Clone, Copy, Default)]
-struct Progress {
-    bytes: f64,
-    rate: f64,
-}
-
-impl Progress {
-    /// When it reaches `bytes`, if it stands as it is at `now`. With a `delay`, what ends then does so first.
-    #[inline]
-    fn reaches(self, bytes: f64, now: Time, delay: f64) -> Time {
-        if self.rate > 0.0 { now + Picos(((bytes - self.bytes) / self.rate + delay) as u64) } else { Time::NEVER }
-    }
-}
-
-/// What the tags allow.
-#[derive(Clone, Copy, Default)]
-pub struct Window {
-    /// The bytes that can be issued and not delivered, beside those that a round trip holds at full rate.
-    pub room: f64,
-    pub in_flight: f64,
-    pub round_trip: Picos,
-}
-
-/// One stream's writes, or its reads. Bytes are counted from when it was last empty.
-#[derive(Default)]
-struct Queue {
-    flows: Vec<u32>,
-    /// The last flow to each target, which later transfers may join.
-    latest: PeerMap<Option<u32>>,
-    /// All that it has taken, and what it had taken before this round.
-    taken: f64,
-    settled: f64,
-    /// The bytes of the flows that have ended. They are whole numbers, so their sum does not drift as progress does.
-    ended: f64,
-    /// When its progress, and that of its flows, was last brought up to date.
-    since: Time,
-    sent: Progress,
-    delivered: Progress,
-    window: Window,
-    /// From when it was last empty until it took more.
-    idle: (Time, Time),
-    /// Transfers, each with the bytes that must be sent before it.
-    line: VecDeque<(f64, u32)>,
-    unissued: Vec<u32>,
-    is_retimed: bool,
-}
-
-/// Transfers of one kind from one queue to one target, one after another.
-struct Flow {
-    queue: usize,
-    target: EndpointId,
-    kind: (usize, usize),
-    first: u32,
-    last: u32,
-    /// The bytes up to the end of the first, and of the last.
-    first_end: f64,
-    end: f64,
-    sent: Progress,
-    delivered: Progress,
-    /// How much faster than its target takes it its source could send it. `None` if it never runs ahead.
-    spare: Option<f64>,
-    is_at_source: bool,
-    started: Time,
-}
-
-/// A transfer, under the caller's number. A flag has no size.
-#[derive(Clone, Copy, Default)]
-pub struct Entry {
+pub struct TransferSpec {
     pub target: EndpointId,
-    /// Those with the same target, kind and group take the same links.
-    pub kind: (usize, usize),
+    pub key: FlowKey,
+    /// The bytes that take a share of the links. A flag has none.
     pub size: u64,
-    /// It waits its turn at the source. Small operations, whose order matters to nobody, need not.
-    pub keeps_line: bool,
-    /// Its driver is told when it is issued.
-    pub is_followed: bool,
+    /// Whether the transfer waits for what was issued before it. Small ones, whose order matters to nobody, need not.
+    pub waits_its_turn: bool,
+    /// Whether the transfer's driver is to be told when it has been issued.
+    pub reports_issue: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Place {
-    entry: Entry,
+struct QueuedTransfer {
+    spec: TransferSpec,
     flow: u32,
-    /// The one after it in its flow.
-    next: u32,
+    next_in_flow: u32,
+}
+
+/// Something that has happened to a transfer.
+#[derive(Clone, Copy)]
+pub struct Notice {
+    pub transfer: u32,
+    pub milestone: Milestone,
 }
 
 #[derive(Clone, Copy)]
-pub enum News {
-    Issued(u32),
-    /// Its turn has come, and it needs `start`.
-    Starts(u32),
-    /// It follows another in that one's flow.
-    Joins(u32),
-    /// Its last byte is on its last link, or will be after a wait in the switch.
-    Ends(u32, Picos),
+pub enum Milestone {
+    /// There are tags for all of the transfer.
+    Issued,
+    /// The transfer's turn has come, and the caller must make a flow for it with `start_flow`.
+    NeedsFlow,
+    /// The transfer's turn has come, and it has joined the flow of an earlier one.
+    JoinedFlow,
+    /// The transfer's last byte is on its last link, or will be after it has waited this long in the switch.
+    Delivered { after: Picos },
 }
 
+/// All source queues of a run. The caller numbers both the queues and the transfers from zero.
+///
+/// To give a queue transfers, call `add` for each of those that are issued side by side, and then `end_round`. After
+/// any change to a queue, ask `next_deadline`, and call `drain` at that time. Call `update_rates` at `rates_due`. After
+/// each of these calls, take all `notices`.
 pub struct Queues {
-    queues: Vec<Queue>,
-    places: Vec<Place>,
+    queues: Vec<SourceQueue>,
+    transfers: Vec<QueuedTransfer>,
     flows: Pool<Flow>,
     sharing: Sharing,
-    /// When rates must next be worked out.
-    pub share_by: Time,
-    pub news: VecDeque<News>,
+    /// When the rates must next be worked out.
+    pub rates_due: Time,
+    pub notices: VecDeque<Notice>,
 }
 
 impl Queues {
     pub fn new(queues: usize, links: usize) -> Self {
-        let (queues, sharing) = ((0..queues).map(|_| Queue::default()).collect(), Sharing::new(links));
-        Self { queues, places: Vec::new(), flows: Pool::new(), sharing, share_by: Time::NEVER, news: VecDeque::new() }
+        Self {
+            queues: (0..queues).map(|_| SourceQueue::default()).collect(),
+            transfers: Vec::new(),
+            flows: Pool::new(),
+            sharing: Sharing::new(links),
+            rates_due: Time::NEVER,
+            notices: VecDeque::new(),
+        }
     }
 
     #[inline]
     pub fn is_empty(&self, queue: usize) -> bool {
-        self.queues[queue].taken == 0.0
+        self.queues[queue].accepted == 0.0
     }
 
-    /// Whether it has more to send. That does not depend on whether it has been drained at this instant.
     #[inline]
     pub fn is_sending(&self, now: Time, queue: usize) -> bool {
-        let Queue { taken, sent, since, .. } = self.queues[queue];
-        taken > 0.0 && taken - sent.bytes - sent.rate * (now - since).0 as f64 > ROUNDING
-    }
-
-    /// Whether all that it has could be issued.
-    #[inline]
-    pub fn has_room(&self, now: Time, queue: usize) -> bool {
-        let Queue { taken, delivered, since, window: Window { room, .. }, .. } = self.queues[queue];
-        taken - delivered.bytes - delivered.rate * (now - since).0 as f64 <= room + ROUNDING
+        self.queues[queue].is_sending(now)
     }
 
     #[inline]
-    fn catch_up(&mut self, now: Time, queue: usize) {
-        let queue = &mut self.queues[queue];
-        let elapsed = (now - std::mem::replace(&mut queue.since, now)).0 as f64;
-        if elapsed == 0.0 {
-            return;
-        }
-        for &flow in &queue.flows {
-            let Flow { sent, delivered, end, .. } = &mut self.flows.items[flow as usize];
-            let step = |progress: &mut Progress| {
-                let bytes = (progress.rate * elapsed).min(*end - progress.bytes);
-                progress.bytes += bytes;
-                bytes
-            };
-            queue.sent.bytes += step(sent);
-            queue.delivered.bytes += step(delivered);
-        }
+    pub fn is_all_issued(&self, now: Time, queue: usize) -> bool {
+        self.queues[queue].is_all_issued(now)
     }
 
+    /// Gives a queue a transfer, whose paths together have `window`.
     #[inline]
-    pub fn add(&mut self, now: Time, index: usize, transfer: u32, entry: Entry, window: Window) {
-        self.catch_up(now, index);
-        if self.places.len() <= transfer as usize {
-            self.places.resize(transfer as usize + 1, Place::default());
+    pub fn add(&mut self, now: Time, index: usize, transfer: u32, spec: TransferSpec, window: TagWindow) {
+        if self.transfers.len() <= transfer as usize {
+            self.transfers.resize(transfer as usize + 1, QueuedTransfer::default());
         }
-        self.places[transfer as usize] = Place { entry, flow: NONE, next: NONE };
+        self.transfers[transfer as usize] = QueuedTransfer { spec, flow: NONE, next_in_flow: NONE };
+
         let queue = &mut self.queues[index];
-        if entry.size > 0 {
-            queue.idle.1 = if queue.taken == 0.0 { now } else { queue.idle.1 };
-            (queue.window, queue.taken) = (window, queue.taken + entry.size as f64);
-            queue.unissued.extend(entry.is_followed.then_some(transfer));
-        } else if entry.is_followed {
-            self.news.push_back(News::Issued(transfer));
+        queue.catch_up(now, &mut self.flows);
+        if spec.size > 0 {
+            if queue.accepted == 0.0 {
+                queue.idle_until = now;
+            }
+            queue.window = window;
+            queue.accepted += spec.size as f64;
+            if spec.reports_issue {
+                queue.unissued.push(transfer);
+            }
+        } else if spec.reports_issue {
+            self.notices.push_back(Notice { transfer, milestone: Milestone::Issued });
         }
-        // Idle time in the last round trip has left more tags free.
-        let (Window { room, in_flight, round_trip }, (from, until)) = (queue.window, queue.idle);
-        let idle = until.0.saturating_sub(from.0.max(now.0.saturating_sub(round_trip.0))) as f64;
-        let ahead = queue.settled.min(queue.delivered.bytes + room + in_flight * idle / (round_trip.0 + 1) as f64);
-        match queue.line.back() {
-            _ if !entry.keeps_line => self.let_go(index, transfer),
-            None if ahead <= queue.sent.bytes + ROUNDING => self.let_go(index, transfer),
-            last => queue.line.push_back((last.map_or(ahead, |last| last.0.max(ahead)), transfer)),
+
+        let bytes_ahead = queue.bytes_issued_earlier(now);
+        let is_its_turn = queue.waiting.is_empty() && bytes_ahead <= queue.sent.bytes + BYTE_TOLERANCE;
+        if is_its_turn || !spec.waits_its_turn {
+            self.launch(index, transfer);
+        } else {
+            let bytes_ahead = queue.waiting.back().map_or(bytes_ahead, |last| last.bytes_ahead.max(bytes_ahead));
+            queue.waiting.push_back(Waiting { transfer, bytes_ahead });
         }
     }
 
-    /// A transfer's turn has come. It follows what is on its way to its target, unless the two are issued side by side.
+    /// Starts a transfer whose turn has come. It joins the flow that is on its way to its target, unless the two differ
+    /// or are issued side by side.
     #[inline]
-    fn let_go(&mut self, index: usize, transfer: u32) {
-        let (queue, Entry { target, kind, size, .. }) = (&self.queues[index], self.places[transfer as usize].entry);
-        let latest =
-            queue.latest.get(target).copied().flatten().map(|number| (number, &mut self.flows.items[number as usize]));
-        if size == 0 {
-            // Without a line, all that is issued to its target is ahead of it.
-            let buffered = |(_, flow): (u32, &mut Flow)| {
-                let ahead = if flow.spare.is_some() {
-                    flow.sent.bytes
-                } else {
-                    flow.end.min(flow.delivered.bytes + queue.window.room)
-                };
-                (ahead - flow.delivered.bytes) / flow.delivered.rate
-            };
-            let wait = latest.map(buffered).filter(|wait| wait.is_finite()).unwrap_or(0.0);
-            return self.news.push_back(News::Ends(transfer, Picos(wait as u64)));
-        }
-        let Some((number, flow)) = latest.filter(|(_, flow)| flow.kind == kind && !queue.unissued.contains(&flow.last))
-        else {
-            return self.news.push_back(News::Starts(transfer));
+    fn launch(&mut self, index: usize, transfer: u32) {
+        let queue = &self.queues[index];
+        let spec = self.transfers[transfer as usize].spec;
+        let latest = queue.latest_flow.get(spec.target).copied().flatten();
+        let can_join = |flow: &Flow| flow.key == spec.key && !queue.unissued.contains(&flow.last);
+        let milestone = match latest {
+            None if spec.size == 0 => Milestone::Delivered { after: Picos(0) },
+            Some(number) if spec.size == 0 => Milestone::Delivered { after: wait_behind(&self.flows[number], queue) },
+            Some(number) if can_join(&self.flows[number]) => {
+                let flow = &mut self.flows[number];
+                flow.end += spec.size as f64;
+                self.transfers[flow.last as usize].next_in_flow = transfer;
+                self.transfers[transfer as usize].flow = number;
+                flow.last = transfer;
+                Milestone::JoinedFlow
+            }
+            _ => Milestone::NeedsFlow,
         };
-        flow.end += size as f64;
-        self.places[std::mem::replace(&mut flow.last, transfer) as usize].next = transfer;
-        self.places[transfer as usize].flow = number;
-        self.news.push_back(News::Joins(transfer));
+        self.notices.push_back(Notice { transfer, milestone });
     }
 
-    /// Makes a flow for a transfer. It would last `alone` picoseconds with its links to itself.
+    /// Makes a flow for a transfer. Its rate never exceeds `max_rate`, in bytes per picosecond, and it would last
+    /// `duration_alone` picoseconds if it had its links to itself.
     #[inline]
-    pub fn start(&mut self, now: Time, queue: usize, transfer: u32, (claims, cap): (&[Claim], f64), alone: f64) {
-        let Entry { target, kind, size, keeps_line, .. } = self.places[transfer as usize].entry;
-        let (end, (sent, delivered)) = (size as f64, Default::default());
-        let (first, last, spare) = (transfer, transfer, keeps_line.then_some(0.0));
-        let flow = Flow {
-            queue,
-            target,
-            kind,
-            first,
-            last,
-            first_end: end,
-            end,
-            sent,
-            delivered,
-            spare,
+    pub fn start_flow(
+        &mut self,
+        now: Time,
+        index: usize,
+        transfer: u32,
+        claims: &[Claim],
+        max_rate: f64,
+        duration_alone: f64,
+    ) {
+        let spec = self.transfers[transfer as usize].spec;
+        let number = self.flows.insert(Flow {
+            queue: index,
+            target: spec.target,
+            key: spec.key,
+            first: transfer,
+            last: transfer,
+            first_end: spec.size as f64,
+            end: spec.size as f64,
+            sent: Ramp::default(),
+            delivered: Ramp::default(),
+            spare_rate: spec.waits_its_turn.then_some(0.0),
             is_at_source: true,
             started: now,
-        };
-        let (number, queue) = (self.flows.insert(flow), &mut self.queues[queue]);
-        (*queue.latest.entry(target), self.places[transfer as usize].flow) = (Some(number), number);
+        });
+        self.transfers[transfer as usize].flow = number;
+        let queue = &mut self.queues[index];
+        *queue.latest_flow.entry(spec.target) = Some(number);
         queue.flows.push(number);
-        self.sharing.add(number, claims, cap);
-        self.ask_for_rates(now, number, |crowd| alone * crowd as f64);
+        self.sharing.add(number, claims, max_rate);
+        self.request_rates(now, number, |sharers| duration_alone * sharers as f64);
     }
 
-    /// A flow has changed. `life` is how long it lasts among a crowd of so many, in picoseconds.
+    /// Asks for new rates because a flow has changed. `life` gives the picoseconds that the flow lasts, from the number
+    /// of flows on its busiest link.
     #[inline]
-    fn ask_for_rates(&mut self, now: Time, flow: u32, life: impl FnOnce(usize) -> f64) {
-        if self.share_by > now {
-            let crowd = self.sharing.crowd(flow);
-            let slack = if crowd > CROWD { SLACK * life(crowd) } else { 0.0 };
-            self.share_by = self.share_by.min(now + Picos(slack as u64));
+    fn request_rates(&mut self, now: Time, flow: u32, life: impl FnOnce(usize) -> f64) {
+        if self.rates_due > now {
+            let sharers = self.sharing.max_sharers(flow);
+            let delay = if sharers > MAX_FLOWS_FOR_PROMPT_RATES { MAX_RATE_DELAY * life(sharers) } else { 0.0 };
+            self.rates_due = self.rates_due.min(now + Picos(delay as u64));
         }
     }
 
-    /// Works out the rates, and adds the queues that need `next` again to `retimed`.
-    pub fn share(&mut self, now: Time, retimed: &mut Vec<usize>) {
-        self.share_by = Time::NEVER;
+    /// Works out the rates, and lists in `changed` the queues whose `next_deadline` must be asked again.
+    pub fn update_rates(&mut self, now: Time, changed: &mut Vec<usize>) {
+        self.rates_due = Time::NEVER;
         self.sharing.solve();
-        for place in 0..self.sharing.solved().len() {
-            let number = self.sharing.solved()[place];
-            let (rate, Flow { queue, delivered, spare: before, .. }) =
-                (self.sharing.rate(number), &self.flows.items[number as usize]);
-            let (index, spare) = (*queue, before.map(|_| self.sharing.spare(number)));
-            if (rate, spare) != (delivered.rate, *before) {
-                self.catch_up(now, index);
-                let flow = &mut self.flows.items[number as usize];
-                (flow.delivered.rate, flow.spare) = (rate, spare);
-                retimed.extend((!std::mem::replace(&mut self.queues[index].is_retimed, true)).then_some(index));
+        for &number in self.sharing.solved() {
+            let flow = &self.flows[number];
+            let rate = self.sharing.rate(number);
+            let spare_rate = flow.spare_rate.map(|_| self.sharing.spare_rate(number));
+            if rate == flow.delivered.rate && spare_rate == flow.spare_rate {
+                continue;
+            }
+            let index = flow.queue;
+            let queue = &mut self.queues[index];
+            queue.catch_up(now, &mut self.flows);
+            let flow = &mut self.flows[number];
+            flow.delivered.rate = rate;
+            flow.spare_rate = spare_rate;
+            if !queue.has_new_rates {
+                queue.has_new_rates = true;
+                changed.push(index);
             }
         }
-        retimed.iter().for_each(|&queue| self.queues[queue].is_retimed = false);
+        for &index in changed.iter() {
+            self.queues[index].has_new_rates = false;
+        }
     }
 
-    /// Sets the pace at which a queue's flows are sent. Says when it next has news, or with `wants_room`, room.
+    /// Sets the rates at which a queue's flows are sent, and returns when the queue next needs `drain`. With
+    /// `driver_is_blocked`, that includes the time at which all that it holds has been issued.
     #[inline]
-    pub fn next(&mut self, now: Time, index: usize, wants_room: bool) -> Time {
-        if self.queues[index].flows.is_empty() {
+    pub fn next_deadline(&mut self, now: Time, index: usize, driver_is_blocked: bool) -> Time {
+        let queue = &mut self.queues[index];
+        if queue.flows.is_empty() {
             return Time::NEVER;
         }
-        self.catch_up(now, index);
-        let wants_room = wants_room && !self.has_room(now, index);
-        let (queue, flows) = (&mut self.queues[index], &mut self.flows.items);
+        queue.catch_up(now, &mut self.flows);
+        let driver_is_blocked = driver_is_blocked && !queue.is_all_issued(now);
         if let [only] = queue.flows[..]
-            && flows[only as usize].delivered.rate == 0.0
+            && self.flows[only].delivered.rate == 0.0
         {
+            // The flow has yet to be given its first rate.
             return Time::NEVER;
         }
-        let (mut spare, mut draining) = (0.0, 0.0);
-        for flow in queue.flows.iter().map(|&flow| &flows[flow as usize]) {
-            if flow.is_at_source { spare += flow.spare.unwrap_or(0.0) } else { draining += flow.delivered.rate }
+        let deadlines = queue.set_sending_rates(now, &mut self.flows);
+        let mut next = deadlines.transfer_ends.min(deadlines.rates_change);
+        if let Some(waiting) = queue.waiting.front() {
+            next = next.min(queue.sent.reaches(waiting.bytes_ahead, now, LATE_MARGIN));
         }
-        // With the buffers full, it gains only the tags of what they deliver.
-        let buffered = Progress { bytes: queue.sent.bytes - queue.delivered.bytes, rate: spare - draining };
-        let is_full = buffered.bytes >= queue.window.room - ROUNDING;
-        let share = if is_full && spare > draining { draining / spare } else { 1.0 };
-        let (mut ends, mut next) =
-            (Time::NEVER, if is_full { Time::NEVER } else { buffered.reaches(queue.window.room, now, 1.0) });
-        (queue.sent.rate, queue.delivered.rate) = (0.0, 0.0);
-        for &flow in &queue.flows {
-            let Flow { sent, delivered, first_end, end, spare, is_at_source, .. } = &mut flows[flow as usize];
-            sent.rate = if *is_at_source { delivered.rate + share * spare.unwrap_or(0.0) } else { 0.0 };
-            (queue.sent.rate, queue.delivered.rate) =
-                (queue.sent.rate + sent.rate, queue.delivered.rate + delivered.rate);
-            ends = ends.min(delivered.reaches(*first_end, now, 1.0));
-            if sent.rate > delivered.rate || sent.bytes > delivered.bytes {
-                next = next.min(sent.reaches(*end, now, 3.0));
-            }
-        }
-        next = queue.line.front().map_or(next, |&(ahead, _)| queue.sent.reaches(ahead, now, 3.0).min(next));
-        // Among many small transfers, room can wait for the next to end.
-        let room_by = |share: f64| queue.delivered.reaches(queue.taken - share * queue.window.room, now, 3.0);
-        if !queue.unissued.is_empty() || wants_room && room_by(0.9) < ends {
-            next = next.min(room_by(1.0));
+        // Among many small transfers, a blocked driver can wait for the next to end, unless the queue would run low.
+        let backlog_falls_to =
+            |share: f64| queue.delivered.reaches(queue.accepted - share * queue.window.slack, now, LATE_MARGIN);
+        if !queue.unissued.is_empty() || driver_is_blocked && backlog_falls_to(0.9) < deadlines.transfer_ends {
+            next = next.min(backlog_falls_to(1.0));
         }
         let queue = &self.queues[index];
-        queue.unissued.iter().map(|&transfer| self.issue_time(queue, transfer)).fold(next.min(ends), Time::min)
+        queue.unissued.iter().map(|&transfer| self.early_issue_time(queue, transfer)).fold(next, Time::min)
     }
 
-    /// Of a transfer that ends sooner than those beside it.
+    /// Returns when a transfer that ends sooner than those beside it has been issued, given its flow's share of the tags.
     #[inline]
-    fn issue_time(&self, queue: &Queue, transfer: u32) -> Time {
-        match self.flows.items.get(self.places[transfer as usize].flow as usize) {
-            Some(flow) if flow.first == transfer && queue.flows.len() > 1 => flow.delivered.reaches(
-                flow.first_end - queue.window.room * flow.delivered.rate / queue.delivered.rate,
-                queue.since,
-                0.0,
-            ),
+    fn early_issue_time(&self, queue: &SourceQueue, transfer: u32) -> Time {
+        match self.flows.get(self.transfers[transfer as usize].flow) {
+            Some(flow) if flow.first == transfer && queue.flows.len() > 1 => {
+                let share_of_slack = queue.window.slack * flow.delivered.rate / queue.delivered.rate;
+                flow.delivered.reaches(flow.first_end - share_of_slack, queue.updated, 0.0)
+            }
             _ => Time::NEVER,
         }
     }
 
-    /// Ends the transfers that are delivered.
+    /// Ends the transfers of a queue that have been delivered, and then ends the round.
     #[inline]
     pub fn drain(&mut self, now: Time, index: usize) {
-        self.catch_up(now, index);
-        let mut place = 0;
-        while let Some(&number) = self.queues[index].flows.get(place) {
-            let (flow, queue) = (&mut self.flows.items[number as usize], &mut self.queues[index]);
-            if flow.delivered.bytes < flow.first_end - ROUNDING / 4.0 {
-                place += 1;
+        self.queues[index].catch_up(now, &mut self.flows);
+        let mut position = 0;
+        while let Some(&number) = self.queues[index].flows.get(position) {
+            let flow = &mut self.flows[number];
+            if flow.delivered.bytes < flow.first_end - BYTE_TOLERANCE / 4.0 {
+                position += 1;
                 continue;
             }
-            let (ended, age) = (flow.first, (now - flow.started).0 as f64);
-            if let Some(unissued) = queue.unissued.iter().position(|&other| other == ended) {
-                self.news.push_back(News::Issued(queue.unissued.remove(unissued)));
+            let transfer = flow.first;
+            let unissued = &mut self.queues[index].unissued;
+            if let Some(found) = unissued.iter().position(|&other| other == transfer) {
+                unissued.remove(found);
+                self.notices.push_back(Notice { transfer, milestone: Milestone::Issued });
             }
-            self.news.push_back(News::Ends(ended, Picos(0)));
-            if let Some(next) = self.places.get(self.places[ended as usize].next as usize) {
-                (flow.first, flow.first_end) =
-                    (self.places[ended as usize].next, flow.first_end + next.entry.size as f64);
-                continue;
+            self.notices.push_back(Notice { transfer, milestone: Milestone::Delivered { after: Picos(0) } });
+            let next = self.transfers[transfer as usize].next_in_flow;
+            if next == NONE {
+                self.end_flow(now, index, position);
+            } else {
+                flow.first = next;
+                flow.first_end += self.transfers[next as usize].spec.size as f64;
             }
-            queue.sent.bytes += flow.end - flow.sent.bytes;
-            queue.delivered.bytes += flow.end - flow.delivered.bytes;
-            queue.ended += flow.end;
-            queue.flows.swap_remove(place);
-            if queue.flows.is_empty() {
-                (queue.sent.bytes, queue.delivered.bytes) = (queue.ended, queue.ended);
-            }
-            queue.latest.entry(flow.target).take_if(|latest| *latest == number);
-            self.ask_for_rates(now, number, |_| age);
-            self.sharing.remove(number);
-            self.flows.release(number);
         }
-        self.settle(now, index);
+        self.end_round(now, index);
     }
 
-    /// Ends a round: lets go what is due, and issues what there is room for. What comes later is behind all that.
+    /// Removes the flow at `position` among those of a queue. Its last transfer has been delivered.
     #[inline]
-    pub fn settle(&mut self, now: Time, index: usize) {
-        self.catch_up(now, index);
-        while let queue = &mut self.queues[index]
-            && let Some((_, transfer)) = queue.line.pop_front_if(|(ahead, _)| *ahead <= queue.sent.bytes + ROUNDING)
-        {
-            self.let_go(index, transfer);
+    fn end_flow(&mut self, now: Time, index: usize, position: usize) {
+        let queue = &mut self.queues[index];
+        let number = queue.flows.swap_remove(position);
+        let flow = &self.flows[number];
+        queue.sent.bytes += flow.end - flow.sent.bytes;
+        queue.delivered.bytes += flow.end - flow.delivered.bytes;
+        queue.ended += flow.end;
+        if queue.flows.is_empty() {
+            queue.sent.bytes = queue.ended;
+            queue.delivered.bytes = queue.ended;
         }
-        for place in 0..self.queues[index].flows.len() {
-            let number = self.queues[index].flows[place];
-            let flow = &mut self.flows.items[number as usize];
-            let (is_at_source, age) =
-                (flow.spare.is_none() || flow.sent.bytes < flow.end - ROUNDING / 4.0, now - flow.started);
-            if std::mem::replace(&mut flow.is_at_source, is_at_source) != is_at_source {
+        let latest = queue.latest_flow.entry(flow.target);
+        if *latest == Some(number) {
+            *latest = None;
+        }
+        let age = now - flow.started;
+        self.request_rates(now, number, |_| age.0 as f64);
+        self.sharing.remove(number);
+        self.flows.release(number);
+    }
+
+    /// Starts the transfers whose turn has come, and issues those for which there are tags. Whatever the queue accepts
+    /// later is behind all of them.
+    #[inline]
+    pub fn end_round(&mut self, now: Time, index: usize) {
+        self.queues[index].catch_up(now, &mut self.flows);
+        let sent = self.queues[index].sent.bytes + BYTE_TOLERANCE;
+        while let Some(waiting) = self.queues[index].waiting.pop_front_if(|waiting| waiting.bytes_ahead <= sent) {
+            self.launch(index, waiting.transfer);
+        }
+        self.update_source_links(now, index);
+        self.report_issued(now, index);
+        let queue = &mut self.queues[index];
+        queue.reset_if_empty(now);
+        queue.accepted_before_round = queue.accepted;
+    }
+
+    /// Takes the flows that have been sent completely off their source's links, and puts back those that have grown.
+    #[inline]
+    fn update_source_links(&mut self, now: Time, index: usize) {
+        for position in 0..self.queues[index].flows.len() {
+            let number = self.queues[index].flows[position];
+            let flow = &mut self.flows[number];
+            let is_at_source = flow.spare_rate.is_none() || flow.sent.bytes < flow.end - BYTE_TOLERANCE / 4.0;
+            if flow.is_at_source != is_at_source {
+                flow.is_at_source = is_at_source;
+                let age = now - flow.started;
                 self.sharing.set_at_source(number, is_at_source);
-                self.ask_for_rates(now, number, |_| age.0 as f64);
+                self.request_rates(now, number, |_| age.0 as f64);
             }
         }
-        if !self.queues[index].unissued.is_empty() {
-            let (has_room, mut unissued) =
-                (self.has_room(now, index), std::mem::take(&mut self.queues[index].unissued));
-            unissued.retain(|&transfer| {
-                let is_issued = has_room || self.issue_time(&self.queues[index], transfer) <= now;
-                self.news.extend(is_issued.then_some(News::Issued(transfer)));
-                !is_issued
-            });
-            self.queues[index].unissued = unissued;
-        }
-        let queue = &mut self.queues[index];
-        if queue.flows.is_empty() && queue.taken > 0.0 && queue.delivered.bytes > queue.taken - 0.5 {
-            queue.idle = (now, now);
-            (queue.taken, queue.ended, queue.sent, queue.delivered) = Default::default();
-        }
-        queue.settled = queue.taken;
     }
+
+    #[inline]
+    fn report_issued(&mut self, now: Time, index: usize) {
+        if self.queues[index].unissued.is_empty() {
+            return;
+        }
+        let is_all_issued = self.is_all_issued(now, index);
+        let mut unissued = std::mem::take(&mut self.queues[index].unissued);
+        unissued.retain(|&transfer| {
+            let is_issued = is_all_issued || self.early_issue_time(&self.queues[index], transfer) <= now;
+            if is_issued {
+                self.notices.push_back(Notice { transfer, milestone: Milestone::Issued });
+            }
+            !is_issued
+        });
+        self.queues[index].unissued = unissued;
+    }
+}
+
+/// Returns how long a flag waits in the switch behind a flow of its queue to the same target.
+#[inline]
+fn wait_behind(flow: &Flow, queue: &SourceQueue) -> Picos {
+    // A flow that does not wait its turn has no count of what it has sent, so all that it has issued is ahead.
+    let bytes_ahead = match flow.spare_rate {
+        Some(_) => flow.sent.bytes,
+        None => flow.end.min(flow.delivered.bytes + queue.window.slack),
+    };
+    let wait = (bytes_ahead - flow.delivered.bytes) / flow.delivered.rate;
+    if wait.is_finite() { Picos(wait as u64) } else { Picos(0) }
 }

@@ -6,8 +6,9 @@ use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Bytes;
 use flitwise_protocol::LoadBalancing;
 
-use super::probes::Costs;
+use super::costs::Costs;
 use super::sharing::{Claim, Part};
+use crate::load_balancing::pinned_port;
 use crate::pod::{LinkLoad, Plan};
 
 /// The two directions of one cable of a path, by their numbers among the solver's links.
@@ -108,7 +109,7 @@ impl<'a> Routes<'a> {
 
     fn ports(&self, from: EndpointId, to: EndpointId, pinned: bool) -> Vec<u16> {
         let ports: Vec<u16> = self.network.paths(from.into(), to.into()).collect();
-        if pinned { vec![ports[(usize::from(from) + usize::from(to)) % ports.len()]] } else { ports }
+        if pinned { vec![ports[pinned_port(from, to, ports.len())]] } else { ports }
     }
 
     /// Lists the cables of the path that leaves `from` by `port`.

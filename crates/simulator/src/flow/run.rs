@@ -1,441 +1,487 @@
-//! One run at `flow`: takes operations from the drivers, and follows each until it is done.
+//! One run at `flow`: takes operations from the drivers, and follows each until it has completed.
+
+mod state;
 
 use std::sync::atomic::Ordering;
 
-use super::FlowModel;
-use super::agenda::Agenda;
-use super::kinds::{Kind, Kinds};
-use super::queues::{Entry, News, Queues};
-use super::routes::Traffic;
-use super::sharing::Claim;
-use crate::pod::{Drivers, Ends, Gauged, Outcome, Phase, Placement};
-use flitwise_base::support::Pool;
-use flitwise_base::transaction::{
-    Driver, DriverCapabilities, EndpointId, IMMEDIATE, Idle, Issue, Issued, Op, Operation, Role, Signal, Status,
-};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{LoadBalancing, Reach};
+use state::{QUEUES_PER_STREAM, RunConfig, Stream, Transfer, queue_of};
 
-/// Fifty days, a quarter of what `Time` holds.
-const END_OF_TIME: Time = Time(50 * 86_400 * 1_000_000_000_000);
+use super::cost_table::CostTable;
+use super::event_queue::EventQueue;
+use super::probes::Probes;
+use super::queue_state::FlowKey;
+use super::queues::{Milestone, Notice, Queues, TransferSpec};
+use super::routes::{Routes, Traffic};
+use super::sharing::Claim;
+use crate::ordering::{Tracked, order_over_ports};
+use crate::pod::{Backend, Drivers, Ends, Gauged, Outcome, Phase, Plan, StreamEnd};
+use crate::simulation::END_OF_TIME;
+use flitwise_base::support::Pool;
+use flitwise_base::transaction::{EndpointId, IMMEDIATE, Idle, Issue, Issued, Op, Operation, Role, Signal, Status};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::LoadBalancing;
 
 enum Event {
-    Poll(u32),
-    /// One of this stream's queues may have news.
-    Drain(u32),
-    /// With whether that is the last that happens to it.
-    Served(u32, bool),
-    Completed(u32),
-    Signal(u32, u32),
+    /// A stream's driver has an operation due.
+    Poll { stream: u32 },
+    /// One of a stream's queues has reached its deadline.
+    Drain { stream: u32 },
+    /// A transfer has been carried out in its target's memory. With `is_last`, it will have no `Completed`.
+    Served { transfer: u32, is_last: bool },
+    /// A transfer's source has learnt that it is done.
+    Completed { transfer: u32 },
+    /// Another driver's signal has arrived.
+    Signal { stream: u32, number: u32 },
 }
 
-/// One workload on one node. It has two queues: for its writes, and for its reads.
-struct Stream {
-    driver: Box<dyn Driver>,
-    capabilities: DriverCapabilities,
-    node: EndpointId,
-    workload: usize,
-    /// When its `Poll` and its `Drain` are due. Others are stale.
-    wake: Time,
-    drains: Time,
-    /// Whether it has ever read, and whether its driver waits for room.
-    reads: bool,
-    wants_room: bool,
-    /// Its operations that are not done, and those of them that a later write could pass.
-    open: u32,
-    loose: u32,
-    fence: Option<Operation>,
-    last_completion: Time,
-    sends: bool,
-}
-
-impl Stream {
-    /// `index` is its own.
-    #[inline]
-    fn queues(&self, index: u32) -> std::ops::Range<usize> {
-        2 * index as usize..2 * index as usize + 1 + usize::from(self.reads)
-    }
-}
-
-/// An operation that is not done.
-#[derive(Clone, Copy)]
-struct Transfer {
-    stream: u32,
-    op: Op,
-    traffic: Traffic,
-    kind: usize,
-    address: u64,
-    size: u64,
-    label: u32,
-    phase: u8,
-    loose: bool,
-    /// The bytes of a flag that goes with it.
-    flag: u8,
-}
-
-/// Of the group that an operation is for, if it is for one.
-#[inline]
-fn members<'a>(place: &'a Placement, traffic: &Traffic, address: u64) -> Option<&'a [EndpointId]> {
-    Some(place.groups.as_ref().filter(|_| traffic.from == traffic.to)?.at(traffic.from, address).0)
-}
-
-pub struct Run<'r, 'a> {
-    model: &'r mut FlowModel<'a>,
-    places: &'r [Placement],
+pub struct FlowRun<'r, 'a> {
+    probes: &'r mut Probes<'a>,
+    routes: &'r Routes<'a>,
+    config: RunConfig<'r>,
+    /// Whether the drivers have had their first poll.
+    has_started: bool,
+    /// The time of the latest event.
     now: Time,
-    agenda: Agenda<Event>,
-    /// By node, and then by workload.
+    events: EventQueue<Event>,
+    /// The streams, by node and then by workload.
     streams: Vec<Stream>,
     transfers: Pool<Transfer>,
     queues: Queues,
-    kinds: Kinds,
+    cost_table: CostTable,
     phases: Vec<Phase>,
+    /// The payload of all operations that have completed.
     delivered: u64,
-    /// By link, the picoseconds that it has spent on bytes; and by node, the bytes drawn from its memory.
-    busy: Vec<f64>,
+    /// For each link, the picoseconds for which it has transmitted.
+    busy_time: Vec<f64>,
+    /// For each node, the bytes that have been read from or written to its memory.
     memory_bytes: Vec<u64>,
+    /// The claims of the latest transfer to start. The buffer is kept to save allocations.
     claims: Vec<Claim>,
+    /// The signals that the driver which was called last has sent.
     signals: Vec<Signal>,
 }
 
-impl<'r, 'a> Run<'r, 'a> {
-    pub fn new(model: &'r mut FlowModel<'a>, places: &'r [Placement], drivers: Drivers) -> Self {
-        let (mut drivers, mut streams) = (drivers.into_iter().map(Vec::into_iter).collect::<Vec<_>>(), Vec::new());
-        for node in 0..model.plan.wiring.nodes() {
+impl<'r, 'a> FlowRun<'r, 'a> {
+    pub fn new(probes: &'r mut Probes<'a>, routes: &'r Routes<'a>, plan: &'r Plan, drivers: Drivers) -> Self {
+        let config = RunConfig::new(plan);
+        let mut drivers: Vec<_> = drivers.into_iter().map(Vec::into_iter).collect();
+        let mut streams = Vec::new();
+        for node in 0..config.wiring.nodes() {
             for (workload, drivers) in drivers.iter_mut().enumerate() {
-                let driver = drivers.next().unwrap_or_else(|| Box::new(Idle));
-                let (reads, wants_room, open, loose, fence, last_completion, sends) = Default::default();
-                streams.push(Stream {
-                    capabilities: driver.capabilities(),
-                    driver,
-                    node,
-                    workload,
-                    wake: Time::NEVER,
-                    drains: Time::NEVER,
-                    reads,
-                    wants_room,
-                    open,
-                    loose,
-                    fence,
-                    last_completion,
-                    sends,
-                });
+                streams.push(Stream::new(drivers.next().unwrap_or_else(|| Box::new(Idle)), node, workload));
             }
         }
-        let (now, kinds, delivered, claims, signals) = Default::default();
-        let (queues, phases) =
-            (Queues::new(2 * streams.len(), model.routes.links), vec![Phase::default(); model.plan.phases]);
-        let (agenda, transfers) = (Agenda::new(), Pool::new());
-        let (busy, memory_bytes) = (vec![0.0; model.routes.links], vec![0; model.plan.wiring.nodes().into()]);
         Self {
-            model,
-            places,
-            now,
-            agenda,
+            has_started: false,
+            now: Time::ZERO,
+            events: EventQueue::new(),
+            transfers: Pool::new(),
+            queues: Queues::new(QUEUES_PER_STREAM * streams.len(), routes.links),
+            cost_table: CostTable::default(),
+            phases: vec![Phase::default(); config.phases],
+            delivered: 0,
+            busy_time: vec![0.0; routes.links],
+            memory_bytes: vec![0; config.wiring.nodes().into()],
+            claims: Vec::new(),
+            signals: Vec::new(),
             streams,
-            transfers,
-            queues,
-            kinds,
-            phases,
-            delivered,
-            busy,
-            memory_bytes,
-            claims,
-            signals,
+            config,
+            probes,
+            routes,
         }
     }
 
-    pub fn finish(mut self, observe: &mut dyn FnMut(u64)) -> Outcome {
-        (0..self.streams.len() as u32).for_each(|stream| self.poll(stream));
-        let (mut events, mut retimed) = (Vec::new(), Vec::new());
-        while let next = self.agenda.next()
-            && next.min(self.queues.share_by) != Time::NEVER
-            && self.model.probes.findings.is_empty()
-            && !self.model.plan.halt.load(Ordering::Relaxed)
-        {
-            self.now = next.min(self.queues.share_by);
-            if self.now > END_OF_TIME {
-                self.now = END_OF_TIME;
-                self.model.probes.findings.push("simulated time ends at 50 days".into());
-            } else if next == self.now {
-                self.agenda.pop(&mut events);
-                events.drain(..).for_each(|event| self.handle(event));
-            } else {
-                self.queues.share(self.now, &mut retimed);
-                retimed.drain(..).for_each(|queue| self.retime(queue as u32 / 2));
-                observe(self.delivered);
-            }
-        }
-        self.outcome()
+    fn is_halted(&self) -> bool {
+        self.config.halt.load(Ordering::Relaxed)
+    }
+
+    /// Returns whether the run can go on to an event at `next`.
+    #[inline]
+    fn can_go_on(&self, next: Time) -> bool {
+        next != Time::NEVER && self.probes.findings.is_empty() && !self.is_halted()
     }
 
     #[inline]
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Poll(index) if self.streams[index as usize].wake == self.now => {
-                self.streams[index as usize].wake = Time::NEVER;
-                self.poll(index);
+            Event::Poll { stream } if self.streams[stream as usize].poll_at == self.now => {
+                self.streams[stream as usize].poll_at = Time::NEVER;
+                self.poll(stream);
             }
-            Event::Drain(index) if self.streams[index as usize].drains == self.now => {
-                self.streams[index as usize].drains = Time::NEVER;
-                self.streams[index as usize].queues(index).for_each(|queue| self.queues.drain(self.now, queue));
-                self.pass_news();
-                self.poll(index);
-                self.retime(index);
+            Event::Drain { stream } if self.streams[stream as usize].drain_at == self.now => {
+                self.streams[stream as usize].drain_at = Time::NEVER;
+                for queue in self.streams[stream as usize].queues(stream) {
+                    self.queues.drain(self.now, queue);
+                }
+                self.handle_notices();
+                self.poll(stream);
+                self.schedule_drain(stream);
             }
-            Event::Poll(_) | Event::Drain(_) => {}
-            Event::Served(transfer, is_last) => {
+            Event::Poll { .. } | Event::Drain { .. } => {}
+            Event::Served { transfer, is_last } => {
                 self.on_served(transfer);
-                is_last.then(|| self.transfers.release(transfer));
+                if is_last {
+                    self.transfers.release(transfer);
+                }
             }
-            Event::Completed(transfer) => {
-                let index = self.on_completed(transfer, self.now);
+            Event::Completed { transfer } => {
+                let stream = self.transfers[transfer].stream;
+                self.complete_transfer(transfer, self.now);
                 self.transfers.release(transfer);
-                self.poll(index);
+                self.poll(stream);
             }
-            Event::Signal(index, number) => {
-                self.streams[index as usize].driver.on_signal(self.now, number);
-                self.poll(index);
+            Event::Signal { stream, number } => {
+                self.streams[stream as usize].driver.on_signal(self.now, number);
+                self.poll(stream);
             }
         }
     }
 
+    /// Makes sure that a stream is polled at `at` or earlier.
     #[inline]
-    fn retime(&mut self, index: u32) {
+    fn schedule_poll(&mut self, index: u32, at: Time) {
         let stream = &mut self.streams[index as usize];
-        let next = stream
-            .queues(index)
-            .map(|queue| self.queues.next(self.now, queue, stream.wants_room))
-            .fold(Time::NEVER, Time::min);
-        let next = next.max(self.now);
-        if std::mem::replace(&mut stream.drains, next) != next {
-            self.agenda.push(next, Event::Drain(index));
+        if at < stream.poll_at {
+            stream.poll_at = at;
+            self.events.push(at, Event::Poll { stream: index });
         }
     }
 
-    /// Takes what a stream's driver has due, in rounds. The operations of one round are issued side by side.
+    /// Moves a stream's `Drain` event to the earliest deadline of its queues.
+    #[inline]
+    fn schedule_drain(&mut self, index: u32) {
+        let stream = &mut self.streams[index as usize];
+        let deadlines = stream.queues(index).map(|queue| self.queues.next_deadline(self.now, queue, stream.is_blocked));
+        let next = deadlines.fold(Time::NEVER, Time::min).max(self.now);
+        if stream.drain_at != next {
+            stream.drain_at = next;
+            self.events.push(next, Event::Drain { stream: index });
+        }
+    }
+
+    /// Takes the operations that a stream's driver has due, in rounds. Those of one round are issued side by side.
     fn poll(&mut self, index: u32) {
         let mut has_changed = false;
         while self.take_round(index) {
-            self.streams[index as usize].queues(index).for_each(|queue| self.queues.settle(self.now, queue));
-            self.pass_news();
+            for queue in self.streams[index as usize].queues(index) {
+                self.queues.end_round(self.now, queue);
+            }
+            self.handle_notices();
             has_changed = true;
         }
         while let Some(Signal { to, number }) = self.signals.pop() {
             let Stream { node, workload, .. } = self.streams[index as usize];
-            let delay = self.model.plan.signal_delay.filter(|_| to != node).unwrap_or_default();
-            self.agenda.push(self.now + delay, Event::Signal(self.stream_of(to, workload), number));
+            let delay = if to == node { Picos(0) } else { self.config.signal_delay };
+            self.events.push(self.now + delay, Event::Signal { stream: self.config.stream_of(to, workload), number });
         }
         if has_changed {
-            self.retime(index);
+            self.schedule_drain(index);
         }
     }
 
-    /// Says whether there were any.
+    /// Takes one round of operations from a stream's driver. Returns whether there were any.
     #[inline]
     fn take_round(&mut self, index: u32) -> bool {
-        let mut any = false;
+        let mut has_taken = false;
         loop {
             let stream = &mut self.streams[index as usize];
-            if let Some(Operation { op, phase, label, .. }) = stream.fence {
-                let is_sent = stream.queues(index).all(|queue| self.queues.is_empty(queue));
-                if if op == Op::Quiet { stream.open > 0 } else { stream.loose > 0 || !is_sent } {
-                    return any;
+            if let Some(Operation { op, engine, phase, label, .. }) = stream.fence {
+                let is_all_sent = || stream.queues(index).all(|queue| self.queues.is_empty(queue));
+                // What a quiet waits for has been sent by the time that it completes.
+                let may_complete = stream.tracker.allows(op, engine) && (op == Op::Quiet || is_all_sent());
+                if !may_complete {
+                    return has_taken;
                 }
                 stream.fence = None;
-                self.complete(index, phase, label, 0, self.now);
+                self.complete_operation(index, phase, label, 0, self.now);
                 continue;
             }
             if stream.capabilities.issue == Issue::OneByOne {
-                stream.wants_room = !stream.queues(index).all(|queue| self.queues.has_room(self.now, queue));
+                stream.is_blocked = !stream.queues(index).all(|queue| self.queues.is_all_issued(self.now, queue));
             }
-            let due = if stream.wants_room { Time::NEVER } else { stream.driver.next_due() };
+            let due = if stream.is_blocked { Time::NEVER } else { stream.driver.next_due() };
             if due > self.now {
-                if due < stream.wake {
-                    stream.wake = due;
-                    self.agenda.push(due, Event::Poll(index));
-                }
-                return any;
+                self.schedule_poll(index, due);
+                return has_taken;
             }
             if let Some(operation) = stream.driver.poll(self.now) {
                 self.admit(index, &operation);
-                any = true;
+                has_taken = true;
             }
         }
     }
 
-    fn stream_of(&self, node: EndpointId, workload: usize) -> u32 {
-        (usize::from(node) * self.places.len() + workload) as u32
-    }
-
+    /// Accepts an operation from a stream's driver.
     fn admit(&mut self, index: u32, operation: &Operation) {
-        let (&Operation { op, engine, target, address, size, due, label, .. }, now) = (operation, self.now);
-        let (stream, FlowModel { plan, probes, routes }) = (&mut self.streams[index as usize], &mut *self.model);
-        let place = &self.places[stream.workload];
-        let phase = place.first_phase + operation.phase;
-        let Phase { issued, start, .. } = &mut self.phases[usize::from(phase)];
-        (*issued, *start) = (*issued + 1, due.unwrap_or(now).min(*start));
+        let &Operation { op, engine, target, address, size, label, .. } = operation;
+        let stream = &mut self.streams[index as usize];
+        let placement = &self.config.workloads[stream.workload];
+        let phase = placement.first_phase + operation.phase;
+        let statistics = &mut self.phases[usize::from(phase)];
+        statistics.issued += 1;
+        statistics.start = statistics.start.min(operation.due.unwrap_or(self.now));
         if op.is_fence() {
             stream.fence = Some(Operation { phase, ..*operation });
             return;
         }
-        let segmentation = &plan.capabilities.segmentation[engine as usize];
-        let (pinned, reads) = (segmentation.spreading == LoadBalancing::Destination, op == Op::Read);
-        let way = routes.find(stream.node, target, pinned);
-        let order = segmentation
-            .order
-            .over(if way.paths > plan.capabilities.ports_per_stack { 2 } else { 1 }, segmentation.spreading);
-        let loose = op.sends_data() && order.reach != Reach::All;
-        (stream.open, stream.loose) = (stream.open + 1, stream.loose + u32::from(loose));
-        (stream.sends, stream.reads) = (true, stream.reads || reads);
 
-        let (is_fluid, is_followed) =
-            (operation.phase < place.synchronisation, stream.capabilities.issue != Issue::OneByOne);
+        let segmentation = &self.config.segmentation[engine as usize];
+        let pinned = segmentation.spreading == LoadBalancing::Destination;
+        let reads = op == Op::Read;
+        let way = self.routes.find(stream.node, target, pinned);
         let traffic = Traffic { from: stream.node, to: target, pinned, reads, way };
-        let kind = self.kinds.find(probes, operation, &traffic, is_followed, is_fluid);
-        let flag = if loose { 0 } else { operation.flag };
-        let transfer = self.transfers.insert(Transfer {
-            stream: index,
-            op,
-            traffic,
-            kind,
-            address,
-            size,
-            label,
-            phase,
-            loose,
-            flag,
-        });
-        let (members, window) = (members(place, &traffic, address), self.kinds.all[kind].window(way));
-        let group = members.map_or(0, |members| members.as_ptr().addr());
-        // Responses come back in no one order, and transfers on different ports go side by side.
-        let has_all_ports = way.paths == plan.wiring.far_ends(traffic.from).len();
-        let keeps_line = !reads && has_all_ports && (is_followed || size as f64 > window.room / 4.0);
-        let entry =
-            Entry { target, kind: (kind, group), size: if is_fluid { size } else { 0 }, keeps_line, is_followed };
-        self.kinds.all[kind].bytes += entry.size * members.filter(|_| reads).map_or(1, |members| members.len() as u64);
-        self.queues.add(now, 2 * index as usize + usize::from(reads), transfer, entry, window);
-        if !is_followed {
-            self.pass_news();
+        let tracked = Tracked::new(op, engine, order_over_ports(segmentation, way.paths, self.config.ports_per_stack));
+        stream.tracker.add(tracked);
+        stream.has_sent = true;
+        stream.has_read |= reads;
+
+        let is_fluid = operation.phase < placement.synchronisation;
+        let is_concurrent = stream.capabilities.issue != Issue::OneByOne;
+        let cost_entry = self.cost_table.find(self.probes, operation, &traffic, is_concurrent, is_fluid);
+        // A flag can only go with data that it cannot overtake.
+        let flag_bytes = if tracked.is_unordered { 0 } else { operation.flag };
+        let transfer =
+            Transfer { stream: index, tracked, traffic, cost_entry, address, size, label, phase, flag_bytes };
+        let number = self.transfers.insert(transfer);
+
+        let members = self.config.group_members(stream.workload, &traffic, address);
+        let fluid_bytes = if is_fluid { size } else { 0 };
+        let entry = &mut self.cost_table.entries[cost_entry];
+        // Every member of a group answers a read of that group.
+        let copies = members.filter(|_| reads).map_or(1, |members| members.len() as u64);
+        entry.payload += fluid_bytes * copies;
+
+        // Responses come back in no fixed order, and transfers on different ports go side by side.
+        let window = entry.window(way);
+        let has_all_ports = way.paths == self.config.wiring.far_ends(traffic.from).len();
+        let spec = TransferSpec {
+            target,
+            key: FlowKey { cost_entry, group: members.map_or(0, |members| members.as_ptr().addr()) },
+            size: fluid_bytes,
+            waits_its_turn: !reads && has_all_ports && (is_concurrent || size as f64 > window.slack / 4.0),
+            reports_issue: is_concurrent,
+        };
+        self.queues.add(self.now, queue_of(index, reads), number, spec, window);
+        if !is_concurrent {
+            self.handle_notices();
         }
     }
 
     #[inline]
-    fn pass_news(&mut self) {
-        while let Some(
-            news @ (News::Issued(number) | News::Starts(number) | News::Joins(number) | News::Ends(number, _)),
-        ) = self.queues.news.pop_front()
-        {
-            let &Transfer { stream: index, ref traffic, kind, address, size, label, loose, flag, .. } =
-                &self.transfers.items[number as usize];
-            let (&Kind { ref costs, delays, is_fluid, .. }, stream) =
-                (&self.kinds.all[kind], &mut self.streams[index as usize]);
-            match news {
-                News::Issued(_) if flag > 0 => stream.driver.on_issued(self.now, label, Issued::WithFlag),
-                News::Issued(_) => {
-                    stream.driver.on_issued(self.now, label, if loose { Issued::Loose } else { Issued::Ordered })
+    fn handle_notices(&mut self) {
+        while let Some(Notice { transfer, milestone }) = self.queues.notices.pop_front() {
+            match milestone {
+                Milestone::Issued => self.on_issued(transfer),
+                Milestone::JoinedFlow => self.charge_links(transfer),
+                Milestone::NeedsFlow => {
+                    self.charge_links(transfer);
+                    self.start_flow(transfer);
                 }
-                News::Starts(_) | News::Joins(_) => {
-                    self.claims.clear();
-                    let members = members(&self.places[stream.workload], traffic, address);
-                    self.model.routes.claim(traffic, members, costs, &mut self.claims);
-                    let bytes = size as f64 * f64::from(costs.busy);
-                    self.claims
-                        .iter()
-                        .for_each(|claim| self.busy[claim.link as usize] += bytes * f64::from(claim.cost[0]));
-                    members.unwrap_or(&[traffic.to]).iter().for_each(|&to| self.memory_bytes[usize::from(to)] += size);
-                    if matches!(news, News::Joins(_)) {
-                        continue;
-                    }
-                    let (paths, queue) = (traffic.way.paths as f64, 2 * index as usize + usize::from(traffic.reads));
-                    let cap = costs.cap.map_or(f64::INFINITY, |cost| paths / f64::from(cost));
-                    self.queues.start(
-                        self.now,
-                        queue,
-                        number,
-                        (&self.claims, cap),
-                        size as f64 * f64::from(costs.pair) / paths,
-                    );
-                }
-                News::Ends(_, queued) => {
-                    let target = usize::from(traffic.to) * self.places.len() + stream.workload;
-                    let wait =
-                        if self.queues.is_sending(self.now, 2 * target) { costs.response_wait } else { Picos(0) };
-                    let (served, completed) =
-                        (self.now + queued + delays.served, self.now + queued + delays.completed + wait);
-                    let is_forgotten = stream.capabilities.forgets && !traffic.reads && !(loose && is_fluid);
-                    if is_forgotten || self.streams[target].capabilities.role != Role::None {
-                        self.agenda.push(served, Event::Served(number, is_forgotten));
-                    }
-                    match is_forgotten {
-                        true => _ = self.on_completed(number, completed),
-                        false => self.agenda.push(completed, Event::Completed(number)),
-                    }
-                }
+                Milestone::Delivered { after } => self.on_delivered(transfer, self.now + after),
             }
         }
     }
 
+    #[inline]
+    fn on_issued(&mut self, number: u32) {
+        let transfer = &self.transfers[number];
+        let how = if transfer.flag_bytes > 0 {
+            Issued::WithFlag
+        } else if transfer.tracked.is_unordered {
+            Issued::Loose
+        } else {
+            Issued::Ordered
+        };
+        self.streams[transfer.stream as usize].driver.on_issued(self.now, transfer.label, how);
+    }
+
+    /// Finds a transfer's claims, which it leaves in `claims`, and counts its bytes towards the links and the memories.
+    #[inline]
+    fn charge_links(&mut self, number: u32) {
+        let &Transfer { stream, ref traffic, cost_entry, address, size, .. } = &self.transfers[number];
+        let costs = &self.cost_table.entries[cost_entry].costs;
+        let members = self.config.group_members(self.streams[stream as usize].workload, traffic, address);
+        self.claims.clear();
+        self.routes.claim(traffic, members, costs, &mut self.claims);
+        let bytes = size as f64 * f64::from(costs.utilisation);
+        for claim in &self.claims {
+            self.busy_time[claim.link as usize] += bytes * f64::from(claim.cost[0]);
+        }
+        for &target in members.unwrap_or(&[traffic.to]) {
+            self.memory_bytes[usize::from(target)] += size;
+        }
+    }
+
+    /// Makes a flow for the transfer whose claims are in `claims`.
+    #[inline]
+    fn start_flow(&mut self, number: u32) {
+        let &Transfer { stream, ref traffic, cost_entry, size, .. } = &self.transfers[number];
+        let costs = &self.cost_table.entries[cost_entry].costs;
+        let paths = traffic.way.paths as f64;
+        let max_rate = costs.min_cost.map_or(f64::INFINITY, |cost| paths / f64::from(cost));
+        let duration_alone = size as f64 * f64::from(costs.pair) / paths;
+        self.queues.start_flow(
+            self.now,
+            queue_of(stream, traffic.reads),
+            number,
+            &self.claims,
+            max_rate,
+            duration_alone,
+        );
+    }
+
+    /// Schedules what remains of a transfer whose last byte is on its last link at `at`.
+    #[inline]
+    fn on_delivered(&mut self, number: u32, at: Time) {
+        let transfer = &self.transfers[number];
+        let entry = &self.cost_table.entries[transfer.cost_entry];
+        let source = &self.streams[transfer.stream as usize];
+        let target = self.config.stream_of(transfer.traffic.to, source.workload);
+        let target_is_sending = self.queues.is_sending(self.now, queue_of(target, false));
+        let response_wait = if target_is_sending { entry.costs.response_wait } else { Picos(0) };
+        let completed = at + entry.delays.completed + response_wait;
+
+        // If the driver does not wait for this completion, it is told at once, which saves an event.
+        let may_be_awaited = transfer.traffic.reads || transfer.tracked.is_unordered && entry.is_fluid;
+        let completes_early = source.capabilities.forgets && !may_be_awaited;
+        if completes_early || self.streams[target as usize].capabilities.role != Role::None {
+            self.events.push(at + entry.delays.served, Event::Served { transfer: number, is_last: completes_early });
+        }
+        if completes_early {
+            self.complete_transfer(number, completed);
+        } else {
+            self.events.push(completed, Event::Completed { transfer: number });
+        }
+    }
+
     fn on_served(&mut self, number: u32) {
-        let Transfer { stream, op, traffic, address, size, flag, .. } = self.transfers.items[number as usize];
-        let bytes = address..address + size + u64::from(flag);
+        let Transfer { stream, tracked, traffic, address, size, flag_bytes, .. } = self.transfers[number];
+        let bytes = address..address + size + u64::from(flag_bytes);
         let workload = self.streams[stream as usize].workload;
-        for &target in members(&self.places[workload], &traffic, address).unwrap_or(&[traffic.to]) {
-            let index = self.stream_of(target, workload);
-            self.streams[index as usize].driver.on_served(self.now, op, bytes.clone(), &mut self.signals);
+        for &target in self.config.group_members(workload, &traffic, address).unwrap_or(&[traffic.to]) {
+            let index = self.config.stream_of(target, workload);
+            self.streams[index as usize].driver.on_served(self.now, tracked.op, bytes.clone(), &mut self.signals);
             self.poll(index);
         }
     }
 
-    /// It is done `at` that time. Gives its stream.
+    /// Completes a transfer, and any flag that went with it. The statistics count them as done at `at`.
     #[inline]
-    fn on_completed(&mut self, number: u32, at: Time) -> u32 {
-        let Transfer { stream: index, op, size, label, phase, loose, flag, .. } = self.transfers.items[number as usize];
+    fn complete_transfer(&mut self, number: u32, at: Time) {
+        let Transfer { stream: index, tracked, size, label, phase, flag_bytes, .. } = self.transfers[number];
         let stream = &mut self.streams[index as usize];
-        if flag > 0 {
-            let place = &self.places[stream.workload];
-            let flags = &mut self.phases[usize::from(place.first_phase + place.synchronisation)];
-            (flags.issued, flags.completed, flags.payload) =
-                (flags.issued + 1, flags.completed + 1, flags.payload + u64::from(flag));
-            (flags.start, flags.end) = (flags.start.min(self.now), flags.end.max(at));
+        if flag_bytes > 0 {
+            let placement = &self.config.workloads[stream.workload];
+            let flags = &mut self.phases[usize::from(placement.first_phase + placement.synchronisation)];
+            flags.issued += 1;
+            flags.completed += 1;
+            flags.payload += u64::from(flag_bytes);
+            flags.start = flags.start.min(self.now);
+            flags.end = flags.end.max(at);
         }
-        (stream.open, stream.loose) = (stream.open - 1, stream.loose - u32::from(loose));
-        self.complete(index, phase, label, size + if op == Op::WriteImmediate { IMMEDIATE } else { 0 }, at);
-        index
+        stream.tracker.remove(tracked);
+        let payload = if tracked.op == Op::WriteImmediate { size + IMMEDIATE } else { size };
+        self.complete_operation(index, phase, label, payload, at);
     }
 
+    /// Counts a transfer or a fence as done at `at`, and tells its driver.
     #[inline]
-    fn complete(&mut self, index: u32, phase: u8, label: u32, bytes: u64, at: Time) {
-        let (phase, stream) = (&mut self.phases[usize::from(phase)], &mut self.streams[index as usize]);
-        (phase.completed, phase.payload, phase.end) = (phase.completed + 1, phase.payload + bytes, phase.end.max(at));
-        (stream.last_completion, self.delivered) = (stream.last_completion.max(at), self.delivered + bytes);
+    fn complete_operation(&mut self, index: u32, phase: u8, label: u32, payload: u64, at: Time) {
+        let statistics = &mut self.phases[usize::from(phase)];
+        statistics.completed += 1;
+        statistics.payload += payload;
+        statistics.end = statistics.end.max(at);
+        self.delivered += payload;
+        let stream = &mut self.streams[index as usize];
+        stream.last_completion = stream.last_completion.max(at);
         stream.driver.on_completed(self.now, label, Status::Okay, &mut self.signals);
     }
 
-    fn outcome(self) -> Outcome {
-        let stalled = self.streams.iter().any(|stream| !stream.driver.exhausted() || stream.open > 0);
-        let end = |stream: &Stream| (stream.driver.ended().max(stream.last_completion), stream.sends);
-        let ends: Vec<Vec<_>> =
-            self.streams.chunks(self.places.len()).map(|own| own.iter().map(end).collect()).collect();
-        let Ends { workloads, sender_ends, sender_links } = Ends::of(self.model.plan, &ends);
-        let end = if stalled { self.now } else { workloads.iter().map(|&(_, end)| end).max().unwrap_or_default() };
-        let halted = stalled && self.model.plan.halt.load(Ordering::Relaxed);
-        let waits = self.streams.iter().filter_map(|stream| Some((stream.node, stream.driver.waits_for()?))).collect();
-        let (usage, findings, phases) =
-            (self.kinds.usage(self.model.plan, end), self.model.probes.findings.clone(), self.phases);
-        let links = Some(self.model.routes.load(&self.busy));
+    fn ends(&self) -> Ends {
+        let workloads = self.config.workloads.len();
+        let mut ends = Ends::new(workloads);
+        for streams in self.streams.chunks(workloads) {
+            let stream_end = |stream: &Stream| StreamEnd {
+                at: stream.driver.ended().max(stream.last_completion),
+                has_sent: stream.has_sent,
+            };
+            ends.add_node(self.config.wiring.far_ends(streams[0].node).len(), streams.iter().map(stream_end));
+        }
+        ends
+    }
+}
+
+impl Backend for FlowRun<'_, '_> {
+    fn next_event(&mut self) -> Option<Time> {
+        if !self.has_started {
+            return Some(Time::ZERO);
+        }
+        let next = self.events.next_deadline().min(self.queues.rates_due);
+        self.can_go_on(next).then_some(next)
+    }
+
+    fn run_until(&mut self, last: Time, observe: &mut dyn FnMut(u64)) {
+        if !self.has_started {
+            self.has_started = true;
+            for stream in 0..self.streams.len() as u32 {
+                self.poll(stream);
+            }
+        }
+        let mut due_events = Vec::new();
+        let mut changed_queues = Vec::new();
+        loop {
+            let next_event = self.events.next_deadline();
+            let next = next_event.min(self.queues.rates_due);
+            if next > last || !self.can_go_on(next) {
+                return;
+            }
+            self.now = next.min(END_OF_TIME);
+            if next > END_OF_TIME {
+                self.probes.findings.push("simulated time ends at 50 days".into());
+            } else if next == next_event {
+                // All events of an instant come before its rates, so that they share one run of the solver.
+                self.events.pop_instant(&mut due_events);
+                for event in due_events.drain(..) {
+                    self.handle(event);
+                }
+            } else {
+                self.queues.update_rates(self.now, &mut changed_queues);
+                for queue in changed_queues.drain(..) {
+                    self.schedule_drain((queue / QUEUES_PER_STREAM) as u32);
+                }
+                observe(self.delivered);
+            }
+        }
+    }
+
+    fn wake_driver(&mut self, node: EndpointId, workload: usize, at: Time) {
+        if self.has_started {
+            self.schedule_poll(self.config.stream_of(node, workload), at);
+        }
+    }
+
+    fn finish(self: Box<Self>) -> Outcome {
+        let stalled = self.streams.iter().any(|stream| !stream.driver.exhausted() || !stream.tracker.is_idle());
+        let ends = self.ends();
+        let end = if stalled { self.now } else { ends.last() };
+        let capacity_of_port = self.config.link_rate.bytes_in(end.since_start());
+        let waits = self.streams.iter().filter_map(|stream| Some((stream.node, stream.driver.waits_for()?)));
         Outcome {
-            gauged: Gauged { links, memory_bytes: self.memory_bytes, ..Gauged::default() },
             end,
-            phases,
-            sender_ends,
-            workloads,
-            sender_links,
-            usage,
+            sender_ends: ends.sender_ends,
+            workloads: ends.workloads,
+            sender_links: ends.sender_links,
+            usage: self.cost_table.usage(capacity_of_port.0.saturating_mul(self.config.wiring.ports() as u64)),
             stalled,
-            halted,
-            findings,
-            waits,
+            halted: stalled && self.is_halted(),
+            findings: self.probes.findings.clone(),
+            waits: waits.collect(),
+            phases: self.phases,
+            gauged: Gauged {
+                links: Some(self.routes.load(&self.busy_time)),
+                memory_bytes: self.memory_bytes,
+                ..Gauged::default()
+            },
             ..Outcome::default()
         }
     }

@@ -1,381 +1,384 @@
-//! Max-min fair rates, worked out again only where something has changed.
+//! Max-min fair rates by progressive filling, worked out again only where something has changed.
 //!
-//! Responses have queues of their own, so they take no part in that. What they need comes off each link first.
+//! Responses have queues of their own, so they do not compete with data. What they need is taken off each link first.
+
+#[cfg(test)]
+mod tests;
 
 use smallvec::SmallVec;
 
-/// Links whose fair rates are this close fill together. It also keeps rounding from telling equal flows apart.
-const TOLERANCE: f64 = 1.001;
-/// Rates rise through bands of this width, and only the links that could fill in a band are looked at meanwhile.
-const BAND: f64 = 1.03;
-/// A link with less than this share of its time free is full.
-const SCRAP: f64 = 0.01;
-/// Responses depend on rates, and rates on responses. That is gone round until they move by less than this share of a link.
-const SETTLED: f64 = 0.003;
+/// Links whose fair rates are within this factor fill together. That also keeps rounding from telling equal flows apart.
+const RATE_TOLERANCE: f64 = 1.001;
+/// Rates rise through bands that are this factor wide. Only the links that could fill within a band are looked at there.
+const BAND_WIDTH: f64 = 1.03;
+/// A link with less than this share of its time free has no spare rate.
+const MIN_FREE_SHARE: f64 = 0.01;
+/// Responses depend on rates, and rates on responses. The solver repeats until the responses on each link move by less
+/// than this share of its time, or for `MAX_PASSES`.
+const RESPONSE_TOLERANCE: f64 = 0.003;
 const MAX_PASSES: u32 = 8;
-/// Data takes its turn too, however many responses there are.
-const MIN_ROOM: f64 = 0.25;
+/// Data gets at least this share of a link, however many responses there are.
+const MIN_DATA_SHARE: f64 = 0.25;
 
-/// A flow's claim on a link, in picoseconds for each of its bytes.
+/// What a flow needs of one link.
 #[derive(Clone, Copy, Debug)]
 pub struct Claim {
     pub link: u32,
-    /// While the link carries no more than one flow's data, and while it carries several.
+    /// The picoseconds for each of the flow's bytes: while the link carries the data of at most one flow, and while it
+    /// carries that of several.
     pub cost: [f32; 2],
     pub part: Part,
 }
 
+/// The part of a flow that a link carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
-    /// Data on a link from its source, and on any other.
+    /// The flow's data, on a link out of its source.
     Source,
+    /// The flow's data, on any other link.
     Data,
     Responses,
 }
 
-#[derive(Default)]
-struct Flow {
-    /// Those for data, each with its place in its link's list unless it is set aside.
-    claims: SmallVec<[(Claim, Option<u32>); 2]>,
-    /// The others, each with the share of its link that it has.
-    responses: SmallVec<[(Claim, f64); 2]>,
-    /// In bytes a picosecond.
-    cap: f64,
-    rate: f64,
-    /// The last pass that has reached it, and the last that has fixed its rate.
-    seen: u32,
-    fixed: u32,
+struct DataClaim {
+    claim: Claim,
+    /// The position of this claim among its link's users, or `None` while it is suspended.
+    position: Option<u32>,
 }
 
-impl Flow {
+struct ResponseClaim {
+    claim: Claim,
+    /// The share of the link's time that these responses take at present.
+    share: f64,
+}
+
+#[derive(Default)]
+struct FlowState {
+    data: SmallVec<[DataClaim; 2]>,
+    responses: SmallVec<[ResponseClaim; 2]>,
+    /// Both rates are in bytes per picosecond.
+    max_rate: f64,
+    rate: f64,
+    /// The last pass that has visited the flow, and the last that has fixed its rate.
+    visited_in: u32,
+    fixed_in: u32,
+}
+
+impl FlowState {
+    /// Returns the claims for data that are not suspended.
     #[inline]
-    fn claims(&self) -> impl Iterator<Item = &Claim> {
-        self.claims.iter().filter(|(_, place)| place.is_some()).map(|(claim, _)| claim)
+    fn active_claims(&self) -> impl Iterator<Item = &Claim> {
+        self.data.iter().filter(|data| data.position.is_some()).map(|data| &data.claim)
     }
 }
 
-#[derive(Default)]
-struct Link {
-    /// Each flow whose data it carries, with the number of its claim.
-    flows: Vec<(u32, u32)>,
-    /// The share of its time that responses take, and what that was when its rates were worked out.
-    responses: f64,
-    assumed: f64,
-    seen: u32,
-    /// While solving: the share of its time that is left, the cost of the flows with no rate yet, and their claims.
-    room: f64,
-    demand: f64,
-    open: u32,
+/// A flow whose data a link carries, and the index of that claim among the flow's.
+#[derive(Clone, Copy)]
+struct LinkUser {
+    flow: u32,
+    claim: u32,
 }
 
-impl Link {
+#[derive(Default)]
+struct LinkState {
+    users: Vec<LinkUser>,
+    /// The share of the link's time that responses take, and what that share was when the rates were worked out.
+    response_share: f64,
+    assumed_response_share: f64,
+    /// The last pass for which the link has been listed as changed.
+    visited_in: u32,
+    /// During a pass: the share of the link's time that is left, and the summed cost and the number of the claims whose
+    /// flows have no rate yet.
+    free_share: f64,
+    unfixed_cost: f64,
+    unfixed_claims: u32,
+}
+
+impl LinkState {
     #[inline]
     fn cost(&self, claim: &Claim) -> f64 {
-        claim.cost[usize::from(self.flows.len() > 1)].into()
+        claim.cost[usize::from(self.users.len() > 1)].into()
+    }
+
+    /// Returns the rate at which the flows that have none yet would fill the link.
+    #[inline]
+    fn fair_rate(&self) -> f64 {
+        (self.free_share / self.unfixed_cost).max(f64::MIN_POSITIVE)
+    }
+
+    /// Marks the link as changed for a pass. Returns false if it was marked already.
+    #[inline]
+    fn visit(&mut self, pass: u32) -> bool {
+        std::mem::replace(&mut self.visited_in, pass) != pass
     }
 }
 
-/// The caller numbers the flows, from 0.
+/// Shares links among flows. The caller numbers the flows from zero, and may reuse a number after `remove`.
+///
+/// Call `add`, `remove` and `set_at_source` as flows change, then `solve`, and then read the `rate` of each flow in
+/// `solved`.
 #[derive(Default)]
 pub struct Sharing {
-    flows: Vec<Flow>,
-    links: Vec<Link>,
-    /// The links to start the next pass from.
+    flows: Vec<FlowState>,
+    links: Vec<LinkState>,
+    /// The links that the next pass starts from.
     changed: Vec<u32>,
     pass: u32,
     solved: Vec<u32>,
-    /// While solving: the caps that have yet to bind, the links in the present band, and those that bind.
+    /// During a pass: the flows whose `max_rate` may yet bind, with that rate; the links in the present band; and the
+    /// links that are full.
     capped: Vec<(f64, u32)>,
-    near: Vec<u32>,
+    in_band: Vec<u32>,
     full: Vec<u32>,
 }
 
 impl Sharing {
     pub fn new(links: usize) -> Self {
-        Self { links: (0..links).map(|_| Link::default()).collect(), pass: 1, ..Self::default() }
+        Self { links: (0..links).map(|_| LinkState::default()).collect(), pass: 1, ..Self::default() }
     }
 
-    /// It has no rate until the next solution. Its first claim must be for data, and some claim for `Part::Data`.
+    /// Adds a flow, whose rate is not valid until the next `solve`. Its first claim must be for data, and some claim must
+    /// be `Part::Data`.
     #[inline]
-    pub fn add(&mut self, number: u32, claims: &[Claim], cap: f64) {
+    pub fn add(&mut self, number: u32, claims: &[Claim], max_rate: f64) {
+        debug_assert!(claims[0].part != Part::Responses && claims.iter().any(|claim| claim.part == Part::Data));
         if self.flows.len() <= number as usize {
-            self.flows.resize_with(number as usize + 1, Flow::default);
+            self.flows.resize_with(number as usize + 1, FlowState::default);
         }
         let flow = &mut self.flows[number as usize];
-        flow.claims.clear();
+        flow.data.clear();
         flow.responses.clear();
         for &claim in claims {
             if claim.part == Part::Responses {
-                flow.responses.push((claim, 0.0))
+                flow.responses.push(ResponseClaim { claim, share: 0.0 });
             } else {
-                flow.claims.push((claim, None))
+                flow.data.push(DataClaim { claim, position: None });
             }
         }
-        // A first guess, which is right if every link has one flow each way.
-        let both_ways = claims[0].cost[0] + flow.responses.first().map_or(0.0, |(claim, _)| claim.cost[0]);
-        (flow.cap, flow.rate) =
-            (cap, 1.0 / f64::from(both_ways) / (self.links[claims[0].link as usize].flows.len() + 1) as f64);
-        (0..flow.claims.len()).for_each(|index| self.enlist(number, index));
-        self.respond(number);
+        // The rate is a first guess, which is right if every link has one flow each way.
+        let both_ways = claims[0].cost[0] + flow.responses.first().map_or(0.0, |responses| responses.claim.cost[0]);
+        let sharers = self.links[claims[0].link as usize].users.len() + 1;
+        flow.rate = 1.0 / f64::from(both_ways) / sharers as f64;
+        flow.max_rate = max_rate;
+        for index in 0..flow.data.len() {
+            self.activate(number, index);
+        }
+        self.update_responses(number);
     }
 
     #[inline]
     pub fn remove(&mut self, number: u32) {
-        (0..self.flows[number as usize].claims.len()).for_each(|index| self.delist(number, index));
+        for index in 0..self.flows[number as usize].data.len() {
+            self.suspend(number, index);
+        }
         self.flows[number as usize].rate = 0.0;
-        self.respond(number);
+        self.update_responses(number);
     }
 
-    /// Sets a flow's claims at its source aside, or takes them up again.
+    /// Suspends a flow's claims on the links out of its source, or makes them active again.
     pub fn set_at_source(&mut self, number: u32, is_at_source: bool) {
-        for index in 0..self.flows[number as usize].claims.len() {
-            match self.flows[number as usize].claims[index].0 {
-                Claim { part: Part::Source, .. } if is_at_source => self.enlist(number, index),
-                Claim { part: Part::Source, .. } => self.delist(number, index),
-                Claim { link, .. } => self.reach(link),
+        for index in 0..self.flows[number as usize].data.len() {
+            let claim = self.flows[number as usize].data[index].claim;
+            match claim.part {
+                Part::Source if is_at_source => self.activate(number, index),
+                Part::Source => self.suspend(number, index),
+                _ => self.mark_changed(claim.link),
             }
         }
     }
 
     #[inline]
-    fn enlist(&mut self, number: u32, index: usize) {
-        let (claim, place) = &mut self.flows[number as usize].claims[index];
-        let (claim, link) = (*claim, &mut self.links[claim.link as usize]);
-        *place = Some(link.flows.len() as u32);
-        link.flows.push((number, index as u32));
-        self.reach(claim.link);
+    fn activate(&mut self, number: u32, index: usize) {
+        let data = &mut self.flows[number as usize].data[index];
+        debug_assert!(data.position.is_none(), "the claim is active already");
+        let link = data.claim.link;
+        let users = &mut self.links[link as usize].users;
+        data.position = Some(users.len() as u32);
+        users.push(LinkUser { flow: number, claim: index as u32 });
+        self.mark_changed(link);
     }
 
     #[inline]
-    fn delist(&mut self, number: u32, index: usize) {
-        let (claim, place) = &mut self.flows[number as usize].claims[index];
-        let (claim, Some(place)) = (*claim, place.take()) else { return };
-        let link = &mut self.links[claim.link as usize];
-        link.flows.swap_remove(place as usize);
-        if let Some(&(moved, index)) = link.flows.get(place as usize) {
-            self.flows[moved as usize].claims[index as usize].1 = Some(place);
+    fn suspend(&mut self, number: u32, index: usize) {
+        let data = &mut self.flows[number as usize].data[index];
+        let link = data.claim.link;
+        let Some(position) = data.position.take() else { return };
+        let users = &mut self.links[link as usize].users;
+        users.swap_remove(position as usize);
+        if let Some(moved) = users.get(position as usize) {
+            self.flows[moved.flow as usize].data[moved.claim as usize].position = Some(position);
         }
-        if !link.flows.is_empty() {
-            self.reach(claim.link);
+        if !users.is_empty() {
+            self.mark_changed(link);
         }
     }
 
-    /// Brings a flow's responses into line with its rate.
+    /// Makes the load of a flow's responses match its rate.
     #[inline]
-    fn respond(&mut self, number: u32) {
-        let Flow { responses, rate, .. } = &mut self.flows[number as usize];
-        for (claim, share) in responses {
-            let link = &mut self.links[claim.link as usize];
-            let new = *rate * link.cost(claim);
-            link.responses += new - std::mem::replace(share, new);
-            if !link.flows.is_empty() && (link.responses - link.assumed).abs() > SETTLED && link.seen != self.pass {
-                link.seen = self.pass;
-                self.changed.push(claim.link);
+    fn update_responses(&mut self, number: u32) {
+        let flow = &mut self.flows[number as usize];
+        for responses in &mut flow.responses {
+            let link = &mut self.links[responses.claim.link as usize];
+            let share = flow.rate * link.cost(&responses.claim);
+            link.response_share += share - responses.share;
+            responses.share = share;
+            let has_moved = (link.response_share - link.assumed_response_share).abs() > RESPONSE_TOLERANCE;
+            if !link.users.is_empty() && has_moved && link.visit(self.pass) {
+                self.changed.push(responses.claim.link);
             }
         }
     }
 
-    /// The most flows that share a link with this one.
-    pub fn crowd(&self, number: u32) -> usize {
-        self.flows[number as usize].claims().map(|claim| self.links[claim.link as usize].flows.len()).max().unwrap_or(0)
-    }
-
     #[inline]
-    fn reach(&mut self, link: u32) {
-        if std::mem::replace(&mut self.links[link as usize].seen, self.pass) != self.pass {
+    fn mark_changed(&mut self, link: u32) {
+        if self.links[link as usize].visit(self.pass) {
             self.changed.push(link);
         }
     }
 
-    /// The flows of the last solution: all that a change can have touched, some more than once.
+    /// Returns the number of flows on the busiest link of a flow, itself included.
+    pub fn max_sharers(&self, number: u32) -> usize {
+        let claims = self.flows[number as usize].active_claims();
+        claims.map(|claim| self.links[claim.link as usize].users.len()).max().unwrap_or(0)
+    }
+
+    /// Returns every flow whose rate the last `solve` may have changed. Some are listed more than once.
     pub fn solved(&self) -> &[u32] {
         &self.solved
     }
 
-    /// In bytes a picosecond.
+    /// Returns a flow's rate, in bytes per picosecond.
     pub fn rate(&self, number: u32) -> f64 {
         self.flows[number as usize].rate
     }
 
-    /// Just after a flow's solution: its share of the rate that the links from its source have left.
+    /// Returns a flow's share of the rate that the links out of its source have left. It must be in `solved`.
     #[inline]
-    pub fn spare(&self, number: u32) -> f64 {
-        let spare = |claim: &Claim| match &self.links[claim.link as usize] {
-            link if link.room < SCRAP => 0.0,
-            link => link.room / link.cost(claim) / link.flows.len() as f64,
+    pub fn spare_rate(&self, number: u32) -> f64 {
+        let spare_on = |claim: &Claim| {
+            let link = &self.links[claim.link as usize];
+            if link.free_share < MIN_FREE_SHARE {
+                return 0.0;
+            }
+            link.free_share / link.cost(claim) / link.users.len() as f64
         };
-        self.flows[number as usize]
-            .claims()
-            .filter(|claim| claim.part == Part::Source)
-            .map(spare)
-            .reduce(f64::min)
-            .unwrap_or(0.0)
+        let at_source = self.flows[number as usize].active_claims().filter(|claim| claim.part == Part::Source);
+        at_source.map(spare_on).reduce(f64::min).unwrap_or(0.0)
     }
 
+    /// Works out the rates of all flows that the changes since the last call can have affected.
     pub fn solve(&mut self) {
         self.solved.clear();
         for _ in 0..MAX_PASSES {
-            let first = self.solved.len();
+            let first_of_pass = self.solved.len();
             self.gather();
             self.fill();
             self.pass = self.pass.wrapping_add(1);
-            (first..self.solved.len()).for_each(|place| self.respond(self.solved[place]));
+            for position in first_of_pass..self.solved.len() {
+                self.update_responses(self.solved[position]);
+            }
             if self.changed.is_empty() {
                 break;
             }
         }
     }
 
-    /// Finds all that is joined to the links that changed, and what each link is asked for.
+    /// Finds every flow and link that is connected to the changed links, and sums the costs on each link.
     fn gather(&mut self) {
         let mut next = 0;
         while let Some(&number) = self.changed.get(next) {
             next += 1;
-            let (mut demand, open) = (0.0, self.links[number as usize].flows.len());
-            for place in 0..open {
+            let users = self.links[number as usize].users.len();
+            let mut total_cost = 0.0;
+            for position in 0..users {
                 let link = &self.links[number as usize];
-                let (flow, (number, index)) = (&mut self.flows[link.flows[place].0 as usize], link.flows[place]);
-                demand += link.cost(&flow.claims[index as usize].0);
-                if std::mem::replace(&mut flow.seen, self.pass) != self.pass {
-                    self.solved.push(number);
-                    self.capped.extend(flow.cap.is_finite().then_some((flow.cap, number)));
-                    for claim in flow.claims() {
-                        if std::mem::replace(&mut self.links[claim.link as usize].seen, self.pass) != self.pass {
-                            self.changed.push(claim.link);
-                        }
+                let user = link.users[position];
+                let flow = &mut self.flows[user.flow as usize];
+                total_cost += link.cost(&flow.data[user.claim as usize].claim);
+                if flow.visited_in == self.pass {
+                    continue;
+                }
+                flow.visited_in = self.pass;
+                self.solved.push(user.flow);
+                if flow.max_rate.is_finite() {
+                    self.capped.push((flow.max_rate, user.flow));
+                }
+                for claim in flow.active_claims() {
+                    if self.links[claim.link as usize].visit(self.pass) {
+                        self.changed.push(claim.link);
                     }
                 }
             }
             let link = &mut self.links[number as usize];
-            (link.room, link.assumed) = ((1.0 - link.responses).max(MIN_ROOM), link.responses);
-            (link.demand, link.open) = (demand, open as u32);
+            link.free_share = (1.0 - link.response_share).max(MIN_DATA_SHARE);
+            link.assumed_response_share = link.response_share;
+            link.unfixed_cost = total_cost;
+            link.unfixed_claims = users as u32;
         }
     }
 
-    /// Raises all rates together, and fixes each when it meets a limit.
+    /// Raises all rates together, and fixes each flow when it meets its `max_rate` or fills a link.
     fn fill(&mut self) {
         // The lowest comes off the end.
         self.capped.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let mut top = 0.0;
-        loop {
-            let links = &self.links;
-            let fair = |&link: &u32| (links[link as usize].room / links[link as usize].demand).max(f64::MIN_POSITIVE);
-            let lowest = |among: &mut Vec<u32>| {
-                among.retain(|&link| links[link as usize].open > 0);
-                among.iter().map(fair).reduce(f64::min)
-            };
-            // A link's fair rate only rises, so none from above the band can have come into it.
-            let level = lowest(&mut self.near).filter(|level| level * TOLERANCE <= top).or_else(|| {
-                let level = lowest(&mut self.changed)?;
-                top = level * BAND;
-                self.near.clear();
-                self.near.extend(self.changed.iter().filter(|link| fair(link) <= top));
-                Some(level)
-            });
-            let Some(level) = level else { break };
-            if self.capped.last().is_some_and(|&(cap, _)| cap < level) {
+        let mut top_of_band = 0.0;
+        while let Some(level) = self.next_level(&mut top_of_band) {
+            if self.capped.last().is_some_and(|&(max_rate, _)| max_rate < level) {
                 // Fixing a flow below the level can only raise the level.
-                while let Some((cap, flow)) = self.capped.pop_if(|(cap, _)| *cap < level) {
-                    self.fix(flow, cap);
+                while let Some((max_rate, flow)) = self.capped.pop_if(|(max_rate, _)| *max_rate < level) {
+                    self.fix(flow, max_rate);
                 }
                 continue;
             }
-            self.full.extend(self.near.iter().filter(|link| fair(link) <= level * TOLERANCE));
+            let is_full = |&&link: &&u32| self.links[link as usize].fair_rate() <= level * RATE_TOLERANCE;
+            self.full.extend(self.in_band.iter().filter(is_full));
             while let Some(link) = self.full.pop() {
-                let mut place = 0;
-                while self.links[link as usize].open > 0 {
-                    self.fix(self.links[link as usize].flows[place].0, level);
-                    place += 1;
+                let mut position = 0;
+                while self.links[link as usize].unfixed_claims > 0 {
+                    self.fix(self.links[link as usize].users[position].flow, level);
+                    position += 1;
                 }
             }
         }
         self.capped.clear();
     }
 
+    /// Returns the lowest fair rate of any link that has flows without a rate, and moves to a new band if that is needed.
+    #[inline]
+    fn next_level(&mut self, top_of_band: &mut f64) -> Option<f64> {
+        let links = &self.links;
+        let lowest = |among: &mut Vec<u32>| {
+            among.retain(|&link| links[link as usize].unfixed_claims > 0);
+            among.iter().map(|&link| links[link as usize].fair_rate()).reduce(f64::min)
+        };
+        // A link's fair rate only rises, so no link from above the band can have come into it.
+        if let Some(level) = lowest(&mut self.in_band)
+            && level * RATE_TOLERANCE <= *top_of_band
+        {
+            return Some(level);
+        }
+        let level = lowest(&mut self.changed)?;
+        *top_of_band = level * BAND_WIDTH;
+        self.in_band.clear();
+        self.in_band.extend(self.changed.iter().filter(|&&link| links[link as usize].fair_rate() <= *top_of_band));
+        Some(level)
+    }
+
+    /// Gives a flow its rate for this pass, unless it has one.
     #[inline]
     fn fix(&mut self, number: u32, rate: f64) {
         let flow = &mut self.flows[number as usize];
-        if std::mem::replace(&mut flow.fixed, self.pass) == self.pass {
+        if flow.fixed_in == self.pass {
             return;
         }
+        flow.fixed_in = self.pass;
         flow.rate = rate;
-        for claim in flow.claims() {
+        for claim in flow.active_claims() {
             let link = &mut self.links[claim.link as usize];
             let cost = link.cost(claim);
-            (link.room, link.demand, link.open) = (link.room - rate * cost, link.demand - cost, link.open - 1);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use flitwise_base::support::Rng;
-
-    fn claims(links: &[(u32, f32)]) -> Vec<Claim> {
-        links.iter().map(|&(link, cost)| Claim { link, cost: [cost; 2], part: Part::Data }).collect()
-    }
-
-    #[test]
-    fn a_long_flow_shares_its_busiest_link_and_the_others_take_the_rest() {
-        let (mut sharing, mut rates) = (Sharing::new(2), [0.0; 5]);
-        sharing.add(0, &claims(&[(0, 1.0), (1, 1.0)]), f64::INFINITY);
-        sharing.add(1, &claims(&[(0, 1.0)]), f64::INFINITY);
-        sharing.add(2, &claims(&[(1, 1.0)]), f64::INFINITY);
-        sharing.add(3, &claims(&[(1, 1.0)]), f64::INFINITY);
-        sharing.add(4, &claims(&[(1, 1.0)]), 0.1);
-        sharing.solve();
-        sharing.solved().iter().for_each(|&flow| rates[flow as usize] = sharing.rate(flow));
-        assert!(
-            rates.iter().zip([0.3, 0.7, 0.3, 0.3, 0.1]).all(|(rate, fair)| (rate - fair).abs() < 1e-9),
-            "{rates:?}"
-        );
-    }
-
-    #[test]
-    fn responses_take_their_share_of_a_busy_link_and_are_not_held_up_by_it() {
-        let (mut sharing, back) = (Sharing::new(2), Claim { link: 1, cost: [0.1; 2], part: Part::Responses });
-        sharing.add(0, &[claims(&[(0, 1.0)])[0], back], f64::INFINITY);
-        (1..4).for_each(|flow| sharing.add(flow, &claims(&[(1, 1.0)]), f64::INFINITY));
-        sharing.solve();
-        assert!((sharing.rate(0) - 1.0).abs() < 1e-6 && (sharing.rate(1) - 0.3).abs() < 1e-6);
-        sharing.remove(0);
-        sharing.solve();
-        assert!((sharing.rate(1) - 1.0 / 3.0).abs() < 1e-6);
-    }
-
-    /// Rates are max-min fair if no link is over-full, and each flow is at its cap or the fastest on a full link.
-    #[test]
-    fn every_flow_has_a_bottleneck_as_flows_come_and_go() {
-        let (mut rng, mut sharing) = (Rng::new(1, &[]), Sharing::new(24));
-        let (mut flows, mut rates) = (vec![None::<(Vec<Claim>, f64)>; 30], [0.0; 30]);
-        for _ in 0..2000 {
-            for _ in 0..=rng.below(3) {
-                let number = rng.below(30) as usize;
-                if flows[number].take().is_some() {
-                    sharing.remove(number as u32);
-                } else {
-                    let links: Vec<_> =
-                        (0..=rng.below(3)).map(|_| (rng.below(24) as u32, 0.1 + rng.unit() as f32)).collect();
-                    let cap = if rng.below(4) == 0 { rng.unit() } else { f64::INFINITY };
-                    sharing.add(number as u32, &claims(&links), cap);
-                    flows[number] = Some((claims(&links), cap));
-                }
-            }
-            sharing.solve();
-            sharing.solved().iter().for_each(|&flow| rates[flow as usize] = sharing.rate(flow));
-            let (mut busy, mut fastest) = ([0.0; 24], [0.0f64; 24]);
-            let live = || flows.iter().zip(rates).filter_map(|(flow, rate)| Some((flow.as_ref()?, rate)));
-            for (claim, rate) in live().flat_map(|((claims, _), rate)| claims.iter().map(move |claim| (claim, rate))) {
-                busy[claim.link as usize] += rate * f64::from(claim.cost[0]);
-                fastest[claim.link as usize] = fastest[claim.link as usize].max(rate);
-            }
-            assert!(busy.iter().all(|&busy| busy < 1.0 + 1e-9));
-            for ((claims, cap), rate) in live() {
-                let limits =
-                    |claim: &Claim| busy[claim.link as usize] > 0.998 && rate > 0.998 * fastest[claim.link as usize];
-                assert!(rate <= *cap && (rate == *cap || claims.iter().any(limits)));
-            }
+            link.free_share -= rate * cost;
+            link.unfixed_cost -= cost;
+            link.unfixed_claims -= 1;
         }
     }
 }

@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::{Address, Engine};
+use crate::engine::{Address, MAX_WINDOW, Scheduler};
 use crate::pod::endpoint::accelerator::Accelerator;
 use crate::pod::fault::schedule::FaultEvent;
 use crate::pod::node::{Inbox, Node};
 use crate::pod::switch::Switch;
 use crate::pod::switch::reducer::Reducer;
 use crate::pod::wiring::{Place, PortAddress};
-use crate::pod::{Drivers, MAX_WINDOW, Phase, Plan, Vendor};
+use crate::pod::{Drivers, Phase, Plan, Vendor};
 use flitwise_base::coding::{Codewords, Errors, Noise};
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{EndpointId, Idle};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{Counters, End, Fabric, Link};
 
-pub fn build<'a, F: Fabric>(fabric: &'a F, plan: &'a Plan, drivers: Drivers) -> Engine<Node<F>> {
+pub fn build<'a, F: Fabric>(fabric: &'a F, plan: &'a Plan, drivers: Drivers) -> Scheduler<Node<F>> {
     let (capabilities, mut drivers) = (&plan.capabilities, drivers.into_iter().map(Vec::into_iter).collect::<Vec<_>>());
     // The switch ports that have a reducer, each with the node that it faces.
     let faced = (0..plan.wiring.nodes()).filter(|_| plan.has_groups());
@@ -73,7 +73,7 @@ pub fn build<'a, F: Fabric>(fabric: &'a F, plan: &'a Plan, drivers: Drivers) -> 
         [Some(capabilities.link_delay), core_delay, plan.signal_delay, plan.has_groups().then(|| plan.reducer_delay())];
     let window = delays.into_iter().flatten().fold(MAX_WINDOW, Picos::min);
     let share = components.len().div_ceil(plan.threads);
-    let mut engine = Engine::new(components, share, window, || vec![Phase::default(); plan.phases]);
+    let mut engine = Scheduler::new(components, share, window, || vec![Phase::default(); plan.phases]);
     engine.halt.clone_from(&plan.halt);
     engine
 }

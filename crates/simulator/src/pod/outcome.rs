@@ -1,68 +1,90 @@
-//! What a run of a pod comes to, at any fidelity.
+//! The result of a run, at any fidelity.
 
-use crate::pod::{Captured, Integrity, Journal, Journey, LinkLoad, Phase, Plan, Reading, Recording, Series};
+use crate::pod::checker::Integrity;
+use crate::pod::fault::journal::Journal;
+use crate::pod::observe::capture::Captured;
+use crate::pod::observe::recording::Recording;
+use crate::pod::observe::series::Series;
+use crate::pod::observe::statistics::Phase;
+use crate::pod::observe::tap::Journey;
+use crate::pod::observe::telemetry::{LinkLoad, Reading};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::anatomy::Stages;
 use flitwise_protocol::{Counters, Usage};
 
+/// Everything that a run has measured. What a fidelity cannot know is left at its default.
 #[derive(Default)]
 pub struct Outcome {
-    /// The last completion or, in a stalled run, when it was given up.
+    /// The time of the last completion or, if the run stalled, the time at which it was given up.
     pub end: Time,
+    /// The statistics of every phase of every workload.
     pub phases: Vec<Phase>,
-    /// The last completion of each accelerator that issued operations.
+    /// The time of the last completion at each accelerator that issued operations.
     pub sender_ends: Vec<Time>,
-    /// How many of them each workload had, and when it ended.
+    /// For each workload, the number of accelerators that issued operations, and the time at which it ended.
     pub workloads: Vec<(usize, Time)>,
-    /// The links of those accelerators.
+    /// The number of links of the accelerators that issued operations.
     pub sender_links: usize,
-    /// Of any transaction that was answered.
+    /// The shortest round trip of any transaction that was answered.
     pub fastest_round_trip: Option<Picos>,
-    /// What left the accelerators' ports before `end`.
+    /// The bytes that left the accelerators' ports before `end`.
     pub usage: Usage,
+    /// What the checker found.
     pub integrity: Integrity,
     pub counters: Counters,
+    /// Whether the run stopped before its workloads had finished.
     pub stalled: bool,
-    /// It has not stalled of itself, but was told to stop.
+    /// Whether a run that counts as stalled was in fact told to stop.
     pub halted: bool,
-    /// Every operation has ended, but some failed, and the workload cannot go on without them.
+    /// Whether every operation has ended, but some failed, and a workload cannot go on without them.
     pub aborted: bool,
+    /// The events that faults caused.
     pub journal: Journal,
-    /// Payload by when its issuer learnt that it was done, in a run with faults.
+    /// In a run with faults, the payload by the time at which its source learnt that it had been delivered.
     pub deliveries: Series,
     pub gauged: Gauged,
-    /// What the fabric waits for, and any rule that was broken.
+    /// Descriptions of what the fabric still waits for, and of any rule that was broken.
     pub findings: Vec<String>,
-    /// What each accelerator's drivers wait for.
+    /// Descriptions of what each accelerator's drivers still wait for.
     pub waits: Vec<(EndpointId, String)>,
-    /// What the fabric makes of the run.
+    /// The fabric's own warnings about the run.
     pub warnings: Vec<String>,
+    /// The fabric's own measures of efficiency, by name.
     pub efficiencies: Vec<(&'static str, f64)>,
-    /// If the plan is tapped.
+    /// The path of the run's only transaction and the fabric's fixed delays, if the plan asked for them.
     pub journey: Option<(Journey, Stages)>,
+    /// The packets of the links that the plan asked to capture.
     pub captured: Vec<Captured>,
 }
 
 impl Outcome {
-    /// On any link, or from end to end.
+    /// Returns whether anything was retransmitted, on a link or from end to end.
     pub fn was_resent(&self) -> bool {
         ["replays", "resent_pdus", "reissued_transactions"].iter().any(|name| self.counters.get(name) > 0)
     }
 }
 
-/// What the components have measured of themselves.
+/// The telemetry of a run: what the components have measured of themselves.
 #[derive(Clone, Debug, Default)]
 pub struct Gauged {
-    /// Empty at `flow`, which has `links` instead.
+    /// The counters of every port. They are empty at `flow`, which has `links` instead.
     pub ports: Vec<Reading>,
     pub links: Option<LinkLoad>,
-    /// By node: what others have drawn from its memory.
+    /// For each node, the bytes that other nodes have read from or written to its memory.
     pub memory_bytes: Vec<u64>,
     pub recording: Recording,
 }
 
-/// The fields of an `Outcome` that say who ended when.
+/// How one workload ended on one node.
+#[derive(Clone, Copy)]
+pub struct StreamEnd {
+    pub at: Time,
+    /// Whether the workload issued any operation with a payload on that node.
+    pub has_sent: bool,
+}
+
+/// The fields of an [`Outcome`] that say who ended when.
 pub struct Ends {
     pub workloads: Vec<(usize, Time)>,
     pub sender_ends: Vec<Time>,
@@ -70,21 +92,27 @@ pub struct Ends {
 }
 
 impl Ends {
-    /// `ends` has, by node and then by workload, when it ended and whether it sent anything.
-    pub fn of(plan: &Plan, ends: &[Vec<(Time, bool)>]) -> Self {
-        let workloads = (0..plan.workloads.len()).map(|index| latest(ends.iter().map(|ends| ends[index]))).collect();
-        let senders = ends.iter().map(|ends| latest(ends.iter().copied()));
-        let senders = (0..).zip(senders).filter_map(|(id, (sends, end))| (sends > 0).then_some((id, end)));
-        let (senders, sender_ends): (Vec<EndpointId>, Vec<Time>) = senders.unzip();
-        Self {
-            workloads,
-            sender_ends,
-            sender_links: senders.into_iter().map(|id| plan.wiring.far_ends(id).len()).sum(),
+    pub fn new(workloads: usize) -> Self {
+        Self { workloads: vec![(0, Time::ZERO); workloads], sender_ends: Vec::new(), sender_links: 0 }
+    }
+
+    /// Adds the next node, given the number of its links and how each workload ended on it.
+    pub fn add_node(&mut self, links: usize, streams: impl Iterator<Item = StreamEnd>) {
+        let mut node = StreamEnd { at: Time::ZERO, has_sent: false };
+        for ((senders, end), stream) in self.workloads.iter_mut().zip(streams) {
+            *senders += usize::from(stream.has_sent);
+            *end = stream.at.max(*end);
+            node.at = node.at.max(stream.at);
+            node.has_sent |= stream.has_sent;
+        }
+        if node.has_sent {
+            self.sender_ends.push(node.at);
+            self.sender_links += links;
         }
     }
-}
 
-/// Of some ends, each with whether anything was sent: how many sent, and the last.
-fn latest(ends: impl Iterator<Item = (Time, bool)>) -> (usize, Time) {
-    ends.fold((0, Time::ZERO), |(senders, last), (end, sends)| (senders + usize::from(sends), last.max(end)))
+    /// Returns when the last workload ended.
+    pub fn last(&self) -> Time {
+        self.workloads.iter().map(|&(_, end)| end).max().unwrap_or_default()
+    }
 }

@@ -1,143 +1,111 @@
-//! Which port each transaction takes.
+//! The ports by which one node reaches the others, and the port that each transaction takes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::load_balancing::{LoadBalancer, PortChoice};
+use crate::ordering::order_over_ports;
 use crate::pod::wiring::Wiring;
-use flitwise_base::support::{PeerMap, mix};
+use flitwise_base::support::PeerMap;
 use flitwise_base::transaction::EndpointId;
-use flitwise_protocol::{LoadBalancing, Segmentation};
+use flitwise_protocol::{Order, Segmentation};
 
-/// A port, as a stack and its number there.
+/// A port of a node, given as a stack and the port's number within that stack.
 #[derive(Clone, Copy, Debug)]
 pub struct Path {
     pub stack: u16,
     pub port: u8,
 }
 
-/// The ways from one node to the others.
+/// The paths from one node to the others.
 pub struct Paths {
-    routes: Routes,
+    table: PathTable,
+    balancer: LoadBalancer,
     ports_per_stack: usize,
-    /// By target, where ports are taken in turn. One count for all would keep some targets off some ports.
-    turns: PeerMap<Option<u64>>,
-    /// Of the targets so far, so that each starts on the next port.
-    targets: u64,
 }
 
-struct Routes {
-    id: EndpointId,
+/// The ports that one node may use for each target.
+struct PathTable {
+    source: EndpointId,
     wiring: Arc<Wiring>,
-    /// By port.
+    /// All of the node's ports, in order.
     all: Vec<Path>,
-    /// Unless every port leads everywhere, those that lead to each peer.
-    listed: Option<PeerMap<Vec<Path>>>,
-    /// By target, the ports that are left out while there are others.
+    /// The usable ports of each target, filled in when first needed. `None` if every port may be used for every target.
+    by_target: Option<PeerMap<Vec<Path>>>,
+    /// Pairs of a target and a port that is not to be used for that target while another port leads there.
     avoided: BTreeSet<(EndpointId, u16)>,
 }
 
-impl Routes {
+impl PathTable {
     #[inline(always)]
-    fn to(&mut self, target: EndpointId) -> &[Path] {
-        let Self { id, wiring, all, listed, avoided } = self;
-        let Some(listed) = listed else { return all };
-        let paths = listed.entry(target);
+    fn usable(&mut self, target: EndpointId) -> &[Path] {
+        let Some(by_target) = &mut self.by_target else { return &self.all };
+        let paths = by_target.entry(target);
         if paths.is_empty() {
             std::hint::cold_path();
-            let (shunned, open): (Vec<u16>, _) =
-                wiring.paths(*id, target).partition(|&port| avoided.contains(&(target, port)));
-            paths.extend(if open.is_empty() { shunned } else { open }.into_iter().map(|port| all[usize::from(port)]));
+            let (avoided, preferred): (Vec<u16>, Vec<u16>) =
+                self.wiring.paths(self.source, target).partition(|&port| self.avoided.contains(&(target, port)));
+            let ports = if preferred.is_empty() { avoided } else { preferred };
+            paths.extend(ports.into_iter().map(|port| self.all[usize::from(port)]));
         }
         paths
     }
 }
 
-/// Where a transaction goes.
+/// The path that has been chosen for a transaction.
 pub struct Choice {
     pub path: Path,
-    target: EndpointId,
-    line: u64,
-    index: u64,
-    choices: u64,
+    port: PortChoice,
 }
 
 impl Paths {
-    pub fn new(id: EndpointId, wiring: &Arc<Wiring>, ports_per_stack: usize) -> Self {
+    pub fn new(source: EndpointId, wiring: &Arc<Wiring>, ports_per_stack: usize) -> Self {
         let path = |port: usize| Path { stack: (port / ports_per_stack) as u16, port: (port % ports_per_stack) as u8 };
-        let all = (0..wiring.far_ends(id).len()).map(path).collect();
-        let listed = (!wiring.uniform).then(PeerMap::default);
-        let routes = Routes { id, wiring: Arc::clone(wiring), all, listed, avoided: BTreeSet::new() };
-        Self { routes, ports_per_stack, turns: PeerMap::default(), targets: 0 }
+        let table = PathTable {
+            source,
+            wiring: Arc::clone(wiring),
+            all: (0..wiring.far_ends(source).len()).map(path).collect(),
+            by_target: (!wiring.uniform).then(PeerMap::default),
+            avoided: BTreeSet::new(),
+        };
+        Self { table, balancer: LoadBalancer::new(source), ports_per_stack }
     }
 
+    /// Replaces the set of (target, port) pairs that are not to be used while another port leads to that target.
     pub fn avoid(&mut self, avoided: BTreeSet<(EndpointId, u16)>) {
-        self.routes.listed = (!self.routes.wiring.uniform || !avoided.is_empty()).then(PeerMap::default);
-        self.routes.avoided = avoided;
+        let all_are_usable = self.table.wiring.uniform && avoided.is_empty();
+        self.table.by_target = (!all_are_usable).then(PeerMap::default);
+        self.table.avoided = avoided;
     }
 
-    /// With those that are avoided, since they may be taken again at any time.
-    pub fn stacks_to(&mut self, target: EndpointId) -> usize {
-        let Routes { id, wiring, avoided, .. } = &self.routes;
-        let ports = if avoided.is_empty() { self.routes.to(target).len() } else { wiring.paths(*id, target).count() };
-        ports.div_ceil(self.ports_per_stack)
+    /// Returns the order that requests to `target` keep. Avoided ports count, since they may be used again at any time.
+    pub fn order_to(&mut self, target: EndpointId, segmentation: &Segmentation) -> Order {
+        let table = &mut self.table;
+        let ports = match table.avoided.is_empty() {
+            true => table.usable(target).len(),
+            false => table.wiring.paths(table.source, target).count(),
+        };
+        order_over_ports(segmentation, ports, self.ports_per_stack)
     }
 
-    /// By block, each run of as many lines as there are ports uses them all, from a start that is hashed so that no
-    /// stride is unlucky. By destination, neighbours take neighbouring ports, at the source and at the target.
+    /// Chooses the path for a transaction to `address` at `target`.
     #[inline(always)]
     pub fn choose(&mut self, target: EndpointId, segmentation: &Segmentation, address: u64) -> Choice {
-        let Self { routes, turns, targets, .. } = self;
-        let (id, paths) = (routes.id, routes.to(target));
-        let (line, choices) = (address >> segmentation.line.trailing_zeros(), paths.len() as u64);
-        let index = match segmentation.spreading {
-            _ if choices == 1 => 0,
-            LoadBalancing::Block => {
-                let (run, place) = divide(line, choices);
-                divide(place + start(target, run), choices).1
-            }
-            LoadBalancing::Destination => u64::from(id + target) % choices,
-            LoadBalancing::Transaction => {
-                *turns.entry(target).get_or_insert_with(|| std::mem::replace(targets, *targets + 1)) % choices
-            }
-        };
-        Choice { path: paths[index as usize], target, line, index, choices }
+        let paths = self.table.usable(target);
+        let port = self.balancer.choose(target, paths.len(), segmentation, address);
+        Choice { path: paths[port.index()], port }
     }
 
-    /// The last choice in turn has been used.
+    /// Moves the round robin of `target` on, once the last choice has been used.
     pub fn next_turn(&mut self, target: EndpointId) {
-        self.turns.entry(target).iter_mut().for_each(|turn| *turn += 1);
+        self.balancer.next_turn(target);
     }
 }
 
 impl Choice {
-    /// Whether the rest of an operation of `size` bytes at `address`, after the `len` that were chosen for, takes
-    /// the same port again. In turn, that is only likely.
+    /// Returns whether a later transaction of the same operation takes this path too: see [`PortChoice::comes_again`].
     #[inline(always)]
     pub fn comes_again(&self, segmentation: &Segmentation, address: u64, len: u64, size: u64) -> bool {
-        let bits = segmentation.line.trailing_zeros();
-        match segmentation.spreading {
-            LoadBalancing::Block => (address + len) >> bits == self.line || self.next_line() << bits < address + size,
-            LoadBalancing::Destination => true,
-            LoadBalancing::Transaction => size - len > (self.choices - 1) * segmentation.block,
-        }
+        self.port.comes_again(segmentation, address, len, size)
     }
-
-    /// The next line that takes the same port.
-    #[inline(always)]
-    fn next_line(&self) -> u64 {
-        let Self { target, line, index, choices, .. } = *self;
-        let run = divide(line, choices).0 + 1;
-        run * choices + divide(index + choices - divide(start(target, run), choices).1, choices).1
-    }
-}
-
-#[inline(always)]
-fn start(target: EndpointId, run: u64) -> u64 {
-    mix(run ^ (u64::from(target) << 54)) >> 32
-}
-
-/// Most pods have a power of two of ports, which spares the processor a division.
-#[inline(always)]
-fn divide(number: u64, by: u64) -> (u64, u64) {
-    if by & (by - 1) == 0 { (number >> by.trailing_zeros(), number & (by - 1)) } else { (number / by, number % by) }
 }

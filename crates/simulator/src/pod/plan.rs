@@ -30,6 +30,8 @@ pub struct Plan {
     /// Set if drivers signal one another.
     pub signal_delay: Option<Picos>,
     pub threads: usize,
+    /// Limits how far components may run apart in time. Unset, that is the shortest delay between two of them.
+    pub max_window: Option<Picos>,
     /// Set to follow the run's only transaction, to when packets start to count.
     pub tapped: Option<Time>,
     /// Set to record a timeline, to the most operations of one accelerator that it follows.

@@ -2,8 +2,8 @@
 
 use std::any::Any;
 
-use crate::pod::run::simulate;
-use crate::pod::{Drivers, Outcome, Plan};
+use crate::pod::run::PodRun;
+use crate::pod::{Backend, Drivers, Plan};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 use flitwise_protocol::anatomy::Stages;
@@ -14,7 +14,7 @@ use flitwise_protocol::{eth_x, ethlink, nvlink, sue, ualink};
 
 /// A fabric whose type is forgotten.
 pub(crate) trait Erased: Any {
-    fn simulate(&self, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome;
+    fn start<'a>(&'a self, plan: &'a Plan, drivers: Drivers) -> Box<dyn Backend + 'a>;
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]>;
     fn stages(&self, propagation: Picos) -> Stages;
     fn link_parameters(&self, partner: End) -> serde_json::Value;
@@ -23,8 +23,8 @@ pub(crate) trait Erased: Any {
 }
 
 impl<F: Fabric> Erased for F {
-    fn simulate(&self, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome {
-        simulate(self, plan, drivers, observe)
+    fn start<'a>(&'a self, plan: &'a Plan, drivers: Drivers) -> Box<dyn Backend + 'a> {
+        Box::new(PodRun::new(self, plan, drivers))
     }
 
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]> {
@@ -59,11 +59,6 @@ pub struct DynFabric {
 impl DynFabric {
     pub fn new(fabric: impl Fabric) -> Self {
         Self { capabilities: fabric.capabilities(), port: fabric.describe_port(), fabric: Box::new(fabric) }
-    }
-
-    /// `observe` is told from time to time how many bytes have been delivered.
-    pub fn simulate(&self, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome {
-        self.fabric.simulate(plan, drivers, observe)
     }
 
     pub(crate) fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]> {

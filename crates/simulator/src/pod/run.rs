@@ -3,152 +3,308 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::engine::{Engine, Progress};
-use crate::pod::checker::{Gaps, Stragglers};
+use crate::engine::{MAX_WINDOW, Progress, Scheduler};
+use crate::pod::assembly;
+use crate::pod::audit::Audit;
+use crate::pod::backend::{Backend, Drivers};
+use crate::pod::checker::Gaps;
 use crate::pod::endpoint::accelerator::Accelerator;
 use crate::pod::node::Node;
-use crate::pod::{
-    Drivers, Ends, Gauged, Integrity, Journal, Journey, Outcome, Phase, Plan, Series, assembly, observe::capture,
-    observe::tap,
-};
+use crate::pod::observe::capture::{self, Captured};
+use crate::pod::observe::statistics::Phase;
+use crate::pod::observe::tap::Journey;
+use crate::pod::outcome::{Ends, Gauged, Outcome, StreamEnd};
+use crate::pod::plan::Plan;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{Counters, Fabric, Usage};
+use flitwise_protocol::{Fabric, Usage};
 
-/// Longer windows would gain nothing. Idle links stay noisy for this long after the last completion, so
-/// that the window has no part in when they stop.
-pub const MAX_WINDOW: Picos = Picos::from_micros(1);
-
-/// What the components say of themselves after a run.
-#[derive(Default)]
-pub struct Audit {
-    pub integrity: Integrity,
-    /// Posted writes issued, less those that arrived.
-    pub missing_posted: i64,
-    /// Takes the place of `missing_posted` once operations have failed.
-    pub gaps: Option<Gaps>,
-    pub stragglers: Stragglers,
-    pub journal: Journal,
-    pub deliveries: Series,
-    pub counters: Counters,
-    pub findings: Vec<String>,
-    pub waits: Vec<(EndpointId, String)>,
-    pub notes: Vec<tap::Notes>,
+/// A run of a pod in progress, on the fabric `F`.
+pub struct PodRun<'a, F: Fabric> {
+    fabric: &'a F,
+    plan: &'a Plan,
+    config: RunConfig,
+    scheduler: Scheduler<Node<F>>,
 }
 
-pub fn simulate<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome {
-    let mut engine = assembly::build(fabric, plan, drivers);
-    let accelerators = u64::from(plan.wiring.nodes());
-    // Errors can keep links busy for ever while nothing gets through.
-    let stall_timeout = plan.stall_timeout();
-    let alive = |progress: &Progress, now: Time| now <= progress.horizon + stall_timeout;
+/// The settings that decide when a run stops, and how it is judged.
+#[derive(Clone, Copy)]
+struct RunConfig {
+    nodes: u64,
+    workloads: usize,
+    phases: usize,
+    /// How long the run may go without progress. Errors can keep links busy for ever while nothing gets through.
+    stall_timeout: Picos,
+    has_faults: bool,
+    /// A program handles its failed operations itself, so they never abort the run.
+    has_program: bool,
+    /// Whether the fabric posts writes, and the accelerators give up on transactions that are not answered.
+    may_abandon_posted_writes: bool,
+}
 
-    let reached = engine
-        .run(|progress, now| progress.finished < accelerators && alive(progress, now), &mut |progress| {
-            observe(progress.work)
+impl RunConfig {
+    fn new(plan: &Plan) -> Self {
+        Self {
+            nodes: plan.wiring.nodes().into(),
+            workloads: plan.workloads.len(),
+            phases: plan.phases,
+            stall_timeout: plan.stall_timeout(),
+            has_faults: !plan.schedule.faults.is_empty(),
+            has_program: plan.hardware.pod.program,
+            may_abandon_posted_writes: plan.timeout.is_some() && plan.capabilities.posting.is_some(),
+        }
+    }
+
+    fn is_progressing(&self, progress: &Progress, now: Time) -> bool {
+        now <= progress.horizon + self.stall_timeout
+    }
+
+    /// Returns whether the workloads need a window that starts at `now`.
+    fn should_go_on(&self, progress: &Progress, now: Time) -> bool {
+        progress.finished < self.nodes && self.is_progressing(progress, now)
+    }
+}
+
+/// Why a run stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    /// Every driver is exhausted, and every operation has ended.
+    Finished,
+    /// Every operation has ended, but some failed, and a driver cannot go on without them.
+    Aborted,
+    /// Nothing has made progress for the stall time-out.
+    Stalled,
+    /// The run was told to stop.
+    Halted,
+}
+
+impl<'a, F: Fabric> PodRun<'a, F> {
+    pub fn new(fabric: &'a F, plan: &'a Plan, drivers: Drivers) -> Self {
+        let mut scheduler = assembly::build(fabric, plan, drivers);
+        if let Some(max_window) = plan.max_window {
+            scheduler.limit_window(max_window);
+        }
+        Self { fabric, plan, config: RunConfig::new(plan), scheduler }
+    }
+
+    fn accelerators(&mut self) -> impl Iterator<Item = &mut Accelerator<F>> {
+        self.scheduler.components().filter_map(|node| match node {
+            Node::Accelerator(accelerator) => Some(&mut **accelerator),
+            _ => None,
+        })
+    }
+
+    fn has_failures(&self) -> bool {
+        self.scheduler.tallies().flatten().any(|phase| phase.failed() > 0)
+    }
+
+    fn judge(&mut self) -> Verdict {
+        if self.accelerators().all(|accelerator| accelerator.is_finished()) {
+            return Verdict::Finished;
+        }
+        let is_idle = self.accelerators().all(|accelerator| accelerator.is_idle());
+        if is_idle && self.has_failures() && !self.config.has_program {
+            Verdict::Aborted
+        } else if self.scheduler.halt.load(Ordering::Relaxed) {
+            Verdict::Halted
+        } else {
+            Verdict::Stalled
+        }
+    }
+
+    fn ends(&mut self) -> Ends {
+        let wiring = &self.plan.wiring;
+        let workloads = self.config.workloads;
+        let mut ends = Ends::new(workloads);
+        for (id, accelerator) in (0..wiring.nodes()).zip(self.accelerators()) {
+            let stream_end = |workload| {
+                let (at, has_sent) = accelerator.end_of(workload);
+                StreamEnd { at, has_sent }
+            };
+            ends.add_node(wiring.far_ends(id).len(), (0..workloads).map(stream_end));
+        }
+        ends
+    }
+
+    fn fastest_round_trip(&mut self) -> Option<Picos> {
+        let fastest = self.accelerators().map(|accelerator| accelerator.fastest_round_trip()).min();
+        fastest.filter(|&fastest| fastest < Picos(u64::MAX))
+    }
+
+    /// Adds up the bytes that the accelerators' ports have sent by `end`.
+    fn usage(&mut self, end: Time) -> Usage {
+        let mut usage = Usage::default();
+        for accelerator in self.accelerators() {
+            usage += accelerator.meter.until(end);
+        }
+        let periodic = self.fabric.periodic_usage(end.since_start());
+        for _ in 0..self.plan.wiring.ports() {
+            usage += periodic;
+        }
+        usage
+    }
+
+    fn read_telemetry(&mut self, end: Time) -> Gauged {
+        let mut gauged = Gauged::default();
+        for (address, node) in (0..).zip(self.scheduler.components()) {
+            node.read_gauges(address, &self.plan.wiring, &mut gauged);
+        }
+        for port in &mut gauged.ports {
+            port.port_counters.close(end);
+        }
+        gauged
+    }
+
+    /// Runs on after the workloads have stopped, so that the audit finds the fabric at rest: credits and
+    /// acknowledgements must return, and a late duplicate must be seen. The last polls of a program that was given up
+    /// must end too. Any other run that stalled or was halted is left as it is.
+    fn drain(&mut self, verdict: Verdict, end: Time) {
+        let last_activity = match verdict {
+            Verdict::Finished => end,
+            Verdict::Aborted => self.scheduler.window_end(),
+            Verdict::Stalled if self.accelerators().any(|accelerator| accelerator.is_spinning()) => end,
+            Verdict::Stalled | Verdict::Halted => return,
+        };
+        // A halt that comes after the end must not cut the drain short.
+        self.scheduler.halt = Arc::default();
+        // Idle links stay noisy for the longest window, so that the actual window has no part in when they stop.
+        for node in self.scheduler.components() {
+            node.wind_down(last_activity + MAX_WINDOW);
+        }
+        let config = self.config;
+        let deadline = last_activity + config.stall_timeout * 2;
+        let should_go_on = |progress: &Progress, now| now <= deadline || config.is_progressing(progress, now);
+        self.scheduler.run_until(Time::NEVER, should_go_on, &mut |_| {});
+    }
+
+    fn inspect(&mut self, lists_gaps: bool) -> Audit {
+        let mut audit = Audit { gaps: lists_gaps.then(Gaps::default), ..Audit::default() };
+        for (address, node) in (0..).zip(self.scheduler.components()) {
+            node.inspect(address, &mut audit);
+        }
+        audit
+    }
+
+    /// Drains the fabric, and then collects every component's findings and counters.
+    fn drain_and_audit(&mut self, verdict: Verdict, end: Time) -> Audit {
+        let lists_gaps = self.config.may_abandon_posted_writes && self.has_failures();
+        // What a fault goes on causing after the end is no part of the result.
+        let counters_at_end = self.config.has_faults.then(|| self.inspect(false).counters);
+        self.drain(verdict, end);
+        let mut audit = self.inspect(lists_gaps);
+        if let Some(counters) = counters_at_end {
+            audit.counters = counters;
+        }
+        reconcile(&mut audit);
+        if verdict == Verdict::Halted {
+            // Transactions that are still in flight are not lost.
+            audit.integrity.lost = 0;
+        }
+        assembly::count_codewords(self.plan, end, &mut audit.counters);
+        audit
+    }
+
+    /// Merges the statistics of all threads.
+    fn phases(&self) -> Vec<Phase> {
+        let mut phases = vec![Phase::default(); self.config.phases];
+        for tally in self.scheduler.tallies() {
+            for (phase, part) in phases.iter_mut().zip(tally) {
+                phase.merge(part);
+            }
+        }
+        phases
+    }
+
+    fn gather_captures(&mut self, warnings: &mut Vec<String>) -> Vec<Captured> {
+        let sniffers = self.scheduler.components().flat_map(Node::take_sniffers).collect();
+        let (captured, cut_at) = capture::gather(self.plan, self.fabric, sniffers);
+        if let Some(cut_at) = cut_at {
+            warnings.push(format!("the capture is full, so it ends at {}; choose fewer links", cut_at.since_start()));
+        }
+        captured
+    }
+}
+
+impl<F: Fabric> Backend for PodRun<'_, F> {
+    fn next_event(&mut self) -> Option<Time> {
+        let config = self.config;
+        self.scheduler.next_event(|progress, now| config.should_go_on(progress, now))
+    }
+
+    fn run_until(&mut self, last: Time, observe: &mut dyn FnMut(u64)) {
+        let config = self.config;
+        let should_go_on = |progress: &Progress, now| config.should_go_on(progress, now);
+        self.scheduler.run_until(last, should_go_on, &mut |progress| observe(progress.work));
+    }
+
+    fn wake_driver(&mut self, node: EndpointId, _workload: usize, at: Time) {
+        self.scheduler.wake(self.plan.wiring.address(node), at, |component, progress| {
+            let Node::Accelerator(accelerator) = component else { unreachable!("every node is an accelerator") };
+            accelerator.wake_drivers(at, progress);
+            // The wait until then is no stall.
+            progress.horizon = progress.horizon.max(at);
         });
-    let stalled = accelerators_of(&mut engine).any(|accelerator| !accelerator.is_finished());
-    let ends =
-        |accelerator: &mut Accelerator<F>| (0..plan.workloads.len()).map(|index| accelerator.end_of(index)).collect();
-    let ends: Vec<Vec<(Time, bool)>> = accelerators_of(&mut engine).map(ends).collect();
-    let Ends { workloads, sender_ends, sender_links } = Ends::of(plan, &ends);
-    let fastest = accelerators_of(&mut engine).map(|accelerator| accelerator.fastest_round_trip()).min();
-    let fastest_round_trip = fastest.filter(|&fastest| fastest < Picos(u64::MAX));
-    let has_failures = engine.tallies().flatten().any(|phase| phase.failed() > 0);
-    let aborted =
-        stalled && has_failures && !plan.hardware.pod.program && accelerators_of(&mut engine).all(|own| own.is_idle());
-    let stalled = stalled && !aborted;
-    let halted = stalled && plan.halt.load(Ordering::Relaxed);
-    // What is left of a run that has ended must not be cut short.
-    engine.halt = Arc::default();
-    let end = if stalled { reached } else { workloads.iter().map(|&(_, end)| end).max().unwrap_or_default() };
-    let mut usage = Usage::default();
-    accelerators_of(&mut engine).for_each(|accelerator| usage += accelerator.meter.until(end));
-    let periodic = fabric.periodic_usage(end.since_start());
-    (0..plan.wiring.ports()).for_each(|_| usage += periodic);
-
-    let mut gauged = Gauged::default();
-    (0..).zip(engine.components()).for_each(|(address, node)| node.read_gauges(address, &plan.wiring, &mut gauged));
-    gauged.ports.iter_mut().for_each(|port| port.port_counters.close(end));
-
-    // What a fault goes on causing after the end is no part of the result.
-    let counted = (!plan.schedule.faults.is_empty()).then(|| audit(&mut engine, false).counters);
-
-    // Credits and acknowledgements must come home, and a late duplicate must be seen. So must the last polls
-    // of a program that was given up.
-    if !stalled || !halted && accelerators_of(&mut engine).any(|accelerator| accelerator.is_spinning()) {
-        let last = if aborted { reached } else { end };
-        engine.components().for_each(|node| node.wind_down(last + MAX_WINDOW));
-        engine.run(|progress, now| now <= last + stall_timeout * 2 || alive(progress, now), &mut |_| {});
     }
-    let by_gaps = has_failures && plan.timeout.is_some() && plan.capabilities.posting.is_some();
-    let Audit {
-        mut integrity,
-        missing_posted,
-        gaps,
-        stragglers,
-        journal,
-        deliveries,
-        counters,
-        findings,
-        waits,
-        notes,
-    } = audit(&mut engine, by_gaps);
-    let mut counters = counted.unwrap_or(counters);
-    integrity.lost += gaps.map_or(missing_posted.max(0) as u64, |gaps| gaps.unexcused());
-    if let late @ 1.. = stragglers.excused() {
-        integrity.misordered -= late;
-        counters.add("late_requests", late);
-    }
-    assembly::count_codewords(plan, end, &mut counters);
 
-    let mut phases = vec![Phase::default(); plan.phases];
-    for tally in engine.tallies() {
-        phases.iter_mut().zip(tally).for_each(|(phase, part)| phase.merge(part));
-    }
-    counters.add("transactions", phases.iter().map(|phase| phase.transactions).sum());
-    let mut warnings = Vec::new();
-    fabric.review(&counters, &mut warnings);
-    let (captured, cut) = capture::gather(plan, fabric, engine.components().flat_map(Node::take_sniffers).collect());
-    warnings
-        .extend(cut.map(|cut| format!("the capture is full, so it ends at {}; choose fewer links", cut.since_start())));
-    let efficiencies = fabric.efficiencies(&counters, phases.iter().map(|phase| phase.payload).sum());
-    Outcome {
-        end,
-        phases,
-        sender_ends,
-        workloads,
-        sender_links,
-        fastest_round_trip,
-        usage,
-        // Transactions that are in flight are not lost.
-        integrity: Integrity { lost: if halted { 0 } else { integrity.lost }, ..integrity },
-        counters,
-        stalled,
-        halted,
-        aborted,
-        journal,
-        deliveries,
-        gauged,
-        findings,
-        waits,
-        warnings,
-        efficiencies,
-        captured,
-        journey: plan
-            .tapped
-            .map(|since| (Journey::of(fabric, &notes, since), fabric.stages(plan.hardware.propagation))),
+    fn finish(mut self: Box<Self>) -> Outcome {
+        let verdict = self.judge();
+        let stalled = matches!(verdict, Verdict::Stalled | Verdict::Halted);
+        let ends = self.ends();
+        let end = if stalled { self.scheduler.window_end() } else { ends.last() };
+
+        // These are read before the drain, which is no part of the workloads.
+        let fastest_round_trip = self.fastest_round_trip();
+        let usage = self.usage(end);
+        let gauged = self.read_telemetry(end);
+
+        let Audit { integrity, journal, deliveries, mut counters, findings, waits, notes, .. } =
+            self.drain_and_audit(verdict, end);
+        let phases = self.phases();
+        counters.add("transactions", phases.iter().map(|phase| phase.transactions).sum());
+        let mut warnings = Vec::new();
+        self.fabric.review(&counters, &mut warnings);
+        let captured = self.gather_captures(&mut warnings);
+        let efficiencies = self.fabric.efficiencies(&counters, phases.iter().map(|phase| phase.payload).sum());
+        let journey = self.plan.tapped.map(|since| {
+            let stages = self.fabric.stages(self.plan.hardware.propagation);
+            (Journey::of(self.fabric, &notes, since), stages)
+        });
+        Outcome {
+            end,
+            phases,
+            sender_ends: ends.sender_ends,
+            workloads: ends.workloads,
+            sender_links: ends.sender_links,
+            fastest_round_trip,
+            usage,
+            integrity,
+            counters,
+            stalled,
+            halted: verdict == Verdict::Halted,
+            aborted: verdict == Verdict::Aborted,
+            journal,
+            deliveries,
+            gauged,
+            findings,
+            waits,
+            warnings,
+            efficiencies,
+            journey,
+            captured,
+        }
     }
 }
 
-fn audit<F: Fabric>(engine: &mut Engine<Node<F>>, by_gaps: bool) -> Audit {
-    let mut audit = Audit { gaps: by_gaps.then(Gaps::default), ..Audit::default() };
-    (0..).zip(engine.components()).for_each(|(address, node)| node.inspect(address, &mut audit));
-    audit
-}
-
-fn accelerators_of<F: Fabric>(engine: &mut Engine<Node<F>>) -> impl Iterator<Item = &mut Accelerator<F>> {
-    engine
-        .components()
-        .filter_map(|node| if let Node::Accelerator(accelerator) = node { Some(&mut **accelerator) } else { None })
+/// Completes the checker's verdict with what no single component can know.
+fn reconcile(audit: &mut Audit) {
+    audit.integrity.lost += match &audit.gaps {
+        Some(gaps) => gaps.unexcused(),
+        None => audit.missing_posted.max(0) as u64,
+    };
+    // A request that was overtaken after it had timed out is late, and not out of order.
+    let late = audit.stragglers.excused();
+    if late > 0 {
+        audit.integrity.misordered -= late;
+        audit.counters.add("late_requests", late);
+    }
 }

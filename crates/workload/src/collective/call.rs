@@ -171,7 +171,7 @@ impl Call {
         let (channels, engine) = (self.site.plan.costs.channels, around.engine);
         for Outlet { waiting, active, .. } in &mut self.outlets {
             while let Some(&Reverse((slice, _, number))) = waiting.peek()
-                && let Transfer { op, target, address, body, closing, holds, .. } = around.transfers.0.items[number as usize]
+                && let Transfer { op, target, address, body, closing, holds, .. } = around.transfers.0[number]
                 && active.len() < channels
                 // Slices for one peer go in turn, so that it can start on the first.
                 && active.iter().all(|&other| other.0 != target || other.1 == slice)
@@ -247,7 +247,7 @@ impl Call {
             if has_two {
                 outlets[0].push(slice, number);
             } else if !is_held {
-                around.operations.push_back(around.transfers.0.items[number as usize].last(number, around.engine));
+                around.operations.push_back(around.transfers.0[number].last(number, around.engine));
             }
             if is_held {
                 around.timers.push(Reverse((worked, call, Timer::Worked(number))));
@@ -285,7 +285,7 @@ impl Call {
     /// One thing that held a message's last operation is over.
     #[inline]
     fn release(&mut self, number: u32, around: &mut Surroundings) {
-        let transfer = &mut around.transfers.0.items[number as usize];
+        let transfer = &mut around.transfers.0[number];
         transfer.holds -= 1;
         if transfer.holds == 0 {
             around.operations.push_back(transfer.last(number, around.engine));
@@ -298,7 +298,7 @@ impl Call {
             self.unfinished -= 1;
             return;
         }
-        let transfer = &mut around.transfers.0.items[label as usize >> 1];
+        let transfer = &mut around.transfers.0[label >> 1];
         transfer.is_fenced &= how == Issued::Loose;
         let (active, entry) =
             (self.split(transfer.strand).0, &mut self.outlets[usize::from(transfer.op == Op::Read)].active);
@@ -313,7 +313,7 @@ impl Call {
 
     /// Only for what `Transfers::on_completed` says that the call must hear of.
     pub fn on_completed(&mut self, label: u32, around: &mut Surroundings) {
-        let transfer = &mut around.transfers.0.items[label as usize >> 1];
+        let transfer = &mut around.transfers.0[label >> 1];
         if transfer.op == Op::Write {
             return self.release(label >> 1, around);
         }

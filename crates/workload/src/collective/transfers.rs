@@ -41,11 +41,11 @@ impl Transfers {
     }
 
     pub fn call_of(&self, label: u32) -> u32 {
-        self.0.items[label as usize >> 1].call
+        self.0[label >> 1].call
     }
 
     pub fn operands(&self, label: u32, bytes: Range<u64>) -> Data {
-        let Transfer { address, data, .. } = &self.0.items[label as usize >> 1];
+        let Transfer { address, data, .. } = &self.0[label >> 1];
         let bytes = (bytes.start - address) as usize..(bytes.end - address) as usize;
         Some(data.get(bytes.clone()).map_or_else(|| vec![RAISED; bytes.len()].into(), Into::into))
     }
@@ -53,7 +53,7 @@ impl Transfers {
     /// Says whether the operation's call must hear of it. A call is over once it has issued its last write.
     #[inline]
     pub fn on_completed(&mut self, label: u32) -> bool {
-        let transfer = &mut self.0.items[label as usize >> 1];
+        let transfer = &mut self.0[label >> 1];
         transfer.open -= 1;
         let matters = transfer.op == Op::Read || transfer.is_fenced && label & CLOSING == 0;
         if transfer.open == 0 && !matters {
@@ -64,7 +64,7 @@ impl Transfers {
     }
 
     pub fn on_data(&mut self, label: u32, at: u64, bytes: &[u8]) {
-        let Transfer { address, data, .. } = &mut self.0.items[label as usize >> 1];
+        let Transfer { address, data, .. } = &mut self.0[label >> 1];
         if let Some(place) = data.get_mut((at - *address) as usize..).and_then(|rest| rest.get_mut(..bytes.len())) {
             place.copy_from_slice(bytes);
         }

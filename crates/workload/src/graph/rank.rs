@@ -114,7 +114,7 @@ impl Rank {
                 Task::Delay(time) => self.running.push(Reverse((now + time, node))),
                 Task::Call(number, _) => {
                     let slot = self.open(number);
-                    let Some(open) = &mut self.calls.items[slot as usize] else { continue };
+                    let Some(open) = &mut self.calls[slot] else { continue };
                     open.node = Some(node);
                     let whole = self.shared.whole_of(number);
                     if self.last_launched.replace(whole) != Some(whole) {
@@ -151,14 +151,14 @@ impl Rank {
             let (addresses, slot) =
                 (site.base..site.base + if is_written { site.plan.extent() } else { 0 }, self.calls.insert(None));
             let call = Call::new(site, slot, member, self.shared.wire);
-            self.calls.items[slot as usize] = Some(Open { call, number, node: None, addresses });
+            self.calls[slot] = Some(Open { call, number, node: None, addresses });
             slot
         })
     }
 
     #[inline]
     fn slot_at(&mut self, address: u64) -> Option<u32> {
-        let latest = self.calls.items.get(self.latest as usize).and_then(Option::as_ref);
+        let latest = self.calls.get(self.latest).and_then(Option::as_ref);
         if !latest.is_some_and(|open| open.addresses.contains(&address)) {
             self.latest = self.open(self.shared.call_at(self.id, address)?);
         }
@@ -168,7 +168,7 @@ impl Rank {
     /// Tells a call something, and ends its node if that was all.
     #[inline]
     fn tell(&mut self, slot: u32, what: impl FnOnce(&mut Call, &mut Surroundings)) {
-        let Some(open) = &mut self.calls.items[slot as usize] else { return };
+        let Some(open) = &mut self.calls[slot] else { return };
         what(&mut open.call, &mut self.around);
         if let (true, Some(node)) = (open.call.is_finished(), open.node) {
             match open.call.check() {
@@ -176,7 +176,7 @@ impl Rank {
                 Err(element) => _ = self.record.wrong.get_or_insert((node, element)),
             }
             self.open.remove(&open.number);
-            self.calls.items[slot as usize] = None;
+            self.calls[slot] = None;
             self.calls.release(slot);
             self.around.loaded = None;
             self.finish(node);
@@ -254,7 +254,7 @@ impl Driver for Rank {
     }
 
     fn serve(&mut self, &Access { op, address, len, .. }: &Access, operands: &[u8]) -> Result<Data, Status> {
-        let open = self.slot_at(address).and_then(|slot| self.calls.items[slot as usize].as_mut());
+        let open = self.slot_at(address).and_then(|slot| self.calls[slot].as_mut());
         open.and_then(|open| open.call.serve(op, address..address + u64::from(len), operands))
             .ok_or(Status::DecodeError)
     }
@@ -268,7 +268,7 @@ impl Driver for Rank {
     }
 
     fn waits_for(&self) -> Option<String> {
-        let open = self.calls.items.iter().flatten().find(|open| open.node.is_some())?;
+        let open = self.calls.iter().flatten().find(|open| open.node.is_some())?;
         Some(open.call.waits_for() + if self.has_failed { ", after an operation failed" } else { "" })
     }
 }

@@ -275,6 +275,14 @@ impl<F: Fabric> Accelerator<F> {
         )
     }
 
+    /// Takes note that a driver has been given an operation from outside, which is due at `at`.
+    pub fn wake_drivers(&mut self, at: Time, progress: &mut crate::engine::Progress) {
+        self.originator.wake_drivers(at);
+        if std::mem::take(&mut self.announced_finish) {
+            progress.finished -= 1;
+        }
+    }
+
     pub fn is_finished(&self) -> bool {
         self.originator.is_finished()
     }

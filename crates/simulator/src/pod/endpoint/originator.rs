@@ -151,7 +151,7 @@ impl Originator {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.operations.len() == 0
+        self.operations.is_empty()
     }
 
     /// When a workload ended here, and whether it sent anything.
@@ -198,6 +198,11 @@ impl Originator {
         }
         self.pass_on(index as u8);
         outcome
+    }
+
+    /// Makes sure that the drivers are polled at `at`, because one has been given an operation from outside.
+    pub fn wake_drivers(&mut self, at: Time) {
+        self.wake = self.wake.min(at);
     }
 
     pub fn on_signal(&mut self, now: Time, stream: u8, number: u32) {
@@ -271,7 +276,7 @@ impl Originator {
     fn issue(&mut self, now: Time, index: usize, phases: &mut [Phase]) -> Option<(usize, Access, Data)> {
         let stream = &mut self.streams[index];
         let number = stream.current?;
-        let Pending { op, operator, engine, target, address, size, .. } = self.operations.items[number as usize];
+        let Pending { op, operator, engine, target, address, size, .. } = self.operations[number];
         if op.is_fence() {
             self.start_fence(now, number, phases);
             return None;
@@ -287,7 +292,7 @@ impl Originator {
         let followed = self.follower.as_ref().is_some_and(|follower| len == size && follower.follows(number));
         let mut access =
             Access { operator, engine, port, followed, ..Access::new(op, self.id, target, tag, address, len as u16) };
-        let pending = &mut self.operations.items[number as usize];
+        let pending = &mut self.operations[number];
         if let Some(confirm) = self.posting.filter(|_| matches!(op, Op::Write | Op::AtomicNoReturn)) {
             let confirmed_later = pending.posted || len < size && choice.comes_again(segmentation, address, len, size);
             let flush = self.tags.post(stack, &mut access, confirmed_later, confirm);
@@ -319,7 +324,7 @@ impl Originator {
     /// The values of a transaction, if it has any. Its driver is told if it is its operation's last.
     #[inline(never)]
     fn fill(&mut self, now: Time, number: u32, stack: usize, access: Access) -> Data {
-        let Pending { label, stream, size, loose, .. } = self.operations.items[number as usize];
+        let Pending { label, stream, size, loose, .. } = self.operations[number];
         let (Stream { driver, capabilities, place, .. }, sends_data) =
             (&mut self.streams[usize::from(stream)], access.op.sends_data());
         let data = if capabilities.role == Role::Owner {
@@ -351,7 +356,7 @@ impl Originator {
         let mut next = Some(response.tag);
         while let Some(tag) = next {
             let Piece { operation: number, len, after, .. } = self.tags.release(stack, tag);
-            let pending = &mut self.operations.items[number as usize];
+            let pending = &mut self.operations[number];
             prefetch::after(pending);
             pending.in_flight -= 1;
             pending.departed = pending.departed.max(response.sideband.departed);
@@ -392,7 +397,7 @@ impl Originator {
     #[inline(always)]
     fn finish(&mut self, now: Time, number: u32, phases: &mut [Phase]) {
         let Pending { stream: index, phase, status, untimed, label, due, departed, delivered, .. } =
-            self.operations.items[number as usize];
+            self.operations[number];
         let phase = &mut phases[usize::from(phase)];
         match status {
             Status::Okay if untimed => phase.record_latency(now - due),
@@ -414,7 +419,7 @@ impl Originator {
     #[cold]
     fn notify(&mut self, number: u32) {
         let (op, engine, address) = (self.repertoire.message(Op::WriteImmediate), Engine::Control, self.doorbell);
-        let pending = &mut self.operations.items[number as usize];
+        let pending = &mut self.operations[number];
         *pending = Pending { op, engine, notifies: false, address, size: IMMEDIATE, ..*pending };
         self.streams[usize::from(pending.stream)].push_front(number);
     }

@@ -173,7 +173,7 @@ impl Watchdog {
                 self.unconfirmed.entry(way).or_default().serials.push(serial);
             } else {
                 let fingerprint = Fingerprint { source: access.source, serial, digest: sideband.digest };
-                self.tags.items[usize::from(access.tag)] =
+                self.tags[u32::from(access.tag)] =
                     Slot::Open(Open { tag, target, op, deadline, serial, fingerprint, confirms });
                 (self.open, self.due) = (self.open + 1, self.due.min(deadline));
             }
@@ -205,7 +205,7 @@ impl Watchdog {
         if self.tags.len() == self.most_tags && self.rested_at <= now {
             self.rested_at = Time::NEVER;
             for tag in 0..self.most_tags {
-                match self.tags.items[tag] {
+                match self.tags[tag as u32] {
                     Slot::Resting { until, .. } if until <= now => _ = self.free(tag as u16),
                     Slot::Resting { until, .. } => self.rested_at = self.rested_at.min(until),
                     _ => {}
@@ -217,12 +217,12 @@ impl Watchdog {
 
     fn free(&mut self, tag: u16) -> Slot {
         self.tags.release(tag.into());
-        std::mem::replace(&mut self.tags.items[usize::from(tag)], Slot::Free)
+        std::mem::replace(&mut self.tags[u32::from(tag)], Slot::Free)
     }
 
     /// Whether a response is to the transaction that has this tag now.
     pub fn is_open(&self, tag: u16, sideband: &Sideband) -> bool {
-        matches!(self.tags.items.get(usize::from(tag)), Some(Slot::Open(open)) if open.serial == sideband.serial)
+        matches!(self.tags.get(u32::from(tag)), Some(Slot::Open(open)) if open.serial == sideband.serial)
     }
 
     /// Whether a response is the first to a transaction that has been failed.
@@ -239,7 +239,7 @@ impl Watchdog {
     /// Gives a response back with the originator's tag, unless it is late or the checker rejects it. A second response
     /// to a failed transaction is not late, so the checker finds it a duplicate.
     pub fn on_response(&mut self, mut response: Response, checker: &mut Checker) -> Option<Response> {
-        let slot = self.tags.items.get(usize::from(response.tag));
+        let slot = self.tags.get(u32::from(response.tag));
         if self.unanswered.remove(&(response.sideband.serial, response.tag)).is_some() {
             self.late_responses += 1;
             let tag_waits = matches!(slot, Some(&Slot::Resting { serial, .. }) if serial == response.sideband.serial);
@@ -293,7 +293,7 @@ impl Watchdog {
         for (&(target, _), posted) in &mut self.unconfirmed {
             posted.in_doubt |= to(target);
         }
-        for slot in &mut self.tags.items {
+        for slot in self.tags.iter_mut() {
             if let Slot::Open(Open { target, confirms, .. }) = slot {
                 confirms.in_doubt |= !confirms.serials.is_empty() && to(*target);
             }
@@ -304,7 +304,7 @@ impl Watchdog {
     fn fail(&mut self, now: Time, status: Status, chosen: impl Fn(&Open) -> bool) -> usize {
         let before = self.failed.len();
         self.due = Time::NEVER;
-        for (tag, slot) in (0..=u16::MAX).zip(&mut self.tags.items) {
+        for (tag, slot) in (0..=u16::MAX).zip(self.tags.iter_mut()) {
             let Slot::Open(open) = slot else { continue };
             if !chosen(open) {
                 self.due = self.due.min(open.deadline);

@@ -1,121 +1,127 @@
-//! Fences, and operations that follow others. Each waits only for what its fabric could reorder.
+//! How an originator carries out fences, and operations that must follow the one before them. The rules for what a
+//! fence waits for are in [`crate::ordering`].
 
 use std::collections::BTreeMap;
 
+use super::Originator;
 use super::stream::Pending;
-use super::{Originator, Route};
+use crate::ordering::{FenceTracker, Tracked};
 use crate::pod::Phase;
-use flitwise_base::transaction::{ENGINES, Engine, Issue, Op, Status};
+use flitwise_base::transaction::{Engine, Issue, Status};
 use flitwise_base::units::Time;
-use flitwise_protocol::Reach;
 
-/// One stream's operations that are not done.
+/// The ordering state of one stream. Operations are named by their numbers in the originator's pool.
 #[derive(Default)]
 pub struct Books {
-    /// A fence has been taken from the driver, and is not done.
+    /// Whether a fence has been taken from the driver and has not completed. The driver is not polled meanwhile.
     pub fenced: bool,
-    /// That fence, once all before it in its line have been issued.
-    waiting: Option<u32>,
-    open: u32,
-    /// Those that a fence orders, by engine; and those that a later write of the same engine could pass.
-    ordered: [u32; ENGINES],
-    loose: u32,
+    /// That fence, once all the operations before it in the stream's queue have been issued.
+    waiting_fence: Option<u32>,
+    tracker: FenceTracker,
+    /// The operation that was taken from the driver last, while it is outstanding.
     latest: Option<u32>,
-    /// By the operation that each waits for.
+    /// Maps an operation to the one that must not be issued until it has completed.
     followers: BTreeMap<u32, u32>,
 }
 
-/// Writes and copies, but not loads.
-fn is_ordered(op: Op, engine: Engine) -> u32 {
-    u32::from(op.sends_data() || engine == Engine::Copy)
-}
-
-impl Books {
-    fn is_drained_for(&self, fence: &Pending) -> bool {
-        match fence.op {
-            Op::Quiet => self.open == 0,
-            _ => self.loose == 0 && self.ordered.iter().sum::<u32>() == self.ordered[fence.engine as usize],
-        }
-    }
+fn tracked(pending: &Pending) -> Tracked {
+    Tracked { op: pending.op, engine: pending.engine, is_unordered: pending.loose }
 }
 
 impl Originator {
-    /// Puts a new operation in the books, and in line unless it must wait for the one before it.
+    /// Starts to track a new operation of a driver that has fences. The operation is queued for issue, unless it
+    /// `follows` an operation that it could overtake.
     pub(super) fn admit_in_order(&mut self, now: Time, number: u32, follows: bool) {
-        let Pending { op, engine, target, stream, .. } = self.operations.items[number as usize];
-        let books = &mut self.streams[usize::from(stream)].books;
+        let Pending { op, engine, target, stream: index, .. } = self.operations[number];
+        let stream = &mut self.streams[usize::from(index)];
         if op.is_fence() {
-            books.fenced = true;
-            return self.streams[usize::from(stream)].push(number);
+            stream.books.fenced = true;
+            stream.push(number);
+            return;
         }
-        let Route { segmentation, .. } = self.routes[engine as usize];
-        let order = segmentation.order.over(self.paths.stacks_to(target), segmentation.spreading);
-        let loose = op.sends_data() && order.reach != Reach::All;
-        self.operations.items[number as usize].loose = loose;
-        (books.open, books.loose) = (books.open + 1, books.loose + u32::from(loose));
-        books.ordered[engine as usize] += is_ordered(op, engine);
-        let leader = books.latest.replace(number).filter(|_| follows);
-        match leader.filter(|&leader| self.operations.items[leader as usize].loose) {
-            Some(leader) => _ = books.followers.insert(leader, number),
-            None => {
-                let (copies, own) = (self.streams.len() - 1, usize::from(stream));
-                let queued_copy = engine == Engine::Copy && self.streams[own].capabilities.issue == Issue::Queued;
-                self.streams[if queued_copy { copies } else { own }].push(number);
-                self.wake = now;
-            }
+        let order = self.paths.order_to(target, &self.routes[engine as usize].segmentation);
+        let operation = Tracked::new(op, engine, order);
+        self.operations[number].loose = operation.is_unordered;
+        stream.books.tracker.add(operation);
+
+        let previous = stream.books.latest.replace(number);
+        if let Some(leader) = previous.filter(|&previous| follows && self.operations[previous].loose) {
+            stream.books.followers.insert(leader, number);
+            return;
         }
+        if engine == Engine::Copy && stream.capabilities.issue == Issue::Queued {
+            let copy_queue = self.streams.last_mut().expect("the last stream is the copy engine's queue");
+            copy_queue.push(number);
+        } else {
+            stream.push(number);
+        }
+        self.wake = now;
     }
 
-    /// A fence has come to the head of its line. Posted writes are flushed if it must drain them, or is the last.
+    /// Handles a fence that has reached the head of its stream's queue. Posted writes are flushed if the fence has to
+    /// wait, or if it is its driver's last operation.
     #[cold]
     pub(super) fn start_fence(&mut self, now: Time, number: u32, phases: &mut [Phase]) {
-        let fence = &mut self.operations.items[number as usize];
-        (fence.due, fence.untimed) = (fence.due.min(now), true);
-        let (phase, stream) = (&mut phases[usize::from(fence.phase)], &mut self.streams[usize::from(fence.stream)]);
-        (phase.start, self.wake) = (phase.start.min(fence.due), now);
+        let fence = &mut self.operations[number];
+        fence.due = fence.due.min(now);
+        fence.untimed = true;
+        let phase = &mut phases[usize::from(fence.phase)];
+        phase.start = phase.start.min(fence.due);
+        self.wake = now;
+
+        let stream = &mut self.streams[usize::from(fence.stream)];
         stream.advance(true);
-        let drained = stream.books.is_drained_for(fence);
-        if !drained || stream.driver.exhausted() {
+        let may_complete = stream.books.tracker.allows(fence.op, fence.engine);
+        if !may_complete || stream.driver.exhausted() {
             self.flushes.extend(self.tags.flush_unfenced());
         }
-        match drained {
-            true => self.finish(now, number, phases),
-            false => stream.books.waiting = Some(number),
+        if may_complete {
+            self.finish(now, number, phases);
+        } else {
+            stream.books.waiting_fence = Some(number);
         }
     }
 
-    /// Takes an operation that is done off the books, and lets go what waited for it.
+    /// Stops tracking an operation that has completed, and releases the follower or the fence that waited for it.
     #[inline(never)]
     pub(super) fn finish_in_order(&mut self, now: Time, number: u32, phases: &mut [Phase]) {
-        let Pending { op, engine, loose, status, stream: index, .. } = self.operations.items[number as usize];
-        let stream = &mut self.streams[usize::from(index)];
-        let books = &mut stream.books;
-        if op.is_fence() {
+        let pending = self.operations[number];
+        let index = usize::from(pending.stream);
+        let books = &mut self.streams[index].books;
+        if pending.op.is_fence() {
             books.fenced = false;
             return;
         }
-        (books.open, books.loose) = (books.open - 1, books.loose - u32::from(loose));
-        books.ordered[engine as usize] -= is_ordered(op, engine);
-        books.latest.take_if(|latest| *latest == number);
-        match books.followers.remove(&number) {
-            // By the cores, so that it does not wait behind later copies.
-            Some(follower) if status == Status::Okay => {
-                let pending = &mut self.operations.items[follower as usize];
-                books.ordered[std::mem::take(&mut pending.engine) as usize] -= 1;
-                books.ordered[pending.engine as usize] += 1;
-                stream.push_front(follower);
-            }
-            Some(follower) => {
-                self.operations.items[follower as usize].status = status;
-                self.finish(now, follower, phases);
-            }
-            None => {}
+        books.tracker.remove(tracked(&pending));
+        if books.latest == Some(number) {
+            books.latest = None;
         }
-        let books = &mut self.streams[usize::from(index)].books;
-        let drained = books.waiting.filter(|&fence| books.is_drained_for(&self.operations.items[fence as usize]));
-        if let Some(fence) = drained {
-            books.waiting = None;
+        if let Some(follower) = books.followers.remove(&number) {
+            self.release_follower(now, follower, pending.status, phases);
+        }
+
+        let books = &mut self.streams[index].books;
+        if let Some(fence) = books.waiting_fence
+            && books.tracker.allows(self.operations[fence].op, self.operations[fence].engine)
+        {
+            books.waiting_fence = None;
             self.finish(now, fence, phases);
         }
+    }
+
+    /// Issues a follower next if its leader has succeeded. Otherwise the follower fails with its leader's status.
+    fn release_follower(&mut self, now: Time, number: u32, leader_status: Status, phases: &mut [Phase]) {
+        let follower = &mut self.operations[number];
+        if leader_status != Status::Okay {
+            follower.status = leader_status;
+            self.finish(now, number, phases);
+            return;
+        }
+        // The cores issue it, so that it does not wait behind later copies.
+        let stream = &mut self.streams[usize::from(follower.stream)];
+        stream.books.tracker.remove(tracked(follower));
+        follower.engine = Engine::Cores;
+        stream.books.tracker.add(tracked(follower));
+        stream.push_front(number);
     }
 }

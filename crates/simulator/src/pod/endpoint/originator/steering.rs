@@ -17,7 +17,7 @@ impl Originator {
     pub fn pause(&mut self, now: Time) {
         self.tags.withhold(true);
         for (stack, target, piece) in self.tags.latest_posted() {
-            let engine = self.routes[self.operations.items[piece.operation as usize].engine as usize].engine;
+            let engine = self.routes[self.operations[piece.operation].engine as usize].engine;
             let write = Access { engine, ..Access::new(Op::Write, self.id, target, 0, 0, 0) };
             self.flushes.extend(self.tags.flush(stack, piece.class, &write));
         }

@@ -91,8 +91,8 @@ impl Tags {
     #[inline(always)]
     pub fn release(&mut self, stack: usize, tag: u16) -> Piece {
         let Stack { pieces, links_per_port, .. } = &mut self.stacks[stack];
-        prefetch::after(&pieces.items[usize::from(tag)]);
-        let piece = pieces.items[usize::from(tag)];
+        prefetch::after(&pieces[u32::from(tag)]);
+        let piece = pieces[u32::from(tag)];
         pieces.release(tag.into());
         let (room, bytes) = &mut self.room[*links_per_port][usize::from(piece.class) % CLASSES];
         (*room, *bytes) = (*room + 1, *bytes + i64::from(piece.len));
@@ -105,7 +105,7 @@ impl Tags {
     }
 
     pub fn are_all_free(&self) -> bool {
-        self.stacks.iter().all(|stack| stack.pieces.len() == 0)
+        self.stacks.iter().all(|stack| stack.pieces.is_empty())
     }
 
     /// The last posted write that nothing has followed, for each stack, target and class that has one.
@@ -113,7 +113,7 @@ impl Tags {
         let mut latest = Vec::new();
         for (number, Stack { pieces, latest_posted, .. }) in self.stacks.iter().enumerate() {
             for (target, tags) in latest_posted.iter() {
-                latest.extend(tags.iter().flatten().map(|&tag| (number, target, pieces.items[usize::from(tag)])));
+                latest.extend(tags.iter().flatten().map(|&tag| (number, target, pieces[u32::from(tag)])));
             }
         }
         latest
@@ -121,7 +121,7 @@ impl Tags {
 
     pub fn note_address(&mut self, stack: usize, access: &Access) {
         let Stack { pieces, addresses, .. } = &mut self.stacks[stack];
-        addresses.resize(pieces.items.len(), 0);
+        addresses.resize(pieces.slots(), 0);
         addresses[usize::from(access.tag)] = access.address;
     }
 
@@ -140,7 +140,7 @@ impl Tags {
         confirm: Confirm,
     ) -> Option<Access> {
         let stack = &mut self.stacks[stack];
-        let piece = &mut stack.pieces.items[usize::from(write.tag)];
+        let piece = &mut stack.pieces[u32::from(write.tag)];
         let latest = &mut stack.latest_posted.entry(write.target)[usize::from(piece.class) % CLASSES];
         write.posted = confirmed_later && stack.unconfirmed < self.most_unconfirmed;
         piece.after = std::mem::replace(latest, write.posted.then_some(write.tag));
@@ -156,7 +156,7 @@ impl Tags {
 
     #[inline(always)]
     pub fn leave_to_fence(&mut self, stack: usize, write: &Access) {
-        let class = self.stacks[stack].pieces.items[usize::from(write.tag)].class;
+        let class = self.stacks[stack].pieces[u32::from(write.tag)].class;
         self.unfenced.insert((stack, class, write.target), Access { followed: false, ..flush_after(write, 0) });
     }
 
@@ -179,7 +179,7 @@ impl Stack {
     /// A response is on its way for this posted write, and for those before it.
     #[inline(always)]
     fn confirm(&mut self, latest: Option<u16>) {
-        let chain = std::iter::successors(latest, |&tag| self.pieces.items[usize::from(tag)].after);
+        let chain = std::iter::successors(latest, |&tag| self.pieces[u32::from(tag)].after);
         self.unconfirmed -= chain.count() as u32;
     }
 }

@@ -169,7 +169,7 @@ impl Jobs {
     }
 
     pub fn on_response(&mut self, Response { tag, status, data, .. }: Response) {
-        let part = self.sent.items[usize::from(tag)];
+        let part = self.sent[u32::from(tag)];
         self.sent.release(tag.into());
         self.errands.push((part.owner, Errand::Answer(part, status, data)));
     }

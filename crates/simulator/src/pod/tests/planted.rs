@@ -1,0 +1,231 @@
+//! A real fabric with defects planted between its stacks and their accelerators, for the checker to find.
+
+use std::marker::PhantomData;
+
+use crate::pod::DynFabric;
+use crate::testing::TestPod;
+use flitwise_base::transaction::{Access, EndpointId, Request, Response};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::anatomy::{Layer, Stages};
+use flitwise_protocol::peer::Peer;
+use flitwise_protocol::{
+    Capabilities, Counters, End, Fabric, Health, Host, Inspect, Link, Order, PortCounters, PortFault, Stack,
+    Transmission, Usage,
+};
+
+/// The number of the request, and of the response, that each stack spoils.
+const SPOILED: u32 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Defect {
+    None,
+    Lose,
+    Duplicate,
+    /// Holds a transaction back until the next one has passed.
+    Reorder,
+    CorruptData,
+    /// Changes the address of a request.
+    CorruptHeader,
+}
+
+/// The defects of a fabric, and the order that it claims to keep.
+#[derive(Clone, Copy)]
+pub struct Planted {
+    pub request: Defect,
+    pub response: Defect,
+    pub order: Order,
+}
+
+/// Plants defects in a pod whose fabric is an `F`.
+pub fn plant<F: Fabric>(TestPod { fabric, mut plan }: TestPod, planted: Planted) -> TestPod {
+    let fabric = DynFabric::new(DefectiveFabric::<F> { sound: fabric, planted, fabric_type: PhantomData });
+    plan.capabilities = fabric.capabilities.spread(None);
+    TestPod { fabric, plan }
+}
+
+struct DefectiveFabric<F> {
+    sound: DynFabric,
+    planted: Planted,
+    fabric_type: PhantomData<F>,
+}
+
+impl<F: Fabric> DefectiveFabric<F> {
+    fn sound(&self) -> &F {
+        self.sound.as_fabric()
+    }
+}
+
+/// Applies a defect to one of the transactions that pass through it.
+struct Injector<T> {
+    defect: Defect,
+    seen: u32,
+    held: Option<T>,
+}
+
+impl<T: Clone> Injector<T> {
+    fn new(defect: Defect) -> Self {
+        Self { defect, seen: 0, held: None }
+    }
+
+    /// Returns what is delivered in the place of `item`.
+    fn pass(&mut self, mut item: T, corrupt: impl Fn(&mut T, Defect)) -> Vec<T> {
+        self.seen += 1;
+        let defect = if self.seen == SPOILED { self.defect } else { Defect::None };
+        match defect {
+            Defect::None => std::iter::once(item).chain(self.held.take()).collect(),
+            Defect::Lose => Vec::new(),
+            Defect::Duplicate => vec![item.clone(), item],
+            Defect::Reorder => {
+                self.held = Some(item);
+                Vec::new()
+            }
+            Defect::CorruptData | Defect::CorruptHeader => {
+                corrupt(&mut item, defect);
+                vec![item]
+            }
+        }
+    }
+}
+
+struct DefectiveStack<S> {
+    sound: S,
+    requests: Injector<Request>,
+    responses: Injector<Response>,
+}
+
+struct DefectiveHost<'a, H> {
+    sound: &'a mut H,
+    requests: &'a mut Injector<Request>,
+    responses: &'a mut Injector<Response>,
+}
+
+impl<Packet, H: Host<Packet>> Host<Packet> for DefectiveHost<'_, H> {
+    fn transmit(&mut self, port: usize, transmission: Transmission<Packet>) {
+        self.sound.transmit(port, transmission);
+    }
+
+    fn abandon(&mut self, target: EndpointId) {
+        self.sound.abandon(target);
+    }
+
+    fn request(&mut self, request: Request) {
+        let corrupt = |request: &mut Request, defect| match defect {
+            Defect::CorruptData => request.data.as_mut().unwrap()[5] ^= 0x10,
+            _ => request.access.address ^= 1 << 30,
+        };
+        for request in self.requests.pass(request, corrupt) {
+            self.sound.request(request);
+        }
+    }
+
+    fn response(&mut self, response: Response) {
+        let corrupt = |response: &mut Response, _| response.data.as_mut().unwrap()[5] ^= 0x10;
+        for response in self.responses.pass(response, corrupt) {
+            self.sound.response(response);
+        }
+    }
+}
+
+impl<Packet, S: Stack<Packet = Packet>> Stack for DefectiveStack<S> {
+    type Packet = Packet;
+
+    fn receive(&mut self, now: Time, port: usize, packet: Packet, host: &mut impl Host<Packet>) {
+        let mut host = DefectiveHost { sound: host, requests: &mut self.requests, responses: &mut self.responses };
+        self.sound.receive(now, port, packet, &mut host);
+    }
+
+    fn request(&mut self, now: Time, request: Request) {
+        self.sound.request(now, request);
+    }
+
+    fn respond(&mut self, now: Time, access: &Access, response: Response) {
+        self.sound.respond(now, access, response);
+    }
+
+    fn ready_at(&self) -> Time {
+        self.sound.ready_at()
+    }
+
+    fn advance(&mut self, now: Time, host: &mut impl Host<Packet>) -> Time {
+        self.sound.advance(now, host)
+    }
+}
+
+impl<S: Inspect> Inspect for DefectiveStack<S> {
+    fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
+        self.sound.inject_fault(now, port, port_fault);
+    }
+
+    fn health(&self) -> Health {
+        self.sound.health()
+    }
+
+    fn wind_down(&mut self, at: Time) {
+        self.sound.wind_down(at);
+    }
+
+    fn count(&self, counters: &mut Counters) {
+        self.sound.count(counters);
+    }
+
+    fn port_counters(&self) -> Vec<PortCounters> {
+        self.sound.port_counters()
+    }
+
+    fn audit(&self, findings: &mut Vec<String>) {
+        self.sound.audit(findings);
+    }
+}
+
+impl<F: Fabric> Fabric for DefectiveFabric<F> {
+    type Packet = F::Packet;
+    type Stack = DefectiveStack<F::Stack>;
+    type SwitchPort = F::SwitchPort;
+    type LinkParameters = ();
+
+    fn link_parameters(&self, _partner: End) {}
+
+    fn peer(&self, id: EndpointId, at_tl: bool) -> Box<dyn Peer> {
+        self.sound().peer(id, at_tl)
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = self.sound().capabilities();
+        for segmentation in &mut capabilities.segmentation {
+            segmentation.order = self.planted.order;
+        }
+        capabilities
+    }
+
+    fn describe_port(&self) -> String {
+        self.sound().describe_port()
+    }
+
+    fn stack(&self, id: EndpointId, links: Vec<Link>) -> Self::Stack {
+        DefectiveStack {
+            sound: self.sound().stack(id, links),
+            requests: Injector::new(self.planted.request),
+            responses: Injector::new(self.planted.response),
+        }
+    }
+
+    fn switch_port(&self, link: Link) -> Self::SwitchPort {
+        self.sound().switch_port(link)
+    }
+
+    fn bytes(packet: &F::Packet) -> Option<Vec<u8>> {
+        F::bytes(packet)
+    }
+
+    fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
+        self.sound().dissect(packets)
+    }
+
+    fn stages(&self, propagation: Picos) -> Stages {
+        self.sound().stages(propagation)
+    }
+
+    fn periodic_usage(&self, elapsed: Picos) -> Usage {
+        self.sound().periodic_usage(elapsed)
+    }
+}

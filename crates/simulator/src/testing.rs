@@ -1,0 +1,227 @@
+//! Small pods and scripted drivers, for the tests of this crate.
+
+use std::collections::VecDeque;
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use crate::pod::management::VirtualPods;
+use crate::pod::{Chip, Drivers, DynFabric, Fault, FaultPlan, Outcome, Placement, Plan, Settings, Wiring};
+use crate::simulation::Simulation;
+use flitwise_base::topology::Network;
+use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Engine, Op, Operation, Role, Signal, Status};
+use flitwise_base::units::{BitRate, Picos, Time};
+use flitwise_protocol::{Hardware, Pod, eth_x, ethernet, ethlink, nvlink, sue, ualink};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FabricName {
+    Ualink,
+    Ualink128,
+    NvLink,
+    Sue,
+    EthX,
+    EthLink,
+}
+
+impl FabricName {
+    pub const ALL: [Self; 6] = [Self::Ualink, Self::Ualink128, Self::NvLink, Self::Sue, Self::EthX, Self::EthLink];
+
+    /// Builds the fabric with its default settings, except that EthLink has stacks of up to two ports.
+    fn build(self, hardware: &Hardware) -> DynFabric {
+        let warnings = &mut Vec::new();
+        let ethernet = &mut ethernet::Settings::default();
+        let ualink = &mut ualink::Settings::default();
+        let ethlink = &mut ethlink::Settings { ports_per_stack: hardware.pod.ports.min(2), ..Default::default() };
+        let fabric = match self {
+            Self::Ualink => ualink.resolve(hardware, warnings).map(DynFabric::from),
+            Self::Ualink128 => {
+                ualink::pcie::Settings::default().resolve(ualink, hardware, warnings).map(DynFabric::from)
+            }
+            Self::NvLink => nvlink::Settings::default().resolve(hardware, warnings).map(DynFabric::from),
+            Self::Sue => sue::Settings::default().resolve(ethernet, hardware, warnings).map(DynFabric::from),
+            Self::EthX => eth_x::Settings::default().resolve(ethernet, hardware, warnings).map(DynFabric::from),
+            Self::EthLink => ethlink.resolve(ethernet, hardware, warnings).map(DynFabric::from),
+        };
+        fabric.unwrap()
+    }
+}
+
+/// The bytes of address that each workload of a test has.
+const WORKLOAD_SPAN: u64 = 1 << 28;
+
+/// A pod of one tier of switches with 400 Gb/s links, ready to run.
+pub struct TestPod {
+    pub fabric: DynFabric,
+    pub plan: Plan,
+}
+
+impl TestPod {
+    /// Makes a pod at `flit`, with clean links and one workload.
+    pub fn new(name: FabricName, nodes: EndpointId, ports: usize) -> Self {
+        Self::with_hardware(name, nodes, ports, |_| {})
+    }
+
+    /// Makes a pod whose hardware `adjust` has changed before the fabric is built.
+    pub fn with_hardware(name: FabricName, nodes: EndpointId, ports: usize, adjust: impl Fn(&mut Hardware)) -> Self {
+        let mut settings = Settings { accelerators: Some(nodes.into()), ports: Some(ports), ..Settings::default() };
+        let shape = settings.resolve(None, Chip::new(None, BitRate::gbps(800))).unwrap();
+        let wiring = Wiring::new(Arc::new(Network::new(&shape.links, 0).unwrap()));
+
+        let default = Hardware::default();
+        let pod = Pod { nodes, ports, alike_ports: ports, ..default.pod };
+        let mut hardware = Hardware { pod, rate: BitRate::gbps(400), ..default };
+        adjust(&mut hardware);
+        let fabric = name.build(&hardware);
+        assert_eq!(fabric.capabilities.links_per_port, 1, "the wiring has one link for each port");
+        let plan = Plan {
+            capabilities: fabric.capabilities.spread(hardware.spreading),
+            hardware,
+            workloads: Vec::new(),
+            wiring: Arc::new(wiring),
+            doorbell: 1 << 29,
+            schedule: Arc::default(),
+            timeout: None,
+            vendors: Vec::new(),
+            seed: 0,
+            phases: 0,
+            signal_delay: None,
+            threads: 1,
+            max_window: None,
+            tapped: None,
+            followed: None,
+            captured: Vec::new(),
+            halt: Arc::default(),
+        };
+        Self { fabric, plan }.with_another_workload()
+    }
+
+    /// Adds a workload of one phase.
+    pub fn with_another_workload(mut self) -> Self {
+        let start = self.plan.workloads.len() as u64 * WORKLOAD_SPAN;
+        let first_phase = self.plan.phases as u8;
+        let addresses = start..start + WORKLOAD_SPAN;
+        self.plan.workloads.push(Placement { addresses, first_phase, synchronisation: 1, groups: None });
+        self.plan.phases += 1;
+        self
+    }
+
+    /// Makes a pod of four accelerators with two ports each, in which the faults happen and are recovered from.
+    pub fn with_faults(name: FabricName, mut faults: Vec<Fault>) -> Self {
+        let Self { fabric, mut plan } = Self::with_hardware(name, 4, 2, |hardware| {
+            hardware.pod.faults = true;
+            hardware.pod.recovery_delay = Some(Picos::from_micros(5));
+        });
+        let schedule = FaultPlan::new(&mut faults, VirtualPods::default(), (&fabric, &plan), &mut Vec::new());
+        plan.schedule = Arc::new(schedule.unwrap());
+        plan.timeout = Some(Picos::from_micros(20));
+        Self { fabric, plan }
+    }
+
+    /// Runs one workload to its end.
+    pub fn run(&self, drivers: Vec<Box<dyn Driver>>) -> Outcome {
+        Simulation::new(&self.fabric, &self.plan, vec![drivers]).finish(&mut |_| {})
+    }
+
+    /// Returns one workload in which every node sends `count` operations, of several kinds and sizes, to its peers.
+    pub fn mixed_traffic(&self, count: u64) -> Drivers {
+        let nodes = self.plan.wiring.nodes();
+        let driver = |node: EndpointId| {
+            let nth = |index: u64| {
+                let target = (node + 1 + index as EndpointId % (nodes - 1)) % nodes;
+                let op = if index % 4 == 3 { Op::Read } else { Op::Write };
+                operation(op, target, index * 4096, [64, 256, 2048, 192, 1024][index as usize % 5])
+            };
+            Script::new((0..count).map(nth)).boxed()
+        };
+        vec![(0..nodes).map(driver).collect()]
+    }
+}
+
+/// Makes an operation of the cores or, if it is larger than 256 B, of the copy engine.
+pub fn operation(op: Op, target: EndpointId, address: u64, size: u64) -> Operation {
+    let engine = if size > 256 { Engine::Copy } else { Engine::Cores };
+    Operation::new(op, engine, target, address, size)
+}
+
+/// What has happened to a [`Script`].
+#[derive(Default)]
+pub struct ScriptLog {
+    /// The accesses of other nodes to the script's memory, in order.
+    pub served: Vec<(Op, Range<u64>)>,
+    /// The label and the time of each completion.
+    pub completed: Vec<(u32, Time)>,
+}
+
+/// A driver that issues a list of operations in order, each at its `due` time or as soon as it can.
+pub struct Script {
+    operations: VecDeque<Operation>,
+    pub capabilities: DriverCapabilities,
+    pub log: Arc<Mutex<ScriptLog>>,
+}
+
+impl Script {
+    pub fn new(operations: impl IntoIterator<Item = Operation>) -> Self {
+        let capabilities = DriverCapabilities { role: Role::Watcher, ..DriverCapabilities::default() };
+        Self { operations: operations.into_iter().collect(), capabilities, log: Arc::default() }
+    }
+
+    pub fn boxed(self) -> Box<dyn Driver> {
+        Box::new(self)
+    }
+}
+
+impl Driver for Script {
+    fn capabilities(&self) -> DriverCapabilities {
+        self.capabilities
+    }
+
+    fn next_due(&self) -> Time {
+        self.operations.front().map_or(Time::NEVER, |operation| operation.due.unwrap_or(Time::ZERO))
+    }
+
+    fn poll(&mut self, _now: Time) -> Option<Operation> {
+        self.operations.pop_front()
+    }
+
+    fn exhausted(&self) -> bool {
+        self.operations.is_empty()
+    }
+
+    fn on_completed(&mut self, now: Time, label: u32, _status: Status, _signals: &mut Vec<Signal>) {
+        self.log.lock().unwrap().completed.push((label, now));
+    }
+
+    fn on_served(&mut self, _now: Time, op: Op, bytes: Range<u64>, _signals: &mut Vec<Signal>) {
+        self.log.lock().unwrap().served.push((op, bytes));
+    }
+}
+
+/// Writes out what an outcome says of the workloads: their times, statistics and failures, and the checker's verdict.
+pub fn workload_results(outcome: &Outcome) -> String {
+    let Outcome { end, sender_ends, workloads, fastest_round_trip, usage, integrity, stalled, aborted, .. } = outcome;
+    let mut text = format!("{end:?} {sender_ends:?} {workloads:?} {fastest_round_trip:?}\n");
+    writeln!(
+        text,
+        "{usage:?} {integrity:?} {stalled} {aborted} {:?} {:?}",
+        outcome.findings, outcome.deliveries.values
+    )
+    .unwrap();
+    for phase in &outcome.phases {
+        let counts = [phase.issued, phase.completed, phase.failed(), phase.transactions, phase.payload];
+        let times =
+            [&phase.latency, &phase.delivery, &phase.source_wait, &phase.in_fabric].map(|times| times.summary());
+        let parts = phase.splits.mean_of_slowest(1);
+        writeln!(text, "{counts:?} {:?} {:?} {times:?} {parts:?}", phase.start, phase.end).unwrap();
+    }
+    for (key, entry) in &outcome.journal.entries {
+        writeln!(text, "{key:?} {} {:?} {:?}", entry.count, entry.first, entry.last).unwrap();
+    }
+    text
+}
+
+/// Writes out `workload_results`, and every counter of the fabric and of its ports.
+pub fn all_results(outcome: &Outcome) -> String {
+    let ports: Vec<_> = outcome.gauged.ports.iter().map(|port| (&port.port_counters, port.queues)).collect();
+    let telemetry = (ports, &outcome.gauged.links, &outcome.gauged.memory_bytes);
+    format!("{}{:?}\n{telemetry:?}", workload_results(outcome), outcome.counters)
+}
