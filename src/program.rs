@@ -5,7 +5,8 @@
 //! use flitwise::program::{Cmp, Fault, Pe};
 //!
 //! async fn pass_a_message(pe: Pe) -> Result<u64, Fault> {
-//!     let (message, flag) = (pe.alloc::<u64>(1)?, pe.alloc::<u64>(1)?);
+//!     let message = pe.alloc::<u64>(1)?;
+//!     let flag = pe.alloc::<u64>(1)?;
 //!     if pe.id() == 0 {
 //!         pe.store(message.on(1), 42).await?;
 //!         pe.fence().await?;
@@ -26,10 +27,12 @@
 //! `docs/memory-model.md` says what each fabric promises a program.
 
 mod cache;
+mod call;
 mod driver;
 mod element;
 mod fault;
-mod job;
+mod heap;
+mod masked;
 mod pe;
 mod pending;
 mod pointer;
@@ -73,7 +76,7 @@ impl Settings {
     }
 }
 
-/// In the order of the outline's.
+/// The phases of a program's statistics, in the order in which [`info`] names them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Load,
@@ -84,6 +87,7 @@ enum Phase {
     Flag,
 }
 
+/// Describes a program as a workload, so that the pod can be sized before the program has run.
 pub(crate) fn info() -> WorkloadInfo {
     WorkloadInfo {
         description: "a program".into(),

@@ -1,145 +1,178 @@
-//! Runs each accelerator's program, whenever something that it waits for has happened.
+//! Runs each accelerator's program whenever something that it waits for has happened.
 
 use std::pin::Pin;
 use std::sync::mpsc::{self, Receiver};
 use std::task::{Context, Waker};
 
-use super::fault::{Fault, Site};
+use super::fault::{CallSite, Fault};
+use super::heap::Allocation;
 use super::pe::Pe;
 use super::pointer::Pointer;
-use super::processor::{Processor, Shared, Surroundings};
+use super::processor::{Processor, SharedProcessor, Surroundings};
 use super::translation::{Physical, Trail, network_address};
 use flitwise_base::transaction::{
     Access, Data, Driver, DriverCapabilities, EndpointId, Issue, Issued, Operation, Role, Signal, Status,
 };
 use flitwise_base::units::Time;
 
-/// A program on a whole pod.
+/// A program that runs on a whole pod. Make it with `new`, simulate the drivers that come with it, and then read what
+/// the program has left behind.
 pub(crate) struct Launch<R> {
-    processors: Vec<Shared>,
+    processors: Vec<SharedProcessor>,
     results: Receiver<(EndpointId, Result<R, Fault>)>,
 }
 
 impl<R: Send + 'static> Launch<R> {
-    /// `reaches` has, for each node, whether it has a route to each other. Memory nodes have memory, and no program.
+    /// Starts `program` for each accelerator, and returns the driver of every node. A memory node has memory, but no
+    /// program. `reaches[a][b]` says whether node `a` has a route to node `b`.
     pub fn new<F: Future<Output = Result<R, Fault>> + Send + 'static>(
         pod: Surroundings,
         reaches: Vec<Vec<bool>>,
         mut program: impl FnMut(Pe) -> F,
     ) -> (Self, Vec<Box<dyn Driver>>) {
         let (sender, results) = mpsc::channel();
-        let processors: Vec<_> =
-            (0..).zip(reaches).map(|(id, reaches)| Shared::new(Processor::new(id, pod, reaches))).collect();
-        let runner = |(id, processor): (EndpointId, &Shared)| {
-            let (pe, sender) = (Pe(processor.clone(), None), sender.clone());
-            let task = (id < pod.accelerators).then(|| program(pe.clone())).map(|program| {
-                Box::pin(async move {
-                    // A program ends with a quiet, so that no write is left behind and no failure untold.
-                    let (result, drained) = (program.await, pe.settle(Site::of("the end of the program")).await);
-                    let _ = sender.send((id, result.and_then(|result| drained.map(|()| result))));
-                }) as _
-            });
-            Runner::driver(processor.clone(), task)
-        };
-        let drivers = (0..).zip(&processors).map(runner).collect();
+        let mut processors = Vec::new();
+        let mut drivers = Vec::new();
+        for (id, reaches) in (0..).zip(reaches) {
+            let processor = SharedProcessor::new(Processor::new(id, pod, reaches));
+            let mut task: Option<Task> = None;
+            if id < pod.accelerators {
+                let pe = Pe::new(processor.clone());
+                let running = program(pe.clone());
+                let sender = sender.clone();
+                task = Some(Box::pin(async move {
+                    let result = running.await;
+                    // A program ends with a quiet, so that no write is left behind and no failure goes unreported.
+                    let drained = pe.drain(CallSite::here("the end of the program")).await;
+                    // Sending fails only if nobody wants the results any more.
+                    let _ = sender.send((id, result.and_then(|value| drained.map(|()| value))));
+                }));
+            }
+            drivers.push(ProgramDriver::boxed(processor.clone(), task));
+            processors.push(processor);
+        }
         (Self { processors, results }, drivers)
     }
 
-    /// Of the accelerators whose programs have ended, in order.
+    /// Takes the results of the accelerators whose programs have ended, in the order of their ids.
     pub fn results(&self) -> Vec<(EndpointId, Result<R, Fault>)> {
         let mut results: Vec<_> = self.results.try_iter().collect();
         results.sort_by_key(|(id, _)| *id);
         results
     }
 
-    /// The accelerators whose allocations differ from those of the one that made most, each with how. One may stop short.
+    /// Describes how each accelerator's allocations differ from those of the first accelerator that made the most. It is
+    /// no difference to have stopped earlier.
     pub fn asymmetries(&self) -> Vec<(EndpointId, String)> {
-        let all: Vec<_> = self.processors.iter().map(|processor| processor.lock().allocations.clone()).collect();
-        let Some((model_id, model)) = all.iter().enumerate().rev().max_by_key(|(_, own)| own.len()) else {
+        let all: Vec<Vec<Allocation>> =
+            self.processors.iter().map(|processor| processor.lock().heaps.allocations.clone()).collect();
+        let Some((reference_id, reference)) = all.iter().enumerate().rev().max_by_key(|(_, made)| made.len()) else {
             return Vec::new();
         };
-        let words = |(bytes, private): (u64, bool)| format!("{bytes} B{}", if private { " (private)" } else { "" });
-        let difference = |(id, own): (EndpointId, &Vec<(u64, bool)>)| {
-            let index = own.iter().zip(model).position(|(own, model)| own != model)?;
-            let (number, own, model) = (index + 1, words(own[index]), words(model[index]));
-            Some((
-                id,
-                format!(
-                    "allocation {number} is {own}, and on accelerator {model_id} it is {model}; all must be the same"
-                ),
-            ))
-        };
-        (0..).zip(&all).filter_map(difference).collect()
+        let mut asymmetries = Vec::new();
+        for (id, made) in (0..).zip(&all) {
+            if let Some(index) = made.iter().zip(reference).position(|(one, other)| one != other) {
+                let difference = format!(
+                    "allocation {} is {}, and on accelerator {reference_id} it is {}; all must be the same",
+                    index + 1,
+                    made[index],
+                    reference[index]
+                );
+                asymmetries.push((id, difference));
+            }
+        }
+        asymmetries
     }
 
-    /// Hits and misses, if there are caches.
+    /// Returns the hits and the misses of all caches together, or `None` if the fabric has no caches.
     pub fn cache_counts(&self) -> Option<[u64; 2]> {
-        self.processors.iter().try_fold([0, 0], |[hits, misses], processor| {
-            processor.lock().cache.as_ref().map(|cache| [hits + cache.hits, misses + cache.misses])
-        })
+        let mut hits = 0;
+        let mut misses = 0;
+        for processor in &self.processors {
+            let processor = processor.lock();
+            let cache = processor.cache.as_ref()?;
+            hits += cache.hits;
+            misses += cache.misses;
+        }
+        Some([hits, misses])
     }
 
-    /// How the MMUs translate one accelerator's pointer to another's memory.
+    /// Returns how the MMUs translate one accelerator's pointer to another's memory.
     pub fn trail(&self, source: EndpointId, pointer: Pointer<u8>) -> Option<Trail> {
         let physical = self.processors[usize::from(source)].lock().translation.translate(pointer.address, 1);
         let Ok(Physical::Network { target, offset }) = physical else { return None };
-        let system_address =
-            self.processors[usize::from(target)].lock().translation.admit(source, offset, 1, false).ok()?;
+        let at_target = self.processors[usize::from(target)].lock();
         Some(Trail {
             virtual_address: pointer.address,
             network_address: network_address(target, offset),
             offset,
-            system_address,
+            system_address: at_target.translation.translate_incoming(source, offset, 1, false).ok()?,
         })
     }
 }
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-struct Runner {
-    processor: Shared,
+/// The driver of one node, which is also the executor of that node's program.
+struct ProgramDriver {
+    processor: SharedProcessor,
+    /// The program, until it has returned.
     task: Option<Task>,
     ended: Time,
-    halted: bool,
+    is_halted: bool,
 }
 
-impl Runner {
-    fn driver(processor: Shared, task: Option<Task>) -> Box<dyn Driver> {
-        Box::new(Self { processor, task, ended: Time::ZERO, halted: false })
+impl ProgramDriver {
+    fn boxed(processor: SharedProcessor, task: Option<Task>) -> Box<dyn Driver> {
+        Box::new(Self { processor, task, ended: Time::ZERO, is_halted: false })
     }
 
     fn can_run(&self) -> bool {
-        self.task.is_some() && !self.halted
+        self.task.is_some() && !self.is_halted
+    }
+
+    /// Runs the program until it next waits. The processor must not be locked, since the program's calls lock it.
+    fn resume(&mut self, now: Time) {
+        let Some(task) = &mut self.task else { return };
+        // The processor's `is_woken` says when to resume, so the waker has nothing to do.
+        if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready() {
+            self.task = None;
+            self.ended = now;
+        }
     }
 }
 
-impl Driver for Runner {
+impl Driver for ProgramDriver {
     fn capabilities(&self) -> DriverCapabilities {
         DriverCapabilities { issue: Issue::Queued, fences: true, role: Role::Owner, ..DriverCapabilities::default() }
     }
 
     fn next_due(&self) -> Time {
         let processor = self.processor.lock();
-        match self.can_run() {
-            _ if !processor.outbox.is_empty() => Time::ZERO,
-            true if processor.woken => Time::ZERO,
-            true => processor.next_timer(),
-            false => Time::NEVER,
+        if !processor.outbox.is_empty() {
+            Time::ZERO
+        } else if !self.can_run() {
+            Time::NEVER
+        } else if processor.is_woken {
+            Time::ZERO
+        } else {
+            processor.next_deadline()
         }
     }
 
     fn poll(&mut self, now: Time) -> Option<Operation> {
         let mut processor = self.processor.lock();
         processor.set_time(now);
-        if processor.outbox.is_empty() && std::mem::take(&mut processor.woken) && self.can_run() {
-            drop(processor);
-            let context = &mut Context::from_waker(Waker::noop());
-            if self.task.take_if(|task| task.as_mut().poll(context).is_ready()).is_some() {
-                self.ended = now;
-            }
-            processor = self.processor.lock();
+        if let Some(operation) = processor.outbox.pop_front() {
+            return Some(operation);
         }
-        processor.outbox.pop_front()
+        let was_woken = std::mem::take(&mut processor.is_woken);
+        drop(processor);
+        if !was_woken || !self.can_run() {
+            return None;
+        }
+        self.resume(now);
+        self.processor.lock().outbox.pop_front()
     }
 
     fn exhausted(&self) -> bool {
@@ -151,11 +184,11 @@ impl Driver for Runner {
     }
 
     fn is_spinning(&self) -> bool {
-        self.task.is_some() && self.processor.lock().spin.stuck.is_some()
+        self.task.is_some() && self.processor.lock().spin.is_spinning()
     }
 
     fn halt(&mut self) {
-        self.halted = true;
+        self.is_halted = true;
     }
 
     fn on_issued(&mut self, _now: Time, label: u32, _how: Issued) {

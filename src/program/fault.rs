@@ -1,3 +1,5 @@
+//! How a call of a program fails.
+
 use std::fmt;
 use std::panic::Location;
 
@@ -17,54 +19,66 @@ use flitwise_base::transaction;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     status: Status,
-    site: Site,
+    site: CallSite,
     cause: String,
 }
 
-/// Why an operation failed. It prints as a result names it, such as `decode_error`.
+/// Why an operation failed. It prints with the name that it has in a result, such as `decode_error`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
-    /// The address is not mapped, at the source or at the target. On ETH-X, AXI's DECERR.
+    /// The address is not mapped, at the source or at the target. On ETH-X this is AXI's DECERR.
     DecodeError,
     /// The target does not permit this access from this source.
     ProtectionViolation,
-    /// The target could not carry it out. On ETH-X, AXI's SLVERR, which also answers what is not permitted.
+    /// The target could not carry the access out. On ETH-X this is AXI's SLVERR, which also answers an access that is
+    /// not permitted.
     TargetAbort,
-    /// The fabric gave up.
+    /// The target could not be reached, and the fabric gave up.
     Timeout,
     /// The data came back marked as bad.
     Poisoned,
-    /// The call makes no sense, and nothing was sent: it is out of bounds or misaligned, say.
+    /// The call is invalid, for example out of bounds or misaligned. Nothing was sent.
     Misuse,
 }
 
-/// A call in the program.
+/// The name of a call, and where the program makes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Site {
-    call: &'static str,
-    origin: Origin,
+pub(super) struct CallSite {
+    pub name: &'static str,
+    pub line: SourceLine,
 }
 
-/// A file, and a line of it.
-pub(super) type Origin = (&'static str, u32);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct SourceLine {
+    pub file: &'static str,
+    pub number: u32,
+}
 
-impl Site {
+impl CallSite {
+    /// Makes the site of the nearest caller that is not marked `#[track_caller]`.
     #[track_caller]
-    pub fn of(call: &'static str) -> Self {
-        Self { call, origin: (Location::caller().file(), Location::caller().line()) }
-    }
-
-    pub fn from(self, origin: Option<Origin>) -> Self {
-        Self { origin: origin.unwrap_or(self.origin), ..self }
+    pub fn here(name: &'static str) -> Self {
+        let caller = Location::caller();
+        Self { name, line: SourceLine { file: caller.file(), number: caller.line() } }
     }
 
     pub fn fault(self, status: Status, cause: impl Into<String>) -> Fault {
         Fault { status, site: self, cause: cause.into() }
     }
 
-    /// For a response from `target` that is not OKAY. A response may confirm `posted` writes before its own.
-    pub fn answered(self, status: transaction::Status, target: transaction::EndpointId, posted: bool) -> Fault {
+    pub fn misuse(self, cause: impl Into<String>) -> Fault {
+        self.fault(Status::Misuse, cause)
+    }
+
+    /// Makes the fault for a response from `target` that is not OKAY. If writes are `posted`, the response may be about
+    /// an earlier write than this call's.
+    pub fn fault_from_response(
+        self,
+        status: transaction::Status,
+        target: transaction::EndpointId,
+        posted: bool,
+    ) -> Fault {
         let (status, answer) = match status {
             transaction::Status::DecodeError => {
                 (Status::DecodeError, "answered with a decode error: it has not mapped the address")
@@ -84,7 +98,7 @@ impl Site {
 }
 
 impl Fault {
-    /// The kind of failure.
+    /// Returns the kind of failure.
     pub fn status(&self) -> Status {
         self.status
     }
@@ -92,15 +106,20 @@ impl Fault {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(
-            ["decode_error", "protection_violation", "target_abort", "timeout", "poisoned", "misuse"][*self as usize],
-        )
+        f.write_str(match self {
+            Self::DecodeError => "decode_error",
+            Self::ProtectionViolation => "protection_violation",
+            Self::TargetAbort => "target_abort",
+            Self::Timeout => "timeout",
+            Self::Poisoned => "poisoned",
+            Self::Misuse => "misuse",
+        })
     }
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for CallSite {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "`{}` at {}:{}", self.call, self.origin.0, self.origin.1)
+        write!(f, "`{}` at {}:{}", self.name, self.line.file, self.line.number)
     }
 }
 

@@ -1,16 +1,19 @@
+//! The handle of a call in progress.
+
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::fault::Fault;
-use super::processor::Shared;
+use super::processor::SharedProcessor;
 
 /// A call that has started. Await it at once for a blocking call, or later for a non-blocking one.
 ///
-/// Dropping it does not stop the call. If the call then fails, the next fence, quiet or barrier says so.
+/// Dropping it does not stop the call. If the call then fails, the next fence, quiet or barrier reports it.
 ///
 /// ```
 /// # let execution = flitwise::run_program(&Default::default(), &Default::default(), async |pe| {
-/// let (inbox, outbox) = (pe.alloc::<u8>(4096)?, pe.alloc::<u8>(4096)?);
+/// let inbox = pe.alloc::<u8>(4096)?;
+/// let outbox = pe.alloc::<u8>(4096)?;
 /// let copy = pe.copy(inbox.on(pe.id() ^ 1), outbox.on(pe.id()));
 /// pe.compute(std::time::Duration::from_micros(5)).await?;
 /// copy.await?;
@@ -22,8 +25,9 @@ use super::processor::Shared;
 /// ```
 #[must_use = "the call has started, but nothing waits for it unless it is awaited"]
 pub struct Pending<T> {
-    pub(super) processor: Shared,
+    pub(super) processor: SharedProcessor,
     pub(super) label: u32,
+    /// Turns the bytes that came back into the result.
     pub(super) parse: fn(&[u8]) -> T,
 }
 
@@ -37,6 +41,6 @@ impl<T> Future for Pending<T> {
 
 impl<T> Drop for Pending<T> {
     fn drop(&mut self) {
-        self.processor.lock().release(self.label);
+        self.processor.lock().drop_handle(self.label);
     }
 }

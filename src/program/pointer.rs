@@ -1,4 +1,4 @@
-//! Arrays that every accelerator has, and virtual addresses.
+//! Symmetric arrays, which every accelerator has, and pointers to the array of one accelerator.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -30,31 +30,31 @@ pub struct Pointer<T> {
 }
 
 impl<T: Element> Symmetric<T> {
-    /// The array of one accelerator or memory node.
+    /// Returns a pointer to the array of one accelerator or memory node.
     pub fn on(self, accelerator: usize) -> Pointer<T> {
-        Pointer { address: translation::window(accelerator) + self.0.address, ..self.0 }
+        Pointer { address: translation::heap_window(accelerator) + self.0.address, ..self.0 }
     }
 
-    /// See [`Pointer::at`].
+    /// Selects one element, as [`Pointer::at`] does.
     #[must_use]
     pub fn at(self, index: usize) -> Self {
         Self(self.0.at(index))
     }
 
-    /// See [`Pointer::slice`].
+    /// Selects a range of elements, as [`Pointer::slice`] does.
     #[must_use]
     pub fn slice(self, range: Range<usize>) -> Self {
         Self(self.0.slice(range))
     }
 
-    /// See [`Pointer::cast`].
+    /// Changes the type of the elements, as [`Pointer::cast`] does.
     pub fn cast<U: Element>(self) -> Symmetric<U> {
         Symmetric(self.0.cast())
     }
 }
 
 impl<T: Element> Pointer<T> {
-    /// What a slice beyond the end of its array points to. Any access to it is a fault.
+    /// The value of `bytes` that marks a slice beyond the end of its array. Any access through such a pointer is a fault.
     const OUT_OF_BOUNDS: u64 = u64::MAX;
 
     pub(super) fn new(address: u64, len: usize) -> Self {
@@ -65,25 +65,26 @@ impl<T: Element> Pointer<T> {
         self.bytes != Self::OUT_OF_BOUNDS
     }
 
-    /// One element. If there is none, an access to it is a fault.
+    /// Selects one element. If the index is out of bounds, any access through the result is a fault.
     #[must_use]
     pub fn at(self, index: usize) -> Self {
         self.slice(index..index.saturating_add(1))
     }
 
-    /// Some elements. If there are not so many, an access to them is a fault.
+    /// Selects a range of elements. If the range is out of bounds, any access through the result is a fault.
     #[must_use]
     pub fn slice(self, range: Range<usize>) -> Self {
         let size = size_of::<T>() as u64;
-        match self.is_in_bounds() && range.start <= range.end && range.end as u64 <= self.bytes / size {
-            true => Self::new(self.address.saturating_add(range.start as u64 * size), range.len()),
-            false => Self { bytes: Self::OUT_OF_BOUNDS, ..self },
+        if !self.is_in_bounds() || range.start > range.end || range.end as u64 > self.bytes / size {
+            return Self { bytes: Self::OUT_OF_BOUNDS, ..self };
         }
+        Self::new(self.address.saturating_add(range.start as u64 * size), range.len())
     }
 
-    /// The same bytes as other elements. Through `u8`, an array can start at any byte.
+    /// Views the same bytes as elements of another type, and drops any bytes that are left over at the end. By way of
+    /// `u8`, an array can start at any byte.
     pub fn cast<U: Element>(self) -> Pointer<U> {
-        let spare = if self.is_in_bounds() { self.bytes % size_of::<U>() as u64 } else { 0 };
-        Pointer { address: self.address, bytes: self.bytes - spare, element: PhantomData }
+        let left_over = if self.is_in_bounds() { self.bytes % size_of::<U>() as u64 } else { 0 };
+        Pointer { address: self.address, bytes: self.bytes - left_over, element: PhantomData }
     }
 }

@@ -1,4 +1,4 @@
-//! From a virtual address to memory, after the example of UALink 1.0 §1.4.1. The other fabrics leave it open.
+//! Translates a virtual address to memory, after the example in UALink 1.0 §1.4.1. The other fabrics leave this open.
 //!
 //! ```text
 //! virtual ── MMU ─┬─ system address, in this accelerator's memory
@@ -10,45 +10,51 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use flitwise_base::transaction::{EndpointId, Status};
+use flitwise_base::transaction::{EndpointId, MAX_ACCELERATORS, Status};
 
-pub const PAGE: u64 = 4096;
-/// A network address is a 10-bit accelerator above this many bits of offset.
+pub const PAGE_BYTES: u64 = 4096;
+/// A network address has the number of an accelerator above this many bits of offset.
 const OFFSET_BITS: u32 = 42;
-/// Of the heap that all may reach, and of the private heap after it.
-pub const HEAP: u64 = 1 << 38;
-/// The offset of the barrier's words, in the last page of the first heap.
-pub const BARRIER: u64 = HEAP - PAGE;
-/// The system address of the first heap.
+/// The size of the shared heap, whose offsets start at 0, and of the private heap, which follows it.
+pub const HEAP_BYTES: u64 = 1 << 38;
+/// The offset of the barrier's words, which are in the last page of the shared heap.
+pub const BARRIER_OFFSET: u64 = HEAP_BYTES - PAGE_BYTES;
+/// The system address of the shared heap.
 const SYSTEM_BASE: u64 = 1 << 40;
-/// The offset of the first export. The heap's offsets start at 0.
-const EXPORTS: u64 = 2 * HEAP;
+/// The offset of the first export.
+const FIRST_EXPORT: u64 = 2 * HEAP_BYTES;
 /// Every offset that leaves an accelerator is below this.
-pub const EXTENT: u64 = SYSTEM_BASE + 2 * HEAP;
-/// The virtual address of the first import, after a window for each accelerator's heaps and one for no accelerator.
-const IMPORTS: u64 = 2048 << OFFSET_BITS;
+pub const EXTENT: u64 = SYSTEM_BASE + 2 * HEAP_BYTES;
+/// The virtual address of the first import. Below it are the windows onto each accelerator's heaps.
+const FIRST_IMPORT: u64 = (2 * MAX_ACCELERATORS as u64) << OFFSET_BITS;
+/// Virtual addresses have 57 bits.
+const MAX_VIRTUAL_ADDRESS: u64 = (1 << 57) - 1;
 
 const NOT_EXPORTED: &str = "the address that was imported is not one that an export gave";
+const NOT_MAPPED: &str = "the address is not mapped";
 
+/// How the addresses that cross the fabric relate to a target's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Addressing {
+    /// The target translates each offset, and checks that the source may use it.
     #[default]
     Translated,
     /// The offset is the system address, and nothing is checked.
     Flat,
 }
 
-/// What others may do to an exported array.
+/// What other accelerators may do to an exported array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Permission {
-    /// Loads and copies from it.
+    /// Others may load and copy from the array.
     Read,
-    /// Stores and atomics too.
+    /// Others may also store and copy to the array, and apply atomics to it.
     ReadWrite,
 }
 
+/// Where a virtual address leads: into this accelerator's memory, or across the fabric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Physical {
     System(u64),
@@ -64,118 +70,157 @@ pub(crate) struct Trail {
     pub system_address: u64,
 }
 
-/// The virtual address of an accelerator's heaps.
-pub fn window(accelerator: usize) -> u64 {
-    (accelerator.min(1024) as u64 + 1) << OFFSET_BITS
+/// Returns the virtual address of an accelerator's heaps. All numbers that no pod has share one window, which leads nowhere.
+pub fn heap_window(accelerator: usize) -> u64 {
+    (accelerator.min(MAX_ACCELERATORS as usize) as u64 + 1) << OFFSET_BITS
 }
 
 pub fn network_address(target: EndpointId, offset: u64) -> u64 {
     u64::from(target) << OFFSET_BITS | offset
 }
 
-/// Whole pages, in the exporter's link MMU.
+/// Returns the offset within a network address, or within a window onto an accelerator's heaps.
+fn offset_of(address: u64) -> u64 {
+    address % (1 << OFFSET_BITS)
+}
+
+/// An entry of the link MMU, which opens whole pages to some other accelerators.
 struct Export {
-    system: Range<u64>,
+    system_addresses: Range<u64>,
     sources: BTreeSet<usize>,
     permission: Permission,
 }
 
-/// An accelerator's MMU and link MMU.
+/// An entry of the MMU, which maps virtual addresses to an export.
+struct Import {
+    network_address: u64,
+    len: u64,
+}
+
+/// An accelerator's MMU, which translates its own accesses, and its link MMU, which translates those that arrive.
 pub struct Translation {
     id: EndpointId,
     addressing: Addressing,
-    /// By node: whether there is a route to it.
+    /// For each node, whether there is a route to it.
     reaches: Vec<bool>,
-    /// By virtual address: its length and its network address.
-    imports: BTreeMap<u64, (u64, u64)>,
-    /// By offset. No offset is used twice, so an address that was revoked stays dead.
+    /// The imports, by their virtual addresses.
+    imports: BTreeMap<u64, Import>,
+    /// The exports, by their offsets. No offset is used twice, so an address that was revoked stays invalid.
     exports: BTreeMap<u64, Export>,
-    free_offset: u64,
+    next_export: u64,
 }
 
 impl Translation {
     pub fn new(id: EndpointId, addressing: Addressing, reaches: Vec<bool>) -> Self {
-        Self { id, addressing, reaches, imports: BTreeMap::new(), exports: BTreeMap::new(), free_offset: EXPORTS }
+        Self { id, addressing, reaches, imports: BTreeMap::new(), exports: BTreeMap::new(), next_export: FIRST_EXPORT }
     }
 
     pub fn nodes(&self) -> usize {
         self.reaches.len()
     }
 
-    /// The MMU. An error says why the address is not mapped.
+    /// Translates `len` bytes at a virtual address, as the MMU does. An error says why they are not mapped.
     pub fn translate(&self, address: u64, len: u64) -> Result<Physical, String> {
-        let network = match self.imports.range(..=address).next_back() {
-            Some((_, &(_, network))) if network % (1 << OFFSET_BITS) < EXPORTS => return Err(NOT_EXPORTED.into()),
-            Some((start, &(size, network))) if address - start + len <= size => network.saturating_add(address - start),
-            _ if address >= IMPORTS => return Err("the address is not mapped".into()),
-            _ => {
-                let (node, offset) =
-                    ((address >> OFFSET_BITS).saturating_sub(1) as EndpointId, address % (1 << OFFSET_BITS));
-                match self.addressing {
-                    _ if node == self.id => return Ok(Physical::System(SYSTEM_BASE + offset)),
-                    Addressing::Flat => network_address(node, SYSTEM_BASE + offset),
-                    Addressing::Translated if offset < HEAP => network_address(node, offset),
-                    Addressing::Translated => {
-                        return Err("another's private memory is not mapped until it is imported".into());
-                    }
-                }
-            }
-        };
-        let (target, offset) = (network >> OFFSET_BITS, network % (1 << OFFSET_BITS));
+        if address >= FIRST_IMPORT {
+            return self.route(self.look_up_import(address, len)?, len);
+        }
+        let node = (address >> OFFSET_BITS).saturating_sub(1) as EndpointId;
+        let offset = offset_of(address);
+        if node == self.id {
+            return Ok(Physical::System(SYSTEM_BASE + offset));
+        }
+        match self.addressing {
+            Addressing::Flat => self.route(network_address(node, SYSTEM_BASE + offset), len),
+            Addressing::Translated if offset < HEAP_BYTES => self.route(network_address(node, offset), len),
+            Addressing::Translated => Err("another's private memory is not mapped until it is imported".into()),
+        }
+    }
+
+    /// Returns the network address of imported bytes.
+    fn look_up_import(&self, address: u64, len: u64) -> Result<u64, &'static str> {
+        let (start, import) = self.imports.range(..=address).next_back().ok_or(NOT_MAPPED)?;
+        if offset_of(import.network_address) < FIRST_EXPORT {
+            return Err(NOT_EXPORTED);
+        }
+        if address - start + len > import.len {
+            return Err(NOT_MAPPED);
+        }
+        Ok(import.network_address.saturating_add(address - start))
+    }
+
+    /// Finds where `len` bytes at a network address are. They can be this accelerator's, if it imports its own export.
+    fn route(&self, network_address: u64, len: u64) -> Result<Physical, String> {
+        let target = network_address >> OFFSET_BITS;
+        let offset = offset_of(network_address);
+        if offset + len > EXTENT {
+            return Err(NOT_EXPORTED.into());
+        }
+        if target == u64::from(self.id) {
+            let system_address = self.translate_incoming(self.id, offset, len, false).map_err(|_| NOT_MAPPED)?;
+            return Ok(Physical::System(system_address));
+        }
         match self.reaches.get(target as usize) {
-            _ if offset + len > EXTENT => Err(NOT_EXPORTED.into()),
-            _ if target == u64::from(self.id) => {
-                let system = self.admit(self.id, offset, len, false);
-                system.map(Physical::System).map_err(|_| "the address is not mapped".into())
-            }
             Some(true) => Ok(Physical::Network { target: target as EndpointId, offset }),
             Some(false) => Err(format!("there is no route to accelerator {target}, so its memory is not mapped")),
             None => Err(format!("the pod's accelerators end at {}", self.reaches.len() - 1)),
         }
     }
 
-    /// The link MMU. It gives the system address.
-    pub fn admit(&self, source: EndpointId, offset: u64, len: u64, writes: bool) -> Result<u64, Status> {
+    /// Checks an access from `source` and returns its system address, as the link MMU does.
+    pub fn translate_incoming(&self, source: EndpointId, offset: u64, len: u64, is_write: bool) -> Result<u64, Status> {
         if self.addressing == Addressing::Flat {
-            return Some(offset).filter(|&offset| offset >= SYSTEM_BASE).ok_or(Status::DecodeError);
+            return if offset >= SYSTEM_BASE { Ok(offset) } else { Err(Status::DecodeError) };
         }
-        if offset + len <= HEAP {
+        if offset + len <= HEAP_BYTES {
             return Ok(SYSTEM_BASE + offset);
         }
         let (start, export) = self.exports.range(..=offset).next_back().ok_or(Status::DecodeError)?;
-        let system = export.system.start + (offset - start);
-        match export.sources.contains(&source.into()) && (!writes || export.permission == Permission::ReadWrite) {
-            _ if system + len > export.system.end => Err(Status::DecodeError),
-            false if source != self.id => Err(Status::ProtectionViolation),
-            _ => Ok(system),
+        let system_address = export.system_addresses.start + (offset - start);
+        if system_address + len > export.system_addresses.end {
+            return Err(Status::DecodeError);
         }
+        let is_permitted =
+            export.sources.contains(&source.into()) && (!is_write || export.permission == Permission::ReadWrite);
+        if is_permitted || source == self.id { Ok(system_address) } else { Err(Status::ProtectionViolation) }
     }
 
-    /// Gives the network address of `system`, unless the offsets have run out.
-    pub fn export(&mut self, system: Range<u64>, sources: BTreeSet<usize>, permission: Permission) -> Option<u64> {
+    /// Opens the pages of some system addresses to `sources`. Returns the network address of the first byte, or `None` if
+    /// the offsets have run out.
+    pub fn export(&mut self, bytes: Range<u64>, sources: BTreeSet<usize>, permission: Permission) -> Option<u64> {
         if self.addressing == Addressing::Flat {
-            return Some(network_address(self.id, system.start));
+            return Some(network_address(self.id, bytes.start));
         }
-        let (offset, within) = (self.free_offset, system.start % PAGE);
-        let system = system.start - within..system.end.next_multiple_of(PAGE);
-        // An unmapped page follows each.
-        self.free_offset = Some(offset + (system.end - system.start) + PAGE).filter(|&end| end <= EXTENT)?;
-        self.exports.insert(offset, Export { system, sources, permission });
-        Some(network_address(self.id, offset + within))
+        let within_page = bytes.start % PAGE_BYTES;
+        let pages = bytes.start - within_page..bytes.end.next_multiple_of(PAGE_BYTES);
+        let offset = self.next_export;
+        // An unmapped page follows each export.
+        let next_export = offset + (pages.end - pages.start) + PAGE_BYTES;
+        if next_export > EXTENT {
+            return None;
+        }
+        self.next_export = next_export;
+        self.exports.insert(offset, Export { system_addresses: pages, sources, permission });
+        Some(network_address(self.id, offset + within_page))
     }
 
-    /// Says whether the address was that of an export.
-    pub fn revoke(&mut self, network: u64) -> bool {
-        let page = (network % (1 << OFFSET_BITS)) & !(PAGE - 1);
-        network >> OFFSET_BITS == u64::from(self.id)
-            && (self.addressing == Addressing::Flat || self.exports.remove(&page).is_some())
+    /// Ends an export. Returns false if this accelerator has none at that network address.
+    pub fn revoke(&mut self, network_address: u64) -> bool {
+        if network_address >> OFFSET_BITS != u64::from(self.id) {
+            return false;
+        }
+        let page = offset_of(network_address) & !(PAGE_BYTES - 1);
+        self.addressing == Addressing::Flat || self.exports.remove(&page).is_some()
     }
 
-    /// Gives the virtual address, unless there is no room.
-    pub fn import(&mut self, network: u64, len: u64) -> Option<u64> {
-        let end = self.imports.last_key_value().map_or(IMPORTS, |(start, (len, _))| start + len);
-        let address = end.next_multiple_of(PAGE) + PAGE + network % PAGE;
-        (len <= EXTENT && address < 1 << 57).then(|| self.imports.insert(address, (len, network)))?;
+    /// Maps `len` bytes at a network address. Returns their virtual address, or `None` if there is no room.
+    pub fn import(&mut self, network_address: u64, len: u64) -> Option<u64> {
+        let end_of_last = self.imports.last_key_value().map_or(FIRST_IMPORT, |(start, import)| start + import.len);
+        // An unmapped page comes before each import.
+        let address = end_of_last.next_multiple_of(PAGE_BYTES) + PAGE_BYTES + network_address % PAGE_BYTES;
+        if len > EXTENT || address > MAX_VIRTUAL_ADDRESS {
+            return None;
+        }
+        self.imports.insert(address, Import { network_address, len });
         Some(address)
     }
 }
