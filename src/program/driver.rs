@@ -61,8 +61,8 @@ impl<R: Send + 'static> Launch<R> {
         results
     }
 
-    /// Describes how each accelerator's allocations differ from those of the first accelerator that made the most. It is
-    /// no difference to have stopped earlier.
+    /// Describes how each accelerator's allocations differ from those of the first accelerator that made the most. It
+    /// is no difference to have stopped earlier.
     pub fn asymmetries(&self) -> Vec<(EndpointId, String)> {
         let all: Vec<Vec<Allocation>> =
             self.processors.iter().map(|processor| processor.lock().heaps.allocations.clone()).collect();

@@ -44,8 +44,8 @@ impl Pe {
         self.processor.lock().pod.accelerators.into()
     }
 
-    /// Returns a handle to the same accelerator, whose faults and stalls name this line instead of the Rust caller's. It
-    /// lets a binding to another language point at that language's source.
+    /// Returns a handle to the same accelerator, whose faults and stalls name this line instead of the Rust caller's.
+    /// It lets a binding to another language point at that language's source.
     #[must_use]
     pub fn called_from(&self, file: &'static str, line: u32) -> Self {
         Self { processor: self.processor.clone(), foreign_line: Some(SourceLine { file, number: line }) }
@@ -72,8 +72,8 @@ impl Pe {
         self.allocate(self.site("alloc"), len, false)
     }
 
-    /// Allocates an array as [`alloc`](Self::alloc) does, but in pages of its own, which other accelerators can reach only
-    /// through an [`export`](Self::export).
+    /// Allocates an array as [`alloc`](Self::alloc) does, but in pages of its own, which other accelerators can reach
+    /// only through an [`export`](Self::export).
     #[track_caller]
     pub fn alloc_private<T: Element>(&self, len: usize) -> Result<Symmetric<T>, Fault> {
         self.allocate(self.site("alloc_private"), len, true)
@@ -129,7 +129,8 @@ impl Pe {
         address.ok_or_else(|| site.misuse("the exports add up to more than 1 TiB"))
     }
 
-    /// Ends one of this accelerator's exports, given its network address. Accesses that arrive afterwards find nothing mapped.
+    /// Ends one of this accelerator's exports, given its network address. Accesses that arrive afterwards find nothing
+    /// mapped.
     #[track_caller]
     pub fn revoke(&self, address: u64) -> Result<(), Fault> {
         if !self.processor.lock().translation.revoke(address) {
@@ -151,7 +152,8 @@ impl Pe {
 
 /// Direct Access: loads, stores and atomics from the cores.
 impl Pe {
-    /// Starts a call with `start`, and returns its handle. If `start` fails, the handle is ready at once with that fault.
+    /// Starts a call with `start`, and returns its handle. If `start` fails, the handle is ready at once with that
+    /// fault.
     pub(super) fn call<T>(
         &self,
         site: CallSite,
@@ -163,8 +165,8 @@ impl Pe {
         Pending { processor: self.processor.clone(), label, parse }
     }
 
-    /// Writes the first elements of `to`. The call is ready once they have left the cores, which is long before they are
-    /// in place. If the target refuses them, the next fence, quiet or barrier that learns of it reports the fault.
+    /// Writes the first elements of `to`. The call is ready once they have left the cores, which is long before they
+    /// are in place. If the target refuses them, the next fence, quiet or barrier that learns of it reports the fault.
     #[track_caller]
     pub fn put<T: Element>(&self, to: Pointer<T>, values: &[T]) -> Pending<()> {
         self.write(self.site("put"), to, values, None)
@@ -368,8 +370,8 @@ impl Pe {
     /// Makes a [`quiet`](Self::quiet), and then waits until every accelerator has reached the barrier. Unlike the other
     /// calls, a barrier starts only when it is awaited.
     ///
-    /// It takes log2(N) rounds of real atomics, in round k to `id ^ 2^k` if N is a power of two, and otherwise to `id + 2^k`.
-    /// The pod must have those routes.
+    /// It takes log2(N) rounds of real atomics, in round k to `id ^ 2^k` if N is a power of two, and otherwise to
+    /// `id + 2^k`. The pod must have those routes.
     #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<(), Fault>> + Send + use<> {
         let site = self.site("barrier");

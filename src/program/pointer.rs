@@ -54,7 +54,8 @@ impl<T: Element> Symmetric<T> {
 }
 
 impl<T: Element> Pointer<T> {
-    /// The value of `bytes` that marks a slice beyond the end of its array. Any access through such a pointer is a fault.
+    /// The value of `bytes` that marks a slice beyond the end of its array. Any access through such a pointer is a
+    /// fault.
     const OUT_OF_BOUNDS: u64 = u64::MAX;
 
     pub(super) fn new(address: u64, len: usize) -> Self {

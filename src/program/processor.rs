@@ -41,8 +41,8 @@ pub(crate) struct Surroundings {
     pub spin_limit: u64,
 }
 
-/// A processor that its program and its driver share. Only one thread at a time runs an accelerator, so the lock is never
-/// contended.
+/// A processor that its program and its driver share. Only one thread at a time runs an accelerator, so the lock is
+/// never contended.
 #[derive(Clone)]
 pub struct SharedProcessor(Arc<Mutex<Processor>>);
 
@@ -59,9 +59,9 @@ impl SharedProcessor {
 /// The state of one node on which a program runs.
 ///
 /// The program starts a call with a method such as `put` or `get`, which returns the call's label and leaves its
-/// operations in `outbox`. The driver takes them from there, and reports back by that label with `operands`, `on_issued`,
-/// `on_data` and `on_completed`. The program asks for the result with `poll`, and ends with `drop_handle`. A call is
-/// forgotten once it has both completed and lost its handle.
+/// operations in `outbox`. The driver takes them from there, and reports back by that label with `operands`,
+/// `on_issued`, `on_data` and `on_completed`. The program asks for the result with `poll`, and ends with `drop_handle`.
+/// A call is forgotten once it has both completed and lost its handle.
 pub struct Processor {
     pub id: EndpointId,
     pub pod: Surroundings,

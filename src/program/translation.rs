@@ -70,7 +70,8 @@ pub(crate) struct Trail {
     pub system_address: u64,
 }
 
-/// Returns the virtual address of an accelerator's heaps. All numbers that no pod has share one window, which leads nowhere.
+/// Returns the virtual address of an accelerator's heaps. All numbers that no pod has share one window, which leads
+/// nowhere.
 pub fn heap_window(accelerator: usize) -> u64 {
     (accelerator.min(MAX_ACCELERATORS as usize) as u64 + 1) << OFFSET_BITS
 }
@@ -184,8 +185,8 @@ impl Translation {
         if is_permitted || source == self.id { Ok(system_address) } else { Err(Status::ProtectionViolation) }
     }
 
-    /// Opens the pages of some system addresses to `sources`. Returns the network address of the first byte, or `None` if
-    /// the offsets have run out.
+    /// Opens the pages of some system addresses to `sources`. Returns the network address of the first byte, or `None`
+    /// if the offsets have run out.
     pub fn export(&mut self, bytes: Range<u64>, sources: BTreeSet<usize>, permission: Permission) -> Option<u64> {
         if self.addressing == Addressing::Flat {
             return Some(network_address(self.id, bytes.start));

@@ -1,4 +1,5 @@
-//! Small general tools: containers for the hot path, random streams, users' text and files, and the error of a bad setting.
+//! Small general tools: containers for the hot path, random streams, users' text and files, and the error of a bad
+//! setting.
 
 pub mod files;
 mod growth;

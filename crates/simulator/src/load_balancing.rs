@@ -42,8 +42,8 @@ impl LoadBalancer {
 
     /// Chooses one of the `ports` that lead to `target`.
     ///
-    /// Under `LoadBalancing::Block`, each stripe of as many lines as there are ports uses all of them. The first port of
-    /// a stripe is hashed, so that no stride of addresses keeps to a few ports.
+    /// Under `LoadBalancing::Block`, each stripe of as many lines as there are ports uses all of them. The first port
+    /// of a stripe is hashed, so that no stride of addresses keeps to a few ports.
     #[inline(always)]
     pub fn choose(
         &mut self,

@@ -1,4 +1,5 @@
-//! Which operations can overtake one another, and what a fence must therefore wait for. Every fidelity uses these rules.
+//! Which operations can overtake one another, and what a fence must therefore wait for. Every fidelity uses these
+//! rules.
 
 use flitwise_base::transaction::{ENGINES, Engine, Op};
 use flitwise_protocol::{Order, Reach, Segmentation};

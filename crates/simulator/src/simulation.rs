@@ -47,7 +47,8 @@ pub struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    /// Starts a simulation that takes no operations from outside. `drivers` has a list for each of the plan's workloads.
+    /// Starts a simulation that takes no operations from outside. `drivers` has a list for each of the plan's
+    /// workloads.
     pub fn new(model: impl Model<'a>, plan: &'a Plan, drivers: Drivers) -> Self {
         assert_eq!(drivers.len(), plan.workloads.len(), "every workload needs its drivers");
         Self { backend: model.start(plan, drivers), now: Time::ZERO, external: None }

@@ -89,7 +89,8 @@ impl<T> Pool<T> {
         self.free_count += 1;
     }
 
-    /// Returns the latest item under a number, even if it has been released, or `None` if the number has never been used.
+    /// Returns the latest item under a number, even if it has been released, or `None` if the number has never been
+    /// used.
     #[inline]
     pub fn get(&self, number: u32) -> Option<&T> {
         self.items.get(number as usize)

@@ -33,7 +33,8 @@ pub fn after<T>(item: &T) {
     }
 }
 
-/// Prefetches `LINES` cache lines from the start of `items`, even beyond its end. That is cheaper than checking its length.
+/// Prefetches `LINES` cache lines from the start of `items`, even beyond its end. That is cheaper than checking its
+/// length.
 #[inline(always)]
 pub fn start<const LINES: usize, T>(items: &[T]) {
     for index in 0..LINES {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-/// Decodes UTF-8, or UTF-16 with a byte-order mark, and drops the mark. A byte that is neither becomes U+FFFD, which does
-/// no harm in a comment. Lines may end in any system's way.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark, and drops the mark. A byte that is neither becomes U+FFFD, which
+/// does no harm in a comment. Lines may end in any system's way.
 pub fn decode(bytes: &[u8]) -> String {
     let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(bytes);
     text.replace("\r\n", "\n").replace('\r', "\n")

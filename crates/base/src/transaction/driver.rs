@@ -15,7 +15,8 @@ pub struct Operation {
     /// The address at the target, counted from the start of the workload's range.
     pub address: u64,
     pub size: u64,
-    /// The time from which the operation's latency counts. With `None` it counts from when the accelerator can issue it.
+    /// The time from which the operation's latency counts. With `None` it counts from when the accelerator can issue
+    /// it.
     pub due: Option<Time>,
     /// The phase of the workload whose statistics the operation counts towards.
     pub phase: u8,
@@ -137,17 +138,18 @@ pub struct Signal {
 ///
 /// The calls for different transactions overlap, so `on_data` for an early one can come before `operands` for a late
 /// one. A fence gets only `on_completed`, and so does an operation that fails because the one that it `follows` has
-/// failed. At `flit` and `wire`, the message of an `Op::WriteImmediate` is issued separately, so `on_issued` comes twice.
+/// failed. At `flit` and `wire`, the message of an `Op::WriteImmediate` is issued separately, so `on_issued` comes
+/// twice.
 ///
 /// - With `Issue::OneByOne`, `poll` is not called while an earlier operation has transactions left to issue. A driver
 ///   with `Role::Owner` must have one of the other two modes.
-/// - With `fences`, `poll` is not called between a fence and its `on_completed`. Without `fences`, the driver must return
-///   no fence and no operation that `follows`, and the `how` of `on_issued` means nothing.
+/// - With `fences`, `poll` is not called between a fence and its `on_completed`. Without `fences`, the driver must
+///   return no fence and no operation that `follows`, and the `how` of `on_issued` means nothing.
 /// - With `forgets`, `flow` calls `on_completed` for a flag or an ordered write as soon as it has left its source.
 ///
 /// For each access from another accelerator, a `Role::Owner` gets `serve` and then `on_served`, and a `Role::Watcher`
-/// gets only `on_served`. An access is a transaction at `flit` and `wire`. At `flow` it is a whole operation, and `serve`
-/// is never called. `on_signal` can come at any time.
+/// gets only `on_served`. An access is a transaction at `flit` and `wire`. At `flow` it is a whole operation, and
+/// `serve` is never called. `on_signal` can come at any time.
 ///
 /// The run ends once every driver is `exhausted` and every operation has completed, or when it stalls. Then `ended` is
 /// asked. At `flit` and `wire`, `halt` is then called if the fabric is to drain, and the other calls can go on while it

@@ -19,7 +19,8 @@ struct Notation {
     ambiguous: &'static [(&'static str, [(&'static str, &'static str); 2])],
     /// The name of the base unit.
     base: &'static str,
-    /// The limit of a quantity that is not the value of a key, as a number and as text. Each key has a range of its own.
+    /// The limit of a quantity that is not the value of a key, as a number and as text. Each key has a range of its
+    /// own.
     max: (u64, &'static str),
 }
 

@@ -2,7 +2,7 @@
 
 use super::costs::{Costs, Delays, OperationClass, TagWindow};
 use super::probes::Probes;
-use super::routes::{Traffic, Way};
+use super::routes::{PathSet, Route};
 use flitwise_base::transaction::{Engine, Op, Operation, Operator};
 use flitwise_protocol::Usage;
 
@@ -23,17 +23,18 @@ impl CostEntry {
         let costs = if is_fluid { probes.costs(class) } else { Costs::default() };
         let delays = probes.delays(class, is_fluid);
         let round_trip = delays.completed;
-        let in_flight = if class.to_switch { 0.0 } else { round_trip.0 as f64 / f64::from(costs.pair + costs.back[0]) };
+        let in_flight =
+            if class.to_switch { 0.0 } else { round_trip.0 as f64 / f64::from(costs.pair + costs.response[0]) };
         let outstanding = probes.max_outstanding_bytes(class) as f64;
         let window =
             TagWindow { in_flight: in_flight.min(outstanding), slack: (outstanding - in_flight).max(0.0), round_trip };
         Self { class, is_fluid, costs, delays, window, payload: 0 }
     }
 
-    /// Returns the window of all the paths of `way` together.
+    /// Returns the window of all the paths of `path_set` together.
     #[inline]
-    pub fn window(&self, way: Way) -> TagWindow {
-        let paths = way.paths as f64;
+    pub fn window(&self, path_set: PathSet) -> TagWindow {
+        let paths = path_set.paths as f64;
         TagWindow { in_flight: self.window.in_flight * paths, slack: self.window.slack * paths, ..self.window }
     }
 }
@@ -45,7 +46,7 @@ struct Key {
     operator: Operator,
     engine: Engine,
     size: u64,
-    way: Way,
+    path_set: PathSet,
     is_concurrent: bool,
     to_switch: bool,
 }
@@ -65,21 +66,21 @@ impl CostTable {
         &mut self,
         probes: &mut Probes,
         operation: &Operation,
-        traffic: &Traffic,
+        route: &Route,
         is_concurrent: bool,
         is_fluid: bool,
     ) -> usize {
         let &Operation { op, operator, engine, size, .. } = operation;
-        let to_switch = traffic.from == traffic.to;
-        let key = Key { op, operator, engine, size, way: traffic.way, is_concurrent, to_switch };
+        let to_switch = route.from == route.to;
+        let key = Key { op, operator, engine, size, path_set: route.path_set, is_concurrent, to_switch };
         let last = if is_fluid { &mut self.last_data } else { &mut self.last_flag };
         if let Some((last_key, index)) = *last
             && last_key == key
         {
             return index;
         }
-        let size = probes.class_size(engine, size, traffic.way.paths, !is_concurrent);
-        let class = OperationClass { op, operator, engine, size, hops: traffic.way.hops, is_concurrent, to_switch };
+        let size = probes.class_size(engine, size, route.path_set.paths, !is_concurrent);
+        let class = OperationClass { op, operator, engine, size, hops: route.path_set.hops, is_concurrent, to_switch };
         let known = self.entries.iter().position(|entry| entry.class == class && entry.is_fluid == is_fluid);
         let index = known.unwrap_or_else(|| {
             self.entries.push(CostEntry::probe(probes, class, is_fluid));

@@ -32,7 +32,7 @@ pub struct Costs {
     /// The cost at a target that has several sources.
     pub fan_in: f32,
     /// The cost of the responses in the other direction: between two accelerators, and among several.
-    pub back: [f32; 2],
+    pub response: [f32; 2],
     /// The cost that a flow has whatever its links, if that is no less than what they charge.
     pub min_cost: Option<f32>,
     /// How much longer a response takes from a target that is itself sending.

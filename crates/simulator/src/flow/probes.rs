@@ -49,8 +49,8 @@ impl<'a> Probes<'a> {
         &self.pod.plan.hardware
     }
 
-    /// Returns the size of the class for an operation of `size` bytes that is spread over `links`. Synthetic traffic has
-    /// few sizes, so it can ask for its small ones to be `exact`.
+    /// Returns the size of the class for an operation of `size` bytes that is spread over `links`. Synthetic traffic
+    /// has few sizes, so it can ask for its small ones to be `exact`.
     pub fn class_size(&self, engine: Engine, size: u64, links: usize, exact: bool) -> u64 {
         let stacks = links.div_ceil(self.capabilities().ports_per_stack) as u64;
         let line = self.capabilities().segmentation[engine as usize].line;
@@ -98,7 +98,7 @@ impl<'a> Probes<'a> {
         let ring = self.saturate(class, &senders);
 
         let pair = one_way.cost;
-        let back = (senders.len() as f32 * ring.cost - pair).max(0.0);
+        let response = (senders.len() as f32 * ring.cost - pair).max(0.0);
         let response_wait = match class.op {
             Op::Read => Picos(0),
             _ => ring.response_time.max(one_way.response_time) - one_way.response_time,
@@ -109,7 +109,7 @@ impl<'a> Probes<'a> {
             utilisation: (on_wire / ring.cost / senders.len() as f32).min(1.0),
             fan_out: pair,
             fan_in: pair,
-            back: [back; 2],
+            response: [response; 2],
             min_cost: None,
             response_wait,
             sample: ring.sample,
@@ -118,7 +118,7 @@ impl<'a> Probes<'a> {
 
     /// Measures one source with several targets, one target with several sources, and all to all.
     fn measure_with_several_peers(&mut self, class: OperationClass, peers: EndpointId, with_one_peer: Costs) -> Costs {
-        let Costs { pair, back: [back, _], sample, .. } = with_one_peer;
+        let Costs { pair, response: [response, _], sample, .. } = with_one_peer;
         let to_all = |id| Sender { id, targets: (1..=peers).map(|ahead| (id + ahead) % (peers + 1)).collect() };
         let all_to_all: Vec<Sender> = (0..=peers).map(to_all).collect();
         let incast: Vec<Sender> = (1..=peers).map(|id| Sender::to_one(id, 0)).collect();
@@ -130,10 +130,10 @@ impl<'a> Probes<'a> {
             fan_in = fan_in.min(self.time_on_wire(&sample) / sample.payload as f32);
         }
         let among_all = self.saturate(class, &all_to_all).cost;
-        let back_among_all = (among_all * f32::from(peers + 1) - fan_out.max(fan_in)).max(back / 2.0);
+        let response_among_all = (among_all * f32::from(peers + 1) - fan_out.max(fan_in)).max(response / 2.0);
         // If several flows get more through a link than one does, it is not the link that limits the one.
         let min_cost = (fan_out.min(fan_in) < 0.98 * pair).then_some(pair);
-        Costs { fan_out, fan_in, back: [back, back_among_all], min_cost, ..with_one_peer }
+        Costs { fan_out, fan_in, response: [response, response_among_all], min_cost, ..with_one_peer }
     }
 
     /// Measures the delays of a lone operation. Those of a fluid operation leave out the time of its bytes, which its
@@ -142,8 +142,8 @@ impl<'a> Probes<'a> {
         if let Some(&(_, delays)) = self.delays.iter().find(|(known, _)| *known == (class, is_fluid)) {
             return delays;
         }
-        let Costs { pair, back, min_cost, .. } = if is_fluid { self.costs(class) } else { Costs::default() };
-        let cost = pair.max(min_cost.unwrap_or(0.0) - back[0]) / self.links_used(class);
+        let Costs { pair, response, min_cost, .. } = if is_fluid { self.costs(class) } else { Costs::default() };
+        let cost = pair.max(min_cost.unwrap_or(0.0) - response[0]) / self.links_used(class);
         let without_bytes = |time: Picos| Picos(time.0.saturating_sub((cost * class.size as f32) as u64));
 
         let target = if class.to_switch { 0 } else { 1 };

@@ -267,7 +267,8 @@ impl Queues {
         queue.unissued.iter().map(|&transfer| self.early_issue_time(queue, transfer)).fold(next, Time::min)
     }
 
-    /// Returns when a transfer that ends sooner than those beside it has been issued, given its flow's share of the tags.
+    /// Returns when a transfer that ends sooner than those beside it has been issued, given its flow's share of the
+    /// tags.
     #[inline]
     fn early_issue_time(&self, queue: &SourceQueue, transfer: u32) -> Time {
         match self.flows.get(self.transfers[transfer as usize].flow) {

@@ -7,7 +7,7 @@ use flitwise_base::units::Bytes;
 use flitwise_protocol::LoadBalancing;
 
 use super::costs::Costs;
-use super::sharing::{Claim, Part};
+use super::sharing::{Claim, ClaimKind};
 use crate::load_balancing::pinned_port;
 use crate::pod::{LinkLoad, Plan};
 
@@ -42,7 +42,7 @@ struct MemoryLinks {
 
 /// The paths from one node to another.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Way {
+pub struct PathSet {
     pub paths: usize,
     /// The number of switches on each path.
     pub hops: u8,
@@ -50,14 +50,14 @@ pub struct Way {
 
 /// The two ends of a flow, and how it travels between them.
 #[derive(Clone, Copy)]
-pub struct Traffic {
+pub struct Route {
     pub from: EndpointId,
     pub to: EndpointId,
     /// Whether the pair keeps to one port.
     pub pinned: bool,
     /// Whether the data travels from `to` back to `from`.
     pub reads: bool,
-    pub way: Way,
+    pub path_set: PathSet,
 }
 
 impl<'a> Routes<'a> {
@@ -83,12 +83,12 @@ impl<'a> Routes<'a> {
 
     /// Finds the paths from one node to another, or to the switch if both are the same node.
     #[inline]
-    pub fn find(&self, from: EndpointId, to: EndpointId, pinned: bool) -> Way {
+    pub fn find(&self, from: EndpointId, to: EndpointId, pinned: bool) -> PathSet {
         if let Some(paths) = self.merged_ports {
-            return Way { paths, hops: 1 };
+            return PathSet { paths, hops: 1 };
         }
         let ports = self.ports(from, to, pinned);
-        Way { paths: ports.len(), hops: self.cables(from, ports[0], to).count() as u8 - 1 }
+        PathSet { paths: ports.len(), hops: self.cables(from, ports[0], to).count() as u8 - 1 }
     }
 
     /// Summarises how long each link was busy, which `busy` gives in picoseconds.
@@ -124,7 +124,7 @@ impl<'a> Routes<'a> {
 
     /// Adds what a flow claims of each link. With `members`, the switch copies the flow to each of them.
     #[inline]
-    pub fn claim(&self, flow: &Traffic, members: Option<&[EndpointId]>, costs: &Costs, claims: &mut Vec<Claim>) {
+    pub fn claim(&self, flow: &Route, members: Option<&[EndpointId]>, costs: &Costs, claims: &mut Vec<Claim>) {
         let targets = members.unwrap_or(std::slice::from_ref(&flow.to));
         let mut claim_cable = |cable, is_first| claim_cable(cable, is_first, flow, members.is_some(), costs, claims);
         if self.merged_ports.is_some() {
@@ -146,7 +146,11 @@ impl<'a> Routes<'a> {
         }
         if let Some(MemoryLinks { first, picos_per_byte }) = self.memory {
             for &target in targets {
-                claims.push(Claim { link: first + u32::from(target), cost: [picos_per_byte; 2], part: Part::Data });
+                claims.push(Claim {
+                    link: first + u32::from(target),
+                    cost: [picos_per_byte; 2],
+                    kind: ClaimKind::Data,
+                });
             }
         }
     }
@@ -154,15 +158,8 @@ impl<'a> Routes<'a> {
 
 /// Adds what one path of a flow claims of both directions of a cable.
 #[inline]
-fn claim_cable(
-    cable: Cable,
-    is_first: bool,
-    flow: &Traffic,
-    is_multicast: bool,
-    costs: &Costs,
-    claims: &mut Vec<Claim>,
-) {
-    let share = 1.0 / flow.way.paths as f32;
+fn claim_cable(cable: Cable, is_first: bool, flow: &Route, is_multicast: bool, costs: &Costs, claims: &mut Vec<Claim>) {
+    let share = 1.0 / flow.path_set.paths as f32;
     let data_link = if flow.reads { cable.towards_source } else { cable.towards_target };
     let response_link = if flow.reads { cable.towards_target } else { cable.towards_source };
     // A link to a reducer has one peer, whatever it carries, so it never pays the cost of having several.
@@ -174,9 +171,9 @@ fn claim_cable(
     claims.push(Claim {
         link: data_link,
         cost: [costs.pair * share, shared_cost * share],
-        part: if is_first && flow.way.hops > 0 && !flow.reads { Part::Source } else { Part::Data },
+        kind: if is_first && flow.path_set.hops > 0 && !flow.reads { ClaimKind::Source } else { ClaimKind::Data },
     });
-    let [lone_response_cost, shared_response_cost] = costs.back;
+    let [lone_response_cost, shared_response_cost] = costs.response;
     if lone_response_cost > 0.0 {
         let shared_cost = if is_multicast { lone_response_cost } else { shared_response_cost };
         // The responses to atomics are as large as data, and must share a link as data does.
@@ -184,7 +181,7 @@ fn claim_cable(
         claims.push(Claim {
             link: response_link,
             cost: [lone_response_cost * share, shared_cost * share],
-            part: if is_small { Part::Responses } else { Part::Data },
+            kind: if is_small { ClaimKind::Responses } else { ClaimKind::Data },
         });
     }
 }

@@ -11,7 +11,7 @@ use super::event_queue::EventQueue;
 use super::probes::Probes;
 use super::queue_state::FlowKey;
 use super::queues::{Milestone, Notice, Queues, TransferSpec};
-use super::routes::{Routes, Traffic};
+use super::routes::{Route, Routes};
 use super::sharing::Claim;
 use crate::ordering::{Tracked, order_over_ports};
 use crate::pod::{Backend, Drivers, Ends, Gauged, Outcome, Phase, Plan, StreamEnd};
@@ -228,23 +228,23 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let segmentation = &self.config.segmentation[engine as usize];
         let pinned = segmentation.spreading == LoadBalancing::Destination;
         let reads = op == Op::Read;
-        let way = self.routes.find(stream.node, target, pinned);
-        let traffic = Traffic { from: stream.node, to: target, pinned, reads, way };
-        let tracked = Tracked::new(op, engine, order_over_ports(segmentation, way.paths, self.config.ports_per_stack));
+        let path_set = self.routes.find(stream.node, target, pinned);
+        let route = Route { from: stream.node, to: target, pinned, reads, path_set };
+        let tracked =
+            Tracked::new(op, engine, order_over_ports(segmentation, path_set.paths, self.config.ports_per_stack));
         stream.tracker.add(tracked);
         stream.has_sent = true;
         stream.has_read |= reads;
 
         let is_fluid = operation.phase < placement.synchronisation;
         let is_concurrent = stream.capabilities.issue != Issue::OneByOne;
-        let cost_entry = self.cost_table.find(self.probes, operation, &traffic, is_concurrent, is_fluid);
+        let cost_entry = self.cost_table.find(self.probes, operation, &route, is_concurrent, is_fluid);
         // A flag can only go with data that it cannot overtake.
         let flag_bytes = if tracked.is_unordered { 0 } else { operation.flag };
-        let transfer =
-            Transfer { stream: index, tracked, traffic, cost_entry, address, size, label, phase, flag_bytes };
+        let transfer = Transfer { stream: index, tracked, route, cost_entry, address, size, label, phase, flag_bytes };
         let number = self.transfers.insert(transfer);
 
-        let members = self.config.group_members(stream.workload, &traffic, address);
+        let members = self.config.group_members(stream.workload, &route, address);
         let fluid_bytes = if is_fluid { size } else { 0 };
         let entry = &mut self.cost_table.entries[cost_entry];
         // Every member of a group answers a read of that group.
@@ -252,8 +252,8 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         entry.payload += fluid_bytes * copies;
 
         // Responses come back in no fixed order, and transfers on different ports go side by side.
-        let window = entry.window(way);
-        let has_all_ports = way.paths == self.config.wiring.far_ends(traffic.from).len();
+        let window = entry.window(path_set);
+        let has_all_ports = path_set.paths == self.config.wiring.far_ends(route.from).len();
         let spec = TransferSpec {
             target,
             key: FlowKey { cost_entry, group: members.map_or(0, |members| members.as_ptr().addr()) },
@@ -298,16 +298,16 @@ impl<'r, 'a> FlowRun<'r, 'a> {
     /// Finds a transfer's claims, which it leaves in `claims`, and counts its bytes towards the links and the memories.
     #[inline]
     fn charge_links(&mut self, number: u32) {
-        let &Transfer { stream, ref traffic, cost_entry, address, size, .. } = &self.transfers[number];
+        let &Transfer { stream, ref route, cost_entry, address, size, .. } = &self.transfers[number];
         let costs = &self.cost_table.entries[cost_entry].costs;
-        let members = self.config.group_members(self.streams[stream as usize].workload, traffic, address);
+        let members = self.config.group_members(self.streams[stream as usize].workload, route, address);
         self.claims.clear();
-        self.routes.claim(traffic, members, costs, &mut self.claims);
+        self.routes.claim(route, members, costs, &mut self.claims);
         let bytes = size as f64 * f64::from(costs.utilisation);
         for claim in &self.claims {
             self.busy_time[claim.link as usize] += bytes * f64::from(claim.cost[0]);
         }
-        for &target in members.unwrap_or(&[traffic.to]) {
+        for &target in members.unwrap_or(&[route.to]) {
             self.memory_bytes[usize::from(target)] += size;
         }
     }
@@ -315,19 +315,12 @@ impl<'r, 'a> FlowRun<'r, 'a> {
     /// Makes a flow for the transfer whose claims are in `claims`.
     #[inline]
     fn start_flow(&mut self, number: u32) {
-        let &Transfer { stream, ref traffic, cost_entry, size, .. } = &self.transfers[number];
+        let &Transfer { stream, ref route, cost_entry, size, .. } = &self.transfers[number];
         let costs = &self.cost_table.entries[cost_entry].costs;
-        let paths = traffic.way.paths as f64;
+        let paths = route.path_set.paths as f64;
         let max_rate = costs.min_cost.map_or(f64::INFINITY, |cost| paths / f64::from(cost));
         let duration_alone = size as f64 * f64::from(costs.pair) / paths;
-        self.queues.start_flow(
-            self.now,
-            queue_of(stream, traffic.reads),
-            number,
-            &self.claims,
-            max_rate,
-            duration_alone,
-        );
+        self.queues.start_flow(self.now, queue_of(stream, route.reads), number, &self.claims, max_rate, duration_alone);
     }
 
     /// Schedules what remains of a transfer whose last byte is on its last link at `at`.
@@ -336,13 +329,13 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let transfer = &self.transfers[number];
         let entry = &self.cost_table.entries[transfer.cost_entry];
         let source = &self.streams[transfer.stream as usize];
-        let target = self.config.stream_of(transfer.traffic.to, source.workload);
+        let target = self.config.stream_of(transfer.route.to, source.workload);
         let target_is_sending = self.queues.is_sending(self.now, queue_of(target, false));
         let response_wait = if target_is_sending { entry.costs.response_wait } else { Picos(0) };
         let completed = at + entry.delays.completed + response_wait;
 
         // If the driver does not wait for this completion, it is told at once, which saves an event.
-        let may_be_awaited = transfer.traffic.reads || transfer.tracked.is_unordered && entry.is_fluid;
+        let may_be_awaited = transfer.route.reads || transfer.tracked.is_unordered && entry.is_fluid;
         let completes_early = source.capabilities.forgets && !may_be_awaited;
         if completes_early || self.streams[target as usize].capabilities.role != Role::None {
             self.events.push(at + entry.delays.served, Event::Served { transfer: number, is_last: completes_early });
@@ -355,10 +348,10 @@ impl<'r, 'a> FlowRun<'r, 'a> {
     }
 
     fn on_served(&mut self, number: u32) {
-        let Transfer { stream, tracked, traffic, address, size, flag_bytes, .. } = self.transfers[number];
+        let Transfer { stream, tracked, route, address, size, flag_bytes, .. } = self.transfers[number];
         let bytes = address..address + size + u64::from(flag_bytes);
         let workload = self.streams[stream as usize].workload;
-        for &target in self.config.group_members(workload, &traffic, address).unwrap_or(&[traffic.to]) {
+        for &target in self.config.group_members(workload, &route, address).unwrap_or(&[route.to]) {
             let index = self.config.stream_of(target, workload);
             self.streams[index as usize].driver.on_served(self.now, tracked.op, bytes.clone(), &mut self.signals);
             self.poll(index);

@@ -7,9 +7,11 @@ mod tests;
 
 use smallvec::SmallVec;
 
-/// Links whose fair rates are within this factor fill together. That also keeps rounding from telling equal flows apart.
+/// Links whose fair rates are within this factor fill together. That also keeps rounding from telling equal flows
+/// apart.
 const RATE_TOLERANCE: f64 = 1.001;
-/// Rates rise through bands that are this factor wide. Only the links that could fill within a band are looked at there.
+/// Rates rise through bands that are this factor wide. Only the links that could fill within a band are looked at
+/// there.
 const BAND_WIDTH: f64 = 1.03;
 /// A link with less than this share of its time free has no spare rate.
 const MIN_FREE_SHARE: f64 = 0.01;
@@ -27,12 +29,12 @@ pub struct Claim {
     /// The picoseconds for each of the flow's bytes: while the link carries the data of at most one flow, and while it
     /// carries that of several.
     pub cost: [f32; 2],
-    pub part: Part,
+    pub kind: ClaimKind,
 }
 
 /// The part of a flow that a link carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum ClaimKind {
     /// The flow's data, on a link out of its source.
     Source,
     /// The flow's data, on any other link.
@@ -137,11 +139,13 @@ impl Sharing {
         Self { links: (0..links).map(|_| LinkState::default()).collect(), pass: 1, ..Self::default() }
     }
 
-    /// Adds a flow, whose rate is not valid until the next `solve`. Its first claim must be for data, and some claim must
-    /// be `Part::Data`.
+    /// Adds a flow, whose rate is not valid until the next `solve`. Its first claim must be for data, and some claim
+    /// must be `ClaimKind::Data`.
     #[inline]
     pub fn add(&mut self, number: u32, claims: &[Claim], max_rate: f64) {
-        debug_assert!(claims[0].part != Part::Responses && claims.iter().any(|claim| claim.part == Part::Data));
+        debug_assert!(
+            claims[0].kind != ClaimKind::Responses && claims.iter().any(|claim| claim.kind == ClaimKind::Data)
+        );
         if self.flows.len() <= number as usize {
             self.flows.resize_with(number as usize + 1, FlowState::default);
         }
@@ -149,7 +153,7 @@ impl Sharing {
         flow.data.clear();
         flow.responses.clear();
         for &claim in claims {
-            if claim.part == Part::Responses {
+            if claim.kind == ClaimKind::Responses {
                 flow.responses.push(ResponseClaim { claim, share: 0.0 });
             } else {
                 flow.data.push(DataClaim { claim, position: None });
@@ -179,9 +183,9 @@ impl Sharing {
     pub fn set_at_source(&mut self, number: u32, is_at_source: bool) {
         for index in 0..self.flows[number as usize].data.len() {
             let claim = self.flows[number as usize].data[index].claim;
-            match claim.part {
-                Part::Source if is_at_source => self.activate(number, index),
-                Part::Source => self.suspend(number, index),
+            match claim.kind {
+                ClaimKind::Source if is_at_source => self.activate(number, index),
+                ClaimKind::Source => self.suspend(number, index),
                 _ => self.mark_changed(claim.link),
             }
         }
@@ -262,7 +266,7 @@ impl Sharing {
             }
             link.free_share / link.cost(claim) / link.users.len() as f64
         };
-        let at_source = self.flows[number as usize].active_claims().filter(|claim| claim.part == Part::Source);
+        let at_source = self.flows[number as usize].active_claims().filter(|claim| claim.kind == ClaimKind::Source);
         at_source.map(spare_on).reduce(f64::min).unwrap_or(0.0)
     }
 
@@ -343,7 +347,8 @@ impl Sharing {
         self.capped.clear();
     }
 
-    /// Returns the lowest fair rate of any link that has flows without a rate, and moves to a new band if that is needed.
+    /// Returns the lowest fair rate of any link that has flows without a rate, and moves to a new band if that is
+    /// needed.
     #[inline]
     fn next_level(&mut self, top_of_band: &mut f64) -> Option<f64> {
         let links = &self.links;

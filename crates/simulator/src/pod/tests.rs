@@ -146,8 +146,8 @@ fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_
 
 /// Runs a pod with its natural window and with several shorter ones, and expects the same results from all.
 ///
-/// The telemetry of single ports is left out. It is read at the end of the last window, and so can include a few control
-/// frames that are sent after the last completion.
+/// The telemetry of single ports is left out. It is read at the end of the last window, and so can include a few
+/// control frames that are sent after the last completion.
 fn run_at_several_windows(mut pod: TestPod, context: &str) -> Outcome {
     let results = |outcome: &Outcome| (workload_results(outcome), outcome.counters.clone());
     let run = |pod: &TestPod| pod.run(pod.mixed_traffic(300).remove(0));

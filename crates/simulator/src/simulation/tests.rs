@@ -214,7 +214,8 @@ fn a_lone_write_takes_the_fixed_delays_of_its_round_trip_and_the_time_of_its_byt
         let [sending, receiving, link] = pod.fabric.stages(hardware.propagation).totals();
         let one_way = sending + (link + hardware.propagation) * 2 + pod.plan.capabilities.core_delay + receiving;
         let fixed = one_way * 2 + hardware.endpoint_latency;
-        // On each of four links, a transaction waits for a flit and fills one, or is a packet with up to 64 B of headers.
+        // On each of four links, a transaction waits for a flit and fills one, or is a packet with up to 64 B of
+        // headers.
         let max_bytes_on_link = match name {
             FabricName::Ualink => 2 * 640,
             FabricName::Ualink128 => 2 * 256,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
-use crate::flow::routes::Traffic;
+use crate::flow::routes::Route;
 use crate::ordering::{FenceTracker, Tracked};
 use crate::pod::{Placement, Plan, Wiring};
 use flitwise_base::transaction::{Driver, DriverCapabilities, ENGINES, EndpointId, Operation};
@@ -44,11 +44,11 @@ impl<'a> RunConfig<'a> {
 
     /// Returns the members of the multicast group that an operation is for, if it is for one.
     #[inline]
-    pub fn group_members(&self, workload: usize, traffic: &Traffic, address: u64) -> Option<&'a [EndpointId]> {
-        if traffic.from != traffic.to {
+    pub fn group_members(&self, workload: usize, route: &Route, address: u64) -> Option<&'a [EndpointId]> {
+        if route.from != route.to {
             return None;
         }
-        let (members, _) = self.workloads[workload].groups.as_ref()?.at(traffic.from, address);
+        let (members, _) = self.workloads[workload].groups.as_ref()?.at(route.from, address);
         Some(members)
     }
 }
@@ -111,7 +111,7 @@ impl Stream {
 pub struct Transfer {
     pub stream: u32,
     pub tracked: Tracked,
-    pub traffic: Traffic,
+    pub route: Route,
     /// The index of the operation's entry in the cost table.
     pub cost_entry: usize,
     pub address: u64,

@@ -2,7 +2,7 @@ use super::*;
 use flitwise_base::support::Rng;
 
 fn data(link: u32, cost: f32) -> Claim {
-    Claim { link, cost: [cost; 2], part: Part::Data }
+    Claim { link, cost: [cost; 2], kind: ClaimKind::Data }
 }
 
 #[track_caller]
@@ -28,7 +28,7 @@ fn a_flow_over_two_links_shares_the_busier_one_and_the_other_flows_take_the_rest
 #[test]
 fn responses_take_their_share_of_a_busy_link_and_are_not_held_up_by_it() {
     let mut sharing = Sharing::new(2);
-    sharing.add(0, &[data(0, 1.0), Claim { link: 1, cost: [0.1; 2], part: Part::Responses }], f64::INFINITY);
+    sharing.add(0, &[data(0, 1.0), Claim { link: 1, cost: [0.1; 2], kind: ClaimKind::Responses }], f64::INFINITY);
     for flow in 1..4 {
         sharing.add(flow, &[data(1, 1.0)], f64::INFINITY);
     }
