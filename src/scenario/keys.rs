@@ -202,7 +202,7 @@ fn check_type(key: &str, value: Value) -> Result<Value, Error> {
         }
         (Some((_, expected)), _) => (format!("it cannot be {value}"), format!("give {}", in_words(key, expected))),
         (None, Some((cause, remedy))) => (cause.into(), remedy.into()),
-        (None, None) => (format!("it cannot be {value}: {message}"), "see docs/scenario.md".into()),
+        (None, None) => (format!("it cannot be {value}: {message}"), "see docs/reference/keys.md".into()),
     };
     Err(Error::new(format!("`{key}`: {cause}"), Place::Nowhere, remedy))
 }
@@ -243,7 +243,7 @@ fn in_words<'a>(key: &str, expected: &'a str) -> &'a str {
         "a sequence" if key == "endpoint.atomics" => "a list, such as [\"add\", \"swap\"]",
         "a sequence" if key == "management.virtual_pods" => "a list, such as [\"0-3\", \"4-7\"]",
         "a sequence" => "a list, such as [0, 1]",
-        "string only" | "string or table" => "one of its names, which docs/scenario.md lists",
+        "string only" | "string or table" => "one of its names, which docs/reference/keys.md lists",
         "path string" => "a path in quotes",
         other => other,
     }

@@ -53,7 +53,7 @@ pub fn case(fabric: &str, seed: u64, largest: u64) -> String {
     format!("seed={seed} pod.fabric={fabric} pod.accelerators={ranks} pod.ports={ports} link.rate={rate} {workload}")
 }
 
-/// The two that docs/flow.md says are worse.
+/// The two that docs/start/concepts.md says are worse.
 fn tolerance(case: &str) -> f64 {
     match case.split_once("all-reduce workload.algorithm=").map_or("", |(_, rest)| &rest[..4]) {
         "tree" => 0.15,

@@ -19,7 +19,7 @@ import pytest
 import tomllib
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MANUAL = "".join(page.read_text() for page in PAGES)
 PROGRAM = Path(os.environ.get("FLITWISE", ROOT / "target/debug/flitwise"))
 
@@ -40,8 +40,12 @@ LOG = """# Collective test starting: {}_perf
 #  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong
   1024 {} -1 8.0 0.13 {} 0 8.0 0.13 {} 0
 """
-# One node: an all-reduce of 4096 B.
+# A Chakra trace with one node, which is an all-reduce of 4096 B.
 CHAKRA = b"\x21\x18\x07\x52\x0d\x0a\x09comm_type\x48\x00\x52\x0e\x0a\x09comm_size\x48\x80\x20"
+
+
+def path_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def blocks(page, language):
@@ -49,13 +53,13 @@ def blocks(page, language):
 
 
 def commands(page):
-    """Each without the program's name. One with `[` is a synopsis."""
+    """Returns the commands of a page, without the program's name. A line with `[` is a synopsis, and is left out."""
     return re.findall(r"^    (?:flitwise|cargo run --release --) ([^[|\n]+)$", page.read_text(), re.M)
 
 
 @pytest.fixture
 def folder(tmp_path):
-    """With stand-ins for the files that a reader brings."""
+    """Makes a working folder with stand-ins for the files that a reader brings."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "traces").mkdir()
     for rank in range(2):
@@ -68,21 +72,22 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=path_of)
 def test_the_commands_run(page, folder, command):
     partner = flitwise.verify.Partner("ualink-dl" if page.name == "verification.md" else "ualink-tl", 1)
     flits = [partner.tick().data for _ in range(5)]
-    (folder / "flits.hex").write_text("".join((own[::-1] if len(own) > 64 else own).hex() + "\n" for own in flits))
+    ordered = [flit[::-1] if len(flit) > 64 else flit for flit in flits]
+    (folder / "flits.hex").write_text("".join(flit.hex() + "\n" for flit in ordered))
     lines = re.findall(r"^    (sed .*|(?:flitwise|cargo run --release --) [^[|\n]+)$", page.read_text(), re.M)
     for line in lines:
-        own, _, comment = re.sub("^(flitwise|cargo run --release --) ", "", line).partition("#")
-        if own.startswith("sed"):
-            subprocess.run(own, shell=True, check=True, cwd=folder)
-        elif "--slurm" not in own:  # test_slurm.py has that
-            own, _, output = own.partition(">")
+        text, _, comment = re.sub("^(flitwise|cargo run --release --) ", "", line).partition("#")
+        if text.startswith("sed"):
+            subprocess.run(text, shell=True, check=True, cwd=folder)
+        elif "--slurm" not in text:  # test_slurm.py runs those.
+            text, _, output = text.partition(">")
             if not output and not os.environ.get("FLITWISE_UNABRIDGED"):
-                own += " " + next((more for pattern, more in SHORTER.items() if re.search(pattern, own)), "")
-            done = command(*shlex.split(own), cwd=folder, status=3 if "exits with 3" in comment else 0)
+                text += " " + next((more for pattern, more in SHORTER.items() if re.search(pattern, text)), "")
+            done = command(*shlex.split(text), cwd=folder, status=3 if "exits with 3" in comment else 0)
             assert done.stdout, line
             if output:
                 (folder / output.strip()).write_text(done.stdout)
@@ -95,7 +100,8 @@ def test_the_programs_run(tmp_path):
     for module in flitwise, flitwise._scenario, flitwise._studies, flitwise.verify:
         failed, tried = doctest.testmod(module)
         assert tried and not failed
-    subprocess.run([sys.executable, "-c", "".join(blocks(ROOT / "docs/python.md", "python"))], check=True, cwd=tmp_path)
+    script = "".join(blocks(ROOT / "docs/guides/python.md", "python"))
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
     subprocess.run([sys.executable, ROOT / "examples/load_curves.py", tmp_path / "curves.png", "1000"], check=True)
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
@@ -107,7 +113,7 @@ def test_the_scenarios_fit_the_schema_and_mistakes_do_not(command, tmp_path):
     files = [*ROOT.glob("examples/*.toml"), *ROOT.glob("presets/**/*.toml"), ROOT / "tests/format-1/scenario.toml"]
     for text in (path.read_text() for path in files):
         validator.validate(tomllib.loads(text))
-    for text in (own for page in PAGES for own in blocks(page, "toml")):
+    for text in (block for page in PAGES for block in blocks(page, "toml")):
         validator.validate(tomllib.loads(text))
         (tmp_path / "block.toml").write_text(text)
         command("show", tmp_path / "block.toml", *(["--set", "pod.ports=4"] if "[[fault]]" in text else []))
@@ -136,11 +142,11 @@ def test_every_link_leads_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
-            assert target.exists(), f"{page.name}: {path}"
+            assert target.exists(), f"{path_of(page)}: {path}"
             if anchor:
                 headings = re.findall("^#+ (.*)", target.read_text(), re.M)
-                anchors = [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
-                assert anchor in anchors, f"{page.name}: {path}#{anchor}"
+                anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, f"{path_of(page)}: {path}#{anchor}"
 
 
 def test_the_manual_has_every_flag_and_no_other(command):
@@ -154,13 +160,13 @@ def test_the_manual_has_every_flag_and_no_other(command):
 
 def test_the_manual_has_every_field(command, folder):
     def fields(value):
-        """But for those of tables that are keyed by the user's names, or by a scenario's keys."""
+        """Returns all the field names, except in objects that are keyed by the user's names or a scenario's keys."""
         if isinstance(value, list):
             return set().union(*map(fields, value))
         if not isinstance(value, dict):
             return set()
         skipped = ("scenario", "bases", "communication", "features")
-        return set(value).union(*(fields(own) for name, own in value.items() if name not in skipped))
+        return set(value).union(*(fields(inner) for name, inner in value.items() if name not in skipped))
 
     (folder / "flits.hex").write_text("00" * 64)
     studies = [
@@ -175,6 +181,6 @@ def test_the_manual_has_every_field(command, folder):
         "show",
         "check --layer ualink-tl flits.hex",
     ]
-    found = fields([json.loads(command(*own.split(), "--json", cwd=folder).stdout) for own in studies])
+    found = fields([json.loads(command(*study.split(), "--json", cwd=folder).stdout) for study in studies])
     named = set(re.findall(r"\w+", " ".join(re.findall("`([^`\n]+)`", MANUAL))))
-    assert len(found) > 150 and sorted(own for own in found - named if own.isidentifier()) == []
+    assert len(found) > 150 and sorted(name for name in found - named if name.isidentifier()) == []

@@ -47,14 +47,14 @@ pub struct Signature {
 }
 
 const DESCRIBE_THE_POD: &str = "flitwise does not read topologies: describe the pod with `pod.preset`, `pod.topology` or \
-                                `pod.links`, as docs/pods.md shows";
+                                `pod.links`, as docs/guides/pods.md shows";
 const CONVERT_TO_CHAKRA: &str = "record both PyTorch's execution trace and its profile on each rank, join them with \
                                  `chakra_trace_link`, convert the result with `chakra_converter`, and give the .et files as \
                                  `workload.path`";
 const VALIDATE: &str = "compare it with a simulation by `flitwise validate FILE`";
 const WRITE_NETWORK_AS_YAML: &str = "give `flitwise import` the network as ASTRA-sim 2 writes it: a YAML file with the lists \
                                      `topology`, `npus_count`, `bandwidth` and `latency`";
-const SEE_FORMATS: &str = "docs/traces.md describes the formats that `workload.path` and `flitwise import` take";
+const SEE_FORMATS: &str = "docs/guides/traces.md describes the formats that `workload.path` and `flitwise import` take";
 
 static JSON_FILES: [Signature; 11] = [
     Signature {
@@ -99,7 +99,8 @@ static JSON_FILES: [Signature; 11] = [
     Signature {
         marks: &[&["\"hidden_size\""], &["\"num_hidden_layers\""], &["\"architectures\""]],
         what: "a model's configuration, such as Hugging Face's config.json",
-        remedy: "set `workload.kind = \"transformer\"` and give the model's dimensions, as docs/traces.md shows",
+        remedy: "set `workload.kind = \"transformer\"` and give the model's dimensions, as docs/guides/workloads.md \
+                 shows",
     },
     Signature {
         marks: &[&["\"bus_bw\""], &["\"busbw\""], &["\"nccl_version\""]],
@@ -146,8 +147,8 @@ static XML_FILES: [Signature; 3] = [
 static LOOKALIKES: [Signature; 1] = [Signature {
     marks: &[&["Nodes", "\nTiers"], &["Nodes", "\nPodsize"], &["Nodes", "\ntiers"], &["Tier 0", "Radix_Down"]],
     what: "htsim's fat-tree topology file",
-    remedy: "describe the pod with `pod.topology` or `pod.links`, as docs/pods.md shows, and give htsim's connection matrix \
-             (.cm) as `workload.path`",
+    remedy: "describe the pod with `pod.topology` or `pod.links`, as docs/guides/pods.md shows, and give htsim's \
+             connection matrix (.cm) as `workload.path`",
 }];
 
 static TEXT_FILES: [Signature; 13] = [
@@ -185,7 +186,7 @@ static TEXT_FILES: [Signature; 13] = [
     Signature {
         marks: &[&["ENABLE_QCN"], &["PACKET_PAYLOAD_SIZE"]],
         what: "the ns-3 configuration of SimAI or ASTRA-sim",
-        remedy: "leave it out: each fabric has its own settings, which docs/scenario.md lists",
+        remedy: "leave it out: each fabric has its own settings, which docs/reference/keys.md lists",
     },
     Signature {
         marks: &[&["TP:", "DP:", "allreduce"]],
