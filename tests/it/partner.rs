@@ -98,7 +98,7 @@ fn what_cannot_be_sent_is_refused() {
         (end.read(2, 0, 4).and_then(|_| end.read(2, 0, 4)), "tags are in use"),
         (end.receive(&[0; 20], 0).map(|()| 0), "has 20 bytes"),
         (end.inject(Fault::Poison).map(|()| 0), "no poison"),
-        (Partner::new("rs544", 1, &Setup::default()).map(|_| 0), "no partner"),
+        (Partner::new("rs544", 1, &Setup::default()).map(|_| 0), "no link partner"),
     ];
     for (result, message) in refusals {
         assert!(result.as_ref().is_err_and(|error| error.to_string().contains(message)), "{message}: {result:?}");
