@@ -116,7 +116,7 @@ impl Evidence<'_> {
         possible.next().is_none().then_some(first)
     }
 
-    /// Returns the ranks of one communicator. At least one of `candidates` fits them.
+    /// Returns the number of ranks in one communicator. At least one of `candidates` fits that number.
     fn ranks(&self, candidates: &[Collective], warnings: &mut Vec<String>) -> Result<u32, Diagnostic> {
         let Some(stated) = self.layout.and_then(|layout| layout.ranks).or(self.stated_ranks) else {
             return self.derived_ranks(candidates).ok_or_else(|| {

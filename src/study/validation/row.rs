@@ -148,7 +148,8 @@ impl SizeRow {
 
     /// Returns whether the count is that of one of `shares` equal shares of the size, to the nearest element.
     pub fn counts_shares_of(&self, shares: u32) -> bool {
-        let (Some(count), Some(element)) = (self.count, names::element_bytes(&self.data_type)) else { return true };
+        let Some(count) = self.count else { return true };
+        let Some(element) = names::element_bytes(&self.data_type) else { return true };
         let one_element_each = element * u64::from(shares);
         count == self.size / one_element_each || count == self.size.div_ceil(one_element_each)
     }

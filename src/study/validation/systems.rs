@@ -47,7 +47,7 @@ pub fn model(name: &str) -> Option<&str> {
     name.split([' ', '-', '_']).find(|word| word.contains(|c: char| c.is_ascii_digit()))
 }
 
-/// Returns the accelerators that a preset has.
+/// Returns how many accelerators a preset has.
 fn capacity(preset: &str) -> Option<u32> {
     Scenario::default().or(&[("pod.preset", preset)]).layered(None).ok()?.settings().pod.accelerators
 }
