@@ -18,6 +18,7 @@ use flitwise_base::topology::{Shape, keys as pod_keys};
 use flitwise_base::transaction::Driver;
 use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::{Drivers, DynFabric, Outcome, Plan};
+use flitwise_simulator::simulation::Simulation;
 
 /// With fewer ports than this for each thread, threads spend more time waiting for one another than they save.
 const MIN_PORTS_PER_THREAD: usize = 32;
@@ -144,9 +145,9 @@ impl Experiment {
             let observe = &mut options.observing(&self.stage, share_done);
             match self.fidelity {
                 Fidelity::Flow => {
-                    FlowModel::new(&self.fabric, &self.plan).simulate(&self.plan.workloads, drivers, observe)
+                    Simulation::new(&mut FlowModel::new(&self.fabric, &self.plan), &self.plan, drivers).finish(observe)
                 }
-                _ => self.fabric.simulate(&self.plan, drivers, observe),
+                _ => Simulation::new(&self.fabric, &self.plan, drivers).finish(observe),
             }
         };
         self.note_limits(&outcome);

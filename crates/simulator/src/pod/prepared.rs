@@ -4,8 +4,8 @@ use std::any::Any;
 
 use serde_json::Value;
 
-use crate::pod::run::simulate;
-use crate::pod::{Drivers, Outcome, Plan};
+use crate::pod::run::PodRun;
+use crate::pod::{Backend, Drivers, Plan};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 use flitwise_protocol::anatomy::Stages;
@@ -13,8 +13,8 @@ use flitwise_protocol::peer::Peer;
 use flitwise_protocol::{Capabilities, End, Explain, Fabric, Identity, Verify};
 
 /// The methods of a [`Fabric`] that do not name its types, and the simulator that is compiled for it.
-trait Erased: Any {
-    fn simulate(&self, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome;
+pub(crate) trait Erased: Any {
+    fn start<'a>(&'a self, plan: &'a Plan, drivers: Drivers) -> Box<dyn Backend + 'a>;
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]>;
     fn stages(&self, propagation: Picos) -> Stages;
     fn explain(&self) -> Option<&dyn Explain>;
@@ -22,8 +22,8 @@ trait Erased: Any {
 }
 
 impl<F: Fabric> Erased for F {
-    fn simulate(&self, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome {
-        simulate(self, plan, drivers, observe)
+    fn start<'a>(&'a self, plan: &'a Plan, drivers: Drivers) -> Box<dyn Backend + 'a> {
+        Box::new(PodRun::new(self, plan, drivers))
     }
 
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]> {
@@ -48,17 +48,12 @@ pub struct DynFabric {
     pub capabilities: Capabilities,
     /// What one port is made of, in a few characters such as `4 x 200G`.
     pub port: String,
-    fabric: Box<dyn Erased>,
+    pub(crate) fabric: Box<dyn Erased>,
 }
 
 impl DynFabric {
     pub(crate) fn new(fabric: impl Fabric) -> Self {
         Self { capabilities: fabric.capabilities(), port: fabric.describe_port(), fabric: Box::new(fabric) }
-    }
-
-    /// Runs a pod to its end. `observe` is told from time to time how many bytes have been delivered.
-    pub fn simulate(&self, plan: &Plan, drivers: Drivers, observe: &mut dyn FnMut(u64)) -> Outcome {
-        self.fabric.simulate(plan, drivers, observe)
     }
 
     pub(crate) fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]> {

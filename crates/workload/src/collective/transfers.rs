@@ -96,12 +96,12 @@ impl Transfers {
 
     #[inline]
     pub(super) fn get(&self, number: u32) -> &Transfer {
-        &self.pool.items[number as usize]
+        &self.pool[number]
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, number: u32) -> &mut Transfer {
-        &mut self.pool.items[number as usize]
+        &mut self.pool[number]
     }
 
     #[inline]

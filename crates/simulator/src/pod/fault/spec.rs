@@ -80,7 +80,7 @@ impl Fault {
     /// Reads a fault from a resolver that holds its keys alone.
     pub(super) fn configure(resolver: &mut Resolver, site: &FaultSite) -> Result<Self, Diagnostic> {
         let Some(kind) = resolver.get_optional(&keys::KIND)? else {
-            let remedy = "give it one, such as \"link-down\"; docs/faults.md lists them";
+            let remedy = "give it one, such as \"link-down\"; docs/reference/keys.md lists them";
             return Err(keys::KIND.error("this fault has no kind", remedy));
         };
         let capabilities = (site.capabilities_at)(NodeId(0).port(0));
