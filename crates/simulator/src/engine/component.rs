@@ -21,7 +21,7 @@ pub trait Component: Send + Sized {
 
     /// Does everything that is due before `window.end`. Returns when the component next has work, which includes the
     /// messages that are left in its inbox.
-    fn advance(&mut self, inbox: &mut Self::Inbox, window: &mut Window<Self>) -> Time;
+    fn advance(&mut self, inbox: &mut Self::Inbox, window: &mut Window<Self::Inbox, Self::Tally>) -> Time;
 }
 
 pub type MessageOf<C> = <<C as Component>::Inbox as Inbox>::Message;
@@ -97,29 +97,30 @@ impl WakeList {
     }
 }
 
-/// What a component can see and do while it runs for one window.
-pub struct Window<'a, C: Component> {
+/// What a component can see and do while it runs for one window. `I` is the type of the inboxes, and `T` that of the
+/// tally.
+pub struct Window<'a, I: Inbox, T> {
     pub start: Time,
     /// Every message that is due before this instant is in the inbox already.
     pub end: Time,
-    pub tally: &'a mut C::Tally,
+    pub tally: &'a mut T,
     pub progress: &'a mut Progress,
     /// The address of the running component, and that of its thread's first component.
     pub(super) sender: Address,
     pub(super) first_address: usize,
     pub(super) components_per_thread: usize,
     /// The inboxes of this thread's components before and after the running one.
-    pub(super) inboxes_before: &'a mut [C::Inbox],
-    pub(super) inboxes_after: &'a mut [C::Inbox],
+    pub(super) inboxes_before: &'a mut [I],
+    pub(super) inboxes_after: &'a mut [I],
     pub(super) wake_list: &'a mut WakeList,
     /// The messages for each thread.
-    pub(super) outboxes: &'a mut [Vec<Envelope<MessageOf<C>>>],
+    pub(super) outboxes: &'a mut [Vec<Envelope<I::Message>>],
 }
 
-impl<C: Component> Window<'_, C> {
+impl<I: Inbox, T> Window<'_, I, T> {
     /// Sends a message that arrives at `at`, which must not be within this window.
     #[inline(always)]
-    pub fn send(&mut self, to: Address, at: Time, message: MessageOf<C>) {
+    pub fn send(&mut self, to: Address, at: Time, message: I::Message) {
         debug_assert!(at >= self.end, "a message must take at least one window");
         // The indices wrap for a component of an earlier thread, and so are out of range of both slices.
         let index = (to as usize).wrapping_sub(self.first_address);

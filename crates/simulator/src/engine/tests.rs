@@ -54,7 +54,7 @@ impl Component for Relay {
     /// The number of tokens received.
     type Tally = u64;
 
-    fn advance(&mut self, inbox: &mut Channel<u32>, window: &mut Window<Self>) -> Time {
+    fn advance(&mut self, inbox: &mut Channel<u32>, window: &mut Window<Self::Inbox, Self::Tally>) -> Time {
         inbox.settle();
         while inbox.next() < window.end {
             let now = inbox.next();

@@ -1,116 +1,81 @@
-//! The pod's components as the engine sees them, and the channels between them.
+//! The one type that stands for any of a pod's components in the engine.
 
-use crate::engine::{self, Address, Channel, Component, Window};
+use crate::engine::Component;
+use crate::pod::audit::Audit;
 use crate::pod::endpoint::accelerator::Accelerator;
-use crate::pod::observe::capture::Sniffer;
+use crate::pod::message::{Inbox, PodWindow};
+use crate::pod::observe::capture::PortCapture;
 use crate::pod::observe::statistics::Phase;
-use crate::pod::switch::Switch;
-use crate::pod::switch::reducer::{Errand, Reducer};
-use crate::pod::{Audit, Gauged, Wiring};
+use crate::pod::observe::telemetry::Gauged;
+use crate::pod::switch::port::SwitchPortNode;
+use crate::pod::switch::reducer::Reducer;
+use crate::pod::wiring::Wiring;
 use flitwise_base::units::Time;
-use flitwise_protocol::{CreditReturn, Fabric, SwitchPort};
+use flitwise_protocol::Fabric;
 
-pub type UnitOf<F> = <<F as Fabric>::SwitchPort as SwitchPort>::Unit;
-
+/// A component of a pod.
+///
+/// The engine calls `advance` until the workload ends. The run then calls `read_telemetry` and `wind_down`, lets the
+/// engine drain the fabric, and ends with `inspect` and `take_captures`.
 pub enum Node<F: Fabric> {
     Accelerator(Box<Accelerator<F>>),
-    Switch(Box<Switch<F>>),
+    SwitchPort(Box<SwitchPortNode<F>>),
     Reducer(Box<Reducer<F>>),
-}
-
-/// A unit that holds room in the ingress buffer of port `ingress` of its switch.
-pub struct Forwarded<U> {
-    pub unit: U,
-    pub credit_return: CreditReturn,
-    pub ingress: u16,
-}
-
-pub enum Message<F: Fabric> {
-    Link(usize, F::Packet),
-    Crossbar(Forwarded<UnitOf<F>>),
-    Freed(CreditReturn),
-    /// For one workload's driver.
-    Signal(u8, u32),
-    Errand(Box<Errand>),
-}
-
-pub struct Inbox<F: Fabric> {
-    pub links: Vec<Channel<F::Packet>>,
-    pub crossbar: Channel<Forwarded<UnitOf<F>>>,
-    pub freed: Channel<CreditReturn>,
-    pub signals: Channel<(u8, u32)>,
-    pub errands: Channel<Box<Errand>>,
-}
-
-impl<F: Fabric> Inbox<F> {
-    pub fn new(links: usize) -> Self {
-        let (crossbar, freed, signals, errands) = Default::default();
-        Self { links: (0..links).map(|_| Channel::default()).collect(), crossbar, freed, signals, errands }
-    }
-}
-
-impl<F: Fabric> engine::Inbox for Inbox<F> {
-    type Message = Message<F>;
-
-    #[inline(always)]
-    fn accept(&mut self, at: Time, from: Address, message: Message<F>) {
-        match message {
-            Message::Link(port, packet) => self.links[port].push(at, from, packet),
-            Message::Crossbar(forwarded) => self.crossbar.push(at, from, forwarded),
-            Message::Freed(credit_return) => self.freed.push(at, from, credit_return),
-            Message::Signal(workload, number) => self.signals.push(at, from, (workload, number)),
-            Message::Errand(errand) => self.errands.push(at, from, errand),
-        }
-    }
 }
 
 impl<F: Fabric> Component for Node<F> {
     type Inbox = Inbox<F>;
     type Tally = Vec<Phase>;
 
-    fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut Window<Self>) -> Time {
-        inbox.links.iter_mut().for_each(Channel::settle);
+    fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut PodWindow<F>) -> Time {
+        for link in &mut inbox.links {
+            link.settle();
+        }
         inbox.crossbar.settle();
-        inbox.freed.settle();
+        inbox.credit_returns.settle();
         inbox.signals.settle();
         match self {
             Self::Accelerator(accelerator) => accelerator.advance(inbox, window),
-            Self::Switch(switch) => switch.advance(inbox, window),
+            Self::SwitchPort(port) => port.advance(inbox, window),
             Self::Reducer(reducer) => reducer.advance(inbox, window),
         }
     }
 }
 
 impl<F: Fabric> Node<F> {
-    pub fn take_sniffers(&mut self) -> Vec<Sniffer> {
+    /// Adds the counters and the recordings of the component's ports to `telemetry`.
+    pub fn read_telemetry(&self, wiring: &Wiring, telemetry: &mut Gauged) {
         match self {
-            Self::Accelerator(accelerator) => std::mem::take(&mut accelerator.sniffers),
-            Self::Switch(switch) => switch.take_sniffers(),
-            Self::Reducer(_) => Vec::new(),
-        }
-    }
-
-    pub fn wind_down(&mut self, at: Time) {
-        match self {
-            Self::Accelerator(accelerator) => accelerator.wind_down(at),
-            Self::Switch(switch) => switch.wind_down(at),
-            Self::Reducer(reducer) => reducer.wind_down(at),
-        }
-    }
-
-    pub fn read_gauges(&self, address: Address, wiring: &Wiring, gauged: &mut Gauged) {
-        match self {
-            Self::Accelerator(accelerator) => accelerator.read_gauges(address, gauged),
-            Self::Switch(switch) => switch.read_gauges(wiring, gauged),
+            Self::Accelerator(accelerator) => accelerator.read_telemetry(telemetry),
+            Self::SwitchPort(port) => port.read_telemetry(wiring, telemetry),
             Self::Reducer(_) => {}
         }
     }
 
-    pub fn inspect(&self, address: Address, audit: &mut Audit) {
+    /// Stops all faults, noise and new operations from `at` on, so that the fabric can drain.
+    pub fn wind_down(&mut self, at: Time) {
         match self {
-            Self::Accelerator(accelerator) => accelerator.inspect(address, audit),
-            Self::Switch(switch) => switch.inspect(address, audit),
+            Self::Accelerator(accelerator) => accelerator.wind_down(at),
+            Self::SwitchPort(port) => port.wind_down(at),
+            Self::Reducer(reducer) => reducer.wind_down(at),
+        }
+    }
+
+    /// Adds the component's counters, findings and verdicts to `audit`.
+    pub fn inspect(&self, audit: &mut Audit) {
+        match self {
+            Self::Accelerator(accelerator) => accelerator.inspect(audit),
+            Self::SwitchPort(port) => port.inspect(audit),
             Self::Reducer(reducer) => reducer.inspect(audit),
+        }
+    }
+
+    /// Removes what the component has captured of the links on which it sends.
+    pub fn take_captures(&mut self) -> Vec<PortCapture> {
+        match self {
+            Self::Accelerator(accelerator) => accelerator.endpoint.take_captures(),
+            Self::SwitchPort(port) => port.take_captures(),
+            Self::Reducer(_) => Vec::new(),
         }
     }
 }

@@ -3,11 +3,10 @@
 use crate::pod::checker::Integrity;
 use crate::pod::fault::journal::Journal;
 use crate::pod::observe::capture::Captured;
-use crate::pod::observe::recording::Recording;
 use crate::pod::observe::series::Series;
 use crate::pod::observe::statistics::Phase;
 use crate::pod::observe::tap::Journey;
-use crate::pod::observe::telemetry::{LinkLoad, Reading};
+use crate::pod::observe::telemetry::Gauged;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::anatomy::Stages;
@@ -63,17 +62,6 @@ impl Outcome {
     pub fn was_resent(&self) -> bool {
         ["replays", "resent_pdus", "reissued_transactions"].iter().any(|name| self.counters.get(name) > 0)
     }
-}
-
-/// The telemetry of a run: what the components have measured of themselves.
-#[derive(Clone, Debug, Default)]
-pub struct Gauged {
-    /// The counters of every port. They are empty at `flow`, which has `links` instead.
-    pub ports: Vec<Reading>,
-    pub links: Option<LinkLoad>,
-    /// For each node, the bytes that other nodes have read from or written to its memory.
-    pub memory_bytes: Vec<u64>,
-    pub recording: Recording,
 }
 
 /// How one workload ended on one node.

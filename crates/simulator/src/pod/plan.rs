@@ -86,7 +86,7 @@ impl Plan {
         let timeout = self.vendors.iter().map(|vendor| vendor.timeout).fold(self.timeout, Option::max);
         self.capabilities.stall_timeout
             + round_trip * 100
-            + timeout.map_or(Picos(0), |timeout| timeout + watchdog::REST)
+            + timeout.map_or(Picos(0), |timeout| timeout + watchdog::MIN_QUARANTINE)
     }
 
     fn all_hardware(&self) -> impl Iterator<Item = &Hardware> {

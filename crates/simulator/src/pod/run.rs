@@ -8,12 +8,13 @@ use crate::pod::assembly;
 use crate::pod::audit::Audit;
 use crate::pod::backend::{Backend, Drivers};
 use crate::pod::checker::Gaps;
-use crate::pod::endpoint::accelerator::Accelerator;
+use crate::pod::endpoint::state::Endpoint;
 use crate::pod::node::Node;
-use crate::pod::observe::capture::{self, Captured};
+use crate::pod::observe::capture::Captured;
 use crate::pod::observe::statistics::Phase;
 use crate::pod::observe::tap::Journey;
-use crate::pod::outcome::{Ends, Gauged, Outcome, StreamEnd};
+use crate::pod::observe::telemetry::Gauged;
+use crate::pod::outcome::{Ends, Outcome};
 use crate::pod::plan::Plan;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
@@ -51,7 +52,7 @@ impl RunConfig {
             stall_timeout: plan.stall_timeout(),
             has_faults: !plan.schedule.faults.is_empty(),
             has_program: plan.hardware.pod.program,
-            may_abandon_posted_writes: plan.timeout.is_some() && plan.capabilities.posting.is_some(),
+            may_abandon_posted_writes: assembly::handles_faults(plan) && plan.capabilities.posting.is_some(),
         }
     }
 
@@ -87,9 +88,9 @@ impl<'a, F: Fabric> PodRun<'a, F> {
         Self { fabric, plan, config: RunConfig::new(plan), scheduler }
     }
 
-    fn accelerators(&mut self) -> impl Iterator<Item = &mut Accelerator<F>> {
+    fn accelerators(&mut self) -> impl Iterator<Item = &mut Endpoint> {
         self.scheduler.components().filter_map(|node| match node {
-            Node::Accelerator(accelerator) => Some(&mut **accelerator),
+            Node::Accelerator(accelerator) => Some(&mut accelerator.endpoint),
             _ => None,
         })
     }
@@ -99,10 +100,10 @@ impl<'a, F: Fabric> PodRun<'a, F> {
     }
 
     fn judge(&mut self) -> Verdict {
-        if self.accelerators().all(|accelerator| accelerator.is_finished()) {
+        if self.accelerators().all(|accelerator| accelerator.originator.is_finished()) {
             return Verdict::Finished;
         }
-        let is_idle = self.accelerators().all(|accelerator| accelerator.is_idle());
+        let is_idle = self.accelerators().all(|accelerator| accelerator.originator.is_idle());
         if is_idle && self.has_failures() && !self.config.has_program {
             Verdict::Aborted
         } else if self.scheduler.halt.load(Ordering::Relaxed) {
@@ -117,18 +118,14 @@ impl<'a, F: Fabric> PodRun<'a, F> {
         let workloads = self.config.workloads;
         let mut ends = Ends::new(workloads);
         for (id, accelerator) in (0..wiring.nodes()).zip(self.accelerators()) {
-            let stream_end = |workload| {
-                let (at, has_sent) = accelerator.end_of(workload);
-                StreamEnd { at, has_sent }
-            };
+            let stream_end = |workload| accelerator.originator.end_of(workload);
             ends.add_node(wiring.far_ends(id).len(), (0..workloads).map(stream_end));
         }
         ends
     }
 
     fn fastest_round_trip(&mut self) -> Option<Picos> {
-        let fastest = self.accelerators().map(|accelerator| accelerator.fastest_round_trip()).min();
-        fastest.filter(|&fastest| fastest < Picos(u64::MAX))
+        self.accelerators().filter_map(|accelerator| accelerator.originator.fastest_round_trip()).min()
     }
 
     /// Adds up the bytes that the accelerators' ports have sent by `end`.
@@ -146,8 +143,8 @@ impl<'a, F: Fabric> PodRun<'a, F> {
 
     fn read_telemetry(&mut self, end: Time) -> Gauged {
         let mut gauged = Gauged::default();
-        for (address, node) in (0..).zip(self.scheduler.components()) {
-            node.read_gauges(address, &self.plan.wiring, &mut gauged);
+        for node in self.scheduler.components() {
+            node.read_telemetry(&self.plan.wiring, &mut gauged);
         }
         for port in &mut gauged.ports {
             port.port_counters.close(end);
@@ -162,7 +159,7 @@ impl<'a, F: Fabric> PodRun<'a, F> {
         let last_activity = match verdict {
             Verdict::Finished => end,
             Verdict::Aborted => self.scheduler.window_end(),
-            Verdict::Stalled if self.accelerators().any(|accelerator| accelerator.is_spinning()) => end,
+            Verdict::Stalled if self.accelerators().any(|accelerator| accelerator.originator.is_spinning()) => end,
             Verdict::Stalled | Verdict::Halted => return,
         };
         // A halt that comes after the end must not cut the drain short.
@@ -179,8 +176,8 @@ impl<'a, F: Fabric> PodRun<'a, F> {
 
     fn inspect(&mut self, lists_gaps: bool) -> Audit {
         let mut audit = Audit { gaps: lists_gaps.then(Gaps::default), ..Audit::default() };
-        for (address, node) in (0..).zip(self.scheduler.components()) {
-            node.inspect(address, &mut audit);
+        for node in self.scheduler.components() {
+            node.inspect(&mut audit);
         }
         audit
     }
@@ -216,8 +213,8 @@ impl<'a, F: Fabric> PodRun<'a, F> {
     }
 
     fn gather_captures(&mut self, warnings: &mut Vec<String>) -> Vec<Captured> {
-        let sniffers = self.scheduler.components().flat_map(Node::take_sniffers).collect();
-        let (captured, cut_at) = capture::gather(self.plan, self.fabric, sniffers);
+        let ports = self.scheduler.components().flat_map(Node::take_captures).collect();
+        let (captured, cut_at) = assembly::gather_captures(self.plan, self.fabric, ports);
         if let Some(cut_at) = cut_at {
             warnings.push(format!("the capture is full, so it ends at {}; choose fewer links", cut_at.since_start()));
         }
@@ -240,7 +237,7 @@ impl<F: Fabric> Backend for PodRun<'_, F> {
     fn wake_driver(&mut self, node: EndpointId, _workload: usize, at: Time) {
         self.scheduler.wake(self.plan.wiring.address(node), at, |component, progress| {
             let Node::Accelerator(accelerator) = component else { unreachable!("every node is an accelerator") };
-            accelerator.wake_drivers(at, progress);
+            accelerator.endpoint.wake_drivers(at, progress);
             // The wait until then is no stall.
             progress.horizon = progress.horizon.max(at);
         });
@@ -257,7 +254,7 @@ impl<F: Fabric> Backend for PodRun<'_, F> {
         let usage = self.usage(end);
         let gauged = self.read_telemetry(end);
 
-        let Audit { integrity, journal, deliveries, mut counters, findings, waits, notes, .. } =
+        let Audit { integrity, journal, deliveries, mut counters, findings, waits, taps, .. } =
             self.drain_and_audit(verdict, end);
         let phases = self.phases();
         counters.add("transactions", phases.iter().map(|phase| phase.transactions).sum());
@@ -267,7 +264,7 @@ impl<F: Fabric> Backend for PodRun<'_, F> {
         let efficiencies = self.fabric.efficiencies(&counters, phases.iter().map(|phase| phase.payload).sum());
         let journey = self.plan.tapped.map(|since| {
             let stages = self.fabric.stages(self.plan.hardware.propagation);
-            (Journey::of(self.fabric, &notes, since), stages)
+            (Journey::of(self.fabric, &taps, since), stages)
         });
         Outcome {
             end,

@@ -1,369 +1,300 @@
-//! An accelerator: an originator and a completer above a fabric's stacks, with the checker between.
+//! An accelerator's event loop, which joins its originator and its completer to a fabric's stacks.
 
-mod services;
-mod warden;
+mod host;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use host::StackHost;
 
-use services::Services;
-use warden::Warden;
-
-use crate::engine::{Address, Channel, Window};
-use crate::pod::checker::{Checker, RequestId};
-use crate::pod::endpoint::completer::Completer;
-use crate::pod::endpoint::crossing::{Crossing, Outbound};
-use crate::pod::endpoint::originator::Originator;
-use crate::pod::node::{Inbox, Message, Node};
-use crate::pod::observe::capture::Sniffer;
-use crate::pod::observe::meter::Meter;
-use crate::pod::observe::split::Splitter;
-use crate::pod::observe::tap::Notes;
-use crate::pod::observe::telemetry::Reading;
-use crate::pod::wiring::{FarEnd, PortAddress, Wiring};
-use crate::pod::{Audit, Gauged, Plan};
+use crate::engine::Channel;
+use crate::pod::audit::Audit;
+use crate::pod::endpoint::originator::{IssuedRequest, OutgoingSignal};
+use crate::pod::endpoint::recovery::{RecoveryManager, StackAction, StackCommand};
+use crate::pod::endpoint::state::{Endpoint, EndpointConfig, StackInterface, StackPort};
+use crate::pod::message::{Inbox, Message, PodWindow};
+use crate::pod::observe::telemetry::Gauged;
+use crate::pod::stack_input::Outbound;
 use flitwise_base::support::prefetch;
-use flitwise_base::transaction::{Driver, EndpointId, Request, Signal};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::anatomy::Stages;
+use flitwise_base::transaction::{Driver, Request};
+use flitwise_base::units::Time;
 use flitwise_protocol::{Fabric, Inspect, Stack};
 
+/// An accelerator or a memory node on the fabric `F`.
 pub struct Accelerator<F: Fabric> {
-    id: EndpointId,
-    wiring: Arc<Wiring>,
-    signal_delay: Picos,
-    sockets: Vec<Socket<F>>,
-    /// By port: its socket, and its number there.
-    plugs: Vec<(u16, u16)>,
-    /// The earliest of the sockets'.
-    wake: Time,
-    originator: Originator,
-    completer: Completer,
-    pub meter: Meter,
-    pub sniffers: Vec<Sniffer>,
-    announced_finish: bool,
-    warden: Option<Box<Warden>>,
+    stacks: Vec<StackSlot<F>>,
+    /// The earliest time at which any stack must advance.
+    stacks_wake: Time,
+    pub endpoint: Endpoint,
 }
 
-/// A stack and what the accelerator keeps for it.
-struct Socket<F: Fabric> {
+/// One stack, and what the accelerator keeps for it.
+struct StackSlot<F: Fabric> {
     stack: F::Stack,
+    /// When the stack must next advance, unless it is given something first.
     wake: Time,
-    checker: Checker,
-    crossing: Option<Box<Crossing>>,
-    first_port: usize,
-    far_ends: Vec<FarEnd>,
+    interface: StackInterface,
 }
 
-impl<F: Fabric> Socket<F> {
-    /// Its stack has been given something. Says when it must advance.
+impl<F: Fabric> StackSlot<F> {
+    /// Works out when the stack must advance after it, or its pipeline, has been given something. Once is enough for
+    /// several transactions in a row.
     #[inline(always)]
-    fn rouse(&mut self, now: Time) -> Time {
+    fn update_wake(&mut self, now: Time, recovery: &Option<Box<RecoveryManager>>) -> Time {
         self.wake = self.stack.ready_at().max(now);
-        if let Some(crossing) = &self.crossing {
+        if self.interface.pipeline.is_some() {
             std::hint::cold_path();
-            self.wake = self.wake.min(crossing.next());
+            self.wake = self.wake.min(self.interface.next_deadline(recovery.as_deref()));
         }
         self.wake
-    }
-
-    /// It must be roused afterwards. The item is made where it is used, which saves a copy.
-    #[inline(always)]
-    fn send(&mut self, now: Time, item: impl FnOnce() -> Outbound) {
-        match &mut self.crossing {
-            None => hand_over(&mut self.stack, &mut self.checker, now, item()),
-            Some(crossing) => {
-                std::hint::cold_path();
-                crossing.send(now, item());
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn hand_over(stack: &mut impl Stack, checker: &mut Checker, now: Time, item: Outbound) {
-    match item {
-        Outbound::Request(access, data) => {
-            stack.request(now, Request { sideband: checker.issue(&access, &data), access, data });
-        }
-        Outbound::Response(access, response) => stack.respond(now, &access, response),
     }
 }
 
 impl<F: Fabric> Accelerator<F> {
-    pub fn new(
-        id: EndpointId,
-        plan: &Plan,
-        stages: &Stages,
-        stacks: impl Iterator<Item = F::Stack>,
-        drivers: Vec<Box<dyn Driver>>,
-    ) -> Self {
-        let Plan { capabilities, hardware, .. } = plan;
-        let (far_ends, width) = (plan.wiring.far_ends(id), capabilities.ports_per_stack);
-        let socket = |(first_port, stack): (usize, _)| {
-            let die =
-                first_port / capabilities.links_per_port * capabilities.links_per_port * hardware.die_delays.len()
-                    / far_ends.len();
-            Socket {
-                stack,
-                wake: Time::ZERO,
-                checker: Checker::new(id, plan),
-                crossing: Crossing::new(hardware.die_delays[die], plan),
-                first_port,
-                far_ends: far_ends[first_port..][..width].to_vec(),
-            }
-        };
-        let sockets: Vec<_> = (0..).step_by(width).zip(stacks).map(socket).collect();
-        let crossings =
-            sockets.iter().map(|socket| socket.crossing.as_ref().map_or(Picos(0), |crossing| crossing.delay));
-        let splitter = Splitter::new(plan, stages, crossings.collect());
-        Self {
-            id,
-            wiring: Arc::clone(&plan.wiring),
-            signal_delay: plan.signal_delay.unwrap_or_default(),
-            sockets,
-            plugs: (0..far_ends.len()).map(|port| ((port / width) as u16, (port % width) as u16)).collect(),
-            wake: Time::ZERO,
-            originator: Originator::new(id, plan, drivers, splitter),
-            completer: Completer::new(id, plan),
-            meter: Meter::new(plan.followed.map_or(0, |_| far_ends.len())),
-            sniffers: Sniffer::all(plan, plan.wiring.address(id)),
-            announced_finish: false,
-            warden: plan.timeout.map(|_| Box::new(Warden::new(id, plan))),
+    /// Makes an accelerator from its `stacks`, in the order of their ports, and from one driver for each workload.
+    pub fn new(config: EndpointConfig, stacks: Vec<F::Stack>, drivers: Vec<Box<dyn Driver>>) -> Self {
+        let mut slots = Vec::with_capacity(stacks.len());
+        for (stack, interface) in stacks.into_iter().zip(config.stack_interfaces()) {
+            slots.push(StackSlot { stack, wake: Time::ZERO, interface });
         }
+        Self { stacks: slots, stacks_wake: Time::ZERO, endpoint: Endpoint::new(config, drivers) }
     }
 
-    pub fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut Window<Node<F>>) -> Time {
-        prefetch::whole(self);
-        self.sockets.iter().for_each(prefetch::whole);
-        self.originator.prefetch();
-        inbox.links.iter().for_each(|link| F::prefetch(link.upcoming(0), link.upcoming(1)));
-        self.meter.settle(window.start);
-        let next = match self.warden.take() {
-            None => self.run_until(window.end, inbox, window),
-            Some(mut warden) => {
-                let next = self.advance_with(&mut warden, inbox, window);
-                self.warden = Some(warden);
-                next
-            }
-        };
-        if !self.announced_finish && self.is_finished() {
-            (self.announced_finish, window.progress.finished) = (true, window.progress.finished + 1);
-        }
-        next
-    }
-
-    /// Says when there is more to do.
+    /// Handles everything that is due before the end of the window, and returns when there is more to do.
     #[inline(never)]
-    fn run_until(&mut self, end: Time, inbox: &mut Inbox<F>, window: &mut Window<Node<F>>) -> Time {
-        let mut arrival = inbox.links.iter().map(Channel::next).fold(Time::NEVER, Time::min);
-        // One instant at a time, from the links up and back down. What the stacks deliver on the way
-        // down is handled in another round at the same instant.
+    pub fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut PodWindow<F>) -> Time {
+        self.prefetch(inbox);
+        self.endpoint.meter.settle(window.start);
+        let mut next_packet = inbox.links.iter().map(Channel::next).fold(Time::NEVER, Time::min);
+
+        // Each round goes from the links up and back down. What the stacks deliver on the way down is handled by
+        // another round at the same instant.
         loop {
-            let own = self.originator.next().min(self.completer.next()).min(inbox.signals.next());
-            let now = own.min(arrival).min(self.wake);
-            if now >= end {
+            let mut now = self.next_traffic(inbox, next_packet);
+            if let Some(recovery) = &self.endpoint.recovery {
+                std::hint::cold_path();
+                let fault_due = recovery.next_deadline();
+                now = now.min(fault_due);
+                if fault_due == now && now < window.end {
+                    self.handle_fault_inputs(now, window);
+                }
+            }
+            if now >= window.end {
+                self.endpoint.report_progress(window.progress);
                 return now;
             }
-            if arrival == now {
-                arrival = self.receive(now, &mut inbox.links, window);
+
+            if next_packet == now {
+                next_packet = self.receive_packets(now, &mut inbox.links, window);
             }
-            while let Some((stream, number)) = inbox.signals.pop_due(now) {
-                self.originator.on_signal(now, stream, number);
+            while let Some(signal) = inbox.signals.pop_due(now) {
+                self.endpoint.originator.on_signal(now, signal);
             }
-            if self.completer.next() <= now {
-                self.respond(now);
+            if self.endpoint.completer.next_deadline() <= now {
+                self.send_responses(now);
             }
-            if self.originator.next() <= now {
-                self.issue(now, window);
+            if self.endpoint.originator.next_deadline() <= now {
+                self.send_requests(now, window);
             }
-            if self.wake <= now {
+            if self.stacks_wake <= now {
                 self.advance_stacks(now, window);
             }
-            while let Some((stream, Signal { to, number })) = self.originator.signals.pop() {
-                if to == self.id {
-                    self.originator.on_signal(now, stream, number);
-                } else {
-                    window.send(self.wiring.address(to), now + self.signal_delay, Message::Signal(stream, number));
+            while let Some(signal) = self.endpoint.originator.poll_signal() {
+                self.send_signal(now, signal, window);
+            }
+
+            if self.endpoint.recovery.is_some() {
+                std::hint::cold_path();
+                let is_last_round = self.next_traffic(inbox, next_packet) > now;
+                if is_last_round {
+                    self.react_to_failures(now, window);
                 }
             }
         }
     }
 
-    /// Says when the next packet arrives.
-    #[inline(never)]
-    fn receive(&mut self, now: Time, links: &mut [Channel<F::Packet>], window: &mut Window<Node<F>>) -> Time {
-        let mut next = Time::NEVER;
-        for (port, link) in links.iter_mut().enumerate() {
-            while let Some(packet) = link.pop_due(now) {
-                F::prefetch(link.upcoming(0), link.upcoming(1));
-                let (index, port) = (usize::from(self.plugs[port].0), usize::from(self.plugs[port].1));
-                let (stack, _, mut services) = self.serve(index, now, window);
-                stack.receive(now, port, packet, &mut services);
-                self.rouse(now, Some(index));
-            }
-            next = next.min(link.next());
+    #[inline]
+    fn prefetch(&self, inbox: &Inbox<F>) {
+        prefetch::whole(self);
+        for slot in &self.stacks {
+            prefetch::whole(slot);
         }
-        next
+        self.endpoint.originator.prefetch();
+        for link in &inbox.links {
+            F::prefetch(link.upcoming(0), link.upcoming(1));
+        }
     }
 
+    /// When anything but a fault next needs a round.
+    #[inline]
+    fn next_traffic(&self, inbox: &Inbox<F>, next_packet: Time) -> Time {
+        let Endpoint { originator, completer, .. } = &self.endpoint;
+        let above_stacks = originator.next_deadline().min(completer.next_deadline()).min(inbox.signals.next());
+        above_stacks.min(next_packet).min(self.stacks_wake)
+    }
+
+    /// Gives the stacks the packets that have arrived, and returns when the next one does.
     #[inline(never)]
-    fn respond(&mut self, now: Time) {
-        let mut last = None;
-        while self.completer.next() <= now {
-            let serve = |request: &Request| self.originator.serve(now, request);
-            self.completer.finish_next(serve, |index, access, response| {
-                self.sockets[index].send(now, || Outbound::Response(*access, response));
-                if let Some(other) = last.replace(index).filter(|&last| last != index) {
-                    self.wake = self.wake.min(self.sockets[other].rouse(now));
+    fn receive_packets(&mut self, now: Time, links: &mut [Channel<F::Packet>], window: &mut PodWindow<F>) -> Time {
+        let mut next_packet = Time::NEVER;
+        for (link_number, link) in links.iter_mut().enumerate() {
+            while let Some(packet) = link.pop_due(now) {
+                F::prefetch(link.upcoming(0), link.upcoming(1));
+                let StackPort { stack, port } = self.endpoint.ports[link_number];
+                let slot = &mut self.stacks[usize::from(stack)];
+                let mut host = StackHost { now, interface: &mut slot.interface, endpoint: &mut self.endpoint, window };
+                slot.stack.receive(now, port.into(), packet, &mut host);
+                self.stacks_wake = self.stacks_wake.min(slot.update_wake(now, &self.endpoint.recovery));
+            }
+            next_packet = next_packet.min(link.next());
+        }
+        next_packet
+    }
+
+    /// Has the completer carry out the requests that are due, and gives their responses to the stacks.
+    #[inline(never)]
+    fn send_responses(&mut self, now: Time) {
+        let Endpoint { originator, completer, recovery, observer, .. } = &mut self.endpoint;
+        let mut latest_stack = None;
+        while completer.next_deadline() <= now {
+            let serve = |request: &Request| originator.serve(now, request);
+            completer.finish_next(serve, |index, access, response| {
+                let slot = &mut self.stacks[index];
+                if let Some(pipeline) = &mut slot.interface.pipeline {
+                    std::hint::cold_path();
+                    if let Some(observer) = observer {
+                        observer.on_response_ready(now, index);
+                    }
+                    pipeline.outbound.push(now, Outbound::Response(*access, response));
+                } else {
+                    slot.stack.respond(now, access, response);
+                }
+                if let Some(previous) = latest_stack.replace(index).filter(|&previous| previous != index) {
+                    self.stacks_wake = self.stacks_wake.min(self.stacks[previous].update_wake(now, recovery));
                 }
             });
         }
-        self.rouse(now, last);
+        self.update_wake(now, latest_stack);
     }
 
+    /// Gives the stacks every request that the originator can issue.
     #[inline(never)]
-    fn issue(&mut self, now: Time, window: &mut Window<Node<F>>) {
-        let mut last = None;
-        while let Some((index, access, data)) = self.originator.poll(now, window.tally, window.progress) {
-            self.sockets[index].send(now, || Outbound::Request(access, data));
-            self.rouse(now, last.replace(index).filter(|&last| last != index));
+    fn send_requests(&mut self, now: Time, window: &mut PodWindow<F>) {
+        let mut latest_stack = None;
+        while let Endpoint { originator, observer, .. } = &mut self.endpoint
+            && let Some(IssuedRequest { stack: index, access, data }) =
+                originator.poll(now, window.tally, window.progress, observer)
+        {
+            let slot = &mut self.stacks[index];
+            if let Some(pipeline) = &mut slot.interface.pipeline {
+                std::hint::cold_path();
+                pipeline.outbound.push(now, Outbound::Request(access, data));
+            } else {
+                let sideband = slot.interface.checker.issue(&access, &data);
+                slot.stack.request(now, Request { access, data, sideband });
+            }
+            self.update_wake(now, latest_stack.replace(index).filter(|&previous| previous != index));
         }
-        self.rouse(now, last);
+        self.update_wake(now, latest_stack);
     }
 
-    /// Once for a run of things given to one stack is enough.
+    /// Works out when a stack that has been given something must advance.
     #[inline(always)]
-    fn rouse(&mut self, now: Time, socket: Option<usize>) {
-        if let Some(index) = socket {
-            self.wake = self.wake.min(self.sockets[index].rouse(now));
+    fn update_wake(&mut self, now: Time, stack: Option<usize>) {
+        if let Some(index) = stack {
+            self.stacks_wake = self.stacks_wake.min(self.stacks[index].update_wake(now, &self.endpoint.recovery));
         }
     }
 
     #[inline(never)]
-    fn advance_stacks(&mut self, now: Time, window: &mut Window<Node<F>>) {
-        self.wake = Time::NEVER;
-        for index in 0..self.sockets.len() {
-            let (stack, wake, mut services) = self.serve(index, now, window);
+    fn advance_stacks(&mut self, now: Time, window: &mut PodWindow<F>) {
+        let mut earliest = Time::NEVER;
+        for StackSlot { stack, wake, interface } in &mut self.stacks {
             if *wake <= now {
-                if services.crossing.is_some() {
-                    services.before_advance(stack);
+                let mut host = StackHost { now, interface, endpoint: &mut self.endpoint, window };
+                if host.interface.pipeline.is_some() {
+                    host.before_advance(stack);
                 }
-                *wake = stack.advance(now, &mut services);
-                if services.crossing.is_some() {
-                    *wake = services.after_advance(stack).min(*wake);
+                *wake = stack.advance(now, &mut host);
+                if host.interface.pipeline.is_some() {
+                    *wake = host.after_advance(stack).min(*wake);
                 }
             }
-            let wake = *wake;
-            self.wake = self.wake.min(wake);
+            earliest = earliest.min(*wake);
+        }
+        self.stacks_wake = earliest;
+    }
+
+    fn send_signal(&mut self, now: Time, OutgoingSignal { to, signal }: OutgoingSignal, window: &mut PodWindow<F>) {
+        let Endpoint { id, wiring, signal_delay, originator, .. } = &mut self.endpoint;
+        if to == *id {
+            originator.on_signal(now, signal);
+        } else {
+            window.send(wiring.address(to), now + *signal_delay, Message::Signal(signal));
         }
     }
 
-    #[inline(always)]
-    fn serve<'a, 'w>(
-        &'a mut self,
-        index: usize,
-        now: Time,
-        window: &'a mut Window<'w, Node<F>>,
-    ) -> (&'a mut F::Stack, &'a mut Time, Services<'a, 'w, F>) {
-        let Self { sockets, originator, completer, meter, sniffers, .. } = self;
-        let Socket { stack, wake, checker, crossing, far_ends, .. } = &mut sockets[index];
-        (
-            stack,
-            wake,
-            Services { now, stack: index, checker, crossing, far_ends, originator, completer, meter, sniffers, window },
-        )
-    }
-
-    /// Takes note that a driver has been given an operation from outside, which is due at `at`.
-    pub fn wake_drivers(&mut self, at: Time, progress: &mut crate::engine::Progress) {
-        self.originator.wake_drivers(at);
-        if std::mem::take(&mut self.announced_finish) {
-            progress.finished -= 1;
+    /// Handles the fault events that are due, and the fabric manager's recovery if it is.
+    #[cold]
+    fn handle_fault_inputs(&mut self, now: Time, window: &mut PodWindow<F>) {
+        while let Endpoint { recovery: Some(recovery), originator, .. } = &mut self.endpoint {
+            if !recovery.handle_next_input(now, originator, window.progress) {
+                recovery.resume_if_drained(now, originator);
+                return;
+            }
+            self.carry_out_commands(now, window);
         }
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.originator.is_finished()
+    /// Shows the recovery manager what has happened to each stack during this instant.
+    #[cold]
+    fn react_to_failures(&mut self, now: Time, window: &mut PodWindow<F>) {
+        for index in 0..self.stacks.len() {
+            let Endpoint { recovery: Some(recovery), originator, .. } = &mut self.endpoint else { return };
+            recovery.react(now, index, self.stacks[index].stack.health(), originator);
+            self.carry_out_commands(now, window);
+        }
+        if let Endpoint { recovery: Some(recovery), originator, .. } = &mut self.endpoint {
+            recovery.resume_if_drained(now, originator);
+        }
     }
 
-    /// Whether it has no operation that is not done.
-    pub fn is_idle(&self) -> bool {
-        self.originator.is_idle()
-    }
-
-    /// When a workload ended here, and whether it sent anything.
-    pub fn end_of(&self, workload: usize) -> (Time, bool) {
-        self.originator.end_of(workload)
-    }
-
-    pub fn fastest_round_trip(&self) -> Picos {
-        self.originator.fastest
-    }
-
-    pub fn is_spinning(&self) -> bool {
-        self.originator.is_spinning()
+    /// Does to the stacks what the recovery manager has asked for.
+    #[inline(never)]
+    fn carry_out_commands(&mut self, now: Time, window: &mut PodWindow<F>) {
+        while let Some(recovery) = &mut self.endpoint.recovery
+            && let Some(StackCommand { stack: index, action }) = recovery.poll_command()
+        {
+            let StackSlot { stack, wake, interface } = &mut self.stacks[index];
+            let mut host = StackHost::<F> { now, interface, endpoint: &mut self.endpoint, window };
+            match action {
+                StackAction::InjectFault { port, fault } => stack.inject_fault(now, port, fault),
+                StackAction::ReportFailures => {
+                    host.feed_stack(stack);
+                }
+                StackAction::Recover => {
+                    stack.recover(now);
+                    host.feed_stack(stack);
+                }
+            }
+            *wake = now;
+            self.stacks_wake = now;
+        }
     }
 
     pub fn wind_down(&mut self, at: Time) {
-        self.originator.halt();
-        self.warden.iter_mut().for_each(|warden| warden.wind_down(at));
-        self.sockets.iter_mut().for_each(|socket| socket.stack.wind_down(at));
+        self.endpoint.wind_down(at);
+        for slot in &mut self.stacks {
+            slot.stack.wind_down(at);
+        }
     }
 
-    pub fn read_gauges(&self, address: Address, gauged: &mut Gauged) {
-        let all = self.sockets.iter().flat_map(|socket| socket.stack.port_counters());
-        for (jack, port_counters) in (0..).map(|port| PortAddress { address, port }).zip(all) {
-            let (own, partner) = (self.wiring.identity(jack), self.wiring.identity(self.wiring.far(jack)));
-            let history = self.meter.histories.get(usize::from(jack.port)).cloned();
-            gauged.ports.push(Reading { own, partner, port_counters, queues: None, history });
-        }
-        gauged.memory_bytes.push(self.completer.bytes);
-        let from = gauged.recording.operations.len();
-        let all = &mut gauged.recording.operations;
-        all.extend(self.originator.follower.iter().flat_map(|follower| &follower.done));
-        all[from..].sort_by_key(|own| own.number);
+    pub fn read_telemetry(&self, telemetry: &mut Gauged) {
+        self.endpoint.read_telemetry(&self.inspectable_stacks(), telemetry);
     }
 
-    pub fn inspect(&self, address: Address, audit: &mut Audit) {
-        self.warden.iter().for_each(|warden| self.inspect_warden(warden, audit));
-        let Audit { integrity, missing_posted, gaps, stragglers, counters, findings, waits, notes, .. } = audit;
-        let id = self.id;
-        let mut unanswered = BTreeMap::<EndpointId, u64>::new();
-        for &Socket { ref stack, ref checker, ref crossing, first_port, .. } in &self.sockets {
-            if let Some(Crossing { tap: Some(tap), delay, .. }) = crossing.as_deref() {
-                let (tap, name) = (tap.clone(), format!("accelerator {id}"));
-                notes.push(Notes { tap, address, name, first_port, die_delay: Some(*delay) });
-            }
-            let mut own = Vec::new();
-            stack.count(counters);
-            stack.audit(&mut own);
-            findings.extend(own.iter().map(|finding| format!("accelerator {id}, port {first_port}: {finding}")));
-            *integrity += checker.verdict();
-            *missing_posted += checker.missing_posted;
-            if let Some(watchdog) = crossing.as_ref().and_then(|crossing| crossing.watchdog.as_ref()) {
-                counters.add("late_responses", watchdog.late_responses);
-                stragglers.overtaken.extend(&checker.overtaken);
-                stragglers.timed_out.extend(&watchdog.timed_out);
-                if let Some(gaps) = gaps {
-                    let port = first_port as u16;
-                    for (source, serial) in checker.gaps() {
-                        gaps.missing.insert(RequestId { source, target: id, port, serial });
-                    }
-                    for &(target, serial) in &watchdog.excused {
-                        if let Some(port) = self.wiring.arrival(id, port, target) {
-                            gaps.excused.insert(RequestId { source: id, target, port, serial });
-                        }
-                    }
-                }
-            }
-            checker.unanswered().for_each(|target| *unanswered.entry(target).or_default() += 1);
-        }
-        if let Some((target, count)) = unanswered.pop_first() {
-            let others =
-                if unanswered.is_empty() { String::new() } else { format!(", and for {} others", unanswered.len()) };
-            findings.push(format!("accelerator {id}: waits for {count} responses from accelerator {target}{others}"));
-        }
-        waits.extend(self.originator.waits_for().map(|what| (id, what)));
+    pub fn inspect(&self, audit: &mut Audit) {
+        self.endpoint.inspect(&self.inspectable_stacks(), audit);
+    }
+
+    fn inspectable_stacks(&self) -> Vec<(&dyn Inspect, &StackInterface)> {
+        self.stacks.iter().map(|slot| (&slot.stack as &dyn Inspect, &slot.interface)).collect()
     }
 }

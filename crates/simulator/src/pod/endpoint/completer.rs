@@ -2,136 +2,185 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::pod::{Plan, checker};
+use crate::engine::Progress;
+use crate::pod::checker;
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::{Access, Data, EndpointId, Memory, Op, Request, Response, Status};
-use flitwise_base::units::{Bytes, Picos, Time};
+use flitwise_base::units::{BitRate, Bytes, Picos, Time};
 
-/// The least that an access draws from memory.
-const SECTOR: u16 = 32;
+/// The fewest bytes that an access draws from memory: one sector.
+const MIN_ACCESS_BYTES: u16 = 32;
 
-/// Far less than any run's patience, so a wait this long for memory cannot pass for a stall.
-const SHORT_WAIT: Picos = Picos::from_micros(10);
+/// The longest wait for memory of which the engine is not told. It is far shorter than any run's stall time-out.
+const MAX_UNREPORTED_WAIT: Picos = Picos::from_micros(10);
 
+/// The time to move a byte is a fraction of a picosecond, so it is kept in fixed point with this many fractional bits.
+const FRACTION_BITS: u32 = 16;
+
+pub struct CompleterConfig {
+    /// The time from a request's arrival until its response is ready, unless it has to wait longer for memory.
+    pub latency: Picos,
+    pub memory_bandwidth: BitRate,
+    /// Whether the completer holds values for the addresses that no driver owns, as it does at `wire`.
+    pub has_memory: bool,
+    /// Whether responses carry values.
+    pub has_values: bool,
+    /// The status with which the fabric answers an access that is not permitted.
+    pub refusal_status: Status,
+}
+
+/// Serves the requests that reach one accelerator.
+///
+/// The accelerator passes each request to `accept`, and calls `finish_next` whenever `next_deadline` has come.
 pub struct Completer {
     latency: Picos,
-    /// The time of 65,536 bytes.
-    scaled_byte_time: u64,
-    /// When memory has moved all that has arrived, and the 65,536ths of a picosecond beyond that.
-    free_at: (Time, u64),
-    /// What has been drawn from memory.
-    pub bytes: u64,
-    /// With when each is done, and the stack that it came by.
-    serving: VecDeque<(Time, u32, Request)>,
-    /// When the first of them is done, and the last.
-    next: Time,
-    last: Time,
-    /// At `wire`, for addresses that no driver owns.
+    /// The time to move one byte, in fixed point.
+    byte_time: u64,
+    /// When memory will have moved everything that has arrived.
+    memory_free_at: Time,
+    /// The fraction of a picosecond by which memory is busy beyond `memory_free_at`.
+    memory_free_fraction: u64,
+    memory_bytes: u64,
+    /// The requests in service, in order of arrival and so also of completion.
+    queue: VecDeque<QueuedRequest>,
+    /// When the first request in `queue` is done.
+    first_done: Time,
+    /// When the latest request to arrive is, or was, done.
+    last_done: Time,
     memory: Option<Memory>,
-    /// Whether responses carry values.
     has_values: bool,
-    refusal: Status,
-    failures: Failures,
+    refusal_status: Status,
+    posted_failures: PostedFailures,
+}
+
+struct QueuedRequest {
+    done: Time,
+    /// The stack by which the request came.
+    stack: u32,
+    request: Request,
 }
 
 impl Completer {
-    pub fn new(id: EndpointId, Plan { hardware, capabilities, .. }: &Plan) -> Self {
+    /// Makes the completer of accelerator `id`.
+    pub fn new(id: EndpointId, config: &CompleterConfig) -> Self {
         Self {
-            latency: hardware.endpoint_latency,
-            scaled_byte_time: hardware.memory_bandwidth.time_to_send(Bytes(1 << 16)).0,
-            free_at: (Time::ZERO, 0),
-            bytes: 0,
-            serving: VecDeque::new(),
-            next: Time::NEVER,
-            last: Time::ZERO,
-            memory: hardware.pod.wire.then(|| Memory::patterned(id)),
-            has_values: hardware.pod.wire || hardware.pod.program,
-            refusal: capabilities.refusal,
-            failures: Failures::default(),
+            latency: config.latency,
+            byte_time: config.memory_bandwidth.time_to_send(Bytes(1 << FRACTION_BITS)).0,
+            memory_free_at: Time::ZERO,
+            memory_free_fraction: 0,
+            memory_bytes: 0,
+            queue: VecDeque::new(),
+            first_done: Time::NEVER,
+            last_done: Time::ZERO,
+            memory: config.has_memory.then(|| Memory::patterned(id)),
+            has_values: config.has_values,
+            refusal_status: config.refusal_status,
+            posted_failures: PostedFailures::default(),
         }
     }
 
-    /// Says when it will be done, if its issuer cannot tell meanwhile that the run is getting on: it is posted, or must
-    /// wait long. The latency includes the time to move its bytes, and any short wait for that.
+    /// The bytes that requests have drawn from memory so far.
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory_bytes
+    }
+
+    /// Starts to serve a request that has come by `stack`. The latency includes the time to move the request's bytes,
+    /// and any short wait for memory.
     #[inline(always)]
-    pub fn accept(&mut self, now: Time, stack: usize, request: Request) -> Option<Time> {
-        let posted = request.access.posted;
+    pub fn accept(&mut self, now: Time, stack: usize, request: Request, progress: &mut Progress) {
+        let is_posted = request.access.posted;
         if request.access.op == Op::Flush {
-            self.last = self.last.max(now);
+            self.last_done = self.last_done.max(now);
         } else {
-            let bytes = u64::from(request.access.len.max(SECTOR));
-            let scaled = bytes * self.scaled_byte_time + self.free_at.1;
-            self.bytes += bytes;
-            self.free_at = (self.free_at.0.max(now) + Picos(scaled >> 16), scaled & 0xFFFF);
-            self.last = self.free_at.0.max(now + self.latency);
+            let bytes = u64::from(request.access.len.max(MIN_ACCESS_BYTES));
+            let busy = bytes * self.byte_time + self.memory_free_fraction;
+            self.memory_bytes += bytes;
+            self.memory_free_at = self.memory_free_at.max(now) + Picos(busy >> FRACTION_BITS);
+            self.memory_free_fraction = busy & ((1 << FRACTION_BITS) - 1);
+            self.last_done = self.memory_free_at.max(now + self.latency);
         }
-        let entry = self.serving.push_back_mut((self.last, stack as u32, request));
-        entry.2.sideband.delivered = now;
-        self.next = self.next.min(self.last);
-        prefetch::after(entry);
-        (posted || self.last > now + self.latency + SHORT_WAIT).then_some(self.last)
+        let done = self.last_done;
+        let queued = self.queue.push_back_mut(QueuedRequest { done, stack: stack as u32, request });
+        queued.request.sideband.delivered = now;
+        self.first_done = self.first_done.min(done);
+        prefetch::after(queued);
+        // The issuer of such a request sees no progress for a long time, which must not be taken for a stall.
+        if is_posted || done > now + self.latency + MAX_UNREPORTED_WAIT {
+            progress.horizon = progress.horizon.max(done);
+        }
     }
 
+    /// When the next request is done.
     #[inline(always)]
-    pub fn next(&self) -> Time {
-        self.next
+    pub fn next_deadline(&self) -> Time {
+        self.first_done
     }
 
-    /// Carries out the request that is done at `next`, unless `serve` does. `respond` is given the stack that it came
-    /// by, and its response. A posted write has none.
+    /// Carries out the request that is done at `next_deadline`.
+    ///
+    /// `serve` is offered the request first, and returns `None` to leave it to the completer's own memory. Unless the
+    /// request is posted, `respond` is then given the stack by which it came, its access and its response.
     #[inline(always)]
     pub fn finish_next(
         &mut self,
         serve: impl FnOnce(&Request) -> Option<Result<Data, Status>>,
         respond: impl FnOnce(usize, &Access, Response),
     ) {
-        // Read where it lies, which saves a copy.
-        let Some(&(_, stack, ref request @ Request { ref access, ref data, sideband })) = self.serving.front() else {
-            return;
-        };
-        let (mut status, data) = match serve(request) {
+        // The request is read in place and removed afterwards, which saves a copy.
+        let Some(&QueuedRequest { stack, ref request, .. }) = self.queue.front() else { return };
+        let access = &request.access;
+        let sideband = request.sideband;
+        let mut status = Status::Okay;
+        let data = match serve(request) {
             None => {
-                let operands = data.as_deref().unwrap_or_default();
-                (Status::Okay, self.memory.as_mut().and_then(|memory| memory.execute(access, operands)))
+                let operands = request.data.as_deref().unwrap_or_default();
+                self.memory.as_mut().and_then(|memory| memory.execute(access, operands))
             }
-            Some(Ok(data)) => (Status::Okay, data),
-            Some(Err(status)) => refuse(
-                access,
-                self.has_values,
-                if status == Status::ProtectionViolation { self.refusal } else { status },
-            ),
+            Some(Ok(data)) => data,
+            Some(Err(failure)) => {
+                status = if failure == Status::ProtectionViolation { self.refusal_status } else { failure };
+                data_of_failure(access, self.has_values)
+            }
         };
-        if status != Status::Okay || !self.failures.0.is_empty() {
-            status = self.failures.pass_on(stack, access, status);
+        if status != Status::Okay || !self.posted_failures.0.is_empty() {
+            status = self.posted_failures.pass_on(stack, access, status);
         }
         if !access.posted {
             let mut response = Response { tag: access.tag, status, data, sideband };
             checker::seal(&mut response);
             respond(stack as usize, access, response);
         }
-        self.serving.pop_front();
-        self.next = self.serving.front().inspect(|entry| prefetch::after(*entry)).map_or(Time::NEVER, |entry| entry.0);
+        self.queue.pop_front();
+        self.first_done = match self.queue.front() {
+            Some(next) => {
+                prefetch::after(next);
+                next.done
+            }
+            None => Time::NEVER,
+        };
     }
 }
 
-/// A read that fails still returns its bytes, as all ones.
+/// The data of a response that reports a failure. A read that fails still returns its bytes, as all ones.
 #[cold]
-fn refuse(access: &Access, has_values: bool, status: Status) -> (Status, Data) {
-    (status, (has_values && access.op.returns_data()).then(|| vec![0xFF; access.len.into()].into()))
+fn data_of_failure(access: &Access, has_values: bool) -> Data {
+    (has_values && access.op.returns_data()).then(|| vec![0xFF; access.len.into()].into())
 }
 
-/// By stack, source and engine: how a posted write failed, which the request that confirms it must tell.
+/// The first failure among the posted writes that no request has confirmed yet, keyed by stack, source and engine.
 #[derive(Default)]
-struct Failures(BTreeMap<(u32, EndpointId, u8), Status>);
+struct PostedFailures(BTreeMap<(u32, EndpointId, u8), Status>);
 
-impl Failures {
+impl PostedFailures {
+    /// Keeps the failure of a posted write, which has no response, for the request that confirms it. Returns the status
+    /// that `access` must report.
     #[cold]
     fn pass_on(&mut self, stack: u32, access: &Access, status: Status) -> Status {
-        let way = (stack, access.source, access.engine as u8);
+        let path = (stack, access.source, access.engine as u8);
         if access.posted && status != Status::Okay {
-            self.0.entry(way).or_insert(status);
+            self.0.entry(path).or_insert(status);
         } else if !access.posted && !access.op.returns_data() {
-            return self.0.remove(&way).unwrap_or(status);
+            return self.0.remove(&path).unwrap_or(status);
         }
         status
     }

@@ -1,237 +1,256 @@
-//! The source's side of an accelerator: takes operations from its drivers, cuts them into transactions,
-//! spreads those over its stacks, and follows each to its response.
+//! The source's side of an accelerator. It takes operations from its drivers, cuts them into transactions, balances
+//! those over its stacks, and follows each to its response.
 
+mod config;
 mod fences;
-mod steering;
 mod stream;
-mod tags;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
-use stream::{Pending, Stream};
-use tags::{Piece, Tags};
+pub use config::{EngineRoute, OriginatorConfig, SupportedOps};
+pub use stream::WorkloadRange;
+use stream::{IssueStream, OpenOperation};
 
 use crate::engine::Progress;
-use crate::pod::Plan;
-use crate::pod::observe::recording::Follower;
+use crate::pod::endpoint::outstanding::{Flush, OutstandingTable, ResponseTimers, Transaction};
+use crate::pod::message::DriverSignal;
+use crate::pod::observe::observer::EndpointObserver;
 use crate::pod::observe::split::Splitter;
 use crate::pod::observe::statistics::{Phase, Timeline};
+use crate::pod::outcome::StreamEnd;
 use crate::pod::paths::Paths;
 use flitwise_base::support::{Pool, mix, prefetch};
 use flitwise_base::transaction::{
-    Access, Data, Driver, ENGINES, EndpointId, Engine, IMMEDIATE, Idle, Issue, Issued, Op, Operation, Operator,
-    Request, Response, Role, Signal, Status, pattern,
+    Access, Data, Driver, ENGINES, EndpointId, Engine, IMMEDIATE, Idle, Issue, Issued, MAX_ACCELERATORS, Op, Request,
+    Response, Role, Signal, Status, pattern,
 };
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{Confirm, LoadBalancing, Segmentation};
+use flitwise_protocol::{Confirm, LoadBalancing};
 
-/// An arrival can start a long timer in a driver. The originator wakes after this time at the latest and tells the engine
-/// of that timer, or the wait for it would pass for a stall.
-const MAX_UNNOTICED_WAIT: Picos = Picos::from_micros(10);
+/// A request from another accelerator can start a long timer in a driver. The originator then wakes within this time
+/// and tells the engine of that timer, or the wait for it would be taken for a stall.
+const MAX_UNREPORTED_WAIT: Picos = Picos::from_micros(10);
 
+/// The accelerator's observer, if it has one.
+type Observer = Option<Box<EndpointObserver>>;
+
+/// A request for one of the accelerator's stacks. Its tag is its slot in the table of outstanding transactions.
+pub struct IssuedRequest {
+    pub stack: usize,
+    pub access: Access,
+    pub data: Data,
+}
+
+/// A driver's signal for the driver of the same workload on the accelerator `to`.
+pub struct OutgoingSignal {
+    pub to: EndpointId,
+    pub signal: DriverSignal,
+}
+
+/// Issues the transactions of one accelerator.
+///
+/// When `next_deadline` has come, the accelerator calls `poll` until it returns `None`. It passes each response to
+/// `complete`, offers other accelerators' requests to `serve`, and then collects the drivers' signals from
+/// `poll_signal`.
 pub struct Originator {
     id: EndpointId,
     paths: Paths,
-    /// By engine.
-    routes: [Route; ENGINES],
-    repertoire: Repertoire,
+    routes: [EngineRoute; ENGINES],
+    supported_ops: SupportedOps,
     posting: Option<Confirm>,
     doorbell: u64,
-    wire: bool,
-    /// One for each workload, and then perhaps the copy engine's queue. They take turns, a transaction each.
-    streams: Vec<Stream>,
+    has_values: bool,
+    unsupported_atomics: u16,
+    /// A stream for each workload, followed by one for the copy engine if any driver queues its copies. The streams
+    /// take turns, one transaction each.
+    streams: Vec<IssueStream>,
+    /// The stream whose turn is next.
     turn: usize,
-    /// Whether any driver takes part in what others do to this accelerator's memory.
-    watches_memory: bool,
-    /// A bit for each operator of an atomic that its memory cannot carry out.
-    lacking_atomics: u16,
-    /// Each with the stream that it is from and for.
-    pub signals: Vec<(u8, Signal)>,
-    /// Where a driver puts them.
-    new_signals: Vec<Signal>,
-    operations: Pool<Pending>,
-    tags: Tags,
-    /// Each with its stack. They need no tag, and go first.
-    flushes: VecDeque<(usize, Access)>,
-    /// When `poll` may next give a transaction.
+    /// Whether `serve` has any part in the requests of other accelerators.
+    intercepts_requests: bool,
+    signals: Vec<OutgoingSignal>,
+    /// The buffer in which a driver leaves its signals during a call.
+    driver_signals: Vec<Signal>,
+    operations: Pool<OpenOperation>,
+    outstanding: OutstandingTable,
+    /// The flushes that wait to be issued, ahead of everything else.
+    flushes: VecDeque<Flush>,
+    /// When `poll` may next return a request.
     wake: Time,
-    /// The shortest round trip of a transaction.
-    pub fastest: Picos,
+    /// The shortest round trip so far, which is the longest possible time until the first response.
+    fastest_round_trip: Picos,
     splitter: Splitter,
-    pub follower: Option<Box<Follower>>,
-}
-
-/// How one engine's operations leave.
-#[derive(Clone, Copy)]
-struct Route {
-    segmentation: Segmentation,
-    /// What the fabric is told. Without QoS, copies pass for the cores'.
-    engine: Engine,
-    /// With QoS, copies have tags of their own.
-    class: u8,
-}
-
-/// What not every fabric has.
-struct Repertoire {
-    has_messages: bool,
-    swaps_return: bool,
-}
-
-impl Repertoire {
-    /// The transaction for a message.
-    fn message(&self, op: Op) -> Op {
-        if self.has_messages { op } else { Op::Write }
-    }
-
-    /// The first transaction of an operation.
-    fn nearest(&self, &Operation { op, operator, .. }: &Operation) -> Op {
-        let swaps = matches!(operator, Operator::Swap | Operator::CompareSwap);
-        match op {
-            Op::WriteImmediate => Op::Write,
-            Op::Message => self.message(op),
-            Op::AtomicNoReturn if swaps && self.swaps_return => Op::Atomic,
-            _ => op,
-        }
-    }
 }
 
 impl Originator {
-    /// `drivers` has one for each of the plan's workloads.
-    pub fn new(id: EndpointId, plan: &Plan, drivers: Vec<Box<dyn Driver>>, splitter: Splitter) -> Self {
-        let Plan { capabilities, hardware, .. } = plan;
-        let route = |engine: Engine| Route {
-            segmentation: capabilities.segmentation[engine as usize],
-            engine: if engine == Engine::Copy && hardware.qos == Some(false) { Engine::Cores } else { engine },
-            class: u8::from(engine == Engine::Copy && hardware.qos == Some(true)),
-        };
-        let places = plan.workloads.iter().cloned();
-        let stream = |(driver, place)| Stream::new(driver, place, hardware.pod.wire);
-        let mut streams: Vec<Stream> = drivers.into_iter().zip(places).map(stream).collect();
-        if streams.iter().any(|stream| stream.capabilities.issue == Issue::Queued) {
-            streams.push(Stream::new(Box::new(Idle), Default::default(), true));
+    /// Makes an originator from one driver for each workload.
+    pub fn new(config: OriginatorConfig, drivers: Vec<Box<dyn Driver>>) -> Self {
+        assert_eq!(drivers.len(), config.workloads.len(), "each workload needs a driver");
+        let mut streams = Vec::new();
+        for (driver, range) in drivers.into_iter().zip(config.workloads) {
+            streams.push(IssueStream::new(driver, range, config.has_values));
         }
+        if streams.iter().any(|stream| stream.capabilities.issue == Issue::Queued) {
+            streams.push(IssueStream::new(Box::new(Idle), WorkloadRange::default(), true));
+        }
+        assert!(streams.len() <= 1 << u8::BITS, "an operation names its stream in one byte");
+        let has_memory_role = streams.iter().any(|stream| stream.capabilities.role != Role::None);
         Self {
-            id,
-            paths: Paths::new(id, &plan.wiring, capabilities.ports_per_stack),
-            routes: [Engine::Cores, Engine::Copy, Engine::Control, Engine::Management].map(route),
-            repertoire: Repertoire { has_messages: capabilities.has_messages, swaps_return: capabilities.swaps_return },
-            posting: capabilities.posting,
-            doorbell: plan.doorbell,
-            wire: hardware.pod.wire,
-            watches_memory: hardware.lacking_atomics != 0
-                || streams.iter().any(|stream| stream.capabilities.role != Role::None),
-            lacking_atomics: hardware.lacking_atomics,
+            id: config.id,
+            paths: Paths::new(config.id, &config.wiring, config.ports_per_stack),
+            routes: config.routes,
+            supported_ops: config.supported_ops,
+            posting: config.posting,
+            doorbell: config.doorbell,
+            has_values: config.has_values,
+            unsupported_atomics: config.unsupported_atomics,
             streams,
             turn: 0,
+            intercepts_requests: config.unsupported_atomics != 0 || has_memory_role,
             signals: Vec::new(),
-            new_signals: Vec::new(),
+            driver_signals: Vec::new(),
             operations: Pool::new(),
-            tags: Tags::new(plan, plan.wiring.far_ends(id).len() / capabilities.ports_per_stack),
+            outstanding: OutstandingTable::new(&config.outstanding),
             flushes: VecDeque::new(),
             wake: Time::ZERO,
-            fastest: Picos(u64::MAX),
-            splitter,
-            follower: plan.followed.map(|most| Box::new(Follower::new(id, most))),
+            fastest_round_trip: Picos(u64::MAX),
+            splitter: Splitter::new(&config.splitter),
         }
     }
 
+    /// When `poll` must next be called.
     #[inline(always)]
-    pub fn next(&self) -> Time {
+    pub fn next_deadline(&self) -> Time {
         self.wake
+    }
+
+    /// Makes `poll` due at `at`, unless it is due earlier.
+    pub fn wake_at(&mut self, at: Time) {
+        self.wake = self.wake.min(at);
     }
 
     #[inline(always)]
     pub fn prefetch(&self) {
         prefetch::start::<4, _>(&self.streams);
-        self.tags.prefetch();
+        self.outstanding.prefetch();
     }
 
+    /// Whether every operation has ended, and no driver has any more.
     pub fn is_finished(&self) -> bool {
         self.is_idle() && self.streams.iter().all(|stream| stream.driver.exhausted())
     }
 
+    /// Whether every operation that has been taken from a driver has ended.
     pub fn is_idle(&self) -> bool {
         self.operations.is_empty()
     }
 
-    /// When a workload ended here, and whether it sent anything.
-    pub fn end_of(&self, workload: usize) -> (Time, bool) {
-        let Stream { driver, last_completion, sends, .. } = &self.streams[workload];
-        (driver.ended().max(*last_completion), *sends)
-    }
-
+    /// Whether any driver is only polling for a change.
     pub fn is_spinning(&self) -> bool {
         self.streams.iter().any(|stream| stream.driver.is_spinning())
     }
 
-    pub fn halt(&mut self) {
-        self.streams.iter_mut().for_each(|stream| stream.driver.halt());
+    /// How a workload ended on this accelerator.
+    pub fn end_of(&self, workload: usize) -> StreamEnd {
+        let stream = &self.streams[workload];
+        StreamEnd { at: stream.driver.ended().max(stream.last_completion), has_sent: stream.has_sent }
     }
 
+    /// The shortest round trip of any transaction that has been answered.
+    pub fn fastest_round_trip(&self) -> Option<Picos> {
+        (self.fastest_round_trip < Picos(u64::MAX)).then_some(self.fastest_round_trip)
+    }
+
+    /// What each driver that has not finished waits for, in words.
     pub fn waits_for(&self) -> impl Iterator<Item = String> {
         self.streams.iter().filter_map(|stream| stream.driver.waits_for())
     }
 
-    /// Shows another accelerator's request to the driver whose addresses it is for. One that owns them carries it out.
+    /// Tells the drivers that the run is over.
+    pub fn halt(&mut self) {
+        for stream in &mut self.streams {
+            stream.driver.halt();
+        }
+    }
+
+    /// Offers another accelerator's request to the driver whose addresses it is for.
+    ///
+    /// A driver that owns those addresses carries the request out, and its result is returned. `None` leaves the
+    /// request to the completer.
     #[inline(always)]
     pub fn serve(&mut self, now: Time, Request { access, data, .. }: &Request) -> Option<Result<Data, Status>> {
-        if !self.watches_memory || access.op == Op::Flush {
+        if !self.intercepts_requests || access.op == Op::Flush {
             return None;
         }
-        if matches!(access.op, Op::Atomic | Op::AtomicNoReturn)
-            && self.lacking_atomics >> access.operator as u8 & 1 == 1
-        {
+        let is_atomic = matches!(access.op, Op::Atomic | Op::AtomicNoReturn);
+        if is_atomic && self.unsupported_atomics >> access.operator as u8 & 1 == 1 {
             return Some(Err(Status::TargetAbort));
         }
-        let index = self.streams.iter().position(|stream| stream.place.addresses.contains(&access.address))?;
-        let Stream { driver, capabilities, place, .. } = &mut self.streams[index];
-        let access = Access { address: access.address - place.addresses.start, ..*access };
-        let outcome = match capabilities.role {
+        let index = self.streams.iter().position(|stream| stream.range.addresses.contains(&access.address))?;
+        let IssueStream { driver, capabilities, range, .. } = &mut self.streams[index];
+        let access = Access { address: access.address - range.addresses.start, ..*access };
+        let result = match capabilities.role {
             Role::None => return None,
             Role::Watcher => None,
             Role::Owner => Some(driver.serve(&access, data.as_deref().unwrap_or_default())),
         };
-        driver.on_served(now, access.op, access.address..access.address + u64::from(access.len), &mut self.new_signals);
+        let bytes = access.address..access.address + u64::from(access.len);
+        driver.on_served(now, access.op, bytes, &mut self.driver_signals);
         let due = driver.next_due();
         if due != Time::NEVER {
-            self.wake = self.wake.min(due.clamp(now, now + MAX_UNNOTICED_WAIT));
+            self.wake = self.wake.min(due.clamp(now, now + MAX_UNREPORTED_WAIT));
         }
-        self.pass_on(index as u8);
-        outcome
+        self.collect_signals(index as u8);
+        result
     }
 
-    /// Makes sure that the drivers are polled at `at`, because one has been given an operation from outside.
-    pub fn wake_drivers(&mut self, at: Time) {
-        self.wake = self.wake.min(at);
-    }
-
-    pub fn on_signal(&mut self, now: Time, stream: u8, number: u32) {
-        self.streams[usize::from(stream)].driver.on_signal(now, number);
+    /// Hands a signal to its workload's driver.
+    pub fn on_signal(&mut self, now: Time, signal: DriverSignal) {
+        self.streams[usize::from(signal.workload)].driver.on_signal(now, signal.number);
         self.wake = self.wake.min(now);
     }
 
+    /// Removes one of the signals that the drivers have sent, the latest first.
+    #[inline]
+    pub fn poll_signal(&mut self) -> Option<OutgoingSignal> {
+        self.signals.pop()
+    }
+
+    /// Queues the signals that the driver of `workload` has just left in `driver_signals`.
     #[inline(always)]
-    fn pass_on(&mut self, stream: u8) {
-        if !self.new_signals.is_empty() {
-            std::hint::cold_path();
-            self.signals.extend(self.new_signals.drain(..).map(|signal| (stream, signal)));
+    fn collect_signals(&mut self, workload: u8) {
+        if !self.driver_signals.is_empty() {
+            self.queue_signals(workload);
         }
     }
 
-    /// The next transaction to issue now, and its stack. A stream waits, with all that is behind its next
-    /// transaction, while that one's stack has no tag free.
+    #[cold]
+    fn queue_signals(&mut self, workload: u8) {
+        for Signal { to, number } in self.driver_signals.drain(..) {
+            self.signals.push(OutgoingSignal { to, signal: DriverSignal { workload, number } });
+        }
+    }
+
+    /// Returns the next request to issue at `now`. A stream waits, with everything behind its next transaction, while
+    /// the table of outstanding transactions has no room for that one.
     #[inline(always)]
-    pub fn poll(&mut self, now: Time, phases: &mut [Phase], progress: &mut Progress) -> Option<(usize, Access, Data)> {
-        if let Some((stack, flush)) = self.flushes.pop_front() {
-            return Some((stack, flush, None));
+    pub fn poll(
+        &mut self,
+        now: Time,
+        phases: &mut [Phase],
+        progress: &mut Progress,
+        observer: &mut Observer,
+    ) -> Option<IssuedRequest> {
+        if let Some(Flush { stack, access }) = self.flushes.pop_front() {
+            return Some(IssuedRequest { stack, access, data: None });
         }
         self.wake = Time::NEVER;
         for _ in 0..self.streams.len() {
-            let index = self.turn;
-            self.turn = if index + 1 == self.streams.len() { 0 } else { index + 1 };
-            self.admit(now, index, phases, progress);
-            if let Some(transaction) = self.issue(now, index, phases) {
-                return Some(transaction);
+            let stream = self.turn;
+            self.turn = if stream + 1 == self.streams.len() { 0 } else { stream + 1 };
+            self.admit(now, stream, phases, progress, observer);
+            if let Some(request) = self.issue(now, stream, phases, observer) {
+                return Some(request);
             }
         }
         None
@@ -239,31 +258,40 @@ impl Originator {
 
     /// Takes the operations that are due from one stream's driver.
     #[inline(always)]
-    fn admit(&mut self, now: Time, index: usize, phases: &mut [Phase], progress: &mut Progress) {
-        while let stream = &mut self.streams[index]
-            && stream.takes_more()
+    fn admit(
+        &mut self,
+        now: Time,
+        stream_index: usize,
+        phases: &mut [Phase],
+        progress: &mut Progress,
+        observer: &mut Observer,
+    ) {
+        while let stream = &mut self.streams[stream_index]
+            && stream.may_poll_driver()
         {
-            let (due, spinning) =
-                (stream.driver.next_due(), stream.capabilities.role == Role::Owner && stream.driver.is_spinning());
-            if due != Time::NEVER && !spinning {
+            let due = stream.driver.next_due();
+            let is_spinning = stream.capabilities.role == Role::Owner && stream.driver.is_spinning();
+            if due != Time::NEVER && !is_spinning {
                 progress.horizon = progress.horizon.max(due.max(now));
             }
             if due > now {
                 self.wake = self.wake.min(due);
                 return;
             }
-            let Some(operation) = stream.driver.poll(now) else { continue };
-            let mut pending = stream.pending(index as u8, &operation, spinning);
-            if !matches!(pending.op, Op::Write | Op::Read) {
-                pending.op = self.repertoire.nearest(&operation);
+            let Some(requested) = stream.driver.poll(now) else { continue };
+            let mut operation = stream.open(stream_index as u8, &requested, is_spinning);
+            if !matches!(operation.op, Op::Write | Op::Read) {
+                operation.op = self.supported_ops.first_op_of(&requested);
             }
-            phases[usize::from(pending.phase)].issued += 1;
-            let number = self.operations.insert(pending);
-            self.follower.iter_mut().for_each(|follower| follower.on_admitted(number, &operation));
+            phases[usize::from(operation.phase)].issued += 1;
+            let index = self.operations.insert(operation);
+            if let Some(observer) = observer {
+                observer.on_admitted(index, &requested);
+            }
             if stream.capabilities.fences {
-                self.admit_in_order(now, number, operation.follows);
+                self.admit_in_order(now, index, requested.follows);
             } else {
-                stream.push(number);
+                stream.push(index);
                 if stream.capabilities.issue == Issue::OneByOne {
                     return;
                 }
@@ -271,76 +299,100 @@ impl Originator {
         }
     }
 
-    /// The next transaction of one stream.
+    /// Cuts the next transaction from one stream's current operation, if there is room for it.
     #[inline(always)]
-    fn issue(&mut self, now: Time, index: usize, phases: &mut [Phase]) -> Option<(usize, Access, Data)> {
-        let stream = &mut self.streams[index];
-        let number = stream.current?;
-        let Pending { op, operator, engine, target, address, size, .. } = self.operations[number];
+    fn issue(
+        &mut self,
+        now: Time,
+        stream_index: usize,
+        phases: &mut [Phase],
+        observer: &mut Observer,
+    ) -> Option<IssuedRequest> {
+        let stream = &mut self.streams[stream_index];
+        let index = stream.current?;
+        let OpenOperation { op, operator, engine, target, address, size, .. } = self.operations[index];
         if op.is_fence() {
-            self.start_fence(now, number, phases);
+            self.start_fence(now, index, phases, observer);
             return None;
         }
-        let &Route { ref segmentation, engine, class } = &self.routes[engine as usize];
+
+        let &EngineRoute { ref segmentation, engine, class } = &self.routes[engine as usize];
         let choice = self.paths.choose(target, segmentation, address);
-        let (stack, port, len) = (usize::from(choice.path.stack), choice.path.port, segmentation.first(address, size));
-        let tag = self.tags.take(stack, Piece { operation: number, len: len as u16, class, after: None })?;
-        let sprayed = segmentation.spreading == LoadBalancing::Transaction;
-        if sprayed {
+        let stack = usize::from(choice.path.stack);
+        let len = segmentation.first(address, size);
+        let is_last = len == size;
+        let transaction = Transaction { operation: index, len: len as u16, class, previous_posted: None };
+        let slot = self.outstanding.insert(stack, transaction)?;
+        let is_sprayed = segmentation.spreading == LoadBalancing::Transaction;
+        if is_sprayed {
             self.paths.next_turn(target);
         }
-        let followed = self.follower.as_ref().is_some_and(|follower| len == size && follower.follows(number));
-        let mut access =
-            Access { operator, engine, port, followed, ..Access::new(op, self.id, target, tag, address, len as u16) };
-        let pending = &mut self.operations[number];
-        if let Some(confirm) = self.posting.filter(|_| matches!(op, Op::Write | Op::AtomicNoReturn)) {
-            let confirmed_later = pending.posted || len < size && choice.comes_again(segmentation, address, len, size);
-            let flush = self.tags.post(stack, &mut access, confirmed_later, confirm);
-            if let Some(flush) = flush {
-                self.flushes.push_back((stack, flush));
+        let mut access = Access {
+            operator,
+            engine,
+            port: choice.path.port,
+            followed: observer.as_ref().is_some_and(|observer| is_last && observer.is_sampled(index)),
+            ..Access::new(op, self.id, target, slot, address, len as u16)
+        };
+
+        let operation = &mut self.operations[index];
+        if let Some(confirm) = self.posting
+            && matches!(op, Op::Write | Op::AtomicNoReturn)
+        {
+            let is_confirmed_later =
+                operation.may_be_posted || !is_last && choice.comes_again(segmentation, address, len, size);
+            if let Some(flush) = self.outstanding.post(stack, &mut access, is_confirmed_later, confirm) {
+                self.flushes.push_back(flush);
             }
-            if pending.posted && access.posted {
+            if operation.may_be_posted && access.posted {
                 std::hint::cold_path();
-                pending.untimed = true;
-                self.tags.leave_to_fence(stack, &access);
-            } else if sprayed && len == size {
+                operation.is_untimed = true;
+                self.outstanding.leave_to_fence(stack, &access);
+            } else if is_sprayed && is_last {
                 std::hint::cold_path();
-                // Other operations may have taken the turns that this one counted on.
-                for stack in 0..self.tags.stacks() {
-                    self.flushes.extend(self.tags.flush(stack, class, &access));
+                // Other operations may have taken the turns in which this one meant to confirm its earlier writes.
+                for stack in 0..self.outstanding.stacks() {
+                    if let Some(flush) = self.outstanding.flush(stack, class, &access) {
+                        self.flushes.push_back(flush);
+                    }
                 }
             }
         }
-        (pending.address, pending.size, pending.due) = (address + len, size - len, pending.due.min(now));
-        pending.in_flight += 1;
-        let phase = &mut phases[usize::from(pending.phase)];
-        (phase.transactions, phase.start) = (phase.transactions + 1, phase.start.min(pending.due));
 
-        stream.advance(size == len);
-        let data = if stream.is_plain { None } else { self.fill(now, number, stack, access) };
-        Some((stack, access, data))
+        operation.address = address + len;
+        operation.size = size - len;
+        operation.due = operation.due.min(now);
+        operation.in_flight += 1;
+        let phase = &mut phases[usize::from(operation.phase)];
+        phase.transactions += 1;
+        phase.start = phase.start.min(operation.due);
+
+        stream.advance(is_last);
+        let data = if stream.involves_driver { self.involve_driver(now, index, stack, access) } else { None };
+        Some(IssuedRequest { stack, access, data })
     }
 
-    /// The values of a transaction, if it has any. Its driver is told if it is its operation's last.
+    /// Returns the values that a transaction sends, if any, and tells the driver if it is its operation's last.
     #[inline(never)]
-    fn fill(&mut self, now: Time, number: u32, stack: usize, access: Access) -> Data {
-        let Pending { label, stream, size, loose, .. } = self.operations[number];
-        let (Stream { driver, capabilities, place, .. }, sends_data) =
-            (&mut self.streams[usize::from(stream)], access.op.sends_data());
+    fn involve_driver(&mut self, now: Time, index: u32, stack: usize, access: Access) -> Data {
+        let OpenOperation { label, stream, size, is_unordered, .. } = self.operations[index];
+        let IssueStream { driver, capabilities, range, .. } = &mut self.streams[usize::from(stream)];
+        let sends_data = access.op.sends_data();
         let data = if capabilities.role == Role::Owner {
-            let access = Access { address: access.address - place.addresses.start, ..access };
-            self.tags.note_address(stack, &access);
-            sends_data.then(|| driver.operands(label, &access)).flatten()
+            let access = Access { address: access.address - range.addresses.start, ..access };
+            self.outstanding.note_address(stack, &access);
+            if sends_data { driver.operands(label, &access) } else { None }
         } else {
-            (self.wire && sends_data).then(|| operands(now, &access))
+            (self.has_values && sends_data).then(|| made_up_operands(now, &access))
         };
         if size == 0 && capabilities.issue != Issue::OneByOne {
-            driver.on_issued(now, label, if loose { Issued::Loose } else { Issued::Ordered });
+            driver.on_issued(now, label, if is_unordered { Issued::Loose } else { Issued::Ordered });
         }
         data
     }
 
-    /// The response to a transaction that is in flight, and so to the posted writes before it.
+    /// Ends the transaction whose slot is the response's tag, and the posted writes that it confirms. Returns the bytes
+    /// of payload that have thereby succeeded.
     #[inline(always)]
     pub fn complete(
         &mut self,
@@ -349,86 +401,150 @@ impl Originator {
         response: &Response,
         phases: &mut [Phase],
         progress: &mut Progress,
-    ) {
+        observer: &mut Observer,
+    ) -> u64 {
+        // A failure that the accelerator has made up never departed.
         if let Some(round_trip) = now.0.checked_sub(response.sideband.departed.0) {
-            self.fastest = self.fastest.min(Picos(round_trip));
+            self.fastest_round_trip = self.fastest_round_trip.min(Picos(round_trip));
         }
-        let mut next = Some(response.tag);
-        while let Some(tag) = next {
-            let Piece { operation: number, len, after, .. } = self.tags.release(stack, tag);
-            let pending = &mut self.operations[number];
-            prefetch::after(pending);
-            pending.in_flight -= 1;
-            pending.departed = pending.departed.max(response.sideband.departed);
-            pending.delivered = pending.delivered.max(response.sideband.delivered);
+        let mut payload = 0;
+        let mut next_slot = Some(response.tag);
+        while let Some(slot) = next_slot {
+            let Transaction { operation: index, len, previous_posted, .. } = self.outstanding.remove(stack, slot);
+            let operation = &mut self.operations[index];
+            prefetch::after(operation);
+            debug_assert!(operation.in_flight > 0, "an operation has more responses than transactions");
+            operation.in_flight -= 1;
+            operation.departed = operation.departed.max(response.sideband.departed);
+            operation.delivered = operation.delivered.max(response.sideband.delivered);
             if response.status == Status::Okay {
-                phases[usize::from(pending.phase)].payload += u64::from(len);
-            } else if pending.status == Status::Okay {
-                pending.status = response.status;
+                phases[usize::from(operation.phase)].payload += u64::from(len);
+                payload += u64::from(len);
+            } else if operation.status == Status::Okay {
+                operation.status = response.status;
             }
             if let Some(data) = &response.data {
                 std::hint::cold_path();
-                let Stream { driver, capabilities, .. } = &mut self.streams[usize::from(pending.stream)];
+                let IssueStream { driver, capabilities, .. } = &mut self.streams[usize::from(operation.stream)];
                 if capabilities.role == Role::Owner && response.status == Status::Okay {
-                    driver.on_data(pending.label, self.tags.address(stack, tag), data);
+                    driver.on_data(operation.label, self.outstanding.address(stack, slot), data);
                 }
             }
             progress.work += u64::from(len);
-            if !pending.spinning {
+            if !operation.is_spinning {
                 progress.horizon = progress.horizon.max(now);
             }
-            self.follower.iter_mut().for_each(|follower| follower.on_response(now, number, response.sideband));
-            if pending.in_flight == 0 && pending.size == 0 {
-                let Pending { notifies, status, untimed, due, target, phase, .. } = *pending;
-                if status == Status::Okay && !notifies && !untimed {
-                    let parts = self.splitter.split((due, now), stack, target == self.id, &response.sideband);
+            if let Some(observer) = observer {
+                observer.on_response(now, index, response.sideband);
+            }
+
+            if operation.in_flight == 0 && operation.size == 0 {
+                let OpenOperation { has_immediate, status, is_untimed, due, target, phase, .. } = *operation;
+                if status == Status::Okay && !has_immediate && !is_untimed {
+                    let parts = self.splitter.split(due..now, stack, target == self.id, &response.sideband);
                     phases[usize::from(phase)].splits.record(now - due, parts);
                 }
-                match notifies && status == Status::Okay {
-                    true => self.notify(number),
-                    false => self.finish(now, number, phases),
+                if has_immediate && status == Status::Okay {
+                    self.queue_immediate(index);
+                } else {
+                    self.finish(now, index, phases, observer);
                 }
             }
-            next = after;
+            next_slot = previous_posted;
         }
         self.wake = self.wake.min(now);
+        payload
     }
 
+    /// Records an operation that has ended, and tells its driver.
     #[inline(always)]
-    fn finish(&mut self, now: Time, number: u32, phases: &mut [Phase]) {
-        let Pending { stream: index, phase, status, untimed, label, due, departed, delivered, .. } =
-            self.operations[number];
+    fn finish(&mut self, now: Time, index: u32, phases: &mut [Phase], observer: &mut Observer) {
+        debug_assert_eq!(self.operations[index].in_flight, 0, "an operation has ended before its transactions");
+        let OpenOperation { stream: stream_index, phase, status, is_untimed, label, due, departed, delivered, .. } =
+            self.operations[index];
         let phase = &mut phases[usize::from(phase)];
         match status {
-            Status::Okay if untimed => phase.record_latency(now - due),
+            Status::Okay if is_untimed => phase.record_latency(now - due),
             Status::Okay => phase.record(Timeline { due, departed, delivered, completed: now }),
             _ => phase.record_failure(status),
         }
-        self.follower.iter_mut().for_each(|follower| follower.on_finished(now, number, due, status));
-        let stream = &mut self.streams[usize::from(index)];
-        (phase.end, stream.last_completion) = (phase.end.max(now), now);
-        stream.driver.on_completed(now, label, status, &mut self.new_signals);
-        if stream.capabilities.fences {
-            self.finish_in_order(now, number, phases);
+        phase.end = phase.end.max(now);
+        if let Some(observer) = observer {
+            observer.on_finished(now, index, due, status);
         }
-        self.operations.release(number);
-        self.pass_on(index);
+        let stream = &mut self.streams[usize::from(stream_index)];
+        stream.last_completion = now;
+        stream.driver.on_completed(now, label, status, &mut self.driver_signals);
+        if stream.capabilities.fences {
+            self.finish_in_order(now, index, phases, observer);
+        }
+        self.operations.release(index);
+        self.collect_signals(stream_index);
     }
 
-    /// The data of a write with immediate is in place, so its message cannot overtake it. It goes next.
+    /// Turns a write with immediate into its message, which is issued next. The data is in place by now, so the message
+    /// cannot overtake it.
     #[cold]
-    fn notify(&mut self, number: u32) {
-        let (op, engine, address) = (self.repertoire.message(Op::WriteImmediate), Engine::Control, self.doorbell);
-        let pending = &mut self.operations[number];
-        *pending = Pending { op, engine, notifies: false, address, size: IMMEDIATE, ..*pending };
-        self.streams[usize::from(pending.stream)].push_front(number);
+    fn queue_immediate(&mut self, index: u32) {
+        let operation = &mut self.operations[index];
+        operation.op = self.supported_ops.message_op(Op::WriteImmediate);
+        operation.engine = Engine::Control;
+        operation.has_immediate = false;
+        operation.address = self.doorbell;
+        operation.size = IMMEDIATE;
+        self.streams[usize::from(operation.stream)].push_front(index);
     }
 }
 
-/// What a write or an atomic sends when its driver has no values: bytes that no other transaction has.
+/// What fault handling asks of an originator.
+impl Originator {
+    /// The response timers of one stack's outstanding transactions.
+    pub fn timers(&mut self, stack: usize) -> &mut ResponseTimers {
+        self.outstanding.timers(stack)
+    }
+
+    /// Stops or starts taking operations from the drivers, as a fence does.
+    pub fn hold_drivers(&mut self, now: Time, is_held: bool) {
+        for stream in &mut self.streams {
+            stream.ordering.fenced = is_held;
+        }
+        self.wake = now;
+    }
+
+    /// Stops issuing until `resume`, except for the flushes that confirm the posted writes so far.
+    pub fn pause(&mut self, now: Time) {
+        self.outstanding.set_paused(true);
+        for (path, last_write) in self.outstanding.unconfirmed_paths() {
+            let engine = self.routes[self.operations[last_write.operation].engine as usize].engine;
+            let write = Access { engine, ..Access::new(Op::Write, self.id, path.target, 0, 0, 0) };
+            if let Some(flush) = self.outstanding.flush(path.stack, path.class, &write) {
+                self.flushes.push_back(flush);
+            }
+        }
+        self.wake = now;
+    }
+
+    /// Whether no transaction is outstanding.
+    pub fn is_drained(&self) -> bool {
+        self.outstanding.is_empty()
+    }
+
+    /// Issues again after `pause`. Each of the `avoided` paths is a target, and a port that is not to be used for that
+    /// target while another leads there.
+    pub fn resume(&mut self, now: Time, avoided: BTreeSet<(EndpointId, u16)>) {
+        debug_assert!(self.is_drained(), "a transaction on a new path could pass one on the old path");
+        self.outstanding.set_paused(false);
+        self.paths.avoid(avoided);
+        self.wake = now;
+    }
+}
+
+/// The bytes that a write or an atomic sends when its driver has no values. No other transaction sends the same.
 #[cold]
-fn operands(now: Time, access: &Access) -> Box<[u8]> {
+fn made_up_operands(now: Time, access: &Access) -> Box<[u8]> {
+    const SOURCE_SHIFT: u32 = 54;
+    const { assert!(MAX_ACCELERATORS <= 1 << (u64::BITS - SOURCE_SHIFT), "the seed must hold every bit of an id") };
     let mut bytes = vec![0; usize::from(access.len) * access.operator.operands()];
-    pattern(mix(now.0) ^ access.address ^ u64::from(access.source) << 54, &mut bytes);
+    pattern(mix(now.0) ^ access.address ^ u64::from(access.source) << SOURCE_SHIFT, &mut bytes);
     bytes.into()
 }

@@ -1,347 +1,305 @@
-//! Where transactions can be lost, sees to it that each of one stack's still ends: with its response, or with a status.
-//!
-//! A response may come after its transaction has been failed, and must not be taken for another's. So the watchdog gives
-//! out the tags that the fabric sees, and rests that of a failed transaction. A response can come even later than that
-//! rest ends, so the watchdog also remembers the serial of each failed transaction, which a response's stamp repeats.
+//! Makes every transaction of one stack end, with its response or with a failure, in a run where some can be lost.
+
+mod wire_tags;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::pod::Plan;
-use crate::pod::checker::{Checker, Fingerprint};
-use flitwise_base::support::Pool;
+pub use wire_tags::MIN_QUARANTINE;
+use wire_tags::WireTags;
+
+use crate::pod::checker::Checker;
+use crate::pod::endpoint::delay_line::DelayLine;
+use crate::pod::endpoint::outstanding::{PostedWrites, ResponseTimers, SentRequest};
+use crate::pod::stack_input::StackInput;
 use flitwise_base::transaction::{Access, Data, EndpointId, Engine, Op, Request, Response, Sideband, Status};
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{RecoveryPolicy, Stack};
 
-/// The least time for which a tag is not used again, unless its response comes.
-pub const REST: Picos = Picos::from_micros(1000);
-/// To fail a transaction without sending it.
-const REFUSAL: Picos = Picos::from_nanos(50);
+/// The time that it takes to fail a request without sending it.
+const REFUSAL_DELAY: Picos = Picos::from_nanos(50);
 
+#[derive(Clone, Copy)]
+pub struct WatchdogConfig {
+    /// How long a request may wait for its response.
+    pub timeout: Picos,
+    /// The status of a request that got no response in time.
+    pub timed_out_status: Status,
+    /// The status of a request that is not sent, or is given up before its time-out.
+    pub refused_status: Status,
+    /// The most transactions that the stack can tell apart.
+    pub max_tags: usize,
+    /// Whether copies travel in a traffic class of their own, in which their posted writes are confirmed apart.
+    pub confirms_copies_apart: bool,
+}
+
+/// Times out, refuses and gives up the requests of one stack.
+///
+/// The transactions themselves are in the table of outstanding transactions, whose [`ResponseTimers`] for this stack
+/// the caller passes in. Requests go in through `enqueue` and out through `send_queued`, and responses pass through
+/// `on_response`. The caller must call `poll_failures` at `next_deadline`, and after anything has been given up.
 pub struct Watchdog {
-    timeout: Picos,
-    recovery: RecoveryPolicy,
-    most_tags: usize,
-    posts: bool,
-    copies_apart: bool,
-    tags: Pool<Slot>,
-    open: usize,
-    /// No open transaction times out before this.
-    due: Time,
-    /// Requests that wait for a tag, and when one will have rested.
-    held: VecDeque<(Access, Data)>,
-    rested_at: Time,
-    /// The fabric's tag of each that has just failed, and what it was.
-    failed: Vec<(u16, Open, Status)>,
-    /// The target and the operation of each failed transaction whose response has not come, keyed by its serial and tag.
-    unanswered: BTreeMap<(u32, u16), (EndpointId, Op)>,
-    /// Responses that were dropped because their transactions had failed.
-    pub late_responses: u64,
-    /// The requests that have timed out, and may yet arrive.
-    pub timed_out: Vec<Fingerprint>,
-    refused: VecDeque<(Time, u16)>,
-    /// By target, and by whether they are copies.
-    unconfirmed: BTreeMap<(EndpointId, bool), Posted>,
-    pub modes: Modes,
+    config: WatchdogConfig,
+    tags: WireTags,
+    /// The requests that wait for a wire tag, and those behind them.
+    queued: VecDeque<(Access, Data)>,
+    /// When to look for expired timers. A response does not postpone this, so the look may find none.
+    next_timeout_check: Time,
+    /// The sent requests that have failed, and of which the stack, the checker and the originator have yet to be told.
+    failures: Vec<Failure>,
+    /// The slots of the requests that are being refused.
+    refusals: DelayLine<u16>,
+    /// The state of the posted writes that no request confirms yet, keyed by target and by whether they are in the
+    /// class of copies. A path without such writes has no entry.
+    posted_paths: BTreeMap<(EndpointId, bool), PostedWrites>,
+    pub containment: Containment,
+    /// What has happened since the recovery manager last took these counts.
     pub alarms: Alarms,
-    /// With posted writes: the target and the serial of each request that its issuer knows may not have arrived.
-    pub excused: Vec<(EndpointId, u32)>,
+    /// The number of responses that were dropped because their transactions had failed.
+    pub late_responses: u64,
 }
 
-/// What it will not do until management's call.
+/// What a watchdog refuses to do. The fabric manager replaces all of it when it recovers the accelerator.
 #[derive(Default)]
-pub struct Modes {
-    /// It fails every request.
-    pub isolated: bool,
-    /// It discards others' requests, and its responses to them.
-    pub dropping: bool,
+pub struct Containment {
+    /// Whether every request fails.
+    pub is_isolated: bool,
+    /// Whether the requests of other accelerators, and the responses to them, are discarded.
+    pub drops_incoming: bool,
     /// The targets whose connections have failed.
-    pub severed: BTreeSet<EndpointId>,
-    /// By target and port, the paths that management has closed.
-    pub closed: BTreeSet<(EndpointId, u8)>,
+    pub failed_connections: BTreeSet<EndpointId>,
+    /// The paths that the fabric manager has closed, each as a target and a port of the stack.
+    pub closed_paths: BTreeSet<(EndpointId, u8)>,
 }
 
-/// Since they were last taken.
-#[derive(Clone, Copy, Default)]
+impl Containment {
+    fn refuses(&self, access: &Access) -> bool {
+        self.is_isolated
+            || self.failed_connections.contains(&access.target)
+            || self.closed_paths.contains(&(access.target, access.port))
+    }
+}
+
+/// Counts of the failures that a watchdog has seen.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Alarms {
     pub timeouts: u64,
+    /// The responses that reported an error.
     pub errors: u64,
     pub failed_connections: u64,
 }
 
-enum Slot {
-    Free,
-    Open(Open),
-    /// The tag is kept out of use until then, or until the response with that serial comes.
-    Resting {
-        until: Time,
-        serial: u32,
-    },
+struct Failure {
+    request: SentRequest,
+    status: Status,
+    has_timed_out: bool,
 }
 
-struct Open {
-    /// The originator's.
-    tag: u16,
-    target: EndpointId,
-    op: Op,
-    deadline: Time,
-    serial: u32,
-    fingerprint: Fingerprint,
-    /// The posted writes that it confirms.
-    confirms: Posted,
-}
-
-/// Posted writes that one request for a response confirms, or will.
-#[derive(Default)]
-struct Posted {
-    serials: Vec<u32>,
-    /// One may have been lost, so that request must fail.
-    in_doubt: bool,
-}
-
-fn failure(tag: u16, status: Status) -> Response {
-    Response { tag, status, data: None, sideband: Sideband::BLANK }
+/// The response by which the originator learns that the transaction in `slot` has failed.
+fn failure_response(slot: u16, status: Status) -> Response {
+    Response { tag: slot, status, data: None, sideband: Sideband::BLANK }
 }
 
 impl Watchdog {
-    pub fn new(timeout: Picos, Plan { capabilities, hardware, .. }: &Plan) -> Self {
-        let (held, failed, refused, unconfirmed, modes, alarms, excused) = Default::default();
+    pub fn new(config: WatchdogConfig) -> Self {
         Self {
-            timeout,
-            recovery: capabilities.recovery,
-            most_tags: capabilities.tags as usize,
-            posts: capabilities.posting.is_some(),
-            copies_apart: hardware.qos == Some(true),
-            tags: Pool::new(),
-            open: 0,
-            due: Time::NEVER,
-            held,
-            rested_at: Time::NEVER,
-            failed,
-            unanswered: BTreeMap::new(),
+            config,
+            tags: WireTags::new(config.max_tags),
+            queued: VecDeque::new(),
+            next_timeout_check: Time::NEVER,
+            failures: Vec::new(),
+            refusals: DelayLine::new(REFUSAL_DELAY),
+            posted_paths: BTreeMap::new(),
+            containment: Containment::default(),
+            alarms: Alarms::default(),
             late_responses: 0,
-            timed_out: Vec::new(),
-            refused,
-            unconfirmed,
-            modes,
-            alarms,
-            excused,
         }
     }
 
-    pub fn next(&self) -> Time {
-        let rested_at = if self.held.is_empty() { Time::NEVER } else { self.rested_at };
-        self.refused.front().map_or(Time::NEVER, |&(at, _)| at).min(self.due).min(rested_at)
+    /// When `poll_failures` or `send_queued` may next have something to do.
+    pub fn next_deadline(&self) -> Time {
+        let tag_release = if self.queued.is_empty() { Time::NEVER } else { self.tags.next_release() };
+        self.refusals.next_deadline().min(self.next_timeout_check).min(tag_release)
     }
 
-    /// Whether all that it has given its stack has failed, so that a backlog there may never clear.
-    pub fn has_given_up(&self) -> bool {
-        self.open == 0 && self.tags.len() > 0
+    /// Whether every request that the stack still holds has failed, so that a backlog there may never clear.
+    pub fn has_given_up(&self, timers: &ResponseTimers) -> bool {
+        timers.running() == 0 && !self.tags.are_all_free()
     }
 
-    pub fn request(&mut self, access: Access, data: Data) {
-        self.held.push_back((access, data));
+    /// Takes a request whose tag is its slot in the table of outstanding transactions.
+    pub fn enqueue(&mut self, access: Access, data: Data) {
+        self.queued.push_back((access, data));
     }
 
-    /// Sends or refuses the requests that it can. Says whether the stack was told anything.
-    pub fn feed(&mut self, now: Time, stack: &mut impl Stack, checker: &mut Checker) -> bool {
-        let mut fed = false;
-        while let Some(&(access, _)) = self.held.front() {
-            let (Modes { isolated, severed, closed, .. }, Access { op, target, port, tag, posted, .. }) =
-                (&self.modes, access);
-            let refuses = *isolated || severed.contains(&target) || closed.contains(&(target, port));
-            if !refuses && !posted && !self.has_tag(now, checker.next_serial(target)) {
+    /// Sends or refuses the queued requests in order, until one has to wait for a wire tag. Returns true if the stack
+    /// was given any.
+    pub fn send_queued(
+        &mut self,
+        now: Time,
+        timers: &mut ResponseTimers,
+        checker: &mut Checker,
+        stack: &mut dyn StackInput,
+    ) -> bool {
+        let mut has_sent = false;
+        while let Some((access, _)) = self.queued.front() {
+            let is_refused = self.containment.refuses(access);
+            let serial = checker.next_serial(access.target);
+            if !is_refused && !access.posted && !self.tags.has_tag_for(now, serial) {
                 break;
             }
-            let Some((mut access, data)) = self.held.pop_front() else { break };
-            let way = (target, self.copies_apart && access.engine == Engine::Copy);
-            let confirmed = (!posted && !access.op.returns_data()).then(|| self.unconfirmed.remove(&way));
-            let confirms = confirmed.flatten().unwrap_or_default();
-            if refuses && posted {
-                self.unconfirmed.entry(way).or_default().in_doubt = true;
-                continue;
-            } else if refuses || confirms.in_doubt {
-                self.excuse(target, confirms);
-                self.refused.push_back((now + REFUSAL, tag));
-                continue;
-            }
-            if !posted {
-                access.tag = self.tags.insert(Slot::Free) as u16;
-            }
-            let (sideband @ Sideband { serial, .. }, deadline) = (checker.issue(&access, &data), now + self.timeout);
-            if posted {
-                self.unconfirmed.entry(way).or_default().serials.push(serial);
-            } else {
-                let fingerprint = Fingerprint { source: access.source, serial, digest: sideband.digest };
-                self.tags[u32::from(access.tag)] =
-                    Slot::Open(Open { tag, target, op, deadline, serial, fingerprint, confirms });
-                (self.open, self.due) = (self.open + 1, self.due.min(deadline));
-            }
-            stack.request(now, Request { access, data, sideband });
-            fed = true;
-        }
-        fed
-    }
-
-    fn excuse(&mut self, target: EndpointId, posted: Posted) {
-        self.excused.extend(posted.serials.into_iter().map(|serial| (target, serial)));
-    }
-
-    /// Says whether the next tag can go to a transaction with this serial. A response is known by the two together, and
-    /// serials to different targets can be equal, so a tag rests again if it would repeat those of a failed transaction.
-    fn has_tag(&mut self, now: Time, serial: u32) -> bool {
-        while self.has_free_tag(now) {
-            if !self.unanswered.contains_key(&(serial, self.tags.next_number() as u16)) {
-                return true;
-            }
-            self.tags.insert(Slot::Resting { until: now + REST, serial });
-            self.rested_at = self.rested_at.min(now + REST);
-        }
-        false
-    }
-
-    /// Tags rest for as long as there are others.
-    fn has_free_tag(&mut self, now: Time) -> bool {
-        if self.tags.len() == self.most_tags && self.rested_at <= now {
-            self.rested_at = Time::NEVER;
-            for tag in 0..self.most_tags {
-                match self.tags[tag as u32] {
-                    Slot::Resting { until, .. } if until <= now => _ = self.free(tag as u16),
-                    Slot::Resting { until, .. } => self.rested_at = self.rested_at.min(until),
-                    _ => {}
+            let Some((mut access, data)) = self.queued.pop_front() else { break };
+            let path = (access.target, self.config.confirms_copies_apart && access.engine == Engine::Copy);
+            if access.posted {
+                // A posted write cannot fail by itself. The request that confirms it fails in its place.
+                let writes = self.posted_paths.entry(path).or_insert(PostedWrites::Sent);
+                if is_refused {
+                    *writes = PostedWrites::InDoubt;
+                    continue;
                 }
+            } else {
+                let confirmed = if access.op.returns_data() { None } else { self.posted_paths.remove(&path) };
+                let confirms = confirmed.unwrap_or_default();
+                if is_refused || confirms == PostedWrites::InDoubt {
+                    checker.on_refused(&access);
+                    self.refusals.push(now, access.tag);
+                    continue;
+                }
+                let slot = access.tag;
+                let wire_tag = self.tags.allocate(slot, serial);
+                let deadline = now + self.config.timeout;
+                timers.start(SentRequest { slot, wire_tag, target: access.target, op: access.op, confirms, deadline });
+                self.next_timeout_check = self.next_timeout_check.min(deadline);
+                access.tag = wire_tag;
             }
+            let sideband = checker.issue_fallible(&access, &data);
+            stack.send_request(now, Request { access, data, sideband });
+            has_sent = true;
         }
-        self.tags.len() < self.most_tags
+        has_sent
     }
 
-    fn free(&mut self, tag: u16) -> Slot {
-        self.tags.release(tag.into());
-        std::mem::replace(&mut self.tags[u32::from(tag)], Slot::Free)
-    }
-
-    /// Whether a response is to the transaction that has this tag now.
+    /// Whether a response answers the open transaction that has this wire tag.
     pub fn is_open(&self, tag: u16, sideband: &Sideband) -> bool {
-        matches!(self.tags.get(u32::from(tag)), Some(Slot::Open(open)) if open.serial == sideband.serial)
+        self.tags.slot_of(tag, sideband.serial).is_some()
     }
 
-    /// Whether a response is the first to a transaction that has been failed.
+    /// Whether a response is the first to a transaction that has failed.
     pub fn is_late(&self, tag: u16, sideband: &Sideband) -> bool {
-        self.unanswered.contains_key(&(sideband.serial, tag))
+        self.tags.is_late(tag, sideband.serial)
     }
 
-    /// The tag and the operation of the failed transaction, if any, that a response from `source` is the first to answer.
-    pub fn late_transaction(&self, source: EndpointId, sideband: &Sideband) -> Option<(u16, Op)> {
-        let mut candidates = self.unanswered.range((sideband.serial, 0)..=(sideband.serial, u16::MAX));
-        candidates.find(|(_, (target, _))| *target == source).map(|(&(_, tag), &(_, op))| (tag, op))
+    /// The wire tag and the operation of the failed transaction, if any, that a response from `responder` is the first
+    /// to answer.
+    pub fn late_transaction(&self, responder: EndpointId, sideband: &Sideband) -> Option<(u16, Op)> {
+        self.tags.find_late(responder, sideband.serial)
     }
 
-    /// Gives a response back with the originator's tag, unless it is late or the checker rejects it. A second response
-    /// to a failed transaction is not late, so the checker finds it a duplicate.
-    pub fn on_response(&mut self, mut response: Response, checker: &mut Checker) -> Option<Response> {
-        let slot = self.tags.get(u32::from(response.tag));
-        if self.unanswered.remove(&(response.sideband.serial, response.tag)).is_some() {
+    /// Takes a response from the stack, and returns it with its transaction's slot in place of the wire tag.
+    ///
+    /// A response is dropped if it is late, or if the checker rejects it. A second response to a failed transaction is
+    /// not late, so the checker counts it as a duplicate.
+    pub fn on_response(
+        &mut self,
+        mut response: Response,
+        timers: &mut ResponseTimers,
+        checker: &mut Checker,
+    ) -> Option<Response> {
+        let wire_tag = response.tag;
+        let serial = response.sideband.serial;
+        if self.tags.is_late(wire_tag, serial) {
             self.late_responses += 1;
-            let tag_waits = matches!(slot, Some(&Slot::Resting { serial, .. }) if serial == response.sideband.serial);
-            // The stack and the checker may not have been told of the failure yet.
-            if tag_waits && self.failed.is_empty() {
-                self.free(response.tag);
-            }
+            // The tag must not be used again before the stack and the checker have been told of its failure.
+            self.tags.on_late_response(wire_tag, serial, self.failures.is_empty());
             return None;
         }
-        match slot {
-            // A port may mark a response as bad, or answer for its target.
-            Some(Slot::Open(open)) if response.status != Status::Okay && open.serial == response.sideband.serial => {
-                checker.abandon(response.tag);
-                self.alarms.errors += 1;
-            }
-            _ if checker.complete(&response) => {}
-            _ => return None,
+        let slot = self.tags.slot_of(wire_tag, serial);
+        if slot.is_some() && response.status != Status::Okay {
+            checker.on_error_response(wire_tag);
+            self.alarms.errors += 1;
+        } else if !checker.complete(&response) {
+            return None;
         }
-        let Slot::Open(Open { tag, target, confirms, .. }) = self.free(response.tag) else { return None };
-        self.close(1);
-        if confirms.in_doubt {
-            response.status = self.recovery.refused;
-            self.excuse(target, confirms);
+
+        let request = timers.stop(slot?);
+        debug_assert_eq!(request.wire_tag, wire_tag);
+        self.tags.release(wire_tag);
+        if timers.running() == 0 {
+            self.next_timeout_check = Time::NEVER;
         }
-        Some(Response { tag, ..response })
+        if request.confirms == PostedWrites::InDoubt {
+            response.status = self.config.refused_status;
+            checker.on_posted_writes_failed(wire_tag);
+        }
+        response.tag = request.slot;
+        Some(response)
     }
 
-    fn close(&mut self, count: usize) {
-        self.open -= count;
-        self.due = if self.open == 0 { Time::NEVER } else { self.due };
-    }
-
-    pub fn on_failed_connection(&mut self, now: Time, target: EndpointId) {
-        // Where management has closed the path already, it need not be told.
-        if self.modes.closed.range((target, 0)..=(target, u8::MAX)).next().is_none() {
+    /// Gives up the requests to a target whose connection has failed, and refuses those that follow.
+    pub fn on_failed_connection(&mut self, now: Time, target: EndpointId, timers: &mut ResponseTimers) {
+        // The fabric manager need not be told about a path that it has closed already.
+        let is_closed = self.containment.closed_paths.range((target, 0)..=(target, u8::MAX)).next().is_some();
+        if !is_closed {
             self.alarms.failed_connections += 1;
-            self.modes.severed.insert(target);
+            self.containment.failed_connections.insert(target);
         }
-        self.give_up(now, |other| other == target);
+        self.give_up(now, &|other| other == target, timers);
     }
 
-    /// Fails all that is open to some targets.
-    pub fn give_up(&mut self, now: Time, to: impl Fn(EndpointId) -> bool) {
-        self.fail(now, self.recovery.refused, |open| to(open.target));
-        self.unconfirmed.iter_mut().for_each(|(&(target, _), posted)| posted.in_doubt |= to(target));
+    /// Fails every request that has been sent to some targets, and the posted writes that no request confirms yet.
+    pub fn give_up(&mut self, now: Time, is_affected: &dyn Fn(EndpointId) -> bool, timers: &mut ResponseTimers) {
+        let requests = timers.stop_for(is_affected);
+        self.fail(now, requests, self.config.refused_status, timers);
+        self.doubt_unconfirmed_writes(is_affected);
     }
 
-    /// Makes the requests fail that confirm, or will confirm, the posted writes sent so far to some targets. Each still
-    /// waits for its response, so that nothing later can pass it.
-    pub fn doubt_posted_writes(&mut self, to: impl Fn(EndpointId) -> bool) {
-        for (&(target, _), posted) in &mut self.unconfirmed {
-            posted.in_doubt |= to(target);
-        }
-        for slot in self.tags.iter_mut() {
-            if let Slot::Open(Open { target, confirms, .. }) = slot {
-                confirms.in_doubt |= !confirms.serials.is_empty() && to(*target);
-            }
-        }
+    /// Makes every request fail that confirms, or will confirm, the posted writes sent so far to some targets. A
+    /// request that has been sent still waits for its response, so that nothing later can pass it.
+    pub fn doubt_posted_writes(&mut self, is_affected: &dyn Fn(EndpointId) -> bool, timers: &mut ResponseTimers) {
+        self.doubt_unconfirmed_writes(is_affected);
+        timers.doubt_posted_writes(is_affected);
     }
 
-    /// Says how many.
-    fn fail(&mut self, now: Time, status: Status, chosen: impl Fn(&Open) -> bool) -> usize {
-        let before = self.failed.len();
-        self.due = Time::NEVER;
-        for (tag, slot) in (0..=u16::MAX).zip(self.tags.iter_mut()) {
-            let Slot::Open(open) = slot else { continue };
-            if !chosen(open) {
-                self.due = self.due.min(open.deadline);
-                continue;
-            }
-            let resting = Slot::Resting { until: now + REST, serial: open.serial };
-            if let Slot::Open(open) = std::mem::replace(slot, resting) {
-                self.unanswered.insert((open.serial, tag), (open.target, open.op));
-                if open.deadline <= now {
-                    self.timed_out.push(open.fingerprint);
-                }
-                self.failed.push((tag, open, status));
-                self.rested_at = self.rested_at.min(now + REST);
-            }
-        }
-        self.close(self.failed.len() - before);
-        self.failed.len() - before
-    }
-
-    /// Gives the failures that the originator is to be told of now, once the stack and the checker have been.
-    pub fn poll(&mut self, now: Time, stack: &mut impl Stack, checker: &mut Checker) -> Vec<Response> {
-        if self.due <= now {
-            self.alarms.timeouts += self.fail(now, self.recovery.timed_out, |open| open.deadline <= now) as u64;
+    /// Times out the requests whose deadlines have come, and tells the stack and the checker of every sent request that
+    /// has failed. Returns the responses by which the originator learns of those failures, and of the refusals.
+    pub fn poll_failures(
+        &mut self,
+        now: Time,
+        timers: &mut ResponseTimers,
+        checker: &mut Checker,
+        stack: &mut dyn StackInput,
+    ) -> Vec<Response> {
+        if self.next_timeout_check <= now {
+            let expired = timers.stop_expired(now);
+            self.alarms.timeouts += expired.len() as u64;
+            self.fail(now, expired, self.config.timed_out_status, timers);
         }
         let mut responses = Vec::new();
-        for (tag, Open { tag: own, target, serial, confirms, .. }, status) in std::mem::take(&mut self.failed) {
-            stack.forget(now, tag, target);
-            checker.abandon(tag);
-            self.excuse(target, confirms);
-            if self.posts {
-                self.excused.push((target, serial));
-            }
-            responses.push(failure(own, status));
+        for Failure { request, status, has_timed_out } in self.failures.drain(..) {
+            stack.forget_request(now, request.wire_tag, request.target);
+            checker.on_abandoned(request.wire_tag, has_timed_out);
+            responses.push(failure_response(request.slot, status));
         }
-        while let Some((_, tag)) = self.refused.pop_front_if(|entry| entry.0 <= now) {
-            responses.push(failure(tag, self.recovery.refused));
+        while let Some(slot) = self.refusals.pop_due(now) {
+            responses.push(failure_response(slot, self.config.refused_status));
         }
         responses
+    }
+
+    fn doubt_unconfirmed_writes(&mut self, is_affected: &dyn Fn(EndpointId) -> bool) {
+        for (&(target, _), writes) in &mut self.posted_paths {
+            if is_affected(target) {
+                *writes = PostedWrites::InDoubt;
+            }
+        }
+    }
+
+    /// Fails requests whose timers have just been stopped. Requests that fail together do so in the order of their wire
+    /// tags, as if hardware swept its tag table.
+    fn fail(&mut self, now: Time, mut requests: Vec<SentRequest>, status: Status, timers: &ResponseTimers) {
+        requests.sort_by_key(|request| request.wire_tag);
+        for request in requests {
+            self.tags.quarantine(now, request.wire_tag, request.target, request.op);
+            self.failures.push(Failure { request, status, has_timed_out: request.deadline <= now });
+        }
+        self.next_timeout_check = timers.next_deadline();
     }
 }

@@ -1,4 +1,4 @@
-//! What followed each fault. It merges exactly, in any order.
+//! The record of what followed each fault. Journals merge exactly, in any order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,39 +7,44 @@ use serde::Serialize;
 use flitwise_base::units::Time;
 use flitwise_protocol::Health;
 
+/// A reaction to a fault. A result lists them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Event {
+    /// A link has sent flits or frames again.
     Replay,
     LinkDown,
-    /// A link has given up frames.
+    /// A link has discarded the frames that it held.
     Flush,
     LinkUp,
+    /// A transport has sent packets again, from end to end.
     Resend,
-    /// A response has said that its transaction failed.
+    /// A response has reported that its transaction failed.
     Error,
     Timeout,
+    /// An accelerator has isolated a station, which then fails every request.
     Isolation,
     FailedConnection,
+    /// A stack has moved its traffic to another path by itself.
     Failover,
     FailoverDone,
-    /// Management has cleared an accelerator's modes, or steered it round what is down.
+    /// The fabric manager has cleared an accelerator's containment, or has steered it round what is down.
     Recovery,
-    /// Management has let an accelerator use a link again, or start.
+    /// The fabric manager has let an accelerator start, or use a link again.
     Admission,
 }
 
 impl Event {
+    /// Whether the event happens on one link, so that it can be attributed to a fault on that link.
     pub fn is_of_link(self) -> bool {
-        self <= Self::LinkUp
+        matches!(self, Self::Replay | Self::LinkDown | Self::Flush | Self::LinkUp)
     }
 
-    /// What has happened between two looks at a stack or a port, and how often.
+    /// The events that have happened between two readings of a stack's or a port's health, each with its count.
     pub fn between(before: Health, after: Health) -> impl Iterator<Item = (Self, u64)> {
-        let went_down = u64::from(after.is_down && !before.is_down);
         let counts = [
             (Self::Replay, after.replays - before.replays),
-            (Self::LinkDown, went_down),
+            (Self::LinkDown, u64::from(after.is_down && !before.is_down)),
             (Self::Flush, after.flushes - before.flushes),
             (Self::LinkUp, u64::from(before.is_down && !after.is_down)),
             (Self::Resend, after.resends - before.resends),
@@ -50,6 +55,7 @@ impl Event {
     }
 }
 
+/// How often an event followed one fault, and when it first and last did.
 #[derive(Clone, Copy)]
 pub struct Entry {
     pub count: u64,
@@ -57,26 +63,36 @@ pub struct Entry {
     pub last: Time,
 }
 
+/// The reactions of one component, or of a whole pod, to the faults of a run.
 #[derive(Clone, Default)]
 pub struct Journal {
-    /// By the index of the fault that each is put down to.
+    /// The events, keyed by the index of the fault to which they are attributed and by their kind.
     pub entries: BTreeMap<(usize, Event), Entry>,
-    /// The faults for which an accelerator still waited for management when the run ended.
+    /// The faults after which an accelerator still waited for the fabric manager when the run ended.
     pub unrecovered: BTreeSet<usize>,
 }
 
 impl Journal {
+    /// Records that `event` has happened `count` times at `now`. An event that no fault accounts for is left out.
     pub fn note(&mut self, now: Time, fault: Option<usize>, event: Event, count: u64) {
-        fault.into_iter().for_each(|fault| self.add((fault, event), Entry { count, first: now, last: now }));
-    }
-
-    fn add(&mut self, key: (usize, Event), more: Entry) {
-        let Entry { count, first, last } = self.entries.entry(key).or_insert(Entry { count: 0, ..more });
-        (*count, *first, *last) = (*count + more.count, more.first.min(*first), more.last.max(*last));
+        if let Some(fault) = fault
+            && count > 0
+        {
+            self.add((fault, event), Entry { count, first: now, last: now });
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.entries.iter().for_each(|(&key, &entry)| self.add(key, entry));
+        for (&key, &entry) in &other.entries {
+            self.add(key, entry);
+        }
         self.unrecovered.extend(&other.unrecovered);
+    }
+
+    fn add(&mut self, key: (usize, Event), more: Entry) {
+        let entry = self.entries.entry(key).or_insert(Entry { count: 0, ..more });
+        entry.count += more.count;
+        entry.first = entry.first.min(more.first);
+        entry.last = entry.last.max(more.last);
     }
 }

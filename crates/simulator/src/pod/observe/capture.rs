@@ -1,31 +1,35 @@
-//! Keeps what crosses chosen links, byte for byte.
+//! Captures what crosses chosen links, byte for byte.
 
-use crate::engine::Address;
-use crate::pod::Plan;
-use crate::pod::wiring::PortAddress;
+use std::ops::Range;
+
 use flitwise_base::units::Time;
+use flitwise_protocol::Identity;
 use flitwise_protocol::monitor::Side;
-use flitwise_protocol::peer::OnWire;
-use flitwise_protocol::{Identity, Transmission};
+use flitwise_protocol::peer::Unit;
 
-/// Of all links together. Each record is counted with what it takes beside its bytes.
-pub const MAX_BYTES: usize = 1 << 30;
-const OVERHEAD: usize = 96;
+/// The most memory that the captures of all links may take together.
+const MAX_BYTES: usize = 1 << 30;
 
-/// One link, whose near end is an accelerator's.
+/// The memory that a record is taken to need beside its bytes.
+const RECORD_OVERHEAD_BYTES: usize = 96;
+
+/// The capture of both directions of one link, whose near end is an accelerator's port.
 #[derive(Clone, Debug)]
 pub struct Captured {
+    /// The near end and the far end.
     pub ends: [Identity; 2],
-    /// What a monitor must be told.
+    /// What the two ends have agreed on, which a monitor cannot learn from the bytes.
     pub link_parameters: serde_json::Value,
-    /// In order of time.
+    /// The records in order of time.
     pub records: Vec<Record>,
 }
 
+/// One flit, frame or reset on a captured link.
 #[derive(Clone, Debug)]
 pub struct Record {
-    /// When it started to leave.
+    /// When the packet that holds the record started to leave.
     pub at: Time,
+    /// The end that sent the record.
     pub side: Side,
     /// Whether the line was idle just before.
     pub follows_gap: bool,
@@ -35,81 +39,77 @@ pub struct Record {
 #[derive(Clone, Debug)]
 pub enum Content {
     Bytes(Vec<u8>),
-    /// The line has spoilt it beyond reading.
+    /// Errors on the line have made the flit or frame unreadable.
     Lost,
-    /// Its port starts afresh.
+    /// The sending port has been reset.
     Reset,
 }
 
-/// At the sending end of one direction.
-pub struct Sniffer {
+/// Captures one direction of a link, at the port that sends.
+pub struct PortCapture {
+    /// The sending component's number for the port.
     pub port: usize,
-    /// Its link's place in the plan.
-    pub link: usize,
+    /// The index of the link among those that are captured.
+    link: usize,
     side: Side,
-    pub records: Vec<Record>,
-    room: usize,
-    /// When it ran out of room.
-    pub full_at: Time,
+    records: Vec<Record>,
+    free_bytes: usize,
+    /// When the capture ran out of memory, or `Time::NEVER`.
+    full_at: Time,
+    /// The port's count of resets when it last sent.
     epoch: u8,
     busy_until: Time,
 }
 
-impl Sniffer {
-    /// Those of one component.
-    pub fn all(plan: &Plan, address: Address) -> Vec<Self> {
-        let ends =
-            |(link, &near): (usize, &PortAddress)| [(link, Side::Near, near), (link, Side::Far, plan.wiring.far(near))];
-        let sniffer = |(link, side, jack): (usize, Side, PortAddress)| {
-            let (port, room) = (jack.port.into(), MAX_BYTES / 2 / plan.captured.len());
-            Self { port, link, side, records: Vec::new(), room, full_at: Time::NEVER, epoch: 0, busy_until: Time::ZERO }
-        };
-        plan.captured.iter().enumerate().flat_map(ends).filter(|end| end.2.address == address).map(sniffer).collect()
+impl PortCapture {
+    /// Captures one side of link number `link` out of `links`. All directions have equal shares of the memory.
+    pub fn new(port: usize, side: Side, link: usize, links: usize) -> Self {
+        Self {
+            port,
+            link,
+            side,
+            records: Vec::new(),
+            free_bytes: MAX_BYTES / 2 / links,
+            full_at: Time::NEVER,
+            epoch: 0,
+            busy_until: Time::ZERO,
+        }
     }
 
-    #[cold]
-    pub fn see<P: OnWire>(&mut self, at: Time, Transmission { packet, ends, epoch, .. }: &Transmission<P>) {
-        let reset = (std::mem::replace(&mut self.epoch, *epoch) != *epoch).then_some(Content::Reset);
-        let mut follows_gap = std::mem::replace(&mut self.busy_until, *ends) < at;
-        let units =
-            packet.units().into_iter().map(|unit| unit.map_or(Content::Lost, |unit| Content::Bytes(unit.bytes)));
-        for content in reset.into_iter().chain(units) {
-            let size = OVERHEAD + if let Content::Bytes(bytes) = &content { bytes.len() } else { 0 };
-            if size > self.room || self.full_at <= at {
+    /// Records the flits or frames of a packet that occupies the line during `times`. An unreadable one is `None`.
+    pub fn record(&mut self, times: Range<Time>, epoch: u8, units: Vec<Option<Unit>>) {
+        let at = times.start;
+        let reset = (epoch != self.epoch).then_some(Content::Reset);
+        self.epoch = epoch;
+        let mut follows_gap = self.busy_until < at;
+        self.busy_until = times.end;
+
+        let contents = units.into_iter().map(|unit| unit.map_or(Content::Lost, |unit| Content::Bytes(unit.bytes)));
+        for content in reset.into_iter().chain(contents) {
+            let size = match &content {
+                Content::Bytes(bytes) => RECORD_OVERHEAD_BYTES + bytes.len(),
+                Content::Lost | Content::Reset => RECORD_OVERHEAD_BYTES,
+            };
+            if size > self.free_bytes || self.full_at <= at {
                 self.full_at = self.full_at.min(at);
                 return;
             }
-            self.room -= size;
-            self.records.push(Record { at, side: self.side, follows_gap: std::mem::take(&mut follows_gap), content });
+            self.free_bytes -= size;
+            self.records.push(Record { at, side: self.side, follows_gap, content });
+            follows_gap = false;
         }
     }
 }
 
-/// Each link with its start-up. If one has run out of room, all end there, and that time is given too.
-pub fn gather(
-    plan: &Plan,
-    fabric: &dyn crate::pod::prepared::Erased,
-    sniffers: Vec<Sniffer>,
-) -> (Vec<Captured>, Option<Time>) {
-    let link = |&near: &PortAddress| {
-        let ends = [near, plan.wiring.far(near)].map(|jack| plan.wiring.identity(jack));
-        let vendor = plan.vendors.iter().find(|vendor| vendor.members.contains(&ends[0].id));
-        let fabric = vendor.map_or(fabric, |vendor| &*vendor.fabric.fabric);
-        let record =
-            |(side, bytes, _)| Record { at: Time::ZERO, side, follows_gap: false, content: Content::Bytes(bytes) };
-        Captured {
-            ends,
-            link_parameters: fabric.link_parameters(ends[1].end),
-            records: fabric.start_up(ends[1].end).into_iter().map(record).collect(),
-        }
-    };
-    let (mut links, cut) = (
-        Vec::from_iter(plan.captured.iter().map(link)),
-        sniffers.iter().map(|own| own.full_at).fold(Time::NEVER, Time::min),
-    );
-    for sniffer in sniffers {
-        links[sniffer.link].records.extend(sniffer.records.into_iter().filter(|record| record.at < cut));
+/// Adds each port's records to its link. If a port has run out of memory, every link ends at that time, which is
+/// returned.
+pub fn merge(links: &mut [Captured], ports: Vec<PortCapture>) -> Option<Time> {
+    let full_at = ports.iter().map(|port| port.full_at).fold(Time::NEVER, Time::min);
+    for port in ports {
+        links[port.link].records.extend(port.records.into_iter().filter(|record| record.at < full_at));
     }
-    links.iter_mut().for_each(|link| link.records.sort_by_key(|record| record.at));
-    (links, (cut != Time::NEVER).then_some(cut))
+    for link in links {
+        link.records.sort_by_key(|record| record.at);
+    }
+    (full_at != Time::NEVER).then_some(full_at)
 }

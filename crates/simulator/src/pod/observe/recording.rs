@@ -1,4 +1,4 @@
-//! Follows a sample of the operations on their way, for a timeline.
+//! Traces a sample of the operations through the pod, for a timeline.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,19 @@ use flitwise_base::transaction::{EndpointId, Op, Operation, Sideband, Status};
 use flitwise_base::units::Time;
 use flitwise_protocol::Identity;
 
+/// The traced operations of a whole pod.
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
-    /// By source, and then in the order of their issue.
+    /// The operations, ordered by source and then by issue.
     pub operations: Vec<Followed>,
     pub visits: Vec<Visit>,
 }
 
+/// One traced operation.
 #[derive(Clone, Copy, Debug)]
 pub struct Followed {
     pub source: EndpointId,
-    /// Among all the operations of its source.
+    /// The number of the operation among all those of its source.
     pub number: u64,
     pub op: Op,
     pub target: EndpointId,
@@ -25,11 +27,11 @@ pub struct Followed {
     pub due: Time,
     pub completed: Time,
     pub status: Status,
-    /// That of its last transaction, with when it was answered.
+    /// The sideband of the operation's last transaction, and when its response came back.
     pub answer: Option<(Sideband, Time)>,
 }
 
-/// A followed transaction's time in the queue of a switch's port.
+/// The stay of a traced transaction in the egress queue of a switch port.
 #[derive(Clone, Copy, Debug)]
 pub struct Visit {
     pub sideband: Sideband,
@@ -38,57 +40,76 @@ pub struct Visit {
     pub left: Time,
 }
 
-/// One accelerator's sample: one in so many of its operations, and ever fewer as the run grows. A hash picks them, so that
-/// no pattern of the workload hides from it.
-pub struct Follower {
+/// Samples the operations of one accelerator.
+///
+/// The sampler keeps one operation in `period`, and doubles the period whenever it is full. A hash chooses the
+/// operations, so that no regular pattern of the workload can hide from the sample.
+pub struct OperationSampler {
     source: EndpointId,
-    most: usize,
-    every: u64,
-    seen: u64,
-    /// By their places in the originator's pool.
+    max_operations: usize,
+    period: u64,
+    admitted: u64,
+    /// The sampled operations that have not ended, keyed by the originator's index for each.
     open: BTreeMap<u32, Followed>,
-    pub done: Vec<Followed>,
+    finished: Vec<Followed>,
 }
 
-impl Follower {
-    pub fn new(source: EndpointId, most: usize) -> Self {
-        Self { source, most, every: 1, seen: 0, open: BTreeMap::new(), done: Vec::new() }
+impl OperationSampler {
+    pub fn new(source: EndpointId, max_operations: usize) -> Self {
+        Self { source, max_operations, period: 1, admitted: 0, open: BTreeMap::new(), finished: Vec::new() }
     }
 
-    #[cold]
-    pub fn on_admitted(&mut self, place: u32, &Operation { op, target, size, .. }: &Operation) {
-        let (source, number, due, completed) = (self.source, self.seen, Time::NEVER, Time::NEVER);
-        self.seen += 1;
-        if self.open.len() + self.done.len() >= self.most {
-            self.every = self.every.saturating_mul(2);
-            self.open.retain(|_, own| mix(own.number).is_multiple_of(self.every));
-            self.done.retain(|own| mix(own.number).is_multiple_of(self.every));
+    pub fn on_admitted(&mut self, index: u32, operation: &Operation) {
+        let number = self.admitted;
+        self.admitted += 1;
+        if self.open.len() + self.finished.len() >= self.max_operations {
+            self.period = self.period.saturating_mul(2);
+            self.open.retain(|_, sampled| is_chosen(sampled.number, self.period));
+            self.finished.retain(|sampled| is_chosen(sampled.number, self.period));
         }
-        if mix(number).is_multiple_of(self.every) {
-            let (status, answer) = (Status::Okay, None);
-            self.open.insert(place, Followed { source, number, op, target, size, due, completed, status, answer });
-        }
-    }
-
-    #[cold]
-    pub fn follows(&self, place: u32) -> bool {
-        self.open.contains_key(&place)
-    }
-
-    #[cold]
-    pub fn on_response(&mut self, now: Time, place: u32, sideband: Sideband) {
-        if let Some(own) = self.open.get_mut(&place).filter(|_| sideband.delays.source().is_some()) {
-            own.answer = Some((sideband, now));
+        if is_chosen(number, self.period) {
+            let sampled = Followed {
+                source: self.source,
+                number,
+                op: operation.op,
+                target: operation.target,
+                size: operation.size,
+                due: Time::NEVER,
+                completed: Time::NEVER,
+                status: Status::Okay,
+                answer: None,
+            };
+            self.open.insert(index, sampled);
         }
     }
 
-    #[cold]
-    pub fn on_finished(&mut self, now: Time, place: u32, due: Time, status: Status) {
-        self.done.extend(self.open.remove(&place).map(|own| Followed {
-            due: due.min(now),
-            completed: now,
-            status,
-            ..own
-        }));
+    pub fn is_sampled(&self, index: u32) -> bool {
+        self.open.contains_key(&index)
     }
+
+    /// Keeps the sideband of a response if its transaction is the traced one, which is the operation's last.
+    pub fn on_response(&mut self, now: Time, index: u32, sideband: Sideband) {
+        if let Some(sampled) = self.open.get_mut(&index)
+            && sideband.delays.source().is_some()
+        {
+            sampled.answer = Some((sideband, now));
+        }
+    }
+
+    pub fn on_finished(&mut self, now: Time, index: u32, due: Time, status: Status) {
+        if let Some(sampled) = self.open.remove(&index) {
+            self.finished.push(Followed { due: due.min(now), completed: now, status, ..sampled });
+        }
+    }
+
+    /// Appends the sampled operations that have ended, in the order of their issue.
+    pub fn report(&self, recording: &mut Recording) {
+        let first = recording.operations.len();
+        recording.operations.extend(&self.finished);
+        recording.operations[first..].sort_by_key(|operation| operation.number);
+    }
+}
+
+fn is_chosen(number: u64, period: u64) -> bool {
+    mix(number).is_multiple_of(period)
 }

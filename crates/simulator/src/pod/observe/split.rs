@@ -1,121 +1,188 @@
-//! Where an operation's latency went: the parts of the round trip of the transaction that ended it.
+//! Splits an operation's latency into parts, by the round trip of the transaction that ended the operation.
 
-use crate::pod::Plan;
-use crate::pod::observe::statistics::bucket;
+use std::ops::Range;
+
+use crate::pod::observe::distribution::bucket;
 use flitwise_base::transaction::Sideband;
-use flitwise_base::units::{Bytes, Picos, Time};
-use flitwise_protocol::anatomy::Stages;
+use flitwise_base::units::{BitRate, Bytes, Picos, Time};
 
+/// The names of the parts of a latency in a result. Every array of parts has this order.
 pub const PARTS: [&str; 8] =
     ["source_wait", "stack", "serialisation", "link_and_fec", "switch_core", "switch_queue", "target", "replay"];
 
-/// What one accelerator knows of the fixed delays on its transactions' way.
+/// The fixed delays on the way of one accelerator's transactions.
+pub struct SplitterConfig {
+    /// The delay of a stack from taking a transaction to sending it.
+    pub sending: Picos,
+    /// The delay of a stack from receiving a transaction to passing it up.
+    pub receiving: Picos,
+    /// The delays of each of the accelerator's stacks.
+    pub stacks: Vec<StackTiming>,
+    pub core_delay: Picos,
+    /// The delay between a switch port and its reducer.
+    pub reducer_delay: Picos,
+    /// The longest packet whose serialisation a transaction can wait for.
+    pub longest_packet: Bytes,
+    /// The most by which a fault divides a link's rate.
+    pub slowdown: u64,
+    /// Whether anything can be sent again, by a link or by a transport.
+    pub may_replay: bool,
+    /// Whether switches send a packet on before all of it has arrived.
+    pub cuts_through: bool,
+}
+
+/// The delays and the rate that belong to one stack and its links.
+#[derive(Clone, Copy)]
+pub struct StackTiming {
+    /// The delay between the compute die and the stack, each way.
+    pub die_delay: Picos,
+    /// The delay of the stack's link, one way: its PHYs, its FEC and its cable.
+    pub link_delay: Picos,
+    pub link_rate: BitRate,
+}
+
+/// Splits the latencies of one accelerator's operations.
 pub struct Splitter {
-    sending: Picos,
-    receiving: Picos,
-    /// By stack: between it and the compute die.
-    crossings: Vec<Picos>,
-    link: Picos,
-    core: Picos,
-    to_reducer: Picos,
-    /// The longest that a transaction can take to go on one line, if it can also be lost there.
-    longest: Option<Picos>,
-    /// If so, that time passes once each way, and not on each link.
+    sending: u64,
+    receiving: u64,
+    stacks: Vec<StackDelays>,
+    core_delay: u64,
+    reducer_delay: u64,
+    may_replay: bool,
+    /// Whether a packet is serialised once in each direction, and not once on each link.
     cuts_through: bool,
     /// The serialisation of the latest transaction that was not sent again.
-    usual: Picos,
+    serialisation: u64,
+}
+
+/// The delays of one stack, in picoseconds.
+struct StackDelays {
+    die: u64,
+    link: u64,
+    /// The longest time that a transaction can take to go on one link.
+    max_serialisation: u64,
+}
+
+impl StackDelays {
+    /// The fixed time on the links of a round trip that crosses `switches` switches, both directions together. Every
+    /// link of the path is taken to be like the stack's own.
+    #[inline]
+    fn time_on_links(&self, switches: u64) -> u64 {
+        self.link * (switches + 2)
+    }
 }
 
 impl Splitter {
-    pub fn new(
-        plan @ Plan { hardware, capabilities, schedule, .. }: &Plan,
-        stages: &Stages,
-        crossings: Vec<Picos>,
-    ) -> Self {
-        let [sending, receiving, link] = stages.totals();
-        let block = capabilities.segmentation.iter().map(|segmentation| segmentation.block).max().unwrap_or(0);
-        let longest =
-            capabilities.coding.rate.time_to_send(capabilities.longest_packet.max(Bytes(block))) * schedule.slowdown;
+    pub fn new(config: &SplitterConfig) -> Self {
+        let delays = |stack: &StackTiming| StackDelays {
+            die: stack.die_delay.0,
+            link: stack.link_delay.0,
+            max_serialisation: (stack.link_rate.time_to_send(config.longest_packet) * config.slowdown).0,
+        };
         Self {
-            sending,
-            receiving,
-            crossings,
-            link: link + hardware.propagation,
-            core: capabilities.core_delay,
-            to_reducer: plan.reducer_delay(),
-            longest: (plan.timeout.is_some() || hardware.is_lossy(capabilities.coding.fec)).then_some(longest),
-            cuts_through: capabilities.cuts_through && schedule.slowdown == 1,
-            usual: Picos(0),
+            sending: config.sending.0,
+            receiving: config.receiving.0,
+            stacks: config.stacks.iter().map(delays).collect(),
+            core_delay: config.core_delay.0,
+            reducer_delay: config.reducer_delay.0,
+            may_replay: config.may_replay,
+            // A switch cannot cut through from a slow link to a fast one.
+            cuts_through: config.cuts_through && config.slowdown == 1,
+            serialisation: 0,
         }
     }
 
-    /// In the order of `PARTS`. They add up to the time from `due` to `now`, whatever the stamp says.
+    /// Splits the `lifetime` of an operation into picoseconds for each of `PARTS`, given the stack and the sideband of
+    /// its last response. `in_network` says that a reducer answered. The parts add up whatever the sideband says.
     #[inline(always)]
     pub fn split(
         &mut self,
-        (due, now): (Time, Time),
+        lifetime: Range<Time>,
         stack: usize,
         in_network: bool,
         sideband: &Sideband,
     ) -> [u64; PARTS.len()] {
-        let (crossing, delays) = (self.crossings[stack].0, sideband.delays);
-        let (sending, switches) = (self.sending.0 + crossing, if in_network { 0 } else { delays.switches() });
-        let mut left = (now - due).0;
+        let stack = &self.stacks[stack];
+        let delays = sideband.delays;
+        let sending = self.sending + stack.die;
+        let receiving = self.receiving + stack.die;
+        let switches = if in_network { 0 } else { delays.switches() };
+
+        let mut remaining = (lifetime.end - lifetime.start).0;
         let mut take = |part: u64| {
-            let taken = part.min(left);
-            left -= taken;
+            let taken = part.min(remaining);
+            remaining -= taken;
             taken
         };
-        let link = take(self.link.0 * (switches + 2));
-        let core = take(if in_network { 2 * self.to_reducer.0 } else { self.core.0 * switches });
-        let stacks = take(2 * (sending + self.receiving.0 + crossing));
-        let source = take(sideband.departed.0.saturating_sub(due.0 + sending));
-        let (queue, target) = (take(delays.queued().0), take(delays.at_target().0.saturating_sub(sending)));
-        // No stamp can tell of a replay, since what is sent again is a copy. It shows as more than a line can take.
-        let lines = if self.cuts_through { 2 } else { switches + 2 };
-        if self.longest.is_none_or(|longest| left <= longest.0 * lines + self.link.0 / 4) {
-            self.usual = Picos(left);
+        let links = take(stack.time_on_links(switches));
+        let core = take(if in_network { 2 * self.reducer_delay } else { self.core_delay * switches });
+        let stacks = take(2 * (sending + receiving));
+        let source_wait = take(sideband.departed.0.saturating_sub(lifetime.start.0 + sending));
+        let queue = take(delays.queued().0);
+        let target = take(delays.at_target().0.saturating_sub(sending));
+
+        // A sideband cannot record a replay, because what is sent again is a copy. A replay shows as more remaining
+        // time than serialisation can account for.
+        let serialisations = if self.cuts_through { 2 } else { switches + 2 };
+        if !self.may_replay || remaining <= stack.max_serialisation * serialisations + stack.link / 4 {
+            self.serialisation = remaining;
         }
-        let serialisation = self.usual.0.min(left);
-        [source, stacks, serialisation, link, core, queue, target, left - serialisation]
+        let serialisation = self.serialisation.min(remaining);
+        let replay = remaining - serialisation;
+        [source_wait, stacks, serialisation, links, core, queue, target, replay]
     }
 }
 
-/// Latencies that differ by less than 1.6% share their sums.
-const COARSER: u32 = 4;
+/// `Splits` drops this many bits of a latency's bucket number, so latencies within 1.6% of each other share their sums.
+const DROPPED_BUCKET_BITS: u32 = 4;
 
-/// How many operations had each latency, and the sums of their parts.
+/// The sums of the parts of operations' latencies, in buckets by latency.
 #[derive(Clone, Default)]
-pub struct Splits(Vec<(u64, [u128; PARTS.len()])>);
+pub struct Splits(Vec<SplitBucket>);
+
+#[derive(Clone, Copy, Default)]
+struct SplitBucket {
+    count: u64,
+    sums: [u128; PARTS.len()],
+}
 
 impl Splits {
     #[inline(always)]
     pub fn record(&mut self, latency: Picos, parts: [u64; PARTS.len()]) {
-        let index = bucket(latency) >> COARSER;
+        debug_assert_eq!(parts.iter().sum::<u64>(), latency.0, "the parts must add up to the latency");
+        let index = bucket(latency) >> DROPPED_BUCKET_BITS;
         if index >= self.0.len() {
-            self.0.resize(index + 1, Default::default());
+            self.0.resize(index + 1, SplitBucket::default());
         }
-        let (count, sums) = &mut self.0[index];
-        *count += 1;
-        sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += u128::from(part));
+        let bucket = &mut self.0[index];
+        bucket.count += 1;
+        for (sum, part) in bucket.sums.iter_mut().zip(parts) {
+            *sum += u128::from(part);
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.0.resize(self.0.len().max(other.0.len()), Default::default());
-        for ((count, sums), (more, parts)) in self.0.iter_mut().zip(&other.0).filter(|(_, other)| other.0 > 0) {
-            *count += more;
-            sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
+        self.0.resize(self.0.len().max(other.0.len()), SplitBucket::default());
+        for (bucket, more) in self.0.iter_mut().zip(&other.0).filter(|(_, more)| more.count > 0) {
+            bucket.count += more.count;
+            for (sum, part) in bucket.sums.iter_mut().zip(&more.sums) {
+                *sum += part;
+            }
         }
     }
 
-    /// The mean parts of the slowest one in `among`, in nanoseconds.
+    /// The mean of each part, in nanoseconds, over the slowest one in `among` of the operations. With 1 that is all of
+    /// them, and with 100 the slowest hundredth.
     pub fn mean_of_slowest(&self, among: u64) -> Option<[f64; PARTS.len()]> {
-        let wanted = self.0.iter().map(|(count, _)| count).sum::<u64>().div_ceil(among);
-        let (mut missing, mut means) = (wanted, [0.0; PARTS.len()]);
-        for (count, sums) in self.0.iter().rev().filter(|(count, _)| *count > 0) {
-            let taken = missing.min(*count);
-            let weight = taken as f64 / *count as f64 / wanted as f64 / 1e3;
-            means.iter_mut().zip(sums).for_each(|(mean, &sum)| *mean += weight * sum as f64);
+        let wanted = self.0.iter().map(|bucket| bucket.count).sum::<u64>().div_ceil(among);
+        let mut missing = wanted;
+        let mut means = [0.0; PARTS.len()];
+        for bucket in self.0.iter().rev().filter(|bucket| bucket.count > 0) {
+            let taken = missing.min(bucket.count);
+            let weight = taken as f64 / bucket.count as f64 / wanted as f64 / 1e3;
+            for (mean, &sum) in means.iter_mut().zip(&bucket.sums) {
+                *mean += weight * sum as f64;
+            }
             missing -= taken;
         }
         (wanted > 0).then_some(means)
@@ -128,12 +195,15 @@ mod tests {
 
     #[test]
     fn the_slowest_hundredth_has_its_own_parts() {
-        let (mut halves, mut whole) = ([Splits::default(), Splits::default()], Splits::default());
+        let mut halves = [Splits::default(), Splits::default()];
         for index in 0..1000 {
             let queue = if index % 100 == 7 { 9_000_000 } else { 0 };
             halves[index % 2].record(Picos(1_000_000 + queue), [0, 0, 0, 1_000_000, 0, queue, 0, 0]);
         }
-        halves.iter().for_each(|half| whole.merge(half));
+        let mut whole = Splits::default();
+        for half in &halves {
+            whole.merge(half);
+        }
         let rounded = |among| whole.mean_of_slowest(among).unwrap().map(f64::round);
         assert_eq!(rounded(1), [0.0, 0.0, 0.0, 1000.0, 0.0, 90.0, 0.0, 0.0]);
         assert_eq!(rounded(100), [0.0, 0.0, 0.0, 1000.0, 0.0, 9000.0, 0.0, 0.0]);

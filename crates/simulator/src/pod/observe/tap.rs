@@ -1,112 +1,162 @@
-//! Follows a transaction that has the pod to itself: what each component notes, and the journey that those notes make.
+//! Traces a transaction that has the pod to itself, for `explain`.
+//!
+//! Each stack and each switch port logs its packets in a [`Tap`]. After the run, the taps are pieced together into the
+//! transaction's [`Journey`].
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use crate::engine::Address;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::Fabric;
 use flitwise_protocol::anatomy::{Coded, Layer};
 
-/// The notes of one switch port, or of one of an accelerator's stacks.
-#[derive(Clone, Default)]
-pub struct Tap {
-    sent: Vec<Sent>,
-    /// When it passed something on: a unit to its crossbar, or a transaction to its accelerator.
-    pub passed: Vec<Time>,
-    /// When its accelerator last had a response ready.
-    pub answered: Option<Time>,
-}
-
+/// The log of one switch port, or of one of an accelerator's stacks.
 #[derive(Clone)]
-struct Sent {
-    /// Its number in its stack.
-    port: usize,
-    to: Address,
-    starts: Time,
-    arrives: Time,
-    bytes: Vec<u8>,
+pub struct Tap {
+    pub site: TapSite,
+    sent: Vec<TappedPacket>,
+    /// The times at which a switch port passed a unit to its crossbar, or a stack passed a transaction up.
+    passed_on: Vec<Time>,
+    /// When the accelerator last had a response ready for this stack.
+    response_ready: Option<Time>,
 }
 
-/// A tap after the run, with where it was.
-pub struct Notes {
-    pub tap: Tap,
+/// Where a tap is.
+#[derive(Clone)]
+pub struct TapSite {
     pub address: Address,
-    /// The accelerator or the switch.
-    pub name: String,
+    pub device: Device,
+    /// The device's number for the first port that the tap covers.
     pub first_port: usize,
-    /// To its IO die. A switch has none.
+}
+
+/// The accelerator or the switch at one end of a hop.
+#[derive(Clone)]
+pub struct Device {
+    pub name: String,
+    /// The delay between an accelerator's compute die and the stack. A switch has none.
     pub die_delay: Option<Picos>,
 }
 
-/// One end of a hop.
-pub struct Stop {
-    pub name: String,
-    pub die_delay: Option<Picos>,
+/// A packet that has left a tapped port.
+#[derive(Clone)]
+pub struct TappedPacket {
+    /// The port that sent the packet, counted from `TapSite::first_port`.
+    pub port: usize,
+    pub to: Address,
+    pub starts: Time,
+    pub arrives: Time,
+    pub bytes: Vec<u8>,
+}
+
+impl Tap {
+    pub fn new(site: TapSite) -> Self {
+        Self { site, sent: Vec::new(), passed_on: Vec::new(), response_ready: None }
+    }
+
+    pub fn on_sent(&mut self, packet: TappedPacket) {
+        self.sent.push(packet);
+    }
+
+    pub fn on_passed_on(&mut self, now: Time) {
+        self.passed_on.push(now);
+    }
+
+    pub fn on_response_ready(&mut self, now: Time) {
+        self.response_ready = Some(now);
+    }
+
+    /// The packets that each port has sent from `since` on.
+    fn sent_by_port(&self, since: Time) -> BTreeMap<usize, Vec<&TappedPacket>> {
+        let mut by_port = BTreeMap::<usize, Vec<&TappedPacket>>::new();
+        for packet in self.sent.iter().filter(|packet| packet.starts >= since) {
+            by_port.entry(packet.port).or_default().push(packet);
+        }
+        by_port
+    }
 }
 
 /// One link that the request or the response crossed.
 pub struct Hop {
-    pub from: Stop,
+    pub from: Device,
+    /// The port by which the transaction left `from`.
     pub port: usize,
-    pub to: Stop,
-    /// When its first packet started, and when the far end passed on the last.
+    pub to: Device,
+    /// When the first packet started to leave.
     pub starts: Time,
+    /// When the far end passed on the contents of the last packet.
     pub ends: Time,
+    /// When the last packet started to leave.
     pub last_starts: Time,
+    /// The bytes of each packet, with its dissected layers and, where the physical layer is public, its codewords.
     pub packets: Vec<(Vec<u8>, Vec<Layer>, Option<Coded>)>,
 }
 
+/// The way of one transaction through a pod.
 #[derive(Default)]
 pub struct Journey {
-    /// Out, and then back.
+    /// The request's hops, and then the response's.
     pub hops: Vec<Hop>,
+    /// When the target had the response ready.
     pub answered: Time,
 }
 
-impl Tap {
-    #[cold]
-    pub fn send(&mut self, flight: Range<Time>, port: usize, to: Address, bytes: Option<Vec<u8>>) {
-        self.sent.extend(bytes.map(|bytes| Sent { port, to, starts: flight.start, arrives: flight.end, bytes }));
-    }
+/// Gives the layers of each of the packets that one link has carried.
+type DissectFn<'a> = dyn Fn(&[&[u8]]) -> Vec<Vec<Layer>> + 'a;
+
+/// The two methods of a fabric that a journey needs, so that its assembly is compiled only once.
+struct Dissector<'a> {
+    layers: &'a DissectFn<'a>,
+    codewords: &'a dyn Fn(&[u8]) -> Option<Coded>,
 }
 
 impl Journey {
-    pub fn of(fabric: &impl Fabric, all: &[Notes], since: Time) -> Self {
-        let stop = |notes: &Notes| Stop { name: notes.name.clone(), die_delay: notes.die_delay };
+    /// Pieces a journey together from the taps of a whole pod. Packets that left before `since` are ignored.
+    pub fn of(fabric: &impl Fabric, taps: &[Tap], since: Time) -> Self {
+        let dissector =
+            Dissector { layers: &|packets| fabric.dissect(packets), codewords: &|packet| fabric.coded(packet) };
+        Self::assemble(&dissector, taps, since)
+    }
+
+    fn assemble(dissector: &Dissector, taps: &[Tap], since: Time) -> Self {
         let mut hops = Vec::new();
-        for from in all {
-            let mut by_port = BTreeMap::<usize, Vec<&Sent>>::new();
-            from.tap
-                .sent
-                .iter()
-                .filter(|sent| sent.starts >= since)
-                .for_each(|sent| by_port.entry(sent.port).or_default().push(sent));
-            for (port, sent) in by_port {
-                let layers = fabric.dissect(&sent.iter().map(|sent| &sent.bytes[..]).collect::<Vec<_>>());
-                let ours: Vec<_> = sent.into_iter().zip(layers).filter(|(_, layers)| !layers.is_empty()).collect();
-                let (Some(&(first, _)), Some(&(last, _))) = (ours.first(), ours.last()) else { continue };
-                let far_ends = all.iter().filter(|notes| notes.address == last.to);
-                let passes = far_ends.flat_map(|to| to.tap.passed.iter().map(move |&time| (time, to)));
-                if let Some((ends, to)) = passes.filter(|&(time, _)| time >= last.arrives).min_by_key(|&(time, _)| time)
-                {
-                    let packets = ours
-                        .into_iter()
-                        .map(|(sent, layers)| (sent.bytes.clone(), layers, fabric.coded(&sent.bytes)))
-                        .collect();
-                    hops.push(Hop {
-                        from: stop(from),
-                        port: from.first_port + port,
-                        to: stop(to),
-                        starts: first.starts,
-                        ends,
-                        last_starts: last.starts,
-                        packets,
-                    });
+        for tap in taps {
+            for (port, packets) in tap.sent_by_port(since) {
+                if let Some(hop) = Hop::find(dissector, taps, &tap.site, port, &packets) {
+                    hops.push(hop);
                 }
             }
         }
         hops.sort_by_key(|hop| hop.starts);
-        Self { hops, answered: all.iter().filter_map(|notes| notes.tap.answered).max().unwrap_or_default() }
+        Self { hops, answered: taps.iter().filter_map(|tap| tap.response_ready).max().unwrap_or_default() }
+    }
+}
+
+impl Hop {
+    /// Makes a hop of what one port has sent, if any of that is part of a transaction and the far end has passed it on.
+    fn find(dissector: &Dissector, taps: &[Tap], from: &TapSite, port: usize, sent: &[&TappedPacket]) -> Option<Self> {
+        let bytes: Vec<&[u8]> = sent.iter().map(|packet| packet.bytes.as_slice()).collect();
+        let dissected = sent.iter().copied().zip((dissector.layers)(&bytes));
+        let carriers: Vec<_> = dissected.filter(|(_, layers)| !layers.is_empty()).collect();
+        let first = carriers.first()?.0;
+        let last = carriers.last()?.0;
+
+        let far_taps = taps.iter().filter(|tap| tap.site.address == last.to);
+        let passes = far_taps.flat_map(|tap| tap.passed_on.iter().map(move |&time| (time, tap)));
+        let (ends, far_tap) = passes.filter(|&(time, _)| time >= last.arrives).min_by_key(|&(time, _)| time)?;
+
+        let packets = carriers
+            .into_iter()
+            .map(|(packet, layers)| (packet.bytes.clone(), layers, (dissector.codewords)(&packet.bytes)))
+            .collect();
+        Some(Self {
+            from: from.device.clone(),
+            port: from.first_port + port,
+            to: far_tap.site.device.clone(),
+            starts: first.starts,
+            ends,
+            last_starts: last.starts,
+            packets,
+        })
     }
 }

@@ -1,12 +1,13 @@
-//! How the latency of operations changes over a run. It merges exactly, in any order.
+//! How the latency of operations changes over a run. Trends merge exactly, in any order.
 
 use crate::pod::observe::log_scale::{bucket_of, middle_of};
 use flitwise_base::units::{Picos, Time};
 
-/// A bucket's width is at most one part in two to this power of its start, so the run's length need not be known.
+/// The number of bits that a bucket keeps of a time below its leading one. A bucket is then at most 1/32 as long as
+/// the time before it, and the length of the run need not be known in advance.
 const PRECISION: u32 = 5;
 
-/// Operations by the time at which they fell due.
+/// The latencies of operations, in buckets by the time at which they fell due.
 #[derive(Clone, Default)]
 pub struct Trend {
     buckets: Vec<Bucket>,
@@ -15,10 +16,11 @@ pub struct Trend {
 #[derive(Clone, Copy, Default)]
 struct Bucket {
     count: u64,
+    /// The sum of the latencies, in picoseconds.
     latency: u128,
 }
 
-/// The means of some operations, in picoseconds.
+/// The mean due time and the mean latency of some consecutive operations, in picoseconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     pub due: f64,
@@ -45,8 +47,8 @@ impl Trend {
         }
     }
 
-    /// Three consecutive windows. `bounds` are shares of all operations, in the order in which they fell due. It gives
-    /// `None` if a window would be empty.
+    /// The means of three consecutive windows, or `None` if one would be empty. The `bounds` of the windows are shares
+    /// of all operations, in the order in which they fell due.
     pub fn windows(&self, bounds: [f64; 4]) -> Option<[Window; 3]> {
         let total: u64 = self.buckets.iter().map(|bucket| bucket.count).sum();
         let window = |start: f64, end: f64| {

@@ -1,94 +1,138 @@
 //! One workload's part in an originator: its driver, and its operations that have transactions to issue.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
-use super::fences::Books;
-use crate::pod::Placement;
+use crate::ordering::FenceTracker;
 use flitwise_base::transaction::{
     Driver, DriverCapabilities, EndpointId, Engine, Issue, Op, Operation, Operator, Status,
 };
 use flitwise_base::units::Time;
 
-pub struct Stream {
-    pub driver: Box<dyn Driver>,
-    pub capabilities: DriverCapabilities,
-    /// Its driver need hear nothing as its transactions are issued, and they have no values.
-    pub is_plain: bool,
-    pub place: Placement,
-    /// The operation whose transaction goes next, and the others.
-    pub current: Option<u32>,
-    in_line: VecDeque<u32>,
-    pub books: Books,
-    pub last_completion: Time,
-    pub sends: bool,
+/// Where a workload's own addresses and phases, which both count from zero, lie among those of the run.
+#[derive(Clone, Default)]
+pub struct WorkloadRange {
+    pub addresses: Range<u64>,
+    pub first_phase: u8,
 }
 
-/// An operation that is not done. Its `address` and `size` are those of what has not been issued yet.
+/// The operations of one driver, in the order in which they issue. Operations are named by their indices in the
+/// originator's pool.
+pub struct IssueStream {
+    pub driver: Box<dyn Driver>,
+    pub capabilities: DriverCapabilities,
+    /// Whether the driver is involved as each transaction is issued, to supply its values or to be told of it.
+    pub involves_driver: bool,
+    pub range: WorkloadRange,
+    /// The operation whose transaction goes next.
+    pub current: Option<u32>,
+    /// The operations that wait behind `current`.
+    queued: VecDeque<u32>,
+    pub ordering: OrderingState,
+    pub last_completion: Time,
+    /// Whether the driver has handed over any operation with a payload.
+    pub has_sent: bool,
+}
+
+/// What the fences of one stream wait for, and the operations that must follow others.
+#[derive(Default)]
+pub struct OrderingState {
+    /// Whether a fence has been taken from the driver and has not completed. The driver is not polled meanwhile.
+    pub fenced: bool,
+    /// That fence, once all the operations before it in the stream's queue have been issued.
+    pub waiting_fence: Option<u32>,
+    pub tracker: FenceTracker,
+    /// The operation that was taken from the driver last, while it is outstanding.
+    pub latest: Option<u32>,
+    /// Maps an operation to the one that must not be issued until it has completed.
+    pub followers: BTreeMap<u32, u32>,
+}
+
+/// An operation that has been taken from its driver and has not ended.
 #[derive(Clone, Copy)]
-#[repr(align(64))] // one cache line
-pub struct Pending {
+#[repr(align(64))]
+pub struct OpenOperation {
+    /// The kind of the operation's transactions.
     pub op: Op,
     pub operator: Operator,
     pub engine: Engine,
-    /// A message is to follow.
-    pub notifies: bool,
-    /// It may be left to a fence to confirm.
-    pub posted: bool,
-    /// No response tells when it left or arrived.
-    pub untimed: bool,
-    /// A later write of its engine to its target could pass it.
-    pub loose: bool,
-    /// Its driver only polls for a change, so it is no progress.
-    pub spinning: bool,
+    /// Whether a message follows the data, because the operation is a write with immediate.
+    pub has_immediate: bool,
+    /// Whether the operation may be left for a fence to confirm.
+    pub may_be_posted: bool,
+    /// Whether no response will tell when the operation left or arrived.
+    pub is_untimed: bool,
+    /// Whether a later write of the same engine to the same target could pass the operation.
+    pub is_unordered: bool,
+    /// Whether the driver is only polling for a change, so that the operation does not count as progress.
+    pub is_spinning: bool,
+    /// The index of the stream whose driver the operation came from.
     pub stream: u8,
     pub phase: u8,
+    /// The status of the first transaction that has failed, if any has.
     pub status: Status,
     pub target: EndpointId,
+    /// The driver's own name for the operation.
     pub label: u32,
+    /// The number of the operation's transactions that are outstanding.
     pub in_flight: u32,
+    /// The address of the first byte that has not been issued.
     pub address: u64,
+    /// The number of bytes that have not been issued.
     pub size: u64,
-    /// `Time::NEVER` until the endpoint has room, for an operation that is due then.
+    /// When the operation fell due. One that is due as soon as there is room has `Time::NEVER` until it first issues.
     pub due: Time,
+    /// When the last of the answered transactions left its port.
     pub departed: Time,
+    /// When the last of the answered transactions reached the target.
     pub delivered: Time,
 }
 
-impl Stream {
-    pub fn new(driver: Box<dyn Driver>, place: Placement, with_values: bool) -> Self {
-        let (capabilities, (current, in_line, books, last_completion, sends)) =
-            (driver.capabilities(), Default::default());
-        let is_plain = !with_values && capabilities.issue == Issue::OneByOne;
-        Self { driver, capabilities, is_plain, place, current, in_line, books, last_completion, sends }
+const _: () = assert!(size_of::<OpenOperation>() == 64, "an operation should take one cache line");
+
+impl IssueStream {
+    pub fn new(driver: Box<dyn Driver>, range: WorkloadRange, has_values: bool) -> Self {
+        let capabilities = driver.capabilities();
+        Self {
+            driver,
+            capabilities,
+            involves_driver: has_values || capabilities.issue != Issue::OneByOne,
+            range,
+            current: None,
+            queued: VecDeque::new(),
+            ordering: OrderingState::default(),
+            last_completion: Time::ZERO,
+            has_sent: false,
+        }
     }
 
-    /// Whether its driver may be polled.
+    /// Whether the stream can take another operation from its driver.
     #[inline(always)]
-    pub fn takes_more(&self) -> bool {
-        (self.current.is_none() || self.capabilities.issue != Issue::OneByOne) && !self.books.fenced
+    pub fn may_poll_driver(&self) -> bool {
+        (self.current.is_none() || self.capabilities.issue != Issue::OneByOne) && !self.ordering.fenced
     }
 
-    /// Its driver's operation, in the accelerator's addresses and phases. `index` is its own.
+    /// Translates an operation of the driver into the run's addresses and phases. `stream` is this stream's index.
     #[inline(always)]
-    pub fn pending(&mut self, index: u8, operation: &Operation, spinning: bool) -> Pending {
+    pub fn open(&mut self, stream: u8, operation: &Operation, is_spinning: bool) -> OpenOperation {
         let &Operation { op, operator, engine, target, address, size, due, phase, label, posted, .. } = operation;
-        self.sends |= size > 0;
-        Pending {
+        self.has_sent |= size > 0;
+        OpenOperation {
             op,
             operator,
             engine,
-            notifies: op == Op::WriteImmediate,
-            posted,
-            untimed: false,
-            loose: false,
-            spinning,
-            stream: index,
-            phase: self.place.first_phase + phase,
+            has_immediate: op == Op::WriteImmediate,
+            may_be_posted: posted,
+            is_untimed: false,
+            is_unordered: false,
+            is_spinning,
+            stream,
+            phase: self.range.first_phase + phase,
             status: Status::Okay,
             target,
             label,
             in_flight: 0,
-            address: self.place.addresses.start + address,
+            address: self.range.addresses.start + address,
             size,
             due: due.unwrap_or(Time::NEVER),
             departed: Time::ZERO,
@@ -96,26 +140,34 @@ impl Stream {
         }
     }
 
+    /// Queues an operation behind all the others.
     #[inline(always)]
-    pub fn push(&mut self, number: u32) {
-        if *self.current.get_or_insert(number) != number {
-            self.in_line.push_back(number);
+    pub fn push(&mut self, operation: u32) {
+        if self.current.is_none() {
+            self.current = Some(operation);
+        } else {
+            self.queued.push_back(operation);
         }
     }
 
-    pub fn push_front(&mut self, number: u32) {
-        self.current.replace(number).into_iter().for_each(|current| self.in_line.push_front(current));
+    /// Queues an operation ahead of all the others.
+    pub fn push_front(&mut self, operation: u32) {
+        if let Some(displaced) = self.current.replace(operation) {
+            self.queued.push_front(displaced);
+        }
     }
 
-    /// The current operation has issued a transaction, perhaps its last.
+    /// Chooses the next operation, after the current one has issued a transaction that may have been its last.
     #[inline(always)]
-    pub fn advance(&mut self, last: bool) {
-        if !last && self.capabilities.issue != Issue::Concurrent {
-            return;
+    pub fn advance(&mut self, was_last: bool) {
+        if !was_last {
+            if self.capabilities.issue != Issue::Concurrent {
+                return;
+            }
+            if let Some(current) = self.current {
+                self.queued.push_back(current);
+            }
         }
-        if let Some(current) = self.current.filter(|_| !last) {
-            self.in_line.push_back(current);
-        }
-        self.current = self.in_line.pop_front();
+        self.current = self.queued.pop_front();
     }
 }
