@@ -29,7 +29,7 @@ pub mod verify;
 
 /// The manual's Rust is compiled and run with the tests.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/programs.md")]
+#[doc = include_str!("../docs/guides/programs.md")]
 struct Manual;
 
 pub use report::{OutputFile, Telemetry};

@@ -24,7 +24,7 @@
 //! # Ok::<(), flitwise::Error>(())
 //! ```
 //!
-//! `docs/memory-model.md` says what each fabric promises a program.
+//! `docs/guides/programs.md` says what each fabric promises a program.
 
 mod cache;
 mod call;

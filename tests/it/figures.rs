@@ -1,7 +1,10 @@
-//! Every table of docs/validation.md. Each test holds our figures to their sources, and then the page to our figures. To
-//! write the page afresh:
+//! Every table of docs/reference/validation.md. Each test holds our figures to their sources, and then the page to our
+//! figures. This command writes the tables afresh:
 //!
 //!     FLITWISE_REWRITE=1 FLITWISE_DATA=<folder> cargo test --test it figures:: -- --include-ignored
+//!
+//! The folder holds published measurements, which `published.rs` describes. Without it, leave out `--include-ignored`
+//! to write the first four tables.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -17,7 +20,7 @@ use crate::{FABRICS, at, flow, run, scratch_file};
 /// The table after the comment `<!-- name -->`.
 fn publish(name: &str, heading: &str, rows: &str) {
     static PAGE: Mutex<()> = Mutex::new(());
-    let (_alone, path) = (PAGE.lock(), Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/validation.md"));
+    let (_alone, path) = (PAGE.lock(), Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/reference/validation.md"));
     let (page, mark) = (std::fs::read_to_string(&path).unwrap(), format!("<!-- {name} -->\n\n"));
     let (before, (old, after)) =
         page.split_once(&mark).map(|(before, rest)| (before, rest.split_once("\n\n").unwrap())).unwrap();
@@ -26,7 +29,7 @@ fn publish(name: &str, heading: &str, rows: &str) {
         Some(_) => std::fs::write(&path, format!("{before}{mark}{table}\n\n{after}")).unwrap(),
         None => assert!(
             old == table,
-            "docs/validation.md is stale; its top says how to rewrite it. It should have:\n{table}"
+            "docs/reference/validation.md is stale; figures.rs says how to rewrite it. It should have:\n{table}"
         ),
     }
 }
@@ -61,7 +64,7 @@ fn efficiencies_of_ualink() {
         ("Table 5-19", "TL, writes with authentication tags", "88.89%", tl("ualink.security=tags"), 88.7..=88.9),
         (
             "Reports of the consortium's claims",
-            "Payload, of the port's rate",
+            "Payload, as a share of the port's rate",
             "93%",
             (writes.0 * room / 800.0, "%"),
             93.0..=93.5,
@@ -85,9 +88,9 @@ fn efficiencies_of_the_others() {
     let rows = [
         ("NVIDIA's white paper on Pascal", "NVLink 1, writes of 256 B", "about 94%", pascal, 93.6..=94.2),
         (paper, "ETH-X, a load of 128 B with no header", "80%", eth_x("no", alone), 79.5..=80.5),
-        (same, "With Ethernet and IP", "56%", eth_x("34b", alone), 55.5..=56.5),
-        (same, "With a header of 6 B", "74%", eth_x("6b", alone), 73.5..=74.5),
-        (same, "Four in a packet, with a header of 12 B", "77%", eth_x("12b", in_fours), 76.5..=77.5),
+        (same, "ETH-X, with Ethernet and IP headers", "56%", eth_x("34b", alone), 55.5..=56.5),
+        (same, "ETH-X, with a header of 6 B", "74%", eth_x("6b", alone), 73.5..=74.5),
+        (same, "ETH-X, four loads to a 12 B header", "77%", eth_x("12b", in_fours), 76.5..=77.5),
         ("Notes on one PAXI core", "ETH-X, a bulk copy: **not met**", "over 99%", copy("eth-x"), 90.0..=94.0),
         ("DeepLink's white paper", "EthLink, a bulk copy", "over 95%", copy("ethlink"), 95.0..=98.4),
     ];
@@ -118,8 +121,8 @@ fn latencies() {
             one_way("pod.fabric=sue"),
             477.6..=479.0,
         ),
-        ("The same", "With 10 m of single-mode fibre", "549.2 ns", fibre(10), 549.2..=550.6),
-        ("The same", "With 30 m", "747.6 ns", fibre(30), 747.6..=749.0),
+        ("The same", "SUE, with 10 m of single-mode fibre", "549.2 ns", fibre(10), 549.2..=550.6),
+        ("The same", "SUE, with 30 m of fibre", "747.6 ns", fibre(30), 747.6..=749.0),
         (
             "Broadcom's announcement",
             "SUE, one way: **not met**",
@@ -252,9 +255,11 @@ fn the_profiles_match_nccl_tests_on_series_that_they_were_not_fitted_to() {
     let held = series(&[scratch_file("held-out.csv", held.join("\n"))]);
 
     let mut groups = Vec::new();
-    for (name, own, points) in
-        [("**All**", &all, 630), ("**Held out of the fit**", &held, 197), ("Three logs, as printed", &logs, 62)]
-    {
+    for (name, own, points) in [
+        ("**All**", &all, 630),
+        ("**Held out of the fit**", &held, 197),
+        ("Three logs, read as nccl-tests printed them", &logs, 62),
+    ] {
         let (count, bands) = by_band(own.iter());
         assert_eq!(count, points, "{name}");
         for (band, max_median) in bands.iter().zip([0.075, 0.06, 0.035]) {
@@ -279,7 +284,7 @@ fn the_profiles_match_nccl_tests_on_series_that_they_were_not_fitted_to() {
             bands.map(|band| band.map(cell).unwrap_or_default()).join(" | ")
         );
     }
-    publish("collectives", "Median error (the worst) | Points | Up to 1 MiB | 2 to 64 MiB | From 128 MiB", &rows);
+    publish("collectives", "Measurements | Points | Up to 1 MiB | 2 to 64 MiB | From 128 MiB", &rows);
 }
 
 /// If the rows that are held out had shaped a profile, a fit without them would move its times.
@@ -330,5 +335,5 @@ fn flow_is_near_flit_on_many_workloads() {
             100.0 * worst
         );
     }
-    publish("flow", "Workload | Cases | Within 5% | Median error | The worst", &rows);
+    publish("flow", "Workload | Cases | Cases within 5% | Median error | Worst error", &rows);
 }

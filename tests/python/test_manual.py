@@ -10,6 +10,7 @@ import re
 import shlex
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import flitwise
@@ -31,7 +32,8 @@ SHORTER = {
     "^scorecard examples": "--set pod.accelerators=2 --set pod.ports=1 --set link.rate=100G",
     "^litmus": "--runs 1",
     "mine.toml(?!.*path)|uniform-load|noisy|variants.toml --fabrics sue,p|link-down": "--set workload.count=200",
-    "read-latency": "--set workload.count=5",
+    "read-latency|fence.toml|count=1000000": "--set workload.count=5",
+    "loads-beside-copy": "--set mix.loads.count=5 --set mix.bulk.size=16KiB",
     "accelerators=72": "--set pod.accelerators=8",
 }
 
@@ -52,9 +54,14 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
+def with_indented_commands(page):
+    """Returns a page's text, with its `sh` blocks indented. Rustdoc would take an indented block for Rust."""
+    return re.sub(r"(?ms)^```sh\n(.*?)^```", lambda block: textwrap.indent(block[1], "    "), page.read_text())
+
+
 def commands(page):
     """Returns the commands of a page, without the program's name. A line with `[` is a synopsis, and is left out."""
-    return re.findall(r"^    (?:flitwise|cargo run --release --) ([^[|\n]+)$", page.read_text(), re.M)
+    return re.findall(r"^    (?:flitwise|cargo run --release --) ([^[|\n]+)$", with_indented_commands(page), re.M)
 
 
 @pytest.fixture
@@ -78,7 +85,8 @@ def test_the_commands_run(page, folder, command):
     flits = [partner.tick().data for _ in range(5)]
     ordered = [flit[::-1] if len(flit) > 64 else flit for flit in flits]
     (folder / "flits.hex").write_text("".join(flit.hex() + "\n" for flit in ordered))
-    lines = re.findall(r"^    (sed .*|(?:flitwise|cargo run --release --) [^[|\n]+)$", page.read_text(), re.M)
+    source = with_indented_commands(page)
+    lines = re.findall(r"^    (sed .*|(?:flitwise|cargo run --release --) [^[|\n]+)$", source, re.M)
     for line in lines:
         text, _, comment = re.sub("^(flitwise|cargo run --release --) ", "", line).partition("#")
         if text.startswith("sed"):

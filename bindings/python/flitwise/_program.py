@@ -1,6 +1,6 @@
 """The calls that a program can make.
 
-`docs/programs.md` says what each call does, and `docs/memory-model.md` what it promises.
+`docs/guides/programs.md` says what each call does, and what it promises.
 """
 
 from __future__ import annotations

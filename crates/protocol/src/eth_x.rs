@@ -1,5 +1,5 @@
 //! ETH-X, after the ODCC white paper of September 2025: AXI between accelerators, over Ethernet. No frame
-//! is public bit for bit, and `docs/eth-x.md` lists what we assume.
+//! is public bit for bit, and `docs/reference/ethernet.md` lists what we assume.
 //!
 //! ```text
 //! compute die ── AXI channels ── UCIe ── PAXI: TL flits, packing ── PRI or IP header ── Ethernet MAC

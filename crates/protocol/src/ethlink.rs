@@ -1,5 +1,5 @@
 //! EthLink, after ByteDance's white paper of April 2025. It gives an architecture and no bit layout, so
-//! every layout here is assumed: `docs/ethlink.md` lists them.
+//! every layout here is assumed: `docs/reference/ethernet.md` lists them.
 //!
 //! A stack is a bridge over 1 to 4 ports, or all that can fail over, each with a backlog and connections of its own.
 

@@ -1,5 +1,5 @@
 //! NVLink. Only generation 1 has a public packet format, and only as field widths, so the layouts here
-//! are assumed and later generations are fitted to measurements: `docs/nvlink.md` says which is which.
+//! are assumed and later generations are fitted to measurements: `docs/reference/nvlink.md` says which is which.
 //!
 //! ```text
 //! accelerator ── stack: commands ── port: credits, replay, CRC ══ port ── NVSwitch core

@@ -1,5 +1,5 @@
 //! Scale Up Ethernet (OCP SUE 1.0). The specification fixes the reliability header's fields and leaves
-//! code points, timers and the command encoding open: `docs/sue.md` lists our choices.
+//! code points, timers and the command encoding open: `docs/reference/ethernet.md` lists our choices.
 //!
 //! An instance is a bridge over one backlog, which 1, 2 or 4 ports serve.
 

@@ -121,7 +121,7 @@ impl Fault {
             Invalid::new(
                 "fault.kind",
                 "this fault has no kind",
-                "give it one, such as \"link-down\"; docs/faults.md lists them",
+                "give it one, such as \"link-down\"; docs/guides/faults.md lists them",
             )
         })?;
         if kind.is_ualink_only() && !matches!(plan.capabilities.recovery.containment, ContainmentMode::Station(_)) {
