@@ -17,6 +17,7 @@ use super::{Options, parallel};
 use crate::scenario::{Error, Scenario, title};
 use flitwise_base::transaction::Engine;
 use flitwise_protocol::Order;
+use flitwise_simulator::ordering::order_over_ports;
 
 /// A scenario's seed has 63 bits.
 const SEED_MASK: u64 = u64::MAX >> 1;
@@ -148,7 +149,7 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
 fn weakest_order(Experiment { plan, .. }: &Experiment) -> Order {
     let ports = [(0, 1), (0, 2), (1, 2)].map(|(from, to)| plan.wiring.paths(from, to).count()).into_iter().max();
     let segmentation = plan.capabilities.segmentation[Engine::Cores as usize];
-    segmentation.order.over(ports.unwrap_or(0).div_ceil(plan.capabilities.ports_per_stack), segmentation.spreading)
+    order_over_ports(&segmentation, ports.unwrap_or(0), plan.capabilities.ports_per_stack)
 }
 
 impl Case<'_> {
