@@ -133,7 +133,7 @@ fn a_run_stops_at_the_instant_that_is_asked_for_even_within_a_window() {
         let mut last = Time::ZERO;
         for _ in 0..40 {
             // Tokens arrive at multiples of 50 ps, so half of the stops fall on an arrival.
-            last = last + Picos(25 * rng.below(6));
+            last += Picos(25 * rng.below(6));
             scheduler.run_until(last, |_, _| true, &mut |_| {});
             assert_eq!(snapshot(&mut scheduler), by_global_heap(last));
             assert!(scheduler.next_event(|_, _| true) > Some(last));
