@@ -146,10 +146,12 @@ fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_
 
 /// Runs a pod with its natural window and with several shorter ones, and expects the same results from all.
 ///
-/// The telemetry of single ports is left out. It is read at the end of the last window, and so can include a few
-/// control frames that are sent after the last completion.
+/// Two things are left out, because they are read at the end of the last window, and so can include a few control
+/// frames that are sent after the last completion: the telemetry of single ports, and the counters of a run with
+/// faults.
 fn run_at_several_windows(mut pod: TestPod, context: &str) -> Outcome {
-    let results = |outcome: &Outcome| (workload_results(outcome), outcome.counters.clone());
+    let has_faults = pod.plan.hardware.pod.faults;
+    let results = |outcome: &Outcome| (workload_results(outcome), (!has_faults).then(|| outcome.counters.clone()));
     let run = |pod: &TestPod| pod.run(pod.mixed_traffic(300).remove(0));
     let natural = run(&pod);
     for (window, threads) in [(1, 1), (997, 1), (7_001, 2), (20_000, 1)] {
