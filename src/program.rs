@@ -50,7 +50,7 @@ pub use pointer::{Pointer, Symmetric};
 pub(crate) use probe::probe;
 pub(crate) use processor::Surroundings;
 pub use translation::Permission;
-pub(crate) use translation::{Addressing, Trail};
+pub(crate) use translation::{AddressTranslation, Addressing};
 
 use flitwise_base::config::{Diagnostic, Resolver, choices, keys};
 use flitwise_base::transaction::Engine;

@@ -27,7 +27,7 @@ use std::time::{Duration, Instant};
 
 pub use capture::{Capture, capture};
 pub use comparison::{
-    Comparison, Difference, Measure, Move, Sensitivity, Standing, Terms, Valued, compare, compare_on,
+    Comparison, Difference, Measure, Sensitivity, SettingChange, Standing, Terms, ValueWithBasis, compare, compare_on,
 };
 pub use description::Description;
 pub use experiment::{Experiment, Setting};
@@ -101,17 +101,17 @@ impl<'a> Options<'a> {
         move |delivered| {
             calls = calls.wrapping_add(1);
             let fraction = fraction(delivered).min(1.0);
-            let is_overdue = || calls.is_multiple_of(16) && last_report.elapsed() > SILENCE;
+            let is_overdue = || calls.is_multiple_of(16) && last_report.elapsed() > PROGRESS_INTERVAL;
             if self.observer.is_some() && (fraction >= next_fraction || is_overdue()) {
                 next_fraction = fraction + 0.001;
                 last_report = Instant::now();
-                self.tell(stage, fraction);
+                self.report_progress(stage, fraction);
             }
         }
     }
 
     /// Reports progress to the observer, if there is one.
-    fn tell(&self, stage: &str, fraction: f64) {
+    fn report_progress(&self, stage: &str, fraction: f64) {
         if let Some(observer) = self.observer {
             observer(&Progress { stage, fraction });
         }
@@ -143,7 +143,7 @@ impl Stop {
 }
 
 /// The longest that an observer goes without a call, since it may be waiting for one to request a stop.
-const SILENCE: Duration = Duration::from_millis(100);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How far a run has got.
 #[derive(Clone, Copy, Debug)]

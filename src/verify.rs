@@ -44,7 +44,7 @@ pub use vectors::Vectors;
 use crate::scenario::{Error, Scenario};
 use flitwise_base::config::Diagnostic;
 pub use flitwise_protocol::Violation;
-use flitwise_protocol::monitor::Given;
+use flitwise_protocol::monitor::MonitorOptions;
 pub use flitwise_protocol::monitor::{Kind, Side, Start, Transaction};
 
 /// The Lua source of a Wireshark dissector for captures of UALink and SUE.
@@ -54,7 +54,7 @@ pub const DISSECTOR: &str = include_str!("../assets/flitwise.lua");
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
     scenario: Scenario,
-    given: Given,
+    given: MonitorOptions,
     readmemh: bool,
 }
 
@@ -69,19 +69,19 @@ impl Setup {
     /// Sets where in a link's life the stream begins.
     #[must_use]
     pub fn start(self, start: Start) -> Self {
-        Self { given: Given { start, ..self.given }, ..self }
+        Self { given: MonitorOptions { start, ..self.given }, ..self }
     }
 
     /// Sets whether bit errors and lost transactions are expected, and so break no rule.
     #[must_use]
     pub fn lossy(self, lossy: bool) -> Self {
-        Self { given: Given { lossy, ..self.given }, ..self }
+        Self { given: MonitorOptions { lossy, ..self.given }, ..self }
     }
 
     /// Sets whether the TL flits in UALink's DL flits may be any bytes, and so are not decoded.
     #[must_use]
     pub fn opaque(self, opaque: bool) -> Self {
-        Self { given: Given { opaque, ..self.given }, ..self }
+        Self { given: MonitorOptions { opaque, ..self.given }, ..self }
     }
 
     /// Sets whether a line of hex text is one number, with byte 0 last, as Verilog's `$readmemh` reads it.
@@ -92,6 +92,6 @@ impl Setup {
 }
 
 /// Makes an error that refers to no line of a file.
-fn refusal(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
+fn input_error(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
     Diagnostic::new(cause, remedy).into()
 }

@@ -9,7 +9,7 @@ use super::heap::Allocation;
 use super::pe::Pe;
 use super::pointer::Pointer;
 use super::processor::{Processor, SharedProcessor, Surroundings};
-use super::translation::{Physical, Trail, network_address};
+use super::translation::{AddressTranslation, Physical, network_address};
 use flitwise_base::transaction::{
     Access, Data, Driver, DriverCapabilities, EndpointId, Issue, Issued, Operation, Role, Signal, Status,
 };
@@ -98,11 +98,11 @@ impl<R: Send + 'static> Launch<R> {
     }
 
     /// Returns how the MMUs translate one accelerator's pointer to another's memory.
-    pub fn trail(&self, source: EndpointId, pointer: Pointer<u8>) -> Option<Trail> {
+    pub fn translation(&self, source: EndpointId, pointer: Pointer<u8>) -> Option<AddressTranslation> {
         let physical = self.processors[usize::from(source)].lock().translation.translate(pointer.address, 1);
         let Ok(Physical::Network { target, offset }) = physical else { return None };
         let at_target = self.processors[usize::from(target)].lock();
-        Some(Trail {
+        Some(AddressTranslation {
             virtual_address: pointer.address,
             network_address: network_address(target, offset),
             offset,

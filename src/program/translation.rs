@@ -63,7 +63,7 @@ pub enum Physical {
 
 /// The addresses that one remote access went through.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Trail {
+pub(crate) struct AddressTranslation {
     pub virtual_address: u64,
     pub network_address: u64,
     pub offset: u64,

@@ -8,7 +8,7 @@ use super::format::{capitalised, time, time_or_dash};
 use super::grid::{Grid, wrapped};
 use super::table;
 use crate::scenario::title;
-use crate::study::{Comparison, Difference, Measure, Move, Sensitivity, Standing, Valued};
+use crate::study::{Comparison, Difference, Measure, Sensitivity, SettingChange, Standing, ValueWithBasis};
 use flitwise_base::config::Basis;
 use flitwise_base::support::text::{list, printable};
 
@@ -19,7 +19,7 @@ pub const EQUAL_HARDWARE: &str = "On equal hardware, every link has the same del
 pub const DIFFERENCES: &str = "Settings that differ (? marks what we assume, and ~ what we fitted to measurements)";
 
 /// Writes a value with the mark that [`DIFFERENCES`] explains.
-fn marked(Valued { value, basis }: &Valued) -> String {
+fn marked(ValueWithBasis { value, basis }: &ValueWithBasis) -> String {
     match *basis {
         Basis::Assumed => format!("{value}?"),
         Basis::Fitted => format!("{value}~"),
@@ -146,7 +146,7 @@ pub fn decisive_changes(sensitivity: &Sensitivity) -> Grid {
 }
 
 /// Describes a change to a setting, as in `halved to 40ns`. The value is left out if the fabrics get different ones.
-fn describe_change(change: &Move) -> String {
+fn describe_change(change: &SettingChange) -> String {
     let first = &change.runs[0].setting;
     if change.runs.iter().all(|run| run.setting == *first) {
         format!("{} to {}", change.how.name(), first.to_string().replace('"', ""))

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use crate::scenario::title;
 use crate::study::{Explanation, Step};
 use flitwise_base::support::text::printable;
-use flitwise_protocol::anatomy::{Coded, Field, Layer};
+use flitwise_protocol::anatomy::{CodedPacket, Field, Layer};
 
 /// The indentation of details, which lines them up with the text of their step.
 const MARGIN: &str = "                        ";
@@ -55,7 +55,10 @@ pub fn render(
     writeln!(out, "\n{latency_ns:10.2}{:10}  the issuer knows that it is done", "")
 }
 
-fn render_coded(Coded { code, symbol_bits, codewords, lanes }: &Coded, out: &mut impl Write) -> fmt::Result {
+fn render_coded(
+    CodedPacket { code, symbol_bits, codewords, lanes }: &CodedPacket,
+    out: &mut impl Write,
+) -> fmt::Result {
     let digits = symbol_bits.div_ceil(4) as usize;
     let first_symbols = |symbols: &[u16]| {
         let first: Vec<String> =

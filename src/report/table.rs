@@ -75,8 +75,8 @@ pub fn grid(runs: &[&Figures]) -> Grid {
     let first = runs[0];
     if first.workloads.is_empty() && first.fidelity != Fidelity::Flow {
         rows.section("Latency");
-        workload::add_latencies(&mut rows, |run| &run.whole, |run| &run.phases);
-        workload::add_latency_breakdown(&mut rows, "", |run| &run.whole);
+        workload::add_latencies(&mut rows, |run| &run.totals, |run| &run.phases);
+        workload::add_latency_breakdown(&mut rows, "", |run| &run.totals);
     }
     for index in 0..first.workloads.len() {
         add_workload_of_mix(&mut rows, index);
@@ -111,7 +111,7 @@ fn add_completion(rows: &mut Rows) {
         } else if run.aborted {
             "aborted".into()
         } else {
-            time(run.completion_ns) + failure_mark(&run.whole)
+            time(run.completion_ns) + failure_mark(&run.totals)
         }
     });
     workload::add_fully_overlapped(rows, "  if fully overlapped", |run| &run.graph);
@@ -129,23 +129,23 @@ fn add_completion(rows: &mut Rows) {
 
 fn add_goodput(rows: &mut Rows) {
     rows.row("Goodput of the pod", |run| {
-        gbps(8.0 * run.whole.payload_bytes as f64 / run.completion_ns.max(1.0)) + failure_mark(&run.whole)
+        gbps(8.0 * run.totals.payload_bytes as f64 / run.completion_ns.max(1.0)) + failure_mark(&run.totals)
     });
-    rows.row("Goodput of a sender", |run| gbps(run.goodput_gbps) + failure_mark(&run.whole));
+    rows.row("Goodput of a sender", |run| gbps(run.goodput_gbps) + failure_mark(&run.totals));
     rows.row("  share of its port rate", |run| share(run.goodput_gbps / run.port_gbps));
     workload::add_carried_load(rows, "Load carried", |run| run.load);
     rows.row("Bottleneck", |run| run.bottleneck.as_ref().map_or("-", |bottleneck| bottleneck.kind.name()));
 }
 
 fn add_operation_counts(rows: &mut Rows) {
-    rows.row("Operations completed", |run| run.whole.operations.completed);
-    if rows.any(|run| run.whole.operations.failed > 0) {
-        rows.row("Operations failed (*)", |run| run.whole.operations.failed);
+    rows.row("Operations completed", |run| run.totals.operations.completed);
+    if rows.any(|run| run.totals.operations.failed > 0) {
+        rows.row("Operations failed (*)", |run| run.totals.operations.failed);
     }
     for (_, status) in Status::FAILURES {
-        if rows.any(|run| run.whole.failures.contains_key(status)) {
+        if rows.any(|run| run.totals.failures.contains_key(status)) {
             let label = format!("  {}", status.replace('_', " "));
-            rows.row(&label, |run| run.whole.failures.get(status).copied().unwrap_or(0));
+            rows.row(&label, |run| run.totals.failures.get(status).copied().unwrap_or(0));
         }
     }
 }
@@ -178,7 +178,7 @@ fn add_workload_of_mix(rows: &mut Rows, index: usize) {
         if run.stalled { "-".into() } else { time(workload.completion_ns) + failure_mark(&workload.whole) }
     });
     workload::add_fully_overlapped(rows, "    if fully overlapped", |run| &run.workloads[index].graph);
-    if rows.any(|run| run.whole.operations.failed > 0) {
+    if rows.any(|run| run.totals.operations.failed > 0) {
         rows.row("  operations failed", |run| run.workloads[index].whole.operations.failed);
     }
     rows.row("  goodput of a sender", |run| gbps(run.workloads[index].goodput_gbps));

@@ -10,9 +10,9 @@ use flitwise_base::config::Choice;
 use flitwise_base::support::text::size;
 use flitwise_base::transaction::{EndpointId, Sideband, Status};
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{End, Identity};
-use flitwise_simulator::pod::{Followed, Reading, Recording, Series, Visit};
-use flitwise_workload::{Activity, Report};
+use flitwise_protocol::{DeviceKind, Identity};
+use flitwise_simulator::pod::{PortTelemetry, QueueVisit, Recording, Series, TracedOperation};
+use flitwise_workload::{Activity, WorkloadReport};
 
 /// A timeline has counters for at most this many ports.
 const MAX_PORTS: usize = 64;
@@ -88,7 +88,7 @@ pub fn render(runs: &[&Figures]) -> Option<Vec<u8>> {
     let mut trace = Trace::default();
     let mut operation_ids = 1..;
     for run in runs {
-        let TimelineData { gauged, reports } = run.record.as_ref()?;
+        let TimelineData { telemetry, reports } = run.record.as_ref()?;
         let root = trace.add_track(None, &run.fabric);
         if !run.faults.is_empty() {
             let track = trace.add_track(Some(root), "faults");
@@ -101,15 +101,19 @@ pub fn render(runs: &[&Figures]) -> Option<Vec<u8>> {
         for (workload, report) in reports {
             add_activities(workload, report, &mut slices);
         }
-        add_operations(&gauged.recording, &mut operation_ids, &mut slices);
+        add_operations(&telemetry.recording, &mut operation_ids, &mut slices);
         slices.write(&mut trace, root);
-        write_port_counters(&gauged.ports, &mut trace, root);
+        write_port_counters(&telemetry.ports, &mut trace, root);
     }
     Some(trace.into_bytes())
 }
 
 /// Adds each rank's computation and collectives.
-fn add_activities(workload: &str, Report { activities, all_activities, .. }: &Report, slices: &mut Slices) {
+fn add_activities(
+    workload: &str,
+    WorkloadReport { activities, all_activities, .. }: &WorkloadReport,
+    slices: &mut Slices,
+) {
     let limit = if activities.len() < *all_activities { " (the lowest ranks only)" } else { "" };
     let kind = format!("{workload}{limit}: rank");
     for &Activity { rank, call, span: (start, end) } in activities {
@@ -123,13 +127,13 @@ fn add_activities(workload: &str, Report { activities, all_activities, .. }: &Re
 /// Adds each sampled operation, and the way of its last transaction through the switches to its target and back.
 fn add_operations(recording: &Recording, ids: &mut impl Iterator<Item = u64>, slices: &mut Slices) {
     let transaction = |sideband: &Sideband| (sideband.delays.source(), sideband.serial, sideband.departed);
-    let mut visits_by_transaction = BTreeMap::<_, Vec<&Visit>>::new();
+    let mut visits_by_transaction = BTreeMap::<_, Vec<&QueueVisit>>::new();
     for visit in &recording.visits {
         visits_by_transaction.entry(transaction(&visit.sideband)).or_default().push(visit);
     }
     let accelerator = |id| Group::new("accelerator", id);
     for (operation, id) in recording.operations.iter().zip(ids) {
-        let &Followed { source, target, due, completed, answer, .. } = operation;
+        let &TracedOperation { source, target, due, completed, response: answer, .. } = operation;
         let mut add = |group, track: &str, name: &str, start, end| {
             slices.add(group, track, Slice { start, end, name: name.into(), operation: Some(id) });
         };
@@ -139,7 +143,7 @@ fn add_operations(recording: &Recording, ids: &mut impl Iterator<Item = u64>, sl
         };
         add(accelerator(source), "port", "request leaves", sideband.departed, sideband.departed);
         let visits = visits_by_transaction.remove(&transaction(&sideband)).unwrap_or_default();
-        for &Visit { sideband, port, queued, left } in visits.into_iter().filter(|visit| visit.left <= answered) {
+        for &QueueVisit { sideband, port, queued, left } in visits.into_iter().filter(|visit| visit.left <= answered) {
             let name = if sideband.delivered == Time::NEVER { "request queues" } else { "response queues" };
             add(Group::new("switch", port.id), &format!("port {}", port.port), name, queued, left);
         }
@@ -151,7 +155,7 @@ fn add_operations(recording: &Recording, ids: &mut impl Iterator<Item = u64>, sl
     }
 }
 
-fn operation_name(&Followed { op, target, size: bytes, status, .. }: &Followed) -> String {
+fn operation_name(&TracedOperation { op, target, size: bytes, status, .. }: &TracedOperation) -> String {
     let mut name = format!("{op:?}").to_lowercase();
     if !op.is_fence() {
         name += &format!(" of {} at accelerator {target}", size(bytes));
@@ -163,8 +167,8 @@ fn operation_name(&Followed { op, target, size: bytes, status, .. }: &Followed) 
 }
 
 /// Writes the rate of each of the busiest ports over time, and for a switch's port the depth of its queue.
-fn write_port_counters(ports: &[Reading], trace: &mut Trace, root: Track) {
-    let mut used = Vec::from_iter(ports.iter().filter_map(|port| Some((port.own, port.history.as_ref()?))));
+fn write_port_counters(ports: &[PortTelemetry], trace: &mut Trace, root: Track) {
+    let mut used = Vec::from_iter(ports.iter().filter_map(|port| Some((port.port, port.history.as_ref()?))));
     used.retain(|(_, history)| history.bytes.values.iter().any(|&bytes| bytes > 0));
     if used.is_empty() {
         return;
@@ -180,10 +184,10 @@ fn write_port_counters(ports: &[Reading], trace: &mut Trace, root: Track) {
         Reverse((history.depth.values.iter().max().copied(), history.bytes.values.iter().sum::<u64>()))
     });
     used.truncate(MAX_PORTS);
-    used.sort_by_key(|(port, _)| (port.end == End::Switch, port.id, port.port));
+    used.sort_by_key(|(port, _)| (port.end == DeviceKind::Switch, port.id, port.port));
 
     let mut write = |Identity { end, id, port }, quantity: &str, series: &Series, scale: f64| {
-        let device = if end == End::Switch { "switch" } else { "accelerator" };
+        let device = if end == DeviceKind::Switch { "switch" } else { "accelerator" };
         let track = trace.add_counter_track(group, format!("{device} {id}, port {port}: {quantity}"));
         // A final zero ends the last step.
         for (index, &value) in (0..).zip(series.values.iter().chain([&0])) {
@@ -193,7 +197,7 @@ fn write_port_counters(ports: &[Reading], trace: &mut Trace, root: Track) {
     for (port, history) in used {
         let bytes = history.bytes.clone().in_steps_of_at_least(MIN_RATE_STEP);
         write(port, "Gb/s", &bytes, 8.0 / bytes.step().as_nanos());
-        if port.end == End::Switch {
+        if port.end == DeviceKind::Switch {
             write(port, "queued bytes", &history.depth, 1.0);
         }
     }

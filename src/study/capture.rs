@@ -5,7 +5,7 @@ use super::{Figures, Options, Run};
 use crate::scenario::{Error, FIDELITY, Fidelity, Scenario};
 use flitwise_base::config::{Choice, Diagnostic};
 use flitwise_base::topology::parse_nodes;
-use flitwise_simulator::pod::{Captured, PortAddress};
+use flitwise_simulator::pod::{LinkCapture, PortAddress};
 
 /// The bytes that crossed some links during a run, in both directions.
 #[derive(Clone, Debug)]
@@ -13,7 +13,7 @@ pub struct Capture {
     pub(crate) protocol: &'static str,
     /// Whether bit errors and lost transactions are to be expected.
     pub(crate) lossy: bool,
-    pub(crate) links: Vec<Captured>,
+    pub(crate) links: Vec<LinkCapture>,
 }
 
 /// Simulates a scenario at `wire`, and records what crosses `links`.

@@ -11,7 +11,7 @@ use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::Plan;
 use flitwise_simulator::simulation::Simulation;
 use flitwise_workload::keys::VIRTUAL_POD;
-use flitwise_workload::{CollectiveFigures, Context, Report, Software, Source};
+use flitwise_workload::{CollectiveFigures, Software, WorkloadNodes, WorkloadReport, WorkloadSource};
 
 const STOPPED: &str = "the study was stopped, so it is partial";
 
@@ -53,8 +53,9 @@ impl<'a> CollectiveTimer<'a> {
             return Ok(None);
         }
         let locate = |error| scenario.locate(error);
-        let source = Source::open(&scenario.registry.kinds, keys, &mut scenario.inputs.clone()).map_err(locate)?;
-        let context = Context {
+        let source =
+            WorkloadSource::open(&scenario.registry.kinds, keys, &mut scenario.inputs.clone()).map_err(locate)?;
+        let context = WorkloadNodes {
             accelerators: shape.accelerators,
             memory_nodes: shape.nodes - shape.accelerators,
             seed: plan.seed,
@@ -84,7 +85,10 @@ impl<'a> CollectiveTimer<'a> {
         };
         let mut report = workload.report().unwrap_or_default();
         if outcome.phases.iter().any(|phase| phase.failed() > 0) {
-            report = Report { problems: vec!["operations failed, so it has no time".into()], ..Report::default() };
+            report = WorkloadReport {
+                problems: vec!["operations failed, so it has no time".into()],
+                ..WorkloadReport::default()
+            };
         }
         for problem in problems::of(&outcome).into_iter().chain(report.problems) {
             self.problems.push(format!("{}: {problem}", info.description));

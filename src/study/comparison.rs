@@ -8,12 +8,12 @@ mod quantity;
 mod sensitivity;
 mod verdict;
 
-pub use differences::{Difference, Valued};
+pub use differences::{Difference, ValueWithBasis};
 pub use equal::{EqualHardware, Factor, transaction_size};
 pub use judgement::Standing;
 use judgement::{Judgement, judge};
 pub use measure::Measure;
-pub use sensitivity::{Move, Sensitivity};
+pub use sensitivity::{Sensitivity, SettingChange};
 pub use verdict::{Entry, Verdict, margin};
 
 use super::experiment::{Experiment, Sources};

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::experiment::{Experiment, Setting};
-use super::figures::{Parts, heading};
+use super::figures::{HardwareFigures, heading};
 
 /// Every setting of a scenario on its fabric, with its basis. It prints as a scenario file.
 #[derive(Clone, Debug)]
@@ -12,7 +12,7 @@ pub struct Description {
     /// The scenario as it would run, in the form that a result's JSON has.
     pub(crate) scenario: Value,
     pub(crate) settings: Vec<Setting>,
-    pub(crate) hardware: Parts,
+    pub(crate) hardware: HardwareFigures,
     pub(crate) assumptions: Vec<String>,
     warnings: Vec<String>,
 }
@@ -23,7 +23,7 @@ impl Description {
             heading: heading(&experiment),
             settings: experiment.settings(),
             scenario: experiment.resolved_scenario(),
-            hardware: Parts::of(&experiment),
+            hardware: HardwareFigures::of(&experiment),
             assumptions: experiment.assumptions,
             warnings: experiment.warnings,
         }

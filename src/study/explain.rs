@@ -214,7 +214,7 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
         warnings.push(warning.into());
     }
 
-    let translation = launch.results().into_iter().next().and_then(|(_, pointer)| launch.trail(0, pointer.ok()?));
+    let translation = launch.results().into_iter().next().and_then(|(_, pointer)| launch.translation(0, pointer.ok()?));
     let cipher_key = given.protocol.key_with_role(|role| matches!(role, Role::CipherDelay));
     let mut steps = StepList::new(corrupted.map(|departure| departure.times.start), cipher_key);
     if let Some((journey, stages)) = journey

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use bottleneck::{Bottleneck, Evidence};
 pub use faults::FaultFigures;
 use faults::{ExpectedErrors, GoodputOverTime};
-pub use hardware::Parts;
+pub use hardware::HardwareFigures;
 pub use heading::{heading, pod_heading};
 pub use load::Load;
 pub use operations::{Latency, Operations};
@@ -32,8 +32,8 @@ use super::{Setting, problems};
 use crate::scenario::{Fidelity, title};
 use flitwise_base::units::Time;
 use flitwise_protocol::Usage;
-use flitwise_simulator::pod::{Gauged, Integrity, Outcome};
-use flitwise_workload::Report;
+use flitwise_simulator::pod::{Integrity, Outcome, PodTelemetry};
+use flitwise_workload::WorkloadReport;
 
 /// Everything that is reported about one run.
 #[derive(Clone, Debug, Serialize)]
@@ -54,7 +54,7 @@ pub struct Figures {
     pub load: Option<Load>,
     /// The operations of all workloads together, without fences and flags.
     #[serde(flatten)]
-    pub whole: Operations,
+    pub totals: Operations,
     /// The figures of the trace or the collectives, if there is only one workload.
     #[serde(flatten)]
     pub graph: GraphFigures,
@@ -71,7 +71,7 @@ pub struct Figures {
     pub wire_bytes: WireBytes,
     /// The payload's share of the bytes according to the fabric's own definitions of efficiency, if it has any.
     pub efficiency: serde_json::Map<String, Value>,
-    pub hardware: Parts,
+    pub hardware: HardwareFigures,
     pub integrity: Integrity,
     pub counters: BTreeMap<&'static str, u64>,
     pub assumptions: Vec<String>,
@@ -102,9 +102,9 @@ pub struct Figures {
 /// The measurements from which a timeline is drawn.
 #[derive(Clone, Debug)]
 pub struct TimelineData {
-    pub gauged: Gauged,
+    pub telemetry: PodTelemetry,
     /// The name and the report of each workload.
-    pub reports: Vec<(String, Report)>,
+    pub reports: Vec<(String, WorkloadReport)>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -124,7 +124,7 @@ impl Figures {
         let mut workloads = Vec::from_iter(runs.iter().map(|run| run.figures(plan.hardware.round_trip, &outcome)));
         let senders = outcome.sender_ends.len();
         let ports = Vec::from_iter(
-            outcome.gauged.ports.iter().map(|port| PortFigures::of(port, &plan.capabilities, outcome.end)),
+            outcome.telemetry.ports.iter().map(|port| PortFigures::of(port, &plan.capabilities, outcome.end)),
         );
 
         let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
@@ -186,7 +186,7 @@ impl Figures {
             goodput_gbps: goodput_gbps(total.payload, outcome.end.since_start(), senders),
             bottleneck,
             load: None,
-            whole: Operations::of(&total, &outcome),
+            totals: Operations::of(&total, &outcome),
             graph: GraphFigures::default(),
             phases: Vec::new(),
             workloads: Vec::new(),
@@ -196,7 +196,7 @@ impl Figures {
             goodput_over_time,
             wire_bytes,
             efficiency: outcome.efficiencies.iter().map(|&(name, share)| (name.into(), share.into())).collect(),
-            hardware: Parts::of(experiment),
+            hardware: HardwareFigures::of(experiment),
             integrity: outcome.integrity,
             counters: counters.0,
             assumptions,
@@ -210,7 +210,7 @@ impl Figures {
             settings: experiment.settings(),
             ports,
             tail: total.latency.tail().into_iter().map(|(latency, share)| (latency.as_nanos(), share)).collect(),
-            record: plan.followed.map(|_| TimelineData { gauged: outcome.gauged, reports }),
+            record: plan.followed.map(|_| TimelineData { telemetry: outcome.telemetry, reports }),
         };
         // The figures of a single workload go at the top level of the result.
         if let Some(only) = workloads.pop_if(|_| instances.len() == 1) {

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 
-use super::{Options, SILENCE, cores};
+use super::{Options, PROGRESS_INTERVAL, cores};
 
 /// Calls `work` on each job, and returns the results in the order of the jobs.
 ///
@@ -41,13 +41,13 @@ pub fn map<J: Sync, R: Send>(
             scope.spawn(move || worker(sender));
         }
         loop {
-            match receiver.recv_timeout(SILENCE) {
+            match receiver.recv_timeout(PROGRESS_INTERVAL) {
                 Ok(result) => results.push(result),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
             let latest = results.last().map_or(0, |(index, _)| *index);
-            options.tell(stage_name(&jobs[latest]), results.len() as f64 / jobs.len() as f64);
+            options.report_progress(stage_name(&jobs[latest]), results.len() as f64 / jobs.len() as f64);
         }
     });
     results.sort_by_key(|(index, _)| *index);

@@ -56,7 +56,7 @@ impl Experiment {
         let pod = Surroundings {
             accelerators: self.shape.accelerators,
             local_latency: plan.hardware.endpoint_latency,
-            enables: plan.capabilities.enables,
+            enables: plan.capabilities.byte_enable_block,
             cache: plan.capabilities.cache,
             posts: plan.capabilities.posting.is_some(),
             addressing: settings.addressing,

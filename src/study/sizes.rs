@@ -126,7 +126,7 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
             failed_sizes.push(size);
         }
         size_done += size as f64;
-        options.tell(&experiment.stage, size_done / total_size);
+        options.report_progress(&experiment.stage, size_done / total_size);
     }
     let mut assumptions = Vec::from_iter(timer.assumptions);
     if is_auto

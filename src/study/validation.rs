@@ -174,7 +174,7 @@ fn study(
         experiments: &experiments,
         timers: experiments.iter().map(CollectiveTimer::new).collect(),
     };
-    let report_progress = |fraction| options.tell(&experiments[0].stage, fraction);
+    let report_progress = |fraction| options.report_progress(&experiments[0].stage, fraction);
     for (number, measured) in series.iter().enumerate() {
         let Some(caveat) = simulator.check_plausibility(number)? else { continue };
         if fits {

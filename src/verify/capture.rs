@@ -21,11 +21,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Side;
-use super::layer::{Layer, Shape};
+use super::layer::{Layer, StreamFormat};
 use crate::study::Capture;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::printable;
-use flitwise_protocol::ethernet::{self, Piece};
+use flitwise_protocol::ethernet::{self, CapturedUnit};
 use flitwise_simulator::pod::Content;
 
 /// The version of [`Description`].
@@ -47,11 +47,11 @@ pub struct Description {
     pub link_parameters: Value,
 }
 
-fn link_type(shape: Shape) -> DataLink {
+fn link_type(shape: StreamFormat) -> DataLink {
     match shape {
-        Shape::Frame => DataLink::ETHERNET,
-        Shape::DlFlit(640) => DataLink::USER0,
-        Shape::DlFlit(_) => DataLink::USER1,
+        StreamFormat::Frame => DataLink::ETHERNET,
+        StreamFormat::DlFlit(640) => DataLink::USER0,
+        StreamFormat::DlFlit(_) => DataLink::USER1,
         // Wireshark decodes USER2 as a format of Apple's.
         _ => DataLink::USER4,
     }
@@ -67,8 +67,8 @@ impl Capture {
 
     fn write(&self, out: impl Write) -> Result<(), Box<dyn std::error::Error>> {
         let layer = Layer::of(self.protocol).ok_or("every protocol has a layer")?;
-        let is_ethernet = layer.shape == Shape::Frame;
-        let mut link_types = vec![link_type(layer.shape)];
+        let is_ethernet = layer.format == StreamFormat::Frame;
+        let mut link_types = vec![link_type(layer.format)];
         if is_ethernet {
             link_types.push(ORDERED_SETS);
         }
@@ -112,7 +112,9 @@ impl Capture {
             // On Ethernet, everything but a frame goes to the interface for ordered sets.
             let mut is_on_second_interface = is_ethernet;
             let data = match &record.content {
-                Content::Bytes(bytes) if is_ethernet && let Piece::Frame(seq, frame) = Piece::of(bytes) => {
+                Content::Bytes(bytes)
+                    if is_ethernet && let CapturedUnit::Frame(seq, frame) = CapturedUnit::of(bytes) =>
+                {
                     if let Some(seq) = seq {
                         comment += &format!(" llr={seq}");
                     }

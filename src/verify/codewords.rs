@@ -3,7 +3,7 @@
 
 use flitwise_base::coding::reed_solomon::RS544;
 use flitwise_base::support::Rng;
-use flitwise_protocol::monitor::{Given, Monitor, NegativeVector, Notes, Side};
+use flitwise_protocol::monitor::{Findings, Monitor, MonitorOptions, NegativeVector, Side};
 use flitwise_protocol::{Rule, rules};
 
 /// The size of a codeword in bytes.
@@ -81,27 +81,27 @@ pub fn negative_vectors() -> Vec<NegativeVector> {
 }
 
 /// The monitor of a stream of codewords.
-pub struct Codewords(pub Given);
+pub struct CodewordMonitor(pub MonitorOptions);
 
-impl Monitor for Codewords {
-    fn observe(&mut self, _side: Side, bytes: &[u8], _message_bits: u8, notes: &mut Notes) {
+impl Monitor for CodewordMonitor {
+    fn observe(&mut self, _side: Side, bytes: &[u8], _message_bits: u8, findings: &mut Findings) {
         let received = unpack(bytes);
         let mut symbols = received.clone();
         let Some(errors) = RS544.decode(&mut symbols) else {
-            notes.saw("uncorrectable");
-            notes.describe(|fields| _ = fields.flag("correctable", false));
+            findings.cover("uncorrectable");
+            findings.describe(|fields| _ = fields.flag("correctable", false));
             RS544.encode(&mut symbols);
             let index = (0..SYMBOLS).find(|&index| symbols[index] != received[index]).unwrap_or(0);
-            return notes.broken(UNCORRECTABLE.by("first parity symbol that differs", index as u64));
+            return findings.report(UNCORRECTABLE.violation("first parity symbol that differs", index as u64));
         };
         let wrong = || (0..SYMBOLS).filter(|&index| symbols[index] != received[index]);
-        notes.saw(if errors == 0 { "clean" } else { "corrected" });
-        notes.saw_if(errors == MAX_CORRECTABLE, "15-errors");
+        findings.cover(if errors == 0 { "clean" } else { "corrected" });
+        findings.cover_if(errors == MAX_CORRECTABLE, "15-errors");
         if let Some(index) = wrong().next().filter(|_| !self.0.lossy) {
             let hint = format!("symbol {index} should be {:#x}, and {errors} are wrong in all", symbols[index]);
-            notes.broken(PARITY.by_with_hint("symbol", received[index], hint));
+            findings.report(PARITY.violation_with_hint("symbol", received[index], hint));
         }
-        notes.describe(|fields| {
+        findings.describe(|fields| {
             fields.flag("correctable", true).number("errors", errors as u64);
             fields.numbers("wrong_symbols", wrong().map(|index| index as u64));
             fields.bytes("codeword", &pack(&symbols));

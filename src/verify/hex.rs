@@ -5,8 +5,8 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::layer::{Layer, MAX_BYTES, Shape};
-use super::{Side, codewords, refusal};
+use super::layer::{Layer, MAX_BYTES, StreamFormat};
+use super::{Side, codewords, input_error};
 use crate::scenario::Error;
 use flitwise_base::config::Location;
 
@@ -78,10 +78,12 @@ impl<'a> Lines<'a> {
             let line = match self.read_line() {
                 Ok(false) => match self.comment_start.take() {
                     None => return Ok(None),
-                    Some(line) => Err(refusal(format!("the comment from line {line} never ends"), "close it with */")),
+                    Some(line) => {
+                        Err(input_error(format!("the comment from line {line} never ends"), "close it with */"))
+                    }
                 },
                 Ok(true) => self.parse(layer),
-                Err(error) => Err(refusal(
+                Err(error) => Err(input_error(
                     format!("cannot read any further: {error}"),
                     "give hex text with one flit or frame on each line, or a capture",
                 )),
@@ -113,7 +115,7 @@ impl<'a> Lines<'a> {
         let words = || line.split(|byte| byte.is_ascii_whitespace() || *byte == b',').filter(|word| !word.is_empty());
         bytes.clear();
         let mut message_bits = 0;
-        if layer.shape == Shape::Codeword && words().count() == codewords::SYMBOLS {
+        if layer.format == StreamFormat::Codeword && words().count() == codewords::SYMBOLS {
             let symbols: Result<Vec<u16>, Error> = words().map(symbol).collect();
             *bytes = codewords::pack(&symbols?);
             return Ok(Some(Line::Bytes(side.unwrap_or(Side::Near), 0)));
@@ -126,14 +128,14 @@ impl<'a> Lines<'a> {
             bytes.clear();
             message_bits = push_words(words(), layer, *readmemh, bytes)?;
         }
-        if layer.shape == Shape::TlFlit && bytes.len() == 65 {
+        if layer.format == StreamFormat::TlFlit && bytes.len() == 65 {
             // If the line is one number, the message bits come first. Otherwise they come last, in hex or in binary.
             let is_first = *readmemh && words().nth(1).is_none();
             message_bits |= match bytes.remove(if is_first { 0 } else { 64 }) {
                 bits @ 0..=3 => bits,
                 bits @ (0x10 | 0x11) if !is_first => 2 | bits & 1,
                 _ => {
-                    return Err(refusal(
+                    return Err(input_error(
                         "this flit has 65 bytes",
                         "a TL flit has 64, and then perhaps its message bits: 00, 01, 10 or 11",
                     ));
@@ -166,7 +168,7 @@ fn push_words<'a>(
     readmemh: bool,
     bytes: &mut Vec<u8>,
 ) -> Result<u8, Error> {
-    let is_tl = layer.shape == Shape::TlFlit;
+    let is_tl = layer.format == StreamFormat::TlFlit;
     let mut lengths = Vec::new();
     let mut message_bits = 0;
     for word in words {
@@ -180,7 +182,7 @@ fn push_words<'a>(
                 1 if is_tl && bytes.len() == 64 => "write the message bits as two digits, as %b does",
                 _ => "write each byte with two digits",
             };
-            return Err(refusal(format!("{} hex digits do not make whole bytes", digits.len()), remedy));
+            return Err(input_error(format!("{} hex digits do not make whole bytes", digits.len()), remedy));
         };
         bytes.extend(pairs.iter().map(|[high, low]| high << 4 | low));
         lengths.push(pairs.len());
@@ -237,7 +239,7 @@ fn digits(word: &[u8]) -> Result<Vec<u8>, Error> {
         char::from(byte)
             .to_digit(16)
             .map(|digit| digit as u8)
-            .ok_or_else(|| refusal(format!("'{}' is not a hex digit", byte.escape_ascii()), remedy))
+            .ok_or_else(|| input_error(format!("'{}' is not a hex digit", byte.escape_ascii()), remedy))
     };
     word.iter().filter(|&&byte| byte != b'_').map(digit).collect()
 }
@@ -247,7 +249,7 @@ fn symbol(word: &[u8]) -> Result<u16, Error> {
     let value = digits(word)?.iter().fold(0u16, |value, &digit| value.saturating_mul(16) | u16::from(digit));
     if value >= codewords::SYMBOL_VALUES {
         let cause = format!("{} is more than a symbol holds", word.escape_ascii());
-        return Err(refusal(cause, "write each symbol in hex, from 0 to 3ff"));
+        return Err(input_error(cause, "write each symbol in hex, from 0 to 3ff"));
     }
     Ok(value)
 }

@@ -3,19 +3,19 @@
 use std::ops::Deref;
 use std::sync::LazyLock;
 
-use super::{Setup, codewords, refusal};
+use super::{Setup, codewords, input_error};
 use crate::scenario::Error;
 use crate::study::Experiment;
 use flitwise_base::support::text::is_same_name;
 use flitwise_protocol::StreamLayer;
-use flitwise_protocol::ethernet::{MIN_FRAME, Piece};
-pub use flitwise_protocol::stream_layer::Shape;
+use flitwise_protocol::ethernet::{CapturedUnit, MIN_FRAME};
+pub use flitwise_protocol::stream_layer::StreamFormat;
 use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
 
 /// The most bytes that a frame or a packet can have.
 pub const MAX_BYTES: usize = 16_384;
 const TL_FLIT_BYTES: usize = 64;
-/// The bytes of each flit of a layer whose shape is [`Shape::Flits`].
+/// The bytes of each flit of a layer whose shape is [`StreamFormat::Flits`].
 const SHORT_FLIT_BYTES: usize = 16;
 
 /// A layer, with the fabric whose keys configure it. It dereferences to the layer's description.
@@ -28,9 +28,9 @@ pub struct Layer {
 /// The layer of FEC codewords, which belongs to no one fabric.
 static RS544: StreamLayer = StreamLayer {
     name: "rs544",
-    shape: Shape::Codeword,
+    format: StreamFormat::Codeword,
     basis: "specified",
-    monitor: |_, given| Some(Box::new(codewords::Codewords(given))),
+    monitor: |_, given| Some(Box::new(codewords::CodewordMonitor(given))),
     negative_vectors: |_| Some(codewords::negative_vectors()),
     seal: |codeword| {
         codewords::seal(codeword);
@@ -63,7 +63,7 @@ pub fn seal(layer: &str, bytes: &mut [u8]) -> Result<(), Error> {
     layer.check_length(bytes)?;
     if !(layer.seal)(bytes) {
         let cause = format!("this {} of {} has no check of its own", layer.noun(), layer.name);
-        return Err(refusal(cause, "leave it as it is"));
+        return Err(input_error(cause, "leave it as it is"));
     }
     Ok(())
 }
@@ -79,7 +79,7 @@ impl Deref for Layer {
 impl Layer {
     /// Returns the layer that crosses a fabric's links, if it has one.
     pub fn of(fabric: &str) -> Option<&'static Self> {
-        LAYERS.iter().find(|layer| layer.fabric == fabric && layer.shape != Shape::TlFlit)
+        LAYERS.iter().find(|layer| layer.fabric == fabric && layer.format != StreamFormat::TlFlit)
     }
 
     /// Finds a layer by its own name, by that of its fabric, or by that of a variant of its fabric.
@@ -89,10 +89,11 @@ impl Layer {
         }
         let remedy = format!("choose from {}", layers().collect::<Vec<_>>().join(", "));
         let Ok(scenario) = setup.scenario.for_fabric(Some(name)) else {
-            return Err(refusal(format!("{name:?} is neither a layer nor a variant of the scenario"), remedy));
+            return Err(input_error(format!("{name:?} is neither a layer nor a variant of the scenario"), remedy));
         };
         let protocol = scenario.protocol;
-        let has_none = || refusal(format!("{} has no layer that can be decoded or checked", protocol.title), remedy);
+        let has_none =
+            || input_error(format!("{} has no layer that can be decoded or checked", protocol.title), remedy);
         Self::of(protocol.name).ok_or_else(has_none)
     }
 
@@ -100,7 +101,7 @@ impl Layer {
     ///
     /// If `name` is the layer's own and the scenario's fabric has the layer, that fabric is taken, even if it is a
     /// variant. The scenario's workloads, faults and vendors play no part.
-    pub fn settle(&self, name: &str, setup: &Setup) -> Result<Experiment, Error> {
+    pub fn configure(&self, name: &str, setup: &Setup) -> Result<Experiment, Error> {
         let mut scenario = setup.scenario.clone();
         for prefix in ["workload.", "mix.", "fault.", "vendor.", "fidelity"] {
             scenario = scenario.without(prefix);
@@ -118,42 +119,44 @@ impl Layer {
 
     /// Returns whether a protocol has this layer. Every protocol with DL flits has the layer of TL flits above them.
     fn is_part_of(&self, protocol: Protocol) -> bool {
-        let has_dl_flits = protocol.layers.iter().any(|layer| matches!(layer.shape, Shape::DlFlit(_)));
-        protocol.name == self.fabric || self.shape == Shape::TlFlit && has_dl_flits
+        let has_dl_flits = protocol.layers.iter().any(|layer| matches!(layer.format, StreamFormat::DlFlit(_)));
+        protocol.name == self.fabric || self.format == StreamFormat::TlFlit && has_dl_flits
     }
 
     /// Returns the word for one item of the layer's stream.
     pub fn noun(&self) -> &'static str {
-        match self.shape {
-            Shape::Frame => "frame",
-            Shape::Codeword => "codeword",
-            Shape::TlFlit | Shape::DlFlit(_) | Shape::Flits => "flit",
+        match self.format {
+            StreamFormat::Frame => "frame",
+            StreamFormat::Codeword => "codeword",
+            StreamFormat::TlFlit | StreamFormat::DlFlit(_) | StreamFormat::Flits => "flit",
         }
     }
 
     /// Refuses an item of a length that the layer cannot have.
     pub fn check_length(&self, bytes: &[u8]) -> Result<(), Error> {
         let len = bytes.len();
-        let fits = match self.shape {
-            Shape::TlFlit => len == TL_FLIT_BYTES,
-            Shape::DlFlit(flit_bytes) => len == flit_bytes,
-            Shape::Flits => len.is_multiple_of(SHORT_FLIT_BYTES) && (SHORT_FLIT_BYTES..=MAX_BYTES).contains(&len),
-            Shape::Codeword => len == codewords::BYTES,
-            Shape::Frame => match Piece::of(bytes) {
-                Piece::Frame(_, frame) => (MIN_FRAME.into()..=MAX_BYTES).contains(&frame.len()),
+        let fits = match self.format {
+            StreamFormat::TlFlit => len == TL_FLIT_BYTES,
+            StreamFormat::DlFlit(flit_bytes) => len == flit_bytes,
+            StreamFormat::Flits => {
+                len.is_multiple_of(SHORT_FLIT_BYTES) && (SHORT_FLIT_BYTES..=MAX_BYTES).contains(&len)
+            }
+            StreamFormat::Codeword => len == codewords::BYTES,
+            StreamFormat::Frame => match CapturedUnit::of(bytes) {
+                CapturedUnit::Frame(_, frame) => (MIN_FRAME.into()..=MAX_BYTES).contains(&frame.len()),
                 _ => true,
             },
         };
         if fits {
             return Ok(());
         }
-        let lengths = match self.shape {
-            Shape::TlFlit => format!("{TL_FLIT_BYTES} bytes"),
-            Shape::DlFlit(flit_bytes) => format!("{flit_bytes} bytes"),
-            Shape::Flits => format!("{SHORT_FLIT_BYTES} bytes, and several may come together"),
-            Shape::Codeword => "680 bytes, or 544 symbols with spaces between".into(),
-            Shape::Frame => "64 to 16,384 bytes with its pad and FCS, and an ordered set has 8".into(),
+        let lengths = match self.format {
+            StreamFormat::TlFlit => format!("{TL_FLIT_BYTES} bytes"),
+            StreamFormat::DlFlit(flit_bytes) => format!("{flit_bytes} bytes"),
+            StreamFormat::Flits => format!("{SHORT_FLIT_BYTES} bytes, and several may come together"),
+            StreamFormat::Codeword => "680 bytes, or 544 symbols with spaces between".into(),
+            StreamFormat::Frame => "64 to 16,384 bytes with its pad and FCS, and an ordered set has 8".into(),
         };
-        Err(refusal(format!("this {} has {len} bytes", self.noun()), format!("one of {} has {lengths}", self.name)))
+        Err(input_error(format!("this {} has {len} bytes", self.noun()), format!("one of {} has {lengths}", self.name)))
     }
 }

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::layer::{Layer, Shape};
+use super::layer::{Layer, StreamFormat};
 use super::observation::{Observation, Position};
-use super::{Setup, Side, Summary, refusal};
+use super::{Setup, Side, Summary, input_error};
 use crate::scenario::Error;
-use flitwise_protocol::monitor::{self, Given, Notes};
+use flitwise_protocol::monitor::{self, Findings, MonitorOptions};
 
 /// Decodes and checks the flits or frames of one link, in one direction or both.
 ///
@@ -25,7 +25,7 @@ use flitwise_protocol::monitor::{self, Given, Notes};
 pub struct Monitor {
     pub(super) layer: &'static Layer,
     pub(super) inner: Box<dyn monitor::Monitor>,
-    pub(super) notes: Notes,
+    pub(super) findings: Findings,
     pub(super) position: Position,
     /// Warnings about the scenario's keys that have no effect.
     pub(super) warnings: Vec<String>,
@@ -38,10 +38,10 @@ impl Monitor {
     pub fn new(layer: &str, setup: &Setup) -> Result<Self, Error> {
         let name = layer;
         let layer = Layer::find(name, setup)?;
-        let experiment = layer.settle(name, setup)?;
+        let experiment = layer.configure(name, setup)?;
         let is_chosen = |key| experiment.scenario.is_set(&format!("{}.{key}", layer.fabric));
         let guesses_header = !["header", "header_size", "flow_entropy"].into_iter().any(is_chosen);
-        let given = Given { guesses_header, ..setup.given };
+        let given = MonitorOptions { guesses_header, ..setup.given };
         let mut monitor = Self::with_parameters(layer, &experiment.fabric.link_parameters(), given)?;
         // The experiment's other warnings are about running a pod, which a monitor does not do.
         monitor.warnings = experiment.ignored_key_warnings();
@@ -52,18 +52,23 @@ impl Monitor {
     }
 
     /// Makes a monitor from a link's parameters, as a capture stores them.
-    pub(super) fn with_parameters(layer: &'static Layer, link_parameters: &Value, given: Given) -> Result<Self, Error> {
-        if given.opaque && !matches!(layer.shape, Shape::DlFlit(_)) {
-            return Err(refusal(
+    pub(super) fn with_parameters(
+        layer: &'static Layer,
+        link_parameters: &Value,
+        given: MonitorOptions,
+    ) -> Result<Self, Error> {
+        if given.opaque && !matches!(layer.format, StreamFormat::DlFlit(_)) {
+            return Err(input_error(
                 format!("only UALink's DL flits have a payload that can be opaque, and {} has none", layer.name),
                 "do not ask for it to be opaque",
             ));
         }
-        let damaged = || refusal(format!("the settings of this {} link are damaged", layer.name), "capture it again");
+        let damaged =
+            || input_error(format!("the settings of this {} link are damaged", layer.name), "capture it again");
         let inner = (layer.monitor)(link_parameters, given).ok_or_else(damaged)?;
-        let notes = Notes { describes: true, ..Notes::default() };
+        let findings = Findings { describes: true, ..Findings::default() };
         let summary = Summary::new(layer, &*inner, given.start);
-        Ok(Self { layer, inner, notes, position: Position::default(), warnings: Vec::new(), summary })
+        Ok(Self { layer, inner, findings, position: Position::default(), warnings: Vec::new(), summary })
     }
 
     /// Takes the next flit or frame that `side` has sent, with byte 0 first.
@@ -79,15 +84,15 @@ impl Monitor {
 
     /// Returns the observation that [`observe`](Self::observe) returned last. It is empty before the first call.
     pub fn latest(&self) -> Observation<'_> {
-        Observation::new(&self.notes, &self.position, self.layer.noun())
+        Observation::new(&self.findings, &self.position, self.layer.noun())
     }
 
     /// Takes a flit or frame whose length the caller has checked.
     pub(super) fn observe_checked(&mut self, position: Position, side: Side, bytes: &[u8], message_bits: u8) {
         self.position = Position { index: self.summary.count, side, ..position };
-        self.notes.clear();
-        self.inner.observe(side, bytes, message_bits, &mut self.notes);
-        self.summary.add(&self.position, &self.notes.violations);
+        self.findings.clear();
+        self.inner.observe(side, bytes, message_bits, &mut self.findings);
+        self.summary.add(&self.position, &self.findings.violations);
     }
 
     /// Tells the monitor that an end has been reset, as it is after its link has been down.
@@ -97,15 +102,15 @@ impl Monitor {
 
     /// Returns the verdict on everything that the monitor has observed.
     pub fn summary(&self) -> Summary {
-        self.summary.clone().with_counts(&self.notes, self.inner.is_unfinished())
+        self.summary.clone().with_counts(&self.findings, self.inner.is_unfinished())
     }
 }
 
 pub(super) fn check_message_bits(layer: &Layer, message_bits: u8) -> Result<(), Error> {
-    let max = if layer.shape == Shape::TlFlit { 3 } else { 0 };
+    let max = if layer.format == StreamFormat::TlFlit { 3 } else { 0 };
     if message_bits > max {
         let remedy = "a TL flit has two message bits, and anything else has none";
-        return Err(refusal(format!("the message bits are {message_bits}"), remedy));
+        return Err(input_error(format!("the message bits are {message_bits}"), remedy));
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use flitwise_protocol::Violation;
-use flitwise_protocol::monitor::{Item, Notes, Side, TlFlit, Transaction, Value, enable_bits};
+use flitwise_protocol::monitor::{Findings, Item, Side, TlFlit, Transaction, Value, enable_bits};
 
 /// The capacity that the text of one observation starts with.
 const TYPICAL_LINE_BYTES: usize = 1 << 10;
@@ -99,15 +99,15 @@ pub struct Observation<'a> {
 }
 
 impl<'a> Observation<'a> {
-    pub(super) fn new(notes: &'a Notes, position: &'a Position, noun: &'static str) -> Self {
+    pub(super) fn new(findings: &'a Findings, position: &'a Position, noun: &'static str) -> Self {
         Self {
             position,
             noun,
-            items: &notes.fields.items,
-            bytes: &notes.fields.bytes,
-            transactions: &notes.transactions,
-            violations: &notes.violations,
-            tl_flits: &notes.tl_flits,
+            items: &findings.fields.items,
+            bytes: &findings.fields.bytes,
+            transactions: &findings.transactions,
+            violations: &findings.violations,
+            tl_flits: &findings.tl_flits,
         }
     }
 

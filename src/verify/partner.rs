@@ -2,14 +2,14 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::layer::{Layer, Shape};
+use super::layer::{Layer, StreamFormat};
 use super::monitor::check_message_bits;
-use super::{Setup, Transaction, refusal};
+use super::{Setup, Transaction, input_error};
 use crate::scenario::Error;
 use flitwise_base::config::Role;
 use flitwise_base::transaction::{Access, Engine, Memory, Op, Request, Response, Sideband, Status};
 use flitwise_protocol::Segmentation;
-use flitwise_protocol::peer::{Mail, Peer, Unit};
+use flitwise_protocol::standalone::{PortOutputs, StandalonePort, WireUnit};
 
 /// The most bytes that `peek` or `poke` moves in one call.
 const MAX_ACCESS_BYTES: usize = 1 << 30;
@@ -63,8 +63,8 @@ pub struct Partner {
     id: u16,
     /// The number of accelerator ids that the port can address.
     id_count: u16,
-    peer: Box<dyn Peer>,
-    outputs: Mail,
+    peer: Box<dyn StandalonePort>,
+    outputs: PortOutputs,
     memory: Memory,
     /// The limits on the size and alignment of this port's requests.
     pub(super) segmentation: Segmentation,
@@ -86,10 +86,10 @@ impl Partner {
     pub fn new(layer: &str, id: u16, setup: &Setup) -> Result<Self, Error> {
         let name = layer;
         let layer = Layer::find(name, setup)?;
-        if layer.shape == Shape::Codeword {
-            return Err(refusal("a codeword is not a link, so it has no link partner", "choose another layer"));
+        if layer.format == StreamFormat::Codeword {
+            return Err(input_error("a codeword is not a link, so it has no link partner", "choose another layer"));
         }
-        let experiment = layer.settle(name, setup)?;
+        let experiment = layer.configure(name, setup)?;
         let capabilities = &experiment.plan.capabilities;
         let tags = experiment.plan.hardware.outstanding.min(capabilities.tags);
         let address_map = experiment.scenario.protocol.key_with_role(|role| matches!(role, Role::AddressMap));
@@ -100,8 +100,8 @@ impl Partner {
             layer,
             id,
             id_count,
-            peer: experiment.fabric.peer(id, layer.shape == Shape::TlFlit),
-            outputs: Mail::default(),
+            peer: experiment.fabric.standalone_port(id, layer.format == StreamFormat::TlFlit),
+            outputs: PortOutputs::default(),
             memory: Memory::default(),
             segmentation: capabilities.segmentation[Engine::Cores as usize],
             max_request_bytes: capabilities
@@ -132,7 +132,7 @@ impl Partner {
     /// Queues an atomic that adds to eight aligned bytes, and returns its tag. The response has their old value.
     pub fn fetch_add(&mut self, target: u16, address: u64, value: u64) -> Result<u32, Error> {
         if !address.is_multiple_of(8) {
-            return Err(refusal(format!("an atomic at {address:#x} is not aligned"), "choose a multiple of 8"));
+            return Err(input_error(format!("an atomic at {address:#x} is not aligned"), "choose a multiple of 8"));
         }
         self.issue(Op::Atomic, target, address, 8, Some(&value.to_le_bytes()))
     }
@@ -146,10 +146,10 @@ impl Partner {
                 self.layer.name,
                 self.segmentation.first(address, self.max_request_bytes)
             );
-            return Err(refusal(format!("{size} bytes at {address:#x} are not one transaction"), remedy));
+            return Err(input_error(format!("{size} bytes at {address:#x} are not one transaction"), remedy));
         }
         let in_use = || {
-            refusal(
+            input_error(
                 format!("all {} tags are in use", self.targets.len()),
                 "wait for a response, or raise `endpoint.outstanding`",
             )
@@ -170,7 +170,7 @@ impl Partner {
         }
         let sent = self.peer.tick(&mut self.outputs);
         self.serve()?;
-        let Some(Unit { mut bytes, message_bits, has_payload }) = sent else { return Ok(None) };
+        let Some(WireUnit { mut bytes, message_bits, has_payload }) = sent else { return Ok(None) };
         let len = bytes.len();
         match self.faults.pop_front_if(|_| has_payload) {
             Some(Fault::Corrupt) => {
@@ -191,7 +191,7 @@ impl Partner {
         self.layer.check_length(bytes)?;
         check_message_bits(self.layer, message_bits)?;
         let dropped =
-            |violation| refusal(format!("the link partner drops all traffic after {violation}"), USE_A_MONITOR);
+            |violation| input_error(format!("the link partner drops all traffic after {violation}"), USE_A_MONITOR);
         self.peer.receive(bytes, message_bits, &mut self.outputs).map_err(dropped)?;
         self.serve()
     }
@@ -200,7 +200,7 @@ impl Partner {
     fn serve(&mut self) -> Result<(), Error> {
         for Request { access, data, sideband } in std::mem::take(&mut self.outputs.requests) {
             if u64::from(access.len) > self.max_request_bytes {
-                return Err(refusal(
+                return Err(input_error(
                     format!("a request is for {} bytes", access.len),
                     format!("ask for {} at most", self.max_request_bytes),
                 ));
@@ -211,7 +211,7 @@ impl Partner {
             }
         }
         for Response { tag, status, data, .. } in std::mem::take(&mut self.outputs.responses) {
-            let stray = || refusal(format!("a response has the tag {tag}, which no request has"), USE_A_MONITOR);
+            let stray = || input_error(format!("a response has the tag {tag}, which no request has"), USE_A_MONITOR);
             let source = self.targets.remove(&tag).ok_or_else(stray)?;
             let poisoned = status == Status::Poisoned;
             let code = if poisoned { 0 } else { status as u8 };
@@ -221,7 +221,10 @@ impl Partner {
             self.free_tags.push_back(tag);
         }
         if let Some(target) = self.outputs.abandoned.pop() {
-            return Err(refusal(format!("the connection to accelerator {target} has failed"), "acknowledge its PDUs"));
+            return Err(input_error(
+                format!("the connection to accelerator {target} has failed"),
+                "acknowledge its PDUs",
+            ));
         }
         Ok(())
     }
@@ -254,14 +257,16 @@ impl Partner {
             return Ok(());
         }
         let remedy = format!("keep addresses to {} bits, and sizes to 1 GiB", self.address_bits.min(63));
-        Err(refusal(format!("{size} bytes at {address:#x} are out of range"), remedy))
+        Err(input_error(format!("{size} bytes at {address:#x} are out of range"), remedy))
     }
 
     /// Queues a fault.
     pub fn inject(&mut self, fault: Fault) -> Result<(), Error> {
         match fault {
             Fault::Poison if self.peer.poison() => {}
-            Fault::Poison => return Err(refusal(format!("{} has no poison", self.layer.name), "choose another fault")),
+            Fault::Poison => {
+                return Err(input_error(format!("{} has no poison", self.layer.name), "choose another fault"));
+            }
             _ => self.faults.push_back(fault),
         }
         Ok(())
@@ -273,6 +278,6 @@ fn check_id(id: u16, id_count: u16) -> Result<(), Error> {
     if id < id_count {
         Ok(())
     } else {
-        Err(refusal(format!("there is no accelerator {id}"), format!("choose from 0 to {}", id_count - 1)))
+        Err(input_error(format!("there is no accelerator {id}"), format!("choose from 0 to {}", id_count - 1)))
     }
 }

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use super::capture::{self, Description, Reader};
 use super::hex::{Line, Lines};
-use super::layer::{Layer, Shape};
+use super::layer::{Layer, StreamFormat};
 use super::observation::{Origin, Position};
-use super::{Monitor, Observation, Setup, Side, Start, Summary, refusal};
+use super::{Monitor, Observation, Setup, Side, Start, Summary, input_error};
 use crate::scenario::Error;
-use flitwise_protocol::ethernet::{self, Piece};
-use flitwise_protocol::monitor::Given;
+use flitwise_protocol::ethernet::{self, CapturedUnit};
+use flitwise_protocol::monitor::MonitorOptions;
 
 /// Decodes and checks hex text or a capture, in constant memory.
 ///
@@ -88,7 +88,7 @@ impl<'a> Stream<'a> {
         let path = name.as_ref().to_owned();
         let mut start = Vec::new();
         let unreadable = |error| {
-            refusal(format!("cannot read {}: {error}", path.display()), "give a file of hex text, or a capture")
+            input_error(format!("cannot read {}: {error}", path.display()), "give a file of hex text, or a capture")
         };
         reader.by_ref().take(4).read_to_end(&mut start).map_err(unreadable)?;
         let reader: Box<dyn BufRead> =
@@ -100,7 +100,7 @@ impl<'a> Stream<'a> {
         let mut warnings = Vec::new();
         let source = if capture::is_capture(&start) {
             let reader = Reader::new(reader, &start).map_err(|error| {
-                refusal(error.cause, error.remedy).within(&format!("{}, at byte 0", path.display()))
+                input_error(error.cause, error.remedy).within(&format!("{}, at byte 0", path.display()))
             })?;
             if setup.readmemh {
                 warnings.push("a capture is not text, so `$readmemh` order is ignored".into());
@@ -136,7 +136,7 @@ impl<'a> Stream<'a> {
             }
             let Some(link) = self.step()? else { return Ok(None) };
             self.latest_link = link;
-            self.unreturned = 0..if self.shows_tl { self.monitors[&link].notes.tl_flits.len() } else { 1 };
+            self.unreturned = 0..if self.shows_tl { self.monitors[&link].findings.tl_flits.len() } else { 1 };
         };
         let observation = self.monitors[&self.latest_link].latest();
         Ok(Some(if self.shows_tl { observation.tl_flit(index) } else { observation }))
@@ -170,7 +170,7 @@ impl<'a> Stream<'a> {
         self.is_cut_short |= link.is_err();
         let link = link?;
         if link.is_none() && self.summary().is_none() {
-            return Err(refusal(
+            return Err(input_error(
                 format!("{} holds no flit or frame", self.path.display()),
                 "check that the dump was written",
             ));
@@ -182,7 +182,7 @@ impl<'a> Stream<'a> {
         let (Source::Text(lines), Some(monitor)) = (&mut self.source, self.monitors.values_mut().next()) else {
             return Ok(None);
         };
-        monitor.notes.describes = self.describes;
+        monitor.findings.describes = self.describes;
         loop {
             match lines.next(monitor.layer, &self.path)? {
                 None => return Ok(None),
@@ -209,7 +209,7 @@ impl<'a> Stream<'a> {
             let packet = reader.next();
             let place = format!("{}, packet {} at byte {}", path.display(), reader.number, reader.offset);
             let packet = packet.map_err(|error| {
-                refusal(error.cause, format!("{}; everything before it has been read", error.remedy)).within(&place)
+                input_error(error.cause, format!("{}; everything before it has been read", error.remedy)).within(&place)
             })?;
             let Some(packet) = packet else { return Ok(None) };
             let interface = &reader.interfaces[packet.interface];
@@ -249,7 +249,7 @@ impl<'a> Stream<'a> {
                 continue;
             }
             let bytes = &mut reader.bytes;
-            if monitor.layer.shape == Shape::Frame && interface.description.is_none() && !interface.has_fcs {
+            if monitor.layer.format == StreamFormat::Frame && interface.description.is_none() && !interface.has_fcs {
                 let evidence = fcs_evidence.entry(packet.interface).or_default();
                 if evidence.add_missing_fcs(bytes, reader.number).map_err(|error| error.within(&place))? {
                     warn_once(warnings, "frames that do not end with their FCS are taken to be captured without it");
@@ -262,7 +262,7 @@ impl<'a> Stream<'a> {
                 picos: packet.picos,
                 ..Position::default()
             };
-            monitor.notes.describes = self.describes;
+            monitor.findings.describes = self.describes;
             monitor.observe_checked(position, side, bytes, 0);
             return Ok(Some(link));
         }
@@ -272,7 +272,7 @@ impl<'a> Stream<'a> {
 /// Makes the error for a stream whose layer the user must name, and has not.
 fn unnamed(path: &Path) -> Error {
     let remedy = format!("name its layer, one of {}", Vec::from_iter(super::layers()).join(", "));
-    refusal(format!("{} does not say what it holds", path.display()), remedy)
+    input_error(format!("{} does not say what it holds", path.display()), remedy)
 }
 
 fn warn_once(warnings: &mut Vec<String>, text: &str) {
@@ -287,7 +287,8 @@ impl FcsEvidence {
     /// An interface captures the FCS of every frame or of none. Each frame is taken to lack it until one ends with its
     /// FCS. If such a frame follows others, those had bad ones, which is an error.
     fn add_missing_fcs(&mut self, bytes: &mut Vec<u8>, packet: u64) -> Result<bool, Error> {
-        let is_bare_frame = matches!(Piece::of(bytes), Piece::Frame(None, frame) if frame.len() == bytes.len());
+        let is_bare_frame =
+            matches!(CapturedUnit::of(bytes), CapturedUnit::Frame(None, frame) if frame.len() == bytes.len());
         if self.first_with.is_some() || !is_bare_frame {
             return Ok(false);
         }
@@ -299,7 +300,7 @@ impl FcsEvidence {
         self.first_with = Some(packet);
         let Some(first) = self.first_without else { return Ok(false) };
         let cause = format!("this frame ends with its FCS, so packet {first}, which does not, has a bad one");
-        Err(refusal(cause, "to check the rest, start the capture here"))
+        Err(input_error(cause, "to check the rest, start the capture here"))
     }
 }
 
@@ -308,10 +309,10 @@ impl FcsEvidence {
 fn wants_tl_flits(captured: &'static Layer, named: Option<&str>, setup: &Setup) -> Result<bool, Error> {
     let Some(name) = named else { return Ok(false) };
     let wanted = Layer::find(name, setup)?;
-    let wants_tl = wanted.shape == Shape::TlFlit && matches!(captured.shape, Shape::DlFlit(_));
+    let wants_tl = wanted.format == StreamFormat::TlFlit && matches!(captured.format, StreamFormat::DlFlit(_));
     if wanted.name != captured.name && !wants_tl {
         let cause = format!("this capture is of {}, not {}", captured.name, wanted.name);
-        return Err(refusal(cause, "do not name a layer"));
+        return Err(input_error(cause, "do not name a layer"));
     }
     Ok(wants_tl)
 }
@@ -329,6 +330,6 @@ fn described_monitor(
         Start::Auto => Start::MidStream,
         start => start,
     };
-    let given = Given { start, lossy: setup.given.lossy || description.lossy, ..setup.given };
+    let given = MonitorOptions { start, lossy: setup.given.lossy || description.lossy, ..setup.given };
     Monitor::with_parameters(layer, &description.link_parameters, given)
 }

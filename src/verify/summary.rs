@@ -5,10 +5,10 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use super::Violation;
-use super::layer::{Layer, Shape};
+use super::layer::{Layer, StreamFormat};
 use super::observation::{Position, violation_json};
 use crate::report::wrapped;
-use flitwise_protocol::monitor::{Doubt, Monitor, Notes, Start};
+use flitwise_protocol::monitor::{Doubt, Findings, Monitor, Start};
 
 /// The most violations that are listed. Later ones are only counted, and most of them follow from the first.
 const MAX_LISTED: usize = 20;
@@ -54,7 +54,7 @@ impl Summary {
         Self {
             layer: layer.name,
             noun: layer.noun(),
-            corrects_errors: layer.shape == Shape::Codeword,
+            corrects_errors: layer.format == StreamFormat::Codeword,
             basis: layer.basis,
             rules: monitor.rules().len(),
             count: 0,
@@ -64,7 +64,7 @@ impl Summary {
             unjudged: Vec::new(),
             is_unfinished: false,
             partial: false,
-            guesses_start: start == Start::Auto && layer.shape != Shape::Codeword,
+            guesses_start: start == Start::Auto && layer.format != StreamFormat::Codeword,
         }
     }
 
@@ -77,9 +77,9 @@ impl Summary {
     }
 
     /// Adds the counts that a monitor keeps in its notes.
-    pub(super) fn with_counts(mut self, notes: &Notes, is_unfinished: bool) -> Self {
-        add_up(&mut self.features, &notes.features);
-        Self { unjudged: notes.unjudged.clone(), is_unfinished, ..self }
+    pub(super) fn with_counts(mut self, findings: &Findings, is_unfinished: bool) -> Self {
+        add_up(&mut self.features, &findings.features);
+        Self { unjudged: findings.unjudged.clone(), is_unfinished, ..self }
     }
 
     /// Merges in the summary of another link of the same capture.

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use cases::Case;
 use serde_json::{Value, json};
 
-use super::layer::{LAYERS, Layer, Shape};
+use super::layer::{LAYERS, Layer, StreamFormat};
 use super::observation::push_hex;
-use super::{Monitor, Observation, Setup, Side, Start, Transaction, refusal};
+use super::{Monitor, Observation, Setup, Side, Start, Transaction, input_error};
 use crate::scenario::Error;
 use flitwise_base::support::files;
 
@@ -43,7 +43,7 @@ impl Vectors {
             match std::fs::create_dir_all(&folder).and_then(|()| files::check_writable(&folder.join("case"))) {
                 Ok(()) => Ok((layer, folder)),
                 Err(error) => {
-                    Err(refusal(format!("cannot write in {}: {error}", folder.display()), "choose another folder"))
+                    Err(input_error(format!("cannot write in {}: {error}", folder.display()), "choose another folder"))
                 }
             }
         };
@@ -112,9 +112,9 @@ fn transaction_word(transaction: &Transaction) -> String {
 
 /// Returns the words that a receiver of this layer passes on for one flit, frame or codeword.
 fn expected_words(layer: &Layer, seen: &Observation, json: &Value) -> String {
-    match layer.shape {
-        Shape::DlFlit(_) => seen.tl_flits().map(|(flit, message_bits)| word(Some(message_bits), flit)).collect(),
-        Shape::Codeword => json["codeword"].as_str().map_or(String::new(), |digits| {
+    match layer.format {
+        StreamFormat::DlFlit(_) => seen.tl_flits().map(|(flit, message_bits)| word(Some(message_bits), flit)).collect(),
+        StreamFormat::Codeword => json["codeword"].as_str().map_or(String::new(), |digits| {
             digits.as_bytes().rchunks(2).flatten().map(|&digit| char::from(digit)).chain(['\n']).collect()
         }),
         _ => seen.transactions().iter().map(transaction_word).collect(),
@@ -131,7 +131,7 @@ fn render(layer: &Layer, case: &Case, seed: u64) -> Result<Vec<File>, Error> {
     for setting in case.settings.split_whitespace() {
         arguments.extend(["--set", setting]);
     }
-    let is_tl = layer.shape == Shape::TlFlit;
+    let is_tl = layer.format == StreamFormat::TlFlit;
     let mut text =
         format!("# {}\n# Byte 0 first. flitwise check {} {}.hex\n", case.about, arguments.join(" "), case.name);
     let mut words = <[Words; 2]>::default();
@@ -148,11 +148,11 @@ fn render(layer: &Layer, case: &Case, seed: u64) -> Result<Vec<File>, Error> {
         let mut step = json!({ "side": json["side"], "bytes": hex(bytes), "message_bits": message_bits });
         let tl_flits =
             seen.tl_flits().map(|(flit, message_bits)| json!({ "bytes": hex(flit), "message_bits": message_bits }));
-        step["expected"] = match layer.shape {
-            Shape::Codeword => {
+        step["expected"] = match layer.format {
+            StreamFormat::Codeword => {
                 json!({ "correctable": json["correctable"], "errors": json["errors"], "codeword": json["codeword"] })
             }
-            Shape::DlFlit(_) => {
+            StreamFormat::DlFlit(_) => {
                 json!({ "tl_flits": tl_flits.collect::<Value>(), "transactions": json["transactions"].take() })
             }
             _ => json!({ "transactions": json["transactions"].take() }),
@@ -165,11 +165,13 @@ fn render(layer: &Layer, case: &Case, seed: u64) -> Result<Vec<File>, Error> {
         "bit_order": JSON_ORDER, "arguments": arguments, "breaks": case.breaks,
         "violations": summary["violations"].take(), "features": summary["features"].take(), "stream": steps,
     });
-    let (input, output) = match layer.shape {
-        Shape::TlFlit => (TL_WORD, TRANSACTION_WORD),
-        Shape::DlFlit(_) => ("", TL_WORD),
-        Shape::Codeword => (CODEWORD, "Each is a corrected codeword. One that cannot be corrected has no word."),
-        Shape::Flits | Shape::Frame => ("A word has as many bytes as the file of lengths says.", TRANSACTION_WORD),
+    let (input, output) = match layer.format {
+        StreamFormat::TlFlit => (TL_WORD, TRANSACTION_WORD),
+        StreamFormat::DlFlit(_) => ("", TL_WORD),
+        StreamFormat::Codeword => (CODEWORD, "Each is a corrected codeword. One that cannot be corrected has no word."),
+        StreamFormat::Flits | StreamFormat::Frame => {
+            ("A word has as many bytes as the file of lengths says.", TRANSACTION_WORD)
+        }
     };
     let mut files =
         vec![File { extension: "hex".into(), text }, File { extension: "json".into(), text: format!("{json:#}\n") }];
@@ -184,7 +186,7 @@ fn render(layer: &Layer, case: &Case, seed: u64) -> Result<Vec<File>, Error> {
         };
         add("memh", input, stimulus);
         add("expected.memh", output, expected);
-        if matches!(layer.shape, Shape::Flits | Shape::Frame) {
+        if matches!(layer.format, StreamFormat::Flits | StreamFormat::Frame) {
             add("lengths.memh", "The bytes of each word of the stimulus.", lengths);
         }
     }

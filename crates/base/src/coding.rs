@@ -13,5 +13,5 @@ mod scrambler;
 
 pub use block::Block;
 pub use fec::{Coding, Fec};
-pub use noise::{BitError, Codewords, Errors, Noise};
+pub use noise::{BitError, CodewordCounts, ErrorModel, Noise};
 pub use phy::Phy;

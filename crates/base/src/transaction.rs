@@ -146,7 +146,7 @@ pub struct Access {
     /// Whether the request is a write that gets no response.
     pub posted: bool,
     /// Whether a timeline is to show the request's path. Only its source knows this.
-    pub followed: bool,
+    pub traced: bool,
 }
 
 impl Access {
@@ -165,7 +165,7 @@ impl Access {
             engine: Engine::Cores,
             port: 0,
             posted: false,
-            followed: false,
+            traced: false,
         }
     }
 }

@@ -33,7 +33,7 @@ pub struct Field {
 }
 
 /// The declaration of a bit field: its name, its width in bits and its meaning.
-pub type Spec = (&'static str, u32, &'static str);
+pub type FieldSpec = (&'static str, u32, &'static str);
 
 /// Serialises bytes as a string of hex digits.
 pub fn as_hex<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
@@ -52,14 +52,14 @@ impl Layer {
 
     /// Appends a field whose value the caller has already decoded.
     #[must_use]
-    pub fn with(mut self, (name, bits, meaning): Spec, value: impl Into<u128>) -> Self {
+    pub fn with(mut self, (name, bits, meaning): FieldSpec, value: impl Into<u128>) -> Self {
         self.fields.push(Field { name, bits, value: value.into(), meaning });
         self
     }
 
     /// Takes whole bytes from the front of `bytes`, and reads fields from them, most significant bit first. Bits beyond
     /// the end of `bytes` read as zeros.
-    pub fn read(bytes: &mut &[u8], name: &str, basis: &'static str, specs: &[Spec]) -> Self {
+    pub fn read(bytes: &mut &[u8], name: &str, basis: &'static str, specs: &[FieldSpec]) -> Self {
         let len = specs.iter().map(|&(_, width, _)| width as usize).sum::<usize>().div_ceil(8);
         let mut layer = Self::take(bytes, name, basis, len);
         let mut bits = layer.bytes.iter().flat_map(|byte| (0..8).rev().map(move |bit| u128::from(byte >> bit & 1)));
@@ -84,7 +84,7 @@ impl Layer {
 /// A packet as the physical layer carries it: as FEC codewords, and as the symbols on each PCS lane. Symbols are listed
 /// in the order in which they are sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Coded {
+pub struct CodedPacket {
     pub code: String,
     pub symbol_bits: u32,
     pub codewords: Vec<Codeword>,
@@ -98,7 +98,7 @@ pub struct Codeword {
     pub parity: Vec<u16>,
 }
 
-impl Coded {
+impl CodedPacket {
     /// Encodes `blocks`, followed by as many idle blocks as fill the last group of interleaved codewords.
     pub fn of(mode: Mode, blocks: &[Block]) -> Self {
         let code = mode.code();

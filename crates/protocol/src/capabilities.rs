@@ -33,11 +33,11 @@ pub struct Capabilities {
     /// Whether stacks queue copies apart from other requests.
     pub has_copy_class: bool,
     /// The bytes of the aligned block that one set of byte enables covers. With `None`, a write cannot have holes.
-    pub enables: Option<u64>,
+    pub byte_enable_block: Option<u64>,
     /// Whether a swap, with or without a comparison, always returns the old value.
     pub swaps_return: bool,
     /// The status of an access that is not permitted.
-    pub refusal: Status,
+    pub denied_status: Status,
     /// The cache of remote loads, if there is one: the bytes of a line, and the number of lines.
     pub cache: Option<(u64, usize)>,
     /// Whether the protocol has messages. Without them, a message is sent as a write.
@@ -86,9 +86,9 @@ impl Capabilities {
             segmentation: [segmentation; ENGINES],
             posting: None,
             has_copy_class: false,
-            enables: None,
+            byte_enable_block: None,
             swaps_return: false,
-            refusal: Status::ProtectionViolation,
+            denied_status: Status::ProtectionViolation,
             cache: None,
             has_messages: false,
             has_registers: false,
@@ -128,9 +128,9 @@ impl Capabilities {
     /// Replaces the fabric's load balancing with the user's `policy`, if there is one. Each engine's order then becomes
     /// that of a whole stack, and not of one of its ports.
     #[must_use]
-    pub fn spread(mut self, policy: Option<LoadBalancing>) -> Self {
+    pub fn with_load_balancing(mut self, policy: Option<LoadBalancing>) -> Self {
         let paths = if self.picks_port { 1 } else { self.ports_per_stack };
-        for Segmentation { spreading, order, .. } in &mut self.segmentation {
+        for Segmentation { load_balancing: spreading, order, .. } in &mut self.segmentation {
             *spreading = policy.unwrap_or(*spreading);
             *order = order.over(paths, *spreading);
         }
@@ -158,7 +158,7 @@ pub struct Segmentation {
     pub partial: (u64, u64),
     /// The bytes that keep to one port under [`LoadBalancing::Block`]. A line is at least a block.
     pub line: u64,
-    pub spreading: LoadBalancing,
+    pub load_balancing: LoadBalancing,
     /// The order that one path keeps.
     pub order: Order,
 }
@@ -167,7 +167,7 @@ impl Segmentation {
     /// Splits operations at multiples of `block` bytes, and chooses a port for each block.
     pub fn blocks(block: u64, order: Order) -> Self {
         debug_assert!(block.is_power_of_two());
-        Self { block, partial: (1, block), line: block, spreading: LoadBalancing::Block, order }
+        Self { block, partial: (1, block), line: block, load_balancing: LoadBalancing::Block, order }
     }
 
     /// Returns the length of the first transaction of an operation of `size` bytes at `address`.

@@ -1,6 +1,6 @@
 //! All that the rest of the program knows of a fabric before it is configured.
 
-use crate::hardware::{Hardware, Pod};
+use crate::hardware::{Hardware, PodInfo};
 use crate::stream_layer::StreamLayer;
 use flitwise_base::config::{Basis, Diagnostic, KeyRef, Resolver, Role, Table};
 use flitwise_base::support::text::is_same_name;
@@ -173,7 +173,7 @@ impl FabricInfo {
     }
 
     /// Refuses a pod whose ids do not fit the fabric's headers.
-    pub fn check_ids(&self, pod: &Pod) -> Result<(), Diagnostic> {
+    pub fn check_ids(&self, pod: &PodInfo) -> Result<(), Diagnostic> {
         let Self { title, id_bits, .. } = *self;
         let max_nodes = 1u64 << id_bits;
         if u64::from(pod.nodes) > max_nodes {

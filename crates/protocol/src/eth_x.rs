@@ -28,11 +28,12 @@ use die::Die;
 use flits::Flits;
 use header::Format;
 
-use crate::anatomy::{Coded, Layer, Stages};
+use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::ethernet::{self, Message, Packet, SwitchPort, endpoint};
-use crate::peer::Peer;
+use crate::standalone::StandalonePort;
 use crate::{
-    Capabilities, Counters, End, Explain, Fabric, Link, Order, Reach, RecoveryPolicy, Segmentation, Usage, Verify,
+    Capabilities, Counters, DeviceKind, Explain, Fabric, LinkEnd, Order, Reach, RecoveryPolicy, Segmentation, Usage,
+    Verify,
 };
 use flitwise_base::transaction::{EndpointId, Engine, Status};
 use flitwise_base::units::Picos;
@@ -40,9 +41,9 @@ use flitwise_base::units::Picos;
 /// The bytes of a page. A burst stays inside one page, and all traffic to a page has the same Flow Entropy.
 const PAGE: u64 = 4096;
 /// The most bytes that a Direct Access moves.
-const LINE: u64 = 256;
+const MAX_DIRECT_ACCESS: u64 = 256;
 /// The number of values of a 12-bit AXI ID.
-const IDS: u32 = 1 << 12;
+const AXI_ID_COUNT: u32 = 1 << 12;
 
 /// The virtual channel (VC) of APB. An AXI interface has one VC for requests and another for responses, but APB carries
 /// too little to deadlock, and has one for both.
@@ -64,7 +65,7 @@ pub struct EthX {
     format: Format,
     die: die::Config,
     endpoint: endpoint::Config,
-    link: ethernet::Resolved,
+    link: ethernet::EthernetConfig,
     /// The number of ports of one IO die.
     ports: usize,
     /// The most bytes that one burst of a Direct Copy moves.
@@ -83,18 +84,20 @@ impl Fabric for EthX {
         let order = Order { reach, reads_apart: true, engines_apart: true };
         // The accelerator chooses a port for each transaction's block of addresses, as it does on every fabric.
         let segmentation = |block| Segmentation::blocks(block, order);
-        let plain =
-            self.link.capabilities(segmentation(LINE), None).with_segmentation(Engine::Copy, segmentation(self.burst));
+        let plain = self
+            .link
+            .capabilities(segmentation(MAX_DIRECT_ACCESS), None)
+            .with_segmentation(Engine::Copy, segmentation(self.burst));
         Capabilities {
             ports_per_stack: self.ports,
             hashes_paths: true,
-            tags: IDS,
+            tags: AXI_ID_COUNT,
             min_in_flight: self.min_in_flight,
             has_registers: DESCRIPTOR.info.has_registers,
             has_copy_class: true,
-            enables: Some(1 << self.die.beat),
+            byte_enable_block: Some(1 << self.die.beat_log2),
             swaps_return: true,
-            refusal: Status::TargetAbort,
+            denied_status: Status::TargetAbort,
             recovery: RecoveryPolicy { timed_out: Status::TargetAbort, refused: Status::TargetAbort, ..plain.recovery },
             ..plain
         }
@@ -104,11 +107,11 @@ impl Fabric for EthX {
         self.link.describe_port()
     }
 
-    fn stack(&self, id: EndpointId, links: Vec<Link>) -> Die {
+    fn stack(&self, id: EndpointId, links: Vec<LinkEnd>) -> Die {
         Die::new(id, self.die, self.link.endpoint_per_port(id, self.endpoint, &self.format, links))
     }
 
-    fn switch_port(&self, link: Link) -> Self::SwitchPort {
+    fn switch_port(&self, link: LinkEnd) -> Self::SwitchPort {
         self.link.switch_port(&self.format, link)
     }
 
@@ -164,19 +167,19 @@ impl Explain for EthX {
         ethernet::anatomy::dissect(&self.format, packets)
     }
 
-    fn coded(&self, frame: &[u8]) -> Option<Coded> {
+    fn coded(&self, frame: &[u8]) -> Option<CodedPacket> {
         self.link.coded(frame)
     }
 }
 
 impl Verify for EthX {
-    fn link_parameters(&self, partner: End) -> Value {
+    fn link_parameters(&self, partner: DeviceKind) -> Value {
         json!(self.link.link_parameters(self.format.for_any_pod(), partner, true))
     }
 
-    fn peer(&self, id: EndpointId) -> Box<dyn Peer> {
+    fn standalone_port(&self, id: EndpointId) -> Box<dyn StandalonePort> {
         let format = self.format.for_any_pod();
         let die = |link| Die::new(id, self.die, self.link.endpoint_per_port(id, self.endpoint, &format, vec![link]));
-        self.link.peer(die)
+        self.link.standalone_port(die)
     }
 }

@@ -10,6 +10,7 @@ pub mod bridge;
 mod buffers;
 mod cbfc;
 mod command;
+mod config;
 mod control;
 pub(crate) mod descriptor;
 mod dialect;
@@ -29,7 +30,6 @@ mod packet;
 mod packing;
 mod pfc;
 mod reliability;
-mod resolved;
 pub mod rules;
 mod scheduler;
 mod settings;
@@ -40,16 +40,16 @@ mod transport;
 
 pub use bridge::Bridge;
 pub use buffers::{Class, Classes};
-pub use command::{Command, Heads, MASK_BYTES};
+pub use command::{Command, HeaderSizes, MASK_BYTES};
+pub use config::EthernetConfig;
 pub use dialect::{Dialect, Message};
 pub use endpoint::Endpoint;
-pub use frame::{Body, Ecn, FROM_SWITCH, Frame, Framing, MIN_FRAME, Octets, Route, preamble, seal};
+pub use frame::{Body, Ecn, FROM_SWITCH, Frame, FrameBytes, Framing, MIN_FRAME, NetworkHeader, preamble, seal};
 use go_back_n::{Feedback, Receiver, Sender};
 pub use monitor::LinkParameters;
-pub use packet::{Packet, Piece};
+pub use packet::{CapturedUnit, Packet};
 pub use packing::{Pdu, Record};
-pub use reliability::{ACK_CLASS, RH_BYTES, RH_ID_BITS, Reliability, Rh};
-pub use resolved::Resolved;
+pub use reliability::{ACK_CLASS, RH_BYTES, RH_ID_BITS, Reliability, ReliabilityHeader};
 pub use scheduler::Scheduler;
 pub use settings::{
     ReliabilityKeys, Traffic, assume_one_path, configure, configure_heads, configure_packing, header_padding,

@@ -24,12 +24,12 @@ use events::SwitchPort;
 use frame::Format;
 use stack::Stack;
 
-use crate::anatomy::{Coded, Layer, Stages};
+use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::ethernet::{self, Bridge, Command, Message, Packet, Reliability, bridge, endpoint};
-use crate::peer::Peer;
+use crate::standalone::StandalonePort;
 use crate::{
-    Capabilities, ContainmentMode, Counters, End, Explain, Fabric, Link, LoadBalancing, Order, Segmentation, Usage,
-    Verify,
+    Capabilities, ContainmentMode, Counters, DeviceKind, Explain, Fabric, LinkEnd, LoadBalancing, Order, Segmentation,
+    Usage, Verify,
 };
 use flitwise_base::transaction::{EndpointId, Engine};
 use flitwise_base::units::Picos;
@@ -46,7 +46,7 @@ pub struct EthLink {
     bridge: bridge::Config,
     endpoint: endpoint::Config,
     reliability: Reliability,
-    link: ethernet::Resolved,
+    link: ethernet::EthernetConfig,
     /// The number of ports of one stack.
     ports: usize,
     /// `Some` if a stack fails over among its ports. The value says whether all traffic to one peer keeps to one port.
@@ -71,7 +71,7 @@ impl Fabric for EthLink {
             plain.recovery.containment = ContainmentMode::Failover;
         }
         let rdma =
-            Segmentation { spreading: LoadBalancing::Transaction, ..Segmentation::blocks(self.rdma_size, order) };
+            Segmentation { load_balancing: LoadBalancing::Transaction, ..Segmentation::blocks(self.rdma_size, order) };
         Capabilities {
             ports_per_stack: self.ports,
             address_bits: self.bridge.heads.address_bits(),
@@ -87,12 +87,12 @@ impl Fabric for EthLink {
         self.link.describe_port()
     }
 
-    fn stack(&self, id: EndpointId, links: Vec<Link>) -> Self::Stack {
+    fn stack(&self, id: EndpointId, links: Vec<LinkEnd>) -> Self::Stack {
         let endpoints = self.link.endpoint_per_port(id, self.endpoint, &self.format, links);
         Stack::new(Bridge::new(id, self.bridge, endpoints), self.failover, self.notice_delay)
     }
 
-    fn switch_port(&self, link: Link) -> Self::SwitchPort {
+    fn switch_port(&self, link: LinkEnd) -> Self::SwitchPort {
         SwitchPort::new(link, self.failover.map(|_| self.notice_delay), |link| {
             self.link.switch_port(&self.format, link)
         })
@@ -132,17 +132,17 @@ impl Explain for EthLink {
         ethernet::anatomy::dissect(&self.format, packets)
     }
 
-    fn coded(&self, frame: &[u8]) -> Option<Coded> {
+    fn coded(&self, frame: &[u8]) -> Option<CodedPacket> {
         self.link.coded(frame)
     }
 }
 
 impl Verify for EthLink {
-    fn link_parameters(&self, partner: End) -> Value {
+    fn link_parameters(&self, partner: DeviceKind) -> Value {
         json!(self.link.link_parameters(self.format, partner, true))
     }
 
-    fn peer(&self, id: EndpointId) -> Box<dyn Peer> {
-        self.link.peer(|link| self.stack(id, vec![link]))
+    fn standalone_port(&self, id: EndpointId) -> Box<dyn StandalonePort> {
+        self.link.standalone_port(|link| self.stack(id, vec![link]))
     }
 }

@@ -13,7 +13,7 @@ pub trait System: Clone + Hash + Send + Sync + 'static {
     /// The number of different moves. They are numbered from 0.
     const MOVES: u8;
     /// The number of moves that an error-free link can make. They have the lowest numbers.
-    const SOUND_MOVES: u8;
+    const ERROR_FREE_MOVES: u8;
 
     /// Makes move number `choice`. Returns false if that move is not possible in this state.
     fn play(&mut self, choice: u8) -> bool;
@@ -49,7 +49,7 @@ impl<S: Hash> PartialEq for State<S> {
 /// out both deadlock and livelock. An unsafe state passes, because the safety property reports it.
 fn can_finish<S: System>(system: &S) -> bool {
     let mut system = system.clone();
-    for choice in (0..S::SOUND_MOVES).cycle().take(MAX_MOVES_TO_FINISH) {
+    for choice in (0..S::ERROR_FREE_MOVES).cycle().take(MAX_MOVES_TO_FINISH) {
         system.play(choice);
         if system.is_done() || !system.is_safe() {
             return true;

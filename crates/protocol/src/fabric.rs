@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use crate::anatomy::{Coded, Layer, Stages};
+use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::capabilities::Capabilities;
-use crate::link::{End, Identity, Link};
+use crate::link::{DeviceKind, Identity, LinkEnd};
 use crate::monitor::Sent;
-use crate::peer::{OnWire, Peer};
 use crate::stack::Stack;
+use crate::standalone::{OnWire, StandalonePort};
 use crate::switch_port::SwitchPort;
 use crate::usage::{Counters, Usage};
 use flitwise_base::transaction::EndpointId;
@@ -29,10 +29,10 @@ pub trait Fabric: 'static {
     fn describe_port(&self) -> String;
 
     /// Builds a stack of accelerator `id`, with one of `links` for each of its ports. The links are already up.
-    fn stack(&self, id: EndpointId, links: Vec<Link>) -> Self::Stack;
+    fn stack(&self, id: EndpointId, links: Vec<LinkEnd>) -> Self::Stack;
 
     /// Builds a switch port on a link that is already up.
-    fn switch_port(&self, link: Link) -> Self::SwitchPort;
+    fn switch_port(&self, link: LinkEnd) -> Self::SwitchPort;
 
     /// Names the fixed delays on a transaction's way over a link whose cable takes `propagation`. By default the stack
     /// has none, and the link has one.
@@ -96,7 +96,7 @@ pub trait Explain {
 
     /// Returns the codewords and lanes of a packet, as if it started a group of codewords. Returns `None` if the
     /// physical layer is not public.
-    fn coded(&self, _packet: &[u8]) -> Option<Coded> {
+    fn coded(&self, _packet: &[u8]) -> Option<CodedPacket> {
         None
     }
 }
@@ -105,18 +105,18 @@ pub trait Explain {
 pub trait Verify {
     /// Returns what the ends of a link have agreed on and its bytes do not show. The near end is an accelerator, and
     /// the far end is `partner`. A capture stores the value, and a [`StreamLayer`](crate::StreamLayer) reads it.
-    fn link_parameters(&self, partner: End) -> Value;
+    fn link_parameters(&self, partner: DeviceKind) -> Value;
 
     /// Returns what the ends of that link have sent before time 0, to bring it up.
-    fn start_up(&self, _partner: End) -> Vec<Sent> {
+    fn start_up(&self, _partner: DeviceKind) -> Vec<Sent> {
         Vec::new()
     }
 
     /// Builds one standalone port of accelerator `id`, for a test bench.
-    fn peer(&self, id: EndpointId) -> Box<dyn Peer>;
+    fn standalone_port(&self, id: EndpointId) -> Box<dyn StandalonePort>;
 
     /// Builds a standalone port that has a transaction layer and no data link, if the protocol defines that boundary.
-    fn transaction_layer_peer(&self, _id: EndpointId) -> Option<Box<dyn Peer>> {
+    fn standalone_tl_port(&self, _id: EndpointId) -> Option<Box<dyn StandalonePort>> {
         None
     }
 }

@@ -1,13 +1,13 @@
 //! The faults that can be injected into a port, and what a port reports of its state.
 
-use flitwise_base::coding::{Errors, Noise};
+use flitwise_base::coding::{ErrorModel, Noise};
 use flitwise_base::units::{Picos, Time};
 
 /// A fault at one end of a link. Every fabric takes those up to `Narrow`; [`OptionalFaults`] covers the rest.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PortFault {
     /// What the port sends has these bit errors from now on. With `None`, nothing gets through.
-    Errors(Option<Errors>),
+    Errors(Option<ErrorModel>),
     /// The PHY has lost its partner's signal (false), or has it again (true). Both ends learn of it at once.
     Signal(bool),
     /// The fabric manager takes down a link between switches that has no signal, so that it drops all that it holds.

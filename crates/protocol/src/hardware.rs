@@ -5,7 +5,7 @@ mod keys;
 pub(crate) use keys::MAX_BUFFER;
 pub use keys::{endpoint, link, switch};
 
-use crate::link::End;
+use crate::link::DeviceKind;
 use crate::order::LoadBalancing;
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{AnyKey, Diagnostic, Key, Resolver};
@@ -27,13 +27,13 @@ const MAX_DEFAULT_OUTSTANDING: u64 = 2048;
 
 /// What a fabric must know of the pod's shape, of the workload and of the fidelity.
 #[derive(Clone, Copy, Debug)]
-pub struct Pod {
+pub struct PodInfo {
     /// The number of accelerators and memory nodes.
     pub nodes: u16,
     /// The most ports that a node has.
     pub ports: usize,
     /// The length of the runs of ports that lead to the same peers. Any divisor of this many ports can share a stack.
-    pub alike_ports: usize,
+    pub interchangeable_ports: usize,
     /// The most switches on a path.
     pub hops: u8,
     /// The size of the workload's typical transaction.
@@ -56,7 +56,7 @@ pub struct Pod {
     pub recovery_delay: Option<Picos>,
 }
 
-impl Pod {
+impl PodInfo {
     /// Refuses the setting of `key`, if it leaves room for only `bits` of address and the workload needs more.
     pub fn check_address_bits(&self, bits: u32, key: &dyn AnyKey, remedy: &str) -> Result<(), Diagnostic> {
         let needed = self.address_limit.next_power_of_two().ilog2();
@@ -69,8 +69,11 @@ impl Pod {
 
     /// Refuses a number of ports that cannot share a stack. `stack` is the protocol's word for one, with its article.
     pub fn check_stack(&self, key: &Key<usize>, ports: usize, stack: &str) -> Result<(), Diagnostic> {
-        if !self.alike_ports.is_multiple_of(ports) {
-            let cause = format!("ports that lead to the same peers come in runs of {}, not {ports}", self.alike_ports);
+        if !self.interchangeable_ports.is_multiple_of(ports) {
+            let cause = format!(
+                "ports that lead to the same peers come in runs of {}, not {ports}",
+                self.interchangeable_ports
+            );
             return Err(key.error(cause, format!("raise `pod.ports`, or choose fewer ports for {stack}")));
         }
         Ok(())
@@ -92,7 +95,7 @@ pub struct LinkBudget {
 
 impl LinkBudget {
     /// Returns the budget of a pod whose links are all alike.
-    pub fn uniform(rate: BitRate, propagation: Picos, pod: &Pod) -> Self {
+    pub fn uniform(rate: BitRate, propagation: Picos, pod: &PodInfo) -> Self {
         Self {
             rate,
             propagation,
@@ -105,7 +108,7 @@ impl LinkBudget {
 /// The keys that all fabrics share, checked and with every default worked out, for one class of link.
 #[derive(Clone, Debug)]
 pub struct Hardware {
-    pub pod: Pod,
+    pub pod: PodInfo,
     /// The rate of one port, in each direction and net of FEC.
     pub rate: BitRate,
     /// The time along one cable, its modules included. It sizes only what belongs to one link.
@@ -127,7 +130,7 @@ pub struct Hardware {
     pub store_size: u64,
     pub memory_bandwidth: BitRate,
     /// The load balancing that the user chose. With `None`, each fabric takes its own.
-    pub spreading: Option<LoadBalancing>,
+    pub load_balancing: Option<LoadBalancing>,
     /// The one-way delay to each IO die. There is at least one die.
     pub die_delays: Vec<Picos>,
     /// Whether copies are kept from delaying other accesses, or `None` unless both run.
@@ -143,7 +146,7 @@ pub struct Hardware {
 #[derive(Clone, Copy, Debug)]
 pub struct Reducers {
     /// The bytes of load-reduce operations that can be in progress.
-    pub table: Bytes,
+    pub buffer: Bytes,
     /// The time that computing adds to a round trip.
     pub latency: Picos,
 }
@@ -160,7 +163,7 @@ impl Hardware {
     ///
     /// It leaves `link.fec`, `link.burst_length` and `endpoint.spreading` out of the resolver's record, because only
     /// the caller learns whether they have an effect.
-    pub fn configure(resolver: &mut Resolver, pod: Pod, links: LinkBudget) -> Result<Self, Diagnostic> {
+    pub fn configure(resolver: &mut Resolver, pod: PodInfo, links: LinkBudget) -> Result<Self, Diagnostic> {
         let ber = resolver.get(&link::BER)?;
         let burst_length = link::BURST_LENGTH.check(resolver.peek(&link::BURST_LENGTH).unwrap_or(link::SINGLE_BITS))?;
         let given_switch_latency = resolver.get(&switch::LATENCY)?;
@@ -206,7 +209,7 @@ impl Hardware {
             endpoint_latency,
             store_size,
             memory_bandwidth: resolver.get_or(&endpoint::MEMORY_BANDWIDTH, memory_bandwidth)?,
-            spreading: resolver.peek(&endpoint::SPREADING),
+            load_balancing: resolver.peek(&endpoint::SPREADING),
             die_delays,
             qos: resolver.get_if(pod.mixes_engines, &endpoint::QOS)?,
             outstanding,
@@ -227,9 +230,9 @@ impl Hardware {
 
     /// Returns the receive buffer at one kind of end. In a pod without switches, both kinds have the endpoint's, so
     /// that nothing is refused for a key that is ignored.
-    pub fn buffer(&self, end: End) -> Buffer {
+    pub fn buffer(&self, end: DeviceKind) -> Buffer {
         match end {
-            End::Switch if self.pod.hops > 0 => Buffer { key: &switch::BUFFER, size: self.switch_buffer },
+            DeviceKind::Switch if self.pod.hops > 0 => Buffer { key: &switch::BUFFER, size: self.switch_buffer },
             _ => Buffer { key: &endpoint::BUFFER, size: self.endpoint_buffer },
         }
     }
@@ -246,7 +249,7 @@ impl Hardware {
 
     /// Warns if transactions take the ports in turn, although the protocol's `rule` keeps an address to one port.
     pub fn warn_if_sprayed(&self, resolver: &mut Resolver, rule: &str) {
-        if self.spreading == Some(LoadBalancing::Transaction) && self.pod.ports > 1 {
+        if self.load_balancing == Some(LoadBalancing::Transaction) && self.pod.ports > 1 {
             resolver.warn(format!("`endpoint.spreading = \"transaction\"` is a what-if: {rule}"));
         }
     }
@@ -271,7 +274,7 @@ impl Hardware {
 impl Reducers {
     fn configure(resolver: &mut Resolver, in_flight: Bytes) -> Result<Self, Diagnostic> {
         Ok(Self {
-            table: resolver.get_or(&switch::REDUCTION_BUFFER, Bytes(in_flight.0.next_power_of_two()))?,
+            buffer: resolver.get_or(&switch::REDUCTION_BUFFER, Bytes(in_flight.0.next_power_of_two()))?,
             latency: resolver.get(&switch::REDUCTION_LATENCY)?,
         })
     }
@@ -306,10 +309,10 @@ fn lacking_atomics(resolver: &mut Resolver) -> Result<u16, Diagnostic> {
 /// The default is two accelerators on one switch, with the default links, at the `flit` fidelity.
 impl Default for Hardware {
     fn default() -> Self {
-        let pod = Pod {
+        let pod = PodInfo {
             nodes: 2,
             ports: 1,
-            alike_ports: 1,
+            interchangeable_ports: 1,
             hops: 1,
             transaction: Bytes(256),
             address_limit: 1 << 30,

@@ -12,22 +12,22 @@ use flitwise_base::units::Time;
 /// The kind of device at one end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum End {
+pub enum DeviceKind {
     Accelerator,
     Switch,
 }
 
-choices!(End { Accelerator = "accelerator", Switch = "switch" });
+choices!(DeviceKind { Accelerator = "accelerator", Switch = "switch" });
 
-impl End {
-    /// Both kinds, in the order of the arrays that `End as usize` indexes.
+impl DeviceKind {
+    /// Both kinds, in the order of the arrays that `DeviceKind as usize` indexes.
     pub const BOTH: [Self; 2] = [Self::Accelerator, Self::Switch];
 }
 
 /// One end of a link, named by the numbers that the fabric manager has given it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
-    pub end: End,
+    pub end: DeviceKind,
     /// The number of the accelerator or of the switch.
     pub id: u16,
     pub port: u16,
@@ -40,20 +40,20 @@ impl fmt::Display for Identity {
 }
 
 /// A link, as the port at one of its ends sees it.
-pub struct Link {
+pub struct LinkEnd {
     /// The local end.
-    pub own: Identity,
+    pub local: Identity,
     /// The remote end.
     pub partner: Identity,
     /// The bit errors in what the local end sends. Faults are injected only into a link whose noise is lossy.
     pub noise: Noise,
 }
 
-impl Link {
+impl LinkEnd {
     /// Returns an error-free link between two unnumbered ends.
-    pub fn sound(local: End, partner: End) -> Self {
+    pub fn error_free(local: DeviceKind, partner: DeviceKind) -> Self {
         let unnumbered = |end| Identity { end, id: 0, port: 0 };
-        Self { own: unnumbered(local), partner: unnumbered(partner), noise: Noise::default() }
+        Self { local: unnumbered(local), partner: unnumbered(partner), noise: Noise::default() }
     }
 }
 

@@ -2,16 +2,16 @@
 //! bytes on it.
 
 mod fields;
-mod notes;
+mod findings;
 mod tags;
 mod transaction;
-mod view;
+mod visibility;
 
 pub use fields::{Fields, Item, Value};
-pub use notes::{Notes, TlFlit};
-pub use tags::{Tags, bound};
+pub use findings::{Findings, TlFlit};
+pub use tags::{TagTable, clear_if_full};
 pub use transaction::{Kind, Transaction, enable_bits, received_response};
-pub use view::{Doubt, View};
+pub use visibility::{Doubt, Visibility};
 
 use super::Rule;
 
@@ -47,7 +47,7 @@ pub enum Start {
 
 /// The options of a monitor: what it is told about its stream in advance.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Given {
+pub struct MonitorOptions {
     pub start: Start,
     /// Whether bit errors and lost transactions are to be expected.
     pub lossy: bool,
@@ -60,10 +60,10 @@ pub struct Given {
 /// Decodes and checks one protocol layer.
 ///
 /// The caller reports the flits or frames of both ends to `observe` in time order, with `on_loss`, `on_gap` and
-/// `on_reset` between them where they apply. It clears the [`Notes`] before each `observe`, and reads them afterwards.
+/// `on_reset` between them where they apply. It clears the [`Findings`] before each `observe`, and reads them afterwards.
 pub trait Monitor: Send + Sync {
     /// Takes the next flit or frame of one end, whose length the caller has checked. Only a TL flit has message bits.
-    fn observe(&mut self, side: Side, bytes: &[u8], message_bits: u8, notes: &mut Notes);
+    fn observe(&mut self, side: Side, bytes: &[u8], message_bits: u8, findings: &mut Findings);
 
     /// Reports that `side` sent something that line errors made unreadable.
     fn on_loss(&mut self, _side: Side) {}
@@ -104,7 +104,7 @@ impl NegativeVector {
 
     /// Sets the scenario keys that the stream needs.
     #[must_use]
-    pub fn under(self, settings: &'static str) -> Self {
+    pub fn with_settings(self, settings: &'static str) -> Self {
         Self { settings, ..self }
     }
 }

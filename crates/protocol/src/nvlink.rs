@@ -23,15 +23,15 @@ use serde_json::{Value, json};
 
 pub use descriptor::DESCRIPTOR;
 pub use monitor::LinkParameters;
-use packet::{FLIT_BYTES, MAX_DATA, MAX_PARTIAL, Train};
+use packet::{FLIT_BYTES, MAX_BYTE_ENABLED, MAX_DATA, Train};
 use port::Port;
 use stack::Stack;
 
 use crate::anatomy::{Layer, Stages};
-use crate::peer::{Clocked, Peer};
+use crate::standalone::{ClockedStack, StandalonePort};
 use crate::{
-    Capabilities, Coding, Confirm, ContainmentMode, End, Explain, Fabric, Link, Order, RecoveryPolicy, Segmentation,
-    Timing, Usage, Verify,
+    Capabilities, Coding, Confirm, ContainmentMode, DeviceKind, Explain, Fabric, LinkEnd, Order, RecoveryPolicy,
+    Segmentation, Timing, Usage, Verify,
 };
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::EndpointId;
@@ -53,7 +53,7 @@ pub struct NvLink {
 }
 
 impl NvLink {
-    fn port(&self, link: Link) -> Port {
+    fn port(&self, link: LinkEnd) -> Port {
         Port::new(self.port, self.buffers[link.partner.end as usize], link.noise)
     }
 }
@@ -64,7 +64,7 @@ impl Fabric for NvLink {
     type SwitchPort = Port;
 
     fn capabilities(&self) -> Capabilities {
-        let partial = (FLIT_BYTES.into(), MAX_PARTIAL);
+        let partial = (FLIT_BYTES.into(), MAX_BYTE_ENABLED);
         let segmentation = Segmentation { partial, ..Segmentation::blocks(MAX_DATA, Order::STRICT) };
         let timing = Timing {
             link_delay: self.port.delay,
@@ -78,7 +78,7 @@ impl Fabric for NvLink {
             address_bits: packet::TARGET_SHIFT,
             class_names: ["request", "response", "", "", "", "", "", ""],
             posting: Some(self.confirm),
-            enables: Some(MAX_PARTIAL),
+            byte_enable_block: Some(MAX_BYTE_ENABLED),
             ..Capabilities::plain(segmentation, self.coding, timing, recovery)
         }
     }
@@ -87,11 +87,11 @@ impl Fabric for NvLink {
         format!("{} x gen {}", self.links_per_port, self.generation)
     }
 
-    fn stack(&self, id: EndpointId, mut links: Vec<Link>) -> Stack {
+    fn stack(&self, id: EndpointId, mut links: Vec<LinkEnd>) -> Stack {
         Stack::new(id, self.port(links.remove(0)))
     }
 
-    fn switch_port(&self, link: Link) -> Port {
+    fn switch_port(&self, link: LinkEnd) -> Port {
         self.port(link)
     }
 
@@ -142,16 +142,16 @@ impl Explain for NvLink {
 }
 
 impl Verify for NvLink {
-    fn link_parameters(&self, partner: End) -> Value {
+    fn link_parameters(&self, partner: DeviceKind) -> Value {
         json!(LinkParameters {
             grain: self.port.replay.grain,
             ids_in_header: self.port.ids_in_header,
-            grants: [partner, End::Accelerator].map(|end| self.buffers[end as usize]),
+            grants: [partner, DeviceKind::Accelerator].map(|end| self.buffers[end as usize]),
         })
     }
 
     /// Builds a port whose clock cycle is the time of one 16 B flit.
-    fn peer(&self, id: EndpointId) -> Box<dyn Peer> {
-        Box::new(Clocked::new(|link| self.stack(id, vec![link]), self.coding, FLIT_BYTES.into(), 0))
+    fn standalone_port(&self, id: EndpointId) -> Box<dyn StandalonePort> {
+        Box::new(ClockedStack::new(|link| self.stack(id, vec![link]), self.coding, FLIT_BYTES.into(), 0))
     }
 }

@@ -25,7 +25,7 @@ pub struct ClassCounters {
     /// The times that the link partner has paused the class.
     pub pauses: u64,
     /// The total time for which stalls and pauses have blocked the class.
-    pub held_for: Picos,
+    pub blocked_for: Picos,
     blocked_since: Time,
     pub ecn_marks: u64,
 }
@@ -74,7 +74,7 @@ impl PortCounters {
     fn unblock(&mut self, now: Time, class: usize) {
         let counters = &mut self.classes[class];
         self.blocked &= !(1 << class);
-        counters.held_for = counters.held_for + (now.max(counters.blocked_since) - counters.blocked_since);
+        counters.blocked_for = counters.blocked_for + (now.max(counters.blocked_since) - counters.blocked_since);
     }
 
     /// Ends every stall and pause, as when the port is reset or the run is over.

@@ -16,7 +16,7 @@ pub struct RecoveryPolicy {
     /// Whether the settings let the fabric lose traffic even on error-free links.
     pub may_lose: bool,
     /// The largest factor by which a link's lanes can be divided.
-    pub narrowest: u64,
+    pub max_width_divisor: u64,
     /// The time for which a link is down while it retrains at another width.
     pub retraining: Picos,
 }
@@ -46,7 +46,7 @@ impl RecoveryPolicy {
             refused: Status::Unreachable,
             containment,
             may_lose: false,
-            narrowest,
+            max_width_divisor: narrowest,
             retraining,
         }
     }
@@ -56,7 +56,7 @@ impl RecoveryPolicy {
 ///
 /// The port calls `on_down` and `on_signal` as those events happen, and `poll` at the time that `due` returns.
 #[derive(Clone, Copy, Debug)]
-pub struct Repair {
+pub struct RepairTimer {
     /// The fabric manager's delay, or `None` if it never restores anything.
     delay: Option<Picos>,
     has_signal: bool,
@@ -64,7 +64,7 @@ pub struct Repair {
     down_since: Option<Time>,
 }
 
-impl Repair {
+impl RepairTimer {
     pub fn new(delay: Option<Picos>) -> Self {
         Self { delay, has_signal: true, down_since: None }
     }
@@ -90,7 +90,7 @@ impl Repair {
     }
 
     /// Returns when the link will be restored. That is never while it is up, or has no signal.
-    pub fn due(&self) -> Time {
+    pub fn poll_timeout(&self) -> Time {
         match (self.down_since, self.delay) {
             (Some(since), Some(delay)) if self.has_signal => since + delay,
             _ => Time::NEVER,
@@ -99,6 +99,6 @@ impl Repair {
 
     /// Returns whether the port must be reset and brought up now.
     pub fn poll(&mut self, now: Time) -> bool {
-        self.due() <= now && self.down_since.take().is_some()
+        self.poll_timeout() <= now && self.down_since.take().is_some()
     }
 }

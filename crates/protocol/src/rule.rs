@@ -46,7 +46,7 @@ pub type Checked<T = ()> = Result<T, Box<Violation>>;
 impl Rule {
     /// Reports that `field`, which holds `value`, breaks this rule.
     #[cold]
-    pub fn by(&self, field: &'static str, value: impl Into<u64>) -> Box<Violation> {
+    pub fn violation(&self, field: &'static str, value: impl Into<u64>) -> Box<Violation> {
         Box::new(Violation {
             rule: self.id,
             text: self.text,
@@ -59,14 +59,14 @@ impl Rule {
 
     /// Reports a violation together with what was expected, or with its likely cause.
     #[cold]
-    pub fn by_with_hint(&self, field: &'static str, value: impl Into<u64>, hint: String) -> Box<Violation> {
-        self.by(field, value).hint(hint)
+    pub fn violation_with_hint(&self, field: &'static str, value: impl Into<u64>, hint: String) -> Box<Violation> {
+        self.violation(field, value).hint(hint)
     }
 
     /// Reports a violation by a run of bytes. The reported value is the first eight of them, as a big-endian number.
     #[cold]
-    pub fn by_bytes(&self, field: &'static str, bytes: &[u8]) -> Box<Violation> {
-        self.by(field, bytes.iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte)))
+    pub fn violation_by_bytes(&self, field: &'static str, bytes: &[u8]) -> Box<Violation> {
+        self.violation(field, bytes.iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 }
 

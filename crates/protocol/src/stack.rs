@@ -1,7 +1,7 @@
 //! The interface between an accelerator and a fabric's protocol stack.
 
-use crate::inspect::Inspect;
 use crate::link::Transmission;
+use crate::port_management::PortManagement;
 use flitwise_base::transaction::{Access, EndpointId, Op, Request, Response, Sideband};
 use flitwise_base::units::Time;
 
@@ -12,7 +12,7 @@ use flitwise_base::units::Time;
 ///
 /// A stack carries each transaction's [`Sideband`] to the far end, and calls [`Sideband::depart`] when the transaction
 /// starts to leave its port.
-pub trait Stack: Inspect + Send {
+pub trait Stack: PortManagement + Send {
     /// What crosses a link in one piece.
     type Packet;
 

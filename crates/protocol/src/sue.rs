@@ -18,10 +18,10 @@ use serde_json::{Value, json};
 pub use descriptor::DESCRIPTOR;
 use header::Format;
 
-use crate::anatomy::{Coded, Layer, Stages};
+use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::ethernet::{self, Bridge, Command, Endpoint, Message, Packet, SwitchPort, bridge, endpoint};
-use crate::peer::Peer;
-use crate::{Capabilities, Counters, End, Explain, Fabric, Link, Order, Segmentation, Usage, Verify};
+use crate::standalone::StandalonePort;
+use crate::{Capabilities, Counters, DeviceKind, Explain, Fabric, LinkEnd, Order, Segmentation, Usage, Verify};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 
@@ -33,7 +33,7 @@ pub struct Sue {
     format: Format,
     bridge: bridge::Config,
     endpoint: endpoint::Config,
-    link: ethernet::Resolved,
+    link: ethernet::EthernetConfig,
     /// The number of ports of one instance.
     ports: usize,
     /// One partition for the whole pod, or one for each accelerator.
@@ -58,7 +58,7 @@ impl Fabric for Sue {
             hashes_paths: true,
             picks_port: true,
             has_copy_class,
-            enables: Some(8 * u64::from(ethernet::MASK_BYTES)),
+            byte_enable_block: Some(8 * u64::from(ethernet::MASK_BYTES)),
             ..plain
         }
     }
@@ -67,13 +67,13 @@ impl Fabric for Sue {
         self.link.describe_port()
     }
 
-    fn stack(&self, id: EndpointId, links: Vec<Link>) -> Self::Stack {
-        let macs = links.into_iter().map(|link| self.link.mac(&self.format, End::Accelerator, link));
+    fn stack(&self, id: EndpointId, links: Vec<LinkEnd>) -> Self::Stack {
+        let macs = links.into_iter().map(|link| self.link.mac(&self.format, DeviceKind::Accelerator, link));
         let partition = self.partitions[usize::from(id) % self.partitions.len()];
         Bridge::new(id, self.bridge, vec![Endpoint::new(id, partition, self.endpoint, 0, macs)])
     }
 
-    fn switch_port(&self, link: Link) -> Self::SwitchPort {
+    fn switch_port(&self, link: LinkEnd) -> Self::SwitchPort {
         self.link.switch_port(&self.format, link)
     }
 
@@ -114,18 +114,18 @@ impl Explain for Sue {
         ethernet::anatomy::dissect(&self.format, packets)
     }
 
-    fn coded(&self, frame: &[u8]) -> Option<Coded> {
+    fn coded(&self, frame: &[u8]) -> Option<CodedPacket> {
         self.link.coded(frame)
     }
 }
 
 impl Verify for Sue {
-    fn link_parameters(&self, partner: End) -> Value {
+    fn link_parameters(&self, partner: DeviceKind) -> Value {
         // An instance picks a port for each VC, so with several ports a response may leave by another than its request.
         json!(self.link.link_parameters(self.format, partner, self.ports == 1))
     }
 
-    fn peer(&self, id: EndpointId) -> Box<dyn Peer> {
-        self.link.peer(|link| self.stack(id, vec![link]))
+    fn standalone_port(&self, id: EndpointId) -> Box<dyn StandalonePort> {
+        self.link.standalone_port(|link| self.stack(id, vec![link]))
     }
 }

@@ -1,8 +1,8 @@
 //! The interface between a switch's core and a fabric's switch port.
 
-use crate::inspect::Inspect;
 use crate::link::Transmission;
 use crate::port_counters::CLASSES;
+use crate::port_management::PortManagement;
 use flitwise_base::transaction::{DelayBreakdown, EndpointId, Sideband};
 use flitwise_base::units::Time;
 
@@ -10,14 +10,19 @@ use flitwise_base::units::Time;
 ///
 /// At each instant the switch calls `receive` for every packet that has arrived, then `release` and `screen` for what
 /// has come from the core, and then `advance`. It calls `advance` again no later than the time that `advance` returned.
-pub trait SwitchPort: Inspect + Send {
+pub trait SwitchPort: PortManagement + Send {
     /// What crosses a link in one piece.
     type Packet;
     /// What the core routes and queues.
-    type Unit: Unit;
+    type Unit: SwitchUnit;
 
     /// Takes a packet from the link, and returns the time by which it needs `advance` to be called.
-    fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time;
+    fn receive(
+        &mut self,
+        now: Time,
+        packet: Self::Packet,
+        core: &mut impl SwitchCore<Self::Packet, Self::Unit>,
+    ) -> Time;
 
     /// Frees the ingress buffer of units that this port forwarded, and that have left their egress ports.
     fn release(&mut self, now: Time, credit_return: CreditReturn);
@@ -33,11 +38,11 @@ pub trait SwitchPort: Inspect + Send {
     fn ready_at(&self) -> Time;
 
     /// Does all that is due, and returns the next deadline.
-    fn advance(&mut self, now: Time, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time;
+    fn advance(&mut self, now: Time, core: &mut impl SwitchCore<Self::Packet, Self::Unit>) -> Time;
 }
 
 /// What a switch routes and queues as one piece: a transaction or a frame.
-pub trait Unit: Send {
+pub trait SwitchUnit: Send {
     fn destination(&self) -> EndpointId;
 
     /// Returns the unit's traffic class, which chooses its egress queue and is below [`CLASSES`]. Classes never block
@@ -60,7 +65,7 @@ pub trait Unit: Send {
 }
 
 /// The egress queues of a port, one for each traffic class.
-pub trait Queues<U> {
+pub trait EgressQueues<U> {
     /// Returns a bit for each class that has a unit waiting.
     fn waiting(&self) -> u8;
 
@@ -85,7 +90,7 @@ pub trait Queues<U> {
 const _: () = assert!(CLASSES <= u8::BITS as usize, "a set of classes is one byte");
 
 /// The core of a switch, as one of its ports sees it.
-pub trait Core<P, U>: Queues<U> {
+pub trait SwitchCore<P, U>: EgressQueues<U> {
     /// Puts a packet on the port's link.
     fn transmit(&mut self, transmission: Transmission<P>);
 
@@ -112,5 +117,5 @@ pub struct CreditReturn {
     /// The number of units.
     pub units: u16,
     /// The buffer that the units occupy together.
-    pub room: u32,
+    pub occupancy: u32,
 }

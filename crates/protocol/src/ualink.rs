@@ -30,15 +30,15 @@ pub use dl::{Flit640, Format};
 use keys::Ordering;
 pub use monitor::LinkParameters;
 use port::Port;
-use settings::{PhysicalLayer, Resolved};
+use settings::{PhysicalLayer, UalinkConfig};
 use stack::Stack;
 
-use crate::anatomy::{Coded, Layer, Stages};
+use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::monitor::{Sent, Side};
-use crate::peer::{OnWire, Peer};
+use crate::standalone::{OnWire, StandalonePort};
 use crate::{
-    Capabilities, Checked, ContainmentMode, End, Explain, Fabric, Hardware, Identity, Link, OptionalFaults, Order,
-    RecoveryPolicy, Segmentation, Timing, Usage, Verify, Violation,
+    Capabilities, Checked, ContainmentMode, DeviceKind, Explain, Fabric, Hardware, Identity, LinkEnd, OptionalFaults,
+    Order, RecoveryPolicy, Segmentation, Timing, Usage, Verify, Violation,
 };
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::prefetch;
@@ -55,7 +55,7 @@ const WATCHDOG: Picos = Picos::from_micros(10_000);
 ///
 /// Every port of a pod starts as a copy of one of three ports, whose links have been brought up once.
 pub struct Ualink<F: Format> {
-    resolved: Resolved,
+    config: UalinkConfig,
     port_description: String,
     /// An accelerator's port just after start-up, indexed by the [`End`] of its partner.
     accelerator_ends: [Port<F>; 2],
@@ -65,15 +65,15 @@ pub struct Ualink<F: Format> {
 
 impl<F: Format> Ualink<F> {
     fn new(resolver: &mut Resolver, hardware: &Hardware, physical: PhysicalLayer) -> Result<Self, Diagnostic> {
-        let resolved = Resolved::new::<F>(resolver, hardware, &physical)?;
-        let started_link = |partner: End| {
-            let [mut near, mut far] = Port::pair(&resolved, partner);
+        let config = UalinkConfig::new::<F>(resolver, hardware, &physical)?;
+        let started_link = |partner: DeviceKind| {
+            let [mut near, mut far] = Port::pair(&config, partner);
             Port::start_up(&mut near, &mut far, |_| {});
             [near, far]
         };
-        let [direct, _] = started_link(End::Accelerator);
-        let [switched, switch_end] = started_link(End::Switch);
-        Ok(Self { resolved, port_description: physical.port, accelerator_ends: [direct, switched], switch_end })
+        let [direct, _] = started_link(DeviceKind::Accelerator);
+        let [switched, switch_end] = started_link(DeviceKind::Switch);
+        Ok(Self { config, port_description: physical.port, accelerator_ends: [direct, switched], switch_end })
     }
 }
 
@@ -83,7 +83,7 @@ impl<F: Format> Fabric for Ualink<F> {
     type SwitchPort = Port<F>;
 
     fn capabilities(&self) -> Capabilities {
-        let Resolved { line, coding, ordering, core_delay, cipher_delay, command_credits, .. } = self.resolved;
+        let UalinkConfig { line, coding, ordering, core_delay, cipher_delay, command_credits, .. } = self.config;
         let order = match ordering {
             Ordering::Strict => Order::STRICT,
             Ordering::NonStrict => Order::SAME_LINE,
@@ -96,12 +96,12 @@ impl<F: Format> Fabric for Ualink<F> {
             refused: Status::Timeout,
             ..RecoveryPolicy::new(containment, narrowest, line.narrowed(4).delay * 4)
         };
-        let timing = Timing { link_delay: line.delay, core_delay, stall_timeout: dl::WATCHDOG * 2 };
+        let timing = Timing { link_delay: line.delay, core_delay, stall_timeout: dl::ACK_TIMEOUT * 2 };
         Capabilities {
             tags: TAGS,
             min_in_flight: command_credits.map_or(u64::MAX, u64::from),
             address_bits: 57,
-            enables: Some(upli::REGION),
+            byte_enable_block: Some(upli::REGION),
             optional_faults: OptionalFaults::ALL,
             cipher_delay,
             class_names: [
@@ -122,23 +122,23 @@ impl<F: Format> Fabric for Ualink<F> {
         self.port_description.clone()
     }
 
-    fn stack(&self, id: EndpointId, mut links: Vec<Link>) -> Stack<F> {
+    fn stack(&self, id: EndpointId, mut links: Vec<LinkEnd>) -> Stack<F> {
         let link = links.remove(0);
-        Stack::new(id, self.accelerator_ends[link.partner.end as usize].on(link, &self.resolved), &self.resolved)
+        Stack::new(id, self.accelerator_ends[link.partner.end as usize].on(link, &self.config), &self.config)
     }
 
-    fn switch_port(&self, link: Link) -> Port<F> {
-        self.switch_end.on(link, &self.resolved)
+    fn switch_port(&self, link: LinkEnd) -> Port<F> {
+        self.switch_end.on(link, &self.config)
     }
 
     fn stages(&self, _propagation: Picos) -> Stages {
-        let line = self.resolved.line;
+        let line = self.config.line;
         Stages {
             sending: Vec::new(),
             receiving: Vec::new(),
             link: vec![
                 ("the FEC decoder gathers a group of codewords", line.flit_time * line.interleave),
-                ("TL, DL and PHY processing at both ends (`ualink.link_latency`)", self.resolved.link_latency),
+                ("TL, DL and PHY processing at both ends (`ualink.link_latency`)", self.config.link_latency),
             ],
             before_line: "the TL packs it, and waits for the next DL flit to start",
             on_line: "the DL flit goes on the line; its CRC needs all of it",
@@ -148,14 +148,14 @@ impl<F: Format> Fabric for Ualink<F> {
     /// Counts the alignment markers of 200G, which take whole flit times, and the SKP ordered sets of 128G, which take
     /// a part of each.
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
-        let Resolved { line, coding, .. } = self.resolved;
+        let UalinkConfig { line, coding, .. } = self.config;
         let slots = elapsed / line.flit_time;
         let flit_bytes = (slots - line.markers_in(elapsed)) * F::NET_BYTES;
         Usage { link: coding.rate.bytes_in(line.flit_time * slots).0 - flit_bytes, ..Usage::default() }
     }
 
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]> {
-        Port::discover([self.accelerator_ends[End::Switch as usize].clone(), self.switch_end.clone()], ends)
+        Port::discover([self.accelerator_ends[DeviceKind::Switch as usize].clone(), self.switch_end.clone()], ends)
     }
 
     #[inline(always)]
@@ -184,28 +184,28 @@ impl<F: Format> Fabric for Ualink<F> {
 
 impl<F: Format> Explain for Ualink<F> {
     fn dissect(&self, packets: &[&[u8]]) -> Vec<Vec<Layer>> {
-        anatomy::dissect::<F>(packets, self.resolved.tl[End::Accelerator as usize].authenticated)
+        anatomy::dissect::<F>(packets, self.config.tl[DeviceKind::Accelerator as usize].authenticated)
     }
 
-    fn coded(&self, flit: &[u8]) -> Option<Coded> {
-        Some(match self.resolved.coding.pcs {
-            Some(mode) => Coded::of(mode, &reconciliation::data_flit(flit)),
-            None => pcie::coded(flit, self.resolved.line.lanes as usize),
+    fn coded(&self, flit: &[u8]) -> Option<CodedPacket> {
+        Some(match self.config.coding.pcs {
+            Some(mode) => CodedPacket::of(mode, &reconciliation::data_flit(flit)),
+            None => pcie::coded(flit, self.config.line.lanes as usize),
         })
     }
 }
 
 impl<F: Format> Verify for Ualink<F> {
-    fn link_parameters(&self, _partner: End) -> Value {
+    fn link_parameters(&self, _partner: DeviceKind) -> Value {
         json!(LinkParameters {
-            authenticated: self.resolved.tl[End::Accelerator as usize].authenticated,
-            encrypted: self.resolved.encrypts,
-            strict_sequence: self.resolved.dl.replay.strict,
+            authenticated: self.config.tl[DeviceKind::Accelerator as usize].authenticated,
+            encrypted: self.config.encrypts,
+            strict_sequence: self.config.dl.replay.strict,
         })
     }
 
-    fn start_up(&self, partner: End) -> Vec<Sent> {
-        let [mut near, mut far] = Port::<F>::pair(&self.resolved, partner);
+    fn start_up(&self, partner: DeviceKind) -> Vec<Sent> {
+        let [mut near, mut far] = Port::<F>::pair(&self.config, partner);
         let mut sent = Vec::new();
         Port::start_up(&mut near, &mut far, |packets| {
             for (side, packet) in [Side::Near, Side::Far].into_iter().zip(packets) {
@@ -215,11 +215,11 @@ impl<F: Format> Verify for Ualink<F> {
         sent
     }
 
-    fn peer(&self, id: EndpointId) -> Box<dyn Peer> {
-        Box::new(stack::StandalonePort::<F>::new(id, &self.resolved, false))
+    fn standalone_port(&self, id: EndpointId) -> Box<dyn StandalonePort> {
+        Box::new(stack::StandaloneStack::<F>::new(id, &self.config, false))
     }
 
-    fn transaction_layer_peer(&self, id: EndpointId) -> Option<Box<dyn Peer>> {
-        Some(Box::new(stack::StandalonePort::<F>::new(id, &self.resolved, true)))
+    fn standalone_tl_port(&self, id: EndpointId) -> Option<Box<dyn StandalonePort>> {
+        Some(Box::new(stack::StandaloneStack::<F>::new(id, &self.config, true)))
     }
 }

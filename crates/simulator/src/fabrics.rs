@@ -61,13 +61,13 @@ impl Deref for Protocol {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use flitwise_protocol::Pod;
+    use flitwise_protocol::PodInfo;
     use flitwise_protocol::hardware::{link, switch};
-    use flitwise_protocol::stream_layer::Shape;
+    use flitwise_protocol::stream_layer::StreamFormat;
 
     fn configure(protocol: &Protocol, nodes: u16) -> Result<DynFabric, Diagnostic> {
         let hardware = Hardware::default();
-        protocol.configure(&mut Resolver::default(), &Hardware { pod: Pod { nodes, ..hardware.pod }, ..hardware })
+        protocol.configure(&mut Resolver::default(), &Hardware { pod: PodInfo { nodes, ..hardware.pod }, ..hardware })
     }
 
     #[test]
@@ -91,7 +91,7 @@ mod tests {
             assert_eq!(fabric.can_verify(), !protocol.layers.is_empty(), "{}", protocol.name);
             for layer in protocol.layers {
                 assert!((layer.monitor)(&fabric.link_parameters(), Default::default()).is_some(), "{}", layer.name);
-                fabric.peer(0, layer.shape == Shape::TlFlit);
+                fabric.standalone_port(0, layer.format == StreamFormat::TlFlit);
             }
         }
     }

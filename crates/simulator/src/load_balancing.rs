@@ -55,7 +55,7 @@ impl LoadBalancer {
         debug_assert!(ports > 0, "no port leads to the target");
         let line = address >> segmentation.line.trailing_zeros();
         let count = ports as u64;
-        let index = match segmentation.spreading {
+        let index = match segmentation.load_balancing {
             _ if ports == 1 => 0,
             LoadBalancing::Block => {
                 let (stripe, offset) = div_rem(line, count);
@@ -96,7 +96,7 @@ impl PortChoice {
     #[inline(always)]
     pub fn comes_again(&self, segmentation: &Segmentation, address: u64, len: u64, size: u64) -> bool {
         let line_bits = segmentation.line.trailing_zeros();
-        match segmentation.spreading {
+        match segmentation.load_balancing {
             LoadBalancing::Block => {
                 (address + len) >> line_bits == self.line || self.next_line() << line_bits < address + size
             }
@@ -135,7 +135,10 @@ mod tests {
     use crate::testing::{FabricName, TestPod};
 
     fn segmentation(spreading: LoadBalancing) -> Segmentation {
-        Segmentation { spreading, ..TestPod::new(FabricName::Ualink, 2, 1).plan.capabilities.segmentation[0] }
+        Segmentation {
+            load_balancing: spreading,
+            ..TestPod::new(FabricName::Ualink, 2, 1).plan.capabilities.segmentation[0]
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use flitwise_protocol::{Order, Reach, Segmentation};
 /// there. One stack keeps the order in `segmentation`, and load balancing over several stacks weakens it.
 #[inline]
 pub fn order_over_ports(segmentation: &Segmentation, ports: usize, ports_per_stack: usize) -> Order {
-    segmentation.order.over(ports.div_ceil(ports_per_stack), segmentation.spreading)
+    segmentation.order.over(ports.div_ceil(ports_per_stack), segmentation.load_balancing)
 }
 
 /// What a fence needs to know of an operation.

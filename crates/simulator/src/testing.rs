@@ -13,7 +13,7 @@ use flitwise_base::config::Resolver;
 use flitwise_base::topology::{Network, Shape, keys};
 use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Engine, Op, Operation, Role, Signal, Status};
 use flitwise_base::units::{BitRate, Picos, Time};
-use flitwise_protocol::{Hardware, Pod, ethlink};
+use flitwise_protocol::{Hardware, PodInfo, ethlink};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FabricName {
@@ -66,13 +66,13 @@ impl TestPod {
         let wiring = Wiring::new(Arc::new(Network::new(&shape.links, 0).unwrap()));
 
         let default = Hardware::default();
-        let pod = Pod { nodes, ports, alike_ports: ports, ..default.pod };
+        let pod = PodInfo { nodes, ports, interchangeable_ports: ports, ..default.pod };
         let mut hardware = Hardware { pod, rate: BitRate::gbps(400), ..default };
         adjust(&mut hardware);
         let fabric = name.build(&hardware);
         assert_eq!(fabric.capabilities.links_per_port, 1, "the wiring has one link for each port");
         let plan = Plan {
-            capabilities: fabric.capabilities.spread(hardware.spreading),
+            capabilities: fabric.capabilities.with_load_balancing(hardware.load_balancing),
             hardware,
             workloads: Vec::new(),
             wiring: Arc::new(wiring),
@@ -219,7 +219,7 @@ pub fn workload_results(outcome: &Outcome) -> String {
 
 /// Writes out `workload_results`, and every counter of the fabric and of its ports.
 pub fn all_results(outcome: &Outcome) -> String {
-    let ports: Vec<_> = outcome.gauged.ports.iter().map(|port| (&port.port_counters, port.queues)).collect();
-    let telemetry = (ports, &outcome.gauged.links, &outcome.gauged.memory_bytes);
+    let ports: Vec<_> = outcome.telemetry.ports.iter().map(|port| (&port.port_counters, port.queues)).collect();
+    let telemetry = (ports, &outcome.telemetry.links, &outcome.telemetry.memory_bytes);
     format!("{}{:?}\n{telemetry:?}", workload_results(outcome), outcome.counters)
 }

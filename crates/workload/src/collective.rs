@@ -27,7 +27,7 @@ mod tree;
 mod values;
 
 pub use call::{ActiveCall, PlacedCollective, RankContext};
-pub use estimate::Network;
+pub use estimate::PodEstimate;
 pub use plan::{CollectivePlan, PlanTotals};
 pub use proof::{ScheduleError, StuckStep, prove};
 pub use request::PlanRequest;

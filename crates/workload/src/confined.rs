@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::report::Report;
+use crate::report::WorkloadReport;
 use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::transaction::{
     Access, Data, Driver, DriverCapabilities, EndpointId, Idle, Issued, Op, Operation, Signal, Status,
@@ -46,7 +46,7 @@ impl Workload for Confined {
         self.workload.talks(from, to)
     }
 
-    fn report(&self) -> Option<Report> {
+    fn report(&self) -> Option<WorkloadReport> {
         self.workload.report()
     }
 }

@@ -1,6 +1,6 @@
 //! The descriptor that each kind of workload provides.
 
-use crate::platform::{Context, Platform};
+use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::Workload;
 use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Table};
 use flitwise_base::support::Inputs;
@@ -34,7 +34,7 @@ pub trait Blueprint: Send + Sync {
     fn build(
         &self,
         resolver: &mut Resolver,
-        context: Context,
+        context: WorkloadNodes,
         platform: &Platform,
     ) -> Result<Box<dyn Workload>, Diagnostic>;
 }
@@ -42,12 +42,12 @@ pub trait Blueprint: Send + Sync {
 /// A plain function serves as the blueprint of a workload that has no file and no size of its own.
 impl<F> Blueprint for F
 where
-    F: Fn(&mut Resolver, Context, &Platform) -> Result<Box<dyn Workload>, Diagnostic> + Send + Sync,
+    F: Fn(&mut Resolver, WorkloadNodes, &Platform) -> Result<Box<dyn Workload>, Diagnostic> + Send + Sync,
 {
     fn build(
         &self,
         resolver: &mut Resolver,
-        context: Context,
+        context: WorkloadNodes,
         platform: &Platform,
     ) -> Result<Box<dyn Workload>, Diagnostic> {
         self(resolver, context, platform)

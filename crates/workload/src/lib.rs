@@ -3,8 +3,8 @@
 //!
 //! A scenario's workload is made in three steps:
 //!
-//! 1. [`Source::open`] finds the [`WorkloadKind`] and reads any file, since the pod may take its size from that.
-//! 2. [`Source::build`] reads the remaining keys once the pod is known, and returns a [`Workload`].
+//! 1. [`WorkloadSource::open`] finds the [`WorkloadKind`] and reads any file, since the pod may take its size from that.
+//! 2. [`WorkloadSource::build`] reads the remaining keys once the pod is known, and returns a [`Workload`].
 //! 3. [`Workload::drivers`] makes one driver for each accelerator, at the start of each run.
 //!
 //! To add a kind of workload, write one file in `kinds/` and list it in [`KINDS`].
@@ -25,15 +25,15 @@ mod source;
 mod trace_summary;
 mod workload;
 
-pub use collective::Network;
+pub use collective::PodEstimate;
 pub use collective_kind::{Algorithm, Collective};
 pub use confined::Confined;
 pub use formats::FileKind;
 pub use kind::{Blueprint, WorkloadKind};
 pub use kinds::{KINDS, collective::KIND as COLLECTIVE_KIND};
-pub use platform::{Context, Platform};
-pub use report::{Activity, Breakdown, CollectiveFigures, Report};
+pub use platform::{Platform, WorkloadNodes};
+pub use report::{Activity, Breakdown, CollectiveFigures, WorkloadReport};
 pub use software::{Framing, Software};
-pub use source::{Source, kind_of, tables};
-pub use trace_summary::Reading;
-pub use workload::{ADDRESS_SPACE, Offer, UserBytes, Workload, WorkloadInfo};
+pub use source::{WorkloadSource, kind_of, tables};
+pub use trace_summary::TraceSummary;
+pub use workload::{ADDRESS_SPACE, OfferedLoad, UserBytes, Workload, WorkloadInfo};

@@ -1,6 +1,6 @@
 //! What a workload is told about the pod that it runs on.
 
-use crate::collective::Network;
+use crate::collective::PodEstimate;
 use crate::software::Software;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::text::counted;
@@ -13,7 +13,7 @@ pub const DEFAULT_POD_SIZE: u32 = 8;
 
 /// The nodes that a workload has, and its seed. It is small enough for every driver to keep a copy.
 #[derive(Clone, Copy)]
-pub struct Context {
+pub struct WorkloadNodes {
     pub accelerators: u16,
     /// The number of memory nodes, which are numbered after the accelerators.
     pub memory_nodes: u16,
@@ -24,7 +24,7 @@ pub struct Context {
 pub struct Platform<'a> {
     /// The rate of all the ports of each accelerator.
     pub port_rates: &'a [BitRate],
-    pub network: Network,
+    pub network: PodEstimate,
     pub software: &'a Software,
     /// Whether the pod has in-network compute. The error says why it has none.
     pub in_network: Result<(), Diagnostic>,
@@ -34,7 +34,7 @@ pub struct Platform<'a> {
     pub reaches: &'a dyn Fn(EndpointId, EndpointId) -> bool,
 }
 
-impl Context {
+impl WorkloadNodes {
     /// Checks that there is an accelerator for each rank of the workload `name`, and warns if some are left idle.
     pub(crate) fn check_ranks(self, name: &str, ranks: u32, resolver: &mut Resolver) -> Result<(), Diagnostic> {
         let accelerators = u32::from(self.accelerators);

@@ -8,7 +8,7 @@ use flitwise_base::units::{Picos, Time};
 
 /// Says where the time of a run went.
 #[derive(Clone, Debug, Default)]
-pub struct Report {
+pub struct WorkloadReport {
     /// The figures of each kind of call, sorted by collective, number of ranks and size.
     pub collectives: Vec<CollectiveFigures>,
     /// The shares of compute, communication and waiting, if there was any compute.

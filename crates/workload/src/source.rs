@@ -2,7 +2,7 @@
 
 use crate::keys::{self, KIND, VIRTUAL_POD};
 use crate::kind::{Blueprint, WorkloadKind};
-use crate::platform::{Context, Platform};
+use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::Workload;
 use flitwise_base::config::{Diagnostic, Location, Resolver, Table, ValueType};
 use flitwise_base::support::Inputs;
@@ -31,7 +31,7 @@ pub fn kind_of(kinds: &[&'static WorkloadKind], resolver: &Resolver) -> Result<&
 }
 
 /// A workload whose file, if it has one, has been read. It can be built for any number of pods.
-pub struct Source {
+pub struct WorkloadSource {
     kind: &'static WorkloadKind,
     virtual_pod: Option<u16>,
     blueprint: Box<dyn Blueprint>,
@@ -39,7 +39,7 @@ pub struct Source {
     resolver: Resolver,
 }
 
-impl Source {
+impl WorkloadSource {
     /// Opens the workload whose keys `resolver` has, and adds the files that it reads to `inputs`.
     pub fn open(
         kinds: &[&'static WorkloadKind],
@@ -67,7 +67,11 @@ impl Source {
     }
 
     /// Builds the workload for a pod. The resolver that comes with it holds the keys that it used and its warnings.
-    pub fn build(&self, context: Context, platform: &Platform) -> Result<(Box<dyn Workload>, Resolver), Diagnostic> {
+    pub fn build(
+        &self,
+        context: WorkloadNodes,
+        platform: &Platform,
+    ) -> Result<(Box<dyn Workload>, Resolver), Diagnostic> {
         let mut resolver = self.resolver.clone();
         let workload = self.blueprint.build(&mut resolver, context, platform)?;
         Ok((workload, resolver))

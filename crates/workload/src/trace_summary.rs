@@ -29,7 +29,7 @@ impl TraceFormat {
 
 /// A summary of a trace. Its counts and sizes are as the file writes them.
 #[derive(Clone, Debug, Serialize)]
-pub struct Reading {
+pub struct TraceSummary {
     pub format: TraceFormat,
     pub ranks: u32,
     /// The number of Chakra's nodes over all ranks, of SimAI's rows, of MSCCL's steps, or of htsim's flows.
@@ -52,7 +52,7 @@ pub struct Volume {
     pub bytes: u64,
 }
 
-impl Reading {
+impl TraceSummary {
     /// Returns the summary of a file in which nothing has been counted yet.
     pub(crate) fn new(format: TraceFormat, ranks: u32, size_convention: impl Into<String>) -> Self {
         Self {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::report::Report;
-use crate::trace_summary::Reading;
+use crate::report::WorkloadReport;
+use crate::trace_summary::TraceSummary;
 use flitwise_base::transaction::{Driver, EndpointId, Engine, Groups};
 use flitwise_base::units::{Bytes, Picos};
 
@@ -26,7 +26,7 @@ pub trait Workload {
     fn talks(&self, from: EndpointId, to: EndpointId) -> bool;
 
     /// Takes what the drivers of the latest run have measured. Returns `None` if they did not all finish.
-    fn report(&self) -> Option<Report> {
+    fn report(&self) -> Option<WorkloadReport> {
         None
     }
 }
@@ -59,11 +59,11 @@ pub struct WorkloadInfo {
     /// The groups that its multicast addresses stand for, if it has any.
     pub groups: Option<Arc<dyn Groups>>,
     /// A summary of its file, if it is a trace.
-    pub reading: Option<Reading>,
+    pub trace: Option<TraceSummary>,
     /// The routine choices that its reader made where the file leaves something open. They need no warning.
     pub notes: Vec<String>,
     /// The offered load, if its operations arrive at a set rate whether or not the fabric keeps up.
-    pub offer: Option<Offer>,
+    pub offer: Option<OfferedLoad>,
     /// The most operations that each sender keeps in flight, if the workload sets such a limit.
     pub max_outstanding: Option<u64>,
     /// Whether its senders issue a steady stream of operations, without waiting at fences or for other accelerators.
@@ -74,7 +74,7 @@ pub struct WorkloadInfo {
 
 /// The load that an open-loop workload offers.
 #[derive(Clone, Copy, Debug)]
-pub struct Offer {
+pub struct OfferedLoad {
     /// The offered load, as a share of the senders' port rates.
     pub load: f64,
     /// The number of operations of one sender.

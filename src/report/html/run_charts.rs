@@ -6,8 +6,8 @@ use super::chart::{Axis, Chart, Plot, Series};
 use crate::report::format::words;
 use crate::study::{Figures, Operations, Unit};
 use flitwise_base::config::Choice;
-use flitwise_protocol::End;
-use flitwise_simulator::pod::PARTS;
+use flitwise_protocol::DeviceKind;
+use flitwise_simulator::pod::LATENCY_PARTS;
 
 /// A heat map has at most this many columns. In a larger pod, a column covers several accelerators.
 const MAX_COLUMNS: u16 = 64;
@@ -70,10 +70,10 @@ pub fn latency_breakdown(
     let caption = "The parts are those of the round trip of the transaction that ended each operation.";
     let split = |run: &Figures| operations(run).latency_split_ns;
     let mut charts = Vec::new();
-    if let Some(plot) = stacked_bars(runs, Unit::Ns, PARTS, |run| Some(split(run)?.mean.0)) {
+    if let Some(plot) = stacked_bars(runs, Unit::Ns, LATENCY_PARTS, |run| Some(split(run)?.mean.0)) {
         charts.push(Chart::new(format!("Mean latency{of_workload}"), caption, plot));
     }
-    if let Some(plot) = stacked_bars(runs, Unit::Ns, PARTS, |run| Some(split(run)?.slowest.0)) {
+    if let Some(plot) = stacked_bars(runs, Unit::Ns, LATENCY_PARTS, |run| Some(split(run)?.slowest.0)) {
         charts.push(Chart::new(format!("The slowest 1%{of_workload}"), caption, plot));
     }
     charts
@@ -93,7 +93,7 @@ pub fn latency_tails(runs: &[&Figures]) -> Option<Chart> {
         marks: Vec::new(),
         has_dots: runs[0].tail.len() < 4,
     };
-    let operations = runs[0].whole.operations.completed;
+    let operations = runs[0].totals.operations.completed;
     let caption = format!("Read P99 at 1%, and P99.9 at 0.1%. {} has {operations} operations.", runs[0].title());
     Some(Chart::new("Distribution", caption, plot).wide())
 }
@@ -124,14 +124,14 @@ pub fn goodput_over_time(runs: &[&Figures]) -> Option<Chart> {
 
 /// Draws a heat map with a column for each accelerator, and a row for each direction of each of its links.
 pub fn link_utilisation(run: &Figures) -> Option<Chart> {
-    let nodes = run.ports.iter().filter(|port| port.device == End::Accelerator).map(|port| port.id + 1).max()?;
+    let nodes = run.ports.iter().filter(|port| port.device == DeviceKind::Accelerator).map(|port| port.id + 1).max()?;
     let nodes_per_column = nodes.div_ceil(MAX_COLUMNS);
     let column_count = usize::from(nodes.div_ceil(nodes_per_column));
     let mut rows = BTreeMap::<_, Vec<Option<f64>>>::new();
     for port in &run.ports {
         let utilisation = (port.utilisation * 1e3).round() / 1e3;
         for (direction, identity) in [("out", port.sender), ("in", port.receiver)] {
-            if identity.end == End::Accelerator {
+            if identity.end == DeviceKind::Accelerator {
                 let row = rows.entry((direction, identity.port)).or_insert_with(|| vec![None; column_count]);
                 let cell = &mut row[usize::from(identity.id / nodes_per_column)];
                 *cell = Some(cell.unwrap_or(0.0).max(utilisation));

@@ -16,10 +16,10 @@ pub fn run_page(run: &Figures) -> Page {
         gbps(run.goodput_gbps),
         significant(100.0 * run.goodput_gbps / run.port_gbps)
     );
-    if let Some(latency) = run.whole.latency_ns {
+    if let Some(latency) = run.totals.latency_ns {
         summary += &format!(
             " Half of the run's {} operations take {} or less, and 99.9% take {} or less.",
-            run.whole.operations.completed,
+            run.totals.operations.completed,
             time(latency.p50),
             time(latency.p999)
         );
@@ -33,14 +33,14 @@ pub fn run_page(run: &Figures) -> Page {
 
 fn run_headline(run: &Figures) -> String {
     let fabric = run.title();
-    let counts = run.whole.operations;
+    let counts = run.totals.operations;
     if run.stalled {
         format!("{fabric} did not finish")
     } else if run.aborted {
         format!("On {fabric}, the job was aborted after {}", time(run.completion_ns))
     } else if counts.failed > 0 {
         format!("On {fabric}, {} of {} operations failed", counts.failed, counts.issued)
-    } else if let Some(latency) = run.whole.latency_ns
+    } else if let Some(latency) = run.totals.latency_ns
         && Measure::of(run) == Measure::Tail
     {
         format!("{fabric} has a P99 latency of {}", time(latency.p99))
@@ -99,8 +99,8 @@ fn comparison_headline(comparison: &Comparison) -> String {
 fn result_charts(comparison: &Comparison) -> Vec<Chart> {
     let runs = comparison.figures();
     let mut charts = Vec::new();
-    if runs.iter().any(|run| run.whole.operations.failed > 0) {
-        let failed = |run: &Figures| Some(run.whole.operations.failed as f64);
+    if runs.iter().any(|run| run.totals.operations.failed > 0) {
+        let failed = |run: &Figures| Some(run.totals.operations.failed as f64);
         charts.push(run_charts::bars(
             &runs,
             "Operations that failed",
@@ -136,7 +136,7 @@ fn add_figures(page: &mut Page, runs: &[&Figures]) {
 
     let mut latency = Vec::from_iter(run_charts::latency_tails(runs));
     if runs[0].workloads.is_empty() {
-        latency.extend(run_charts::latency_breakdown(runs, "", |run| &run.whole));
+        latency.extend(run_charts::latency_breakdown(runs, "", |run| &run.totals));
     }
     for (index, workload) in runs[0].workloads.iter().enumerate() {
         let of_workload = format!(" of {}", workload.name);

@@ -5,7 +5,7 @@ use crate::report::format::{gbps, time, time_or_dash};
 use crate::study::{FaultFigures, Figures};
 use flitwise_base::config::Choice;
 use flitwise_base::support::text::printable;
-use flitwise_simulator::pod::Event;
+use flitwise_simulator::pod::FaultReaction;
 
 /// A table shows at most this many faults. The JSON has all of them.
 const MAX_FAULTS: usize = 8;
@@ -14,16 +14,16 @@ const CHART_WIDTH: usize = 64;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// The events that a table counts, with their labels.
-const EVENTS: [(Event, &str); 9] = [
-    (Event::Replay, "link replays"),
-    (Event::LinkDown, "ports that went down"),
-    (Event::Resend, "end-to-end retransmissions"),
-    (Event::Failover, "failovers"),
-    (Event::FailedConnection, "failed connections"),
-    (Event::Error, "responses with an error"),
-    (Event::Timeout, "transactions timed out"),
-    (Event::Isolation, "stations isolated"),
-    (Event::Recovery, "fabric-manager recoveries"),
+const EVENTS: [(FaultReaction, &str); 9] = [
+    (FaultReaction::Replay, "link replays"),
+    (FaultReaction::LinkDown, "ports that went down"),
+    (FaultReaction::Resend, "end-to-end retransmissions"),
+    (FaultReaction::Failover, "failovers"),
+    (FaultReaction::FailedConnection, "failed connections"),
+    (FaultReaction::Error, "responses with an error"),
+    (FaultReaction::Timeout, "transactions timed out"),
+    (FaultReaction::Isolation, "stations isolated"),
+    (FaultReaction::Recovery, "fabric-manager recoveries"),
 ];
 
 /// Adds a section for each fault.

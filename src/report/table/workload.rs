@@ -7,7 +7,7 @@ use super::rows::Rows;
 use crate::report::format::{quantity, significant, time, time_or_dash, words};
 use crate::study::{Figures, GraphFigures, Latency, Load, Operations, PhaseFigures, Unit};
 use flitwise_base::units::Bytes;
-use flitwise_simulator::pod::PARTS;
+use flitwise_simulator::pod::LATENCY_PARTS;
 use flitwise_workload::CollectiveFigures;
 
 /// A table shows at most this many collectives. The JSON has all of them.
@@ -32,7 +32,7 @@ pub fn add_fully_overlapped(rows: &mut Rows, label: &str, graph: impl Fn(&Figure
 
 /// Returns the indices of the phases in which any run issued operations.
 pub fn used_phases(rows: &Rows, phases: impl Fn(&Figures) -> &[PhaseFigures]) -> Vec<usize> {
-    let is_used = |&index: &usize| rows.any(|run| phases(run)[index].part.operations.issued > 0);
+    let is_used = |&index: &usize| rows.any(|run| phases(run)[index].totals.operations.issued > 0);
     (0..phases(rows.first()).len()).filter(is_used).collect()
 }
 
@@ -52,9 +52,11 @@ pub fn add_latencies(
         let PhaseFigures { name, synchronisation, .. } = first_phases[index];
         let article = if name.starts_with(['a', 'e', 'i', 'o', 'u']) { "an" } else { "a" };
         if synchronisation {
-            add_percentiles(rows, &format!("  of {article} {name}"), |run| phases(run)[index].part.latency_ns);
+            add_percentiles(rows, &format!("  of {article} {name}"), |run| phases(run)[index].totals.latency_ns);
         } else {
-            add_latency_in_two_parts(rows, &format!("  of {article} {name} operation"), |run| &phases(run)[index].part);
+            add_latency_in_two_parts(rows, &format!("  of {article} {name} operation"), |run| {
+                &phases(run)[index].totals
+            });
         }
     }
 }
@@ -85,14 +87,16 @@ pub fn add_latency_breakdown(rows: &mut Rows, of_workload: &str, operations: imp
 }
 
 /// Adds a section with a row for each part of a latency that takes time in any run.
-fn add_latency_parts(rows: &mut Rows, title: &str, parts: impl Fn(&Figures) -> Option<[f64; PARTS.len()]>) {
+fn add_latency_parts(rows: &mut Rows, title: &str, parts: impl Fn(&Figures) -> Option<[f64; LATENCY_PARTS.len()]>) {
     let takes_time = |&index: &usize| rows.any(|run| parts(run).is_some_and(|nanos| nanos[index] > 0.0));
-    let used = Vec::from_iter((0..PARTS.len()).filter(takes_time));
+    let used = Vec::from_iter((0..LATENCY_PARTS.len()).filter(takes_time));
     if !used.is_empty() {
         rows.section(title);
     }
     for index in used {
-        rows.row(&format!("  {}", words(PARTS[index])), |run| quantity(Unit::Ns, parts(run).map(|nanos| nanos[index])));
+        rows.row(&format!("  {}", words(LATENCY_PARTS[index])), |run| {
+            quantity(Unit::Ns, parts(run).map(|nanos| nanos[index]))
+        });
     }
 }
 

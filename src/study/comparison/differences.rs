@@ -3,24 +3,24 @@
 use serde::Serialize;
 
 use crate::study::experiment::Setting;
-use crate::study::figures::Parts;
+use crate::study::figures::HardwareFigures;
 use flitwise_base::config::{Basis, Role};
 use flitwise_base::topology::keys as pod;
 use flitwise_base::units::{BitRate, Picos};
 use flitwise_protocol::hardware::link;
 
-/// One row of the table of differences. This type and [`Valued`] are the JSON format, field for field.
+/// One row of the table of differences. This type and [`ValueWithBasis`] are the JSON format, field for field.
 #[derive(Clone, Debug, Serialize)]
 pub struct Difference {
     /// The name of a key, or of a figure that follows from several keys.
     pub name: String,
     /// The value for each fabric, or `None` where a fabric has no such key.
-    pub values: Vec<Option<Valued>>,
+    pub values: Vec<Option<ValueWithBasis>>,
 }
 
 /// One fabric's value in a [`Difference`].
 #[derive(Clone, Debug, Serialize)]
-pub struct Valued {
+pub struct ValueWithBasis {
     pub value: String,
     pub basis: Basis,
 }
@@ -30,7 +30,7 @@ struct DerivedRow {
     name: &'static str,
     /// Says whether the row takes its basis from a setting.
     rests_on: fn(&Setting) -> bool,
-    value: fn(&Parts) -> String,
+    value: fn(&HardwareFigures) -> String,
 }
 
 const DERIVED_ROWS: [DerivedRow; 4] = [
@@ -58,7 +58,7 @@ const DERIVED_ROWS: [DerivedRow; 4] = [
 
 impl Difference {
     /// Lists the differences among fabrics, each of which is given by its hardware and its settings.
-    pub fn all(fabrics: &[(&Parts, &[Setting])]) -> Vec<Self> {
+    pub fn all(fabrics: &[(&HardwareFigures, &[Setting])]) -> Vec<Self> {
         let mut all = Vec::new();
         for row in &DERIVED_ROWS {
             let values = fabrics.iter().map(|(parts, settings)| Some(row.valued(parts, settings)));
@@ -68,7 +68,7 @@ impl Difference {
             if has_a_row(setting) && all.iter().all(|known| known.name != setting.key) {
                 let values = fabrics.iter().map(|(_, settings)| {
                     let same_key = settings.iter().find(|other| other.key == setting.key)?;
-                    Some(Valued { value: same_key.text(), basis: same_key.basis })
+                    Some(ValueWithBasis { value: same_key.text(), basis: same_key.basis })
                 });
                 all.push(Self { name: setting.key.clone(), values: values.collect() });
             }
@@ -85,11 +85,11 @@ impl Difference {
 
 impl DerivedRow {
     /// Returns one fabric's value. It is assumed if any key behind it is, or if no key is behind it.
-    fn valued(&self, parts: &Parts, settings: &[Setting]) -> Valued {
+    fn valued(&self, parts: &HardwareFigures, settings: &[Setting]) -> ValueWithBasis {
         let bases = settings.iter().filter(|setting| (self.rests_on)(setting)).map(|setting| setting.basis);
         let bases = Vec::from_iter(bases);
         let basis = if bases.is_empty() || bases.contains(&Basis::Assumed) { Basis::Assumed } else { bases[0] };
-        Valued { value: (self.value)(parts), basis }
+        ValueWithBasis { value: (self.value)(parts), basis }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::quantity::magnitude;
 use crate::scenario::{FabricScenario, Registry, parse_value};
 use crate::study::experiment::{Experiment, Setting, Sources};
-use crate::study::figures::Parts;
+use crate::study::figures::HardwareFigures;
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{AnyKey, Key, KeyRef, KeyValue, Role, Value};
 use flitwise_base::topology::keys as pod;
@@ -136,7 +136,7 @@ impl<'a> Candidate<'a> {
             sources,
             keys,
             settings: experiment.settings(),
-            link_delay: Parts::of(&experiment).link_delay,
+            link_delay: HardwareFigures::of(&experiment).link_delay,
             transaction_size: Bytes(transaction_size(&experiment)),
             port_per_link: keys_for_a_port_per_link(&experiment),
         })

@@ -41,7 +41,7 @@ impl Measure {
     /// Returns the measure that a run's settings call for, or `Time` if the run has no usable figure of that kind.
     pub fn of(run: &Figures) -> Self {
         match Self::for_settings(&run.settings) {
-            Self::Tail if run.whole.latency_ns.is_none() || shortfall(run).is_some() => Self::Time,
+            Self::Tail if run.totals.latency_ns.is_none() || shortfall(run).is_some() => Self::Time,
             Self::Collective if run.graph.collectives.is_empty() => Self::Time,
             measure => measure,
         }
@@ -59,7 +59,7 @@ impl Measure {
     pub fn read(self, run: &Figures) -> Option<f64> {
         let value = match self {
             Self::Time => Some(run.completion_ns),
-            Self::Tail => run.whole.latency_ns.map(|latency| latency.p99),
+            Self::Tail => run.totals.latency_ns.map(|latency| latency.p99),
             Self::Collective => run.graph.collectives.first().map(|collective| collective.time_ns.mean),
         };
         value.filter(|_| self.obstacle(run).is_none())
@@ -67,7 +67,7 @@ impl Measure {
 
     /// Says in a clause why a run cannot be ranked. Latencies that have not settled only show how long the run was.
     pub fn obstacle(self, run: &Figures) -> Option<String> {
-        if !run.problems.is_empty() || run.aborted || run.whole.operations.failed > 0 {
+        if !run.problems.is_empty() || run.aborted || run.totals.operations.failed > 0 {
             return Some("not all the work was done".into());
         }
         shortfall(run).filter(|_| self == Self::Tail)

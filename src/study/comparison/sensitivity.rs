@@ -20,7 +20,7 @@ pub struct Sensitivity {
     /// The fabrics that did all their work, with the best first.
     pub ranking: Vec<Ranked>,
     /// The moves, with the largest effect first.
-    pub moves: Vec<Move>,
+    pub moves: Vec<SettingChange>,
     /// The assumed or fitted keys that have no other value to try.
     pub not_moved: Vec<String>,
 }
@@ -34,7 +34,7 @@ pub struct Ranked {
 
 /// One key, moved at once on every fabric for which it is assumed or fitted.
 #[derive(Clone, Debug, Serialize)]
-pub struct Move {
+pub struct SettingChange {
     pub key: String,
     pub how: Direction,
     pub runs: Vec<Moved>,
@@ -99,11 +99,11 @@ impl Sensitivity {
             |job, options| job.run(measure, sources, options),
         );
 
-        let mut moves: Vec<Move> = Vec::new();
+        let mut moves: Vec<SettingChange> = Vec::new();
         for (job, moved) in jobs.iter().zip(results) {
             match moves.iter_mut().find(|known| job.belongs_to(known)) {
                 Some(known) => known.runs.push(moved),
-                None => moves.push(Move::new(job, moved)),
+                None => moves.push(SettingChange::new(job, moved)),
             }
         }
         let ranked =
@@ -190,7 +190,7 @@ impl Job<'_> {
 
     /// Returns whether this run is part of a move. A boolean or a choice moves together only on the fabrics that it
     /// gives the same value. Otherwise two fabrics that differ in it would only swap their values.
-    fn belongs_to(&self, other: &Move) -> bool {
+    fn belongs_to(&self, other: &SettingChange) -> bool {
         let is_scaled = matches!(self.direction, Direction::Halved | Direction::Doubled);
         other.key == self.setting.key
             && other.how == self.direction
@@ -198,7 +198,7 @@ impl Job<'_> {
     }
 }
 
-impl Move {
+impl SettingChange {
     fn new(job: &Job, first_run: Moved) -> Self {
         Self {
             key: job.setting.key.clone(),

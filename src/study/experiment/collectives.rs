@@ -9,7 +9,7 @@ use flitwise_base::units::{BitRate, Picos};
 use flitwise_protocol::LoadBalancing;
 use flitwise_protocol::hardware::{endpoint, switch};
 use flitwise_workload::keys::ALGORITHM;
-use flitwise_workload::{Network, Platform, Software, WorkloadInfo, software};
+use flitwise_workload::{Platform, PodEstimate, Software, WorkloadInfo, software};
 
 /// The one-way time that the estimate of a pod's latency allows for its cables, PHYs and stacks.
 const LINK_ALLOWANCE: Picos = Picos::from_nanos(100);
@@ -18,7 +18,7 @@ const LINK_ALLOWANCE: Picos = Picos::from_nanos(100);
 pub struct CollectiveSupport {
     /// The library's rules and costs. They are all unset if no workload has collectives.
     pub software: Software,
-    network: Network,
+    network: PodEstimate,
     in_network: InNetwork,
     /// Whether the run has real values to reduce, as at the `wire` fidelity.
     has_values: bool,
@@ -48,7 +48,7 @@ impl CollectiveSupport {
         let is_pinned = resolver.peek(&endpoint::SPREADING) == Some(LoadBalancing::Destination);
         let paths = if is_pinned { 1 } else { pod.wiring.paths(0, 1 % pod.shape.nodes).count().max(1) };
         let switches = resolver.get(&switch::LATENCY)? * pod.wiring.hops().into();
-        let network = Network {
+        let network = PodEstimate {
             rate: BitRate(pod.shape.link.rate.0 * ports as u64),
             pair_rate: BitRate(pod.shape.link.rate.0 * paths as u64),
             latency: switches + LINK_ALLOWANCE + resolver.get(&endpoint::LATENCY)?,

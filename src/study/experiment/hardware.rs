@@ -3,7 +3,7 @@
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::topology::LinkClass;
 use flitwise_protocol::hardware::{LinkBudget, endpoint};
-use flitwise_protocol::{Capabilities, Hardware, Pod};
+use flitwise_protocol::{Capabilities, Hardware, PodInfo};
 use flitwise_simulator::fabrics::Protocol;
 use flitwise_simulator::pod::DynFabric;
 
@@ -21,14 +21,15 @@ impl ConfiguredFabric {
     pub fn new(
         protocol: &Protocol,
         resolver: &mut Resolver,
-        pod: Pod,
+        pod: PodInfo,
         link: LinkClass,
         is_outstanding_chosen: bool,
     ) -> Result<Self, Diagnostic> {
         let budget = LinkBudget::uniform(link.rate, link.propagation(), &pod);
         let mut hardware = Hardware::configure(resolver, pod, budget)?;
         let fabric = protocol.configure(resolver, &hardware)?;
-        let capabilities = fabric.capabilities.with_store_size(hardware.store_size).spread(hardware.spreading);
+        let capabilities =
+            fabric.capabilities.with_store_size(hardware.store_size).with_load_balancing(hardware.load_balancing);
         check_dies(&hardware, &capabilities, protocol.title)?;
 
         let tags = capabilities.tags_per_port();

@@ -41,7 +41,7 @@ impl Experiment {
         let links_per_port = capabilities.links_per_port;
         let has_one_port = |peer| wiring.paths(0, peer).count() == links_per_port;
         links_per_port > 1
-            && hardware.spreading != Some(LoadBalancing::Destination)
+            && hardware.load_balancing != Some(LoadBalancing::Destination)
             && (1..self.shape.nodes).any(has_one_port)
     }
 

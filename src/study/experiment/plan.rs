@@ -15,7 +15,7 @@ use flitwise_base::topology::Network;
 use flitwise_base::transaction::Engine;
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::hardware::{endpoint, link, switch};
-use flitwise_protocol::{Capabilities, Hardware, Pod};
+use flitwise_protocol::{Capabilities, Hardware, PodInfo};
 use flitwise_simulator::pod::{DynFabric, FaultError, FaultKind, FaultPlan, Plan, Wiring, management};
 use flitwise_workload::WorkloadInfo;
 use flitwise_workload::keys::SIGNAL_DELAY;
@@ -130,13 +130,13 @@ impl PlanInputs<'_> {
         resolver: &mut Resolver,
         irregularities: &Irregularities,
         address_limit: u64,
-    ) -> Result<Pod, Diagnostic> {
+    ) -> Result<PodInfo, Diagnostic> {
         let WiredPod { shape, wiring } = self.pod;
         let engines = Vec::from_iter(self.infos().flat_map(|info| &info.engines).copied());
-        Ok(Pod {
+        Ok(PodInfo {
             nodes: shape.nodes,
             ports: (0..shape.nodes).map(|id| wiring.far_ends(id).len()).max().unwrap_or(0),
-            alike_ports: wiring.network.interchangeable_ports(),
+            interchangeable_ports: wiring.network.interchangeable_ports(),
             hops: wiring.hops(),
             transaction: self.infos().map(|info| info.operation_size).fold(Bytes(256), Bytes::min),
             address_limit,
@@ -166,7 +166,7 @@ impl PlanInputs<'_> {
 fn record_fabric_choices(resolver: &mut Resolver, hardware: &Hardware, capabilities: &Capabilities) {
     let links = hardware.pod.ports * capabilities.links_per_port;
     let first_hops = if capabilities.picks_port { links / capabilities.ports_per_stack } else { links };
-    if let Some(spreading) = hardware.spreading
+    if let Some(spreading) = hardware.load_balancing
         && (first_hops > 1 || hardware.pod.hops > 1)
     {
         resolver.record(&endpoint::SPREADING, spreading);

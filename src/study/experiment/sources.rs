@@ -3,7 +3,7 @@
 use crate::scenario::{Error, FabricScenario, NamedResolver, check_outputs};
 use flitwise_base::config::KeyNames;
 use flitwise_base::support::Inputs;
-use flitwise_workload::Source;
+use flitwise_workload::WorkloadSource;
 
 /// Everything that is to run on a pod, before the pod is known.
 pub struct Sources {
@@ -16,7 +16,7 @@ pub(super) struct NamedSource {
     /// The name of the workload, if it is part of a mix.
     pub name: Option<String>,
     pub key_names: KeyNames,
-    pub source: Source,
+    pub source: WorkloadSource,
 }
 
 impl Sources {
@@ -55,7 +55,7 @@ impl Sources {
         let mut results = Vec::new();
         for NamedResolver { name, resolver } in scenario.workloads(has_program) {
             let key_names = resolver.names().clone();
-            results.push(match Source::open(&scenario.registry.kinds, resolver, inputs) {
+            results.push(match WorkloadSource::open(&scenario.registry.kinds, resolver, inputs) {
                 Ok(source) => Ok(NamedSource { name, key_names, source }),
                 Err(error) => Err(scenario.locate_in(&key_names, error)),
             });

@@ -7,7 +7,7 @@ use crate::scenario::{Error, FabricScenario, VENDOR_ACCELERATORS, VendorKeys};
 use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Scope};
 use flitwise_base::topology::{LinkClass, parse_nodes};
 use flitwise_base::transaction::EndpointId;
-use flitwise_protocol::End;
+use flitwise_protocol::DeviceKind;
 use flitwise_protocol::hardware::endpoint;
 use flitwise_simulator::pod::{Plan, Vendor};
 
@@ -69,7 +69,8 @@ fn read_members(
     }
     // A switch port follows the accelerator that it faces, but another accelerator does not.
     let binds_far_end = |key: &KeyRef| matches!(key.declaration().scope, Scope::Link | Scope::EndToEnd);
-    let has_direct_link = |id: &&EndpointId| plan.wiring.far_ends(**id).iter().any(|far| far.kind == End::Accelerator);
+    let has_direct_link =
+        |id: &&EndpointId| plan.wiring.far_ends(**id).iter().any(|far| far.kind == DeviceKind::Accelerator);
     if let Some(key) = keys.keys().find(binds_far_end)
         && let Some(id) = members.iter().find(has_direct_link)
     {

@@ -13,7 +13,7 @@ use flitwise_base::transaction::{Driver, EndpointId, Engine};
 use flitwise_protocol::Capabilities;
 use flitwise_simulator::pod::{Placement, Wiring};
 use flitwise_workload::keys::{ENGINE, VIRTUAL_POD};
-use flitwise_workload::{ADDRESS_SPACE, Confined, Context, Report, Workload, WorkloadInfo};
+use flitwise_workload::{ADDRESS_SPACE, Confined, Workload, WorkloadInfo, WorkloadNodes, WorkloadReport};
 
 /// The most payload of a run, which is what 1024 senders may send. With every overhead, it still fits in 64 bits.
 const MAX_PAYLOAD: u64 = 1 << 62;
@@ -51,7 +51,7 @@ impl WorkloadInstance {
     }
 
     /// Collects what the drivers have found. Call it once after each run.
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> WorkloadReport {
         self.workload.as_ref().and_then(|workload| workload.report()).unwrap_or_default()
     }
 }
@@ -107,7 +107,7 @@ impl WorkloadBuilder<'_> {
 
         // Two workloads with the same keys must not make the same random choices.
         let name_bytes = name.as_deref().unwrap_or_default().bytes();
-        let context = Context {
+        let context = WorkloadNodes {
             accelerators: accelerators as EndpointId,
             memory_nodes: (nodes.len() - accelerators) as EndpointId,
             seed: name_bytes.fold(self.seed, |seed, byte| mix(seed ^ u64::from(byte))),

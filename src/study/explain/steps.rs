@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use crate::program::{Addressing, Trail};
+use crate::program::{AddressTranslation, Addressing};
 use flitwise_base::config::KeyRef;
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::anatomy::{Coded, Layer, Stages, as_hex};
+use flitwise_protocol::anatomy::{CodedPacket, Layer, Stages, as_hex};
 use flitwise_simulator::pod::{Hop, Journey, Plan};
 
 /// One thing that happens to an access on its way.
@@ -43,7 +43,7 @@ pub struct DissectedPacket {
     pub layers: Vec<Layer>,
     /// Its FEC codewords and lanes, as if it started a group of codewords. It is `None` unless the fabric's physical
     /// layer is public.
-    pub coded: Option<Coded>,
+    pub coded: Option<CodedPacket>,
 }
 
 /// A delay, with the text that describes it.
@@ -72,7 +72,7 @@ impl StepList {
         Journey { hops, answered }: Journey,
         stages: &Stages,
         plan: &Plan,
-        translation: Trail,
+        translation: AddressTranslation,
         addressing: Addressing,
     ) {
         let what = "the MMU translates to a network address: 10 bits of accelerator and 42 bits of offset";

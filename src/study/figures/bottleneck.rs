@@ -179,7 +179,7 @@ impl Evidence<'_> {
 
     /// Returns the share of the run for which each direction of each link was busy.
     fn link_utilisations(&self) -> Vec<f64> {
-        match &self.outcome.gauged.links {
+        match &self.outcome.telemetry.links {
             Some(links) => links.busy_ns.iter().map(|busy| (busy / self.completion_ns()).min(1.0)).collect(),
             None => self.ports.iter().map(|port| port.utilisation).collect(),
         }
@@ -252,7 +252,7 @@ impl Evidence<'_> {
             let rate = vendor.map_or(&plan.hardware, |vendor| &vendor.hardware).memory_bandwidth;
             (id, rate.time_to_send(Bytes(bytes)).as_nanos() / self.completion_ns())
         };
-        let utilisations = (0..).zip(&self.outcome.gauged.memory_bytes).map(utilisation);
+        let utilisations = (0..).zip(&self.outcome.telemetry.memory_bytes).map(utilisation);
         let (id, busy) = utilisations.max_by(|a, b| a.1.total_cmp(&b.1))?;
         let detail = format!("the memory of accelerator {id} is busy for {} of the time", percent(busy));
         (busy >= SATURATED).then(|| Diagnosis::new(BottleneckKind::Memory, detail))
@@ -299,7 +299,7 @@ impl Evidence<'_> {
             let detail = format!("the links in use are busy for up to {} of the time", percent(max));
             return Some(Diagnosis::new(BottleneckKind::Link, detail));
         }
-        let link = match &self.outcome.gauged.links {
+        let link = match &self.outcome.telemetry.links {
             Some(links) => links.busiest.clone(),
             None => format!("the link from {} to {}", self.ports[busiest].sender, self.ports[busiest].receiver),
         };

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::study::experiment::Experiment;
 use flitwise_base::config::Choice;
 use flitwise_base::units::Time;
-use flitwise_simulator::pod::{Event, FaultKind, Outcome, Plan};
+use flitwise_simulator::pod::{FaultKind, FaultReaction, Outcome, Plan};
 
 /// A run warns if its FEC loses more than this share of the codewords.
 const MAX_CODEWORD_LOSS: f64 = 0.05;
@@ -29,7 +29,7 @@ pub struct FaultFigures {
 /// How often one kind of event occurred, and when.
 #[derive(Clone, Debug, Serialize)]
 pub struct EventFigures {
-    pub event: Event,
+    pub event: FaultReaction,
     pub count: u64,
     pub first_ns: f64,
     pub last_ns: f64,
@@ -85,7 +85,7 @@ impl ExpectedErrors {
             let percent = 100.0 * codeword_loss;
             warnings.push(format!("`link.ber` is too high for this FEC, which loses {percent:.0}% of its codewords"));
         }
-        let senders = wiring.ports() + wiring.places.len() - usize::from(wiring.nodes());
+        let senders = wiring.ports() + wiring.components.len() - usize::from(wiring.nodes());
         let seconds_between_losses =
             capabilities.coding.codeword_time.as_nanos() / 1e9 / senders as f64 / codeword_loss;
         Some(Self { codeword_loss, seconds_between_losses })
@@ -102,7 +102,7 @@ pub fn fault_figures(
     let plan = &experiment.plan;
     let has_background_errors = plan.hardware.is_noisy(plan.capabilities.coding.fec);
     let mut figures = Vec::new();
-    for (index, fault) in plan.schedule.faults.iter().map(|fault| &fault.checked).enumerate() {
+    for (index, fault) in plan.schedule.faults.iter().map(|fault| &fault.fault).enumerate() {
         let start = fault.times.start;
         if start > outcome.end {
             warnings.push(format!(
@@ -116,7 +116,8 @@ pub fn fault_figures(
         // An aborted run is simulated past its reported end, until it is certain that nothing more will happen.
         let is_after_end = |time: Time| outcome.aborted && time > outcome.end;
         let mut events = events_of(index, outcome);
-        let recovery_was_pending = events.iter().any(|span| span.event == Event::Recovery && is_after_end(span.last));
+        let recovery_was_pending =
+            events.iter().any(|span| span.event == FaultReaction::Recovery && is_after_end(span.last));
         events.retain(|span| !is_after_end(span.first));
         events.sort_by_key(|span| span.first);
 
@@ -137,7 +138,7 @@ pub fn fault_figures(
         });
     }
 
-    if figures.len() > 1 && outcome.journal.entries.keys().any(|(_, event)| !event.is_of_link()) {
+    if figures.len() > 1 && outcome.journal.entries.keys().any(|(_, event)| !event.is_link_event()) {
         let assumption = "a time-out, a resend or a failover is attributed to the latest fault before it, which need \
                           not be its cause";
         assumptions.push(assumption.into());
@@ -156,7 +157,7 @@ pub fn fault_figures(
 
 /// The occurrences of one kind of event that are attributed to one fault.
 struct EventSpan {
-    event: Event,
+    event: FaultReaction,
     count: u64,
     first: Time,
     last: Time,
@@ -187,7 +188,7 @@ struct Reaction {
 impl Reaction {
     fn to(kind: FaultKind, start: Time, events: &[EventSpan], has_background_errors: bool) -> Self {
         if kind == FaultKind::LateAccelerator {
-            let admission = events.iter().find(|span| span.event == Event::Admission);
+            let admission = events.iter().find(|span| span.event == FaultReaction::Admission);
             return Self { detected: None, recovered: admission.map(|span| span.last) };
         }
         let takes_links_down = matches!(
@@ -201,14 +202,16 @@ impl Reaction {
 
         let is_reaction = |span: &&EventSpan| match span.event {
             // If links lose codewords anyway, a retransmission says nothing about a fault.
-            Event::Replay | Event::Resend => !has_background_errors,
-            Event::LinkUp | Event::Admission => false,
+            FaultReaction::Replay | FaultReaction::Resend => !has_background_errors,
+            FaultReaction::LinkUp | FaultReaction::Admission => false,
             _ => true,
         };
         // Retransmissions into a dead link delay nothing once the traffic has moved to other links.
-        let has_moved = events.iter().any(|span| matches!(span.event, Event::FailoverDone | Event::Recovery));
-        let delays_recovery =
-            |span: &&EventSpan| !has_moved || !matches!(span.event, Event::Replay | Event::Resend | Event::Flush);
+        let has_moved =
+            events.iter().any(|span| matches!(span.event, FaultReaction::FailoverDone | FaultReaction::Recovery));
+        let delays_recovery = |span: &&EventSpan| {
+            !has_moved || !matches!(span.event, FaultReaction::Replay | FaultReaction::Resend | FaultReaction::Flush)
+        };
         Self {
             detected: events.iter().filter(is_reaction).map(|span| span.first).min(),
             recovered: events.iter().filter(is_reaction).filter(delays_recovery).map(|span| span.last).max(),

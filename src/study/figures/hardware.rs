@@ -9,7 +9,7 @@ use flitwise_base::units::Picos;
 
 /// The pod's bill of materials, and the rates and delays of its parts.
 #[derive(Clone, Debug, Serialize)]
-pub struct Parts {
+pub struct HardwareFigures {
     #[serde(flatten)]
     pub inventory: Inventory,
     /// A description of the lanes or links that make up one port.
@@ -34,7 +34,7 @@ pub struct Parts {
     pub stack_delay: Picos,
 }
 
-impl Parts {
+impl HardwareFigures {
     pub fn of(experiment: &Experiment) -> Self {
         let Experiment { shape, fabric, plan, .. } = experiment;
         let [sending, receiving, link_delay] = fabric.stages(plan.hardware.propagation).totals();

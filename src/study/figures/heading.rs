@@ -2,7 +2,7 @@
 
 use crate::study::experiment::Experiment;
 use flitwise_base::config::Choice;
-use flitwise_workload::Reading;
+use flitwise_workload::TraceSummary;
 
 /// A heading lists at most this many faults.
 const MAX_FAULTS: usize = 8;
@@ -18,11 +18,11 @@ pub fn heading(experiment: &Experiment) -> Vec<String> {
         } else {
             lines.push(format!("{}: {}", workload.name(), info.description));
         }
-        lines.extend(info.reading.iter().flat_map(Reading::lines));
+        lines.extend(info.trace.iter().flat_map(TraceSummary::lines));
         lines.extend(info.notes.iter().map(|note| format!("  note: {note}")));
     }
     for (number, fault) in (1..).zip(&plan.schedule.faults).take(MAX_FAULTS) {
-        lines.push(format!("fault {number}: {}", fault.checked));
+        lines.push(format!("fault {number}: {}", fault.fault));
     }
     lines.push(pod_heading(experiment));
     lines

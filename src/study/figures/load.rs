@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use flitwise_base::config::KeyNames;
 use flitwise_base::units::{Picos, Time};
-use flitwise_simulator::pod::{Outcome, Phase, Window};
-use flitwise_workload::Offer;
+use flitwise_simulator::pod::{Outcome, Phase, TrendWindow};
+use flitwise_workload::OfferedLoad;
 use flitwise_workload::keys::{COUNT, LOAD};
 
 /// The bounds of the three windows in which latency is averaged, as shares of the operations in the order in which they
@@ -61,7 +61,7 @@ enum QueueTrend {
 impl Load {
     /// Judges the `operations` of one workload, which ended at `end`. `round_trip` is an estimate for an idle pod.
     /// Returns `None` if the workload did not do all of its work.
-    pub fn of(offer: Offer, operations: &Phase, end: Time, round_trip: Picos, outcome: &Outcome) -> Option<Self> {
+    pub fn of(offer: OfferedLoad, operations: &Phase, end: Time, round_trip: Picos, outcome: &Outcome) -> Option<Self> {
         if outcome.stalled || outcome.halted || operations.failed() > 0 {
             return None;
         }
@@ -110,7 +110,7 @@ impl Load {
 }
 
 /// Tests for overload by the slope of latency against time.
-fn judge_by_slope([first, middle, last]: [Window; 3], offer: Offer, operations: u64) -> QueueTrend {
+fn judge_by_slope([first, middle, last]: [TrendWindow; 3], offer: OfferedLoad, operations: u64) -> QueueTrend {
     let rise = last.latency - first.latency;
     let slope = rise / (last.due - first.due);
     // One burst of replays, or a late fault, lifts only one window.
@@ -129,7 +129,7 @@ fn judge_by_slope([first, middle, last]: [Window; 3], offer: Offer, operations: 
 }
 
 /// Tests for overload by the time that the last sender took. This test needs no latencies.
-fn judge_by_end(offer: Offer, taken_picos: f64) -> QueueTrend {
+fn judge_by_end(offer: OfferedLoad, taken_picos: f64) -> QueueTrend {
     let excess = taken_picos / offer.duration.0.max(1) as f64 - 1.0;
     let count = offer.count as f64;
     if excess > CHANCE_DEVIATIONS / count.sqrt() + CHANCE_GAPS / count + MAX_BACKLOG {

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use flitwise_base::transaction::Status;
 use flitwise_base::units::Picos;
-use flitwise_simulator::pod::{Distribution, Outcome, PARTS, Phase, Splits};
+use flitwise_simulator::pod::{Distribution, LATENCY_PARTS, LatencySplits, Outcome, Phase};
 
 /// The figures of the operations of a run, a workload or a phase.
 #[derive(Clone, Debug, Serialize)]
@@ -80,7 +80,7 @@ pub struct LatencySplit {
 
 impl LatencySplit {
     /// Returns `None` if no operation has a breakdown. `was_resent` says whether the run retransmitted anything.
-    fn of(splits: &Splits, was_resent: bool) -> Option<Self> {
+    fn of(splits: &LatencySplits, was_resent: bool) -> Option<Self> {
         let mean_of_slowest = |one_in| {
             let mut parts = splits.mean_of_slowest(one_in)?;
             // The simulator infers a replay from an unusually long time on the line. If nothing was retransmitted,
@@ -97,11 +97,11 @@ impl LatencySplit {
 
 /// The nanoseconds that each part of a latency takes, in the order of [`PARTS`].
 #[derive(Clone, Copy, Debug)]
-pub struct LatencyParts(pub [f64; PARTS.len()]);
+pub struct LatencyParts(pub [f64; LATENCY_PARTS.len()]);
 
 impl LatencyParts {
     fn index_of(name: &str) -> usize {
-        PARTS.iter().position(|&part| part == name).expect("callers use the names in `PARTS`")
+        LATENCY_PARTS.iter().position(|&part| part == name).expect("callers use the names in `PARTS`")
     }
 
     pub fn total(&self) -> f64 {
@@ -116,7 +116,7 @@ impl LatencyParts {
 
 impl Serialize for LatencyParts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(PARTS.iter().zip(self.0))
+        serializer.collect_map(LATENCY_PARTS.iter().zip(self.0))
     }
 }
 

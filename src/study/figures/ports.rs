@@ -3,16 +3,16 @@
 use serde::Serialize;
 
 use flitwise_base::units::Time;
-use flitwise_protocol::{CLASSES, Capabilities, End, Identity};
-use flitwise_simulator::pod::Reading;
+use flitwise_protocol::{CLASSES, Capabilities, DeviceKind, Identity};
+use flitwise_simulator::pod::PortTelemetry;
 
 /// The counters of one direction of a link, taken at the port that sends.
 #[derive(Clone, Debug, Serialize)]
 pub struct PortFigures {
-    pub device: End,
+    pub device: DeviceKind,
     pub id: u16,
     pub port: u16,
-    pub peer_device: End,
+    pub peer_device: DeviceKind,
     pub peer_id: u16,
     pub peer_port: u16,
     /// The share of the run for which the port was sending, on any virtual channel.
@@ -49,8 +49,8 @@ impl VcFigures {
 
 impl PortFigures {
     /// Converts a port's counters at the `end` of a run.
-    pub fn of(reading: &Reading, capabilities: &Capabilities, end: Time) -> Self {
-        let &Reading { own: sender, partner: receiver, port_counters: ref counters, queues, .. } = reading;
+    pub fn of(reading: &PortTelemetry, capabilities: &Capabilities, end: Time) -> Self {
+        let &PortTelemetry { port: sender, partner: receiver, port_counters: ref counters, queues, .. } = reading;
         let vc_figures = |class: usize| {
             let class_counters = counters.classes[class];
             let queue = queues.map(|queues| queues[class]);
@@ -61,7 +61,7 @@ impl PortFigures {
                 queue_max_bytes: queue.map(|queue| queue.peak),
                 credit_stalls: class_counters.stalls,
                 pauses: class_counters.pauses,
-                held_ns: class_counters.held_for.as_nanos(),
+                held_ns: class_counters.blocked_for.as_nanos(),
                 ecn_marks: class_counters.ecn_marks,
             }
         };

@@ -7,7 +7,7 @@ use super::operations::{Operations, goodput_gbps, merge_phases};
 use crate::study::experiment::{Experiment, WorkloadInstance};
 use flitwise_base::units::{Picos, Time};
 use flitwise_simulator::pod::{Outcome, Phase};
-use flitwise_workload::{Breakdown, CollectiveFigures, Reading, Report};
+use flitwise_workload::{Breakdown, CollectiveFigures, TraceSummary, WorkloadReport};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct WorkloadFigures {
@@ -27,7 +27,7 @@ pub struct WorkloadFigures {
 /// The figures that only a graph of computation and communication has, such as a trace or a series of collectives.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct GraphFigures {
-    pub trace: Option<Reading>,
+    pub trace: Option<TraceSummary>,
     pub collectives: Vec<CollectiveFigures>,
     pub breakdown_ns: Option<Breakdown>,
     /// The completion time if no computation waited for communication. It is given only if the reader of the trace had
@@ -45,7 +45,7 @@ pub struct PhaseFigures {
     pub end_ns: f64,
     pub goodput_gbps: f64,
     #[serde(flatten)]
-    pub part: Operations,
+    pub totals: Operations,
 }
 
 /// One workload's share of a run's outcome.
@@ -59,7 +59,7 @@ pub struct WorkloadRun<'a> {
     has_failures: bool,
     /// The workload's own report. It is empty after a failure, because the times of collectives that lost part of their
     /// data would mislead.
-    pub report: Report,
+    pub report: WorkloadReport,
     /// The number of accelerators that issued operations for it.
     pub senders: usize,
     pub end: Time,
@@ -78,7 +78,7 @@ impl<'a> WorkloadRun<'a> {
             phases,
             operations: merge_phases(&phases[..instance.info.counted_phases()]),
             has_failures,
-            report: if has_failures { Report::default() } else { instance.report() },
+            report: if has_failures { WorkloadReport::default() } else { instance.report() },
             senders,
             end,
         }
@@ -127,7 +127,7 @@ impl<'a> WorkloadRun<'a> {
             load: info.offer.and_then(|offer| Load::of(offer, &operations, self.end, round_trip, outcome)),
             whole: Operations::of(&operations, outcome),
             graph: GraphFigures {
-                trace: info.reading.clone(),
+                trace: info.trace.clone(),
                 collectives: self.report.collectives.clone(),
                 breakdown_ns: self.report.breakdown,
                 fully_overlapped_ns: self.report.fully_overlapped.map(Picos::as_nanos),
@@ -146,7 +146,7 @@ impl<'a> WorkloadRun<'a> {
             start_ns: start.since_start().as_nanos(),
             end_ns: phase.end.since_start().as_nanos(),
             goodput_gbps: goodput_gbps(phase.payload, phase.end - start, self.senders),
-            part: Operations::of(phase, outcome),
+            totals: Operations::of(phase, outcome),
         }
     }
 }

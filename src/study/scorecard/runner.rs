@@ -10,12 +10,12 @@ use super::{Row, SAMPLES, Unit};
 use crate::scenario::{Error, FabricScenario, Scenario, title};
 use crate::study::comparison::{EqualHardware, Factor, transaction_size};
 use crate::study::experiment::{Experiment, Sources};
-use crate::study::figures::{Latency, Operations, Parts};
+use crate::study::figures::{HardwareFigures, Latency, Operations};
 use crate::study::{Figures, Options, Setting, parallel};
 use flitwise_base::units::Time;
 use flitwise_protocol::hardware::switch;
 use flitwise_simulator::fabrics::Protocol;
-use flitwise_simulator::pod::Followed;
+use flitwise_simulator::pod::TracedOperation;
 
 /// The prefixes of the keys that each trial sets for itself.
 const TRIAL_KEYS: [&str; 4] = ["workload.", "mix.", "fault.", "fidelity"];
@@ -24,7 +24,7 @@ const TRIAL_KEYS: [&str; 4] = ["workload.", "mix.", "fault.", "fidelity"];
 pub struct Candidate {
     pub name: String,
     pub protocol: Protocol,
-    pub parts: Parts,
+    pub parts: HardwareFigures,
     pub settings: Vec<Setting>,
     pub scenario: Value,
     /// Whether its switches do in-network compute.
@@ -45,7 +45,7 @@ impl Candidate {
         Self {
             name: experiment.scenario.name.clone(),
             protocol: experiment.scenario.protocol,
-            parts: Parts::of(experiment),
+            parts: HardwareFigures::of(experiment),
             settings,
             scenario,
             in_network: experiment.value(&switch::IN_NETWORK) == Some(true),
@@ -324,7 +324,7 @@ impl Trial {
             let mut experiment = Experiment::new(fabric_scenario)?;
             experiment.plan.followed = (self.kind == TrialKind::Reordering).then_some(usize::MAX);
             run = experiment.run(options);
-            measurement = run.0.record.as_ref().map(|record| reordered_share(&record.gauged.recording.operations));
+            measurement = run.0.record.as_ref().map(|record| reordered_share(&record.telemetry.recording.operations));
         }
         // Many results are kept, so the large parts that no table reads are dropped.
         let figures =
@@ -334,12 +334,12 @@ impl Trial {
 }
 
 /// Returns the share of operations that reached their target after a later operation from the same source.
-fn reordered_share(operations: &[Followed]) -> f64 {
+fn reordered_share(operations: &[TracedOperation]) -> f64 {
     // This holds the earliest delivery among the later operations of each pair of source and target.
     let mut earliest_later = BTreeMap::new();
     let mut overtaken = 0usize;
     for operation in operations.iter().rev() {
-        let delivered = operation.answer.map_or(Time::NEVER, |(sideband, _)| sideband.delivered);
+        let delivered = operation.response.map_or(Time::NEVER, |(sideband, _)| sideband.delivered);
         let earliest = earliest_later.entry((operation.source, operation.target)).or_insert(Time::NEVER);
         if delivered > *earliest {
             overtaken += 1;
@@ -374,7 +374,7 @@ impl<'a> FabricHandle<'a> {
     /// Returns the figures of a plain trial, provided that no operation in it failed.
     pub fn run(self, keys: &str) -> Option<&'a Figures> {
         let figures = &self.trial(TrialKind::Plain, keys)?.figures;
-        (figures.whole.operations.failed == 0).then_some(figures)
+        (figures.totals.operations.failed == 0).then_some(figures)
     }
 
     /// Returns the latencies of `operations` for use as tail latencies, and notes how many samples they have.
@@ -386,6 +386,6 @@ impl<'a> FabricHandle<'a> {
     /// Returns a sender's goodput in Gb/s, measured from the time at which the first operation completed.
     pub fn goodput(self, keys: &str) -> Option<f64> {
         let run = self.run(keys)?;
-        Some(run.goodput_gbps * run.completion_ns / (run.completion_ns - run.whole.latency_ns?.min))
+        Some(run.goodput_gbps * run.completion_ns / (run.completion_ns - run.totals.latency_ns?.min))
     }
 }

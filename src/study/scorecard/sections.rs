@@ -51,7 +51,7 @@ fn round_trip(runner: &TrialRunner) -> Vec<ScoreTable> {
         );
         for percentile in &PERCENTILES {
             let label = format!("{}, {}", size(bytes), percentile.name);
-            let cell = |handle: FabricHandle| handle.tail(&handle.run(&keys)?.whole).map(percentile.read);
+            let cell = |handle: FabricHandle| handle.tail(&handle.run(&keys)?.totals).map(percentile.read);
             unloaded.push(runner.row(label, Unit::Ns, cell));
             curves.push(latency_against_load(runner, bytes, percentile));
         }
@@ -70,7 +70,7 @@ fn latency_against_load(runner: &TrialRunner, bytes: u64, percentile: &Percentil
             if !is_below_capacity(handle, bytes, load) {
                 return None;
             }
-            handle.tail(&handle.run(&keys)?.whole).map(percentile.read)
+            handle.tail(&handle.run(&keys)?.totals).map(percentile.read)
         })
     });
     let title = format!("{} of {} against load", percentile.name, size(bytes));
@@ -145,7 +145,7 @@ impl PodVariation {
             SAMPLES.div_ceil(self.accelerators - 1),
             self.settings
         );
-        handle.tail(&handle.run(&keys)?.whole)
+        handle.tail(&handle.run(&keys)?.totals)
     }
 }
 
@@ -194,7 +194,7 @@ fn load_balancing(runner: &TrialRunner) -> Vec<ScoreTable> {
 fn cut_through(runner: &TrialRunner) -> ScoreTable {
     let copies = "workload.size=4KiB workload.outstanding=1 workload.count=50 endpoint.spreading=destination";
     let median =
-        |handle: FabricHandle, settings: &str| Some(handle.run(&join(&[copies, settings]))?.whole.latency_ns?.p50);
+        |handle: FabricHandle, settings: &str| Some(handle.run(&join(&[copies, settings]))?.totals.latency_ns?.p50);
     ScoreTable::new(
         "Cut-through: a copy of 4 KiB, unloaded",
         "The copy keeps to one path. The switches of the flit fabrics always forward a transaction once it is whole.",
@@ -333,7 +333,7 @@ fn failures(runner: &TrialRunner) -> ScoreTable {
             runner.row(label, unit, |handle| read(&handle.trial(TrialKind::Plain, &keys)?.figures))
         };
         rows.push(row(&format!("{what}: stores that fail"), Unit::Share, |run| {
-            Some(run.whole.operations.failed as f64 / run.whole.operations.issued as f64)
+            Some(run.totals.operations.failed as f64 / run.totals.operations.issued as f64)
         }));
         rows.push(row("  time to detect", Unit::Ns, |run| run.faults.first()?.time_to_detect_ns));
         rows.push(row("  time to recover", Unit::Ns, |run| run.faults.first()?.time_to_recover_ns));

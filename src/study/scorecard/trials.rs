@@ -74,7 +74,7 @@ pub fn fence_ns(handle: FabricHandle, kind: &str, bytes: u64, pod_settings: &str
         stores_per_fence * fences
     );
     let run = handle.run(&join(&[&workload, pod_settings]))?;
-    Some(run.phases.iter().find(|phase| phase.synchronisation)?.part.latency_ns?.mean)
+    Some(run.phases.iter().find(|phase| phase.synchronisation)?.totals.latency_ns?.mean)
 }
 
 pub fn collective_ns(handle: FabricHandle, name: &str, algorithm: &str, bytes: u64) -> Option<f64> {
@@ -111,7 +111,7 @@ pub fn ber_for(handle: FabricHandle, loss: f64) -> f64 {
 /// Returns the P99.9 latency of stores at a load of 30%, on links with the given bit error rate.
 pub fn store_tail_ns(handle: FabricHandle, ber: f64, settings: &str) -> Option<f64> {
     let keys = join(&[&open_loop(handle.runner, "write", 256, 0.3), &ber_setting(ber), settings]);
-    Some(handle.tail(&handle.run(&keys)?.whole)?.p999)
+    Some(handle.tail(&handle.run(&keys)?.totals)?.p999)
 }
 
 pub fn ber_setting(ber: f64) -> String {

@@ -104,7 +104,7 @@ const ATOMICS: Work = Work {
              workload.count={}",
             5 * outstanding + 200
         );
-        Some(handle.run(&keys)?.whole.latency_ns?.mean)
+        Some(handle.run(&keys)?.totals.latency_ns?.mean)
     },
 };
 const FENCES: Work = Work {

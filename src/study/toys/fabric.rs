@@ -10,10 +10,11 @@ use flitwise_base::coding::Fec;
 use flitwise_base::config::{Diagnostic, Resolver, keys};
 use flitwise_base::transaction::{Access, DelayBreakdown, EndpointId, Request, Response, Sideband};
 use flitwise_base::units::{BitRate, Bytes, Picos, Time};
-use flitwise_protocol::peer::OnWire;
+use flitwise_protocol::standalone::OnWire;
 use flitwise_protocol::{
-    Capabilities, Coding, ContainmentMode, Core, CreditReturn, Descriptor, Fabric, FabricInfo, Family, Hardware, Host,
-    Inspect, Link, Order, RecoveryPolicy, Segmentation, Stack, SwitchPort, Timing, Transmission, Unit, Usage,
+    Capabilities, Coding, ContainmentMode, CreditReturn, Descriptor, Fabric, FabricInfo, Family, Hardware, Host,
+    LinkEnd, Order, PortManagement, RecoveryPolicy, Segmentation, Stack, SwitchCore, SwitchPort, SwitchUnit, Timing,
+    Transmission, Usage,
 };
 
 keys! {
@@ -76,11 +77,11 @@ impl Fabric for Toy {
         format!("1 x {}", self.line.rate)
     }
 
-    fn stack(&self, _id: EndpointId, _links: Vec<Link>) -> ToyStack {
+    fn stack(&self, _id: EndpointId, _links: Vec<LinkEnd>) -> ToyStack {
         ToyStack { line: self.line, header_bytes: self.header_bytes, queue: VecDeque::new() }
     }
 
-    fn switch_port(&self, _link: Link) -> Line {
+    fn switch_port(&self, _link: LinkEnd) -> Line {
         self.line
     }
 }
@@ -105,7 +106,7 @@ impl Packet {
 
 impl OnWire for Packet {}
 
-impl Unit for Packet {
+impl SwitchUnit for Packet {
     fn destination(&self) -> EndpointId {
         self.destination
     }
@@ -149,13 +150,13 @@ impl Line {
     }
 }
 
-impl Inspect for Line {}
+impl PortManagement for Line {}
 
 impl SwitchPort for Line {
     type Packet = Packet;
     type Unit = Packet;
 
-    fn receive(&mut self, _now: Time, packet: Packet, core: &mut impl Core<Packet, Packet>) -> Time {
+    fn receive(&mut self, _now: Time, packet: Packet, core: &mut impl SwitchCore<Packet, Packet>) -> Time {
         core.forward(packet, CreditReturn::default());
         Time::NEVER
     }
@@ -166,7 +167,7 @@ impl SwitchPort for Line {
         self.free_at
     }
 
-    fn advance(&mut self, now: Time, core: &mut impl Core<Packet, Packet>) -> Time {
+    fn advance(&mut self, now: Time, core: &mut impl SwitchCore<Packet, Packet>) -> Time {
         if self.free_at <= now
             && core.waiting() != 0
             && let Some(next) = core.peek(0)
@@ -191,7 +192,7 @@ impl ToyStack {
     }
 }
 
-impl Inspect for ToyStack {}
+impl PortManagement for ToyStack {}
 
 impl Stack for ToyStack {
     type Packet = Packet;

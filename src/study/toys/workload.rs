@@ -6,7 +6,7 @@ use flitwise_base::config::{Diagnostic, Resolver, keys};
 use flitwise_base::transaction::{Driver, EndpointId, Engine, Idle, Op, Operation, Signal, Status};
 use flitwise_base::units::{Bytes, Time};
 use flitwise_workload::keys::SIZE;
-use flitwise_workload::{Context, Platform, Workload, WorkloadInfo, WorkloadKind};
+use flitwise_workload::{Platform, Workload, WorkloadInfo, WorkloadKind, WorkloadNodes};
 
 pub static KIND: WorkloadKind = WorkloadKind {
     name: "ping",
@@ -29,7 +29,7 @@ keys! {
     }
 }
 
-fn build(resolver: &mut Resolver, context: Context, _: &Platform) -> Result<Box<dyn Workload>, Diagnostic> {
+fn build(resolver: &mut Resolver, context: WorkloadNodes, _: &Platform) -> Result<Box<dyn Workload>, Diagnostic> {
     let pings = resolver.get(&PINGS)?;
     let size = resolver.get_or(&SIZE, Bytes(64))?;
     Ok(Box::new(Ping { accelerators: context.accelerators, pings, size }))

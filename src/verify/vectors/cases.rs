@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use crate::scenario::{Error, Scenario};
 use crate::verify::codewords::{self, MAX_CORRECTABLE};
-use crate::verify::layer::{Layer, Shape};
-use crate::verify::{Fault, Partner, Setup, Side, refusal};
+use crate::verify::layer::{Layer, StreamFormat};
+use crate::verify::{Fault, Partner, Setup, Side, input_error};
 use flitwise_base::support::Rng;
 use flitwise_protocol::ethernet::negative_vectors::across_the_wrap;
 use flitwise_protocol::monitor::{NegativeVector, Sent};
@@ -105,30 +105,30 @@ const EXHAUSTION: Recipe =
 const WRAP: Recipe = Recipe { name: "sequence-wrap", about: "The sequence numbers wrap around.", ..TRAFFIC };
 
 /// Returns the setting for a small receive buffer. Its few credits are soon granted at start-up, and soon used up.
-fn default_buffer(shape: Shape) -> &'static str {
+fn default_buffer(shape: StreamFormat) -> &'static str {
     match shape {
-        Shape::Codeword => "",
-        Shape::Frame => "endpoint.buffer=64KiB",
+        StreamFormat::Codeword => "",
+        StreamFormat::Frame => "endpoint.buffer=64KiB",
         _ => "endpoint.buffer=16KiB",
     }
 }
 
-fn recipes(shape: Shape) -> Vec<Recipe> {
+fn recipes(shape: StreamFormat) -> Vec<Recipe> {
     match shape {
-        Shape::TlFlit => {
+        StreamFormat::TlFlit => {
             vec![TRAFFIC, SWAP, Recipe { buffer: Some("1KiB"), ..EXHAUSTION }, POISON, AUTH_TAGS, SINGLE_BEAT]
         }
-        Shape::DlFlit(bytes) => vec![
+        StreamFormat::DlFlit(bytes) => vec![
             TRAFFIC,
             Recipe { buffer: Some("1KiB"), requests: 20, ..EXHAUSTION },
             Recipe { requests: if bytes == 640 { 2200 } else { 1700 }, ..WRAP },
             REPLAY,
             POISON,
         ],
-        Shape::Flits => {
+        StreamFormat::Flits => {
             vec![TRAFFIC, Recipe { buffer: Some("2KiB"), ..EXHAUSTION }, Recipe { requests: 500, ..WRAP }, REPLAY]
         }
-        Shape::Frame => vec![
+        StreamFormat::Frame => vec![
             TRAFFIC,
             // Ethernet's smallest buffer holds many frames, so only a long line exhausts it. The cable is as long as
             // that line, so that no timer expires.
@@ -137,24 +137,24 @@ fn recipes(shape: Shape) -> Vec<Recipe> {
             // With this many requests, the replay has several frames.
             Recipe { requests: 200, ..REPLAY },
         ],
-        Shape::Codeword => Vec::new(),
+        StreamFormat::Codeword => Vec::new(),
     }
 }
 
 /// Returns all the cases of a layer: the legal ones, and then one that breaks each rule.
 pub fn of(layer: &Layer, seed: u64) -> Result<Vec<Case>, Error> {
     let mut cases = Vec::new();
-    if layer.shape == Shape::Codeword {
+    if layer.format == StreamFormat::Codeword {
         for errors in [0, 1, MAX_CORRECTABLE, MAX_CORRECTABLE + 1] {
             cases.push(codeword_case(errors, seed));
         }
     }
-    for (number, recipe) in (0..).zip(recipes(layer.shape)) {
+    for (number, recipe) in (0..).zip(recipes(layer.format)) {
         cases.push(legal_case(layer, recipe, &mut Rng::new(seed, &[number]))?);
     }
 
-    let buffer = default_buffer(layer.shape);
-    let link_parameters = layer.settle(layer.name, &setup(buffer)?)?.fabric.link_parameters();
+    let buffer = default_buffer(layer.format);
+    let link_parameters = layer.configure(layer.name, &setup(buffer)?)?.fabric.link_parameters();
     let vectors = (layer.negative_vectors)(&link_parameters).expect("the parameters are the fabric's own");
     for NegativeVector { rule, settings, stream } in vectors {
         cases.push(Case {
@@ -184,7 +184,7 @@ fn codeword_case(errors: usize, seed: u64) -> Case {
 fn legal_case(layer: &Layer, recipe: Recipe, rng: &mut Rng) -> Result<Case, Error> {
     let settings = match recipe.buffer {
         Some(size) => format!("endpoint.buffer={size} {}", recipe.settings),
-        None => format!("{} {}", default_buffer(layer.shape), recipe.settings),
+        None => format!("{} {}", default_buffer(layer.format), recipe.settings),
     };
     let mut stream = record_link(layer, &setup(&settings)?, recipe, rng)?;
     if recipe.shifts_llr_numbers {
@@ -203,7 +203,7 @@ fn record_link(layer: &Layer, setup: &Setup, recipe: Recipe, rng: &mut Rng) -> R
     let mut fault = recipe.fault;
     let mut stream = Vec::new();
     // The stream goes on after the last response, to include the last credits and acknowledgements.
-    let cycles_to_drain = if matches!(layer.shape, Shape::DlFlit(_)) { 2 * LINE_DELAY } else { 4000 };
+    let cycles_to_drain = if matches!(layer.format, StreamFormat::DlFlit(_)) { 2 * LINE_DELAY } else { 4000 };
     let mut idle_cycles = 0;
     for _ in 0..MAX_CYCLES {
         for (index, side) in [Side::Near, Side::Far].into_iter().enumerate() {
@@ -214,7 +214,7 @@ fn record_link(layer: &Layer, setup: &Setup, recipe: Recipe, rng: &mut Rng) -> R
                 requests_left[index] -= 1;
             }
             // The fault is injected once the link is up, and while traffic is still to come.
-            let is_up = layer.shape == Shape::Frame || stream.len() > 4 * LINE_DELAY;
+            let is_up = layer.format == StreamFormat::Frame || stream.len() > 4 * LINE_DELAY;
             if side == Side::Near
                 && is_up
                 && let Some(fault) = fault.take()
@@ -236,7 +236,7 @@ fn record_link(layer: &Layer, setup: &Setup, recipe: Recipe, rng: &mut Rng) -> R
             return Ok(stream);
         }
     }
-    Err(refusal(format!("two partners on {} have stalled", layer.name), "please report it, with the seed"))
+    Err(input_error(format!("two partners on {} have stalled", layer.name), "please report it, with the seed"))
 }
 
 /// Queues a read, a write or an atomic. Half of the requests are aligned to 64 B.

@@ -17,7 +17,7 @@ const LOOKAHEAD: u64 = 64;
 
 /// The statistics of a line's bit errors. They come in bursts of geometric length, as the errors of an equaliser do.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Errors {
+pub struct ErrorModel {
     ber: f64,
     /// The probability that the bit after a wrong bit is wrong too.
     persistence: f64,
@@ -25,7 +25,7 @@ pub struct Errors {
     loss: Option<f64>,
 }
 
-impl Errors {
+impl ErrorModel {
     /// Describes errors with bit error rate `ber`. `burst` is the mean number of wrong bits in a row, and 1 means
     /// independent errors.
     pub fn new(fec: Fec, ber: f64, burst: f64) -> Self {
@@ -46,7 +46,7 @@ pub struct BitError {
 
 /// Counts of the codewords on a line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Codewords {
+pub struct CodewordCounts {
     pub sent: u64,
     pub corrected: u64,
     pub lost: u64,
@@ -64,7 +64,7 @@ struct Line {
     coding: Coding,
     /// Whether a real decoder needs the wrong bits. If not, independent errors are drawn one whole codeword at a time.
     wire: bool,
-    errors: Errors,
+    errors: ErrorModel,
     /// Whether the line has no signal, so that nothing gets through.
     no_signal: bool,
     /// The time from which nothing is lost.
@@ -93,7 +93,7 @@ struct Span {
 }
 
 impl Noise {
-    pub fn new(coding: Coding, errors: Errors, wire: bool, seed: u64) -> Self {
+    pub fn new(coding: Coding, errors: ErrorModel, wire: bool, seed: u64) -> Self {
         let mut line = Line {
             coding,
             wire: wire && coding.has_decoder(),
@@ -117,7 +117,7 @@ impl Noise {
     }
 
     /// Changes the line's errors from `now` on. With `None`, the line has no signal and loses everything.
-    pub fn set_errors(&mut self, now: Time, errors: Option<Errors>) {
+    pub fn set_errors(&mut self, now: Time, errors: Option<ErrorModel>) {
         let Some(line) = &mut self.0 else { return };
         line.errors = errors.unwrap_or_default();
         line.no_signal = errors.is_none();
@@ -197,7 +197,7 @@ impl Noise {
 
     /// Adds the codewords up to `end` to `sum`. It consumes the errors, so the line must be used for nothing else. If
     /// whole codewords are drawn, the number corrected is the expected value.
-    pub fn tally(&mut self, end: Time, sum: &mut Codewords) {
+    pub fn tally(&mut self, end: Time, sum: &mut CodewordCounts) {
         let Some(line) = &mut self.0 else { return };
         let Coding { fec, codeword_time, interleave, .. } = line.coding;
         let codewords = line.tallied..(end.since_start() / codeword_time).max(line.tallied);
@@ -249,7 +249,7 @@ impl Line {
 
     /// Draws the number of good codewords before a lost one, or the number of good bits that follow a good one.
     fn gap(&mut self) -> u64 {
-        let Errors { ber, persistence, .. } = self.errors;
+        let ErrorModel { ber, persistence, .. } = self.errors;
         self.rng.geometric(self.codeword_loss().unwrap_or(ber * (1.0 - persistence) / (1.0 - ber)))
     }
 

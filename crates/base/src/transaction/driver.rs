@@ -37,7 +37,7 @@ pub struct Operation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Issued {
     /// A later write of the same engine to the same target could overtake the operation.
-    Loose,
+    Unordered,
     /// No such write can overtake the operation.
     Ordered,
     /// The operation is ordered, and `flow` has sent its flag with it. The driver must not write that flag itself.

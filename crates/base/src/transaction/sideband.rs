@@ -88,7 +88,7 @@ fn picos(ticks: u64, max_ticks: u64) -> Picos {
 
 impl DelayBreakdown {
     /// The empty breakdown of a transaction from `source` that a timeline traces.
-    pub fn followed_from(source: EndpointId) -> Self {
+    pub fn traced_from(source: EndpointId) -> Self {
         debug_assert!(u32::from(source) < MAX_ACCELERATORS);
         Self(u64::from(source + 1) << SOURCE_SHIFT)
     }
@@ -139,7 +139,7 @@ mod tests {
     fn a_queueing_time_that_saturates_leaves_the_other_fields_alone() {
         let last_id = (MAX_ACCELERATORS - 1) as EndpointId;
         let long_hop = DelayBreakdown::hop(Picos::from_micros(20_000));
-        let delays = DelayBreakdown::followed_from(last_id).and(long_hop).and(long_hop);
+        let delays = DelayBreakdown::traced_from(last_id).and(long_hop).and(long_hop);
         assert_eq!(delays.queued(), Picos(u64::MAX));
         assert_eq!(delays.at_target(), Picos(0));
         assert_eq!(delays.switches(), 2);

@@ -2,11 +2,11 @@
 
 use super::flits::{Channel, Flits};
 use super::header::{Format, Header};
-use crate::anatomy::{ASSUMED, Layer, Spec};
+use crate::anatomy::{ASSUMED, FieldSpec, Layer};
 use crate::ethernet::anatomy::{self, Dissect};
 use crate::ethernet::{Pdu, Record};
 
-const ADDRESSES: &[Spec] = &[
+const ADDRESSES: &[FieldSpec] = &[
     ("DeviceID", 16, "the destination: a switch routes on this alone"),
     ("source", 16, "this and the next two are the user-defined address, which switches ignore"),
     ("length", 16, "the size of the TL flits"),
@@ -14,19 +14,19 @@ const ADDRESSES: &[Spec] = &[
     ("burst ID", 16, "the write burst that this packet continues"),
     ("zeros", 16, ""),
 ];
-const VLAN: &[Spec] = &[("TPID", 16, ""), ("PCP", 3, "chooses the queue"), ("DEI", 1, ""), ("VID", 12, "")];
-const SERVICES: &[Spec] = &[
+const VLAN: &[FieldSpec] = &[("TPID", 16, ""), ("PCP", 3, "chooses the queue"), ("DEI", 1, ""), ("VID", 12, "")];
+const SERVICES: &[FieldSpec] = &[
     ("EtherType", 16, ""),
     ("flags", 4, "4: Flow Entropy follows"),
     ("TTL", 4, "each switch decrements it"),
     ("DSCP", 6, "chooses the queue: 10 and 12 Direct Access, 18 and 20 Direct Copy"),
     ("ECN", 2, ""),
 ];
-const ENTROPY: &[Spec] = &[("Flow Entropy", 8, "ECMP hashes it; it is the same for all accesses to a page")];
+const ENTROPY: &[FieldSpec] = &[("Flow Entropy", 8, "ECMP hashes it; it is the same for all accesses to a page")];
 
-const HEAD: &[Spec] =
+const HEAD: &[FieldSpec] =
     &[("type", 3, "1 DAXI, 2 CAXI"), ("map", 6, "0x10 W, 0x30 W without strobes, 8 R, 4 AW, 2 AR, 1 B")];
-const ADDRESS: &[Spec] = &[
+const ADDRESS: &[FieldSpec] = &[
     ("ID", 12, "responses with one ID keep their order"),
     ("ADDR", 64, ""),
     ("LEN", 8, "the number of beats minus one"),
@@ -36,9 +36,9 @@ const ADDRESS: &[Spec] = &[
     ("USER, AWATOP", 6, "AW: 0 a write; 0x1- an atomic store, 0x2- a load (0 adds); 0x30 swap, 0x31 compare"),
     ("USER, the rest", 8, "AR: bytes of the last beat that are not wanted"),
 ];
-const ID: Spec = ("ID", 12, "the ID of the request");
-const RESP: Spec = ("RESP", 2, "0 OKAY, 2 SLVERR, 3 DECERR");
-const LAST: Spec = ("LAST", 1, "the burst ends here");
+const ID: FieldSpec = ("ID", 12, "the ID of the request");
+const RESP: FieldSpec = ("RESP", 2, "0 OKAY, 2 SLVERR, 3 DECERR");
+const LAST: FieldSpec = ("LAST", 1, "the burst ends here");
 
 impl Dissect for Format {
     fn layers(&self, frame: &[u8], pdu: &Pdu<Flits>) -> Vec<Layer> {

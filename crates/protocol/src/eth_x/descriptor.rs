@@ -5,7 +5,7 @@ use super::{EthX, LinkParameters, keys, settings};
 use crate::descriptor::{Descriptor, FabricInfo, Facts, Family, Features, LitmusMode};
 use crate::ethernet;
 use crate::ethernet::descriptor::{FEATURES, PHYSICAL_LAYER, seal_frame};
-use crate::stream_layer::{Shape, StreamLayer, read_parameters};
+use crate::stream_layer::{StreamFormat, StreamLayer, read_parameters};
 
 /// The width of a DeviceID.
 const ID_BITS: u32 = u16::BITS;
@@ -46,7 +46,7 @@ pub static DESCRIPTOR: Descriptor<EthX> = Descriptor {
         },
         layers: &[StreamLayer {
             name: "eth-x",
-            shape: Shape::Frame,
+            format: StreamFormat::Frame,
             basis: "specified for the link, and otherwise assumed",
             monitor: |stored, given| read_parameters::<LinkParameters>(stored)?.monitor(given),
             negative_vectors: |stored| Some(negative_vectors(&read_parameters(stored)?)),

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::axi::{self, Admitted, Interface};
 use super::flits::{Channel, DECERR, Flits, SLVERR};
 use super::header::Format;
-use super::ucie::{Arbiter, Crossed, Hop};
+use super::ucie::{Arbiter, Crossed, UcieDirection};
 use super::{PAGE, atomic, request_vc, response_vc};
-use crate::ethernet::{Endpoint, Message, Packet, Pdu, Record, Route};
-use crate::{CLASSES, Counters, Health, Host, Inspect, PortCounters, PortFault, Stack};
+use crate::ethernet::{Endpoint, Message, NetworkHeader, Packet, Pdu, Record};
+use crate::{CLASSES, Counters, Health, Host, PortCounters, PortFault, PortManagement, Stack};
 use flitwise_base::support::{PeerMap, mix, prefetch};
 use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Operator, Request, Response, Status};
 use flitwise_base::units::Time;
@@ -19,13 +19,13 @@ pub struct Config {
     /// The three interfaces: DAXI, CAXI and APB.
     pub interfaces: [axi::Config; 3],
     /// The base-2 logarithm of the size of a beat.
-    pub beat: u8,
+    pub beat_log2: u8,
     /// Whether the Flow Entropy differs from page to page.
     pub entropy: bool,
     /// The weight of each VC on the way out of the compute die.
     pub weights: [u8; CLASSES],
     /// The outbound and the inbound direction of UCIe. Their delays include those of PAXI, the AXI bridge.
-    pub ucie: [Hop; 2],
+    pub ucie: [UcieDirection; 2],
 }
 
 /// A burst on its way over UCIe to the IO die.
@@ -39,7 +39,7 @@ struct Outbound {
 struct Inbound {
     arrives: Time,
     port: u8,
-    route: Route,
+    route: NetworkHeader,
     pdu: Arc<Pdu<Flits>>,
 }
 
@@ -66,7 +66,7 @@ pub struct Die {
     interfaces: [Interface; 3],
     outbound: Arbiter<Outbound>,
     ports: Vec<Endpoint<Format>>,
-    inbound_hop: Hop,
+    inbound_hop: UcieDirection,
     inbound: VecDeque<Inbound>,
     /// The incomplete writes from each source.
     writes: PeerMap<Vec<PartialWrite>>,
@@ -124,7 +124,7 @@ impl Die {
         let [outbound_hop, inbound_hop] = config.ucie;
         Self {
             id,
-            beat: config.beat,
+            beat: config.beat_log2,
             entropy: config.entropy,
             interfaces: config.interfaces.map(Interface::new),
             outbound: Arbiter::new(outbound_hop, config.weights),
@@ -193,7 +193,13 @@ impl Die {
 
     /// Hands the flits of one packet to the compute die.
     #[inline(always)]
-    fn deliver(&mut self, port: u8, route: Route, pdu: &Pdu<Flits>, host: &mut impl Host<Packet<Message<Flits>>>) {
+    fn deliver(
+        &mut self,
+        port: u8,
+        route: NetworkHeader,
+        pdu: &Pdu<Flits>,
+        host: &mut impl Host<Packet<Message<Flits>>>,
+    ) {
         let engine = engine_of(route.class);
         let target = self.id;
         let path = WritePath { port, vc: route.class, entropy: route.entropy };
@@ -254,7 +260,7 @@ impl Die {
         engine: Engine,
         id: u16,
         flits: &Flits,
-        route: Route,
+        route: NetworkHeader,
         host: &mut impl Host<Packet<Message<Flits>>>,
     ) {
         // The ID of a failed transaction may have been reused. At `wire`, only a burst's last flit has a sideband.
@@ -386,14 +392,14 @@ impl Stack for Die {
     }
 }
 
-impl Inspect for Die {
+impl PortManagement for Die {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.ports[port].inject_fault(now, port, port_fault);
         self.wake_at = self.wake_at.min(now);
     }
 
     fn health(&self) -> Health {
-        self.ports.iter().map(Inspect::health).fold(Health::default(), Health::and)
+        self.ports.iter().map(PortManagement::health).fold(Health::default(), Health::and)
     }
 
     fn wind_down(&mut self, at: Time) {
@@ -411,7 +417,7 @@ impl Inspect for Die {
     }
 
     fn port_counters(&self) -> Vec<PortCounters> {
-        self.ports.iter().flat_map(Inspect::port_counters).collect()
+        self.ports.iter().flat_map(PortManagement::port_counters).collect()
     }
 
     fn audit(&self, findings: &mut Vec<String>) {

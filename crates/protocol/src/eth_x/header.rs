@@ -18,7 +18,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::encoding::{self, CAXI, DAXI};
 use super::flits::{Channel, FLIT, Flits};
 use crate::Checked;
-use crate::ethernet::{Dialect, ETHER_TYPE, Ecn, Framing, Message, Octets, Route, ip, rules, seal};
+use crate::ethernet::{Dialect, ETHER_TYPE, Ecn, FrameBytes, Framing, Message, NetworkHeader, ip, rules, seal};
 use flitwise_base::transaction::{DelayBreakdown, EndpointId};
 
 /// The network header of a frame.
@@ -139,7 +139,7 @@ impl Format {
     }
 
     /// Appends the header, without its padding, of a frame that has `size` bytes of TL flits.
-    fn emit_header(&self, route: Route, size: u16, out: &mut Vec<u8>) {
+    fn emit_header(&self, route: NetworkHeader, size: u16, out: &mut Vec<u8>) {
         let [source, destination] = route.addresses;
         let dscp = DSCP[usize::from(route.class)];
         if self.header == Header::Ip {
@@ -173,12 +173,17 @@ impl Dialect for Format {
     }
 
     #[inline]
-    fn address(&self, source: EndpointId, destination: EndpointId, class: u8, entropy: u8) -> Route {
+    fn address(&self, source: EndpointId, destination: EndpointId, class: u8, entropy: u8) -> NetworkHeader {
         let addresses = [source, destination].map(|id| self.devices.addresses[usize::from(id)]);
-        Route { entropy, ecn: Ecn::Capable, addresses, ..Route::new(source, destination, class, Some(TTL)) }
+        NetworkHeader {
+            entropy,
+            ecn: Ecn::Capable,
+            addresses,
+            ..NetworkHeader::new(source, destination, class, Some(TTL))
+        }
     }
 
-    fn emit(&self, route: Route, message: &Message<Flits>) -> Octets {
+    fn emit(&self, route: NetworkHeader, message: &Message<Flits>) -> FrameBytes {
         let records = message.records();
         let size = message.pdu_size();
         let mut bytes = Vec::with_capacity(self.frame_len(size).into());
@@ -193,19 +198,19 @@ impl Dialect for Format {
         }
         debug_assert_eq!(bytes.len(), usize::from(self.header_size() + size));
         seal(&mut bytes);
-        Octets { bytes, sidebands: records.iter().filter(|flits| flits.last).map(|flits| flits.sideband).collect() }
+        FrameBytes { bytes, sidebands: records.iter().filter(|flits| flits.last).map(|flits| flits.sideband).collect() }
     }
 
-    fn examine(&self, Octets { bytes, sidebands }: &Octets) -> Checked<Message<Flits>> {
+    fn examine(&self, FrameBytes { bytes, sidebands }: &FrameBytes) -> Checked<Message<Flits>> {
         let field = |at: usize| bytes.get(at..at + 2).map_or(0, |field| u16::from_be_bytes([field[0], field[1]]));
         let size = match self.header {
             Header::Ip => field(ip::START + 2).wrapping_sub(Ipv4Header::MIN_LEN_U16 + self.padding),
             _ => field(4),
         };
         let flits = bytes.get(self.header_size().into()..).and_then(|rest| rest.get(..size.into()));
-        let flits = flits.ok_or_else(|| rules::HEADER.by("length", size))?;
+        let flits = flits.ok_or_else(|| rules::HEADER.violation("length", size))?;
         let mut pdu = encoding::parse(flits, self.beat, sidebands).map_err(|at| {
-            FLIT.by_bytes("type and map", &flits[at..][..1]).hint(format!("at byte {at} of the TL flits"))
+            FLIT.violation_by_bytes("type and map", &flits[at..][..1]).hint(format!("at byte {at} of the TL flits"))
         })?;
         // Give each W beat the ID of its burst.
         let mut burst_id = field(BURST_ID_AT);
@@ -223,7 +228,7 @@ impl Dialect for Format {
 impl Framing for Format {
     type Fields = Message<Flits>;
 
-    fn route(&self, frame: &[u8]) -> Option<Route> {
+    fn route(&self, frame: &[u8]) -> Option<NetworkHeader> {
         let frame = frame.first_chunk::<IP_HEADER_BYTES>()?;
         let at = self.type_at();
         let (address_at, ttl, services, entropy) = match self.header {
@@ -242,7 +247,7 @@ impl Framing for Format {
         };
         let addresses = address_at.map(|at| u16::from_be_bytes([frame[at], frame[at + 1]]));
         let [source, destination] = addresses.map(|address| self.devices.accelerators.get(&address).copied());
-        Some(Route {
+        Some(NetworkHeader {
             source: source?,
             destination: destination?,
             class,
@@ -254,7 +259,7 @@ impl Framing for Format {
         })
     }
 
-    fn rewrite(&self, frame: &mut [u8], route: Route) {
+    fn rewrite(&self, frame: &mut [u8], route: NetworkHeader) {
         if self.header == Header::Ip {
             return ip::rewrite_v4(frame, route);
         }

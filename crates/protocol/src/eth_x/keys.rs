@@ -1,7 +1,7 @@
 //! The keys of `[eth-x]`.
 
 use super::header::Header;
-use super::{IDS, PAGE};
+use super::{AXI_ID_COUNT, PAGE};
 use crate::hardware::MAX_BUFFER;
 use flitwise_base::config::{choices, keys};
 use flitwise_base::units::{BitRate, Bytes, Picos};
@@ -77,8 +77,8 @@ keys! {
     /// The number of AXI IDs. With fewer than the tags in use, transactions share IDs, and a request waits while its ID
     /// is in use on another path.
     pub AXI_IDS: u32 = "axi_ids" {
-        default: IDS,
-        range: 1..=IDS,
+        default: AXI_ID_COUNT,
+        range: 1..=AXI_ID_COUNT,
         basis: Assumed,
         scope: Fabric,
     }
@@ -87,7 +87,7 @@ keys! {
     /// which is less than a round trip of stores at 800G.
     pub READ_CREDITS: u32 = "read_credits" {
         derived: "`endpoint.outstanding` for each port of the die, and at most `eth-x.total_credits`",
-        range: 1..=IDS,
+        range: 1..=AXI_ID_COUNT,
         basis: Assumed,
         scope: Fabric,
     }
@@ -95,7 +95,7 @@ keys! {
     /// The credits for write requests (AW) to each destination, on each interface.
     pub WRITE_CREDITS: u32 = "write_credits" {
         derived: "`endpoint.outstanding` for each port of the die, and at most `eth-x.total_credits`",
-        range: 1..=IDS,
+        range: 1..=AXI_ID_COUNT,
         basis: Assumed,
         scope: Fabric,
     }
@@ -103,7 +103,7 @@ keys! {
     /// The credits for read requests to all destinations together, and again for write requests.
     pub TOTAL_CREDITS: u32 = "total_credits" {
         derived: "`endpoint.outstanding` for each port of the die, and at most 4096",
-        range: 1..=IDS,
+        range: 1..=AXI_ID_COUNT,
         basis: Assumed,
         scope: Fabric,
     }

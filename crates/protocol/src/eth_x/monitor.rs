@@ -8,8 +8,8 @@ use super::flits::{BURST, Channel, FLIT, Flits, NO_REQUEST, RULES};
 use super::header::{Format, Header};
 use crate::Rule;
 use crate::ethernet::monitor::{MAX_PADDING, Monitored, RecordDecoder};
-use crate::ethernet::{self, Message, Route, negative_vectors};
-use crate::monitor::{Kind, NegativeVector, Notes, Side, Transaction, View, bound};
+use crate::ethernet::{self, Message, NetworkHeader, negative_vectors};
+use crate::monitor::{Findings, Kind, NegativeVector, Side, Transaction, Visibility, clear_if_full};
 use flitwise_base::transaction::{Access, EndpointId, Op, Request, Sideband};
 
 impl Monitored for Format {
@@ -74,7 +74,7 @@ pub struct BurstDecoder {
 
 impl BurstDecoder {
     /// Records a whole request.
-    fn on_request(&mut self, side: Side, route: Route, flits: &Flits, notes: &mut Notes) {
+    fn on_request(&mut self, side: Side, route: NetworkHeader, flits: &Flits, findings: &mut Findings) {
         let (op, len, data) = match flits.channel {
             Channel::WriteAddress => (Op::Write, flits.bytes, flits.operands()),
             Channel::ReadAddress | Channel::ApbRead => (Op::Read, flits.len, flits.data.clone()),
@@ -84,9 +84,9 @@ impl BurstDecoder {
         // An access that the model's accelerators cannot carry out is reported as a write with no data.
         let plain = Request { access, data: None, sideband: Sideband::BLANK };
         let Request { access, data, .. } = as_write(Request { data, ..plain.clone() }, flits).unwrap_or(plain);
-        notes.saw(Kind::of(access.op).name());
-        notes.saw_if(matches!(flits.channel, Channel::ApbRead | Channel::ApbWrite), "apb");
-        bound(&mut self.responses_due);
+        findings.cover(Kind::of(access.op).name());
+        findings.cover_if(matches!(flits.channel, Channel::ApbRead | Channel::ApbWrite), "apb");
+        clear_if_full(&mut self.responses_due);
         let key = ResponseKey {
             side: side.other(),
             responder: route.destination,
@@ -96,11 +96,18 @@ impl BurstDecoder {
         };
         *self.responses_due.entry(key).or_default() +=
             u32::from(access.op.returns_data()) + u32::from(access.op.sends_data());
-        notes.transaction(|| Transaction::request(&access, data));
+        findings.transaction(|| Transaction::request(&access, data));
     }
 
     /// Takes one flit of a response, and records the response if that is its last.
-    fn on_response(&mut self, side: Side, route: Route, flits: &Flits, view: &View, notes: &mut Notes) {
+    fn on_response(
+        &mut self,
+        side: Side,
+        route: NetworkHeader,
+        flits: &Flits,
+        visibility: &Visibility,
+        findings: &mut Findings,
+    ) {
         let key = ResponseKey {
             side,
             responder: route.source,
@@ -110,7 +117,7 @@ impl BurstDecoder {
         };
         let mut data = None;
         if let Some(beat) = &flits.data {
-            bound(&mut self.reads);
+            clear_if_full(&mut self.reads);
             let gathered = self.reads.entry(key).or_default();
             gathered.extend(beat.iter().take(MAX_BURST.saturating_sub(gathered.len())));
             if !flits.last {
@@ -121,11 +128,14 @@ impl BurstDecoder {
         match self.responses_due.remove(&key) {
             Some(due @ 2..) => _ = self.responses_due.insert(key, due - 1),
             Some(_) => {}
-            None => notes.suspect(NO_REQUEST.by("ID", flits.id), view.all(side).or(view.loss())),
+            None => findings.report_unless(
+                NO_REQUEST.violation("ID", flits.id),
+                visibility.doubt_of_both(side).or(visibility.doubt_of_loss()),
+            ),
         }
-        notes.saw(if data.is_some() { "read-response" } else { "write-response" });
-        notes.saw_if(flits.code != 0, "error-status");
-        notes.transaction(|| {
+        findings.cover(if data.is_some() { "read-response" } else { "write-response" });
+        findings.cover_if(flits.code != 0, "error-status");
+        findings.transaction(|| {
             Transaction::response([Some(route.source), Some(route.destination)], flits.id.into(), flits.code, data)
         });
     }
@@ -142,23 +152,33 @@ impl RecordDecoder<Flits> for BurstDecoder {
         Self::default()
     }
 
-    fn decode(&mut self, side: Side, route: Route, message: &Message<Flits>, view: &View, notes: &mut Notes) {
-        let Route { source, destination, class: vc, entropy, .. } = route;
+    fn decode(
+        &mut self,
+        side: Side,
+        route: NetworkHeader,
+        message: &Message<Flits>,
+        visibility: &Visibility,
+        findings: &mut Findings,
+    ) {
+        let NetworkHeader { source, destination, class: vc, entropy, .. } = route;
         let key = WriteKey { side, source, destination, vc, entropy };
         for flits in message.records() {
             match flits.channel {
                 Channel::WriteAddress => {
-                    bound(&mut self.writes);
+                    clear_if_full(&mut self.writes);
                     let started = PartialWrite { burst: flits.clone(), beats_seen: 0 };
                     if let Some(unfinished) = self.writes.insert(key, started) {
                         let violation =
-                            BURST.by("ID", unfinished.burst.id).hint("another AW came before its last beat");
-                        notes.suspect(violation, view.loss());
+                            BURST.violation("ID", unfinished.burst.id).hint("another AW came before its last beat");
+                        findings.report_unless(violation, visibility.doubt_of_loss());
                     }
                 }
                 Channel::WriteData => {
                     let Some(mut write) = self.writes.remove(&key).filter(|write| write.burst.id == flits.id) else {
-                        notes.suspect(BURST.by("ID", flits.id).hint("it has no AW"), view.past(side).or(view.loss()));
+                        findings.report_unless(
+                            BURST.violation("ID", flits.id).hint("it has no AW"),
+                            visibility.doubt_of_history(side).or(visibility.doubt_of_loss()),
+                        );
                         continue;
                     };
                     let beats = write.burst.beats_of(write.burst.address, write.burst.len);
@@ -166,17 +186,18 @@ impl RecordDecoder<Flits> for BurstDecoder {
                     write.beats_seen += 1;
                     if flits.last != (write.beats_seen == beats) {
                         let hint = format!("this is beat {} of {beats}", write.beats_seen);
-                        notes.suspect(BURST.by("LAST", flits.last).hint(hint), view.loss());
+                        findings
+                            .report_unless(BURST.violation("LAST", flits.last).hint(hint), visibility.doubt_of_loss());
                     } else if flits.last {
-                        self.on_request(side, route, &write.burst, notes);
+                        self.on_request(side, route, &write.burst, findings);
                     } else {
                         self.writes.insert(key, write);
                     }
                 }
                 Channel::ReadAddress | Channel::ApbRead | Channel::ApbWrite => {
-                    self.on_request(side, route, flits, notes)
+                    self.on_request(side, route, flits, findings)
                 }
-                _ => self.on_response(side, route, flits, view, notes),
+                _ => self.on_response(side, route, flits, visibility, findings),
             }
         }
     }

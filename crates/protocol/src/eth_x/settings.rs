@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::flits::{Channel, Flits};
 use super::header::{Devices, Format};
-use super::ucie::Hop;
-use super::{APB_VC, EthX, IDS, LINE, PAGE, axi, die, keys};
+use super::ucie::UcieDirection;
+use super::{APB_VC, AXI_ID_COUNT, EthX, MAX_DIRECT_ACCESS, PAGE, axi, die, keys};
 use crate::ethernet::{self, Class, Classes, Dialect, Record, endpoint};
 use crate::{Hardware, LoadBalancing};
 use flitwise_base::coding::Fec;
@@ -21,9 +21,9 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<EthX, D
     let ports = resolver.get(&keys::PORTS_PER_DIE)?;
     hardware.pod.check_stack(&keys::PORTS_PER_DIE, ports, "a die")?;
     let format = format(resolver, hardware)?;
-    let burst = keys::BURST.check_power_of_two(resolver.get(&keys::BURST)?, LINE..=PAGE)?;
+    let burst = keys::BURST.check_power_of_two(resolver.get(&keys::BURST)?, MAX_DIRECT_ACCESS..=PAGE)?;
     // With entropy, the frames of one pair can take several paths between switches.
-    let has_entropy = format.entropy && hardware.spreading != Some(LoadBalancing::Destination);
+    let has_entropy = format.entropy && hardware.load_balancing != Some(LoadBalancing::Destination);
     if !has_entropy {
         ethernet::assume_one_path(resolver, hardware);
     }
@@ -43,7 +43,7 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<EthX, D
         resolver.warn("ETH-X without LLR recovers nothing: what a lost frame held times out");
     }
     let axi_ids = resolver.get(&keys::AXI_IDS)?;
-    if (link.loses_frames || hardware.pod.faults) && axi_ids < IDS {
+    if (link.loses_frames || hardware.pod.faults) && axi_ids < AXI_ID_COUNT {
         resolver.warn(
             "transactions share AXI IDs, so after a loss a response can complete the wrong one; the checker then \
              reports it",
@@ -61,17 +61,17 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<EthX, D
     };
     let axi = axi_interface(resolver, hardware.outstanding * ports as u32, axi_ids)?;
     // APB has one read and one write outstanding to each destination.
-    let apb = axi::Config { credits: [1, 1], total_credits: IDS, ids: None };
+    let apb = axi::Config { credits: [1, 1], total_credits: AXI_ID_COUNT, ids: None };
     let ucie_rate = resolver.get_or(&keys::UCIE_RATE, BitRate(2 * hardware.rate.0 * ports as u64))?;
     let die = die::Config {
         interfaces: [axi, axi, apb],
-        beat: format.beat,
+        beat_log2: format.beat,
         entropy: has_entropy,
         weights: classes.map(|class| class.weight),
         ucie: ucie_hops(resolver, ucie_rate)?,
     };
     let min_credits = axi.credits.into_iter().fold(axi.total_credits.min(axi_ids), u32::min);
-    let mut min_in_flight = u64::from(min_credits).min(ucie_rate.bytes_in(hardware.round_trip).0 / LINE);
+    let mut min_in_flight = u64::from(min_credits).min(ucie_rate.bytes_in(hardware.round_trip).0 / MAX_DIRECT_ACCESS);
     if hardware.pod.registers {
         min_in_flight = min_in_flight.min(1);
     }
@@ -110,7 +110,7 @@ fn classes(weights: [u8; 3], largest_frame: u16) -> Classes {
 
 /// Configures an AXI interface. By default its credits hold back none of the `outstanding` transactions of a die.
 fn axi_interface(resolver: &mut Resolver, outstanding: u32, ids: u32) -> Result<axi::Config, Diagnostic> {
-    let total_credits = resolver.get_or(&keys::TOTAL_CREDITS, outstanding.min(IDS))?;
+    let total_credits = resolver.get_or(&keys::TOTAL_CREDITS, outstanding.min(AXI_ID_COUNT))?;
     let mut credits = [0; 2];
     for (credits, key) in credits.iter_mut().zip([&keys::READ_CREDITS, &keys::WRITE_CREDITS]) {
         *credits = resolver.get_or(key, outstanding.min(total_credits))?;
@@ -125,8 +125,8 @@ fn axi_interface(resolver: &mut Resolver, outstanding: u32, ids: u32) -> Result<
 }
 
 /// Returns the hop from the compute die to the IO die, and the hop back. Each includes its half of PAXI's time.
-fn ucie_hops(resolver: &mut Resolver, rate: BitRate) -> Result<[Hop; 2], Diagnostic> {
+fn ucie_hops(resolver: &mut Resolver, rate: BitRate) -> Result<[UcieDirection; 2], Diagnostic> {
     let ucie_latency = resolver.get(&keys::UCIE_LATENCY)?;
     let paxi_latency = resolver.get(&keys::PAXI_LATENCY)?;
-    Ok([paxi_latency / 2, paxi_latency - paxi_latency / 2].map(|half| Hop::new(rate, ucie_latency + half)))
+    Ok([paxi_latency / 2, paxi_latency - paxi_latency / 2].map(|half| UcieDirection::new(rate, ucie_latency + half)))
 }

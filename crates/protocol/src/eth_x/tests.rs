@@ -6,8 +6,8 @@ use super::flits::Channel;
 use super::header::{Devices, Header};
 use super::*;
 use crate::ethernet::tests::hex;
-use crate::ethernet::{Dialect, Ecn, Framing, Pdu, Record, Route};
-use crate::{End, Hardware, Host, Stack, Transmission};
+use crate::ethernet::{Dialect, Ecn, Framing, NetworkHeader, Pdu, Record};
+use crate::{DeviceKind, Hardware, Host, Stack, Transmission};
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{Access, Op, Request, Response, Sideband};
 use flitwise_base::units::Time;
@@ -109,7 +109,7 @@ fn switches_route_by_device_id_and_change_only_ttl_and_ecn() {
         for (class, dscp) in (0..).zip([10, 12, 18, 20, 26, 28, 48]) {
             let route = format.address(0, 1, class, 0x5A);
             let mut octets = format.emit(route, &packet([load()]));
-            let marked = Route { ttl: Some(7), ecn: Ecn::Congested, ..route };
+            let marked = NetworkHeader { ttl: Some(7), ecn: Ecn::Congested, ..route };
             assert_eq!(format.route(&octets.bytes), Some(route));
             format.rewrite(&mut octets.bytes, marked);
             assert_eq!(format.route(&octets.bytes), Some(marked));
@@ -195,7 +195,7 @@ fn apb_goes_first_and_caxi_gets_four_packets_for_each_of_daxi() {
         .with(&keys::WEIGHTS, [1, 1, 4])
         .with(&keys::UCIE_RATE, flitwise_base::units::BitRate::gbps(100_000));
     let fabric = settings::configure(&mut resolver, &Hardware::default()).unwrap();
-    let mut die = fabric.stack(0, vec![Link::sound(End::Accelerator, End::Switch)]);
+    let mut die = fabric.stack(0, vec![LinkEnd::error_free(DeviceKind::Accelerator, DeviceKind::Switch)]);
     let engines = [Engine::Cores, Engine::Copy, Engine::Control].into_iter().cycle().take(36);
     for (tag, engine) in (0..).zip(engines) {
         die.request(Time::ZERO, request(Op::Write, engine, 1, tag));

@@ -9,7 +9,7 @@ use flitwise_base::units::{BitRate, Bytes, Picos, Time};
 
 /// One direction of the link.
 #[derive(Clone, Copy, Debug)]
-pub struct Hop {
+pub struct UcieDirection {
     /// The time that 65,536 bytes take, in picoseconds.
     scaled_byte_time: u64,
     /// The delay from the last bit leaving until the far side has processed it.
@@ -18,7 +18,7 @@ pub struct Hop {
     pub free_at: Time,
 }
 
-impl Hop {
+impl UcieDirection {
     pub fn new(rate: BitRate, delay: Picos) -> Self {
         Self { scaled_byte_time: rate.time_to_send(Bytes(1 << 16)).0, delay, free_at: Time::ZERO }
     }
@@ -49,7 +49,7 @@ pub struct Crossed<T> {
 ///
 /// The caller adds bursts with `push`, and calls `poll` until it returns `None` at or after `next_deadline`.
 pub struct Arbiter<T> {
-    hop: Hop,
+    hop: UcieDirection,
     scheduler: Scheduler,
     queues: [VecDeque<Queued<T>>; CLASSES],
     /// A bit for each VC whose queue is not empty.
@@ -59,7 +59,7 @@ pub struct Arbiter<T> {
 }
 
 impl<T> Arbiter<T> {
-    pub fn new(hop: Hop, weights: [u8; CLASSES]) -> Self {
+    pub fn new(hop: UcieDirection, weights: [u8; CLASSES]) -> Self {
         Self { hop, scheduler: Scheduler::new(weights), queues: Default::default(), waiting: 0, crossing: None }
     }
 

@@ -3,15 +3,15 @@
 use super::command::{Command, FieldWidths};
 pub use super::dialect::Dissect;
 use super::frame::FCS_BYTES;
-use super::{Octets, Resolved};
-use crate::anatomy::{ASSUMED, Layer, SPECIFIED, Spec, Stages};
+use super::{EthernetConfig, FrameBytes};
+use crate::anatomy::{ASSUMED, FieldSpec, Layer, SPECIFIED, Stages};
 use flitwise_base::units::Picos;
 
 /// Returns the layers of each frame. A frame that has no records, or is not of this dialect, has no layers.
 pub fn dissect<D: Dissect>(dialect: &D, frames: &[&[u8]]) -> Vec<Vec<Layer>> {
     let layers = |&frame: &&[u8]| {
         dialect.route(frame)?;
-        let pdu = dialect.parse(&Octets::without_sidebands(frame.into()))?.pdu?;
+        let pdu = dialect.parse(&FrameBytes::without_sidebands(frame.into()))?.pdu?;
         Some(dialect.layers(frame, &pdu))
     };
     frames.iter().map(layers).map(Option::unwrap_or_default).collect()
@@ -69,8 +69,8 @@ pub fn reliability_header(frame: &mut &[u8], basis: &'static str) -> Layer {
 }
 
 /// Takes one command and its data from the front of `frame`. `prefix` declares the fields of its first four bytes.
-pub fn command(frame: &mut &[u8], command: &Command, prefix: &[Spec]) -> impl Iterator<Item = Layer> + use<> {
-    let widths = FieldWidths::of(command.head);
+pub fn command(frame: &mut &[u8], command: &Command, prefix: &[FieldSpec]) -> impl Iterator<Item = Layer> + use<> {
+    let widths = FieldWidths::of(command.header_size);
     let is_response = command.status.is_some();
     let mut fields = prefix.to_vec();
     fields.extend([
@@ -95,7 +95,7 @@ pub fn trailer(mut rest: &[u8]) -> impl Iterator<Item = Layer> + use<> {
 }
 
 /// Lists the fixed delays of an Ethernet fabric, given those of the sending stack and of the receiving stack.
-pub fn stages(link: &Resolved, propagation: Picos, [sending, receiving]: [(&'static str, Picos); 2]) -> Stages {
+pub fn stages(link: &EthernetConfig, propagation: Picos, [sending, receiving]: [(&'static str, Picos); 2]) -> Stages {
     Stages {
         sending: vec![sending],
         receiving: vec![receiving],

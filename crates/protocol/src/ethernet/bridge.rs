@@ -1,12 +1,12 @@
 //! A stack that sends each request and response as one command: a SUE instance, or an EthLink stack.
 //! A request travels on an even VC, and its response on the next higher VC.
 
-use super::command::{Command, Heads};
+use super::command::{Command, HeaderSizes};
 use super::dialect::{Dialect, Message};
 use super::endpoint::Endpoint;
-use super::frame::Route;
+use super::frame::NetworkHeader;
 use super::packet::Packet;
-use crate::{Counters, Health, Host, Inspect, PortCounters, PortFault, Stack};
+use crate::{Counters, Health, Host, PortCounters, PortFault, PortManagement, Stack};
 use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Request, Response};
 use flitwise_base::units::{Picos, Time};
 
@@ -15,7 +15,7 @@ pub const COPY_VC: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    pub heads: Heads,
+    pub heads: HeaderSizes,
     /// The delay from the accelerator to the transmit backlog.
     pub send_delay: Picos,
     /// The VC of the copy engine's requests, 0 or [`COPY_VC`]. All other requests use VC 0.
@@ -75,7 +75,7 @@ impl<D: Dialect<Record = Command>> Bridge<D> {
 
     /// Converts a command that has arrived on `port` into the request that it stands for.
     #[inline(always)]
-    pub fn request_of(&self, route: Route, port: u8, command: &Command) -> Request {
+    pub fn request_of(&self, route: NetworkHeader, port: u8, command: &Command) -> Request {
         let &Command { op, operator, tag, address, len, ref data, sideband, .. } = command;
         let vc = route.class;
         let engine = if vc == 0 { Engine::Cores } else { Engine::Copy };
@@ -142,13 +142,13 @@ impl<D: Dialect<Record = Command>> Stack for Bridge<D> {
     }
 }
 
-impl<D: Dialect<Record = Command>> Inspect for Bridge<D> {
+impl<D: Dialect<Record = Command>> PortManagement for Bridge<D> {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.endpoint(port).inject_fault(now, port, port_fault);
     }
 
     fn health(&self) -> Health {
-        self.endpoints.iter().map(Inspect::health).fold(Health::default(), Health::and)
+        self.endpoints.iter().map(PortManagement::health).fold(Health::default(), Health::and)
     }
 
     fn wind_down(&mut self, at: Time) {
@@ -168,7 +168,7 @@ impl<D: Dialect<Record = Command>> Inspect for Bridge<D> {
     }
 
     fn port_counters(&self) -> Vec<PortCounters> {
-        self.endpoints.iter().flat_map(Inspect::port_counters).collect()
+        self.endpoints.iter().flat_map(PortManagement::port_counters).collect()
     }
 
     fn audit(&self, findings: &mut Vec<String>) {

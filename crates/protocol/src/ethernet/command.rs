@@ -28,19 +28,19 @@ pub struct Command {
     /// The number of bytes that the command accesses.
     pub len: u16,
     /// The size of the header in bytes.
-    pub head: u8,
+    pub header_size: u8,
     pub data: Data,
     pub sideband: Sideband,
 }
 
 /// The header sizes, in bytes, of a request and of a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Heads {
+pub struct HeaderSizes {
     pub command: u8,
     pub response: u8,
 }
 
-impl Heads {
+impl HeaderSizes {
     /// Returns the width of a request's address field.
     pub fn address_bits(self) -> u32 {
         8 * FieldWidths::of(self.command).address as u32
@@ -67,7 +67,7 @@ impl FieldWidths {
 
 impl Command {
     #[inline(always)]
-    pub fn of_request(Request { access, data, sideband }: Request, heads: Heads) -> Self {
+    pub fn of_request(Request { access, data, sideband }: Request, heads: HeaderSizes) -> Self {
         let Access { op, operator, tag, address, len, .. } = access;
         let head = heads.command;
         Self {
@@ -79,14 +79,18 @@ impl Command {
             span: 0,
             address,
             len,
-            head,
+            header_size: head,
             data,
             sideband,
         }
     }
 
     #[inline(always)]
-    pub fn of_response(access: &Access, Response { tag, status, data, sideband }: Response, heads: Heads) -> Self {
+    pub fn of_response(
+        access: &Access,
+        Response { tag, status, data, sideband }: Response,
+        heads: HeaderSizes,
+    ) -> Self {
         let returns_data = access.op.returns_data();
         Self {
             op: if returns_data { access.op } else { Op::Write },
@@ -97,7 +101,7 @@ impl Command {
             span: 0,
             address: 0,
             len: if returns_data { access.len } else { 0 },
-            head: heads.response,
+            header_size: heads.response,
             data,
             sideband,
         }
@@ -125,7 +129,7 @@ impl Command {
 
     /// Appends all of the command but its first four bytes.
     pub fn emit_rest(&self, out: &mut Vec<u8>) {
-        let widths = FieldWidths::of(self.head);
+        let widths = FieldWidths::of(self.header_size);
         out.extend(&u64::from(self.tag).to_be_bytes()[8 - widths.tag..]);
         out.extend(&self.address.to_be_bytes()[8 - widths.address..]);
         out.resize(out.len() + widths.zeros, 0);
@@ -170,7 +174,7 @@ impl Command {
             span: 0,
             address,
             len,
-            head,
+            header_size: head,
             data: None,
             sideband: Sideband::BLANK,
         };
@@ -189,7 +193,7 @@ impl Command {
 impl Record for Command {
     #[inline(always)]
     fn size(&self) -> u16 {
-        u16::from(self.head) + self.data_len()
+        u16::from(self.header_size) + self.data_len()
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! What the descriptors of the Ethernet fabrics share.
 
 use super::frame::seal;
-use super::packet::Piece;
+use super::packet::CapturedUnit;
 use crate::descriptor::Features;
 
 const FCS_BYTES: usize = 4;
@@ -22,7 +22,7 @@ pub const FEATURES: Features = Features {
 
 /// Fills in the FCS of a frame, which may start with its preamble. Returns false for an ordered set, which has none.
 pub fn seal_frame(bytes: &mut [u8]) -> bool {
-    let Piece::Frame(_, frame) = Piece::of(bytes) else { return false };
+    let CapturedUnit::Frame(_, frame) = CapturedUnit::of(bytes) else { return false };
     let start = bytes.len() - frame.len();
     let mut sealed = frame[..frame.len() - FCS_BYTES].to_vec();
     seal(&mut sealed);

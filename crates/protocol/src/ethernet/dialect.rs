@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::frame::{Contents, Framing, MIN_FRAME, Octets, Route};
+use super::frame::{Contents, FrameBytes, Framing, MIN_FRAME, NetworkHeader};
 use super::packing::{Pdu, Record};
-use super::reliability::Rh;
+use super::reliability::ReliabilityHeader;
 use crate::Checked;
 use crate::anatomy::Layer;
 use flitwise_base::transaction::{EndpointId, Sideband};
@@ -13,7 +13,7 @@ use flitwise_base::transaction::{EndpointId, Sideband};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message<R> {
     /// The reliability header, which only a reliable transport has.
-    pub rh: Option<Rh>,
+    pub rh: Option<ReliabilityHeader>,
     /// The records. A standalone acknowledgement has none.
     pub pdu: Option<Arc<Pdu<R>>>,
 }
@@ -52,16 +52,16 @@ pub trait Dialect: Framing<Fields = Message<Self::Record>> {
     }
 
     /// Returns the network header's values for a new frame.
-    fn address(&self, source: EndpointId, destination: EndpointId, class: u8, entropy: u8) -> Route;
+    fn address(&self, source: EndpointId, destination: EndpointId, class: u8, entropy: u8) -> NetworkHeader;
 
     /// Encodes a whole frame, with its pad and FCS.
-    fn emit(&self, route: Route, message: &Message<Self::Record>) -> Octets;
+    fn emit(&self, route: NetworkHeader, message: &Message<Self::Record>) -> FrameBytes;
 
     /// Decodes a frame that [`Framing::route`] has accepted. Fails if it is malformed, or fails an end-to-end check.
-    fn examine(&self, octets: &Octets) -> Checked<Message<Self::Record>>;
+    fn examine(&self, octets: &FrameBytes) -> Checked<Message<Self::Record>>;
 
     /// Decodes a frame as `examine` does, for a caller that drops a bad frame without asking why.
-    fn parse(&self, octets: &Octets) -> Option<Message<Self::Record>> {
+    fn parse(&self, octets: &FrameBytes) -> Option<Message<Self::Record>> {
         self.examine(octets).ok()
     }
 }

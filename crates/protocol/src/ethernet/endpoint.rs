@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::dialect::{Dialect, Message};
-use super::frame::{Body, Ecn, FROM_SWITCH, Frame, Octets, Route};
+use super::frame::{Body, Ecn, FROM_SWITCH, Frame, FrameBytes, NetworkHeader};
 use super::mac::Mac;
 use super::packet::Packet;
 use super::packing::{self, Backlog, Pdu};
 use super::reliability::Reliability;
 use super::transport::{Outgoing, Transport};
-use crate::{CLASSES, Counters, Health, Host, Inspect, PortCounters, PortFault};
+use crate::{CLASSES, Counters, Health, Host, PortCounters, PortFault, PortManagement};
 use flitwise_base::support::{bits, prefetch};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
@@ -30,7 +30,7 @@ pub struct Config {
 }
 
 /// The records of a received frame, with its network header.
-pub type Delivery<R> = (Route, Arc<Pdu<R>>);
+pub type Delivery<R> = (NetworkHeader, Arc<Pdu<R>>);
 
 /// A record on its way to the backlog.
 struct Outbound<R> {
@@ -69,7 +69,7 @@ pub struct Endpoint<D: Dialect> {
     /// The peer and VC of each connection that has failed. The stack removes the entries.
     pub failed_connections: Vec<(EndpointId, usize)>,
     /// The frames that a switch itself has sent. The stack removes the entries.
-    pub switch_events: Vec<Arc<Octets>>,
+    pub switch_events: Vec<Arc<FrameBytes>>,
     failures: u64,
     congestion_marks: u64,
 }
@@ -263,7 +263,7 @@ impl<D: Dialect> Endpoint<D> {
     }
 }
 
-impl<D: Dialect> Inspect for Endpoint<D> {
+impl<D: Dialect> PortManagement for Endpoint<D> {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.ports[port - self.first_port].mac.inject_fault(now, port_fault);
         self.wake_at = self.wake_at.min(now);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Unit;
+use crate::SwitchUnit;
 use flitwise_base::coding::Block;
 use flitwise_base::support::mix;
 use flitwise_base::transaction::{DelayBreakdown, EndpointId, Sideband};
@@ -22,10 +22,10 @@ pub trait Framing: Clone + Send {
     type Fields: Contents;
 
     /// Reads the network header, as a switch does. Returns `None` if the frame cannot be routed.
-    fn route(&self, frame: &[u8]) -> Option<Route>;
+    fn route(&self, frame: &[u8]) -> Option<NetworkHeader>;
 
     /// Writes the TTL and the ECN bits, which a switch changes. The FCS is left as it was.
-    fn rewrite(&self, frame: &mut [u8], route: Route);
+    fn rewrite(&self, frame: &mut [u8], route: NetworkHeader);
 }
 
 /// The contents of a frame at `flit` fidelity.
@@ -36,7 +36,7 @@ pub trait Contents: Clone + Send {
 
 /// The values in a frame's network header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Route {
+pub struct NetworkHeader {
     pub source: EndpointId,
     pub destination: EndpointId,
     /// The frame's priority, which is also its link-level VC.
@@ -60,7 +60,7 @@ pub enum Ecn {
     Congested = 3,
 }
 
-impl Route {
+impl NetworkHeader {
     /// Makes a header with no entropy and no ECN, between accelerators whose network addresses equal their ids.
     #[inline]
     pub fn new(source: EndpointId, destination: EndpointId, class: u8, ttl: Option<u8>) -> Self {
@@ -91,7 +91,7 @@ impl Ecn {
 /// A data frame. `F` is its contents at `flit` fidelity.
 #[derive(Clone)]
 pub struct Frame<F> {
-    pub route: Route,
+    pub route: NetworkHeader,
     /// The length from the destination address to the FCS.
     pub len: u16,
     /// Whether a cut-through switch found the frame bad after it had begun to forward it.
@@ -103,25 +103,25 @@ pub struct Frame<F> {
 #[derive(Clone)]
 pub enum Body<F> {
     Fields(F),
-    Bytes(Arc<Octets>),
+    Bytes(Arc<FrameBytes>),
 }
 
 /// The bytes of a whole frame.
 #[derive(Clone)]
-pub struct Octets {
+pub struct FrameBytes {
     pub bytes: Vec<u8>,
     /// The sideband metadata of the transactions inside, in order.
     pub sidebands: Vec<Sideband>,
 }
 
-impl Octets {
+impl FrameBytes {
     /// Wraps a control frame, or a frame from outside the simulator.
     pub fn without_sidebands(bytes: Vec<u8>) -> Self {
         Self { bytes, sidebands: Vec::new() }
     }
 }
 
-impl<F: Contents> Unit for Frame<F> {
+impl<F: Contents> SwitchUnit for Frame<F> {
     #[inline]
     fn destination(&self) -> EndpointId {
         self.route.destination

@@ -3,7 +3,7 @@
 
 use etherparse::{IpDscp, IpEcn, IpNumber, Ipv4Header, Ipv6Header, UdpHeader};
 
-use super::frame::{FCS_BYTES, Route};
+use super::frame::{FCS_BYTES, NetworkHeader};
 use super::rules;
 use crate::Checked;
 
@@ -16,7 +16,7 @@ pub fn mac_address(id: u16) -> [u8; 6] {
 }
 
 /// Makes an IPv4 header. The caller must still set its length, protocol and checksum.
-pub fn v4_header([source, destination]: [u16; 2], dscp: u8, route: Route) -> Ipv4Header {
+pub fn v4_header([source, destination]: [u16; 2], dscp: u8, route: NetworkHeader) -> Ipv4Header {
     let [source, destination] = [source, destination].map(u16::to_be_bytes).map(|[hi, lo]| [10, 0, hi, lo]);
     let dscp = IpDscp::try_new(dscp).unwrap_or_default();
     let ecn = IpEcn::try_new(route.ecn as u8).unwrap_or_default();
@@ -28,12 +28,12 @@ pub fn check(frame: &[u8]) -> Checked {
     let packet = &frame[START..frame.len() - FCS_BYTES];
     let udp = |rest: &[u8], checksum: &dyn Fn(&UdpHeader, &[u8]) -> Option<u16>| {
         let (header, rest) =
-            UdpHeader::from_slice(rest).map_err(|_| rules::UDP_CHECKSUM.by("bytes", rest.len() as u64))?;
+            UdpHeader::from_slice(rest).map_err(|_| rules::UDP_CHECKSUM.violation("bytes", rest.len() as u64))?;
         let payload = usize::from(header.length).checked_sub(UdpHeader::LEN).and_then(|len| rest.get(..len));
         match payload.and_then(|payload| checksum(&header, payload)) {
-            None => Err(rules::UDP_CHECKSUM.by("length", header.length)),
+            None => Err(rules::UDP_CHECKSUM.violation("length", header.length)),
             Some(expected) if expected != header.checksum => {
-                Err(rules::UDP_CHECKSUM.by("checksum", header.checksum).expected(expected))
+                Err(rules::UDP_CHECKSUM.violation("checksum", header.checksum).expected(expected))
             }
             Some(_) => Ok(()),
         }
@@ -41,9 +41,10 @@ pub fn check(frame: &[u8]) -> Checked {
     if let Ok((ip, rest)) = Ipv6Header::from_slice(packet) {
         return udp(rest, &|udp, payload| udp.calc_checksum_ipv6(&ip, payload).ok());
     }
-    let (ip, rest) = Ipv4Header::from_slice(packet).map_err(|_| rules::HEADER.by("version and IHL", packet[0]))?;
+    let (ip, rest) =
+        Ipv4Header::from_slice(packet).map_err(|_| rules::HEADER.violation("version and IHL", packet[0]))?;
     if ip.header_checksum != ip.calc_header_checksum() {
-        return Err(rules::IP_CHECKSUM.by("checksum", ip.header_checksum).expected(ip.calc_header_checksum()));
+        return Err(rules::IP_CHECKSUM.violation("checksum", ip.header_checksum).expected(ip.calc_header_checksum()));
     }
     // Over IPv4, a UDP checksum of zero means that the sender computed none.
     let checksum = |udp: &UdpHeader, payload: &[u8]| {
@@ -53,7 +54,7 @@ pub fn check(frame: &[u8]) -> Checked {
 }
 
 /// Writes the TTL and ECN of `route` into an IPv4 frame, and recomputes the header checksum.
-pub fn rewrite_v4(frame: &mut [u8], route: Route) {
+pub fn rewrite_v4(frame: &mut [u8], route: NetworkHeader) {
     if let Ok((mut header, _)) = Ipv4Header::from_slice(&frame[START..]) {
         header.time_to_live = route.ttl.unwrap_or(0);
         header.ecn = IpEcn::try_new(route.ecn as u8).unwrap_or_default();

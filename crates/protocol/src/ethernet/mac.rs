@@ -30,9 +30,9 @@ pub struct Config {
     /// The layout of the PCS, if the link has a Reed-Solomon code.
     pub pcs: Option<Mode>,
     /// The time that the FEC takes to gather its interleaved codewords, which is a part of the line's delay.
-    pub gathering: Picos,
+    pub fec_gather_time: Picos,
     /// How long the link may be without a signal before it counts as down.
-    pub hold: Picos,
+    pub link_down_delay: Picos,
     pub llr: Option<llr::Config>,
     pub flow_control: FlowConfig,
     /// The delay from a pause frame arriving to the MAC obeying it.
@@ -47,7 +47,7 @@ impl Config {
     /// Returns the configuration with the lanes divided by `factor`. A slow port cannot cut through to a fast one.
     fn narrowed(self, factor: u64) -> Self {
         let llr = self.llr.map(|llr| llr::Config { replay_timer: llr.replay_timer * factor, ..llr });
-        let line = self.line.narrowed(factor, self.gathering * (factor - 1));
+        let line = self.line.narrowed(factor, self.fec_gather_time * (factor - 1));
         Self { line, llr, cut_through: self.cut_through && factor == 1, ..self }
     }
 }
@@ -56,7 +56,7 @@ impl Config {
 #[derive(Clone, Copy, Debug)]
 pub enum FlowConfig {
     /// Credit-based flow control, with the credits that this end and its partner advertise.
-    Cbfc { own: cbfc::Grant, partner: cbfc::Grant },
+    Cbfc { local: cbfc::Grant, partner: cbfc::Grant },
     /// Priority flow control, with the thresholds of this end's receive buffer.
     Pfc([pfc::Thresholds; CLASSES]),
 }
@@ -147,7 +147,7 @@ impl<P: Framing> Mac<P> {
         }
         let byte_time = config.line.byte_time;
         let flow = match config.flow_control {
-            FlowConfig::Cbfc { own: advertised, partner } => {
+            FlowConfig::Cbfc { local: advertised, partner } => {
                 FlowControl::Cbfc(cbfc::Sender::new(partner), cbfc::Receiver::new(advertised))
             }
             FlowConfig::Pfc(thresholds) => FlowControl::Pfc(
@@ -279,7 +279,8 @@ impl<P: Framing> Mac<P> {
             FlowControl::Pfc(_, pfc) => pfc.admit(frame.route.class.into(), frame.len),
         };
         self.overflows += u64::from(occupancy.is_none());
-        let credit_return = CreditReturn { account: frame.route.class, epoch: self.epoch, units: 1, room: occupancy? };
+        let credit_return =
+            CreditReturn { account: frame.route.class, epoch: self.epoch, units: 1, occupancy: occupancy? };
         Some((frame, credit_return))
     }
 
@@ -288,8 +289,8 @@ impl<P: Framing> Mac<P> {
     pub fn release(&mut self, credit_return: CreditReturn) {
         match &mut self.flow {
             _ if credit_return.epoch != self.epoch => {}
-            FlowControl::Cbfc(_, cbfc) => cbfc.free(credit_return.account.into(), credit_return.room),
-            FlowControl::Pfc(_, pfc) => pfc.free(credit_return.account.into(), credit_return.room),
+            FlowControl::Cbfc(_, cbfc) => cbfc.free(credit_return.account.into(), credit_return.occupancy),
+            FlowControl::Pfc(_, pfc) => pfc.free(credit_return.account.into(), credit_return.occupancy),
         }
     }
 

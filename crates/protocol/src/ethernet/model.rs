@@ -85,7 +85,7 @@ impl LlrLink {
 
 impl System for LlrLink {
     const MOVES: u8 = 9;
-    const SOUND_MOVES: u8 = 5;
+    const ERROR_FREE_MOVES: u8 = 5;
 
     /// Moves 0 to 4 are those of an error-free link, where the timer expires only when the line is empty. Move 5
     /// damages a frame, move 6 is a premature time-out, and moves 7 and 8 lose a message.
@@ -176,7 +176,7 @@ struct CbfcLink {
 
 impl System for CbfcLink {
     const MOVES: u8 = 8;
-    const SOUND_MOVES: u8 = 6;
+    const ERROR_FREE_MOVES: u8 = 6;
 
     /// Moves 0 to 5 are those of an error-free link, and moves 6 and 7 lose a message.
     fn play(&mut self, choice: u8) -> bool {

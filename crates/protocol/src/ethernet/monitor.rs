@@ -11,9 +11,9 @@ use super::cbfc::{Grant, MAX_CREDITS};
 use super::control::MacControl;
 use super::dialect::Dissect;
 use super::frame::{self, FCS_BYTES, Fcs};
-use super::{Ecn, FROM_SWITCH, Message, Octets, Pdu, Piece, Route, ip, rules};
+use super::{CapturedUnit, Ecn, FROM_SWITCH, FrameBytes, Message, NetworkHeader, Pdu, ip, rules};
 use crate::Rule;
-use crate::monitor::{Given, Monitor, Notes, Side, View};
+use crate::monitor::{Findings, Monitor, MonitorOptions, Side, Visibility};
 
 /// The most zeros that a monitor accepts after a network header.
 pub const MAX_PADDING: u16 = 1024;
@@ -55,7 +55,14 @@ pub trait RecordDecoder<R>: Send + Sync {
     fn new(pairs: bool) -> Self;
 
     /// Takes the contents of the next good frame that `side` has sent.
-    fn decode(&mut self, side: Side, route: Route, message: &Message<R>, view: &View, notes: &mut Notes);
+    fn decode(
+        &mut self,
+        side: Side,
+        route: NetworkHeader,
+        message: &Message<R>,
+        visibility: &Visibility,
+        findings: &mut Findings,
+    );
 
     /// Whether the stream so far ends inside a transaction.
     fn is_unfinished(&self) -> bool {
@@ -65,7 +72,7 @@ pub trait RecordDecoder<R>: Send + Sync {
 
 impl<D: Monitored> LinkParameters<D> {
     /// Makes a monitor. Returns `None` if the parameters are out of range, as those of a damaged capture may be.
-    pub fn monitor(self, given: Given) -> Option<Box<dyn Monitor>> {
+    pub fn monitor(self, given: MonitorOptions) -> Option<Box<dyn Monitor>> {
         let Self { format, grants, pairs } = self;
         let is_valid = |grant: &Grant| {
             grant.credit_size.is_power_of_two() && grant.limits.iter().all(|&limit| limit <= MAX_CREDITS)
@@ -75,23 +82,23 @@ impl<D: Monitored> LinkParameters<D> {
         }
         let link = LinkMonitor::new(grants, given.start);
         let decoder = D::RecordDecoder::new(pairs);
-        Some(Box::new(EthernetMonitor { format, given, view: View::new(given), link, decoder }))
+        Some(Box::new(EthernetMonitor { format, given, visibility: Visibility::new(given), link, decoder }))
     }
 }
 
 struct EthernetMonitor<D: Monitored> {
     format: D,
-    given: Given,
-    view: View,
+    given: MonitorOptions,
+    visibility: Visibility,
     link: LinkMonitor,
     decoder: D::RecordDecoder,
 }
 
 impl<D: Monitored> EthernetMonitor<D> {
     /// Checks one frame, and returns whether it could be decoded.
-    fn observe_frame(&mut self, side: Side, seq: Option<u32>, bytes: &[u8], notes: &mut Notes) -> bool {
+    fn observe_frame(&mut self, side: Side, seq: Option<u32>, bytes: &[u8], findings: &mut Findings) -> bool {
         let fcs = frame::check(bytes);
-        notes.describe(|fields| {
+        findings.describe(|fields| {
             fields.word("kind", "frame").number("length", bytes.len() as u64);
             if let Some(seq) = seq {
                 fields.number("llr_seq", seq);
@@ -99,15 +106,15 @@ impl<D: Monitored> EthernetMonitor<D> {
         });
         if fcs == Fcs::Bad {
             let (covered, sent) = bytes.split_at(bytes.len() - FCS_BYTES);
-            let violation = rules::FCS.by_bytes("FCS", sent).expected(crc32fast::hash(covered).swap_bytes());
-            notes.damaged(violation, self.given.lossy);
+            let violation = rules::FCS.violation_by_bytes("FCS", sent).expected(crc32fast::hash(covered).swap_bytes());
+            findings.damaged(violation, self.given.lossy);
             self.link.on_loss(side, self.given.lossy);
             return false;
         }
-        let is_new = seq.is_none_or(|seq| self.link.check_sequence(side, seq, &self.view, notes));
-        notes.describe(|fields| _ = fields.flag("new", is_new));
+        let is_new = seq.is_none_or(|seq| self.link.check_sequence(side, seq, &self.visibility, findings));
+        findings.describe(|fields| _ = fields.flag("new", is_new));
         if let Some(control) = MacControl::parse(bytes) {
-            self.link.observe_control_frame(side, &control, is_new, &self.view, notes);
+            self.link.observe_control_frame(side, &control, is_new, &self.visibility, findings);
             return true;
         }
         // IEEE 802.1 reserves these addresses for protocols that end at the link partner, such as LLDP.
@@ -119,58 +126,58 @@ impl<D: Monitored> EthernetMonitor<D> {
             self.format = self.format.with_header_of(bytes);
         }
         let Some(route) = self.format.route(bytes) else {
-            notes.broken(rules::HEADER.by_bytes("bytes 12 to 15", &bytes[12..16]));
+            findings.report(rules::HEADER.violation_by_bytes("bytes 12 to 15", &bytes[12..16]));
             self.link.on_loss(side, false);
             return false;
         };
         if is_new {
-            self.link.charge(side, route.class.into(), bytes.len() as u16, &self.view, notes);
+            self.link.charge(side, route.class.into(), bytes.len() as u16, &self.visibility, findings);
         }
-        notes.saw_if(route.ecn == Ecn::Congested, "ecn-mark");
+        findings.cover_if(route.ecn == Ecn::Congested, "ecn-mark");
         if fcs == Fcs::Poisoned || route.source == FROM_SWITCH {
             let what = if fcs == Fcs::Poisoned { "poisoned-frame" } else { "switch-event" };
-            notes.saw(what);
-            notes.describe(|fields| _ = fields.word("content", what));
+            findings.cover(what);
+            findings.describe(|fields| _ = fields.word("content", what));
             return true;
         }
         let checked = if self.format.has_ip() { ip::check(bytes) } else { Ok(()) };
-        let message = match checked.and_then(|()| self.format.examine(&Octets::without_sidebands(bytes.into()))) {
+        let message = match checked.and_then(|()| self.format.examine(&FrameBytes::without_sidebands(bytes.into()))) {
             Ok(message) => message,
             Err(violation) => {
-                notes.broken(violation);
+                findings.report(violation);
                 return false;
             }
         };
-        notes.describe(|fields| {
+        findings.describe(|fields| {
             fields.number("source", route.source).number("destination", route.destination).number("class", route.class);
             fields.layers(&self.format.layers(bytes, message.pdu.as_deref().unwrap_or(&Pdu::default())));
         });
         if is_new {
-            self.decoder.decode(side, route, &message, &self.view, notes);
+            self.decoder.decode(side, route, &message, &self.visibility, findings);
         }
         true
     }
 }
 
 impl<D: Monitored> Monitor for EthernetMonitor<D> {
-    fn observe(&mut self, side: Side, bytes: &[u8], _message_bits: u8, notes: &mut Notes) {
-        self.view.follow(side);
-        match Piece::of(bytes) {
-            Piece::OrderedSet(bytes) => self.link.observe_ordered_set(side, bytes, &self.view, notes),
+    fn observe(&mut self, side: Side, bytes: &[u8], _message_bits: u8, findings: &mut Findings) {
+        self.visibility.lock(side);
+        match CapturedUnit::of(bytes) {
+            CapturedUnit::OrderedSet(bytes) => self.link.observe_ordered_set(side, bytes, &self.visibility, findings),
             // The consequences of a lost frame must not be reported as further violations.
-            Piece::Frame(seq, bytes) => self.view.lossy |= !self.observe_frame(side, seq, bytes, notes),
+            CapturedUnit::Frame(seq, bytes) => self.visibility.lossy |= !self.observe_frame(side, seq, bytes, findings),
         }
     }
 
     fn on_loss(&mut self, side: Side) {
         self.link.on_loss(side, true);
-        self.view.lossy = true;
+        self.visibility.lossy = true;
     }
 
     fn on_reset(&mut self, side: Side) {
         self.link.on_reset(side);
-        self.view.on_reset(side);
-        self.view.lossy = true;
+        self.visibility.on_reset(side);
+        self.visibility.lossy = true;
     }
 
     fn is_unfinished(&self) -> bool {

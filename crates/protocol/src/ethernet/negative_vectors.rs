@@ -6,14 +6,17 @@ use std::sync::Arc;
 use super::control::{MacControl, OrderedSet};
 use super::llr::SEQ_MASK;
 use super::rules::*;
-use super::{Command, Dialect, Feedback, Heads, LinkParameters, Message, Pdu, Piece, Rh, frame, ip, seal};
+use super::{
+    CapturedUnit, Command, Dialect, Feedback, HeaderSizes, LinkParameters, Message, Pdu, ReliabilityHeader, frame, ip,
+    seal,
+};
 use crate::monitor::Side::{self, Far, Near};
 use crate::monitor::{NegativeVector, Sent};
 use flitwise_base::transaction::{Access, Op, Request, Response, Sideband, Status};
 
 /// Makes a frame between accelerator 1, the near side, and accelerator 2. The near side sends on VC 0, as requests do,
 /// and the far side on VC 1.
-pub fn frame<D: Dialect>(dialect: &D, side: Side, rh: Option<Rh>, records: Vec<D::Record>) -> Sent {
+pub fn frame<D: Dialect>(dialect: &D, side: Side, rh: Option<ReliabilityHeader>, records: Vec<D::Record>) -> Sent {
     let mut pdu = Pdu::default();
     for record in records {
         pdu.push(record);
@@ -69,9 +72,9 @@ pub fn across_the_wrap(stream: Vec<Sent>) -> Vec<Sent> {
     let starts = [OrderedSet::Init, OrderedSet::InitEcho]
         .into_iter()
         .flat_map(|kind| [Near, Far].map(|side| set(side, kind(shifted(0)))));
-    let renumber = |(side, bytes, _): Sent| match Piece::of(&bytes) {
-        Piece::Frame(Some(seq), rest) => (side, [&frame::preamble(Some(shifted(seq)))[..], rest].concat(), 0),
-        Piece::OrderedSet(set_bytes) if let Some(OrderedSet::Ack(seq)) = OrderedSet::parse(set_bytes) => {
+    let renumber = |(side, bytes, _): Sent| match CapturedUnit::of(&bytes) {
+        CapturedUnit::Frame(Some(seq), rest) => (side, [&frame::preamble(Some(shifted(seq)))[..], rest].concat(), 0),
+        CapturedUnit::OrderedSet(set_bytes) if let Some(OrderedSet::Ack(seq)) = OrderedSet::parse(set_bytes) => {
             set(side, OrderedSet::Ack(shifted(seq)))
         }
         _ => (side, bytes, 0),
@@ -81,22 +84,22 @@ pub fn across_the_wrap(stream: Vec<Sent>) -> Vec<Sent> {
 
 /// Returns the vector for the IPv4 checksum, given an IPv4 frame and the scenario keys that select that header.
 pub fn of_ip(frame: Sent, settings: &'static str) -> NegativeVector {
-    NegativeVector::new(&IP_CHECKSUM, vec![changed(frame, |bytes| bytes[ip::START + 10] ^= 1)]).under(settings)
+    NegativeVector::new(&IP_CHECKSUM, vec![changed(frame, |bytes| bytes[ip::START + 10] ^= 1)]).with_settings(settings)
 }
 
 /// Makes a frame with a write of 256 B. Its tag equals its PSN, unless another is given.
-pub fn write<D: Dialect<Record = Command>>(dialect: &D, heads: Heads, psn: u16, tag: Option<u16>) -> Sent {
+pub fn write<D: Dialect<Record = Command>>(dialect: &D, heads: HeaderSizes, psn: u16, tag: Option<u16>) -> Sent {
     let access = Access::new(Op::Write, 1, 2, tag.unwrap_or(psn), 0x1000, 256);
     let command =
         Command::of_request(Request { access, data: Some([0xA5; 256].into()), sideband: Sideband::BLANK }, heads);
-    frame(dialect, Near, Some(Rh::of(1, psn, 0, 0, None)), vec![command])
+    frame(dialect, Near, Some(ReliabilityHeader::of(1, psn, 0, 0, None)), vec![command])
 }
 
 /// Returns the vectors for the rules of the transport and of commands. `corrupt_opcode` must give the command in a
 /// frame an unknown opcode.
 pub fn of_commands<D: Dialect<Record = Command>>(
     dialect: &D,
-    heads: Heads,
+    heads: HeaderSizes,
     corrupt_opcode: impl FnOnce(&mut [u8]),
 ) -> Vec<NegativeVector> {
     let write = |psn, tag| write(dialect, heads, psn, tag);
@@ -105,8 +108,8 @@ pub fn of_commands<D: Dialect<Record = Command>>(
         let reply = Response { tag: 0, status: Status::Okay, data, sideband: Sideband::BLANK };
         frame(dialect, Far, Some(rh), vec![Command::of_response(&Access::new(op, 1, 2, 0, 0, 4), reply, heads)])
     };
-    let plain = Rh::of(2, 0, 1, 0, None);
-    let acks = |psn| Rh::of(2, 0, 0, 0, Some(Feedback::Ack(psn)));
+    let plain = ReliabilityHeader::of(2, 0, 1, 0, None);
+    let acks = |psn| ReliabilityHeader::of(2, 0, 0, 0, Some(Feedback::Ack(psn)));
     let streams = [
         (&RH, vec![write(0, None), response(Op::Write, plain.with_op(arbitrary_int::u2::new(3)))]),
         (&CRC, vec![changed(write(0, None), |bytes| bytes[100] ^= 1)]),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::control::{MacControl, OrderedSet};
-use super::frame::{self, Body, Fcs, Frame, Framing, MIN_FRAME, Octets, Route};
-use crate::peer::{FromWire, OnWire, Unit};
+use super::frame::{self, Body, Fcs, Frame, FrameBytes, Framing, MIN_FRAME, NetworkHeader};
+use crate::standalone::{FromWire, OnWire, WireUnit};
 use flitwise_base::coding::Block;
 use flitwise_base::transaction::DelayBreakdown;
 
@@ -24,7 +24,7 @@ pub enum Packet<F> {
     },
     FrameBytes {
         preamble: [u8; 8],
-        octets: Arc<Octets>,
+        octets: Arc<FrameBytes>,
         delays: DelayBreakdown,
     },
     OrderedSet(OrderedSet),
@@ -37,13 +37,13 @@ pub enum Packet<F> {
 ///
 /// A frame runs from its destination address to its FCS. Its preamble may precede it, and must if it carries an LLR
 /// sequence number.
-pub enum Piece<'a> {
+pub enum CapturedUnit<'a> {
     OrderedSet([u8; 8]),
     /// A frame without its preamble, and the sequence number that the preamble carried.
     Frame(Option<u32>, &'a [u8]),
 }
 
-impl<'a> Piece<'a> {
+impl<'a> CapturedUnit<'a> {
     /// Recognises an ordered set by its length, and a preamble by its fixed bytes.
     pub fn of(bytes: &'a [u8]) -> Self {
         match bytes.split_first_chunk::<8>() {
@@ -57,13 +57,13 @@ impl<'a> Piece<'a> {
 }
 
 impl<F> OnWire for Packet<F> {
-    fn units(&self) -> Vec<Option<Unit>> {
+    fn units(&self) -> Vec<Option<WireUnit>> {
         vec![match self {
             Self::FrameBytes { preamble, octets, .. } => {
                 let shown = if frame::seq_in(*preamble).is_some() { &preamble[..] } else { &[] };
-                Some(Unit::new([shown, &octets.bytes].concat(), MacControl::parse(&octets.bytes).is_none()))
+                Some(WireUnit::new([shown, &octets.bytes].concat(), MacControl::parse(&octets.bytes).is_none()))
             }
-            Self::OrderedSetBytes(bytes) => Some(Unit::new(bytes.into(), false)),
+            Self::OrderedSetBytes(bytes) => Some(WireUnit::new(bytes.into(), false)),
             _ => None,
         }]
     }
@@ -71,10 +71,10 @@ impl<F> OnWire for Packet<F> {
 
 impl<F> FromWire for Packet<F> {
     fn of_bytes(bytes: &[u8]) -> Self {
-        match Piece::of(bytes) {
-            Piece::OrderedSet(bytes) => Self::OrderedSetBytes(bytes),
-            Piece::Frame(seq, bytes) => {
-                let octets = Arc::new(Octets::without_sidebands(bytes.into()));
+        match CapturedUnit::of(bytes) {
+            CapturedUnit::OrderedSet(bytes) => Self::OrderedSetBytes(bytes),
+            CapturedUnit::Frame(seq, bytes) => {
+                let octets = Arc::new(FrameBytes::without_sidebands(bytes.into()));
                 Self::FrameBytes { preamble: frame::preamble(seq), octets, delays: DelayBreakdown::default() }
             }
         }
@@ -95,7 +95,7 @@ impl<F> Packet<F> {
         let (octets, delays) = match content {
             Content::Data(Frame { body: Body::Bytes(octets), route, .. }) => (octets, route.delays),
             Content::Control(control) if wire => {
-                (Arc::new(Octets::without_sidebands(control.emit())), DelayBreakdown::default())
+                (Arc::new(FrameBytes::without_sidebands(control.emit())), DelayBreakdown::default())
             }
             Content::Data(Frame { poisoned: true, .. }) => return Self::Frame { seq, fcs: Fcs::Poisoned, content },
             _ => return Self::Frame { seq, fcs: Fcs::Good, content },
@@ -181,7 +181,7 @@ impl<F> Packet<F> {
                 let content = match (MacControl::parse(&octets.bytes), framing.route(&octets.bytes)) {
                     (Some(control), _) => Content::Control(control),
                     (None, Some(route)) => {
-                        let route = Route { delays, ..route };
+                        let route = NetworkHeader { delays, ..route };
                         Content::Data(Frame { route, len, poisoned: fcs == Fcs::Poisoned, body: Body::Bytes(octets) })
                     }
                     (None, None) => return Self::Lost,

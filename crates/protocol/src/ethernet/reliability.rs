@@ -24,7 +24,7 @@ const OP_NONE: u8 = 2;
 /// SUE's reliability header (RH), which EthLink is assumed to share. It is sent big-endian, so `ver` comes first.
 #[bitfield(u64, default = 0, forbid_overlaps, debug)]
 #[derive(PartialEq, Eq)]
-pub struct Rh {
+pub struct ReliabilityHeader {
     #[bits(62..=63, rw)]
     ver: u2,
     /// Whether `apsn` is an ACK, a NACK or neither.
@@ -48,7 +48,7 @@ pub struct Rh {
     apsn: u16,
 }
 
-impl Rh {
+impl ReliabilityHeader {
     #[inline]
     pub fn of(source: EndpointId, npsn: u16, vc: u8, partition: u16, feedback: Option<Feedback>) -> Self {
         debug_assert!(source >> RH_ID_BITS == 0, "the fabric refuses a pod whose ids do not fit");
@@ -69,8 +69,8 @@ impl Rh {
     /// Reads a header, and fails if its version or its `op` is unknown.
     pub fn parse(bytes: [u8; RH_BYTES]) -> Checked<Self> {
         match Self::new_with_raw_value(u64::from_be_bytes(bytes)) {
-            rh if rh.ver().value() != 0 => Err(rules::RH.by("ver", rh.ver().value())),
-            rh if rh.op().value() > OP_NONE => Err(rules::RH.by("op", rh.op().value())),
+            rh if rh.ver().value() != 0 => Err(rules::RH.violation("ver", rh.ver().value())),
+            rh if rh.op().value() > OP_NONE => Err(rules::RH.violation("op", rh.op().value())),
             rh => Ok(rh),
         }
     }

@@ -3,17 +3,17 @@
 use std::ops::RangeInclusive;
 
 use super::buffers::{self, Classes};
-use super::command::Heads;
+use super::command::HeaderSizes;
+use super::config::EthernetConfig;
 use super::frame::{MIN_FRAME, WIRE_EXTRA};
 use super::keys::{self, FlowControl};
 use super::line::{Line, Spacing};
 use super::mac::{self, CC_UPDATE_PERIOD, FlowConfig};
 use super::reliability::Reliability;
-use super::resolved::Resolved;
 use super::switch_port::Marking;
 use super::{llr, packing};
 use crate::hardware::{MAX_BUFFER, PORT_RATES};
-use crate::{Coding, End, Hardware};
+use crate::{Coding, DeviceKind, Hardware};
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{Diagnostic, Key, Resolver};
 use flitwise_base::units::{BitRate, Bytes, Picos};
@@ -31,7 +31,11 @@ pub struct Traffic {
 }
 
 /// Configures the links and the switch ports that carry `traffic`.
-pub fn configure(resolver: &mut Resolver, hardware: &Hardware, traffic: &Traffic) -> Result<Resolved, Diagnostic> {
+pub fn configure(
+    resolver: &mut Resolver,
+    hardware: &Hardware,
+    traffic: &Traffic,
+) -> Result<EthernetConfig, Diagnostic> {
     // The scenario has applied the preset, so this only records its name.
     resolver.get_optional(&keys::SWITCH)?;
     let physical = PhysicalLayer::configure(resolver, hardware, hardware.fec.unwrap_or(traffic.default_fec))?;
@@ -72,20 +76,20 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware, traffic: &Traffic
         LinkFlowControl::pfc(resolver, hardware, classes, needs)?
     };
 
-    let mac = |local: End, partner: End| mac::Config {
+    let mac = |local: DeviceKind, partner: DeviceKind| mac::Config {
         wire: hardware.pod.wire,
         line,
         pcs: coding.pcs,
-        gathering: coding.codeword_time * coding.interleave,
-        hold: llr.replay_timer * (u64::from(llr.replay_limit) + 1),
+        fec_gather_time: coding.codeword_time * coding.interleave,
+        link_down_delay: llr.replay_timer * (u64::from(llr.replay_limit) + 1),
         llr: has_llr.then_some(llr),
         flow_control: flow_control.by_ends[local as usize][partner as usize],
         pfc_reaction,
-        cut_through: local == End::Switch && hardware.cut_through,
+        cut_through: local == DeviceKind::Switch && hardware.cut_through,
         weights: classes.map(|class| class.weight),
     };
-    Ok(Resolved {
-        macs: End::BOTH.map(|local| End::BOTH.map(|partner| mac(local, partner))),
+    Ok(EthernetConfig {
+        macs: DeviceKind::BOTH.map(|local| DeviceKind::BOTH.map(|partner| mac(local, partner))),
         marking: configure_ecn(resolver, hardware, traffic.ecn_capable)?,
         coding,
         lanes: physical.lanes,
@@ -179,10 +183,10 @@ struct PfcNeeds {
 impl LinkFlowControl {
     fn cbfc(resolver: &mut Resolver, hardware: &Hardware, classes: &Classes) -> Result<Self, Diagnostic> {
         let grants = [
-            buffers::grant(resolver, hardware.buffer(End::Accelerator), classes)?,
-            buffers::grant(resolver, hardware.buffer(End::Switch), classes)?,
+            buffers::grant(resolver, hardware.buffer(DeviceKind::Accelerator), classes)?,
+            buffers::grant(resolver, hardware.buffer(DeviceKind::Switch), classes)?,
         ];
-        let by_ends = grants.map(|local| grants.map(|partner| FlowConfig::Cbfc { own: local, partner }));
+        let by_ends = grants.map(|local| grants.map(|partner| FlowConfig::Cbfc { local: local, partner }));
         Ok(Self { by_ends, lacks_headroom: false })
     }
 
@@ -198,8 +202,8 @@ impl LinkFlowControl {
             let needed = needs.headroom;
             resolver.warn(format!("`ethernet.pfc_headroom` is below the {needed} that PFC needs to lose nothing"));
         }
-        let endpoint = buffers::thresholds(hardware.buffer(End::Accelerator), headroom, classes)?;
-        let switch = buffers::thresholds(hardware.buffer(End::Switch), headroom, classes)?;
+        let endpoint = buffers::thresholds(hardware.buffer(DeviceKind::Accelerator), headroom, classes)?;
+        let switch = buffers::thresholds(hardware.buffer(DeviceKind::Switch), headroom, classes)?;
         if hardware.pod.hops > 0 && u64::from(switch[0].xoff) < needs.in_core {
             resolver.warn(format!(
                 "so little of `switch.buffer` is left below PFC's headroom that ports pause without congestion: each \
@@ -270,8 +274,9 @@ pub fn configure_heads(
     hardware: &Hardware,
     command_key: &Key<Bytes>,
     response_key: &Key<Bytes>,
-) -> Result<Heads, Diagnostic> {
-    let heads = Heads { command: resolver.get(command_key)?.0 as u8, response: resolver.get(response_key)?.0 as u8 };
+) -> Result<HeaderSizes, Diagnostic> {
+    let heads =
+        HeaderSizes { command: resolver.get(command_key)?.0 as u8, response: resolver.get(response_key)?.0 as u8 };
     let remedy = "choose a larger command: 6 B of it are not address";
     hardware.pod.check_address_bits(heads.address_bits(), command_key, remedy)?;
     Ok(heads)
@@ -300,7 +305,7 @@ impl ReliabilityKeys {
         &self,
         resolver: &mut Resolver,
         hardware: &Hardware,
-        link: &Resolved,
+        link: &EthernetConfig,
         largest_pdu: Bytes,
     ) -> Result<Reliability, Diagnostic> {
         let ack_delay = resolver.get(self.ack_delay)?;

@@ -4,7 +4,9 @@
 use super::frame::{Ecn, Frame, Framing};
 use super::mac::{Delivery, Frames, Mac};
 use super::packet::Packet;
-use crate::{CLASSES, Core, Counters, CreditReturn, Health, Inspect, PortCounters, PortFault, Unit, Usage};
+use crate::{
+    CLASSES, Counters, CreditReturn, Health, PortCounters, PortFault, PortManagement, SwitchCore, SwitchUnit, Usage,
+};
 use flitwise_base::support::mix;
 use flitwise_base::units::Time;
 
@@ -42,7 +44,11 @@ impl<P: Framing> SwitchPort<P> {
     }
 
     #[inline(always)]
-    fn forward(&mut self, delivery: Delivery<P::Fields>, core: &mut impl Core<Packet<P::Fields>, Frame<P::Fields>>) {
+    fn forward(
+        &mut self,
+        delivery: Delivery<P::Fields>,
+        core: &mut impl SwitchCore<Packet<P::Fields>, Frame<P::Fields>>,
+    ) {
         let Some((mut frame, credit_return)) = delivery else { return };
         if frame.count_hop(&self.framing) {
             core.forward(frame, credit_return);
@@ -61,7 +67,7 @@ struct Egress<'a, P, C> {
     core: &'a mut C,
 }
 
-impl<P: Framing, C: Core<Packet<P::Fields>, Frame<P::Fields>>> Frames<P::Fields> for Egress<'_, P, C> {
+impl<P: Framing, C: SwitchCore<Packet<P::Fields>, Frame<P::Fields>>> Frames<P::Fields> for Egress<'_, P, C> {
     #[inline]
     fn waiting(&self) -> u8 {
         self.core.waiting()
@@ -93,7 +99,12 @@ impl<P: Framing> crate::SwitchPort for SwitchPort<P> {
     type Unit = Frame<P::Fields>;
 
     #[inline]
-    fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time {
+    fn receive(
+        &mut self,
+        now: Time,
+        packet: Self::Packet,
+        core: &mut impl SwitchCore<Self::Packet, Self::Unit>,
+    ) -> Time {
         let is_frame = packet.is_frame();
         let delivery = self.mac.receive(now, packet);
         self.forward(delivery, core);
@@ -111,7 +122,7 @@ impl<P: Framing> crate::SwitchPort for SwitchPort<P> {
     }
 
     #[inline]
-    fn advance(&mut self, now: Time, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time {
+    fn advance(&mut self, now: Time, core: &mut impl SwitchCore<Self::Packet, Self::Unit>) -> Time {
         let delivery = self.mac.complete_arrival(now);
         self.forward(delivery, core);
         let Self { mac, framing, marking, marks, .. } = self;
@@ -122,7 +133,7 @@ impl<P: Framing> crate::SwitchPort for SwitchPort<P> {
     }
 }
 
-impl<P: Framing> Inspect for SwitchPort<P> {
+impl<P: Framing> PortManagement for SwitchPort<P> {
     fn inject_fault(&mut self, now: Time, _port: usize, port_fault: PortFault) {
         self.mac.inject_fault(now, port_fault);
     }

@@ -22,12 +22,12 @@ pub fn access(op: Op, len: u16) -> Access {
     Access::new(op, 1, 2, 7, 0x1000, len)
 }
 
-pub fn command(access: Access, heads: Heads) -> Command {
+pub fn command(access: Access, heads: HeaderSizes) -> Command {
     let data = access.op.sends_data().then(|| vec![0xA5; access.len.into()].into());
     Command::of_request(Request { access, data, sideband: Sideband::BLANK }, heads)
 }
 
-pub fn random_command(rng: &mut Rng, ops: &[Op], response: bool, heads: Heads) -> Command {
+pub fn random_command(rng: &mut Rng, ops: &[Op], response: bool, heads: HeaderSizes) -> Command {
     let access = access(ops[rng.below(ops.len() as u64) as usize], 1 + rng.below(256) as u16);
     let data = access.op.returns_data().then(|| vec![3; access.len.into()].into());
     if response {
@@ -47,7 +47,10 @@ pub fn message(reliable: bool, vc: u8, commands: impl IntoIterator<Item = Comman
     for command in commands {
         pdu.push(command);
     }
-    Message { rh: reliable.then(|| Rh::of(1, 0, vc, 0, None)), pdu: (pdu.size > 0).then(|| Arc::new(pdu)) }
+    Message {
+        rh: reliable.then(|| ReliabilityHeader::of(1, 0, vc, 0, None)),
+        pdu: (pdu.size > 0).then(|| Arc::new(pdu)),
+    }
 }
 
 pub fn class_of<F>(packet: &Packet<F>) -> Option<u8> {
@@ -58,15 +61,15 @@ pub fn class_of<F>(packet: &Packet<F>) -> Option<u8> {
     }
 }
 
-const HEADS: Heads = Heads { command: 16, response: 16 };
+const HEADS: HeaderSizes = HeaderSizes { command: 16, response: 16 };
 
 #[test]
 fn the_reliability_header_matches_the_vector() {
-    let rh = Rh::of(0x155, 0x1234, 2, 0x2AA, Some(Feedback::Nack(0xABCD)));
+    let rh = ReliabilityHeader::of(0x155, 0x1234, 2, 0x2AA, Some(Feedback::Nack(0xABCD)));
     let bytes = [0x11, 0x55, 0x12, 0x34, 0x82, 0xAA, 0xAB, 0xCD];
     assert_eq!(rh.emit(), bytes);
-    assert_eq!(Rh::parse(bytes).ok(), Some(rh));
-    assert_eq!(Rh::parse([0x31, 0x55, 0, 0, 0, 0, 0, 0]).ok(), None);
+    assert_eq!(ReliabilityHeader::parse(bytes).ok(), Some(rh));
+    assert_eq!(ReliabilityHeader::parse([0x31, 0x55, 0, 0, 0, 0, 0, 0]).ok(), None);
 }
 
 fn backlog(wait: u64, round_robin: bool) -> Backlog<Command> {

@@ -12,7 +12,7 @@ use super::dialect::{Dialect, Message};
 use super::frame::{Body, Frame, WIRE_EXTRA};
 use super::mac::Frames;
 use super::packing::{Backlog, Pdu, ReadyPdu};
-use super::reliability::{ACK_CLASS, Reliability, Rh};
+use super::reliability::{ACK_CLASS, Reliability, ReliabilityHeader};
 use super::{Feedback, Receiver, Sender};
 use crate::{CLASSES, Counters, Usage};
 use flitwise_base::support::PeerMap;
@@ -331,7 +331,8 @@ impl<D: Dialect> Transport<D> {
         connection.ack_at = Time::NEVER;
         let feedback = connection.receiver.pending_feedback.take();
         let rh = self.reliability.is_some().then(|| {
-            Rh::of(self.id, psn, vc as u8, self.partition, feedback).with_restart(connection.sender.restarts_at(psn))
+            ReliabilityHeader::of(self.id, psn, vc as u8, self.partition, feedback)
+                .with_restart(connection.sender.restarts_at(psn))
         });
         let size = pdu.as_ref().map_or(D::EMPTY_PDU, |pdu| pdu.size);
         let entropy = pdu.as_ref().map_or(0, |pdu| pdu.entropy());

@@ -1,12 +1,12 @@
 //! Breaks EthLink's frames down into layers, for `explain` and `decode`.
 
 use super::frame::Format;
-use crate::anatomy::{ASSUMED, Layer, Spec};
+use crate::anatomy::{ASSUMED, FieldSpec, Layer};
 use crate::ethernet::anatomy::{self, Dissect};
 use crate::ethernet::{Command, Pdu};
 
 /// EthLink's network header, the Optimized EthLink Forwarding Header.
-const OEFH: &[Spec] = &[
+const OEFH: &[FieldSpec] = &[
     ("destination", 16, "a GPU's ID: a switch routes on this"),
     ("length", 16, "counts up to the end of the ICRC"),
     ("reserved", 16, ""),
@@ -22,7 +22,7 @@ const OEFH: &[Spec] = &[
 ];
 
 /// The first four bytes of a transaction.
-const TRANSACTION: &[Spec] = &[
+const TRANSACTION: &[FieldSpec] = &[
     ("span", 4, "with failover: every tag that is 2^span or more before this one has completed"),
     ("type", 4, "1 read, 2 write, 3 atomic; 6, 7 and 8 their responses; 4 and 5 messages"),
     ("flags", 8, "an atomic's operator, or a status"),

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 pub use super::frame::EVENT_CLASS;
 use super::frame::{EVENT_TYPE, Format, HEADER_BYTES, event_route, icrc};
-use crate::ethernet::{self, Body, Command, FROM_SWITCH, Frame, MIN_FRAME, Message, Octets, Packet, seal};
-use crate::{Core, Counters, CreditReturn, End, Health, Inspect, Link, PortCounters, PortFault};
+use crate::ethernet::{self, Body, Command, FROM_SWITCH, Frame, FrameBytes, MIN_FRAME, Message, Packet, seal};
+use crate::{Counters, CreditReturn, DeviceKind, Health, LinkEnd, PortCounters, PortFault, PortManagement, SwitchCore};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 
@@ -89,13 +89,14 @@ struct Notifier {
 impl SwitchPort {
     /// Builds the Ethernet port with `port`. Without a `notice_delay`, the port sends no events.
     pub fn new(
-        link: Link,
+        link: LinkEnd,
         notice_delay: Option<Picos>,
-        port: impl FnOnce(Link) -> ethernet::SwitchPort<Format>,
+        port: impl FnOnce(LinkEnd) -> ethernet::SwitchPort<Format>,
     ) -> Self {
-        let event = Event { up: true, switch_port: link.own.port, gpu: link.partner.id, counter: 0 };
-        let notifier =
-            notice_delay.filter(|_| link.partner.end == End::Accelerator && link.noise.is_lossy()).map(|delay| {
+        let event = Event { up: true, switch_port: link.local.port, gpu: link.partner.id, counter: 0 };
+        let notifier = notice_delay
+            .filter(|_| link.partner.end == DeviceKind::Accelerator && link.noise.is_lossy())
+            .map(|delay| {
                 Box::new(Notifier {
                     event,
                     has_signal: true,
@@ -112,13 +113,17 @@ impl SwitchPort {
 impl Notifier {
     /// Sends the event that is due, and returns when the next is due.
     #[cold]
-    fn advance(&mut self, now: Time, core: &mut impl Core<Packet<Message<Command>>, Frame<Message<Command>>>) -> Time {
+    fn advance(
+        &mut self,
+        now: Time,
+        core: &mut impl SwitchCore<Packet<Message<Command>>, Frame<Message<Command>>>,
+    ) -> Time {
         if self.due <= now {
             if self.event.up != self.has_signal {
                 self.event.up = self.has_signal;
                 self.event.counter = self.event.counter.wrapping_add(1);
             }
-            let octets = Arc::new(Octets::without_sidebands(self.event.emit()));
+            let octets = Arc::new(FrameBytes::without_sidebands(self.event.emit()));
             let body = || Body::Bytes(Arc::clone(&octets));
             core.announce(&|| Frame { route: event_route(), len: MIN_FRAME, poisoned: false, body: body() });
             self.sent += 1;
@@ -133,7 +138,12 @@ impl crate::SwitchPort for SwitchPort {
     type Unit = Frame<Message<Command>>;
 
     #[inline(always)]
-    fn receive(&mut self, now: Time, packet: Self::Packet, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time {
+    fn receive(
+        &mut self,
+        now: Time,
+        packet: Self::Packet,
+        core: &mut impl SwitchCore<Self::Packet, Self::Unit>,
+    ) -> Time {
         self.port.receive(now, packet, core)
     }
 
@@ -148,7 +158,7 @@ impl crate::SwitchPort for SwitchPort {
     }
 
     #[inline(always)]
-    fn advance(&mut self, now: Time, core: &mut impl Core<Self::Packet, Self::Unit>) -> Time {
+    fn advance(&mut self, now: Time, core: &mut impl SwitchCore<Self::Packet, Self::Unit>) -> Time {
         let next = self.port.advance(now, core);
         match &mut self.notifier {
             Some(notifier) => next.min(notifier.advance(now, core)),
@@ -157,7 +167,7 @@ impl crate::SwitchPort for SwitchPort {
     }
 }
 
-impl Inspect for SwitchPort {
+impl PortManagement for SwitchPort {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.port.inject_fault(now, port, port_fault);
         if let Some(notifier) = &mut self.notifier

@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use crate::Checked;
 use crate::ethernet::{
-    ACK_CLASS, Command, Dialect, ETHER_TYPE, FROM_SWITCH, Framing, Heads, Message, Octets, Pdu, RH_BYTES, Rh, Route,
-    rules, seal,
+    ACK_CLASS, Command, Dialect, ETHER_TYPE, FROM_SWITCH, FrameBytes, Framing, HeaderSizes, Message, NetworkHeader,
+    Pdu, RH_BYTES, ReliabilityHeader, rules, seal,
 };
 use flitwise_base::transaction::{EndpointId, Op, Operator, Sideband, Status};
 
@@ -49,12 +49,12 @@ pub struct Format {
     /// The number of zeros that a protocol variant puts after the header.
     pub padding: u16,
     /// The sizes of a transaction's header. No field carries them, so both ends are configured with them.
-    pub heads: Heads,
+    pub heads: HeaderSizes,
 }
 
 /// Returns the route of every switch event.
-pub fn event_route() -> Route {
-    Route::new(FROM_SWITCH, FROM_SWITCH, EVENT_CLASS, None)
+pub fn event_route() -> NetworkHeader {
+    NetworkHeader::new(FROM_SWITCH, FROM_SWITCH, EVENT_CLASS, None)
 }
 
 /// Computes the invariant CRC (ICRC), which is checked from end to end. Bits that a switch may change count as ones.
@@ -125,11 +125,11 @@ impl Dialect for Format {
 
     /// Sets no entropy, because a connection must stay on one path.
     #[inline]
-    fn address(&self, source: EndpointId, destination: EndpointId, class: u8, _entropy: u8) -> Route {
-        Route::new(source, destination, class, Some(TTL))
+    fn address(&self, source: EndpointId, destination: EndpointId, class: u8, _entropy: u8) -> NetworkHeader {
+        NetworkHeader::new(source, destination, class, Some(TTL))
     }
 
-    fn emit(&self, route: Route, message: &Message<Command>) -> Octets {
+    fn emit(&self, route: NetworkHeader, message: &Message<Command>) -> FrameBytes {
         let commands = message.records();
         let size = message.pdu_size();
         let length = self.overhead() - FCS_BYTES as u16 + size;
@@ -147,37 +147,37 @@ impl Dialect for Format {
         }
         bytes.extend(icrc(&bytes));
         seal(&mut bytes);
-        Octets { bytes, sidebands: commands.iter().map(|command| command.sideband).collect() }
+        FrameBytes { bytes, sidebands: commands.iter().map(|command| command.sideband).collect() }
     }
 
-    fn examine(&self, Octets { bytes, sidebands }: &Octets) -> Checked<Message<Command>> {
+    fn examine(&self, FrameBytes { bytes, sidebands }: &FrameBytes) -> Checked<Message<Command>> {
         let length = bytes.get(2..4).map_or(0, |length| u16::from_be_bytes([length[0], length[1]]));
-        let bad_length = || rules::HEADER.by("length", length);
+        let bad_length = || rules::HEADER.violation("length", length);
         let (covered, crc) = bytes.get(..length.into()).and_then(<[u8]>::split_last_chunk).ok_or_else(bad_length)?;
         let body = covered.get(usize::from(HEADER_BYTES + self.padding)..).ok_or_else(bad_length)?;
         let (rh, mut rest) = body.split_first_chunk().ok_or_else(bad_length)?;
         if icrc(covered) != *crc {
-            return Err(rules::CRC.by_bytes("ICRC", crc).expected(u32::from_be_bytes(icrc(covered))));
+            return Err(rules::CRC.violation_by_bytes("ICRC", crc).expected(u32::from_be_bytes(icrc(covered))));
         }
         let mut pdu = Pdu::default();
         while !rest.is_empty() {
             let start = &rest[..rest.len().min(4)];
             let command = self
                 .parse_transaction(&mut rest)
-                .ok_or_else(|| rules::RECORD.by_bytes("type, flags and length", start))?;
+                .ok_or_else(|| rules::RECORD.violation_by_bytes("type, flags and length", start))?;
             pdu.push(Command {
                 sideband: sidebands.get(pdu.records.len()).copied().unwrap_or(Sideband::BLANK),
                 ..command
             });
         }
-        Ok(Message { rh: Some(Rh::parse(*rh)?), pdu: (pdu.size > 0).then(|| Arc::new(pdu)) })
+        Ok(Message { rh: Some(ReliabilityHeader::parse(*rh)?), pdu: (pdu.size > 0).then(|| Arc::new(pdu)) })
     }
 }
 
 impl Framing for Format {
     type Fields = Message<Command>;
 
-    fn route(&self, frame: &[u8]) -> Option<Route> {
+    fn route(&self, frame: &[u8]) -> Option<NetworkHeader> {
         let header = frame.first_chunk::<{ HEADER_BYTES as usize }>()?;
         if header[12..14] != ETHER_TYPE {
             return (header[12..14] == EVENT_TYPE).then(event_route);
@@ -185,10 +185,10 @@ impl Framing for Format {
         let destination = EndpointId::from_be_bytes([header[0], header[1]]);
         let source = EndpointId::from_be_bytes([header[6], header[7]]);
         let class = Some(header[15] >> 2).filter(|&class| usize::from(class) <= ACK_CLASS)?;
-        Some(Route::new(source, destination, class, Some(header[14] & 0xF)))
+        Some(NetworkHeader::new(source, destination, class, Some(header[14] & 0xF)))
     }
 
-    fn rewrite(&self, frame: &mut [u8], route: Route) {
+    fn rewrite(&self, frame: &mut [u8], route: NetworkHeader) {
         frame[14] = frame[14] & 0xF0 | route.ttl.unwrap_or(0);
     }
 }

@@ -3,7 +3,7 @@
 use super::events::EVENT_CLASS;
 use super::frame::{Format, HEADER_BYTES};
 use super::{EthLink, LINE, keys};
-use crate::ethernet::{self, ACK_CLASS, Class, Classes, Dialect, Heads, MIN_FRAME, bridge, endpoint};
+use crate::ethernet::{self, ACK_CLASS, Class, Classes, Dialect, HeaderSizes, MIN_FRAME, bridge, endpoint};
 use crate::hardware::MAX_BUFFER;
 use crate::{Hardware, LoadBalancing};
 use flitwise_base::coding::Fec;
@@ -62,7 +62,7 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<EthLink
         reliability,
         link,
         ports: failover_ports.unwrap_or(ports_per_stack),
-        failover: fails_over.then_some(hardware.spreading == Some(LoadBalancing::Destination)),
+        failover: fails_over.then_some(hardware.load_balancing == Some(LoadBalancing::Destination)),
         notice_delay: resolver.get_if(fails_over, &keys::NOTICE_DELAY)?.unwrap_or(keys::DEFAULT_NOTICE_DELAY),
         rdma_size,
         cache: cache(resolver, hardware)?,
@@ -73,13 +73,14 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<EthLink
 ///
 /// Ports fail over only in a pod with faults, and only among those of one die that lead to the same peers. The
 /// multi-path logic above their stacks then makes one stack of them.
-fn failover_ports(resolver: &mut Resolver, hardware: &Hardware, heads: Heads) -> Option<usize> {
+fn failover_ports(resolver: &mut Resolver, hardware: &Hardware, heads: HeaderSizes) -> Option<usize> {
     let pod = hardware.pod;
     if !pod.faults {
         return None;
     }
     let ports_per_die = pod.ports / hardware.die_delays.len();
-    let is_a_run = |&ports: &usize| pod.alike_ports.is_multiple_of(ports) && ports_per_die.is_multiple_of(ports);
+    let is_a_run =
+        |&ports: &usize| pod.interchangeable_ports.is_multiple_of(ports) && ports_per_die.is_multiple_of(ports);
     let ports = (2..=ports_per_die).rfind(is_a_run).unwrap_or(1);
     if ports < pod.ports {
         resolver.warn(format!(

@@ -4,8 +4,8 @@ use super::events::Event;
 use super::failover::{Arrival, Failover};
 use super::frame::Format;
 use super::results::{RequestAction, ResultCache};
-use crate::ethernet::{Bridge, Command, Message, Packet, Route};
-use crate::{Counters, Health, Host, Inspect, PortCounters, PortFault};
+use crate::ethernet::{Bridge, Command, Message, NetworkHeader, Packet};
+use crate::{Counters, Health, Host, PortCounters, PortFault, PortManagement};
 use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Picos, Time};
 
@@ -95,7 +95,7 @@ impl Multipath {
         &mut self,
         now: Time,
         port: u8,
-        route: Route,
+        route: NetworkHeader,
         command: &Command,
         bridge: &mut Bridge<Format>,
         host: &mut impl Host<Packet<Message<Command>>>,
@@ -191,7 +191,7 @@ impl crate::Stack for Stack {
     }
 }
 
-impl Inspect for Stack {
+impl PortManagement for Stack {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.bridge.inject_fault(now, port, port_fault);
         if let Some(multipath) = &mut self.multipath

@@ -1,10 +1,10 @@
 use super::*;
 use crate::ethernet::tests::{access, command, hex, message, random_command};
-use crate::ethernet::{Dialect, Framing, Heads, Route};
+use crate::ethernet::{Dialect, Framing, HeaderSizes, NetworkHeader};
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::Op;
 
-const FORMAT: Format = Format { padding: 0, heads: Heads { command: 16, response: 16 } };
+const FORMAT: Format = Format { padding: 0, heads: HeaderSizes { command: 16, response: 16 } };
 
 /// GPU 1 loads 128 B at 0x1000 from GPU 2.
 #[test]
@@ -33,13 +33,13 @@ fn the_icrc_survives_a_switch_and_catches_a_flipped_bit_anywhere_else() {
     let rng = &mut Rng::new(4, &[]);
     let ops = [Op::Read, Op::Write, Op::Atomic, Op::AtomicNoReturn, Op::Message, Op::WriteImmediate];
     for _ in 0..2000 {
-        let heads = Heads { command: 8 + rng.below(23) as u8, response: 6 + rng.below(25) as u8 };
+        let heads = HeaderSizes { command: 8 + rng.below(23) as u8, response: 6 + rng.below(25) as u8 };
         let format = Format { padding: rng.below(9) as u16, heads };
         let vc = rng.below(4) as u8;
         let sent = message(true, vc, (0..rng.below(4)).map(|_| random_command(rng, &ops, vc % 2 == 1, heads)));
         let route = format.address(1, rng.below(1 << 10) as u16, vc, 0);
         let mut octets = format.emit(route, &sent);
-        let onward = Route { ttl: Some(7), ..route };
+        let onward = NetworkHeader { ttl: Some(7), ..route };
         assert_eq!(format.route(&octets.bytes), Some(route));
         format.rewrite(&mut octets.bytes, onward);
         assert_eq!(format.route(&octets.bytes), Some(onward));

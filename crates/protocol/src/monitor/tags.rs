@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Doubt, Notes, Side, View};
+use super::{Doubt, Findings, Side, Visibility};
 use crate::Rule;
 use flitwise_base::transaction::EndpointId;
 
@@ -11,7 +11,7 @@ use flitwise_base::transaction::EndpointId;
 const MAX_OPEN: usize = 1 << 18;
 
 /// Keeps a monitor's table bounded, by clearing it when it is too large. Returns whether it was cleared.
-pub fn bound<K, V>(map: &mut HashMap<K, V>) -> bool {
+pub fn clear_if_full<K, V>(map: &mut HashMap<K, V>) -> bool {
     let is_full = map.len() >= MAX_OPEN;
     if is_full {
         map.clear();
@@ -20,7 +20,7 @@ pub fn bound<K, V>(map: &mut HashMap<K, V>) -> bool {
 }
 
 /// The outstanding requests on a link. `T` is what the monitor keeps of a request, to check its response against.
-pub struct Tags<T> {
+pub struct TagTable<T> {
     /// The requests, keyed by the side that sent them, the requesting accelerator and the tag.
     open: HashMap<(Side, EndpointId, u32), T>,
     /// The rule that a request must not use a tag that is outstanding.
@@ -31,7 +31,7 @@ pub struct Tags<T> {
     pub doubt: Option<Doubt>,
 }
 
-impl<T> Tags<T> {
+impl<T> TagTable<T> {
     pub fn new([tag_in_use, no_request]: [&'static Rule; 2]) -> Self {
         Self { open: HashMap::new(), tag_in_use, no_request, doubt: None }
     }
@@ -45,14 +45,17 @@ impl<T> Tags<T> {
         &mut self,
         (side, requester, tag): (Side, EndpointId, u32),
         request: T,
-        view: &View,
-        notes: &mut Notes,
+        visibility: &Visibility,
+        findings: &mut Findings,
     ) {
-        if bound(&mut self.open) {
-            self.doubt = view.partner(side).or(Some(Doubt::OtherLinks));
+        if clear_if_full(&mut self.open) {
+            self.doubt = visibility.doubt_of_partner(side).or(Some(Doubt::OtherLinks));
         }
         if self.open.insert((side, requester, tag), request).is_some() {
-            notes.suspect(self.tag_in_use.by("tag", tag), view.partner(side).or(self.doubt).or(view.loss()));
+            findings.report_unless(
+                self.tag_in_use.violation("tag", tag),
+                visibility.doubt_of_partner(side).or(self.doubt).or(visibility.doubt_of_loss()),
+            );
         }
     }
 
@@ -60,12 +63,15 @@ impl<T> Tags<T> {
     pub fn close(
         &mut self,
         (side, requester, tag): (Side, EndpointId, u32),
-        view: &View,
-        notes: &mut Notes,
+        visibility: &Visibility,
+        findings: &mut Findings,
     ) -> Option<T> {
         let request = self.open.remove(&(side.other(), requester, tag));
         if request.is_none() {
-            notes.suspect(self.no_request.by("tag", tag), view.all(side).or(self.doubt).or(view.loss()));
+            findings.report_unless(
+                self.no_request.violation("tag", tag),
+                visibility.doubt_of_both(side).or(self.doubt).or(visibility.doubt_of_loss()),
+            );
         }
         request
     }

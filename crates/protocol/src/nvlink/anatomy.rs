@@ -1,11 +1,11 @@
 //! Dissects trains of packets, for `explain` and `decode`.
 
 use super::packet::FLIT_BYTES;
-use crate::anatomy::{ASSUMED, Layer, Spec};
+use crate::anatomy::{ASSUMED, FieldSpec, Layer};
 
 const FLIT: usize = FLIT_BYTES as usize;
 
-const HEADER: &[Spec] = &[
+const HEADER: &[FieldSpec] = &[
     ("following", 5, "flits after this one"),
     ("kind", 2, "0 idle, 1 sequenced, 2 start of a replay"),
     ("application tag", 2, "1: from the copy engine"),
@@ -23,7 +23,7 @@ const HEADER: &[Spec] = &[
     ("CRC", 25, "over this header and the flits before it, so the next header checks the data"),
 ];
 
-const EXTENSION: &[Spec] = &[
+const EXTENSION: &[FieldSpec] = &[
     ("target", 10, "the top of the address: a switch routes on this"),
     ("address", 4, "bits 53:50"),
     ("requester", 16, "where the response goes"),
@@ -31,7 +31,7 @@ const EXTENSION: &[Spec] = &[
 ];
 
 /// The layout of the address extension when `nvlink.ids_in_header` is set.
-const EXTENSION_WITHOUT_IDS: &[Spec] = &[
+const EXTENSION_WITHOUT_IDS: &[FieldSpec] = &[
     ("address 49:40", 10, "the top ten bits of the header's address field have the target in their place"),
     ("address", 4, "bits 53:50"),
     ("address 39:30", 16, "the next ten bits of that field have the requester in their place"),

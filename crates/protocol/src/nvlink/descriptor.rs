@@ -5,7 +5,7 @@ use super::negative_vectors::negative_vectors;
 use super::packet::TARGET_SHIFT;
 use super::{NvLink, keys, settings};
 use crate::descriptor::{Descriptor, FabricInfo, Facts, Family, InNetwork, LitmusMode};
-use crate::stream_layer::{Shape, StreamLayer, read_parameters};
+use crate::stream_layer::{StreamFormat, StreamLayer, read_parameters};
 use flitwise_base::config::Basis;
 
 /// The width of a target's id, which is the top of a request's 64-bit address.
@@ -30,7 +30,7 @@ pub static DESCRIPTOR: Descriptor<NvLink> = Descriptor {
         },
         layers: &[StreamLayer {
             name: "nvlink",
-            shape: Shape::Flits,
+            format: StreamFormat::Flits,
             basis: "assumed",
             monitor: |stored, given| read_parameters::<LinkParameters>(stored)?.monitor(given),
             negative_vectors: |stored| Some(negative_vectors(&read_parameters(stored)?)),

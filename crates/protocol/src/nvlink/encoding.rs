@@ -8,7 +8,7 @@ use crc::{Algorithm, Crc, Table};
 use super::packet::{
     COPY, Command, EXTENSION_SHIFT, FLIT_BYTES, Header, HeaderKind, NO_RETURN, Packet, REQUESTS, Train, Transaction,
 };
-use crate::peer::{self, FromWire, OnWire};
+use crate::standalone::{self, FromWire, OnWire};
 use flitwise_base::transaction::{Operator, Sideband, mask_of};
 
 /// The layout of a header flit.
@@ -218,10 +218,10 @@ pub fn parse(flits: &[u128], extensions: &mut [u32; 2], sideband: Sideband) -> R
 }
 
 impl OnWire for Train {
-    fn units(&self) -> Vec<Option<peer::Unit>> {
+    fn units(&self) -> Vec<Option<standalone::WireUnit>> {
         let unit = |flits: &[u128]| {
             let has_payload = command(flits[0]) != Command::NONE;
-            Some(peer::Unit::new(flits.iter().flat_map(|flit| flit.to_be_bytes()).collect(), has_payload))
+            Some(standalone::WireUnit::new(flits.iter().flat_map(|flit| flit.to_be_bytes()).collect(), has_payload))
         };
         self.iter().filter_map(|packet| packet.flits.as_deref()).map(unit).collect()
     }

@@ -7,7 +7,7 @@ use super::packet::{self, Command, Header, HeaderKind, MAX_FLITS, REQUESTS};
 use super::replay::{Receiver, WINDOW, distance};
 use super::stack::{Incoming, interpret};
 use super::{anatomy, encoding};
-use crate::monitor::{self, Doubt, Given, Monitor, Notes, Side, Start, Tags, Transaction, View};
+use crate::monitor::{self, Doubt, Findings, Monitor, MonitorOptions, Side, Start, TagTable, Transaction, Visibility};
 use crate::{Rule, rules};
 use flitwise_base::transaction::Sideband;
 
@@ -49,15 +49,15 @@ pub struct LinkParameters {
 
 impl LinkParameters {
     /// Returns a monitor for the link, or `None` if the parameters are out of range.
-    pub fn monitor(self, given: Given) -> Option<Box<dyn Monitor>> {
+    pub fn monitor(self, given: MonitorOptions) -> Option<Box<dyn Monitor>> {
         if self.grain >= 16 {
             return None;
         }
         Some(Box::new(NvLinkMonitor {
             link_parameters: self,
             senders: std::array::from_fn(|_| Sender::new(given.start)),
-            view: View::new(given),
-            tags: Tags::new([&TAG_IN_USE, &NO_REQUEST]),
+            visibility: Visibility::new(given),
+            tags: TagTable::new([&TAG_IN_USE, &NO_REQUEST]),
         }))
     }
 }
@@ -65,8 +65,8 @@ impl LinkParameters {
 struct NvLinkMonitor {
     link_parameters: LinkParameters,
     senders: [Sender; 2],
-    view: View,
-    tags: Tags<()>,
+    visibility: Visibility,
+    tags: TagTable<()>,
 }
 
 /// The monitor's state for the flits that one side sends.
@@ -118,17 +118,17 @@ impl Sender {
 }
 
 /// Describes a flit that is not decoded into fields.
-fn describe_raw(kind: &'static str, flit: u128, notes: &mut Notes) {
-    notes.describe(|fields| _ = fields.word("kind", kind).bytes("bytes", &flit.to_be_bytes()));
+fn describe_raw(kind: &'static str, flit: u128, findings: &mut Findings) {
+    findings.describe(|fields| _ = fields.word("kind", kind).bytes("bytes", &flit.to_be_bytes()));
 }
 
 impl NvLinkMonitor {
-    fn flit(&mut self, side: Side, flit: u128, notes: &mut Notes) {
+    fn flit(&mut self, side: Side, flit: u128, findings: &mut Findings) {
         let sender = &mut self.senders[side as usize];
         if let Some(open) = sender.header.filter(|open| sender.flits.len() < open.flits().into()) {
             sender.flits.push(flit);
             let kind = if open.extended() && sender.flits.len() == 2 { "address-extension" } else { "body" };
-            return describe_raw(kind, flit, notes);
+            return describe_raw(kind, flit, findings);
         }
         let header = encoding::parse_header(flit);
         let is_chained =
@@ -140,146 +140,150 @@ impl NvLinkMonitor {
         let is_tentative = std::mem::take(&mut sender.is_tentative);
         let hunting = sender.receiver.hunting;
         if let Some(header) = header.filter(|header| is_valid && !(hunting && header.kind() == HeaderKind::Sequenced)) {
-            return self.good_header(side, header, flit, is_chained, notes);
+            return self.good_header(side, header, flit, is_chained, findings);
         }
 
-        describe_raw("unknown", flit, notes);
+        describe_raw("unknown", flit, findings);
         if sender.is_seeking && sender.sought == MAX_SEARCH {
             let hint = format!("none of the last {MAX_SEARCH} flits is a header with a correct CRC");
-            notes.broken(CRC.by("CRC", sent_crc).hint(hint));
+            findings.report(CRC.violation("CRC", sent_crc).hint(hint));
         } else if sender.is_seeking || hunting || is_tentative && !is_valid {
-            notes.pass_over("nvlink.*", if hunting { Doubt::Lossy } else { Doubt::MidStream });
+            findings.count_unjudged("nvlink.*", if hunting { Doubt::Lossy } else { Doubt::MidStream });
         } else if is_valid {
-            notes.broken(KIND.by("kind", HeaderKind::Reserved as u8));
+            findings.report(KIND.violation("kind", HeaderKind::Reserved as u8));
         } else {
-            notes.damaged(CRC.by("CRC", sent_crc).expected(right_crc), self.view.lossy);
+            findings.damaged(CRC.violation("CRC", sent_crc).expected(right_crc), self.visibility.lossy);
         }
-        if self.view.lossy && sender.has_ids {
+        if self.visibility.lossy && sender.has_ids {
             sender.header = None;
             sender.receiver.hunting = true;
         } else if !sender.is_seeking {
             *sender = Sender { flits: vec![flit], ..Sender::new(Start::MidStream) };
-            self.view.lose(side);
+            self.visibility.unlock(side);
         }
     }
 
     /// Handles a header whose CRC is right. If it `is_chained`, that CRC has also checked the packet before it.
-    fn good_header(&mut self, side: Side, header: Header, flit: u128, is_chained: bool, notes: &mut Notes) {
+    fn good_header(&mut self, side: Side, header: Header, flit: u128, is_chained: bool, findings: &mut Findings) {
         let sender = &mut self.senders[side as usize];
-        notes.describe(|fields| fields.word("kind", "header").layers(&[anatomy::header(&mut &flit.to_be_bytes()[..])]));
+        findings
+            .describe(|fields| fields.word("kind", "header").layers(&[anatomy::header(&mut &flit.to_be_bytes()[..])]));
         sender.is_seeking = false;
         let held = sender.header.replace(header);
         let flits = std::mem::replace(&mut sender.flits, vec![flit]);
-        if self.view.follow(side) {
+        if self.visibility.lock(side) {
             self.tags.clear();
         }
         if let Some(held) =
             held.filter(|held| held.kind() == HeaderKind::Sequenced && held.following() > 0 && is_chained)
         {
-            self.accept(side, held, &flits, notes);
+            self.accept(side, held, &flits, findings);
         }
         match header.kind() {
-            HeaderKind::Sequenced if header.following() == 0 => self.accept(side, header, &[flit], notes),
+            HeaderKind::Sequenced if header.following() == 0 => self.accept(side, header, &[flit], findings),
             HeaderKind::Sequenced => {}
-            _ => self.resume(side, header, notes),
+            _ => self.resume(side, header, findings),
         }
         let partner = &self.senders[side.other() as usize];
         if !partner.has_ids {
-            notes.pass_over(ACK.id, self.view.partner(side).unwrap_or(Doubt::MidStream));
+            findings.count_unjudged(ACK.id, self.visibility.doubt_of_partner(side).unwrap_or(Doubt::MidStream));
         } else if distance(header.ack(), partner.receiver.ack()) > WINDOW {
             let violation =
-                ACK.by("ACK", header.ack()).hint(format!("the next new flit is {:#x}", partner.receiver.ack()));
-            notes.suspect(violation, self.view.partner(side));
+                ACK.violation("ACK", header.ack()).hint(format!("the next new flit is {:#x}", partner.receiver.ack()));
+            findings.report_unless(violation, self.visibility.doubt_of_partner(side));
         }
     }
 
     /// Handles an idle header or the start of a replay, each of which names the ID of the next flit.
-    fn resume(&mut self, side: Side, header: Header, notes: &mut Notes) {
+    fn resume(&mut self, side: Side, header: Header, findings: &mut Findings) {
         let sender = &mut self.senders[side as usize];
         let is_idle = header.kind() == HeaderKind::Idle;
-        notes.saw(if is_idle { "idle" } else { "replay" });
+        findings.cover(if is_idle { "idle" } else { "replay" });
         let behind = distance(header.resume(), sender.receiver.ack());
         let is_wrong = if is_idle { behind > 0 && !sender.receiver.hunting } else { behind > WINDOW };
         if sender.has_ids && is_wrong {
-            notes.broken(RESUME.by("resume", header.resume()).expected(sender.receiver.ack()));
+            findings.report(RESUME.violation("resume", header.resume()).expected(sender.receiver.ack()));
             sender.has_ids = false;
         }
         if !std::mem::replace(&mut sender.has_ids, true) {
-            notes.pass_over(RESUME.id, Doubt::MidStream);
+            findings.count_unjudged(RESUME.id, Doubt::MidStream);
             sender.receiver = Receiver::expecting(header.resume());
         }
         sender.receiver.resume(&header);
     }
 
     /// Handles a sequenced packet whose flits have all been checked, unless it is a replay of one that was seen.
-    fn accept(&mut self, side: Side, header: Header, flits: &[u128], notes: &mut Notes) {
+    fn accept(&mut self, side: Side, header: Header, flits: &[u128], findings: &mut Findings) {
         let sender = &mut self.senders[side as usize];
         let first_id = sender.receiver.ack();
         if !sender.receiver.accept(&header, self.link_parameters.grain) {
             return;
         }
-        notes.saw_if(sender.has_ids && sender.receiver.ack() < first_id, "sequence-wrap");
-        notes.saw_if(header.extended(), "address-extension");
+        findings.cover_if(sender.has_ids && sender.receiver.ack() < first_id, "sequence-wrap");
+        findings.cover_if(header.extended(), "address-extension");
         match encoding::parse(flits, &mut sender.extensions, Sideband::BLANK) {
-            Ok(transaction) if transaction.command == Command::NONE => self.return_credits(side, header, notes),
+            Ok(transaction) if transaction.command == Command::NONE => self.return_credits(side, header, findings),
             Ok(mut transaction) => {
                 if self.link_parameters.ids_in_header {
                     transaction = transaction.with_ids_exchanged();
                 }
                 let vc = transaction.command.vc();
                 sender.has_extension |= header.extended() && vc == REQUESTS;
-                self.spend_credits(side, vc, header.flits().into(), notes);
-                self.return_credits(side, header, notes);
-                self.transaction(side, transaction, notes);
+                self.spend_credits(side, vc, header.flits().into(), findings);
+                self.return_credits(side, header, findings);
+                self.transaction(side, transaction, findings);
             }
             Err(encoding::Malformed) => {
-                self.return_credits(side, header, notes);
-                notes.broken(PACKET.by("command", encoding::command(flits[0]).0));
+                self.return_credits(side, header, findings);
+                findings.report(PACKET.violation("command", encoding::command(flits[0]).0));
             }
         }
     }
 
     /// Books the credits that `side` spends on a packet of `flits` flits.
-    fn spend_credits(&mut self, side: Side, vc: usize, flits: i64, notes: &mut Notes) {
+    fn spend_credits(&mut self, side: Side, vc: usize, flits: i64, findings: &mut Findings) {
         let grant = i64::from(self.link_parameters.grants[side as usize]);
         let in_use = &mut self.senders[side as usize].in_use[vc];
         *in_use += flits;
-        match self.view.all(side) {
+        match self.visibility.doubt_of_both(side) {
             // The sender is within its initial grant, so it does not matter what the partner has returned.
-            Some(Doubt::OneDirection) if self.view.past(side).is_none() && *in_use <= grant => {}
-            Some(doubt) => notes.pass_over(CREDIT.id, doubt),
-            None if *in_use > grant => {
-                notes.broken(CREDIT.by("VC", vc as u64).hint(format!("the VC was granted credits for {grant} flits")))
-            }
-            None => notes.saw_if(*in_use + flits > grant, "credits-exhausted"),
+            Some(Doubt::OneDirection) if self.visibility.doubt_of_history(side).is_none() && *in_use <= grant => {}
+            Some(doubt) => findings.count_unjudged(CREDIT.id, doubt),
+            None if *in_use > grant => findings.report(
+                CREDIT.violation("VC", vc as u64).hint(format!("the VC was granted credits for {grant} flits")),
+            ),
+            None => findings.cover_if(*in_use + flits > grant, "credits-exhausted"),
         }
     }
 
     /// Books the credits that a header of `side` returns to its partner.
-    fn return_credits(&mut self, side: Side, header: Header, notes: &mut Notes) {
+    fn return_credits(&mut self, side: Side, header: Header, findings: &mut Findings) {
         let in_use = &mut self.senders[side.other() as usize].in_use[usize::from(header.credit_vc()) % 2];
-        notes.saw_if(header.credits() > 0, "credit-return");
+        findings.cover_if(header.credits() > 0, "credit-return");
         *in_use -= i64::from(header.credits());
         if *in_use < 0 && header.credits() > 0 {
-            notes.suspect(CREDIT_RETURN.by("credits", header.credits()), self.view.all(side));
+            findings.report_unless(
+                CREDIT_RETURN.violation("credits", header.credits()),
+                self.visibility.doubt_of_both(side),
+            );
             *in_use = 0;
         }
     }
 
     /// Pairs a request or a response by its tag, and reports it.
-    fn transaction(&mut self, side: Side, transaction: packet::Transaction, notes: &mut Notes) {
+    fn transaction(&mut self, side: Side, transaction: packet::Transaction, findings: &mut Findings) {
         let has_extension = self.senders[side as usize].has_extension;
         let requester = transaction.requester;
         match interpret(transaction) {
             Incoming::Request(request) => {
-                notes.saw(monitor::Kind::of(request.access.op).name());
-                notes.saw_if(request.access.posted, "posted");
+                findings.cover(monitor::Kind::of(request.access.op).name());
+                findings.cover_if(request.access.posted, "posted");
                 if !has_extension {
-                    notes.pass_over(TAG_IN_USE.id, Doubt::MidStream);
+                    findings.count_unjudged(TAG_IN_USE.id, Doubt::MidStream);
                 } else if !request.access.posted {
-                    self.tags.open((side, requester, request.access.tag.into()), (), &self.view, notes);
+                    self.tags.open((side, requester, request.access.tag.into()), (), &self.visibility, findings);
                 }
-                notes.transaction(|| {
+                findings.transaction(|| {
                     let whole = Transaction::request(&request.access, request.data);
                     if has_extension {
                         whole
@@ -289,31 +293,32 @@ impl NvLinkMonitor {
                 });
             }
             Incoming::Response(response) => {
-                notes.saw(if response.data.is_some() { "read-response" } else { "write-response" });
-                notes.saw_if(response.status as u8 != 0, "error-status");
+                findings.cover(if response.data.is_some() { "read-response" } else { "write-response" });
+                findings.cover_if(response.status as u8 != 0, "error-status");
                 let tag = response.tag.into();
                 let data = response.data.map(Vec::from);
-                self.tags.close((side, requester, tag), &self.view, notes);
-                notes.transaction(|| Transaction::response([None, Some(requester)], tag, response.status as u8, data));
+                self.tags.close((side, requester, tag), &self.visibility, findings);
+                findings
+                    .transaction(|| Transaction::response([None, Some(requester)], tag, response.status as u8, data));
             }
         }
     }
 }
 
 impl Monitor for NvLinkMonitor {
-    fn observe(&mut self, side: Side, bytes: &[u8], _message_bits: u8, notes: &mut Notes) {
-        notes.describe(|fields| _ = fields.list("flits"));
+    fn observe(&mut self, side: Side, bytes: &[u8], _message_bits: u8, findings: &mut Findings) {
+        findings.describe(|fields| _ = fields.list("flits"));
         for &flit in bytes.as_chunks().0 {
-            notes.describe(|fields| _ = fields.group(""));
-            self.flit(side, u128::from_be_bytes(flit), notes);
-            notes.describe(|fields| _ = fields.end_group());
+            findings.describe(|fields| _ = fields.group(""));
+            self.flit(side, u128::from_be_bytes(flit), findings);
+            findings.describe(|fields| _ = fields.end_group());
         }
-        notes.describe(|fields| _ = fields.end_list());
+        findings.describe(|fields| _ = fields.end_list());
     }
 
     fn on_reset(&mut self, side: Side) {
         self.senders[side as usize] = Sender::new(Start::Reset);
-        self.view.on_reset(side);
+        self.visibility.on_reset(side);
     }
 
     fn is_unfinished(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use bitbybit::{bitenum, bitfield};
 
-use crate::Unit;
+use crate::SwitchUnit;
 use flitwise_base::transaction::{Data, DelayBreakdown, EndpointId, Operator, Sideband};
 
 pub const FLIT_BYTES: u16 = 16;
@@ -11,7 +11,7 @@ pub const MAX_FLITS: u32 = 18;
 /// The largest number of data bytes in a packet.
 pub const MAX_DATA: u64 = 256;
 /// The largest access that can have byte enables, which is what one flit of them covers.
-pub const MAX_PARTIAL: u64 = 128;
+pub const MAX_BYTE_ENABLED: u64 = 128;
 /// The target's id lies above this bit of the 64-bit address, and a switch routes on it.
 pub const TARGET_SHIFT: u32 = 54;
 /// A header holds the address below this bit, and an address extension holds the rest.
@@ -169,7 +169,7 @@ impl Transaction {
     }
 }
 
-impl Unit for Transaction {
+impl SwitchUnit for Transaction {
     #[inline(always)]
     fn destination(&self) -> EndpointId {
         if self.command.vc() == REQUESTS { (self.address >> TARGET_SHIFT) as EndpointId } else { self.requester }

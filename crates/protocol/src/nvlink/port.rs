@@ -13,7 +13,8 @@ use super::encoding;
 use super::packet::{Command, Header, HeaderKind, Packet, RESPONSES, Train, Transaction};
 use super::replay::{Receiver, Sender};
 use crate::{
-    Core, Counters, CreditReturn, Health, Inspect, PortCounters, PortFault, Queues, SwitchPort, Transmission, Usage,
+    Counters, CreditReturn, EgressQueues, Health, PortCounters, PortFault, PortManagement, SwitchCore, SwitchPort,
+    Transmission, Usage,
 };
 use flitwise_base::coding::Noise;
 use flitwise_base::support::mix;
@@ -208,7 +209,7 @@ impl Port {
             self.credits[usize::from(header.credit_vc()) % 2] += u32::from(header.credits());
             self.blocked = 0;
         }
-        self.ack_deadline = self.ack_deadline.min(now + self.config.stall_timeout);
+        self.ack_deadline = self.ack_deadline.min(now + self.config.ack_delay);
         if let Some(flits) = &packet.flits {
             std::hint::cold_path();
             let parsed = encoding::parse(flits, &mut self.received_extensions, packet.transaction.sideband);
@@ -242,7 +243,7 @@ impl Port {
     pub fn transmit(
         &mut self,
         now: Time,
-        queues: &mut impl Queues<Transaction>,
+        queues: &mut impl EgressQueues<Transaction>,
         payload: impl Fn(&Transaction) -> u16,
     ) -> Option<Transmission<Train>> {
         if self.poll_timeout(queues.waiting()) > now {
@@ -301,7 +302,7 @@ impl Port {
         self.ack_deadline = match self.owed {
             [0, 0] => Time::NEVER,
             _ if self.sender.has_room(1) => self.ack_deadline,
-            _ => now + self.config.stall_timeout,
+            _ => now + self.config.ack_delay,
         };
         Some(Transmission { packet: train, ends: start, arrives: last + self.config.delay, usage, epoch: self.epoch })
     }
@@ -321,7 +322,7 @@ impl Port {
     /// Spends the credits for the packet that goes next, and returns its header and its VC. The VCs take turns, one
     /// packet each.
     #[inline(always)]
-    fn next_packet(&mut self, now: Time, queues: &impl Queues<Transaction>) -> Option<(Header, usize)> {
+    fn next_packet(&mut self, now: Time, queues: &impl EgressQueues<Transaction>) -> Option<(Header, usize)> {
         loop {
             let vc = match queues.waiting() & !self.blocked {
                 0 => return None,
@@ -330,8 +331,8 @@ impl Port {
             };
             let next = queues.peek(vc)?;
             let always_extended = match next.command {
-                Command::POSTED_WRITE | Command::WRITE => next.len <= self.config.extends_writes,
-                Command::DATA_RESPONSE => next.len > self.config.extends_responses,
+                Command::POSTED_WRITE | Command::WRITE => next.len <= self.config.extended_writes,
+                Command::DATA_RESPONSE => next.len > self.config.extended_responses,
                 _ => false,
             };
             let extension = if self.config.ids_in_header { next.extension_without_ids() } else { next.extension() };
@@ -421,7 +422,7 @@ impl SwitchPort for Port {
     type Unit = Transaction;
 
     #[inline(always)]
-    fn receive(&mut self, now: Time, train: Train, core: &mut impl Core<Train, Transaction>) -> Time {
+    fn receive(&mut self, now: Time, train: Train, core: &mut impl SwitchCore<Train, Transaction>) -> Time {
         if self.can_fail() && !self.accepts_train(now, &train) {
             return now;
         }
@@ -432,7 +433,7 @@ impl SwitchPort for Port {
             #[inline(always)]
             |transaction, flits| {
                 let credit_return =
-                    CreditReturn { account: transaction.command.vc() as u8, epoch, units: 1, room: flits.into() };
+                    CreditReturn { account: transaction.command.vc() as u8, epoch, units: 1, occupancy: flits.into() };
                 core.forward(transaction, credit_return);
                 false
             },
@@ -443,13 +444,13 @@ impl SwitchPort for Port {
     #[inline(always)]
     fn release(&mut self, now: Time, credit_return: CreditReturn) {
         if credit_return.epoch == self.epoch {
-            self.owed[usize::from(credit_return.account) % 2] += credit_return.room;
-            self.ack_deadline = self.ack_deadline.min(now + self.config.stall_timeout);
+            self.owed[usize::from(credit_return.account) % 2] += credit_return.occupancy;
+            self.ack_deadline = self.ack_deadline.min(now + self.config.ack_delay);
         }
     }
 
     fn screen(&mut self, transaction: &Transaction, lost: bool) -> bool {
-        let copies_apart = self.config.copies_apart;
+        let copies_apart = self.config.confirms_copies_separately;
         self.ras.as_mut().is_none_or(|ras| ras.unconfirmed.screen(transaction, lost, copies_apart))
     }
 
@@ -459,7 +460,7 @@ impl SwitchPort for Port {
     }
 
     #[inline(always)]
-    fn advance(&mut self, now: Time, core: &mut impl Core<Train, Transaction>) -> Time {
+    fn advance(&mut self, now: Time, core: &mut impl SwitchCore<Train, Transaction>) -> Time {
         if self.can_fail() {
             let (transmission, next) = self.advance_with_ras(now, core, |_| 0);
             if let Some(transmission) = transmission {
@@ -474,7 +475,7 @@ impl SwitchPort for Port {
     }
 }
 
-impl Inspect for Port {
+impl PortManagement for Port {
     fn inject_fault(&mut self, now: Time, _port: usize, port_fault: PortFault) {
         self.apply_fault(now, port_fault);
     }

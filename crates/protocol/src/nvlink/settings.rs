@@ -5,7 +5,7 @@ use super::packet::{FLIT_BYTES, MAX_FLITS, TARGET_SHIFT};
 use super::port::{self, TRAIN_FLITS};
 use super::{NvLink, replay};
 use crate::hardware::{Buffer, link};
-use crate::{Coding, End, Hardware};
+use crate::{Coding, DeviceKind, Hardware};
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::topology::keys::FABRIC;
@@ -112,15 +112,15 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<NvLink,
         wire: hardware.pod.wire,
         flit_time,
         delay: timing.delay,
-        stall_timeout: ack_delay,
+        ack_delay,
         replay: configure_replay(resolver, generation, timing, hardware.is_lossy(fec))?,
-        extends_writes: extended_writes.0 as u16,
-        extends_responses: extended_responses.0 as u16,
+        extended_writes: extended_writes.0 as u16,
+        extended_responses: extended_responses.0 as u16,
         ids_in_header: resolver.get(&keys::IDS_IN_HEADER)?,
-        copies_apart: hardware.qos == Some(true),
+        confirms_copies_separately: hardware.qos == Some(true),
         recovery_delay: hardware.pod.recovery_delay,
     };
-    let [endpoint_credits, switch_credits] = End::BOTH.map(|end| credits(hardware.buffer(end), links_per_port));
+    let [endpoint_credits, switch_credits] = DeviceKind::BOTH.map(|end| credits(hardware.buffer(end), links_per_port));
     Ok(NvLink {
         generation: generation.number,
         links_per_port: links_per_port as usize,

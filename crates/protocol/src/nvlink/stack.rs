@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::packet::{COPY, Command, NO_RETURN, OPERATOR, REQUESTS, RESPONSES, TARGET_SHIFT, Train, Transaction};
 use super::port::{Port, TRAIN_FLITS};
-use crate::{Counters, Health, Host, Inspect, PortCounters, PortFault, Queues};
+use crate::{Counters, EgressQueues, Health, Host, PortCounters, PortFault, PortManagement};
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Operator, Request, Response, Status};
 use flitwise_base::units::Time;
@@ -34,7 +34,7 @@ impl Channels {
     }
 }
 
-impl Queues<Transaction> for Channels {
+impl EgressQueues<Transaction> for Channels {
     #[inline(always)]
     fn waiting(&self) -> u8 {
         self.waiting
@@ -188,7 +188,7 @@ impl crate::Stack for Stack {
     }
 }
 
-impl Inspect for Stack {
+impl PortManagement for Stack {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.port.inject_fault(now, port, port_fault);
     }

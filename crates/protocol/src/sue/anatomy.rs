@@ -1,12 +1,12 @@
 //! Breaks SUE's frames down into layers, for `explain` and `decode`.
 
 use super::header::{FREE_BYTES, Format, Header};
-use crate::anatomy::{ASSUMED, Layer, SPECIFIED, Spec};
+use crate::anatomy::{ASSUMED, FieldSpec, Layer, SPECIFIED};
 use crate::ethernet::anatomy::{self, Dissect};
 use crate::ethernet::{Command, Pdu};
 
 /// The first four bytes of a command.
-const COMMAND: &[Spec] = &[
+const COMMAND: &[FieldSpec] = &[
     ("more", 1, "another command follows in this frame"),
     ("reserved", 2, ""),
     ("control length", 4, "the size of this header, in units of 2 B"),
@@ -15,7 +15,7 @@ const COMMAND: &[Spec] = &[
     ("flags", 8, "a read's length minus one, an atomic's operator, or a status"),
 ];
 
-const IPV6: &[Spec] = &[
+const IPV6: &[FieldSpec] = &[
     ("version", 4, ""),
     ("traffic class", 8, "chooses the queue"),
     ("flow label", 20, ""),
@@ -26,10 +26,11 @@ const IPV6: &[Spec] = &[
     ("destination", 128, ""),
 ];
 
-const UDP: &[Spec] = &[("source port", 16, ""), ("destination port", 16, ""), ("length", 16, ""), ("checksum", 16, "")];
+const UDP: &[FieldSpec] =
+    &[("source port", 16, ""), ("destination port", 16, ""), ("length", 16, ""), ("checksum", 16, "")];
 
 /// The Gen 2 header in its normal form.
-const NORMAL: &[Spec] = &[
+const NORMAL: &[FieldSpec] = &[
     ("flags", 8, "0x02: a local address, in the normal form"),
     ("hop count", 4, "each switch decrements it"),
     ("entropy", 4, ""),
@@ -42,7 +43,7 @@ const NORMAL: &[Spec] = &[
 ];
 
 /// The Gen 2 header in its compressed form. SUE Lite's is the same without the EtherType.
-const COMPRESSED: &[Spec] = &[
+const COMPRESSED: &[FieldSpec] = &[
     ("flags", 8, "0x42: a local address, in the compressed form"),
     ("free", 24, "carries the first bytes of the command, which are shown again with it"),
     ("destination", 16, "a switch routes on this"),

@@ -40,7 +40,7 @@ pub fn emit(commands: &[Command], out: &mut Vec<u8>) {
     }
     for (index, command) in commands.iter().enumerate() {
         let more = if index + 1 < commands.len() { MORE } else { 0 };
-        out.extend((more | u16::from(command.head / 2) << 9 | command.data_len()).to_be_bytes());
+        out.extend((more | u16::from(command.header_size / 2) << 9 | command.data_len()).to_be_bytes());
         out.extend(match (command.op, command.status) {
             (Op::Read, None) => [opcode::READ, (command.len - 1) as u8],
             (Op::Atomic, None) => [opcode::ATOMIC, command.operator as u8],
@@ -65,7 +65,7 @@ pub fn parse(bytes: &mut &[u8], sidebands: &[Sideband]) -> Checked<Pdu<Command>>
     loop {
         let start = &bytes[..bytes.len().min(4)];
         let command = parse_one(bytes).filter(|_| pdu.size <= u16::MAX / 2);
-        let command = command.ok_or_else(|| rules::RECORD.by_bytes("descriptor, opcode and flags", start))?;
+        let command = command.ok_or_else(|| rules::RECORD.violation_by_bytes("descriptor, opcode and flags", start))?;
         pdu.push(Command { sideband: sidebands.get(pdu.records.len()).copied().unwrap_or(Sideband::BLANK), ..command });
         if u16::from(start[0]) << 8 & MORE == 0 {
             return Ok(pdu);

@@ -5,7 +5,7 @@ use super::{LinkParameters, Sue, keys, settings};
 use crate::descriptor::{Descriptor, FabricInfo, Facts, Family, Features, LitmusMode};
 use crate::ethernet::descriptor::{FEATURES, PHYSICAL_LAYER, seal_frame};
 use crate::ethernet::{self, RH_ID_BITS};
-use crate::stream_layer::{Shape, StreamLayer, read_parameters};
+use crate::stream_layer::{StreamFormat, StreamLayer, read_parameters};
 
 pub static DESCRIPTOR: Descriptor<Sue> = Descriptor {
     info: FabricInfo {
@@ -36,7 +36,7 @@ pub static DESCRIPTOR: Descriptor<Sue> = Descriptor {
         },
         layers: &[StreamLayer {
             name: "sue",
-            shape: Shape::Frame,
+            format: StreamFormat::Frame,
             basis: "specified for the link and the reliability header, and otherwise assumed",
             monitor: |stored, given| read_parameters::<LinkParameters>(stored)?.monitor(given),
             negative_vectors: |stored| Some(negative_vectors(&read_parameters(stored)?)),

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::command::{self, EMPTY_PDU_BYTES};
 use crate::Checked;
 use crate::ethernet::{
-    ACK_CLASS, Command, Dialect, ETHER_TYPE, Framing, MIN_FRAME, Message, Octets, RH_BYTES, Rh, Route, ip, rules, seal,
+    ACK_CLASS, Command, Dialect, ETHER_TYPE, FrameBytes, Framing, MIN_FRAME, Message, NetworkHeader, RH_BYTES,
+    ReliabilityHeader, ip, rules, seal,
 };
 use flitwise_base::transaction::EndpointId;
 
@@ -91,7 +92,7 @@ impl Header {
     }
 
     /// Appends `body` as a UDP datagram. In IPv6, an accelerator's address is its id within fd00::/8.
-    fn emit_udp(self, route: Route, body: &[u8], out: &mut Vec<u8>) {
+    fn emit_udp(self, route: NetworkHeader, body: &[u8], out: &mut Vec<u8>) {
         let ends = [route.source, route.destination];
         let header = if self == Self::Ipv4 {
             IpHeaders::Ipv4(ip::v4_header(ends, route.class, route), Default::default())
@@ -126,16 +127,16 @@ impl Dialect for Format {
 
     /// Sets no entropy, because a connection must stay on one path.
     #[inline]
-    fn address(&self, source: EndpointId, destination: EndpointId, class: u8, _entropy: u8) -> Route {
+    fn address(&self, source: EndpointId, destination: EndpointId, class: u8, _entropy: u8) -> NetworkHeader {
         let ttl = match self.header {
             Header::Ipv4 | Header::Ipv6 => Some(TTL),
             Header::Afh2 => Some(HOP_COUNT),
             _ => None,
         };
-        Route::new(source, destination, class, ttl)
+        NetworkHeader::new(source, destination, class, ttl)
     }
 
-    fn emit(&self, route: Route, message: &Message<Command>) -> Octets {
+    fn emit(&self, route: NetworkHeader, message: &Message<Command>) -> FrameBytes {
         let header = self.header;
         let commands = message.records();
         let mut body = Vec::with_capacity(self.frame_len(message.pdu_size()).into());
@@ -172,11 +173,11 @@ impl Dialect for Format {
         }
         bytes.extend(body);
         seal(&mut bytes);
-        Octets { bytes, sidebands: commands.iter().map(|command| command.sideband).collect() }
+        FrameBytes { bytes, sidebands: commands.iter().map(|command| command.sideband).collect() }
     }
 
-    fn examine(&self, Octets { bytes, sidebands }: &Octets) -> Checked<Message<Command>> {
-        let short = || rules::HEADER.by("frame length", bytes.len() as u64);
+    fn examine(&self, FrameBytes { bytes, sidebands }: &FrameBytes) -> Checked<Message<Command>> {
+        let short = || rules::HEADER.violation("frame length", bytes.len() as u64);
         let (header, rest) = bytes.split_at_checked(self.header.len() + usize::from(self.padding)).ok_or_else(short)?;
         let (rh, rest) =
             rest.split_at_checked(if self.header.is_reliable() { RH_BYTES } else { 0 }).ok_or_else(short)?;
@@ -193,16 +194,18 @@ impl Dialect for Format {
         let Ok(rh) = rh.try_into() else { return Ok(Message { rh: None, pdu }) };
         let crc = crc32fast::hash(&body[..body.len() - unread.len()]).to_le_bytes();
         if !unread.starts_with(&crc) {
-            return Err(rules::CRC.by_bytes("R-CRC", &unread[..unread.len().min(4)]).expected(u32::from_be_bytes(crc)));
+            return Err(rules::CRC
+                .violation_by_bytes("R-CRC", &unread[..unread.len().min(4)])
+                .expected(u32::from_be_bytes(crc)));
         }
-        Ok(Message { rh: Some(Rh::parse(rh)?), pdu })
+        Ok(Message { rh: Some(ReliabilityHeader::parse(rh)?), pdu })
     }
 }
 
 impl Framing for Format {
     type Fields = Message<Command>;
 
-    fn route(&self, frame: &[u8]) -> Option<Route> {
+    fn route(&self, frame: &[u8]) -> Option<NetworkHeader> {
         let start = frame.first_chunk::<{ MIN_FRAME as usize }>()?;
         let (class, ttl) = match self.header {
             Header::Ipv4 => (start[15] >> 2, Some(start[22])),
@@ -217,10 +220,10 @@ impl Framing for Format {
         };
         let destination = EndpointId::from_be_bytes([start[4], start[5]]);
         let source = EndpointId::from_be_bytes([start[10], start[11]]);
-        (usize::from(class) <= ACK_CLASS).then(|| Route::new(source, destination, class, ttl))
+        (usize::from(class) <= ACK_CLASS).then(|| NetworkHeader::new(source, destination, class, ttl))
     }
 
-    fn rewrite(&self, frame: &mut [u8], route: Route) {
+    fn rewrite(&self, frame: &mut [u8], route: NetworkHeader) {
         match (self.header, route.ttl) {
             (Header::Ipv4, _) => ip::rewrite_v4(frame, route),
             (Header::Ipv6, Some(ttl)) => frame[21] = ttl,

@@ -4,7 +4,7 @@ use super::LinkParameters;
 use super::header::{Format, Header};
 use crate::Rule;
 use crate::ethernet::monitor::{CommandDecoder, MAX_PADDING, Monitored};
-use crate::ethernet::{Heads, negative_vectors, rules};
+use crate::ethernet::{HeaderSizes, negative_vectors, rules};
 use crate::monitor::NegativeVector;
 
 impl Monitored for Format {
@@ -36,14 +36,14 @@ pub fn negative_vectors(link_parameters: &LinkParameters) -> Vec<NegativeVector>
     const UDP_CHECKSUM_AT: usize = 40;
 
     let format = &link_parameters.format;
-    let heads = Heads { command: 16, response: 16 };
+    let heads = HeaderSizes { command: 16, response: 16 };
     let write = |psn| negative_vectors::write(format, heads, psn, None);
     let mut all = negative_vectors::of_link(link_parameters, write, CLASS_AT);
 
     let over_ip = negative_vectors::write(&Format { header: Header::Ipv4, padding: 0 }, heads, 0, None);
     all.push(negative_vectors::of_ip(over_ip.clone(), OVER_IP));
     let bad_udp = negative_vectors::changed(over_ip, |bytes| bytes[UDP_CHECKSUM_AT] ^= 1);
-    all.push(NegativeVector::new(&rules::UDP_CHECKSUM, vec![bad_udp]).under(OVER_IP));
+    all.push(NegativeVector::new(&rules::UDP_CHECKSUM, vec![bad_udp]).with_settings(OVER_IP));
     all.extend(negative_vectors::of_commands(format, heads, |bytes| bytes[OPCODE_AT] = 0x7F));
     all
 }

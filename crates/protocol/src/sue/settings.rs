@@ -5,7 +5,7 @@ use super::command::MAX_DATA;
 use super::header::Format;
 use super::keys::{self, Ordering};
 use crate::Hardware;
-use crate::ethernet::{self, ACK_CLASS, Class, Classes, Dialect, Heads, bridge, endpoint};
+use crate::ethernet::{self, ACK_CLASS, Class, Classes, Dialect, HeaderSizes, bridge, endpoint};
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{Diagnostic, KeyRef, Resolver};
 use flitwise_base::units::{BitRate, Bytes};
@@ -83,7 +83,7 @@ fn format(resolver: &mut Resolver, hardware: &Hardware) -> Result<Format, Diagno
     Ok(Format { header, padding })
 }
 
-fn heads(resolver: &mut Resolver, hardware: &Hardware) -> Result<Heads, Diagnostic> {
+fn heads(resolver: &mut Resolver, hardware: &Hardware) -> Result<HeaderSizes, Diagnostic> {
     for key in [&keys::COMMAND_SIZE, &keys::RESPONSE_SIZE] {
         if resolver.peek(key).is_some_and(|size| !size.0.is_multiple_of(2)) {
             return Err(key.error("SUE counts control bytes in twos", "choose an even size"));

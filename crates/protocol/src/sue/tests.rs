@@ -3,7 +3,7 @@ use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use super::header::Header;
 use super::*;
 use crate::ethernet::tests::{self, access, hex, random_command};
-use crate::ethernet::{ACK_CLASS, Dialect, Framing, Heads, Route};
+use crate::ethernet::{ACK_CLASS, Dialect, Framing, HeaderSizes, NetworkHeader};
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::Op;
 
@@ -11,7 +11,7 @@ const HEADERS: [Header; 6] =
     [Header::Ipv4, Header::Ipv6, Header::Afh1, Header::Afh2, Header::Afh2Compressed, Header::Lite];
 
 fn command(op: Op, len: u16) -> Command {
-    tests::command(access(op, len), Heads { command: 16, response: 16 })
+    tests::command(access(op, len), HeaderSizes { command: 16, response: 16 })
 }
 
 fn emit(header: Header, destination: EndpointId, vc: u8, commands: impl IntoIterator<Item = Command>) -> Vec<u8> {
@@ -74,7 +74,8 @@ fn standard_headers_are_valid_udp() {
 
 #[test]
 fn a_12_byte_command_keeps_two_bytes_of_tag_and_six_of_address() {
-    let frame = emit(Header::Afh2, 2, 0, [tests::command(access(Op::Write, 1), Heads { command: 12, response: 6 })]);
+    let frame =
+        emit(Header::Afh2, 2, 0, [tests::command(access(Op::Write, 1), HeaderSizes { command: 12, response: 6 })]);
     assert_eq!(frame[22..35], hex("0C 01 01 00  00 07  00 00 00 00 10 00  A5"));
 }
 
@@ -85,7 +86,7 @@ fn any_frame_is_routed_and_parsed_from_its_bytes_and_the_r_crc_guards_it() {
     for header in HEADERS.into_iter().cycle().take(3000) {
         let vc = rng.below(2) as u8;
         let count = rng.below(4) + u64::from(!header.is_reliable());
-        let heads = Heads { command: 8 + 2 * rng.below(12) as u8, response: 6 + 2 * rng.below(13) as u8 };
+        let heads = HeaderSizes { command: 8 + 2 * rng.below(12) as u8, response: 6 + 2 * rng.below(13) as u8 };
         let format = Format { header, padding: (rng.below(2) * rng.below(90)) as u16 };
         let sent =
             tests::message(header.is_reliable(), vc, (0..count).map(|_| random_command(rng, &ops, vc == 1, heads)));
@@ -93,7 +94,7 @@ fn any_frame_is_routed_and_parsed_from_its_bytes_and_the_r_crc_guards_it() {
         let size = if count == 0 { Format::EMPTY_PDU } else { sent.pdu_size() };
         let route = format.address(1, rng.below(1 << 10) as u16, class, 0);
         let mut octets = format.emit(route, &sent);
-        let onward = Route { ttl: route.ttl.map(|ttl| ttl - 1), ..route };
+        let onward = NetworkHeader { ttl: route.ttl.map(|ttl| ttl - 1), ..route };
         assert_eq!(octets.bytes.len(), usize::from(format.frame_len(size)));
         assert_eq!(format.route(&octets.bytes), Some(route));
         format.rewrite(&mut octets.bytes, onward);

@@ -43,7 +43,7 @@ impl Account {
     /// Returns the record that a switch core hands back to the port when `amount` of this account's buffer is free.
     #[inline]
     pub fn credit_return(self, amount: Amount) -> CreditReturn {
-        CreditReturn { account: self.0, epoch: 0, units: amount.commands() as u16, room: amount.beats() }
+        CreditReturn { account: self.0, epoch: 0, units: amount.commands() as u16, occupancy: amount.beats() }
     }
 }
 
@@ -128,7 +128,7 @@ impl Credits {
     }
 
     /// Returns whether these credits can pay for one 256 B request on VC 0.
-    pub fn cover_one_transaction(mut self) -> bool {
+    pub fn can_pay_for_one_transaction(mut self) -> bool {
         self.pay(false, 0, Amount::new(1, 4)).is_some()
     }
 

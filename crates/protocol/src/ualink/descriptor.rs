@@ -6,7 +6,7 @@ use super::pcie::{self, Flit256};
 use super::settings::PhysicalLayer;
 use super::{Ualink, keys, negative_vectors};
 use crate::descriptor::{Descriptor, FabricInfo, Facts, Family, Features, InNetwork, LitmusMode};
-use crate::stream_layer::{Shape, StreamLayer, read_parameters};
+use crate::stream_layer::{StreamFormat, StreamLayer, read_parameters};
 use flitwise_base::config::Basis;
 
 /// The width of the source and destination ids of a request or a response.
@@ -45,10 +45,10 @@ pub static DESCRIPTOR_200G: Descriptor<Ualink<Flit640>> = Descriptor {
         layers: &[
             StreamLayer {
                 name: "ualink-tl",
-                shape: Shape::TlFlit,
+                format: StreamFormat::TlFlit,
                 basis: "specified, but for byte order",
                 monitor: |stored, given| Some(read_parameters::<LinkParameters>(stored)?.tl_monitor(given)),
-                negative_vectors: |_| Some(negative_vectors::of_tl()),
+                negative_vectors: |_| Some(negative_vectors::tl_vectors()),
                 seal: |_| false,
             },
             data_link::<Flit640>("ualink-dl", 640, "specified, but for byte order"),
@@ -92,10 +92,10 @@ pub static DESCRIPTOR_128G: Descriptor<Ualink<Flit256>> = Descriptor {
 const fn data_link<F: Format>(name: &'static str, flit_bytes: usize, basis: &'static str) -> StreamLayer {
     StreamLayer {
         name,
-        shape: Shape::DlFlit(flit_bytes),
+        format: StreamFormat::DlFlit(flit_bytes),
         basis,
         monitor: |stored, given| Some(read_parameters::<LinkParameters>(stored)?.dl_monitor::<F>(given)),
-        negative_vectors: |_| Some(negative_vectors::of_dl::<F>()),
+        negative_vectors: |_| Some(negative_vectors::dl_vectors::<F>()),
         seal: |flit| {
             F::seal(flit);
             true

@@ -28,17 +28,17 @@ use message_handler::TL_CHANNEL;
 pub use message_handler::{MessageHandler, UART_CHANNEL};
 pub use packing::Unpacker;
 use packing::{Body, Packer};
-pub use replay::TOP;
+pub use replay::MAX_SEQ;
 use state::LinkState;
 
 use super::Checked;
 use super::tl::Train;
-use crate::peer::{FromWire, OnWire, Unit};
+use crate::standalone::{FromWire, OnWire, WireUnit};
 use flitwise_base::transaction::Sideband;
 use flitwise_base::units::Picos;
 
 /// The time for which flits may go unacknowledged before the link goes down (§6.6.6.8).
-pub const WATCHDOG: Picos = Picos::from_micros(1000);
+pub const ACK_TIMEOUT: Picos = Picos::from_micros(1000);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
@@ -71,9 +71,9 @@ impl<F: Format> Packet<F> {
 }
 
 impl<F: Format> OnWire for Packet<F> {
-    fn units(&self) -> Vec<Option<Unit>> {
+    fn units(&self) -> Vec<Option<WireUnit>> {
         match self {
-            Self::Bytes(bytes, body) => vec![Some(Unit::new(bytes.to_vec(), body.is_some()))],
+            Self::Bytes(bytes, body) => vec![Some(WireUnit::new(bytes.to_vec(), body.is_some()))],
             Self::Garbled => vec![None],
             Self::Fields(..) | Self::Control => Vec::new(),
         }

@@ -12,14 +12,14 @@ mod upli;
 pub use parameters::LinkParameters;
 
 use super::dl::Format;
-use crate::monitor::{Given, Monitor};
+use crate::monitor::{Monitor, MonitorOptions};
 
 impl LinkParameters {
-    pub fn tl_monitor(self, given: Given) -> Box<dyn Monitor> {
+    pub fn tl_monitor(self, given: MonitorOptions) -> Box<dyn Monitor> {
         Box::new(tl::TlMonitor::new(self, given))
     }
 
-    pub fn dl_monitor<F: Format>(self, given: Given) -> Box<dyn Monitor> {
+    pub fn dl_monitor<F: Format>(self, given: MonitorOptions) -> Box<dyn Monitor> {
         Box::new(dl::DlMonitor::<F>::new(self, given))
     }
 }

@@ -89,7 +89,7 @@ fn after_start_up(rule: &'static Rule, flits: &[Sent]) -> NegativeVector {
 }
 
 /// Returns the vectors for the rules of the TL and of UPLI.
-pub fn of_tl() -> Vec<NegativeVector> {
+pub fn tl_vectors() -> Vec<NegativeVector> {
     const WITH_AUTH_TAGS: &str = "ualink.security=tags";
     let one_flit = |rule, lower, upper| after_start_up(rule, &[flit(Near, lower, upper)]);
     let only = |request: Request| control(&[Field::Request(request)]);
@@ -124,9 +124,9 @@ pub fn of_tl() -> Vec<NegativeVector> {
                 flit(Near, control(&[compressed_response]), ZEROS),
             ],
         )
-        .under(WITH_AUTH_TAGS),
-        one_flit(&TAG_DISPLACED, only(read(0)), message(NOP_MESSAGE)).under(WITH_AUTH_TAGS),
-        one_flit(&TAG_UNUSED, only(read(0)), DATA).under(WITH_AUTH_TAGS),
+        .with_settings(WITH_AUTH_TAGS),
+        one_flit(&TAG_DISPLACED, only(read(0)), message(NOP_MESSAGE)).with_settings(WITH_AUTH_TAGS),
+        one_flit(&TAG_UNUSED, only(read(0)), DATA).with_settings(WITH_AUTH_TAGS),
         one_flit(&CACHE, control(&[compressed_read(0)]), ZEROS),
         after_start_up(
             &RATE,
@@ -164,7 +164,7 @@ fn dl_body(segment_headers: [u8; 5], word: u32) -> Flit {
 
 /// Returns the vectors for the rules of the DL in format `F`. Their payload flits hold only TL NOP flits or message
 /// words, so that they break no rule of the TL.
-pub fn of_dl<F: Format>() -> Vec<NegativeVector> {
+pub fn dl_vectors<F: Format>() -> Vec<NegativeVector> {
     let send = |side, fields, body: &Flit| (side, F::emit(body, F::header_from(fields)).into_vec(), 0);
     let one_tl_flit = dl_body([0x10, 0, 0, 0, 0], 0);
     let one_word = |word| dl_body([1, 0, 0, 0, 0], word);

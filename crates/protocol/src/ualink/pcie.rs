@@ -35,7 +35,7 @@ impl Format for Flit256 {
     const SECTORS: usize = DLP_AT / 4;
     const CRC: std::ops::Range<usize> = CRC_AT..FEC_AT;
     const MAX_REPLAY_WAIT: u16 = u16::MAX;
-    const MAX_SEQ: u16 = replay::TOP;
+    const MAX_SEQ: u16 = replay::MAX_SEQ;
     const EXPLICIT_EVERY: u8 = 4;
 
     type Header = Header;
@@ -63,14 +63,16 @@ impl Format for Flit256 {
         let mut sealed = bytes.to_vec();
         Self::seal(&mut sealed);
         let wrong = |rule: &Rule, field, at: std::ops::Range<usize>| {
-            Err(rule.by_bytes(field, &bytes[at.clone()]).expected(rule.by_bytes(field, &sealed[at]).value))
+            Err(rule
+                .violation_by_bytes(field, &bytes[at.clone()])
+                .expected(rule.violation_by_bytes(field, &sealed[at]).value))
         };
         if sealed[Self::CRC] != bytes[Self::CRC] {
             wrong(&rules::CRC, "CRC", Self::CRC)
         } else if sealed != bytes {
             wrong(&rules::FEC, "FEC", FEC_AT..FLIT_BYTES)
         } else if Self::parse(bytes).is_none() {
-            Err(rules::OP.by_bytes("DLP", &bytes[DLP_AT..][..2]))
+            Err(rules::OP.violation_by_bytes("DLP", &bytes[DLP_AT..][..2]))
         } else {
             Ok(())
         }

@@ -13,12 +13,12 @@ use ras::Ras;
 use super::Violation;
 use super::dl::{self, Dl, Format, Packet, Replay, SlotUse};
 use super::line::{Line, Slot};
-use super::settings::Resolved;
+use super::settings::UalinkConfig;
 use super::tl::{self, Tl};
 use super::upli::{Channels, Transfer};
 use crate::{
-    Core, Counters, CreditReturn, End, Health, Identity, Inspect, Link, PortCounters, PortFault, Queues, SwitchPort,
-    Transmission, Usage,
+    Counters, CreditReturn, DeviceKind, EgressQueues, Health, Identity, LinkEnd, PortCounters, PortFault,
+    PortManagement, SwitchCore, SwitchPort, Transmission, Usage,
 };
 use flitwise_base::units::Time;
 
@@ -47,8 +47,8 @@ impl<F: Format> Port<F> {
     }
 
     /// Returns an accelerator's port and its partner's port, both in reset.
-    pub fn pair(resolved: &Resolved, partner: End) -> [Self; 2] {
-        [0, partner as usize].map(|end| Self::new(resolved.tl[end], resolved.dl, resolved.line))
+    pub fn pair(config: &UalinkConfig, partner: DeviceKind) -> [Self; 2] {
+        [0, partner as usize].map(|end| Self::new(config.tl[end], config.dl, config.line))
     }
 
     /// Takes a link from reset to ready: NOP flits, channel negotiation, then the release of credits. `watch` sees the
@@ -80,10 +80,10 @@ impl<F: Format> Port<F> {
     }
 
     /// Returns a copy of this port that is attached to `link`.
-    pub fn on(&self, link: Link, resolved: &Resolved) -> Self {
+    pub fn on(&self, link: LinkEnd, config: &UalinkConfig) -> Self {
         let mut port = self.clone();
         if link.noise.is_lossy() {
-            port.enable_ras(link, resolved);
+            port.enable_ras(link, config);
         }
         port
     }
@@ -113,7 +113,7 @@ impl<F: Format> Port<F> {
     }
 
     #[inline(always)]
-    fn fill_slot(&mut self, queues: &mut impl Queues<Transfer>) -> (Packet<F>, SlotUse) {
+    fn fill_slot(&mut self, queues: &mut impl EgressQueues<Transfer>) -> (Packet<F>, SlotUse) {
         let now = self.slot.start;
         let has_work = self.tl.has_work(queues.waiting());
         let tl = &mut self.tl;
@@ -139,7 +139,7 @@ impl<F: Format> Port<F> {
     /// Returns the flit that starts at `now`, if there is one to simulate. NOP flits skipped since the last call are
     /// accounted for first.
     #[inline(always)]
-    pub fn transmit(&mut self, now: Time, queues: &mut impl Queues<Transfer>) -> Option<Transmission<Packet<F>>> {
+    pub fn transmit(&mut self, now: Time, queues: &mut impl EgressQueues<Transfer>) -> Option<Transmission<Packet<F>>> {
         if now > self.slot.start {
             let (slot, skipped) = self.line.catch_up(self.slot, now);
             self.slot = slot;
@@ -189,7 +189,7 @@ impl<F: Format> SwitchPort for Port<F> {
     type Unit = Transfer;
 
     #[inline(always)]
-    fn receive(&mut self, _now: Time, packet: Packet<F>, core: &mut impl Core<Packet<F>, Transfer>) -> Time {
+    fn receive(&mut self, _now: Time, packet: Packet<F>, core: &mut impl SwitchCore<Packet<F>, Transfer>) -> Time {
         let epoch = self.epoch;
         self.receive(
             packet,
@@ -217,7 +217,7 @@ impl<F: Format> SwitchPort for Port<F> {
     }
 
     #[inline(always)]
-    fn advance(&mut self, now: Time, core: &mut impl Core<Packet<F>, Transfer>) -> Time {
+    fn advance(&mut self, now: Time, core: &mut impl SwitchCore<Packet<F>, Transfer>) -> Time {
         if let Some(transmission) = self.transmit(now, core) {
             core.transmit(transmission);
         }
@@ -225,7 +225,7 @@ impl<F: Format> SwitchPort for Port<F> {
     }
 }
 
-impl<F: Format> Inspect for Port<F> {
+impl<F: Format> PortManagement for Port<F> {
     fn inject_fault(&mut self, now: Time, _port: usize, port_fault: PortFault) {
         self.apply_fault(now, port_fault);
     }
@@ -260,7 +260,7 @@ impl<F: Format> Inspect for Port<F> {
         if let Some(violation) = &self.violation {
             findings.push(format!("dropped all traffic after a protocol error: {violation}"));
         } else if !self.dl.is_up() && self.ras.is_none() {
-            findings.push(format!("is down: no flit was acknowledged for {}", dl::WATCHDOG));
+            findings.push(format!("is down: no flit was acknowledged for {}", dl::ACK_TIMEOUT));
         } else if !self.dl.is_up() {
             // A link that can fail may end a run down. Its accelerator has been told, or has timed out.
         } else if self.dl.replay.window().unacknowledged() > 0 {

@@ -8,7 +8,7 @@ use super::tl::Role;
 use super::upli::BEAT;
 use super::{dl, tl};
 use crate::hardware::link;
-use crate::{Coding, End, Hardware};
+use crate::{Coding, DeviceKind, Hardware};
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{AnyKey, Diagnostic, Resolver};
 use flitwise_base::topology::keys::TOPOLOGY;
@@ -16,7 +16,7 @@ use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The configuration of every UALink port of one class of link.
 #[derive(Clone, Copy, Debug)]
-pub struct Resolved {
+pub struct UalinkConfig {
     pub line: Line,
     pub coding: Coding,
     pub link_latency: Picos,
@@ -67,7 +67,7 @@ impl PhysicalLayer {
         Ok(Self {
             line: Line { flit_time, interleave, delay, markers: true, lanes, station_lanes: 4 },
             coding: Coding::ethernet(Fec::Rs544, rate, interleave),
-            window: dl::TOP / 2,
+            window: dl::MAX_SEQ / 2,
             strict_sequence: resolver.get(&keys::STRICT_SEQUENCE)?,
             port: format!("{lanes} x {}G", whole_gbps(lane_rate)),
         })
@@ -101,7 +101,7 @@ fn interleave(resolver: &mut Resolver, rate: BitRate, lane_rate: BitRate) -> Res
     Ok(interleave)
 }
 
-impl Resolved {
+impl UalinkConfig {
     /// Configures the layers above `physical`, whose DL flits have the format `F`.
     pub fn new<F: Format>(
         resolver: &mut Resolver,
@@ -119,7 +119,7 @@ impl Resolved {
         let settings = TransactionSettings::read(resolver)?;
         let replay = replay::<F>(resolver, hardware, physical)?;
         let core_delay = hardware.core_delay(physical.line.delay - hardware.propagation)?;
-        let tl = [settings.tl(hardware, End::Accelerator)?, settings.tl(hardware, End::Switch)?];
+        let tl = [settings.tl(hardware, DeviceKind::Accelerator)?, settings.tl(hardware, DeviceKind::Switch)?];
         let upli_credits = resolver.get(&keys::UPLI_CREDITS)?;
         let encrypts = settings.security.encrypts();
         Ok(Self {
@@ -163,7 +163,7 @@ fn replay<F: Format>(
              lost flit sets off replays for as long as its link is busy"
         ));
     }
-    let watchdog = dl::WATCHDOG / line.flit_time;
+    let watchdog = dl::ACK_TIMEOUT / line.flit_time;
     Ok(dl::window::Config { buffer, limit, watchdog, strict: physical.strict_sequence, lossy: false })
 }
 
@@ -214,7 +214,7 @@ impl TransactionSettings {
 
     /// Configures the TL at one kind of end. Half of its receive buffer is for request data, and half for response
     /// data.
-    fn tl(&self, hardware: &Hardware, end: End) -> Result<tl::Config, Diagnostic> {
+    fn tl(&self, hardware: &Hardware, end: DeviceKind) -> Result<tl::Config, Diagnostic> {
         let buffer = hardware.buffer(end);
         let bytes_per_credit = 2 * BEAT as u64;
         let beats = (buffer.size.0 / bytes_per_credit) as u32;
@@ -227,15 +227,15 @@ impl TransactionSettings {
         Ok(tl::Config {
             wire: hardware.pod.wire,
             role: match end {
-                End::Accelerator => Role::Accelerator,
-                End::Switch => Role::Switch,
+                DeviceKind::Accelerator => Role::Accelerator,
+                DeviceKind::Switch => Role::Switch,
             },
             buffers,
             shared_data_buffers: self.shared_data_buffers,
             address_cache: self.address_cache,
             compress_responses: self.compress_responses,
             authenticated,
-            ends_tags: authenticated && end == End::Accelerator,
+            terminates_auth_tags: authenticated && end == DeviceKind::Accelerator,
         })
     }
 
@@ -251,10 +251,10 @@ impl TransactionSettings {
         written: impl Fn(&u32) -> String,
     ) -> Result<Credits, Diagnostic> {
         let split = |count| Credits::split(grant(count), self.virtual_channels, self.credit_accounts.vc_halves());
-        if split(count).cover_one_transaction() {
+        if split(count).can_pay_for_one_transaction() {
             return Ok(split(count));
         }
-        let min_count = (count..).find(|&count| split(count).cover_one_transaction()).unwrap_or(count);
+        let min_count = (count..).find(|&count| split(count).can_pay_for_one_transaction()).unwrap_or(count);
         let cause = "the credits are too few for one 256 B transaction, which needs 1 command and 4 data credits";
         Err(key.declaration().error(cause, format!("choose {} or more", written(&min_count))))
     }

@@ -5,16 +5,16 @@ mod standalone;
 
 use arbitrary_int::prelude::*;
 use reads::{Overlap, Reads, overlap};
-pub use standalone::StandalonePort;
+pub use standalone::StandaloneStack;
 
 use super::Violation;
 use super::credits::Credits;
 use super::dl::{Format, Packet};
 use super::keys::{Ordering, ReadResponse};
 use super::port::Port;
-use super::settings::Resolved;
+use super::settings::UalinkConfig;
 use super::upli::{self, BEAT, Channels, Header, READ_RESPONSES, REGION, Transfer, WRITE_RESPONSES};
-use crate::{Counters, Health, Host, Inspect, PortCounters, PortFault, SwitchPort, Unit};
+use crate::{Counters, Health, Host, PortCounters, PortFault, PortManagement, SwitchPort, SwitchUnit};
 use flitwise_base::support::mix;
 use flitwise_base::transaction::{Access, EndpointId, Op, Request, Response, Sideband, Status};
 use flitwise_base::units::Time;
@@ -36,8 +36,8 @@ pub struct Stack<F: Format> {
 }
 
 impl<F: Format> Stack<F> {
-    pub fn new(id: EndpointId, port: Port<F>, resolved: &Resolved) -> Self {
-        let &Resolved { upli_credits, ordering, virtual_channels, read_response, .. } = resolved;
+    pub fn new(id: EndpointId, port: Port<F>, config: &UalinkConfig) -> Self {
+        let &UalinkConfig { upli_credits, ordering, virtual_channels, read_response, .. } = config;
         Self {
             id,
             port,
@@ -46,7 +46,7 @@ impl<F: Format> Stack<F> {
             ordering,
             virtual_channels,
             read_response,
-            reads: Reads::new(resolved.values),
+            reads: Reads::new(config.values),
         }
     }
 
@@ -180,7 +180,7 @@ impl<F: Format> crate::Stack for Stack<F> {
     }
 }
 
-impl<F: Format> Inspect for Stack<F> {
+impl<F: Format> PortManagement for Stack<F> {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.port.inject_fault(now, port, port_fault);
     }

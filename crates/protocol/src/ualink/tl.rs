@@ -23,7 +23,7 @@ use receiver::Receiver;
 use super::Checked;
 use super::credits::{Account, Amount};
 use super::upli::Transfer;
-use crate::{CreditReturn, PortCounters, Queues, Usage};
+use crate::{CreditReturn, EgressQueues, PortCounters, Usage};
 use flitwise_base::transaction::Sideband;
 use flitwise_base::units::Time;
 
@@ -50,7 +50,7 @@ impl Tl {
 
     /// Adds `flits` flits to `train`. Returns false if it ran out of things to send first.
     #[inline]
-    pub fn fill(&mut self, now: Time, queues: &mut impl Queues<Transfer>, train: &mut Train, flits: u32) -> bool {
+    pub fn fill(&mut self, now: Time, queues: &mut impl EgressQueues<Transfer>, train: &mut Train, flits: u32) -> bool {
         self.packer.fill(now, queues, train, flits)
     }
 
@@ -86,7 +86,7 @@ impl Tl {
 
     #[inline]
     pub fn release(&mut self, credit_return: CreditReturn) {
-        let amount = Amount::new(credit_return.units.into(), credit_return.room);
+        let amount = Amount::new(credit_return.units.into(), credit_return.occupancy);
         self.receiver.free(Account(credit_return.account), amount, &mut self.packer);
     }
 

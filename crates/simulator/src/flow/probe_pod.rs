@@ -52,7 +52,7 @@ impl<'a> ProbePod<'a> {
         hardware.outstanding = hardware.outstanding.div_ceil(links_per_port as u32);
         hardware.outstanding_bytes.0 /= links_per_port as u64;
         if let Some(reducers) = &mut hardware.reducers {
-            reducers.table.0 /= links_per_port as u64;
+            reducers.buffer.0 /= links_per_port as u64;
         }
         hardware.die_delays = vec![hardware.die_delays.iter().copied().max().unwrap_or_default()];
         Self { fabric, plan }

@@ -171,7 +171,7 @@ impl<'a> Probes<'a> {
     fn is_pinned(&self, class: OperationClass) -> bool {
         let capabilities = self.capabilities();
         capabilities.ports_per_stack > 1
-            && capabilities.segmentation[class.engine as usize].spreading == LoadBalancing::Destination
+            && capabilities.segmentation[class.engine as usize].load_balancing == LoadBalancing::Destination
     }
 
     fn links_used(&self, class: OperationClass) -> f32 {

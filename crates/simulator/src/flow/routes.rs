@@ -65,8 +65,10 @@ impl<'a> Routes<'a> {
         let network = &*wiring.network;
         let nodes = network.node_count() as usize;
         let ports = network.port_count(NodeId(0));
-        let is_pinned =
-            capabilities.segmentation.iter().any(|segmentation| segmentation.spreading == LoadBalancing::Destination);
+        let is_pinned = capabilities
+            .segmentation
+            .iter()
+            .any(|segmentation| segmentation.load_balancing == LoadBalancing::Destination);
         let can_merge = network.is_flat() && network.interchangeable_ports() == ports && !is_pinned;
         let links = if can_merge { 2 * nodes } else { 2 * network.links().len() };
 

@@ -14,7 +14,7 @@ use super::queues::{Milestone, Notice, Queues, TransferSpec};
 use super::routes::{Route, Routes};
 use super::sharing::Claim;
 use crate::ordering::{Tracked, order_over_ports};
-use crate::pod::{Backend, Drivers, Ends, Gauged, Outcome, Phase, Plan, StreamEnd};
+use crate::pod::{Backend, Drivers, Ends, Outcome, Phase, Plan, PodTelemetry, StreamEnd};
 use crate::simulation::END_OF_TIME;
 use flitwise_base::support::Pool;
 use flitwise_base::transaction::{EndpointId, IMMEDIATE, Idle, Issue, Issued, Op, Operation, Role, Signal, Status};
@@ -226,7 +226,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         }
 
         let segmentation = &self.config.segmentation[engine as usize];
-        let pinned = segmentation.spreading == LoadBalancing::Destination;
+        let pinned = segmentation.load_balancing == LoadBalancing::Destination;
         let reads = op == Op::Read;
         let path_set = self.routes.find(stream.node, target, pinned);
         let route = Route { from: stream.node, to: target, pinned, reads, path_set };
@@ -288,7 +288,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let how = if transfer.flag_bytes > 0 {
             Issued::WithFlag
         } else if transfer.tracked.is_unordered {
-            Issued::Loose
+            Issued::Unordered
         } else {
             Issued::Ordered
         };
@@ -470,10 +470,10 @@ impl Backend for FlowRun<'_, '_> {
             findings: self.probes.findings.clone(),
             waits: waits.collect(),
             phases: self.phases,
-            gauged: Gauged {
+            telemetry: PodTelemetry {
                 links: Some(self.routes.load(&self.busy_time)),
                 memory_bytes: self.memory_bytes,
-                ..Gauged::default()
+                ..PodTelemetry::default()
             },
             ..Outcome::default()
         }

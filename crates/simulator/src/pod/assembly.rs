@@ -22,10 +22,10 @@ use crate::pod::observe::statistics::Phase;
 use crate::pod::plan::{Plan, Vendor};
 use crate::pod::switch::port::SwitchPortNode;
 use crate::pod::switch::reducer::Reducer;
-use crate::pod::wiring::Place;
+use crate::pod::wiring::ComponentWiring;
 use flitwise_base::transaction::{Driver, EndpointId, Idle};
 use flitwise_base::units::Picos;
-use flitwise_protocol::{End, Fabric, Link};
+use flitwise_protocol::{DeviceKind, Fabric, LinkEnd};
 
 /// Builds a pod's components and their scheduler. Accelerators and switch ports have the addresses that the wiring
 /// gives them, and reducers follow.
@@ -35,14 +35,14 @@ pub fn build<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers) -> Scheduler<
     let vendor_plans = vendor_plans(plan);
     let mut components = Vec::new();
 
-    for (address, place) in (0..).zip(&plan.wiring.places) {
+    for (address, place) in (0..).zip(&plan.wiring.components) {
         let mut links = links::of_component(plan, address);
         let inbox = Inbox::new(links.len());
         let vendor = vendor_of_link(plan, &links[0]);
         let fabric = vendor.map_or(fabric, |vendor| plan.vendors[vendor].fabric.as_fabric::<F>());
         let plan = vendor.map_or(plan, |vendor| &vendor_plans[vendor]);
         let node = match place {
-            &Place::Node(id) => {
+            &ComponentWiring::Node(id) => {
                 let config = configs::endpoint(plan, id, &fabric.stages(plan.hardware.propagation));
                 let mut stacks = Vec::new();
                 while !links.is_empty() {
@@ -50,7 +50,7 @@ pub fn build<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers) -> Scheduler<
                 }
                 Node::Accelerator(Box::new(Accelerator::new(config, stacks, drivers.next_node())))
             }
-            Place::SwitchPort(wiring) => {
+            ComponentWiring::SwitchPort(wiring) => {
                 let reducer = reducer_ports.get(&address).map(|&id| plan.wiring.reducer(id, address));
                 let parts = configs::switch_port(plan, address, wiring, reducer);
                 Node::SwitchPort(Box::new(SwitchPortNode::new(fabric.switch_port(links.remove(0)), parts)))
@@ -111,8 +111,8 @@ fn vendor_plans(plan: &Plan) -> Vec<Plan> {
 }
 
 /// The index of the vendor whose settings apply to the sending end of `link`, unless the pod's own do.
-fn vendor_of_link(plan: &Plan, link: &Link) -> Option<usize> {
-    let accelerator = [link.own, link.partner].into_iter().find(|end| end.end == End::Accelerator)?;
+fn vendor_of_link(plan: &Plan, link: &LinkEnd) -> Option<usize> {
+    let accelerator = [link.local, link.partner].into_iter().find(|end| end.end == DeviceKind::Accelerator)?;
     plan.vendors.iter().position(|vendor| vendor.members.contains(&accelerator.id))
 }
 

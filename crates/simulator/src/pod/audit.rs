@@ -1,6 +1,6 @@
 //! What a pod's components report about themselves at the end of a run.
 
-use crate::pod::checker::{Checker, Gaps, Integrity, Stragglers};
+use crate::pod::checker::{Checker, Gaps, Integrity, OvertakenRequests};
 use crate::pod::fault::journal::Journal;
 use crate::pod::observe::series::Series;
 use crate::pod::observe::tap::Tap;
@@ -16,7 +16,7 @@ pub struct Audit {
     /// The missing requests one by one, which are collected only if this starts as `Some`. They replace
     /// `missing_posted` in a run in which operations have failed, where a count cannot tell which losses were reported.
     pub gaps: Option<Gaps>,
-    pub stragglers: Stragglers,
+    pub stragglers: OvertakenRequests,
     pub journal: Journal,
     /// The payload over time, by when its issuer learned that it had arrived. Only a run with faults records it.
     pub deliveries: Series,

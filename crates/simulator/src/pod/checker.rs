@@ -14,7 +14,7 @@ use serde::Serialize;
 pub use digest::seal;
 use digest::{POSTED_BIT, request_digest, response_digest};
 use excuses::Excuses;
-pub use excuses::{Fingerprint, Gaps, RequestId, Stragglers};
+pub use excuses::{Fingerprint, Gaps, OvertakenRequests, RequestId};
 
 use flitwise_base::support::{PeerMap, prefetch};
 use flitwise_base::transaction::{
@@ -171,7 +171,7 @@ impl Checker {
         let serial = target.next_serial;
         target.next_serial = serial.wrapping_add(1);
         let digest = request_digest(access, data);
-        let delays = if access.followed { DelayBreakdown::followed_from(self.id) } else { DelayBreakdown::default() };
+        let delays = if access.traced { DelayBreakdown::traced_from(self.id) } else { DelayBreakdown::default() };
         if access.posted {
             self.missing_posted += 1;
             return Sideband { serial, digest: digest | POSTED_BIT, delays, ..Sideband::BLANK };
@@ -327,7 +327,7 @@ impl Checker {
     }
 
     /// Adds the requests that were overtaken on their way here, and this stack's requests that have timed out.
-    pub fn report_stragglers(&self, stragglers: &mut Stragglers) {
+    pub fn report_stragglers(&self, stragglers: &mut OvertakenRequests) {
         stragglers.overtaken.extend(&self.overtaken);
         stragglers.timed_out.extend(&self.excuses.timed_out);
     }

@@ -6,7 +6,7 @@ use crate::pod::endpoint::accelerator::Accelerator;
 use crate::pod::message::{Inbox, PodWindow};
 use crate::pod::observe::capture::PortCapture;
 use crate::pod::observe::statistics::Phase;
-use crate::pod::observe::telemetry::Gauged;
+use crate::pod::observe::telemetry::PodTelemetry;
 use crate::pod::switch::port::SwitchPortNode;
 use crate::pod::switch::reducer::Reducer;
 use crate::pod::wiring::Wiring;
@@ -44,7 +44,7 @@ impl<F: Fabric> Component for Node<F> {
 
 impl<F: Fabric> Node<F> {
     /// Adds the counters and the recordings of the component's ports to `telemetry`.
-    pub fn read_telemetry(&self, wiring: &Wiring, telemetry: &mut Gauged) {
+    pub fn read_telemetry(&self, wiring: &Wiring, telemetry: &mut PodTelemetry) {
         match self {
             Self::Accelerator(accelerator) => accelerator.read_telemetry(telemetry),
             Self::SwitchPort(port) => port.read_telemetry(wiring, telemetry),

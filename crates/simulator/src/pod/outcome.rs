@@ -2,11 +2,11 @@
 
 use crate::pod::checker::Integrity;
 use crate::pod::fault::journal::Journal;
-use crate::pod::observe::capture::Captured;
+use crate::pod::observe::capture::LinkCapture;
 use crate::pod::observe::series::Series;
 use crate::pod::observe::statistics::Phase;
 use crate::pod::observe::tap::Journey;
-use crate::pod::observe::telemetry::Gauged;
+use crate::pod::observe::telemetry::PodTelemetry;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::anatomy::Stages;
@@ -42,7 +42,7 @@ pub struct Outcome {
     pub journal: Journal,
     /// In a run with faults, the payload by the time at which its source learnt that it had been delivered.
     pub deliveries: Series,
-    pub gauged: Gauged,
+    pub telemetry: PodTelemetry,
     /// Descriptions of what the fabric still waits for, and of any rule that was broken.
     pub findings: Vec<String>,
     /// Descriptions of what each accelerator's drivers still wait for.
@@ -54,7 +54,7 @@ pub struct Outcome {
     /// The path of the run's only transaction and the fabric's fixed delays, if the plan asked for them.
     pub journey: Option<(Journey, Stages)>,
     /// The packets of the links that the plan asked to capture.
-    pub captured: Vec<Captured>,
+    pub captured: Vec<LinkCapture>,
 }
 
 impl Outcome {

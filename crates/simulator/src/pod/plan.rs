@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use crate::pod::{DynFabric, FaultPlan, PortAddress, Wiring, endpoint::watchdog};
 use flitwise_base::transaction::{EndpointId, Groups};
 use flitwise_base::units::{Bytes, Picos, Time};
-use flitwise_protocol::{Capabilities, End, Hardware};
+use flitwise_protocol::{Capabilities, DeviceKind, Hardware};
 
 /// Everything about a run but its fabric and its workload's drivers.
 #[derive(Clone)]
@@ -50,7 +50,7 @@ impl Plan {
 
     /// From a failure, or the return of a signal, until management has acted and the link has trained. For ever, if it
     /// never acts.
-    pub(crate) fn response_time(&self) -> Picos {
+    pub(crate) fn recovery_time(&self) -> Picos {
         self.hardware.pod.recovery_delay.map_or(Picos(u64::MAX), |delay| delay + self.capabilities.link_delay * 16)
     }
 
@@ -73,7 +73,7 @@ impl Plan {
         let throttled = |own: &Hardware| {
             let transactions = u64::from(own.outstanding) * u64::from(pod.nodes) * *ports_per_stack as u64;
             // One class has about a quarter of a buffer.
-            let room = End::BOTH.map(|end| own.buffer(end).size.0 / 4).into_iter().min().unwrap_or(0).max(1);
+            let room = DeviceKind::BOTH.map(|end| own.buffer(end).size.0 / 4).into_iter().min().unwrap_or(0).max(1);
             own.round_trip * (transactions / at_once).max(bytes / room)
         };
         let wait = self.all_hardware().flat_map(|own| [at_target(own), throttled(own)]).fold(at_link, Picos::max);

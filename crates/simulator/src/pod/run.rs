@@ -10,10 +10,10 @@ use crate::pod::backend::{Backend, Drivers};
 use crate::pod::checker::Gaps;
 use crate::pod::endpoint::state::Endpoint;
 use crate::pod::node::Node;
-use crate::pod::observe::capture::Captured;
+use crate::pod::observe::capture::LinkCapture;
 use crate::pod::observe::statistics::Phase;
 use crate::pod::observe::tap::Journey;
-use crate::pod::observe::telemetry::Gauged;
+use crate::pod::observe::telemetry::PodTelemetry;
 use crate::pod::outcome::{Ends, Outcome};
 use crate::pod::plan::Plan;
 use flitwise_base::transaction::EndpointId;
@@ -141,15 +141,15 @@ impl<'a, F: Fabric> PodRun<'a, F> {
         usage
     }
 
-    fn read_telemetry(&mut self, end: Time) -> Gauged {
-        let mut gauged = Gauged::default();
+    fn read_telemetry(&mut self, end: Time) -> PodTelemetry {
+        let mut telemetry = PodTelemetry::default();
         for node in self.scheduler.components() {
-            node.read_telemetry(&self.plan.wiring, &mut gauged);
+            node.read_telemetry(&self.plan.wiring, &mut telemetry);
         }
-        for port in &mut gauged.ports {
+        for port in &mut telemetry.ports {
             port.port_counters.close(end);
         }
-        gauged
+        telemetry
     }
 
     /// Runs on after the workloads have stopped, so that the audit finds the fabric at rest: credits and
@@ -212,7 +212,7 @@ impl<'a, F: Fabric> PodRun<'a, F> {
         phases
     }
 
-    fn gather_captures(&mut self, warnings: &mut Vec<String>) -> Vec<Captured> {
+    fn gather_captures(&mut self, warnings: &mut Vec<String>) -> Vec<LinkCapture> {
         let ports = self.scheduler.components().flat_map(Node::take_captures).collect();
         let (captured, cut_at) = assembly::gather_captures(self.plan, self.fabric.verify(), ports);
         if let Some(cut_at) = cut_at {
@@ -252,7 +252,7 @@ impl<F: Fabric> Backend for PodRun<'_, F> {
         // These are read before the drain, which is no part of the workloads.
         let fastest_round_trip = self.fastest_round_trip();
         let usage = self.usage(end);
-        let gauged = self.read_telemetry(end);
+        let telemetry = self.read_telemetry(end);
 
         let Audit { integrity, journal, deliveries, mut counters, findings, waits, taps, .. } =
             self.drain_and_audit(verdict, end);
@@ -281,7 +281,7 @@ impl<F: Fabric> Backend for PodRun<'_, F> {
             aborted: verdict == Verdict::Aborted,
             journal,
             deliveries,
-            gauged,
+            telemetry,
             findings,
             waits,
             warnings,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::engine::Address;
 use flitwise_base::topology::{Ingress, Network, NodeId, PortId, RoutingTable, SwitchId, Vertex};
 use flitwise_base::transaction::EndpointId;
-use flitwise_protocol::{End, Identity};
+use flitwise_protocol::{DeviceKind, Identity};
 
 /// One end of a link: a component, and that component's own number for the link. A switch port has only link 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,18 +20,18 @@ pub struct PortAddress {
 pub struct FarEnd {
     pub address: Address,
     pub port: u16,
-    pub kind: End,
+    pub kind: DeviceKind,
 }
 
 impl FarEnd {
-    pub fn jack(&self) -> PortAddress {
+    pub fn port_address(&self) -> PortAddress {
         PortAddress { address: self.address, port: self.port }
     }
 }
 
 /// What all the ports of one switch share.
 #[derive(Clone)]
-pub struct Chip {
+pub struct SwitchWiring {
     pub name: SwitchId,
     pub table: RoutingTable,
     /// The component of each port.
@@ -39,15 +39,15 @@ pub struct Chip {
 }
 
 /// What one of the engine's components is.
-pub enum Place {
+pub enum ComponentWiring {
     Node(EndpointId),
-    SwitchPort(SwitchPort),
+    SwitchPort(SwitchPortWiring),
 }
 
 /// How one switch port is joined to its switch and to its link.
 #[derive(Clone)]
-pub struct SwitchPort {
-    pub chip: Arc<Chip>,
+pub struct SwitchPortWiring {
+    pub switch: Arc<SwitchWiring>,
     pub number: u16,
     pub ingress: Ingress,
     pub far_end: FarEnd,
@@ -61,9 +61,9 @@ pub struct Wiring {
     node_addresses: Vec<Address>,
     /// The far ends of each node's ports.
     far_ends: Vec<Vec<FarEnd>>,
-    pub chips: BTreeMap<SwitchId, Arc<Chip>>,
+    pub switches: BTreeMap<SwitchId, Arc<SwitchWiring>>,
     /// The component at each address.
-    pub places: Vec<Place>,
+    pub components: Vec<ComponentWiring>,
     /// Whether every port of every node leads to every other node.
     pub uniform: bool,
 }
@@ -91,15 +91,15 @@ impl Wiring {
 
         let mut chips = BTreeMap::new();
         for (name, addresses) in port_addresses {
-            chips.insert(name, Arc::new(Chip { name, table: network.table(name).clone(), addresses }));
+            chips.insert(name, Arc::new(SwitchWiring { name, table: network.table(name).clone(), addresses }));
         }
         let mut wiring = Self {
             uniform: network.is_uniform(),
             network,
             node_addresses,
             far_ends: Vec::new(),
-            chips,
-            places: Vec::new(),
+            switches: chips,
+            components: Vec::new(),
         };
         for port in components {
             wiring.add_component(port);
@@ -112,22 +112,22 @@ impl Wiring {
             Vertex::Node(node) => {
                 let far_ends = self.network.ports_of(node).map(|port| self.far_end(port)).collect();
                 self.far_ends.push(far_ends);
-                Place::Node(endpoint_id(node))
+                ComponentWiring::Node(endpoint_id(node))
             }
-            Vertex::Switch(switch) => Place::SwitchPort(SwitchPort {
-                chip: Arc::clone(&self.chips[&switch]),
+            Vertex::Switch(switch) => ComponentWiring::SwitchPort(SwitchPortWiring {
+                switch: Arc::clone(&self.switches[&switch]),
                 number: port.number,
                 ingress: self.network.ingress(switch, port.number),
                 far_end: self.far_end(port),
             }),
         };
-        self.places.push(place);
+        self.components.push(place);
     }
 
     fn far_end(&self, port: PortId) -> FarEnd {
         let far = self.network.far(port);
         let PortAddress { address, port } = self.port_address(far);
-        let kind = if far.vertex.node().is_some() { End::Accelerator } else { End::Switch };
+        let kind = if far.vertex.node().is_some() { DeviceKind::Accelerator } else { DeviceKind::Switch };
         FarEnd { address, port, kind }
     }
 
@@ -136,16 +136,16 @@ impl Wiring {
         match port.vertex {
             Vertex::Node(node) => PortAddress { address: self.node_addresses[node.index()], port: port.number },
             Vertex::Switch(switch) => {
-                PortAddress { address: self.chips[&switch].addresses[usize::from(port.number)], port: 0 }
+                PortAddress { address: self.switches[&switch].addresses[usize::from(port.number)], port: 0 }
             }
         }
     }
 
     /// Finds a component's port in the network.
     pub fn port_id(&self, port: PortAddress) -> PortId {
-        match &self.places[port.address as usize] {
-            &Place::Node(id) => NodeId::from(id).port(port.port),
-            Place::SwitchPort(switch_port) => switch_port.chip.name.port(switch_port.number),
+        match &self.components[port.address as usize] {
+            &ComponentWiring::Node(id) => NodeId::from(id).port(port.port),
+            ComponentWiring::SwitchPort(switch_port) => switch_port.switch.name.port(switch_port.number),
         }
     }
 
@@ -153,16 +153,16 @@ impl Wiring {
     pub fn identity(&self, port: PortAddress) -> Identity {
         let PortId { vertex, number } = self.port_id(port);
         match vertex {
-            Vertex::Node(node) => Identity { end: End::Accelerator, id: endpoint_id(node), port: number },
-            Vertex::Switch(switch) => Identity { end: End::Switch, id: switch.0 as u16, port: number },
+            Vertex::Node(node) => Identity { end: DeviceKind::Accelerator, id: endpoint_id(node), port: number },
+            Vertex::Switch(switch) => Identity { end: DeviceKind::Switch, id: switch.0 as u16, port: number },
         }
     }
 
     /// Returns the other end of a port's link.
     pub fn far(&self, port: PortAddress) -> PortAddress {
-        match &self.places[port.address as usize] {
-            &Place::Node(id) => self.far_ends(id)[usize::from(port.port)].jack(),
-            Place::SwitchPort(switch_port) => switch_port.far_end.jack(),
+        match &self.components[port.address as usize] {
+            &ComponentWiring::Node(id) => self.far_ends(id)[usize::from(port.port)].port_address(),
+            ComponentWiring::SwitchPort(switch_port) => switch_port.far_end.port_address(),
         }
     }
 
@@ -188,7 +188,7 @@ impl Wiring {
     ///
     /// Reducers come after all other components, in the order of their ports.
     pub fn reducer(&self, id: EndpointId, port: Address) -> Address {
-        self.places.len() as Address + port - Address::from(id) - 1
+        self.components.len() as Address + port - Address::from(id) - 1
     }
 
     /// Says whether there is a route between two nodes. A node reaches itself.

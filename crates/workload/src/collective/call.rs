@@ -406,7 +406,7 @@ impl ActiveCall {
             return;
         }
         let transfer = rank.transfers.get_mut(label.transfer());
-        transfer.needs_fence &= how == Issued::Loose;
+        transfer.needs_fence &= how == Issued::Unordered;
         let slice = self.slice_of(transfer.cursor);
         let queue = if transfer.op == Op::Read { &mut self.reads } else { &mut self.writes };
         queue.on_issued(transfer.target, slice);

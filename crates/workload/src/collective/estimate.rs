@@ -10,7 +10,7 @@ const EFFICIENCY: f64 = 0.85;
 
 /// What a collective library knows of its pod. Only `in_network` depends on the fabric.
 #[derive(Clone, Copy)]
-pub struct Network {
+pub struct PodEstimate {
     /// The rate of all the ports of an accelerator together.
     pub rate: BitRate,
     /// The rate of the ports that lead to one peer.
@@ -27,7 +27,7 @@ pub struct Network {
 /// way through the schedule, plus the interval at which each of the other slices follows it.
 ///
 /// `step` is scratch space, which the caller keeps so that ranking many plans does not allocate.
-pub fn estimate_time(plan: &CollectivePlan, network: &Network, step: &mut Step) -> f64 {
+pub fn estimate_time(plan: &CollectivePlan, network: &PodEstimate, step: &mut Step) -> f64 {
     let shape = plan.shape;
     let in_network = plan.source.is_in_network();
     let MessageSize { body, tail } = plan.message_size(1, 0);

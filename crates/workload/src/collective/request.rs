@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::direct::Direct;
-use super::estimate::Network;
+use super::estimate::PodEstimate;
 use super::ring::Ring;
 use super::schedule::Schedule;
 use super::tree::{Bruck, Tree};
@@ -23,7 +23,7 @@ pub struct PlanRequest<'a> {
     pub pulls: bool,
     /// Whether every member has a route to every other. Otherwise only neighbours in the members' order may have one.
     pub is_fully_connected: bool,
-    pub network: Network,
+    pub network: PodEstimate,
     pub software: &'a Software,
 }
 
@@ -77,7 +77,7 @@ mod tests {
     fn every_schedule_ends_with_the_right_result_for_2_to_19_members() {
         use Algorithm::{InNetwork, OneShot, TwoShot};
         use Collective::*;
-        let network = Network {
+        let network = PodEstimate {
             rate: BitRate::gbps(800),
             pair_rate: BitRate::gbps(300),
             latency: Picos(0),

@@ -30,9 +30,9 @@ use crate::collective_kind::Collective;
 use crate::graph::{CollectiveConfig, Graph, GraphWorkload, MAX_NODES};
 use crate::keys::{DIMENSIONS, ELEMENT, GROUPS, PATH};
 use crate::kind::Blueprint;
-use crate::platform::{Context, Platform};
+use crate::platform::{Platform, WorkloadNodes};
 use crate::roofline::Roofline;
-use crate::trace_summary::{Reading, TraceFormat};
+use crate::trace_summary::{TraceFormat, TraceSummary};
 use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::config::{Diagnostic, Location, Resolver};
 use flitwise_base::support::Inputs;
@@ -163,7 +163,12 @@ impl Trace {
     }
 
     /// Returns the number of ranks that run a copy of rank 0's file, when that is the only one.
-    fn copies(&self, context: Context, notes: &mut Vec<String>, resolver: &mut Resolver) -> Result<u32, Diagnostic> {
+    fn copies(
+        &self,
+        context: WorkloadNodes,
+        notes: &mut Vec<String>,
+        resolver: &mut Resolver,
+    ) -> Result<u32, Diagnostic> {
         let name = &self.name;
         let accelerators = u32::from(context.accelerators);
         let copies = self.world_size.filter(|_| !self.suits_any_size()).unwrap_or(accelerators);
@@ -228,15 +233,15 @@ impl Trace {
         findings
     }
 
-    fn reading(&self, element: u64, groups: usize) -> Reading {
+    fn reading(&self, element: u64, groups: usize) -> TraceSummary {
         let unit = if element == 1 { "bytes".into() } else { format!("elements of {element} B") };
         let size_convention = format!("one rank's input, in {unit}");
-        let mut reading = Reading {
+        let mut reading = TraceSummary {
             nodes: self.files.iter().map(|file| file.written_nodes).sum(),
             groups,
             counts_elements: element != 1,
             compute_ns: self.files.iter().map(|file| file.written_compute.as_nanos()).sum(),
-            ..Reading::new(TraceFormat::Chakra, self.files.len() as u32, size_convention)
+            ..TraceSummary::new(TraceFormat::Chakra, self.files.len() as u32, size_convention)
         };
         for work in self.all_work() {
             match work {
@@ -263,7 +268,7 @@ impl Blueprint for Trace {
     fn build(
         &self,
         resolver: &mut Resolver,
-        context: Context,
+        context: WorkloadNodes,
         platform: &Platform,
     ) -> Result<Box<dyn Workload>, Diagnostic> {
         let mut notes = Vec::new();
@@ -297,7 +302,7 @@ impl Blueprint for Trace {
         let info = WorkloadInfo {
             memory_bound_share: builder.memory_bound_share(),
             description: format!("Chakra trace {}", self.name),
-            reading: Some(self.reading(element, builder.group_count())),
+            trace: Some(self.reading(element, builder.group_count())),
             notes,
             ..WorkloadInfo::default()
         };

@@ -14,8 +14,8 @@ use crate::collective::{CollectivePlan, ScheduleError, ScheduleShape, StuckStep,
 use crate::graph::{CollectiveConfig, RepeatedCollective};
 use crate::keys::{COLLECTIVE, SIZE};
 use crate::kind::Blueprint;
-use crate::platform::{Context, Platform};
-use crate::trace_summary::{Reading, TraceFormat};
+use crate::platform::{Platform, WorkloadNodes};
+use crate::trace_summary::{TraceFormat, TraceSummary};
 use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::transaction::{DataType, EndpointId};
@@ -96,9 +96,9 @@ impl MscclFile {
         Ok(Bytes(size))
     }
 
-    fn reading(&self, plan: &CollectivePlan) -> Reading {
+    fn reading(&self, plan: &CollectivePlan) -> TraceSummary {
         let size_convention = format!("the whole buffer, in {} chunks of {} B", plan.shape.blocks, plan.block_bytes);
-        let mut reading = Reading::new(TraceFormat::Msccl, plan.shape.members, size_convention);
+        let mut reading = TraceSummary::new(TraceFormat::Msccl, plan.shape.members, size_convention);
         reading.groups = 1;
         let instructions = self.algorithm.gpus.iter().flat_map(|gpu| &gpu.thread_blocks).flatten();
         for instruction in instructions.filter(|instruction| instruction.number.is_some()) {
@@ -117,7 +117,7 @@ impl Blueprint for MscclFile {
     fn build(
         &self,
         resolver: &mut Resolver,
-        context: Context,
+        context: WorkloadNodes,
         platform: &Platform,
     ) -> Result<Box<dyn Workload>, Diagnostic> {
         let ScheduleShape { collective, members, .. } = self.algorithm.shape;
@@ -131,7 +131,7 @@ impl Blueprint for MscclFile {
         let plan = request.plan_msccl(Arc::clone(&self.algorithm) as _, self.algorithm.framing);
         let info = WorkloadInfo {
             description: format!("MSCCL algorithm {}: {} of {size}", self.name, collective.name()),
-            reading: Some(self.reading(&plan)),
+            trace: Some(self.reading(&plan)),
             ..WorkloadInfo::default()
         };
         config.fixed_plan = Some(Arc::new(plan));

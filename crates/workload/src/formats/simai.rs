@@ -16,8 +16,8 @@ use crate::collective_kind::Collective;
 use crate::graph::{CollectiveConfig, Graph, GraphWorkload, MAX_NODES, Task};
 use crate::keys::{ALL_GATHER_SIZE, AllGatherSize, COUNT, PATH};
 use crate::kind::Blueprint;
-use crate::platform::{Context, DEFAULT_POD_SIZE, Platform};
-use crate::trace_summary::{Reading, TraceFormat};
+use crate::platform::{DEFAULT_POD_SIZE, Platform, WorkloadNodes};
+use crate::trace_summary::{TraceFormat, TraceSummary};
 use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::config::{Choice, Diagnostic, KeyNames, Location, Resolver};
 use flitwise_base::support::text::counted;
@@ -57,7 +57,7 @@ impl Blueprint for Iteration {
     fn build(
         &self,
         resolver: &mut Resolver,
-        context: Context,
+        context: WorkloadNodes,
         platform: &Platform,
     ) -> Result<Box<dyn Workload>, Diagnostic> {
         let name = &self.name;
@@ -99,7 +99,7 @@ impl Blueprint for Iteration {
         let mut reading = self.reading(ranks, convention);
         reading.groups = script.groups.keys().map(|communicator| (ranks / communicator.size) as usize).sum();
         let description = format!("SimAI workload {name}");
-        let info = WorkloadInfo { description, reading: Some(reading), ..WorkloadInfo::default() };
+        let info = WorkloadInfo { description, trace: Some(reading), ..WorkloadInfo::default() };
         Ok(Box::new(GraphWorkload::new(graph, &config, info, &PATH, resolver)?))
     }
 }
@@ -196,12 +196,12 @@ impl Iteration {
     }
 
     /// Returns the totals of the file as it is written.
-    fn reading(&self, ranks: u32, convention: AllGatherSize) -> Reading {
+    fn reading(&self, ranks: u32, convention: AllGatherSize) -> TraceSummary {
         let size_convention = match convention {
             AllGatherSize::Output => "the whole buffer, in bytes",
             AllGatherSize::Input => "one rank's input, in bytes",
         };
-        let mut reading = Reading::new(TraceFormat::SimAi, ranks, size_convention);
+        let mut reading = TraceSummary::new(TraceFormat::SimAi, ranks, size_convention);
         reading.nodes = self.rows.len() as u64;
         for cell in self.cells() {
             let work = self.work(cell);

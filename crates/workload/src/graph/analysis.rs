@@ -8,7 +8,7 @@ use super::nodes::Task;
 use super::planned::{PlannedGraph, RankRecord, Span, WrongResult};
 use crate::collective::{CollectivePlan, PlacedCollective};
 use crate::collective_kind::Collective;
-use crate::report::{Activity, Breakdown, CollectiveFigures, Report, TimeSpread};
+use crate::report::{Activity, Breakdown, CollectiveFigures, TimeSpread, WorkloadReport};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 
@@ -18,11 +18,11 @@ const MAX_ACTIVITIES: usize = 20_000;
 const MAX_PROBLEMS: usize = 8;
 
 /// Returns the report of a run in which every rank has finished. `records` has the record of each rank.
-pub fn report(graph: &PlannedGraph, records: Vec<RankRecord>) -> Report {
+pub fn report(graph: &PlannedGraph, records: Vec<RankRecord>) -> WorkloadReport {
     let analysis = Analysis::new(graph, records);
     let call_times = analysis.call_times();
     let has_compute = graph.ranks.iter().flat_map(|rank| &rank.tasks).any(|task| task.is_compute());
-    Report {
+    WorkloadReport {
         activities: analysis.activities().take(MAX_ACTIVITIES).collect(),
         all_activities: analysis.activities().count(),
         collectives: analysis.collective_figures(&call_times),

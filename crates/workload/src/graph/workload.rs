@@ -11,7 +11,7 @@ use super::driver::RankDriver;
 use super::planned::{CallAddress, PlannedGraph};
 use crate::collective::{CollectivePlan, Peer, PlacedCollective, PlanRequest, PlanTotals, ScheduleShape};
 use crate::collective_kind::Collective;
-use crate::report::Report;
+use crate::report::WorkloadReport;
 use crate::workload::{ADDRESS_SPACE, UserBytes, Workload, WorkloadInfo};
 use flitwise_base::config::{Diagnostic, KeyRef, Location, Resolver};
 use flitwise_base::transaction::{Driver, EndpointId};
@@ -241,7 +241,7 @@ impl Workload for GraphWorkload {
         self.pairs.get_or_init(|| self.find_pairs()).contains(&[from, to])
     }
 
-    fn report(&self) -> Option<Report> {
+    fn report(&self) -> Option<WorkloadReport> {
         let records = std::mem::take(&mut *self.graph.records.lock().ok()?);
         let have_all_finished = records.len() == self.graph.ranks.len();
         have_all_finished.then(|| analysis::report(&self.graph, records.into_values().collect()))

@@ -4,7 +4,7 @@ use crate::collective_kind::Collective;
 use crate::graph::{CollectiveConfig, RepeatedCollective};
 use crate::keys::{self, ALGORITHM, COLLECTIVE, SIZE};
 use crate::kind::WorkloadKind;
-use crate::platform::{Context, Platform};
+use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::topology::keys::ACCELERATORS;
@@ -19,7 +19,11 @@ pub static KIND: WorkloadKind = WorkloadKind {
     open: |_, _| Ok(Box::new(build)),
 };
 
-fn build(resolver: &mut Resolver, context: Context, platform: &Platform) -> Result<Box<dyn Workload>, Diagnostic> {
+fn build(
+    resolver: &mut Resolver,
+    context: WorkloadNodes,
+    platform: &Platform,
+) -> Result<Box<dyn Workload>, Diagnostic> {
     if context.accelerators < 2 {
         return Err(ACCELERATORS.error("a collective needs two accelerators", "choose 2 or more"));
     }

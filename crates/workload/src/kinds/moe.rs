@@ -12,7 +12,7 @@ use layer::{Exchange, Layer, LayerConfig, OncePer, Operations, SendAs};
 
 use crate::keys::{self, DISPATCH_ELEMENT, EXPERTS, HIDDEN, TOP_K, bulk_engine};
 use crate::kind::WorkloadKind;
-use crate::platform::{Context, Platform};
+use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::config::{Choice, Diagnostic, Resolver, choices, keys};
 use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Engine, Op, Operation, Role, Signal};
@@ -102,7 +102,7 @@ choices!(Routing { Uniform = "uniform", Hot = "hot" });
 const MAX_CHOICES: u64 = 1 << 28;
 const MAX_TOP_K: u32 = 64;
 
-fn build(resolver: &mut Resolver, context: Context, _: &Platform) -> Result<Box<dyn Workload>, Diagnostic> {
+fn build(resolver: &mut Resolver, context: WorkloadNodes, _: &Platform) -> Result<Box<dyn Workload>, Diagnostic> {
     let tokens = resolver.get(&TOKENS)?;
     let hidden = u64::from(resolver.get_or(&HIDDEN, 7168)?);
     let experts = resolver.get_or(&EXPERTS, 256)?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::formats::{FileKind, TextFile, chakra, htsim, msccl, simai};
 use crate::keys::{self, PATH};
 use crate::kind::{Blueprint, WorkloadKind};
-use crate::platform::{Context, Platform};
+use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::Workload;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::Inputs;
@@ -35,7 +35,7 @@ impl Blueprint for Trace {
     fn build(
         &self,
         resolver: &mut Resolver,
-        context: Context,
+        context: WorkloadNodes,
         platform: &Platform,
     ) -> Result<Box<dyn Workload>, Diagnostic> {
         self.0.build(resolver, context, platform)

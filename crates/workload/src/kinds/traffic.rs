@@ -10,8 +10,8 @@ use stream::{OperationStream, Targets, payload_bytes};
 
 use crate::keys::{self, ADDRESS, COUNT, ENGINE, LOAD, MAX_OPERATION_BYTES, OP, OPERATOR, SIZE, SPAN, STRIDE};
 use crate::kind::{Blueprint, WorkloadKind};
-use crate::platform::{Context, Platform};
-use crate::workload::{MAX_SENT_BYTES, Offer, Workload, WorkloadInfo};
+use crate::platform::{Platform, WorkloadNodes};
+use crate::workload::{MAX_SENT_BYTES, OfferedLoad, Workload, WorkloadInfo};
 use flitwise_base::config::{Diagnostic, Resolver, keys};
 use flitwise_base::transaction::{Driver, EndpointId, Engine, Op, Operator};
 use flitwise_base::units::{BitRate, Bytes, Picos};
@@ -104,7 +104,7 @@ impl TrafficPreset {
         fencing: None,
     };
 
-    fn resolve_stream(&self, resolver: &mut Resolver, context: Context) -> Result<OperationStream, Diagnostic> {
+    fn resolve_stream(&self, resolver: &mut Resolver, context: WorkloadNodes) -> Result<OperationStream, Diagnostic> {
         let op = resolver.get_or(&OP, self.op)?;
         if self.allowed_ops.is_some_and(|allowed| !allowed.contains(&op)) {
             let remedy = format!("remove it, or set `{}` to \"traffic\"", resolver.name(&keys::KIND));
@@ -176,7 +176,7 @@ impl Blueprint for TrafficPreset {
     fn build(
         &self,
         resolver: &mut Resolver,
-        context: Context,
+        context: WorkloadNodes,
         platform: &Platform,
     ) -> Result<Box<dyn Workload>, Diagnostic> {
         let stream = self.resolve_stream(resolver, context)?;
@@ -277,10 +277,14 @@ impl OpenLoop {
         Ok(Some(Self { load, mean_gaps }))
     }
 
-    fn offer(&self, stream: &OperationStream) -> Offer {
+    fn offer(&self, stream: &OperationStream) -> OfferedLoad {
         let senders = (0..).zip(&self.mean_gaps).filter(|&(id, _)| stream.is_sender(id));
         let longest_gap = senders.map(|(_, &gap)| gap).fold(0.0, f64::max);
-        Offer { load: self.load, count: stream.count, duration: Picos((longest_gap * stream.count as f64) as u64) }
+        OfferedLoad {
+            load: self.load,
+            count: stream.count,
+            duration: Picos((longest_gap * stream.count as f64) as u64),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use model::{Experts, Mode, Model, default_expert_group_size};
 use crate::graph::{CollectiveConfig, GraphWorkload, MAX_NODES};
 use crate::keys::{self, DISPATCH_ELEMENT, EXPERTS, HIDDEN, TOP_K};
 use crate::kind::{Blueprint, WorkloadKind};
-use crate::platform::{Context, DEFAULT_POD_SIZE, Platform};
+use crate::platform::{DEFAULT_POD_SIZE, Platform, WorkloadNodes};
 use crate::roofline::{KernelTimes, Roofline};
 use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::config::{Diagnostic, Key, Location, Resolver, keys};
@@ -184,7 +184,7 @@ impl Blueprint for Transformer {
     fn build(
         &self,
         resolver: &mut Resolver,
-        context: Context,
+        context: WorkloadNodes,
         platform: &Platform,
     ) -> Result<Box<dyn Workload>, Diagnostic> {
         let config = CollectiveConfig::resolve(resolver, platform, DataType::Bf16)?;
@@ -201,7 +201,7 @@ impl Blueprint for Transformer {
     }
 }
 
-fn resolve_model(resolver: &mut Resolver, context: Context, data_type: DataType) -> Result<Model, Diagnostic> {
+fn resolve_model(resolver: &mut Resolver, context: WorkloadNodes, data_type: DataType) -> Result<Model, Diagnostic> {
     let mode = resolver.get(&MODE)?;
     let layers = resolver.get(&LAYERS)?;
     let hidden = resolver.get_or(&HIDDEN, 4096)?;

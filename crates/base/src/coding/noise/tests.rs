@@ -3,11 +3,11 @@ use crate::units::BitRate;
 
 fn noise(gbps: u64, interleave: u64, ber: f64, burst: f64, wire: bool) -> Noise {
     let coding = Coding::ethernet(Fec::Rs544, BitRate::gbps(gbps), interleave);
-    Noise::new(coding, Errors::new(Fec::Rs544, ber, burst), wire, 1)
+    Noise::new(coding, ErrorModel::new(Fec::Rs544, ber, burst), wire, 1)
 }
 
-fn tally(mut noise: Noise, end: Time) -> Codewords {
-    let mut sum = Codewords::default();
+fn tally(mut noise: Noise, end: Time) -> CodewordCounts {
+    let mut sum = CodewordCounts::default();
     noise.tally(end, &mut sum);
     sum
 }
@@ -18,7 +18,7 @@ fn a_bad_codeword_loses_its_whole_group() {
     for (gbps, group, wire) in [(800, 4, false), (800, 4, true), (400, 2, false), (400, 2, true)] {
         let mut noise = noise(gbps, 4, 1.5e-3, 1.0, wire);
         let step = 6400 * 800 / gbps;
-        let Codewords { sent, corrected, lost } = tally(noise.clone(), Time(step * 200_000));
+        let CodewordCounts { sent, corrected, lost } = tally(noise.clone(), Time(step * 200_000));
         assert!(sent == 200_000 && (lost as f64 - loss * 2e5).abs() < 4.0 * (loss * 2e5).sqrt(), "{lost}");
         assert!((sent - lost).abs_diff(corrected) < 200);
 

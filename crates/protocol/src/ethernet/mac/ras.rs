@@ -52,8 +52,8 @@ impl<P: Framing> Mac<P> {
         let Some(ras) = &mut self.ras else { return };
         port_fault.apply(now, &mut ras.noise);
         match port_fault {
-            PortFault::Signal(false) if now + self.config.hold < ras.clean_from => {
-                self.down_at = now + self.config.hold
+            PortFault::Signal(false) if now + self.config.link_down_delay < ras.clean_from => {
+                self.down_at = now + self.config.link_down_delay
             }
             PortFault::Signal(true) => {
                 self.down_at = Time::NEVER;

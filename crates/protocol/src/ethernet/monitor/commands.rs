@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::RecordDecoder;
-use crate::ethernet::{Command, Feedback, Message, Rh, Route, rules};
-use crate::monitor::{Doubt, Kind, Notes, Side, Tags, Transaction, View, bound};
+use crate::ethernet::{Command, Feedback, Message, NetworkHeader, ReliabilityHeader, rules};
+use crate::monitor::{Doubt, Findings, Kind, Side, TagTable, Transaction, Visibility, clear_if_full};
 use flitwise_base::transaction::{Access, EndpointId};
 
 /// One direction of a connection.
@@ -22,7 +22,7 @@ pub struct CommandDecoder {
     /// mid-stream counts as having wrapped once.
     expected: HashMap<ConnectionKey, i64>,
     /// The outstanding requests, each with the number of bytes that its response must carry.
-    tags: Tags<u16>,
+    tags: TagTable<u16>,
 }
 
 /// Returns how far `psn` is past the expected PSN, which is negative if it is before that.
@@ -35,13 +35,13 @@ impl CommandDecoder {
     fn check_transport(
         &mut self,
         side: Side,
-        route: Route,
-        rh: Rh,
+        route: NetworkHeader,
+        rh: ReliabilityHeader,
         has_pdu: bool,
-        view: &View,
-        notes: &mut Notes,
+        visibility: &Visibility,
+        findings: &mut Findings,
     ) -> bool {
-        let Route { source, destination, .. } = route;
+        let NetworkHeader { source, destination, .. } = route;
         let vc = rh.vc().value();
         let psn = rh.npsn();
         if let Some(feedback) = rh.feedback() {
@@ -49,33 +49,37 @@ impl CommandDecoder {
                 Feedback::Ack(last) => ("ack", last.wrapping_add(1)),
                 Feedback::Nack(next) => ("nack", next),
             };
-            notes.saw(name);
+            findings.cover(name);
             let reverse = ConnectionKey { side: side.other(), source: destination, destination: source, vc };
             let sent = self.expected.get(&reverse);
             if sent.map_or(next != 0, |&sent| !(-sent..=0).contains(&distance(next, sent))) {
-                let doubt = if sent.is_some() { view.partner(side) } else { view.all(side) };
-                notes.suspect(rules::ACK.by("apsn", rh.apsn()), doubt.or(view.loss()));
+                let doubt =
+                    if sent.is_some() { visibility.doubt_of_partner(side) } else { visibility.doubt_of_both(side) };
+                findings.report_unless(rules::ACK.violation("apsn", rh.apsn()), doubt.or(visibility.doubt_of_loss()));
             }
         }
         if !has_pdu {
-            notes.saw("bare-ack");
+            findings.cover("bare-ack");
             return false;
         }
-        bound(&mut self.expected);
-        let first = if view.past(side).is_some() { i64::from(psn) + (1 << 16) } else { 0 };
+        clear_if_full(&mut self.expected);
+        let first = if visibility.doubt_of_history(side).is_some() { i64::from(psn) + (1 << 16) } else { 0 };
         let expected = self.expected.entry(ConnectionKey { side, source, destination, vc }).or_insert(first);
         let ahead = distance(psn, *expected);
         let is_unsent = !(-*expected..0).contains(&ahead);
-        notes.saw_if(!is_unsent, "resend");
+        findings.cover_if(!is_unsent, "resend");
         if is_unsent && ahead != 0 && !rh.restart() {
-            notes.suspect(rules::PSN.by("npsn", psn).expected(*expected as u16), view.loss());
+            findings.report_unless(
+                rules::PSN.violation("npsn", psn).expected(*expected as u16),
+                visibility.doubt_of_loss(),
+            );
         }
         // On a lossy link the sender goes back to fill a gap. Otherwise the gap stays, and the monitor skips it.
-        let is_next = ahead == 0 || is_unsent && (rh.restart() || !view.lossy);
+        let is_next = ahead == 0 || is_unsent && (rh.restart() || !visibility.lossy);
         if is_next {
             *expected += ahead.rem_euclid(1 << 16) + 1;
         }
-        notes.saw_if(is_next && psn == u16::MAX, "sequence-wrap");
+        findings.cover_if(is_next && psn == u16::MAX, "sequence-wrap");
         is_next
     }
 }
@@ -88,36 +92,47 @@ impl RecordDecoder<Command> for CommandDecoder {
     ];
 
     fn new(pairs: bool) -> Self {
-        let mut tags = Tags::new([&rules::TAG_IN_USE, &rules::NO_REQUEST]);
+        let mut tags = TagTable::new([&rules::TAG_IN_USE, &rules::NO_REQUEST]);
         tags.doubt = (!pairs).then_some(Doubt::OtherLinks);
         Self { expected: HashMap::new(), tags }
     }
 
-    fn decode(&mut self, side: Side, route: Route, message: &Message<Command>, view: &View, notes: &mut Notes) {
+    fn decode(
+        &mut self,
+        side: Side,
+        route: NetworkHeader,
+        message: &Message<Command>,
+        visibility: &Visibility,
+        findings: &mut Findings,
+    ) {
         if let Some(rh) = message.rh
-            && !self.check_transport(side, route, rh, message.pdu.is_some(), view, notes)
+            && !self.check_transport(side, route, rh, message.pdu.is_some(), visibility, findings)
         {
             return;
         }
         let commands = message.records();
-        let Route { source, destination, .. } = route;
-        notes.saw_if(commands.len() > 1, "packing");
+        let NetworkHeader { source, destination, .. } = route;
+        findings.cover_if(commands.len() > 1, "packing");
         for &Command { op, operator, status, tag, address, len, ref data, .. } in commands {
             let Some(status) = status else {
                 let access = Access { operator, ..Access::new(op, source, destination, 0, address, len) };
-                notes.saw(Kind::of(op).name());
-                self.tags.open((side, source, tag), if op.returns_data() { len } else { 0 }, view, notes);
-                notes.transaction(|| Transaction { tag, ..Transaction::request(&access, data.clone()) });
+                findings.cover(Kind::of(op).name());
+                self.tags.open((side, source, tag), if op.returns_data() { len } else { 0 }, visibility, findings);
+                findings.transaction(|| Transaction { tag, ..Transaction::request(&access, data.clone()) });
                 continue;
             };
-            notes.saw(if len > 0 { "read-response" } else { "write-response" });
-            notes.saw_if(status as u8 != 0, "error-status");
-            if let Some(wanted) = self.tags.close((side, destination, tag), view, notes).filter(|&wanted| wanted != len)
+            findings.cover(if len > 0 { "read-response" } else { "write-response" });
+            findings.cover_if(status as u8 != 0, "error-status");
+            if let Some(wanted) =
+                self.tags.close((side, destination, tag), visibility, findings).filter(|&wanted| wanted != len)
             {
-                notes.suspect(rules::MISMATCH.by("data length", len).expected(wanted), view.loss().or(self.tags.doubt));
+                findings.report_unless(
+                    rules::MISMATCH.violation("data length", len).expected(wanted),
+                    visibility.doubt_of_loss().or(self.tags.doubt),
+                );
             }
             let ends = [Some(source), Some(destination)];
-            notes.transaction(|| Transaction::response(ends, tag, status as u8, data.as_deref().map(Vec::from)));
+            findings.transaction(|| Transaction::response(ends, tag, status as u8, data.as_deref().map(Vec::from)));
         }
     }
 }

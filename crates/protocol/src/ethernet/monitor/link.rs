@@ -6,7 +6,7 @@ use crate::ethernet::control::{MacControl, OrderedSet};
 use crate::ethernet::frame::Fcs;
 use crate::ethernet::llr::{self, HALF_SPACE, SEQ_MASK};
 use crate::ethernet::rules;
-use crate::monitor::{Doubt, Notes, Side, Start, View};
+use crate::monitor::{Doubt, Findings, Side, Start, Visibility};
 
 /// The link-layer features whose coverage the monitor counts.
 #[rustfmt::skip]
@@ -65,11 +65,11 @@ impl SenderState {
     }
 
     /// Returns the sender's credits. If they cannot be followed, counts `rule` as not judged.
-    fn credits(&mut self, rule: &'static str, notes: &mut Notes) -> Option<&mut cbfc::Sender> {
+    fn credits(&mut self, rule: &'static str, findings: &mut Findings) -> Option<&mut cbfc::Sender> {
         match self.credits.as_mut()? {
             Ok(credits) => Some(credits),
             Err(doubt) => {
-                notes.pass_over(rule, *doubt);
+                findings.count_unjudged(rule, *doubt);
                 None
             }
         }
@@ -111,17 +111,17 @@ impl LinkMonitor {
     }
 
     /// Checks the sequence number of a good frame, and returns whether the frame is the next in order.
-    pub fn check_sequence(&mut self, side: Side, seq: u32, view: &View, notes: &mut Notes) -> bool {
+    pub fn check_sequence(&mut self, side: Side, seq: u32, visibility: &Visibility, findings: &mut Findings) -> bool {
         // On a lossy link, frames may have been lost before they reached the monitor.
-        if view.lossy && self.0[side as usize].next_if_exceeded(seq).is_some() {
+        if visibility.lossy && self.0[side as usize].next_if_exceeded(seq).is_some() {
             self.on_loss(side, true);
         }
         let sender = &mut self.0[side as usize];
-        notes.saw("llr-frame");
+        findings.cover("llr-frame");
         if let Some(next) = sender.next_if_exceeded(seq) {
-            notes.suspect(
-                rules::LLR_SEQUENCE.by("seq", seq).expected(next),
-                view.loss().filter(|_| sender.may_have_missed),
+            findings.report_unless(
+                rules::LLR_SEQUENCE.violation("seq", seq).expected(next),
+                visibility.doubt_of_loss().filter(|_| sender.may_have_missed),
             );
             if !sender.may_have_missed {
                 sender.llr = None;
@@ -130,9 +130,9 @@ impl LinkMonitor {
         sender.is_unwrapped &= sender.llr.is_some() && seq < HALF_SPACE;
         let LlrState { receiver, next } = sender.llr.get_or_insert_with(|| LlrState::starting_at(seq));
         if is_beyond(*next, seq) {
-            notes.saw("llr-replay");
+            findings.cover("llr-replay");
         } else {
-            notes.saw_if(seq == SEQ_MASK, "llr-wrap");
+            findings.cover_if(seq == SEQ_MASK, "llr-wrap");
             *next = (seq + 1) & SEQ_MASK;
             sender.may_have_missed = false;
         }
@@ -140,15 +140,15 @@ impl LinkMonitor {
     }
 
     /// Checks that `side` had the credits for a new data frame.
-    pub fn charge(&mut self, side: Side, vc: usize, len: u16, view: &View, notes: &mut Notes) {
+    pub fn charge(&mut self, side: Side, vc: usize, len: u16, visibility: &Visibility, findings: &mut Findings) {
         let sender = &mut self.0[side as usize];
-        let Some(credits) = sender.credits(rules::CREDIT.id, notes) else { return };
+        let Some(credits) = sender.credits(rules::CREDIT.id, findings) else { return };
         if credits.charge(vc, len) {
-            return notes.saw_if(credits.lacks(vc, len), "credits-exhausted");
+            return findings.cover_if(credits.lacks(vc, len), "credits-exhausted");
         }
         let hint = format!("{} of its credits were in use", credits.in_use[vc]);
-        notes.suspect(rules::CREDIT.by("VC", vc as u64).hint(hint), view.partner(side));
-        sender.stop_counting(view.partner(side).unwrap_or(Doubt::MidStream));
+        findings.report_unless(rules::CREDIT.violation("VC", vc as u64).hint(hint), visibility.doubt_of_partner(side));
+        sender.stop_counting(visibility.doubt_of_partner(side).unwrap_or(Doubt::MidStream));
     }
 
     /// Records a pause frame or a CC_Update, and checks the counts of a new CC_Update.
@@ -157,48 +157,55 @@ impl LinkMonitor {
         side: Side,
         control: &MacControl,
         is_new: bool,
-        view: &View,
-        notes: &mut Notes,
+        visibility: &Visibility,
+        findings: &mut Findings,
     ) {
         let (name, list, values) = match control {
             MacControl::Pause { quanta, enabled } => {
-                notes.describe(|fields| _ = fields.hex("enabled", *enabled));
+                findings.describe(|fields| _ = fields.hex("enabled", *enabled));
                 ("pause", "quanta", quanta.map(u32::from).to_vec())
             }
             MacControl::CreditsConsumed(counts) => ("credits-consumed", "counts", counts.to_vec()),
         };
-        notes.saw(name);
-        notes.describe(|fields| {
+        findings.cover(name);
+        findings.describe(|fields| {
             fields.word("content", name).numbers(list, values.into_iter().map(u64::from));
         });
         if is_new
             && let MacControl::CreditsConsumed(counts) = control
             && let Some(consumed) =
-                self.0[side as usize].credits(rules::CONSUMED.id, notes).map(|credits| credits.consumed())
+                self.0[side as usize].credits(rules::CONSUMED.id, findings).map(|credits| credits.consumed())
             && let Some(vc) = (0..counts.len()).find(|&vc| counts[vc] != consumed[vc])
         {
-            let violation =
-                rules::CONSUMED.by("count", counts[vc]).hint(format!("VC {vc} has consumed {:#x}", consumed[vc]));
-            notes.suspect(violation, view.past(side));
+            let violation = rules::CONSUMED
+                .violation("count", counts[vc])
+                .hint(format!("VC {vc} has consumed {:#x}", consumed[vc]));
+            findings.report_unless(violation, visibility.doubt_of_history(side));
         }
     }
 
-    pub fn observe_ordered_set(&mut self, side: Side, bytes: [u8; 8], view: &View, notes: &mut Notes) {
-        notes.describe(|fields| _ = fields.word("kind", "ordered-set"));
+    pub fn observe_ordered_set(
+        &mut self,
+        side: Side,
+        bytes: [u8; 8],
+        visibility: &Visibility,
+        findings: &mut Findings,
+    ) {
+        findings.describe(|fields| _ = fields.word("kind", "ordered-set"));
         let mut record = |feature, content, seq: u32| {
-            notes.saw(feature);
-            notes.describe(|fields| _ = fields.word("content", content).number("llr_seq", seq));
+            findings.cover(feature);
+            findings.describe(|fields| _ = fields.word("content", content).number("llr_seq", seq));
         };
         match OrderedSet::parse(bytes) {
-            None => notes.broken(rules::ORDERED_SET.by_bytes("bytes", &bytes)),
-            Some(OrderedSet::CreditsFreed(reports)) => self.check_freed(side, reports, view, notes),
+            None => findings.report(rules::ORDERED_SET.violation_by_bytes("bytes", &bytes)),
+            Some(OrderedSet::CreditsFreed(reports)) => self.check_freed(side, reports, visibility, findings),
             Some(OrderedSet::Ack(seq)) => {
                 record("llr-ack", "llr-ack", seq);
-                self.check_acknowledged(side, seq, view, notes);
+                self.check_acknowledged(side, seq, visibility, findings);
             }
             Some(OrderedSet::Nack(seq)) => {
                 record("llr-nack", "llr-nack", seq);
-                self.check_acknowledged(side, seq, view, notes);
+                self.check_acknowledged(side, seq, visibility, findings);
             }
             Some(OrderedSet::Init(seq)) => {
                 record("llr-init", "llr-init", seq);
@@ -220,20 +227,20 @@ impl LinkMonitor {
     }
 
     /// Checks that an ACK or a NACK from `side` names a frame that its partner has sent.
-    fn check_acknowledged(&self, side: Side, seq: u32, view: &View, notes: &mut Notes) {
+    fn check_acknowledged(&self, side: Side, seq: u32, visibility: &Visibility, findings: &mut Findings) {
         let partner = &self.0[side.other() as usize];
         if partner.llr.is_none() {
-            notes.pass_over(rules::LLR_ACK.id, view.partner(side).unwrap_or(Doubt::MidStream));
+            findings.count_unjudged(rules::LLR_ACK.id, visibility.doubt_of_partner(side).unwrap_or(Doubt::MidStream));
         } else if let Some(next) = partner.next_if_exceeded((seq + 1) & SEQ_MASK) {
-            let violation = rules::LLR_ACK.by("seq", seq).hint(format!("the next new frame is {next:#x}"));
-            notes.suspect(violation, view.partner(side));
+            let violation = rules::LLR_ACK.violation("seq", seq).hint(format!("the next new frame is {next:#x}"));
+            findings.report_unless(violation, visibility.doubt_of_partner(side));
         }
     }
 
     /// Checks that a CF_Update from `side` frees only credits that its partner has in use.
-    fn check_freed(&mut self, side: Side, reports: [(u8, u16); 2], view: &View, notes: &mut Notes) {
-        notes.saw("credits-freed");
-        notes.describe(|fields| {
+    fn check_freed(&mut self, side: Side, reports: [(u8, u16); 2], visibility: &Visibility, findings: &mut Findings) {
+        findings.cover("credits-freed");
+        findings.describe(|fields| {
             fields.word("content", "credits-freed").list("reports");
             for (vc, freed) in reports {
                 fields.group("").number("vc", vc).number("freed", freed).end_group();
@@ -243,8 +250,11 @@ impl LinkMonitor {
         let sender = &mut self.0[side.other() as usize];
         // The model has no VCs beyond `CLASSES`, so it cannot say what those have consumed.
         for (vc, freed) in reports.into_iter().filter(|&(vc, _)| usize::from(vc) < CLASSES) {
-            if sender.credits(rules::FREED.id, notes).is_some_and(|credits| !credits.on_freed(vc.into(), freed)) {
-                notes.suspect(rules::FREED.by("freed", freed).hint(format!("on VC {vc}")), view.partner(side));
+            if sender.credits(rules::FREED.id, findings).is_some_and(|credits| !credits.on_freed(vc.into(), freed)) {
+                findings.report_unless(
+                    rules::FREED.violation("freed", freed).hint(format!("on VC {vc}")),
+                    visibility.doubt_of_partner(side),
+                );
             }
         }
     }

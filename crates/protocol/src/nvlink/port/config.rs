@@ -11,16 +11,16 @@ pub struct Config {
     /// The time from a header's first bit leaving until the far port has the whole header.
     pub delay: Picos,
     /// The time for which an acknowledgement or a credit waits for a packet to carry it.
-    pub stall_timeout: Picos,
+    pub ack_delay: Picos,
     pub replay: replay::Config,
     /// Writes of up to this many bytes always carry an address extension.
-    pub extends_writes: u16,
+    pub extended_writes: u16,
     /// Read responses of more than this many bytes always carry an address extension.
-    pub extends_responses: u16,
+    pub extended_responses: u16,
     /// Whether a request's header names its requester and its target.
     pub ids_in_header: bool,
     /// Whether the copy engine's posted writes are confirmed separately from other writes.
-    pub copies_apart: bool,
+    pub confirms_copies_separately: bool,
     /// The time after which the fabric manager resets a link that is down, if it ever does.
     pub recovery_delay: Option<Picos>,
 }
@@ -32,7 +32,7 @@ impl Config {
         Self {
             flit_time,
             delay: self.delay + flit_time - self.flit_time,
-            stall_timeout: self.stall_timeout * by,
+            ack_delay: self.ack_delay * by,
             replay: replay::Config { timeout: self.replay.timeout * by, ..self.replay },
             ..self
         }

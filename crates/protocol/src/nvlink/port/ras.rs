@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 
 use super::{Config, Port};
 use crate::nvlink::packet::{COPY, Command, Train, Transaction};
-use crate::{Counters, PortFault, Queues, Repair, Transmission, Unit, Usage};
+use crate::{Counters, EgressQueues, PortFault, RepairTimer, SwitchUnit, Transmission, Usage};
 use flitwise_base::support::bits;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
 
 /// The extra state of a port whose link can fail.
 pub struct Ras {
-    repair: Repair,
+    repair: RepairTimer,
     /// The port's configuration with all its lanes working.
     full_width: Config,
     pub unconfirmed: LostFlows,
@@ -26,7 +26,7 @@ pub struct Ras {
 impl Ras {
     pub fn new(config: Config) -> Box<Self> {
         Box::new(Self {
-            repair: Repair::new(config.recovery_delay),
+            repair: RepairTimer::new(config.recovery_delay),
             full_width: config,
             unconfirmed: LostFlows::default(),
             owes_idle_header: false,
@@ -128,7 +128,7 @@ impl Port {
     pub fn advance_with_ras(
         &mut self,
         now: Time,
-        queues: &mut impl Queues<Transaction>,
+        queues: &mut impl EgressQueues<Transaction>,
         payload: impl Fn(&Transaction) -> u16,
     ) -> (Option<Transmission<Train>>, Time) {
         self.restart_if_due(now);
@@ -147,13 +147,13 @@ impl Port {
         }
         let mut losses = LostFlows::default();
         for transaction in self.sender.give_up() {
-            losses.screen(&transaction, true, self.config.copies_apart);
+            losses.screen(&transaction, true, self.config.confirms_copies_separately);
         }
         while let Some(vc) = bits(queues.waiting()).next() {
-            losses.screen(&queues.pop(vc, now), true, self.config.copies_apart);
+            losses.screen(&queues.pop(vc, now), true, self.config.confirms_copies_separately);
             ras.counters.add("link_down_drops", 1);
         }
         ras.unconfirmed.0.append(&mut losses.0);
-        (transmission, ras.repair.due())
+        (transmission, ras.repair.poll_timeout())
     }
 }

@@ -4,7 +4,7 @@ use super::explain;
 use super::flit::{CRC_AT, FLIT_BYTES, FLIT_HEADER_AT, Flit, PAYLOAD_BYTES, crc};
 use super::format::{Format, HeaderFields};
 use super::header::{FlitHeader, Op, Seq};
-use super::replay::{Replay, TOP};
+use super::replay::{MAX_SEQ, Replay};
 use crate::anatomy::Layer;
 use crate::ualink::rules;
 use crate::{Checked, Rule};
@@ -19,7 +19,7 @@ impl Format for Flit640 {
     const SECTORS: usize = PAYLOAD_BYTES / 4;
     const CRC: std::ops::Range<usize> = CRC_AT..FLIT_BYTES;
     const MAX_REPLAY_WAIT: u16 = 255;
-    const MAX_SEQ: u16 = TOP;
+    const MAX_SEQ: u16 = MAX_SEQ;
     const EXPLICIT_EVERY: u8 = 7;
 
     type Header = FlitHeader;
@@ -37,10 +37,10 @@ impl Format for Flit640 {
     fn check_flit(bytes: &[u8]) -> Checked {
         let Some(bytes) = bytes.first_chunk() else { return Ok(()) };
         if bytes[CRC_AT..] != crc(bytes) {
-            return Err(rules::CRC.by_bytes("CRC", &bytes[CRC_AT..]).hint(explain::wrong_crc(bytes)));
+            return Err(rules::CRC.violation_by_bytes("CRC", &bytes[CRC_AT..]).hint(explain::wrong_crc(bytes)));
         }
         let op = bytes[FLIT_HEADER_AT + 2] >> 5;
-        if op > Op::ReplayRequest as u8 { Err(rules::OP.by("op", op)) } else { Ok(()) }
+        if op > Op::ReplayRequest as u8 { Err(rules::OP.violation("op", op)) } else { Ok(()) }
     }
 
     fn seal(bytes: &mut [u8]) {
@@ -70,7 +70,7 @@ impl Format for Flit640 {
         let (op, seq) = match (number, request) {
             (Some(number), _) => (explicit, number),
             (None, Some(first_missing)) => (Op::ReplayRequest, first_missing),
-            (None, None) => (Op::Ack, ack.unwrap_or(Seq(TOP))),
+            (None, None) => (Op::Ack, ack.unwrap_or(Seq(MAX_SEQ))),
         };
         FlitHeader { op, payload, seq, low: low.unwrap_or(0) }
     }

@@ -115,14 +115,14 @@ impl Message {
                     0b0110 => Negotiation::Ack { wanted, received },
                     0b0111 => Negotiation::Nack { wanted, received },
                     0b1000 => Negotiation::Pending { received },
-                    other => return Err(rules::NEGOTIATION.by("Command", other)),
+                    other => return Err(rules::NEGOTIATION.violation("Command", other)),
                 })
             }
             0x004 => Self::UartTransport { stream, words: bits(27, 5) as u8 + 1 },
             0x044 => Self::UartCredit { stream, sequence: bits(20, 12) as u16 },
             0x184 => Self::UartResetRequest { stream, all: flag },
             0x1C4 => Self::UartResetResponse { stream, all: flag, status: bits(13, 3) as u8 },
-            _ => return Err(rules::WORD.by("message word", word)),
+            _ => return Err(rules::WORD.violation("message word", word)),
         })
     }
 }

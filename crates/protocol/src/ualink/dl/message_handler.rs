@@ -6,7 +6,7 @@ use super::message::{ChannelState, Message, Negotiation};
 use super::pacing::Pacing;
 use super::uart::Uart;
 use crate::ualink::Checked;
-use crate::{End, Identity};
+use crate::{DeviceKind, Identity};
 use flitwise_base::units::Time;
 
 pub const TL_CHANNEL: u8 = 0;
@@ -31,7 +31,7 @@ pub struct MessageHandler {
     now: Time,
     /// The identity of this end, once management has configured it.
     identity: Option<Identity>,
-    partner_device: Option<(End, u16)>,
+    partner_device: Option<(DeviceKind, u16)>,
     partner_port: Option<u16>,
 }
 
@@ -92,7 +92,7 @@ impl MessageHandler {
     }
 
     fn device_id(&self, ack: bool) -> Message {
-        let accelerator = self.identity.is_some_and(|identity| identity.end == End::Accelerator);
+        let accelerator = self.identity.is_some_and(|identity| identity.end == DeviceKind::Accelerator);
         Message::DeviceId { ack, accelerator, id: self.identity.map(|identity| identity.id) }
     }
 
@@ -154,7 +154,8 @@ impl MessageHandler {
                 self.basic.push_back(Message::Rate { ack: true, rate: 0 });
             }
             Message::DeviceId { ack, accelerator, id } => {
-                self.partner_device = id.map(|id| (if accelerator { End::Accelerator } else { End::Switch }, id));
+                self.partner_device =
+                    id.map(|id| (if accelerator { DeviceKind::Accelerator } else { DeviceKind::Switch }, id));
                 if !ack {
                     self.basic.push_back(self.device_id(true));
                 }

@@ -70,7 +70,7 @@ impl<R: Replay<u16, Header: Copy + Hash + Send + Sync> + Hash + Sync + 'static> 
 
 impl<R: Replay<u16, Header: Copy + Hash + Send + Sync> + Hash + Sync + 'static> System for Link<R> {
     const MOVES: u8 = 8;
-    const SOUND_MOVES: u8 = 1;
+    const ERROR_FREE_MOVES: u8 = 1;
 
     fn play(&mut self, choice: u8) -> bool {
         let [lose_forward, lose_backward, pause] = [1, 2, 4].map(|bit| choice & bit != 0);

@@ -219,7 +219,7 @@ impl Unpacker {
             None => Ok(&mut self.body),
             Some(segment) => {
                 let header = flit.segment_headers[segment];
-                Err(rules::SEGMENT.by("segment header", header))
+                Err(rules::SEGMENT.violation("segment header", header))
             }
         }
     }

@@ -5,7 +5,7 @@ use super::header::{FlitHeader, Op, Seq};
 use super::window::{Config, ExplicitCountdown, NextFlit, Window};
 
 /// The highest sequence number.
-pub const TOP: u16 = 511;
+pub const MAX_SEQ: u16 = 511;
 /// The number of times that a replay request is sent, in case one is lost.
 const REQUEST_COPIES: u8 = 3;
 
@@ -47,17 +47,17 @@ impl<B: Clone + Send> format::Replay<B> for Replay<B> {
 
     fn new(config: Config) -> Self {
         Self {
-            window: Window::new(config, TOP),
-            rx_last_seq: Seq(TOP),
+            window: Window::new(config, MAX_SEQ),
+            rx_last_seq: Seq(MAX_SEQ),
             rx_bad_crc_count: 0,
             rx_ambiguous: false,
             rx_replay: false,
             rx_unexpected_count: 0,
             tx_request_count: 0,
-            tx_request_seq: Seq(TOP),
+            tx_request_seq: Seq(MAX_SEQ),
             tx_request_group: None,
             tx_explicit_count: ExplicitCountdown::START,
-            tx_acked: Seq(TOP),
+            tx_acked: Seq(MAX_SEQ),
         }
     }
 
@@ -107,7 +107,7 @@ impl<B: Clone + Send> format::Replay<B> for Replay<B> {
             let ahead = u16::from(header.low).wrapping_sub(self.rx_last_seq.0) % 8;
             Seq((self.rx_last_seq.0 + if ahead == 0 && header.payload { 8 } else { ahead }) % 512)
         };
-        let expected = if header.payload { self.rx_last_seq.next(TOP) } else { self.rx_last_seq };
+        let expected = if header.payload { self.rx_last_seq.next(MAX_SEQ) } else { self.rx_last_seq };
         if number == expected {
             self.rx_last_seq = number;
             self.rx_replay = false;
@@ -135,7 +135,7 @@ impl<B: Clone + Send> format::Replay<B> for Replay<B> {
         } else if self.tx_request_count > 0 && self.tx_request_group != Some(group) {
             // The copies go in different FEC groups, so that one bad codeword cannot take them all.
             if self.tx_request_count == REQUEST_COPIES {
-                self.tx_request_seq = self.rx_last_seq.next(TOP);
+                self.tx_request_seq = self.rx_last_seq.next(MAX_SEQ);
             }
             self.tx_request_count -= 1;
             self.tx_request_group = Some(group);

@@ -7,7 +7,7 @@ use super::parameters::LinkParameters;
 use super::sequence::{Delivery, SequenceTracker};
 use super::tl::{TlMonitor, pass_over_tl_rules};
 use crate::Rule;
-use crate::monitor::{Doubt, Given, Monitor, Notes, Side, Start, TlFlit, View};
+use crate::monitor::{Doubt, Findings, Monitor, MonitorOptions, Side, Start, TlFlit, Visibility};
 use crate::ualink::dl::{Flit, Format, HeaderFields, Message, Seq, Unpacker};
 use crate::ualink::rules;
 use crate::ualink::tl::WireFlit;
@@ -20,9 +20,9 @@ const FEATURES: [&str; 11] = [
 ];
 
 pub struct DlMonitor<F> {
-    given: Given,
+    given: MonitorOptions,
     strict: bool,
-    view: View,
+    visibility: Visibility,
     senders: [Sender; 2],
     tl: TlMonitor,
     format: PhantomData<F>,
@@ -63,28 +63,28 @@ impl Sender {
     }
 
     /// Decodes the message words of one DL flit. `has_last_word` says whether its last segment has a word.
-    fn read_words(&mut self, words: &[u32], has_last_word: bool, notes: &mut Notes) {
-        notes.describe(|fields| _ = fields.list("messages"));
+    fn read_words(&mut self, words: &[u32], has_last_word: bool, findings: &mut Findings) {
+        findings.describe(|fields| _ = fields.list("messages"));
         for &word in words {
-            notes.describe(|fields| _ = fields.group("").hex("word", word));
+            findings.describe(|fields| _ = fields.group("").hex("word", word));
             match (self.uart_words, Message::parse(word)) {
-                (None, _) => notes.pass_over(rules::WORD.id, Doubt::MidStream),
+                (None, _) => findings.count_unjudged(rules::WORD.id, Doubt::MidStream),
                 (Some(left @ 1..), _) => {
                     self.uart_words = Some(left - 1);
-                    notes.describe(|fields| _ = fields.word("kind", "uart-data"));
+                    findings.describe(|fields| _ = fields.word("kind", "uart-data"));
                 }
                 (_, Ok(message)) => {
                     if let Message::UartTransport { words, .. } = message {
                         self.uart_words = Some(words);
                     }
-                    notes.saw(if self.uart_words == Some(0) { "link-message" } else { "uart" });
-                    notes.describe(|fields| describe::message(message, fields));
+                    findings.cover(if self.uart_words == Some(0) { "link-message" } else { "uart" });
+                    findings.describe(|fields| describe::message(message, fields));
                 }
-                (_, Err(violation)) => notes.broken(violation),
+                (_, Err(violation)) => findings.report(violation),
             }
-            notes.describe(|fields| _ = fields.end_group());
+            findings.describe(|fields| _ = fields.end_group());
         }
-        notes.describe(|fields| _ = fields.end_list());
+        findings.describe(|fields| _ = fields.end_list());
         // A UART message takes every segment until it ends, so a last segment without a word shows that none is under
         // way.
         if self.uart_words.is_none() && !has_last_word {
@@ -94,13 +94,13 @@ impl Sender {
 }
 
 impl<F: Format> DlMonitor<F> {
-    pub fn new(link_parameters: LinkParameters, given: Given) -> Self {
+    pub fn new(link_parameters: LinkParameters, given: MonitorOptions) -> Self {
         let strict = link_parameters.strict_sequence;
         let senders = [(); 2].map(|()| Sender::new(F::MAX_SEQ, strict, given.start == Start::Reset));
         Self {
             given,
             strict,
-            view: View::new(given),
+            visibility: Visibility::new(given),
             senders,
             tl: TlMonitor::new(link_parameters, given),
             format: PhantomData,
@@ -108,12 +108,12 @@ impl<F: Format> DlMonitor<F> {
     }
 
     /// Checks a flit's CRC, FEC and header. Returns its header and body, or `None` for a bad flit.
-    fn check(&mut self, side: Side, bytes: &[u8], notes: &mut Notes) -> Option<(HeaderFields, Box<Flit>)> {
+    fn check(&mut self, side: Side, bytes: &[u8], findings: &mut Findings) -> Option<(HeaderFields, Box<Flit>)> {
         let sender = &mut self.senders[side as usize];
         let parsed = F::parse(bytes).map(|(header, flit)| (F::header_fields(header), flit));
         if let Some(crc) = sender.contained.take() {
             let hint = "the flit before had its CRC inverted. Unless that was meant, the final complement is missing";
-            notes.broken(rules::CONTAINMENT.by("CRC", crc).hint(hint));
+            findings.report(rules::CONTAINMENT.violation("CRC", crc).hint(hint));
         }
         if let Err(violation) = F::check_flit(bytes) {
             let mut inverted = bytes.to_vec();
@@ -121,16 +121,16 @@ impl<F: Format> DlMonitor<F> {
             match violation.rule {
                 _ if F::check_flit(&inverted).is_ok() => {
                     sender.contained = Some(violation.value);
-                    notes.saw("containment");
-                    notes.describe(|fields| _ = fields.flag("contained", true));
+                    findings.cover("containment");
+                    findings.describe(|fields| _ = fields.flag("contained", true));
                 }
-                rule if rule == rules::OP.id => notes.broken(violation),
-                _ => notes.damaged(violation, self.given.lossy),
+                rule if rule == rules::OP.id => findings.report(violation),
+                _ => findings.damaged(violation, self.given.lossy),
             }
         }
         let zero = |header: &HeaderFields| [header.number, header.ack, header.request].contains(&Some(Seq(0)));
         if parsed.as_ref().is_some_and(|(header, _)| zero(header)) {
-            notes.broken(rules::ZERO.by("sequence number", 0u8));
+            findings.report(rules::ZERO.violation("sequence number", 0u8));
         }
         parsed.filter(|(header, _)| !zero(header))
     }
@@ -146,12 +146,12 @@ impl<F: Format> DlMonitor<F> {
         let is_training = header.low.is_none() && !header.payload && header.ack == Some(Seq(F::MAX_SEQ));
         if self.given.start == Start::Auto && (is_first || is_training) && header.replayed != Some(true) {
             self.senders[side as usize] = Sender { is_tentative: true, ..Sender::new(F::MAX_SEQ, self.strict, true) };
-            self.view.vouch_for(side);
+            self.visibility.mark_from_reset(side);
         }
     }
 
     /// Drops the candidates for the carry that `flit` rules out, and merges those that it makes equal.
-    fn narrow_carry(&mut self, side: Side, flit: &Flit, notes: &mut Notes) {
+    fn narrow_carry(&mut self, side: Side, flit: &Flit, findings: &mut Findings) {
         let sender = &mut self.senders[side as usize];
         let mut last_violation = None;
         sender.unpackers.retain_mut(|unpacker| match unpacker.unpack(F::SEGMENTS, flit) {
@@ -164,36 +164,36 @@ impl<F: Format> DlMonitor<F> {
         sender.unpackers.sort_by_key(Unpacker::carry);
         sender.unpackers.dedup_by_key(|unpacker| unpacker.carry());
         sender.skips_carry = sender.unpackers.iter().any(|unpacker| unpacker.carry() > 0);
-        notes.pass_over(rules::WORD.id, Doubt::MidStream);
-        pass_over_tl_rules(Doubt::MidStream, notes);
+        findings.count_unjudged(rules::WORD.id, Doubt::MidStream);
+        pass_over_tl_rules(Doubt::MidStream, findings);
         if let Some(violation) = last_violation.filter(|_| sender.unpackers.is_empty()) {
-            notes.broken(violation);
+            findings.report(violation);
             self.lose(side);
         }
     }
 
     /// Unpacks a new payload flit, and checks its message words and its TL flits.
-    fn unpack(&mut self, side: Side, flit: &Flit, notes: &mut Notes) {
+    fn unpack(&mut self, side: Side, flit: &Flit, findings: &mut Findings) {
         let sender = &mut self.senders[side as usize];
-        let [unpacker] = &mut sender.unpackers[..] else { return self.narrow_carry(side, flit, notes) };
+        let [unpacker] = &mut sender.unpackers[..] else { return self.narrow_carry(side, flit, findings) };
         let (words, flits) = match unpacker.unpack(F::SEGMENTS, flit) {
             Ok(body) => (body.words.clone(), Vec::from_iter(body.train.emit())),
             Err(violation) => {
-                notes.broken(violation);
+                findings.report(violation);
                 return self.lose(side);
             }
         };
-        notes.saw_if(unpacker.carry() > 0, "carry-over");
-        sender.read_words(&words, flit.segment_headers[F::SEGMENTS.len() - 1] & 1 == 1, notes);
+        findings.cover_if(unpacker.carry() > 0, "carry-over");
+        sender.read_words(&words, flit.segment_headers[F::SEGMENTS.len() - 1] & 1 == 1, findings);
         let skipped = std::mem::take(&mut sender.skips_carry);
-        let violations = notes.violations.len();
-        notes.describe(|fields| _ = fields.list("tl_flits"));
+        let violations = findings.violations.len();
+        findings.describe(|fields| _ = fields.list("tl_flits"));
         for tl_flit in flits.iter().skip(skipped.into()) {
-            self.pass_on(side, tl_flit, notes);
+            self.pass_on(side, tl_flit, findings);
         }
-        notes.describe(|fields| _ = fields.end_list());
+        findings.describe(|fields| _ = fields.end_list());
         // A misplaced word corrupts a TL flit, and the TL rule that then breaks would not point to the word.
-        if let Some(first) = notes.violations.get_mut(violations).filter(|_| !words.is_empty()) {
+        if let Some(first) = findings.violations.get_mut(violations).filter(|_| !words.is_empty()) {
             let hint = "one possible cause is this DL flit's link message, whose word must come first in its segment, \
                         before any carry";
             first.hint.get_or_insert_with(|| hint.into());
@@ -201,32 +201,33 @@ impl<F: Format> DlMonitor<F> {
     }
 
     /// Gives a TL flit to the TL monitor, and records which of the notes belong to it.
-    fn pass_on(&mut self, side: Side, &WireFlit { bytes, message_bits }: &WireFlit, notes: &mut Notes) {
-        notes.describe(|fields| _ = fields.group(""));
-        let first_field = notes.fields.items.len();
-        let first_transaction = notes.transactions.len();
-        let first_violation = notes.violations.len();
+    fn pass_on(&mut self, side: Side, &WireFlit { bytes, message_bits }: &WireFlit, findings: &mut Findings) {
+        findings.describe(|fields| _ = fields.group(""));
+        let first_field = findings.fields.items.len();
+        let first_transaction = findings.transactions.len();
+        let first_violation = findings.violations.len();
         if self.given.opaque {
-            pass_over_tl_rules(Doubt::Opaque, notes);
-            notes.describe(|fields| _ = fields.bytes("bytes", &bytes).number("message_bits", message_bits));
+            pass_over_tl_rules(Doubt::Opaque, findings);
+            findings.describe(|fields| _ = fields.bytes("bytes", &bytes).number("message_bits", message_bits));
         } else {
-            self.tl.observe(side, &bytes, message_bits, notes);
+            self.tl.observe(side, &bytes, message_bits, findings);
         }
-        if std::mem::take(&mut self.senders[side as usize].is_tentative) && notes.violations.len() > first_violation {
-            notes.violations.truncate(first_violation);
-            notes.transactions.truncate(first_transaction);
-            pass_over_tl_rules(Doubt::MidStream, notes);
+        if std::mem::take(&mut self.senders[side as usize].is_tentative) && findings.violations.len() > first_violation
+        {
+            findings.violations.truncate(first_violation);
+            findings.transactions.truncate(first_transaction);
+            pass_over_tl_rules(Doubt::MidStream, findings);
             self.tl.lose(side);
         }
-        if notes.describes {
-            notes.tl_flits.push(TlFlit {
+        if findings.describes {
+            findings.tl_flits.push(TlFlit {
                 bytes,
                 message_bits,
-                fields: first_field..notes.fields.items.len(),
-                transactions: first_transaction..notes.transactions.len(),
-                violations: first_violation..notes.violations.len(),
+                fields: first_field..findings.fields.items.len(),
+                transactions: first_transaction..findings.transactions.len(),
+                violations: first_violation..findings.violations.len(),
             });
-            notes.fields.end_group();
+            findings.fields.end_group();
         }
     }
 
@@ -241,28 +242,28 @@ impl<F: Format> DlMonitor<F> {
 }
 
 impl<F: Format> Monitor for DlMonitor<F> {
-    fn observe(&mut self, side: Side, bytes: &[u8], _message_bits: u8, notes: &mut Notes) {
-        let Some((header, flit)) = self.check(side, bytes, notes) else { return self.on_loss(side) };
+    fn observe(&mut self, side: Side, bytes: &[u8], _message_bits: u8, findings: &mut Findings) {
+        let Some((header, flit)) = self.check(side, bytes, findings) else { return self.on_loss(side) };
         if !self.senders[side as usize].is_heard {
             self.on_first_flit(side, header);
         }
-        self.view.follow(side);
-        notes.saw(if header.payload { "payload-flit" } else { "nop-flit" });
-        notes.saw_if(header.ack.is_some(), "ack");
-        notes.saw_if(header.request.is_some(), "replay-request");
-        notes.describe(|fields| describe::header(header, fields));
-        self.senders[side.other() as usize].sequence.on_feedback(header, side, &self.view, notes);
+        self.visibility.lock(side);
+        findings.cover(if header.payload { "payload-flit" } else { "nop-flit" });
+        findings.cover_if(header.ack.is_some(), "ack");
+        findings.cover_if(header.request.is_some(), "replay-request");
+        findings.describe(|fields| describe::header(header, fields));
+        self.senders[side.other() as usize].sequence.on_feedback(header, side, &self.visibility, findings);
 
         let sender = &mut self.senders[side as usize];
         sender.is_heard = true;
         sender.implicit = if header.number.is_some() { 0 } else { sender.implicit + 1 };
         if sender.implicit == F::EXPLICIT_EVERY {
-            notes.broken(rules::EXPLICIT.by("flits without it", std::mem::take(&mut sender.implicit)));
+            findings.report(rules::EXPLICIT.violation("flits without it", std::mem::take(&mut sender.implicit)));
         }
         let digest = crc32fast::hash(&flit.payload) ^ crc32fast::hash(&flit.segment_headers);
-        let delivery = sender.sequence.follow(header, digest, side, &self.view, notes);
+        let delivery = sender.sequence.follow(header, digest, side, &self.visibility, findings);
         if header.payload {
-            notes.describe(|fields| {
+            findings.describe(|fields| {
                 fields
                     .bytes("segment_headers", &flit.segment_headers[..F::SEGMENTS.len()])
                     .flag("new", delivery != Delivery::Nothing);
@@ -272,7 +273,7 @@ impl<F: Format> Monitor for DlMonitor<F> {
             self.lose(side);
         }
         if delivery != Delivery::Nothing {
-            self.unpack(side, &flit, notes);
+            self.unpack(side, &flit, findings);
         }
     }
 
@@ -288,7 +289,7 @@ impl<F: Format> Monitor for DlMonitor<F> {
 
     fn on_reset(&mut self, side: Side) {
         self.senders[side as usize] = Sender { is_heard: true, ..Sender::new(F::MAX_SEQ, self.strict, true) };
-        self.view.on_reset(side);
+        self.visibility.on_reset(side);
         self.tl.on_reset(side);
     }
 

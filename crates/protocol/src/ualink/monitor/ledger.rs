@@ -1,6 +1,6 @@
 //! Tracks the TL credits of one direction from what the wire shows. It shares no logic with the sender's own count.
 
-use crate::monitor::{Doubt, Notes};
+use crate::monitor::{Doubt, Findings};
 use crate::ualink::credits::{ACCOUNT_SLOTS, Account, Amount};
 use crate::ualink::rules;
 
@@ -53,45 +53,45 @@ impl CreditLedger {
     }
 
     /// Books credits that the receiver grants or returns. With a `doubt`, no rule is judged.
-    pub fn give(&mut self, account: Account, amount: Amount, doubt: Option<Doubt>, notes: &mut Notes) {
+    pub fn give(&mut self, account: Account, amount: Amount, doubt: Option<Doubt>, findings: &mut Findings) {
         for Posting { slot, credit_type, count } in self.postings(account, amount) {
             let held = &mut self.held[slot][credit_type as usize];
             let before = *held;
             *held += count;
             let Some(granted) = self.granted.map(|granted| granted[slot][credit_type as usize]) else { continue };
             if let Some(doubt) = doubt {
-                notes.pass_over(rules::CREDIT_RETURN.id, doubt);
+                findings.count_unjudged(rules::CREDIT_RETURN.id, doubt);
             } else if *held > granted {
                 *held = granted;
-                let violation = rules::CREDIT_RETURN.by(field_name(account, credit_type), count as u64);
-                notes.broken(violation.hint(format!("{} had {} in use", name(account), granted - before)));
+                let violation = rules::CREDIT_RETURN.violation(field_name(account, credit_type), count as u64);
+                findings.report(violation.hint(format!("{} had {} in use", name(account), granted - before)));
             }
         }
     }
 
     /// Books the credits that a request or a response spends. With a `doubt`, no rule is judged.
-    pub fn spend(&mut self, account: Account, amount: Amount, doubt: Option<Doubt>, notes: &mut Notes) {
+    pub fn spend(&mut self, account: Account, amount: Amount, doubt: Option<Doubt>, findings: &mut Findings) {
         if let Some(doubt) = doubt {
             for Posting { slot, credit_type, count } in self.postings(account, amount) {
                 self.held[slot][credit_type as usize] -= count;
             }
-            notes.pass_over(rules::CREDIT.id, doubt);
+            findings.count_unjudged(rules::CREDIT.id, doubt);
             if self.granted.is_none() {
-                notes.pass_over(rules::CREDIT_RETURN.id, doubt);
-                notes.pass_over(rules::START_UP.id, doubt);
+                findings.count_unjudged(rules::CREDIT_RETURN.id, doubt);
+                findings.count_unjudged(rules::START_UP.id, doubt);
             }
             return;
         }
         if self.granted.is_none() {
-            notes.broken(rules::START_UP.by("POOL", account.is_pool()));
+            findings.report(rules::START_UP.violation("POOL", account.is_pool()));
         }
         for Posting { slot, credit_type, count } in self.postings(account, amount) {
             let held = self.held[slot][credit_type as usize];
             self.held[slot][credit_type as usize] -= count;
-            notes.saw_if(held < 2 * count, "credits-exhausted");
+            findings.cover_if(held < 2 * count, "credits-exhausted");
             if held < count && self.granted.is_some() {
-                let violation = rules::CREDIT.by(field_name(account, credit_type), count as u64);
-                notes.broken(violation.hint(format!("{} had {}", name(account), held.max(0))));
+                let violation = rules::CREDIT.violation(field_name(account, credit_type), count as u64);
+                findings.report(violation.hint(format!("{} had {}", name(account), held.max(0))));
             }
         }
     }

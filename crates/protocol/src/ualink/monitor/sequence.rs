@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use crate::monitor::{Doubt, Notes, Side, View};
+use crate::monitor::{Doubt, Findings, Side, Visibility};
 use crate::ualink::dl::{HeaderFields, Seq};
 use crate::ualink::rules;
 
@@ -90,13 +90,13 @@ impl SequenceTracker {
         &mut self,
         HeaderFields { ack, request, .. }: HeaderFields,
         side: Side,
-        view: &View,
-        notes: &mut Notes,
+        visibility: &Visibility,
+        findings: &mut Findings,
     ) {
         for (field, seq) in [("Ack", ack), ("Replay Request", request.filter(|_| ack.is_none()))] {
             let Some(seq) = seq else { continue };
             let Some(newest) = self.newest else {
-                notes.pass_over(rules::ACK.id, view.partner(side).unwrap_or(Doubt::MidStream));
+                findings.count_unjudged(rules::ACK.id, visibility.doubt_of_partner(side).unwrap_or(Doubt::MidStream));
                 continue;
             };
             let behind = |seq| newest.after(seq, self.max_seq);
@@ -106,8 +106,12 @@ impl SequenceTracker {
             };
             if !is_legal {
                 let last = self.acked.map_or(String::new(), |last| format!(", and the last Ack was {:#x}", last.0));
-                let violation = rules::ACK.by(field, seq.0).hint(format!("the newest flit is {:#x}{last}", newest.0));
-                notes.suspect(violation, view.partner(side).or(self.is_unsure.then_some(Doubt::MidStream)));
+                let violation =
+                    rules::ACK.violation(field, seq.0).hint(format!("the newest flit is {:#x}{last}", newest.0));
+                findings.report_unless(
+                    violation,
+                    visibility.doubt_of_partner(side).or(self.is_unsure.then_some(Doubt::MidStream)),
+                );
             }
         }
         self.acked = ack.or(self.acked);
@@ -118,7 +122,13 @@ impl SequenceTracker {
     }
 
     /// Works out a flit's sequence number, if it can be known, and checks it against what the sender should have sent.
-    fn locate(&mut self, header: HeaderFields, side: Side, view: &View, notes: &mut Notes) -> Option<Seq> {
+    fn locate(
+        &mut self,
+        header: HeaderFields,
+        side: Side,
+        visibility: &Visibility,
+        findings: &mut Findings,
+    ) -> Option<Seq> {
         let counted = self.position.map(|last| if header.payload { last.next(self.max_seq) } else { last });
         let missed = std::mem::take(&mut self.missed);
         let fits = |number: &Seq| header.low.is_none_or(|low| u16::from(low) == number.0 % 8);
@@ -131,25 +141,25 @@ impl SequenceTracker {
         let violation = match header.number {
             None if fits(&expected) => return Some(expected),
             // On a lossy link, flits may have gone missing before the monitor was shown them.
-            explicit if view.lossy && explicit.is_none_or(|number| self.is_beyond(number, expected)) => {
-                notes.pass_over(rules::SEQUENCE.id, Doubt::Lossy);
+            explicit if visibility.lossy && explicit.is_none_or(|number| self.is_beyond(number, expected)) => {
+                findings.count_unjudged(rules::SEQUENCE.id, Doubt::Lossy);
                 return explicit;
             }
-            None => rules::SEQUENCE.by("flitSeqLo", header.low.unwrap_or(0)).expected(expected.0 % 8),
+            None => rules::SEQUENCE.violation("flitSeqLo", header.low.unwrap_or(0)).expected(expected.0 % 8),
             Some(number) if number == expected => return Some(number),
             // The sender has gone back to start a replay, which uses up the oldest request for it.
             Some(number) if header.payload && header.replayed != Some(false) && self.was_sent(number, self.newest?) => {
                 if let Some(request) = self.asked.iter().rposition(|&seq| seq == number) {
                     self.asked.remove(request);
                 } else {
-                    let doubt = view.partner(side).or(view.past(side.other()));
-                    notes.suspect(rules::REPLAY_UNASKED.by("flitSeqNo", number.0), doubt);
+                    let doubt = visibility.doubt_of_partner(side).or(visibility.doubt_of_history(side.other()));
+                    findings.report_unless(rules::REPLAY_UNASKED.violation("flitSeqNo", number.0), doubt);
                 }
                 return Some(number);
             }
-            Some(number) => rules::SEQUENCE.by("flitSeqNo", number.0).expected(expected.0),
+            Some(number) => rules::SEQUENCE.violation("flitSeqNo", number.0).expected(expected.0),
         };
-        notes.broken(violation);
+        findings.report(violation);
         self.newest = None;
         self.delivered = None;
         self.from_reset = false;
@@ -158,11 +168,18 @@ impl SequenceTracker {
 
     /// Checks the number of a good flit, and says whether its payload is to be unpacked. `body` is a digest of all of
     /// the flit except its header, CRC and FEC.
-    pub fn follow(&mut self, header: HeaderFields, body: u32, side: Side, view: &View, notes: &mut Notes) -> Delivery {
+    pub fn follow(
+        &mut self,
+        header: HeaderFields,
+        body: u32,
+        side: Side,
+        visibility: &Visibility,
+        findings: &mut Findings,
+    ) -> Delivery {
         let was_out_of_step = self.position.is_none() || self.missed > 0;
-        self.position = self.locate(header, side, view, notes);
+        self.position = self.locate(header, side, visibility, findings);
         let Some(number) = self.position else {
-            notes.pass_over(rules::SEQUENCE.id, view.loss().unwrap_or(Doubt::MidStream));
+            findings.count_unjudged(rules::SEQUENCE.id, visibility.doubt_of_loss().unwrap_or(Doubt::MidStream));
             return Delivery::Nothing;
         };
         let is_new = self.newest.is_none_or(|newest| self.is_beyond(number, newest));
@@ -171,8 +188,9 @@ impl SequenceTracker {
         let is_last = header.payload && self.newest == Some(number);
         if !is_last && header.replayed.is_some_and(|replayed| replayed != (header.payload && !is_new)) {
             // A replay may repeat flits that the stream has not shown.
-            let doubt = view.past(side).or(view.loss()).filter(|_| header.payload && is_new);
-            notes.suspect(rules::REPLAY_OP.by("op", header.replayed == Some(true)), doubt);
+            let doubt =
+                visibility.doubt_of_history(side).or(visibility.doubt_of_loss()).filter(|_| header.payload && is_new);
+            findings.report_unless(rules::REPLAY_OP.violation("op", header.replayed == Some(true)), doubt);
         }
         if is_new {
             let mut passed = self.newest.unwrap_or(number);
@@ -189,18 +207,20 @@ impl SequenceTracker {
             return Delivery::Nothing;
         }
         // A replayed flit whose first transmission was corrupted looks new to a monitor.
-        notes.saw_if(!is_new || was_out_of_step && self.asked.front() == Some(&number), "replay");
-        notes.saw_if(is_new && number == Seq(self.max_seq), "sequence-wrap");
+        findings.cover_if(!is_new || was_out_of_step && self.asked.front() == Some(&number), "replay");
+        findings.cover_if(is_new && number == Seq(self.max_seq), "sequence-wrap");
         if self.bodies[usize::from(number.0)].replace(body).is_some_and(|before| before != body) {
-            notes.broken(rules::REPLAY_BODY.by("flitSeqNo", number.0));
+            findings.report(rules::REPLAY_BODY.violation("flitSeqNo", number.0));
         }
         match self.acked.filter(|_| is_new) {
             Some(acked) if number.after(acked, self.max_seq) == self.max_seq / 2 + 1 => {
                 let violation =
-                    rules::WINDOW.by("flitSeqNo", number.0).hint(format!("the last Ack was {:#x}", acked.0));
-                notes.suspect(violation, view.partner(side));
+                    rules::WINDOW.violation("flitSeqNo", number.0).hint(format!("the last Ack was {:#x}", acked.0));
+                findings.report_unless(violation, visibility.doubt_of_partner(side));
             }
-            None if is_new => notes.pass_over(rules::WINDOW.id, view.partner(side).unwrap_or(Doubt::MidStream)),
+            None if is_new => {
+                findings.count_unjudged(rules::WINDOW.id, visibility.doubt_of_partner(side).unwrap_or(Doubt::MidStream))
+            }
             _ => {}
         }
         let delivery = match self.delivered {

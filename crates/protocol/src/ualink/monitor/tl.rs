@@ -7,7 +7,7 @@ use super::framing::{FramingSearch, is_inserted};
 use super::ledger::CreditLedger;
 use super::parameters::LinkParameters;
 use super::upli::UpliMonitor;
-use crate::monitor::{Doubt, Given, Monitor, Notes, Side, Start, View};
+use crate::monitor::{Doubt, Findings, Monitor, MonitorOptions, Side, Start, Visibility};
 use crate::ualink::credits::{Account, Amount};
 use crate::ualink::rules;
 use crate::ualink::tl::{
@@ -49,7 +49,7 @@ impl Framing {
 
 /// The monitor's state above the framing. Each array is indexed by side.
 struct LinkState {
-    view: View,
+    visibility: Visibility,
     /// The credits that each side may spend.
     ledgers: [CreditLedger; 2],
     upli: UpliMonitor,
@@ -64,7 +64,7 @@ struct LinkState {
 struct FlitListener<'a> {
     side: Side,
     state: &'a mut LinkState,
-    notes: &'a mut Notes,
+    findings: &'a mut Findings,
     /// The kinds of the flit's lower and upper halves, as the parser reports them.
     kinds: [Option<HalfKind>; 2],
     /// Whether the address of the request that is being decoded is known.
@@ -72,19 +72,19 @@ struct FlitListener<'a> {
 }
 
 /// Notes that no rule of the TL or of UPLI can be judged, and why.
-pub fn pass_over_tl_rules(doubt: Doubt, notes: &mut Notes) {
-    notes.pass_over("tl.*", doubt);
-    notes.pass_over("upli.*", doubt);
+pub fn pass_over_tl_rules(doubt: Doubt, findings: &mut Findings) {
+    findings.count_unjudged("tl.*", doubt);
+    findings.count_unjudged("upli.*", doubt);
 }
 
 impl TlMonitor {
-    pub fn new(LinkParameters { authenticated, encrypted, .. }: LinkParameters, given: Given) -> Self {
+    pub fn new(LinkParameters { authenticated, encrypted, .. }: LinkParameters, given: MonitorOptions) -> Self {
         let streams = std::array::from_fn(|_| match given.start {
             Start::MidStream => Framing::Unknown(FramingSearch::START),
             Start::Auto | Start::Reset => Framing::at_control(authenticated),
         });
         let state = LinkState {
-            view: View::new(given),
+            visibility: Visibility::new(given),
             ledgers: Default::default(),
             upli: UpliMonitor::new(encrypted.then_some(Doubt::Encrypted)),
             is_fresh: [given.start == Start::Auto; 2],
@@ -96,7 +96,7 @@ impl TlMonitor {
     /// Forgets the framing of a side, after some of its flits have been missed.
     pub fn lose(&mut self, side: Side) {
         self.streams[side as usize] = Framing::Unknown(FramingSearch::START);
-        self.state.view.lose(side);
+        self.state.visibility.unlock(side);
         self.state.is_fresh[side as usize] = false;
         self.state.addresses[side as usize].clear();
     }
@@ -108,29 +108,29 @@ impl TlMonitor {
         side: Side,
         flit: &[u8; FLIT_BYTES],
         message_bits: u8,
-        notes: &mut Notes,
+        findings: &mut Findings,
     ) -> [Option<HalfKind>; 2] {
         let search = match self.streams[side as usize] {
-            Framing::Known(_) => return self.parse(side, flit, message_bits, notes),
+            Framing::Known(_) => return self.parse(side, flit, message_bits, findings),
             Framing::Unknown(search) => search,
         };
-        self.state.view.lose(side);
+        self.state.visibility.unlock(side);
         match search.owed() {
             Some(owed @ (0 | 1)) if owed == 0 || !is_inserted(flit, message_bits, 1) => {
                 self.streams[side as usize] = Framing::at_control(self.authenticated);
                 if owed == 0 {
-                    return self.parse(side, flit, message_bits, notes);
+                    return self.parse(side, flit, message_bits, findings);
                 }
                 // The swapped half belongs to a field that was missed, so the parser is shown a NOP message there.
                 let mut flit = *flit;
                 flit[HALF_BYTES] = NOP_MESSAGE;
-                [self.parse(side, &flit, message_bits | 2, notes)[0], None]
+                [self.parse(side, &flit, message_bits | 2, findings)[0], None]
             }
             _ => {
-                pass_over_tl_rules(Doubt::MidStream, notes);
+                pass_over_tl_rules(Doubt::MidStream, findings);
                 let next = search.after(flit, message_bits, self.authenticated);
                 if next.is_none() {
-                    notes.broken(rules::FRAMING.by_bytes("first bytes", flit));
+                    findings.report(rules::FRAMING.violation_by_bytes("first bytes", flit));
                 }
                 self.streams[side as usize] = Framing::Unknown(next.unwrap_or(FramingSearch::START));
                 [None; 2]
@@ -143,24 +143,24 @@ impl TlMonitor {
         side: Side,
         flit: &[u8; FLIT_BYTES],
         message_bits: u8,
-        notes: &mut Notes,
+        findings: &mut Findings,
     ) -> [Option<HalfKind>; 2] {
         let Framing::Known(parser) = &mut self.streams[side as usize] else { return [None; 2] };
-        if self.state.view.follow(side) {
+        if self.state.visibility.lock(side) {
             self.state.upli = UpliMonitor::new(self.state.upli.cipher);
         }
         self.train.clear_flits();
         self.train.push_bytes(flit, message_bits);
         let was_owed = parser.owed;
-        let mut listener = FlitListener { side, state: &mut self.state, notes, kinds: [None; 2], has_address: true };
+        let mut listener = FlitListener { side, state: &mut self.state, findings, kinds: [None; 2], has_address: true };
         let parsed = parser.parse(&mut self.train, &mut listener);
         let kinds = listener.kinds;
         if kinds[0] == Some(HalfKind::Control) {
-            notes.saw_if(was_owed == 1, "swap");
-            notes.saw_if(parser.allowance.requests == 1 || parser.allowance.responses == 1, "rate-limit-reached");
+            findings.cover_if(was_owed == 1, "swap");
+            findings.cover_if(parser.allowance.requests == 1 || parser.allowance.responses == 1, "rate-limit-reached");
         }
         if let Err(violation) = parsed {
-            notes.broken(violation);
+            findings.report(violation);
             self.lose(side);
         }
         kinds
@@ -168,39 +168,39 @@ impl TlMonitor {
 }
 
 /// Records, for the coverage report, the features that a half-flit uses.
-fn note_features(kind: HalfKind, half: &[u8; HALF_BYTES], notes: &mut Notes) {
+fn note_features(kind: HalfKind, half: &[u8; HALF_BYTES], findings: &mut Findings) {
     match (kind, half[0]) {
         (HalfKind::Control, _) => {
             for field in Control(*half).fields().into_iter().flatten() {
-                notes.saw_if(matches!(field, Field::Request(request) if request.cload()), "cache-load");
-                notes.saw(describe::name(field));
+                findings.cover_if(matches!(field, Field::Request(request) if request.cload()), "cache-load");
+                findings.cover(describe::name(field));
             }
         }
-        (HalfKind::ByteEnable, _) => notes.saw("byte-enables"),
-        (HalfKind::AuthTags, _) => notes.saw("auth-tags"),
-        (HalfKind::Message, NOP_MESSAGE) => notes.saw("nop-message"),
-        (HalfKind::Message, POISON) => notes.saw("poison"),
+        (HalfKind::ByteEnable, _) => findings.cover("byte-enables"),
+        (HalfKind::AuthTags, _) => findings.cover("auth-tags"),
+        (HalfKind::Message, NOP_MESSAGE) => findings.cover("nop-message"),
+        (HalfKind::Message, POISON) => findings.cover("poison"),
         _ => {}
     }
 }
 
 impl Monitor for TlMonitor {
-    fn observe(&mut self, side: Side, bytes: &[u8], message_bits: u8, notes: &mut Notes) {
+    fn observe(&mut self, side: Side, bytes: &[u8], message_bits: u8, findings: &mut Findings) {
         let Some(flit) = bytes.first_chunk() else { return };
-        let kinds = self.follow(side, flit, message_bits, notes);
+        let kinds = self.follow(side, flit, message_bits, findings);
         for (index, (name, half)) in ["lower", "upper"].into_iter().zip(flit.as_chunks().0).enumerate() {
             let kind = kinds[index].or((message_bits >> index & 1 == 1).then_some(HalfKind::Message));
             if let Some(kind) = kind {
-                note_features(kind, half, notes);
+                note_features(kind, half, findings);
             }
-            notes.describe(|fields| describe::half(name, kind, half, fields));
+            findings.describe(|fields| describe::half(name, kind, half, fields));
         }
     }
 
     fn on_reset(&mut self, side: Side) {
         self.lose(side);
         self.streams[side as usize] = Framing::at_control(self.authenticated);
-        self.state.view.on_reset(side);
+        self.state.visibility.on_reset(side);
     }
 
     fn is_unfinished(&self) -> bool {
@@ -218,53 +218,54 @@ impl Monitor for TlMonitor {
 
 impl Listener for FlitListener<'_> {
     fn credit(&mut self, account: Account, amount: Amount) {
-        let doubt = self.state.view.all(self.side);
-        self.state.ledgers[self.side.other() as usize].give(account, amount, doubt, self.notes);
+        let doubt = self.state.visibility.doubt_of_both(self.side);
+        self.state.ledgers[self.side.other() as usize].give(account, amount, doubt, self.findings);
     }
 
     fn released(&mut self, shared_data_buffers: bool) {
-        self.notes.saw("credit-release");
-        self.notes.saw_if(shared_data_buffers, "shared-data-buffers");
+        self.findings.cover("credit-release");
+        self.findings.cover_if(shared_data_buffers, "shared-data-buffers");
         self.state.ledgers[self.side.other() as usize].release(shared_data_buffers);
         if std::mem::take(&mut self.state.is_fresh[self.side as usize]) {
-            self.state.view.vouch_for(self.side);
+            self.state.visibility.mark_from_reset(self.side);
         }
     }
 
     fn admit(&mut self, transfer: &Transfer) -> Checked {
-        let LinkState { view, ledgers, upli, is_fresh, addresses } = &mut *self.state;
+        let LinkState { visibility, ledgers, upli, is_fresh, addresses } = &mut *self.state;
         let side = self.side;
         let account = transfer.shape.account();
         // A side may send as soon as its partner has released credits, even before it has released its own.
-        is_fresh[side as usize] &= view.past(side.other()).is_none();
-        let doubt = view.partner(side).or(view.past(side.other()));
-        ledgers[side as usize].spend(account, transfer.shape.cost(), doubt, self.notes);
-        self.notes.saw(if account.is_pool() { "pool-credit" } else { "vc-credit" });
+        is_fresh[side as usize] &= visibility.doubt_of_history(side.other()).is_none();
+        let doubt = visibility.doubt_of_partner(side).or(visibility.doubt_of_history(side.other()));
+        ledgers[side as usize].spend(account, transfer.shape.cost(), doubt, self.findings);
+        self.findings.cover(if account.is_pool() { "pool-credit" } else { "vc-credit" });
         if let Header::Request(request) = transfer.header() {
             addresses[side as usize].push_back(std::mem::replace(&mut self.has_address, true));
-            upli.open(side, request, view, self.notes);
+            upli.open(side, request, visibility, self.findings);
         }
         Ok(())
     }
 
     fn deliver(&mut self, transfer: Transfer) {
-        let LinkState { view, upli, addresses, .. } = &mut *self.state;
+        let LinkState { visibility, upli, addresses, .. } = &mut *self.state;
         match transfer.header() {
             Header::Request(request) => {
-                upli.request(request, transfer, addresses[self.side as usize].pop_front() == Some(true), self.notes);
+                upli.request(request, transfer, addresses[self.side as usize].pop_front() == Some(true), self.findings);
             }
-            Header::Response(response) => upli.response(self.side, response, &transfer, view, self.notes),
+            Header::Response(response) => upli.response(self.side, response, &transfer, visibility, self.findings),
         }
     }
 
     fn on_recoverable_violation(&mut self, violation: Box<Violation>) -> Checked {
-        self.notes.broken(violation);
+        self.findings.report(violation);
         Ok(())
     }
 
     fn on_empty_way(&mut self, way: u8) -> Checked {
         self.has_address = false;
-        self.notes.suspect(rules::CACHE.by("CWAY", way), self.state.view.past(self.side));
+        self.findings
+            .report_unless(rules::CACHE.violation("CWAY", way), self.state.visibility.doubt_of_history(self.side));
         Ok(())
     }
 

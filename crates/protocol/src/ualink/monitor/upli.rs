@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::Checked;
-use crate::monitor::{Doubt, Kind, Notes, Side, Tags, Transaction, View, bound};
+use crate::monitor::{Doubt, Findings, Kind, Side, TagTable, Transaction, Visibility, clear_if_full};
 use crate::ualink::rules;
 use crate::ualink::upli::{BEAT, Command, Request, Response, Transfer};
 use flitwise_base::transaction::{Access, EndpointId, Op, Status};
@@ -11,7 +11,7 @@ use flitwise_base::transaction::{Access, EndpointId, Op, Status};
 pub struct UpliMonitor {
     /// The reason why most rules cannot be judged, if the link is encrypted.
     pub cipher: Option<Doubt>,
-    tags: Tags<OpenRequest>,
+    tags: TagTable<OpenRequest>,
     /// The read responses that are coming one beat at a time, by their sender, destination and tag.
     gathering: HashMap<(Side, EndpointId, u32), Transaction>,
 }
@@ -28,70 +28,80 @@ struct OpenRequest {
 
 impl UpliMonitor {
     pub fn new(cipher: Option<Doubt>) -> Self {
-        let mut tags = Tags::new([&rules::TAG_IN_USE, &rules::NO_REQUEST]);
+        let mut tags = TagTable::new([&rules::TAG_IN_USE, &rules::NO_REQUEST]);
         tags.doubt = cipher;
         Self { cipher, tags, gathering: HashMap::new() }
     }
 
     /// Checks a request whose control field has come, and marks its tag as in use.
-    pub fn open(&mut self, side: Side, request: Request, view: &View, notes: &mut Notes) {
-        notes.saw(request.command().name());
+    pub fn open(&mut self, side: Side, request: Request, visibility: &Visibility, findings: &mut Findings) {
+        findings.cover(request.command().name());
         if let Err(violation) = request.check() {
-            notes.suspect(violation, self.cipher);
+            findings.report_unless(violation, self.cipher);
         }
         let open = OpenRequest { request, seen: 0, status: None };
-        self.tags.open((side, request.source().value(), request.tag().value().into()), open, view, notes);
+        self.tags.open((side, request.source().value(), request.tag().value().into()), open, visibility, findings);
     }
 
     /// Checks the byte enables of a request whose data has come, and reports it as a transaction.
-    pub fn request(&self, request: Request, transfer: Transfer, has_address: bool, notes: &mut Notes) {
+    pub fn request(&self, request: Request, transfer: Transfer, has_address: bool, findings: &mut Findings) {
         if let Err(violation) = check_enables(request, &transfer) {
-            notes.suspect(violation, self.cipher);
+            findings.report_unless(violation, self.cipher);
         }
-        notes.transaction(|| {
+        findings.transaction(|| {
             let whole = as_transaction(request, transfer);
             Transaction { address: whole.address.filter(|_| has_address), ..whole }
         });
     }
 
     /// Checks a response, by itself and against its request.
-    pub fn response(&mut self, side: Side, response: Response, transfer: &Transfer, view: &View, notes: &mut Notes) {
+    pub fn response(
+        &mut self,
+        side: Side,
+        response: Response,
+        transfer: &Transfer,
+        visibility: &Visibility,
+        findings: &mut Findings,
+    ) {
         let key = (side, response.destination().value(), response.tag().value().into());
         let len = response.num_beats().value();
         let offset = response.offset().value();
         let status = response.status().value();
         let is_part = response.read() && len == 0 && (offset > 0 || !response.last());
-        notes.saw_if(is_part, "single-beat-response");
-        notes.saw_if(len > 0, "multi-beat-response");
-        notes.saw_if(status != 0, "error-status");
+        findings.cover_if(is_part, "single-beat-response");
+        findings.cover_if(len > 0, "multi-beat-response");
+        findings.cover_if(status != 0, "error-status");
         if !response.read() && len > 0 {
-            notes.broken(rules::RESPONSE_FIELDS.by("LEN", len));
+            findings.report(rules::RESPONSE_FIELDS.violation("LEN", len));
         } else if offset > 0 && !is_part {
-            notes.broken(rules::RESPONSE_FIELDS.by("OFFSET", offset));
+            findings.report(rules::RESPONSE_FIELDS.violation("OFFSET", offset));
         }
-        let open = self.tags.close(key, view, notes);
+        let open = self.tags.close(key, visibility, findings);
         // A vendor-defined command may have any status but ISOLATE, which never crosses a link.
         let is_isolate = status == 0xF && !response.read();
         if Status::from_code(status).is_none()
             && (is_isolate || open.is_none_or(|open| !open.request.command().is_vendor_defined()))
         {
-            notes.suspect(rules::STATUS.by("STATUS", status), (open.is_none() && !is_isolate).then_some(Doubt::Vendor));
+            findings.report_unless(
+                rules::STATUS.violation("STATUS", status),
+                (open.is_none() && !is_isolate).then_some(Doubt::Vendor),
+            );
         }
         if let Some(open) = open {
             let beats = (((1 << (len + 1)) - 1) << offset) as u8;
             if let Err(violation) = check_answer(open, response, beats) {
-                notes.suspect(violation, self.cipher.or(view.loss()));
+                findings.report_unless(violation, self.cipher.or(visibility.doubt_of_loss()));
             }
             if !response.is_final() {
                 self.tags.reopen(key, OpenRequest { seen: open.seen | beats, status: Some(status), ..open });
             }
-        } else if let Some(doubt) = view.all(side).or(self.cipher) {
-            notes.pass_over(rules::MISMATCH.id, doubt);
+        } else if let Some(doubt) = visibility.doubt_of_both(side).or(self.cipher) {
+            findings.count_unjudged(rules::MISMATCH.id, doubt);
         }
-        if notes.describes {
+        if findings.describes {
             let source =
                 open.map(|open| open.request.destination()).or(Some(response.source()).filter(|id| id.value() > 0));
-            self.gather(key, source.map(|id| id.value()), response, transfer, notes);
+            self.gather(key, source.map(|id| id.value()), response, transfer, findings);
         }
     }
 
@@ -102,7 +112,7 @@ impl UpliMonitor {
         source: Option<EndpointId>,
         response: Response,
         transfer: &Transfer,
-        notes: &mut Notes,
+        findings: &mut Findings,
     ) {
         let (_, destination, tag) = key;
         let fresh = || {
@@ -124,9 +134,9 @@ impl UpliMonitor {
         whole.size = whole.data.len();
         whole.poisoned |= transfer.shape.poison() != 0;
         if response.is_final() {
-            notes.transactions.push(whole);
+            findings.transactions.push(whole);
         } else {
-            bound(&mut self.gathering);
+            clear_if_full(&mut self.gathering);
             self.gathering.insert(key, whole);
         }
     }
@@ -188,7 +198,7 @@ fn check_enables(request: Request, transfer: &Transfer) -> Checked {
             let block = request.address() as usize % 256 - start;
             let from = block + covered.start;
             let to = block + covered.end - 1;
-            let violation = rules::ENABLES.by("enabled byte", ((block + stray) % 256) as u64);
+            let violation = rules::ENABLES.violation("enabled byte", ((block + stray) % 256) as u64);
             Err(violation.hint(format!("the request has bytes {from:#x} to {to:#x} of its block")))
         }
         None => Ok(()),
@@ -198,7 +208,7 @@ fn check_enables(request: Request, transfer: &Transfer) -> Checked {
 /// Checks a response against its request. `beats` has a bit for each beat that this response answers.
 fn check_answer(OpenRequest { request, seen, status }: OpenRequest, response: Response, beats: u8) -> Checked {
     let command = request.command();
-    let wrong = |field, value: u8, hint| Err(rules::MISMATCH.by(field, value).hint(hint));
+    let wrong = |field, value: u8, hint| Err(rules::MISMATCH.violation(field, value).hint(hint));
     // The response to a message, or to a vendor-defined atomic, may take either channel.
     let may_take_either = command == Command::WRITE_MESSAGE || command.0 >= 0x3C;
     let expected = request.answer(0);

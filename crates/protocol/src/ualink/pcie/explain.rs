@@ -1,7 +1,7 @@
 //! Describes a 256 B flit for `explain`.
 
 use super::header::DLP_AT;
-use crate::anatomy::{ASSUMED, Coded, Codeword, Layer};
+use crate::anatomy::{ASSUMED, CodedPacket, Codeword, Layer};
 use flitwise_base::coding::pcie::FEC_AT;
 
 /// Describes the bytes of a flit that are not payload.
@@ -21,7 +21,7 @@ pub fn flit_overhead(bytes: &[u8]) -> Layer {
 }
 
 /// Shows a flit as its three FEC groups, and as the bytes that each of `lanes` lanes carries.
-pub fn coded(flit: &[u8], lanes: usize) -> Coded {
+pub fn coded(flit: &[u8], lanes: usize) -> CodedPacket {
     let strided = |bytes: &[u8], first: usize, step: usize| {
         bytes.iter().skip(first).step_by(step).map(|&byte| byte.into()).collect()
     };
@@ -29,7 +29,7 @@ pub fn coded(flit: &[u8], lanes: usize) -> Coded {
         message: strided(&flit[..FEC_AT], group, 3),
         parity: strided(&flit[FEC_AT..], (group + 2) % 3, 3),
     };
-    Coded {
+    CodedPacket {
         code: "the PCIe flit's FEC".into(),
         symbol_bits: 8,
         codewords: (0..3).map(codeword).collect(),

@@ -6,7 +6,7 @@ use crate::ualink::dl::window::{Config, ExplicitCountdown, NextFlit, Window};
 use crate::ualink::dl::{self, Seq};
 
 /// The highest sequence number.
-pub const TOP: u16 = 1023;
+pub const MAX_SEQ: u16 = 1023;
 /// The number of times that a Nak is sent, in case one is lost.
 const NAK_COPIES: u8 = 3;
 
@@ -49,13 +49,13 @@ impl<B: Clone + Send> dl::Replay<B> for Replay<B> {
 
     fn new(config: Config) -> Self {
         Self {
-            window: Window::new(config, TOP),
+            window: Window::new(config, MAX_SEQ),
             explicit: ExplicitCountdown::START,
             sent_payload: false,
-            acked: Seq(TOP),
+            acked: Seq(MAX_SEQ),
             naks_left: 0,
-            delivered: Seq(TOP),
-            counted: Some(Seq(TOP)),
+            delivered: Seq(MAX_SEQ),
+            counted: Some(Seq(MAX_SEQ)),
             missed: 0,
             waiting: None,
         }
@@ -98,20 +98,20 @@ impl<B: Clone + Send> dl::Replay<B> for Replay<B> {
         if command == Command::Explicit {
             self.counted = Some(seq);
         } else {
-            self.counted = self.counted.map(|last| if payload { last.next(TOP) } else { last });
+            self.counted = self.counted.map(|last| if payload { last.next(MAX_SEQ) } else { last });
             self.window.acknowledge(seq);
             if command == Command::Nak {
-                self.window.replay_from(seq.next(TOP));
+                self.window.replay_from(seq.next(MAX_SEQ));
             }
         }
         match self.counted {
-            Some(number) if payload && number == self.delivered.next(TOP) => {
+            Some(number) if payload && number == self.delivered.next(MAX_SEQ) => {
                 self.delivered = number;
                 self.waiting = None;
                 true
             }
             // This is a NOP with the expected number, or a replay that has gone back further than was needed.
-            Some(number) if self.delivered.after(number, TOP) <= TOP / 2 => {
+            Some(number) if self.delivered.after(number, MAX_SEQ) <= MAX_SEQ / 2 => {
                 self.waiting = None;
                 false
             }

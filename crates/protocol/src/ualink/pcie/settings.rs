@@ -1,6 +1,6 @@
 //! The keys of `[ualink-128g]`, and the physical layer that follows from them.
 
-use super::replay::TOP;
+use super::replay::MAX_SEQ;
 use crate::hardware::{PORT_RATES, link};
 use crate::ualink::keys::LINK_LATENCY;
 use crate::ualink::line::Line;
@@ -154,7 +154,7 @@ pub fn physical_layer(resolver: &mut Resolver, hardware: &Hardware) -> Result<Ph
     Ok(PhysicalLayer {
         line: Line { flit_time, interleave: 1, delay, markers: false, lanes, station_lanes: 8 },
         coding: Coding { line_rate, codeword_time: flit_time, ..Coding::plain(Fec::Pcie, net_rate) },
-        window: TOP / 2,
+        window: MAX_SEQ / 2,
         strict_sequence: false,
         port: format!("x{lanes} {gigatransfers} GT/s"),
     })

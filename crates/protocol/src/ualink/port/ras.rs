@@ -6,10 +6,10 @@ use crate::FULL_RATE;
 use crate::ualink::dl::{self, Dl, Format, MessageHandler, Packet, Replay, SlotUse, UART_CHANNEL};
 use crate::ualink::line::{Line, Slot};
 use crate::ualink::reconciliation::{self, Fault, FaultDetector, control_flit};
-use crate::ualink::settings::Resolved;
+use crate::ualink::settings::UalinkConfig;
 use crate::ualink::tl;
 use crate::ualink::upli::{PoisonInjector, Transfer};
-use crate::{Counters, Link, PortFault, Queues, Repair, Transmission};
+use crate::{Counters, EgressQueues, LinkEnd, PortFault, RepairTimer, Transmission};
 use flitwise_base::coding::{Noise, Phy};
 use flitwise_base::support::bits;
 use flitwise_base::units::{Picos, Time};
@@ -25,7 +25,7 @@ pub struct Ras {
     /// The real PCS, which a link has at `wire` fidelity and 200G.
     phy: Option<Box<Phy>>,
     fault_detector: FaultDetector,
-    repair: Repair,
+    repair: RepairTimer,
     /// The configurations with which the TL and the DL start again after a reset.
     tl_config: tl::Config,
     dl_config: dl::Config,
@@ -57,18 +57,17 @@ impl Ras {
 
 impl<F: Format> Port<F> {
     /// Prepares the port for a link that can fail.
-    pub(super) fn enable_ras(&mut self, link: Link, resolved: &Resolved) {
-        let mut dl = resolved.dl;
+    pub(super) fn enable_ras(&mut self, link: LinkEnd, config: &UalinkConfig) {
+        let mut dl = config.dl;
         dl.replay.lossy = true;
         self.dl.replay.configure(dl.replay);
-        let phy =
-            resolved.coding.pcs.filter(|_| dl.wire).map(|mode| Box::new(Phy::new(mode, &control_flit(None, true))));
+        let phy = config.coding.pcs.filter(|_| dl.wire).map(|mode| Box::new(Phy::new(mode, &control_flit(None, true))));
         self.ras = Some(Box::new(Ras {
             noise: link.noise,
             phy,
             fault_detector: FaultDetector::default(),
-            repair: Repair::new(resolved.recovery_delay),
-            tl_config: resolved.tl[link.own.end as usize],
+            repair: RepairTimer::new(config.recovery_delay),
+            tl_config: config.tl[link.local.end as usize],
             dl_config: dl,
             full_width: self.line,
             trailing_nops: 0,
@@ -96,7 +95,7 @@ impl<F: Format> Port<F> {
             PortFault::Narrow(by, _) => {
                 self.line = ras.full_width.narrowed(by);
                 self.slot = self.line.catch_up(Slot::default(), now.max(self.slot.start)).0;
-                ras.dl_config.replay.watchdog = dl::WATCHDOG / self.line.flit_time;
+                ras.dl_config.replay.watchdog = dl::ACK_TIMEOUT / self.line.flit_time;
                 self.dl.replay.configure(ras.dl_config.replay);
             }
             PortFault::Poison(count) => ras.to_poison = ras.to_poison.saturating_add(count),
@@ -114,7 +113,7 @@ impl<F: Format> Port<F> {
         let due = if ras.trailing_nops > 0 {
             Time::ZERO
         } else if self.dl.is_down() {
-            if waiting == 0 { ras.repair.due() } else { Time::ZERO }
+            if waiting == 0 { ras.repair.poll_timeout() } else { Time::ZERO }
         } else if ras.simulates_every_nop || ras.must_contain {
             Time::ZERO
         } else {
@@ -129,7 +128,7 @@ impl<F: Format> Port<F> {
     pub(super) fn transmit_with_ras(
         &mut self,
         now: Time,
-        queues: &mut impl Queues<Transfer>,
+        queues: &mut impl EgressQueues<Transfer>,
     ) -> Option<Transmission<Packet<F>>> {
         self.maintain(now, queues);
         if now < self.slot.start || self.poll_timeout(queues.waiting()) > now {
@@ -162,7 +161,7 @@ impl<F: Format> Port<F> {
 
     /// Resets the port if a repair is due. Then it drops all queued transfers if the link is down, or runs the firmware
     /// if the link is up.
-    fn maintain(&mut self, now: Time, queues: &mut impl Queues<Transfer>) {
+    fn maintain(&mut self, now: Time, queues: &mut impl EgressQueues<Transfer>) {
         let Some(mut ras) = self.ras.take() else { return };
         if ras.repair.poll(now) && self.violation.is_none() {
             self.count_layers(&mut ras.counters);
@@ -185,7 +184,7 @@ impl<F: Format> Port<F> {
     }
 
     /// Fills the current slot as `fill_slot` does, but with no more TL flits than pacing allows.
-    pub(super) fn fill_paced(&mut self, queues: &mut impl Queues<Transfer>) -> (Packet<F>, SlotUse) {
+    pub(super) fn fill_paced(&mut self, queues: &mut impl EgressQueues<Transfer>) -> (Packet<F>, SlotUse) {
         let now = self.slot.start;
         let has_work = self.tl.has_work(queues.waiting());
         let tl = &mut self.tl;

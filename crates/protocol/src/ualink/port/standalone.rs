@@ -4,7 +4,7 @@ use super::Port;
 use crate::ualink::dl::{Format, Packet};
 use crate::ualink::tl::{Train, WireFlit};
 use crate::ualink::upli::Transfer;
-use crate::{Checked, Queues};
+use crate::{Checked, EgressQueues};
 
 impl<F: Format> Port<F> {
     pub fn enable(&mut self) {
@@ -12,13 +12,13 @@ impl<F: Format> Port<F> {
     }
 
     /// Returns the DL flit of the next flit time, even if it is a NOP that tells the partner nothing.
-    pub fn next_dl_flit(&mut self, queues: &mut impl Queues<Transfer>) -> Packet<F> {
+    pub fn next_dl_flit(&mut self, queues: &mut impl EgressQueues<Transfer>) -> Packet<F> {
         let (packet, sent) = self.fill_paced(queues);
         self.launch(packet, sent).packet
     }
 
     /// Returns the next TL flit, if there is anything to send.
-    pub fn next_tl_flit(&mut self, queues: &mut impl Queues<Transfer>) -> Option<WireFlit> {
+    pub fn next_tl_flit(&mut self, queues: &mut impl EgressQueues<Transfer>) -> Option<WireFlit> {
         let mut train = Train::default();
         if self.violation.is_none() {
             self.tl.fill(self.slot.start, queues, &mut train, 1);

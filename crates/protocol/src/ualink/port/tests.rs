@@ -3,8 +3,8 @@ use std::collections::VecDeque;
 use super::*;
 use crate::ualink::credits::{Amount, Credits};
 use crate::ualink::{DESCRIPTOR_128G, DESCRIPTOR_200G, Ualink};
-use crate::{End, Hardware};
-use flitwise_base::coding::{Errors, Noise};
+use crate::{DeviceKind, Hardware};
+use flitwise_base::coding::{ErrorModel, Noise};
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{Access, Op, Request, Sideband};
 
@@ -27,10 +27,11 @@ fn at_200g() -> Ualink<dl::Flit640> {
 /// Runs a link for `slots` flit times. In the first half, the ports send each other bursts of writes with long silences
 /// between them. With `every_nop`, no NOP flit is skipped.
 fn exchange_flits<F: Format>(fabric: &Ualink<F>, seed: u64, ber: f64, slots: u64, every_nop: bool) -> Observed<F> {
-    let Resolved { line: Line { flit_time, .. }, coding, .. } = fabric.resolved;
-    let noise = |end| Noise::new(coding, Errors::new(coding.fec, ber, 1.0), false, 2 * seed + end);
-    let link = |end| Link { noise: noise(end), ..Link::sound(End::Accelerator, End::Accelerator) };
-    let mut ports = [0, 1].map(|end| fabric.accelerator_ends[0].on(link(end), &fabric.resolved));
+    let UalinkConfig { line: Line { flit_time, .. }, coding, .. } = fabric.config;
+    let noise = |end| Noise::new(coding, ErrorModel::new(coding.fec, ber, 1.0), false, 2 * seed + end);
+    let link =
+        |end| LinkEnd { noise: noise(end), ..LinkEnd::error_free(DeviceKind::Accelerator, DeviceKind::Accelerator) };
+    let mut ports = [0, 1].map(|end| fabric.accelerator_ends[0].on(link(end), &fabric.config));
     for ras in ports.iter_mut().flat_map(|port| &mut port.ras) {
         ras.trailing_nops = if every_nop { u32::MAX } else { 0 };
     }
@@ -98,6 +99,9 @@ fn a_link_that_acknowledges_nothing_for_a_millisecond_goes_down() {
 
 #[test]
 fn each_end_learns_from_link_messages_who_its_partner_is() {
-    let ends = [Identity { end: End::Accelerator, id: 1023, port: 3 }, Identity { end: End::Switch, id: 7, port: 300 }];
+    let ends = [
+        Identity { end: DeviceKind::Accelerator, id: 1023, port: 3 },
+        Identity { end: DeviceKind::Switch, id: 7, port: 300 },
+    ];
     assert_eq!(crate::Fabric::discover(&at_200g(), ends), Some([ends[1], ends[0]]));
 }

@@ -59,7 +59,7 @@ impl Reads {
     ) -> Checked<Option<Response>> {
         let tag = header.tag().value();
         let Some(status) = Status::from_code(header.status().value()) else {
-            return Err(rules::STATUS.by("Status", header.status().value()));
+            return Err(rules::STATUS.violation("Status", header.status().value()));
         };
         let mut poisoned = transfer.shape.poison() != 0;
         let is_single_beat = header.read() && (!header.is_final() || header.offset().value() > 0);

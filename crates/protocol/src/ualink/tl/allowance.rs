@@ -22,7 +22,7 @@ impl Allowance {
             ("request allowance", &mut self.requests)
         };
         if *left == 0 {
-            return Err(rules::RATE.by(field, 0u8));
+            return Err(rules::RATE.violation(field, 0u8));
         }
         *left -= 1;
         Ok(())

@@ -19,7 +19,7 @@ pub struct Config {
     /// Whether authentication tags follow each control half-flit (§5.1.1).
     pub authenticated: bool,
     /// Whether this end makes and checks the authentication tags. A switch only carries them.
-    pub ends_tags: bool,
+    pub terminates_auth_tags: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

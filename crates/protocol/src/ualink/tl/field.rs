@@ -124,7 +124,7 @@ impl CompressedRequest {
             0 => (Command::READ, 0xFF, u2::ZERO),
             4 => (Command::WRITE, 0, self.len()),
             6 => (Command::WRITE_FULL, 0, self.len()),
-            other => return Err(rules::COMPRESSED_COMMAND.by("CMD", other)),
+            other => return Err(rules::COMPRESSED_COMMAND.violation("CMD", other)),
         };
         Ok(Request::default()
             .with_cmd(u6::masked_new(command.0))
@@ -231,8 +231,8 @@ impl Control {
             let sectors = usize::from(SECTORS_OF_FTYPE[usize::from(ftype)]);
             if end & sectors.wrapping_sub(1) != 0 {
                 return match sectors {
-                    0 => Err(rules::FTYPE.by("FTYPE", ftype)),
-                    _ => Err(rules::ALIGNMENT.by("FTYPE", ftype)),
+                    0 => Err(rules::FTYPE.violation("FTYPE", ftype)),
+                    _ => Err(rules::ALIGNMENT.violation("FTYPE", ftype)),
                 };
             }
             tops |= u32::from(self.get(end - 1) != [0; 4]) << (end - 1);

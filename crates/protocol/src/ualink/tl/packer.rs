@@ -18,7 +18,7 @@ use super::returns::PendingReturns;
 use super::sequencer::Sequencer;
 use crate::ualink::credits::{Account, Amount, Credits};
 use crate::ualink::upli::{Header, READ_RESPONSES, REQUESTS, Transfer, WRITE_RESPONSES};
-use crate::{PortCounters, Queues, Usage};
+use crate::{EgressQueues, PortCounters, Usage};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
 
@@ -143,7 +143,13 @@ impl Packer {
 
     /// Adds `flits` flits to `train`. Returns false if it ran out of things to send first.
     #[inline(always)]
-    pub fn fill(&mut self, now: Time, queues: &mut impl Queues<Transfer>, train: &mut Train, mut flits: u32) -> bool {
+    pub fn fill(
+        &mut self,
+        now: Time,
+        queues: &mut impl EgressQueues<Transfer>,
+        train: &mut Train,
+        mut flits: u32,
+    ) -> bool {
         while flits > 0 {
             let sent = match self.sequencer.owed() {
                 2.. => self.sequencer.send_data(train, flits),
@@ -158,7 +164,7 @@ impl Packer {
 
     /// Adds a flit whose lower half is a control half-flit or a message. Returns false if there is nothing to send.
     #[inline(never)]
-    fn control_flit(&mut self, now: Time, queues: &mut impl Queues<Transfer>, train: &mut Train) -> bool {
+    fn control_flit(&mut self, now: Time, queues: &mut impl EgressQueues<Transfer>, train: &mut Train) -> bool {
         if !self.released && self.returns.pending() == 0 {
             train.push(Half::message(CREDITS_RELEASED, self.config.shared_data_buffers.into()));
             train.push(Half::Blank);
@@ -204,7 +210,7 @@ impl Packer {
     /// Chooses the requests and responses of a control half-flit. Write responses go first, since they are small,
     /// unless that left no room for others last time.
     #[inline(always)]
-    fn choose(&mut self, swap: bool, builder: &mut ControlBuilder, queues: &mut impl Queues<Transfer>) {
+    fn choose(&mut self, swap: bool, builder: &mut ControlBuilder, queues: &mut impl EgressQueues<Transfer>) {
         let mut served = 0;
         if self.expects_uncompressed_request() {
             cold_path();
@@ -235,7 +241,12 @@ impl Packer {
     /// Gives the lower four sectors to a request, if uncompressed requests compete with write responses alone. It gives
     /// the upper four to another request, unless responses and credits can fill them or have waited too long.
     #[inline(never)]
-    fn lead_with_requests(&mut self, swap: bool, builder: &mut ControlBuilder, queues: &mut impl Queues<Transfer>) {
+    fn lead_with_requests(
+        &mut self,
+        swap: bool,
+        builder: &mut ControlBuilder,
+        queues: &mut impl EgressQueues<Transfer>,
+    ) {
         let deferrals = std::mem::take(&mut self.response_deferrals);
         let sendable = self.sendable(queues.waiting());
         if sendable & REQUESTS == 0 || sendable & !REQUESTS != 1 << WRITE_RESPONSES {
@@ -281,7 +292,7 @@ impl Packer {
         mut open: u8,
         max_fields: usize,
         builder: &mut ControlBuilder,
-        queues: &mut impl Queues<Transfer>,
+        queues: &mut impl EgressQueues<Transfer>,
     ) -> u8 {
         let mut unserved = open;
         while open != 0 && builder.next < SECTORS && builder.fields < max_fields {
@@ -322,7 +333,7 @@ impl Packer {
         class: usize,
         turn: usize,
         builder: &mut ControlBuilder,
-        queues: &mut impl Queues<Transfer>,
+        queues: &mut impl EgressQueues<Transfer>,
     ) -> bool {
         let allowed = if RESPONSES { self.allowance.responses } else { self.allowance.requests };
         let limit = allowed.min(turn as u32);
@@ -435,7 +446,7 @@ impl Packer {
         builder.train.sidebands.push(transfer.sideband);
         if let Some(tag) = builder.tags.get_mut(index) {
             let carried = transfer.beats.as_ref().map_or(0, |beats| beats.auth_tag);
-            *tag = if self.config.ends_tags { transfer.stand_in_tag() } else { carried };
+            *tag = if self.config.terminates_auth_tags { transfer.stand_in_tag() } else { carried };
         }
     }
 

@@ -11,7 +11,7 @@ use super::config::Role;
 use super::field::{CompressedRequest, Control, Field, FlowControl};
 use super::flit::{CREDITS_RELEASED, Flit, HALF_BYTES, Half, HalfBytes, NOP_MESSAGE, POISON, Train};
 use super::sequencer::{first_enable_slot, to_words};
-use crate::Unit;
+use crate::SwitchUnit;
 use crate::ualink::credits::{Account, Amount};
 use crate::ualink::upli::{Request, Transfer, WRITE_RESPONSES};
 use crate::ualink::{Checked, Violation, rules};
@@ -57,7 +57,7 @@ pub trait Listener {
 
     /// Handles a compressed request that names a way of the cache which was never loaded.
     fn on_empty_way(&mut self, way: u8) -> Checked {
-        Err(rules::CACHE.by("CWAY", way))
+        Err(rules::CACHE.violation("CWAY", way))
     }
 
     /// Notes the kind of a half-flit that has just been parsed.
@@ -140,7 +140,7 @@ impl Parser {
             Half::Message(bytes) => inserted_message(bytes, listener)?,
             Half::Bytes(bytes) if *bytes != [0; HALF_BYTES] => {
                 let first = to_words(bytes).into_iter().find(|&word| word != 0).unwrap_or(0);
-                return Err(rules::NOP.by("upper half-flit", first));
+                return Err(rules::NOP.violation("upper half-flit", first));
             }
             _ => listener.on_half(HalfKind::Nop),
         }
@@ -169,8 +169,10 @@ impl Parser {
             };
             match upper {
                 _ if !self.authenticated => {}
-                _ if swap || count == 4 => return Err(rules::TAG_ROOM.by("requests and responses", count as u64 + 1)),
-                Half::Message(bytes) => return Err(rules::TAG_DISPLACED.by("message type", bytes[0])),
+                _ if swap || count == 4 => {
+                    return Err(rules::TAG_ROOM.violation("requests and responses", count as u64 + 1));
+                }
+                Half::Message(bytes) => return Err(rules::TAG_DISPLACED.violation("message type", bytes[0])),
                 Half::Bytes(bytes) => transfer.beats_mut().auth_tag = to_words(bytes)[count],
                 Half::Blank => {}
             }
@@ -183,7 +185,7 @@ impl Parser {
             && let Half::Bytes(bytes) = upper
             && let Some(&tag) = to_words(bytes)[count..].iter().find(|&&tag| tag != 0)
         {
-            listener.on_recoverable_violation(rules::TAG_UNUSED.by("AuthTag", tag))?;
+            listener.on_recoverable_violation(rules::TAG_UNUSED.violation("AuthTag", tag))?;
         }
         Ok(count)
     }
@@ -267,13 +269,13 @@ impl Parser {
                 transfer.beats_mut().bytes.as_chunks_mut().0[index as usize] = *bytes;
                 Ok(HalfKind::Data)
             }
-            None if !is_data => Err(rules::STRAY_POISON.by("message type", POISON)),
+            None if !is_data => Err(rules::STRAY_POISON.violation("message type", POISON)),
             // Poison must either start a beat, or end a beat that it has started.
             None if is_second_half == poisoned => {
                 transfer.shape = shape.with_poison(shape.poison() | 1 << (index / 2));
                 Ok(HalfKind::Message)
             }
-            _ => Err(rules::HALF_POISON.by("data half-flit", index)),
+            _ => Err(rules::HALF_POISON.violation("data half-flit", index)),
         }
     }
 
@@ -320,7 +322,7 @@ fn credits(field: FlowControl, named: &mut NamedAccounts, listener: &mut impl Li
     if twice == 0 {
         Ok(())
     } else {
-        listener.on_recoverable_violation(rules::ACCOUNT_TWICE.by("flow control", field.0))
+        listener.on_recoverable_violation(rules::ACCOUNT_TWICE.violation("flow control", field.0))
     }
 }
 
@@ -330,8 +332,8 @@ fn inserted_message(bytes: &HalfBytes, listener: &mut impl Listener) -> Checked 
     match bytes[0] {
         NOP_MESSAGE => {}
         CREDITS_RELEASED => listener.released(bytes[1] & 1 == 1),
-        POISON => return Err(rules::STRAY_POISON.by("message type", POISON)),
-        other => return Err(rules::MESSAGE.by("message type", other)),
+        POISON => return Err(rules::STRAY_POISON.violation("message type", POISON)),
+        other => return Err(rules::MESSAGE.violation("message type", other)),
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ pub struct Receiver {
     parser: Parser,
     /// The free receive buffer, which is tracked to catch a partner that sends without credits.
     free_buffer: Credits,
-    ends_tags: bool,
+    terminates_auth_tags: bool,
 }
 
 /// The listener that a receiver gives its parser, for the length of one train.
@@ -24,7 +24,7 @@ struct BufferListener<'a, D> {
     deliver: D,
     /// The sidebands of the fields that are still to be decoded.
     sidebands: &'a [Sideband],
-    ends_tags: bool,
+    terminates_auth_tags: bool,
 }
 
 impl Receiver {
@@ -36,7 +36,7 @@ impl Receiver {
         Self {
             parser: Parser::new(Some(config.role.partner()), config.authenticated),
             free_buffer,
-            ends_tags: config.ends_tags,
+            terminates_auth_tags: config.terminates_auth_tags,
         }
     }
 
@@ -62,7 +62,7 @@ impl Receiver {
                 packer,
                 deliver,
                 sidebands,
-                ends_tags: self.ends_tags,
+                terminates_auth_tags: self.terminates_auth_tags,
             },
         )
     }
@@ -87,8 +87,8 @@ impl<D: FnMut(Transfer) -> bool> Listener for BufferListener<'_, D> {
     fn on_decoded(&mut self, transfer: &mut Transfer) -> Checked {
         transfer.sideband = self.sidebands.split_off_first().copied().unwrap_or(Sideband::BLANK);
         let tag = transfer.beats.as_ref().map_or(0, |beats| beats.auth_tag);
-        if self.ends_tags && tag != transfer.stand_in_tag() {
-            Err(rules::STAND_IN_TAG.by("AuthTag", tag))
+        if self.terminates_auth_tags && tag != transfer.stand_in_tag() {
+            Err(rules::STAND_IN_TAG.violation("AuthTag", tag))
         } else {
             Ok(())
         }
@@ -100,7 +100,7 @@ impl<D: FnMut(Transfer) -> bool> Listener for BufferListener<'_, D> {
         if self.free_buffer.take(account, transfer.shape.cost(), false) {
             Ok(())
         } else {
-            Err(rules::CREDIT.by("POOL", account.is_pool()))
+            Err(rules::CREDIT.violation("POOL", account.is_pool()))
         }
     }
 

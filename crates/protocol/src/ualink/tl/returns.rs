@@ -121,7 +121,7 @@ mod tests {
 
     impl System for Link {
         const MOVES: u8 = 6;
-        const SOUND_MOVES: u8 = 4;
+        const ERROR_FREE_MOVES: u8 = 4;
 
         fn play(&mut self, choice: u8) -> bool {
             match choice {

@@ -20,7 +20,7 @@ fn config(role: Role) -> Config {
         address_cache: true,
         compress_responses: true,
         authenticated: false,
-        ends_tags: false,
+        terminates_auth_tags: false,
     }
 }
 

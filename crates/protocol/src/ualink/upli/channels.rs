@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{READ_RESPONSES, REQUESTS, Transfer, WRITE_RESPONSES};
-use crate::Queues;
+use crate::EgressQueues;
 use crate::ualink::credits::{Amount, Credits};
 use flitwise_base::support::prefetch;
 use flitwise_base::units::Time;
@@ -11,7 +11,7 @@ use flitwise_base::units::Time;
 /// The four UPLI channels from an accelerator to its TL, as one queue for each class.
 ///
 /// The accelerator calls `push`. `spend_credits` then pays UPLI credits for as many transfers as it can. The TL, which
-/// reads through [`Queues`], sees a transfer only once all its beats are paid for, and returns the credits when it pops
+/// reads through [`EgressQueues`], sees a transfer only once all its beats are paid for, and returns the credits when it pops
 /// the transfer.
 pub struct Channels {
     queues: [Queue; WRITE_RESPONSES + 1],
@@ -124,7 +124,7 @@ impl Channels {
     }
 }
 
-impl Queues<Transfer> for Channels {
+impl EgressQueues<Transfer> for Channels {
     #[inline]
     fn waiting(&self) -> u8 {
         self.paid

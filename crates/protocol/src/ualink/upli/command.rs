@@ -19,7 +19,7 @@ impl Command {
         match self.0 {
             0x03 | 0x28..=0x2A | 0x30 | 0x32 => Ok(()),
             _ if self.is_vendor_defined() => Ok(()),
-            code => Err(rules::COMMAND.by("CMD", code)),
+            code => Err(rules::COMMAND.violation("CMD", code)),
         }
     }
 

@@ -157,14 +157,14 @@ impl Request {
         match self.command() {
             Command::ATOMIC_R | Command::ATOMIC_NR => self.check_atomic(),
             Command::READ | Command::WRITE | Command::WRITE_FULL if address % REGION + size > REGION => {
-                Err(rules::REGION.by("ReqAddr", address))
+                Err(rules::REGION.violation("ReqAddr", address))
             }
             Command::WRITE_FULL if !(address | size).is_multiple_of(64) => {
-                Err(rules::WRITE_FULL.by("ReqAddr", address))
+                Err(rules::WRITE_FULL.violation("ReqAddr", address))
             }
-            Command::READ if num_beats != 0 => Err(rules::NUM_BEATS.by("ReqNumBeats", num_beats).expected(0u8)),
+            Command::READ if num_beats != 0 => Err(rules::NUM_BEATS.violation("ReqNumBeats", num_beats).expected(0u8)),
             Command::WRITE | Command::WRITE_FULL if num_beats + 1 != self.beats_spanned() => {
-                Err(rules::NUM_BEATS.by("ReqNumBeats", num_beats).expected(self.beats_spanned() - 1))
+                Err(rules::NUM_BEATS.violation("ReqNumBeats", num_beats).expected(self.beats_spanned() - 1))
             }
             _ => Ok(()),
         }
@@ -184,6 +184,6 @@ impl Request {
         if self.num_beats().value() == 0 && (one_operand || two_operands) {
             return Ok(());
         }
-        Err(rules::ATOMIC.by("ReqAddr", self.address()))
+        Err(rules::ATOMIC.violation("ReqAddr", self.address()))
     }
 }

@@ -1,7 +1,7 @@
 //! Injects poisoned data, as a fault.
 
 use super::Transfer;
-use crate::Queues;
+use crate::EgressQueues;
 use flitwise_base::units::Time;
 
 /// Wraps a port's queues, and poisons the last beat of each transfer with data that leaves them.
@@ -11,7 +11,7 @@ pub struct PoisonInjector<'a, Q> {
     pub left: &'a mut u32,
 }
 
-impl<Q: Queues<Transfer>> Queues<Transfer> for PoisonInjector<'_, Q> {
+impl<Q: EgressQueues<Transfer>> EgressQueues<Transfer> for PoisonInjector<'_, Q> {
     fn waiting(&self) -> u8 {
         self.queues.waiting()
     }

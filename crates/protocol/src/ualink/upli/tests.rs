@@ -1,7 +1,7 @@
 use arbitrary_int::prelude::*;
 
 use super::*;
-use crate::Queues;
+use crate::EgressQueues;
 use crate::ualink::credits::{Amount, Credits};
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{self, Access, Op, Operator, Sideband, Status};

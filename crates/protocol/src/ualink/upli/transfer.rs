@@ -4,7 +4,7 @@ use arbitrary_int::prelude::*;
 use bitbybit::bitfield;
 
 use super::{BEAT, Header, READ_RESPONSES, Request, Response, WRITE_RESPONSES};
-use crate::Unit;
+use crate::SwitchUnit;
 use crate::ualink::credits::{Account, Amount};
 use flitwise_base::support::mix;
 use flitwise_base::transaction::{DelayBreakdown, EndpointId, Sideband};
@@ -155,7 +155,7 @@ impl Transfer {
     }
 }
 
-impl Unit for Transfer {
+impl SwitchUnit for Transfer {
     #[inline(always)]
     fn destination(&self) -> EndpointId {
         match self.header() {

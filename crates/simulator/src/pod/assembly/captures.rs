@@ -1,7 +1,7 @@
 //! Sets up the capture of a plan's chosen links, and puts the captures together after the run.
 
 use crate::engine::Address;
-use crate::pod::observe::capture::{self, Captured, Content, PortCapture, Record};
+use crate::pod::observe::capture::{self, Content, LinkCapture, PortCapture, Record};
 use crate::pod::plan::Plan;
 use crate::pod::wiring::PortAddress;
 use flitwise_base::units::Time;
@@ -27,14 +27,14 @@ pub fn gather_captures(
     plan: &Plan,
     fabric: Option<&dyn Verify>,
     ports: Vec<PortCapture>,
-) -> (Vec<Captured>, Option<Time>) {
-    let mut links: Vec<Captured> = plan.captured.iter().map(|&near| start_up_of(plan, fabric, near)).collect();
+) -> (Vec<LinkCapture>, Option<Time>) {
+    let mut links: Vec<LinkCapture> = plan.captured.iter().map(|&near| start_up_of(plan, fabric, near)).collect();
     let full_at = capture::merge(&mut links, ports);
     (links, full_at)
 }
 
 /// The capture of a link before the run, which holds what its ends have sent to bring it up.
-fn start_up_of(plan: &Plan, fabric: Option<&dyn Verify>, near: PortAddress) -> Captured {
+fn start_up_of(plan: &Plan, fabric: Option<&dyn Verify>, near: PortAddress) -> LinkCapture {
     let accelerator = plan.wiring.identity(near);
     let partner = plan.wiring.identity(plan.wiring.far(near));
     let vendor = plan.vendors.iter().find(|vendor| vendor.members.contains(&accelerator.id));
@@ -43,7 +43,7 @@ fn start_up_of(plan: &Plan, fabric: Option<&dyn Verify>, near: PortAddress) -> C
         .or(fabric)
         .expect("a fabric whose links are captured can be verified");
     let record = |(side, bytes, _)| Record { at: Time::ZERO, side, follows_gap: false, content: Content::Bytes(bytes) };
-    Captured {
+    LinkCapture {
         ends: [accelerator, partner],
         link_parameters: fabric.link_parameters(partner.end),
         records: fabric.start_up(partner.end).into_iter().map(record).collect(),

@@ -23,7 +23,7 @@ use crate::pod::switch::crossbar::{CrossbarPath, CrossbarPort};
 use crate::pod::switch::faults::FaultInjector;
 use crate::pod::switch::port::SwitchPortParts;
 use crate::pod::switch::reducer::{GroupRange, JobsConfig, ReducerConfig};
-use crate::pod::wiring::{self, Place, PortAddress};
+use crate::pod::wiring::{self, ComponentWiring, PortAddress};
 use flitwise_base::transaction::{EndpointId, Engine};
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::anatomy::Stages;
@@ -71,7 +71,7 @@ pub fn endpoint(plan: &Plan, id: EndpointId, stages: &Stages) -> EndpointConfig 
             memory_bandwidth: hardware.memory_bandwidth,
             has_memory: hardware.pod.wire,
             has_values: hardware.pod.wire || hardware.pod.program,
-            refusal_status: capabilities.refusal,
+            refusal_status: capabilities.denied_status,
         },
         checker: checker(plan),
         recovery: plan.timeout.map(|timeout| recovery(plan, id, timeout)),
@@ -181,7 +181,7 @@ fn recovery(plan: &Plan, id: EndpointId, timeout: Picos) -> RecoveryConfig {
         ports_per_stack: capabilities.ports_per_stack,
         containment_mode: capabilities.recovery.containment,
         stack_picks_port: capabilities.picks_port,
-        recovery_time: plan.response_time(),
+        recovery_time: plan.recovery_time(),
         watchdog: WatchdogConfig {
             timeout,
             timed_out_status: capabilities.recovery.timed_out,
@@ -215,7 +215,7 @@ fn endpoint_observer(plan: &Plan, id: EndpointId, pipelines: &[PipelineConfig]) 
 pub fn switch_port(
     plan: &Plan,
     address: Address,
-    wiring: &wiring::SwitchPort,
+    wiring: &wiring::SwitchPortWiring,
     reducer: Option<Address>,
 ) -> SwitchPortParts {
     let port = PortAddress { address, port: 0 };
@@ -224,10 +224,10 @@ pub fn switch_port(
     // Noise alone can make a port lose a posted write, which the port must then be able to report.
     let may_lose_posted_writes = handles_faults(plan) && plan.hardware.ber > 0.0 && plan.capabilities.posting.is_some();
     let has_faults =
-        plan.schedule.is_fragile(port) || !plan.schedule.cues(address).is_empty() || may_lose_posted_writes;
+        plan.schedule.has_fault_on(port) || !plan.schedule.events(address).is_empty() || may_lose_posted_writes;
 
     let tap = plan.tapped.map(|_| {
-        let device = Device { name: format!("switch {}", wiring.chip.name), die_delay: None };
+        let device = Device { name: format!("switch {}", wiring.switch.name), die_delay: None };
         Tap::new(TapSite { address, device, first_port: wiring.number.into() })
     });
     let capture = captures::of_component(plan, address).pop();
@@ -244,7 +244,7 @@ pub fn switch_port(
 pub fn reducers(plan: &Plan, ports: &BTreeMap<Address, EndpointId>) -> Vec<ReducerConfig> {
     let mut configs = Vec::new();
     for (&address, &accelerator) in ports {
-        let Place::SwitchPort(port) = &plan.wiring.places[address as usize] else { continue };
+        let ComponentWiring::SwitchPort(port) = &plan.wiring.components[address as usize] else { continue };
         configs.push(ReducerConfig {
             switch_port: CrossbarPath { to: address, delay: plan.reducer_delay() },
             crossbar_delay: plan.capabilities.core_delay,
@@ -257,7 +257,7 @@ pub fn reducers(plan: &Plan, ports: &BTreeMap<Address, EndpointId>) -> Vec<Reduc
 }
 
 /// The links that stand for one port of the scenario share that port's reduction table and its tags.
-fn reducer_jobs(plan: &Plan, accelerator: EndpointId, port: &wiring::SwitchPort) -> JobsConfig {
+fn reducer_jobs(plan: &Plan, accelerator: EndpointId, port: &wiring::SwitchPortWiring) -> JobsConfig {
     let Plan { hardware, capabilities, .. } = plan;
     let group_range = |workload: &Placement| {
         Some(GroupRange { addresses: workload.addresses.clone(), groups: workload.groups.clone()? })
@@ -267,7 +267,7 @@ fn reducer_jobs(plan: &Plan, accelerator: EndpointId, port: &wiring::SwitchPort)
         port: port.clone(),
         wiring: Arc::clone(&plan.wiring),
         group_ranges: plan.workloads.iter().filter_map(group_range).collect(),
-        table_bytes: hardware.reducers.map_or(0, |reducers| reducers.table.0) / capabilities.links_per_port as u64,
+        table_bytes: hardware.reducers.map_or(0, |reducers| reducers.buffer.0) / capabilities.links_per_port as u64,
         max_tags: hardware.outstanding.div_ceil(capabilities.links_per_port as u32).min(capabilities.tags) as usize,
     }
 }

@@ -43,14 +43,14 @@ pub struct Fingerprint {
 
 /// The requests of a whole pod that arrived behind later ones.
 #[derive(Default)]
-pub struct Stragglers {
+pub struct OvertakenRequests {
     /// The requests that a later one has passed, against the order that was promised.
     pub overtaken: Vec<Fingerprint>,
     /// The requests whose issuers were told that they had timed out. No order is promised for those.
     pub timed_out: BTreeSet<Fingerprint>,
 }
 
-impl Stragglers {
+impl OvertakenRequests {
     /// The number of overtaken requests that had timed out.
     pub fn excused(&self) -> u64 {
         self.overtaken.iter().filter(|request| self.timed_out.contains(request)).count() as u64

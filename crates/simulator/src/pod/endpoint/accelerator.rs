@@ -10,12 +10,12 @@ use crate::pod::endpoint::originator::{IssuedRequest, OutgoingSignal};
 use crate::pod::endpoint::recovery::{RecoveryManager, StackAction, StackCommand};
 use crate::pod::endpoint::state::{Endpoint, EndpointConfig, StackInterface, StackPort};
 use crate::pod::message::{Inbox, Message, PodWindow};
-use crate::pod::observe::telemetry::Gauged;
+use crate::pod::observe::telemetry::PodTelemetry;
 use crate::pod::stack_input::Outbound;
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::{Driver, Request};
 use flitwise_base::units::Time;
-use flitwise_protocol::{Fabric, Inspect, Stack};
+use flitwise_protocol::{Fabric, PortManagement, Stack};
 
 /// An accelerator or a memory node on the fabric `F`.
 pub struct Accelerator<F: Fabric> {
@@ -286,7 +286,7 @@ impl<F: Fabric> Accelerator<F> {
         }
     }
 
-    pub fn read_telemetry(&self, telemetry: &mut Gauged) {
+    pub fn read_telemetry(&self, telemetry: &mut PodTelemetry) {
         self.endpoint.read_telemetry(&self.inspectable_stacks(), telemetry);
     }
 
@@ -294,7 +294,7 @@ impl<F: Fabric> Accelerator<F> {
         self.endpoint.inspect(&self.inspectable_stacks(), audit);
     }
 
-    fn inspectable_stacks(&self) -> Vec<(&dyn Inspect, &StackInterface)> {
-        self.stacks.iter().map(|slot| (&slot.stack as &dyn Inspect, &slot.interface)).collect()
+    fn inspectable_stacks(&self) -> Vec<(&dyn PortManagement, &StackInterface)> {
+        self.stacks.iter().map(|slot| (&slot.stack as &dyn PortManagement, &slot.interface)).collect()
     }
 }

@@ -15,8 +15,8 @@ use crate::engine::Progress;
 use crate::pod::endpoint::outstanding::{Flush, OutstandingTable, ResponseTimers, Transaction};
 use crate::pod::message::DriverSignal;
 use crate::pod::observe::observer::EndpointObserver;
-use crate::pod::observe::split::Splitter;
-use crate::pod::observe::statistics::{Phase, Timeline};
+use crate::pod::observe::split::LatencySplitter;
+use crate::pod::observe::statistics::{OperationTimes, Phase};
 use crate::pod::outcome::StreamEnd;
 use crate::pod::paths::Paths;
 use flitwise_base::support::{Pool, mix, prefetch};
@@ -79,7 +79,7 @@ pub struct Originator {
     wake: Time,
     /// The shortest round trip so far, which is the longest possible time until the first response.
     fastest_round_trip: Picos,
-    splitter: Splitter,
+    splitter: LatencySplitter,
 }
 
 impl Originator {
@@ -114,7 +114,7 @@ impl Originator {
             flushes: VecDeque::new(),
             wake: Time::ZERO,
             fastest_round_trip: Picos(u64::MAX),
-            splitter: Splitter::new(&config.splitter),
+            splitter: LatencySplitter::new(&config.splitter),
         }
     }
 
@@ -323,7 +323,7 @@ impl Originator {
         let is_last = len == size;
         let transaction = Transaction { operation: index, len: len as u16, class, previous_posted: None };
         let slot = self.outstanding.insert(stack, transaction)?;
-        let is_sprayed = segmentation.spreading == LoadBalancing::Transaction;
+        let is_sprayed = segmentation.load_balancing == LoadBalancing::Transaction;
         if is_sprayed {
             self.paths.next_turn(target);
         }
@@ -331,7 +331,7 @@ impl Originator {
             operator,
             engine,
             port: choice.path.port,
-            followed: observer.as_ref().is_some_and(|observer| is_last && observer.is_sampled(index)),
+            traced: observer.as_ref().is_some_and(|observer| is_last && observer.is_sampled(index)),
             ..Access::new(op, self.id, target, slot, address, len as u16)
         };
 
@@ -386,7 +386,7 @@ impl Originator {
             (self.has_values && sends_data).then(|| made_up_operands(now, &access))
         };
         if size == 0 && capabilities.issue != Issue::OneByOne {
-            driver.on_issued(now, label, if is_unordered { Issued::Loose } else { Issued::Ordered });
+            driver.on_issued(now, label, if is_unordered { Issued::Unordered } else { Issued::Ordered });
         }
         data
     }
@@ -465,7 +465,7 @@ impl Originator {
         let phase = &mut phases[usize::from(phase)];
         match status {
             Status::Okay if is_untimed => phase.record_latency(now - due),
-            Status::Okay => phase.record(Timeline { due, departed, delivered, completed: now }),
+            Status::Okay => phase.record(OperationTimes { due, departed, delivered, completed: now }),
             _ => phase.record_failure(status),
         }
         phase.end = phase.end.max(now);

@@ -224,7 +224,7 @@ impl OutstandingTable {
     #[inline(always)]
     pub fn leave_to_fence(&mut self, stack: usize, write: &Access) {
         let class = self.stacks[stack].transactions[write.tag.into()].class;
-        let flush = Access { followed: false, ..flush_after(write, 0) };
+        let flush = Access { traced: false, ..flush_after(write, 0) };
         self.fence_flushes.insert(PostedPath { stack, class, target: write.target }, flush);
     }
 
@@ -280,7 +280,7 @@ fn class_index(class: u8) -> usize {
 fn flush_after(write: &Access, tag: u16) -> Access {
     Access {
         engine: write.engine,
-        followed: write.followed,
+        traced: write.traced,
         ..Access::new(Op::Flush, write.source, write.target, tag, 0, 0)
     }
 }

@@ -9,7 +9,7 @@ use crate::engine::Progress;
 use crate::pod::audit::Audit;
 use crate::pod::endpoint::originator::Originator;
 use crate::pod::endpoint::watchdog::{Alarms, Containment, Watchdog, WatchdogConfig};
-use crate::pod::fault::journal::{Event, Journal};
+use crate::pod::fault::journal::{FaultReaction, Journal};
 use crate::pod::fault::schedule::{FaultEvent, FaultEvents, FaultPlan};
 use crate::pod::observe::series::Series;
 use crate::pod::wiring::{PortAddress, Wiring};
@@ -92,7 +92,7 @@ pub struct RecoveryManager {
 /// What the journal will say of a recovery once it is complete.
 #[derive(Clone, Copy)]
 struct PendingRecovery {
-    event: Event,
+    event: FaultReaction,
     fault: Option<usize>,
 }
 
@@ -100,7 +100,7 @@ impl RecoveryManager {
     pub fn new(config: RecoveryConfig) -> Self {
         let stacks = config.wiring.far_ends(config.id).len() / config.ports_per_stack;
         Self {
-            events: config.fault_plan.cues(config.wiring.address(config.id)),
+            events: config.fault_plan.events(config.wiring.address(config.id)),
             watchdogs: (0..stacks).map(|_| Watchdog::new(config.watchdog)).collect(),
             config,
             healths: vec![Health::default(); stacks],
@@ -165,12 +165,12 @@ impl RecoveryManager {
         let fault_on_link = fault_plan.latest_on(now, port_address(ports.start)..port_address(ports.end));
         let fault_nearby = if self.is_dead { None } else { fault_plan.latest_near(now, *id) };
         let alarm_events = [
-            (Event::Timeout, alarms.timeouts),
-            (Event::Error, alarms.errors),
-            (Event::FailedConnection, alarms.failed_connections),
+            (FaultReaction::Timeout, alarms.timeouts),
+            (FaultReaction::Error, alarms.errors),
+            (FaultReaction::FailedConnection, alarms.failed_connections),
         ];
-        for (event, count) in Event::between(before, health).chain(alarm_events) {
-            self.note(now, if event.is_of_link() { fault_on_link } else { fault_nearby }, event, count);
+        for (event, count) in FaultReaction::between(before, health).chain(alarm_events) {
+            self.note(now, if event.is_link_event() { fault_on_link } else { fault_nearby }, event, count);
         }
         self.timeouts += alarms.timeouts;
 
@@ -181,7 +181,7 @@ impl RecoveryManager {
         match mode {
             ContainmentMode::Station(size) if went_down || alarms.timeouts > 0 => {
                 if !self.watchdogs[stack].containment.is_isolated {
-                    self.note(now, if went_down { fault_on_link } else { fault_nearby }, Event::Isolation, 1);
+                    self.note(now, if went_down { fault_on_link } else { fault_nearby }, FaultReaction::Isolation, 1);
                 }
                 let first = stack / size * size;
                 for sibling in first..self.watchdogs.len().min(first + size) {
@@ -302,9 +302,9 @@ impl RecoveryManager {
     /// has the originator take other paths.
     fn recover(&mut self, now: Time, originator: &mut Originator) {
         let (down_ports, review_at) = self.ports_to_close(now);
-        let event = if self.needs_recovery(now) { Event::Recovery } else { Event::Admission };
+        let event = if self.needs_recovery(now) { FaultReaction::Recovery } else { FaultReaction::Admission };
         let reopens_port = !self.down_ports.is_subset(&down_ports);
-        let fault = if event == Event::Recovery || reopens_port {
+        let fault = if event == FaultReaction::Recovery || reopens_port {
             self.config.fault_plan.latest_near(self.failed_at.min(now), self.config.id)
         } else {
             None
@@ -362,7 +362,7 @@ impl RecoveryManager {
     /// The ports that the fabric manager would report as down at `now`, and the next time at which that may change.
     fn ports_to_close(&self, now: Time) -> (PortSet, Time) {
         let RecoveryConfig { id, ref fault_plan, containment_mode, .. } = self.config;
-        let (mut ports, review_at) = fault_plan.distrusted(now, id, &self.down_ports);
+        let (mut ports, review_at) = fault_plan.quarantined_ports(now, id, &self.down_ports);
         // On these fabrics each stack has one port, which stays down until the fabric manager resets it.
         if matches!(containment_mode, ContainmentMode::Station(_) | ContainmentMode::Link) {
             for (port, health) in (0..).zip(&self.healths) {
@@ -392,7 +392,7 @@ impl RecoveryManager {
         first as u16..(first + self.config.ports_per_stack) as u16
     }
 
-    fn note(&mut self, now: Time, fault: Option<usize>, event: Event, count: u64) {
+    fn note(&mut self, now: Time, fault: Option<usize>, event: FaultReaction, count: u64) {
         if now < self.wind_down_at {
             self.journal.note(now, fault, event, count);
         }

@@ -14,11 +14,11 @@ use crate::pod::endpoint::watchdog::Watchdog;
 use crate::pod::observe::capture::PortCapture;
 use crate::pod::observe::meter::Meter;
 use crate::pod::observe::observer::EndpointObserver;
-use crate::pod::observe::telemetry::{Gauged, Reading};
+use crate::pod::observe::telemetry::{PodTelemetry, PortTelemetry};
 use crate::pod::wiring::{FarEnd, PortAddress, Wiring};
 use flitwise_base::transaction::{Driver, EndpointId};
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::Inspect;
+use flitwise_protocol::PortManagement;
 
 pub struct EndpointConfig {
     pub id: EndpointId,
@@ -167,13 +167,13 @@ impl Endpoint {
     }
 
     /// Adds the telemetry of the accelerator and of its `stacks`.
-    pub fn read_telemetry(&self, stacks: &[(&dyn Inspect, &StackInterface)], telemetry: &mut Gauged) {
+    pub fn read_telemetry(&self, stacks: &[(&dyn PortManagement, &StackInterface)], telemetry: &mut PodTelemetry) {
         let address = self.wiring.address(self.id);
         let histories = self.observer.as_ref().map_or(&[][..], |observer| &observer.histories);
         for (port, port_counters) in (0..).zip(stacks.iter().flat_map(|(stack, _)| stack.port_counters())) {
             let port_address = PortAddress { address, port };
-            telemetry.ports.push(Reading {
-                own: self.wiring.identity(port_address),
+            telemetry.ports.push(PortTelemetry {
+                port: self.wiring.identity(port_address),
                 partner: self.wiring.identity(self.wiring.far(port_address)),
                 port_counters,
                 queues: None,
@@ -187,7 +187,7 @@ impl Endpoint {
     }
 
     /// Adds the counters, the findings and the verdicts of the accelerator and of its `stacks`.
-    pub fn inspect(&self, stacks: &[(&dyn Inspect, &StackInterface)], audit: &mut Audit) {
+    pub fn inspect(&self, stacks: &[(&dyn PortManagement, &StackInterface)], audit: &mut Audit) {
         if let Some(recovery) = &self.recovery {
             recovery.inspect(audit);
         }
@@ -211,7 +211,7 @@ impl Endpoint {
         audit.waits.extend(self.originator.waits_for().map(|awaited| (self.id, awaited)));
     }
 
-    fn inspect_stack(&self, stack: &dyn Inspect, interface: &StackInterface, audit: &mut Audit) {
+    fn inspect_stack(&self, stack: &dyn PortManagement, interface: &StackInterface, audit: &mut Audit) {
         let port = interface.first_port() as u16;
         stack.count(&mut audit.counters);
         let mut findings = Vec::new();

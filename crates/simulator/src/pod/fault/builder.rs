@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use flitwise_base::coding::Errors;
+use flitwise_base::coding::ErrorModel;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::units::Time;
-use flitwise_protocol::{ContainmentMode, End, FULL_RATE, PortFault};
+use flitwise_protocol::{ContainmentMode, DeviceKind, FULL_RATE, PortFault};
 
 use super::management::VirtualPods;
 use super::rerouting::{Rerouting, TrunkClosure};
 use super::schedule::{FaultEvent, FaultPlan, Quarantine, ScheduledFault};
 use super::spec::{Effect, Fault, FaultSite};
+use crate::pod::dyn_fabric::DynFabric;
 use crate::pod::plan::Plan;
-use crate::pod::prepared::DynFabric;
 use crate::pod::wiring::PortAddress;
 
 /// A fault that cannot be honoured.
@@ -97,10 +97,11 @@ impl Builder<'_> {
         self.add_effect(fault.effect, &ports, fault.times.clone(), resolver);
 
         let ends: BTreeSet<PortAddress> = ports.iter().flat_map(|&port| [port, wiring.far(port)]).collect();
-        let accelerators = ends.iter().map(|&end| wiring.identity(end)).filter(|end| end.end == End::Accelerator);
+        let accelerators =
+            ends.iter().map(|&end| wiring.identity(end)).filter(|end| end.end == DeviceKind::Accelerator);
         let pods = accelerators.map(|accelerator| self.fault_plan.pods.of(accelerator.id)).collect();
         self.fault_plan.faulty_ports.extend(&ends);
-        self.fault_plan.faults.push(ScheduledFault { checked: fault, ends, pods });
+        self.fault_plan.faults.push(ScheduledFault { fault, ends, pods });
     }
 
     /// A parity error in a switch takes down all the ports of its station.
@@ -143,7 +144,7 @@ impl Builder<'_> {
                 let links_come_up = times.start.max(Time(1));
                 self.add_condition(ports, Time::ZERO..links_come_up, LinkCondition::Down);
                 self.add_event(ports[0], Time::ZERO, FaultEvent::Wait);
-                self.add_event(ports[0], links_come_up + self.plan.response_time(), FaultEvent::Join);
+                self.add_event(ports[0], links_come_up + self.plan.recovery_time(), FaultEvent::Join);
             }
             Effect::Drop { count } => {
                 for &port in ports {
@@ -217,7 +218,7 @@ impl Builder<'_> {
         for (port, intervals) in std::mem::take(&mut self.link_intervals) {
             let ends = [port, self.plan.wiring.far(port)];
             let mut outages = merged(times_of(&intervals, LinkCondition::Down));
-            let is_trunk = ends.iter().all(|&end| self.plan.wiring.identity(end).end == End::Switch);
+            let is_trunk = ends.iter().all(|&end| self.plan.wiring.identity(end).end == DeviceKind::Switch);
             if is_trunk && let Some(at) = self.close_trunk(ends, &mut outages) {
                 closures.push(TrunkClosure { at, ends });
             }
@@ -250,7 +251,7 @@ impl Builder<'_> {
         if outages.first()?.start == Time::ZERO {
             return Some(Time::ZERO);
         }
-        let delay = self.plan.response_time();
+        let delay = self.plan.recovery_time();
         let at = outages.iter().find(|outage| outage.start + delay < outage.end)?.start + delay;
         self.add_port_fault(&ends, at, PortFault::Disable);
         if self.links_restart_alone() {
@@ -292,7 +293,7 @@ impl Builder<'_> {
                 );
             }
             if ber != previous_ber {
-                let errors = ber.map(|ber| Errors::new(capabilities.coding.fec, ber, hardware.burst_length));
+                let errors = ber.map(|ber| ErrorModel::new(capabilities.coding.fec, ber, hardware.burst_length));
                 self.add_port_fault(&ends, now, PortFault::Errors(errors));
             }
             previous_divisor = divisor;
@@ -310,10 +311,10 @@ impl Builder<'_> {
     }
 
     fn add_quarantines(&mut self, ends: [PortAddress; 2], intervals: &[LinkInterval], outages: &[Range<Time>]) {
-        let until_restored = outages.iter().map(|outage| outage.start..outage.end + self.plan.response_time());
+        let until_restored = outages.iter().map(|outage| outage.start..outage.end + self.plan.recovery_time());
         let quarantined = merged(until_restored.chain(times_of(intervals, LinkCondition::Miswired)));
         for end in ends.map(|end| self.plan.wiring.identity(end)) {
-            if end.end != End::Accelerator {
+            if end.end != DeviceKind::Accelerator {
                 continue;
             }
             for times in &quarantined {

@@ -10,7 +10,7 @@ use flitwise_protocol::Health;
 /// A reaction to a fault. A result lists them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Event {
+pub enum FaultReaction {
     /// A link has sent flits or frames again.
     Replay,
     LinkDown,
@@ -34,9 +34,9 @@ pub enum Event {
     Admission,
 }
 
-impl Event {
+impl FaultReaction {
     /// Whether the event happens on one link, so that it can be attributed to a fault on that link.
-    pub fn is_of_link(self) -> bool {
+    pub fn is_link_event(self) -> bool {
         matches!(self, Self::Replay | Self::LinkDown | Self::Flush | Self::LinkUp)
     }
 
@@ -67,14 +67,14 @@ pub struct Entry {
 #[derive(Clone, Default)]
 pub struct Journal {
     /// The events, keyed by the index of the fault to which they are attributed and by their kind.
-    pub entries: BTreeMap<(usize, Event), Entry>,
+    pub entries: BTreeMap<(usize, FaultReaction), Entry>,
     /// The faults after which an accelerator still waited for the fabric manager when the run ended.
     pub unrecovered: BTreeSet<usize>,
 }
 
 impl Journal {
     /// Records that `event` has happened `count` times at `now`. An event that no fault accounts for is left out.
-    pub fn note(&mut self, now: Time, fault: Option<usize>, event: Event, count: u64) {
+    pub fn note(&mut self, now: Time, fault: Option<usize>, event: FaultReaction, count: u64) {
         if let Some(fault) = fault
             && count > 0
         {
@@ -89,7 +89,7 @@ impl Journal {
         self.unrecovered.extend(&other.unrecovered);
     }
 
-    fn add(&mut self, key: (usize, Event), more: Entry) {
+    fn add(&mut self, key: (usize, FaultReaction), more: Entry) {
         let entry = self.entries.entry(key).or_insert(Entry { count: 0, ..more });
         entry.count += more.count;
         entry.first = entry.first.min(more.first);

@@ -3,7 +3,7 @@
 use flitwise_base::config::{KeyRef, choices, keys};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Bytes, Picos};
-use flitwise_protocol::{End, OptionalFaults};
+use flitwise_protocol::{DeviceKind, OptionalFaults};
 
 /// How long a burst of errors lasts by default.
 pub(super) const BURST_DURATION: Picos = Picos::from_micros(1);
@@ -146,8 +146,8 @@ keys! {
     }
 
     /// The end of the accelerator's link at which the fault happens.
-    pub END: End = "end" {
-        default: End::Accelerator,
+    pub END: DeviceKind = "end" {
+        default: DeviceKind::Accelerator,
         basis: Chosen,
         scope: Scenario,
     }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use flitwise_base::topology::{NodeId, SwitchId};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
-use flitwise_protocol::End;
+use flitwise_protocol::DeviceKind;
 
 use super::management::VirtualPods;
 use crate::engine::Address;
-use crate::pod::wiring::{Chip, Place, PortAddress, Wiring, endpoint_id};
+use crate::pod::wiring::{ComponentWiring, PortAddress, SwitchWiring, Wiring, endpoint_id};
 
 /// The switches of a pod, each with its routing table.
-type Chips = BTreeMap<SwitchId, Arc<Chip>>;
+type Chips = BTreeMap<SwitchId, Arc<SwitchWiring>>;
 
 /// The fabric manager takes a link between two switches out of use.
 ///
@@ -37,7 +37,7 @@ impl Rerouting {
         if pods.is_divided() {
             times.insert(Time::ZERO);
         }
-        let mut chips = wiring.chips.clone();
+        let mut chips = wiring.switches.clone();
         let mut reroutings = Vec::new();
         for now in times {
             let before = chips.clone();
@@ -55,18 +55,18 @@ impl Rerouting {
     }
 
     /// Returns the new table of each switch port. A port that faces an accelerator denies the other virtual pods.
-    pub(super) fn tables(&self, wiring: &Wiring, pods: &VirtualPods) -> Vec<(Address, Arc<Chip>)> {
+    pub(super) fn tables(&self, wiring: &Wiring, pods: &VirtualPods) -> Vec<(Address, Arc<SwitchWiring>)> {
         let mut tables = Vec::new();
         // The ports of one switch that face one virtual pod share a table.
         let mut restricted = BTreeMap::new();
-        for (address, place) in (0..).zip(&wiring.places) {
-            let Place::SwitchPort(port) = place else { continue };
-            let mut chip = &self.after[&port.chip.name];
-            let far = wiring.identity(port.far_end.jack());
-            if far.end == End::Accelerator && pods.is_divided() {
+        for (address, place) in (0..).zip(&wiring.components) {
+            let ComponentWiring::SwitchPort(port) = place else { continue };
+            let mut chip = &self.after[&port.switch.name];
+            let far = wiring.identity(port.far_end.port_address());
+            if far.end == DeviceKind::Accelerator && pods.is_divided() {
                 let restrict = || {
                     let table = chip.table.denying(|to| !pods.permits(far.id, endpoint_id(to)));
-                    Arc::new(Chip { table, ..Chip::clone(chip) })
+                    Arc::new(SwitchWiring { table, ..SwitchWiring::clone(chip) })
                 };
                 chip = restricted.entry((chip.name, pods.of(far.id))).or_insert_with(restrict);
             }
@@ -79,13 +79,13 @@ impl Rerouting {
     /// destination alone.
     pub fn moves(&self, wiring: &Wiring, from: PortAddress, target: EndpointId) -> bool {
         let mut arrival = wiring.far(from);
-        while let Place::SwitchPort(port) = &wiring.places[arrival.address as usize] {
-            let egress = |chips: &Chips| chips[&port.chip.name].table.route(port.ingress, target, || None);
+        while let ComponentWiring::SwitchPort(port) = &wiring.components[arrival.address as usize] {
+            let egress = |chips: &Chips| chips[&port.switch.name].table.route(port.ingress, target, || None);
             let Some(old_egress) = egress(&self.before) else { return false };
             if egress(&self.after) != Some(old_egress) {
                 return true;
             }
-            arrival = wiring.far(wiring.port_address(port.chip.name.port(old_egress)));
+            arrival = wiring.far(wiring.port_address(port.switch.name.port(old_egress)));
         }
         false
     }
@@ -93,13 +93,18 @@ impl Rerouting {
 
 /// Gives each switch a table that avoids the closed trunks, and the neighbours whose own way on is closed.
 fn avoid_closed_trunks(chips: &Chips, closed: &BTreeSet<Address>, wiring: &Wiring) -> Chips {
-    let leads = |chip: &Chip, port: u16, to: NodeId| {
+    let leads = |chip: &SwitchWiring, port: u16, to: NodeId| {
         let near = wiring.port_address(chip.name.port(port));
-        let Place::SwitchPort(far) = &wiring.places[wiring.far(near).address as usize] else { return true };
-        let onward = chips[&far.chip.name].table.route(far.ingress, to, || None);
+        let ComponentWiring::SwitchPort(far) = &wiring.components[wiring.far(near).address as usize] else {
+            return true;
+        };
+        let onward = chips[&far.switch.name].table.route(far.ingress, to, || None);
         let is_open = |address: Address| !closed.contains(&address);
-        is_open(near.address) && onward.is_some_and(|port| is_open(far.chip.addresses[usize::from(port)]))
+        is_open(near.address) && onward.is_some_and(|port| is_open(far.switch.addresses[usize::from(port)]))
     };
-    let repair = |chip: &Chip| Chip { table: chip.table.avoiding(|port, to| leads(chip, port, to)), ..chip.clone() };
+    let repair = |chip: &SwitchWiring| SwitchWiring {
+        table: chip.table.avoiding(|port, to| leads(chip, port, to)),
+        ..chip.clone()
+    };
     chips.iter().map(|(&name, chip)| (name, Arc::new(repair(chip)))).collect()
 }

@@ -12,7 +12,7 @@ use super::management::VirtualPods;
 use super::rerouting::Rerouting;
 use super::spec::Fault;
 use crate::engine::Address;
-use crate::pod::wiring::{Chip, PortAddress};
+use crate::pod::wiring::{PortAddress, SwitchWiring};
 
 /// Something that a fault, or the fabric manager, does to one component.
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub enum FaultEvent {
     /// A switch port loses so many of the next packets that come to leave by it.
     Drop(u32),
     /// A switch port routes by this table from now on.
-    Table(Arc<Chip>),
+    Table(Arc<SwitchWiring>),
     /// An accelerator that posts writes learns that the switches have been given new tables.
     Rerouted(Arc<Rerouting>),
     /// An accelerator stops for good.
@@ -64,7 +64,7 @@ pub(super) struct Quarantine {
 
 /// A fault, with the parts of the pod that it touches.
 pub struct ScheduledFault {
-    pub checked: Fault,
+    pub fault: Fault,
     /// Both ends of its links.
     pub(super) ends: BTreeSet<PortAddress>,
     /// The virtual pods of the accelerators on its links.
@@ -87,18 +87,18 @@ impl Default for FaultPlan {
 
 impl FaultPlan {
     /// Returns the events of one component.
-    pub fn cues(&self, address: Address) -> FaultEvents {
+    pub fn events(&self, address: Address) -> FaultEvents {
         self.events.get(&address).cloned().unwrap_or_default().into()
     }
 
     /// Says whether any fault touches a port's link.
-    pub fn is_fragile(&self, port: PortAddress) -> bool {
+    pub fn has_fault_on(&self, port: PortAddress) -> bool {
         self.faulty_ports.contains(&port)
     }
 
     /// Returns the ports in the virtual pod of accelerator `id` that the fabric manager keeps out of use, and the time
     /// at which it next restores one of them. `out_of_use` holds those that it has taken out of use already.
-    pub fn distrusted(
+    pub fn quarantined_ports(
         &self,
         now: Time,
         id: EndpointId,
@@ -126,7 +126,7 @@ impl FaultPlan {
     pub fn latest_near(&self, now: Time, id: EndpointId) -> Option<usize> {
         let is_near = |fault: &ScheduledFault| fault.pods.is_empty() || fault.pods.contains(&self.pods.of(id));
         let can_lose_traffic = |fault: &ScheduledFault| {
-            let Fault { kind, times, .. } = &fault.checked;
+            let Fault { kind, times, .. } = &fault.fault;
             kind.is_destructive() && (!kind.is_noise() || now < times.end)
         };
         self.latest(now, |fault| is_near(fault) && can_lose_traffic(fault)).or_else(|| self.latest(now, is_near))
@@ -134,7 +134,7 @@ impl FaultPlan {
 
     fn latest(&self, now: Time, is_wanted: impl Fn(&ScheduledFault) -> bool) -> Option<usize> {
         let started =
-            self.faults.iter().enumerate().filter(|(_, fault)| fault.checked.onset() <= now && is_wanted(fault));
-        started.max_by_key(|(_, fault)| fault.checked.onset()).map(|(index, _)| index)
+            self.faults.iter().enumerate().filter(|(_, fault)| fault.fault.onset() <= now && is_wanted(fault));
+        started.max_by_key(|(_, fault)| fault.fault.onset()).map(|(index, _)| index)
     }
 }

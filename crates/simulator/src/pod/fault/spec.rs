@@ -6,7 +6,7 @@ use std::ops::Range;
 use flitwise_base::config::{Choice, Diagnostic, Key, KeyValue, Resolver};
 use flitwise_base::topology::{Network, NodeId, PortId, SwitchId, Vertex};
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{Capabilities, End, PortFault};
+use flitwise_protocol::{Capabilities, DeviceKind, PortFault};
 
 use super::keys::{self, BURST_DURATION, FaultKind};
 
@@ -187,7 +187,7 @@ fn read_ber(resolver: &mut Resolver, kind: FaultKind, link_ber: f64) -> Result<f
 
 fn read_width_divisor(resolver: &mut Resolver, capabilities: &Capabilities) -> Result<u64, Diagnostic> {
     let width = resolver.get(&keys::WIDTH)?;
-    let max_divisor = capabilities.recovery.narrowest;
+    let max_divisor = capabilities.recovery.max_width_divisor;
     let divisor = [2, 4].into_iter().find(|&divisor| divisor <= max_divisor && width * divisor as f64 == 1.0);
     divisor.ok_or_else(|| {
         let remedy = match max_divisor {
@@ -227,7 +227,7 @@ fn read_location(resolver: &mut Resolver, kind: FaultKind, site: &FaultSite) -> 
         location.ports.extend(locate(other, port, site)?.ports);
     }
 
-    let is_at_switch = kind == FaultKind::SwitchDrop || end == Some(End::Switch);
+    let is_at_switch = kind == FaultKind::SwitchDrop || end == Some(DeviceKind::Switch);
     let is_direct = location.ports.iter().any(|&port| site.network.far(port).vertex.node().is_some());
     if is_direct && (is_at_switch || kind == FaultKind::SwappedCables) {
         return Err(keys::KIND.error(format!("{} leads to no switch", location.place), "choose a switched pod"));

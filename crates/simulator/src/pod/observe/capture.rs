@@ -5,7 +5,7 @@ use std::ops::Range;
 use flitwise_base::units::Time;
 use flitwise_protocol::Identity;
 use flitwise_protocol::monitor::Side;
-use flitwise_protocol::peer::Unit;
+use flitwise_protocol::standalone::WireUnit;
 
 /// The most memory that the captures of all links may take together.
 const MAX_BYTES: usize = 1 << 30;
@@ -15,7 +15,7 @@ const RECORD_OVERHEAD_BYTES: usize = 96;
 
 /// The capture of both directions of one link, whose near end is an accelerator's port.
 #[derive(Clone, Debug)]
-pub struct Captured {
+pub struct LinkCapture {
     /// The near end and the far end.
     pub ends: [Identity; 2],
     /// What the two ends have agreed on, which a monitor cannot learn from the bytes.
@@ -77,7 +77,7 @@ impl PortCapture {
     }
 
     /// Records the flits or frames of a packet that occupies the line during `times`. An unreadable one is `None`.
-    pub fn record(&mut self, times: Range<Time>, epoch: u8, units: Vec<Option<Unit>>) {
+    pub fn record(&mut self, times: Range<Time>, epoch: u8, units: Vec<Option<WireUnit>>) {
         let at = times.start;
         let reset = (epoch != self.epoch).then_some(Content::Reset);
         self.epoch = epoch;
@@ -103,7 +103,7 @@ impl PortCapture {
 
 /// Adds each port's records to its link. If a port has run out of memory, every link ends at that time, which is
 /// returned.
-pub fn merge(links: &mut [Captured], ports: Vec<PortCapture>) -> Option<Time> {
+pub fn merge(links: &mut [LinkCapture], ports: Vec<PortCapture>) -> Option<Time> {
     let full_at = ports.iter().map(|port| port.full_at).fold(Time::NEVER, Time::min);
     for port in ports {
         links[port.link].records.extend(port.records.into_iter().filter(|record| record.at < full_at));

@@ -5,12 +5,12 @@
 
 use crate::engine::Address;
 use crate::pod::observe::capture::PortCapture;
-use crate::pod::observe::recording::{OperationSampler, Recording, Visit};
+use crate::pod::observe::recording::{OperationSampler, QueueVisit, Recording};
 use crate::pod::observe::tap::{Tap, TappedPacket};
 use crate::pod::observe::telemetry::PortHistory;
 use flitwise_base::transaction::{Operation, Sideband, Status};
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{Fabric, Identity, Transmission, Unit, Usage, peer, peer::OnWire};
+use flitwise_protocol::{Fabric, Identity, SwitchUnit, Transmission, Usage, standalone, standalone::OnWire};
 
 /// A packet that leaves a port, as an observer sees it whatever the fabric.
 struct Departure<'a> {
@@ -21,7 +21,7 @@ struct Departure<'a> {
     usage: Usage,
     epoch: u8,
     /// Encodes each flit or frame of the packet.
-    units: &'a dyn Fn() -> Vec<Option<peer::Unit>>,
+    units: &'a dyn Fn() -> Vec<Option<standalone::WireUnit>>,
     /// Encodes the whole packet, if it may hold part of a transaction.
     bytes: &'a dyn Fn() -> Option<Vec<u8>>,
 }
@@ -152,7 +152,7 @@ pub struct SwitchObserver {
     /// The port's history, if the run records a timeline.
     pub history: Option<PortHistory>,
     identity: Identity,
-    visits: Vec<Visit>,
+    visits: Vec<QueueVisit>,
 }
 
 impl SwitchObserver {
@@ -195,13 +195,13 @@ impl SwitchObserver {
 
     /// Notes that `unit` leaves the egress queues after waiting for `waited`, and that `bytes_left` stay in them.
     #[cold]
-    pub fn on_dequeue(&mut self, now: Time, waited: Picos, unit: &dyn Unit, bytes_left: u64) {
+    pub fn on_dequeue(&mut self, now: Time, waited: Picos, unit: &dyn SwitchUnit, bytes_left: u64) {
         let Some(history) = &mut self.history else { return };
         history.depth.record(now, bytes_left + u64::from(unit.size()));
         let queued = Time(now.0 - waited.0);
         for sideband in unit.sidebands() {
             if sideband.delays.source().is_some() {
-                self.visits.push(Visit { sideband, port: self.identity, queued, left: now });
+                self.visits.push(QueueVisit { sideband, port: self.identity, queued, left: now });
             }
         }
     }

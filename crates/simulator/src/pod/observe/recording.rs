@@ -11,13 +11,13 @@ use flitwise_protocol::Identity;
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
     /// The operations, ordered by source and then by issue.
-    pub operations: Vec<Followed>,
-    pub visits: Vec<Visit>,
+    pub operations: Vec<TracedOperation>,
+    pub visits: Vec<QueueVisit>,
 }
 
 /// One traced operation.
 #[derive(Clone, Copy, Debug)]
-pub struct Followed {
+pub struct TracedOperation {
     pub source: EndpointId,
     /// The number of the operation among all those of its source.
     pub number: u64,
@@ -28,12 +28,12 @@ pub struct Followed {
     pub completed: Time,
     pub status: Status,
     /// The sideband of the operation's last transaction, and when its response came back.
-    pub answer: Option<(Sideband, Time)>,
+    pub response: Option<(Sideband, Time)>,
 }
 
 /// The stay of a traced transaction in the egress queue of a switch port.
 #[derive(Clone, Copy, Debug)]
-pub struct Visit {
+pub struct QueueVisit {
     pub sideband: Sideband,
     pub port: Identity,
     pub queued: Time,
@@ -50,8 +50,8 @@ pub struct OperationSampler {
     period: u64,
     admitted: u64,
     /// The sampled operations that have not ended, keyed by the originator's index for each.
-    open: BTreeMap<u32, Followed>,
-    finished: Vec<Followed>,
+    open: BTreeMap<u32, TracedOperation>,
+    finished: Vec<TracedOperation>,
 }
 
 impl OperationSampler {
@@ -68,7 +68,7 @@ impl OperationSampler {
             self.finished.retain(|sampled| is_chosen(sampled.number, self.period));
         }
         if is_chosen(number, self.period) {
-            let sampled = Followed {
+            let sampled = TracedOperation {
                 source: self.source,
                 number,
                 op: operation.op,
@@ -77,7 +77,7 @@ impl OperationSampler {
                 due: Time::NEVER,
                 completed: Time::NEVER,
                 status: Status::Okay,
-                answer: None,
+                response: None,
             };
             self.open.insert(index, sampled);
         }
@@ -92,13 +92,13 @@ impl OperationSampler {
         if let Some(sampled) = self.open.get_mut(&index)
             && sideband.delays.source().is_some()
         {
-            sampled.answer = Some((sideband, now));
+            sampled.response = Some((sideband, now));
         }
     }
 
     pub fn on_finished(&mut self, now: Time, index: u32, due: Time, status: Status) {
         if let Some(sampled) = self.open.remove(&index) {
-            self.finished.push(Followed { due: due.min(now), completed: now, status, ..sampled });
+            self.finished.push(TracedOperation { due: due.min(now), completed: now, status, ..sampled });
         }
     }
 

@@ -7,7 +7,7 @@ use flitwise_base::transaction::Sideband;
 use flitwise_base::units::{BitRate, Bytes, Picos, Time};
 
 /// The names of the parts of a latency in a result. Every array of parts has this order.
-pub const PARTS: [&str; 8] =
+pub const LATENCY_PARTS: [&str; 8] =
     ["source_wait", "stack", "serialisation", "link_and_fec", "switch_core", "switch_queue", "target", "replay"];
 
 /// The fixed delays on the way of one accelerator's transactions.
@@ -42,7 +42,7 @@ pub struct StackTiming {
 }
 
 /// Splits the latencies of one accelerator's operations.
-pub struct Splitter {
+pub struct LatencySplitter {
     sending: u64,
     receiving: u64,
     stacks: Vec<StackDelays>,
@@ -72,7 +72,7 @@ impl StackDelays {
     }
 }
 
-impl Splitter {
+impl LatencySplitter {
     pub fn new(config: &SplitterConfig) -> Self {
         let delays = |stack: &StackTiming| StackDelays {
             die: stack.die_delay.0,
@@ -92,7 +92,7 @@ impl Splitter {
         }
     }
 
-    /// Splits the `lifetime` of an operation into picoseconds for each of `PARTS`, given the stack and the sideband of
+    /// Splits the `lifetime` of an operation into picoseconds for each of `LATENCY_PARTS`, given the stack and the sideband of
     /// its last response. `in_network` says that a reducer answered. The parts add up whatever the sideband says.
     #[inline(always)]
     pub fn split(
@@ -101,7 +101,7 @@ impl Splitter {
         stack: usize,
         in_network: bool,
         sideband: &Sideband,
-    ) -> [u64; PARTS.len()] {
+    ) -> [u64; LATENCY_PARTS.len()] {
         let stack = &self.stacks[stack];
         let delays = sideband.delays;
         let sending = self.sending + stack.die;
@@ -133,22 +133,22 @@ impl Splitter {
     }
 }
 
-/// `Splits` drops this many bits of a latency's bucket number, so latencies within 1.6% of each other share their sums.
+/// `LatencySplits` drops this many bits of a latency's bucket number, so latencies within 1.6% of each other share their sums.
 const DROPPED_BUCKET_BITS: u32 = 4;
 
 /// The sums of the parts of operations' latencies, in buckets by latency.
 #[derive(Clone, Default)]
-pub struct Splits(Vec<SplitBucket>);
+pub struct LatencySplits(Vec<SplitBucket>);
 
 #[derive(Clone, Copy, Default)]
 struct SplitBucket {
     count: u64,
-    sums: [u128; PARTS.len()],
+    sums: [u128; LATENCY_PARTS.len()],
 }
 
-impl Splits {
+impl LatencySplits {
     #[inline(always)]
-    pub fn record(&mut self, latency: Picos, parts: [u64; PARTS.len()]) {
+    pub fn record(&mut self, latency: Picos, parts: [u64; LATENCY_PARTS.len()]) {
         debug_assert_eq!(parts.iter().sum::<u64>(), latency.0, "the parts must add up to the latency");
         let index = bucket(latency) >> DROPPED_BUCKET_BITS;
         if index >= self.0.len() {
@@ -173,10 +173,10 @@ impl Splits {
 
     /// The mean of each part, in nanoseconds, over the slowest one in `among` of the operations. With 1 that is all of
     /// them, and with 100 the slowest hundredth.
-    pub fn mean_of_slowest(&self, among: u64) -> Option<[f64; PARTS.len()]> {
+    pub fn mean_of_slowest(&self, among: u64) -> Option<[f64; LATENCY_PARTS.len()]> {
         let wanted = self.0.iter().map(|bucket| bucket.count).sum::<u64>().div_ceil(among);
         let mut missing = wanted;
-        let mut means = [0.0; PARTS.len()];
+        let mut means = [0.0; LATENCY_PARTS.len()];
         for bucket in self.0.iter().rev().filter(|bucket| bucket.count > 0) {
             let taken = missing.min(bucket.count);
             let weight = taken as f64 / bucket.count as f64 / wanted as f64 / 1e3;
@@ -195,12 +195,12 @@ mod tests {
 
     #[test]
     fn the_slowest_hundredth_has_its_own_parts() {
-        let mut halves = [Splits::default(), Splits::default()];
+        let mut halves = [LatencySplits::default(), LatencySplits::default()];
         for index in 0..1000 {
             let queue = if index % 100 == 7 { 9_000_000 } else { 0 };
             halves[index % 2].record(Picos(1_000_000 + queue), [0, 0, 0, 1_000_000, 0, queue, 0, 0]);
         }
-        let mut whole = Splits::default();
+        let mut whole = LatencySplits::default();
         for half in &halves {
             whole.merge(half);
         }

@@ -1,13 +1,13 @@
 //! What is measured of operations. Everything here merges exactly, in any order.
 
 use crate::pod::observe::distribution::Distribution;
-use crate::pod::observe::split::Splits;
+use crate::pod::observe::split::LatencySplits;
 use crate::pod::observe::trend::Trend;
 use flitwise_base::transaction::Status;
 use flitwise_base::units::{Picos, Time};
 
 /// The instants in the life of an operation that succeeded.
-pub struct Timeline {
+pub struct OperationTimes {
     pub due: Time,
     /// When the last of the operation's transactions left its port.
     pub departed: Time,
@@ -42,7 +42,7 @@ pub struct Phase {
     pub source_wait: Distribution,
     /// The part of the latency after the operation has left its source.
     pub in_fabric: Distribution,
-    pub splits: Splits,
+    pub splits: LatencySplits,
     pub trend: Trend,
 }
 
@@ -61,7 +61,7 @@ impl Default for Phase {
             delivery: Distribution::default(),
             source_wait: Distribution::default(),
             in_fabric: Distribution::default(),
-            splits: Splits::default(),
+            splits: LatencySplits::default(),
             trend: Trend::default(),
         }
     }
@@ -70,7 +70,7 @@ impl Default for Phase {
 impl Phase {
     /// Records an operation that has succeeded.
     #[inline(always)]
-    pub fn record(&mut self, Timeline { due, departed, delivered, completed }: Timeline) {
+    pub fn record(&mut self, OperationTimes { due, departed, delivered, completed }: OperationTimes) {
         // A corrupted stream can bring a response with another's sideband, whose times may lie outside the operation's.
         let departed = departed.max(due).min(completed);
         let delivered = delivered.max(due).min(completed);

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use crate::engine::Address;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::Explain;
-use flitwise_protocol::anatomy::{Coded, Layer};
+use flitwise_protocol::anatomy::{CodedPacket, Layer};
 
 /// The log of one switch port, or of one of an accelerator's stacks.
 #[derive(Clone)]
@@ -89,7 +89,7 @@ pub struct Hop {
     /// When the last packet started to leave.
     pub last_starts: Time,
     /// The bytes of each packet, with its dissected layers and, where the physical layer is public, its codewords.
-    pub packets: Vec<(Vec<u8>, Vec<Layer>, Option<Coded>)>,
+    pub packets: Vec<(Vec<u8>, Vec<Layer>, Option<CodedPacket>)>,
 }
 
 /// The way of one transaction through a pod.

@@ -8,9 +8,9 @@ const MAX_HISTORY_STEPS: u64 = 512;
 
 /// The telemetry of a whole pod.
 #[derive(Clone, Debug, Default)]
-pub struct Gauged {
+pub struct PodTelemetry {
     /// The telemetry of every port. It is empty at `flow`, which fills in `links` instead.
-    pub ports: Vec<Reading>,
+    pub ports: Vec<PortTelemetry>,
     pub links: Option<LinkLoad>,
     /// The bytes that other nodes have drawn from each node's memory.
     pub memory_bytes: Vec<u64>,
@@ -19,9 +19,9 @@ pub struct Gauged {
 
 /// The telemetry of one port, in the direction in which it sends.
 #[derive(Clone, Debug)]
-pub struct Reading {
+pub struct PortTelemetry {
     /// The port itself.
-    pub own: Identity,
+    pub port: Identity,
     /// The port at the other end of the link.
     pub partner: Identity,
     pub port_counters: PortCounters,

@@ -22,7 +22,7 @@ struct Bucket {
 
 /// The mean due time and the mean latency of some consecutive operations, in picoseconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Window {
+pub struct TrendWindow {
     pub due: f64,
     pub latency: f64,
 }
@@ -49,12 +49,12 @@ impl Trend {
 
     /// The means of three consecutive windows, or `None` if one would be empty. The `bounds` of the windows are shares
     /// of all operations, in the order in which they fell due.
-    pub fn windows(&self, bounds: [f64; 4]) -> Option<[Window; 3]> {
+    pub fn windows(&self, bounds: [f64; 4]) -> Option<[TrendWindow; 3]> {
         let total: u64 = self.buckets.iter().map(|bucket| bucket.count).sum();
         let window = |start: f64, end: f64| {
             let mut before = 0;
             let mut count = 0.0;
-            let mut sum = Window { due: 0.0, latency: 0.0 };
+            let mut sum = TrendWindow { due: 0.0, latency: 0.0 };
             for (index, bucket) in self.buckets.iter().enumerate() {
                 let share = (before as f64 + bucket.count as f64 / 2.0) / total as f64;
                 before += bucket.count;
@@ -64,7 +64,7 @@ impl Trend {
                     sum.latency += bucket.latency as f64;
                 }
             }
-            (count > 0.0).then(|| Window { due: sum.due / count, latency: sum.latency / count })
+            (count > 0.0).then(|| TrendWindow { due: sum.due / count, latency: sum.latency / count })
         };
         Some([window(bounds[0], bounds[1])?, window(bounds[1], bounds[2])?, window(bounds[2], bounds[3])?])
     }

@@ -25,7 +25,7 @@ pub struct OwedCredits {
 
 /// The part of a switch port that is the same for every fabric.
 pub struct CrossbarPort {
-    pub wiring: wiring::SwitchPort,
+    pub wiring: wiring::SwitchPortWiring,
     core_delay: Picos,
     /// The port's reducer, which takes the units that the port's accelerator addresses to itself.
     reducer: Option<CrossbarPath>,
@@ -38,7 +38,7 @@ pub struct CrossbarPort {
 }
 
 impl CrossbarPort {
-    pub fn new(wiring: wiring::SwitchPort, core_delay: Picos, reducer: Option<CrossbarPath>) -> Self {
+    pub fn new(wiring: wiring::SwitchPortWiring, core_delay: Picos, reducer: Option<CrossbarPath>) -> Self {
         Self { wiring, core_delay, reducer, owed: Vec::new(), unroutable: 0, denied: 0 }
     }
 
@@ -47,20 +47,20 @@ impl CrossbarPort {
     pub fn path_to(&self, port: u16) -> CrossbarPath {
         match self.reducer {
             Some(reducer) if port == self.wiring.number => reducer,
-            _ => CrossbarPath { to: self.wiring.chip.addresses[usize::from(port)], delay: self.core_delay },
+            _ => CrossbarPath { to: self.wiring.switch.addresses[usize::from(port)], delay: self.core_delay },
         }
     }
 
     /// The paths to the ports of the other accelerators on this switch that this port's accelerator can reach.
     pub fn paths_to_local_peers(&self) -> Vec<CrossbarPath> {
-        let wiring::SwitchPort { chip, number, ingress, .. } = &self.wiring;
+        let wiring::SwitchPortWiring { switch: chip, number, ingress, .. } = &self.wiring;
         let ports = chip.table.locals().filter_map(|peer| chip.table.route(*ingress, peer, || None));
         ports.filter(|port| port != number).map(|port| self.path_to(port)).collect()
     }
 
     /// Counts a unit that has no route to `destination`. Returns the path by which its credits come back to this port.
     pub fn count_discard(&mut self, destination: EndpointId) -> CrossbarPath {
-        let wiring::SwitchPort { chip, number, .. } = &self.wiring;
+        let wiring::SwitchPortWiring { switch: chip, number, .. } = &self.wiring;
         if chip.table.denies(destination) {
             self.denied += 1;
         } else {
@@ -81,7 +81,7 @@ impl CrossbarPort {
         match self.owed.iter_mut().rev().take(MAX_MERGE_DISTANCE).find(can_join) {
             Some(owed) => {
                 owed.credit_return.units += credit_return.units;
-                owed.credit_return.room += credit_return.room;
+                owed.credit_return.occupancy += credit_return.occupancy;
             }
             None => self.owed.push(OwedCredits { ingress, leaves, credit_return }),
         }

@@ -7,7 +7,7 @@ use crate::pod::message::Forwarded;
 use crate::pod::observe::telemetry::QueueStatistics;
 use flitwise_base::support::{List, Lists, PeerMap};
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{CLASSES, CreditReturn, Unit};
+use flitwise_protocol::{CLASSES, CreditReturn, SwitchUnit};
 
 const _: () = assert!(CLASSES <= u8::BITS as usize, "each class needs a bit of `Egress::waiting`");
 
@@ -43,7 +43,7 @@ struct Class {
     statistics: QueueStatistics,
 }
 
-impl<U: Unit> Egress<U> {
+impl<U: SwitchUnit> Egress<U> {
     pub fn new() -> Self {
         Self { units: Lists::default(), classes: Default::default(), waiting: 0 }
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use crate::engine::Address;
 use crate::pod::audit::Audit;
-use crate::pod::fault::journal::{Event, Journal};
+use crate::pod::fault::journal::{FaultReaction, Journal};
 use crate::pod::fault::schedule::{FaultEvent, FaultEvents, FaultPlan};
 use crate::pod::wiring::{self, PortAddress};
 use flitwise_base::units::Time;
-use flitwise_protocol::{Health, Inspect};
+use flitwise_protocol::{Health, PortManagement};
 
 /// Injects faults into one switch port, and records how the port reacts.
 ///
@@ -34,7 +34,7 @@ impl FaultInjector {
     /// Makes the injector of the switch port at `address`.
     pub fn new(address: Address, fault_plan: Arc<FaultPlan>) -> Self {
         Self {
-            events: fault_plan.cues(address),
+            events: fault_plan.events(address),
             fault_plan,
             address,
             units_to_lose: 0,
@@ -52,7 +52,12 @@ impl FaultInjector {
     }
 
     /// Applies the events that are due. Returns true if `port` has been given a fault, and so must advance.
-    pub fn inject_due(&mut self, now: Time, port: &mut dyn Inspect, wiring: &mut wiring::SwitchPort) -> bool {
+    pub fn inject_due(
+        &mut self,
+        now: Time,
+        port: &mut dyn PortManagement,
+        wiring: &mut wiring::SwitchPortWiring,
+    ) -> bool {
         let mut must_advance = false;
         while let Some((_, event)) = self.events.pop_front_if(|(at, _)| *at <= now) {
             match event {
@@ -61,7 +66,7 @@ impl FaultInjector {
                     must_advance = true;
                 }
                 FaultEvent::Drop(count) => self.units_to_lose = self.units_to_lose.saturating_add(count),
-                FaultEvent::Table(chip) => wiring.chip = chip,
+                FaultEvent::Table(chip) => wiring.switch = chip,
                 // The other events are for accelerators.
                 _ => {}
             }
@@ -89,7 +94,7 @@ impl FaultInjector {
         }
         let port = |port| PortAddress { address: self.address, port };
         let fault = self.fault_plan.latest_on(now, port(0)..port(1));
-        for (event, count) in Event::between(before, health) {
+        for (event, count) in FaultReaction::between(before, health) {
             self.journal.note(now, fault, event, count);
         }
     }

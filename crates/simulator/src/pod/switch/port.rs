@@ -4,7 +4,7 @@ use crate::pod::audit::Audit;
 use crate::pod::message::{Forwarded, Inbox, Message, PodWindow, UnitOf};
 use crate::pod::observe::capture::PortCapture;
 use crate::pod::observe::observer::SwitchObserver;
-use crate::pod::observe::telemetry::{Gauged, QueueStatistics, Reading};
+use crate::pod::observe::telemetry::{PodTelemetry, PortTelemetry, QueueStatistics};
 use crate::pod::switch::crossbar::{CrossbarPath, CrossbarPort, OwedCredits};
 use crate::pod::switch::egress::Egress;
 use crate::pod::switch::faults::FaultInjector;
@@ -12,7 +12,9 @@ use crate::pod::wiring::{self, Wiring};
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::DelayBreakdown;
 use flitwise_base::units::Time;
-use flitwise_protocol::{CLASSES, Core, CreditReturn, Fabric, Inspect, Queues, SwitchPort, Transmission, Unit};
+use flitwise_protocol::{
+    CLASSES, CreditReturn, EgressQueues, Fabric, PortManagement, SwitchCore, SwitchPort, SwitchUnit, Transmission,
+};
 
 /// One port of a switch.
 pub struct SwitchPortNode<F: Fabric> {
@@ -66,7 +68,7 @@ impl<F: Fabric> SwitchPortNode<F> {
                 return now;
             }
 
-            let core = &mut SwitchCore { now, egress: &mut self.egress, parts: &mut self.parts, window };
+            let core = &mut CoreAccess { now, egress: &mut self.egress, parts: &mut self.parts, window };
             let link = &mut inbox.links[0];
             while let Some(packet) = link.pop_due(now) {
                 F::prefetch(link.upcoming(0), link.upcoming(1));
@@ -117,7 +119,7 @@ impl<F: Fabric> SwitchPortNode<F> {
         }
     }
 
-    pub fn read_telemetry(&self, wiring: &Wiring, telemetry: &mut Gauged) {
+    pub fn read_telemetry(&self, wiring: &Wiring, telemetry: &mut PodTelemetry) {
         self.parts.read_telemetry(&self.port, self.egress.statistics(), wiring, telemetry);
     }
 
@@ -133,15 +135,15 @@ impl<F: Fabric> SwitchPortNode<F> {
 impl SwitchPortParts {
     fn read_telemetry(
         &self,
-        port: &dyn Inspect,
+        port: &dyn PortManagement,
         queues: [QueueStatistics; CLASSES],
         wiring: &Wiring,
-        telemetry: &mut Gauged,
+        telemetry: &mut PodTelemetry,
     ) {
-        let far_port = self.crossbar.wiring.far_end.jack();
+        let far_port = self.crossbar.wiring.far_end.port_address();
         if let Some(port_counters) = port.port_counters().pop() {
-            telemetry.ports.push(Reading {
-                own: wiring.identity(wiring.far(far_port)),
+            telemetry.ports.push(PortTelemetry {
+                port: wiring.identity(wiring.far(far_port)),
                 partner: wiring.identity(far_port),
                 port_counters,
                 queues: Some(queues),
@@ -153,7 +155,7 @@ impl SwitchPortParts {
         }
     }
 
-    fn inspect(&self, port: &dyn Inspect, has_queued_units: bool, audit: &mut Audit) {
+    fn inspect(&self, port: &dyn PortManagement, has_queued_units: bool, audit: &mut Audit) {
         let CrossbarPort { wiring, unroutable, denied, .. } = &self.crossbar;
         if let Some(faults) = &self.faults {
             faults.inspect(audit);
@@ -170,7 +172,7 @@ impl SwitchPortParts {
             findings.push("still has traffic queued".into());
         }
         if !findings.is_empty() {
-            audit.add_findings(&format!("switch {}, port {}", wiring.chip.name, wiring.number), &findings);
+            audit.add_findings(&format!("switch {}, port {}", wiring.switch.name, wiring.number), &findings);
         }
 
         if let Some(SwitchObserver { tap: Some(tap), .. }) = self.observer.as_deref() {
@@ -180,14 +182,14 @@ impl SwitchPortParts {
 }
 
 /// The rest of the switch, as the fabric's port sees it at one instant.
-struct SwitchCore<'a, 'w, F: Fabric> {
+struct CoreAccess<'a, 'w, F: Fabric> {
     now: Time,
     egress: &'a mut Egress<UnitOf<F>>,
     parts: &'a mut SwitchPortParts,
     window: &'a mut PodWindow<'w, F>,
 }
 
-impl<F: Fabric> SwitchCore<'_, '_, F> {
+impl<F: Fabric> CoreAccess<'_, '_, F> {
     /// Drops a unit that has no route. Its issuer gets no response.
     #[cold]
     fn discard(&mut self, unit: UnitOf<F>, credit_return: CreditReturn) {
@@ -196,7 +198,7 @@ impl<F: Fabric> SwitchCore<'_, '_, F> {
     }
 }
 
-impl<F: Fabric> Queues<UnitOf<F>> for SwitchCore<'_, '_, F> {
+impl<F: Fabric> EgressQueues<UnitOf<F>> for CoreAccess<'_, '_, F> {
     #[inline(always)]
     fn waiting(&self) -> u8 {
         self.egress.waiting()
@@ -223,7 +225,7 @@ impl<F: Fabric> Queues<UnitOf<F>> for SwitchCore<'_, '_, F> {
     }
 }
 
-impl<F: Fabric> Core<F::Packet, UnitOf<F>> for SwitchCore<'_, '_, F> {
+impl<F: Fabric> SwitchCore<F::Packet, UnitOf<F>> for CoreAccess<'_, '_, F> {
     #[inline(always)]
     fn transmit(&mut self, transmission: Transmission<F::Packet>) {
         let far = self.parts.crossbar.wiring.far_end;
@@ -239,7 +241,7 @@ impl<F: Fabric> Core<F::Packet, UnitOf<F>> for SwitchCore<'_, '_, F> {
         if let Some(observer) = &mut self.parts.observer {
             observer.on_forward(self.now);
         }
-        let wiring::SwitchPort { chip, number, ingress, .. } = &self.parts.crossbar.wiring;
+        let wiring::SwitchPortWiring { switch: chip, number, ingress, .. } = &self.parts.crossbar.wiring;
         let Some(egress_port) = chip.table.route(*ingress, unit.destination(), || unit.flow()) else {
             return self.discard(unit, credit_return);
         };

@@ -25,7 +25,8 @@ use crate::pod::switch::egress::Egress;
 use flitwise_base::transaction::{EndpointId, Request, Response};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{
-    Core, CreditReturn, End, Fabric, Host, Inspect, Link, Queues, Stack, SwitchPort, Transmission,
+    CreditReturn, DeviceKind, EgressQueues, Fabric, Host, LinkEnd, PortManagement, Stack, SwitchCore, SwitchPort,
+    Transmission,
 };
 
 pub struct ReducerConfig {
@@ -69,9 +70,9 @@ impl<F: Fabric> Reducer<F> {
     pub fn new(fabric: &F, config: ReducerConfig) -> Self {
         let id = config.jobs.accelerator;
         Self {
-            stack: fabric.stack(id, vec![Link::sound(End::Accelerator, End::Switch)]),
+            stack: fabric.stack(id, vec![LinkEnd::error_free(DeviceKind::Accelerator, DeviceKind::Switch)]),
             stack_wake: Time::ZERO,
-            inner_port: fabric.switch_port(Link::sound(End::Switch, End::Accelerator)),
+            inner_port: fabric.switch_port(LinkEnd::error_free(DeviceKind::Switch, DeviceKind::Accelerator)),
             inner_port_wake: Time::ZERO,
             state: ReducerState {
                 switch_port: config.switch_port,
@@ -210,7 +211,7 @@ impl<F: Fabric> Host<F::Packet> for ReducerContext<'_, '_, F> {
     fn abandon(&mut self, _target: EndpointId) {}
 }
 
-impl<F: Fabric> Queues<UnitOf<F>> for ReducerContext<'_, '_, F> {
+impl<F: Fabric> EgressQueues<UnitOf<F>> for ReducerContext<'_, '_, F> {
     fn waiting(&self) -> u8 {
         self.state.egress.waiting()
     }
@@ -227,7 +228,7 @@ impl<F: Fabric> Queues<UnitOf<F>> for ReducerContext<'_, '_, F> {
     }
 }
 
-impl<F: Fabric> Core<F::Packet, UnitOf<F>> for ReducerContext<'_, '_, F> {
+impl<F: Fabric> SwitchCore<F::Packet, UnitOf<F>> for ReducerContext<'_, '_, F> {
     fn transmit(&mut self, transmission: Transmission<F::Packet>) {
         let arrival = self.inner_arrival(&transmission);
         self.state.to_stack.push(arrival, 0, transmission.packet);

@@ -8,8 +8,8 @@ use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::anatomy::Stages;
 use flitwise_protocol::{
-    Capabilities, Counters, Fabric, Health, Host, Inspect, Link, Order, PortCounters, PortFault, Stack, Transmission,
-    Usage,
+    Capabilities, Counters, Fabric, Health, Host, LinkEnd, Order, PortCounters, PortFault, PortManagement, Stack,
+    Transmission, Usage,
 };
 
 /// The number of the request, and of the response, that each stack spoils.
@@ -38,7 +38,7 @@ pub struct Planted {
 /// Plants defects in a pod whose fabric is an `F`.
 pub fn plant<F: Fabric>(TestPod { fabric, mut plan }: TestPod, planted: Planted) -> TestPod {
     let fabric = DynFabric::new(DefectiveFabric::<F> { sound: fabric, planted, fabric_type: PhantomData });
-    plan.capabilities = fabric.capabilities.spread(None);
+    plan.capabilities = fabric.capabilities.with_load_balancing(None);
     TestPod { fabric, plan }
 }
 
@@ -150,7 +150,7 @@ impl<Packet, S: Stack<Packet = Packet>> Stack for DefectiveStack<S> {
     }
 }
 
-impl<S: Inspect> Inspect for DefectiveStack<S> {
+impl<S: PortManagement> PortManagement for DefectiveStack<S> {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.sound.inject_fault(now, port, port_fault);
     }
@@ -193,7 +193,7 @@ impl<F: Fabric> Fabric for DefectiveFabric<F> {
         self.sound().describe_port()
     }
 
-    fn stack(&self, id: EndpointId, links: Vec<Link>) -> Self::Stack {
+    fn stack(&self, id: EndpointId, links: Vec<LinkEnd>) -> Self::Stack {
         DefectiveStack {
             sound: self.sound().stack(id, links),
             requests: Injector::new(self.planted.request),
@@ -201,7 +201,7 @@ impl<F: Fabric> Fabric for DefectiveFabric<F> {
         }
     }
 
-    fn switch_port(&self, link: Link) -> Self::SwitchPort {
+    fn switch_port(&self, link: LinkEnd) -> Self::SwitchPort {
         self.sound().switch_port(link)
     }
 

@@ -7,8 +7,8 @@ use super::driver::{Activation, FlowDriver, Listeners};
 use super::matrix::{Matrix, Start, Trigger};
 use crate::keys::{PATH, SIGNAL_DELAY, bulk_engine};
 use crate::kind::Blueprint;
-use crate::platform::{Context, Platform};
-use crate::trace_summary::{Reading, TraceFormat};
+use crate::platform::{Platform, WorkloadNodes};
+use crate::trace_summary::{TraceFormat, TraceSummary};
 use crate::workload::{ADDRESS_SPACE, Workload, WorkloadInfo};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::topology::keys::{ACCELERATORS, MEMORY_NODES};
@@ -33,7 +33,12 @@ impl Blueprint for Matrix {
         Some(self.nodes)
     }
 
-    fn build(&self, resolver: &mut Resolver, context: Context, _: &Platform) -> Result<Box<dyn Workload>, Diagnostic> {
+    fn build(
+        &self,
+        resolver: &mut Resolver,
+        context: WorkloadNodes,
+        _: &Platform,
+    ) -> Result<Box<dyn Workload>, Diagnostic> {
         let signal_delay = resolver.get(&SIGNAL_DELAY)?;
         let highest_node = self.flows.iter().map(|flow| flow.source.max(flow.target)).max().unwrap_or(0);
         let nodes = context.accelerators + context.memory_nodes;
@@ -75,7 +80,7 @@ impl Flows {
 impl Workload for Flows {
     fn info(&self) -> WorkloadInfo {
         let Matrix { name, nodes, flows, triggers } = &self.matrix;
-        let mut reading = Reading::new(TraceFormat::Htsim, *nodes, "that of one flow, in bytes");
+        let mut reading = TraceSummary::new(TraceFormat::Htsim, *nodes, "that of one flow, in bytes");
         reading.nodes = flows.len() as u64;
         let mut extents = vec![0; self.nodes.into()];
         let mut payload = 0;
@@ -85,7 +90,7 @@ impl Workload for Flows {
             payload += flow.size;
         }
         WorkloadInfo {
-            reading: Some(reading),
+            trace: Some(reading),
             description: format!("htsim matrix {name}: {} flows, {} triggers", flows.len(), triggers.len()),
             payload: Some(Bytes(payload)),
             operation_size: Bytes(payload / flows.len() as u64),

@@ -10,7 +10,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::platform::Context;
+use crate::platform::WorkloadNodes;
 use flitwise_base::config::choices;
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{EndpointId, Engine, Op, Operation};
@@ -54,7 +54,7 @@ choices!(OncePer { Rank = "rank", Expert = "expert" });
 /// The dimensions of a layer, and the way in which its tokens are routed and sent.
 #[derive(Clone, Copy)]
 pub struct LayerConfig {
-    pub context: Context,
+    pub context: WorkloadNodes,
     /// The number of tokens on each rank.
     pub tokens: u32,
     pub experts: u32,

@@ -1,6 +1,6 @@
 //! The stream of equal operations that each sender of synthetic traffic issues: its targets and its addresses.
 
-use crate::platform::Context;
+use crate::platform::WorkloadNodes;
 use flitwise_base::config::{Choice, choices};
 use flitwise_base::transaction::{EndpointId, Engine, IMMEDIATE, Op, Operator};
 use flitwise_base::units::Bytes;
@@ -59,7 +59,7 @@ pub struct Fencing {
 /// The operations of each sender.
 #[derive(Clone, Copy)]
 pub struct OperationStream {
-    pub context: Context,
+    pub context: WorkloadNodes,
     pub pattern: Pattern,
     pub targets: Targets,
     pub op: Op,

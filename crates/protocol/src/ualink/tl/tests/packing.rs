@@ -1,5 +1,5 @@
 use super::*;
-use crate::Unit;
+use crate::SwitchUnit;
 use crate::ualink::upli::{Channels, Header};
 use flitwise_base::support::Rng;
 

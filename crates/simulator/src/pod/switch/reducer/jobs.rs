@@ -18,7 +18,7 @@ use flitwise_protocol::Counters;
 pub struct JobsConfig {
     /// The accelerator that the reducer's port faces.
     pub accelerator: EndpointId,
-    pub port: wiring::SwitchPort,
+    pub port: wiring::SwitchPortWiring,
     pub wiring: Arc<Wiring>,
     pub group_ranges: Vec<GroupRange>,
     /// The size of the table that holds the partial results of open load-reduces.
@@ -107,7 +107,7 @@ impl Jobs {
 
     /// The reducer's name in a finding.
     pub fn name(&self) -> String {
-        format!("switch {}, the reducer of port {}", self.config.port.chip.name, self.config.port.number)
+        format!("switch {}, the reducer of port {}", self.config.port.switch.name, self.config.port.number)
     }
 
     /// Takes a request from the reducer's accelerator.
@@ -252,7 +252,7 @@ impl JobsConfig {
 
     /// The reducer of the port to which this reducer's port routes traffic for `member`.
     fn reducer_of(&self, member: EndpointId) -> Address {
-        let wiring::SwitchPort { chip, ingress, .. } = &self.port;
+        let wiring::SwitchPortWiring { switch: chip, ingress, .. } = &self.port;
         let port = chip.table.route(*ingress, member, || None).expect("every port leads to every accelerator");
         self.wiring.reducer(member, chip.addresses[usize::from(port)])
     }

@@ -1,6 +1,6 @@
 //! Tracks how much of a link's history a monitor has seen, and so which rules it can judge.
 
-use super::{Given, Side, Start};
+use super::{MonitorOptions, Side, Start};
 
 /// Why a rule cannot be judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ enum Lock {
 }
 
 /// What a monitor has seen of each end. The queries return the reason why a rule cannot be judged, or `None` if it can.
-pub struct View {
+pub struct Visibility {
     /// Whether errors and lost transactions are expected, or have been seen.
     pub lossy: bool,
     locks: [Lock; 2],
@@ -49,24 +49,24 @@ pub struct View {
     was_reset: bool,
 }
 
-impl View {
-    pub fn new(Given { start, lossy, .. }: Given) -> Self {
+impl Visibility {
+    pub fn new(MonitorOptions { start, lossy, .. }: MonitorOptions) -> Self {
         Self { lossy, locks: [Lock::NeverSeen; 2], seen_from_reset: [start == Start::Reset; 2], was_reset: false }
     }
 
     /// Notes that the monitor can decode what `side` sends. Returns whether it had lost the framing before.
-    pub fn follow(&mut self, side: Side) -> bool {
+    pub fn lock(&mut self, side: Side) -> bool {
         std::mem::replace(&mut self.locks[side as usize], Lock::Locked) == Lock::Lost
     }
 
     /// Notes that some of what `side` sends cannot be decoded.
-    pub fn lose(&mut self, side: Side) {
+    pub fn unlock(&mut self, side: Side) {
         self.locks[side as usize] = Lock::Lost;
         self.seen_from_reset[side as usize] = false;
     }
 
     /// Notes that the stream has turned out to begin at the reset of `side`.
-    pub fn vouch_for(&mut self, side: Side) {
+    pub fn mark_from_reset(&mut self, side: Side) {
         self.seen_from_reset[side as usize] = true;
     }
 
@@ -76,12 +76,12 @@ impl View {
     }
 
     /// Returns the doubt about a rule that depends on everything that `side` has sent.
-    pub fn past(&self, side: Side) -> Option<Doubt> {
+    pub fn doubt_of_history(&self, side: Side) -> Option<Doubt> {
         (!self.seen_from_reset[side as usize]).then_some(Doubt::MidStream)
     }
 
     /// Returns the doubt about a rule that depends on what the link partner of `side` has sent recently.
-    pub fn partner(&self, side: Side) -> Option<Doubt> {
+    pub fn doubt_of_partner(&self, side: Side) -> Option<Doubt> {
         match self.locks[side.other() as usize] {
             Lock::NeverSeen => Some(Doubt::OneDirection),
             Lock::Lost => Some(Doubt::MidStream),
@@ -90,12 +90,12 @@ impl View {
     }
 
     /// Returns the doubt about a rule that depends on everything that both ends have sent.
-    pub fn all(&self, side: Side) -> Option<Doubt> {
-        self.partner(side).or(self.past(side)).or(self.past(side.other()))
+    pub fn doubt_of_both(&self, side: Side) -> Option<Doubt> {
+        self.doubt_of_partner(side).or(self.doubt_of_history(side)).or(self.doubt_of_history(side.other()))
     }
 
     /// Returns the doubt about a rule that a loss anywhere in the pod would appear to break.
-    pub fn loss(&self) -> Option<Doubt> {
+    pub fn doubt_of_loss(&self) -> Option<Doubt> {
         self.lossy.then_some(Doubt::Lossy)
     }
 }

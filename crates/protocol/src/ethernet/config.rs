@@ -8,10 +8,11 @@ use super::mac::{self, FlowConfig, Mac};
 use super::monitor::LinkParameters;
 use super::reliability::Reliability;
 use super::switch_port::{Marking, SwitchPort};
-use crate::anatomy::Coded;
-use crate::peer::{Clocked, FromWire, Peer};
+use crate::anatomy::CodedPacket;
+use crate::standalone::{ClockedStack, FromWire, StandalonePort};
 use crate::{
-    Capabilities, Coding, ContainmentMode, Counters, End, Link, RecoveryPolicy, Segmentation, Stack, Timing, Usage,
+    Capabilities, Coding, ContainmentMode, Counters, DeviceKind, LinkEnd, RecoveryPolicy, Segmentation, Stack, Timing,
+    Usage,
 };
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Bytes, Picos};
@@ -21,7 +22,7 @@ const BYTES_PER_CYCLE: u64 = 64;
 
 /// The configuration of every Ethernet port of one class of link.
 #[derive(Clone, Debug)]
-pub struct Resolved {
+pub struct EthernetConfig {
     /// The configuration of a MAC, indexed by its own [`End`] and then by its partner's.
     pub(super) macs: [[mac::Config; 2]; 2],
     /// How switches mark frames for ECN, if they do.
@@ -39,13 +40,13 @@ pub struct Resolved {
     pub(super) lacks_headroom: bool,
 }
 
-impl Resolved {
-    fn mac_config(&self, local: End, partner: End) -> &mac::Config {
+impl EthernetConfig {
+    fn mac_config(&self, local: DeviceKind, partner: DeviceKind) -> &mac::Config {
         &self.macs[local as usize][partner as usize]
     }
 
     /// Builds the MAC at the `local` kind of end of a link.
-    pub fn mac<P: Framing>(&self, framing: &P, local: End, link: Link) -> Mac<P> {
+    pub fn mac<P: Framing>(&self, framing: &P, local: DeviceKind, link: LinkEnd) -> Mac<P> {
         Mac::new(framing.clone(), *self.mac_config(local, link.partner.end), link.noise)
     }
 
@@ -55,36 +56,40 @@ impl Resolved {
         id: EndpointId,
         config: endpoint::Config,
         dialect: &D,
-        links: Vec<Link>,
+        links: Vec<LinkEnd>,
     ) -> Vec<Endpoint<D>> {
-        let macs = links.into_iter().map(|link| self.mac(dialect, End::Accelerator, link));
+        let macs = links.into_iter().map(|link| self.mac(dialect, DeviceKind::Accelerator, link));
         macs.enumerate().map(|(port, mac)| Endpoint::new(id, 0, config, port, [mac])).collect()
     }
 
-    pub fn switch_port<P: Framing>(&self, framing: &P, link: Link) -> SwitchPort<P> {
-        SwitchPort::new(self.mac(framing, End::Switch, link), self.marking)
+    pub fn switch_port<P: Framing>(&self, framing: &P, link: LinkEnd) -> SwitchPort<P> {
+        SwitchPort::new(self.mac(framing, DeviceKind::Switch, link), self.marking)
     }
 
     /// Returns the parameters of a link from an accelerator to `partner`. `pairs` says whether every response comes
     /// back over the link that its request took.
-    pub fn link_parameters<D>(&self, format: D, partner: End, pairs: bool) -> LinkParameters<D> {
-        let grants = match self.mac_config(End::Accelerator, partner).flow_control {
-            FlowConfig::Cbfc { own: local, partner } => Some([partner, local]),
+    pub fn link_parameters<D>(&self, format: D, partner: DeviceKind, pairs: bool) -> LinkParameters<D> {
+        let grants = match self.mac_config(DeviceKind::Accelerator, partner).flow_control {
+            FlowConfig::Cbfc { local, partner } => Some([partner, local]),
             FlowConfig::Pfc(_) => None,
         };
         LinkParameters { format, grants, pairs }
     }
 
     /// Builds a standalone port around a stack of one link.
-    pub fn peer<S: Stack<Packet: FromWire> + 'static>(&self, stack: impl FnOnce(Link) -> S) -> Box<dyn Peer> {
-        Box::new(Clocked::new(stack, self.coding, BYTES_PER_CYCLE, PREAMBLE.into()))
+    pub fn standalone_port<S: Stack<Packet: FromWire> + 'static>(
+        &self,
+        stack: impl FnOnce(LinkEnd) -> S,
+    ) -> Box<dyn StandalonePort> {
+        Box::new(ClockedStack::new(stack, self.coding, BYTES_PER_CYCLE, PREAMBLE.into()))
     }
 
     /// Returns the capabilities that follow from the links, and from the protocol's reliable transport if it has one.
     pub fn capabilities(&self, segmentation: Segmentation, reliability: Option<Reliability>) -> Capabilities {
         let containment = if reliability.is_some() { ContainmentMode::Resend } else { ContainmentMode::Flush };
         let retry_time = reliability.map_or(Picos(0), |transport| transport.stall_timeout());
-        let retraining = self.mac_config(End::Accelerator, End::Accelerator).hold + self.line.delay * 4;
+        let retraining =
+            self.mac_config(DeviceKind::Accelerator, DeviceKind::Accelerator).link_down_delay + self.line.delay * 4;
         let mut recovery = RecoveryPolicy::new(containment, self.lanes.min(4), retraining);
         // A request and then its response may each need every retry.
         recovery.timeout = recovery.timeout + retry_time * 2;
@@ -96,16 +101,16 @@ impl Resolved {
         };
         Capabilities {
             longest_packet: Bytes((self.largest_frame + WIRE_EXTRA).into()),
-            cuts_through: self.mac_config(End::Switch, End::Accelerator).cut_through,
+            cuts_through: self.mac_config(DeviceKind::Switch, DeviceKind::Accelerator).cut_through,
             min_in_flight: reliability.map_or(u64::MAX, |transport| u64::from(transport.window) / 256),
             ..Capabilities::plain(segmentation, self.coding, timing, recovery)
         }
     }
 
     /// Returns the codewords of a frame, which is given the preamble of a link's first frame.
-    pub fn coded(&self, bytes: &[u8]) -> Option<Coded> {
-        let first_sequence_number = self.mac_config(End::Accelerator, End::Accelerator).llr.map(|_| 0);
-        Some(Coded::of(self.coding.pcs?, &frame::blocks(frame::preamble(first_sequence_number), bytes)))
+    pub fn coded(&self, bytes: &[u8]) -> Option<CodedPacket> {
+        let first_sequence_number = self.mac_config(DeviceKind::Accelerator, DeviceKind::Accelerator).llr.map(|_| 0);
+        Some(CodedPacket::of(self.coding.pcs?, &frame::blocks(frame::preamble(first_sequence_number), bytes)))
     }
 
     pub fn describe_port(&self) -> String {

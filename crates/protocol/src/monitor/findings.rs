@@ -7,7 +7,7 @@ use crate::Violation;
 
 /// The output of a monitor. `features` and `unjudged` cover the whole stream, and the rest the latest flit or frame.
 #[derive(Default)]
-pub struct Notes {
+pub struct Findings {
     /// Whether fields, transactions and TL flits are recorded. If not, the stream is only checked, which is faster.
     pub describes: bool,
     pub fields: Fields,
@@ -20,7 +20,7 @@ pub struct Notes {
     pub unjudged: Vec<((&'static str, Doubt), u64)>,
 }
 
-/// A TL flit that the latest DL flit has completed. The ranges select its part of the [`Notes`].
+/// A TL flit that the latest DL flit has completed. The ranges select its part of the [`Findings`].
 pub struct TlFlit {
     pub bytes: [u8; 64],
     pub message_bits: u8,
@@ -37,7 +37,7 @@ fn count<K: PartialEq>(tally: &mut Vec<(K, u64)>, key: K) {
     }
 }
 
-impl Notes {
+impl Findings {
     /// Forgets the latest flit or frame, and keeps the counts of the stream.
     pub fn clear(&mut self) {
         self.fields.items.clear();
@@ -62,40 +62,40 @@ impl Notes {
     }
 
     /// Counts one use of a protocol feature.
-    pub fn saw(&mut self, feature: &'static str) {
+    pub fn cover(&mut self, feature: &'static str) {
         count(&mut self.features, feature);
     }
 
-    pub fn saw_if(&mut self, condition: bool, feature: &'static str) {
+    pub fn cover_if(&mut self, condition: bool, feature: &'static str) {
         if condition {
-            self.saw(feature);
+            self.cover(feature);
         }
     }
 
     /// Records a violation.
     #[expect(clippy::boxed_local, reason = "every check returns its violation in a box")]
-    pub fn broken(&mut self, violation: Box<Violation>) {
+    pub fn report(&mut self, violation: Box<Violation>) {
         self.violations.push(*violation);
     }
 
     /// Records a violation, unless there is a `doubt`. Then something that the stream does not show could explain it,
     /// so the rule is counted as not judged.
-    pub fn suspect(&mut self, violation: Box<Violation>, doubt: Option<Doubt>) {
+    pub fn report_unless(&mut self, violation: Box<Violation>, doubt: Option<Doubt>) {
         match doubt {
-            Some(doubt) => self.pass_over(violation.rule, doubt),
-            None => self.broken(violation),
+            Some(doubt) => self.count_unjudged(violation.rule, doubt),
+            None => self.report(violation),
         }
     }
 
     /// Records a failed CRC or FCS. That is no violation by the sender if the line is `lossy`.
     pub fn damaged(&mut self, violation: Box<Violation>, lossy: bool) {
-        self.saw("line-error");
+        self.cover("line-error");
         self.describe(|fields| _ = fields.flag("damaged", true));
-        self.suspect(violation, lossy.then_some(Doubt::Lossy));
+        self.report_unless(violation, lossy.then_some(Doubt::Lossy));
     }
 
     /// Counts `rules` as not judged. `rules` is one rule's id, or a prefix of several followed by `*`.
-    pub fn pass_over(&mut self, rules: &'static str, doubt: Doubt) {
+    pub fn count_unjudged(&mut self, rules: &'static str, doubt: Doubt) {
         count(&mut self.unjudged, (rules, doubt));
     }
 }

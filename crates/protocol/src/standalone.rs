@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::{Checked, Host, Link, Stack, Transmission};
-use crate::End;
-use flitwise_base::coding::{Coding, Errors, Noise};
+use super::{Checked, Host, LinkEnd, Stack, Transmission};
+use crate::DeviceKind;
+use flitwise_base::coding::{Coding, ErrorModel, Noise};
 use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Bytes, Picos, Time};
 
@@ -12,7 +12,7 @@ use flitwise_base::units::{Bytes, Picos, Time};
 pub trait OnWire {
     /// Returns each flit or frame of the packet, with `None` for one that line errors have made unreadable. The default
     /// suits a fabric that has no wire format.
-    fn units(&self) -> Vec<Option<Unit>> {
+    fn units(&self) -> Vec<Option<WireUnit>> {
         Vec::new()
     }
 }
@@ -24,7 +24,7 @@ pub trait FromWire: OnWire {
 }
 
 /// One flit or frame as bytes.
-pub struct Unit {
+pub struct WireUnit {
     pub bytes: Vec<u8>,
     /// The two message bits of a UALink TL flit. They are zero for anything else.
     pub message_bits: u8,
@@ -32,7 +32,7 @@ pub struct Unit {
     pub has_payload: bool,
 }
 
-impl Unit {
+impl WireUnit {
     pub fn new(bytes: Vec<u8>, has_payload: bool) -> Self {
         Self { bytes, message_bits: 0, has_payload }
     }
@@ -41,8 +41,8 @@ impl Unit {
 /// One port of an accelerator that a test bench drives.
 ///
 /// The caller calls `tick` once in each clock cycle. Between ticks it may call `receive`, `request` and `respond` in
-/// any order. After `tick` and `receive`, it takes the requests and responses that have arrived from the [`Mail`].
-pub trait Peer: Send {
+/// any order. After `tick` and `receive`, it takes the requests and responses that have arrived from the [`PortOutputs`].
+pub trait StandalonePort: Send {
     /// Queues a request for the link partner.
     fn request(&mut self, request: Request);
 
@@ -50,10 +50,10 @@ pub trait Peer: Send {
     fn respond(&mut self, access: &Access, response: Response);
 
     /// Takes a flit or frame from the link partner. Fails if the port drops all traffic from then on.
-    fn receive(&mut self, bytes: &[u8], message_bits: u8, mail: &mut Mail) -> Checked;
+    fn receive(&mut self, bytes: &[u8], message_bits: u8, outputs: &mut PortOutputs) -> Checked;
 
     /// Advances the port by one clock cycle, and returns the flit or frame that it sends in that cycle.
-    fn tick(&mut self, mail: &mut Mail) -> Option<Unit>;
+    fn tick(&mut self, outputs: &mut PortOutputs) -> Option<WireUnit>;
 
     /// Poisons a beat of the next transfer that has data. Returns false if the protocol cannot poison data.
     fn poison(&mut self) -> bool {
@@ -63,16 +63,16 @@ pub trait Peer: Send {
 
 /// The outputs of a standalone port: what its stack would hand to an accelerator.
 #[derive(Default)]
-pub struct Mail {
+pub struct PortOutputs {
     pub requests: Vec<Request>,
     pub responses: Vec<Response>,
     /// The targets whose connections have failed.
     pub abandoned: Vec<EndpointId>,
-    /// The flits or frames that a [`Clocked`] stack has sent, and that `tick` has yet to return.
-    outbound: VecDeque<Unit>,
+    /// The flits or frames that a [`ClockedStack`] stack has sent, and that `tick` has yet to return.
+    outbound: VecDeque<WireUnit>,
 }
 
-impl<P: OnWire> Host<P> for Mail {
+impl<P: OnWire> Host<P> for PortOutputs {
     fn transmit(&mut self, _port: usize, transmission: Transmission<P>) {
         self.outbound.extend(transmission.packet.units().into_iter().flatten());
     }
@@ -91,7 +91,7 @@ impl<P: OnWire> Host<P> for Mail {
 }
 
 /// Makes a standalone port of a simulator's stack. Its link starts as up, and its time passes one cycle at a time.
-pub struct Clocked<S> {
+pub struct ClockedStack<S> {
     stack: S,
     byte_time: Picos,
     cycle: Picos,
@@ -106,12 +106,12 @@ pub struct Clocked<S> {
     next_arrival: Time,
 }
 
-impl<S> Clocked<S> {
+impl<S> ClockedStack<S> {
     /// Builds the stack on a link with the given coding. A cycle is the time that `width` bytes take on the line.
-    pub fn new(stack: impl FnOnce(Link) -> S, coding: Coding, width: u64, preamble_bytes: u64) -> Self {
+    pub fn new(stack: impl FnOnce(LinkEnd) -> S, coding: Coding, width: u64, preamble_bytes: u64) -> Self {
         // The port makes no errors itself, but it must keep copies for replay, as it does on a lossy link.
-        let noise = Noise::new(coding, Errors::new(coding.fec, 0.0, 1.0), false, 0);
-        let stack = stack(Link { noise, ..Link::sound(End::Accelerator, End::Accelerator) });
+        let noise = Noise::new(coding, ErrorModel::new(coding.fec, 0.0, 1.0), false, 0);
+        let stack = stack(LinkEnd { noise, ..LinkEnd::error_free(DeviceKind::Accelerator, DeviceKind::Accelerator) });
         let byte_time = coding.rate.time_to_send(Bytes(1));
         Self {
             stack,
@@ -126,7 +126,7 @@ impl<S> Clocked<S> {
     }
 }
 
-impl<S: Stack<Packet: FromWire>> Peer for Clocked<S> {
+impl<S: Stack<Packet: FromWire>> StandalonePort for ClockedStack<S> {
     fn request(&mut self, request: Request) {
         self.stack.request(self.now, request);
         self.wake_at = self.now;
@@ -137,26 +137,26 @@ impl<S: Stack<Packet: FromWire>> Peer for Clocked<S> {
         self.wake_at = self.now;
     }
 
-    fn receive(&mut self, bytes: &[u8], _message_bits: u8, _mail: &mut Mail) -> Checked {
+    fn receive(&mut self, bytes: &[u8], _message_bits: u8, _outputs: &mut PortOutputs) -> Checked {
         self.inbound.push_back(bytes.into());
         Ok(())
     }
 
-    fn tick(&mut self, mail: &mut Mail) -> Option<Unit> {
+    fn tick(&mut self, outputs: &mut PortOutputs) -> Option<WireUnit> {
         let end = self.now + self.cycle;
         loop {
             let arrival = if self.inbound.is_empty() { Time::NEVER } else { self.next_arrival };
             self.now = self.wake_at.min(arrival).clamp(self.now, end);
             if self.now == end {
-                return mail.outbound.pop_front();
+                return outputs.outbound.pop_front();
             }
-            self.wake_at = self.stack.advance(self.now, mail);
+            self.wake_at = self.stack.advance(self.now, outputs);
             if let Some(bytes) = self.inbound.pop_front_if(|_| arrival <= self.now) {
                 // Alignment markers and ordered sets stretch a frame by less than one part in 128.
                 let time = self.byte_time * (bytes.len() as u64 + self.preamble_bytes);
                 self.next_arrival = self.now + time + time / 128;
                 self.wake_at = self.now;
-                self.stack.receive(self.now, 0, FromWire::of_bytes(&bytes), mail);
+                self.stack.receive(self.now, 0, FromWire::of_bytes(&bytes), outputs);
             }
         }
     }

@@ -9,8 +9,8 @@ use crate::pod::{Backend, Drivers, Plan};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 use flitwise_protocol::anatomy::Stages;
-use flitwise_protocol::peer::Peer;
-use flitwise_protocol::{Capabilities, End, Explain, Fabric, Identity, Verify};
+use flitwise_protocol::standalone::StandalonePort;
+use flitwise_protocol::{Capabilities, DeviceKind, Explain, Fabric, Identity, Verify};
 
 /// The methods of a [`Fabric`] that do not name its types, and the simulator that is compiled for it.
 pub(crate) trait Erased: Any {
@@ -77,16 +77,16 @@ impl DynFabric {
 
     /// Returns the parameters of a link between two accelerators. The fabric must have a stream layer.
     pub fn link_parameters(&self) -> Value {
-        self.verify().link_parameters(End::Accelerator)
+        self.verify().link_parameters(DeviceKind::Accelerator)
     }
 
     /// Builds one standalone port of accelerator `id`, for a test bench. With `at_tl`, its boundary is that of the
     /// transaction layer. The fabric must have a stream layer at that boundary.
-    pub fn peer(&self, id: EndpointId, at_tl: bool) -> Box<dyn Peer> {
+    pub fn standalone_port(&self, id: EndpointId, at_tl: bool) -> Box<dyn StandalonePort> {
         if at_tl {
-            self.verify().transaction_layer_peer(id).expect("a fabric with TL flits has a port for them")
+            self.verify().standalone_tl_port(id).expect("a fabric with TL flits has a port for them")
         } else {
-            self.verify().peer(id)
+            self.verify().standalone_port(id)
         }
     }
 

@@ -9,7 +9,7 @@ use flitwise_base::units::Time;
 ///
 /// The defaults suit a port that counts nothing and cannot fail. A fabric that keeps them must refuse a pod with
 /// faults.
-pub trait Inspect {
+pub trait PortManagement {
     /// Applies a fault to one port. The caller must call `advance` afterwards.
     fn inject_fault(&mut self, _now: Time, _port: usize, port_fault: PortFault) {
         unreachable!("a fabric that cannot take {port_fault:?} must refuse a pod with faults");
