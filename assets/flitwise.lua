@@ -10,11 +10,11 @@ local function text_of(field)
   return found and tostring(found.value) or ""
 end
 
--- Bits high:low of the little-endian number that starts at byte `at`, from 0. Exact up to 46 bits.
+-- Returns bits high:low of the little-endian number that starts at byte `at`, counted from 0. It is exact up to 46 bits.
 local function bits(bytes, at, high, low)
   local number = 0
-  for place = math.floor(high / 8), math.floor(low / 8), -1 do
-    number = number * 256 + bytes:byte(at + place + 1)
+  for index = math.floor(high / 8), math.floor(low / 8), -1 do
+    number = number * 256 + bytes:byte(at + index + 1)
   end
   return math.floor(number / 2 ^ (low % 8) % 2 ^ (high - low + 1))
 end
@@ -30,19 +30,21 @@ end
 
 local function crc32(bytes)
   local crc = 0xFFFFFFFF
-  for place = 1, #bytes do
-    crc = bit.bxor(bit.rshift(crc, 8), CRC_TABLE[bit.bxor(crc, bytes:byte(place)) % 256])
+  for index = 1, #bytes do
+    crc = bit.bxor(bit.rshift(crc, 8), CRC_TABLE[bit.bxor(crc, bytes:byte(index)) % 256])
   end
   return math.floor(bit.bnot(crc) % 2 ^ 32)
 end
 
--- A protocol, and its fields by the last part of their names.
+-- Creates a protocol. Returns it, and its fields indexed by the last part of their names.
 local function protocol(name, title, kinds)
-  local proto, fields = Proto(name, title), {}
+  local proto = Proto(name, title)
+  local fields = {}
   for kind, names in pairs(kinds) do
-    for own in names:gmatch("%S+") do
+    for field in names:gmatch("%S+") do
       local hex = kind:match("^hex(%d+)")
-      fields[own] = ProtoField[hex and "uint" .. hex or kind](name .. "." .. own, own, hex and base.HEX or nil)
+      local create = ProtoField[hex and "uint" .. hex or kind]
+      fields[field] = create(name .. "." .. field, field, hex and base.HEX or nil)
     end
   end
   proto.fields = fields
@@ -65,7 +67,7 @@ local tl, tl_fields = protocol("ualink_tl", "UALink Transaction Layer", {
     rsp_data req_cmd_account rsp_cmd_account req_data_account rsp_data_account]],
 })
 
--- By FTYPE. An account is 0 to 3 for the pool, and 4 to 7 for a VC.
+-- Each FTYPE's name, size in sectors and bit fields. A credit account is 0 to 3 for the pool, and 4 to 7 for a VC.
 local LAYOUTS = {
   [0] = { "flow-control", 1, [[req_cmd_account 27:25 req_cmd 24:22 rsp_cmd_account 21:19 rsp_cmd 18:16
     req_data_account 15:13 req_data 12:8 rsp_data_account 7:5 rsp_data 4:0]] },
@@ -79,14 +81,17 @@ local LAYOUTS = {
   { "compressed-response", 1, "vchan 27:26 tag 25:15 pool 14:14 dstaccid 13:4 len 3:2 read 1:1" },
 }
 local COMMANDS = {
-  [0x03] = "read", [0x28] = "write", [0x29] = "write-full", [0x2A] = "write-message", [0x30] = "atomic", [0x32] = "atomic",
+  [0x03] = "read", [0x28] = "write", [0x29] = "write-full", [0x2A] = "write-message",
+  [0x30] = "atomic", [0x32] = "atomic",
 }
+-- The full command that each command of a compressed request stands for.
 local EXPANDED = { [0] = 0x03, [4] = 0x28, [6] = 0x29 }
 local POISON = 0x20
 
--- The fields of a control half-flit other than NOPs, from sector 0 up; or nothing, if it is not one.
+-- Returns the fields of a control half-flit other than NOPs, from sector 0 up, or nil if an FTYPE is invalid.
 local function control_fields(flit)
-  local fields, top = {}, 8
+  local fields = {}
+  local top = 8
   while top > 0 do
     local ftype = bits(flit, 4 * top - 4, 31, 28)
     local layout = LAYOUTS[ftype]
@@ -103,42 +108,52 @@ local function control_fields(flit)
   return fields
 end
 
--- Gives a request its command and its whole address, and queues the half-flits that a field owes.
-local function admit(link, flit, field)
-  local beats, has_enables = 0, false
+-- Fills in a request's command and full address, and queues the half-flits that must follow a field.
+local function expand_field(link, flit, field)
+  local beats = 0
+  local has_enables = false
   if field.cmd then
-    -- One end is the same all along a link, so both together do for the row of the address cache.
+    -- One of the two ids is constant on a link, so the pair of ids identifies the row of the address cache.
     local way = table.concat({ field.srcaccid, field.dstaccid, field.cway }, " ")
-    local code, window, offset = field.cmd, link.cache[way], nil
+    local code = field.cmd
+    local window = link.cache[way]
+    local offset
     if field.ftype == 1 then
-      window, offset = bits(flit, field.at, 79, 43), bits(flit, field.at, 42, 25) * 4
+      window = bits(flit, field.at, 79, 43)
+      offset = bits(flit, field.at, 42, 25) * 4
       if field.cload == 1 then link.cache[way] = window end
     else
-      code, offset = EXPANDED[code] or 0, bits(flit, field.at, 35, 22) * 64
+      code = EXPANDED[code] or 0
+      offset = bits(flit, field.at, 35, 22) * 64
     end
     field.command = COMMANDS[code] or "other"
     field.addr = window and UInt64(window):lshift(20) + offset
-    if code >= 0x20 then beats, has_enables = (field.numbeats or field.len) + 1, code ~= 0x29 and code ~= 0x2A end
+    if code >= 0x20 then
+      beats = (field.numbeats or field.len) + 1
+      has_enables = code ~= 0x29 and code ~= 0x2A
+    end
   elseif field.ftype == 4 or field.read == 1 then
     beats = (field.len or 0) + 1
   end
-  for _ = 1, 2 * beats do table.insert(link.owed, "data") end
-  if has_enables then table.insert(link.owed, "byte-enable") end
+  for _ = 1, 2 * beats do table.insert(link.pending_halves, "data") end
+  if has_enables then table.insert(link.pending_halves, "byte-enable") end
 end
 
--- Only its place in the stream says what a half-flit is.
+-- Decodes the next TL flit of a link. Only a half-flit's position in the stream says what kind it is.
 local function follow_tl(link, bytes, message_bits)
-  local flit, has_tags = { bytes = bytes, fields = {} }, false
+  local flit = { bytes = bytes, fields = {} }
+  local has_tags = false
   local function half(index, otherwise)
-    if bits(string.char(message_bits), 0, index, index) == 0 then return otherwise or table.remove(link.owed, 1) or "nop" end
-    if bytes:byte(32 * index + 1) == POISON then table.remove(link.owed, 1) end
+    local is_message = bits(string.char(message_bits), 0, index, index) == 1
+    if not is_message then return otherwise or table.remove(link.pending_halves, 1) or "nop" end
+    if bytes:byte(32 * index + 1) == POISON then table.remove(link.pending_halves, 1) end
     return "message"
   end
-  flit.lower = half(0, #link.owed < 2 and "control" or nil)
+  flit.lower = half(0, #link.pending_halves < 2 and "control" or nil)
   if flit.lower == "control" then
     flit.fields = control_fields(bytes)
     for _, field in ipairs(flit.fields or {}) do
-      admit(link, bytes, field)
+      expand_field(link, bytes, field)
       has_tags = has_tags or link.authenticated and field.ftype > 0
     end
   end
@@ -149,7 +164,10 @@ end
 local function show_tl(flit, root, pinfo)
   local tvb = ByteArray.new(flit.bytes, true):tvb("TL flit")
   local tree = root:add(tl, tvb()):append_text(": " .. flit.lower .. ", " .. flit.upper)
-  local halves = { tree:add(tl_fields.lower, tvb(0, 32), flit.lower), tree:add(tl_fields.upper, tvb(32, 32), flit.upper) }
+  local halves = {
+    tree:add(tl_fields.lower, tvb(0, 32), flit.lower),
+    tree:add(tl_fields.upper, tvb(32, 32), flit.upper),
+  }
   for index, kind in ipairs({ flit.lower, flit.upper }) do
     if kind == "message" then halves[index]:add(tl_fields.message, tvb(32 * index - 32, 1)) end
   end
@@ -157,9 +175,9 @@ local function show_tl(flit, root, pinfo)
   for _, field in ipairs(flit.fields or {}) do
     local layout = LAYOUTS[field.ftype]
     local range = tvb(field.at, 4 * layout[2])
-    local own = halves[1]:add(tl_fields.field, range, layout[1])
+    local subtree = halves[1]:add(tl_fields.field, range, layout[1])
     for name in ("command addr " .. layout[3]):gmatch("[%a_]+") do
-      if field[name] then own:add(tl_fields[name], range, field[name]) end
+      if field[name] then subtree:add(tl_fields[name], range, field[name]) end
     end
     if field.tag then pinfo.cols.info:append(string.format(", %s %d", field.command or "response", field.tag)) end
   end
@@ -173,30 +191,36 @@ local dl, dl_fields = protocol("ualink_dl", "UALink 200G Data Link", {
   hex32 = "segment_header message crc",
 })
 
--- The payload in order, as runs of the flit: offset:length (Figure 6-4).
+-- The runs of bytes that make up a DL flit's payload, in order, each as offset:length (Figure 6-4).
 local RUNS = [[0:64 68:60 64:3 131:1 132:60 128:3 194:1 196:60 192:2 258:2 260:60 256:2 321:2 324:60 320:1 385:3 388:60
   384:1 448:3 452:124 580:44 628:8 576:3 627:1]]
--- Each segment's header, and its bytes of the payload.
+-- Each segment's header offset, and its number of payload bytes.
 local SEGMENTS = { { 67, 128 }, { 195, 128 }, { 323, 128 }, { 451, 124 }, { 579, 120 } }
 local OPS = { [0] = "explicit", "replay", "ack", "replay-request" }
 local HEADER = 624
 
-local function is_sealed(bytes)
-  local crc, reversed = crc32(bytes:sub(1, 636) .. "\0\0\0\0"), 0
+local function has_good_crc(bytes)
+  local crc = crc32(bytes:sub(1, 636) .. "\0\0\0\0")
+  local reversed = 0
   for _ = 1, 32 do
-    crc, reversed = math.floor(crc / 2), reversed * 2 + crc % 2
+    reversed = reversed * 2 + crc % 2
+    crc = math.floor(crc / 2)
   end
   return reversed == bits(bytes, 636, 31, 0)
 end
 
+-- Extracts the TL flits and the DL message words of a payload flit. `link.carry` holds an incomplete TL flit.
 local function unpack_dl(link, bytes, seen)
   local payload = RUNS:gsub("(%d+):(%d+)%s*", function(at, length) return bytes:sub(at + 1, at + length) end)
-  for _, own in ipairs(SEGMENTS) do
-    local header, segment, at = own[1], payload:sub(1, own[2]), 0
-    payload = payload:sub(own[2] + 1)
-    local function go_on()
+  for _, layout in ipairs(SEGMENTS) do
+    local header = layout[1]
+    local segment = payload:sub(1, layout[2])
+    local at = 0
+    payload = payload:sub(layout[2] + 1)
+    local function continue_tl_flit()
       local part = segment:sub(at + 1, at + 64 - #link.carry)
-      link.carry, at = link.carry .. part, at + #part
+      link.carry = link.carry .. part
+      at = at + #part
       if #link.carry == 64 then
         table.insert(seen.tl_flits, follow_tl(link, link.carry, link.message_bits))
         link.carry = ""
@@ -206,11 +230,11 @@ local function unpack_dl(link, bytes, seen)
       table.insert(seen.words, bits(segment, 0, 31, 0))
       at = 4
     end
-    if link.carry ~= "" then go_on() end
+    if link.carry ~= "" then continue_tl_flit() end
     for _, start in ipairs({ 4, 7 }) do
       if bits(bytes, header, start, start) == 1 then
         link.message_bits = bits(bytes, header, start - 1, start - 2)
-        go_on()
+        continue_tl_flit()
       end
       at = math.max(at, 64)
     end
@@ -219,14 +243,17 @@ end
 
 -- Takes each payload flit once and in order, from reset, as a receiver does.
 local function follow_dl(link, bytes)
-  local seen = { is_sealed = is_sealed(bytes), tl_flits = {}, words = {} }
-  local op, has_payload = bits(bytes, HEADER, 23, 21), bits(bytes, HEADER, 20, 20) == 1
+  local seen = { has_good_crc = has_good_crc(bytes), tl_flits = {}, words = {} }
+  local op = bits(bytes, HEADER, 23, 21)
+  local has_payload = bits(bytes, HEADER, 20, 20) == 1
   local expected = has_payload and link.last % 511 + 1 or link.last
-  if not seen.is_sealed then
+  if not seen.has_good_crc then
     link.missed = link.missed + 1
   elseif op < 2 and bits(bytes, HEADER, 16, 8) == expected
     or op >= 2 and link.missed < 7 and bits(bytes, HEADER, 10, 8) == expected % 8 then
-    link.last, link.missed, seen.is_accepted = expected, 0, true
+    link.last = expected
+    link.missed = 0
+    seen.is_accepted = true
     if has_payload then unpack_dl(link, bytes, seen) end
   else
     link.missed = 7
@@ -234,19 +261,23 @@ local function follow_dl(link, bytes)
   return seen
 end
 
-local links, frames = {}, {}
+-- The receiver state of each capture interface, and the decoded flit of each frame number.
+local links = {}
+local frames = {}
 
 function dl.init()
-  links, frames = {}, {}
+  links = {}
+  frames = {}
 end
 
 function dl.dissector(tvb, pinfo, root)
-  local id, bytes = text_of(interface_id), tvb:len() > 0 and tvb:raw() or ""
+  local id = text_of(interface_id)
+  local bytes = tvb:len() > 0 and tvb:raw() or ""
   pinfo.cols.protocol = "UALink"
   if not pinfo.visited then
     if not links[id] or text_of(comment):find("reset") then
       local authenticated = text_of(description):find('"authenticated":true') ~= nil
-      links[id] = { last = 511, missed = 0, carry = "", owed = {}, cache = {}, authenticated = authenticated }
+      links[id] = { last = 511, missed = 0, carry = "", pending_halves = {}, cache = {}, authenticated = authenticated }
     end
     if text_of(comment):find("lost") then links[id].missed = links[id].missed + 1 end
     if #bytes == 640 then frames[pinfo.number] = follow_dl(links[id], bytes) end
@@ -254,7 +285,8 @@ function dl.dissector(tvb, pinfo, root)
   local seen = frames[pinfo.number]
   if not seen then return 0 end
 
-  local tree, op = root:add(dl, tvb()), bits(bytes, HEADER, 23, 21)
+  local tree = root:add(dl, tvb())
+  local op = bits(bytes, HEADER, 23, 21)
   local function add(name, high, low) tree:add(dl_fields[name], tvb(HEADER, 3), bits(bytes, HEADER, high, low)) end
   tree:add(dl_fields.op, tvb(HEADER, 3), OPS[op] or "reserved")
   add("payload", 20, 20)
@@ -266,13 +298,13 @@ function dl.dissector(tvb, pinfo, root)
   end
   for _, segment in ipairs(SEGMENTS) do tree:add(dl_fields.segment_header, tvb(segment[1], 1)) end
   for _, word in ipairs(seen.words) do tree:add(dl_fields.message, word) end
-  add_check(tree, dl_fields, "crc", tvb(636, 4), seen.is_sealed)
+  add_check(tree, dl_fields, "crc", tvb(636, 4), seen.has_good_crc)
   local kind = bits(bytes, HEADER, 20, 20) == 1 and "payload" or "NOP"
   pinfo.cols.info = string.format("%s (%s)%s", kind, OPS[op] or "reserved", seen.is_accepted and "" or ", not accepted")
   for _, flit in ipairs(seen.tl_flits) do show_tl(flit, root, pinfo) end
 end
 
----- SUE. The reliability header is specified, and the commands are those of flitwise.
+---- SUE. The specification defines the reliability header, and the format of the commands is flitwise's own.
 
 local sue, sue_fields = protocol("sue", "Scale Up Ethernet", {
   string = "header op command r_crc_status fcs_status",
@@ -285,31 +317,35 @@ local sue, sue_fields = protocol("sue", "Scale Up Ethernet", {
 local RH = "ver 63:62 xpuid 57:48 npsn 47:32 vc 31:30 partition 25:16 apsn 15:0"
 local OPCODES = { "write", "read", "write-response", "read-response", "atomic", "atomic-response" }
 
--- Gives where they end, since no header has their length.
+-- Shows the commands that start at `at`. Returns the offset of their end, since no header gives their length.
 local function show_commands(tvb, at, tree, pinfo)
   if tvb(at, 2):uint() == 0 then return at + 2 end
   repeat
-    local descriptor, name = tvb(at, 2), OPCODES[tvb(at + 2, 1):uint()] or "unknown"
-    local head, data = 2 * descriptor:bitfield(3, 4), descriptor:bitfield(7, 9)
+    local descriptor = tvb(at, 2)
+    local name = OPCODES[tvb(at + 2, 1):uint()] or "unknown"
+    local head = 2 * descriptor:bitfield(3, 4)
+    local data = descriptor:bitfield(7, 9)
     if head < 6 then
       tree:add_expert_info(PI_MALFORMED, PI_ERROR, "A command is shorter than 6 bytes")
       return at
     end
-    local own, tag = tree:add(sue_fields.command, tvb(at, head + data), name), tvb(at + 4, head < 16 and 2 or 4)
+    local subtree = tree:add(sue_fields.command, tvb(at, head + data), name)
+    local tag = tvb(at + 4, head < 16 and 2 or 4)
     local address = math.min(8, head - 4 - tag:len())
-    own:add(sue_fields.flags, tvb(at + 3, 1))
-    own:add(sue_fields.tag, tag)
-    if address > 0 and not name:find("response") then own:add(sue_fields.addr, tvb(at + 4 + tag:len(), address)) end
-    if data > 0 then own:add(sue_fields.data, tvb(at + head, data)) end
+    subtree:add(sue_fields.flags, tvb(at + 3, 1))
+    subtree:add(sue_fields.tag, tag)
+    if address > 0 and not name:find("response") then subtree:add(sue_fields.addr, tvb(at + 4 + tag:len(), address)) end
+    if data > 0 then subtree:add(sue_fields.data, tvb(at + head, data)) end
     pinfo.cols.info:append(string.format(", %s %d", name, tag:uint()))
     at = at + head + data
   until descriptor:bitfield(0, 1) == 0
   return at
 end
 
--- `rest` follows the network header, which may have carried the `first` bytes of the commands.
+-- Shows a SUE packet. `rest` follows the network header, which may have carried the `first` bytes of the commands.
 local function show_sue(header, rest, first, tree, pinfo)
-  pinfo.cols.protocol, pinfo.cols.info = "SUE", header
+  pinfo.cols.protocol = "SUE"
+  pinfo.cols.info = header
   tree:add(sue_fields.header, header)
   rest = rest:sub((tonumber(text_of(description):match('"padding":(%d+)')) or 0) + 1)
   local rh_bytes = header == "lite" and 0 or 8
@@ -338,15 +374,19 @@ end)
 -- SUE's own headers put their fields in the MAC addresses, and Lite has no EtherType.
 sue:register_heuristic("eth", function(tvb, pinfo, root)
   if not is_sue() or tvb:len() < 64 then return false end
-  local bytes, has_type = tvb:raw(), tvb(12, 2):uint() == 0x88B5
-  local header, first = bytes:byte(2) < 16 and "afh1" or "afh2", ""
+  local bytes = tvb:raw()
+  local has_type = tvb(12, 2):uint() == 0x88B5
+  local header = bytes:byte(2) < 16 and "afh1" or "afh2"
+  local first = ""
   if bytes:byte(1) == 0x42 then
-    header, first = has_type and "afh2-compressed" or "lite", bytes:sub(2, 4) .. bytes:sub(8, 10)
+    header = has_type and "afh2-compressed" or "lite"
+    first = bytes:sub(2, 4) .. bytes:sub(8, 10)
   elseif not has_type then
     return false
   end
   local tree = root:add(sue, tvb())
-  pinfo.cols.src, pinfo.cols.dst = tostring(tvb(10, 2):uint()), tostring(tvb(4, 2):uint())
+  pinfo.cols.src = tostring(tvb(10, 2):uint())
+  pinfo.cols.dst = tostring(tvb(4, 2):uint())
   tree:add(sue_fields.source, tvb(10, 2))
   tree:add(sue_fields.destination, tvb(4, 2))
   if header ~= "afh1" then tree:add(sue_fields.class, tvb(6, 1), tvb(6, 1):bitfield(0, 6)) end
@@ -367,8 +407,11 @@ local SETS = { "LLR_ACK", "LLR_NACK", "LLR_INIT", "LLR_INIT_ECHO", [0x10] = "CF_
 
 function set.dissector(tvb, pinfo, root)
   if tvb:len() ~= 8 then return 0 end
-  local tree, kind, number = root:add(set, tvb()), SETS[tvb(1, 1):uint()] or "unknown", tvb:raw():reverse()
-  pinfo.cols.protocol, pinfo.cols.info = "CtlOS", kind
+  local tree = root:add(set, tvb())
+  local kind = SETS[tvb(1, 1):uint()] or "unknown"
+  local number = tvb:raw():reverse()
+  pinfo.cols.protocol = "CtlOS"
+  pinfo.cols.info = kind
   tree:add(set_fields.kind, tvb(1, 1), kind)
   if kind ~= "CF_Update" then
     tree:add(set_fields.seq, tvb(2, 3), bits(number, 0, 47, 28))

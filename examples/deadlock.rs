@@ -1,5 +1,4 @@
-//! A program with a bug, to show how one is reported: accelerator 0 waits for one arrival too many, and the others
-//! wait for it. It exits with 3.
+//! A deliberate deadlock, to show how one is reported. Accelerator 0 waits for one arrival too many, so all wait.
 
 mod common;
 

@@ -9,16 +9,22 @@ use flitwise::program::{Fault, Pe, Permission};
 
 const POOL_PAGES: usize = 64;
 const SEQUENCE_PAGES: usize = 64;
-/// 16 KiB.
+/// The `f32` elements of one page, which is 16 KiB.
 const PAGE: usize = 4096;
 
-/// What each element of a page holds.
+/// Returns the value that every element of a page holds.
 fn contents(owner: usize, page: usize) -> f32 {
     (owner * POOL_PAGES + page) as f32
 }
 
-/// Gives the time of each gather, and how many pages were wrong.
-async fn gather(pe: Pe) -> Result<([f64; 2], usize), Fault> {
+/// What one accelerator measured.
+struct Gathered {
+loads_ns: f64,
+copies_ns: f64,
+wrong_pages: usize,
+}
+
+async fn gather(pe: Pe) -> Result<Gathered, Fault> {
     let (id, count) = (pe.id(), pe.accelerators());
     let (pool, sequence) =
         (pe.alloc_private::<f32>(POOL_PAGES * PAGE)?, pe.alloc_private::<f32>(SEQUENCE_PAGES * PAGE)?);
@@ -34,7 +40,7 @@ async fn gather(pe: Pe) -> Result<([f64; 2], usize), Fault> {
     let import = |address| pe.import::<f32>(address, POOL_PAGES * PAGE);
     let pools = pe.get(addresses.on(id)).await?.into_iter().map(import).collect::<Result<Vec<_>, _>>()?;
 
-    // The block table: the owner of each page of the sequence, and where it keeps it.
+    // The block table gives the owner of each page of the sequence, and the page's number in that owner's pool.
     let entry = |index: usize| ((id + 1 + index % (count - 1)) % count, (index * 37 + id * 11) % POOL_PAGES);
     let table: Vec<_> = (0..SEQUENCE_PAGES).map(entry).collect();
     let source = |&(owner, number): &(usize, usize)| pools[owner].slice(page(number));
@@ -52,19 +58,21 @@ async fn gather(pe: Pe) -> Result<([f64; 2], usize), Fault> {
     pe.barrier().await?;
     let start = pe.now_ns();
     for (index, entry) in table.iter().enumerate() {
+        // A copy starts when it is called, so its future can be dropped. The `quiet` below waits for all copies.
         drop(pe.copy(sequence.slice(page(index)).on(id), source(entry)));
     }
     pe.quiet().await?;
     let copies_ns = pe.now_ns() - start;
     let copied = pe.get(sequence.on(id)).await?;
     wrong += table.iter().zip(copied.chunks(PAGE)).map(|(entry, found)| is_wrong(entry, found)).sum::<usize>();
-    Ok(([loads_ns, copies_ns], wrong))
+    Ok(Gathered { loads_ns, copies_ns, wrong_pages: wrong })
 }
 
 fn main() -> ExitCode {
     common::on_every_fabric("pod = { accelerators = 8, ports = 4 }", gather, |results| {
-        let [loads, copies] = [0, 1].map(|how| results.iter().map(|result| result.0[how]).fold(0.0, f64::max) / 1e3);
-        let wrong: usize = results.iter().map(|result| result.1).sum();
+        let loads = results.iter().map(|result| result.loads_ns).fold(0.0, f64::max) / 1e3;
+        let copies = results.iter().map(|result| result.copies_ns).fold(0.0, f64::max) / 1e3;
+        let wrong: usize = results.iter().map(|result| result.wrong_pages).sum();
         format!("1 MiB each in {loads:.2} us with loads, and {copies:.2} us with copies; {wrong} pages were wrong")
     })
 }

@@ -1,4 +1,4 @@
-// Two link partners talk, and a monitor watches. One flit or frame is spoilt on the way, and is sent again.
+// Two link partners exchange transactions while a monitor watches. One flit or frame is corrupted, and is replayed.
 //
 //   cargo build -p flitwise-c --profile bindings
 //   cc examples/link.c -Ibindings/c/include target/bindings/libflitwise.a -lm -o link && ./link ualink-dl
@@ -8,6 +8,7 @@
 
 #include "flitwise.h"
 
+// Returns the status of a call, or prints the error and exits if the call failed.
 static int ok(int status) {
     if (status < 0) {
         fprintf(stderr, "%s\n", flitwise_error());
@@ -25,7 +26,8 @@ static void await(flitwise_partner *ends[2], flitwise_monitor *monitor, flitwise
         }
         for (int side = FLITWISE_NEAR; side <= FLITWISE_FAR; side++) {
             uint8_t bytes[8192];
-            int bits, length = ok(flitwise_partner_tick(ends[side], bytes, sizeof bytes, &bits));
+            int bits;
+            int length = ok(flitwise_partner_tick(ends[side], bytes, sizeof bytes, &bits));
             if (length == 0) continue;
             int broken = ok(flitwise_monitor_observe(monitor, side, bytes, length, bits));
             for (int index = 0; index < broken; index++) printf("broken: %s\n", flitwise_monitor_rule(monitor, index));
@@ -45,7 +47,7 @@ int main(int count, char **arguments) {
     ok(flitwise_partner_write(ends[0], 2, 0x1000, (const uint8_t *)"hello, accelerator 2", 20));
     await(ends, monitor, &response, data);
 
-    // A TL has no replay of its own.
+    // The transaction layer has no replay, so it could not recover from the corruption.
     if (strcmp(layer, "ualink-tl") != 0) ok(flitwise_partner_inject(ends[0], FLITWISE_CORRUPT, 0));
     ok(flitwise_partner_read(ends[0], 2, 0x1000, 20));
     await(ends, monitor, &response, data);

@@ -32,7 +32,7 @@ def main(path: str = "curves.png", count: str = "20k") -> None:
     reads = POD | {"workload": {"pattern": "uniform", "op": "read", "size": "256B", "count": count}}
     loads = [0.1, 0.3, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9]
     points = flitwise.sweep(reads, {"pod.fabric": flitwise.fabrics(), "workload.load": loads}).to_frame()
-    # Beyond its capacity a fabric's latency only shows how long the run was.
+    # Overloaded points are left out, because their latency only reflects how long the run was.
     steady = points[points["bottleneck"] == "offered-load"]
     curves = steady.pivot(index="workload.load", columns="pod.fabric", values="latency_p99_ns")[flitwise.fabrics()]
     print(curves.round())

@@ -1,5 +1,5 @@
-//! Two accelerators pass a message of 1 KiB back and forth. Its signal must not arrive before it, and over several
-//! ports that costs a round trip: try `pod.ports=4`.
+//! Two accelerators pass a message of 1 KiB back and forth. A message's signal must not arrive before its data, and
+//! over several ports that guarantee costs a round trip. Try `pod.ports=4`.
 
 mod common;
 
@@ -10,8 +10,15 @@ use flitwise::program::{Atomic, Cmp, Fault, Pe};
 const ROUNDS: u64 = 100;
 const WORDS: usize = 128;
 
-/// Gives the time of one round, and how many messages were whole.
-async fn ping_pong(pe: Pe) -> Result<(f64, u64), Fault> {
+/// What one accelerator measured.
+struct Rounds {
+/// The mean time of one round trip.
+round_ns: f64,
+/// The number of messages that had fully arrived when their signal did.
+whole: u64,
+}
+
+async fn ping_pong(pe: Pe) -> Result<Rounds, Fault> {
     let (message, arrived) = (pe.alloc::<u64>(WORDS)?, pe.alloc::<u64>(1)?);
     let (other, mut checks) = (pe.id() ^ 1, Vec::new());
     let send = |round| pe.put_signal(message.on(other), &[round; WORDS], arrived.on(other), Atomic::Swap(round));
@@ -30,11 +37,11 @@ async fn ping_pong(pe: Pe) -> Result<(f64, u64), Fault> {
     for (round, read) in checks {
         whole += u64::from(read.await? == [round; WORDS]);
     }
-    Ok((round_ns, whole))
+    Ok(Rounds { round_ns, whole })
 }
 
 fn main() -> ExitCode {
     common::on_every_fabric("pod.accelerators = 2", ping_pong, |results| {
-        format!("{:.0} ns there and back; {} of {ROUNDS} replies were whole", results[0].0, results[0].1)
+        format!("{:.0} ns there and back; {} of {ROUNDS} replies were whole", results[0].round_ns, results[0].whole)
     })
 }

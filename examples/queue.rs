@@ -1,5 +1,5 @@
-//! A producer fills a ring of slots in the consumer's memory, and the consumer tells it which are free again.
-//! Each waits on its own memory alone.
+//! A producer fills a ring of slots in the consumer's memory, and the consumer tells it which slots are free again.
+//! Each of them polls only its local memory.
 
 mod common;
 
@@ -10,10 +10,10 @@ use flitwise::program::{Atomic, Cmp, Fault, Pe};
 
 const ITEMS: u64 = 1000;
 const SLOTS: u64 = 16;
-/// 4 KiB.
+/// The words of one slot, which is 4 KiB.
 const WORDS: usize = 512;
 
-/// The consumer gives the sum of all that it took.
+/// Runs the producer on accelerator 0 and the consumer on 1. The consumer returns the sum of all words that it took.
 async fn queue(pe: Pe) -> Result<u64, Fault> {
     let (ring, filled, taken) =
         (pe.alloc::<u64>(SLOTS as usize * WORDS)?, pe.alloc::<u64>(SLOTS as usize)?, pe.alloc(1)?);
@@ -24,7 +24,7 @@ async fn queue(pe: Pe) -> Result<u64, Fault> {
         match pe.id() {
             0 => {
                 pe.wait_until(taken, Cmp::Ge, item.saturating_sub(SLOTS)).await?;
-                // Each slot has its own signal, since two signals may pass one another.
+                // Each slot has its own signal, since one signal may overtake another.
                 pe.put_signal(words, &[item; WORDS], filled.at(slot).on(1), Atomic::Swap(item)).await?;
             }
             1 => {

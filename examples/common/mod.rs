@@ -1,4 +1,4 @@
-//! What the example programs share: each runs on every fabric, and takes `KEY=VALUE` arguments over its own settings.
+//! Runs an example program on every fabric. `KEY=VALUE` arguments override the example's own settings:
 //!
 //!     cargo run --release --example ping_pong -- pod.ports=4 endpoint.spreading=destination
 
@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use flitwise::program::{Fault, Pe};
 use flitwise::{Options, Scenario};
 
-/// `summary` makes a line of what the accelerators returned.
+/// Runs `program` on each fabric and prints one line for each. `summary` words what the accelerators returned.
 pub fn on_every_fabric<R: Send + 'static, F: Future<Output = Result<R, Fault>> + Send + 'static>(
     settings: &str,
     program: impl Fn(Pe) -> F,
@@ -27,8 +27,12 @@ pub fn on_every_fabric<R: Send + 'static, F: Future<Output = Result<R, Fault>> +
             scenario.set("pod.fabric", &fabric)?;
             let execution = flitwise::run_program(&scenario, &Options::default(), &program)?;
             let run = execution.run();
-            run.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
-            run.problems().iter().for_each(|problem| eprintln!("error: {fabric}: {problem}"));
+            for warning in run.warnings() {
+            eprintln!("warning: {warning}");
+            }
+            for problem in run.problems() {
+            eprintln!("error: {fabric}: {problem}");
+            }
             match execution.results().filter(|_| run.problems().is_empty()) {
                 Some(results) => println!("{fabric:12}{:10.2} us   {}", run.completion_ns() / 1e3, summary(results)),
                 None => status = run.exit_code(),

@@ -1,4 +1,5 @@
-// Accelerator 1 writes to accelerator 2 through the transmitter, and reads it all back. Both are link partners.
+// Accelerator 1 writes to accelerator 2 through the transmitter under test, and reads everything back. A flitwise link
+// partner plays each accelerator.
 //
 //   near TL --> dl_tx --> DL monitor --> far TL
 //      ^-----------------------------------'
@@ -42,6 +43,7 @@ module bench;
       void'(flitwise_ok(flitwise_partner_receive(near, bytes, 64, bits)));
   end
 
+  // Checks the DL flit against the rules, compares its TL flits with those that went in, and delivers them.
   function automatic void check();
     bit [511:0] flit;
     if (flitwise_ok(flitwise_monitor_observe(monitor, FLITWISE_NEAR, flitwise_bytes'(dl_flit), 640)) > 0)
@@ -57,8 +59,9 @@ module bench;
 
   bit [2047:0] written[WRITES];
   int sizes[WRITES];
-  int block_of[int];  // by tag
+  int block_of[int];  // the block that each outstanding tag belongs to
 
+  // Waits until at most `until_outstanding` requests are unanswered, and checks the responses that have arrived.
   task automatic take_responses(int until_outstanding);
     flitwise_transaction response;
     flitwise_bytes data;
@@ -81,7 +84,8 @@ module bench;
       for (int word = 0; word < 64; word++) written[block][32*word+:32] = $urandom;
       sizes[block] = $urandom_range(1, 256);
       take_responses(32);
-      block_of[flitwise_ok(flitwise_partner_write(near, 2, 256 * block, flitwise_bytes'(written[block]), sizes[block]))] = block;
+      block_of[flitwise_ok(
+          flitwise_partner_write(near, 2, 256 * block, flitwise_bytes'(written[block]), sizes[block]))] = block;
     end
     take_responses(0);
     foreach (written[block]) begin

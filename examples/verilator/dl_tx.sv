@@ -12,7 +12,7 @@ module dl_tx (
     input  logic [  31:0] dl_word,  // a DL message
     input  logic          word_valid,
     output logic          word_ready,
-    input  logic [   8:0] rx_last_seq,  // what the receiver beside it has accepted
+    input  logic [   8:0] rx_last_seq,  // the last sequence number that this port's receiver has accepted
     output logic [5119:0] dl_flit,
     output logic          dl_valid
 );
@@ -21,7 +21,8 @@ module dl_tx (
   logic slot;
   wire [5:0] sectors = segment == 4 ? 30 : segment == 3 ? 31 : 32;
 
-  // The segment's sectors so far, and the overhang of its last TL flit, which is the next segment's carry.
+  // `window` holds the segment's sectors so far, and the overhang of its last TL flit, which is the next segment's
+  // carry. `filled`, `reached` and `flagged` are the next values of `window`, `position` and `header`.
   logic [48*32-1:0] window, filled;
   logic [5:0] position, reached;
   logic [7:0] header, flagged;
@@ -30,7 +31,9 @@ module dl_tx (
   assign tl_ready   = !rst && (slot == 0 || position < sectors);
 
   always_comb begin
-    {filled, reached, flagged} = {window, position, header};
+    filled = window;
+    reached = position;
+    flagged = header;
     if (word_valid && word_ready) begin
 `ifdef BUG_CARRY
       filled = window | 1536'(dl_word) << 32 * position;
@@ -55,7 +58,9 @@ module dl_tx (
   logic began_with_carry, is_packed;
 
   always_ff @(posedge clk) begin
-    {window, position, header} <= {filled, reached, flagged};
+    window <= filled;
+    position <= reached;
+    header <= flagged;
     slot <= !slot;
     is_packed <= segment == 4 && slot == 1;
     if (segment == 0 && slot == 0) began_with_carry <= position != 0;
@@ -68,13 +73,16 @@ module dl_tx (
         default: payload[508+:120] <= filled[959:0];
       endcase
       headers[segment] <= flagged;
-      {window, position, header} <= {filled >> 32 * sectors, reached - sectors, 8'h00};
+      window <= filled >> 32 * sectors;
+      position <= reached - sectors;
+      header <= 8'h00;
       segment <= segment == 4 ? 0 : segment + 1;
     end
     if (rst) {segment, slot, window, position, header, is_packed} <= '0;
   end
 
-  // Numbers run from 1 to 511, and a NOP repeats the last. Every seventh header has the whole number, and the rest an Ack.
+  // Sequence numbers run from 1 to 511, and a NOP repeats the last one. Every seventh header carries the whole number,
+  // and the others carry an Ack.
   logic [8:0] last_seq;
   logic [2:0] until_explicit;
   wire is_payload = began_with_carry || headers != 0;
@@ -82,7 +90,7 @@ module dl_tx (
   wire [23:0] flit_header = until_explicit == 1 ? {3'b000, is_payload, 3'b000, seq, 8'h00}
                                                 : {3'b010, is_payload, rx_last_seq, seq[2:0], 8'h00};
 
-  // Figure 6-4, from byte 639 down. The headers split seven sectors.
+  // The flit is laid out as in Figure 6-4, from byte 639 down. The headers split seven sectors.
   wire [639:0][7:0] unsealed = {
     32'h0, payload[616+:8], payload[627], flit_header, payload[572+:44],
     headers[4], payload[624+:3], payload[448+:124],
@@ -112,7 +120,11 @@ module dl_tx (
       last_seq <= seq;
       until_explicit <= until_explicit == 1 ? 7 : until_explicit - 1;
     end
-    if (rst) {dl_valid, last_seq, until_explicit} <= {1'b0, 9'd511, 3'd7};
+    if (rst) begin
+      dl_valid <= 1'b0;
+      last_seq <= 9'd511;
+      until_explicit <= 3'd7;
+    end
   end
 
 endmodule

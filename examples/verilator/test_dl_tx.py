@@ -1,4 +1,4 @@
-"""The bench of bench.sv, in cocotb. Run it with Python. Arguments go to Verilator: try -DBUG_CARRY."""
+"""A cocotb version of bench.sv. Run this file with Python. Its arguments go to Verilator: try -DBUG_CARRY."""
 
 import os
 import random
@@ -68,7 +68,7 @@ if __name__ == "__main__":
         hdl_toplevel="dl_tx",
         build_dir=folder,
         timescale=("1ns", "1ps"),
-        # Without more words, Verilator cuts what cocotb reads of a signal to 2,048 bits.
+        # Without this definition, Verilator truncates a signal that cocotb reads to 2,048 bits.
         build_args=["-CFLAGS", "-DVL_VALUE_STRING_MAX_WORDS=256", *sys.argv[1:]],
     )
     _, failed = get_results(runner.test(test_module="test_dl_tx", hdl_toplevel="dl_tx", seed=1))

@@ -1,4 +1,4 @@
-//! ASTRA-sim's settings.
+//! Fuzzes the import of ASTRA-sim's settings.
 #![no_main]
 
 use flitwise_fuzz::{file, show};

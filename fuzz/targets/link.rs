@@ -1,4 +1,4 @@
-//! Flits and frames whose checks are right, for a monitor and a link partner. The first byte chooses the layer.
+//! Fuzzes a monitor and a link partner with flits and frames that have correct CRCs. The first byte chooses the layer.
 #![no_main]
 
 use flitwise::verify::{Monitor, Partner, Side, seal};
@@ -6,8 +6,10 @@ use flitwise_fuzz::{layer, show};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((&choice, mut bytes)) = bytes.split_first() else { return };
-    let (name, setup) = (layer(choice), flitwise_fuzz::setup(choice));
-    let (mut monitor, mut partner) = (Monitor::new(name, &setup).unwrap(), Partner::new(name, 2, &setup).ok());
+    let name = layer(choice);
+    let setup = flitwise_fuzz::setup(choice);
+    let mut monitor = Monitor::new(name, &setup).unwrap();
+    let mut partner = Partner::new(name, 2, &setup).ok();
     while let Some(&[flags, given]) = bytes.split_off(..2) {
         let mut unit = bytes.split_off(..bytes.len().min(4 * usize::from(given))).unwrap_or_default().to_vec();
         let len = match name {
@@ -21,11 +23,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         };
         unit.resize(len, 0);
         _ = seal(name, &mut unit);
-        let (side, bits) =
-            ([Side::Near, Side::Far][usize::from(flags & 1)], if len == 64 { flags >> 1 & 3 } else { 0 });
+        let side = if flags & 1 == 0 { Side::Near } else { Side::Far };
+        let bits = if len == 64 { flags >> 1 & 3 } else { 0 };
         show(monitor.observe(side, &unit, bits).map(|seen| seen.to_json_line()));
         if let Some(partner) = &mut partner {
-            _ = (partner.receive(&unit, bits), partner.tick(), partner.tick());
+            _ = partner.receive(&unit, bits);
+            _ = partner.tick();
+            _ = partner.tick();
         }
     }
 });

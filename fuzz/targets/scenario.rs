@@ -1,4 +1,4 @@
-//! Scenario files, and results as scenarios.
+//! Fuzzes scenario files, and results that are read as scenarios.
 #![no_main]
 
 use flitwise::Scenario;

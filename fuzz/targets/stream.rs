@@ -1,4 +1,4 @@
-//! Hex text and captures. The first byte chooses the layer and the flags.
+//! Fuzzes the readers of hex text and of captures. The first byte chooses the layer and the flags.
 #![no_main]
 
 use flitwise::verify::Stream;
@@ -14,5 +14,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             end => break show(end.map(|_| "")),
         }
     }
-    stream.summary().iter().for_each(|summary| drop((summary.to_json(), summary.to_string())));
+    if let Some(summary) = stream.summary() {
+        drop(summary.to_json());
+        drop(summary.to_string());
+    }
 });

@@ -1,4 +1,4 @@
-//! A sweep's folder, in which the first byte chooses the file that is replaced.
+//! Fuzzes a sweep's folder. The first byte chooses the file that the rest of the input replaces.
 #![no_main]
 
 use std::fs;
@@ -15,7 +15,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     ];
     files[usize::from(choice % 2)].1 = bytes;
     fs::create_dir_all(folder.join("points")).expect("the temporary folder can be written");
-    files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).expect("so can its files"));
+    for (name, bytes) in files {
+        fs::write(folder.join(name), bytes).expect("the temporary folder can be written");
+    }
     show(
         Sweep::open(&folder).map(|sweep| sweep.merge().map_or(String::new(), |all| format!("{all}{}", all.to_json()))),
     );

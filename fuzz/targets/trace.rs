@@ -1,4 +1,4 @@
-//! SimAI's text, htsim's matrices and MSCCL's XML, which are told apart by their content.
+//! Fuzzes SimAI's text, htsim's matrices and MSCCL's XML, which the reader tells apart by their content.
 #![no_main]
 
 use flitwise_fuzz::{describe, file, with_files};

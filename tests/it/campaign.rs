@@ -1,13 +1,13 @@
 //! Random scenarios with faults that are aimed at their traffic. `FLITWISE_CAMPAIGN=0..10000` chooses the seeds.
 //!
-//! A seed rests on three runs, each of which must pass every check. The first has no fault, and shows which links are
-//! busy and for how long. The second has one fault there, and shows when the pod reacts. The third adds up to three
-//! faults around those moments. To save time, a few seeds in a row share the first two runs.
+//! Each seed needs three runs, and none of them may report a problem. The first has no fault, and shows which links are
+//! busy and for how long. The second has one fault on a busy link, and shows when the pod reacts. The third adds up to
+//! three faults around those moments. To save time, consecutive seeds share the first two runs.
 
 mod aiming;
 mod scenarios;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,11 +20,11 @@ use serde_json::Value;
 
 use crate::{at, scenario};
 
-const USUAL_SEEDS: &str = "0..2400";
-/// So many seeds in a row have the same scenario and first fault, and differ in their later faults.
-const SEEDS_PER_OPENING: u64 = 8;
+const DEFAULT_SEEDS: &str = "0..2400";
+/// The number of consecutive seeds that share a scenario and a first fault, and differ only in their later faults.
+const SEEDS_PER_SCENARIO: u64 = 8;
 
-/// The counters of transactions, or of their flits and frames, that a fault has destroyed or has had sent again.
+/// The counters of transactions, flits and frames that a fault has destroyed or caused to be retransmitted.
 const DAMAGE_COUNTERS: [&str; 8] = [
     "replayed_flits",
     "replayed_frames",
@@ -36,7 +36,7 @@ const DAMAGE_COUNTERS: [&str; 8] = [
     "response_timeouts",
 ];
 
-/// What the runs of one seed showed.
+/// The outcome of one seed.
 struct Trial {
     fabric: &'static str,
     topology: &'static str,
@@ -45,17 +45,17 @@ struct Trial {
     coverage: Coverage,
 }
 
-/// Counts the seeds in which each thing happened.
+/// Counts the seeds that reached each situation, to show that the campaign exercises recovery.
 #[derive(Debug, Default)]
 struct Coverage {
     seeds: usize,
-    /// The first fault met traffic.
+    /// The first fault affected traffic.
     hit: usize,
-    /// The later faults met traffic too.
+    /// The later faults affected traffic too.
     hit_twice: usize,
-    /// Both met traffic, and a later fault began before the pod's last reaction to the first.
+    /// Both affected traffic, and a later fault began before the pod's last reaction to the first fault.
     overlapped: usize,
-    /// Both met traffic, and a later fault began after that.
+    /// Both affected traffic, and every later fault began after the pod's last reaction to the first fault.
     hit_after_recovery: usize,
     with_failures: usize,
     with_late_responses: usize,
@@ -73,7 +73,7 @@ impl Coverage {
     }
 }
 
-/// A scenario, with the `key=value` pairs that make it.
+/// A scenario, and the `key=value` pairs that reproduce it.
 #[derive(Clone)]
 struct Case {
     scenario: Scenario,
@@ -93,7 +93,7 @@ impl Case {
         }
     }
 
-    /// Gives the run and its JSON. An error has the settings, and what went wrong.
+    /// Runs the scenario, and returns the run and its JSON. An error holds the settings and what went wrong.
     fn run(&self) -> Result<(Run, Value), String> {
         let explain = |problem: String| format!("{}\n{problem}", self.settings);
         let options = || Options::default().threads(NonZeroUsize::MIN);
@@ -110,28 +110,29 @@ impl Case {
     }
 }
 
-fn counter(result: &Value, name: &str) -> u64 {
+/// Reads a counter that only some fabrics have. The last test of this file checks the names in `DAMAGE_COUNTERS`.
+fn counter_or_zero(result: &Value, name: &str) -> u64 {
     result["counters"][name].as_u64().unwrap_or(0)
 }
 
-/// Says whether the faults that `after` has, and `before` lacks, met traffic: they changed how much was destroyed, sent
-/// again or failed.
-fn met_traffic(before: &Value, after: &Value) -> bool {
+/// Returns whether the additional faults of the run `after` affected traffic, which means that they changed how much
+/// was destroyed, retransmitted or failed.
+fn affected_traffic(before: &Value, after: &Value) -> bool {
     before["failures"] != after["failures"]
-        || DAMAGE_COUNTERS.iter().any(|name| counter(before, name) != counter(after, name))
+        || DAMAGE_COUNTERS.iter().any(|name| counter_or_zero(before, name) != counter_or_zero(after, name))
 }
 
-/// A scenario with its first fault, and what its runs without and with that fault showed.
-struct Opening {
+/// A scenario with its first fault, and the outcome of its runs without and with that fault.
+struct SingleFaultRun {
     base: Base,
     traffic: Traffic,
     fault: Fault,
     case: Case,
     result: Value,
-    met_traffic: bool,
+    affected_traffic: bool,
 }
 
-impl Opening {
+impl SingleFaultRun {
     fn draw(number: u64) -> Result<Self, String> {
         let draw = &mut Draw::new(number);
         let base = Base::draw(number, draw);
@@ -142,13 +143,13 @@ impl Opening {
         let fault = traffic.first_fault(&base, draw);
         case.add_fault(1, &fault.keys);
         let (_, result) = case.run()?;
-        let met_traffic = met_traffic(&without_faults, &result);
-        Ok(Self { base, traffic, fault, case, result, met_traffic })
+        let affected_traffic = affected_traffic(&without_faults, &result);
+        Ok(Self { base, traffic, fault, case, result, affected_traffic })
     }
 
     /// Adds the later faults of a seed, and runs the scenario with them all.
     fn try_seed(&self, seed: u64) -> Result<Trial, String> {
-        // The seed is inverted so that these draws are not those of an opening.
+        // The seed is inverted so that these draws differ from those that made the scenario.
         let draw = &mut Draw::new(!seed);
         let mut case = self.case.clone();
         let mut faults = vec![self.fault.clone()];
@@ -159,40 +160,40 @@ impl Opening {
         }
         let (_, result) = case.run()?;
 
-        let hit_twice = self.met_traffic && met_traffic(&self.result, &result);
+        let hit_twice = self.affected_traffic && affected_traffic(&self.result, &result);
         let events = self.result["faults"][0]["events"].as_array().unwrap();
         let last_reaction_ns = events.iter().map(|event| at(event, "last_ns") as u64).max().unwrap_or(0);
         let overlaps = faults[1..].iter().any(|fault| fault.at_ns <= last_reaction_ns);
         let coverage = Coverage {
             seeds: 1,
-            hit: self.met_traffic.into(),
+            hit: self.affected_traffic.into(),
             hit_twice: hit_twice.into(),
             overlapped: (hit_twice && overlaps).into(),
             hit_after_recovery: (hit_twice && !overlaps).into(),
             with_failures: (at(&result, "operations.failed") > 0.0).into(),
-            with_late_responses: (counter(&result, "late_responses") > 0).into(),
+            with_late_responses: (counter_or_zero(&result, "late_responses") > 0).into(),
         };
         Ok(Trial { fabric: self.base.fabric, topology: self.base.topology, settings: case.settings, coverage })
     }
 }
 
-/// The settings of an opening's scenario, with the later faults of its first seed.
+/// Returns the settings of scenario `number`, with its first fault and the later faults of its first seed.
 pub fn settings(number: u64) -> String {
-    let trial = Opening::draw(number).and_then(|opening| opening.try_seed(number * SEEDS_PER_OPENING));
+    let trial = SingleFaultRun::draw(number).and_then(|single_fault| single_fault.try_seed(number * SEEDS_PER_SCENARIO));
     trial.unwrap_or_else(|problem| panic!("{problem}")).settings
 }
 
-/// Shares the seeds among the processors. It prints each seed that fails, and leaves it out of the result.
+/// Runs the seeds on all processors. A seed that fails is printed, and is left out of the returned trials.
 fn try_seeds(seeds: &Range<u64>) -> Vec<Trial> {
-    let numbers = Mutex::new(seeds.start / SEEDS_PER_OPENING..seeds.end.div_ceil(SEEDS_PER_OPENING));
+    let numbers = Mutex::new(seeds.start / SEEDS_PER_SCENARIO..seeds.end.div_ceil(SEEDS_PER_SCENARIO));
     let next_number = || numbers.lock().unwrap().next();
     let work = || {
         let mut trials = Vec::new();
         while let Some(number) = next_number() {
-            let opening = Opening::draw(number);
-            let first = number * SEEDS_PER_OPENING;
-            for seed in (first..first + SEEDS_PER_OPENING).filter(|seed| seeds.contains(seed)) {
-                match opening.as_ref().map_err(String::clone).and_then(|opening| opening.try_seed(seed)) {
+            let single_fault = SingleFaultRun::draw(number);
+            let first = number * SEEDS_PER_SCENARIO;
+            for seed in (first..first + SEEDS_PER_SCENARIO).filter(|seed| seeds.contains(seed)) {
+                match single_fault.as_ref().map_err(String::clone).and_then(|single_fault| single_fault.try_seed(seed)) {
                     Ok(trial) => trials.push(trial),
                     Err(problem) => println!("FLITWISE_CAMPAIGN={seed}..{}\n{problem}\n", seed + 1),
                 }
@@ -208,8 +209,8 @@ fn try_seeds(seeds: &Range<u64>) -> Vec<Trial> {
 }
 
 #[test]
-fn no_fault_makes_a_fabric_hang_or_lose_duplicate_or_corrupt_in_silence() {
-    let seeds = std::env::var("FLITWISE_CAMPAIGN").unwrap_or(USUAL_SEEDS.into());
+fn no_fault_makes_a_fabric_hang_or_silently_lose_duplicate_or_corrupt_data() {
+    let seeds = std::env::var("FLITWISE_CAMPAIGN").unwrap_or(DEFAULT_SEEDS.into());
     let (first, end) = seeds.split_once("..").expect("write FLITWISE_CAMPAIGN=FIRST..END");
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     let trials = try_seeds(&seeds);
@@ -226,9 +227,9 @@ fn no_fault_makes_a_fabric_hang_or_lose_duplicate_or_corrupt_in_silence() {
     println!("in all: {total:?}");
     assert_eq!(total.seeds, seeds.count(), "the seeds above failed");
 
-    // A few seeds, such as one that is run again, say nothing of the campaign's aim.
+    // Coverage means nothing for a few seeds, such as a single seed that is rerun to debug it.
     if total.seeds >= 2000 {
-        // UALink has no second tier.
+        // There are six fabrics and four topologies, but the two UALink fabrics have no second tier.
         assert_eq!(by_pod.len(), 6 * 4 - 2);
         for (pod, coverage) in &by_pod {
             assert!(coverage.overlapped > coverage.seeds / 8, "{pod:?}");
@@ -239,15 +240,20 @@ fn no_fault_makes_a_fabric_hang_or_lose_duplicate_or_corrupt_in_silence() {
     }
 }
 
-/// This keeps `met_traffic` honest: merely having a fault changes how a link is simulated.
+/// Merely configuring a fault changes how a link is simulated, and `affected_traffic` must not count that change.
 #[test]
-fn a_fault_that_comes_after_the_traffic_does_not_count_as_having_met_it() {
+fn a_fault_that_comes_after_the_traffic_does_not_count_as_affecting_it() {
+    let mut reported_counters = BTreeSet::new();
     for seed in 0..60 {
         let base = Base::draw(seed, &mut Draw::new(seed));
         let mut case = Case::new(&base.settings);
         let (_, before) = case.run().unwrap();
         case.add_fault(1, "kind=link-down accelerator=0 at=1s");
         let (_, after) = case.run().unwrap();
-        assert!(!met_traffic(&before, &after), "{}", base.settings);
+        assert!(!affected_traffic(&before, &after), "{}", base.settings);
+    reported_counters.extend(after["counters"].as_object().unwrap().keys().cloned());
+    }
+    for name in DAMAGE_COUNTERS {
+    assert!(reported_counters.contains(name), "no fabric reports the counter {name}");
     }
 }

@@ -1,4 +1,5 @@
-//! Whatever the simulator captures is legal, and decodes to what was issued. `tests/python` shows captures to tshark.
+//! Every capture that the simulator writes obeys the protocol's rules, and decodes to the operations that were issued.
+//! The tests in `tests/python` also read captures with tshark.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -14,7 +15,7 @@ fn capture(settings: &str, links: &[&str]) -> Result<(Value, Vec<u8>), flitwise:
     Ok((run.to_json(), capture.to_pcapng()))
 }
 
-/// Gives each transaction, and the summary of a capture that must be legal.
+/// Decodes a capture that must have no violation, and returns its transactions and its summary.
 fn decode(file: &[u8], context: &str) -> (Vec<Transaction>, Value) {
     let (mut stream, mut all) = (Stream::new(file, "capture", None, &Setup::default()).unwrap(), Vec::new());
     while let Some(seen) = stream.decode().unwrap() {
@@ -25,8 +26,8 @@ fn decode(file: &[u8], context: &str) -> (Vec<Transaction>, Value) {
 }
 
 #[test]
-fn the_operations_that_were_issued_come_back_with_every_rule_judged() {
-    let own = [
+fn a_capture_decodes_to_the_issued_operations_and_every_rule_is_checked() {
+    let variations = [
         "pod.fabric=sue sue.header=ipv6",
         "pod.fabric=sue sue.header=afh1 ethernet.flow_control=pfc",
         "pod.fabric=sue sue.header=afh2-compressed ethernet.llr=false",
@@ -36,7 +37,7 @@ fn the_operations_that_were_issued_come_back_with_every_rule_judged() {
         "ualink.security=tags ualink.read_response=single-beat ualink.shared_data_buffers=true",
         "pod.topology=direct pod.ports=4",
     ];
-    for pod in FABRICS.map(|fabric| format!("pod.fabric={fabric}")).iter().map(String::as_str).chain(own) {
+    for pod in FABRICS.map(|fabric| format!("pod.fabric={fabric}")).iter().map(String::as_str).chain(variations) {
         for (op, kind, size) in [
             ("write", Kind::Write, 200),
             ("write", Kind::Write, 6000),
@@ -48,34 +49,38 @@ fn the_operations_that_were_issued_come_back_with_every_rule_judged() {
             );
             let (result, file) = capture(&settings, &["0"]).unwrap();
             let (all, summary) = decode(&file, &settings);
-            let (responses, requests): (Vec<_>, Vec<_>) = all.iter().partition(|own| own.status.is_some());
+            let (responses, requests): (Vec<_>, Vec<_>) = all.iter().partition(|transaction| transaction.status.is_some());
             assert!(
-                requests.iter().all(|own| (own.kind, own.source, own.destination) == (kind, Some(0), Some(1))),
+                requests.iter().all(|transaction| (transaction.kind, transaction.source, transaction.destination) == (kind, Some(0), Some(1))),
                 "{settings}"
             );
             assert_eq!(requests.len() as f64, at(&result, "counters.transactions"), "{settings}");
 
             let mut touched = BTreeMap::<u64, usize>::new();
-            requests
-                .iter()
-                .flat_map(|own| (own.address.unwrap()..).take(own.size))
-                .for_each(|byte| *touched.entry(byte).or_default() += 1);
+            for request in &requests {
+            for byte in (request.address.unwrap()..).take(request.size) {
+            *touched.entry(byte).or_default() += 1;
+            }
+            }
             assert!(touched.into_iter().eq((0..30 * size).map(|byte| (byte, 1))), "{settings}");
             assert!(
-                requests.iter().all(|own| own.data.len() == if kind == Kind::Read { 0 } else { own.size }),
+                requests.iter().all(|transaction| transaction.data.len() == if kind == Kind::Read { 0 } else { transaction.size }),
                 "{settings}"
             );
-            assert!(!responses.is_empty() && responses.iter().all(|own| own.status == Some(0)), "{settings}");
+            assert!(!responses.is_empty() && responses.iter().all(|transaction| transaction.status == Some(0)), "{settings}");
             assert_eq!((&summary["unjudged"], &summary["unfinished"]), (&json!([]), &json!(false)), "{settings}");
         }
     }
 }
 
 #[test]
-fn what_leaves_one_accelerator_reaches_the_other_once_through_errors_and_capturing_changes_nothing() {
+fn writes_arrive_once_despite_bit_errors_and_capturing_changes_no_result() {
     for fabric in FABRICS {
-        let ber =
-            [("ualink-128g", 5e-5), ("ethlink", 9e-4)].iter().find(|own| own.0 == fabric).map_or(1.5e-3, |own| own.1);
+        let ber = match fabric {
+        "ualink-128g" => 5e-5,
+        "ethlink" => 9e-4,
+        _ => 1.5e-3,
+        };
         let settings =
             format!("pod.fabric={fabric} pod.accelerators=2 workload.pattern=pair workload.count=1500 link.ber={ber}");
         let writes = |link| {
@@ -84,8 +89,8 @@ fn what_leaves_one_accelerator_reaches_the_other_once_through_errors_and_capturi
                 result == run(&format!("{settings} fidelity=wire")) && at(&result, "counters.replays") > 0.0,
                 "{fabric}"
             );
-            let writes = decode(&file, &settings).0.into_iter().filter(|own| own.kind == Kind::Write);
-            BTreeMap::from_iter(writes.enumerate().map(|(number, own)| ((own.address, own.data), number)))
+            let writes = decode(&file, &settings).0.into_iter().filter(|write| write.kind == Kind::Write);
+            BTreeMap::from_iter(writes.enumerate().map(|(number, write)| ((write.address, write.data), number)))
         };
         let (sent, received) = (writes("0"), writes("1"));
         assert!(sent.keys().eq(received.keys()) && sent.values().max() == Some(&(sent.len() - 1)), "{fabric}");
@@ -93,44 +98,47 @@ fn what_leaves_one_accelerator_reaches_the_other_once_through_errors_and_capturi
     }
 }
 
-/// `FLITWISE_CAPTURES=0..2000` chooses the seeds. Each also runs without its faults, where more rules are judged.
+/// `FLITWISE_CAPTURES=0..2000` chooses the seeds. Each seed also runs without its faults, because the monitor can
+/// then check more rules. A scenario that cannot be captured is skipped.
 #[test]
 fn the_captures_of_random_scenarios_with_random_faults_are_legal() {
     let seeds = std::env::var("FLITWISE_CAPTURES").unwrap_or("0..48".into());
     let ((first, end), mut count) = (seeds.split_once("..").unwrap(), 0);
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let faulty = campaign::settings(seed).replace("fidelity=flit", "");
-        let is_calm = |key: &&str| {
+        let is_fault_free = |key: &&str| {
             !["fault", "link.ber", "endpoint.timeout", "management"].iter().any(|start| key.starts_with(start))
         };
-        for settings in [Vec::from_iter(faulty.split(' ').filter(is_calm)).join(" "), faulty.clone()] {
+        for settings in [Vec::from_iter(faulty.split(' ').filter(is_fault_free)).join(" "), faulty.clone()] {
             let Ok((_, file)) = capture(&settings, &["0-1"]) else { continue };
             let mut stream = Stream::new(&file[..], "capture", None, &Setup::default()).unwrap();
             _ = stream.check();
-            stream.summary().inspect(|summary| assert!(summary.violation_count() == 0, "{settings}\n{summary}"));
-            count += usize::from(stream.summary().is_some());
+            if let Some(summary) = stream.summary() {
+            assert!(summary.violation_count() == 0, "{settings}\n{summary}");
+            count += 1;
+            }
         }
     }
     assert!(count > 0);
 }
 
-/// Its blocks, of which the type is 6 for a packet.
+/// Splits a pcapng file into its blocks. A block of type 6 holds a packet.
 fn blocks(mut file: &[u8]) -> Vec<&[u8]> {
     std::iter::from_fn(|| file.split_off(..u32::from_le_bytes(file.get(4..8)?.try_into().unwrap()) as usize)).collect()
 }
 
 #[test]
-fn a_capture_whose_start_is_cut_off_is_joined_and_says_what_it_could_not_judge() {
+fn a_capture_without_its_start_is_decoded_and_lists_the_rules_that_were_not_checked() {
     for fabric in FABRICS {
         let (_, file) =
             capture(&format!("pod.fabric={fabric} pod.accelerators=2 workload.count=3000"), &["0"]).unwrap();
         let (blocks, whole) = (blocks(&file), decode(&file, fabric).0);
         for cut in [0, 1, 7].map(|more| blocks.len() / 2 + more) {
-            let kept = blocks.iter().enumerate().filter(|(place, block)| *place >= cut || block[0] != 6);
+            let kept = blocks.iter().enumerate().filter(|(index, block)| *index >= cut || block[0] != 6);
             let (late, summary) = decode(&Vec::from_iter(kept.flat_map(|(_, block)| block.iter().copied())), fabric);
             let data = |all: &[Transaction]| {
                 Vec::from_iter(
-                    all.iter().rev().filter(|own| own.kind == Kind::Write).take(200).map(|own| own.data.clone()),
+                    all.iter().rev().filter(|write| write.kind == Kind::Write).take(200).map(|write| write.data.clone()),
                 )
             };
             assert!(late.len() > 500 && data(&late) == data(&whole), "{fabric}: {}", late.len());
@@ -157,7 +165,7 @@ fn in_network_compute_vendors_and_threads_are_captured_too() {
 }
 
 #[test]
-fn a_link_that_is_not_there_and_a_fidelity_with_no_bytes_are_refused() {
+fn capturing_a_missing_link_or_at_flit_fidelity_is_refused() {
     for (settings, link, message) in
         [("", "8", "not an accelerator"), ("", "0:1", "no such port"), ("fidelity=flit", "0", "no bytes")]
     {
@@ -166,7 +174,7 @@ fn a_link_that_is_not_there_and_a_fidelity_with_no_bytes_are_refused() {
 }
 
 #[test]
-fn another_programs_capture_has_every_fcs_or_none() {
+fn a_foreign_capture_passes_with_every_fcs_or_with_none_but_not_with_a_wrong_one() {
     use flitwise::verify::{Partner, Stream};
     let mut partner =
         Partner::new("sue", 1, &flitwise::verify::Setup::default().scenario(crate::scenario("ethernet.llr=false")))
@@ -188,7 +196,7 @@ fn another_programs_capture_has_every_fcs_or_none() {
         stream.summary().unwrap().passed()
     };
     assert!(passes(&|_, _| {}) && passes(&|_, frame| frame.truncate(frame.len() - 4)));
-    for spoilt in [0, 2] {
-        assert!(!passes(&|index, frame| *frame.last_mut().unwrap() ^= u8::from(index == spoilt)), "{spoilt}");
+    for corrupted in [0, 2] {
+        assert!(!passes(&|index, frame| *frame.last_mut().unwrap() ^= u8::from(index == corrupted)), "{corrupted}");
     }
 }

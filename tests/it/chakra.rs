@@ -1,4 +1,4 @@
-//! Chakra traces, written here byte by byte.
+//! Chakra traces. The tests encode the protobuf messages by hand, so that they share no code with the reader.
 
 mod captures;
 
@@ -18,10 +18,12 @@ fn varint(mut value: u64) -> Vec<u8> {
     [bytes, vec![value as u8]].concat()
 }
 
+/// Encodes a protobuf field that holds a varint.
 fn number(field: u64, value: u64) -> Vec<u8> {
     [varint(field << 3), varint(value)].concat()
 }
 
+/// Encodes a length-delimited protobuf field.
 fn nested(field: u64, bytes: &[u8]) -> Vec<u8> {
     [varint(field << 3 | 2), varint(bytes.len() as u64), bytes.to_vec()].concat()
 }
@@ -30,6 +32,7 @@ fn attribute(name: &str, value: Vec<u8>) -> Vec<u8> {
     nested(10, &[nested(1, name.as_bytes()), value].concat())
 }
 
+/// Encodes a node of Chakra's type `kind` that depends on the nodes in `after`. `rest` holds its other fields.
 fn node(id: u64, kind: u64, after: &[u64], rest: &[Vec<u8>]) -> Vec<u8> {
     let id = if id == 0 { Vec::new() } else { number(1, id) };
     [id, number(3, kind), after.iter().flat_map(|&id| number(5, id)).collect(), rest.concat()].concat()
@@ -65,19 +68,21 @@ pub fn all_reduce_in_second_dimension() -> Vec<u8> {
     file(&[[collective(1, &[], 0, 64, ""), attribute("involved_dim", nested(28, &nested(1, &[0, 1])))].concat()])
 }
 
-/// The folder of a trace with these files.
+/// Writes one file for each rank, and returns the folder of the trace.
 fn trace(name: &str, ranks: &[Vec<u8>]) -> PathBuf {
     let paths =
         ranks.iter().enumerate().map(|(rank, bytes)| scratch_file(&format!("chakra/{name}/t.{rank}.et"), bytes));
     paths.fold(PathBuf::new(), |_, path| path.parent().unwrap().into())
 }
 
-fn sound(name: &str, ranks: &[Vec<u8>], settings: &str) -> Value {
+/// Runs a trace, asserts that the run reports no problem, and returns its result.
+fn run_trace(name: &str, ranks: &[Vec<u8>], settings: &str) -> Value {
     let result = run_file(&trace(name, ranks), settings).unwrap_or_else(|error| panic!("{error}"));
     assert_eq!(result["problems"].to_string(), "[]");
     result
 }
 
+/// Returns the error message of a trace that must be refused.
 fn refused(name: &str, ranks: &[Vec<u8>]) -> String {
     run_file(&trace(name, ranks), "").expect_err(name)
 }
@@ -105,7 +110,7 @@ fn a_literal_file_reads_plain_or_gzipped_and_by_any_of_its_names() {
             ["trace.ranks", "trace.nodes", "scenario.pod.accelerators"].map(|field| at(&result, field)),
             [3.0; 3]
         );
-        // An all-gather's size is what each rank gives.
+        // The size of an all-gather in a trace is the input of one rank.
         assert_eq!(
             (at(&result, "collectives.0.size_bytes"), at(&result, "payload_bytes")),
             (3.0 * 16384.0, 6.0 * 16384.0)
@@ -115,9 +120,9 @@ fn a_literal_file_reads_plain_or_gzipped_and_by_any_of_its_names() {
 
 #[test]
 fn time_is_split_into_compute_overlap_exposed_communication_and_waiting() {
-    // Rank 1 comes 300 us late to a collective of 1 ms, and each computes for 400 us beside it.
+    // Rank 1 arrives 300 us late at a collective of 1 ms. Each rank also computes for 400 us once it has arrived.
     let rank = |first| file(&[compute(0, &[], first), collective(1, &[0], 0, 64, ""), compute(2, &[0], 400)]);
-    let result = sound("overlap", &[rank(100), rank(400)], "software.launch=1ms");
+    let result = run_trace("overlap", &[rank(100), rank(400)], "software.launch=1ms");
     let part = |name| at(&result, &format!("breakdown_ns.{name}"));
     assert_near(at(&result, "collectives.0.time_ns.mean"), 1e6, 0.002);
     assert_near(part("compute"), (500e3 + 800e3) / 2.0, 1e-9);
@@ -127,12 +132,12 @@ fn time_is_split_into_compute_overlap_exposed_communication_and_waiting() {
 }
 
 #[test]
-fn collectives_match_in_file_order_and_start_in_any() {
+fn collectives_match_in_file_order_and_start_in_any_order() {
     let first = file(&[collective(1, &[2], 0, 4096, "1.0"), collective(2, &[], 7, 8192, "1")]);
     let second = file(&[collective(7, &[], 0, 4096, "1"), collective(9, &[], 7, 8192, "1")]);
     scratch_file("chakra/groups/t.json", r#"{"1": [2, 0], "5": [9]}"#);
     let result =
-        sound("groups", &[first, file(&[compute(0, &[], 1)]), second], "fidelity=wire workload.data_type=int32");
+        run_trace("groups", &[first, file(&[compute(0, &[], 1)]), second], "fidelity=wire workload.data_type=int32");
     assert_eq!((at(&result, "trace.groups"), at(&result, "counters.checked_elements")), (1.0, 2.0 * 1024.0 + 2048.0));
 }
 
@@ -141,10 +146,10 @@ fn groups_come_from_the_trace_or_from_dimensions() {
     let text = nested(8, &nested(1, br#"['[{"pg_name": "3", "ranks": [0, 1]}]']"#));
     let defining = node(5, 1, &[], &[nested(2, b"## process_group:init ##"), text]);
     let rank = file(&[defining.clone(), collective(6, &[], 0, 64, "3")]);
-    assert_eq!(at(&sound("inline", &[rank.clone(), rank, file(&[defining])], ""), "collectives.0.ranks"), 2.0);
+    assert_eq!(at(&run_trace("inline", &[rank.clone(), rank, file(&[defining])], ""), "collectives.0.ranks"), 2.0);
 
     let ranks = vec![all_reduce_in_second_dimension(); 6];
-    let result = sound("dimensions", &ranks, "workload.dimensions=[2,3]");
+    let result = run_trace("dimensions", &ranks, "workload.dimensions=[2,3]");
     assert_eq!([at(&result, "collectives.0.ranks"), at(&result, "collectives.0.count")], [3.0, 2.0]);
     assert!(run_file(&trace("dimensions", &ranks), "").unwrap_err().contains("involved_dim"));
 }
@@ -153,7 +158,7 @@ fn groups_come_from_the_trace_or_from_dimensions() {
 fn groups_whose_names_start_with_one_number_stay_apart() {
     let ranks = ["0.a", "0.a", "0.b", "0.b"].map(all_reduce_in);
     scratch_file("chakra/names/t.json", r#"{"0.a": [0, 1], "0.b": [2, 3]}"#);
-    let result = sound("names", &ranks, "");
+    let result = run_trace("names", &ranks, "");
     assert_eq!([at(&result, "collectives.0.ranks"), at(&result, "collectives.0.count")], [2.0, 2.0]);
     scratch_file("chakra/names/t.json", r#"{"1": [0, 1], "1.0": [2, 3]}"#);
     assert!(run_file(&trace("names", &ranks), "").unwrap_err().contains("name the same group"));
@@ -168,27 +173,27 @@ fn messages_match_in_the_order_in_which_they_run() {
         message(3, &[2], false, 0, 100_000),
         compute(4, &[3], 50),
     ]);
-    let result = sound("messages", &[sender, receiver], "fidelity=wire");
-    // The second is sent while its receiver computes.
+    let result = run_trace("messages", &[sender, receiver], "fidelity=wire");
+    // The second message is sent while its receiver computes.
     assert_near(at(&result, "completion_ns"), 100_500.0, 0.003);
     assert_eq!(at(&result, "payload_bytes"), 100_064.0);
 }
 
 #[test]
-fn a_send_that_is_ready_first_matches_first_wherever_it_stands() {
+fn the_send_that_is_ready_first_matches_first_wherever_it_is_in_the_file() {
     let sender = file(&[compute(1, &[], 1000), message(2, &[1], true, 1, 64), message(3, &[], true, 1, 64)]);
     let receiver = file(&[message(1, &[], false, 0, 64), compute(2, &[1], 1000), message(3, &[2], false, 0, 64)]);
-    assert_near(at(&sound("fifo", &[sender, receiver], ""), "completion_ns"), 1e6, 0.002);
+    assert_near(at(&run_trace("fifo", &[sender, receiver], ""), "completion_ns"), 1e6, 0.002);
 }
 
 #[test]
 fn a_broadcast_takes_its_time_although_its_receiver_comes_late() {
     let rank = |first| file(&[compute(0, &[], first), collective(1, &[0], 5, 1 << 20, "")]);
-    let result = sound("late", &[rank(1), rank(1000)], "workload.algorithm=direct");
+    let result = run_trace("late", &[rank(1), rank(1000)], "workload.algorithm=direct");
     assert_near(at(&result, "collectives.0.time_ns.mean"), 1048576.0 / 100.0, 0.2);
 }
 
-/// A compute node with no duration. An empty `op_type` is left out.
+/// Encodes a compute node with no duration, whose time must be estimated. An empty `op_type` is left out.
 fn estimated(id: u64, op_type: &str, operations: u64, size: u64) -> Vec<u8> {
     let mut attributes = vec![attribute("num_ops", number(9, operations)), attribute("tensor_size", number(13, size))];
     if !op_type.is_empty() {
@@ -205,7 +210,7 @@ fn stage_counts_elements_and_takes_its_times_from_the_roofline() {
         estimated(2, "E", 1, 3_000_000),
         collective(3, &[1, 2], 0, 512, ""),
     ]);
-    let result = sound("stage", &[rank.clone(), rank], "workload.tflops=1 workload.roofline_bandwidth=1GB/s");
+    let result = run_trace("stage", &[rank.clone(), rank], "workload.tflops=1 workload.roofline_bandwidth=1GB/s");
     assert_eq!([at(&result, "breakdown_ns.compute"), at(&result, "collectives.0.size_bytes")], [2e6 + 6e6, 1024.0]);
     assert_says(&result["trace_notes"], "count elements");
     assert_eq!(result["warnings"].to_string(), "[]");
@@ -219,7 +224,7 @@ fn only_stage_counts_the_multiply_adds_of_a_matrix_product() {
     for (writer, op_type, factor) in [(stage, "M", 2.0), (stage, "", 2.0), (stage, "A", 1.0), ("other", "M", 1.0)] {
         let product = estimated(1, op_type, multiply_adds, 8192 * 8192);
         let rank = file(&[schema(writer), product, collective(2, &[1], 0, 4, "")]);
-        let result = sound("matmul", &[rank.clone(), rank], "");
+        let result = run_trace("matmul", &[rank.clone(), rank], "");
         assert_near(at(&result, "breakdown_ns.compute"), factor * multiply_adds as f64 / 700e3, 1e-6);
     }
 }
@@ -229,12 +234,12 @@ fn the_collectives_of_one_group_run_in_turn_and_those_of_two_overlap() {
     let time = |name, groups: &[&str]| {
         let nodes: Vec<_> = (1..).zip(groups).map(|(id, group)| collective(id, &[], 0, 4096, group)).collect();
         scratch_file(&format!("chakra/{name}/t.json"), r#"{"1": [0, 1, 2, 3]}"#);
-        at(&sound(name, &vec![file(&nodes); 4], ""), "completion_ns")
+        at(&run_trace(name, &vec![file(&nodes); 4], ""), "completion_ns")
     };
     let one = time("one-turn", &[""]);
     let chained: Vec<_> = (1..=8).map(|id| collective(id, &[id - 1], 0, 4096, "")).collect();
     let chained = file(&[&[compute(0, &[], 1)], &chained[..]].concat());
-    let in_turn = at(&sound("chained", &vec![chained; 4], ""), "completion_ns") - 1000.0;
+    let in_turn = at(&run_trace("chained", &vec![chained; 4], ""), "completion_ns") - 1000.0;
     // The default group has two names.
     let eight = time("eight-turns", &["", "0", "", "0", "", "0", "", "0"]);
     assert_near(eight, in_turn, 0.02);
@@ -243,11 +248,11 @@ fn the_collectives_of_one_group_run_in_turn_and_those_of_two_overlap() {
 }
 
 #[test]
-fn group_0_is_no_group_unless_it_is_defined() {
+fn group_0_is_the_default_group_unless_it_is_defined() {
     let run = |name, group| {
         let first_dimension = attribute("involved_dim", nested(28, &nested(1, &[1, 0])));
         let rank = file(&[[collective(1, &[], 2, 65_536, group), first_dimension].concat()]);
-        sound(name, &vec![rank; 4], "workload.dimensions=[2,2]")
+        run_trace(name, &vec![rank; 4], "workload.dimensions=[2,2]")
     };
     let named = run("group-0", "0");
     assert_eq!([at(&named, "collectives.0.ranks"), at(&named, "collectives.0.count")], [2.0, 2.0]);
@@ -255,7 +260,7 @@ fn group_0_is_no_group_unless_it_is_defined() {
 
     scratch_file("chakra/defined-0/t.json", r#"{"0": [0, 1]}"#);
     let idle = file(&[compute(1, &[], 1)]);
-    let result = sound("defined-0", &[all_reduce_in("0"), all_reduce_in("0"), idle.clone(), idle], "");
+    let result = run_trace("defined-0", &[all_reduce_in("0"), all_reduce_in("0"), idle.clone(), idle], "");
     assert_eq!(at(&result, "collectives.0.ranks"), 2.0);
 }
 
@@ -263,7 +268,7 @@ fn group_0_is_no_group_unless_it_is_defined() {
 fn in_an_uneven_all_to_all_each_rank_shares_its_own_input() {
     let run = |sizes: [u64; 4], settings: &str| {
         let ranks = sizes.map(|size| file(&[collective(1, &[], 6, size, "0"), compute(2, &[1], 100)]));
-        sound("uneven", &ranks, settings)
+        run_trace("uneven", &ranks, settings)
     };
     const KIB: u64 = 1024;
     for fidelity in ["wire", "flit", "flow"] {
@@ -286,7 +291,7 @@ fn compute_with_no_time_is_counted_and_is_refused_if_there_is_no_other() {
     let untimed = file(&[compute(1, &[], 0), sum.clone()]);
     assert_says(refused("untimed", &[untimed.clone(), untimed]), "2 compute nodes, and none has a time");
     let mixed = file(&[compute(1, &[], 0), compute(2, &[], 0), compute(3, &[], 5), sum]);
-    assert_says(&sound("partly-timed", &[mixed.clone(), mixed], "")["warnings"], "4 compute nodes");
+    assert_says(&run_trace("partly-timed", &[mixed.clone(), mixed], "")["warnings"], "4 compute nodes");
 }
 
 #[test]
@@ -297,15 +302,15 @@ fn calls_of_size_0_are_counted_and_are_refused_if_there_are_no_others() {
     assert_says(refused("empty-message", &messages), "every `comm_size` is 0");
 
     let mixed = file(&[&empty[..], &[collective(4, &[3], 0, 64, "")]].concat());
-    assert_says(&sound("partly-empty", &vec![mixed; 2], "")["warnings"], "`comm_size` is 0 in 1 all-gather");
-    // A barrier has no size to lose.
-    let barrier = sound("barrier", &vec![file(&[collective(1, &[], 9, 0, "")]); 2], "");
+    assert_says(&run_trace("partly-empty", &vec![mixed; 2], "")["warnings"], "`comm_size` is 0 in 1 all-gather");
+    // A barrier carries no data, so its size of 0 needs no warning.
+    let barrier = run_trace("barrier", &vec![file(&[collective(1, &[], 9, 0, "")]); 2], "");
     assert_eq!(barrier["warnings"].to_string(), "[]");
     assert_eq!(at(&barrier, "collectives.0.count"), 1.0);
 }
 
 #[test]
-fn a_rank_may_end_a_name_in_any_usual_way() {
+fn the_rank_is_read_from_each_common_form_of_file_name() {
     let names = ["job_#.et", "job-#.et", "job#.et", "job.0#.et", "rank#.et", "#.et", "job.#.et.gz", "gpt_2.#.et"];
     for (number, pattern) in names.into_iter().enumerate() {
         let path = |rank: &str| format!("chakra/named-{number}/{}", pattern.replace('#', rank));
@@ -347,7 +352,7 @@ fn a_capture_orders_kernels_by_stream_and_not_by_caller() {
     };
     let launch = node(3, 7, &[], &[number(7, 500), attribute("is_cpu_op", number(27, 1))]);
     let nodes = [kernel(collective(1, &[], 0, 64, "0")), kernel(compute(2, &[], 1000)), launch];
-    let result = sound(
+    let result = run_trace(
         "capture",
         &[file(&[&[schema("1.0.2-chakra.0.0.4")], &nodes[..]].concat())],
         "software.launch=2ms pod.accelerators=4",
@@ -418,13 +423,13 @@ fn a_bad_trace_is_refused_with_its_file_rank_and_node() {
 }
 
 #[test]
-fn no_damage_to_a_trace_brings_a_panic() {
+fn a_trace_with_any_one_byte_damaged_runs_or_is_refused_without_a_panic() {
     let whole =
         file(&[schema("0.0.4"), compute(0, &[], 1), collective(1, &[0], 2, 64, "0"), collective(2, &[1], 5, 100, "")]);
     let mut refused = 0;
-    for (place, change) in (0..whole.len()).flat_map(|place| [(place, 0x01), (place, 0x84)]) {
+    for (offset, change) in (0..whole.len()).flat_map(|offset| [(offset, 0x01), (offset, 0x84)]) {
         let mut bytes = whole.clone();
-        bytes[place] ^= change;
+        bytes[offset] ^= change;
         let result = run_file(&trace("damaged", &[whole.clone(), bytes]), "");
         assert!(result.as_ref().map_or(true, |result| result["problems"] == serde_json::json!([])));
         refused += usize::from(result.is_err());

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::{FABRICS, assert_near, at, refusal, run, run_unchecked, scenario, scratch_file};
 
+/// Each collective, with the algorithms that it has.
 const ALGORITHMS: [(&str, &str); 10] = [
     ("all-reduce", "ring tree one-shot two-shot in-network"),
     ("all-gather", "ring tree direct in-network"),
@@ -23,7 +24,7 @@ fn time(result: &Value) -> f64 {
 }
 
 #[test]
-fn every_algorithm_gives_right_values_on_every_fabric_in_the_time_that_flit_gives() {
+fn every_algorithm_gives_correct_values_on_every_fabric_and_wire_and_flit_agree() {
     let mut turn = 0;
     for (collective, algorithm) in
         ALGORITHMS.iter().flat_map(|(name, list)| list.split(' ').map(move |one| (*name, one)))
@@ -52,24 +53,22 @@ fn every_algorithm_gives_right_values_on_every_fabric_in_the_time_that_flit_give
                 "reduce-scatter" | "reduce" | "gather" | "scatter" => 1,
                 _ => ranks,
             };
-            assert_eq!(
-                wire["counters"]["checked_elements"].as_u64().unwrap_or(0),
-                2 * outputs * 28800 / width,
-                "{settings}"
-            );
+            if collective == "barrier" {
+            assert!(wire["counters"]["checked_elements"].is_null(), "{settings}");
+            } else {
+            assert_eq!(wire["counters"]["checked_elements"], 2 * outputs * 28800 / width, "{settings}");
+            }
         }
     }
 }
 
 #[test]
-fn minima_and_maxima_and_odd_sizes_are_right_through_replays_and_threads() {
+fn in_network_min_max_and_add_of_an_odd_size_are_correct_despite_replays_and_on_three_threads() {
     for (fabric, operator) in FABRICS.into_iter().zip(["min", "max", "add"].into_iter().cycle()) {
-        let ber = if fabric == "ualink-128g" {
-            3e-5
-        } else if fabric == "ethlink" {
-            6e-4
-        } else {
-            1.2e-3
+        let ber = match fabric {
+        "ualink-128g" => 3e-5,
+        "ethlink" => 6e-4,
+        _ => 1.2e-3,
         };
         let settings = format!(
             "pod.fabric={fabric} pod.accelerators=5 fidelity=wire link.ber={ber} switch.in_network=true workload.algorithm=in-network \
@@ -84,7 +83,7 @@ fn minima_and_maxima_and_odd_sizes_are_right_through_replays_and_threads() {
     }
 }
 
-/// The table of NVIDIA/nccl issue 1083, and the formulas of nccl-tests.
+/// The expected bytes come from the table of NVIDIA/nccl issue 1083, and from the formulas of nccl-tests.
 #[test]
 fn each_algorithm_moves_the_bytes_that_its_formula_says() {
     let (n, size) = (8.0, 65536.0);
@@ -112,7 +111,7 @@ fn each_algorithm_moves_the_bytes_that_its_formula_says() {
 }
 
 #[test]
-fn framings_put_their_flags_on_the_wire_and_spare_the_fence() {
+fn ll_and_ll128_put_their_flags_on_the_wire_and_need_no_fence() {
     let ring = |framing, size| {
         run(&format!("pod.ports=2 workload.algorithm=ring workload.size={size} software.framing={framing}"))
     };
@@ -139,7 +138,7 @@ fn each_cost_of_software_adds_what_it_says() {
     for framing in ["simple", "ll", "ll128"] {
         let framed = format!("software.framing={framing}");
         assert_near(gather(&format!("{framed} software.{framing}_step=2us")) - gather(&framed), 8.0 * 2000.0, 0.01);
-        // Eight blocks of 1 MiB through four channels of 1 GB/s.
+        // Eight blocks of 1 MiB pass through four channels of 1 GB/s each.
         let slow =
             format!("{framed} workload.size=8MiB fidelity=flow software.channels=4 software.{framing}_rate=1GB/s");
         assert_near(gather(&slow), 8.0 * 1048576.0 / 4.0, 0.01);
@@ -161,7 +160,7 @@ fn each_cost_of_software_adds_what_it_says() {
 
 #[test]
 fn slices_fill_a_pipeline() {
-    // A chain of 7 links carries k slices in (k + 6) / k of the time of the whole on one.
+    // A chain of 7 links carries k slices in (k + 6) / k times the time that one link needs for the whole buffer.
     let chain = |chunk| {
         time(&run(&format!(
             "fidelity=flow workload.collective=broadcast workload.algorithm=ring workload.size=1GiB software.chunk={chunk}"
@@ -171,7 +170,7 @@ fn slices_fill_a_pipeline() {
 }
 
 #[test]
-fn auto_is_near_the_best_algorithm_at_every_size() {
+fn auto_is_within_ten_percent_of_the_best_algorithm_at_1_kib_and_256_mib() {
     for (pod, size) in ["", "pod.accelerators=24 pod.ports=4", "pod.topology=direct"]
         .into_iter()
         .flat_map(|pod| ["1KiB", "256MiB"].map(|size| (pod, size)))
@@ -215,7 +214,7 @@ fn the_reduction_table_and_the_switchs_latency_bound_a_load_reduce() {
     // By Little's law, 32 KiB through 256 B take 128 round trips from the switch to the members.
     assert!((128.0 * 500.0..128.0 * 900.0).contains(&time(&small)), "{}", time(&small));
     assert_near(time(&scatter("workload.size=256KiB switch.reduction_buffer=256B fidelity=flow")), time(&small), 0.05);
-    // Two flags one way, and a round trip.
+    // The critical path has two one-way flags and a round trip.
     assert_near(
         time(&scatter("workload.size=32B switch.reduction_latency=1200ns")) - time(&scatter("workload.size=32B")),
         2000.0,
@@ -229,7 +228,7 @@ fn an_in_network_all_reduce_takes_longer_with_size_and_has_no_jump() {
         let settings = format!("{pod} switch.in_network=true workload.algorithm=in-network fidelity=flit");
         Vec::from_iter(sizes.iter().map(|size| time(&run(&format!("{settings} workload.size={size}KiB")))))
     };
-    // Each size adds one request for each member, and up to 12 fit in one flit. 18 KiB are 184 ns of the port.
+    // Each size adds one request for each member, and up to 12 fit in one flit. A port sends 18 KiB in 184 ns.
     let around_a_full_flit = times("pod.accelerators=72 pod.ports=1", &[198, 216, 234, 252]);
     for pair in around_a_full_flit.windows(2) {
         assert!((184.0..2.0 * 184.0).contains(&(pair[1] - pair[0])), "{around_a_full_flit:?}");
@@ -246,7 +245,7 @@ fn an_in_network_all_reduce_takes_longer_with_size_and_has_no_jump() {
 }
 
 #[test]
-fn in_network_compute_is_labelled_or_refused() {
+fn in_network_compute_is_listed_as_an_assumption_or_refused() {
     let assumes = |settings: &str, words| {
         run(&format!("{settings} workload.algorithm=in-network workload.size=1KiB"))["assumptions"]
             .to_string()
@@ -273,7 +272,7 @@ fn in_network_compute_is_labelled_or_refused() {
 }
 
 #[test]
-fn a_profile_serves_any_fabric_and_may_be_a_file() {
+fn a_software_profile_applies_to_every_fabric_and_may_be_a_file() {
     let both = flitwise::compare(
         &scenario("pod.preset=dgx-h100 workload.kind=collective workload.size=1KiB"),
         &[],

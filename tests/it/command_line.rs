@@ -1,3 +1,4 @@
+//! The command line: its output, its exit statuses and its examples.
 #![cfg(feature = "cli")]
 
 use std::process::Command;
@@ -8,7 +9,7 @@ use crate::scratch_file;
 
 const TITLES: [&str; 6] = ["UALink 200G", "UALink 128G", "NVLink", "SUE", "ETH-X", "EthLink"];
 
-/// The exit status, standard output and standard error.
+/// Runs the command, and returns its exit status, standard output and standard error.
 pub fn flitwise(arguments: &[&str]) -> (i32, String, String) {
     let output = Command::new(env!("CARGO_BIN_EXE_flitwise")).args(arguments).output().unwrap();
     (
@@ -40,7 +41,7 @@ fn ctrl_c_prints_the_results_so_far_marked_as_partial() {
         let result: Value = serde_json::from_slice(&output.stdout).ok()?;
         (result["runs"][0]["payload_bytes"] != 0).then(|| (output.status.code(), result))
     };
-    // On a busy machine it may not have begun.
+    // On a busy machine the run may not have begun when the signal arrives, so longer waits are tried too.
     let (status, result) = [300, 3000, 30_000].into_iter().find_map(interrupted_after).unwrap();
     let [run] = &result["runs"].as_array().unwrap()[..] else { panic!("{result}") };
     assert_eq!((status, &result["partial"], &run["partial"]), (Some(130), &true.into(), &true.into()));
@@ -48,7 +49,7 @@ fn ctrl_c_prints_the_results_so_far_marked_as_partial() {
 }
 
 #[test]
-fn every_example_is_bundled_and_runs_on_every_fabric() {
+fn every_example_is_bundled_and_a_shortened_copy_is_compared_on_every_fabric() {
     let (_, list, _) = flitwise(&["example"]);
     let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
     let files = folder.read_dir().unwrap().map(|file| file.unwrap().path());
@@ -176,7 +177,7 @@ fn show_gives_each_setting_its_basis_in_a_file_that_runs_the_same() {
 }
 
 #[test]
-fn a_sweep_takes_the_flags_and_prints_the_columns_of_nccl_tests() {
+fn collective_takes_the_flags_and_prints_the_columns_of_nccl_tests() {
     let (status, table, _) =
         flitwise(&["collective", "-b", "1K", "-e", "0.25M", "-f", "8", "--set", "workload.collective=all_gather"]);
     let rows: Vec<Vec<&str>> =

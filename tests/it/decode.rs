@@ -1,4 +1,4 @@
-//! `decode` and `check`, on literal bytes.
+//! The commands `decode` and `check`, on literal bytes.
 #![cfg(feature = "cli")]
 
 use serde_json::{Value, json};
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::command_line::flitwise;
 use crate::scratch_file;
 
+/// Writes `contents` to a file, and runs the command with that file as its last argument.
 fn command(arguments: &str, contents: impl AsRef<[u8]>) -> (i32, String, String) {
     let name = format!("decode/{:08x}.hex", crc32fast::hash(&[arguments.as_bytes(), contents.as_ref()].concat()));
     let file = scratch_file(&name, contents);
@@ -22,7 +23,8 @@ fn hex(bytes: impl IntoIterator<Item = u8>) -> String {
     bytes.into_iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// A WriteFull of 256 B that loads the cache, a compressed read, and credits: Table 5-6 with the vectors of our notes.
+/// Returns TL flits with a WriteFull of 256 B that loads the address cache, a compressed read, and credits. They are
+/// laid out as in Table 5-6 of the UALink specification, and their fields were encoded by hand.
 fn write_then_read() -> Vec<String> {
     let write = hex(0x1A5AD2C0_3F03091A_2B3C4D5E_0008C03Bu128.to_le_bytes());
     let halves = Vec::from_iter((0..8u8).map(|half| hex((0..32).map(|byte| 32 * half + byte))));
@@ -32,7 +34,7 @@ fn write_then_read() -> Vec<String> {
 }
 
 #[test]
-fn what_could_pass_unread_does_not() {
+fn input_that_is_not_fully_understood_never_passes_silently() {
     let (zeros, noise) = ("00".repeat(64), hex((0..2560u32).map(|at| (at * at / 7) as u8)));
     let cases = [
         ("ualink-tl", format!("{zeros}\n/* open\n{zeros}"), 2, "from line 2 never ends"),
@@ -68,7 +70,7 @@ fn tl_flits_give_their_kinds_their_fields_and_whole_transactions() {
     ];
     assert_eq!(flits[4]["transactions"], json!(expected));
 
-    // Table 5-13, and a message where control was due.
+    // These flits have the poison of Table 5-13, and a message in the place of a control half-flit.
     let (mut lines, poison) = (write_then_read(), format!("20{}", "00".repeat(31)));
     lines[1] = format!("{} {poison} 10", &lines[1][..64]);
     lines[2] = format!("{poison} {} 01", &lines[2][65..]);
@@ -107,7 +109,7 @@ fn hex_is_read_as_people_write_it() {
 }
 
 #[test]
-fn bad_text_ends_with_its_line_after_the_output_for_what_came_before() {
+fn bad_text_is_reported_at_its_line_after_the_output_for_earlier_lines() {
     let good = "00".repeat(64);
     let cases = [
         (good[1..].to_owned(), "127 hex digits"),
@@ -136,7 +138,7 @@ fn bad_text_ends_with_its_line_after_the_output_for_what_came_before() {
 }
 
 #[test]
-fn a_capture_that_is_cut_short_ends_with_its_offset() {
+fn a_truncated_capture_is_reported_with_its_offset() {
     let path = scratch_file("decode/whole.pcapng", "");
     assert_eq!(flitwise(&["run", "--set", "workload.count=50", "--capture", path.to_str().unwrap()]).0, 0);
     let file = std::fs::read(&path).unwrap();
@@ -154,9 +156,9 @@ fn a_capture_that_is_cut_short_ends_with_its_offset() {
     assert!(command("check --layer sue", &file).2.contains("is of ualink-dl, not sue"));
 }
 
-/// The vectors of our notes on the DL: a NOP with an Ack, and TL flit 0 alone.
+/// The two flits are a NOP with an Ack, and a payload flit with only TL flit 0. Their CRCs were computed independently.
 #[test]
-fn dl_flits_have_the_published_checks_and_a_wrong_crc_says_how_it_is_wrong() {
+fn dl_flits_have_the_expected_crcs_and_a_wrong_crc_gets_a_hint() {
     let flit = |start: String, header: &str, crc: &str| format!("{start:0<1248}{header}{}{crc}", "00".repeat(9));
     let first = |crc: &str| flit(hex(0..64) + "00000010", "000110", crc);
     let stream = |crc: &str| flit(String::new(), "00ff4f", "02903dea") + "\n" + &first(crc);
@@ -216,7 +218,7 @@ fn a_codeword_is_read_as_symbols_and_corrected() {
             .rev()
             .chain(parity)
             .enumerate()
-            .map(|(place, symbol)| symbol ^ usize::from(place % 30 == 3 && place < 30 * errors));
+            .map(|(index, symbol)| symbol ^ usize::from(index % 30 == 3 && index < 30 * errors));
         Vec::from_iter(symbols.map(|symbol| format!("{symbol:x}"))).join(" ")
     };
     let words = decode("rs544", [0, 15, 16].map(line).join("\n"));

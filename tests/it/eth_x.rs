@@ -1,9 +1,11 @@
+//! ETH-X, against its white paper and closed forms.
+
 use crate::{assert_near, at, run};
 
 const PAIR: &str = "pod.fabric=eth-x pod.accelerators=2 workload.pattern=pair";
 
 #[test]
-fn simulated_counts_give_the_white_papers_efficiencies_beside_the_wires() {
+fn efficiencies_match_the_white_paper_and_the_efficiency_on_the_wire_is_given_too() {
     let percents = |settings: &str| {
         let result = run(&format!("{PAIR} workload.op=read workload.size=128B workload.count=400 {settings}"));
         let names = ["no_header", "34b_header", "6b_header", "12b_header"].map(|name| format!("white_paper_{name}"));
@@ -12,7 +14,7 @@ fn simulated_counts_give_the_white_papers_efficiencies_beside_the_wires() {
     };
     let (alone, wire) = percents("ethernet.packing=false");
     assert_eq!([&alone[0], &alone[1], &alone[2], &wire], ["80.0", "56.1", "74.4", "50.0"]);
-    // Four loads at a time, and the packets wait for all four.
+    // Four loads are outstanding at a time, and each packet waits for all four.
     let (packed, wire) = percents("workload.outstanding=4 ethernet.packing_wait=20ns");
     assert_eq!([&packed[2], &packed[3], &wire], ["78.5", "77.1", "76.2"]);
 }
@@ -26,7 +28,7 @@ fn one_way_is_paxi_the_phy_two_ucie_crossings_and_serialisation() {
     assert_near(one_way(""), 50.0 + 100.0 + 20.0 + 250.0 + 27.6 + ucie + frame, 1e-4);
     assert_near(one_way("eth-x.header=vlan-pri") - one_way(""), 0.04, 0.05);
     assert_near(one_way("eth-x.header=ip") - one_way(""), 0.18, 0.02);
-    // The vendor's 150 ns from AXI to AXI, on a direct 400G link.
+    // The vendor publishes 150 ns from AXI to AXI, on a direct 400G link.
     let direct = "pod.topology=direct link.rate=400G link.cable=0 eth-x.ucie_latency=0 eth-x.ucie_rate=1.6T";
     assert_near(one_way(direct), 150.0 + ucie + 2.0 * frame, 2e-4);
 }
@@ -48,6 +50,7 @@ fn credits_and_ids_limit_goodput_as_littles_law_says() {
         let result = run(&format!(
             "pod.fabric=eth-x pod.accelerators=4 workload.pattern=all-to-all workload.size=128B workload.count=3000 {more}"
         ));
+        // By Little's law, the transactions in flight are their rate times the round trip of 1003 ns.
         at(&result, "goodput_gbps") / 8.0 / 128.0 * 1003.0
     };
     assert_near(in_flight("eth-x.write_credits=4"), 12.0, 0.01);
@@ -70,7 +73,7 @@ fn apb_makes_one_access_at_a_time_to_each_device() {
 
 #[test]
 fn flow_entropy_spreads_one_pair_over_the_spines_and_device_ids_enter_the_hash() {
-    // Four senders on one leaf, with four links up.
+    // Four senders share one leaf, which has four uplinks.
     let time = |more: &str| {
         let pod = "pod.fabric=eth-x pod.accelerators=8 pod.topology=two-tier pod.spines=4";
         at(&run(&format!("{pod} workload.size=4MiB workload.count=1 {more}")), "completion_ns")
@@ -82,7 +85,7 @@ fn flow_entropy_spreads_one_pair_over_the_spines_and_device_ids_enter_the_hash()
 }
 
 #[test]
-fn ecn_marks_only_what_has_stood_in_a_long_queue() {
+fn ecn_marks_only_packets_that_waited_in_a_long_queue() {
     let marked = |more: &str| {
         let result = run(&format!(
             "pod.fabric=eth-x switch.buffer=700KiB workload.size=2MiB workload.count=1 fidelity=wire {more}"
@@ -96,8 +99,8 @@ fn ecn_marks_only_what_has_stood_in_a_long_queue() {
 }
 
 #[test]
-fn without_llr_a_burst_that_has_lost_a_packet_is_never_taken_for_whole() {
-    let mut spoilt = 0;
+fn without_llr_a_burst_that_loses_a_packet_fails() {
+    let mut runs_with_losses = 0;
     for (seed, op) in (0..40).zip(["read", "write"].into_iter().cycle()) {
         let link = "link.fec=none link.ber=1e-6 ethernet.llr=false";
         let result = run(&format!(
@@ -106,8 +109,8 @@ fn without_llr_a_burst_that_has_lost_a_packet_is_never_taken_for_whole() {
         ));
         if at(&result, "counters.bad_frames") > 0.0 {
             assert!(at(&result, "failures.target_abort") > 0.0, "{seed}");
-            spoilt += 1;
+            runs_with_losses += 1;
         }
     }
-    assert!(spoilt > 15);
+    assert!(runs_with_losses > 15);
 }

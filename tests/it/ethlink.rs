@@ -1,3 +1,5 @@
+//! EthLink, against its white paper and closed forms.
+
 use crate::{assert_near, at, run};
 
 const PAIR: &str = "pod.fabric=ethlink pod.accelerators=2 workload.pattern=pair workload.count=1";
@@ -31,7 +33,7 @@ fn one_way_is_390_ns_and_the_cables_and_a_mebibyte_takes_10_66_us_more() {
 }
 
 #[test]
-fn rdma_takes_every_port_in_turn_and_stores_to_one_line_keep_to_one() {
+fn rdma_uses_every_port_in_turn_and_stores_to_one_cache_line_use_one_port() {
     for per_stack in 1..=4 {
         let goodput = |more: &str| {
             let pod = format!("link.rate=100G pod.ports=12 ethlink.ports_per_stack={per_stack}");
@@ -50,7 +52,7 @@ fn rdma_to_several_peers_in_turn_uses_every_port_to_each() {
 }
 
 #[test]
-fn an_answer_that_a_returning_link_delivers_does_not_pass_those_of_older_transactions() {
+fn a_response_from_a_restored_link_does_not_overtake_those_of_older_transactions() {
     let result = run("seed=5747 pod.fabric=ethlink pod.accelerators=4 pod.ports=2 endpoint.outstanding=16 \
         endpoint.spreading=destination management.recovery_delay=20us endpoint.timeout=30us \
         workload.kind=moe workload.tokens=4 workload.hidden=1024 \

@@ -1,4 +1,6 @@
-//! What must hold on every fabric.
+//! Properties that must hold on every fabric.
+
+use std::collections::BTreeMap;
 
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
@@ -6,19 +8,19 @@ use serde_json::Value;
 
 use crate::{FABRICS, assert_near, at, run, run_text, run_unchecked};
 
-/// A bit error rate at which about one codeword in a thousand is lost, and the exact share.
+/// Returns a bit error rate at which about one codeword in a thousand is lost, and the exact share that is lost.
 fn noise(fabric: &str) -> (f64, f64) {
     match fabric {
-        // Two of 85 or 86 bytes wrong in any of three groups.
+        // A flit is lost if two of the 85 or 86 bytes are wrong in any of its three groups.
         "ualink-128g" => (4e-5, 1.086e-3),
-        // More than 7 of 272 symbols wrong.
+        // A codeword is lost if more than 7 of its 272 symbols are wrong.
         "ethlink" => (7e-4, 7.3e-4),
-        // More than 15 of 544 symbols wrong, each with probability 1 - (1 - 0.0012)^10.
+        // A codeword is lost if more than 15 of 544 symbols are wrong. Each is, with probability 1 - (1 - 0.0012)^10.
         _ => (1.2e-3, 1.07e-3),
     }
 }
 
-/// A small scenario that turns most of the knobs. In a choice, `~` is a space in a value.
+/// Draws a small scenario that varies most keys. In each string, `|` separates the choices.
 fn random_scenario(seed: u64) -> String {
     let (mut rng, fabric) = (SplitMix64::seed_from_u64(seed), FABRICS[seed as usize % FABRICS.len()]);
     let mut pick = |choices: &str| {
@@ -36,7 +38,7 @@ fn random_scenario(seed: u64) -> String {
         pods += "|pod.accelerators=7 pod.topology=two-tier pod.leaf_size=3 pod.uplinks=2 ethernet.ecn_min=1kB\
                  |pod.links=0-1~to~s0~x2,2-4~to~s1~x2,s0~to~s1~x4";
     }
-    let own: &[&str] = match fabric {
+    let fabric_specific: &[&str] = match fabric {
         "nvlink" => &[
             "|nvlink.confirm=flush",
             "||nvlink.replay_buffer=40|nvlink.replay_buffer=4096",
@@ -82,15 +84,17 @@ fn random_scenario(seed: u64) -> String {
         "||workload.load=0.4|workload.outstanding=5",
         "|||||workload.kind=moe workload.tokens=5 workload.hidden=700 workload.routing=hot",
     ];
-    let settings: String = common.iter().chain(own).map(|choices| pick(choices)).collect();
-    let settings = match settings.contains("two-tier") || settings.contains("s0~to") {
-        true => settings.replace("afh2-compressed", "afh2").replace("lite", "afh1"),
-        false => settings,
+    let settings: String = common.iter().chain(fabric_specific).map(|choices| pick(choices)).collect();
+    let has_links_between_switches = settings.contains("two-tier") || settings.contains("s0~to");
+    let settings = if has_links_between_switches {
+    settings.replace("afh2-compressed", "afh2").replace("lite", "afh1")
+    } else {
+    settings
     };
     format!("seed={seed} pod.fabric={fabric} {settings}")
 }
 
-/// The same on a noisy link, without the choices that recover nothing.
+/// Draws a random scenario with noisy links, and replaces the choices that cannot recover from an error.
 fn noisy_scenario(seed: u64) -> String {
     let (settings, fabric) = (random_scenario(seed).replace("lite", "afh1"), FABRICS[seed as usize % FABRICS.len()]);
     let llr = if fabric == "eth-x" { "ethernet.llr=true" } else { "" };
@@ -129,20 +133,22 @@ fn wire_and_flit_agree_exactly_and_the_bytes_add_up() {
 }
 
 #[test]
-fn they_agree_through_errors_too() {
-    // With bursts, `flit` too draws single bits, and so the same that the decoder meets at `wire`.
-    let mut replays = [0.0; 6];
+fn wire_and_flit_agree_exactly_under_bit_errors() {
+    // With bursts, `flit` also draws individual bit errors, so it sees the same errors as the decoder does at `wire`.
+    let mut replays = BTreeMap::<&str, f64>::new();
     for (seed, settings) in (900..1020).map(|seed| (seed, noisy_scenario(seed) + " link.burst_length=1.01")) {
         let [wire, flit] =
             ["wire", "flit"].map(|fidelity| without_fidelity(run(&format!("{settings} fidelity={fidelity}"))));
         assert_eq!(wire, flit, "{settings}");
-        replays[seed as usize % 6] += at(&flit, "counters.replays");
+        *replays.entry(FABRICS[seed as usize % FABRICS.len()]).or_default() += at(&flit, "counters.replays");
     }
-    assert!(replays.iter().all(|&replays| replays > 20.0), "{replays:?}");
+    for fabric in FABRICS {
+    assert!(replays[fabric] > 20.0, "{replays:?}");
+    }
 }
 
 #[test]
-fn a_second_run_gives_the_same_bytes_on_any_number_of_threads() {
+fn a_rerun_gives_an_identical_result_on_one_two_or_three_threads() {
     for settings in (1260..1320).map(noisy_scenario) {
         let results = [1, 1, 2, 3].map(|threads| run_unchecked(&settings, threads).to_string());
         assert!(results.iter().all(|result| *result == results[0]), "{settings}");
@@ -176,7 +182,7 @@ fn few_outstanding_transactions_limit_goodput_as_littles_law_says() {
 
 #[test]
 fn a_63_to_1_incast_loses_nothing_fills_the_link_and_is_fair() {
-    // With the share of the victim's link that payload can have.
+    // The last column is the share of the receiver's link that payload can use.
     let cases = [
         ("ualink", "cbfc", 0.948),
         ("ualink-128g", "cbfc", 0.922),
@@ -198,14 +204,23 @@ fn a_63_to_1_incast_loses_nothing_fills_the_link_and_is_fair() {
         assert_eq!(at(&result, "operations.completed"), 63.0 * 3000.0);
         assert!(63.0 * at(&result, "goodput_gbps") > efficiency * 800.0 * 0.99, "{fabric}: {}", result["goodput_gbps"]);
         assert!(at(&result, "sender_completion_ns.min") > 0.98 * at(&result, "sender_completion_ns.max"), "{fabric}");
-        let count = |name: &str| result["counters"][name].as_u64().unwrap_or(0);
-        assert_eq!(["buffer_drops", "resent_pdus", "timeouts", "replays"].map(count), [0; 4], "{fabric}");
-        assert_eq!(count("pause_frames") > 0, flow_control == "pfc");
+        // Only the Ethernet fabrics can drop or pause, and only SUE and EthLink have a transport that resends.
+        let (must_be_zero, has_pause_frames): (&[&str], bool) = match fabric {
+        "sue" | "ethlink" => (&["replays", "buffer_drops", "resent_pdus", "timeouts"], true),
+        "eth-x" => (&["replays", "buffer_drops"], true),
+        _ => (&["replays"], false),
+        };
+        for name in must_be_zero {
+        assert_eq!(result["counters"][name], 0, "{fabric}: {name}");
+        }
+        if has_pause_frames {
+        assert_eq!(at(&result, "counters.pause_frames") > 0.0, flow_control == "pfc", "{fabric}");
+        }
     }
 }
 
 #[test]
-fn no_default_window_or_buffer_decides_a_result() {
+fn default_windows_and_buffers_cost_less_than_three_percent_of_goodput() {
     let workloads = [
         "workload.size=256B",
         "workload.op=message workload.size=256B",
@@ -224,18 +239,20 @@ fn no_default_window_or_buffer_decides_a_result() {
             assert!(at(&run(&settings), "goodput_gbps") > 0.97 * at(&roomy, "goodput_gbps"), "{settings}");
         }
     }
-    // Nor does a fabric with larger transactions keep more bytes in flight.
+    // A fabric with larger transactions keeps no more bytes in flight, so every fabric has about the same latency.
     let latency = |fabric| {
         at(
             &run(&format!("pod.fabric={fabric} pod.accelerators=2 workload.size=4KiB workload.count=2000")),
             "latency_ns.p50",
         )
     };
-    FABRICS.into_iter().for_each(|fabric| assert_near(latency(fabric), 3000.0, 0.1));
+    for fabric in FABRICS {
+    assert_near(latency(fabric), 3000.0, 0.1);
+    }
 }
 
 #[test]
-fn no_time_out_fires_in_a_1023_to_1_incast() {
+fn no_transport_time_out_fires_in_a_1023_to_1_incast() {
     for fabric in ["sue", "ethlink"] {
         let incast = "pod.accelerators=1024 workload.pattern=incast workload.size=256KiB workload.count=1";
         assert_eq!(at(&run(&format!("pod.fabric={fabric} {incast}")), "counters.timeouts"), 0.0);
@@ -258,8 +275,12 @@ fn through_a_thousand_replays_everything_is_delivered_once() {
 
 #[test]
 fn links_that_lose_everything_fail_every_operation() {
-    let statuses = ["timeout", "timeout", "unreachable", "unreachable", "target_abort", "unreachable"];
-    for (fabric, status) in FABRICS.into_iter().zip(statuses) {
+    for fabric in FABRICS {
+    let status = match fabric {
+    "ualink" | "ualink-128g" => "timeout",
+    "eth-x" => "target_abort",
+    _ => "unreachable",
+    };
         let result = run(&format!("pod.fabric={fabric} pod.accelerators=2 workload.count=10 link.ber=0.1"));
         assert_eq!(result["failures"], serde_json::json!({ status: 20 }), "{fabric}");
     }

@@ -1,3 +1,5 @@
+//! The step-by-step account of one access that `flitwise explain` gives.
+
 use serde_json::Value;
 
 use crate::{FABRICS, assert_near, at, run, scenario};
@@ -45,7 +47,7 @@ fn the_steps_add_up_to_the_latency_that_a_run_measures() {
                 1e-5,
             );
             assert_near(sum, at(&explanation, "latency_ns"), 1e-9);
-            // A frame or a train is its layers and nothing else.
+            // The bytes of an Ethernet frame are exactly those of its layers, in order.
             for packet in packets(&explanation)
                 .into_iter()
                 .filter(|_| !pod.contains("ualink") && !pod.contains("lite") && !pod.contains("nvlink"))
@@ -63,7 +65,7 @@ fn the_steps_add_up_to_the_latency_that_a_run_measures() {
 fn sue_takes_its_published_budget_and_the_bytes_are_those_of_the_access() {
     let explanation = explain("pod.fabric=sue workload.address=0x40");
     let at_target = list(&explanation, "steps").filter(|step| !step["addresses"][0].is_null()).nth(1).unwrap();
-    // 477.6 ns, and a frame of 64 B with its preamble at 800G.
+    // The budget is 477.6 ns, and a frame of 64 B with its preamble takes 0.72 ns at 800G.
     assert_near(at(at_target, "start_ns"), 477.6 + 0.72, 3e-4);
     assert_eq!(at_target["addresses"][1]["value"], "0x10000000040");
     let [out, forwarded, back, _] = packets(&explanation)[..] else { panic!() };
@@ -98,7 +100,7 @@ fn more_than_one_transaction_is_refused() {
 }
 
 #[test]
-fn tags_and_the_cipher_have_their_steps() {
+fn authentication_tags_and_the_cipher_have_their_steps() {
     for op in ["read", "write", "atomic"] {
         let steps = flitwise::explain(&scenario(&format!("ualink.security=authenticated-encryption workload.op={op}")))
             .unwrap();

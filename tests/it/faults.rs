@@ -1,20 +1,21 @@
-//! Each fabric's reaction to each fault. `campaign` mixes them at random.
+//! Each fabric's reaction to each fault. The `campaign` module combines faults at random.
 
 use std::time::Duration;
 
 use flitwise::program::{Atomic, Fault, Pe};
 use serde_json::{Value, json};
 
-use crate::{FABRICS, assert_near, at, everywhere, refusal, run, run_program, run_text, run_unchecked};
+use crate::{FABRICS, assert_near, at, each_fabric_and_fidelity, refusal, run, run_program, run_text, run_unchecked};
 
 /// Two accelerators that write to each other for a millisecond, at a tenth of one port's rate.
 const STEADY: &str = "pod.accelerators=2 workload.count=40000 workload.load=0.1";
-const PULLED: &str = "fault.kind=link-down fault.accelerator=0 fault.at=10us";
+/// A link of accelerator 0 goes down at 10 us.
+const LINK_DOWN: &str = "fault.kind=link-down fault.accelerator=0 fault.at=10us";
 
-/// How often an event followed the first fault.
+/// Returns how often an event followed the first fault.
 fn count(result: &Value, event: &str) -> u64 {
     let mut events = result["faults"][0]["events"].as_array().unwrap().iter();
-    events.find(|own| own["event"] == event).map_or(0, |own| own["count"].as_u64().unwrap())
+    events.find(|entry| entry["event"] == event).map_or(0, |entry| entry["count"].as_u64().unwrap())
 }
 
 #[track_caller]
@@ -28,7 +29,7 @@ fn ethlink_fails_nothing_when_one_of_four_links_goes_down() {
         ["workload.count=40000", "workload.op=read workload.size=64KiB workload.count=200", "workload.kind=moe"];
     for (workload, fidelity) in workloads.into_iter().flat_map(|workload| [(workload, "flit"), (workload, "wire")]) {
         let result = run(&format!(
-            "pod.fabric=ethlink pod.accelerators=4 pod.ports=4 fidelity={fidelity} {workload} {PULLED} fault.port=2"
+            "pod.fabric=ethlink pod.accelerators=4 pod.ports=4 fidelity={fidelity} {workload} {LINK_DOWN} fault.port=2"
         ));
         assert_eq!((at(&result, "operations.failed"), &result["aborted"]), (0.0, &json!(false)));
         assert!(
@@ -40,7 +41,7 @@ fn ethlink_fails_nothing_when_one_of_four_links_goes_down() {
 }
 
 #[test]
-fn an_atomic_that_is_issued_again_is_carried_out_once() {
+fn a_reissued_atomic_is_executed_once() {
     let add_up = async |pe: Pe| -> Result<u64, Fault> {
         let counters = pe.alloc::<u64>(1024)?.on(0);
         for round in 0..20 {
@@ -56,7 +57,7 @@ fn an_atomic_that_is_issued_again_is_carried_out_once() {
     let mut repeated = 0.0;
     for nanos in (3000..5000).step_by(200) {
         let (sums, result) = run_program(
-            &format!("pod.fabric=ethlink pod.accelerators=3 pod.ports=4 {PULLED} fault.at={nanos}ns"),
+            &format!("pod.fabric=ethlink pod.accelerators=3 pod.ports=4 {LINK_DOWN} fault.at={nanos}ns"),
             add_up,
         );
         assert_eq!(sums, [3 * 640; 3]);
@@ -66,13 +67,13 @@ fn an_atomic_that_is_issued_again_is_carried_out_once() {
 }
 
 #[test]
-fn ualink_isolates_at_once_its_peer_after_the_watchdog_and_management_steers_both_round_the_link() {
+fn ualink_isolates_at_once_its_peer_after_the_watchdog_and_the_fabric_manager_reroutes_both() {
     let pod = "pod.accelerators=2 pod.ports=4 workload.count=40000 workload.load=0.002 endpoint.timeout=200us";
-    let result = run(&format!("{pod} {PULLED} fault.at=1ms"));
+    let result = run(&format!("{pod} {LINK_DOWN} fault.at=1ms"));
     assert_near(at(&result, "faults.0.time_to_detect_ns"), 125.8, 0.001);
     assert_near(at(&result, "faults.0.time_to_recover_ns"), 1_200_000.0, 0.01);
     assert_eq!([count(&result, "isolation"), count(&result, "recovery")], [2, 2]);
-    // A quarter of what each issues until its call, at 3.125 operations a microsecond.
+    // Each accelerator issues 3.125 operations a microsecond, and loses a quarter until the fabric manager acts.
     assert_near(at(&result, "failures.timeout"), 3.125 * (1000.0 + 1200.0) / 4.0, 0.1);
     let rates: Vec<f64> = serde_json::from_value(result["goodput_over_time"]["pod_gbps"].clone()).unwrap();
     let during = |from: f64, to: f64| {
@@ -83,25 +84,25 @@ fn ualink_isolates_at_once_its_peer_after_the_watchdog_and_management_steers_bot
         assert_near(rate, expected, 0.06);
     }
 
-    // Ports of one lane share a station, and all four drop.
-    let narrow = run(&format!("{pod} link.rate=200G workload.load=0.008 {PULLED} fault.at=1ms"));
+    // Single-lane ports share a station, so all four ports go down together.
+    let narrow = run(&format!("{pod} link.rate=200G workload.load=0.008 {LINK_DOWN} fault.at=1ms"));
     assert_near(at(&narrow, "failures.timeout"), 3.125 * (1000.0 + 1200.0), 0.05);
-    let left = run(&format!("{pod} {PULLED} fault.at=1ms management.recovery=false"));
-    assert!(left["faults"][0]["time_to_recover_ns"].is_null() && at(&left, "operations.failed") > 17_000.0);
+    let unrecovered = run(&format!("{pod} {LINK_DOWN} fault.at=1ms management.recovery=false"));
+    assert!(unrecovered["faults"][0]["time_to_recover_ns"].is_null() && at(&unrecovered, "operations.failed") > 17_000.0);
 }
 
 #[test]
-fn sue_replays_then_goes_back_and_then_gives_the_connection_up() {
-    let outage = |until: &str| run(&format!("pod.fabric=sue {STEADY} {PULLED} {until}"));
+fn sue_replays_then_resends_and_then_fails_the_connection_as_an_outage_grows() {
+    let outage = |until: &str| run(&format!("pod.fabric=sue {STEADY} {LINK_DOWN} {until}"));
     let steps = |result: &Value| ["replay", "resend", "failed-connection"].map(|event| count(result, event) > 0);
-    let (blink, gap, gone) = (outage("fault.until=10.3us"), outage("fault.until=50us"), outage(""));
-    assert_eq!([&blink, &gap, &gone].map(steps), [[true, false, false], [true, true, false], [true; 3]]);
+    let (brief, long, permanent) = (outage("fault.until=10.3us"), outage("fault.until=50us"), outage(""));
+    assert_eq!([&brief, &long, &permanent].map(steps), [[true, false, false], [true, true, false], [true; 3]]);
     assert!(
-        blink["failures"] == json!({}) && gap["failures"] == json!({}) && at(&gone, "failures.unreachable") > 70_000.0
+        brief["failures"] == json!({}) && long["failures"] == json!({}) && at(&permanent, "failures.unreachable") > 70_000.0
     );
 }
 
-/// The link is back before the connection fails, and after management has moved traffic off it.
+/// The link returns before the connection fails, but after the fabric manager has moved traffic off it.
 #[test]
 fn an_old_write_never_lands_on_a_later_one_that_took_another_path() {
     let overwrite = async |pe: Pe| -> Result<Option<u64>, Fault> {
@@ -118,7 +119,7 @@ fn an_old_write_never_lands_on_a_later_one_that_took_another_path() {
         Ok(Some(pe.load(word).await?))
     };
     for port in 0..2 {
-        let fault = format!("{PULLED} fault.port={port} fault.until=90us management.recovery_delay=20us");
+        let fault = format!("{LINK_DOWN} fault.port={port} fault.until=90us management.recovery_delay=20us");
         let (values, _) = run_program(&format!("pod.fabric=sue pod.accelerators=2 pod.ports=2 {fault}"), overwrite);
         assert_eq!(values[0], Some(100));
     }
@@ -129,7 +130,7 @@ fn a_frame_dropped_in_a_switch_is_resent_only_where_there_is_a_transport_and_fai
     let drop = format!(
         "{STEADY} workload.count=2000 workload.pattern=pair fault.kind=switch-drop fault.accelerator=1 fault.at=10us"
     );
-    for settings in everywhere(&drop).chain([format!("{drop} pod.fabric=sue sue.header=lite")]) {
+    for settings in each_fabric_and_fidelity(&drop).chain([format!("{drop} pod.fabric=sue sue.header=lite")]) {
         let result = run(&settings);
         let resends = (settings.contains("=sue") || settings.contains("ethlink")) && !settings.contains("lite");
         assert!(at(&result, "counters.switch_drops") >= 1.0);
@@ -138,23 +139,23 @@ fn a_frame_dropped_in_a_switch_is_resent_only_where_there_is_a_transport_and_fai
 }
 
 #[test]
-fn nvlink_rides_out_a_short_outage_and_goes_down_in_a_long_one() {
+fn nvlink_survives_a_short_outage_and_takes_the_link_down_in_a_long_one() {
     let outage = |until| {
         run(&format!(
-            "pod.fabric=nvlink {STEADY} workload.count=80000 management.recovery_delay=200us {PULLED} fault.until={until}"
+            "pod.fabric=nvlink {STEADY} workload.count=80000 management.recovery_delay=200us {LINK_DOWN} fault.until={until}"
         ))
     };
     let (short, long) = (outage("11us"), outage("100us"));
     assert!(count(&short, "replay") > 0 && count(&short, "link-down") == 0 && short["failures"] == json!({}));
     assert_eq!([count(&long, "link-down"), count(&long, "link-up")], [4, 4]);
-    // All of one accelerator's for 290 us, at 39 a microsecond, and those that its peer had tags for.
+    // One accelerator fails 39 operations a microsecond for 290 us, and its peer fails those that it had tags for.
     assert!((11_000.0..14_000.0).contains(&at(&long, "operations.failed")) && at(&long, "failures.unreachable") > 0.0);
 }
 
 #[test]
 fn an_error_burst_and_a_noisy_link_cost_only_time() {
     for fault in ["fault.kind=error-burst", "fault.kind=noisy-link fault.ber=1.4e-3 fault.until=14us"] {
-        for settings in everywhere(&format!("{STEADY} workload.count=2000")) {
+        for settings in each_fabric_and_fidelity(&format!("{STEADY} workload.count=2000")) {
             let (clean, result) =
                 (run(&settings), run(&format!("{settings} {fault} fault.accelerator=0 fault.at=10us")));
             assert!(result["failures"] == json!({}) && count(&result, "replay") > 0, "{settings} {fault}");
@@ -195,7 +196,7 @@ fn a_dead_accelerator_aborts_a_collective_and_a_late_one_is_left_out_until_it_jo
         let dead = run(&format!("{pod} workload.collective=all-reduce fault.kind=dead-accelerator fault.at=3us"));
         assert_eq!((&dead["aborted"], &dead["collectives"]), (&json!(true), &json!([])), "{fabric}");
 
-        // 1 sends to 3 for 2.56 ms, and 3 is admitted at 1.5 ms.
+        // Accelerator 1 sends to accelerator 3 for 2.56 ms, and accelerator 3 is admitted at 1.5 ms.
         let late = run(&format!("{pod} workload.load=0.01 fault.kind=late-accelerator fault.at=0.5ms"));
         assert_near(at(&late, "operations.failed"), 10_000.0 * 1.5 / 2.56, 0.04);
         assert_near(at(&late, "faults.0.time_to_recover_ns"), 1e6, 0.01);
@@ -205,7 +206,7 @@ fn a_dead_accelerator_aborts_a_collective_and_a_late_one_is_left_out_until_it_jo
 #[test]
 fn what_is_down_from_the_start_is_never_used() {
     for fabric in FABRICS {
-        let result = run(&format!("pod.fabric={fabric} pod.ports=4 link.rate=200G {PULLED} fault.at=0"));
+        let result = run(&format!("pod.fabric={fabric} pod.ports=4 link.rate=200G {LINK_DOWN} fault.at=0"));
         assert_eq!((&result["failures"], at(&result, "faults.0.time_to_recover_ns")), (&json!({}), 0.0), "{fabric}");
     }
     let uplink = run("pod.fabric=eth-x pod.topology=two-tier fault.kind=link-down fault.switch=0 fault.port=4");
@@ -213,16 +214,16 @@ fn what_is_down_from_the_start_is_never_used() {
 }
 
 #[test]
-fn management_routes_round_a_dead_spine() {
+fn the_fabric_manager_routes_around_a_dead_spine() {
     let pod = "pod.fabric=eth-x pod.topology=two-tier pod.spines=2 workload.pattern=uniform workload.load=0.01 workload.count=4000";
     let result =
         run(&format!("{pod} management.recovery_delay=100us fault.kind=dead-switch fault.switch=2 fault.at=100us"));
-    // For 100 us of 1024, half of the 4 in 7 that cross are lost each way.
+    // Four operations in seven cross a spine. For 100 us of the 1024, half of those are lost in each direction.
     let share = at(&result, "operations.failed") / 32_000.0;
     assert!((0.025..0.05).contains(&share), "{share}");
 }
 
-/// The all-reduce goes on a millisecond after the first fault, just before the switches are routed round the second.
+/// The all-reduce resumes a millisecond after the first fault, just before the switches are routed around the second.
 /// Requests on the new path must not confirm posted writes that went to the dead spine.
 #[test]
 fn nvlink_tells_the_issuer_of_every_posted_write_that_a_dead_spine_loses() {
@@ -231,7 +232,7 @@ fn nvlink_tells_the_issuer_of_every_posted_write_that_a_dead_spine_loses() {
     let workload = "fidelity=flit endpoint.outstanding=16 workload.collective=all-reduce workload.size=256KiB";
     for nanos in (503..4000).step_by(250) {
         let dead_spine = format!("fault.2.kind=dead-switch fault.2.switch=3 fault.2.at={nanos}ns");
-        let result = run(&format!("{pod} {workload} {PULLED} fault.at=26ns {dead_spine}"));
+        let result = run(&format!("{pod} {workload} {LINK_DOWN} fault.at=26ns {dead_spine}"));
         assert_every_operation_ended(&result);
         assert!(at(&result, "operations.failed") > 0.0);
     }
@@ -252,7 +253,7 @@ fn nvlink_tells_the_issuer_of_lost_posted_writes_to_each_of_several_targets() {
 
 /// On long cables the link would still be replaying when its signal returns, after traffic has moved to another.
 #[test]
-fn a_link_that_the_switches_were_routed_round_delivers_nothing_behind_later_writes() {
+fn a_link_that_was_routed_around_delivers_nothing_behind_later_writes() {
     let pod = "pod.accelerators=4 pod.topology=two-tier pod.uplinks=2 pod.spines=2 link.rate=200G link.cable=30m";
     let workload = "workload.pattern=all-to-all workload.count=200 workload.load=0.05 workload.stride=0";
     let uplink = "management.recovery_delay=10us fault.kind=link-down fault.switch=0 fault.port=2 fault.at=1us";
@@ -294,7 +295,7 @@ fn a_request_that_has_timed_out_may_arrive_behind_later_ones_and_is_counted() {
 fn a_response_that_comes_after_its_time_out_is_dropped_and_counted() {
     let backlog = "pod.accelerators=2 workload.pattern=pair endpoint.memory_bandwidth=1Gb/s endpoint.timeout=10us";
     for op in ["read", "write"] {
-        for settings in everywhere(&format!("{backlog} workload.op={op} workload.size=128B workload.count=100")) {
+        for settings in each_fabric_and_fidelity(&format!("{backlog} workload.op={op} workload.size=128B workload.count=100")) {
             let result = run(&settings);
             assert_every_operation_ended(&result);
             let late = at(&result, "counters.late_responses");
@@ -304,13 +305,13 @@ fn a_response_that_comes_after_its_time_out_is_dropped_and_counted() {
     }
 }
 
-/// The backlog lasts several times as long as a failed transaction's tag is kept out of use, and every tag is needed.
+/// The backlog lasts several times as long as the tag of a failed transaction is quarantined, and every tag is needed.
 #[test]
 fn a_late_response_is_not_taken_for_that_of_the_next_transaction_with_its_tag() {
     let backlog = "pod.accelerators=3 workload.pattern=incast workload.count=6000 endpoint.memory_bandwidth=1Gb/s";
     let timers = "endpoint.timeout=5us management.recovery_delay=10us";
     for op in ["read", "write", "read ualink.read_response=single-beat"] {
-        for settings in everywhere(&format!("{backlog} {timers} workload.op={op}")) {
+        for settings in each_fabric_and_fidelity(&format!("{backlog} {timers} workload.op={op}")) {
             if op.contains("ualink") && !settings.contains("fabric=ualink") {
                 continue;
             }
@@ -325,7 +326,7 @@ fn a_late_response_is_not_taken_for_that_of_the_next_transaction_with_its_tag() 
 fn faults_give_the_same_result_on_any_threads_and_from_the_scenario_that_they_print() {
     for fabric in FABRICS {
         let settings = format!(
-            "pod.fabric={fabric} pod.ports=2 workload.pattern=uniform workload.load=0.05 workload.count=4000 {PULLED} fault.until=40us \
+            "pod.fabric={fabric} pod.ports=2 workload.pattern=uniform workload.load=0.05 workload.count=4000 {LINK_DOWN} fault.until=40us \
              fault.2.kind=flapping-link fault.2.switch=1 fault.2.port=5 management.recovery_delay=20us endpoint.timeout=30us \
              vendor.slow.accelerators=6-7 vendor.slow.endpoint.latency=300ns"
         );
@@ -360,7 +361,7 @@ fn a_fault_that_cannot_be_modelled_is_refused_by_name() {
         ("fault.prot=1", "the nearest known key is `fault.port`"),
     ];
     for (settings, expected) in cases {
-        let message = refusal(&format!("{PULLED} {settings}"));
+        let message = refusal(&format!("{LINK_DOWN} {settings}"));
         assert!(message.contains(expected), "{message}");
     }
     let text =
@@ -368,7 +369,7 @@ fn a_fault_that_cannot_be_modelled_is_refused_by_name() {
     let error = flitwise::describe(&flitwise::Scenario::parse(text).unwrap()).unwrap_err().to_string();
     assert!(error.contains("scenario:7") && error.contains("`fault.2.port`"), "{error}");
     assert!(
-        run(&format!("{PULLED} fault.at=1s"))["warnings"]
+        run(&format!("{LINK_DOWN} fault.at=1s"))["warnings"]
             .to_string()
             .contains("fault 1 is at 1000ms, and the run had ended")
     );

@@ -1,25 +1,27 @@
-//! The `flow` fidelity against `flit`.
+//! The `flow` fidelity, compared with `flit`.
 
 use flitwise::Options;
 
 use crate::{FABRICS, assert_near, at, run, run_file, scenario, scratch_file};
 
+/// Returns the relative error of the completion time at `flow`, against that at `flit`.
 pub fn error(settings: &str) -> f64 {
     let [flit, flow] =
         ["flit", "flow"].map(|fidelity| at(&run(&format!("{settings} fidelity={fidelity}")), "completion_ns"));
     flow / flit - 1.0
 }
 
-/// Each has at least 1 MiB for a port and 64 KiB for a pair.
-pub fn case(fabric: &str, seed: u64, largest: u64) -> String {
+/// Draws one of 14 kinds of workload, by `seed % 14`, on up to `max_ranks` ranks. Every case moves at least 1 MiB on
+/// each port and 64 KiB between each pair.
+pub fn case(fabric: &str, seed: u64, max_ranks: u64) -> String {
     let mut state = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15) | 1;
     let mut below = |bound: u64| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (state >> 33) % bound
     };
     let (ranks, ports, rate) =
-        (2 + below(largest - 1), 1 << below(2 + largest / 16), ["800G", "400G"][below(2) as usize]);
-    let size = (1024 + below(128 * largest)) * ports * 1024;
+        (2 + below(max_ranks - 1), 1 << below(2 + max_ranks / 16), ["800G", "400G"][below(2) as usize]);
+    let size = (1024 + below(128 * max_ranks)) * ports * 1024;
     let collectives = [
         "all-reduce ring",
         "all-reduce direct",
@@ -53,17 +55,21 @@ pub fn case(fabric: &str, seed: u64, largest: u64) -> String {
     format!("seed={seed} pod.fabric={fabric} pod.accelerators={ranks} pod.ports={ports} link.rate={rate} {workload}")
 }
 
-/// The two that docs/start/concepts.md says are worse.
+/// Returns the error that docs/start/concepts.md allows `flow` on this case.
 fn tolerance(case: &str) -> f64 {
-    match case.split_once("all-reduce workload.algorithm=").map_or("", |(_, rest)| &rest[..4]) {
-        "tree" => 0.15,
-        "in-n" => 0.08,
-        _ => 0.05,
+    if case.contains("all-reduce workload.algorithm=tree") {
+    0.15
+    } else if case.contains("all-reduce workload.algorithm=in-network") {
+    0.08
+    } else {
+    0.05
     }
 }
 
+/// Every kind of workload runs on three fabrics, and every fabric runs 7 of the 14 kinds. The ignored test of `flow` in
+/// `figures` is the full sweep.
 #[test]
-fn flow_is_within_five_percent_of_flit_on_seeded_workloads() {
+fn on_a_sample_flow_is_within_5_percent_of_flit_or_8_for_in_network_and_15_for_tree_all_reduce() {
     for (seed, fabric) in (0..42).zip(FABRICS.into_iter().cycle().flat_map(|fabric| [fabric; 7])) {
         let case = case(fabric, seed, 6);
         let error = error(&case);
@@ -72,7 +78,7 @@ fn flow_is_within_five_percent_of_flit_on_seeded_workloads() {
 }
 
 #[test]
-fn flow_follows_the_limits_that_flit_has() {
+fn flow_is_within_seven_percent_of_flit_under_each_kind_of_limit() {
     let large = "workload.size=512KiB workload.count=4";
     let cases = [
         format!("{large} endpoint.outstanding=32"),
@@ -112,7 +118,7 @@ fn triggers_and_stalls_work_at_flow() {
 }
 
 #[test]
-fn flow_reports_only_what_it_can_know() {
+fn flow_reports_no_latencies_and_no_counters() {
     let result = run("workload.size=1GiB workload.count=1");
     assert_eq!(result["fidelity"], "flow");
     assert!(["latency_ns", "delivery_ns", "departure_ns"].iter().all(|field| result[field].is_null()));
@@ -123,7 +129,7 @@ fn flow_reports_only_what_it_can_know() {
 
 #[test]
 fn auto_chooses_once_for_all_the_fabrics_compared() {
-    // In the switch it delivers 9 times the size, and without that 14 times.
+    // An in-network all-reduce delivers 9 times its size, and any other delivers 14 times its size.
     let scenario = scenario("workload.kind=collective workload.size=400MiB");
     let runs = flitwise::compare(&scenario, &["sue", "ualink"], &Options::default()).unwrap().to_json();
     assert_eq!([&runs["runs"][0]["fidelity"], &runs["runs"][1]["fidelity"]], ["flow"; 2]);

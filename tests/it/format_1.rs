@@ -17,18 +17,18 @@ fn json(name: &str) -> Value {
     serde_json::from_slice(&std::fs::read(stored(name)).unwrap()).unwrap()
 }
 
-/// The places in `old` that `new` lacks, or has with another type; or with `exactly`, with another value.
-fn lost(place: &str, old: &Value, new: &Value, exactly: bool) -> Vec<String> {
+/// Lists the paths in `old` that `new` lacks or has with another type. With `exactly`, a changed value counts too.
+fn lost_fields(path: &str, old: &Value, new: &Value, exactly: bool) -> Vec<String> {
     match old {
         Value::Object(fields) => {
-            let own = |(name, old)| match new.get(name) {
-                Some(new) => lost(&format!("{place}.{name}"), old, new, exactly),
-                None => vec![format!("{place}.{name}")],
+            let lost_in_field = |(name, old)| match new.get(name) {
+                Some(new) => lost_fields(&format!("{path}.{name}"), old, new, exactly),
+                None => vec![format!("{path}.{name}")],
             };
-            fields.iter().flat_map(own).collect()
+            fields.iter().flat_map(lost_in_field).collect()
         }
-        Value::Array(items) if items.first().is_some_and(Value::is_object) => lost(place, &old[0], &new[0], exactly),
-        _ if exactly && old != new || std::mem::discriminant(old) != std::mem::discriminant(new) => vec![place.into()],
+        Value::Array(items) if items.first().is_some_and(Value::is_object) => lost_fields(path, &old[0], &new[0], exactly),
+        _ if exactly && old != new || std::mem::discriminant(old) != std::mem::discriminant(new) => vec![path.into()],
         _ => Vec::new(),
     }
 }
@@ -52,12 +52,12 @@ fn the_scenario_runs_on_every_fabric() {
 fn the_result_runs_again_with_every_setting_and_field() {
     let (old, scenario) = (json("result.json"), Scenario::load(stored("result.json")).unwrap());
     let new = flitwise::run(&scenario, &Options::default()).unwrap().to_json();
-    assert_eq!([lost("", &old, &new, false), lost("scenario", &old["scenario"], &new["scenario"], true)], [[""; 0]; 2]);
+    assert_eq!([lost_fields("", &old, &new, false), lost_fields("scenario", &old["scenario"], &new["scenario"], true)], [[""; 0]; 2]);
     assert_eq!(new["operations"], old["operations"]);
 }
 
 #[test]
-fn a_result_of_today_runs_again_to_the_same_and_other_json_is_refused() {
+fn a_fresh_result_reruns_to_the_same_result_and_other_json_is_refused() {
     let run =
         |path: &Path| Ok::<_, flitwise::Error>(flitwise::run(&Scenario::load(path)?, &Options::default())?.to_json());
     let result = run(&stored("scenario.toml")).unwrap();
@@ -81,7 +81,7 @@ fn a_result_of_today_runs_again_to_the_same_and_other_json_is_refused() {
 }
 
 #[test]
-fn the_sweep_keeps_its_points_and_goes_on() {
+fn the_stored_sweep_keeps_its_points_and_resumes() {
     let copy =
         |name: &str| scratch_file(&format!("format-1/{name}"), std::fs::read(stored("sweep").join(name)).unwrap());
     let folder = ["points/0.json", "points/1.json", "points/2.json", "points/3.json", "sweep.json"].map(copy)[4]

@@ -1,12 +1,12 @@
-//! At the ends of the ranges: a right answer or a refusal, and no default that decides a result unseen.
+//! Scenarios at the ends of the ranges get a correct answer or a refusal, and no default silently decides a result.
 
 use crate::{assert_near, at, refusal, run, run_file, run_unchecked, scratch_file};
 
 #[test]
 fn what_would_overflow_or_fill_the_memory_is_refused() {
-    let most = |name| format!("mix.{name}.size=1TiB mix.{name}.count=4096 ");
+    let largest = |name| format!("mix.{name}.size=1TiB mix.{name}.count=4096 ");
     let cases = [
-        (most("a") + &most("b") + "pod.accelerators=1024", "more than 4 EiB"),
+        (largest("a") + &largest("b") + "pod.accelerators=1024", "more than 4 EiB"),
         ("workload.op=write-immediate workload.size=1B workload.count=4000000000000000".into(), "`workload.count`"),
         ("workload.kind=moe pod.accelerators=1024 workload.tokens=65536 workload.top_k=64".into(), "choose an expert"),
         ("fidelity=wire workload.algorithm=one-shot pod.accelerators=64 workload.size=16MiB".into(), "more than 4 GiB"),
@@ -55,18 +55,20 @@ fn the_default_time_out_never_fires_on_links_that_lose_nothing() {
 }
 
 #[test]
-fn a_default_is_never_the_cause_of_a_refusal() {
+fn defaults_adapt_to_the_keys_that_are_set_and_cause_no_refusal() {
     let cases = [
         "workload.kind=moe workload.experts=4 workload.tokens=1",
         "workload.kind=transformer workload.heads=12 workload.tensor_parallel=4 workload.layers=1 fidelity=flow",
         "pod.fabric=sue switch.latency=100us workload.count=1",
         "pod.fabric=eth-x ethernet.ecn=true ethernet.ecn_min=500kB workload.count=1",
     ];
-    cases.into_iter().for_each(|settings| assert!(at(&run(settings), "payload_bytes") > 0.0));
+    for settings in cases {
+    assert!(at(&run(settings), "payload_bytes") > 0.0, "{settings}");
+    }
 }
 
 #[test]
-fn what_decides_a_result_unasked_is_warned_of() {
+fn a_hidden_limit_or_an_ignored_key_draws_a_warning() {
     let cases = [
         (
             "pod.fabric=sue pod.accelerators=2 sue.bridge_latency=2us workload.count=30000",
@@ -83,7 +85,7 @@ fn what_decides_a_result_unasked_is_warned_of() {
 }
 
 #[test]
-fn what_a_result_takes_for_granted_is_printed_and_is_no_warning() {
+fn an_assumption_is_printed_and_is_not_a_warning() {
     let cases = [
         ("pod.fabric=sue pod.topology=two-tier workload.count=1", "ECMP draws by `seed`"),
         ("pod.fabric=eth-x pod.topology=two-tier endpoint.spreading=destination workload.count=1", "keeps to one path"),
@@ -98,7 +100,7 @@ fn what_a_result_takes_for_granted_is_printed_and_is_no_warning() {
 }
 
 #[test]
-fn a_key_that_is_said_to_be_ignored_is() {
+fn a_key_that_is_reported_as_ignored_leaves_the_resolved_scenario_unchanged() {
     let model = "workload.kind=transformer workload.layers=1 fidelity=flow";
     for (base, key) in
         [(model, "workload.expert_parallel=16"), ("pod.topology=direct workload.count=9", "switch.latency=9us")]
@@ -124,7 +126,11 @@ fn a_key_given_twice_is_refused_and_a_nan_is_no_panic() {
 #[test]
 fn a_study_that_was_stopped_says_so_first() {
     let (stop, scenario) = (flitwise::Stop::default(), flitwise::Scenario::default());
-    let at_once = |progress: &flitwise::Progress| _ = (progress.fraction > 0.0).then(|| stop.request());
+    let at_once = |progress: &flitwise::Progress| {
+    if progress.fraction > 0.0 {
+    stop.request();
+    }
+    };
     let options =
         flitwise::Options::default().threads(std::num::NonZeroUsize::MIN).on_progress(&at_once).stopped_by(&stop);
     let times = scratch_file("stopped.csv", "system,gpus,collective,bytes,time_us\nH100,2,all_reduce,1024,8");

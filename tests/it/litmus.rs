@@ -1,3 +1,5 @@
+//! The litmus tests of memory ordering.
+
 use std::num::NonZeroU32;
 
 use flitwise::Options;
@@ -14,8 +16,8 @@ fn litmus(settings: &str, fabrics: &[&str], runs: u32) -> Vec<Value> {
 
 #[test]
 fn each_mode_allows_what_the_manual_says_and_shows_nothing_else() {
-    // The tests in their order: message passing, store buffering, same address, same-address read, causality,
-    // third-party flag and atomicity.
+    // Each letter is one test, and `y` allows its reordered outcome. The tests are message passing, store buffering,
+    // same address, same-address read, causality, third-party flag and atomicity.
     let allowed = |fabric: &str, mode: &str| match (fabric, mode) {
         (_, "by-transaction" | "unordered") => "yyyy-y-",
         ("eth-x", "by-destination") => "-y-y-y-",
@@ -25,6 +27,7 @@ fn each_mode_allows_what_the_manual_says_and_shows_nothing_else() {
         _ => "yy---y-",
     };
     let results = litmus("", &[], 6);
+    // Each of the 7 tests runs in 23 combinations of fabric and mode, with and without fences.
     assert_eq!(results.len(), 7 * 23 * 2);
     for (index, result) in results.iter().enumerate() {
         let [fabric, mode] = ["fabric", "mode"].map(|key| result[key].as_str().unwrap());

@@ -1,4 +1,4 @@
-//! Whether a run says truly that its load is carried.
+//! A run reports correctly whether the fabric carries its offered load.
 
 use serde_json::{Value, json};
 
@@ -37,7 +37,7 @@ fn an_incast_carries_what_one_port_does_over_its_senders() {
 }
 
 #[test]
-fn a_load_that_is_carried_is_never_said_not_to_be() {
+fn a_load_that_is_carried_is_not_reported_as_an_overload() {
     for (seed, fabric) in FABRICS.into_iter().cycle().take(18).enumerate() {
         let (size, count, load) = [("256B", 3000, 0.6), ("64KiB", 40, 0.5), ("8B", 50, 0.01)][seed / 6];
         for fidelity in ["flit", "flow"] {
@@ -56,7 +56,7 @@ fn a_load_that_is_carried_is_never_said_not_to_be() {
 fn each_workload_of_a_mix_is_judged_alone() {
     let result = run("mix.light.load=0.01 mix.light.count=50 mix.light.op=read mix.heavy.pattern=incast \
                       mix.heavy.load=0.3 mix.heavy.count=2000 mix.light.pattern=pair");
-    let named = |name| result["workloads"].as_array().unwrap().iter().find(|own| own["name"] == name).unwrap();
+    let named = |name| result["workloads"].as_array().unwrap().iter().find(|workload| workload["name"] == name).unwrap();
     assert_eq!(named("heavy")["load"]["settled"], false);
     assert!(result["warnings"].to_string().contains("`mix.heavy.load`") && result["load"].is_null());
 }
@@ -72,7 +72,7 @@ fn a_short_or_a_late_overload_is_not_said_to_be_carried() {
 }
 
 #[test]
-fn the_drift_of_a_few_large_operations_proves_nothing() {
+fn the_latency_drift_of_a_few_large_operations_gives_no_wrong_verdict() {
     for seed in 0..6 {
         let result = run(&format!("seed={seed} workload.load=0.85 workload.size=64KiB workload.count=100"));
         assert_ne!(result["load"]["settled"], false, "seed {seed}");

@@ -15,7 +15,7 @@ const MIB: u64 = 1 << 20;
 
 /// Validates some files, given by name and text. Files that share a call also share the probes of their pods.
 fn validate_all(files: &[(&str, String)], settings: &str) -> Result<Value, String> {
-    // Tests run at once and use the same names, so each has a folder of its own.
+    // Tests run in parallel and use the same file names, so each has a folder of its own.
     let folder = std::thread::current().name().unwrap_or_default().replace("::", "/");
     let paths = Vec::from_iter(files.iter().map(|(name, text)| scratch_file(&format!("{folder}/{name}"), text)));
     let found = flitwise::validate(&paths, &[], &scenario(settings), &Options::default());
@@ -48,7 +48,7 @@ fn titles(result: &Value) -> Vec<String> {
     all_series(result).iter().map(|series| title(series).replace('"', "")).collect()
 }
 
-/// The measured sizes and times of a series.
+/// Returns the measured sizes and times of a series.
 fn times(series: &Value) -> Vec<(u64, f64)> {
     let points = series["points"].as_array().unwrap();
     points.iter().map(|point| (point["size_bytes"].as_u64().unwrap(), at(point, "measured_us"))).collect()

@@ -1,4 +1,7 @@
 //! Tests of simulated behaviour, through the public interface, and of the command line.
+//!
+//! Most tests write a scenario as *settings*: `key=value` pairs separated by spaces, with the keys of `--set`. They
+//! pass the settings to `run`, and read figures from the JSON result with `at`.
 
 mod bad_input;
 mod campaign;
@@ -58,7 +61,7 @@ use serde_json::Value;
 
 const FABRICS: [&str; 6] = ["ualink", "ualink-128g", "nvlink", "sue", "eth-x", "ethlink"];
 
-/// From `key=value` pairs, separated by spaces. In a value, `~` is a space.
+/// Builds a scenario from `key=value` pairs that are separated by spaces. In a value, `~` stands for a space.
 fn scenario(settings: &str) -> Scenario {
     let mut scenario = Scenario::default();
     for (key, value) in settings.split_whitespace().map(|setting| setting.split_once('=').unwrap()) {
@@ -67,19 +70,20 @@ fn scenario(settings: &str) -> Scenario {
     scenario
 }
 
+/// Runs a scenario on `threads` threads and returns its result, even if the run reports problems.
 fn run_unchecked(settings: &str, threads: usize) -> Value {
     let options = Options::default().threads(NonZeroUsize::new(threads).unwrap());
     flitwise::run(&scenario(settings), &options).unwrap_or_else(|error| panic!("{settings}\n{error}")).to_json()
 }
 
-/// Runs a scenario that must pass every check.
+/// Runs a scenario on one thread, asserts that the run reports no problem, and returns its result.
 fn run(settings: &str) -> Value {
     let result = run_unchecked(settings, 1);
     assert_eq!(result["problems"], serde_json::json!([]), "{settings}");
     result
 }
 
-/// The message of a scenario that must be refused.
+/// Returns the error message of a scenario that must be refused.
 fn refusal(settings: &str) -> String {
     let mut scenario = Scenario::default();
     let mut pairs = settings.split_whitespace().map(|setting| setting.split_once('=').unwrap());
@@ -87,7 +91,7 @@ fn refusal(settings: &str) -> String {
     set.and_then(|()| flitwise::describe(&scenario)).expect_err(settings).to_string()
 }
 
-/// Runs TOML that must pass every check.
+/// Runs a scenario that is written in TOML, asserts that the run reports no problem, and returns its result.
 fn run_text(text: &str) -> Value {
     let result = Scenario::parse(text).and_then(|scenario| flitwise::run(&scenario, &Options::default()));
     let result = result.unwrap_or_else(|error| panic!("{text}\n{error}")).to_json();
@@ -95,6 +99,7 @@ fn run_text(text: &str) -> Value {
     result
 }
 
+/// Runs `program` on every accelerator, and leaves it to the caller to check the run's problems.
 fn execute<R: Send + 'static, F: Future<Output = Result<R, Fault>> + Send + 'static>(
     settings: &str,
     program: impl FnMut(Pe) -> F,
@@ -103,7 +108,7 @@ fn execute<R: Send + 'static, F: Future<Output = Result<R, Fault>> + Send + 'sta
     flitwise::run_program(&scenario(settings), &options, program).unwrap_or_else(|error| panic!("{settings}\n{error}"))
 }
 
-/// The results and the figures of a program that must pass every check.
+/// Runs `program` and asserts that the run reports no problem. Returns each accelerator's value, and the run's result.
 fn run_program<R: Clone + Send + 'static, F: Future<Output = Result<R, Fault>> + Send + 'static>(
     settings: &str,
     program: impl FnMut(Pe) -> F,
@@ -113,14 +118,14 @@ fn run_program<R: Clone + Send + 'static, F: Future<Output = Result<R, Fault>> +
     (execution.results().unwrap().to_vec(), execution.run().to_json())
 }
 
-/// The settings of every fabric at both fidelities.
-fn everywhere(settings: &str) -> impl Iterator<Item = String> {
+/// Repeats `settings` for every fabric, at the `flit` and the `wire` fidelity.
+fn each_fabric_and_fidelity(settings: &str) -> impl Iterator<Item = String> {
     let both =
         move |fabric| ["flit", "wire"].map(|fidelity| format!("pod.fabric={fabric} fidelity={fidelity} {settings}"));
     FABRICS.into_iter().flat_map(both)
 }
 
-/// The number at a dotted path.
+/// Returns the number at a dotted path, such as `latency_ns.p99`. A missing field fails the test.
 fn at(result: &Value, path: &str) -> f64 {
     result
         .pointer(&format!("/{}", path.replace('.', "/")))
@@ -128,11 +133,13 @@ fn at(result: &Value, path: &str) -> f64 {
         .unwrap_or_else(|| panic!("no {path}"))
 }
 
+/// Asserts that `value` is within a relative `tolerance` of `expected`, where 0.01 means 1%.
 #[track_caller]
 fn assert_near(value: f64, expected: f64, tolerance: f64) {
     assert!((value - expected).abs() <= tolerance * expected, "{value} is not within {tolerance} of {expected}");
 }
 
+/// Writes a file in Cargo's temporary folder and returns its path. Tests run in parallel, so each needs its own name.
 fn scratch_file(name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
     let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -140,7 +147,7 @@ fn scratch_file(name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
     path
 }
 
-/// Runs a scenario with `workload.path` set, since a path may hold spaces.
+/// Runs the workload file at `path`. The path is passed apart from `settings`, because it may contain spaces.
 fn run_file(path: &std::path::Path, settings: &str) -> Result<Value, String> {
     let mut scenario = scenario(settings);
     scenario.set("workload.path", path.to_str().unwrap()).unwrap();

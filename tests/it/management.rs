@@ -1,34 +1,34 @@
-//! Virtual pods, the check of the wiring, and accelerators that differ.
+//! Virtual pods, the check of the wiring, and accelerators from different vendors.
 
 use serde_json::json;
 
-use crate::{FABRICS, assert_near, at, everywhere, refusal, run};
+use crate::{FABRICS, assert_near, at, each_fabric_and_fidelity, refusal, run};
 
 #[test]
 fn a_fault_in_one_virtual_pod_changes_nothing_in_another() {
     let pods = "pod.ports=2 management.virtual_pods=0~2~4~6,1~3~5~7 management.recovery_delay=10us endpoint.timeout=20us \
                 mix.a.virtual_pod=0 mix.a.pattern=uniform mix.a.load=0.3 mix.a.count=5000 \
                 mix.b.virtual_pod=1 mix.b.collective=all-reduce mix.b.size=2MiB";
-    for settings in everywhere(pods) {
-        let sound = run(&settings);
+    for settings in each_fabric_and_fidelity(pods) {
+        let healthy = run(&settings);
         for kind in ["link-down", "dead-accelerator", "flapping-link"] {
             let faulty = run(&format!("{settings} fault.kind={kind} fault.accelerator=2 fault.at=3us"));
-            assert_ne!(faulty["workloads"][0], sound["workloads"][0]);
-            assert_eq!(faulty["workloads"][1], sound["workloads"][1], "{settings} {kind}");
+            assert_ne!(faulty["workloads"][0], healthy["workloads"][0]);
+            assert_eq!(faulty["workloads"][1], healthy["workloads"][1], "{settings} {kind}");
         }
-        assert!(at(&sound, "workloads.1.completion_ns") > 10_000.0 && at(&sound, "operations.failed") == 0.0);
+        assert!(at(&healthy, "workloads.1.completion_ns") > 10_000.0 && at(&healthy, "operations.failed") == 0.0);
     }
 }
 
 #[test]
 fn an_access_across_virtual_pods_or_sue_partitions_is_refused() {
     let across = "pod.accelerators=4 workload.count=100";
-    for settings in everywhere(&format!("{across} management.virtual_pods=0-1,2-3")) {
+    for settings in each_fabric_and_fidelity(&format!("{across} management.virtual_pods=0-1,2-3")) {
         let result = run(&settings);
         assert_eq!(result["operations"], json!({ "issued": 400, "completed": 0, "failed": 400 }), "{settings}");
         assert!(at(&result, "counters.denied") > 0.0 && result["warnings"].to_string().contains("across virtual pods"));
     }
-    // 0 and 2 talk to each other, and 1 and 3 are in none.
+    // Accelerators 0 and 2 talk to each other, and accelerators 1 and 3 are in no virtual pod.
     assert_eq!(at(&run(&format!("{across} management.virtual_pods=0~2")), "operations.completed"), 200.0);
     assert!(
         refusal("pod.fabric=sue pod.accelerators=2 sue.partitions=[0,1] fidelity=flow").contains("`sue.partitions`")
@@ -69,7 +69,7 @@ fn a_vendor_changes_only_its_own_accelerators() {
     }
     let mixed = "fidelity=wire pod.accelerators=2 vendor.x.accelerators=1 vendor.x.ualink.address_cache=false \
                  vendor.x.ualink.compress_responses=false vendor.x.ualink.read_response=single-beat workload.op=read";
-    // Both ways on the link of accelerator 1, and the first on each way of the other.
+    // Requests are uncompressed in both directions on accelerator 1's link. On the other link only the first ones are.
     assert_near(at(&run(mixed), "counters.uncompressed_requests"), 20_000.0, 0.001);
 }
 
@@ -95,9 +95,9 @@ fn a_mismatch_that_cannot_work_is_refused() {
         let message = refusal(&format!("{vendor} {settings}"));
         assert!(message.contains(expected), "{message}");
     }
-    let parted = run(&format!(
+    let separated = run(&format!(
         "{vendor} vendor.x.ualink.security=authenticated-encryption management.virtual_pods=0-3,4-7 fidelity=wire \
          mix.clear.virtual_pod=0 mix.secure.virtual_pod=1"
     ));
-    assert!(at(&parted, "workloads.1.goodput_gbps") < 0.95 * at(&parted, "workloads.0.goodput_gbps"));
+    assert!(at(&separated, "workloads.1.goodput_gbps") < 0.95 * at(&separated, "workloads.0.goodput_gbps"));
 }

@@ -1,4 +1,4 @@
-//! Memory's bandwidth, spreading, IO dies, QoS, mixes, and the workloads that are about them.
+//! Memory bandwidth, load balancing over ports, IO dies, QoS and mixed workloads.
 
 use flitwise::Scenario;
 
@@ -9,7 +9,7 @@ fn memory_limits_an_incast_to_its_bandwidth_and_adds_nothing_to_a_lone_access() 
     let slow = "endpoint.memory_bandwidth=30GB/s";
     let result = run(&format!("workload.pattern=incast {slow}"));
     assert_near(at(&result, "payload_bytes") / at(&result, "completion_ns"), 30.0, 0.003);
-    // An atomic of 8 B draws a sector of 32.
+    // An atomic of 8 B uses the bandwidth of a whole 32 B sector.
     let atomics =
         run(&format!("pod.fabric=sue workload.kind=atomic workload.count=20000 workload.outstanding=999 {slow}"));
     assert_near(at(&atomics, "operations.completed") / at(&atomics, "completion_ns"), 30.0 / 32.0, 0.01);
@@ -17,7 +17,7 @@ fn memory_limits_an_incast_to_its_bandwidth_and_adds_nothing_to_a_lone_access() 
 }
 
 #[test]
-fn spreading_trades_order_for_bandwidth() {
+fn load_balancing_over_more_ports_multiplies_goodput() {
     for fabric in FABRICS {
         let goodput = |more: &str| {
             let pod =
@@ -27,7 +27,7 @@ fn spreading_trades_order_for_bandwidth() {
         let one_port = goodput("pod.ports=1");
         assert_near(goodput("endpoint.spreading=destination"), one_port, 0.01);
         assert_near(goodput("endpoint.spreading=block"), 4.0 * one_port, 0.05);
-        // One address keeps to one port, unless each transaction takes the next.
+        // One address always uses the same port, unless transactions take the ports in turn.
         assert_near(goodput("workload.stride=0"), one_port, 0.01);
         assert_near(goodput("workload.stride=0 endpoint.spreading=transaction"), 4.0 * one_port, 0.05);
     }
@@ -87,7 +87,7 @@ fn neither_engine_starves_the_other() {
         let result = run(&format!(
             "pod.fabric={fabric} pod.accelerators=2 workload.count=20000 mix.bulk.size=5120kB mix.bulk.count=1"
         ));
-        // Alone, each would take half of the time.
+        // If one engine starved the other, it would finish in half of the time.
         let [stores, copy] = [0, 1].map(|index| at(&result, &format!("workloads.{index}.completion_ns")));
         assert!(stores.min(copy) > 0.7 * stores.max(copy), "{fabric}: {stores} {copy}");
     }
@@ -133,7 +133,7 @@ fn an_error_in_a_mix_names_its_own_key() {
 }
 
 #[test]
-fn scattered_pages_miss_the_address_cache_and_a_hot_word_keeps_to_one_port() {
+fn scattered_pages_miss_the_address_cache_and_a_hot_word_uses_one_port() {
     let misses = |span| {
         let result = run(&format!("workload.kind=kv-cache workload.count=200 workload.size=4KiB workload.span={span}"));
         // Each page is 16 requests, on each of two links.

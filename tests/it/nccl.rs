@@ -1,4 +1,4 @@
-//! NCCL's rules, against its source, closed forms and published runs.
+//! The model of NCCL, against NCCL's source, closed forms and published runs.
 
 use serde_json::Value;
 
@@ -8,7 +8,7 @@ const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
-/// NCCL's rules with no costs, so that a test can set one cost alone.
+/// Selects NCCL's rules with no costs, so that a test can set one cost alone.
 const RULES: &str = "pod.fabric=nvlink pod.ports=18 software.library=nccl-2.29 software.channels=32 fidelity=flow";
 
 fn collective(settings: &str) -> Value {
@@ -48,7 +48,7 @@ fn a_send_gets_the_channels_that_nccl_gives_it() {
 
 #[test]
 fn an_all_to_all_is_a_send_to_each_rank_and_the_sends_share_the_channels() {
-    // With the channels of one send, and the sends that the busiest of the 32 channels has.
+    // The last two columns are the channels of one send, and the sends on the busiest of the 32 channels.
     for (ranks, share, channels, sharers) in
         [(8, 64 * KIB, 1, 1), (8, MIB, 4, 1), (8, 128 * MIB, 8, 2), (40, MIB, 1, 2)]
     {
@@ -90,7 +90,7 @@ fn each_cost_of_nccls_kernels_adds_what_it_says() {
     let exchange = "workload.collective=all-to-all workload.size=8MiB";
     assert_near(added(exchange, "software.self_send_rate=1GB/s"), MIB as f64, 0.01);
     assert_near(time_ns(&format!("{RULES} {exchange} software.peer_rate=1GB/s")), 7.0 * MIB as f64, 0.01);
-    // One round on 16 channels, in each of three stages. Its 8 chunks cost a step each, and its load-reduces read 8 inputs.
+    // Each of three stages is one round on 16 channels. Its 8 chunks cost a step each, and its load-reduces read 8 inputs.
     let nvls = "workload.algorithm=in-network workload.size=2MiB";
     assert_near(added(nvls, "software.in_network_step=1ms"), 3.0 * 8.0 * 1e6, 0.01);
     assert_near(added(nvls, "software.fan_in_rate=1GB/s"), 3.0 * 8.0 * 2.0 * MIB as f64 / 16.0, 0.01);
@@ -132,15 +132,15 @@ fn at_most_32_ranks_reduce_in_nvls_and_all_get_the_result() {
 #[test]
 fn the_algorithm_and_the_protocol_are_those_that_nccl_is_seen_to_pick() {
     let cases = [
-        // NVIDIA/nccl-tests, issue 309.
+        // These two choices are reported in issue 309 of NVIDIA/nccl-tests.
         ("dgx-h100", 8, "all-reduce", MIB, "ring ll"),
         ("dgx-h100", 8, "all-reduce", 2 * MIB, "in-network simple"),
-        // Stas Bekman's ml-engineering.
+        // These four are reported in Stas Bekman's ml-engineering.
         ("dgx-h200", 4, "all-reduce", 8 * GIB, "ring simple"),
         ("dgx-h200", 5, "all-reduce", 8 * GIB, "in-network simple"),
         ("dgx-b200", 5, "all-reduce", 8 * GIB, "ring simple"),
         ("dgx-b200", 6, "all-reduce", 8 * GIB, "in-network simple"),
-        // NCCL's source: NVLS serves these two on up to 32 ranks.
+        // In NCCL's source, NVLS serves these two collectives on up to 32 ranks.
         ("gb200-nvl72", 32, "all-gather", 32 * KIB, "in-network simple"),
         ("gb200-nvl72", 32, "reduce-scatter", 32 * KIB, "in-network simple"),
         ("gb200-nvl72", 33, "all-gather", 33 * KIB, "ring ll"),
@@ -157,12 +157,12 @@ fn the_algorithm_and_the_protocol_are_those_that_nccl_is_seen_to_pick() {
 
 #[test]
 fn the_presets_give_published_times() {
-    // From xxrjun/nccl-tests-cluster. The time hardly grows, since the channels double with the size.
+    // These times are from xxrjun/nccl-tests-cluster. At first they hardly grow, since the channels double with the size.
     for (size, micros) in [("64MiB", 820.17), ("128MiB", 825.74), ("4GiB", 11_746.6)] {
         let send = format!("pod.preset=dgx-h100 fidelity=flow workload.collective=send-recv workload.size={size}");
         assert_near(time_ns(&send), micros * 1e3, 0.03);
     }
-    // From CoreWeave's nccl-tests.
+    // This bandwidth is from CoreWeave's nccl-tests.
     let all_reduce = collective("pod.preset=gb200-nvl72 fidelity=flow workload.size=8GiB");
     assert_near(at(&all_reduce, "busbw_gbytes_per_s"), 835.0, 0.03);
 }
@@ -181,7 +181,7 @@ fn the_two_blackwell_profiles_differ_only_in_nccls_version() {
 }
 
 #[test]
-fn every_collective_gives_right_values_under_every_profile() {
+fn every_collective_with_data_gives_correct_values_under_every_profile() {
     let collectives = [
         "all-reduce",
         "all-gather",

@@ -1,6 +1,8 @@
+//! NVLink, against published efficiencies and closed forms.
+
 use crate::{assert_near, at, run};
 
-/// One generation 1 link, which carries 20 GB/s.
+/// Two accelerators on one generation 1 link, which carries 20 GB/s.
 const PASCAL: &str = "pod.preset=dgx-1-p100 pod.accelerators=2 workload.pattern=pair";
 
 #[test]
@@ -19,13 +21,13 @@ fn a_64_byte_read_is_six_flits() {
         let result = run(&format!("{PASCAL} workload.op=read workload.size=64B workload.count={count}"));
         ["payload", "transaction", "link"].map(|part| at(&result, &format!("wire_bytes.{part}"))).iter().sum::<f64>()
     };
-    // The first also sends an address extension.
+    // The first read also sends an address extension.
     assert_eq!([bytes(1), bytes(101)], [7.0 * 16.0, 607.0 * 16.0]);
 }
 
 #[test]
 fn each_generation_has_its_rate_and_its_packets_from_the_cores_and_from_a_copy_engine() {
-    // Flits of data and in all, in a write from the cores, one from a copy engine, and the two reads.
+    // The last column is the total flits of a write from the cores, a write from a copy engine, and the two reads.
     let generations = [
         (2, 200.0, [9.0, 17.0, 9.0, 17.0]),
         (3, 200.0, [10.0, 17.0, 9.0, 17.0]),
@@ -70,13 +72,13 @@ fn a_flush_is_answered_only_when_the_writes_before_it_are_done() {
 
 #[test]
 fn few_credits_limit_goodput_as_littles_law_says() {
-    // Room for one packet of 17 flits. It crosses, and its credits come back on its response.
+    // The buffer holds one packet of 17 flits. The packet crosses the link, and its credits return with its response.
     let result = run(&format!("{PASCAL} endpoint.buffer=576B endpoint.latency=0"));
     assert_near(at(&result, "goodput_gbps"), 8.0 * 256.0 / (2.0 * 53.1 + 17.0 * 0.8), 0.01);
 }
 
 #[test]
-fn a_port_is_a_gang_of_links_where_no_link_is_fast_enough() {
+fn a_port_is_a_bundle_of_links_where_no_link_is_fast_enough() {
     let result = run("pod.fabric=nvlink pod.accelerators=2 workload.pattern=pair workload.size=16MiB workload.count=2");
     assert!(result["hardware"]["port"].as_str().unwrap().starts_with("2 x"), "{}", result["hardware"]);
     assert_near(at(&result, "goodput_gbps"), 800.0 * 16.0 / 18.0, 0.005);

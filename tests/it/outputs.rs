@@ -8,7 +8,7 @@ use std::process::Command;
 
 use crate::{chakra, scratch_file};
 
-/// A folder with a trace `t` of two ranks, its groups file, a matrix, a software profile and a scenario.
+/// Creates a folder with a trace `t` of two ranks, its groups file, a matrix, a software profile and a scenario.
 fn inputs(name: &str) -> PathBuf {
     _ = fs::remove_dir_all(Path::new(env!("CARGO_TARGET_TMPDIR")).join("outputs").join(name));
     let file = |file: &str, contents: &[u8]| scratch_file(&format!("outputs/{name}/{file}"), contents);
@@ -25,7 +25,7 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     paths.map(|path| (path.clone(), fs::read(path).unwrap_or_default())).collect()
 }
 
-/// The exit status and standard error.
+/// Runs the command in `folder`, and returns its exit status and standard error.
 fn flitwise_in(folder: &Path, arguments: &str) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_flitwise"));
     let output = command.current_dir(folder).args(arguments.split_whitespace()).output().unwrap();
@@ -56,7 +56,7 @@ fn every_command_refuses_an_output_that_clashes_and_changes_nothing() {
         assert!(status == 2 && errors.contains(cause), "{arguments}: {errors}");
         assert!(contents(&folder) == before, "{arguments}");
     }
-    // An output beside the trace, which no reader looks for, may be written again and again.
+    // An output in the trace's folder may be written repeatedly, if no reader looks for its name.
     for _ in 0..2 {
         assert_eq!(flitwise_in(&folder, "run --set workload.path=t --report t.html --timeline t.pftrace").0, 0);
     }
@@ -76,7 +76,7 @@ fn a_log_is_not_replaced_by_its_own_report() {
 
 #[cfg(unix)]
 #[test]
-fn a_link_to_an_input_is_the_input() {
+fn a_symbolic_or_hard_link_to_an_input_counts_as_the_input() {
     let folder = inputs("links");
     std::os::unix::fs::symlink("t.json", folder.join("soft.html")).unwrap();
     fs::hard_link(folder.join("t.0.et"), folder.join("hard.html")).unwrap();
@@ -104,7 +104,7 @@ fn a_file_that_is_replaced_keeps_its_mode() {
 }
 
 #[test]
-fn a_sweep_goes_on_only_with_the_files_that_it_began_with() {
+fn a_sweep_resumes_only_with_the_files_that_it_began_with() {
     let folder = inputs("sweep");
     let sweep = "sweep --set workload.path=t.0.et --vary seed=1,2 --out sweep";
     assert_eq!(flitwise_in(&folder, &format!("{sweep} --shard 0/2")).0, 0);

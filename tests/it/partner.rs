@@ -1,4 +1,4 @@
-//! Link partners, back to back.
+//! Two link partners that are connected back to back, with a monitor between them.
 
 use flitwise::verify::{Fault, Monitor, Partner, Setup, Side, Transaction};
 
@@ -20,7 +20,7 @@ impl Bench {
         }
     }
 
-    /// Until the near end has all its responses.
+    /// Clocks both ends until the near end has all its responses, and returns those.
     fn finish(&mut self) -> Result<Vec<Transaction>, flitwise::Error> {
         for _ in 0..300_000 {
             for (from, side) in [Side::Near, Side::Far].into_iter().enumerate() {
@@ -37,7 +37,7 @@ impl Bench {
 }
 
 #[test]
-fn what_is_written_is_read_back_and_each_atomic_counts_once_whatever_the_line_does() {
+fn writes_read_back_and_each_atomic_counts_once_despite_injected_faults() {
     let faults = [Fault::Corrupt, Fault::Drop, Fault::Flip(77), Fault::Duplicate];
     let plain = [("sue", "ethernet.llr=false ethernet.flow_control=pfc sue.header=ipv4")];
     for (layer, settings) in LINKS.map(|layer| (layer, "")).into_iter().chain(plain) {
@@ -45,19 +45,23 @@ fn what_is_written_is_read_back_and_each_atomic_counts_once_whatever_the_line_do
         bench.ends[1].poke(0x2000, &40u64.to_le_bytes()).unwrap();
         bench.ends[0].write(900, 0x1003, b"flitwise").unwrap();
         assert_eq!(bench.finish().unwrap()[0].status, Some(0), "{layer}");
-        // Nothing protects a TL flit, and no number tells of an NVLink packet that is missing or doubled.
+        // A TL flit has no CRC, and NVLink has no sequence number that would reveal a missing or duplicated packet.
         let faults = match layer {
             "ualink-tl" => &[][..],
             "nvlink" | "ualink-128g" => &[Fault::Corrupt, Fault::Flip(77)],
             _ => &faults,
         };
-        let mut olds = Vec::new();
+        let mut old_values = Vec::new();
         for round in 0..4 {
-            faults.get(round).into_iter().for_each(|&fault| bench.ends[round % 2].inject(fault).unwrap());
-            (0..5).for_each(|_| _ = bench.ends[0].fetch_add(900, 0x2000, 1).unwrap());
-            olds.extend(bench.finish().unwrap().iter().map(|own| u64::from_le_bytes(own.data[..].try_into().unwrap())));
+            if let Some(&fault) = faults.get(round) {
+            bench.ends[round % 2].inject(fault).unwrap();
+            }
+            for _ in 0..5 {
+            bench.ends[0].fetch_add(900, 0x2000, 1).unwrap();
+            }
+            old_values.extend(bench.finish().unwrap().iter().map(|response| u64::from_le_bytes(response.data[..].try_into().unwrap())));
         }
-        assert_eq!((olds, bench.ends[1].peek(0x2000, 1).unwrap()), ((40..60).collect(), vec![60]), "{layer}");
+        assert_eq!((old_values, bench.ends[1].peek(0x2000, 1).unwrap()), ((40..60).collect(), vec![60]), "{layer}");
         bench.ends[0].read(900, 0x1002, 10).unwrap();
         assert_eq!(bench.finish().unwrap()[0].data, b"\0flitwise\0", "{layer}");
         let features = &bench.monitor.summary().to_json()["features"];
@@ -105,9 +109,9 @@ fn what_cannot_be_sent_is_refused() {
     }
 }
 
-/// With good checks, so that the damage gets past them.
+/// Each damaged flit or frame gets a correct CRC again, so that the damage reaches the parsers.
 #[test]
-fn no_damage_to_a_stream_makes_a_monitor_or_a_partner_panic() {
+fn random_damage_to_a_stream_makes_no_monitor_or_partner_panic() {
     let mut random = 1u64;
     let mut below = |bound: usize| {
         random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
@@ -132,14 +136,13 @@ fn no_damage_to_a_stream_makes_a_monitor_or_a_partner_panic() {
                     bytes[below(reach.min(len))] ^= 1 << below(8);
                     _ = flitwise::verify::seal(layer, &mut bytes);
                 }
-                _ = monitor.observe([Side::Near, Side::Far][from], &bytes, message_bits).map(|seen| {
-                    assert!(
-                        serde_json::from_str::<serde_json::Value>(&seen.to_json_line()).is_ok()
-                            && !seen.to_string().is_empty()
-                    );
-                });
+                if let Ok(seen) = monitor.observe([Side::Near, Side::Far][from], &bytes, message_bits) {
+                assert!(serde_json::from_str::<serde_json::Value>(&seen.to_json_line()).is_ok());
+                assert!(!seen.to_string().is_empty());
+                }
                 _ = ends[1 - from].receive(&bytes, message_bits);
             }
+            // Only the layers that have a CRC report the feature `line-error`.
             broken += monitor.summary().violation_count()
                 + monitor.summary().to_json()["features"]["line-error"].as_u64().unwrap_or(0);
         }

@@ -1,9 +1,9 @@
-//! Bit errors, codewords and what the data link makes of them.
+//! Bit errors, codewords, and the data link's reaction to them.
 
 use crate::figures::binomial_loss;
 use crate::{FABRICS, assert_near, at, run};
 
-/// With one codeword to a flit, the flits that the real decoder passes up as bad are the codewords lost.
+/// With one codeword in each flit, the real decoder marks exactly one flit as bad for each codeword that it loses.
 #[test]
 fn the_decoder_itself_loses_the_binomial_share() {
     let result =
@@ -28,7 +28,7 @@ fn errors_that_the_fec_corrects_cost_no_time() {
 }
 
 #[test]
-fn bursts_defeat_a_code_that_as_many_independent_errors_do_not_and_interleaving_helps() {
+fn burst_errors_defeat_the_fec_where_independent_errors_do_not_and_interleaving_helps() {
     let lost = |more: &str| {
         let result = run(&format!("link.rate=200G link.ber=1e-4 pod.accelerators=2 workload.count=200000 {more}"));
         at(&result, "counters.uncorrectable_codewords")
@@ -38,14 +38,14 @@ fn bursts_defeat_a_code_that_as_many_independent_errors_do_not_and_interleaving_
 }
 
 #[test]
-fn a_slow_clock_paces_both_ways_and_uart_words_cross_beside_traffic() {
+fn a_slow_clock_paces_both_directions_and_uart_words_share_the_link_with_traffic() {
     let busy = "pod.accelerators=2 workload.count=400000 fault.accelerator=0";
     let slowed = run(&format!("{busy} fault.kind=slow-clock fault.clock=0.25"));
     assert_near(at(&slowed, "goodput_gbps"), 800.0 * 0.25 * 20.0 / 21.0, 0.01);
     for fidelity in ["flit", "wire"] {
-        let chatty =
+        let with_uart =
             run(&format!("{busy} workload.count=20000 fidelity={fidelity} fault.kind=uart-message fault.size=4KiB"));
-        assert_eq!(at(&chatty, "counters.uart_words"), 1024.0);
+        assert_eq!(at(&with_uart, "counters.uart_words"), 1024.0);
     }
 }
 
@@ -53,7 +53,7 @@ fn a_slow_clock_paces_both_ways_and_uart_words_cross_beside_traffic() {
 fn security_costs_what_the_specification_says() {
     let goodput = |more: &str| {
         let result = run(&format!("pod.accelerators=2 workload.count=300000 {more}"));
-        // Of the TL flits that fit in the line.
+        // The goodput is given as a share of the rate at which the link carries TL flits.
         at(&result, "goodput_gbps") / (800.0 * 628.0 / 640.0 * 1023.0 / 1024.0)
     };
     assert_near(goodput("ualink.security=tags workload.op=read"), 0.8889, 0.002);

@@ -53,16 +53,16 @@ fn fewer_accelerators_are_a_subset_and_other_keys_override_a_preset() {
 fn a_pair_gets_the_links_that_join_it() {
     let gbps = |settings: &str| at(&run(&format!("{settings} workload.size=16MiB workload.count=1")), "goodput_gbps");
     let link = 200.0 * 16.0 / 17.0;
-    // 0 and 1 have one link, 0 and 4 two; i and i + 4 have two or one.
+    // Accelerators 0 and 1 share one link, and 0 and 4 share two. Other pairs i and i + 4 share one or two.
     assert_near(gbps("pod.preset=dgx-1-v100 workload.pattern=pair"), link, 0.005);
     assert_near(
         gbps("pod.preset=dgx-1-v100 pod.accelerators=5 pod.memory_nodes=0 workload.pattern=incast"),
         link,
         0.005,
     );
-    // Spread by link and not by switch, 4, 5, 5 and 4 links are all full.
+    // Traffic is balanced by link and not by switch, so the bundles of 4, 5, 5 and 4 links are all full.
     assert_near(gbps("pod.preset=dgx-h100"), 18.0 * link * 16.0 / 17.0, 0.03);
-    // Every GPU of one board to its twin on the other, at full rate.
+    // Every GPU on one board sends to its counterpart on the other board at full rate.
     assert_near(gbps("pod.preset=dgx-2"), 6.0 * link, 0.02);
 }
 
@@ -155,7 +155,9 @@ fn a_preset_that_is_set_over_a_file_replaces_its_pod_and_links() {
     let workload = "[workload]\ncount = 50\n";
     let with = |text: &str, settings: &[(&str, &str)]| {
         let mut scenario = flitwise::Scenario::parse(text).unwrap();
-        settings.iter().for_each(|(key, value)| scenario.set(key, value).unwrap());
+        for (key, value) in settings {
+        scenario.set(key, value).unwrap();
+        }
         flitwise::run(&scenario, &Default::default()).unwrap()
     };
     let file = format!("[pod]\naccelerators = 64\nports = 4\n[link]\nrate = '800G'\n{workload}");

@@ -1,4 +1,4 @@
-//! Programs: their values, their time, and how they fail.
+//! Programs: the values that they compute, the time that they take, and how they fail.
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use flitwise::Options;
 use flitwise::program::{Atomic, Cmp, Fault, Integer, Pe};
 
-use crate::{FABRICS, assert_near, at, everywhere, execute, run, run_program, scenario};
+use crate::{FABRICS, assert_near, at, each_fabric_and_fidelity, execute, run, run_program, scenario};
 
 fn nanos(nanos: u64) -> Duration {
     Duration::from_nanos(nanos)
@@ -38,21 +38,23 @@ fn sixty_four_thousand_adds_count_once_each_while_links_replay() {
     }
 }
 
-/// Each case is what a word holds, an atomic, and what it must hold then. Its neighbours must not change.
+/// Applies each case, which is a word's old value, an atomic and the expected new value. Each runs on local and on
+/// remote memory, with and without a fetch. The neighbouring words must not change.
 async fn apply<T: Integer + PartialEq + std::fmt::Debug>(pe: &Pe, cases: &[(T, Atomic<T>, T)]) -> Result<(), Fault> {
     let words = pe.alloc::<T>(64)?;
     let ways = if pe.id() == 0 { 4 } else { 0 };
     for number in 0..ways * cases.len() {
         let (target, fetches, (old, atomic, new)) = (number % 2, number % 4 < 2, cases[number / 4]);
-        let (words, place, mut expected) = (words.on(target), number * 7 % 64, vec![old; 64]);
+        let (words, index, mut expected) = (words.on(target), number * 7 % 64, vec![old; 64]);
         pe.put(words, &expected).await?;
         pe.quiet().await?;
-        match fetches {
-            true => assert_eq!(pe.atomic_fetch(words.at(place), atomic).await?, old),
-            false => pe.atomic(words.at(place), atomic).await?,
+        if fetches {
+        assert_eq!(pe.atomic_fetch(words.at(index), atomic).await?, old);
+        } else {
+        pe.atomic(words.at(index), atomic).await?;
         }
         pe.quiet().await?;
-        expected[place] = new;
+        expected[index] = new;
         assert_eq!(pe.get(words).await?, expected, "{atomic:?}");
     }
     Ok(())
@@ -77,7 +79,7 @@ fn every_atomic_gives_its_literal_result_at_every_width() {
         .await?;
         apply::<i64>(&pe, &[(i64::MIN, Max(1), 1), (5, CompareSwap(5 + (1 << 32), 0), 5), (-1, And(0xF0), 0xF0)]).await
     };
-    let figures: Vec<_> = everywhere("pod.accelerators=2").map(|settings| run_program(&settings, program).1).collect();
+    let figures: Vec<_> = each_fabric_and_fidelity("pod.accelerators=2").map(|settings| run_program(&settings, program).1).collect();
     for pair in figures.chunks(2) {
         assert_eq!(
             [&pair[0]["completion_ns"], &pair[0]["wire_bytes"]],
@@ -96,7 +98,7 @@ fn a_load_takes_as_long_as_in_synthetic_traffic_and_waiting_takes_just_its_time(
                 pe.get(line.on(1)).await?;
             }
             let loaded = pe.now_ns();
-            // A hundred simulated seconds would never end if they cost any work.
+            // The test would never end if a hundred idle seconds cost any work to simulate.
             pe.compute(Duration::from_secs(100)).await?;
             Ok(loaded)
         });
@@ -107,7 +109,7 @@ fn a_load_takes_as_long_as_in_synthetic_traffic_and_waiting_takes_just_its_time(
 }
 
 #[test]
-fn a_signal_never_passes_its_copy_which_runs_while_the_cores_go_on() {
+fn a_signal_never_overtakes_its_copy_which_overlaps_with_work_on_the_cores() {
     const WORDS: usize = 1 << 15;
     let program = async |pe: Pe| {
         let (buffer, done, other) = (pe.alloc::<u64>(WORDS)?, pe.alloc::<u64>(1)?, pe.alloc::<u64>(1)?);
@@ -124,12 +126,12 @@ fn a_signal_never_passes_its_copy_which_runs_while_the_cores_go_on() {
         copy.await?;
         Ok(loaded < 3000.0 && pe.now_ns() > 5000.0)
     };
-    for settings in everywhere("pod.accelerators=2 pod.ports=2 link.rate=200G endpoint.die_delays=0,30ns") {
+    for settings in each_fabric_and_fidelity("pod.accelerators=2 pod.ports=2 link.rate=200G endpoint.die_delays=0,30ns") {
         assert_eq!(run_program(&settings, program).0, [true; 2], "{settings}");
     }
 }
 
-/// The time of a fence and of a quiet, each `pause` after a store.
+/// Measures the time of a fence and of a quiet, each of which starts `pause` nanoseconds after a store.
 fn fence_and_quiet(settings: &str, pause: u64) -> [f64; 2] {
     let program = move |pe: Pe| async move {
         let (word, mut times) = (pe.alloc::<u64>(1)?.on(1), [0.0; 2]);
@@ -157,11 +159,11 @@ fn a_fence_is_free_on_one_ordered_path_and_a_round_trip_over_several() {
             assert_near(fence, if is_free { 0.0 } else { round_trip }, 0.02);
             assert_near(quiet, round_trip, 0.02);
         }
-        // Long afterwards only NVLink must still ask, with a flush, which does not wait for memory.
+        // Long after the store, only NVLink still needs a round trip. It sends a flush, which does not wait for memory.
         let late = if fabric.ends_with("nvlink") { round_trip - 100.0 } else { 0.0 };
-        fence_and_quiet(&format!("{fabric} pod.ports=4"), 5000)
-            .into_iter()
-            .for_each(|time| assert_near(time, late, 0.02));
+        for time in fence_and_quiet(&format!("{fabric} pod.ports=4"), 5000) {
+        assert_near(time, late, 0.02);
+        }
     }
     assert!(fence_and_quiet("ualink.ordering=non-strict", 0)[0] > 800.0);
 }
@@ -213,7 +215,7 @@ fn a_fence_orders_a_copy_from_the_target_too() {
     }
 }
 
-/// How many reads of `words` words saw parts of two writes, and how many different values they saw.
+/// Returns how many reads of `words` words saw parts of two writes, and how many different values the reads saw.
 fn torn_reads(settings: &str, words: usize) -> (usize, usize) {
     let program = move |pe: Pe| async move {
         let (block, mut reads) = (pe.alloc::<u64>(words)?.on(2), Vec::new());
@@ -240,8 +242,8 @@ fn torn_reads(settings: &str, words: usize) -> (usize, usize) {
 }
 
 #[test]
-fn no_read_sees_half_of_one_transaction_though_it_may_of_a_longer_write() {
-    for settings in everywhere("endpoint.spreading=transaction") {
+fn no_read_sees_part_of_one_transaction_but_it_may_see_part_of_a_longer_write() {
+    for settings in each_fabric_and_fidelity("endpoint.spreading=transaction") {
         let whole = if settings.contains("nvlink") { 16 } else { 32 };
         let (torn, different) = torn_reads(&settings, whole);
         assert!(torn == 0 && different > 20, "{settings}: {torn} {different}");
@@ -265,7 +267,7 @@ fn an_ethlink_cache_line_is_stale_until_it_is_invalidated() {
         seen.push(pe.load(words.at(16)).await?);
         pe.invalidate();
         seen.push(pe.load(words.at(15)).await?);
-        // Its own store goes through, and drops the line.
+        // An accelerator's own store is written through, and evicts the line.
         pe.store(words.at(14), 9).await?;
         seen.push(pe.load(words.at(14)).await?);
         Ok((seen, took.round()))
@@ -283,7 +285,7 @@ fn an_ethlink_cache_line_is_stale_until_it_is_invalidated() {
 }
 
 #[test]
-fn a_full_cache_drops_the_line_that_was_used_longest_ago() {
+fn a_full_cache_evicts_the_least_recently_used_line() {
     let (_, figures) = run_program("pod.fabric=ethlink pod.accelerators=2 ethlink.cache=256B", async |pe: Pe| {
         let bytes = pe.alloc::<u8>(1024)?.on(1);
         for line in [0, 1, 0, 2, 0, 1] {
@@ -295,7 +297,7 @@ fn a_full_cache_drops_the_line_that_was_used_longest_ago() {
 }
 
 #[test]
-fn nobody_leaves_a_barrier_before_the_last_has_come_or_its_writes_are_done() {
+fn no_accelerator_leaves_a_barrier_before_the_last_has_arrived_and_its_writes_are_done() {
     let program = async |pe: Pe| {
         let (count, mut times) = (pe.alloc::<u64>(3)?.on(pe.id() ^ 1), Vec::new());
         for round in 0..3 {
@@ -321,7 +323,7 @@ fn nobody_leaves_a_barrier_before_the_last_has_come_or_its_writes_are_done() {
 }
 
 #[test]
-fn a_program_that_waits_for_what_never_comes_stops_and_names_everyone() {
+fn a_deadlocked_program_stops_and_names_what_each_accelerator_waits_for() {
     let line = line!();
     let program = async |pe: Pe| {
         let word = pe.alloc::<i32>(1)?;
@@ -375,11 +377,13 @@ fn polling_is_no_stall_while_another_accelerator_is_still_at_work() {
         while pe.load(word).await? == 0 {}
         Ok(pe.now_ns())
     });
-    found.into_iter().for_each(|time| assert_near(time, 5e6, 1e-3));
+    for time in found {
+    assert_near(time, 5e6, 1e-3);
+    }
 }
 
 #[test]
-fn a_program_with_one_engine_is_as_fast_as_the_same_traffic() {
+fn a_program_of_stores_is_within_ten_percent_of_the_same_synthetic_traffic() {
     let pod = "pod.accelerators=2 pod.fabric=nvlink";
     let (_, figures) = run_program(pod, async |pe: Pe| {
         let words = pe.alloc::<u64>(50_000)?.on(1);
@@ -393,7 +397,7 @@ fn a_program_with_one_engine_is_as_fast_as_the_same_traffic() {
 }
 
 #[test]
-fn threads_change_nothing_of_a_program_beside_a_workload() {
+fn a_program_with_a_background_workload_gives_the_same_result_on_one_two_or_three_threads() {
     let program = async |pe: Pe| {
         let (counter, mut found) = (pe.alloc::<u32>(1)?, Vec::new());
         for step in 1..20 {

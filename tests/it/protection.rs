@@ -1,19 +1,19 @@
-//! Address translation: exports, imports and permissions, and calls that make no sense.
+//! Address translation: exports, imports, permissions, and invalid calls.
 
 use flitwise::program::{Atomic, Fault, Pe, Permission, Status};
 
-use crate::{everywhere, execute, run_program};
+use crate::{each_fabric_and_fidelity, execute, run_program};
 
 fn status<T>(result: Result<T, Fault>) -> Option<Status> {
     result.err().map(|fault| fault.status())
 }
 
-/// Accelerator 0 exports two pages to accelerator 1: one to read, and one to write. Each gives how its accesses
-/// ended, and accelerator 0 what its pages hold.
-async fn trespass(pe: Pe) -> Result<(Vec<Option<Status>>, Vec<u64>), Fault> {
-    let (private, addresses, own) =
+/// Accelerator 0 exports a read-only page and a writable page to accelerator 1. Accelerators 1 and 2 then try allowed
+/// and forbidden accesses. Each returns the statuses of its accesses, and the contents of its own private pages.
+async fn try_accesses(pe: Pe) -> Result<(Vec<Option<Status>>, Vec<u64>), Fault> {
+    let (private, addresses, local) =
         (pe.alloc_private::<u64>(1024)?, pe.alloc::<u64>(2)?.on(0), pe.alloc::<u64>(256)?.on(pe.id()));
-    let (pages, mut ends) = ([private.slice(0..512), private.slice(512..1024)], Vec::new());
+    let (pages, mut statuses) = ([private.slice(0..512), private.slice(512..1024)], Vec::new());
     if pe.id() == 0 {
         pe.put(private.on(0), &[5; 1024]).await?;
         pe.put(
@@ -29,18 +29,18 @@ async fn trespass(pe: Pe) -> Result<(Vec<Option<Status>>, Vec<u64>), Fault> {
     let written = async |start: flitwise::program::Pending<()>| status(start.await.and(pe.quiet().await));
     if pe.id() == 1 {
         assert_eq!(pe.load(readable).await?, 5);
-        ends.push(written(pe.put(readable, &[6; 100])).await);
-        ends.push(written(pe.put_masked(readable, &[Some(6), None, Some(6)])).await);
-        ends.push(written(pe.atomic(readable, Atomic::Add(1))).await);
-        ends.push(status(pe.atomic_fetch(readable, Atomic::CompareSwap(5, 6)).await));
-        ends.push(status(pe.copy(readable, own).await));
-        // Beyond the export, and then with no import.
-        ends.push(status(pe.get(readable.slice(512..600)).await));
-        ends.push(status(pe.load(private.on(0)).await));
-        ends.push(written(pe.store(writable.at(1), 8)).await);
+        statuses.push(written(pe.put(readable, &[6; 100])).await);
+        statuses.push(written(pe.put_masked(readable, &[Some(6), None, Some(6)])).await);
+        statuses.push(written(pe.atomic(readable, Atomic::Add(1))).await);
+        statuses.push(status(pe.atomic_fetch(readable, Atomic::CompareSwap(5, 6)).await));
+        statuses.push(status(pe.copy(readable, local).await));
+        // The first access lies beyond the export, and the second has no import.
+        statuses.push(status(pe.get(readable.slice(512..600)).await));
+        statuses.push(status(pe.load(private.on(0)).await));
+        statuses.push(written(pe.store(writable.at(1), 8)).await);
     } else if pe.id() == 2 {
-        ends.push(status(pe.load(readable).await));
-        ends.push(written(pe.store(writable.at(2), 9)).await);
+        statuses.push(status(pe.load(readable).await));
+        statuses.push(written(pe.store(writable.at(2), 9)).await);
     }
     pe.barrier().await?;
     if pe.id() == 0 {
@@ -48,19 +48,19 @@ async fn trespass(pe: Pe) -> Result<(Vec<Option<Status>>, Vec<u64>), Fault> {
     }
     pe.barrier().await?;
     if pe.id() == 1 {
-        ends.push(written(pe.store(writable.at(3), 10)).await);
+        statuses.push(written(pe.store(writable.at(3), 10)).await);
     }
     pe.barrier().await?;
-    Ok((ends, pe.get(private.on(pe.id())).await?))
+    Ok((statuses, pe.get(private.on(pe.id())).await?))
 }
 
 #[test]
 fn a_forbidden_or_unmapped_access_gets_its_protocols_status_and_changes_nothing() {
-    for settings in everywhere("pod.accelerators=3 pod.ports=2")
+    for settings in each_fabric_and_fidelity("pod.accelerators=3 pod.ports=2")
         .chain(["pod.accelerators=3 pod.fabric=nvlink nvlink.confirm=flush".into()])
     {
         let refused = Some(if settings.contains("eth-x") { Status::TargetAbort } else { Status::ProtectionViolation });
-        let (unmapped, results) = (Some(Status::DecodeError), run_program(&settings, trespass).0);
+        let (unmapped, results) = (Some(Status::DecodeError), run_program(&settings, try_accesses).0);
         assert_eq!(
             results[1].0,
             [refused, refused, refused, refused, refused, unmapped, unmapped, None, unmapped],
@@ -75,7 +75,7 @@ fn a_forbidden_or_unmapped_access_gets_its_protocols_status_and_changes_nothing(
 
 #[test]
 fn flat_addressing_checks_nothing() {
-    let results = run_program("pod.accelerators=3 program.addressing=flat", trespass).0;
+    let results = run_program("pod.accelerators=3 program.addressing=flat", try_accesses).0;
     assert!(results.iter().flat_map(|result| &result.0).all(Option::is_none));
     assert_eq!([&results[0].1[..1], &results[0].1[512..517]].concat(), [0, 5, 8, 9, 10, 5]);
 }
@@ -93,15 +93,16 @@ fn a_signal_that_waits_for_its_data_is_not_sent_if_the_data_is_refused() {
         pe.barrier().await?;
         Ok((end, pe.load(word).await?))
     };
-    for settings in everywhere("pod.accelerators=2 pod.ports=2") {
+    for settings in each_fabric_and_fidelity("pod.accelerators=2 pod.ports=2") {
         assert_eq!(run_program(&settings, program).0, [(Some(Status::DecodeError), 0), (None, 0)], "{settings}");
     }
 }
 
 #[test]
-fn a_barrier_that_tells_of_a_fault_still_takes_part() {
+fn a_barrier_that_reports_a_fault_still_takes_part() {
     let (results, _) = run_program("pod.accelerators=2", async |pe: Pe| {
-        let held = (pe.id() == 0).then_some(pe.import::<u8>(1 << 42 | 1 << 39, 1)?).map(|nowhere| pe.store(nowhere, 1));
+        let nowhere = pe.import::<u8>(1 << 42 | 1 << 39, 1)?;
+        let held = if pe.id() == 0 { Some(pe.store(nowhere, 1)) } else { None };
         let ends = [status(pe.barrier().await), status(pe.barrier().await)];
         drop(held);
         Ok(ends)
@@ -110,7 +111,7 @@ fn a_barrier_that_tells_of_a_fault_still_takes_part() {
 }
 
 #[test]
-fn a_call_that_makes_no_sense_is_a_fault_and_never_a_panic() {
+fn an_invalid_call_is_a_fault_and_not_a_panic() {
     let (results, _) = run_program("pod.preset=dgx-1-p100", async |pe: Pe| {
         let (words, other) = (pe.alloc::<u64>(4)?, pe.id() ^ 1);
         let misuses = [
@@ -140,7 +141,7 @@ fn a_call_that_makes_no_sense_is_a_fault_and_never_a_panic() {
 }
 
 #[test]
-fn a_failure_that_the_program_ignores_or_a_lopsided_allocation_is_a_problem_of_the_run() {
+fn an_ignored_failure_or_an_asymmetric_allocation_is_a_problem_of_the_run() {
     let execution = execute("pod.accelerators=3 pod.fabric=nvlink", async |pe: Pe| {
         pe.alloc::<u8>(if pe.id() == 2 { 9 } else { 8 })?;
         pe.store(pe.import::<u8>(2 << 42 | 1 << 39, 1)?, 1).await.or(Ok(()))

@@ -1,5 +1,5 @@
-//! Against other people's files, which are not ours to ship. These tests run only on request, on a folder
-//! with other tools' samples in `workloads`, and measurements in `nvlink-p2p-measured.csv`, `nccl-measured.csv` and `nccl-logs`:
+//! Tests on published files that this repository may not redistribute. They run only on request. The folder holds other
+//! tools' samples in `workloads`, and measurements in `nvlink-p2p-measured.csv`, `nccl-measured.csv` and `nccl-logs`:
 //!
 //!     FLITWISE_DATA=<folder> cargo test -- --ignored
 
@@ -50,6 +50,7 @@ fn the_malformed_sample_is_refused() {
     );
 }
 
+/// Lists the count and the bytes of each kind of communication in a trace, as in `all-reduce 8/8388608`.
 fn communication(result: &Value) -> String {
     let volumes = result["trace"]["communication"].as_object().unwrap().iter();
     volumes
@@ -58,7 +59,7 @@ fn communication(result: &Value) -> String {
         .join("; ")
 }
 
-/// On each fabric, at `flow`. Gives the first.
+/// Runs a sample on every fabric at `flow`, and returns the result of the first fabric.
 fn on_every_fabric(name: &str) -> Value {
     let mut scenario = scenario("fidelity=flow");
     scenario.set("workload.path", data("workloads").join(name).to_str().unwrap()).unwrap();
@@ -117,7 +118,7 @@ fn chakra_samples_give_their_totals() {
 
 #[test]
 #[ignore = "needs the samples"]
-fn real_captures_feel_the_fabric() {
+fn a_faster_link_shortens_the_exposed_communication_of_real_captures() {
     let run = |name: &str, rate: &str| {
         let settings = format!("fidelity=flow link.rate={rate}");
         run_file(&data("workloads/chakra").join(name), &settings).unwrap()
@@ -131,7 +132,7 @@ fn real_captures_feel_the_fabric() {
     };
     // Two all-reduces of 4 GiB run on the stream that computes.
     assert_exposed(&runs("pytorch-allreduce-2"), 2.0 * 4_294_967_296.0);
-    // DDP hides all its buckets behind the backward pass but the last.
+    // DDP overlaps all its buckets but the last with the backward pass.
     let ddp = runs("pytorch-ddp-rank0");
     assert_exposed(&ddp, 9_724_160.0);
     assert!(at(&ddp[0], "fully_overlapped_ns") < at(&ddp[0], "completion_ns"));
@@ -201,7 +202,7 @@ fn the_data_parallel_sample_computes_all_but_its_first_input_gradient() {
 #[test]
 #[ignore = "needs the samples"]
 fn msccl_samples_give_right_values_and_send_their_chunks() {
-    // With the ranks, the chunks of the whole, the steps, and the chunks that each rank sends.
+    // The numbers are the ranks, the chunks of the whole buffer, the steps, and the chunks that each rank sends.
     let cases = [
         ("custom_allreduce", 8, 8, 224, 14),
         ("r48ll", 8, 64, 960, 112),

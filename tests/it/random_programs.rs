@@ -1,4 +1,4 @@
-//! Seeded random programs against a sequential model, byte by byte, of what each fabric's order allows.
+//! Seeded random programs, checked byte by byte against a sequential model of what each fabric's ordering allows.
 
 use std::sync::Arc;
 
@@ -7,12 +7,13 @@ use flitwise::program::{Atomic, Fault, Pe};
 use crate::run_program;
 
 const ACCELERATORS: usize = 3;
-/// Each source has a part of every target's bytes to itself, and all share one more. Each lies across a page's end.
-const PART: usize = 600;
+/// The size of a region of memory. Each source has a region of its own on every target, and all sources share one more.
+/// Every region crosses a page boundary.
+const REGION_BYTES: usize = 600;
 const STEPS: usize = 60;
 
-fn part_start(part: usize) -> usize {
-    4096 * (part + 1) - PART / 2
+fn region_start(region: usize) -> usize {
+    4096 * (region + 1) - REGION_BYTES / 2
 }
 
 #[derive(Clone, Debug)]
@@ -29,7 +30,7 @@ enum Step {
         at: usize,
         len: usize,
     },
-    /// Word 0 adds and word 1 takes the exclusive or, so that any order gives one result.
+    /// Word 0 takes additions and word 1 takes exclusive ors, so that every order gives the same result.
     Atomic {
         target: usize,
         word: usize,
@@ -39,15 +40,17 @@ enum Step {
     Quiet,
 }
 
-/// Whether, with no fence, the cores' writes to one address keep their order, and a read stays behind them.
+/// States the order that a fabric keeps without a fence.
 #[derive(Clone, Copy)]
-struct Promise {
+struct OrderGuarantee {
+    /// The cores' writes to one address keep their order.
     writes: bool,
+    /// A read does not overtake the cores' writes to its address.
     reads: bool,
 }
 
-const BOTH: Promise = Promise { writes: true, reads: true };
-const NEITHER: Promise = Promise { writes: false, reads: false };
+const BOTH: OrderGuarantee = OrderGuarantee { writes: true, reads: true };
+const NEITHER: OrderGuarantee = OrderGuarantee { writes: false, reads: false };
 
 fn script(seed: u64, source: usize) -> Vec<Step> {
     let mut state = seed * 8 + source as u64 + 1;
@@ -57,7 +60,7 @@ fn script(seed: u64, source: usize) -> Vec<Step> {
     };
     let mut step = |_| {
         let (target, len, kind) = ((source + 1 + below(2)) % ACCELERATORS, 1 + below(300), below(20));
-        let at = part_start(if kind < 3 { ACCELERATORS } else { source }) + below(PART - len);
+        let at = region_start(if kind < 3 { ACCELERATORS } else { source }) + below(REGION_BYTES - len);
         match kind {
             0..=12 => {
                 let bytes =
@@ -73,22 +76,33 @@ fn script(seed: u64, source: usize) -> Vec<Step> {
     (0..STEPS).map(&mut step).collect()
 }
 
-/// What each read found, and then its own bytes and words.
-type Seen = (Vec<Vec<u8>>, Vec<u8>, Vec<u64>);
+/// What one accelerator observed.
+#[derive(Clone, PartialEq)]
+struct Seen {
+/// The bytes that each of its reads returned.
+reads: Vec<Vec<u8>>,
+/// The final contents of its memory.
+memory: Vec<u8>,
+/// The final values of the two words that atomics change.
+words: Vec<u64>,
+}
 
-async fn play(pe: Pe, scripts: Arc<Vec<Vec<Step>>>) -> Result<Seen, Fault> {
+async fn run_script(pe: Pe, scripts: Arc<Vec<Vec<Step>>>) -> Result<Seen, Fault> {
     let (memory, words, staging) =
-        (pe.alloc::<u8>(5 * 4096)?, pe.alloc::<u64>(2)?, pe.alloc::<u8>(STEPS * PART)?.on(pe.id()));
+        (pe.alloc::<u8>(5 * 4096)?, pe.alloc::<u64>(2)?, pe.alloc::<u8>(STEPS * REGION_BYTES)?.on(pe.id()));
     let mut reads = Vec::new();
     for (index, step) in scripts[pe.id()].iter().enumerate() {
         match *step {
             Step::Write { target, at, ref bytes, copies } => {
                 let (to, from) = (
                     memory.slice(at..at + bytes.len()).on(target),
-                    staging.slice(index * PART..index * PART + bytes.len()),
+                    staging.slice(index * REGION_BYTES..index * REGION_BYTES + bytes.len()),
                 );
                 pe.put_masked(if copies { from } else { to }, bytes).await?;
-                drop(copies.then(|| pe.copy(to, from)));
+                if copies {
+                // The copy has started, and the script does not wait for it.
+                drop(pe.copy(to, from));
+                }
             }
             Step::Read { target, at, len } => reads.push(pe.get(memory.slice(at..at + len).on(target)).await?),
             Step::Atomic { target, word, operand } => {
@@ -99,11 +113,14 @@ async fn play(pe: Pe, scripts: Arc<Vec<Vec<Step>>>) -> Result<Seen, Fault> {
         }
     }
     pe.barrier().await?;
-    Ok((reads, pe.get(memory.on(pe.id())).await?, pe.get(words.on(pe.id())).await?))
+    let memory = pe.get(memory.on(pe.id())).await?;
+    let words = pe.get(words.on(pe.id())).await?;
+    Ok(Seen { reads, memory, words })
 }
 
-/// The values that some steps may leave in a byte: for a read that follows them, or else in the end. `None` is none of theirs.
-fn allowed(steps: &[Step], (node, address): (usize, usize), promise: Promise, for_read: bool) -> Vec<Option<u8>> {
+/// Returns the values that `steps` may leave in one byte. With `for_read`, these are what a following read may see, and
+/// otherwise what the byte may hold in the end. `None` means that the byte may hold no value that the steps wrote.
+fn allowed(steps: &[Step], node: usize, address: usize, guarantee: OrderGuarantee, for_read: bool) -> Vec<Option<u8>> {
     let write = |(index, step): (usize, &Step)| match *step {
         Step::Write { target, at, ref bytes, copies } if target == node => {
             Some((index, (*bytes.get(address.checked_sub(at)?)?)?, copies))
@@ -112,35 +129,39 @@ fn allowed(steps: &[Step], (node, address): (usize, usize), promise: Promise, fo
     };
     let writes: Vec<(usize, u8, bool)> = steps.iter().enumerate().filter_map(write).collect();
     let has_landed = |&&(index, _, copies): &&(usize, u8, bool)| {
-        !for_read || promise.reads && !copies || steps[index..].iter().any(|step| matches!(step, Step::Quiet))
+        !for_read || guarantee.reads && !copies || steps[index..].iter().any(|step| matches!(step, Step::Quiet))
     };
     let is_overwritten = |&(index, _, copies): &(usize, u8, bool)| {
         writes.iter().filter(has_landed).any(|&(later, _, later_copies)| {
             let is_fenced = || steps[index..later].iter().any(|step| matches!(step, Step::Fence | Step::Quiet));
-            later > index && (is_fenced() || promise.writes && !copies && !later_copies)
+            later > index && (is_fenced() || guarantee.writes && !copies && !later_copies)
         })
     };
     let values = writes.iter().filter(|write| !is_overwritten(write)).map(|write| Some(write.1));
-    values.chain(writes.iter().find(has_landed).is_none().then_some(None)).collect()
+    let mut values = Vec::from_iter(values);
+    if !writes.iter().any(|write| has_landed(&write)) {
+    values.push(None);
+    }
+    values
 }
 
-/// The bytes that were read, or were left, against the promise.
-fn breaches(scripts: &[Vec<Step>], seen: &[Seen], promise: Promise) -> usize {
-    let mut breaches = 0;
-    for (node, (reads, memory, words)) in seen.iter().enumerate() {
+/// Counts the bytes, read or left in memory, whose values the guarantee does not allow.
+fn violations(scripts: &[Vec<Step>], seen: &[Seen], guarantee: OrderGuarantee) -> usize {
+    let mut violations = 0;
+    for (node, Seen { reads, memory, words }) in seen.iter().enumerate() {
         let mut reads = reads.iter();
         for (index, step) in scripts[node].iter().enumerate() {
             let Step::Read { target, at, .. } = *step else { continue };
             let is_wrong = |&(address, &byte): &(usize, &u8)| {
-                !allowed(&scripts[node][..index], (target, address), promise, true)
+                !allowed(&scripts[node][..index], target, address, guarantee, true)
                     .contains(&Some(byte).filter(|&byte| byte > 0))
             };
-            breaches += (at..).zip(reads.next().unwrap()).filter(is_wrong).count();
+            violations += (at..).zip(reads.next().unwrap()).filter(is_wrong).count();
         }
-        for address in (0..=ACCELERATORS).flat_map(|part| part_start(part) - 8..part_start(part) + PART + 8) {
+        for address in (0..=ACCELERATORS).flat_map(|region| region_start(region) - 8..region_start(region) + REGION_BYTES + 8) {
             let last: Vec<u8> =
-                scripts.iter().flat_map(|steps| allowed(steps, (node, address), promise, false)).flatten().collect();
-            breaches +=
+                scripts.iter().flat_map(|steps| allowed(steps, node, address, guarantee, false)).flatten().collect();
+            violations +=
                 usize::from(if last.is_empty() { memory[address] != 0 } else { !last.contains(&memory[address]) });
         }
         let mut expected = [0, 0];
@@ -153,11 +174,11 @@ fn breaches(scripts: &[Vec<Step>], seen: &[Seen], promise: Promise) -> usize {
         }
         assert_eq!(*words, expected);
     }
-    breaches
+    violations
 }
 
 #[test]
-fn memory_ends_as_the_promised_order_allows_at_both_fidelities() {
+fn memory_ends_as_the_guaranteed_order_allows_at_both_fidelities() {
     let modes = [
         ("pod.fabric=ualink link.ber=1.1e-3", BOTH),
         ("pod.fabric=ualink ualink.ordering=non-strict ualink.read_response=single-beat", BOTH),
@@ -169,16 +190,16 @@ fn memory_ends_as_the_promised_order_allows_at_both_fidelities() {
         ("pod.fabric=sue link.ber=1.1e-3", BOTH),
         ("pod.fabric=sue sue.header=lite endpoint.spreading=destination", BOTH),
         ("pod.fabric=sue sue.ordering=unordered sue.ports_per_instance=2", NEITHER),
-        ("pod.fabric=eth-x eth-x.pdu_limit=160B link.ber=1.1e-3", Promise { writes: true, reads: false }),
+        ("pod.fabric=eth-x eth-x.pdu_limit=160B link.ber=1.1e-3", OrderGuarantee { writes: true, reads: false }),
         (
             "pod.fabric=eth-x eth-x.beat=32B endpoint.spreading=destination eth-x.axi_ids=4",
-            Promise { writes: true, reads: false },
+            OrderGuarantee { writes: true, reads: false },
         ),
         ("pod.fabric=ethlink ethlink.ports_per_stack=2 endpoint.qos=false", BOTH),
         ("pod.fabric=ethlink ethlink.cache=4KiB", BOTH),
         ("pod.fabric=ethlink endpoint.spreading=transaction", NEITHER),
     ];
-    for (mode, promise) in modes {
+    for (mode, guarantee) in modes {
         let mut reordered = 0;
         for seed in 0..8 {
             let scripts = Arc::new((0..ACCELERATORS).map(|source| script(seed, source)).collect::<Vec<_>>());
@@ -186,17 +207,17 @@ fn memory_ends_as_the_promised_order_allows_at_both_fidelities() {
                 let pod =
                     "pod.accelerators=3 pod.ports=4 link.rate=200G endpoint.die_delays=0,40ns link.burst_length=1.01";
                 run_program(&format!("{pod} {mode} seed={seed} fidelity={fidelity}"), |pe| {
-                    play(pe, Arc::clone(&scripts))
+                    run_script(pe, Arc::clone(&scripts))
                 })
             });
-            assert_eq!(breaches(&scripts, &seen, promise), 0, "{mode}, seed {seed}");
+            assert_eq!(violations(&scripts, &seen, guarantee), 0, "{mode}, seed {seed}");
             assert!(
                 seen == on_wire && ["completion_ns", "wire_bytes"].iter().all(|key| flit[key] == wire[key]),
                 "{mode}, seed {seed}"
             );
-            reordered += if promise.writes { 0 } else { breaches(&scripts, &seen, BOTH) };
+            reordered += if guarantee.writes { 0 } else { violations(&scripts, &seen, BOTH) };
         }
-        // The model can fail: spreading by transaction does break the promise of the others.
+        // This shows that the model can fail: load balancing by transaction does break the stronger guarantee.
         assert!(!mode.contains("transaction") || reordered > 0, "{mode}");
     }
 }

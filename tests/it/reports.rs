@@ -9,8 +9,10 @@ use crate::{scenario, scratch_file};
 #[test]
 fn a_path_that_cannot_be_written_is_refused_before_a_run_that_would_take_hours() {
     let file = scratch_file("reports/scenario.toml", "");
-    let (below_a_file, folder) = (file.join("out.csv"), file.parent().unwrap().to_str().unwrap());
-    let (below_a_file, file) = (below_a_file.to_str().unwrap(), file.to_str().unwrap());
+    let below_a_file = file.join("out.csv");
+    let below_a_file = below_a_file.to_str().unwrap();
+    let folder = file.parent().unwrap().to_str().unwrap();
+    let file = file.to_str().unwrap();
     let endless = ["--set", "workload.count=1000000000", "--set", "fidelity=flit", "--set", "pod.accelerators=1024"];
     let cases: [(&[&str], _); 11] = [
         (&["run", "--report", below_a_file], "cannot write"),
@@ -43,7 +45,7 @@ fn a_full_disk_is_an_error_and_the_result_is_still_printed() {
 }
 
 #[test]
-fn a_timeline_changes_no_result_is_the_same_on_any_threads_and_does_not_grow_with_the_run() {
+fn a_timeline_changes_no_result_is_the_same_on_three_threads_and_has_a_bounded_size() {
     let record = |count: u32, threads: usize| {
         let options = Options::default().with_timeline().threads(threads.try_into().unwrap());
         let run = flitwise::run(
@@ -62,10 +64,10 @@ fn a_timeline_changes_no_result_is_the_same_on_any_threads_and_does_not_grow_wit
 }
 
 #[test]
-fn a_users_text_stays_text_in_a_page() {
-    let mut own = scenario("");
+fn markup_in_a_file_name_is_escaped_in_a_report() {
+    let mut with_markup = scenario("");
     let matrix = scratch_file("<img src=x onerror=alert(1)>.cm", "Nodes 2\nConnections 1\n0->1 start 0 size 4096\n");
-    own.set("workload.path", matrix.to_str().unwrap()).unwrap();
-    let page = flitwise::compare(&own, &[], &Options::default()).unwrap().to_html();
+    with_markup.set("workload.path", matrix.to_str().unwrap()).unwrap();
+    let page = flitwise::compare(&with_markup, &[], &Options::default()).unwrap().to_html();
     assert!(page.contains("&#60;img src=x onerror=alert(1)&#62;") && !page.contains("<img src=x"));
 }

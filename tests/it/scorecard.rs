@@ -1,3 +1,5 @@
+//! The scorecard's figures and verdicts.
+
 use flitwise::Options;
 use serde_json::Value;
 
@@ -8,13 +10,13 @@ const POD: &str = "pod.accelerators=4 pod.ports=4 link.rate=400Gb/s";
 fn cells<'a>(card: &'a Value, table: &str, row: &str) -> &'a Value {
     let mut tables =
         card["sections"].as_array().unwrap().iter().flat_map(|section| section["tables"].as_array().unwrap());
-    let rows = tables.find(|own| own["title"] == table).unwrap()["rows"].as_array().unwrap();
-    &rows.iter().find(|own| own["label"] == row).unwrap()["values"]
+    let rows = tables.find(|entry| entry["title"] == table).unwrap()["rows"].as_array().unwrap();
+    &rows.iter().find(|entry| entry["label"] == row).unwrap()["values"]
 }
 
 /// One scorecard serves all the checks, since it takes a while. SUE is given a bridge so slow that the verdict is known.
 #[test]
-fn its_figures_are_those_of_plain_runs_and_its_verdict_follows_from_them() {
+fn the_scorecards_figures_are_those_of_plain_runs_and_its_verdict_follows_from_them() {
     let settings = format!(
         "{POD} workload.count=5 variant.slow.base=sue variant.slow.sue.bridge_latency=600ns variant.slow.sue.header=afh1"
     );
@@ -32,7 +34,7 @@ fn its_figures_are_those_of_plain_runs_and_its_verdict_follows_from_them() {
     assert_eq!(cells(&json, "Unloaded", "64 B, P99.9")[0], alone["latency_ns"]["p999"]);
     let ring = run(&format!("{POD} workload.algorithm=ring workload.size=1MiB"));
     assert_eq!(cells(&json, "All-reduce", "1 MiB, ring")[0], ring["collectives"][0]["time_ns"]["mean"]);
-    // A trial's header lies over the variant's own. 256 B travel with 20 + 42 + 8 + 16 + 8, and a response with the same.
+    // A trial's header overrides the variant's. A store of 256 B and its response each add 20 + 42 + 8 + 16 + 8 B.
     let unpacked = cells(&json, "Goodput of 256 B stores", "standard, packing off");
     assert!(unpacked[0].is_null());
     assert_near(unpacked[1].as_f64().unwrap(), 1600.0 * 256.0 / (256.0 + 2.0 * 94.0), 0.03);
@@ -57,7 +59,7 @@ fn its_figures_are_those_of_plain_runs_and_its_verdict_follows_from_them() {
             && at(ranking, "as_configured.1") > 1.8
             && at(ranking, "equal_hardware.1") < 1.05
     );
-    // The variant's slow bridge is all that loses it fine-grained work, and its headers lose it bulk copies.
+    // The variant loses fine-grained work only because of its slow bridge, and loses bulk copies because of its headers.
     assert!(ranking["verdict"].to_string().contains("rests on the delays of the Ethernet stacks"), "{ranking}");
     let recommendation = json["recommendation"].as_str().unwrap();
     assert!(

@@ -1,5 +1,5 @@
-//! A TL packer that shares nothing with ours, and makes every choice at random. It is written from the specification's
-//! tables, with plain shifts.
+//! A second, independent TL packer, which makes every legal choice at random and whose streams the monitor must accept.
+//! It is written from the specification's tables with plain shifts, and shares no code with the simulator's packer.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -9,9 +9,9 @@ use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 use crate::scenario;
 
-/// With whether it is a message.
+/// The bytes of a half-flit, and whether it is a message.
 type Half = ([u8; 32], bool);
-/// A class (ReqCmd, RspCmd, ReqData, RspData), and a VC or `POOL`.
+/// A credit account, which is a class (ReqCmd, RspCmd, ReqData or RspData) and either a VC or `POOL`.
 type Account = (usize, u128);
 const POOL: u128 = 4;
 
@@ -20,45 +20,54 @@ fn message(kind: u8, payload: u8) -> Half {
 }
 
 /// A request that has yet to be answered in full.
-struct Open {
+struct OpenRequest {
     tag: u128,
     vc: u128,
     source: u128,
-    /// The beats that are still to go, if it is answered with data.
+    /// The beats that remain to be sent, if the response carries data.
     beats: Option<Vec<u128>>,
     is_begun: bool,
     status: u128,
 }
 
+/// The state of one end of the link.
 #[derive(Default)]
 struct End {
     credits: BTreeMap<Account, u128>,
     to_return: BTreeMap<Account, u128>,
     has_released: bool,
+    /// The requests and the responses that the rate limit still allows this end to send.
     allowance: [u32; 2],
-    /// By the peer and the way.
+    /// The address cache, indexed by peer and way.
     cache: BTreeMap<(u128, u128), u128>,
-    owed: VecDeque<Half>,
+    /// The data and byte-enable half-flits that must follow the fields already sent.
+    queued_halves: VecDeque<Half>,
     free_tags: Vec<u128>,
-    to_answer: Vec<Open>,
-    /// What its partner may act on once nothing is owed.
-    arriving: Vec<Open>,
+    to_answer: Vec<OpenRequest>,
+    /// The requests that the other end may answer once all their data has been sent.
+    arriving: Vec<OpenRequest>,
     spent: Vec<(Account, u128)>,
     answered: Vec<u128>,
 }
 
-/// Between accelerator 9 and a switch, behind which are four others.
+/// A link between accelerator 9 and a switch that has four other accelerators behind it.
 struct Link {
     rng: SplitMix64,
     ends: [End; 2],
     authenticated: bool,
     shares_data: bool,
-    /// By side.
-    requests: [Vec<Asked>; 2],
+    /// The requests that each side has packed.
+    requests: [Vec<PackedRequest>; 2],
 }
 
-/// The kind, tag and address of a request, and its data if that is whole beats.
-type Asked = (Kind, u32, u64, Option<Vec<u8>>);
+/// A request as it was packed, for comparison with what the monitor decodes.
+struct PackedRequest {
+kind: Kind,
+tag: u32,
+address: u64,
+/// The request's data, if it consists of whole beats.
+data: Option<Vec<u8>>,
+}
 
 impl Link {
     fn new(seed: u64) -> Self {
@@ -90,8 +99,8 @@ impl Link {
         if self.shares_data && vc == POOL { (class.min(2), vc) } else { (class, vc) }
     }
 
-    /// Gives the POOL bit, unless credits or the allowance are lacking.
-    fn pay(&mut self, side: usize, kind: usize, vc: u128, beats: u128) -> Option<u128> {
+    /// Spends the credits of one field and returns its POOL bit, or `None` if credits or the allowance are lacking.
+    fn spend_credits(&mut self, side: usize, kind: usize, vc: u128, beats: u128) -> Option<u128> {
         let pool = self.below(2);
         let costs =
             [((kind, if pool == 1 { POOL } else { vc }), 1), ((2 + kind, if pool == 1 { POOL } else { vc }), beats)];
@@ -102,21 +111,23 @@ impl Link {
         {
             return None;
         }
-        held.iter().for_each(|(account, count)| *end.credits.entry(*account).or_default() -= count);
+        for (account, count) in held {
+        *end.credits.entry(account).or_default() -= count;
+        }
         end.spent.extend(costs);
         end.allowance[kind] -= 1;
         Some(pool)
     }
 
-    /// Gives the data, unless some is poisoned.
-    fn owe(&mut self, side: usize, beats: u128) -> Option<Vec<u8>> {
+    /// Queues random data beats. Returns their bytes, or `None` if a beat is poisoned.
+    fn queue_data(&mut self, side: usize, beats: u128) -> Option<Vec<u8>> {
         let mut data = Some(Vec::new());
         for _ in 0..beats {
             let (is_poisoned, is_zero) = (self.below(30) == 0, self.below(4) == 0);
             let halves =
                 [(); 2].map(|()| (std::array::from_fn(|_| if is_zero { 0 } else { self.below(256) as u8 }), false));
             data = data.filter(|_| !is_poisoned).map(|data| [&data[..], &halves[0].0, &halves[1].0].concat());
-            self.ends[side].owed.extend(if is_poisoned { [message(0x20, 7); 2] } else { halves });
+            self.ends[side].queued_halves.extend(if is_poisoned { [message(0x20, 7); 2] } else { halves });
         }
         data
     }
@@ -138,11 +149,11 @@ impl Link {
         let size = (1 + self.below(if grain == 8 { 64 - start % 64 } else { 256 - start } / grain)) * grain;
         let (address, spanned) = (window << 20 | self.below(1 << 12) << 8 | start, (start % 64 + size).div_ceil(64));
         let beats = if command & 0x20 == 0 { 0 } else { spanned };
-        let pool = self.pay(side, 0, vc, beats)?;
-        let data = self.owe(side, beats).filter(|_| command == 0x29);
+        let pool = self.spend_credits(side, 0, vc, beats)?;
+        let data = self.queue_data(side, beats).filter(|_| command == 0x29);
         if beats > 0 && !matches!(command, 0x29 | 0x2A) {
             let bit = |byte: usize| u8::from((start..start + size).contains(&(byte as u128))) << (byte % 8);
-            self.ends[side].owed.push_back((std::array::from_fn(|at| (8 * at..8 * at + 8).map(bit).sum()), false));
+            self.ends[side].queued_halves.push_back((std::array::from_fn(|at| (8 * at..8 * at + 8).map(bit).sum()), false));
         }
         let (kind, returns) = match command {
             0x03 => (Kind::Read, spanned),
@@ -156,10 +167,10 @@ impl Link {
         let statuses: &[u128] = if kind == Kind::Vendor { &[0, 1, 0xB] } else { &[0, 0, 0, 0, 0, 2, 3, 6, 8] };
         let (status, load, metadata) =
             (statuses[self.below(statuses.len() as u128) as usize], self.below(2), self.below(8));
-        self.requests[side].push((kind, tag as u32, address as u64, data));
+        self.requests[side].push(PackedRequest { kind, tag: tag as u32, address: address as u64, data });
         let end = &mut self.ends[side];
         end.free_tags.pop();
-        end.arriving.push(Open {
+        end.arriving.push(OpenRequest {
             tag,
             vc,
             source,
@@ -168,7 +179,7 @@ impl Link {
             status,
         });
         if is_compressed {
-            let command = [0, 4, 6][commands.iter().position(|&own| own == command)?];
+            let command = [0, 4, 6][commands.iter().position(|&known| known == command)?];
             let head = 3 << 60
                 | command << 57
                 | vc << 55
@@ -179,7 +190,9 @@ impl Link {
                 | metadata << 36;
             return Some(head | (address >> 6 & 0x3FFF) << 22 | source << 12 | destination << 2 | way);
         }
-        end.cache.extend((load == 1).then_some(((peer, way), window)));
+        if load == 1 {
+        end.cache.insert((peer, way), window);
+        }
         let attr = if grain == 8 { 0x04 } else { 0xFF };
         let head = 1 << 124
             | command << 118
@@ -201,23 +214,23 @@ impl Link {
     }
 
     fn response(&mut self, side: usize, is_compressed: bool) -> Option<u128> {
-        let place = self.below(self.ends[side].to_answer.len().max(1) as u128) as usize;
-        let &Open { tag, vc, source, ref beats, is_begun, status } = self.ends[side].to_answer.get(place)?;
+        let index = self.below(self.ends[side].to_answer.len().max(1) as u128) as usize;
+        let &OpenRequest { tag, vc, source, ref beats, is_begun, status } = self.ends[side].to_answer.get(index)?;
         let (read, left) = (u128::from(beats.is_some()), beats.as_ref().map_or(0, Vec::len) as u128);
         let is_single = read == 1 && (is_begun || self.below(2) == 0);
         if is_compressed && status != 0 {
             return None;
         }
         let (pool, which) =
-            (self.pay(side, 1, vc, if is_single { 1 } else { left })?, self.below(left.max(1)) as usize);
-        self.owe(side, if is_single { 1 } else { left });
-        let open = &mut self.ends[side].to_answer[place];
+            (self.spend_credits(side, 1, vc, if is_single { 1 } else { left })?, self.below(left.max(1)) as usize);
+        self.queue_data(side, if is_single { 1 } else { left });
+        let open = &mut self.ends[side].to_answer[index];
         open.is_begun = true;
         let (len, offset) =
             if is_single { (0, open.beats.as_mut()?.swap_remove(which)) } else { (left.saturating_sub(1), 0) };
         let last = u128::from(!is_single || left == 1);
         if last == 1 {
-            self.ends[side].to_answer.swap_remove(place);
+            self.ends[side].to_answer.swap_remove(index);
             self.ends[side].answered.push(tag);
         }
         let spare = self.below(2);
@@ -240,7 +253,7 @@ impl Link {
         })
     }
 
-    /// Each class names an account of its own.
+    /// Builds a flow-control field, in which each class names an account of its own.
     fn flow_control(&mut self, side: usize, named: &mut Vec<Account>) -> u128 {
         let mut field = 0;
         for (class, (at, width)) in [(22, 3), (16, 3), (8, 5), (0, 5)].into_iter().enumerate() {
@@ -257,11 +270,11 @@ impl Link {
         field
     }
 
-    /// Also gives the requests and responses in it.
+    /// Builds a control half-flit, and also returns how many requests and responses it holds.
     fn control(&mut self, side: usize) -> (Half, usize) {
-        let most = match self.authenticated {
+        let max_fields = match self.authenticated {
             _ if !self.ends.iter().all(|end| end.has_released) => 0,
-            true => 4 * usize::from(self.ends[side].owed.is_empty()),
+            true => 4 * usize::from(self.ends[side].queued_halves.is_empty()),
             false => 8,
         };
         let (mut bytes, mut named, mut count) = (Vec::new(), Vec::new(), 0);
@@ -269,7 +282,7 @@ impl Link {
             let (choice, size) = [(0, 16), (1, 8), (2, 8), (3, 4), (4, 4), (5, 4)][self.below(6) as usize];
             let field = match choice {
                 4 => Some(self.flow_control(side, &mut named)),
-                _ if choice == 5 || bytes.len() % size != 0 || count == most => None,
+                _ if choice == 5 || bytes.len() % size != 0 || count == max_fields => None,
                 0 | 1 => self.request(side, choice == 1),
                 _ => self.response(side, choice == 3),
             };
@@ -279,14 +292,14 @@ impl Link {
         ((bytes.try_into().unwrap(), false), count)
     }
 
-    fn owed_or_message(&mut self, side: usize) -> Half {
-        if self.below(20) == 0 { message(0, 0xEE) } else { self.ends[side].owed.pop_front().unwrap_or_default() }
+    fn queued_half_or_message(&mut self, side: usize) -> Half {
+        if self.below(20) == 0 { message(0, 0xEE) } else { self.ends[side].queued_halves.pop_front().unwrap_or_default() }
     }
 
     fn next_flit(&mut self) -> (Side, Vec<u8>, u8) {
         let side = self.below(2) as usize;
         let (lower, count) = match &self.ends[side] {
-            end if end.owed.len() >= 2 => (self.owed_or_message(side), 0),
+            end if end.queued_halves.len() >= 2 => (self.queued_half_or_message(side), 0),
             end if !end.has_released && end.to_return.values().all(|&count| count == 0) => {
                 self.ends[side].has_released = true;
                 (message(1, self.shares_data.into()), 0)
@@ -300,42 +313,44 @@ impl Link {
             }
         };
         let tags = (std::array::from_fn(|at| if at < 8 * count { self.below(256) as u8 } else { 0 }), false);
-        let upper = if self.authenticated && count > 0 { tags } else { self.owed_or_message(side) };
-        let [own, other] = self.ends.get_disjoint_mut([side, 1 - side]).unwrap();
-        own.allowance = [(own.allowance[0] + 1).min(4), (own.allowance[1] + 1).min(8)];
-        if own.owed.is_empty() {
-            other.to_answer.append(&mut own.arriving);
-            other.free_tags.append(&mut own.answered);
-            own.spent.drain(..).for_each(|(account, count)| *other.to_return.entry(account).or_default() += count);
+        let upper = if self.authenticated && count > 0 { tags } else { self.queued_half_or_message(side) };
+        let [sender, receiver] = self.ends.get_disjoint_mut([side, 1 - side]).unwrap();
+        sender.allowance = [(sender.allowance[0] + 1).min(4), (sender.allowance[1] + 1).min(8)];
+        if sender.queued_halves.is_empty() {
+            receiver.to_answer.append(&mut sender.arriving);
+            receiver.free_tags.append(&mut sender.answered);
+            for (account, count) in sender.spent.drain(..) {
+            *receiver.to_return.entry(account).or_default() += count;
+            }
         }
         ([Side::Near, Side::Far][side], [lower.0, upper.0].concat(), u8::from(lower.1) | u8::from(upper.1) << 1)
     }
 }
 
-/// The requests of each side, and the summary.
-fn watch(link: &Link, stream: &[(Side, Vec<u8>, u8)], start: Start) -> ([Vec<Transaction>; 2], serde_json::Value) {
+/// Shows a stream to a monitor, which must find no violation. Returns each side's requests, and the summary.
+fn monitor_stream(link: &Link, stream: &[(Side, Vec<u8>, u8)], start: Start) -> ([Vec<Transaction>; 2], serde_json::Value) {
     let settings = if link.authenticated { "ualink.security=tags" } else { "" };
     let mut monitor = Monitor::new("ualink-tl", &Setup::default().scenario(scenario(settings)).start(start)).unwrap();
     let mut requests: [Vec<_>; 2] = Default::default();
     for (side, bytes, message_bits) in stream {
         let seen = monitor.observe(*side, bytes, *message_bits).unwrap();
         assert!(seen.violations().is_empty(), "{seen}");
-        requests[*side as usize].extend(seen.transactions().iter().filter(|own| own.status.is_none()).cloned());
+        requests[*side as usize].extend(seen.transactions().iter().filter(|transaction| transaction.status.is_none()).cloned());
     }
     (requests, monitor.summary().to_json())
 }
 
 #[test]
-fn any_legal_placement_is_accepted_with_every_rule_judged_and_decodes_to_what_was_packed() {
+fn any_legal_placement_is_accepted_with_every_rule_checked_and_decodes_to_what_was_packed() {
     let mut features = BTreeMap::<String, u64>::new();
     for seed in 0..24 {
         let mut link = Link::new(seed);
         let stream = Vec::from_iter((0..3000).map(|_| link.next_flit()));
-        let (requests, summary) = watch(&link, &stream, Start::Auto);
+        let (requests, summary) = monitor_stream(&link, &stream, Start::Auto);
         assert_eq!(summary["unjudged"], serde_json::json!([]), "{seed}");
         for (seen, packed) in requests.iter().zip(&link.requests) {
             assert!(seen.len() > 50 && packed.len() - seen.len() <= 4, "{seed}: {} of {}", seen.len(), packed.len());
-            for (seen, (kind, tag, address, data)) in seen.iter().zip(packed) {
+            for (seen, PackedRequest { kind, tag, address, data }) in seen.iter().zip(packed) {
                 assert_eq!((seen.kind, seen.tag, seen.address), (*kind, *tag, Some(*address)), "{seed}");
                 assert!(data.as_ref().is_none_or(|data| *data == seen.data), "{seed}");
             }
@@ -348,12 +363,12 @@ fn any_legal_placement_is_accepted_with_every_rule_judged_and_decodes_to_what_wa
 }
 
 #[test]
-fn joined_anywhere_or_seen_one_way_it_breaks_nothing_and_nothing_wrong_is_decoded() {
+fn a_stream_that_is_joined_late_or_seen_in_one_direction_decodes_correctly_with_no_violation() {
     for seed in 0..24 {
         let mut link = Link::new(seed);
         let stream = Vec::from_iter((0..2000).map(|_| link.next_flit()));
-        let whole = watch(&link, &stream, Start::Reset).0;
-        let (late, summary) = watch(&link, &stream[400 + 17 * seed as usize..], Start::MidStream);
+        let whole = monitor_stream(&link, &stream, Start::Reset).0;
+        let (late, summary) = monitor_stream(&link, &stream[400 + 17 * seed as usize..], Start::MidStream);
         for (late, whole) in late.iter().zip(&whole) {
             assert!(late.len() > 20, "{seed}");
             for (late, whole) in late.iter().rev().zip(whole.iter().rev()) {
@@ -371,8 +386,8 @@ fn joined_anywhere_or_seen_one_way_it_breaks_nothing_and_nothing_wrong_is_decode
         );
 
         let (far, summary) =
-            watch(&link, &Vec::from_iter(stream.into_iter().filter(|flit| flit.0 == Side::Far)), Start::Auto);
-        assert!(far[1].iter().map(|own| own.address).eq(whole[1].iter().map(|own| own.address)));
+            monitor_stream(&link, &Vec::from_iter(stream.into_iter().filter(|flit| flit.0 == Side::Far)), Start::Auto);
+        assert!(far[1].iter().map(|transaction| transaction.address).eq(whole[1].iter().map(|transaction| transaction.address)));
         assert!(summary["unjudged"].to_string().contains("both directions"));
     }
 }

@@ -1,13 +1,16 @@
+//! Scale Up Ethernet (SUE), against its specification's latency budget and closed forms.
+
 use crate::{assert_near, at, run};
 
 const PAIR: &str = "pod.fabric=sue pod.accelerators=2 workload.pattern=pair";
+/// Each header, with the bytes that it adds to a frame.
 const OVERHEADS: [(&str, u32); 6] =
     [("ipv4", 58), ("ipv6", 78), ("afh1", 30), ("afh2", 30), ("afh2-compressed", 24), ("lite", 10)];
 
 #[test]
 fn one_way_is_the_budget_plus_serialisation() {
     for (header, overhead) in OVERHEADS {
-        // Preamble and frame, at 100 B a nanosecond.
+        // The preamble and the frame are sent at 100 B/ns.
         let serialisation = f64::from(8 + overhead + 16 + 256) / 100.0;
         let one_way = |more: &str| {
             at(
@@ -50,7 +53,7 @@ fn saturated_writes_come_within_two_and_a_half_points_of_the_formula() {
 }
 
 #[test]
-fn packing_never_waits() {
+fn packing_adds_no_wait_at_a_light_load() {
     let result = run(&format!("{PAIR} workload.load=0.001 workload.count=2000"));
     assert!(at(&result, "counters.pdus") > 3980.0 && at(&result, "delivery_ns.p99") < 482.0);
 }
@@ -60,13 +63,13 @@ fn few_credits_or_a_small_window_limit_goodput_as_littles_law_says() {
     // One frame of 15 writes crosses the link, and its credits come back.
     let credits = run(&format!("{PAIR} pod.topology=direct endpoint.buffer=9KiB"));
     assert_near(at(&credits, "goodput_gbps"), 8.0 * 3840.0 / (2.0 * 113.8 + 41.4), 0.01);
-    // It crosses the switch too, and its bare ACK waits 100 ns.
+    // With a small window the frame crosses the switch too, and its standalone ACK waits 100 ns.
     let window = run(&format!("{PAIR} sue.window=4KiB sue.ack_delay=100ns"));
     assert_near(at(&window, "goodput_gbps"), 8.0 * 3840.0 / (2.0 * 377.6 + 41.4 + 100.0), 0.01);
 }
 
 #[test]
-fn strict_order_keeps_to_one_port_of_an_instance_and_unordered_uses_all() {
+fn strict_order_uses_one_port_of_an_instance_and_unordered_uses_all() {
     for ports in [2, 4] {
         let goodput = |ordering| {
             let instance =

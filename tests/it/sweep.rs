@@ -1,3 +1,4 @@
+//! `flitwise sweep`: its rows, its shards, and how it resumes.
 #![cfg(feature = "cli")]
 
 use std::fs;
@@ -25,8 +26,8 @@ fn table(folder: &Path) -> String {
 
 fn column(folder: &Path, name: &str) -> Vec<String> {
     let mut reader = csv::Reader::from_path(folder.join("results.csv")).unwrap();
-    let place = reader.headers().unwrap().iter().position(|own| own == name).unwrap();
-    reader.records().map(|row| row.unwrap()[place].into()).collect()
+    let index = reader.headers().unwrap().iter().position(|heading| heading == name).unwrap();
+    reader.records().map(|row| row.unwrap()[index].into()).collect()
 }
 
 #[test]
@@ -48,7 +49,7 @@ fn each_row_is_the_run_of_its_values_and_a_refused_point_stops_nothing() {
 }
 
 #[test]
-fn after_a_kill_or_in_shards_it_does_only_what_is_missing_and_gives_the_same_rows() {
+fn a_killed_or_sharded_sweep_runs_only_the_missing_points_and_gives_the_same_rows() {
     let arguments = "--set mix.b.pattern=uniform --set mix.a.op=read --set mix.a.count=5000 --set mix.b.count=5000 \
         --set variant.v.base=sue --vary pod.fabric=v,ualink --vary seed=1,2,3,4,5,6";
     let [whole, killed, sharded] = ["whole", "killed", "sharded"].map(empty_folder);
@@ -63,14 +64,14 @@ fn after_a_kill_or_in_shards_it_does_only_what_is_missing_and_gives_the_same_row
     child.kill().and_then(|()| child.wait()).unwrap();
     let written = || fs::metadata(&first).unwrap().modified().unwrap();
     let before = written();
-    // Neither a damaged file nor another point's counts as done.
+    // Neither a damaged file nor a copy of another point's file counts as done.
     fs::write(killed.join("points/10.json"), "{\"format\": 1, ").unwrap();
     fs::copy(whole.join("points/2.json"), killed.join("points/11.json")).unwrap();
     let (status, _, errors) = sweep(&killed, arguments);
     assert!(status == 0 && errors.contains("of 12 points are done already") && written() == before, "{errors}");
     assert_eq!(table(&killed), table(&whole));
 
-    // Later shards have only the folder to go by.
+    // The later shards are given no settings, and read them from the folder.
     assert_eq!(sweep(&sharded, &format!("{arguments} --shard 1/3")).0, 0);
     assert_eq!(sharded.join("points").read_dir().unwrap().count(), 4);
     assert_eq!([sweep(&sharded, "--shard 0/3").0, sweep(&sharded, "--shard 2/3").0], [0, 0]);
@@ -99,7 +100,7 @@ fn a_folder_takes_no_results_of_another_scenario_or_of_a_changed_file() {
 }
 
 #[test]
-fn bad_input_is_named_and_a_mended_scenario_may_have_the_same_folder() {
+fn bad_input_is_named_and_a_corrected_scenario_may_reuse_the_folder() {
     let folder = empty_folder("bad");
     for (arguments, message) in [
         ("", "give the keys to vary"),
@@ -119,7 +120,7 @@ fn bad_input_is_named_and_a_mended_scenario_may_have_the_same_folder() {
 }
 
 #[test]
-fn a_name_is_no_formula() {
+fn names_are_escaped_so_that_a_spreadsheet_takes_none_for_a_formula() {
     let folder = empty_folder("names");
     assert_eq!(
         sweep(&folder, "--set workload.count=9 --set variant.-A1.base=sue --vary pod.fabric=-A1,=SUM(1),@x").0,
@@ -130,7 +131,7 @@ fn a_name_is_no_formula() {
 }
 
 #[test]
-fn a_key_that_changes_nothing_is_told_of_and_an_edited_manifest_is_refused() {
+fn a_key_that_changes_nothing_draws_a_warning_and_an_edited_manifest_is_refused() {
     let (folder, keys) =
         (empty_folder("idle"), "--set workload.count=20 --vary pod.fabric=ualink,sue --vary sue.window=16KiB,1MiB");
     let (status, _, errors) = sweep(&folder, keys);
@@ -144,7 +145,7 @@ fn a_key_that_changes_nothing_is_told_of_and_an_edited_manifest_is_refused() {
 }
 
 #[test]
-fn a_workload_with_no_keys_is_still_there_when_a_sweep_goes_on() {
+fn a_workload_with_no_keys_is_kept_when_a_sweep_resumes() {
     let folder = crate::scratch_file("bare-mix/note", "").with_file_name("sweep");
     _ = std::fs::remove_dir_all(&folder);
     let scenario = flitwise::Scenario::parse("pod.accelerators = 2\n[mix.a]\n[mix.b]\ncount = 10").unwrap();
@@ -173,12 +174,14 @@ fn of_two_sweeps_that_begin_at_once_in_one_folder_only_one_runs() {
 }
 
 #[test]
-fn going_on_removes_the_drafts_of_a_killed_sweep_and_nothing_else() {
+fn resuming_removes_the_temporary_files_of_a_killed_sweep_and_nothing_else() {
     let folder = empty_folder("drafts");
     assert_eq!(sweep(&folder, "--set workload.count=9 --vary seed=1,2 --shard 0/2").0, 0);
     let files =
         ["points/.1.json.aB3xYz.tmp", ".results.csv.Qq81Lm.tmp", ".notes.txt.aB3xYz.tmp"].map(|name| folder.join(name));
-    files.iter().for_each(|file| fs::write(file, "half").unwrap());
+    for file in &files {
+    fs::write(file, "half").unwrap();
+    }
     assert_eq!(sweep(&folder, "").0, 0);
     assert_eq!(files.map(|file| file.exists()), [false, false, true]);
 }
@@ -209,7 +212,7 @@ fn the_layout_is_a_column() {
 }
 
 #[test]
-fn rows_that_pay_for_different_software_say_so() {
+fn rows_with_different_software_costs_say_so() {
     let keys = "--set workload.collective=all-reduce --set workload.size=4KiB --set pod.accelerators=2 \
                 --vary pod.preset=gb200-nvl72,sue-64";
     let folder = empty_folder("software");

@@ -10,11 +10,14 @@ use serde_json::Value;
 
 use crate::{run_file, scratch_file};
 
+/// Writes a workload file and runs it. A run that is not refused must report no problem.
 fn outcome(name: &str, text: &str, settings: &str) -> Result<Value, String> {
-    run_file(&scratch_file(name, text), settings).inspect(|result| assert_eq!(result["problems"].to_string(), "[]"))
+    let result = run_file(&scratch_file(name, text), settings)?;
+    assert_eq!(result["problems"].to_string(), "[]");
+    Ok(result)
 }
 
-/// The warnings of a run, one on each line.
+/// Returns the warnings of a run, one on each line.
 fn warnings(result: &Value) -> String {
     let warnings = result["warnings"].as_array().unwrap().iter();
     Vec::from_iter(warnings.map(|warning| warning.as_str().unwrap())).join("\n")

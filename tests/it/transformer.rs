@@ -1,4 +1,4 @@
-//! The transformer against the usual closed forms.
+//! The transformer workload, against the standard closed forms.
 
 use serde_json::Value;
 
@@ -6,9 +6,12 @@ use crate::{assert_near, at, run};
 
 const SMALL: &str = "workload.kind=transformer fidelity=flow workload.layers=8 workload.hidden=1024 workload.heads=8 \
                      workload.feed_forward=4096 workload.vocabulary=1 workload.sequence=512 workload.algorithm=ring";
-/// Of attention, and of the feed-forward network, in one layer.
-const PARAMETERS: [f64; 2] = [4.0 * 1024.0 * 1024.0, 3.0 * 1024.0 * 4096.0];
+/// The parameters of one layer's attention.
+const ATTENTION_PARAMETERS: f64 = 4.0 * 1024.0 * 1024.0;
+/// The parameters of one layer's feed-forward network.
+const FEED_FORWARD_PARAMETERS: f64 = 3.0 * 1024.0 * 4096.0;
 
+/// Adds up the bytes of all calls of `collective` in groups of `ranks`.
 fn bytes(result: &Value, collective: &str, ranks: u32) -> f64 {
     let calls = result["collectives"]
         .as_array()
@@ -23,8 +26,9 @@ fn a_training_step_has_the_flops_and_the_bubble_of_megatron() {
     let result = run(&format!(
         "{SMALL} workload.tensor_parallel=1 workload.pipeline_parallel=4 workload.data_parallel=1 workload.batch=12 workload.tflops=0.1"
     ));
-    // Six operations for each parameter and token, and attention's six for each pair of tokens and width.
-    let operations = 12.0 * 512.0 * 8.0 * 6.0 * (PARAMETERS[0] + PARAMETERS[1] + 512.0 * 1024.0);
+    // Training takes six operations for each parameter and token. Attention adds six for each pair of tokens and
+    // each hidden element.
+    let operations = 12.0 * 512.0 * 8.0 * 6.0 * (ATTENTION_PARAMETERS + FEED_FORWARD_PARAMETERS + 512.0 * 1024.0);
     let compute = at(&result, "breakdown_ns.compute");
     assert_near(compute, operations / 4.0 / 0.1e3, 0.001);
     assert_near(at(&result, "breakdown_ns.waiting") / compute, 3.0 / 12.0, 0.001);
@@ -34,7 +38,7 @@ fn a_training_step_has_the_flops_and_the_bubble_of_megatron() {
 #[test]
 fn tensor_and_data_groups_move_activations_and_gradients() {
     let result = run(&format!("{SMALL} workload.tensor_parallel=4 workload.data_parallel=2 workload.batch=6"));
-    let (activations, weights) = (512.0 * 1024.0 * 2.0, 2.0 * (8.0 * (PARAMETERS[0] + PARAMETERS[1]) + 2048.0));
+    let (activations, weights) = (512.0 * 1024.0 * 2.0, 2.0 * (8.0 * (ATTENTION_PARAMETERS + FEED_FORWARD_PARAMETERS) + 2048.0));
     for collective in ["all-gather", "reduce-scatter"] {
         assert_eq!(
             [bytes(&result, collective, 4), bytes(&result, collective, 2)],
@@ -56,7 +60,7 @@ fn experts_exchange_each_token_once_for_each_choice() {
 fn decode_reads_its_weights_and_cache_and_all_reduces_twice_a_layer() {
     let result =
         run(&format!("{SMALL} workload.mode=decode workload.micro_batch=4 workload.roofline_bandwidth=100GB/s"));
-    let elements = 8.0 * (PARAMETERS[0] + PARAMETERS[1] + 4.0 * 512.0 * 2.0 * 1024.0);
+    let elements = 8.0 * (ATTENTION_PARAMETERS + FEED_FORWARD_PARAMETERS + 4.0 * 512.0 * 2.0 * 1024.0);
     assert_near(at(&result, "breakdown_ns.compute"), 2.0 * elements / 8.0 / 100.0, 0.001);
     // One head of the cache cannot be split, so every rank reads all of it.
     let shared = run(&format!(
@@ -92,9 +96,9 @@ fn experts_that_do_not_divide_among_the_ranks_are_placed_unevenly() {
     let result = decode(9);
     assert_eq!(at(&result, "scenario.workload.expert_parallel"), 9.0);
     // Every expert's weights are read once, by one of the nine ranks.
-    let others = PARAMETERS[0] + 32.0 * 512.0 * 2.0 * 1024.0;
-    assert_near(at(&result, "breakdown_ns.compute"), 8.0 * 2.0 * (others + 32.0 / 9.0 * PARAMETERS[1]) / 100.0, 0.001);
-    // The fullest rank holds four, as each of eight ranks does.
+    let others = ATTENTION_PARAMETERS + 32.0 * 512.0 * 2.0 * 1024.0;
+    assert_near(at(&result, "breakdown_ns.compute"), 8.0 * 2.0 * (others + 32.0 / 9.0 * FEED_FORWARD_PARAMETERS) / 100.0, 0.001);
+    // The fullest of nine ranks holds four experts, as each of eight ranks does.
     assert_near(at(&result, "completion_ns"), at(&decode(8), "completion_ns"), 0.005);
     assert!(at(&decode(11), "completion_ns") < 0.9 * at(&result, "completion_ns"));
 }
@@ -109,6 +113,6 @@ fn ranks_beyond_the_number_of_experts_hold_spare_copies() {
     });
     assert_eq!(at(&spare, "scenario.workload.expert_parallel"), 11.0);
     assert_near(at(&spare, "completion_ns"), at(&even, "completion_ns"), 0.005);
-    // Where arithmetic decides, twelve ranks would give some experts half as many tokens again as the mean rank has.
+    // Prefill is compute-bound, and on twelve ranks some experts would get 1.5 times the tokens of the mean rank.
     assert_eq!(at(&with("workload.mode=prefill pod.accelerators=12"), "scenario.workload.expert_parallel"), 4.0);
 }

@@ -1,6 +1,8 @@
+//! UALink 200G and 128G, against their specifications and closed forms.
+
 use crate::{assert_near, at, run};
 
-fn symmetric_goodput(op: &str) {
+fn assert_93_percent_each_way(op: &str) {
     for topology in ["switched", "direct"] {
         let result =
             run(&format!("pod.accelerators=2 pod.topology={topology} workload.op={op} workload.count=1000000"));
@@ -11,19 +13,19 @@ fn symmetric_goodput(op: &str) {
 
 #[test]
 fn a_million_writes_each_way_reach_93_percent() {
-    symmetric_goodput("write");
+    assert_93_percent_each_way("write");
 }
 
 #[test]
 fn a_million_reads_each_way_reach_93_percent() {
-    symmetric_goodput("read");
+    assert_93_percent_each_way("read");
 }
 
 const LONE_READS: &str = "pod.accelerators=2 workload.pattern=pair workload.op=read workload.size=64B workload.outstanding=1 workload.count=2000";
 
 #[test]
 fn an_unloaded_read_takes_the_sum_of_its_parts_and_waits_only_for_flit_boundaries() {
-    // Each way: the switch, one link's PHY and flit time, and two cables. Then memory.
+    // Each direction has the switch, one link's PHY and flit time, and two cables. Memory adds 100 ns.
     let parts = 2.0 * (250.0 + 25.6 + 80.0 + 6.4 + 2.0 * 13.8) + 100.0;
     let result = run(LONE_READS);
     assert!(at(&result, "latency_ns.min") >= parts && at(&result, "latency_ns.p50") < parts + 4.0 * 6.4);
@@ -43,9 +45,9 @@ fn each_port_mode_has_its_rate_and_its_fec_delay() {
         (400, 200, 2),
         (800, 200, 4),
     ];
-    for (rate, lane, interleave) in modes {
+    for (rate, lane_rate, interleave) in modes {
         let mode = format!(
-            "pod.topology=direct link.rate={rate}Gb/s ualink.lane_rate={lane}Gb/s ualink.interleave={interleave}"
+            "pod.topology=direct link.rate={rate}Gb/s ualink.lane_rate={lane_rate}Gb/s ualink.interleave={interleave}"
         );
         let crossing = f64::from(interleave + 1) * 5120.0 / f64::from(rate) + 80.0 + 13.8;
         assert_near(at(&run(&format!("{LONE_READS} {mode} workload.count=1")), "delivery_ns.min"), crossing, 1e-9);
@@ -57,13 +59,14 @@ fn each_port_mode_has_its_rate_and_its_fec_delay() {
     }
 }
 
-/// Sectors of control for each 64 of data, and the DL's and the markers' share.
+/// Returns the highest goodput of an 800G port that sends `control_sectors` for every 64 sectors of data. The last two
+/// factors are the overheads of the DL and of the alignment markers.
 fn bound(control_sectors: f64) -> f64 {
     800.0 * 64.0 / (64.0 + control_sectors) * 628.0 / 640.0 * 1023.0 / 1024.0
 }
 
 #[test]
-fn compression_and_the_form_of_responses_cost_what_their_fields_weigh() {
+fn compression_and_the_form_of_responses_cost_the_size_of_their_fields() {
     let cases = [
         ("ualink.address_cache=false", 4.0 + 1.0),
         ("workload.stride=1MiB", 4.0 + 1.0),
@@ -76,7 +79,7 @@ fn compression_and_the_form_of_responses_cost_what_their_fields_weigh() {
         assert!(goodput < bound(sectors) && goodput > bound(sectors + 2.3), "{settings}: {goodput}");
     }
     let counters = run("pod.accelerators=2 workload.pattern=pair workload.count=10000");
-    // Three windows of 1 MiB, on two links.
+    // The writes touch three cache windows of 1 MiB, and each window is loaded once on each of two links.
     assert_eq!(at(&counters, "counters.uncompressed_requests"), 6.0);
 }
 
@@ -125,7 +128,7 @@ fn shared_data_buffers_lend_idle_response_credits_to_requests() {
         );
         at(&run(&settings), "goodput_gbps")
     };
-    // Of 64 credits, 48 instead of 32.
+    // Requests can use 48 of the 64 credits instead of 32.
     assert_near(goodput(true) / goodput(false), 1.5, 0.02);
 }
 

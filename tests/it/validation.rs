@@ -1,4 +1,4 @@
-//! Sweeps of sizes, CSVs of measured times, and fits. `logs` has the output of nccl-tests.
+//! Sweeps of sizes, CSVs of measured times, and fits. The `logs` module covers the output of nccl-tests.
 
 use flitwise::{Options, Scenario};
 use serde_json::Value;
@@ -32,10 +32,10 @@ fn a_csv_reads_the_same_as_spreadsheets_save_it_and_never_guesses_a_comma() {
         assert_eq!(times(&text), Ok([[1024.0, 8.125], [4096.0, 9.5]]), "{text}");
     }
     let thousands = plain.replace("9.5", "\"1,081.14\"");
-    for (text, place) in
+    for (text, location) in
         [(thousands, ":4:1"), (german.replace("9,5", "9"), ":3:1"), (german.replace("4096", "4.096"), ":4:1")]
     {
-        assert!(times(&format!("A title\n{text}")).is_err_and(|error| error.contains(place)), "{text}");
+        assert!(times(&format!("A title\n{text}")).is_err_and(|error| error.contains(location)), "{text}");
     }
 }
 

@@ -1,3 +1,4 @@
+//! The test vectors that `flitwise vectors` writes.
 #![cfg(feature = "cli")]
 
 use std::collections::BTreeSet;
@@ -18,14 +19,14 @@ fn write(layer: &str, seed: &str, name: &str) -> PathBuf {
 }
 
 fn check(case: &Value, file: &Path, more: &[&str]) -> (i32, String) {
-    let arguments = case["arguments"].as_array().unwrap().iter().map(|own| own.as_str().unwrap());
+    let arguments = case["arguments"].as_array().unwrap().iter().map(|argument| argument.as_str().unwrap());
     let (status, out, errors) = flitwise(&Vec::from_iter(
         ["check", file.to_str().unwrap()].into_iter().chain(arguments).chain(more.iter().copied()),
     ));
     (status, out + &errors)
 }
 
-/// Gives the rules that some case breaks, and how many the layer has.
+/// Checks every vector of a layer. Returns the rules that some vector violates, and how many rules the layer has.
 fn try_layer(layer: &str) -> (BTreeSet<String>, usize) {
     let (mut broken, mut rules) = (BTreeSet::new(), 0);
     for path in write(layer, "7", "vectors").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
@@ -37,7 +38,7 @@ fn try_layer(layer: &str) -> (BTreeSet<String>, usize) {
         let context = format!("{}\n{text}", path.display());
         rules = text.split_once("held to ").expect(&context).1.split(' ').next().unwrap().parse().unwrap();
         let named =
-            BTreeSet::from_iter(case["violations"].as_array().unwrap().iter().map(|own| own["rule"].as_str().unwrap()));
+            BTreeSet::from_iter(case["violations"].as_array().unwrap().iter().map(|violation| violation["rule"].as_str().unwrap()));
         let Some(rule) = case["breaks"].as_str() else {
             assert!(status == 0 && named.is_empty(), "{context}");
             let shows: &[&str] = match case["name"].as_str().unwrap() {
@@ -53,9 +54,12 @@ fn try_layer(layer: &str) -> (BTreeSet<String>, usize) {
             assert!(shows.iter().any(|name| case["features"][name].as_u64() > Some(0)), "{context}");
             continue;
         };
-        // A stream can have no framing only after a first broken rule has lost it.
-        let expected = [rule].into_iter().chain((rule == "tl.framing").then_some("tl.ftype"));
-        assert_eq!((status, named), (3, expected.collect()), "{context}");
+        // A stream loses its framing only as a result of an earlier violation.
+        let mut expected = BTreeSet::from([rule]);
+        if rule == "tl.framing" {
+        expected.insert("tl.ftype");
+        }
+        assert_eq!((status, named), (3, expected), "{context}");
         assert!(
             text.contains(&format!("[{rule}; ")) && text.contains(" = 0x") && text.contains(", line "),
             "{context}"
@@ -67,16 +71,16 @@ fn try_layer(layer: &str) -> (BTreeSet<String>, usize) {
 
 #[test]
 fn legal_vectors_pass_and_show_their_corner_and_every_rule_has_a_stream_that_breaks_only_it() {
-    let of_tl = try_layer("ualink-tl");
-    assert_eq!(of_tl.0.len(), of_tl.1);
+    let (broken_in_tl, tl_rules) = try_layer("ualink-tl");
+    assert_eq!(broken_in_tl.len(), tl_rules);
     for layer in flitwise::verify::layers().skip(1) {
         let (broken, rules) = try_layer(layer);
-        assert_eq!(broken.len() + if layer.starts_with("ualink") { of_tl.1 } else { 0 }, rules, "{layer}");
+        assert_eq!(broken.len() + if layer.starts_with("ualink") { tl_rules } else { 0 }, rules, "{layer}");
     }
 }
 
 #[test]
-fn a_seed_settles_the_files_and_the_words_are_the_same_stream() {
+fn the_seed_determines_the_files_and_the_memh_words_are_the_same_stream() {
     let read = |folder: &Path, name: &str| fs::read_to_string(folder.join(name)).unwrap();
     let (folder, again, other) =
         (write("ualink-tl", "1", "seeded"), write("ualink-tl", "1", "again"), write("ualink-tl", "2", "other"));
@@ -101,12 +105,12 @@ fn a_seed_settles_the_files_and_the_words_are_the_same_stream() {
     let transactions = near.flat_map(|step| step["expected"]["transactions"].as_array().unwrap());
     let expected = read(&folder, "traffic.near.expected.memh");
     assert_eq!(transactions.clone().count(), expected.lines().count() - 2);
-    for (own, word) in transactions.zip(expected.lines().skip(2)).filter(|(own, _)| own["kind"] == "write") {
-        let address = u64::from_str_radix(&own["address"].as_str().unwrap()[2..], 16).unwrap();
+    for (transaction, word) in transactions.zip(expected.lines().skip(2)).filter(|(transaction, _)| transaction["kind"] == "write") {
+        let address = u64::from_str_radix(&transaction["address"].as_str().unwrap()[2..], 16).unwrap();
         assert_eq!(
             word[..32],
-            format!("10001002{:04x}{:04x}{address:016x}", own["tag"].as_u64().unwrap(), own["size"].as_u64().unwrap())
+            format!("10001002{:04x}{:04x}{address:016x}", transaction["tag"].as_u64().unwrap(), transaction["size"].as_u64().unwrap())
         );
-        assert!(word.len() == 544 && word.ends_with(&own["data"].as_str().unwrap()[..2]));
+        assert!(word.len() == 544 && word.ends_with(&transaction["data"].as_str().unwrap()[..2]));
     }
 }

@@ -1,4 +1,4 @@
-//! What a run names as its bottleneck, and where it says its latency went.
+//! The bottleneck that a run names, and the breakdown of its latency.
 
 use flitwise::{Options, Stop};
 use serde_json::Value;
@@ -9,11 +9,12 @@ fn bottleneck(result: &Value) -> &str {
     result["bottleneck"]["kind"].as_str().unwrap()
 }
 
-fn parts(result: &Value, of: &str) -> f64 {
-    result["latency_split_ns"][of].as_object().unwrap().values().map(|part| part.as_f64().unwrap()).sum()
+/// Adds up the parts of one latency breakdown, which is `mean` or `slowest`.
+fn parts(result: &Value, breakdown: &str) -> f64 {
+    result["latency_split_ns"][breakdown].as_object().unwrap().values().map(|part| part.as_f64().unwrap()).sum()
 }
 
-/// The name is right if more of that thing helps, and more of another does not.
+/// A bottleneck is named correctly if more of that resource speeds the run up, and more of another resource does not.
 #[test]
 fn relieving_the_named_bottleneck_helps_and_relieving_another_does_not() {
     let (faster_link, faster_memory) = ("pod.ports=2", "endpoint.memory_bandwidth=100TB/s");
@@ -75,7 +76,7 @@ fn replays_windows_faults_and_compute_are_named() {
 }
 
 #[test]
-fn flow_names_what_flit_names_or_says_that_it_does_not_know() {
+fn flow_names_link_port_and_memory_bottlenecks_or_says_that_it_does_not_know() {
     for (kind, settings) in [
         ("link", ""),
         ("link", "workload.op=read pod.ports=2"),
@@ -92,7 +93,7 @@ fn flow_names_what_flit_names_or_says_that_it_does_not_know() {
     }
 }
 
-/// SUE's published budget: 100 ns of bridge, 100 ns of PHY a link, and 250 ns of switch with one PHY in it.
+/// SUE's published budget is 100 ns for the bridge, 100 ns of PHY on each link, and 250 ns for a switch with one PHY.
 #[test]
 fn an_unloaded_load_is_split_as_the_budget_says() {
     let result = run("pod.fabric=sue workload.op=read workload.size=64B workload.outstanding=1 workload.count=9");
@@ -126,7 +127,7 @@ fn each_delay_shows_in_its_own_part_and_the_parts_add_up() {
 #[test]
 fn an_incast_waits_in_the_switch_and_a_noisy_links_tail_is_replays() {
     for fabric in FABRICS {
-        // Its 1024 tags hold 256 KiB, which the switch's buffer takes whole.
+        // A sender's 1024 tags cover 256 KiB, all of which fits in the switch's buffer.
         let incast =
             run(&format!("pod.fabric={fabric} workload.pattern=incast workload.count=3000 switch.buffer=8MiB"));
         assert!(at(&incast, "latency_split_ns.mean.switch_queue") > 0.8 * at(&incast, "latency_ns.mean"), "{fabric}");

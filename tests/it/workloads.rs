@@ -1,3 +1,5 @@
+//! Synthetic traffic, the MoE workload, and connection matrices.
+
 use serde_json::Value;
 
 use crate::{FABRICS, assert_near, at, run, run_file, scratch_file};
@@ -16,7 +18,7 @@ fn each_pattern_has_its_senders() {
 }
 
 #[test]
-fn operations_are_cut_at_256_byte_boundaries_and_spread_over_all_ports() {
+fn operations_are_segmented_at_256_byte_boundaries_and_balanced_over_all_ports() {
     for fabric in FABRICS {
         let pair = format!("pod.fabric={fabric} link.rate=400G pod.accelerators=2 workload.pattern=pair");
         assert_eq!(
@@ -37,7 +39,7 @@ fn operations_are_cut_at_256_byte_boundaries_and_spread_over_all_ports() {
 fn an_open_loop_offers_its_load_and_counts_the_wait_at_the_source() {
     let light = run("pod.accelerators=2 pod.ports=2 workload.load=0.25 workload.count=100000");
     assert_near(at(&light, "goodput_gbps"), 400.0, 0.01);
-    // One at a time is a queue with Poisson arrivals and a fixed service time S, which waits ρS / 2(1 - ρ).
+    // With one operation outstanding, the source is an M/D/1 queue. With service time S, its mean wait is ρS / 2(1 - ρ).
     let queue = run(
         "pod.fabric=sue pod.accelerators=2 workload.pattern=pair workload.outstanding=1 workload.load=0.0012 workload.count=100000",
     );
@@ -85,7 +87,7 @@ fn a_rank_combines_once_it_has_every_flag_which_waits_for_what_the_fabric_could_
     assert_eq!(at(&result, "phases.3.operations.completed"), 4.0 * 3.0 + 3.0);
     assert_eq!(result["phases"][3]["end_ns"], result["completion_ns"]);
 
-    // Over four ports they leave when the last token is answered, and take 400 ns to arrive and 100 ns to land.
+    // Over four ports the flags leave when the last token is answered. They take 400 ns to arrive and 100 ns to be written.
     let result =
         run("workload.kind=moe pod.accelerators=4 pod.ports=4 workload.experts=1 workload.top_k=1 workload.tokens=20");
     assert_near(at(&result, "phases.1.start_ns") - at(&result, "phases.0.end_ns"), 500.0, 0.03);
@@ -174,7 +176,7 @@ fn flows_share_a_sender_but_messages_follow_one_another() {
 }
 
 #[test]
-fn what_a_matrix_cannot_mean_here_is_warned_of() {
+fn unsupported_parts_of_a_matrix_draw_warnings() {
     let text = "\u{feff}# a comment\r\nNodes 8192\r\nConnections 1\r\nFailures 1\r\n\r\n5000->70 start 16 size 10 prio 3 \r\nfailure switch_type AGG switch_id 0 link_id 1";
     let result = matrix("odd", text, "");
     for warning in

@@ -1,4 +1,4 @@
-"""Frames of several beats through pipe.sv. test_hardware.py runs these in cocotb."""
+"""Sends frames of several beats through pipe.sv. test_hardware.py runs these tests in cocotb."""
 
 import random
 
@@ -9,20 +9,27 @@ from flitwise import verify
 from flitwise.cocotb import Bus, Driver, Monitor, Scoreboard
 
 
-async def write_and_read(dut, layer, spoil_from=None):
+async def write_and_read(dut, layer, corrupt_size=None):
     near, far = verify.Partner(layer, 1), verify.Partner(layer, 2)
     Clock(dut.clk, 1, "ns").start()
-    dut.rst.value, dut.spoil.value, dut.out_ready.value, dut.in_valid.value = 1, 0, 0, 0
+    dut.rst.value, dut.corrupt.value, dut.out_ready.value, dut.in_valid.value = 1, 0, 0, 0
     await ClockCycles(dut.clk, 2)
     dut.rst.value = 0
     signals = "data", "valid", "ready", "last", "keep"
-    into, out = (Bus(clock=dut.clk, **{own: dut[f"{end}_{own}"] for own in signals}) for end in ("in", "out"))
-    checker, scoreboard = verify.Monitor(layer, start="reset"), Scoreboard(key=lambda own: own.tag)
+    into, out = (Bus(clock=dut.clk, **{name: dut[f"{end}_{name}"] for name in signals}) for end in ("in", "out"))
+    checker, scoreboard = verify.Monitor(layer, start="reset"), Scoreboard(key=lambda transaction: transaction.tag)
     sent = verify.Monitor(layer)
-    Driver(into, near, idle=0.2).callbacks.append(
-        lambda unit: [scoreboard.expect(own) for own in sent.observe(*unit).transactions]
-    )
-    Monitor(out, checker, far).callbacks.append(lambda seen: [scoreboard.observe(own) for own in seen.transactions])
+
+    def expect(unit):
+        for transaction in sent.observe(*unit).transactions:
+            scoreboard.expect(transaction)
+
+    def observe(seen):
+        for transaction in seen.transactions:
+            scoreboard.observe(transaction)
+
+    Driver(into, near, idle=0.2).callbacks.append(expect)
+    Monitor(out, checker, far).callbacks.append(observe)
 
     async def response():
         while not (done := near.poll()):
@@ -34,7 +41,7 @@ async def write_and_read(dut, layer, spoil_from=None):
         return done
 
     for size in range(60, 70):
-        dut.spoil.value = size == spoil_from
+        dut.corrupt.value = size == corrupt_size
         data = random.randbytes(size)
         near.write(2, 256 * size, data)
         await response()
@@ -51,5 +58,5 @@ async def frames_cross_whole(dut, layer):
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms", expect_fail=True)
-async def a_spoilt_frame_fails_the_test(dut):
-    await write_and_read(dut, "sue", spoil_from=65)
+async def a_corrupted_frame_fails_the_test(dut):
+    await write_and_read(dut, "sue", corrupt_size=65)

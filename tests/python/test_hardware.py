@@ -40,12 +40,12 @@ def test_every_c_function_takes_bad_arguments_and_is_clean_under_valgrind(tmp_pa
 
 
 def test_the_systemverilog_package_has_the_constants_and_the_arguments_of_the_header():
-    header, package = (re.sub("//.*", "", (INCLUDE / own).read_text()) for own in ("flitwise.h", "flitwise_pkg.sv"))
+    header, package = (re.sub("//.*", "", (INCLUDE / name).read_text()) for name in ("flitwise.h", "flitwise_pkg.sv"))
     constants = dict(re.findall(r"#define (FLITWISE_\w+) (-?\d+)", header))
     assert dict(re.findall(r"(FLITWISE_\w+) = (-?\d+)", package)) == constants | {"FLITWISE_CAPACITY": "8192"}
 
     def arguments(pattern, text):
-        return {name: len(own.split(",")) for name, own in re.findall(pattern + r"(flitwise_\w+)\((.*?)\)", text, re.S)}
+        return {name: len(listed.split(",")) for name, listed in re.findall(pattern + r"(flitwise_\w+)\((.*?)\)", text, re.S)}
 
     assert arguments(r'"DPI-C" function \w+ ', package) == arguments("", header)
 

@@ -1,4 +1,4 @@
-"""Reports, in Chromium."""
+"""Opens the HTML reports in Chromium."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""Programs that are written in Python."""
+
 import asyncio
 import os
 import signal
@@ -47,7 +49,7 @@ def test_a_load_takes_what_the_command_says_and_calls_overlap_until_awaited():
 
 
 def test_a_fault_can_be_caught_and_names_the_programs_line():
-    async def trespass(pe):
+    async def read_the_export(pe):
         secret, address = pe.alloc(1, private=True), pe.alloc(1)
         if pe.id == 0:
             await pe.store(secret.on(0), 42)
@@ -58,7 +60,7 @@ def test_a_fault_can_be_caught_and_names_the_programs_line():
         except flitwise.Fault as fault:
             return fault.status, "test_programs.py" in str(fault)
 
-    assert flitwise.run_program(POD, trespass)["results"] == [None, 42] + [("protection_violation", True)] * 2
+    assert flitwise.run_program(POD, read_the_export)["results"] == [None, 42] + [("protection_violation", True)] * 2
 
 
 @pytest.mark.parametrize(

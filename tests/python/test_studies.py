@@ -1,3 +1,5 @@
+"""Runs, comparisons and sweeps through the Python package."""
+
 import json
 import os
 import pickle
@@ -52,7 +54,7 @@ def test_an_output_replaces_neither_the_scenario_nor_another(tmp_path):
     assert (tmp_path / "new/page.html").exists()
 
 
-def test_warnings_are_pythons_and_a_stall_raises_with_its_figures():
+def test_warnings_are_python_warnings_and_a_stall_raises_with_its_result():
     with pytest.warns(flitwise.RunWarning, match="`workload.tokens` is ignored"):
         flitwise.run({"workload.tokens": 1, "workload.count": 9})
     small = {"pod.fabric": "sue", "workload.count": 9, "pod.accelerators": 2}
@@ -102,7 +104,7 @@ async def busy(pe):
     ],
 )
 def test_another_thread_runs_meanwhile_and_its_ctrl_c_stops_the_study(study):
-    """Each would take hours, and the timer needs the GIL."""
+    """Each study would take hours. The timer needs the GIL, so it fires only if the study has released that."""
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         study()

@@ -1,4 +1,4 @@
-"""Timelines, in Perfetto's own trace processor. Its WebAssembly build runs in Chromium, and speaks its usual RPC."""
+"""Reads timelines with Perfetto's trace processor. Its WebAssembly build runs in Chromium, and is driven by its RPC."""
 
 import base64
 import importlib.util
@@ -32,12 +32,14 @@ def field(number, data):
 def read_varint(data, at):
     number = shift = 0
     while data[at] & 128:
-        number, shift, at = number | (data[at] & 127) << shift, shift + 7, at + 1
+        number |= (data[at] & 127) << shift
+        shift += 7
+        at += 1
     return number | data[at] << shift, at + 1
 
 
 def fields(data):
-    """The numbers and bytes of a message's fields that are not plain numbers."""
+    """Yields the number and the bytes of each length-delimited field of a protobuf message."""
     at = 0
     while at < len(data):
         key, at = read_varint(data, at)
@@ -56,7 +58,10 @@ class Processor:
 
         def serve(route):
             name = route.request.url.rsplit("/", 1)[1]
-            route.fulfill(path=build / name) if name else route.fulfill(content_type="text/html", body="")
+            if name:
+                route.fulfill(path=build / name)
+            else:
+                route.fulfill(content_type="text/html", body="")
 
         self.page.context.route("**", serve)
         self.page.goto("http://localhost/")

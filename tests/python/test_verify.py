@@ -1,3 +1,5 @@
+"""Link partners, monitors and scoreboards through the Python package."""
+
 import zlib
 
 import flitwise
@@ -7,13 +9,13 @@ from flitwise.verify import Monitor, Partner, Unit, seal
 
 
 def talk(ends, monitor):
-    """Until the first end has a response. Gives that, and the rules that were broken."""
+    """Clocks both ends until the first has a response. Returns the response, and the rules that were violated."""
     broken = []
     for _ in range(100_000):
-        for side, own, other in ("near", *ends), ("far", *ends[::-1]):
-            if unit := own.tick():
+        for side, sender, receiver in ("near", *ends), ("far", *ends[::-1]):
+            if unit := sender.tick():
                 broken += [violation["rule"] for violation in monitor.observe(*unit, side=side).violations]
-                other.receive(*unit)
+                receiver.receive(*unit)
         if response := ends[0].poll():
             return response, broken
     pytest.fail("there is no response")

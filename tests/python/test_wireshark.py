@@ -1,4 +1,4 @@
-"""tshark reads our captures: with its own dissectors, and with ours, which share no code with `flitwise decode`."""
+"""Reads captures with tshark's dissectors, and with flitwise.lua, which shares no code with `flitwise decode`."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ GOOD = "1"
 
 @pytest.fixture
 def capture(command, tmp_path):
-    """Runs three accelerators. Gives the transactions that `decode` finds, and a function for a field's values."""
+    """Runs three accelerators. Returns the transactions that `decode` finds, and a function that reads fields."""
     file, script = tmp_path / "link.pcapng", tmp_path / "flitwise.lua"
     script.write_text(command("dissector").stdout)
 
@@ -20,10 +20,11 @@ def capture(command, tmp_path):
         keys = ["pod.accelerators=3", "workload.count=60", *settings.split()]
         command("run", "--capture", file, *(word for key in keys for word in ("--set", key)))
         decoded = map(json.loads, command("decode", "--json", file).stdout.splitlines())
-        return [own for line in decoded for own in line["transactions"]], fields
+        return [transaction for line in decoded for transaction in line["transactions"]], fields
 
     def fields(*names, ours=True):
-        options = [word for own in CHECKS for word in ("-o", own)] + [word for own in names for word in ("-e", own)]
+        options = [word for check in CHECKS for word in ("-o", check)]
+        options += [word for name in names for word in ("-e", name)]
         options += ["-X", f"lua_script:{script}"] if ours else []
         done = subprocess.run(["tshark", "-n", "-r", file, "-T", "fields", *options], capture_output=True, text=True)
         assert done.returncode == 0 and "Lua" not in done.stderr, done.stderr
@@ -36,7 +37,7 @@ def capture(command, tmp_path):
 
 
 def addresses(transactions):
-    return Counter(int(own["address"], 16) for own in transactions if "address" in own)
+    return Counter(int(transaction["address"], 16) for transaction in transactions if "address" in transaction)
 
 
 @pytest.mark.parametrize(
@@ -49,9 +50,9 @@ def addresses(transactions):
     ],
 )
 def test_wiresharks_own_dissectors_accept_our_frames(capture, settings, checksums):
-    names = [f"{own}.checksum.status" for own in checksums] + ["eth.fcs.status"]
+    names = [f"{protocol}.checksum.status" for protocol in checksums] + ["eth.fcs.status"]
     *statuses, malformed = capture(f"{settings} workload.size=203")[1](*names, "_ws.malformed", ours=False)
-    assert [set(own) for own in statuses] == len(names) * [{GOOD}] and not malformed
+    assert [set(values) for values in statuses] == len(names) * [{GOOD}] and not malformed
 
 
 def test_wireshark_reads_our_pause_frames(capture):
@@ -60,7 +61,7 @@ def test_wireshark_reads_our_pause_frames(capture):
     opcodes, fcs, complaints = fields("macc.opcode", "eth.fcs.status", "_ws.expert.message", ours=False)
     assert set(opcodes) == {"0x0101"} and set(fcs) == {GOOD}
     # Only our own dissector knows the ordered sets.
-    assert all("DLT" in own for own in complaints)
+    assert all("DLT" in complaint for complaint in complaints)
 
 
 @pytest.mark.parametrize(
@@ -78,8 +79,8 @@ def test_the_dissector_finds_the_requests_of_ualink_that_decode_does(capture, se
     found, commands, crcs, complaints = fields(
         "ualink_tl.addr", "ualink_tl.command", "ualink_dl.crc_status", "_ws.expert.message"
     )
-    assert Counter(int(own, 16) for own in found) == addresses(transactions) and len(found) >= 120
-    assert {own.split("-")[0] for own in commands} == {settings.split()[0].split("=")[1]}
+    assert Counter(int(address, 16) for address in found) == addresses(transactions) and len(found) >= 120
+    assert {name.split("-")[0] for name in commands} == {settings.split()[0].split("=")[1]}
     assert set(crcs) == {"good"} and not complaints
 
 
@@ -88,7 +89,7 @@ def test_the_dissector_finds_the_commands_of_sue_that_decode_does(capture, heade
     transactions, fields = capture(f"pod.fabric=sue sue.header={header} workload.size=300")
     names = "sue.header", "sue.addr", "sue.data", "sue.r_crc_status", "ue_ctlos.kind", "_ws.expert.message"
     headers, found, data, crcs, sets, complaints = fields(*names)
-    assert Counter(int(own, 16) for own in found) == addresses(transactions) and len(found) >= 120
-    assert data == [own["data"] for own in transactions if own["data"]]
+    assert Counter(int(address, 16) for address in found) == addresses(transactions) and len(found) >= 120
+    assert data == [transaction["data"] for transaction in transactions if transaction["data"]]
     assert set(headers) == {header} and set(crcs) == (set() if header == "lite" else {"good"}) and not complaints
     assert "CF_Update" in sets and "unknown" not in sets

@@ -11,7 +11,7 @@ use crate::at;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Port {
     is_on_switch: bool,
-    /// The number of its accelerator or switch.
+    /// The number of the accelerator or switch that has this port.
     device: u64,
     number: u64,
 }
@@ -27,19 +27,20 @@ impl Port {
     }
 }
 
-/// The ends of a link, with an accelerator's first if it has one.
+/// The two ends of a link. If one end is an accelerator, that end comes first.
 type Link = [Port; 2];
 
+/// A fault that has been drawn.
 #[derive(Clone)]
 pub struct Fault {
     link: Link,
     pub at_ns: u64,
     until_ns: u64,
-    /// The keys of its `[[fault]]` table, as `key=value` pairs.
+    /// The keys of the fault's `[[fault]]` table, as `key=value` pairs.
     pub keys: String,
 }
 
-/// What faults are aimed at.
+/// Describes where and for how long a scenario has traffic, so that faults can be aimed at it.
 pub struct Traffic {
     /// The links that carried transactions in the run without faults.
     links: Vec<Link>,
@@ -47,17 +48,17 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// Takes a run without faults, and its JSON.
+    /// Reads the traffic from a run without faults and from that run's JSON.
     pub fn of(run: &Run, result: &Value) -> Self {
-        // A fault names a whole NVLink gang, such as "2 x gen 5", and telemetry each of its links.
-        let gang = result["hardware"]["port"].as_str().unwrap().split_once(" x gen");
-        let gang: u64 = gang.map_or(1, |(links, _)| links.parse().unwrap());
+        // A fault names a whole NVLink port, such as "2 x gen 5", whereas telemetry lists each link of the port.
+        let links_per_port = result["hardware"]["port"].as_str().unwrap().split_once(" x gen");
+        let links_per_port: u64 = links_per_port.map_or(1, |(links, _)| links.parse().unwrap());
         let mut links = BTreeSet::new();
         for port in run.telemetry().to_json()["runs"][0]["ports"].as_array().unwrap() {
             let end = |[device, id, number]: [&str; 3]| Port {
                 is_on_switch: port[device] == "switch",
                 device: port[id].as_u64().unwrap(),
-                number: port[number].as_u64().unwrap() / gang,
+                number: port[number].as_u64().unwrap() / links_per_port,
             };
             if port["utilisation"].as_f64() > Some(0.0) {
                 let mut link = [["device", "id", "port"], ["peer_device", "peer_id", "peer_port"]].map(end);
@@ -71,21 +72,21 @@ impl Traffic {
     /// Draws a fault on a busy link, early enough to leave traffic for later faults.
     pub fn first_fault(&self, base: &Base, draw: &mut Draw) -> Fault {
         let at_ns = if draw.below(16) == 0 { 0 } else { 1 + draw.below(1 + self.end_ns / 2) };
-        // All the traffic between two switches shares a link, and recovers in a way of its own.
+        // Links between switches are favoured, since they carry shared traffic and have their own kind of recovery.
         let trunks = Vec::from_iter(self.links.iter().copied().filter(|[near, _]| near.is_on_switch));
         let links = if !trunks.is_empty() && draw.below(2) == 0 { &trunks } else { &self.links };
         let link = draw.pick(links);
         draw_fault(base, link, at_ns, draw)
     }
 
-    /// Draws a fault on the link of an earlier one, beside it or anywhere, near a moment of `result`: the run with
-    /// the first fault alone.
+    /// Draws a fault on the link of an earlier fault, on an adjacent link, or on any link. Its time is close to an
+    /// event in `result`, which is the run with the first fault alone.
     pub fn later_fault(&self, base: &Base, earlier: &[Fault], result: &Value, draw: &mut Draw) -> Fault {
         let other = &earlier[draw.below(earlier.len() as u64) as usize];
-        let is_beside = |link: &&Link| link.iter().any(|end| other.link.iter().any(|own| own.shares_device(*end)));
+        let is_adjacent = |link: &&Link| link.iter().any(|end| other.link.iter().any(|other_end| other_end.shares_device(*end)));
         let link = match draw.below(4) {
             0 => other.link,
-            1 | 2 => *draw.pick(&Vec::from_iter(self.links.iter().filter(is_beside))),
+            1 | 2 => *draw.pick(&Vec::from_iter(self.links.iter().filter(is_adjacent))),
             _ => draw.pick(&self.links),
         };
 
@@ -138,7 +139,7 @@ fn draw_fault(base: &Base, link: Link, at_ns: u64, draw: &mut Draw) -> Fault {
         kinds.push(format!("kind=dead-switch switch={switch} {until}"));
     }
     if near.is_on_switch {
-        // Only an outage that outlasts the recovery delay has the switches routed round it.
+        // The switches are rerouted only if the outage lasts longer than the recovery delay.
         let until = format!("until={}ns", until_ns + delay_ns);
         kinds.extend(["", "", &until, &until].map(|until| format!("kind=link-down {port} {until}")));
     } else {

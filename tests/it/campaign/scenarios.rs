@@ -21,7 +21,7 @@ impl Draw {
         choices[self.below(choices.len() as u64) as usize].clone()
     }
 
-    /// Picks one of the alternatives between bars, any of which may be empty.
+    /// Picks one of the alternatives that `|` separates. An alternative may be empty.
     pub fn one_of(&mut self, alternatives: &str) -> String {
         self.pick(&Vec::from_iter(alternatives.split('|'))).into()
     }
@@ -32,10 +32,10 @@ pub struct Base {
     pub fabric: &'static str,
     pub topology: &'static str,
     accelerators: u64,
-    /// The ports of each accelerator. In a custom topology, some may have fewer.
+    /// The number of ports on each accelerator. In a custom topology, some accelerators have fewer.
     ports: u64,
     gbps: u64,
-    /// `key=value` pairs, separated by spaces.
+    /// The scenario's `key=value` pairs, separated by spaces.
     pub settings: String,
 }
 
@@ -66,7 +66,7 @@ impl Base {
         self.fabric.starts_with("ualink")
     }
 
-    /// A port of 200G may have a single lane.
+    /// Returns whether a link can lose lanes. A 200G port may have only one lane.
     pub fn can_narrow_links(&self) -> bool {
         self.gbps > 200
     }
@@ -96,7 +96,7 @@ impl Base {
             self.add(&format!("pod.accelerators={} pod.ports={}", self.accelerators, self.ports));
         }
         self.add(&format!("pod.topology={} link.rate={}G", self.topology, self.gbps));
-        // Real bytes take several times as long to simulate.
+        // The `wire` fidelity is drawn rarely, because it takes several times as long to simulate.
         self.add(if draw.below(24) == 0 { "fidelity=wire" } else { "fidelity=flit" });
         self.add(
             &draw.one_of(
@@ -108,7 +108,8 @@ impl Base {
         ));
     }
 
-    /// Draws four accelerators with two ports at most, whose links are unequal, mixed or through joined switches.
+    /// Draws a custom topology of four accelerators with up to two ports each. It has unequal numbers of links, a mix
+    /// of direct and switched links, or links between switches.
     fn draw_links(&mut self, draw: &mut Draw) {
         let one_tier = ["0-1 to s0 x2, 2-3 to s0", "0-3 to s0, 0 to 1, 2 to 3", "0-3 to s0, 0-2 to s1"];
         let joined = ["0-1 to s0, 2-3 to s1, s0 to s1 x2", "0-1 to s0 x2, 2-3 to s1 x2, s0 to s1 x4"];
@@ -140,7 +141,7 @@ impl Base {
         }
     }
 
-    /// Most seeds have short timers, so that a short workload is still running when the pod recovers.
+    /// Draws the timers. Most seeds get short ones, so that a short workload is still running when the pod recovers.
     fn draw_timers(&mut self, draw: &mut Draw) {
         if draw.below(32) == 0 && self.settings.contains("fidelity=flit") {
             let ber = match self.fabric {

@@ -4,7 +4,7 @@ use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use serde_json::Value;
 
-use super::{assert_says, attribute, file, nested, node, number, refused, schema, sound};
+use super::{assert_says, attribute, file, nested, node, number, refused, schema, run_trace};
 use crate::{assert_near, at, scratch_file};
 
 const COMPUTE_STREAM: u64 = 7;
@@ -14,12 +14,12 @@ const ALL_GATHER: u64 = 2;
 const SEND: u64 = 5;
 const RECEIVE: u64 = 6;
 
-/// A tensor of 64 B in its own storage.
+/// Describes a tensor of 64 B that is alone in its storage.
 fn tensor(storage: u64) -> String {
     format!("[1, {storage}, 0, 16, 4, 'cuda:0']")
 }
 
-/// The inputs and outputs of an operator, each given as the items of a Python list.
+/// Encodes the inputs and outputs of an operator, each of which is given as the items of a Python list.
 fn arguments(inputs: &str, outputs: &str) -> Vec<u8> {
     let list = |field, items: &str| nested(field, &nested(1, format!("[{items}]").as_bytes()));
     [list(8, inputs), list(9, outputs)].concat()
@@ -85,7 +85,7 @@ impl Capture {
         self.host("nccl:all_reduce", inputs, "").collective_kernel(ALL_REDUCE, size)
     }
 
-    /// The record of the call with this sequence number in the default group of two ranks.
+    /// Adds the record of the call with this sequence number, in the default group of two ranks.
     fn call(&mut self, sequence: u64, operation: &str, input: &str, output: &str) -> &mut Self {
         let inputs = format!("[{input}], [{sequence}, False], ['0', 'default_pg'], 0, '{operation}', [], [], 0, 1, 2");
         self.host("record_param_comms", &inputs, output)
@@ -104,13 +104,13 @@ impl Capture {
         file(&[&[schema("1.1.1-chakra.0.0.4")], &self.nodes[..]].concat())
     }
 
-    /// Runs it on two ranks, where each small collective takes 1 ms.
+    /// Runs the capture on two ranks, with a launch cost that makes each small collective take 1 ms.
     fn run(&self, name: &str) -> Value {
-        sound(name, &[self.bytes(), self.bytes()], "software.launch=1ms")
+        run_trace(name, &[self.bytes(), self.bytes()], "software.launch=1ms")
     }
 }
 
-/// Asserts the time of a run that had no need to guess.
+/// Asserts the completion time of a run, and that the reader did not have to guess any dependency.
 #[track_caller]
 fn assert_known_micros(result: &Value, micros: u64) {
     assert_near(at(result, "completion_ns"), micros as f64 * 1e3, 0.005);
@@ -127,7 +127,7 @@ fn where_nothing_shows_a_wait_a_collective_blocks_and_the_overlapped_time_is_giv
             capture.gemm(1000, "", "").all_reduce(64 << 10, &inputs);
         }
         let ranks = vec![capture.bytes(); 4];
-        let [slow, fast] = ["100G", "800G"].map(|rate| sound("nothing-waits", &ranks, &format!("link.rate={rate}")));
+        let [slow, fast] = ["100G", "800G"].map(|rate| run_trace("nothing-waits", &ranks, &format!("link.rate={rate}")));
         for result in [&slow, &fast] {
             let all_reduce = at(result, "collectives.0.time_ns.mean");
             assert_near(at(result, "completion_ns"), 4.0 * (1e6 + all_reduce), 0.0002);
@@ -213,7 +213,7 @@ fn random_programs_with_wait_records_take_the_time_of_two_streams() {
 }
 
 #[test]
-fn a_kernel_that_was_recorded_beside_a_collective_does_not_wait_for_it() {
+fn a_kernel_that_overlapped_a_collective_in_the_recording_does_not_wait_for_it() {
     let mut capture = Capture::default();
     capture.gemm(1000, "", "").starting_at(10);
     capture.all_reduce(64, "").starting_at(1010).lasting(490);
@@ -254,7 +254,7 @@ fn a_size_that_counts_the_output_too_is_taken_from_the_input() {
 #[test]
 fn in_a_group_of_two_a_message_needs_no_peer() {
     let ranks = [SEND, RECEIVE].map(|kind| Capture::default().message_kernel(kind, 65_536, NCCL_STREAM).bytes());
-    let result = sound("pair", &ranks, "");
+    let result = run_trace("pair", &ranks, "");
     assert_eq!([at(&result, "collectives.0.count"), at(&result, "payload_bytes")], [1.0, 65_536.0]);
     assert_eq!(result["warnings"].to_string(), "[]");
 }
@@ -267,7 +267,7 @@ fn a_peer_is_the_member_of_its_group_that_the_host_names() {
     let idle = Capture::default().gemm(1, "", "").bytes();
     scratch_file("chakra/peers/t.json", r#"{"5": [1, 2, 3]}"#);
     let ranks = [idle.clone(), end("nccl:recv 0<-2", RECEIVE), idle, end("nccl:send 2->0", SEND)];
-    assert_eq!(at(&sound("peers", &ranks, ""), "payload_bytes"), 4096.0);
+    assert_eq!(at(&run_trace("peers", &ranks, ""), "payload_bytes"), 4096.0);
 }
 
 #[test]
@@ -278,7 +278,7 @@ fn one_kernel_carries_all_the_messages_of_a_batch() {
         capture.host(&format!("nccl:send {rank}->{}", (rank + 1) % 3), &tensor(2), "");
         capture.message_kernel(SEND, 64, NCCL_STREAM).gemm(100, &tensor(1), &tensor(3)).bytes()
     });
-    let result = sound("batch", &ranks, "");
+    let result = run_trace("batch", &ranks, "");
     assert_eq!([at(&result, "collectives.0.count"), at(&result, "payload_bytes")], [3.0, 3.0 * 64.0]);
     assert!(at(&result, "completion_ns") > 100e3 + at(&result, "collectives.0.time_ns.min") / 2.0);
 }
@@ -313,30 +313,30 @@ fn there_must_be_a_file_for_each_rank_that_the_capture_records() {
     capture.define_groups(r#"[{"pg_name": "0", "ranks": [], "group_size": 8}]"#);
     let rank = capture.collective_kernel(ALL_GATHER, 64).in_group("0").bytes();
     assert_says(refused("two-of-8", &vec![rank.clone(); 2]), "a job of 8 ranks, and there are 2 files");
-    assert_eq!(at(&sound("one-of-8", &[rank], ""), "collectives.0.ranks"), 8.0);
+    assert_eq!(at(&run_trace("one-of-8", &[rank], ""), "collectives.0.ranks"), 8.0);
 
     let recorded_by_calls = Capture::default().call(1, "allreduce", &tensor(1), "").all_reduce(64, "").bytes();
     assert_says(refused("three-of-2", &vec![recorded_by_calls; 3]), "a job of 2 ranks, and there are 3 files");
 }
 
 #[test]
-fn a_definition_holds_for_the_rank_that_made_it() {
+fn a_group_definition_applies_to_the_rank_that_recorded_it() {
     let ranks = ["0, 1", "0, 1", "2, 3", "2, 3"].map(|members| {
         let groups = format!(r#"[{{"pg_name": "0", "ranks": []}}, {{"pg_name": "1", "ranks": [{members}]}}]"#);
         Capture::default().define_groups(&groups).all_reduce(64, "").in_group("1").bytes()
     });
-    let result = sound("siblings", &ranks, "");
+    let result = run_trace("siblings", &ranks, "");
     assert_eq!([at(&result, "collectives.0.ranks"), at(&result, "collectives.0.count")], [2.0, 2.0]);
 }
 
 #[test]
-fn a_list_of_groups_that_was_cut_is_used_as_far_as_it_goes() {
+fn a_truncated_list_of_groups_is_used_as_far_as_it_goes() {
     let ranks = |group| {
         let groups = r#"[{"pg_name": "1", "ranks": [0, 1]}, {"pg_name": "2", "ranks": [0, "#;
         vec![Capture::default().define_groups(groups).all_reduce(64, "").in_group(group).bytes(); 2]
     };
-    assert_says(&sound("cut-after", &ranks("1"), "")["trace_notes"], "cut short in 2 files");
+    assert_says(&run_trace("cut-after", &ranks("1"), "")["trace_notes"], "cut short in 2 files");
     assert_says(refused("cut-before", &ranks("2")), "PyTorch cut the trace's own list of groups short");
     scratch_file("chakra/cut-with-file/comm_group.json", r#"{"2": [0, 1]}"#);
-    assert_eq!(at(&sound("cut-with-file", &ranks("2"), ""), "collectives.0.ranks"), 2.0);
+    assert_eq!(at(&run_trace("cut-with-file", &ranks("2"), ""), "collectives.0.ranks"), 2.0);
 }

@@ -1,4 +1,4 @@
-//! The layouts that the tests have printed, and what launchers and people do to them.
+//! The layouts that versions of nccl-tests print, and the changes that launchers and people make to their logs.
 
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
@@ -8,8 +8,8 @@ use super::writer::{H100, Log};
 use super::{MIB, accepted, all_series, assert_refused, assert_warns, times, titles, validate_all};
 use crate::{assert_near, at};
 
-/// The head of a run on four A100s, as versions before August 2022 print it.
-fn old_head() -> String {
+/// Returns the header of a run on four A100s, as versions before August 2022 print it.
+fn old_header() -> String {
     let ranks =
         (0..4).map(|rank| format!("#   Rank {rank} Pid 4{rank} on box device {rank} [0x{rank}7] A100-SXM4-40GB\n"));
     format!("# nThread 1 nGpus 1 minBytes 8 maxBytes 1024 step: 2(factor)\n{}", String::from_iter(ranks))
@@ -71,7 +71,7 @@ fn every_layout_of_the_table_gives_its_time() {
         // An excerpt has no heading.
         ("all-reduce", "400000000 100000000 float sum -1 2000.0 200.00 300.00 0 2100.0 190.48 285.71 0"),
     ];
-    let result = accepted(String::from_iter(layouts.map(|(_, table)| format!("{}{table}\n", old_head()))), "");
+    let result = accepted(String::from_iter(layouts.map(|(_, table)| format!("{}{table}\n", old_header()))), "");
     assert_eq!(titles(&result), layouts.map(|(collective, _)| format!("4 {collective} auto")));
     for series in all_series(&result) {
         assert_eq!(times(series), [(400_000_000, 2000.0)]);
@@ -86,7 +86,7 @@ fn rccl_tests_reports_the_algorithm_of_each_size() {
  4000000 1000000 float sum -1 40.00 100.00 150.00 0 40.00 100.00 150.00 0 RING LL 8
  8000000 2000000 float sum -1 80.00 100.00 150.00 0 80.00 100.00 150.00 0 MSCCL SIMPLE 8
 ";
-    let result = accepted(old_head() + table, "");
+    let result = accepted(old_header() + table, "");
     assert_eq!(times(&result["series"][0]), [(4_000_000, 40.0)]);
     assert_eq!(result["series"][0]["points"][0]["framing"], "ll");
     assert_warns(&result, &["1 of 2 rows is left out: the library used MSCCL"]);
@@ -160,7 +160,7 @@ fn a_log_that_ends_anywhere_gives_only_times_that_it_has() {
     let log = Log::new("all_reduce", 2);
     let text = log.to_string();
     let first_row = text.find("   268435456").unwrap();
-    // The row is of use once its `#wrong` is there.
+    // A row is usable once its `#wrong` column is complete.
     let usable = first_row + 85;
     for end in 0..usable {
         assert_refused(&text[..end], "", &[]);
@@ -182,15 +182,20 @@ fn a_row_that_disagrees_with_itself_is_refused() {
     assert_refused(text.replace("4000.0", "nan"), "", &["run.log:12:", "\"nan\""]);
 }
 
-/// What `-J` writes of an all-reduce on two H100s, with the given devices.
+/// Returns the JSON that `-J` writes for an all-reduce on two H100s. `hosts` names the host of each process.
 fn report(gpus_per_process: u32, hosts: &[&str]) -> Value {
-    let device = |(rank, host): (usize, &&str)| json!({"rank": rank, "group": 0, "pid": 70 + rank, "hostname": host, "device": rank, "device_info": H100});
+    let device = |(rank, host): (usize, &&str)| {
+    json!({
+        "rank": rank, "group": 0, "pid": 70 + rank, "hostname": host, "device": rank, "device_info": H100,
+    })
+    };
+    let devices = Vec::from_iter(hosts.iter().enumerate().map(device));
     let figures = json!({"time": 4000.0, "alg_bw": 268.435456, "bus_bw": 268.435456, "nwrong": 0.0});
     json!({
         "version": 1,
         "args": ["./build/all_reduce_perf", "-J", "out.json"],
         "env": ["HOME=/root"],
-        "config": {"nthreads": 1, "ngpus": gpus_per_process, "devices": Vec::from_iter(hosts.iter().enumerate().map(device))},
+        "config": {"nthreads": 1, "ngpus": gpus_per_process, "devices": devices},
         "results": [{
             "size": 1024 * MIB, "count": 256 * MIB, "type": "float", "redop": "sum", "root": "    -1",
             "out_of_place": figures, "in_place": figures,
@@ -245,7 +250,7 @@ fn the_records_of_rccl_tests_are_read_once_the_pod_is_given() {
 }
 
 #[test]
-fn a_file_without_measurements_is_told_what_it_is() {
+fn a_file_without_usable_measurements_is_refused_with_the_reason() {
     let heading = "system,gpus,collective,bytes,time_us\n";
     for (text, cause) in [
         ("", "the file is empty"),
@@ -261,7 +266,7 @@ fn a_file_without_measurements_is_told_what_it_is() {
         ("node:1:1 [0] NCCL INFO Bootstrap : Using eth0\n", "NCCL's own messages, and no table"),
         (r#"{"traceEvents": []}"#, "JSON, but not that of nccl-tests"),
         ("PK\x03\x04\0\0", "not text"),
-        (&old_head(), "ends before it has timed any size"),
+        (&old_header(), "ends before it has timed any size"),
     ] {
         assert_refused(text, "", &[cause]);
     }

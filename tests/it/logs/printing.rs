@@ -10,7 +10,7 @@ fn sweep(settings: &str, sizes: &[u64]) -> SizeSweep {
     flitwise::sweep_sizes(&scenario(settings), sizes, &Default::default()).unwrap()
 }
 
-/// The cells of the rows, as a script splits them.
+/// Splits the table's rows into cells, as a script would.
 fn rows(table: &str) -> Vec<Vec<&str>> {
     table.lines().filter(|line| !line.starts_with('#')).map(|line| line.split_whitespace().collect()).collect()
 }
@@ -30,10 +30,10 @@ fn the_table_has_the_heading_and_the_cells_of_nccl_tests() {
         let swept = sweep(&format!("pod.accelerators=4 fidelity=wire workload.collective={collective}"), &[4096]);
         let table = swept.to_string();
         let expected = Log { times: vec![(4096, 1.0)], ..Log::new(test, 4) }.to_string();
-        // The name of the test, and the three lines of the heading.
+        // These lines are the name of the test and the three lines of the heading.
         for number in [0, 9, 10, 11] {
             let line = expected.lines().nth(number).unwrap().trim_end();
-            assert!(table.lines().any(|own| own == line), "no {line:?} in\n{table}");
+            assert!(table.lines().any(|printed| printed == line), "no {line:?} in\n{table}");
         }
         let row = &rows(&table)[0];
         assert_eq!((row.len(), &row[..5], row[8]), (13, &rows(&expected)[0][..5], "0"), "{table}");

@@ -5,7 +5,7 @@ use super::{MIB, accepted, all_series, assert_refused, assert_warns, titles, val
 
 const GB200: &str = "NVIDIA GB200";
 
-/// A run on some trays of an NVL72, at a speed that only NVLink has.
+/// Returns a run on some trays of an NVL72, at a speed that only NVLink reaches.
 fn on_trays(hosts: u32, gpus_per_host: u32) -> Log {
     Log { gpu: GB200, hosts, times: vec![(1024 * MIB, 2500.0)], ..Log::new("all_reduce", gpus_per_host) }
 }
@@ -18,7 +18,7 @@ fn ranks_on_several_hosts_are_refused_on_any_pod() {
         for settings in ["", "pod.preset=dgx-h100", "pod.fabric=ualink"] {
             assert_refused(&log, settings, &[&cause]);
         }
-        // Containers often have one name, and still no two ranks share a GPU.
+        // Containers often share one host name. The hosts still show, because no two ranks can share a GPU.
         let renamed = (0..hosts).fold(log.to_string(), |text, host| text.replace(&format!("node-{host}"), "localhost"));
         assert_refused(renamed, "", &[&cause]);
     }
@@ -89,7 +89,7 @@ fn busbw_over_algbw_is_checked_against_the_ranks() {
 }
 
 #[test]
-fn copies_of_the_test_that_never_met_are_refused() {
+fn separate_copies_of_the_test_are_refused() {
     let alone = Log::new("all_reduce", 1).to_string();
     assert_refused(&alone, "", &["one rank", "MPI=1"]);
     let copies = Log::new("all_reduce", 2).to_string().replace("Rank  1", "Rank  0");
@@ -97,7 +97,7 @@ fn copies_of_the_test_that_never_met_are_refused() {
 }
 
 #[test]
-fn a_gpu_without_one_preset_is_told_which_there_are() {
+fn a_gpu_without_exactly_one_preset_is_refused_with_the_candidates() {
     let on = |gpu| Log { gpu, ..Log::new("all_reduce", 2) };
     assert_refused(on("Tesla V100-SXM2-32GB"), "", &["pod.preset=dgx-1-v100", "pod.preset=dgx-2"]);
     assert_refused(on("Tesla P100-SXM2-16GB"), "", &["pod.preset=dgx-1-p100"]);

@@ -6,12 +6,12 @@ use super::writer::Log;
 use super::{MIB, accepted, all_series, assert_refused, assert_warns, times, titles};
 use crate::{assert_near, at, scenario};
 
-/// An all-reduce large enough for NCCL to choose NVLS by itself.
+/// Returns an all-reduce that is large enough for NCCL to choose NVLS by itself.
 fn large() -> Log {
     Log { times: vec![(8192 * MIB, 31000.0)], ..Log::new("all_reduce", 8) }
 }
 
-/// A field of the first point of each series.
+/// Returns one field of the first point of each series.
 fn simulated<'a>(result: &'a Value, field: &str) -> Vec<&'a str> {
     all_series(result).iter().map(|series| series["points"][0][field].as_str().unwrap()).collect()
 }
@@ -30,7 +30,7 @@ fn the_algorithm_is_the_one_that_the_log_shows() {
         Log { data_type: "int8", ..large() }.to_string(),
         format!("$ mpirun -np 8 -x NCCL_ALGO=Ring ./all_reduce_perf\n{}", large()),
     ];
-    // No run leaves its setting to the next, until a variable is exported.
+    // A setting applies only to its own run, unless the variable is exported.
     let text = format!("{}{}NCCL_ALGO: Ring\n{}{}", rings.concat(), large(), large(), large());
     let result = accepted(text, "");
     assert_eq!(simulated(&result, "algorithm"), [&["ring"; 8][..], &["in-network", "ring", "ring"]].concat());
@@ -100,7 +100,7 @@ fn a_setting_that_the_model_cannot_follow_is_refused_at_its_line() {
 }
 
 #[test]
-fn calls_that_were_not_single_get_a_warning_and_no_say_in_a_fit_of_small_sizes() {
+fn calls_that_were_not_timed_singly_draw_a_warning_and_are_not_fitted() {
     let plain = Log { times: vec![(1024, 2.0)], ..Log::new("all_reduce", 2) }.to_string();
     let aggregated = plain.replace("agg iters: 1", "agg iters: 20");
     let graph = plain.replace("graph: 0", "graph: 10");
@@ -148,7 +148,7 @@ fn rows_that_failed_their_check_are_left_out() {
 }
 
 #[test]
-fn every_launcher_s_way_of_setting_a_variable_is_followed() {
+fn every_launchers_way_of_setting_a_variable_is_followed() {
     for launcher in [
         "srun --export=ALL,NCCL_ALGO=Ring,NCCL_DEBUG=WARN",
         "mpiexec -genv NCCL_ALGO Ring",
@@ -167,7 +167,7 @@ fn every_launcher_s_way_of_setting_a_variable_is_followed() {
 }
 
 #[test]
-fn a_run_at_the_speed_of_pcie_is_doubted_and_not_fitted() {
+fn a_run_at_the_speed_of_pcie_draws_a_warning_and_is_not_fitted() {
     let slow = Log { times: vec![(8192 * MIB, 620_000.0)], ..large() }.to_string();
     assert_warns(&accepted(&slow, ""), &["probably did not cross NVLink"]);
     let error =

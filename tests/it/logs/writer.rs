@@ -1,4 +1,4 @@
-//! Writes logs as nccl-tests does. The arithmetic is that of its `doc/PERFORMANCE.md`, and none of it is flitwise's.
+//! Writes logs as nccl-tests does. The arithmetic follows its `doc/PERFORMANCE.md`, and shares no code with flitwise.
 
 use std::fmt::{self, Display};
 
@@ -13,22 +13,22 @@ pub struct Log {
     pub test: &'static str,
     /// Whether the run prints that name, as versions from 2025 do.
     pub is_named: bool,
-    /// Whether it checks its results, which `-c 0` turns off.
+    /// Whether the run checks its results, which `-c 0` turns off.
     pub is_checked: bool,
     pub gpu: &'static str,
     pub hosts: u32,
     pub gpus_per_host: u32,
-    /// The communicators that `NCCL_TESTS_SPLIT=MOD` makes.
+    /// The number of communicators that `NCCL_TESTS_SPLIT=MOD` makes.
     pub groups: u32,
-    /// What NCCL prints while it starts.
+    /// The messages that NCCL prints while it starts.
     pub messages: Vec<String>,
     pub data_type: &'static str,
-    /// Bytes and microseconds.
+    /// The size in bytes and the time in microseconds of each row.
     pub times: Vec<(u64, f64)>,
 }
 
 impl Log {
-    /// A run on the H100s of one host.
+    /// Creates a run on the H100s of one host.
     pub fn new(test: &'static str, gpus: u32) -> Self {
         Self {
             test,
@@ -74,7 +74,7 @@ impl Log {
         let element = if self.data_type == "int8" { 1 } else { 4 };
         let count = size / element / u64::from(shares);
         write!(f, "{size:12}  {count:12}  {:>8}  {operator:>6}  {root:6}", self.data_type)?;
-        // In place the call is a little slower, so that reading the wrong columns shows.
+        // The in-place call is a little slower, so that a reader that takes the wrong columns is caught.
         let check = if self.is_checked { "0" } else { "N/A" };
         let in_place_check = if matches!(self.test, "alltoall" | "sendrecv") { "N/A" } else { check };
         for (micros, check) in [(micros, check), (micros + 7.0, in_place_check)] {

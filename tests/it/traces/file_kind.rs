@@ -1,4 +1,4 @@
-//! A file that a command cannot take is told what it is, and what to do with it.
+//! When a command cannot use a file, its error says what kind of file it is and what to do with it.
 
 use std::io::Write;
 

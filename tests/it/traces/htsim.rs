@@ -1,4 +1,4 @@
-//! What htsim's programs make of a connection matrix.
+//! Connection matrices, which are read as htsim's programs read them.
 
 use super::{outcome, warnings};
 use crate::{assert_near, at};
@@ -14,14 +14,14 @@ fn a_matrix_of_messages_starts_them_in_microseconds() {
 
 #[test]
 fn start_times_that_suit_the_other_unit_draw_a_warning() {
-    let doubt = |options: &str, settings: &str| {
+    let warnings_for = |options: &str, settings: &str| {
         warnings(
             &outcome("unit.cm", &format!("Nodes 2\nConnections 1\n0->1 id 1 {options} size 64"), settings).unwrap(),
         )
     };
-    assert!(doubt("start 16", "").contains("`workload.start_unit = \"us\"`"));
-    assert!(doubt("msg start 16000000", "").contains("`workload.start_unit = \"ps\"`"));
-    assert_eq!(doubt("start 16", "workload.start_unit=ps") + &doubt("start 16000000", ""), "");
+    assert!(warnings_for("start 16", "").contains("`workload.start_unit = \"us\"`"));
+    assert!(warnings_for("msg start 16000000", "").contains("`workload.start_unit = \"ps\"`"));
+    assert_eq!(warnings_for("start 16", "workload.start_unit=ps") + &warnings_for("start 16000000", ""), "");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{assert_near, at, scratch_file};
 
-/// Imports two files, and runs a small all-reduce on what that prints. Gives the result and the import's warnings.
+/// Imports two files, and runs a small all-reduce on the imported scenario. Returns the result and the import's warnings.
 fn import_and_run(folder: &str, network: &str, system: &str) -> Result<(Value, String), String> {
     let files = [("system.json", system), ("network.yml", network)];
     let paths = files.map(|(name, text)| scratch_file(&format!("import-{folder}/{name}"), text));
@@ -75,9 +75,9 @@ fn what_no_pod_can_match_is_refused_at_its_line() {
         (network("Switch", 4, 50, 500), "{\n\"endpoint-delay\": -1}", "system.json:2", "cannot be -1"),
         (network("Switch", 4, 50, 500).replacen(']', "", 1), "{}", "network.yml:2", "not valid YAML"),
     ];
-    for (network, system, place, cause) in cases {
+    for (network, system, location, cause) in cases {
         let error = import_and_run("refused", &network, system).unwrap_err();
-        assert!(error.contains(place) && error.contains(cause), "{error}");
+        assert!(error.contains(location) && error.contains(cause), "{error}");
     }
 }
 
@@ -89,7 +89,7 @@ fn ports_are_chosen_so_that_they_fit_on_an_accelerator() {
 }
 
 #[test]
-fn whatever_is_printed_runs() {
+fn random_imports_give_scenarios_that_run() {
     let mut random = SplitMix64::seed_from_u64(16);
     let mut pick = |choices: &[&'static str], count: usize| {
         Vec::from_iter((0..count).map(|_| choices[random.next_u64() as usize % choices.len()])).join(", ")

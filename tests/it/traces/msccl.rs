@@ -3,7 +3,7 @@
 use super::{outcome, warnings};
 use crate::at;
 
-/// An all-reduce of two ranks. Each sums one chunk as it comes, and a third thread block stores it.
+/// Returns an all-reduce of two ranks. Each rank sums one chunk as it arrives, and another thread block stores the sum.
 fn pair() -> String {
     let step = |number, kind, from: String, to: String, after: i32| {
         let ((srcbuf, srcoff), (dstbuf, dstoff)) = (from.split_at(1), to.split_at(1));
@@ -11,16 +11,16 @@ fn pair() -> String {
             r#"<step s="{number}" type="{kind}" srcbuf="{srcbuf}" srcoff="{srcoff}" dstbuf="{dstbuf}" dstoff="{dstoff}" cnt="1" depid="{after}" deps="1"/>"#
         )
     };
-    let gpu = |own: u32| {
-        let (mine, theirs) = (|buffer| format!("{buffer}{own}"), |buffer| format!("{buffer}{}", 1 - own));
+    let gpu = |rank: u32| {
+        let (mine, theirs) = (|buffer| format!("{buffer}{rank}"), |buffer| format!("{buffer}{}", 1 - rank));
         let exchange = [
             step(0, "s", theirs("i"), "o-1".into(), -1),
             step(1, "rrcs", mine("i"), "s0".into(), -1),
             step(2, "r", "i-1".into(), theirs("o"), -1),
         ];
         format!(
-            "<gpu id=\"{own}\" s_chunks=\"1\">\n<tb id=\"0\" send=\"{0}\" recv=\"{0}\" chan=\"0\">\n{1}\n</tb>\n<tb id=\"1\" send=\"-1\" recv=\"-1\" chan=\"0\">\n{2}\n</tb></gpu>\n",
-            1 - own,
+            "<gpu id=\"{rank}\" s_chunks=\"1\">\n<tb id=\"0\" send=\"{0}\" recv=\"{0}\" chan=\"0\">\n{1}\n</tb>\n<tb id=\"1\" send=\"-1\" recv=\"-1\" chan=\"0\">\n{2}\n</tb></gpu>\n",
+            1 - rank,
             exchange.join("\n"),
             step(0, "cpy", "s0".into(), mine("o"), 0)
         )
@@ -63,32 +63,33 @@ fn a_wrong_msccl_schedule_is_refused_at_its_line() {
         (("allreduce", "custom"), ":2:", "cannot be checked"),
         (("</algo>", ""), ":", "not XML"),
     ];
-    for ((old, new), place, cause) in cases {
+    for ((old, new), location, cause) in cases {
         let error = outcome("bad.xml", &pair().replacen(old, new, 1), "").unwrap_err();
-        assert!(error.contains(place) && error.contains(cause), "{error}");
+        assert!(error.contains(location) && error.contains(cause), "{error}");
     }
 }
 
-/// An all-gather of two ranks. `body` gives the children of a rank's `<gpu>`, from its number and its peer's.
+/// Returns an all-gather of two ranks. `body` builds the children of a rank's `<gpu>` from its number and its peer's.
 fn all_gather(placement: &str, body: impl Fn(u32, u32) -> String) -> String {
-    let gpu = |own: u32| format!("<gpu id=\"{own}\" i_chunks=\"1\" o_chunks=\"2\">\n{}\n</gpu>", body(own, 1 - own));
+    let gpu = |rank: u32| format!("<gpu id=\"{rank}\" i_chunks=\"1\" o_chunks=\"2\">\n{}\n</gpu>", body(rank, 1 - rank));
     format!("<algo nchunksperloop=\"2\" ngpus=\"2\" coll=\"allgather\" {placement}>\n{}\n{}\n</algo>", gpu(0), gpu(1))
 }
 
-/// A thread block that sends the rank's own chunk of the output, and receives its peer's. `wait` is the send's dependency.
-fn exchange(own: u32, peer: u32, wait: &str) -> String {
+/// Returns a thread block that sends the rank's own chunk of the output and receives its peer's. `wait` is the send's
+/// dependency.
+fn exchange(rank: u32, peer: u32, wait: &str) -> String {
     format!(
         r#"<tb id="0" send="{peer}" recv="{peer}" chan="0">
-        <step s="0" type="s" srcbuf="o" srcoff="{own}" cnt="1" {wait} hasdep="0"/>
+        <step s="0" type="s" srcbuf="o" srcoff="{rank}" cnt="1" {wait} hasdep="0"/>
         <step s="1" type="r" dstbuf="o" dstoff="{peer}" cnt="1" hasdep="0"/></tb>"#
     )
 }
 
-/// A thread block with no channel. It copies the input to the output, and then takes an empty step.
-fn local_copy(own: u32, [copy_signals, empty_step_signals]: [u8; 2]) -> String {
+/// Returns a thread block with no channel, which copies the input to the output and then takes an empty step.
+fn local_copy(rank: u32, [copy_signals, empty_step_signals]: [u8; 2]) -> String {
     format!(
         r#"<tb id="1" send="-1" recv="-1" chan="-1">
-        <step s="0" type="cpy" srcbuf="i" srcoff="0" dstbuf="o" dstoff="{own}" cnt="1" hasdep="{copy_signals}"/>
+        <step s="0" type="cpy" srcbuf="i" srcoff="0" dstbuf="o" dstoff="{rank}" cnt="1" hasdep="{copy_signals}"/>
         <step s="1" type="nop" hasdep="{empty_step_signals}"/></tb>"#
     )
 }
@@ -102,19 +103,19 @@ fn assert_gathers_a_mebibyte(name: &str, text: &str) {
 
 #[test]
 fn copy_elements_fill_the_output_before_the_schedule_starts() {
-    let with_copy = |own, peer| format!("<copy i_off=\"0\" o_off=\"{own}\"/>\n{}", exchange(own, peer, ""));
+    let with_copy = |rank, peer| format!("<copy i_off=\"0\" o_off=\"{rank}\"/>\n{}", exchange(rank, peer, ""));
     for placement in ["inplace=\"1\"", "inplace=\"0\""] {
         assert_gathers_a_mebibyte("copy.xml", &all_gather(placement, with_copy));
     }
-    let without = all_gather("inplace=\"0\"", |own, peer| exchange(own, peer, ""));
+    let without = all_gather("inplace=\"0\"", |rank, peer| exchange(rank, peer, ""));
     assert!(outcome("copy.xml", &without, "").unwrap_err().contains("is not a correct all-gather"));
 }
 
 #[test]
 fn a_step_is_signalled_only_through_hasdep() {
     let file = |signals: [u8; 2]| {
-        all_gather("inplace=\"0\"", |own, peer| {
-            exchange(own, peer, "depid=\"1\" deps=\"0\"") + &local_copy(own, signals)
+        all_gather("inplace=\"0\"", |rank, peer| {
+            exchange(rank, peer, "depid=\"1\" deps=\"0\"") + &local_copy(rank, signals)
         })
     };
     assert_gathers_a_mebibyte("hasdep.xml", &file([1, 0]));

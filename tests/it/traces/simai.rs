@@ -21,7 +21,8 @@ fn simai_waits_for_every_collective_but_those_of_weights() {
         );
         at(&result.unwrap(), "completion_ns")
     };
-    // Each collective takes two steps and a crossing. The two of weights run in turn, beside the last 6 us of compute.
+    // Each collective takes two steps and a one-way trip. The two weight collectives run in turn, and overlap with the
+    // last 6 us of compute.
     let once = with("", "");
     assert_near(once, 57_500.0 + 4.0 * 1_000_450.0, 0.0003);
     assert_near(with("checkpoints: 1 0 checkpoint_initiates: 1 1", "") - once, 1000.0 + 1_000_450.0, 0.001);
@@ -29,7 +30,7 @@ fn simai_waits_for_every_collective_but_those_of_weights() {
 }
 
 #[test]
-fn threads_change_nothing_of_a_trace() {
+fn a_trace_gives_the_same_result_on_one_two_or_three_threads() {
     let rows = "\n2\na -1 900 ALLGATHER 65536 500 ALLTOALL_EP 20480 70 ALLREDUCE 30720 1\nb -1 1 ALLREDUCE 4096 1 NONE 0 1 NONE 0 1";
     let mut scenario = crate::scenario("fidelity=flit pod.accelerators=12 pod.ports=2");
     scenario.set("workload.path", scratch_file("threads.txt", format!("{HEADER}{rows}")).to_str().unwrap()).unwrap();
@@ -69,13 +70,13 @@ fn bad_simai_text_is_refused_at_its_line() {
         (format!("{HEADER} pp: 5\n1\n{row}"), "workload.path", "tp x pp = 10, and 12 ranks"),
         (format!("MODEL\n1\n{}", row.replace("ALLREDUCE", "ALLTOALL_EP")), ":3:", "`ep:`"),
     ];
-    for (text, place, cause) in cases {
+    for (text, location, cause) in cases {
         let error = outcome("bad.txt", &text, "").unwrap_err();
-        assert!(error.contains(place) && error.contains(cause), "{error}");
+        assert!(error.contains(location) && error.contains(cause), "{error}");
     }
 }
 
-/// The ranks of a group, the count over all groups and the size of each kind of collective, in ascending order.
+/// Lists each kind of collective in ascending order, as the ranks of a group, the count over all groups and the size.
 fn calls(result: &Value) -> Vec<[u64; 3]> {
     let figures = |call: &Value| ["ranks", "count", "size_bytes"].map(|field| at(call, field) as u64);
     let mut calls = Vec::from_iter(result["collectives"].as_array().unwrap().iter().map(figures));
@@ -83,8 +84,8 @@ fn calls(result: &Value) -> Vec<[u64; 3]> {
     calls
 }
 
-/// A row whose passes compute for these milliseconds. The passes that `communicating` marks have a tiny all-reduce, and the
-/// delay after it stands for a collective of `collective_ms`.
+/// Builds a row whose three passes compute for `compute_ms`. The passes that `communicating` marks have a tiny
+/// all-reduce, and the delay after it stands for a collective of `collective_ms`.
 fn row(compute_ms: [u64; 3], communicating: [bool; 3], collective_ms: u64) -> String {
     let mut row = String::from("layer -1");
     for (ms, communicates) in compute_ms.into_iter().zip(communicating) {
@@ -93,7 +94,7 @@ fn row(compute_ms: [u64; 3], communicating: [bool; 3], collective_ms: u64) -> St
     format!("{row} {}", collective_ms * 1_000_000)
 }
 
-/// The time of a workload on four ranks, to the nearest millisecond.
+/// Returns the time of a workload on four ranks, to the nearest millisecond.
 fn milliseconds(name: &str, header: &str, rows: &[String]) -> u64 {
     let text = format!("{header}\n{}\n{}", rows.len(), rows.join("\n"));
     (at(&outcome(name, &text, "pod.accelerators=4").unwrap(), "completion_ns") / 1e6).round() as u64
@@ -115,7 +116,7 @@ fn data_parallelism_starts_a_weight_gradients_collective_before_the_input_gradie
 }
 
 #[test]
-fn model_parallelism_runs_an_input_gradients_collective_beside_the_weight_gradient() {
+fn model_parallelism_overlaps_an_input_gradients_collective_with_the_weight_gradient() {
     for header in ["MODEL", "HYBRID_DATA_MODEL"] {
         let time = |rows: &[String]| milliseconds("model.txt", header, rows);
         let first = row([0, 0, 64], SILENT, 0);
@@ -146,7 +147,7 @@ fn recomputation_stops_before_the_row_that_asks_for_it() {
     assert_eq!(time("checkpoints: 2 0 1 checkpoint_initiates: 1 2"), 31 + 2 + 4);
 }
 
-/// Each schedule as a recurrence over the rows, which shares nothing with the graph that the reader builds.
+/// The expected time of each schedule is a recurrence over the rows, which shares no code with the reader's graph.
 #[test]
 fn random_workloads_take_the_time_of_their_recurrence() {
     let mut random = SplitMix64::seed_from_u64(16);
