@@ -10,7 +10,8 @@ local function text_of(field)
   return found and tostring(found.value) or ""
 end
 
--- Returns bits high:low of the little-endian number that starts at byte `at`, counted from 0. It is exact up to 46 bits.
+-- Returns bits high:low of the little-endian number that starts at byte `at`, counted from 0.
+-- The result is exact for up to 46 bits.
 local function bits(bytes, at, high, low)
   local number = 0
   for index = math.floor(high / 8), math.floor(low / 8), -1 do
@@ -63,8 +64,8 @@ local tl, tl_fields = protocol("ualink_tl", "UALink Transaction Layer", {
   string = "lower upper field command",
   hex64 = "addr",
   hex32 = "cmd attr metadata message",
-  uint32 = [[vchan asi tag pool len srcaccid dstaccid cload cway numbeats offset status read last req_cmd rsp_cmd req_data
-    rsp_data req_cmd_account rsp_cmd_account req_data_account rsp_data_account]],
+  uint32 = [[vchan asi tag pool len srcaccid dstaccid cload cway numbeats offset status read last req_cmd rsp_cmd
+    req_data rsp_data req_cmd_account rsp_cmd_account req_data_account rsp_data_account]],
 })
 
 -- Each FTYPE's name, size in sectors and bit fields. A credit account is 0 to 3 for the pool, and 4 to 7 for a VC.

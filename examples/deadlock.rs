@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use flitwise::program::{Atomic, Cmp, Fault, Pe};
 
 async fn gather(pe: Pe) -> Result<(), Fault> {
-    let (arrived, go) = (pe.alloc::<u32>(1)?, pe.alloc::<u32>(1)?);
+    let arrived = pe.alloc::<u32>(1)?;
+    let go = pe.alloc::<u32>(1)?;
     if pe.id() == 0 {
         pe.wait_until(arrived, Cmp::Eq, pe.accelerators() as u32).await?;
         for peer in 1..pe.accelerators() {

@@ -19,16 +19,18 @@ fn contents(owner: usize, page: usize) -> f32 {
 
 /// What one accelerator measured.
 struct Gathered {
-loads_ns: f64,
-copies_ns: f64,
-wrong_pages: usize,
+    loads_ns: f64,
+    copies_ns: f64,
+    wrong_pages: usize,
 }
 
 async fn gather(pe: Pe) -> Result<Gathered, Fault> {
-    let (id, count) = (pe.id(), pe.accelerators());
-    let (pool, sequence) =
-        (pe.alloc_private::<f32>(POOL_PAGES * PAGE)?, pe.alloc_private::<f32>(SEQUENCE_PAGES * PAGE)?);
-    let (addresses, page) = (pe.alloc::<u64>(count)?, |number: usize| number * PAGE..(number + 1) * PAGE);
+    let id = pe.id();
+    let count = pe.accelerators();
+    let pool = pe.alloc_private::<f32>(POOL_PAGES * PAGE)?;
+    let sequence = pe.alloc_private::<f32>(SEQUENCE_PAGES * PAGE)?;
+    let addresses = pe.alloc::<u64>(count)?;
+    let page = |number: usize| number * PAGE..(number + 1) * PAGE;
     for number in 0..POOL_PAGES {
         pe.put(pool.slice(page(number)).on(id), &[contents(id, number); PAGE]).await?;
     }
@@ -48,8 +50,9 @@ async fn gather(pe: Pe) -> Result<Gathered, Fault> {
         |&(owner, number): &(usize, usize), found: &[f32]| usize::from(found != [contents(owner, number); PAGE]);
 
     // Every load starts before the first is awaited.
-    let (start, loads, mut wrong) =
-        (pe.now_ns(), table.iter().map(|entry| pe.get(source(entry))).collect::<Vec<_>>(), 0);
+    let start = pe.now_ns();
+    let loads = table.iter().map(|entry| pe.get(source(entry))).collect::<Vec<_>>();
+    let mut wrong = 0;
     for (entry, load) in table.iter().zip(loads) {
         wrong += is_wrong(entry, &load.await?);
     }

@@ -16,7 +16,9 @@ TURNS = 20
 async def take_turns(pe: flitwise.Pe) -> int:
     """Adds to a counter on accelerator 0, under a ticket lock."""
     words = pe.alloc(3).on(0)
-    tickets, serving, counter = words[0], words[1], words[2]
+    tickets = words[0]
+    serving = words[1]
+    counter = words[2]
     for _ in range(TURNS):
         ticket = await pe.atomic_fetch(tickets, "add", 1)
         while await pe.load(serving) != ticket:

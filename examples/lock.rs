@@ -10,14 +10,15 @@ const TURNS: u64 = 20;
 
 /// What one accelerator measured.
 struct Counted {
-/// The time at which it finished its turns under the lock.
-locked_ns: f64,
-/// The final values of the locked counter and of the atomic counter.
-counts: Vec<u64>,
+    /// The time at which it finished its turns under the lock.
+    locked_ns: f64,
+    /// The final values of the locked counter and of the atomic counter.
+    counts: Vec<u64>,
 }
 
 async fn count(pe: Pe) -> Result<Counted, Fault> {
-    let (next_ticket, serving) = (pe.alloc::<u64>(1)?.on(0), pe.alloc::<u64>(1)?.on(0));
+    let next_ticket = pe.alloc::<u64>(1)?.on(0);
+    let serving = pe.alloc::<u64>(1)?.on(0);
     let counts = pe.alloc::<u64>(2)?.on(0);
     for _ in 0..TURNS {
         let ticket = pe.atomic_fetch(next_ticket, Atomic::Add(1)).await?;

@@ -12,15 +12,17 @@ const WORDS: usize = 128;
 
 /// What one accelerator measured.
 struct Rounds {
-/// The mean time of one round trip.
-round_ns: f64,
-/// The number of messages that had fully arrived when their signal did.
-whole: u64,
+    /// The mean time of one round trip.
+    round_ns: f64,
+    /// The number of messages that had fully arrived when their signal did.
+    whole: u64,
 }
 
 async fn ping_pong(pe: Pe) -> Result<Rounds, Fault> {
-    let (message, arrived) = (pe.alloc::<u64>(WORDS)?, pe.alloc::<u64>(1)?);
-    let (other, mut checks) = (pe.id() ^ 1, Vec::new());
+    let message = pe.alloc::<u64>(WORDS)?;
+    let arrived = pe.alloc::<u64>(1)?;
+    let other = pe.id() ^ 1;
+    let mut checks = Vec::new();
     let send = |round| pe.put_signal(message.on(other), &[round; WORDS], arrived.on(other), Atomic::Swap(round));
     for round in 1..=ROUNDS {
         if pe.id().is_multiple_of(2) {
@@ -33,7 +35,8 @@ async fn ping_pong(pe: Pe) -> Result<Rounds, Fault> {
             send(round).await?;
         }
     }
-    let (round_ns, mut whole) = (pe.now_ns() / ROUNDS as f64, 0);
+    let round_ns = pe.now_ns() / ROUNDS as f64;
+    let mut whole = 0;
     for (round, read) in checks {
         whole += u64::from(read.await? == [round; WORDS]);
     }

@@ -15,8 +15,9 @@ const WORDS: usize = 512;
 
 /// Runs the producer on accelerator 0 and the consumer on 1. The consumer returns the sum of all words that it took.
 async fn queue(pe: Pe) -> Result<u64, Fault> {
-    let (ring, filled, taken) =
-        (pe.alloc::<u64>(SLOTS as usize * WORDS)?, pe.alloc::<u64>(SLOTS as usize)?, pe.alloc(1)?);
+    let ring = pe.alloc::<u64>(SLOTS as usize * WORDS)?;
+    let filled = pe.alloc::<u64>(SLOTS as usize)?;
+    let taken = pe.alloc(1)?;
     let mut sum = 0;
     for item in 1..=ITEMS {
         let slot = (item % SLOTS) as usize;

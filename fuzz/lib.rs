@@ -26,7 +26,9 @@ pub fn describe(scenario: Result<Scenario, Error>) {
 /// Builds a scenario in which each of `keys` names a file.
 pub fn with_files(keys: &[(&str, PathBuf)]) -> Result<Scenario, Error> {
     let mut scenario = Scenario::default();
-    keys.iter().try_for_each(|(key, path)| scenario.set(key, &path.to_string_lossy()))?;
+    for (key, path) in keys {
+        scenario.set(key, &path.to_string_lossy())?;
+    }
     Ok(scenario)
 }
 

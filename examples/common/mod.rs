@@ -15,7 +15,8 @@ pub fn on_every_fabric<R: Send + 'static, F: Future<Output = Result<R, Fault>> +
     summary: impl Fn(&[R]) -> String,
 ) -> ExitCode {
     let run_all = || -> Result<ExitCode, Box<dyn Error>> {
-        let (mut scenario, mut status) = (Scenario::parse(settings)?, ExitCode::SUCCESS);
+        let mut scenario = Scenario::parse(settings)?;
+        let mut status = ExitCode::SUCCESS;
         let mut fabrics: Vec<String> = flitwise::fabrics().map(String::from).collect();
         for argument in std::env::args().skip(1) {
             match argument.split_once('=').ok_or("write each argument as KEY=VALUE")? {
@@ -28,10 +29,10 @@ pub fn on_every_fabric<R: Send + 'static, F: Future<Output = Result<R, Fault>> +
             let execution = flitwise::run_program(&scenario, &Options::default(), &program)?;
             let run = execution.run();
             for warning in run.warnings() {
-            eprintln!("warning: {warning}");
+                eprintln!("warning: {warning}");
             }
             for problem in run.problems() {
-            eprintln!("error: {fabric}: {problem}");
+                eprintln!("error: {fabric}: {problem}");
             }
             match execution.results().filter(|_| run.problems().is_empty()) {
                 Some(results) => println!("{fabric:12}{:10.2} us   {}", run.completion_ns() / 1e3, summary(results)),

@@ -19,12 +19,14 @@ FULL_RATE = (0x7A120100).to_bytes(4, "little")
 
 @cocotb.test(timeout_time=100, timeout_unit="us")
 async def writes_arrive(dut: Any) -> None:
-    near, far = verify.Partner("ualink-tl", 1), verify.Partner("ualink-tl", 2)
+    near = verify.Partner("ualink-tl", 1)
+    far = verify.Partner("ualink-tl", 2)
     checker = verify.Monitor("ualink-dl", start="reset")
     scoreboard = Scoreboard[verify.Unit]()
 
     Clock(dut.clk, 1, "ns").start()
-    dut.rst.value, dut.rx_last_seq.value = 1, 511
+    dut.rst.value = 1
+    dut.rx_last_seq.value = 511
     await ClockCycles(dut.clk, 2)
     dut.rst.value = 0
 

@@ -7,7 +7,7 @@
 mod aiming;
 mod scenarios;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -43,6 +43,8 @@ struct Trial {
     /// The settings of the last run, which has all the faults.
     settings: String,
     coverage: Coverage,
+    /// The counters of the last run.
+    counters: Value,
 }
 
 /// Counts the seeds that reached each situation, to show that the campaign exercises recovery.
@@ -110,7 +112,7 @@ impl Case {
     }
 }
 
-/// Reads a counter that only some fabrics have. The last test of this file checks the names in `DAMAGE_COUNTERS`.
+/// Reads a counter that only some fabrics have. The campaign checks that each of `DAMAGE_COUNTERS` exists.
 fn counter_or_zero(result: &Value, name: &str) -> u64 {
     result["counters"][name].as_u64().unwrap_or(0)
 }
@@ -173,13 +175,20 @@ impl SingleFaultRun {
             with_failures: (at(&result, "operations.failed") > 0.0).into(),
             with_late_responses: (counter_or_zero(&result, "late_responses") > 0).into(),
         };
-        Ok(Trial { fabric: self.base.fabric, topology: self.base.topology, settings: case.settings, coverage })
+        Ok(Trial {
+            fabric: self.base.fabric,
+            topology: self.base.topology,
+            settings: case.settings,
+            coverage,
+            counters: result["counters"].clone(),
+        })
     }
 }
 
 /// Returns the settings of scenario `number`, with its first fault and the later faults of its first seed.
 pub fn settings(number: u64) -> String {
-    let trial = SingleFaultRun::draw(number).and_then(|single_fault| single_fault.try_seed(number * SEEDS_PER_SCENARIO));
+    let trial =
+        SingleFaultRun::draw(number).and_then(|single_fault| single_fault.try_seed(number * SEEDS_PER_SCENARIO));
     trial.unwrap_or_else(|problem| panic!("{problem}")).settings
 }
 
@@ -193,7 +202,8 @@ fn try_seeds(seeds: &Range<u64>) -> Vec<Trial> {
             let single_fault = SingleFaultRun::draw(number);
             let first = number * SEEDS_PER_SCENARIO;
             for seed in (first..first + SEEDS_PER_SCENARIO).filter(|seed| seeds.contains(seed)) {
-                match single_fault.as_ref().map_err(String::clone).and_then(|single_fault| single_fault.try_seed(seed)) {
+                match single_fault.as_ref().map_err(String::clone).and_then(|single_fault| single_fault.try_seed(seed))
+                {
                     Ok(trial) => trials.push(trial),
                     Err(problem) => println!("FLITWISE_CAMPAIGN={seed}..{}\n{problem}\n", seed + 1),
                 }
@@ -231,11 +241,16 @@ fn no_fault_makes_a_fabric_hang_or_silently_lose_duplicate_or_corrupt_data() {
     if total.seeds >= 2000 {
         // There are six fabrics and four topologies, but the two UALink fabrics have no second tier.
         assert_eq!(by_pod.len(), 6 * 4 - 2);
+        for name in DAMAGE_COUNTERS {
+            assert!(trials.iter().any(|trial| trial.counters[name].is_u64()), "no run reports the counter {name}");
+        }
         for (pod, coverage) in &by_pod {
             assert!(coverage.overlapped > coverage.seeds / 8, "{pod:?}");
         }
-        assert!(total.hit > total.seeds * 3 / 4 && total.overlapped > total.seeds * 2 / 5);
-        assert!(total.hit_after_recovery > total.seeds / 50 && total.with_late_responses > total.seeds / 100);
+        assert!(total.hit > total.seeds * 3 / 4);
+        assert!(total.overlapped > total.seeds * 2 / 5);
+        assert!(total.hit_after_recovery > total.seeds / 50);
+        assert!(total.with_late_responses > total.seeds / 100);
         assert!((total.seeds / 5..total.seeds * 9 / 10).contains(&total.with_failures));
     }
 }
@@ -243,7 +258,6 @@ fn no_fault_makes_a_fabric_hang_or_silently_lose_duplicate_or_corrupt_data() {
 /// Merely configuring a fault changes how a link is simulated, and `affected_traffic` must not count that change.
 #[test]
 fn a_fault_that_comes_after_the_traffic_does_not_count_as_affecting_it() {
-    let mut reported_counters = BTreeSet::new();
     for seed in 0..60 {
         let base = Base::draw(seed, &mut Draw::new(seed));
         let mut case = Case::new(&base.settings);
@@ -251,9 +265,5 @@ fn a_fault_that_comes_after_the_traffic_does_not_count_as_affecting_it() {
         case.add_fault(1, "kind=link-down accelerator=0 at=1s");
         let (_, after) = case.run().unwrap();
         assert!(!affected_traffic(&before, &after), "{}", base.settings);
-    reported_counters.extend(after["counters"].as_object().unwrap().keys().cloned());
-    }
-    for name in DAMAGE_COUNTERS {
-    assert!(reported_counters.contains(name), "no fabric reports the counter {name}");
     }
 }

@@ -17,7 +17,8 @@ fn capture(settings: &str, links: &[&str]) -> Result<(Value, Vec<u8>), flitwise:
 
 /// Decodes a capture that must have no violation, and returns its transactions and its summary.
 fn decode(file: &[u8], context: &str) -> (Vec<Transaction>, Value) {
-    let (mut stream, mut all) = (Stream::new(file, "capture", None, &Setup::default()).unwrap(), Vec::new());
+    let mut stream = Stream::new(file, "capture", None, &Setup::default()).unwrap();
+    let mut all = Vec::new();
     while let Some(seen) = stream.decode().unwrap() {
         assert!(seen.violations().is_empty(), "{context}\n{seen}");
         all.extend_from_slice(seen.transactions());
@@ -49,26 +50,32 @@ fn a_capture_decodes_to_the_issued_operations_and_every_rule_is_checked() {
             );
             let (result, file) = capture(&settings, &["0"]).unwrap();
             let (all, summary) = decode(&file, &settings);
-            let (responses, requests): (Vec<_>, Vec<_>) = all.iter().partition(|transaction| transaction.status.is_some());
+            let (responses, requests): (Vec<_>, Vec<_>) =
+                all.iter().partition(|transaction| transaction.status.is_some());
             assert!(
-                requests.iter().all(|transaction| (transaction.kind, transaction.source, transaction.destination) == (kind, Some(0), Some(1))),
+                requests.iter().all(|transaction| (transaction.kind, transaction.source, transaction.destination)
+                    == (kind, Some(0), Some(1))),
                 "{settings}"
             );
             assert_eq!(requests.len() as f64, at(&result, "counters.transactions"), "{settings}");
 
             let mut touched = BTreeMap::<u64, usize>::new();
             for request in &requests {
-            for byte in (request.address.unwrap()..).take(request.size) {
-            *touched.entry(byte).or_default() += 1;
-            }
+                for byte in (request.address.unwrap()..).take(request.size) {
+                    *touched.entry(byte).or_default() += 1;
+                }
             }
             assert!(touched.into_iter().eq((0..30 * size).map(|byte| (byte, 1))), "{settings}");
             assert!(
-                requests.iter().all(|transaction| transaction.data.len() == if kind == Kind::Read { 0 } else { transaction.size }),
+                requests
+                    .iter()
+                    .all(|transaction| transaction.data.len() == if kind == Kind::Read { 0 } else { transaction.size }),
                 "{settings}"
             );
-            assert!(!responses.is_empty() && responses.iter().all(|transaction| transaction.status == Some(0)), "{settings}");
-            assert_eq!((&summary["unjudged"], &summary["unfinished"]), (&json!([]), &json!(false)), "{settings}");
+            assert!(!responses.is_empty(), "{settings}");
+            assert!(responses.iter().all(|transaction| transaction.status == Some(0)), "{settings}");
+            assert_eq!(summary["unjudged"], json!([]), "{settings}");
+            assert_eq!(summary["unfinished"], json!(false), "{settings}");
         }
     }
 }
@@ -77,23 +84,23 @@ fn a_capture_decodes_to_the_issued_operations_and_every_rule_is_checked() {
 fn writes_arrive_once_despite_bit_errors_and_capturing_changes_no_result() {
     for fabric in FABRICS {
         let ber = match fabric {
-        "ualink-128g" => 5e-5,
-        "ethlink" => 9e-4,
-        _ => 1.5e-3,
+            "ualink-128g" => 5e-5,
+            "ethlink" => 9e-4,
+            _ => 1.5e-3,
         };
         let settings =
             format!("pod.fabric={fabric} pod.accelerators=2 workload.pattern=pair workload.count=1500 link.ber={ber}");
         let writes = |link| {
             let (result, file) = capture(&settings, &[link]).unwrap();
-            assert!(
-                result == run(&format!("{settings} fidelity=wire")) && at(&result, "counters.replays") > 0.0,
-                "{fabric}"
-            );
+            assert!(result == run(&format!("{settings} fidelity=wire")), "{fabric}");
+            assert!(at(&result, "counters.replays") > 0.0, "{fabric}");
             let writes = decode(&file, &settings).0.into_iter().filter(|write| write.kind == Kind::Write);
             BTreeMap::from_iter(writes.enumerate().map(|(number, write)| ((write.address, write.data), number)))
         };
-        let (sent, received) = (writes("0"), writes("1"));
-        assert!(sent.keys().eq(received.keys()) && sent.values().max() == Some(&(sent.len() - 1)), "{fabric}");
+        let sent = writes("0");
+        let received = writes("1");
+        assert!(sent.keys().eq(received.keys()), "{fabric}");
+        assert!(sent.values().max() == Some(&(sent.len() - 1)), "{fabric}");
         assert_eq!(sent.keys().map(|(_, data)| data.len()).sum::<usize>(), 1500 * 256, "{fabric}");
     }
 }
@@ -103,7 +110,8 @@ fn writes_arrive_once_despite_bit_errors_and_capturing_changes_no_result() {
 #[test]
 fn the_captures_of_random_scenarios_with_random_faults_are_legal() {
     let seeds = std::env::var("FLITWISE_CAPTURES").unwrap_or("0..48".into());
-    let ((first, end), mut count) = (seeds.split_once("..").unwrap(), 0);
+    let (first, end) = seeds.split_once("..").unwrap();
+    let mut count = 0;
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let faulty = campaign::settings(seed).replace("fidelity=flit", "");
         let is_fault_free = |key: &&str| {
@@ -114,8 +122,8 @@ fn the_captures_of_random_scenarios_with_random_faults_are_legal() {
             let mut stream = Stream::new(&file[..], "capture", None, &Setup::default()).unwrap();
             _ = stream.check();
             if let Some(summary) = stream.summary() {
-            assert!(summary.violation_count() == 0, "{settings}\n{summary}");
-            count += 1;
+                assert!(summary.violation_count() == 0, "{settings}\n{summary}");
+                count += 1;
             }
         }
     }
@@ -132,16 +140,22 @@ fn a_capture_without_its_start_is_decoded_and_lists_the_rules_that_were_not_chec
     for fabric in FABRICS {
         let (_, file) =
             capture(&format!("pod.fabric={fabric} pod.accelerators=2 workload.count=3000"), &["0"]).unwrap();
-        let (blocks, whole) = (blocks(&file), decode(&file, fabric).0);
+        let blocks = blocks(&file);
+        let whole = decode(&file, fabric).0;
         for cut in [0, 1, 7].map(|more| blocks.len() / 2 + more) {
             let kept = blocks.iter().enumerate().filter(|(index, block)| *index >= cut || block[0] != 6);
             let (late, summary) = decode(&Vec::from_iter(kept.flat_map(|(_, block)| block.iter().copied())), fabric);
             let data = |all: &[Transaction]| {
                 Vec::from_iter(
-                    all.iter().rev().filter(|write| write.kind == Kind::Write).take(200).map(|write| write.data.clone()),
+                    all.iter()
+                        .rev()
+                        .filter(|write| write.kind == Kind::Write)
+                        .take(200)
+                        .map(|write| write.data.clone()),
                 )
             };
-            assert!(late.len() > 500 && data(&late) == data(&whole), "{fabric}: {}", late.len());
+            assert!(late.len() > 500, "{fabric}: {}", late.len());
+            assert!(data(&late) == data(&whole), "{fabric}: {}", late.len());
             assert!(summary["unjudged"].to_string().contains("came before"), "{fabric}");
         }
     }
@@ -195,7 +209,8 @@ fn a_foreign_capture_passes_with_every_fcs_or_with_none_but_not_with_a_wrong_one
         _ = stream.check();
         stream.summary().unwrap().passed()
     };
-    assert!(passes(&|_, _| {}) && passes(&|_, frame| frame.truncate(frame.len() - 4)));
+    assert!(passes(&|_, _| {}));
+    assert!(passes(&|_, frame| frame.truncate(frame.len() - 4)));
     for corrupted in [0, 2] {
         assert!(!passes(&|index, frame| *frame.last_mut().unwrap() ^= u8::from(index == corrupted)), "{corrupted}");
     }

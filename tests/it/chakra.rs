@@ -111,10 +111,8 @@ fn a_literal_file_reads_plain_or_gzipped_and_by_any_of_its_names() {
             [3.0; 3]
         );
         // The size of an all-gather in a trace is the input of one rank.
-        assert_eq!(
-            (at(&result, "collectives.0.size_bytes"), at(&result, "payload_bytes")),
-            (3.0 * 16384.0, 6.0 * 16384.0)
-        );
+        assert_eq!(at(&result, "collectives.0.size_bytes"), 3.0 * 16384.0);
+        assert_eq!(at(&result, "payload_bytes"), 6.0 * 16384.0);
     }
 }
 
@@ -138,7 +136,8 @@ fn collectives_match_in_file_order_and_start_in_any_order() {
     scratch_file("chakra/groups/t.json", r#"{"1": [2, 0], "5": [9]}"#);
     let result =
         run_trace("groups", &[first, file(&[compute(0, &[], 1)]), second], "fidelity=wire workload.data_type=int32");
-    assert_eq!((at(&result, "trace.groups"), at(&result, "counters.checked_elements")), (1.0, 2.0 * 1024.0 + 2048.0));
+    assert_eq!(at(&result, "trace.groups"), 1.0);
+    assert_eq!(at(&result, "counters.checked_elements"), 2.0 * 1024.0 + 2048.0);
 }
 
 #[test]
@@ -364,7 +363,8 @@ fn a_capture_orders_kernels_by_stream_and_not_by_caller() {
 
 #[test]
 fn a_bad_trace_is_refused_with_its_file_rank_and_node() {
-    let (sum, idle) = (|size| file(&[collective(4, &[], 0, size, "")]), file(&[compute(1, &[], 1)]));
+    let sum = |size| file(&[collective(4, &[], 0, size, "")]);
+    let idle = file(&[compute(1, &[], 1)]);
     let pair = file(&[compute(3, &[], 1), collective(4, &[], 0, 64, "")]);
     let crossed = |order: [&[u64]; 2]| file(&[collective(1, order[0], 0, 64, ""), collective(2, order[1], 0, 128, "")]);
     let cases = [

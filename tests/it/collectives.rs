@@ -31,10 +31,11 @@ fn every_algorithm_gives_correct_values_on_every_fabric_and_wire_and_flit_agree(
     {
         for fabric in FABRICS {
             turn += 1;
-            let (ranks, (data_type, width)) =
-                ([2, 3, 5, 8][turn % 4], [("fp32", 4), ("bf16", 2), ("fp16", 2), ("int8", 1), ("int64", 8)][turn % 5]);
+            let ranks = [2, 3, 5, 8][turn % 4];
+            let (data_type, width) = [("fp32", 4), ("bf16", 2), ("fp16", 2), ("int8", 1), ("int64", 8)][turn % 5];
             let settings = format!(
-                "pod.fabric={fabric} pod.accelerators={ranks} pod.ports={} workload.collective={collective} workload.algorithm={algorithm} \
+                "pod.fabric={fabric} pod.accelerators={ranks} pod.ports={} workload.collective={collective} \
+                 workload.algorithm={algorithm} \
                  workload.size=28800 workload.data_type={data_type} workload.op={} workload.engine={} workload.count=2 \
                  software.framing={} software.chunk=1KiB software.simple_rate=20GB/s switch.in_network=true",
                 1 + turn / 7 % 3,
@@ -42,21 +43,19 @@ fn every_algorithm_gives_correct_values_on_every_fabric_and_wire_and_flit_agree(
                 ["cores", "cores", "copy"][turn / 5 % 3],
                 ["simple", "ll", "ll128"][turn / 6 % 3],
             );
-            let (wire, flit) = (run(&format!("{settings} fidelity=wire")), run(&format!("{settings} fidelity=flit")));
-            assert_eq!(
-                (&wire["completion_ns"], &wire["wire_bytes"]),
-                (&flit["completion_ns"], &flit["wire_bytes"]),
-                "{settings}"
-            );
+            let wire = run(&format!("{settings} fidelity=wire"));
+            let flit = run(&format!("{settings} fidelity=flit"));
+            assert_eq!(wire["completion_ns"], flit["completion_ns"], "{settings}");
+            assert_eq!(wire["wire_bytes"], flit["wire_bytes"], "{settings}");
             let outputs = match collective {
                 "barrier" => 0,
                 "reduce-scatter" | "reduce" | "gather" | "scatter" => 1,
                 _ => ranks,
             };
             if collective == "barrier" {
-            assert!(wire["counters"]["checked_elements"].is_null(), "{settings}");
+                assert!(wire["counters"]["checked_elements"].is_null(), "{settings}");
             } else {
-            assert_eq!(wire["counters"]["checked_elements"], 2 * outputs * 28800 / width, "{settings}");
+                assert_eq!(wire["counters"]["checked_elements"], 2 * outputs * 28800 / width, "{settings}");
             }
         }
     }
@@ -66,19 +65,18 @@ fn every_algorithm_gives_correct_values_on_every_fabric_and_wire_and_flit_agree(
 fn in_network_min_max_and_add_of_an_odd_size_are_correct_despite_replays_and_on_three_threads() {
     for (fabric, operator) in FABRICS.into_iter().zip(["min", "max", "add"].into_iter().cycle()) {
         let ber = match fabric {
-        "ualink-128g" => 3e-5,
-        "ethlink" => 6e-4,
-        _ => 1.2e-3,
+            "ualink-128g" => 3e-5,
+            "ethlink" => 6e-4,
+            _ => 1.2e-3,
         };
         let settings = format!(
-            "pod.fabric={fabric} pod.accelerators=5 fidelity=wire link.ber={ber} switch.in_network=true workload.algorithm=in-network \
+            "pod.fabric={fabric} pod.accelerators=5 fidelity=wire link.ber={ber} switch.in_network=true \
+             workload.algorithm=in-network \
              workload.size=200001 workload.data_type=int32 workload.operator={operator}"
         );
         let result = run(&settings);
-        assert!(
-            at(&result, "counters.replays") > 0.0 && at(&result, "counters.checked_elements") > 250_000.0,
-            "{fabric}"
-        );
+        assert!(at(&result, "counters.replays") > 0.0, "{fabric}");
+        assert!(at(&result, "counters.checked_elements") > 250_000.0, "{fabric}");
         assert_eq!(result, run_unchecked(&settings, 3));
     }
 }
@@ -86,7 +84,8 @@ fn in_network_min_max_and_add_of_an_odd_size_are_correct_despite_replays_and_on_
 /// The expected bytes come from the table of NVIDIA/nccl issue 1083, and from the formulas of nccl-tests.
 #[test]
 fn each_algorithm_moves_the_bytes_that_its_formula_says() {
-    let (n, size) = (8.0, 65536.0);
+    let n = 8.0;
+    let size = 65536.0;
     let cases = [
         ("all-reduce", "ring", 2.0 * (n - 1.0) / n, 2.0 * (n - 1.0) / n),
         ("all-reduce", "two-shot", 2.0 * (n - 1.0) / n, 2.0 * (n - 1.0) / n),
@@ -115,12 +114,12 @@ fn ll_and_ll128_put_their_flags_on_the_wire_and_need_no_fence() {
     let ring = |framing, size| {
         run(&format!("pod.ports=2 workload.algorithm=ring workload.size={size} software.framing={framing}"))
     };
-    let (ll, ll128, simple) = (ring("ll", "3840KiB"), ring("ll128", "3840KiB"), ring("simple", "3840KiB"));
+    let ll = ring("ll", "3840KiB");
+    let ll128 = ring("ll128", "3840KiB");
+    let simple = ring("simple", "3840KiB");
     let busy = |result: &Value| at(result, "wire_bytes.payload") + at(result, "wire_bytes.transaction");
-    assert!(
-        ll["payload_bytes"] == simple["payload_bytes"]
-            && ll["wire_bytes"]["payload"] == simple["wire_bytes"]["payload"]
-    );
+    assert!(ll["payload_bytes"] == simple["payload_bytes"]);
+    assert!(ll["wire_bytes"]["payload"] == simple["wire_bytes"]["payload"]);
     assert_near(busy(&ll) / busy(&simple), 2.0, 0.025);
     assert_near(busy(&ll128) / busy(&simple), 128.0 / 120.0, 0.025);
     // Over two ports a fence is a round trip, so each hop takes three times as long.
@@ -163,7 +162,8 @@ fn slices_fill_a_pipeline() {
     // A chain of 7 links carries k slices in (k + 6) / k times the time that one link needs for the whole buffer.
     let chain = |chunk| {
         time(&run(&format!(
-            "fidelity=flow workload.collective=broadcast workload.algorithm=ring workload.size=1GiB software.chunk={chunk}"
+            "fidelity=flow workload.collective=broadcast workload.algorithm=ring workload.size=1GiB \
+             software.chunk={chunk}"
         )))
     };
     assert_near(chain("1GiB") / chain("64MiB"), 7.0 / (22.0 / 16.0), 0.06);
@@ -192,10 +192,8 @@ fn auto_is_within_ten_percent_of_the_best_algorithm_at_1_kib_and_256_mib() {
 #[test]
 fn a_ring_is_found_where_not_every_pair_is_linked() {
     let result = run("pod.preset=dgx-1-v100 workload.kind=collective workload.size=64KiB fidelity=wire");
-    assert_eq!(
-        (&result["collectives"][0]["algorithm"], at(&result, "counters.checked_elements")),
-        (&"ring".into(), 8.0 * 16384.0)
-    );
+    assert_eq!(result["collectives"][0]["algorithm"], "ring");
+    assert_eq!(at(&result, "counters.checked_elements"), 8.0 * 16384.0);
     assert!(refusal("pod.preset=dgx-1-v100 workload.collective=all-to-all").contains("no route"));
 }
 
@@ -207,9 +205,10 @@ fn the_reduction_table_and_the_switchs_latency_bound_a_load_reduce() {
              workload.algorithm=in-network {more}"
         ))
     };
-    let (ample, small) =
-        (scatter("workload.size=256KiB"), scatter("workload.size=256KiB switch.reduction_buffer=256B"));
-    assert_eq!((at(&ample, "counters.load_reduces"), at(&ample, "counters.reduction_waits")), (2048.0, 0.0));
+    let ample = scatter("workload.size=256KiB");
+    let small = scatter("workload.size=256KiB switch.reduction_buffer=256B");
+    assert_eq!(at(&ample, "counters.load_reduces"), 2048.0);
+    assert_eq!(at(&ample, "counters.reduction_waits"), 0.0);
     assert!(at(&small, "counters.reduction_waits") > 2000.0);
     // By Little's law, 32 KiB through 256 B take 128 round trips from the switch to the members.
     assert!((128.0 * 500.0..128.0 * 900.0).contains(&time(&small)), "{}", time(&small));
@@ -239,7 +238,8 @@ fn an_in_network_all_reduce_takes_longer_with_size_and_has_no_jump() {
         let times = times(&format!("pod.fabric={fabric}"), &sizes);
         for (time, size) in times.windows(2).zip(sizes.windows(2)) {
             let in_proportion = time[0] * f64::from(size[1]) / f64::from(size[0]);
-            assert!(time[0] < time[1] && time[1] < in_proportion, "{fabric}: {times:?}");
+            assert!(time[0] < time[1], "{fabric}: {times:?}");
+            assert!(time[1] < in_proportion, "{fabric}: {times:?}");
         }
     }
 }
@@ -251,10 +251,8 @@ fn in_network_compute_is_listed_as_an_assumption_or_refused() {
             .to_string()
             .contains(words)
     };
-    assert!(
-        assumes("pod.fabric=ualink", "behaviour of UALink 2.0")
-            && assumes("pod.fabric=eth-x switch.in_network=true", "is assumed")
-    );
+    assert!(assumes("pod.fabric=ualink", "behaviour of UALink 2.0"));
+    assert!(assumes("pod.fabric=eth-x switch.in_network=true", "is assumed"));
     let cases = [
         ("pod.fabric=sue", "no in-network compute"),
         ("pod.preset=dgx-a100", "no in-network compute"),
@@ -294,9 +292,8 @@ fn a_software_profile_applies_to_every_fabric_and_may_be_a_file() {
 
 #[test]
 fn a_collective_in_a_mix_keeps_its_values_and_its_own_figures() {
-    let result = run(
-        "fidelity=wire mix.noise.count=500 mix.sum.algorithm=in-network mix.sum.size=16KiB mix.swap.algorithm=direct mix.swap.op=read mix.swap.size=8KiB",
-    );
+    let result = run("fidelity=wire mix.noise.count=500 mix.sum.algorithm=in-network mix.sum.size=16KiB \
+         mix.swap.algorithm=direct mix.swap.op=read mix.swap.size=8KiB");
     assert_eq!(at(&result, "counters.checked_elements"), 8.0 * (4096.0 + 2048.0));
     assert_eq!(result["workloads"][1]["collectives"][0]["algorithm"], "in-network");
 }

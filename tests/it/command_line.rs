@@ -44,8 +44,11 @@ fn ctrl_c_prints_the_results_so_far_marked_as_partial() {
     // On a busy machine the run may not have begun when the signal arrives, so longer waits are tried too.
     let (status, result) = [300, 3000, 30_000].into_iter().find_map(interrupted_after).unwrap();
     let [run] = &result["runs"].as_array().unwrap()[..] else { panic!("{result}") };
-    assert_eq!((status, &result["partial"], &run["partial"]), (Some(130), &true.into(), &true.into()));
-    assert!(run["latency_ns"]["p50"].is_f64() && run["integrity"]["lost"] == 0);
+    assert_eq!(status, Some(130));
+    assert_eq!(result["partial"], true);
+    assert_eq!(run["partial"], true);
+    assert!(run["latency_ns"]["p50"].is_f64());
+    assert!(run["integrity"]["lost"] == 0);
 }
 
 #[test]
@@ -70,15 +73,12 @@ fn every_example_is_bundled_and_a_shortened_copy_is_compared_on_every_fabric() {
         let is_flow = table.contains("flow fidelity");
         let has_faults = table.contains("fault 1:") || name == "noisy-link";
         let is_progress = |line: &str| line.ends_with('%');
-        assert!(status == 0 && (has_faults || errors.lines().all(is_progress)), "{name}: {errors}");
-        assert!(
-            TITLES.iter().all(|fabric| table.contains(fabric)) && table.contains("refused") == (name == "two-tier")
-        );
-        assert!(
-            ["Time", "Goodput", "flow control"].iter().all(|word| table.contains(word))
-                && table.contains("P99.9") != is_flow,
-            "{table}"
-        );
+        assert!(status == 0, "{name}: {errors}");
+        assert!(has_faults || errors.lines().all(is_progress), "{name}: {errors}");
+        assert!(TITLES.iter().all(|fabric| table.contains(fabric)));
+        assert!(table.contains("refused") == (name == "two-tier"));
+        assert!(["Time", "Goodput", "flow control"].iter().all(|word| table.contains(word)), "{table}");
+        assert!(table.contains("P99.9") != is_flow, "{table}");
     }
 }
 
@@ -89,10 +89,13 @@ fn litmus_and_explain_print_text_or_one_json_object() {
     for (command, words, list, len) in
         [(&litmus[..], "NVLink  posted", "results", 14), (&explain, "AXI's AR", "steps", 23)]
     {
-        let ((status, text, _), (_, json, _)) = (flitwise(command), flitwise(&[command, &["--json"]].concat()));
-        assert!(status == 0 && text.contains(words), "{text}");
+        let (status, text, _) = flitwise(command);
+        let (_, json, _) = flitwise(&[command, &["--json"]].concat());
+        assert!(status == 0, "{text}");
+        assert!(text.contains(words), "{text}");
         let json: Value = serde_json::from_str(&json).unwrap();
-        assert_eq!((&json["format"], json[list].as_array().unwrap().len()), (&1.into(), len));
+        assert_eq!(json["format"], 1);
+        assert_eq!(json[list].as_array().unwrap().len(), len);
     }
     assert_eq!(flitwise(&["litmus", "--set", "pod.accelerators=2"]).0, 2);
 }
@@ -102,7 +105,9 @@ fn json_is_all_of_standard_output_and_warnings_go_to_standard_error() {
     let settings = ["--set", "workload.count=5", "--set", "workload.tokens=1", "--json", "--threads", "3"];
     let (status, out, errors) = flitwise(&[&["compare", "--fabrics", "SUE,ualink"], &settings[..]].concat());
     let result: Value = serde_json::from_str(&out).unwrap();
-    assert_eq!((status, errors.lines().count(), &result["format"]), (0, 1, &1.into()));
+    assert_eq!(status, 0);
+    assert_eq!(errors.lines().count(), 1);
+    assert_eq!(result["format"], 1);
     let alone = flitwise(&[&["run", "--set", "pod.fabric=sue"], &settings[..]].concat()).1;
     assert_eq!(result["runs"][0], serde_json::from_str::<Value>(&alone).unwrap());
     assert_eq!(result["runs"][0]["fidelity"], "flit");
@@ -114,7 +119,8 @@ fn paths_in_a_file_are_relative_to_it_and_utf_16_is_read() {
     let text = "\u{feff}[workload]\r\npath = \"flows.cm\"\r\n".encode_utf16().flat_map(u16::to_le_bytes);
     let path = scratch_file("nested/scenario.toml", text.collect::<Vec<u8>>());
     let result: Value = serde_json::from_str(&flitwise(&["run", path.to_str().unwrap(), "--json"]).1).unwrap();
-    assert_eq!((&result["payload_bytes"], &result["scenario"]["pod"]["accelerators"]), (&777.into(), &3.into()));
+    assert_eq!(result["payload_bytes"], 777);
+    assert_eq!(result["scenario"]["pod"]["accelerators"], 3);
 }
 
 #[test]
@@ -132,23 +138,28 @@ fn bad_input_exits_with_2_and_prints_no_result() {
     ];
     for (arguments, message) in cases {
         let (status, out, errors) = flitwise(arguments);
-        assert!(status == 2 && out.is_empty() && errors.contains(message), "{errors}");
+        assert!(status == 2, "{errors}");
+        assert!(out.is_empty(), "{errors}");
+        assert!(errors.contains(message), "{errors}");
     }
 }
 
 #[test]
 fn a_stalled_run_exits_with_3_and_still_prints_its_result() {
-    let matrix = "Nodes 2\nConnections 2\nTriggers 1\n0->1 start 0 size 9 send_done_trigger 1\n1->0 id 2 trigger 1 size 9\ntrigger id 1 barrier count 2";
+    let matrix = "Nodes 2\nConnections 2\nTriggers 1\n0->1 start 0 size 9 send_done_trigger 1\n\
+                  1->0 id 2 trigger 1 size 9\ntrigger id 1 barrier count 2";
     let path = format!("workload.path={}", crate::scratch_file("never.cm", matrix).display());
     let (status, out, errors) = flitwise(&["run", "--json", "--set", &path]);
-    assert!(status == 3 && errors.contains("accelerator 1: waits for activation 2 of trigger 1"), "{errors}");
+    assert!(status == 3, "{errors}");
+    assert!(errors.contains("accelerator 1: waits for activation 2 of trigger 1"), "{errors}");
     assert_eq!(serde_json::from_str::<Value>(&out).unwrap()["operations"]["completed"], 1);
 }
 
 #[test]
 fn operations_that_fail_under_a_fault_are_a_result() {
     let (status, out, errors) = flitwise(&["run", "--set", "fault=[{kind='link-down', accelerator=0, at='5us'}]"]);
-    assert!(status == 0 && errors.contains("operations failed with an error status"), "{errors}");
+    assert!(status == 0, "{errors}");
+    assert!(errors.contains("operations failed with an error status"), "{errors}");
     assert!(
         ["fault 1: link-down on accelerator 0, port 0, at 5us", "time to detect", "Goodput of the pod, up to"]
             .iter()
@@ -158,22 +169,23 @@ fn operations_that_fail_under_a_fault_are_a_result() {
 
 #[test]
 fn show_gives_each_setting_its_basis_in_a_file_that_runs_the_same() {
-    assert!(
-        flitwise(&["presets"]).1.contains("gb200-nvl72") && flitwise(&["presets", "dgx-2"]).1.contains("s0 to s6 x8")
-    );
+    assert!(flitwise(&["presets"]).1.contains("gb200-nvl72"));
+    assert!(flitwise(&["presets", "dgx-2"]).1.contains("s0 to s6 x8"));
     let settings =
         ["pod.preset=dgx-h100", "workload.count=9", "variant.é.base=sue", "pod.fabric=é"].map(|set| ["--set", set]);
     let (status, shown, _) = flitwise(&[&["show"], settings.as_flattened()].concat());
     let line = |start: &str| shown.lines().find(|line| line.starts_with(start)).unwrap().split_once(" # ").unwrap().1;
     let expected = ["published (preset dgx-h100)", "yours (--set)", "assumed (default)", "specified (default)"];
-    assert_eq!((status, ["radix", "count", "ack_delay", "pdu_limit"].map(line)), (0, expected));
+    assert_eq!(status, 0);
+    assert_eq!(["radix", "count", "ack_delay", "pdu_limit"].map(line), expected);
     assert!(shown.contains("# fitted (preset dgx-h100)"));
 
     let path = scratch_file("shown.toml", &shown);
     let direct = flitwise(&[&["run", "--json"], settings.as_flattened()].concat()).1;
     let [mut direct, mut again]: [Value; 2] = [direct, flitwise(&["run", "--json", path.to_str().unwrap()]).1]
         .map(|text| serde_json::from_str(&text).unwrap());
-    assert_eq!((direct["warnings"].take(), direct), (again["warnings"].take(), again));
+    assert_eq!(direct["warnings"].take(), again["warnings"].take());
+    assert_eq!(direct, again);
 }
 
 #[test]
@@ -182,12 +194,14 @@ fn collective_takes_the_flags_and_prints_the_columns_of_nccl_tests() {
         flitwise(&["collective", "-b", "1K", "-e", "0.25M", "-f", "8", "--set", "workload.collective=all_gather"]);
     let rows: Vec<Vec<&str>> =
         table.lines().filter(|line| !line.starts_with('#')).map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(status, 0);
     assert_eq!(
-        (status, Vec::from_iter(rows.iter().map(|row| [row[0], row[1]]))),
-        (0, vec![["1024", "32"], ["8192", "256"], ["65536", "2048"]])
+        Vec::from_iter(rows.iter().map(|row| [row[0], row[1]])),
+        vec![["1024", "32"], ["8192", "256"], ["65536", "2048"]]
     );
     let [time, algbw, busbw] = [5, 6, 7].map(|column| rows[2][column].parse::<f64>().unwrap());
-    assert!((algbw * time / 65.536 - 1.0).abs() < 0.01 && (busbw / algbw - 0.875).abs() < 0.001);
+    assert!((algbw * time / 65.536 - 1.0).abs() < 0.01);
+    assert!((busbw / algbw - 0.875).abs() < 0.001);
     for flags in [["-b", "0"], ["-e", "4"], ["-f", "1"], ["-e", "1X"], ["--set", "workload.kind=moe"]] {
         assert_eq!(flitwise(&["collective", flags[0], flags[1]]).0, 2, "{flags:?}");
     }

@@ -35,7 +35,8 @@ fn write_then_read() -> Vec<String> {
 
 #[test]
 fn input_that_is_not_fully_understood_never_passes_silently() {
-    let (zeros, noise) = ("00".repeat(64), hex((0..2560u32).map(|at| (at * at / 7) as u8)));
+    let zeros = "00".repeat(64);
+    let noise = hex((0..2560u32).map(|at| (at * at / 7) as u8));
     let cases = [
         ("ualink-tl", format!("{zeros}\n/* open\n{zeros}"), 2, "from line 2 never ends"),
         ("ualink-tl", format!("{} 00", &zeros[2..]), 2, "has 63 bytes"),
@@ -47,7 +48,8 @@ fn input_that_is_not_fully_understood_never_passes_silently() {
     ];
     for (layer, text, wanted, words) in cases {
         let (status, out, errors) = command(&format!("check --layer {layer}"), text);
-        assert!(status == wanted && (out.contains(words) || errors.contains(words)), "{words}\n{out}{errors}");
+        assert!(status == wanted, "{words}\n{out}{errors}");
+        assert!(out.contains(words) || errors.contains(words), "{words}\n{out}{errors}");
     }
 }
 
@@ -63,7 +65,12 @@ fn tl_flits_give_their_kinds_their_fields_and_whole_transactions() {
         [&json!(4), &json!(0x5A5), &json!(2), &json!("0x123456789abc00")]
     );
     assert_eq!(flits[4]["lower"]["fields"][0]["rsp_data"], json!({ "account": "vc3", "count": 31 }));
-    let ends = |kind, tag, size, address, data| json!({ "kind": kind, "tag": tag, "size": size, "source": 0x11, "destination": 0x201, "address": address, "data": data });
+    let ends = |kind, tag, size, address, data| {
+        json!({
+            "kind": kind, "tag": tag, "size": size, "source": 0x11, "destination": 0x201, "address": address,
+            "data": data,
+        })
+    };
     let expected = [
         ends("write", 0x5A5, 256, "0x123456789abc00", hex(0..=255)),
         ends("read", 0x5A6, 128, "0x123456789abd40", String::new()),
@@ -71,17 +78,16 @@ fn tl_flits_give_their_kinds_their_fields_and_whole_transactions() {
     assert_eq!(flits[4]["transactions"], json!(expected));
 
     // These flits have the poison of Table 5-13, and a message in the place of a control half-flit.
-    let (mut lines, poison) = (write_then_read(), format!("20{}", "00".repeat(31)));
+    let mut lines = write_then_read();
+    let poison = format!("20{}", "00".repeat(31));
     lines[1] = format!("{} {poison} 10", &lines[1][..64]);
     lines[2] = format!("{poison} {} 01", &lines[2][65..]);
     lines.push("00".repeat(64) + " 01");
     let flits = decode("ualink-tl", lines.join("\n"));
     let kinds = [(1, "lower"), (1, "upper"), (2, "lower"), (5, "lower"), (5, "upper")]
         .map(|(flit, half)| flits[flit][half]["kind"].as_str().unwrap());
-    assert_eq!(
-        (kinds, &flits[4]["transactions"][0]["poisoned"]),
-        (["data", "message", "message", "message", "nop"], &json!(true))
-    );
+    assert_eq!(kinds, ["data", "message", "message", "message", "nop"]);
+    assert_eq!(flits[4]["transactions"][0]["poisoned"], json!(true));
 }
 
 #[test]
@@ -123,8 +129,11 @@ fn bad_text_is_reported_at_its_line_after_the_output_for_earlier_lines() {
         for (verb, before) in [("decode", "flit 0, line 2"), ("check", "1 flit of ualink-tl")] {
             let (status, out, errors) =
                 command(&format!("{verb} --layer ualink-tl"), format!("# one\n{good}\n{line}\n{good}"));
-            assert!(status == 2 && out.contains(before) && !out.contains("line 4"), "{out}");
-            assert!(errors.contains(message) && errors.contains(".hex:3:"), "{errors}");
+            assert!(status == 2, "{out}");
+            assert!(out.contains(before), "{out}");
+            assert!(!out.contains("line 4"), "{out}");
+            assert!(errors.contains(message), "{errors}");
+            assert!(errors.contains(".hex:3:"), "{errors}");
         }
     }
     for (arguments, message) in [
@@ -133,7 +142,8 @@ fn bad_text_is_reported_at_its_line_after_the_output_for_earlier_lines() {
         ("check --layer pcie", "ualink-tl, ualink-dl"),
     ] {
         let (status, _, errors) = command(arguments, "# nothing");
-        assert!(status == 2 && errors.contains(message), "{errors}");
+        assert!(status == 2, "{errors}");
+        assert!(errors.contains(message), "{errors}");
     }
 }
 
@@ -142,12 +152,12 @@ fn a_truncated_capture_is_reported_with_its_offset() {
     let path = scratch_file("decode/whole.pcapng", "");
     assert_eq!(flitwise(&["run", "--set", "workload.count=50", "--capture", path.to_str().unwrap()]).0, 0);
     let file = std::fs::read(&path).unwrap();
-    let ((status, whole, _), (cut_status, out, errors)) =
-        (command("decode --json", &file), command("decode --json", &file[..file.len() - 100]));
+    let (status, whole, _) = command("decode --json", &file);
+    let (cut_status, out, errors) = command("decode --json", &file[..file.len() - 100]);
     let last = file.len() - u32::from_le_bytes(*file.last_chunk().unwrap()) as usize;
-    assert!(
-        (status, cut_status) == (0, 2) && whole.starts_with(&out) && out.lines().count() + 1 == whole.lines().count()
-    );
+    assert!((status, cut_status) == (0, 2));
+    assert!(whole.starts_with(&out));
+    assert!(out.lines().count() + 1 == whole.lines().count());
     assert!(errors.contains(&format!("packet {} at byte {last}: it is cut short", whole.lines().count())), "{errors}");
 
     let tl_flits = decode("ualink-tl", &file);
@@ -172,13 +182,10 @@ fn dl_flits_have_the_expected_crcs_and_a_wrong_crc_gets_a_hint() {
         [("cfa00508", "expected 0xcfa00509\n"), ("0905a0cf", "bytes in reverse"), ("90a005f3", "Ethernet's FCS")]
     {
         let (status, out, _) = command("check --layer ualink-dl", stream(crc));
-        assert!(
-            status == 3
-                && out.starts_with("> flit 1, line 2: CRC = 0x")
-                && out.contains("§6.3.7")
-                && out.contains(hint),
-            "{out}"
-        );
+        assert!(status == 3, "{out}");
+        assert!(out.starts_with("> flit 1, line 2: CRC = 0x"), "{out}");
+        assert!(out.contains("§6.3.7"), "{out}");
+        assert!(out.contains(hint), "{out}");
     }
     let mut bytes = [&Vec::from_iter(0..=241)[..], &[0; 14]].concat();
     flitwise::verify::seal("ualink-128g", &mut bytes).unwrap();
@@ -193,7 +200,9 @@ fn a_sue_frame_says_which_header_it_has() {
         "00".repeat(18)
     );
     let lite = format!("42100002000200ff00000001 00070000000000001000 {} 5571c1c2", "00".repeat(38));
-    let read = json!([{ "kind": "read", "tag": 7, "size": 256, "source": 1, "destination": 2, "address": "0x1000", "data": "" }]);
+    let read = json!([{
+        "kind": "read", "tag": 7, "size": 256, "source": 1, "destination": 2, "address": "0x1000", "data": "",
+    }]);
     for frame in [&gen_1, &lite] {
         assert_eq!(decode("sue", frame)[0]["transactions"], read);
     }
@@ -226,10 +235,8 @@ fn a_codeword_is_read_as_symbols_and_corrected() {
         [&words[0]["errors"], &words[1]["wrong_symbols"][14], &words[2]["correctable"]],
         [&json!(0), &json!(423), &json!(false)]
     );
-    assert!(
-        words[0]["codeword"] == words[1]["codeword"]
-            && words[0]["codeword"].as_str().unwrap().starts_with("fffbdf3fff")
-    );
+    assert!(words[0]["codeword"] == words[1]["codeword"]);
+    assert!(words[0]["codeword"].as_str().unwrap().starts_with("fffbdf3fff"));
     let statuses = [("", 0), ("", 15), (" --lossy", 15), (" --lossy", 16)]
         .map(|(flag, errors)| command(&format!("check --layer rs544{flag}"), line(errors)).0);
     assert_eq!(statuses, [0, 3, 0, 3]);

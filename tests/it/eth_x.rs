@@ -24,7 +24,8 @@ fn one_way_is_paxi_the_phy_two_ucie_crossings_and_serialisation() {
     let one_way =
         |more: &str| at(&run(&format!("{PAIR} workload.size=128B workload.count=1 {more}")), "delivery_ns.max");
     // 146 B of flits cross UCIe twice at 200 B/ns. With header, FCS and preamble they are 174 B at 100 B/ns.
-    let (ucie, frame) = (2.0 * 0.73, 1.74);
+    let ucie = 2.0 * 0.73;
+    let frame = 1.74;
     assert_near(one_way(""), 50.0 + 100.0 + 20.0 + 250.0 + 27.6 + ucie + frame, 1e-4);
     assert_near(one_way("eth-x.header=vlan-pri") - one_way(""), 0.04, 0.05);
     assert_near(one_way("eth-x.header=ip") - one_way(""), 0.18, 0.02);
@@ -48,7 +49,8 @@ fn full_packets_carry_seven_beats_unless_ucie_is_the_limit() {
 fn credits_and_ids_limit_goodput_as_littles_law_says() {
     let in_flight = |more: &str| {
         let result = run(&format!(
-            "pod.fabric=eth-x pod.accelerators=4 workload.pattern=all-to-all workload.size=128B workload.count=3000 {more}"
+            "pod.fabric=eth-x pod.accelerators=4 workload.pattern=all-to-all workload.size=128B \
+             workload.count=3000 {more}"
         ));
         // By Little's law, the transactions in flight are their rate times the round trip of 1003 ns.
         at(&result, "goodput_gbps") / 8.0 / 128.0 * 1003.0
@@ -78,8 +80,10 @@ fn flow_entropy_spreads_one_pair_over_the_spines_and_device_ids_enter_the_hash()
         let pod = "pod.fabric=eth-x pod.accelerators=8 pod.topology=two-tier pod.spines=4";
         at(&run(&format!("{pod} workload.size=4MiB workload.count=1 {more}")), "completion_ns")
     };
-    let (spread, pinned) = (time(""), time("eth-x.flow_entropy=false"));
-    assert!(spread < 1.25 * 4096.0 * 1024.0 / 92.0 && pinned > 1.5 * spread, "{spread} {pinned}");
+    let spread = time("");
+    let pinned = time("eth-x.flow_entropy=false");
+    assert!(spread < 1.25 * 4096.0 * 1024.0 / 92.0, "{spread} {pinned}");
+    assert!(pinned > 1.5 * spread, "{spread} {pinned}");
     assert_ne!(time("seed=1"), spread);
     assert_ne!(time("eth-x.device_ids=[9,8,700,6,5,4,3,2]"), spread);
 }
@@ -95,7 +99,8 @@ fn ecn_marks_only_packets_that_waited_in_a_long_queue() {
     assert_eq!([marked("ethernet.ecn=true"), marked("workload.pattern=incast")], [0.0; 2]);
     assert!(marked("ethernet.ecn=true workload.pattern=incast") > 0.7);
     let ramp = marked("ethernet.ecn=true workload.pattern=incast ethernet.ecn_max=1MB ethernet.ecn_probability=0.1");
-    assert!(ramp > 0.03 && ramp < 0.1, "{ramp}");
+    assert!(ramp > 0.03, "{ramp}");
+    assert!(ramp < 0.1, "{ramp}");
 }
 
 #[test]

@@ -56,8 +56,10 @@ fn a_response_from_a_restored_link_does_not_overtake_those_of_older_transactions
     let result = run("seed=5747 pod.fabric=ethlink pod.accelerators=4 pod.ports=2 endpoint.outstanding=16 \
         endpoint.spreading=destination management.recovery_delay=20us endpoint.timeout=30us \
         workload.kind=moe workload.tokens=4 workload.hidden=1024 \
-        fault.1.kind=flapping-link fault.1.accelerator=3 fault.1.port=1 fault.1.period=6094ns fault.1.count=3 fault.1.at=2274ns \
+        fault.1.kind=flapping-link fault.1.accelerator=3 fault.1.port=1 fault.1.period=6094ns fault.1.count=3 \
+                      fault.1.at=2274ns \
         fault.2.kind=link-down fault.2.accelerator=1 fault.2.port=1 fault.2.at=2268ns \
         fault.3.kind=dead-switch fault.3.switch=0 fault.3.at=3184ns");
-    assert!(at(&result, "counters.repeated_answers") > 0.0 && at(&result, "integrity.misordered") == 0.0);
+    assert!(at(&result, "counters.repeated_answers") > 0.0);
+    assert!(at(&result, "integrity.misordered") == 0.0);
 }

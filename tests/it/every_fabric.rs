@@ -22,7 +22,8 @@ fn noise(fabric: &str) -> (f64, f64) {
 
 /// Draws a small scenario that varies most keys. In each string, `|` separates the choices.
 fn random_scenario(seed: u64) -> String {
-    let (mut rng, fabric) = (SplitMix64::seed_from_u64(seed), FABRICS[seed as usize % FABRICS.len()]);
+    let mut rng = SplitMix64::seed_from_u64(seed);
+    let fabric = FABRICS[seed as usize % FABRICS.len()];
     let mut pick = |choices: &str| {
         let choices: Vec<&str> = choices.split('|').collect();
         format!("{} ", choices[rng.next_u64() as usize % choices.len()])
@@ -45,20 +46,23 @@ fn random_scenario(seed: u64) -> String {
             "||link.rate=400G nvlink.generation=3|link.rate=160G link.fec=rs544",
         ],
         "sue" => &[
-            "sue.header=ipv4|sue.header=ipv6|sue.header=afh1|sue.window=5KiB|sue.header=afh2-compressed|sue.header=lite",
+            "sue.header=ipv4|sue.header=ipv6|sue.header=afh1|sue.window=5KiB|sue.header=afh2-compressed\
+             |sue.header=lite",
             "|sue.ordering=unordered|sue.transmit_buffer=1KiB|sue.pdu_limit=600B",
             "||sue.command_size=10B sue.response_size=6B|sue.header_size=70B",
         ],
         "eth-x" => &[
             "|eth-x.header=vlan-pri|eth-x.header=ip|eth-x.flow_entropy=true|eth-x.header_size=40B",
             "|eth-x.beat=32B|eth-x.pdu_limit=150B|eth-x.burst=512B eth-x.pdu_limit=4KiB",
-            "|eth-x.axi_ids=3|eth-x.write_credits=2 eth-x.read_credits=5|eth-x.ucie_rate=90G|eth-x.transmit_buffer=1KiB",
+            "|eth-x.axi_ids=3|eth-x.write_credits=2 \
+             eth-x.read_credits=5|eth-x.ucie_rate=90G|eth-x.transmit_buffer=1KiB",
         ],
         "ethlink" => &["|ethlink.pdu_limit=600B|ethlink.window=5KiB|ethlink.command_size=11B ethlink.header_size=19B"],
         _ => &[
             "|ualink.ordering=non-strict|ualink.virtual_channels=3",
             "|ualink.credit_accounts=vc|ualink.credit_accounts=mixed ualink.shared_data_buffers=true",
-            "|ualink.address_cache=false|ualink.compress_responses=false|ualink.read_response=single-beat|ualink.upli_credits=32",
+            "|ualink.address_cache=false|ualink.compress_responses=false|ualink.read_response=single-beat\
+             |ualink.upli_credits=32",
             "||ualink-128g.clocking=independent|ualink-128g.lane_rate=32GT/s",
         ],
     };
@@ -74,10 +78,13 @@ fn random_scenario(seed: u64) -> String {
         "endpoint.latency=0ns|endpoint.latency=100ns|endpoint.outstanding=3|endpoint.outstanding=70",
         "|ethernet.flow_control=pfc switch.buffer=2MiB endpoint.buffer=2MiB|switch.buffer=32KiB endpoint.buffer=29KiB",
         "|ethernet.packing=false|ethernet.llr=false|ethernet.packing_wait=30ns",
-        "workload.pattern=pair|workload.pattern=permutation|workload.pattern=uniform|workload.pattern=incast|workload.pattern=all-to-all",
+        "workload.pattern=pair|workload.pattern=permutation|workload.pattern=uniform|workload.pattern=incast\
+         |workload.pattern=all-to-all",
         "workload.op=read workload.size=1000B workload.address=77|workload.op=read workload.size=3B|workload.op=read\
-         |workload.size=256B|workload.size=5kB workload.stride=300KiB|workload.size=333B workload.address=1|workload.size=5B\
-         |workload.op=atomic|workload.op=atomic workload.size=2B|workload.op=atomic-no-return workload.size=32B workload.stride=0\
+         |workload.size=256B|workload.size=5kB workload.stride=300KiB|workload.size=333B \
+         workload.address=1|workload.size=5B\
+         |workload.op=atomic|workload.op=atomic workload.size=2B|workload.op=atomic-no-return workload.size=32B \
+         workload.stride=0\
          |workload.op=message|workload.op=write-immediate workload.size=900B",
         "|||workload.engine=cores|workload.engine=copy|workload.engine=control",
         "workload.count=1|workload.count=150|workload.count=400",
@@ -87,16 +94,17 @@ fn random_scenario(seed: u64) -> String {
     let settings: String = common.iter().chain(fabric_specific).map(|choices| pick(choices)).collect();
     let has_links_between_switches = settings.contains("two-tier") || settings.contains("s0~to");
     let settings = if has_links_between_switches {
-    settings.replace("afh2-compressed", "afh2").replace("lite", "afh1")
+        settings.replace("afh2-compressed", "afh2").replace("lite", "afh1")
     } else {
-    settings
+        settings
     };
     format!("seed={seed} pod.fabric={fabric} {settings}")
 }
 
 /// Draws a random scenario with noisy links, and replaces the choices that cannot recover from an error.
 fn noisy_scenario(seed: u64) -> String {
-    let (settings, fabric) = (random_scenario(seed).replace("lite", "afh1"), FABRICS[seed as usize % FABRICS.len()]);
+    let settings = random_scenario(seed).replace("lite", "afh1");
+    let fabric = FABRICS[seed as usize % FABRICS.len()];
     let llr = if fabric == "eth-x" { "ethernet.llr=true" } else { "" };
     format!("{settings} {llr} link.ber={}", 1.17 * noise(fabric).0)
 }
@@ -143,7 +151,7 @@ fn wire_and_flit_agree_exactly_under_bit_errors() {
         *replays.entry(FABRICS[seed as usize % FABRICS.len()]).or_default() += at(&flit, "counters.replays");
     }
     for fabric in FABRICS {
-    assert!(replays[fabric] > 20.0, "{replays:?}");
+        assert!(replays[fabric] > 20.0, "{replays:?}");
     }
 }
 
@@ -168,12 +176,33 @@ fn the_scenario_in_a_result_reruns_to_the_same_result() {
     }
 }
 
+/// Adds up a fabric's default delays from one accelerator to another, through one switch and two cables of 3 m.
+fn one_way_budget_ns(fabric: &str) -> f64 {
+    let switch_and_cables = 250.0 + 2.0 * 13.8;
+    let link_and_stack = match fabric {
+        // The terms are `link_latency`, the FEC's four interleaved codewords, and one flit time.
+        "ualink" => 80.0 + 25.6 + 6.4,
+        // These two fabrics have only their `link_latency`.
+        "ualink-128g" => 80.0,
+        "nvlink" => 50.0,
+        // The terms are the PHY and the stack, and for ETH-X two UCIe crossings.
+        "sue" => 100.0 + 100.0,
+        "eth-x" => 100.0 + 50.0 + 2.0 * 10.0,
+        "ethlink" => 60.0 + 80.0,
+        _ => panic!("{fabric} has no budget"),
+    };
+    switch_and_cables + link_and_stack
+}
+
 #[test]
 fn few_outstanding_transactions_limit_goodput_as_littles_law_says() {
-    for (fabric, round_trip) in FABRICS.into_iter().zip([896.0, 830.0, 763.0, 1060.0, 1001.0, 939.0]) {
+    for fabric in FABRICS {
+        // Memory adds 100 ns. Serialisation and the waits for flit boundaries are left to the tolerance.
+        let round_trip = 2.0 * one_way_budget_ns(fabric) + 100.0;
         for outstanding in [1, 4, 16] {
             let result = run(&format!(
-                "pod.fabric={fabric} pod.accelerators=2 workload.size=128B endpoint.outstanding={outstanding} workload.count=4000"
+                "pod.fabric={fabric} pod.accelerators=2 workload.size=128B endpoint.outstanding={outstanding} \
+                 workload.count=4000"
             ));
             assert_near(at(&result, "goodput_gbps"), f64::from(outstanding) * 128.0 * 8.0 / round_trip, 0.04);
         }
@@ -206,15 +235,15 @@ fn a_63_to_1_incast_loses_nothing_fills_the_link_and_is_fair() {
         assert!(at(&result, "sender_completion_ns.min") > 0.98 * at(&result, "sender_completion_ns.max"), "{fabric}");
         // Only the Ethernet fabrics can drop or pause, and only SUE and EthLink have a transport that resends.
         let (must_be_zero, has_pause_frames): (&[&str], bool) = match fabric {
-        "sue" | "ethlink" => (&["replays", "buffer_drops", "resent_pdus", "timeouts"], true),
-        "eth-x" => (&["replays", "buffer_drops"], true),
-        _ => (&["replays"], false),
+            "sue" | "ethlink" => (&["replays", "buffer_drops", "resent_pdus", "timeouts"], true),
+            "eth-x" => (&["replays", "buffer_drops"], true),
+            _ => (&["replays"], false),
         };
         for name in must_be_zero {
-        assert_eq!(result["counters"][name], 0, "{fabric}: {name}");
+            assert_eq!(result["counters"][name], 0, "{fabric}: {name}");
         }
         if has_pause_frames {
-        assert_eq!(at(&result, "counters.pause_frames") > 0.0, flow_control == "pfc", "{fabric}");
+            assert_eq!(at(&result, "counters.pause_frames") > 0.0, flow_control == "pfc", "{fabric}");
         }
     }
 }
@@ -247,7 +276,7 @@ fn default_windows_and_buffers_cost_less_than_three_percent_of_goodput() {
         )
     };
     for fabric in FABRICS {
-    assert_near(latency(fabric), 3000.0, 0.1);
+        assert_near(latency(fabric), 3000.0, 0.1);
     }
 }
 
@@ -265,10 +294,12 @@ fn through_a_thousand_replays_everything_is_delivered_once() {
     for (fabric, more) in FABRICS.map(|fabric| (fabric, "")).into_iter().chain([pfc]) {
         let (ber, loss) = noise(fabric);
         let result = run(&format!(
-            "pod.fabric={fabric} {more} pod.accelerators=4 link.ber={ber} workload.pattern=uniform workload.count=400000"
+            "pod.fabric={fabric} {more} pod.accelerators=4 link.ber={ber} workload.pattern=uniform \
+             workload.count=400000"
         ));
         assert!(at(&result, "counters.replays") > 1000.0, "{fabric}");
-        assert_eq!((at(&result, "operations.completed"), at(&result, "payload_bytes")), (1.6e6, 409.6e6));
+        assert_eq!(at(&result, "operations.completed"), 1.6e6);
+        assert_eq!(at(&result, "payload_bytes"), 409.6e6);
         assert_near(at(&result, "counters.uncorrectable_codewords") / at(&result, "counters.codewords"), loss, 0.1);
     }
 }
@@ -276,11 +307,11 @@ fn through_a_thousand_replays_everything_is_delivered_once() {
 #[test]
 fn links_that_lose_everything_fail_every_operation() {
     for fabric in FABRICS {
-    let status = match fabric {
-    "ualink" | "ualink-128g" => "timeout",
-    "eth-x" => "target_abort",
-    _ => "unreachable",
-    };
+        let status = match fabric {
+            "ualink" | "ualink-128g" => "timeout",
+            "eth-x" => "target_abort",
+            _ => "unreachable",
+        };
         let result = run(&format!("pod.fabric={fabric} pod.accelerators=2 workload.count=10 link.ber=0.1"));
         assert_eq!(result["failures"], serde_json::json!({ status: 20 }), "{fabric}");
     }

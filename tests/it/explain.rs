@@ -19,7 +19,8 @@ fn packets(explanation: &Value) -> Vec<&Value> {
 }
 
 fn field<'a>(packet: &'a Value, name: &str) -> &'a Value {
-    &list(packet, "layers").flat_map(|layer| list(layer, "fields")).find(|field| field["name"] == name).unwrap()["value"]
+    let mut fields = list(packet, "layers").flat_map(|layer| list(layer, "fields"));
+    &fields.find(|field| field["name"] == name).unwrap()["value"]
 }
 
 #[test]
@@ -86,17 +87,16 @@ fn a_ualink_store_shows_its_upli_signals_and_its_byte_enables() {
     let bytes = |name: &str| {
         list(out, "layers").find(|layer| layer["name"].as_str().unwrap().starts_with(name)).unwrap()["bytes"].as_str()
     };
-    assert!(
-        bytes("TL data").unwrap().starts_with("0001020300")
-            && bytes("TL byte").unwrap().starts_with("00000000000000000e00")
-    );
+    assert!(bytes("TL data").unwrap().starts_with("0001020300"));
+    assert!(bytes("TL byte").unwrap().starts_with("00000000000000000e00"));
     assert_eq!([field(back, "FTYPE"), field(back, "RD")], ["0x5", "0x0"]);
 }
 
 #[test]
 fn more_than_one_transaction_is_refused() {
     let error = flitwise::explain(&scenario("endpoint.store_size=128B workload.size=256B")).unwrap_err().to_string();
-    assert!(error.contains("--set workload.size=256B") && error.contains("choose from 1B to 128B"), "{error}");
+    assert!(error.contains("--set workload.size=256B"), "{error}");
+    assert!(error.contains("choose from 1B to 128B"), "{error}");
 }
 
 #[test]
@@ -105,14 +105,9 @@ fn authentication_tags_and_the_cipher_have_their_steps() {
         let steps = flitwise::explain(&scenario(&format!("ualink.security=authenticated-encryption workload.op={op}")))
             .unwrap();
         let text = steps.to_json().to_string();
-        assert_eq!(
-            (
-                steps.problems(),
-                text.matches("TL authentication half-flit").count(),
-                text.matches("cipher_latency").count()
-            ),
-            (&[][..], 4, 4)
-        );
+        assert_eq!(steps.problems(), [""; 0]);
+        assert_eq!(text.matches("TL authentication half-flit").count(), 4);
+        assert_eq!(text.matches("cipher_latency").count(), 4);
     }
 }
 
@@ -126,7 +121,8 @@ fn a_replay_is_one_more_step_and_the_codewords_are_on_their_lanes() {
         let steps = again["steps"].as_array().unwrap();
         let lost = steps.iter().find(|step| step["what"].as_str().unwrap().contains("the sender retransmits")).unwrap();
         let more = at(&again, "latency_ns") - at(&clean, "latency_ns");
-        assert!(more > 100.0 && (at(lost, "duration_ns") - more).abs() < 30.0, "{fabric}: {more}");
+        assert!(more > 100.0, "{fabric}: {more}");
+        assert!((at(lost, "duration_ns") - more).abs() < 30.0, "{fabric}: {more}");
 
         let coded = &steps.iter().find_map(|step| step["packets"].get(0)).unwrap()["coded"];
         let symbols = |lists: &serde_json::Value, parts: &[&str]| {

@@ -31,12 +31,12 @@ fn ethlink_fails_nothing_when_one_of_four_links_goes_down() {
         let result = run(&format!(
             "pod.fabric=ethlink pod.accelerators=4 pod.ports=4 fidelity={fidelity} {workload} {LINK_DOWN} fault.port=2"
         ));
-        assert_eq!((at(&result, "operations.failed"), &result["aborted"]), (0.0, &json!(false)));
-        assert!(
-            at(&result, "counters.reissued_transactions") > 0.0 && at(&result, "counters.switch_events") > 0.0,
-            "{workload}"
-        );
-        assert!(at(&result, "faults.0.time_to_recover_ns") < 20_000.0 && at(&result, "completion_ns") < 100_000.0);
+        assert_eq!(at(&result, "operations.failed"), 0.0);
+        assert_eq!(result["aborted"], json!(false));
+        assert!(at(&result, "counters.reissued_transactions") > 0.0, "{workload}");
+        assert!(at(&result, "counters.switch_events") > 0.0, "{workload}");
+        assert!(at(&result, "faults.0.time_to_recover_ns") < 20_000.0);
+        assert!(at(&result, "completion_ns") < 100_000.0);
     }
 }
 
@@ -88,18 +88,21 @@ fn ualink_isolates_at_once_its_peer_after_the_watchdog_and_the_fabric_manager_re
     let narrow = run(&format!("{pod} link.rate=200G workload.load=0.008 {LINK_DOWN} fault.at=1ms"));
     assert_near(at(&narrow, "failures.timeout"), 3.125 * (1000.0 + 1200.0), 0.05);
     let unrecovered = run(&format!("{pod} {LINK_DOWN} fault.at=1ms management.recovery=false"));
-    assert!(unrecovered["faults"][0]["time_to_recover_ns"].is_null() && at(&unrecovered, "operations.failed") > 17_000.0);
+    assert!(unrecovered["faults"][0]["time_to_recover_ns"].is_null());
+    assert!(at(&unrecovered, "operations.failed") > 17_000.0);
 }
 
 #[test]
 fn sue_replays_then_resends_and_then_fails_the_connection_as_an_outage_grows() {
     let outage = |until: &str| run(&format!("pod.fabric=sue {STEADY} {LINK_DOWN} {until}"));
     let steps = |result: &Value| ["replay", "resend", "failed-connection"].map(|event| count(result, event) > 0);
-    let (brief, long, permanent) = (outage("fault.until=10.3us"), outage("fault.until=50us"), outage(""));
+    let brief = outage("fault.until=10.3us");
+    let long = outage("fault.until=50us");
+    let permanent = outage("");
     assert_eq!([&brief, &long, &permanent].map(steps), [[true, false, false], [true, true, false], [true; 3]]);
-    assert!(
-        brief["failures"] == json!({}) && long["failures"] == json!({}) && at(&permanent, "failures.unreachable") > 70_000.0
-    );
+    assert!(brief["failures"] == json!({}));
+    assert!(long["failures"] == json!({}));
+    assert!(at(&permanent, "failures.unreachable") > 70_000.0);
 }
 
 /// The link returns before the connection fails, but after the fabric manager has moved traffic off it.
@@ -134,7 +137,8 @@ fn a_frame_dropped_in_a_switch_is_resent_only_where_there_is_a_transport_and_fai
         let result = run(&settings);
         let resends = (settings.contains("=sue") || settings.contains("ethlink")) && !settings.contains("lite");
         assert!(at(&result, "counters.switch_drops") >= 1.0);
-        assert_eq!((count(&result, "resend") > 0, result["failures"] == json!({})), (resends, resends), "{settings}");
+        assert_eq!(count(&result, "resend") > 0, resends, "{settings}");
+        assert_eq!(result["failures"] == json!({}), resends, "{settings}");
     }
 }
 
@@ -142,23 +146,29 @@ fn a_frame_dropped_in_a_switch_is_resent_only_where_there_is_a_transport_and_fai
 fn nvlink_survives_a_short_outage_and_takes_the_link_down_in_a_long_one() {
     let outage = |until| {
         run(&format!(
-            "pod.fabric=nvlink {STEADY} workload.count=80000 management.recovery_delay=200us {LINK_DOWN} fault.until={until}"
+            "pod.fabric=nvlink {STEADY} workload.count=80000 management.recovery_delay=200us {LINK_DOWN} \
+             fault.until={until}"
         ))
     };
-    let (short, long) = (outage("11us"), outage("100us"));
-    assert!(count(&short, "replay") > 0 && count(&short, "link-down") == 0 && short["failures"] == json!({}));
+    let short = outage("11us");
+    let long = outage("100us");
+    assert!(count(&short, "replay") > 0);
+    assert!(count(&short, "link-down") == 0);
+    assert!(short["failures"] == json!({}));
     assert_eq!([count(&long, "link-down"), count(&long, "link-up")], [4, 4]);
     // One accelerator fails 39 operations a microsecond for 290 us, and its peer fails those that it had tags for.
-    assert!((11_000.0..14_000.0).contains(&at(&long, "operations.failed")) && at(&long, "failures.unreachable") > 0.0);
+    assert!((11_000.0..14_000.0).contains(&at(&long, "operations.failed")));
+    assert!(at(&long, "failures.unreachable") > 0.0);
 }
 
 #[test]
 fn an_error_burst_and_a_noisy_link_cost_only_time() {
     for fault in ["fault.kind=error-burst", "fault.kind=noisy-link fault.ber=1.4e-3 fault.until=14us"] {
         for settings in each_fabric_and_fidelity(&format!("{STEADY} workload.count=2000")) {
-            let (clean, result) =
-                (run(&settings), run(&format!("{settings} {fault} fault.accelerator=0 fault.at=10us")));
-            assert!(result["failures"] == json!({}) && count(&result, "replay") > 0, "{settings} {fault}");
+            let clean = run(&settings);
+            let result = run(&format!("{settings} {fault} fault.accelerator=0 fault.at=10us"));
+            assert!(result["failures"] == json!({}), "{settings} {fault}");
+            assert!(count(&result, "replay") > 0, "{settings} {fault}");
             assert!(at(&result, "latency_ns.max") > at(&clean, "latency_ns.max") + 100.0);
         }
     }
@@ -185,7 +195,8 @@ fn poison_fails_just_the_accesses_that_it_marks_and_a_parity_error_takes_the_lin
         );
         assert!(poisoned("workload.op=read ualink.read_response=single-beat")["poisoned"].as_u64() >= Some(1));
         let contained = run(&format!("{at_zero} fault.kind=parity-error fault.end=switch endpoint.timeout=50us"));
-        assert!(count(&contained, "link-down") == 2 && at(&contained, "failures.timeout") > 3000.0);
+        assert!(count(&contained, "link-down") == 2);
+        assert!(at(&contained, "failures.timeout") > 3000.0);
     }
 }
 
@@ -194,7 +205,8 @@ fn a_dead_accelerator_aborts_a_collective_and_a_late_one_is_left_out_until_it_jo
     for fabric in FABRICS {
         let pod = format!("pod.fabric={fabric} pod.accelerators=4 fault.accelerator=3");
         let dead = run(&format!("{pod} workload.collective=all-reduce fault.kind=dead-accelerator fault.at=3us"));
-        assert_eq!((&dead["aborted"], &dead["collectives"]), (&json!(true), &json!([])), "{fabric}");
+        assert_eq!(dead["aborted"], json!(true), "{fabric}");
+        assert_eq!(dead["collectives"], json!([]), "{fabric}");
 
         // Accelerator 1 sends to accelerator 3 for 2.56 ms, and accelerator 3 is admitted at 1.5 ms.
         let late = run(&format!("{pod} workload.load=0.01 fault.kind=late-accelerator fault.at=0.5ms"));
@@ -207,7 +219,8 @@ fn a_dead_accelerator_aborts_a_collective_and_a_late_one_is_left_out_until_it_jo
 fn what_is_down_from_the_start_is_never_used() {
     for fabric in FABRICS {
         let result = run(&format!("pod.fabric={fabric} pod.ports=4 link.rate=200G {LINK_DOWN} fault.at=0"));
-        assert_eq!((&result["failures"], at(&result, "faults.0.time_to_recover_ns")), (&json!({}), 0.0), "{fabric}");
+        assert_eq!(result["failures"], json!({}), "{fabric}");
+        assert_eq!(at(&result, "faults.0.time_to_recover_ns"), 0.0, "{fabric}");
     }
     let uplink = run("pod.fabric=eth-x pod.topology=two-tier fault.kind=link-down fault.switch=0 fault.port=4");
     assert_eq!(uplink["failures"], json!({}));
@@ -215,7 +228,8 @@ fn what_is_down_from_the_start_is_never_used() {
 
 #[test]
 fn the_fabric_manager_routes_around_a_dead_spine() {
-    let pod = "pod.fabric=eth-x pod.topology=two-tier pod.spines=2 workload.pattern=uniform workload.load=0.01 workload.count=4000";
+    let pod = "pod.fabric=eth-x pod.topology=two-tier pod.spines=2 workload.pattern=uniform workload.load=0.01 \
+               workload.count=4000";
     let result =
         run(&format!("{pod} management.recovery_delay=100us fault.kind=dead-switch fault.switch=2 fault.at=100us"));
     // Four operations in seven cross a spine. For 100 us of the 1024, half of those are lost in each direction.
@@ -241,14 +255,16 @@ fn nvlink_tells_the_issuer_of_every_posted_write_that_a_dead_spine_loses() {
 /// A link between switches carries one source's posted writes to several targets, and each target confirms its own.
 #[test]
 fn nvlink_tells_the_issuer_of_lost_posted_writes_to_each_of_several_targets() {
-    let pod = "pod.fabric=nvlink endpoint.store_size=128B pod.accelerators=4 pod.topology=two-tier pod.uplinks=2 link.rate=400G";
+    let pod = "pod.fabric=nvlink endpoint.store_size=128B pod.accelerators=4 pod.topology=two-tier \
+               pod.uplinks=2 link.rate=400G";
     let endpoint = "endpoint.outstanding=16 endpoint.timeout=30us management.recovery_delay=20us";
     let workload = "workload.kind=fence workload.pattern=all-to-all workload.fence_every=40 workload.count=80";
     let uplink = "fault.kind=link-down fault.switch=0 fault.port=2 fault.at=8422ns fault.until=49283ns";
     let spine = "fault.2.kind=dead-switch fault.2.switch=2 fault.2.at=16118ns fault.2.until=36422ns";
     let result = run(&format!("{pod} {endpoint} {workload} {uplink} {spine}"));
     assert_every_operation_ended(&result);
-    assert!(at(&result, "counters.switch_drops") > 0.0 && at(&result, "operations.failed") > 0.0);
+    assert!(at(&result, "counters.switch_drops") > 0.0);
+    assert!(at(&result, "operations.failed") > 0.0);
 }
 
 /// On long cables the link would still be replaying when its signal returns, after traffic has moved to another.
@@ -271,7 +287,8 @@ fn eth_x_fails_just_the_transactions_that_were_lost_though_others_share_their_id
     for (op, accelerator) in [("write", 0), ("write", 1), ("read", 0), ("read", 1)] {
         let drop = format!("fault.kind=switch-drop fault.count=3 fault.accelerator={accelerator}");
         let result = run(&format!("{pod} workload.op={op} workload.count=50 {drop}"));
-        assert_eq!((at(&result, "operations.completed"), at(&result, "operations.failed")), (47.0, 3.0));
+        assert_eq!(at(&result, "operations.completed"), 47.0);
+        assert_eq!(at(&result, "operations.failed"), 3.0);
     }
 }
 
@@ -295,7 +312,9 @@ fn a_request_that_has_timed_out_may_arrive_behind_later_ones_and_is_counted() {
 fn a_response_that_comes_after_its_time_out_is_dropped_and_counted() {
     let backlog = "pod.accelerators=2 workload.pattern=pair endpoint.memory_bandwidth=1Gb/s endpoint.timeout=10us";
     for op in ["read", "write"] {
-        for settings in each_fabric_and_fidelity(&format!("{backlog} workload.op={op} workload.size=128B workload.count=100")) {
+        for settings in
+            each_fabric_and_fidelity(&format!("{backlog} workload.op={op} workload.size=128B workload.count=100"))
+        {
             let result = run(&settings);
             assert_every_operation_ended(&result);
             let late = at(&result, "counters.late_responses");
@@ -326,8 +345,10 @@ fn a_late_response_is_not_taken_for_that_of_the_next_transaction_with_its_tag() 
 fn faults_give_the_same_result_on_any_threads_and_from_the_scenario_that_they_print() {
     for fabric in FABRICS {
         let settings = format!(
-            "pod.fabric={fabric} pod.ports=2 workload.pattern=uniform workload.load=0.05 workload.count=4000 {LINK_DOWN} fault.until=40us \
-             fault.2.kind=flapping-link fault.2.switch=1 fault.2.port=5 management.recovery_delay=20us endpoint.timeout=30us \
+            "pod.fabric={fabric} pod.ports=2 workload.pattern=uniform workload.load=0.05 workload.count=4000 \
+             {LINK_DOWN} fault.until=40us \
+             fault.2.kind=flapping-link fault.2.switch=1 fault.2.port=5 management.recovery_delay=20us \
+             endpoint.timeout=30us \
              vendor.slow.accelerators=6-7 vendor.slow.endpoint.latency=300ns"
         );
         let result = run(&settings);
@@ -367,7 +388,8 @@ fn a_fault_that_cannot_be_modelled_is_refused_by_name() {
     let text =
         "[[fault]]\nkind = 'error-burst'\naccelerator = 1\n[[fault]]\nkind = 'link-down'\naccelerator = 0\nport = 7";
     let error = flitwise::describe(&flitwise::Scenario::parse(text).unwrap()).unwrap_err().to_string();
-    assert!(error.contains("scenario:7") && error.contains("`fault.2.port`"), "{error}");
+    assert!(error.contains("scenario:7"), "{error}");
+    assert!(error.contains("`fault.2.port`"), "{error}");
     assert!(
         run(&format!("{LINK_DOWN} fault.at=1s"))["warnings"]
             .to_string()

@@ -1,5 +1,5 @@
-//! Every table of docs/reference/validation.md. Each test holds our figures to their sources, and then the page to our
-//! figures. This command writes the tables afresh:
+//! Every table of docs/reference/validation.md. Each test checks the simulated figures against their sources, and then
+//! checks that the page shows those figures. This command rewrites the tables:
 //!
 //!     FLITWISE_REWRITE=1 FLITWISE_DATA=<folder> cargo test --test it figures:: -- --include-ignored
 //!
@@ -17,13 +17,15 @@ use serde_json::Value;
 use crate::published::data;
 use crate::{FABRICS, at, flow, run, scratch_file};
 
-/// The table after the comment `<!-- name -->`.
+/// Checks the table that follows the comment `<!-- name -->` on the page, or rewrites it if `FLITWISE_REWRITE` is set.
 fn publish(name: &str, heading: &str, rows: &str) {
     static PAGE: Mutex<()> = Mutex::new(());
-    let (_alone, path) = (PAGE.lock(), Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/reference/validation.md"));
-    let (page, mark) = (std::fs::read_to_string(&path).unwrap(), format!("<!-- {name} -->\n\n"));
-    let (before, (old, after)) =
-        page.split_once(&mark).map(|(before, rest)| (before, rest.split_once("\n\n").unwrap())).unwrap();
+    let _lock = PAGE.lock();
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/reference/validation.md");
+    let page = std::fs::read_to_string(&path).unwrap();
+    let mark = format!("<!-- {name} -->\n\n");
+    let (before, rest) = page.split_once(&mark).unwrap();
+    let (old, after) = rest.split_once("\n\n").unwrap();
     let table = format!("| {heading} |\n|{}\n{}", "---|".repeat(heading.split('|').count()), rows.trim_end());
     match std::env::var_os("FLITWISE_REWRITE") {
         Some(_) => std::fs::write(&path, format!("{before}{mark}{table}\n\n{after}")).unwrap(),
@@ -34,12 +36,26 @@ fn publish(name: &str, heading: &str, rows: &str) {
     }
 }
 
-/// The source, the figure, its published value; ours with its unit; and where ours must lie.
-type Row = (&'static str, &'static str, &'static str, (f64, &'static str), RangeInclusive<f64>);
+/// A simulated figure.
+#[derive(Clone, Copy)]
+struct Figure {
+    value: f64,
+    /// The unit as the table prints it after the value.
+    unit: &'static str,
+}
+
+impl Figure {
+    fn percent(value: f64) -> Self {
+        Self { value, unit: "%" }
+    }
+}
+
+/// The columns are the source, the figure's name, its published value, the simulated figure, and its allowed range.
+type Row = (&'static str, &'static str, &'static str, Figure, RangeInclusive<f64>);
 
 fn publish_rows(name: &str, rows: &[Row]) {
     let mut text = String::new();
-    for (source, figure, theirs, (ours, unit), range) in rows {
+    for (source, figure, theirs, Figure { value: ours, unit }, range) in rows {
         assert!(range.contains(ours), "{figure}: {ours}");
         let digits = if *unit == "%" { 2 } else { 1 };
         _ = writeln!(text, "| {figure} | {theirs} | {ours:.digits$}{unit} | {source} |");
@@ -47,16 +63,18 @@ fn publish_rows(name: &str, rows: &[Row]) {
     publish(name, "Figure | Published | Ours | Source", &text);
 }
 
-fn share_of(gbps: f64, settings: &str) -> (f64, &'static str) {
-    (100.0 * at(&run(&format!("pod.accelerators=2 {settings}")), "goodput_gbps") / gbps, "%")
+/// Returns the goodput between two accelerators, as a percentage of `gbps`.
+fn share_of(gbps: f64, settings: &str) -> Figure {
+    Figure::percent(100.0 * at(&run(&format!("pod.accelerators=2 {settings}")), "goodput_gbps") / gbps)
 }
 
 #[test]
-fn efficiencies_of_ualink() {
-    // What the DL and the markers leave to the TL.
-    let room = 800.0 * 628.0 / 640.0 * 1023.0 / 1024.0;
-    let tl = |more: &str| share_of(room, &format!("workload.count=1000000 {more}"));
-    let (writes, plain) = (tl(""), "ualink.address_cache=false ualink.compress_responses=false");
+fn ualink_efficiencies_lie_in_their_ranges() {
+    // This is the rate that the DL and the alignment markers leave to the TL.
+    let tl_gbps = 800.0 * 628.0 / 640.0 * 1023.0 / 1024.0;
+    let tl = |more: &str| share_of(tl_gbps, &format!("workload.count=1000000 {more}"));
+    let writes = tl("");
+    let plain = "ualink.address_cache=false ualink.compress_responses=false";
     let rows = [
         ("UALink 200G 1.0, Table 5-18", "TL, writes", "95.24%", writes, 94.9..=95.33),
         ("Table 5-20", "TL, reads", "95.24%", tl("workload.op=read"), 94.9..=95.33),
@@ -66,25 +84,30 @@ fn efficiencies_of_ualink() {
             "Reports of the consortium's claims",
             "Payload, as a share of the port's rate",
             "93%",
-            (writes.0 * room / 800.0, "%"),
+            Figure::percent(writes.value * tl_gbps / 800.0),
             93.0..=93.5,
         ),
     ];
     publish_rows("ualink", &rows);
 }
 
+/// A row that is marked "not met" misses its published figure, and its range only guards against change.
 #[test]
-fn efficiencies_of_the_others() {
+fn nvlink_eth_x_and_ethlink_efficiencies_lie_in_their_ranges() {
     let eth_x = |name: &str, more: &str| {
-        let loads = "pod.fabric=eth-x pod.accelerators=2 workload.pattern=pair workload.op=read workload.size=128B workload.count=400";
-        (100.0 * at(&run(&format!("{loads} {more}")), &format!("efficiency.white_paper_{name}_header")), "%")
+        let loads = "pod.fabric=eth-x pod.accelerators=2 workload.pattern=pair workload.op=read \
+                     workload.size=128B workload.count=400";
+        let result = run(&format!("{loads} {more}"));
+        Figure::percent(100.0 * at(&result, &format!("efficiency.white_paper_{name}_header")))
     };
-    let (alone, in_fours) = ("ethernet.packing=false", "workload.outstanding=4 ethernet.packing_wait=20ns");
+    let alone = "ethernet.packing=false";
+    let in_fours = "workload.outstanding=4 ethernet.packing_wait=20ns";
     let copy = |fabric| {
         share_of(800.0, &format!("pod.fabric={fabric} workload.pattern=pair workload.size=64MiB workload.count=1"))
     };
     let pascal = share_of(160.0, "pod.preset=dgx-1-p100 workload.pattern=pair workload.count=200000");
-    let (paper, same) = ("ETH-X white paper 1.0", "The same");
+    let paper = "ETH-X white paper 1.0";
+    let same = "The same";
     let rows = [
         ("NVIDIA's white paper on Pascal", "NVLink 1, writes of 256 B", "about 94%", pascal, 93.6..=94.2),
         (paper, "ETH-X, a load of 128 B with no header", "80%", eth_x("no", alone), 79.5..=80.5),
@@ -97,16 +120,12 @@ fn efficiencies_of_the_others() {
     publish_rows("others", &rows);
 }
 
+/// A row that is marked "not met" misses its published figure, and its range only guards against change.
 #[test]
-fn latencies() {
+fn latencies_lie_in_their_ranges() {
     let lone = |field: &str, more: &str| {
-        (
-            at(
-                &run(&format!("pod.accelerators=2 workload.pattern=pair workload.count=1 workload.size=8B {more}")),
-                field,
-            ),
-            " ns",
-        )
+        let result = run(&format!("pod.accelerators=2 workload.pattern=pair workload.count=1 workload.size=8B {more}"));
+        Figure { value: at(&result, field), unit: " ns" }
     };
     let one_way = |more: &str| lone("delivery_ns.max", more);
     let fibre = |metres| one_way(&format!("pod.fabric=sue link.medium=linear-optical link.cable={metres}m"));
@@ -142,54 +161,55 @@ fn latencies() {
     publish_rows("latencies", &rows);
 }
 
-/// The chance that more than `most` of a codeword's ten-bit symbols are wrong.
-pub fn binomial_loss(symbols: i32, most: i32, ber: f64) -> f64 {
+/// Returns the probability that more than `correctable` of a codeword's ten-bit symbols are wrong.
+pub fn binomial_loss(symbols: i32, correctable: i32, ber: f64) -> f64 {
     let wrong = 1.0 - (1.0 - ber).powi(10);
     let ways = |k: i32| (0..k).map(|i| f64::from(symbols - i) / f64::from(i + 1)).product::<f64>();
-    1.0 - (0..=most).map(|k| ways(k) * wrong.powi(k) * (1.0 - wrong).powi(symbols - k)).sum::<f64>()
+    1.0 - (0..=correctable).map(|k| ways(k) * wrong.powi(k) * (1.0 - wrong).powi(symbols - k)).sum::<f64>()
 }
 
 #[test]
 fn wire_flit_and_the_binomial_agree_on_codeword_loss() {
     let mut rows = String::new();
-    for (fabric, symbols, most, ber) in
+    for (fabric, symbols, correctable, ber) in
         [("ualink", 544, 15, 1.5e-3), ("sue", 544, 15, 1.5e-3), ("ethlink", 272, 7, 1e-3)]
     {
-        let share = binomial_loss(symbols, most, ber);
+        let share = binomial_loss(symbols, correctable, ber);
         let [wire, flit] = ["wire", "flit"].map(|fidelity| {
             let result = run(&format!(
                 "pod.fabric={fabric} pod.accelerators=2 fidelity={fidelity} link.ber={ber} workload.count=20000"
             ));
             let [all, lost] =
                 ["codewords", "uncorrectable_codewords"].map(|name| at(&result, &format!("counters.{name}")));
-            assert!(
-                all * share > 200.0 && (lost - all * share).abs() < 4.0 * (all * share).sqrt(),
-                "{fabric} {fidelity}"
-            );
-            assert!(at(&result, "counters.replays") > 20.0 && at(&result, "operations.completed") == 40_000.0);
+            assert!(all * share > 200.0, "{fabric} {fidelity}");
+            assert!((lost - all * share).abs() < 4.0 * (all * share).sqrt(), "{fabric} {fidelity}");
+            assert!(at(&result, "counters.replays") > 20.0);
+            assert!(at(&result, "operations.completed") == 40_000.0);
             format!("{:.3}% ± {:.3}", 100.0 * lost / all, 100.0 * lost.sqrt() / all)
         });
         _ = writeln!(
             rows,
             "| `{fabric}` | RS({symbols},{}) | {ber:e} | {:.3}% | {wire} | {flit} |",
-            symbols - 2 * most,
+            symbols - 2 * correctable,
             100.0 * share
         );
     }
     publish("codewords", "Fabric | Code | Bit error rate | Binomial | `wire` | `flit`", &rows);
 }
 
-/// Rows are `system,tool,test,value,unit,source`.
+/// The rows of the file are `system,tool,test,value,unit,source`.
 #[test]
 #[ignore = "needs the measurements"]
-fn the_presets_match_measured_rates_and_latencies() {
-    let (measured, mut rows) = (std::fs::read_to_string(data("nvlink-p2p-measured.csv")).unwrap(), String::new());
+fn the_presets_are_within_5_to_10_percent_of_measured_rates_and_latencies() {
+    let measured = std::fs::read_to_string(data("nvlink-p2p-measured.csv")).unwrap();
+    let mut rows = String::new();
     for row in measured.lines().skip(1) {
         let [system, tool, test, theirs, unit, source] = row.split(',').collect::<Vec<_>>()[..] else {
             panic!("{row}")
         };
         let preset = if system == "GB200" { "gb200-nvl72".into() } else { format!("dgx-{system}") };
-        let (pod, both_ways) = (format!("pod.preset={preset} pod.accelerators=2"), test.starts_with("bidirectional"));
+        let pod = format!("pod.preset={preset} pod.accelerators=2");
+        let both_ways = test.starts_with("bidirectional");
         let (ours, tolerance) = if test == "latency_sm" {
             let load =
                 "workload.pattern=pair workload.op=read workload.size=8B workload.outstanding=1 workload.count=100";
@@ -203,7 +223,8 @@ fn the_presets_match_measured_rates_and_latencies() {
             ));
             (at(&result, "goodput_gbps") / 8.0, if tool == "nvbandwidth" && !both_ways { 0.05 } else { 0.08 })
         };
-        let (theirs, publisher) = (theirs.parse::<f64>().unwrap(), source.split('/').nth(3).unwrap());
+        let theirs = theirs.parse::<f64>().unwrap();
+        let publisher = source.split('/').nth(3).unwrap();
         let error = ours / theirs - 1.0;
         assert!(error.abs() <= tolerance, "{row}: {ours}");
         _ = writeln!(
@@ -215,7 +236,7 @@ fn the_presets_match_measured_rates_and_latencies() {
     publish("pairs", "System | Test | Measured | Ours | Error | Source", &rows);
 }
 
-/// The rows that the built-in profiles were not fitted to.
+/// Returns whether a row is one of those that the built-in profiles were not fitted to.
 fn is_held_out(row: &str) -> bool {
     let on_72 = ["1073741824", "2147483648", "8589934592"].map(|size| format!("GB200,72,all_reduce,auto,{size}"));
     let mut parts =
@@ -223,27 +244,43 @@ fn is_held_out(row: &str) -> bool {
     parts.any(|part| row.contains(part))
 }
 
+/// Sorts `errors` by magnitude, and returns the median magnitude.
 fn median(errors: &mut [f64]) -> f64 {
     errors.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
     (errors[(errors.len() - 1) / 2].abs() + errors[errors.len() / 2].abs()) / 2.0
 }
 
-/// For each band of sizes: the median of the absolute errors, and the worst error.
-fn by_band<'a>(series: impl Iterator<Item = &'a Value>) -> (usize, [Option<(f64, f64)>; 3]) {
+/// The relative errors of the points in one band of sizes.
+#[derive(Clone, Copy, Debug)]
+struct BandErrors {
+    /// The median of the absolute errors.
+    median: f64,
+    /// The error with the largest magnitude.
+    worst: f64,
+}
+
+/// Returns the number of points, and the errors of each band of sizes that has any points.
+fn by_band<'a>(series: impl Iterator<Item = &'a Value>) -> (usize, [Option<BandErrors>; 3]) {
     let mut bands = <[Vec<f64>; 3]>::default();
-    for point in series.flat_map(|own| own["points"].as_array().unwrap()) {
-        let band = [1 << 20, 64 << 20].into_iter().filter(|&most| at(point, "size_bytes") > f64::from(most)).count();
+    for point in series.flat_map(|series| series["points"].as_array().unwrap()) {
+        let size = at(point, "size_bytes");
+        let band = [1 << 20, 64 << 20].into_iter().filter(|&limit| size > f64::from(limit)).count();
         bands[band].push(at(point, "simulated_us") / at(point, "measured_us") - 1.0);
     }
-    (
-        bands.iter().map(Vec::len).sum(),
-        bands.map(|mut own| (!own.is_empty()).then(|| (median(&mut own), own[own.len() - 1]))),
-    )
+    let points = bands.iter().map(Vec::len).sum();
+    let summarise = |mut errors: Vec<f64>| {
+        if errors.is_empty() {
+            return None;
+        }
+        let median = median(&mut errors);
+        Some(BandErrors { median, worst: errors[errors.len() - 1] })
+    };
+    (points, bands.map(summarise))
 }
 
 #[test]
 #[ignore = "needs the measurements"]
-fn the_profiles_match_nccl_tests_on_series_that_they_were_not_fitted_to() {
+fn the_profiles_match_nccl_tests_on_fitted_and_on_held_out_series() {
     let measured = std::fs::read_to_string(data("nccl-measured.csv")).unwrap();
     let held = Vec::from_iter(measured.lines().filter(|row| row.starts_with("system") || is_held_out(row)));
     let series = |files: &[PathBuf]| {
@@ -255,29 +292,29 @@ fn the_profiles_match_nccl_tests_on_series_that_they_were_not_fitted_to() {
     let held = series(&[scratch_file("held-out.csv", held.join("\n"))]);
 
     let mut groups = Vec::new();
-    for (name, own, points) in [
+    for (name, selection, points) in [
         ("**All**", &all, 630),
         ("**Held out of the fit**", &held, 197),
         ("Three logs, read as nccl-tests printed them", &logs, 62),
     ] {
-        let (count, bands) = by_band(own.iter());
+        let (count, bands) = by_band(selection.iter());
         assert_eq!(count, points, "{name}");
         for (band, max_median) in bands.iter().zip([0.075, 0.06, 0.035]) {
-            assert!(band.is_none_or(|(median, _)| median <= max_median), "{name}: {bands:?}");
+            assert!(band.is_none_or(|errors| errors.median <= max_median), "{name}: {bands:?}");
         }
         groups.push((name, (count, bands)));
     }
     for series in all.iter().chain(&logs) {
         let (_, bands) = by_band([series].into_iter());
-        assert!(bands.iter().flatten().all(|&(median, _)| median <= 0.25), "{series}");
+        assert!(bands.iter().flatten().all(|errors| errors.median <= 0.25), "{series}");
     }
     for field in ["system", "collective"] {
-        let names = std::collections::BTreeSet::from_iter(all.iter().map(|own| own[field].as_str().unwrap()));
-        groups.extend(names.into_iter().map(|name| (name, by_band(all.iter().filter(|own| own[field] == name)))));
+        let names = std::collections::BTreeSet::from_iter(all.iter().map(|series| series[field].as_str().unwrap()));
+        groups.extend(names.into_iter().map(|name| (name, by_band(all.iter().filter(|series| series[field] == name)))));
     }
     let mut rows = String::new();
     for (name, (count, bands)) in groups {
-        let cell = |(median, worst): (f64, f64)| format!("{:.1}% ({:+.0}%)", 100.0 * median, 100.0 * worst);
+        let cell = |BandErrors { median, worst }| format!("{:.1}% ({:+.0}%)", 100.0 * median, 100.0 * worst);
         _ = writeln!(
             rows,
             "| {name} | {count} | {} |",
@@ -290,13 +327,13 @@ fn the_profiles_match_nccl_tests_on_series_that_they_were_not_fitted_to() {
 /// If the rows that are held out had shaped a profile, a fit without them would move its times.
 #[test]
 #[ignore = "needs the measurements"]
-fn a_fit_without_the_rows_that_are_held_out_leaves_the_profiles_as_they_are() {
+fn a_fit_without_the_held_out_rows_moves_the_median_time_by_under_half_a_percent() {
     let measured = std::fs::read_to_string(data("nccl-measured.csv")).unwrap();
     let rows = Vec::from_iter(measured.lines().filter(|row| !is_held_out(row)));
     let files = [scratch_file("fitted.csv", rows.join("\n"))];
     let times = |validation: flitwise::Validation| {
         let series = validation.to_json()["series"].as_array().unwrap().clone();
-        let points = series.iter().flat_map(|own| own["points"].as_array().unwrap());
+        let points = series.iter().flat_map(|series| series["points"].as_array().unwrap());
         Vec::from_iter(points.map(|point| at(point, "simulated_us")))
     };
     for systems in [&["A100"][..], &["H100"], &["B200", "GB200"]] {
@@ -309,7 +346,7 @@ fn a_fit_without_the_rows_that_are_held_out_leaves_the_profiles_as_they_are() {
 
 #[test]
 #[ignore = "takes a minute"]
-fn flow_is_near_flit_on_many_workloads() {
+fn flow_is_within_8_percent_of_flit_on_every_workload_and_within_5_on_93_percent_of_them() {
     let cases = Vec::from_iter((1400..1428).flat_map(|seed| FABRICS.map(|fabric| flow::case(fabric, seed, 16))));
     let errors = std::thread::scope(|scope| {
         let work =
@@ -319,14 +356,19 @@ fn flow_is_near_flit_on_many_workloads() {
     let mut groups = BTreeMap::<String, Vec<f64>>::new();
     for (case, error) in errors {
         let keys = ["workload.kind=", "workload.pattern=", "workload.collective=", "workload.algorithm="];
-        let name = Vec::from_iter(case.split(' ').filter_map(|own| keys.iter().find_map(|key| own.strip_prefix(key))));
-        ["**All**".into(), name.join(", ")].into_iter().for_each(|name| groups.entry(name).or_default().push(error));
+        let name =
+            Vec::from_iter(case.split(' ').filter_map(|setting| keys.iter().find_map(|key| setting.strip_prefix(key))));
+        for group in ["**All**".to_owned(), name.join(", ")] {
+            groups.entry(group).or_default().push(error);
+        }
     }
     let mut rows = String::new();
     for (name, errors) in &mut groups {
-        let (median, within) = (median(errors), errors.iter().filter(|error| error.abs() < 0.05).count());
+        let median = median(errors);
+        let within = errors.iter().filter(|error| error.abs() < 0.05).count();
         let worst = errors[errors.len() - 1];
-        assert!(worst.abs() < 0.08 && (name != "**All**" || within * 100 >= errors.len() * 93), "{name}: {errors:?}");
+        assert!(worst.abs() < 0.08, "{name}: {errors:?}");
+        assert!(name != "**All**" || within * 100 >= errors.len() * 93, "{name}: {errors:?}");
         _ = writeln!(
             rows,
             "| {name} | {} | {within} | {:.1}% | {:+.1}% |",

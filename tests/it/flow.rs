@@ -19,8 +19,9 @@ pub fn case(fabric: &str, seed: u64, max_ranks: u64) -> String {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (state >> 33) % bound
     };
-    let (ranks, ports, rate) =
-        (2 + below(max_ranks - 1), 1 << below(2 + max_ranks / 16), ["800G", "400G"][below(2) as usize]);
+    let ranks = 2 + below(max_ranks - 1);
+    let ports = 1 << below(2 + max_ranks / 16);
+    let rate = ["800G", "400G"][below(2) as usize];
     let size = (1024 + below(128 * max_ranks)) * ports * 1024;
     let collectives = [
         "all-reduce ring",
@@ -58,11 +59,11 @@ pub fn case(fabric: &str, seed: u64, max_ranks: u64) -> String {
 /// Returns the error that docs/start/concepts.md allows `flow` on this case.
 fn tolerance(case: &str) -> f64 {
     if case.contains("all-reduce workload.algorithm=tree") {
-    0.15
+        0.15
     } else if case.contains("all-reduce workload.algorithm=in-network") {
-    0.08
+        0.08
     } else {
-    0.05
+        0.05
     }
 }
 
@@ -108,7 +109,8 @@ fn flow_is_within_seven_percent_of_flit_under_each_kind_of_limit() {
 
 #[test]
 fn triggers_and_stalls_work_at_flow() {
-    let text = "Nodes 4\nConnections 2\nTriggers 1\n0->1 id 1 start 0 size 2000000 recv_done_trigger 1\n2->3 id 2 trigger 1 size 2000000\ntrigger id 1 oneshot";
+    let text = "Nodes 4\nConnections 2\nTriggers 1\n0->1 id 1 start 0 size 2000000 recv_done_trigger 1\n\
+                2->3 id 2 trigger 1 size 2000000\ntrigger id 1 oneshot";
     let path = scratch_file("flow.cm", text);
     let [flit, flow] = ["flit", "flow"]
         .map(|fidelity| run_file(&path, &format!("fidelity={fidelity} workload.signal_delay=10us")).unwrap());
@@ -122,7 +124,8 @@ fn flow_reports_no_latencies_and_no_counters() {
     let result = run("workload.size=1GiB workload.count=1");
     assert_eq!(result["fidelity"], "flow");
     assert!(["latency_ns", "delivery_ns", "departure_ns"].iter().all(|field| result[field].is_null()));
-    assert_eq!((result["counters"].to_string(), at(&result, "payload_bytes")), ("{}".into(), 8.0 * 1073741824.0));
+    assert_eq!(result["counters"].to_string(), "{}");
+    assert_eq!(at(&result, "payload_bytes"), 8.0 * 1073741824.0);
     let parts = result["wire_bytes"].as_object().unwrap();
     assert_eq!(parts.values().map(|part| part.as_u64().unwrap()).sum::<u64>(), 2 * parts["total"].as_u64().unwrap());
 }

@@ -27,7 +27,9 @@ fn lost_fields(path: &str, old: &Value, new: &Value, exactly: bool) -> Vec<Strin
             };
             fields.iter().flat_map(lost_in_field).collect()
         }
-        Value::Array(items) if items.first().is_some_and(Value::is_object) => lost_fields(path, &old[0], &new[0], exactly),
+        Value::Array(items) if items.first().is_some_and(Value::is_object) => {
+            lost_fields(path, &old[0], &new[0], exactly)
+        }
         _ if exactly && old != new || std::mem::discriminant(old) != std::mem::discriminant(new) => vec![path.into()],
         _ => Vec::new(),
     }
@@ -41,18 +43,20 @@ fn the_scenario_runs_on_every_fabric() {
         let result = run.unwrap().to_json();
         // Four accelerators load 100 times, and each sends six quarters of the buffer.
         assert_eq!(result["payload_bytes"], 4 * (100 * 64 + 6 * 16384), "{fabric}");
-        assert!(
-            result["problems"] == serde_json::json!([]) && !result["warnings"].to_string().contains("is ignored"),
-            "{fabric}"
-        );
+        assert!(result["problems"] == serde_json::json!([]), "{fabric}");
+        assert!(!result["warnings"].to_string().contains("is ignored"), "{fabric}");
     }
 }
 
 #[test]
 fn the_result_runs_again_with_every_setting_and_field() {
-    let (old, scenario) = (json("result.json"), Scenario::load(stored("result.json")).unwrap());
+    let old = json("result.json");
+    let scenario = Scenario::load(stored("result.json")).unwrap();
     let new = flitwise::run(&scenario, &Options::default()).unwrap().to_json();
-    assert_eq!([lost_fields("", &old, &new, false), lost_fields("scenario", &old["scenario"], &new["scenario"], true)], [[""; 0]; 2]);
+    assert_eq!(
+        [lost_fields("", &old, &new, false), lost_fields("scenario", &old["scenario"], &new["scenario"], true)],
+        [[""; 0]; 2]
+    );
     assert_eq!(new["operations"], old["operations"]);
 }
 
@@ -76,7 +80,8 @@ fn a_fresh_result_reruns_to_the_same_result_and_other_json_is_refused() {
     ];
     for (text, words) in others {
         let error = run(&scratch_file("other.json", text)).unwrap_err().to_string();
-        assert!(error.contains(words) && error.contains("other.json"), "{error}");
+        assert!(error.contains(words), "{error}");
+        assert!(error.contains("other.json"), "{error}");
     }
 }
 
@@ -86,14 +91,15 @@ fn the_stored_sweep_keeps_its_points_and_resumes() {
         |name: &str| scratch_file(&format!("format-1/{name}"), std::fs::read(stored("sweep").join(name)).unwrap());
     let folder = ["points/0.json", "points/1.json", "points/2.json", "points/3.json", "sweep.json"].map(copy)[4]
         .with_file_name("");
-    let (sweep, lines) = (Sweep::open(&folder).unwrap(), |path: PathBuf| std::fs::read_to_string(path).unwrap());
-    assert_eq!((sweep.points(), sweep.missing_points()), (4, Vec::new()));
+    let sweep = Sweep::open(&folder).unwrap();
+    let lines = |path: PathBuf| std::fs::read_to_string(path).unwrap();
+    assert_eq!(sweep.points(), 4);
+    assert_eq!(sweep.missing_points(), [0; 0]);
     sweep.merge().unwrap();
-    let (old, new) = (lines(stored("sweep/results.csv")), lines(folder.join("results.csv")));
-    assert!(
-        old.lines().count() == new.lines().count()
-            && old.lines().zip(new.lines()).all(|(old, new)| new.starts_with(old))
-    );
+    let old = lines(stored("sweep/results.csv"));
+    let new = lines(folder.join("results.csv"));
+    assert!(old.lines().count() == new.lines().count());
+    assert!(old.lines().zip(new.lines()).all(|(old, new)| new.starts_with(old)));
 
     std::fs::remove_file(folder.join("points/1.json")).unwrap();
     assert_eq!(sweep.missing_points(), [1]);

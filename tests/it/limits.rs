@@ -26,9 +26,8 @@ fn flow_counts_every_byte_of_petabytes() {
     let result = run("workload.pattern=uniform workload.size=1TiB workload.count=1000");
     assert_eq!(result["payload_bytes"], 8000u64 << 40);
 
-    let idle = run(
-        "workload.pattern=pair workload.size=1TiB pod.accelerators=64 workload.count=4096 endpoint.memory_bandwidth=10G",
-    );
+    let idle = run("workload.pattern=pair workload.size=1TiB pod.accelerators=64 workload.count=4096 \
+         endpoint.memory_bandwidth=10G");
     assert_near(at(&idle, "wire_bytes.total"), 64.0 * 850.0 / 8.0 * at(&idle, "completion_ns"), 1e-9);
     assert_near(at(&idle, "wire_bytes.fec"), at(&idle, "wire_bytes.total") / 17.0, 1e-9);
 
@@ -63,7 +62,7 @@ fn defaults_adapt_to_the_keys_that_are_set_and_cause_no_refusal() {
         "pod.fabric=eth-x ethernet.ecn=true ethernet.ecn_min=500kB workload.count=1",
     ];
     for settings in cases {
-    assert!(at(&run(settings), "payload_bytes") > 0.0, "{settings}");
+        assert!(at(&run(settings), "payload_bytes") > 0.0, "{settings}");
     }
 }
 
@@ -95,7 +94,8 @@ fn an_assumption_is_printed_and_is_not_a_warning() {
     ];
     for (settings, words) in cases {
         let run = flitwise::run(&crate::scenario(settings), &Default::default()).unwrap();
-        assert!(run.to_string().contains(words) && run.warnings().is_empty(), "{settings}: {run}");
+        assert!(run.to_string().contains(words), "{settings}: {run}");
+        assert!(run.warnings().is_empty(), "{settings}: {run}");
     }
 }
 
@@ -106,15 +106,18 @@ fn a_key_that_is_reported_as_ignored_leaves_the_resolved_scenario_unchanged() {
         [(model, "workload.expert_parallel=16"), ("pod.topology=direct workload.count=9", "switch.latency=9us")]
     {
         let [plain, with] = [run(base), run(&format!("{base} {key}"))];
-        assert!(with["warnings"].to_string().contains("is ignored") && plain["scenario"] == with["scenario"], "{key}");
+        assert!(with["warnings"].to_string().contains("is ignored"), "{key}");
+        assert!(plain["scenario"] == with["scenario"], "{key}");
     }
 }
 
 #[test]
 fn a_key_given_twice_is_refused_and_a_nan_is_no_panic() {
     let twice = flitwise::Scenario::parse("[link]\nrate = '400G'\n[LINK]\nrate = '200G'").unwrap_err().to_string();
-    assert!(twice.contains("`link.rate` is given twice") && twice.contains(":4:1"), "{twice}");
-    let (nan, options) = (crate::scenario("link.ber=nan"), Default::default());
+    assert!(twice.contains("`link.rate` is given twice"), "{twice}");
+    assert!(twice.contains(":4:1"), "{twice}");
+    let nan = crate::scenario("link.ber=nan");
+    let options = Default::default();
     let errors = [
         flitwise::sweep_sizes(&nan, &[8], &options).err(),
         flitwise::litmus(&nan, &[], std::num::NonZeroU32::MIN, &options).err(),
@@ -125,11 +128,12 @@ fn a_key_given_twice_is_refused_and_a_nan_is_no_panic() {
 
 #[test]
 fn a_study_that_was_stopped_says_so_first() {
-    let (stop, scenario) = (flitwise::Stop::default(), flitwise::Scenario::default());
+    let stop = flitwise::Stop::default();
+    let scenario = flitwise::Scenario::default();
     let at_once = |progress: &flitwise::Progress| {
-    if progress.fraction > 0.0 {
-    stop.request();
-    }
+        if progress.fraction > 0.0 {
+            stop.request();
+        }
     };
     let options =
         flitwise::Options::default().threads(std::num::NonZeroUsize::MIN).on_progress(&at_once).stopped_by(&stop);
@@ -141,7 +145,8 @@ fn a_study_that_was_stopped_says_so_first() {
         flitwise::scorecard(&scenario, &["ualink"], &options).unwrap().to_string(),
     ];
     for text in texts {
-        assert!(text.lines().next().unwrap().contains("PARTIAL") && !text.contains("[software]"), "{text}");
+        assert!(text.lines().next().unwrap().contains("PARTIAL"), "{text}");
+        assert!(!text.contains("[software]"), "{text}");
     }
 }
 

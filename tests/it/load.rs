@@ -46,7 +46,8 @@ fn a_load_that_is_carried_is_not_reported_as_an_overload() {
                  workload.count={count} workload.load={load}"
             );
             let result = run(&settings);
-            assert!(result["load"]["settled"] != false && result["warnings"] == json!([]), "{settings}");
+            assert!(result["load"]["settled"] != false, "{settings}");
+            assert!(result["warnings"] == json!([]), "{settings}");
         }
     }
     assert_eq!(run("workload.pattern=uniform workload.load=0.6")["load"]["settled"], true);
@@ -56,19 +57,23 @@ fn a_load_that_is_carried_is_not_reported_as_an_overload() {
 fn each_workload_of_a_mix_is_judged_alone() {
     let result = run("mix.light.load=0.01 mix.light.count=50 mix.light.op=read mix.heavy.pattern=incast \
                       mix.heavy.load=0.3 mix.heavy.count=2000 mix.light.pattern=pair");
-    let named = |name| result["workloads"].as_array().unwrap().iter().find(|workload| workload["name"] == name).unwrap();
+    let named =
+        |name| result["workloads"].as_array().unwrap().iter().find(|workload| workload["name"] == name).unwrap();
     assert_eq!(named("heavy")["load"]["settled"], false);
-    assert!(result["warnings"].to_string().contains("`mix.heavy.load`") && result["load"].is_null());
+    assert!(result["warnings"].to_string().contains("`mix.heavy.load`"));
+    assert!(result["load"].is_null());
 }
 
 #[test]
 fn a_short_or_a_late_overload_is_not_said_to_be_carried() {
-    let late = "pod.fabric=sue workload.load=0.8 workload.count=30000 fault.kind=reduced-width fault.accelerator=0 fault.at=75us";
+    let late = "pod.fabric=sue workload.load=0.8 workload.count=30000 fault.kind=reduced-width \
+                fault.accelerator=0 fault.at=75us";
     for settings in ["workload.pattern=incast workload.count=60 workload.load=0.5", late] {
         assert_eq!(run(settings)["load"]["settled"], false, "{settings}");
     }
     let brief = run("pod.fabric=sue workload.load=0.99 workload.count=300");
-    assert!(brief["load"]["settled"] != true && brief["load"]["carried"] != 0.99, "{}", brief["load"]);
+    assert!(brief["load"]["settled"] != true, "{}", brief["load"]);
+    assert!(brief["load"]["carried"] != 0.99, "{}", brief["load"]);
 }
 
 #[test]

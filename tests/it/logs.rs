@@ -32,7 +32,8 @@ fn accepted(text: impl ToString, settings: &str) -> Value {
 fn assert_refused(text: impl ToString, settings: &str, parts: &[&str]) {
     let text = text.to_string();
     let Err(error) = validate_all(&[("run.log", text.clone())], settings) else { panic!("accepted:\n{text}") };
-    assert!(error.contains("run.log") && error.contains("help: "), "{error}");
+    assert!(error.contains("run.log"), "{error}");
+    assert!(error.contains("help: "), "{error}");
     for part in parts {
         assert!(error.contains(part), "no {part:?} in {error}");
     }

@@ -6,7 +6,8 @@ use crate::{FABRICS, assert_near, at, each_fabric_and_fidelity, refusal, run};
 
 #[test]
 fn a_fault_in_one_virtual_pod_changes_nothing_in_another() {
-    let pods = "pod.ports=2 management.virtual_pods=0~2~4~6,1~3~5~7 management.recovery_delay=10us endpoint.timeout=20us \
+    let pods = "pod.ports=2 management.virtual_pods=0~2~4~6,1~3~5~7 management.recovery_delay=10us \
+                endpoint.timeout=20us \
                 mix.a.virtual_pod=0 mix.a.pattern=uniform mix.a.load=0.3 mix.a.count=5000 \
                 mix.b.virtual_pod=1 mix.b.collective=all-reduce mix.b.size=2MiB";
     for settings in each_fabric_and_fidelity(pods) {
@@ -16,7 +17,8 @@ fn a_fault_in_one_virtual_pod_changes_nothing_in_another() {
             assert_ne!(faulty["workloads"][0], healthy["workloads"][0]);
             assert_eq!(faulty["workloads"][1], healthy["workloads"][1], "{settings} {kind}");
         }
-        assert!(at(&healthy, "workloads.1.completion_ns") > 10_000.0 && at(&healthy, "operations.failed") == 0.0);
+        assert!(at(&healthy, "workloads.1.completion_ns") > 10_000.0);
+        assert!(at(&healthy, "operations.failed") == 0.0);
     }
 }
 
@@ -26,7 +28,8 @@ fn an_access_across_virtual_pods_or_sue_partitions_is_refused() {
     for settings in each_fabric_and_fidelity(&format!("{across} management.virtual_pods=0-1,2-3")) {
         let result = run(&settings);
         assert_eq!(result["operations"], json!({ "issued": 400, "completed": 0, "failed": 400 }), "{settings}");
-        assert!(at(&result, "counters.denied") > 0.0 && result["warnings"].to_string().contains("across virtual pods"));
+        assert!(at(&result, "counters.denied") > 0.0);
+        assert!(result["warnings"].to_string().contains("across virtual pods"));
     }
     // Accelerators 0 and 2 talk to each other, and accelerators 1 and 3 are in no virtual pod.
     assert_eq!(at(&run(&format!("{across} management.virtual_pods=0~2")), "operations.completed"), 200.0);
@@ -34,9 +37,8 @@ fn an_access_across_virtual_pods_or_sue_partitions_is_refused() {
         refusal("pod.fabric=sue pod.accelerators=2 sue.partitions=[0,1] fidelity=flow").contains("`sue.partitions`")
     );
     let partitioned = run(&format!("{across} pod.fabric=sue sue.partitions=[1,1,1,2]"));
-    assert!(
-        partitioned["failures"] == json!({ "unreachable": 200 }) && at(&partitioned, "counters.partition_drops") > 0.0
-    );
+    assert!(partitioned["failures"] == json!({ "unreachable": 200 }));
+    assert!(at(&partitioned, "counters.partition_drops") > 0.0);
 }
 
 #[test]
@@ -44,7 +46,8 @@ fn swapped_cables_are_found_from_link_messages_and_left_out() {
     let pod = "pod.accelerators=2 pod.ports=4 workload.count=200000";
     let result = run(&format!("{pod} fault.kind=swapped-cables fault.accelerator=0 fault.other=1 fault.port=3"));
     let finding = "port 3 of accelerator 0 hears port 1 of switch 3, where the plan has port 0 of switch 3";
-    assert!(result["warnings"].to_string().contains(finding) && at(&result, "operations.failed") == 0.0);
+    assert!(result["warnings"].to_string().contains(finding));
+    assert!(at(&result, "operations.failed") == 0.0);
     assert_near(at(&result, "goodput_gbps"), 0.75 * at(&run(pod), "goodput_gbps"), 0.01);
 }
 
@@ -52,8 +55,8 @@ fn swapped_cables_are_found_from_link_messages_and_left_out() {
 fn a_vendor_changes_only_its_own_accelerators() {
     for fabric in FABRICS {
         let reads = format!("pod.fabric={fabric} pod.accelerators=2 workload.op=read workload.count=1");
-        let (alike, mixed) =
-            (run(&reads), run(&format!("{reads} vendor.x.accelerators=1 vendor.x.endpoint.latency=1100ns")));
+        let alike = run(&reads);
+        let mixed = run(&format!("{reads} vendor.x.accelerators=1 vendor.x.endpoint.latency=1100ns"));
         assert_eq!(at(&mixed, "latency_ns.min"), at(&alike, "latency_ns.min"));
         assert_near(at(&mixed, "latency_ns.max") - at(&alike, "latency_ns.max"), 1000.0, 0.01);
 

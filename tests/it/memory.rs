@@ -49,9 +49,9 @@ fn an_io_die_is_crossed_four_times_and_a_quiet_waits_for_the_farthest() {
 
 #[test]
 fn free_fences_leave_no_posted_write_unconfirmed() {
-    let result = run(
-        "pod.fabric=nvlink link.rate=400G workload.kind=fence workload.fence=order workload.pattern=uniform workload.count=99",
-    );
+    let result =
+        run("pod.fabric=nvlink link.rate=400G workload.kind=fence workload.fence=order workload.pattern=uniform \
+         workload.count=99");
     assert_eq!([at(&result, "operations.completed"), at(&result, "phases.0.latency_ns.max")], [8.0 * 99.0, 0.0]);
     assert!(at(&result, "counters.flushes") <= 8.0 * 7.0);
 }
@@ -60,18 +60,17 @@ fn free_fences_leave_no_posted_write_unconfirmed() {
 fn qos_keeps_loads_fast_beside_a_copy_and_costs_the_copy_little() {
     for fabric in FABRICS {
         let loads = format!(
-            "pod.fabric={fabric} pod.accelerators=2 mix.loads.op=read mix.loads.size=64B mix.loads.load=0.01 mix.loads.count=500"
+            "pod.fabric={fabric} pod.accelerators=2 mix.loads.op=read mix.loads.size=64B mix.loads.load=0.01 \
+             mix.loads.count=500"
         );
         let mixed =
             |qos| run(&format!("{loads} mix.bulk.size=4MiB mix.bulk.count=1 mix.bulk.pattern=pair endpoint.qos={qos}"));
-        let (alone, with, without) = (at(&run(&loads), "latency_ns.p99"), mixed(true), mixed(false));
+        let alone = at(&run(&loads), "latency_ns.p99");
+        let with = mixed(true);
+        let without = mixed(false);
         let p99 = |result| at(result, "workloads.0.latency_ns.p99");
-        assert!(
-            p99(&with) < alone + 150.0 && p99(&without) > 2.0 * alone,
-            "{fabric}: {alone} {} {}",
-            p99(&with),
-            p99(&without)
-        );
+        assert!(p99(&with) < alone + 150.0, "{fabric}: {alone} {} {}", p99(&with), p99(&without));
+        assert!(p99(&without) > 2.0 * alone, "{fabric}: {alone} {} {}", p99(&with), p99(&without));
         assert_near(at(&with, "workloads.1.goodput_gbps"), at(&without, "workloads.1.goodput_gbps"), 0.03);
         assert_eq!(
             [at(&with, "workloads.0.payload_bytes"), at(&with, "workloads.1.payload_bytes")],
@@ -107,12 +106,15 @@ fn eth_x_serves_registers_and_control_before_a_backlog_of_stores() {
         at(&result, &format!("workloads.{index}.fabric_latency_ns.p50"))
             + at(&result, &format!("workloads.{index}.departure_ns.p50"))
     });
-    assert!(registers < 1200.0 && control < 1300.0 && stores > 8000.0, "{registers} {control} {stores}");
+    assert!(registers < 1200.0, "{registers} {control} {stores}");
+    assert!(control < 1300.0, "{registers} {control} {stores}");
+    assert!(stores > 8000.0, "{registers} {control} {stores}");
 }
 
 #[test]
 fn a_mix_reruns_from_its_result_and_from_show() {
-    let text = "[pod]\naccelerators = 4\n[mix.\"負荷\"]\nkind = 'moe'\ntokens = 2\n[mix.pages]\nkind = 'kv-cache'\ncount = 9\n[mix.plain]";
+    let text = "[pod]\naccelerators = 4\n[mix.\"負荷\"]\nkind = 'moe'\ntokens = 2\n[mix.pages]\n\
+                kind = 'kv-cache'\ncount = 9\n[mix.plain]";
     let result = run_text(text);
     assert_eq!([&result["workloads"][0]["phases"][1]["name"], &result["workloads"][2]["name"]], ["combine", "plain"]);
     let shown = flitwise::describe(&Scenario::parse(text).unwrap()).unwrap().to_string();
@@ -124,7 +126,8 @@ fn an_error_in_a_mix_names_its_own_key() {
     let error = flitwise::describe(&scenario("mix.a.count=5 mix.b.op=atomic mix.b.size=3B")).unwrap_err().to_string();
     assert!(error.starts_with("`mix.b.size`: an atomic cannot be 3B\n  --> --set mix.b.size=3B"), "{error}");
     let error = Scenario::default().set("mix.a.sise", "1").unwrap_err().to_string();
-    assert!(error.starts_with("unknown key `mix.a.sise`") && error.ends_with("`mix.a.size`"), "{error}");
+    assert!(error.starts_with("unknown key `mix.a.sise`"), "{error}");
+    assert!(error.ends_with("`mix.a.size`"), "{error}");
     let warnings = run("mix.a.count=5 mix.a.tokens=3 endpoint.qos=true program.spin_limit=9")["warnings"].to_string();
     assert!(
         ["`mix.a.tokens` is", "`endpoint.qos` is", "`program.spin_limit` is"].iter().all(|key| warnings.contains(key)),
@@ -139,7 +142,8 @@ fn scattered_pages_miss_the_address_cache_and_a_hot_word_uses_one_port() {
         // Each page is 16 requests, on each of two links.
         at(&result, "counters.uncompressed_requests") / (2.0 * 8.0 * 200.0)
     };
-    assert!(misses("16GiB") > 0.99 && misses("1MiB") < 0.05);
+    assert!(misses("16GiB") > 0.99);
+    assert!(misses("1MiB") < 0.05);
     let time = |span| {
         at(
             &run(&format!(

@@ -90,7 +90,8 @@ fn each_cost_of_nccls_kernels_adds_what_it_says() {
     let exchange = "workload.collective=all-to-all workload.size=8MiB";
     assert_near(added(exchange, "software.self_send_rate=1GB/s"), MIB as f64, 0.01);
     assert_near(time_ns(&format!("{RULES} {exchange} software.peer_rate=1GB/s")), 7.0 * MIB as f64, 0.01);
-    // Each of three stages is one round on 16 channels. Its 8 chunks cost a step each, and its load-reduces read 8 inputs.
+    // Each of three stages is one round on 16 channels. Its 8 chunks cost a step each, and its load-reduces read 8
+    // inputs.
     let nvls = "workload.algorithm=in-network workload.size=2MiB";
     assert_near(added(nvls, "software.in_network_step=1ms"), 3.0 * 8.0 * 1e6, 0.01);
     assert_near(added(nvls, "software.fan_in_rate=1GB/s"), 3.0 * 8.0 * 2.0 * MIB as f64 / 16.0, 0.01);
@@ -157,7 +158,8 @@ fn the_algorithm_and_the_protocol_are_those_that_nccl_is_seen_to_pick() {
 
 #[test]
 fn the_presets_give_published_times() {
-    // These times are from xxrjun/nccl-tests-cluster. At first they hardly grow, since the channels double with the size.
+    // These times are from xxrjun/nccl-tests-cluster. At first they hardly grow, since the channels double with the
+    // size.
     for (size, micros) in [("64MiB", 820.17), ("128MiB", 825.74), ("4GiB", 11_746.6)] {
         let send = format!("pod.preset=dgx-h100 fidelity=flow workload.collective=send-recv workload.size={size}");
         assert_near(time_ns(&send), micros * 1e3, 0.03);
@@ -175,7 +177,8 @@ fn the_two_blackwell_profiles_differ_only_in_nccls_version() {
         software["profile"].take();
         (software["library"].take(), software)
     };
-    let (b200, gb200) = (software("nccl-b200"), software("nccl-gb200"));
+    let b200 = software("nccl-b200");
+    let gb200 = software("nccl-gb200");
     assert_eq!([b200.0, gb200.0], ["nccl-2.27", "nccl-2.29"]);
     assert_eq!(b200.1, gb200.1);
 }
@@ -195,7 +198,8 @@ fn every_collective_with_data_gives_correct_values_under_every_profile() {
     ];
     let profiles = ["nccl-a100", "nccl-h100", "nccl-b200", "nccl-gb200"];
     for (turn, name) in collectives.iter().cycle().take(36).enumerate() {
-        let (fabric, profile) = (FABRICS[turn / 2 % 6], profiles[turn % 4]);
+        let fabric = FABRICS[turn / 2 % 6];
+        let profile = profiles[turn % 4];
         let ranks = [2, 3, 5, 6, 8][turn % 5];
         let size = [480, 28_800, 480_000][turn / 9 % 3];
         let settings = format!(

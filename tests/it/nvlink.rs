@@ -39,8 +39,10 @@ fn each_generation_has_its_rate_and_its_packets_from_the_cores_and_from_a_copy_e
         for ((op, engine, data), flits) in cases.into_iter().zip(flits) {
             let rate = if generation == 5 { 400 } else { 200 };
             let result = run(&format!(
-                "pod.fabric=nvlink nvlink.generation={generation} link.rate={rate}G pod.accelerators=2 workload.pattern=pair \
-                 endpoint.store_size=128B workload.op={op} workload.engine={engine} workload.size=16MiB workload.count=1"
+                "pod.fabric=nvlink nvlink.generation={generation} link.rate={rate}G pod.accelerators=2 \
+                 workload.pattern=pair \
+                 endpoint.store_size=128B workload.op={op} workload.engine={engine} workload.size=16MiB \
+                 workload.count=1"
             ));
             assert_near(at(&result, "goodput_gbps"), gbps * data / flits, 0.005);
         }
@@ -66,7 +68,8 @@ fn a_flush_is_answered_only_when_the_writes_before_it_are_done() {
             let settings = format!("{PASCAL} workload.count=1 endpoint.latency={latency}ns nvlink.confirm={confirm}");
             at(&run(&settings), "latency_ns.max")
         });
-        assert!(flush >= write && flush <= write + 0.81, "{write} {flush}");
+        assert!(flush >= write, "{write} {flush}");
+        assert!(flush <= write + 0.81, "{write} {flush}");
     }
 }
 

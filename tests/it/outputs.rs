@@ -36,7 +36,8 @@ fn flitwise_in(folder: &Path, arguments: &str) -> (i32, String) {
 fn every_command_refuses_an_output_that_clashes_and_changes_nothing() {
     let folder = inputs("clashes");
     let before = contents(&folder);
-    let (replaces, becomes) = ("would replace a file that this run reads", "the next run would read");
+    let replaces = "would replace a file that this run reads";
+    let becomes = "the next run would read";
     for (arguments, cause) in [
         ("run --set workload.path=t --timeline t.json", replaces),
         ("run --set workload.path=t --telemetry ./../clashes/t.json", replaces),
@@ -53,7 +54,8 @@ fn every_command_refuses_an_output_that_clashes_and_changes_nothing() {
         ("sweep --vary workload.path=flows.cm,t --out sweep --report t.json", replaces),
     ] {
         let (status, errors) = flitwise_in(&folder, arguments);
-        assert!(status == 2 && errors.contains(cause), "{arguments}: {errors}");
+        assert!(status == 2, "{arguments}: {errors}");
+        assert!(errors.contains(cause), "{arguments}: {errors}");
         assert!(contents(&folder) == before, "{arguments}");
     }
     // An output in the trace's folder may be written repeatedly, if no reader looks for its name.
@@ -70,7 +72,8 @@ fn a_log_is_not_replaced_by_its_own_report() {
         command.args(["collective", "-b", "1M", "-e", "2M", "--set", "pod.preset=dgx-h100"]).output().unwrap().stdout;
     fs::write(folder.join("run.log"), &log).unwrap();
     let (status, errors) = flitwise_in(&folder, "validate run.log --set pod.preset=dgx-h100 --report run.log");
-    assert!(status == 2 && errors.contains("would replace"), "{errors}");
+    assert!(status == 2, "{errors}");
+    assert!(errors.contains("would replace"), "{errors}");
     assert_eq!(fs::read(folder.join("run.log")).unwrap(), log);
 }
 
@@ -99,7 +102,8 @@ fn a_file_that_is_replaced_keeps_its_mode() {
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
         assert_eq!(flitwise_in(&folder, &format!("run pod.toml --{flag} {name}")).0, 0);
         let metadata = path.metadata().unwrap();
-        assert!(metadata.len() > 3 && metadata.permissions().mode() & 0o777 == 0o600, "{name}");
+        assert!(metadata.len() > 3, "{name}");
+        assert!(metadata.permissions().mode() & 0o777 == 0o600, "{name}");
     }
 }
 
@@ -111,7 +115,8 @@ fn a_sweep_resumes_only_with_the_files_that_it_began_with() {
     fs::copy(folder.join("t.1.et"), folder.join("t.2.et")).unwrap();
     for arguments in [sweep, "sweep --out sweep"] {
         let (status, errors) = flitwise_in(&folder, arguments);
-        assert!(status == 2 && errors.contains("t.2.et has been added"), "{errors}");
+        assert!(status == 2, "{errors}");
+        assert!(errors.contains("t.2.et has been added"), "{errors}");
     }
     fs::remove_file(folder.join("t.2.et")).unwrap();
 

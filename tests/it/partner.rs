@@ -54,14 +54,21 @@ fn writes_read_back_and_each_atomic_counts_once_despite_injected_faults() {
         let mut old_values = Vec::new();
         for round in 0..4 {
             if let Some(&fault) = faults.get(round) {
-            bench.ends[round % 2].inject(fault).unwrap();
+                bench.ends[round % 2].inject(fault).unwrap();
             }
             for _ in 0..5 {
-            bench.ends[0].fetch_add(900, 0x2000, 1).unwrap();
+                bench.ends[0].fetch_add(900, 0x2000, 1).unwrap();
             }
-            old_values.extend(bench.finish().unwrap().iter().map(|response| u64::from_le_bytes(response.data[..].try_into().unwrap())));
+            old_values.extend(
+                bench
+                    .finish()
+                    .unwrap()
+                    .iter()
+                    .map(|response| u64::from_le_bytes(response.data[..].try_into().unwrap())),
+            );
         }
-        assert_eq!((old_values, bench.ends[1].peek(0x2000, 1).unwrap()), ((40..60).collect(), vec![60]), "{layer}");
+        assert_eq!(old_values, Vec::from_iter(40..60), "{layer}");
+        assert_eq!(bench.ends[1].peek(0x2000, 1).unwrap(), vec![60], "{layer}");
         bench.ends[0].read(900, 0x1002, 10).unwrap();
         assert_eq!(bench.finish().unwrap()[0].data, b"\0flitwise\0", "{layer}");
         let features = &bench.monitor.summary().to_json()["features"];
@@ -123,7 +130,8 @@ fn random_damage_to_a_stream_makes_no_monitor_or_partner_panic() {
         for _ in 0..12 {
             let Bench { mut ends, mut monitor } = Bench::new(layer, &format!("endpoint.buffer=64KiB {settings}"));
             for cycle in 0..1500 {
-                let (from, address) = (cycle % 2, 8 * below(1000) as u64);
+                let from = cycle % 2;
+                let address = 8 * below(1000) as u64;
                 _ = match below(12) {
                     0 => ends[from].read([900, 5][from], address, 1 + below(64)),
                     1 => ends[from].write([900, 5][from], address, &[7; 64][..1 + below(64)]),
@@ -132,13 +140,14 @@ fn random_damage_to_a_stream_makes_no_monitor_or_partner_panic() {
                 };
                 let Ok(Some((mut bytes, message_bits))) = ends[from].tick() else { continue };
                 if cycle > 300 && below(10) == 0 {
-                    let (reach, len) = ([16, 48, 640][below(3)], bytes.len());
+                    let reach = [16, 48, 640][below(3)];
+                    let len = bytes.len();
                     bytes[below(reach.min(len))] ^= 1 << below(8);
                     _ = flitwise::verify::seal(layer, &mut bytes);
                 }
                 if let Ok(seen) = monitor.observe([Side::Near, Side::Far][from], &bytes, message_bits) {
-                assert!(serde_json::from_str::<serde_json::Value>(&seen.to_json_line()).is_ok());
-                assert!(!seen.to_string().is_empty());
+                    assert!(serde_json::from_str::<serde_json::Value>(&seen.to_json_line()).is_ok());
+                    assert!(!seen.to_string().is_empty());
                 }
                 _ = ends[1 - from].receive(&bytes, message_bits);
             }

@@ -9,15 +9,19 @@ fn the_decoder_itself_loses_the_binomial_share() {
     let result =
         run("fidelity=wire link.rate=200G ualink.interleave=1 link.ber=1.5e-3 pod.accelerators=2 workload.count=30000");
     let expected = at(&result, "counters.codewords") * binomial_loss(544, 15, 1.5e-3);
-    assert!(expected > 400.0 && (at(&result, "counters.bad_flits") - expected).abs() < 4.0 * expected.sqrt());
+    assert!(expected > 400.0);
+    assert!((at(&result, "counters.bad_flits") - expected).abs() < 4.0 * expected.sqrt());
 }
 
 #[test]
 fn errors_that_the_fec_corrects_cost_no_time() {
     for (fabric, fidelity) in FABRICS.into_iter().flat_map(|fabric| [(fabric, "wire"), (fabric, "flit")]) {
-        let (settings, ber) = (format!("pod.fabric={fabric} fidelity={fidelity} workload.count=2000"), 1e-6);
-        let (clean, noisy) = (run(&settings), run(&format!("{settings} link.ber={ber}")));
-        assert_eq!((&clean["latency_ns"], at(&noisy, "counters.replays")), (&noisy["latency_ns"], 0.0), "{fabric}");
+        let settings = format!("pod.fabric={fabric} fidelity={fidelity} workload.count=2000");
+        let ber = 1e-6;
+        let clean = run(&settings);
+        let noisy = run(&format!("{settings} link.ber={ber}"));
+        assert_eq!(clean["latency_ns"], noisy["latency_ns"], "{fabric}");
+        assert_eq!(at(&noisy, "counters.replays"), 0.0, "{fabric}");
         let bits = match fabric {
             "ualink-128g" => 2048.0,
             "ethlink" => 2720.0,
@@ -34,7 +38,9 @@ fn burst_errors_defeat_the_fec_where_independent_errors_do_not_and_interleaving_
         at(&result, "counters.uncorrectable_codewords")
     };
     let [one_way, four_ways] = [1, 4].map(|ways| lost(&format!("link.burst_length=60 ualink.interleave={ways}")));
-    assert!(lost("") == 0.0 && one_way > 100.0 && four_ways < one_way / 10.0, "{one_way} {four_ways}");
+    assert!(lost("") == 0.0, "{one_way} {four_ways}");
+    assert!(one_way > 100.0, "{one_way} {four_ways}");
+    assert!(four_ways < one_way / 10.0, "{one_way} {four_ways}");
 }
 
 #[test]

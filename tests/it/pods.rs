@@ -32,9 +32,11 @@ fn every_preset_runs_and_has_its_published_chips_and_cables() {
 #[test]
 fn fewer_accelerators_are_a_subset_and_other_keys_override_a_preset() {
     let board = run("pod.preset=dgx-2 pod.accelerators=8 workload.count=1");
-    assert_eq!((at(&board, "hardware.switch_chips"), at(&board, "hardware.cables")), (6.0, 48.0));
+    assert_eq!(at(&board, "hardware.switch_chips"), 6.0);
+    assert_eq!(at(&board, "hardware.cables"), 48.0);
     let rewired = run("pod.preset=dgx-h100 pod.links=0-8~to~s0~x3,9~to~s0 workload.count=1");
-    assert_eq!((at(&rewired, "scenario.pod.accelerators"), at(&rewired, "hardware.cables")), (10.0, 28.0));
+    assert_eq!(at(&rewired, "scenario.pod.accelerators"), 10.0);
+    assert_eq!(at(&rewired, "hardware.cables"), 28.0);
     let chip = run("pod.preset=gb200-nvl72 pod.fabric=sue ethernet.switch=tomahawk-5 link.rate=1.6T workload.count=1");
     // A plane of 72 ports takes five leaves of 32 ports, and three spines for their 80 uplinks.
     assert_eq!(at(&chip, "hardware.switch_chips"), 18.0 * (5.0 + 3.0));
@@ -42,10 +44,8 @@ fn fewer_accelerators_are_a_subset_and_other_keys_override_a_preset() {
         let result = run(&format!(
             "pod.preset=DGX_H100 pod.accelerators=3 pod.fabric={fabric} endpoint.latency=1us workload.count=1"
         ));
-        assert_eq!(
-            (at(&result, "scenario.pod.ports"), &result["scenario"]["endpoint"]["latency"]),
-            (18.0, &"1us".into())
-        );
+        assert_eq!(at(&result, "scenario.pod.ports"), 18.0);
+        assert_eq!(result["scenario"]["endpoint"]["latency"], "1us");
     }
 }
 
@@ -71,7 +71,8 @@ fn each_further_switch_adds_its_latency_and_a_cable() {
     for fabric in ["nvlink", "sue", "eth-x", "ethlink"] {
         let one_way = |links: &str| {
             let text = format!(
-                "pod.fabric = '{fabric}'\npod.links = [{links}]\nworkload = {{ pattern = 'pair', count = 1, size = 16 }}"
+                "pod.fabric = '{fabric}'\npod.links = [{links}]\n\
+                 workload = {{ pattern = 'pair', count = 1, size = 16 }}"
             );
             at(&run_text(&text), "delivery_ns.max")
         };
@@ -156,7 +157,7 @@ fn a_preset_that_is_set_over_a_file_replaces_its_pod_and_links() {
     let with = |text: &str, settings: &[(&str, &str)]| {
         let mut scenario = flitwise::Scenario::parse(text).unwrap();
         for (key, value) in settings {
-        scenario.set(key, value).unwrap();
+            scenario.set(key, value).unwrap();
         }
         flitwise::run(&scenario, &Default::default()).unwrap()
     };

@@ -17,8 +17,8 @@ fn nanos(nanos: u64) -> Duration {
 fn sixty_four_thousand_adds_count_once_each_while_links_replay() {
     let count = async |pe: Pe| {
         let counter = pe.alloc::<u64>(1)?.on(0);
-        let (adds, mut found) =
-            ((0..1000).map(|_| pe.atomic_fetch(counter, Atomic::Add(1))).collect::<Vec<_>>(), Vec::new());
+        let adds = (0..1000).map(|_| pe.atomic_fetch(counter, Atomic::Add(1))).collect::<Vec<_>>();
+        let mut found = Vec::new();
         for add in adds {
             found.push(add.await?);
         }
@@ -33,7 +33,8 @@ fn sixty_four_thousand_adds_count_once_each_while_links_replay() {
         let (results, figures) = run_program(&format!("pod.accelerators=64 {settings}"), count);
         let mut found: Vec<u64> = results.iter().flat_map(|result| result.0.clone()).collect();
         found.sort_unstable();
-        assert!(found.into_iter().eq(0..64_000) && results.iter().all(|result| result.1 == 64_000), "{settings}");
+        assert!(found.into_iter().eq(0..64_000), "{settings}");
+        assert!(results.iter().all(|result| result.1 == 64_000), "{settings}");
         assert!(at(&figures, &format!("counters.{repair}")) > 5.0, "{settings}: {}", figures["counters"]);
     }
 }
@@ -44,14 +45,18 @@ async fn apply<T: Integer + PartialEq + std::fmt::Debug>(pe: &Pe, cases: &[(T, A
     let words = pe.alloc::<T>(64)?;
     let ways = if pe.id() == 0 { 4 } else { 0 };
     for number in 0..ways * cases.len() {
-        let (target, fetches, (old, atomic, new)) = (number % 2, number % 4 < 2, cases[number / 4]);
-        let (words, index, mut expected) = (words.on(target), number * 7 % 64, vec![old; 64]);
+        let target = number % 2;
+        let fetches = number % 4 < 2;
+        let (old, atomic, new) = cases[number / 4];
+        let words = words.on(target);
+        let index = number * 7 % 64;
+        let mut expected = vec![old; 64];
         pe.put(words, &expected).await?;
         pe.quiet().await?;
         if fetches {
-        assert_eq!(pe.atomic_fetch(words.at(index), atomic).await?, old);
+            assert_eq!(pe.atomic_fetch(words.at(index), atomic).await?, old);
         } else {
-        pe.atomic(words.at(index), atomic).await?;
+            pe.atomic(words.at(index), atomic).await?;
         }
         pe.quiet().await?;
         expected[index] = new;
@@ -79,7 +84,8 @@ fn every_atomic_gives_its_literal_result_at_every_width() {
         .await?;
         apply::<i64>(&pe, &[(i64::MIN, Max(1), 1), (5, CompareSwap(5 + (1 << 32), 0), 5), (-1, And(0xF0), 0xF0)]).await
     };
-    let figures: Vec<_> = each_fabric_and_fidelity("pod.accelerators=2").map(|settings| run_program(&settings, program).1).collect();
+    let figures: Vec<_> =
+        each_fabric_and_fidelity("pod.accelerators=2").map(|settings| run_program(&settings, program).1).collect();
     for pair in figures.chunks(2) {
         assert_eq!(
             [&pair[0]["completion_ns"], &pair[0]["wire_bytes"]],
@@ -112,7 +118,9 @@ fn a_load_takes_as_long_as_in_synthetic_traffic_and_waiting_takes_just_its_time(
 fn a_signal_never_overtakes_its_copy_which_overlaps_with_work_on_the_cores() {
     const WORDS: usize = 1 << 15;
     let program = async |pe: Pe| {
-        let (buffer, done, other) = (pe.alloc::<u64>(WORDS)?, pe.alloc::<u64>(1)?, pe.alloc::<u64>(1)?);
+        let buffer = pe.alloc::<u64>(WORDS)?;
+        let done = pe.alloc::<u64>(1)?;
+        let other = pe.alloc::<u64>(1)?;
         let values: Vec<u64> = (1..=WORDS as u64).collect();
         if pe.id() == 1 {
             pe.wait_until(done, Cmp::Eq, 3).await?;
@@ -126,7 +134,8 @@ fn a_signal_never_overtakes_its_copy_which_overlaps_with_work_on_the_cores() {
         copy.await?;
         Ok(loaded < 3000.0 && pe.now_ns() > 5000.0)
     };
-    for settings in each_fabric_and_fidelity("pod.accelerators=2 pod.ports=2 link.rate=200G endpoint.die_delays=0,30ns") {
+    for settings in each_fabric_and_fidelity("pod.accelerators=2 pod.ports=2 link.rate=200G endpoint.die_delays=0,30ns")
+    {
         assert_eq!(run_program(&settings, program).0, [true; 2], "{settings}");
     }
 }
@@ -134,7 +143,8 @@ fn a_signal_never_overtakes_its_copy_which_overlaps_with_work_on_the_cores() {
 /// Measures the time of a fence and of a quiet, each of which starts `pause` nanoseconds after a store.
 fn fence_and_quiet(settings: &str, pause: u64) -> [f64; 2] {
     let program = move |pe: Pe| async move {
-        let (word, mut times) = (pe.alloc::<u64>(1)?.on(1), [0.0; 2]);
+        let word = pe.alloc::<u64>(1)?.on(1);
+        let mut times = [0.0; 2];
         for (quiet, time) in [false, true].into_iter().zip(&mut times).filter(|_| pe.id() == 0) {
             pe.store(word, 1).await?;
             pe.compute(nanos(pause)).await?;
@@ -162,7 +172,7 @@ fn a_fence_is_free_on_one_ordered_path_and_a_round_trip_over_several() {
         // Long after the store, only NVLink still needs a round trip. It sends a flush, which does not wait for memory.
         let late = if fabric.ends_with("nvlink") { round_trip - 100.0 } else { 0.0 };
         for time in fence_and_quiet(&format!("{fabric} pod.ports=4"), 5000) {
-        assert_near(time, late, 0.02);
+            assert_near(time, late, 0.02);
         }
     }
     assert!(fence_and_quiet("ualink.ordering=non-strict", 0)[0] > 800.0);
@@ -194,7 +204,8 @@ fn a_copy_does_not_pass_stores_that_a_free_fence_left_in_flight() {
 fn a_fence_orders_a_copy_from_the_target_too() {
     const WORDS: usize = 1 << 16;
     let program = async |pe: Pe| {
-        let (words, last) = (pe.alloc::<u64>(WORDS)?, WORDS - 1);
+        let words = pe.alloc::<u64>(WORDS)?;
+        let last = WORDS - 1;
         if pe.id() == 0 {
             pe.put(words.on(1), &vec![1; WORDS]).await?;
             pe.fence().await?;
@@ -218,7 +229,8 @@ fn a_fence_orders_a_copy_from_the_target_too() {
 /// Returns how many reads of `words` words saw parts of two writes, and how many different values the reads saw.
 fn torn_reads(settings: &str, words: usize) -> (usize, usize) {
     let program = move |pe: Pe| async move {
-        let (block, mut reads) = (pe.alloc::<u64>(words)?.on(2), Vec::new());
+        let block = pe.alloc::<u64>(words)?.on(2);
+        let mut reads = Vec::new();
         for round in 1..=200 {
             match pe.id() {
                 1 => reads.push(pe.get(block)),
@@ -246,7 +258,8 @@ fn no_read_sees_part_of_one_transaction_but_it_may_see_part_of_a_longer_write() 
     for settings in each_fabric_and_fidelity("endpoint.spreading=transaction") {
         let whole = if settings.contains("nvlink") { 16 } else { 32 };
         let (torn, different) = torn_reads(&settings, whole);
-        assert!(torn == 0 && different > 20, "{settings}: {torn} {different}");
+        assert!(torn == 0, "{settings}: {torn} {different}");
+        assert!(different > 20, "{settings}: {torn} {different}");
         assert!(torn_reads(&settings, 5 * whole).0 > 0, "{settings}");
     }
 }
@@ -254,7 +267,8 @@ fn no_read_sees_part_of_one_transaction_but_it_may_see_part_of_a_longer_write() 
 #[test]
 fn an_ethlink_cache_line_is_stale_until_it_is_invalidated() {
     let program = async |pe: Pe| {
-        let (words, mut seen) = (pe.alloc::<u64>(64)?.on(1), Vec::new());
+        let words = pe.alloc::<u64>(64)?.on(1);
+        let mut seen = Vec::new();
         pe.load(words.at(0)).await?;
         pe.barrier().await?;
         if pe.id() == 1 {
@@ -299,7 +313,8 @@ fn a_full_cache_evicts_the_least_recently_used_line() {
 #[test]
 fn no_accelerator_leaves_a_barrier_before_the_last_has_arrived_and_its_writes_are_done() {
     let program = async |pe: Pe| {
-        let (count, mut times) = (pe.alloc::<u64>(3)?.on(pe.id() ^ 1), Vec::new());
+        let count = pe.alloc::<u64>(3)?.on(pe.id() ^ 1);
+        let mut times = Vec::new();
         for round in 0..3 {
             pe.compute(nanos(((pe.id() + round) % 5 * 3000) as u64)).await?;
             pe.atomic(count.at(round), Atomic::Add(1)).await?;
@@ -358,11 +373,10 @@ fn a_deadlocked_program_stops_and_names_what_each_accelerator_waits_for() {
                 place(12)
             ),
         ];
-        assert!(
-            waits.len() == 6 && waits.iter().zip(&expected).all(|(wait, start)| wait.starts_with(start)),
-            "{waits:#?}"
-        );
-        assert_eq!((execution.results(), execution.run().exit_code()), (None, ExitCode::from(3)));
+        assert!(waits.len() == 6, "{waits:#?}");
+        assert!(waits.iter().zip(&expected).all(|(wait, start)| wait.starts_with(start)), "{waits:#?}");
+        assert_eq!(execution.results(), None);
+        assert_eq!(execution.run().exit_code(), ExitCode::from(3));
     }
 }
 
@@ -378,7 +392,7 @@ fn polling_is_no_stall_while_another_accelerator_is_still_at_work() {
         Ok(pe.now_ns())
     });
     for time in found {
-    assert_near(time, 5e6, 1e-3);
+        assert_near(time, 5e6, 1e-3);
     }
 }
 
@@ -399,7 +413,8 @@ fn a_program_of_stores_is_within_ten_percent_of_the_same_synthetic_traffic() {
 #[test]
 fn a_program_with_a_background_workload_gives_the_same_result_on_one_two_or_three_threads() {
     let program = async |pe: Pe| {
-        let (counter, mut found) = (pe.alloc::<u32>(1)?, Vec::new());
+        let counter = pe.alloc::<u32>(1)?;
+        let mut found = Vec::new();
         for step in 1..20 {
             found.push(pe.atomic_fetch(counter.on((pe.id() + step) % pe.accelerators()), Atomic::Add(1)).await?);
         }
@@ -412,7 +427,8 @@ fn a_program_with_a_background_workload_gives_the_same_result_on_one_two_or_thre
         let execution = flitwise::run_program(&scenario, &options, program).unwrap();
         (execution.results().unwrap().to_vec(), execution.run().to_json())
     });
-    assert!(one == two && one == three);
+    assert!(one == two);
+    assert!(one == three);
     assert_eq!([&one.1["workloads"][0]["name"], &one.1["workloads"][1]["name"]], ["program", "workload"]);
     assert_eq!(at(&one.1, "workloads.1.payload_bytes"), 12.0 * 200.0 * 4096.0);
 }

@@ -11,9 +11,11 @@ fn status<T>(result: Result<T, Fault>) -> Option<Status> {
 /// Accelerator 0 exports a read-only page and a writable page to accelerator 1. Accelerators 1 and 2 then try allowed
 /// and forbidden accesses. Each returns the statuses of its accesses, and the contents of its own private pages.
 async fn try_accesses(pe: Pe) -> Result<(Vec<Option<Status>>, Vec<u64>), Fault> {
-    let (private, addresses, local) =
-        (pe.alloc_private::<u64>(1024)?, pe.alloc::<u64>(2)?.on(0), pe.alloc::<u64>(256)?.on(pe.id()));
-    let (pages, mut statuses) = ([private.slice(0..512), private.slice(512..1024)], Vec::new());
+    let private = pe.alloc_private::<u64>(1024)?;
+    let addresses = pe.alloc::<u64>(2)?.on(0);
+    let local = pe.alloc::<u64>(256)?.on(pe.id());
+    let pages = [private.slice(0..512), private.slice(512..1024)];
+    let mut statuses = Vec::new();
     if pe.id() == 0 {
         pe.put(private.on(0), &[5; 1024]).await?;
         pe.put(
@@ -25,7 +27,8 @@ async fn try_accesses(pe: Pe) -> Result<(Vec<Option<Status>>, Vec<u64>), Fault> 
     pe.barrier().await?;
     let addresses = pe.get(addresses).await?;
     assert_eq!(addresses[0] >> 42, 0);
-    let (readable, writable) = (pe.import::<u64>(addresses[0], 1024)?, pe.import::<u64>(addresses[1], 512)?);
+    let readable = pe.import::<u64>(addresses[0], 1024)?;
+    let writable = pe.import::<u64>(addresses[1], 512)?;
     let written = async |start: flitwise::program::Pending<()>| status(start.await.and(pe.quiet().await));
     if pe.id() == 1 {
         assert_eq!(pe.load(readable).await?, 5);
@@ -60,7 +63,8 @@ fn a_forbidden_or_unmapped_access_gets_its_protocols_status_and_changes_nothing(
         .chain(["pod.accelerators=3 pod.fabric=nvlink nvlink.confirm=flush".into()])
     {
         let refused = Some(if settings.contains("eth-x") { Status::TargetAbort } else { Status::ProtectionViolation });
-        let (unmapped, results) = (Some(Status::DecodeError), run_program(&settings, try_accesses).0);
+        let unmapped = Some(Status::DecodeError);
+        let results = run_program(&settings, try_accesses).0;
         assert_eq!(
             results[1].0,
             [refused, refused, refused, refused, refused, unmapped, unmapped, None, unmapped],
@@ -113,7 +117,8 @@ fn a_barrier_that_reports_a_fault_still_takes_part() {
 #[test]
 fn an_invalid_call_is_a_fault_and_not_a_panic() {
     let (results, _) = run_program("pod.preset=dgx-1-p100", async |pe: Pe| {
-        let (words, other) = (pe.alloc::<u64>(4)?, pe.id() ^ 1);
+        let words = pe.alloc::<u64>(4)?;
+        let other = pe.id() ^ 1;
         let misuses = [
             status(pe.load(words.at(4).on(other)).await),
             status(pe.get(words.on(other).slice(2..usize::MAX)).await),
@@ -150,5 +155,6 @@ fn an_ignored_failure_or_an_asymmetric_allocation_is_a_problem_of_the_run() {
     assert_eq!(problems[0], "accelerator 2: allocation 1 is 9 B, and on accelerator 0 it is 8 B; all must be the same");
     assert!(problems[1].starts_with("each of accelerators 0-1: `store` at tests/it/protection.rs:"), "{problems:?}");
     assert!(problems[1].contains("accelerator 2 answered with a decode error: it has not mapped the address"));
-    assert_eq!((problems.len(), execution.results()), (2, None));
+    assert_eq!(problems.len(), 2);
+    assert_eq!(execution.results(), None);
 }

@@ -44,10 +44,8 @@ fn every_sample_delivers_its_bytes_on_every_fabric() {
 #[ignore = "needs htsim's sample matrices"]
 fn the_malformed_sample_is_refused() {
     let message = sample("a2a.cm", "ualink").unwrap_err();
-    assert!(
-        message.contains("a2a.cm:2:1") && message.contains("declares 3600 connections, but the file has 240"),
-        "{message}"
-    );
+    assert!(message.contains("a2a.cm:2:1"), "{message}");
+    assert!(message.contains("declares 3600 connections, but the file has 240"), "{message}");
 }
 
 /// Lists the count and the bytes of each kind of communication in a trace, as in `all-reduce 8/8388608`.
@@ -88,7 +86,8 @@ fn chakra_samples_give_their_totals() {
             "stage-llama3-8b-8",
             8,
             5456,
-            "all-gather 768/12884901888; all-reduce 144/20216545280; receive 8/134217728; reduce-scatter 512/17179869184; send 8/134217728",
+            "all-gather 768/12884901888; all-reduce 144/20216545280; receive 8/134217728; reduce-scatter \
+             512/17179869184; send 8/134217728",
         ),
         (
             "stage-mixtral-16",
@@ -99,10 +98,9 @@ fn chakra_samples_give_their_totals() {
     ];
     for (name, ranks, nodes, expected) in cases {
         let result = on_every_fabric(&format!("chakra/{name}"));
-        assert_eq!(
-            (at(&result, "trace.ranks") as u32, at(&result, "trace.nodes") as u32, &*communication(&result)),
-            (ranks, nodes, expected)
-        );
+        assert_eq!(at(&result, "trace.ranks") as u32, ranks);
+        assert_eq!(at(&result, "trace.nodes") as u32, nodes);
+        assert_eq!(&*communication(&result), expected);
         let micros = [("ring-sendrecv-8", 49.0), ("groups-4x4-16", 100.0), ("resnet50-headerless-64", 1_082_450.0)];
         if let Some((_, micros)) = micros.into_iter().find(|(known, _)| *known == name) {
             assert_eq!(at(&result, "trace.compute_ns"), micros * 1e3 * f64::from(ranks));
@@ -237,7 +235,8 @@ fn astra_sims_samples_import_and_run() {
         let scenario = flitwise::Scenario::parse(&flitwise::import(&[network, system]).unwrap().to_string()).unwrap();
         let runs = flitwise::compare(&scenario, &[], &Default::default()).unwrap().to_json();
         for run in runs["runs"].as_array().unwrap() {
-            assert!(run["problems"] == serde_json::json!([]) && at(run, "collectives.0.ranks") == ranks, "{run}");
+            assert!(run["problems"] == serde_json::json!([]), "{run}");
+            assert!(at(run, "collectives.0.ranks") == ranks, "{run}");
         }
     }
 }

@@ -59,7 +59,9 @@ fn script(seed: u64, source: usize) -> Vec<Step> {
         (state >> 33) as usize % bound
     };
     let mut step = |_| {
-        let (target, len, kind) = ((source + 1 + below(2)) % ACCELERATORS, 1 + below(300), below(20));
+        let target = (source + 1 + below(2)) % ACCELERATORS;
+        let len = 1 + below(300);
+        let kind = below(20);
         let at = region_start(if kind < 3 { ACCELERATORS } else { source }) + below(REGION_BYTES - len);
         match kind {
             0..=12 => {
@@ -79,29 +81,28 @@ fn script(seed: u64, source: usize) -> Vec<Step> {
 /// What one accelerator observed.
 #[derive(Clone, PartialEq)]
 struct Seen {
-/// The bytes that each of its reads returned.
-reads: Vec<Vec<u8>>,
-/// The final contents of its memory.
-memory: Vec<u8>,
-/// The final values of the two words that atomics change.
-words: Vec<u64>,
+    /// The bytes that each of its reads returned.
+    reads: Vec<Vec<u8>>,
+    /// The final contents of its memory.
+    memory: Vec<u8>,
+    /// The final values of the two words that atomics change.
+    words: Vec<u64>,
 }
 
 async fn run_script(pe: Pe, scripts: Arc<Vec<Vec<Step>>>) -> Result<Seen, Fault> {
-    let (memory, words, staging) =
-        (pe.alloc::<u8>(5 * 4096)?, pe.alloc::<u64>(2)?, pe.alloc::<u8>(STEPS * REGION_BYTES)?.on(pe.id()));
+    let memory = pe.alloc::<u8>(5 * 4096)?;
+    let words = pe.alloc::<u64>(2)?;
+    let staging = pe.alloc::<u8>(STEPS * REGION_BYTES)?.on(pe.id());
     let mut reads = Vec::new();
     for (index, step) in scripts[pe.id()].iter().enumerate() {
         match *step {
             Step::Write { target, at, ref bytes, copies } => {
-                let (to, from) = (
-                    memory.slice(at..at + bytes.len()).on(target),
-                    staging.slice(index * REGION_BYTES..index * REGION_BYTES + bytes.len()),
-                );
+                let to = memory.slice(at..at + bytes.len()).on(target);
+                let from = staging.slice(index * REGION_BYTES..index * REGION_BYTES + bytes.len());
                 pe.put_masked(if copies { from } else { to }, bytes).await?;
                 if copies {
-                // The copy has started, and the script does not wait for it.
-                drop(pe.copy(to, from));
+                    // The copy has started, and the script does not wait for it.
+                    drop(pe.copy(to, from));
                 }
             }
             Step::Read { target, at, len } => reads.push(pe.get(memory.slice(at..at + len).on(target)).await?),
@@ -140,7 +141,7 @@ fn allowed(steps: &[Step], node: usize, address: usize, guarantee: OrderGuarante
     let values = writes.iter().filter(|write| !is_overwritten(write)).map(|write| Some(write.1));
     let mut values = Vec::from_iter(values);
     if !writes.iter().any(|write| has_landed(&write)) {
-    values.push(None);
+        values.push(None);
     }
     values
 }
@@ -158,7 +159,9 @@ fn violations(scripts: &[Vec<Step>], seen: &[Seen], guarantee: OrderGuarantee) -
             };
             violations += (at..).zip(reads.next().unwrap()).filter(is_wrong).count();
         }
-        for address in (0..=ACCELERATORS).flat_map(|region| region_start(region) - 8..region_start(region) + REGION_BYTES + 8) {
+        for address in
+            (0..=ACCELERATORS).flat_map(|region| region_start(region) - 8..region_start(region) + REGION_BYTES + 8)
+        {
             let last: Vec<u8> =
                 scripts.iter().flat_map(|steps| allowed(steps, node, address, guarantee, false)).flatten().collect();
             violations +=
@@ -211,10 +214,8 @@ fn memory_ends_as_the_guaranteed_order_allows_at_both_fidelities() {
                 })
             });
             assert_eq!(violations(&scripts, &seen, guarantee), 0, "{mode}, seed {seed}");
-            assert!(
-                seen == on_wire && ["completion_ns", "wire_bytes"].iter().all(|key| flit[key] == wire[key]),
-                "{mode}, seed {seed}"
-            );
+            assert!(seen == on_wire, "{mode}, seed {seed}");
+            assert!(["completion_ns", "wire_bytes"].iter().all(|key| flit[key] == wire[key]), "{mode}, seed {seed}");
             reordered += if guarantee.writes { 0 } else { violations(&scripts, &seen, BOTH) };
         }
         // This shows that the model can fail: load balancing by transaction does break the stronger guarantee.

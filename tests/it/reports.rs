@@ -29,11 +29,14 @@ fn a_path_that_cannot_be_written_is_refused_before_a_run_that_would_take_hours()
     ];
     for (arguments, message) in cases {
         let (status, out, errors) = flitwise(&[arguments, &endless].concat());
-        assert!(status == 2 && out.is_empty() && errors.contains(message), "{arguments:?}: {errors}");
+        assert!(status == 2, "{arguments:?}: {errors}");
+        assert!(out.is_empty(), "{arguments:?}: {errors}");
+        assert!(errors.contains(message), "{arguments:?}: {errors}");
     }
     let (status, _, errors) =
         flitwise(&["run", "--set", "fidelity=flow", "--telemetry", &format!("{folder}/ports.csv")]);
-    assert!(status == 2 && errors.contains("fidelity=flit"));
+    assert!(status == 2);
+    assert!(errors.contains("fidelity=flit"));
     assert_eq!(std::fs::read_dir(folder).unwrap().count(), 1, "the checks leave nothing behind");
 }
 
@@ -41,7 +44,9 @@ fn a_path_that_cannot_be_written_is_refused_before_a_run_that_would_take_hours()
 #[cfg(target_os = "linux")]
 fn a_full_disk_is_an_error_and_the_result_is_still_printed() {
     let (status, out, errors) = flitwise(&["run", "--set", "workload.count=9", "--report", "/dev/full"]);
-    assert!(status == 1 && out.contains("Bottleneck") && errors.contains("cannot write /dev/full"), "{errors}");
+    assert!(status == 1, "{errors}");
+    assert!(out.contains("Bottleneck"), "{errors}");
+    assert!(errors.contains("cannot write /dev/full"), "{errors}");
 }
 
 #[test]
@@ -58,9 +63,13 @@ fn a_timeline_changes_no_result_is_the_same_on_three_threads_and_has_a_bounded_s
     let plain =
         flitwise::run(&scenario("pod.fabric=eth-x workload.pattern=uniform workload.count=2000"), &Options::default())
             .unwrap();
-    let (short, long) = (record(2000, 1), record(100_000, 1));
-    assert!(plain.to_timeline().is_none() && plain.to_json() == short.0 && short == record(2000, 3));
-    assert!(long.1.len() < 2 * short.1.len() && long.1.len() < 4 << 20, "{} and {}", short.1.len(), long.1.len());
+    let short = record(2000, 1);
+    let long = record(100_000, 1);
+    assert!(plain.to_timeline().is_none());
+    assert!(plain.to_json() == short.0);
+    assert!(short == record(2000, 3));
+    assert!(long.1.len() < 2 * short.1.len(), "{} and {}", short.1.len(), long.1.len());
+    assert!(long.1.len() < 4 << 20, "{} and {}", short.1.len(), long.1.len());
 }
 
 #[test]
@@ -69,5 +78,6 @@ fn markup_in_a_file_name_is_escaped_in_a_report() {
     let matrix = scratch_file("<img src=x onerror=alert(1)>.cm", "Nodes 2\nConnections 1\n0->1 start 0 size 4096\n");
     with_markup.set("workload.path", matrix.to_str().unwrap()).unwrap();
     let page = flitwise::compare(&with_markup, &[], &Options::default()).unwrap().to_html();
-    assert!(page.contains("&#60;img src=x onerror=alert(1)&#62;") && !page.contains("<img src=x"));
+    assert!(page.contains("&#60;img src=x onerror=alert(1)&#62;"));
+    assert!(!page.contains("<img src=x"));
 }

@@ -25,7 +25,8 @@ const REQUEST: u32 = 3;
 
 /// Builds a DL flit. The near end sends payload flits that each hold a TL NOP, and the far end sends DL NOPs.
 fn dl(op: u32, number: u32) -> Sent {
-    let (mut flit, has_payload) = (vec![0; 640], op < ACK);
+    let mut flit = vec![0; 640];
+    let has_payload = op < ACK;
     let header = op << 21 | if has_payload { 1 << 20 | number << 8 } else { (number << 3 | 7) << 8 };
     flit[624..627].copy_from_slice(&header.to_le_bytes()[..3]);
     flit[67] = u8::from(has_payload) << 4;
@@ -45,7 +46,9 @@ fn feedback_and_replays_must_keep_to_the_flits_that_the_sender_holds() {
     assert_eq!(after_three(&[(REQUEST, 400), (REPLAYED, 400)])[..2], ["dl.ack", "dl.sequence"]);
     assert_eq!(after_three(&[(REQUEST, 3), (REPLAYED, 3), (ACK, 3), (REPLAYED, 3)]), ["dl.replay-unasked"]);
     assert!(after_three(&[(ACK, 1), (REQUEST, 2), (REPLAYED, 2), (NEW, 3), (ACK, 3)]).is_empty());
-    assert!(violated_rules("ualink-dl", "", Start::MidStream, &[dl(REPLAYED, 4), dl(ACK, 9), dl(REPLAYED, 5)]).is_empty());
+    assert!(
+        violated_rules("ualink-dl", "", Start::MidStream, &[dl(REPLAYED, 4), dl(ACK, 9), dl(REPLAYED, 5)]).is_empty()
+    );
 }
 
 /// Builds a control half-flit with one field, followed by whole beats of zeros whose last half is swapped.
@@ -86,10 +89,8 @@ fn on_ethernet_a_sequence_number_that_was_never_sent_is_not_taken_for_a_duplicat
         (Near, frame)
     };
     let check = |stream: &[Sent]| violated_rules("sue", "", Start::Reset, stream);
-    let (psn_0, psn_9000) = (
-        "02800000000200000000000188b52001000000000000100002ff00000007000000000000100083d760d2",
-        "02800000000200000000000188b52001900000000000100002ff000000000000000000001000c4b11b50",
-    );
+    let psn_0 = "02800000000200000000000188b52001000000000000100002ff00000007000000000000100083d760d2";
+    let psn_9000 = "02800000000200000000000188b52001900000000000100002ff000000000000000000001000c4b11b50";
     assert!(check(&[frame("fb070000555555d5", psn_0)]).is_empty());
     assert_eq!(check(&[frame("", psn_9000)]), ["transport.sequence"]);
     assert_eq!(check(&[frame("fb970000555555d5", psn_0)]), ["llr.sequence"]);

@@ -62,11 +62,11 @@ struct Link {
 
 /// A request as it was packed, for comparison with what the monitor decodes.
 struct PackedRequest {
-kind: Kind,
-tag: u32,
-address: u64,
-/// The request's data, if it consists of whole beats.
-data: Option<Vec<u8>>,
+    kind: Kind,
+    tag: u32,
+    address: u64,
+    /// The request's data, if it consists of whole beats.
+    data: Option<Vec<u8>>,
 }
 
 impl Link {
@@ -81,7 +81,8 @@ impl Link {
                 ..End::default()
             }
         };
-        let (authenticated, shares_data) = (seed % 4 == 3, seed % 3 == 1);
+        let authenticated = seed % 4 == 3;
+        let shares_data = seed % 3 == 1;
         Self {
             rng: SplitMix64::seed_from_u64(seed),
             ends: [end(), end()],
@@ -112,7 +113,7 @@ impl Link {
             return None;
         }
         for (account, count) in held {
-        *end.credits.entry(account).or_default() -= count;
+            *end.credits.entry(account).or_default() -= count;
         }
         end.spent.extend(costs);
         end.allowance[kind] -= 1;
@@ -123,7 +124,8 @@ impl Link {
     fn queue_data(&mut self, side: usize, beats: u128) -> Option<Vec<u8>> {
         let mut data = Some(Vec::new());
         for _ in 0..beats {
-            let (is_poisoned, is_zero) = (self.below(30) == 0, self.below(4) == 0);
+            let is_poisoned = self.below(30) == 0;
+            let is_zero = self.below(4) == 0;
             let halves =
                 [(); 2].map(|()| (std::array::from_fn(|_| if is_zero { 0 } else { self.below(256) as u8 }), false));
             data = data.filter(|_| !is_poisoned).map(|data| [&data[..], &halves[0].0, &halves[1].0].concat());
@@ -133,8 +135,11 @@ impl Link {
     }
 
     fn request(&mut self, side: usize, is_compressed: bool) -> Option<u128> {
-        let (peer, vc, way, asi, tag) =
-            (100 + self.below(4), self.below(4), self.below(4), self.below(4), *self.ends[side].free_tags.last()?);
+        let peer = 100 + self.below(4);
+        let vc = self.below(4);
+        let way = self.below(4);
+        let asi = self.below(4);
+        let tag = *self.ends[side].free_tags.last()?;
         let (source, destination) = if side == 0 { (9, peer) } else { (peer, 9) };
         let cached = self.ends[side].cache.get(&(peer, way)).copied();
         let window = if is_compressed { cached? } else { self.below(1 << 37) };
@@ -147,13 +152,16 @@ impl Link {
         };
         let start = self.below(256 / grain) * grain;
         let size = (1 + self.below(if grain == 8 { 64 - start % 64 } else { 256 - start } / grain)) * grain;
-        let (address, spanned) = (window << 20 | self.below(1 << 12) << 8 | start, (start % 64 + size).div_ceil(64));
+        let address = window << 20 | self.below(1 << 12) << 8 | start;
+        let spanned = (start % 64 + size).div_ceil(64);
         let beats = if command & 0x20 == 0 { 0 } else { spanned };
         let pool = self.spend_credits(side, 0, vc, beats)?;
         let data = self.queue_data(side, beats).filter(|_| command == 0x29);
         if beats > 0 && !matches!(command, 0x29 | 0x2A) {
             let bit = |byte: usize| u8::from((start..start + size).contains(&(byte as u128))) << (byte % 8);
-            self.ends[side].queued_halves.push_back((std::array::from_fn(|at| (8 * at..8 * at + 8).map(bit).sum()), false));
+            self.ends[side]
+                .queued_halves
+                .push_back((std::array::from_fn(|at| (8 * at..8 * at + 8).map(bit).sum()), false));
         }
         let (kind, returns) = match command {
             0x03 => (Kind::Read, spanned),
@@ -165,8 +173,9 @@ impl Link {
             _ => (Kind::Vendor, if command == 0x3E { self.below(2) } else { 0 }),
         };
         let statuses: &[u128] = if kind == Kind::Vendor { &[0, 1, 0xB] } else { &[0, 0, 0, 0, 0, 2, 3, 6, 8] };
-        let (status, load, metadata) =
-            (statuses[self.below(statuses.len() as u128) as usize], self.below(2), self.below(8));
+        let status = statuses[self.below(statuses.len() as u128) as usize];
+        let load = self.below(2);
+        let metadata = self.below(8);
         self.requests[side].push(PackedRequest { kind, tag: tag as u32, address: address as u64, data });
         let end = &mut self.ends[side];
         end.free_tags.pop();
@@ -191,7 +200,7 @@ impl Link {
             return Some(head | (address >> 6 & 0x3FFF) << 22 | source << 12 | destination << 2 | way);
         }
         if load == 1 {
-        end.cache.insert((peer, way), window);
+            end.cache.insert((peer, way), window);
         }
         let attr = if grain == 8 { 0x04 } else { 0xFF };
         let head = 1 << 124
@@ -216,13 +225,14 @@ impl Link {
     fn response(&mut self, side: usize, is_compressed: bool) -> Option<u128> {
         let index = self.below(self.ends[side].to_answer.len().max(1) as u128) as usize;
         let &OpenRequest { tag, vc, source, ref beats, is_begun, status } = self.ends[side].to_answer.get(index)?;
-        let (read, left) = (u128::from(beats.is_some()), beats.as_ref().map_or(0, Vec::len) as u128);
+        let read = u128::from(beats.is_some());
+        let left = beats.as_ref().map_or(0, Vec::len) as u128;
         let is_single = read == 1 && (is_begun || self.below(2) == 0);
         if is_compressed && status != 0 {
             return None;
         }
-        let (pool, which) =
-            (self.spend_credits(side, 1, vc, if is_single { 1 } else { left })?, self.below(left.max(1)) as usize);
+        let pool = self.spend_credits(side, 1, vc, if is_single { 1 } else { left })?;
+        let which = self.below(left.max(1)) as usize;
         self.queue_data(side, if is_single { 1 } else { left });
         let open = &mut self.ends[side].to_answer[index];
         open.is_begun = true;
@@ -277,7 +287,9 @@ impl Link {
             true => 4 * usize::from(self.ends[side].queued_halves.is_empty()),
             false => 8,
         };
-        let (mut bytes, mut named, mut count) = (Vec::new(), Vec::new(), 0);
+        let mut bytes = Vec::new();
+        let mut named = Vec::new();
+        let mut count = 0;
         while bytes.len() < 32 {
             let (choice, size) = [(0, 16), (1, 8), (2, 8), (3, 4), (4, 4), (5, 4)][self.below(6) as usize];
             let field = match choice {
@@ -293,7 +305,11 @@ impl Link {
     }
 
     fn queued_half_or_message(&mut self, side: usize) -> Half {
-        if self.below(20) == 0 { message(0, 0xEE) } else { self.ends[side].queued_halves.pop_front().unwrap_or_default() }
+        if self.below(20) == 0 {
+            message(0, 0xEE)
+        } else {
+            self.ends[side].queued_halves.pop_front().unwrap_or_default()
+        }
     }
 
     fn next_flit(&mut self) -> (Side, Vec<u8>, u8) {
@@ -320,7 +336,7 @@ impl Link {
             receiver.to_answer.append(&mut sender.arriving);
             receiver.free_tags.append(&mut sender.answered);
             for (account, count) in sender.spent.drain(..) {
-            *receiver.to_return.entry(account).or_default() += count;
+                *receiver.to_return.entry(account).or_default() += count;
             }
         }
         ([Side::Near, Side::Far][side], [lower.0, upper.0].concat(), u8::from(lower.1) | u8::from(upper.1) << 1)
@@ -328,14 +344,19 @@ impl Link {
 }
 
 /// Shows a stream to a monitor, which must find no violation. Returns each side's requests, and the summary.
-fn monitor_stream(link: &Link, stream: &[(Side, Vec<u8>, u8)], start: Start) -> ([Vec<Transaction>; 2], serde_json::Value) {
+fn monitor_stream(
+    link: &Link,
+    stream: &[(Side, Vec<u8>, u8)],
+    start: Start,
+) -> ([Vec<Transaction>; 2], serde_json::Value) {
     let settings = if link.authenticated { "ualink.security=tags" } else { "" };
     let mut monitor = Monitor::new("ualink-tl", &Setup::default().scenario(scenario(settings)).start(start)).unwrap();
     let mut requests: [Vec<_>; 2] = Default::default();
     for (side, bytes, message_bits) in stream {
         let seen = monitor.observe(*side, bytes, *message_bits).unwrap();
         assert!(seen.violations().is_empty(), "{seen}");
-        requests[*side as usize].extend(seen.transactions().iter().filter(|transaction| transaction.status.is_none()).cloned());
+        requests[*side as usize]
+            .extend(seen.transactions().iter().filter(|transaction| transaction.status.is_none()).cloned());
     }
     (requests, monitor.summary().to_json())
 }
@@ -349,9 +370,12 @@ fn any_legal_placement_is_accepted_with_every_rule_checked_and_decodes_to_what_w
         let (requests, summary) = monitor_stream(&link, &stream, Start::Auto);
         assert_eq!(summary["unjudged"], serde_json::json!([]), "{seed}");
         for (seen, packed) in requests.iter().zip(&link.requests) {
-            assert!(seen.len() > 50 && packed.len() - seen.len() <= 4, "{seed}: {} of {}", seen.len(), packed.len());
+            assert!(seen.len() > 50, "{seed}: {} of {}", seen.len(), packed.len());
+            assert!(packed.len() - seen.len() <= 4, "{seed}: {} of {}", seen.len(), packed.len());
             for (seen, PackedRequest { kind, tag, address, data }) in seen.iter().zip(packed) {
-                assert_eq!((seen.kind, seen.tag, seen.address), (*kind, *tag, Some(*address)), "{seed}");
+                assert_eq!(seen.kind, *kind, "{seed}");
+                assert_eq!(seen.tag, *tag, "{seed}");
+                assert_eq!(seen.address, Some(*address), "{seed}");
                 assert!(data.as_ref().is_none_or(|data| *data == seen.data), "{seed}");
             }
         }
@@ -372,11 +396,9 @@ fn a_stream_that_is_joined_late_or_seen_in_one_direction_decodes_correctly_with_
         for (late, whole) in late.iter().zip(&whole) {
             assert!(late.len() > 20, "{seed}");
             for (late, whole) in late.iter().rev().zip(whole.iter().rev()) {
-                assert_eq!(
-                    (late.tag, &late.data, late.address.or(whole.address)),
-                    (whole.tag, &whole.data, whole.address),
-                    "{seed}"
-                );
+                assert_eq!(late.tag, whole.tag, "{seed}");
+                assert_eq!(late.data, whole.data, "{seed}");
+                assert_eq!(late.address.or(whole.address), whole.address, "{seed}");
             }
         }
         assert!(
@@ -387,7 +409,12 @@ fn a_stream_that_is_joined_late_or_seen_in_one_direction_decodes_correctly_with_
 
         let (far, summary) =
             monitor_stream(&link, &Vec::from_iter(stream.into_iter().filter(|flit| flit.0 == Side::Far)), Start::Auto);
-        assert!(far[1].iter().map(|transaction| transaction.address).eq(whole[1].iter().map(|transaction| transaction.address)));
+        assert!(
+            far[1]
+                .iter()
+                .map(|transaction| transaction.address)
+                .eq(whole[1].iter().map(|transaction| transaction.address))
+        );
         assert!(summary["unjudged"].to_string().contains("both directions"));
     }
 }

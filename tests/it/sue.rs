@@ -44,10 +44,8 @@ fn saturated_writes_come_within_two_and_a_half_points_of_the_formula() {
                 "{PAIR} sue.header={header} ethernet.packing={packing} workload.size={size} workload.count={count}"
             ));
             let percent = at(&result, "goodput_gbps") / 8.0;
-            assert!(
-                percent <= formula && percent >= formula - 2.5,
-                "{header} {packing} {size}: {percent} against {formula}"
-            );
+            assert!(percent <= formula, "{header} {packing} {size}: {percent} against {formula}");
+            assert!(percent >= formula - 2.5, "{header} {packing} {size}: {percent} against {formula}");
         }
     }
 }
@@ -55,7 +53,8 @@ fn saturated_writes_come_within_two_and_a_half_points_of_the_formula() {
 #[test]
 fn packing_adds_no_wait_at_a_light_load() {
     let result = run(&format!("{PAIR} workload.load=0.001 workload.count=2000"));
-    assert!(at(&result, "counters.pdus") > 3980.0 && at(&result, "delivery_ns.p99") < 482.0);
+    assert!(at(&result, "counters.pdus") > 3980.0);
+    assert!(at(&result, "delivery_ns.p99") < 482.0);
 }
 
 #[test]
@@ -86,8 +85,10 @@ fn without_llr_go_back_n_recovers_and_lite_cannot() {
     let noisy = format!("{PAIR} link.ber=1.1e-3 ethernet.llr=false workload.count=100000");
     for flow_control in ["cbfc", "pfc"] {
         let result = run(&format!("{noisy} ethernet.flow_control={flow_control}"));
-        assert_eq!((at(&result, "operations.completed"), at(&result, "counters.replays")), (100_000.0, 0.0));
-        assert!(at(&result, "counters.resent_pdus") > 100.0 && at(&result, "wire_bytes.retransmitted") > 0.0);
+        assert_eq!(at(&result, "operations.completed"), 100_000.0);
+        assert_eq!(at(&result, "counters.replays"), 0.0);
+        assert!(at(&result, "counters.resent_pdus") > 100.0);
+        assert!(at(&result, "wire_bytes.retransmitted") > 0.0);
     }
     assert!(at(&run(&format!("{noisy} sue.header=lite")), "failures.timeout") > 100.0);
 }
@@ -98,15 +99,18 @@ fn too_little_pfc_headroom_drops_frames_which_go_back_n_resends() {
         "pod.fabric=sue workload.pattern=incast workload.count=2000 ethernet.flow_control=pfc switch.buffer=128KiB";
     assert_eq!(at(&run(incast), "counters.buffer_drops"), 0.0);
     let short = run(&format!("{incast} ethernet.pfc_headroom=4KiB"));
-    assert!(at(&short, "counters.buffer_drops") > 0.0 && at(&short, "operations.completed") == 14_000.0);
+    assert!(at(&short, "counters.buffer_drops") > 0.0);
+    assert!(at(&short, "operations.completed") == 14_000.0);
 }
 
 #[test]
 fn an_access_across_partitions_is_dropped_and_fails_with_a_status() {
     let result =
         run("pod.fabric=sue pod.accelerators=4 workload.pattern=all-to-all workload.count=30 sue.partitions=[7,7,9,9]");
-    assert_eq!((at(&result, "operations.completed"), at(&result, "operations.failed")), (40.0, 80.0));
-    assert_eq!((at(&result, "counters.failed_connections"), at(&result, "counters.timeouts")), (8.0, 56.0));
+    assert_eq!(at(&result, "operations.completed"), 40.0);
+    assert_eq!(at(&result, "operations.failed"), 80.0);
+    assert_eq!(at(&result, "counters.failed_connections"), 8.0);
+    assert_eq!(at(&result, "counters.timeouts"), 56.0);
     assert_eq!(at(&result, "counters.partition_drops"), 8.0 * 8.0);
 }
 
@@ -114,7 +118,9 @@ fn an_access_across_partitions_is_dropped_and_fails_with_a_status() {
 fn a_connection_that_fails_with_responses_on_their_way_ends_each_operation_once() {
     let result = run("pod.fabric=sue pod.accelerators=32 workload.pattern=incast workload.count=2000 sue.timeout=1us");
     let [completed, failed] = ["completed", "failed"].map(|count| at(&result, &format!("operations.{count}")));
-    assert!(completed > 0.0 && failed > 0.0 && completed + failed == 62_000.0);
+    assert!(completed > 0.0);
+    assert!(failed > 0.0);
+    assert!(completed + failed == 62_000.0);
     assert!(result["warnings"].to_string().contains("`sue.timeout`, 1us"));
 }
 

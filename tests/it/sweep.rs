@@ -35,7 +35,8 @@ fn each_row_is_the_run_of_its_values_and_a_refused_point_stops_nothing() {
     let folder = empty_folder("product");
     let (status, _, errors) =
         sweep(&folder, "--set workload.count=50 --vary pod.fabric=sue,ualink --vary link.rate=400Gb/s,1600Gb/s");
-    assert!(status == 0 && errors.contains("pod.fabric=ualink link.rate=1600Gb/s is refused"), "{errors}");
+    assert!(status == 0, "{errors}");
+    assert!(errors.contains("pod.fabric=ualink link.rate=1600Gb/s is refused"), "{errors}");
     assert_eq!(column(&folder, "link.rate"), ["400Gb/s", "1600Gb/s", "400Gb/s", "1600Gb/s"]);
     assert_eq!(column(&folder, "status"), ["ok", "ok", "ok", "refused"]);
     let time = |settings| run(&format!("workload.count=50 {settings}"))["completion_ns"].to_string();
@@ -57,7 +58,8 @@ fn a_killed_or_sharded_sweep_runs_only_the_missing_points_and_gives_the_same_row
 
     let mut command = Command::new(env!("CARGO_BIN_EXE_flitwise"));
     command.args(["sweep", "--threads", "1", "--out"]).arg(&killed).args(arguments.split_whitespace());
-    let (mut child, first) = (command.stdout(Stdio::null()).spawn().unwrap(), killed.join("points/0.json"));
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    let first = killed.join("points/0.json");
     while !first.exists() && child.try_wait().unwrap().is_none() {
         std::thread::yield_now();
     }
@@ -68,7 +70,9 @@ fn a_killed_or_sharded_sweep_runs_only_the_missing_points_and_gives_the_same_row
     fs::write(killed.join("points/10.json"), "{\"format\": 1, ").unwrap();
     fs::copy(whole.join("points/2.json"), killed.join("points/11.json")).unwrap();
     let (status, _, errors) = sweep(&killed, arguments);
-    assert!(status == 0 && errors.contains("of 12 points are done already") && written() == before, "{errors}");
+    assert!(status == 0, "{errors}");
+    assert!(errors.contains("of 12 points are done already"), "{errors}");
+    assert!(written() == before, "{errors}");
     assert_eq!(table(&killed), table(&whole));
 
     // The later shards are given no settings, and read them from the folder.
@@ -81,9 +85,8 @@ fn a_killed_or_sharded_sweep_runs_only_the_missing_points_and_gives_the_same_row
 
 #[test]
 fn a_folder_takes_no_results_of_another_scenario_or_of_a_changed_file() {
-    let (folder, matrix) = (empty_folder("guarded"), |size| {
-        scratch_file("sweep.cm", format!("Nodes 2\nConnections 1\n0->1 start 0 size {size}\n"))
-    });
+    let folder = empty_folder("guarded");
+    let matrix = |size| scratch_file("sweep.cm", format!("Nodes 2\nConnections 1\n0->1 start 0 size {size}\n"));
     let arguments = format!("--set workload.path={} --vary seed=1,2", matrix(4096).display());
     assert_eq!(sweep(&folder, &arguments).0, 0);
     let before = table(&folder);
@@ -95,7 +98,8 @@ fn a_folder_takes_no_results_of_another_scenario_or_of_a_changed_file() {
     assert!(refusal(&format!("{arguments},3")).contains("it varies seed=1,2"));
     matrix(8192);
     fs::remove_file(folder.join("points/1.json")).unwrap();
-    assert!(refusal(&arguments).contains("sweep.cm has changed") && refusal("").contains("sweep.cm has changed"));
+    assert!(refusal(&arguments).contains("sweep.cm has changed"));
+    assert!(refusal("").contains("sweep.cm has changed"));
     assert_eq!(table(&folder), before);
 }
 
@@ -113,7 +117,8 @@ fn bad_input_is_named_and_a_corrected_scenario_may_reuse_the_folder() {
         ("--vary seed=1,2 --set pod.accelerators=1", "every point was refused"),
     ] {
         let (status, _, errors) = sweep(&folder, arguments);
-        assert!(status == 2 && errors.contains(message), "{arguments}: {errors}");
+        assert!(status == 2, "{arguments}: {errors}");
+        assert!(errors.contains(message), "{arguments}: {errors}");
     }
     assert_eq!(sweep(&folder, "--vary seed=1,2 --set workload.count=9").0, 0);
     assert_eq!(column(&folder, "status"), ["ok", "ok"]);
@@ -132,16 +137,18 @@ fn names_are_escaped_so_that_a_spreadsheet_takes_none_for_a_formula() {
 
 #[test]
 fn a_key_that_changes_nothing_draws_a_warning_and_an_edited_manifest_is_refused() {
-    let (folder, keys) =
-        (empty_folder("idle"), "--set workload.count=20 --vary pod.fabric=ualink,sue --vary sue.window=16KiB,1MiB");
+    let folder = empty_folder("idle");
+    let keys = "--set workload.count=20 --vary pod.fabric=ualink,sue --vary sue.window=16KiB,1MiB";
     let (status, _, errors) = sweep(&folder, keys);
-    assert!(status == 0 && errors.contains("at 2 of 4 points, `sue.window` changes no setting"), "{errors}");
+    assert!(status == 0, "{errors}");
+    assert!(errors.contains("at 2 of 4 points, `sue.window` changes no setting"), "{errors}");
     assert!(!errors.contains("`pod.fabric` changes"));
 
     let manifest = folder.join("sweep.json");
     fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("\"20\"", "\"2000\"")).unwrap();
     let (status, _, errors) = sweep(&folder, &keys.replace("=20", "=2000"));
-    assert!(status == 2 && errors.contains("has been changed"), "{errors}");
+    assert!(status == 2, "{errors}");
+    assert!(errors.contains("has been changed"), "{errors}");
 }
 
 #[test]
@@ -180,7 +187,7 @@ fn resuming_removes_the_temporary_files_of_a_killed_sweep_and_nothing_else() {
     let files =
         ["points/.1.json.aB3xYz.tmp", ".results.csv.Qq81Lm.tmp", ".notes.txt.aB3xYz.tmp"].map(|name| folder.join(name));
     for file in &files {
-    fs::write(file, "half").unwrap();
+        fs::write(file, "half").unwrap();
     }
     assert_eq!(sweep(&folder, "").0, 0);
     assert_eq!(files.map(|file| file.exists()), [false, false, true]);
@@ -217,14 +224,15 @@ fn rows_with_different_software_costs_say_so() {
                 --vary pod.preset=gb200-nvl72,sue-64";
     let folder = empty_folder("software");
     let (status, table, errors) = sweep(&folder, keys);
-    assert!(
-        status == 0 && table.contains("software.profile") && errors.contains("pay for software"),
-        "{table}{errors}"
-    );
-    assert!(column(&folder, "software")[0].starts_with("nccl") && column(&folder, "software")[1].is_empty());
+    assert!(status == 0, "{table}{errors}");
+    assert!(table.contains("software.profile"), "{table}{errors}");
+    assert!(errors.contains("pay for software"), "{table}{errors}");
+    assert!(column(&folder, "software")[0].starts_with("nccl"));
+    assert!(column(&folder, "software")[1].is_empty());
 
     let (_, table, errors) = sweep(&empty_folder("no-software"), &format!("{keys} --set software.profile=none"));
-    assert!(!table.contains("software.profile") && errors.is_empty(), "{table}{errors}");
+    assert!(!table.contains("software.profile"), "{table}{errors}");
+    assert!(errors.is_empty(), "{table}{errors}");
 }
 
 #[test]

@@ -24,7 +24,8 @@ fn bytes(result: &Value, collective: &str, ranks: u32) -> f64 {
 #[test]
 fn a_training_step_has_the_flops_and_the_bubble_of_megatron() {
     let result = run(&format!(
-        "{SMALL} workload.tensor_parallel=1 workload.pipeline_parallel=4 workload.data_parallel=1 workload.batch=12 workload.tflops=0.1"
+        "{SMALL} workload.tensor_parallel=1 workload.pipeline_parallel=4 workload.data_parallel=1 \
+         workload.batch=12 workload.tflops=0.1"
     ));
     // Training takes six operations for each parameter and token. Attention adds six for each pair of tokens and
     // each hidden element.
@@ -38,7 +39,8 @@ fn a_training_step_has_the_flops_and_the_bubble_of_megatron() {
 #[test]
 fn tensor_and_data_groups_move_activations_and_gradients() {
     let result = run(&format!("{SMALL} workload.tensor_parallel=4 workload.data_parallel=2 workload.batch=6"));
-    let (activations, weights) = (512.0 * 1024.0 * 2.0, 2.0 * (8.0 * (ATTENTION_PARAMETERS + FEED_FORWARD_PARAMETERS) + 2048.0));
+    let activations = 512.0 * 1024.0 * 2.0;
+    let weights = 2.0 * (8.0 * (ATTENTION_PARAMETERS + FEED_FORWARD_PARAMETERS) + 2048.0);
     for collective in ["all-gather", "reduce-scatter"] {
         assert_eq!(
             [bytes(&result, collective, 4), bytes(&result, collective, 2)],
@@ -51,7 +53,8 @@ fn tensor_and_data_groups_move_activations_and_gradients() {
 #[test]
 fn experts_exchange_each_token_once_for_each_choice() {
     let result = run(&format!(
-        "{SMALL} workload.mode=prefill workload.tensor_parallel=2 workload.experts=16 workload.top_k=3 workload.dispatch_element=1B"
+        "{SMALL} workload.mode=prefill workload.tensor_parallel=2 workload.experts=16 workload.top_k=3 \
+         workload.dispatch_element=1B"
     ));
     assert_eq!(bytes(&result, "all-to-all", 8), 8.0 * 256.0 * 3.0 * 1024.0 * (1.0 + 2.0));
 }
@@ -97,7 +100,11 @@ fn experts_that_do_not_divide_among_the_ranks_are_placed_unevenly() {
     assert_eq!(at(&result, "scenario.workload.expert_parallel"), 9.0);
     // Every expert's weights are read once, by one of the nine ranks.
     let others = ATTENTION_PARAMETERS + 32.0 * 512.0 * 2.0 * 1024.0;
-    assert_near(at(&result, "breakdown_ns.compute"), 8.0 * 2.0 * (others + 32.0 / 9.0 * FEED_FORWARD_PARAMETERS) / 100.0, 0.001);
+    assert_near(
+        at(&result, "breakdown_ns.compute"),
+        8.0 * 2.0 * (others + 32.0 / 9.0 * FEED_FORWARD_PARAMETERS) / 100.0,
+        0.001,
+    );
     // The fullest of nine ranks holds four experts, as each of eight ranks does.
     assert_near(at(&result, "completion_ns"), at(&decode(8), "completion_ns"), 0.005);
     assert!(at(&decode(11), "completion_ns") < 0.9 * at(&result, "completion_ns"));

@@ -21,14 +21,16 @@ fn a_million_reads_each_way_reach_93_percent() {
     assert_93_percent_each_way("read");
 }
 
-const LONE_READS: &str = "pod.accelerators=2 workload.pattern=pair workload.op=read workload.size=64B workload.outstanding=1 workload.count=2000";
+const LONE_READS: &str = "pod.accelerators=2 workload.pattern=pair workload.op=read workload.size=64B \
+                          workload.outstanding=1 workload.count=2000";
 
 #[test]
 fn an_unloaded_read_takes_the_sum_of_its_parts_and_waits_only_for_flit_boundaries() {
     // Each direction has the switch, one link's PHY and flit time, and two cables. Memory adds 100 ns.
     let parts = 2.0 * (250.0 + 25.6 + 80.0 + 6.4 + 2.0 * 13.8) + 100.0;
     let result = run(LONE_READS);
-    assert!(at(&result, "latency_ns.min") >= parts && at(&result, "latency_ns.p50") < parts + 4.0 * 6.4);
+    assert!(at(&result, "latency_ns.min") >= parts);
+    assert!(at(&result, "latency_ns.p50") < parts + 4.0 * 6.4);
     assert!(at(&result, "latency_ns.max") < 1000.0);
 }
 
@@ -76,20 +78,22 @@ fn compression_and_the_form_of_responses_cost_the_size_of_their_fields() {
     ];
     for (settings, sectors) in cases {
         let goodput = at(&run(&format!("pod.accelerators=2 workload.count=100000 {settings}")), "goodput_gbps");
-        assert!(goodput < bound(sectors) && goodput > bound(sectors + 2.3), "{settings}: {goodput}");
+        assert!(goodput < bound(sectors), "{settings}: {goodput}");
+        assert!(goodput > bound(sectors + 2.3), "{settings}: {goodput}");
     }
     let counters = run("pod.accelerators=2 workload.pattern=pair workload.count=10000");
     // The writes touch three cache windows of 1 MiB, and each window is loaded once on each of two links.
     assert_eq!(at(&counters, "counters.uncompressed_requests"), 6.0);
 }
 
-/// Three uncompressed requests, three compressed responses and one field of credits fill two control half-flits exactly.
-/// With their data that makes 12 flits of payload in 13, which is 90.5% of the port.
+/// Three uncompressed requests, three compressed responses and one field of credits fill two control half-flits
+/// exactly. With their data that makes 12 flits of payload in 13, which is 90.5% of the port.
 #[test]
 fn uncompressed_writes_each_way_fill_their_control_half_flits() {
     for settings in ["ualink.address_cache=false", "workload.stride=1MiB pod.topology=direct"] {
         let goodput = at(&run(&format!("pod.accelerators=2 workload.count=1000000 {settings}")), "goodput_gbps");
-        assert!(goodput > bound(16.0 / 3.0) && goodput < bound(5.0), "{settings}: {goodput}");
+        assert!(goodput > bound(16.0 / 3.0), "{settings}: {goodput}");
+        assert!(goodput < bound(5.0), "{settings}: {goodput}");
     }
 }
 
@@ -124,7 +128,8 @@ fn few_credits_limit_goodput_as_littles_law_says() {
 fn shared_data_buffers_lend_idle_response_credits_to_requests() {
     let goodput = |shared| {
         let settings = format!(
-            "pod.accelerators=2 workload.pattern=pair switch.buffer=4KiB workload.count=5000 ualink.shared_data_buffers={shared}"
+            "pod.accelerators=2 workload.pattern=pair switch.buffer=4KiB workload.count=5000 \
+             ualink.shared_data_buffers={shared}"
         );
         at(&run(&settings), "goodput_gbps")
     };
@@ -168,7 +173,8 @@ fn each_128g_port_carries_236_bytes_in_256_less_its_skp_and_line_code() {
     {
         let gbps = transfers * lanes;
         let result = run(&format!(
-            "pod.fabric=ualink-128g link.rate={gbps}G ualink-128g.lanes={lanes} pod.accelerators=2 pod.topology=direct workload.count=30000"
+            "pod.fabric=ualink-128g link.rate={gbps}G ualink-128g.lanes={lanes} pod.accelerators=2 \
+             pod.topology=direct workload.count=30000"
         ));
         // The TL's best is 20 flits of data in 21.
         assert_near(at(&result, "goodput_gbps"), gbps * line_code * 236.0 / 256.0 * 0.9967 * 20.0 / 21.0, 0.007);
@@ -181,7 +187,8 @@ fn each_128g_port_carries_236_bytes_in_256_less_its_skp_and_line_code() {
 fn at_128g_a_standard_rate_becomes_the_nearest_and_a_switch_is_labelled_as_assumed() {
     for (rate, port) in [(200, "x2 104 GT/s"), (400, "x4 104 GT/s"), (800, "x8 104 GT/s"), (1600, "x8 128 GT/s")] {
         let result = run(&format!("pod.fabric=ualink-128g link.rate={rate}G workload.count=1"));
-        assert!(result["hardware"]["port"] == port && result["assumptions"].to_string().contains("describes a switch"));
+        assert!(result["hardware"]["port"] == port);
+        assert!(result["assumptions"].to_string().contains("describes a switch"));
         // Only at 1600G is the nearest rate more than 5% away.
         assert_eq!(result["warnings"].to_string().contains("nearest"), rate == 1600);
     }

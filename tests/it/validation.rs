@@ -44,7 +44,8 @@ fn a_sweep_gives_what_single_runs_give_with_the_bandwidths_of_nccl_tests() {
     for (collective, factor) in [("all-reduce", 1.75), ("all-gather", 0.875), ("all-to-all", 0.875), ("broadcast", 1.0)]
     {
         let settings = format!("pod.preset=dgx-h100 workload.collective={collective}");
-        let (small, large) = (sweep(&settings, &[1024, 65536]), sweep(&settings, &[1024, 8 << 30]));
+        let small = sweep(&settings, &[1024, 65536]);
+        let large = sweep(&settings, &[1024, 8 << 30]);
         assert_eq!([&small["fidelity"], &large["fidelity"]], ["flit", "flow"]);
         assert_eq!(small["points"][1], run(&format!("{settings} workload.size=64KiB"))["collectives"][0]);
         assert_near(
@@ -57,7 +58,8 @@ fn a_sweep_gives_what_single_runs_give_with_the_bandwidths_of_nccl_tests() {
 
 #[test]
 fn a_fit_finds_the_costs_that_made_the_times() {
-    let pod = "pod.preset=dgx-h100 fidelity=flow software.launch=11us software.ll_step=900ns software.simple_rate=12GB/s software.algorithms=ring";
+    let pod = "pod.preset=dgx-h100 fidelity=flow software.launch=11us software.ll_step=900ns \
+               software.simple_rate=12GB/s software.algorithms=ring";
     let mut table = "system,gpus,collective,algorithm,bytes,time_us\n".to_owned();
     for gpus in [2, 4] {
         for point in sweep(&format!("{pod} pod.accelerators={gpus}"), &[1 << 10, 1 << 14, 1 << 27, 1 << 28])["points"]

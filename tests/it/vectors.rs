@@ -28,7 +28,8 @@ fn check(case: &Value, file: &Path, more: &[&str]) -> (i32, String) {
 
 /// Checks every vector of a layer. Returns the rules that some vector violates, and how many rules the layer has.
 fn try_layer(layer: &str) -> (BTreeSet<String>, usize) {
-    let (mut broken, mut rules) = (BTreeSet::new(), 0);
+    let mut broken = BTreeSet::new();
+    let mut rules = 0;
     for path in write(layer, "7", "vectors").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         if path.extension().unwrap() != "json" {
             continue;
@@ -37,10 +38,12 @@ fn try_layer(layer: &str) -> (BTreeSet<String>, usize) {
         let (status, text) = check(&case, &path.with_extension("hex"), &[]);
         let context = format!("{}\n{text}", path.display());
         rules = text.split_once("held to ").expect(&context).1.split(' ').next().unwrap().parse().unwrap();
-        let named =
-            BTreeSet::from_iter(case["violations"].as_array().unwrap().iter().map(|violation| violation["rule"].as_str().unwrap()));
+        let named = BTreeSet::from_iter(
+            case["violations"].as_array().unwrap().iter().map(|violation| violation["rule"].as_str().unwrap()),
+        );
         let Some(rule) = case["breaks"].as_str() else {
-            assert!(status == 0 && named.is_empty(), "{context}");
+            assert!(status == 0, "{context}");
+            assert!(named.is_empty(), "{context}");
             let shows: &[&str] = match case["name"].as_str().unwrap() {
                 "credit-exhaustion" => &["credits-exhausted"],
                 "sequence-wrap" => &["sequence-wrap", "llr-wrap"],
@@ -57,13 +60,13 @@ fn try_layer(layer: &str) -> (BTreeSet<String>, usize) {
         // A stream loses its framing only as a result of an earlier violation.
         let mut expected = BTreeSet::from([rule]);
         if rule == "tl.framing" {
-        expected.insert("tl.ftype");
+            expected.insert("tl.ftype");
         }
-        assert_eq!((status, named), (3, expected), "{context}");
-        assert!(
-            text.contains(&format!("[{rule}; ")) && text.contains(" = 0x") && text.contains(", line "),
-            "{context}"
-        );
+        assert_eq!(status, 3, "{context}");
+        assert_eq!(named, expected, "{context}");
+        assert!(text.contains(&format!("[{rule}; ")), "{context}");
+        assert!(text.contains(" = 0x"), "{context}");
+        assert!(text.contains(", line "), "{context}");
         broken.insert(rule.to_owned());
     }
     (broken, rules)
@@ -82,12 +85,11 @@ fn legal_vectors_pass_and_show_their_corner_and_every_rule_has_a_stream_that_bre
 #[test]
 fn the_seed_determines_the_files_and_the_memh_words_are_the_same_stream() {
     let read = |folder: &Path, name: &str| fs::read_to_string(folder.join(name)).unwrap();
-    let (folder, again, other) =
-        (write("ualink-tl", "1", "seeded"), write("ualink-tl", "1", "again"), write("ualink-tl", "2", "other"));
-    assert!(
-        read(&folder, "poison.json") == read(&again, "poison.json")
-            && read(&folder, "poison.hex") != read(&other, "poison.hex")
-    );
+    let folder = write("ualink-tl", "1", "seeded");
+    let again = write("ualink-tl", "1", "again");
+    let other = write("ualink-tl", "2", "other");
+    assert!(read(&folder, "poison.json") == read(&again, "poison.json"));
+    assert!(read(&folder, "poison.hex") != read(&other, "poison.hex"));
 
     let decode = |file: &str, more: &[&str]| {
         let (_, out, _) = flitwise(
@@ -98,19 +100,27 @@ fn the_seed_determines_the_files_and_the_memh_words_are_the_same_stream() {
         Vec::from_iter(flits.map(|flit| [flit["lower"].clone(), flit["upper"].clone()]))
     };
     let words = decode("poison.near.memh", &["--readmemh"]);
-    assert!(words == decode("poison.hex", &[]) && words.iter().any(|[_, upper]| upper["message"] == "poison"));
+    assert!(words == decode("poison.hex", &[]));
+    assert!(words.iter().any(|[_, upper]| upper["message"] == "poison"));
 
     let case: Value = serde_json::from_str(&read(&folder, "traffic.json")).unwrap();
     let near = case["stream"].as_array().unwrap().iter().filter(|step| step["side"] == "near");
     let transactions = near.flat_map(|step| step["expected"]["transactions"].as_array().unwrap());
     let expected = read(&folder, "traffic.near.expected.memh");
     assert_eq!(transactions.clone().count(), expected.lines().count() - 2);
-    for (transaction, word) in transactions.zip(expected.lines().skip(2)).filter(|(transaction, _)| transaction["kind"] == "write") {
+    for (transaction, word) in
+        transactions.zip(expected.lines().skip(2)).filter(|(transaction, _)| transaction["kind"] == "write")
+    {
         let address = u64::from_str_radix(&transaction["address"].as_str().unwrap()[2..], 16).unwrap();
         assert_eq!(
             word[..32],
-            format!("10001002{:04x}{:04x}{address:016x}", transaction["tag"].as_u64().unwrap(), transaction["size"].as_u64().unwrap())
+            format!(
+                "10001002{:04x}{:04x}{address:016x}",
+                transaction["tag"].as_u64().unwrap(),
+                transaction["size"].as_u64().unwrap()
+            )
         );
-        assert!(word.len() == 544 && word.ends_with(&transaction["data"].as_str().unwrap()[..2]));
+        assert!(word.len() == 544);
+        assert!(word.ends_with(&transaction["data"].as_str().unwrap()[..2]));
     }
 }

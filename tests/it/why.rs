@@ -17,7 +17,8 @@ fn parts(result: &Value, breakdown: &str) -> f64 {
 /// A bottleneck is named correctly if more of that resource speeds the run up, and more of another resource does not.
 #[test]
 fn relieving_the_named_bottleneck_helps_and_relieving_another_does_not() {
-    let (faster_link, faster_memory) = ("pod.ports=2", "endpoint.memory_bandwidth=100TB/s");
+    let faster_link = "pod.ports=2";
+    let faster_memory = "endpoint.memory_bandwidth=100TB/s";
     let cases = [
         ("link", "workload.count=4000", faster_link, "endpoint.outstanding=2000"),
         ("hot-port", "workload.pattern=incast workload.count=1500", "workload.pattern=permutation", faster_memory),
@@ -48,10 +49,12 @@ fn relieving_the_named_bottleneck_helps_and_relieving_another_does_not() {
         FABRICS.into_iter().flat_map(|fabric| cases.map(|case| (fabric, case)))
     {
         let with = |more: &str| run(&format!("pod.fabric={fabric} pod.accelerators=4 {settings} {more}"));
-        let (result, context) = (with(""), format!("{fabric} {settings}"));
+        let result = with("");
+        let context = format!("{fabric} {settings}");
         let gain = |more| at(&result, "completion_ns") / at(&with(more), "completion_ns");
         assert_eq!(bottleneck(&result), kind, "{context}");
-        assert!(gain(relief) > 1.3 && gain(other) < 1.1, "{context}: {} and {}", gain(relief), gain(other));
+        assert!(gain(relief) > 1.3, "{context}: {} and {}", gain(relief), gain(other));
+        assert!(gain(other) < 1.1, "{context}: {} and {}", gain(relief), gain(other));
     }
 }
 
@@ -88,7 +91,8 @@ fn flow_names_link_port_and_memory_bottlenecks_or_says_that_it_does_not_know() {
         for fabric in ["ualink", "nvlink", "ethlink"] {
             let result =
                 run(&format!("fidelity=flow pod.fabric={fabric} workload.size=1MiB workload.count=20 {settings}"));
-            assert_eq!((bottleneck(&result), &result["latency_split_ns"]), (kind, &Value::Null), "{fabric} {settings}");
+            assert_eq!(bottleneck(&result), kind, "{fabric} {settings}");
+            assert_eq!(result["latency_split_ns"], Value::Null, "{fabric} {settings}");
         }
     }
 }
@@ -117,7 +121,8 @@ fn each_delay_shows_in_its_own_part_and_the_parts_add_up() {
         };
         let base = with("");
         for (setting, part, more) in cases {
-            let (result, path) = (with(setting), format!("latency_split_ns.mean.{part}"));
+            let result = with(setting);
+            let path = format!("latency_split_ns.mean.{part}");
             assert_near(at(&result, &path) - at(&base, &path), more, 0.03);
             assert_near(parts(&result, "mean"), at(&result, "latency_ns.mean"), 1e-5);
         }
@@ -141,7 +146,8 @@ fn an_incast_waits_in_the_switch_and_a_noisy_links_tail_is_replays() {
             "pod.fabric={fabric} link.ber={ber} workload.load=0.05 workload.count=3000 pod.accelerators=4"
         ));
         let excess = parts(&noisy, "slowest") - at(&noisy, "latency_ns.p50");
-        assert!(at(&noisy, "latency_split_ns.slowest.replay") > 0.5 * excess && excess > 100.0, "{fabric}");
+        assert!(at(&noisy, "latency_split_ns.slowest.replay") > 0.5 * excess, "{fabric}");
+        assert!(excess > 100.0, "{fabric}");
         assert!(
             (0.98 * at(&noisy, "latency_ns.p99")..=at(&noisy, "latency_ns.max")).contains(&parts(&noisy, "slowest"))
         );
@@ -162,7 +168,8 @@ fn a_run_that_is_stopped_says_that_it_is_partial() {
 
 #[test]
 fn the_key_that_the_advice_names_is_the_one_that_helps_a_roofline() {
-    let (tflops, bandwidth) = ("workload.tflops=1400", "workload.roofline_bandwidth=6700GB/s");
+    let tflops = "workload.tflops=1400";
+    let bandwidth = "workload.roofline_bandwidth=6700GB/s";
     for (mode, kind, relief, other) in
         [("decode", "memory-bandwidth", bandwidth, tflops), ("prefill", "compute", tflops, bandwidth)]
     {
@@ -175,6 +182,7 @@ fn the_key_that_the_advice_names_is_the_one_that_helps_a_roofline() {
         let gain = |more| at(&result, "completion_ns") / at(&with(more), "completion_ns");
         assert_eq!(bottleneck(&result), kind);
         assert!(result["bottleneck"]["advice"].as_str().unwrap().contains(relief.split('=').next().unwrap()));
-        assert!(gain(relief) > 1.8 && gain(other) < 1.05, "{mode}: {} and {}", gain(relief), gain(other));
+        assert!(gain(relief) > 1.8, "{mode}: {} and {}", gain(relief), gain(other));
+        assert!(gain(other) < 1.05, "{mode}: {} and {}", gain(relief), gain(other));
     }
 }

@@ -39,10 +39,11 @@ fn operations_are_segmented_at_256_byte_boundaries_and_balanced_over_all_ports()
 fn an_open_loop_offers_its_load_and_counts_the_wait_at_the_source() {
     let light = run("pod.accelerators=2 pod.ports=2 workload.load=0.25 workload.count=100000");
     assert_near(at(&light, "goodput_gbps"), 400.0, 0.01);
-    // With one operation outstanding, the source is an M/D/1 queue. With service time S, its mean wait is ρS / 2(1 - ρ).
-    let queue = run(
-        "pod.fabric=sue pod.accelerators=2 workload.pattern=pair workload.outstanding=1 workload.load=0.0012 workload.count=100000",
-    );
+    // With one operation outstanding, the source is an M/D/1 queue. With service time S, its mean wait is ρS / 2(1 -
+    // ρ).
+    let queue =
+        run("pod.fabric=sue pod.accelerators=2 workload.pattern=pair workload.outstanding=1 workload.load=0.0012 \
+         workload.count=100000");
     let service = at(&queue, "latency_ns.min");
     let utilisation = service / (2.56 / 0.0012);
     assert_near(at(&queue, "latency_ns.mean") - service, utilisation * service / (2.0 * (1.0 - utilisation)), 0.04);
@@ -83,11 +84,13 @@ fn a_rank_combines_once_it_has_every_flag_which_waits_for_what_the_fabric_could_
     assert_eq!(at(&result, "phases.1.operations.completed"), 60.0);
     // On one strict path the flags follow the tokens at once, within a flit time or two.
     let gap = at(&result, "phases.1.start_ns") - at(&result, "phases.0.delivery_ns.max") - 100.0;
-    assert!((0.0..13.0).contains(&gap) && at(&result, "phases.2.latency_ns.max") == 0.0, "{gap}");
+    assert!((0.0..13.0).contains(&gap), "{gap}");
+    assert!(at(&result, "phases.2.latency_ns.max") == 0.0, "{gap}");
     assert_eq!(at(&result, "phases.3.operations.completed"), 4.0 * 3.0 + 3.0);
     assert_eq!(result["phases"][3]["end_ns"], result["completion_ns"]);
 
-    // Over four ports the flags leave when the last token is answered. They take 400 ns to arrive and 100 ns to be written.
+    // Over four ports the flags leave when the last token is answered. They take 400 ns to arrive and 100 ns to be
+    // written.
     let result =
         run("workload.kind=moe pod.accelerators=4 pod.ports=4 workload.experts=1 workload.top_k=1 workload.tokens=20");
     assert_near(at(&result, "phases.1.start_ns") - at(&result, "phases.0.end_ns"), 500.0, 0.03);
@@ -110,10 +113,12 @@ fn matrix(name: &str, text: &str, settings: &str) -> Value {
 #[test]
 fn triggers_start_flows_after_the_signal_delay() {
     let alone = matrix("alone", "Nodes 4\nConnections 1\n0->1 start 0 size 256", "");
-    let (round_trip, served) = (at(&alone, "completion_ns"), at(&alone, "delivery_ns.max") + 100.0);
+    let round_trip = at(&alone, "completion_ns");
+    let served = at(&alone, "delivery_ns.max") + 100.0;
     let chain = |first: &str, second: &str| {
         format!(
-            "Nodes 4\nConnections 2\nTriggers 1\n0->1 id 1 start 0 size 256 {first} 5\n{second} id 2 trigger 5 size 256\ntrigger id 5 oneshot\n"
+            "Nodes 4\nConnections 2\nTriggers 1\n0->1 id 1 start 0 size 256 {first} 5\n\
+             {second} id 2 trigger 5 size 256\ntrigger id 5 oneshot\n"
         )
     };
     let cases = [
@@ -131,7 +136,8 @@ fn triggers_start_flows_after_the_signal_delay() {
         let activations: String =
             (0..3).map(|index| format!("0->1 start {}000000 size 256 send_done_trigger 1\n", 10 * index)).collect();
         let text = format!(
-            "Nodes 6\nConnections 5\nTriggers 1\n{activations}2->3 id 8 trigger 1 size 4000000\n4->5 id 9 trigger 1 size 4000000\n{trigger}"
+            "Nodes 6\nConnections 5\nTriggers 1\n{activations}2->3 id 8 trigger 1 size 4000000\n\
+             4->5 id 9 trigger 1 size 4000000\n{trigger}"
         );
         matrix("staged", &text, "")
     };
@@ -153,10 +159,12 @@ fn triggers_start_flows_after_the_signal_delay() {
 
 #[test]
 fn a_flow_that_fails_activates_no_trigger() {
-    let text = "Nodes 3\nConnections 2\nTriggers 1\n0->1 start 0 size 9 send_done_trigger 1\n0->2 id 2 trigger 1 size 9\ntrigger id 1 oneshot";
+    let text = "Nodes 3\nConnections 2\nTriggers 1\n0->1 start 0 size 9 send_done_trigger 1\n\
+                0->2 id 2 trigger 1 size 9\ntrigger id 1 oneshot";
     let result = matrix("failing", text, "sue.partitions=[0,1,0]");
     assert_eq!(result["operations"], serde_json::json!({"issued": 1, "completed": 0, "failed": 1}));
-    assert!(result["aborted"] == true && result["warnings"].to_string().contains("trigger 1"));
+    assert!(result["aborted"] == true);
+    assert!(result["warnings"].to_string().contains("trigger 1"));
 }
 
 #[test]
@@ -177,7 +185,8 @@ fn flows_share_a_sender_but_messages_follow_one_another() {
 
 #[test]
 fn unsupported_parts_of_a_matrix_draw_warnings() {
-    let text = "\u{feff}# a comment\r\nNodes 8192\r\nConnections 1\r\nFailures 1\r\n\r\n5000->70 start 16 size 10 prio 3 \r\nfailure switch_type AGG switch_id 0 link_id 1";
+    let text = "\u{feff}# a comment\r\nNodes 8192\r\nConnections 1\r\nFailures 1\r\n\r\n\
+                5000->70 start 16 size 10 prio 3 \r\nfailure switch_type AGG switch_id 0 link_id 1";
     let result = matrix("odd", text, "");
     for warning in
         ["`failure` lines are ignored", "`prio` is ignored", "read as picoseconds", "the 2 in use are renumbered"]

@@ -10,14 +10,19 @@ from flitwise.cocotb import Bus, Driver, Monitor, Scoreboard
 
 
 async def write_and_read(dut, layer, corrupt_size=None):
-    near, far = verify.Partner(layer, 1), verify.Partner(layer, 2)
+    near = verify.Partner(layer, 1)
+    far = verify.Partner(layer, 2)
     Clock(dut.clk, 1, "ns").start()
-    dut.rst.value, dut.corrupt.value, dut.out_ready.value, dut.in_valid.value = 1, 0, 0, 0
+    dut.rst.value = 1
+    dut.corrupt.value = 0
+    dut.out_ready.value = 0
+    dut.in_valid.value = 0
     await ClockCycles(dut.clk, 2)
     dut.rst.value = 0
     signals = "data", "valid", "ready", "last", "keep"
     into, out = (Bus(clock=dut.clk, **{name: dut[f"{end}_{name}"] for name in signals}) for end in ("in", "out"))
-    checker, scoreboard = verify.Monitor(layer, start="reset"), Scoreboard(key=lambda transaction: transaction.tag)
+    checker = verify.Monitor(layer, start="reset")
+    scoreboard = Scoreboard(key=lambda transaction: transaction.tag)
     sent = verify.Monitor(layer)
 
     def expect(unit):

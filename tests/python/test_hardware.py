@@ -45,7 +45,10 @@ def test_the_systemverilog_package_has_the_constants_and_the_arguments_of_the_he
     assert dict(re.findall(r"(FLITWISE_\w+) = (-?\d+)", package)) == constants | {"FLITWISE_CAPACITY": "8192"}
 
     def arguments(pattern, text):
-        return {name: len(listed.split(",")) for name, listed in re.findall(pattern + r"(flitwise_\w+)\((.*?)\)", text, re.S)}
+        return {
+            name: len(listed.split(","))
+            for name, listed in re.findall(pattern + r"(flitwise_\w+)\((.*?)\)", text, re.S)
+        }
 
     assert arguments(r'"DPI-C" function \w+ ', package) == arguments("", header)
 

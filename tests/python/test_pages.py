@@ -51,7 +51,9 @@ def pages(command, examples, tmp_path_factory):
     ],
 )
 def test_a_page_draws_all_its_charts_offline_with_no_error_and_fits(browser, pages, name, texts, width):
-    page, complaints, requests = browser.new_page(viewport={"width": width, "height": 900}, offline=True), [], []
+    page = browser.new_page(viewport={"width": width, "height": 900}, offline=True)
+    complaints = []
+    requests = []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", complaints.append)
     page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))

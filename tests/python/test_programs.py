@@ -15,7 +15,10 @@ POD = flitwise.Scenario({"pod": {"accelerators": 4, "ports": 2}})
 def test_values_go_round_a_ring_by_every_kind_of_call(fabric):
     async def ring(pe):
         right = (pe.id + 1) % pe.accelerators
-        inbox, outbox, flags, counter = pe.alloc(6, "f32"), pe.alloc(3, "f32"), pe.alloc(2), pe.alloc(1, "i16")
+        inbox = pe.alloc(6, "f32")
+        outbox = pe.alloc(3, "f32")
+        flags = pe.alloc(2)
+        counter = pe.alloc(1, "i16")
         await pe.put_signal(inbox[:3].on(right), [pe.id, 0.5, -1], flags[0].on(right), "swap", 7)
         await pe.put(outbox.on(pe.id), [pe.id * 10] * 3)
         await pe.copy_signal(inbox.on(right)[3:], outbox.on(pe.id), flags[-1].on(right), "add", 1)
@@ -50,7 +53,8 @@ def test_a_load_takes_what_the_command_says_and_calls_overlap_until_awaited():
 
 def test_a_fault_can_be_caught_and_names_the_programs_line():
     async def read_the_export(pe):
-        secret, address = pe.alloc(1, private=True), pe.alloc(1)
+        secret = pe.alloc(1, private=True)
+        address = pe.alloc(1)
         if pe.id == 0:
             await pe.store(secret.on(0), 42)
             await pe.store(address.on(0), pe.export(secret, [1]))

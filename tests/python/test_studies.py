@@ -69,7 +69,8 @@ def test_warnings_are_python_warnings_and_a_stall_raises_with_its_result():
 
 def test_a_comparison_is_a_frame_and_so_are_its_ports():
     result = flitwise.compare({"workload.count": 100}, ["ualink", "sue"], equal_hardware=True)
-    frame, ports = result.to_frame(), result.telemetry()
+    frame = result.to_frame()
+    ports = result.telemetry()
     assert list(frame["fabric"]) == ["ualink", "sue"] and result["equal_hardware"]
     assert list(frame["latency_ns.p99"]) == [run["latency_ns"]["p99"] for run in result["runs"]]
     assert ports.groupby(["fabric", "device"])["bytes"].sum().min() > 8 * 100 * 256

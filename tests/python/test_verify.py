@@ -23,7 +23,8 @@ def talk(ends, monitor):
 
 @pytest.mark.parametrize("layer", ["ualink-tl", "ualink-dl", "ualink-128g", "nvlink", "sue", "eth-x", "ethlink"])
 def test_two_partners_add_to_memory_within_the_rules(layer):
-    ends, monitor = [Partner(layer, 1), Partner(layer, 2)], Monitor(layer, start="reset")
+    ends = [Partner(layer, 1), Partner(layer, 2)]
+    monitor = Monitor(layer, start="reset")
     ends[1].poke(0x100, bytes([40]))
     tag = ends[0].fetch_add(2, 0x100, 2)
     response, broken = talk(ends, monitor)
@@ -34,7 +35,8 @@ def test_two_partners_add_to_memory_within_the_rules(layer):
 
 @pytest.mark.parametrize("lossy", [False, True])
 def test_an_injected_error_is_replayed_and_breaks_a_rule_unless_it_is_expected(lossy):
-    ends, monitor = [Partner("ualink-dl", 1), Partner("ualink-dl", 2)], Monitor("ualink-dl", start="reset", lossy=lossy)
+    ends = [Partner("ualink-dl", 1), Partner("ualink-dl", 2)]
+    monitor = Monitor("ualink-dl", start="reset", lossy=lossy)
     ends[0].write(2, 0, b"abc")
     talk(ends, monitor)
     ends[0].inject("flip", 77)

@@ -13,7 +13,8 @@ GOOD = "1"
 @pytest.fixture
 def capture(command, tmp_path):
     """Runs three accelerators. Returns the transactions that `decode` finds, and a function that reads fields."""
-    file, script = tmp_path / "link.pcapng", tmp_path / "flitwise.lua"
+    file = tmp_path / "link.pcapng"
+    script = tmp_path / "flitwise.lua"
     script.write_text(command("dissector").stdout)
 
     def run(settings):

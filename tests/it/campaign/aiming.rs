@@ -83,7 +83,8 @@ impl Traffic {
     /// event in `result`, which is the run with the first fault alone.
     pub fn later_fault(&self, base: &Base, earlier: &[Fault], result: &Value, draw: &mut Draw) -> Fault {
         let other = &earlier[draw.below(earlier.len() as u64) as usize];
-        let is_adjacent = |link: &&Link| link.iter().any(|end| other.link.iter().any(|other_end| other_end.shares_device(*end)));
+        let is_adjacent =
+            |link: &&Link| link.iter().any(|end| other.link.iter().any(|other_end| other_end.shares_device(*end)));
         let link = match draw.below(4) {
             0 => other.link,
             1 | 2 => *draw.pick(&Vec::from_iter(self.links.iter().filter(is_adjacent))),

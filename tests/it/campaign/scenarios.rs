@@ -85,7 +85,8 @@ impl Base {
                 self.ports = self.ports.min(2);
                 self.add(&draw.one_of(
                     "pod.uplinks=2 pod.spines=2|pod.uplinks=2 pod.spines=2|pod.uplinks=2 pod.spines=1|\
-                     pod.leaf_size=2 pod.uplinks=4 pod.spines=2|pod.leaf_size=1 pod.uplinks=2 pod.spines=2|pod.uplinks=1",
+                     pod.leaf_size=2 pod.uplinks=4 pod.spines=2|pod.leaf_size=1 pod.uplinks=2 \
+                     pod.spines=2|pod.uplinks=1",
                 ));
             }
             _ => {}

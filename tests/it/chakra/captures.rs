@@ -4,7 +4,7 @@ use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use serde_json::Value;
 
-use super::{assert_says, attribute, file, nested, node, number, refused, schema, run_trace};
+use super::{assert_says, attribute, file, nested, node, number, refused, run_trace, schema};
 use crate::{assert_near, at, scratch_file};
 
 const COMPUTE_STREAM: u64 = 7;
@@ -127,7 +127,8 @@ fn where_nothing_shows_a_wait_a_collective_blocks_and_the_overlapped_time_is_giv
             capture.gemm(1000, "", "").all_reduce(64 << 10, &inputs);
         }
         let ranks = vec![capture.bytes(); 4];
-        let [slow, fast] = ["100G", "800G"].map(|rate| run_trace("nothing-waits", &ranks, &format!("link.rate={rate}")));
+        let [slow, fast] =
+            ["100G", "800G"].map(|rate| run_trace("nothing-waits", &ranks, &format!("link.rate={rate}")));
         for result in [&slow, &fast] {
             let all_reduce = at(result, "collectives.0.time_ns.mean");
             assert_near(at(result, "completion_ns"), 4.0 * (1e6 + all_reduce), 0.0002);

@@ -185,9 +185,9 @@ fn a_row_that_disagrees_with_itself_is_refused() {
 /// Returns the JSON that `-J` writes for an all-reduce on two H100s. `hosts` names the host of each process.
 fn report(gpus_per_process: u32, hosts: &[&str]) -> Value {
     let device = |(rank, host): (usize, &&str)| {
-    json!({
-        "rank": rank, "group": 0, "pid": 70 + rank, "hostname": host, "device": rank, "device_info": H100,
-    })
+        json!({
+            "rank": rank, "group": 0, "pid": 70 + rank, "hostname": host, "device": rank, "device_info": H100,
+        })
     };
     let devices = Vec::from_iter(hosts.iter().enumerate().map(device));
     let figures = json!({"time": 4000.0, "alg_bw": 268.435456, "bus_bw": 268.435456, "nwrong": 0.0});

@@ -36,7 +36,9 @@ fn the_table_has_the_heading_and_the_cells_of_nccl_tests() {
             assert!(table.lines().any(|printed| printed == line), "no {line:?} in\n{table}");
         }
         let row = &rows(&table)[0];
-        assert_eq!((row.len(), &row[..5], row[8]), (13, &rows(&expected)[0][..5], "0"), "{table}");
+        assert_eq!(row.len(), 13, "{table}");
+        assert_eq!(row[..5], rows(&expected)[0][..5], "{table}");
+        assert_eq!(row[8], "0", "{table}");
         assert_eq!(row[5..8], row[9..12]);
         assert_near(row[5].parse().unwrap(), at(&swept.to_json(), "points.0.time_ns.mean") / 1e3, 0.005);
     }

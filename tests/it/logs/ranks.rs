@@ -44,7 +44,8 @@ fn an_excerpt_shows_its_ranks_by_the_last_one_and_its_hosts_by_the_devices() {
 fn several_hosts_are_one_pod_only_within_an_nvl72() {
     let result = accepted(on_trays(2, 2), "");
     let series = &all_series(&result)[0];
-    assert_eq!((series["pod"].as_str(), series["hosts"].as_u64()), (Some("gb200-nvl72"), Some(2)));
+    assert_eq!(series["pod"].as_str(), Some("gb200-nvl72"));
+    assert_eq!(series["hosts"].as_u64(), Some(2));
     assert_warns(&result, &[]);
 
     assert_refused(on_trays(36, 4), "", &["144 ranks are on 36 hosts"]);

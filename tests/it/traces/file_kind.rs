@@ -20,7 +20,8 @@ fn gzipped(text: &str) -> Vec<u8> {
 #[track_caller]
 fn assert_names(error: &str, what: &str, remedy: &str) {
     let mut lines = error.lines();
-    assert!(lines.next().unwrap().contains(what) && lines.last().unwrap().contains(remedy), "{error}");
+    assert!(lines.next().unwrap().contains(what), "{error}");
+    assert!(lines.last().unwrap().contains(remedy), "{error}");
 }
 
 #[test]

@@ -37,7 +37,9 @@ fn addon_is_ignored() {
 fn a_key_gives_endless_flows_a_size() {
     let text = "Nodes 4\nConnections 3\n1->0 start 0 size 0\n2->0 start 0\n3->0 start 0 size 100";
     let error = outcome("endless.cm", text, "").unwrap_err();
-    assert!(error.contains("endless.cm:3:") && error.contains("`workload.size`"), "{error}");
+    assert!(error.contains("endless.cm:3:"), "{error}");
+    assert!(error.contains("`workload.size`"), "{error}");
     let result = outcome("endless.cm", text, "workload.size=4KiB").unwrap();
-    assert_eq!((at(&result, "payload_bytes"), warnings(&result)), (8292.0, String::new()));
+    assert_eq!(at(&result, "payload_bytes"), 8292.0);
+    assert_eq!(warnings(&result), String::new());
 }

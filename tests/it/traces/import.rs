@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::{assert_near, at, scratch_file};
 
-/// Imports two files, and runs a small all-reduce on the imported scenario. Returns the result and the import's warnings.
+/// Imports two files, and runs a small all-reduce on the imported scenario. Returns the result and the import's
+/// warnings.
 fn import_and_run(folder: &str, network: &str, system: &str) -> Result<(Value, String), String> {
     let files = [("system.json", system), ("network.yml", network)];
     let paths = files.map(|(name, text)| scratch_file(&format!("import-{folder}/{name}"), text));
@@ -30,7 +31,8 @@ fn astra_sims_settings_become_a_scenario_that_runs_and_a_list_of_what_is_lost() 
     let import = |network: &str, system: &str| {
         import_and_run("lost", network, system).map(|(result, lost)| (result["scenario"].clone(), lost))
     };
-    let system = r#"{"all-reduce-implementation": ["direct"], "all-gather-implementation": ["ring"], "endpoint-delay": 10, "novel": 1}"#;
+    let system = r#"{"all-reduce-implementation": ["direct"], "all-gather-implementation": ["ring"],
+        "endpoint-delay": 10, "novel": 1}"#;
     let (scenario, lost) =
         import("topology: [ Switch ] # x\nnpus_count:\n  - 4\nbandwidth: [ 186.3 ]\nlatency: [ 585 ]", system).unwrap();
     // 186.3 x 2^30 B/s is 1600 Gb/s. Half of the switch's 250 ns and 100 m make 585 ns.
@@ -38,16 +40,17 @@ fn astra_sims_settings_become_a_scenario_that_runs_and_a_list_of_what_is_lost() 
         [&scenario["link"]["rate"], &scenario["link"]["cable"], &scenario["software"]["simple_step"]],
         ["800Gb/s", "100m", "10ns"]
     );
-    assert_eq!((at(&scenario, "pod.ports"), &scenario["workload"]["algorithm"]), (2.0, &"direct".into()));
-    assert!(
-        ["all-gather-implementation", "novel"].iter().all(|key| lost.contains(key)) && !lost.contains("endpoint-delay"),
-        "{lost}"
-    );
+    assert_eq!(at(&scenario, "pod.ports"), 2.0);
+    assert_eq!(scenario["workload"]["algorithm"], "direct");
+    assert!(["all-gather-implementation", "novel"].iter().all(|key| lost.contains(key)), "{lost}");
+    assert!(!lost.contains("endpoint-delay"), "{lost}");
 
     let (torus, lost) =
         import("topology: [Ring, Ring]\nnpus_count: [3, 4]\nbandwidth: [50, 50]\nlatency: [1, 2]", "{}").unwrap();
-    assert_eq!((at(&torus, "pod.ports"), torus["pod"]["links"].as_array().unwrap().len()), (4.0, 24));
-    assert!(lost.contains("forward nothing") && lost.contains("first dimension"));
+    assert_eq!(at(&torus, "pod.ports"), 4.0);
+    assert_eq!(torus["pod"]["links"].as_array().unwrap().len(), 24);
+    assert!(lost.contains("forward nothing"));
+    assert!(lost.contains("first dimension"));
     let bad = |network| import(network, "{}").unwrap_err();
     assert!(bad("topology: [Mesh]\nnpus_count: [4]\nbandwidth: [1]\nlatency: [1]").contains("no topology `Mesh`"));
     assert!(bad("topology: [Ring]\nnpus_count: [4, 2]\nbandwidth: [1]\nlatency: [1]").contains("network.yml:2"));
@@ -77,7 +80,8 @@ fn what_no_pod_can_match_is_refused_at_its_line() {
     ];
     for (network, system, location, cause) in cases {
         let error = import_and_run("refused", &network, system).unwrap_err();
-        assert!(error.contains(location) && error.contains(cause), "{error}");
+        assert!(error.contains(location), "{error}");
+        assert!(error.contains(cause), "{error}");
     }
 }
 
@@ -85,7 +89,8 @@ fn what_no_pod_can_match_is_refused_at_its_line() {
 fn ports_are_chosen_so_that_they_fit_on_an_accelerator() {
     let (result, _) = import_and_run("fit", &network("FullyConnected", 16, 250, 400), "{}").unwrap();
     // 250 x 2^30 B/s is 2147 Gb/s. Eleven ports of 200 Gb/s come closest, but 15 such links need more than 128 ports.
-    assert_eq!((at(&result, "scenario.pod.ports"), &result["scenario"]["link"]["rate"]), (75.0, &"400Gb/s".into()));
+    assert_eq!(at(&result, "scenario.pod.ports"), 75.0);
+    assert_eq!(result["scenario"]["link"]["rate"], "400Gb/s");
 }
 
 #[test]
@@ -114,7 +119,8 @@ fn random_imports_give_scenarios_that_run() {
 fn every_yaml_style_gives_the_same_scenario() {
     let scenario = |text: &str| import_and_run("yaml", text, "{}").unwrap().0["scenario"].clone();
     let styles = [
-        "---\n# A comment: [1]\n\"topology\":\n  - 'Switch'\n  - Ring\nnpus_count:\n- 2\n- 2\nbandwidth: [5e1,\n  50,]\nlatency: [&same 500, *same]\n...",
+        "---\n# A comment: [1]\n\"topology\":\n  - 'Switch'\n  - Ring\nnpus_count:\n- 2\n- 2\n\
+         bandwidth: [5e1,\n  50,]\nlatency: [&same 500, *same]\n...",
         "{topology: [Switch, Ring], npus_count: [2, 2], bandwidth: [50, 50], latency: [500, 500]}",
     ];
     for text in styles {

@@ -6,27 +6,31 @@ use crate::at;
 /// Returns an all-reduce of two ranks. Each rank sums one chunk as it arrives, and another thread block stores the sum.
 fn pair() -> String {
     let step = |number, kind, from: String, to: String, after: i32| {
-        let ((srcbuf, srcoff), (dstbuf, dstoff)) = (from.split_at(1), to.split_at(1));
+        let (srcbuf, srcoff) = from.split_at(1);
+        let (dstbuf, dstoff) = to.split_at(1);
         format!(
             r#"<step s="{number}" type="{kind}" srcbuf="{srcbuf}" srcoff="{srcoff}" dstbuf="{dstbuf}" dstoff="{dstoff}" cnt="1" depid="{after}" deps="1"/>"#
         )
     };
     let gpu = |rank: u32| {
-        let (mine, theirs) = (|buffer| format!("{buffer}{rank}"), |buffer| format!("{buffer}{}", 1 - rank));
+        let mine = |buffer| format!("{buffer}{rank}");
+        let theirs = |buffer| format!("{buffer}{}", 1 - rank);
         let exchange = [
             step(0, "s", theirs("i"), "o-1".into(), -1),
             step(1, "rrcs", mine("i"), "s0".into(), -1),
             step(2, "r", "i-1".into(), theirs("o"), -1),
         ];
         format!(
-            "<gpu id=\"{rank}\" s_chunks=\"1\">\n<tb id=\"0\" send=\"{0}\" recv=\"{0}\" chan=\"0\">\n{1}\n</tb>\n<tb id=\"1\" send=\"-1\" recv=\"-1\" chan=\"0\">\n{2}\n</tb></gpu>\n",
+            "<gpu id=\"{rank}\" s_chunks=\"1\">\n<tb id=\"0\" send=\"{0}\" recv=\"{0}\" chan=\"0\">\n{1}\n\
+             </tb>\n<tb id=\"1\" send=\"-1\" recv=\"-1\" chan=\"0\">\n{2}\n</tb></gpu>\n",
             1 - rank,
             exchange.join("\n"),
             step(0, "cpy", "s0".into(), mine("o"), 0)
         )
     };
     format!(
-        "<!-- ours -->\n<algo proto=\"LL\" nchunksperloop=\"2\" ngpus=\"2\" coll=\"allreduce\" maxBytes=\"65536\">\n{}{}</algo>",
+        "<!-- ours -->\n<algo proto=\"LL\" nchunksperloop=\"2\" ngpus=\"2\" coll=\"allreduce\" \
+         maxBytes=\"65536\">\n{}{}</algo>",
         gpu(0),
         gpu(1)
     )
@@ -39,7 +43,8 @@ fn an_msccl_schedule_runs_with_real_values_in_its_own_framing() {
         ["trace.nodes", "payload_bytes", "counters.checked_elements"].map(|field| at(&result, field)),
         [8.0, 131_072.0, 32_768.0]
     );
-    assert!(at(&result, "wire_bytes.transaction") > 131_072.0 && at(&result, "collectives.0.slices") == 8.0);
+    assert!(at(&result, "wire_bytes.transaction") > 131_072.0);
+    assert!(at(&result, "collectives.0.slices") == 8.0);
     assert!(
         outcome("pair.xml", &pair(), "workload.size=1MiB").unwrap()["warnings"]
             .to_string()
@@ -65,13 +70,15 @@ fn a_wrong_msccl_schedule_is_refused_at_its_line() {
     ];
     for ((old, new), location, cause) in cases {
         let error = outcome("bad.xml", &pair().replacen(old, new, 1), "").unwrap_err();
-        assert!(error.contains(location) && error.contains(cause), "{error}");
+        assert!(error.contains(location), "{error}");
+        assert!(error.contains(cause), "{error}");
     }
 }
 
 /// Returns an all-gather of two ranks. `body` builds the children of a rank's `<gpu>` from its number and its peer's.
 fn all_gather(placement: &str, body: impl Fn(u32, u32) -> String) -> String {
-    let gpu = |rank: u32| format!("<gpu id=\"{rank}\" i_chunks=\"1\" o_chunks=\"2\">\n{}\n</gpu>", body(rank, 1 - rank));
+    let gpu =
+        |rank: u32| format!("<gpu id=\"{rank}\" i_chunks=\"1\" o_chunks=\"2\">\n{}\n</gpu>", body(rank, 1 - rank));
     format!("<algo nchunksperloop=\"2\" ngpus=\"2\" coll=\"allgather\" {placement}>\n{}\n{}\n</algo>", gpu(0), gpu(1))
 }
 
@@ -98,7 +105,8 @@ fn local_copy(rank: u32, [copy_signals, empty_step_signals]: [u8; 2]) -> String 
 fn assert_gathers_a_mebibyte(name: &str, text: &str) {
     let result = outcome(name, text, "fidelity=wire").unwrap();
     let figures = ["trace.ranks", "payload_bytes", "counters.checked_elements"].map(|field| at(&result, field));
-    assert_eq!((figures, warnings(&result)), ([2.0, 1_048_576.0, 524_288.0], String::new()));
+    assert_eq!(figures, [2.0, 1_048_576.0, 524_288.0]);
+    assert_eq!(warnings(&result), String::new());
 }
 
 #[test]
@@ -122,8 +130,7 @@ fn a_step_is_signalled_only_through_hasdep() {
     // A thread block's flag only rises, so a later step's signal ends the wait too.
     assert_gathers_a_mebibyte("hasdep.xml", &file([0, 1]));
     let error = outcome("hasdep.xml", &file([0, 0]), "").unwrap_err();
-    assert!(
-        error.contains("hasdep.xml:4:") && error.contains("would hang") && error.contains("hasdep=\"1\""),
-        "{error}"
-    );
+    assert!(error.contains("hasdep.xml:4:"), "{error}");
+    assert!(error.contains("would hang"), "{error}");
+    assert!(error.contains("hasdep=\"1\""), "{error}");
 }

@@ -12,7 +12,8 @@ const HEADER: &str = "HYBRID_TRANSFORMER_FWD_IN_BCKWD model_parallel_NPU_group: 
 
 #[test]
 fn simai_waits_for_every_collective_but_those_of_weights() {
-    let rows = "\r\n2\r\na -1 1000 ALLREDUCE 64 2000 NONE 0 4000 ALLREDUCE 64 0\r\nb\t-1\t8000\tNONE\t0\t16000\tALLGATHER\t64\t32000\tREDUCESCATTER\t96\t500";
+    let rows = "\r\n2\r\na -1 1000 ALLREDUCE 64 2000 NONE 0 4000 ALLREDUCE 64 0\r\n\
+                b\t-1\t8000\tNONE\t0\t16000\tALLGATHER\t64\t32000\tREDUCESCATTER\t96\t500";
     let with = |header: &str, settings: &str| {
         let result = outcome(
             "order.txt",
@@ -31,18 +32,22 @@ fn simai_waits_for_every_collective_but_those_of_weights() {
 
 #[test]
 fn a_trace_gives_the_same_result_on_one_two_or_three_threads() {
-    let rows = "\n2\na -1 900 ALLGATHER 65536 500 ALLTOALL_EP 20480 70 ALLREDUCE 30720 1\nb -1 1 ALLREDUCE 4096 1 NONE 0 1 NONE 0 1";
+    let rows = "\n2\na -1 900 ALLGATHER 65536 500 ALLTOALL_EP 20480 70 ALLREDUCE 30720 1\n\
+                b -1 1 ALLREDUCE 4096 1 NONE 0 1 NONE 0 1";
     let mut scenario = crate::scenario("fidelity=flit pod.accelerators=12 pod.ports=2");
     scenario.set("workload.path", scratch_file("threads.txt", format!("{HEADER}{rows}")).to_str().unwrap()).unwrap();
     let [one, two, three] = [1, 2, 3].map(|threads| {
         flitwise::run(&scenario, &Options::default().threads(threads.try_into().unwrap())).unwrap().to_json()
     });
-    assert!(one == two && one == three && at(&one, "payload_bytes") > 1e6);
+    assert!(one == two);
+    assert!(one == three);
+    assert!(at(&one, "payload_bytes") > 1e6);
 }
 
 #[test]
 fn simai_has_groups_of_four_sizes_and_two_conventions_of_size() {
-    let rows = "\n2\na -1 1 ALLGATHER 1024 1 ALLTOALL_EP 2048 1 ALLREDUCE 3072 1\nb -1 1 ALLREDUCE 0 1 NONE 0 1 ALLGATHER_DP_EP 6144 1";
+    let rows = "\n2\na -1 1 ALLGATHER 1024 1 ALLTOALL_EP 2048 1 ALLREDUCE 3072 1\n\
+                b -1 1 ALLREDUCE 0 1 NONE 0 1 ALLGATHER_DP_EP 6144 1";
     let calls = |text: &str| {
         let result = outcome("groups.txt", text, "").unwrap();
         Vec::from_iter(
@@ -72,7 +77,8 @@ fn bad_simai_text_is_refused_at_its_line() {
     ];
     for (text, location, cause) in cases {
         let error = outcome("bad.txt", &text, "").unwrap_err();
-        assert!(error.contains(location) && error.contains(cause), "{error}");
+        assert!(error.contains(location), "{error}");
+        assert!(error.contains(cause), "{error}");
     }
 }
 
@@ -197,7 +203,8 @@ fn the_tool_that_wrote_a_file_decides_what_an_all_gathers_size_counts() {
         }
     }
     let of_astra_sim = run("MODEL", "");
-    assert_eq!((calls(&of_astra_sim), warnings(&of_astra_sim)), (vec![[8, 1, 65_536]], String::new()));
+    assert_eq!(calls(&of_astra_sim), vec![[8, 1, 65_536]]);
+    assert_eq!(warnings(&of_astra_sim), String::new());
     assert_eq!(calls(&run("MODEL", "workload.all_gather_size=output")), [[8, 1, 8192]]);
 }
 
@@ -208,15 +215,18 @@ fn an_ambiguous_all_gather_says_how_it_was_read_and_names_the_key() {
     let guessed = run("");
     assert_eq!(calls(&guessed), [[8, 1, 65_536]]);
     let warning = warnings(&guessed);
-    assert!(warning.contains("read as the whole buffer") && warning.contains("workload.all_gather_size"), "{warning}");
+    assert!(warning.contains("read as the whole buffer"), "{warning}");
+    assert!(warning.contains("workload.all_gather_size"), "{warning}");
 
     let told = run("workload.all_gather_size=input");
-    assert_eq!((calls(&told), warnings(&told)), (vec![[8, 1, 524_288]], String::new()));
+    assert_eq!(calls(&told), vec![[8, 1, 524_288]]);
+    assert_eq!(warnings(&told), String::new());
 }
 
 #[test]
 fn in_an_inference_workload_the_expert_group_spans_the_tensor_groups() {
-    let rows = "2\nattention -1 9000 ALLREDUCE 524288 0 NONE 0 0 NONE 0 100\nroute -1 1 ALLTOALL_EP 1048576 0 NONE 0 0 NONE 0 100";
+    let rows = "2\nattention -1 9000 ALLREDUCE 524288 0 NONE 0 0 NONE 0 100\n\
+                route -1 1 ALLTOALL_EP 1048576 0 NONE 0 0 NONE 0 100";
     for stages in [0, 1] {
         let keys =
             format!("model_parallel_NPU_group: 4 ep: 16 pp: {stages} all_gpus: 16 mode: 1 vpp: 1 ga: 1 pp_comm: 0");
@@ -233,7 +243,8 @@ fn an_empty_row_needs_no_group() {
     for keys in ["", "ep: 0", "ep: 3"] {
         let text = format!("HYBRID_TRANSFORMER model_parallel_NPU_group: 8 all_gpus: 8 {keys}\n{rows}");
         let result = outcome("empty.txt", &text, "workload.algorithm=ring").unwrap();
-        assert_eq!((calls(&result), warnings(&result)), (vec![[8, 1, 1_048_576]], String::new()));
+        assert_eq!(calls(&result), vec![[8, 1, 1_048_576]]);
+        assert_eq!(warnings(&result), String::new());
     }
 }
 
