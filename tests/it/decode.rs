@@ -24,7 +24,7 @@ fn hex(bytes: impl IntoIterator<Item = u8>) -> String {
 }
 
 /// Returns TL flits with a WriteFull of 256 B that loads the address cache, a compressed read, and credits. They are
-/// laid out as in Table 5-6 of the UALink specification, and their fields were encoded by hand.
+/// laid out as in Table 5-6 of the UALink specification, and their fields are literal bytes.
 fn write_then_read() -> Vec<String> {
     let write = hex(0x1A5AD2C0_3F03091A_2B3C4D5E_0008C03Bu128.to_le_bytes());
     let halves = Vec::from_iter((0..8u8).map(|half| hex((0..32).map(|byte| 32 * half + byte))));
@@ -166,7 +166,7 @@ fn a_truncated_capture_is_reported_with_its_offset() {
     assert!(command("check --layer sue", &file).2.contains("is of ualink-dl, not sue"));
 }
 
-/// The two flits are a NOP with an Ack, and a payload flit with only TL flit 0. Their CRCs were computed independently.
+/// The two flits are a NOP with an Ack, and a payload flit with only TL flit 0.
 #[test]
 fn dl_flits_have_the_expected_crcs_and_a_wrong_crc_gets_a_hint() {
     let flit = |start: String, header: &str, crc: &str| format!("{start:0<1248}{header}{}{crc}", "00".repeat(9));

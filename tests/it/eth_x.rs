@@ -52,8 +52,9 @@ fn credits_and_ids_limit_goodput_as_littles_law_says() {
             "pod.fabric=eth-x pod.accelerators=4 workload.pattern=all-to-all workload.size=128B \
              workload.count=3000 {more}"
         ));
-        // By Little's law, the transactions in flight are their rate times the round trip of 1003 ns.
-        at(&result, "goodput_gbps") / 8.0 / 128.0 * 1003.0
+        // By Little's law, the transactions in flight are their rate times the round trip. That is twice the
+        // budget of the one-way test above, 100 ns of memory, and about 5 ns to serialise the request and the response.
+        at(&result, "goodput_gbps") / 8.0 / 128.0 * (2.0 * 447.6 + 100.0 + 5.0)
     };
     assert_near(in_flight("eth-x.write_credits=4"), 12.0, 0.01);
     assert_near(in_flight("eth-x.read_credits=4 workload.op=read"), 12.0, 0.01);

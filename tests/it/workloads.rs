@@ -39,8 +39,8 @@ fn operations_are_segmented_at_256_byte_boundaries_and_balanced_over_all_ports()
 fn an_open_loop_offers_its_load_and_counts_the_wait_at_the_source() {
     let light = run("pod.accelerators=2 pod.ports=2 workload.load=0.25 workload.count=100000");
     assert_near(at(&light, "goodput_gbps"), 400.0, 0.01);
-    // With one operation outstanding, the source is an M/D/1 queue. With service time S, its mean wait is ρS / 2(1 -
-    // ρ).
+    // With one operation outstanding, the source is an M/D/1 queue. With service time S, its mean wait is
+    // ρS / 2(1 - ρ).
     let queue =
         run("pod.fabric=sue pod.accelerators=2 workload.pattern=pair workload.outstanding=1 workload.load=0.0012 \
          workload.count=100000");
