@@ -1,4 +1,4 @@
-//! Each refusal gives the place, the cause and the remedy.
+//! Each refusal gives the location, the cause and the remedy.
 
 use flitwise::{Options, Scenario};
 
@@ -23,7 +23,7 @@ help: write it like \"800Gb/s\" (bits) or \"100GB/s\" (bytes)";
 
 #[test]
 fn bad_scenarios_are_refused() {
-    // Each case has a scenario, and then parts of the place, the cause and the remedy in its message.
+    // Each case has a scenario, and then parts of the location, the cause and the remedy in its message.
     let cases = [
         ("[pod]\nacelerators = 4", "2:1", "unknown key `pod.acelerators`", "`pod.accelerators`"),
         ("[link]\nports = 4", "2:1", "unknown key `link.ports`", "`pod.ports`"),
@@ -116,13 +116,12 @@ fn bad_scenarios_are_refused() {
         ),
         ("workload.path = \"absent.cm\"", "1:17", "cannot read", "relative to that file"),
     ];
-    for (text, place, cause, remedy) in cases {
+    for (text, location, cause, remedy) in cases {
         let message = refusal(text);
         let lines: Vec<&str> = message.lines().collect();
-        assert!(
-            lines[0].contains(cause) && lines[1].ends_with(place) && lines[lines.len() - 1].contains(remedy),
-            "{message}"
-        );
+        assert!(lines[0].contains(cause), "{message}");
+        assert!(lines[1].ends_with(location), "{message}");
+        assert!(lines[lines.len() - 1].contains(remedy), "{message}");
     }
 }
 
@@ -151,7 +150,8 @@ fn bad_matrices_are_refused_by_line() {
     ];
     for (text, line, cause) in cases {
         let message = run_file(&scratch_file("bad.cm", &text), "").unwrap_err();
-        assert!(message.contains(&format!("bad.cm:{line}:1")) && message.contains(cause), "{message}");
+        assert!(message.contains(&format!("bad.cm:{line}:1")), "{message}");
+        assert!(message.contains(cause), "{message}");
     }
     let small_pod = run_file(&scratch_file("bad.cm", flow("0->3 start 0 size 1")), "pod.accelerators=3").unwrap_err();
     assert!(small_pod.contains("uses node 3"));
@@ -170,14 +170,14 @@ fn names_and_numbers_read_as_people_type_them() {
             "pod.fabric=ualink-128g workload.collective=all-gather",
         ),
     ];
-    for (typed, ours) in pairs {
-        assert_eq!(shown(typed), shown(ours));
+    for (typed, canonical) in pairs {
+        assert_eq!(shown(typed), shown(canonical));
     }
     assert!(crate::refusal("link.rate=100gb/s").contains(r#""100Gb/s" (bits) or "100GB/s" (bytes)"#));
 }
 
 #[test]
-fn a_key_without_effect_or_a_hidden_limit_is_warned_of() {
+fn a_key_without_effect_or_a_hidden_limit_draws_a_warning() {
     let cases = [
         ("workload.tokens=5", "`workload.tokens` is ignored"),
         ("pod.topology=direct switch.latency=1us", "`switch.latency` is ignored"),
@@ -229,7 +229,7 @@ fn a_key_has_one_limit_however_far_a_value_passes_it() {
 }
 
 #[test]
-fn a_whole_number_is_never_told_the_range_of_its_type() {
+fn the_remedy_for_a_whole_number_does_not_quote_the_range_of_its_type() {
     for setting in ["nvlink.generation=300", "pod.accelerators=5000000000", "pod.accelerators=1e12", "pod.ports=-1"] {
         let message = crate::refusal(setting);
         assert!(!message.lines().last().unwrap().contains(|c: char| c.is_ascii_digit()), "{message}");

@@ -1,4 +1,4 @@
-//! A comparison tells a lead that is the protocol's from one that rests on our estimates.
+//! A comparison distinguishes a lead that comes from the protocol from one that rests on estimated parameters.
 
 use flitwise::{Options, Terms};
 use serde_json::{Value, json};
@@ -41,7 +41,8 @@ fn only_what_differs_is_listed() {
 #[test]
 fn on_equal_hardware_only_serialisation_separates_the_fabrics() {
     let settings = format!(
-        "{SINGLE_READS} ethernet.switch=tomahawk-5 variant.far.base=eth-x variant.far.link.cable=30m variant.far.switch.buffer=2MiB"
+        "{SINGLE_READS} ethernet.switch=tomahawk-5 variant.far.base=eth-x variant.far.link.cable=30m \
+         variant.far.switch.buffer=2MiB"
     );
     let given = compare(Terms::default(), &settings, &[]);
     let equal = compare(Terms::default().equal_hardware(true), &settings, &[]);
@@ -57,7 +58,8 @@ fn on_equal_hardware_only_serialisation_separates_the_fabrics() {
         all.iter().copied().fold(0.0, f64::max) - all.iter().copied().fold(f64::MAX, f64::min)
     };
     // A switch's 250 ns include one flit time, which counts as serialisation.
-    assert!(spread(&given) > 500.0 && spread(&equal) <= 13.0, "{} and {}", spread(&given), spread(&equal));
+    assert!(spread(&given) > 500.0, "{} and {}", spread(&given), spread(&equal));
+    assert!(spread(&equal) <= 13.0, "{} and {}", spread(&given), spread(&equal));
     let left = Vec::from_iter(
         differences(&equal)
             .into_iter()
@@ -75,12 +77,12 @@ fn an_estimate_that_decides_the_ranking_is_named_and_one_that_does_not_is_not() 
     let result = compare(Terms::default().sensitivity(true), SINGLE_READS, &["ualink", "nvlink"]);
     let study = &result["sensitivity"];
     let moved = |key: &str, how: &str| {
-        study["moves"].as_array().unwrap().iter().find(|one| one["key"] == key && one["how"] == how)
+        study["moves"].as_array().unwrap().iter().find(|trial| trial["key"] == key && trial["how"] == how)
     };
     assert_eq!(study["measure"], "completion_ns");
     assert_eq!(study["ranking"][0]["fabric"], "nvlink");
 
-    // Each way saves 40 ns on the link outside the switch: 80 ns, of the 135 by which UALink is behind.
+    // Halving saves 40 ns in each direction, which is less than the 135 ns by which UALink is behind.
     let halved = moved("ualink.link_latency", "halved").unwrap();
     assert_eq!(
         halved["runs"][0]["value_ns"],
@@ -93,17 +95,19 @@ fn an_estimate_that_decides_the_ranking_is_named_and_one_that_does_not_is_not() 
         &["ualink", "nvlink"],
     );
     let decisive = Vec::from_iter(
-        closer["sensitivity"]["moves"].as_array().unwrap().iter().filter(|one| one["changes_winner"] == true),
+        closer["sensitivity"]["moves"].as_array().unwrap().iter().filter(|trial| trial["changes_winner"] == true),
     );
     assert!(
         decisive
             .iter()
-            .any(|one| one["key"] == "ualink.link_latency" && one["changes"] == json!(["UALink 200G passes NVLink"]))
+            .any(|trial| trial["key"] == "ualink.link_latency"
+                && trial["changes"] == json!(["UALink 200G passes NVLink"]))
     );
-    assert!(decisive.iter().all(|one| one["key"] != "endpoint.latency" && one["key"] != "nvlink.link_latency"));
+    assert!(decisive.iter().all(|trial| trial["key"] != "endpoint.latency" && trial["key"] != "nvlink.link_latency"));
 
     assert_eq!(moved("endpoint.latency", "doubled").unwrap()["runs"].as_array().unwrap().len(), 2);
-    assert!(moved("ualink.address_cache", "flipped").is_some() && moved("switch.latency", "doubled").is_none());
+    assert!(moved("ualink.address_cache", "flipped").is_some());
+    assert!(moved("switch.latency", "doubled").is_none());
     assert_eq!(moved("nvlink.confirm", "changed").unwrap()["runs"][0]["setting"], "flush");
     assert!(moved("nvlink.extended_responses", "halved").is_some());
     assert!(study["not_moved"].as_array().unwrap().contains(&json!("nvlink.flit_overhead")));
@@ -182,9 +186,8 @@ fn a_lead_that_comes_from_an_assumed_delay_is_not_called_a_win() {
     assert_eq!(result["verdict"]["first"], json!([]), "{}", result["verdict"]);
     let headline = "The lead of NVLink rests on the assumed delays of links";
     assert_eq!(result["verdict"]["headline"], headline);
-    assert!(
-        comparison.to_string().contains(headline) && comparison.to_html().contains("<h1>The lead of NVLink rests on")
-    );
+    assert!(comparison.to_string().contains(headline));
+    assert!(comparison.to_html().contains("<h1>The lead of NVLink rests on"));
     assert_eq!(comparison.warnings(), [""; 0]);
 }
 
@@ -203,7 +206,8 @@ fn the_width_of_an_eth_x_beat_does_not_decide_a_ranking_on_equal_hardware() {
     let behind = |hardware: &str| {
         at(&result, &format!("standings.1.{hardware}")) / at(&result, &format!("standings.0.{hardware}"))
     };
-    assert!(behind("as_configured_ns") > 2.0 && behind("equal_hardware_ns") < 1.3, "{}", result["standings"]);
+    assert!(behind("as_configured_ns") > 2.0, "{}", result["standings"]);
+    assert!(behind("equal_hardware_ns") < 1.3, "{}", result["standings"]);
     assert!(result["verdict"].to_string().contains("rests on overheads"), "{}", result["verdict"]);
 }
 
@@ -228,7 +232,8 @@ fn nvlink_does_not_lose_on_equal_hardware_because_its_port_is_two_links() {
     let behind = |hardware: &str| {
         at(&result, &format!("standings.1.{hardware}")) / at(&result, &format!("standings.0.{hardware}"))
     };
-    assert!(behind("as_configured_ns") > 1.3 && behind("equal_hardware_ns") < 1.05, "{}", result["standings"]);
+    assert!(behind("as_configured_ns") > 1.3, "{}", result["standings"]);
+    assert!(behind("equal_hardware_ns") < 1.05, "{}", result["standings"]);
     assert!(result["verdict"].to_string().contains("a port of several links"), "{}", result["verdict"]);
 }
 

@@ -28,7 +28,7 @@ fn a_variant_is_a_fabric_like_any_other_and_changes_no_other() {
 }
 
 #[test]
-fn sizes_change_the_bytes_at_wire_as_at_flit() {
+fn a_variants_header_and_command_sizes_change_the_bytes_at_wire_and_at_flit() {
     // Each case has a base, a change to it, and the bytes that the change adds to one request and its response.
     let cases = [
         ("sue", "sue.command_size=12B", -4.0),

@@ -23,10 +23,10 @@ def capture(command, tmp_path):
         decoded = map(json.loads, command("decode", "--json", file).stdout.splitlines())
         return [transaction for line in decoded for transaction in line["transactions"]], fields
 
-    def fields(*names, ours=True):
+    def fields(*names, with_lua=True):
         options = [word for check in CHECKS for word in ("-o", check)]
         options += [word for name in names for word in ("-e", name)]
-        options += ["-X", f"lua_script:{script}"] if ours else []
+        options += ["-X", f"lua_script:{script}"] if with_lua else []
         done = subprocess.run(["tshark", "-n", "-r", file, "-T", "fields", *options], capture_output=True, text=True)
         assert done.returncode == 0 and "Lua" not in done.stderr, done.stderr
         columns = zip(*(line.split("\t") for line in done.stdout.splitlines()), strict=True)
@@ -52,14 +52,14 @@ def addresses(transactions):
 )
 def test_wiresharks_own_dissectors_accept_our_frames(capture, settings, checksums):
     names = [f"{protocol}.checksum.status" for protocol in checksums] + ["eth.fcs.status"]
-    *statuses, malformed = capture(f"{settings} workload.size=203")[1](*names, "_ws.malformed", ours=False)
+    *statuses, malformed = capture(f"{settings} workload.size=203")[1](*names, "_ws.malformed", with_lua=False)
     assert [set(values) for values in statuses] == len(names) * [{GOOD}] and not malformed
 
 
 def test_wireshark_reads_our_pause_frames(capture):
     incast = "workload.pattern=incast workload.count=3000 workload.op=read switch.buffer=128KiB"
     fields = capture(f"pod.fabric=sue ethernet.flow_control=pfc {incast}")[1]
-    opcodes, fcs, complaints = fields("macc.opcode", "eth.fcs.status", "_ws.expert.message", ours=False)
+    opcodes, fcs, complaints = fields("macc.opcode", "eth.fcs.status", "_ws.expert.message", with_lua=False)
     assert set(opcodes) == {"0x0101"} and set(fcs) == {GOOD}
     # Only our own dissector knows the ordered sets.
     assert all("DLT" in complaint for complaint in complaints)
