@@ -1,5 +1,4 @@
-//! A program with a bug, to show how one is reported: accelerator 0 waits for one arrival too many, and the others
-//! wait for it. It exits with 3.
+//! A deliberate deadlock, to show how one is reported. Accelerator 0 waits for one arrival too many, so all wait.
 
 mod common;
 
@@ -8,7 +7,8 @@ use std::process::ExitCode;
 use flitwise::program::{Atomic, Cmp, Fault, Pe};
 
 async fn gather(pe: Pe) -> Result<(), Fault> {
-    let (arrived, go) = (pe.alloc::<u32>(1)?, pe.alloc::<u32>(1)?);
+    let arrived = pe.alloc::<u32>(1)?;
+    let go = pe.alloc::<u32>(1)?;
     if pe.id() == 0 {
         pe.wait_until(arrived, Cmp::Eq, pe.accelerators() as u32).await?;
         for peer in 1..pe.accelerators() {

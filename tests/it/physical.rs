@@ -1,23 +1,27 @@
-//! Bit errors, codewords and what the data link makes of them.
+//! Bit errors, codewords, and the data link's reaction to them.
 
 use crate::figures::binomial_loss;
 use crate::{FABRICS, assert_near, at, run};
 
-/// With one codeword to a flit, the flits that the real decoder passes up as bad are the codewords lost.
+/// With one codeword in each flit, the real decoder marks exactly one flit as bad for each codeword that it loses.
 #[test]
 fn the_decoder_itself_loses_the_binomial_share() {
     let result =
         run("fidelity=wire link.rate=200G ualink.interleave=1 link.ber=1.5e-3 pod.accelerators=2 workload.count=30000");
     let expected = at(&result, "counters.codewords") * binomial_loss(544, 15, 1.5e-3);
-    assert!(expected > 400.0 && (at(&result, "counters.bad_flits") - expected).abs() < 4.0 * expected.sqrt());
+    assert!(expected > 400.0);
+    assert!((at(&result, "counters.bad_flits") - expected).abs() < 4.0 * expected.sqrt());
 }
 
 #[test]
 fn errors_that_the_fec_corrects_cost_no_time() {
     for (fabric, fidelity) in FABRICS.into_iter().flat_map(|fabric| [(fabric, "wire"), (fabric, "flit")]) {
-        let (settings, ber) = (format!("pod.fabric={fabric} fidelity={fidelity} workload.count=2000"), 1e-6);
-        let (clean, noisy) = (run(&settings), run(&format!("{settings} link.ber={ber}")));
-        assert_eq!((&clean["latency_ns"], at(&noisy, "counters.replays")), (&noisy["latency_ns"], 0.0), "{fabric}");
+        let settings = format!("pod.fabric={fabric} fidelity={fidelity} workload.count=2000");
+        let ber = 1e-6;
+        let clean = run(&settings);
+        let noisy = run(&format!("{settings} link.ber={ber}"));
+        assert_eq!(clean["latency_ns"], noisy["latency_ns"], "{fabric}");
+        assert_eq!(at(&noisy, "counters.replays"), 0.0, "{fabric}");
         let bits = match fabric {
             "ualink-128g" => 2048.0,
             "ethlink" => 2720.0,
@@ -28,24 +32,26 @@ fn errors_that_the_fec_corrects_cost_no_time() {
 }
 
 #[test]
-fn bursts_defeat_a_code_that_as_many_independent_errors_do_not_and_interleaving_helps() {
+fn burst_errors_defeat_the_fec_where_independent_errors_do_not_and_interleaving_helps() {
     let lost = |more: &str| {
         let result = run(&format!("link.rate=200G link.ber=1e-4 pod.accelerators=2 workload.count=200000 {more}"));
         at(&result, "counters.uncorrectable_codewords")
     };
     let [one_way, four_ways] = [1, 4].map(|ways| lost(&format!("link.burst_length=60 ualink.interleave={ways}")));
-    assert!(lost("") == 0.0 && one_way > 100.0 && four_ways < one_way / 10.0, "{one_way} {four_ways}");
+    assert!(lost("") == 0.0, "{one_way} {four_ways}");
+    assert!(one_way > 100.0, "{one_way} {four_ways}");
+    assert!(four_ways < one_way / 10.0, "{one_way} {four_ways}");
 }
 
 #[test]
-fn a_slow_clock_paces_both_ways_and_uart_words_cross_beside_traffic() {
+fn a_slow_clock_paces_both_directions_and_uart_words_share_the_link_with_traffic() {
     let busy = "pod.accelerators=2 workload.count=400000 fault.accelerator=0";
     let slowed = run(&format!("{busy} fault.kind=slow-clock fault.clock=0.25"));
     assert_near(at(&slowed, "goodput_gbps"), 800.0 * 0.25 * 20.0 / 21.0, 0.01);
     for fidelity in ["flit", "wire"] {
-        let chatty =
+        let with_uart =
             run(&format!("{busy} workload.count=20000 fidelity={fidelity} fault.kind=uart-message fault.size=4KiB"));
-        assert_eq!(at(&chatty, "counters.uart_words"), 1024.0);
+        assert_eq!(at(&with_uart, "counters.uart_words"), 1024.0);
     }
 }
 
@@ -53,7 +59,7 @@ fn a_slow_clock_paces_both_ways_and_uart_words_cross_beside_traffic() {
 fn security_costs_what_the_specification_says() {
     let goodput = |more: &str| {
         let result = run(&format!("pod.accelerators=2 workload.count=300000 {more}"));
-        // Of the TL flits that fit in the line.
+        // The goodput is given as a share of the rate at which the link carries TL flits.
         at(&result, "goodput_gbps") / (800.0 * 628.0 / 640.0 * 1023.0 / 1024.0)
     };
     assert_near(goodput("ualink.security=tags workload.op=read"), 0.8889, 0.002);
