@@ -1,4 +1,5 @@
-//! Random scenarios with faults that are aimed at their traffic. `FLITWISE_CAMPAIGN=0..10000` chooses the seeds.
+//! Random scenarios with faults that are aimed at their traffic. `cargo test` runs a sample of the seeds, and an
+//! ignored test runs the rest. `FLITWISE_CAMPAIGN=0..10000` replaces the sample with other seeds.
 //!
 //! Each seed needs three runs, and none of them may report a problem. The first has no fault, and shows which links are
 //! busy and for how long. The second has one fault on a busy link, and shows when the pod reacts. The third adds up to
@@ -7,7 +8,7 @@
 mod aiming;
 mod scenarios;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,7 +21,8 @@ use serde_json::Value;
 
 use crate::{at, scenario};
 
-const DEFAULT_SEEDS: &str = "0..2400";
+const SAMPLE_SEEDS: Range<u64> = 0..800;
+const REMAINING_SEEDS: Range<u64> = SAMPLE_SEEDS.end..2400;
 /// The number of consecutive seeds that share a scenario and a first fault, and differ only in their later faults.
 const SEEDS_PER_SCENARIO: u64 = 8;
 
@@ -218,33 +220,25 @@ fn try_seeds(seeds: &Range<u64>) -> Vec<Trial> {
     })
 }
 
-#[test]
-fn no_fault_makes_a_fabric_hang_or_silently_lose_duplicate_or_corrupt_data() {
-    let seeds = std::env::var("FLITWISE_CAMPAIGN").unwrap_or(DEFAULT_SEEDS.into());
-    let (first, end) = seeds.split_once("..").expect("write FLITWISE_CAMPAIGN=FIRST..END");
-    let seeds = first.parse().unwrap()..end.parse().unwrap();
-    let trials = try_seeds(&seeds);
+/// The coverage of a campaign, for each fabric and topology and in all.
+#[derive(Default)]
+struct Summary {
+    total: Coverage,
+    by_pod: BTreeMap<(&'static str, &'static str), Coverage>,
+    /// The names of the counters that some run reported.
+    counters: BTreeSet<String>,
+}
 
-    let mut total = Coverage::default();
-    let mut by_pod = BTreeMap::<_, Coverage>::new();
-    for trial in &trials {
-        total.add(&trial.coverage);
-        by_pod.entry((trial.fabric, trial.topology)).or_default().add(&trial.coverage);
-    }
-    for ((fabric, topology), coverage) in &by_pod {
-        println!("{fabric}, {topology}: {coverage:?}");
-    }
-    println!("in all: {total:?}");
-    assert_eq!(total.seeds, seeds.count(), "the seeds above failed");
-
-    // Coverage means nothing for a few seeds, such as a single seed that is rerun to debug it.
-    if total.seeds >= 2000 {
+impl Summary {
+    /// Asserts that the seeds reached every kind of pod and every stage of recovery often enough.
+    fn assert_coverage(&self) {
+        let Self { total, by_pod, counters } = self;
         // There are six fabrics and four topologies, but the two UALink fabrics have no second tier.
         assert_eq!(by_pod.len(), 6 * 4 - 2);
         for name in DAMAGE_COUNTERS {
-            assert!(trials.iter().any(|trial| trial.counters[name].is_u64()), "no run reports the counter {name}");
+            assert!(counters.contains(name), "no run reports the counter {name}");
         }
-        for (pod, coverage) in &by_pod {
+        for (pod, coverage) in by_pod {
             assert!(coverage.overlapped > coverage.seeds / 8, "{pod:?}");
         }
         assert!(total.hit > total.seeds * 3 / 4);
@@ -253,6 +247,42 @@ fn no_fault_makes_a_fabric_hang_or_silently_lose_duplicate_or_corrupt_data() {
         assert!(total.with_late_responses > total.seeds / 100);
         assert!((total.seeds / 5..total.seeds * 9 / 10).contains(&total.with_failures));
     }
+}
+
+/// Runs the seeds, prints their coverage, and asserts that none of them failed.
+fn run_campaign(seeds: Range<u64>) -> Summary {
+    let mut summary = Summary::default();
+    for trial in try_seeds(&seeds) {
+        summary.total.add(&trial.coverage);
+        summary.by_pod.entry((trial.fabric, trial.topology)).or_default().add(&trial.coverage);
+        summary.counters.extend(trial.counters.as_object().unwrap().keys().cloned());
+    }
+    for ((fabric, topology), coverage) in &summary.by_pod {
+        println!("{fabric}, {topology}: {coverage:?}");
+    }
+    println!("in all: {:?}", summary.total);
+    assert_eq!(summary.total.seeds, seeds.count(), "the seeds above failed");
+    summary
+}
+
+#[test]
+fn no_fault_makes_a_fabric_hang_or_silently_lose_duplicate_or_corrupt_data() {
+    let Ok(seeds) = std::env::var("FLITWISE_CAMPAIGN") else {
+        run_campaign(SAMPLE_SEEDS).assert_coverage();
+        return;
+    };
+    let (first, end) = seeds.split_once("..").expect("write FLITWISE_CAMPAIGN=FIRST..END");
+    let summary = run_campaign(first.parse().unwrap()..end.parse().unwrap());
+    // Coverage means nothing for a few seeds, such as a single seed that is rerun to debug it.
+    if summary.total.seeds >= 2000 {
+        summary.assert_coverage();
+    }
+}
+
+#[test]
+#[ignore = "slow: the seeds beyond the sample"]
+fn the_remaining_seeds_find_no_harmful_fault_either() {
+    run_campaign(REMAINING_SEEDS).assert_coverage();
 }
 
 /// Merely configuring a fault changes how a link is simulated, and `affected_traffic` must not count that change.

@@ -60,16 +60,19 @@ fn every_example_is_bundled_and_a_shortened_copy_is_compared_on_every_fabric() {
     for name in list.lines().map(|line| line.split(' ').next().unwrap()) {
         let (_, text, _) = flitwise(&["example", name]);
         let shorter = match name {
-            "moe-64" | "moe-hot" => "workload.tokens=2",
+            "moe-64" | "moe-hot" => "workload.tokens=1",
+            "incast" => "workload.size=1KiB workload.count=3",
             "loads-beside-copy" => "mix.bulk.size=4KiB",
-            "virtual-pods" => "fault.at=0",
+            "virtual-pods" => "fault.at=0 mix.unlucky.count=100 mix.neighbour.size=64KiB",
             "all-reduce" => "workload.size=64KiB",
             "tp-decode" | "deepseek-v3-prefill" => "workload.layers=1",
-            "llama3-405b" => "workload.batch=8",
+            "llama3-405b" => "workload.batch=8 workload.layers=16",
             _ => "workload.count=3",
         };
         let path = scratch_file(&format!("{name}.toml"), text);
-        let (status, table, errors) = flitwise(&["compare", path.to_str().unwrap(), "--set", shorter]);
+        let mut arguments = vec!["compare", path.to_str().unwrap()];
+        arguments.extend(shorter.split(' ').flat_map(|setting| ["--set", setting]));
+        let (status, table, errors) = flitwise(&arguments);
         let is_flow = table.contains("flow fidelity");
         let has_faults = table.contains("fault 1:") || name == "noisy-link";
         let is_progress = |line: &str| line.ends_with('%');

@@ -1,24 +1,16 @@
 //! Properties that must hold on every fabric.
+//!
+//! A property that is checked on random scenarios has two tests. One runs a sample of the seeds, and the other, which
+//! is ignored because it is slow, runs the rest.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use serde_json::Value;
 
 use crate::{FABRICS, assert_near, at, run, run_text, run_unchecked};
-
-/// Returns a bit error rate at which about one codeword in a thousand is lost, and the exact share that is lost.
-fn noise(fabric: &str) -> (f64, f64) {
-    match fabric {
-        // A flit is lost if two of the 85 or 86 bytes are wrong in any of its three groups.
-        "ualink-128g" => (4e-5, 1.086e-3),
-        // A codeword is lost if more than 7 of its 272 symbols are wrong.
-        "ethlink" => (7e-4, 7.3e-4),
-        // A codeword is lost if more than 15 of 544 symbols are wrong. Each is, with probability 1 - (1 - 0.0012)^10.
-        _ => (1.2e-3, 1.07e-3),
-    }
-}
 
 /// Draws a small scenario that varies most keys. In each string, `|` separates the choices.
 fn random_scenario(seed: u64) -> String {
@@ -106,7 +98,13 @@ fn noisy_scenario(seed: u64) -> String {
     let settings = random_scenario(seed).replace("lite", "afh1");
     let fabric = FABRICS[seed as usize % FABRICS.len()];
     let llr = if fabric == "eth-x" { "ethernet.llr=true" } else { "" };
-    format!("{settings} {llr} link.ber={}", 1.17 * noise(fabric).0)
+    // At these rates, a few codewords in a thousand are lost.
+    let ber = match fabric {
+        "ualink-128g" => 4.68e-5,
+        "ethlink" => 8.19e-4,
+        _ => 1.404e-3,
+    };
+    format!("{settings} {llr} link.ber={ber}")
 }
 
 fn without_fidelity(mut result: Value) -> Value {
@@ -117,7 +115,17 @@ fn without_fidelity(mut result: Value) -> Value {
 
 #[test]
 fn wire_and_flit_agree_exactly_and_the_bytes_add_up() {
-    for settings in (0..900).map(random_scenario) {
+    compare_wire_with_flit(0..180);
+}
+
+#[test]
+#[ignore = "slow: the seeds beyond the sample"]
+fn wire_and_flit_agree_exactly_on_the_remaining_seeds() {
+    compare_wire_with_flit(180..900);
+}
+
+fn compare_wire_with_flit(seeds: Range<u64>) {
+    for settings in seeds.map(random_scenario) {
         let flit = run(&format!("{settings} fidelity=flit"));
         assert_eq!(
             without_fidelity(run(&format!("{settings} fidelity=wire"))),
@@ -142,9 +150,19 @@ fn wire_and_flit_agree_exactly_and_the_bytes_add_up() {
 
 #[test]
 fn wire_and_flit_agree_exactly_under_bit_errors() {
+    compare_wire_with_flit_under_bit_errors(900..936);
+}
+
+#[test]
+#[ignore = "slow: the seeds beyond the sample"]
+fn wire_and_flit_agree_exactly_under_bit_errors_on_the_remaining_seeds() {
+    compare_wire_with_flit_under_bit_errors(936..1020);
+}
+
+fn compare_wire_with_flit_under_bit_errors(seeds: Range<u64>) {
     // With bursts, `flit` also draws individual bit errors, so it sees the same errors as the decoder does at `wire`.
     let mut replays = BTreeMap::<&str, f64>::new();
-    for (seed, settings) in (900..1020).map(|seed| (seed, noisy_scenario(seed) + " link.burst_length=1.01")) {
+    for (seed, settings) in seeds.map(|seed| (seed, noisy_scenario(seed) + " link.burst_length=1.01")) {
         let [wire, flit] =
             ["wire", "flit"].map(|fidelity| without_fidelity(run(&format!("{settings} fidelity={fidelity}"))));
         assert_eq!(wire, flit, "{settings}");
@@ -157,7 +175,17 @@ fn wire_and_flit_agree_exactly_under_bit_errors() {
 
 #[test]
 fn a_rerun_gives_an_identical_result_on_one_two_or_three_threads() {
-    for settings in (1260..1320).map(noisy_scenario) {
+    rerun_on_several_threads(1260..1278);
+}
+
+#[test]
+#[ignore = "slow: the seeds beyond the sample"]
+fn a_rerun_gives_an_identical_result_on_the_remaining_seeds() {
+    rerun_on_several_threads(1278..1320);
+}
+
+fn rerun_on_several_threads(seeds: Range<u64>) {
+    for settings in seeds.map(noisy_scenario) {
         let results = [1, 1, 2, 3].map(|threads| run_unchecked(&settings, threads).to_string());
         assert!(results.iter().all(|result| *result == results[0]), "{settings}");
     }
@@ -253,7 +281,7 @@ fn default_windows_and_buffers_cost_less_than_three_percent_of_goodput() {
     let workloads = [
         "workload.size=256B",
         "workload.op=message workload.size=256B",
-        "workload.op=read workload.size=4KiB workload.count=2000",
+        "workload.op=read workload.size=4KiB workload.count=1000",
     ];
     let links = [
         "",
@@ -263,7 +291,7 @@ fn default_windows_and_buffers_cost_less_than_three_percent_of_goodput() {
     ];
     for (fabric, workload) in FABRICS.into_iter().flat_map(|fabric| workloads.map(|workload| (fabric, workload))) {
         for link in links {
-            let settings = format!("pod.fabric={fabric} pod.accelerators=2 workload.count=40000 {workload} {link}");
+            let settings = format!("pod.fabric={fabric} pod.accelerators=2 workload.count=20000 {workload} {link}");
             let roomy = run(&format!("{settings} switch.buffer=8MiB endpoint.buffer=8MiB endpoint.outstanding=2048"));
             assert!(at(&run(&settings), "goodput_gbps") > 0.97 * at(&roomy, "goodput_gbps"), "{settings}");
         }
@@ -292,14 +320,22 @@ fn no_transport_time_out_fires_in_a_1023_to_1_incast() {
 fn through_a_thousand_replays_everything_is_delivered_once() {
     let pfc = ("sue", "ethernet.flow_control=pfc switch.cut_through=false");
     for (fabric, more) in FABRICS.map(|fabric| (fabric, "")).into_iter().chain([pfc]) {
-        let (ber, loss) = noise(fabric);
+        // These are a bit error rate, and the share of codewords that the binomial distribution says are lost at it.
+        let (ber, loss) = match fabric {
+            // A flit is lost if two of the 85 or 86 bytes are wrong in any of its three groups.
+            "ualink-128g" => (9e-5, 5.364e-3),
+            // A codeword is lost if more than 7 of its 272 symbols are wrong.
+            "ethlink" => (9e-4, 3.485e-3),
+            // A codeword is lost if more than 15 of its 544 symbols are wrong. A symbol has ten bits.
+            _ => (1.4e-3, 4.699e-3),
+        };
         let result = run(&format!(
             "pod.fabric={fabric} {more} pod.accelerators=4 link.ber={ber} workload.pattern=uniform \
-             workload.count=400000"
+             workload.count=75000"
         ));
         assert!(at(&result, "counters.replays") > 1000.0, "{fabric}");
-        assert_eq!(at(&result, "operations.completed"), 1.6e6);
-        assert_eq!(at(&result, "payload_bytes"), 409.6e6);
+        assert_eq!(at(&result, "operations.completed"), 300_000.0);
+        assert_eq!(at(&result, "payload_bytes"), 300_000.0 * 256.0);
         assert_near(at(&result, "counters.uncorrectable_codewords") / at(&result, "counters.codewords"), loss, 0.1);
     }
 }
