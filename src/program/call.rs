@@ -17,7 +17,7 @@ pub struct Call {
     pub outstanding: u32,
     pub remote: Option<RemoteRange>,
     pub operands: Operands,
-    /// For a copy to this accelerator, the system address of its first byte.
+    /// The system address of the first byte, if the call is a copy to this accelerator.
     pub copy_to: Option<u64>,
     /// The bytes that have come back. A cached load brings whole lines, of which the program asked only for `wanted`.
     pub data: Vec<u8>,
@@ -60,7 +60,7 @@ pub struct WordCondition {
     pub parse: fn(&[u8]) -> i128,
     pub cmp: Cmp,
     pub value: i128,
-    /// In a barrier, the accelerator that is expected to write the word.
+    /// The accelerator that is expected to write the word, if the wait is in a barrier.
     pub writer: Option<usize>,
 }
 

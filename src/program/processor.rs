@@ -17,6 +17,7 @@ use super::spin::SpinDetector;
 use super::translation::{Addressing, Translation};
 use flitwise_base::transaction::{Access, Data, EndpointId, Memory, Operation, Operator, Status};
 use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::CacheGeometry;
 
 /// Timers after this time never fire, so that no arithmetic on time can overflow.
 const MAX_TIMER: Time = Time(Picos::LONGEST.0);
@@ -32,8 +33,8 @@ pub(crate) struct Surroundings {
     pub local_latency: Picos,
     /// The size of the aligned block that one set of byte enables covers, if the fabric has byte enables.
     pub enables: Option<u64>,
-    /// The size of a line and the number of lines, if the fabric caches remote loads.
-    pub cache: Option<(u64, usize)>,
+    /// The cache of remote loads, if the fabric has one.
+    pub cache: Option<CacheGeometry>,
     /// Whether stores are posted, and left to a fence to confirm.
     pub posts: bool,
     pub addressing: Addressing,
@@ -101,7 +102,7 @@ impl Processor {
             now: Time::ZERO,
             memory: Memory::default(),
             translation: Translation::new(id, pod.addressing, reaches),
-            cache: pod.cache.map(|(line_bytes, lines)| Cache::new(line_bytes, lines)),
+            cache: pod.cache.map(|cache| Cache::new(cache.line_bytes, cache.lines)),
             spin: SpinDetector::new(pod.spin_limit),
             heaps: Heaps::new(),
             barriers: 0,

@@ -10,7 +10,7 @@ const MAX_ADDRESSES: usize = 1 << 16;
 pub struct SpinDetector {
     /// The number of polls in a row that may find nothing new before the program counts as spinning.
     limit: u64,
-    /// For each virtual address, a hash of what was last found there.
+    /// A hash of what was last found at each virtual address.
     last_seen: BTreeMap<u64, u32>,
     /// The number of polls in a row that have found nothing new.
     repeats: u64,

@@ -102,7 +102,7 @@ struct Import {
 pub struct Translation {
     id: EndpointId,
     addressing: Addressing,
-    /// For each node, whether there is a route to it.
+    /// Whether there is a route to each node.
     reaches: Vec<bool>,
     /// The imports, by their virtual addresses.
     imports: BTreeMap<u64, Import>,

@@ -14,6 +14,7 @@ use crate::scenario::Fidelity;
 use crate::study::{Figures, Operations};
 use flitwise_base::support::text::{list, printable};
 use flitwise_base::transaction::Status;
+use flitwise_protocol::Counter;
 
 /// Renders the heading, the table and its notes. All the `runs` must have the same workloads and accelerators.
 pub fn render(runs: &[&Figures]) -> String {
@@ -151,21 +152,23 @@ fn add_operation_counts(rows: &mut Rows) {
 }
 
 fn add_bit_errors(rows: &mut Rows) {
-    let counter = |run: &Figures, name| run.counters.get(name).copied().unwrap_or(0);
     let expects_errors = rows.any(|run| run.expected_errors.is_some());
-    if expects_errors || rows.any(|run| counter(run, "corrected_codewords") > 0) {
+    if expects_errors || rows.any(|run| run.counters.get(Counter::CorrectedCodewords) > 0) {
         rows.row("Codewords corrected", |run| {
-            share(counter(run, "corrected_codewords") as f64 / counter(run, "codewords").max(1) as f64)
+            share(
+                run.counters.get(Counter::CorrectedCodewords) as f64
+                    / run.counters.get(Counter::Codewords).max(1) as f64,
+            )
         });
-        rows.row("  uncorrectable", |run| counter(run, "uncorrectable_codewords"));
+        rows.row("  uncorrectable", |run| run.counters.get(Counter::UncorrectableCodewords));
     }
     if expects_errors {
         rows.row("    in theory, one every", |run| {
             run.expected_errors.map_or("-".into(), |errors| long_time(errors.seconds_between_losses))
         });
     }
-    if rows.any(|run| counter(run, "uncorrectable_codewords") > 0) {
-        rows.row("Link replays", |run| counter(run, "replays"));
+    if rows.any(|run| run.counters.get(Counter::UncorrectableCodewords) > 0) {
+        rows.row("Link replays", |run| run.counters.get(Counter::Replays));
     }
 }
 

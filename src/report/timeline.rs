@@ -116,10 +116,10 @@ fn add_activities(
 ) {
     let limit = if activities.len() < *all_activities { " (the lowest ranks only)" } else { "" };
     let kind = format!("{workload}{limit}: rank");
-    for &Activity { rank, call, span: (start, end) } in activities {
+    for &Activity { rank, call, start, end } in activities {
         let track = if call.is_some() { "collectives" } else { "compute" };
         let name =
-            call.map_or("compute".into(), |(collective, bytes)| format!("{} of {}", collective.name(), size(bytes)));
+            call.map_or("compute".into(), |call| format!("{} of {}", call.collective.name(), size(call.size_bytes)));
         slices.add(Group::new(&kind, rank), track, Slice { start, end, name, operation: None });
     }
 }

@@ -9,7 +9,8 @@ use flitwise_simulator::fabrics::Protocol;
 
 keys! {
     /// Each table `[variant.NAME]` defines a fabric of your own, which `pod.fabric` and `compare` can then name. Beside
-    /// `base`, it takes any key of its base protocol or of the shared hardware, unless that key's scope is the scenario.
+    /// `base`, it takes any key of its base protocol or of the shared hardware, unless that key's scope is the
+    /// scenario.
     pub static TABLE = "";
 
     /// The protocol that the variant changes.

@@ -52,7 +52,7 @@ impl Terms {
         Self { equal_hardware, ..self }
     }
 
-    /// Also moves each assumed or fitted setting, to find those that would change the ranking.
+    /// Makes the comparison change each assumed or fitted setting, to find those that would change the ranking.
     #[must_use]
     pub fn sensitivity(self, sensitivity: bool) -> Self {
         Self { sensitivity, ..self }

@@ -31,7 +31,7 @@ use super::experiment::Experiment;
 use super::{Setting, problems};
 use crate::scenario::{Fidelity, title};
 use flitwise_base::units::Time;
-use flitwise_protocol::Usage;
+use flitwise_protocol::{Counter, Counters, Usage};
 use flitwise_simulator::pod::{Integrity, Outcome, PodTelemetry};
 use flitwise_workload::WorkloadReport;
 
@@ -73,7 +73,7 @@ pub struct Figures {
     pub efficiency: serde_json::Map<String, Value>,
     pub hardware: HardwareFigures,
     pub integrity: Integrity,
-    pub counters: BTreeMap<&'static str, u64>,
+    pub counters: Counters,
     pub assumptions: Vec<String>,
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
@@ -166,7 +166,7 @@ impl Figures {
 
         let mut counters = outcome.counters.clone();
         for run in runs.iter().filter(|run| run.report.checked > 0) {
-            counters.add("checked_elements", run.report.checked);
+            counters.add(Counter::CheckedElements, run.report.checked);
         }
 
         let last_to_finish = runs.iter().zip(&workloads).max_by_key(|(run, _)| run.end);
@@ -198,7 +198,7 @@ impl Figures {
             efficiency: outcome.efficiencies.iter().map(|&(name, share)| (name.into(), share.into())).collect(),
             hardware: HardwareFigures::of(experiment),
             integrity: outcome.integrity,
-            counters: counters.0,
+            counters,
             assumptions,
             warnings,
             problems,

@@ -4,6 +4,7 @@ use super::experiment::Experiment;
 use super::{Figures, Options, Run, problems};
 use crate::program::{Fault, Launch, Pe, Surroundings};
 use crate::scenario::{Error, Scenario};
+use flitwise_protocol::Counter;
 
 /// The values that a program returned, and the figures of its run.
 #[derive(Clone, Debug)]
@@ -75,8 +76,8 @@ impl Experiment {
         let (launch, drivers) = Launch::new(pod, reaches, program);
         let mut outcome = self.simulate(Some(drivers), options);
         if let Some([hits, misses]) = launch.cache_counts() {
-            outcome.counters.add("cache_hits", hits);
-            outcome.counters.add("cache_misses", misses);
+            outcome.counters.add(Counter::CacheHits, hits);
+            outcome.counters.add(Counter::CacheMisses, misses);
         }
         let mut figures = Figures::new(&self, outcome);
 

@@ -14,6 +14,7 @@ use super::observation::push_hex;
 use super::{Monitor, Observation, Setup, Side, Start, Transaction, input_error};
 use crate::scenario::Error;
 use flitwise_base::support::files;
+use flitwise_protocol::monitor::SentUnit;
 
 // The descriptions of byte order and word layout that the files carry.
 const JSON_ORDER: &str = "Hex strings have byte 0 first. Message bit 0 is the lower half's.";
@@ -136,7 +137,7 @@ fn render(layer: &Layer, case: &Case, seed: u64) -> Result<Vec<File>, Error> {
         format!("# {}\n# Byte 0 first. flitwise check {} {}.hex\n", case.about, arguments.join(" "), case.name);
     let mut words = <[Words; 2]>::default();
     let mut steps = Vec::new();
-    for (side, bytes, message_bits) in &case.stream {
+    for SentUnit { side, bytes, message_bits } in &case.stream {
         let seen = monitor.observe(*side, bytes, *message_bits)?;
         let mut json: Value = serde_json::from_str(&seen.to_json_line()).expect("an observation is JSON");
         let bits = if is_tl { format!(" {message_bits:02b}") } else { String::new() };

@@ -1,8 +1,8 @@
 //! Nodes, switches, the links between them, and the routes over those links.
 //!
 //! This module knows no simulator and no protocol. [`Shape::configure`] reads the keys of a scenario, and gives a
-//! [`Cabling`], which lists what is joined to what. A [`Network`] is made from that. It numbers every port and link, and
-//! holds the routing table of every switch.
+//! [`Cabling`], which lists what is joined to what. A [`Network`] is made from that. It numbers every port and link,
+//! and holds the routing table of every switch.
 
 mod cabling;
 mod ids;

@@ -38,8 +38,8 @@ pub struct Capabilities {
     pub swaps_return: bool,
     /// The status of an access that is not permitted.
     pub denied_status: Status,
-    /// The cache of remote loads, if there is one: the bytes of a line, and the number of lines.
-    pub cache: Option<(u64, usize)>,
+    /// The cache of remote loads, if there is one.
+    pub cache: Option<CacheGeometry>,
     /// Whether the protocol has messages. Without them, a message is sent as a write.
     pub has_messages: bool,
     /// Whether the fabric carries the management engine's accesses to registers.
@@ -61,6 +61,13 @@ pub struct Capabilities {
     pub cuts_through: bool,
     /// The name of each traffic class in telemetry. An unused class has an empty name.
     pub class_names: [&'static str; CLASSES],
+}
+
+/// The dimensions of a cache of remote loads.
+#[derive(Clone, Copy, Debug)]
+pub struct CacheGeometry {
+    pub line_bytes: u64,
+    pub lines: usize,
 }
 
 /// The times that every fabric must give. [`Capabilities`] describes each.
@@ -121,7 +128,7 @@ impl Capabilities {
     pub fn with_store_size(mut self, bytes: u64) -> Self {
         let segmentation = &mut self.segmentation[Engine::Cores as usize];
         segmentation.block = segmentation.block.min(bytes);
-        segmentation.partial.1 = segmentation.partial.1.min(bytes);
+        segmentation.partial_block = segmentation.partial_block.min(bytes);
         self
     }
 
@@ -154,8 +161,10 @@ choices!(Confirm { LastWrite = "last-write", Flush = "flush" });
 pub struct Segmentation {
     /// A transaction stays inside one aligned block of this many bytes.
     pub block: u64,
-    /// The size of a word, and of the smaller block that a transaction stays inside if it is not whole words.
-    pub partial: (u64, u64),
+    /// The bytes of a word. Only a transaction of whole, aligned words may use all of `block`.
+    pub word: u64,
+    /// A transaction that is not whole, aligned words stays inside one aligned block of this many bytes.
+    pub partial_block: u64,
     /// The bytes that keep to one port under [`LoadBalancing::Block`]. A line is at least a block.
     pub line: u64,
     pub load_balancing: LoadBalancing,
@@ -167,7 +176,7 @@ impl Segmentation {
     /// Splits operations at multiples of `block` bytes, and chooses a port for each block.
     pub fn blocks(block: u64, order: Order) -> Self {
         debug_assert!(block.is_power_of_two());
-        Self { block, partial: (1, block), line: block, load_balancing: LoadBalancing::Block, order }
+        Self { block, word: 1, partial_block: block, line: block, load_balancing: LoadBalancing::Block, order }
     }
 
     /// Returns the length of the first transaction of an operation of `size` bytes at `address`.
@@ -175,7 +184,6 @@ impl Segmentation {
     pub fn first(&self, address: u64, size: u64) -> u64 {
         let within = |block: u64| size.min(block - (address & (block - 1)));
         let len = within(self.block);
-        let (word, partial_block) = self.partial;
-        if (address | len) & (word - 1) == 0 { len } else { within(partial_block) }
+        if (address | len) & (self.word - 1) == 0 { len } else { within(self.partial_block) }
     }
 }

@@ -32,8 +32,8 @@ use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::ethernet::{self, Message, Packet, SwitchPort, endpoint};
 use crate::standalone::StandalonePort;
 use crate::{
-    Capabilities, Counters, DeviceKind, Explain, Fabric, LinkEnd, Order, Reach, RecoveryPolicy, Segmentation, Usage,
-    Verify,
+    Capabilities, Counter, Counters, DeviceKind, Explain, Fabric, LinkEnd, Order, Reach, RecoveryPolicy, Segmentation,
+    Usage, Verify,
 };
 use flitwise_base::transaction::{EndpointId, Engine, Status};
 use flitwise_base::units::Picos;
@@ -142,14 +142,15 @@ impl Fabric for EthX {
     /// header for each packet. That leaves out padding, FCS, preamble and gap, which only the last figure counts.
     fn efficiencies(&self, counters: &Counters, payload: u64) -> Vec<(&'static str, f64)> {
         let share = |bytes: u64| payload as f64 / bytes.max(1) as f64;
-        let with_header =
-            |header: u64| share(payload + 32 * counters.get("transactions") + header * counters.get("pdus"));
+        let with_header = |header: u64| {
+            share(payload + 32 * counters.get(Counter::Transactions) + header * counters.get(Counter::Pdus))
+        };
         vec![
             ("white_paper_no_header", with_header(0)),
             ("white_paper_6b_header", with_header(6)),
             ("white_paper_12b_header", with_header(12)),
             ("white_paper_34b_header", with_header(34)),
-            ("frames_on_the_wire", share(counters.get("pdu_wire_bytes"))),
+            ("frames_on_the_wire", share(counters.get(Counter::PduWireBytes))),
         ]
     }
 

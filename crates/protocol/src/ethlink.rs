@@ -28,8 +28,8 @@ use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::ethernet::{self, Bridge, Command, Message, Packet, Reliability, bridge, endpoint};
 use crate::standalone::StandalonePort;
 use crate::{
-    Capabilities, ContainmentMode, Counters, DeviceKind, Explain, Fabric, LinkEnd, LoadBalancing, Order, Segmentation,
-    Usage, Verify,
+    CacheGeometry, Capabilities, ContainmentMode, Counters, DeviceKind, Explain, Fabric, LinkEnd, LoadBalancing, Order,
+    Segmentation, Usage, Verify,
 };
 use flitwise_base::transaction::{EndpointId, Engine};
 use flitwise_base::units::Picos;
@@ -56,7 +56,7 @@ pub struct EthLink {
     /// The most bytes that one transaction of an RDMA operation moves.
     rdma_size: u64,
     /// The cache of remote loads, if there is one: the bytes of a line, and the number of lines.
-    cache: Option<(u64, usize)>,
+    cache: Option<CacheGeometry>,
 }
 
 impl Fabric for EthLink {

@@ -5,11 +5,12 @@ use serde_json::Value;
 use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::capabilities::Capabilities;
 use crate::link::{DeviceKind, Identity, LinkEnd};
-use crate::monitor::Sent;
+use crate::monitor::SentUnit;
 use crate::stack::Stack;
 use crate::standalone::{OnWire, StandalonePort};
 use crate::switch_port::SwitchPort;
-use crate::usage::{Counters, Usage};
+use crate::counters::Counters;
+use crate::usage::Usage;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 
@@ -108,7 +109,7 @@ pub trait Verify {
     fn link_parameters(&self, partner: DeviceKind) -> Value;
 
     /// Returns what the ends of that link have sent before time 0, to bring it up.
-    fn start_up(&self, _partner: DeviceKind) -> Vec<Sent> {
+    fn start_up(&self, _partner: DeviceKind) -> Vec<SentUnit> {
         Vec::new()
     }
 

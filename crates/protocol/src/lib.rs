@@ -6,6 +6,7 @@
 
 pub mod anatomy;
 mod capabilities;
+mod counters;
 pub mod descriptor;
 pub mod eth_x;
 pub mod ethernet;
@@ -31,7 +32,8 @@ mod switch_port;
 pub mod ualink;
 mod usage;
 
-pub use capabilities::{Capabilities, Confirm, Segmentation, Timing};
+pub use capabilities::{CacheGeometry, Capabilities, Confirm, Segmentation, Timing};
+pub use counters::{Counter, Counters};
 pub use descriptor::{Descriptor, FabricInfo, Family};
 pub use fabric::{Explain, Fabric, Verify};
 pub use fault::{FULL_RATE, Health, OptionalFaults, PortFault};
@@ -46,4 +48,4 @@ pub use rule::{Checked, Rule, Violation};
 pub use stack::{Host, Stack};
 pub use stream_layer::StreamLayer;
 pub use switch_port::{CreditReturn, EgressQueues, SwitchCore, SwitchPort, SwitchUnit};
-pub use usage::{Counters, Usage};
+pub use usage::Usage;

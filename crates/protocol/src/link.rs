@@ -20,7 +20,7 @@ pub enum DeviceKind {
 choices!(DeviceKind { Accelerator = "accelerator", Switch = "switch" });
 
 impl DeviceKind {
-    /// Both kinds, in the order of the arrays that `DeviceKind as usize` indexes.
+    /// The two kinds, in the order of the arrays that `DeviceKind as usize` indexes.
     pub const BOTH: [Self; 2] = [Self::Accelerator, Self::Switch];
 }
 

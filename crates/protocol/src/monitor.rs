@@ -60,7 +60,8 @@ pub struct MonitorOptions {
 /// Decodes and checks one protocol layer.
 ///
 /// The caller reports the flits or frames of both ends to `observe` in time order, with `on_loss`, `on_gap` and
-/// `on_reset` between them where they apply. It clears the [`Findings`] before each `observe`, and reads them afterwards.
+/// `on_reset` between them where they apply. It clears the [`Findings`] before each `observe`, and reads them
+/// afterwards.
 pub trait Monitor: Send + Sync {
     /// Takes the next flit or frame of one end, whose length the caller has checked. Only a TL flit has message bits.
     fn observe(&mut self, side: Side, bytes: &[u8], message_bits: u8, findings: &mut Findings);
@@ -86,19 +87,32 @@ pub trait Monitor: Send + Sync {
     fn features(&self) -> Vec<&'static str>;
 }
 
-/// A flit or a frame in a stream: its sender, its bytes and its message bits.
-pub type Sent = (Side, Vec<u8>, u8);
+/// A flit or a frame in a stream, with the end that sent it.
+#[derive(Clone)]
+pub struct SentUnit {
+    pub side: Side,
+    pub bytes: Vec<u8>,
+    /// The two message bits of a UALink TL flit. They are zero for anything else.
+    pub message_bits: u8,
+}
+
+impl SentUnit {
+    /// Makes a flit or a frame that has no message bits.
+    pub fn new(side: Side, bytes: Vec<u8>) -> Self {
+        Self { side, bytes, message_bits: 0 }
+    }
+}
 
 /// A stream that starts at reset, and breaks one rule with its last flit or frame.
 pub struct NegativeVector {
     pub rule: &'static Rule,
     /// The scenario keys that the stream needs, as `key=value` with spaces between.
     pub settings: &'static str,
-    pub stream: Vec<Sent>,
+    pub stream: Vec<SentUnit>,
 }
 
 impl NegativeVector {
-    pub fn new(rule: &'static Rule, stream: Vec<Sent>) -> Self {
+    pub fn new(rule: &'static Rule, stream: Vec<SentUnit>) -> Self {
         Self { rule, settings: "", stream }
     }
 

@@ -64,8 +64,11 @@ impl Fabric for NvLink {
     type SwitchPort = Port;
 
     fn capabilities(&self) -> Capabilities {
-        let partial = (FLIT_BYTES.into(), MAX_BYTE_ENABLED);
-        let segmentation = Segmentation { partial, ..Segmentation::blocks(MAX_DATA, Order::STRICT) };
+        let segmentation = Segmentation {
+            word: FLIT_BYTES.into(),
+            partial_block: MAX_BYTE_ENABLED,
+            ..Segmentation::blocks(MAX_DATA, Order::STRICT)
+        };
         let timing = Timing {
             link_delay: self.port.delay,
             core_delay: self.core_delay,

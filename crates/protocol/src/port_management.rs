@@ -1,8 +1,8 @@
 //! What stacks and switch ports offer the simulator apart from carrying traffic.
 
+use crate::counters::Counters;
 use crate::fault::{Health, PortFault};
 use crate::port_counters::PortCounters;
-use crate::usage::Counters;
 use flitwise_base::units::Time;
 
 /// Fault injection, counters and the final audit of a stack or a switch port.

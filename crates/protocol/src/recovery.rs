@@ -60,7 +60,8 @@ pub struct RepairTimer {
     /// The fabric manager's delay, or `None` if it never restores anything.
     delay: Option<Picos>,
     has_signal: bool,
-    /// When the link went down or, if that is later, when its signal last changed. `None` while the link is up.
+    /// The time when the link went down or, if that is later, when its signal last changed. `None` while the link is
+    /// up.
     down_since: Option<Time>,
 }
 

@@ -41,7 +41,8 @@ impl WireUnit {
 /// One port of an accelerator that a test bench drives.
 ///
 /// The caller calls `tick` once in each clock cycle. Between ticks it may call `receive`, `request` and `respond` in
-/// any order. After `tick` and `receive`, it takes the requests and responses that have arrived from the [`PortOutputs`].
+/// any order. After `tick` and `receive`, it takes the requests and responses that have arrived from the
+/// [`PortOutputs`].
 pub trait StandalonePort: Send {
     /// Queues a request for the link partner.
     fn request(&mut self, request: Request);
@@ -98,7 +99,7 @@ pub struct ClockedStack<S> {
     /// The bytes that go on the line before each flit or frame.
     preamble_bytes: u64,
     now: Time,
-    /// When the stack must next be advanced.
+    /// The time when the stack must next be advanced.
     wake_at: Time,
     /// Received flits or frames wait here, because the stack expects them no faster than a line can bring them.
     inbound: VecDeque<Vec<u8>>,

@@ -44,7 +44,7 @@ pub(crate) struct FenceTracker {
     outstanding: u32,
     /// How many of the outstanding operations a later write of their own engine could overtake.
     unordered: u32,
-    /// For each engine, how many of the outstanding operations a fence orders.
+    /// The number of each engine's outstanding operations that a fence orders.
     ordered_by_fences: [u32; ENGINES],
 }
 

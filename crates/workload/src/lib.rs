@@ -3,7 +3,8 @@
 //!
 //! A scenario's workload is made in three steps:
 //!
-//! 1. [`WorkloadSource::open`] finds the [`WorkloadKind`] and reads any file, since the pod may take its size from that.
+//! 1. [`WorkloadSource::open`] finds the [`WorkloadKind`] and reads any file, since the pod may take its size from
+//!    that.
 //! 2. [`WorkloadSource::build`] reads the remaining keys once the pod is known, and returns a [`Workload`].
 //! 3. [`Workload::drivers`] makes one driver for each accelerator, at the start of each run.
 //!

@@ -29,10 +29,17 @@ pub struct WorkloadReport {
 #[derive(Clone, Copy, Debug)]
 pub struct Activity {
     pub rank: EndpointId,
-    /// The collective and its size, or `None` for compute.
-    pub call: Option<(Collective, u64)>,
-    /// The start and the end.
-    pub span: (Time, Time),
+    /// The call that the rank took part in, or `None` for compute.
+    pub call: Option<ReportedCall>,
+    pub start: Time,
+    pub end: Time,
+}
+
+/// The collective and the size under which a result lists a call.
+#[derive(Clone, Copy, Debug)]
+pub struct ReportedCall {
+    pub collective: Collective,
+    pub size_bytes: u64,
 }
 
 /// The figures of all the calls that have one collective, number of ranks, size and algorithm.

@@ -240,10 +240,10 @@ fn equalise_devices(registry: &Registry, candidates: &mut [&mut Candidate]) {
         }
     }
     // Not every fabric's tags can name as many transactions as the first one's, so all get the fewest.
-    if let Some(fewest) =
+    if let Some(min_outstanding) =
         differing_values(candidates, &endpoint::OUTSTANDING).and_then(|tags| tags.into_iter().min_by_key(Value::as_u64))
     {
-        assignments.push(Assignment { key: &endpoint::OUTSTANDING, value: fewest });
+        assignments.push(Assignment { key: &endpoint::OUTSTANDING, value: min_outstanding });
         // Setting the transactions takes away the default limit on their bytes.
         if let Some(bytes) = candidates.iter().find_map(|candidate| candidate.value(&endpoint::OUTSTANDING_BYTES)) {
             assignments.push(Assignment { key: &endpoint::OUTSTANDING_BYTES, value: bytes.clone() });

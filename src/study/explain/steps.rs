@@ -41,8 +41,8 @@ pub struct DissectedPacket {
     #[serde(serialize_with = "as_hex")]
     pub bytes: Vec<u8>,
     pub layers: Vec<Layer>,
-    /// Its FEC codewords and lanes, as if it started a group of codewords. It is `None` unless the fabric's physical
-    /// layer is public.
+    /// The FEC codewords and lanes of the packet, as if it started a group of codewords. It is `None` unless the
+    /// fabric's physical layer is public.
     pub coded: Option<CodedPacket>,
 }
 
@@ -54,7 +54,7 @@ pub struct StepList {
     pub steps: Vec<Step>,
     /// The time at which the last step ends.
     pub now: Time,
-    /// When the corrupted first transmission of the request started, until a step has described it.
+    /// The time when the corrupted first transmission of the request started, until a step has described it.
     corrupted_at: Option<Time>,
     /// The key of the time to encrypt a transaction, in parentheses, or nothing if the fabric has no such key.
     cipher_note: String,

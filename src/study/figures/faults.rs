@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::study::experiment::Experiment;
 use flitwise_base::config::Choice;
 use flitwise_base::units::Time;
+use flitwise_protocol::Counter;
 use flitwise_simulator::pod::{FaultKind, FaultReaction, Outcome, Plan};
 
 /// A run warns if its FEC loses more than this share of the codewords.
@@ -143,7 +144,7 @@ pub fn fault_figures(
                           not be its cause";
         assumptions.push(assumption.into());
     }
-    let timeouts = outcome.counters.get("response_timeouts");
+    let timeouts = outcome.counters.get(Counter::ResponseTimeouts);
     if timeouts > 0
         && let Some(timeout) = plan.timeout
         && !experiment.scenario.is_set("endpoint.timeout")
@@ -179,7 +180,7 @@ fn events_of(fault_index: usize, outcome: &Outcome) -> Vec<EventSpan> {
     events
 }
 
-/// When the pod first reacted to a fault, and when it last did.
+/// The times when the pod first reacted to a fault, and when it last did.
 struct Reaction {
     detected: Option<Time>,
     recovered: Option<Time>,

@@ -95,13 +95,13 @@ impl LatencySplit {
     }
 }
 
-/// The nanoseconds that each part of a latency takes, in the order of [`PARTS`].
+/// The nanoseconds that each part of a latency takes, in the order of [`LATENCY_PARTS`].
 #[derive(Clone, Copy, Debug)]
 pub struct LatencyParts(pub [f64; LATENCY_PARTS.len()]);
 
 impl LatencyParts {
     fn index_of(name: &str) -> usize {
-        LATENCY_PARTS.iter().position(|&part| part == name).expect("callers use the names in `PARTS`")
+        LATENCY_PARTS.iter().position(|&part| part == name).expect("callers use the names in `LATENCY_PARTS`")
     }
 
     pub fn total(&self) -> f64 {

@@ -10,6 +10,7 @@ use serde_json::{Number, Value};
 use super::point::PointFile;
 use crate::scenario::{Registry, canonical, dotted_keys};
 use crate::study::Setting;
+use flitwise_protocol::Counter;
 
 /// At most this many refused points get a warning each. The CSV has the message of every one.
 const MAX_REFUSALS: usize = 20;
@@ -22,6 +23,8 @@ enum CellSource {
     Field(&'static str),
     /// A JSON pointer into the result's collective, if it has only one kind and size.
     Collective(&'static str),
+    /// One of the result's counters.
+    Counter(Counter),
     /// A transformer's degrees of parallelism.
     Layout,
 }
@@ -42,7 +45,7 @@ const COLUMNS: [(&str, CellSource); 23] = [
     ("latency_p99_ns", CellSource::Field("/latency_ns/p99")),
     ("latency_p999_ns", CellSource::Field("/latency_ns/p999")),
     ("latency_max_ns", CellSource::Field("/latency_ns/max")),
-    ("replays", CellSource::Field("/counters/replays")),
+    ("replays", CellSource::Counter(Counter::Replays)),
     ("bottleneck", CellSource::Field("/bottleneck/kind")),
     ("message", CellSource::Field("/problems/0")),
     ("collective_time_ns", CellSource::Collective("/time_ns/mean")),
@@ -152,6 +155,7 @@ impl SweepRow {
             result["collectives"].as_array().filter(|collectives| collectives.len() == 1).map(|only| &only[0]);
         let mut cells = COLUMNS.each_ref().map(|(_, source)| match source {
             CellSource::Field(pointer) => Cell::of(result.pointer(pointer)),
+            CellSource::Counter(counter) => Cell::of(result["counters"].get(counter.name())),
             CellSource::Collective(pointer) => Cell::of(collective.and_then(|figures| figures.pointer(pointer))),
             CellSource::Layout => layout(&result["scenario"]["workload"]),
         });

@@ -8,7 +8,7 @@ use crate::verify::layer::{Layer, StreamFormat};
 use crate::verify::{Fault, Partner, Setup, Side, input_error};
 use flitwise_base::support::Rng;
 use flitwise_protocol::ethernet::negative_vectors::across_the_wrap;
-use flitwise_protocol::monitor::{NegativeVector, Sent};
+use flitwise_protocol::monitor::{NegativeVector, SentUnit};
 
 /// The delay of the line between the two partners, in cycles. It keeps several flits in flight.
 const LINE_DELAY: usize = 8;
@@ -28,7 +28,7 @@ pub struct Case {
     pub lossy: bool,
     /// The id of the rule that the stream breaks.
     pub breaks: Option<&'static str>,
-    pub stream: Vec<Sent>,
+    pub stream: Vec<SentUnit>,
 }
 
 /// Makes the setup for the `settings` of a case.
@@ -177,7 +177,7 @@ fn codeword_case(errors: usize, seed: u64) -> Case {
         settings: String::new(),
         lossy: errors > 0,
         breaks: (errors > MAX_CORRECTABLE).then_some(codewords::UNCORRECTABLE.id),
-        stream: (0..8).map(|_| (Side::Near, codewords::random(errors, rng), 0)).collect(),
+        stream: (0..8).map(|_| SentUnit::new(Side::Near, codewords::random(errors, rng))).collect(),
     }
 }
 
@@ -195,7 +195,7 @@ fn legal_case(layer: &Layer, recipe: Recipe, rng: &mut Rng) -> Result<Case, Erro
 }
 
 /// Records the link between accelerators 1 and 2, while each makes random requests of the other.
-fn record_link(layer: &Layer, setup: &Setup, recipe: Recipe, rng: &mut Rng) -> Result<Vec<Sent>, Error> {
+fn record_link(layer: &Layer, setup: &Setup, recipe: Recipe, rng: &mut Rng) -> Result<Vec<SentUnit>, Error> {
     let mut ends = [Partner::new(layer.name, 1, setup)?, Partner::new(layer.name, 2, setup)?];
     // What each end has sent in each of the latest cycles, and the other has yet to receive.
     let mut lines = [(); 2].map(|()| VecDeque::from(vec![None; recipe.line_delay]));
@@ -223,7 +223,7 @@ fn record_link(layer: &Layer, setup: &Setup, recipe: Recipe, rng: &mut Rng) -> R
             }
             let sent = end.tick()?;
             if let Some((bytes, message_bits)) = sent.clone() {
-                stream.push((side, bytes, message_bits));
+                stream.push(SentUnit { side, bytes, message_bits });
             }
             lines[index].push_back(sent);
             if let Some((bytes, message_bits)) = lines[1 - index].pop_front().flatten() {

@@ -5,7 +5,7 @@ use super::growth::push_sparingly;
 /// Holds state for each peer of an accelerator or a port. A peer's state is created when it is first needed.
 #[derive(Clone)]
 pub struct PeerMap<T> {
-    /// For each peer, the index of its state in `values`, or `ABSENT`.
+    /// The index of each peer's state in `values`, or `ABSENT`.
     indices: Vec<u16>,
     values: Vec<T>,
 }

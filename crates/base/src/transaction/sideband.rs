@@ -13,9 +13,9 @@ pub struct Sideband {
     pub serial: u32,
     /// A hash of the fields and the data that the sender meant to send.
     pub digest: u32,
-    /// When the request left its source's port.
+    /// The time when the request left its source's port.
     pub departed: Time,
-    /// When the request reached its target.
+    /// The time when the request reached its target.
     pub delivered: Time,
     pub delays: DelayBreakdown,
 }

@@ -9,7 +9,7 @@ use super::header::Format;
 use super::ucie::{Arbiter, Crossed, UcieDirection};
 use super::{PAGE, atomic, request_vc, response_vc};
 use crate::ethernet::{Endpoint, Message, NetworkHeader, Packet, Pdu, Record};
-use crate::{CLASSES, Counters, Health, Host, PortCounters, PortFault, PortManagement, Stack};
+use crate::{CLASSES, Counter, Counters, Health, Host, PortCounters, PortFault, PortManagement, Stack};
 use flitwise_base::support::{PeerMap, mix, prefetch};
 use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Operator, Request, Response, Status};
 use flitwise_base::units::Time;
@@ -74,9 +74,9 @@ pub struct Die {
     reads: HashMap<u16, Vec<u8>>,
     /// The number of flits and bursts that were dropped because a loss left them incomplete or unmatched.
     stray_flits: u64,
-    /// When `inbound` or a port next needs `advance`.
+    /// The time when `inbound` or a port next needs `advance`.
     wake_at: Time,
-    /// When the first port is free to send.
+    /// The time when the first port is free to send.
     free_at: Time,
 }
 
@@ -409,8 +409,8 @@ impl PortManagement for Die {
     }
 
     fn count(&self, counters: &mut Counters) {
-        counters.add("stray_flits", self.stray_flits);
-        counters.add("held_requests", self.interfaces.iter().map(|interface| interface.stalls).sum());
+        counters.add(Counter::StrayFlits, self.stray_flits);
+        counters.add(Counter::HeldRequests, self.interfaces.iter().map(|interface| interface.stalls).sum());
         for port in &self.ports {
             port.count(counters);
         }

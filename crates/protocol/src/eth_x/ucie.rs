@@ -14,7 +14,7 @@ pub struct UcieDirection {
     scaled_byte_time: u64,
     /// The delay from the last bit leaving until the far side has processed it.
     pub delay: Picos,
-    /// When the last bit so far leaves.
+    /// The time when the last bit so far leaves.
     pub free_at: Time,
 }
 
@@ -39,7 +39,7 @@ struct Queued<T> {
 
 /// An item that has crossed to the IO die.
 pub struct Crossed<T> {
-    /// When the item arrived.
+    /// The time when the item arrived.
     pub at: Time,
     pub vc: usize,
     pub item: T,

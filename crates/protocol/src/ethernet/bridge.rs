@@ -6,7 +6,7 @@ use super::dialect::{Dialect, Message};
 use super::endpoint::Endpoint;
 use super::frame::NetworkHeader;
 use super::packet::Packet;
-use crate::{Counters, Health, Host, PortCounters, PortFault, PortManagement, Stack};
+use crate::{Counter, Counters, Health, Host, PortCounters, PortFault, PortManagement, Stack};
 use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Request, Response};
 use flitwise_base::units::{Picos, Time};
 
@@ -158,10 +158,10 @@ impl<D: Dialect<Record = Command>> PortManagement for Bridge<D> {
     }
 
     fn count(&self, counters: &mut Counters) {
-        counters.add("reads", self.sent.reads);
-        counters.add("writes", self.sent.writes);
-        counters.add("atomics", self.sent.atomics);
-        counters.add("messages", self.sent.messages);
+        counters.add(Counter::Reads, self.sent.reads);
+        counters.add(Counter::Writes, self.sent.writes);
+        counters.add(Counter::Atomics, self.sent.atomics);
+        counters.add(Counter::Messages, self.sent.messages);
         for endpoint in &self.endpoints {
             endpoint.count(counters);
         }

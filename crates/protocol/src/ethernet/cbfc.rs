@@ -32,11 +32,11 @@ impl Grant {
 #[derive(Clone, Hash)]
 pub struct Sender {
     grant: Grant,
-    /// For each VC, the running total of credits consumed.
+    /// The running total of credits consumed on each VC.
     consumed: [u32; CLASSES],
-    /// For each VC, the partner's latest running total of credits freed.
+    /// The partner's latest running total of credits freed on each VC.
     freed: [u16; CLASSES],
-    /// For each VC, the credits that have been consumed and not yet freed.
+    /// The credits of each VC that have been consumed and not yet freed.
     pub in_use: [u32; CLASSES],
 }
 

@@ -11,8 +11,8 @@ use super::switch_port::{Marking, SwitchPort};
 use crate::anatomy::CodedPacket;
 use crate::standalone::{ClockedStack, FromWire, StandalonePort};
 use crate::{
-    Capabilities, Coding, ContainmentMode, Counters, DeviceKind, LinkEnd, RecoveryPolicy, Segmentation, Stack, Timing,
-    Usage,
+    Capabilities, Coding, ContainmentMode, Counter, Counters, DeviceKind, LinkEnd, RecoveryPolicy, Segmentation, Stack,
+    Timing, Usage,
 };
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Bytes, Picos};
@@ -123,7 +123,7 @@ impl EthernetConfig {
 
     /// Warns if full buffers have dropped frames in a finished run.
     pub fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {
-        let drops = counters.get("buffer_drops");
+        let drops = counters.get(Counter::BufferDrops);
         if drops > 0 {
             warnings
                 .push(format!("full buffers dropped {drops} frames: PFC lacked headroom, or a pause frame was lost"));

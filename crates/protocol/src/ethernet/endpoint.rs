@@ -10,7 +10,7 @@ use super::packet::Packet;
 use super::packing::{self, Backlog, Pdu};
 use super::reliability::Reliability;
 use super::transport::{Outgoing, Transport};
-use crate::{CLASSES, Counters, Health, Host, PortCounters, PortFault, PortManagement};
+use crate::{CLASSES, Counter, Counters, Health, Host, PortCounters, PortFault, PortManagement};
 use flitwise_base::support::{bits, prefetch};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
@@ -34,7 +34,7 @@ pub type Delivery<R> = (NetworkHeader, Arc<Pdu<R>>);
 
 /// A record on its way to the backlog.
 struct Outbound<R> {
-    /// When the record reaches the backlog.
+    /// The time when the record reaches the backlog.
     at: Time,
     peer: EndpointId,
     record: R,
@@ -54,7 +54,7 @@ pub struct Endpoint<D: Dialect> {
     config: Config,
     /// The stack's port number for the first of `ports`.
     first_port: usize,
-    /// For each VC, the records that have yet to reach the backlog, or that wait for space in it.
+    /// The records of each VC that have yet to reach the backlog, or that wait for space in it.
     outbound: [VecDeque<Outbound<D::Record>>; CLASSES],
     /// A bit for each VC whose `outbound` queue is not empty.
     outbound_vcs: u8,
@@ -62,7 +62,7 @@ pub struct Endpoint<D: Dialect> {
     inbound: VecDeque<(Time, Delivery<D::Record>)>,
     backlog: Backlog<D::Record>,
     ports: Vec<Port<D>>,
-    /// When `handle_events` and `transmit` next have work.
+    /// The time when `handle_events` and `transmit` next have work.
     wake_at: Time,
     /// Every port is busy until this time, so a record that is handed over no later than this loses nothing.
     pub free_at: Time,
@@ -282,9 +282,9 @@ impl<D: Dialect> PortManagement for Endpoint<D> {
 
     fn count(&self, counters: &mut Counters) {
         if self.config.reliability.is_some() {
-            counters.add("failed_connections", self.failures);
+            counters.add(Counter::FailedConnections, self.failures);
         }
-        counters.add("ecn_marks", self.congestion_marks);
+        counters.add(Counter::EcnMarks, self.congestion_marks);
         for Port { transport, mac } in &self.ports {
             transport.count(counters);
             mac.count(counters);

@@ -14,7 +14,7 @@ use super::line::Line;
 use super::packet::{Content, Packet};
 use super::scheduler::Scheduler;
 use super::{cbfc, llr, pfc};
-use crate::{CLASSES, Counters, CreditReturn, PortCounters, Usage};
+use crate::{CLASSES, Counter, Counters, CreditReturn, PortCounters, Usage};
 use flitwise_base::coding::Noise;
 use flitwise_base::coding::pcs::Mode;
 use flitwise_base::units::{Picos, Time};
@@ -86,7 +86,7 @@ struct Arriving<F> {
     content: Option<Content<F>>,
 }
 
-/// When each kind of control message to the link partner is next due.
+/// The times when each kind of control message to the link partner is next due.
 struct Due {
     ack: Time,
     init: Time,
@@ -108,7 +108,7 @@ pub struct Mac<P: Framing> {
     /// The fault state, which only a link that can fail has. Without it, LLR still numbers and acknowledges frames, but
     /// keeps no copies of them.
     ras: Option<Box<Ras>>,
-    /// When the link goes down, unless its signal returns first.
+    /// The time when the link goes down, unless its signal returns first.
     down_at: Time,
     /// The number of resets, modulo 256. Packets and credits from before a reset are recognised by it.
     epoch: u8,
@@ -122,9 +122,10 @@ pub struct Mac<P: Framing> {
     starved: u8,
     due: Due,
     arriving: Option<Arriving<P::Fields>>,
-    /// When the last bit of the arriving frame arrives.
+    /// The time when the last bit of the arriving frame arrives.
     arrives_at: Time,
-    /// When the arriving frame next needs attention. A good frame that has been cut through affects only the next ACK.
+    /// The time when the arriving frame next needs attention. A good frame that has been cut through affects only the
+    /// next ACK.
     arrival_due: Time,
     port_counters: PortCounters,
     bad_frames: u64,
@@ -324,12 +325,12 @@ impl<P: Framing> Mac<P> {
             counters.merge(&ras.counters);
         }
         let llr = |count: fn(&llr::Sender<_>) -> u64| self.llr.as_ref().map_or(0, count);
-        counters.add("replays", llr(|llr| llr.replays));
-        counters.add("replayed_frames", llr(|llr| llr.replayed_frames));
-        counters.add("flushed_frames", llr(|llr| llr.flushed_frames));
-        counters.add("bad_frames", self.bad_frames);
-        counters.add("buffer_drops", self.overflows);
-        counters.add("pause_frames", if let FlowControl::Pfc(_, pfc) = &self.flow { pfc.pauses } else { 0 });
+        counters.add(Counter::Replays, llr(|llr| llr.replays));
+        counters.add(Counter::ReplayedFrames, llr(|llr| llr.replayed_frames));
+        counters.add(Counter::FlushedFrames, llr(|llr| llr.flushed_frames));
+        counters.add(Counter::BadFrames, self.bad_frames);
+        counters.add(Counter::BufferDrops, self.overflows);
+        counters.add(Counter::PauseFrames, if let FlowControl::Pfc(_, pfc) = &self.flow { pfc.pauses } else { 0 });
     }
 
     /// Reports what is wrong with the link once all traffic has drained.

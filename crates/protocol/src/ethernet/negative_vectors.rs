@@ -11,45 +11,46 @@ use super::{
     seal,
 };
 use crate::monitor::Side::{self, Far, Near};
-use crate::monitor::{NegativeVector, Sent};
+use crate::monitor::{NegativeVector, SentUnit};
 use flitwise_base::transaction::{Access, Op, Request, Response, Sideband, Status};
 
 /// Makes a frame between accelerator 1, the near side, and accelerator 2. The near side sends on VC 0, as requests do,
 /// and the far side on VC 1.
-pub fn frame<D: Dialect>(dialect: &D, side: Side, rh: Option<ReliabilityHeader>, records: Vec<D::Record>) -> Sent {
+pub fn frame<D: Dialect>(dialect: &D, side: Side, rh: Option<ReliabilityHeader>, records: Vec<D::Record>) -> SentUnit {
     let mut pdu = Pdu::default();
     for record in records {
         pdu.push(record);
     }
     let route = if side == Near { dialect.address(1, 2, 0, 0) } else { dialect.address(2, 1, 1, 0) };
-    (side, dialect.emit(route, &Message { rh, pdu: Some(Arc::new(pdu)) }).bytes, 0)
+    SentUnit::new(side, dialect.emit(route, &Message { rh, pdu: Some(Arc::new(pdu)) }).bytes)
 }
 
 /// Changes the bytes of a frame, and recomputes its FCS.
-pub fn changed((side, mut bytes, _): Sent, change: impl FnOnce(&mut [u8])) -> Sent {
+pub fn changed(original: SentUnit, change: impl FnOnce(&mut [u8])) -> SentUnit {
+    let SentUnit { side, mut bytes, .. } = original;
     bytes.truncate(bytes.len() - frame::FCS_BYTES);
     change(&mut bytes);
     seal(&mut bytes);
-    (side, bytes, 0)
+    SentUnit::new(side, bytes)
 }
 
 /// Returns the vectors for the link layer's rules. `write(n)` makes the near side's frame number `n`, and `class_at` is
 /// the offset of a byte that holds a frame's class.
 pub fn of_link<D>(
     link_parameters: &LinkParameters<D>,
-    write: impl Fn(u16) -> Sent,
+    write: impl Fn(u16) -> SentUnit,
     class_at: usize,
 ) -> Vec<NegativeVector> {
-    let set = |set: OrderedSet| (Far, set.emit().to_vec(), 0);
-    let numbered = |seq, number| (Near, [&frame::preamble(Some(seq))[..], &write(number).1].concat(), 0);
+    let set = |set: OrderedSet| SentUnit::new(Far, set.emit().to_vec());
+    let numbered = |seq, number| SentUnit::new(Near, [&frame::preamble(Some(seq))[..], &write(number).bytes].concat());
     let mut corrupted = write(0);
-    corrupted.1[20] ^= 1;
+    corrupted.bytes[20] ^= 1;
     let frames_within_credit =
-        link_parameters.grants.map_or(0, |[grant, _]| grant.limits[0] / grant.cost(write(0).1.len() as u16));
+        link_parameters.grants.map_or(0, |[grant, _]| grant.limits[0] / grant.cost(write(0).bytes.len() as u16));
     let streams = [
         (&FCS, vec![corrupted]),
         (&HEADER, vec![changed(write(0), |bytes| bytes[class_at] = 0xFC)]),
-        (&ORDERED_SET, vec![(Near, vec![0x5C, 0x7F, 0, 0, 0x06, 0, 0, 0], 0)]),
+        (&ORDERED_SET, vec![SentUnit::new(Near, vec![0x5C, 0x7F, 0, 0, 0x06, 0, 0, 0])]),
         (&LLR_SEQUENCE, vec![numbered(0, 0), numbered(2, 1)]),
         (&LLR_ACK, vec![numbered(0, 0), set(OrderedSet::Ack(1))]),
         (
@@ -60,35 +61,37 @@ pub fn of_link<D>(
                 .collect(),
         ),
         (&FREED, vec![write(0), set(OrderedSet::CreditsFreed([(0, 100), (1, 0)]))]),
-        (&CONSUMED, vec![write(0), (Near, MacControl::CreditsConsumed(Box::new([0; 16])).emit(), 0)]),
+        (&CONSUMED, vec![write(0), SentUnit::new(Near, MacControl::CreditsConsumed(Box::new([0; 16])).emit())]),
     ];
     streams.into_iter().map(|(rule, stream)| NegativeVector::new(rule, stream)).collect()
 }
 
 /// Shifts the LLR sequence numbers of a legal stream that starts at reset, so that they wrap after a few frames.
-pub fn across_the_wrap(stream: Vec<Sent>) -> Vec<Sent> {
+pub fn across_the_wrap(stream: Vec<SentUnit>) -> Vec<SentUnit> {
     let shifted = |seq: u32| (seq + SEQ_MASK - 2) & SEQ_MASK;
-    let set = |side, set: OrderedSet| (side, set.emit().to_vec(), 0);
+    let set = |side, set: OrderedSet| SentUnit::new(side, set.emit().to_vec());
     let starts = [OrderedSet::Init, OrderedSet::InitEcho]
         .into_iter()
         .flat_map(|kind| [Near, Far].map(|side| set(side, kind(shifted(0)))));
-    let renumber = |(side, bytes, _): Sent| match CapturedUnit::of(&bytes) {
-        CapturedUnit::Frame(Some(seq), rest) => (side, [&frame::preamble(Some(shifted(seq)))[..], rest].concat(), 0),
+    let renumber = |SentUnit { side, bytes, .. }| match CapturedUnit::of(&bytes) {
+        CapturedUnit::Frame(Some(seq), rest) => {
+            SentUnit::new(side, [&frame::preamble(Some(shifted(seq)))[..], rest].concat())
+        }
         CapturedUnit::OrderedSet(set_bytes) if let Some(OrderedSet::Ack(seq)) = OrderedSet::parse(set_bytes) => {
             set(side, OrderedSet::Ack(shifted(seq)))
         }
-        _ => (side, bytes, 0),
+        _ => SentUnit::new(side, bytes),
     };
     starts.chain(stream.into_iter().map(renumber)).collect()
 }
 
 /// Returns the vector for the IPv4 checksum, given an IPv4 frame and the scenario keys that select that header.
-pub fn of_ip(frame: Sent, settings: &'static str) -> NegativeVector {
+pub fn of_ip(frame: SentUnit, settings: &'static str) -> NegativeVector {
     NegativeVector::new(&IP_CHECKSUM, vec![changed(frame, |bytes| bytes[ip::START + 10] ^= 1)]).with_settings(settings)
 }
 
 /// Makes a frame with a write of 256 B. Its tag equals its PSN, unless another is given.
-pub fn write<D: Dialect<Record = Command>>(dialect: &D, heads: HeaderSizes, psn: u16, tag: Option<u16>) -> Sent {
+pub fn write<D: Dialect<Record = Command>>(dialect: &D, heads: HeaderSizes, psn: u16, tag: Option<u16>) -> SentUnit {
     let access = Access::new(Op::Write, 1, 2, tag.unwrap_or(psn), 0x1000, 256);
     let command =
         Command::of_request(Request { access, data: Some([0xA5; 256].into()), sideband: Sideband::BLANK }, heads);

@@ -84,7 +84,7 @@ const MAX_SPARE: usize = 32;
 struct QueuedPdu<R> {
     /// The PDU's position in the order of service. It counts from 1, and the lowest goes first.
     priority: u64,
-    /// When the PDU stops waiting for more records.
+    /// The time when the PDU stops waiting for more records.
     ready_at: Time,
     pdu: Pdu<R>,
 }

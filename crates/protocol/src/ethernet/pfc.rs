@@ -39,7 +39,7 @@ pub struct Sender {
     paused_until: [Time; CLASSES],
     /// A bit for each priority that is paused.
     pub paused: u8,
-    /// When `paused` may next change.
+    /// The time when `paused` may next change.
     pub changes_at: Time,
 }
 

@@ -5,7 +5,7 @@ use bitbybit::bitfield;
 
 use super::go_back_n::Feedback;
 use super::rules;
-use crate::{Checked, Counters};
+use crate::{Checked, Counter, Counters};
 use flitwise_base::config::Key;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
@@ -112,7 +112,7 @@ impl Reliability {
 
     /// Warns if the time-out, which `key` sets, has fired in a finished run.
     pub fn review(&self, key: &Key<Picos>, counters: &Counters, warnings: &mut Vec<String>) {
-        let timeouts = counters.get("timeouts");
+        let timeouts = counters.get(Counter::Timeouts);
         if timeouts > 0 {
             warnings.push(format!(
                 "{timeouts} time-outs each held a connection up for `{}`, {}, which is assumed",

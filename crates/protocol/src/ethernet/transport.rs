@@ -14,7 +14,7 @@ use super::mac::Frames;
 use super::packing::{Backlog, Pdu, ReadyPdu};
 use super::reliability::{ACK_CLASS, Reliability, ReliabilityHeader};
 use super::{Feedback, Receiver, Sender};
-use crate::{CLASSES, Counters, Usage};
+use crate::{CLASSES, Counter, Counters, Usage};
 use flitwise_base::support::PeerMap;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
@@ -31,7 +31,7 @@ struct Connection<R> {
     priority: u64,
     /// The time of the connection's entry in `Transport::acks`. Any other entry for it is stale.
     ack_at: Time,
-    /// When the oldest unacknowledged PDU times out.
+    /// The time when the oldest unacknowledged PDU times out.
     timeout_at: Time,
     /// Whether the connection has an entry in `Transport::timers`, which may be earlier than `timeout_at`.
     has_timer: bool,
@@ -78,7 +78,8 @@ pub struct Transport<D: Dialect> {
     ready: [BinaryHeap<Reverse<(u64, EndpointId)>>; CLASSES],
     /// A bit for each VC whose ready queue is not empty.
     ready_vcs: u8,
-    /// When each standalone acknowledgement is due, unless a PDU carries it first. The earliest is at the front.
+    /// The times when each standalone acknowledgement is due, unless a PDU carries it first. The earliest is at the
+    /// front.
     acks: VecDeque<Deadline>,
     /// The retransmission timers.
     timers: BinaryHeap<Reverse<Deadline>>,
@@ -349,15 +350,15 @@ impl<D: Dialect> Transport<D> {
 
     pub fn count(&self, counters: &mut Counters) {
         let Counts { frames, frame_bytes, bare_acks, resent, timeouts, partition_drops } = self.counts;
-        counters.add("pdus", frames);
-        counters.add("pdu_wire_bytes", frame_bytes);
+        counters.add(Counter::Pdus, frames);
+        counters.add(Counter::PduWireBytes, frame_bytes);
         if self.reliability.is_none() {
             return;
         }
-        counters.add("bare_acks", bare_acks);
-        counters.add("resent_pdus", resent);
-        counters.add("timeouts", timeouts);
-        counters.add("partition_drops", partition_drops);
+        counters.add(Counter::BareAcks, bare_acks);
+        counters.add(Counter::ResentPdus, resent);
+        counters.add(Counter::Timeouts, timeouts);
+        counters.add(Counter::PartitionDrops, partition_drops);
     }
 
     /// Reports the connections that still wait for an acknowledgement once all traffic has drained.

@@ -10,7 +10,9 @@ use std::sync::Arc;
 pub use super::frame::EVENT_CLASS;
 use super::frame::{EVENT_TYPE, Format, HEADER_BYTES, event_route, icrc};
 use crate::ethernet::{self, Body, Command, FROM_SWITCH, Frame, FrameBytes, MIN_FRAME, Message, Packet, seal};
-use crate::{Counters, CreditReturn, DeviceKind, Health, LinkEnd, PortCounters, PortFault, PortManagement, SwitchCore};
+use crate::{
+    Counter, Counters, CreditReturn, DeviceKind, Health, LinkEnd, PortCounters, PortFault, PortManagement, SwitchCore,
+};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 
@@ -78,7 +80,7 @@ struct Notifier {
     has_signal: bool,
     /// The delay from a change of the signal until its event is sent.
     delay: Picos,
-    /// When the next event is sent.
+    /// The time when the next event is sent.
     due: Time,
     /// From this time on events are not repeated, so that the run can end.
     repeat_until: Time,
@@ -192,7 +194,7 @@ impl PortManagement for SwitchPort {
     fn count(&self, counters: &mut Counters) {
         self.port.count(counters);
         if let Some(notifier) = &self.notifier {
-            counters.add("switch_events", notifier.sent);
+            counters.add(Counter::SwitchEvents, notifier.sent);
         }
     }
 

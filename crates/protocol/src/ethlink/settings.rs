@@ -5,7 +5,7 @@ use super::frame::{Format, HEADER_BYTES};
 use super::{EthLink, LINE, keys};
 use crate::ethernet::{self, ACK_CLASS, Class, Classes, Dialect, HeaderSizes, MIN_FRAME, bridge, endpoint};
 use crate::hardware::MAX_BUFFER;
-use crate::{Hardware, LoadBalancing};
+use crate::{CacheGeometry, Hardware, LoadBalancing};
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::units::Bytes;
@@ -101,12 +101,12 @@ fn failover_ports(resolver: &mut Resolver, hardware: &Hardware, heads: HeaderSiz
 
 /// Returns the bytes of a cache line and the number of lines, if there is a cache. Only a program has values to cache,
 /// or can say when they are stale.
-fn cache(resolver: &mut Resolver, hardware: &Hardware) -> Result<Option<(u64, usize)>, Diagnostic> {
+fn cache(resolver: &mut Resolver, hardware: &Hardware) -> Result<Option<CacheGeometry>, Diagnostic> {
     let size = resolver.get_if(hardware.pod.program, &keys::CACHE)?.unwrap_or_default();
     if size == Bytes(0) {
         return Ok(None);
     }
     let line = keys::CACHE_LINE.check_power_of_two(resolver.get(&keys::CACHE_LINE)?, 32..=LINE)?;
     keys::CACHE.check_within(size, Bytes(line)..=MAX_BUFFER)?;
-    Ok(Some((line, (size.0 / line) as usize)))
+    Ok(Some(CacheGeometry { line_bytes: line, lines: (size.0 / line) as usize }))
 }

@@ -5,7 +5,7 @@ use super::failover::{Arrival, Failover};
 use super::frame::Format;
 use super::results::{RequestAction, ResultCache};
 use crate::ethernet::{Bridge, Command, Message, NetworkHeader, Packet};
-use crate::{Counters, Health, Host, PortCounters, PortFault, PortManagement};
+use crate::{Counter, Counters, Health, Host, PortCounters, PortFault, PortManagement};
 use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Picos, Time};
 
@@ -19,7 +19,7 @@ pub struct Stack {
 struct Multipath {
     failover: Failover,
     results: ResultCache,
-    /// For each port that has lost its signal, when it counts as down unless the signal returns first.
+    /// The time when each port that has lost its signal counts as down, unless the signal returns first.
     down_at: Vec<Time>,
     /// The delay from the loss of a port's signal until it counts as down.
     notice_delay: Picos,
@@ -216,8 +216,8 @@ impl PortManagement for Stack {
     fn count(&self, counters: &mut Counters) {
         self.bridge.count(counters);
         if let Some(Multipath { failover, results, .. }) = self.multipath.as_deref() {
-            counters.add("reissued_transactions", failover.reissued);
-            counters.add("repeated_answers", results.repeated);
+            counters.add(Counter::ReissuedTransactions, failover.reissued);
+            counters.add(Counter::RepeatedAnswers, results.repeated);
         }
     }
 

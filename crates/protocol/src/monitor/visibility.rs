@@ -44,7 +44,7 @@ pub struct Visibility {
     /// Whether errors and lost transactions are expected, or have been seen.
     pub lossy: bool,
     locks: [Lock; 2],
-    /// For each end, whether everything that it has sent since its reset has been decoded.
+    /// Whether everything that each end has sent since its reset has been decoded.
     seen_from_reset: [bool; 2],
     was_reset: bool,
 }

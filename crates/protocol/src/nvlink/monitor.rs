@@ -74,7 +74,8 @@ struct NvLinkMonitor {
 struct Sender {
     /// The last good header.
     header: Option<Header>,
-    /// That header's flit and the flits that have followed it. While `is_seeking`, it holds the latest flits.
+    /// The flit of `header`, and the flits that have followed it. While `is_seeking`, it holds the latest
+    /// flits.
     flits: Vec<u128>,
     /// Whether the monitor is searching for a header, because it does not know where packets start.
     is_seeking: bool,

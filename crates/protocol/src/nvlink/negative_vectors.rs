@@ -4,7 +4,7 @@ use super::encoding;
 use super::monitor::*;
 use super::packet::{Command, Header, HeaderKind, Transaction};
 use crate::monitor::Side::{self, Far, Near};
-use crate::monitor::{NegativeVector, Sent};
+use crate::monitor::{NegativeVector, SentUnit};
 
 /// A packet that one side sends.
 #[derive(Clone)]
@@ -15,13 +15,13 @@ struct Step {
 }
 
 /// Encodes packets. The CRC of each header covers the flits that its side has sent since its previous header.
-fn stream(steps: &[Step]) -> Vec<Sent> {
+fn stream(steps: &[Step]) -> Vec<SentUnit> {
     let mut before: [Vec<u128>; 2] = Default::default();
     let mut stream = Vec::new();
     for Step { side, header, transaction } in steps {
         let flits = encoding::emit(*header, transaction, &before[*side as usize]);
         before[*side as usize] = flits[1..].into();
-        stream.push((*side, flits.iter().flat_map(|flit| flit.to_be_bytes()).collect(), 0));
+        stream.push(SentUnit::new(*side, flits.iter().flat_map(|flit| flit.to_be_bytes()).collect()));
     }
     stream
 }

@@ -13,8 +13,8 @@ use super::encoding;
 use super::packet::{Command, Header, HeaderKind, Packet, RESPONSES, Train, Transaction};
 use super::replay::{Receiver, Sender};
 use crate::{
-    Counters, CreditReturn, EgressQueues, Health, PortCounters, PortFault, PortManagement, SwitchCore, SwitchPort,
-    Transmission, Usage,
+    Counter, Counters, CreditReturn, EgressQueues, Health, PortCounters, PortFault, PortManagement, SwitchCore,
+    SwitchPort, Transmission, Usage,
 };
 use flitwise_base::coding::Noise;
 use flitwise_base::support::mix;
@@ -388,9 +388,9 @@ impl Port {
 
     /// Adds what the port has counted since its last reset.
     fn count_since_reset(&self, counters: &mut Counters) {
-        counters.add("replays", self.sender.replays);
-        counters.add("replayed_flits", self.sender.replayed_flits);
-        counters.add("bad_headers", self.bad_headers);
+        counters.add(Counter::Replays, self.sender.replays);
+        counters.add(Counter::ReplayedFlits, self.sender.replayed_flits);
+        counters.add(Counter::BadHeaders, self.bad_headers);
     }
 
     /// Replaces a packet's fields with its flits. If the line corrupts the packet, `entropy` chooses the bit to flip.
@@ -481,7 +481,7 @@ impl PortManagement for Port {
     }
 
     fn health(&self) -> Health {
-        let before_reset = self.ras.as_ref().map_or(0, |ras| ras.counters.get("replays"));
+        let before_reset = self.ras.as_ref().map_or(0, |ras| ras.counters.get(Counter::Replays));
         Health { is_down: self.is_down(), replays: before_reset + self.sender.replays, ..Health::default() }
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::packet::{COPY, Command, NO_RETURN, OPERATOR, REQUESTS, RESPONSES, TARGET_SHIFT, Train, Transaction};
 use super::port::{Port, TRAIN_FLITS};
-use crate::{Counters, EgressQueues, Health, Host, PortCounters, PortFault, PortManagement};
+use crate::{Counter, Counters, EgressQueues, Health, Host, PortCounters, PortFault, PortManagement};
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Operator, Request, Response, Status};
 use flitwise_base::units::Time;
@@ -202,8 +202,8 @@ impl PortManagement for Stack {
     }
 
     fn count(&self, counters: &mut Counters) {
-        counters.add("posted_writes", self.posted_sent);
-        counters.add("flushes", self.flushes_sent);
+        counters.add(Counter::PostedWrites, self.posted_sent);
+        counters.add(Counter::Flushes, self.flushes_sent);
         self.port.count(counters);
     }
 

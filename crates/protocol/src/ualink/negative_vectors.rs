@@ -12,7 +12,7 @@ use super::tl::{
 use super::upli::{Command, Request};
 use crate::Rule;
 use crate::monitor::Side::{self, Far, Near};
-use crate::monitor::{NegativeVector, Sent};
+use crate::monitor::{NegativeVector, SentUnit};
 
 /// A half-flit and its message bit.
 #[derive(Clone, Copy)]
@@ -54,8 +54,9 @@ fn only_ftype(sector: usize, ftype: u8) -> Half {
     half
 }
 
-fn flit(side: Side, lower: Half, upper: Half) -> Sent {
-    (side, [lower.bytes, upper.bytes].concat(), u8::from(lower.is_message) | u8::from(upper.is_message) << 1)
+fn flit(side: Side, lower: Half, upper: Half) -> SentUnit {
+    let message_bits = u8::from(lower.is_message) | u8::from(upper.is_message) << 1;
+    SentUnit { side, bytes: [lower.bytes, upper.bytes].concat(), message_bits }
 }
 
 fn pool_credits(response: bool, commands: u32, beats: u32) -> Field {
@@ -76,7 +77,7 @@ fn request(command: Command, address: u64, size: u8, tag: u16) -> Request {
 }
 
 /// Returns the two flits with which `side` grants its buffers and ends its initial credit release.
-fn credit_release(side: Side) -> [Sent; 2] {
+fn credit_release(side: Side) -> [SentUnit; 2] {
     [
         flit(side, control(&[pool_credits(false, 7, 4), pool_credits(true, 7, 4)]), ZEROS),
         flit(side, message(CREDITS_RELEASED), ZEROS),
@@ -84,7 +85,7 @@ fn credit_release(side: Side) -> [Sent; 2] {
 }
 
 /// Returns a vector in which `flits` follow a correct start-up of both ends.
-fn after_start_up(rule: &'static Rule, flits: &[Sent]) -> NegativeVector {
+fn after_start_up(rule: &'static Rule, flits: &[SentUnit]) -> NegativeVector {
     NegativeVector::new(rule, [&credit_release(Near), &credit_release(Far), flits].concat())
 }
 
@@ -165,7 +166,7 @@ fn dl_body(segment_headers: [u8; 5], word: u32) -> Flit {
 /// Returns the vectors for the rules of the DL in format `F`. Their payload flits hold only TL NOP flits or message
 /// words, so that they break no rule of the TL.
 pub fn dl_vectors<F: Format>() -> Vec<NegativeVector> {
-    let send = |side, fields, body: &Flit| (side, F::emit(body, F::header_from(fields)).into_vec(), 0);
+    let send = |side, fields, body: &Flit| SentUnit::new(side, F::emit(body, F::header_from(fields)).into_vec());
     let one_tl_flit = dl_body([0x10, 0, 0, 0, 0], 0);
     let one_word = |word| dl_body([1, 0, 0, 0, 0], word);
     let numbered = |number| HeaderFields { payload: true, number: Some(Seq(number)), ..HeaderFields::default() };
@@ -178,9 +179,9 @@ pub fn dl_vectors<F: Format>() -> Vec<NegativeVector> {
     let replay_request = far_nop(HeaderFields { request: Some(Seq(1)), ..HeaderFields::default() });
 
     let first_payload_with = |change: &dyn Fn(&mut [u8])| {
-        let (side, mut bytes, message_bits) = payload(1);
-        change(&mut bytes);
-        (side, bytes, message_bits)
+        let mut sent = payload(1);
+        change(&mut sent.bytes);
+        sent
     };
     let is_200g = F::SEGMENTS.len() == 5;
     let reserved_op = first_payload_with(&|bytes| {

@@ -17,7 +17,7 @@ use super::settings::UalinkConfig;
 use super::tl::{self, Tl};
 use super::upli::{Channels, Transfer};
 use crate::{
-    Counters, CreditReturn, DeviceKind, EgressQueues, Health, Identity, LinkEnd, PortCounters, PortFault,
+    Counter, Counters, CreditReturn, DeviceKind, EgressQueues, Health, Identity, LinkEnd, PortCounters, PortFault,
     PortManagement, SwitchCore, SwitchPort, Transmission, Usage,
 };
 use flitwise_base::units::Time;
@@ -176,11 +176,11 @@ impl<F: Format> Port<F> {
 
     /// Adds what the TL and the DL have counted since the last reset.
     fn count_layers(&self, counters: &mut Counters) {
-        counters.add("replays", self.dl.replay.window().replays);
-        counters.add("replayed_flits", self.dl.replay.window().replayed_flits);
-        counters.add("bad_flits", self.dl.replay.window().bad_flits);
-        counters.add("compressed_requests", self.tl.compressed_requests());
-        counters.add("uncompressed_requests", self.tl.uncompressed_requests());
+        counters.add(Counter::Replays, self.dl.replay.window().replays);
+        counters.add(Counter::ReplayedFlits, self.dl.replay.window().replayed_flits);
+        counters.add(Counter::BadFlits, self.dl.replay.window().bad_flits);
+        counters.add(Counter::CompressedRequests, self.tl.compressed_requests());
+        counters.add(Counter::UncompressedRequests, self.tl.uncompressed_requests());
     }
 }
 
@@ -231,7 +231,7 @@ impl<F: Format> PortManagement for Port<F> {
     }
 
     fn health(&self) -> Health {
-        let before_reset = self.ras.as_ref().map_or(0, |ras| ras.counters.get("replays"));
+        let before_reset = self.ras.as_ref().map_or(0, |ras| ras.counters.get(Counter::Replays));
         Health {
             is_down: self.dl.is_down(),
             replays: before_reset + self.dl.replay.window().replays,

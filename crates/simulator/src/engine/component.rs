@@ -53,7 +53,7 @@ pub struct Envelope<M> {
     pub message: M,
 }
 
-/// When each of a thread's components next has work. Idle components are not visited at all.
+/// The times when each of a thread's components next has work. Idle components are not visited at all.
 pub struct WakeList {
     /// The next deadline of each component.
     pub due: Vec<Time>,

@@ -1,7 +1,7 @@
 //! Scheduled faults, and what the fabric manager does about them.
 //!
-//! `spec` reads each fault from the keys that `keys` declares. `builder` turns all of them into a `FaultPlan`, which has
-//! the timed events of each component. The fabric manager is no component: its actions are part of that plan.
+//! `spec` reads each fault from the keys that `keys` declares. `builder` turns all of them into a `FaultPlan`, which
+//! has the timed events of each component. The fabric manager is no component: its actions are part of that plan.
 
 mod builder;
 pub mod journal;

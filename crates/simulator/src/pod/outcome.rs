@@ -10,7 +10,7 @@ use crate::pod::observe::telemetry::PodTelemetry;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::anatomy::Stages;
-use flitwise_protocol::{Counters, Usage};
+use flitwise_protocol::{Counter, Counters, Usage};
 
 /// Everything that a run has measured. What a fidelity cannot know is left at its default.
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct Outcome {
     pub phases: Vec<Phase>,
     /// The time of the last completion at each accelerator that issued operations.
     pub sender_ends: Vec<Time>,
-    /// For each workload, the number of accelerators that issued operations, and the time at which it ended.
+    /// The number of accelerators that issued operations for each workload, and the time at which it ended.
     pub workloads: Vec<(usize, Time)>,
     /// The number of links of the accelerators that issued operations.
     pub sender_links: usize,
@@ -40,7 +40,7 @@ pub struct Outcome {
     pub aborted: bool,
     /// The events that faults caused.
     pub journal: Journal,
-    /// In a run with faults, the payload by the time at which its source learnt that it had been delivered.
+    /// The payload, by the time at which its source learnt that it had been delivered. Only a run with faults has it.
     pub deliveries: Series,
     pub telemetry: PodTelemetry,
     /// Descriptions of what the fabric still waits for, and of any rule that was broken.
@@ -60,7 +60,8 @@ pub struct Outcome {
 impl Outcome {
     /// Returns whether anything was retransmitted, on a link or from end to end.
     pub fn was_resent(&self) -> bool {
-        ["replays", "resent_pdus", "reissued_transactions"].iter().any(|name| self.counters.get(name) > 0)
+        let retransmissions = [Counter::Replays, Counter::ResentPdus, Counter::ReissuedTransactions];
+        retransmissions.into_iter().any(|counter| self.counters.get(counter) > 0)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::pod::outcome::{Ends, Outcome};
 use crate::pod::plan::Plan;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{Fabric, Usage};
+use flitwise_protocol::{Counter, Fabric, Usage};
 
 /// A run of a pod in progress, on the fabric `F`.
 pub struct PodRun<'a, F: Fabric> {
@@ -257,7 +257,7 @@ impl<F: Fabric> Backend for PodRun<'_, F> {
         let Audit { integrity, journal, deliveries, mut counters, findings, waits, taps, .. } =
             self.drain_and_audit(verdict, end);
         let phases = self.phases();
-        counters.add("transactions", phases.iter().map(|phase| phase.transactions).sum());
+        counters.add(Counter::Transactions, phases.iter().map(|phase| phase.transactions).sum());
         let mut warnings = Vec::new();
         self.fabric.review(&counters, &mut warnings);
         let captured = self.gather_captures(&mut warnings);
@@ -302,6 +302,6 @@ fn reconcile(audit: &mut Audit) {
     let late = audit.stragglers.excused();
     if late > 0 {
         audit.integrity.misordered -= late;
-        audit.counters.add("late_requests", late);
+        audit.counters.add(Counter::LateRequests, late);
     }
 }

@@ -13,7 +13,7 @@ use crate::testing::{FabricName, Script, TestPod, operation, workload_results};
 use flitwise_base::config::Resolver;
 use flitwise_base::transaction::{Driver, Op};
 use flitwise_base::units::Picos;
-use flitwise_protocol::{Order, nvlink, ualink};
+use flitwise_protocol::{Counter, Order, nvlink, ualink};
 
 /// Makes a pod of two accelerators at `wire`, so that transactions have bytes to corrupt.
 fn pair(name: FabricName) -> TestPod {
@@ -79,7 +79,7 @@ fn only_the_first_response_to_a_failed_transaction_is_late_and_a_second_is_a_dup
     let pod = defective_nvlink(Defect::None, Defect::Duplicate, shorter_than_any_round_trip);
     let outcome = pod.run(fifty(Op::Read, 64));
     assert_eq!(outcome.phases[0].failed(), 50);
-    assert_eq!(outcome.counters.0["late_responses"], 50);
+    assert_eq!(outcome.counters.get(Counter::LateResponses), 50);
     assert_eq!(outcome.integrity, Integrity { duplicated: 1, ..Integrity::default() });
 }
 
@@ -94,16 +94,16 @@ fn the_checker_catches_each_planted_defect_in_a_request_and_in_a_response() {
         (Defect::CorruptData, Integrity { corrupted: 1, ..clean }),
         (Defect::CorruptHeader, Integrity { corrupted: 1, ..clean }),
     ];
-    let sound = Planted { request: Defect::None, response: Defect::None, order: Order::STRICT };
+    let no_defects = Planted { request: Defect::None, response: Defect::None, order: Order::STRICT };
     for (defect, expected) in cases {
         // A response has no header that a defect here could reach.
         if defect != Defect::CorruptHeader {
-            let outcome = defective_ualink(Planted { response: defect, ..sound }).run(fifty(Op::Read, 64));
+            let outcome = defective_ualink(Planted { response: defect, ..no_defects }).run(fifty(Op::Read, 64));
             assert_eq!(outcome.integrity, expected, "{defect:?}");
             assert_eq!(outcome.stalled, defect == Defect::Lose, "{defect:?}");
         }
 
-        let outcome = defective_ualink(Planted { request: defect, ..sound }).run(fifty(Op::Write, 64));
+        let outcome = defective_ualink(Planted { request: defect, ..no_defects }).run(fifty(Op::Write, 64));
         // Requests that change places are answered out of order too.
         assert_eq!(outcome.integrity, Integrity { misordered: 2 * expected.misordered, ..expected }, "{defect:?}");
         if defect == Defect::Lose {

@@ -166,7 +166,7 @@ impl Step {
         self
     }
 
-    /// Adds the receipt of one block.
+    /// Adds the reception of one block to the step.
     #[inline]
     pub fn receive(&mut self, slot: u32, reduce_with: Option<u32>, into: u32) {
         self.receives.push(ReceiveOp { slot, count: 1, reduce_with, into });

@@ -8,7 +8,7 @@ use super::nodes::Task;
 use super::planned::{PlannedGraph, RankRecord, Span, WrongResult};
 use crate::collective::{CollectivePlan, PlacedCollective};
 use crate::collective_kind::Collective;
-use crate::report::{Activity, Breakdown, CollectiveFigures, TimeSpread, WorkloadReport};
+use crate::report::{Activity, Breakdown, CollectiveFigures, ReportedCall, TimeSpread, WorkloadReport};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 
@@ -141,7 +141,7 @@ impl<'a> Analysis<'a> {
         let mut groups = BTreeMap::new();
         for (call, placed) in (0..).zip(&self.graph.calls) {
             let Some(PlacedCollective { plan, .. }) = placed else { continue };
-            let Some((collective, size_bytes)) = self.graph.reported_as(call) else { continue };
+            let Some(ReportedCall { collective, size_bytes }) = self.graph.reported_as(call) else { continue };
             let key = FiguresKey { collective, ranks: plan.shape.members, size_bytes, algorithm: plan.source.name() };
             let like_calls = groups.entry(key).or_insert_with(|| LikeCalls { plan, times_ns: Vec::new() });
             like_calls.times_ns.push(call_times[call as usize].as_nanos());
@@ -177,7 +177,7 @@ impl<'a> Analysis<'a> {
                 Task::Compute(_) | Task::Host(_) => None,
                 Task::Delay(_) => return None,
             };
-            Some(Activity { rank, call, span: (span.start, span.end) })
+            Some(Activity { rank, call, start: span.start, end: span.end })
         })
     }
 

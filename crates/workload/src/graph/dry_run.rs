@@ -106,7 +106,7 @@ impl<'a> DryRun<'a> {
         }
     }
 
-    /// After a run, returns the first call that never started although some nodes reached it.
+    /// Returns the first call that never started, although some nodes reached it during `run`.
     pub fn stuck_call(&self) -> Option<u32> {
         self.arrivals.iter().position(|arrivals| !arrivals.is_empty()).map(|call| call as u32)
     }

@@ -7,6 +7,7 @@ use super::nodes::RankGraph;
 use super::uneven::SplitAllToAll;
 use crate::collective::PlacedCollective;
 use crate::collective_kind::Collective;
+use crate::report::ReportedCall;
 use flitwise_base::transaction::{EndpointId, Engine, Groups, Reduction};
 use flitwise_base::units::Time;
 
@@ -62,12 +63,14 @@ impl PlannedGraph {
     }
 
     /// Returns the collective and the size that a call is reported as, unless another call stands for it.
-    pub fn reported_as(&self, call: u32) -> Option<(Collective, u64)> {
+    pub fn reported_as(&self, call: u32) -> Option<ReportedCall> {
         let plan = &self.calls[call as usize].as_ref()?.plan;
         match self.splits.get(&call) {
-            Some(split) if split.first_scatter == call => Some((Collective::AllToAll, split.mean_size)),
+            Some(split) if split.first_scatter == call => {
+                Some(ReportedCall { collective: Collective::AllToAll, size_bytes: split.mean_size })
+            }
             Some(_) => None,
-            None => Some((plan.shape.collective, plan.size)),
+            None => Some(ReportedCall { collective: plan.shape.collective, size_bytes: plan.size }),
         }
     }
 

@@ -146,8 +146,8 @@ impl Moe {
         }
         let ranks = u32::from(context.accelerators);
         if !experts.is_multiple_of(ranks) {
-            let fewest = experts / ranks;
-            line += &format!(" with {fewest} or {} on a rank", fewest + 1);
+            let min_experts = experts / ranks;
+            line += &format!(" with {min_experts} or {} on a rank", min_experts + 1);
         }
         format!("{line}, as {}", send_as.name())
     }

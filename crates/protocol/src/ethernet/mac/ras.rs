@@ -7,7 +7,7 @@
 use super::{Config, Frames, Mac};
 use crate::ethernet::frame::Framing;
 use crate::ethernet::packet::Packet;
-use crate::{Counters, Health, PortFault};
+use crate::{Counter, Counters, Health, PortFault};
 use flitwise_base::coding::{Noise, Phy};
 use flitwise_base::support::bits;
 use flitwise_base::units::Time;
@@ -81,7 +81,7 @@ impl<P: Framing> Mac<P> {
     pub fn health(&self) -> Health {
         let Some(ras) = &self.ras else { return Health::default() };
         let llr = self.llr.as_ref();
-        let replays = ras.counters.get("replays") + llr.map_or(0, |llr| llr.replays);
+        let replays = ras.counters.get(Counter::Replays) + llr.map_or(0, |llr| llr.replays);
         Health {
             is_down: ras.is_down,
             replays,
@@ -95,7 +95,7 @@ impl<P: Framing> Mac<P> {
         let flushes = self.health().flushes;
         let Some(mut ras) = self.ras.take() else { return };
         self.count(&mut ras.counters);
-        ras.counters.add("flushed_frames", self.llr.as_ref().map_or(0, |llr| llr.outstanding() as u64));
+        ras.counters.add(Counter::FlushedFrames, self.llr.as_ref().map_or(0, |llr| llr.outstanding() as u64));
         ras.flushes = flushes;
         ras.blocked_since = None;
         self.port_counters.close(now);
@@ -135,7 +135,7 @@ impl<P: Framing> Mac<P> {
         while let Some(class) = bits(frames.waiting()).next() {
             if frames.next_len(class).is_some() {
                 frames.take(class, now);
-                ras.counters.add("link_down_drops", 1);
+                ras.counters.add(Counter::LinkDownDrops, 1);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{Config, Port};
 use crate::nvlink::packet::{COPY, Command, Train, Transaction};
-use crate::{Counters, EgressQueues, PortFault, RepairTimer, SwitchUnit, Transmission, Usage};
+use crate::{Counter, Counters, EgressQueues, PortFault, RepairTimer, SwitchUnit, Transmission, Usage};
 use flitwise_base::support::bits;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
@@ -151,7 +151,7 @@ impl Port {
         }
         while let Some(vc) = bits(queues.waiting()).next() {
             losses.screen(&queues.pop(vc, now), true, self.config.confirms_copies_separately);
-            ras.counters.add("link_down_drops", 1);
+            ras.counters.add(Counter::LinkDownDrops, 1);
         }
         ras.unconfirmed.0.append(&mut losses.0);
         (transmission, ras.repair.poll_timeout())

@@ -107,9 +107,9 @@ impl Packer {
             body.words.push(word);
         }
         let carry_in = self.carry;
-        let room = F::SECTORS - carry_in - body.words.len();
-        let whole = room / TL_SECTORS;
-        let left = room % TL_SECTORS;
+        let free_sectors = F::SECTORS - carry_in - body.words.len();
+        let whole = free_sectors / TL_SECTORS;
+        let left = free_sectors % TL_SECTORS;
         let straddles = fill(&mut body.train, whole as u32) && left > 0 && fill(&mut self.straddler, 1);
         self.carry = if straddles { TL_SECTORS - left } else { 0 };
         if body.train.is_empty() && body.words.is_empty() {

@@ -9,7 +9,7 @@ use crate::ualink::reconciliation::{self, Fault, FaultDetector, control_flit};
 use crate::ualink::settings::UalinkConfig;
 use crate::ualink::tl;
 use crate::ualink::upli::{PoisonInjector, Transfer};
-use crate::{Counters, EgressQueues, LinkEnd, PortFault, RepairTimer, Transmission};
+use crate::{Counter, Counters, EgressQueues, LinkEnd, PortFault, RepairTimer, Transmission};
 use flitwise_base::coding::{Noise, Phy};
 use flitwise_base::support::bits;
 use flitwise_base::units::{Picos, Time};
@@ -139,7 +139,7 @@ impl<F: Format> Port<F> {
         let to_poison = ras.to_poison;
         let (mut packet, sent) = self.fill_paced(&mut PoisonInjector { queues, left: &mut ras.to_poison });
         if ras.to_poison < to_poison {
-            ras.counters.add("poisoned_beats", (to_poison - ras.to_poison).into());
+            ras.counters.add(Counter::PoisonedBeats, (to_poison - ras.to_poison).into());
         }
         let lost = self.dl.is_up() && ras.pass_over_line(&mut packet, now, self.line.flit_time);
         if std::mem::take(&mut ras.must_contain) {
@@ -175,7 +175,7 @@ impl<F: Format> Port<F> {
             ras.go_down(now);
             while let Some(class) = bits(queues.waiting()).next() {
                 queues.pop(class, now);
-                ras.counters.add("link_down_drops", 1);
+                ras.counters.add(Counter::LinkDownDrops, 1);
             }
         } else if self.dl.is_up() {
             self.dl.with_message_handler(|message_handler| ras.run_firmware(now, message_handler));
@@ -209,13 +209,13 @@ impl Ras {
         }
         if std::mem::take(&mut self.resets_uart) {
             message_handler.uart.reset(now);
-            self.counters.add("uart_resets", 1);
+            self.counters.add(Counter::UartResets, 1);
         }
         while self.uart_words > 0 && message_handler.uart.write(self.uart_words) {
             self.uart_words -= 1;
         }
         while message_handler.uart.read().is_some() {
-            self.counters.add("uart_words", 1);
+            self.counters.add(Counter::UartWords, 1);
         }
     }
 

@@ -3,7 +3,7 @@ use std::collections::VecDeque;
 use super::*;
 use crate::ualink::credits::{Amount, Credits};
 use crate::ualink::{DESCRIPTOR_128G, DESCRIPTOR_200G, Ualink};
-use crate::{DeviceKind, Hardware};
+use crate::{Counter, DeviceKind, Hardware};
 use flitwise_base::coding::{ErrorModel, Noise};
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{Access, Op, Request, Sideband};
@@ -83,7 +83,7 @@ fn compare_with_every_nop<F: Format>(fabric: &Ualink<F>, [low, middle, high]: [f
         let plain = exchange_flits(fabric, seed, ber, 100_000, true);
         assert!(lazy.arrivals == plain.arrivals && lazy.arrivals.len() > 5000, "seed {seed}");
         assert_eq!(lazy.counters, plain.counters);
-        assert_eq!(lazy.counters.0["replays"] > 0, ber > 0.0);
+        assert_eq!(lazy.counters.get(Counter::Replays) > 0, ber > 0.0);
         assert!(ber > low || lazy.flits < plain.flits / 3);
     }
 }

@@ -11,8 +11,8 @@ use flitwise_base::units::Time;
 /// The four UPLI channels from an accelerator to its TL, as one queue for each class.
 ///
 /// The accelerator calls `push`. `spend_credits` then pays UPLI credits for as many transfers as it can. The TL, which
-/// reads through [`EgressQueues`], sees a transfer only once all its beats are paid for, and returns the credits when it pops
-/// the transfer.
+/// reads through [`EgressQueues`], sees a transfer only once all its beats are paid for, and returns the credits when
+/// it pops the transfer.
 pub struct Channels {
     queues: [Queue; WRITE_RESPONSES + 1],
     credits: Credits,

@@ -7,7 +7,7 @@ use crate::pod::wiring::{ComponentWiring, PortAddress};
 use flitwise_base::coding::{CodewordCounts, ErrorModel, Noise};
 use flitwise_base::support::Rng;
 use flitwise_base::units::Time;
-use flitwise_protocol::{Counters, LinkEnd};
+use flitwise_protocol::{Counter, Counters, LinkEnd};
 
 /// The links of the component at `address`, in the order of its ports. Each has its own stream of errors.
 pub fn of_component(plan: &Plan, address: Address) -> Vec<LinkEnd> {
@@ -54,7 +54,7 @@ pub fn count_codewords(plan: &Plan, end: Time, counters: &mut Counters) {
             }
         }
     }
-    counters.add("codewords", sum.sent);
-    counters.add("corrected_codewords", sum.corrected);
-    counters.add("uncorrectable_codewords", sum.lost);
+    counters.add(Counter::Codewords, sum.sent);
+    counters.add(Counter::CorrectedCodewords, sum.corrected);
+    counters.add(Counter::UncorrectableCodewords, sum.lost);
 }

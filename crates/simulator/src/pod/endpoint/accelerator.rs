@@ -28,7 +28,7 @@ pub struct Accelerator<F: Fabric> {
 /// One stack, and what the accelerator keeps for it.
 struct StackSlot<F: Fabric> {
     stack: F::Stack,
-    /// When the stack must next advance, unless it is given something first.
+    /// The time when the stack must next advance, unless it is given something first.
     wake: Time,
     interface: StackInterface,
 }
@@ -122,7 +122,7 @@ impl<F: Fabric> Accelerator<F> {
         }
     }
 
-    /// When anything but a fault next needs a round.
+    /// Returns the time when anything but a fault next needs a round.
     #[inline]
     fn next_traffic(&self, inbox: &Inbox<F>, next_packet: Time) -> Time {
         let Endpoint { originator, completer, .. } = &self.endpoint;

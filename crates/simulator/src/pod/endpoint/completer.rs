@@ -36,16 +36,16 @@ pub struct Completer {
     latency: Picos,
     /// The time to move one byte, in fixed point.
     byte_time: u64,
-    /// When memory will have moved everything that has arrived.
+    /// The time when memory will have moved everything that has arrived.
     memory_free_at: Time,
     /// The fraction of a picosecond by which memory is busy beyond `memory_free_at`.
     memory_free_fraction: u64,
     memory_bytes: u64,
     /// The requests in service, in order of arrival and so also of completion.
     queue: VecDeque<QueuedRequest>,
-    /// When the first request in `queue` is done.
+    /// The time when the first request in `queue` is done.
     first_done: Time,
-    /// When the latest request to arrive is, or was, done.
+    /// The time when the latest request to arrive is, or was, done.
     last_done: Time,
     memory: Option<Memory>,
     has_values: bool,
@@ -110,7 +110,7 @@ impl Completer {
         }
     }
 
-    /// When the next request is done.
+    /// Returns the time when the next request is done.
     #[inline(always)]
     pub fn next_deadline(&self) -> Time {
         self.first_done

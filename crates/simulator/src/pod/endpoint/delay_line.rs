@@ -24,7 +24,7 @@ impl<T> DelayLine<T> {
         self.items.push_back((now + self.delay, item));
     }
 
-    /// When the next item arrives.
+    /// Returns the time when the next item arrives.
     pub fn next_deadline(&self) -> Time {
         self.items.front().map_or(Time::NEVER, |&(arrives, _)| arrives)
     }

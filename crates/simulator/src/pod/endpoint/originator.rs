@@ -75,7 +75,7 @@ pub struct Originator {
     outstanding: OutstandingTable,
     /// The flushes that wait to be issued, ahead of everything else.
     flushes: VecDeque<Flush>,
-    /// When `poll` may next return a request.
+    /// The time when `poll` may next return a request.
     wake: Time,
     /// The shortest round trip so far, which is the longest possible time until the first response.
     fastest_round_trip: Picos,
@@ -118,7 +118,7 @@ impl Originator {
         }
     }
 
-    /// When `poll` must next be called.
+    /// Returns the time when `poll` must next be called.
     #[inline(always)]
     pub fn next_deadline(&self) -> Time {
         self.wake

@@ -82,7 +82,7 @@ struct StackTable {
     timers: Box<ResponseTimers>,
     /// The index of the stack's budget.
     budget: usize,
-    /// For each target and class, the slot of the last posted write that no request confirms yet.
+    /// The slot of the last posted write that no request confirms yet, for each target and class.
     last_posted: PeerMap<[Option<u16>; TRAFFIC_CLASSES]>,
     /// The number of posted writes that no request confirms yet.
     unconfirmed: u32,

@@ -35,7 +35,7 @@ impl Pipeline {
         }
     }
 
-    /// When a transaction next reaches either end of the die-to-die link.
+    /// Returns the time when a transaction next reaches either end of the die-to-die link.
     pub fn next_deadline(&self) -> Time {
         self.outbound.next_deadline().min(self.inbound.next_deadline())
     }

@@ -1,5 +1,5 @@
-//! An accelerator's fault handling: the faults that it suffers, how it contains a failure by its fabric's rules, and
-//! its recovery by the fabric manager.
+//! An accelerator's fault handling: the faults that are injected into it, how it contains a failure by its fabric's
+//! rules, and its recovery by the fabric manager.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -15,7 +15,7 @@ use crate::pod::observe::series::Series;
 use crate::pod::wiring::{PortAddress, Wiring};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{ContainmentMode, Health, PortFault};
+use flitwise_protocol::{ContainmentMode, Counter, Health, PortFault};
 
 /// A set of ports anywhere in the pod, each as an accelerator and its number for the port.
 type PortSet = BTreeSet<(EndpointId, u16)>;
@@ -72,7 +72,7 @@ pub struct RecoveryManager {
     commands: VecDeque<StackCommand>,
     /// The time of the first failure from which the fabric manager has yet to recover the accelerator.
     failed_at: Time,
-    /// When the fabric manager next looks at the accelerator's paths without a failure, to open one again.
+    /// The time when the fabric manager next looks at the accelerator's paths without a failure, to open one again.
     review_at: Time,
     /// The ports that the fabric manager last reported as down.
     down_ports: PortSet,
@@ -82,7 +82,7 @@ pub struct RecoveryManager {
     /// old path.
     draining_for: Option<PendingRecovery>,
     is_dead: bool,
-    /// When the run winds down. The fabric manager does nothing from then on, and the journal ends.
+    /// The time when the run winds down. The fabric manager does nothing from then on, and the journal ends.
     wind_down_at: Time,
     timeouts: u64,
     journal: Journal,
@@ -127,7 +127,7 @@ impl RecoveryManager {
         &mut self.watchdogs[stack]
     }
 
-    /// When the next fault event is due, or the fabric manager next acts.
+    /// Returns the time when the next fault event is due, or the fabric manager next acts.
     pub fn next_deadline(&self) -> Time {
         self.events.front().map_or(Time::NEVER, |&(at, _)| at).min(self.fabric_manager_due())
     }
@@ -230,8 +230,8 @@ impl RecoveryManager {
     pub fn inspect(&self, audit: &mut Audit) {
         audit.journal.merge(&self.journal);
         audit.deliveries.merge(&self.deliveries);
-        audit.counters.add("response_timeouts", self.timeouts);
-        audit.counters.add("late_responses", self.watchdogs.iter().map(|watchdog| watchdog.late_responses).sum());
+        audit.counters.add(Counter::ResponseTimeouts, self.timeouts);
+        audit.counters.add(Counter::LateResponses, self.watchdogs.iter().map(|watchdog| watchdog.late_responses).sum());
 
         let awaits_recovery = !self.is_dead
             && self.failed_at < self.wind_down_at

@@ -98,7 +98,7 @@ impl StackInterface {
         self.index * self.far_ends.len()
     }
 
-    /// When the stack's pipeline or its watchdog next has something to do.
+    /// Returns the time when the stack's pipeline or its watchdog next has something to do.
     pub fn next_deadline(&self, recovery: Option<&RecoveryManager>) -> Time {
         let pipeline = self.pipeline.as_ref().map_or(Time::NEVER, |pipeline| pipeline.next_deadline());
         let watchdog = recovery.map_or(Time::NEVER, |recovery| recovery.watchdog(self.index).next_deadline());

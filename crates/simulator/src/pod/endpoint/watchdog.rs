@@ -41,7 +41,7 @@ pub struct Watchdog {
     tags: WireTags,
     /// The requests that wait for a wire tag, and those behind them.
     queued: VecDeque<(Access, Data)>,
-    /// When to look for expired timers. A response does not postpone this, so the look may find none.
+    /// The time when to look for expired timers. A response does not postpone this, so the look may find none.
     next_timeout_check: Time,
     /// The sent requests that have failed, and of which the stack, the checker and the originator have yet to be told.
     failures: Vec<Failure>,
@@ -114,7 +114,7 @@ impl Watchdog {
         }
     }
 
-    /// When `poll_failures` or `send_queued` may next have something to do.
+    /// Returns the time when `poll_failures` or `send_queued` may next have something to do.
     pub fn next_deadline(&self) -> Time {
         let tag_release = if self.queued.is_empty() { Time::NEVER } else { self.tags.next_release() };
         self.refusals.next_deadline().min(self.next_timeout_check).min(tag_release)

@@ -121,8 +121,8 @@ keys! {
         scope: Scenario,
     }
 
-    /// The accelerator that has the fault. With `fault.port` it names a link. On NVLink, whose ports are made of several
-    /// links, it names all the links of that port.
+    /// The accelerator that has the fault. With `fault.port` it names a link. On NVLink, whose ports are made of
+    /// several links, it names all the links of that port.
     pub ACCELERATOR: EndpointId = "accelerator" {
         derived: "none",
         basis: Chosen,
@@ -192,8 +192,8 @@ keys! {
         scope: Scenario,
     }
 
-    /// How many times a `flapping-link` goes down, or how many packets `switch-drop` loses or `poison` spoils. On NVLink
-    /// the number applies to each link of the port.
+    /// How many times a `flapping-link` goes down, or how many packets `switch-drop` loses or `poison` spoils. On
+    /// NVLink the number applies to each link of the port.
     pub COUNT: u32 = "count" {
         derived: "5 for a `flapping-link`, and otherwise 1",
         range: 1..=1_000_000,

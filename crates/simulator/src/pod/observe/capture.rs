@@ -27,7 +27,7 @@ pub struct LinkCapture {
 /// One flit, frame or reset on a captured link.
 #[derive(Clone, Debug)]
 pub struct Record {
-    /// When the packet that holds the record started to leave.
+    /// The time when the packet that holds the record started to leave.
     pub at: Time,
     /// The end that sent the record.
     pub side: Side,
@@ -54,7 +54,7 @@ pub struct PortCapture {
     side: Side,
     records: Vec<Record>,
     free_bytes: usize,
-    /// When the capture ran out of memory, or `Time::NEVER`.
+    /// The time when the capture ran out of memory, or `Time::NEVER`.
     full_at: Time,
     /// The port's count of resets when it last sent.
     epoch: u8,

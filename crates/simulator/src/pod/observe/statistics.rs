@@ -9,9 +9,9 @@ use flitwise_base::units::{Picos, Time};
 /// The instants in the life of an operation that succeeded.
 pub struct OperationTimes {
     pub due: Time,
-    /// When the last of the operation's transactions left its port.
+    /// The time when the last of the operation's transactions left its port.
     pub departed: Time,
-    /// When the last of the operation's transactions reached the target.
+    /// The time when the last of the operation's transactions reached the target.
     pub delivered: Time,
     pub completed: Time,
 }
@@ -28,11 +28,11 @@ pub struct Phase {
     pub transactions: u64,
     /// The bytes of the transactions that have succeeded.
     pub payload: u64,
-    /// When the first operation fell due.
+    /// The time when the first operation fell due.
     pub start: Time,
-    /// When the last operation ended.
+    /// The time when the last operation ended.
     pub end: Time,
-    /// When the last of the operations that succeeded fell due.
+    /// The time when the last of the operations that succeeded fell due.
     pub last_due: Time,
     /// The time from when an operation falls due until it completes.
     pub latency: Distribution,

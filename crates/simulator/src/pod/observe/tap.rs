@@ -17,7 +17,7 @@ pub struct Tap {
     sent: Vec<TappedPacket>,
     /// The times at which a switch port passed a unit to its crossbar, or a stack passed a transaction up.
     passed_on: Vec<Time>,
-    /// When the accelerator last had a response ready for this stack.
+    /// The time when the accelerator last had a response ready for this stack.
     response_ready: Option<Time>,
 }
 
@@ -82,11 +82,11 @@ pub struct Hop {
     /// The port by which the transaction left `from`.
     pub port: usize,
     pub to: Device,
-    /// When the first packet started to leave.
+    /// The time when the first packet started to leave.
     pub starts: Time,
-    /// When the far end passed on the contents of the last packet.
+    /// The time when the far end passed on the contents of the last packet.
     pub ends: Time,
-    /// When the last packet started to leave.
+    /// The time when the last packet started to leave.
     pub last_starts: Time,
     /// The bytes of each packet, with its dissected layers and, where the physical layer is public, its codewords.
     pub packets: Vec<(Vec<u8>, Vec<Layer>, Option<CodedPacket>)>,
@@ -97,7 +97,7 @@ pub struct Hop {
 pub struct Journey {
     /// The request's hops, and then the response's.
     pub hops: Vec<Hop>,
-    /// When the target had the response ready.
+    /// The time when the target had the response ready.
     pub answered: Time,
 }
 

@@ -33,7 +33,8 @@ struct Queued<U> {
 struct Class {
     /// The ingress port whose turn it is.
     current_ingress: u16,
-    /// That port's queue. It is kept out of `other_queues`, so that a lone sender needs no look-up.
+    /// The queue of the ingress port whose turn it is. It is kept out of `other_queues`, so that a lone sender needs no
+    /// look-up.
     current_queue: List,
     other_queues: PeerMap<List>,
     /// The other ingress ports that have something queued, in the order in which they will be served.

@@ -9,7 +9,7 @@ use crate::pod::fault::journal::{FaultReaction, Journal};
 use crate::pod::fault::schedule::{FaultEvent, FaultEvents, FaultPlan};
 use crate::pod::wiring::{self, PortAddress};
 use flitwise_base::units::Time;
-use flitwise_protocol::{Health, PortManagement};
+use flitwise_protocol::{Counter, Health, PortManagement};
 
 /// Injects faults into one switch port, and records how the port reacts.
 ///
@@ -25,7 +25,7 @@ pub struct FaultInjector {
     dropped: u64,
     /// The port's health at the end of the previous instant.
     health: Health,
-    /// When the run winds down. Later reactions are no part of the result.
+    /// The time when the run winds down. Later reactions are no part of the result.
     wind_down_at: Time,
     journal: Journal,
 }
@@ -45,7 +45,7 @@ impl FaultInjector {
         }
     }
 
-    /// When the next event is due.
+    /// Returns the time when the next event is due.
     #[inline]
     pub fn next_deadline(&self) -> Time {
         self.events.front().map_or(Time::NEVER, |&(at, _)| at)
@@ -107,6 +107,6 @@ impl FaultInjector {
 
     pub fn inspect(&self, audit: &mut Audit) {
         audit.journal.merge(&self.journal);
-        audit.counters.add("switch_drops", self.dropped);
+        audit.counters.add(Counter::SwitchDrops, self.dropped);
     }
 }

@@ -13,13 +13,14 @@ use flitwise_base::support::prefetch;
 use flitwise_base::transaction::DelayBreakdown;
 use flitwise_base::units::Time;
 use flitwise_protocol::{
-    CLASSES, CreditReturn, EgressQueues, Fabric, PortManagement, SwitchCore, SwitchPort, SwitchUnit, Transmission,
+    CLASSES, Counter, CreditReturn, EgressQueues, Fabric, PortManagement, SwitchCore, SwitchPort, SwitchUnit,
+    Transmission,
 };
 
 /// One port of a switch.
 pub struct SwitchPortNode<F: Fabric> {
     port: F::SwitchPort,
-    /// When `port` must next advance, unless something arrives first.
+    /// The time when `port` must next advance, unless something arrives first.
     wake: Time,
     egress: Egress<UnitOf<F>>,
     parts: SwitchPortParts,
@@ -28,7 +29,7 @@ pub struct SwitchPortNode<F: Fabric> {
 /// The parts of a switch port that do not depend on the fabric's types.
 pub struct SwitchPortParts {
     pub crossbar: CrossbarPort,
-    /// Only a port that can suffer or notice a fault has an injector.
+    /// Only a port that can have or notice a fault has an injector.
     pub faults: Option<Box<FaultInjector>>,
     pub observer: Option<Box<SwitchObserver>>,
 }
@@ -159,7 +160,7 @@ impl SwitchPortParts {
         let CrossbarPort { wiring, unroutable, denied, .. } = &self.crossbar;
         if let Some(faults) = &self.faults {
             faults.inspect(audit);
-            audit.counters.add("denied", *denied);
+            audit.counters.add(Counter::Denied, *denied);
         }
         port.count(&mut audit.counters);
 

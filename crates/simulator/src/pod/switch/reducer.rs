@@ -182,7 +182,7 @@ impl<F: Fabric> ReducerContext<'_, '_, F> {
         stack_has_work
     }
 
-    /// When a packet reaches the other end of the inner link.
+    /// Returns the time when a packet reaches the other end of the inner link.
     fn inner_arrival(&self, transmission: &Transmission<F::Packet>) -> Time {
         Time(transmission.arrives.0.saturating_sub(self.state.link_delay.0)).max(self.now)
     }

@@ -37,20 +37,20 @@ pub struct Planted {
 
 /// Plants defects in a pod whose fabric is an `F`.
 pub fn plant<F: Fabric>(TestPod { fabric, mut plan }: TestPod, planted: Planted) -> TestPod {
-    let fabric = DynFabric::new(DefectiveFabric::<F> { sound: fabric, planted, fabric_type: PhantomData });
+    let fabric = DynFabric::new(DefectiveFabric::<F> { inner: fabric, planted, fabric_type: PhantomData });
     plan.capabilities = fabric.capabilities.with_load_balancing(None);
     TestPod { fabric, plan }
 }
 
 struct DefectiveFabric<F> {
-    sound: DynFabric,
+    inner: DynFabric,
     planted: Planted,
     fabric_type: PhantomData<F>,
 }
 
 impl<F: Fabric> DefectiveFabric<F> {
-    fn sound(&self) -> &F {
-        self.sound.as_fabric()
+    fn inner(&self) -> &F {
+        self.inner.as_fabric()
     }
 }
 
@@ -87,24 +87,24 @@ impl<T: Clone> Injector<T> {
 }
 
 struct DefectiveStack<S> {
-    sound: S,
+    inner: S,
     requests: Injector<Request>,
     responses: Injector<Response>,
 }
 
 struct DefectiveHost<'a, H> {
-    sound: &'a mut H,
+    inner: &'a mut H,
     requests: &'a mut Injector<Request>,
     responses: &'a mut Injector<Response>,
 }
 
 impl<Packet, H: Host<Packet>> Host<Packet> for DefectiveHost<'_, H> {
     fn transmit(&mut self, port: usize, transmission: Transmission<Packet>) {
-        self.sound.transmit(port, transmission);
+        self.inner.transmit(port, transmission);
     }
 
     fn abandon(&mut self, target: EndpointId) {
-        self.sound.abandon(target);
+        self.inner.abandon(target);
     }
 
     fn request(&mut self, request: Request) {
@@ -113,14 +113,14 @@ impl<Packet, H: Host<Packet>> Host<Packet> for DefectiveHost<'_, H> {
             _ => request.access.address ^= 1 << 30,
         };
         for request in self.requests.pass(request, corrupt) {
-            self.sound.request(request);
+            self.inner.request(request);
         }
     }
 
     fn response(&mut self, response: Response) {
         let corrupt = |response: &mut Response, _| response.data.as_mut().unwrap()[5] ^= 0x10;
         for response in self.responses.pass(response, corrupt) {
-            self.sound.response(response);
+            self.inner.response(response);
         }
     }
 }
@@ -129,50 +129,50 @@ impl<Packet, S: Stack<Packet = Packet>> Stack for DefectiveStack<S> {
     type Packet = Packet;
 
     fn receive(&mut self, now: Time, port: usize, packet: Packet, host: &mut impl Host<Packet>) {
-        let mut host = DefectiveHost { sound: host, requests: &mut self.requests, responses: &mut self.responses };
-        self.sound.receive(now, port, packet, &mut host);
+        let mut host = DefectiveHost { inner: host, requests: &mut self.requests, responses: &mut self.responses };
+        self.inner.receive(now, port, packet, &mut host);
     }
 
     fn request(&mut self, now: Time, request: Request) {
-        self.sound.request(now, request);
+        self.inner.request(now, request);
     }
 
     fn respond(&mut self, now: Time, access: &Access, response: Response) {
-        self.sound.respond(now, access, response);
+        self.inner.respond(now, access, response);
     }
 
     fn ready_at(&self) -> Time {
-        self.sound.ready_at()
+        self.inner.ready_at()
     }
 
     fn advance(&mut self, now: Time, host: &mut impl Host<Packet>) -> Time {
-        self.sound.advance(now, host)
+        self.inner.advance(now, host)
     }
 }
 
 impl<S: PortManagement> PortManagement for DefectiveStack<S> {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
-        self.sound.inject_fault(now, port, port_fault);
+        self.inner.inject_fault(now, port, port_fault);
     }
 
     fn health(&self) -> Health {
-        self.sound.health()
+        self.inner.health()
     }
 
     fn wind_down(&mut self, at: Time) {
-        self.sound.wind_down(at);
+        self.inner.wind_down(at);
     }
 
     fn count(&self, counters: &mut Counters) {
-        self.sound.count(counters);
+        self.inner.count(counters);
     }
 
     fn port_counters(&self) -> Vec<PortCounters> {
-        self.sound.port_counters()
+        self.inner.port_counters()
     }
 
     fn audit(&self, findings: &mut Vec<String>) {
-        self.sound.audit(findings);
+        self.inner.audit(findings);
     }
 }
 
@@ -182,7 +182,7 @@ impl<F: Fabric> Fabric for DefectiveFabric<F> {
     type SwitchPort = F::SwitchPort;
 
     fn capabilities(&self) -> Capabilities {
-        let mut capabilities = self.sound().capabilities();
+        let mut capabilities = self.inner().capabilities();
         for segmentation in &mut capabilities.segmentation {
             segmentation.order = self.planted.order;
         }
@@ -190,26 +190,26 @@ impl<F: Fabric> Fabric for DefectiveFabric<F> {
     }
 
     fn describe_port(&self) -> String {
-        self.sound().describe_port()
+        self.inner().describe_port()
     }
 
     fn stack(&self, id: EndpointId, links: Vec<LinkEnd>) -> Self::Stack {
         DefectiveStack {
-            sound: self.sound().stack(id, links),
+            inner: self.inner().stack(id, links),
             requests: Injector::new(self.planted.request),
             responses: Injector::new(self.planted.response),
         }
     }
 
     fn switch_port(&self, link: LinkEnd) -> Self::SwitchPort {
-        self.sound().switch_port(link)
+        self.inner().switch_port(link)
     }
 
     fn stages(&self, propagation: Picos) -> Stages {
-        self.sound().stages(propagation)
+        self.inner().stages(propagation)
     }
 
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
-        self.sound().periodic_usage(elapsed)
+        self.inner().periodic_usage(elapsed)
     }
 }

@@ -39,7 +39,7 @@ pub struct IssueStream {
 pub struct OrderingState {
     /// Whether a fence has been taken from the driver and has not completed. The driver is not polled meanwhile.
     pub fenced: bool,
-    /// That fence, once all the operations before it in the stream's queue have been issued.
+    /// The fence that holds the stream, once all the operations before it in the stream's queue have been issued.
     pub waiting_fence: Option<u32>,
     pub tracker: FenceTracker,
     /// The operation that was taken from the driver last, while it is outstanding.
@@ -80,11 +80,12 @@ pub struct OpenOperation {
     pub address: u64,
     /// The number of bytes that have not been issued.
     pub size: u64,
-    /// When the operation fell due. One that is due as soon as there is room has `Time::NEVER` until it first issues.
+    /// The time when the operation fell due. One that is due as soon as there is room has `Time::NEVER` until it first
+    /// issues.
     pub due: Time,
-    /// When the last of the answered transactions left its port.
+    /// The time when the last of the answered transactions left its port.
     pub departed: Time,
-    /// When the last of the answered transactions reached the target.
+    /// The time when the last of the answered transactions reached the target.
     pub delivered: Time,
 }
 

@@ -49,7 +49,7 @@ impl WireTags {
         self.states.is_empty()
     }
 
-    /// When `has_tag_for` is next worth calling, after it has returned false.
+    /// Returns the time when `has_tag_for` is next worth calling, after it has returned false.
     pub fn next_release(&self) -> Time {
         self.next_release
     }

@@ -13,7 +13,7 @@ use flitwise_base::support::Pool;
 use flitwise_base::transaction::{
     Access, Data, EndpointId, Groups, Op, Reduction, Request, Response, Sideband, Status,
 };
-use flitwise_protocol::Counters;
+use flitwise_protocol::{Counter, Counters};
 
 pub struct JobsConfig {
     /// The accelerator that the reducer's port faces.
@@ -177,9 +177,9 @@ impl Jobs {
     }
 
     pub fn inspect(&self, counters: &mut Counters, findings: &mut Vec<String>) {
-        counters.add("load_reduces", self.loads.started);
-        counters.add("multicast_stores", self.stores.started);
-        counters.add("reduction_waits", self.table_waits);
+        counters.add(Counter::LoadReduces, self.loads.started);
+        counters.add(Counter::MulticastStores, self.stores.started);
+        counters.add(Counter::ReductionWaits, self.table_waits);
         let open = self.blocked_loads.len() + self.loads.open.len() + self.stores.open.len();
         if open > 0 {
             findings.push(format!("{open} requests still wait for the members of their group"));
