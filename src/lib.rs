@@ -13,8 +13,8 @@
 //! # Ok::<(), flitwise::Error>(())
 //! ```
 //!
-//! Each command is a function here, whose result prints as the command does and converts to its JSON. All that these pages
-//! show is promised for every later release. What they hide is not.
+//! Each command is a function here, whose result prints as the command does and converts to the command's JSON. Every
+//! later release will keep all that these pages show.
 
 // Each module uses only those above it.
 pub mod program;

@@ -22,7 +22,7 @@ mod vendors;
 
 pub use astra::Import;
 pub use check::parse_value;
-pub use error::{Error, check_outputs};
+pub use error::{Error, check_outputs, ignored_key_warning};
 pub use given::Scenario;
 pub use layers::{FabricScenario, NamedResolver};
 pub use presets::{Preset, presets};

@@ -1,4 +1,4 @@
-//! The public error, and the check that keeps a run from harming its own files.
+//! The public error, the warning of an ignored key, and the check that keeps a run from harming its own files.
 
 use std::fmt;
 
@@ -20,6 +20,7 @@ impl Error {
         self.0.summary()
     }
 
+    /// Points the error at another place.
     pub(crate) fn at(self, location: Location) -> Self {
         self.0.at(location).into()
     }
@@ -53,6 +54,11 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Returns the warning that the user has set a key which nothing reads.
+pub fn ignored_key_warning(key: &str) -> String {
+    format!("`{key}` is ignored: it does not apply with the other settings")
+}
 
 /// Refuses a run that would harm one of its own files. Call it after the run's files have been read.
 pub fn check_outputs(inputs: &Inputs) -> Result<(), Error> {

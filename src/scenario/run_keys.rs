@@ -19,8 +19,9 @@ keys! {
     /// How much detail is simulated.
     ///
     /// - `flit` passes each flit or frame through the protocol as typed fields.
-    /// - `wire` encodes and decodes real bytes, checks their CRCs, and keeps real memory, which grows with the addresses
-    ///   that are written. It gives the same figures as `flit`, except that the two draw their bit errors independently.
+    /// - `wire` encodes and decodes real bytes, checks their CRCs, and keeps real memory, which grows with the
+    ///   addresses that are written. It gives the same figures as `flit`, except that the two draw independent bit
+    ///   errors in different ways.
     /// - `flow` moves whole operations, at rates that it learns from short runs at `flit`.
     /// - `auto` is `flit` up to 5 GB of payload. Beyond that it is `flow`, unless `flow` cannot model the scenario.
     pub FIDELITY: Fidelity = "fidelity" {

@@ -3,13 +3,14 @@
 use super::entry::{Entries, Origin};
 use super::registry::Registry;
 use super::sections::{self, MIX, Section, VARIANT, VENDOR, table_of};
-use flitwise_base::config::{Diagnostic, Scope, Value, keys};
+use flitwise_base::config::{Diagnostic, KeyRef, Scope, Value, keys};
 use flitwise_base::support::text::is_same_name;
 use flitwise_simulator::fabrics::Protocol;
 
 keys! {
     /// Each table `[variant.NAME]` defines a fabric of your own, which `pod.fabric` and `compare` can then name. Beside
-    /// `base`, it takes any key of its base protocol or of the shared hardware, unless that key's scope is the scenario.
+    /// `base`, it takes any key of its base protocol or of the shared hardware, unless that key's scope is the
+    /// scenario.
     pub static TABLE = "";
 
     /// The protocol that the variant changes.
@@ -81,7 +82,7 @@ pub fn check_name(registry: &Registry, name: &str, others: &[VariantName]) -> Re
 
 /// Refuses a key that a comparison keeps the same for every fabric. `key` is written as it would be outside a variant.
 pub fn check_key(registry: &Registry, key: &str) -> Result<(), Diagnostic> {
-    let is_shared = |declared: &flitwise_base::config::KeyRef| declared.declaration().scope == Scope::Scenario;
+    let is_shared = |declared: &KeyRef| declared.declaration().scope == Scope::Scenario;
     let table = table_of(key);
     let mut keys_of_table = registry.keys().filter(|declared| table_of(declared.name()) == table).peekable();
     let is_table_shared = keys_of_table.peek().is_some() && keys_of_table.all(|declared| is_shared(&declared));

@@ -41,7 +41,8 @@ fn only_what_differs_is_listed() {
 #[test]
 fn on_equal_hardware_only_serialisation_separates_the_fabrics() {
     let settings = format!(
-        "{SINGLE_READS} ethernet.switch=tomahawk-5 variant.far.base=eth-x variant.far.link.cable=30m variant.far.switch.buffer=2MiB"
+        "{SINGLE_READS} ethernet.switch=tomahawk-5 variant.far.base=eth-x variant.far.link.cable=30m \
+         variant.far.switch.buffer=2MiB"
     );
     let given = compare(Terms::default(), &settings, &[]);
     let equal = compare(Terms::default().equal_hardware(true), &settings, &[]);

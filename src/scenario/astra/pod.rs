@@ -40,8 +40,8 @@ pub fn convert(file: SourceFile, network: &Network, import: &mut Import) -> Resu
         let ports = ports(dimension, rate);
         let change = 100.0 * (ports * rate / dimension.gbps - 1.0);
         import.warn(format!(
-            "`bandwidth` of {}: {:.0} Gb/s becomes {ports} x {rate} Gb/s ({change:+.1}%), and each fabric's overheads come \
-             out of that",
+            "`bandwidth` of {}: {:.0} Gb/s becomes {ports} x {rate} Gb/s ({change:+.1}%), and each fabric's \
+             overheads come out of that",
             dimension.name(),
             dimension.gbps
         ));
@@ -68,7 +68,8 @@ pub fn convert(file: SourceFile, network: &Network, import: &mut Import) -> Resu
     if !network.joins_every_pair() {
         import.warn(
             "`topology`: accelerators forward nothing, so only ranks that are linked or share a switch can talk; a \
-             collective needs a ring among them, and an all-to-all every pair. For other traffic, import it as one Switch",
+             collective needs a ring among them, and an all-to-all every pair. For other traffic, import it as one \
+             Switch",
         );
     }
     Ok(())
@@ -101,12 +102,13 @@ fn port_rate(file: SourceFile, linked: &[&Dimension]) -> Result<f64, Diagnostic>
     let mut best = COMMON_RATES[0];
     if all_ports(best) > MAX_ACCELERATOR_PORTS {
         let cause = format!(
-            "each accelerator would need {} ports of {best} Gb/s for these links, and it can have {MAX_ACCELERATOR_PORTS}",
+            "each accelerator would need {} ports of {best} Gb/s for these links, and it can have \
+             {MAX_ACCELERATOR_PORTS}",
             all_ports(best)
         );
         let remedy = format!(
-            "keep the links of one rank to {MAX_ACCELERATOR_PORTS} in number and {:.0} GB/s in all; a Switch needs only one \
-             link",
+            "keep the links of one rank to {MAX_ACCELERATOR_PORTS} in number and {:.0} GB/s in all; a Switch needs \
+             only one link",
             (MAX_ACCELERATOR_PORTS * best / GBPS_PER_UNIT).floor()
         );
         return Err(file.error(worst(&|dimension| ports_of(dimension, best)).bandwidth_line, cause, remedy));
@@ -132,8 +134,8 @@ fn port_rate(file: SourceFile, linked: &[&Dimension]) -> Result<f64, Diagnostic>
         (cause, format!("keep the dimensions of one pod, whose links have {lowest} GB/s or more"))
     } else {
         let cause = format!(
-            "{link}, but all ports of a pod have one rate, and with ports slower than {best} Gb/s an accelerator would need \
-             more than {MAX_ACCELERATOR_PORTS}"
+            "{link}, but all ports of a pod have one rate, and with ports slower than {best} Gb/s an accelerator \
+             would need more than {MAX_ACCELERATOR_PORTS}"
         );
         (cause, "import the fastest dimensions alone, or use a Switch, which needs fewer links".into())
     };

@@ -32,8 +32,10 @@ The **scope** of a key says how much of a scenario must share one value.
 | scenario | All the fabrics of a comparison have the same value. |
 | fabric | The whole pod has one value. A variant can have its own. |
 | end to end | A vendor can have its own value, but all accelerators that can talk to one another must agree. |
-| link | A vendor can have its own value, but the two ends of a link must agree. A switch port follows its accelerator. |
+| link | A vendor can have its own value, but the two ends of a link must agree. |
 | accelerator | A vendor can have its own value. |
+
+A switch port takes the values of the accelerator that it faces, so the two ends of a link to a switch always agree.
 ";
 
 pub fn reference_page(registry: &Registry) -> String {

@@ -24,9 +24,9 @@ pub enum Measure {
 }
 
 impl Measure {
-    /// Chooses the measure for a scenario. Where operations are offered at a rate, the time of the run is mostly that of
-    /// the offer, so the tail latency says more. The run of a collective also includes the last acknowledgements, which
-    /// no rank waits for, so the collective's own time says more.
+    /// Chooses the measure for a scenario. Where operations are offered at a rate, the time of the run is mostly that
+    /// of the offer, so the tail latency says more. The run of a collective also includes the last acknowledgements,
+    /// which no rank waits for, so the collective's own time says more.
     pub fn for_settings(settings: &[Setting]) -> Self {
         let of_each_workload =
             |key: &dyn AnyKey| Vec::from_iter(settings.iter().filter(|setting| setting.declared.name() == key.name()));

@@ -210,7 +210,8 @@ impl Move {
         }
     }
 
-    /// Works out the effect of the move, and what becomes of `ranking`. A fabric that refuses the move keeps its figure.
+    /// Works out the effect of the move, and what becomes of `ranking`. A fabric that refuses the move keeps its
+    /// figure.
     fn judge(&mut self, ranking: &[Ranked]) {
         let mut after = Vec::new();
         for ranked in ranking {

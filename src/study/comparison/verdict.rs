@@ -224,7 +224,8 @@ fn causes_of_lost_lead(
     let leaders = configured.leaders();
     let is_beaten = equal.leaders().iter().all(|entry| entry.index != challenger.index);
     let mut all = if is_beaten { vec![FASTER_PORTS] } else { causes(leaders[0], challenger, with_factor) };
-    // The leads over the fabric that was second, and over the one that is first on equal hardware, may have other causes.
+    // The leads over the fabric that was second, and over the one that is first on equal hardware, may have other
+    // causes.
     for rival in [configured.0[leaders.len()].0, equal.0[0].0] {
         let was_behind = leaders.iter().all(|leader| leader.index != rival.index);
         if was_behind && rival.index != challenger.index && Gap::between(leaders[0], rival).is_halved() {

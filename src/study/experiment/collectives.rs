@@ -28,7 +28,8 @@ pub struct CollectiveSupport {
 enum InNetwork {
     /// The switches compute. A run that relies on that must state the assumption, if there is one.
     Available { assumption: Option<&'static str> },
-    /// The switches do not compute, or the topology does not suit them. The diagnostic refuses a collective that insists.
+    /// The switches do not compute, or the topology does not suit them. The diagnostic refuses a collective that
+    /// insists.
     Unavailable(Diagnostic),
     /// The switches compute, but that is not modelled beside the named feature of the scenario.
     NotModelledBeside(&'static str),
@@ -58,8 +59,8 @@ impl CollectiveSupport {
         Ok(Self { software, network, in_network, has_values: resolver.peek(&FIDELITY) == Some(Fidelity::Wire) })
     }
 
-    /// Returns the platform that a workload is built for. `reaches` says whether one of the workload's nodes has a route
-    /// to another, and `port_rates` has the total rate of each of its accelerators.
+    /// Returns the platform that a workload is built for. `reaches` says whether one of the workload's nodes has a
+    /// route to another, and `port_rates` has the total rate of each of its accelerators.
     pub fn platform<'a>(
         &self,
         software: &'a Software,
@@ -95,7 +96,8 @@ impl CollectiveSupport {
         }
         if fidelity == Fidelity::Flow && self.network.pair_rate < self.network.rate {
             resolver.warn(
-                "a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at `flit`",
+                "a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at \
+                 `flit`",
             );
         }
         if resolver.recorded(&switch::IN_NETWORK) == Some(true) && !self.network.in_network {

@@ -35,7 +35,8 @@ impl Experiment {
         }
     }
 
-    /// Returns whether some pair has only one port between them, and spreads its traffic over that port's several links.
+    /// Returns whether some pair has only one port between them, and spreads its traffic over that port's several
+    /// links.
     pub fn spreads_within_one_port(&self) -> bool {
         let Plan { wiring, capabilities, hardware, .. } = &self.plan;
         let links_per_port = capabilities.links_per_port;

@@ -61,7 +61,8 @@ pub fn build(
     let chips = pod.shape.inventory.switch_chips;
     if switches != chips && irregularities.has_fault(|kind| kind == FaultKind::DeadSwitch) {
         resolver.warn(format!(
-            "a dead switch is one of {switches}, which are built of {chips} chips; for a dead chip, name each switch on it"
+            "a dead switch is one of {switches}, which are built of {chips} chips; for a dead chip, name each \
+             switch on it"
         ));
     }
     Ok((fabric, plan))

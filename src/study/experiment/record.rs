@@ -4,7 +4,7 @@ use serde_json::{Map, json};
 
 use super::ready::Experiment;
 use super::workloads::WorkloadInstance;
-use crate::scenario::FIDELITY;
+use crate::scenario::{FIDELITY, ignored_key_warning};
 use flitwise_base::config::{AnyKey, Basis, KeyNames, KeyRef, KeyValue, Resolver, Role, Value, Values};
 use flitwise_protocol::hardware::switch;
 
@@ -63,7 +63,11 @@ impl Experiment {
     /// Returns a warning for each key that the user has set and nothing has read.
     pub fn ignored_key_warnings(&self) -> Vec<String> {
         let used = self.pod_and_workload_settings();
-        self.scenario.user_keys().filter(|key| used.iter().all(|setting| setting.key != *key)).map(ignored).collect()
+        self.scenario
+            .user_keys()
+            .filter(|key| used.iter().all(|setting| setting.key != *key))
+            .map(ignored_key_warning)
+            .collect()
     }
 
     fn pod_and_workload_settings(&self) -> Vec<Setting> {
@@ -117,11 +121,6 @@ impl Experiment {
         }
         table.into()
     }
-}
-
-/// Returns the warning that a key has no effect.
-pub(super) fn ignored(key: &str) -> String {
-    format!("`{key}` is ignored: it does not apply with the other settings")
 }
 
 /// Puts each setting into nested tables, by the dots in its name.

@@ -2,8 +2,7 @@
 
 use super::hardware::ConfiguredFabric;
 use super::irregularities::Irregularities;
-use super::record::ignored;
-use crate::scenario::{Error, FabricScenario, VENDOR_ACCELERATORS, VendorKeys};
+use crate::scenario::{Error, FabricScenario, VENDOR_ACCELERATORS, VendorKeys, ignored_key_warning};
 use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Scope};
 use flitwise_base::topology::{LinkClass, parse_nodes};
 use flitwise_base::transaction::EndpointId;
@@ -91,7 +90,7 @@ fn warnings(keys: &VendorKeys, vendor: &Vendor, record: &Resolver, pod: &Resolve
         ));
     }
     for key in keys.keys().filter(|key| !record.recorded_values().contains_key(key.name())) {
-        warnings.push(ignored(key.name()));
+        warnings.push(ignored_key_warning(key.name()));
     }
     warnings
 }
