@@ -1,6 +1,8 @@
+//! UALink 200G and 128G, against their specifications and closed forms.
+
 use crate::{assert_near, at, run};
 
-fn symmetric_goodput(op: &str) {
+fn assert_93_percent_each_way(op: &str) {
     for topology in ["switched", "direct"] {
         let result =
             run(&format!("pod.accelerators=2 pod.topology={topology} workload.op={op} workload.count=1000000"));
@@ -11,22 +13,24 @@ fn symmetric_goodput(op: &str) {
 
 #[test]
 fn a_million_writes_each_way_reach_93_percent() {
-    symmetric_goodput("write");
+    assert_93_percent_each_way("write");
 }
 
 #[test]
 fn a_million_reads_each_way_reach_93_percent() {
-    symmetric_goodput("read");
+    assert_93_percent_each_way("read");
 }
 
-const LONE_READS: &str = "pod.accelerators=2 workload.pattern=pair workload.op=read workload.size=64B workload.outstanding=1 workload.count=2000";
+const LONE_READS: &str = "pod.accelerators=2 workload.pattern=pair workload.op=read workload.size=64B \
+                          workload.outstanding=1 workload.count=2000";
 
 #[test]
 fn an_unloaded_read_takes_the_sum_of_its_parts_and_waits_only_for_flit_boundaries() {
-    // Each way: the switch, one link's PHY and flit time, and two cables. Then memory.
+    // Each direction has the switch, one link's PHY and flit time, and two cables. Memory adds 100 ns.
     let parts = 2.0 * (250.0 + 25.6 + 80.0 + 6.4 + 2.0 * 13.8) + 100.0;
     let result = run(LONE_READS);
-    assert!(at(&result, "latency_ns.min") >= parts && at(&result, "latency_ns.p50") < parts + 4.0 * 6.4);
+    assert!(at(&result, "latency_ns.min") >= parts);
+    assert!(at(&result, "latency_ns.p50") < parts + 4.0 * 6.4);
     assert!(at(&result, "latency_ns.max") < 1000.0);
 }
 
@@ -43,9 +47,9 @@ fn each_port_mode_has_its_rate_and_its_fec_delay() {
         (400, 200, 2),
         (800, 200, 4),
     ];
-    for (rate, lane, interleave) in modes {
+    for (rate, lane_rate, interleave) in modes {
         let mode = format!(
-            "pod.topology=direct link.rate={rate}Gb/s ualink.lane_rate={lane}Gb/s ualink.interleave={interleave}"
+            "pod.topology=direct link.rate={rate}Gb/s ualink.lane_rate={lane_rate}Gb/s ualink.interleave={interleave}"
         );
         let crossing = f64::from(interleave + 1) * 5120.0 / f64::from(rate) + 80.0 + 13.8;
         assert_near(at(&run(&format!("{LONE_READS} {mode} workload.count=1")), "delivery_ns.min"), crossing, 1e-9);
@@ -57,13 +61,14 @@ fn each_port_mode_has_its_rate_and_its_fec_delay() {
     }
 }
 
-/// Sectors of control for each 64 of data, and the DL's and the markers' share.
+/// Returns the highest goodput of an 800G port that sends `control_sectors` for every 64 sectors of data. The last two
+/// factors are the overheads of the DL and of the alignment markers.
 fn bound(control_sectors: f64) -> f64 {
     800.0 * 64.0 / (64.0 + control_sectors) * 628.0 / 640.0 * 1023.0 / 1024.0
 }
 
 #[test]
-fn compression_and_the_form_of_responses_cost_what_their_fields_weigh() {
+fn compression_and_the_form_of_responses_cost_the_size_of_their_fields() {
     let cases = [
         ("ualink.address_cache=false", 4.0 + 1.0),
         ("workload.stride=1MiB", 4.0 + 1.0),
@@ -73,20 +78,22 @@ fn compression_and_the_form_of_responses_cost_what_their_fields_weigh() {
     ];
     for (settings, sectors) in cases {
         let goodput = at(&run(&format!("pod.accelerators=2 workload.count=100000 {settings}")), "goodput_gbps");
-        assert!(goodput < bound(sectors) && goodput > bound(sectors + 2.3), "{settings}: {goodput}");
+        assert!(goodput < bound(sectors), "{settings}: {goodput}");
+        assert!(goodput > bound(sectors + 2.3), "{settings}: {goodput}");
     }
     let counters = run("pod.accelerators=2 workload.pattern=pair workload.count=10000");
-    // Three windows of 1 MiB, on two links.
+    // The writes touch three cache windows of 1 MiB, and each window is loaded once on each of two links.
     assert_eq!(at(&counters, "counters.uncompressed_requests"), 6.0);
 }
 
-/// Three uncompressed requests, three compressed responses and one field of credits fill two control half-flits exactly.
-/// With their data that makes 12 flits of payload in 13, which is 90.5% of the port.
+/// Three uncompressed requests, three compressed responses and one field of credits fill two control half-flits
+/// exactly. With their data that makes 12 flits of payload in 13, which is 90.5% of the port.
 #[test]
 fn uncompressed_writes_each_way_fill_their_control_half_flits() {
     for settings in ["ualink.address_cache=false", "workload.stride=1MiB pod.topology=direct"] {
         let goodput = at(&run(&format!("pod.accelerators=2 workload.count=1000000 {settings}")), "goodput_gbps");
-        assert!(goodput > bound(16.0 / 3.0) && goodput < bound(5.0), "{settings}: {goodput}");
+        assert!(goodput > bound(16.0 / 3.0), "{settings}: {goodput}");
+        assert!(goodput < bound(5.0), "{settings}: {goodput}");
     }
 }
 
@@ -121,11 +128,12 @@ fn few_credits_limit_goodput_as_littles_law_says() {
 fn shared_data_buffers_lend_idle_response_credits_to_requests() {
     let goodput = |shared| {
         let settings = format!(
-            "pod.accelerators=2 workload.pattern=pair switch.buffer=4KiB workload.count=5000 ualink.shared_data_buffers={shared}"
+            "pod.accelerators=2 workload.pattern=pair switch.buffer=4KiB workload.count=5000 \
+             ualink.shared_data_buffers={shared}"
         );
         at(&run(&settings), "goodput_gbps")
     };
-    // Of 64 credits, 48 instead of 32.
+    // Requests can use 48 of the 64 credits instead of 32.
     assert_near(goodput(true) / goodput(false), 1.5, 0.02);
 }
 
@@ -165,7 +173,8 @@ fn each_128g_port_carries_236_bytes_in_256_less_its_skp_and_line_code() {
     {
         let gbps = transfers * lanes;
         let result = run(&format!(
-            "pod.fabric=ualink-128g link.rate={gbps}G ualink-128g.lanes={lanes} pod.accelerators=2 pod.topology=direct workload.count=30000"
+            "pod.fabric=ualink-128g link.rate={gbps}G ualink-128g.lanes={lanes} pod.accelerators=2 \
+             pod.topology=direct workload.count=30000"
         ));
         // The TL's best is 20 flits of data in 21.
         assert_near(at(&result, "goodput_gbps"), gbps * line_code * 236.0 / 256.0 * 0.9967 * 20.0 / 21.0, 0.007);
@@ -178,7 +187,8 @@ fn each_128g_port_carries_236_bytes_in_256_less_its_skp_and_line_code() {
 fn at_128g_a_standard_rate_becomes_the_nearest_and_a_switch_is_labelled_as_assumed() {
     for (rate, port) in [(200, "x2 104 GT/s"), (400, "x4 104 GT/s"), (800, "x8 104 GT/s"), (1600, "x8 128 GT/s")] {
         let result = run(&format!("pod.fabric=ualink-128g link.rate={rate}G workload.count=1"));
-        assert!(result["hardware"]["port"] == port && result["assumptions"].to_string().contains("describes a switch"));
+        assert!(result["hardware"]["port"] == port);
+        assert!(result["assumptions"].to_string().contains("describes a switch"));
         // Only at 1600G is the nearest rate more than 5% away.
         assert_eq!(result["warnings"].to_string().contains("nearest"), rate == 1600);
     }

@@ -1,4 +1,4 @@
-//! A file that a command cannot take is told what it is, and what to do with it.
+//! When a command cannot use a file, its error says what kind of file it is and what to do with it.
 
 use std::io::Write;
 
@@ -20,7 +20,8 @@ fn gzipped(text: &str) -> Vec<u8> {
 #[track_caller]
 fn assert_names(error: &str, what: &str, remedy: &str) {
     let mut lines = error.lines();
-    assert!(lines.next().unwrap().contains(what) && lines.last().unwrap().contains(remedy), "{error}");
+    assert!(lines.next().unwrap().contains(what), "{error}");
+    assert!(lines.last().unwrap().contains(remedy), "{error}");
 }
 
 #[test]

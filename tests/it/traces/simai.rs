@@ -12,7 +12,8 @@ const HEADER: &str = "HYBRID_TRANSFORMER_FWD_IN_BCKWD model_parallel_NPU_group: 
 
 #[test]
 fn simai_waits_for_every_collective_but_those_of_weights() {
-    let rows = "\r\n2\r\na -1 1000 ALLREDUCE 64 2000 NONE 0 4000 ALLREDUCE 64 0\r\nb\t-1\t8000\tNONE\t0\t16000\tALLGATHER\t64\t32000\tREDUCESCATTER\t96\t500";
+    let rows = "\r\n2\r\na -1 1000 ALLREDUCE 64 2000 NONE 0 4000 ALLREDUCE 64 0\r\n\
+                b\t-1\t8000\tNONE\t0\t16000\tALLGATHER\t64\t32000\tREDUCESCATTER\t96\t500";
     let with = |header: &str, settings: &str| {
         let result = outcome(
             "order.txt",
@@ -21,7 +22,8 @@ fn simai_waits_for_every_collective_but_those_of_weights() {
         );
         at(&result.unwrap(), "completion_ns")
     };
-    // Each collective takes two steps and a crossing. The two of weights run in turn, beside the last 6 us of compute.
+    // Each collective takes two steps and a one-way trip. The two weight collectives run in turn, and overlap with the
+    // last 6 us of compute.
     let once = with("", "");
     assert_near(once, 57_500.0 + 4.0 * 1_000_450.0, 0.0003);
     assert_near(with("checkpoints: 1 0 checkpoint_initiates: 1 1", "") - once, 1000.0 + 1_000_450.0, 0.001);
@@ -29,19 +31,23 @@ fn simai_waits_for_every_collective_but_those_of_weights() {
 }
 
 #[test]
-fn threads_change_nothing_of_a_trace() {
-    let rows = "\n2\na -1 900 ALLGATHER 65536 500 ALLTOALL_EP 20480 70 ALLREDUCE 30720 1\nb -1 1 ALLREDUCE 4096 1 NONE 0 1 NONE 0 1";
+fn a_trace_gives_the_same_result_on_one_two_or_three_threads() {
+    let rows = "\n2\na -1 900 ALLGATHER 65536 500 ALLTOALL_EP 20480 70 ALLREDUCE 30720 1\n\
+                b -1 1 ALLREDUCE 4096 1 NONE 0 1 NONE 0 1";
     let mut scenario = crate::scenario("fidelity=flit pod.accelerators=12 pod.ports=2");
     scenario.set("workload.path", scratch_file("threads.txt", format!("{HEADER}{rows}")).to_str().unwrap()).unwrap();
     let [one, two, three] = [1, 2, 3].map(|threads| {
         flitwise::run(&scenario, &Options::default().threads(threads.try_into().unwrap())).unwrap().to_json()
     });
-    assert!(one == two && one == three && at(&one, "payload_bytes") > 1e6);
+    assert!(one == two);
+    assert!(one == three);
+    assert!(at(&one, "payload_bytes") > 1e6);
 }
 
 #[test]
 fn simai_has_groups_of_four_sizes_and_two_conventions_of_size() {
-    let rows = "\n2\na -1 1 ALLGATHER 1024 1 ALLTOALL_EP 2048 1 ALLREDUCE 3072 1\nb -1 1 ALLREDUCE 0 1 NONE 0 1 ALLGATHER_DP_EP 6144 1";
+    let rows = "\n2\na -1 1 ALLGATHER 1024 1 ALLTOALL_EP 2048 1 ALLREDUCE 3072 1\n\
+                b -1 1 ALLREDUCE 0 1 NONE 0 1 ALLGATHER_DP_EP 6144 1";
     let calls = |text: &str| {
         let result = outcome("groups.txt", text, "").unwrap();
         Vec::from_iter(
@@ -69,13 +75,14 @@ fn bad_simai_text_is_refused_at_its_line() {
         (format!("{HEADER} pp: 5\n1\n{row}"), "workload.path", "tp x pp = 10, and 12 ranks"),
         (format!("MODEL\n1\n{}", row.replace("ALLREDUCE", "ALLTOALL_EP")), ":3:", "`ep:`"),
     ];
-    for (text, place, cause) in cases {
+    for (text, location, cause) in cases {
         let error = outcome("bad.txt", &text, "").unwrap_err();
-        assert!(error.contains(place) && error.contains(cause), "{error}");
+        assert!(error.contains(location), "{error}");
+        assert!(error.contains(cause), "{error}");
     }
 }
 
-/// The ranks of a group, the count over all groups and the size of each kind of collective, in ascending order.
+/// Lists each kind of collective in ascending order, as the ranks of a group, the count over all groups and the size.
 fn calls(result: &Value) -> Vec<[u64; 3]> {
     let figures = |call: &Value| ["ranks", "count", "size_bytes"].map(|field| at(call, field) as u64);
     let mut calls = Vec::from_iter(result["collectives"].as_array().unwrap().iter().map(figures));
@@ -83,8 +90,8 @@ fn calls(result: &Value) -> Vec<[u64; 3]> {
     calls
 }
 
-/// A row whose passes compute for these milliseconds. The passes that `communicating` marks have a tiny all-reduce, and the
-/// delay after it stands for a collective of `collective_ms`.
+/// Builds a row whose three passes compute for `compute_ms`. The passes that `communicating` marks have a tiny
+/// all-reduce, and the delay after it stands for a collective of `collective_ms`.
 fn row(compute_ms: [u64; 3], communicating: [bool; 3], collective_ms: u64) -> String {
     let mut row = String::from("layer -1");
     for (ms, communicates) in compute_ms.into_iter().zip(communicating) {
@@ -93,7 +100,7 @@ fn row(compute_ms: [u64; 3], communicating: [bool; 3], collective_ms: u64) -> St
     format!("{row} {}", collective_ms * 1_000_000)
 }
 
-/// The time of a workload on four ranks, to the nearest millisecond.
+/// Returns the time of a workload on four ranks, to the nearest millisecond.
 fn milliseconds(name: &str, header: &str, rows: &[String]) -> u64 {
     let text = format!("{header}\n{}\n{}", rows.len(), rows.join("\n"));
     (at(&outcome(name, &text, "pod.accelerators=4").unwrap(), "completion_ns") / 1e6).round() as u64
@@ -115,7 +122,7 @@ fn data_parallelism_starts_a_weight_gradients_collective_before_the_input_gradie
 }
 
 #[test]
-fn model_parallelism_runs_an_input_gradients_collective_beside_the_weight_gradient() {
+fn model_parallelism_overlaps_an_input_gradients_collective_with_the_weight_gradient() {
     for header in ["MODEL", "HYBRID_DATA_MODEL"] {
         let time = |rows: &[String]| milliseconds("model.txt", header, rows);
         let first = row([0, 0, 64], SILENT, 0);
@@ -146,7 +153,7 @@ fn recomputation_stops_before_the_row_that_asks_for_it() {
     assert_eq!(time("checkpoints: 2 0 1 checkpoint_initiates: 1 2"), 31 + 2 + 4);
 }
 
-/// Each schedule as a recurrence over the rows, which shares nothing with the graph that the reader builds.
+/// The expected time of each schedule is a recurrence over the rows, which shares no code with the reader's graph.
 #[test]
 fn random_workloads_take_the_time_of_their_recurrence() {
     let mut random = SplitMix64::seed_from_u64(16);
@@ -196,7 +203,8 @@ fn the_tool_that_wrote_a_file_decides_what_an_all_gathers_size_counts() {
         }
     }
     let of_astra_sim = run("MODEL", "");
-    assert_eq!((calls(&of_astra_sim), warnings(&of_astra_sim)), (vec![[8, 1, 65_536]], String::new()));
+    assert_eq!(calls(&of_astra_sim), vec![[8, 1, 65_536]]);
+    assert_eq!(warnings(&of_astra_sim), String::new());
     assert_eq!(calls(&run("MODEL", "workload.all_gather_size=output")), [[8, 1, 8192]]);
 }
 
@@ -207,15 +215,18 @@ fn an_ambiguous_all_gather_says_how_it_was_read_and_names_the_key() {
     let guessed = run("");
     assert_eq!(calls(&guessed), [[8, 1, 65_536]]);
     let warning = warnings(&guessed);
-    assert!(warning.contains("read as the whole buffer") && warning.contains("workload.all_gather_size"), "{warning}");
+    assert!(warning.contains("read as the whole buffer"), "{warning}");
+    assert!(warning.contains("workload.all_gather_size"), "{warning}");
 
     let told = run("workload.all_gather_size=input");
-    assert_eq!((calls(&told), warnings(&told)), (vec![[8, 1, 524_288]], String::new()));
+    assert_eq!(calls(&told), vec![[8, 1, 524_288]]);
+    assert_eq!(warnings(&told), String::new());
 }
 
 #[test]
 fn in_an_inference_workload_the_expert_group_spans_the_tensor_groups() {
-    let rows = "2\nattention -1 9000 ALLREDUCE 524288 0 NONE 0 0 NONE 0 100\nroute -1 1 ALLTOALL_EP 1048576 0 NONE 0 0 NONE 0 100";
+    let rows = "2\nattention -1 9000 ALLREDUCE 524288 0 NONE 0 0 NONE 0 100\n\
+                route -1 1 ALLTOALL_EP 1048576 0 NONE 0 0 NONE 0 100";
     for stages in [0, 1] {
         let keys =
             format!("model_parallel_NPU_group: 4 ep: 16 pp: {stages} all_gpus: 16 mode: 1 vpp: 1 ga: 1 pp_comm: 0");
@@ -232,7 +243,8 @@ fn an_empty_row_needs_no_group() {
     for keys in ["", "ep: 0", "ep: 3"] {
         let text = format!("HYBRID_TRANSFORMER model_parallel_NPU_group: 8 all_gpus: 8 {keys}\n{rows}");
         let result = outcome("empty.txt", &text, "workload.algorithm=ring").unwrap();
-        assert_eq!((calls(&result), warnings(&result)), (vec![[8, 1, 1_048_576]], String::new()));
+        assert_eq!(calls(&result), vec![[8, 1, 1_048_576]]);
+        assert_eq!(warnings(&result), String::new());
     }
 }
 
