@@ -104,7 +104,7 @@ impl SeriesSimulator<'_> {
         let points = self.points(number, software)?;
         Ok(SeriesErrors {
             system: series.system.clone(),
-            pod: self.experiments[self.pods[number]].system().into(),
+            pod: self.experiments[self.pods[number]].system(),
             gpus: series.gpus,
             hosts: series.hosts,
             collective: series.collective,
