@@ -13,7 +13,7 @@ pub use driver::{Driver, DriverCapabilities, Idle, Issue, Issued, Operation, Rol
 pub use memory::{Memory, pattern};
 pub use operator::{Operator, mask_of};
 pub use reduction::{DataType, Groups, Reduction, integer};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 pub use sideband::{DelayBreakdown, Sideband};
 
 /// The number of an accelerator or a memory node within its pod.
@@ -26,7 +26,7 @@ pub const MAX_ACCELERATORS: u32 = 1024;
 pub type Data = Option<Box<[u8]>>;
 
 /// The type of an operation or of a transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Op {
     Write,
@@ -52,7 +52,7 @@ pub enum Op {
 }
 
 /// The part of an accelerator that an operation comes from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Engine {
     /// The compute cores, which issue loads, stores and atomics.

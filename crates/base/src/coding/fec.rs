@@ -1,11 +1,11 @@
 //! The forward error correction (FEC) codes, described by their size and strength.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::pcs::Mode;
 use crate::units::{BitRate, Bytes, Picos};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Fec {
     /// RS(544,514), which corrects 15 ten-bit symbols.

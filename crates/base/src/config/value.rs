@@ -338,7 +338,14 @@ crate::choices!(Fec { Rs544 = "rs544", Rs272 = "rs272", None = "none"; Pcie = "p
 
 crate::choices!(Engine { Cores = "cores", Copy = "copy", Control = "control", Management = "management" });
 
-crate::choices!(DataType { Fp32 = "fp32", Bf16 = "bf16", Fp16 = "fp16", Int8 = "int8", Int32 = "int32", Int64 = "int64" });
+crate::choices!(DataType {
+    Fp32 = "fp32",
+    Bf16 = "bf16",
+    Fp16 = "fp16",
+    Int8 = "int8",
+    Int32 = "int32",
+    Int64 = "int64",
+});
 
 crate::choices!(Op {
     Write = "write",

@@ -1,11 +1,11 @@
 //! What a transaction does to the bytes that it finds in memory.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// The operator of an atomic or of a masked write. Other transactions have the default, and ignore it.
 ///
 /// None of the modelled fabrics defines its atomics, so this list and its codes are flitwise's own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Operator {
     #[default]

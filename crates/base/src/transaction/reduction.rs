@@ -1,11 +1,11 @@
 //! The arithmetic of collectives, for accelerators and switches alike.
 
 use half::{bf16, f16};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{EndpointId, Operator};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DataType {
     #[default]

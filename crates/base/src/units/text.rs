@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Serialize, Serializer};
 
 use super::{BitRate, Bytes, Millimetres, Picos};
 
@@ -257,33 +257,6 @@ impl fmt::Display for Millimetres {
     }
 }
 
-/// Reads a bare number as text too, so that it gets the message about a missing unit.
-struct TextVisitor(&'static Notation);
-
-impl de::Visitor<'_> for TextVisitor {
-    type Value = u64;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "a quantity like {}", self.0.example)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<u64, E> {
-        self.0.parse(text).map_err(E::custom)
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<u64, E> {
-        self.visit_str(&number.to_string())
-    }
-
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<u64, E> {
-        self.visit_str(&number.to_string())
-    }
-
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<u64, E> {
-        self.visit_str(&number.to_string())
-    }
-}
-
 macro_rules! written_as {
     ($($quantity:ident: $notation:ident),*) => {$(
         impl FromStr for $quantity {
@@ -293,22 +266,9 @@ macro_rules! written_as {
             }
         }
 
-        impl $quantity {
-            /// Returns a regular expression that matches this quantity as we print it.
-            pub fn pattern() -> String {
-                $notation.pattern()
-            }
-        }
-
         impl Serialize for $quantity {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> Deserialize<'de> for $quantity {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(TextVisitor(&$notation)).map(Self)
             }
         }
     )*};
