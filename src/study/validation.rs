@@ -160,7 +160,10 @@ fn study(
         pods.push(pod);
         shared_warnings.extend(model_limitations(measured, &experiments[pod]));
     }
-    let is_one_collective = |experiment: &Experiment| matches!(&experiment.workloads[..], [only] if !only.is_in_mix() && only.record.recorded(&COLLECTIVE).is_some());
+    let is_one_collective = |experiment: &Experiment| match &experiment.workloads[..] {
+        [only] => !only.is_in_mix() && only.record.recorded(&COLLECTIVE).is_some(),
+        _ => false,
+    };
     if !experiments.iter().all(is_one_collective) {
         let cause = "the measurements give the workload, and the scenario has another";
         return Err(Diagnostic::new(cause, "remove `workload.kind` and any [mix]").into());

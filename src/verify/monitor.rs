@@ -29,7 +29,7 @@ pub struct Monitor {
     pub(super) position: Position,
     /// Warnings about the scenario's keys that have no effect.
     pub(super) warnings: Vec<String>,
-    /// The verdict so far, without the counts that `notes` keeps.
+    /// The verdict so far, without the counts that `findings` keeps.
     summary: Summary,
 }
 

@@ -63,7 +63,7 @@ pub struct Partner {
     id: u16,
     /// The number of accelerator ids that the port can address.
     id_count: u16,
-    peer: Box<dyn StandalonePort>,
+    port: Box<dyn StandalonePort>,
     outputs: PortOutputs,
     memory: Memory,
     /// The limits on the size and alignment of this port's requests.
@@ -100,7 +100,7 @@ impl Partner {
             layer,
             id,
             id_count,
-            peer: experiment.fabric.standalone_port(id, layer.format == StreamFormat::TlFlit),
+            port: experiment.fabric.standalone_port(id, layer.format == StreamFormat::TlFlit),
             outputs: PortOutputs::default(),
             memory: Memory::default(),
             segmentation: capabilities.segmentation[Engine::Cores as usize],
@@ -157,7 +157,7 @@ impl Partner {
         let tag = self.free_tags.pop_front().ok_or_else(in_use)?;
         self.targets.insert(tag, target);
         let access = Access::new(op, self.id, target, tag, address, size as u16);
-        self.peer.request(Request { access, data: data.map(Into::into), sideband: Sideband::BLANK });
+        self.port.request(Request { access, data: data.map(Into::into), sideband: Sideband::BLANK });
         Ok(tag.into())
     }
 
@@ -168,7 +168,7 @@ impl Partner {
         if let Some(again) = self.duplicate.take() {
             return Ok(Some(again));
         }
-        let sent = self.peer.tick(&mut self.outputs);
+        let sent = self.port.tick(&mut self.outputs);
         self.serve()?;
         let Some(WireUnit { mut bytes, message_bits, has_payload }) = sent else { return Ok(None) };
         let len = bytes.len();
@@ -192,7 +192,7 @@ impl Partner {
         check_message_bits(self.layer, message_bits)?;
         let dropped =
             |violation| input_error(format!("the link partner drops all traffic after {violation}"), USE_A_MONITOR);
-        self.peer.receive(bytes, message_bits, &mut self.outputs).map_err(dropped)?;
+        self.port.receive(bytes, message_bits, &mut self.outputs).map_err(dropped)?;
         self.serve()
     }
 
@@ -207,7 +207,7 @@ impl Partner {
             }
             let data = self.memory.execute(&access, data.as_deref().unwrap_or_default());
             if !access.posted {
-                self.peer.respond(&access, Response { tag: access.tag, status: Status::Okay, data, sideband });
+                self.port.respond(&access, Response { tag: access.tag, status: Status::Okay, data, sideband });
             }
         }
         for Response { tag, status, data, .. } in std::mem::take(&mut self.outputs.responses) {
@@ -263,7 +263,7 @@ impl Partner {
     /// Queues a fault.
     pub fn inject(&mut self, fault: Fault) -> Result<(), Error> {
         match fault {
-            Fault::Poison if self.peer.poison() => {}
+            Fault::Poison if self.port.poison() => {}
             Fault::Poison => {
                 return Err(input_error(format!("{} has no poison", self.layer.name), "choose another fault"));
             }

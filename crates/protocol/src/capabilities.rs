@@ -137,9 +137,9 @@ impl Capabilities {
     #[must_use]
     pub fn with_load_balancing(mut self, policy: Option<LoadBalancing>) -> Self {
         let paths = if self.picks_port { 1 } else { self.ports_per_stack };
-        for Segmentation { load_balancing: spreading, order, .. } in &mut self.segmentation {
-            *spreading = policy.unwrap_or(*spreading);
-            *order = order.over(paths, *spreading);
+        for Segmentation { load_balancing, order, .. } in &mut self.segmentation {
+            *load_balancing = policy.unwrap_or(*load_balancing);
+            *order = order.over(paths, *load_balancing);
         }
         self
     }

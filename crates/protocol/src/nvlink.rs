@@ -47,7 +47,7 @@ pub struct NvLink {
     confirm: Confirm,
     coding: Coding,
     port: port::Config,
-    /// The flits of each VC's receive buffer, indexed by the [`End`] that has the buffer.
+    /// The flits of each VC's receive buffer, indexed by the [`DeviceKind`] that has the buffer.
     buffers: [u32; 2],
     core_delay: Picos,
 }

@@ -39,14 +39,14 @@ pub enum ContainmentMode {
 
 impl RecoveryPolicy {
     /// Returns a policy with an assumed time-out of 100 µs, for a fabric that loses nothing on error-free links.
-    pub fn new(containment: ContainmentMode, narrowest: u64, retraining: Picos) -> Self {
+    pub fn new(containment: ContainmentMode, max_width_divisor: u64, retraining: Picos) -> Self {
         Self {
             timeout: Picos::from_micros(100),
             timed_out: Status::Timeout,
             refused: Status::Unreachable,
             containment,
             may_lose: false,
-            max_width_divisor: narrowest,
+            max_width_divisor,
             retraining,
         }
     }
@@ -54,7 +54,7 @@ impl RecoveryPolicy {
 
 /// The timer after which the fabric manager restores one end of a link that does not come back by itself.
 ///
-/// The port calls `on_down` and `on_signal` as those events happen, and `poll` at the time that `due` returns.
+/// The port calls `on_down` and `on_signal` as those events happen, and `poll` at the time that `poll_timeout` returns.
 #[derive(Clone, Copy, Debug)]
 pub struct RepairTimer {
     /// The fabric manager's delay, or `None` if it never restores anything.

@@ -34,7 +34,7 @@ use settings::{PhysicalLayer, UalinkConfig};
 use stack::Stack;
 
 use crate::anatomy::{CodedPacket, Layer, Stages};
-use crate::monitor::{SentUnit, Side};
+use crate::monitor::Side;
 use crate::standalone::{OnWire, StandalonePort};
 use crate::{
     Capabilities, Checked, ContainmentMode, DeviceKind, Explain, Fabric, Hardware, Identity, LinkEnd, OptionalFaults,
@@ -57,7 +57,7 @@ const WATCHDOG: Picos = Picos::from_micros(10_000);
 pub struct Ualink<F: Format> {
     config: UalinkConfig,
     port_description: String,
-    /// An accelerator's port just after start-up, indexed by the [`End`] of its partner.
+    /// An accelerator's port just after start-up, indexed by the [`DeviceKind`] of its partner.
     accelerator_ends: [Port<F>; 2],
     /// A switch's port just after start-up.
     switch_end: Port<F>,
@@ -204,12 +204,12 @@ impl<F: Format> Verify for Ualink<F> {
         })
     }
 
-    fn start_up(&self, partner: DeviceKind) -> Vec<SentUnit> {
+    fn start_up(&self, partner: DeviceKind) -> Vec<(Side, Vec<u8>, u8)> {
         let [mut near, mut far] = Port::<F>::pair(&self.config, partner);
         let mut sent = Vec::new();
         Port::start_up(&mut near, &mut far, |packets| {
             for (side, packet) in [Side::Near, Side::Far].into_iter().zip(packets) {
-                sent.extend(packet.units().into_iter().flatten().map(|unit| SentUnit::new(side, unit.bytes)));
+                sent.extend(packet.units().into_iter().flatten().map(|unit| (side, unit.bytes, 0)));
             }
         });
         sent

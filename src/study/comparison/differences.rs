@@ -37,22 +37,22 @@ const DERIVED_ROWS: [DerivedRow; 4] = [
     DerivedRow {
         name: "port rate",
         rests_on: |setting| setting.is(&pod::LINK_RATE),
-        value: |parts| BitRate((parts.port_gbps * 1e9) as u64).to_string(),
+        value: |hardware| BitRate((hardware.port_gbps * 1e9) as u64).to_string(),
     },
     DerivedRow {
         name: "FEC",
         rests_on: |setting| setting.has_role(|role| matches!(role, Role::DecidesFec)),
-        value: |parts| parts.fec_name().into(),
+        value: |hardware| hardware.fec_name().into(),
     },
     DerivedRow {
         name: "delay of a link",
         rests_on: |setting| setting.has_role(|role| matches!(role, Role::LinkDelay)),
-        value: |parts| rounded(parts.link_delay),
+        value: |hardware| rounded(hardware.link_delay),
     },
     DerivedRow {
         name: "delay of a stack",
         rests_on: |setting| setting.has_role(|role| matches!(role, Role::StackDelay)),
-        value: |parts| rounded(parts.stack_delay),
+        value: |hardware| rounded(hardware.stack_delay),
     },
 ];
 
@@ -61,7 +61,7 @@ impl Difference {
     pub fn all(fabrics: &[(&HardwareFigures, &[Setting])]) -> Vec<Self> {
         let mut all = Vec::new();
         for row in &DERIVED_ROWS {
-            let values = fabrics.iter().map(|(parts, settings)| Some(row.valued(parts, settings)));
+            let values = fabrics.iter().map(|(hardware, settings)| Some(row.with_basis(hardware, settings)));
             all.push(Self { name: row.name.into(), values: values.collect() });
         }
         for setting in fabrics.iter().flat_map(|(_, settings)| *settings) {
@@ -78,18 +78,20 @@ impl Difference {
     }
 
     fn differs(&self) -> bool {
-        let texts = Vec::from_iter(self.values.iter().map(|valued| valued.as_ref().map(|valued| &valued.value)));
+        let texts = Vec::from_iter(
+            self.values.iter().map(|with_basis| with_basis.as_ref().map(|with_basis| &with_basis.value)),
+        );
         texts.iter().any(|text| *text != texts[0])
     }
 }
 
 impl DerivedRow {
     /// Returns one fabric's value. It is assumed if any key behind it is, or if no key is behind it.
-    fn valued(&self, parts: &HardwareFigures, settings: &[Setting]) -> ValueWithBasis {
+    fn with_basis(&self, hardware: &HardwareFigures, settings: &[Setting]) -> ValueWithBasis {
         let bases = settings.iter().filter(|setting| (self.rests_on)(setting)).map(|setting| setting.basis);
         let bases = Vec::from_iter(bases);
         let basis = if bases.is_empty() || bases.contains(&Basis::Assumed) { Basis::Assumed } else { bases[0] };
-        ValueWithBasis { value: (self.value)(parts), basis }
+        ValueWithBasis { value: (self.value)(hardware), basis }
     }
 }
 

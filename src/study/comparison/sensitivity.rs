@@ -19,20 +19,20 @@ pub struct Sensitivity {
     pub measure: Measure,
     /// The fabrics that did all their work, with the best first.
     pub ranking: Vec<Ranked>,
-    /// The moves, with the largest effect first.
+    /// The changes, with the largest effect first.
     pub moves: Vec<SettingChange>,
     /// The assumed or fitted keys that have no other value to try.
     pub not_moved: Vec<String>,
 }
 
-/// One fabric's figure before any setting is moved.
+/// One fabric's figure before any setting is changed.
 #[derive(Clone, Debug, Serialize)]
 pub struct Ranked {
     pub fabric: String,
     pub value_ns: f64,
 }
 
-/// One key, moved at once on every fabric for which it is assumed or fitted.
+/// One key, changed at once on every fabric for which it is assumed or fitted.
 #[derive(Clone, Debug, Serialize)]
 pub struct SettingChange {
     pub key: String,
@@ -45,7 +45,7 @@ pub struct SettingChange {
     pub changes_winner: bool,
 }
 
-/// How a setting is moved.
+/// How a setting is changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Direction {
@@ -57,7 +57,7 @@ pub enum Direction {
     Changed,
 }
 
-/// One fabric's run with a setting moved.
+/// One fabric's run with a setting changed.
 #[derive(Clone, Debug, Serialize)]
 pub struct Moved {
     pub fabric: String,
@@ -83,8 +83,8 @@ impl Sensitivity {
         let mut not_moved = Vec::new();
         for baseline in &baselines {
             // The rate is part of the question, even for a fabric that has no such port.
-            let is_moved = |setting: &&Setting| setting.basis.is_estimate() && !setting.is(&pod::LINK_RATE);
-            for setting in baseline.figures.settings.iter().filter(is_moved) {
+            let is_varied = |setting: &&Setting| setting.basis.is_estimate() && !setting.is(&pod::LINK_RATE);
+            for setting in baseline.figures.settings.iter().filter(is_varied) {
                 let values = other_values(baseline.scenario.registry, setting);
                 if values.is_empty() && !not_moved.contains(&setting.key) {
                     not_moved.push(setting.key.clone());
@@ -100,17 +100,17 @@ impl Sensitivity {
         );
 
         let mut moves: Vec<SettingChange> = Vec::new();
-        for (job, moved) in jobs.iter().zip(results) {
+        for (job, changed) in jobs.iter().zip(results) {
             match moves.iter_mut().find(|known| job.belongs_to(known)) {
-                Some(known) => known.runs.push(moved),
-                None => moves.push(SettingChange::new(job, moved)),
+                Some(known) => known.runs.push(changed),
+                None => moves.push(SettingChange::new(job, changed)),
             }
         }
         let ranked =
             |baseline: &Baseline| Ranked { fabric: baseline.scenario.name.clone(), value_ns: baseline.value_ns };
         let ranking = Vec::from_iter(baselines.iter().map(ranked));
-        for one_move in &mut moves {
-            one_move.judge(&ranking);
+        for change in &mut moves {
+            change.judge(&ranking);
         }
         moves.sort_by(|a, b| b.effect.abs().total_cmp(&a.effect.abs()));
         Self { measure, ranking, moves, not_moved }
@@ -144,14 +144,14 @@ fn other_values(registry: &Registry, setting: &Setting) -> Vec<(Direction, Value
     all
 }
 
-/// One fabric's run before any setting is moved.
+/// One fabric's run before any setting is changed.
 struct Baseline<'a> {
     scenario: &'a FabricScenario,
     figures: &'a Figures,
     value_ns: f64,
 }
 
-/// One run of the study: one fabric with one setting moved to `value`.
+/// One run of the study: one fabric with one setting changed to `value`.
 struct Job<'a> {
     baseline: &'a Baseline<'a>,
     setting: &'a Setting,
@@ -188,7 +188,7 @@ impl Job<'_> {
             .ok_or_else(|| run.problems().first().cloned().or(measure.obstacle(&run.0)).unwrap_or_default())
     }
 
-    /// Returns whether this run is part of a move. A boolean or a choice moves together only on the fabrics that it
+    /// Returns whether this run is part of a change. A boolean or a choice changes together only on the fabrics that it
     /// gives the same value. Otherwise two fabrics that differ in it would only swap their values.
     fn belongs_to(&self, other: &SettingChange) -> bool {
         let is_scaled = matches!(self.direction, Direction::Halved | Direction::Doubled);
@@ -210,7 +210,7 @@ impl SettingChange {
         }
     }
 
-    /// Works out the effect of the move, and what becomes of `ranking`. A fabric that refuses the move keeps its
+    /// Works out the effect of the change, and what becomes of `ranking`. A fabric that refuses the change keeps its
     /// figure.
     fn judge(&mut self, ranking: &[Ranked]) {
         let mut after = Vec::new();

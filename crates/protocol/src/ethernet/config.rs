@@ -23,7 +23,7 @@ const BYTES_PER_CYCLE: u64 = 64;
 /// The configuration of every Ethernet port of one class of link.
 #[derive(Clone, Debug)]
 pub struct EthernetConfig {
-    /// The configuration of a MAC, indexed by its own [`End`] and then by its partner's.
+    /// The configuration of a MAC, indexed by its own [`DeviceKind`] and then by its partner's.
     pub(super) macs: [[mac::Config; 2]; 2],
     /// How switches mark frames for ECN, if they do.
     pub(super) marking: Option<Marking>,

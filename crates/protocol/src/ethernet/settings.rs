@@ -165,7 +165,7 @@ fn configure_llr(
 
 /// The flow control of every kind of link.
 struct LinkFlowControl {
-    /// The configuration of a MAC, indexed by its own [`End`] and then by its partner's.
+    /// The configuration of a MAC, indexed by its own [`DeviceKind`] and then by its partner's.
     by_ends: [[FlowConfig; 2]; 2],
     /// Whether a full buffer can drop frames.
     lacks_headroom: bool,

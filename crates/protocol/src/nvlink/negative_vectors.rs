@@ -42,8 +42,7 @@ pub fn negative_vectors(link_parameters: &LinkParameters) -> Vec<NegativeVector>
         transaction: Transaction { command: Command::POSTED_WRITE, len: 256, data, ..Transaction::NONE },
     };
     let mut wrong_crc = stream(&[bare(Near, idle)]);
-    let (_, bytes, _) = &mut wrong_crc[0];
-    bytes[15] ^= 1;
+    wrong_crc[0].bytes[15] ^= 1;
     // Each write takes 17 credits, so these overdraw the grant with the last.
     let flood = vec![write; link_parameters.grants[0] as usize / 17 + 1];
     let streams = [

@@ -22,7 +22,7 @@ pub struct UalinkConfig {
     pub link_latency: Picos,
     pub core_delay: Picos,
     pub dl: dl::Config,
-    /// The TL of an accelerator and that of a switch, indexed by [`End`].
+    /// The TL of an accelerator and that of a switch, indexed by [`DeviceKind`].
     pub tl: [tl::Config; 2],
     pub upli_credits: Credits,
     pub command_credits: Option<u32>,

@@ -327,9 +327,9 @@ impl Checker {
     }
 
     /// Adds the requests that were overtaken on their way here, and this stack's requests that have timed out.
-    pub fn report_stragglers(&self, stragglers: &mut OvertakenRequests) {
-        stragglers.overtaken.extend(&self.overtaken);
-        stragglers.timed_out.extend(&self.excuses.timed_out);
+    pub fn report_overtaken_requests(&self, overtaken_requests: &mut OvertakenRequests) {
+        overtaken_requests.overtaken.extend(&self.overtaken);
+        overtaken_requests.timed_out.extend(&self.excuses.timed_out);
     }
 
     /// Adds the requests that are missing here, and this stack's requests whose loss would be excused.

@@ -299,7 +299,7 @@ fn reconcile(audit: &mut Audit) {
         None => audit.missing_posted.max(0) as u64,
     };
     // A request that was overtaken after it had timed out is late, and not out of order.
-    let late = audit.stragglers.excused();
+    let late = audit.overtaken_requests.excused();
     if late > 0 {
         audit.integrity.misordered -= late;
         audit.counters.add(Counter::LateRequests, late);

@@ -84,7 +84,8 @@ pub static JSON_FILES: [Signature; 11] = [
     Signature {
         marks: &[&["\"hidden_size\""], &["\"num_hidden_layers\""], &["\"architectures\""]],
         what: "a model's configuration, such as Hugging Face's config.json",
-        remedy: "set `workload.kind = \"transformer\"` and give the model's dimensions, as docs/guides/workloads.md shows",
+        remedy: "set `workload.kind = \"transformer\"` and give the model's dimensions, as docs/guides/workloads.md \
+                 shows",
     },
     Signature {
         marks: &[&["\"bus_bw\""], &["\"busbw\""], &["\"nccl_version\""]],
@@ -131,8 +132,8 @@ pub static XML_FILES: [Signature; 3] = [
 pub static LOOKALIKES: [Signature; 1] = [Signature {
     marks: &[&["Nodes", "\nTiers"], &["Nodes", "\nPodsize"], &["Nodes", "\ntiers"], &["Tier 0", "Radix_Down"]],
     what: "htsim's fat-tree topology file",
-    remedy: "describe the pod with `pod.topology` or `pod.links`, as docs/guides/pods.md shows, and give htsim's connection \
-             matrix (.cm) as `workload.path`",
+    remedy: "describe the pod with `pod.topology` or `pod.links`, as docs/guides/pods.md shows, and give htsim's \
+             connection matrix (.cm) as `workload.path`",
 }];
 
 pub static TEXT_FILES: [Signature; 13] = [

@@ -223,7 +223,7 @@ impl Endpoint {
         let checker = &interface.checker;
         audit.add_verdict(checker);
         if self.recovery.is_some() {
-            checker.report_stragglers(&mut audit.stragglers);
+            checker.report_overtaken_requests(&mut audit.overtaken_requests);
             if let Some(gaps) = &mut audit.gaps {
                 checker.report_gaps(port, &|target| self.wiring.arrival(self.id, port, target), gaps);
             }

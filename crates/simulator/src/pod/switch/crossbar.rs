@@ -53,20 +53,20 @@ impl CrossbarPort {
 
     /// The paths to the ports of the other accelerators on this switch that this port's accelerator can reach.
     pub fn paths_to_local_peers(&self) -> Vec<CrossbarPath> {
-        let wiring::SwitchPortWiring { switch: chip, number, ingress, .. } = &self.wiring;
-        let ports = chip.table.locals().filter_map(|peer| chip.table.route(*ingress, peer, || None));
+        let wiring::SwitchPortWiring { switch, number, ingress, .. } = &self.wiring;
+        let ports = switch.table.locals().filter_map(|peer| switch.table.route(*ingress, peer, || None));
         ports.filter(|port| port != number).map(|port| self.path_to(port)).collect()
     }
 
     /// Counts a unit that has no route to `destination`. Returns the path by which its credits come back to this port.
     pub fn count_discard(&mut self, destination: EndpointId) -> CrossbarPath {
-        let wiring::SwitchPortWiring { switch: chip, number, .. } = &self.wiring;
-        if chip.table.denies(destination) {
+        let wiring::SwitchPortWiring { switch, number, .. } = &self.wiring;
+        if switch.table.denies(destination) {
             self.denied += 1;
         } else {
             self.unroutable += 1;
         }
-        CrossbarPath { to: chip.addresses[usize::from(*number)], delay: self.core_delay }
+        CrossbarPath { to: switch.addresses[usize::from(*number)], delay: self.core_delay }
     }
 
     /// Notes that the port `ingress` is owed credits for a unit that `leaves` at that time.

@@ -66,7 +66,7 @@ impl FaultInjector {
                     must_advance = true;
                 }
                 FaultEvent::Drop(count) => self.units_to_lose = self.units_to_lose.saturating_add(count),
-                FaultEvent::Table(chip) => wiring.switch = chip,
+                FaultEvent::Table(switch) => wiring.switch = switch,
                 // The other events are for accelerators.
                 _ => {}
             }

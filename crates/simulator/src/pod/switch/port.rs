@@ -242,8 +242,8 @@ impl<F: Fabric> SwitchCore<F::Packet, UnitOf<F>> for CoreAccess<'_, '_, F> {
         if let Some(observer) = &mut self.parts.observer {
             observer.on_forward(self.now);
         }
-        let wiring::SwitchPortWiring { switch: chip, number, ingress, .. } = &self.parts.crossbar.wiring;
-        let Some(egress_port) = chip.table.route(*ingress, unit.destination(), || unit.flow()) else {
+        let wiring::SwitchPortWiring { switch, number, ingress, .. } = &self.parts.crossbar.wiring;
+        let Some(egress_port) = switch.table.route(*ingress, unit.destination(), || unit.flow()) else {
             return self.discard(unit, credit_return);
         };
         let message = Message::Crossbar(Forwarded { unit, credit_return, ingress: *number });

@@ -252,9 +252,9 @@ impl JobsConfig {
 
     /// The reducer of the port to which this reducer's port routes traffic for `member`.
     fn reducer_of(&self, member: EndpointId) -> Address {
-        let wiring::SwitchPortWiring { switch: chip, ingress, .. } = &self.port;
-        let port = chip.table.route(*ingress, member, || None).expect("every port leads to every accelerator");
-        self.wiring.reducer(member, chip.addresses[usize::from(port)])
+        let wiring::SwitchPortWiring { switch, ingress, .. } = &self.port;
+        let port = switch.table.route(*ingress, member, || None).expect("every port leads to every accelerator");
+        self.wiring.reducer(member, switch.addresses[usize::from(port)])
     }
 }
 
