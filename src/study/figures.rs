@@ -10,8 +10,6 @@ mod ports;
 mod wire_bytes;
 mod workload;
 
-use std::collections::BTreeMap;
-
 use bottleneck::{Bottleneck, Evidence};
 pub use faults::FaultFigures;
 use faults::{ExpectedErrors, GoodputOverTime};

@@ -3,7 +3,7 @@
 
 use flitwise_base::coding::reed_solomon::RS544;
 use flitwise_base::support::Rng;
-use flitwise_protocol::monitor::{Findings, Monitor, MonitorOptions, NegativeVector, Side};
+use flitwise_protocol::monitor::{Findings, Monitor, MonitorOptions, NegativeVector, SentUnit, Side};
 use flitwise_protocol::{Rule, rules};
 
 /// The size of a codeword in bytes.
@@ -76,7 +76,9 @@ pub fn random(errors: usize, rng: &mut Rng) -> Vec<u8> {
 }
 
 pub fn negative_vectors() -> Vec<NegativeVector> {
-    let vector = |rule, errors| NegativeVector::new(rule, vec![(Side::Near, random(errors, &mut Rng::new(0, &[])), 0)]);
+    let vector = |rule, errors| {
+        NegativeVector::new(rule, vec![SentUnit::new(Side::Near, random(errors, &mut Rng::new(0, &[])))])
+    };
     vec![vector(&PARITY, 1), vector(&UNCORRECTABLE, MAX_CORRECTABLE + 1)]
 }
 

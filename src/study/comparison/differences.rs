@@ -61,7 +61,7 @@ impl Difference {
     pub fn all(fabrics: &[(&HardwareFigures, &[Setting])]) -> Vec<Self> {
         let mut all = Vec::new();
         for row in &DERIVED_ROWS {
-            let values = fabrics.iter().map(|(hardware, settings)| Some(row.with_basis(hardware, settings)));
+            let values = fabrics.iter().map(|(hardware, settings)| Some(row.value_with_basis(hardware, settings)));
             all.push(Self { name: row.name.into(), values: values.collect() });
         }
         for setting in fabrics.iter().flat_map(|(_, settings)| *settings) {
@@ -78,16 +78,14 @@ impl Difference {
     }
 
     fn differs(&self) -> bool {
-        let texts = Vec::from_iter(
-            self.values.iter().map(|with_basis| with_basis.as_ref().map(|with_basis| &with_basis.value)),
-        );
+        let texts = Vec::from_iter(self.values.iter().map(|cell| cell.as_ref().map(|cell| &cell.value)));
         texts.iter().any(|text| *text != texts[0])
     }
 }
 
 impl DerivedRow {
     /// Returns one fabric's value. It is assumed if any key behind it is, or if no key is behind it.
-    fn with_basis(&self, hardware: &HardwareFigures, settings: &[Setting]) -> ValueWithBasis {
+    fn value_with_basis(&self, hardware: &HardwareFigures, settings: &[Setting]) -> ValueWithBasis {
         let bases = settings.iter().filter(|setting| (self.rests_on)(setting)).map(|setting| setting.basis);
         let bases = Vec::from_iter(bases);
         let basis = if bases.is_empty() || bases.contains(&Basis::Assumed) { Basis::Assumed } else { bases[0] };
