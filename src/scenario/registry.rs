@@ -29,7 +29,14 @@ pub struct Registry {
 impl Registry {
     pub fn new(protocols: Vec<Protocol>, kinds: Vec<&'static WorkloadKind>) -> Self {
         let mut tables = vec![&run_keys::TABLE, &pod::TABLE];
-        tables.extend([&pod::LINK_TABLE, &link::TABLE, &switch::TABLE, &pod::SWITCH_TABLE, &endpoint::TABLE]);
+        tables.extend([
+            &pod::LINK_TABLE,
+            &link::TABLE,
+            &pod::UPLINK_TABLE,
+            &switch::TABLE,
+            &pod::SWITCH_TABLE,
+            &endpoint::TABLE,
+        ]);
         tables.extend([&management::TABLE, &fault::keys::TABLE]);
         tables.extend(workload::tables(&kinds));
         tables.extend([&workload::software::TABLE, &program::TABLE]);

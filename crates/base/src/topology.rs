@@ -15,6 +15,7 @@ mod routing;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod tiers;
 
 pub use cabling::Cabling;
 pub use ids::{LinkClassId, LinkId, NodeId, PortId, SwitchId, Vertex};
@@ -24,3 +25,4 @@ pub use link_list::{MAX_NODE_PORTS, MAX_SWITCHES, parse_links, parse_nodes};
 pub use network::{Hop, Link, Network};
 pub use routing::{Bundle, Ingress, RoutingTable};
 pub use shape::{Shape, Topology};
+pub use tiers::Tiers;

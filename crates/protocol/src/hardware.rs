@@ -9,8 +9,8 @@ use crate::link::End;
 use crate::order::LoadBalancing;
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{AnyKey, Diagnostic, Key, Resolver};
-use flitwise_base::topology::LinkClass;
 use flitwise_base::topology::keys::LINK_RATE;
+use flitwise_base::topology::{LinkClass, Network};
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The standard rates of an Ethernet port.
@@ -77,13 +77,13 @@ impl Pod {
     }
 }
 
-/// The rates and cable times from which buffers, windows and timers are sized.
+/// The rates and cable times of a whole pod, from which everything that is end to end is sized.
 #[derive(Clone, Copy, Debug)]
 pub struct LinkBudget {
-    /// The rate of the links that are being configured, in each direction and net of FEC.
-    pub rate: BitRate,
-    /// The time along one of those links' cables, its modules included.
-    pub propagation: Picos,
+    /// The rate of the fastest port of any node.
+    pub port_rate: BitRate,
+    /// The rate of the slowest link, be it a node's or one between switches.
+    pub slowest_rate: BitRate,
     /// The one-way time along all the cables of the pod's longest path.
     pub path_propagation: Picos,
     /// The total rate of the ports of the fastest node.
@@ -91,13 +91,23 @@ pub struct LinkBudget {
 }
 
 impl LinkBudget {
-    /// Returns the budget of a pod whose links are all alike.
-    pub fn uniform(rate: BitRate, propagation: Picos, pod: &Pod) -> Self {
+    pub fn of(network: &Network) -> Self {
+        let port_rates = |node| network.ports_of(node).map(|port| network.link_class(port).rate.0);
         Self {
-            rate,
-            propagation,
-            path_propagation: propagation * (u64::from(pod.hops) + 1),
-            node_rate: BitRate(rate.0 * pod.ports as u64),
+            port_rate: BitRate(network.nodes().flat_map(port_rates).max().unwrap_or(0)),
+            slowest_rate: BitRate(network.classes().iter().map(|class| class.rate.0).min().unwrap_or(0)),
+            path_propagation: network.max_path_propagation(),
+            node_rate: BitRate(network.nodes().map(|node| port_rates(node).sum()).max().unwrap_or(0)),
+        }
+    }
+
+    /// Returns the budget of a pod whose links all have one class.
+    pub fn uniform(link: LinkClass, pod: &Pod) -> Self {
+        Self {
+            port_rate: link.rate,
+            slowest_rate: link.rate,
+            path_propagation: link.propagation() * (u64::from(pod.hops) + 1),
+            node_rate: BitRate(link.rate.0 * pod.ports as u64),
         }
     }
 }
@@ -106,7 +116,8 @@ impl LinkBudget {
 #[derive(Clone, Debug)]
 pub struct Hardware {
     pub pod: Pod,
-    /// The rate of one port, in each direction and net of FEC.
+    pub budget: LinkBudget,
+    /// The rate of this class of link, in each direction and net of FEC. It sizes only what belongs to one link.
     pub rate: BitRate,
     /// The time along one cable, its modules included. It sizes only what belongs to one link.
     pub propagation: Picos,
@@ -156,11 +167,16 @@ pub struct Buffer {
 }
 
 impl Hardware {
-    /// Reads the shared keys.
+    /// Reads the shared keys, for the links of class `link`.
     ///
     /// It leaves `link.fec`, `link.burst_length` and `endpoint.spreading` out of the resolver's record, because only
     /// the caller learns whether they have an effect.
-    pub fn configure(resolver: &mut Resolver, pod: Pod, links: LinkBudget) -> Result<Self, Diagnostic> {
+    pub fn configure(
+        resolver: &mut Resolver,
+        pod: Pod,
+        budget: LinkBudget,
+        link: LinkClass,
+    ) -> Result<Self, Diagnostic> {
         let ber = resolver.get(&link::BER)?;
         let burst_length = link::BURST_LENGTH.check(resolver.peek(&link::BURST_LENGTH).unwrap_or(link::SINGLE_BITS))?;
         let given_switch_latency = resolver.get(&switch::LATENCY)?;
@@ -172,28 +188,29 @@ impl Hardware {
         // one default switch, with a cable on each side.
         let has_switch = pod.hops > 0;
         let switch_latency = if has_switch { given_switch_latency } else { switch::DEFAULT_LATENCY };
-        let cables = if has_switch { links.path_propagation } else { links.path_propagation * 2 };
+        let cables = if has_switch { budget.path_propagation } else { budget.path_propagation * 2 };
         let switches = switch_latency * pod.hops.max(1).into();
         let dies = die_delays.iter().copied().max().unwrap_or_default() * 2;
         let round_trip = (switches + cables + dies + STACK_ALLOWANCE) * 2 + endpoint_latency;
 
         // The defaults cover twice the round trip, so they still cover one with stores of half the size.
-        let in_flight = links.rate.bytes_in(round_trip * 2);
+        let in_flight = budget.port_rate.bytes_in(round_trip * 2);
         let transaction = pod.transaction.0.min(2 * store_size);
         let (outstanding, outstanding_bytes) = outstanding(resolver, in_flight.0.div_ceil(transaction))?;
 
         // Up to six classes each get twice what the link carries while a credit comes back.
-        let credit_loop = switch_latency + links.propagation * 2 + STACK_ALLOWANCE;
+        let credit_loop = switch_latency + link.propagation() * 2 + STACK_ALLOWANCE;
         let buffer =
-            Bytes(links.rate.bytes_in(credit_loop * 12).0.next_power_of_two()).clamp(Bytes(1 << 20), MAX_BUFFER);
+            Bytes(link.rate.bytes_in(credit_loop * 12).0.next_power_of_two()).clamp(Bytes(1 << 20), MAX_BUFFER);
 
         // By default memory is as fast as a B200's HBM, and the ports can never use more than half of it.
-        let memory_bandwidth = BitRate::gbps(64_000).max(BitRate(4 * links.node_rate.0));
+        let memory_bandwidth = BitRate::gbps(64_000).max(BitRate(4 * budget.node_rate.0));
 
         Ok(Self {
             pod,
-            rate: links.rate,
-            propagation: links.propagation,
+            budget,
+            rate: link.rate,
+            propagation: link.propagation(),
             fec: resolver.peek(&link::FEC),
             ber,
             burst_length,
@@ -322,7 +339,7 @@ impl Default for Hardware {
             recovery_delay: None,
         };
         let link = LinkClass::default();
-        let links = LinkBudget::uniform(link.rate, link.propagation(), &pod);
-        Self::configure(&mut Resolver::default(), pod, links).expect("the defaults are valid")
+        Self::configure(&mut Resolver::default(), pod, LinkBudget::uniform(link, &pod), link)
+            .expect("the defaults are valid")
     }
 }

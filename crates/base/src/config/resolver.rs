@@ -137,6 +137,11 @@ impl Resolver {
         self.recorded.insert(key.name(), value.to_value());
     }
 
+    /// Records values as another resolver has recorded them.
+    pub fn record_all(&mut self, values: Values) {
+        self.recorded.extend(values);
+    }
+
     /// Takes a key out of the record, because it has turned out to have no effect.
     pub fn forget(&mut self, key: &dyn AnyKey) {
         self.recorded.remove(key.name());

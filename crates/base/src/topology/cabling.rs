@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::ids::{LinkClassId, NodeId, SwitchId, Vertex};
 use super::link_class::LinkClass;
+use crate::units::BitRate;
 
 /// The class of each of the parallel links between two neighbours.
 type ParallelLinks = Vec<LinkClassId>;
@@ -11,39 +12,46 @@ type ParallelLinks = Vec<LinkClassId>;
 /// The links of a network, by the node or switch at each end.
 ///
 /// Ports are numbered in the order of their neighbours, and then in the order in which parallel links were added.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cabling {
     neighbours: BTreeMap<Vertex, BTreeMap<Vertex, ParallelLinks>>,
     classes: Vec<LinkClass>,
 }
 
 impl Cabling {
-    /// Starts with no links. `default_class` is what `LinkClassId::default()` stands for.
-    pub fn new(default_class: LinkClass) -> Self {
-        Self { neighbours: BTreeMap::new(), classes: vec![default_class] }
-    }
-
-    /// Returns the identifier of a class, which is added unless an equal one is known.
-    pub fn add_class(&mut self, class: LinkClass) -> LinkClassId {
-        if !self.classes.contains(&class) {
-            self.classes.push(class);
-        }
-        let index = self.classes.iter().position(|known| *known == class).unwrap_or_default();
-        LinkClassId(index as u16)
-    }
-
+    /// Lists the classes of link, in the order of their identifiers.
     pub fn classes(&self) -> &[LinkClass] {
         &self.classes
     }
 
     /// Adds `count` parallel links of one class.
-    pub fn join(&mut self, one: impl Into<Vertex>, other: impl Into<Vertex>, count: usize, class: LinkClassId) {
+    pub fn join(&mut self, one: impl Into<Vertex>, other: impl Into<Vertex>, count: usize, class: LinkClass) {
         let one = one.into();
         let other = other.into();
+        let class = intern(&mut self.classes, class);
         for (near, far) in [(one, other), (other, one)] {
             let links = self.neighbours.entry(near).or_default().entry(far).or_default();
             links.extend(std::iter::repeat_n(class, count));
         }
+    }
+
+    /// Numbers the classes in the order of the ports that have them, and forgets those that no link has any more.
+    pub fn renumber_classes(&mut self) {
+        let old_classes = std::mem::take(&mut self.classes);
+        for class in self.neighbours.values_mut().flat_map(BTreeMap::values_mut).flatten() {
+            *class = intern(&mut self.classes, old_classes[class.index()]);
+        }
+    }
+
+    /// Says whether any two switches are joined.
+    pub fn has_trunks(&self) -> bool {
+        self.switches().any(|switch| self.neighbours(switch).any(|(far, _)| far.switch().is_some()))
+    }
+
+    /// Returns the sum of the rates of the ports of a node or a switch.
+    pub fn total_rate(&self, vertex: impl Into<Vertex>) -> BitRate {
+        let classes = self.neighbours(vertex).flat_map(|(_, links)| links);
+        BitRate(classes.map(|class| self.classes[class.index()].rate.0).sum())
     }
 
     /// Lists every node and switch that has been joined to anything.
@@ -99,13 +107,22 @@ impl Cabling {
         }
     }
 
-    /// Puts `factor` links in the place of each, for a fabric that builds one port from several of its own links.
-    /// A class keeps the rate of the whole port.
+    /// Puts several links in the place of each, for a fabric that builds one port from several of its own links.
+    /// `factor` gives their number for each class. A class keeps the rate of the whole port.
     #[must_use]
-    pub fn multiplied(mut self, factor: usize) -> Self {
+    pub fn multiplied(mut self, factor: impl Fn(LinkClassId) -> usize) -> Self {
         for links in self.neighbours.values_mut().flat_map(BTreeMap::values_mut) {
-            *links = links.iter().flat_map(|&class| std::iter::repeat_n(class, factor)).collect();
+            *links = links.iter().flat_map(|&class| std::iter::repeat_n(class, factor(class))).collect();
         }
         self
     }
+}
+
+/// Returns the identifier of a class, which is added to `classes` unless an equal one is there.
+fn intern(classes: &mut Vec<LinkClass>, class: LinkClass) -> LinkClassId {
+    let index = classes.iter().position(|known| *known == class).unwrap_or(classes.len());
+    if index == classes.len() {
+        classes.push(class);
+    }
+    LinkClassId(index as u16)
 }

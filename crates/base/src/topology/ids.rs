@@ -16,7 +16,7 @@ pub struct SwitchId(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u32);
 
-/// One of the kinds of link that a network has. The default is the kind that `[link]` describes.
+/// One of the kinds of link that a network has. The default is the kind of the first node's first link.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkClassId(pub u16);
 

@@ -1,11 +1,18 @@
 //! The keys that describe a pod's nodes, links and switch chips.
 
+use std::ops::RangeInclusive;
+
 use super::link_class::Medium;
 use super::link_list::MAX_NODE_PORTS;
 use super::shape::Topology;
 use crate::config::keys;
 use crate::transaction::MAX_ACCELERATORS;
 use crate::units::{BitRate, Millimetres, Picos};
+
+const RATES: RangeInclusive<BitRate> = BitRate::gbps(1)..=BitRate::gbps(100_000);
+const CABLE_LENGTHS: RangeInclusive<Millimetres> = Millimetres(0)..=Millimetres(1_000_000);
+/// A link's round trip must stay well within the 1 ms after which UALink declares the link down.
+const MODULE_LATENCIES: RangeInclusive<Picos> = Picos(0)..=Picos::from_micros(250);
 
 keys! {
     /// The size and the shape of the pod, and the fabric that joins it.
@@ -63,7 +70,9 @@ keys! {
     }
 
     /// The links of a `custom` pod. An entry such as `"0-7 to s0 x4"` joins each of accelerators 0 to 7 to switch 0 by
-    /// four links.
+    /// four links. An entry can end with `rate=`, `cable=`, `medium=` and `module_latency=`, as in
+    /// `"4-7 to s0 x4 cable=30m medium=optical"`. Its links then have those values in place of the ones in `[link]` or
+    /// `[uplink]`.
     pub LINKS: Vec<String> = "links" {
         derived: "no list",
         example: "[\"0-7 to s0 x4\"]",
@@ -108,7 +117,7 @@ keys! {
     /// The rate of a port in each direction, net of forward error correction (FEC).
     pub LINK_RATE: BitRate = "rate" {
         default: BitRate::gbps(800),
-        range: BitRate::gbps(1)..=BitRate::gbps(100_000),
+        range: RATES,
         limits: "100, 200, 400 or 800 Gb/s, and also 1600 Gb/s on Ethernet; NVLink and UALink 128G have rates of their own",
         basis: Specified,
         scope: Fabric,
@@ -117,7 +126,7 @@ keys! {
     /// The length of each cable.
     pub LINK_CABLE: Millimetres = "cable" {
         default: Millimetres(3000),
-        range: Millimetres(0)..=Millimetres(1_000_000),
+        range: CABLE_LENGTHS,
         basis: Assumed,
         scope: Fabric,
         roles: [Device],
@@ -136,8 +145,48 @@ keys! {
     /// The time that the optical modules at both ends add to one crossing of a link.
     pub LINK_MODULE_LATENCY: Picos = "module_latency" {
         derived: "`100ns` for `optical`, and 0 for `linear-optical`",
-        // A link's round trip must stay well within the 1 ms after which UALink declares the link down.
-        range: Picos(0)..=Picos::from_micros(250),
+        range: MODULE_LATENCIES,
+        basis: Published,
+        scope: Fabric,
+        roles: [Device],
+    }
+}
+
+keys! {
+    /// The links between switches, such as those from the leaves to the spines of a `two-tier` pod. Where this table says
+    /// nothing, they are like the links that `[link]` describes.
+    pub static UPLINK_TABLE = "uplink";
+
+    /// The rate of a link between two switches, in each direction and net of forward error correction.
+    pub UPLINK_RATE: BitRate = "rate" {
+        derived: "`link.rate`",
+        range: RATES,
+        limits: "the same rates as for `link.rate`",
+        basis: Chosen,
+        scope: Fabric,
+    }
+
+    /// The length of each cable between two switches.
+    pub UPLINK_CABLE: Millimetres = "cable" {
+        derived: "`link.cable`",
+        range: CABLE_LENGTHS,
+        basis: Assumed,
+        scope: Fabric,
+        roles: [Device],
+    }
+
+    /// What carries the signal between two switches. The choices are those of `link.medium`.
+    pub UPLINK_MEDIUM: Medium = "medium" {
+        derived: "`link.medium`",
+        basis: Chosen,
+        scope: Fabric,
+        roles: [Device],
+    }
+
+    /// The time that the optical modules at both ends add to one crossing of a link between two switches.
+    pub UPLINK_MODULE_LATENCY: Picos = "module_latency" {
+        derived: "`link.module_latency` if the medium is the same; otherwise `100ns` for `optical`, and 0 for `linear-optical`",
+        range: MODULE_LATENCIES,
         basis: Published,
         scope: Fabric,
         roles: [Device],

@@ -1,7 +1,8 @@
 //! What a link is made of.
 
-use super::keys::{LINK_CABLE, LINK_MEDIUM, LINK_MODULE_LATENCY, LINK_RATE};
-use crate::config::{Diagnostic, Resolver, choices};
+use std::fmt;
+
+use crate::config::{Choice, choices};
 use crate::units::{BitRate, Millimetres, Picos};
 
 /// The physical properties that a set of links has in common.
@@ -28,26 +29,27 @@ pub enum Medium {
 choices!(Medium { Copper = "copper", Optical = "optical", LinearOptical = "linear-optical" });
 
 impl LinkClass {
-    /// Reads the class that `[link]` describes.
-    pub fn configure(resolver: &mut Resolver) -> Result<Self, Diagnostic> {
-        let rate = resolver.get(&LINK_RATE)?;
-        let cable = resolver.get(&LINK_CABLE)?;
-        let medium = resolver.get(&LINK_MEDIUM)?;
-        let module_latency = match medium.default_module_latency() {
-            Some(default) => resolver.get_or(&LINK_MODULE_LATENCY, default)?,
-            None => Picos(0),
-        };
-        Ok(Self { rate, cable, medium, module_latency })
-    }
-
     /// Returns the time that a signal takes from one port's pins to the other's.
     pub fn propagation(&self) -> Picos {
         Picos(self.cable.0 * self.medium.picos_per_metre() / 1000) + self.module_latency
+    }
+
+    /// Returns this class on a medium. If that is another medium, the class gets that medium's typical modules.
+    #[must_use]
+    pub fn with_medium(self, medium: Medium) -> Self {
+        if medium == self.medium {
+            return self;
+        }
+        Self { medium, module_latency: medium.typical_module_latency(), ..self }
     }
 }
 
 /// The figures are those of the latency budget in the Scale Up Ethernet specification.
 impl Medium {
+    pub fn has_modules(self) -> bool {
+        self != Self::Copper
+    }
+
     fn picos_per_metre(self) -> u64 {
         match self {
             Self::Copper => 4600,
@@ -55,12 +57,10 @@ impl Medium {
         }
     }
 
-    /// Returns the typical latency of this medium's modules, or `None` if it has no modules.
-    pub fn default_module_latency(self) -> Option<Picos> {
+    fn typical_module_latency(self) -> Picos {
         match self {
-            Self::Copper => None,
-            Self::Optical => Some(Picos::from_nanos(100)),
-            Self::LinearOptical => Some(Picos(0)),
+            Self::Optical => Picos::from_nanos(100),
+            Self::Copper | Self::LinearOptical => Picos(0),
         }
     }
 }
@@ -69,5 +69,19 @@ impl Medium {
 impl Default for LinkClass {
     fn default() -> Self {
         Self { rate: BitRate::gbps(800), cable: Millimetres(3000), medium: Medium::Copper, module_latency: Picos(0) }
+    }
+}
+
+/// A class prints as `800Gb/s over 3m of copper`.
+impl fmt::Display for LinkClass {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} over {} of {}", self.rate, self.cable, self.medium.name())?;
+        if self.medium.has_modules() {
+            f.write_str(" fibre")?;
+        }
+        if self.module_latency != self.medium.typical_module_latency() {
+            write!(f, " with modules of {}", self.module_latency)?;
+        }
+        Ok(())
     }
 }

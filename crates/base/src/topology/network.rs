@@ -7,6 +7,7 @@ use super::ids::{LinkClassId, LinkId, NodeId, PortId, SwitchId, Vertex};
 use super::link_class::LinkClass;
 use super::routing::{Bundle, Ingress, RoutingTable};
 use crate::config::Diagnostic;
+use crate::units::Picos;
 
 /// A full-duplex link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -192,6 +193,11 @@ impl Network {
         &self.classes
     }
 
+    /// Returns the class of a port's link.
+    pub fn link_class(&self, port: PortId) -> &LinkClass {
+        &self.classes[self.class_at(port).index()]
+    }
+
     pub fn port_count(&self, vertex: impl Into<Vertex>) -> usize {
         self.device(vertex.into()).ports.len()
     }
@@ -291,8 +297,36 @@ impl Network {
         self.switches.iter().flatten().map(|switch| switch.table.max_switches).max().unwrap_or(0)
     }
 
-    /// Returns how many consecutive ports of a node lead to the same peers. Any divisor of that many can share a stack.
+    /// Returns how many consecutive ports of a node lead to the same peers over the same class of link. Any divisor of
+    /// that many can share a stack.
     pub fn interchangeable_ports(&self) -> usize {
+        let mut run_length = self.ports_to_same_peers();
+        for node in self.nodes() {
+            for number in 1..self.port_count(node) as u16 {
+                if self.class_at(node.port(number)) != self.class_at(node.port(number - 1)) {
+                    run_length = greatest_common_divisor(run_length, number.into());
+                }
+            }
+        }
+        run_length
+    }
+
+    /// Returns a bound on the one-way time along the cables of any path. It is exact if the links of each tier are alike.
+    pub fn max_path_propagation(&self) -> Picos {
+        let mut longest_access = Picos(0);
+        let mut longest_trunk = Picos(0);
+        for link in &self.links {
+            let is_trunk = link.ends.iter().all(|end| end.vertex.switch().is_some());
+            let longest = if is_trunk { &mut longest_trunk } else { &mut longest_access };
+            *longest = self.classes[link.class.index()].propagation().max(*longest);
+        }
+        match self.max_switches() {
+            0 => longest_access,
+            switches => longest_access * 2 + longest_trunk * u64::from(switches - 1),
+        }
+    }
+
+    fn ports_to_same_peers(&self) -> usize {
         // The planes of a regular pod are interchangeable, although each is a bundle of its own.
         let planes = |node: &Device| -> Vec<SwitchId> {
             node.bundles.keys().filter_map(|far| far.switch()).map(|switch| self.table(switch).plane).collect()

@@ -1,11 +1,14 @@
 //! Turns the keys of `[pod]` into the links that each topology stands for.
 
 use super::cabling::Cabling;
-use super::ids::{LinkClassId, NodeId, SwitchId};
+use super::ids::{NodeId, SwitchId};
 use super::inventory::{Inventory, SwitchChip};
-use super::keys::{ACCELERATORS, LEAF_SIZE, LINKS, MEMORY_NODES, PORTS, PRESET, SPINES, TOPOLOGY, UPLINKS};
+use super::keys::{
+    ACCELERATORS, LEAF_SIZE, LINKS, MEMORY_NODES, PORTS, PRESET, SPINES, TOPOLOGY, UPLINK_TABLE, UPLINKS,
+};
 use super::link_class::LinkClass;
 use super::link_list::{MAX_NODE_PORTS, MAX_SWITCHES, parse_links};
+use super::tiers::Tiers;
 use crate::config::{Diagnostic, Resolver, choices};
 use crate::transaction::{EndpointId, MAX_ACCELERATORS};
 
@@ -42,8 +45,6 @@ pub struct Shape {
     /// The number of accelerators and memory nodes together.
     pub nodes: EndpointId,
     pub links: Cabling,
-    /// The class of the links that the scenario says nothing special about.
-    pub link: LinkClass,
     pub inventory: Inventory,
 }
 
@@ -51,42 +52,41 @@ impl Shape {
     /// Reads the keys of this module, but for `pod.fabric`. `workload_nodes` is the number of nodes that the workload
     /// names, if it does.
     pub fn configure(resolver: &mut Resolver, workload_nodes: Option<u32>) -> Result<Self, Diagnostic> {
-        let link = LinkClass::configure(resolver)?;
-        let chip = SwitchChip::configure(resolver, link.rate)?;
+        let tiers = Tiers::configure(resolver)?;
+        let chip = SwitchChip::configure(resolver, tiers.access.rate)?;
         resolver.get_optional(&PRESET)?;
         let topology = resolver.get_or(&TOPOLOGY, Topology::peek(resolver))?;
         let listed = match topology {
-            Topology::Custom => Some(read_listed_links(resolver, link)?),
+            Topology::Custom => Some(read_listed_links(resolver, &tiers)?),
             _ => None,
         };
 
         let memory_nodes = resolver.get(&MEMORY_NODES)?;
         let accelerators = read_accelerators(resolver, workload_nodes, memory_nodes)?;
         let nodes = accelerators + memory_nodes;
-        let links = match listed {
+        let mut links = match listed {
             Some(listed) => custom(resolver, listed, nodes)?,
-            None if topology == Topology::Direct => direct(resolver, link, nodes)?,
-            None if topology == Topology::TwoTier => two_tier(resolver, link, nodes, chip.given_radix())?,
-            None => switched(resolver, link, nodes)?,
+            None if topology == Topology::Direct => direct(resolver, tiers.access, nodes)?,
+            None if topology == Topology::TwoTier => two_tier(resolver, &tiers, nodes, chip.given_radix())?,
+            None => switched(resolver, tiers.access, nodes)?,
         };
+        links.renumber_classes();
+        if !links.has_trunks() {
+            for &key in UPLINK_TABLE.keys {
+                resolver.forget(key);
+            }
+        }
 
         let inventory = Inventory::of(&links, topology, chip)?;
         chip.report_oversized_switch(&links, topology, resolver);
-        Ok(Self {
-            topology,
-            accelerators: accelerators as EndpointId,
-            nodes: nodes as EndpointId,
-            links,
-            link,
-            inventory,
-        })
+        Ok(Self { topology, accelerators: accelerators as EndpointId, nodes: nodes as EndpointId, links, inventory })
     }
 
     /// Returns the number of accelerators that a scenario has, without recording any key or checking the number.
     pub fn peek_accelerators(resolver: &Resolver, workload_nodes: Option<u32>) -> Result<u32, Diagnostic> {
         let named_nodes = match resolver.peek(&LINKS) {
             Some(entries) if Topology::peek(resolver) == Topology::Custom => {
-                Some(parse_links(&entries, LinkClass::default())?.node_count())
+                Some(parse_links(&entries, &Tiers::configure(&mut resolver.clone())?)?.node_count())
             }
             _ => workload_nodes,
         };
@@ -96,8 +96,8 @@ impl Shape {
     }
 }
 
-fn read_listed_links(resolver: &mut Resolver, link: LinkClass) -> Result<Cabling, Diagnostic> {
-    let cabling = parse_links(&resolver.get_optional(&LINKS)?.unwrap_or_default(), link)?;
+fn read_listed_links(resolver: &mut Resolver, tiers: &Tiers) -> Result<Cabling, Diagnostic> {
+    let cabling = parse_links(&resolver.get_optional(&LINKS)?.unwrap_or_default(), tiers)?;
     if cabling.node_count() < 2 {
         let remedy = "list the links, as in links = [\"0-7 to s0 x4\"]";
         return Err(LINKS.error("a custom topology needs links to two accelerators or more", remedy));
@@ -121,10 +121,10 @@ fn read_accelerators(
 }
 
 fn switched(resolver: &mut Resolver, link: LinkClass, nodes: u32) -> Result<Cabling, Diagnostic> {
-    let mut cabling = Cabling::new(link);
+    let mut cabling = Cabling::default();
     for plane in 0..resolver.get_or(&PORTS, 1)? as u32 {
         for node in 0..nodes {
-            cabling.join(NodeId(node), SwitchId(plane), 1, LinkClassId::default());
+            cabling.join(NodeId(node), SwitchId(plane), 1, link);
         }
     }
     Ok(cabling)
@@ -141,17 +141,17 @@ fn direct(resolver: &mut Resolver, link: LinkClass, nodes: u32) -> Result<Cablin
         let cause = format!("{ports} cannot be shared equally among direct links to {peers} peers");
         return Err(PORTS.error(cause, format!("choose a multiple of {peers}")));
     }
-    let mut cabling = Cabling::new(link);
+    let mut cabling = Cabling::default();
     for node in 0..nodes {
         for peer in 0..node {
-            cabling.join(NodeId(node), NodeId(peer), ports / peers, LinkClassId::default());
+            cabling.join(NodeId(node), NodeId(peer), ports / peers, link);
         }
     }
     Ok(cabling)
 }
 
 /// Each plane numbers its leaves and then its spines. By default a leaf has as many links up as down.
-fn two_tier(resolver: &mut Resolver, link: LinkClass, nodes: u32, radix: Option<usize>) -> Result<Cabling, Diagnostic> {
+fn two_tier(resolver: &mut Resolver, tiers: &Tiers, nodes: u32, radix: Option<usize>) -> Result<Cabling, Diagnostic> {
     let nodes = nodes as usize;
     let planes = resolver.get_or(&PORTS, 1)?;
     let default_leaf_size = radix.map_or(DEFAULT_LEAF_SIZE, |radix| radix / 2).min(nodes.div_ceil(2));
@@ -172,15 +172,15 @@ fn two_tier(resolver: &mut Resolver, link: LinkClass, nodes: u32, radix: Option<
         return Err(LEAF_SIZE.error(cause, "choose larger leaves, or fewer ports"));
     }
 
-    let mut cabling = Cabling::new(link);
+    let mut cabling = Cabling::default();
     for plane in 0..planes {
         let switch = |index: usize| SwitchId((plane * switches_in_plane + index) as u32);
         for node in 0..nodes {
-            cabling.join(NodeId(node as u32), switch(node / leaf_size), 1, LinkClassId::default());
+            cabling.join(NodeId(node as u32), switch(node / leaf_size), 1, tiers.access);
         }
         for leaf in 0..leaves {
             for spine in leaves..switches_in_plane {
-                cabling.join(switch(leaf), switch(spine), uplinks / spines, LinkClassId::default());
+                cabling.join(switch(leaf), switch(spine), uplinks / spines, tiers.uplink);
             }
         }
     }

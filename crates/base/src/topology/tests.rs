@@ -2,7 +2,7 @@ use super::*;
 
 fn network(entries: &[&str]) -> Network {
     let entries: Vec<String> = entries.iter().map(|&entry| entry.into()).collect();
-    Network::new(&parse_links(&entries, LinkClass::default()).unwrap(), 0).unwrap()
+    Network::new(&parse_links(&entries, &Tiers::default()).unwrap(), 0).unwrap()
 }
 
 /// Follows a packet from a node's port. Returns the port at which it arrives and the number of switches on its way.
@@ -83,11 +83,24 @@ fn both_ends_of_a_link_agree_on_it() {
 #[test]
 fn node_numbers_go_beyond_a_million() {
     let far_node = NodeId(1 << 20);
-    let mut cabling = Cabling::new(LinkClass::default());
-    cabling.join(NodeId(0), SwitchId(0), 1, LinkClassId::default());
-    cabling.join(far_node, SwitchId(1), 1, LinkClassId::default());
-    cabling.join(SwitchId(0), SwitchId(1), 1, LinkClassId::default());
+    let mut cabling = Cabling::default();
+    cabling.join(NodeId(0), SwitchId(0), 1, LinkClass::default());
+    cabling.join(far_node, SwitchId(1), 1, LinkClass::default());
+    cabling.join(SwitchId(0), SwitchId(1), 1, LinkClass::default());
     let network = Network::new(&cabling, 0).unwrap();
     assert_eq!(follow(&network, NodeId(0).port(0), far_node, 0), (far_node.port(0), 2));
     assert!(!network.reaches(NodeId(0), NodeId(1 << 16)));
+}
+
+#[test]
+fn an_entry_gives_its_links_a_class_at_both_ends() {
+    let network = network(&["0-1 to s0 x2", "0-1 to s0 x2 Cable=10m rate=400G medium=optical"]);
+    let delays: Vec<u64> = network.ports_of(NodeId(1)).map(|port| network.link_class(port).propagation().0).collect();
+    // 3 m at 4.6 ns/m, and 10 m at 4.96 ns/m with 100 ns in the modules.
+    assert_eq!(delays, [13_800, 13_800, 149_600, 149_600]);
+    for &port in network.ports_in_locality_order() {
+        assert_eq!(network.class_at(port), network.class_at(network.far(port)));
+    }
+    assert_eq!(network.interchangeable_ports(), 2);
+    assert_eq!(network.max_path_propagation().0, 2 * 149_600);
 }

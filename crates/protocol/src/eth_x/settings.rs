@@ -62,7 +62,7 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<EthX, D
     let axi = axi_interface(resolver, hardware.outstanding * ports as u32, axi_ids)?;
     // APB has one read and one write outstanding to each destination.
     let apb = axi::Config { credits: [1, 1], total_credits: IDS, ids: None };
-    let ucie_rate = resolver.get_or(&keys::UCIE_RATE, BitRate(2 * hardware.rate.0 * ports as u64))?;
+    let ucie_rate = resolver.get_or(&keys::UCIE_RATE, BitRate(2 * hardware.budget.port_rate.0 * ports as u64))?;
     let die = die::Config {
         interfaces: [axi, axi, apb],
         beat: format.beat,

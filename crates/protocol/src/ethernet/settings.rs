@@ -279,7 +279,7 @@ pub fn configure_heads(
 
 /// Reads the size of each VC's transmit buffer, which bounds the unsent bytes that can be packed together.
 pub fn transmit_buffer(resolver: &mut Resolver, key: &Key<Bytes>, hardware: &Hardware) -> Result<u64, Diagnostic> {
-    let default = hardware.rate.bytes_in(hardware.round_trip * 2).clamp(Bytes::kib(256), MAX_BUFFER);
+    let default = hardware.budget.port_rate.bytes_in(hardware.round_trip * 2).clamp(Bytes::kib(256), MAX_BUFFER);
     Ok(resolver.get_or(key, default)?.0)
 }
 
@@ -306,14 +306,14 @@ impl ReliabilityKeys {
         let ack_delay = resolver.get(self.ack_delay)?;
         // The estimate of the round trip allows for a typical PHY, and `ethernet.phy_latency` can be far longer.
         let ack_loop = hardware.round_trip.max((link.line.delay + hardware.switch_latency) * 2) + ack_delay;
-        let in_flight = Bytes(hardware.rate.bytes_in(ack_loop * 2).0.next_multiple_of(Bytes::kib(1).0));
+        let in_flight = Bytes(hardware.budget.port_rate.bytes_in(ack_loop * 2).0.next_multiple_of(Bytes::kib(1).0));
         let default_window = in_flight.clamp(Bytes::kib(256), MAX_BUFFER);
         let window = resolver.get_within(self.window, default_window, largest_pdu..=MAX_BUFFER)?;
 
         // In an incast, a PDU waits for a frame from every other sender. The PDU that carries its ACK can wait for all
         // their windows, but to allow for that is too slow where time-outs are what repairs losses.
         let ahead = if link.loses_frames { Bytes(link.largest_frame.into()) } else { window };
-        let queueing = hardware.rate.time_to_send(ahead) * hardware.pod.nodes.into() * 4;
+        let queueing = hardware.budget.slowest_rate.time_to_send(ahead) * hardware.pod.nodes.into() * 4;
         let default_timeout = queueing.max(ack_loop * 4).clamp(Picos::from_micros(20), *Self::TIMEOUTS.end());
         let timeout = resolver.get_or(self.timeout, default_timeout)?;
         if timeout < ack_delay {

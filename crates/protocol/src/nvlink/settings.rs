@@ -66,9 +66,12 @@ impl Generation {
 
     fn choose(resolver: &mut Resolver, hardware: &Hardware) -> Result<&'static Self, Diagnostic> {
         let wanted = resolver.get_optional(&keys::GENERATION)?;
-        let Some(generation) = Self::find(wanted, hardware.rate) else {
-            let fabric = wanted.map_or("NVLink".into(), |number| format!("NVLink generation {number}"));
-            let remedy = "a port is 1 to 10 links of 160Gb/s (generation 1), 200Gb/s (2 to 4) or 400Gb/s (5)";
+        // The whole pod has one generation, which the accelerators' ports choose.
+        let number = wanted.or(Self::find(None, hardware.budget.port_rate).map(|generation| generation.number));
+        let Some(generation) = Self::find(number, hardware.rate) else {
+            let fabric = number.map_or("NVLink".into(), |number| format!("NVLink generation {number}"));
+            let remedy = "a port is 1 to 10 links of 160Gb/s (generation 1), 200Gb/s (2 to 4) or 400Gb/s (5), and \
+                          `nvlink.generation` sets one generation for the whole pod";
             return Err(hardware.refuse_rate(&fabric, remedy));
         };
         resolver.record(&keys::GENERATION, generation.number);

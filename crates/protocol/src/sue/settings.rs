@@ -111,8 +111,8 @@ fn ports_per_instance(resolver: &mut Resolver, hardware: &Hardware) -> Result<us
     if ![1, 2, 4].contains(&ports) {
         return Err(key.error(format!("a SUE instance cannot have {ports} ports"), "choose 1, 2 or 4"));
     }
-    if BitRate(hardware.rate.0 * ports as u64) > MAX_INSTANCE_RATE {
-        let cause = format!("{ports} ports of {} are more than an instance's 1600Gb/s", hardware.rate);
+    if BitRate(hardware.budget.port_rate.0 * ports as u64) > MAX_INSTANCE_RATE {
+        let cause = format!("{ports} ports of {} are more than an instance's 1600Gb/s", hardware.budget.port_rate);
         return Err(key.error(cause, "choose fewer ports, or a lower `link.rate`"));
     }
     hardware.pod.check_stack(key, ports, "an instance")?;
