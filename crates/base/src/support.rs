@@ -1,4 +1,4 @@
-//! Small general tools: containers for the hot path, random streams, users' text and files, and the error of a bad setting.
+//! Small general tools: containers for the hot path, random streams, and users' text and files.
 
 pub mod files;
 mod growth;
@@ -11,7 +11,6 @@ mod random;
 mod recycler;
 pub mod text;
 
-use growth::push_sparingly;
 pub use inputs::{Clash, Inputs, resolved};
 pub use lists::{List, Lists};
 pub use peer_map::PeerMap;
@@ -19,7 +18,7 @@ pub use pool::Pool;
 pub use random::{Rng, mix};
 pub use recycler::Recycler;
 
-/// The numbers of the bits that are set, lowest first.
+/// Returns the positions of the bits that are set, lowest first.
 #[inline(always)]
 pub fn bits(mut set: u8) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {

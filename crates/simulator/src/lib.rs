@@ -4,8 +4,17 @@
 
 mod engine;
 
+mod load_balancing;
+
+pub mod ordering;
+
 pub mod pod;
+
+pub mod simulation;
 
 pub mod flow;
 
 pub mod fabrics;
+
+#[cfg(test)]
+mod testing;

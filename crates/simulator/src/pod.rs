@@ -1,9 +1,12 @@
 //! A pod of accelerators, links and switches, for any fabric.
 
 pub(crate) mod assembly;
+pub(crate) mod audit;
+pub(crate) mod backend;
 pub(crate) mod checker;
 pub(crate) mod endpoint;
 pub mod fault;
+pub(crate) mod message;
 pub(crate) mod node;
 pub(crate) mod observe;
 pub(crate) mod outcome;
@@ -11,32 +14,29 @@ pub(crate) mod paths;
 pub(crate) mod plan;
 pub(crate) mod prepared;
 pub(crate) mod run;
+pub(crate) mod stack_input;
 pub(crate) mod switch;
 #[cfg(test)]
 mod tests;
 pub(crate) mod wiring;
 
+pub use backend::{Backend, Drivers};
 pub use checker::Integrity;
 pub use fault::journal::{Event, Journal};
 pub use fault::management;
 pub use fault::schedule::FaultPlan;
 pub use fault::{Fault, FaultError, FaultKind};
 pub use observe::capture::{Captured, Content};
+pub use observe::distribution::Distribution;
 pub use observe::recording::{Followed, Recording, Visit};
 pub use observe::series::Series;
 pub use observe::split::{PARTS, Splits};
-pub use observe::statistics::{Distribution, Phase};
+pub use observe::statistics::Phase;
 pub use observe::tap::{Hop, Journey};
-pub use observe::telemetry::{LinkLoad, Reading};
+pub use observe::telemetry::{Gauged, LinkLoad, Reading};
 pub use observe::trend::Window;
-pub(crate) use outcome::Ends;
-pub use outcome::{Gauged, Outcome};
+pub use outcome::Outcome;
+pub(crate) use outcome::{Ends, StreamEnd};
 pub use plan::{Placement, Plan, Vendor};
 pub use prepared::DynFabric;
-use run::{Audit, MAX_WINDOW};
 pub use wiring::{PortAddress, Wiring};
-
-use flitwise_base::transaction::Driver;
-
-/// By workload, and then by node. Nodes beyond the last driver have none: they are memory.
-pub type Drivers = Vec<Vec<Box<dyn Driver>>>;

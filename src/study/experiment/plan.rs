@@ -110,6 +110,7 @@ fn fabric_and_plan(
         phases: placements.phases,
         signal_delay: inputs.signal_delay()?,
         threads: 1,
+        max_window: None,
         tapped: None,
         followed: None,
         captured: Vec::new(),

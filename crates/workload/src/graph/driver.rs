@@ -119,7 +119,7 @@ impl RankDriver {
     /// Has the host launch the call that `node` is this rank's part in.
     fn launch(&mut self, call: u32, node: u32) {
         let slot = self.open(call);
-        let open = self.open_calls.items[slot as usize].as_mut().expect("an open call has its slot");
+        let open = self.open_calls[slot].as_mut().expect("an open call has its slot");
         open.node = Some(node);
         let representative = Some(self.graph.representative(call));
         if self.last_launched != representative {
@@ -161,7 +161,7 @@ impl RankDriver {
     /// Returns the slot of the call that one of this rank's addresses belongs to, and opens the call if need be.
     #[inline]
     fn slot_at(&mut self, address: u64) -> Option<u32> {
-        let last_accessed = self.open_calls.items.get(self.last_accessed_slot as usize).and_then(Option::as_ref);
+        let last_accessed = self.open_calls.get(self.last_accessed_slot).and_then(Option::as_ref);
         if !last_accessed.is_some_and(|open| open.addresses.contains(&address)) {
             self.last_accessed_slot = self.open(self.graph.call_at(self.rank, address)?);
         }
@@ -171,7 +171,7 @@ impl RankDriver {
     /// Passes an event to the call in `slot`, and finishes the call's node if the event completes the call.
     #[inline]
     fn notify(&mut self, slot: u32, event: impl FnOnce(&mut ActiveCall, &mut RankContext)) {
-        let Some(open) = &mut self.open_calls.items[slot as usize] else { return };
+        let Some(open) = &mut self.open_calls[slot] else { return };
         event(&mut open.state, &mut self.context);
         if open.state.is_finished()
             && let Some(node) = open.node
@@ -182,7 +182,7 @@ impl RankDriver {
 
     /// Checks the result of a call that has finished, frees its slot and finishes its node.
     fn close(&mut self, slot: u32, node: u32) {
-        let open = self.open_calls.items[slot as usize].take().expect("an open call has its slot");
+        let open = self.open_calls[slot].take().expect("an open call has its slot");
         match open.state.check_result() {
             Ok(checked) => self.record.checked_elements += checked,
             Err(WrongElement(element)) => {
@@ -273,7 +273,7 @@ impl Driver for RankDriver {
 
     fn serve(&mut self, &Access { op, address, len, .. }: &Access, operands: &[u8]) -> Result<Data, Status> {
         let slot = self.slot_at(address).ok_or(Status::DecodeError)?;
-        let open = self.open_calls.items[slot as usize].as_mut().ok_or(Status::DecodeError)?;
+        let open = self.open_calls[slot].as_mut().ok_or(Status::DecodeError)?;
         open.state.serve(op, address..address + u64::from(len), operands).ok_or(Status::DecodeError)
     }
 
@@ -286,7 +286,7 @@ impl Driver for RankDriver {
     }
 
     fn waits_for(&self) -> Option<String> {
-        let open = self.open_calls.items.iter().flatten().find(|open| open.node.is_some())?;
+        let open = self.open_calls.iter().flatten().find(|open| open.node.is_some())?;
         let failure = if self.has_failed { ", after an operation failed" } else { "" };
         Some(open.state.waits_for() + failure)
     }
