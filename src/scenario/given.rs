@@ -95,7 +95,9 @@ impl Scenario {
     pub(crate) fn drop_wiring_of_file(&mut self) {
         let is_wiring = |key: KeyRef| {
             let is_kept = key.declaration().roles.iter().any(|role| matches!(role, Role::KeptWithPreset));
-            [topology::keys::TABLE.name, link::TABLE.name, topology::keys::UPLINK_TABLE.name].contains(&table_of(key.name())) && !is_kept
+            [topology::keys::TABLE.name, link::TABLE.name, topology::keys::UPLINK_TABLE.name]
+                .contains(&table_of(key.name()))
+                && !is_kept
         };
         self.entries.retain(|key, entry| {
             let is_from_file = matches!(entry.origin, Origin::User(Location::Line(_)));

@@ -35,15 +35,15 @@ pub fn capture(scenario: &Scenario, links: &[&str], options: &Options) -> Result
     }
     scenario.force(&FIDELITY, Fidelity::Wire);
     let mut experiment = Experiment::new(scenario)?;
-    if !experiment.fabric.can_verify() {
+    if !experiment.pod.main().fabric.can_verify() {
         let cause = format!("the model of {} has no wire format to capture", experiment.scenario.protocol.title);
         return Err(Diagnostic::new(cause, "choose another fabric, or run without a capture").into());
     }
     for selector in links {
         for port in selected_ports(&experiment, selector)? {
             // A capture has both directions, so one end of a link is enough.
-            let far_end = experiment.plan.wiring.far(port);
-            let captured = &mut experiment.plan.captured;
+            let far_end = experiment.pod.wiring.far(port);
+            let captured = &mut experiment.run_options.captured;
             if !captured.contains(&port) && !captured.contains(&far_end) {
                 captured.push(port);
             }
@@ -52,7 +52,7 @@ pub fn capture(scenario: &Scenario, links: &[&str], options: &Options) -> Result
     let mut outcome = experiment.simulate(None, options);
     let capture = Capture {
         protocol: experiment.scenario.protocol.name,
-        lossy: experiment.plan.timeout.is_some() || experiment.plan.hardware.ber > 0.0,
+        lossy: experiment.faults.handles_faults() || experiment.pod.main().hardware.ber > 0.0,
         links: std::mem::take(&mut outcome.captured),
     };
     Ok((Run(Box::new(Figures::new(&experiment, outcome))), capture))
@@ -60,7 +60,7 @@ pub fn capture(scenario: &Scenario, links: &[&str], options: &Options) -> Result
 
 /// Returns the accelerator's end of each link that `selector` names. A port that bundles several links, as NVLink's
 /// does, stands for all of them.
-fn selected_ports(Experiment { plan, .. }: &Experiment, selector: &str) -> Result<Vec<PortAddress>, Error> {
+fn selected_ports(Experiment { pod, .. }: &Experiment, selector: &str) -> Result<Vec<PortAddress>, Error> {
     let error = |cause: String, remedy: String| {
         Error::from(Diagnostic::new(format!("the link to capture, {selector:?}: {cause}"), remedy))
     };
@@ -68,10 +68,10 @@ fn selected_ports(Experiment { plan, .. }: &Experiment, selector: &str) -> Resul
         Some((ids, port)) => (ids, Some(port.trim())),
         None => (selector, None),
     };
-    let links_per_port = plan.capabilities.links_per_port;
     let mut selected = Vec::new();
-    for id in parse_nodes("", ids, plan.wiring.nodes()).map_err(|invalid| error(invalid.cause, invalid.remedy))? {
-        let port_count = plan.wiring.far_ends(id).len() / links_per_port;
+    for id in parse_nodes("", ids, pod.wiring.nodes()).map_err(|invalid| error(invalid.cause, invalid.remedy))? {
+        let links_per_port = pod.of_node(id).capabilities.links_per_port;
+        let port_count = pod.wiring.far_ends(id).len() / links_per_port;
         let ports = match port.map(str::parse::<usize>) {
             None => 0..port_count,
             Some(Ok(port)) if port < port_count => port..port + 1,
@@ -81,7 +81,7 @@ fn selected_ports(Experiment { plan, .. }: &Experiment, selector: &str) -> Resul
             }
         };
         for link in ports.start * links_per_port..ports.end * links_per_port {
-            selected.push(PortAddress { address: plan.wiring.address(id), port: link as u16 });
+            selected.push(PortAddress { address: pod.wiring.address(id), port: link as u16 });
         }
     }
     Ok(selected)

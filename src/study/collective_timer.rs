@@ -8,7 +8,7 @@ use super::problems;
 use crate::scenario::{Error, Fidelity};
 use flitwise_base::config::Resolver;
 use flitwise_simulator::flow::FlowModel;
-use flitwise_simulator::pod::Plan;
+use flitwise_simulator::pod::{Setup, WorkloadLayout};
 use flitwise_simulator::simulation::Simulation;
 use flitwise_workload::keys::VIRTUAL_POD;
 use flitwise_workload::{CollectiveFigures, Context, Report, Software, Source};
@@ -35,7 +35,7 @@ impl<'a> CollectiveTimer<'a> {
     pub fn new(experiment: &'a Experiment) -> Self {
         Self {
             experiment,
-            flow: FlowModel::new(&experiment.fabric, &experiment.plan),
+            flow: FlowModel::new(experiment.scenario.protocol.model, experiment.setup()),
             cache: BTreeMap::new(),
             assumptions: experiment.assumptions.iter().cloned().collect(),
             warnings: experiment.warnings.iter().cloned().collect(),
@@ -45,8 +45,8 @@ impl<'a> CollectiveTimer<'a> {
 
     /// Simulates the collective that `keys` describe. Returns `None` if it stalled, failed or was stopped.
     pub fn time(&mut self, keys: Resolver, software: &Software) -> Result<Option<CollectiveFigures>, Error> {
-        let Experiment { scenario, shape, collectives, fabric, plan, .. } = self.experiment;
-        if plan.halt.load(Ordering::Relaxed) {
+        let Experiment { scenario, shape, collectives, pod, layout, run_options, .. } = self.experiment;
+        if run_options.halt.load(Ordering::Relaxed) {
             if !self.problems.iter().any(|problem| problem == STOPPED) {
                 self.problems.push(STOPPED.into());
             }
@@ -57,15 +57,15 @@ impl<'a> CollectiveTimer<'a> {
         let context = Context {
             accelerators: shape.accelerators,
             memory_nodes: shape.nodes - shape.accelerators,
-            seed: plan.seed,
+            seed: pod.seed,
         };
         if source.virtual_pod().is_some() {
             let cause = "collectives are timed on a whole pod";
             return Err(locate(VIRTUAL_POD.error(cause, "remove it, or use `run`")));
         }
-        let reaches = |from, to| plan.wiring.reaches(from, to);
+        let reaches = |from, to| pod.wiring.reaches(from, to);
         let (workload, _) = source.build(context, &collectives.platform(software, &reaches, &[])).map_err(locate)?;
-        super::experiment::check_routes(shape, &plan.wiring, &*workload).map_err(locate)?;
+        super::experiment::check_routes(shape, &pod.wiring, &*workload).map_err(locate)?;
         let info = workload.info();
         if let Some(figures) = self.cache.get(&info.plans) {
             return Ok(figures.clone());
@@ -76,11 +76,12 @@ impl<'a> CollectiveTimer<'a> {
             self.assumptions.insert(assumption.into());
         }
 
-        let plan = Plan { workloads: place([&info]).map_err(locate)?.each, ..plan.clone() };
+        let layout = WorkloadLayout { placements: place([&info]).map_err(locate)?.each, ..layout.clone() };
+        let setup = Setup { workloads: &layout, ..self.experiment.setup() };
         let drivers = vec![workload.drivers()];
         let outcome = match self.experiment.fidelity {
-            Fidelity::Flow => Simulation::new(&mut self.flow, &plan, drivers).finish(&mut |_| {}),
-            _ => Simulation::new(fabric, &plan, drivers).finish(&mut |_| {}),
+            Fidelity::Flow => Simulation::new(&mut self.flow, setup, drivers).finish(&mut |_| {}),
+            _ => Simulation::new(scenario.protocol.model, setup, drivers).finish(&mut |_| {}),
         };
         let mut report = workload.report().unwrap_or_default();
         if outcome.phases.iter().any(|phase| phase.failed() > 0) {

@@ -1,11 +1,11 @@
 //! A scenario made ready to run on one fabric.
 
 mod collectives;
+mod configs;
 mod fidelity;
 mod hardware;
 mod irregularities;
 mod limits;
-mod plan;
 mod pod;
 mod ready;
 mod record;

@@ -19,7 +19,7 @@ use flitwise_base::transaction::{EndpointId, Engine, Op, Operator};
 use flitwise_base::units::{Bytes, Picos, Time};
 use flitwise_protocol::hardware::link;
 use flitwise_simulator::pod::fault::keys as fault;
-use flitwise_simulator::pod::{FaultKind, Plan};
+use flitwise_simulator::pod::{FaultKind, PodConfig};
 use flitwise_workload::keys::{ADDRESS, OP, OPERATOR, SIZE};
 
 /// The keys of `[workload]` that describe the access to follow.
@@ -120,7 +120,7 @@ impl Access {
     }
 
     /// Checks that the fabric carries the access as one transaction.
-    fn check(self, plan: &Plan) -> Result<(), Diagnostic> {
+    fn check(self, pod: &PodConfig) -> Result<(), Diagnostic> {
         let Self { op, address, size, .. } = self;
         ADDRESS.check_within(Bytes(address), Bytes(0)..=MAX_ADDRESS)?;
         if is_atomic(op) && ![1, 2, 4, 8].contains(&size.0) {
@@ -135,7 +135,8 @@ impl Access {
             let cause = "`explain` follows a load, a store or an atomic";
             return Err(OP.error(cause, "choose \"read\", \"write\" or \"atomic\""));
         }
-        let max_size = plan.capabilities.segmentation[Engine::Cores as usize].first(address, size.0.clamp(1, 4096));
+        let max_size =
+            pod.main().capabilities.segmentation[Engine::Cores as usize].first(address, size.0.clamp(1, 4096));
         if max_size != size.0 {
             let cause =
                 format!("`explain` follows one transaction, and {size} at this address is not one on this fabric");
@@ -163,12 +164,12 @@ fn is_atomic(op: Op) -> bool {
 fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedAccess, Error> {
     let given = scenario.for_fabric(None)?;
     let mut experiment = Experiment::for_program(idle_pod(scenario, corrupted.as_ref())?)?;
-    if !experiment.fabric.can_explain() {
+    if !experiment.pod.main().fabric.can_explain() {
         let cause = format!("{} does not describe its packets, so `explain` cannot follow one", given.protocol.title);
         return Err(given.locate(pod_keys::FABRIC.error(cause, "choose another fabric")));
     }
     let access = Access::from_keys(&given);
-    access.check(&experiment.plan).map_err(|error| given.locate(error))?;
+    access.check(&experiment.pod).map_err(|error| given.locate(error))?;
     let (pod, reaches) = experiment.surroundings();
     let Some(target @ 1..) = reaches[0].iter().rposition(|&is_reachable| is_reachable) else {
         let error = pod_keys::LINKS.error("accelerator 0 has no route to any other", "link it to one");
@@ -187,7 +188,7 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
     let Access { op, operator, address, size } = access;
     let (launch, drivers) =
         Launch::new(pod, reaches, |pe| probe(pe, (op, operator), target, address..address + size.0));
-    experiment.plan.tapped = Some(corrupted.as_ref().map_or(Time::ZERO, |departure| departure.times.end));
+    experiment.run_options.journey_from = Some(corrupted.as_ref().map_or(Time::ZERO, |departure| departure.times.end));
     let mut outcome = experiment.simulate(Some(drivers), &Options::default().threads(NonZeroUsize::MIN));
     if corrupted.is_some()
         && outcome.phases.iter().any(|phase| phase.failed() > 0)
@@ -198,8 +199,8 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
     }
     let journey = outcome.journey.take();
     let end = outcome.end;
-    let departure = journey.as_ref().and_then(|(journey, _)| journey.hops.first()).map(|hop| Departure {
-        port: hop.port / experiment.plan.capabilities.links_per_port,
+    let departure = journey.as_ref().and_then(|journey| journey.hops.first()).map(|hop| Departure {
+        port: hop.port / experiment.pod.main().capabilities.links_per_port,
         times: hop.starts..hop.last_starts + Picos(1),
     });
 
@@ -208,7 +209,7 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
         let keys = ignored.join("`, `");
         warnings.push(format!("`explain` follows one access on an idle pod without errors, and ignores `{keys}`"));
     }
-    if experiment.plan.capabilities.posting.is_some() && !op.returns_data() {
+    if experiment.pod.main().capabilities.posting.is_some() && !op.returns_data() {
         let warning = "this write asks for an acknowledgement; a program's writes are posted instead, and its next \
                        fence sends a flush";
         warnings.push(warning.into());
@@ -217,10 +218,10 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
     let translation = launch.results().into_iter().next().and_then(|(_, pointer)| launch.trail(0, pointer.ok()?));
     let cipher_key = given.protocol.key_with_role(|role| matches!(role, Role::CipherDelay));
     let mut steps = StepList::new(corrupted.map(|departure| departure.times.start), cipher_key);
-    if let Some((journey, stages)) = journey
+    if let Some(journey) = journey
         && let Some(translation) = translation
     {
-        steps.add_round_trip(journey, &stages, &experiment.plan, translation, pod.addressing);
+        steps.add_round_trip(journey, &experiment.pod, translation, pod.addressing);
     }
     if steps.now != end && problems.is_empty() {
         let total = steps.now.since_start();

@@ -30,9 +30,10 @@ use workload::{WorkloadFigures, WorkloadRun};
 use super::experiment::Experiment;
 use super::{Setting, problems};
 use crate::scenario::{Fidelity, title};
+use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
 use flitwise_protocol::Usage;
-use flitwise_simulator::pod::{Gauged, Integrity, Outcome};
+use flitwise_simulator::pod::{Gauged, Integrity, Outcome, PodConfig, PortConfig};
 use flitwise_workload::Report;
 
 /// Everything that is reported about one run.
@@ -116,21 +117,26 @@ pub struct MinMax {
 impl Figures {
     /// Works out the figures of a finished run, and checks that its byte counts are consistent.
     pub fn new(experiment: &Experiment, outcome: Outcome) -> Self {
-        let Experiment { workloads: instances, plan, fabric, .. } = experiment;
+        let Experiment { workloads: instances, pod, .. } = experiment;
         let runs = Vec::from_iter((0..instances.len()).map(|index| WorkloadRun::new(experiment, &outcome, index)));
         let total = merge_phases(&Vec::from_iter(runs.iter().map(WorkloadRun::user_operations)));
         let with_synchronisation = merge_phases(&outcome.phases);
         let failed = with_synchronisation.failed();
-        let mut workloads = Vec::from_iter(runs.iter().map(|run| run.figures(plan.hardware.round_trip, &outcome)));
+        let mut workloads =
+            Vec::from_iter(runs.iter().map(|run| run.figures(pod.main().hardware.round_trip, &outcome)));
         let senders = outcome.sender_ends.len();
         let ports = Vec::from_iter(
-            outcome.gauged.ports.iter().map(|port| PortFigures::of(port, &plan.capabilities, outcome.end)),
+            outcome
+                .gauged
+                .ports
+                .iter()
+                .map(|port| PortFigures::of(port, &pod.at_identity(port.own).capabilities, outcome.end)),
         );
 
         let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
         let mut assumptions = experiment.assumptions.clone();
         let faults = faults::fault_figures(experiment, &outcome, &mut assumptions, &mut warnings);
-        let expected_errors = ExpectedErrors::of(plan, &mut warnings);
+        let expected_errors = ExpectedErrors::of(pod, &mut warnings);
         let goodput_over_time = (!faults.is_empty()).then(|| GoodputOverTime::of(&outcome));
         warnings.extend(failure_warnings(&outcome, failed));
         for (instance, workload) in instances.iter().zip(&workloads) {
@@ -153,7 +159,7 @@ impl Figures {
         let sent_payload =
             if is_flow { runs.iter().map(|run| run.operations.payload).sum() } else { with_synchronisation.payload };
         let usage = count_flags_as_overhead(outcome.usage, sent_payload, &runs);
-        let wire_bytes = WireBytes::of(usage, fabric.capabilities.coding, plan.wiring.ports(), outcome.end);
+        let wire_bytes = WireBytes::of(usage, pod, outcome.end);
         let mut problems = problems::of(&outcome);
         // A failure can end a run in the middle of a flit that has already been counted.
         if wire_bytes.exceeds_capacity() && !is_flow && !outcome.halted && failed == 0 {
@@ -205,12 +211,11 @@ impl Figures {
             scenario: experiment.resolved_scenario(),
             heading: heading(experiment),
             stalled: outcome.stalled,
-            port_gbps: fabric.capabilities.coding.rate.0 as f64 / 1e9 * outcome.sender_links.max(1) as f64
-                / senders.max(1) as f64,
+            port_gbps: mean_sender_gbps(pod, &outcome.senders),
             settings: experiment.settings(),
             ports,
             tail: total.latency.tail().into_iter().map(|(latency, share)| (latency.as_nanos(), share)).collect(),
-            record: plan.followed.map(|_| TimelineData { gauged: outcome.gauged, reports }),
+            record: experiment.run_options.traced_operations.map(|_| TimelineData { gauged: outcome.gauged, reports }),
         };
         // The figures of a single workload go at the top level of the result.
         if let Some(only) = workloads.pop_if(|_| instances.len() == 1) {
@@ -275,4 +280,14 @@ fn sender_completion(outcome: &Outcome) -> Option<MinMax> {
     }
     let nanos = |time: &Time| time.since_start().as_nanos();
     Some(MinMax { min: nanos(outcome.sender_ends.iter().min()?), max: nanos(outcome.sender_ends.iter().max()?) })
+}
+
+/// Returns the mean over the senders of the total rate of their ports. With no senders, it is the rate of one link.
+fn mean_sender_gbps(pod: &PodConfig, senders: &[EndpointId]) -> f64 {
+    let gbps = |port: &PortConfig| port.capabilities.coding.rate.0 as f64 / 1e9;
+    if senders.is_empty() {
+        return gbps(pod.main());
+    }
+    let total: f64 = pod.links_of(senders.iter().copied()).map(|(port, links)| gbps(port) * links as f64).sum();
+    total / senders.len() as f64
 }

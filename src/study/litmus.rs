@@ -114,7 +114,7 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
             cases.push(Case { test, mode, fenced: true });
         }
     }
-    let seed = first.plan.seed;
+    let seed = first.pod.seed;
     let tallies = parallel::map(&cases, options, |case| &case.mode.fabric, |case, _| case.run(seed, runs.get()));
     let mut results = tallies.into_iter().collect::<Result<Vec<_>, _>>()?;
     // A stop may come between the two cases of a pair, and half a pair cannot be shown.
@@ -134,7 +134,7 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
 
     // The first line of the heading describes the program, which differs from test to test.
     let mut heading = heading(&first).split_off(1);
-    let hardware = &first.plan.hardware;
+    let hardware = &first.pod.main().hardware;
     let dies: Vec<String> = hardware.die_delays.iter().map(ToString::to_string).collect();
     heading.push(format!(
         "ports: {} x {}; delays to the IO dies: {}",
@@ -146,10 +146,10 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
 }
 
 /// Returns the weakest ordering between any two of the three accelerators that the tests use.
-fn weakest_order(Experiment { plan, .. }: &Experiment) -> Order {
-    let ports = [(0, 1), (0, 2), (1, 2)].map(|(from, to)| plan.wiring.paths(from, to).count()).into_iter().max();
-    let segmentation = plan.capabilities.segmentation[Engine::Cores as usize];
-    order_over_ports(&segmentation, ports.unwrap_or(0), plan.capabilities.ports_per_stack)
+fn weakest_order(Experiment { pod, .. }: &Experiment) -> Order {
+    let ports = [(0, 1), (0, 2), (1, 2)].map(|(from, to)| pod.wiring.paths(from, to).count()).into_iter().max();
+    let segmentation = pod.main().capabilities.segmentation[Engine::Cores as usize];
+    order_over_ports(&segmentation, ports.unwrap_or(0), pod.main().capabilities.ports_per_stack)
 }
 
 impl Case<'_> {
@@ -172,7 +172,7 @@ impl Case<'_> {
         for run in 0..runs {
             let seed = first_seed.wrapping_add(run.into()) & SEED_MASK;
             let experiment = mode.seeded(seed)?;
-            let has_cache = experiment.plan.capabilities.cache.is_some();
+            let has_cache = experiment.pod.main().capabilities.cache.is_some();
             tally.allowed = !fenced && test.may_reorder(weakest_order(&experiment), has_cache);
             let execution = experiment.execute(&options, |pe| test.run(pe, fenced, seed));
             let mut problem = execution.run().problems().first().cloned();

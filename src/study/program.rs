@@ -49,16 +49,16 @@ where
 impl Experiment {
     /// Returns what a program needs to know of the pod, and whether each node can reach each other node.
     pub fn surroundings(&self) -> (Surroundings, Vec<Vec<bool>>) {
-        let plan = &self.plan;
+        let pod = &self.pod;
         let nodes = self.shape.nodes;
-        let reachable_from = |from| (0..nodes).map(|to| plan.wiring.reaches(from, to)).collect();
+        let reachable_from = |from| (0..nodes).map(|to| pod.wiring.reaches(from, to)).collect();
         let settings = self.program.as_ref().expect("the experiment was made for a program");
         let pod = Surroundings {
             accelerators: self.shape.accelerators,
-            local_latency: plan.hardware.endpoint_latency,
-            enables: plan.capabilities.enables,
-            cache: plan.capabilities.cache,
-            posts: plan.capabilities.posting.is_some(),
+            local_latency: pod.main().hardware.endpoint_latency,
+            enables: pod.main().capabilities.enables,
+            cache: pod.main().capabilities.cache,
+            posts: pod.main().capabilities.posting.is_some(),
             addressing: settings.addressing,
             spin_limit: settings.spin_limit,
         };

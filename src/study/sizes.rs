@@ -155,7 +155,7 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
 
 /// Says which sizes are too small for `flow` to time closely, if `auto` has put the sweep there.
 fn coarse_sizes(experiment: &Experiment, sizes: &[u64]) -> Option<String> {
-    let ports = experiment.plan.wiring.far_ends(0).len() as u64;
+    let ports = experiment.pod.wiring.far_ends(0).len() as u64;
     let min_size = ports << 20;
     // A software profile has been fitted at `flow`, and its costs outweigh what `flow` misses.
     let is_coarse = experiment.fidelity == Fidelity::Flow

@@ -42,7 +42,7 @@ impl Monitor {
         let is_chosen = |key| experiment.scenario.is_set(&format!("{}.{key}", layer.fabric));
         let guesses_header = !["header", "header_size", "flow_entropy"].into_iter().any(is_chosen);
         let given = Given { guesses_header, ..setup.given };
-        let mut monitor = Self::with_parameters(layer, &experiment.fabric.link_parameters(), given)?;
+        let mut monitor = Self::with_parameters(layer, &experiment.pod.main().fabric.link_parameters(), given)?;
         // The experiment's other warnings are about running a pod, which a monitor does not do.
         monitor.warnings = experiment.ignored_key_warnings();
         if setup.scenario.has("vendor.") {

@@ -90,8 +90,8 @@ impl Partner {
             return Err(refusal("a codeword is not a link, so it has no link partner", "choose another layer"));
         }
         let experiment = layer.settle(name, setup)?;
-        let capabilities = &experiment.plan.capabilities;
-        let tags = experiment.plan.hardware.outstanding.min(capabilities.tags);
+        let capabilities = &experiment.pod.main().capabilities;
+        let tags = experiment.pod.main().hardware.outstanding.min(capabilities.tags);
         let address_map = experiment.scenario.protocol.key_with_role(|role| matches!(role, Role::AddressMap));
         let has_address_map = address_map.is_some_and(|key| experiment.scenario.is_set(key.name()));
         let id_count = if has_address_map { experiment.shape.nodes } else { ID_COUNT };
@@ -100,7 +100,7 @@ impl Partner {
             layer,
             id,
             id_count,
-            peer: experiment.fabric.peer(id, layer.shape == Shape::TlFlit),
+            peer: experiment.pod.main().fabric.peer(id, layer.shape == Shape::TlFlit),
             outputs: Mail::default(),
             memory: Memory::default(),
             segmentation: capabilities.segmentation[Engine::Cores as usize],

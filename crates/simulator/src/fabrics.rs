@@ -5,7 +5,7 @@
 
 use std::ops::Deref;
 
-use crate::pod::DynFabric;
+use crate::pod::{DynFabric, PodModel};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_protocol::{Descriptor, Fabric, FabricInfo, Hardware};
 
@@ -24,6 +24,8 @@ pub static PROTOCOLS: &[Protocol] = &[
 pub struct Protocol {
     info: &'static FabricInfo,
     descriptor: &'static dyn Configure,
+    /// The simulator for pods of this fabric, at `flit` and `wire`.
+    pub model: PodModel,
 }
 
 /// The part of a [`Descriptor`] that depends on the fabric's type.
@@ -40,7 +42,7 @@ impl<F: Fabric> Configure for Descriptor<F> {
 impl Protocol {
     /// Wraps a descriptor. This compiles the simulator for the fabric `F`, in the crate that calls it.
     pub const fn new<F: Fabric>(descriptor: &'static Descriptor<F>) -> Self {
-        Self { info: &descriptor.info, descriptor }
+        Self { info: &descriptor.info, descriptor, model: PodModel::of::<F>() }
     }
 
     /// Checks that the pod's ids fit the fabric's headers, reads the fabric's keys, and builds the fabric.

@@ -14,11 +14,12 @@ mod routes;
 mod run;
 mod sharing;
 
+use probe_pod::ProbePod;
 use probes::Probes;
 use routes::Routes;
 use run::FlowRun;
 
-use crate::pod::{Backend, Drivers, DynFabric, Plan};
+use crate::pod::{Backend, Drivers, PodModel, Setup};
 use crate::simulation::Model;
 
 /// One pod at `flow`. The model keeps what its probes find, so further runs on the same pod are quick.
@@ -28,14 +29,16 @@ pub struct FlowModel<'a> {
 }
 
 impl<'a> FlowModel<'a> {
-    pub fn new(fabric: &'a DynFabric, plan: &'a Plan) -> Self {
-        Self { probes: Probes::new(fabric, plan), routes: Routes::new(plan) }
+    /// Models the pod of `setup`. `probe_model` is the simulator of that pod's fabric, which runs the probes.
+    pub fn new(probe_model: PodModel, setup: Setup<'a>) -> Self {
+        let probe_pod = ProbePod::new(probe_model, setup.pod, setup.workloads.doorbell);
+        Self { probes: Probes::new(probe_pod), routes: Routes::new(setup.pod) }
     }
 }
 
-/// The plan of a run may differ from the model's in its workloads, but not in its pod.
+/// The setup of a run may differ from the model's in its workloads, but not in its pod.
 impl<'r> Model<'r> for &'r mut FlowModel<'_> {
-    fn start(self, plan: &'r Plan, drivers: Drivers) -> Box<dyn Backend + 'r> {
-        Box::new(FlowRun::new(&mut self.probes, &self.routes, plan, drivers))
+    fn start(self, setup: Setup<'r>, drivers: Drivers) -> Box<dyn Backend + 'r> {
+        Box::new(FlowRun::new(&mut self.probes, &self.routes, setup, drivers))
     }
 }

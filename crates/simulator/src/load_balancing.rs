@@ -135,7 +135,7 @@ mod tests {
     use crate::testing::{FabricName, TestPod};
 
     fn segmentation(spreading: LoadBalancing) -> Segmentation {
-        Segmentation { spreading, ..TestPod::new(FabricName::Ualink, 2, 1).plan.capabilities.segmentation[0] }
+        Segmentation { spreading, ..TestPod::new(FabricName::Ualink, 2, 1).pod.capabilities.segmentation[0] }
     }
 
     #[test]

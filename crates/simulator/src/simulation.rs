@@ -7,22 +7,22 @@ mod tests;
 use external::External;
 pub use external::{Completion, OperationId, SubmitError};
 
-use crate::pod::{Backend, Drivers, DynFabric, Outcome, Plan};
+use crate::pod::{Backend, Drivers, Outcome, PodModel, Setup};
 use flitwise_base::transaction::{EndpointId, Operation};
 use flitwise_base::units::Time;
 
 /// The last instant that a simulation can reach: fifty days, a quarter of what `Time` holds.
 pub const END_OF_TIME: Time = Time(50 * 86_400 * 1_000_000_000_000);
 
-/// What can start a run: a fabric at `flit` or `wire`, or a [`FlowModel`](crate::flow::FlowModel) at `flow`.
+/// What can start a run: a [`PodModel`] at `flit` or `wire`, or a [`FlowModel`](crate::flow::FlowModel) at `flow`.
 pub trait Model<'a> {
-    /// Sets up a run at time zero. `drivers` has a list for each of the plan's workloads.
-    fn start(self, plan: &'a Plan, drivers: Drivers) -> Box<dyn Backend + 'a>;
+    /// Sets up a run at time zero. `drivers` has a list for each workload.
+    fn start(self, setup: Setup<'a>, drivers: Drivers) -> Box<dyn Backend + 'a>;
 }
 
-impl<'a> Model<'a> for &'a DynFabric {
-    fn start(self, plan: &'a Plan, drivers: Drivers) -> Box<dyn Backend + 'a> {
-        self.fabric.start(plan, drivers)
+impl<'a> Model<'a> for PodModel {
+    fn start(self, setup: Setup<'a>, drivers: Drivers) -> Box<dyn Backend + 'a> {
+        self.start_run(setup, drivers)
     }
 }
 
@@ -47,21 +47,21 @@ pub struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    /// Starts a simulation that takes no operations from outside. `drivers` has a list for each of the plan's
-    /// workloads.
-    pub fn new(model: impl Model<'a>, plan: &'a Plan, drivers: Drivers) -> Self {
-        assert_eq!(drivers.len(), plan.workloads.len(), "every workload needs its drivers");
-        Self { backend: model.start(plan, drivers), now: Time::ZERO, external: None }
+    /// Starts a simulation that takes no operations from outside. `drivers` has a list for each
+    /// workload.
+    pub fn new(model: impl Model<'a>, setup: Setup<'a>, drivers: Drivers) -> Self {
+        assert_eq!(drivers.len(), setup.workloads.placements.len(), "every workload needs its drivers");
+        Self { backend: model.start(setup, drivers), now: Time::ZERO, external: None }
     }
 
     /// Starts a simulation in which the operations from `submit` run beside those of the drivers.
     ///
-    /// The submitted operations are the plan's last workload. They have its addresses and its phases, and the pod must
+    /// The submitted operations are the setup's last workload. They have its addresses and its phases, and the pod must
     /// have been sized for them as for any other workload. `drivers` has a list for each of the other workloads.
-    pub fn with_external(model: impl Model<'a>, plan: &'a Plan, mut drivers: Drivers) -> Self {
-        let external = External::new(plan);
+    pub fn with_external(model: impl Model<'a>, setup: Setup<'a>, mut drivers: Drivers) -> Self {
+        let external = External::new(&setup.pod.wiring, setup.workloads);
         drivers.push(external.drivers());
-        Self { external: Some(external), ..Self::new(model, plan, drivers) }
+        Self { external: Some(external), ..Self::new(model, setup, drivers) }
     }
 
     /// Returns the latest time that was given to `run_until`.

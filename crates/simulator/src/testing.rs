@@ -3,11 +3,15 @@
 use std::collections::VecDeque;
 use std::fmt::Write;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use crate::fabrics::PROTOCOLS;
+use crate::fabrics::{PROTOCOLS, Protocol};
 use crate::pod::management::VirtualPods;
-use crate::pod::{Drivers, DynFabric, FaultPlan, Outcome, Placement, Plan, Wiring};
+use crate::pod::{
+    Drivers, DynFabric, FaultConfig, FaultPlan, Outcome, Placement, PodConfig, PodModel, PortConfig, RunOptions, Setup,
+    Wiring, WorkloadLayout,
+};
 use crate::simulation::Simulation;
 use flitwise_base::config::Resolver;
 use flitwise_base::topology::{Network, Shape, keys};
@@ -28,8 +32,7 @@ pub enum FabricName {
 impl FabricName {
     pub const ALL: [Self; 6] = [Self::Ualink, Self::Ualink128, Self::NvLink, Self::Sue, Self::EthX, Self::EthLink];
 
-    /// Builds the fabric with its default settings, except that EthLink has stacks of up to two ports.
-    fn build(self, hardware: &Hardware) -> DynFabric {
+    fn protocol(self) -> &'static Protocol {
         let name = match self {
             Self::Ualink => "ualink",
             Self::Ualink128 => "ualink-128g",
@@ -38,9 +41,13 @@ impl FabricName {
             Self::EthX => "eth-x",
             Self::EthLink => "ethlink",
         };
-        let protocol = PROTOCOLS.iter().find(|protocol| protocol.name == name).unwrap();
+        PROTOCOLS.iter().find(|protocol| protocol.name == name).unwrap()
+    }
+
+    /// Builds the fabric with its default settings, except that EthLink has stacks of up to two ports.
+    fn build(self, hardware: &Hardware) -> DynFabric {
         let mut resolver = Resolver::default().with(&ethlink::keys::PORTS_PER_STACK, hardware.pod.ports.min(2));
-        protocol.configure(&mut resolver, hardware).unwrap()
+        self.protocol().configure(&mut resolver, hardware).unwrap()
     }
 }
 
@@ -49,8 +56,11 @@ const WORKLOAD_SPAN: u64 = 1 << 28;
 
 /// A pod of one tier of switches with 400 Gb/s links, ready to run.
 pub struct TestPod {
-    pub fabric: DynFabric,
-    pub plan: Plan,
+    pub model: PodModel,
+    pub pod: PodConfig,
+    pub faults: FaultConfig,
+    pub workloads: WorkloadLayout,
+    pub options: RunOptions,
 }
 
 impl TestPod {
@@ -68,61 +78,56 @@ impl TestPod {
         let default = Hardware::default();
         let pod = Pod { nodes, ports, alike_ports: ports, ..default.pod };
         let mut hardware = Hardware { pod, rate: BitRate::gbps(400), ..default };
+        hardware.budget.port_rate = hardware.rate;
+        hardware.budget.slowest_rate = hardware.rate;
         adjust(&mut hardware);
         let fabric = name.build(&hardware);
         assert_eq!(fabric.capabilities.links_per_port, 1, "the wiring has one link for each port");
-        let plan = Plan {
-            capabilities: fabric.capabilities.spread(hardware.spreading),
-            hardware,
-            workloads: Vec::new(),
-            wiring: Arc::new(wiring),
-            doorbell: 1 << 29,
-            schedule: Arc::default(),
-            timeout: None,
-            vendors: Vec::new(),
-            seed: 0,
-            phases: 0,
-            signal_delay: None,
-            threads: 1,
-            max_window: None,
-            tapped: None,
-            followed: None,
-            captured: Vec::new(),
-            halt: Arc::default(),
+        let capabilities = fabric.capabilities.spread(hardware.spreading);
+        let port = PortConfig { fabric: Rc::new(fabric), hardware, capabilities };
+        let pod = Self {
+            model: name.protocol().model,
+            pod: PodConfig::new(Arc::new(wiring), 0, vec![port], Vec::new()),
+            faults: FaultConfig::default(),
+            workloads: WorkloadLayout { placements: Vec::new(), phases: 0, doorbell: 1 << 29, signal_delay: None },
+            options: RunOptions::default(),
         };
-        Self { fabric, plan }.with_another_workload()
+        pod.with_another_workload()
+    }
+
+    pub fn setup(&self) -> Setup<'_> {
+        Setup { pod: &self.pod, faults: &self.faults, workloads: &self.workloads, options: &self.options }
     }
 
     /// Adds a workload of one phase.
     pub fn with_another_workload(mut self) -> Self {
-        let start = self.plan.workloads.len() as u64 * WORKLOAD_SPAN;
-        let first_phase = self.plan.phases as u8;
+        let start = self.workloads.placements.len() as u64 * WORKLOAD_SPAN;
+        let first_phase = self.workloads.phases as u8;
         let addresses = start..start + WORKLOAD_SPAN;
-        self.plan.workloads.push(Placement { addresses, first_phase, synchronisation: 1, groups: None });
-        self.plan.phases += 1;
+        self.workloads.placements.push(Placement { addresses, first_phase, synchronisation: 1, groups: None });
+        self.workloads.phases += 1;
         self
     }
 
     /// Makes a pod of four accelerators with two ports each, in which the faults happen and are recovered from.
     pub fn with_faults(name: FabricName, mut faults: Vec<Resolver>) -> Self {
-        let Self { fabric, mut plan } = Self::with_hardware(name, 4, 2, |hardware| {
+        let mut pod = Self::with_hardware(name, 4, 2, |hardware| {
             hardware.pod.faults = true;
             hardware.pod.recovery_delay = Some(Picos::from_micros(5));
         });
-        let schedule = FaultPlan::new(&mut faults, VirtualPods::default(), &fabric, &plan);
-        plan.schedule = Arc::new(schedule.map_err(|error| error.diagnostic).unwrap());
-        plan.timeout = Some(Picos::from_micros(20));
-        Self { fabric, plan }
+        let plan = FaultPlan::new(&mut faults, VirtualPods::default(), &pod.pod).unwrap();
+        pod.faults = FaultConfig { plan: Arc::new(plan), timeout: Some(Picos::from_micros(20)) };
+        pod
     }
 
     /// Runs one workload to its end.
     pub fn run(&self, drivers: Vec<Box<dyn Driver>>) -> Outcome {
-        Simulation::new(&self.fabric, &self.plan, vec![drivers]).finish(&mut |_| {})
+        Simulation::new(self.model, self.setup(), vec![drivers]).finish(&mut |_| {})
     }
 
     /// Returns one workload in which every node sends `count` operations, of several kinds and sizes, to its peers.
     pub fn mixed_traffic(&self, count: u64) -> Drivers {
-        let nodes = self.plan.wiring.nodes();
+        let nodes = self.pod.wiring.nodes();
         let driver = |node: EndpointId| {
             let nth = |index: u64| {
                 let target = (node + 1 + index as EndpointId % (nodes - 1)) % nodes;

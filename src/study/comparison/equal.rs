@@ -110,7 +110,7 @@ impl EqualHardware {
 
 /// Returns the bytes of the smallest transactions that an experiment's workloads are made of.
 pub fn transaction_size(experiment: &Experiment) -> u64 {
-    experiment.plan.hardware.pod.transaction.0.min(experiment.plan.hardware.store_size)
+    experiment.pod.main().hardware.pod.transaction.0.min(experiment.pod.main().hardware.store_size)
 }
 
 /// One fabric, with the keys that it has been given so far and the settings that follow from them.
@@ -206,7 +206,7 @@ fn keys_for_a_port_per_link(experiment: &Experiment) -> Option<Vec<Assignment>> 
     if !synchronises || !experiment.spreads_within_one_port() || has_faults || experiment.value(&pod::LINKS).is_some() {
         return None;
     }
-    let capabilities = &experiment.plan.capabilities;
+    let capabilities = &experiment.pod.main().capabilities;
     let links = experiment.value(&pod::PORTS)? * capabilities.links_per_port;
     Some(vec![Assignment::new(&pod::LINK_RATE, capabilities.coding.rate), Assignment::new(&pod::PORTS, links)])
 }

@@ -7,7 +7,7 @@ use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{BitRate, Picos};
 use flitwise_protocol::LoadBalancing;
-use flitwise_protocol::hardware::{endpoint, switch};
+use flitwise_protocol::hardware::{LinkBudget, endpoint, switch};
 use flitwise_workload::keys::ALGORITHM;
 use flitwise_workload::{Network, Platform, Software, WorkloadInfo, software};
 
@@ -49,8 +49,8 @@ impl CollectiveSupport {
         let paths = if is_pinned { 1 } else { pod.wiring.paths(0, 1 % pod.shape.nodes).count().max(1) };
         let switches = resolver.get(&switch::LATENCY)? * pod.wiring.hops().into();
         let network = Network {
-            rate: BitRate(pod.shape.link.rate.0 * ports as u64),
-            pair_rate: BitRate(pod.shape.link.rate.0 * paths as u64),
+            rate: pod.node_rate(0),
+            pair_rate: BitRate(pod.slowest_port_rate(0, 1 % pod.shape.nodes).0 * paths as u64),
             latency: switches + LINK_ALLOWANCE + resolver.get(&endpoint::LATENCY)?,
             has_paths: paths > 1,
             in_network: in_network.check().is_ok(),
@@ -123,7 +123,7 @@ impl InNetwork {
         irregularities: &Irregularities,
     ) -> Result<Self, Diagnostic> {
         let support = &scenario.protocol.in_network;
-        let is_specified = (support.is_default)(resolver, pod.shape.link.rate);
+        let is_specified = (support.is_default)(resolver, LinkBudget::of(&pod.wiring.network).port_rate);
         if !resolver.get_or(&switch::IN_NETWORK, is_specified)? {
             let cause = if is_specified {
                 "`switch.in_network` is false".into()

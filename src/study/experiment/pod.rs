@@ -32,8 +32,14 @@ impl WiredPod {
         Ok(Self { shape, wiring })
     }
 
+    /// Returns the lowest rate of the ports that lead from one node to another, or that of the first port if none does.
+    pub fn slowest_port_rate(&self, from: EndpointId, to: EndpointId) -> BitRate {
+        let rate = |port| self.wiring.network.link_class(NodeId::from(from).port(port)).rate;
+        self.wiring.paths(from, to).map(rate).min().unwrap_or(rate(0))
+    }
+
     /// Returns the total rate of a node's ports.
     pub fn node_rate(&self, id: EndpointId) -> BitRate {
-        BitRate(self.shape.link.rate.0 * self.shape.links.port_count(NodeId::from(id)) as u64)
+        self.shape.links.total_rate(NodeId::from(id))
     }
 }

@@ -4,9 +4,9 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use super::collectives::CollectiveSupport;
+use super::configs::ConfigBuilder;
 use super::fidelity;
 use super::irregularities::Irregularities;
-use super::plan::{self, PlanInputs};
 use super::pod::WiredPod;
 use super::sources::Sources;
 use super::workloads::{self, WorkloadBuilder, WorkloadInstance};
@@ -17,7 +17,7 @@ use flitwise_base::config::{Key, KeyValue, Resolver};
 use flitwise_base::topology::{Shape, keys as pod_keys};
 use flitwise_base::transaction::Driver;
 use flitwise_simulator::flow::FlowModel;
-use flitwise_simulator::pod::{Drivers, DynFabric, Outcome, Plan};
+use flitwise_simulator::pod::{Drivers, FaultConfig, Outcome, PodConfig, RunOptions, Setup, WorkloadLayout};
 use flitwise_simulator::simulation::Simulation;
 
 /// With fewer ports than this for each thread, threads spend more time waiting for one another than they save.
@@ -43,8 +43,10 @@ pub struct Experiment {
     pub workloads: Vec<WorkloadInstance>,
     /// The settings of the program, if there is one.
     pub program: Option<program::Settings>,
-    pub fabric: DynFabric,
-    pub plan: Plan,
+    pub pod: PodConfig,
+    pub faults: FaultConfig,
+    pub layout: WorkloadLayout,
+    pub run_options: RunOptions,
     /// What the result takes for granted, beyond the values of its keys. Unlike a warning, it asks nothing of the user.
     pub assumptions: Vec<String>,
     pub warnings: Vec<String>,
@@ -85,10 +87,12 @@ impl Experiment {
         let fidelity = fidelity::choose(resolver, &workloads, &irregularities).map_err(locate)?;
         collectives.review(resolver, workloads.iter().map(|workload| &workload.info), fidelity);
 
-        // The fabric, with its faults, its vendors and its time-outs.
-        let inputs = PlanInputs { scenario: &scenario, pod: &pod, workloads: &workloads, fidelity, seed };
-        let (fabric, plan) = plan::build(&inputs, resolver, &mut irregularities)?;
-        workloads::check_register_accesses(&scenario, &workloads, &plan.capabilities)?;
+        // The fabric on each link, and then what can go wrong with it.
+        let builder = ConfigBuilder { scenario: &scenario, pod: &pod, workloads: &workloads, fidelity, seed };
+        let layout = builder.workload_layout().map_err(locate)?;
+        let pod_config = builder.pod_config(resolver, &irregularities, &layout)?;
+        let faults = builder.fault_config(resolver, &mut irregularities, &pod_config)?;
+        workloads::check_register_accesses(&scenario, &workloads, &pod_config.main().capabilities)?;
 
         let mut experiment = Self {
             stage: title(&scenario.name).into(),
@@ -102,8 +106,10 @@ impl Experiment {
             irregularities,
             workloads,
             program,
-            fabric,
-            plan,
+            pod: pod_config,
+            faults,
+            layout,
+            run_options: RunOptions::default(),
         };
         experiment.warnings.extend(experiment.ignored_key_warnings());
         Ok(experiment)
@@ -119,19 +125,24 @@ impl Experiment {
         self.value(&pod_keys::PRESET).unwrap_or_else(|| self.scenario.name.clone())
     }
 
+    pub fn setup(&self) -> Setup<'_> {
+        Setup { pod: &self.pod, faults: &self.faults, workloads: &self.layout, options: &self.run_options }
+    }
+
     pub fn run(mut self, options: &Options) -> Run {
         let outcome = self.simulate(None, options);
         Run(Box::new(Figures::new(&self, outcome)))
     }
 
-    /// Copies the threads, the timeline and the stop signal of `options` into the plan.
+    /// Copies the threads, the timeline and the stop signal of `options` into those of the run.
     pub fn apply_options(&mut self, options: &Options) {
-        if options.timeline && self.plan.followed.is_none() {
-            self.plan.followed = Some((MAX_TRACED_OPERATIONS / usize::from(self.shape.accelerators)).max(4));
+        if options.timeline && self.run_options.traced_operations.is_none() {
+            self.run_options.traced_operations =
+                Some((MAX_TRACED_OPERATIONS / usize::from(self.shape.accelerators)).max(4));
         }
-        self.plan.halt = Arc::clone(&options.stop.0);
-        let useful_threads = (self.plan.wiring.ports() / MIN_PORTS_PER_THREAD).max(1);
-        self.plan.threads = options.threads.map_or_else(|| cores().min(useful_threads), NonZeroUsize::get);
+        self.run_options.halt = Arc::clone(&options.stop.0);
+        let useful_threads = (self.pod.wiring.ports() / MIN_PORTS_PER_THREAD).max(1);
+        self.run_options.threads = options.threads.map_or_else(|| cores().min(useful_threads), NonZeroUsize::get);
     }
 
     /// Runs the simulation. `program` holds the program's drivers, if the experiment was made for a program.
@@ -141,13 +152,14 @@ impl Experiment {
             program.into_iter().chain(self.workloads.iter().filter_map(WorkloadInstance::drivers)).collect();
         let payload: Option<u64> = self.workloads.iter().map(|workload| Some(workload.info.payload?.0.max(1))).sum();
         let share_done = |delivered| payload.map_or(0.0, |payload| delivered as f64 / payload as f64);
+        let model = self.scenario.protocol.model;
         let outcome = {
             let observe = &mut options.observing(&self.stage, share_done);
             match self.fidelity {
                 Fidelity::Flow => {
-                    Simulation::new(&mut FlowModel::new(&self.fabric, &self.plan), &self.plan, drivers).finish(observe)
+                    Simulation::new(&mut FlowModel::new(model, self.setup()), self.setup(), drivers).finish(observe)
                 }
-                _ => Simulation::new(&self.fabric, &self.plan, drivers).finish(observe),
+                _ => Simulation::new(model, self.setup(), drivers).finish(observe),
             }
         };
         self.note_limits(&outcome);

@@ -70,7 +70,7 @@ impl Experiment {
         let mut values = self.record.recorded_values().clone();
         // A study may change the fidelity after the keys have been read.
         values.insert(FIDELITY.name(), self.fidelity.to_value());
-        if self.plan.wiring.hops() == 0 {
+        if self.pod.wiring.hops() == 0 {
             values.retain(|name, _| name.split_once('.').is_none_or(|(table, _)| table != switch::TABLE.name));
         }
         for workload in self.workloads.iter().filter(|workload| !workload.is_in_mix()) {

@@ -1,38 +1,36 @@
 //! Configures the fabric again for each vendor's accelerators, and checks that they fit the rest of the pod.
 
-use super::hardware::ConfiguredFabric;
+use super::hardware::PortBuilder;
 use super::irregularities::Irregularities;
 use super::record::ignored;
 use crate::scenario::{Error, FabricScenario, VENDOR_ACCELERATORS, VendorKeys};
 use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Scope};
-use flitwise_base::topology::{LinkClass, parse_nodes};
+use flitwise_base::topology::{Network, NodeId, parse_nodes};
 use flitwise_base::transaction::EndpointId;
-use flitwise_protocol::End;
+use flitwise_protocol::Hardware;
 use flitwise_protocol::hardware::endpoint;
-use flitwise_simulator::pod::{Plan, Vendor};
+use flitwise_simulator::pod::Vendor;
 
-/// Builds every vendor of a scenario. `plan` is that of the pod without them, and `resolver` has read all its keys.
+/// Builds every vendor of a scenario. `resolver` has read all the keys of the pod, and `pod` is its hardware.
 pub fn build_all(
     scenario: &FabricScenario,
     resolver: &mut Resolver,
     irregularities: &Irregularities,
-    plan: &Plan,
-    link: LinkClass,
+    builder: &PortBuilder,
+    pod: &Hardware,
 ) -> Result<Vec<Vendor>, Error> {
     let mut vendors = Vec::new();
     let mut records = Vec::new();
     for keys in &irregularities.vendors {
         let locate = |error| scenario.locate_in(&keys.names(), error);
         let mut record = keys.resolver(resolver);
-        let members = read_members(keys, &mut record, plan, &vendors).map_err(locate)?;
+        let members = read_members(keys, &mut record, builder.network, &vendors).map_err(locate)?;
         let is_outstanding_chosen = keys.sets(&endpoint::OUTSTANDING);
-        let ConfiguredFabric { fabric, hardware, capabilities } =
-            ConfiguredFabric::new(&scenario.protocol, &mut record, plan.hardware.pod, link, is_outstanding_chosen)
-                .map_err(locate)?;
+        let ports = builder.build(&mut record, is_outstanding_chosen).map_err(locate)?;
         let timeout =
             if keys.sets(&endpoint::TIMEOUT) { record.get_optional(&endpoint::TIMEOUT).map_err(locate)? } else { None };
-        let vendor = Vendor { members, hardware, capabilities, timeout, fabric };
-        for warning in warnings(keys, &vendor, &record, resolver, plan) {
+        let vendor = Vendor { members, ports, timeout };
+        for warning in warnings(keys, &vendor, &record, resolver, pod) {
             resolver.warn(format!("vendor `{}`: {warning}", keys.name));
         }
         vendors.push(vendor);
@@ -45,7 +43,7 @@ pub fn build_all(
     for (keys, vendor) in irregularities.vendors.iter().zip(&vendors) {
         let can_talk =
             |&peer: &EndpointId| vendor.members.iter().any(|&id| irregularities.virtual_pods.permits(id, peer));
-        for peer in (0..plan.wiring.nodes()).filter(can_talk) {
+        for peer in (0..builder.pod.nodes).filter(can_talk) {
             check_agreement(keys, record_of(vendor.members[0]), peer, record_of(peer))
                 .map_err(|error| scenario.locate_in(&keys.names(), error))?;
         }
@@ -57,19 +55,20 @@ pub fn build_all(
 fn read_members(
     keys: &VendorKeys,
     resolver: &mut Resolver,
-    plan: &Plan,
+    network: &Network,
     earlier: &[Vendor],
 ) -> Result<Vec<EndpointId>, Diagnostic> {
     let Some(list) = resolver.get_optional(&VENDOR_ACCELERATORS)? else {
         return Err(VENDOR_ACCELERATORS.error("a vendor needs it", "list them, as in accelerators = \"4-7\""));
     };
-    let members = parse_nodes(VENDOR_ACCELERATORS.name(), &list.0, plan.wiring.nodes())?;
+    let members = parse_nodes(VENDOR_ACCELERATORS.name(), &list.0, network.node_count() as EndpointId)?;
     if let Some(id) = members.iter().find(|id| earlier.iter().any(|vendor| vendor.members.contains(id))) {
         return Err(VENDOR_ACCELERATORS.error(format!("accelerator {id} has two vendors"), "give it one"));
     }
     // A switch port follows the accelerator that it faces, but another accelerator does not.
     let binds_far_end = |key: &KeyRef| matches!(key.declaration().scope, Scope::Link | Scope::EndToEnd);
-    let has_direct_link = |id: &&EndpointId| plan.wiring.far_ends(**id).iter().any(|far| far.kind == End::Accelerator);
+    let has_direct_link =
+        |id: &&EndpointId| network.ports_of(NodeId::from(**id)).any(|port| network.far(port).vertex.node().is_some());
     if let Some(key) = keys.keys().find(binds_far_end)
         && let Some(id) = members.iter().find(has_direct_link)
     {
@@ -80,14 +79,21 @@ fn read_members(
 }
 
 /// Returns the warnings that a vendor has and the `pod` lacks.
-fn warnings(keys: &VendorKeys, vendor: &Vendor, record: &Resolver, pod: &Resolver, plan: &Plan) -> Vec<String> {
+fn warnings(
+    keys: &VendorKeys,
+    vendor: &Vendor,
+    record: &Resolver,
+    pod: &Resolver,
+    pod_hardware: &Hardware,
+) -> Vec<String> {
+    let round_trip = vendor.ports[0].hardware.round_trip;
     let mut warnings = record.warnings().to_vec();
     warnings.retain(|warning| !pod.warnings().contains(warning));
-    if vendor.hardware.round_trip > plan.hardware.round_trip * 3 / 2 && !pod.is_given(&endpoint::OUTSTANDING) {
+    if round_trip > pod_hardware.round_trip * 3 / 2 && !pod.is_given(&endpoint::OUTSTANDING) {
         warnings.push(format!(
             "`endpoint.outstanding` is sized for the pod's round trip of {}, and may limit traffic to these \
              accelerators, whose round trip is {}",
-            plan.hardware.round_trip, vendor.hardware.round_trip
+            pod_hardware.round_trip, round_trip
         ));
     }
     for key in keys.keys().filter(|key| !record.recorded_values().contains_key(key.name())) {

@@ -5,8 +5,8 @@ use serde::Serialize;
 use crate::program::{Addressing, Trail};
 use flitwise_base::config::KeyRef;
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::anatomy::{Coded, Layer, Stages, as_hex};
-use flitwise_simulator::pod::{Hop, Journey, Plan};
+use flitwise_protocol::anatomy::{Coded, Layer, as_hex};
+use flitwise_simulator::pod::{Hop, Journey, PodConfig, PortConfig};
 
 /// One thing that happens to an access on its way.
 #[derive(Clone, Debug, Serialize)]
@@ -70,8 +70,7 @@ impl StepList {
     pub fn add_round_trip(
         &mut self,
         Journey { hops, answered }: Journey,
-        stages: &Stages,
-        plan: &Plan,
+        pod: &PodConfig,
         translation: Trail,
         addressing: Addressing,
     ) {
@@ -82,10 +81,13 @@ impl StepList {
             NamedAddress::new("offset", translation.offset),
         ];
         let mut has_reached_target = false;
+        let mut previous_link = pod.main();
         for hop in hops {
             let receiver = hop.to.name.clone();
             let is_accelerator = hop.to.die_delay.is_some();
-            self.add_hop(hop, stages, plan);
+            let link = pod.at_address(hop.sender);
+            self.add_hop(hop, link, previous_link.capabilities.core_delay);
+            previous_link = link;
             if !is_accelerator || has_reached_target {
                 continue;
             }
@@ -99,15 +101,22 @@ impl StepList {
                 NamedAddress::new("system address", translation.system_address),
             ];
             let what = "on-chip network, translation and memory, for both ends (`endpoint.latency`)";
-            self.add(&receiver, what, plan.hardware.endpoint_latency);
+            self.add(&receiver, what, link.hardware.endpoint_latency);
             let what = "memory transfers the bytes (`endpoint.memory_bandwidth`)";
             self.add_delay(&receiver, what, self.time_until(answered, &[]));
         }
     }
 
     /// Adds the steps that take a request or a response out of one device, over a link and into the next device.
-    fn add_hop(&mut self, Hop { from, port, to, starts, ends, packets, .. }: Hop, stages: &Stages, plan: &Plan) {
-        let cipher = plan.capabilities.cipher_delay;
+    /// If the first device is a switch, its core takes `core_delay`.
+    fn add_hop(
+        &mut self,
+        Hop { from, port, to, starts, ends, packets, .. }: Hop,
+        config: &PortConfig,
+        core_delay: Picos,
+    ) {
+        let stages = config.stages();
+        let cipher = config.capabilities.cipher_delay;
         // Only an accelerator has a die-to-die delay.
         let wait_for_line = if let Some(die_delay) = from.die_delay {
             self.add_delay(&from.name, "it crosses to the IO die (`endpoint.die_delays`)", die_delay - cipher);
@@ -116,7 +125,7 @@ impl StepList {
             stages.before_line
         } else {
             let what = "routing and crossbar: `switch.latency` without the switch's PHYs";
-            self.add_delay(&from.name, what, plan.capabilities.core_delay);
+            self.add_delay(&from.name, what, core_delay);
             "it waits for the line"
         };
         let corrupted_at = self.corrupted_at.take();
@@ -128,7 +137,7 @@ impl StepList {
         }
 
         let link = format!("{}, port {port}, to {}", from.name, to.name);
-        let cable = [("propagation along the cable", plan.hardware.propagation)];
+        let cable = [("propagation along the cable", config.hardware.propagation)];
         let receiving = if to.die_delay.is_some() { &stages.receiving[..] } else { &[] };
         let serialisation = self.time_until(ends, &[&cable[..], &stages.link, receiving].concat());
         let what = if serialisation > Picos(0) {

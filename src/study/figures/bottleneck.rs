@@ -246,10 +246,8 @@ impl Evidence<'_> {
 
     /// Applies if accesses from the fabric saturate the memory of some node.
     fn target_memory(&self) -> Option<Diagnosis> {
-        let plan = &self.experiment.plan;
         let utilisation = |(id, &bytes): (u16, &u64)| {
-            let vendor = plan.vendors.iter().find(|vendor| vendor.members.contains(&id));
-            let rate = vendor.map_or(&plan.hardware, |vendor| &vendor.hardware).memory_bandwidth;
+            let rate = self.experiment.pod.of_node(id).hardware.memory_bandwidth;
             (id, rate.time_to_send(Bytes(bytes)).as_nanos() / self.completion_ns())
         };
         let utilisations = (0..).zip(&self.outcome.gauged.memory_bytes).map(utilisation);
@@ -260,7 +258,7 @@ impl Evidence<'_> {
 
     /// Applies if a link that a fault has slowed is saturated at its reduced rate.
     fn degraded_link(&self) -> Option<Diagnosis> {
-        self.experiment.plan.schedule.slowed.iter().find_map(|&(end, rate_left)| {
+        self.experiment.faults.plan.slowed.iter().find_map(|&(end, rate_left)| {
             let port =
                 self.ports.iter().find(|port| port.sender == end && port.utilisation >= SATURATED * rate_left)?;
             let in_use = percent((port.utilisation / rate_left).min(1.0));
@@ -336,7 +334,7 @@ impl Evidence<'_> {
             let limit = self.workload.instance.info.max_outstanding?;
             format!("each sender has reached the workload's `outstanding` limit of {limit}, and waits for responses")
         } else if self.workload.operations.latency.count() > 0 && self.experiment.is_limited_by_tags(self.outcome) {
-            let tags = self.experiment.plan.hardware.outstanding;
+            let tags = self.experiment.pod.main().hardware.outstanding;
             let bytes = self
                 .experiment
                 .value(&endpoint::OUTSTANDING_BYTES)
@@ -351,7 +349,7 @@ impl Evidence<'_> {
     /// Applies by elimination, if the workload has collectives and their software costs are not negligible.
     fn software(&self) -> Option<Diagnosis> {
         let has_collectives = self.workload.instance.info.plans.is_some();
-        let negligible = self.outcome.fastest_round_trip.unwrap_or(self.experiment.plan.hardware.round_trip) / 4;
+        let negligible = self.outcome.fastest_round_trip.unwrap_or(self.experiment.pod.main().hardware.round_trip) / 4;
         let detail = "nothing in the fabric is saturated, and the collectives pay the costs in `[software]`";
         (has_collectives && self.experiment.collectives.software.costs_more_than(negligible))
             .then(|| Diagnosis::new(BottleneckKind::Software, detail))

@@ -4,8 +4,9 @@ use serde::Serialize;
 
 use crate::study::experiment::Experiment;
 use flitwise_base::config::Choice;
+use flitwise_base::topology::Link;
 use flitwise_base::units::Time;
-use flitwise_simulator::pod::{Event, FaultKind, Outcome, Plan};
+use flitwise_simulator::pod::{Event, FaultKind, Outcome, PodConfig, PortConfig};
 
 /// A run warns if its FEC loses more than this share of the codewords.
 const MAX_CODEWORD_LOSS: f64 = 0.05;
@@ -75,7 +76,8 @@ pub struct ExpectedErrors {
 
 impl ExpectedErrors {
     /// Returns `None` if the links lose nothing, or if their errors come in bursts.
-    pub fn of(Plan { hardware, capabilities, wiring, .. }: &Plan, warnings: &mut Vec<String>) -> Option<Self> {
+    pub fn of(pod: &PodConfig, warnings: &mut Vec<String>) -> Option<Self> {
+        let PortConfig { hardware, capabilities, .. } = pod.main();
         let codeword_loss = capabilities.coding.fec.loss(hardware.ber);
         let has_independent_losses = codeword_loss > 0.0 && hardware.burst_length == 1.0;
         if !has_independent_losses {
@@ -85,9 +87,13 @@ impl ExpectedErrors {
             let percent = 100.0 * codeword_loss;
             warnings.push(format!("`link.ber` is too high for this FEC, which loses {percent:.0}% of its codewords"));
         }
-        let senders = wiring.ports() + wiring.places.len() - usize::from(wiring.nodes());
-        let seconds_between_losses =
-            capabilities.coding.codeword_time.as_nanos() / 1e9 / senders as f64 / codeword_loss;
+        // Both ends of each link send codewords, and a faster link sends more of them.
+        let codeword_time = capabilities.coding.codeword_time;
+        let senders_like_main = |link: &Link| {
+            2.0 * codeword_time.0 as f64 / pod.of_class(link.class).capabilities.coding.codeword_time.0 as f64
+        };
+        let senders: f64 = pod.wiring.network.links().iter().map(senders_like_main).sum();
+        let seconds_between_losses = codeword_time.as_nanos() / 1e9 / senders / codeword_loss;
         Some(Self { codeword_loss, seconds_between_losses })
     }
 }
@@ -99,10 +105,10 @@ pub fn fault_figures(
     assumptions: &mut Vec<String>,
     warnings: &mut Vec<String>,
 ) -> Vec<FaultFigures> {
-    let plan = &experiment.plan;
-    let has_background_errors = plan.hardware.is_noisy(plan.capabilities.coding.fec);
+    let Experiment { pod, faults, .. } = experiment;
+    let has_background_errors = pod.main().hardware.is_noisy(pod.main().capabilities.coding.fec);
     let mut figures = Vec::new();
-    for (index, fault) in plan.schedule.faults.iter().map(|fault| &fault.checked).enumerate() {
+    for (index, fault) in faults.plan.faults.iter().map(|fault| &fault.checked).enumerate() {
         let start = fault.times.start;
         if start > outcome.end {
             warnings.push(format!(
@@ -144,7 +150,7 @@ pub fn fault_figures(
     }
     let timeouts = outcome.counters.get("response_timeouts");
     if timeouts > 0
-        && let Some(timeout) = plan.timeout
+        && let Some(timeout) = faults.timeout
         && !experiment.scenario.is_set("endpoint.timeout")
     {
         warnings.push(format!(

@@ -36,8 +36,9 @@ pub struct Parts {
 
 impl Parts {
     pub fn of(experiment: &Experiment) -> Self {
-        let Experiment { shape, fabric, plan, .. } = experiment;
-        let [sending, receiving, link_delay] = fabric.stages(plan.hardware.propagation).totals();
+        let Experiment { shape, pod, .. } = experiment;
+        let fabric = &pod.main().fabric;
+        let [sending, receiving, link_delay] = pod.main().stages().totals();
         let port_gbps = fabric.capabilities.coding.rate.0 as f64 / 1e9 * fabric.capabilities.links_per_port as f64;
         Self {
             inventory: shape.inventory,
@@ -48,7 +49,7 @@ impl Parts {
             topology: shape.topology,
             ports: experiment.value(&pod::PORTS),
             fec: fabric.capabilities.coding.fec,
-            switch_latency: (shape.inventory.switch_chips > 0).then_some(plan.hardware.switch_latency),
+            switch_latency: (shape.inventory.switch_chips > 0).then_some(pod.main().hardware.switch_latency),
         }
     }
 

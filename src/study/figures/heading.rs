@@ -2,14 +2,16 @@
 
 use crate::study::experiment::Experiment;
 use flitwise_base::config::Choice;
+use flitwise_base::support::text::counted;
+use flitwise_base::topology::Cabling;
 use flitwise_workload::Reading;
 
 /// A heading lists at most this many faults.
 const MAX_FAULTS: usize = 8;
 
-/// Describes each workload, then each fault, and last the pod.
+/// Describes each workload, then each fault, then any unlike links, and last the pod.
 pub fn heading(experiment: &Experiment) -> Vec<String> {
-    let Experiment { workloads, plan, .. } = experiment;
+    let Experiment { workloads, faults, shape, .. } = experiment;
     let mut lines = Vec::new();
     for workload in workloads {
         let info = &workload.info;
@@ -21,9 +23,10 @@ pub fn heading(experiment: &Experiment) -> Vec<String> {
         lines.extend(info.reading.iter().flat_map(Reading::lines));
         lines.extend(info.notes.iter().map(|note| format!("  note: {note}")));
     }
-    for (number, fault) in (1..).zip(&plan.schedule.faults).take(MAX_FAULTS) {
+    for (number, fault) in (1..).zip(&faults.plan.faults).take(MAX_FAULTS) {
         lines.push(format!("fault {number}: {}", fault.checked));
     }
+    lines.extend(link_classes(&shape.links));
     lines.push(pod_heading(experiment));
     lines
 }
@@ -39,4 +42,17 @@ pub fn pod_heading(Experiment { scenario, shape, collectives, fidelity, .. }: &E
     let software =
         collectives.software.profile.as_ref().map_or(String::new(), |profile| format!("; software {profile}"));
     format!("{} accelerators{memory}{preset}{software}; {} fidelity", shape.accelerators, fidelity.name())
+}
+
+/// Describes each class of link in one line, if the pod has more than one.
+fn link_classes(cabling: &Cabling) -> Vec<String> {
+    let classes = cabling.classes();
+    if classes.len() == 1 {
+        return Vec::new();
+    }
+    let mut ends = vec![0; classes.len()];
+    for class in cabling.vertices().flat_map(|vertex| cabling.neighbours(vertex)).flat_map(|(_, links)| links) {
+        ends[class.index()] += 1;
+    }
+    classes.iter().zip(ends).map(|(class, ends)| format!("{} of {class}", counted(ends / 2, "link"))).collect()
 }

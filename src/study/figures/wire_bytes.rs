@@ -3,7 +3,8 @@
 use serde::{Serialize, Serializer};
 
 use flitwise_base::units::{BitRate, Time};
-use flitwise_protocol::{Coding, Usage};
+use flitwise_protocol::Usage;
+use flitwise_simulator::pod::PodConfig;
 
 /// A rate in bits per second, times picoseconds, divided by this is bytes.
 const BIT_PICOS_PER_BYTE_SECOND: u128 = 8_000_000_000_000;
@@ -28,11 +29,15 @@ pub struct WireBytes {
 
 impl WireBytes {
     /// Accounts for the line rate of `links` links from the start of the run until `end`.
-    pub fn of(usage: Usage, coding: Coding, links: usize, end: Time) -> Self {
-        let bytes_at =
-            |rate: BitRate| links as u128 * u128::from(rate.0) * u128::from(end.0) / BIT_PICOS_PER_BYTE_SECOND;
-        let total = bytes_at(coding.line_rate);
-        let capacity = bytes_at(coding.rate);
+    pub fn of(usage: Usage, pod: &PodConfig, end: Time) -> Self {
+        let mut total = 0;
+        let mut capacity = 0;
+        for (port, links) in pod.links_of(0..pod.wiring.nodes()) {
+            let bytes_at =
+                |rate: BitRate| links as u128 * u128::from(rate.0) * u128::from(end.0) / BIT_PICOS_PER_BYTE_SECOND;
+            total += bytes_at(port.capabilities.coding.line_rate);
+            capacity += bytes_at(port.capabilities.coding.rate);
+        }
         Self {
             payload: usage.payload.into(),
             transaction: usage.transaction.into(),

@@ -69,7 +69,7 @@ impl<'a> WorkloadRun<'a> {
     /// Picks out the workload with the given index in `experiment.workloads`.
     pub fn new(experiment: &'a Experiment, outcome: &'a Outcome, index: usize) -> Self {
         let instance = &experiment.workloads[index];
-        let first_phase = usize::from(experiment.plan.workloads[index].first_phase);
+        let first_phase = usize::from(experiment.layout.placements[index].first_phase);
         let phases = &outcome.phases[first_phase..][..instance.info.all_phases()];
         let has_failures = phases.iter().any(|phase| phase.failed() > 0);
         let (senders, end) = outcome.workloads[index];

@@ -3,7 +3,7 @@
 use crate::scenario::{Error, FabricScenario, SEED, Scenario};
 use crate::study::experiment::Experiment;
 use flitwise_base::config::Diagnostic;
-use flitwise_base::units::{BitRate, Picos};
+use flitwise_base::units::Picos;
 use flitwise_protocol::descriptor::LitmusMode;
 
 const SPREADING: &str = "endpoint.spreading";
@@ -68,15 +68,15 @@ impl Mode {
 
     /// Adds background traffic, unless the user's own workloads provide it, and checks that the mode can run.
     fn with_background(mut self) -> Result<Self, Error> {
-        let Experiment { shape, plan, workloads, .. } = Experiment::for_program(self.for_fabric()?)?;
+        let Experiment { shape, pod, workloads, .. } = Experiment::for_program(self.for_fabric()?)?;
         if shape.accelerators < 3 {
             let cause = format!("the litmus tests need 3 accelerators, and the pod has {}", shape.accelerators);
             return Err(Diagnostic::new(cause, "raise `pod.accelerators`").into());
         }
         let has_only_the_program = workloads.len() == 1;
         if has_only_the_program {
-            let reaches_all = (1..shape.accelerators).all(|peer| plan.wiring.reaches(0, peer));
-            let capacity = BitRate(plan.hardware.rate.0 * plan.hardware.pod.ports as u64).bytes_in(BACKGROUND_TIME);
+            let reaches_all = (1..shape.accelerators).all(|peer| pod.wiring.reaches(0, peer));
+            let capacity = pod.main().hardware.budget.node_rate.bytes_in(BACKGROUND_TIME);
             let count = (capacity.0 as f64 * BACKGROUND_LOAD / BACKGROUND_BYTES as f64).ceil();
             self.scenario = self.scenario.or(&[
                 ("mix.background.pattern", if reaches_all { "uniform" } else { "permutation" }),

@@ -12,6 +12,7 @@ use crate::study::comparison::{EqualHardware, Factor, transaction_size};
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::figures::{Latency, Operations, Parts};
 use crate::study::{Figures, Options, Setting, parallel};
+use flitwise_base::topology::NodeId;
 use flitwise_base::units::Time;
 use flitwise_protocol::hardware::switch;
 use flitwise_simulator::fabrics::Protocol;
@@ -179,10 +180,10 @@ impl TrialRunner {
                 }
             }
         }
-        let Some(Experiment { scenario: fabric_scenario, shape, collectives, plan, .. }) = first_experiment else {
+        let Some(Experiment { scenario: fabric_scenario, shape, collectives, pod, .. }) = first_experiment else {
             return Err(first_error.expect("there is at least one fabric, and each was rejected"));
         };
-        let ports = plan.wiring.far_ends(0).len() / plan.capabilities.links_per_port;
+        let ports = pod.wiring.far_ends(0).len() / pod.main().capabilities.links_per_port;
         let preset = fabric_scenario.describe_preset().map_or(String::new(), |preset| format!(" of {preset}"));
         let software = collectives.software.profile.map_or(String::new(), |profile| format!("; software {profile}"));
         Ok(Self {
@@ -190,10 +191,11 @@ impl TrialRunner {
             candidates,
             pod: format!(
                 "{} accelerators{preset}, each with {ports} x {}{software}",
-                shape.accelerators, shape.link.rate
+                shape.accelerators,
+                pod.main().hardware.rate
             ),
             accelerators: shape.accelerators.into(),
-            bytes_per_ns: ports as f64 * shape.link.rate.0 as f64 / 8e9,
+            bytes_per_ns: shape.links.total_rate(NodeId(0)).0 as f64 / 8e9,
             assumptions,
             warnings,
             min_tail_samples: Cell::new(u64::MAX),
@@ -322,7 +324,7 @@ impl Trial {
             measurement = execution.results().map(|times| times.iter().copied().fold(0.0, f64::max));
         } else {
             let mut experiment = Experiment::new(fabric_scenario)?;
-            experiment.plan.followed = (self.kind == TrialKind::Reordering).then_some(usize::MAX);
+            experiment.run_options.traced_operations = (self.kind == TrialKind::Reordering).then_some(usize::MAX);
             run = experiment.run(options);
             measurement = run.0.record.as_ref().map(|record| reordered_share(&record.gauged.recording.operations));
         }

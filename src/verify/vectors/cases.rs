@@ -154,7 +154,7 @@ pub fn of(layer: &Layer, seed: u64) -> Result<Vec<Case>, Error> {
     }
 
     let buffer = default_buffer(layer.shape);
-    let link_parameters = layer.settle(layer.name, &setup(buffer)?)?.fabric.link_parameters();
+    let link_parameters = layer.settle(layer.name, &setup(buffer)?)?.pod.main().fabric.link_parameters();
     let vectors = (layer.negative_vectors)(&link_parameters).expect("the parameters are the fabric's own");
     for NegativeVector { rule, settings, stream } in vectors {
         cases.push(Case {

@@ -3,6 +3,7 @@
 use super::costs::{Costs, Delays, OperationClass, TagWindow};
 use super::probes::Probes;
 use super::routes::{PathSet, Route};
+use flitwise_base::topology::LinkClassId;
 use flitwise_base::transaction::{Engine, Op, Operation, Operator};
 use flitwise_protocol::Usage;
 
@@ -11,6 +12,8 @@ pub struct CostEntry {
     /// Whether the operations take a share of their links. Flags are too small for that, and have only delays.
     pub is_fluid: bool,
     pub costs: Costs,
+    /// The costs on each class of link, if the pod's links have unequal rates. Otherwise `costs` holds for every link.
+    link_costs: Vec<Costs>,
     pub delays: Delays,
     /// The window of one link.
     window: TagWindow,
@@ -20,7 +23,13 @@ pub struct CostEntry {
 
 impl CostEntry {
     fn probe(probes: &mut Probes, class: OperationClass, is_fluid: bool) -> Self {
-        let costs = if is_fluid { probes.costs(class) } else { Costs::default() };
+        let mut costs = if is_fluid { probes.costs(class) } else { Costs::default() };
+        let link_costs = if is_fluid { probes.costs_of_unequal_links(class) } else { Vec::new() };
+        if let Some(first_link) = link_costs.get(class.path.links[0].index()) {
+            // The links charge only for their own rates, so the probe of the whole path must limit the flow.
+            costs.min_cost = Some(costs.pair.max(costs.min_cost.unwrap_or(0.0)));
+            costs.utilisation = first_link.utilisation;
+        }
         let delays = probes.delays(class, is_fluid);
         let round_trip = delays.completed;
         let in_flight =
@@ -28,7 +37,12 @@ impl CostEntry {
         let outstanding = probes.max_outstanding_bytes(class) as f64;
         let window =
             TagWindow { in_flight: in_flight.min(outstanding), slack: (outstanding - in_flight).max(0.0), round_trip };
-        Self { class, is_fluid, costs, delays, window, payload: 0 }
+        Self { class, is_fluid, costs, link_costs, delays, window, payload: 0 }
+    }
+
+    #[inline]
+    pub fn costs_of_link(&self, class: LinkClassId) -> &Costs {
+        self.link_costs.get(class.index()).unwrap_or(&self.costs)
     }
 
     /// Returns the window of all the paths of `path_set` together.
@@ -80,7 +94,16 @@ impl CostTable {
             return index;
         }
         let size = probes.class_size(engine, size, route.path_set.paths, !is_concurrent);
-        let class = OperationClass { op, operator, engine, size, hops: route.path_set.hops, is_concurrent, to_switch };
+        let class = OperationClass {
+            op,
+            operator,
+            engine,
+            size,
+            path: route.path_set.path,
+            has_all_tags: false,
+            is_concurrent,
+            to_switch,
+        };
         let known = self.entries.iter().position(|entry| entry.class == class && entry.is_fluid == is_fluid);
         let index = known.unwrap_or_else(|| {
             self.entries.push(CostEntry::probe(probes, class, is_fluid));

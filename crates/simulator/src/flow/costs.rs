@@ -1,8 +1,26 @@
 //! What the probes say of one class of operations.
 
+use flitwise_base::topology::LinkClassId;
 use flitwise_base::transaction::{Engine, Op, Operator};
 use flitwise_base::units::Picos;
 use flitwise_protocol::Usage;
+
+/// The most links on a path: from a node to a leaf, a spine, another leaf and another node.
+pub const MAX_PATH_LINKS: usize = 4;
+
+/// What lies between a source and its target.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Path {
+    pub switches: u8,
+    /// The class of each link, from the source on. There is one more link than there are switches.
+    pub links: [LinkClassId; MAX_PATH_LINKS],
+}
+
+impl Path {
+    pub fn link_classes(&self) -> &[LinkClassId] {
+        &self.links[..=usize::from(self.switches)]
+    }
+}
 
 /// A class of operations that cost alike, and so share their probes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,8 +30,9 @@ pub struct OperationClass {
     pub engine: Engine,
     /// The bytes of each operation that one stack carries.
     pub size: u64,
-    /// The number of switches between source and target.
-    pub hops: u8,
+    pub path: Path,
+    /// Whether the source has as many tags as the fabric allows, so that only the links limit it.
+    pub has_all_tags: bool,
     /// Whether a source issues several of these operations side by side.
     pub is_concurrent: bool,
     /// Whether the operations go to a switch, for in-network compute.

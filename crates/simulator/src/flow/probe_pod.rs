@@ -2,20 +2,25 @@
 
 use std::sync::Arc;
 
-use super::costs::OperationClass;
-use crate::pod::{DynFabric, Outcome, Placement, Plan, Wiring};
+use super::costs::{OperationClass, Path};
+use crate::pod::{
+    FaultConfig, Outcome, Placement, PodConfig, PodModel, PortConfig, RunOptions, Setup, Wiring, WorkloadLayout,
+};
 use crate::simulation::Simulation;
-use flitwise_base::topology::{Cabling, LinkClass, LinkClassId, Network, NodeId, SwitchId};
+use flitwise_base::topology::{Cabling, LinkClassId, Network, NodeId, SwitchId};
 use flitwise_base::transaction::{
     Driver, DriverCapabilities, EndpointId, Groups, Idle, Issue, Issued, Operation, Reduction,
 };
-use flitwise_base::units::Time;
-use flitwise_protocol::Hardware;
+use flitwise_base::units::{Bytes, Time};
 
 /// The phases of a probe. A stream of operations first runs until it is steady, and is then measured.
 pub const WARM_UP: usize = 0;
 pub const MEASURED: usize = 1;
 const PHASES: usize = 2;
+
+/// What a source may have outstanding in a probe of a link alone. It covers a round trip of 2.6 µs at 1600 Gb/s.
+const MAX_TAGS: u32 = 2048;
+const BYTES_PER_TAG: u64 = 256;
 
 /// An accelerator that issues operations in a probe, to each of its targets in turn.
 pub struct Sender {
@@ -29,33 +34,35 @@ impl Sender {
     }
 }
 
+/// Builds small pods with the links and the fabric of a real one, and runs probes on them.
 pub struct ProbePod<'a> {
-    fabric: &'a DynFabric,
-    /// The real pod's plan, reduced to one stack. Each probe replaces its wiring and its workloads.
-    pub plan: Plan,
+    model: PodModel,
+    pub real: &'a PodConfig,
+    doorbell: u64,
 }
 
 impl<'a> ProbePod<'a> {
-    pub fn new(fabric: &'a DynFabric, plan: &Plan) -> Self {
-        let mut plan = Plan {
-            phases: PHASES,
-            signal_delay: None,
-            threads: 1,
-            timeout: None,
-            followed: None,
-            halt: Arc::default(),
-            ..plan.clone()
-        };
+    pub fn new(model: PodModel, real: &'a PodConfig, doorbell: u64) -> Self {
+        Self { model, real, doorbell }
+    }
+
+    /// Returns the configuration of one class of link in a probe of `class`.
+    pub fn port(&self, link: LinkClassId, class: OperationClass) -> PortConfig {
+        let mut port = self.real.of_class(link).clone();
+        let hardware = &mut port.hardware;
+        if class.has_all_tags {
+            hardware.outstanding = port.capabilities.tags_per_port().min(MAX_TAGS).max(hardware.outstanding);
+            hardware.outstanding_bytes = Bytes(BYTES_PER_TAG * u64::from(hardware.outstanding));
+        }
         // Where a port is several links, a probe has one of them, with its share of the port's resources.
-        let links_per_port = std::mem::replace(&mut plan.capabilities.links_per_port, 1);
-        let hardware = &mut plan.hardware;
+        let links_per_port = std::mem::replace(&mut port.capabilities.links_per_port, 1);
         hardware.outstanding = hardware.outstanding.div_ceil(links_per_port as u32);
         hardware.outstanding_bytes.0 /= links_per_port as u64;
         if let Some(reducers) = &mut hardware.reducers {
             reducers.table.0 /= links_per_port as u64;
         }
         hardware.die_delays = vec![hardware.die_delays.iter().copied().max().unwrap_or_default()];
-        Self { fabric, plan }
+        port
     }
 
     /// Runs one probe. `counts` has the number of operations that each sender issues in each phase.
@@ -63,16 +70,17 @@ impl<'a> ProbePod<'a> {
         let ids = senders.iter().flat_map(|sender| sender.targets.iter().copied().chain([sender.id]));
         let nodes = ids.fold(1, EndpointId::max) + 1;
         let groups = class.to_switch.then(|| Arc::new(GroupOfOne) as Arc<dyn Groups>);
-        let plan = Plan {
-            wiring: Arc::new(wiring(nodes, class.hops, self.plan.capabilities.ports_per_stack)),
-            workloads: vec![Placement {
-                addresses: 0..u64::MAX,
-                first_phase: 0,
-                synchronisation: PHASES as u8,
-                groups,
-            }],
-            hardware: Hardware { ber, ..self.plan.hardware.clone() },
-            ..self.plan.clone()
+        let placement = Placement { addresses: 0..u64::MAX, first_phase: 0, synchronisation: PHASES as u8, groups };
+        let setup = Setup {
+            pod: &self.small_pod(nodes, class, ber),
+            faults: &FaultConfig::default(),
+            workloads: &WorkloadLayout {
+                placements: vec![placement],
+                phases: PHASES,
+                doorbell: self.doorbell,
+                signal_delay: None,
+            },
+            options: &RunOptions::default(),
         };
         let driver = |id| -> Box<dyn Driver> {
             match senders.iter().find(|sender| sender.id == id) {
@@ -80,28 +88,44 @@ impl<'a> ProbePod<'a> {
                 None => Box::new(Idle),
             }
         };
-        Simulation::new(self.fabric, &plan, vec![(0..nodes).map(driver).collect()]).finish(&mut |_| {})
+        Simulation::new(self.model, setup, vec![(0..nodes).map(driver).collect()]).finish(&mut |_| {})
     }
-}
 
-/// Wires node 0 to the others through `hops` switches, with so many links between the switches that they are no limit.
-fn wiring(nodes: EndpointId, hops: u8, ports: usize) -> Wiring {
-    let class = LinkClassId::default();
-    let last_switch = u32::from(hops.saturating_sub(1));
-    let mut cabling = Cabling::new(LinkClass::default());
-    for node in (0..nodes.into()).map(NodeId) {
-        if hops == 0 {
-            for other in (0..node.0).map(NodeId) {
-                cabling.join(node, other, ports, class);
-            }
-        } else {
-            cabling.join(node, SwitchId(if node.0 == 0 { 0 } else { last_switch }), ports, class);
+    fn small_pod(&self, nodes: EndpointId, class: OperationClass, ber: f64) -> PodConfig {
+        let network = Network::new(&self.cabling(nodes, class.path), 0).expect("the pod of a probe is regular");
+        let real_classes = self.real.wiring.network.classes();
+        let mut ports = Vec::new();
+        for link in network.classes() {
+            let index = real_classes.iter().position(|real| real == link).expect("a probe has only the pod's links");
+            let mut port = self.port(LinkClassId(index as u16), class);
+            port.hardware.ber = ber;
+            ports.push(port);
         }
+        PodConfig::new(Arc::new(Wiring::new(Arc::new(network))), self.real.seed, ports, Vec::new())
     }
-    for switch in 0..last_switch {
-        cabling.join(SwitchId(switch), SwitchId(switch + 1), 4 * ports, class);
+
+    /// Joins node 0 to the others by `path`, with so many links between the switches that flows do not share one.
+    fn cabling(&self, nodes: EndpointId, path: Path) -> Cabling {
+        let ports = self.real.main().capabilities.ports_per_stack;
+        let class_of_link = |link: u32| self.real.wiring.network.classes()[path.links[link as usize].index()];
+        let switches = u32::from(path.switches);
+        let mut cabling = Cabling::default();
+        for node in (0..nodes.into()).map(NodeId) {
+            if switches == 0 {
+                for other in (0..node.0).map(NodeId) {
+                    cabling.join(node, other, ports, class_of_link(0));
+                }
+            } else if node.0 == 0 {
+                cabling.join(node, SwitchId(0), ports, class_of_link(0));
+            } else {
+                cabling.join(node, SwitchId(switches - 1), ports, class_of_link(switches));
+            }
+        }
+        for switch in 1..switches {
+            cabling.join(SwitchId(switch - 1), SwitchId(switch), 4 * ports, class_of_link(switch));
+        }
+        cabling
     }
-    Wiring::new(Arc::new(Network::new(&cabling, 0).expect("the pod of a probe is regular")))
 }
 
 /// A multicast group whose only member is accelerator 0.

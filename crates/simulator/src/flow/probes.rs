@@ -1,8 +1,9 @@
 //! Measures what a class of operations costs, by short runs at `flit`.
 
-use super::costs::{Costs, Delays, OperationClass, UsageSample};
+use super::costs::{Costs, Delays, MAX_PATH_LINKS, OperationClass, Path, UsageSample};
 use super::probe_pod::{MEASURED, ProbePod, Sender, WARM_UP};
-use crate::pod::{Distribution, DynFabric, Outcome, Plan};
+use crate::pod::{Distribution, Outcome};
+use flitwise_base::topology::LinkClassId;
 use flitwise_base::transaction::{EndpointId, Engine, Op};
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::{Capabilities, Hardware, LoadBalancing};
@@ -37,16 +38,16 @@ struct SteadyState {
 }
 
 impl<'a> Probes<'a> {
-    pub fn new(fabric: &'a DynFabric, plan: &Plan) -> Self {
-        Self { pod: ProbePod::new(fabric, plan), costs: Vec::new(), delays: Vec::new(), findings: Vec::new() }
+    pub fn new(pod: ProbePod<'a>) -> Self {
+        Self { pod, costs: Vec::new(), delays: Vec::new(), findings: Vec::new() }
     }
 
     fn capabilities(&self) -> &Capabilities {
-        &self.pod.plan.capabilities
+        &self.pod.real.main().capabilities
     }
 
     fn hardware(&self) -> &Hardware {
-        &self.pod.plan.hardware
+        &self.pod.real.main().hardware
     }
 
     /// Returns the size of the class for an operation of `size` bytes that is spread over `links`. Synthetic traffic
@@ -64,7 +65,7 @@ impl<'a> Probes<'a> {
 
     /// Returns the bytes that one link can have outstanding.
     pub fn max_outstanding_bytes(&self, class: OperationClass) -> u64 {
-        let hardware = self.hardware();
+        let hardware = self.pod.port(class.path.links[0], class).hardware;
         hardware.outstanding_bytes.0.min(u64::from(hardware.outstanding) * self.transaction_size(class))
     }
 
@@ -83,8 +84,26 @@ impl<'a> Probes<'a> {
         costs
     }
 
+    /// Returns what operations like those of `class` cost on each class of link, whatever the rest of their path. The list
+    /// is empty if all links have one rate, because the costs of the path then hold for each of its links.
+    pub fn costs_of_unequal_links(&mut self, class: OperationClass) -> Vec<Costs> {
+        if !self.pod.real.has_unequal_rates() {
+            return Vec::new();
+        }
+        let mut all = Vec::new();
+        for link in (0..self.pod.real.classes().len() as u16).map(LinkClassId) {
+            let path = Path { switches: class.path.switches.min(1), links: [link; MAX_PATH_LINKS] };
+            let mut costs = self.costs(OperationClass { path, has_all_tags: true, to_switch: false, ..class });
+            // On a very long cable, even all the tags may not let one source fill the link.
+            costs.pair = costs.pair.min(costs.fan_in);
+            costs.fan_out = costs.fan_out.min(costs.fan_in);
+            all.push(costs);
+        }
+        all
+    }
+
     fn measure_costs(&mut self, class: OperationClass) -> Costs {
-        let has_one_peer = class.hops == 0 || self.is_pinned(class);
+        let has_one_peer = class.path.switches == 0 || self.is_pinned(class);
         let peers = if has_one_peer { 1 } else { MAX_PEERS.min(self.hardware().pod.nodes - 1) };
         // In a ring of three, no response or acknowledgement can share a packet with data.
         let costs = self.measure_with_one_peer(class, if peers < 2 { 2 } else { 3 });
@@ -103,7 +122,7 @@ impl<'a> Probes<'a> {
             Op::Read => Picos(0),
             _ => ring.response_time.max(one_way.response_time) - one_way.response_time,
         };
-        let on_wire = self.time_on_wire(&ring.sample) / ring.sample.payload.max(1) as f32;
+        let on_wire = self.time_on_wire(class, &ring.sample) / ring.sample.payload.max(1) as f32;
         Costs {
             pair,
             utilisation: (on_wire / ring.cost / senders.len() as f32).min(1.0),
@@ -127,7 +146,7 @@ impl<'a> Probes<'a> {
         let mut fan_in = self.saturate(class, &incast).cost;
         if fan_in * f32::from(peers) < 1.1 * pair {
             // Even together, the sources are limited by their tags. The link can then take as much as its bytes allow.
-            fan_in = fan_in.min(self.time_on_wire(&sample) / sample.payload as f32);
+            fan_in = fan_in.min(self.time_on_wire(class, &sample) / sample.payload as f32);
         }
         let among_all = self.saturate(class, &all_to_all).cost;
         let response_among_all = (among_all * f32::from(peers + 1) - fan_out.max(fan_in)).max(response / 2.0);
@@ -178,9 +197,10 @@ impl<'a> Probes<'a> {
         if self.is_pinned(class) { 1.0 } else { self.capabilities().ports_per_stack as f32 }
     }
 
-    /// Returns the picoseconds that one link takes to send all the bytes of a sample.
-    fn time_on_wire(&self, sample: &UsageSample) -> f32 {
-        self.capabilities().coding.rate.time_to_send(Bytes(sample.usage.total())).0 as f32
+    /// Returns the picoseconds that one of the source's links takes to send all the bytes of a sample.
+    fn time_on_wire(&self, class: OperationClass, sample: &UsageSample) -> f32 {
+        self.pod.real.of_class(class.path.links[0]).capabilities.coding.rate.time_to_send(Bytes(sample.usage.total())).0
+            as f32
     }
 
     /// Lets the senders issue operations as fast as they can.

@@ -1,21 +1,24 @@
 //! The links that a flow takes. Each direction of a cable is a link of its own here.
 
+use std::cmp::Reverse;
+
 use flitwise_base::support::mix;
-use flitwise_base::topology::{Network, NodeId};
+use flitwise_base::topology::{LinkClassId, Network, NodeId};
 use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Bytes;
+use flitwise_base::units::{BitRate, Bytes, Picos};
 use flitwise_protocol::LoadBalancing;
 
-use super::costs::Costs;
+use super::costs::{Costs, Path};
 use super::sharing::{Claim, ClaimKind};
 use crate::load_balancing::pinned_port;
-use crate::pod::{LinkLoad, Plan};
+use crate::pod::{LinkLoad, PodConfig, PortConfig};
 
 /// The two directions of one cable of a path, by their numbers among the solver's links.
 #[derive(Clone, Copy)]
 struct Cable {
     towards_target: u32,
     towards_source: u32,
+    class: LinkClassId,
 }
 
 /// Finds the paths between nodes, and what a flow over them claims of each link.
@@ -24,6 +27,8 @@ struct Cable {
 /// comes one more for each node, which stands for its memory.
 pub struct Routes<'a> {
     network: &'a Network,
+    /// The rate of each class of link.
+    link_rates: Vec<BitRate>,
     hashes_paths: bool,
     /// If every flow uses all the ports of a node alike, they count as one link each way. This is how many they are.
     merged_ports: Option<usize>,
@@ -44,8 +49,8 @@ struct MemoryLinks {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct PathSet {
     pub paths: usize,
-    /// The number of switches on each path.
-    pub hops: u8,
+    /// The slowest of the paths. An operation is spread evenly over all of them, so it takes as long as on that one.
+    pub path: Path,
 }
 
 /// The two ends of a flow, and how it travels between them.
@@ -61,19 +66,22 @@ pub struct Route {
 }
 
 impl<'a> Routes<'a> {
-    pub fn new(Plan { wiring, capabilities, hardware, .. }: &'a Plan) -> Self {
-        let network = &*wiring.network;
+    pub fn new(pod: &'a PodConfig) -> Self {
+        let PortConfig { capabilities, hardware, .. } = pod.main();
+        let network = &*pod.wiring.network;
         let nodes = network.node_count() as usize;
         let ports = network.port_count(NodeId(0));
         let is_pinned =
             capabilities.segmentation.iter().any(|segmentation| segmentation.spreading == LoadBalancing::Destination);
-        let can_merge = network.is_flat() && network.interchangeable_ports() == ports && !is_pinned;
+        let has_like_ports = network.interchangeable_ports() == ports && pod.classes().len() == 1;
+        let can_merge = network.is_flat() && has_like_ports && !is_pinned;
         let links = if can_merge { 2 * nodes } else { 2 * network.links().len() };
 
-        let memory_is_slow = hardware.memory_bandwidth.0 < 2 * hardware.rate.0 * hardware.pod.ports as u64;
+        let memory_is_slow = hardware.memory_bandwidth.0 < 2 * hardware.budget.node_rate.0;
         let picos_per_byte = hardware.memory_bandwidth.time_to_send(Bytes(1 << 20)).0 as f32 / (1 << 20) as f32;
         Self {
             network,
+            link_rates: pod.classes().iter().map(|port| port.capabilities.coding.rate).collect(),
             hashes_paths: capabilities.hashes_paths,
             merged_ports: can_merge.then_some(ports),
             memory: memory_is_slow.then_some(MemoryLinks { first: links as u32, picos_per_byte }),
@@ -85,10 +93,31 @@ impl<'a> Routes<'a> {
     #[inline]
     pub fn find(&self, from: EndpointId, to: EndpointId, pinned: bool) -> PathSet {
         if let Some(paths) = self.merged_ports {
-            return PathSet { paths, hops: 1 };
+            return PathSet { paths, path: Path { switches: 1, ..Path::default() } };
         }
         let ports = self.ports(from, to, pinned);
-        PathSet { paths: ports.len(), hops: self.cables(from, ports[0], to).count() as u8 - 1 }
+        // If all links are alike, the first path stands for the others.
+        let candidates = if self.link_rates.len() == 1 { &ports[..1] } else { &ports[..] };
+        let paths = candidates.iter().map(|&port| self.path(from, port, to));
+        let slowest = paths.max_by_key(|path| self.slowness(path)).expect("the route has been checked");
+        PathSet { paths: ports.len(), path: slowest }
+    }
+
+    fn path(&self, from: EndpointId, port: u16, to: EndpointId) -> Path {
+        let mut path = Path::default();
+        for (index, cable) in self.cables(from, port, to).enumerate() {
+            path.links[index] = cable.class;
+            path.switches = index as u8;
+        }
+        path
+    }
+
+    /// Ranks paths by their slowest link, and then by the time along their cables.
+    fn slowness(&self, path: &Path) -> (Reverse<Option<BitRate>>, Picos) {
+        let classes = path.link_classes().iter().map(|class| class.index());
+        let rate = classes.clone().map(|class| self.link_rates[class]).min();
+        let propagation = classes.map(|class| self.network.classes()[class].propagation().0).sum();
+        (Reverse(rate), Picos(propagation))
     }
 
     /// Summarises how long each link was busy, which `busy` gives in picoseconds.
@@ -119,20 +148,30 @@ impl<'a> Routes<'a> {
         hops.map(|hop| Cable {
             towards_target: self.network.position(hop.from),
             towards_source: self.network.position(hop.to),
+            class: hop.class,
         })
     }
 
     /// Adds what a flow claims of each link. With `members`, the switch copies the flow to each of them.
     #[inline]
-    pub fn claim(&self, flow: &Route, members: Option<&[EndpointId]>, costs: &Costs, claims: &mut Vec<Claim>) {
+    pub fn claim<'c>(
+        &self,
+        flow: &Route,
+        members: Option<&[EndpointId]>,
+        costs_of: impl Fn(LinkClassId) -> &'c Costs,
+        claims: &mut Vec<Claim>,
+    ) {
         let targets = members.unwrap_or(std::slice::from_ref(&flow.to));
-        let mut claim_cable = |cable, is_first| claim_cable(cable, is_first, flow, members.is_some(), costs, claims);
+        let mut claim_cable = |cable: Cable, is_first| {
+            claim_cable(cable, is_first, flow, members.is_some(), costs_of(cable.class), claims)
+        };
         if self.merged_ports.is_some() {
+            let class = LinkClassId::default();
             let out_of = |node: EndpointId| 2 * u32::from(node);
             let into = |node: EndpointId| 2 * u32::from(node) + 1;
-            claim_cable(Cable { towards_target: out_of(flow.from), towards_source: into(flow.from) }, true);
+            claim_cable(Cable { towards_target: out_of(flow.from), towards_source: into(flow.from), class }, true);
             for &target in targets {
-                claim_cable(Cable { towards_target: into(target), towards_source: out_of(target) }, false);
+                claim_cable(Cable { towards_target: into(target), towards_source: out_of(target), class }, false);
             }
         } else {
             for port in self.ports(flow.from, flow.to, flow.pinned) {
@@ -171,7 +210,11 @@ fn claim_cable(cable: Cable, is_first: bool, flow: &Route, is_multicast: bool, c
     claims.push(Claim {
         link: data_link,
         cost: [costs.pair * share, shared_cost * share],
-        kind: if is_first && flow.path_set.hops > 0 && !flow.reads { ClaimKind::Source } else { ClaimKind::Data },
+        kind: if is_first && flow.path_set.path.switches > 0 && !flow.reads {
+            ClaimKind::Source
+        } else {
+            ClaimKind::Data
+        },
     });
     let [lone_response_cost, shared_response_cost] = costs.response;
     if lone_response_cost > 0.0 {

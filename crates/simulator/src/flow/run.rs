@@ -14,7 +14,7 @@ use super::queues::{Milestone, Notice, Queues, TransferSpec};
 use super::routes::{Route, Routes};
 use super::sharing::Claim;
 use crate::ordering::{Tracked, order_over_ports};
-use crate::pod::{Backend, Drivers, Ends, Gauged, Outcome, Phase, Plan, StreamEnd};
+use crate::pod::{Backend, Drivers, Ends, Gauged, Outcome, Phase, Setup, StreamEnd};
 use crate::simulation::END_OF_TIME;
 use flitwise_base::support::Pool;
 use flitwise_base::transaction::{EndpointId, IMMEDIATE, Idle, Issue, Issued, Op, Operation, Role, Signal, Status};
@@ -62,8 +62,8 @@ pub struct FlowRun<'r, 'a> {
 }
 
 impl<'r, 'a> FlowRun<'r, 'a> {
-    pub fn new(probes: &'r mut Probes<'a>, routes: &'r Routes<'a>, plan: &'r Plan, drivers: Drivers) -> Self {
-        let config = RunConfig::new(plan);
+    pub fn new(probes: &'r mut Probes<'a>, routes: &'r Routes<'a>, setup: Setup<'r>, drivers: Drivers) -> Self {
+        let config = RunConfig::new(setup);
         let mut drivers: Vec<_> = drivers.into_iter().map(Vec::into_iter).collect();
         let mut streams = Vec::new();
         for node in 0..config.wiring.nodes() {
@@ -299,11 +299,11 @@ impl<'r, 'a> FlowRun<'r, 'a> {
     #[inline]
     fn charge_links(&mut self, number: u32) {
         let &Transfer { stream, ref route, cost_entry, address, size, .. } = &self.transfers[number];
-        let costs = &self.cost_table.entries[cost_entry].costs;
+        let entry = &self.cost_table.entries[cost_entry];
         let members = self.config.group_members(self.streams[stream as usize].workload, route, address);
         self.claims.clear();
-        self.routes.claim(route, members, costs, &mut self.claims);
-        let bytes = size as f64 * f64::from(costs.utilisation);
+        self.routes.claim(route, members, |class| entry.costs_of_link(class), &mut self.claims);
+        let bytes = size as f64 * f64::from(entry.costs.utilisation);
         for claim in &self.claims {
             self.busy_time[claim.link as usize] += bytes * f64::from(claim.cost[0]);
         }
@@ -398,7 +398,8 @@ impl<'r, 'a> FlowRun<'r, 'a> {
                 at: stream.driver.ended().max(stream.last_completion),
                 has_sent: stream.has_sent,
             };
-            ends.add_node(self.config.wiring.far_ends(streams[0].node).len(), streams.iter().map(stream_end));
+            let node = streams[0].node;
+            ends.add_node(node, self.config.wiring.far_ends(node).len(), streams.iter().map(stream_end));
         }
         ends
     }
@@ -457,14 +458,15 @@ impl Backend for FlowRun<'_, '_> {
         let stalled = self.streams.iter().any(|stream| !stream.driver.exhausted() || !stream.tracker.is_idle());
         let ends = self.ends();
         let end = if stalled { self.now } else { ends.last() };
-        let capacity_of_port = self.config.link_rate.bytes_in(end.since_start());
+        let capacity = self.config.capacity(end);
         let waits = self.streams.iter().filter_map(|stream| Some((stream.node, stream.driver.waits_for()?)));
         Outcome {
             end,
+            senders: ends.senders,
             sender_ends: ends.sender_ends,
             workloads: ends.workloads,
             sender_links: ends.sender_links,
-            usage: self.cost_table.usage(capacity_of_port.0.saturating_mul(self.config.wiring.ports() as u64)),
+            usage: self.cost_table.usage(capacity),
             stalled,
             halted: stalled && self.is_halted(),
             findings: self.probes.findings.clone(),

@@ -1,6 +1,6 @@
-//! Builds the components that a plan describes.
+//! Builds the components of a run.
 //!
-//! No component sees the [`Plan`]. This module gives each one a configuration that holds only what it uses.
+//! No component sees the [`Setup`]. This module gives each one a configuration that holds only what it uses.
 
 mod captures;
 mod configs;
@@ -10,7 +10,6 @@ use std::collections::BTreeMap;
 use std::vec;
 
 pub use captures::gather_captures;
-pub use configs::handles_faults;
 pub use links::count_codewords;
 
 use crate::engine::{Address, MAX_WINDOW, Scheduler};
@@ -19,54 +18,57 @@ use crate::pod::endpoint::accelerator::Accelerator;
 use crate::pod::message::Inbox;
 use crate::pod::node::Node;
 use crate::pod::observe::statistics::Phase;
-use crate::pod::plan::{Plan, Vendor};
+use crate::pod::setup::Setup;
 use crate::pod::switch::port::SwitchPortNode;
 use crate::pod::switch::reducer::Reducer;
-use crate::pod::wiring::Place;
+use crate::pod::wiring::{Place, PortAddress};
 use flitwise_base::transaction::{Driver, EndpointId, Idle};
 use flitwise_base::units::Picos;
-use flitwise_protocol::{End, Fabric, Link};
+use flitwise_protocol::Fabric;
 
 /// Builds a pod's components and their scheduler. Accelerators and switch ports have the addresses that the wiring
 /// gives them, and reducers follow.
-pub fn build<F: Fabric>(fabric: &F, plan: &Plan, drivers: Drivers) -> Scheduler<Node<F>> {
+pub fn build<F: Fabric>(setup: Setup, drivers: Drivers) -> Scheduler<Node<F>> {
+    let Setup { pod, options, .. } = setup;
+    let fabric_at = |address, port| pod.at_address(PortAddress { address, port }).fabric.as_fabric::<F>();
     let mut drivers = DriverSupply::new(drivers);
-    let reducer_ports = reducer_ports(plan);
-    let vendor_plans = vendor_plans(plan);
+    let reducer_ports = reducer_ports(setup);
     let mut components = Vec::new();
-
-    for (address, place) in (0..).zip(&plan.wiring.places) {
-        let mut links = links::of_component(plan, address);
+    for (address, place) in (0..).zip(&pod.wiring.places) {
+        let mut links = links::of_component(pod, &setup.faults.plan, address);
         let inbox = Inbox::new(links.len());
-        let vendor = vendor_of_link(plan, &links[0]);
-        let fabric = vendor.map_or(fabric, |vendor| plan.vendors[vendor].fabric.as_fabric::<F>());
-        let plan = vendor.map_or(plan, |vendor| &vendor_plans[vendor]);
         let node = match place {
             &Place::Node(id) => {
-                let config = configs::endpoint(plan, id, &fabric.stages(plan.hardware.propagation));
+                let config = configs::endpoint(setup, id);
                 let mut stacks = Vec::new();
-                while !links.is_empty() {
-                    stacks.push(fabric.stack(id, links.drain(..config.ports_per_stack).collect()));
+                for first_port in (0..links.len() as u16).step_by(config.ports_per_stack) {
+                    stacks.push(
+                        fabric_at(address, first_port).stack(id, links.drain(..config.ports_per_stack).collect()),
+                    );
                 }
                 Node::Accelerator(Box::new(Accelerator::new(config, stacks, drivers.next_node())))
             }
             Place::SwitchPort(wiring) => {
-                let reducer = reducer_ports.get(&address).map(|&id| plan.wiring.reducer(id, address));
-                let parts = configs::switch_port(plan, address, wiring, reducer);
-                Node::SwitchPort(Box::new(SwitchPortNode::new(fabric.switch_port(links.remove(0)), parts)))
+                let reducer = reducer_ports.get(&address).map(|&id| pod.wiring.reducer(id, address));
+                let parts = configs::switch_port(setup, address, wiring, reducer);
+                let port = fabric_at(address, 0).switch_port(links.remove(0));
+                Node::SwitchPort(Box::new(SwitchPortNode::new(port, parts)))
             }
         };
         components.push((node, inbox));
     }
-
-    for config in configs::reducers(plan, &reducer_ports) {
-        components.push((Node::Reducer(Box::new(Reducer::new(fabric, config))), Inbox::new(0)));
+    for config in configs::reducers(setup, &reducer_ports) {
+        let reducer = Reducer::new(fabric_at(config.switch_port.to, 0), config);
+        components.push((Node::Reducer(Box::new(reducer)), Inbox::new(0)));
     }
 
-    let components_per_thread = components.len().div_ceil(plan.threads);
-    let new_tally = || vec![Phase::default(); plan.phases];
-    let mut scheduler = Scheduler::new(components, components_per_thread, window(plan), new_tally);
-    scheduler.halt.clone_from(&plan.halt);
+    let components_per_thread = components.len().div_ceil(options.threads);
+    let new_tally = || vec![Phase::default(); setup.workloads.phases];
+    let mut scheduler = Scheduler::new(components, components_per_thread, window(setup), new_tally);
+    scheduler.halt.clone_from(&options.halt);
+    if let Some(max_window) = options.max_window {
+        scheduler.limit_window(max_window);
+    }
     scheduler
 }
 
@@ -86,12 +88,12 @@ impl DriverSupply {
     }
 }
 
-/// The address of each switch port that has a reducer, with the accelerator that the port faces.
-fn reducer_ports(plan: &Plan) -> BTreeMap<Address, EndpointId> {
+/// Returns the address of each switch port that has a reducer, with the accelerator that the port faces.
+fn reducer_ports(Setup { pod, workloads, .. }: Setup) -> BTreeMap<Address, EndpointId> {
     let mut ports = BTreeMap::new();
-    if plan.has_groups() {
-        for id in 0..plan.wiring.nodes() {
-            for far_end in plan.wiring.far_ends(id) {
+    if workloads.has_groups() {
+        for id in 0..pod.wiring.nodes() {
+            for far_end in pod.wiring.far_ends(id) {
                 ports.insert(far_end.address, id);
             }
         }
@@ -99,30 +101,12 @@ fn reducer_ports(plan: &Plan) -> BTreeMap<Address, EndpointId> {
     ports
 }
 
-/// The plan as it applies to each vendor's accelerators, and to the switch ports that face them.
-fn vendor_plans(plan: &Plan) -> Vec<Plan> {
-    let plan_of = |vendor: &Vendor| Plan {
-        hardware: vendor.hardware.clone(),
-        capabilities: vendor.capabilities,
-        timeout: vendor.timeout.or(plan.timeout),
-        ..plan.clone()
-    };
-    plan.vendors.iter().map(|vendor| plan_of(vendor)).collect()
-}
-
-/// The index of the vendor whose settings apply to the sending end of `link`, unless the pod's own do.
-fn vendor_of_link(plan: &Plan, link: &Link) -> Option<usize> {
-    let accelerator = [link.own, link.partner].into_iter().find(|end| end.end == End::Accelerator)?;
-    plan.vendors.iter().position(|vendor| vendor.members.contains(&accelerator.id))
-}
-
-/// The length of the engine's window, which must not exceed the delay of any message between two components.
-fn window(plan: &Plan) -> Picos {
-    let delays = [
-        Some(plan.capabilities.link_delay),
-        (plan.wiring.hops() > 0).then_some(plan.capabilities.core_delay),
-        plan.signal_delay,
-        plan.has_groups().then(|| plan.reducer_delay()),
-    ];
+/// Returns the length of the engine's window, which must not exceed the delay of any message between two components.
+fn window(Setup { pod, workloads, .. }: Setup) -> Picos {
+    let mut delays = vec![workloads.signal_delay, workloads.has_groups().then(|| pod.reducer_delay())];
+    for port in pod.classes() {
+        delays.push(Some(port.capabilities.link_delay));
+        delays.push((pod.wiring.hops() > 0).then_some(port.capabilities.core_delay));
+    }
     delays.into_iter().flatten().fold(MAX_WINDOW, Picos::min)
 }

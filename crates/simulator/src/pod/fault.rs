@@ -4,6 +4,7 @@
 //! the timed events of each component. The fabric manager is no component: its actions are part of that plan.
 
 mod builder;
+mod config;
 pub mod journal;
 pub mod keys;
 pub mod management;
@@ -12,5 +13,6 @@ pub mod schedule;
 mod spec;
 
 pub use builder::FaultError;
+pub use config::{FaultConfig, default_timeout};
 pub use keys::FaultKind;
 pub use spec::Fault;

@@ -9,7 +9,6 @@ use crate::pod::observe::tap::Journey;
 use crate::pod::observe::telemetry::Gauged;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::anatomy::Stages;
 use flitwise_protocol::{Counters, Usage};
 
 /// Everything that a run has measured. What a fidelity cannot know is left at its default.
@@ -19,6 +18,8 @@ pub struct Outcome {
     pub end: Time,
     /// The statistics of every phase of every workload.
     pub phases: Vec<Phase>,
+    /// The nodes that issued any operation with a payload.
+    pub senders: Vec<EndpointId>,
     /// The time of the last completion at each accelerator that issued operations.
     pub sender_ends: Vec<Time>,
     /// For each workload, the number of accelerators that issued operations, and the time at which it ended.
@@ -51,9 +52,9 @@ pub struct Outcome {
     pub warnings: Vec<String>,
     /// The fabric's own measures of efficiency, by name.
     pub efficiencies: Vec<(&'static str, f64)>,
-    /// The path of the run's only transaction and the fabric's fixed delays, if the plan asked for them.
-    pub journey: Option<(Journey, Stages)>,
-    /// The packets of the links that the plan asked to capture.
+    /// The path of the run's only transaction, if the options asked for it.
+    pub journey: Option<Journey>,
+    /// The packets of the links that the options asked to capture.
     pub captured: Vec<Captured>,
 }
 
@@ -75,17 +76,23 @@ pub struct StreamEnd {
 /// The fields of an [`Outcome`] that say who ended when.
 pub struct Ends {
     pub workloads: Vec<(usize, Time)>,
+    pub senders: Vec<EndpointId>,
     pub sender_ends: Vec<Time>,
     pub sender_links: usize,
 }
 
 impl Ends {
     pub fn new(workloads: usize) -> Self {
-        Self { workloads: vec![(0, Time::ZERO); workloads], sender_ends: Vec::new(), sender_links: 0 }
+        Self {
+            workloads: vec![(0, Time::ZERO); workloads],
+            senders: Vec::new(),
+            sender_ends: Vec::new(),
+            sender_links: 0,
+        }
     }
 
-    /// Adds the next node, given the number of its links and how each workload ended on it.
-    pub fn add_node(&mut self, links: usize, streams: impl Iterator<Item = StreamEnd>) {
+    /// Adds a node, given the number of its links and how each workload ended on it.
+    pub fn add_node(&mut self, id: EndpointId, links: usize, streams: impl Iterator<Item = StreamEnd>) {
         let mut node = StreamEnd { at: Time::ZERO, has_sent: false };
         for ((senders, end), stream) in self.workloads.iter_mut().zip(streams) {
             *senders += usize::from(stream.has_sent);
@@ -94,6 +101,7 @@ impl Ends {
             node.has_sent |= stream.has_sent;
         }
         if node.has_sent {
+            self.senders.push(id);
             self.sender_ends.push(node.at);
             self.sender_links += links;
         }

@@ -15,15 +15,29 @@ use crate::pod::observe::statistics::Phase;
 use crate::pod::observe::tap::Journey;
 use crate::pod::observe::telemetry::Gauged;
 use crate::pod::outcome::{Ends, Outcome};
-use crate::pod::plan::Plan;
+use crate::pod::setup::Setup;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{Fabric, Usage};
 
+/// The simulator at `flit` and `wire`, as it is compiled for one type of fabric.
+#[derive(Clone, Copy)]
+pub struct PodModel(for<'a> fn(Setup<'a>, Drivers) -> Box<dyn Backend + 'a>);
+
+impl PodModel {
+    /// Returns the simulator for pods whose ports all have the fabric `F`.
+    pub(crate) const fn of<F: Fabric>() -> Self {
+        Self(|setup, drivers| Box::new(PodRun::<F>::new(setup, drivers)))
+    }
+
+    pub(crate) fn start_run<'a>(self, setup: Setup<'a>, drivers: Drivers) -> Box<dyn Backend + 'a> {
+        (self.0)(setup, drivers)
+    }
+}
+
 /// A run of a pod in progress, on the fabric `F`.
-pub struct PodRun<'a, F: Fabric> {
-    fabric: &'a F,
-    plan: &'a Plan,
+struct PodRun<'a, F: Fabric> {
+    setup: Setup<'a>,
     config: RunConfig,
     scheduler: Scheduler<Node<F>>,
 }
@@ -44,15 +58,16 @@ struct RunConfig {
 }
 
 impl RunConfig {
-    fn new(plan: &Plan) -> Self {
+    fn new(setup: Setup) -> Self {
+        let main = setup.pod.main();
         Self {
-            nodes: plan.wiring.nodes().into(),
-            workloads: plan.workloads.len(),
-            phases: plan.phases,
-            stall_timeout: plan.stall_timeout(),
-            has_faults: !plan.schedule.faults.is_empty(),
-            has_program: plan.hardware.pod.program,
-            may_abandon_posted_writes: assembly::handles_faults(plan) && plan.capabilities.posting.is_some(),
+            nodes: setup.pod.wiring.nodes().into(),
+            workloads: setup.workloads.placements.len(),
+            phases: setup.workloads.phases,
+            stall_timeout: setup.stall_timeout(),
+            has_faults: !setup.faults.plan.faults.is_empty(),
+            has_program: main.hardware.pod.program,
+            may_abandon_posted_writes: setup.faults.handles_faults() && main.capabilities.posting.is_some(),
         }
     }
 
@@ -80,12 +95,8 @@ enum Verdict {
 }
 
 impl<'a, F: Fabric> PodRun<'a, F> {
-    pub fn new(fabric: &'a F, plan: &'a Plan, drivers: Drivers) -> Self {
-        let mut scheduler = assembly::build(fabric, plan, drivers);
-        if let Some(max_window) = plan.max_window {
-            scheduler.limit_window(max_window);
-        }
-        Self { fabric, plan, config: RunConfig::new(plan), scheduler }
+    fn new(setup: Setup<'a>, drivers: Drivers) -> Self {
+        Self { setup, config: RunConfig::new(setup), scheduler: assembly::build(setup, drivers) }
     }
 
     fn accelerators(&mut self) -> impl Iterator<Item = &mut Endpoint> {
@@ -114,12 +125,12 @@ impl<'a, F: Fabric> PodRun<'a, F> {
     }
 
     fn ends(&mut self) -> Ends {
-        let wiring = &self.plan.wiring;
+        let wiring = &self.setup.pod.wiring;
         let workloads = self.config.workloads;
         let mut ends = Ends::new(workloads);
         for (id, accelerator) in (0..wiring.nodes()).zip(self.accelerators()) {
             let stream_end = |workload| accelerator.originator.end_of(workload);
-            ends.add_node(wiring.far_ends(id).len(), (0..workloads).map(stream_end));
+            ends.add_node(id, wiring.far_ends(id).len(), (0..workloads).map(stream_end));
         }
         ends
     }
@@ -134,9 +145,12 @@ impl<'a, F: Fabric> PodRun<'a, F> {
         for accelerator in self.accelerators() {
             usage += accelerator.meter.until(end);
         }
-        let periodic = self.fabric.periodic_usage(end.since_start());
-        for _ in 0..self.plan.wiring.ports() {
-            usage += periodic;
+        let pod = self.setup.pod;
+        for (port, links) in pod.links_of(0..pod.wiring.nodes()) {
+            let periodic = port.fabric.as_fabric::<F>().periodic_usage(end.since_start());
+            for _ in 0..links {
+                usage += periodic;
+            }
         }
         usage
     }
@@ -144,7 +158,7 @@ impl<'a, F: Fabric> PodRun<'a, F> {
     fn read_telemetry(&mut self, end: Time) -> Gauged {
         let mut gauged = Gauged::default();
         for node in self.scheduler.components() {
-            node.read_telemetry(&self.plan.wiring, &mut gauged);
+            node.read_telemetry(&self.setup.pod.wiring, &mut gauged);
         }
         for port in &mut gauged.ports {
             port.port_counters.close(end);
@@ -197,7 +211,7 @@ impl<'a, F: Fabric> PodRun<'a, F> {
             // Transactions that are still in flight are not lost.
             audit.integrity.lost = 0;
         }
-        assembly::count_codewords(self.plan, end, &mut audit.counters);
+        assembly::count_codewords(self.setup.pod, &self.setup.faults.plan, end, &mut audit.counters);
         audit
     }
 
@@ -214,7 +228,7 @@ impl<'a, F: Fabric> PodRun<'a, F> {
 
     fn gather_captures(&mut self, warnings: &mut Vec<String>) -> Vec<Captured> {
         let ports = self.scheduler.components().flat_map(Node::take_captures).collect();
-        let (captured, cut_at) = assembly::gather_captures(self.plan, self.fabric.verify(), ports);
+        let (captured, cut_at) = assembly::gather_captures(self.setup, ports);
         if let Some(cut_at) = cut_at {
             warnings.push(format!("the capture is full, so it ends at {}; choose fewer links", cut_at.since_start()));
         }
@@ -235,7 +249,7 @@ impl<F: Fabric> Backend for PodRun<'_, F> {
     }
 
     fn wake_driver(&mut self, node: EndpointId, _workload: usize, at: Time) {
-        self.scheduler.wake(self.plan.wiring.address(node), at, |component, progress| {
+        self.scheduler.wake(self.setup.pod.wiring.address(node), at, |component, progress| {
             let Node::Accelerator(accelerator) = component else { unreachable!("every node is an accelerator") };
             accelerator.endpoint.wake_drivers(at, progress);
             // The wait until then is no stall.
@@ -259,16 +273,17 @@ impl<F: Fabric> Backend for PodRun<'_, F> {
         let phases = self.phases();
         counters.add("transactions", phases.iter().map(|phase| phase.transactions).sum());
         let mut warnings = Vec::new();
-        self.fabric.review(&counters, &mut warnings);
+        let fabric = self.setup.pod.main().fabric.as_fabric::<F>();
+        fabric.review(&counters, &mut warnings);
         let captured = self.gather_captures(&mut warnings);
-        let efficiencies = self.fabric.efficiencies(&counters, phases.iter().map(|phase| phase.payload).sum());
-        let journey = self.plan.tapped.zip(self.fabric.explain()).map(|(since, explain)| {
-            let stages = self.fabric.stages(self.plan.hardware.propagation);
-            (Journey::of(explain, &taps, since), stages)
-        });
+        let efficiencies = fabric.efficiencies(&counters, phases.iter().map(|phase| phase.payload).sum());
+        let pod = self.setup.pod;
+        let fabric_at = |port| pod.at_address(port).fabric.explain().expect("only such a fabric has a journey");
+        let journey = self.setup.options.journey_from.map(|since| Journey::of(&fabric_at, &taps, since));
         Outcome {
             end,
             phases,
+            senders: ends.senders,
             sender_ends: ends.sender_ends,
             workloads: ends.workloads,
             sender_links: ends.sender_links,

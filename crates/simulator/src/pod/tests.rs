@@ -28,7 +28,7 @@ fn defective_ualink(planted: Planted) -> TestPod {
 fn defective_nvlink(request: Defect, response: Defect, timeout: Option<Picos>) -> TestPod {
     let mut pod =
         plant::<nvlink::NvLink>(pair(FabricName::NvLink), Planted { request, response, order: Order::STRICT });
-    pod.plan.timeout = timeout;
+    pod.faults.timeout = timeout;
     pod
 }
 
@@ -129,12 +129,12 @@ fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_
     });
     let mut overtaken_writes = 0;
     for seed in 0..10 {
-        pod.plan.seed = seed;
+        pod.pod.seed = seed;
         let source = Script::new([operation(Op::WriteImmediate, 1, 0, 1 << 20)]);
         let target = Script::new([]);
         let log = Arc::clone(&target.log);
         // The target watches all of its memory, and so the doorbell too.
-        pod.plan.workloads[0].addresses.end = u64::MAX;
+        pod.workloads.placements[0].addresses.end = u64::MAX;
         let outcome = pod.run(vec![source.boxed(), target.boxed()]);
         assert!(outcome.findings.is_empty());
 
@@ -152,13 +152,13 @@ fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_
 /// frames that are sent after the last completion: the telemetry of single ports, and the counters of a run with
 /// faults.
 fn run_at_several_windows(mut pod: TestPod, context: &str) -> Outcome {
-    let has_faults = pod.plan.hardware.pod.faults;
+    let has_faults = pod.pod.main().hardware.pod.faults;
     let results = |outcome: &Outcome| (workload_results(outcome), (!has_faults).then(|| outcome.counters.clone()));
     let run = |pod: &TestPod| pod.run(pod.mixed_traffic(300).remove(0));
     let natural = run(&pod);
     for (window, threads) in [(1, 1), (997, 1), (7_001, 2), (20_000, 1)] {
-        pod.plan.max_window = Some(Picos(window));
-        pod.plan.threads = threads;
+        pod.options.max_window = Some(Picos(window));
+        pod.options.threads = threads;
         assert_eq!(results(&run(&pod)), results(&natural), "{context}, a window of {window} ps");
     }
     natural

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::pod::{Plan, Wiring};
+use crate::pod::{Wiring, WorkloadLayout};
 use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Issue, Op, Operation, Signal, Status};
 use flitwise_base::units::Time;
 
@@ -60,7 +60,7 @@ type CompletionQueue = BTreeMap<(Time, OperationId), Completion>;
 
 /// The caller's side of the workload that is fed from outside.
 pub struct External {
-    /// The index of the workload, which is the plan's last.
+    /// The index of the workload, which is the layout's last.
     workload: usize,
     address_limit: u64,
     phases: usize,
@@ -74,16 +74,16 @@ pub struct External {
 }
 
 impl External {
-    pub fn new(plan: &Plan) -> Self {
-        let placement = plan.workloads.last().expect("the plan has a workload for the submitted operations");
+    pub fn new(wiring: &Arc<Wiring>, layout: &WorkloadLayout) -> Self {
+        let placement = layout.placements.last().expect("the layout has a workload for the submitted operations");
         Self {
-            workload: plan.workloads.len() - 1,
+            workload: layout.placements.len() - 1,
             address_limit: placement.addresses.end - placement.addresses.start,
-            phases: plan.phases - usize::from(placement.first_phase),
+            phases: layout.phases - usize::from(placement.first_phase),
             has_groups: placement.groups.is_some(),
-            wiring: Arc::clone(&plan.wiring),
+            wiring: Arc::clone(wiring),
             next_id: 0,
-            submissions: (0..plan.wiring.nodes()).map(|_| Arc::default()).collect(),
+            submissions: (0..wiring.nodes()).map(|_| Arc::default()).collect(),
             completions: Arc::default(),
         }
     }

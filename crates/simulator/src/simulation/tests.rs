@@ -3,6 +3,7 @@ use std::sync::Arc;
 use super::*;
 use crate::flow::FlowModel;
 use crate::pod::FaultKind;
+use crate::pod::RunOptions;
 use crate::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT};
 use crate::testing::{FabricName, Script, TestPod, all_results, operation};
 use flitwise_base::config::Resolver;
@@ -23,26 +24,26 @@ struct Bench<'a> {
 }
 
 impl<'a> Model<'a> for &'a mut Bench<'_> {
-    fn start(self, plan: &'a Plan, drivers: Drivers) -> Box<dyn Backend + 'a> {
+    fn start(self, setup: Setup<'a>, drivers: Drivers) -> Box<dyn Backend + 'a> {
         match &mut self.flow {
-            Some(flow) => flow.start(plan, drivers),
-            None => self.pod.fabric.start(plan, drivers),
+            Some(flow) => flow.start(setup, drivers),
+            None => self.pod.model.start(setup, drivers),
         }
     }
 }
 
 impl<'a> Bench<'a> {
     fn new(pod: &'a TestPod, fidelity: Fidelity) -> Self {
-        Self { pod, flow: (fidelity == Fidelity::Flow).then(|| FlowModel::new(&pod.fabric, &pod.plan)) }
+        Self { pod, flow: (fidelity == Fidelity::Flow).then(|| FlowModel::new(pod.model, pod.setup())) }
     }
 }
 
 /// Calls `test` for every fabric at both fidelities, with a pod from `new_pod` and a name for the case.
-fn on_every_bench(new_pod: impl Fn(FabricName) -> TestPod, test: impl Fn(&mut Bench, &Plan, &str)) {
+fn on_every_bench(new_pod: impl Fn(FabricName) -> TestPod, test: impl Fn(&mut Bench, Setup, &str)) {
     for name in FabricName::ALL {
         let pod = new_pod(name);
         for fidelity in [Fidelity::Flit, Fidelity::Flow] {
-            test(&mut Bench::new(&pod, fidelity), &pod.plan, &format!("{name:?} at {fidelity:?}"));
+            test(&mut Bench::new(&pod, fidelity), pod.setup(), &format!("{name:?} at {fidelity:?}"));
         }
     }
 }
@@ -60,13 +61,14 @@ fn run_to_rest(simulation: &mut Simulation) -> Vec<Completion> {
 }
 
 /// Checks that mixed traffic has the same outcome in one piece as in random steps, on one thread and on several.
-fn check_random_steps(bench: &mut Bench, plan: &Plan, case: &str) {
+fn check_random_steps(bench: &mut Bench, setup: Setup, case: &str) {
     let pod = bench.pod;
-    let whole = finish(Simulation::new(&mut *bench, plan, pod.mixed_traffic(100)));
+    let whole = finish(Simulation::new(&mut *bench, setup, pod.mixed_traffic(100)));
     assert!(whole.phases[0].completed > 0, "{case}");
     for threads in [1, 3] {
-        let plan = Plan { threads, ..plan.clone() };
-        let mut simulation = Simulation::new(&mut *bench, &plan, pod.mixed_traffic(100));
+        let options = &RunOptions { threads, ..RunOptions::default() };
+        let setup = Setup { options, ..setup };
+        let mut simulation = Simulation::new(&mut *bench, setup, pod.mixed_traffic(100));
         let mut rng = Rng::new(threads as u64, &[]);
         // The steps go well beyond the end. Some land on an event, and some are shorter than any window.
         while simulation.now() < whole.end + whole.end.since_start() {
@@ -97,7 +99,7 @@ fn a_run_with_a_fault_has_the_same_outcome_in_random_steps() {
         .with(&PORT, 0);
     for name in FabricName::ALL {
         let pod = TestPod::with_faults(name, vec![link_down.clone()]);
-        check_random_steps(&mut Bench::new(&pod, Fidelity::Flit), &pod.plan, &format!("{name:?}"));
+        check_random_steps(&mut Bench::new(&pod, Fidelity::Flit), pod.setup(), &format!("{name:?}"));
     }
 }
 
@@ -128,7 +130,7 @@ fn random_operations() -> Vec<(EndpointId, Operation)> {
 fn submitted_operations_take_exactly_as_long_as_those_of_a_scripted_driver() {
     let operations = random_operations();
     let new_pod = |name| TestPod::new(name, 4, 2).with_another_workload();
-    on_every_bench(new_pod, |bench, plan, case| {
+    on_every_bench(new_pod, |bench, setup, case| {
         let pod = bench.pod;
         let log = Arc::default();
         let script = |node| {
@@ -139,14 +141,15 @@ fn submitted_operations_take_exactly_as_long_as_those_of_a_scripted_driver() {
         };
         let mut drivers = pod.mixed_traffic(100);
         drivers.push((0..4).map(script).collect());
-        let scripted = finish(Simulation::new(&mut *bench, plan, drivers));
+        let scripted = finish(Simulation::new(&mut *bench, setup, drivers));
         let mut expected = std::mem::take(&mut log.lock().unwrap().completed);
         expected.sort_by_key(|&(label, at)| (at, label));
         assert_eq!(expected.len(), operations.len(), "{case}");
 
         for (threads, submits_ahead) in [(1, true), (1, false), (2, false)] {
-            let plan = Plan { threads, ..plan.clone() };
-            let mut simulation = Simulation::with_external(&mut *bench, &plan, pod.mixed_traffic(100));
+            let options = &RunOptions { threads, ..RunOptions::default() };
+            let setup = Setup { options, ..setup };
+            let mut simulation = Simulation::with_external(&mut *bench, setup, pod.mixed_traffic(100));
             for &(node, mut operation) in &operations {
                 if !submits_ahead && operation.due > Some(Time::ZERO) {
                     simulation.run_until(operation.due.take().unwrap());
@@ -167,10 +170,10 @@ fn an_operation_that_reacts_to_a_completion_starts_at_the_instant_of_that_comple
     const WRITES: u64 = 6;
     on_every_bench(
         |name| TestPod::new(name, 3, 1),
-        |bench, plan, case| {
+        |bench, setup, case| {
             // Each node writes to the next as soon as the write of the one before has completed.
             let write_of = |node: EndpointId| operation(Op::Write, (node + 1) % 3, 0, 256);
-            let mut simulation = Simulation::with_external(&mut *bench, plan, Vec::new());
+            let mut simulation = Simulation::with_external(&mut *bench, setup, Vec::new());
             let mut id = simulation.submit(0, write_of(0)).unwrap();
             let mut completed = 0;
             while let Some(next) = simulation.next_event() {
@@ -188,7 +191,7 @@ fn an_operation_that_reacts_to_a_completion_starts_at_the_instant_of_that_comple
 
             // With no gap between the writes, each takes as long as a lone one, but for its wait for the next flit.
             let outcome = finish(simulation);
-            let lone = latency_of_lone_write(&mut *bench, plan, 256);
+            let lone = latency_of_lone_write(&mut *bench, setup, 256);
             assert!(outcome.end.0.abs_diff(lone.0 * WRITES) <= WRITES * MAX_FLIT_TIME.0, "{case}");
         },
     );
@@ -197,8 +200,8 @@ fn an_operation_that_reacts_to_a_completion_starts_at_the_instant_of_that_comple
 /// The time of the longest flit, UALink's 640 B, at 400 Gb/s.
 const MAX_FLIT_TIME: Picos = Picos(12_800);
 
-fn latency_of_lone_write(bench: &mut Bench, plan: &Plan, size: u64) -> Picos {
-    let mut simulation = Simulation::with_external(bench, plan, Vec::new());
+fn latency_of_lone_write(bench: &mut Bench, setup: Setup, size: u64) -> Picos {
+    let mut simulation = Simulation::with_external(bench, setup, Vec::new());
     simulation.submit(0, operation(Op::Write, 1, 0, size)).unwrap();
     run_to_rest(&mut simulation)[0].at.since_start()
 }
@@ -209,10 +212,10 @@ fn a_lone_write_takes_the_fixed_delays_of_its_round_trip_and_the_time_of_its_byt
     const LARGE: u64 = 1 << 20;
     for name in FabricName::ALL {
         let pod = TestPod::new(name, 2, 1);
-        let hardware = &pod.plan.hardware;
+        let hardware = &pod.pod.main().hardware;
         let time_of = |bytes| hardware.rate.time_to_send(Bytes(bytes));
-        let [sending, receiving, link] = pod.fabric.stages(hardware.propagation).totals();
-        let one_way = sending + (link + hardware.propagation) * 2 + pod.plan.capabilities.core_delay + receiving;
+        let [sending, receiving, link] = pod.pod.main().stages().totals();
+        let one_way = sending + (link + hardware.propagation) * 2 + pod.pod.main().capabilities.core_delay + receiving;
         let fixed = one_way * 2 + hardware.endpoint_latency;
         // On each of four links, a transaction waits for a flit and fills one, or is a packet with up to 64 B of
         // headers.
@@ -224,11 +227,11 @@ fn a_lone_write_takes_the_fixed_delays_of_its_round_trip_and_the_time_of_its_byt
 
         let [at_flit, at_flow] = [Fidelity::Flit, Fidelity::Flow].map(|fidelity| {
             let bench = &mut Bench::new(&pod, fidelity);
-            let small = latency_of_lone_write(bench, &pod.plan, SMALL);
+            let small = latency_of_lone_write(bench, pod.setup(), SMALL);
             let expected = fixed + time_of(SMALL)..=fixed + time_of(4 * max_bytes_on_link);
             assert!(expected.contains(&small), "{name:?} at {fidelity:?}: {small}");
             // No fabric spends as much as 15% of a link on the overheads of a long copy.
-            let large = latency_of_lone_write(bench, &pod.plan, LARGE);
+            let large = latency_of_lone_write(bench, pod.setup(), LARGE);
             let expected = fixed + time_of(LARGE)..=fixed + time_of(LARGE) * 100 / 85;
             assert!(expected.contains(&large), "{name:?} at {fidelity:?}: {large}");
             (small.0, large.0)
@@ -273,9 +276,9 @@ fn waiting_for_the_outside_is_no_stall() {
     let long_after = Time::ZERO + Picos::from_micros(2_000_000);
     on_every_bench(
         |name| TestPod::new(name, 2, 1),
-        |bench, plan, case| {
-            assert!(long_after.since_start() > plan.stall_timeout() * 10);
-            let mut simulation = Simulation::with_external(bench, plan, Vec::new());
+        |bench, setup, case| {
+            assert!(long_after.since_start() > setup.stall_timeout() * 10);
+            let mut simulation = Simulation::with_external(bench, setup, Vec::new());
             simulation.run_until(long_after);
             assert_eq!(simulation.next_event(), None, "{case}");
             simulation.submit(0, operation(Op::Write, 1, 0, 64)).unwrap();
@@ -291,11 +294,11 @@ fn a_driver_that_waits_for_a_submitted_write_stalls_only_if_the_run_is_finished_
     for name in FabricName::ALL {
         // Both workloads have the same addresses, so the driver sees what is written from outside.
         let mut pod = TestPod::new(name, 2, 1).with_another_workload();
-        pod.plan.workloads[1].addresses = pod.plan.workloads[0].addresses.clone();
+        pod.workloads.placements[1].addresses = pod.workloads.placements[0].addresses.clone();
         for is_written in [false, true] {
             let drivers: Drivers = vec![vec![Box::new(Responder::default())]];
-            let mut simulation = Simulation::with_external(&pod.fabric, &pod.plan, drivers);
-            simulation.run_until(Time::ZERO + pod.plan.stall_timeout() * 10);
+            let mut simulation = Simulation::with_external(pod.model, pod.setup(), drivers);
+            simulation.run_until(Time::ZERO + pod.setup().stall_timeout() * 10);
             if is_written {
                 simulation.submit(1, operation(Op::Write, 0, 0, 64)).unwrap();
             }
@@ -310,10 +313,10 @@ fn a_driver_that_waits_for_a_submitted_write_stalls_only_if_the_run_is_finished_
 fn an_operation_that_cannot_run_is_refused_and_changes_nothing() {
     let pod = TestPod::new(FabricName::Ualink, 2, 1);
     let write = operation(Op::Write, 1, 0, 64);
-    let mut closed = Simulation::new(&pod.fabric, &pod.plan, vec![Vec::new()]);
+    let mut closed = Simulation::new(pod.model, pod.setup(), vec![Vec::new()]);
     assert_eq!(closed.submit(0, write), Err(SubmitError::NoExternalWorkload));
 
-    let mut simulation = Simulation::with_external(&pod.fabric, &pod.plan, Vec::new());
+    let mut simulation = Simulation::with_external(pod.model, pod.setup(), Vec::new());
     simulation.run_until(Time(1000));
     let cases = [
         (2, write, SubmitError::NoSuchNode),

@@ -5,34 +5,44 @@ use std::sync::atomic::AtomicBool;
 
 use crate::flow::routes::Route;
 use crate::ordering::{FenceTracker, Tracked};
-use crate::pod::{Placement, Plan, Wiring};
+use crate::pod::{Placement, PodConfig, Setup, Wiring};
 use flitwise_base::transaction::{Driver, DriverCapabilities, ENGINES, EndpointId, Operation};
-use flitwise_base::units::{BitRate, Picos, Time};
+use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::Segmentation;
 
-/// What a run takes from its plan.
+/// What a run takes from its setup.
 pub struct RunConfig<'a> {
     pub wiring: &'a Wiring,
     pub workloads: &'a [Placement],
     pub phases: usize,
     pub segmentation: &'a [Segmentation; ENGINES],
     pub ports_per_stack: usize,
-    pub link_rate: BitRate,
+    pod: &'a PodConfig,
     pub signal_delay: Picos,
     pub halt: &'a AtomicBool,
 }
 
 impl<'a> RunConfig<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
+    /// Returns the most bytes that all the nodes' ports can have sent by `end`.
+    pub fn capacity(&self, end: Time) -> u64 {
+        let mut bytes = 0u64;
+        for (port, links) in self.pod.links_of(0..self.wiring.nodes()) {
+            let of_one_link = port.capabilities.coding.rate.bytes_in(end.since_start());
+            bytes = bytes.saturating_add(of_one_link.0.saturating_mul(links as u64));
+        }
+        bytes
+    }
+
+    pub fn new(Setup { pod, workloads, options, .. }: Setup<'a>) -> Self {
         Self {
-            wiring: &plan.wiring,
-            workloads: &plan.workloads,
-            phases: plan.phases,
-            segmentation: &plan.capabilities.segmentation,
-            ports_per_stack: plan.capabilities.ports_per_stack,
-            link_rate: plan.capabilities.coding.rate,
-            signal_delay: plan.signal_delay.unwrap_or_default(),
-            halt: &plan.halt,
+            wiring: &pod.wiring,
+            workloads: &workloads.placements,
+            phases: workloads.phases,
+            segmentation: &pod.main().capabilities.segmentation,
+            ports_per_stack: pod.main().capabilities.ports_per_stack,
+            pod,
+            signal_delay: workloads.signal_delay.unwrap_or_default(),
+            halt: &options.halt,
         }
     }
 

@@ -1,8 +1,8 @@
 //! Makes the links on which a component sends, and counts their codewords after the run.
 
 use crate::engine::Address;
-use crate::pod::fault::schedule::FaultEvent;
-use crate::pod::plan::Plan;
+use crate::pod::config::pod::{PodConfig, PortConfig};
+use crate::pod::fault::schedule::{FaultEvent, FaultPlan};
 use crate::pod::wiring::{Place, PortAddress};
 use flitwise_base::coding::{Codewords, Errors, Noise};
 use flitwise_base::support::Rng;
@@ -10,19 +10,20 @@ use flitwise_base::units::Time;
 use flitwise_protocol::{Counters, Link};
 
 /// The links of the component at `address`, in the order of its ports. Each has its own stream of errors.
-pub fn of_component(plan: &Plan, address: Address) -> Vec<Link> {
-    let ports = match plan.wiring.places[address as usize] {
-        Place::Node(id) => plan.wiring.far_ends(id).len() as u16,
+pub fn of_component(pod: &PodConfig, faults: &FaultPlan, address: Address) -> Vec<Link> {
+    let ports = match pod.wiring.places[address as usize] {
+        Place::Node(id) => pod.wiring.far_ends(id).len() as u16,
         Place::SwitchPort(_) => 1,
     };
-    (0..ports).map(|port| link_from(plan, PortAddress { address, port })).collect()
+    (0..ports).map(|port| link_from(pod, faults, PortAddress { address, port })).collect()
 }
 
-fn link_from(plan: &Plan, near: PortAddress) -> Link {
-    let Plan { wiring, hardware, capabilities, .. } = plan;
+fn link_from(pod: &PodConfig, faults: &FaultPlan, near: PortAddress) -> Link {
+    let wiring = &pod.wiring;
+    let PortConfig { hardware, capabilities, .. } = pod.at_address(near);
     let far = wiring.far(near);
-    let noise = if hardware.ber > 0.0 || plan.schedule.is_fragile(near) {
-        let seed = Rng::new(plan.seed, &[Rng::LINK, far.address.into(), far.port.into()]).below(u64::MAX);
+    let noise = if hardware.ber > 0.0 || faults.is_fragile(near) {
+        let seed = Rng::new(pod.seed, &[Rng::LINK, far.address.into(), far.port.into()]).below(u64::MAX);
         let errors = Errors::new(capabilities.coding.fec, hardware.ber, hardware.burst_length);
         Noise::new(capabilities.coding, errors, hardware.pod.wire, seed)
     } else {
@@ -35,22 +36,23 @@ fn link_from(plan: &Plan, near: PortAddress) -> Link {
 ///
 /// A link sends codewords whether it is busy or idle, so they follow from the time and the faults alone. The links are
 /// made afresh, and replay the same errors as in the run.
-pub fn count_codewords(plan: &Plan, end: Time, counters: &mut Counters) {
+pub fn count_codewords(pod: &PodConfig, faults: &FaultPlan, end: Time, counters: &mut Counters) {
     let mut sum = Codewords::default();
-    for address in 0..plan.wiring.places.len() as Address {
-        let mut links = of_component(plan, address);
-        for (at, event) in plan.schedule.cues(address).into_iter().take_while(|&(at, _)| at < end) {
+    for address in 0..pod.wiring.places.len() as Address {
+        let mut links = of_component(pod, faults, address);
+        for (at, event) in faults.cues(address).into_iter().take_while(|&(at, _)| at < end) {
             if let FaultEvent::Port(port, fault) = event {
                 let noise = &mut links[usize::from(port)].noise;
                 noise.tally(at, &mut sum);
                 fault.apply(at, noise);
             }
         }
-        for Link { mut noise, .. } in links {
+        for (port, Link { mut noise, .. }) in (0..).zip(links) {
             noise.tally(end, &mut sum);
             // A link without errors does not count its codewords itself.
             if !noise.is_lossy() {
-                sum.sent = sum.sent.saturating_add(end.since_start() / plan.capabilities.coding.codeword_time);
+                let codeword_time = pod.at_address(PortAddress { address, port }).capabilities.coding.codeword_time;
+                sum.sent = sum.sent.saturating_add(end.since_start() / codeword_time);
             }
         }
     }

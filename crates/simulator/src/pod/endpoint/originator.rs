@@ -441,7 +441,8 @@ impl Originator {
             if operation.in_flight == 0 && operation.size == 0 {
                 let OpenOperation { has_immediate, status, is_untimed, due, target, phase, .. } = *operation;
                 if status == Status::Okay && !has_immediate && !is_untimed {
-                    let parts = self.splitter.split(due..now, stack, target == self.id, &response.sideband);
+                    let responder = (target != self.id).then_some(target);
+                    let parts = self.splitter.split(due..now, stack, responder, &response.sideband);
                     phases[usize::from(phase)].splits.record(now - due, parts);
                 }
                 if has_immediate && status == Status::Okay {

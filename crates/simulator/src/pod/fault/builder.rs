@@ -12,9 +12,8 @@ use flitwise_protocol::{ContainmentMode, End, FULL_RATE, PortFault};
 use super::management::VirtualPods;
 use super::rerouting::{Rerouting, TrunkClosure};
 use super::schedule::{FaultEvent, FaultPlan, Quarantine, ScheduledFault};
-use super::spec::{Effect, Fault, FaultSite};
-use crate::pod::plan::Plan;
-use crate::pod::prepared::DynFabric;
+use super::spec::{Effect, Fault};
+use crate::pod::config::pod::{PodConfig, PortConfig};
 use crate::pod::wiring::PortAddress;
 
 /// A fault that cannot be honoured.
@@ -50,8 +49,7 @@ struct ClockInterval {
 }
 
 struct Builder<'a> {
-    plan: &'a Plan,
-    fabric: &'a DynFabric,
+    pod: &'a PodConfig,
     fault_plan: FaultPlan,
     /// The conditions of each link, which is named by its lesser end.
     link_intervals: BTreeMap<PortAddress, Vec<LinkInterval>>,
@@ -61,27 +59,15 @@ struct Builder<'a> {
 
 impl FaultPlan {
     /// Reads each fault from its own resolver, which also takes any warning about that fault.
-    pub fn new(
-        faults: &mut [Resolver],
-        pods: VirtualPods,
-        fabric: &DynFabric,
-        plan: &Plan,
-    ) -> Result<Self, FaultError> {
-        let site = FaultSite {
-            network: &plan.wiring.network,
-            capabilities_at: &|_| &plan.capabilities,
-            ber: plan.hardware.ber,
-            has_recovery: plan.hardware.pod.recovery_delay.is_some(),
-        };
+    pub fn new(faults: &mut [Resolver], pods: VirtualPods, pod: &PodConfig) -> Result<Self, FaultError> {
         let mut builder = Builder {
-            plan,
-            fabric,
+            pod,
             fault_plan: Self { pods, ..Self::default() },
             link_intervals: BTreeMap::new(),
             clock_intervals: BTreeMap::new(),
         };
         for (index, resolver) in faults.iter_mut().enumerate() {
-            let fault = Fault::configure(resolver, &site).map_err(|diagnostic| FaultError { index, diagnostic })?;
+            let fault = Fault::configure(resolver, pod).map_err(|diagnostic| FaultError { index, diagnostic })?;
             builder.add_fault(fault, resolver);
         }
         Ok(builder.finish())
@@ -89,10 +75,15 @@ impl FaultPlan {
 }
 
 /// The first step notes what each fault does by itself.
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    /// Returns the configuration for the class of a port's link. No vendor changes how a link fails.
+    fn link_config(&self, port: PortAddress) -> &'a PortConfig {
+        self.pod.of_class(self.pod.wiring.network.class_at(self.pod.wiring.port_id(port)))
+    }
+
     fn add_fault(&mut self, mut fault: Fault, resolver: &mut Resolver) {
         self.widen_to_station(&mut fault);
-        let wiring = &self.plan.wiring;
+        let wiring = &self.pod.wiring;
         let ports: Vec<PortAddress> = fault.ports.iter().map(|&port| wiring.port_address(port)).collect();
         self.add_effect(fault.effect, &ports, fault.times.clone(), resolver);
 
@@ -107,11 +98,11 @@ impl Builder<'_> {
     fn widen_to_station(&self, fault: &mut Fault) {
         let port = fault.ports[0];
         if let Effect::AtPort(PortFault::ParityError) = fault.effect
-            && let ContainmentMode::Station(size) = self.plan.capabilities.recovery.containment
+            && let ContainmentMode::Station(size) = self.pod.at(port).capabilities.recovery.containment
             && port.vertex.switch().is_some()
         {
             let first = usize::from(port.number) / size * size;
-            fault.ports = self.plan.wiring.network.ports_of(port.vertex).skip(first).take(size).collect();
+            fault.ports = self.pod.wiring.network.ports_of(port.vertex).skip(first).take(size).collect();
         }
     }
 
@@ -127,7 +118,7 @@ impl Builder<'_> {
             Effect::BitErrors { ber } => self.add_condition(ports, times, LinkCondition::Noisy(ber)),
             Effect::ReducedWidth { divisor } => {
                 // A link goes down to train at another width, unless it has that width from the start.
-                let retraining = self.plan.capabilities.recovery.retraining;
+                let retraining = self.link_config(ports[0]).capabilities.recovery.retraining;
                 let trained = |time| if time == Time::ZERO { time } else { time + retraining };
                 for change in [times.start, times.end] {
                     self.add_condition(ports, change..trained(change), LinkCondition::Down);
@@ -143,7 +134,7 @@ impl Builder<'_> {
                 let links_come_up = times.start.max(Time(1));
                 self.add_condition(ports, Time::ZERO..links_come_up, LinkCondition::Down);
                 self.add_event(ports[0], Time::ZERO, FaultEvent::Wait);
-                self.add_event(ports[0], links_come_up + self.plan.response_time(), FaultEvent::Join);
+                self.add_event(ports[0], links_come_up + self.pod.recovery_time(), FaultEvent::Join);
             }
             Effect::Drop { count } => {
                 for &port in ports {
@@ -163,12 +154,12 @@ impl Builder<'_> {
     /// Brings up the links of two accelerators' ports with their far ends swapped. The fabric manager leaves out each
     /// link whose start-up messages name another partner than the wiring plan does.
     fn check_swapped_cables(&mut self, ports: &[PortAddress], resolver: &mut Resolver) {
-        let wiring = &self.plan.wiring;
+        let wiring = &self.pod.wiring;
         for (&port, &other_port) in ports.iter().zip(ports.iter().rev()) {
             let near = wiring.identity(port);
             let planned = wiring.identity(wiring.far(port));
             let actual = wiring.identity(wiring.far(other_port));
-            if let Some([heard, _]) = self.fabric.discover([near, actual])
+            if let Some([heard, _]) = self.pod.at_address(port).fabric.discover([near, actual])
                 && heard != planned
             {
                 self.add_condition(&[port], Time::ZERO..Time::NEVER, LinkCondition::Miswired);
@@ -180,7 +171,7 @@ impl Builder<'_> {
     }
 
     fn note_slowed(&mut self, ports: &[PortAddress], share: f64) {
-        let wiring = &self.plan.wiring;
+        let wiring = &self.pod.wiring;
         self.fault_plan.slowdown = self.fault_plan.slowdown.max(share.recip().ceil() as u64);
         for end in ports.iter().flat_map(|&port| [port, wiring.far(port)]) {
             self.fault_plan.slowed.push((wiring.identity(end), share));
@@ -204,7 +195,7 @@ impl Builder<'_> {
             return;
         }
         for &port in ports {
-            let link = port.min(self.plan.wiring.far(port));
+            let link = port.min(self.pod.wiring.far(port));
             self.link_intervals.entry(link).or_default().push(LinkInterval { times: times.clone(), condition });
         }
     }
@@ -215,9 +206,9 @@ impl Builder<'_> {
     fn finish(mut self) -> FaultPlan {
         let mut closures = Vec::new();
         for (port, intervals) in std::mem::take(&mut self.link_intervals) {
-            let ends = [port, self.plan.wiring.far(port)];
+            let ends = [port, self.pod.wiring.far(port)];
             let mut outages = merged(times_of(&intervals, LinkCondition::Down));
-            let is_trunk = ends.iter().all(|&end| self.plan.wiring.identity(end).end == End::Switch);
+            let is_trunk = ends.iter().all(|&end| self.pod.wiring.identity(end).end == End::Switch);
             if is_trunk && let Some(at) = self.close_trunk(ends, &mut outages) {
                 closures.push(TrunkClosure { at, ends });
             }
@@ -228,7 +219,7 @@ impl Builder<'_> {
         for (ports, intervals) in std::mem::take(&mut self.clock_intervals) {
             self.add_clock_changes(&ports, &intervals);
         }
-        for rerouting in Rerouting::all(&self.plan.wiring, &self.fault_plan.pods, &closures) {
+        for rerouting in Rerouting::all(&self.pod.wiring, &self.fault_plan.pods, &closures) {
             self.add_rerouting(Arc::new(rerouting));
         }
         for events in self.fault_plan.events.values_mut() {
@@ -239,7 +230,10 @@ impl Builder<'_> {
 
     /// Says whether a link that is down starts again as soon as it has a signal, without waiting for the fabric manager.
     fn links_restart_alone(&self) -> bool {
-        !matches!(self.plan.capabilities.recovery.containment, ContainmentMode::Station(_) | ContainmentMode::Link)
+        !matches!(
+            self.pod.main().capabilities.recovery.containment,
+            ContainmentMode::Station(_) | ContainmentMode::Link
+        )
     }
 
     /// Returns when the fabric manager routes round a link between switches, if any of its outages is long enough.
@@ -250,7 +244,7 @@ impl Builder<'_> {
         if outages.first()?.start == Time::ZERO {
             return Some(Time::ZERO);
         }
-        let delay = self.plan.response_time();
+        let delay = self.pod.recovery_time();
         let at = outages.iter().find(|outage| outage.start + delay < outage.end)?.start + delay;
         self.add_port_fault(&ends, at, PortFault::Disable);
         if self.links_restart_alone() {
@@ -262,7 +256,7 @@ impl Builder<'_> {
 
     /// Tells both ends of a link of each change of its width or its errors. Where conditions overlap, the worst holds.
     fn add_line_changes(&mut self, ends: [PortAddress; 2], intervals: &[LinkInterval], outages: &[Range<Time>]) {
-        let Plan { hardware, capabilities, .. } = self.plan;
+        let PortConfig { hardware, capabilities, .. } = self.link_config(ends[0]);
         // A flapping link has very many outages, so those are searched and not scanned.
         let others: Vec<&LinkInterval> =
             intervals.iter().filter(|interval| interval.condition != LinkCondition::Down).collect();
@@ -302,7 +296,7 @@ impl Builder<'_> {
 
     /// What is on the cable still arrives, so the ends lose the signal one link delay into an outage.
     fn add_signal_changes(&mut self, ends: [PortAddress; 2], outages: &[Range<Time>]) {
-        let link_delay = self.plan.capabilities.link_delay;
+        let link_delay = self.link_config(ends[0]).capabilities.link_delay;
         for outage in outages.iter().filter(|outage| outage.start + link_delay < outage.end) {
             self.add_port_fault(&ends, outage.start + link_delay, PortFault::Signal(false));
             self.add_port_fault(&ends, outage.end, PortFault::Signal(true));
@@ -310,9 +304,9 @@ impl Builder<'_> {
     }
 
     fn add_quarantines(&mut self, ends: [PortAddress; 2], intervals: &[LinkInterval], outages: &[Range<Time>]) {
-        let until_restored = outages.iter().map(|outage| outage.start..outage.end + self.plan.response_time());
+        let until_restored = outages.iter().map(|outage| outage.start..outage.end + self.pod.recovery_time());
         let quarantined = merged(until_restored.chain(times_of(intervals, LinkCondition::Miswired)));
-        for end in ends.map(|end| self.plan.wiring.identity(end)) {
+        for end in ends.map(|end| self.pod.wiring.identity(end)) {
             if end.end != End::Accelerator {
                 continue;
             }
@@ -340,11 +334,11 @@ impl Builder<'_> {
     }
 
     fn add_rerouting(&mut self, rerouting: Arc<Rerouting>) {
-        let wiring = &self.plan.wiring;
+        let wiring = &self.pod.wiring;
         for (address, chip) in rerouting.tables(wiring, &self.fault_plan.pods) {
             self.add_event(PortAddress { address, port: 0 }, rerouting.at, FaultEvent::Table(chip));
         }
-        if self.plan.capabilities.posting.is_some() && rerouting.at > Time::ZERO {
+        if self.pod.main().capabilities.posting.is_some() && rerouting.at > Time::ZERO {
             for id in 0..wiring.nodes() {
                 let accelerator = PortAddress { address: wiring.address(id), port: 0 };
                 self.add_event(accelerator, rerouting.at, FaultEvent::Rerouted(Arc::clone(&rerouting)));

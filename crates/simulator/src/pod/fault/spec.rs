@@ -9,21 +9,11 @@ use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{Capabilities, End, PortFault};
 
 use super::keys::{self, BURST_DURATION, FaultKind};
+use crate::pod::config::pod::PodConfig;
 
 const MAX_FLAPS: u32 = 1000;
 const DEFAULT_BURST_BER: f64 = 0.05;
 const UART_WORD_BYTES: u64 = 4;
-
-/// What a fault is checked against.
-pub(super) struct FaultSite<'a> {
-    pub network: &'a Network,
-    /// Gives the capabilities of the fabric on a port's link.
-    pub capabilities_at: &'a dyn Fn(PortId) -> &'a Capabilities,
-    /// The bit error rate of a link that has no fault.
-    pub ber: f64,
-    /// Whether the fabric manager restores what has failed.
-    pub has_recovery: bool,
-}
 
 /// A fault that has been checked against its pod.
 pub struct Fault {
@@ -78,12 +68,12 @@ impl fmt::Display for Fault {
 
 impl Fault {
     /// Reads a fault from a resolver that holds its keys alone.
-    pub(super) fn configure(resolver: &mut Resolver, site: &FaultSite) -> Result<Self, Diagnostic> {
+    pub(super) fn configure(resolver: &mut Resolver, pod: &PodConfig) -> Result<Self, Diagnostic> {
         let Some(kind) = resolver.get_optional(&keys::KIND)? else {
             let remedy = "give it one, such as \"link-down\"; docs/reference/keys.md lists them";
             return Err(keys::KIND.error("this fault has no kind", remedy));
         };
-        let capabilities = (site.capabilities_at)(NodeId(0).port(0));
+        let capabilities = &pod.main().capabilities;
         if !kind.is_supported(capabilities.optional_faults) {
             let cause =
                 format!("only UALink defines {}, and this fabric has no counterpart that is public", kind.name());
@@ -91,8 +81,8 @@ impl Fault {
         }
         refuse_foreign_keys(resolver, kind)?;
         let times = read_times(resolver, kind)?;
-        let Location { place, ports } = read_location(resolver, kind, site)?;
-        let effect = read_effect(resolver, kind, &ports, site)?;
+        let Location { place, ports } = read_location(resolver, kind, pod)?;
+        let effect = read_effect(resolver, kind, &ports, pod)?;
         Ok(Self { kind, times, place, ports, effect })
     }
 
@@ -140,7 +130,7 @@ fn read_effect(
     resolver: &mut Resolver,
     kind: FaultKind,
     ports: &[PortId],
-    site: &FaultSite,
+    pod: &PodConfig,
 ) -> Result<Effect, Diagnostic> {
     Ok(match kind {
         FaultKind::LinkDown | FaultKind::DeadSwitch => Effect::Outage,
@@ -148,12 +138,14 @@ fn read_effect(
             period: resolver.get(&keys::PERIOD)?,
             count: resolver.get_within(&keys::COUNT, 5, 1..=MAX_FLAPS)?,
         },
-        FaultKind::ErrorBurst | FaultKind::NoisyLink => Effect::BitErrors { ber: read_ber(resolver, kind, site.ber)? },
+        FaultKind::ErrorBurst | FaultKind::NoisyLink => {
+            Effect::BitErrors { ber: read_ber(resolver, kind, pod.main().hardware.ber)? }
+        }
         FaultKind::ReducedWidth => {
-            Effect::ReducedWidth { divisor: read_width_divisor(resolver, (site.capabilities_at)(ports[0]))? }
+            Effect::ReducedWidth { divisor: read_width_divisor(resolver, &pod.at(ports[0]).capabilities)? }
         }
         FaultKind::DeadAccelerator => Effect::DeadAccelerator,
-        FaultKind::LateAccelerator if site.has_recovery => Effect::LateAccelerator,
+        FaultKind::LateAccelerator if pod.main().hardware.pod.recovery_delay.is_some() => Effect::LateAccelerator,
         FaultKind::LateAccelerator => {
             let cause = "only the fabric manager can admit a late accelerator, and `management.recovery` is false";
             return Err(keys::KIND.error(cause, "turn it on"));
@@ -205,36 +197,36 @@ struct Location {
     ports: Vec<PortId>,
 }
 
-fn read_location(resolver: &mut Resolver, kind: FaultKind, site: &FaultSite) -> Result<Location, Diagnostic> {
+fn read_location(resolver: &mut Resolver, kind: FaultKind, pod: &PodConfig) -> Result<Location, Diagnostic> {
     if resolver.is_given(&keys::ACCELERATOR) && resolver.is_given(&keys::SWITCH) {
         return Err(keys::SWITCH.error("a port is on an accelerator or on a switch", "remove one of the two"));
     }
     let vertex = if kind == FaultKind::DeadSwitch || resolver.is_given(&keys::SWITCH) {
-        find_switch(required(resolver, &keys::SWITCH, "0")?, site.network)?
+        find_switch(required(resolver, &keys::SWITCH, "0")?, &pod.wiring.network)?
     } else {
-        find_accelerator(resolver, &keys::ACCELERATOR, "0", site.network)?
+        find_accelerator(resolver, &keys::ACCELERATOR, "0", &pod.wiring.network)?
     };
     let port = resolver.get_if(kind.takes(&keys::PORT), &keys::PORT)?;
     let end = resolver.get_if(kind.takes(&keys::END), &keys::END)?;
-    let mut location = locate(vertex, port, site)?;
+    let mut location = locate(vertex, port, pod)?;
 
     if kind == FaultKind::SwappedCables {
-        let other = find_accelerator(resolver, &keys::OTHER, "1", site.network)?;
+        let other = find_accelerator(resolver, &keys::OTHER, "1", &pod.wiring.network)?;
         if other == vertex {
             return Err(keys::OTHER.error("a cable cannot be swapped with itself", "name another accelerator"));
         }
         location.place += &format!(" and {other}");
-        location.ports.extend(locate(other, port, site)?.ports);
+        location.ports.extend(locate(other, port, pod)?.ports);
     }
 
     let is_at_switch = kind == FaultKind::SwitchDrop || end == Some(End::Switch);
-    let is_direct = location.ports.iter().any(|&port| site.network.far(port).vertex.node().is_some());
+    let is_direct = location.ports.iter().any(|&port| pod.wiring.network.far(port).vertex.node().is_some());
     if is_direct && (is_at_switch || kind == FaultKind::SwappedCables) {
         return Err(keys::KIND.error(format!("{} leads to no switch", location.place), "choose a switched pod"));
     }
     if is_at_switch {
         location.place = format!("the switch's end of {}", location.place);
-        location.ports = location.ports.iter().map(|&port| site.network.far(port)).collect();
+        location.ports = location.ports.iter().map(|&port| pod.wiring.network.far(port)).collect();
     }
     Ok(location)
 }
@@ -266,14 +258,20 @@ fn find_switch(number: u32, network: &Network) -> Result<Vertex, Diagnostic> {
 }
 
 /// Finds the links of one of the scenario's ports, which may be several, or with no port those of the whole device.
-fn locate(vertex: Vertex, port: Option<u16>, site: &FaultSite) -> Result<Location, Diagnostic> {
+fn locate(vertex: Vertex, port: Option<u16>, pod: &PodConfig) -> Result<Location, Diagnostic> {
     let name = match vertex {
         Vertex::Node(node) => node.to_string(),
         Vertex::Switch(switch) => format!("switch {}", switch.0),
     };
-    let links: Vec<PortId> = site.network.ports_of(vertex).collect();
+    let links: Vec<PortId> = pod.wiring.network.ports_of(vertex).collect();
     let Some(port) = port else { return Ok(Location { place: name, ports: links }) };
-    let ports: Vec<&[PortId]> = links.chunks((site.capabilities_at)(links[0]).links_per_port).collect();
+    let mut ports: Vec<&[PortId]> = Vec::new();
+    let mut remaining = links.as_slice();
+    while let Some(&first) = remaining.first() {
+        let (links_of_port, rest) = remaining.split_at(pod.at(first).capabilities.links_per_port);
+        ports.push(links_of_port);
+        remaining = rest;
+    }
     match ports.get(usize::from(port)) {
         Some(links) => Ok(Location { place: format!("{name}, port {port}"), ports: links.to_vec() }),
         None => {

@@ -1,10 +1,13 @@
 //! Splits an operation's latency into parts, by the round trip of the transaction that ended the operation.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::pod::observe::distribution::bucket;
-use flitwise_base::transaction::Sideband;
-use flitwise_base::units::{BitRate, Bytes, Picos, Time};
+use flitwise_base::support::PeerMap;
+use flitwise_base::topology::{Network, PortId};
+use flitwise_base::transaction::{EndpointId, Sideband};
+use flitwise_base::units::{Picos, Time};
 
 /// The names of the parts of a latency in a result. Every array of parts has this order.
 pub const PARTS: [&str; 8] =
@@ -18,36 +21,79 @@ pub struct SplitterConfig {
     pub receiving: Picos,
     /// The delays of each of the accelerator's stacks.
     pub stacks: Vec<StackTiming>,
-    pub core_delay: Picos,
+    pub network: Arc<Network>,
+    /// The delays of each class of link in the network.
+    pub link_classes: Vec<LinkTiming>,
     /// The delay between a switch port and its reducer.
     pub reducer_delay: Picos,
-    /// The longest packet whose serialisation a transaction can wait for.
-    pub longest_packet: Bytes,
-    /// The most by which a fault divides a link's rate.
-    pub slowdown: u64,
+    /// The longest time that a transaction can take to go on one link, behind the longest packet.
+    pub max_serialisation: Picos,
     /// Whether anything can be sent again, by a link or by a transport.
     pub may_replay: bool,
     /// Whether switches send a packet on before all of it has arrived.
     pub cuts_through: bool,
 }
 
-/// The delays and the rate that belong to one stack and its links.
+/// Where one of an accelerator's stacks is.
 #[derive(Clone, Copy)]
 pub struct StackTiming {
     /// The delay between the compute die and the stack, each way.
     pub die_delay: Picos,
-    /// The delay of the stack's link, one way: its PHYs, its FEC and its cable.
-    pub link_delay: Picos,
-    pub link_rate: BitRate,
+    pub first_port: PortId,
 }
 
-/// Splits the latencies of one accelerator's operations.
+/// The fixed delays that belong to one class of link.
+#[derive(Clone, Copy)]
+pub struct LinkTiming {
+    /// The delay of the link, one way: its PHYs, its FEC and its cable.
+    pub link_delay: Picos,
+    /// The delay of a switch's core, for a packet that arrives by such a link.
+    pub core_delay: Picos,
+}
+
+/// The fixed delays of a round trip, both directions together, in picoseconds.
+#[derive(Clone, Copy, Default)]
+struct PathDelays {
+    links: u64,
+    cores: u64,
+}
+
+/// Finds the delays of each path in a pod that has several classes of link.
+///
+/// A response does not say which of several equal-cost trunks it took. If those differ, the difference counts as
+/// serialisation.
+struct PathTable {
+    network: Arc<Network>,
+    link_classes: Vec<LinkTiming>,
+    /// The first port of each stack, and the delays from there to each target that it has sent to.
+    stacks: Vec<(PortId, PeerMap<Option<PathDelays>>)>,
+}
+
+impl PathTable {
+    fn delays(&mut self, stack: usize, target: EndpointId) -> PathDelays {
+        let (first_port, known) = &mut self.stacks[stack];
+        *known.entry(target).get_or_insert_with(|| {
+            let mut delays = PathDelays::default();
+            for hop in self.network.walk(*first_port, target.into(), None) {
+                let timing = self.link_classes[hop.class.index()];
+                let switch_ends = [hop.from, hop.to].iter().filter(|end| end.vertex.switch().is_some()).count();
+                delays.links += 2 * timing.link_delay.0;
+                delays.cores += switch_ends as u64 * timing.core_delay.0;
+            }
+            delays
+        })
+    }
+}
+
+/// Splits the latencies of one accelerator's operations. Its times are in picoseconds.
 pub struct Splitter {
     sending: u64,
     receiving: u64,
     stacks: Vec<StackDelays>,
-    core_delay: u64,
+    /// This is `None` if all the links of the pod are alike.
+    paths: Option<Box<PathTable>>,
     reducer_delay: u64,
+    max_serialisation: u64,
     may_replay: bool,
     /// Whether a packet is serialised once in each direction, and not once on each link.
     cuts_through: bool,
@@ -55,58 +101,57 @@ pub struct Splitter {
     serialisation: u64,
 }
 
-/// The delays of one stack, in picoseconds.
+/// The delays of one stack and of its own link.
 struct StackDelays {
     die: u64,
     link: u64,
-    /// The longest time that a transaction can take to go on one link.
-    max_serialisation: u64,
-}
-
-impl StackDelays {
-    /// The fixed time on the links of a round trip that crosses `switches` switches, both directions together. Every
-    /// link of the path is taken to be like the stack's own.
-    #[inline]
-    fn time_on_links(&self, switches: u64) -> u64 {
-        self.link * (switches + 2)
-    }
+    core: u64,
 }
 
 impl Splitter {
     pub fn new(config: &SplitterConfig) -> Self {
-        let delays = |stack: &StackTiming| StackDelays {
-            die: stack.die_delay.0,
-            link: stack.link_delay.0,
-            max_serialisation: (stack.link_rate.time_to_send(config.longest_packet) * config.slowdown).0,
+        let delays = |stack: &StackTiming| {
+            let timing = config.link_classes[config.network.class_at(stack.first_port).index()];
+            StackDelays { die: stack.die_delay.0, link: timing.link_delay.0, core: timing.core_delay.0 }
+        };
+        let path_table = || PathTable {
+            network: Arc::clone(&config.network),
+            link_classes: config.link_classes.clone(),
+            stacks: config.stacks.iter().map(|stack| (stack.first_port, PeerMap::default())).collect(),
         };
         Self {
             sending: config.sending.0,
             receiving: config.receiving.0,
             stacks: config.stacks.iter().map(delays).collect(),
-            core_delay: config.core_delay.0,
+            paths: (config.link_classes.len() > 1).then(|| Box::new(path_table())),
             reducer_delay: config.reducer_delay.0,
+            max_serialisation: config.max_serialisation.0,
             may_replay: config.may_replay,
-            // A switch cannot cut through from a slow link to a fast one.
-            cuts_through: config.cuts_through && config.slowdown == 1,
+            cuts_through: config.cuts_through,
             serialisation: 0,
         }
     }
 
     /// Splits the `lifetime` of an operation into picoseconds for each of `PARTS`, given the stack and the sideband of
-    /// its last response. `in_network` says that a reducer answered. The parts add up whatever the sideband says.
+    /// its last response. `target` is `None` if a reducer answered. The parts add up whatever the sideband says.
     #[inline(always)]
     pub fn split(
         &mut self,
         lifetime: Range<Time>,
-        stack: usize,
-        in_network: bool,
+        stack_index: usize,
+        target: Option<EndpointId>,
         sideband: &Sideband,
     ) -> [u64; PARTS.len()] {
-        let stack = &self.stacks[stack];
+        let stack = &self.stacks[stack_index];
         let delays = sideband.delays;
         let sending = self.sending + stack.die;
         let receiving = self.receiving + stack.die;
-        let switches = if in_network { 0 } else { delays.switches() };
+        let switches = if target.is_some() { delays.switches() } else { 0 };
+        let path = match (target, &mut self.paths) {
+            (None, _) => PathDelays { links: 2 * stack.link, cores: 2 * self.reducer_delay },
+            (Some(_), None) => PathDelays { links: stack.link * (switches + 2), cores: stack.core * switches },
+            (Some(target), Some(paths)) => paths.delays(stack_index, target),
+        };
 
         let mut remaining = (lifetime.end - lifetime.start).0;
         let mut take = |part: u64| {
@@ -114,8 +159,8 @@ impl Splitter {
             remaining -= taken;
             taken
         };
-        let links = take(stack.time_on_links(switches));
-        let core = take(if in_network { 2 * self.reducer_delay } else { self.core_delay * switches });
+        let links = take(path.links);
+        let core = take(path.cores);
         let stacks = take(2 * (sending + receiving));
         let source_wait = take(sideband.departed.0.saturating_sub(lifetime.start.0 + sending));
         let queue = take(delays.queued().0);
@@ -124,7 +169,7 @@ impl Splitter {
         // A sideband cannot record a replay, because what is sent again is a copy. A replay shows as more remaining
         // time than serialisation can account for.
         let serialisations = if self.cuts_through { 2 } else { switches + 2 };
-        if !self.may_replay || remaining <= stack.max_serialisation * serialisations + stack.link / 4 {
+        if !self.may_replay || remaining <= self.max_serialisation * serialisations + stack.link / 4 {
             self.serialisation = remaining;
         }
         let serialisation = self.serialisation.min(remaining);

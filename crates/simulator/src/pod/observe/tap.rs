@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::engine::Address;
+use crate::pod::wiring::PortAddress;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::Explain;
 use flitwise_protocol::anatomy::{Coded, Layer};
@@ -28,6 +29,14 @@ pub struct TapSite {
     pub device: Device,
     /// The device's number for the first port that the tap covers.
     pub first_port: usize,
+}
+
+impl TapSite {
+    /// Finds one of the tap's ports among the components. A switch port is a component with only one port.
+    fn port_address(&self, port: usize) -> PortAddress {
+        let is_accelerator = self.device.die_delay.is_some();
+        PortAddress { address: self.address, port: if is_accelerator { (self.first_port + port) as u16 } else { 0 } }
+    }
 }
 
 /// The accelerator or the switch at one end of a hop.
@@ -81,6 +90,8 @@ pub struct Hop {
     pub from: Device,
     /// The port by which the transaction left `from`.
     pub port: usize,
+    /// The same port, by its component.
+    pub sender: PortAddress,
     pub to: Device,
     /// When the first packet started to leave.
     pub starts: Time,
@@ -101,14 +112,14 @@ pub struct Journey {
     pub answered: Time,
 }
 
-/// Gives the layers of each of the packets that one link has carried.
 impl Journey {
     /// Pieces a journey together from the taps of a whole pod. Packets that left before `since` are ignored.
-    pub fn of(fabric: &dyn Explain, taps: &[Tap], since: Time) -> Self {
+    /// `fabric_at` gives the fabric on a port's link.
+    pub fn of<'a>(fabric_at: &dyn Fn(PortAddress) -> &'a dyn Explain, taps: &[Tap], since: Time) -> Self {
         let mut hops = Vec::new();
         for tap in taps {
             for (port, packets) in tap.sent_by_port(since) {
-                if let Some(hop) = Hop::find(fabric, taps, &tap.site, port, &packets) {
+                if let Some(hop) = Hop::find(fabric_at(tap.site.port_address(port)), taps, &tap.site, port, &packets) {
                     hops.push(hop);
                 }
             }
@@ -138,6 +149,7 @@ impl Hop {
         Some(Self {
             from: from.device.clone(),
             port: from.first_port + port,
+            sender: from.port_address(port),
             to: far_tap.site.device.clone(),
             starts: first.starts,
             ends,

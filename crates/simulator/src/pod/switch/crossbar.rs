@@ -1,9 +1,12 @@
 //! One port's connection to the rest of its switch: its routes, and the credits that it owes other ports.
 
+use std::sync::Arc;
+
 use crate::engine::Address;
 use crate::pod::wiring;
+use flitwise_base::topology::Network;
 use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
+use flitwise_base::units::{BitRate, Bytes, Picos, Time};
 use flitwise_protocol::CreditReturn;
 
 /// A new credit return is compared with this many of the latest, in search of one that it can join.
@@ -23,12 +26,22 @@ pub struct OwedCredits {
     pub credit_return: CreditReturn,
 }
 
+/// What a cut-through port needs in a pod whose links have unequal rates.
+///
+/// A faster egress port would run out of bytes in the middle of a packet. So a packet for such a port crosses the
+/// crossbar only once all of it has arrived.
+pub struct StoreAndForward {
+    pub network: Arc<Network>,
+    pub ingress_rate: BitRate,
+}
+
 /// The part of a switch port that is the same for every fabric.
 pub struct CrossbarPort {
     pub wiring: wiring::SwitchPort,
     core_delay: Picos,
     /// The port's reducer, which takes the units that the port's accelerator addresses to itself.
     reducer: Option<CrossbarPath>,
+    store_and_forward: Option<StoreAndForward>,
     /// The credits that have been freed at this instant. They are gathered so that one flit's worth makes few messages.
     pub owed: Vec<OwedCredits>,
     /// The number of units that were dropped because the routing table had no route for them.
@@ -38,8 +51,13 @@ pub struct CrossbarPort {
 }
 
 impl CrossbarPort {
-    pub fn new(wiring: wiring::SwitchPort, core_delay: Picos, reducer: Option<CrossbarPath>) -> Self {
-        Self { wiring, core_delay, reducer, owed: Vec::new(), unroutable: 0, denied: 0 }
+    pub fn new(
+        wiring: wiring::SwitchPort,
+        core_delay: Picos,
+        reducer: Option<CrossbarPath>,
+        store_and_forward: Option<StoreAndForward>,
+    ) -> Self {
+        Self { wiring, core_delay, reducer, store_and_forward, owed: Vec::new(), unroutable: 0, denied: 0 }
     }
 
     /// The path to another port of the switch. This port's own number stands for its reducer, if it has one.
@@ -49,6 +67,16 @@ impl CrossbarPort {
             Some(reducer) if port == self.wiring.number => reducer,
             _ => CrossbarPath { to: self.wiring.chip.addresses[usize::from(port)], delay: self.core_delay },
         }
+    }
+
+    /// Returns how long a packet that has begun to arrive must wait before it crosses to the port `egress`.
+    #[inline]
+    pub fn wait_for_tail(&self, egress: u16, packet_size: impl FnOnce() -> u32) -> Picos {
+        let Some(StoreAndForward { network, ingress_rate }) = &self.store_and_forward else { return Picos(0) };
+        if network.link_class(self.wiring.chip.name.port(egress)).rate <= *ingress_rate {
+            return Picos(0);
+        }
+        ingress_rate.time_to_send(Bytes(packet_size().into()))
     }
 
     /// The paths to the ports of the other accelerators on this switch that this port's accelerator can reach.

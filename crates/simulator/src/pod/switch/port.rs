@@ -243,9 +243,10 @@ impl<F: Fabric> Core<F::Packet, UnitOf<F>> for SwitchCore<'_, '_, F> {
         let Some(egress_port) = chip.table.route(*ingress, unit.destination(), || unit.flow()) else {
             return self.discard(unit, credit_return);
         };
+        let wait = self.parts.crossbar.wait_for_tail(egress_port, || unit.size());
         let message = Message::Crossbar(Forwarded { unit, credit_return, ingress: *number });
         let CrossbarPath { to, delay } = self.parts.crossbar.path_to(egress_port);
-        self.window.send(to, self.now + delay, message);
+        self.window.send(to, self.now + wait + delay, message);
     }
 
     fn announce(&mut self, unit: &dyn Fn() -> UnitOf<F>) {

@@ -1,8 +1,9 @@
 //! A real fabric with defects planted between its stacks and their accelerators, for the checker to find.
 
 use std::marker::PhantomData;
+use std::rc::Rc;
 
-use crate::pod::DynFabric;
+use crate::pod::{DynFabric, PodConfig, PodModel, PortConfig};
 use crate::testing::TestPod;
 use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Picos, Time};
@@ -36,14 +37,19 @@ pub struct Planted {
 }
 
 /// Plants defects in a pod whose fabric is an `F`.
-pub fn plant<F: Fabric>(TestPod { fabric, mut plan }: TestPod, planted: Planted) -> TestPod {
-    let fabric = DynFabric::new(DefectiveFabric::<F> { sound: fabric, planted, fabric_type: PhantomData });
-    plan.capabilities = fabric.capabilities.spread(None);
-    TestPod { fabric, plan }
+pub fn plant<F: Fabric>(pod: TestPod, planted: Planted) -> TestPod {
+    let port = pod.pod.main().clone();
+    let fabric = DynFabric::new(DefectiveFabric::<F> { sound: port.fabric, planted, fabric_type: PhantomData });
+    let port = PortConfig { capabilities: fabric.capabilities.spread(None), fabric: Rc::new(fabric), ..port };
+    TestPod {
+        model: PodModel::of::<DefectiveFabric<F>>(),
+        pod: PodConfig::new(pod.pod.wiring, pod.pod.seed, vec![port], Vec::new()),
+        ..pod
+    }
 }
 
 struct DefectiveFabric<F> {
-    sound: DynFabric,
+    sound: Rc<DynFabric>,
     planted: Planted,
     fabric_type: PhantomData<F>,
 }

@@ -4,17 +4,14 @@ use std::any::Any;
 
 use serde_json::Value;
 
-use crate::pod::run::PodRun;
-use crate::pod::{Backend, Drivers, Plan};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 use flitwise_protocol::anatomy::Stages;
 use flitwise_protocol::peer::Peer;
 use flitwise_protocol::{Capabilities, End, Explain, Fabric, Identity, Verify};
 
-/// The methods of a [`Fabric`] that do not name its types, and the simulator that is compiled for it.
-pub(crate) trait Erased: Any {
-    fn start<'a>(&'a self, plan: &'a Plan, drivers: Drivers) -> Box<dyn Backend + 'a>;
+/// The methods of a [`Fabric`] that do not name its types.
+trait Erased: Any {
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]>;
     fn stages(&self, propagation: Picos) -> Stages;
     fn explain(&self) -> Option<&dyn Explain>;
@@ -22,10 +19,6 @@ pub(crate) trait Erased: Any {
 }
 
 impl<F: Fabric> Erased for F {
-    fn start<'a>(&'a self, plan: &'a Plan, drivers: Drivers) -> Box<dyn Backend + 'a> {
-        Box::new(PodRun::new(self, plan, drivers))
-    }
-
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]> {
         Fabric::discover(self, ends)
     }
@@ -48,7 +41,7 @@ pub struct DynFabric {
     pub capabilities: Capabilities,
     /// What one port is made of, in a few characters such as `4 x 200G`.
     pub port: String,
-    pub(crate) fabric: Box<dyn Erased>,
+    fabric: Box<dyn Erased>,
 }
 
 impl DynFabric {
@@ -63,6 +56,10 @@ impl DynFabric {
     /// Names the fixed delays on a transaction's way over a link whose cable takes `propagation`.
     pub fn stages(&self, propagation: Picos) -> Stages {
         self.fabric.stages(propagation)
+    }
+
+    pub(crate) fn explain(&self) -> Option<&dyn Explain> {
+        self.fabric.explain()
     }
 
     /// Returns whether the fabric can take its packets apart, as `explain` needs.
@@ -96,6 +93,6 @@ impl DynFabric {
 
     /// Returns the fabric as its own type, which must be `F`.
     pub(crate) fn as_fabric<F: Fabric>(&self) -> &F {
-        (&*self.fabric as &dyn Any).downcast_ref().expect("a pod's vendors share its protocol")
+        (&*self.fabric as &dyn Any).downcast_ref().expect("all the ports of a pod have one protocol")
     }
 }
