@@ -16,7 +16,9 @@ TURNS = 20
 async def take_turns(pe: flitwise.Pe) -> int:
     """Adds to a counter on accelerator 0, under a ticket lock."""
     words = pe.alloc(3).on(0)
-    tickets, serving, counter = words[0], words[1], words[2]
+    tickets = words[0]
+    serving = words[1]
+    counter = words[2]
     for _ in range(TURNS):
         ticket = await pe.atomic_fetch(tickets, "add", 1)
         while await pe.load(serving) != ticket:
@@ -32,7 +34,7 @@ def main(path: str = "curves.png", count: str = "20k") -> None:
     reads = POD | {"workload": {"pattern": "uniform", "op": "read", "size": "256B", "count": count}}
     loads = [0.1, 0.3, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9]
     points = flitwise.sweep(reads, {"pod.fabric": flitwise.fabrics(), "workload.load": loads}).to_frame()
-    # Beyond its capacity a fabric's latency only shows how long the run was.
+    # Overloaded points are left out, because their latency only reflects how long the run was.
     steady = points[points["bottleneck"] == "offered-load"]
     curves = steady.pivot(index="workload.load", columns="pod.fabric", values="latency_p99_ns")[flitwise.fabrics()]
     print(curves.round())

@@ -1,4 +1,4 @@
-"""The bench of bench.sv, in cocotb. Run it with Python. Arguments go to Verilator: try -DBUG_CARRY."""
+"""A cocotb version of bench.sv. Run this file with Python. Its arguments go to Verilator: try -DBUG_CARRY."""
 
 import os
 import random
@@ -19,12 +19,14 @@ FULL_RATE = (0x7A120100).to_bytes(4, "little")
 
 @cocotb.test(timeout_time=100, timeout_unit="us")
 async def writes_arrive(dut: Any) -> None:
-    near, far = verify.Partner("ualink-tl", 1), verify.Partner("ualink-tl", 2)
+    near = verify.Partner("ualink-tl", 1)
+    far = verify.Partner("ualink-tl", 2)
     checker = verify.Monitor("ualink-dl", start="reset")
     scoreboard = Scoreboard[verify.Unit]()
 
     Clock(dut.clk, 1, "ns").start()
-    dut.rst.value, dut.rx_last_seq.value = 1, 511
+    dut.rst.value = 1
+    dut.rx_last_seq.value = 511
     await ClockCycles(dut.clk, 2)
     dut.rst.value = 0
 
@@ -68,7 +70,7 @@ if __name__ == "__main__":
         hdl_toplevel="dl_tx",
         build_dir=folder,
         timescale=("1ns", "1ps"),
-        # Without more words, Verilator cuts what cocotb reads of a signal to 2,048 bits.
+        # Without this definition, Verilator truncates a signal that cocotb reads to 2,048 bits.
         build_args=["-CFLAGS", "-DVL_VALUE_STRING_MAX_WORDS=256", *sys.argv[1:]],
     )
     _, failed = get_results(runner.test(test_module="test_dl_tx", hdl_toplevel="dl_tx", seed=1))

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use bottleneck::{Bottleneck, Evidence};
 pub use faults::FaultFigures;
 use faults::{ExpectedErrors, GoodputOverTime};
-pub use hardware::Parts;
+pub use hardware::HardwareFigures;
 pub use heading::{heading, pod_heading};
 pub use load::Load;
 pub use operations::{Latency, Operations};
@@ -33,8 +33,8 @@ use crate::scenario::{Fidelity, title};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
 use flitwise_protocol::Usage;
-use flitwise_simulator::pod::{Gauged, Integrity, Outcome, PodConfig, PortConfig};
-use flitwise_workload::Report;
+use flitwise_simulator::pod::{Integrity, Outcome, PodConfig, PodTelemetry, PortConfig};
+use flitwise_workload::WorkloadReport;
 
 /// Everything that is reported about one run.
 #[derive(Clone, Debug, Serialize)]
@@ -55,7 +55,7 @@ pub struct Figures {
     pub load: Option<Load>,
     /// The operations of all workloads together, without fences and flags.
     #[serde(flatten)]
-    pub whole: Operations,
+    pub totals: Operations,
     /// The figures of the trace or the collectives, if there is only one workload.
     #[serde(flatten)]
     pub graph: GraphFigures,
@@ -72,7 +72,7 @@ pub struct Figures {
     pub wire_bytes: WireBytes,
     /// The payload's share of the bytes according to the fabric's own definitions of efficiency, if it has any.
     pub efficiency: serde_json::Map<String, Value>,
-    pub hardware: Parts,
+    pub hardware: HardwareFigures,
     pub integrity: Integrity,
     pub counters: BTreeMap<&'static str, u64>,
     pub assumptions: Vec<String>,
@@ -103,9 +103,9 @@ pub struct Figures {
 /// The measurements from which a timeline is drawn.
 #[derive(Clone, Debug)]
 pub struct TimelineData {
-    pub gauged: Gauged,
+    pub telemetry: PodTelemetry,
     /// The name and the report of each workload.
-    pub reports: Vec<(String, Report)>,
+    pub reports: Vec<(String, WorkloadReport)>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -127,10 +127,10 @@ impl Figures {
         let senders = outcome.sender_ends.len();
         let ports = Vec::from_iter(
             outcome
-                .gauged
+                .telemetry
                 .ports
                 .iter()
-                .map(|port| PortFigures::of(port, &pod.at_identity(port.own).capabilities, outcome.end)),
+                .map(|port| PortFigures::of(port, &pod.at_identity(port.port).capabilities, outcome.end)),
         );
 
         let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
@@ -192,7 +192,7 @@ impl Figures {
             goodput_gbps: goodput_gbps(total.payload, outcome.end.since_start(), senders),
             bottleneck,
             load: None,
-            whole: Operations::of(&total, &outcome),
+            totals: Operations::of(&total, &outcome),
             graph: GraphFigures::default(),
             phases: Vec::new(),
             workloads: Vec::new(),
@@ -202,7 +202,7 @@ impl Figures {
             goodput_over_time,
             wire_bytes,
             efficiency: outcome.efficiencies.iter().map(|&(name, share)| (name.into(), share.into())).collect(),
-            hardware: Parts::of(experiment),
+            hardware: HardwareFigures::of(experiment),
             integrity: outcome.integrity,
             counters: counters.0,
             assumptions,
@@ -215,7 +215,10 @@ impl Figures {
             settings: experiment.settings(),
             ports,
             tail: total.latency.tail().into_iter().map(|(latency, share)| (latency.as_nanos(), share)).collect(),
-            record: experiment.run_options.traced_operations.map(|_| TimelineData { gauged: outcome.gauged, reports }),
+            record: experiment
+                .run_options
+                .traced_operations
+                .map(|_| TimelineData { telemetry: outcome.telemetry, reports }),
         };
         // The figures of a single workload go at the top level of the result.
         if let Some(only) = workloads.pop_if(|_| instances.len() == 1) {

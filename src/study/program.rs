@@ -56,7 +56,7 @@ impl Experiment {
         let pod = Surroundings {
             accelerators: self.shape.accelerators,
             local_latency: pod.main().hardware.endpoint_latency,
-            enables: pod.main().capabilities.enables,
+            enables: pod.main().capabilities.byte_enable_block,
             cache: pod.main().capabilities.cache,
             posts: pod.main().capabilities.posting.is_some(),
             addressing: settings.addressing,

@@ -1,4 +1,4 @@
-//! What a run names as its bottleneck, and where it says its latency went.
+//! The bottleneck that a run names, and the breakdown of its latency.
 
 use flitwise::{Options, Stop};
 use serde_json::Value;
@@ -9,14 +9,16 @@ fn bottleneck(result: &Value) -> &str {
     result["bottleneck"]["kind"].as_str().unwrap()
 }
 
-fn parts(result: &Value, of: &str) -> f64 {
-    result["latency_split_ns"][of].as_object().unwrap().values().map(|part| part.as_f64().unwrap()).sum()
+/// Adds up the parts of one latency breakdown, which is `mean` or `slowest`.
+fn parts(result: &Value, breakdown: &str) -> f64 {
+    result["latency_split_ns"][breakdown].as_object().unwrap().values().map(|part| part.as_f64().unwrap()).sum()
 }
 
-/// The name is right if more of that thing helps, and more of another does not.
+/// A bottleneck is named correctly if more of that resource speeds the run up, and more of another resource does not.
 #[test]
 fn relieving_the_named_bottleneck_helps_and_relieving_another_does_not() {
-    let (faster_link, faster_memory) = ("pod.ports=2", "endpoint.memory_bandwidth=100TB/s");
+    let faster_link = "pod.ports=2";
+    let faster_memory = "endpoint.memory_bandwidth=100TB/s";
     let cases = [
         ("link", "workload.count=4000", faster_link, "endpoint.outstanding=2000"),
         ("hot-port", "workload.pattern=incast workload.count=1500", "workload.pattern=permutation", faster_memory),
@@ -47,10 +49,12 @@ fn relieving_the_named_bottleneck_helps_and_relieving_another_does_not() {
         FABRICS.into_iter().flat_map(|fabric| cases.map(|case| (fabric, case)))
     {
         let with = |more: &str| run(&format!("pod.fabric={fabric} pod.accelerators=4 {settings} {more}"));
-        let (result, context) = (with(""), format!("{fabric} {settings}"));
+        let result = with("");
+        let context = format!("{fabric} {settings}");
         let gain = |more| at(&result, "completion_ns") / at(&with(more), "completion_ns");
         assert_eq!(bottleneck(&result), kind, "{context}");
-        assert!(gain(relief) > 1.3 && gain(other) < 1.1, "{context}: {} and {}", gain(relief), gain(other));
+        assert!(gain(relief) > 1.3, "{context}: {} and {}", gain(relief), gain(other));
+        assert!(gain(other) < 1.1, "{context}: {} and {}", gain(relief), gain(other));
     }
 }
 
@@ -75,7 +79,7 @@ fn replays_windows_faults_and_compute_are_named() {
 }
 
 #[test]
-fn flow_names_what_flit_names_or_says_that_it_does_not_know() {
+fn flow_names_link_port_and_memory_bottlenecks_or_says_that_it_does_not_know() {
     for (kind, settings) in [
         ("link", ""),
         ("link", "workload.op=read pod.ports=2"),
@@ -87,12 +91,13 @@ fn flow_names_what_flit_names_or_says_that_it_does_not_know() {
         for fabric in ["ualink", "nvlink", "ethlink"] {
             let result =
                 run(&format!("fidelity=flow pod.fabric={fabric} workload.size=1MiB workload.count=20 {settings}"));
-            assert_eq!((bottleneck(&result), &result["latency_split_ns"]), (kind, &Value::Null), "{fabric} {settings}");
+            assert_eq!(bottleneck(&result), kind, "{fabric} {settings}");
+            assert_eq!(result["latency_split_ns"], Value::Null, "{fabric} {settings}");
         }
     }
 }
 
-/// SUE's published budget: 100 ns of bridge, 100 ns of PHY a link, and 250 ns of switch with one PHY in it.
+/// SUE's published budget is 100 ns for the bridge, 100 ns of PHY on each link, and 250 ns for a switch with one PHY.
 #[test]
 fn an_unloaded_load_is_split_as_the_budget_says() {
     let result = run("pod.fabric=sue workload.op=read workload.size=64B workload.outstanding=1 workload.count=9");
@@ -116,7 +121,8 @@ fn each_delay_shows_in_its_own_part_and_the_parts_add_up() {
         };
         let base = with("");
         for (setting, part, more) in cases {
-            let (result, path) = (with(setting), format!("latency_split_ns.mean.{part}"));
+            let result = with(setting);
+            let path = format!("latency_split_ns.mean.{part}");
             assert_near(at(&result, &path) - at(&base, &path), more, 0.03);
             assert_near(parts(&result, "mean"), at(&result, "latency_ns.mean"), 1e-5);
         }
@@ -126,7 +132,7 @@ fn each_delay_shows_in_its_own_part_and_the_parts_add_up() {
 #[test]
 fn an_incast_waits_in_the_switch_and_a_noisy_links_tail_is_replays() {
     for fabric in FABRICS {
-        // Its 1024 tags hold 256 KiB, which the switch's buffer takes whole.
+        // A sender's 1024 tags cover 256 KiB, all of which fits in the switch's buffer.
         let incast =
             run(&format!("pod.fabric={fabric} workload.pattern=incast workload.count=3000 switch.buffer=8MiB"));
         assert!(at(&incast, "latency_split_ns.mean.switch_queue") > 0.8 * at(&incast, "latency_ns.mean"), "{fabric}");
@@ -140,7 +146,8 @@ fn an_incast_waits_in_the_switch_and_a_noisy_links_tail_is_replays() {
             "pod.fabric={fabric} link.ber={ber} workload.load=0.05 workload.count=3000 pod.accelerators=4"
         ));
         let excess = parts(&noisy, "slowest") - at(&noisy, "latency_ns.p50");
-        assert!(at(&noisy, "latency_split_ns.slowest.replay") > 0.5 * excess && excess > 100.0, "{fabric}");
+        assert!(at(&noisy, "latency_split_ns.slowest.replay") > 0.5 * excess, "{fabric}");
+        assert!(excess > 100.0, "{fabric}");
         assert!(
             (0.98 * at(&noisy, "latency_ns.p99")..=at(&noisy, "latency_ns.max")).contains(&parts(&noisy, "slowest"))
         );
@@ -161,7 +168,8 @@ fn a_run_that_is_stopped_says_that_it_is_partial() {
 
 #[test]
 fn the_key_that_the_advice_names_is_the_one_that_helps_a_roofline() {
-    let (tflops, bandwidth) = ("workload.tflops=1400", "workload.roofline_bandwidth=6700GB/s");
+    let tflops = "workload.tflops=1400";
+    let bandwidth = "workload.roofline_bandwidth=6700GB/s";
     for (mode, kind, relief, other) in
         [("decode", "memory-bandwidth", bandwidth, tflops), ("prefill", "compute", tflops, bandwidth)]
     {
@@ -174,6 +182,7 @@ fn the_key_that_the_advice_names_is_the_one_that_helps_a_roofline() {
         let gain = |more| at(&result, "completion_ns") / at(&with(more), "completion_ns");
         assert_eq!(bottleneck(&result), kind);
         assert!(result["bottleneck"]["advice"].as_str().unwrap().contains(relief.split('=').next().unwrap()));
-        assert!(gain(relief) > 1.8 && gain(other) < 1.05, "{mode}: {} and {}", gain(relief), gain(other));
+        assert!(gain(relief) > 1.8, "{mode}: {} and {}", gain(relief), gain(other));
+        assert!(gain(other) < 1.05, "{mode}: {} and {}", gain(relief), gain(other));
     }
 }

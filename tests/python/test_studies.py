@@ -1,3 +1,5 @@
+"""Runs, comparisons and sweeps through the Python package."""
+
 import json
 import os
 import pickle
@@ -52,7 +54,7 @@ def test_an_output_replaces_neither_the_scenario_nor_another(tmp_path):
     assert (tmp_path / "new/page.html").exists()
 
 
-def test_warnings_are_pythons_and_a_stall_raises_with_its_figures():
+def test_warnings_are_python_warnings_and_a_stall_raises_with_its_result():
     with pytest.warns(flitwise.RunWarning, match="`workload.tokens` is ignored"):
         flitwise.run({"workload.tokens": 1, "workload.count": 9})
     small = {"pod.fabric": "sue", "workload.count": 9, "pod.accelerators": 2}
@@ -67,7 +69,8 @@ def test_warnings_are_pythons_and_a_stall_raises_with_its_figures():
 
 def test_a_comparison_is_a_frame_and_so_are_its_ports():
     result = flitwise.compare({"workload.count": 100}, ["ualink", "sue"], equal_hardware=True)
-    frame, ports = result.to_frame(), result.telemetry()
+    frame = result.to_frame()
+    ports = result.telemetry()
     assert list(frame["fabric"]) == ["ualink", "sue"] and result["equal_hardware"]
     assert list(frame["latency_ns.p99"]) == [run["latency_ns"]["p99"] for run in result["runs"]]
     assert ports.groupby(["fabric", "device"])["bytes"].sum().min() > 8 * 100 * 256
@@ -102,7 +105,7 @@ async def busy(pe):
     ],
 )
 def test_another_thread_runs_meanwhile_and_its_ctrl_c_stops_the_study(study):
-    """Each would take hours, and the timer needs the GIL."""
+    """Each study would take hours. The timer needs the GIL, so it fires only if the study has released that."""
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         study()

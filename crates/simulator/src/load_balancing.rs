@@ -55,7 +55,7 @@ impl LoadBalancer {
         debug_assert!(ports > 0, "no port leads to the target");
         let line = address >> segmentation.line.trailing_zeros();
         let count = ports as u64;
-        let index = match segmentation.spreading {
+        let index = match segmentation.load_balancing {
             _ if ports == 1 => 0,
             LoadBalancing::Block => {
                 let (stripe, offset) = div_rem(line, count);
@@ -96,7 +96,7 @@ impl PortChoice {
     #[inline(always)]
     pub fn comes_again(&self, segmentation: &Segmentation, address: u64, len: u64, size: u64) -> bool {
         let line_bits = segmentation.line.trailing_zeros();
-        match segmentation.spreading {
+        match segmentation.load_balancing {
             LoadBalancing::Block => {
                 (address + len) >> line_bits == self.line || self.next_line() << line_bits < address + size
             }
@@ -134,8 +134,11 @@ mod tests {
     use super::*;
     use crate::testing::{FabricName, TestPod};
 
-    fn segmentation(spreading: LoadBalancing) -> Segmentation {
-        Segmentation { spreading, ..TestPod::new(FabricName::Ualink, 2, 1).pod.capabilities.segmentation[0] }
+    fn segmentation(load_balancing: LoadBalancing) -> Segmentation {
+        Segmentation {
+            load_balancing,
+            ..TestPod::new(FabricName::Ualink, 2, 1).pod.main().capabilities.segmentation[0]
+        }
     }
 
     #[test]

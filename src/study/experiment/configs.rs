@@ -12,7 +12,7 @@ use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::topology::{Network, NodeId};
 use flitwise_base::transaction::Engine;
 use flitwise_base::units::{Bytes, Picos};
-use flitwise_protocol::Pod;
+use flitwise_protocol::PodInfo;
 use flitwise_protocol::hardware::{endpoint, link, switch};
 use flitwise_simulator::pod::fault::default_timeout;
 use flitwise_simulator::pod::{
@@ -154,13 +154,13 @@ impl ConfigBuilder<'_> {
         resolver: &mut Resolver,
         irregularities: &Irregularities,
         address_limit: u64,
-    ) -> Result<Pod, Diagnostic> {
+    ) -> Result<PodInfo, Diagnostic> {
         let WiredPod { shape, wiring } = self.pod;
         let engines = Vec::from_iter(self.infos().flat_map(|info| &info.engines).copied());
-        Ok(Pod {
+        Ok(PodInfo {
             nodes: shape.nodes,
             ports: (0..shape.nodes).map(|id| wiring.far_ends(id).len()).max().unwrap_or(0),
-            alike_ports: wiring.network.interchangeable_ports(),
+            interchangeable_ports: wiring.network.interchangeable_ports(),
             hops: wiring.hops(),
             transaction: self.infos().map(|info| info.operation_size).fold(Bytes(256), Bytes::min),
             address_limit,

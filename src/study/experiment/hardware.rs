@@ -8,14 +8,14 @@ use flitwise_base::config::{Diagnostic, Location, Resolver, Value, Values};
 use flitwise_base::support::text::list;
 use flitwise_base::topology::{LinkClass, Network, keys};
 use flitwise_protocol::hardware::{LinkBudget, endpoint, link, switch};
-use flitwise_protocol::{Capabilities, Hardware, Pod};
+use flitwise_protocol::{Capabilities, Hardware, PodInfo};
 use flitwise_simulator::fabrics::Protocol;
 use flitwise_simulator::pod::PortConfig;
 
 /// All that a fabric is configured for, apart from its keys.
 pub struct PortBuilder<'a> {
     pub protocol: &'a Protocol,
-    pub pod: Pod,
+    pub pod: PodInfo,
     /// The pod's network, with one link for each port.
     pub network: &'a Network,
     /// Whether a fault makes any link train at another width.
@@ -61,7 +61,8 @@ impl PortBuilder<'_> {
     ) -> Result<PortConfig, Diagnostic> {
         let hardware = Hardware::configure(resolver, self.pod, budget, class)?;
         let fabric = self.protocol.configure(resolver, &hardware)?;
-        let mut capabilities = fabric.capabilities.with_store_size(hardware.store_size).spread(hardware.spreading);
+        let mut capabilities =
+            fabric.capabilities.with_store_size(hardware.store_size).with_load_balancing(hardware.load_balancing);
         self.check_stacks(&hardware, &capabilities)?;
         if self.retrains {
             capabilities.recovery.retraining =
@@ -124,10 +125,10 @@ fn blame_rate(error: Diagnostic, class: LinkClass, resolver: &Resolver) -> Diagn
 fn record_fabric_choices(resolver: &mut Resolver, hardware: &Hardware, capabilities: &Capabilities) {
     let links = hardware.pod.ports * capabilities.links_per_port;
     let first_hops = if capabilities.picks_port { links / capabilities.ports_per_stack } else { links };
-    if let Some(spreading) = hardware.spreading
+    if let Some(load_balancing) = hardware.load_balancing
         && (first_hops > 1 || hardware.pod.hops > 1)
     {
-        resolver.record(&endpoint::SPREADING, spreading);
+        resolver.record(&endpoint::SPREADING, load_balancing);
     }
     if capabilities.coding.fec != Fec::Pcie {
         resolver.record(&link::FEC, capabilities.coding.fec);

@@ -6,7 +6,7 @@ use crate::study::experiment::Experiment;
 use flitwise_base::config::Choice;
 use flitwise_base::topology::Link;
 use flitwise_base::units::Time;
-use flitwise_simulator::pod::{Event, FaultKind, Outcome, PodConfig, PortConfig};
+use flitwise_simulator::pod::{FaultKind, FaultReaction, Outcome, PodConfig, PortConfig};
 
 /// A run warns if its FEC loses more than this share of the codewords.
 const MAX_CODEWORD_LOSS: f64 = 0.05;
@@ -30,7 +30,7 @@ pub struct FaultFigures {
 /// How often one kind of event occurred, and when.
 #[derive(Clone, Debug, Serialize)]
 pub struct EventFigures {
-    pub event: Event,
+    pub event: FaultReaction,
     pub count: u64,
     pub first_ns: f64,
     pub last_ns: f64,
@@ -108,7 +108,7 @@ pub fn fault_figures(
     let Experiment { pod, faults, .. } = experiment;
     let has_background_errors = pod.main().hardware.is_noisy(pod.main().capabilities.coding.fec);
     let mut figures = Vec::new();
-    for (index, fault) in faults.plan.faults.iter().map(|fault| &fault.checked).enumerate() {
+    for (index, fault) in faults.plan.faults.iter().map(|fault| &fault.fault).enumerate() {
         let start = fault.times.start;
         if start > outcome.end {
             warnings.push(format!(
@@ -122,7 +122,8 @@ pub fn fault_figures(
         // An aborted run is simulated past its reported end, until it is certain that nothing more will happen.
         let is_after_end = |time: Time| outcome.aborted && time > outcome.end;
         let mut events = events_of(index, outcome);
-        let recovery_was_pending = events.iter().any(|span| span.event == Event::Recovery && is_after_end(span.last));
+        let recovery_was_pending =
+            events.iter().any(|span| span.event == FaultReaction::Recovery && is_after_end(span.last));
         events.retain(|span| !is_after_end(span.first));
         events.sort_by_key(|span| span.first);
 
@@ -143,7 +144,7 @@ pub fn fault_figures(
         });
     }
 
-    if figures.len() > 1 && outcome.journal.entries.keys().any(|(_, event)| !event.is_of_link()) {
+    if figures.len() > 1 && outcome.journal.entries.keys().any(|(_, event)| !event.is_link_event()) {
         let assumption = "a time-out, a resend or a failover is attributed to the latest fault before it, which need \
                           not be its cause";
         assumptions.push(assumption.into());
@@ -162,7 +163,7 @@ pub fn fault_figures(
 
 /// The occurrences of one kind of event that are attributed to one fault.
 struct EventSpan {
-    event: Event,
+    event: FaultReaction,
     count: u64,
     first: Time,
     last: Time,
@@ -193,7 +194,7 @@ struct Reaction {
 impl Reaction {
     fn to(kind: FaultKind, start: Time, events: &[EventSpan], has_background_errors: bool) -> Self {
         if kind == FaultKind::LateAccelerator {
-            let admission = events.iter().find(|span| span.event == Event::Admission);
+            let admission = events.iter().find(|span| span.event == FaultReaction::Admission);
             return Self { detected: None, recovered: admission.map(|span| span.last) };
         }
         let takes_links_down = matches!(
@@ -207,14 +208,16 @@ impl Reaction {
 
         let is_reaction = |span: &&EventSpan| match span.event {
             // If links lose codewords anyway, a retransmission says nothing about a fault.
-            Event::Replay | Event::Resend => !has_background_errors,
-            Event::LinkUp | Event::Admission => false,
+            FaultReaction::Replay | FaultReaction::Resend => !has_background_errors,
+            FaultReaction::LinkUp | FaultReaction::Admission => false,
             _ => true,
         };
         // Retransmissions into a dead link delay nothing once the traffic has moved to other links.
-        let has_moved = events.iter().any(|span| matches!(span.event, Event::FailoverDone | Event::Recovery));
-        let delays_recovery =
-            |span: &&EventSpan| !has_moved || !matches!(span.event, Event::Replay | Event::Resend | Event::Flush);
+        let has_moved =
+            events.iter().any(|span| matches!(span.event, FaultReaction::FailoverDone | FaultReaction::Recovery));
+        let delays_recovery = |span: &&EventSpan| {
+            !has_moved || !matches!(span.event, FaultReaction::Replay | FaultReaction::Resend | FaultReaction::Flush)
+        };
         Self {
             detected: events.iter().filter(is_reaction).map(|span| span.first).min(),
             recovered: events.iter().filter(is_reaction).filter(delays_recovery).map(|span| span.last).max(),

@@ -3,8 +3,7 @@
 use serde::Serialize;
 
 use super::cabling::Cabling;
-use super::keys::{SWITCH_CAPACITY, SWITCH_RADIX};
-use super::shape::Topology;
+use super::keys::{SWITCH_CAPACITY, SWITCH_RADIX, Topology};
 use crate::config::{Diagnostic, Resolver};
 use crate::units::BitRate;
 

@@ -3,16 +3,30 @@
 use std::ops::RangeInclusive;
 
 use super::link_class::Medium;
-use super::link_list::MAX_NODE_PORTS;
-use super::shape::Topology;
-use crate::config::keys;
+use crate::config::{choices, keys};
 use crate::transaction::MAX_ACCELERATORS;
 use crate::units::{BitRate, Millimetres, Picos};
 
+pub const MAX_NODE_PORTS: usize = 128;
 const RATES: RangeInclusive<BitRate> = BitRate::gbps(1)..=BitRate::gbps(100_000);
 const CABLE_LENGTHS: RangeInclusive<Millimetres> = Millimetres(0)..=Millimetres(1_000_000);
 /// A link's round trip must stay well within the 1 ms after which UALink declares the link down.
 const MODULE_LATENCIES: RangeInclusive<Picos> = Picos(0)..=Picos::from_micros(250);
+
+/// The ways to join the nodes of a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topology {
+    /// Port p of every node goes to switch p.
+    Switched,
+    /// Every pair of nodes is joined by the same number of links.
+    Direct,
+    /// Port p of every node goes to plane p, which is made of leaves and spines.
+    TwoTier,
+    /// The links are those of `pod.links`.
+    Custom,
+}
+
+choices!(Topology { Switched = "switched", Direct = "direct", TwoTier = "two-tier", Custom = "custom" });
 
 keys! {
     /// The size and the shape of the pod, and the fabric that joins it.

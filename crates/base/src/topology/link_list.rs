@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use super::cabling::Cabling;
 use super::ids::{NodeId, SwitchId, Vertex};
-use super::keys::{LINK_CABLE, LINK_MEDIUM, LINK_MODULE_LATENCY, LINK_RATE, LINKS};
+use super::keys::{LINK_CABLE, LINK_MEDIUM, LINK_MODULE_LATENCY, LINK_RATE, LINKS, MAX_NODE_PORTS};
 use super::link_class::LinkClass;
 use super::tiers::Tiers;
 use crate::config::{Diagnostic, Key, KeyValue, Location};
 use crate::transaction::{EndpointId, MAX_ACCELERATORS};
 
-pub const MAX_NODE_PORTS: usize = 128;
 pub const MAX_SWITCHES: u32 = 8192;
 const MAX_SWITCH_PORTS: usize = 2048;
 const MAX_PARALLEL_LINKS: usize = 1024;

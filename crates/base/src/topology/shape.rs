@@ -4,31 +4,17 @@ use super::cabling::Cabling;
 use super::ids::{NodeId, SwitchId};
 use super::inventory::{Inventory, SwitchChip};
 use super::keys::{
-    ACCELERATORS, LEAF_SIZE, LINKS, MEMORY_NODES, PORTS, PRESET, SPINES, TOPOLOGY, UPLINK_TABLE, UPLINKS,
+    ACCELERATORS, LEAF_SIZE, LINKS, MAX_NODE_PORTS, MEMORY_NODES, PORTS, PRESET, SPINES, TOPOLOGY, Topology,
+    UPLINK_TABLE, UPLINKS,
 };
 use super::link_class::LinkClass;
-use super::link_list::{MAX_NODE_PORTS, MAX_SWITCHES, parse_links};
+use super::link_list::{MAX_SWITCHES, parse_links};
 use super::tiers::Tiers;
-use crate::config::{Diagnostic, Resolver, choices};
+use crate::config::{Diagnostic, Resolver};
 use crate::transaction::{EndpointId, MAX_ACCELERATORS};
 
 const DEFAULT_ACCELERATORS: u32 = 8;
 const DEFAULT_LEAF_SIZE: usize = 32;
-
-/// The ways to join the nodes of a pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Topology {
-    /// Port p of every node goes to switch p.
-    Switched,
-    /// Every pair of nodes is joined by the same number of links.
-    Direct,
-    /// Port p of every node goes to plane p, which is made of leaves and spines.
-    TwoTier,
-    /// The links are those of `pod.links`.
-    Custom,
-}
-
-choices!(Topology { Switched = "switched", Direct = "direct", TwoTier = "two-tier", Custom = "custom" });
 
 impl Topology {
     /// Returns the topology that a scenario has, without recording any key.

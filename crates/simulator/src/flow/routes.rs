@@ -71,8 +71,10 @@ impl<'a> Routes<'a> {
         let network = &*pod.wiring.network;
         let nodes = network.node_count() as usize;
         let ports = network.port_count(NodeId(0));
-        let is_pinned =
-            capabilities.segmentation.iter().any(|segmentation| segmentation.spreading == LoadBalancing::Destination);
+        let is_pinned = capabilities
+            .segmentation
+            .iter()
+            .any(|segmentation| segmentation.load_balancing == LoadBalancing::Destination);
         let has_like_ports = network.interchangeable_ports() == ports && pod.classes().len() == 1;
         let can_merge = network.is_flat() && has_like_ports && !is_pinned;
         let links = if can_merge { 2 * nodes } else { 2 * network.links().len() };

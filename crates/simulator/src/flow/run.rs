@@ -14,14 +14,14 @@ use super::queues::{Milestone, Notice, Queues, TransferSpec};
 use super::routes::{Route, Routes};
 use super::sharing::Claim;
 use crate::ordering::{Tracked, order_over_ports};
-use crate::pod::{Backend, Drivers, Ends, Gauged, Outcome, Phase, Setup, StreamEnd};
+use crate::pod::{Backend, Drivers, Ends, Outcome, Phase, PodTelemetry, Setup, StreamEnd};
 use crate::simulation::END_OF_TIME;
 use flitwise_base::support::Pool;
 use flitwise_base::transaction::{EndpointId, IMMEDIATE, Idle, Issue, Issued, Op, Operation, Role, Signal, Status};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::LoadBalancing;
 
-enum Event {
+enum FaultReaction {
     /// A stream's driver has an operation due.
     Poll { stream: u32 },
     /// One of a stream's queues has reached its deadline.
@@ -42,7 +42,7 @@ pub struct FlowRun<'r, 'a> {
     has_started: bool,
     /// The time of the latest event.
     now: Time,
-    events: EventQueue<Event>,
+    events: EventQueue<FaultReaction>,
     /// The streams, by node and then by workload.
     streams: Vec<Stream>,
     transfers: Pool<Transfer>,
@@ -102,13 +102,13 @@ impl<'r, 'a> FlowRun<'r, 'a> {
     }
 
     #[inline]
-    fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: FaultReaction) {
         match event {
-            Event::Poll { stream } if self.streams[stream as usize].poll_at == self.now => {
+            FaultReaction::Poll { stream } if self.streams[stream as usize].poll_at == self.now => {
                 self.streams[stream as usize].poll_at = Time::NEVER;
                 self.poll(stream);
             }
-            Event::Drain { stream } if self.streams[stream as usize].drain_at == self.now => {
+            FaultReaction::Drain { stream } if self.streams[stream as usize].drain_at == self.now => {
                 self.streams[stream as usize].drain_at = Time::NEVER;
                 for queue in self.streams[stream as usize].queues(stream) {
                     self.queues.drain(self.now, queue);
@@ -117,20 +117,20 @@ impl<'r, 'a> FlowRun<'r, 'a> {
                 self.poll(stream);
                 self.schedule_drain(stream);
             }
-            Event::Poll { .. } | Event::Drain { .. } => {}
-            Event::Served { transfer, is_last } => {
+            FaultReaction::Poll { .. } | FaultReaction::Drain { .. } => {}
+            FaultReaction::Served { transfer, is_last } => {
                 self.on_served(transfer);
                 if is_last {
                     self.transfers.release(transfer);
                 }
             }
-            Event::Completed { transfer } => {
+            FaultReaction::Completed { transfer } => {
                 let stream = self.transfers[transfer].stream;
                 self.complete_transfer(transfer, self.now);
                 self.transfers.release(transfer);
                 self.poll(stream);
             }
-            Event::Signal { stream, number } => {
+            FaultReaction::Signal { stream, number } => {
                 self.streams[stream as usize].driver.on_signal(self.now, number);
                 self.poll(stream);
             }
@@ -143,7 +143,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let stream = &mut self.streams[index as usize];
         if at < stream.poll_at {
             stream.poll_at = at;
-            self.events.push(at, Event::Poll { stream: index });
+            self.events.push(at, FaultReaction::Poll { stream: index });
         }
     }
 
@@ -155,7 +155,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let next = deadlines.fold(Time::NEVER, Time::min).max(self.now);
         if stream.drain_at != next {
             stream.drain_at = next;
-            self.events.push(next, Event::Drain { stream: index });
+            self.events.push(next, FaultReaction::Drain { stream: index });
         }
     }
 
@@ -172,7 +172,8 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         while let Some(Signal { to, number }) = self.signals.pop() {
             let Stream { node, workload, .. } = self.streams[index as usize];
             let delay = if to == node { Picos(0) } else { self.config.signal_delay };
-            self.events.push(self.now + delay, Event::Signal { stream: self.config.stream_of(to, workload), number });
+            self.events
+                .push(self.now + delay, FaultReaction::Signal { stream: self.config.stream_of(to, workload), number });
         }
         if has_changed {
             self.schedule_drain(index);
@@ -226,7 +227,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         }
 
         let segmentation = &self.config.segmentation[engine as usize];
-        let pinned = segmentation.spreading == LoadBalancing::Destination;
+        let pinned = segmentation.load_balancing == LoadBalancing::Destination;
         let reads = op == Op::Read;
         let path_set = self.routes.find(stream.node, target, pinned);
         let route = Route { from: stream.node, to: target, pinned, reads, path_set };
@@ -288,7 +289,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let how = if transfer.flag_bytes > 0 {
             Issued::WithFlag
         } else if transfer.tracked.is_unordered {
-            Issued::Loose
+            Issued::Unordered
         } else {
             Issued::Ordered
         };
@@ -338,12 +339,13 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let may_be_awaited = transfer.route.reads || transfer.tracked.is_unordered && entry.is_fluid;
         let completes_early = source.capabilities.forgets && !may_be_awaited;
         if completes_early || self.streams[target as usize].capabilities.role != Role::None {
-            self.events.push(at + entry.delays.served, Event::Served { transfer: number, is_last: completes_early });
+            self.events
+                .push(at + entry.delays.served, FaultReaction::Served { transfer: number, is_last: completes_early });
         }
         if completes_early {
             self.complete_transfer(number, completed);
         } else {
-            self.events.push(completed, Event::Completed { transfer: number });
+            self.events.push(completed, FaultReaction::Completed { transfer: number });
         }
     }
 
@@ -472,10 +474,10 @@ impl Backend for FlowRun<'_, '_> {
             findings: self.probes.findings.clone(),
             waits: waits.collect(),
             phases: self.phases,
-            gauged: Gauged {
+            telemetry: PodTelemetry {
                 links: Some(self.routes.load(&self.busy_time)),
                 memory_bytes: self.memory_bytes,
-                ..Gauged::default()
+                ..PodTelemetry::default()
             },
             ..Outcome::default()
         }

@@ -21,7 +21,7 @@ use crate::pod::observe::statistics::Phase;
 use crate::pod::setup::Setup;
 use crate::pod::switch::port::SwitchPortNode;
 use crate::pod::switch::reducer::Reducer;
-use crate::pod::wiring::{Place, PortAddress};
+use crate::pod::wiring::{ComponentWiring, PortAddress};
 use flitwise_base::transaction::{Driver, EndpointId, Idle};
 use flitwise_base::units::Picos;
 use flitwise_protocol::Fabric;
@@ -34,11 +34,11 @@ pub fn build<F: Fabric>(setup: Setup, drivers: Drivers) -> Scheduler<Node<F>> {
     let mut drivers = DriverSupply::new(drivers);
     let reducer_ports = reducer_ports(setup);
     let mut components = Vec::new();
-    for (address, place) in (0..).zip(&pod.wiring.places) {
+    for (address, place) in (0..).zip(&pod.wiring.components) {
         let mut links = links::of_component(pod, &setup.faults.plan, address);
         let inbox = Inbox::new(links.len());
         let node = match place {
-            &Place::Node(id) => {
+            &ComponentWiring::Node(id) => {
                 let config = configs::endpoint(setup, id);
                 let mut stacks = Vec::new();
                 for first_port in (0..links.len() as u16).step_by(config.ports_per_stack) {
@@ -48,7 +48,7 @@ pub fn build<F: Fabric>(setup: Setup, drivers: Drivers) -> Scheduler<Node<F>> {
                 }
                 Node::Accelerator(Box::new(Accelerator::new(config, stacks, drivers.next_node())))
             }
-            Place::SwitchPort(wiring) => {
+            ComponentWiring::SwitchPort(wiring) => {
                 let reducer = reducer_ports.get(&address).map(|&id| pod.wiring.reducer(id, address));
                 let parts = configs::switch_port(setup, address, wiring, reducer);
                 let port = fabric_at(address, 0).switch_port(links.remove(0));

@@ -2,7 +2,7 @@
 
 use crate::engine::Address;
 use crate::pod::config::pod::PodConfig;
-use crate::pod::observe::capture::{self, Captured, Content, PortCapture, Record};
+use crate::pod::observe::capture::{self, Content, LinkCapture, PortCapture, Record};
 use crate::pod::setup::Setup;
 use crate::pod::wiring::PortAddress;
 use flitwise_base::units::Time;
@@ -23,19 +23,19 @@ pub fn of_component(Setup { pod, options, .. }: Setup, address: Address) -> Vec<
 
 /// Puts together the capture of each link from the captures of all ports. If a port has run out of memory, every link
 /// ends at that time, which is returned too.
-pub fn gather_captures(Setup { pod, options, .. }: Setup, ports: Vec<PortCapture>) -> (Vec<Captured>, Option<Time>) {
-    let mut links: Vec<Captured> = options.captured.iter().map(|&near| start_up_of(pod, near)).collect();
+pub fn gather_captures(Setup { pod, options, .. }: Setup, ports: Vec<PortCapture>) -> (Vec<LinkCapture>, Option<Time>) {
+    let mut links: Vec<LinkCapture> = options.captured.iter().map(|&near| start_up_of(pod, near)).collect();
     let full_at = capture::merge(&mut links, ports);
     (links, full_at)
 }
 
 /// The capture of a link before the run, which holds what its ends have sent to bring it up.
-fn start_up_of(pod: &PodConfig, near: PortAddress) -> Captured {
+fn start_up_of(pod: &PodConfig, near: PortAddress) -> LinkCapture {
     let accelerator = pod.wiring.identity(near);
     let partner = pod.wiring.identity(pod.wiring.far(near));
     let fabric = pod.at_address(near).fabric.verify();
     let record = |(side, bytes, _)| Record { at: Time::ZERO, side, follows_gap: false, content: Content::Bytes(bytes) };
-    Captured {
+    LinkCapture {
         ends: [accelerator, partner],
         link_parameters: fabric.link_parameters(partner.end),
         records: fabric.start_up(partner.end).into_iter().map(record).collect(),

@@ -25,7 +25,7 @@ use crate::pod::switch::crossbar::{CrossbarPath, CrossbarPort, StoreAndForward};
 use crate::pod::switch::faults::FaultInjector;
 use crate::pod::switch::port::SwitchPortParts;
 use crate::pod::switch::reducer::{GroupRange, JobsConfig, ReducerConfig};
-use crate::pod::wiring::{self, Place, PortAddress};
+use crate::pod::wiring::{self, ComponentWiring, PortAddress};
 use flitwise_base::topology::NodeId;
 use flitwise_base::transaction::{EndpointId, Engine};
 use flitwise_base::units::{Bytes, Picos};
@@ -68,7 +68,7 @@ pub fn endpoint(setup: Setup, id: EndpointId) -> EndpointConfig {
             memory_bandwidth: hardware.memory_bandwidth,
             has_memory: hardware.pod.wire,
             has_values: hardware.pod.wire || hardware.pod.program,
-            refusal_status: capabilities.refusal,
+            refusal_status: capabilities.denied_status,
         },
         checker: checker(port),
         recovery: setup.faults.timeout_of(setup.pod, id).map(|timeout| recovery(setup, id, timeout)),
@@ -227,7 +227,7 @@ fn endpoint_observer(setup: Setup, id: EndpointId, pipelines: &[PipelineConfig])
 pub fn switch_port(
     setup: Setup,
     address: Address,
-    wiring: &wiring::SwitchPort,
+    wiring: &wiring::SwitchPortWiring,
     reducer: Option<Address>,
 ) -> SwitchPortParts {
     let port = PortAddress { address, port: 0 };
@@ -237,10 +237,10 @@ pub fn switch_port(
     // Noise alone can make a port lose a posted write, which the port must then be able to report.
     let may_lose_posted_writes = setup.faults.handles_faults() && hardware.ber > 0.0 && capabilities.posting.is_some();
     let has_faults =
-        setup.faults.plan.is_fragile(port) || !setup.faults.plan.cues(address).is_empty() || may_lose_posted_writes;
+        setup.faults.plan.has_fault_on(port) || !setup.faults.plan.events(address).is_empty() || may_lose_posted_writes;
 
     let tap = setup.options.journey_from.map(|_| {
-        let device = Device { name: format!("switch {}", wiring.chip.name), die_delay: None };
+        let device = Device { name: format!("switch {}", wiring.switch.name), die_delay: None };
         Tap::new(TapSite { address, device, first_port: wiring.number.into() })
     });
     let capture = captures::of_component(setup, address).pop();
@@ -259,7 +259,7 @@ pub fn switch_port(
 pub fn reducers(setup: Setup, ports: &BTreeMap<Address, EndpointId>) -> Vec<ReducerConfig> {
     let mut configs = Vec::new();
     for (&address, &accelerator) in ports {
-        let Place::SwitchPort(wiring) = &setup.pod.wiring.places[address as usize] else { continue };
+        let ComponentWiring::SwitchPort(wiring) = &setup.pod.wiring.components[address as usize] else { continue };
         let port = setup.pod.at_address(PortAddress { address, port: 0 });
         configs.push(ReducerConfig {
             switch_port: CrossbarPath { to: address, delay: setup.pod.reducer_delay() },
@@ -273,8 +273,8 @@ pub fn reducers(setup: Setup, ports: &BTreeMap<Address, EndpointId>) -> Vec<Redu
 }
 
 /// The links that stand for one port of the scenario share that port's reduction table and its tags.
-fn reducer_jobs(setup: Setup, accelerator: EndpointId, port: &wiring::SwitchPort) -> JobsConfig {
-    let PortConfig { hardware, capabilities, .. } = setup.pod.at(port.chip.name.port(port.number));
+fn reducer_jobs(setup: Setup, accelerator: EndpointId, port: &wiring::SwitchPortWiring) -> JobsConfig {
+    let PortConfig { hardware, capabilities, .. } = setup.pod.at(port.switch.name.port(port.number));
     let group_range = |workload: &Placement| {
         Some(GroupRange { addresses: workload.addresses.clone(), groups: workload.groups.clone()? })
     };
@@ -283,7 +283,7 @@ fn reducer_jobs(setup: Setup, accelerator: EndpointId, port: &wiring::SwitchPort
         port: port.clone(),
         wiring: Arc::clone(&setup.pod.wiring),
         group_ranges: setup.workloads.placements.iter().filter_map(group_range).collect(),
-        table_bytes: hardware.reducers.map_or(0, |reducers| reducers.table.0) / capabilities.links_per_port as u64,
+        table_bytes: hardware.reducers.map_or(0, |reducers| reducers.buffer.0) / capabilities.links_per_port as u64,
         max_tags: hardware.outstanding.div_ceil(capabilities.links_per_port as u32).min(capabilities.tags) as usize,
     }
 }

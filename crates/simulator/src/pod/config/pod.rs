@@ -7,7 +7,7 @@ use flitwise_base::topology::{LinkClassId, NodeId, PortId, SwitchId};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 use flitwise_protocol::anatomy::Stages;
-use flitwise_protocol::{Capabilities, End, Hardware, Identity};
+use flitwise_protocol::{Capabilities, DeviceKind, Hardware, Identity};
 
 use super::dyn_fabric::DynFabric;
 use crate::pod::wiring::{PortAddress, Wiring};
@@ -114,8 +114,8 @@ impl PodConfig {
     /// Returns the configuration of a port that is named as its protocol names it.
     pub fn at_identity(&self, port: Identity) -> &PortConfig {
         self.at(match port.end {
-            End::Accelerator => NodeId::from(port.id).port(port.port),
-            End::Switch => SwitchId(port.id.into()).port(port.port),
+            DeviceKind::Accelerator => NodeId::from(port.id).port(port.port),
+            DeviceKind::Switch => SwitchId(port.id.into()).port(port.port),
         })
     }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use flitwise_base::coding::Errors;
+use flitwise_base::coding::ErrorModel;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::units::Time;
-use flitwise_protocol::{ContainmentMode, End, FULL_RATE, PortFault};
+use flitwise_protocol::{ContainmentMode, DeviceKind, FULL_RATE, PortFault};
 
 use super::management::VirtualPods;
 use super::rerouting::{Rerouting, TrunkClosure};
@@ -88,10 +88,11 @@ impl<'a> Builder<'a> {
         self.add_effect(fault.effect, &ports, fault.times.clone(), resolver);
 
         let ends: BTreeSet<PortAddress> = ports.iter().flat_map(|&port| [port, wiring.far(port)]).collect();
-        let accelerators = ends.iter().map(|&end| wiring.identity(end)).filter(|end| end.end == End::Accelerator);
+        let accelerators =
+            ends.iter().map(|&end| wiring.identity(end)).filter(|end| end.end == DeviceKind::Accelerator);
         let pods = accelerators.map(|accelerator| self.fault_plan.pods.of(accelerator.id)).collect();
         self.fault_plan.faulty_ports.extend(&ends);
-        self.fault_plan.faults.push(ScheduledFault { checked: fault, ends, pods });
+        self.fault_plan.faults.push(ScheduledFault { fault, ends, pods });
     }
 
     /// A parity error in a switch takes down all the ports of its station.
@@ -208,7 +209,7 @@ impl Builder<'_> {
         for (port, intervals) in std::mem::take(&mut self.link_intervals) {
             let ends = [port, self.pod.wiring.far(port)];
             let mut outages = merged(times_of(&intervals, LinkCondition::Down));
-            let is_trunk = ends.iter().all(|&end| self.pod.wiring.identity(end).end == End::Switch);
+            let is_trunk = ends.iter().all(|&end| self.pod.wiring.identity(end).end == DeviceKind::Switch);
             if is_trunk && let Some(at) = self.close_trunk(ends, &mut outages) {
                 closures.push(TrunkClosure { at, ends });
             }
@@ -286,7 +287,7 @@ impl Builder<'_> {
                 );
             }
             if ber != previous_ber {
-                let errors = ber.map(|ber| Errors::new(capabilities.coding.fec, ber, hardware.burst_length));
+                let errors = ber.map(|ber| ErrorModel::new(capabilities.coding.fec, ber, hardware.burst_length));
                 self.add_port_fault(&ends, now, PortFault::Errors(errors));
             }
             previous_divisor = divisor;
@@ -307,7 +308,7 @@ impl Builder<'_> {
         let until_restored = outages.iter().map(|outage| outage.start..outage.end + self.pod.recovery_time());
         let quarantined = merged(until_restored.chain(times_of(intervals, LinkCondition::Miswired)));
         for end in ends.map(|end| self.pod.wiring.identity(end)) {
-            if end.end != End::Accelerator {
+            if end.end != DeviceKind::Accelerator {
                 continue;
             }
             for times in &quarantined {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Bytes, Picos};
-use flitwise_protocol::{End, Hardware};
+use flitwise_protocol::{DeviceKind, Hardware};
 
 use super::schedule::FaultPlan;
 use crate::pod::config::pod::PodConfig;
@@ -59,7 +59,7 @@ pub fn default_timeout(pod: &PodConfig, plan: &FaultPlan) -> Picos {
         let at_link = port.capabilities.coding.rate.time_to_send(Bytes(bytes * ports_per_stack)) * plan.slowdown;
         let at_memory = hardware.memory_bandwidth.time_to_send(Bytes(bytes * hardware.pod.ports as u64));
         // One traffic class has about a quarter of a buffer.
-        let buffer = End::BOTH.map(|end| hardware.buffer(end).size.0 / 4).into_iter().min().unwrap_or(0).max(1);
+        let buffer = DeviceKind::BOTH.map(|end| hardware.buffer(end).size.0 / 4).into_iter().min().unwrap_or(0).max(1);
         let transactions = u64::from(hardware.outstanding) * nodes * ports_per_stack;
         let round_trips = (transactions / min_in_flight).max(bytes / buffer);
         wait = wait.max(at_link).max(at_memory + hardware.round_trip).max(hardware.round_trip * round_trips);

@@ -37,7 +37,7 @@ pub struct StoreAndForward {
 
 /// The part of a switch port that is the same for every fabric.
 pub struct CrossbarPort {
-    pub wiring: wiring::SwitchPort,
+    pub wiring: wiring::SwitchPortWiring,
     core_delay: Picos,
     /// The port's reducer, which takes the units that the port's accelerator addresses to itself.
     reducer: Option<CrossbarPath>,
@@ -52,7 +52,7 @@ pub struct CrossbarPort {
 
 impl CrossbarPort {
     pub fn new(
-        wiring: wiring::SwitchPort,
+        wiring: wiring::SwitchPortWiring,
         core_delay: Picos,
         reducer: Option<CrossbarPath>,
         store_and_forward: Option<StoreAndForward>,
@@ -65,7 +65,7 @@ impl CrossbarPort {
     pub fn path_to(&self, port: u16) -> CrossbarPath {
         match self.reducer {
             Some(reducer) if port == self.wiring.number => reducer,
-            _ => CrossbarPath { to: self.wiring.chip.addresses[usize::from(port)], delay: self.core_delay },
+            _ => CrossbarPath { to: self.wiring.switch.addresses[usize::from(port)], delay: self.core_delay },
         }
     }
 
@@ -73,7 +73,7 @@ impl CrossbarPort {
     #[inline]
     pub fn wait_for_tail(&self, egress: u16, packet_size: impl FnOnce() -> u32) -> Picos {
         let Some(StoreAndForward { network, ingress_rate }) = &self.store_and_forward else { return Picos(0) };
-        if network.link_class(self.wiring.chip.name.port(egress)).rate <= *ingress_rate {
+        if network.link_class(self.wiring.switch.name.port(egress)).rate <= *ingress_rate {
             return Picos(0);
         }
         ingress_rate.time_to_send(Bytes(packet_size().into()))
@@ -81,20 +81,20 @@ impl CrossbarPort {
 
     /// The paths to the ports of the other accelerators on this switch that this port's accelerator can reach.
     pub fn paths_to_local_peers(&self) -> Vec<CrossbarPath> {
-        let wiring::SwitchPort { chip, number, ingress, .. } = &self.wiring;
-        let ports = chip.table.locals().filter_map(|peer| chip.table.route(*ingress, peer, || None));
+        let wiring::SwitchPortWiring { switch, number, ingress, .. } = &self.wiring;
+        let ports = switch.table.locals().filter_map(|peer| switch.table.route(*ingress, peer, || None));
         ports.filter(|port| port != number).map(|port| self.path_to(port)).collect()
     }
 
     /// Counts a unit that has no route to `destination`. Returns the path by which its credits come back to this port.
     pub fn count_discard(&mut self, destination: EndpointId) -> CrossbarPath {
-        let wiring::SwitchPort { chip, number, .. } = &self.wiring;
-        if chip.table.denies(destination) {
+        let wiring::SwitchPortWiring { switch, number, .. } = &self.wiring;
+        if switch.table.denies(destination) {
             self.denied += 1;
         } else {
             self.unroutable += 1;
         }
-        CrossbarPath { to: chip.addresses[usize::from(*number)], delay: self.core_delay }
+        CrossbarPath { to: switch.addresses[usize::from(*number)], delay: self.core_delay }
     }
 
     /// Notes that the port `ingress` is owed credits for a unit that `leaves` at that time.
@@ -109,7 +109,7 @@ impl CrossbarPort {
         match self.owed.iter_mut().rev().take(MAX_MERGE_DISTANCE).find(can_join) {
             Some(owed) => {
                 owed.credit_return.units += credit_return.units;
-                owed.credit_return.room += credit_return.room;
+                owed.credit_return.occupancy += credit_return.occupancy;
             }
             None => self.owed.push(OwedCredits { ingress, leaves, credit_return }),
         }

@@ -9,8 +9,8 @@ use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::anatomy::Stages;
 use flitwise_protocol::{
-    Capabilities, Counters, Fabric, Health, Host, Inspect, Link, Order, PortCounters, PortFault, Stack, Transmission,
-    Usage,
+    Capabilities, Counters, Fabric, Health, Host, LinkEnd, Order, PortCounters, PortFault, PortManagement, Stack,
+    Transmission, Usage,
 };
 
 /// The number of the request, and of the response, that each stack spoils.
@@ -40,7 +40,8 @@ pub struct Planted {
 pub fn plant<F: Fabric>(pod: TestPod, planted: Planted) -> TestPod {
     let port = pod.pod.main().clone();
     let fabric = DynFabric::new(DefectiveFabric::<F> { sound: port.fabric, planted, fabric_type: PhantomData });
-    let port = PortConfig { capabilities: fabric.capabilities.spread(None), fabric: Rc::new(fabric), ..port };
+    let port =
+        PortConfig { capabilities: fabric.capabilities.with_load_balancing(None), fabric: Rc::new(fabric), ..port };
     TestPod {
         model: PodModel::of::<DefectiveFabric<F>>(),
         pod: PodConfig::new(pod.pod.wiring, pod.pod.seed, vec![port], Vec::new()),
@@ -156,7 +157,7 @@ impl<Packet, S: Stack<Packet = Packet>> Stack for DefectiveStack<S> {
     }
 }
 
-impl<S: Inspect> Inspect for DefectiveStack<S> {
+impl<S: PortManagement> PortManagement for DefectiveStack<S> {
     fn inject_fault(&mut self, now: Time, port: usize, port_fault: PortFault) {
         self.sound.inject_fault(now, port, port_fault);
     }
@@ -199,7 +200,7 @@ impl<F: Fabric> Fabric for DefectiveFabric<F> {
         self.sound().describe_port()
     }
 
-    fn stack(&self, id: EndpointId, links: Vec<Link>) -> Self::Stack {
+    fn stack(&self, id: EndpointId, links: Vec<LinkEnd>) -> Self::Stack {
         DefectiveStack {
             sound: self.sound().stack(id, links),
             requests: Injector::new(self.planted.request),
@@ -207,7 +208,7 @@ impl<F: Fabric> Fabric for DefectiveFabric<F> {
         }
     }
 
-    fn switch_port(&self, link: Link) -> Self::SwitchPort {
+    fn switch_port(&self, link: LinkEnd) -> Self::SwitchPort {
         self.sound().switch_port(link)
     }
 
