@@ -2,8 +2,7 @@
 
 use super::hardware::PortBuilder;
 use super::irregularities::Irregularities;
-use super::record::ignored;
-use crate::scenario::{Error, FabricScenario, VENDOR_ACCELERATORS, VendorKeys};
+use crate::scenario::{Error, FabricScenario, VENDOR_ACCELERATORS, VendorKeys, ignored_key_warning};
 use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Scope};
 use flitwise_base::topology::{Network, NodeId, parse_nodes};
 use flitwise_base::transaction::EndpointId;
@@ -97,7 +96,7 @@ fn warnings(
         ));
     }
     for key in keys.keys().filter(|key| !record.recorded_values().contains_key(key.name())) {
-        warnings.push(ignored(key.name()));
+        warnings.push(ignored_key_warning(key.name()));
     }
     warnings
 }
