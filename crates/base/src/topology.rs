@@ -15,12 +15,15 @@ mod routing;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod tiers;
 
 pub use cabling::Cabling;
 pub use ids::{LinkClassId, LinkId, NodeId, PortId, SwitchId, Vertex};
 pub use inventory::Inventory;
+pub use keys::{MAX_NODE_PORTS, Topology};
 pub use link_class::{LinkClass, Medium};
-pub use link_list::{MAX_NODE_PORTS, MAX_SWITCHES, parse_links, parse_nodes};
+pub use link_list::{MAX_SWITCHES, parse_links, parse_nodes};
 pub use network::{Hop, Link, Network};
 pub use routing::{Bundle, Ingress, RoutingTable};
-pub use shape::{Shape, Topology};
+pub use shape::Shape;
+pub use tiers::Tiers;

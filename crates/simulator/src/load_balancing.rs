@@ -134,10 +134,10 @@ mod tests {
     use super::*;
     use crate::testing::{FabricName, TestPod};
 
-    fn segmentation(spreading: LoadBalancing) -> Segmentation {
+    fn segmentation(load_balancing: LoadBalancing) -> Segmentation {
         Segmentation {
-            load_balancing: spreading,
-            ..TestPod::new(FabricName::Ualink, 2, 1).plan.capabilities.segmentation[0]
+            load_balancing,
+            ..TestPod::new(FabricName::Ualink, 2, 1).pod.main().capabilities.segmentation[0]
         }
     }
 

@@ -76,12 +76,6 @@ impl Resolver {
         self.forget(key);
     }
 
-    /// Removes the value that the user gave a key, and any that has been recorded.
-    pub fn unset(&mut self, key: &dyn AnyKey) {
-        self.given.remove(key.name());
-        self.forget(key);
-    }
-
     /// Reads a key that is declared with a constant default.
     pub fn get<T: KeyValue>(&mut self, key: &Key<T>) -> Result<T, Diagnostic> {
         let Some(default) = key.default.clone() else { panic!("`{}` has no constant default", key.name()) };
@@ -135,6 +129,11 @@ impl Resolver {
     /// Records the value that the run uses, over any earlier one and without a check.
     pub fn record<T: KeyValue>(&mut self, key: &Key<T>, value: T) {
         self.recorded.insert(key.name(), value.to_value());
+    }
+
+    /// Records values as another resolver has recorded them.
+    pub fn record_all(&mut self, values: Values) {
+        self.recorded.extend(values);
     }
 
     /// Takes a key out of the record, because it has turned out to have no effect.
