@@ -41,14 +41,14 @@ mod processor;
 mod spin;
 mod translation;
 
-pub(crate) use driver::Launch;
+pub(crate) use driver::ProgramRun;
 pub use element::{Atomic, Cmp, Element, Integer};
 pub use fault::{Fault, Status};
 pub use pe::Pe;
 pub use pending::Pending;
 pub use pointer::{Pointer, Symmetric};
 pub(crate) use probe::probe;
-pub(crate) use processor::Surroundings;
+pub(crate) use processor::ProgramEnvironment;
 pub use translation::Permission;
 pub(crate) use translation::{AddressTranslation, Addressing};
 

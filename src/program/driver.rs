@@ -8,25 +8,25 @@ use super::fault::{CallSite, Fault};
 use super::heap::Allocation;
 use super::pe::Pe;
 use super::pointer::Pointer;
-use super::processor::{Processor, SharedProcessor, Surroundings};
+use super::processor::{Processor, ProgramEnvironment, SharedProcessor};
 use super::translation::{AddressTranslation, Physical, network_address};
 use flitwise_base::transaction::{
-    Access, Data, Driver, DriverCapabilities, EndpointId, Issue, Issued, Operation, Role, Signal, Status,
+    Access, Data, Driver, DriverCapabilities, EndpointId, IssueMode, Issued, MemoryRole, Operation, Signal, Status,
 };
 use flitwise_base::units::Time;
 
 /// A program that runs on a whole pod. Make it with `new`, simulate the drivers that come with it, and then read what
 /// the program has left behind.
-pub(crate) struct Launch<R> {
+pub(crate) struct ProgramRun<R> {
     processors: Vec<SharedProcessor>,
     results: Receiver<(EndpointId, Result<R, Fault>)>,
 }
 
-impl<R: Send + 'static> Launch<R> {
+impl<R: Send + 'static> ProgramRun<R> {
     /// Starts `program` for each accelerator, and returns the driver of every node. A memory node has memory, but no
     /// program. `reaches[a][b]` says whether node `a` has a route to node `b`.
     pub fn new<F: Future<Output = Result<R, Fault>> + Send + 'static>(
-        pod: Surroundings,
+        pod: ProgramEnvironment,
         reaches: Vec<Vec<bool>>,
         mut program: impl FnMut(Pe) -> F,
     ) -> (Self, Vec<Box<dyn Driver>>) {
@@ -144,10 +144,15 @@ impl ProgramDriver {
 
 impl Driver for ProgramDriver {
     fn capabilities(&self) -> DriverCapabilities {
-        DriverCapabilities { issue: Issue::Queued, fences: true, role: Role::Owner, ..DriverCapabilities::default() }
+        DriverCapabilities {
+            issue: IssueMode::Queued,
+            fences: true,
+            role: MemoryRole::Owner,
+            ..DriverCapabilities::default()
+        }
     }
 
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         let processor = self.processor.lock();
         if !processor.outbox.is_empty() {
             Time::ZERO
@@ -175,11 +180,11 @@ impl Driver for ProgramDriver {
         self.processor.lock().outbox.pop_front()
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.task.is_none() && self.processor.lock().outbox.is_empty()
     }
 
-    fn ended(&self) -> Time {
+    fn ended_at(&self) -> Time {
         self.ended
     }
 

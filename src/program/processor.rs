@@ -20,19 +20,19 @@ use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::CacheGeometry;
 
 /// Timers after this time never fire, so that no arithmetic on time can overflow.
-const MAX_TIMER: Time = Time(Picos::LONGEST.0);
+const MAX_TIMER: Time = Time(Picos::MAX.0);
 
 /// The most calls that the description of a stalled program names.
 const MAX_DESCRIBED_WAITS: usize = 4;
 
 /// What a program must know of its pod.
 #[derive(Clone, Copy)]
-pub(crate) struct Surroundings {
+pub(crate) struct ProgramEnvironment {
     pub accelerators: EndpointId,
     /// The latency of a load from an accelerator's own memory, or from its cache.
     pub local_latency: Picos,
     /// The size of the aligned block that one set of byte enables covers, if the fabric has byte enables.
-    pub enables: Option<u64>,
+    pub byte_enable_block: Option<u64>,
     /// The cache of remote loads, if the fabric has one.
     pub cache: Option<CacheGeometry>,
     /// Whether stores are posted, and left to a fence to confirm.
@@ -65,7 +65,7 @@ impl SharedProcessor {
 /// A call is forgotten once it has both completed and lost its handle.
 pub struct Processor {
     pub id: EndpointId,
-    pub pod: Surroundings,
+    pub pod: ProgramEnvironment,
     pub now: Time,
     memory: Memory,
     pub translation: Translation,
@@ -95,7 +95,7 @@ pub struct Processor {
 
 impl Processor {
     /// `reaches` says for each node whether there is a route to it.
-    pub fn new(id: EndpointId, pod: Surroundings, reaches: Vec<bool>) -> Self {
+    pub fn new(id: EndpointId, pod: ProgramEnvironment, reaches: Vec<bool>) -> Self {
         Self {
             id,
             pod,

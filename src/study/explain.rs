@@ -11,7 +11,7 @@ use steps::StepList;
 
 use super::experiment::Experiment;
 use super::{Figures, Options};
-use crate::program::{Launch, Surroundings, probe};
+use crate::program::{ProgramEnvironment, ProgramRun, probe};
 use crate::scenario::{Error, FIDELITY, FabricScenario, Fidelity, Scenario};
 use flitwise_base::config::{Diagnostic, Role};
 use flitwise_base::topology::keys as pod_keys;
@@ -184,10 +184,10 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
     {
         ignored.push(key.name());
     }
-    let pod = Surroundings { posts: false, cache: None, ..pod };
+    let pod = ProgramEnvironment { posts: false, cache: None, ..pod };
     let Access { op, operator, address, size } = access;
     let (launch, drivers) =
-        Launch::new(pod, reaches, |pe| probe(pe, (op, operator), target, address..address + size.0));
+        ProgramRun::new(pod, reaches, |pe| probe(pe, (op, operator), target, address..address + size.0));
     experiment.run_options.journey_from = Some(corrupted.as_ref().map_or(Time::ZERO, |departure| departure.times.end));
     let mut outcome = experiment.simulate(Some(drivers), &Options::default().threads(NonZeroUsize::MIN));
     if corrupted.is_some()

@@ -2,7 +2,7 @@
 
 use super::experiment::Experiment;
 use super::{Figures, Options, Run, problems};
-use crate::program::{Fault, Launch, Pe, Surroundings};
+use crate::program::{Fault, Pe, ProgramEnvironment, ProgramRun};
 use crate::scenario::{Error, Scenario};
 use flitwise_protocol::Counter;
 
@@ -49,15 +49,15 @@ where
 
 impl Experiment {
     /// Returns what a program needs to know of the pod, and whether each node can reach each other node.
-    pub fn surroundings(&self) -> (Surroundings, Vec<Vec<bool>>) {
+    pub fn surroundings(&self) -> (ProgramEnvironment, Vec<Vec<bool>>) {
         let pod = &self.pod;
         let nodes = self.shape.nodes;
         let reachable_from = |from| (0..nodes).map(|to| pod.wiring.reaches(from, to)).collect();
         let settings = self.program.as_ref().expect("the experiment was made for a program");
-        let pod = Surroundings {
+        let pod = ProgramEnvironment {
             accelerators: self.shape.accelerators,
             local_latency: pod.main().hardware.endpoint_latency,
-            enables: pod.main().capabilities.byte_enable_block,
+            byte_enable_block: pod.main().capabilities.byte_enable_block,
             cache: pod.main().capabilities.cache,
             posts: pod.main().capabilities.posting.is_some(),
             addressing: settings.addressing,
@@ -73,7 +73,7 @@ impl Experiment {
         F: Future<Output = Result<R, Fault>> + Send + 'static,
     {
         let (pod, reaches) = self.surroundings();
-        let (launch, drivers) = Launch::new(pod, reaches, program);
+        let (launch, drivers) = ProgramRun::new(pod, reaches, program);
         let mut outcome = self.simulate(Some(drivers), options);
         if let Some([hits, misses]) = launch.cache_counts() {
             outcome.counters.add(Counter::CacheHits, hits);

@@ -9,7 +9,7 @@ mod operator;
 mod reduction;
 mod sideband;
 
-pub use driver::{Driver, DriverCapabilities, Idle, Issue, Issued, Operation, Role, Signal};
+pub use driver::{Driver, DriverCapabilities, Idle, IssueMode, Issued, MemoryRole, Operation, Signal};
 pub use memory::{Memory, pattern};
 pub use operator::{Operator, mask_of};
 pub use reduction::{DataType, Groups, Reduction, integer};
@@ -70,7 +70,7 @@ pub enum Engine {
 pub const ENGINES: usize = Engine::Management as usize + 1;
 
 /// The size in bytes of the message that ends a write with immediate.
-pub const IMMEDIATE: u64 = 4;
+pub const IMMEDIATE_BYTES: u64 = 4;
 
 impl Op {
     #[inline(always)]

@@ -38,7 +38,7 @@ impl Time {
 
 impl Picos {
     /// The longest time that a scenario may name, 1000 s. Sums of such times stay far from the end of `Time`.
-    pub const LONGEST: Self = Self::from_micros(1_000_000_000);
+    pub const MAX: Self = Self::from_micros(1_000_000_000);
 
     pub const fn from_nanos(nanos: u64) -> Self {
         Self(nanos * 1_000)

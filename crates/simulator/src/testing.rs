@@ -15,7 +15,9 @@ use crate::pod::{
 use crate::simulation::Simulation;
 use flitwise_base::config::Resolver;
 use flitwise_base::topology::{Network, Shape, keys};
-use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Engine, Op, Operation, Role, Signal, Status};
+use flitwise_base::transaction::{
+    Driver, DriverCapabilities, EndpointId, Engine, MemoryRole, Op, Operation, Signal, Status,
+};
 use flitwise_base::units::{BitRate, Picos, Time};
 use flitwise_protocol::{Hardware, PodInfo, ethlink};
 
@@ -104,7 +106,7 @@ impl TestPod {
         let start = self.workloads.placements.len() as u64 * WORKLOAD_SPAN;
         let first_phase = self.workloads.phases as u8;
         let addresses = start..start + WORKLOAD_SPAN;
-        self.workloads.placements.push(Placement { addresses, first_phase, synchronisation: 1, groups: None });
+        self.workloads.placements.push(Placement { addresses, first_phase, first_sync_phase: 1, groups: None });
         self.workloads.phases += 1;
         self
     }
@@ -164,7 +166,7 @@ pub struct Script {
 
 impl Script {
     pub fn new(operations: impl IntoIterator<Item = Operation>) -> Self {
-        let capabilities = DriverCapabilities { role: Role::Watcher, ..DriverCapabilities::default() };
+        let capabilities = DriverCapabilities { role: MemoryRole::Watcher, ..DriverCapabilities::default() };
         Self { operations: operations.into_iter().collect(), capabilities, log: Arc::default() }
     }
 
@@ -178,7 +180,7 @@ impl Driver for Script {
         self.capabilities
     }
 
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         self.operations.front().map_or(Time::NEVER, |operation| operation.due.unwrap_or(Time::ZERO))
     }
 
@@ -186,7 +188,7 @@ impl Driver for Script {
         self.operations.pop_front()
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.operations.is_empty()
     }
 

@@ -78,8 +78,8 @@ impl Driver for Renumbered {
         self.driver.capabilities()
     }
 
-    fn next_due(&self) -> Time {
-        self.driver.next_due()
+    fn next_deadline(&self) -> Time {
+        self.driver.next_deadline()
     }
 
     fn poll(&mut self, now: Time) -> Option<Operation> {
@@ -87,12 +87,12 @@ impl Driver for Renumbered {
         Some(Operation { target: self.members[usize::from(operation.target)], ..operation })
     }
 
-    fn exhausted(&self) -> bool {
-        self.driver.exhausted()
+    fn is_exhausted(&self) -> bool {
+        self.driver.is_exhausted()
     }
 
-    fn ended(&self) -> Time {
-        self.driver.ended()
+    fn ended_at(&self) -> Time {
+        self.driver.ended_at()
     }
 
     fn is_spinning(&self) -> bool {

@@ -140,12 +140,13 @@ impl Processor {
         let Some(mask) = mask else {
             return self.start_with_signal(Call { operands: Operands::Values(values), ..call }, Some(whole), signal);
         };
-        let writes = masked_writes(whole.address, &mask, self.pod.enables).into_iter().map(|write| Operation {
-            operator: if write.has_holes { Operator::Masked } else { whole.operator },
-            address: whole.address + write.bytes.start as u64,
-            size: write.bytes.len() as u64,
-            ..whole
-        });
+        let writes =
+            masked_writes(whole.address, &mask, self.pod.byte_enable_block).into_iter().map(|write| Operation {
+                operator: if write.has_holes { Operator::Masked } else { whole.operator },
+                address: whole.address + write.bytes.start as u64,
+                size: write.bytes.len() as u64,
+                ..whole
+            });
         Ok(self.start(Call { operands: Operands::Masked { values, mask }, ..call }, writes))
     }
 

@@ -204,7 +204,7 @@ pub fn place<'a>(workloads: impl IntoIterator<Item = &'a WorkloadInfo>) -> Resul
         placed.each.push(Placement {
             addresses: start..end,
             first_phase: placed.phases as u8,
-            synchronisation: info.counted_phases() as u8,
+            first_sync_phase: info.counted_phases() as u8,
             groups: info.groups.clone(),
         });
         placed.address_limit = end;

@@ -72,8 +72,8 @@ struct Pinger {
 }
 
 impl Driver for Pinger {
-    fn next_due(&self) -> Time {
-        if self.is_waiting || self.exhausted() { Time::NEVER } else { Time::ZERO }
+    fn next_deadline(&self) -> Time {
+        if self.is_waiting || self.is_exhausted() { Time::NEVER } else { Time::ZERO }
     }
 
     fn poll(&mut self, _now: Time) -> Option<Operation> {
@@ -82,7 +82,7 @@ impl Driver for Pinger {
         Some(Operation::new(Op::Read, Engine::Cores, 1, 0, self.size.0))
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.pings_left == 0
     }
 

@@ -290,7 +290,7 @@ impl Line {
                 span.hit |= 1 << way;
                 span.lost |= u8::from(*count > correctable) << way;
                 span.bits.push(position);
-                if self.rng.unit() <= self.errors.persistence { 0 } else { self.gap().saturating_add(1) }
+                if self.rng.fraction() <= self.errors.persistence { 0 } else { self.gap().saturating_add(1) }
             };
             self.next = self.next.saturating_add(1).saturating_add(gap);
         }

@@ -33,12 +33,12 @@ impl Rng {
     }
 
     /// Draws uniformly from (0, 1].
-    pub fn unit(&mut self) -> f64 {
+    pub fn fraction(&mut self) -> f64 {
         ((self.0.next_u64() >> 11) + 1) as f64 / (1u64 << 53) as f64
     }
 
     pub fn exponential(&mut self, mean: f64) -> f64 {
-        -libm::log(self.unit()) * mean
+        -libm::log(self.fraction()) * mean
     }
 
     /// Draws how many trials fail before the first success, when each succeeds with `probability`.
@@ -46,7 +46,7 @@ impl Rng {
         match probability {
             ..=0.0 => u64::MAX,
             1.0.. => 0,
-            _ => (libm::log(self.unit()) / libm::log1p(-probability)) as u64,
+            _ => (libm::log(self.fraction()) / libm::log1p(-probability)) as u64,
         }
     }
 }

@@ -30,7 +30,7 @@ pub struct Operation {
     pub follows: bool,
     /// The size of a flag that the driver will write right after the operation's bytes, as soon as the flag cannot
     /// overtake them; or zero. See [`Issued::WithFlag`].
-    pub flag: u8,
+    pub flag_bytes: u8,
 }
 
 /// What a driver learns of an operation once all of its transactions have been issued.
@@ -60,7 +60,7 @@ impl Operation {
             label: 0,
             posted: false,
             follows: false,
-            flag: 0,
+            flag_bytes: 0,
         }
     }
 
@@ -74,18 +74,18 @@ impl Operation {
 /// What an accelerator must know of a driver from the start. [`Driver`] says which calls each of these brings about.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DriverCapabilities {
-    pub issue: Issue,
+    pub issue: IssueMode,
     /// Whether the driver has fences or operations that follow others, or needs to know which operations are ordered.
     pub fences: bool,
-    pub role: Role,
+    pub role: MemoryRole,
     /// Whether the driver never waits for the completion of a flag or of an ordered write. `flow` may then report such
     /// a completion early, which saves an event.
-    pub forgets: bool,
+    pub ignores_write_completions: bool,
 }
 
 /// How the operations of one driver share its accelerator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Issue {
+pub enum IssueMode {
     /// The driver is polled only once its previous operation has been issued completely.
     #[default]
     OneByOne,
@@ -98,7 +98,7 @@ pub enum Issue {
 
 /// The part that a driver takes in other accelerators' accesses to its workload's range of memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Role {
+pub enum MemoryRole {
     /// The driver is not told of them.
     #[default]
     None,
@@ -123,17 +123,17 @@ pub struct Signal {
 ///
 /// # Calling order
 ///
-/// `capabilities` is called once, before anything else. From then on the accelerator asks `next_due`, and calls `poll`
-/// once that time has come. It asks again after each `poll`, `on_completed`, `on_served` and `on_signal`, so `next_due`
-/// may change in any of them, and in `on_issued`. The `now` of successive calls never decreases.
+/// `capabilities` is called once, before anything else. From then on the accelerator asks `next_deadline`, and calls
+/// `poll` once that time has come. It asks again after each `poll`, `on_completed`, `on_served` and `on_signal`, so
+/// `next_deadline` may change in any of them, and in `on_issued`. The `now` of successive calls never decreases.
 ///
 /// Each operation that `poll` returns then brings about these calls, in this order:
 ///
 /// | Call | When | In which modes |
 /// |---|---|---|
-/// | `operands` | Each transaction that sends data is issued | `Role::Owner`, at `flit` and `wire` |
-/// | `on_issued` | The last transaction has been issued | `Issue::Concurrent` and `Issue::Queued` |
-/// | `on_data` | Each transaction that returns data has succeeded | `Role::Owner`, at `flit` and `wire` |
+/// | `operands` | Each transaction that sends data is issued | `MemoryRole::Owner`, at `flit` and `wire` |
+/// | `on_issued` | The last transaction has been issued | `IssueMode::Concurrent` and `IssueMode::Queued` |
+/// | `on_data` | Each transaction that returns data has succeeded | `MemoryRole::Owner`, at `flit` and `wire` |
 /// | `on_completed` | Every transaction has ended | All |
 ///
 /// The calls for different transactions overlap, so `on_data` for an early one can come before `operands` for a late
@@ -141,41 +141,42 @@ pub struct Signal {
 /// failed. At `flit` and `wire`, the message of an `Op::WriteImmediate` is issued separately, so `on_issued` comes
 /// twice.
 ///
-/// - With `Issue::OneByOne`, `poll` is not called while an earlier operation has transactions left to issue. A driver
-///   with `Role::Owner` must have one of the other two modes.
+/// - With `IssueMode::OneByOne`, `poll` is not called while an earlier operation has transactions left to issue. A
+///   driver with `MemoryRole::Owner` must have one of the other two modes.
 /// - With `fences`, `poll` is not called between a fence and its `on_completed`. Without `fences`, the driver must
 ///   return no fence and no operation that `follows`, and the `how` of `on_issued` means nothing.
-/// - With `forgets`, `flow` calls `on_completed` for a flag or an ordered write as soon as it has left its source.
+/// - With `ignores_write_completions`, `flow` calls `on_completed` for a flag or an ordered write as soon as it has
+///   left its source.
 ///
-/// For each access from another accelerator, a `Role::Owner` gets `serve` and then `on_served`, and a `Role::Watcher`
-/// gets only `on_served`. An access is a transaction at `flit` and `wire`. At `flow` it is a whole operation, and
-/// `serve` is never called. `on_signal` can come at any time.
+/// For each access from another accelerator, a `MemoryRole::Owner` gets `serve` and then `on_served`, and a
+/// `MemoryRole::Watcher` gets only `on_served`. An access is a transaction at `flit` and `wire`. At `flow` it is a
+/// whole operation, and `serve` is never called. `on_signal` can come at any time.
 ///
-/// The run ends once every driver is `exhausted` and every operation has completed, or when it stalls. Then `ended` is
-/// asked. At `flit` and `wire`, `halt` is then called if the fabric is to drain, and the other calls can go on while it
-/// does. `waits_for` comes last.
+/// The run ends once `is_exhausted` holds for every driver and every operation has completed, or when it stalls. Then
+/// `ended_at` is asked. At `flit` and `wire`, `halt` is then called if the fabric is to drain, and the other calls can
+/// go on while it does. `waits_for` comes last.
 pub trait Driver: Send {
     fn capabilities(&self) -> DriverCapabilities {
         DriverCapabilities::default()
     }
 
     /// Returns when `poll` should next be called, or `Time::NEVER` while the driver waits for one of the `on_` calls.
-    fn next_due(&self) -> Time;
+    fn next_deadline(&self) -> Time;
 
-    /// Returns the next operation. It is called only at or after `next_due`, and again at once if it returns `None`
-    /// and `next_due` has not moved on.
+    /// Returns the next operation. It is called only at or after `next_deadline`, and again at once if it returns
+    /// `None` and `next_deadline` has not moved on.
     fn poll(&mut self, now: Time) -> Option<Operation>;
 
     /// Returns whether the driver has handed out all of its operations.
-    fn exhausted(&self) -> bool;
+    fn is_exhausted(&self) -> bool;
 
     /// Returns when the driver finished any work of its own, such as compute after its last operation.
-    fn ended(&self) -> Time {
+    fn ended_at(&self) -> Time {
         Time::ZERO
     }
 
     /// Returns whether the driver does nothing but poll memory for a change, which does not count as progress. Only a
-    /// `Role::Owner` may say so.
+    /// `MemoryRole::Owner` may say so.
     fn is_spinning(&self) -> bool {
         false
     }
@@ -218,7 +219,7 @@ pub trait Driver: Send {
 pub struct Idle;
 
 impl Driver for Idle {
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         Time::NEVER
     }
 
@@ -226,7 +227,7 @@ impl Driver for Idle {
         None
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         true
     }
 }

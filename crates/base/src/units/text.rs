@@ -42,7 +42,7 @@ const TIME: Notation = Notation {
     ],
     ambiguous: &[],
     base: "picoseconds",
-    max: (Picos::LONGEST.0, "1000s"),
+    max: (Picos::MAX.0, "1000s"),
 };
 
 #[rustfmt::skip]

@@ -225,7 +225,7 @@ pub mod endpoint {
         pub TIMEOUT: Picos = "timeout" {
             derived: "10 ms on UALink and otherwise 100 µs, plus twice the time that any go-back-N transport can take \
                       to fail; or four times the wait behind every other node's transactions, if that is longer",
-            range: Picos::from_micros(1)..=Picos::LONGEST,
+            range: Picos::from_micros(1)..=Picos::MAX,
             basis: Assumed,
             scope: Accelerator,
             roles: [Timer("response time-out")],

@@ -8,7 +8,7 @@ use flitwise_base::units::Time;
 
 /// A queue of messages, which are read in the order of (arrival time, sender).
 ///
-/// Call `push` for each message, then `settle`, and then `pop_due`. Most channels have one sender and a fixed delay,
+/// Call `push` for each message, then `sort`, and then `pop_due`. Most channels have one sender and a fixed delay,
 /// and so are in order already. The others are sorted once in each window.
 pub struct Channel<T> {
     entries: VecDeque<Entry<T>>,
@@ -45,7 +45,7 @@ impl<T> Channel<T> {
 
     /// Sorts the messages if that is needed. One sender's messages for one instant keep their order.
     #[inline(always)]
-    pub fn settle(&mut self) {
+    pub fn sort(&mut self) {
         if !self.is_sorted {
             self.entries.make_contiguous().sort_by_key(|entry| (entry.at, entry.from));
             self.is_sorted = true;
@@ -60,7 +60,7 @@ impl<T> Channel<T> {
 
     /// Returns when the first message arrives, or `Time::NEVER` if there is none.
     #[inline(always)]
-    pub fn next(&self) -> Time {
+    pub fn next_arrival(&self) -> Time {
         self.next
     }
 

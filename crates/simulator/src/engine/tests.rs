@@ -55,15 +55,15 @@ impl Component for Relay {
     type Tally = u64;
 
     fn advance(&mut self, inbox: &mut Channel<u32>, window: &mut Window<Self::Inbox, Self::Tally>) -> Time {
-        inbox.settle();
-        while inbox.next() < window.end {
-            let now = inbox.next();
+        inbox.sort();
+        while inbox.next_arrival() < window.end {
+            let now = inbox.next_arrival();
             *window.tally += 1;
             if let Some(token) = self.receive(now, inbox.pop_due(now).unwrap()) {
                 window.send(token.to, token.at, token.hops_left);
             }
         }
-        inbox.next()
+        inbox.next_arrival()
     }
 }
 

@@ -9,7 +9,7 @@ use crate::pod::{
 use crate::simulation::Simulation;
 use flitwise_base::topology::{Cabling, LinkClassId, Network, NodeId, SwitchId};
 use flitwise_base::transaction::{
-    Driver, DriverCapabilities, EndpointId, Groups, Idle, Issue, Issued, Operation, Reduction,
+    Driver, DriverCapabilities, EndpointId, Groups, Idle, IssueMode, Issued, Operation, Reduction,
 };
 use flitwise_base::units::{Bytes, Time};
 
@@ -70,7 +70,7 @@ impl<'a> ProbePod<'a> {
         let ids = senders.iter().flat_map(|sender| sender.targets.iter().copied().chain([sender.id]));
         let nodes = ids.fold(1, EndpointId::max) + 1;
         let groups = class.to_switch.then(|| Arc::new(GroupOfOne) as Arc<dyn Groups>);
-        let placement = Placement { addresses: 0..u64::MAX, first_phase: 0, synchronisation: PHASES as u8, groups };
+        let placement = Placement { addresses: 0..u64::MAX, first_phase: 0, first_sync_phase: PHASES as u8, groups };
         let setup = Setup {
             pod: &self.small_pod(nodes, class, ber),
             faults: &FaultConfig::default(),
@@ -155,13 +155,13 @@ impl ProbeDriver {
 
 impl Driver for ProbeDriver {
     fn capabilities(&self) -> DriverCapabilities {
-        let issue = if self.class.is_concurrent { Issue::Concurrent } else { Issue::OneByOne };
+        let issue = if self.class.is_concurrent { IssueMode::Concurrent } else { IssueMode::OneByOne };
         DriverCapabilities { issue, ..DriverCapabilities::default() }
     }
 
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         let all_targets_are_busy = self.class.is_concurrent && self.taken - self.issued == self.targets.len() as u64;
-        if self.exhausted() || all_targets_are_busy { Time::NEVER } else { Time::ZERO }
+        if self.is_exhausted() || all_targets_are_busy { Time::NEVER } else { Time::ZERO }
     }
 
     fn poll(&mut self, _now: Time) -> Option<Operation> {
@@ -174,7 +174,7 @@ impl Driver for ProbeDriver {
         Some(Operation { operator, phase: phase as u8, ..Operation::new(op, engine, target, address, size) })
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.taken == self.counts[WARM_UP] + self.counts[MEASURED]
     }
 

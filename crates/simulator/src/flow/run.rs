@@ -17,7 +17,9 @@ use crate::ordering::{Tracked, order_over_ports};
 use crate::pod::{Backend, Drivers, Ends, Outcome, Phase, PodTelemetry, Setup, StreamEnd};
 use crate::simulation::END_OF_TIME;
 use flitwise_base::support::Pool;
-use flitwise_base::transaction::{EndpointId, IMMEDIATE, Idle, Issue, Issued, Op, Operation, Role, Signal, Status};
+use flitwise_base::transaction::{
+    EndpointId, IMMEDIATE_BYTES, Idle, IssueMode, Issued, MemoryRole, Op, Operation, Signal, Status,
+};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::LoadBalancing;
 
@@ -197,10 +199,10 @@ impl<'r, 'a> FlowRun<'r, 'a> {
                 self.complete_operation(index, phase, label, 0, self.now);
                 continue;
             }
-            if stream.capabilities.issue == Issue::OneByOne {
+            if stream.capabilities.issue == IssueMode::OneByOne {
                 stream.is_blocked = !stream.queues(index).all(|queue| self.queues.is_all_issued(self.now, queue));
             }
-            let due = if stream.is_blocked { Time::NEVER } else { stream.driver.next_due() };
+            let due = if stream.is_blocked { Time::NEVER } else { stream.driver.next_deadline() };
             if due > self.now {
                 self.schedule_poll(index, due);
                 return has_taken;
@@ -237,11 +239,11 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         stream.has_sent = true;
         stream.has_read |= reads;
 
-        let is_fluid = operation.phase < placement.synchronisation;
-        let is_concurrent = stream.capabilities.issue != Issue::OneByOne;
+        let is_fluid = operation.phase < placement.first_sync_phase;
+        let is_concurrent = stream.capabilities.issue != IssueMode::OneByOne;
         let cost_entry = self.cost_table.find(self.probes, operation, &route, is_concurrent, is_fluid);
         // A flag can only go with data that it cannot overtake.
-        let flag_bytes = if tracked.is_unordered { 0 } else { operation.flag };
+        let flag_bytes = if tracked.is_unordered { 0 } else { operation.flag_bytes };
         let transfer = Transfer { stream: index, tracked, route, cost_entry, address, size, label, phase, flag_bytes };
         let number = self.transfers.insert(transfer);
 
@@ -337,8 +339,8 @@ impl<'r, 'a> FlowRun<'r, 'a> {
 
         // If the driver does not wait for this completion, it is told at once, which saves an event.
         let may_be_awaited = transfer.route.reads || transfer.tracked.is_unordered && entry.is_fluid;
-        let completes_early = source.capabilities.forgets && !may_be_awaited;
-        if completes_early || self.streams[target as usize].capabilities.role != Role::None {
+        let completes_early = source.capabilities.ignores_write_completions && !may_be_awaited;
+        if completes_early || self.streams[target as usize].capabilities.role != MemoryRole::None {
             self.events
                 .push(at + entry.delays.served, FaultReaction::Served { transfer: number, is_last: completes_early });
         }
@@ -367,7 +369,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let stream = &mut self.streams[index as usize];
         if flag_bytes > 0 {
             let placement = &self.config.workloads[stream.workload];
-            let flags = &mut self.phases[usize::from(placement.first_phase + placement.synchronisation)];
+            let flags = &mut self.phases[usize::from(placement.first_phase + placement.first_sync_phase)];
             flags.issued += 1;
             flags.completed += 1;
             flags.payload += u64::from(flag_bytes);
@@ -375,7 +377,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
             flags.end = flags.end.max(at);
         }
         stream.tracker.remove(tracked);
-        let payload = if tracked.op == Op::WriteImmediate { size + IMMEDIATE } else { size };
+        let payload = if tracked.op == Op::WriteImmediate { size + IMMEDIATE_BYTES } else { size };
         self.complete_operation(index, phase, label, payload, at);
     }
 
@@ -397,7 +399,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let mut ends = Ends::new(workloads);
         for streams in self.streams.chunks(workloads) {
             let stream_end = |stream: &Stream| StreamEnd {
-                at: stream.driver.ended().max(stream.last_completion),
+                at: stream.driver.ended_at().max(stream.last_completion),
                 has_sent: stream.has_sent,
             };
             let node = streams[0].node;
@@ -457,7 +459,7 @@ impl Backend for FlowRun<'_, '_> {
     }
 
     fn finish(self: Box<Self>) -> Outcome {
-        let stalled = self.streams.iter().any(|stream| !stream.driver.exhausted() || !stream.tracker.is_idle());
+        let stalled = self.streams.iter().any(|stream| !stream.driver.is_exhausted() || !stream.tracker.is_idle());
         let ends = self.ends();
         let end = if stalled { self.now } else { ends.last() };
         let capacity = self.config.capacity(end);

@@ -29,11 +29,11 @@ impl<F: Fabric> Component for Node<F> {
 
     fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut PodWindow<F>) -> Time {
         for link in &mut inbox.links {
-            link.settle();
+            link.sort();
         }
-        inbox.crossbar.settle();
-        inbox.credit_returns.settle();
-        inbox.signals.settle();
+        inbox.crossbar.sort();
+        inbox.credit_returns.sort();
+        inbox.signals.sort();
         match self {
             Self::Accelerator(accelerator) => accelerator.advance(inbox, window),
             Self::SwitchPort(port) => port.advance(inbox, window),

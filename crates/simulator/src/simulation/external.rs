@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::pod::{Wiring, WorkloadLayout};
-use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Issue, Op, Operation, Signal, Status};
+use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, IssueMode, Op, Operation, Signal, Status};
 use flitwise_base::units::Time;
 
 /// Identifies a submitted operation. Ids count up from zero in the order of submission.
@@ -118,8 +118,8 @@ impl External {
         if usize::from(operation.phase) >= self.phases {
             return Err(SubmitError::NoSuchPhase);
         }
-        // Only some fidelities know what `follows` and `flag` mean.
-        if operation.op == Op::Flush || operation.follows || operation.flag > 0 {
+        // Only some fidelities know what `follows` and `flag_bytes` mean.
+        if operation.op == Op::Flush || operation.follows || operation.flag_bytes > 0 {
             return Err(SubmitError::Unsupported);
         }
         if operation.op.is_fence() {
@@ -151,10 +151,10 @@ struct ExternalDriver {
 
 impl Driver for ExternalDriver {
     fn capabilities(&self) -> DriverCapabilities {
-        DriverCapabilities { issue: Issue::Queued, fences: true, ..DriverCapabilities::default() }
+        DriverCapabilities { issue: IssueMode::Queued, fences: true, ..DriverCapabilities::default() }
     }
 
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         lock(&self.submissions).first_key_value().map_or(Time::NEVER, |(&(due, _), _)| due)
     }
 
@@ -162,7 +162,7 @@ impl Driver for ExternalDriver {
         lock(&self.submissions).pop_first().map(|(_, operation)| operation)
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         lock(&self.submissions).is_empty()
     }
 

@@ -8,7 +8,7 @@ use crate::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT};
 use crate::testing::{FabricName, Script, TestPod, all_results, operation};
 use flitwise_base::config::Resolver;
 use flitwise_base::support::Rng;
-use flitwise_base::transaction::{Driver, DriverCapabilities, Engine, Issue, Op, Signal, Status};
+use flitwise_base::transaction::{Driver, DriverCapabilities, Engine, IssueMode, Op, Signal, Status};
 use flitwise_base::units::{Bytes, Picos};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,7 +135,7 @@ fn submitted_operations_take_exactly_as_long_as_those_of_a_scripted_driver() {
         let log = Arc::default();
         let script = |node| {
             let mut script = Script::new(operations.iter().filter(|(source, _)| *source == node).map(|&(_, op)| op));
-            script.capabilities = DriverCapabilities { issue: Issue::Queued, fences: true, ..Default::default() };
+            script.capabilities = DriverCapabilities { issue: IssueMode::Queued, fences: true, ..Default::default() };
             script.log = Arc::clone(&log);
             script.boxed()
         };
@@ -253,7 +253,7 @@ impl Driver for Responder {
         Script::new([]).capabilities
     }
 
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         if self.has_been_written && !self.has_answered { Time::ZERO } else { Time::NEVER }
     }
 
@@ -262,7 +262,7 @@ impl Driver for Responder {
         Some(operation(Op::Write, 1, 0, 64))
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.has_answered
     }
 

@@ -253,7 +253,7 @@ impl ActiveCall {
                 let is_tail_next = transfer.last_operation_waits == 1 && transfer.body_bytes.is_multiple_of(FLAG_BYTES);
                 rank.operations.push_back(Operation {
                     label: TransferLabel::new(number, false).0,
-                    flag: if is_tail_next { transfer.tail_bytes as u8 } else { 0 },
+                    flag_bytes: if is_tail_next { transfer.tail_bytes as u8 } else { 0 },
                     ..Operation::new(transfer.op, rank.engine, transfer.target, transfer.address, transfer.body_bytes)
                 });
             }

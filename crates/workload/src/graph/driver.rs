@@ -11,7 +11,7 @@ use super::processors::Processors;
 use crate::collective::{ActiveCall, RankContext, TransferLabel, WrongElement};
 use flitwise_base::support::Pool;
 use flitwise_base::transaction::{
-    Access, Data, Driver, DriverCapabilities, EndpointId, Issue, Issued, Op, Operation, Role, Signal, Status,
+    Access, Data, Driver, DriverCapabilities, EndpointId, IssueMode, Issued, MemoryRole, Op, Operation, Signal, Status,
 };
 use flitwise_base::units::Time;
 
@@ -199,15 +199,15 @@ impl RankDriver {
 impl Driver for RankDriver {
     fn capabilities(&self) -> DriverCapabilities {
         DriverCapabilities {
-            issue: Issue::Concurrent,
+            issue: IssueMode::Concurrent,
             fences: true,
-            forgets: true,
-            role: if self.graph.has_values { Role::Owner } else { Role::Watcher },
+            ignores_write_completions: true,
+            role: if self.graph.has_values { MemoryRole::Owner } else { MemoryRole::Watcher },
         }
     }
 
     #[inline]
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         if !self.context.operations.is_empty() || !self.ready.is_empty() {
             return self.context.now;
         }
@@ -238,11 +238,11 @@ impl Driver for RankDriver {
         self.context.operations.pop_front()
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.unfinished_nodes == 0
     }
 
-    fn ended(&self) -> Time {
+    fn ended_at(&self) -> Time {
         self.last_finish
     }
 

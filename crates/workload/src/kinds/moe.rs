@@ -15,7 +15,7 @@ use crate::kind::WorkloadKind;
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::config::{Choice, Diagnostic, Resolver, choices, keys};
-use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Engine, Op, Operation, Role, Signal};
+use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Engine, MemoryRole, Op, Operation, Signal};
 use flitwise_base::units::{Bytes, Time};
 
 pub static KIND: WorkloadKind = WorkloadKind {
@@ -206,10 +206,10 @@ impl MoeDriver {
 
 impl Driver for MoeDriver {
     fn capabilities(&self) -> DriverCapabilities {
-        DriverCapabilities { fences: true, role: Role::Watcher, ..DriverCapabilities::default() }
+        DriverCapabilities { fences: true, role: MemoryRole::Watcher, ..DriverCapabilities::default() }
     }
 
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         match self.next_operation {
             Some(operation) if operation.phase == Exchange::Combine as u8 => self.combine_start,
             Some(_) => Time::ZERO,
@@ -218,7 +218,7 @@ impl Driver for MoeDriver {
     }
 
     fn poll(&mut self, _now: Time) -> Option<Operation> {
-        let due = self.next_due();
+        let due = self.next_deadline();
         let operation = self.next_operation?;
         self.next_operation = self.later_operations.next();
         // The latency of a token counts from the start of its exchange. That of a fence or a flag counts from its
@@ -227,7 +227,7 @@ impl Driver for MoeDriver {
         Some(Operation { due: carries_tokens.then_some(due), ..operation })
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.next_operation.is_none()
     }
 

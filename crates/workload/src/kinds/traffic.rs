@@ -270,7 +270,7 @@ impl OpenLoop {
         }
         let mean_gap = |rate: &BitRate| stream.size.0 as f64 * 8e12 / (load * rate.0 as f64);
         let mean_gaps: Vec<f64> = port_rates.iter().map(mean_gap).collect();
-        if mean_gaps.iter().any(|gap| gap * stream.count as f64 > Picos::LONGEST.0 as f64) {
+        if mean_gaps.iter().any(|gap| gap * stream.count as f64 > Picos::MAX.0 as f64) {
             let cause = "at this load the operations would take more than 1000 s to arrive";
             return Err(LOAD.error(cause, format!("raise it, or lower `{}`", resolver.name(&COUNT))));
         }

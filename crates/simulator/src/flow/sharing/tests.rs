@@ -54,8 +54,8 @@ struct TestFlow {
 impl TestFlow {
     fn random(rng: &mut Rng) -> Self {
         let claims =
-            (0..=rng.below(3)).map(|_| data(rng.below(LINKS as u64) as u32, 0.1 + rng.unit() as f32)).collect();
-        let max_rate = if rng.below(4) == 0 { rng.unit() } else { f64::INFINITY };
+            (0..=rng.below(3)).map(|_| data(rng.below(LINKS as u64) as u32, 0.1 + rng.fraction() as f32)).collect();
+        let max_rate = if rng.below(4) == 0 { rng.fraction() } else { f64::INFINITY };
         Self { claims, max_rate, rate: 0.0 }
     }
 }

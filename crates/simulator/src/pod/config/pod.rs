@@ -119,7 +119,8 @@ impl PodConfig {
         })
     }
 
-    /// Returns the configuration of a node's first port. It stands for the node in whatever does not depend on the link.
+    /// Returns the configuration of a node's first port. It stands for the node in whatever does not depend on the
+    /// link.
     pub fn of_node(&self, id: EndpointId) -> &PortConfig {
         self.at(NodeId::from(id).port(0))
     }

@@ -24,7 +24,7 @@ pub struct Placement {
     pub addresses: Range<u64>,
     pub first_phase: u8,
     /// The workload's first phase of fences or flags, counted from `first_phase`.
-    pub synchronisation: u8,
+    pub first_sync_phase: u8,
     /// The workload's multicast groups, if it uses in-network compute.
     pub groups: Option<Arc<dyn Groups>>,
 }

@@ -62,7 +62,7 @@ impl<F: Fabric> Accelerator<F> {
     pub fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut PodWindow<F>) -> Time {
         self.prefetch(inbox);
         self.endpoint.meter.settle(window.start);
-        let mut next_packet = inbox.links.iter().map(Channel::next).fold(Time::NEVER, Time::min);
+        let mut next_packet = inbox.links.iter().map(Channel::next_arrival).fold(Time::NEVER, Time::min);
 
         // Each round goes from the links up and back down. What the stacks deliver on the way down is handled by
         // another round at the same instant.
@@ -126,7 +126,7 @@ impl<F: Fabric> Accelerator<F> {
     #[inline]
     fn next_traffic(&self, inbox: &Inbox<F>, next_packet: Time) -> Time {
         let Endpoint { originator, completer, .. } = &self.endpoint;
-        let above_stacks = originator.next_deadline().min(completer.next_deadline()).min(inbox.signals.next());
+        let above_stacks = originator.next_deadline().min(completer.next_deadline()).min(inbox.signals.next_arrival());
         above_stacks.min(next_packet).min(self.stacks_wake)
     }
 
@@ -143,7 +143,7 @@ impl<F: Fabric> Accelerator<F> {
                 slot.stack.receive(now, port.into(), packet, &mut host);
                 self.stacks_wake = self.stacks_wake.min(slot.update_wake(now, &self.endpoint.recovery));
             }
-            next_packet = next_packet.min(link.next());
+            next_packet = next_packet.min(link.next_arrival());
         }
         next_packet
     }

@@ -21,8 +21,8 @@ use crate::pod::outcome::StreamEnd;
 use crate::pod::paths::Paths;
 use flitwise_base::support::{Pool, mix, prefetch};
 use flitwise_base::transaction::{
-    Access, Data, Driver, ENGINES, EndpointId, Engine, IMMEDIATE, Idle, Issue, Issued, MAX_ACCELERATORS, Op, Request,
-    Response, Role, Signal, Status, pattern,
+    Access, Data, Driver, ENGINES, EndpointId, Engine, IMMEDIATE_BYTES, Idle, IssueMode, Issued, MAX_ACCELERATORS,
+    MemoryRole, Op, Request, Response, Signal, Status, pattern,
 };
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{Confirm, LoadBalancing};
@@ -90,11 +90,11 @@ impl Originator {
         for (driver, range) in drivers.into_iter().zip(config.workloads) {
             streams.push(IssueStream::new(driver, range, config.has_values));
         }
-        if streams.iter().any(|stream| stream.capabilities.issue == Issue::Queued) {
+        if streams.iter().any(|stream| stream.capabilities.issue == IssueMode::Queued) {
             streams.push(IssueStream::new(Box::new(Idle), WorkloadRange::default(), true));
         }
         assert!(streams.len() <= 1 << u8::BITS, "an operation names its stream in one byte");
-        let has_memory_role = streams.iter().any(|stream| stream.capabilities.role != Role::None);
+        let has_memory_role = streams.iter().any(|stream| stream.capabilities.role != MemoryRole::None);
         Self {
             id: config.id,
             paths: Paths::new(config.id, &config.wiring, config.ports_per_stack),
@@ -137,7 +137,7 @@ impl Originator {
 
     /// Whether every operation has ended, and no driver has any more.
     pub fn is_finished(&self) -> bool {
-        self.is_idle() && self.streams.iter().all(|stream| stream.driver.exhausted())
+        self.is_idle() && self.streams.iter().all(|stream| stream.driver.is_exhausted())
     }
 
     /// Whether every operation that has been taken from a driver has ended.
@@ -153,7 +153,7 @@ impl Originator {
     /// How a workload ended on this accelerator.
     pub fn end_of(&self, workload: usize) -> StreamEnd {
         let stream = &self.streams[workload];
-        StreamEnd { at: stream.driver.ended().max(stream.last_completion), has_sent: stream.has_sent }
+        StreamEnd { at: stream.driver.ended_at().max(stream.last_completion), has_sent: stream.has_sent }
     }
 
     /// The shortest round trip of any transaction that has been answered.
@@ -190,13 +190,13 @@ impl Originator {
         let IssueStream { driver, capabilities, range, .. } = &mut self.streams[index];
         let access = Access { address: access.address - range.addresses.start, ..*access };
         let result = match capabilities.role {
-            Role::None => return None,
-            Role::Watcher => None,
-            Role::Owner => Some(driver.serve(&access, data.as_deref().unwrap_or_default())),
+            MemoryRole::None => return None,
+            MemoryRole::Watcher => None,
+            MemoryRole::Owner => Some(driver.serve(&access, data.as_deref().unwrap_or_default())),
         };
         let bytes = access.address..access.address + u64::from(access.len);
         driver.on_served(now, access.op, bytes, &mut self.driver_signals);
-        let due = driver.next_due();
+        let due = driver.next_deadline();
         if due != Time::NEVER {
             self.wake = self.wake.min(due.clamp(now, now + MAX_UNREPORTED_WAIT));
         }
@@ -269,8 +269,8 @@ impl Originator {
         while let stream = &mut self.streams[stream_index]
             && stream.may_poll_driver()
         {
-            let due = stream.driver.next_due();
-            let is_spinning = stream.capabilities.role == Role::Owner && stream.driver.is_spinning();
+            let due = stream.driver.next_deadline();
+            let is_spinning = stream.capabilities.role == MemoryRole::Owner && stream.driver.is_spinning();
             if due != Time::NEVER && !is_spinning {
                 progress.horizon = progress.horizon.max(due.max(now));
             }
@@ -292,7 +292,7 @@ impl Originator {
                 self.admit_in_order(now, index, requested.follows);
             } else {
                 stream.push(index);
-                if stream.capabilities.issue == Issue::OneByOne {
+                if stream.capabilities.issue == IssueMode::OneByOne {
                     return;
                 }
             }
@@ -378,14 +378,14 @@ impl Originator {
         let OpenOperation { label, stream, size, is_unordered, .. } = self.operations[index];
         let IssueStream { driver, capabilities, range, .. } = &mut self.streams[usize::from(stream)];
         let sends_data = access.op.sends_data();
-        let data = if capabilities.role == Role::Owner {
+        let data = if capabilities.role == MemoryRole::Owner {
             let access = Access { address: access.address - range.addresses.start, ..access };
             self.outstanding.note_address(stack, &access);
             if sends_data { driver.operands(label, &access) } else { None }
         } else {
             (self.has_values && sends_data).then(|| made_up_operands(now, &access))
         };
-        if size == 0 && capabilities.issue != Issue::OneByOne {
+        if size == 0 && capabilities.issue != IssueMode::OneByOne {
             driver.on_issued(now, label, if is_unordered { Issued::Unordered } else { Issued::Ordered });
         }
         data
@@ -426,7 +426,7 @@ impl Originator {
             if let Some(data) = &response.data {
                 std::hint::cold_path();
                 let IssueStream { driver, capabilities, .. } = &mut self.streams[usize::from(operation.stream)];
-                if capabilities.role == Role::Owner && response.status == Status::Okay {
+                if capabilities.role == MemoryRole::Owner && response.status == Status::Okay {
                     driver.on_data(operation.label, self.outstanding.address(stack, slot), data);
                 }
             }
@@ -492,7 +492,7 @@ impl Originator {
         operation.engine = Engine::Control;
         operation.has_immediate = false;
         operation.address = self.doorbell;
-        operation.size = IMMEDIATE;
+        operation.size = IMMEDIATE_BYTES;
         self.streams[usize::from(operation.stream)].push_front(index);
     }
 }

@@ -25,8 +25,8 @@ pub struct FaultConfig {
 }
 
 impl FaultConfig {
-    /// Says whether the run has watchdogs, recovery managers and a fabric manager. It needs them only if transactions can
-    /// be lost.
+    /// Says whether the run has watchdogs, recovery managers and a fabric manager. It needs them only if transactions
+    /// can be lost.
     pub fn handles_faults(&self) -> bool {
         self.timeout.is_some()
     }

@@ -108,7 +108,7 @@ keys! {
     /// then runs degraded from the start.
     pub AT: Picos = "at" {
         default: Picos(0),
-        range: Picos(0)..=Picos(Picos::LONGEST.0 - BURST_DURATION.0),
+        range: Picos(0)..=Picos(Picos::MAX.0 - BURST_DURATION.0),
         basis: Chosen,
         scope: Scenario,
     }

@@ -29,7 +29,7 @@ keys! {
     /// Real software may take seconds.
     pub RECOVERY_DELAY: Picos = "recovery_delay" {
         default: Picos::from_micros(1000),
-        range: Picos::from_micros(10)..=Picos::LONGEST,
+        range: Picos::from_micros(10)..=Picos::MAX,
         basis: Assumed,
         scope: Fabric,
     }

@@ -122,7 +122,7 @@ fn read_times(resolver: &mut Resolver, kind: FaultKind) -> Result<Range<Time>, D
         let remedy = "give the time at which it ends, not how long it lasts";
         return Err(keys::UNTIL.error(format!("{until} is not after its start, {at}"), remedy));
     }
-    keys::UNTIL.check_within(until, at..=Picos::LONGEST)?;
+    keys::UNTIL.check_within(until, at..=Picos::MAX)?;
     Ok(Time::ZERO + at..Time::ZERO + until)
 }
 

@@ -85,7 +85,7 @@ impl<U: SwitchUnit> Egress<U> {
         crossbar: &mut Channel<Forwarded<U>>,
         mut admit: impl FnMut(&Forwarded<U>) -> bool,
     ) {
-        while let arrived = crossbar.next()
+        while let arrived = crossbar.next_arrival()
             && let Some(forwarded) = crossbar.pop_due(now)
         {
             if admit(&forwarded) {

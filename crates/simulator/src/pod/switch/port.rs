@@ -47,14 +47,14 @@ impl<F: Fabric> SwitchPortNode<F> {
         let mut previous = Time::NEVER;
         loop {
             // While the port is busy sending, the crossbar's units and credits may as well wait in the inbox.
-            let from_crossbar = inbox.crossbar.next().min(inbox.credit_returns.next());
+            let from_crossbar = inbox.crossbar.next_arrival().min(inbox.credit_returns.next_arrival());
             let port_due = self.wake.min(from_crossbar.max(self.port.ready_at()));
-            let mut now = port_due.min(inbox.links[0].next());
+            let mut now = port_due.min(inbox.links[0].next_arrival());
 
             if let Some(faults) = &mut self.parts.faults {
                 std::hint::cold_path();
                 // A unit's fate depends on the port's state when it arrives, so here it cannot wait in the inbox.
-                let fault_due = faults.next_deadline().min(inbox.crossbar.next());
+                let fault_due = faults.next_deadline().min(inbox.crossbar.next_arrival());
                 now = now.min(fault_due);
                 if previous < now {
                     faults.record_health(previous, self.port.health());

@@ -92,12 +92,12 @@ impl<F: Fabric> Reducer<F> {
     pub fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut PodWindow<F>) -> Time {
         let Self { stack, stack_wake, inner_port, inner_port_wake, state } = self;
         let Inbox { crossbar, credit_returns, reductions, .. } = inbox;
-        reductions.settle();
+        reductions.sort();
         loop {
-            let from_crossbar = crossbar.next().min(credit_returns.next());
+            let from_crossbar = crossbar.next_arrival().min(credit_returns.next_arrival());
             let port_due = (*inner_port_wake).min(from_crossbar.max(inner_port.ready_at()));
-            let on_inner_link = state.to_stack.next().min(state.to_inner_port.next());
-            let now = port_due.min(*stack_wake).min(reductions.next()).min(on_inner_link);
+            let on_inner_link = state.to_stack.next_arrival().min(state.to_inner_port.next_arrival());
+            let now = port_due.min(*stack_wake).min(reductions.next_arrival()).min(on_inner_link);
             if now >= window.end {
                 return now;
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::matrix::Flow;
 use flitwise_base::transaction::{
-    Driver, DriverCapabilities, EndpointId, Engine, Issue, Issued, Op, Operation, Role, Signal, Status,
+    Driver, DriverCapabilities, EndpointId, Engine, IssueMode, Issued, MemoryRole, Op, Operation, Signal, Status,
 };
 use flitwise_base::units::Time;
 
@@ -124,11 +124,11 @@ impl FlowDriver {
 
 impl Driver for FlowDriver {
     fn capabilities(&self) -> DriverCapabilities {
-        let role = if self.inbound.is_empty() { Role::None } else { Role::Watcher };
-        DriverCapabilities { issue: Issue::Concurrent, role, ..DriverCapabilities::default() }
+        let role = if self.inbound.is_empty() { MemoryRole::None } else { MemoryRole::Watcher };
+        DriverCapabilities { issue: IssueMode::Concurrent, role, ..DriverCapabilities::default() }
     }
 
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         self.ready.peek().map_or(Time::NEVER, |Reverse(flow)| flow.due)
     }
 
@@ -140,7 +140,7 @@ impl Driver for FlowDriver {
         Some(Operation { due: Some(due), label, ..write })
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.polled_flows == self.outbound.len()
     }
 

@@ -157,7 +157,7 @@ impl Layer {
         let mut cold_left = experts - hot_experts;
         for _ in 0..top_k {
             let hot_weight = f64::from(hot_left) * hot_factor;
-            let candidates = if rng.unit() * (hot_weight + f64::from(cold_left)) <= hot_weight {
+            let candidates = if rng.fraction() * (hot_weight + f64::from(cold_left)) <= hot_weight {
                 hot_left -= 1;
                 0..hot_experts
             } else {

@@ -56,8 +56,8 @@ impl Driver for Sender {
         DriverCapabilities { fences: self.stream.fencing.is_some(), ..DriverCapabilities::default() }
     }
 
-    fn next_due(&self) -> Time {
-        if self.exhausted() || self.in_flight == self.max_in_flight { Time::NEVER } else { self.next_arrival }
+    fn next_deadline(&self) -> Time {
+        if self.is_exhausted() || self.in_flight == self.max_in_flight { Time::NEVER } else { self.next_arrival }
     }
 
     fn poll(&mut self, _now: Time) -> Option<Operation> {
@@ -93,7 +93,7 @@ impl Driver for Sender {
         Some(Operation { operator, due, posted: fencing.is_some(), ..operation })
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.sent == self.stream.count && self.pending_fence.is_none()
     }
 

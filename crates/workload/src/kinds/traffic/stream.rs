@@ -2,7 +2,7 @@
 
 use crate::platform::WorkloadNodes;
 use flitwise_base::config::{Choice, choices};
-use flitwise_base::transaction::{EndpointId, Engine, IMMEDIATE, Op, Operator};
+use flitwise_base::transaction::{EndpointId, Engine, IMMEDIATE_BYTES, Op, Operator};
 use flitwise_base::units::Bytes;
 
 /// Who sends to whom, among N accelerators.
@@ -78,7 +78,7 @@ pub struct OperationStream {
 
 /// Returns the payload of one operation, which for a write with immediate includes the immediate.
 pub fn payload_bytes(op: Op, size: Bytes) -> u64 {
-    if op == Op::WriteImmediate { size.0 + IMMEDIATE } else { size.0 }
+    if op == Op::WriteImmediate { size.0 + IMMEDIATE_BYTES } else { size.0 }
 }
 
 impl OperationStream {

@@ -5,7 +5,7 @@ use super::stream::OpenOperation;
 use super::{Observer, Originator};
 use crate::ordering::Tracked;
 use crate::pod::observe::statistics::Phase;
-use flitwise_base::transaction::{Engine, Issue, Status};
+use flitwise_base::transaction::{Engine, IssueMode, Status};
 use flitwise_base::units::Time;
 
 fn tracked(operation: &OpenOperation) -> Tracked {
@@ -33,7 +33,7 @@ impl Originator {
             stream.ordering.followers.insert(leader, number);
             return;
         }
-        if engine == Engine::Copy && stream.capabilities.issue == Issue::Queued {
+        if engine == Engine::Copy && stream.capabilities.issue == IssueMode::Queued {
             let copy_queue = self.streams.last_mut().expect("the last stream is the copy engine's queue");
             copy_queue.push(number);
         } else {
@@ -56,7 +56,7 @@ impl Originator {
         let stream = &mut self.streams[usize::from(fence.stream)];
         stream.advance(true);
         let may_complete = stream.ordering.tracker.allows(fence.op, fence.engine);
-        if !may_complete || stream.driver.exhausted() {
+        if !may_complete || stream.driver.is_exhausted() {
             self.flushes.extend(self.outstanding.flush_for_fence());
         }
         if may_complete {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::ordering::FenceTracker;
 use flitwise_base::transaction::{
-    Driver, DriverCapabilities, EndpointId, Engine, Issue, Op, Operation, Operator, Status,
+    Driver, DriverCapabilities, EndpointId, Engine, IssueMode, Op, Operation, Operator, Status,
 };
 use flitwise_base::units::Time;
 
@@ -97,7 +97,7 @@ impl IssueStream {
         Self {
             driver,
             capabilities,
-            involves_driver: has_values || capabilities.issue != Issue::OneByOne,
+            involves_driver: has_values || capabilities.issue != IssueMode::OneByOne,
             range,
             current: None,
             queued: VecDeque::new(),
@@ -110,7 +110,7 @@ impl IssueStream {
     /// Whether the stream can take another operation from its driver.
     #[inline(always)]
     pub fn may_poll_driver(&self) -> bool {
-        (self.current.is_none() || self.capabilities.issue != Issue::OneByOne) && !self.ordering.fenced
+        (self.current.is_none() || self.capabilities.issue != IssueMode::OneByOne) && !self.ordering.fenced
     }
 
     /// Translates an operation of the driver into the run's addresses and phases. `stream` is this stream's index.
@@ -162,7 +162,7 @@ impl IssueStream {
     #[inline(always)]
     pub fn advance(&mut self, was_last: bool) {
         if !was_last {
-            if self.capabilities.issue != Issue::Concurrent {
+            if self.capabilities.issue != IssueMode::Concurrent {
                 return;
             }
             if let Some(current) = self.current {
