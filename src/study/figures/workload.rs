@@ -6,7 +6,7 @@ use super::load::Load;
 use super::operations::{Operations, goodput_gbps, merge_phases};
 use crate::study::experiment::{Experiment, WorkloadInstance};
 use flitwise_base::units::{Picos, Time};
-use flitwise_simulator::pod::{Outcome, Phase};
+use flitwise_simulator::pod::{Outcome, Phase, WorkloadEnd};
 use flitwise_workload::{Breakdown, CollectiveFigures, TraceSummary, WorkloadReport};
 
 #[derive(Clone, Debug, Serialize)]
@@ -72,7 +72,7 @@ impl<'a> WorkloadRun<'a> {
         let first_phase = usize::from(experiment.layout.placements[index].first_phase);
         let phases = &outcome.phases[first_phase..][..instance.info.all_phases()];
         let has_failures = phases.iter().any(|phase| phase.failed() > 0);
-        let (senders, end) = outcome.workloads[index];
+        let WorkloadEnd { at: end, senders } = outcome.workloads[index];
         Self {
             instance,
             phases,

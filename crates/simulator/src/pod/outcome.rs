@@ -22,8 +22,8 @@ pub struct Outcome {
     pub senders: Vec<EndpointId>,
     /// The time of the last completion at each accelerator that issued operations.
     pub sender_ends: Vec<Time>,
-    /// The number of accelerators that issued operations for each workload, and the time at which it ended.
-    pub workloads: Vec<(usize, Time)>,
+    /// How each workload ended.
+    pub workloads: Vec<WorkloadEnd>,
     /// The number of links of the accelerators that issued operations.
     pub sender_links: usize,
     /// The shortest round trip of any transaction that was answered.
@@ -66,6 +66,14 @@ impl Outcome {
     }
 }
 
+/// How one workload ended on the whole pod.
+#[derive(Clone, Copy, Debug)]
+pub struct WorkloadEnd {
+    pub at: Time,
+    /// The number of accelerators that issued operations for the workload.
+    pub senders: usize,
+}
+
 /// How one workload ended on one node.
 #[derive(Clone, Copy)]
 pub struct StreamEnd {
@@ -76,7 +84,7 @@ pub struct StreamEnd {
 
 /// The fields of an [`Outcome`] that say who ended when.
 pub struct Ends {
-    pub workloads: Vec<(usize, Time)>,
+    pub workloads: Vec<WorkloadEnd>,
     pub senders: Vec<EndpointId>,
     pub sender_ends: Vec<Time>,
     pub sender_links: usize,
@@ -85,7 +93,7 @@ pub struct Ends {
 impl Ends {
     pub fn new(workloads: usize) -> Self {
         Self {
-            workloads: vec![(0, Time::ZERO); workloads],
+            workloads: vec![WorkloadEnd { at: Time::ZERO, senders: 0 }; workloads],
             senders: Vec::new(),
             sender_ends: Vec::new(),
             sender_links: 0,
@@ -95,9 +103,9 @@ impl Ends {
     /// Adds a node, given the number of its links and how each workload ended on it.
     pub fn add_node(&mut self, id: EndpointId, links: usize, streams: impl Iterator<Item = StreamEnd>) {
         let mut node = StreamEnd { at: Time::ZERO, has_sent: false };
-        for ((senders, end), stream) in self.workloads.iter_mut().zip(streams) {
-            *senders += usize::from(stream.has_sent);
-            *end = stream.at.max(*end);
+        for (workload, stream) in self.workloads.iter_mut().zip(streams) {
+            workload.senders += usize::from(stream.has_sent);
+            workload.at = workload.at.max(stream.at);
             node.at = node.at.max(stream.at);
             node.has_sent |= stream.has_sent;
         }
@@ -110,6 +118,6 @@ impl Ends {
 
     /// Returns when the last workload ended.
     pub fn last(&self) -> Time {
-        self.workloads.iter().map(|&(_, end)| end).max().unwrap_or_default()
+        self.workloads.iter().map(|workload| workload.at).max().unwrap_or_default()
     }
 }
