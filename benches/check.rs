@@ -8,8 +8,9 @@ mod common;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 
-use common::{Cost, FLITWISE, Result, is_benchmarking, median, time_command};
 use flitwise::verify::{Partner, Setup};
+
+use self::common::{Cost, FLITWISE, Result, is_benchmarking, median, time_command};
 
 const ROUNDS: usize = 5;
 const COMMANDS: [&[&str]; 3] = [&["check"], &["decode"], &["decode", "--json"]];

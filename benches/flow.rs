@@ -7,8 +7,9 @@ mod common;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 
-use common::{Cost, FLITWISE, Result, is_benchmarking, median, time_command, time_run};
 use prost::encoding::{bytes, uint64};
+
+use self::common::{Cost, FLITWISE, Result, is_benchmarking, median, time_command, time_run};
 
 const ROUNDS: usize = 3;
 const POD: &str = "fidelity=flow pod.accelerators=1024";

@@ -9,7 +9,7 @@
 
 mod common;
 
-use common::{FLITWISE, Ns3, Result, is_benchmarking, median, run_arguments, time_command, time_run};
+use self::common::{FLITWISE, Ns3, Result, is_benchmarking, median, run_arguments, time_command, time_run};
 
 const ROUNDS: usize = 5;
 

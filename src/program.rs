@@ -41,21 +41,21 @@ mod processor;
 mod spin;
 mod translation;
 
-pub(crate) use driver::ProgramRun;
-pub use element::{Atomic, Cmp, Element, Integer};
-pub use fault::{Fault, Status};
-pub use pe::Pe;
-pub use pending::Pending;
-pub use pointer::{Pointer, Symmetric};
-pub(crate) use probe::probe;
-pub(crate) use processor::ProgramEnvironment;
-pub use translation::Permission;
-pub(crate) use translation::{AddressTranslation, Addressing};
-
 use flitwise_base::config::{Diagnostic, Resolver, choices, keys};
 use flitwise_base::transaction::Engine;
 use flitwise_base::units::Bytes;
 use flitwise_workload::WorkloadInfo;
+
+pub(crate) use self::driver::ProgramRun;
+pub use self::element::{Atomic, Cmp, Element, Integer};
+pub use self::fault::{Fault, Status};
+pub use self::pe::Pe;
+pub use self::pending::Pending;
+pub use self::pointer::{Pointer, Symmetric};
+pub(crate) use self::probe::probe;
+pub(crate) use self::processor::ProgramEnvironment;
+pub use self::translation::Permission;
+pub(crate) use self::translation::{AddressTranslation, Addressing};
 
 keys! {
     /// These keys apply only when a program runs on the accelerators.

@@ -19,11 +19,11 @@ mod validation;
 
 use std::{fmt, io};
 
-pub use file::OutputFile;
-pub(crate) use grid::wrapped;
 use serde_json::{Value, json};
-pub use telemetry::Telemetry;
 
+pub use self::file::OutputFile;
+pub(crate) use self::grid::wrapped;
+pub use self::telemetry::Telemetry;
 use crate::study::{
     Comparison, Description, Explanation, Litmus, Run, Scorecard, Setting, SizeSweep, Sweep, SweepResults, Validation,
 };

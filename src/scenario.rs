@@ -20,16 +20,16 @@ mod toml_file;
 mod variants;
 mod vendors;
 
-pub use astra::Import;
-pub use check::parse_value;
-pub use error::{Error, check_outputs, ignored_key_warning};
-pub use given::Scenario;
-pub use layers::{FabricScenario, NamedResolver};
-pub use presets::{Preset, presets};
-pub use registry::{Registry, canonical, title};
-pub use run_keys::{FIDELITY, Fidelity, SEED};
-pub use sections::dotted_keys;
-pub use vendors::{ACCELERATORS as VENDOR_ACCELERATORS, VendorKeys};
+pub use self::astra::Import;
+pub use self::check::parse_value;
+pub use self::error::{Error, check_outputs, ignored_key_warning};
+pub use self::given::Scenario;
+pub use self::layers::{FabricScenario, NamedResolver};
+pub use self::presets::{Preset, presets};
+pub use self::registry::{Registry, canonical, title};
+pub use self::run_keys::{FIDELITY, Fidelity, SEED};
+pub use self::sections::dotted_keys;
+pub use self::vendors::{ACCELERATORS as VENDOR_ACCELERATORS, VendorKeys};
 
 /// A JSON schema of scenario files, for editors. It has each name as we print it, and so is stricter than [`Scenario`].
 ///

@@ -25,22 +25,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-pub use capture::{Capture, capture};
-pub use comparison::{
+pub use self::capture::{Capture, capture};
+pub use self::comparison::{
     Comparison, Difference, Measure, Sensitivity, SettingChange, Standing, Terms, ValueWithBasis, compare, compare_on,
 };
-pub use description::Description;
-pub use experiment::{Experiment, Setting};
-pub use explain::{Explanation, Step, explain, explain_replay};
-pub use figures::{FaultFigures, Figures, GraphFigures, Latency, Load, Operations, PhaseFigures, TimelineData};
-pub use import::import;
-pub use litmus::{Litmus, Tally, Test, litmus};
-pub use program::{Execution, run_program};
-pub use scorecard::{Claim, Fact, Finding, Ranking, ScoreTable, Scorecard, Unit, scorecard};
-pub use sizes::{SizeSweep, parse_size, sweep_sizes};
-pub use sweep::{Cell, PointStatus, RowDifference, Sweep, SweepResults, SweepRow};
-pub use validation::{BANDS, FORCED_ALGORITHM, SIMULATED, SeriesErrors, Validation, fit, validate};
-
+pub use self::description::Description;
+pub use self::experiment::{Experiment, Setting};
+pub use self::explain::{Explanation, Step, explain, explain_replay};
+pub use self::figures::{FaultFigures, Figures, GraphFigures, Latency, Load, Operations, PhaseFigures, TimelineData};
+pub use self::import::import;
+pub use self::litmus::{Litmus, Tally, Test, litmus};
+pub use self::program::{Execution, run_program};
+pub use self::scorecard::{Claim, Fact, Finding, Ranking, ScoreTable, Scorecard, Unit, scorecard};
+pub use self::sizes::{SizeSweep, parse_size, sweep_sizes};
+pub use self::sweep::{Cell, PointStatus, RowDifference, Sweep, SweepResults, SweepRow};
+pub use self::validation::{BANDS, FORCED_ALGORITHM, SIMULATED, SeriesErrors, Validation, fit, validate};
 use crate::scenario::{Error, Registry, Scenario};
 
 /// Options for how a study is carried out. None of them changes a result, unless it stops the run.

@@ -32,20 +32,20 @@ mod stream;
 mod summary;
 mod vectors;
 
-pub use codewords::correct_rs544;
-pub use layer::{layers, seal};
-pub use monitor::Monitor;
-pub use observation::Observation;
-pub use partner::{Fault, Partner};
-pub use stream::Stream;
-pub use summary::Summary;
-pub use vectors::Vectors;
-
-use crate::scenario::{Error, Scenario};
 use flitwise_base::config::Diagnostic;
 pub use flitwise_protocol::Violation;
 use flitwise_protocol::monitor::MonitorOptions;
 pub use flitwise_protocol::monitor::{Kind, Side, Start, Transaction};
+
+pub use self::codewords::correct_rs544;
+pub use self::layer::{layers, seal};
+pub use self::monitor::Monitor;
+pub use self::observation::Observation;
+pub use self::partner::{Fault, Partner};
+pub use self::stream::Stream;
+pub use self::summary::Summary;
+pub use self::vectors::Vectors;
+use crate::scenario::{Error, Scenario};
 
 /// The Lua source of a Wireshark dissector for captures of UALink and SUE.
 pub const DISSECTOR: &str = include_str!("../assets/flitwise.lua");

@@ -17,10 +17,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use console::{CommandError, Output, check_printed, print_to_stderr, print_warnings};
 use flitwise::Terms;
-use outputs::{ReportArgs, RunFileArgs};
-use study::{ScenarioArgs, StudyArgs};
+
+use self::console::{CommandError, Output, check_printed, print_to_stderr, print_warnings};
+use self::outputs::{ReportArgs, RunFileArgs};
+use self::study::{ScenarioArgs, StudyArgs};
 
 /// This allocator asks the system for huge pages. A large pod's state covers more small pages than a TLB holds.
 #[global_allocator]

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::task::Waker;
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Time;
+
 use super::element::{AtomicUpdate, Cmp};
 use super::fault::{CallSite, Fault};
 use super::translation::network_address;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Time;
 
 pub struct Call {
     pub site: CallSite,

@@ -4,16 +4,17 @@ use std::pin::Pin;
 use std::sync::mpsc::{self, Receiver};
 use std::task::{Context, Waker};
 
+use flitwise_base::transaction::{
+    Access, Data, Driver, DriverCapabilities, EndpointId, IssueMode, Issued, MemoryRole, Operation, Signal, Status,
+};
+use flitwise_base::units::Time;
+
 use super::fault::{CallSite, Fault};
 use super::heap::Allocation;
 use super::pe::Pe;
 use super::pointer::Pointer;
 use super::processor::{Processor, ProgramEnvironment, SharedProcessor};
 use super::translation::{AddressTranslation, Physical, network_address};
-use flitwise_base::transaction::{
-    Access, Data, Driver, DriverCapabilities, EndpointId, IssueMode, Issued, MemoryRole, Operation, Signal, Status,
-};
-use flitwise_base::units::Time;
 
 /// A program that runs on a whole pod. Make it with `new`, simulate the drivers that come with it, and then read what
 /// the program has left behind.

@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use flitwise_base::transaction::{Op, mask_of};
+use flitwise_base::units::Picos;
+
 use super::call::WordCondition;
 use super::element::{self, Atomic, Cmp, Element, Integer};
 use super::fault::{CallSite, Fault, SourceLine};
@@ -11,8 +14,6 @@ use super::pending::Pending;
 use super::pointer::{Pointer, Symmetric};
 use super::processor::{Processor, SharedProcessor, SignalUpdate};
 use super::translation::{BARRIER_OFFSET, HEAP_BYTES, Permission};
-use flitwise_base::transaction::{Op, mask_of};
-use flitwise_base::units::Picos;
 
 /// The distance between the words of two rounds of a barrier, which keeps them in different lines on every fabric.
 const BARRIER_WORD_STRIDE: u64 = 256;

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use flitwise_base::transaction::{EndpointId, Op, Operator};
+
 use super::element::AtomicUpdate;
 use super::fault::{CallSite, Fault};
 use super::pe::Pe;
 use super::pointer::Pointer;
 use super::processor::Processor;
-use flitwise_base::transaction::{EndpointId, Op, Operator};
 
 /// The values count up from these, so that they are easy to find in a dump: a0, a1 and so on in memory, and 01, 02 and
 /// so on in what is sent.

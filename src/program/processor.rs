@@ -7,17 +7,17 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
-pub use start::SignalUpdate;
+use flitwise_base::transaction::{Access, Data, EndpointId, Memory, Operation, Operator, Status};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::CacheGeometry;
 
+pub use self::start::SignalUpdate;
 use super::cache::Cache;
 use super::call::{Call, Operands, ReadyWhen, WordWait};
 use super::fault::Fault;
 use super::heap::Heaps;
 use super::spin::SpinDetector;
 use super::translation::{Addressing, Translation};
-use flitwise_base::transaction::{Access, Data, EndpointId, Memory, Operation, Operator, Status};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::CacheGeometry;
 
 /// Timers after this time never fire, so that no arithmetic on time can overflow.
 const MAX_TIMER: Time = Time(Picos::MAX.0);

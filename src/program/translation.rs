@@ -8,9 +8,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use flitwise_base::transaction::{EndpointId, MAX_ACCELERATORS, Status};
+use serde::{Deserialize, Serialize};
 
 pub const PAGE_BYTES: u64 = 4096;
 /// A network address has the number of an accelerator above this many bits of offset.

@@ -4,12 +4,13 @@
 
 use std::fmt::{self, Write};
 
-use crate::scenario::title;
-use crate::study::{FORCED_ALGORITHM, SIMULATED, SizeSweep};
 use flitwise_base::support::text::{self, printable};
 use flitwise_base::transaction::{DataType, Operator};
 use flitwise_workload::keys;
 use flitwise_workload::{Algorithm, Collective, CollectiveFigures};
+
+use crate::scenario::title;
+use crate::study::{FORCED_ALGORITHM, SIMULATED, SizeSweep};
 
 pub fn render(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
     let collective = sweep.workload.recorded(&keys::COLLECTIVE).unwrap_or(Collective::AllReduce);

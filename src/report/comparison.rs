@@ -4,13 +4,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use flitwise_base::config::Basis;
+use flitwise_base::support::text::{list, printable};
+
 use super::format::{capitalised, time, time_or_dash};
 use super::grid::{Grid, wrapped};
 use super::table;
 use crate::scenario::title;
 use crate::study::{Comparison, Difference, Measure, Sensitivity, SettingChange, Standing, ValueWithBasis};
-use flitwise_base::config::Basis;
-use flitwise_base::support::text::{list, printable};
 
 pub const EQUAL_HARDWARE: &str = "On equal hardware, every link has the same delay and no protocol stack has any. \
     Overheads that we fitted to silicon, or that we assume beyond a protocol's own headers, are removed. The FEC, the \

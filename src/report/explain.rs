@@ -2,10 +2,11 @@
 
 use std::fmt::{self, Write};
 
-use crate::scenario::title;
-use crate::study::{Explanation, Step};
 use flitwise_base::support::text::printable;
 use flitwise_protocol::anatomy::{CodedPacket, Field, Layer};
+
+use crate::scenario::title;
+use crate::study::{Explanation, Step};
 
 /// The indentation of details, which lines them up with the text of their step.
 const MARGIN: &str = "                        ";

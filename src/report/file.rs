@@ -3,9 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::scenario::{Error, Scenario};
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::{files, resolved};
+
+use crate::scenario::{Error, Scenario};
 
 /// A file to which a result will be written. Create it before a long run, to learn at once if it cannot be written, or
 /// if it would overwrite one of the run's inputs.

@@ -1,7 +1,8 @@
 //! Formats figures for people to read.
 
-use crate::study::Unit;
 use flitwise_base::support::text::size;
+
+use crate::study::Unit;
 
 /// Writes a time in the unit that suits it, from nanoseconds to seconds.
 pub fn time(nanos: f64) -> String {

@@ -3,9 +3,8 @@
 use std::fmt;
 
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
-use textwrap::{WordSeparator, WordSplitter};
-
 use flitwise_base::support::text::printable;
+use textwrap::{WordSeparator, WordSplitter};
 
 /// A table of text whose first row is its header.
 ///

@@ -10,8 +10,8 @@ pub mod sweep;
 pub mod validation;
 
 use askama::Template;
-use chart::Chart;
 
+use self::chart::Chart;
 use super::grid::Grid;
 use crate::scenario::title;
 use crate::study::fabrics;

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use comfy_table::{CellAlignment, Table, presets};
+use flitwise_base::support::text::printable;
 
 use crate::scenario::title;
 use crate::study::{Litmus, Tally, Test};
-use flitwise_base::support::text::printable;
 
 const LEGEND: &str = "\
 x@1 is the variable x in accelerator 1's memory, and starts at 0. Steps in [brackets] run only with fences, which forbid

@@ -3,9 +3,8 @@
 
 use std::ops::Range;
 
-use prost::Message;
-
 use flitwise_base::units::Time;
+use prost::Message;
 
 #[derive(Message)]
 struct TraceFile {

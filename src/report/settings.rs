@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Write};
 
+use flitwise_base::support::text::printable;
 use serde_json::Value;
 
 use super::format::assumption;
 use crate::study::{Description, Setting};
-use flitwise_base::support::text::printable;
 
 const LEGEND: &str = "\
 # The comment after each key gives the basis of its value:

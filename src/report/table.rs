@@ -6,15 +6,15 @@ mod workload;
 
 use std::collections::BTreeMap;
 
-use rows::Rows;
+use flitwise_base::support::text::{list, printable};
+use flitwise_base::transaction::Status;
+use flitwise_protocol::Counter;
 
+use self::rows::Rows;
 use super::format::{assumption, capitalised, gbps, long_time, share, time, time_or_dash};
 use super::grid::{Grid, wrapped};
 use crate::scenario::Fidelity;
 use crate::study::{Figures, Operations};
-use flitwise_base::support::text::{list, printable};
-use flitwise_base::transaction::Status;
-use flitwise_protocol::Counter;
 
 /// Renders the heading, the table and its notes. All the `runs` must have the same workloads and accelerators.
 pub fn render(runs: &[&Figures]) -> String {

@@ -4,8 +4,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::perfetto::{Trace, Track};
-use crate::study::{Figures, TimelineData};
 use flitwise_base::config::Choice;
 use flitwise_base::support::text::size;
 use flitwise_base::transaction::{EndpointId, Sideband, Status};
@@ -13,6 +11,9 @@ use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{DeviceKind, Identity};
 use flitwise_simulator::pod::{PortTelemetry, QueueVisit, Recording, Series, TracedOperation};
 use flitwise_workload::{Activity, WorkloadReport};
+
+use super::perfetto::{Trace, Track};
+use crate::study::{Figures, TimelineData};
 
 /// A timeline has counters for at most this many ports.
 const MAX_PORTS: usize = 64;

@@ -1,8 +1,9 @@
 //! Renders a validation as a table.
 
+use flitwise_base::support::text::printable;
+
 use super::grid::Grid;
 use crate::study::{BANDS, SeriesErrors, Validation};
-use flitwise_base::support::text::printable;
 
 pub fn percent(error: Option<f64>) -> String {
     error.map_or("-".into(), |error| format!("{:.1}%", 100.0 * error))

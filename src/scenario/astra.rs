@@ -9,15 +9,14 @@ mod yaml;
 
 use std::path::Path;
 
-pub use output::Import;
-
-use network::Network;
-use source::SourceFile;
-
 use flitwise_base::config::{Choice, Diagnostic};
 use flitwise_base::support::Inputs;
 use flitwise_base::support::text::{file_name, printable};
 use flitwise_workload::{Algorithm, FileKind, keys as workload};
+
+use self::network::Network;
+pub use self::output::Import;
+use self::source::SourceFile;
 
 /// What the files have said so far.
 #[derive(Default)]

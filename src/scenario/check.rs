@@ -1,11 +1,12 @@
 //! Checks the name and the value of one key against the declarations.
 
+use flitwise_base::config::{Diagnostic, KeyNames, KeyRef, Value, ValueType};
+use flitwise_workload as workload;
+
 use super::presets::{self, Preset};
 use super::registry::Registry;
 use super::sections::{FAULT, MIX, Section, VARIANT, VENDOR, declared_name};
 use super::{variants, vendors};
-use flitwise_base::config::{Diagnostic, KeyNames, KeyRef, Value, ValueType};
-use flitwise_workload as workload;
 
 const MAX_FAULTS: usize = 1000;
 

@@ -9,9 +9,8 @@ mod words;
 
 use std::path::Path;
 
-pub use reference::reference_page;
-pub use schema::schema;
-
+pub use self::reference::reference_page;
+pub use self::schema::schema;
 use super::registry::Registry;
 
 #[test]

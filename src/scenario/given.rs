@@ -2,6 +2,12 @@
 
 use std::path::Path;
 
+use flitwise_base::config::{Diagnostic, KeyRef, Location, Role, Value, ValueType};
+use flitwise_base::support::Inputs;
+use flitwise_base::topology;
+use flitwise_protocol::hardware::link;
+use flitwise_workload as workload;
+
 use super::check;
 use super::entry::{Entries, Entry, Origin};
 use super::error::{Error, check_outputs};
@@ -10,11 +16,6 @@ use super::sections::{self, FAULT, MIX, Section, WORKLOAD, declared_name, table_
 use super::stored;
 use super::toml_file::{self, Item};
 use super::variants::{self, VariantName};
-use flitwise_base::config::{Diagnostic, KeyRef, Location, Role, Value, ValueType};
-use flitwise_base::support::Inputs;
-use flitwise_base::topology;
-use flitwise_protocol::hardware::link;
-use flitwise_workload as workload;
 
 /// The most workloads in a mix. Each has phases of its own, and all phases are numbered in one byte.
 const MAX_WORKLOADS: usize = 16;

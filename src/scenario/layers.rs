@@ -6,14 +6,6 @@
 
 use std::path::Path;
 
-use super::entry::{Entries, Entry, Origin};
-use super::error::{Error, check_outputs};
-use super::given::Scenario;
-use super::presets::{self, Preset};
-use super::registry::Registry;
-use super::sections::{Section, WORKLOAD, declared_name, table_of};
-use super::variants::Variant;
-use super::vendors::{self, VendorKeys};
 use flitwise_base::config::{
     AnyKey, Basis, Diagnostic, Key, KeyNames, KeyRef, KeyValue, Location, Resolver, Role, Value, Values,
 };
@@ -22,6 +14,15 @@ use flitwise_base::support::text::is_same_name;
 use flitwise_base::topology::{Topology, keys as pod};
 use flitwise_simulator::fabrics::Protocol;
 use flitwise_workload::software;
+
+use super::entry::{Entries, Entry, Origin};
+use super::error::{Error, check_outputs};
+use super::given::Scenario;
+use super::presets::{self, Preset};
+use super::registry::Registry;
+use super::sections::{Section, WORKLOAD, declared_name, table_of};
+use super::variants::Variant;
+use super::vendors::{self, VendorKeys};
 
 /// A scenario for one fabric, with all its layers merged.
 ///

@@ -4,10 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
 
-use super::presets::presets;
-use super::run_keys;
-use super::sections::{self, FAULT, Section, table_of};
-use crate::program;
 use flitwise_base::config::{KeyRef, Table, ValueType};
 use flitwise_base::support::text::is_same_name;
 use flitwise_base::topology::keys as pod;
@@ -15,6 +11,11 @@ use flitwise_protocol::hardware::{endpoint, link, switch};
 use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
 use flitwise_simulator::pod::{fault, management};
 use flitwise_workload::{self as workload, WorkloadKind};
+
+use super::presets::presets;
+use super::run_keys;
+use super::sections::{self, FAULT, Section, table_of};
+use crate::program;
 
 /// Everything that a scenario can name. A scenario carries its registry, so a test can add a fabric or a workload.
 pub struct Registry {

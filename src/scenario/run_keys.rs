@@ -1,8 +1,7 @@
 //! The keys that stand outside any table.
 
-use serde::Serialize;
-
 use flitwise_base::config::{choices, keys};
+use serde::Serialize;
 
 keys! {
     /// These keys stand at the top of a scenario file, before any table.

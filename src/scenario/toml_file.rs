@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::path::Path;
 
+use flitwise_base::config::{Diagnostic, Location, Value};
 use toml::Table;
 use toml::de::{DeTable, DeValue};
 
 use super::check;
 use super::registry::Registry;
 use super::sections::FAULT;
-use flitwise_base::config::{Diagnostic, Location, Value};
 
 /// Works out a place in the file. That means counting its lines, so it is done only on demand.
 type Locate<'a> = &'a dyn Fn() -> Location;

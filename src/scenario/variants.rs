@@ -1,11 +1,12 @@
 //! Fabrics that a scenario defines: `[variant.NAME]`, with a `base` and any keys of that fabric's hardware.
 
-use super::entry::{Entries, Origin};
-use super::registry::Registry;
-use super::sections::{self, MIX, Section, VARIANT, VENDOR, table_of};
 use flitwise_base::config::{Diagnostic, KeyRef, Scope, Value, keys};
 use flitwise_base::support::text::is_same_name;
 use flitwise_simulator::fabrics::Protocol;
+
+use super::entry::{Entries, Origin};
+use super::registry::Registry;
+use super::sections::{self, MIX, Section, VARIANT, VENDOR, table_of};
 
 keys! {
     /// Each table `[variant.NAME]` defines a fabric of your own, which `pod.fabric` and `compare` can then name. Beside

@@ -1,8 +1,9 @@
 //! Accelerators that differ from the rest of their pod: `[vendor.NAME]`, with `accelerators` and some hardware keys.
 
+use flitwise_base::config::{AnyKey, Diagnostic, KeyNames, KeyRef, NodeList, Resolver, Role, Scope, Value, keys};
+
 use super::registry::Registry;
 use super::sections::{self, Section};
-use flitwise_base::config::{AnyKey, Diagnostic, KeyNames, KeyRef, NodeList, Resolver, Role, Scope, Value, keys};
 
 keys! {
     /// Each table `[vendor.NAME]` gives some accelerators their own values. Beside `accelerators`, it takes any key

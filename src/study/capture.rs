@@ -1,11 +1,12 @@
 //! Runs a scenario and records the bytes on chosen links.
 
-use super::experiment::Experiment;
-use super::{Figures, Options, Run};
-use crate::scenario::{Error, FIDELITY, Fidelity, Scenario};
 use flitwise_base::config::{Choice, Diagnostic};
 use flitwise_base::topology::parse_nodes;
 use flitwise_simulator::pod::{LinkCapture, PortAddress};
+
+use super::experiment::Experiment;
+use super::{Figures, Options, Run};
+use crate::scenario::{Error, FIDELITY, Fidelity, Scenario};
 
 /// The bytes that crossed some links during a run, in both directions.
 #[derive(Clone, Debug)]

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 
-use super::experiment::{Experiment, place};
-use super::problems;
-use crate::scenario::{Error, Fidelity};
 use flitwise_base::config::Resolver;
 use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::{Setup, WorkloadLayout};
 use flitwise_simulator::simulation::Simulation;
 use flitwise_workload::keys::VIRTUAL_POD;
 use flitwise_workload::{CollectiveFigures, Software, WorkloadNodes, WorkloadReport, WorkloadSource};
+
+use super::experiment::{Experiment, place};
+use super::problems;
+use crate::scenario::{Error, Fidelity};
 
 const STOPPED: &str = "the study was stopped, so it is partial";
 

@@ -8,18 +8,18 @@ mod quantity;
 mod sensitivity;
 mod verdict;
 
-pub use differences::{Difference, ValueWithBasis};
-pub use equal::{EqualHardware, Factor, transaction_size};
-pub use judgement::Standing;
-use judgement::{Judgement, judge};
-pub use measure::Measure;
-pub use sensitivity::{Sensitivity, SettingChange};
-pub use verdict::{Entry, Verdict, margin};
+use flitwise_base::config::KeyValue;
 
+pub use self::differences::{Difference, ValueWithBasis};
+pub use self::equal::{EqualHardware, Factor, transaction_size};
+pub use self::judgement::Standing;
+use self::judgement::{Judgement, judge};
+pub use self::measure::Measure;
+pub use self::sensitivity::{Sensitivity, SettingChange};
+pub use self::verdict::{Entry, Verdict, margin};
 use super::experiment::{Experiment, Sources};
 use super::{Figures, Options, Run};
 use crate::scenario::{Error, FIDELITY, FabricScenario, Fidelity, Scenario};
-use flitwise_base::config::KeyValue;
 
 /// The results of one scenario on several fabrics. It prints as a table.
 #[derive(Clone, Debug)]

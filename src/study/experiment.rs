@@ -13,8 +13,8 @@ mod sources;
 mod vendors;
 mod workloads;
 
-pub use fidelity::MAX_PAYLOAD_AT_FLIT;
-pub use ready::Experiment;
-pub use record::Setting;
-pub use sources::Sources;
-pub use workloads::{WorkloadInstance, check_routes, place};
+pub use self::fidelity::MAX_PAYLOAD_AT_FLIT;
+pub use self::ready::Experiment;
+pub use self::record::Setting;
+pub use self::sources::Sources;
+pub use self::workloads::{WorkloadInstance, check_routes, place};

@@ -5,14 +5,6 @@ mod steps;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 
-use serde::Serialize;
-pub use steps::Step;
-use steps::StepList;
-
-use super::experiment::Experiment;
-use super::{Figures, Options};
-use crate::program::{ProgramEnvironment, ProgramRun, probe};
-use crate::scenario::{Error, FIDELITY, FabricScenario, Fidelity, Scenario};
 use flitwise_base::config::{Diagnostic, Role};
 use flitwise_base::topology::keys as pod_keys;
 use flitwise_base::transaction::{EndpointId, Engine, Op, Operator};
@@ -21,6 +13,14 @@ use flitwise_protocol::hardware::link;
 use flitwise_simulator::pod::fault::keys as fault;
 use flitwise_simulator::pod::{FaultKind, PodConfig};
 use flitwise_workload::keys::{ADDRESS, OP, OPERATOR, SIZE};
+use serde::Serialize;
+
+pub use self::steps::Step;
+use self::steps::StepList;
+use super::experiment::Experiment;
+use super::{Figures, Options};
+use crate::program::{ProgramEnvironment, ProgramRun, probe};
+use crate::scenario::{Error, FIDELITY, FabricScenario, Fidelity, Scenario};
 
 /// The keys of `[workload]` that describe the access to follow.
 static ACCESS_KEYS: [&str; 4] = [OP.name(), OPERATOR.name(), SIZE.name(), ADDRESS.name()];

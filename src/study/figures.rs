@@ -10,29 +10,29 @@ mod ports;
 mod wire_bytes;
 mod workload;
 
-use bottleneck::{Bottleneck, Evidence};
-pub use faults::FaultFigures;
-use faults::{ExpectedErrors, GoodputOverTime};
-pub use hardware::HardwareFigures;
-pub use heading::{heading, pod_heading};
-pub use load::Load;
-pub use operations::{Latency, Operations};
-use operations::{goodput_gbps, merge_phases};
-use ports::PortFigures;
-use serde::Serialize;
-use serde_json::Value;
-use wire_bytes::WireBytes;
-pub use workload::{GraphFigures, PhaseFigures};
-use workload::{WorkloadFigures, WorkloadRun};
-
-use super::experiment::Experiment;
-use super::{Setting, problems};
-use crate::scenario::{Fidelity, title};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
 use flitwise_protocol::{Counter, Counters, Usage};
 use flitwise_simulator::pod::{Integrity, Outcome, PodConfig, PodTelemetry, PortConfig};
 use flitwise_workload::WorkloadReport;
+use serde::Serialize;
+use serde_json::Value;
+
+use self::bottleneck::{Bottleneck, Evidence};
+pub use self::faults::FaultFigures;
+use self::faults::{ExpectedErrors, GoodputOverTime};
+pub use self::hardware::HardwareFigures;
+pub use self::heading::{heading, pod_heading};
+pub use self::load::Load;
+pub use self::operations::{Latency, Operations};
+use self::operations::{goodput_gbps, merge_phases};
+use self::ports::PortFigures;
+use self::wire_bytes::WireBytes;
+pub use self::workload::{GraphFigures, PhaseFigures};
+use self::workload::{WorkloadFigures, WorkloadRun};
+use super::experiment::Experiment;
+use super::{Setting, problems};
+use crate::scenario::{Fidelity, title};
 
 /// Everything that is reported about one run.
 #[derive(Clone, Debug, Serialize)]

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use flitwise_base::config::Diagnostic;
+
 use super::describe;
 use crate::scenario::{Error, Import, Scenario};
-use flitwise_base::config::Diagnostic;
 
 /// Converts ASTRA-sim's network file (YAML), its system file (JSON), or both, in either order. The scenario that it
 /// gives can always be run, since it refuses files for which no such scenario exists.

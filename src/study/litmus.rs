@@ -7,17 +7,17 @@ mod modes;
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
 
-pub use catalogue::Test;
-use modes::Mode;
+use flitwise_base::transaction::Engine;
+use flitwise_protocol::Order;
+use flitwise_simulator::ordering::order_over_ports;
 use serde::Serialize;
 
+pub use self::catalogue::Test;
+use self::modes::Mode;
 use super::experiment::Experiment;
 use super::figures::heading;
 use super::{Options, parallel};
 use crate::scenario::{Error, Scenario, title};
-use flitwise_base::transaction::Engine;
-use flitwise_protocol::Order;
-use flitwise_simulator::ordering::order_over_ports;
 
 /// A scenario's seed has 63 bits.
 const SEED_MASK: u64 = u64::MAX >> 1;

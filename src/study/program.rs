@@ -1,10 +1,11 @@
 //! Runs a user's program on a scenario's pod.
 
+use flitwise_protocol::Counter;
+
 use super::experiment::Experiment;
 use super::{Figures, Options, Run, problems};
 use crate::program::{Fault, Pe, ProgramEnvironment, ProgramRun};
 use crate::scenario::{Error, Scenario};
-use flitwise_protocol::Counter;
 
 /// The values that a program returned, and the figures of its run.
 #[derive(Clone, Debug)]

@@ -8,11 +8,11 @@ mod sections;
 mod trials;
 mod verdict;
 
-use runner::TrialRunner;
 use serde::Serialize;
 use serde_json::Value;
-pub use verdict::{Claim, Finding, Ranking};
 
+use self::runner::TrialRunner;
+pub use self::verdict::{Claim, Finding, Ranking};
 use super::{Difference, Options, Setting};
 use crate::scenario::{Error, Scenario, title};
 

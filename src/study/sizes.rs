@@ -1,5 +1,10 @@
 //! Times one collective over a range of sizes.
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::support::text;
+use flitwise_base::units::Bytes;
+use flitwise_workload::keys::{COLLECTIVE, SIZE};
+use flitwise_workload::{COLLECTIVE_KIND, Collective, CollectiveFigures, kind_of};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -8,11 +13,6 @@ use super::collective_timer::CollectiveTimer;
 use super::experiment::{Experiment, MAX_PAYLOAD_AT_FLIT};
 use super::figures::pod_heading;
 use crate::scenario::{Error, FIDELITY, Fidelity, Scenario};
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::support::text;
-use flitwise_base::units::Bytes;
-use flitwise_workload::keys::{COLLECTIVE, SIZE};
-use flitwise_workload::{COLLECTIVE_KIND, Collective, CollectiveFigures, kind_of};
 
 /// A collective's time at each size. It prints in the format of nccl-tests.
 #[derive(Clone, Debug, Serialize)]

@@ -12,16 +12,16 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use manifest::Manifest;
-use point::PointFile;
-pub use results::{Cell, PointStatus, RowDifference, SweepResults, SweepRow};
-
-use super::experiment::{Experiment, Sources};
-use super::{Options, parallel};
-use crate::scenario::{Error, Scenario, check_outputs};
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::files::{check_writable, remove_drafts, write};
 use flitwise_base::support::{Inputs, resolved};
+
+use self::manifest::Manifest;
+use self::point::PointFile;
+pub use self::results::{Cell, PointStatus, RowDifference, SweepResults, SweepRow};
+use super::experiment::{Experiment, Sources};
+use super::{Options, parallel};
+use crate::scenario::{Error, Scenario, check_outputs};
 
 const POINTS: &str = "points";
 const SLURM: &str = "slurm";

@@ -7,13 +7,13 @@ mod workload;
 
 use std::sync::LazyLock;
 
+use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
+use flitwise_workload::KINDS;
 use serde_json::{Value, json};
 
 use super::{Options, Terms, compare_on, describe, run};
 use crate::scenario::generated::{reference_page, schema};
 use crate::scenario::{Registry, Scenario};
-use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
-use flitwise_workload::KINDS;
 
 /// The built-in registry, with one more line for each toy.
 static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {

@@ -22,23 +22,23 @@ mod times_csv;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-pub use errors::{BANDS, SeriesErrors};
-use errors::{BandErrors, errors_by_band};
-pub use log::FORCED_ALGORITHM;
-use serde::Serialize;
-use series::{PodChoice, Series};
-use simulator::SeriesSimulator;
-pub use systems::SIMULATED;
-
-use super::collective_timer::CollectiveTimer;
-use super::experiment::Experiment;
-use super::{Options, Setting};
-use crate::scenario::{Error, Scenario};
 use flitwise_base::config::Diagnostic;
 use flitwise_base::topology::keys as pod;
 use flitwise_base::units::Picos;
 use flitwise_workload::Algorithm;
 use flitwise_workload::keys::COLLECTIVE;
+use serde::Serialize;
+
+pub use self::errors::{BANDS, SeriesErrors};
+use self::errors::{BandErrors, errors_by_band};
+pub use self::log::FORCED_ALGORITHM;
+use self::series::{PodChoice, Series};
+use self::simulator::SeriesSimulator;
+pub use self::systems::SIMULATED;
+use super::collective_timer::CollectiveTimer;
+use super::experiment::Experiment;
+use super::{Options, Setting};
+use crate::scenario::{Error, Scenario};
 
 /// How far simulated times are from measured ones. It prints as a table, or after a fit as a scenario file.
 #[derive(Clone, Debug, Serialize)]

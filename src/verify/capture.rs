@@ -9,6 +9,10 @@ use std::io::{self, BufRead, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::support::text::printable;
+use flitwise_protocol::ethernet::{self, CapturedUnit};
+use flitwise_simulator::pod::Content;
 use pcap_file::pcap::PcapReader;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_description::{
@@ -23,10 +27,6 @@ use serde_json::Value;
 use super::Side;
 use super::layer::{Layer, StreamFormat};
 use crate::study::Capture;
-use flitwise_base::config::Diagnostic;
-use flitwise_base::support::text::printable;
-use flitwise_protocol::ethernet::{self, CapturedUnit};
-use flitwise_simulator::pod::Content;
 
 /// The version of [`Description`].
 const FORMAT: u32 = 1;

@@ -4,11 +4,11 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use flitwise_base::config::Location;
 
 use super::layer::{Layer, MAX_BYTES, StreamFormat};
 use super::{Side, codewords, input_error};
 use crate::scenario::Error;
-use flitwise_base::config::Location;
 
 /// The longest line, which has space for the longest frame written as `0xAB, `, and for a comment.
 const MAX_LINE: usize = 8 * MAX_BYTES;

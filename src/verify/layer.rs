@@ -3,14 +3,15 @@
 use std::ops::Deref;
 use std::sync::LazyLock;
 
-use super::{Setup, codewords, input_error};
-use crate::scenario::Error;
-use crate::study::Experiment;
 use flitwise_base::support::text::is_same_name;
 use flitwise_protocol::StreamLayer;
 use flitwise_protocol::ethernet::{CapturedUnit, MIN_FRAME};
 pub use flitwise_protocol::stream_layer::StreamFormat;
 use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
+
+use super::{Setup, codewords, input_error};
+use crate::scenario::Error;
+use crate::study::Experiment;
 
 /// The most bytes that a frame or a packet can have.
 pub const MAX_BYTES: usize = 16_384;

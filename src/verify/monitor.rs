@@ -1,12 +1,12 @@
 //! The public monitor of one link.
 
+use flitwise_protocol::monitor::{self, Findings, MonitorOptions};
 use serde_json::Value;
 
 use super::layer::{Layer, StreamFormat};
 use super::observation::{Observation, Position};
 use super::{Setup, Side, Summary, input_error};
 use crate::scenario::Error;
-use flitwise_protocol::monitor::{self, Findings, MonitorOptions};
 
 /// Decodes and checks the flits or frames of one link, in one direction or both.
 ///

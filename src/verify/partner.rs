@@ -2,14 +2,15 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::layer::{Layer, StreamFormat};
-use super::monitor::check_message_bits;
-use super::{Setup, Transaction, input_error};
-use crate::scenario::Error;
 use flitwise_base::config::Role;
 use flitwise_base::transaction::{Access, Engine, Memory, Op, Request, Response, Sideband, Status};
 use flitwise_protocol::Segmentation;
 use flitwise_protocol::standalone::{PortOutputs, StandalonePort, WireUnit};
+
+use super::layer::{Layer, StreamFormat};
+use super::monitor::check_message_bits;
+use super::{Setup, Transaction, input_error};
+use crate::scenario::Error;
 
 /// The most bytes that `peek` or `poke` moves in one call.
 const MAX_ACCESS_BYTES: usize = 1 << 30;

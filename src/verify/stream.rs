@@ -6,14 +6,15 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use flitwise_protocol::ethernet::{self, CapturedUnit};
+use flitwise_protocol::monitor::MonitorOptions;
+
 use super::capture::{self, Description, Reader};
 use super::hex::{Line, Lines};
 use super::layer::{Layer, StreamFormat};
 use super::observation::{Origin, Position};
 use super::{Monitor, Observation, Setup, Side, Start, Summary, input_error};
 use crate::scenario::Error;
-use flitwise_protocol::ethernet::{self, CapturedUnit};
-use flitwise_protocol::monitor::MonitorOptions;
 
 /// Decodes and checks hex text or a capture, in constant memory.
 ///

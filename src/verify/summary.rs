@@ -2,13 +2,13 @@
 
 use std::fmt;
 
+use flitwise_protocol::monitor::{Doubt, Findings, Monitor, Start};
 use serde_json::{Value, json};
 
 use super::Violation;
 use super::layer::{Layer, StreamFormat};
 use super::observation::{Position, violation_json};
 use crate::report::wrapped;
-use flitwise_protocol::monitor::{Doubt, Findings, Monitor, Start};
 
 /// The most violations that are listed. Later ones are only counted, and most of them follow from the first.
 const MAX_LISTED: usize = 20;

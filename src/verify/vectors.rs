@@ -6,15 +6,15 @@ use std::fmt::Write;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cases::Case;
+use flitwise_base::support::files;
+use flitwise_protocol::monitor::SentUnit;
 use serde_json::{Value, json};
 
+use self::cases::Case;
 use super::layer::{LAYERS, Layer, StreamFormat};
 use super::observation::push_hex;
 use super::{Monitor, Observation, Setup, Side, Start, Transaction, input_error};
 use crate::scenario::Error;
-use flitwise_base::support::files;
-use flitwise_protocol::monitor::SentUnit;
 
 // The descriptions of byte order and word layout that the files carry.
 const JSON_ORDER: &str = "Hex strings have byte 0 first. Message bit 0 is the lower half's.";

@@ -9,7 +9,7 @@ pub mod transaction;
 
 use std::ffi::{c_char, c_int};
 
-use boundary::{buffer, guarded, text};
+use self::boundary::{buffer, guarded, text};
 
 /// A status: the call was refused. It has changed nothing, unless a link partner has failed.
 pub const FLITWISE_ERROR: c_int = -1;

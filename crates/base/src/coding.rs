@@ -11,7 +11,7 @@ mod phy;
 pub mod reed_solomon;
 mod scrambler;
 
-pub use block::Block;
-pub use fec::{Coding, Fec};
-pub use noise::{BitError, CodewordCounts, ErrorModel, Noise};
-pub use phy::Phy;
+pub use self::block::Block;
+pub use self::fec::{Coding, Fec};
+pub use self::noise::{BitError, CodewordCounts, ErrorModel, Noise};
+pub use self::phy::Phy;

@@ -34,10 +34,10 @@ mod resolver;
 mod tests;
 mod value;
 
-pub use diagnostic::{Diagnostic, Excerpt, Location};
-pub use key::{AnyKey, Basis, Declaration, Key, KeyRef, Role, Scope, Table};
-pub use resolver::{KeyNames, Resolver, Values};
 pub use serde_json::Value;
-pub use value::{Choice, KeyValue, NodeList, ValueType};
 
+pub use self::diagnostic::{Diagnostic, Excerpt, Location};
+pub use self::key::{AnyKey, Basis, Declaration, Key, KeyRef, Role, Scope, Table};
+pub use self::resolver::{KeyNames, Resolver, Values};
+pub use self::value::{Choice, KeyValue, NodeList, ValueType};
 pub use crate::{choices, keys};

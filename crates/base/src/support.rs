@@ -11,12 +11,12 @@ mod random;
 mod recycler;
 pub mod text;
 
-pub use inputs::{Clash, Inputs, resolved};
-pub use lists::{List, Lists};
-pub use peer_map::PeerMap;
-pub use pool::Pool;
-pub use random::{Rng, mix};
-pub use recycler::Recycler;
+pub use self::inputs::{Clash, Inputs, resolved};
+pub use self::lists::{List, Lists};
+pub use self::peer_map::PeerMap;
+pub use self::pool::Pool;
+pub use self::random::{Rng, mix};
+pub use self::recycler::Recycler;
 
 /// Returns the positions of the bits that are set, lowest first.
 #[inline(always)]

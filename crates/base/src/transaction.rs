@@ -9,12 +9,13 @@ mod operator;
 mod reduction;
 mod sideband;
 
-pub use driver::{Driver, DriverCapabilities, Idle, IssueMode, Issued, MemoryRole, Operation, Signal};
-pub use memory::{Memory, pattern};
-pub use operator::{Operator, mask_of};
-pub use reduction::{DataType, Groups, Reduction, integer};
 use serde::Serialize;
-pub use sideband::{DelayBreakdown, Sideband};
+
+pub use self::driver::{Driver, DriverCapabilities, Idle, IssueMode, Issued, MemoryRole, Operation, Signal};
+pub use self::memory::{Memory, pattern};
+pub use self::operator::{Operator, mask_of};
+pub use self::reduction::{DataType, Groups, Reduction, integer};
+pub use self::sideband::{DelayBreakdown, Sideband};
 
 /// The number of an accelerator or a memory node within its pod.
 pub type EndpointId = u16;

@@ -4,7 +4,7 @@ mod text;
 
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
 
-pub use text::Quantity;
+pub use self::text::Quantity;
 
 /// An instant, in picoseconds from the start of the workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,10 +1,9 @@
 //! Breaks a fabric's packets and delays down into named parts, which `explain` and `decode` show to the user.
 
-use serde::{Serialize, Serializer};
-
 use flitwise_base::coding::Block;
 use flitwise_base::coding::pcs::{Mode, Transmitter};
 use flitwise_base::units::Picos;
+use serde::{Serialize, Serializer};
 
 /// The basis of a layout that a public specification gives bit for bit.
 pub const SPECIFIED: &str = "specified";

@@ -1,13 +1,14 @@
 //! What the simulator must know of a configured fabric.
 
-use crate::fault::OptionalFaults;
-use crate::order::{LoadBalancing, Order};
-use crate::port_counters::CLASSES;
-use crate::recovery::RecoveryPolicy;
 use flitwise_base::coding::Coding;
 use flitwise_base::config::choices;
 use flitwise_base::transaction::{ENGINES, Engine, Status};
 use flitwise_base::units::{Bytes, Picos};
+
+use crate::fault::OptionalFaults;
+use crate::order::{LoadBalancing, Order};
+use crate::port_counters::CLASSES;
+use crate::recovery::RecoveryPolicy;
 
 /// The limits, features and delays of a fabric. A fabric starts from [`Capabilities::plain`], and overrides fields.
 #[derive(Clone, Copy, Debug)]

@@ -1,11 +1,12 @@
 //! All that the rest of the program knows of a fabric before it is configured.
 
-use crate::hardware::{Hardware, PodInfo};
-use crate::stream_layer::StreamLayer;
 use flitwise_base::config::{Basis, Diagnostic, KeyRef, Resolver, Role, Table};
 use flitwise_base::support::text::is_same_name;
 use flitwise_base::topology::keys::ACCELERATORS;
 use flitwise_base::units::BitRate;
+
+use crate::hardware::{Hardware, PodInfo};
+use crate::stream_layer::StreamLayer;
 
 /// The description of the fabric `F`. Each fabric's folder has one as a `static`, and the simulator's registry lists
 /// it.

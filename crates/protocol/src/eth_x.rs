@@ -21,13 +21,14 @@ mod settings;
 mod tests;
 mod ucie;
 
+use flitwise_base::transaction::{EndpointId, Engine, Status};
+use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
-pub use descriptor::DESCRIPTOR;
-use die::Die;
-use flits::Flits;
-use header::Format;
-
+pub use self::descriptor::DESCRIPTOR;
+use self::die::Die;
+use self::flits::Flits;
+use self::header::Format;
 use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::ethernet::{self, Message, Packet, SwitchPort, endpoint};
 use crate::standalone::StandalonePort;
@@ -35,8 +36,6 @@ use crate::{
     Capabilities, Counter, Counters, DeviceKind, Explain, Fabric, LinkEnd, Order, Reach, RecoveryPolicy, Segmentation,
     Usage, Verify,
 };
-use flitwise_base::transaction::{EndpointId, Engine, Status};
-use flitwise_base::units::Picos;
 
 /// The bytes of a page. A burst stays inside one page, and all traffic to a page has the same Flow Entropy.
 const PAGE: u64 = 4096;

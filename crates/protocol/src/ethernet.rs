@@ -38,24 +38,24 @@ mod switch_port;
 pub mod tests;
 mod transport;
 
-pub use bridge::Bridge;
-pub use buffers::{Class, Classes};
-pub use command::{Command, HeaderSizes, MASK_BYTES};
-pub use config::EthernetConfig;
-pub use dialect::{Dialect, Message};
-pub use endpoint::Endpoint;
-pub use frame::{Body, Ecn, FROM_SWITCH, Frame, FrameBytes, Framing, MIN_FRAME, NetworkHeader, preamble, seal};
-use go_back_n::{Feedback, Receiver, Sender};
-pub use monitor::LinkParameters;
-pub use packet::{CapturedUnit, Packet};
-pub use packing::{Pdu, Record};
-pub use reliability::{ACK_CLASS, RH_BYTES, RH_ID_BITS, Reliability, ReliabilityHeader};
-pub use scheduler::Scheduler;
-pub use settings::{
+pub use self::bridge::Bridge;
+pub use self::buffers::{Class, Classes};
+pub use self::command::{Command, HeaderSizes, MASK_BYTES};
+pub use self::config::EthernetConfig;
+pub use self::dialect::{Dialect, Message};
+pub use self::endpoint::Endpoint;
+pub use self::frame::{Body, Ecn, FROM_SWITCH, Frame, FrameBytes, Framing, MIN_FRAME, NetworkHeader, preamble, seal};
+use self::go_back_n::{Feedback, Receiver, Sender};
+pub use self::monitor::LinkParameters;
+pub use self::packet::{CapturedUnit, Packet};
+pub use self::packing::{Pdu, Record};
+pub use self::reliability::{ACK_CLASS, RH_BYTES, RH_ID_BITS, Reliability, ReliabilityHeader};
+pub use self::scheduler::Scheduler;
+pub use self::settings::{
     ReliabilityKeys, Traffic, assume_one_path, configure, configure_heads, configure_packing, header_padding,
     transmit_buffer,
 };
-pub use switch_port::SwitchPort;
+pub use self::switch_port::SwitchPort;
 
 /// The EtherType of every short header. None has been assigned, so this is IEEE 802's first for local experiments.
 pub const ETHER_TYPE: [u8; 2] = [0x88, 0xB5];

@@ -17,13 +17,14 @@ mod stack;
 #[cfg(test)]
 mod tests;
 
+use flitwise_base::transaction::{EndpointId, Engine};
+use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
-pub use descriptor::DESCRIPTOR;
-use events::SwitchPort;
-use frame::Format;
-use stack::Stack;
-
+pub use self::descriptor::DESCRIPTOR;
+use self::events::SwitchPort;
+use self::frame::Format;
+use self::stack::Stack;
 use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::ethernet::{self, Bridge, Command, Message, Packet, Reliability, bridge, endpoint};
 use crate::standalone::StandalonePort;
@@ -31,8 +32,6 @@ use crate::{
     CacheGeometry, Capabilities, ContainmentMode, Counters, DeviceKind, Explain, Fabric, LinkEnd, LoadBalancing, Order,
     Segmentation, Usage, Verify,
 };
-use flitwise_base::transaction::{EndpointId, Engine};
-use flitwise_base::units::Picos;
 
 /// The most bytes that a Load or a Store moves.
 const LINE: u64 = 256;

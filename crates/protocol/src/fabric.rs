@@ -1,5 +1,7 @@
 //! What a configured fabric offers: a small core that every run needs, and two optional parts.
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Picos;
 use serde_json::Value;
 
 use crate::anatomy::{CodedPacket, Layer, Stages};
@@ -11,8 +13,6 @@ use crate::stack::Stack;
 use crate::standalone::{OnWire, StandalonePort};
 use crate::switch_port::SwitchPort;
 use crate::usage::Usage;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Picos;
 
 /// A fabric whose keys have been resolved, and which builds the stacks and switch ports of a pod.
 ///

@@ -2,16 +2,16 @@
 
 mod keys;
 
-pub(crate) use keys::MAX_BUFFER;
-pub use keys::{endpoint, link, switch};
-
-use crate::link::DeviceKind;
-use crate::order::LoadBalancing;
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{AnyKey, Diagnostic, Key, Resolver};
 use flitwise_base::topology::keys::LINK_RATE;
 use flitwise_base::topology::{LinkClass, Network};
 use flitwise_base::units::{BitRate, Bytes, Picos};
+
+pub(crate) use self::keys::MAX_BUFFER;
+pub use self::keys::{endpoint, link, switch};
+use crate::link::DeviceKind;
+use crate::order::LoadBalancing;
 
 /// The standard rates of an Ethernet port.
 pub(crate) const PORT_RATES: [BitRate; 5] =

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-use crate::usage::Usage;
 use flitwise_base::coding::Noise;
 use flitwise_base::config::{Choice, choices};
 use flitwise_base::units::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::usage::Usage;
 
 /// The kind of device at one end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,12 +7,11 @@ mod tags;
 mod transaction;
 mod visibility;
 
-pub use fields::{Fields, Item, Value};
-pub use findings::{Findings, TlFlit};
-pub use tags::{TagTable, clear_if_full};
-pub use transaction::{Kind, Transaction, enable_bits, received_response};
-pub use visibility::{Doubt, Visibility};
-
+pub use self::fields::{Fields, Item, Value};
+pub use self::findings::{Findings, TlFlit};
+pub use self::tags::{TagTable, clear_if_full};
+pub use self::transaction::{Kind, Transaction, enable_bits, received_response};
+pub use self::visibility::{Doubt, Visibility};
 use super::Rule;
 
 /// Which end of a link has sent something.

@@ -19,23 +19,22 @@ mod stack;
 #[cfg(test)]
 mod tests;
 
+use flitwise_base::support::prefetch;
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
-pub use descriptor::DESCRIPTOR;
-pub use monitor::LinkParameters;
-use packet::{FLIT_BYTES, MAX_BYTE_ENABLED, MAX_DATA, Train};
-use port::Port;
-use stack::Stack;
-
+pub use self::descriptor::DESCRIPTOR;
+pub use self::monitor::LinkParameters;
+use self::packet::{FLIT_BYTES, MAX_BYTE_ENABLED, MAX_DATA, Train};
+use self::port::Port;
+use self::stack::Stack;
 use crate::anatomy::{Layer, Stages};
 use crate::standalone::{ClockedStack, StandalonePort};
 use crate::{
     Capabilities, Coding, Confirm, ContainmentMode, DeviceKind, Explain, Fabric, LinkEnd, Order, RecoveryPolicy,
     Segmentation, Timing, Usage, Verify,
 };
-use flitwise_base::support::prefetch;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Picos;
 
 /// The number of values of the 10-bit tag, which each link has to itself.
 const TAGS: u32 = 1 << 10;

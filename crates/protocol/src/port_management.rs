@@ -1,9 +1,10 @@
 //! What stacks and switch ports offer the simulator apart from carrying traffic.
 
+use flitwise_base::units::Time;
+
 use crate::counters::Counters;
 use crate::fault::{Health, PortFault};
 use crate::port_counters::PortCounters;
-use flitwise_base::units::Time;
 
 /// Fault injection, counters and the final audit of a stack or a switch port.
 ///

@@ -1,9 +1,10 @@
 //! The interface between an accelerator and a fabric's protocol stack.
 
-use crate::link::Transmission;
-use crate::port_management::PortManagement;
 use flitwise_base::transaction::{Access, EndpointId, Op, Request, Response, Sideband};
 use flitwise_base::units::Time;
+
+use crate::link::Transmission;
+use crate::port_management::PortManagement;
 
 /// The protocol layers between an accelerator and one or more of its ports.
 ///

@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
-use super::{Checked, Host, LinkEnd, Stack, Transmission};
-use crate::DeviceKind;
 use flitwise_base::coding::{Coding, ErrorModel, Noise};
 use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Bytes, Picos, Time};
+
+use super::{Checked, Host, LinkEnd, Stack, Transmission};
+use crate::DeviceKind;
 
 /// Converts a packet of `wire` fidelity to the bytes that a capture or a test bench holds.
 pub trait OnWire {

@@ -13,17 +13,16 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
-pub use descriptor::DESCRIPTOR;
-use header::Format;
-
+pub use self::descriptor::DESCRIPTOR;
+use self::header::Format;
 use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::ethernet::{self, Bridge, Command, Endpoint, Message, Packet, SwitchPort, bridge, endpoint};
 use crate::standalone::StandalonePort;
 use crate::{Capabilities, Counters, DeviceKind, Explain, Fabric, LinkEnd, Order, Segmentation, Usage, Verify};
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Picos;
 
 /// What a capture stores of a link.
 pub type LinkParameters = ethernet::LinkParameters<Format>;

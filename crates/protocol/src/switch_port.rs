@@ -1,10 +1,11 @@
 //! The interface between a switch's core and a fabric's switch port.
 
+use flitwise_base::transaction::{DelayBreakdown, EndpointId, Sideband};
+use flitwise_base::units::Time;
+
 use crate::link::Transmission;
 use crate::port_counters::CLASSES;
 use crate::port_management::PortManagement;
-use flitwise_base::transaction::{DelayBreakdown, EndpointId, Sideband};
-use flitwise_base::units::Time;
 
 /// One port of a switch.
 ///

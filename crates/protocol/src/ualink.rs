@@ -23,16 +23,19 @@ mod stack;
 mod tl;
 mod upli;
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::support::prefetch;
+use flitwise_base::transaction::{EndpointId, Status};
+use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
-pub use descriptor::{DESCRIPTOR_128G, DESCRIPTOR_200G};
-pub use dl::{Flit640, Format};
-use keys::Ordering;
-pub use monitor::LinkParameters;
-use port::Port;
-use settings::{PhysicalLayer, UalinkConfig};
-use stack::Stack;
-
+pub use self::descriptor::{DESCRIPTOR_128G, DESCRIPTOR_200G};
+pub use self::dl::{Flit640, Format};
+use self::keys::Ordering;
+pub use self::monitor::LinkParameters;
+use self::port::Port;
+use self::settings::{PhysicalLayer, UalinkConfig};
+use self::stack::Stack;
 use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::monitor::Side;
 use crate::standalone::{OnWire, StandalonePort};
@@ -40,10 +43,6 @@ use crate::{
     Capabilities, Checked, ContainmentMode, DeviceKind, Explain, Fabric, Hardware, Identity, LinkEnd, OptionalFaults,
     Order, RecoveryPolicy, Segmentation, Timing, Usage, Verify, Violation,
 };
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::support::prefetch;
-use flitwise_base::transaction::{EndpointId, Status};
-use flitwise_base::units::Picos;
 
 /// The number of values of the 11-bit tag.
 const TAGS: u32 = 1 << 11;

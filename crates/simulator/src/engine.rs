@@ -13,6 +13,6 @@ mod scheduler;
 mod tests;
 mod worker;
 
-pub use channel::Channel;
-pub use component::{Address, Component, Inbox, Progress, Window};
-pub use scheduler::{MAX_WINDOW, Scheduler};
+pub use self::channel::Channel;
+pub use self::component::{Address, Component, Inbox, Progress, Window};
+pub use self::scheduler::{MAX_WINDOW, Scheduler};

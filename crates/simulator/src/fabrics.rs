@@ -5,9 +5,10 @@
 
 use std::ops::Deref;
 
-use crate::pod::{DynFabric, PodModel};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_protocol::{Descriptor, Fabric, FabricInfo, Hardware};
+
+use crate::pod::{DynFabric, PodModel};
 
 /// The built-in fabrics, in the order in which reports list them. The first is the default.
 pub static PROTOCOLS: &[Protocol] = &[
@@ -62,10 +63,11 @@ impl Deref for Protocol {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use flitwise_protocol::PodInfo;
     use flitwise_protocol::hardware::{link, switch};
     use flitwise_protocol::stream_layer::StreamFormat;
+
+    use super::*;
 
     fn configure(protocol: &Protocol, nodes: u16) -> Result<DynFabric, Diagnostic> {
         let hardware = Hardware::default();

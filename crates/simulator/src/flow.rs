@@ -14,11 +14,10 @@ mod routes;
 mod run;
 mod sharing;
 
-use probe_pod::ProbePod;
-use probes::Probes;
-use routes::Routes;
-use run::FlowRun;
-
+use self::probe_pod::ProbePod;
+use self::probes::Probes;
+use self::routes::Routes;
+use self::run::FlowRun;
 use crate::pod::{Backend, Drivers, PodModel, Setup};
 use crate::simulation::Model;
 

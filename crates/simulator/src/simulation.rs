@@ -4,12 +4,12 @@ mod external;
 #[cfg(test)]
 mod tests;
 
-use external::External;
-pub use external::{Completion, OperationId, SubmitError};
-
-use crate::pod::{Backend, Drivers, Outcome, PodModel, Setup};
 use flitwise_base::transaction::{EndpointId, Operation};
 use flitwise_base::units::Time;
+
+use self::external::External;
+pub use self::external::{Completion, OperationId, SubmitError};
+use crate::pod::{Backend, Drivers, Outcome, PodModel, Setup};
 
 /// The last instant that a simulation can reach: fifty days, a quarter of what `Time` holds.
 pub const END_OF_TIME: Time = Time(50 * 86_400 * 1_000_000_000_000);

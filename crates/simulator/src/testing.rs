@@ -6,13 +6,6 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use crate::fabrics::{PROTOCOLS, Protocol};
-use crate::pod::management::VirtualPods;
-use crate::pod::{
-    Drivers, DynFabric, FaultConfig, FaultPlan, Outcome, Placement, PodConfig, PodModel, PortConfig, RunOptions, Setup,
-    Wiring, WorkloadLayout,
-};
-use crate::simulation::Simulation;
 use flitwise_base::config::Resolver;
 use flitwise_base::topology::{Network, Shape, keys};
 use flitwise_base::transaction::{
@@ -20,6 +13,14 @@ use flitwise_base::transaction::{
 };
 use flitwise_base::units::{BitRate, Picos, Time};
 use flitwise_protocol::{Hardware, PodInfo, ethlink};
+
+use crate::fabrics::{PROTOCOLS, Protocol};
+use crate::pod::management::VirtualPods;
+use crate::pod::{
+    Drivers, DynFabric, FaultConfig, FaultPlan, Outcome, Placement, PodConfig, PodModel, PortConfig, RunOptions, Setup,
+    Wiring, WorkloadLayout,
+};
+use crate::simulation::Simulation;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FabricName {

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use flitwise_base::config::{Choice, choices};
+use serde::{Deserialize, Serialize};
 
 /// A collective operation. A collective that has a root has it at member 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::report::WorkloadReport;
-use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::transaction::{
     Access, Data, Driver, DriverCapabilities, EndpointId, Idle, Issued, Op, Operation, Signal, Status,
 };
 use flitwise_base::units::Time;
+
+use crate::report::WorkloadReport;
+use crate::workload::{Workload, WorkloadInfo};
 
 /// A workload whose own node numbers are translated to those of the whole pod.
 pub struct Confined {

@@ -8,5 +8,5 @@ pub mod msccl;
 pub mod simai;
 mod text_file;
 
-pub use file_kind::FileKind;
-pub use text_file::TextFile;
+pub use self::file_kind::FileKind;
+pub use self::text_file::TextFile;

@@ -18,8 +18,8 @@ mod repeated;
 mod uneven;
 mod workload;
 
-pub use builder::{Graph, MAX_NODES, MessageKey};
-pub use collective_config::CollectiveConfig;
-pub use nodes::{NodeRef, Origin, Task};
-pub use repeated::RepeatedCollective;
-pub use workload::GraphWorkload;
+pub use self::builder::{Graph, MAX_NODES, MessageKey};
+pub use self::collective_config::CollectiveConfig;
+pub use self::nodes::{NodeRef, Origin, Task};
+pub use self::repeated::RepeatedCollective;
+pub use self::workload::GraphWorkload;

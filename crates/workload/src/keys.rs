@@ -3,11 +3,12 @@
 
 use std::path::PathBuf;
 
-use crate::collective_kind::{Algorithm, Collective};
-use crate::workload::MAX_SENT_BYTES;
 use flitwise_base::config::{Diagnostic, Resolver, choices, keys};
 use flitwise_base::transaction::{DataType, Engine, Op, Operator};
 use flitwise_base::units::{BitRate, Bytes, Picos};
+
+use crate::collective_kind::{Algorithm, Collective};
+use crate::workload::MAX_SENT_BYTES;
 
 /// The largest collective or message, which is 4 TiB.
 pub(crate) const MAX_CALL_BYTES: u64 = 1 << 42;

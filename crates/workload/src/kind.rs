@@ -1,9 +1,10 @@
 //! The descriptor that each kind of workload provides.
 
-use crate::platform::{Platform, WorkloadNodes};
-use crate::workload::Workload;
 use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Table};
 use flitwise_base::support::Inputs;
+
+use crate::platform::{Platform, WorkloadNodes};
+use crate::workload::Workload;
 
 /// Describes one value of `workload.kind`.
 pub struct WorkloadKind {

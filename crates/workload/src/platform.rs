@@ -1,12 +1,13 @@
 //! What a workload is told about the pod that it runs on.
 
-use crate::collective::PodEstimate;
-use crate::software::Software;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::text::counted;
 use flitwise_base::topology::keys::ACCELERATORS;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::BitRate;
+
+use crate::collective::PodEstimate;
+use crate::software::Software;
 
 /// The number of accelerators in a pod that neither the scenario nor the workload gives a size.
 pub const DEFAULT_POD_SIZE: u32 = 8;

@@ -1,10 +1,10 @@
 //! What a workload of compute and collectives reports about a run.
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
 use serde::Serialize;
 
 use crate::collective_kind::Collective;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
 
 /// Says where the time of a run went.
 #[derive(Clone, Debug, Default)]

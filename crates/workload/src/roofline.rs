@@ -1,8 +1,9 @@
 //! The roofline model, which gives a time to compute that nobody has measured.
 
-use crate::keys::{ROOFLINE_BANDWIDTH, TFLOPS};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::units::{BitRate, Picos};
+
+use crate::keys::{ROOFLINE_BANDWIDTH, TFLOPS};
 
 /// The limits of an accelerator's arithmetic and of its memory.
 #[derive(Clone, Copy)]

@@ -2,11 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use flitwise_base::config::{Choice, Diagnostic, Resolver, choices, keys};
+use flitwise_base::units::{BitRate, Bytes, Picos};
 use serde::Serialize;
 
 use crate::collective_kind::Algorithm;
-use flitwise_base::config::{Choice, Diagnostic, Resolver, choices, keys};
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The largest number of thread blocks that one collective may use.
 pub(crate) const MAX_THREAD_BLOCKS: u32 = 1024;

@@ -1,11 +1,12 @@
 //! Finds the kind of a scenario's workload in a registry, and builds the workload.
 
+use flitwise_base::config::{Diagnostic, Location, Resolver, Table, ValueType};
+use flitwise_base::support::Inputs;
+
 use crate::keys::{self, KIND, VIRTUAL_POD};
 use crate::kind::{Blueprint, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::Workload;
-use flitwise_base::config::{Diagnostic, Location, Resolver, Table, ValueType};
-use flitwise_base::support::Inputs;
 
 /// Returns the tables that make up `[workload]`: the common one, and then those of each kind, without repeats.
 pub fn tables(kinds: &[&WorkloadKind]) -> Vec<&'static Table> {

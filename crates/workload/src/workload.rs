@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::report::WorkloadReport;
-use crate::trace_summary::TraceSummary;
 use flitwise_base::transaction::{Driver, EndpointId, Engine, Groups};
 use flitwise_base::units::{Bytes, Picos};
+
+use crate::report::WorkloadReport;
+use crate::trace_summary::TraceSummary;
 
 /// Every address of a workload is below this, so that it fits in UALink's 57 bits.
 pub const ADDRESS_SPACE: u64 = 1 << 56;

@@ -3,6 +3,9 @@
 
 use std::ops::Range;
 
+use flitwise_base::transaction::{Access, Engine, Op, Operation, Operator};
+use flitwise_base::units::{Picos, Time};
+
 use super::Processor;
 use crate::program::Phase;
 use crate::program::call::{Call, Operands, ReadyWhen, RemoteRange, WordCondition, WordWait};
@@ -11,8 +14,6 @@ use crate::program::fault::{CallSite, Fault, Status};
 use crate::program::masked::masked_writes;
 use crate::program::pointer::Pointer;
 use crate::program::translation::Physical;
-use flitwise_base::transaction::{Access, Engine, Op, Operation, Operator};
-use flitwise_base::units::{Picos, Time};
 
 /// A copy within one accelerator moves this many bytes at a time.
 const LOCAL_COPY_CHUNK: usize = 1 << 20;

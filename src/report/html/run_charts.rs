@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::chart::{Axis, Chart, Plot, Series};
-use crate::report::format::words;
-use crate::study::{Figures, Operations, Unit};
 use flitwise_base::config::Choice;
 use flitwise_protocol::DeviceKind;
 use flitwise_simulator::pod::LATENCY_PARTS;
+
+use super::chart::{Axis, Chart, Plot, Series};
+use crate::report::format::words;
+use crate::study::{Figures, Operations, Unit};
 
 /// A heat map has at most this many columns. In a larger pod, a column covers several accelerators.
 const MAX_COLUMNS: u16 = 64;

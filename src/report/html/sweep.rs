@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flitwise_base::support::text::list;
+
 use super::chart::{Axis, Chart, Plot, Series};
 use super::{Block, Page, assumptions};
 use crate::report::format::{capitalised, time};
 use crate::report::sweep::{DIFFERENCES, FIGURE_COLUMNS, FigureColumn, differences, grid};
 use crate::scenario::title;
 use crate::study::{Measure, PointStatus, SweepResults, SweepRow, Unit};
-use flitwise_base::support::text::list;
 
 /// A chart shows at most this many lines.
 const MAX_LINES: usize = 12;

@@ -1,11 +1,12 @@
 //! The rows and the text charts of a run with faults.
 
-use super::rows::Rows;
-use crate::report::format::{gbps, time, time_or_dash};
-use crate::study::{FaultFigures, Figures};
 use flitwise_base::config::Choice;
 use flitwise_base::support::text::printable;
 use flitwise_simulator::pod::FaultReaction;
+
+use super::rows::Rows;
+use crate::report::format::{gbps, time, time_or_dash};
+use crate::study::{FaultFigures, Figures};
 
 /// A table shows at most this many faults. The JSON has all of them.
 const MAX_FAULTS: usize = 8;

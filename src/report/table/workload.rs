@@ -3,12 +3,13 @@
 //! The figures of a workload are at the top level of a run if it runs alone, and in a list otherwise. Each function
 //! therefore takes closures that find them.
 
-use super::rows::Rows;
-use crate::report::format::{quantity, significant, time, time_or_dash, words};
-use crate::study::{Figures, GraphFigures, Latency, Load, Operations, PhaseFigures, Unit};
 use flitwise_base::units::Bytes;
 use flitwise_simulator::pod::LATENCY_PARTS;
 use flitwise_workload::CollectiveFigures;
+
+use super::rows::Rows;
+use crate::report::format::{quantity, significant, time, time_or_dash, words};
+use crate::study::{Figures, GraphFigures, Latency, Load, Operations, PhaseFigures, Unit};
 
 /// A table shows at most this many collectives. The JSON has all of them.
 const MAX_COLLECTIVES: usize = 12;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::output::Import;
-use super::source::SourceFile;
-use super::yaml::{self, Entry, Item};
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::bare_name;
 use flitwise_base::transaction::MAX_ACCELERATORS;
+
+use super::output::Import;
+use super::source::SourceFile;
+use super::yaml::{self, Entry, Item};
 
 /// ASTRA-sim's GB/s are 2^30 bytes a second.
 pub const GBPS_PER_UNIT: f64 = 8.0 * (1u64 << 30) as f64 / 1e9;

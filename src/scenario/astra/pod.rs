@@ -1,12 +1,13 @@
 //! Builds a pod's ports, cables and links for one of ASTRA-sim's networks. A network that no pod can match is
 //! refused, and is never cut to fit.
 
-use super::network::{Connectivity, Dimension, GBPS_PER_UNIT, Network};
-use super::output::Import;
-use super::source::SourceFile;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::topology::keys as pod;
 use flitwise_workload::keys as workload;
+
+use super::network::{Connectivity, Dimension, GBPS_PER_UNIT, Network};
+use super::output::Import;
+use super::source::SourceFile;
 
 /// The port rates that every fabric has, in Gb/s.
 const COMMON_RATES: [f64; 3] = [800.0, 400.0, 200.0];

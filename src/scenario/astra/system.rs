@@ -2,13 +2,13 @@
 
 use std::ops::RangeInclusive;
 
+use flitwise_base::config::{Diagnostic, KeyRef, ValueType};
+use flitwise_base::support::text::list;
+use flitwise_workload::{Algorithm, keys as workload, software};
 use serde_json::{Map, Value};
 
 use super::output::Import;
 use super::source::SourceFile;
-use flitwise_base::config::{Diagnostic, KeyRef, ValueType};
-use flitwise_base::support::text::list;
-use flitwise_workload::{Algorithm, keys as workload, software};
 
 const ALL_REDUCE: &str = "all-reduce-implementation";
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::str::Chars;
 
+use flitwise_base::config::Diagnostic;
 use yaml_rust2::parser::{Event, Parser};
 
 use super::source::SourceFile;
-use flitwise_base::config::Diagnostic;
 
 /// One item of a list, with the line that it is on.
 #[derive(Clone)]

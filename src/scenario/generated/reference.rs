@@ -1,11 +1,12 @@
 //! The reference page of all keys.
 
+use flitwise_base::config::{KeyRef, Scope, Table, ValueType};
+use flitwise_base::support::text::list;
+
 use super::words;
 use crate::scenario::registry::Registry;
 use crate::scenario::sections::{FAULT, VARIANT, VENDOR, WORKLOAD};
 use crate::scenario::{variants, vendors};
-use flitwise_base::config::{KeyRef, Scope, Table, ValueType};
-use flitwise_base::support::text::list;
 
 const INTRODUCTION: &str = "\
 # Keys

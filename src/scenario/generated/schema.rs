@@ -1,5 +1,8 @@
 //! The JSON schema of a scenario file.
 
+use flitwise_base::config::{KeyRef, Scope, Value, ValueType};
+use flitwise_base::topology::keys as pod;
+use flitwise_base::units::Quantity;
 use serde_json::{Map, json};
 
 use super::words;
@@ -7,9 +10,6 @@ use crate::scenario::presets::presets;
 use crate::scenario::registry::Registry;
 use crate::scenario::sections::{FAULT, MIX, VARIANT, VENDOR, WORKLOAD};
 use crate::scenario::{variants, vendors};
-use flitwise_base::config::{KeyRef, Scope, Value, ValueType};
-use flitwise_base::topology::keys as pod;
-use flitwise_base::units::Quantity;
 
 /// Returns the schema. Each key is defined once, under its dotted name, and every table that takes it refers to that.
 pub fn schema(registry: &Registry) -> Value {

@@ -1,13 +1,13 @@
 //! The settings that are not the same for all the fabrics of a comparison.
 
-use serde::Serialize;
-
-use crate::study::experiment::Setting;
-use crate::study::figures::HardwareFigures;
 use flitwise_base::config::{Basis, Role};
 use flitwise_base::topology::keys as pod;
 use flitwise_base::units::{BitRate, Picos};
 use flitwise_protocol::hardware::link;
+use serde::Serialize;
+
+use crate::study::experiment::Setting;
+use crate::study::figures::HardwareFigures;
 
 /// One row of the table of differences. This type and [`ValueWithBasis`] are the JSON format, field for field.
 #[derive(Clone, Debug, Serialize)]

@@ -1,14 +1,15 @@
 //! Works out the keys that put the same hardware under every protocol. The roles of the keys say which these are.
 
-use super::quantity::magnitude;
-use crate::scenario::{FabricScenario, Registry, parse_value};
-use crate::study::experiment::{Experiment, Setting, Sources};
-use crate::study::figures::HardwareFigures;
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{AnyKey, Key, KeyRef, KeyValue, Role, Value};
 use flitwise_base::topology::keys as pod;
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::hardware::{endpoint, link, switch};
+
+use super::quantity::magnitude;
+use crate::scenario::{FabricScenario, Registry, parse_value};
+use crate::study::experiment::{Experiment, Setting, Sources};
+use crate::study::figures::HardwareFigures;
 
 /// One kind of difference that equal hardware removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use flitwise_base::config::KeyValue;
 use serde::Serialize;
 
 use super::Terms;
@@ -11,7 +12,6 @@ use super::verdict::{Entry, Verdict};
 use crate::scenario::{FIDELITY, FabricScenario};
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::{Figures, Options};
-use flitwise_base::config::KeyValue;
 
 /// One fabric's figures by the comparison's measure. This is the JSON format.
 #[derive(Clone, Debug, Serialize)]

@@ -2,12 +2,12 @@
 
 use std::cmp::Ordering;
 
+use flitwise_base::config::AnyKey;
+use flitwise_workload::keys as workload;
 use serde::Serialize;
 
 use crate::study::experiment::Setting;
 use crate::study::{Figures, Load};
-use flitwise_base::config::AnyKey;
-use flitwise_workload::keys as workload;
 
 /// Figures that differ by no more than this share are tied.
 const TIE: f64 = 0.005;

@@ -3,6 +3,8 @@
 
 use std::cmp::Ordering;
 
+use flitwise_base::topology::keys as pod;
+use flitwise_protocol::hardware::endpoint;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -11,8 +13,6 @@ use super::quantity::scaled;
 use crate::scenario::{FabricScenario, Registry, title};
 use crate::study::experiment::{Experiment, Setting, Sources};
 use crate::study::{Figures, Options, parallel};
-use flitwise_base::topology::keys as pod;
-use flitwise_protocol::hardware::endpoint;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Sensitivity {

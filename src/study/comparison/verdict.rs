@@ -1,11 +1,11 @@
 //! Says which fabric is first, by how much, and whether that lead survives equal hardware.
 
+use flitwise_base::support::text::list;
 use serde::Serialize;
 
 use super::equal::Factor;
 use super::measure::Measure;
 use crate::scenario::title;
-use flitwise_base::support::text::list;
 
 /// A factor is named as a cause if it alone removes this share of what equal hardware removes from a gap.
 const MIN_SHARE_OF_GAP: f64 = 0.25;

@@ -1,8 +1,5 @@
 //! What a pod offers to collectives, as far as that is known before its fabric is configured.
 
-use super::irregularities::Irregularities;
-use super::pod::WiredPod;
-use crate::scenario::{FIDELITY, FabricScenario, Fidelity};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{BitRate, Picos};
@@ -10,6 +7,10 @@ use flitwise_protocol::LoadBalancing;
 use flitwise_protocol::hardware::{LinkBudget, endpoint, switch};
 use flitwise_workload::keys::ALGORITHM;
 use flitwise_workload::{Platform, PodEstimate, Software, WorkloadInfo, software};
+
+use super::irregularities::Irregularities;
+use super::pod::WiredPod;
+use crate::scenario::{FIDELITY, FabricScenario, Fidelity};
 
 /// The one-way time that the estimate of a pod's latency allows for its cables, PHYs and stacks.
 const LINK_ALLOWANCE: Picos = Picos::from_nanos(100);

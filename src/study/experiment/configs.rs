@@ -2,12 +2,6 @@
 
 use std::sync::Arc;
 
-use super::hardware::PortBuilder;
-use super::irregularities::Irregularities;
-use super::pod::WiredPod;
-use super::vendors;
-use super::workloads::{WorkloadInstance, place};
-use crate::scenario::{Error, FabricScenario, Fidelity};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::topology::{Network, NodeId};
 use flitwise_base::transaction::Engine;
@@ -20,6 +14,13 @@ use flitwise_simulator::pod::{
 };
 use flitwise_workload::WorkloadInfo;
 use flitwise_workload::keys::SIGNAL_DELAY;
+
+use super::hardware::PortBuilder;
+use super::irregularities::Irregularities;
+use super::pod::WiredPod;
+use super::vendors;
+use super::workloads::{WorkloadInstance, place};
+use crate::scenario::{Error, FabricScenario, Fidelity};
 
 /// The doorbell is one block of this size, above all the workloads' addresses.
 const DOORBELL_BYTES: u64 = 256;

@@ -1,10 +1,11 @@
 //! Chooses the fidelity of a run, and checks that it can model the scenario.
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_protocol::hardware::link;
+
 use super::irregularities::Irregularities;
 use super::workloads::WorkloadInstance;
 use crate::scenario::{FIDELITY, Fidelity};
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_protocol::hardware::link;
 
 /// With more payload than this, `auto` chooses `flow`.
 pub const MAX_PAYLOAD_AT_FLIT: u64 = 5_000_000_000;

@@ -1,11 +1,12 @@
 //! What sets a pod apart from one that is undivided, alike throughout and free of faults.
 
-use super::pod::WiredPod;
-use crate::scenario::{FabricScenario, VendorKeys};
 use flitwise_base::config::{Choice, Diagnostic, Resolver};
 use flitwise_protocol::hardware::endpoint;
 use flitwise_simulator::pod::management::{self, VirtualPods};
 use flitwise_simulator::pod::{FaultKind, fault};
+
+use super::pod::WiredPod;
+use crate::scenario::{FabricScenario, VendorKeys};
 
 /// A scenario's faults, virtual pods and vendors. They limit what `flow` and in-network compute can model.
 pub struct Irregularities {

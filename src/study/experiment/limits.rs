@@ -1,9 +1,10 @@
 //! Finds out after a run whether a default of ours, and not the protocol, has limited its result.
 
-use super::ready::Experiment;
 use flitwise_protocol::LoadBalancing;
 use flitwise_protocol::hardware::endpoint;
 use flitwise_simulator::pod::{Outcome, Phase, PortConfig};
+
+use super::ready::Experiment;
 
 /// A run counts as limited by its tags if it needs more than this share of them.
 const MAX_SHARE_OF_TAGS: f64 = 0.8;

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::scenario::FabricScenario;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::topology::{Network, NodeId, Shape, keys};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::BitRate;
 use flitwise_simulator::pod::Wiring;
+
+use crate::scenario::FabricScenario;
 
 /// A pod that is wired with one link for each port. Its fabric may yet build each port of several links.
 pub struct WiredPod {

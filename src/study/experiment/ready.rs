@@ -3,6 +3,13 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use flitwise_base::config::{Key, KeyValue, Resolver};
+use flitwise_base::topology::{Shape, keys as pod_keys};
+use flitwise_base::transaction::Driver;
+use flitwise_simulator::flow::FlowModel;
+use flitwise_simulator::pod::{Drivers, FaultConfig, Outcome, PodConfig, RunOptions, Setup, WorkloadLayout};
+use flitwise_simulator::simulation::Simulation;
+
 use super::collectives::CollectiveSupport;
 use super::configs::ConfigBuilder;
 use super::fidelity;
@@ -13,12 +20,6 @@ use super::workloads::{self, WorkloadBuilder, WorkloadInstance};
 use crate::program;
 use crate::scenario::{Error, FabricScenario, Fidelity, SEED, title};
 use crate::study::{Figures, Options, Run, cores};
-use flitwise_base::config::{Key, KeyValue, Resolver};
-use flitwise_base::topology::{Shape, keys as pod_keys};
-use flitwise_base::transaction::Driver;
-use flitwise_simulator::flow::FlowModel;
-use flitwise_simulator::pod::{Drivers, FaultConfig, Outcome, PodConfig, RunOptions, Setup, WorkloadLayout};
-use flitwise_simulator::simulation::Simulation;
 
 /// With fewer ports than this for each thread, threads spend more time waiting for one another than they save.
 const MIN_PORTS_PER_THREAD: usize = 32;

@@ -1,12 +1,12 @@
 //! The scenario as it runs, with every default filled in and without any key that has no part in the run.
 
+use flitwise_base::config::{AnyKey, Basis, KeyNames, KeyRef, KeyValue, Resolver, Role, Value, Values};
+use flitwise_protocol::hardware::switch;
 use serde_json::{Map, json};
 
 use super::ready::Experiment;
 use super::workloads::WorkloadInstance;
 use crate::scenario::{FIDELITY, ignored_key_warning};
-use flitwise_base::config::{AnyKey, Basis, KeyNames, KeyRef, KeyValue, Resolver, Role, Value, Values};
-use flitwise_protocol::hardware::switch;
 
 /// One key that a run uses, with its value.
 #[derive(Clone, Debug)]

@@ -1,9 +1,10 @@
 //! The workloads of a scenario with their files read, which the experiments on several fabrics can share.
 
-use crate::scenario::{Error, FabricScenario, NamedResolver, check_outputs};
 use flitwise_base::config::KeyNames;
 use flitwise_base::support::Inputs;
 use flitwise_workload::WorkloadSource;
+
+use crate::scenario::{Error, FabricScenario, NamedResolver, check_outputs};
 
 /// Everything that is to run on a pod, before the pod is known.
 pub struct Sources {

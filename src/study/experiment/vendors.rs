@@ -1,14 +1,15 @@
 //! Configures the fabric again for each vendor's accelerators, and checks that they fit the rest of the pod.
 
-use super::hardware::PortBuilder;
-use super::irregularities::Irregularities;
-use crate::scenario::{Error, FabricScenario, VENDOR_ACCELERATORS, VendorKeys, ignored_key_warning};
 use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Scope};
 use flitwise_base::topology::{Network, NodeId, parse_nodes};
 use flitwise_base::transaction::EndpointId;
 use flitwise_protocol::Hardware;
 use flitwise_protocol::hardware::endpoint;
 use flitwise_simulator::pod::Vendor;
+
+use super::hardware::PortBuilder;
+use super::irregularities::Irregularities;
+use crate::scenario::{Error, FabricScenario, VENDOR_ACCELERATORS, VendorKeys, ignored_key_warning};
 
 /// Builds every vendor of a scenario. `resolver` has read all the keys of the pod, and `pod` is its hardware.
 pub fn build_all(

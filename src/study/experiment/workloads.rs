@@ -1,11 +1,5 @@
 //! Builds each workload for its part of the pod, and gives each its own addresses.
 
-use super::collectives::CollectiveSupport;
-use super::irregularities::Irregularities;
-use super::pod::WiredPod;
-use super::sources::{NamedSource, Sources};
-use crate::program;
-use crate::scenario::{Error, FabricScenario};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::mix;
 use flitwise_base::topology::{Shape, keys as pod_keys};
@@ -14,6 +8,13 @@ use flitwise_protocol::Capabilities;
 use flitwise_simulator::pod::{Placement, Wiring};
 use flitwise_workload::keys::{ENGINE, VIRTUAL_POD};
 use flitwise_workload::{ADDRESS_SPACE, Confined, Workload, WorkloadInfo, WorkloadNodes, WorkloadReport};
+
+use super::collectives::CollectiveSupport;
+use super::irregularities::Irregularities;
+use super::pod::WiredPod;
+use super::sources::{NamedSource, Sources};
+use crate::program;
+use crate::scenario::{Error, FabricScenario};
 
 /// The most payload of a run, which is what 1024 senders may send. With every overhead, it still fits in 64 bits.
 const MAX_PAYLOAD: u64 = 1 << 62;

@@ -1,12 +1,12 @@
 //! Turns the recorded hops of one access into timed steps. The serialised types are the JSON format of `explain`.
 
-use serde::Serialize;
-
-use crate::program::{AddressTranslation, Addressing};
 use flitwise_base::config::KeyRef;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::anatomy::{CodedPacket, Layer, as_hex};
 use flitwise_simulator::pod::{Hop, Journey, PodConfig, PortConfig};
+use serde::Serialize;
+
+use crate::program::{AddressTranslation, Addressing};
 
 /// One thing that happens to an access on its way.
 #[derive(Clone, Debug, Serialize)]

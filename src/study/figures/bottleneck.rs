@@ -1,5 +1,9 @@
 //! Finds what limited a run, from averages over the whole run.
 
+use flitwise_base::units::Bytes;
+use flitwise_protocol::hardware::endpoint;
+use flitwise_simulator::pod::{Outcome, Phase};
+use flitwise_workload::keys::{ROOFLINE_BANDWIDTH, TFLOPS};
 use serde::Serialize;
 
 use super::load::Load;
@@ -8,10 +12,6 @@ use super::ports::PortFigures;
 use super::workload::{WorkloadFigures, WorkloadRun};
 use crate::scenario::Fidelity;
 use crate::study::experiment::Experiment;
-use flitwise_base::units::Bytes;
-use flitwise_protocol::hardware::endpoint;
-use flitwise_simulator::pod::{Outcome, Phase};
-use flitwise_workload::keys::{ROOFLINE_BANDWIDTH, TFLOPS};
 
 /// A resource is saturated if it is in use for at least this share of a run.
 const SATURATED: f64 = 0.8;

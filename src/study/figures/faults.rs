@@ -1,13 +1,13 @@
 //! The effects of a run's faults and bit errors.
 
-use serde::Serialize;
-
-use crate::study::experiment::Experiment;
 use flitwise_base::config::Choice;
 use flitwise_base::topology::Link;
 use flitwise_base::units::Time;
 use flitwise_protocol::Counter;
 use flitwise_simulator::pod::{FaultKind, FaultReaction, Outcome, PodConfig, PortConfig};
+use serde::Serialize;
+
+use crate::study::experiment::Experiment;
 
 /// A run warns if its FEC loses more than this share of the codewords.
 const MAX_CODEWORD_LOSS: f64 = 0.05;

@@ -1,11 +1,11 @@
 //! The hardware that a pod is built of.
 
-use serde::Serialize;
-
-use crate::study::experiment::Experiment;
 use flitwise_base::coding::Fec;
 use flitwise_base::topology::{Inventory, Topology, keys as pod};
 use flitwise_base::units::Picos;
+use serde::Serialize;
+
+use crate::study::experiment::Experiment;
 
 /// The pod's bill of materials, and the rates and delays of its parts.
 #[derive(Clone, Debug, Serialize)]

@@ -1,10 +1,11 @@
 //! The lines above a table, which say what was simulated.
 
-use crate::study::experiment::Experiment;
 use flitwise_base::config::Choice;
 use flitwise_base::support::text::counted;
 use flitwise_base::topology::Cabling;
 use flitwise_workload::TraceSummary;
+
+use crate::study::experiment::Experiment;
 
 /// A heading lists at most this many faults.
 const MAX_FAULTS: usize = 8;

@@ -3,13 +3,12 @@
 //! If more is offered than is carried, each operation waits for the excess that came before it. Latency then rises
 //! linearly with the time at which an operation is due, and the slope of that line is offered / carried - 1.
 
-use serde::Serialize;
-
 use flitwise_base::config::KeyNames;
 use flitwise_base::units::{Picos, Time};
 use flitwise_simulator::pod::{Outcome, Phase, TrendWindow};
 use flitwise_workload::OfferedLoad;
 use flitwise_workload::keys::{COUNT, LOAD};
+use serde::Serialize;
 
 /// The bounds of the three windows in which latency is averaged, as shares of the operations in the order in which they
 /// are due. The first tenth meets empty queues, and during the last tenth the senders finish one by one.

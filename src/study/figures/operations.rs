@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
-
 use flitwise_base::transaction::Status;
 use flitwise_base::units::Picos;
 use flitwise_simulator::pod::{Distribution, LATENCY_PARTS, LatencySplits, Outcome, Phase};
+use serde::{Serialize, Serializer};
 
 /// The figures of the operations of a run, a workload or a phase.
 #[derive(Clone, Debug, Serialize)]

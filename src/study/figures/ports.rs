@@ -1,10 +1,9 @@
 //! The counters of each port, which `--telemetry` writes.
 
-use serde::Serialize;
-
 use flitwise_base::units::Time;
 use flitwise_protocol::{CLASSES, Capabilities, DeviceKind, Identity};
 use flitwise_simulator::pod::PortTelemetry;
+use serde::Serialize;
 
 /// The counters of one direction of a link, taken at the port that sends.
 #[derive(Clone, Debug, Serialize)]

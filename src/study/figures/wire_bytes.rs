@@ -1,10 +1,9 @@
 //! What the accelerators' ports spent their line rate on.
 
-use serde::{Serialize, Serializer};
-
 use flitwise_base::units::{BitRate, Time};
 use flitwise_protocol::Usage;
 use flitwise_simulator::pod::PodConfig;
+use serde::{Serialize, Serializer};
 
 /// A rate in bits per second, times picoseconds, divided by this is bytes.
 const BIT_PICOS_PER_BYTE_SECOND: u128 = 8_000_000_000_000;

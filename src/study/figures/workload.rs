@@ -1,13 +1,13 @@
 //! The figures of one workload and of its phases.
 
+use flitwise_base::units::{Picos, Time};
+use flitwise_simulator::pod::{Outcome, Phase, WorkloadEnd};
+use flitwise_workload::{Breakdown, CollectiveFigures, TraceSummary, WorkloadReport};
 use serde::Serialize;
 
 use super::load::Load;
 use super::operations::{Operations, goodput_gbps, merge_phases};
 use crate::study::experiment::{Experiment, WorkloadInstance};
-use flitwise_base::units::{Picos, Time};
-use flitwise_simulator::pod::{Outcome, Phase, WorkloadEnd};
-use flitwise_workload::{Breakdown, CollectiveFigures, TraceSummary, WorkloadReport};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct WorkloadFigures {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use crate::program::{Atomic, Cmp, Fault, Pe};
 use flitwise_base::support::Rng;
 use flitwise_protocol::{Order, Reach};
+
+use crate::program::{Atomic, Cmp, Fault, Pe};
 
 /// Each of the three variables lies in one of this many pages, chosen at random, so that it takes a random port.
 const PAGES: u64 = 1024;

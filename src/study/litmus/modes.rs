@@ -1,10 +1,11 @@
 //! The ordering modes in which the litmus tests run, each with its pod and its background traffic.
 
-use crate::scenario::{Error, FabricScenario, SEED, Scenario};
-use crate::study::experiment::Experiment;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::units::Picos;
 use flitwise_protocol::descriptor::LitmusMode;
+
+use crate::scenario::{Error, FabricScenario, SEED, Scenario};
+use crate::study::experiment::Experiment;
 
 const SPREADING: &str = "endpoint.spreading";
 

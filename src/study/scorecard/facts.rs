@@ -1,7 +1,8 @@
 //! The rows of a scorecard that no simulation gives. Each fabric's descriptor supplies its cells.
 
-use super::Fact;
 use flitwise_protocol::descriptor::Facts;
+
+use super::Fact;
 
 /// Returns what two vendors must agree on for their products to interoperate, with a cell for each of `fabrics`.
 pub fn interoperation(fabrics: &[&Facts]) -> Vec<Fact> {

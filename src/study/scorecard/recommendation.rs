@@ -1,9 +1,10 @@
 //! Writes the sentences with which a scorecard opens. They say which fabric to choose for which work.
 
+use flitwise_base::support::text::list;
+
 use super::Ranking;
 use crate::scenario::title;
 use crate::study::comparison::{Measure, margin};
-use flitwise_base::support::text::list;
 
 /// All the fabrics count as close if the slowest takes at most this many times as long as the fastest.
 const MAX_CLOSE_SPREAD: f64 = 1.05;

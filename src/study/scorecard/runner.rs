@@ -3,6 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
+use flitwise_base::topology::NodeId;
+use flitwise_base::units::Time;
+use flitwise_protocol::hardware::switch;
+use flitwise_simulator::fabrics::Protocol;
+use flitwise_simulator::pod::TracedOperation;
 use serde_json::Value;
 
 use super::exchange::{ExchangeStyle, exchange};
@@ -12,11 +17,6 @@ use crate::study::comparison::{EqualHardware, Factor, transaction_size};
 use crate::study::experiment::{Experiment, Sources};
 use crate::study::figures::{HardwareFigures, Latency, Operations};
 use crate::study::{Figures, Options, Setting, parallel};
-use flitwise_base::topology::NodeId;
-use flitwise_base::units::Time;
-use flitwise_protocol::hardware::switch;
-use flitwise_simulator::fabrics::Protocol;
-use flitwise_simulator::pod::TracedOperation;
 
 /// The prefixes of the keys that each trial sets for itself.
 const TRIAL_KEYS: [&str; 4] = ["workload.", "mix.", "fault.", "fidelity"];

@@ -1,5 +1,8 @@
 //! The tables of a scorecard, section by section.
 
+use flitwise_base::support::text::size;
+use flitwise_protocol::descriptor::Features;
+
 use super::exchange::ExchangeStyle;
 use super::runner::{FabricHandle, TrialKind, TrialRunner};
 use super::trials::{
@@ -9,8 +12,6 @@ use super::trials::{
 use super::{Row, SAMPLES, ScoreTable, Section, Unit};
 use crate::study::Figures;
 use crate::study::figures::Latency;
-use flitwise_base::support::text::size;
-use flitwise_protocol::descriptor::Features;
 
 /// Fills every table from the trials that have run so far, and asks for the rest.
 pub fn all(runner: &TrialRunner) -> Vec<Section> {

@@ -2,9 +2,10 @@
 //!
 //! A trial's settings are written `key=value`, with spaces between them. Trials with the same text run only once.
 
+use flitwise_base::coding::Fec;
+
 use super::exchange::ExchangeStyle;
 use super::runner::{FabricHandle, Hardware, TrialKind, TrialRunner};
-use flitwise_base::coding::Fec;
 
 /// The shortest time that a trial of throughput or of load lasts, which is about ten round trips.
 pub const STEADY_NS: f64 = 10_000.0;

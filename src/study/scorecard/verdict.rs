@@ -1,6 +1,8 @@
 //! What a scorecard's figures come to: a ranking for each kind of work, and a verdict on two claims that are often made
 //! about flit fabrics and Ethernet. The public types are the JSON format.
 
+use flitwise_base::support::text::{list, size};
+use flitwise_protocol::Family;
 use serde::Serialize;
 
 use super::exchange::ExchangeStyle;
@@ -8,8 +10,6 @@ use super::runner::{FabricHandle, Hardware, TrialRunner};
 use super::trials::{ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, IN_NETWORK, collective_ns, exchange_ns, fence_ns};
 use super::{Row, ScoreTable, Unit};
 use crate::study::comparison::{Entry, Verdict};
-use flitwise_base::support::text::{list, size};
-use flitwise_protocol::Family;
 
 /// Ethernet comes close if it takes no more than this many times as long as a flit fabric. Otherwise the flit fabric
 /// wins.

@@ -5,11 +5,12 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use flitwise_base::support::Inputs;
+use flitwise_base::support::text::file_name;
+
 use super::varied::VariedKey;
 use crate::scenario::Scenario;
 use crate::study::experiment::Sources;
-use flitwise_base::support::Inputs;
-use flitwise_base::support::text::file_name;
 
 /// The CRC-32 of each file.
 pub type Checksums = BTreeMap<PathBuf, u32>;

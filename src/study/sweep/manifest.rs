@@ -4,13 +4,13 @@
 use std::io;
 use std::path::Path;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::support::Inputs;
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, Checksums};
 use super::varied::VariedKey;
 use crate::scenario::{Error, Scenario, canonical};
-use flitwise_base::config::Diagnostic;
-use flitwise_base::support::Inputs;
 
 pub const FILE: &str = "sweep.json";
 const MAX_POINTS: usize = 100_000;

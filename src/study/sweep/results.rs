@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use flitwise_protocol::Counter;
 use serde::Serialize;
 use serde_json::{Number, Value};
 
 use super::point::PointFile;
 use crate::scenario::{Registry, canonical, dotted_keys};
 use crate::study::Setting;
-use flitwise_protocol::Counter;
 
 /// At most this many refused points get a warning each. The CSV has the message of every one.
 const MAX_REFUSALS: usize = 20;

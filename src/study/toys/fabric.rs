@@ -229,12 +229,12 @@ mod tests {
     use std::num::NonZeroU32;
     use std::sync::LazyLock;
 
+    use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
     use serde_json::json;
 
     use crate::scenario::{Registry, Scenario};
     use crate::study::{Options, capture, compare, explain, litmus, run};
     use crate::verify::{Monitor, Setup};
-    use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
 
     static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         let mut protocols = PROTOCOLS.to_vec();

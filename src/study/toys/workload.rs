@@ -94,12 +94,12 @@ impl Driver for Pinger {
 mod tests {
     use std::sync::LazyLock;
 
+    use flitwise_simulator::fabrics::PROTOCOLS;
+    use flitwise_workload::KINDS;
     use serde_json::json;
 
     use crate::scenario::{Error, Registry, Scenario};
     use crate::study::{Options, Run, run};
-    use flitwise_simulator::fabrics::PROTOCOLS;
-    use flitwise_workload::KINDS;
 
     static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         let mut kinds = KINDS.to_vec();

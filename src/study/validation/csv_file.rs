@@ -1,8 +1,9 @@
 //! Reads the rows of a CSV file, as programs and spreadsheets save one.
 
-use super::diagnostics::refusal;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::{bare_name, is_same_name};
+
+use super::diagnostics::refusal;
 
 const DELIMITERS: [u8; 3] = *b",;\t";
 

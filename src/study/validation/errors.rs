@@ -1,8 +1,7 @@
 //! The errors of simulated against measured times. The serialised types are the JSON format of `validate`.
 
-use serde::Serialize;
-
 use flitwise_workload::Collective;
+use serde::Serialize;
 
 /// A range of message sizes whose errors are reported together.
 #[derive(Clone, Copy)]

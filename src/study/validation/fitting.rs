@@ -4,14 +4,15 @@
 //! with weights that are renewed at each step. A cost that limits nothing has no gradient, and a library that chooses
 //! by its costs makes the loss jump, so a few large changes of each cost are tried between rounds of steps.
 
-use super::errors::band_of;
-use super::simulator::SeriesSimulator;
-use crate::scenario::Error;
-use crate::study::experiment::Experiment;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::topology::keys::PRESET;
 use flitwise_base::units::{BitRate, Picos};
 use flitwise_workload::Software;
+
+use super::errors::band_of;
+use super::simulator::SeriesSimulator;
+use crate::scenario::Error;
+use crate::study::experiment::Experiment;
 
 const ROUNDS: u32 = 3;
 const MAX_STEPS_PER_ROUND: u32 = 12;

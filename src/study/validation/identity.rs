@@ -1,12 +1,13 @@
 //! Works out which collective a run timed and on how many ranks, and checks both against the run's own figures.
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::support::text;
+use flitwise_workload::Collective;
+
 use super::diagnostics::refusal;
 use super::names;
 use super::ranks::RankLayout;
 use super::row::{Check, Closeness, SizeRow};
-use flitwise_base::config::Diagnostic;
-use flitwise_base::support::text;
-use flitwise_workload::Collective;
 
 /// When the number of ranks must be derived from the figures, numbers up to this one are tried.
 const MAX_DERIVED_RANKS: u32 = 4096;

@@ -1,5 +1,6 @@
 //! Reads the JSON that nccl-tests writes with `-J`.
 
+use flitwise_base::config::Diagnostic;
 use serde_json::Value;
 
 use super::diagnostics::refusal;
@@ -8,7 +9,6 @@ use super::log::read_arguments;
 use super::ranks::Rank;
 use super::row::{Check, PrintedNumber, SizeRow};
 use super::run::{TestFlags, TestRun};
-use flitwise_base::config::Diagnostic;
 
 /// No process drives this many GPUs. The limit bounds the work that a damaged file can ask for.
 const MAX_GPUS_PER_PROCESS: u32 = 1024;

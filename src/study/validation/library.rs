@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::diagnostics::refusal;
-use super::names;
-use super::series::Tuning;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::bare_name;
 use flitwise_workload::{Algorithm, Collective, Framing};
+
+use super::diagnostics::refusal;
+use super::names;
+use super::series::Tuning;
 
 /// The first version of NCCL with NVLS, as (major, minor).
 const FIRST_WITH_NVLS: (u32, u32) = (2, 17);

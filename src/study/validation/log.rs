@@ -6,10 +6,9 @@
 mod layout;
 mod shell;
 
-use layout::{Layout, OpenRow, without_prefix};
-use shell::Shell;
-pub use shell::read_arguments;
-
+use self::layout::{Layout, OpenRow, without_prefix};
+use self::shell::Shell;
+pub use self::shell::read_arguments;
 use super::diagnostics::refusal;
 use super::ranks::Rank;
 use super::run::TestRun;

@@ -2,6 +2,11 @@
 
 use std::path::Path;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::support::text::{counted, file_name};
+use flitwise_base::topology::keys::PRESET;
+use flitwise_workload::Algorithm;
+use flitwise_workload::keys::{ALGORITHM, COLLECTIVE};
 use serde_json::Value;
 
 use super::csv_file::CsvFile;
@@ -12,11 +17,6 @@ use super::series::{Launch, PodChoice, Series, UserChoices, to_be};
 use super::systems::is_named;
 use super::{json, log, rccl, times_csv};
 use crate::scenario::{Error, Scenario, check_outputs};
-use flitwise_base::config::Diagnostic;
-use flitwise_base::support::text::{counted, file_name};
-use flitwise_base::topology::keys::PRESET;
-use flitwise_workload::Algorithm;
-use flitwise_workload::keys::{ALGORITHM, COLLECTIVE};
 
 /// A scenario that sets any of these keys describes a pod of its own.
 const POD_KEYS: [&str; 5] = ["pod.preset", "pod.fabric", "pod.ports", "pod.topology", "pod.links"];

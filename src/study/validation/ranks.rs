@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::diagnostics::refusal;
 use flitwise_base::config::Diagnostic;
+
+use super::diagnostics::refusal;
 
 /// One line of the list.
 #[derive(Clone, PartialEq, Eq)]

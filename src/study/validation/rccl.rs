@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_workload::Collective;
 use serde_json::Value;
 
 use super::csv_file::{CsvFile, malformed};
@@ -11,8 +13,6 @@ use super::diagnostics::refusal;
 use super::names;
 use super::row::{Check, PrintedNumber, SizeRow};
 use super::run::TestRun;
-use flitwise_base::config::Diagnostic;
-use flitwise_workload::Collective;
 
 /// The text of each field of one record, by its name in lower case.
 struct Record {

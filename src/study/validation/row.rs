@@ -1,10 +1,11 @@
 //! One size of one run, whichever format it was read from, and the arithmetic that ties its figures together.
 
+use flitwise_base::config::Diagnostic;
+use flitwise_workload::Collective;
+
 use super::diagnostics::refusal;
 use super::names;
 use super::series::MAX_SIZE;
-use flitwise_base::config::Diagnostic;
-use flitwise_workload::Collective;
 
 /// How far a time and its bandwidth may disagree beyond their rounding, as a share.
 const TIME_TOLERANCE: f64 = 0.02;

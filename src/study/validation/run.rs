@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::support::text::{self, counted};
+use flitwise_workload::{Algorithm, Collective};
+
 use super::diagnostics::refusal;
 use super::identity::{Columns, Evidence};
 use super::library::NcclFacts;
@@ -10,9 +14,6 @@ use super::ranks::{RankLayout, Ranks};
 use super::row::{Check, SizeRow};
 use super::series::{Choice, Launch, Series, UserChoices, to_be};
 use super::systems::{self, System};
-use flitwise_base::config::Diagnostic;
-use flitwise_base::support::text::{self, counted};
-use flitwise_workload::{Algorithm, Collective};
 
 /// The most bus bandwidth, in GB/s, that the four NICs of an NVL72's host can account for, at 800 Gb/s each.
 const MAX_NETWORK_BUSBW: f64 = 400.0;

@@ -1,14 +1,15 @@
 //! Simulates measured series on their pods.
 
+use flitwise_base::config::{KeyNames, Resolver};
+use flitwise_base::units::Bytes;
+use flitwise_workload::keys::{ALGORITHM, COLLECTIVE, SIZE};
+use flitwise_workload::{CollectiveFigures, Software};
+
 use super::errors::{PointError, SeriesErrors, errors_by_band};
 use super::series::{PodChoice, Series};
 use crate::scenario::Error;
 use crate::study::collective_timer::CollectiveTimer;
 use crate::study::experiment::Experiment;
-use flitwise_base::config::{KeyNames, Resolver};
-use flitwise_base::units::Bytes;
-use flitwise_workload::keys::{ALGORITHM, COLLECTIVE, SIZE};
-use flitwise_workload::{CollectiveFigures, Software};
 
 /// From this size on, the links decide a collective's time.
 const MIN_LINK_BOUND_SIZE: u64 = 128 << 20;

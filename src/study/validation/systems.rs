@@ -1,12 +1,13 @@
 //! Chooses the pod for a measured system, and refuses a system that is more than one pod.
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::topology::keys::ACCELERATORS;
+use flitwise_base::transaction::MAX_ACCELERATORS;
+
 use super::diagnostics::refusal;
 use super::series::{PodChoice, UserChoices};
 use crate::scenario::{Scenario, presets};
 use crate::study::fabrics;
-use flitwise_base::config::Diagnostic;
-use flitwise_base::topology::keys::ACCELERATORS;
-use flitwise_base::transaction::MAX_ACCELERATORS;
 
 /// What `flitwise collective` prints in place of a GPU's name, before the name of its preset or fabric.
 pub const SIMULATED: &str = "simulated ";

@@ -3,14 +3,15 @@
 
 use std::str::FromStr;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::support::text::{bare_name, is_same_name};
+use flitwise_workload::{Algorithm, Collective};
+
 use super::csv_file::{CsvFile, malformed};
 use super::diagnostics::refusal;
 use super::names;
 use super::series::{Launch, MAX_SIZE, Series, Tuning, UserChoices};
 use super::systems::System;
-use flitwise_base::config::Diagnostic;
-use flitwise_base::support::text::{bare_name, is_same_name};
-use flitwise_workload::{Algorithm, Collective};
 
 const REQUIRED_COLUMNS: [&str; 5] = ["system", "gpus", "collective", "bytes", "time_us"];
 

@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 
+use flitwise_base::support::Rng;
+use flitwise_protocol::ethernet::negative_vectors::across_the_wrap;
+use flitwise_protocol::monitor::{NegativeVector, SentUnit};
+
 use crate::scenario::{Error, Scenario};
 use crate::verify::codewords::{self, MAX_CORRECTABLE};
 use crate::verify::layer::{Layer, StreamFormat};
 use crate::verify::{Fault, Partner, Setup, Side, input_error};
-use flitwise_base::support::Rng;
-use flitwise_protocol::ethernet::negative_vectors::across_the_wrap;
-use flitwise_protocol::monitor::{NegativeVector, SentUnit};
 
 /// The delay of the line between the two partners, in cycles. It keeps several flits in flight.
 const LINE_DELAY: usize = 8;

@@ -14,6 +14,6 @@ mod receiver;
 mod tests;
 mod transmitter;
 
-pub use mode::Mode;
-pub use receiver::Receiver;
-pub use transmitter::Transmitter;
+pub use self::mode::Mode;
+pub use self::receiver::Receiver;
+pub use self::transmitter::Transmitter;

@@ -3,6 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use flitwise_base::support::{PeerMap, mix, prefetch};
+use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Operator, Request, Response, Status};
+use flitwise_base::units::Time;
+
 use super::axi::{self, Admitted, Interface};
 use super::flits::{Channel, DECERR, Flits, SLVERR};
 use super::header::Format;
@@ -10,9 +14,6 @@ use super::ucie::{Arbiter, Crossed, UcieDirection};
 use super::{PAGE, atomic, request_vc, response_vc};
 use crate::ethernet::{Endpoint, Message, NetworkHeader, Packet, Pdu, Record};
 use crate::{CLASSES, Counter, Counters, Health, Host, PortCounters, PortFault, PortManagement, Stack};
-use flitwise_base::support::{PeerMap, mix, prefetch};
-use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Operator, Request, Response, Status};
-use flitwise_base::units::Time;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {

@@ -10,10 +10,11 @@
 //!
 //! AW's USER starts with AWATOP. AR's USER ends with the number of bytes of the last beat that are not wanted.
 
+use flitwise_base::transaction::{Sideband, mask_of};
+
 use super::atomic::COMPARE;
 use super::flits::{Channel, Flits, SLVERR};
 use crate::ethernet::Pdu;
-use flitwise_base::transaction::{Sideband, mask_of};
 
 // The types of flit, one for each interface.
 pub const DAXI: u64 = 0b001;

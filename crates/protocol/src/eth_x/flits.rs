@@ -3,10 +3,11 @@
 
 use std::ops::Range;
 
+use flitwise_base::transaction::{Data, Sideband};
+
 use super::atomic::COMPARE;
 use crate::ethernet::Record;
 use crate::rules;
-use flitwise_base::transaction::{Data, Sideband};
 
 rules! {
     RULES:

@@ -13,13 +13,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use etherparse::{EtherType, IpNumber, Ipv4Header};
+use flitwise_base::transaction::{DelayBreakdown, EndpointId};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::encoding::{self, CAXI, DAXI};
 use super::flits::{Channel, FLIT, Flits};
 use crate::Checked;
 use crate::ethernet::{Dialect, ETHER_TYPE, Ecn, FrameBytes, Framing, Message, NetworkHeader, ip, rules, seal};
-use flitwise_base::transaction::{DelayBreakdown, EndpointId};
 
 /// The network header of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

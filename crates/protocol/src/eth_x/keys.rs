@@ -1,10 +1,11 @@
 //! The keys of `[eth-x]`.
 
+use flitwise_base::config::{choices, keys};
+use flitwise_base::units::{BitRate, Bytes, Picos};
+
 use super::header::Header;
 use super::{AXI_ID_COUNT, PAGE};
 use crate::hardware::MAX_BUFFER;
-use flitwise_base::config::{choices, keys};
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The narrowest and the widest beat, in bytes.
 pub(super) const MIN_BEAT: u64 = 32;

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use flitwise_base::transaction::{Access, EndpointId, Op, Request, Sideband};
+
 use super::LinkParameters;
 use super::die::as_write;
 use super::flits::{BURST, Channel, FLIT, Flits, NO_REQUEST, RULES};
@@ -10,7 +12,6 @@ use crate::Rule;
 use crate::ethernet::monitor::{MAX_PADDING, Monitored, RecordDecoder};
 use crate::ethernet::{self, Message, NetworkHeader, negative_vectors};
 use crate::monitor::{Findings, Kind, NegativeVector, Side, Transaction, Visibility, clear_if_full};
-use flitwise_base::transaction::{Access, EndpointId, Op, Request, Sideband};
 
 impl Monitored for Format {
     type RecordDecoder = BurstDecoder;

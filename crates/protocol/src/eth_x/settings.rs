@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use flitwise_base::coding::Fec;
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::transaction::Sideband;
+use flitwise_base::units::{BitRate, Bytes, Picos};
+
 use super::flits::{Channel, Flits};
 use super::header::{Devices, Format};
 use super::ucie::UcieDirection;
 use super::{APB_VC, AXI_ID_COUNT, EthX, MAX_DIRECT_ACCESS, PAGE, axi, die, keys};
 use crate::ethernet::{self, Class, Classes, Dialect, Record, endpoint};
 use crate::{Hardware, LoadBalancing};
-use flitwise_base::coding::Fec;
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::transaction::Sideband;
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The accelerators of the white paper's largest system.
 const MAX_DESIGNED_ACCELERATORS: u16 = 512;

@@ -1,6 +1,9 @@
 use std::sync::Arc;
 
 use etherparse::{NetSlice, SlicedPacket, VlanSlice};
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::{Access, Op, Request, Response, Sideband};
+use flitwise_base::units::Time;
 
 use super::flits::Channel;
 use super::header::{Devices, Header};
@@ -8,9 +11,6 @@ use super::*;
 use crate::ethernet::tests::hex;
 use crate::ethernet::{Dialect, Ecn, Framing, NetworkHeader, Pdu, Record};
 use crate::{DeviceKind, Hardware, Host, Stack, Transmission};
-use flitwise_base::support::Rng;
-use flitwise_base::transaction::{Access, Op, Request, Response, Sideband};
-use flitwise_base::units::Time;
 
 fn format(header: Header, entropy: bool, addresses: &[u16]) -> Format {
     Format { header, entropy, padding: 0, beat: 7, devices: Arc::new(Devices::new(addresses.into()).unwrap()) }

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
-use crate::CLASSES;
-use crate::ethernet::Scheduler;
 use flitwise_base::support::{bits, prefetch};
 use flitwise_base::units::{BitRate, Bytes, Picos, Time};
+
+use crate::CLASSES;
+use crate::ethernet::Scheduler;
 
 /// One direction of the link.
 #[derive(Clone, Copy, Debug)]

@@ -1,11 +1,12 @@
 //! Breaks down the headers and delays that several Ethernet fabrics share, for `explain` and `decode`.
 
+use flitwise_base::units::Picos;
+
 use super::command::{Command, FieldWidths};
 pub use super::dialect::Dissect;
 use super::frame::FCS_BYTES;
 use super::{EthernetConfig, FrameBytes};
 use crate::anatomy::{ASSUMED, FieldSpec, Layer, SPECIFIED, Stages};
-use flitwise_base::units::Picos;
 
 /// Returns the layers of each frame. A frame that has no records, or is not of this dialect, has no layers.
 pub fn dissect<D: Dissect>(dialect: &D, frames: &[&[u8]]) -> Vec<Vec<Layer>> {

@@ -1,14 +1,15 @@
 //! A stack that sends each request and response as one command: a SUE instance, or an EthLink stack.
 //! A request travels on an even VC, and its response on the next higher VC.
 
+use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Request, Response};
+use flitwise_base::units::{Picos, Time};
+
 use super::command::{Command, HeaderSizes};
 use super::dialect::{Dialect, Message};
 use super::endpoint::Endpoint;
 use super::frame::NetworkHeader;
 use super::packet::Packet;
 use crate::{Counter, Counters, Health, Host, PortCounters, PortFault, PortManagement, Stack};
-use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Request, Response};
-use flitwise_base::units::{Picos, Time};
 
 /// The VC of the copy engine's requests, where they have a class of their own.
 pub const COPY_VC: u8 = 2;

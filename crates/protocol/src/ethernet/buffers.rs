@@ -1,10 +1,11 @@
 //! How a port's receive buffer is divided among the traffic classes, under CBFC and under PFC.
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::units::Bytes;
+
 use super::{cbfc, pfc};
 use crate::CLASSES;
 use crate::hardware::Buffer;
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::units::Bytes;
 
 /// The smallest and the largest size of one CBFC credit, in bytes.
 const MIN_CREDIT: u32 = 64;

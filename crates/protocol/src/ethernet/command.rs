@@ -1,8 +1,9 @@
 //! A request or a response as one record: a header of fixed size, then data. SUE and EthLink share this layout, except
 //! for the first four bytes of the header, which each encodes in its own way.
 
-use super::packing::Record;
 use flitwise_base::transaction::{Access, Data, Op, Operator, Request, Response, Sideband, Status, mask_of};
+
+use super::packing::Record;
 
 /// The size of the byte enables that precede the data of a partial write. They have one bit for each byte, with the
 /// first byte's in the most significant place.

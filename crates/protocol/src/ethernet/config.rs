@@ -1,5 +1,8 @@
 //! The configured Ethernet links of a pod, and the parts of a fabric that are built from them.
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Bytes, Picos};
+
 use super::dialect::Dialect;
 use super::endpoint::{self, Endpoint};
 use super::frame::{self, Framing, PREAMBLE, WIRE_EXTRA};
@@ -14,8 +17,6 @@ use crate::{
     Capabilities, Coding, ContainmentMode, Counter, Counters, DeviceKind, LinkEnd, RecoveryPolicy, Segmentation, Stack,
     Timing, Usage,
 };
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Bytes, Picos};
 
 /// The bytes that a standalone port sends in one cycle of a test bench's clock.
 const BYTES_PER_CYCLE: u64 = 64;

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use flitwise_base::transaction::{EndpointId, Sideband};
+
 use super::frame::{Contents, FrameBytes, Framing, MIN_FRAME, NetworkHeader};
 use super::packing::{Pdu, Record};
 use super::reliability::ReliabilityHeader;
 use crate::Checked;
 use crate::anatomy::Layer;
-use flitwise_base::transaction::{EndpointId, Sideband};
 
 /// The contents of a frame after its network header.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,6 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use flitwise_base::support::{bits, prefetch};
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
+
 use super::dialect::{Dialect, Message};
 use super::frame::{Body, Ecn, FROM_SWITCH, Frame, FrameBytes, NetworkHeader};
 use super::mac::Mac;
@@ -11,9 +15,6 @@ use super::packing::{self, Backlog, Pdu};
 use super::reliability::Reliability;
 use super::transport::{Outgoing, Transport};
 use crate::{CLASSES, Counter, Counters, Health, Host, PortCounters, PortFault, PortManagement};
-use flitwise_base::support::{bits, prefetch};
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {

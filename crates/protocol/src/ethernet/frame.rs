@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::SwitchUnit;
 use flitwise_base::coding::Block;
 use flitwise_base::support::mix;
 use flitwise_base::transaction::{DelayBreakdown, EndpointId, Sideband};
+
+use crate::SwitchUnit;
 
 /// The size of the shortest frame, with its FCS.
 pub const MIN_FRAME: u16 = 64;

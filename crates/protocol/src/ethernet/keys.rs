@@ -1,9 +1,10 @@
 //! The keys of `[ethernet]`.
 
-use super::line::CF_MAX_SPACING;
-use crate::hardware::MAX_BUFFER;
 use flitwise_base::config::{choices, keys};
 use flitwise_base::units::{BitRate, Bytes, Picos};
+
+use super::line::CF_MAX_SPACING;
+use crate::hardware::MAX_BUFFER;
 
 pub(super) const DEFAULT_ACK_SPACING: Bytes = Bytes::kib(2);
 pub(super) const DEFAULT_REPLAY_LIMIT: u8 = 3;

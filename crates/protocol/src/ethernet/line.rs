@@ -1,8 +1,9 @@
 //! The timing of one direction of a link.
 
+use flitwise_base::units::Picos;
+
 use super::control::ORDERED_SET_BYTES;
 use crate::Usage;
-use flitwise_base::units::Picos;
 
 /// CBFC reports every VC once in this many bytes of line time, whether or not anything has changed.
 pub const CF_MAX_SPACING: u64 = 16_384;

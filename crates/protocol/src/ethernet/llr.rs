@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 
-use super::frame::Fcs;
 use flitwise_base::units::{Picos, Time};
+
+use super::frame::Fcs;
 
 /// Sequence numbers have 20 bits.
 pub const SEQ_MASK: u32 = (1 << 20) - 1;

@@ -6,8 +6,11 @@
 mod ras;
 mod transmit;
 
-use ras::Ras;
+use flitwise_base::coding::Noise;
+use flitwise_base::coding::pcs::Mode;
+use flitwise_base::units::{Picos, Time};
 
+use self::ras::Ras;
 use super::control::{MacControl, OrderedSet};
 use super::frame::{Fcs, Frame, Framing, PREAMBLE};
 use super::line::Line;
@@ -15,9 +18,6 @@ use super::packet::{Content, Packet};
 use super::scheduler::Scheduler;
 use super::{cbfc, llr, pfc};
 use crate::{CLASSES, Counter, Counters, CreditReturn, PortCounters, Usage};
-use flitwise_base::coding::Noise;
-use flitwise_base::coding::pcs::Mode;
-use flitwise_base::units::{Picos, Time};
 
 /// How often a sender with credits in use reports what it has consumed.
 pub const CC_UPDATE_PERIOD: Picos = Picos::from_micros(100);

@@ -3,11 +3,12 @@
 
 use std::collections::VecDeque;
 
+use flitwise_base::units::{Picos, Time};
+
 use super::frame::Fcs;
 use super::llr::Status;
 use super::{cbfc, llr};
 use crate::exhaustive::{System, explore};
-use flitwise_base::units::{Picos, Time};
 
 /// The most messages that each direction of the link holds.
 const MAX_IN_FLIGHT: usize = 3;

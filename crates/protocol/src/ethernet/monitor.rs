@@ -3,10 +3,10 @@
 mod commands;
 mod link;
 
-pub use commands::CommandDecoder;
-use link::LinkMonitor;
 use serde::{Deserialize, Serialize};
 
+pub use self::commands::CommandDecoder;
+use self::link::LinkMonitor;
 use super::cbfc::{Grant, MAX_CREDITS};
 use super::control::MacControl;
 use super::dialect::Dissect;

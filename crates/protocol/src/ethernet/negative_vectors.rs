@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use flitwise_base::transaction::{Access, Op, Request, Response, Sideband, Status};
+
 use super::control::{MacControl, OrderedSet};
 use super::llr::SEQ_MASK;
 use super::rules::*;
@@ -12,7 +14,6 @@ use super::{
 };
 use crate::monitor::Side::{self, Far, Near};
 use crate::monitor::{NegativeVector, SentUnit};
-use flitwise_base::transaction::{Access, Op, Request, Response, Sideband, Status};
 
 /// Makes a frame between accelerator 1, the near side, and accelerator 2. The near side sends on VC 0, as requests do,
 /// and the far side on VC 1.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use flitwise_base::coding::Block;
+use flitwise_base::transaction::DelayBreakdown;
+
 use super::control::{MacControl, OrderedSet};
 use super::frame::{self, Body, Fcs, Frame, FrameBytes, Framing, MIN_FRAME, NetworkHeader};
 use crate::standalone::{FromWire, OnWire, WireUnit};
-use flitwise_base::coding::Block;
-use flitwise_base::transaction::DelayBreakdown;
 
 /// A frame for the layer above, or a control frame for the MAC itself.
 #[derive(Clone)]

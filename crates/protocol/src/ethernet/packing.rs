@@ -6,10 +6,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::CLASSES;
 use flitwise_base::support::{List, Lists, PeerMap, Recycler, prefetch};
 use flitwise_base::transaction::{EndpointId, Sideband};
 use flitwise_base::units::{Picos, Time};
+
+use crate::CLASSES;
 
 /// What a protocol packs into frames: a command, or the TL flits of a burst.
 pub trait Record: Clone + Send + Sync {

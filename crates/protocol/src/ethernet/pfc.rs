@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use flitwise_base::units::{Picos, Time};
+
 use super::control::MacControl;
 use crate::CLASSES;
-use flitwise_base::units::{Picos, Time};
 
 /// The longest pause, in quanta.
 const MAX_PAUSE: u16 = 0xFFFF;

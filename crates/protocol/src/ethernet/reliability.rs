@@ -2,13 +2,13 @@
 
 use arbitrary_int::prelude::*;
 use bitbybit::bitfield;
+use flitwise_base::config::Key;
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Picos;
 
 use super::go_back_n::Feedback;
 use super::rules;
 use crate::{Checked, Counter, Counters};
-use flitwise_base::config::Key;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Picos;
 
 pub const RH_BYTES: usize = 8;
 /// The width of the source's id in the reliability header.

@@ -2,6 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use flitwise_base::coding::Fec;
+use flitwise_base::config::{Diagnostic, Key, Resolver};
+use flitwise_base::units::{BitRate, Bytes, Picos};
+
 use super::buffers::{self, Classes};
 use super::command::HeaderSizes;
 use super::config::EthernetConfig;
@@ -14,9 +18,6 @@ use super::switch_port::Marking;
 use super::{llr, packing};
 use crate::hardware::{MAX_BUFFER, PORT_RATES};
 use crate::{Coding, DeviceKind, Hardware};
-use flitwise_base::coding::Fec;
-use flitwise_base::config::{Diagnostic, Key, Resolver};
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The size to which a network header can be padded.
 const MAX_HEADER: Bytes = Bytes(128);

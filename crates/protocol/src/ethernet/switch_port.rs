@@ -1,14 +1,15 @@
 //! A port of an Ethernet switch: a MAC between the link and the core's queues. It decrements the TTL of incoming
 //! frames, and sets the ECN mark of frames that leave a long queue.
 
+use flitwise_base::support::mix;
+use flitwise_base::units::Time;
+
 use super::frame::{Ecn, Frame, Framing};
 use super::mac::{Delivery, Frames, Mac};
 use super::packet::Packet;
 use crate::{
     CLASSES, Counters, CreditReturn, Health, PortCounters, PortFault, PortManagement, SwitchCore, SwitchUnit, Usage,
 };
-use flitwise_base::support::mix;
-use flitwise_base::units::Time;
 
 /// Random early marking. No frame is marked up to `min` queued bytes. The probability then rises linearly to
 /// `probability` at `max`, and above that every frame is marked.

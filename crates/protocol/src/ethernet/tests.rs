@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::{Access, Op, Request, Response, Sideband, Status as Outcome};
+use flitwise_base::units::{Picos, Time};
+
 use super::control::{MacControl, OrderedSet};
 use super::frame::{Fcs, check, preamble, seq_in};
 use super::llr::Status;
 use super::packing::Backlog;
 use super::switch_port::Marking;
 use super::*;
-use flitwise_base::support::Rng;
-use flitwise_base::transaction::{Access, Op, Request, Response, Sideband, Status as Outcome};
-use flitwise_base::units::{Picos, Time};
 
 /// Parses bytes that are written in hex, with spaces between.
 pub fn hex(text: &str) -> Vec<u8> {

@@ -8,6 +8,10 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
+use flitwise_base::support::PeerMap;
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Time;
+
 use super::dialect::{Dialect, Message};
 use super::frame::{Body, Frame, WIRE_EXTRA};
 use super::mac::Frames;
@@ -15,9 +19,6 @@ use super::packing::{Backlog, Pdu, ReadyPdu};
 use super::reliability::{ACK_CLASS, Reliability, ReliabilityHeader};
 use super::{Feedback, Receiver, Sender};
 use crate::{CLASSES, Counter, Counters, Usage};
-use flitwise_base::support::PeerMap;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Time;
 
 /// The priority of a connection that has PDUs to retransmit, which go before all new PDUs.
 const RESEND_PRIORITY: u64 = 0;

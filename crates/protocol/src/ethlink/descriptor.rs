@@ -1,12 +1,13 @@
 //! The descriptor of EthLink.
 
+use flitwise_base::config::Basis;
+
 use super::monitor::negative_vectors;
 use super::{EthLink, LinkParameters, keys, settings};
 use crate::descriptor::{Descriptor, FabricInfo, Facts, Family, Features, LitmusMode};
 use crate::ethernet::descriptor::{FEATURES, PHYSICAL_LAYER, seal_frame};
 use crate::ethernet::{self, RH_ID_BITS};
 use crate::stream_layer::{StreamFormat, StreamLayer, read_parameters};
-use flitwise_base::config::Basis;
 
 pub static DESCRIPTOR: Descriptor<EthLink> = Descriptor {
     info: FabricInfo {

@@ -7,14 +7,15 @@
 
 use std::sync::Arc;
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
+
 pub use super::frame::EVENT_CLASS;
 use super::frame::{EVENT_TYPE, Format, HEADER_BYTES, event_route, icrc};
 use crate::ethernet::{self, Body, Command, FROM_SWITCH, Frame, FrameBytes, MIN_FRAME, Message, Packet, seal};
 use crate::{
     Counter, Counters, CreditReturn, DeviceKind, Health, LinkEnd, PortCounters, PortFault, PortManagement, SwitchCore,
 };
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
 
 /// How often a switch repeats the event for a port that is still down.
 const REPEAT_PERIOD: Picos = Picos::from_micros(100);

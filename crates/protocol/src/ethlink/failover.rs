@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::events::Event;
-use super::frame::Format;
-use crate::ethernet::{Bridge, Command, bridge};
 use flitwise_base::support::{PeerMap, mix};
 use flitwise_base::transaction::{EndpointId, Request, Response};
 use flitwise_base::units::Time;
+
+use super::events::Event;
+use super::frame::Format;
+use crate::ethernet::{Bridge, Command, bridge};
 
 /// The largest distance from the oldest outstanding tag to the newest, which is all that `Command::span` can express.
 const MAX_TAG_SPAN: usize = 1 << 15;

@@ -10,12 +10,13 @@
 
 use std::sync::Arc;
 
+use flitwise_base::transaction::{EndpointId, Op, Operator, Sideband, Status};
+
 use crate::Checked;
 use crate::ethernet::{
     ACK_CLASS, Command, Dialect, ETHER_TYPE, FROM_SWITCH, FrameBytes, Framing, HeaderSizes, Message, NetworkHeader,
     Pdu, RH_BYTES, ReliabilityHeader, rules, seal,
 };
-use flitwise_base::transaction::{EndpointId, Op, Operator, Sideband, Status};
 
 pub const HEADER_BYTES: u16 = 16;
 const ICRC_BYTES: usize = 4;

@@ -1,9 +1,10 @@
 //! The keys of `[ethlink]`.
 
-use crate::ethernet::ReliabilityKeys;
-use crate::hardware::MAX_BUFFER;
 use flitwise_base::config::keys;
 use flitwise_base::units::{Bytes, Picos};
+
+use crate::ethernet::ReliabilityKeys;
+use crate::hardware::MAX_BUFFER;
 
 pub(super) const DEFAULT_NOTICE_DELAY: Picos = Picos::from_micros(1);
 

@@ -3,9 +3,10 @@
 
 use std::collections::VecDeque;
 
-use crate::ethernet::Command;
 use flitwise_base::support::PeerMap;
 use flitwise_base::transaction::EndpointId;
+
+use crate::ethernet::Command;
 
 /// The results that a target keeps. The stack calls `on_request` for each request, and `on_response` for each that it
 /// was told to execute.

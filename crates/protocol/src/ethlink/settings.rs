@@ -1,14 +1,15 @@
 //! The configuration of an EthLink stack, as it follows from `[ethlink]` and the hardware.
 
+use flitwise_base::coding::Fec;
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::units::Bytes;
+
 use super::events::EVENT_CLASS;
 use super::frame::{Format, HEADER_BYTES};
 use super::{EthLink, LINE, keys};
 use crate::ethernet::{self, ACK_CLASS, Class, Classes, Dialect, HeaderSizes, MIN_FRAME, bridge, endpoint};
 use crate::hardware::MAX_BUFFER;
 use crate::{CacheGeometry, Hardware, LoadBalancing};
-use flitwise_base::coding::Fec;
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::units::Bytes;
 
 /// The most bytes that one transaction of an RDMA operation can move.
 const MAX_RDMA_SIZE: u64 = 4096;

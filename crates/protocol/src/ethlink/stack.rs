@@ -1,13 +1,14 @@
 //! EthLink's stack: a bridge that, in a pod with faults, can fail over among several ports.
 
+use flitwise_base::transaction::{Access, EndpointId, Request, Response};
+use flitwise_base::units::{Picos, Time};
+
 use super::events::Event;
 use super::failover::{Arrival, Failover};
 use super::frame::Format;
 use super::results::{RequestAction, ResultCache};
 use crate::ethernet::{Bridge, Command, Message, NetworkHeader, Packet};
 use crate::{Counter, Counters, Health, Host, PortCounters, PortFault, PortManagement};
-use flitwise_base::transaction::{Access, EndpointId, Request, Response};
-use flitwise_base::units::{Picos, Time};
 
 /// A bridge, with the multi-path logic if it can fail over. The calling order is that of [`crate::Stack`].
 pub struct Stack {

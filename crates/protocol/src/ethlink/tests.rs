@@ -1,8 +1,9 @@
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::Op;
+
 use super::*;
 use crate::ethernet::tests::{access, command, hex, message, random_command};
 use crate::ethernet::{Dialect, Framing, HeaderSizes, NetworkHeader};
-use flitwise_base::support::Rng;
-use flitwise_base::transaction::Op;
 
 const FORMAT: Format = Format { padding: 0, heads: HeaderSizes { command: 16, response: 16 } };
 

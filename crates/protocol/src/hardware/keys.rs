@@ -122,10 +122,11 @@ pub mod switch {
 }
 
 pub mod endpoint {
-    use crate::order::LoadBalancing;
     use flitwise_base::config::keys;
     use flitwise_base::transaction::Operator;
     use flitwise_base::units::{BitRate, Bytes, Picos};
+
+    use crate::order::LoadBalancing;
 
     keys! {
         /// The accelerators and memory nodes.

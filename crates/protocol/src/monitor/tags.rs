@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use flitwise_base::transaction::EndpointId;
+
 use super::{Doubt, Findings, Side, Visibility};
 use crate::Rule;
-use flitwise_base::transaction::EndpointId;
 
 /// More requests than a link can have outstanding. A monitor that sees one direction sees no responses, and its memory
 /// must not grow without limit.

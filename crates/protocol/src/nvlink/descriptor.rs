@@ -1,12 +1,13 @@
 //! The descriptor of NVLink.
 
+use flitwise_base::config::Basis;
+
 use super::monitor::LinkParameters;
 use super::negative_vectors::negative_vectors;
 use super::packet::TARGET_SHIFT;
 use super::{NvLink, keys, settings};
 use crate::descriptor::{Descriptor, FabricInfo, Facts, Family, InNetwork, LitmusMode};
 use crate::stream_layer::{StreamFormat, StreamLayer, read_parameters};
-use flitwise_base::config::Basis;
 
 /// The width of a target's id, which is the top of a request's 64-bit address.
 const ID_BITS: u32 = u64::BITS - TARGET_SHIFT;

@@ -4,12 +4,12 @@
 use arbitrary_int::prelude::*;
 use bitbybit::bitfield;
 use crc::{Algorithm, Crc, Table};
+use flitwise_base::transaction::{Operator, Sideband, mask_of};
 
 use super::packet::{
     COPY, Command, EXTENSION_SHIFT, FLIT_BYTES, Header, HeaderKind, NO_RETURN, Packet, REQUESTS, Train, Transaction,
 };
 use crate::standalone::{self, FromWire, OnWire};
-use flitwise_base::transaction::{Operator, Sideband, mask_of};
 
 /// The layout of a header flit.
 #[bitfield(u128, default = 0, forbid_overlaps)]

@@ -1,9 +1,10 @@
 //! The keys of `[nvlink]`.
 
-use super::replay::DEFAULT_LIMIT;
-use crate::Confirm;
 use flitwise_base::config::keys;
 use flitwise_base::units::{Bytes, Picos};
+
+use super::replay::DEFAULT_LIMIT;
+use crate::Confirm;
 
 keys! {
     /// NVLink. An address extension (AE) is a further flit that a packet may need after its header.

@@ -1,6 +1,7 @@
 //! A protocol monitor that watches a link flit by flit. As at a receiver, a packet counts only once the next header's
 //! CRC has checked it.
 
+use flitwise_base::transaction::Sideband;
 use serde::{Deserialize, Serialize};
 
 use super::packet::{self, Command, Header, HeaderKind, MAX_FLITS, REQUESTS};
@@ -9,7 +10,6 @@ use super::stack::{Incoming, interpret};
 use super::{anatomy, encoding};
 use crate::monitor::{self, Doubt, Findings, Monitor, MonitorOptions, Side, Start, TagTable, Transaction, Visibility};
 use crate::{Rule, rules};
-use flitwise_base::transaction::Sideband;
 
 rules! {
     RULES:

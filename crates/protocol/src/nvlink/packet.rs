@@ -1,9 +1,9 @@
 //! Packets as typed fields. A packet is a header flit, which an address extension, byte enables and data may follow.
 
 use bitbybit::{bitenum, bitfield};
+use flitwise_base::transaction::{Data, DelayBreakdown, EndpointId, Operator, Sideband};
 
 use crate::SwitchUnit;
-use flitwise_base::transaction::{Data, DelayBreakdown, EndpointId, Operator, Sideband};
 
 pub const FLIT_BYTES: u16 = 16;
 /// The largest number of flits in a packet.

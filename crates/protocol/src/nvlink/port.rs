@@ -6,9 +6,12 @@
 mod config;
 mod ras;
 
-pub use config::Config;
-use ras::Ras;
+use flitwise_base::coding::Noise;
+use flitwise_base::support::mix;
+use flitwise_base::units::Time;
 
+pub use self::config::Config;
+use self::ras::Ras;
 use super::encoding;
 use super::packet::{Command, Header, HeaderKind, Packet, RESPONSES, Train, Transaction};
 use super::replay::{Receiver, Sender};
@@ -16,9 +19,6 @@ use crate::{
     Counter, Counters, CreditReturn, EgressQueues, Health, PortCounters, PortFault, PortManagement, SwitchCore,
     SwitchPort, Transmission, Usage,
 };
-use flitwise_base::coding::Noise;
-use flitwise_base::support::mix;
-use flitwise_base::units::Time;
 
 /// No packet joins a train that has this many flits, so a backlog is sent and received about one codeword at a time.
 pub const TRAIN_FLITS: u64 = 40;

@@ -3,8 +3,9 @@
 
 use std::collections::VecDeque;
 
-use super::packet::{Header, HeaderKind};
 use flitwise_base::units::{Picos, Time};
+
+use super::packet::{Header, HeaderKind};
 
 /// The largest number of unacknowledged flit IDs, which is half of their 11-bit space.
 pub const WINDOW: u16 = 1024;

@@ -1,15 +1,16 @@
 //! What sets each generation of NVLink apart, and the configuration that follows from `[nvlink]` and the hardware.
 
+use flitwise_base::coding::Fec;
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::topology::keys::FABRIC;
+use flitwise_base::units::{BitRate, Bytes, Picos};
+
 use super::keys::{self, MAX_REPLAY_BUFFER};
 use super::packet::{FLIT_BYTES, MAX_FLITS, TARGET_SHIFT};
 use super::port::{self, TRAIN_FLITS};
 use super::{NvLink, replay};
 use crate::hardware::{Buffer, link};
 use crate::{Coding, DeviceKind, Hardware};
-use flitwise_base::coding::Fec;
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::topology::keys::FABRIC;
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 const MAX_LINKS_PER_PORT: u64 = 10;
 /// The default of `nvlink.ack_delay`, in flit times.

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::packet::{COPY, Command, NO_RETURN, OPERATOR, REQUESTS, RESPONSES, TARGET_SHIFT, Train, Transaction};
-use super::port::{Port, TRAIN_FLITS};
-use crate::{Counter, Counters, EgressQueues, Health, Host, PortCounters, PortFault, PortManagement};
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Operator, Request, Response, Status};
 use flitwise_base::units::Time;
+
+use super::packet::{COPY, Command, NO_RETURN, OPERATOR, REQUESTS, RESPONSES, TARGET_SHIFT, Train, Transaction};
+use super::port::{Port, TRAIN_FLITS};
+use crate::{Counter, Counters, EgressQueues, Health, Host, PortCounters, PortFault, PortManagement};
 
 /// The layers between an accelerator and one link. It is called in the order that [`crate::Stack`] gives.
 pub struct Stack {

@@ -1,10 +1,11 @@
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::Sideband;
+use flitwise_base::units::Time;
+
 use super::encoding::{self, CRC};
 use super::packet::{Command, Header, HeaderKind, TARGET_SHIFT, Transaction};
 use super::replay::{self, Receiver, Sender};
 use super::*;
-use flitwise_base::support::Rng;
-use flitwise_base::transaction::Sideband;
-use flitwise_base::units::Time;
 
 fn transaction(command: Command, address: u64, len: u16) -> Transaction {
     let data = command.has_data().then(|| (0..len).map(|byte| byte as u8).collect());

@@ -7,9 +7,10 @@
 //! | 3 | flags: a read's length minus one, whether a write is partial, an atomic's operator, or a response's status |
 //! | 4-7, 8-15 | tag, address; both shorter in a shorter command |
 
+use flitwise_base::transaction::{Op, Operator, Sideband, Status};
+
 use crate::Checked;
 use crate::ethernet::{Command, Pdu, rules};
-use flitwise_base::transaction::{Op, Operator, Sideband, Status};
 
 /// The most data that one command carries.
 pub const MAX_DATA: u16 = 256;

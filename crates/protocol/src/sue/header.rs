@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use etherparse::{IpHeaders, Ipv6Header, PacketBuilder};
+use flitwise_base::transaction::EndpointId;
 use serde::{Deserialize, Serialize};
 
 use super::command::{self, EMPTY_PDU_BYTES};
@@ -12,7 +13,6 @@ use crate::ethernet::{
     ACK_CLASS, Command, Dialect, ETHER_TYPE, FrameBytes, Framing, MIN_FRAME, Message, NetworkHeader, RH_BYTES,
     ReliabilityHeader, ip, rules, seal,
 };
-use flitwise_base::transaction::EndpointId;
 
 /// The network header of a frame. AFH is SUE's AI Fabric Header, which has two generations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

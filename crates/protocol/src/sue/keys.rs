@@ -1,10 +1,11 @@
 //! The keys of `[sue]`.
 
+use flitwise_base::config::{choices, keys};
+use flitwise_base::units::{Bytes, Picos};
+
 use super::header::Header;
 use crate::ethernet::ReliabilityKeys;
 use crate::hardware::MAX_BUFFER;
-use flitwise_base::config::{choices, keys};
-use flitwise_base::units::{Bytes, Picos};
 
 /// The highest value of the reliability header's 10-bit partition field.
 const MAX_PARTITION: u16 = (1 << 10) - 1;

@@ -1,14 +1,15 @@
 //! The configuration of a SUE instance, as it follows from `[sue]` and the hardware.
 
+use flitwise_base::coding::Fec;
+use flitwise_base::config::{Diagnostic, KeyRef, Resolver};
+use flitwise_base::units::{BitRate, Bytes};
+
 use super::Sue;
 use super::command::MAX_DATA;
 use super::header::Format;
 use super::keys::{self, Ordering};
 use crate::Hardware;
 use crate::ethernet::{self, ACK_CLASS, Class, Classes, Dialect, HeaderSizes, bridge, endpoint};
-use flitwise_base::coding::Fec;
-use flitwise_base::config::{Diagnostic, KeyRef, Resolver};
-use flitwise_base::units::{BitRate, Bytes};
 
 const MAX_PDU: Bytes = Bytes::kib(4);
 const MAX_LITE_PDU: Bytes = Bytes::kib(1);

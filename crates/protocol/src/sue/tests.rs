@@ -1,11 +1,11 @@
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::Op;
 
 use super::header::Header;
 use super::*;
 use crate::ethernet::tests::{self, access, hex, random_command};
 use crate::ethernet::{ACK_CLASS, Dialect, Framing, HeaderSizes, NetworkHeader};
-use flitwise_base::support::Rng;
-use flitwise_base::transaction::Op;
 
 const HEADERS: [Header; 6] =
     [Header::Ipv4, Header::Ipv6, Header::Afh1, Header::Afh2, Header::Afh2Compressed, Header::Lite];

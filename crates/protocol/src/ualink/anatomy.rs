@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
+use flitwise_base::transaction::Sideband;
+
 use super::dl::{Format, Unpacker};
 use super::tl::{Control, Field, FlowControl, HALF_BYTES, HalfBytes};
 use super::upli::{Request, Response, Transfer};
 use crate::anatomy::Layer;
 use crate::anatomy::SPECIFIED;
-use flitwise_base::transaction::Sideband;
 
 const NOP_HALF: &str = "TL NOP half-flit: only a lower half may hold control";
 const NOP_CONTROL_HALF: &str = "TL NOP control half-flit: the last data goes in the upper half";

@@ -1,5 +1,7 @@
 //! The descriptors of UALink 200G and UALink 128G.
 
+use flitwise_base::config::Basis;
+
 use super::dl::{Flit640, Format};
 use super::monitor::LinkParameters;
 use super::pcie::{self, Flit256};
@@ -7,7 +9,6 @@ use super::settings::PhysicalLayer;
 use super::{Ualink, keys, negative_vectors};
 use crate::descriptor::{Descriptor, FabricInfo, Facts, Family, Features, InNetwork, LitmusMode};
 use crate::stream_layer::{StreamFormat, StreamLayer, read_parameters};
-use flitwise_base::config::Basis;
 
 /// The width of the source and destination ids of a request or a response.
 const ID_BITS: u32 = 10;

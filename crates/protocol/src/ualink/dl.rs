@@ -19,23 +19,23 @@ pub mod tests;
 mod uart;
 pub mod window;
 
-pub use flit::Flit;
-pub use flit640::Flit640;
-pub use format::{Format, HeaderFields, Replay};
-pub use header::Seq;
-pub use message::{Message, Negotiation};
-use message_handler::TL_CHANNEL;
-pub use message_handler::{MessageHandler, UART_CHANNEL};
-pub use packing::Unpacker;
-use packing::{Body, Packer};
-pub use replay::MAX_SEQ;
-use state::LinkState;
+use flitwise_base::transaction::Sideband;
+use flitwise_base::units::Picos;
 
+pub use self::flit::Flit;
+pub use self::flit640::Flit640;
+pub use self::format::{Format, HeaderFields, Replay};
+pub use self::header::Seq;
+pub use self::message::{Message, Negotiation};
+use self::message_handler::TL_CHANNEL;
+pub use self::message_handler::{MessageHandler, UART_CHANNEL};
+pub use self::packing::Unpacker;
+use self::packing::{Body, Packer};
+pub use self::replay::MAX_SEQ;
+use self::state::LinkState;
 use super::Checked;
 use super::tl::Train;
 use crate::standalone::{FromWire, OnWire, WireUnit};
-use flitwise_base::transaction::Sideband;
-use flitwise_base::units::Picos;
 
 /// The time for which flits may go unacknowledged before the link goes down (§6.6.6.8).
 pub const ACK_TIMEOUT: Picos = Picos::from_micros(1000);

@@ -9,8 +9,7 @@ mod sequence;
 mod tl;
 mod upli;
 
-pub use parameters::LinkParameters;
-
+pub use self::parameters::LinkParameters;
 use super::dl::Format;
 use crate::monitor::{Monitor, MonitorOptions};
 

@@ -15,15 +15,15 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub(super) use explain::coded;
-use header::{Command, DLP_AT, Header};
-pub(super) use settings::{TABLE, physical_layer};
+use flitwise_base::coding::pcie::{self, CRC_AT, FEC_AT, FLIT_BYTES};
 
+pub(super) use self::explain::coded;
+use self::header::{Command, DLP_AT, Header};
+pub(super) use self::settings::{TABLE, physical_layer};
 use super::dl::{Flit, Format, HeaderFields, Seq};
 use super::rules;
 use crate::anatomy::Layer;
 use crate::{Checked, Rule};
-use flitwise_base::coding::pcie::{self, CRC_AT, FEC_AT, FLIT_BYTES};
 
 /// The DL flit format of UALink 128G.
 #[derive(Clone)]

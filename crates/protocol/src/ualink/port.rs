@@ -8,8 +8,9 @@ mod standalone;
 #[cfg(test)]
 mod tests;
 
-use ras::Ras;
+use flitwise_base::units::Time;
 
+use self::ras::Ras;
 use super::Violation;
 use super::dl::{self, Dl, Format, Packet, Replay, SlotUse};
 use super::line::{Line, Slot};
@@ -20,7 +21,6 @@ use crate::{
     Counter, Counters, CreditReturn, DeviceKind, EgressQueues, Health, Identity, LinkEnd, PortCounters, PortFault,
     PortManagement, SwitchCore, SwitchPort, Transmission, Usage,
 };
-use flitwise_base::units::Time;
 
 /// One end of a link.
 ///

@@ -1,5 +1,10 @@
 //! The configuration of each of UALink's layers, as it follows from `[ualink]` and the hardware.
 
+use flitwise_base::coding::Fec;
+use flitwise_base::config::{AnyKey, Diagnostic, Resolver};
+use flitwise_base::topology::keys::TOPOLOGY;
+use flitwise_base::units::{BitRate, Bytes, Picos};
+
 use super::credits::{Amount, Credits};
 use super::dl::{Flit640, Format};
 use super::keys::{self, CreditAccounts, Ordering, ReadResponse, Security};
@@ -9,10 +14,6 @@ use super::upli::BEAT;
 use super::{dl, tl};
 use crate::hardware::link;
 use crate::{Coding, DeviceKind, Hardware};
-use flitwise_base::coding::Fec;
-use flitwise_base::config::{AnyKey, Diagnostic, Resolver};
-use flitwise_base::topology::keys::TOPOLOGY;
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The configuration of every UALink port of one class of link.
 #[derive(Clone, Copy, Debug)]

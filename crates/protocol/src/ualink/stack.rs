@@ -4,9 +4,12 @@ mod reads;
 mod standalone;
 
 use arbitrary_int::prelude::*;
-use reads::{Overlap, Reads, overlap};
-pub use standalone::StandaloneStack;
+use flitwise_base::support::mix;
+use flitwise_base::transaction::{Access, EndpointId, Op, Request, Response, Sideband, Status};
+use flitwise_base::units::Time;
 
+use self::reads::{Overlap, Reads, overlap};
+pub use self::standalone::StandaloneStack;
 use super::Violation;
 use super::credits::Credits;
 use super::dl::{Format, Packet};
@@ -15,9 +18,6 @@ use super::port::Port;
 use super::settings::UalinkConfig;
 use super::upli::{self, BEAT, Channels, Header, READ_RESPONSES, REGION, Transfer, WRITE_RESPONSES};
 use crate::{Counters, Health, Host, PortCounters, PortFault, PortManagement, SwitchPort, SwitchUnit};
-use flitwise_base::support::mix;
-use flitwise_base::transaction::{Access, EndpointId, Op, Request, Response, Sideband, Status};
-use flitwise_base::units::Time;
 
 /// A backlog of this many requests and data beats together fills a DL flit, whatever the requests are.
 const BACKLOG: usize = 40;

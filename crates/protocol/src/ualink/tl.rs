@@ -13,19 +13,19 @@ mod sequencer;
 #[cfg(test)]
 mod tests;
 
-pub use config::{Config, Role};
-pub use field::{CompressedRequest, CompressedResponse, Control, Field, FlowControl};
-pub use flit::{CREDITS_RELEASED, FLIT_BYTES, HALF_BYTES, HalfBytes, NOP_MESSAGE, POISON, Train, WireFlit};
-use packer::Packer;
-pub use parser::{HalfKind, Listener, Parser};
-use receiver::Receiver;
+use flitwise_base::transaction::Sideband;
+use flitwise_base::units::Time;
 
+pub use self::config::{Config, Role};
+pub use self::field::{CompressedRequest, CompressedResponse, Control, Field, FlowControl};
+pub use self::flit::{CREDITS_RELEASED, FLIT_BYTES, HALF_BYTES, HalfBytes, NOP_MESSAGE, POISON, Train, WireFlit};
+use self::packer::Packer;
+pub use self::parser::{HalfKind, Listener, Parser};
+use self::receiver::Receiver;
 use super::Checked;
 use super::credits::{Account, Amount};
 use super::upli::Transfer;
 use crate::{CreditReturn, EgressQueues, PortCounters, Usage};
-use flitwise_base::transaction::Sideband;
-use flitwise_base::units::Time;
 
 /// The transaction layer of one end of a link.
 ///

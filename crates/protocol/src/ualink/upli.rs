@@ -10,11 +10,11 @@ mod poisoner;
 mod tests;
 mod transfer;
 
-pub use channels::Channels;
-pub use command::Command;
-pub use header::{Header, Request, Response, id_field, tag_field};
-pub use poisoner::PoisonInjector;
-pub use transfer::Transfer;
+pub use self::channels::Channels;
+pub use self::command::Command;
+pub use self::header::{Header, Request, Response, id_field, tag_field};
+pub use self::poisoner::PoisonInjector;
+pub use self::transfer::Transfer;
 
 /// The size of a region, in bytes. A request must stay inside one aligned region.
 pub const REGION: u64 = 256;

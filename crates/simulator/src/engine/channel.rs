@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::component::Address;
 use flitwise_base::support::prefetch;
 use flitwise_base::units::Time;
+
+use super::component::Address;
 
 /// A queue of messages, which are read in the order of (arrival time, sender).
 ///

@@ -2,10 +2,11 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use flitwise_base::units::Time;
+
 use super::barrier::Barrier;
 use super::component::{Component, Envelope, MessageOf, Progress};
 use super::worker::Worker;
-use flitwise_base::units::Time;
 
 /// The state of one worker, or of all workers together, between two windows.
 #[derive(Clone, Copy)]

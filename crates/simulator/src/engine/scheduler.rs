@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use flitwise_base::units::{Picos, Time};
+
 use super::component::{Address, Component, Progress};
 use super::exchange::{Status, SyncPoint};
 use super::worker::Worker;
-use flitwise_base::units::{Picos, Time};
 
 /// The longest window. A longer one would gain nothing.
 pub const MAX_WINDOW: Picos = Picos::from_micros(1);

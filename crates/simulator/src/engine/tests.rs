@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::*;
 use flitwise_base::support::{Rng, mix};
 use flitwise_base::units::{Picos, Time};
+
+use super::*;
 
 const RELAYS: u32 = 13;
 const TOKENS_PER_RELAY: u32 = 4;

@@ -1,7 +1,8 @@
 //! The components that one thread runs.
 
-use super::component::{Address, Component, Envelope, Inbox, MessageOf, Progress, WakeList, Window};
 use flitwise_base::units::Time;
+
+use super::component::{Address, Component, Envelope, Inbox, MessageOf, Progress, WakeList, Window};
 
 pub struct Worker<C: Component> {
     /// The number of this worker among the scheduler's.

@@ -1,11 +1,12 @@
 //! The classes of operation that occur in one run, each with what the probes say of it.
 
-use super::costs::{Costs, Delays, OperationClass, TagWindow};
-use super::probes::Probes;
-use super::routes::{PathSet, Route};
 use flitwise_base::topology::LinkClassId;
 use flitwise_base::transaction::{Engine, Op, Operation, Operator};
 use flitwise_protocol::Usage;
+
+use super::costs::{Costs, Delays, OperationClass, TagWindow};
+use super::probes::Probes;
+use super::routes::{PathSet, Route};
 
 pub struct CostEntry {
     class: OperationClass,

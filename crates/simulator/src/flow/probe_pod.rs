@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use super::costs::{OperationClass, Path};
-use crate::pod::{
-    FaultConfig, Outcome, Placement, PodConfig, PodModel, PortConfig, RunOptions, Setup, Wiring, WorkloadLayout,
-};
-use crate::simulation::Simulation;
 use flitwise_base::topology::{Cabling, LinkClassId, Network, NodeId, SwitchId};
 use flitwise_base::transaction::{
     Driver, DriverCapabilities, EndpointId, Groups, Idle, IssueMode, Issued, Operation, Reduction,
 };
 use flitwise_base::units::{Bytes, Time};
+
+use super::costs::{OperationClass, Path};
+use crate::pod::{
+    FaultConfig, Outcome, Placement, PodConfig, PodModel, PortConfig, RunOptions, Setup, Wiring, WorkloadLayout,
+};
+use crate::simulation::Simulation;
 
 /// The phases of a probe. A stream of operations first runs until it is steady, and is then measured.
 pub const WARM_UP: usize = 0;

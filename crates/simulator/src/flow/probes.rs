@@ -1,12 +1,13 @@
 //! Measures what a class of operations costs, by short runs at `flit`.
 
-use super::costs::{Costs, Delays, MAX_PATH_LINKS, OperationClass, Path, UsageSample};
-use super::probe_pod::{MEASURED, ProbePod, Sender, WARM_UP};
-use crate::pod::{Distribution, Outcome};
 use flitwise_base::topology::LinkClassId;
 use flitwise_base::transaction::{EndpointId, Engine, Op};
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::{Capabilities, Hardware, LoadBalancing};
+
+use super::costs::{Costs, Delays, MAX_PATH_LINKS, OperationClass, Path, UsageSample};
+use super::probe_pod::{MEASURED, ProbePod, Sender, WARM_UP};
+use crate::pod::{Distribution, Outcome};
 
 /// The largest class of operations. A longer operation costs as much for each byte.
 const MAX_CLASS_SIZE: u64 = 64 << 10;

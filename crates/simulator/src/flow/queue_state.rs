@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
-use super::costs::TagWindow;
 use flitwise_base::support::{PeerMap, Pool};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
+
+use super::costs::TagWindow;
 
 /// Two counts of bytes that differ by less than this are taken to be equal.
 pub const BYTE_TOLERANCE: f64 = 2.0;

@@ -10,12 +10,13 @@
 
 use std::collections::VecDeque;
 
-use super::costs::TagWindow;
-use super::queue_state::{BYTE_TOLERANCE, Flow, FlowKey, LATE_MARGIN, Ramp, SourceQueue, Waiting};
-use super::sharing::{Claim, Sharing};
 use flitwise_base::support::Pool;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
+
+use super::costs::TagWindow;
+use super::queue_state::{BYTE_TOLERANCE, Flow, FlowKey, LATE_MARGIN, Ramp, SourceQueue, Waiting};
+use super::sharing::{Claim, Sharing};
 
 /// On a link with more flows than this, one flow more or fewer changes little. New rates may then wait for
 /// `MAX_RATE_DELAY` of the flow's life, so that many changes share one run of the solver.

@@ -4,8 +4,14 @@ mod state;
 
 use std::sync::atomic::Ordering;
 
-use state::{QUEUES_PER_STREAM, RunConfig, Stream, Transfer, queue_of};
+use flitwise_base::support::Pool;
+use flitwise_base::transaction::{
+    EndpointId, IMMEDIATE_BYTES, Idle, IssueMode, Issued, MemoryRole, Op, Operation, Signal, Status,
+};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::LoadBalancing;
 
+use self::state::{QUEUES_PER_STREAM, RunConfig, Stream, Transfer, queue_of};
 use super::cost_table::CostTable;
 use super::event_queue::EventQueue;
 use super::probes::Probes;
@@ -16,12 +22,6 @@ use super::sharing::Claim;
 use crate::ordering::{Tracked, order_over_ports};
 use crate::pod::{Backend, Drivers, Ends, Outcome, Phase, PodTelemetry, Setup, StreamEnd};
 use crate::simulation::END_OF_TIME;
-use flitwise_base::support::Pool;
-use flitwise_base::transaction::{
-    EndpointId, IMMEDIATE_BYTES, Idle, IssueMode, Issued, MemoryRole, Op, Operation, Signal, Status,
-};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::LoadBalancing;
 
 enum FaultReaction {
     /// A stream's driver has an operation due.

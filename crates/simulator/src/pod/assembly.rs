@@ -9,9 +9,12 @@ mod links;
 use std::collections::BTreeMap;
 use std::vec;
 
-pub use captures::gather_captures;
-pub use links::count_codewords;
+use flitwise_base::transaction::{Driver, EndpointId, Idle};
+use flitwise_base::units::Picos;
+use flitwise_protocol::Fabric;
 
+pub use self::captures::gather_captures;
+pub use self::links::count_codewords;
 use crate::engine::{Address, MAX_WINDOW, Scheduler};
 use crate::pod::backend::Drivers;
 use crate::pod::endpoint::accelerator::Accelerator;
@@ -22,9 +25,6 @@ use crate::pod::setup::Setup;
 use crate::pod::switch::port::SwitchPortNode;
 use crate::pod::switch::reducer::Reducer;
 use crate::pod::wiring::{ComponentWiring, PortAddress};
-use flitwise_base::transaction::{Driver, EndpointId, Idle};
-use flitwise_base::units::Picos;
-use flitwise_protocol::Fabric;
 
 /// Builds a pod's components and their scheduler. Accelerators and switch ports have the addresses that the wiring
 /// gives them, and reducers follow.

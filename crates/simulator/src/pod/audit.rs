@@ -1,11 +1,12 @@
 //! What a pod's components report about themselves at the end of a run.
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_protocol::Counters;
+
 use crate::pod::checker::{Checker, Gaps, Integrity, OvertakenRequests};
 use crate::pod::fault::journal::Journal;
 use crate::pod::observe::series::Series;
 use crate::pod::observe::tap::Tap;
-use flitwise_base::transaction::EndpointId;
-use flitwise_protocol::Counters;
 
 /// The sum of all components' reports. Each component adds its own in its `inspect` method.
 #[derive(Default)]

@@ -1,8 +1,9 @@
 //! What a simulation asks of the simulator behind it, at any fidelity.
 
-use crate::pod::outcome::Outcome;
 use flitwise_base::transaction::{Driver, EndpointId};
 use flitwise_base::units::Time;
+
+use crate::pod::outcome::Outcome;
 
 /// The drivers of a run, by workload and then by node. Nodes beyond a workload's last driver issue nothing for it.
 pub type Drivers = Vec<Vec<Box<dyn Driver>>>;

@@ -9,18 +9,17 @@ mod excuses;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{AddAssign, Range};
 
-use serde::Serialize;
-
-pub use digest::seal;
-use digest::{POSTED_BIT, request_digest, response_digest};
-use excuses::Excuses;
-pub use excuses::{Fingerprint, Gaps, OvertakenRequests, RequestId};
-
 use flitwise_base::support::{PeerMap, prefetch};
 use flitwise_base::transaction::{
     Access, Data, DelayBreakdown, ENGINES, EndpointId, Engine, Request, Response, Sideband,
 };
 use flitwise_protocol::{Order, Reach};
+use serde::Serialize;
+
+pub use self::digest::seal;
+use self::digest::{POSTED_BIT, request_digest, response_digest};
+use self::excuses::Excuses;
+pub use self::excuses::{Fingerprint, Gaps, OvertakenRequests, RequestId};
 
 /// A request is set aside as missing once this many later ones have passed it, so that a loss does not make the table
 /// of early requests grow for ever.

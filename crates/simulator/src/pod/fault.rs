@@ -12,7 +12,7 @@ pub mod rerouting;
 pub mod schedule;
 mod spec;
 
-pub use builder::FaultError;
-pub use config::{FaultConfig, default_timeout};
-pub use keys::FaultKind;
-pub use spec::Fault;
+pub use self::builder::FaultError;
+pub use self::config::{FaultConfig, default_timeout};
+pub use self::keys::FaultKind;
+pub use self::spec::Fault;

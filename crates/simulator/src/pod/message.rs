@@ -1,10 +1,11 @@
 //! The messages that a pod's components send one another, and the inbox in which they wait.
 
-use crate::engine::{self, Address, Channel, Window};
-use crate::pod::observe::statistics::Phase;
 use flitwise_base::transaction::{Access, Data, Status};
 use flitwise_base::units::Time;
 use flitwise_protocol::{CreditReturn, Fabric, SwitchPort};
+
+use crate::engine::{self, Address, Channel, Window};
+use crate::pod::observe::statistics::Phase;
 
 /// What the switches of fabric `F` route and queue: a transaction or a frame.
 pub type UnitOf<F> = <<F as Fabric>::SwitchPort as SwitchPort>::Unit;

@@ -1,5 +1,8 @@
 //! The one type that stands for any of a pod's components in the engine.
 
+use flitwise_base::units::Time;
+use flitwise_protocol::Fabric;
+
 use crate::engine::Component;
 use crate::pod::audit::Audit;
 use crate::pod::endpoint::accelerator::Accelerator;
@@ -10,8 +13,6 @@ use crate::pod::observe::telemetry::PodTelemetry;
 use crate::pod::switch::port::SwitchPortNode;
 use crate::pod::switch::reducer::Reducer;
 use crate::pod::wiring::Wiring;
-use flitwise_base::units::Time;
-use flitwise_protocol::Fabric;
 
 /// A component of a pod.
 ///

@@ -1,5 +1,9 @@
 //! The result of a run, at any fidelity.
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::{Counter, Counters, Usage};
+
 use crate::pod::checker::Integrity;
 use crate::pod::fault::journal::Journal;
 use crate::pod::observe::capture::LinkCapture;
@@ -7,9 +11,6 @@ use crate::pod::observe::series::Series;
 use crate::pod::observe::statistics::Phase;
 use crate::pod::observe::tap::Journey;
 use crate::pod::observe::telemetry::PodTelemetry;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{Counter, Counters, Usage};
 
 /// Everything that a run has measured. What a fidelity cannot know is left at its default.
 #[derive(Default)]

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::load_balancing::{LoadBalancer, PortChoice};
-use crate::ordering::order_over_ports;
-use crate::pod::wiring::Wiring;
 use flitwise_base::support::PeerMap;
 use flitwise_base::transaction::EndpointId;
 use flitwise_protocol::{Order, Segmentation};
+
+use crate::load_balancing::{LoadBalancer, PortChoice};
+use crate::ordering::order_over_ports;
+use crate::pod::wiring::Wiring;
 
 /// A port of a node, given as a stack and the port's number within that stack.
 #[derive(Clone, Copy, Debug)]

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::{Counter, Fabric, Usage};
+
 use crate::engine::{MAX_WINDOW, Progress, Scheduler};
 use crate::pod::assembly;
 use crate::pod::audit::Audit;
@@ -16,9 +20,6 @@ use crate::pod::observe::tap::Journey;
 use crate::pod::observe::telemetry::PodTelemetry;
 use crate::pod::outcome::{Ends, Outcome};
 use crate::pod::setup::Setup;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{Counter, Fabric, Usage};
 
 /// The simulator at `flit` and `wire`, as it is compiled for one type of fabric.
 #[derive(Clone, Copy)]

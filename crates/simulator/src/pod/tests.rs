@@ -4,16 +4,16 @@ mod planted;
 
 use std::sync::Arc;
 
-use planted::{Defect, Planted, plant};
-
-use crate::pod::checker::{Gaps, RequestId};
-use crate::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT, UNTIL};
-use crate::pod::{FaultKind, Integrity, Outcome};
-use crate::testing::{FabricName, Script, TestPod, operation, workload_results};
 use flitwise_base::config::Resolver;
 use flitwise_base::transaction::{Driver, Op};
 use flitwise_base::units::Picos;
 use flitwise_protocol::{Counter, Order, nvlink, ualink};
+
+use self::planted::{Defect, Planted, plant};
+use crate::pod::checker::{Gaps, RequestId};
+use crate::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT, UNTIL};
+use crate::pod::{FaultKind, Integrity, Outcome};
+use crate::testing::{FabricName, Script, TestPod, operation, workload_results};
 
 /// Makes a pod of two accelerators at `wire`, so that transactions have bytes to corrupt.
 fn pair(name: FabricName) -> TestPod {

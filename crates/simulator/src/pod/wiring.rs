@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::engine::Address;
 use flitwise_base::topology::{Ingress, Network, NodeId, PortId, RoutingTable, SwitchId, Vertex};
 use flitwise_base::transaction::EndpointId;
 use flitwise_protocol::{DeviceKind, Identity};
+
+use crate::engine::Address;
 
 /// One end of a link: a component, and that component's own number for the link. A switch port has only link 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::pod::{Wiring, WorkloadLayout};
 use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, IssueMode, Op, Operation, Signal, Status};
 use flitwise_base::units::Time;
+
+use crate::pod::{Wiring, WorkloadLayout};
 
 /// Identifies a submitted operation. Ids count up from zero in the order of submission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,15 +1,16 @@
 use std::sync::Arc;
 
+use flitwise_base::config::Resolver;
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::{Driver, DriverCapabilities, Engine, IssueMode, Op, Signal, Status};
+use flitwise_base::units::{Bytes, Picos};
+
 use super::*;
 use crate::flow::FlowModel;
 use crate::pod::FaultKind;
 use crate::pod::RunOptions;
 use crate::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT};
 use crate::testing::{FabricName, Script, TestPod, all_results, operation};
-use flitwise_base::config::Resolver;
-use flitwise_base::support::Rng;
-use flitwise_base::transaction::{Driver, DriverCapabilities, Engine, IssueMode, Op, Signal, Status};
-use flitwise_base::units::{Bytes, Picos};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fidelity {

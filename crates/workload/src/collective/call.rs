@@ -8,13 +8,14 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use flitwise_base::transaction::{Data, EndpointId, Engine, Issued, Op, Operation};
+use flitwise_base::units::{Picos, Time};
+
 use super::plan::{CollectivePlan, FLAG_BYTES, MessageSize};
 use super::schedule::{Peer, Step, StepId};
 use super::transfers::{Transfer, TransferLabel, TransferQueue, Transfers};
 use super::values::{MemberValues, WrongElement};
 use crate::software::Framing;
-use flitwise_base::transaction::{Data, EndpointId, Engine, Issued, Op, Operation};
-use flitwise_base::units::{Picos, Time};
 
 /// A plan that has been given its accelerators and its addresses.
 #[derive(Clone)]

@@ -1,9 +1,10 @@
 //! The time that software takes for each step of a plan.
 
+use flitwise_base::units::Picos;
+
 use super::nccl_kernel::NcclKernel;
 use super::schedule::{ScheduleShape, SliceStep};
 use crate::software::{Framing, Software, picos, picos_per_byte};
-use flitwise_base::units::Picos;
 
 /// What software charges for one plan.
 #[derive(Clone, Copy, Debug)]

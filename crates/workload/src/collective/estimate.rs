@@ -1,9 +1,10 @@
 //! The estimate by which the generic library ranks its plans. It only chooses a plan: no result is taken from it.
 
+use flitwise_base::units::{BitRate, Picos};
+
 use super::plan::{CollectivePlan, MessageSize};
 use super::schedule::{Peer, Step};
 use crate::software::Framing;
-use flitwise_base::units::{BitRate, Picos};
 
 /// The share of the links' rate that the estimate takes to be payload, on any fabric.
 const EFFICIENCY: f64 = 0.85;

@@ -6,6 +6,9 @@
 
 use std::sync::Arc;
 
+use flitwise_base::transaction::DataType;
+use flitwise_base::units::Picos;
+
 use super::costs::{Costs, StepCosts};
 use super::direct::Direct;
 use super::nccl_kernel::{KIB, MIN_NVLS_CHUNK, NcclKernel, NvlsKernel, RingKernel, SendKernel, slot_bytes};
@@ -15,8 +18,6 @@ use super::request::PlanRequest;
 use super::schedule::Schedule;
 use crate::collective_kind::{Algorithm, Collective};
 use crate::software::{Architecture, Framing, Library};
-use flitwise_base::transaction::DataType;
-use flitwise_base::units::Picos;
 
 /// The largest number of ranks that load-reduce in an all-reduce with NVLS (NVLink SHARP). NCCL calls them heads.
 const MAX_NVLS_HEADS: u32 = 32;

@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use flitwise_base::transaction::Reduction;
+use flitwise_base::units::Picos;
+
 use super::costs::Costs;
 use super::reference::ExpectedSums;
 use super::schedule::{Peer, Schedule, ScheduleShape, SliceStep, Step};
 use crate::collective_kind::{Algorithm, Collective};
 use crate::software::Framing;
-use flitwise_base::transaction::Reduction;
-use flitwise_base::units::Picos;
 
 pub const FLAG_BYTES: u64 = 8;
 /// The most slices for each member that the data passes through. A pipeline gains little from more.

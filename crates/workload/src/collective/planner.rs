@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use flitwise_base::units::Picos;
+
 use super::costs::Costs;
 use super::estimate::estimate_time;
 use super::nccl;
@@ -10,7 +12,6 @@ use super::request::PlanRequest;
 use super::schedule::{Schedule, Step};
 use crate::collective_kind::{Algorithm, Collective};
 use crate::software::Framing;
-use flitwise_base::units::Picos;
 
 /// Unless `software.chunk` sets the size of a slice, a slice keeps the ports busy for at least this long.
 const MIN_SLICE_TIME: Picos = Picos::from_nanos(1300);

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::schedule::{Peer, Schedule, ScheduleShape, Step, StepId};
 use flitwise_base::support::mix;
+
+use super::schedule::{Peer, Schedule, ScheduleShape, Step, StepId};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum ScheduleError {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use flitwise_base::transaction::Reduction;
+
 use super::direct::Direct;
 use super::estimate::PodEstimate;
 use super::ring::Ring;
@@ -9,7 +11,6 @@ use super::schedule::Schedule;
 use super::tree::{Bruck, Tree};
 use crate::collective_kind::{Algorithm, Collective};
 use crate::software::Software;
-use flitwise_base::transaction::Reduction;
 
 /// A collective to be planned, with all that a library knows about it and about the pod.
 #[derive(Clone, Copy)]
@@ -69,9 +70,10 @@ impl PlanRequest<'_> {
 
 #[cfg(test)]
 mod tests {
+    use flitwise_base::units::{BitRate, Picos};
+
     use super::*;
     use crate::collective::proof::prove;
-    use flitwise_base::units::{BitRate, Picos};
 
     #[test]
     fn every_schedule_ends_with_the_right_result_for_2_to_19_members() {

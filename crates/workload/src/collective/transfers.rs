@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use super::plan::FLAG_BYTES;
-use super::values::RAISED_FLAG;
 use flitwise_base::support::Pool;
 use flitwise_base::transaction::{Data, EndpointId, Engine, Op, Operation};
+
+use super::plan::FLAG_BYTES;
+use super::values::RAISED_FLAG;
 
 /// The tails of messages are counted in this phase, apart from the data.
 const FLAG_PHASE: u8 = 1;

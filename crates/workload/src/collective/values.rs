@@ -144,6 +144,8 @@ impl MemberValues {
 mod tests {
     use std::sync::Arc;
 
+    use flitwise_base::transaction::{DataType, Reduction};
+
     use super::*;
     use crate::collective::costs::Costs;
     use crate::collective::direct::Direct;
@@ -151,7 +153,6 @@ mod tests {
     use crate::collective::schedule::Schedule;
     use crate::collective_kind::{Algorithm, Collective};
     use crate::software::{Framing, Software};
-    use flitwise_base::transaction::{DataType, Reduction};
 
     #[test]
     fn the_check_fails_until_all_of_a_thousand_members_are_in_the_sum() {

@@ -16,16 +16,22 @@ mod work;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use builder::GraphBuilder;
-use file::RankFile;
-use findings::{Finding, Findings};
-use group_file::GroupFile;
-use groups::{Definitions, Members};
-use names::TracePaths;
-pub use names::is_named_by;
-use records::Writer;
-use work::Work;
+use flitwise_base::config::{Diagnostic, Location, Resolver};
+use flitwise_base::support::Inputs;
+use flitwise_base::support::text::{self, counted, file_name};
+use flitwise_base::topology::keys::ACCELERATORS;
+use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
+use flitwise_base::units::{Bytes, Picos};
 
+use self::builder::GraphBuilder;
+use self::file::RankFile;
+use self::findings::{Finding, Findings};
+use self::group_file::GroupFile;
+use self::groups::{Definitions, Members};
+use self::names::TracePaths;
+pub use self::names::is_named_by;
+use self::records::Writer;
+use self::work::Work;
 use crate::collective_kind::Collective;
 use crate::graph::{CollectiveConfig, Graph, GraphWorkload, MAX_NODES};
 use crate::keys::{DIMENSIONS, ELEMENT, GROUPS, PATH};
@@ -34,12 +40,6 @@ use crate::platform::{Platform, WorkloadNodes};
 use crate::roofline::Roofline;
 use crate::trace_summary::{TraceFormat, TraceSummary};
 use crate::workload::{Workload, WorkloadInfo};
-use flitwise_base::config::{Diagnostic, Location, Resolver};
-use flitwise_base::support::Inputs;
-use flitwise_base::support::text::{self, counted, file_name};
-use flitwise_base::topology::keys::ACCELERATORS;
-use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
-use flitwise_base::units::{Bytes, Picos};
 
 /// The files of one trace.
 pub struct Trace {

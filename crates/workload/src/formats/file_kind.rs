@@ -4,13 +4,13 @@ use std::io::Read;
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
+use flitwise_base::support::{Inputs, text};
 
 use super::file_signatures::{
     COMMUNICATOR_GROUPS, JSON_FILES, LOOKALIKES, NS3_TOPOLOGY, SCENARIO, SEE_FORMATS, SYSTEM_KEYS, Signature,
     TEXT_FILES, XML_FILES,
 };
 use super::{htsim, simai};
-use flitwise_base::support::{Inputs, text};
 
 /// A file is recognised by this many bytes at its start.
 const HEAD_BYTES: usize = 64 << 10;

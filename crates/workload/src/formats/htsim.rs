@@ -5,4 +5,4 @@ mod flows;
 mod matrix;
 mod parse;
 
-pub use parse::{is_matrix, read};
+pub use self::parse::{is_matrix, read};

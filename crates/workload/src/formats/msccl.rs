@@ -7,8 +7,11 @@ mod parse;
 
 use std::sync::Arc;
 
-use algorithm::MscclAlgorithm;
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::transaction::{DataType, EndpointId};
+use flitwise_base::units::Bytes;
 
+use self::algorithm::MscclAlgorithm;
 use super::text_file::TextFile;
 use crate::collective::{CollectivePlan, ScheduleError, ScheduleShape, StuckStep, prove};
 use crate::graph::{CollectiveConfig, RepeatedCollective};
@@ -17,9 +20,6 @@ use crate::kind::Blueprint;
 use crate::platform::{Platform, WorkloadNodes};
 use crate::trace_summary::{TraceFormat, TraceSummary};
 use crate::workload::{Workload, WorkloadInfo};
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::transaction::{DataType, EndpointId};
-use flitwise_base::units::Bytes;
 
 /// The message about a deadlock names this many of the steps that wait.
 const MAX_NAMED_STEPS: usize = 4;

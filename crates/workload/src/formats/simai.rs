@@ -7,11 +7,15 @@ mod parse;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use iteration::{Cell, Iteration, Parallelism, Pass, RowCollective, Scope};
-use layout::{Communicator, RankLayout};
-use order::Action;
-pub use parse::{is_workload, read};
+use flitwise_base::config::{Choice, Diagnostic, KeyNames, Location, Resolver};
+use flitwise_base::support::text::counted;
+use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
+use flitwise_base::units::Picos;
 
+use self::iteration::{Cell, Iteration, Parallelism, Pass, RowCollective, Scope};
+use self::layout::{Communicator, RankLayout};
+use self::order::Action;
+pub use self::parse::{is_workload, read};
 use crate::collective_kind::Collective;
 use crate::graph::{CollectiveConfig, Graph, GraphWorkload, MAX_NODES, Task};
 use crate::keys::{ALL_GATHER_SIZE, AllGatherSize, COUNT, PATH};
@@ -19,10 +23,6 @@ use crate::kind::Blueprint;
 use crate::platform::{DEFAULT_POD_SIZE, Platform, WorkloadNodes};
 use crate::trace_summary::{TraceFormat, TraceSummary};
 use crate::workload::{Workload, WorkloadInfo};
-use flitwise_base::config::{Choice, Diagnostic, KeyNames, Location, Resolver};
-use flitwise_base::support::text::counted;
-use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
-use flitwise_base::units::Picos;
 
 /// A pass adds at most its compute, its collective and the update after that to the graph.
 const NODES_PER_PASS: usize = 3;

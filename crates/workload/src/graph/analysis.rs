@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
+
 use super::builder::SENDER;
 use super::dry_run::{CallShape, DryRun};
 use super::nodes::Task;
@@ -9,8 +12,6 @@ use super::planned::{PlannedGraph, RankRecord, Span, WrongResult};
 use crate::collective::{CollectivePlan, PlacedCollective};
 use crate::collective_kind::Collective;
 use crate::report::{Activity, Breakdown, CollectiveFigures, ReportedCall, TimeSpread, WorkloadReport};
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
 
 /// The most activities that a timeline shows.
 const MAX_ACTIVITIES: usize = 20_000;

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::transaction::EndpointId;
+
 use super::nodes::{Edge, NodeRef, Origin, RankGraph, Task};
 use crate::collective_kind::Collective;
 use crate::keys::MAX_CALL_BYTES;
-use flitwise_base::config::Diagnostic;
-use flitwise_base::transaction::EndpointId;
 
 /// The largest number of nodes over all ranks. More would take gigabytes of memory.
 pub const MAX_NODES: u64 = 32_000_000;

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use flitwise_base::config::{Diagnostic, KeyRef, Resolver};
+use flitwise_base::transaction::{DataType, Engine, Op, Operator, Reduction};
+
 use crate::collective::{CollectivePlan, PlanRequest};
 use crate::collective_kind::{Algorithm, Collective};
 use crate::keys::{ALGORITHM, DATA_TYPE, OP, OPERATOR, bulk_engine};
 use crate::platform::Platform;
 use crate::software::ALGORITHMS;
-use flitwise_base::config::{Diagnostic, KeyRef, Resolver};
-use flitwise_base::transaction::{DataType, Engine, Op, Operator, Reduction};
 
 /// How the collectives of one workload are carried out.
 pub struct CollectiveConfig<'a> {

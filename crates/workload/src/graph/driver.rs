@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::nodes::Task;
-use super::planned::{PlannedGraph, RankRecord, Span, WrongResult};
-use super::processors::Processors;
-use crate::collective::{ActiveCall, RankContext, TransferLabel, WrongElement};
 use flitwise_base::support::Pool;
 use flitwise_base::transaction::{
     Access, Data, Driver, DriverCapabilities, EndpointId, IssueMode, Issued, MemoryRole, Op, Operation, Signal, Status,
 };
 use flitwise_base::units::Time;
+
+use super::nodes::Task;
+use super::planned::{PlannedGraph, RankRecord, Span, WrongResult};
+use super::processors::Processors;
+use crate::collective::{ActiveCall, RankContext, TransferLabel, WrongElement};
 
 /// A call that this rank has started, or that a peer has already written to.
 struct OpenCall {

@@ -7,11 +7,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
+
 use super::builder::SENDER;
 use super::nodes::{NodeRef, RankGraph, Task};
 use super::processors::Processors;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
 
 /// What a dry run must know of a call.
 #[derive(Clone, Copy, Default)]

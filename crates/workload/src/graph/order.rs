@@ -1,13 +1,14 @@
 //! Puts the calls of a graph in an order in which they can start, or finds the reason that there is none.
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::transaction::{EndpointId, MAX_ACCELERATORS};
+use flitwise_base::units::Picos;
+
 use super::builder::Graph;
 use super::dry_run::{Arrival, CallShape, DryRun};
 use super::nodes::{Edge, NodeRef, Task};
 use crate::collective_kind::Collective;
 use crate::keys::TFLOPS;
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::transaction::{EndpointId, MAX_ACCELERATORS};
-use flitwise_base::units::Picos;
 
 /// The longest that one rank may compute, which is four hours.
 const MAX_RANK_TIME: Picos = Picos::from_micros(4 * 3600 * 1_000_000);

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use flitwise_base::transaction::{EndpointId, Engine, Groups, Reduction};
+use flitwise_base::units::Time;
+
 use super::nodes::RankGraph;
 use super::uneven::SplitAllToAll;
 use crate::collective::PlacedCollective;
 use crate::collective_kind::Collective;
 use crate::report::ReportedCall;
-use flitwise_base::transaction::{EndpointId, Engine, Groups, Reduction};
-use flitwise_base::units::Time;
 
 pub struct PlannedGraph {
     pub ranks: Vec<RankGraph>,

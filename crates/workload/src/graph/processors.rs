@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::nodes::{RankGraph, Task};
 use flitwise_base::units::Picos;
+
+use super::nodes::{RankGraph, Task};
 
 #[derive(Default)]
 pub struct Processors {

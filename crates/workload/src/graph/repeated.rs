@@ -1,14 +1,15 @@
 //! The graph in which all ranks run one collective several times back to back.
 
+use flitwise_base::config::{Diagnostic, Location, Resolver};
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Bytes;
+
 use super::builder::{Graph, MAX_NODES};
 use super::collective_config::CollectiveConfig;
 use super::workload::GraphWorkload;
 use crate::collective_kind::Collective;
 use crate::keys::{COUNT, SIZE};
 use crate::workload::{Workload, WorkloadInfo};
-use flitwise_base::config::{Diagnostic, Location, Resolver};
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Bytes;
 
 pub struct RepeatedCollective {
     pub collective: Collective,

@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::transaction::EndpointId;
+
 use super::builder::{CallSpec, Graph, MAX_NODES};
 use super::nodes::Task;
 use crate::collective_kind::Collective;
-use flitwise_base::config::Diagnostic;
-use flitwise_base::transaction::EndpointId;
 
 /// An all-to-all that has been split into scatters.
 #[derive(Clone, Copy)]

@@ -4,6 +4,10 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use flitwise_base::config::{Diagnostic, KeyRef, Location, Resolver};
+use flitwise_base::transaction::{Driver, EndpointId};
+use flitwise_base::units::Bytes;
+
 use super::analysis;
 use super::builder::Graph;
 use super::collective_config::CollectiveConfig;
@@ -13,9 +17,6 @@ use crate::collective::{CollectivePlan, Peer, PlacedCollective, PlanRequest, Pla
 use crate::collective_kind::Collective;
 use crate::report::WorkloadReport;
 use crate::workload::{ADDRESS_SPACE, UserBytes, Workload, WorkloadInfo};
-use flitwise_base::config::{Diagnostic, KeyRef, Location, Resolver};
-use flitwise_base::transaction::{Driver, EndpointId};
-use flitwise_base::units::Bytes;
 
 /// The most memory that the buffers and messages of one collective may take at `wire`, over all its members.
 const MAX_VALUE_BYTES: u64 = 4 << 30;

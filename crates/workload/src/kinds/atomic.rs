@@ -1,9 +1,10 @@
 //! The kind `atomic`: traffic in which every accelerator contends for one address.
 
+use flitwise_base::transaction::Op;
+
 use super::traffic::{self, DefaultSpan, Pattern, TrafficPreset};
 use crate::keys;
 use crate::kind::WorkloadKind;
-use flitwise_base::transaction::Op;
 
 pub static KIND: WorkloadKind = WorkloadKind {
     name: "atomic",

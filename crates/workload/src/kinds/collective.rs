@@ -1,15 +1,16 @@
 //! The kind `collective`: one collective among all the ranks, repeated back to back, as nccl-tests runs it.
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::topology::keys::ACCELERATORS;
+use flitwise_base::transaction::DataType;
+use flitwise_base::units::Bytes;
+
 use crate::collective_kind::Collective;
 use crate::graph::{CollectiveConfig, RepeatedCollective};
 use crate::keys::{self, ALGORITHM, COLLECTIVE, SIZE};
 use crate::kind::WorkloadKind;
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{Workload, WorkloadInfo};
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::topology::keys::ACCELERATORS;
-use flitwise_base::transaction::DataType;
-use flitwise_base::units::Bytes;
 
 pub static KIND: WorkloadKind = WorkloadKind {
     name: "collective",

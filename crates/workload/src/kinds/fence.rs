@@ -1,11 +1,12 @@
 //! The kind `fence`: traffic that writes in batches, with a fence after each batch.
 
-use super::traffic::{self, Fence, Fencing, TrafficPreset};
-use crate::keys;
-use crate::kind::{Blueprint, WorkloadKind};
 use flitwise_base::config::{Diagnostic, Resolver, keys};
 use flitwise_base::support::Inputs;
 use flitwise_base::transaction::Op;
+
+use super::traffic::{self, Fence, Fencing, TrafficPreset};
+use crate::keys;
+use crate::kind::{Blueprint, WorkloadKind};
 
 pub static KIND: WorkloadKind = WorkloadKind {
     name: "fence",

@@ -1,10 +1,11 @@
 //! The kind `kv-cache`: traffic that reads pages of a key-value cache, scattered over the other nodes' memory.
 
+use flitwise_base::transaction::{Engine, Op};
+use flitwise_base::units::Bytes;
+
 use super::traffic::{self, DefaultSpan, Pattern, TrafficPreset};
 use crate::keys;
 use crate::kind::WorkloadKind;
-use flitwise_base::transaction::{Engine, Op};
-use flitwise_base::units::Bytes;
 
 pub static KIND: WorkloadKind = WorkloadKind {
     name: "kv-cache",

@@ -8,15 +8,15 @@ mod layer;
 use std::ops::Range;
 use std::sync::Arc;
 
-use layer::{Exchange, Layer, LayerConfig, OncePer, Operations, SendAs};
+use flitwise_base::config::{Choice, Diagnostic, Resolver, choices, keys};
+use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Engine, MemoryRole, Op, Operation, Signal};
+use flitwise_base::units::{Bytes, Time};
 
+use self::layer::{Exchange, Layer, LayerConfig, OncePer, Operations, SendAs};
 use crate::keys::{self, DISPATCH_ELEMENT, EXPERTS, HIDDEN, TOP_K, bulk_engine};
 use crate::kind::WorkloadKind;
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{Workload, WorkloadInfo};
-use flitwise_base::config::{Choice, Diagnostic, Resolver, choices, keys};
-use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Engine, MemoryRole, Op, Operation, Signal};
-use flitwise_base::units::{Bytes, Time};
 
 pub static KIND: WorkloadKind = WorkloadKind {
     name: "moe",

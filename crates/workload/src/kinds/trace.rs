@@ -3,14 +3,15 @@
 
 use std::path::Path;
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::support::Inputs;
+use flitwise_base::support::text::file_name;
+
 use crate::formats::{FileKind, TextFile, chakra, htsim, msccl, simai};
 use crate::keys::{self, PATH};
 use crate::kind::{Blueprint, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::Workload;
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::support::Inputs;
-use flitwise_base::support::text::file_name;
 
 pub static KIND: WorkloadKind = WorkloadKind {
     name: "trace",

@@ -4,17 +4,17 @@
 mod sender;
 mod stream;
 
-use sender::Sender;
-pub use stream::{Fence, Fencing, Pattern};
-use stream::{OperationStream, Targets, payload_bytes};
+use flitwise_base::config::{Diagnostic, Resolver, keys};
+use flitwise_base::transaction::{Driver, EndpointId, Engine, Op, Operator};
+use flitwise_base::units::{BitRate, Bytes, Picos};
 
+use self::sender::Sender;
+pub use self::stream::{Fence, Fencing, Pattern};
+use self::stream::{OperationStream, Targets, payload_bytes};
 use crate::keys::{self, ADDRESS, COUNT, ENGINE, LOAD, MAX_OPERATION_BYTES, OP, OPERATOR, SIZE, SPAN, STRIDE};
 use crate::kind::{Blueprint, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{MAX_SENT_BYTES, OfferedLoad, Workload, WorkloadInfo};
-use flitwise_base::config::{Diagnostic, Resolver, keys};
-use flitwise_base::transaction::{Driver, EndpointId, Engine, Op, Operator};
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 pub static KIND: WorkloadKind = WorkloadKind {
     name: "traffic",

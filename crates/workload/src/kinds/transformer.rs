@@ -3,17 +3,17 @@
 mod model;
 mod step;
 
-use model::{Experts, Mode, Model, default_expert_group_size};
+use flitwise_base::config::{Diagnostic, Key, Location, Resolver, keys};
+use flitwise_base::transaction::{DataType, MAX_ACCELERATORS};
+use flitwise_base::units::Bytes;
 
+use self::model::{Experts, Mode, Model, default_expert_group_size};
 use crate::graph::{CollectiveConfig, GraphWorkload, MAX_NODES};
 use crate::keys::{self, DISPATCH_ELEMENT, EXPERTS, HIDDEN, TOP_K};
 use crate::kind::{Blueprint, WorkloadKind};
 use crate::platform::{DEFAULT_POD_SIZE, Platform, WorkloadNodes};
 use crate::roofline::{KernelTimes, Roofline};
 use crate::workload::{Workload, WorkloadInfo};
-use flitwise_base::config::{Diagnostic, Key, Location, Resolver, keys};
-use flitwise_base::transaction::{DataType, MAX_ACCELERATORS};
-use flitwise_base::units::Bytes;
 
 pub static KIND: WorkloadKind = WorkloadKind {
     name: "transformer",

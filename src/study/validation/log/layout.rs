@@ -3,11 +3,12 @@
 //! The test prints a row in pieces: first the size and the type, and then the figures of each placement once it has
 //! timed them. Anything that NCCL or a launcher prints meanwhile lands directly after a piece, with no space between.
 
+use flitwise_base::config::Diagnostic;
+
 use crate::study::validation::diagnostics::refusal;
 use crate::study::validation::identity::Columns;
 use crate::study::validation::names;
 use crate::study::validation::row::{Check, PrintedNumber, SizeRow};
-use flitwise_base::config::Diagnostic;
 
 const OPERATORS: [&str; 7] = ["sum", "prod", "max", "min", "avg", "mulsum", "none"];
 

@@ -4,13 +4,14 @@
 //! the frames that it is given, so that a switch's other traffic does not wait behind them. Both ends start again as
 //! soon as the signal returns.
 
+use flitwise_base::coding::{Noise, Phy};
+use flitwise_base::support::bits;
+use flitwise_base::units::Time;
+
 use super::{Config, Frames, Mac};
 use crate::ethernet::frame::Framing;
 use crate::ethernet::packet::Packet;
 use crate::{Counter, Counters, Health, PortFault};
-use flitwise_base::coding::{Noise, Phy};
-use flitwise_base::support::bits;
-use flitwise_base::units::Time;
 
 /// The state that a MAC has only on a link that can fail.
 pub struct Ras {

@@ -1,5 +1,7 @@
 //! The transmit side of a MAC: when each ordered set or frame is due, and which goes first.
 
+use flitwise_base::units::Time;
+
 use super::{CC_UPDATE_PERIOD, Config, FlowControl, Frames, Mac};
 use crate::ethernet::control::{MacControl, ORDERED_SET_BYTES, OrderedSet};
 use crate::ethernet::frame::{Framing, PREAMBLE, WIRE_EXTRA};
@@ -7,7 +9,6 @@ use crate::ethernet::line::{CF_MAX_SPACING, ORDERED_SET_SPACING};
 use crate::ethernet::llr::{self, Status};
 use crate::ethernet::packet::{Content, Packet};
 use crate::{CLASSES, Transmission, Usage};
-use flitwise_base::units::Time;
 
 impl<P: Framing> Mac<P> {
     /// Returns the packet that starts at `now`, if there is one. `next_deadline` says when to call this.

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use flitwise_base::transaction::{Access, EndpointId};
+
 use super::RecordDecoder;
 use crate::ethernet::{Command, Feedback, Message, NetworkHeader, ReliabilityHeader, rules};
 use crate::monitor::{Doubt, Findings, Kind, Side, TagTable, Transaction, Visibility, clear_if_full};
-use flitwise_base::transaction::{Access, EndpointId};
 
 /// One direction of a connection.
 #[derive(PartialEq, Eq, Hash)]

@@ -1,7 +1,8 @@
 //! The configuration of one end of a link.
 
-use crate::nvlink::replay;
 use flitwise_base::units::Picos;
+
+use crate::nvlink::replay;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Config, Port};
-use crate::nvlink::packet::{COPY, Command, Train, Transaction};
-use crate::{Counter, Counters, EgressQueues, PortFault, RepairTimer, SwitchUnit, Transmission, Usage};
 use flitwise_base::support::bits;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
+
+use super::{Config, Port};
+use crate::nvlink::packet::{COPY, Command, Train, Transaction};
+use crate::{Counter, Counters, EgressQueues, PortFault, RepairTimer, SwitchUnit, Transmission, Usage};
 
 /// The extra state of a port whose link can fail.
 pub struct Ras {

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
+use flitwise_base::units::Time;
+
 use super::message::{ChannelState, Message, Negotiation};
 use super::pacing::Pacing;
 use super::uart::Uart;
 use crate::ualink::Checked;
 use crate::{DeviceKind, Identity};
-use flitwise_base::units::Time;
 
 pub const TL_CHANNEL: u8 = 0;
 pub const UART_CHANNEL: u8 = 4;

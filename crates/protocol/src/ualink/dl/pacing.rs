@@ -1,7 +1,8 @@
 //! Rate notification and pacing (§6.4.2.2, §6.5): an accelerator that slows its UPLI clock is sent fewer TL flits.
 
-use crate::FULL_RATE;
 use flitwise_base::units::{Picos, Time};
+
+use crate::FULL_RATE;
 
 /// The reference clock, in units of 50 kHz.
 const REFERENCE_RATE: u16 = 3125;

@@ -1,12 +1,13 @@
 use std::collections::VecDeque;
 
+use flitwise_base::support::Rng;
+use flitwise_base::units::Time;
+
 use super::flit::FLIT_BYTES;
 use super::header::{FlitHeader, Op};
 use super::message::{ChannelState, Message, Negotiation};
 use super::*;
 use crate::ualink::tl::WireFlit;
-use flitwise_base::support::Rng;
-use flitwise_base::units::Time;
 
 fn header(op: Op, payload: bool, seq: u16, low: u8) -> FlitHeader {
     FlitHeader { op, payload, seq: Seq(seq), low }

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::message::Message;
 use flitwise_base::units::{Picos, Time};
+
+use super::message::Message;
 
 /// The number of words that the transmit buffer holds, and also the receive buffer.
 const BUFFER: u16 = 128;

@@ -1,9 +1,10 @@
 //! Finds the framing of a TL stream that is joined at an arbitrary flit. The search follows every number of half-flits
 //! that could be owed, and drops those that lead to a broken rule, until one is left.
 
+use flitwise_base::transaction::Sideband;
+
 use crate::ualink::tl::{Control, FLIT_BYTES, Field, HALF_BYTES, HalfBytes, POISON};
 use crate::ualink::upli::Transfer;
-use flitwise_base::transaction::Sideband;
 
 /// The most half-flits that can be owed: eight read responses of 256 B, behind a swap.
 const MAX_OWED: u32 = 65;

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use flitwise_base::transaction::{Access, EndpointId, Op, Status};
+
 use crate::Checked;
 use crate::monitor::{Doubt, Findings, Kind, Side, TagTable, Transaction, Visibility, clear_if_full};
 use crate::ualink::rules;
 use crate::ualink::upli::{BEAT, Command, Request, Response, Transfer};
-use flitwise_base::transaction::{Access, EndpointId, Op, Status};
 
 pub struct UpliMonitor {
     /// The reason why most rules cannot be judged, if the link is encrypted.

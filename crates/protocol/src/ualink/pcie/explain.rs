@@ -1,8 +1,9 @@
 //! Describes a 256 B flit for `explain`.
 
+use flitwise_base::coding::pcie::FEC_AT;
+
 use super::header::DLP_AT;
 use crate::anatomy::{ASSUMED, CodedPacket, Codeword, Layer};
-use flitwise_base::coding::pcie::FEC_AT;
 
 /// Describes the bytes of a flit that are not payload.
 pub fn flit_overhead(bytes: &[u8]) -> Layer {

@@ -1,15 +1,16 @@
 //! The keys of `[ualink-128g]`, and the physical layer that follows from them.
 
+use flitwise_base::coding::Fec;
+use flitwise_base::coding::pcie::FLIT_BYTES;
+use flitwise_base::config::{Diagnostic, Resolver, choices, keys};
+use flitwise_base::units::{BitRate, Bytes, Picos};
+
 use super::replay::MAX_SEQ;
 use crate::hardware::{PORT_RATES, link};
 use crate::ualink::keys::LINK_LATENCY;
 use crate::ualink::line::Line;
 use crate::ualink::settings::PhysicalLayer;
 use crate::{Coding, Hardware};
-use flitwise_base::coding::Fec;
-use flitwise_base::coding::pcie::FLIT_BYTES;
-use flitwise_base::config::{Diagnostic, Resolver, choices, keys};
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The widths of a port. A station's eight lanes make four ports of 2, two of 4 or one of 8.
 const WIDTHS: [u64; 3] = [2, 4, 8];

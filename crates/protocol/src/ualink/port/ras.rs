@@ -1,6 +1,10 @@
 //! Reliability, availability and serviceability (RAS) of a port whose link can fail. This covers line errors, drop mode
 //! and containment (§3.1, §6.7), the reset by the fabric manager, and the work of the port's firmware.
 
+use flitwise_base::coding::{Noise, Phy};
+use flitwise_base::support::bits;
+use flitwise_base::units::{Picos, Time};
+
 use super::Port;
 use crate::FULL_RATE;
 use crate::ualink::dl::{self, Dl, Format, MessageHandler, Packet, Replay, SlotUse, UART_CHANNEL};
@@ -10,9 +14,6 @@ use crate::ualink::settings::UalinkConfig;
 use crate::ualink::tl;
 use crate::ualink::upli::{PoisonInjector, Transfer};
 use crate::{Counter, Counters, EgressQueues, LinkEnd, PortFault, RepairTimer, Transmission};
-use flitwise_base::coding::{Noise, Phy};
-use flitwise_base::support::bits;
-use flitwise_base::units::{Picos, Time};
 
 /// The number of NOP flits that are simulated after a loss or a replay. They include an explicit header, which shows
 /// the partner any gap, and a fresh Ack. They also outlast the 12 flits for which the partner ignores replay requests.

@@ -1,12 +1,13 @@
 use std::collections::VecDeque;
 
+use flitwise_base::coding::{ErrorModel, Noise};
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::{Access, Op, Request, Sideband};
+
 use super::*;
 use crate::ualink::credits::{Amount, Credits};
 use crate::ualink::{DESCRIPTOR_128G, DESCRIPTOR_200G, Ualink};
 use crate::{Counter, DeviceKind, Hardware};
-use flitwise_base::coding::{ErrorModel, Noise};
-use flitwise_base::support::Rng;
-use flitwise_base::transaction::{Access, Op, Request, Sideband};
 
 struct Observed<F: Format> {
     /// The time and the end at which each write arrived, and its sideband.

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use flitwise_base::transaction::{Access, Data, Response, Sideband, Status};
+
 use crate::Checked;
 use crate::ualink::rules;
 use crate::ualink::upli::{self, BEAT, Transfer};
-use flitwise_base::transaction::{Access, Data, Response, Sideband, Status};
 
 /// Reassembles responses. Call `open` for each request that is sent, and `complete` for each response that arrives.
 pub struct Reads {

@@ -1,5 +1,8 @@
 //! A stack that a test bench clocks, one flit at a time.
 
+use flitwise_base::transaction::{Access, EndpointId, Request, Response};
+use flitwise_base::units::Time;
+
 use super::{Stack, accept};
 use crate::standalone::{FromWire, OnWire, PortOutputs, StandalonePort, WireUnit};
 use crate::ualink::dl::{Format, Packet};
@@ -8,8 +11,6 @@ use crate::ualink::settings::UalinkConfig;
 use crate::ualink::tl;
 use crate::ualink::upli::PoisonInjector;
 use crate::{Checked, Stack as _};
-use flitwise_base::transaction::{Access, EndpointId, Request, Response};
-use flitwise_base::units::Time;
 
 /// One accelerator port as the link partner of a design under test. It starts from reset.
 pub struct StandaloneStack<F: Format> {

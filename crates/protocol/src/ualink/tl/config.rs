@@ -1,8 +1,9 @@
 //! The configuration of one end's TL.
 
+use flitwise_base::transaction::EndpointId;
+
 use crate::ualink::credits::Credits;
 use crate::ualink::upli::Request;
-use flitwise_base::transaction::EndpointId;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {

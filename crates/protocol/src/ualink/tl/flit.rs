@@ -1,8 +1,9 @@
 //! TL flits on their way between a TL and a DL.
 
-use crate::ualink::upli::Transfer;
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::Sideband;
+
+use crate::ualink::upli::Transfer;
 
 pub const FLIT_BYTES: usize = 64;
 pub const HALF_BYTES: usize = 32;

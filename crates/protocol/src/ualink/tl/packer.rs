@@ -8,6 +8,8 @@
 use std::hint::cold_path;
 
 use arbitrary_int::prelude::*;
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Time;
 
 use super::allowance::Allowance;
 use super::cache::AddressCache;
@@ -19,8 +21,6 @@ use super::sequencer::Sequencer;
 use crate::ualink::credits::{Account, Amount, Credits};
 use crate::ualink::upli::{Header, READ_RESPONSES, REQUESTS, Transfer, WRITE_RESPONSES};
 use crate::{EgressQueues, PortCounters, Usage};
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Time;
 
 /// The number of sectors that an uncompressed request takes.
 const FULL_REQUEST_SECTORS: usize = 4;

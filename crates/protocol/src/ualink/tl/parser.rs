@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use arbitrary_int::prelude::*;
+use flitwise_base::transaction::Sideband;
 
 use super::allowance::Allowance;
 use super::cache::AddressCache;
@@ -15,7 +16,6 @@ use crate::SwitchUnit;
 use crate::ualink::credits::{Account, Amount};
 use crate::ualink::upli::{Request, Transfer, WRITE_RESPONSES};
 use crate::ualink::{Checked, Violation, rules};
-use flitwise_base::transaction::Sideband;
 
 /// The kind of a half-flit, which follows from its position in the stream.
 #[derive(Clone, Copy, PartialEq, Eq)]

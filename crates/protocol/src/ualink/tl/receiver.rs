@@ -1,5 +1,7 @@
 //! The receiving half of a TL: a parser, and the receive buffer behind it. It stops at the first broken rule.
 
+use flitwise_base::transaction::Sideband;
+
 use super::config::Config;
 use super::flit::Train;
 use super::packer::Packer;
@@ -7,7 +9,6 @@ use super::parser::{Listener, Parser};
 use crate::ualink::credits::{Account, Amount, Credits};
 use crate::ualink::upli::Transfer;
 use crate::ualink::{Checked, rules};
-use flitwise_base::transaction::Sideband;
 
 #[derive(Clone)]
 pub struct Receiver {

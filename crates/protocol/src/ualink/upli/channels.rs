@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
+use flitwise_base::support::prefetch;
+use flitwise_base::units::Time;
+
 use super::{READ_RESPONSES, REQUESTS, Transfer, WRITE_RESPONSES};
 use crate::EgressQueues;
 use crate::ualink::credits::{Amount, Credits};
-use flitwise_base::support::prefetch;
-use flitwise_base::units::Time;
 
 /// The four UPLI channels from an accelerator to its TL, as one queue for each class.
 ///

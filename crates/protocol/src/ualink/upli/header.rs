@@ -5,10 +5,10 @@
 
 use arbitrary_int::prelude::*;
 use bitbybit::bitfield;
+use flitwise_base::transaction::EndpointId;
 
 use super::{Command, REGION};
 use crate::ualink::{Checked, rules};
-use flitwise_base::transaction::EndpointId;
 
 /// Converts an accelerator's id to the 10-bit field that carries it.
 #[inline]

@@ -1,10 +1,10 @@
 //! Converts an accelerator's accesses to UPLI requests, and back (§2.8).
 
 use arbitrary_int::prelude::*;
+use flitwise_base::transaction::{self, Access, Data, Op, Operator, Status, mask_of};
 
 use super::header::{Request, id_field, tag_field};
 use super::{BEAT, Command, REGION, Transfer};
-use flitwise_base::transaction::{self, Access, Data, Op, Operator, Status, mask_of};
 
 /// The ReqMetaData of the Write Message that does nothing (Table 2-7).
 const NOP_MESSAGE: u8 = 0;

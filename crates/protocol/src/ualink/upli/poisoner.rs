@@ -1,8 +1,9 @@
 //! Injects poisoned data, as a fault.
 
+use flitwise_base::units::Time;
+
 use super::Transfer;
 use crate::EgressQueues;
-use flitwise_base::units::Time;
 
 /// Wraps a port's queues, and poisons the last beat of each transfer with data that leaves them.
 pub struct PoisonInjector<'a, Q> {

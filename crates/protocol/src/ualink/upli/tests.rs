@@ -1,11 +1,11 @@
 use arbitrary_int::prelude::*;
+use flitwise_base::support::Rng;
+use flitwise_base::transaction::{self, Access, Op, Operator, Sideband, Status};
+use flitwise_base::units::Time;
 
 use super::*;
 use crate::EgressQueues;
 use crate::ualink::credits::{Amount, Credits};
-use flitwise_base::support::Rng;
-use flitwise_base::transaction::{self, Access, Op, Operator, Sideband, Status};
-use flitwise_base::units::Time;
 
 fn access(op: Op, address: u64, len: u16) -> transaction::Request {
     let access = Access { vc: 2, ..Access::new(op, 3, 1023, 2047, address, len) };

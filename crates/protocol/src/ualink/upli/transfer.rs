@@ -2,12 +2,12 @@
 
 use arbitrary_int::prelude::*;
 use bitbybit::bitfield;
+use flitwise_base::support::mix;
+use flitwise_base::transaction::{DelayBreakdown, EndpointId, Sideband};
 
 use super::{BEAT, Header, READ_RESPONSES, Request, Response, WRITE_RESPONSES};
 use crate::SwitchUnit;
 use crate::ualink::credits::{Account, Amount};
-use flitwise_base::support::mix;
-use flitwise_base::transaction::{DelayBreakdown, EndpointId, Sideband};
 
 /// One request or response with its beats. It is copied at every hop, so it is kept to one cache line.
 #[derive(Clone, Debug, PartialEq, Eq)]

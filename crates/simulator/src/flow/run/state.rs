@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
-use crate::flow::routes::Route;
-use crate::ordering::{FenceTracker, Tracked};
-use crate::pod::{Placement, PodConfig, Setup, Wiring};
 use flitwise_base::transaction::{Driver, DriverCapabilities, ENGINES, EndpointId, Operation};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::Segmentation;
+
+use crate::flow::routes::Route;
+use crate::ordering::{FenceTracker, Tracked};
+use crate::pod::{Placement, PodConfig, Setup, Wiring};
 
 /// What a run takes from its setup.
 pub struct RunConfig<'a> {

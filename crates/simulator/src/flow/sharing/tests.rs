@@ -1,5 +1,6 @@
-use super::*;
 use flitwise_base::support::Rng;
+
+use super::*;
 
 fn data(link: u32, cost: f32) -> Claim {
     Claim { link, cost: [cost; 2], kind: ClaimKind::Data }

@@ -1,12 +1,13 @@
 //! Sets up the capture of the chosen links, and puts the captures together after the run.
 
+use flitwise_base::units::Time;
+use flitwise_protocol::monitor::Side;
+
 use crate::engine::Address;
 use crate::pod::config::pod::PodConfig;
 use crate::pod::observe::capture::{self, Content, LinkCapture, PortCapture, Record};
 use crate::pod::setup::Setup;
 use crate::pod::wiring::PortAddress;
-use flitwise_base::units::Time;
-use flitwise_protocol::monitor::Side;
 
 /// Makes a capture for each port of the component at `address` whose link is captured.
 pub fn of_component(Setup { pod, options, .. }: Setup, address: Address) -> Vec<PortCapture> {

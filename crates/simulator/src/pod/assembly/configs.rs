@@ -3,6 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flitwise_base::topology::NodeId;
+use flitwise_base::transaction::{EndpointId, Engine};
+use flitwise_base::units::{Bytes, Picos};
+use flitwise_protocol::{Hardware, Order, Reach};
+
 use super::captures;
 use crate::engine::Address;
 use crate::pod::checker::{CheckerConfig, OrderPromise};
@@ -26,10 +31,6 @@ use crate::pod::switch::faults::FaultInjector;
 use crate::pod::switch::port::SwitchPortParts;
 use crate::pod::switch::reducer::{GroupRange, JobsConfig, ReducerConfig};
 use crate::pod::wiring::{self, ComponentWiring, PortAddress};
-use flitwise_base::topology::NodeId;
-use flitwise_base::transaction::{EndpointId, Engine};
-use flitwise_base::units::{Bytes, Picos};
-use flitwise_protocol::{Hardware, Order, Reach};
 
 /// How an accelerator treats copies beside its other accesses.
 #[derive(Clone, Copy, PartialEq, Eq)]

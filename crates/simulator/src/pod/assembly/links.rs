@@ -1,13 +1,14 @@
 //! Makes the links on which a component sends, and counts their codewords after the run.
 
-use crate::engine::Address;
-use crate::pod::config::pod::{PodConfig, PortConfig};
-use crate::pod::fault::schedule::{FaultEvent, FaultPlan};
-use crate::pod::wiring::{ComponentWiring, PortAddress};
 use flitwise_base::coding::{CodewordCounts, ErrorModel, Noise};
 use flitwise_base::support::Rng;
 use flitwise_base::units::Time;
 use flitwise_protocol::{Counter, Counters, LinkEnd};
+
+use crate::engine::Address;
+use crate::pod::config::pod::{PodConfig, PortConfig};
+use crate::pod::fault::schedule::{FaultEvent, FaultPlan};
+use crate::pod::wiring::{ComponentWiring, PortAddress};
 
 /// The links of the component at `address`, in the order of its ports. Each has its own stream of errors.
 pub fn of_component(pod: &PodConfig, faults: &FaultPlan, address: Address) -> Vec<LinkEnd> {

@@ -2,13 +2,12 @@
 
 use std::any::Any;
 
-use serde_json::Value;
-
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 use flitwise_protocol::anatomy::Stages;
 use flitwise_protocol::standalone::StandalonePort;
 use flitwise_protocol::{Capabilities, DeviceKind, Explain, Fabric, Identity, Verify};
+use serde_json::Value;
 
 /// The methods of a [`Fabric`] that do not name its types.
 trait Erased: Any {

@@ -2,8 +2,12 @@
 
 mod host;
 
-use host::StackHost;
+use flitwise_base::support::prefetch;
+use flitwise_base::transaction::{Driver, Request};
+use flitwise_base::units::Time;
+use flitwise_protocol::{Fabric, PortManagement, Stack};
 
+use self::host::StackHost;
 use crate::engine::Channel;
 use crate::pod::audit::Audit;
 use crate::pod::endpoint::originator::{IssuedRequest, OutgoingSignal};
@@ -12,10 +16,6 @@ use crate::pod::endpoint::state::{Endpoint, EndpointConfig, StackInterface, Stac
 use crate::pod::message::{Inbox, Message, PodWindow};
 use crate::pod::observe::telemetry::PodTelemetry;
 use crate::pod::stack_input::Outbound;
-use flitwise_base::support::prefetch;
-use flitwise_base::transaction::{Driver, Request};
-use flitwise_base::units::Time;
-use flitwise_protocol::{Fabric, PortManagement, Stack};
 
 /// An accelerator or a memory node on the fabric `F`.
 pub struct Accelerator<F: Fabric> {

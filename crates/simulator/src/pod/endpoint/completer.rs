@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::engine::Progress;
-use crate::pod::checker;
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::{Access, Data, EndpointId, Memory, Op, Request, Response, Status};
 use flitwise_base::units::{BitRate, Bytes, Picos, Time};
+
+use crate::engine::Progress;
+use crate::pod::checker;
 
 /// The fewest bytes that an access draws from memory: one sector.
 const MIN_ACCESS_BYTES: u16 = 32;

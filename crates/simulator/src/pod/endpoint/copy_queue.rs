@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::pod::stack_input::Outbound;
 use flitwise_base::transaction::{Access, Data, Engine};
+
+use crate::pod::stack_input::Outbound;
 
 /// Holds the copy engine's requests in front of a stack that has a backlog, so that loads and stores do not queue
 /// behind them.
@@ -46,8 +47,9 @@ impl CopyQueue {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use flitwise_base::transaction::Op;
+
+    use super::*;
 
     /// Offers requests from `engines`, tagged in order, and returns the tags of those that come out.
     fn pass(queue: &mut CopyQueue, engines: &[Engine], has_room: bool) -> Vec<u16> {

@@ -1,13 +1,14 @@
 //! Moves transactions between the compute die and a stack that has a pipeline, and through its watchdog if it has one.
 
+use flitwise_base::transaction::{Request, Response};
+use flitwise_base::units::{Picos, Time};
+
 use crate::engine::Progress;
 use crate::pod::checker::Checker;
 use crate::pod::endpoint::pipeline::{Inbound, Pipeline};
 use crate::pod::endpoint::state::Endpoint;
 use crate::pod::observe::statistics::Phase;
 use crate::pod::stack_input::{Outbound, StackInput};
-use flitwise_base::transaction::{Request, Response};
-use flitwise_base::units::{Picos, Time};
 
 /// Everything on the way between the compute die and one stack, borrowed for one instant.
 ///

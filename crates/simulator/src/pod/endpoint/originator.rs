@@ -7,10 +7,17 @@ mod stream;
 
 use std::collections::{BTreeSet, VecDeque};
 
-pub use config::{EngineRoute, OriginatorConfig, SupportedOps};
-pub use stream::WorkloadRange;
-use stream::{IssueStream, OpenOperation};
+use flitwise_base::support::{Pool, mix, prefetch};
+use flitwise_base::transaction::{
+    Access, Data, Driver, ENGINES, EndpointId, Engine, IMMEDIATE_BYTES, Idle, IssueMode, Issued, MAX_ACCELERATORS,
+    MemoryRole, Op, Request, Response, Signal, Status, pattern,
+};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::{Confirm, LoadBalancing};
 
+pub use self::config::{EngineRoute, OriginatorConfig, SupportedOps};
+pub use self::stream::WorkloadRange;
+use self::stream::{IssueStream, OpenOperation};
 use crate::engine::Progress;
 use crate::pod::endpoint::outstanding::{Flush, OutstandingTable, ResponseTimers, Transaction};
 use crate::pod::message::DriverSignal;
@@ -19,13 +26,6 @@ use crate::pod::observe::split::LatencySplitter;
 use crate::pod::observe::statistics::{OperationTimes, Phase};
 use crate::pod::outcome::StreamEnd;
 use crate::pod::paths::Paths;
-use flitwise_base::support::{Pool, mix, prefetch};
-use flitwise_base::transaction::{
-    Access, Data, Driver, ENGINES, EndpointId, Engine, IMMEDIATE_BYTES, Idle, IssueMode, Issued, MAX_ACCELERATORS,
-    MemoryRole, Op, Request, Response, Signal, Status, pattern,
-};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{Confirm, LoadBalancing};
 
 /// A request from another accelerator can start a long timer in a driver. The originator then wakes within this time
 /// and tells the engine of that timer, or the wait for it would be taken for a stall.

@@ -11,11 +11,11 @@ mod timers;
 
 use std::collections::BTreeMap;
 
-pub use timers::{PostedWrites, ResponseTimers, SentRequest};
-
 use flitwise_base::support::{PeerMap, Pool, prefetch};
 use flitwise_base::transaction::{Access, EndpointId, Op};
 use flitwise_protocol::Confirm;
+
+pub use self::timers::{PostedWrites, ResponseTimers, SentRequest};
 
 /// With QoS, copies are class 1 and everything else is class 0. Without it there is only class 0.
 const TRAFFIC_CLASSES: usize = 2;

@@ -1,10 +1,11 @@
 //! The stages in which transactions can wait between the compute die and one stack.
 
+use flitwise_base::transaction::{Request, Response};
+use flitwise_base::units::{Picos, Time};
+
 use crate::pod::endpoint::copy_queue::CopyQueue;
 use crate::pod::endpoint::delay_line::DelayLine;
 use crate::pod::stack_input::Outbound;
-use flitwise_base::transaction::{Request, Response};
-use flitwise_base::units::{Picos, Time};
 
 /// A transaction on its way from a stack to the compute die.
 pub enum Inbound {

@@ -5,6 +5,10 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::{ContainmentMode, Counter, Health, PortFault};
+
 use crate::engine::Progress;
 use crate::pod::audit::Audit;
 use crate::pod::endpoint::originator::Originator;
@@ -13,9 +17,6 @@ use crate::pod::fault::journal::{FaultReaction, Journal};
 use crate::pod::fault::schedule::{FaultEvent, FaultEvents, FaultPlan};
 use crate::pod::observe::series::Series;
 use crate::pod::wiring::{PortAddress, Wiring};
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{ContainmentMode, Counter, Health, PortFault};
 
 /// A set of ports anywhere in the pod, each as an accelerator and its number for the port.
 type PortSet = BTreeSet<(EndpointId, u16)>;

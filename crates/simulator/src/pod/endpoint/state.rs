@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flitwise_base::transaction::{Driver, EndpointId};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::PortManagement;
+
 use crate::engine::Progress;
 use crate::pod::audit::Audit;
 use crate::pod::checker::{Checker, CheckerConfig};
@@ -16,9 +20,6 @@ use crate::pod::observe::meter::Meter;
 use crate::pod::observe::observer::EndpointObserver;
 use crate::pod::observe::telemetry::{PodTelemetry, PortTelemetry};
 use crate::pod::wiring::{FarEnd, PortAddress, Wiring};
-use flitwise_base::transaction::{Driver, EndpointId};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::PortManagement;
 
 pub struct EndpointConfig {
     pub id: EndpointId,

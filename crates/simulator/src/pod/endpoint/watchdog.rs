@@ -4,15 +4,15 @@ mod wire_tags;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-pub use wire_tags::MIN_QUARANTINE;
-use wire_tags::WireTags;
+use flitwise_base::transaction::{Access, Data, EndpointId, Engine, Op, Request, Response, Sideband, Status};
+use flitwise_base::units::{Picos, Time};
 
+pub use self::wire_tags::MIN_QUARANTINE;
+use self::wire_tags::WireTags;
 use crate::pod::checker::Checker;
 use crate::pod::endpoint::delay_line::DelayLine;
 use crate::pod::endpoint::outstanding::{PostedWrites, ResponseTimers, SentRequest};
 use crate::pod::stack_input::StackInput;
-use flitwise_base::transaction::{Access, Data, EndpointId, Engine, Op, Request, Response, Sideband, Status};
-use flitwise_base::units::{Picos, Time};
 
 /// The time that it takes to fail a request without sending it.
 const REFUSAL_DELAY: Picos = Picos::from_nanos(50);

@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
-
 use flitwise_base::units::Time;
 use flitwise_protocol::Health;
+use serde::Serialize;
 
 /// A reaction to a fault. A result lists them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -1,7 +1,8 @@
 //! A histogram of times that merges exactly, in any order.
 
-use crate::pod::observe::log_scale::{bucket_of, middle_of};
 use flitwise_base::units::Picos;
+
+use crate::pod::observe::log_scale::{bucket_of, middle_of};
 
 /// The number of bits that a bucket keeps of a value below its leading one.
 const PRECISION: u32 = 10;

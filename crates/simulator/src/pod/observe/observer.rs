@@ -3,14 +3,15 @@
 //! A component holds an `Option<Box<_>>` of its observer. The option is `None` unless the run captures a link, records
 //! a timeline or explains a transaction, so a plain run pays one branch at each point of observation.
 
+use flitwise_base::transaction::{Operation, Sideband, Status};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::{Fabric, Identity, SwitchUnit, Transmission, Usage, standalone, standalone::OnWire};
+
 use crate::engine::Address;
 use crate::pod::observe::capture::PortCapture;
 use crate::pod::observe::recording::{OperationSampler, QueueVisit, Recording};
 use crate::pod::observe::tap::{Tap, TappedPacket};
 use crate::pod::observe::telemetry::PortHistory;
-use flitwise_base::transaction::{Operation, Sideband, Status};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{Fabric, Identity, SwitchUnit, Transmission, Usage, standalone, standalone::OnWire};
 
 /// A packet that leaves a port, as an observer sees it whatever the fabric.
 struct Departure<'a> {

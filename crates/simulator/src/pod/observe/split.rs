@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::pod::observe::distribution::bucket;
 use flitwise_base::support::PeerMap;
 use flitwise_base::topology::{Network, PortId};
 use flitwise_base::transaction::{EndpointId, Sideband};
 use flitwise_base::units::{Picos, Time};
+
+use crate::pod::observe::distribution::bucket;
 
 /// The names of the parts of a latency in a result. Every array of parts has this order.
 pub const LATENCY_PARTS: [&str; 8] =

@@ -1,10 +1,11 @@
 //! What is measured of operations. Everything here merges exactly, in any order.
 
+use flitwise_base::transaction::Status;
+use flitwise_base::units::{Picos, Time};
+
 use crate::pod::observe::distribution::Distribution;
 use crate::pod::observe::split::LatencySplits;
 use crate::pod::observe::trend::Trend;
-use flitwise_base::transaction::Status;
-use flitwise_base::units::{Picos, Time};
 
 /// The instants in the life of an operation that succeeded.
 pub struct OperationTimes {

@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::Address;
-use crate::pod::wiring::PortAddress;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::Explain;
 use flitwise_protocol::anatomy::{CodedPacket, Layer};
+
+use crate::engine::Address;
+use crate::pod::wiring::PortAddress;
 
 /// The log of one switch port, or of one of an accelerator's stacks.
 #[derive(Clone)]

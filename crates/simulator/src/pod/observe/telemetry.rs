@@ -1,8 +1,9 @@
 //! What each port has sent, and what has waited there.
 
+use flitwise_protocol::{CLASSES, Identity, PortCounters};
+
 use crate::pod::observe::recording::Recording;
 use crate::pod::observe::series::Series;
-use flitwise_protocol::{CLASSES, Identity, PortCounters};
 
 const MAX_HISTORY_STEPS: u64 = 512;
 

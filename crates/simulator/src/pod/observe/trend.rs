@@ -1,7 +1,8 @@
 //! How the latency of operations changes over a run. Trends merge exactly, in any order.
 
-use crate::pod::observe::log_scale::{bucket_of, middle_of};
 use flitwise_base::units::{Picos, Time};
+
+use crate::pod::observe::log_scale::{bucket_of, middle_of};
 
 /// The number of bits that a bucket keeps of a time below its leading one. A bucket is then at most 1/32 as long as
 /// the time before it, and the length of the run need not be known in advance.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::engine::Address;
-use crate::pod::wiring;
 use flitwise_base::topology::Network;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{BitRate, Bytes, Picos, Time};
 use flitwise_protocol::CreditReturn;
+
+use crate::engine::Address;
+use crate::pod::wiring;
 
 /// A new credit return is compared with this many of the latest, in search of one that it can join.
 const MAX_MERGE_DISTANCE: usize = 4;

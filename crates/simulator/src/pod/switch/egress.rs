@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
-use crate::engine::Channel;
-use crate::pod::message::Forwarded;
-use crate::pod::observe::telemetry::QueueStatistics;
 use flitwise_base::support::{List, Lists, PeerMap};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{CLASSES, CreditReturn, SwitchUnit};
+
+use crate::engine::Channel;
+use crate::pod::message::Forwarded;
+use crate::pod::observe::telemetry::QueueStatistics;
 
 const _: () = assert!(CLASSES <= u8::BITS as usize, "each class needs a bit of `Egress::waiting`");
 

@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
+use flitwise_base::units::Time;
+use flitwise_protocol::{Counter, Health, PortManagement};
+
 use crate::engine::Address;
 use crate::pod::audit::Audit;
 use crate::pod::fault::journal::{FaultReaction, Journal};
 use crate::pod::fault::schedule::{FaultEvent, FaultEvents, FaultPlan};
 use crate::pod::wiring::{self, PortAddress};
-use flitwise_base::units::Time;
-use flitwise_protocol::{Counter, Health, PortManagement};
 
 /// Injects faults into one switch port, and records how the port reacts.
 ///

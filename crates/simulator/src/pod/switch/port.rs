@@ -1,5 +1,13 @@
 //! One port of a switch as a component: the fabric's port, its egress queues, and its part of the crossbar.
 
+use flitwise_base::support::prefetch;
+use flitwise_base::transaction::DelayBreakdown;
+use flitwise_base::units::Time;
+use flitwise_protocol::{
+    CLASSES, Counter, CreditReturn, EgressQueues, Fabric, PortManagement, SwitchCore, SwitchPort, SwitchUnit,
+    Transmission,
+};
+
 use crate::pod::audit::Audit;
 use crate::pod::message::{Forwarded, Inbox, Message, PodWindow, UnitOf};
 use crate::pod::observe::capture::PortCapture;
@@ -9,13 +17,6 @@ use crate::pod::switch::crossbar::{CrossbarPath, CrossbarPort, OwedCredits};
 use crate::pod::switch::egress::Egress;
 use crate::pod::switch::faults::FaultInjector;
 use crate::pod::wiring::{self, Wiring};
-use flitwise_base::support::prefetch;
-use flitwise_base::transaction::DelayBreakdown;
-use flitwise_base::units::Time;
-use flitwise_protocol::{
-    CLASSES, Counter, CreditReturn, EgressQueues, Fabric, PortManagement, SwitchCore, SwitchPort, SwitchUnit,
-    Transmission,
-};
 
 /// One port of a switch.
 pub struct SwitchPortNode<F: Fabric> {

@@ -12,9 +12,15 @@
 mod jobs;
 mod round_robin;
 
-use jobs::Jobs;
-pub use jobs::{GroupRange, JobsConfig};
+use flitwise_base::transaction::{EndpointId, Request, Response};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::{
+    CreditReturn, DeviceKind, EgressQueues, Fabric, Host, LinkEnd, PortManagement, Stack, SwitchCore, SwitchPort,
+    Transmission,
+};
 
+use self::jobs::Jobs;
+pub use self::jobs::{GroupRange, JobsConfig};
 use crate::engine::Channel;
 use crate::pod::audit::Audit;
 use crate::pod::checker::{Checker, CheckerConfig};
@@ -22,12 +28,6 @@ use crate::pod::message::{Forwarded, Inbox, Message, PodWindow, UnitOf};
 use crate::pod::stack_input::StackInput;
 use crate::pod::switch::crossbar::CrossbarPath;
 use crate::pod::switch::egress::Egress;
-use flitwise_base::transaction::{EndpointId, Request, Response};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{
-    CreditReturn, DeviceKind, EgressQueues, Fabric, Host, LinkEnd, PortManagement, Stack, SwitchCore, SwitchPort,
-    Transmission,
-};
 
 pub struct ReducerConfig {
     /// The path to the reducer's switch port. The way back takes as long.

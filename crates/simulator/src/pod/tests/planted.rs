@@ -3,8 +3,6 @@
 use std::marker::PhantomData;
 use std::rc::Rc;
 
-use crate::pod::{DynFabric, PodConfig, PodModel, PortConfig};
-use crate::testing::TestPod;
 use flitwise_base::transaction::{Access, EndpointId, Request, Response};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::anatomy::Stages;
@@ -12,6 +10,9 @@ use flitwise_protocol::{
     Capabilities, Counters, Fabric, Health, Host, LinkEnd, Order, PortCounters, PortFault, PortManagement, Stack,
     Transmission, Usage,
 };
+
+use crate::pod::{DynFabric, PodConfig, PodModel, PortConfig};
+use crate::testing::TestPod;
 
 /// The number of the request, and of the response, that each stack spoils.
 const SPOILED: u32 = 20;

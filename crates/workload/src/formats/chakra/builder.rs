@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use flitwise_base::config::{Diagnostic, Location};
+use flitwise_base::transaction::EndpointId;
+
 use super::file::{RankFile, Wait};
 use super::group_file::GroupFile;
 use super::groups::Members;
@@ -10,8 +13,6 @@ use crate::collective_kind::Collective;
 use crate::graph::{Graph, MessageKey, NodeRef, Origin, Task};
 use crate::keys::{DIMENSIONS, PATH};
 use crate::roofline::{Kernel, KernelTimes, Roofline};
-use flitwise_base::config::{Diagnostic, Location};
-use flitwise_base::transaction::EndpointId;
 
 /// A group as a node names it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

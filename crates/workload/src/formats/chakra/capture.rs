@@ -7,16 +7,16 @@ mod calls;
 mod roles;
 mod waits;
 
-use roles::{Kernel, KernelKind, NodeRole, Span};
+use flitwise_base::config::Diagnostic;
+use flitwise_base::units::Picos;
 
+use self::roles::{Kernel, KernelKind, NodeRole, Span};
 use super::arguments;
 use super::dependencies;
 use super::file::RankFile;
 use super::findings::Findings;
 use super::records::{Node, NodeText};
 use super::work::{Work, is_communication_kernel};
-use flitwise_base::config::Diagnostic;
-use flitwise_base::units::Picos;
 
 /// Collects what the nodes of a capture record while its file is read. Call [`add`](Self::add) for each node, and then
 /// [`complete`](Self::complete).

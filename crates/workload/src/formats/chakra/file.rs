@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::units::Picos;
+
 use super::dependencies::NodeLists;
 use super::groups::{Definitions, GroupNames};
 use super::records::Writer;
 use super::work::Work;
 use crate::graph::MAX_NODES;
-use flitwise_base::config::Diagnostic;
-use flitwise_base::units::Picos;
 
 /// The most dependencies over all the nodes of one file.
 pub const MAX_DEPENDENCIES: usize = 200_000_000;

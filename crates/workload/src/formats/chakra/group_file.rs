@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::file::RankFile;
-use super::groups::{DEFAULT_GROUP, Members, canonical};
-use crate::keys::GROUPS;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::Inputs;
 use flitwise_base::support::text::file_name;
 use flitwise_base::transaction::EndpointId;
+
+use super::file::RankFile;
+use super::groups::{DEFAULT_GROUP, Members, canonical};
+use crate::keys::GROUPS;
 
 /// The contents of the JSON file of groups. It is empty if the trace has no such file.
 #[derive(Default)]

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
 use flitwise_base::transaction::EndpointId;
+use serde_json::Value;
 
 /// PyTorch's name for the group of all ranks.
 pub const DEFAULT_GROUP: &str = "0";

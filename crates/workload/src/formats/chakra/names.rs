@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::keys::PATH;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::Inputs;
 use flitwise_base::support::text::file_name;
 use flitwise_base::transaction::MAX_ACCELERATORS;
+
+use crate::keys::PATH;
 
 const SEPARATORS: [char; 3] = ['.', '_', '-'];
 

@@ -3,6 +3,10 @@
 use std::io;
 use std::path::Path;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::support::Inputs;
+use flitwise_base::support::text::file_name;
+use flitwise_base::units::Picos;
 use prost::Message;
 
 use super::capture::Capture;
@@ -11,10 +15,6 @@ use super::file::{MAX_DEPENDENCIES, RankFile, too_large};
 use super::findings::{Finding, Findings};
 use super::records::{self, Metadata, Node, NodeText, OldNode, Records, Value, Writer, damaged};
 use super::work::Work;
-use flitwise_base::config::Diagnostic;
-use flitwise_base::support::Inputs;
-use flitwise_base::support::text::file_name;
-use flitwise_base::units::Picos;
 
 /// Reads a file of at most `max_nodes` nodes. A diagnostic has no location, and speaks of the file as "it".
 pub fn read(path: &Path, max_nodes: u64, inputs: &mut Inputs, findings: &mut Findings) -> Result<RankFile, Diagnostic> {

@@ -6,10 +6,9 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
-use prost::Message;
-
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::Inputs;
+use prost::Message;
 
 /// No real record comes near this size. The limit keeps a damaged length from taking all memory.
 const MAX_RECORD_BYTES: u64 = 256 << 20;

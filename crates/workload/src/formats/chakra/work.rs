@@ -1,11 +1,12 @@
 //! What one node of a trace does.
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::units::Picos;
+
 use super::findings::{Finding, Findings};
 use super::groups::GroupNames;
 use super::records::{self, Node, Value, Writer, damaged};
 use crate::collective_kind::Collective::{self, *};
-use flitwise_base::config::Diagnostic;
-use flitwise_base::units::Picos;
 
 // These are the values of a node's `type`, under the names that Chakra's schema gives them.
 const INVALID_NODE: u64 = 0;

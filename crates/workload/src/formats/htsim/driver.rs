@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::matrix::Flow;
 use flitwise_base::transaction::{
     Driver, DriverCapabilities, EndpointId, Engine, IssueMode, Issued, MemoryRole, Op, Operation, Signal, Status,
 };
 use flitwise_base::units::Time;
+
+use super::matrix::Flow;
 
 /// The nodes that have a flow waiting for each trigger, keyed by the trigger's ID.
 pub type Listeners = BTreeMap<u32, BTreeSet<EndpointId>>;

@@ -3,6 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::topology::keys::{ACCELERATORS, MEMORY_NODES};
+use flitwise_base::transaction::{Driver, EndpointId, Engine};
+use flitwise_base::units::{Bytes, Picos};
+
 use super::driver::{Activation, FlowDriver, Listeners};
 use super::matrix::{Matrix, Start, Trigger};
 use crate::keys::{PATH, SIGNAL_DELAY, bulk_engine};
@@ -10,10 +15,6 @@ use crate::kind::Blueprint;
 use crate::platform::{Platform, WorkloadNodes};
 use crate::trace_summary::{TraceFormat, TraceSummary};
 use crate::workload::{ADDRESS_SPACE, Workload, WorkloadInfo};
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::topology::keys::{ACCELERATORS, MEMORY_NODES};
-use flitwise_base::transaction::{Driver, EndpointId, Engine};
-use flitwise_base::units::{Bytes, Picos};
 
 /// The flows to one target lie one after another in its memory, each starting at a multiple of this.
 const FLOW_ALIGNMENT: u64 = 256;

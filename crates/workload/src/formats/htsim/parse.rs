@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::str::{FromStr, SplitWhitespace};
 
-use super::matrix::{Flow, Matrix, Start, Trigger};
-use crate::formats::text_file::TextFile;
-use crate::keys::{MAX_OPERATION_BYTES, SIZE, START_UNIT, StartUnit};
-use crate::workload::MAX_SENT_BYTES;
 use flitwise_base::config::{Diagnostic, KeyNames, Resolver};
 use flitwise_base::support::text::counted;
 use flitwise_base::transaction::MAX_ACCELERATORS;
 use flitwise_base::units::{Bytes, Picos, Time};
+
+use super::matrix::{Flow, Matrix, Start, Trigger};
+use crate::formats::text_file::TextFile;
+use crate::keys::{MAX_OPERATION_BYTES, SIZE, START_UNIT, StartUnit};
+use crate::workload::MAX_SENT_BYTES;
 
 /// Returns the words of a line, without its comment.
 fn words_of(line: &str) -> SplitWhitespace<'_> {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use flitwise_base::config::Diagnostic;
 use roxmltree::{Document, Node};
 
 use crate::formats::text_file::TextFile;
-use flitwise_base::config::Diagnostic;
 
 /// A parsed XML file.
 pub struct XmlFile<'a> {

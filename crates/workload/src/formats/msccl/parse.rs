@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::support::text::is_same_name;
+use flitwise_base::transaction::MAX_ACCELERATORS;
+
 use super::algorithm::{Gpu, Instruction, MscclAlgorithm, Opcode};
 use super::element::{Element, XmlFile};
 use crate::collective::{Buffers, CopyOp, Peer, ReceiveOp, ScheduleShape, SendOp, StepId};
@@ -10,9 +14,6 @@ use crate::collective_kind::Collective;
 use crate::formats::text_file::TextFile;
 use crate::keys::COLLECTIVE;
 use crate::software::{Framing, MAX_THREAD_BLOCKS};
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::support::text::is_same_name;
-use flitwise_base::transaction::MAX_ACCELERATORS;
 
 /// The most chunks in one buffer or in one step.
 const MAX_CHUNKS: i64 = 1 << 20;

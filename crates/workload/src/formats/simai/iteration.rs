@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::collective_kind::Collective;
 use flitwise_base::units::Picos;
+
+use crate::collective_kind::Collective;
 
 /// The first word of a file. It sets the order of the passes and which ranks communicate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,10 +1,11 @@
 //! Which ranks take part in each collective of a SimAI workload.
 
-use super::iteration::{Header, Iteration, Parallelism, Scope};
-use crate::keys::{DIMENSIONS, PATH};
 use flitwise_base::config::{Diagnostic, KeyNames};
 use flitwise_base::support::text::counted;
 use flitwise_base::topology::keys::ACCELERATORS;
+
+use super::iteration::{Header, Iteration, Parallelism, Scope};
+use crate::keys::{DIMENSIONS, PATH};
 
 /// A division of all the ranks into groups of `size`, whose members are `stride` apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

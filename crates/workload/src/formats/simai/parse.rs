@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::iteration::{Header, Iteration, Parallelism, Row, RowCollective, Scope, Work};
-use crate::collective_kind::Collective;
-use crate::formats::text_file::TextFile;
-use crate::keys::DIMENSIONS;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::text::{bare_name, counted, list};
 use flitwise_base::transaction::MAX_ACCELERATORS;
 use flitwise_base::units::Picos;
+
+use super::iteration::{Header, Iteration, Parallelism, Row, RowCollective, Scope, Work};
+use crate::collective_kind::Collective;
+use crate::formats::text_file::TextFile;
+use crate::keys::DIMENSIONS;
 
 const COLUMNS: usize = 12;
 

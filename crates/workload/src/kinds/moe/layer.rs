@@ -10,10 +10,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::platform::WorkloadNodes;
 use flitwise_base::config::choices;
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{EndpointId, Engine, Op, Operation};
+
+use crate::platform::WorkloadNodes;
 
 // Fences and flags are counted in phases of their own, which follow those of the two exchanges.
 const FENCE_PHASE: u8 = 2;

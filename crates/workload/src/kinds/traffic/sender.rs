@@ -1,9 +1,10 @@
 //! The driver of one accelerator in synthetic traffic.
 
-use super::stream::{Fence, Fencing, OperationStream, Pattern};
 use flitwise_base::support::{PeerMap, Rng};
 use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Op, Operation, Signal, Status};
 use flitwise_base::units::{Picos, Time};
+
+use super::stream::{Fence, Fencing, OperationStream, Pattern};
 
 /// Fences are counted in this phase, apart from the data.
 const FENCE_PHASE: u8 = 1;

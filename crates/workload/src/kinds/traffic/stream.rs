@@ -1,9 +1,10 @@
 //! The stream of equal operations that each sender of synthetic traffic issues: its targets and its addresses.
 
-use crate::platform::WorkloadNodes;
 use flitwise_base::config::{Choice, choices};
 use flitwise_base::transaction::{EndpointId, Engine, IMMEDIATE_BYTES, Op, Operator};
 use flitwise_base::units::Bytes;
+
+use crate::platform::WorkloadNodes;
 
 /// Who sends to whom, among N accelerators.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

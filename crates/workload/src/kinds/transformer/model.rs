@@ -1,8 +1,9 @@
 //! The dimensions and the parallel layout of a transformer, and the sizes and times that follow from them.
 
-use crate::roofline::{Kernel, Roofline};
 use flitwise_base::config::choices;
 use flitwise_base::transaction::EndpointId;
+
+use crate::roofline::{Kernel, Roofline};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

@@ -3,12 +3,13 @@
 //! Ranks count through the tensor-parallel group first, then through the data-parallel replicas, and then through the
 //! stages of the pipeline.
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::transaction::EndpointId;
+
 use super::model::{Mode, Model, WeightBytes};
 use crate::collective_kind::Collective::{self, AllGather, AllReduce, AllToAll, ReduceScatter};
 use crate::graph::{Graph, MessageKey, NodeRef, Task};
 use crate::roofline::{Kernel, KernelTimes};
-use flitwise_base::config::Diagnostic;
-use flitwise_base::transaction::EndpointId;
 
 /// Returns the graph of one step, and adds the time of each of its kernels to `kernel_times`.
 pub fn graph(model: &Model, kernel_times: &mut KernelTimes) -> Result<Graph, Diagnostic> {

@@ -1,7 +1,8 @@
+use flitwise_base::support::Rng;
+
 use super::*;
 use crate::SwitchUnit;
 use crate::ualink::upli::{Channels, Header};
-use flitwise_base::support::Rng;
 
 struct End {
     tl: Tl,

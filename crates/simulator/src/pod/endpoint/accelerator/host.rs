@@ -1,12 +1,13 @@
 //! The accelerator, as one of its stacks sees it at one instant.
 
+use flitwise_base::transaction::{EndpointId, Op, Request, Response, Sideband};
+use flitwise_base::units::Time;
+use flitwise_protocol::{Fabric, Host, Stack, Transmission};
+
 use crate::pod::endpoint::datapath::Datapath;
 use crate::pod::endpoint::pipeline::Inbound;
 use crate::pod::endpoint::state::{Endpoint, StackInterface};
 use crate::pod::message::{Message, PodWindow};
-use flitwise_base::transaction::{EndpointId, Op, Request, Response, Sideband};
-use flitwise_base::units::Time;
-use flitwise_protocol::{Fabric, Host, Stack, Transmission};
 
 /// The [`Host`] that the accelerator lends to one stack for one call.
 pub struct StackHost<'a, 'w, F: Fabric> {

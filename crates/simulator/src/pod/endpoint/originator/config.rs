@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use flitwise_base::transaction::{ENGINES, EndpointId, Engine, Op, Operation, Operator};
+use flitwise_protocol::{Confirm, Segmentation};
+
 use super::stream::WorkloadRange;
 use crate::pod::endpoint::outstanding::OutstandingConfig;
 use crate::pod::observe::split::SplitterConfig;
 use crate::pod::wiring::Wiring;
-use flitwise_base::transaction::{ENGINES, EndpointId, Engine, Op, Operation, Operator};
-use flitwise_protocol::{Confirm, Segmentation};
 
 pub struct OriginatorConfig {
     pub id: EndpointId,

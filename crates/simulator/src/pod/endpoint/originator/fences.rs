@@ -1,12 +1,13 @@
 //! How an originator carries out fences, and operations that must follow the one before them. The rules for what a
 //! fence waits for are in [`crate::ordering`].
 
+use flitwise_base::transaction::{Engine, IssueMode, Status};
+use flitwise_base::units::Time;
+
 use super::stream::OpenOperation;
 use super::{Observer, Originator};
 use crate::ordering::Tracked;
 use crate::pod::observe::statistics::Phase;
-use flitwise_base::transaction::{Engine, IssueMode, Status};
-use flitwise_base::units::Time;
 
 fn tracked(operation: &OpenOperation) -> Tracked {
     Tracked { op: operation.op, engine: operation.engine, is_unordered: operation.is_unordered }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use crate::ordering::FenceTracker;
 use flitwise_base::transaction::{
     Driver, DriverCapabilities, EndpointId, Engine, IssueMode, Op, Operation, Operator, Status,
 };
 use flitwise_base::units::Time;
+
+use crate::ordering::FenceTracker;
 
 /// Where a workload's own addresses and phases, which both count from zero, lie among those of the run.
 #[derive(Clone, Default)]

@@ -4,16 +4,17 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::round_robin::RoundRobin;
-use crate::engine::Address;
-use crate::pod::checker;
-use crate::pod::message::{JobKind, JobPart, ReductionMessage};
-use crate::pod::wiring::{self, Wiring};
 use flitwise_base::support::Pool;
 use flitwise_base::transaction::{
     Access, Data, EndpointId, Groups, Op, Reduction, Request, Response, Sideband, Status,
 };
 use flitwise_protocol::{Counter, Counters};
+
+use super::round_robin::RoundRobin;
+use crate::engine::Address;
+use crate::pod::checker;
+use crate::pod::message::{JobKind, JobPart, ReductionMessage};
+use crate::pod::wiring::{self, Wiring};
 
 pub struct JobsConfig {
     /// The accelerator that the reducer's port faces.

@@ -3,6 +3,9 @@
 
 use std::collections::BTreeMap;
 
+use flitwise_base::config::Diagnostic;
+use flitwise_base::units::Picos;
+
 use super::roles::{CallId, CallRecord, Kernel, KernelKind, NodeRole, OperatorLevel};
 use crate::collective_kind::Collective;
 use crate::formats::chakra::arguments::{Tensor, total_bytes};
@@ -10,8 +13,6 @@ use crate::formats::chakra::file::{MAX_DEPENDENCIES, RankFile, Wait, too_large};
 use crate::formats::chakra::findings::{Finding, Findings};
 use crate::formats::chakra::groups::UNNAMED;
 use crate::formats::chakra::work::{MessagePeer, Work};
-use flitwise_base::config::Diagnostic;
-use flitwise_base::units::Picos;
 
 /// What the host's records say of the kernels that communicate.
 #[derive(Default)]

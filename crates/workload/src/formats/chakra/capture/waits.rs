@@ -6,6 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flitwise_base::units::Picos;
+
 use super::calls::Calls;
 use super::roles::{Kernel, KernelKind, NodeRole};
 use crate::collective_kind::Collective;
@@ -13,7 +15,6 @@ use crate::formats::chakra::arguments::Tensor;
 use crate::formats::chakra::file::{RankFile, Wait};
 use crate::formats::chakra::findings::{Finding, Findings};
 use crate::formats::chakra::work::{MessagePeer, Work};
-use flitwise_base::units::Picos;
 
 /// A search for a tensor's last use looks at this many uses of its storage on each stream. Only a buffer that holds
 /// many tensors, such as all the gradients of a model, has more than a few that differ.
