@@ -4,8 +4,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::perfetto::{Trace, Track};
-use crate::study::{Figures, TimelineData};
 use flitwise_base::config::Choice;
 use flitwise_base::support::text::size;
 use flitwise_base::transaction::{EndpointId, Sideband, Status};
@@ -13,6 +11,9 @@ use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{DeviceKind, Identity};
 use flitwise_simulator::pod::{PortTelemetry, QueueVisit, Recording, Series, TracedOperation};
 use flitwise_workload::{Activity, WorkloadReport};
+
+use super::perfetto::{Trace, Track};
+use crate::study::{Figures, TimelineData};
 
 /// A timeline has counters for at most this many ports.
 const MAX_PORTS: usize = 64;
@@ -116,10 +117,10 @@ fn add_activities(
 ) {
     let limit = if activities.len() < *all_activities { " (the lowest ranks only)" } else { "" };
     let kind = format!("{workload}{limit}: rank");
-    for &Activity { rank, call, span: (start, end) } in activities {
+    for &Activity { rank, call, start, end } in activities {
         let track = if call.is_some() { "collectives" } else { "compute" };
         let name =
-            call.map_or("compute".into(), |(collective, bytes)| format!("{} of {}", collective.name(), size(bytes)));
+            call.map_or("compute".into(), |call| format!("{} of {}", call.collective.name(), size(call.size_bytes)));
         slices.add(Group::new(&kind, rank), track, Slice { start, end, name, operation: None });
     }
 }

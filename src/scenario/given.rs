@@ -2,6 +2,12 @@
 
 use std::path::Path;
 
+use flitwise_base::config::{Diagnostic, KeyRef, Location, Role, Value, ValueType};
+use flitwise_base::support::Inputs;
+use flitwise_base::topology;
+use flitwise_protocol::hardware::link;
+use flitwise_workload as workload;
+
 use super::check;
 use super::entry::{Entries, Entry, Origin};
 use super::error::{Error, check_outputs};
@@ -10,11 +16,6 @@ use super::sections::{self, FAULT, MIX, Section, WORKLOAD, declared_name, table_
 use super::stored;
 use super::toml_file::{self, Item};
 use super::variants::{self, VariantName};
-use flitwise_base::config::{Diagnostic, KeyRef, Location, Role, Value, ValueType};
-use flitwise_base::support::Inputs;
-use flitwise_base::topology;
-use flitwise_protocol::hardware::link;
-use flitwise_workload as workload;
 
 /// The most workloads in a mix. Each has phases of its own, and all phases are numbered in one byte.
 const MAX_WORKLOADS: usize = 16;
@@ -95,7 +96,9 @@ impl Scenario {
     pub(crate) fn drop_wiring_of_file(&mut self) {
         let is_wiring = |key: KeyRef| {
             let is_kept = key.declaration().roles.iter().any(|role| matches!(role, Role::KeptWithPreset));
-            [topology::keys::TABLE.name, link::TABLE.name].contains(&table_of(key.name())) && !is_kept
+            [topology::keys::TABLE.name, link::TABLE.name, topology::keys::UPLINK_TABLE.name]
+                .contains(&table_of(key.name()))
+                && !is_kept
         };
         self.entries.retain(|key, entry| {
             let is_from_file = matches!(entry.origin, Origin::User(Location::Line(_)));

@@ -1,8 +1,7 @@
 //! The keys that stand outside any table.
 
-use serde::Serialize;
-
 use flitwise_base::config::{choices, keys};
+use serde::Serialize;
 
 keys! {
     /// These keys stand at the top of a scenario file, before any table.
@@ -19,8 +18,9 @@ keys! {
     /// How much detail is simulated.
     ///
     /// - `flit` passes each flit or frame through the protocol as typed fields.
-    /// - `wire` encodes and decodes real bytes, checks their CRCs, and keeps real memory, which grows with the addresses
-    ///   that are written. It gives the same figures as `flit`, except that the two draw their bit errors independently.
+    /// - `wire` encodes and decodes real bytes, checks their CRCs, and keeps real memory, which grows with the
+    ///   addresses that are written. It gives the same figures as `flit`, except that the two draw independent bit
+    ///   errors in different ways.
     /// - `flow` moves whole operations, at rates that it learns from short runs at `flit`.
     /// - `auto` is `flit` up to 5 GB of payload. Beyond that it is `flow`, unless `flow` cannot model the scenario.
     pub FIDELITY: Fidelity = "fidelity" {

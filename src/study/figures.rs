@@ -10,30 +10,29 @@ mod ports;
 mod wire_bytes;
 mod workload;
 
-use std::collections::BTreeMap;
-
-use bottleneck::{Bottleneck, Evidence};
-pub use faults::FaultFigures;
-use faults::{ExpectedErrors, GoodputOverTime};
-pub use hardware::HardwareFigures;
-pub use heading::{heading, pod_heading};
-pub use load::Load;
-pub use operations::{Latency, Operations};
-use operations::{goodput_gbps, merge_phases};
-use ports::PortFigures;
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Time;
+use flitwise_protocol::{Counter, Counters, Usage};
+use flitwise_simulator::pod::{Integrity, Outcome, PodConfig, PodTelemetry, PortConfig};
+use flitwise_workload::WorkloadReport;
 use serde::Serialize;
 use serde_json::Value;
-use wire_bytes::WireBytes;
-pub use workload::{GraphFigures, PhaseFigures};
-use workload::{WorkloadFigures, WorkloadRun};
 
+use self::bottleneck::{Bottleneck, Evidence};
+pub use self::faults::FaultFigures;
+use self::faults::{ExpectedErrors, GoodputOverTime};
+pub use self::hardware::HardwareFigures;
+pub use self::heading::{heading, pod_heading};
+pub use self::load::Load;
+pub use self::operations::{Latency, Operations};
+use self::operations::{goodput_gbps, merge_phases};
+use self::ports::PortFigures;
+use self::wire_bytes::WireBytes;
+pub use self::workload::{GraphFigures, PhaseFigures};
+use self::workload::{WorkloadFigures, WorkloadRun};
 use super::experiment::Experiment;
 use super::{Setting, problems};
 use crate::scenario::{Fidelity, title};
-use flitwise_base::units::Time;
-use flitwise_protocol::Usage;
-use flitwise_simulator::pod::{Integrity, Outcome, PodTelemetry};
-use flitwise_workload::WorkloadReport;
 
 /// Everything that is reported about one run.
 #[derive(Clone, Debug, Serialize)]
@@ -73,7 +72,7 @@ pub struct Figures {
     pub efficiency: serde_json::Map<String, Value>,
     pub hardware: HardwareFigures,
     pub integrity: Integrity,
-    pub counters: BTreeMap<&'static str, u64>,
+    pub counters: Counters,
     pub assumptions: Vec<String>,
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
@@ -116,21 +115,26 @@ pub struct MinMax {
 impl Figures {
     /// Works out the figures of a finished run, and checks that its byte counts are consistent.
     pub fn new(experiment: &Experiment, outcome: Outcome) -> Self {
-        let Experiment { workloads: instances, plan, fabric, .. } = experiment;
+        let Experiment { workloads: instances, pod, .. } = experiment;
         let runs = Vec::from_iter((0..instances.len()).map(|index| WorkloadRun::new(experiment, &outcome, index)));
         let total = merge_phases(&Vec::from_iter(runs.iter().map(WorkloadRun::user_operations)));
         let with_synchronisation = merge_phases(&outcome.phases);
         let failed = with_synchronisation.failed();
-        let mut workloads = Vec::from_iter(runs.iter().map(|run| run.figures(plan.hardware.round_trip, &outcome)));
+        let mut workloads =
+            Vec::from_iter(runs.iter().map(|run| run.figures(pod.main().hardware.round_trip, &outcome)));
         let senders = outcome.sender_ends.len();
         let ports = Vec::from_iter(
-            outcome.telemetry.ports.iter().map(|port| PortFigures::of(port, &plan.capabilities, outcome.end)),
+            outcome
+                .telemetry
+                .ports
+                .iter()
+                .map(|port| PortFigures::of(port, &pod.at_identity(port.port).capabilities, outcome.end)),
         );
 
         let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
         let mut assumptions = experiment.assumptions.clone();
         let faults = faults::fault_figures(experiment, &outcome, &mut assumptions, &mut warnings);
-        let expected_errors = ExpectedErrors::of(plan, &mut warnings);
+        let expected_errors = ExpectedErrors::of(pod, &mut warnings);
         let goodput_over_time = (!faults.is_empty()).then(|| GoodputOverTime::of(&outcome));
         warnings.extend(failure_warnings(&outcome, failed));
         for (instance, workload) in instances.iter().zip(&workloads) {
@@ -153,7 +157,7 @@ impl Figures {
         let sent_payload =
             if is_flow { runs.iter().map(|run| run.operations.payload).sum() } else { with_synchronisation.payload };
         let usage = count_flags_as_overhead(outcome.usage, sent_payload, &runs);
-        let wire_bytes = WireBytes::of(usage, fabric.capabilities.coding, plan.wiring.ports(), outcome.end);
+        let wire_bytes = WireBytes::of(usage, pod, outcome.end);
         let mut problems = problems::of(&outcome);
         // A failure can end a run in the middle of a flit that has already been counted.
         if wire_bytes.exceeds_capacity() && !is_flow && !outcome.halted && failed == 0 {
@@ -166,7 +170,7 @@ impl Figures {
 
         let mut counters = outcome.counters.clone();
         for run in runs.iter().filter(|run| run.report.checked > 0) {
-            counters.add("checked_elements", run.report.checked);
+            counters.add(Counter::CheckedElements, run.report.checked);
         }
 
         let last_to_finish = runs.iter().zip(&workloads).max_by_key(|(run, _)| run.end);
@@ -198,19 +202,21 @@ impl Figures {
             efficiency: outcome.efficiencies.iter().map(|&(name, share)| (name.into(), share.into())).collect(),
             hardware: HardwareFigures::of(experiment),
             integrity: outcome.integrity,
-            counters: counters.0,
+            counters,
             assumptions,
             warnings,
             problems,
             scenario: experiment.resolved_scenario(),
             heading: heading(experiment),
             stalled: outcome.stalled,
-            port_gbps: fabric.capabilities.coding.rate.0 as f64 / 1e9 * outcome.sender_links.max(1) as f64
-                / senders.max(1) as f64,
+            port_gbps: mean_sender_gbps(pod, &outcome.senders),
             settings: experiment.settings(),
             ports,
             tail: total.latency.tail().into_iter().map(|(latency, share)| (latency.as_nanos(), share)).collect(),
-            record: plan.followed.map(|_| TimelineData { telemetry: outcome.telemetry, reports }),
+            record: experiment
+                .run_options
+                .traced_operations
+                .map(|_| TimelineData { telemetry: outcome.telemetry, reports }),
         };
         // The figures of a single workload go at the top level of the result.
         if let Some(only) = workloads.pop_if(|_| instances.len() == 1) {
@@ -275,4 +281,14 @@ fn sender_completion(outcome: &Outcome) -> Option<MinMax> {
     }
     let nanos = |time: &Time| time.since_start().as_nanos();
     Some(MinMax { min: nanos(outcome.sender_ends.iter().min()?), max: nanos(outcome.sender_ends.iter().max()?) })
+}
+
+/// Returns the mean over the senders of the total rate of their ports. With no senders, it is the rate of one link.
+fn mean_sender_gbps(pod: &PodConfig, senders: &[EndpointId]) -> f64 {
+    let gbps = |port: &PortConfig| port.capabilities.coding.rate.0 as f64 / 1e9;
+    if senders.is_empty() {
+        return gbps(pod.main());
+    }
+    let total: f64 = pod.links_of(senders.iter().copied()).map(|(port, links)| gbps(port) * links as f64).sum();
+    total / senders.len() as f64
 }

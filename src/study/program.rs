@@ -1,8 +1,10 @@
 //! Runs a user's program on a scenario's pod.
 
+use flitwise_protocol::Counter;
+
 use super::experiment::Experiment;
 use super::{Figures, Options, Run, problems};
-use crate::program::{Fault, Launch, Pe, Surroundings};
+use crate::program::{Fault, Pe, ProgramEnvironment, ProgramRun};
 use crate::scenario::{Error, Scenario};
 
 /// The values that a program returned, and the figures of its run.
@@ -48,17 +50,17 @@ where
 
 impl Experiment {
     /// Returns what a program needs to know of the pod, and whether each node can reach each other node.
-    pub fn surroundings(&self) -> (Surroundings, Vec<Vec<bool>>) {
-        let plan = &self.plan;
+    pub fn surroundings(&self) -> (ProgramEnvironment, Vec<Vec<bool>>) {
+        let pod = &self.pod;
         let nodes = self.shape.nodes;
-        let reachable_from = |from| (0..nodes).map(|to| plan.wiring.reaches(from, to)).collect();
+        let reachable_from = |from| (0..nodes).map(|to| pod.wiring.reaches(from, to)).collect();
         let settings = self.program.as_ref().expect("the experiment was made for a program");
-        let pod = Surroundings {
+        let pod = ProgramEnvironment {
             accelerators: self.shape.accelerators,
-            local_latency: plan.hardware.endpoint_latency,
-            enables: plan.capabilities.byte_enable_block,
-            cache: plan.capabilities.cache,
-            posts: plan.capabilities.posting.is_some(),
+            local_latency: pod.main().hardware.endpoint_latency,
+            byte_enable_block: pod.main().capabilities.byte_enable_block,
+            cache: pod.main().capabilities.cache,
+            posts: pod.main().capabilities.posting.is_some(),
             addressing: settings.addressing,
             spin_limit: settings.spin_limit,
         };
@@ -72,11 +74,11 @@ impl Experiment {
         F: Future<Output = Result<R, Fault>> + Send + 'static,
     {
         let (pod, reaches) = self.surroundings();
-        let (launch, drivers) = Launch::new(pod, reaches, program);
+        let (launch, drivers) = ProgramRun::new(pod, reaches, program);
         let mut outcome = self.simulate(Some(drivers), options);
         if let Some([hits, misses]) = launch.cache_counts() {
-            outcome.counters.add("cache_hits", hits);
-            outcome.counters.add("cache_misses", misses);
+            outcome.counters.add(Counter::CacheHits, hits);
+            outcome.counters.add(Counter::CacheMisses, misses);
         }
         let mut figures = Figures::new(&self, outcome);
 

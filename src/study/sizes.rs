@@ -1,5 +1,10 @@
 //! Times one collective over a range of sizes.
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::support::text;
+use flitwise_base::units::Bytes;
+use flitwise_workload::keys::{COLLECTIVE, SIZE};
+use flitwise_workload::{COLLECTIVE_KIND, Collective, CollectiveFigures, kind_of};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -8,11 +13,6 @@ use super::collective_timer::CollectiveTimer;
 use super::experiment::{Experiment, MAX_PAYLOAD_AT_FLIT};
 use super::figures::pod_heading;
 use crate::scenario::{Error, FIDELITY, Fidelity, Scenario};
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::support::text;
-use flitwise_base::units::Bytes;
-use flitwise_workload::keys::{COLLECTIVE, SIZE};
-use flitwise_workload::{COLLECTIVE_KIND, Collective, CollectiveFigures, kind_of};
 
 /// A collective's time at each size. It prints in the format of nccl-tests.
 #[derive(Clone, Debug, Serialize)]
@@ -155,7 +155,7 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
 
 /// Says which sizes are too small for `flow` to time closely, if `auto` has put the sweep there.
 fn coarse_sizes(experiment: &Experiment, sizes: &[u64]) -> Option<String> {
-    let ports = experiment.plan.wiring.far_ends(0).len() as u64;
+    let ports = experiment.pod.wiring.far_ends(0).len() as u64;
     let min_size = ports << 20;
     // A software profile has been fitted at `flow`, and its costs outweigh what `flow` misses.
     let is_coarse = experiment.fidelity == Fidelity::Flow

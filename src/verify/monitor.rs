@@ -1,12 +1,12 @@
 //! The public monitor of one link.
 
+use flitwise_protocol::monitor::{self, Findings, MonitorOptions};
 use serde_json::Value;
 
 use super::layer::{Layer, StreamFormat};
 use super::observation::{Observation, Position};
 use super::{Setup, Side, Summary, input_error};
 use crate::scenario::Error;
-use flitwise_protocol::monitor::{self, Findings, MonitorOptions};
 
 /// Decodes and checks the flits or frames of one link, in one direction or both.
 ///
@@ -29,7 +29,7 @@ pub struct Monitor {
     pub(super) position: Position,
     /// Warnings about the scenario's keys that have no effect.
     pub(super) warnings: Vec<String>,
-    /// The verdict so far, without the counts that `notes` keeps.
+    /// The verdict so far, without the counts that `findings` keeps.
     summary: Summary,
 }
 
@@ -42,7 +42,7 @@ impl Monitor {
         let is_chosen = |key| experiment.scenario.is_set(&format!("{}.{key}", layer.fabric));
         let guesses_header = !["header", "header_size", "flow_entropy"].into_iter().any(is_chosen);
         let given = MonitorOptions { guesses_header, ..setup.given };
-        let mut monitor = Self::with_parameters(layer, &experiment.fabric.link_parameters(), given)?;
+        let mut monitor = Self::with_parameters(layer, &experiment.pod.main().fabric.link_parameters(), given)?;
         // The experiment's other warnings are about running a pod, which a monitor does not do.
         monitor.warnings = experiment.ignored_key_warnings();
         if setup.scenario.has("vendor.") {

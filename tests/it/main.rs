@@ -20,6 +20,7 @@ mod figures;
 mod flow;
 mod format_1;
 mod limits;
+mod link_classes;
 mod litmus;
 mod load;
 mod logs;

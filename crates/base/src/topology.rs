@@ -1,8 +1,8 @@
 //! Nodes, switches, the links between them, and the routes over those links.
 //!
 //! This module knows no simulator and no protocol. [`Shape::configure`] reads the keys of a scenario, and gives a
-//! [`Cabling`], which lists what is joined to what. A [`Network`] is made from that. It numbers every port and link, and
-//! holds the routing table of every switch.
+//! [`Cabling`], which lists what is joined to what. A [`Network`] is made from that. It numbers every port and link,
+//! and holds the routing table of every switch.
 
 mod cabling;
 mod ids;
@@ -15,12 +15,15 @@ mod routing;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod tiers;
 
-pub use cabling::Cabling;
-pub use ids::{LinkClassId, LinkId, NodeId, PortId, SwitchId, Vertex};
-pub use inventory::Inventory;
-pub use link_class::{LinkClass, Medium};
-pub use link_list::{MAX_NODE_PORTS, MAX_SWITCHES, parse_links, parse_nodes};
-pub use network::{Hop, Link, Network};
-pub use routing::{Bundle, Ingress, RoutingTable};
-pub use shape::{Shape, Topology};
+pub use self::cabling::Cabling;
+pub use self::ids::{LinkClassId, LinkId, NodeId, PortId, SwitchId, Vertex};
+pub use self::inventory::Inventory;
+pub use self::keys::{MAX_NODE_PORTS, Topology};
+pub use self::link_class::{LinkClass, Medium};
+pub use self::link_list::{MAX_SWITCHES, parse_links, parse_nodes};
+pub use self::network::{Hop, Link, Network};
+pub use self::routing::{Bundle, Ingress, RoutingTable};
+pub use self::shape::Shape;
+pub use self::tiers::Tiers;

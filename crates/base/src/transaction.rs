@@ -9,12 +9,13 @@ mod operator;
 mod reduction;
 mod sideband;
 
-pub use driver::{Driver, DriverCapabilities, Idle, Issue, Issued, Operation, Role, Signal};
-pub use memory::{Memory, pattern};
-pub use operator::{Operator, mask_of};
-pub use reduction::{DataType, Groups, Reduction, integer};
-use serde::{Deserialize, Serialize};
-pub use sideband::{DelayBreakdown, Sideband};
+use serde::Serialize;
+
+pub use self::driver::{Driver, DriverCapabilities, Idle, IssueMode, Issued, MemoryRole, Operation, Signal};
+pub use self::memory::{Memory, pattern};
+pub use self::operator::{Operator, mask_of};
+pub use self::reduction::{DataType, Groups, Reduction, integer};
+pub use self::sideband::{DelayBreakdown, Sideband};
 
 /// The number of an accelerator or a memory node within its pod.
 pub type EndpointId = u16;
@@ -26,7 +27,7 @@ pub const MAX_ACCELERATORS: u32 = 1024;
 pub type Data = Option<Box<[u8]>>;
 
 /// The type of an operation or of a transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Op {
     Write,
@@ -52,7 +53,7 @@ pub enum Op {
 }
 
 /// The part of an accelerator that an operation comes from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Engine {
     /// The compute cores, which issue loads, stores and atomics.
@@ -70,7 +71,7 @@ pub enum Engine {
 pub const ENGINES: usize = Engine::Management as usize + 1;
 
 /// The size in bytes of the message that ends a write with immediate.
-pub const IMMEDIATE: u64 = 4;
+pub const IMMEDIATE_BYTES: u64 = 4;
 
 impl Op {
     #[inline(always)]

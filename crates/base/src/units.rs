@@ -4,7 +4,7 @@ mod text;
 
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
 
-pub use text::Quantity;
+pub use self::text::Quantity;
 
 /// An instant, in picoseconds from the start of the workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +38,7 @@ impl Time {
 
 impl Picos {
     /// The longest time that a scenario may name, 1000 s. Sums of such times stay far from the end of `Time`.
-    pub const LONGEST: Self = Self::from_micros(1_000_000_000);
+    pub const MAX: Self = Self::from_micros(1_000_000_000);
 
     pub const fn from_nanos(nanos: u64) -> Self {
         Self(nanos * 1_000)

@@ -17,22 +17,21 @@ mod stack;
 #[cfg(test)]
 mod tests;
 
+use flitwise_base::transaction::{EndpointId, Engine};
+use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
-pub use descriptor::DESCRIPTOR;
-use events::SwitchPort;
-use frame::Format;
-use stack::Stack;
-
+pub use self::descriptor::DESCRIPTOR;
+use self::events::SwitchPort;
+use self::frame::Format;
+use self::stack::Stack;
 use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::ethernet::{self, Bridge, Command, Message, Packet, Reliability, bridge, endpoint};
 use crate::standalone::StandalonePort;
 use crate::{
-    Capabilities, ContainmentMode, Counters, DeviceKind, Explain, Fabric, LinkEnd, LoadBalancing, Order, Segmentation,
-    Usage, Verify,
+    CacheGeometry, Capabilities, ContainmentMode, Counters, DeviceKind, Explain, Fabric, LinkEnd, LoadBalancing, Order,
+    Segmentation, Usage, Verify,
 };
-use flitwise_base::transaction::{EndpointId, Engine};
-use flitwise_base::units::Picos;
 
 /// The most bytes that a Load or a Store moves.
 const LINE: u64 = 256;
@@ -56,7 +55,7 @@ pub struct EthLink {
     /// The most bytes that one transaction of an RDMA operation moves.
     rdma_size: u64,
     /// The cache of remote loads, if there is one: the bytes of a line, and the number of lines.
-    cache: Option<(u64, usize)>,
+    cache: Option<CacheGeometry>,
 }
 
 impl Fabric for EthLink {

@@ -1,17 +1,18 @@
 //! What a configured fabric offers: a small core that every run needs, and two optional parts.
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Picos;
 use serde_json::Value;
 
 use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::capabilities::Capabilities;
+use crate::counters::Counters;
 use crate::link::{DeviceKind, Identity, LinkEnd};
-use crate::monitor::Sent;
+use crate::monitor::Side;
 use crate::stack::Stack;
 use crate::standalone::{OnWire, StandalonePort};
 use crate::switch_port::SwitchPort;
-use crate::usage::{Counters, Usage};
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Picos;
+use crate::usage::Usage;
 
 /// A fabric whose keys have been resolved, and which builds the stacks and switch ports of a pod.
 ///
@@ -108,7 +109,7 @@ pub trait Verify {
     fn link_parameters(&self, partner: DeviceKind) -> Value;
 
     /// Returns what the ends of that link have sent before time 0, to bring it up.
-    fn start_up(&self, _partner: DeviceKind) -> Vec<Sent> {
+    fn start_up(&self, _partner: DeviceKind) -> Vec<(Side, Vec<u8>, u8)> {
         Vec::new()
     }
 

@@ -6,6 +6,7 @@
 
 pub mod anatomy;
 mod capabilities;
+mod counters;
 pub mod descriptor;
 pub mod eth_x;
 pub mod ethernet;
@@ -31,19 +32,21 @@ mod switch_port;
 pub mod ualink;
 mod usage;
 
-pub use capabilities::{Capabilities, Confirm, Segmentation, Timing};
-pub use descriptor::{Descriptor, FabricInfo, Family};
-pub use fabric::{Explain, Fabric, Verify};
-pub use fault::{FULL_RATE, Health, OptionalFaults, PortFault};
 pub use flitwise_base::coding::Coding;
-pub use hardware::{Hardware, LinkBudget, PodInfo};
-pub use link::{DeviceKind, Identity, LinkEnd, Transmission};
-pub use order::{LoadBalancing, Order, Reach};
-pub use port_counters::{CLASSES, PortCounters};
-pub use port_management::PortManagement;
-pub use recovery::{ContainmentMode, RecoveryPolicy, RepairTimer};
-pub use rule::{Checked, Rule, Violation};
-pub use stack::{Host, Stack};
-pub use stream_layer::StreamLayer;
-pub use switch_port::{CreditReturn, EgressQueues, SwitchCore, SwitchPort, SwitchUnit};
-pub use usage::{Counters, Usage};
+
+pub use self::capabilities::{CacheGeometry, Capabilities, Confirm, Segmentation, Timing};
+pub use self::counters::{Counter, Counters};
+pub use self::descriptor::{Descriptor, FabricInfo, Family};
+pub use self::fabric::{Explain, Fabric, Verify};
+pub use self::fault::{FULL_RATE, Health, OptionalFaults, PortFault};
+pub use self::hardware::{Hardware, LinkBudget, PodInfo};
+pub use self::link::{DeviceKind, Identity, LinkEnd, Transmission};
+pub use self::order::{LoadBalancing, Order, Reach};
+pub use self::port_counters::{CLASSES, PortCounters};
+pub use self::port_management::PortManagement;
+pub use self::recovery::{ContainmentMode, RecoveryPolicy, RepairTimer};
+pub use self::rule::{Checked, Rule, Violation};
+pub use self::stack::{Host, Stack};
+pub use self::stream_layer::StreamLayer;
+pub use self::switch_port::{CreditReturn, EgressQueues, SwitchCore, SwitchPort, SwitchUnit};
+pub use self::usage::Usage;

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-use crate::usage::Usage;
 use flitwise_base::coding::Noise;
 use flitwise_base::config::{Choice, choices};
 use flitwise_base::units::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::usage::Usage;
 
 /// The kind of device at one end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub enum DeviceKind {
 choices!(DeviceKind { Accelerator = "accelerator", Switch = "switch" });
 
 impl DeviceKind {
-    /// Both kinds, in the order of the arrays that `DeviceKind as usize` indexes.
+    /// The two kinds, in the order of the arrays that `DeviceKind as usize` indexes.
     pub const BOTH: [Self; 2] = [Self::Accelerator, Self::Switch];
 }
 

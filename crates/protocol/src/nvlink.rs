@@ -19,23 +19,22 @@ mod stack;
 #[cfg(test)]
 mod tests;
 
+use flitwise_base::support::prefetch;
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
-pub use descriptor::DESCRIPTOR;
-pub use monitor::LinkParameters;
-use packet::{FLIT_BYTES, MAX_BYTE_ENABLED, MAX_DATA, Train};
-use port::Port;
-use stack::Stack;
-
+pub use self::descriptor::DESCRIPTOR;
+pub use self::monitor::LinkParameters;
+use self::packet::{FLIT_BYTES, MAX_BYTE_ENABLED, MAX_DATA, Train};
+use self::port::Port;
+use self::stack::Stack;
 use crate::anatomy::{Layer, Stages};
 use crate::standalone::{ClockedStack, StandalonePort};
 use crate::{
     Capabilities, Coding, Confirm, ContainmentMode, DeviceKind, Explain, Fabric, LinkEnd, Order, RecoveryPolicy,
     Segmentation, Timing, Usage, Verify,
 };
-use flitwise_base::support::prefetch;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Picos;
 
 /// The number of values of the 10-bit tag, which each link has to itself.
 const TAGS: u32 = 1 << 10;
@@ -47,7 +46,7 @@ pub struct NvLink {
     confirm: Confirm,
     coding: Coding,
     port: port::Config,
-    /// The flits of each VC's receive buffer, indexed by the [`End`] that has the buffer.
+    /// The flits of each VC's receive buffer, indexed by the [`DeviceKind`] that has the buffer.
     buffers: [u32; 2],
     core_delay: Picos,
 }
@@ -64,8 +63,11 @@ impl Fabric for NvLink {
     type SwitchPort = Port;
 
     fn capabilities(&self) -> Capabilities {
-        let partial = (FLIT_BYTES.into(), MAX_BYTE_ENABLED);
-        let segmentation = Segmentation { partial, ..Segmentation::blocks(MAX_DATA, Order::STRICT) };
+        let segmentation = Segmentation {
+            word: FLIT_BYTES.into(),
+            partial_block: MAX_BYTE_ENABLED,
+            ..Segmentation::blocks(MAX_DATA, Order::STRICT)
+        };
         let timing = Timing {
             link_delay: self.port.delay,
             core_delay: self.core_delay,

@@ -23,27 +23,26 @@ mod stack;
 mod tl;
 mod upli;
 
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::support::prefetch;
+use flitwise_base::transaction::{EndpointId, Status};
+use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
-pub use descriptor::{DESCRIPTOR_128G, DESCRIPTOR_200G};
-pub use dl::{Flit640, Format};
-use keys::Ordering;
-pub use monitor::LinkParameters;
-use port::Port;
-use settings::{PhysicalLayer, UalinkConfig};
-use stack::Stack;
-
+pub use self::descriptor::{DESCRIPTOR_128G, DESCRIPTOR_200G};
+pub use self::dl::{Flit640, Format};
+use self::keys::Ordering;
+pub use self::monitor::LinkParameters;
+use self::port::Port;
+use self::settings::{PhysicalLayer, UalinkConfig};
+use self::stack::Stack;
 use crate::anatomy::{CodedPacket, Layer, Stages};
-use crate::monitor::{Sent, Side};
+use crate::monitor::Side;
 use crate::standalone::{OnWire, StandalonePort};
 use crate::{
     Capabilities, Checked, ContainmentMode, DeviceKind, Explain, Fabric, Hardware, Identity, LinkEnd, OptionalFaults,
     Order, RecoveryPolicy, Segmentation, Timing, Usage, Verify, Violation,
 };
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::support::prefetch;
-use flitwise_base::transaction::{EndpointId, Status};
-use flitwise_base::units::Picos;
 
 /// The number of values of the 11-bit tag.
 const TAGS: u32 = 1 << 11;
@@ -57,7 +56,7 @@ const WATCHDOG: Picos = Picos::from_micros(10_000);
 pub struct Ualink<F: Format> {
     config: UalinkConfig,
     port_description: String,
-    /// An accelerator's port just after start-up, indexed by the [`End`] of its partner.
+    /// An accelerator's port just after start-up, indexed by the [`DeviceKind`] of its partner.
     accelerator_ends: [Port<F>; 2],
     /// A switch's port just after start-up.
     switch_end: Port<F>,
@@ -204,7 +203,7 @@ impl<F: Format> Verify for Ualink<F> {
         })
     }
 
-    fn start_up(&self, partner: DeviceKind) -> Vec<Sent> {
+    fn start_up(&self, partner: DeviceKind) -> Vec<(Side, Vec<u8>, u8)> {
         let [mut near, mut far] = Port::<F>::pair(&self.config, partner);
         let mut sent = Vec::new();
         Port::start_up(&mut near, &mut far, |packets| {

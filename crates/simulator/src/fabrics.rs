@@ -5,9 +5,10 @@
 
 use std::ops::Deref;
 
-use crate::pod::DynFabric;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_protocol::{Descriptor, Fabric, FabricInfo, Hardware};
+
+use crate::pod::{DynFabric, PodModel};
 
 /// The built-in fabrics, in the order in which reports list them. The first is the default.
 pub static PROTOCOLS: &[Protocol] = &[
@@ -24,6 +25,8 @@ pub static PROTOCOLS: &[Protocol] = &[
 pub struct Protocol {
     info: &'static FabricInfo,
     descriptor: &'static dyn Configure,
+    /// The simulator for pods of this fabric, at `flit` and `wire`.
+    pub model: PodModel,
 }
 
 /// The part of a [`Descriptor`] that depends on the fabric's type.
@@ -40,7 +43,7 @@ impl<F: Fabric> Configure for Descriptor<F> {
 impl Protocol {
     /// Wraps a descriptor. This compiles the simulator for the fabric `F`, in the crate that calls it.
     pub const fn new<F: Fabric>(descriptor: &'static Descriptor<F>) -> Self {
-        Self { info: &descriptor.info, descriptor }
+        Self { info: &descriptor.info, descriptor, model: PodModel::of::<F>() }
     }
 
     /// Checks that the pod's ids fit the fabric's headers, reads the fabric's keys, and builds the fabric.
@@ -60,10 +63,11 @@ impl Deref for Protocol {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use flitwise_protocol::PodInfo;
     use flitwise_protocol::hardware::{link, switch};
     use flitwise_protocol::stream_layer::StreamFormat;
+
+    use super::*;
 
     fn configure(protocol: &Protocol, nodes: u16) -> Result<DynFabric, Diagnostic> {
         let hardware = Hardware::default();

@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::report::WorkloadReport;
-use crate::workload::{Workload, WorkloadInfo};
 use flitwise_base::transaction::{
     Access, Data, Driver, DriverCapabilities, EndpointId, Idle, Issued, Op, Operation, Signal, Status,
 };
 use flitwise_base::units::Time;
+
+use crate::report::WorkloadReport;
+use crate::workload::{Workload, WorkloadInfo};
 
 /// A workload whose own node numbers are translated to those of the whole pod.
 pub struct Confined {
@@ -78,8 +79,8 @@ impl Driver for Renumbered {
         self.driver.capabilities()
     }
 
-    fn next_due(&self) -> Time {
-        self.driver.next_due()
+    fn next_deadline(&self) -> Time {
+        self.driver.next_deadline()
     }
 
     fn poll(&mut self, now: Time) -> Option<Operation> {
@@ -87,12 +88,12 @@ impl Driver for Renumbered {
         Some(Operation { target: self.members[usize::from(operation.target)], ..operation })
     }
 
-    fn exhausted(&self) -> bool {
-        self.driver.exhausted()
+    fn is_exhausted(&self) -> bool {
+        self.driver.is_exhausted()
     }
 
-    fn ended(&self) -> Time {
-        self.driver.ended()
+    fn ended_at(&self) -> Time {
+        self.driver.ended_at()
     }
 
     fn is_spinning(&self) -> bool {

@@ -3,7 +3,8 @@
 //!
 //! A scenario's workload is made in three steps:
 //!
-//! 1. [`WorkloadSource::open`] finds the [`WorkloadKind`] and reads any file, since the pod may take its size from that.
+//! 1. [`WorkloadSource::open`] finds the [`WorkloadKind`] and reads any file, since the pod may take its size from
+//!    that.
 //! 2. [`WorkloadSource::build`] reads the remaining keys once the pod is known, and returns a [`Workload`].
 //! 3. [`Workload::drivers`] makes one driver for each accelerator, at the start of each run.
 //!
@@ -25,15 +26,15 @@ mod source;
 mod trace_summary;
 mod workload;
 
-pub use collective::PodEstimate;
-pub use collective_kind::{Algorithm, Collective};
-pub use confined::Confined;
-pub use formats::FileKind;
-pub use kind::{Blueprint, WorkloadKind};
-pub use kinds::{KINDS, collective::KIND as COLLECTIVE_KIND};
-pub use platform::{Platform, WorkloadNodes};
-pub use report::{Activity, Breakdown, CollectiveFigures, WorkloadReport};
-pub use software::{Framing, Software};
-pub use source::{WorkloadSource, kind_of, tables};
-pub use trace_summary::TraceSummary;
-pub use workload::{ADDRESS_SPACE, OfferedLoad, UserBytes, Workload, WorkloadInfo};
+pub use self::collective::PodEstimate;
+pub use self::collective_kind::{Algorithm, Collective};
+pub use self::confined::Confined;
+pub use self::formats::FileKind;
+pub use self::kind::{Blueprint, WorkloadKind};
+pub use self::kinds::{KINDS, collective::KIND as COLLECTIVE_KIND};
+pub use self::platform::{Platform, WorkloadNodes};
+pub use self::report::{Activity, Breakdown, CollectiveFigures, WorkloadReport};
+pub use self::software::{Framing, Software};
+pub use self::source::{WorkloadSource, kind_of, tables};
+pub use self::trace_summary::TraceSummary;
+pub use self::workload::{ADDRESS_SPACE, OfferedLoad, UserBytes, Workload, WorkloadInfo};

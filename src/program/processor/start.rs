@@ -3,6 +3,9 @@
 
 use std::ops::Range;
 
+use flitwise_base::transaction::{Access, Engine, Op, Operation, Operator};
+use flitwise_base::units::{Picos, Time};
+
 use super::Processor;
 use crate::program::Phase;
 use crate::program::call::{Call, Operands, ReadyWhen, RemoteRange, WordCondition, WordWait};
@@ -11,8 +14,6 @@ use crate::program::fault::{CallSite, Fault, Status};
 use crate::program::masked::masked_writes;
 use crate::program::pointer::Pointer;
 use crate::program::translation::Physical;
-use flitwise_base::transaction::{Access, Engine, Op, Operation, Operator};
-use flitwise_base::units::{Picos, Time};
 
 /// A copy within one accelerator moves this many bytes at a time.
 const LOCAL_COPY_CHUNK: usize = 1 << 20;
@@ -140,12 +141,13 @@ impl Processor {
         let Some(mask) = mask else {
             return self.start_with_signal(Call { operands: Operands::Values(values), ..call }, Some(whole), signal);
         };
-        let writes = masked_writes(whole.address, &mask, self.pod.enables).into_iter().map(|write| Operation {
-            operator: if write.has_holes { Operator::Masked } else { whole.operator },
-            address: whole.address + write.bytes.start as u64,
-            size: write.bytes.len() as u64,
-            ..whole
-        });
+        let writes =
+            masked_writes(whole.address, &mask, self.pod.byte_enable_block).into_iter().map(|write| Operation {
+                operator: if write.has_holes { Operator::Masked } else { whole.operator },
+                address: whole.address + write.bytes.start as u64,
+                size: write.bytes.len() as u64,
+                ..whole
+            });
         Ok(self.start(Call { operands: Operands::Masked { values, mask }, ..call }, writes))
     }
 

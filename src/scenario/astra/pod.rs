@@ -1,12 +1,13 @@
 //! Builds a pod's ports, cables and links for one of ASTRA-sim's networks. A network that no pod can match is
 //! refused, and is never cut to fit.
 
-use super::network::{Connectivity, Dimension, GBPS_PER_UNIT, Network};
-use super::output::Import;
-use super::source::SourceFile;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::topology::keys as pod;
 use flitwise_workload::keys as workload;
+
+use super::network::{Connectivity, Dimension, GBPS_PER_UNIT, Network};
+use super::output::Import;
+use super::source::SourceFile;
 
 /// The port rates that every fabric has, in Gb/s.
 const COMMON_RATES: [f64; 3] = [800.0, 400.0, 200.0];
@@ -40,8 +41,8 @@ pub fn convert(file: SourceFile, network: &Network, import: &mut Import) -> Resu
         let ports = ports(dimension, rate);
         let change = 100.0 * (ports * rate / dimension.gbps - 1.0);
         import.warn(format!(
-            "`bandwidth` of {}: {:.0} Gb/s becomes {ports} x {rate} Gb/s ({change:+.1}%), and each fabric's overheads come \
-             out of that",
+            "`bandwidth` of {}: {:.0} Gb/s becomes {ports} x {rate} Gb/s ({change:+.1}%), and each fabric's \
+             overheads come out of that",
             dimension.name(),
             dimension.gbps
         ));
@@ -68,7 +69,8 @@ pub fn convert(file: SourceFile, network: &Network, import: &mut Import) -> Resu
     if !network.joins_every_pair() {
         import.warn(
             "`topology`: accelerators forward nothing, so only ranks that are linked or share a switch can talk; a \
-             collective needs a ring among them, and an all-to-all every pair. For other traffic, import it as one Switch",
+             collective needs a ring among them, and an all-to-all every pair. For other traffic, import it as one \
+             Switch",
         );
     }
     Ok(())
@@ -101,12 +103,13 @@ fn port_rate(file: SourceFile, linked: &[&Dimension]) -> Result<f64, Diagnostic>
     let mut best = COMMON_RATES[0];
     if all_ports(best) > MAX_ACCELERATOR_PORTS {
         let cause = format!(
-            "each accelerator would need {} ports of {best} Gb/s for these links, and it can have {MAX_ACCELERATOR_PORTS}",
+            "each accelerator would need {} ports of {best} Gb/s for these links, and it can have \
+             {MAX_ACCELERATOR_PORTS}",
             all_ports(best)
         );
         let remedy = format!(
-            "keep the links of one rank to {MAX_ACCELERATOR_PORTS} in number and {:.0} GB/s in all; a Switch needs only one \
-             link",
+            "keep the links of one rank to {MAX_ACCELERATOR_PORTS} in number and {:.0} GB/s in all; a Switch needs \
+             only one link",
             (MAX_ACCELERATOR_PORTS * best / GBPS_PER_UNIT).floor()
         );
         return Err(file.error(worst(&|dimension| ports_of(dimension, best)).bandwidth_line, cause, remedy));
@@ -132,8 +135,8 @@ fn port_rate(file: SourceFile, linked: &[&Dimension]) -> Result<f64, Diagnostic>
         (cause, format!("keep the dimensions of one pod, whose links have {lowest} GB/s or more"))
     } else {
         let cause = format!(
-            "{link}, but all ports of a pod have one rate, and with ports slower than {best} Gb/s an accelerator would need \
-             more than {MAX_ACCELERATOR_PORTS}"
+            "{link}, but all ports of a pod have one rate, and with ports slower than {best} Gb/s an accelerator \
+             would need more than {MAX_ACCELERATOR_PORTS}"
         );
         (cause, "import the fastest dimensions alone, or use a Switch, which needs fewer links".into())
     };

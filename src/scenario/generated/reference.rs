@@ -1,11 +1,12 @@
 //! The reference page of all keys.
 
+use flitwise_base::config::{KeyRef, Scope, Table, ValueType};
+use flitwise_base::support::text::list;
+
 use super::words;
 use crate::scenario::registry::Registry;
 use crate::scenario::sections::{FAULT, VARIANT, VENDOR, WORKLOAD};
 use crate::scenario::{variants, vendors};
-use flitwise_base::config::{KeyRef, Scope, Table, ValueType};
-use flitwise_base::support::text::list;
 
 const INTRODUCTION: &str = "\
 # Keys
@@ -32,8 +33,10 @@ The **scope** of a key says how much of a scenario must share one value.
 | scenario | All the fabrics of a comparison have the same value. |
 | fabric | The whole pod has one value. A variant can have its own. |
 | end to end | A vendor can have its own value, but all accelerators that can talk to one another must agree. |
-| link | A vendor can have its own value, but the two ends of a link must agree. A switch port follows its accelerator. |
+| link | A vendor can have its own value, but the two ends of a link must agree. |
 | accelerator | A vendor can have its own value. |
+
+A switch port takes the values of the accelerator that it faces, so the two ends of a link to a switch always agree.
 ";
 
 pub fn reference_page(registry: &Registry) -> String {

@@ -1,13 +1,13 @@
 //! The settings that are not the same for all the fabrics of a comparison.
 
-use serde::Serialize;
-
-use crate::study::experiment::Setting;
-use crate::study::figures::HardwareFigures;
 use flitwise_base::config::{Basis, Role};
 use flitwise_base::topology::keys as pod;
 use flitwise_base::units::{BitRate, Picos};
 use flitwise_protocol::hardware::link;
+use serde::Serialize;
+
+use crate::study::experiment::Setting;
+use crate::study::figures::HardwareFigures;
 
 /// One row of the table of differences. This type and [`ValueWithBasis`] are the JSON format, field for field.
 #[derive(Clone, Debug, Serialize)]
@@ -37,22 +37,22 @@ const DERIVED_ROWS: [DerivedRow; 4] = [
     DerivedRow {
         name: "port rate",
         rests_on: |setting| setting.is(&pod::LINK_RATE),
-        value: |parts| BitRate((parts.port_gbps * 1e9) as u64).to_string(),
+        value: |hardware| BitRate((hardware.port_gbps * 1e9) as u64).to_string(),
     },
     DerivedRow {
         name: "FEC",
         rests_on: |setting| setting.has_role(|role| matches!(role, Role::DecidesFec)),
-        value: |parts| parts.fec_name().into(),
+        value: |hardware| hardware.fec_name().into(),
     },
     DerivedRow {
         name: "delay of a link",
         rests_on: |setting| setting.has_role(|role| matches!(role, Role::LinkDelay)),
-        value: |parts| rounded(parts.link_delay),
+        value: |hardware| rounded(hardware.link_delay),
     },
     DerivedRow {
         name: "delay of a stack",
         rests_on: |setting| setting.has_role(|role| matches!(role, Role::StackDelay)),
-        value: |parts| rounded(parts.stack_delay),
+        value: |hardware| rounded(hardware.stack_delay),
     },
 ];
 
@@ -61,7 +61,7 @@ impl Difference {
     pub fn all(fabrics: &[(&HardwareFigures, &[Setting])]) -> Vec<Self> {
         let mut all = Vec::new();
         for row in &DERIVED_ROWS {
-            let values = fabrics.iter().map(|(parts, settings)| Some(row.valued(parts, settings)));
+            let values = fabrics.iter().map(|(hardware, settings)| Some(row.value_with_basis(hardware, settings)));
             all.push(Self { name: row.name.into(), values: values.collect() });
         }
         for setting in fabrics.iter().flat_map(|(_, settings)| *settings) {
@@ -78,18 +78,18 @@ impl Difference {
     }
 
     fn differs(&self) -> bool {
-        let texts = Vec::from_iter(self.values.iter().map(|valued| valued.as_ref().map(|valued| &valued.value)));
+        let texts = Vec::from_iter(self.values.iter().map(|cell| cell.as_ref().map(|cell| &cell.value)));
         texts.iter().any(|text| *text != texts[0])
     }
 }
 
 impl DerivedRow {
     /// Returns one fabric's value. It is assumed if any key behind it is, or if no key is behind it.
-    fn valued(&self, parts: &HardwareFigures, settings: &[Setting]) -> ValueWithBasis {
+    fn value_with_basis(&self, hardware: &HardwareFigures, settings: &[Setting]) -> ValueWithBasis {
         let bases = settings.iter().filter(|setting| (self.rests_on)(setting)).map(|setting| setting.basis);
         let bases = Vec::from_iter(bases);
         let basis = if bases.is_empty() || bases.contains(&Basis::Assumed) { Basis::Assumed } else { bases[0] };
-        ValueWithBasis { value: (self.value)(parts), basis }
+        ValueWithBasis { value: (self.value)(hardware), basis }
     }
 }
 

@@ -1,14 +1,15 @@
 //! Works out the keys that put the same hardware under every protocol. The roles of the keys say which these are.
 
-use super::quantity::magnitude;
-use crate::scenario::{FabricScenario, Registry, parse_value};
-use crate::study::experiment::{Experiment, Setting, Sources};
-use crate::study::figures::HardwareFigures;
 use flitwise_base::coding::Fec;
 use flitwise_base::config::{AnyKey, Key, KeyRef, KeyValue, Role, Value};
 use flitwise_base::topology::keys as pod;
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::hardware::{endpoint, link, switch};
+
+use super::quantity::magnitude;
+use crate::scenario::{FabricScenario, Registry, parse_value};
+use crate::study::experiment::{Experiment, Setting, Sources};
+use crate::study::figures::HardwareFigures;
 
 /// One kind of difference that equal hardware removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,7 +111,7 @@ impl EqualHardware {
 
 /// Returns the bytes of the smallest transactions that an experiment's workloads are made of.
 pub fn transaction_size(experiment: &Experiment) -> u64 {
-    experiment.plan.hardware.pod.transaction.0.min(experiment.plan.hardware.store_size)
+    experiment.pod.main().hardware.pod.transaction.0.min(experiment.pod.main().hardware.store_size)
 }
 
 /// One fabric, with the keys that it has been given so far and the settings that follow from them.
@@ -206,7 +207,7 @@ fn keys_for_a_port_per_link(experiment: &Experiment) -> Option<Vec<Assignment>> 
     if !synchronises || !experiment.spreads_within_one_port() || has_faults || experiment.value(&pod::LINKS).is_some() {
         return None;
     }
-    let capabilities = &experiment.plan.capabilities;
+    let capabilities = &experiment.pod.main().capabilities;
     let links = experiment.value(&pod::PORTS)? * capabilities.links_per_port;
     Some(vec![Assignment::new(&pod::LINK_RATE, capabilities.coding.rate), Assignment::new(&pod::PORTS, links)])
 }
@@ -240,10 +241,10 @@ fn equalise_devices(registry: &Registry, candidates: &mut [&mut Candidate]) {
         }
     }
     // Not every fabric's tags can name as many transactions as the first one's, so all get the fewest.
-    if let Some(fewest) =
+    if let Some(min_outstanding) =
         differing_values(candidates, &endpoint::OUTSTANDING).and_then(|tags| tags.into_iter().min_by_key(Value::as_u64))
     {
-        assignments.push(Assignment { key: &endpoint::OUTSTANDING, value: fewest });
+        assignments.push(Assignment { key: &endpoint::OUTSTANDING, value: min_outstanding });
         // Setting the transactions takes away the default limit on their bytes.
         if let Some(bytes) = candidates.iter().find_map(|candidate| candidate.value(&endpoint::OUTSTANDING_BYTES)) {
             assignments.push(Assignment { key: &endpoint::OUTSTANDING_BYTES, value: bytes.clone() });

@@ -1,11 +1,11 @@
 //! Says which fabric is first, by how much, and whether that lead survives equal hardware.
 
+use flitwise_base::support::text::list;
 use serde::Serialize;
 
 use super::equal::Factor;
 use super::measure::Measure;
 use crate::scenario::title;
-use flitwise_base::support::text::list;
 
 /// A factor is named as a cause if it alone removes this share of what equal hardware removes from a gap.
 const MIN_SHARE_OF_GAP: f64 = 0.25;
@@ -224,7 +224,8 @@ fn causes_of_lost_lead(
     let leaders = configured.leaders();
     let is_beaten = equal.leaders().iter().all(|entry| entry.index != challenger.index);
     let mut all = if is_beaten { vec![FASTER_PORTS] } else { causes(leaders[0], challenger, with_factor) };
-    // The leads over the fabric that was second, and over the one that is first on equal hardware, may have other causes.
+    // The leads over the fabric that was second, and over the one that is first on equal hardware, may have other
+    // causes.
     for rival in [configured.0[leaders.len()].0, equal.0[0].0] {
         let was_behind = leaders.iter().all(|leader| leader.index != rival.index);
         if was_behind && rival.index != challenger.index && Gap::between(leaders[0], rival).is_halved() {

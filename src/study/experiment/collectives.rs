@@ -1,15 +1,16 @@
 //! What a pod offers to collectives, as far as that is known before its fabric is configured.
 
-use super::irregularities::Irregularities;
-use super::pod::WiredPod;
-use crate::scenario::{FIDELITY, FabricScenario, Fidelity};
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{BitRate, Picos};
 use flitwise_protocol::LoadBalancing;
-use flitwise_protocol::hardware::{endpoint, switch};
+use flitwise_protocol::hardware::{LinkBudget, endpoint, switch};
 use flitwise_workload::keys::ALGORITHM;
 use flitwise_workload::{Platform, PodEstimate, Software, WorkloadInfo, software};
+
+use super::irregularities::Irregularities;
+use super::pod::WiredPod;
+use crate::scenario::{FIDELITY, FabricScenario, Fidelity};
 
 /// The one-way time that the estimate of a pod's latency allows for its cables, PHYs and stacks.
 const LINK_ALLOWANCE: Picos = Picos::from_nanos(100);
@@ -28,7 +29,8 @@ pub struct CollectiveSupport {
 enum InNetwork {
     /// The switches compute. A run that relies on that must state the assumption, if there is one.
     Available { assumption: Option<&'static str> },
-    /// The switches do not compute, or the topology does not suit them. The diagnostic refuses a collective that insists.
+    /// The switches do not compute, or the topology does not suit them. The diagnostic refuses a collective that
+    /// insists.
     Unavailable(Diagnostic),
     /// The switches compute, but that is not modelled beside the named feature of the scenario.
     NotModelledBeside(&'static str),
@@ -49,8 +51,8 @@ impl CollectiveSupport {
         let paths = if is_pinned { 1 } else { pod.wiring.paths(0, 1 % pod.shape.nodes).count().max(1) };
         let switches = resolver.get(&switch::LATENCY)? * pod.wiring.hops().into();
         let network = PodEstimate {
-            rate: BitRate(pod.shape.link.rate.0 * ports as u64),
-            pair_rate: BitRate(pod.shape.link.rate.0 * paths as u64),
+            rate: pod.node_rate(0),
+            pair_rate: BitRate(pod.slowest_port_rate(0, 1 % pod.shape.nodes).0 * paths as u64),
             latency: switches + LINK_ALLOWANCE + resolver.get(&endpoint::LATENCY)?,
             has_paths: paths > 1,
             in_network: in_network.check().is_ok(),
@@ -58,8 +60,8 @@ impl CollectiveSupport {
         Ok(Self { software, network, in_network, has_values: resolver.peek(&FIDELITY) == Some(Fidelity::Wire) })
     }
 
-    /// Returns the platform that a workload is built for. `reaches` says whether one of the workload's nodes has a route
-    /// to another, and `port_rates` has the total rate of each of its accelerators.
+    /// Returns the platform that a workload is built for. `reaches` says whether one of the workload's nodes has a
+    /// route to another, and `port_rates` has the total rate of each of its accelerators.
     pub fn platform<'a>(
         &self,
         software: &'a Software,
@@ -95,7 +97,8 @@ impl CollectiveSupport {
         }
         if fidelity == Fidelity::Flow && self.network.pair_rate < self.network.rate {
             resolver.warn(
-                "a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at `flit`",
+                "a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at \
+                 `flit`",
             );
         }
         if resolver.recorded(&switch::IN_NETWORK) == Some(true) && !self.network.in_network {
@@ -123,7 +126,7 @@ impl InNetwork {
         irregularities: &Irregularities,
     ) -> Result<Self, Diagnostic> {
         let support = &scenario.protocol.in_network;
-        let is_specified = (support.is_default)(resolver, pod.shape.link.rate);
+        let is_specified = (support.is_default)(resolver, LinkBudget::of(&pod.wiring.network).port_rate);
         if !resolver.get_or(&switch::IN_NETWORK, is_specified)? {
             let cause = if is_specified {
                 "`switch.in_network` is false".into()

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::scenario::FabricScenario;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::topology::{Network, NodeId, Shape, keys};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::BitRate;
 use flitwise_simulator::pod::Wiring;
+
+use crate::scenario::FabricScenario;
 
 /// A pod that is wired with one link for each port. Its fabric may yet build each port of several links.
 pub struct WiredPod {
@@ -32,8 +33,14 @@ impl WiredPod {
         Ok(Self { shape, wiring })
     }
 
+    /// Returns the lowest rate of the ports that lead from one node to another, or that of the first port if none does.
+    pub fn slowest_port_rate(&self, from: EndpointId, to: EndpointId) -> BitRate {
+        let rate = |port| self.wiring.network.link_class(NodeId::from(from).port(port)).rate;
+        self.wiring.paths(from, to).map(rate).min().unwrap_or(rate(0))
+    }
+
     /// Returns the total rate of a node's ports.
     pub fn node_rate(&self, id: EndpointId) -> BitRate {
-        BitRate(self.shape.link.rate.0 * self.shape.links.port_count(NodeId::from(id)) as u64)
+        self.shape.links.total_rate(NodeId::from(id))
     }
 }

@@ -1,12 +1,12 @@
 //! The scenario as it runs, with every default filled in and without any key that has no part in the run.
 
+use flitwise_base::config::{AnyKey, Basis, KeyNames, KeyRef, KeyValue, Resolver, Role, Value, Values};
+use flitwise_protocol::hardware::switch;
 use serde_json::{Map, json};
 
 use super::ready::Experiment;
 use super::workloads::WorkloadInstance;
-use crate::scenario::FIDELITY;
-use flitwise_base::config::{AnyKey, Basis, KeyNames, KeyRef, KeyValue, Resolver, Role, Value, Values};
-use flitwise_protocol::hardware::switch;
+use crate::scenario::{FIDELITY, ignored_key_warning};
 
 /// One key that a run uses, with its value.
 #[derive(Clone, Debug)]
@@ -63,14 +63,18 @@ impl Experiment {
     /// Returns a warning for each key that the user has set and nothing has read.
     pub fn ignored_key_warnings(&self) -> Vec<String> {
         let used = self.pod_and_workload_settings();
-        self.scenario.user_keys().filter(|key| used.iter().all(|setting| setting.key != *key)).map(ignored).collect()
+        self.scenario
+            .user_keys()
+            .filter(|key| used.iter().all(|setting| setting.key != *key))
+            .map(ignored_key_warning)
+            .collect()
     }
 
     fn pod_and_workload_settings(&self) -> Vec<Setting> {
         let mut values = self.record.recorded_values().clone();
         // A study may change the fidelity after the keys have been read.
         values.insert(FIDELITY.name(), self.fidelity.to_value());
-        if self.plan.wiring.hops() == 0 {
+        if self.pod.wiring.hops() == 0 {
             values.retain(|name, _| name.split_once('.').is_none_or(|(table, _)| table != switch::TABLE.name));
         }
         for workload in self.workloads.iter().filter(|workload| !workload.is_in_mix()) {
@@ -117,11 +121,6 @@ impl Experiment {
         }
         table.into()
     }
-}
-
-/// Returns the warning that a key has no effect.
-pub(super) fn ignored(key: &str) -> String {
-    format!("`{key}` is ignored: it does not apply with the other settings")
 }
 
 /// Puts each setting into nested tables, by the dots in its name.

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
-
 use flitwise_base::transaction::Status;
 use flitwise_base::units::Picos;
 use flitwise_simulator::pod::{Distribution, LATENCY_PARTS, LatencySplits, Outcome, Phase};
+use serde::{Serialize, Serializer};
 
 /// The figures of the operations of a run, a workload or a phase.
 #[derive(Clone, Debug, Serialize)]
@@ -95,13 +94,13 @@ impl LatencySplit {
     }
 }
 
-/// The nanoseconds that each part of a latency takes, in the order of [`PARTS`].
+/// The nanoseconds that each part of a latency takes, in the order of [`LATENCY_PARTS`].
 #[derive(Clone, Copy, Debug)]
 pub struct LatencyParts(pub [f64; LATENCY_PARTS.len()]);
 
 impl LatencyParts {
     fn index_of(name: &str) -> usize {
-        LATENCY_PARTS.iter().position(|&part| part == name).expect("callers use the names in `PARTS`")
+        LATENCY_PARTS.iter().position(|&part| part == name).expect("callers use the names in `LATENCY_PARTS`")
     }
 
     pub fn total(&self) -> f64 {

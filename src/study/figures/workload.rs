@@ -1,13 +1,13 @@
 //! The figures of one workload and of its phases.
 
+use flitwise_base::units::{Picos, Time};
+use flitwise_simulator::pod::{Outcome, Phase, WorkloadEnd};
+use flitwise_workload::{Breakdown, CollectiveFigures, TraceSummary, WorkloadReport};
 use serde::Serialize;
 
 use super::load::Load;
 use super::operations::{Operations, goodput_gbps, merge_phases};
 use crate::study::experiment::{Experiment, WorkloadInstance};
-use flitwise_base::units::{Picos, Time};
-use flitwise_simulator::pod::{Outcome, Phase};
-use flitwise_workload::{Breakdown, CollectiveFigures, TraceSummary, WorkloadReport};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct WorkloadFigures {
@@ -69,10 +69,10 @@ impl<'a> WorkloadRun<'a> {
     /// Picks out the workload with the given index in `experiment.workloads`.
     pub fn new(experiment: &'a Experiment, outcome: &'a Outcome, index: usize) -> Self {
         let instance = &experiment.workloads[index];
-        let first_phase = usize::from(experiment.plan.workloads[index].first_phase);
+        let first_phase = usize::from(experiment.layout.placements[index].first_phase);
         let phases = &outcome.phases[first_phase..][..instance.info.all_phases()];
         let has_failures = phases.iter().any(|phase| phase.failed() > 0);
-        let (senders, end) = outcome.workloads[index];
+        let WorkloadEnd { at: end, senders } = outcome.workloads[index];
         Self {
             instance,
             phases,

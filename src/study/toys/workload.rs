@@ -72,8 +72,8 @@ struct Pinger {
 }
 
 impl Driver for Pinger {
-    fn next_due(&self) -> Time {
-        if self.is_waiting || self.exhausted() { Time::NEVER } else { Time::ZERO }
+    fn next_deadline(&self) -> Time {
+        if self.is_waiting || self.is_exhausted() { Time::NEVER } else { Time::ZERO }
     }
 
     fn poll(&mut self, _now: Time) -> Option<Operation> {
@@ -82,7 +82,7 @@ impl Driver for Pinger {
         Some(Operation::new(Op::Read, Engine::Cores, 1, 0, self.size.0))
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.pings_left == 0
     }
 
@@ -94,12 +94,12 @@ impl Driver for Pinger {
 mod tests {
     use std::sync::LazyLock;
 
+    use flitwise_simulator::fabrics::PROTOCOLS;
+    use flitwise_workload::KINDS;
     use serde_json::json;
 
     use crate::scenario::{Error, Registry, Scenario};
     use crate::study::{Options, Run, run};
-    use flitwise_simulator::fabrics::PROTOCOLS;
-    use flitwise_workload::KINDS;
 
     static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         let mut kinds = KINDS.to_vec();

@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 
+use flitwise_base::support::Rng;
+use flitwise_protocol::ethernet::negative_vectors::across_the_wrap;
+use flitwise_protocol::monitor::{NegativeVector, SentUnit};
+
 use crate::scenario::{Error, Scenario};
 use crate::verify::codewords::{self, MAX_CORRECTABLE};
 use crate::verify::layer::{Layer, StreamFormat};
 use crate::verify::{Fault, Partner, Setup, Side, input_error};
-use flitwise_base::support::Rng;
-use flitwise_protocol::ethernet::negative_vectors::across_the_wrap;
-use flitwise_protocol::monitor::{NegativeVector, Sent};
 
 /// The delay of the line between the two partners, in cycles. It keeps several flits in flight.
 const LINE_DELAY: usize = 8;
@@ -28,7 +29,7 @@ pub struct Case {
     pub lossy: bool,
     /// The id of the rule that the stream breaks.
     pub breaks: Option<&'static str>,
-    pub stream: Vec<Sent>,
+    pub stream: Vec<SentUnit>,
 }
 
 /// Makes the setup for the `settings` of a case.
@@ -154,7 +155,7 @@ pub fn of(layer: &Layer, seed: u64) -> Result<Vec<Case>, Error> {
     }
 
     let buffer = default_buffer(layer.format);
-    let link_parameters = layer.configure(layer.name, &setup(buffer)?)?.fabric.link_parameters();
+    let link_parameters = layer.configure(layer.name, &setup(buffer)?)?.pod.main().fabric.link_parameters();
     let vectors = (layer.negative_vectors)(&link_parameters).expect("the parameters are the fabric's own");
     for NegativeVector { rule, settings, stream } in vectors {
         cases.push(Case {
@@ -177,7 +178,7 @@ fn codeword_case(errors: usize, seed: u64) -> Case {
         settings: String::new(),
         lossy: errors > 0,
         breaks: (errors > MAX_CORRECTABLE).then_some(codewords::UNCORRECTABLE.id),
-        stream: (0..8).map(|_| (Side::Near, codewords::random(errors, rng), 0)).collect(),
+        stream: (0..8).map(|_| SentUnit::new(Side::Near, codewords::random(errors, rng))).collect(),
     }
 }
 
@@ -195,7 +196,7 @@ fn legal_case(layer: &Layer, recipe: Recipe, rng: &mut Rng) -> Result<Case, Erro
 }
 
 /// Records the link between accelerators 1 and 2, while each makes random requests of the other.
-fn record_link(layer: &Layer, setup: &Setup, recipe: Recipe, rng: &mut Rng) -> Result<Vec<Sent>, Error> {
+fn record_link(layer: &Layer, setup: &Setup, recipe: Recipe, rng: &mut Rng) -> Result<Vec<SentUnit>, Error> {
     let mut ends = [Partner::new(layer.name, 1, setup)?, Partner::new(layer.name, 2, setup)?];
     // What each end has sent in each of the latest cycles, and the other has yet to receive.
     let mut lines = [(); 2].map(|()| VecDeque::from(vec![None; recipe.line_delay]));
@@ -223,7 +224,7 @@ fn record_link(layer: &Layer, setup: &Setup, recipe: Recipe, rng: &mut Rng) -> R
             }
             let sent = end.tick()?;
             if let Some((bytes, message_bits)) = sent.clone() {
-                stream.push((side, bytes, message_bits));
+                stream.push(SentUnit { side, bytes, message_bits });
             }
             lines[index].push_back(sent);
             if let Some((bytes, message_bits)) = lines[1 - index].pop_front().flatten() {

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use flitwise_base::coding::Fec;
+use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::transaction::Sideband;
+use flitwise_base::units::{BitRate, Bytes, Picos};
+
 use super::flits::{Channel, Flits};
 use super::header::{Devices, Format};
 use super::ucie::UcieDirection;
 use super::{APB_VC, AXI_ID_COUNT, EthX, MAX_DIRECT_ACCESS, PAGE, axi, die, keys};
 use crate::ethernet::{self, Class, Classes, Dialect, Record, endpoint};
 use crate::{Hardware, LoadBalancing};
-use flitwise_base::coding::Fec;
-use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::transaction::Sideband;
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The accelerators of the white paper's largest system.
 const MAX_DESIGNED_ACCELERATORS: u16 = 512;
@@ -62,7 +63,7 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<EthX, D
     let axi = axi_interface(resolver, hardware.outstanding * ports as u32, axi_ids)?;
     // APB has one read and one write outstanding to each destination.
     let apb = axi::Config { credits: [1, 1], total_credits: AXI_ID_COUNT, ids: None };
-    let ucie_rate = resolver.get_or(&keys::UCIE_RATE, BitRate(2 * hardware.rate.0 * ports as u64))?;
+    let ucie_rate = resolver.get_or(&keys::UCIE_RATE, BitRate(2 * hardware.budget.port_rate.0 * ports as u64))?;
     let die = die::Config {
         interfaces: [axi, axi, apb],
         beat_log2: format.beat,

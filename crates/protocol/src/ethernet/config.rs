@@ -1,5 +1,8 @@
 //! The configured Ethernet links of a pod, and the parts of a fabric that are built from them.
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Bytes, Picos};
+
 use super::dialect::Dialect;
 use super::endpoint::{self, Endpoint};
 use super::frame::{self, Framing, PREAMBLE, WIRE_EXTRA};
@@ -11,11 +14,9 @@ use super::switch_port::{Marking, SwitchPort};
 use crate::anatomy::CodedPacket;
 use crate::standalone::{ClockedStack, FromWire, StandalonePort};
 use crate::{
-    Capabilities, Coding, ContainmentMode, Counters, DeviceKind, LinkEnd, RecoveryPolicy, Segmentation, Stack, Timing,
-    Usage,
+    Capabilities, Coding, ContainmentMode, Counter, Counters, DeviceKind, LinkEnd, RecoveryPolicy, Segmentation, Stack,
+    Timing, Usage,
 };
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Bytes, Picos};
 
 /// The bytes that a standalone port sends in one cycle of a test bench's clock.
 const BYTES_PER_CYCLE: u64 = 64;
@@ -23,7 +24,7 @@ const BYTES_PER_CYCLE: u64 = 64;
 /// The configuration of every Ethernet port of one class of link.
 #[derive(Clone, Debug)]
 pub struct EthernetConfig {
-    /// The configuration of a MAC, indexed by its own [`End`] and then by its partner's.
+    /// The configuration of a MAC, indexed by its own [`DeviceKind`] and then by its partner's.
     pub(super) macs: [[mac::Config; 2]; 2],
     /// How switches mark frames for ECN, if they do.
     pub(super) marking: Option<Marking>,
@@ -123,7 +124,7 @@ impl EthernetConfig {
 
     /// Warns if full buffers have dropped frames in a finished run.
     pub fn review(&self, counters: &Counters, warnings: &mut Vec<String>) {
-        let drops = counters.get("buffer_drops");
+        let drops = counters.get(Counter::BufferDrops);
         if drops > 0 {
             warnings
                 .push(format!("full buffers dropped {drops} frames: PFC lacked headroom, or a pause frame was lost"));

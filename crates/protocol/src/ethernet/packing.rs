@@ -6,10 +6,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::CLASSES;
 use flitwise_base::support::{List, Lists, PeerMap, Recycler, prefetch};
 use flitwise_base::transaction::{EndpointId, Sideband};
 use flitwise_base::units::{Picos, Time};
+
+use crate::CLASSES;
 
 /// What a protocol packs into frames: a command, or the TL flits of a burst.
 pub trait Record: Clone + Send + Sync {
@@ -84,7 +85,7 @@ const MAX_SPARE: usize = 32;
 struct QueuedPdu<R> {
     /// The PDU's position in the order of service. It counts from 1, and the lowest goes first.
     priority: u64,
-    /// When the PDU stops waiting for more records.
+    /// The time when the PDU stops waiting for more records.
     ready_at: Time,
     pdu: Pdu<R>,
 }

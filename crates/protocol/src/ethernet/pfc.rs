@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use flitwise_base::units::{Picos, Time};
+
 use super::control::MacControl;
 use crate::CLASSES;
-use flitwise_base::units::{Picos, Time};
 
 /// The longest pause, in quanta.
 const MAX_PAUSE: u16 = 0xFFFF;
@@ -39,7 +40,7 @@ pub struct Sender {
     paused_until: [Time; CLASSES],
     /// A bit for each priority that is paused.
     pub paused: u8,
-    /// When `paused` may next change.
+    /// The time when `paused` may next change.
     pub changes_at: Time,
 }
 

@@ -1,6 +1,7 @@
 //! A protocol monitor that watches a link flit by flit. As at a receiver, a packet counts only once the next header's
 //! CRC has checked it.
 
+use flitwise_base::transaction::Sideband;
 use serde::{Deserialize, Serialize};
 
 use super::packet::{self, Command, Header, HeaderKind, MAX_FLITS, REQUESTS};
@@ -9,7 +10,6 @@ use super::stack::{Incoming, interpret};
 use super::{anatomy, encoding};
 use crate::monitor::{self, Doubt, Findings, Monitor, MonitorOptions, Side, Start, TagTable, Transaction, Visibility};
 use crate::{Rule, rules};
-use flitwise_base::transaction::Sideband;
 
 rules! {
     RULES:
@@ -74,7 +74,8 @@ struct NvLinkMonitor {
 struct Sender {
     /// The last good header.
     header: Option<Header>,
-    /// That header's flit and the flits that have followed it. While `is_seeking`, it holds the latest flits.
+    /// The flit of `header`, and the flits that have followed it. While `is_seeking`, it holds the latest
+    /// flits.
     flits: Vec<u128>,
     /// Whether the monitor is searching for a header, because it does not know where packets start.
     is_seeking: bool,

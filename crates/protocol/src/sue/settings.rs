@@ -1,14 +1,15 @@
 //! The configuration of a SUE instance, as it follows from `[sue]` and the hardware.
 
+use flitwise_base::coding::Fec;
+use flitwise_base::config::{Diagnostic, KeyRef, Resolver};
+use flitwise_base::units::{BitRate, Bytes};
+
 use super::Sue;
 use super::command::MAX_DATA;
 use super::header::Format;
 use super::keys::{self, Ordering};
 use crate::Hardware;
 use crate::ethernet::{self, ACK_CLASS, Class, Classes, Dialect, HeaderSizes, bridge, endpoint};
-use flitwise_base::coding::Fec;
-use flitwise_base::config::{Diagnostic, KeyRef, Resolver};
-use flitwise_base::units::{BitRate, Bytes};
 
 const MAX_PDU: Bytes = Bytes::kib(4);
 const MAX_LITE_PDU: Bytes = Bytes::kib(1);
@@ -111,8 +112,8 @@ fn ports_per_instance(resolver: &mut Resolver, hardware: &Hardware) -> Result<us
     if ![1, 2, 4].contains(&ports) {
         return Err(key.error(format!("a SUE instance cannot have {ports} ports"), "choose 1, 2 or 4"));
     }
-    if BitRate(hardware.rate.0 * ports as u64) > MAX_INSTANCE_RATE {
-        let cause = format!("{ports} ports of {} are more than an instance's 1600Gb/s", hardware.rate);
+    if BitRate(hardware.budget.port_rate.0 * ports as u64) > MAX_INSTANCE_RATE {
+        let cause = format!("{ports} ports of {} are more than an instance's 1600Gb/s", hardware.budget.port_rate);
         return Err(key.error(cause, "choose fewer ports, or a lower `link.rate`"));
     }
     hardware.pod.check_stack(key, ports, "an instance")?;

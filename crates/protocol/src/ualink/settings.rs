@@ -1,5 +1,10 @@
 //! The configuration of each of UALink's layers, as it follows from `[ualink]` and the hardware.
 
+use flitwise_base::coding::Fec;
+use flitwise_base::config::{AnyKey, Diagnostic, Resolver};
+use flitwise_base::topology::keys::TOPOLOGY;
+use flitwise_base::units::{BitRate, Bytes, Picos};
+
 use super::credits::{Amount, Credits};
 use super::dl::{Flit640, Format};
 use super::keys::{self, CreditAccounts, Ordering, ReadResponse, Security};
@@ -9,10 +14,6 @@ use super::upli::BEAT;
 use super::{dl, tl};
 use crate::hardware::link;
 use crate::{Coding, DeviceKind, Hardware};
-use flitwise_base::coding::Fec;
-use flitwise_base::config::{AnyKey, Diagnostic, Resolver};
-use flitwise_base::topology::keys::TOPOLOGY;
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 /// The configuration of every UALink port of one class of link.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +23,7 @@ pub struct UalinkConfig {
     pub link_latency: Picos,
     pub core_delay: Picos,
     pub dl: dl::Config,
-    /// The TL of an accelerator and that of a switch, indexed by [`End`].
+    /// The TL of an accelerator and that of a switch, indexed by [`DeviceKind`].
     pub tl: [tl::Config; 2],
     pub upli_credits: Credits,
     pub command_credits: Option<u32>,

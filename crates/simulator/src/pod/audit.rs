@@ -1,11 +1,12 @@
 //! What a pod's components report about themselves at the end of a run.
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_protocol::Counters;
+
 use crate::pod::checker::{Checker, Gaps, Integrity, OvertakenRequests};
 use crate::pod::fault::journal::Journal;
 use crate::pod::observe::series::Series;
 use crate::pod::observe::tap::Tap;
-use flitwise_base::transaction::EndpointId;
-use flitwise_protocol::Counters;
 
 /// The sum of all components' reports. Each component adds its own in its `inspect` method.
 #[derive(Default)]
@@ -16,7 +17,7 @@ pub struct Audit {
     /// The missing requests one by one, which are collected only if this starts as `Some`. They replace
     /// `missing_posted` in a run in which operations have failed, where a count cannot tell which losses were reported.
     pub gaps: Option<Gaps>,
-    pub stragglers: OvertakenRequests,
+    pub overtaken_requests: OvertakenRequests,
     pub journal: Journal,
     /// The payload over time, by when its issuer learned that it had arrived. Only a run with faults records it.
     pub deliveries: Series,

@@ -1,9 +1,10 @@
 //! Scheduled faults, and what the fabric manager does about them.
 //!
-//! `spec` reads each fault from the keys that `keys` declares. `builder` turns all of them into a `FaultPlan`, which has
-//! the timed events of each component. The fabric manager is no component: its actions are part of that plan.
+//! `spec` reads each fault from the keys that `keys` declares. `builder` turns all of them into a `FaultPlan`, which
+//! has the timed events of each component. The fabric manager is no component: its actions are part of that plan.
 
 mod builder;
+mod config;
 pub mod journal;
 pub mod keys;
 pub mod management;
@@ -11,6 +12,7 @@ pub mod rerouting;
 pub mod schedule;
 mod spec;
 
-pub use builder::FaultError;
-pub use keys::FaultKind;
-pub use spec::Fault;
+pub use self::builder::FaultError;
+pub use self::config::{FaultConfig, default_timeout};
+pub use self::keys::FaultKind;
+pub use self::spec::Fault;

@@ -1,5 +1,8 @@
 //! The one type that stands for any of a pod's components in the engine.
 
+use flitwise_base::units::Time;
+use flitwise_protocol::Fabric;
+
 use crate::engine::Component;
 use crate::pod::audit::Audit;
 use crate::pod::endpoint::accelerator::Accelerator;
@@ -10,8 +13,6 @@ use crate::pod::observe::telemetry::PodTelemetry;
 use crate::pod::switch::port::SwitchPortNode;
 use crate::pod::switch::reducer::Reducer;
 use crate::pod::wiring::Wiring;
-use flitwise_base::units::Time;
-use flitwise_protocol::Fabric;
 
 /// A component of a pod.
 ///
@@ -29,11 +30,11 @@ impl<F: Fabric> Component for Node<F> {
 
     fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut PodWindow<F>) -> Time {
         for link in &mut inbox.links {
-            link.settle();
+            link.sort();
         }
-        inbox.crossbar.settle();
-        inbox.credit_returns.settle();
-        inbox.signals.settle();
+        inbox.crossbar.sort();
+        inbox.credit_returns.sort();
+        inbox.signals.sort();
         match self {
             Self::Accelerator(accelerator) => accelerator.advance(inbox, window),
             Self::SwitchPort(port) => port.advance(inbox, window),

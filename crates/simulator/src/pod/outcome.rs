@@ -1,5 +1,9 @@
 //! The result of a run, at any fidelity.
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::{Counter, Counters, Usage};
+
 use crate::pod::checker::Integrity;
 use crate::pod::fault::journal::Journal;
 use crate::pod::observe::capture::LinkCapture;
@@ -7,10 +11,6 @@ use crate::pod::observe::series::Series;
 use crate::pod::observe::statistics::Phase;
 use crate::pod::observe::tap::Journey;
 use crate::pod::observe::telemetry::PodTelemetry;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::anatomy::Stages;
-use flitwise_protocol::{Counters, Usage};
 
 /// Everything that a run has measured. What a fidelity cannot know is left at its default.
 #[derive(Default)]
@@ -19,10 +19,12 @@ pub struct Outcome {
     pub end: Time,
     /// The statistics of every phase of every workload.
     pub phases: Vec<Phase>,
+    /// The nodes that issued any operation with a payload.
+    pub senders: Vec<EndpointId>,
     /// The time of the last completion at each accelerator that issued operations.
     pub sender_ends: Vec<Time>,
-    /// For each workload, the number of accelerators that issued operations, and the time at which it ended.
-    pub workloads: Vec<(usize, Time)>,
+    /// How each workload ended.
+    pub workloads: Vec<WorkloadEnd>,
     /// The number of links of the accelerators that issued operations.
     pub sender_links: usize,
     /// The shortest round trip of any transaction that was answered.
@@ -40,7 +42,7 @@ pub struct Outcome {
     pub aborted: bool,
     /// The events that faults caused.
     pub journal: Journal,
-    /// In a run with faults, the payload by the time at which its source learnt that it had been delivered.
+    /// The payload, by the time at which its source learnt that it had been delivered. Only a run with faults has it.
     pub deliveries: Series,
     pub telemetry: PodTelemetry,
     /// Descriptions of what the fabric still waits for, and of any rule that was broken.
@@ -51,17 +53,26 @@ pub struct Outcome {
     pub warnings: Vec<String>,
     /// The fabric's own measures of efficiency, by name.
     pub efficiencies: Vec<(&'static str, f64)>,
-    /// The path of the run's only transaction and the fabric's fixed delays, if the plan asked for them.
-    pub journey: Option<(Journey, Stages)>,
-    /// The packets of the links that the plan asked to capture.
+    /// The path of the run's only transaction, if the options asked for it.
+    pub journey: Option<Journey>,
+    /// The packets of the links that the options asked to capture.
     pub captured: Vec<LinkCapture>,
 }
 
 impl Outcome {
     /// Returns whether anything was retransmitted, on a link or from end to end.
     pub fn was_resent(&self) -> bool {
-        ["replays", "resent_pdus", "reissued_transactions"].iter().any(|name| self.counters.get(name) > 0)
+        let retransmissions = [Counter::Replays, Counter::ResentPdus, Counter::ReissuedTransactions];
+        retransmissions.into_iter().any(|counter| self.counters.get(counter) > 0)
     }
+}
+
+/// How one workload ended on the whole pod.
+#[derive(Clone, Copy, Debug)]
+pub struct WorkloadEnd {
+    pub at: Time,
+    /// The number of accelerators that issued operations for the workload.
+    pub senders: usize,
 }
 
 /// How one workload ended on one node.
@@ -74,26 +85,33 @@ pub struct StreamEnd {
 
 /// The fields of an [`Outcome`] that say who ended when.
 pub struct Ends {
-    pub workloads: Vec<(usize, Time)>,
+    pub workloads: Vec<WorkloadEnd>,
+    pub senders: Vec<EndpointId>,
     pub sender_ends: Vec<Time>,
     pub sender_links: usize,
 }
 
 impl Ends {
     pub fn new(workloads: usize) -> Self {
-        Self { workloads: vec![(0, Time::ZERO); workloads], sender_ends: Vec::new(), sender_links: 0 }
+        Self {
+            workloads: vec![WorkloadEnd { at: Time::ZERO, senders: 0 }; workloads],
+            senders: Vec::new(),
+            sender_ends: Vec::new(),
+            sender_links: 0,
+        }
     }
 
-    /// Adds the next node, given the number of its links and how each workload ended on it.
-    pub fn add_node(&mut self, links: usize, streams: impl Iterator<Item = StreamEnd>) {
+    /// Adds a node, given the number of its links and how each workload ended on it.
+    pub fn add_node(&mut self, id: EndpointId, links: usize, streams: impl Iterator<Item = StreamEnd>) {
         let mut node = StreamEnd { at: Time::ZERO, has_sent: false };
-        for ((senders, end), stream) in self.workloads.iter_mut().zip(streams) {
-            *senders += usize::from(stream.has_sent);
-            *end = stream.at.max(*end);
+        for (workload, stream) in self.workloads.iter_mut().zip(streams) {
+            workload.senders += usize::from(stream.has_sent);
+            workload.at = workload.at.max(stream.at);
             node.at = node.at.max(stream.at);
             node.has_sent |= stream.has_sent;
         }
         if node.has_sent {
+            self.senders.push(id);
             self.sender_ends.push(node.at);
             self.sender_links += links;
         }
@@ -101,6 +119,6 @@ impl Ends {
 
     /// Returns when the last workload ended.
     pub fn last(&self) -> Time {
-        self.workloads.iter().map(|&(_, end)| end).max().unwrap_or_default()
+        self.workloads.iter().map(|workload| workload.at).max().unwrap_or_default()
     }
 }

@@ -4,16 +4,16 @@ mod planted;
 
 use std::sync::Arc;
 
-use planted::{Defect, Planted, plant};
+use flitwise_base::config::Resolver;
+use flitwise_base::transaction::{Driver, Op};
+use flitwise_base::units::Picos;
+use flitwise_protocol::{Counter, Order, nvlink, ualink};
 
+use self::planted::{Defect, Planted, plant};
 use crate::pod::checker::{Gaps, RequestId};
 use crate::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT, UNTIL};
 use crate::pod::{FaultKind, Integrity, Outcome};
 use crate::testing::{FabricName, Script, TestPod, operation, workload_results};
-use flitwise_base::config::Resolver;
-use flitwise_base::transaction::{Driver, Op};
-use flitwise_base::units::Picos;
-use flitwise_protocol::{Order, nvlink, ualink};
 
 /// Makes a pod of two accelerators at `wire`, so that transactions have bytes to corrupt.
 fn pair(name: FabricName) -> TestPod {
@@ -28,7 +28,7 @@ fn defective_ualink(planted: Planted) -> TestPod {
 fn defective_nvlink(request: Defect, response: Defect, timeout: Option<Picos>) -> TestPod {
     let mut pod =
         plant::<nvlink::NvLink>(pair(FabricName::NvLink), Planted { request, response, order: Order::STRICT });
-    pod.plan.timeout = timeout;
+    pod.faults.timeout = timeout;
     pod
 }
 
@@ -79,7 +79,7 @@ fn only_the_first_response_to_a_failed_transaction_is_late_and_a_second_is_a_dup
     let pod = defective_nvlink(Defect::None, Defect::Duplicate, shorter_than_any_round_trip);
     let outcome = pod.run(fifty(Op::Read, 64));
     assert_eq!(outcome.phases[0].failed(), 50);
-    assert_eq!(outcome.counters.0["late_responses"], 50);
+    assert_eq!(outcome.counters.get(Counter::LateResponses), 50);
     assert_eq!(outcome.integrity, Integrity { duplicated: 1, ..Integrity::default() });
 }
 
@@ -94,16 +94,16 @@ fn the_checker_catches_each_planted_defect_in_a_request_and_in_a_response() {
         (Defect::CorruptData, Integrity { corrupted: 1, ..clean }),
         (Defect::CorruptHeader, Integrity { corrupted: 1, ..clean }),
     ];
-    let sound = Planted { request: Defect::None, response: Defect::None, order: Order::STRICT };
+    let no_defects = Planted { request: Defect::None, response: Defect::None, order: Order::STRICT };
     for (defect, expected) in cases {
         // A response has no header that a defect here could reach.
         if defect != Defect::CorruptHeader {
-            let outcome = defective_ualink(Planted { response: defect, ..sound }).run(fifty(Op::Read, 64));
+            let outcome = defective_ualink(Planted { response: defect, ..no_defects }).run(fifty(Op::Read, 64));
             assert_eq!(outcome.integrity, expected, "{defect:?}");
             assert_eq!(outcome.stalled, defect == Defect::Lose, "{defect:?}");
         }
 
-        let outcome = defective_ualink(Planted { request: defect, ..sound }).run(fifty(Op::Write, 64));
+        let outcome = defective_ualink(Planted { request: defect, ..no_defects }).run(fifty(Op::Write, 64));
         // Requests that change places are answered out of order too.
         assert_eq!(outcome.integrity, Integrity { misordered: 2 * expected.misordered, ..expected }, "{defect:?}");
         if defect == Defect::Lose {
@@ -129,12 +129,12 @@ fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_
     });
     let mut overtaken_writes = 0;
     for seed in 0..10 {
-        pod.plan.seed = seed;
+        pod.pod.seed = seed;
         let source = Script::new([operation(Op::WriteImmediate, 1, 0, 1 << 20)]);
         let target = Script::new([]);
         let log = Arc::clone(&target.log);
         // The target watches all of its memory, and so the doorbell too.
-        pod.plan.workloads[0].addresses.end = u64::MAX;
+        pod.workloads.placements[0].addresses.end = u64::MAX;
         let outcome = pod.run(vec![source.boxed(), target.boxed()]);
         assert!(outcome.findings.is_empty());
 
@@ -152,13 +152,13 @@ fn a_mebibyte_with_immediate_is_256_writes_and_one_message_that_never_overtakes_
 /// frames that are sent after the last completion: the telemetry of single ports, and the counters of a run with
 /// faults.
 fn run_at_several_windows(mut pod: TestPod, context: &str) -> Outcome {
-    let has_faults = pod.plan.hardware.pod.faults;
+    let has_faults = pod.pod.main().hardware.pod.faults;
     let results = |outcome: &Outcome| (workload_results(outcome), (!has_faults).then(|| outcome.counters.clone()));
     let run = |pod: &TestPod| pod.run(pod.mixed_traffic(300).remove(0));
     let natural = run(&pod);
     for (window, threads) in [(1, 1), (997, 1), (7_001, 2), (20_000, 1)] {
-        pod.plan.max_window = Some(Picos(window));
-        pod.plan.threads = threads;
+        pod.options.max_window = Some(Picos(window));
+        pod.options.threads = threads;
         assert_eq!(results(&run(&pod)), results(&natural), "{context}, a window of {window} ps");
     }
     natural

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::pod::{Plan, Wiring};
-use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Issue, Op, Operation, Signal, Status};
+use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, IssueMode, Op, Operation, Signal, Status};
 use flitwise_base::units::Time;
+
+use crate::pod::{Wiring, WorkloadLayout};
 
 /// Identifies a submitted operation. Ids count up from zero in the order of submission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -60,7 +61,7 @@ type CompletionQueue = BTreeMap<(Time, OperationId), Completion>;
 
 /// The caller's side of the workload that is fed from outside.
 pub struct External {
-    /// The index of the workload, which is the plan's last.
+    /// The index of the workload, which is the layout's last.
     workload: usize,
     address_limit: u64,
     phases: usize,
@@ -74,16 +75,16 @@ pub struct External {
 }
 
 impl External {
-    pub fn new(plan: &Plan) -> Self {
-        let placement = plan.workloads.last().expect("the plan has a workload for the submitted operations");
+    pub fn new(wiring: &Arc<Wiring>, layout: &WorkloadLayout) -> Self {
+        let placement = layout.placements.last().expect("the layout has a workload for the submitted operations");
         Self {
-            workload: plan.workloads.len() - 1,
+            workload: layout.placements.len() - 1,
             address_limit: placement.addresses.end - placement.addresses.start,
-            phases: plan.phases - usize::from(placement.first_phase),
+            phases: layout.phases - usize::from(placement.first_phase),
             has_groups: placement.groups.is_some(),
-            wiring: Arc::clone(&plan.wiring),
+            wiring: Arc::clone(wiring),
             next_id: 0,
-            submissions: (0..plan.wiring.nodes()).map(|_| Arc::default()).collect(),
+            submissions: (0..wiring.nodes()).map(|_| Arc::default()).collect(),
             completions: Arc::default(),
         }
     }
@@ -118,8 +119,8 @@ impl External {
         if usize::from(operation.phase) >= self.phases {
             return Err(SubmitError::NoSuchPhase);
         }
-        // Only some fidelities know what `follows` and `flag` mean.
-        if operation.op == Op::Flush || operation.follows || operation.flag > 0 {
+        // Only some fidelities know what `follows` and `flag_bytes` mean.
+        if operation.op == Op::Flush || operation.follows || operation.flag_bytes > 0 {
             return Err(SubmitError::Unsupported);
         }
         if operation.op.is_fence() {
@@ -151,10 +152,10 @@ struct ExternalDriver {
 
 impl Driver for ExternalDriver {
     fn capabilities(&self) -> DriverCapabilities {
-        DriverCapabilities { issue: Issue::Queued, fences: true, ..DriverCapabilities::default() }
+        DriverCapabilities { issue: IssueMode::Queued, fences: true, ..DriverCapabilities::default() }
     }
 
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         lock(&self.submissions).first_key_value().map_or(Time::NEVER, |(&(due, _), _)| due)
     }
 
@@ -162,7 +163,7 @@ impl Driver for ExternalDriver {
         lock(&self.submissions).pop_first().map(|(_, operation)| operation)
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         lock(&self.submissions).is_empty()
     }
 

@@ -8,13 +8,14 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use flitwise_base::transaction::{Data, EndpointId, Engine, Issued, Op, Operation};
+use flitwise_base::units::{Picos, Time};
+
 use super::plan::{CollectivePlan, FLAG_BYTES, MessageSize};
 use super::schedule::{Peer, Step, StepId};
 use super::transfers::{Transfer, TransferLabel, TransferQueue, Transfers};
 use super::values::{MemberValues, WrongElement};
 use crate::software::Framing;
-use flitwise_base::transaction::{Data, EndpointId, Engine, Issued, Op, Operation};
-use flitwise_base::units::{Picos, Time};
 
 /// A plan that has been given its accelerators and its addresses.
 #[derive(Clone)]
@@ -253,7 +254,7 @@ impl ActiveCall {
                 let is_tail_next = transfer.last_operation_waits == 1 && transfer.body_bytes.is_multiple_of(FLAG_BYTES);
                 rank.operations.push_back(Operation {
                     label: TransferLabel::new(number, false).0,
-                    flag: if is_tail_next { transfer.tail_bytes as u8 } else { 0 },
+                    flag_bytes: if is_tail_next { transfer.tail_bytes as u8 } else { 0 },
                     ..Operation::new(transfer.op, rank.engine, transfer.target, transfer.address, transfer.body_bytes)
                 });
             }

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
+
 use super::builder::SENDER;
 use super::dry_run::{CallShape, DryRun};
 use super::nodes::Task;
 use super::planned::{PlannedGraph, RankRecord, Span, WrongResult};
 use crate::collective::{CollectivePlan, PlacedCollective};
 use crate::collective_kind::Collective;
-use crate::report::{Activity, Breakdown, CollectiveFigures, TimeSpread, WorkloadReport};
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
+use crate::report::{Activity, Breakdown, CollectiveFigures, ReportedCall, TimeSpread, WorkloadReport};
 
 /// The most activities that a timeline shows.
 const MAX_ACTIVITIES: usize = 20_000;
@@ -141,7 +142,7 @@ impl<'a> Analysis<'a> {
         let mut groups = BTreeMap::new();
         for (call, placed) in (0..).zip(&self.graph.calls) {
             let Some(PlacedCollective { plan, .. }) = placed else { continue };
-            let Some((collective, size_bytes)) = self.graph.reported_as(call) else { continue };
+            let Some(ReportedCall { collective, size_bytes }) = self.graph.reported_as(call) else { continue };
             let key = FiguresKey { collective, ranks: plan.shape.members, size_bytes, algorithm: plan.source.name() };
             let like_calls = groups.entry(key).or_insert_with(|| LikeCalls { plan, times_ns: Vec::new() });
             like_calls.times_ns.push(call_times[call as usize].as_nanos());
@@ -177,7 +178,7 @@ impl<'a> Analysis<'a> {
                 Task::Compute(_) | Task::Host(_) => None,
                 Task::Delay(_) => return None,
             };
-            Some(Activity { rank, call, span: (span.start, span.end) })
+            Some(Activity { rank, call, start: span.start, end: span.end })
         })
     }
 

@@ -7,11 +7,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::{Picos, Time};
+
 use super::builder::SENDER;
 use super::nodes::{NodeRef, RankGraph, Task};
 use super::processors::Processors;
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Picos, Time};
 
 /// What a dry run must know of a call.
 #[derive(Clone, Copy, Default)]
@@ -106,7 +107,7 @@ impl<'a> DryRun<'a> {
         }
     }
 
-    /// After a run, returns the first call that never started although some nodes reached it.
+    /// Returns the first call that never started, although some nodes reached it during `run`.
     pub fn stuck_call(&self) -> Option<u32> {
         self.arrivals.iter().position(|arrivals| !arrivals.is_empty()).map(|call| call as u32)
     }

@@ -4,17 +4,17 @@
 mod sender;
 mod stream;
 
-use sender::Sender;
-pub use stream::{Fence, Fencing, Pattern};
-use stream::{OperationStream, Targets, payload_bytes};
+use flitwise_base::config::{Diagnostic, Resolver, keys};
+use flitwise_base::transaction::{Driver, EndpointId, Engine, Op, Operator};
+use flitwise_base::units::{BitRate, Bytes, Picos};
 
+use self::sender::Sender;
+pub use self::stream::{Fence, Fencing, Pattern};
+use self::stream::{OperationStream, Targets, payload_bytes};
 use crate::keys::{self, ADDRESS, COUNT, ENGINE, LOAD, MAX_OPERATION_BYTES, OP, OPERATOR, SIZE, SPAN, STRIDE};
 use crate::kind::{Blueprint, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{MAX_SENT_BYTES, OfferedLoad, Workload, WorkloadInfo};
-use flitwise_base::config::{Diagnostic, Resolver, keys};
-use flitwise_base::transaction::{Driver, EndpointId, Engine, Op, Operator};
-use flitwise_base::units::{BitRate, Bytes, Picos};
 
 pub static KIND: WorkloadKind = WorkloadKind {
     name: "traffic",
@@ -270,7 +270,7 @@ impl OpenLoop {
         }
         let mean_gap = |rate: &BitRate| stream.size.0 as f64 * 8e12 / (load * rate.0 as f64);
         let mean_gaps: Vec<f64> = port_rates.iter().map(mean_gap).collect();
-        if mean_gaps.iter().any(|gap| gap * stream.count as f64 > Picos::LONGEST.0 as f64) {
+        if mean_gaps.iter().any(|gap| gap * stream.count as f64 > Picos::MAX.0 as f64) {
             let cause = "at this load the operations would take more than 1000 s to arrive";
             return Err(LOAD.error(cause, format!("raise it, or lower `{}`", resolver.name(&COUNT))));
         }

@@ -1,6 +1,10 @@
 //! Reliability, availability and serviceability (RAS) of a port whose link can fail. This covers line errors, drop mode
 //! and containment (§3.1, §6.7), the reset by the fabric manager, and the work of the port's firmware.
 
+use flitwise_base::coding::{Noise, Phy};
+use flitwise_base::support::bits;
+use flitwise_base::units::{Picos, Time};
+
 use super::Port;
 use crate::FULL_RATE;
 use crate::ualink::dl::{self, Dl, Format, MessageHandler, Packet, Replay, SlotUse, UART_CHANNEL};
@@ -9,10 +13,7 @@ use crate::ualink::reconciliation::{self, Fault, FaultDetector, control_flit};
 use crate::ualink::settings::UalinkConfig;
 use crate::ualink::tl;
 use crate::ualink::upli::{PoisonInjector, Transfer};
-use crate::{Counters, EgressQueues, LinkEnd, PortFault, RepairTimer, Transmission};
-use flitwise_base::coding::{Noise, Phy};
-use flitwise_base::support::bits;
-use flitwise_base::units::{Picos, Time};
+use crate::{Counter, Counters, EgressQueues, LinkEnd, PortFault, RepairTimer, Transmission};
 
 /// The number of NOP flits that are simulated after a loss or a replay. They include an explicit header, which shows
 /// the partner any gap, and a fresh Ack. They also outlast the 12 flits for which the partner ignores replay requests.
@@ -139,7 +140,7 @@ impl<F: Format> Port<F> {
         let to_poison = ras.to_poison;
         let (mut packet, sent) = self.fill_paced(&mut PoisonInjector { queues, left: &mut ras.to_poison });
         if ras.to_poison < to_poison {
-            ras.counters.add("poisoned_beats", (to_poison - ras.to_poison).into());
+            ras.counters.add(Counter::PoisonedBeats, (to_poison - ras.to_poison).into());
         }
         let lost = self.dl.is_up() && ras.pass_over_line(&mut packet, now, self.line.flit_time);
         if std::mem::take(&mut ras.must_contain) {
@@ -175,7 +176,7 @@ impl<F: Format> Port<F> {
             ras.go_down(now);
             while let Some(class) = bits(queues.waiting()).next() {
                 queues.pop(class, now);
-                ras.counters.add("link_down_drops", 1);
+                ras.counters.add(Counter::LinkDownDrops, 1);
             }
         } else if self.dl.is_up() {
             self.dl.with_message_handler(|message_handler| ras.run_firmware(now, message_handler));
@@ -209,13 +210,13 @@ impl Ras {
         }
         if std::mem::take(&mut self.resets_uart) {
             message_handler.uart.reset(now);
-            self.counters.add("uart_resets", 1);
+            self.counters.add(Counter::UartResets, 1);
         }
         while self.uart_words > 0 && message_handler.uart.write(self.uart_words) {
             self.uart_words -= 1;
         }
         while message_handler.uart.read().is_some() {
-            self.counters.add("uart_words", 1);
+            self.counters.add(Counter::UartWords, 1);
         }
     }
 

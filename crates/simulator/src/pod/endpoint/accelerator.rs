@@ -2,8 +2,12 @@
 
 mod host;
 
-use host::StackHost;
+use flitwise_base::support::prefetch;
+use flitwise_base::transaction::{Driver, Request};
+use flitwise_base::units::Time;
+use flitwise_protocol::{Fabric, PortManagement, Stack};
 
+use self::host::StackHost;
 use crate::engine::Channel;
 use crate::pod::audit::Audit;
 use crate::pod::endpoint::originator::{IssuedRequest, OutgoingSignal};
@@ -12,10 +16,6 @@ use crate::pod::endpoint::state::{Endpoint, EndpointConfig, StackInterface, Stac
 use crate::pod::message::{Inbox, Message, PodWindow};
 use crate::pod::observe::telemetry::PodTelemetry;
 use crate::pod::stack_input::Outbound;
-use flitwise_base::support::prefetch;
-use flitwise_base::transaction::{Driver, Request};
-use flitwise_base::units::Time;
-use flitwise_protocol::{Fabric, PortManagement, Stack};
 
 /// An accelerator or a memory node on the fabric `F`.
 pub struct Accelerator<F: Fabric> {
@@ -28,7 +28,7 @@ pub struct Accelerator<F: Fabric> {
 /// One stack, and what the accelerator keeps for it.
 struct StackSlot<F: Fabric> {
     stack: F::Stack,
-    /// When the stack must next advance, unless it is given something first.
+    /// The time when the stack must next advance, unless it is given something first.
     wake: Time,
     interface: StackInterface,
 }
@@ -62,7 +62,7 @@ impl<F: Fabric> Accelerator<F> {
     pub fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut PodWindow<F>) -> Time {
         self.prefetch(inbox);
         self.endpoint.meter.settle(window.start);
-        let mut next_packet = inbox.links.iter().map(Channel::next).fold(Time::NEVER, Time::min);
+        let mut next_packet = inbox.links.iter().map(Channel::next_arrival).fold(Time::NEVER, Time::min);
 
         // Each round goes from the links up and back down. What the stacks deliver on the way down is handled by
         // another round at the same instant.
@@ -122,11 +122,11 @@ impl<F: Fabric> Accelerator<F> {
         }
     }
 
-    /// When anything but a fault next needs a round.
+    /// Returns the time when anything but a fault next needs a round.
     #[inline]
     fn next_traffic(&self, inbox: &Inbox<F>, next_packet: Time) -> Time {
         let Endpoint { originator, completer, .. } = &self.endpoint;
-        let above_stacks = originator.next_deadline().min(completer.next_deadline()).min(inbox.signals.next());
+        let above_stacks = originator.next_deadline().min(completer.next_deadline()).min(inbox.signals.next_arrival());
         above_stacks.min(next_packet).min(self.stacks_wake)
     }
 
@@ -143,7 +143,7 @@ impl<F: Fabric> Accelerator<F> {
                 slot.stack.receive(now, port.into(), packet, &mut host);
                 self.stacks_wake = self.stacks_wake.min(slot.update_wake(now, &self.endpoint.recovery));
             }
-            next_packet = next_packet.min(link.next());
+            next_packet = next_packet.min(link.next_arrival());
         }
         next_packet
     }

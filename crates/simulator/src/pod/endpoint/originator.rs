@@ -7,10 +7,17 @@ mod stream;
 
 use std::collections::{BTreeSet, VecDeque};
 
-pub use config::{EngineRoute, OriginatorConfig, SupportedOps};
-pub use stream::WorkloadRange;
-use stream::{IssueStream, OpenOperation};
+use flitwise_base::support::{Pool, mix, prefetch};
+use flitwise_base::transaction::{
+    Access, Data, Driver, ENGINES, EndpointId, Engine, IMMEDIATE_BYTES, Idle, IssueMode, Issued, MAX_ACCELERATORS,
+    MemoryRole, Op, Request, Response, Signal, Status, pattern,
+};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::{Confirm, LoadBalancing};
 
+pub use self::config::{EngineRoute, OriginatorConfig, SupportedOps};
+pub use self::stream::WorkloadRange;
+use self::stream::{IssueStream, OpenOperation};
 use crate::engine::Progress;
 use crate::pod::endpoint::outstanding::{Flush, OutstandingTable, ResponseTimers, Transaction};
 use crate::pod::message::DriverSignal;
@@ -19,13 +26,6 @@ use crate::pod::observe::split::LatencySplitter;
 use crate::pod::observe::statistics::{OperationTimes, Phase};
 use crate::pod::outcome::StreamEnd;
 use crate::pod::paths::Paths;
-use flitwise_base::support::{Pool, mix, prefetch};
-use flitwise_base::transaction::{
-    Access, Data, Driver, ENGINES, EndpointId, Engine, IMMEDIATE, Idle, Issue, Issued, MAX_ACCELERATORS, Op, Request,
-    Response, Role, Signal, Status, pattern,
-};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{Confirm, LoadBalancing};
 
 /// A request from another accelerator can start a long timer in a driver. The originator then wakes within this time
 /// and tells the engine of that timer, or the wait for it would be taken for a stall.
@@ -75,7 +75,7 @@ pub struct Originator {
     outstanding: OutstandingTable,
     /// The flushes that wait to be issued, ahead of everything else.
     flushes: VecDeque<Flush>,
-    /// When `poll` may next return a request.
+    /// The time when `poll` may next return a request.
     wake: Time,
     /// The shortest round trip so far, which is the longest possible time until the first response.
     fastest_round_trip: Picos,
@@ -90,11 +90,11 @@ impl Originator {
         for (driver, range) in drivers.into_iter().zip(config.workloads) {
             streams.push(IssueStream::new(driver, range, config.has_values));
         }
-        if streams.iter().any(|stream| stream.capabilities.issue == Issue::Queued) {
+        if streams.iter().any(|stream| stream.capabilities.issue == IssueMode::Queued) {
             streams.push(IssueStream::new(Box::new(Idle), WorkloadRange::default(), true));
         }
         assert!(streams.len() <= 1 << u8::BITS, "an operation names its stream in one byte");
-        let has_memory_role = streams.iter().any(|stream| stream.capabilities.role != Role::None);
+        let has_memory_role = streams.iter().any(|stream| stream.capabilities.role != MemoryRole::None);
         Self {
             id: config.id,
             paths: Paths::new(config.id, &config.wiring, config.ports_per_stack),
@@ -118,7 +118,7 @@ impl Originator {
         }
     }
 
-    /// When `poll` must next be called.
+    /// Returns the time when `poll` must next be called.
     #[inline(always)]
     pub fn next_deadline(&self) -> Time {
         self.wake
@@ -137,7 +137,7 @@ impl Originator {
 
     /// Whether every operation has ended, and no driver has any more.
     pub fn is_finished(&self) -> bool {
-        self.is_idle() && self.streams.iter().all(|stream| stream.driver.exhausted())
+        self.is_idle() && self.streams.iter().all(|stream| stream.driver.is_exhausted())
     }
 
     /// Whether every operation that has been taken from a driver has ended.
@@ -153,7 +153,7 @@ impl Originator {
     /// How a workload ended on this accelerator.
     pub fn end_of(&self, workload: usize) -> StreamEnd {
         let stream = &self.streams[workload];
-        StreamEnd { at: stream.driver.ended().max(stream.last_completion), has_sent: stream.has_sent }
+        StreamEnd { at: stream.driver.ended_at().max(stream.last_completion), has_sent: stream.has_sent }
     }
 
     /// The shortest round trip of any transaction that has been answered.
@@ -190,13 +190,13 @@ impl Originator {
         let IssueStream { driver, capabilities, range, .. } = &mut self.streams[index];
         let access = Access { address: access.address - range.addresses.start, ..*access };
         let result = match capabilities.role {
-            Role::None => return None,
-            Role::Watcher => None,
-            Role::Owner => Some(driver.serve(&access, data.as_deref().unwrap_or_default())),
+            MemoryRole::None => return None,
+            MemoryRole::Watcher => None,
+            MemoryRole::Owner => Some(driver.serve(&access, data.as_deref().unwrap_or_default())),
         };
         let bytes = access.address..access.address + u64::from(access.len);
         driver.on_served(now, access.op, bytes, &mut self.driver_signals);
-        let due = driver.next_due();
+        let due = driver.next_deadline();
         if due != Time::NEVER {
             self.wake = self.wake.min(due.clamp(now, now + MAX_UNREPORTED_WAIT));
         }
@@ -269,8 +269,8 @@ impl Originator {
         while let stream = &mut self.streams[stream_index]
             && stream.may_poll_driver()
         {
-            let due = stream.driver.next_due();
-            let is_spinning = stream.capabilities.role == Role::Owner && stream.driver.is_spinning();
+            let due = stream.driver.next_deadline();
+            let is_spinning = stream.capabilities.role == MemoryRole::Owner && stream.driver.is_spinning();
             if due != Time::NEVER && !is_spinning {
                 progress.horizon = progress.horizon.max(due.max(now));
             }
@@ -292,7 +292,7 @@ impl Originator {
                 self.admit_in_order(now, index, requested.follows);
             } else {
                 stream.push(index);
-                if stream.capabilities.issue == Issue::OneByOne {
+                if stream.capabilities.issue == IssueMode::OneByOne {
                     return;
                 }
             }
@@ -378,14 +378,14 @@ impl Originator {
         let OpenOperation { label, stream, size, is_unordered, .. } = self.operations[index];
         let IssueStream { driver, capabilities, range, .. } = &mut self.streams[usize::from(stream)];
         let sends_data = access.op.sends_data();
-        let data = if capabilities.role == Role::Owner {
+        let data = if capabilities.role == MemoryRole::Owner {
             let access = Access { address: access.address - range.addresses.start, ..access };
             self.outstanding.note_address(stack, &access);
             if sends_data { driver.operands(label, &access) } else { None }
         } else {
             (self.has_values && sends_data).then(|| made_up_operands(now, &access))
         };
-        if size == 0 && capabilities.issue != Issue::OneByOne {
+        if size == 0 && capabilities.issue != IssueMode::OneByOne {
             driver.on_issued(now, label, if is_unordered { Issued::Unordered } else { Issued::Ordered });
         }
         data
@@ -426,7 +426,7 @@ impl Originator {
             if let Some(data) = &response.data {
                 std::hint::cold_path();
                 let IssueStream { driver, capabilities, .. } = &mut self.streams[usize::from(operation.stream)];
-                if capabilities.role == Role::Owner && response.status == Status::Okay {
+                if capabilities.role == MemoryRole::Owner && response.status == Status::Okay {
                     driver.on_data(operation.label, self.outstanding.address(stack, slot), data);
                 }
             }
@@ -441,7 +441,8 @@ impl Originator {
             if operation.in_flight == 0 && operation.size == 0 {
                 let OpenOperation { has_immediate, status, is_untimed, due, target, phase, .. } = *operation;
                 if status == Status::Okay && !has_immediate && !is_untimed {
-                    let parts = self.splitter.split(due..now, stack, target == self.id, &response.sideband);
+                    let responder = (target != self.id).then_some(target);
+                    let parts = self.splitter.split(due..now, stack, responder, &response.sideband);
                     phases[usize::from(phase)].splits.record(now - due, parts);
                 }
                 if has_immediate && status == Status::Okay {
@@ -491,7 +492,7 @@ impl Originator {
         operation.engine = Engine::Control;
         operation.has_immediate = false;
         operation.address = self.doorbell;
-        operation.size = IMMEDIATE;
+        operation.size = IMMEDIATE_BYTES;
         self.streams[usize::from(operation.stream)].push_front(index);
     }
 }

@@ -11,11 +11,11 @@ mod timers;
 
 use std::collections::BTreeMap;
 
-pub use timers::{PostedWrites, ResponseTimers, SentRequest};
-
 use flitwise_base::support::{PeerMap, Pool, prefetch};
 use flitwise_base::transaction::{Access, EndpointId, Op};
 use flitwise_protocol::Confirm;
+
+pub use self::timers::{PostedWrites, ResponseTimers, SentRequest};
 
 /// With QoS, copies are class 1 and everything else is class 0. Without it there is only class 0.
 const TRAFFIC_CLASSES: usize = 2;
@@ -82,7 +82,7 @@ struct StackTable {
     timers: Box<ResponseTimers>,
     /// The index of the stack's budget.
     budget: usize,
-    /// For each target and class, the slot of the last posted write that no request confirms yet.
+    /// The slot of the last posted write that no request confirms yet, for each target and class.
     last_posted: PeerMap<[Option<u16>; TRAFFIC_CLASSES]>,
     /// The number of posted writes that no request confirms yet.
     unconfirmed: u32,

@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flitwise_base::transaction::{Driver, EndpointId};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::PortManagement;
+
 use crate::engine::Progress;
 use crate::pod::audit::Audit;
 use crate::pod::checker::{Checker, CheckerConfig};
@@ -16,9 +20,6 @@ use crate::pod::observe::meter::Meter;
 use crate::pod::observe::observer::EndpointObserver;
 use crate::pod::observe::telemetry::{PodTelemetry, PortTelemetry};
 use crate::pod::wiring::{FarEnd, PortAddress, Wiring};
-use flitwise_base::transaction::{Driver, EndpointId};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::PortManagement;
 
 pub struct EndpointConfig {
     pub id: EndpointId,
@@ -98,7 +99,7 @@ impl StackInterface {
         self.index * self.far_ends.len()
     }
 
-    /// When the stack's pipeline or its watchdog next has something to do.
+    /// Returns the time when the stack's pipeline or its watchdog next has something to do.
     pub fn next_deadline(&self, recovery: Option<&RecoveryManager>) -> Time {
         let pipeline = self.pipeline.as_ref().map_or(Time::NEVER, |pipeline| pipeline.next_deadline());
         let watchdog = recovery.map_or(Time::NEVER, |recovery| recovery.watchdog(self.index).next_deadline());
@@ -223,7 +224,7 @@ impl Endpoint {
         let checker = &interface.checker;
         audit.add_verdict(checker);
         if self.recovery.is_some() {
-            checker.report_stragglers(&mut audit.stragglers);
+            checker.report_overtaken_requests(&mut audit.overtaken_requests);
             if let Some(gaps) = &mut audit.gaps {
                 checker.report_gaps(port, &|target| self.wiring.arrival(self.id, port, target), gaps);
             }

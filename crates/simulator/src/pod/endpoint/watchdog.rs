@@ -4,15 +4,15 @@ mod wire_tags;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-pub use wire_tags::MIN_QUARANTINE;
-use wire_tags::WireTags;
+use flitwise_base::transaction::{Access, Data, EndpointId, Engine, Op, Request, Response, Sideband, Status};
+use flitwise_base::units::{Picos, Time};
 
+pub use self::wire_tags::MIN_QUARANTINE;
+use self::wire_tags::WireTags;
 use crate::pod::checker::Checker;
 use crate::pod::endpoint::delay_line::DelayLine;
 use crate::pod::endpoint::outstanding::{PostedWrites, ResponseTimers, SentRequest};
 use crate::pod::stack_input::StackInput;
-use flitwise_base::transaction::{Access, Data, EndpointId, Engine, Op, Request, Response, Sideband, Status};
-use flitwise_base::units::{Picos, Time};
 
 /// The time that it takes to fail a request without sending it.
 const REFUSAL_DELAY: Picos = Picos::from_nanos(50);
@@ -41,7 +41,7 @@ pub struct Watchdog {
     tags: WireTags,
     /// The requests that wait for a wire tag, and those behind them.
     queued: VecDeque<(Access, Data)>,
-    /// When to look for expired timers. A response does not postpone this, so the look may find none.
+    /// The time when to look for expired timers. A response does not postpone this, so the look may find none.
     next_timeout_check: Time,
     /// The sent requests that have failed, and of which the stack, the checker and the originator have yet to be told.
     failures: Vec<Failure>,
@@ -114,7 +114,7 @@ impl Watchdog {
         }
     }
 
-    /// When `poll_failures` or `send_queued` may next have something to do.
+    /// Returns the time when `poll_failures` or `send_queued` may next have something to do.
     pub fn next_deadline(&self) -> Time {
         let tag_release = if self.queued.is_empty() { Time::NEVER } else { self.tags.next_release() };
         self.refusals.next_deadline().min(self.next_timeout_check).min(tag_release)

@@ -5,10 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::Address;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::Explain;
 use flitwise_protocol::anatomy::{CodedPacket, Layer};
+
+use crate::engine::Address;
+use crate::pod::wiring::PortAddress;
 
 /// The log of one switch port, or of one of an accelerator's stacks.
 #[derive(Clone)]
@@ -17,7 +19,7 @@ pub struct Tap {
     sent: Vec<TappedPacket>,
     /// The times at which a switch port passed a unit to its crossbar, or a stack passed a transaction up.
     passed_on: Vec<Time>,
-    /// When the accelerator last had a response ready for this stack.
+    /// The time when the accelerator last had a response ready for this stack.
     response_ready: Option<Time>,
 }
 
@@ -28,6 +30,14 @@ pub struct TapSite {
     pub device: Device,
     /// The device's number for the first port that the tap covers.
     pub first_port: usize,
+}
+
+impl TapSite {
+    /// Finds one of the tap's ports among the components. A switch port is a component with only one port.
+    fn port_address(&self, port: usize) -> PortAddress {
+        let is_accelerator = self.device.die_delay.is_some();
+        PortAddress { address: self.address, port: if is_accelerator { (self.first_port + port) as u16 } else { 0 } }
+    }
 }
 
 /// The accelerator or the switch at one end of a hop.
@@ -81,12 +91,14 @@ pub struct Hop {
     pub from: Device,
     /// The port by which the transaction left `from`.
     pub port: usize,
+    /// The same port, by its component.
+    pub sender: PortAddress,
     pub to: Device,
-    /// When the first packet started to leave.
+    /// The time when the first packet started to leave.
     pub starts: Time,
-    /// When the far end passed on the contents of the last packet.
+    /// The time when the far end passed on the contents of the last packet.
     pub ends: Time,
-    /// When the last packet started to leave.
+    /// The time when the last packet started to leave.
     pub last_starts: Time,
     /// The bytes of each packet, with its dissected layers and, where the physical layer is public, its codewords.
     pub packets: Vec<(Vec<u8>, Vec<Layer>, Option<CodedPacket>)>,
@@ -97,18 +109,18 @@ pub struct Hop {
 pub struct Journey {
     /// The request's hops, and then the response's.
     pub hops: Vec<Hop>,
-    /// When the target had the response ready.
+    /// The time when the target had the response ready.
     pub answered: Time,
 }
 
-/// Gives the layers of each of the packets that one link has carried.
 impl Journey {
     /// Pieces a journey together from the taps of a whole pod. Packets that left before `since` are ignored.
-    pub fn of(fabric: &dyn Explain, taps: &[Tap], since: Time) -> Self {
+    /// `fabric_at` gives the fabric on a port's link.
+    pub fn of<'a>(fabric_at: &dyn Fn(PortAddress) -> &'a dyn Explain, taps: &[Tap], since: Time) -> Self {
         let mut hops = Vec::new();
         for tap in taps {
             for (port, packets) in tap.sent_by_port(since) {
-                if let Some(hop) = Hop::find(fabric, taps, &tap.site, port, &packets) {
+                if let Some(hop) = Hop::find(fabric_at(tap.site.port_address(port)), taps, &tap.site, port, &packets) {
                     hops.push(hop);
                 }
             }
@@ -138,6 +150,7 @@ impl Hop {
         Some(Self {
             from: from.device.clone(),
             port: from.first_port + port,
+            sender: from.port_address(port),
             to: far_tap.site.device.clone(),
             starts: first.starts,
             ends,

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
-use crate::engine::Channel;
-use crate::pod::message::Forwarded;
-use crate::pod::observe::telemetry::QueueStatistics;
 use flitwise_base::support::{List, Lists, PeerMap};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{CLASSES, CreditReturn, SwitchUnit};
+
+use crate::engine::Channel;
+use crate::pod::message::Forwarded;
+use crate::pod::observe::telemetry::QueueStatistics;
 
 const _: () = assert!(CLASSES <= u8::BITS as usize, "each class needs a bit of `Egress::waiting`");
 
@@ -33,7 +34,8 @@ struct Queued<U> {
 struct Class {
     /// The ingress port whose turn it is.
     current_ingress: u16,
-    /// That port's queue. It is kept out of `other_queues`, so that a lone sender needs no look-up.
+    /// The queue of the ingress port whose turn it is. It is kept out of `other_queues`, so that a lone sender needs no
+    /// look-up.
     current_queue: List,
     other_queues: PeerMap<List>,
     /// The other ingress ports that have something queued, in the order in which they will be served.
@@ -84,7 +86,7 @@ impl<U: SwitchUnit> Egress<U> {
         crossbar: &mut Channel<Forwarded<U>>,
         mut admit: impl FnMut(&Forwarded<U>) -> bool,
     ) {
-        while let arrived = crossbar.next()
+        while let arrived = crossbar.next_arrival()
             && let Some(forwarded) = crossbar.pop_due(now)
         {
             if admit(&forwarded) {

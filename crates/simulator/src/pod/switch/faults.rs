@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
+use flitwise_base::units::Time;
+use flitwise_protocol::{Counter, Health, PortManagement};
+
 use crate::engine::Address;
 use crate::pod::audit::Audit;
 use crate::pod::fault::journal::{FaultReaction, Journal};
 use crate::pod::fault::schedule::{FaultEvent, FaultEvents, FaultPlan};
 use crate::pod::wiring::{self, PortAddress};
-use flitwise_base::units::Time;
-use flitwise_protocol::{Health, PortManagement};
 
 /// Injects faults into one switch port, and records how the port reacts.
 ///
@@ -25,7 +26,7 @@ pub struct FaultInjector {
     dropped: u64,
     /// The port's health at the end of the previous instant.
     health: Health,
-    /// When the run winds down. Later reactions are no part of the result.
+    /// The time when the run winds down. Later reactions are no part of the result.
     wind_down_at: Time,
     journal: Journal,
 }
@@ -45,7 +46,7 @@ impl FaultInjector {
         }
     }
 
-    /// When the next event is due.
+    /// Returns the time when the next event is due.
     #[inline]
     pub fn next_deadline(&self) -> Time {
         self.events.front().map_or(Time::NEVER, |&(at, _)| at)
@@ -66,7 +67,7 @@ impl FaultInjector {
                     must_advance = true;
                 }
                 FaultEvent::Drop(count) => self.units_to_lose = self.units_to_lose.saturating_add(count),
-                FaultEvent::Table(chip) => wiring.switch = chip,
+                FaultEvent::Table(switch) => wiring.switch = switch,
                 // The other events are for accelerators.
                 _ => {}
             }
@@ -107,6 +108,6 @@ impl FaultInjector {
 
     pub fn inspect(&self, audit: &mut Audit) {
         audit.journal.merge(&self.journal);
-        audit.counters.add("switch_drops", self.dropped);
+        audit.counters.add(Counter::SwitchDrops, self.dropped);
     }
 }

@@ -1,5 +1,13 @@
 //! One port of a switch as a component: the fabric's port, its egress queues, and its part of the crossbar.
 
+use flitwise_base::support::prefetch;
+use flitwise_base::transaction::DelayBreakdown;
+use flitwise_base::units::Time;
+use flitwise_protocol::{
+    CLASSES, Counter, CreditReturn, EgressQueues, Fabric, PortManagement, SwitchCore, SwitchPort, SwitchUnit,
+    Transmission,
+};
+
 use crate::pod::audit::Audit;
 use crate::pod::message::{Forwarded, Inbox, Message, PodWindow, UnitOf};
 use crate::pod::observe::capture::PortCapture;
@@ -9,17 +17,11 @@ use crate::pod::switch::crossbar::{CrossbarPath, CrossbarPort, OwedCredits};
 use crate::pod::switch::egress::Egress;
 use crate::pod::switch::faults::FaultInjector;
 use crate::pod::wiring::{self, Wiring};
-use flitwise_base::support::prefetch;
-use flitwise_base::transaction::DelayBreakdown;
-use flitwise_base::units::Time;
-use flitwise_protocol::{
-    CLASSES, CreditReturn, EgressQueues, Fabric, PortManagement, SwitchCore, SwitchPort, SwitchUnit, Transmission,
-};
 
 /// One port of a switch.
 pub struct SwitchPortNode<F: Fabric> {
     port: F::SwitchPort,
-    /// When `port` must next advance, unless something arrives first.
+    /// The time when `port` must next advance, unless something arrives first.
     wake: Time,
     egress: Egress<UnitOf<F>>,
     parts: SwitchPortParts,
@@ -28,7 +30,7 @@ pub struct SwitchPortNode<F: Fabric> {
 /// The parts of a switch port that do not depend on the fabric's types.
 pub struct SwitchPortParts {
     pub crossbar: CrossbarPort,
-    /// Only a port that can suffer or notice a fault has an injector.
+    /// Only a port that can have or notice a fault has an injector.
     pub faults: Option<Box<FaultInjector>>,
     pub observer: Option<Box<SwitchObserver>>,
 }
@@ -46,14 +48,14 @@ impl<F: Fabric> SwitchPortNode<F> {
         let mut previous = Time::NEVER;
         loop {
             // While the port is busy sending, the crossbar's units and credits may as well wait in the inbox.
-            let from_crossbar = inbox.crossbar.next().min(inbox.credit_returns.next());
+            let from_crossbar = inbox.crossbar.next_arrival().min(inbox.credit_returns.next_arrival());
             let port_due = self.wake.min(from_crossbar.max(self.port.ready_at()));
-            let mut now = port_due.min(inbox.links[0].next());
+            let mut now = port_due.min(inbox.links[0].next_arrival());
 
             if let Some(faults) = &mut self.parts.faults {
                 std::hint::cold_path();
                 // A unit's fate depends on the port's state when it arrives, so here it cannot wait in the inbox.
-                let fault_due = faults.next_deadline().min(inbox.crossbar.next());
+                let fault_due = faults.next_deadline().min(inbox.crossbar.next_arrival());
                 now = now.min(fault_due);
                 if previous < now {
                     faults.record_health(previous, self.port.health());
@@ -159,7 +161,7 @@ impl SwitchPortParts {
         let CrossbarPort { wiring, unroutable, denied, .. } = &self.crossbar;
         if let Some(faults) = &self.faults {
             faults.inspect(audit);
-            audit.counters.add("denied", *denied);
+            audit.counters.add(Counter::Denied, *denied);
         }
         port.count(&mut audit.counters);
 
@@ -241,13 +243,14 @@ impl<F: Fabric> SwitchCore<F::Packet, UnitOf<F>> for CoreAccess<'_, '_, F> {
         if let Some(observer) = &mut self.parts.observer {
             observer.on_forward(self.now);
         }
-        let wiring::SwitchPortWiring { switch: chip, number, ingress, .. } = &self.parts.crossbar.wiring;
-        let Some(egress_port) = chip.table.route(*ingress, unit.destination(), || unit.flow()) else {
+        let wiring::SwitchPortWiring { switch, number, ingress, .. } = &self.parts.crossbar.wiring;
+        let Some(egress_port) = switch.table.route(*ingress, unit.destination(), || unit.flow()) else {
             return self.discard(unit, credit_return);
         };
+        let wait = self.parts.crossbar.wait_for_tail(egress_port, || unit.size());
         let message = Message::Crossbar(Forwarded { unit, credit_return, ingress: *number });
         let CrossbarPath { to, delay } = self.parts.crossbar.path_to(egress_port);
-        self.window.send(to, self.now + delay, message);
+        self.window.send(to, self.now + wait + delay, message);
     }
 
     fn announce(&mut self, unit: &dyn Fn() -> UnitOf<F>) {

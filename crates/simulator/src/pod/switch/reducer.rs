@@ -12,9 +12,15 @@
 mod jobs;
 mod round_robin;
 
-use jobs::Jobs;
-pub use jobs::{GroupRange, JobsConfig};
+use flitwise_base::transaction::{EndpointId, Request, Response};
+use flitwise_base::units::{Picos, Time};
+use flitwise_protocol::{
+    CreditReturn, DeviceKind, EgressQueues, Fabric, Host, LinkEnd, PortManagement, Stack, SwitchCore, SwitchPort,
+    Transmission,
+};
 
+use self::jobs::Jobs;
+pub use self::jobs::{GroupRange, JobsConfig};
 use crate::engine::Channel;
 use crate::pod::audit::Audit;
 use crate::pod::checker::{Checker, CheckerConfig};
@@ -22,12 +28,6 @@ use crate::pod::message::{Forwarded, Inbox, Message, PodWindow, UnitOf};
 use crate::pod::stack_input::StackInput;
 use crate::pod::switch::crossbar::CrossbarPath;
 use crate::pod::switch::egress::Egress;
-use flitwise_base::transaction::{EndpointId, Request, Response};
-use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::{
-    CreditReturn, DeviceKind, EgressQueues, Fabric, Host, LinkEnd, PortManagement, Stack, SwitchCore, SwitchPort,
-    Transmission,
-};
 
 pub struct ReducerConfig {
     /// The path to the reducer's switch port. The way back takes as long.
@@ -92,12 +92,12 @@ impl<F: Fabric> Reducer<F> {
     pub fn advance(&mut self, inbox: &mut Inbox<F>, window: &mut PodWindow<F>) -> Time {
         let Self { stack, stack_wake, inner_port, inner_port_wake, state } = self;
         let Inbox { crossbar, credit_returns, reductions, .. } = inbox;
-        reductions.settle();
+        reductions.sort();
         loop {
-            let from_crossbar = crossbar.next().min(credit_returns.next());
+            let from_crossbar = crossbar.next_arrival().min(credit_returns.next_arrival());
             let port_due = (*inner_port_wake).min(from_crossbar.max(inner_port.ready_at()));
-            let on_inner_link = state.to_stack.next().min(state.to_inner_port.next());
-            let now = port_due.min(*stack_wake).min(reductions.next()).min(on_inner_link);
+            let on_inner_link = state.to_stack.next_arrival().min(state.to_inner_port.next_arrival());
+            let now = port_due.min(*stack_wake).min(reductions.next_arrival()).min(on_inner_link);
             if now >= window.end {
                 return now;
             }
@@ -182,7 +182,7 @@ impl<F: Fabric> ReducerContext<'_, '_, F> {
         stack_has_work
     }
 
-    /// When a packet reaches the other end of the inner link.
+    /// Returns the time when a packet reaches the other end of the inner link.
     fn inner_arrival(&self, transmission: &Transmission<F::Packet>) -> Time {
         Time(transmission.arrives.0.saturating_sub(self.state.link_delay.0)).max(self.now)
     }

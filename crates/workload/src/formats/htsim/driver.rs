@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::matrix::Flow;
 use flitwise_base::transaction::{
-    Driver, DriverCapabilities, EndpointId, Engine, Issue, Issued, Op, Operation, Role, Signal, Status,
+    Driver, DriverCapabilities, EndpointId, Engine, IssueMode, Issued, MemoryRole, Op, Operation, Signal, Status,
 };
 use flitwise_base::units::Time;
+
+use super::matrix::Flow;
 
 /// The nodes that have a flow waiting for each trigger, keyed by the trigger's ID.
 pub type Listeners = BTreeMap<u32, BTreeSet<EndpointId>>;
@@ -124,11 +125,11 @@ impl FlowDriver {
 
 impl Driver for FlowDriver {
     fn capabilities(&self) -> DriverCapabilities {
-        let role = if self.inbound.is_empty() { Role::None } else { Role::Watcher };
-        DriverCapabilities { issue: Issue::Concurrent, role, ..DriverCapabilities::default() }
+        let role = if self.inbound.is_empty() { MemoryRole::None } else { MemoryRole::Watcher };
+        DriverCapabilities { issue: IssueMode::Concurrent, role, ..DriverCapabilities::default() }
     }
 
-    fn next_due(&self) -> Time {
+    fn next_deadline(&self) -> Time {
         self.ready.peek().map_or(Time::NEVER, |Reverse(flow)| flow.due)
     }
 
@@ -140,7 +141,7 @@ impl Driver for FlowDriver {
         Some(Operation { due: Some(due), label, ..write })
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.polled_flows == self.outbound.len()
     }
 

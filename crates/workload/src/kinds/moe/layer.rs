@@ -10,10 +10,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::platform::WorkloadNodes;
 use flitwise_base::config::choices;
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{EndpointId, Engine, Op, Operation};
+
+use crate::platform::WorkloadNodes;
 
 // Fences and flags are counted in phases of their own, which follow those of the two exchanges.
 const FENCE_PHASE: u8 = 2;
@@ -157,7 +158,7 @@ impl Layer {
         let mut cold_left = experts - hot_experts;
         for _ in 0..top_k {
             let hot_weight = f64::from(hot_left) * hot_factor;
-            let candidates = if rng.unit() * (hot_weight + f64::from(cold_left)) <= hot_weight {
+            let candidates = if rng.fraction() * (hot_weight + f64::from(cold_left)) <= hot_weight {
                 hot_left -= 1;
                 0..hot_experts
             } else {

@@ -1,9 +1,10 @@
 //! The driver of one accelerator in synthetic traffic.
 
-use super::stream::{Fence, Fencing, OperationStream, Pattern};
 use flitwise_base::support::{PeerMap, Rng};
 use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Op, Operation, Signal, Status};
 use flitwise_base::units::{Picos, Time};
+
+use super::stream::{Fence, Fencing, OperationStream, Pattern};
 
 /// Fences are counted in this phase, apart from the data.
 const FENCE_PHASE: u8 = 1;
@@ -56,8 +57,8 @@ impl Driver for Sender {
         DriverCapabilities { fences: self.stream.fencing.is_some(), ..DriverCapabilities::default() }
     }
 
-    fn next_due(&self) -> Time {
-        if self.exhausted() || self.in_flight == self.max_in_flight { Time::NEVER } else { self.next_arrival }
+    fn next_deadline(&self) -> Time {
+        if self.is_exhausted() || self.in_flight == self.max_in_flight { Time::NEVER } else { self.next_arrival }
     }
 
     fn poll(&mut self, _now: Time) -> Option<Operation> {
@@ -93,7 +94,7 @@ impl Driver for Sender {
         Some(Operation { operator, due, posted: fencing.is_some(), ..operation })
     }
 
-    fn exhausted(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         self.sent == self.stream.count && self.pending_fence.is_none()
     }
 

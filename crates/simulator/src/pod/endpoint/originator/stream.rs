@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use crate::ordering::FenceTracker;
 use flitwise_base::transaction::{
-    Driver, DriverCapabilities, EndpointId, Engine, Issue, Op, Operation, Operator, Status,
+    Driver, DriverCapabilities, EndpointId, Engine, IssueMode, Op, Operation, Operator, Status,
 };
 use flitwise_base::units::Time;
+
+use crate::ordering::FenceTracker;
 
 /// Where a workload's own addresses and phases, which both count from zero, lie among those of the run.
 #[derive(Clone, Default)]
@@ -39,7 +40,7 @@ pub struct IssueStream {
 pub struct OrderingState {
     /// Whether a fence has been taken from the driver and has not completed. The driver is not polled meanwhile.
     pub fenced: bool,
-    /// That fence, once all the operations before it in the stream's queue have been issued.
+    /// The fence that holds the stream, once all the operations before it in the stream's queue have been issued.
     pub waiting_fence: Option<u32>,
     pub tracker: FenceTracker,
     /// The operation that was taken from the driver last, while it is outstanding.
@@ -80,11 +81,12 @@ pub struct OpenOperation {
     pub address: u64,
     /// The number of bytes that have not been issued.
     pub size: u64,
-    /// When the operation fell due. One that is due as soon as there is room has `Time::NEVER` until it first issues.
+    /// The time when the operation fell due. One that is due as soon as there is room has `Time::NEVER` until it first
+    /// issues.
     pub due: Time,
-    /// When the last of the answered transactions left its port.
+    /// The time when the last of the answered transactions left its port.
     pub departed: Time,
-    /// When the last of the answered transactions reached the target.
+    /// The time when the last of the answered transactions reached the target.
     pub delivered: Time,
 }
 
@@ -96,7 +98,7 @@ impl IssueStream {
         Self {
             driver,
             capabilities,
-            involves_driver: has_values || capabilities.issue != Issue::OneByOne,
+            involves_driver: has_values || capabilities.issue != IssueMode::OneByOne,
             range,
             current: None,
             queued: VecDeque::new(),
@@ -109,7 +111,7 @@ impl IssueStream {
     /// Whether the stream can take another operation from its driver.
     #[inline(always)]
     pub fn may_poll_driver(&self) -> bool {
-        (self.current.is_none() || self.capabilities.issue != Issue::OneByOne) && !self.ordering.fenced
+        (self.current.is_none() || self.capabilities.issue != IssueMode::OneByOne) && !self.ordering.fenced
     }
 
     /// Translates an operation of the driver into the run's addresses and phases. `stream` is this stream's index.
@@ -161,7 +163,7 @@ impl IssueStream {
     #[inline(always)]
     pub fn advance(&mut self, was_last: bool) {
         if !was_last {
-            if self.capabilities.issue != Issue::Concurrent {
+            if self.capabilities.issue != IssueMode::Concurrent {
                 return;
             }
             if let Some(current) = self.current {

@@ -4,16 +4,17 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use flitwise_base::support::Pool;
+use flitwise_base::transaction::{
+    Access, Data, EndpointId, Groups, Op, Reduction, Request, Response, Sideband, Status,
+};
+use flitwise_protocol::{Counter, Counters};
+
 use super::round_robin::RoundRobin;
 use crate::engine::Address;
 use crate::pod::checker;
 use crate::pod::message::{JobKind, JobPart, ReductionMessage};
 use crate::pod::wiring::{self, Wiring};
-use flitwise_base::support::Pool;
-use flitwise_base::transaction::{
-    Access, Data, EndpointId, Groups, Op, Reduction, Request, Response, Sideband, Status,
-};
-use flitwise_protocol::Counters;
 
 pub struct JobsConfig {
     /// The accelerator that the reducer's port faces.
@@ -177,9 +178,9 @@ impl Jobs {
     }
 
     pub fn inspect(&self, counters: &mut Counters, findings: &mut Vec<String>) {
-        counters.add("load_reduces", self.loads.started);
-        counters.add("multicast_stores", self.stores.started);
-        counters.add("reduction_waits", self.table_waits);
+        counters.add(Counter::LoadReduces, self.loads.started);
+        counters.add(Counter::MulticastStores, self.stores.started);
+        counters.add(Counter::ReductionWaits, self.table_waits);
         let open = self.blocked_loads.len() + self.loads.open.len() + self.stores.open.len();
         if open > 0 {
             findings.push(format!("{open} requests still wait for the members of their group"));
@@ -252,9 +253,9 @@ impl JobsConfig {
 
     /// The reducer of the port to which this reducer's port routes traffic for `member`.
     fn reducer_of(&self, member: EndpointId) -> Address {
-        let wiring::SwitchPortWiring { switch: chip, ingress, .. } = &self.port;
-        let port = chip.table.route(*ingress, member, || None).expect("every port leads to every accelerator");
-        self.wiring.reducer(member, chip.addresses[usize::from(port)])
+        let wiring::SwitchPortWiring { switch, ingress, .. } = &self.port;
+        let port = switch.table.route(*ingress, member, || None).expect("every port leads to every accelerator");
+        self.wiring.reducer(member, switch.addresses[usize::from(port)])
     }
 }
 
