@@ -14,7 +14,7 @@ pub mod simulation;
 
 pub mod flow;
 
+// With the registry, the unit tests would compile the simulator again for every fabric. Tests that need a fabric are
+// in `tests/it`.
+#[cfg(not(test))]
 pub mod fabrics;
-
-#[cfg(test)]
-mod testing;

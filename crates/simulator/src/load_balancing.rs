@@ -131,13 +131,14 @@ fn div_rem(number: u64, divisor: u64) -> (u64, u64) {
 
 #[cfg(test)]
 mod tests {
+    use flitwise_protocol::Order;
+
     use super::*;
-    use crate::testing::{FabricName, TestPod};
 
     fn segmentation(load_balancing: LoadBalancing) -> Segmentation {
         Segmentation {
             load_balancing,
-            ..TestPod::new(FabricName::Ualink, 2, 1).pod.main().capabilities.segmentation[0]
+            ..Segmentation::blocks(256, Order::STRICT)
         }
     }
 

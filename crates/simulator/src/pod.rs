@@ -16,8 +16,6 @@ pub(crate) mod run;
 pub(crate) mod setup;
 pub(crate) mod stack_input;
 pub(crate) mod switch;
-#[cfg(test)]
-mod tests;
 pub(crate) mod wiring;
 
 pub use self::backend::{Backend, Drivers};

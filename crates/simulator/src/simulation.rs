@@ -1,8 +1,6 @@
 //! One live run, at any fidelity. Every run of the program goes through [`Simulation`].
 
 mod external;
-#[cfg(test)]
-mod tests;
 
 use flitwise_base::transaction::{EndpointId, Operation};
 use flitwise_base::units::Time;

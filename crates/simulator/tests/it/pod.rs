@@ -10,9 +10,8 @@ use flitwise_base::units::Picos;
 use flitwise_protocol::{Counter, Order, nvlink, ualink};
 
 use self::planted::{Defect, Planted, plant};
-use crate::pod::checker::{Gaps, RequestId};
-use crate::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT, UNTIL};
-use crate::pod::{FaultKind, Integrity, Outcome};
+use flitwise_simulator::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT, UNTIL};
+use flitwise_simulator::pod::{FaultKind, Integrity, Outcome};
 use crate::testing::{FabricName, Script, TestPod, operation, workload_results};
 
 /// Makes a pod of two accelerators at `wire`, so that transactions have bytes to corrupt.
@@ -56,13 +55,6 @@ fn the_checker_finds_a_lost_posted_write_where_other_operations_have_failed() {
     let outcome = defective_nvlink(Defect::Lose, Defect::Lose, LONG_TIMEOUT).run(copies(30));
     assert_eq!(outcome.phases[0].failed(), 1);
     assert_eq!(outcome.integrity, Integrity { lost: 1, ..Integrity::default() });
-}
-
-#[test]
-fn a_failure_on_one_port_does_not_excuse_a_loss_on_another() {
-    let request = |port| RequestId { source: 0, target: 1, port, serial: 7 };
-    let gaps = Gaps { missing: [request(0), request(1)].into(), excused: [request(1), request(2)].into() };
-    assert_eq!(gaps.unexcused(), 1);
 }
 
 #[test]

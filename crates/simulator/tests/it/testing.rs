@@ -14,13 +14,13 @@ use flitwise_base::transaction::{
 use flitwise_base::units::{BitRate, Picos, Time};
 use flitwise_protocol::{Hardware, PodInfo, ethlink};
 
-use crate::fabrics::{PROTOCOLS, Protocol};
-use crate::pod::management::VirtualPods;
-use crate::pod::{
+use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
+use flitwise_simulator::pod::management::VirtualPods;
+use flitwise_simulator::pod::{
     Drivers, DynFabric, FaultConfig, FaultPlan, Outcome, Placement, PodConfig, PodModel, PortConfig, RunOptions, Setup,
     Wiring, WorkloadLayout,
 };
-use crate::simulation::Simulation;
+use flitwise_simulator::simulation::Simulation;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FabricName {

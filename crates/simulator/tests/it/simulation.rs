@@ -1,3 +1,5 @@
+//! Tests of the live simulation, at `flit` and at `flow`.
+
 use std::sync::Arc;
 
 use flitwise_base::config::Resolver;
@@ -5,11 +7,11 @@ use flitwise_base::support::Rng;
 use flitwise_base::transaction::{Driver, DriverCapabilities, Engine, IssueMode, Op, Signal, Status};
 use flitwise_base::units::{Bytes, Picos};
 
-use super::*;
-use crate::flow::FlowModel;
-use crate::pod::FaultKind;
-use crate::pod::RunOptions;
-use crate::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT};
+use flitwise_simulator::simulation::{Completion, Simulation, SubmitError};
+use flitwise_simulator::flow::FlowModel;
+use flitwise_simulator::pod::FaultKind;
+use flitwise_simulator::pod::RunOptions;
+use flitwise_simulator::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT};
 use crate::testing::{FabricName, Script, TestPod, all_results, operation};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,7 +11,7 @@ use flitwise_protocol::{
     Transmission, Usage,
 };
 
-use crate::pod::{DynFabric, PodConfig, PodModel, PortConfig};
+use flitwise_simulator::pod::{DynFabric, PodConfig, PodModel, PortConfig};
 use crate::testing::TestPod;
 
 /// The number of the request, and of the response, that each stack spoils.
