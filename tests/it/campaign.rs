@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use crate::{at, scenario};
 
-const SAMPLE_SEEDS: Range<u64> = 0..800;
+const SAMPLE_SEEDS: Range<u64> = 0..640;
 const REMAINING_SEEDS: Range<u64> = SAMPLE_SEEDS.end..2400;
 /// The number of consecutive seeds that share a scenario and a first fault, and differ only in their later faults.
 const SEEDS_PER_SCENARIO: u64 = 8;

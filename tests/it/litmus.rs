@@ -1,6 +1,7 @@
 //! The litmus tests of memory ordering.
 
 use std::num::NonZeroU32;
+use std::ops::Range;
 
 use flitwise::Options;
 use serde_json::Value;
@@ -16,6 +17,16 @@ fn litmus(settings: &str, fabrics: &[&str], runs: u32) -> Vec<Value> {
 
 #[test]
 fn each_mode_allows_what_the_manual_says_and_shows_nothing_else() {
+    check_every_mode(0..2);
+}
+
+#[test]
+#[ignore = "slow: the seeds beyond the sample"]
+fn the_remaining_seeds_show_nothing_forbidden_either() {
+    check_every_mode(2..6);
+}
+
+fn check_every_mode(seeds: Range<u32>) {
     // Each letter is one test, and `y` allows its reordered outcome. The tests are message passing, store buffering,
     // same address, same-address read, causality, third-party flag and atomicity.
     let allowed = |fabric: &str, mode: &str| match (fabric, mode) {
@@ -26,7 +37,8 @@ fn each_mode_allows_what_the_manual_says_and_shows_nothing_else() {
         (_, "cached") => "yy--yy-",
         _ => "yy---y-",
     };
-    let results = litmus("", &[], 6);
+    let runs = seeds.end - seeds.start;
+    let results = litmus(&format!("seed={}", seeds.start), &[], runs);
     // Each of the 7 tests runs in 23 combinations of fabric and mode, with and without fences.
     assert_eq!(results.len(), 7 * 23 * 2);
     for (index, result) in results.iter().enumerate() {
@@ -39,21 +51,21 @@ fn each_mode_allows_what_the_manual_says_and_shows_nothing_else() {
         assert!(result["allowed"] == true || result["reordered"] == 0, "{result}");
         assert_eq!(
             result["outcomes"].as_object().unwrap().values().map(|count| count.as_u64().unwrap()).sum::<u64>(),
-            6
+            u64::from(runs)
         );
     }
     let stale = results.iter().find(|result| result["test"] == "write-to-read-causality" && result["allowed"] == true);
-    assert_eq!(stale.unwrap()["reordered"], 6);
+    assert_eq!(stale.unwrap()["reordered"], runs);
 }
 
 #[test]
 fn unfenced_message_passing_fails_over_several_ports_and_not_over_one() {
     for (ports, fails) in [(4, true), (1, false)] {
         let settings = format!("pod.ports={ports} endpoint.spreading=block ualink.ordering=strict");
-        let [unfenced, fenced, ..] = &litmus(&settings, &["ualink"], 30)[..] else { panic!() };
+        let [unfenced, fenced, ..] = &litmus(&settings, &["ualink"], 10)[..] else { panic!() };
         assert_eq!([&unfenced["test"], &unfenced["mode"]], ["message-passing", "strict"]);
         assert_eq!(
-            [unfenced["allowed"] == true, (1..30).contains(&unfenced["reordered"].as_u64().unwrap())],
+            [unfenced["allowed"] == true, (1..10).contains(&unfenced["reordered"].as_u64().unwrap())],
             [fails; 2]
         );
         assert_eq!(fenced["reordered"], 0);

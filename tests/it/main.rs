@@ -60,6 +60,12 @@ use flitwise::program::{Fault, Pe};
 use flitwise::{Execution, Options, Scenario};
 use serde_json::Value;
 
+/// The tests make thousands of short runs. The system's allocator would give each run's memory back to the kernel, and
+/// then fault it in again.
+#[cfg(feature = "cli")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const FABRICS: [&str; 6] = ["ualink", "ualink-128g", "nvlink", "sue", "eth-x", "ethlink"];
 
 /// Builds a scenario from `key=value` pairs that are separated by spaces. In a value, `~` stands for a space.

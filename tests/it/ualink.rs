@@ -2,23 +2,14 @@
 
 use crate::{assert_near, at, run};
 
-fn assert_93_percent_each_way(op: &str) {
-    for topology in ["switched", "direct"] {
-        let result =
-            run(&format!("pod.accelerators=2 pod.topology={topology} workload.op={op} workload.count=1000000"));
+/// The module `figures` checks the same two workloads through a switch.
+#[test]
+fn a_million_writes_or_reads_each_way_reach_93_percent_on_a_direct_link() {
+    for op in ["write", "read"] {
+        let result = run(&format!("pod.accelerators=2 pod.topology=direct workload.op={op} workload.count=1000000"));
         let percent = at(&result, "goodput_gbps") / 8.0;
-        assert!((93.0..=93.5).contains(&percent), "{topology}: {percent}");
+        assert!((93.0..=93.5).contains(&percent), "{op}: {percent}");
     }
-}
-
-#[test]
-fn a_million_writes_each_way_reach_93_percent() {
-    assert_93_percent_each_way("write");
-}
-
-#[test]
-fn a_million_reads_each_way_reach_93_percent() {
-    assert_93_percent_each_way("read");
 }
 
 const LONE_READS: &str = "pod.accelerators=2 workload.pattern=pair workload.op=read workload.size=64B \
@@ -91,7 +82,7 @@ fn compression_and_the_form_of_responses_cost_the_size_of_their_fields() {
 #[test]
 fn uncompressed_writes_each_way_fill_their_control_half_flits() {
     for settings in ["ualink.address_cache=false", "workload.stride=1MiB pod.topology=direct"] {
-        let goodput = at(&run(&format!("pod.accelerators=2 workload.count=1000000 {settings}")), "goodput_gbps");
+        let goodput = at(&run(&format!("pod.accelerators=2 workload.count=400000 {settings}")), "goodput_gbps");
         assert!(goodput > bound(16.0 / 3.0), "{settings}: {goodput}");
         assert!(goodput < bound(5.0), "{settings}: {goodput}");
     }

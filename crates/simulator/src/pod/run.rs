@@ -27,7 +27,7 @@ pub struct PodModel(for<'a> fn(Setup<'a>, Drivers) -> Box<dyn Backend + 'a>);
 
 impl PodModel {
     /// Returns the simulator for pods whose ports all have the fabric `F`.
-    pub(crate) const fn of<F: Fabric>() -> Self {
+    pub const fn of<F: Fabric>() -> Self {
         Self(|setup, drivers| Box::new(PodRun::<F>::new(setup, drivers)))
     }
 

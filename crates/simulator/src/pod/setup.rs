@@ -22,7 +22,7 @@ pub struct Setup<'a> {
 
 impl Setup<'_> {
     /// Returns the longest time that a run can go without progress, and yet go on afterwards.
-    pub(crate) fn stall_timeout(&self) -> Picos {
+    pub fn stall_timeout(&self) -> Picos {
         let recovery = self.pod.classes().iter().map(|port| port.capabilities.stall_timeout).max().unwrap_or_default();
         let round_trip = self.pod.all().map(|port| port.hardware.round_trip).max().unwrap_or_default();
         let timeout = self.pod.vendors().iter().map(|vendor| vendor.timeout).fold(self.faults.timeout, Option::max);

@@ -44,7 +44,7 @@ pub struct DynFabric {
 }
 
 impl DynFabric {
-    pub(crate) fn new(fabric: impl Fabric) -> Self {
+    pub fn new(fabric: impl Fabric) -> Self {
         Self { capabilities: fabric.capabilities(), port: fabric.describe_port(), fabric: Box::new(fabric) }
     }
 
@@ -91,7 +91,7 @@ impl DynFabric {
     }
 
     /// Returns the fabric as its own type, which must be `F`.
-    pub(crate) fn as_fabric<F: Fabric>(&self) -> &F {
+    pub fn as_fabric<F: Fabric>(&self) -> &F {
         (&*self.fabric as &dyn Any).downcast_ref().expect("all the ports of a pod have one protocol")
     }
 }
