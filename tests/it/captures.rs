@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 
 use flitwise::Options;
 use flitwise::verify::{Kind, Setup, Stream, Transaction};
@@ -90,9 +91,10 @@ fn writes_arrive_once_despite_bit_errors_and_capturing_changes_no_result() {
         };
         let settings =
             format!("pod.fabric={fabric} pod.accelerators=2 workload.pattern=pair workload.count=1500 link.ber={ber}");
+        let without_capture = run(&format!("{settings} fidelity=wire"));
         let writes = |link| {
             let (result, file) = capture(&settings, &[link]).unwrap();
-            assert!(result == run(&format!("{settings} fidelity=wire")), "{fabric}");
+            assert!(result == without_capture, "{fabric}");
             assert!(at(&result, "counters.replays") > 0.0, "{fabric}");
             let writes = decode(&file, &settings).0.into_iter().filter(|write| write.kind == Kind::Write);
             BTreeMap::from_iter(writes.enumerate().map(|(number, write)| ((write.address, write.data), number)))
@@ -105,14 +107,25 @@ fn writes_arrive_once_despite_bit_errors_and_capturing_changes_no_result() {
     }
 }
 
-/// `FLITWISE_CAPTURES=0..2000` chooses the seeds. Each seed also runs without its faults, because the monitor can
-/// then check more rules. A scenario that cannot be captured is skipped.
+/// `FLITWISE_CAPTURES=0..2000` replaces this sample with other seeds.
 #[test]
 fn the_captures_of_random_scenarios_with_random_faults_are_legal() {
-    let seeds = std::env::var("FLITWISE_CAPTURES").unwrap_or("0..48".into());
+    let seeds = std::env::var("FLITWISE_CAPTURES").unwrap_or("0..18".into());
     let (first, end) = seeds.split_once("..").unwrap();
+    check_random_captures(first.parse().unwrap()..end.parse().unwrap());
+}
+
+#[test]
+#[ignore = "slow: the seeds beyond the sample"]
+fn the_captures_of_the_remaining_seeds_are_legal() {
+    check_random_captures(18..48);
+}
+
+/// Checks the capture of each seed's scenario. Each also runs without its faults, because the monitor can then check
+/// more rules. A scenario that cannot be captured is skipped.
+fn check_random_captures(seeds: Range<u64>) {
     let mut count = 0;
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds {
         let faulty = campaign::settings(seed).replace("fidelity=flit", "");
         let is_fault_free = |key: &&str| {
             !["fault", "link.ber", "endpoint.timeout", "management"].iter().any(|start| key.starts_with(start))

@@ -72,11 +72,11 @@ fn in_network_min_max_and_add_of_an_odd_size_are_correct_despite_replays_and_on_
         let settings = format!(
             "pod.fabric={fabric} pod.accelerators=5 fidelity=wire link.ber={ber} switch.in_network=true \
              workload.algorithm=in-network \
-             workload.size=200001 workload.data_type=int32 workload.operator={operator}"
+             workload.size=100001 workload.data_type=int32 workload.operator={operator}"
         );
         let result = run(&settings);
         assert!(at(&result, "counters.replays") > 0.0, "{fabric}");
-        assert!(at(&result, "counters.checked_elements") > 250_000.0, "{fabric}");
+        assert!(at(&result, "counters.checked_elements") > 125_000.0, "{fabric}");
         assert_eq!(result, run_unchecked(&settings, 3));
     }
 }

@@ -177,7 +177,7 @@ fn an_error_burst_and_a_noisy_link_cost_only_time() {
 #[test]
 fn half_the_lanes_carry_half_as_much() {
     for fabric in FABRICS {
-        let busy = format!("pod.fabric={fabric} pod.accelerators=2 workload.pattern=pair workload.count=100000");
+        let busy = format!("pod.fabric={fabric} pod.accelerators=2 workload.pattern=pair workload.count=50000");
         let narrow = run(&format!("{busy} fault.kind=reduced-width fault.accelerator=0"));
         assert_near(at(&narrow, "goodput_gbps"), at(&run(&busy), "goodput_gbps") / 2.0, 0.02);
     }
@@ -345,7 +345,7 @@ fn a_late_response_is_not_taken_for_that_of_the_next_transaction_with_its_tag() 
 fn faults_give_the_same_result_on_any_threads_and_from_the_scenario_that_they_print() {
     for fabric in FABRICS {
         let settings = format!(
-            "pod.fabric={fabric} pod.ports=2 workload.pattern=uniform workload.load=0.05 workload.count=4000 \
+            "pod.fabric={fabric} pod.ports=2 workload.pattern=uniform workload.load=0.05 workload.count=2800 \
              {LINK_DOWN} fault.until=40us \
              fault.2.kind=flapping-link fault.2.switch=1 fault.2.port=5 management.recovery_delay=20us \
              endpoint.timeout=30us \

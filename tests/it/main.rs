@@ -80,11 +80,7 @@ fn scenario(settings: &str) -> Scenario {
 /// Runs a scenario on `threads` threads and returns its result, even if the run reports problems.
 fn run_unchecked(settings: &str, threads: usize) -> Value {
     let options = Options::default().threads(NonZeroUsize::new(threads).unwrap());
-    let cpu = || std::fs::read_to_string("/proc/thread-self/schedstat").unwrap().split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9; // TEMP
-    let t0 = cpu(); // TEMP
-    let result = flitwise::run(&scenario(settings), &options).unwrap_or_else(|error| panic!("{settings}\n{error}")).to_json();
-    println!("RUN {:.3} r={} {}", cpu() - t0, result["counters"]["replays"], settings); // TEMP
-    result
+    flitwise::run(&scenario(settings), &options).unwrap_or_else(|error| panic!("{settings}\n{error}")).to_json()
 }
 
 /// Runs a scenario on one thread, asserts that the run reports no problem, and returns its result.

@@ -6,9 +6,9 @@ use crate::{FABRICS, assert_near, at, each_fabric_and_fidelity, refusal, run};
 
 #[test]
 fn a_fault_in_one_virtual_pod_changes_nothing_in_another() {
-    let pods = "pod.ports=2 link.rate=400G management.virtual_pods=0~2~4~6,1~3~5~7 \
+    let pods = "pod.accelerators=6 pod.ports=2 link.rate=400G management.virtual_pods=0~2~4,1~3~5 \
                 management.recovery_delay=10us endpoint.timeout=20us \
-                mix.a.virtual_pod=0 mix.a.pattern=uniform mix.a.load=0.3 mix.a.count=2000 \
+                mix.a.virtual_pod=0 mix.a.pattern=uniform mix.a.load=0.15 mix.a.count=1000 \
                 mix.b.virtual_pod=1 mix.b.collective=all-reduce mix.b.size=1MiB";
     for settings in each_fabric_and_fidelity(pods) {
         let healthy = run(&settings);

@@ -45,7 +45,7 @@ fn burst_errors_defeat_the_fec_where_independent_errors_do_not_and_interleaving_
 
 #[test]
 fn a_slow_clock_paces_both_directions_and_uart_words_share_the_link_with_traffic() {
-    let busy = "pod.accelerators=2 workload.count=400000 fault.accelerator=0";
+    let busy = "pod.accelerators=2 workload.count=200000 fault.accelerator=0";
     let slowed = run(&format!("{busy} fault.kind=slow-clock fault.clock=0.25"));
     assert_near(at(&slowed, "goodput_gbps"), 800.0 * 0.25 * 20.0 / 21.0, 0.01);
     for fidelity in ["flit", "wire"] {

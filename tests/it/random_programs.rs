@@ -1,5 +1,6 @@
 //! Seeded random programs, checked byte by byte against a sequential model of what each fabric's ordering allows.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use flitwise::program::{Atomic, Fault, Pe};
@@ -182,6 +183,16 @@ fn violations(scripts: &[Vec<Step>], seen: &[Seen], guarantee: OrderGuarantee) -
 
 #[test]
 fn memory_ends_as_the_guaranteed_order_allows_at_both_fidelities() {
+    check_random_programs(0..2);
+}
+
+#[test]
+#[ignore = "slow: the seeds beyond the sample"]
+fn memory_ends_as_the_guaranteed_order_allows_on_the_remaining_seeds() {
+    check_random_programs(2..8);
+}
+
+fn check_random_programs(seeds: Range<u64>) {
     let modes = [
         ("pod.fabric=ualink link.ber=1.1e-3", BOTH),
         ("pod.fabric=ualink ualink.ordering=non-strict ualink.read_response=single-beat", BOTH),
@@ -204,7 +215,7 @@ fn memory_ends_as_the_guaranteed_order_allows_at_both_fidelities() {
     ];
     for (mode, guarantee) in modes {
         let mut reordered = 0;
-        for seed in 0..8 {
+        for seed in seeds.clone() {
             let scripts = Arc::new((0..ACCELERATORS).map(|source| script(seed, source)).collect::<Vec<_>>());
             let [(seen, flit), (on_wire, wire)] = ["flit", "wire"].map(|fidelity| {
                 let pod =

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{assert_near, at, run, scenario};
 
-const POD: &str = "pod.accelerators=4 pod.ports=4 link.rate=400Gb/s";
+const POD: &str = "pod.accelerators=2 pod.ports=4 link.rate=400Gb/s";
 
 fn cells<'a>(card: &'a Value, table: &str, row: &str) -> &'a Value {
     let mut tables =
@@ -31,7 +31,7 @@ fn the_scorecards_figures_are_those_of_plain_runs_and_its_verdict_follows_from_t
     assert!(at(&json, "tail_samples") >= 20_000.0);
     assert!(text.contains("at least 20000 operations"));
 
-    let alone = run(&format!("{POD} workload.op=read workload.size=64B workload.outstanding=1 workload.count=5000"));
+    let alone = run(&format!("{POD} workload.op=read workload.size=64B workload.outstanding=1 workload.count=10000"));
     assert_eq!(cells(&json, "Unloaded", "64 B, P99.9")[0], alone["latency_ns"]["p999"]);
     let ring = run(&format!("{POD} workload.algorithm=ring workload.size=1MiB"));
     assert_eq!(cells(&json, "All-reduce", "1 MiB, ring")[0], ring["collectives"][0]["time_ns"]["mean"]);

@@ -1,6 +1,6 @@
 //! Every key has an effect: `settings.txt` gives each a value that changes some result.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use flitwise::program::{Fault, Pe};
@@ -82,8 +82,11 @@ fn every_key_changes_some_result() {
     }
 
     let mut without_effect = Vec::new();
+    // Many cases have the same context, which needs to run only once.
+    let mut unchanged_results = BTreeMap::new();
     for Case { change, context, .. } in cases() {
-        if result(&context, &files) == result(&format!("{context} {change}"), &files) {
+        let unchanged = unchanged_results.entry(context.clone()).or_insert_with(|| result(&context, &files));
+        if *unchanged == result(&format!("{context} {change}"), &files) {
             without_effect.push(change);
         }
     }

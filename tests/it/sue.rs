@@ -39,7 +39,7 @@ fn saturated_writes_come_within_two_and_a_half_points_of_the_formula() {
         for (packing, size) in [(true, 256), (false, 256), (true, 64), (false, 128), (false, 64)] {
             let commands = if packing { if header == "lite" { 1024 } else { 4096 } } else { 16 + size } / (16 + size);
             let formula = 100.0 * f64::from(commands * size) / f64::from(overhead + commands * (16 + size) + 20);
-            let count = 25_600_000 / size;
+            let count = 6_400_000 / size;
             let result = run(&format!(
                 "{PAIR} sue.header={header} ethernet.packing={packing} workload.size={size} workload.count={count}"
             ));

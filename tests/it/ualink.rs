@@ -82,7 +82,7 @@ fn compression_and_the_form_of_responses_cost_the_size_of_their_fields() {
 #[test]
 fn uncompressed_writes_each_way_fill_their_control_half_flits() {
     for settings in ["ualink.address_cache=false", "workload.stride=1MiB pod.topology=direct"] {
-        let goodput = at(&run(&format!("pod.accelerators=2 workload.count=400000 {settings}")), "goodput_gbps");
+        let goodput = at(&run(&format!("pod.accelerators=2 workload.count=1000000 {settings}")), "goodput_gbps");
         assert!(goodput > bound(16.0 / 3.0), "{settings}: {goodput}");
         assert!(goodput < bound(5.0), "{settings}: {goodput}");
     }

@@ -29,9 +29,10 @@ fn operations_are_segmented_at_256_byte_boundaries_and_balanced_over_all_ports()
             3.0
         );
         let goodput = |more: &str| at(&run(&format!("{pair} workload.count=100000 {more}")), "goodput_gbps");
-        assert_near(goodput("pod.ports=4"), 4.0 * goodput(""), 0.015);
-        assert_near(goodput("pod.ports=4 workload.stride=1KiB"), 4.0 * goodput(""), 0.04);
-        assert_near(goodput("pod.ports=4 workload.stride=0"), goodput(""), 0.005);
+        let one_port = goodput("");
+        assert_near(goodput("pod.ports=4"), 4.0 * one_port, 0.015);
+        assert_near(goodput("pod.ports=4 workload.stride=1KiB"), 4.0 * one_port, 0.04);
+        assert_near(goodput("pod.ports=4 workload.stride=0"), one_port, 0.005);
     }
 }
 

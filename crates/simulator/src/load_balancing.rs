@@ -136,10 +136,7 @@ mod tests {
     use super::*;
 
     fn segmentation(load_balancing: LoadBalancing) -> Segmentation {
-        Segmentation {
-            load_balancing,
-            ..Segmentation::blocks(256, Order::STRICT)
-        }
+        Segmentation { load_balancing, ..Segmentation::blocks(256, Order::STRICT) }
     }
 
     #[test]

@@ -1,9 +1,9 @@
 //! Tests of the registry of fabrics.
 
 use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_protocol::{Hardware, PodInfo};
 use flitwise_protocol::hardware::{link, switch};
 use flitwise_protocol::stream_layer::StreamFormat;
+use flitwise_protocol::{Hardware, PodInfo};
 use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
 use flitwise_simulator::pod::DynFabric;
 

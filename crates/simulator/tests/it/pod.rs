@@ -10,9 +10,9 @@ use flitwise_base::units::Picos;
 use flitwise_protocol::{Counter, Order, nvlink, ualink};
 
 use self::planted::{Defect, Planted, plant};
+use crate::testing::{FabricName, Script, TestPod, operation, workload_results};
 use flitwise_simulator::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT, UNTIL};
 use flitwise_simulator::pod::{FaultKind, Integrity, Outcome};
-use crate::testing::{FabricName, Script, TestPod, operation, workload_results};
 
 /// Makes a pod of two accelerators at `wire`, so that transactions have bytes to corrupt.
 fn pair(name: FabricName) -> TestPod {

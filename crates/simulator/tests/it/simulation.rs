@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use flitwise_base::config::Resolver;
 use flitwise_base::support::Rng;
-use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Engine, IssueMode, Op, Operation, Signal, Status};
+use flitwise_base::transaction::{
+    Driver, DriverCapabilities, EndpointId, Engine, IssueMode, Op, Operation, Signal, Status,
+};
 use flitwise_base::units::{Bytes, Picos, Time};
 
-use flitwise_simulator::simulation::{Completion, Model, OperationId, Simulation, SubmitError};
-use flitwise_simulator::flow::FlowModel;
-use flitwise_simulator::pod::{Backend, Drivers, FaultKind, Outcome, RunOptions, Setup};
-use flitwise_simulator::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT};
 use crate::testing::{FabricName, Script, TestPod, all_results, operation};
+use flitwise_simulator::flow::FlowModel;
+use flitwise_simulator::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT};
+use flitwise_simulator::pod::{Backend, Drivers, FaultKind, Outcome, RunOptions, Setup};
+use flitwise_simulator::simulation::{Completion, Model, OperationId, Simulation, SubmitError};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fidelity {

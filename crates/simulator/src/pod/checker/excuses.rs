@@ -140,12 +140,12 @@ impl Excuses {
 
 #[cfg(test)]
 mod tests {
-use super::*;
+    use super::*;
 
-#[test]
-fn a_failure_on_one_port_does_not_excuse_a_loss_on_another() {
-    let request = |port| RequestId { source: 0, target: 1, port, serial: 7 };
-    let gaps = Gaps { missing: [request(0), request(1)].into(), excused: [request(1), request(2)].into() };
-    assert_eq!(gaps.unexcused(), 1);
-}
+    #[test]
+    fn a_failure_on_one_port_does_not_excuse_a_loss_on_another() {
+        let request = |port| RequestId { source: 0, target: 1, port, serial: 7 };
+        let gaps = Gaps { missing: [request(0), request(1)].into(), excused: [request(1), request(2)].into() };
+        assert_eq!(gaps.unexcused(), 1);
+    }
 }

@@ -11,8 +11,8 @@ use flitwise_protocol::{
     Transmission, Usage,
 };
 
-use flitwise_simulator::pod::{DynFabric, PodConfig, PodModel, PortConfig};
 use crate::testing::TestPod;
+use flitwise_simulator::pod::{DynFabric, PodConfig, PodModel, PortConfig};
 
 /// The number of the request, and of the response, that each stack spoils.
 const SPOILED: u32 = 20;
