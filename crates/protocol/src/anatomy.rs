@@ -137,10 +137,17 @@ pub struct Stages {
     pub on_line: &'static str,
 }
 
+/// The sum of each list of fixed delays in [`Stages`].
+#[derive(Clone, Copy, Debug)]
+pub struct StageTotals {
+    pub sending: Picos,
+    pub receiving: Picos,
+    pub link: Picos,
+}
+
 impl Stages {
-    /// Returns the sums of `sending`, `receiving` and `link`, in that order.
-    pub fn totals(&self) -> [Picos; 3] {
+    pub fn totals(&self) -> StageTotals {
         let total = |stages: &[(&str, Picos)]| stages.iter().fold(Picos(0), |sum, &(_, delay)| sum + delay);
-        [total(&self.sending), total(&self.receiving), total(&self.link)]
+        StageTotals { sending: total(&self.sending), receiving: total(&self.receiving), link: total(&self.link) }
     }
 }

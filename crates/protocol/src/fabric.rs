@@ -8,7 +8,7 @@ use crate::anatomy::{CodedPacket, Layer, Stages};
 use crate::capabilities::Capabilities;
 use crate::counters::Counters;
 use crate::link::{DeviceKind, Identity, LinkEnd};
-use crate::monitor::Side;
+use crate::monitor::SentUnit;
 use crate::stack::Stack;
 use crate::standalone::{OnWire, StandalonePort};
 use crate::switch_port::SwitchPort;
@@ -109,7 +109,7 @@ pub trait Verify {
     fn link_parameters(&self, partner: DeviceKind) -> Value;
 
     /// Returns what the ends of that link have sent before time 0, to bring it up.
-    fn start_up(&self, _partner: DeviceKind) -> Vec<(Side, Vec<u8>, u8)> {
+    fn start_up(&self, _partner: DeviceKind) -> Vec<SentUnit> {
         Vec::new()
     }
 

@@ -37,7 +37,7 @@ use self::port::Port;
 use self::settings::{PhysicalLayer, UalinkConfig};
 use self::stack::Stack;
 use crate::anatomy::{CodedPacket, Layer, Stages};
-use crate::monitor::Side;
+use crate::monitor::{SentUnit, Side};
 use crate::standalone::{OnWire, StandalonePort};
 use crate::{
     Capabilities, Checked, ContainmentMode, DeviceKind, Explain, Fabric, Hardware, Identity, LinkEnd, OptionalFaults,
@@ -203,12 +203,12 @@ impl<F: Format> Verify for Ualink<F> {
         })
     }
 
-    fn start_up(&self, partner: DeviceKind) -> Vec<(Side, Vec<u8>, u8)> {
+    fn start_up(&self, partner: DeviceKind) -> Vec<SentUnit> {
         let [mut near, mut far] = Port::<F>::pair(&self.config, partner);
         let mut sent = Vec::new();
         Port::start_up(&mut near, &mut far, |packets| {
             for (side, packet) in [Side::Near, Side::Far].into_iter().zip(packets) {
-                sent.extend(packet.units().into_iter().flatten().map(|unit| (side, unit.bytes, 0)));
+                sent.extend(packet.units().into_iter().flatten().map(|unit| SentUnit::new(side, unit.bytes)));
             }
         });
         sent

@@ -31,7 +31,7 @@ pub use self::fault::management;
 pub use self::fault::schedule::FaultPlan;
 pub use self::fault::{Fault, FaultConfig, FaultError, FaultKind};
 pub use self::observe::capture::{Content, LinkCapture};
-pub use self::observe::distribution::Distribution;
+pub use self::observe::distribution::{Distribution, TimeSummary};
 pub use self::observe::recording::{QueueVisit, Recording, TracedOperation};
 pub use self::observe::series::Series;
 pub use self::observe::split::{LATENCY_PARTS, LatencySplits};

@@ -54,7 +54,7 @@ impl Experiment {
         let sender_links = self.pod.links_of(outcome.senders.iter().copied());
         let ports: usize = sender_links.map(|(port, links)| links / port.capabilities.links_per_port).sum();
         // A tag is taken before the stack, and a round trip is timed from the port.
-        let [sending, ..] = self.pod.main().stages().totals();
+        let sending = self.pod.main().stages().totals().sending;
         let tag_held =
             outcome.fastest_round_trip.map(|time| time + sending + self.pod.main().capabilities.cipher_delay);
         let round_trips = outcome.end.0 as f64 / tag_held.unwrap_or_default().0 as f64;

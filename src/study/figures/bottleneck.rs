@@ -2,7 +2,7 @@
 
 use flitwise_base::units::Bytes;
 use flitwise_protocol::hardware::endpoint;
-use flitwise_simulator::pod::{Outcome, Phase};
+use flitwise_simulator::pod::{Outcome, Phase, TimeSummary};
 use flitwise_workload::keys::{ROOFLINE_BANDWIDTH, TFLOPS};
 use serde::Serialize;
 
@@ -232,7 +232,7 @@ impl Evidence<'_> {
         let operations = &self.workload.operations;
         let applies = match operations.latency.summary() {
             None => strictness == Strictness::Lenient,
-            Some([min_latency, ..]) => {
+            Some(TimeSummary { min: min_latency, .. }) => {
                 let arrival_time = operations.last_due.since_start();
                 let slack = match strictness {
                     Strictness::Strict => arrival_time / 50 + min_latency + min_latency / 4,
@@ -319,7 +319,9 @@ impl Evidence<'_> {
     fn fills_workload_limit(&self, strictness: Strictness) -> bool {
         let WorkloadRun { instance, operations, senders, end, .. } = self.workload;
         let Some(limit) = instance.info.max_outstanding else { return false };
-        let Some([min_latency, mean_latency, _]) = operations.latency.summary() else { return false };
+        let Some(TimeSummary { min: min_latency, mean: mean_latency, .. }) = operations.latency.summary() else {
+            return false;
+        };
         let latency = match strictness {
             Strictness::Strict => min_latency,
             Strictness::Lenient => mean_latency,

@@ -3,6 +3,7 @@
 use flitwise_base::coding::Fec;
 use flitwise_base::topology::{Inventory, Topology, keys as pod};
 use flitwise_base::units::Picos;
+use flitwise_protocol::anatomy::StageTotals;
 use serde::Serialize;
 
 use crate::study::experiment::Experiment;
@@ -38,7 +39,7 @@ impl HardwareFigures {
     pub fn of(experiment: &Experiment) -> Self {
         let Experiment { shape, pod, .. } = experiment;
         let fabric = &pod.main().fabric;
-        let [sending, receiving, link_delay] = pod.main().stages().totals();
+        let StageTotals { sending, receiving, link: link_delay } = pod.main().stages().totals();
         let port_gbps = fabric.capabilities.coding.rate.0 as f64 / 1e9 * fabric.capabilities.links_per_port as f64;
         Self {
             inventory: shape.inventory,

@@ -65,8 +65,8 @@ impl Load {
             return None;
         }
         let latencies = operations.latency.summary();
-        let round_trip = latencies.map_or(round_trip, |[min, ..]| min);
-        let mean_wait = latencies.map_or(0, |[min, mean, _]| (mean - min).0);
+        let round_trip = latencies.map_or(round_trip, |summary| summary.min);
+        let mean_wait = latencies.map_or(0, |summary| (summary.mean - summary.min).0);
         let backlog = mean_wait as f64 / offer.duration.0.max(1) as f64;
         let by_end = judge_by_end(offer, end.0.saturating_sub(round_trip.0) as f64);
         let windows = operations.trend.windows(WINDOW_BOUNDS);

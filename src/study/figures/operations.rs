@@ -62,9 +62,16 @@ pub struct Latency {
 impl Latency {
     /// Returns `None` if the distribution has no samples.
     fn of(distribution: &Distribution) -> Option<Self> {
-        let [min, mean, max] = distribution.summary()?.map(Picos::as_nanos);
+        let summary = distribution.summary()?;
         let percentile = |per_mille| distribution.percentile(per_mille).as_nanos();
-        Some(Self { min, mean, p50: percentile(500), p99: percentile(990), p999: percentile(999), max })
+        Some(Self {
+            min: summary.min.as_nanos(),
+            mean: summary.mean.as_nanos(),
+            p50: percentile(500),
+            p99: percentile(990),
+            p999: percentile(999),
+            max: summary.max.as_nanos(),
+        })
     }
 }
 

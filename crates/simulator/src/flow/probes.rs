@@ -237,11 +237,9 @@ impl<'a> Probes<'a> {
 }
 
 fn minimum(times: &Distribution) -> Picos {
-    let [minimum, _, _] = times.summary().unwrap_or_default();
-    minimum
+    times.summary().unwrap_or_default().min
 }
 
 fn mean(times: &Distribution) -> Picos {
-    let [_, mean, _] = times.summary().unwrap_or_default();
-    mean
+    times.summary().unwrap_or_default().mean
 }

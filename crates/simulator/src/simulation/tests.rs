@@ -4,6 +4,7 @@ use flitwise_base::config::Resolver;
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{Driver, DriverCapabilities, Engine, IssueMode, Op, Signal, Status};
 use flitwise_base::units::{Bytes, Picos};
+use flitwise_protocol::anatomy::StageTotals;
 
 use super::*;
 use crate::flow::FlowModel;
@@ -215,7 +216,7 @@ fn a_lone_write_takes_the_fixed_delays_of_its_round_trip_and_the_time_of_its_byt
         let pod = TestPod::new(name, 2, 1);
         let hardware = &pod.pod.main().hardware;
         let time_of = |bytes| hardware.rate.time_to_send(Bytes(bytes));
-        let [sending, receiving, link] = pod.pod.main().stages().totals();
+        let StageTotals { sending, receiving, link } = pod.pod.main().stages().totals();
         let one_way = sending + (link + hardware.propagation) * 2 + pod.pod.main().capabilities.core_delay + receiving;
         let fixed = one_way * 2 + hardware.endpoint_latency;
         // On each of four links, a transaction waits for a flit and fills one, or is a packet with up to 64 B of

@@ -1,6 +1,7 @@
 //! Sets up the capture of the chosen links, and puts the captures together after the run.
 
 use flitwise_base::units::Time;
+use flitwise_protocol::monitor::SentUnit;
 use flitwise_protocol::monitor::Side;
 
 use crate::engine::Address;
@@ -35,7 +36,12 @@ fn start_up_of(pod: &PodConfig, near: PortAddress) -> LinkCapture {
     let accelerator = pod.wiring.identity(near);
     let partner = pod.wiring.identity(pod.wiring.far(near));
     let fabric = pod.at_address(near).fabric.verify();
-    let record = |(side, bytes, _)| Record { at: Time::ZERO, side, follows_gap: false, content: Content::Bytes(bytes) };
+    let record = |SentUnit { side, bytes, .. }| Record {
+        at: Time::ZERO,
+        side,
+        follows_gap: false,
+        content: Content::Bytes(bytes),
+    };
     LinkCapture {
         ends: [accelerator, partner],
         link_parameters: fabric.link_parameters(partner.end),

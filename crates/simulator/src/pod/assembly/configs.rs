@@ -6,6 +6,7 @@ use std::sync::Arc;
 use flitwise_base::topology::NodeId;
 use flitwise_base::transaction::{EndpointId, Engine};
 use flitwise_base::units::{Bytes, Picos};
+use flitwise_protocol::anatomy::StageTotals;
 use flitwise_protocol::{Hardware, Order, Reach};
 
 use super::captures;
@@ -134,9 +135,9 @@ fn splitter(setup: Setup, id: EndpointId, pipelines: &[PipelineConfig]) -> Split
     let Setup { pod, faults, .. } = setup;
     let node = pod.of_node(id);
     let capabilities = &node.capabilities;
-    let [sending, receiving, _] = node.stages().totals();
+    let StageTotals { sending, receiving, .. } = node.stages().totals();
     let timing = |port: &PortConfig| {
-        let [_, _, phys_and_fec] = port.stages().totals();
+        let phys_and_fec = port.stages().totals().link;
         LinkTiming { link_delay: phys_and_fec + port.hardware.propagation, core_delay: port.capabilities.core_delay }
     };
     let mut stacks = Vec::new();

@@ -18,6 +18,14 @@ pub struct Distribution {
     max: Picos,
 }
 
+/// The extremes and the mean of a [`Distribution`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TimeSummary {
+    pub min: Picos,
+    pub mean: Picos,
+    pub max: Picos,
+}
+
 impl Default for Distribution {
     fn default() -> Self {
         Self { buckets: Vec::new(), sum: 0, min: Picos(u64::MAX), max: Picos(0) }
@@ -59,11 +67,11 @@ impl Distribution {
         self.buckets[self.first_bucket()..].iter().sum()
     }
 
-    /// The minimum, the mean and the maximum, or `None` if there are no values.
-    pub fn summary(&self) -> Option<[Picos; 3]> {
+    /// Returns the minimum, the mean and the maximum, or `None` if there are no values.
+    pub fn summary(&self) -> Option<TimeSummary> {
         let count = u128::from(self.count());
         let mean = (self.sum + count / 2).checked_div(count)?;
-        Some([self.min, Picos(mean as u64), self.max])
+        Some(TimeSummary { min: self.min, mean: Picos(mean as u64), max: self.max })
     }
 
     /// The smallest value that is at least as large as `per_mille` thousandths of all values.
@@ -117,7 +125,10 @@ mod tests {
         for part in &parts {
             whole.merge(part);
         }
-        assert_eq!(whole.summary(), Some([Picos(1000), Picos(5_000_500), Picos(10_000_000)]));
+        assert_eq!(
+            whole.summary(),
+            Some(TimeSummary { min: Picos(1000), mean: Picos(5_000_500), max: Picos(10_000_000) })
+        );
         for (per_mille, nanos) in [(1, 10.0), (500, 5000.0), (990, 9900.0), (999, 9990.0)] {
             assert!((whole.percentile(per_mille).as_nanos() / nanos - 1.0).abs() < 0.0005);
         }
