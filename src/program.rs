@@ -35,6 +35,7 @@ mod heap;
 mod masked;
 mod pe;
 mod pending;
+mod phase;
 mod pointer;
 mod probe;
 mod processor;
@@ -95,17 +96,6 @@ impl Settings {
     pub fn resolve(resolver: &mut Resolver) -> Result<Self, Diagnostic> {
         Ok(Self { addressing: resolver.get(&ADDRESSING)?, spin_limit: resolver.get(&SPIN_LIMIT)? })
     }
-}
-
-/// The phases of a program's statistics, in the order in which [`info`] names them.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    Load,
-    Store,
-    Atomic,
-    Copy,
-    Fence,
-    Flag,
 }
 
 /// Describes a program as a workload, so that the pod can be sized before the program has run.

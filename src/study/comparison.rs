@@ -6,6 +6,7 @@ mod judgement;
 mod measure;
 mod quantity;
 mod sensitivity;
+mod terms;
 mod verdict;
 
 use flitwise_base::config::KeyValue;
@@ -16,6 +17,7 @@ pub use self::judgement::Standing;
 use self::judgement::{Judgement, judge};
 pub use self::measure::Measure;
 pub use self::sensitivity::{Sensitivity, SettingChange};
+pub use self::terms::Terms;
 pub use self::verdict::{Entry, Verdict, margin};
 use super::experiment::{Experiment, Sources};
 use super::{Figures, Options, Run};
@@ -35,28 +37,6 @@ pub struct Comparison {
     /// The problems of the further runs behind the verdict, each after its fabric's name.
     pub(crate) further_problems: Vec<String>,
     pub(crate) sensitivity: Option<Sensitivity>,
-}
-
-/// What a comparison does about the settings that we have assumed or fitted.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Terms {
-    equal_hardware: bool,
-    sensitivity: bool,
-}
-
-impl Terms {
-    /// Gives every fabric the same delays, FEC, buffers and timers, and spares it assumed and fitted overheads, so that
-    /// only the protocols differ.
-    #[must_use]
-    pub fn equal_hardware(self, equal_hardware: bool) -> Self {
-        Self { equal_hardware, ..self }
-    }
-
-    /// Makes the comparison change each assumed or fitted setting, to find those that would change the ranking.
-    #[must_use]
-    pub fn sensitivity(self, sensitivity: bool) -> Self {
-        Self { sensitivity, ..self }
-    }
 }
 
 impl Comparison {

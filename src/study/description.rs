@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::experiment::{Experiment, Setting};
 use super::figures::{HardwareFigures, heading};
+use crate::scenario::{Error, Scenario};
 
 /// Every setting of a scenario on its fabric, with its basis. It prints as a scenario file.
 #[derive(Clone, Debug)]
@@ -33,4 +34,16 @@ impl Description {
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
+}
+
+/// Works out every setting that [`run`](crate::run) would use, and checks them as it would.
+///
+/// ```
+/// let settings = flitwise::describe(&Default::default())?.to_json();
+/// assert_eq!(settings["scenario"]["switch"]["latency"], "250ns");
+/// assert_eq!(settings["bases"]["switch.latency"]["basis"], "published");
+/// # Ok::<(), flitwise::Error>(())
+/// ```
+pub fn describe(scenario: &Scenario) -> Result<Description, Error> {
+    Experiment::new(scenario.for_fabric(None)?).map(Description::new)
 }

@@ -9,6 +9,7 @@ mod limits;
 mod pod;
 mod ready;
 mod record;
+mod simulate;
 mod sources;
 mod vendors;
 mod workloads;

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 
-use super::{Options, PROGRESS_INTERVAL, cores};
+use super::options::{Options, PROGRESS_INTERVAL, cores};
 
 /// Calls `work` on each job, and returns the results in the order of the jobs.
 ///

@@ -5,19 +5,20 @@ mod facts;
 mod recommendation;
 mod runner;
 mod sections;
+mod table;
 mod trials;
 mod verdict;
 
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::facts::Fact;
 use self::runner::TrialRunner;
+use self::table::Section;
+pub use self::table::{ScoreTable, Unit};
 pub use self::verdict::{Claim, Finding, Ranking};
 use super::{Difference, Options, Setting};
 use crate::scenario::{Error, Scenario, title};
-
-/// Each percentile is taken over at least this many operations, which leaves 20 of them beyond P99.9.
-pub const SAMPLES: u64 = 20_000;
 
 /// The results of all fabrics in the same trials, with a ranking for each kind of work. It prints as tables.
 #[derive(Clone, Debug, Serialize)]
@@ -47,77 +48,6 @@ pub struct Scorecard {
     pub(crate) scenarios: Vec<Value>,
     #[serde(skip)]
     pub(crate) settings: Vec<Vec<Setting>>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Section {
-    pub title: &'static str,
-    pub tables: Vec<ScoreTable>,
-}
-
-/// A table with a column for each fabric.
-#[derive(Clone, Debug, Serialize)]
-pub struct ScoreTable {
-    pub title: String,
-    /// The sentences that say how the figures were measured.
-    pub method: String,
-    /// The unit of the rows' `x`, if the rows are the points of a curve.
-    pub axis: Option<Unit>,
-    pub rows: Vec<Row>,
-    /// Whether the table is only for reference. The terminal leaves such a table out, and a page folds it away.
-    #[serde(skip)]
-    pub is_detail: bool,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Row {
-    pub label: String,
-    pub x: Option<f64>,
-    pub unit: Unit,
-    /// The figure of each fabric, or `None` if it has none.
-    pub values: Vec<Option<f64>>,
-}
-
-/// The unit of a figure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Unit {
-    Ns,
-    Gbps,
-    Bytes,
-    Count,
-    Share,
-    Ratio,
-    Ber,
-}
-
-/// A published fact about each fabric, which is not simulated.
-#[derive(Clone, Debug, Serialize)]
-pub struct Fact {
-    pub label: &'static str,
-    pub values: Vec<&'static str>,
-}
-
-impl ScoreTable {
-    fn new(title: impl Into<String>, method: impl Into<String>, rows: impl IntoIterator<Item = Row>) -> Self {
-        Self {
-            title: title.into(),
-            method: method.into(),
-            axis: None,
-            rows: rows.into_iter().collect(),
-            is_detail: false,
-        }
-    }
-
-    /// Makes the rows the points of a curve, with `points` as their `x`.
-    fn curve(self, axis: Unit, points: impl IntoIterator<Item = f64>) -> Self {
-        let rows = self.rows.into_iter().zip(points).map(|(row, x)| Row { x: Some(x), ..row }).collect();
-        Self { axis: Some(axis), rows, ..self }
-    }
-
-    fn detail(self, is_detail: bool) -> Self {
-        Self { is_detail, ..self }
-    }
 }
 
 impl Scorecard {

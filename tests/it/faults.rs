@@ -372,7 +372,7 @@ fn a_fault_that_cannot_be_modelled_is_refused_by_name() {
         ("fault.until=5us", "5us is not after its start, 10us"),
         ("fault.ber=1e-3", "`fault.1.ber`: link-down has no use for it"),
         ("fidelity=flow", "`flow` cannot model fault 1, link-down"),
-        ("fault.kind=poison pod.fabric=sue", "only UALink defines poison"),
+        ("fault.kind=poison pod.fabric=sue", "no public counterpart of the fault poison"),
         ("fault.kind=switch-drop pod.topology=direct", "leads to no switch"),
         ("fault.kind=reduced-width link.rate=200G", "cannot run at a width of 0.5"),
         ("workload.algorithm=in-network", "not modelled beside a fault that can lose traffic"),

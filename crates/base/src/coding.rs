@@ -4,6 +4,7 @@ mod bits;
 mod block;
 mod fec;
 mod galois;
+mod link;
 mod noise;
 pub mod pcie;
 pub mod pcs;
@@ -12,6 +13,7 @@ pub mod reed_solomon;
 mod scrambler;
 
 pub use self::block::Block;
-pub use self::fec::{Coding, Fec};
+pub use self::fec::Fec;
+pub use self::link::Coding;
 pub use self::noise::{BitError, CodewordCounts, ErrorModel, Noise};
 pub use self::phy::Phy;

@@ -4,6 +4,7 @@
 //! which is one request and, unless it is posted, one response.
 
 mod driver;
+mod endpoint;
 mod memory;
 mod operator;
 mod reduction;
@@ -12,16 +13,11 @@ mod sideband;
 use serde::Serialize;
 
 pub use self::driver::{Driver, DriverCapabilities, Idle, IssueMode, Issued, MemoryRole, Operation, Signal};
+pub use self::endpoint::{EndpointId, MAX_ACCELERATORS};
 pub use self::memory::{Memory, pattern};
 pub use self::operator::{Operator, mask_of};
 pub use self::reduction::{DataType, Groups, Reduction, integer};
 pub use self::sideband::{DelayBreakdown, Sideband};
-
-/// The number of an accelerator or a memory node within its pod.
-pub type EndpointId = u16;
-
-/// The most accelerators and memory nodes in one pod. UALink's identifiers have ten bits.
-pub const MAX_ACCELERATORS: u32 = 1024;
 
 /// The data of a transaction, which is present only where values matter. Any second operand follows the first.
 pub type Data = Option<Box<[u8]>>;

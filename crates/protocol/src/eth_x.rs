@@ -9,6 +9,7 @@
 mod anatomy;
 mod atomic;
 mod axi;
+mod constants;
 mod descriptor;
 mod die;
 mod encoding;
@@ -25,6 +26,7 @@ use flitwise_base::transaction::{EndpointId, Engine, Status};
 use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
+use self::constants::{AXI_ID_COUNT, HAS_REGISTERS, MAX_DIRECT_ACCESS};
 pub use self::descriptor::DESCRIPTOR;
 use self::die::Die;
 use self::flits::Flits;
@@ -36,25 +38,6 @@ use crate::{
     Capabilities, Counter, Counters, DeviceKind, Explain, Fabric, LinkEnd, Order, Reach, RecoveryPolicy, Segmentation,
     Usage, Verify,
 };
-
-/// The bytes of a page. A burst stays inside one page, and all traffic to a page has the same Flow Entropy.
-const PAGE: u64 = 4096;
-/// The most bytes that a Direct Access moves.
-const MAX_DIRECT_ACCESS: u64 = 256;
-/// The number of values of a 12-bit AXI ID.
-const AXI_ID_COUNT: u32 = 1 << 12;
-
-/// The virtual channel (VC) of APB. An AXI interface has one VC for requests and another for responses, but APB carries
-/// too little to deadlock, and has one for both.
-const APB_VC: u8 = 6;
-
-fn request_vc(engine: Engine) -> u8 {
-    2 * engine as u8
-}
-
-fn response_vc(engine: Engine) -> u8 {
-    (request_vc(engine) + 1).min(APB_VC)
-}
 
 /// What a capture stores of a link.
 pub type LinkParameters = ethernet::LinkParameters<Format>;
@@ -92,7 +75,7 @@ impl Fabric for EthX {
             hashes_paths: true,
             tags: AXI_ID_COUNT,
             min_in_flight: self.min_in_flight,
-            has_registers: DESCRIPTOR.info.has_registers,
+            has_registers: HAS_REGISTERS,
             has_copy_class: true,
             byte_enable_block: Some(1 << self.die.beat_log2),
             swaps_return: true,

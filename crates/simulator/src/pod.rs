@@ -34,7 +34,7 @@ pub use self::observe::capture::{Content, LinkCapture};
 pub use self::observe::distribution::{Distribution, TimeSummary};
 pub use self::observe::recording::{QueueVisit, Recording, TracedOperation};
 pub use self::observe::series::Series;
-pub use self::observe::split::{LATENCY_PARTS, LatencySplits};
+pub use self::observe::split::{LatencyPart, LatencySplits};
 pub use self::observe::statistics::Phase;
 pub use self::observe::tap::{Hop, Journey};
 pub use self::observe::telemetry::{LinkLoad, PodTelemetry, PortTelemetry};

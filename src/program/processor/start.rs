@@ -7,11 +7,11 @@ use flitwise_base::transaction::{Access, Engine, Op, Operation, Operator};
 use flitwise_base::units::{Picos, Time};
 
 use super::Processor;
-use crate::program::Phase;
 use crate::program::call::{Call, Operands, ReadyWhen, RemoteRange, WordCondition, WordWait};
 use crate::program::element::AtomicUpdate;
 use crate::program::fault::{CallSite, Fault, Status};
 use crate::program::masked::masked_writes;
+use crate::program::phase::Phase;
 use crate::program::pointer::Pointer;
 use crate::program::translation::Physical;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use flitwise_base::config::Choice;
 use flitwise_protocol::DeviceKind;
-use flitwise_simulator::pod::LATENCY_PARTS;
+use flitwise_simulator::pod::LatencyPart;
 
 use super::chart::{Axis, Chart, Plot, Series};
 use crate::report::format::words;
@@ -71,10 +71,11 @@ pub fn latency_breakdown(
     let caption = "The parts are those of the round trip of the transaction that ended each operation.";
     let split = |run: &Figures| operations(run).latency_split_ns;
     let mut charts = Vec::new();
-    if let Some(plot) = stacked_bars(runs, Unit::Ns, LATENCY_PARTS, |run| Some(split(run)?.mean.0)) {
+    let names = LatencyPart::ALL.map(LatencyPart::name);
+    if let Some(plot) = stacked_bars(runs, Unit::Ns, names, |run| Some(split(run)?.mean.0)) {
         charts.push(Chart::new(format!("Mean latency{of_workload}"), caption, plot));
     }
-    if let Some(plot) = stacked_bars(runs, Unit::Ns, LATENCY_PARTS, |run| Some(split(run)?.slowest.0)) {
+    if let Some(plot) = stacked_bars(runs, Unit::Ns, names, |run| Some(split(run)?.slowest.0)) {
         charts.push(Chart::new(format!("The slowest 1%{of_workload}"), caption, plot));
     }
     charts

@@ -4,7 +4,7 @@
 //! therefore takes closures that find them.
 
 use flitwise_base::units::Bytes;
-use flitwise_simulator::pod::LATENCY_PARTS;
+use flitwise_simulator::pod::LatencyPart;
 use flitwise_workload::CollectiveFigures;
 
 use super::rows::Rows;
@@ -88,14 +88,14 @@ pub fn add_latency_breakdown(rows: &mut Rows, of_workload: &str, operations: imp
 }
 
 /// Adds a section with a row for each part of a latency that takes time in any run.
-fn add_latency_parts(rows: &mut Rows, title: &str, parts: impl Fn(&Figures) -> Option<[f64; LATENCY_PARTS.len()]>) {
+fn add_latency_parts(rows: &mut Rows, title: &str, parts: impl Fn(&Figures) -> Option<[f64; LatencyPart::COUNT]>) {
     let takes_time = |&index: &usize| rows.any(|run| parts(run).is_some_and(|nanos| nanos[index] > 0.0));
-    let used = Vec::from_iter((0..LATENCY_PARTS.len()).filter(takes_time));
+    let used = Vec::from_iter((0..LatencyPart::COUNT).filter(takes_time));
     if !used.is_empty() {
         rows.section(title);
     }
     for index in used {
-        rows.row(&format!("  {}", words(LATENCY_PARTS[index])), |run| {
+        rows.row(&format!("  {}", words(LatencyPart::ALL[index].name())), |run| {
             quantity(Unit::Ns, parts(run).map(|nanos| nanos[index]))
         });
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use flitwise_base::config::KeyValue;
 use serde::Serialize;
 
-use super::Terms;
 use super::equal::{EqualHardware, Factor};
 use super::measure::Measure;
+use super::terms::Terms;
 use super::verdict::{Entry, Verdict};
 use crate::scenario::{FIDELITY, FabricScenario};
 use crate::study::experiment::{Experiment, Sources};

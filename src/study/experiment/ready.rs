@@ -1,14 +1,8 @@
-//! Builds an experiment step by step, and runs it.
-
-use std::num::NonZeroUsize;
-use std::sync::Arc;
+//! Builds an experiment step by step.
 
 use flitwise_base::config::{Key, KeyValue, Resolver};
 use flitwise_base::topology::{Shape, keys as pod_keys};
-use flitwise_base::transaction::Driver;
-use flitwise_simulator::flow::FlowModel;
-use flitwise_simulator::pod::{Drivers, FaultConfig, Outcome, PodConfig, RunOptions, Setup, WorkloadLayout};
-use flitwise_simulator::simulation::Simulation;
+use flitwise_simulator::pod::{FaultConfig, PodConfig, RunOptions, Setup, WorkloadLayout};
 
 use super::collectives::CollectiveSupport;
 use super::configs::ConfigBuilder;
@@ -19,13 +13,6 @@ use super::sources::Sources;
 use super::workloads::{self, WorkloadBuilder, WorkloadInstance};
 use crate::program;
 use crate::scenario::{Error, FabricScenario, Fidelity, SEED, title};
-use crate::study::{Figures, Options, Run, cores};
-
-/// With fewer ports than this for each thread, threads spend more time waiting for one another than they save.
-const MIN_PORTS_PER_THREAD: usize = 32;
-
-/// The most operations that a timeline shows.
-const MAX_TRACED_OPERATIONS: usize = 4096;
 
 /// A scenario whose keys have all been read and checked, with the pod, the workloads and the fabric that they describe.
 ///
@@ -128,42 +115,5 @@ impl Experiment {
 
     pub fn setup(&self) -> Setup<'_> {
         Setup { pod: &self.pod, faults: &self.faults, workloads: &self.layout, options: &self.run_options }
-    }
-
-    pub fn run(mut self, options: &Options) -> Run {
-        let outcome = self.simulate(None, options);
-        Run(Box::new(Figures::new(&self, outcome)))
-    }
-
-    /// Copies the threads, the timeline and the stop signal of `options` into those of the run.
-    pub fn apply_options(&mut self, options: &Options) {
-        if options.timeline && self.run_options.traced_operations.is_none() {
-            self.run_options.traced_operations =
-                Some((MAX_TRACED_OPERATIONS / usize::from(self.shape.accelerators)).max(4));
-        }
-        self.run_options.halt = Arc::clone(&options.stop.0);
-        let useful_threads = (self.pod.wiring.ports() / MIN_PORTS_PER_THREAD).max(1);
-        self.run_options.threads = options.threads.map_or_else(|| cores().min(useful_threads), NonZeroUsize::get);
-    }
-
-    /// Runs the simulation. `program` holds the program's drivers, if the experiment was made for a program.
-    pub fn simulate(&mut self, program: Option<Vec<Box<dyn Driver>>>, options: &Options) -> Outcome {
-        self.apply_options(options);
-        let drivers: Drivers =
-            program.into_iter().chain(self.workloads.iter().filter_map(WorkloadInstance::drivers)).collect();
-        let payload: Option<u64> = self.workloads.iter().map(|workload| Some(workload.info.payload?.0.max(1))).sum();
-        let share_done = |delivered| payload.map_or(0.0, |payload| delivered as f64 / payload as f64);
-        let model = self.scenario.protocol.model;
-        let outcome = {
-            let observe = &mut options.observing(&self.stage, share_done);
-            match self.fidelity {
-                Fidelity::Flow => {
-                    Simulation::new(&mut FlowModel::new(model, self.setup()), self.setup(), drivers).finish(observe)
-                }
-                _ => Simulation::new(model, self.setup(), drivers).finish(observe),
-            }
-        };
-        self.note_limits(&outcome);
-        outcome
     }
 }

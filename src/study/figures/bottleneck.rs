@@ -2,7 +2,7 @@
 
 use flitwise_base::units::Bytes;
 use flitwise_protocol::hardware::endpoint;
-use flitwise_simulator::pod::{Outcome, Phase, TimeSummary};
+use flitwise_simulator::pod::{LatencyPart, Outcome, Phase, TimeSummary};
 use flitwise_workload::keys::{ROOFLINE_BANDWIDTH, TFLOPS};
 use serde::Serialize;
 
@@ -173,7 +173,7 @@ impl Evidence<'_> {
     }
 
     /// Returns the share of the mean latency that one part takes, or 0 if the latency has no breakdown.
-    fn share_of_latency(&self, part: &str) -> f64 {
+    fn share_of_latency(&self, part: LatencyPart) -> f64 {
         self.mean_latency_parts().map_or(0.0, |parts| parts.share(part))
     }
 
@@ -276,7 +276,7 @@ impl Evidence<'_> {
         };
         let usage = &self.outcome.usage;
         let of_bytes = usage.retransmitted as f64 / usage.total().max(1) as f64;
-        let of_latency = self.share_of_latency("replay");
+        let of_latency = self.share_of_latency(LatencyPart::Replay);
         let detail =
             format!("replays are {} of the bytes sent, and {} of the latency", percent(of_bytes), percent(of_latency));
         (of_bytes >= min_share_of_bytes || of_latency >= MIN_REPLAY_SHARE_OF_LATENCY)
@@ -361,7 +361,7 @@ impl Evidence<'_> {
     fn stack(&self) -> Option<Diagnosis> {
         let is_steady = self.workload.instance.info.is_steady
             && self.completion_ns() > 8.0 * self.outcome.fastest_round_trip?.as_nanos();
-        let waiting = self.share_of_latency("source_wait") + self.share_of_latency("target");
+        let waiting = self.share_of_latency(LatencyPart::SourceWait) + self.share_of_latency(LatencyPart::Target);
         let detail = "the links have spare capacity, but operations wait in a protocol stack for a replay buffer, a \
                       window, end-to-end credits or a die-to-die link";
         (is_steady && waiting > 0.3).then(|| Diagnosis::new(BottleneckKind::Stack, detail))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use flitwise_base::transaction::Status;
 use flitwise_base::units::Picos;
-use flitwise_simulator::pod::{Distribution, LATENCY_PARTS, LatencySplits, Outcome, Phase};
+use flitwise_simulator::pod::{Distribution, LatencyPart, LatencySplits, Outcome, Phase};
 use serde::{Serialize, Serializer};
 
 /// The figures of the operations of a run, a workload or a phase.
@@ -92,8 +92,8 @@ impl LatencySplit {
             // The simulator infers a replay from an unusually long time on the line. If nothing was retransmitted,
             // that time was serialisation after all.
             if !was_resent {
-                let replay = std::mem::take(&mut parts[LatencyParts::index_of("replay")]);
-                parts[LatencyParts::index_of("serialisation")] += replay;
+                let replay = std::mem::take(&mut parts[LatencyPart::Replay as usize]);
+                parts[LatencyPart::Serialisation as usize] += replay;
             }
             Some(LatencyParts(parts.map(|nanos| (nanos * 1e3).round() / 1e3)))
         };
@@ -101,28 +101,24 @@ impl LatencySplit {
     }
 }
 
-/// The nanoseconds that each part of a latency takes, in the order of [`LATENCY_PARTS`].
+/// The nanoseconds that each part of a latency takes, in the order of [`LatencyPart::ALL`].
 #[derive(Clone, Copy, Debug)]
-pub struct LatencyParts(pub [f64; LATENCY_PARTS.len()]);
+pub struct LatencyParts(pub [f64; LatencyPart::COUNT]);
 
 impl LatencyParts {
-    fn index_of(name: &str) -> usize {
-        LATENCY_PARTS.iter().position(|&part| part == name).expect("callers use the names in `LATENCY_PARTS`")
-    }
-
     pub fn total(&self) -> f64 {
         self.0.iter().sum()
     }
 
-    /// Returns the share of the total that the part called `name` takes.
-    pub fn share(&self, name: &str) -> f64 {
-        self.0[Self::index_of(name)] / self.total().max(f64::MIN_POSITIVE)
+    /// Returns the share of the total that `part` takes.
+    pub fn share(&self, part: LatencyPart) -> f64 {
+        self.0[part as usize] / self.total().max(f64::MIN_POSITIVE)
     }
 }
 
 impl Serialize for LatencyParts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(LATENCY_PARTS.iter().zip(self.0))
+        serializer.collect_map(LatencyPart::ALL.map(LatencyPart::name).into_iter().zip(self.0))
     }
 }
 

@@ -1,8 +1,14 @@
 //! The rows of a scorecard that no simulation gives. Each fabric's descriptor supplies its cells.
 
 use flitwise_protocol::descriptor::Facts;
+use serde::Serialize;
 
-use super::Fact;
+/// A published fact about each fabric, which is not simulated.
+#[derive(Clone, Debug, Serialize)]
+pub struct Fact {
+    pub label: &'static str,
+    pub values: Vec<&'static str>,
+}
 
 /// Returns what two vendors must agree on for their products to interoperate, with a cell for each of `fabrics`.
 pub fn interoperation(fabrics: &[&Facts]) -> Vec<Fact> {

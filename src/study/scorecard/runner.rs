@@ -11,7 +11,7 @@ use flitwise_simulator::pod::TracedOperation;
 use serde_json::Value;
 
 use super::exchange::{ExchangeStyle, exchange};
-use super::{Row, SAMPLES, Unit};
+use super::table::{Row, SAMPLES, Unit};
 use crate::scenario::{Error, FabricScenario, Scenario, title};
 use crate::study::comparison::{EqualHardware, Factor, transaction_size};
 use crate::study::experiment::{Experiment, Sources};

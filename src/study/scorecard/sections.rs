@@ -5,11 +5,11 @@ use flitwise_protocol::descriptor::Features;
 
 use super::exchange::ExchangeStyle;
 use super::runner::{FabricHandle, TrialKind, TrialRunner};
+use super::table::{Row, SAMPLES, ScoreTable, Section, Unit};
 use super::trials::{
     ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, LOAD_SIZES, NOISY_LOSS, STEADY_NS, STORM_LOSS, ber_for, ber_setting,
     collective_ns, exchange_ns, fence_ns, is_below_capacity, join, open_loop, saturating, store_tail_ns,
 };
-use super::{Row, SAMPLES, ScoreTable, Section, Unit};
 use crate::study::Figures;
 use crate::study::figures::Latency;
 

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::exchange::ExchangeStyle;
 use super::runner::{FabricHandle, Hardware, TrialRunner};
+use super::table::{Row, ScoreTable, Unit};
 use super::trials::{ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, IN_NETWORK, collective_ns, exchange_ns, fence_ns};
-use super::{Row, ScoreTable, Unit};
 use crate::study::comparison::{Entry, Verdict};
 
 /// Ethernet comes close if it takes no more than this many times as long as a flit fabric. Otherwise the flit fabric

@@ -8,7 +8,8 @@ mod tests;
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::fec::{Coding, Fec, Strength, any_wrong};
+use super::fec::{Fec, Strength, any_wrong};
+use super::link::Coding;
 use crate::support::Rng;
 use crate::units::{Picos, Time};
 

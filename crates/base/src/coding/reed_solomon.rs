@@ -8,13 +8,9 @@ mod vector;
 
 use std::sync::LazyLock;
 
+use self::scalar::Row;
+use self::vector::MAX_SYMBOLS;
 use super::galois::{ORDER, Symbol, divide, evaluate, exp, log, multiply};
-
-/// A row with room for the parity of either code, or for all its syndromes.
-type Row = [Symbol; 32];
-
-/// The number of symbols in the longest codeword.
-const MAX_SYMBOLS: usize = 544;
 
 /// A shortened Reed-Solomon code over GF(2^10). The roots of its generator are alpha^0, alpha^1 and so on.
 pub struct Code {
@@ -46,8 +42,13 @@ impl Code {
         Self { len, parity, generator: product, tables: None }
     }
 
+    /// Returns the generator's coefficients, of which there is one for each parity symbol.
+    fn generator(&self) -> &[Symbol] {
+        &self.generator[..self.parity]
+    }
+
     fn vectorised(self) -> Self {
-        Self { tables: vector::Tables::new(&self), ..self }
+        Self { tables: vector::Tables::new(self.generator()), ..self }
     }
 
     /// Returns the number of symbols in a codeword.
@@ -63,7 +64,9 @@ impl Code {
     /// Returns the parity that a codeword's message should have.
     fn parity_of(&self, codeword: &[Symbol]) -> Row {
         let message = &codeword[..self.message_symbols()];
-        self.tables.as_ref().map_or_else(|| scalar::remainder(self, message), |tables| tables.remainder(message))
+        self.tables
+            .as_ref()
+            .map_or_else(|| scalar::remainder(self.generator(), message), |tables| tables.remainder(message))
     }
 
     /// Fills in the parity symbols of a codeword whose message is in place.

@@ -3,7 +3,7 @@
 //! No protocol reads this metadata. It serves the checker, the statistics, and the watchdog, which must tell a late
 //! response from a timely one.
 
-use super::{EndpointId, MAX_ACCELERATORS};
+use super::endpoint::{EndpointId, MAX_ACCELERATORS};
 use crate::units::{Picos, Time};
 
 /// The simulator's own metadata about one transaction. A response inherits the sideband of its request.

@@ -1,5 +1,6 @@
 //! The descriptor of ETH-X.
 
+use super::constants::HAS_REGISTERS;
 use super::monitor::negative_vectors;
 use super::{EthX, LinkParameters, keys, settings};
 use crate::descriptor::{Descriptor, FabricInfo, Facts, Family, Features, LitmusMode};
@@ -23,7 +24,7 @@ const TWO_TIERS: &[(&str, &str)] = &[
 pub static DESCRIPTOR: Descriptor<EthX> = Descriptor {
     info: FabricInfo {
         tables: &[&keys::TABLE, &ethernet::keys::TABLE],
-        has_registers: true,
+        has_registers: HAS_REGISTERS,
         litmus_modes: &[
             LitmusMode { name: "by-address", settings: &[] },
             LitmusMode { name: "flow-entropy", settings: TWO_TIERS },

@@ -7,11 +7,12 @@ use flitwise_base::support::{PeerMap, mix, prefetch};
 use flitwise_base::transaction::{Access, EndpointId, Engine, Op, Operator, Request, Response, Status};
 use flitwise_base::units::Time;
 
+use super::atomic;
 use super::axi::{self, Admitted, Interface};
+use super::constants::{PAGE, request_vc, response_vc};
 use super::flits::{Channel, DECERR, Flits, SLVERR};
 use super::header::Format;
 use super::ucie::{Arbiter, Crossed, UcieDirection};
-use super::{PAGE, atomic, request_vc, response_vc};
 use crate::ethernet::{Endpoint, Message, NetworkHeader, Packet, Pdu, Record};
 use crate::{CLASSES, Counter, Counters, Health, Host, PortCounters, PortFault, PortManagement, Stack};
 

@@ -13,6 +13,7 @@
 use flitwise_base::transaction::{Sideband, mask_of};
 
 use super::atomic::COMPARE;
+use super::constants::PAGE;
 use super::flits::{Channel, Flits, SLVERR};
 use crate::ethernet::Pdu;
 
@@ -187,7 +188,7 @@ impl Reader<'_> {
                     _ => (new(Channel::ReadAddress), spanned.checked_sub(user & 0x7F).filter(|&len| len > 0)?),
                 };
                 let known_burst = burst == INCR || (burst, flits.code) == (WRAP, COMPARE);
-                let legal = size == u64::from(beat) && known_burst && address % super::PAGE + spanned <= super::PAGE;
+                let legal = size == u64::from(beat) && known_burst && address % PAGE + spanned <= PAGE;
                 legal.then_some(Flits { id: id as u16, address, len: len as u16, ..flits })?
             }
             _ => {

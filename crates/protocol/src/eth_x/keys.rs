@@ -3,8 +3,8 @@
 use flitwise_base::config::{choices, keys};
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
+use super::constants::{AXI_ID_COUNT, PAGE};
 use super::header::Header;
-use super::{AXI_ID_COUNT, PAGE};
 use crate::hardware::MAX_BUFFER;
 
 /// The narrowest and the widest beat, in bytes.

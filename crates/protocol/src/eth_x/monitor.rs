@@ -61,7 +61,7 @@ struct PartialWrite {
 }
 
 /// The size of the longest burst.
-const MAX_BURST: usize = super::PAGE as usize;
+const MAX_BURST: usize = super::constants::PAGE as usize;
 
 /// Assembles TL flits into transactions, and pairs responses with requests.
 #[derive(Default)]

@@ -7,10 +7,11 @@ use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::transaction::Sideband;
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
+use super::constants::{APB_VC, AXI_ID_COUNT, MAX_DIRECT_ACCESS, PAGE};
 use super::flits::{Channel, Flits};
 use super::header::{Devices, Format};
 use super::ucie::UcieDirection;
-use super::{APB_VC, AXI_ID_COUNT, EthX, MAX_DIRECT_ACCESS, PAGE, axi, die, keys};
+use super::{EthX, axi, die, keys};
 use crate::ethernet::{self, Class, Classes, Dialect, Record, endpoint};
 use crate::{Hardware, LoadBalancing};
 

@@ -3,17 +3,18 @@
 //! Periodic ACKs and CF_Updates always take their share of the line (see `Line`). They are simulated only when they
 //! carry something new, or when the last one was lost.
 
+mod config;
+mod faults;
 mod ras;
 mod transmit;
 
 use flitwise_base::coding::Noise;
-use flitwise_base::coding::pcs::Mode;
 use flitwise_base::units::{Picos, Time};
 
+pub use self::config::{Config, FlowConfig};
 use self::ras::Ras;
 use super::control::{MacControl, OrderedSet};
 use super::frame::{Fcs, Frame, Framing, PREAMBLE};
-use super::line::Line;
 use super::packet::{Content, Packet};
 use super::scheduler::Scheduler;
 use super::{cbfc, llr, pfc};
@@ -21,45 +22,6 @@ use crate::{CLASSES, Counter, Counters, CreditReturn, PortCounters, Usage};
 
 /// How often a sender with credits in use reports what it has consumed.
 pub const CC_UPDATE_PERIOD: Picos = Picos::from_micros(100);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Config {
-    /// Whether packets are encoded as bytes, as `wire` fidelity needs.
-    pub wire: bool,
-    pub line: Line,
-    /// The layout of the PCS, if the link has a Reed-Solomon code.
-    pub pcs: Option<Mode>,
-    /// The time that the FEC takes to gather its interleaved codewords, which is a part of the line's delay.
-    pub fec_gather_time: Picos,
-    /// How long the link may be without a signal before it counts as down.
-    pub link_down_delay: Picos,
-    pub llr: Option<llr::Config>,
-    pub flow_control: FlowConfig,
-    /// The delay from a pause frame arriving to the MAC obeying it.
-    pub pfc_reaction: Picos,
-    /// Whether a frame is passed on as soon as it begins to arrive.
-    pub cut_through: bool,
-    /// The scheduler's weight for each class.
-    pub weights: [u8; CLASSES],
-}
-
-impl Config {
-    /// Returns the configuration with the lanes divided by `factor`. A slow port cannot cut through to a fast one.
-    fn narrowed(self, factor: u64) -> Self {
-        let llr = self.llr.map(|llr| llr::Config { replay_timer: llr.replay_timer * factor, ..llr });
-        let line = self.line.narrowed(factor, self.fec_gather_time * (factor - 1));
-        Self { line, llr, cut_through: self.cut_through && factor == 1, ..self }
-    }
-}
-
-/// The kind of flow control on a link, and the buffers that it protects.
-#[derive(Clone, Copy, Debug)]
-pub enum FlowConfig {
-    /// Credit-based flow control, with the credits that this end and its partner advertise.
-    Cbfc { local: cbfc::Grant, partner: cbfc::Grant },
-    /// Priority flow control, with the thresholds of this end's receive buffer.
-    Pfc([pfc::Thresholds; CLASSES]),
-}
 
 /// The frames that wait for a MAC to send them, by class. A frame need not exist until it is taken.
 pub trait Frames<F> {

@@ -1,6 +1,6 @@
 //! Tracks how much of a link's history a monitor has seen, and so which rules it can judge.
 
-use super::{MonitorOptions, Side, Start};
+use super::options::{MonitorOptions, Side, Start};
 
 /// Why a rule cannot be judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@
 //! it, to carry an acknowledgement, or to let a partner that may have lost its place find it again.
 
 mod config;
+mod faults;
 mod ras;
 
 use flitwise_base::coding::Noise;

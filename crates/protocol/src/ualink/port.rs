@@ -3,6 +3,7 @@
 //! A real link never stops sending NOP flits. This model skips those that would tell the partner nothing. That changes
 //! no result, as the test `skipping_quiet_nops_changes_nothing` checks.
 
+mod faults;
 mod ras;
 mod standalone;
 #[cfg(test)]

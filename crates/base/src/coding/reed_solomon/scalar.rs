@@ -1,16 +1,19 @@
 //! The two hot loops as a textbook has them. They serve processors without vector instructions, and as the check on
 //! `vector`.
 
-use super::{Code, Row};
 use crate::coding::galois::{Symbol, evaluate, multiply};
 
-/// Returns the remainder of the message times x^parity, divided by the generator.
-pub fn remainder(code: &Code, message: &[Symbol]) -> Row {
+/// A row with room for the parity of either code, or for all its syndromes.
+pub type Row = [Symbol; 32];
+
+/// Returns the remainder of the message times x^parity, divided by the generator. `generator` holds the coefficients
+/// without the leading one, highest power first.
+pub fn remainder(generator: &[Symbol], message: &[Symbol]) -> Row {
     let mut register = Row::default();
     for symbol in message {
         let feedback = symbol ^ register[0];
-        for index in 0..code.parity {
-            register[index] = register[index + 1] ^ multiply(feedback, code.generator[index]);
+        for (index, &coefficient) in generator.iter().enumerate() {
+            register[index] = register[index + 1] ^ multiply(feedback, coefficient);
         }
     }
     register

@@ -4,8 +4,11 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u16x16, u64x4};
 
-use super::{Code, MAX_SYMBOLS, Row, scalar};
+use super::scalar::{self, Row};
 use crate::coding::galois::{ORDER, Symbol, exp, log};
+
+/// The number of symbols in the longest codeword.
+pub const MAX_SYMBOLS: usize = 544;
 
 /// The number of symbols that are divided in one step. They fill a 64-bit word.
 const STEP: usize = 4;
@@ -60,16 +63,17 @@ impl Progressions {
 
 impl Tables {
     /// Returns `None` if the processor has no vector instructions.
-    pub fn new(code: &Code) -> Option<Self> {
-        let lagging = (0..STEP).map(|index| rows(code, STEP * (LAG + 1), index, 0));
-        let last = |half| rows(code, STEP * LAG, half / 2, half % 2 * 5);
+    pub fn new(generator: &[Symbol]) -> Option<Self> {
+        let parity = generator.len();
+        let lagging = (0..STEP).map(|index| rows(generator, STEP * (LAG + 1), index, 0));
+        let last = |half| rows(generator, STEP * LAG, half / 2, half % 2 * 5);
         // Only a locator is evaluated at every symbol, and its degree is at most half the parity.
-        let progressions = |degree| Progressions::new(degree, if 2 * degree <= code.parity { MAX_SYMBOLS } else { 32 });
+        let progressions = |degree| Progressions::new(degree, if 2 * degree <= parity { MAX_SYMBOLS } else { 32 });
         Some(Self {
             level: Some(Level::new()).filter(|level| !level.is_fallback())?,
             lagging: lagging.collect::<Vec<_>>().try_into().ok()?,
             last: Box::new(std::array::from_fn(last)),
-            progressions: (1..code.parity).map(progressions).collect(),
+            progressions: (1..parity).map(progressions).collect(),
         })
     }
 
@@ -125,14 +129,14 @@ fn add<S: Simd>([high, low]: [u16x16<S>; 2], Aligned(row): &Aligned) -> [u16x16<
 
 /// Returns a row for each value of the bits from `shift` up of the symbol at `index`. The row is the remainder of a
 /// message of `len` symbols that is otherwise zero.
-fn rows<const N: usize>(code: &Code, len: usize, index: usize, shift: usize) -> [Aligned; N] {
+fn rows<const N: usize>(generator: &[Symbol], len: usize, index: usize, shift: usize) -> [Aligned; N] {
     let mut rows = [Aligned::default(); N];
     let mut message = vec![0; len];
     for value in 1..N {
         let lowest = 1 << value.trailing_zeros();
         message[index] = (value << shift) as Symbol;
         rows[value].0 = if value == lowest {
-            scalar::remainder(code, &message)
+            scalar::remainder(generator, &message)
         } else {
             std::array::from_fn(|symbol| rows[lowest].0[symbol] ^ rows[value - lowest].0[symbol])
         };

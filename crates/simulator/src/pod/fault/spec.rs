@@ -75,9 +75,9 @@ impl Fault {
         };
         let capabilities = &pod.main().capabilities;
         if !kind.is_supported(capabilities.optional_faults) {
-            let cause =
-                format!("only UALink defines {}, and this fabric has no counterpart that is public", kind.name());
-            return Err(keys::KIND.error(cause, "choose another kind, or UALink"));
+            let cause = format!("this fabric has no public counterpart of the fault {}", kind.name());
+            let remedy = "choose another kind, or a fabric that defines this one; docs/guides/faults.md lists them";
+            return Err(keys::KIND.error(cause, remedy));
         }
         refuse_foreign_keys(resolver, kind)?;
         let times = read_times(resolver, kind)?;

@@ -10,9 +10,46 @@ use flitwise_base::units::{Picos, Time};
 
 use crate::pod::observe::distribution::bucket;
 
-/// The names of the parts of a latency in a result. Every array of parts has this order.
-pub const LATENCY_PARTS: [&str; 8] =
-    ["source_wait", "stack", "serialisation", "link_and_fec", "switch_core", "switch_queue", "target", "replay"];
+/// A part of a latency. Every array of parts has them in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LatencyPart {
+    SourceWait,
+    Stack,
+    Serialisation,
+    LinkAndFec,
+    SwitchCore,
+    SwitchQueue,
+    Target,
+    Replay,
+}
+
+impl LatencyPart {
+    pub const COUNT: usize = 8;
+    pub const ALL: [Self; Self::COUNT] = [
+        Self::SourceWait,
+        Self::Stack,
+        Self::Serialisation,
+        Self::LinkAndFec,
+        Self::SwitchCore,
+        Self::SwitchQueue,
+        Self::Target,
+        Self::Replay,
+    ];
+
+    /// Returns the name that the part has in a result.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::SourceWait => "source_wait",
+            Self::Stack => "stack",
+            Self::Serialisation => "serialisation",
+            Self::LinkAndFec => "link_and_fec",
+            Self::SwitchCore => "switch_core",
+            Self::SwitchQueue => "switch_queue",
+            Self::Target => "target",
+            Self::Replay => "replay",
+        }
+    }
+}
 
 /// The fixed delays on the way of one accelerator's transactions.
 pub struct SplitterConfig {
@@ -133,8 +170,9 @@ impl LatencySplitter {
         }
     }
 
-    /// Splits the `lifetime` of an operation into picoseconds for each of `LATENCY_PARTS`, given the stack and the sideband of
-    /// its last response. `target` is `None` if a reducer answered. The parts add up whatever the sideband says.
+    /// Splits the `lifetime` of an operation into picoseconds for each [`LatencyPart`], given the stack and the
+    /// sideband of its last response. `target` is `None` if a reducer answered. The parts add up whatever the sideband
+    /// says.
     #[inline(always)]
     pub fn split(
         &mut self,
@@ -142,7 +180,7 @@ impl LatencySplitter {
         stack_index: usize,
         target: Option<EndpointId>,
         sideband: &Sideband,
-    ) -> [u64; LATENCY_PARTS.len()] {
+    ) -> [u64; LatencyPart::COUNT] {
         let stack = &self.stacks[stack_index];
         let delays = sideband.delays;
         let sending = self.sending + stack.die;
@@ -189,12 +227,12 @@ pub struct LatencySplits(Vec<SplitBucket>);
 #[derive(Clone, Copy, Default)]
 struct SplitBucket {
     count: u64,
-    sums: [u128; LATENCY_PARTS.len()],
+    sums: [u128; LatencyPart::COUNT],
 }
 
 impl LatencySplits {
     #[inline(always)]
-    pub fn record(&mut self, latency: Picos, parts: [u64; LATENCY_PARTS.len()]) {
+    pub fn record(&mut self, latency: Picos, parts: [u64; LatencyPart::COUNT]) {
         debug_assert_eq!(parts.iter().sum::<u64>(), latency.0, "the parts must add up to the latency");
         let index = bucket(latency) >> DROPPED_BUCKET_BITS;
         if index >= self.0.len() {
@@ -219,10 +257,10 @@ impl LatencySplits {
 
     /// The mean of each part, in nanoseconds, over the slowest one in `among` of the operations. With 1 that is all of
     /// them, and with 100 the slowest hundredth.
-    pub fn mean_of_slowest(&self, among: u64) -> Option<[f64; LATENCY_PARTS.len()]> {
+    pub fn mean_of_slowest(&self, among: u64) -> Option<[f64; LatencyPart::COUNT]> {
         let wanted = self.0.iter().map(|bucket| bucket.count).sum::<u64>().div_ceil(among);
         let mut missing = wanted;
-        let mut means = [0.0; LATENCY_PARTS.len()];
+        let mut means = [0.0; LatencyPart::COUNT];
         for bucket in self.0.iter().rev().filter(|bucket| bucket.count > 0) {
             let taken = missing.min(bucket.count);
             let weight = taken as f64 / bucket.count as f64 / wanted as f64 / 1e3;
