@@ -13,9 +13,10 @@ use super::table;
 use crate::scenario::title;
 use crate::study::{Comparison, Difference, Measure, Sensitivity, SettingChange, Standing, ValueWithBasis};
 
-pub const EQUAL_HARDWARE: &str = "On equal hardware, every link has the same delay and no protocol stack has any. \
-    Overheads that we fitted to silicon, or that we assume beyond a protocol's own headers, are removed. The FEC, the \
-    switches, the endpoints and the timers are the same wherever the protocols allow it.";
+pub const EQUAL_HARDWARE: &str = "On equal hardware, a link has the same delay on every fabric, unless a warning \
+    says otherwise, and no protocol stack has any. Overheads that we fitted to silicon, or that we assume beyond a \
+    protocol's own headers, are removed. The FEC, the switches, the endpoints and the timers are the same wherever the \
+    protocols allow it.";
 
 pub const DIFFERENCES: &str = "Settings that differ (? marks what we assume, and ~ what we fitted to measurements)";
 

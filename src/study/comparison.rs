@@ -11,7 +11,7 @@ mod verdict;
 use flitwise_base::config::KeyValue;
 
 pub use self::differences::{Difference, ValueWithBasis};
-pub use self::equal::{EqualHardware, Factor, transaction_size};
+pub use self::equal::{EqualHardware, Factor, LINK_DELAYS_STAY, transaction_size};
 pub use self::judgement::Standing;
 use self::judgement::{Judgement, judge};
 pub use self::measure::Measure;
@@ -67,7 +67,12 @@ impl Comparison {
 
     /// Returns the warnings of all the runs, each once. A warning that only some fabrics have starts with their names.
     pub fn warnings(&self) -> Vec<String> {
-        Figures::merge_lines(&self.figures(), |run| &run.warnings)
+        let figures = self.figures();
+        let mut warnings = Figures::merge_lines(&figures, |run| &run.warnings);
+        if figures.len() > 1 && figures.iter().any(|run| run.hardware.has_unequal_link_delays()) {
+            warnings.push(LINK_DELAYS_STAY.into());
+        }
+        warnings
     }
 
     /// Returns the problems of all the runs, each after its fabric's name.

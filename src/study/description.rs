@@ -24,7 +24,7 @@ impl Description {
             settings: experiment.settings(),
             scenario: experiment.resolved_scenario(),
             hardware: HardwareFigures::of(&experiment),
-            assumptions: experiment.assumptions,
+            assumptions: [experiment.assumptions.clone(), experiment.per_link_notes()].concat(),
             warnings: experiment.warnings,
         }
     }

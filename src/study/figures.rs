@@ -22,7 +22,7 @@ use self::bottleneck::{Bottleneck, Evidence};
 pub use self::faults::FaultFigures;
 use self::faults::{ExpectedErrors, GoodputOverTime};
 pub use self::hardware::HardwareFigures;
-pub use self::heading::{heading, pod_heading};
+pub use self::heading::{describe_link_classes, heading, pod_heading};
 pub use self::load::Load;
 pub use self::operations::{Latency, Operations};
 use self::operations::{goodput_gbps, merge_phases};
@@ -74,6 +74,10 @@ pub struct Figures {
     pub integrity: Integrity,
     pub counters: Counters,
     pub assumptions: Vec<String>,
+    /// The keys whose defaults differ between the classes of link. The last of `assumptions` give their values, one
+    /// each.
+    #[serde(skip)]
+    pub per_link_keys: Vec<&'static str>,
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
     /// The scenario as it ran, with every default filled in.
@@ -113,6 +117,11 @@ pub struct MinMax {
 }
 
 impl Figures {
+    /// Returns the assumptions, without those that only give a key's value on each class of link.
+    pub fn modelling_assumptions(&self) -> &[String] {
+        &self.assumptions[..self.assumptions.len() - self.per_link_keys.len()]
+    }
+
     /// Works out the figures of a finished run, and checks that its byte counts are consistent.
     pub fn new(experiment: &Experiment, outcome: Outcome) -> Self {
         let Experiment { workloads: instances, pod, .. } = experiment;
@@ -203,7 +212,8 @@ impl Figures {
             hardware: HardwareFigures::of(experiment),
             integrity: outcome.integrity,
             counters,
-            assumptions,
+            assumptions: [assumptions, experiment.per_link_notes()].concat(),
+            per_link_keys: experiment.per_link_defaults.iter().map(|default| default.key).collect(),
             warnings,
             problems,
             scenario: experiment.resolved_scenario(),

@@ -136,12 +136,11 @@ pub fn litmus(scenario: &Scenario, fabrics: &[&str], runs: NonZeroU32, options: 
     let mut heading = heading(&first).split_off(1);
     let hardware = &first.pod.main().hardware;
     let dies: Vec<String> = hardware.die_delays.iter().map(ToString::to_string).collect();
-    heading.push(format!(
-        "ports: {} x {}; delays to the IO dies: {}",
-        hardware.pod.ports,
-        hardware.rate,
-        dies.join(", ")
-    ));
+    let ports = match first.pod.classes() {
+        [_] => format!("{} x {}", hardware.pod.ports, hardware.rate),
+        _ => format!("up to {}", hardware.pod.ports),
+    };
+    heading.push(format!("ports: {ports}; delays to the IO dies: {}", dies.join(", ")));
     Ok(Litmus { heading, results, partial, warnings, problems })
 }
 

@@ -139,8 +139,8 @@ fn headroom_follows_each_link_so_that_a_long_uplink_loses_nothing() {
 fn a_result_with_unlike_links_runs_again_to_the_same_figures() {
     for fabric in FABRICS_WITH_TWO_TIERS {
         let first = run(&format!(
-            "pod.fabric={fabric} pod.accelerators=4 pod.topology=two-tier link.rate=400G link.ber=1e-3 uplink.rate=800G \
-             uplink.cable=200m uplink.medium=optical workload.pattern=uniform workload.count=200"
+            "pod.fabric={fabric} pod.accelerators=4 pod.topology=two-tier link.rate=400G link.ber=1e-3 \
+             uplink.rate=800G uplink.cable=200m uplink.medium=optical workload.pattern=uniform workload.count=200"
         ));
         assert!(first["assumptions"].to_string().contains("`switch.buffer` follows each link"), "{fabric}");
         let stored = scratch_file(&format!("link-classes/{fabric}.json"), first.to_string());
@@ -214,4 +214,52 @@ fn a_mistake_in_a_class_of_link_names_its_key_and_its_cause() {
 fn uplink_keys_draw_a_warning_in_a_pod_with_no_links_between_switches() {
     let result = run("uplink.cable=30m workload.count=1");
     assert!(result["warnings"].to_string().contains("`uplink.cable` is ignored"));
+}
+
+#[test]
+fn a_key_that_every_entry_overrides_draws_a_warning() {
+    let warnings =
+        |links: &str| run(&format!("pod.links={links} link.rate=400G workload.count=1"))["warnings"].to_string();
+    assert!(warnings("0-1~to~s0~rate=200G").contains("`link.rate` is ignored"));
+    assert_eq!(warnings("0~to~s0~rate=200G,1~to~s0"), "[]");
+}
+
+#[test]
+fn a_small_read_at_flow_takes_the_one_path_that_it_takes_at_flit() {
+    let reads = "pod.links=0-3~to~s0,0-3~to~s1~cable=500m workload.op=read workload.size=64B workload.count=48 \
+                 workload.outstanding=1";
+    for fabric in ["ualink", "sue"] {
+        let time =
+            |fidelity: &str| at(&run(&format!("pod.fabric={fabric} fidelity={fidelity} {reads}")), "completion_ns");
+        assert_near(time("flow"), time("flit"), 0.02);
+    }
+}
+
+#[test]
+fn a_collective_and_a_comparison_do_not_depend_on_which_accelerators_are_the_fast_ones() {
+    let pods = ["0-1~to~s0~x2~rate=800G,2-3~to~s0~x2~rate=200G", "0-1~to~s0~x2~rate=200G,2-3~to~s0~x2~rate=800G"];
+    let all_reduce =
+        |links| run(&format!("pod.fabric=sue pod.links={links} workload.collective=all-reduce workload.size=64KiB"));
+    let [first, second] = pods.map(all_reduce);
+    assert_eq!(first["collectives"][0]["algorithm"].as_str().unwrap(), second["collectives"][0]["algorithm"]);
+    assert_near(at(&first, "completion_ns"), at(&second, "completion_ns"), 0.02);
+
+    let [first, second] = pods.map(|links| {
+        let reads = scenario(&format!("pod.links={links} workload.op=read workload.size=64B workload.count=1"));
+        let terms = flitwise::Terms::default().equal_hardware(true);
+        let comparison =
+            flitwise::compare_on(terms, &reads, &["ualink", "ualink-128g", "sue"], &Options::default()).unwrap();
+        assert!(comparison.warnings().iter().any(|warning| warning.contains("leaves them as they are")));
+        comparison.to_json()
+    });
+    for run in 0..3 {
+        let path = format!("runs.{run}.latency_ns.mean");
+        assert_near(at(&first, &path), at(&second, &path), 0.01);
+    }
+}
+
+#[test]
+fn chips_are_counted_at_the_rate_of_their_links() {
+    let hardware = |settings: &str| run(&format!("pod.fabric=sue workload.count=1 {settings}"))["hardware"].take();
+    assert_eq!(hardware("pod.links=0-127~to~s0~rate=1600G"), hardware("pod.links=0-127~to~s0 link.rate=1600G"));
 }

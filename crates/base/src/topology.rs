@@ -25,5 +25,5 @@ pub use self::link_class::{LinkClass, Medium};
 pub use self::link_list::{MAX_SWITCHES, parse_links, parse_nodes};
 pub use self::network::{Hop, Link, Network};
 pub use self::routing::{Bundle, Ingress, RoutingTable};
-pub use self::shape::Shape;
+pub use self::shape::{DEFAULT_ACCELERATORS, Shape};
 pub use self::tiers::Tiers;

@@ -43,6 +43,7 @@ impl Order {
     pub const NONE: Self = Self { reach: Reach::None, ..Self::STRICT };
 
     /// Returns the order that remains when traffic is balanced over `paths` paths, each of which keeps this order.
+    #[inline]
     #[must_use]
     pub fn over(self, paths: usize, load_balancing: LoadBalancing) -> Self {
         let kept = match load_balancing {

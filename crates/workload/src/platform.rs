@@ -9,9 +9,6 @@ use flitwise_base::units::BitRate;
 use crate::collective::PodEstimate;
 use crate::software::Software;
 
-/// The number of accelerators in a pod that neither the scenario nor the workload gives a size.
-pub const DEFAULT_POD_SIZE: u32 = 8;
-
 /// The nodes that a workload has, and its seed. It is small enough for every driver to keep a copy.
 #[derive(Clone, Copy)]
 pub struct WorkloadNodes {

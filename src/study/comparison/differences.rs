@@ -47,7 +47,10 @@ const DERIVED_ROWS: [DerivedRow; 4] = [
     DerivedRow {
         name: "delay of a link",
         rests_on: |setting| setting.has_role(|role| matches!(role, Role::LinkDelay)),
-        value: |hardware| rounded(hardware.link_delay),
+        value: |hardware| match hardware.has_unequal_link_delays() {
+            true => format!("{} to {}", rounded(hardware.min_link_delay), rounded(hardware.link_delay)),
+            false => rounded(hardware.link_delay),
+        },
     },
     DerivedRow {
         name: "delay of a stack",

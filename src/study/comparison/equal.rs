@@ -42,6 +42,10 @@ impl Factor {
     }
 }
 
+/// The warning of a study in which the delays of links cannot be made equal. Each fabric has one key for all its links.
+pub const LINK_DELAYS_STAY: &str = "links of unequal rates take unequal times in their physical layers, so equal hardware \
+    cannot make the fabrics' link delays the same, and leaves them as they are";
+
 /// A value that equal hardware gives to a key.
 #[derive(Clone)]
 struct Assignment {
@@ -121,6 +125,7 @@ struct Candidate<'a> {
     keys: EqualHardware,
     settings: Vec<Setting>,
     link_delay: Picos,
+    has_unequal_link_delays: bool,
     transaction_size: Bytes,
     /// The keys that make each link a port, if this fabric waits at fences only because its ports have several links.
     port_per_link: Option<Vec<Assignment>>,
@@ -132,12 +137,14 @@ impl<'a> Candidate<'a> {
         let mut changed = scenario.clone();
         keys.apply(&mut changed);
         let experiment = Experiment::with(changed, sources).ok()?;
+        let hardware = HardwareFigures::of(&experiment);
         Some(Self {
             scenario,
             sources,
             keys,
             settings: experiment.settings(),
-            link_delay: HardwareFigures::of(&experiment).link_delay,
+            link_delay: hardware.link_delay,
+            has_unequal_link_delays: hardware.has_unequal_link_delays(),
             transaction_size: Bytes(transaction_size(&experiment)),
             port_per_link: keys_for_a_port_per_link(&experiment),
         })
@@ -280,6 +287,9 @@ fn remove_overheads(candidates: &mut [&mut Candidate]) {
 /// time to gather codewords, which no key can shorten.
 fn equalise_links(candidates: &mut [&mut Candidate]) {
     set_if_different(candidates, &Assignment::new(&link::FEC, Fec::Rs544));
+    if candidates.iter().any(|candidate| candidate.has_unequal_link_delays) {
+        return;
+    }
     let longest = candidates.iter().map(|candidate| candidate.link_delay).max().unwrap_or_default();
     for candidate in candidates {
         if let Some(key) = candidate.scenario.protocol_keys_with(|role| matches!(role, Role::LinkDelay)).next()

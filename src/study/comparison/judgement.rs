@@ -47,7 +47,7 @@ pub fn judge(
                 index,
                 fabric: &run.fabric,
                 port_gbps,
-                assumptions: &run.assumptions,
+                assumptions: run.modelling_assumptions(),
                 as_configured: figure,
                 equal_hardware,
             });

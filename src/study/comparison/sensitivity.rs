@@ -82,6 +82,12 @@ impl Sensitivity {
         let mut jobs = Vec::new();
         let mut not_moved = Vec::new();
         for baseline in &baselines {
+            // One value for the whole pod cannot stand for a default that differs from link to link.
+            for &key in &baseline.figures.per_link_keys {
+                if !not_moved.iter().any(|known| known == key) {
+                    not_moved.push(String::from(key));
+                }
+            }
             // The rate is part of the question, even for a fabric that has no such port.
             let is_varied = |setting: &&Setting| setting.basis.is_estimate() && !setting.is(&pod::LINK_RATE);
             for setting in baseline.figures.settings.iter().filter(is_varied) {

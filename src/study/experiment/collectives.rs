@@ -20,6 +20,8 @@ pub struct CollectiveSupport {
     /// The library's rules and costs. They are all unset if no workload has collectives.
     pub software: Software,
     network: PodEstimate,
+    /// Whether two accelerators can use only some of their ports between them.
+    pair_lacks_ports: bool,
     in_network: InNetwork,
     /// Whether the run has real values to reduce, as at the `wire` fidelity.
     has_values: bool,
@@ -50,14 +52,21 @@ impl CollectiveSupport {
         let is_pinned = resolver.peek(&endpoint::SPREADING) == Some(LoadBalancing::Destination);
         let paths = if is_pinned { 1 } else { pod.wiring.paths(0, 1 % pod.shape.nodes).count().max(1) };
         let switches = resolver.get(&switch::LATENCY)? * pod.wiring.hops().into();
+        let links = pod.links_for_planning();
         let network = PodEstimate {
-            rate: pod.node_rate(0),
-            pair_rate: BitRate(pod.slowest_port_rate(0, 1 % pod.shape.nodes).0 * paths as u64),
-            latency: switches + LINK_ALLOWANCE + resolver.get(&endpoint::LATENCY)?,
+            rate: links.node_rate,
+            pair_rate: BitRate(links.path_rate.0 * paths as u64),
+            latency: switches + LINK_ALLOWANCE + links.extra_propagation + resolver.get(&endpoint::LATENCY)?,
             has_paths: paths > 1,
             in_network: in_network.check().is_ok(),
         };
-        Ok(Self { software, network, in_network, has_values: resolver.peek(&FIDELITY) == Some(Fidelity::Wire) })
+        Ok(Self {
+            software,
+            network,
+            pair_lacks_ports: paths < ports,
+            in_network,
+            has_values: resolver.peek(&FIDELITY) == Some(Fidelity::Wire),
+        })
     }
 
     /// Returns the platform that a workload is built for. `reaches` says whether one of the workload's nodes has a
@@ -95,7 +104,7 @@ impl CollectiveSupport {
             resolver.forget(&switch::IN_NETWORK);
             return;
         }
-        if fidelity == Fidelity::Flow && self.network.pair_rate < self.network.rate {
+        if fidelity == Fidelity::Flow && self.pair_lacks_ports {
             resolver.warn(
                 "a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at \
                  `flit`",

@@ -15,7 +15,7 @@ use flitwise_simulator::pod::{
 use flitwise_workload::WorkloadInfo;
 use flitwise_workload::keys::SIGNAL_DELAY;
 
-use super::hardware::PortBuilder;
+use super::hardware::{PerLinkDefault, PortBuilder, Ports};
 use super::irregularities::Irregularities;
 use super::pod::WiredPod;
 use super::vendors;
@@ -53,7 +53,7 @@ impl ConfigBuilder<'_> {
         resolver: &mut Resolver,
         irregularities: &Irregularities,
         layout: &WorkloadLayout,
-    ) -> Result<PodConfig, Error> {
+    ) -> Result<(PodConfig, Vec<PerLinkDefault>), Error> {
         let locate = |error| self.scenario.locate(error);
         let builder = PortBuilder {
             protocol: &self.scenario.protocol,
@@ -62,13 +62,15 @@ impl ConfigBuilder<'_> {
             retrains: irregularities.has_fault(|kind| kind == FaultKind::ReducedWidth),
         };
         let is_outstanding_chosen = resolver.is_given(&endpoint::OUTSTANDING);
-        let ports = builder.build(resolver, is_outstanding_chosen).map_err(locate)?;
+        let Ports { configs: ports, per_link_defaults } =
+            builder.build(resolver, is_outstanding_chosen).map_err(locate)?;
         if ports[0].hardware.ber > 0.0 || irregularities.has_fault(FaultKind::is_noise) {
             resolver.get_optional(&link::BURST_LENGTH).map_err(locate)?;
         }
         self.note_unequal_ports(resolver);
         let vendors = vendors::build_all(self.scenario, resolver, irregularities, &builder, &ports[0].hardware)?;
-        Ok(PodConfig::new(self.wire_links(&ports).map_err(locate)?, self.seed, ports, vendors))
+        let wiring = self.wire_links(&ports).map_err(locate)?;
+        Ok((PodConfig::new(wiring, self.seed, ports, vendors), per_link_defaults))
     }
 
     /// Reads each fault, whose keys are recorded in its own resolver in `irregularities`, and then the time-out.
@@ -92,7 +94,8 @@ impl ConfigBuilder<'_> {
         let chips = self.pod.shape.inventory.switch_chips;
         if switches != chips && irregularities.has_fault(|kind| kind == FaultKind::DeadSwitch) {
             resolver.warn(format!(
-                "a dead switch is one of {switches}, which are built of {chips} chips; for a dead chip, name each switch on it"
+                "a dead switch is one of {switches}, which are built of {chips} chips; for a dead chip, name \
+                 each switch on it"
             ));
         }
         Ok(FaultConfig { plan: Arc::new(plan), timeout })

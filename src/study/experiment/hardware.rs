@@ -22,12 +22,26 @@ pub struct PortBuilder<'a> {
     pub retrains: bool,
 }
 
+/// A key whose default differs between the classes of link, so that a result's scenario has no value for it.
+#[derive(Clone, Debug)]
+pub struct PerLinkDefault {
+    pub key: &'static str,
+    /// A sentence that gives the key's value on each class.
+    pub description: String,
+}
+
+/// The fabric as it is configured for each class of link.
+pub struct Ports {
+    pub configs: Vec<PortConfig>,
+    pub per_link_defaults: Vec<PerLinkDefault>,
+}
+
 impl PortBuilder<'_> {
     /// Reads the shared keys and the protocol's own, and returns the configuration for each class of link.
     ///
-    /// A value of `endpoint.outstanding` that the fabric's tags cannot cover is refused if `is_outstanding_chosen`, and is
-    /// otherwise lowered.
-    pub fn build(&self, resolver: &mut Resolver, is_outstanding_chosen: bool) -> Result<Vec<PortConfig>, Diagnostic> {
+    /// A value of `endpoint.outstanding` that the fabric's tags cannot cover is refused if `is_outstanding_chosen`, and
+    /// is otherwise lowered.
+    pub fn build(&self, resolver: &mut Resolver, is_outstanding_chosen: bool) -> Result<Ports, Diagnostic> {
         let budget = LinkBudget::of(self.network);
         let mut ports = Vec::new();
         let mut records = Vec::new();
@@ -37,7 +51,7 @@ impl PortBuilder<'_> {
                 .push(self.build_port(&mut record, budget, class).map_err(|error| blame_rate(error, class, resolver))?);
             records.push(record);
         }
-        merge_records(resolver, &records, self.network.classes());
+        let per_link_defaults = merge_records(resolver, &records, self.network.classes());
         self.check_links_per_port(&ports)?;
 
         let tags = ports.iter().map(|port| port.capabilities.tags_per_port()).min().unwrap_or(u32::MAX);
@@ -50,7 +64,7 @@ impl PortBuilder<'_> {
             port.hardware.outstanding = outstanding.min(tags);
         }
         resolver.record(&endpoint::OUTSTANDING, outstanding.min(tags));
-        Ok(ports)
+        Ok(Ports { configs: ports, per_link_defaults })
     }
 
     fn build_port(
@@ -138,8 +152,8 @@ fn record_fabric_choices(resolver: &mut Resolver, hardware: &Hardware, capabilit
 /// Gathers into `resolver` what was read for each class of link.
 ///
 /// A key whose default differs between the classes stays out of the record. A result's scenario then derives it again
-/// for each class, where a recorded value would apply to all. An assumption states its values instead.
-fn merge_records(resolver: &mut Resolver, records: &[Resolver], classes: &[LinkClass]) {
+/// for each class, where a recorded value would apply to all. Those keys are returned.
+fn merge_records(resolver: &mut Resolver, records: &[Resolver], classes: &[LinkClass]) -> Vec<PerLinkDefault> {
     let names: BTreeSet<&'static str> =
         records.iter().flat_map(|record| record.recorded_values().keys()).copied().collect();
     let mut common = Values::new();
@@ -154,7 +168,8 @@ fn merge_records(resolver: &mut Resolver, records: &[Resolver], classes: &[LinkC
         } else {
             let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
             let each = values.iter().map(|(class, value)| format!("{} at {class}", text(value)));
-            differences.push(format!("`{name}` follows each link: it is {}", list(each)));
+            let description = format!("`{name}` follows each link: it is {}", list(each));
+            differences.push(PerLinkDefault { key: name, description });
         }
     }
     resolver.record_all(common);
@@ -176,7 +191,5 @@ fn merge_records(resolver: &mut Resolver, records: &[Resolver], classes: &[LinkC
             }
         }
     }
-    for difference in differences {
-        resolver.assume(difference);
-    }
+    differences
 }

@@ -13,6 +13,7 @@ use flitwise_simulator::simulation::Simulation;
 use super::collectives::CollectiveSupport;
 use super::configs::ConfigBuilder;
 use super::fidelity;
+use super::hardware::PerLinkDefault;
 use super::irregularities::Irregularities;
 use super::pod::WiredPod;
 use super::sources::Sources;
@@ -45,6 +46,7 @@ pub struct Experiment {
     /// The settings of the program, if there is one.
     pub program: Option<program::Settings>,
     pub pod: PodConfig,
+    pub per_link_defaults: Vec<PerLinkDefault>,
     pub faults: FaultConfig,
     pub layout: WorkloadLayout,
     pub run_options: RunOptions,
@@ -91,7 +93,7 @@ impl Experiment {
         // The fabric on each link, and then what can go wrong with it.
         let builder = ConfigBuilder { scenario: &scenario, pod: &pod, workloads: &workloads, fidelity, seed };
         let layout = builder.workload_layout().map_err(locate)?;
-        let pod_config = builder.pod_config(resolver, &irregularities, &layout)?;
+        let (pod_config, per_link_defaults) = builder.pod_config(resolver, &irregularities, &layout)?;
         let faults = builder.fault_config(resolver, &mut irregularities, &pod_config)?;
         workloads::check_register_accesses(&scenario, &workloads, &pod_config.main().capabilities)?;
 
@@ -108,6 +110,7 @@ impl Experiment {
             workloads,
             program,
             pod: pod_config,
+            per_link_defaults,
             faults,
             layout,
             run_options: RunOptions::default(),
@@ -124,6 +127,11 @@ impl Experiment {
     /// Returns the name of the pod's preset, or else that of the fabric.
     pub fn system(&self) -> String {
         self.value(&pod_keys::PRESET).unwrap_or_else(|| self.scenario.name.clone())
+    }
+
+    /// Lists a sentence for each key whose default differs between the classes of link.
+    pub fn per_link_notes(&self) -> Vec<String> {
+        self.per_link_defaults.iter().map(|default| default.description.clone()).collect()
     }
 
     pub fn setup(&self) -> Setup<'_> {

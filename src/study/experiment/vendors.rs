@@ -26,7 +26,7 @@ pub fn build_all(
         let mut record = keys.resolver(resolver);
         let members = read_members(keys, &mut record, builder.network, &vendors).map_err(locate)?;
         let is_outstanding_chosen = keys.sets(&endpoint::OUTSTANDING);
-        let ports = builder.build(&mut record, is_outstanding_chosen).map_err(locate)?;
+        let ports = builder.build(&mut record, is_outstanding_chosen).map_err(locate)?.configs;
         let timeout =
             if keys.sets(&endpoint::TIMEOUT) { record.get_optional(&endpoint::TIMEOUT).map_err(locate)? } else { None };
         let vendor = Vendor { members, ports, timeout };

@@ -1,5 +1,6 @@
 //! Finds what limited a run, from averages over the whole run.
 
+use flitwise_base::topology::keys::LINK_RATE;
 use flitwise_base::units::Bytes;
 use flitwise_protocol::hardware::endpoint;
 use flitwise_simulator::pod::{Outcome, Phase, TimeSummary};
@@ -147,6 +148,13 @@ impl Evidence<'_> {
             BottleneckKind::Memory => "more `endpoint.memory_bandwidth`",
             BottleneckKind::Replay => "a lower `link.ber`, or a stronger `link.fec`",
             BottleneckKind::HotPort => "spreading the traffic over more links or targets",
+            BottleneckKind::Link if self.experiment.pod.classes().len() > 1 => {
+                "more links where they are busy, or a higher rate for those: `link.rate`, `uplink.rate`, or `rate=` in \
+                 `pod.links`"
+            }
+            BottleneckKind::Link if self.experiment.value(&LINK_RATE).is_none() => {
+                "more links, or a higher `rate=`, in `pod.links`"
+            }
             BottleneckKind::Link => "more `pod.ports`, or a higher `link.rate`",
             BottleneckKind::Credits => "a larger `switch.buffer` or `endpoint.buffer`",
             BottleneckKind::Outstanding if self.fills_workload_limit(Strictness::Lenient) => {

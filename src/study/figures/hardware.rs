@@ -27,9 +27,13 @@ pub struct HardwareFigures {
     /// The latency of a switch, or `None` if the pod has no switches.
     #[serde(skip)]
     pub switch_latency: Option<Picos>,
-    /// The delay of a link's two ends together, without the cable.
+    /// The delay of a link's two ends together, without the cable. If links of different rates differ in it, this is
+    /// the longest.
     #[serde(skip)]
     pub link_delay: Picos,
+    /// The shortest such delay.
+    #[serde(skip)]
+    pub min_link_delay: Picos,
     /// The delay of a protocol stack, for sending and receiving together.
     #[serde(skip)]
     pub stack_delay: Picos,
@@ -39,19 +43,25 @@ impl HardwareFigures {
     pub fn of(experiment: &Experiment) -> Self {
         let Experiment { shape, pod, .. } = experiment;
         let fabric = &pod.main().fabric;
-        let StageTotals { sending, receiving, link: link_delay } = pod.main().stages().totals();
+        let StageTotals { sending, receiving, .. } = pod.main().stages().totals();
+        let link_delays = pod.classes().iter().map(|port| port.stages().totals().link);
         let port_gbps = fabric.capabilities.coding.rate.0 as f64 / 1e9 * fabric.capabilities.links_per_port as f64;
         Self {
             inventory: shape.inventory,
             port: fabric.port.clone(),
             port_gbps,
-            link_delay,
+            link_delay: link_delays.clone().max().unwrap_or_default(),
+            min_link_delay: link_delays.min().unwrap_or_default(),
             stack_delay: sending + receiving,
             topology: shape.topology,
             ports: experiment.value(&pod::PORTS),
             fec: fabric.capabilities.coding.fec,
             switch_latency: (shape.inventory.switch_chips > 0).then_some(pod.main().hardware.switch_latency),
         }
+    }
+
+    pub fn has_unequal_link_delays(&self) -> bool {
+        self.min_link_delay != self.link_delay
     }
 
     /// Returns the name of the FEC, as tables print it.

@@ -27,7 +27,7 @@ pub fn heading(experiment: &Experiment) -> Vec<String> {
     for (number, fault) in (1..).zip(&faults.plan.faults).take(MAX_FAULTS) {
         lines.push(format!("fault {number}: {}", fault.fault));
     }
-    lines.extend(link_classes(&shape.links));
+    lines.extend(describe_link_classes(&shape.links));
     lines.push(pod_heading(experiment));
     lines
 }
@@ -46,7 +46,7 @@ pub fn pod_heading(Experiment { scenario, shape, collectives, fidelity, .. }: &E
 }
 
 /// Describes each class of link in one line, if the pod has more than one.
-fn link_classes(cabling: &Cabling) -> Vec<String> {
+pub fn describe_link_classes(cabling: &Cabling) -> Vec<String> {
     let classes = cabling.classes();
     if classes.len() == 1 {
         return Vec::new();

@@ -3,8 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
+use flitwise_base::support::text::list;
 use flitwise_base::topology::NodeId;
-use flitwise_base::units::Time;
+use flitwise_base::units::{BitRate, Time};
 use flitwise_protocol::hardware::switch;
 use flitwise_simulator::fabrics::Protocol;
 use flitwise_simulator::pod::TracedOperation;
@@ -13,9 +14,9 @@ use serde_json::Value;
 use super::exchange::{ExchangeStyle, exchange};
 use super::{Row, SAMPLES, Unit};
 use crate::scenario::{Error, FabricScenario, Scenario, title};
-use crate::study::comparison::{EqualHardware, Factor, transaction_size};
+use crate::study::comparison::{EqualHardware, Factor, LINK_DELAYS_STAY, transaction_size};
 use crate::study::experiment::{Experiment, Sources};
-use crate::study::figures::{HardwareFigures, Latency, Operations};
+use crate::study::figures::{HardwareFigures, Latency, Operations, describe_link_classes};
 use crate::study::{Figures, Options, Setting, parallel};
 
 /// The prefixes of the keys that each trial sets for itself.
@@ -186,16 +187,24 @@ impl TrialRunner {
         let ports = pod.wiring.far_ends(0).len() / pod.main().capabilities.links_per_port;
         let preset = fabric_scenario.describe_preset().map_or(String::new(), |preset| format!(" of {preset}"));
         let software = collectives.software.profile.map_or(String::new(), |profile| format!("; software {profile}"));
+        // The trials are sized for the accelerators' ports. Where links differ, the slowest accelerator sets their
+        // pace.
+        let node_rate = |id: u16| shape.links.total_rate(NodeId::from(id));
+        let mut rate = node_rate(0);
+        let mut links = format!("each with {ports} x {}", pod.main().hardware.rate);
+        if pod.classes().len() > 1 {
+            rate = (0..shape.accelerators).map(node_rate).fold(rate, BitRate::min);
+            links = format!("with {}", list(describe_link_classes(&shape.links)));
+        }
+        if candidates.iter().any(|candidate| candidate.parts.has_unequal_link_delays()) {
+            warnings.push(LINK_DELAYS_STAY.into());
+        }
         Ok(Self {
             scenario,
             candidates,
-            pod: format!(
-                "{} accelerators{preset}, each with {ports} x {}{software}",
-                shape.accelerators,
-                pod.main().hardware.rate
-            ),
+            pod: format!("{} accelerators{preset}, {links}{software}", shape.accelerators),
             accelerators: shape.accelerators.into(),
-            bytes_per_ns: shape.links.total_rate(NodeId(0)).0 as f64 / 8e9,
+            bytes_per_ns: rate.0 as f64 / 8e9,
             assumptions,
             warnings,
             min_tail_samples: Cell::new(u64::MAX),

@@ -58,8 +58,8 @@ impl SwitchChip {
         self.is_given.then_some(self.radix)
     }
 
-    /// Returns how many of the chip's ports each switch needs. Where capacity is the limit, a link of twice the rate needs
-    /// two of them.
+    /// Returns how many of the chip's ports each switch needs. Where capacity is the limit, a link of twice the rate
+    /// needs two of them.
     fn switch_sizes(self, cabling: &Cabling) -> Vec<usize> {
         let size = |switch| match self.port_rate {
             Some(rate) => cabling.total_rate(switch).0.div_ceil(rate.0) as usize,
@@ -107,7 +107,8 @@ impl SwitchChip {
 }
 
 impl Inventory {
-    /// Counts the parts of a pod. The planes of a switched pod share a chip if the scenario names one that holds several.
+    /// Counts the parts of a pod. The planes of a switched pod share a chip if the scenario names one that holds
+    /// several.
     pub(super) fn of(cabling: &Cabling, topology: Topology, chip: SwitchChip) -> Result<Self, Diagnostic> {
         let mut cables = cabling.vertices().map(|vertex| cabling.port_count(vertex)).sum::<usize>() / 2;
         let sizes = chip.switch_sizes(cabling);

@@ -32,8 +32,8 @@ keys! {
     /// The size and the shape of the pod, and the fabric that joins it.
     pub static TABLE = "pod";
 
-    /// The name of a whole system, such as `dgx-h100`. `flitwise presets` lists them. The preset sets many keys, and any
-    /// key that you set yourself takes the place of the preset's.
+    /// The name of a whole system, such as `dgx-h100`. `flitwise presets` lists them. The preset sets many keys, and
+    /// any key that you set yourself takes the place of the preset's.
     pub PRESET: String = "preset" {
         derived: "no preset",
         basis: Chosen,
@@ -104,8 +104,8 @@ keys! {
         roles: [Device],
     }
 
-    /// The number of links from each leaf of a `two-tier` pod to its spines. With fewer than `pod.leaf_size`, the pod is
-    /// oversubscribed.
+    /// The number of links from each leaf of a `two-tier` pod to its spines. With fewer than `pod.leaf_size`, the pod
+    /// is oversubscribed.
     pub UPLINKS: usize = "uplinks" {
         derived: "`pod.leaf_size`",
         limits: "from 1 to twice `pod.leaf_size`",
@@ -132,7 +132,8 @@ keys! {
     pub LINK_RATE: BitRate = "rate" {
         default: BitRate::gbps(800),
         range: RATES,
-        limits: "100, 200, 400 or 800 Gb/s, and also 1600 Gb/s on Ethernet; NVLink and UALink 128G have rates of their own",
+        limits: "100, 200, 400 or 800 Gb/s, and also 1600 Gb/s on Ethernet; NVLink \
+                 and UALink 128G have rates of their own",
         basis: Specified,
         scope: Fabric,
     }
@@ -146,9 +147,9 @@ keys! {
         roles: [Device],
     }
 
-    /// What carries the signal. `copper` is twinax cable, which takes 4.6 ns/m. `optical` and `linear-optical` are fibre,
-    /// which takes 4.96 ns/m, with and without a signal processor in the modules. The medium sets only the delay:
-    /// flitwise does not check its reach, and you set `link.ber` yourself.
+    /// What carries the signal. `copper` is twinax cable, which takes 4.6 ns/m. `optical` and `linear-optical` are
+    /// fibre, which takes 4.96 ns/m, with and without a signal processor in the modules. The medium sets only the
+    /// delay: flitwise does not check its reach, and you set `link.ber` yourself.
     pub LINK_MEDIUM: Medium = "medium" {
         default: Medium::Copper,
         basis: Chosen,
@@ -167,8 +168,8 @@ keys! {
 }
 
 keys! {
-    /// The links between switches, such as those from the leaves to the spines of a `two-tier` pod. Where this table says
-    /// nothing, they are like the links that `[link]` describes.
+    /// The links between switches, such as those from the leaves to the spines of a `two-tier` pod. Where this table
+    /// says nothing, they are like the links that `[link]` describes.
     pub static UPLINK_TABLE = "uplink";
 
     /// The rate of a link between two switches, in each direction and net of forward error correction.
@@ -199,7 +200,8 @@ keys! {
 
     /// The time that the optical modules at both ends add to one crossing of a link between two switches.
     pub UPLINK_MODULE_LATENCY: Picos = "module_latency" {
-        derived: "`link.module_latency` if the medium is the same; otherwise `100ns` for `optical`, and 0 for `linear-optical`",
+        derived: "`link.module_latency` if the medium is the same; otherwise `100ns` for \
+                  `optical`, and 0 for `linear-optical`",
         range: MODULE_LATENCIES,
         basis: Published,
         scope: Fabric,
@@ -221,7 +223,8 @@ keys! {
         roles: [Overrides(&SWITCH_CAPACITY)],
     }
 
-    /// The total rate of one switch chip in each direction, such as `51.2Tb/s`. Divided by `link.rate`, it gives the radix.
+    /// The total rate of one switch chip in each direction, such as `51.2Tb/s`. Divided by `link.rate`, it gives the
+    /// radix.
     pub SWITCH_CAPACITY: BitRate = "capacity" {
         derived: "none",
         limits: "from twice `link.rate` to 1000 Tb/s",

@@ -220,8 +220,8 @@ impl Network {
         self.links[self.link_at(port).0 as usize].class
     }
 
-    /// Lists every port so that those which exchange most traffic are neighbours: the ports of each node are followed by
-    /// the switch ports that face it, and by its share of the ports between switches.
+    /// Lists every port so that those which exchange most traffic are neighbours: the ports of each node are followed
+    /// by the switch ports that face it, and by its share of the ports between switches.
     pub fn ports_in_locality_order(&self) -> &[PortId] {
         &self.locality_order
     }
@@ -311,7 +311,8 @@ impl Network {
         run_length
     }
 
-    /// Returns a bound on the one-way time along the cables of any path. It is exact if the links of each tier are alike.
+    /// Returns a bound on the one-way time along the cables of any path. It is exact if the links of each tier are
+    /// alike.
     pub fn max_path_propagation(&self) -> Picos {
         let mut longest_access = Picos(0);
         let mut longest_trunk = Picos(0);

@@ -4,16 +4,19 @@ use super::cabling::Cabling;
 use super::ids::{NodeId, SwitchId};
 use super::inventory::{Inventory, SwitchChip};
 use super::keys::{
-    ACCELERATORS, LEAF_SIZE, LINKS, MAX_NODE_PORTS, MEMORY_NODES, PORTS, PRESET, SPINES, TOPOLOGY, Topology,
-    UPLINK_TABLE, UPLINKS,
+    ACCELERATORS, LEAF_SIZE, LINK_CABLE, LINK_MEDIUM, LINK_MODULE_LATENCY, LINK_RATE, LINKS, MAX_NODE_PORTS,
+    MEMORY_NODES, PORTS, PRESET, SPINES, TOPOLOGY, Topology, UPLINK_CABLE, UPLINK_MEDIUM, UPLINK_MODULE_LATENCY,
+    UPLINK_RATE, UPLINK_TABLE, UPLINKS,
 };
-use super::link_class::LinkClass;
+use super::link_class::{LinkClass, Medium};
 use super::link_list::{MAX_SWITCHES, parse_links};
 use super::tiers::Tiers;
-use crate::config::{Diagnostic, Resolver};
+use crate::config::{Diagnostic, KeyRef, Resolver};
 use crate::transaction::{EndpointId, MAX_ACCELERATORS};
+use crate::units::{BitRate, Millimetres, Picos};
 
-const DEFAULT_ACCELERATORS: u32 = 8;
+/// The size of a pod if nothing else gives one.
+pub const DEFAULT_ACCELERATORS: u32 = 8;
 const DEFAULT_LEAF_SIZE: usize = 32;
 
 impl Topology {
@@ -39,13 +42,13 @@ impl Shape {
     /// names, if it does.
     pub fn configure(resolver: &mut Resolver, workload_nodes: Option<u32>) -> Result<Self, Diagnostic> {
         let tiers = Tiers::configure(resolver)?;
-        let chip = SwitchChip::configure(resolver, tiers.access.rate)?;
         resolver.get_optional(&PRESET)?;
         let topology = resolver.get_or(&TOPOLOGY, Topology::peek(resolver))?;
         let listed = match topology {
             Topology::Custom => Some(read_listed_links(resolver, &tiers)?),
             _ => None,
         };
+        let chip = SwitchChip::configure(resolver, chip_port_rate(listed.as_ref(), &tiers))?;
 
         let memory_nodes = resolver.get(&MEMORY_NODES)?;
         let accelerators = read_accelerators(resolver, workload_nodes, memory_nodes)?;
@@ -57,6 +60,9 @@ impl Shape {
             None => switched(resolver, tiers.access, nodes)?,
         };
         links.renumber_classes();
+        if topology == Topology::Custom {
+            forget_overridden_keys(resolver);
+        }
         if !links.has_trunks() {
             for &key in UPLINK_TABLE.keys {
                 resolver.forget(key);
@@ -79,6 +85,45 @@ impl Shape {
         let memory_nodes = resolver.peek(&MEMORY_NODES).unwrap_or(0);
         let default = named_nodes.map_or(DEFAULT_ACCELERATORS, |nodes| nodes.saturating_sub(memory_nodes));
         Ok(resolver.peek(&ACCELERATORS).unwrap_or(default))
+    }
+}
+
+/// Returns the rate at which a chip's capacity is counted in ports. That is `link.rate`, unless no listed link has it.
+fn chip_port_rate(listed: Option<&Cabling>, tiers: &Tiers) -> BitRate {
+    let rates: Vec<BitRate> = listed.iter().flat_map(|cabling| cabling.classes()).map(|class| class.rate).collect();
+    if rates.contains(&tiers.access.rate) {
+        return tiers.access.rate;
+    }
+    rates.into_iter().min().unwrap_or(tiers.access.rate)
+}
+
+/// Takes out of the record each key of `[link]` and `[uplink]` that no listed link follows, because every entry has a
+/// value of its own. The user is then told if such a key is set.
+fn forget_overridden_keys(resolver: &mut Resolver) {
+    let entries = resolver.peek(&LINKS).unwrap_or_default();
+    if !entries.iter().any(|entry| entry.contains('=')) {
+        return;
+    }
+    let cabling_with = |mut resolver: Resolver| parse_links(&entries, &Tiers::configure(&mut resolver)?);
+    let original = resolver.clone();
+    let cabling = cabling_with(original.clone());
+    let mut forget_unless_changing = |key: KeyRef, changed: [Resolver; 2]| {
+        if changed.into_iter().all(|changed| cabling_with(changed) == cabling) {
+            resolver.forget(key);
+        }
+    };
+    // A key that any link follows gives different cablings for two different values.
+    for key in [&LINK_RATE, &UPLINK_RATE] {
+        forget_unless_changing(key, [1, 2].map(|gbps| original.clone().with(key, BitRate::gbps(gbps))));
+    }
+    for key in [&LINK_CABLE, &UPLINK_CABLE] {
+        forget_unless_changing(key, [1, 2].map(|length| original.clone().with(key, Millimetres(length))));
+    }
+    for key in [&LINK_MEDIUM, &UPLINK_MEDIUM] {
+        forget_unless_changing(key, [Medium::Copper, Medium::Optical].map(|medium| original.clone().with(key, medium)));
+    }
+    for key in [&LINK_MODULE_LATENCY, &UPLINK_MODULE_LATENCY] {
+        forget_unless_changing(key, [1, 2].map(|picos| original.clone().with(key, Picos(picos))));
     }
 }
 

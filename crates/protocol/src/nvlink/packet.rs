@@ -1,6 +1,6 @@
 //! Packets as typed fields. A packet is a header flit, which an address extension, byte enables and data may follow.
 
-use bitbybit::{bitenum, bitfield};
+use bitbybit::bitfield;
 use flitwise_base::transaction::{Data, DelayBreakdown, EndpointId, Operator, Sideband};
 
 use crate::SwitchUnit;
@@ -196,8 +196,7 @@ impl SwitchUnit for Transaction {
 }
 
 /// The kind of a header, which tells the data link layer how to treat it.
-#[bitenum(u2, exhaustive = true)]
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeaderKind {
     /// The header fills a gap. It takes no flit ID, and names the ID of the next flit.
     Idle = 0,
@@ -206,6 +205,25 @@ pub enum HeaderKind {
     /// The header starts a replay, and names the ID of its first flit.
     ReplayStart = 2,
     Reserved = 3,
+}
+
+/// These are the conversions that `bitfield` calls. Those that `bitenum` would write cannot be inlined into another
+/// crate, and the simulator calls them many times for each packet.
+impl HeaderKind {
+    #[inline]
+    pub const fn new_with_raw_value(bits: u2) -> Self {
+        match bits.value() {
+            0 => Self::Idle,
+            1 => Self::Sequenced,
+            2 => Self::ReplayStart,
+            _ => Self::Reserved,
+        }
+    }
+
+    #[inline]
+    pub const fn raw_value(self) -> u2 {
+        u2::new(self as u8)
+    }
 }
 
 /// The part of a header that is meant for the other end of the link, and not for the transaction's target.

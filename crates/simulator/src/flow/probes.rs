@@ -85,8 +85,8 @@ impl<'a> Probes<'a> {
         costs
     }
 
-    /// Returns what operations like those of `class` cost on each class of link, whatever the rest of their path. The list
-    /// is empty if all links have one rate, because the costs of the path then hold for each of its links.
+    /// Returns what operations like those of `class` cost on each class of link, whatever the rest of their path. The
+    /// list is empty if all links have one rate, because the costs of the path then hold for each of its links.
     pub fn costs_of_unequal_links(&mut self, class: OperationClass) -> Vec<Costs> {
         if !self.pod.real.has_unequal_rates() {
             return Vec::new();

@@ -63,7 +63,7 @@ pub struct Flow {
     /// The bytes that have left the source, and those that have reached the target.
     pub sent: Ramp,
     pub delivered: Ramp,
-    /// By how much the source could send faster than the target receives. `None` if the flow never runs ahead.
+    /// How much faster the source could send than the target receives, or `None` if the flow never runs ahead.
     pub spare_rate: Option<f64>,
     /// Whether the flow still needs its source's links. It does not once all of it is in the switch's buffers.
     pub is_at_source: bool,
@@ -87,13 +87,13 @@ pub struct SourceQueue {
     pub accepted_before_round: f64,
     /// The bytes of the flows that have ended. They are whole numbers, so their sum does not drift as a ramp does.
     pub ended: f64,
-    /// When the ramps of the queue and of its flows were last brought up to date.
+    /// The time when the ramps of the queue and of its flows were last brought up to date.
     pub updated: Time,
     /// The sums over the queue's flows.
     pub sent: Ramp,
     pub delivered: Ramp,
     pub window: TagWindow,
-    /// When the queue last became empty, and when it then accepted more.
+    /// The times when the queue last became empty, and when it then accepted more.
     pub idle_from: Time,
     pub idle_until: Time,
     pub waiting: VecDeque<Waiting>,
@@ -201,8 +201,8 @@ impl SourceQueue {
 
 /// The earliest deadlines among the flows of one queue.
 pub struct FlowDeadlines {
-    /// When the next transfer has been delivered.
+    /// The time when the next transfer has been delivered.
     pub transfer_ends: Time,
-    /// When the source next runs out of tags, or has sent all of a flow that runs ahead.
+    /// The time when the source next runs out of tags, or has sent all of a flow that runs ahead.
     pub rates_change: Time,
 }

@@ -75,7 +75,7 @@ pub struct Queues {
     transfers: Vec<QueuedTransfer>,
     flows: Pool<Flow>,
     sharing: Sharing,
-    /// When the rates must next be worked out.
+    /// The time when the rates must next be worked out.
     pub rates_due: Time,
     pub notices: VecDeque<Notice>,
 }

@@ -49,7 +49,7 @@ struct MemoryLinks {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct PathSet {
     pub paths: usize,
-    /// The slowest of the paths. An operation is spread evenly over all of them, so it takes as long as on that one.
+    /// The slowest of the paths that the operation takes. It is spread evenly, so it takes as long as on that one.
     pub path: Path,
 }
 
@@ -92,15 +92,25 @@ impl<'a> Routes<'a> {
     }
 
     /// Finds the paths from one node to another, or to the switch if both are the same node.
+    ///
+    /// If the paths can differ, `taken` is given their number. It returns the indices of those that the operation
+    /// takes.
     #[inline]
-    pub fn find(&self, from: EndpointId, to: EndpointId, pinned: bool) -> PathSet {
+    pub fn find(
+        &self,
+        from: EndpointId,
+        to: EndpointId,
+        pinned: bool,
+        taken: impl FnOnce(usize) -> Vec<usize>,
+    ) -> PathSet {
         if let Some(paths) = self.merged_ports {
             return PathSet { paths, path: Path { switches: 1, ..Path::default() } };
         }
         let ports = self.ports(from, to, pinned);
-        // If all links are alike, the first path stands for the others.
-        let candidates = if self.link_rates.len() == 1 { &ports[..1] } else { &ports[..] };
-        let paths = candidates.iter().map(|&port| self.path(from, port, to));
+        if self.link_rates.len() == 1 {
+            return PathSet { paths: ports.len(), path: self.path(from, ports[0], to) };
+        }
+        let paths = taken(ports.len()).into_iter().map(|index| self.path(from, ports[index], to));
         let slowest = paths.max_by_key(|path| self.slowness(path)).expect("the route has been checked");
         PathSet { paths: ports.len(), path: slowest }
     }

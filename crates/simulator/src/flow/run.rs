@@ -19,11 +19,12 @@ use super::queue_state::FlowKey;
 use super::queues::{Milestone, Notice, Queues, TransferSpec};
 use super::routes::{Route, Routes};
 use super::sharing::Claim;
+use crate::load_balancing::LoadBalancer;
 use crate::ordering::{Tracked, order_over_ports};
 use crate::pod::{Backend, Drivers, Ends, Outcome, Phase, PodTelemetry, Setup, StreamEnd};
 use crate::simulation::END_OF_TIME;
 
-enum FaultReaction {
+enum Event {
     /// A stream's driver has an operation due.
     Poll { stream: u32 },
     /// One of a stream's queues has reached its deadline.
@@ -44,18 +45,20 @@ pub struct FlowRun<'r, 'a> {
     has_started: bool,
     /// The time of the latest event.
     now: Time,
-    events: EventQueue<FaultReaction>,
+    events: EventQueue<Event>,
     /// The streams, by node and then by workload.
     streams: Vec<Stream>,
+    /// Each node's choice of ports, which matters only where its paths differ.
+    balancers: Vec<LoadBalancer>,
     transfers: Pool<Transfer>,
     queues: Queues,
     cost_table: CostTable,
     phases: Vec<Phase>,
     /// The payload of all operations that have completed.
     delivered: u64,
-    /// For each link, the picoseconds for which it has transmitted.
+    /// The picoseconds for which each link has transmitted.
     busy_time: Vec<f64>,
-    /// For each node, the bytes that have been read from or written to its memory.
+    /// The bytes that have been read from or written to each node's memory.
     memory_bytes: Vec<u64>,
     /// The claims of the latest transfer to start. The buffer is kept to save allocations.
     claims: Vec<Claim>,
@@ -75,6 +78,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         }
         Self {
             has_started: false,
+            balancers: (0..config.wiring.nodes()).map(LoadBalancer::new).collect(),
             now: Time::ZERO,
             events: EventQueue::new(),
             transfers: Pool::new(),
@@ -104,13 +108,13 @@ impl<'r, 'a> FlowRun<'r, 'a> {
     }
 
     #[inline]
-    fn handle(&mut self, event: FaultReaction) {
+    fn handle(&mut self, event: Event) {
         match event {
-            FaultReaction::Poll { stream } if self.streams[stream as usize].poll_at == self.now => {
+            Event::Poll { stream } if self.streams[stream as usize].poll_at == self.now => {
                 self.streams[stream as usize].poll_at = Time::NEVER;
                 self.poll(stream);
             }
-            FaultReaction::Drain { stream } if self.streams[stream as usize].drain_at == self.now => {
+            Event::Drain { stream } if self.streams[stream as usize].drain_at == self.now => {
                 self.streams[stream as usize].drain_at = Time::NEVER;
                 for queue in self.streams[stream as usize].queues(stream) {
                     self.queues.drain(self.now, queue);
@@ -119,20 +123,20 @@ impl<'r, 'a> FlowRun<'r, 'a> {
                 self.poll(stream);
                 self.schedule_drain(stream);
             }
-            FaultReaction::Poll { .. } | FaultReaction::Drain { .. } => {}
-            FaultReaction::Served { transfer, is_last } => {
+            Event::Poll { .. } | Event::Drain { .. } => {}
+            Event::Served { transfer, is_last } => {
                 self.on_served(transfer);
                 if is_last {
                     self.transfers.release(transfer);
                 }
             }
-            FaultReaction::Completed { transfer } => {
+            Event::Completed { transfer } => {
                 let stream = self.transfers[transfer].stream;
                 self.complete_transfer(transfer, self.now);
                 self.transfers.release(transfer);
                 self.poll(stream);
             }
-            FaultReaction::Signal { stream, number } => {
+            Event::Signal { stream, number } => {
                 self.streams[stream as usize].driver.on_signal(self.now, number);
                 self.poll(stream);
             }
@@ -145,7 +149,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let stream = &mut self.streams[index as usize];
         if at < stream.poll_at {
             stream.poll_at = at;
-            self.events.push(at, FaultReaction::Poll { stream: index });
+            self.events.push(at, Event::Poll { stream: index });
         }
     }
 
@@ -157,7 +161,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let next = deadlines.fold(Time::NEVER, Time::min).max(self.now);
         if stream.drain_at != next {
             stream.drain_at = next;
-            self.events.push(next, FaultReaction::Drain { stream: index });
+            self.events.push(next, Event::Drain { stream: index });
         }
     }
 
@@ -174,8 +178,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         while let Some(Signal { to, number }) = self.signals.pop() {
             let Stream { node, workload, .. } = self.streams[index as usize];
             let delay = if to == node { Picos(0) } else { self.config.signal_delay };
-            self.events
-                .push(self.now + delay, FaultReaction::Signal { stream: self.config.stream_of(to, workload), number });
+            self.events.push(self.now + delay, Event::Signal { stream: self.config.stream_of(to, workload), number });
         }
         if has_changed {
             self.schedule_drain(index);
@@ -231,7 +234,9 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let segmentation = &self.config.segmentation[engine as usize];
         let pinned = segmentation.load_balancing == LoadBalancing::Destination;
         let reads = op == Op::Read;
-        let path_set = self.routes.find(stream.node, target, pinned);
+        let balancer = &mut self.balancers[usize::from(stream.node)];
+        let taken = |ports| balancer.ports_of_operation(operation, ports, segmentation);
+        let path_set = self.routes.find(stream.node, target, pinned, taken);
         let route = Route { from: stream.node, to: target, pinned, reads, path_set };
         let tracked =
             Tracked::new(op, engine, order_over_ports(segmentation, path_set.paths, self.config.ports_per_stack));
@@ -341,13 +346,12 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         let may_be_awaited = transfer.route.reads || transfer.tracked.is_unordered && entry.is_fluid;
         let completes_early = source.capabilities.ignores_write_completions && !may_be_awaited;
         if completes_early || self.streams[target as usize].capabilities.role != MemoryRole::None {
-            self.events
-                .push(at + entry.delays.served, FaultReaction::Served { transfer: number, is_last: completes_early });
+            self.events.push(at + entry.delays.served, Event::Served { transfer: number, is_last: completes_early });
         }
         if completes_early {
             self.complete_transfer(number, completed);
         } else {
-            self.events.push(completed, FaultReaction::Completed { transfer: number });
+            self.events.push(completed, Event::Completed { transfer: number });
         }
     }
 

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flitwise_base::config::{Choice, Diagnostic, KeyNames, Location, Resolver};
 use flitwise_base::support::text::counted;
+use flitwise_base::topology::DEFAULT_ACCELERATORS;
 use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
 use flitwise_base::units::Picos;
 
@@ -20,7 +21,7 @@ use crate::collective_kind::Collective;
 use crate::graph::{CollectiveConfig, Graph, GraphWorkload, MAX_NODES, Task};
 use crate::keys::{ALL_GATHER_SIZE, AllGatherSize, COUNT, PATH};
 use crate::kind::Blueprint;
-use crate::platform::{DEFAULT_POD_SIZE, Platform, WorkloadNodes};
+use crate::platform::{Platform, WorkloadNodes};
 use crate::trace_summary::{TraceFormat, TraceSummary};
 use crate::workload::{Workload, WorkloadInfo};
 
@@ -50,7 +51,7 @@ impl Blueprint for Iteration {
             min_ranks *= 2;
         }
         let network_ranks = self.dimensions.as_deref().map(layout::product);
-        let fits_default_pod = DEFAULT_POD_SIZE.is_multiple_of(min_ranks);
+        let fits_default_pod = DEFAULT_ACCELERATORS.is_multiple_of(min_ranks);
         header.ranks.or(network_ranks).or(if fits_default_pod { None } else { Some(min_ranks) })
     }
 

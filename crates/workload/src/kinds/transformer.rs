@@ -4,6 +4,7 @@ mod model;
 mod step;
 
 use flitwise_base::config::{Diagnostic, Key, Location, Resolver, keys};
+use flitwise_base::topology::DEFAULT_ACCELERATORS;
 use flitwise_base::transaction::{DataType, MAX_ACCELERATORS};
 use flitwise_base::units::Bytes;
 
@@ -11,7 +12,7 @@ use self::model::{Experts, Mode, Model, default_expert_group_size};
 use crate::graph::{CollectiveConfig, GraphWorkload, MAX_NODES};
 use crate::keys::{self, DISPATCH_ELEMENT, EXPERTS, HIDDEN, TOP_K};
 use crate::kind::{Blueprint, WorkloadKind};
-use crate::platform::{DEFAULT_POD_SIZE, Platform, WorkloadNodes};
+use crate::platform::{Platform, WorkloadNodes};
 use crate::roofline::{KernelTimes, Roofline};
 use crate::workload::{Workload, WorkloadInfo};
 
@@ -173,7 +174,7 @@ fn ranks_needed(resolver: &Resolver) -> Option<u32> {
     let has_experts = resolver.peek(&EXPERTS).is_some_and(|experts| experts > 1);
     let expert_group_size = resolver.peek(&EXPERT_PARALLEL).filter(|_| has_experts).unwrap_or(1);
     let ranks = replica_ranks.max(expert_group_size.saturating_mul(stages)).min(MAX_ACCELERATORS);
-    (ranks > DEFAULT_POD_SIZE).then_some(ranks)
+    (ranks > DEFAULT_ACCELERATORS).then_some(ranks)
 }
 
 impl Blueprint for Transformer {

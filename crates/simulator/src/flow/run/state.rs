@@ -78,7 +78,7 @@ pub struct Stream {
     pub capabilities: DriverCapabilities,
     pub node: EndpointId,
     pub workload: usize,
-    /// When the stream's `Poll` and `Drain` events are due. Such events at other times are stale.
+    /// The times when the stream's `Poll` and `Drain` events are due. Such events at other times are stale.
     pub poll_at: Time,
     pub drain_at: Time,
     /// Whether the stream has ever read. Until then, its queue of reads is not looked at.

@@ -257,7 +257,8 @@ pub fn switch_port(
     }
 }
 
-/// Returns the configuration of the reducer of each of `ports`, which maps a switch port to the accelerator that it faces.
+/// Returns the configuration of the reducer of each of `ports`, which maps a switch port to the accelerator that it
+/// faces.
 pub fn reducers(setup: Setup, ports: &BTreeMap<Address, EndpointId>) -> Vec<ReducerConfig> {
     let mut configs = Vec::new();
     for (&address, &accelerator) in ports {

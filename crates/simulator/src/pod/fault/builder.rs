@@ -229,7 +229,8 @@ impl Builder<'_> {
         self.fault_plan
     }
 
-    /// Says whether a link that is down starts again as soon as it has a signal, without waiting for the fabric manager.
+    /// Says whether a link that is down starts again as soon as it has a signal, without waiting for the fabric
+    /// manager.
     fn links_restart_alone(&self) -> bool {
         !matches!(
             self.pod.main().capabilities.recovery.containment,

@@ -104,8 +104,8 @@ keys! {
         scope: Scenario,
     }
 
-    /// When the fault starts. The fabric manager knows of whatever is down at time 0 and routes round it, so the pod
-    /// then runs degraded from the start.
+    /// The time at which the fault starts. The fabric manager knows of whatever is down at time 0 and routes round it,
+    /// so the pod then runs degraded from the start.
     pub AT: Picos = "at" {
         default: Picos(0),
         range: Picos(0)..=Picos(Picos::MAX.0 - BURST_DURATION.0),
@@ -113,7 +113,7 @@ keys! {
         scope: Scenario,
     }
 
-    /// When the fault ends. It is a time, and not a duration.
+    /// The time at which the fault ends. It is not a duration.
     pub UNTIL: Picos = "until" {
         derived: "never, or 1 µs after the start of an `error-burst`",
         limits: "after `fault.at`",

@@ -1,4 +1,5 @@
-//! The routing tables that the fabric manager gives the switches, to keep virtual pods apart and to avoid failed trunks.
+//! The routing tables that the fabric manager gives the switches, to keep virtual pods apart and to avoid failed
+//! trunks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -58,14 +58,14 @@ pub struct FaultPlan {
 pub(super) struct Quarantine {
     pub port: AcceleratorPort,
     pub times: Range<Time>,
-    /// When the link works again. A manager that has not taken the port out of use by then leaves it in use.
+    /// The time when the link works again. A manager that has not taken the port out of use by then leaves it in use.
     pub works_at: Time,
 }
 
 /// A fault, with the parts of the pod that it touches.
 pub struct ScheduledFault {
     pub fault: Fault,
-    /// Both ends of its links.
+    /// Both ends of each of the fault's links.
     pub(super) ends: BTreeSet<PortAddress>,
     /// The virtual pods of the accelerators on its links.
     pub(super) pods: BTreeSet<Option<u16>>,

@@ -133,8 +133,9 @@ impl LatencySplitter {
         }
     }
 
-    /// Splits the `lifetime` of an operation into picoseconds for each of `LATENCY_PARTS`, given the stack and the sideband of
-    /// its last response. `target` is `None` if a reducer answered. The parts add up whatever the sideband says.
+    /// Splits the `lifetime` of an operation into picoseconds for each of `LATENCY_PARTS`, given the stack and the
+    /// sideband of its last response. `target` is `None` if a reducer answered. The parts add up whatever the sideband
+    /// says.
     #[inline(always)]
     pub fn split(
         &mut self,
@@ -179,7 +180,8 @@ impl LatencySplitter {
     }
 }
 
-/// `LatencySplits` drops this many bits of a latency's bucket number, so latencies within 1.6% of each other share their sums.
+/// `LatencySplits` drops this many bits of a latency's bucket number, so latencies within 1.6% of each other share
+/// their sums.
 const DROPPED_BUCKET_BITS: u32 = 4;
 
 /// The sums of the parts of operations' latencies, in buckets by latency.
