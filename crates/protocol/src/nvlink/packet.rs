@@ -1,5 +1,6 @@
 //! Packets as typed fields. A packet is a header flit, which an address extension, byte enables and data may follow.
 
+use arbitrary_int::u2;
 use bitbybit::bitfield;
 use flitwise_base::transaction::{Data, DelayBreakdown, EndpointId, Operator, Sideband};
 
