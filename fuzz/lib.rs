@@ -1,4 +1,4 @@
-//! Helpers for the fuzz targets. The manual's part on internals says how to run the targets.
+//! Helpers for the fuzz targets. `docs/internals/testing.md` says how to run the targets.
 
 use std::fmt::Display;
 use std::path::PathBuf;

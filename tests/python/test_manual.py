@@ -147,7 +147,7 @@ def test_the_scenarios_fit_the_schema_and_mistakes_do_not(command, tmp_path):
 
 
 def test_every_link_leads_somewhere():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{path_of(page)}: {path}"
