@@ -217,7 +217,8 @@ impl LatencySplitter {
     }
 }
 
-/// `LatencySplits` drops this many bits of a latency's bucket number, so latencies within 1.6% of each other share their sums.
+/// `LatencySplits` drops this many bits of a latency's bucket number, so latencies within 1.6% of each other share
+/// their sums.
 const DROPPED_BUCKET_BITS: u32 = 4;
 
 /// The sums of the parts of operations' latencies, in buckets by latency.
