@@ -6,16 +6,18 @@ mod judgement;
 mod measure;
 mod quantity;
 mod sensitivity;
+mod terms;
 mod verdict;
 
 use flitwise_base::config::KeyValue;
 
 pub use self::differences::{Difference, ValueWithBasis};
-pub use self::equal::{EqualHardware, Factor, transaction_size};
+pub use self::equal::{EqualHardware, Factor, LINK_DELAYS_STAY, transaction_size};
 pub use self::judgement::Standing;
 use self::judgement::{Judgement, judge};
 pub use self::measure::Measure;
 pub use self::sensitivity::{Sensitivity, SettingChange};
+pub use self::terms::Terms;
 pub use self::verdict::{Entry, Verdict, margin};
 use super::experiment::{Experiment, Sources};
 use super::{Figures, Options, Run};
@@ -37,28 +39,6 @@ pub struct Comparison {
     pub(crate) sensitivity: Option<Sensitivity>,
 }
 
-/// What a comparison does about the settings that we have assumed or fitted.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Terms {
-    equal_hardware: bool,
-    sensitivity: bool,
-}
-
-impl Terms {
-    /// Gives every fabric the same delays, FEC, buffers and timers, and spares it assumed and fitted overheads, so that
-    /// only the protocols differ.
-    #[must_use]
-    pub fn equal_hardware(self, equal_hardware: bool) -> Self {
-        Self { equal_hardware, ..self }
-    }
-
-    /// Makes the comparison change each assumed or fitted setting, to find those that would change the ranking.
-    #[must_use]
-    pub fn sensitivity(self, sensitivity: bool) -> Self {
-        Self { sensitivity, ..self }
-    }
-}
-
 impl Comparison {
     /// Returns each fabric's name, with its run or with the reason why it refused the scenario.
     pub fn runs(&self) -> impl Iterator<Item = (&str, Result<&Run, &Error>)> {
@@ -67,7 +47,12 @@ impl Comparison {
 
     /// Returns the warnings of all the runs, each once. A warning that only some fabrics have starts with their names.
     pub fn warnings(&self) -> Vec<String> {
-        Figures::merge_lines(&self.figures(), |run| &run.warnings)
+        let figures = self.figures();
+        let mut warnings = Figures::merge_lines(&figures, |run| &run.warnings);
+        if figures.len() > 1 && figures.iter().any(|run| run.hardware.has_unequal_link_delays()) {
+            warnings.push(LINK_DELAYS_STAY.into());
+        }
+        warnings
     }
 
     /// Returns the problems of all the runs, each after its fabric's name.

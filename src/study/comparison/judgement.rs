@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use flitwise_base::config::KeyValue;
 use serde::Serialize;
 
-use super::Terms;
 use super::equal::{EqualHardware, Factor};
 use super::measure::Measure;
+use super::terms::Terms;
 use super::verdict::{Entry, Verdict};
 use crate::scenario::{FIDELITY, FabricScenario};
 use crate::study::experiment::{Experiment, Sources};
@@ -47,7 +47,7 @@ pub fn judge(
                 index,
                 fabric: &run.fabric,
                 port_gbps,
-                assumptions: &run.assumptions,
+                assumptions: run.modelling_assumptions(),
                 as_configured: figure,
                 equal_hardware,
             });

@@ -1,31 +1,19 @@
-//! Builds an experiment step by step, and runs it.
-
-use std::num::NonZeroUsize;
-use std::sync::Arc;
+//! Builds an experiment step by step.
 
 use flitwise_base::config::{Key, KeyValue, Resolver};
 use flitwise_base::topology::{Shape, keys as pod_keys};
-use flitwise_base::transaction::Driver;
-use flitwise_simulator::flow::FlowModel;
-use flitwise_simulator::pod::{Drivers, FaultConfig, Outcome, PodConfig, RunOptions, Setup, WorkloadLayout};
-use flitwise_simulator::simulation::Simulation;
+use flitwise_simulator::pod::{FaultConfig, PodConfig, RunOptions, Setup, WorkloadLayout};
 
 use super::collectives::CollectiveSupport;
 use super::configs::ConfigBuilder;
 use super::fidelity;
+use super::hardware::PerLinkDefault;
 use super::irregularities::Irregularities;
 use super::pod::WiredPod;
 use super::sources::Sources;
 use super::workloads::{self, WorkloadBuilder, WorkloadInstance};
 use crate::program;
 use crate::scenario::{Error, FabricScenario, Fidelity, SEED, title};
-use crate::study::{Figures, Options, Run, cores};
-
-/// With fewer ports than this for each thread, threads spend more time waiting for one another than they save.
-const MIN_PORTS_PER_THREAD: usize = 32;
-
-/// The most operations that a timeline shows.
-const MAX_TRACED_OPERATIONS: usize = 4096;
 
 /// A scenario whose keys have all been read and checked, with the pod, the workloads and the fabric that they describe.
 ///
@@ -45,6 +33,7 @@ pub struct Experiment {
     /// The settings of the program, if there is one.
     pub program: Option<program::Settings>,
     pub pod: PodConfig,
+    pub per_link_defaults: Vec<PerLinkDefault>,
     pub faults: FaultConfig,
     pub layout: WorkloadLayout,
     pub run_options: RunOptions,
@@ -91,7 +80,7 @@ impl Experiment {
         // The fabric on each link, and then what can go wrong with it.
         let builder = ConfigBuilder { scenario: &scenario, pod: &pod, workloads: &workloads, fidelity, seed };
         let layout = builder.workload_layout().map_err(locate)?;
-        let pod_config = builder.pod_config(resolver, &irregularities, &layout)?;
+        let (pod_config, per_link_defaults) = builder.pod_config(resolver, &irregularities, &layout)?;
         let faults = builder.fault_config(resolver, &mut irregularities, &pod_config)?;
         workloads::check_register_accesses(&scenario, &workloads, &pod_config.main().capabilities)?;
 
@@ -108,6 +97,7 @@ impl Experiment {
             workloads,
             program,
             pod: pod_config,
+            per_link_defaults,
             faults,
             layout,
             run_options: RunOptions::default(),
@@ -126,44 +116,12 @@ impl Experiment {
         self.value(&pod_keys::PRESET).unwrap_or_else(|| self.scenario.name.clone())
     }
 
+    /// Lists a sentence for each key whose default differs between the classes of link.
+    pub fn per_link_notes(&self) -> Vec<String> {
+        self.per_link_defaults.iter().map(|default| default.description.clone()).collect()
+    }
+
     pub fn setup(&self) -> Setup<'_> {
         Setup { pod: &self.pod, faults: &self.faults, workloads: &self.layout, options: &self.run_options }
-    }
-
-    pub fn run(mut self, options: &Options) -> Run {
-        let outcome = self.simulate(None, options);
-        Run(Box::new(Figures::new(&self, outcome)))
-    }
-
-    /// Copies the threads, the timeline and the stop signal of `options` into those of the run.
-    pub fn apply_options(&mut self, options: &Options) {
-        if options.timeline && self.run_options.traced_operations.is_none() {
-            self.run_options.traced_operations =
-                Some((MAX_TRACED_OPERATIONS / usize::from(self.shape.accelerators)).max(4));
-        }
-        self.run_options.halt = Arc::clone(&options.stop.0);
-        let useful_threads = (self.pod.wiring.ports() / MIN_PORTS_PER_THREAD).max(1);
-        self.run_options.threads = options.threads.map_or_else(|| cores().min(useful_threads), NonZeroUsize::get);
-    }
-
-    /// Runs the simulation. `program` holds the program's drivers, if the experiment was made for a program.
-    pub fn simulate(&mut self, program: Option<Vec<Box<dyn Driver>>>, options: &Options) -> Outcome {
-        self.apply_options(options);
-        let drivers: Drivers =
-            program.into_iter().chain(self.workloads.iter().filter_map(WorkloadInstance::drivers)).collect();
-        let payload: Option<u64> = self.workloads.iter().map(|workload| Some(workload.info.payload?.0.max(1))).sum();
-        let share_done = |delivered| payload.map_or(0.0, |payload| delivered as f64 / payload as f64);
-        let model = self.scenario.protocol.model;
-        let outcome = {
-            let observe = &mut options.observing(&self.stage, share_done);
-            match self.fidelity {
-                Fidelity::Flow => {
-                    Simulation::new(&mut FlowModel::new(model, self.setup()), self.setup(), drivers).finish(observe)
-                }
-                _ => Simulation::new(model, self.setup(), drivers).finish(observe),
-            }
-        };
-        self.note_limits(&outcome);
-        outcome
     }
 }

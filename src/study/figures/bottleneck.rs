@@ -1,8 +1,9 @@
 //! Finds what limited a run, from averages over the whole run.
 
+use flitwise_base::topology::keys::LINK_RATE;
 use flitwise_base::units::Bytes;
 use flitwise_protocol::hardware::endpoint;
-use flitwise_simulator::pod::{Outcome, Phase};
+use flitwise_simulator::pod::{LatencyPart, Outcome, Phase, TimeSummary};
 use flitwise_workload::keys::{ROOFLINE_BANDWIDTH, TFLOPS};
 use serde::Serialize;
 
@@ -147,6 +148,13 @@ impl Evidence<'_> {
             BottleneckKind::Memory => "more `endpoint.memory_bandwidth`",
             BottleneckKind::Replay => "a lower `link.ber`, or a stronger `link.fec`",
             BottleneckKind::HotPort => "spreading the traffic over more links or targets",
+            BottleneckKind::Link if self.experiment.pod.classes().len() > 1 => {
+                "more links where they are busy, or a higher rate for those: `link.rate`, `uplink.rate`, or `rate=` in \
+                 `pod.links`"
+            }
+            BottleneckKind::Link if self.experiment.value(&LINK_RATE).is_none() => {
+                "more links, or a higher `rate=`, in `pod.links`"
+            }
             BottleneckKind::Link => "more `pod.ports`, or a higher `link.rate`",
             BottleneckKind::Credits => "a larger `switch.buffer` or `endpoint.buffer`",
             BottleneckKind::Outstanding if self.fills_workload_limit(Strictness::Lenient) => {
@@ -173,7 +181,7 @@ impl Evidence<'_> {
     }
 
     /// Returns the share of the mean latency that one part takes, or 0 if the latency has no breakdown.
-    fn share_of_latency(&self, part: &str) -> f64 {
+    fn share_of_latency(&self, part: LatencyPart) -> f64 {
         self.mean_latency_parts().map_or(0.0, |parts| parts.share(part))
     }
 
@@ -232,7 +240,7 @@ impl Evidence<'_> {
         let operations = &self.workload.operations;
         let applies = match operations.latency.summary() {
             None => strictness == Strictness::Lenient,
-            Some([min_latency, ..]) => {
+            Some(TimeSummary { min: min_latency, .. }) => {
                 let arrival_time = operations.last_due.since_start();
                 let slack = match strictness {
                     Strictness::Strict => arrival_time / 50 + min_latency + min_latency / 4,
@@ -276,7 +284,7 @@ impl Evidence<'_> {
         };
         let usage = &self.outcome.usage;
         let of_bytes = usage.retransmitted as f64 / usage.total().max(1) as f64;
-        let of_latency = self.share_of_latency("replay");
+        let of_latency = self.share_of_latency(LatencyPart::Replay);
         let detail =
             format!("replays are {} of the bytes sent, and {} of the latency", percent(of_bytes), percent(of_latency));
         (of_bytes >= min_share_of_bytes || of_latency >= MIN_REPLAY_SHARE_OF_LATENCY)
@@ -319,7 +327,9 @@ impl Evidence<'_> {
     fn fills_workload_limit(&self, strictness: Strictness) -> bool {
         let WorkloadRun { instance, operations, senders, end, .. } = self.workload;
         let Some(limit) = instance.info.max_outstanding else { return false };
-        let Some([min_latency, mean_latency, _]) = operations.latency.summary() else { return false };
+        let Some(TimeSummary { min: min_latency, mean: mean_latency, .. }) = operations.latency.summary() else {
+            return false;
+        };
         let latency = match strictness {
             Strictness::Strict => min_latency,
             Strictness::Lenient => mean_latency,
@@ -359,7 +369,7 @@ impl Evidence<'_> {
     fn stack(&self) -> Option<Diagnosis> {
         let is_steady = self.workload.instance.info.is_steady
             && self.completion_ns() > 8.0 * self.outcome.fastest_round_trip?.as_nanos();
-        let waiting = self.share_of_latency("source_wait") + self.share_of_latency("target");
+        let waiting = self.share_of_latency(LatencyPart::SourceWait) + self.share_of_latency(LatencyPart::Target);
         let detail = "the links have spare capacity, but operations wait in a protocol stack for a replay buffer, a \
                       window, end-to-end credits or a die-to-die link";
         (is_steady && waiting > 0.3).then(|| Diagnosis::new(BottleneckKind::Stack, detail))

@@ -8,12 +8,13 @@ use flitwise_base::transaction::{
     Driver, DriverCapabilities, EndpointId, Engine, IssueMode, Op, Operation, Signal, Status,
 };
 use flitwise_base::units::{Bytes, Picos, Time};
-
-use crate::testing::{FabricName, Script, TestPod, all_results, operation};
+use flitwise_protocol::anatomy::StageTotals;
 use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT};
 use flitwise_simulator::pod::{Backend, Drivers, FaultKind, Outcome, RunOptions, Setup};
 use flitwise_simulator::simulation::{Completion, Model, OperationId, Simulation, SubmitError};
+
+use crate::testing::{FabricName, Script, TestPod, all_results, operation};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fidelity {
@@ -218,7 +219,7 @@ fn a_lone_write_takes_the_fixed_delays_of_its_round_trip_and_the_time_of_its_byt
         let pod = TestPod::new(name, 2, 1);
         let hardware = &pod.pod.main().hardware;
         let time_of = |bytes| hardware.rate.time_to_send(Bytes(bytes));
-        let [sending, receiving, link] = pod.pod.main().stages().totals();
+        let StageTotals { sending, receiving, link } = pod.pod.main().stages().totals();
         let one_way = sending + (link + hardware.propagation) * 2 + pod.pod.main().capabilities.core_delay + receiving;
         let fixed = one_way * 2 + hardware.endpoint_latency;
         // On each of four links, a transaction waits for a flit and fills one, or is a packet with up to 64 B of

@@ -13,7 +13,6 @@ use flitwise_base::transaction::{
 };
 use flitwise_base::units::{BitRate, Picos, Time};
 use flitwise_protocol::{Hardware, PodInfo, ethlink};
-
 use flitwise_simulator::fabrics::{PROTOCOLS, Protocol};
 use flitwise_simulator::pod::management::VirtualPods;
 use flitwise_simulator::pod::{
