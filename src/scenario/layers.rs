@@ -252,7 +252,8 @@ impl FabricScenario {
             } else if is(&pod::TOPOLOGY) {
                 Topology::peek(&actual) != Topology::peek(&original)
             } else {
-                let is_described = original.is_given(*key) || is(&pod::LINKS) || is(&pod::LINK_MEDIUM);
+                let is_of_uplink = pod::UPLINK_TABLE.keys.iter().any(|&uplink_key| is(uplink_key));
+                let is_described = original.is_given(*key) || is_of_uplink || is(&pod::LINKS) || is(&pod::LINK_MEDIUM);
                 is_described && value_in(&actual) != value_in(&original)
             }
         };

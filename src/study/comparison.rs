@@ -71,7 +71,9 @@ impl Comparison {
 
     pub(crate) fn differences(&self) -> Vec<Difference> {
         let figures = self.figures();
-        Difference::all(&Vec::from_iter(figures.iter().map(|run| (&run.hardware, &run.settings[..]))))
+        let settings = Vec::from_iter(figures.iter().map(|run| [&run.settings[..], &run.per_link_settings].concat()));
+        let rows = figures.iter().zip(&settings).map(|(run, settings)| (&run.hardware, &settings[..]));
+        Difference::all(&Vec::from_iter(rows))
     }
 }
 

@@ -15,6 +15,7 @@ mod vendors;
 mod workloads;
 
 pub use self::fidelity::MAX_PAYLOAD_AT_FLIT;
+pub use self::hardware::PerLinkDefault;
 pub use self::ready::Experiment;
 pub use self::record::Setting;
 pub use self::sources::Sources;

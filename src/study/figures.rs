@@ -77,7 +77,7 @@ pub struct Figures {
     /// The keys whose defaults differ between the classes of link. The last of `assumptions` give their values, one
     /// each.
     #[serde(skip)]
-    pub per_link_keys: Vec<&'static str>,
+    pub per_link_settings: Vec<Setting>,
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
     /// The scenario as it ran, with every default filled in.
@@ -119,7 +119,7 @@ pub struct MinMax {
 impl Figures {
     /// Returns the assumptions, without those that only give a key's value on each class of link.
     pub fn modelling_assumptions(&self) -> &[String] {
-        &self.assumptions[..self.assumptions.len() - self.per_link_keys.len()]
+        &self.assumptions[..self.assumptions.len() - self.per_link_settings.len()]
     }
 
     /// Works out the figures of a finished run, and checks that its byte counts are consistent.
@@ -213,7 +213,7 @@ impl Figures {
             integrity: outcome.integrity,
             counters,
             assumptions: [assumptions, experiment.per_link_notes()].concat(),
-            per_link_keys: experiment.per_link_defaults.iter().map(|default| default.key).collect(),
+            per_link_settings: experiment.per_link_settings(),
             warnings,
             problems,
             scenario: experiment.resolved_scenario(),

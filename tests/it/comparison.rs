@@ -223,7 +223,7 @@ fn equal_hardware_takes_away_a_delay_that_only_a_variant_has() {
     let settings = format!("{SINGLE_READS} variant.far.base=sue variant.far.endpoint.die_delays=200ns");
     let result = compare(Terms::default(), &settings, &["sue", "far"]);
     assert_eq!(result["standings"][1]["equal_hardware_ns"], result["standings"][0]["equal_hardware_ns"]);
-    assert_eq!(result["verdict"]["rests_on"], json!(["differences between the switches or the endpoints"]));
+    assert_eq!(result["verdict"]["rests_on"], json!(["differences between the cables, the switches or the endpoints"]));
 }
 
 #[test]

@@ -184,7 +184,7 @@ fn explain_accounts_for_each_hop_by_its_own_link() {
         let explanation = flitwise::explain(&scenario(&pod)).unwrap().to_json();
         assert_eq!(explanation["problems"], serde_json::json!([]), "{fabric}");
         let steps = explanation["steps"].as_array().unwrap().iter();
-        let cables = steps.filter(|step| step["what"].as_str().unwrap().contains("along the cable"));
+        let cables = steps.filter(|step| step["what"].as_str().unwrap().starts_with("the cable"));
         let times: Vec<f64> = cables.map(|step| at(step, "duration_ns")).collect();
         assert_eq!(times, [4.6, 46.0, 46.0, 4.6, 4.6, 46.0, 46.0, 4.6], "{fabric}");
     }

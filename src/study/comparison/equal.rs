@@ -32,7 +32,7 @@ impl Factor {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Paths => "our building a port of several links where a fabric has none so fast",
-            Self::Devices => "differences between the switches or the endpoints",
+            Self::Devices => "differences between the cables, the switches or the endpoints",
             Self::InNetwork => "which switches compute (`switch.in_network`)",
             Self::Stacks => "the delays of the Ethernet stacks",
             Self::Overheads => "overheads that we assume or fitted to silicon",

@@ -83,9 +83,9 @@ impl Sensitivity {
         let mut not_moved = Vec::new();
         for baseline in &baselines {
             // One value for the whole pod cannot stand for a default that differs from link to link.
-            for &key in &baseline.figures.per_link_keys {
-                if !not_moved.iter().any(|known| known == key) {
-                    not_moved.push(String::from(key));
+            for setting in baseline.figures.per_link_settings.iter().filter(|setting| setting.basis.is_estimate()) {
+                if !not_moved.contains(&setting.key) {
+                    not_moved.push(setting.key.clone());
                 }
             }
             // The rate is part of the question, even for a fabric that has no such port.

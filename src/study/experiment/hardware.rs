@@ -30,6 +30,20 @@ pub struct PerLinkDefault {
     pub description: String,
 }
 
+/// The words between a key and its values in a [`PerLinkDefault::description`].
+const FOLLOWS_EACH_LINK: &str = "` follows each link";
+
+impl PerLinkDefault {
+    /// What a list of differing settings shows for such a key.
+    pub const VALUE: &str = "differs by link";
+
+    /// Returns the key that an assumption of a stored result describes, if it is one of these descriptions.
+    pub fn key_described_by(assumption: &str) -> Option<&str> {
+        let (key, _) = assumption.strip_prefix('`')?.split_once(FOLLOWS_EACH_LINK)?;
+        Some(key)
+    }
+}
+
 /// The fabric as it is configured for each class of link.
 pub struct Ports {
     pub configs: Vec<PortConfig>,
@@ -168,7 +182,7 @@ fn merge_records(resolver: &mut Resolver, records: &[Resolver], classes: &[LinkC
         } else {
             let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
             let each = values.iter().map(|(class, value)| format!("{} at {class}", text(value)));
-            let description = format!("`{name}` follows each link: it is {}", list(each));
+            let description = format!("`{name}{FOLLOWS_EACH_LINK}: it is {}", list(each));
             differences.push(PerLinkDefault { key: name, description });
         }
     }

@@ -4,6 +4,7 @@ use flitwise_base::config::{AnyKey, Basis, KeyNames, KeyRef, KeyValue, Resolver,
 use flitwise_protocol::hardware::switch;
 use serde_json::{Map, json};
 
+use super::hardware::PerLinkDefault;
 use super::ready::Experiment;
 use super::workloads::WorkloadInstance;
 use crate::scenario::{FIDELITY, ignored_key_warning};
@@ -43,6 +44,12 @@ impl Experiment {
         let mut settings = self.pod_and_workload_settings();
         settings.extend(self.vendor_settings());
         settings
+    }
+
+    /// Lists the keys whose defaults differ between the classes of link, each with words in place of a value.
+    pub fn per_link_settings(&self) -> Vec<Setting> {
+        let keys = self.per_link_defaults.iter().filter_map(|default| self.scenario.registry.key(default.key));
+        keys.map(|key| self.setting(self.record.names(), key, &PerLinkDefault::VALUE.into())).collect()
     }
 
     /// Returns the JSON `scenario` of a result, which can be run again as it is.

@@ -137,7 +137,7 @@ impl StepList {
         }
 
         let link = format!("{}, port {port}, to {}", from.name, to.name);
-        let cable = [("propagation along the cable", config.hardware.propagation)];
+        let cable = [("the cable, with any optical modules", config.hardware.propagation)];
         let receiving = if to.die_delay.is_some() { &stages.receiving[..] } else { &[] };
         let serialisation = self.time_until(ends, &[&cable[..], &stages.link, receiving].concat());
         let what = if serialisation > Picos(0) {

@@ -136,6 +136,13 @@ impl Evidence<'_> {
         Some(Bottleneck { kind, detail, advice })
     }
 
+    /// Says whether the longest path spends more time in its cables than in its switches and its target.
+    fn cables_outweigh_devices(&self) -> bool {
+        let hardware = &self.experiment.pod.main().hardware;
+        let in_switches = hardware.switch_latency * hardware.pod.hops.into();
+        hardware.budget.path_propagation * 2 > in_switches * 2 + hardware.endpoint_latency
+    }
+
     fn advice(&self, kind: BottleneckKind) -> Option<String> {
         let has_roofline = self.workload.instance.info.memory_bound_share.is_some();
         let names = self.workload.instance.record.names();
@@ -162,6 +169,9 @@ impl Evidence<'_> {
             }
             BottleneckKind::Outstanding => "a higher `endpoint.outstanding` or `endpoint.outstanding_bytes`",
             BottleneckKind::Software => "lower costs in `[software]`, or fewer and larger collectives",
+            BottleneckKind::Latency if self.cables_outweigh_devices() => {
+                "a shorter round trip, above all shorter cables or quicker optical modules"
+            }
             BottleneckKind::Latency => "a shorter round trip, above all a lower `switch.latency` or `endpoint.latency`",
             BottleneckKind::Stack => {
                 "more data in flight: a higher `endpoint.outstanding`, or a larger replay buffer, window or credit \

@@ -11,6 +11,7 @@ use serde_json::{Number, Value};
 use super::point::PointFile;
 use crate::scenario::{Registry, canonical, dotted_keys};
 use crate::study::Setting;
+use crate::study::experiment::PerLinkDefault;
 
 /// At most this many refused points get a warning each. The CSV has the message of every one.
 const MAX_REFUSALS: usize = 20;
@@ -245,7 +246,7 @@ impl SweepResults {
             for warning in result["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
                 *warning_counts.entry(warning.into()).or_default() += 1;
             }
-            record_settings(&result["scenario"], &mut settings);
+            record_settings(result, &mut settings);
         }
 
         let refused = rows.iter().filter(|row| row.settings.is_none()).count();
@@ -265,11 +266,19 @@ impl SweepResults {
     }
 }
 
-/// Adds the value of each key of one point's `scenario` to the values that have been `seen`.
-fn record_settings(scenario: &Value, seen: &mut BTreeMap<String, RowDifference>) {
+/// Adds the value of each key of one point's `result` to the values that have been `seen`.
+fn record_settings(result: &Value, seen: &mut BTreeMap<String, RowDifference>) {
+    let scenario = &result["scenario"];
+    let mut values = Vec::new();
     for key in dotted_keys(scenario) {
         let value = key.split('.').fold(scenario, |table, name| &table[name]);
-        let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+        values.push((key, value.as_str().map_or_else(|| value.to_string(), Into::into)));
+    }
+    let assumptions = result["assumptions"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    for key in assumptions.filter_map(PerLinkDefault::key_described_by) {
+        values.push((key.into(), PerLinkDefault::VALUE.into()));
+    }
+    for (key, text) in values {
         let known = seen.entry(key).or_default();
         known.rows += 1;
         if known.values.contains(&text) {

@@ -7,7 +7,8 @@ use flitwise_base::units::{Picos, Time};
 
 use crate::pod::wiring::PortAddress;
 
-/// The choices that change no result, unless they stop the run. By default a run has one thread and records nothing.
+/// The choices that change none of a workload's times, unless they stop the run. By default a run has one thread and
+/// records nothing.
 #[derive(Clone)]
 pub struct RunOptions {
     pub threads: usize,
