@@ -187,7 +187,7 @@ impl LinkFlowControl {
             buffers::grant(resolver, hardware.buffer(DeviceKind::Accelerator), classes)?,
             buffers::grant(resolver, hardware.buffer(DeviceKind::Switch), classes)?,
         ];
-        let by_ends = grants.map(|local| grants.map(|partner| FlowConfig::Cbfc { local: local, partner }));
+        let by_ends = grants.map(|local| grants.map(|partner| FlowConfig::Cbfc { local, partner }));
         Ok(Self { by_ends, lacks_headroom: false })
     }
 
