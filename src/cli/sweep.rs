@@ -1,4 +1,4 @@
-//! The `sweep` command.
+//! The `sweep` command. It runs a scenario once for each *point*, which is one combination of the varied values.
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -73,10 +73,12 @@ impl SweepArgs {
     pub fn run(&self) -> Result<Output, CommandError> {
         let input = &self.study.input;
         let mut scenario = input.scenario()?;
+        // The report's path is checked now, so that a bad one is refused before any point runs.
         let files = self.report.reserve_for_sweep(&self.out, &mut scenario)?;
         let resumes = self.vary.is_empty() && input.scenario.is_none() && input.set.is_empty();
         let sweep = if resumes { Sweep::open(&self.out)? } else { Sweep::create(&scenario, &self.vary, &self.out)? };
         if resumes {
+            // No output may overwrite an input of the sweep. `Sweep::create` makes this check itself.
             sweep.check_outputs(&scenario)?;
         }
         if let Some(Shard { index, count }) = self.shard {

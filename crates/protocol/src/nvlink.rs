@@ -39,7 +39,8 @@ use crate::{
 /// The number of values of the 10-bit tag, which each link has to itself.
 const TAGS: u32 = 1 << 10;
 
-/// A configured NVLink fabric. Each port of the scenario is several links, and each link has a stack of its own.
+/// A configured NVLink fabric. Each port of the scenario is several links, and each link has a stack of its own. A link
+/// carries *trains*, which are back-to-back packets that the simulator delivers as one event.
 pub struct NvLink {
     generation: u8,
     links_per_port: usize,
@@ -52,6 +53,7 @@ pub struct NvLink {
 }
 
 impl NvLink {
+    /// Makes one end of a link. Its initial credits are the size of its link partner's receive buffer.
     fn port(&self, link: LinkEnd) -> Port {
         Port::new(self.port, self.buffers[link.partner.end as usize], link.noise)
     }
@@ -73,6 +75,7 @@ impl Fabric for NvLink {
             core_delay: self.core_delay,
             stall_timeout: self.port.replay.timeout * (u64::from(self.port.replay.limit) + 2),
         };
+        // A link can fall back to a quarter of its lanes, and takes four link delays to retrain.
         let recovery = RecoveryPolicy::new(ContainmentMode::Link, 4, self.port.delay * 4);
         Capabilities {
             links_per_port: self.links_per_port,
@@ -108,7 +111,7 @@ impl Fabric for NvLink {
         }
     }
 
-    /// Counts `nvlink.flit_overhead`, the line time that a generation loses below its flits.
+    /// Counts `nvlink.flit_overhead`, the line time that each flit takes beyond its own 16 B.
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
         let whole_flits = elapsed / self.port.flit_time;
         let line_bytes = self.coding.rate.bytes_in(self.port.flit_time * whole_flits).0;
@@ -152,7 +155,7 @@ impl Verify for NvLink {
         })
     }
 
-    /// Builds a port whose clock cycle is the time of one 16 B flit.
+    /// Builds a port whose clock cycle is the time of one 16 B flit. NVLink has no preamble.
     fn standalone_port(&self, id: EndpointId) -> Box<dyn StandalonePort> {
         Box::new(ClockedStack::new(|link| self.stack(id, vec![link]), self.coding, FLIT_BYTES.into(), 0))
     }

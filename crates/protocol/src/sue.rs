@@ -1,7 +1,9 @@
 //! Scale Up Ethernet (OCP SUE 1.0). The specification fixes the fields of the reliability header, and leaves code
 //! points, timers and the encoding of commands open. The manual's page on SUE lists what is assumed for those.
 //!
-//! An instance of SUE is a bridge above one set of transmit queues, which 1, 2 or 4 ports serve.
+//! An *instance* is one SUE stack, with 1, 2 or 4 ports. Its `Bridge` turns the accelerator's requests and responses
+//! into commands. Below the bridge, one `Endpoint` queues the commands, packs them into frames and sends them on the
+//! ports.
 
 mod anatomy;
 mod command;
@@ -45,11 +47,13 @@ impl Fabric for Sue {
     type SwitchPort = SwitchPort<Format>;
 
     fn capabilities(&self) -> Capabilities {
+        // Copies that have VCs of their own are not ordered with the other engines' accesses.
         let has_copy_class = self.bridge.copy_vc != 0;
         let order = if self.endpoint.any_port { Order::NONE } else { Order::STRICT };
         let segmentation =
             Segmentation::blocks(command::MAX_DATA.into(), Order { engines_apart: has_copy_class, ..order });
         let mut plain = self.link.capabilities(segmentation, self.endpoint.reliability);
+        // A receiver drops frames from another partition, so even error-free links can then lose traffic.
         plain.recovery.may_lose |= self.partitions.iter().any(|&partition| partition != self.partitions[0]);
         Capabilities {
             ports_per_stack: self.ports,
@@ -69,6 +73,7 @@ impl Fabric for Sue {
     fn stack(&self, id: EndpointId, links: Vec<LinkEnd>) -> Self::Stack {
         let macs = links.into_iter().map(|link| self.link.mac(&self.format, DeviceKind::Accelerator, link));
         let partition = self.partitions[usize::from(id) % self.partitions.len()];
+        // The instance has only one endpoint, whose first port is therefore the stack's port 0.
         Bridge::new(id, self.bridge, vec![Endpoint::new(id, partition, self.endpoint, 0, macs)])
     }
 

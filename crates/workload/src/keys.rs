@@ -46,8 +46,8 @@ keys! {
 
     /// The operation that traffic is made of. An `atomic` returns the old value, and an `atomic-no-return` does not. A
     /// `write-immediate` is a write and, once that is answered, a message of 4 B, which counts as payload. Only EthLink
-    /// has messages: on the other fabrics a `message` is a write. In a collective with a direct algorithm, `write`
-    /// pushes the data and `read` pulls it.
+    /// has messages: on the other fabrics a `message` is a write. In a collective whose algorithm is `direct`,
+    /// `one-shot` or `two-shot`, `write` pushes the data and `read` pulls it.
     pub OP: Op = "op" {
         derived: "`write`; `read` for `kv-cache`; `atomic` for the kind `atomic`",
         basis: Chosen,
@@ -65,7 +65,7 @@ keys! {
     /// The size of one operation of traffic. An atomic is 1, 2, 4 or 8 B, or a vector of 8 B elements that is 16, 32 or
     /// 64 B long. A message is a power of two up to 256 B. For a collective, this is the size as nccl-tests counts it:
     /// the whole buffer, such as the result of an all-gather. Each rank's share is rounded up to whole elements. In an
-    /// htsim matrix, this is the size of every flow that has none.
+    /// htsim matrix, this is the size of every flow for which the file gives no size.
     pub SIZE: Bytes = "size" {
         derived: "`256B`; `8B` for atomics and messages; `4B` for registers; `16KiB` for `kv-cache`; `1MiB` for a \
                   collective, or the nearest size that an MSCCL file is meant for",
@@ -91,8 +91,9 @@ keys! {
     /// These keys give the times and the addresses of the operations of `traffic`, `kv-cache`, `atomic` and `fence`.
     pub static OPERATIONS = "workload";
 
-    /// Opens the loop: operations arrive as a Poisson process, and offer this share of the sender's port rates as
-    /// payload. In a closed loop, an operation is due as soon as the endpoint has a tag for it.
+    /// The payload that each sender offers, as a share of the total rate of its ports. With this key the traffic is
+    /// open-loop, and operations arrive as a Poisson process. Without it the traffic is closed-loop, and an operation
+    /// is due as soon as the endpoint has a free tag for it.
     pub LOAD: f64 = "load" {
         derived: "none, so the loop is closed",
         limits: "above 0 and at most 10, and all the operations must arrive within 1000 s",
@@ -116,7 +117,8 @@ keys! {
         scope: Scenario,
     }
 
-    /// Makes each address random. It is drawn from the multiples of the stride that fit in this many bytes.
+    /// The size of the range from which addresses are drawn at random. Each address is `workload.address` plus a
+    /// multiple of `workload.stride`.
     pub SPAN: Bytes = "span" {
         derived: "none, so addresses follow one another; `16GiB` for `kv-cache`; one operation for `atomic`, unless \
                   `workload.stride` is set",
@@ -139,8 +141,8 @@ keys! {
         scope: Scenario,
     }
 
-    /// The number of routed experts. Each rank holds a run of them, and the runs differ in length by at most one. A
-    /// transformer with one expert is dense.
+    /// The number of routed experts. Each rank holds consecutive experts, and the numbers that the ranks hold differ by
+    /// at most one. A transformer with one expert is dense.
     pub EXPERTS: u32 = "experts" {
         derived: "256 for `moe`; 1 for a `transformer`",
         range: 1..=1 << 12,
@@ -185,9 +187,9 @@ keys! {
     /// gather and scatter. `tree` is two mirrored binary trees for all-reduce, broadcast and reduce, and Bruck's
     /// algorithm for all-gather, reduce-scatter and barrier. `one-shot` sends everything straight to the rank that
     /// needs it. `two-shot` runs an all-reduce as a direct reduce-scatter and then a direct all-gather. `direct` is the
-    /// faster of those two. `in-network` uses the switch's load-reduces and multicast stores. `auto` takes the fastest
-    /// by an estimate, or what NCCL would pick if that is the library. In a trace or a transformer, a collective that
-    /// the chosen algorithm lacks is direct, with a warning.
+    /// faster of `one-shot` and `two-shot`. `in-network` uses the switch's load-reduces and multicast stores. `auto`
+    /// takes the fastest by an estimate, or what NCCL would pick if `software.library` is a version of NCCL. In a trace
+    /// or a transformer, a collective that the chosen algorithm lacks falls back to `direct`, with a warning.
     pub ALGORITHM: Algorithm = "algorithm" {
         default: Algorithm::Auto,
         basis: Chosen,
@@ -204,9 +206,9 @@ keys! {
 }
 
 keys! {
-    /// These keys give a time to compute that has no measured one, in a `transformer` or a Chakra trace. A kernel takes
-    /// the longer of the times for its arithmetic and for its bytes. The defaults are those that ASTRA-sim's examples
-    /// give an H100.
+    /// These keys set the roofline estimate for kernels that have no measured duration, in a `transformer` or a Chakra
+    /// trace. A kernel takes the longer of the times for its arithmetic and for its bytes. The defaults are those that
+    /// ASTRA-sim's examples give an H100.
     pub static ROOFLINE = "workload";
 
     /// The rate of arithmetic that an accelerator sustains, in TFLOP/s.

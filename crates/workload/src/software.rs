@@ -15,11 +15,12 @@ const RATES: RangeInclusive<BitRate> = BitRate(1_000_000)..=BitRate::gbps(1_000_
 
 keys! {
     /// These keys say what a library of collectives, such as NCCL, adds to the fabric's own times. By default software
-    /// takes no time, so that a result is the fabric's own limit.
+    /// takes no time, so that a result is the fabric's own limit. A collective pipelines its data in *slices*, and each
+    /// slice goes through every *step* of the algorithm, such as one hop of a ring.
     pub static TABLE = "software";
 
-    /// A set of these keys, which the keys that you give override. It is `nccl-a100`, `nccl-h100`, `nccl-b200`, `nccl-
-    /// gb200`, `none`, or the path of a `.toml` file whose `[software]` is taken.
+    /// A set of these keys, which the keys that you give override. It is `nccl-a100`, `nccl-h100`, `nccl-b200`,
+    /// `nccl-gb200`, `none`, or the path of a `.toml` file whose `[software]` is taken.
     pub PROFILE: String = "profile" {
         derived: "none",
         basis: Assumed,
@@ -43,7 +44,7 @@ keys! {
     }
 
     /// The algorithms that `workload.algorithm = "auto"` chooses among. If there is a list, sends and all-to-alls are
-    /// direct, and the `generic` library runs only an all-reduce in the network.
+    /// direct, and the `generic` library uses `in-network` for no collective but all-reduce.
     pub ALGORITHMS: Vec<Algorithm> = "algorithms" {
         derived: "all; `ring` and `in-network` for NCCL",
         limits: "at least one, and not `auto`",

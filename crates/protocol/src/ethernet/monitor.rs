@@ -1,4 +1,7 @@
 //! The monitor of an Ethernet link. It checks the link layer, and the frames of one dialect above it.
+//!
+//! A *dialect* is the frame format of SUE, ETH-X or EthLink. A *record* is one of the things that it packs into a
+//! frame: a command, or on ETH-X the TL flits of a burst.
 
 mod commands;
 mod link;
@@ -15,7 +18,7 @@ use super::{CapturedUnit, Ecn, FROM_SWITCH, FrameBytes, Message, NetworkHeader, 
 use crate::Rule;
 use crate::monitor::{Findings, Monitor, MonitorOptions, Side, Visibility};
 
-/// The most zeros that a monitor accepts after a network header.
+/// The most bytes of zero padding that a format may declare after its network header.
 pub const MAX_PADDING: u16 = 1024;
 
 /// What the two ends of a link have agreed on, and its bytes do not show.
@@ -89,6 +92,7 @@ impl<D: Monitored> LinkParameters<D> {
 struct EthernetMonitor<D: Monitored> {
     format: D,
     given: MonitorOptions,
+    /// How much of each direction the monitor has seen, which decides the rules that it can judge.
     visibility: Visibility,
     link: LinkMonitor,
     decoder: D::RecordDecoder,
@@ -111,6 +115,8 @@ impl<D: Monitored> EthernetMonitor<D> {
             self.link.on_loss(side, self.given.lossy);
             return false;
         }
+        // A frame that link-level retry has sent before takes no further credits, and its records are not decoded
+        // again.
         let is_new = seq.is_none_or(|seq| self.link.check_sequence(side, seq, &self.visibility, findings));
         findings.describe(|fields| _ = fields.flag("new", is_new));
         if let Some(control) = MacControl::parse(bytes) {

@@ -28,7 +28,8 @@ keys! {
         scope: Fabric,
     }
 
-    /// The size of a command without its data. Below 16 B, its tag has 2 B, and its address all but 6 B.
+    /// The size of a command without its data. A command of under 16 B has a tag of 2 B, and an address that is 6 B
+    /// shorter than the command.
     pub COMMAND_SIZE: Bytes = "command_size" {
         default: Bytes(16),
         range: Bytes(8)..=Bytes(30),
@@ -83,8 +84,8 @@ keys! {
     }
 
     /// How long a sender waits for progress before it goes back to its oldest PDU. The default never fires without a
-    /// loss, so in a large pod it is long. On a noisy link without link-level retry, the default allows for a frame
-    /// from each accelerator in place of a window.
+    /// loss, so in a large pod it is long. On a noisy link without link-level retry, the default is shorter: it counts
+    /// one frame from each accelerator, and not a whole window.
     pub TIMEOUT: Picos = "timeout" {
         derived: "four times the time to send a window for each accelerator; at least 20 µs and four waits for an \
                   acknowledgement, and at most 10 s",

@@ -183,9 +183,10 @@ pub mod endpoint {
             roles: [Device],
         }
 
-        /// The rate at which other accelerators can read and write a node's memory, both together. Each access takes
-        /// at least 32 B of it, in order of arrival. `endpoint.latency` includes a wait up to its own length. Accesses
-        /// queue at the memory, and never push back on the link. A source's own memory is not charged.
+        /// The rate at which other accelerators can read and write a node's memory, both together. Each access takes at
+        /// least 32 B of it, in order of arrival. An access takes the longer of `endpoint.latency` and its wait for the
+        /// memory, and not their sum. Accesses queue at the memory, and never push back on the link. A source's own
+        /// memory is not charged.
         pub MEMORY_BANDWIDTH: BitRate = "memory_bandwidth" {
             derived: "`8TB/s`, as a B200's HBM has, or four times the rate of all the node's ports if that is more",
             range: BitRate::gbps(1)..=BitRate::gbps(1_000_000_000),
@@ -203,8 +204,8 @@ pub mod endpoint {
             scope: Fabric,
         }
 
-        /// The one-way delay from the compute die to each IO die. The dies share the ports in equal runs, and a round
-        /// trip crosses between dies four times.
+        /// The one-way delay from the compute die to each IO die. Each die has an equal share of the ports, with
+        /// consecutive numbers. A round trip crosses between dies four times.
         pub DIE_DELAYS: Vec<Picos> = "die_delays" {
             derived: "one die, with no delay",
             range: Picos(0)..=Picos::from_micros(10),

@@ -76,7 +76,8 @@ pub struct Waiting {
     pub bytes_ahead: f64,
 }
 
-/// The writes of one stream, or its reads. All counts of bytes start from when the queue was last empty.
+/// The writes of one workload on one accelerator, or its reads. All counts of bytes start from when the queue was last
+/// empty.
 #[derive(Default)]
 pub struct SourceQueue {
     pub flows: Vec<u32>,

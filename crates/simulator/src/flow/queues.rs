@@ -1,7 +1,14 @@
-//! The transfers that wait at each source, and the flows that drain them.
+//! The transfers that wait at each source, and the flows that drain them, at the fidelity `flow`.
 //!
-//! A flow's rate is the rate at which its target receives it. Two things happen before that, and both matter to
-//! transfers that are not much larger than the window of tags:
+//! A *transfer* is one outstanding operation, and a *flow* is a chain of transfers to one target that have the same
+//! `FlowKey`. Each workload has two queues on each accelerator, one for its writes and one for its reads. A *round* is
+//! the transfers that the workload's driver hands over together. They are issued *side by side*, which means that their
+//! transactions interleave. A *flag* is a small write that tells a receiver that its data has arrived.
+//!
+//! A flow's rate is the rate at which its target receives it. The two effects below come before delivery, and both
+//! matter to transfers that are not much larger than the tag window, which is the bytes that a source's tags let it
+//! have outstanding. The window's *slack* is what it has beyond one round trip of data, and so is the most that can be
+//! issued and still wait in a queue.
 //!
 //! - Transactions are *issued* as long as there are tags, and are sent in that order. Whatever is issued next, even a
 //!   flag, waits behind them.
@@ -140,8 +147,8 @@ impl Queues {
         }
     }
 
-    /// Starts a transfer whose turn has come. It joins the flow that is on its way to its target, unless the two differ
-    /// or are issued side by side.
+    /// Starts a transfer whose turn has come. It joins the flow that is on its way to its target, unless their keys
+    /// differ or the flow's last transfer is still being issued.
     #[inline]
     fn launch(&mut self, index: usize, transfer: u32) {
         let queue = &self.queues[index];
@@ -258,7 +265,8 @@ impl Queues {
         if let Some(waiting) = queue.waiting.front() {
             next = next.min(queue.sent.reaches(waiting.bytes_ahead, now, LATE_MARGIN));
         }
-        // Among many small transfers, a blocked driver can wait for the next to end, unless the queue would run low.
+        // A blocked driver may go on once the backlog fits in the slack. To save an event, it is woken only when the
+        // next transfer ends, unless the backlog would by then be under 90% of the slack.
         let backlog_falls_to =
             |share: f64| queue.delivered.reaches(queue.accepted - share * queue.window.slack, now, LATE_MARGIN);
         if !queue.unissued.is_empty() || driver_is_blocked && backlog_falls_to(0.9) < deadlines.transfer_ends {
@@ -268,8 +276,10 @@ impl Queues {
         queue.unissued.iter().map(|&transfer| self.early_issue_time(queue, transfer)).fold(next, Time::min)
     }
 
-    /// Returns when a transfer that ends sooner than those beside it has been issued, given its flow's share of the
-    /// tags.
+    /// Returns the time at which the first transfer of a flow is fully issued, while other flows of its queue may still
+    /// be issuing. The flows share the slack in proportion to their rates, and the transfer is issued once its
+    /// undelivered bytes fit in its flow's share. For any other transfer, or a queue's only flow, it returns
+    /// `Time::NEVER`.
     #[inline]
     fn early_issue_time(&self, queue: &SourceQueue, transfer: u32) -> Time {
         match self.flows.get(self.transfers[transfer as usize].flow) {

@@ -42,7 +42,7 @@ struct Sender {
     /// Whether the TL flit that is being carried over began before the carry was known, and so must be skipped.
     skips_carry: bool,
     /// Whether the next TL flit is only assumed to be the first since reset. If it breaks a rule, the monitor concludes
-    /// instead that it has joined the stream late.
+    /// instead that the stream does not start at reset.
     is_tentative: bool,
     /// The number of data words that the current UART message still has, if that is known.
     uart_words: Option<u8>,

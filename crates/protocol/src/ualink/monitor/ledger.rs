@@ -10,8 +10,8 @@ enum CreditType {
     Data,
 }
 
-/// The balances of command credits and of data credits, by account. A balance can be negative in a stream that was
-/// joined late.
+/// The balances of command credits and of data credits, by account. A balance can be negative in a stream that does not
+/// start at reset.
 type Balances = [[i64; 2]; ACCOUNT_SLOTS];
 
 /// The credits that one side holds.

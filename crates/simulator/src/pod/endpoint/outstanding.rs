@@ -1,8 +1,9 @@
 //! The table of an accelerator's outstanding transactions.
 //!
-//! A transaction takes a slot of its stack's part of the table when it is issued, and keeps that slot until it has been
-//! answered or has failed. The slot's number is the transaction's tag inside the accelerator. Without fault handling it
-//! is also the tag on the wire.
+//! A *stack* is one instance of the fabric's protocol, which serves one or more links. A transaction takes a slot of
+//! its stack's part of the table when it is issued, and keeps that slot until it has been answered or has failed. The
+//! slot's number is the transaction's tag inside the accelerator. Without fault handling it is also the tag on the
+//! wire.
 //!
 //! A posted write gets no response. It stays in the table, chained to the posted writes before it on its path, until
 //! the response to a later request on that path confirms the whole chain.
@@ -37,8 +38,8 @@ pub struct OutstandingConfig {
 
 /// All the outstanding transactions of one accelerator, and the limits on them.
 ///
-/// The originator calls `insert` for each transaction that it issues, then `post` if the transaction is a write on a
-/// fabric with posted writes, and `remove` once the transaction has ended.
+/// The originator, which is the accelerator's issuing side, calls `insert` for each transaction that it issues, then
+/// `post` if the transaction is a write on a fabric with posted writes, and `remove` once the transaction has ended.
 pub struct OutstandingTable {
     stacks: Vec<StackTable>,
     budgets: Vec<[IssueBudget; TRAFFIC_CLASSES]>,
@@ -59,7 +60,7 @@ struct IssueBudget {
     bytes: i64,
 }
 
-/// The requests that keep their order, so that a later one can confirm an earlier posted write.
+/// A path on which requests stay in order, so that the response to a later one confirms an earlier posted write.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PostedPath {
     pub stack: usize,
@@ -78,7 +79,7 @@ struct StackTable {
     transactions: Pool<Transaction>,
     /// The address of each transaction, which is kept only for drivers that want the values of their reads.
     addresses: Vec<u64>,
-    /// The deadline and the generation of each transaction, which are kept only with fault handling.
+    /// The response timer of each transaction, which is kept only with fault handling.
     timers: Box<ResponseTimers>,
     /// The index of the stack's budget.
     budget: usize,
@@ -99,7 +100,8 @@ pub struct Transaction {
     pub previous_posted: Option<u16>,
 }
 
-// The table is walked in order for every transaction, so the fewer cache lines it takes the better.
+// Slots are reused in the order of their release, so traffic cycles through the whole table. Small entries keep it in
+// few cache lines.
 const _: () = assert!(size_of::<Transaction>() == 12);
 
 impl OutstandingTable {
@@ -124,7 +126,8 @@ impl OutstandingTable {
             budgets: vec![budget; stacks / stacks_per_budget],
             tags_per_stack: tags_per_stack as usize,
             slot_limit: tags_per_stack as usize,
-            // An eighth is few enough to leave most slots in use, and enough that responses take hardly any bandwidth.
+            // An unconfirmed write holds its slot with no response on the way. A limit of an eighth leaves most slots
+            // for other transactions, and still makes responses so rare that they take hardly any bandwidth.
             max_unconfirmed: max_writes / stacks_per_budget as u32 / 8,
             fence_flushes: BTreeMap::new(),
         }
@@ -194,8 +197,9 @@ impl OutstandingTable {
 
     /// Chains a write to the posted writes before it, and sets `write.posted`.
     ///
-    /// The write is left unconfirmed if it `is_confirmed_later` and not too many wait already. Otherwise the chain ends
-    /// with it, and is confirmed either by the write's own response or by the flush that this method returns.
+    /// `is_confirmed_later` says that a later request on the same path will confirm the write. The write is then left
+    /// unconfirmed, unless its stack already has `max_unconfirmed` such writes. Otherwise the chain ends with it, and
+    /// is confirmed either by the write's own response or by the flush that this method returns.
     #[inline(always)]
     pub fn post(
         &mut self,

@@ -1,5 +1,9 @@
 //! An accelerator's fault handling: the faults that are injected into it, how it contains a failure by its fabric's
 //! rules, and its recovery by the fabric manager.
+//!
+//! The *fabric manager* is the pod's management software. The *recovery manager* is the object here that plays its part
+//! for one accelerator. A path that has failed is *closed* if the stack's watchdog refuses requests on it, and
+//! *avoided* if the originator, which issues the requests, sends them by other ports.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -37,7 +41,8 @@ pub struct RecoveryConfig {
     pub watchdog: WatchdogConfig,
 }
 
-/// What the accelerator must do to one of its stacks for the recovery manager. The stack must advance afterwards.
+/// What the accelerator must do to one of its stacks for the recovery manager. The accelerator must then call the
+/// stack's `advance`.
 pub struct StackCommand {
     pub stack: usize,
     pub action: StackAction,
@@ -46,16 +51,16 @@ pub struct StackCommand {
 pub enum StackAction {
     /// Inject a fault into one of the stack's ports.
     InjectFault { port: usize, fault: PortFault },
-    /// Pass on the failures of the stack's watchdog, which has given up requests or will refuse more.
+    /// Report the requests that the stack's watchdog has failed or refused, so that the originator ends them.
     ReportFailures,
-    /// Let the stack try again what it has given up, and then do as for `ReportFailures`.
+    /// Let the stack use its failed connections and paths again, and then do as for `ReportFailures`.
     Recover,
 }
 
 /// Handles the faults of one accelerator. It exists only in a run in which transactions can be lost.
 ///
-/// The manager owns the watchdog of each stack, and acts on the stacks only through commands. At each instant the
-/// accelerator
+/// The recovery manager owns the watchdog of each stack, which times out and fails its requests. It acts on the stacks
+/// only through commands. At each instant the accelerator
 ///
 /// 1. calls `handle_next_input` until it returns false, if `next_deadline` has come;
 /// 2. moves its traffic;
@@ -73,7 +78,7 @@ pub struct RecoveryManager {
     commands: VecDeque<StackCommand>,
     /// The time of the first failure from which the fabric manager has yet to recover the accelerator.
     failed_at: Time,
-    /// The time when the fabric manager next looks at the accelerator's paths without a failure, to open one again.
+    /// The time when the fabric manager next checks whether it can reopen a port. That check needs no new failure.
     review_at: Time,
     /// The ports that the fabric manager last reported as down.
     down_ports: PortSet,
@@ -83,7 +88,8 @@ pub struct RecoveryManager {
     /// old path.
     draining_for: Option<PendingRecovery>,
     is_dead: bool,
-    /// The time when the run winds down. The fabric manager does nothing from then on, and the journal ends.
+    /// The time when the workload is over and the fabric starts to drain. The fabric manager does nothing from then on,
+    /// and the journal ends.
     wind_down_at: Time,
     timeouts: u64,
     journal: Journal,
@@ -163,6 +169,8 @@ impl RecoveryManager {
         let RecoveryConfig { id, wiring, fault_plan, .. } = &self.config;
         let ports = self.ports_of(stack);
         let port_address = |port| PortAddress { address: wiring.address(*id), port };
+        // The journal attributes a link's events to the latest fault on the stack's own links, and other events to the
+        // latest fault near the accelerator.
         let fault_on_link = fault_plan.latest_on(now, port_address(ports.start)..port_address(ports.end));
         let fault_nearby = if self.is_dead { None } else { fault_plan.latest_near(now, *id) };
         let alarm_events = [
@@ -249,7 +257,7 @@ impl RecoveryManager {
                 let port = usize::from(port) % self.config.ports_per_stack;
                 self.commands.push_back(StackCommand { stack, action: StackAction::InjectFault { port, fault } });
             }
-            // A request on the new path would otherwise confirm posted writes that the old path has lost.
+            // The old path may have lost posted writes, so any request that would confirm them must fail.
             FaultEvent::Rerouted(rerouting) => {
                 let wiring = &self.config.wiring;
                 for stack in 0..self.watchdogs.len() {
@@ -303,6 +311,7 @@ impl RecoveryManager {
     /// has the originator take other paths.
     fn recover(&mut self, now: Time, originator: &mut Originator) {
         let (down_ports, review_at) = self.ports_to_close(now);
+        // An admission lets the accelerator start, or use a port again, when there is no failure to mend.
         let event = if self.needs_recovery(now) { FaultReaction::Recovery } else { FaultReaction::Admission };
         let reopens_port = !self.down_ports.is_subset(&down_ports);
         let fault = if event == FaultReaction::Recovery || reopens_port {

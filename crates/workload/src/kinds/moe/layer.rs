@@ -1,6 +1,6 @@
 //! The routing, the buffers and the operations of one mixture-of-experts layer.
 //!
-//! A *destination* is what a token is sent to at most once: a rank, or an expert. Each rank holds a run of
+//! A *destination* is what a token is sent to at most once: a rank, or an expert. Each rank holds consecutive
 //! destinations.
 //!
 //! Every rank has the same three regions of memory. The first holds the tokens that it receives, in one buffer for each

@@ -1,4 +1,4 @@
-//! The columns of the table of outstanding transactions that only fault handling uses: deadlines and generations.
+//! The columns of the table of outstanding transactions that only fault handling uses: the response timers.
 
 use std::collections::VecDeque;
 
