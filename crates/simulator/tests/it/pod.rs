@@ -2,14 +2,16 @@
 
 mod planted;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use flitwise_base::config::Resolver;
-use flitwise_base::transaction::{Driver, Op};
-use flitwise_base::units::Picos;
+use flitwise_base::transaction::{Driver, Engine, Op, Operation};
+use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{Counter, Order, nvlink, ualink};
 use flitwise_simulator::pod::fault::keys::{ACCELERATOR, AT, KIND, PORT, UNTIL};
 use flitwise_simulator::pod::{FaultKind, Integrity, Outcome};
+use flitwise_simulator::simulation::Simulation;
 
 use self::planted::{Defect, Planted, plant};
 use crate::testing::{FabricName, Script, TestPod, operation, workload_results};
@@ -73,6 +75,38 @@ fn only_the_first_response_to_a_failed_transaction_is_late_and_a_second_is_a_dup
     assert_eq!(outcome.phases[0].failed(), 50);
     assert_eq!(outcome.counters.get(Counter::LateResponses), 50);
     assert_eq!(outcome.integrity, Integrity { duplicated: 1, ..Integrity::default() });
+}
+
+/// A switch loses one workload's posted write, and drops the next request that would confirm it. That must be the flush
+/// of the workload's quiet, and not a write that another workload issues at the same instant.
+#[test]
+fn a_lost_posted_write_fails_although_another_workload_writes_at_the_instant_of_its_flush() {
+    let link_down = |port| {
+        let fault = Resolver::default().with(&KIND, FaultKind::LinkDown).with(&ACCELERATOR, 1).with(&PORT, port);
+        fault.with(&AT, Picos::from_nanos(100)).with(&UNTIL, Picos::from_micros(50))
+    };
+    let pod = TestPod::with_faults(FabricName::NvLink, vec![link_down(0), link_down(1)]).with_another_workload();
+    let at = |micros, operation| Operation { due: Some(Time::ZERO + Picos::from_micros(micros)), ..operation };
+    let write = |target| operation(Op::Write, target, 0, 64);
+
+    // The two posted writes take one port each.
+    let posted_write = |label, address| at(40, Operation { posted: true, label, address, ..write(1) });
+    let quiet = Operation::fence(Op::Quiet, Engine::Cores, 0);
+    let mut posting = Script::new([posted_write(1, 0), posted_write(2, 256), at(200, quiet)]);
+    posting.capabilities.fences = true;
+    let posting_log = Arc::clone(&posting.log);
+    // The workloads take turns, so after the write to accelerator 2 it is the quiet's turn.
+    let other = Script::new([at(100, write(2)), at(200, write(1))]);
+    let other_log = Arc::clone(&other.log);
+    let target = Script::new([]);
+    let target_log = Arc::clone(&target.log);
+
+    let workloads = vec![vec![posting.boxed(), target.boxed()], vec![other.boxed()]];
+    let outcome = Simulation::new(pod.model, pod.setup(), workloads).finish(&mut |_| {});
+    assert_eq!(outcome.integrity, Integrity::default());
+    assert_eq!(target_log.lock().unwrap().served, [], "the posted writes must be lost");
+    assert_eq!(BTreeSet::from_iter(&posting_log.lock().unwrap().failed), BTreeSet::from([&1, &2]));
+    assert!(other_log.lock().unwrap().failed.is_empty());
 }
 
 #[test]
@@ -157,7 +191,7 @@ fn run_at_several_windows(mut pod: TestPod, context: &str) -> Outcome {
 }
 
 #[test]
-fn the_window_never_changes_a_result_on_clean_or_noisy_links() {
+fn the_window_changes_no_time_statistic_or_counter_on_clean_or_noisy_links() {
     for name in FabricName::ALL {
         let clean = run_at_several_windows(TestPod::new(name, 4, 2), &format!("{name:?}"));
         assert!(!clean.stalled && !clean.was_resent());
@@ -170,7 +204,7 @@ fn the_window_never_changes_a_result_on_clean_or_noisy_links() {
 }
 
 #[test]
-fn the_window_never_changes_a_result_when_faults_happen() {
+fn the_window_changes_no_time_or_statistic_when_faults_happen() {
     let at_accelerator_1 =
         |kind| Resolver::default().with(&KIND, kind).with(&AT, Picos::from_nanos(700)).with(&ACCELERATOR, 1);
     let on_one_link = |kind| at_accelerator_1(kind).with(&PORT, 0);

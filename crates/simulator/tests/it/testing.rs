@@ -155,6 +155,8 @@ pub struct ScriptLog {
     pub served: Vec<(Op, Range<u64>)>,
     /// The label and the time of each completion.
     pub completed: Vec<(u32, Time)>,
+    /// The label of each operation that has completed with an error.
+    pub failed: Vec<u32>,
 }
 
 /// A driver that issues a list of operations in order, each at its `due` time or as soon as it can.
@@ -192,8 +194,12 @@ impl Driver for Script {
         self.operations.is_empty()
     }
 
-    fn on_completed(&mut self, now: Time, label: u32, _status: Status, _signals: &mut Vec<Signal>) {
-        self.log.lock().unwrap().completed.push((label, now));
+    fn on_completed(&mut self, now: Time, label: u32, status: Status, _signals: &mut Vec<Signal>) {
+        let mut log = self.log.lock().unwrap();
+        log.completed.push((label, now));
+        if status != Status::Okay {
+            log.failed.push(label);
+        }
     }
 
     fn on_served(&mut self, _now: Time, op: Op, bytes: Range<u64>, _signals: &mut Vec<Signal>) {

@@ -117,6 +117,7 @@ fn originator(setup: Setup, id: EndpointId, pipelines: &[PipelineConfig]) -> Ori
             swaps_return: capabilities.swaps_return,
         },
         posting: capabilities.posting,
+        may_lose: setup.faults.handles_faults(),
         doorbell: setup.workloads.doorbell,
         has_values: hardware.pod.wire,
         unsupported_atomics: hardware.lacking_atomics,

@@ -58,6 +58,7 @@ pub struct Originator {
     routes: [EngineRoute; ENGINES],
     supported_ops: SupportedOps,
     posting: Option<Confirm>,
+    may_lose: bool,
     doorbell: u64,
     has_values: bool,
     unsupported_atomics: u16,
@@ -101,6 +102,7 @@ impl Originator {
             routes: config.routes,
             supported_ops: config.supported_ops,
             posting: config.posting,
+            may_lose: config.may_lose,
             doorbell: config.doorbell,
             has_values: config.has_values,
             unsupported_atomics: config.unsupported_atomics,
@@ -241,8 +243,8 @@ impl Originator {
         progress: &mut Progress,
         observer: &mut Observer,
     ) -> Option<IssuedRequest> {
-        if let Some(Flush { stack, access }) = self.flushes.pop_front() {
-            return Some(IssuedRequest { stack, access, data: None });
+        if let Some(flush) = self.poll_flush() {
+            return Some(flush);
         }
         self.wake = Time::NEVER;
         for _ in 0..self.streams.len() {
@@ -252,8 +254,21 @@ impl Originator {
             if let Some(request) = self.issue(now, stream, phases, observer) {
                 return Some(request);
             }
+            // The stream may have started a fence. A lost posted write makes the next request on its path fail, so
+            // where writes can be lost, no other stream's write may go ahead of that fence's flushes.
+            if self.may_lose
+                && let Some(flush) = self.poll_flush()
+            {
+                return Some(flush);
+            }
         }
         None
+    }
+
+    #[inline(always)]
+    fn poll_flush(&mut self) -> Option<IssuedRequest> {
+        let Flush { stack, access } = self.flushes.pop_front()?;
+        Some(IssuedRequest { stack, access, data: None })
     }
 
     /// Takes the operations that are due from one stream's driver.

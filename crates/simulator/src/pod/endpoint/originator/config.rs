@@ -20,6 +20,8 @@ pub struct OriginatorConfig {
     pub supported_ops: SupportedOps,
     /// How posted writes are confirmed, if the fabric has them.
     pub posting: Option<Confirm>,
+    /// Whether the run can lose transactions.
+    pub may_lose: bool,
     /// The address to which the message of a write with immediate goes.
     pub doorbell: u64,
     /// Whether every write and atomic carries values, as at `wire`.
