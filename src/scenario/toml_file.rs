@@ -11,6 +11,12 @@ use super::check;
 use super::registry::Registry;
 use super::sections::FAULT;
 
+/// The TOML parser's own limit on the depth of arrays, tables and dotted keys.
+const MAX_NESTING: usize = 80;
+
+/// The quotation marks that word processors put in the place of straight ones.
+const CURLY_QUOTES: [char; 4] = ['\u{2018}', '\u{2019}', '\u{201C}', '\u{201D}'];
+
 /// Works out a place in the file. That means counting its lines, so it is done only on demand.
 type Locate<'a> = &'a dyn Fn() -> Location;
 
@@ -94,16 +100,28 @@ impl TomlFile<'_> {
     /// Describes a syntax error, with a remedy for its likeliest cause.
     fn syntax_error(&self, error: &toml::de::Error) -> Diagnostic {
         let location = self.locate(error.span().unwrap_or(0..0));
-        let remedy = match &location {
-            Location::Line(line) if line.text.starts_with("Nodes ") => {
-                "give a connection matrix as `--set workload.path=FILE`"
-            }
-            Location::Line(line) if line.text.contains('\u{A0}') => {
-                "replace the no-break space in this line with a plain one"
-            }
-            _ if error.message().contains("recurs") => "nest at most 80 deep",
-            _ => "a scenario is TOML: in a file, words and quantities need quotes, as in size = \"4KiB\"",
+        let line = match &location {
+            Location::Line(excerpt) => self.text.lines().nth(excerpt.line - 1),
+            _ => None,
         };
+        let remedy = line.map_or("a scenario must be valid TOML", remedy_for_line);
         Diagnostic::new(error.message().trim_end().replace('\n', ": "), remedy).at(location)
+    }
+}
+
+/// Returns the remedy for a line at which the TOML parser has stopped.
+fn remedy_for_line(line: &str) -> &'static str {
+    if line.parse::<Table>().is_ok() {
+        "this line is valid alone, so look above it for the same key or table, or for a bracket or a quote left open"
+    } else if line.starts_with("Nodes ") {
+        "give a connection matrix as `--set workload.path=FILE`"
+    } else if line.contains('\u{A0}') {
+        "replace the no-break space in this line with a plain one"
+    } else if line.contains(CURLY_QUOTES) {
+        "replace the curly quotes in this line with straight ones"
+    } else if line.matches(['[', '{', '.']).count() >= MAX_NESTING {
+        "nest at most 80 deep"
+    } else {
+        "a scenario is TOML: in a file, words and quantities need quotes, as in size = \"4KiB\""
     }
 }

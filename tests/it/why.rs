@@ -167,6 +167,18 @@ fn a_run_that_is_stopped_says_that_it_is_partial() {
 }
 
 #[test]
+fn replays_that_only_a_fault_causes_are_not_blamed_on_the_bit_error_rate() {
+    let advice = |settings: &str| {
+        let result = run(&format!("workload.count=2000 {settings}"));
+        assert_eq!(bottleneck(&result), "replay");
+        result["bottleneck"]["advice"].as_str().unwrap().to_owned()
+    };
+    assert!(advice("link.ber=1.5e-3").contains("link.ber"));
+    let burst = "fault.kind=error-burst fault.accelerator=0 fault.at=0ns fault.until=1ms fault.ber=1.5e-3";
+    assert!(!advice(&format!("pod.accelerators=2 {burst}")).contains("link.ber"));
+}
+
+#[test]
 fn the_key_that_the_advice_names_is_the_one_that_helps_a_roofline() {
     let tflops = "workload.tflops=1400";
     let bandwidth = "workload.roofline_bandwidth=6700GB/s";

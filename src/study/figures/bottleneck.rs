@@ -153,6 +153,9 @@ impl Evidence<'_> {
                 &format!("more `{}`, and not more TFLOP/s", names.of(&ROOFLINE_BANDWIDTH))
             }
             BottleneckKind::Memory => "more `endpoint.memory_bandwidth`",
+            BottleneckKind::Replay if self.experiment.pod.all().all(|port| port.hardware.ber == 0.0) => {
+                "removing the fault, or whatever else makes the fabric lose traffic"
+            }
             BottleneckKind::Replay => "a lower `link.ber`, or a stronger `link.fec`",
             BottleneckKind::HotPort => "spreading the traffic over more links or targets",
             BottleneckKind::Link if self.experiment.pod.classes().len() > 1 => {

@@ -69,7 +69,7 @@ pub struct Endpoint<D: Dialect> {
     pub free_at: Time,
     /// The peer and VC of each connection that has failed. The stack removes the entries.
     pub failed_connections: Vec<(EndpointId, usize)>,
-    /// The frames that a switch itself has sent. The stack removes the entries.
+    /// The frames that a switch itself has sent. A stack that wants them must take them after each `handle_events`.
     pub switch_events: Vec<Arc<FrameBytes>>,
     failures: u64,
     congestion_marks: u64,
@@ -151,6 +151,7 @@ impl<D: Dialect> Endpoint<D> {
         if self.wake_at > now {
             return;
         }
+        self.switch_events.clear();
         for port in 0..self.ports.len() {
             if let Some((frame, credit_return)) = self.ports[port].mac.complete_arrival(now) {
                 self.ports[port].mac.release(credit_return);
