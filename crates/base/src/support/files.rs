@@ -42,7 +42,7 @@ fn draft(target: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
     Ok(draft)
 }
 
-/// Finds out whether [`write`] would succeed, and leaves nothing behind.
+/// Finds out whether [`write()`] would succeed, and leaves nothing behind.
 pub fn check_writable(path: &Path) -> io::Result<()> {
     let Some(target) = target(path)? else { return Ok(()) };
     match File::options().append(true).open(&target) {
