@@ -81,7 +81,7 @@ impl TraceSummary {
         let unit = if self.counts_elements { "elements" } else { "B" };
         let mut volumes = Vec::new();
         for (name, Volume { count, bytes }) in &self.communication {
-            volumes.push(format!("{count} {name} ({bytes} {unit})"));
+            volumes.push(format!("{count} x {name} ({bytes} {unit})"));
         }
         let volumes = if volumes.is_empty() { "no communication".into() } else { volumes.join(", ") };
         [

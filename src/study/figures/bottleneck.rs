@@ -1,5 +1,6 @@
 //! Finds what limited a run, from averages over the whole run.
 
+use flitwise_base::support::text::counted;
 use flitwise_base::topology::keys::LINK_RATE;
 use flitwise_base::units::Bytes;
 use flitwise_protocol::hardware::endpoint;
@@ -212,7 +213,7 @@ impl Evidence<'_> {
 
     fn failed_operations(&self) -> Option<Diagnosis> {
         let failed = self.outcome.phases.iter().map(Phase::failed).sum::<u64>();
-        (failed > 0).then(|| Diagnosis::new(BottleneckKind::Fault, format!("{failed} operations failed")))
+        (failed > 0).then(|| Diagnosis::new(BottleneckKind::Fault, format!("{} failed", counted(failed, "operation"))))
     }
 
     /// Applies if the mean rank computes for longer than its communication is exposed.

@@ -133,7 +133,7 @@ fn the_checker_catches_each_planted_defect_in_a_request_and_in_a_response() {
         // Requests that change places are answered out of order too.
         assert_eq!(outcome.integrity, Integrity { misordered: 2 * expected.misordered, ..expected }, "{defect:?}");
         if defect == Defect::Lose {
-            assert_eq!(outcome.findings, ["accelerator 0: waits for 1 responses from accelerator 1"]);
+            assert_eq!(outcome.findings, ["accelerator 0: waits for 1 response from accelerator 1"]);
         }
     }
 }

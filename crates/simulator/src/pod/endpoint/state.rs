@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flitwise_base::support::text::counted;
 use flitwise_base::transaction::{Driver, EndpointId};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::PortManagement;
@@ -203,9 +204,10 @@ impl Endpoint {
             }
         }
         if let Some((target, count)) = unanswered.pop_first() {
-            let mut finding = format!("accelerator {}: waits for {count} responses from accelerator {target}", self.id);
+            let responses = counted(count, "response");
+            let mut finding = format!("accelerator {}: waits for {responses} from accelerator {target}", self.id);
             if !unanswered.is_empty() {
-                finding += &format!(", and for {} others", unanswered.len());
+                finding += &format!(", and for responses from {}", counted(unanswered.len(), "other"));
             }
             audit.findings.push(finding);
         }
