@@ -79,12 +79,14 @@ impl BitRate {
 
 impl Add<Picos> for Time {
     type Output = Self;
+    #[inline]
     fn add(self, delay: Picos) -> Self {
         Self(self.0.saturating_add(delay.0))
     }
 }
 
 impl AddAssign<Picos> for Time {
+    #[inline]
     fn add_assign(&mut self, delay: Picos) {
         *self = *self + delay;
     }
@@ -92,6 +94,7 @@ impl AddAssign<Picos> for Time {
 
 impl Sub for Time {
     type Output = Picos;
+    #[inline]
     fn sub(self, earlier: Self) -> Picos {
         Picos(self.0 - earlier.0)
     }
@@ -99,6 +102,7 @@ impl Sub for Time {
 
 impl Add for Picos {
     type Output = Self;
+    #[inline]
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
@@ -106,6 +110,7 @@ impl Add for Picos {
 
 impl Sub for Picos {
     type Output = Self;
+    #[inline]
     fn sub(self, other: Self) -> Self {
         Self(self.0 - other.0)
     }
@@ -113,6 +118,7 @@ impl Sub for Picos {
 
 impl Mul<u64> for Picos {
     type Output = Self;
+    #[inline]
     fn mul(self, times: u64) -> Self {
         Self(self.0.saturating_mul(times))
     }
@@ -120,6 +126,7 @@ impl Mul<u64> for Picos {
 
 impl Div<u64> for Picos {
     type Output = Self;
+    #[inline]
     fn div(self, parts: u64) -> Self {
         Self(self.0 / parts)
     }
@@ -127,6 +134,7 @@ impl Div<u64> for Picos {
 
 impl Div for Picos {
     type Output = u64;
+    #[inline]
     fn div(self, period: Self) -> u64 {
         self.0 / period.0
     }

@@ -14,11 +14,13 @@ pub struct Bits {
     end: usize,
 }
 
+#[inline(always)]
 fn low(word: u64, count: u32) -> u64 {
     word & u64::MAX.unbounded_shr(64 - count)
 }
 
 impl Bits {
+    #[inline]
     pub fn len(&self) -> usize {
         self.end - self.taken
     }
@@ -41,10 +43,17 @@ impl Bits {
     #[inline(always)]
     pub fn peek(&self, ahead: usize, count: u32) -> u64 {
         let at = self.taken + ahead;
-        let [first, second] = [0, 1].map(|next| u128::from(self.words.get(at / 64 + next).copied().unwrap_or(0)));
+        let first = u128::from(self.word(at / 64));
+        let second = u128::from(self.word(at / 64 + 1));
         low(((second << 64 | first) >> (at % 64)) as u64, count)
     }
 
+    #[inline(always)]
+    fn word(&self, index: usize) -> u64 {
+        self.words.get(index).copied().unwrap_or(0)
+    }
+
+    #[inline]
     pub fn skip(&mut self, count: usize) {
         self.taken = self.end.min(self.taken + count);
     }

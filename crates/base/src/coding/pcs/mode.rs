@@ -72,6 +72,7 @@ impl Mode {
     }
 
     /// Returns the number of lanes that the symbols are distributed over.
+    #[inline]
     pub fn lanes(self) -> usize {
         match self.speed {
             Speed::G100 => 4,
