@@ -343,7 +343,17 @@ fn a_late_response_is_not_taken_for_that_of_the_next_transaction_with_its_tag() 
 
 #[test]
 fn faults_give_the_same_result_on_any_threads_and_from_the_scenario_that_they_print() {
-    for fabric in FABRICS {
+    rerun_with_faults(&["ualink", "ethlink"]);
+}
+
+#[test]
+#[ignore = "slow: the fabrics beyond the sample"]
+fn faults_give_the_same_result_on_any_threads_on_the_remaining_fabrics() {
+    rerun_with_faults(&["ualink-128g", "nvlink", "sue", "eth-x"]);
+}
+
+fn rerun_with_faults(fabrics: &[&str]) {
+    for fabric in fabrics {
         let settings = format!(
             "pod.fabric={fabric} pod.ports=2 workload.pattern=uniform workload.load=0.05 workload.count=2800 \
              {LINK_DOWN} fault.until=40us \

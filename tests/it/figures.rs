@@ -68,6 +68,7 @@ fn share_of(gbps: f64, settings: &str) -> Figure {
 }
 
 #[test]
+#[ignore = "slow: a table of long runs, whose efficiencies the module `ualink` checks too"]
 fn ualink_efficiencies_lie_in_their_ranges() {
     // This is the rate that the DL and the alignment markers leave to the TL.
     let tl_gbps = 800.0 * 628.0 / 640.0 * 1023.0 / 1024.0;
@@ -168,6 +169,7 @@ pub fn binomial_loss(symbols: i32, correctable: i32, ber: f64) -> f64 {
 }
 
 #[test]
+#[ignore = "slow: a table of long runs, whose losses the modules `physical` and `every_fabric` check too"]
 fn wire_flit_and_the_binomial_agree_on_codeword_loss() {
     let mut rows = String::new();
     for (fabric, symbols, correctable, ber) in

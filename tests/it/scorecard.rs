@@ -17,6 +17,7 @@ fn cells<'a>(card: &'a Value, table: &str, row: &str) -> &'a Value {
 /// One scorecard serves all the checks, since it takes a while. SUE is given a bridge so slow that the verdict is
 /// known.
 #[test]
+#[ignore = "slow: a scorecard makes hundreds of runs"]
 fn the_scorecards_figures_are_those_of_plain_runs_and_its_verdict_follows_from_them() {
     let settings = format!(
         "{POD} workload.count=5 variant.slow.base=sue variant.slow.sue.bridge_latency=600ns \

@@ -12,7 +12,8 @@ mod transformer;
 use crate::kind::WorkloadKind;
 
 /// Every kind of workload. The first is the default. If a scenario's keys imply several kinds, the last one holds.
-pub static KINDS: &[&WorkloadKind] = &[
+// The kinds are constants. As statics, they would make this crate's unit tests compile every workload a second time.
+pub const KINDS: &[&WorkloadKind] = &[
     &traffic::KIND,
     &kv_cache::KIND,
     &atomic::KIND,

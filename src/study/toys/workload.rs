@@ -8,7 +8,7 @@ use flitwise_base::units::{Bytes, Time};
 use flitwise_workload::keys::SIZE;
 use flitwise_workload::{Platform, Workload, WorkloadInfo, WorkloadKind, WorkloadNodes};
 
-pub static KIND: WorkloadKind = WorkloadKind {
+pub const KIND: WorkloadKind = WorkloadKind {
     name: "ping",
     description: "Accelerator 0 reads from accelerator 1, one read at a time.",
     tables: &[&TABLE],

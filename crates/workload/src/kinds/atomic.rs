@@ -6,7 +6,7 @@ use super::traffic::{self, DefaultSpan, Pattern, TrafficPreset};
 use crate::keys;
 use crate::kind::WorkloadKind;
 
-pub static KIND: WorkloadKind = WorkloadKind {
+pub const KIND: WorkloadKind = WorkloadKind {
     name: "atomic",
     description: "All accelerators send atomics to one address of one node, 256 at a time. This is `traffic` with \
                   other defaults, and its operations must be atomics.",

@@ -12,7 +12,7 @@ use crate::kind::WorkloadKind;
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{Workload, WorkloadInfo};
 
-pub static KIND: WorkloadKind = WorkloadKind {
+pub const KIND: WorkloadKind = WorkloadKind {
     name: "collective",
     description: "All the accelerators run one collective, once or several times back to back, as nccl-tests does.",
     tables: &[&keys::COLLECTIVES],

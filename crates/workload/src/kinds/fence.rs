@@ -8,7 +8,7 @@ use super::traffic::{self, Fence, Fencing, TrafficPreset};
 use crate::keys;
 use crate::kind::{Blueprint, WorkloadKind};
 
-pub static KIND: WorkloadKind = WorkloadKind {
+pub const KIND: WorkloadKind = WorkloadKind {
     name: "fence",
     description: "Each sender posts a batch of writes, and then waits at a fence. This is `traffic` with fences, and \
                   its operations must be writes or atomics that return nothing. `workload.load` and \

@@ -7,7 +7,7 @@ use super::traffic::{self, DefaultSpan, Pattern, TrafficPreset};
 use crate::keys;
 use crate::kind::WorkloadKind;
 
-pub static KIND: WorkloadKind = WorkloadKind {
+pub const KIND: WorkloadKind = WorkloadKind {
     name: "kv-cache",
     description: "The cores read pages of 16 KiB from random addresses of random peers, 32 at a time. This is \
                   `traffic` with other defaults, and its operations must be reads.",

@@ -18,7 +18,7 @@ use crate::kind::WorkloadKind;
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{Workload, WorkloadInfo};
 
-pub static KIND: WorkloadKind = WorkloadKind {
+pub const KIND: WorkloadKind = WorkloadKind {
     name: "moe",
     description: "The accelerators run the dispatch and the combine of one mixture-of-experts layer. The defaults are \
                   those of a decode step of DeepSeek-V3.",

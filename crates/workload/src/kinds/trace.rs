@@ -13,7 +13,7 @@ use crate::kind::{Blueprint, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::Workload;
 
-pub static KIND: WorkloadKind = WorkloadKind {
+pub const KIND: WorkloadKind = WorkloadKind {
     name: "trace",
     description: "The accelerators replay a Chakra trace, a SimAI workload, an MSCCL algorithm or an htsim connection \
                   matrix. The pod takes its size from the file.",

@@ -16,7 +16,7 @@ use crate::kind::{Blueprint, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{MAX_SENT_BYTES, OfferedLoad, Workload, WorkloadInfo};
 
-pub static KIND: WorkloadKind = WorkloadKind {
+pub const KIND: WorkloadKind = WorkloadKind {
     name: "traffic",
     description: "Each sender issues equal operations in a pattern, either as fast as it can or at an offered load.",
     tables: &[&TABLE, &keys::OPERATIONS],

@@ -16,7 +16,7 @@ use crate::platform::{Platform, WorkloadNodes};
 use crate::roofline::{KernelTimes, Roofline};
 use crate::workload::{Workload, WorkloadInfo};
 
-pub static KIND: WorkloadKind = WorkloadKind {
+pub const KIND: WorkloadKind = WorkloadKind {
     name: "transformer",
     description: "The accelerators run one step of a transformer, with its compute and its collectives, laid out as \
                   Megatron-LM lays it out. The default dimensions are those of Llama 3 8B.",
