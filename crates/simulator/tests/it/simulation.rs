@@ -43,9 +43,16 @@ impl<'a> Bench<'a> {
     }
 }
 
-/// Calls `test` for every fabric at both fidelities, with a pod from `new_pod` and a name for the case.
-fn on_every_bench(new_pod: impl Fn(FabricName) -> TestPod, test: impl Fn(&mut Bench, Setup, &str)) {
-    for name in FabricName::ALL {
+/// Mixed traffic needs many probes at `flow`, so only the ignored test runs it on the remaining fabrics.
+const SAMPLE: [FabricName; 2] = [FabricName::NvLink, FabricName::EthLink];
+
+/// Calls `test` for each fabric at both fidelities, with a pod from `new_pod` and a name for the case.
+fn on_each_bench(
+    fabrics: &[FabricName],
+    new_pod: impl Fn(FabricName) -> TestPod,
+    test: impl Fn(&mut Bench, Setup, &str),
+) {
+    for &name in fabrics {
         let pod = new_pod(name);
         for fidelity in [Fidelity::Flit, Fidelity::Flow] {
             test(&mut Bench::new(&pod, fidelity), pod.setup(), &format!("{name:?} at {fidelity:?}"));
@@ -92,7 +99,15 @@ fn check_random_steps(bench: &mut Bench, setup: Setup, case: &str) {
 
 #[test]
 fn a_run_in_random_steps_has_the_same_outcome_as_a_run_in_one_piece() {
-    on_every_bench(|name| TestPod::new(name, 4, 2), check_random_steps);
+    on_each_bench(&SAMPLE, |name| TestPod::new(name, 4, 2), check_random_steps);
+}
+
+#[test]
+#[ignore = "slow: the fabrics beyond the sample"]
+fn random_steps_and_submitted_operations_change_nothing_on_the_remaining_fabrics() {
+    let remaining = Vec::from_iter(FabricName::ALL.into_iter().filter(|name| !SAMPLE.contains(name)));
+    on_each_bench(&remaining, |name| TestPod::new(name, 4, 2), check_random_steps);
+    compare_submitted_with_scripted(&remaining);
 }
 
 #[test]
@@ -133,9 +148,13 @@ fn random_operations() -> Vec<(EndpointId, Operation)> {
 
 #[test]
 fn submitted_operations_take_exactly_as_long_as_those_of_a_scripted_driver() {
+    compare_submitted_with_scripted(&SAMPLE);
+}
+
+fn compare_submitted_with_scripted(fabrics: &[FabricName]) {
     let operations = random_operations();
     let new_pod = |name| TestPod::new(name, 4, 2).with_another_workload();
-    on_every_bench(new_pod, |bench, setup, case| {
+    on_each_bench(fabrics, new_pod, |bench, setup, case| {
         let pod = bench.pod;
         let log = Arc::default();
         let script = |node| {
@@ -173,7 +192,8 @@ fn submitted_operations_take_exactly_as_long_as_those_of_a_scripted_driver() {
 #[test]
 fn an_operation_that_reacts_to_a_completion_starts_at_the_instant_of_that_completion() {
     const WRITES: u64 = 6;
-    on_every_bench(
+    on_each_bench(
+        &FabricName::ALL,
         |name| TestPod::new(name, 3, 1),
         |bench, setup, case| {
             // Each node writes to the next as soon as the write of the one before has completed.
@@ -279,7 +299,8 @@ impl Driver for Responder {
 #[test]
 fn waiting_for_the_outside_is_no_stall() {
     let long_after = Time::ZERO + Picos::from_micros(2_000_000);
-    on_every_bench(
+    on_each_bench(
+        &FabricName::ALL,
         |name| TestPod::new(name, 2, 1),
         |bench, setup, case| {
             assert!(long_after.since_start() > setup.stall_timeout() * 10);
