@@ -5,6 +5,7 @@
 
 mod driver;
 mod endpoint;
+mod folding;
 mod memory;
 mod operator;
 mod reduction;
@@ -14,6 +15,7 @@ use serde::Serialize;
 
 pub use self::driver::{Driver, DriverCapabilities, Idle, IssueMode, Issued, MemoryRole, Operation, Signal};
 pub use self::endpoint::{EndpointId, MAX_ACCELERATORS};
+pub use self::folding::{Folding, GroupLinks, Role};
 pub use self::memory::{Memory, pattern};
 pub use self::operator::{Operator, mask_of};
 pub use self::reduction::{DataType, Groups, Reduction, integer};

@@ -209,6 +209,12 @@ pub trait Driver: Send {
     /// Tells the driver that a [`Signal`] has arrived.
     fn on_signal(&mut self, _now: Time, _number: u32) {}
 
+    /// Lists the operations that the driver has not issued, because it reused the result of like ones, each with how
+    /// often it would have been issued. Only `flow` asks, once the run has ended, and counts them in its totals.
+    fn reused_operations(&self) -> Vec<(Operation, u64)> {
+        Vec::new()
+    }
+
     /// Describes what the driver's remaining operations wait for, to explain a stalled run.
     fn waits_for(&self) -> Option<String> {
         None
