@@ -10,6 +10,7 @@ mod builder;
 mod collective_config;
 mod driver;
 mod dry_run;
+mod group_planner;
 mod nodes;
 mod order;
 mod planned;

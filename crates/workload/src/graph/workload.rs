@@ -12,16 +12,15 @@ use super::analysis;
 use super::builder::Graph;
 use super::collective_config::CollectiveConfig;
 use super::driver::RankDriver;
+use super::group_planner::{ArrangedGroup, GeometryId, GroupPlanner};
 use super::planned::{CallAddress, PlannedGraph};
-use crate::collective::{CollectivePlan, Peer, PlacedCollective, PlanRequest, PlanTotals, ScheduleShape};
+use crate::collective::{CollectivePlan, Peer, PlacedCollective, PlanTotals, ScheduleShape};
 use crate::collective_kind::Collective;
 use crate::report::WorkloadReport;
 use crate::workload::{ADDRESS_SPACE, UserBytes, Workload, WorkloadInfo};
 
 /// The most memory that the buffers and messages of one collective may take at `wire`, over all its members.
 const MAX_VALUE_BYTES: u64 = 4 << 30;
-/// The search for a ring gives up after this many steps.
-const MAX_RING_SEARCH_STEPS: usize = 100_000;
 
 pub struct GraphWorkload {
     graph: Arc<PlannedGraph>,
@@ -30,20 +29,12 @@ pub struct GraphWorkload {
     pairs: OnceLock<BTreeSet<[EndpointId; 2]>>,
 }
 
-/// The members of a group, in the order in which its collectives use them.
-struct ArrangedGroup {
-    members: Arc<[EndpointId]>,
-    /// Whether every member has a route to every other.
-    is_fully_connected: bool,
-}
-
 /// Calls that agree in all of this share one plan.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct PlanKey {
     collective: Collective,
-    members: u32,
+    geometry: GeometryId,
     size: u64,
-    is_fully_connected: bool,
 }
 
 struct CachedPlan {
@@ -64,7 +55,8 @@ impl GraphWorkload {
         let blame = |error: Diagnostic| error.at(Location::Key(blamed_key.name()));
         let mut order = graph.order_calls(resolver).map_err(blame)?;
         let splits = graph.split_uneven_calls(&mut order).map_err(blame)?;
-        let groups: Vec<ArrangedGroup> = graph.groups.iter().map(|group| arrange(&group.members, config)).collect();
+        let mut planner = GroupPlanner::new(config);
+        let groups: Vec<ArrangedGroup> = graph.groups.iter().map(|group| planner.arrange(&group.members)).collect();
 
         let mut plans = BTreeMap::new();
         let mut calls = vec![None; graph.calls.len()];
@@ -74,15 +66,12 @@ impl GraphWorkload {
         let mut user_bytes = UserBytes::default();
         for call in order {
             let spec = graph.calls[call as usize];
-            let ArrangedGroup { ref members, is_fully_connected } = groups[spec.group as usize];
-            let member_count = members.len() as u32;
-            let key =
-                PlanKey { collective: spec.collective, members: member_count, size: spec.size, is_fully_connected };
+            let ArrangedGroup { ref members, geometry } = groups[spec.group as usize];
+            let key = PlanKey { collective: spec.collective, geometry, size: spec.size };
             let CachedPlan { plan, totals } = match plans.entry(key) {
                 Entry::Occupied(entry) => entry.into_mut(),
                 Entry::Vacant(entry) => {
-                    let request = config.request(spec.collective, member_count, spec.size);
-                    let plan = config.plan(PlanRequest { is_fully_connected, ..request }, resolver)?;
+                    let plan = planner.plan(spec.collective, geometry, spec.size, resolver)?;
                     if config.platform.wire {
                         check_memory_for_values(&plan)?;
                     }
@@ -158,44 +147,6 @@ impl GraphWorkload {
         }
         pairs
     }
-}
-
-/// Puts the members in the order of a ring that has routes, if some pairs have none and the algorithm is ours to
-/// choose.
-fn arrange(members: &Arc<[EndpointId]>, config: &CollectiveConfig) -> ArrangedGroup {
-    let reaches = config.platform.reaches;
-    let is_fully_connected = members.iter().all(|&from| members.iter().all(|&to| reaches(from, to)));
-    if !is_fully_connected
-        && config.fixed_plan.is_none()
-        && let Some(ring) = find_ring(members, reaches)
-    {
-        return ArrangedGroup { members: ring.into(), is_fully_connected };
-    }
-    ArrangedGroup { members: Arc::clone(members), is_fully_connected }
-}
-
-/// Searches depth first for an order of the members in which each has a route to the next.
-fn find_ring(members: &[EndpointId], reaches: &dyn Fn(EndpointId, EndpointId) -> bool) -> Option<Vec<EndpointId>> {
-    let mut ring = vec![members[0]];
-    // For each member of the ring, this holds the index of the first candidate that has not been tried after it.
-    let mut untried = vec![0];
-    for _ in 0..MAX_RING_SEARCH_STEPS {
-        let last = *ring.last()?;
-        let first_untried = untried.last_mut()?;
-        if ring.len() == members.len() && reaches(last, ring[0]) {
-            return Some(ring);
-        }
-        let can_follow = |&index: &usize| reaches(last, members[index]) && !ring.contains(&members[index]);
-        if let Some(next) = (*first_untried..members.len()).find(can_follow) {
-            *first_untried = next + 1;
-            ring.push(members[next]);
-            untried.push(0);
-        } else {
-            ring.pop();
-            untried.pop();
-        }
-    }
-    None
 }
 
 fn check_memory_for_values(plan: &CollectivePlan) -> Result<(), Diagnostic> {
