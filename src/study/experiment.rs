@@ -3,6 +3,7 @@
 mod collectives;
 mod configs;
 mod fidelity;
+mod flow_limits;
 mod hardware;
 mod irregularities;
 mod limits;

@@ -101,7 +101,7 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
     // `auto` has chosen a fidelity for the largest size alone, but the sweep simulates all the sizes.
     let total_size: f64 = sizes.iter().map(|&size| size as f64).sum();
     let total_payload = experiment.workloads[0].info.delivered().unwrap_or(0) as f64 * total_size / largest as f64;
-    if is_auto && experiment.irregularities.obstacle_to_flow().is_none() && total_payload > MAX_PAYLOAD_AT_FLIT as f64 {
+    if is_auto && total_payload > MAX_PAYLOAD_AT_FLIT as f64 && experiment.obstacle_to_flow().is_none() {
         experiment.fidelity = Fidelity::Flow;
     }
     experiment.apply_options(options);

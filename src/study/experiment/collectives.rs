@@ -89,12 +89,21 @@ impl CollectiveSupport {
         }
     }
 
+    /// Warns of what `flow` misses in collectives on this pod.
+    pub fn warn_of_flow(&self, resolver: &mut Resolver) {
+        if self.pair_lacks_ports {
+            resolver.warn(
+                "a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at \
+                 `flit`",
+            );
+        }
+    }
+
     /// Takes the keys that these workloads have no use for out of the record, and notes what they take for granted.
     pub fn review<'a>(
         &mut self,
         resolver: &mut Resolver,
         mut workloads: impl Iterator<Item = &'a WorkloadInfo> + Clone,
-        fidelity: Fidelity,
     ) {
         if workloads.clone().all(|info| info.plans.is_none()) {
             self.software = Software::default();
@@ -103,12 +112,6 @@ impl CollectiveSupport {
             }
             resolver.forget(&switch::IN_NETWORK);
             return;
-        }
-        if fidelity == Fidelity::Flow && self.pair_lacks_ports {
-            resolver.warn(
-                "a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at \
-                 `flit`",
-            );
         }
         if resolver.recorded(&switch::IN_NETWORK) == Some(true) && !self.network.in_network {
             resolver.forget(&switch::IN_NETWORK);

@@ -10,7 +10,7 @@ use flitwise_protocol::PodInfo;
 use flitwise_protocol::hardware::{endpoint, link, switch};
 use flitwise_simulator::pod::fault::default_timeout;
 use flitwise_simulator::pod::{
-    FaultConfig, FaultError, FaultKind, FaultPlan, PodConfig, PortConfig, Wiring, WorkloadLayout, management,
+    FaultError, FaultKind, FaultPlan, PodConfig, PortConfig, Wiring, WorkloadLayout, management,
 };
 use flitwise_workload::WorkloadInfo;
 use flitwise_workload::keys::SIGNAL_DELAY;
@@ -20,18 +20,17 @@ use super::irregularities::Irregularities;
 use super::pod::WiredPod;
 use super::vendors;
 use super::workloads::{WorkloadInstance, place};
-use crate::scenario::{Error, FabricScenario, Fidelity};
+use crate::scenario::{Error, FIDELITY, FabricScenario, Fidelity};
 
 /// The doorbell is one block of this size, above all the workloads' addresses.
 const DOORBELL_BYTES: u64 = 256;
 
-/// All that is known before the fabric is configured. Call `workload_layout`, `pod_config` and `fault_config`, in that
-/// order.
+/// All that is known before the fabric is configured. Call `workload_layout`, `pod_config`, `fault_plan` and
+/// `timeout`, in that order.
 pub struct ConfigBuilder<'a> {
     pub scenario: &'a FabricScenario,
     pub pod: &'a WiredPod,
     pub workloads: &'a [WorkloadInstance],
-    pub fidelity: Fidelity,
     pub seed: u64,
 }
 
@@ -73,13 +72,13 @@ impl ConfigBuilder<'_> {
         Ok((PodConfig::new(wiring, self.seed, ports, vendors), per_link_defaults))
     }
 
-    /// Reads each fault, whose keys are recorded in its own resolver in `irregularities`, and then the time-out.
-    pub fn fault_config(
+    /// Reads each fault, whose keys are recorded in its own resolver in `irregularities`.
+    pub fn fault_plan(
         &self,
         resolver: &mut Resolver,
         irregularities: &mut Irregularities,
         pod: &PodConfig,
-    ) -> Result<FaultConfig, Error> {
+    ) -> Result<FaultPlan, Error> {
         let plan = FaultPlan::new(&mut irregularities.faults, irregularities.virtual_pods.clone(), pod).map_err(
             |FaultError { index, diagnostic }| {
                 self.scenario.locate_in(irregularities.faults[index].names(), diagnostic)
@@ -88,7 +87,6 @@ impl ConfigBuilder<'_> {
         for fault in &irregularities.faults {
             resolver.adopt_notes(fault);
         }
-        let timeout = self.timeout(resolver, pod, &plan).map_err(|error| self.scenario.locate(error))?;
 
         let switches = pod.wiring.network.switches().count();
         let chips = self.pod.shape.inventory.switch_chips;
@@ -98,7 +96,7 @@ impl ConfigBuilder<'_> {
                  each switch on it"
             ));
         }
-        Ok(FaultConfig { plan: Arc::new(plan), timeout })
+        Ok(plan)
     }
 
     /// Returns the pod's wiring with each port replaced by the links that the fabric builds it of.
@@ -133,14 +131,19 @@ impl ConfigBuilder<'_> {
 
     /// Returns how long an accelerator waits for a response. A run in which no transaction can be lost has no time-out
     /// unless the user sets one, and then has no use for the keys of recovery either.
-    fn timeout(&self, resolver: &mut Resolver, pod: &PodConfig, plan: &FaultPlan) -> Result<Option<Picos>, Diagnostic> {
+    pub fn timeout(
+        resolver: &mut Resolver,
+        pod: &PodConfig,
+        plan: &FaultPlan,
+        fidelity: Fidelity,
+    ) -> Result<Option<Picos>, Diagnostic> {
         let may_lose = |port: &PortConfig| {
             port.hardware.is_lossy(port.capabilities.coding.fec) || port.capabilities.recovery.may_lose
         };
         let is_given =
             resolver.is_given(&endpoint::TIMEOUT) || pod.vendors().iter().any(|vendor| vendor.timeout.is_some());
         let is_needed = is_given || pod.all().any(may_lose);
-        if !is_needed || self.fidelity == Fidelity::Flow {
+        if !is_needed || fidelity == Fidelity::Flow {
             resolver.forget(&management::RECOVERY);
             resolver.forget(&management::RECOVERY_DELAY);
             return Ok(None);
@@ -168,7 +171,7 @@ impl ConfigBuilder<'_> {
             hops: wiring.hops(),
             transaction: self.infos().map(|info| info.operation_size).fold(Bytes(256), Bytes::min),
             address_limit,
-            wire: self.fidelity == Fidelity::Wire,
+            wire: resolver.peek(&FIDELITY) == Some(Fidelity::Wire),
             program: self.workloads.iter().any(WorkloadInstance::is_program),
             mixes_engines: engines.contains(&Engine::Copy) && engines.iter().any(|&engine| engine != Engine::Copy),
             registers: engines.contains(&Engine::Management),

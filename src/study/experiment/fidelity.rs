@@ -3,7 +3,7 @@
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_protocol::hardware::link;
 
-use super::irregularities::Irregularities;
+use super::flow_limits::{FlowCandidate, obstacle_to_flow};
 use super::workloads::WorkloadInstance;
 use crate::scenario::{FIDELITY, Fidelity};
 
@@ -11,16 +11,16 @@ use crate::scenario::{FIDELITY, Fidelity};
 pub const MAX_PAYLOAD_AT_FLIT: u64 = 5_000_000_000;
 
 /// Returns the fidelity of the run, which is never `auto`.
-pub fn choose(
-    resolver: &mut Resolver,
-    workloads: &[WorkloadInstance],
-    irregularities: &Irregularities,
-) -> Result<Fidelity, Diagnostic> {
+pub fn choose(resolver: &mut Resolver, candidate: FlowCandidate) -> Result<Fidelity, Diagnostic> {
+    let workloads = candidate.workloads;
     let has_program = workloads.iter().any(WorkloadInstance::is_program);
     let payload = workloads.iter().filter_map(|workload| workload.info.delivered()).fold(0, u64::saturating_add);
     let is_large = payload > MAX_PAYLOAD_AT_FLIT && !has_program;
     let remedy = "choose \"flit\" or \"wire\"";
-    let fidelity = match (resolver.get(&FIDELITY)?, irregularities.obstacle_to_flow()) {
+    let given = resolver.get(&FIDELITY)?;
+    let may_be_flow = given == Fidelity::Flow || given == Fidelity::Auto && is_large;
+    let obstacle = if may_be_flow { obstacle_to_flow(candidate) } else { None };
+    let fidelity = match (given, obstacle) {
         (Fidelity::Auto, None) if is_large => Fidelity::Flow,
         (Fidelity::Auto, Some(obstacle)) if is_large => {
             resolver.warn(format!("`flow` cannot model {obstacle}, so this large run is at `flit`"));

@@ -1,8 +1,8 @@
 //! What sets a pod apart from one that is undivided, alike throughout and free of faults.
 
-use flitwise_base::config::{Choice, Diagnostic, Resolver};
+use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_protocol::hardware::endpoint;
-use flitwise_simulator::pod::management::{self, VirtualPods};
+use flitwise_simulator::pod::management::VirtualPods;
 use flitwise_simulator::pod::{FaultKind, fault};
 
 use super::pod::WiredPod;
@@ -15,7 +15,7 @@ pub struct Irregularities {
     pub virtual_pods: VirtualPods,
     pub vendors: Vec<VendorKeys>,
     /// The name of a key that makes targets refuse some transactions, if there is one.
-    refusing_key: Option<&'static str>,
+    pub refusing_key: Option<&'static str>,
 }
 
 impl Irregularities {
@@ -32,20 +32,6 @@ impl Irregularities {
     /// Returns whether any fault is of a kind that `is_wanted` accepts.
     pub fn has_fault(&self, is_wanted: impl Fn(FaultKind) -> bool) -> bool {
         self.faults.iter().filter_map(|keys| keys.peek(&fault::keys::KIND)).any(is_wanted)
-    }
-
-    /// Names the first thing in the scenario that only a fidelity with transactions can model.
-    pub fn obstacle_to_flow(&self) -> Option<String> {
-        if let Some(first) = self.faults.first() {
-            return Some(format!("fault 1, {}", first.peek(&fault::keys::KIND).map_or("of no kind", Choice::name)));
-        }
-        if self.virtual_pods.is_divided() {
-            return Some(format!("`{}`", management::VIRTUAL_PODS.name()));
-        }
-        if let Some(vendor) = self.vendors.first() {
-            return Some(format!("`vendor.{}`", vendor.name));
-        }
-        self.refusing_key.map(|key| format!("`{key}`"))
     }
 
     /// Names the first thing in the scenario beside which in-network compute is not modelled.

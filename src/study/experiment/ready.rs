@@ -1,5 +1,7 @@
 //! Builds an experiment step by step.
 
+use std::sync::Arc;
+
 use flitwise_base::config::{Key, KeyValue, Resolver};
 use flitwise_base::topology::{Shape, keys as pod_keys};
 use flitwise_simulator::pod::{FaultConfig, PodConfig, RunOptions, Setup, WorkloadLayout};
@@ -7,6 +9,7 @@ use flitwise_simulator::pod::{FaultConfig, PodConfig, RunOptions, Setup, Workloa
 use super::collectives::CollectiveSupport;
 use super::configs::ConfigBuilder;
 use super::fidelity;
+use super::flow_limits::{FlowCandidate, obstacle_to_flow};
 use super::hardware::PerLinkDefault;
 use super::irregularities::Irregularities;
 use super::pod::WiredPod;
@@ -74,15 +77,25 @@ impl Experiment {
         let workloads = builder.build_all(&scenario, sources, resolver)?;
         let program =
             sources.has_program().then(|| program::Settings::resolve(resolver)).transpose().map_err(locate)?;
-        let fidelity = fidelity::choose(resolver, &workloads, &irregularities).map_err(locate)?;
-        collectives.review(resolver, workloads.iter().map(|workload| &workload.info), fidelity);
+        collectives.review(resolver, workloads.iter().map(|workload| &workload.info));
 
         // The fabric on each link, and then what can go wrong with it.
-        let builder = ConfigBuilder { scenario: &scenario, pod: &pod, workloads: &workloads, fidelity, seed };
+        let builder = ConfigBuilder { scenario: &scenario, pod: &pod, workloads: &workloads, seed };
         let layout = builder.workload_layout().map_err(locate)?;
         let (pod_config, per_link_defaults) = builder.pod_config(resolver, &irregularities, &layout)?;
-        let faults = builder.fault_config(resolver, &mut irregularities, &pod_config)?;
+        let plan = builder.fault_plan(resolver, &mut irregularities, &pod_config)?;
         workloads::check_register_accesses(&scenario, &workloads, &pod_config.main().capabilities)?;
+
+        // The fidelity, and what depends on it.
+        let run_options = RunOptions::default();
+        let mut faults = FaultConfig { plan: Arc::new(plan), timeout: None };
+        let setup = Setup { pod: &pod_config, faults: &faults, workloads: &layout, options: &run_options };
+        let candidate = FlowCandidate { setup, irregularities: &irregularities, workloads: &workloads };
+        let fidelity = fidelity::choose(resolver, candidate).map_err(locate)?;
+        faults.timeout = ConfigBuilder::timeout(resolver, &pod_config, &faults.plan, fidelity).map_err(locate)?;
+        if fidelity == Fidelity::Flow && workloads.iter().any(|workload| workload.info.plans.is_some()) {
+            collectives.warn_of_flow(resolver);
+        }
 
         let mut experiment = Self {
             stage: title(&scenario.name).into(),
@@ -100,7 +113,7 @@ impl Experiment {
             per_link_defaults,
             faults,
             layout,
-            run_options: RunOptions::default(),
+            run_options,
         };
         experiment.warnings.extend(experiment.ignored_key_warnings());
         Ok(experiment)
@@ -119,6 +132,15 @@ impl Experiment {
     /// Lists a sentence for each key whose default differs between the classes of link.
     pub fn per_link_notes(&self) -> Vec<String> {
         self.per_link_defaults.iter().map(|default| default.description.clone()).collect()
+    }
+
+    /// Names the first thing in the scenario that `flow` cannot model.
+    pub fn obstacle_to_flow(&self) -> Option<String> {
+        obstacle_to_flow(FlowCandidate {
+            setup: self.setup(),
+            irregularities: &self.irregularities,
+            workloads: &self.workloads,
+        })
     }
 
     pub fn setup(&self) -> Setup<'_> {
