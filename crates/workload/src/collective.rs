@@ -15,6 +15,7 @@ mod estimate;
 mod nccl;
 mod nccl_kernel;
 mod nccl_tuner;
+mod placed;
 mod plan;
 mod planner;
 mod proof;
@@ -26,8 +27,9 @@ mod transfers;
 mod tree;
 mod values;
 
-pub use self::call::{ActiveCall, PlacedCollective, RankContext};
+pub use self::call::{ActiveCall, RankContext};
 pub use self::estimate::PodEstimate;
+pub use self::placed::PlacedCollective;
 pub use self::plan::{CollectivePlan, PlanTotals};
 pub use self::proof::{ScheduleError, StuckStep, prove};
 pub use self::request::PlanRequest;

@@ -1,26 +1,39 @@
 //! Work as a dependency graph for each rank, whose nodes are compute, collectives, sends and receives. Traces and
 //! models of whole jobs are all turned into such a graph.
 //!
-//! A reader or a model adds nodes to a [`Graph`]. [`GraphWorkload::new`] then checks the graph, puts its calls in an
-//! order, and gives each call a plan and addresses. During a run, one driver for each rank works through that rank's
-//! nodes. A *call* is one collective among its members, or one send together with its receive.
+//! A reader or a model writes each rank's nodes as a [`Program`], which names no other rank, and adds the ranks to a
+//! [`Graph`]. Ranks with equal programs share one copy. [`GraphWorkload::new`] then checks the graph, puts its calls in
+//! an order, and gives each call a plan and addresses. During a run, one driver for each rank works through that rank's
+//! program. A *call* is one collective among its members, or one send together with its receive.
 
 mod analysis;
 mod builder;
+mod classes;
 mod collective_config;
+mod coverage;
 mod driver;
 mod dry_run;
+mod forecast;
 mod group_planner;
 mod nodes;
 mod order;
 mod planned;
+mod planning;
 mod processors;
+mod program;
+mod program_writer;
 mod repeated;
-mod uneven;
+mod report;
+mod reuse;
+mod roles;
+mod run;
+mod sequence;
 mod workload;
 
 pub use self::builder::{Graph, MAX_NODES, MessageKey};
 pub use self::collective_config::CollectiveConfig;
-pub use self::nodes::{NodeRef, Origin, Task};
+pub use self::nodes::{CallSpec, NodeRef, Origin, Task};
+pub use self::program::Program;
+pub use self::program_writer::ProgramWriter;
 pub use self::repeated::RepeatedCollective;
 pub use self::workload::GraphWorkload;

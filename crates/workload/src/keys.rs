@@ -80,8 +80,8 @@ keys! {
     pub COUNT: u64 = "count" {
         derived: "10,000 for `traffic`; 1000 for `kv-cache`, `atomic` and `fence`; otherwise 1",
         range: 1..=MAX_SENT_BYTES,
-        limits: "a sender's operations may span at most 4 PiB, and all ranks together may have at most 32 million \
-                 calls and kernels",
+        limits: "a sender's operations may span at most 4 PiB, and a rank may have at most 32 million calls and \
+                 kernels",
         basis: Chosen,
         scope: Scenario,
     }

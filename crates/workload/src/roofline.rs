@@ -26,7 +26,7 @@ impl Roofline {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kernel {
     pub time: Picos,
     pub is_memory_bound: bool,
@@ -53,6 +53,11 @@ impl KernelTimes {
         if kernel.is_memory_bound {
             self.memory_bound += u128::from(kernel.time.0);
         }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.all += other.all;
+        self.memory_bound += other.memory_bound;
     }
 
     /// Returns `None` if no kernel takes any time.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flitwise_base::transaction::{Driver, EndpointId, Engine, Groups};
+use flitwise_base::transaction::{Driver, EndpointId, Engine, Folding, GroupLinks, Groups, Role};
 use flitwise_base::units::{Bytes, Picos};
 
 use crate::report::WorkloadReport;
@@ -16,12 +16,30 @@ pub const MAX_SENT_BYTES: u64 = 1 << 52;
 /// A workload that is ready to run on a pod.
 ///
 /// The pod is configured from [`info`](Self::info) and checked against [`talks`](Self::talks). Each run then takes a
-/// new set of [`drivers`](Self::drivers), and asks for the [`report`](Self::report) once they have finished.
+/// new set of [`drivers`](Self::drivers), and asks for the [`report`](Self::report) once they have finished. At
+/// `flow`, a workload that runs alone and has [`roles`](Self::roles) is folded, and the run takes its
+/// [`folded_drivers`](Self::folded_drivers) instead.
 pub trait Workload {
     fn info(&self) -> WorkloadInfo;
 
     /// Makes one driver for each accelerator, in order. Memory nodes need none.
     fn drivers(&self) -> Vec<Box<dyn Driver>>;
+
+    /// Returns the role of each accelerator, in order, if the workload can be folded.
+    fn roles(&self) -> Option<Vec<Role>> {
+        None
+    }
+
+    /// Makes the drivers for a run at `flow` that has no other workload, and that is folded by this one's roles. Only
+    /// the drivers of the representatives are used. They may reuse the results of work that repeats.
+    fn folded_drivers(&self, _folding: &Folding, _links: &dyn GroupLinks) -> Vec<Box<dyn Driver>> {
+        self.drivers()
+    }
+
+    /// Returns the payload that the latest run has so far left out, because it reused the results of like work.
+    fn reused_payload(&self) -> u64 {
+        0
+    }
 
     /// Returns whether the accelerator `from` may send to the node `to`.
     fn talks(&self, from: EndpointId, to: EndpointId) -> bool;

@@ -6,26 +6,16 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
 
-use flitwise_base::transaction::{Data, EndpointId, Engine, Issued, Op, Operation};
+use flitwise_base::transaction::{Data, Engine, Issued, Op, Operation};
 use flitwise_base::units::{Picos, Time};
 
+use super::placed::PlacedCollective;
 use super::plan::{CollectivePlan, FLAG_BYTES, MessageSize};
-use super::schedule::{Peer, Step, StepId};
+use super::schedule::{Step, StepId};
 use super::transfers::{Transfer, TransferLabel, TransferQueue, Transfers};
 use super::values::{MemberValues, WrongElement};
 use crate::software::Framing;
-
-/// A plan that has been given its accelerators and its addresses.
-#[derive(Clone)]
-pub struct PlacedCollective {
-    pub plan: Arc<CollectivePlan>,
-    /// The accelerator of each member.
-    pub members: Arc<[EndpointId]>,
-    /// The first of its addresses, which are the same on every member.
-    pub base_address: u64,
-}
 
 /// The state that all the calls of one accelerator share, and in which they leave their operations and timers.
 pub struct RankContext {
@@ -156,10 +146,6 @@ impl ActiveCall {
         }
     }
 
-    pub fn plan(&self) -> &CollectivePlan {
-        &self.placed.plan
-    }
-
     pub fn is_finished(&self) -> bool {
         self.unfinished == 0
     }
@@ -268,7 +254,8 @@ impl ActiveCall {
         let slice = self.slice_of(cursor);
         let index = self.cursors[cursor as usize].step;
         let call = self.slot;
-        let PlacedCollective { plan, members, base_address } = &self.placed;
+        let placed = &self.placed;
+        let PlacedCollective { plan, base_address, .. } = placed;
         let RankContext { now, engine, operations, timers, transfers, step, cached_step } = rank;
         let now = *now;
 
@@ -297,11 +284,7 @@ impl ActiveCall {
             call,
             cursor,
             op,
-            // An access to the group is addressed to its sender, and the switch acts on it.
-            target: match peer {
-                Peer::Member(peer) => members[peer as usize],
-                Peer::Group => members[self.member as usize],
-            },
+            target: placed.target(self.member, peer),
             address: base_address + address,
             body_bytes,
             tail_bytes: 0,

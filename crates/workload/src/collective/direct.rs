@@ -210,6 +210,16 @@ impl Schedule for Direct {
         }
     }
 
+    fn is_symmetric(&self) -> bool {
+        use Collective::*;
+        let all_reduce_a_share = self.blocks == self.members || self.shots[0].stage() == Stage::Whole;
+        match self.collective {
+            AllReduce => all_reduce_a_share,
+            AllGather | ReduceScatter | AllToAll | SendRecv | Barrier => true,
+            Broadcast | Reduce | Gather | Scatter | Send => false,
+        }
+    }
+
     fn write_step(&self, member: u32, _channel: u32, index: u32, step: &mut Step) {
         let shot = self.shots[index as usize / 2];
         if index.is_multiple_of(2) {

@@ -115,6 +115,15 @@ pub struct PlanTotals {
     pub user_delivered: u64,
 }
 
+impl PlanTotals {
+    /// Adds the bytes of another collective. The sums saturate.
+    pub fn add(&mut self, other: Self) {
+        self.issued = self.issued.saturating_add(other.issued);
+        self.user_issued = self.user_issued.saturating_add(other.user_issued);
+        self.user_delivered = self.user_delivered.saturating_add(other.user_delivered);
+    }
+}
+
 /// Returns the size of one block. A size that does not divide into whole elements is rounded up.
 pub fn block_bytes(shape: &ScheduleShape, size: u64, reduction: Reduction) -> u64 {
     let size = if shape.collective == Collective::Barrier { 0 } else { size };
@@ -254,33 +263,72 @@ impl CollectivePlan {
         message_bytes.saturating_add(self.block_pitch().saturating_mul(2 * u64::from(blocks)))
     }
 
-    /// Calls `visit` with every member and each of its steps.
-    pub fn for_each_step(&self, mut visit: impl FnMut(u32, &Step)) {
+    /// Returns whether all members do the same, each with the peers at the same distances from itself.
+    pub fn is_symmetric(&self) -> bool {
+        self.schedule.is_symmetric()
+    }
+
+    /// Calls `visit` with each step of a member.
+    pub fn for_each_step(&self, member: u32, mut visit: impl FnMut(&Step)) {
         let mut step = Step::default();
-        for member in 0..self.shape.members {
-            for channel in 0..self.shape.channels {
-                for index in 0..self.schedule.step_count(member, channel) {
-                    visit(member, step.load(&*self.schedule, member, channel, index));
-                }
+        for channel in 0..self.shape.channels {
+            for index in 0..self.schedule.step_count(member, channel) {
+                visit(step.load(&*self.schedule, member, channel, index));
             }
         }
     }
 
+    /// Lists the numbers in a member's steps that all the members of a symmetric schedule have in common.
+    fn outline_of(&self, member: u32) -> Vec<u32> {
+        let members = self.shape.members;
+        let distance_to = |peer| match peer {
+            Peer::Member(peer) => (peer + members - member) % members,
+            Peer::Group => members,
+        };
+        let mut outline = Vec::new();
+        self.for_each_step(member, |step| {
+            outline.push(step.blocks_moved);
+            outline.extend(step.peers().map(distance_to));
+            outline.extend(step.receives.iter().map(|receive| receive.count));
+            outline.extend(step.sends.iter().flat_map(|send| [send.count, send.to_step.channel, send.to_step.index]));
+        });
+        outline
+    }
+
+    /// Returns the bytes of all the messages that a member receives, with their tails.
+    pub fn received_bytes(&self, member: u32) -> u64 {
+        let mut bytes = 0;
+        self.for_each_step(member, |step| {
+            for receive in &step.receives {
+                let sizes = (0..self.slices).map(|slice| self.message_size(receive.count, slice));
+                bytes += sizes.map(|size| size.body + size.tail).sum::<u64>();
+            }
+        });
+        bytes
+    }
+
     pub fn totals(&self) -> PlanTotals {
+        let members = self.shape.members;
+        debug_assert!(!self.is_symmetric() || self.outline_of(0) == self.outline_of(members - 1));
+        // In a symmetric schedule, one member counts for all.
+        let weight = if self.is_symmetric() { members } else { 1 };
         let mut messages = 0u64;
         let mut blocks_sent = 0u64;
         let mut blocks_loaded = 0u64;
         let mut multicast_copies = 0u64;
-        self.for_each_step(|_, step| {
-            for send in step.sends.iter().filter(|send| send.count > 0) {
-                messages += 1;
-                blocks_sent += u64::from(send.count);
-                if send.peer == Peer::Group {
-                    multicast_copies += u64::from(self.shape.members) - 1;
+        for member in 0..members / weight {
+            let weight = u64::from(weight);
+            self.for_each_step(member, |step| {
+                for send in step.sends.iter().filter(|send| send.count > 0) {
+                    messages += weight;
+                    blocks_sent += weight * u64::from(send.count);
+                    if send.peer == Peer::Group {
+                        multicast_copies += weight * u64::from(members - 1);
+                    }
                 }
-            }
-            blocks_loaded += step.loads.len() as u64;
-        });
+                blocks_loaded += weight * step.loads.len() as u64;
+            });
+        }
         // Each block after the first adds the same number of bytes to the body of a message.
         let body_bytes = |count| (0..self.slices).map(|slice| self.message_size(count, slice).body).sum::<u64>();
         let first_block_bytes = body_bytes(1);

@@ -38,6 +38,10 @@ impl Schedule for Ring {
         self.steps()
     }
 
+    fn is_symmetric(&self) -> bool {
+        true
+    }
+
     fn write_step(&self, member: u32, channel: u32, index: u32, step: &mut Step) {
         let members = self.members;
         let channels = self.strides.len() as u32;

@@ -17,6 +17,12 @@ pub trait Schedule: Send + Sync {
     /// Writes the step with this `index` in its channel into `step`, which is empty.
     fn write_step(&self, member: u32, channel: u32, index: u32, step: &mut Step);
 
+    /// Returns whether the steps of every member are those of member 0, with each peer moved on by the member's own
+    /// number. They may differ in which blocks they move and in the slots of their messages, but not in how many.
+    fn is_symmetric(&self) -> bool {
+        false
+    }
+
     /// Returns where a member's buffers lie. By default the input comes first, then the output, and then as much
     /// scratch space as there is input.
     fn buffers(&self, _member: u32) -> Buffers {
@@ -102,7 +108,7 @@ pub struct Step {
     pub blocks_moved: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Peer {
     Member(u32),
     /// All the members, the sender included, which the switch reaches by multicast.
@@ -164,6 +170,11 @@ impl Step {
         self.sends.clear();
         schedule.write_step(member, channel, index, self);
         self
+    }
+
+    /// Lists the peer of each send and of each load.
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.sends.iter().map(|send| send.peer).chain(self.loads.iter().map(|load| load.peer))
     }
 
     /// Adds the reception of one block to the step.

@@ -11,7 +11,7 @@ use super::plan::FLAG_BYTES;
 use super::values::RAISED_FLAG;
 
 /// The tails of messages are counted in this phase, apart from the data.
-const FLAG_PHASE: u8 = 1;
+pub(super) const FLAG_PHASE: u8 = 1;
 
 /// The label of an operation. It holds the number of the operation's transfer, and in its lowest bit whether the
 /// operation is the last of a message.

@@ -133,6 +133,10 @@ impl Schedule for Bruck {
         }
     }
 
+    fn is_symmetric(&self) -> bool {
+        true
+    }
+
     fn write_step(&self, member: u32, _channel: u32, index: u32, step: &mut Step) {
         let members = self.members;
         let gathers = self.collective != Collective::ReduceScatter;

@@ -203,8 +203,8 @@ impl Trace {
     fn check_sizes(&self, graph: &Graph, resolver: &mut Resolver) -> Result<(), Diagnostic> {
         let mut empty_calls = BTreeMap::<Collective, u64>::new();
         let mut has_traffic = false;
-        for (call, collective) in (0..).zip(graph.collectives()) {
-            if graph.has_no_bytes(call) {
+        for (collective, has_no_bytes) in graph.collectives() {
+            if has_no_bytes {
                 *empty_calls.entry(collective).or_default() += 1;
             } else if collective != Collective::Barrier {
                 has_traffic = true;
@@ -225,7 +225,8 @@ impl Trace {
     /// Returns the findings of the files, together with those that show only when the ranks are put together.
     fn findings_with(&self, builder: &GraphBuilder) -> Findings {
         use Collective::{Broadcast, Gather, Reduce, Scatter};
-        let has_root = |collective: &Collective| matches!(collective, Reduce | Gather | Scatter | Broadcast);
+        let has_root =
+            |(collective, _): &(Collective, bool)| matches!(collective, Reduce | Gather | Scatter | Broadcast);
         let mut findings = self.findings.clone();
         findings.add(Finding::UnnamedRoot, builder.graph.collectives().filter(has_root).count() as u64);
         findings.add(Finding::UnevenAllToAll, builder.graph.uneven_calls());

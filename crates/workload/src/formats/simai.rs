@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use flitwise_base::config::{Choice, Diagnostic, KeyNames, Location, Resolver};
 use flitwise_base::support::text::counted;
 use flitwise_base::topology::DEFAULT_ACCELERATORS;
-use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
+use flitwise_base::transaction::{DataType, MAX_ACCELERATORS};
 use flitwise_base::units::Picos;
 
 use self::iteration::{Cell, Iteration, Parallelism, Pass, RowCollective, Scope};
@@ -18,7 +18,7 @@ use self::layout::{Communicator, RankLayout};
 use self::order::Action;
 pub use self::parse::{is_workload, read};
 use crate::collective_kind::Collective;
-use crate::graph::{CollectiveConfig, Graph, GraphWorkload, MAX_NODES, Task};
+use crate::graph::{CallSpec, CollectiveConfig, Graph, GraphWorkload, MAX_NODES, Program, ProgramWriter, Task};
 use crate::keys::{ALL_GATHER_SIZE, AllGatherSize, COUNT, PATH};
 use crate::kind::Blueprint;
 use crate::platform::{Platform, WorkloadNodes};
@@ -64,7 +64,7 @@ impl Blueprint for Iteration {
         let name = &self.name;
         let ranks = self.header.ranks.unwrap_or(context.accelerators.into());
         context.check_ranks(name, ranks, resolver)?;
-        let count = resolver.get_within(&COUNT, 1, 1..=self.max_iterations(ranks)?)?;
+        let count = resolver.get_within(&COUNT, 1, 1..=self.max_iterations()?)?;
         let config = CollectiveConfig::resolve(resolver, platform, DataType::Bf16)?;
 
         let actions = self.actions();
@@ -92,13 +92,15 @@ impl Blueprint for Iteration {
         for &Exchange { communicator, .. } in exchanges.values() {
             groups.entry(communicator).or_insert_with(|| graph.partition(|rank| communicator.group_of(rank)));
         }
-        let script = Script { iteration: self, actions, exchanges, groups };
-        for rank in 0..ranks as EndpointId {
-            script.write(&mut graph, rank, count).map_err(|error| error.at(Location::Key(PATH.name())))?;
+        let (program, communicators) = Script { iteration: self, actions, exchanges }.write(count);
+        let program = graph.share(program);
+        for rank in 0..ranks as usize {
+            let groups_of_rank = communicators.iter().map(|communicator| groups[communicator][rank]).collect();
+            graph.add_rank(&program, groups_of_rank).map_err(|error| error.at(Location::Key(PATH.name())))?;
         }
 
         let mut reading = self.reading(ranks, convention);
-        reading.groups = script.groups.keys().map(|communicator| (ranks / communicator.size) as usize).sum();
+        reading.groups = groups.keys().map(|communicator| (ranks / communicator.size) as usize).sum();
         let description = format!("SimAI workload {name}");
         let info = WorkloadInfo { description, trace: Some(reading), ..WorkloadInfo::default() };
         Ok(Box::new(GraphWorkload::new(graph, &config, info, &PATH, resolver)?))
@@ -107,12 +109,12 @@ impl Blueprint for Iteration {
 
 impl Iteration {
     /// Returns the number of iterations that are sure to fit in a graph, which must be at least one.
-    fn max_iterations(&self, ranks: u32) -> Result<u64, Diagnostic> {
+    fn max_iterations(&self) -> Result<u64, Diagnostic> {
         let recomputed_rows: usize = self.header.recomputations.iter().map(|(row, checkpoint)| row - checkpoint).sum();
         let nodes_per_rank = (NODES_PER_PASS * (Pass::ALL.len() * self.rows.len() + recomputed_rows)) as u64;
-        let max_iterations = MAX_NODES / nodes_per_rank.saturating_mul(ranks.into());
+        let max_iterations = MAX_NODES / nodes_per_rank;
         if max_iterations == 0 {
-            let cause = format!("{} rows on {ranks} ranks may be more than {MAX_NODES} nodes", self.rows.len());
+            let cause = format!("{} rows may be more than {MAX_NODES} nodes", self.rows.len());
             return Err(PATH.error(cause, "use fewer rows, as with less gradient accumulation"));
         }
         Ok(max_iterations)
@@ -243,13 +245,12 @@ struct Script<'a> {
     iteration: &'a Iteration,
     actions: Vec<Action>,
     exchanges: BTreeMap<Cell, Exchange>,
-    /// The graph's group of each rank, keyed by the communicator.
-    groups: BTreeMap<Communicator, Vec<u32>>,
 }
 
 impl Script<'_> {
-    /// Adds the nodes of `count` iterations of one rank to the graph.
-    fn write(&self, graph: &mut Graph, rank: EndpointId, count: u64) -> Result<(), Diagnostic> {
+    /// Returns the program of `count` iterations, and the communicators that it uses.
+    fn write(&self, count: u64) -> (Program, Vec<Communicator>) {
+        let mut writer = ProgramWriter::new();
         let mut last = None;
         // This holds the last node of each collective that runs in the background.
         let mut in_background = BTreeMap::new();
@@ -259,11 +260,11 @@ impl Script<'_> {
             match action {
                 Action::Compute(cell) => {
                     let task = Task::Compute(self.iteration.work(cell).compute);
-                    last = Some(graph.add(rank, task, last.into_iter().chain(awaited.drain(..))));
+                    last = Some(writer.add(task, last.into_iter().chain(awaited.drain(..))));
                 }
-                Action::Run(cell) => last = self.add_collective(graph, rank, cell, last)?.or(last),
+                Action::Run(cell) => last = self.add_collective(&mut writer, cell, last).or(last),
                 Action::Start(cell) => {
-                    if let Some(end) = self.add_collective(graph, rank, cell, last)? {
+                    if let Some(end) = self.add_collective(&mut writer, cell, last) {
                         in_background.insert(cell, end);
                     }
                 }
@@ -274,20 +275,13 @@ impl Script<'_> {
                 }
             }
         }
-        Ok(())
+        writer.finish()
     }
 
     /// Adds a cell's collective and the update after it, if it moves data. Returns the node of the update.
-    fn add_collective(
-        &self,
-        graph: &mut Graph,
-        rank: EndpointId,
-        cell: Cell,
-        after: Option<u32>,
-    ) -> Result<Option<u32>, Diagnostic> {
-        let Some(Exchange { call, communicator }) = self.exchanges.get(&cell) else { return Ok(None) };
-        let group = self.groups[communicator][usize::from(rank)];
-        let node = graph.add_collective(rank, group, call.collective, call.size, after)?;
-        Ok(Some(graph.add(rank, Task::Delay(self.iteration.rows[cell.row].update), [node])))
+    fn add_collective(&self, writer: &mut ProgramWriter<Communicator>, cell: Cell, after: Option<u32>) -> Option<u32> {
+        let &Exchange { call, communicator } = self.exchanges.get(&cell)?;
+        let node = writer.add_call(communicator, CallSpec { collective: call.collective, size: call.size }, after);
+        Some(writer.add(Task::Delay(self.iteration.rows[cell.row].update), [node]))
     }
 }

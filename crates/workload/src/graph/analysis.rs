@@ -1,226 +1,184 @@
-//! Works out from the ranks' records where the time of a run went.
+//! Works out where the time of a run goes, while it runs. What it keeps does not grow with the length of the run.
 
 use std::collections::BTreeMap;
 
-use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 
-use super::builder::SENDER;
-use super::dry_run::{CallShape, DryRun};
+use super::classes::Place;
+use super::coverage::{Coverage, Span, Work};
+use super::dry_run::ClassNode;
 use super::nodes::Task;
-use super::planned::{PlannedGraph, RankRecord, Span, WrongResult};
-use crate::collective::{CollectivePlan, PlacedCollective};
-use crate::collective_kind::Collective;
-use crate::report::{Activity, Breakdown, CollectiveFigures, ReportedCall, TimeSpread, WorkloadReport};
+use super::run::RunLayout;
 
-/// The most activities that a timeline shows.
-const MAX_ACTIVITIES: usize = 20_000;
-/// The most ranks whose wrong results a report lists.
-const MAX_PROBLEMS: usize = 8;
+/// A rank's spans are settled once there are at least this many.
+const MIN_SPANS_TO_SETTLE: usize = 32;
 
-/// Returns the report of a run in which every rank has finished. `records` has the record of each rank.
-pub fn report(graph: &PlannedGraph, records: Vec<RankRecord>) -> WorkloadReport {
-    let analysis = Analysis::new(graph, records);
-    let call_times = analysis.call_times();
-    let has_compute = graph.ranks.iter().flat_map(|rank| &rank.tasks).any(|task| task.is_compute());
-    WorkloadReport {
-        activities: analysis.activities().take(MAX_ACTIVITIES).collect(),
-        all_activities: analysis.activities().count(),
-        collectives: analysis.collective_figures(&call_times),
-        breakdown: has_compute.then(|| analysis.breakdown()),
-        fully_overlapped: analysis.time_without_guesses(&call_times),
-        checked: analysis.records.iter().map(|record| record.checked_elements).sum(),
-        problems: analysis.wrong_results().take(MAX_PROBLEMS).collect(),
+/// What the drivers of one run have measured. Each class of ranks and each class of groups has one record.
+///
+/// The drivers call the `on_*` methods. Each driver's calls come in the order of time, but those of different drivers
+/// need not, and the records do not depend on that order.
+pub struct Analysis {
+    pub ranks: Vec<RankRecord>,
+    pub groups: Vec<GroupRecord>,
+}
+
+#[derive(Default)]
+pub struct RankRecord {
+    pub coverage: Coverage,
+    /// The number of unsettled spans at which `coverage` is next settled.
+    spans_to_settle: usize,
+    /// The times of the rank's first nodes, as far as the timeline shows them.
+    pub spans: Vec<Span>,
+    /// This is present once the rank has finished.
+    pub outcome: Option<RankOutcome>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct RankOutcome {
+    /// The time at which the latest node finished.
+    pub end: Time,
+    /// The number of elements of results that were checked and found right.
+    pub checked_elements: u64,
+    pub first_wrong_result: Option<WrongResult>,
+}
+
+#[derive(Clone, Copy)]
+pub struct WrongResult {
+    pub node: u32,
+    pub element: u64,
+}
+
+pub struct GroupRecord {
+    /// The calls that some member has reached and not all have finished, keyed by their positions.
+    open_calls: BTreeMap<u32, OpenCall>,
+    /// The times of the calls of each kind.
+    pub times: Vec<CallTimes>,
+    /// The time of the call at each position. It is kept only if the graph has guessed edges.
+    pub time_at: Vec<Picos>,
+}
+
+struct OpenCall {
+    /// The span of each member's node. Each of its ends is `Time::NEVER` until it is known.
+    spans: Vec<Span>,
+    unfinished_members: usize,
+}
+
+/// A summary of the times of some calls.
+#[derive(Clone, Copy)]
+pub struct CallTimes {
+    pub count: u64,
+    pub total_picos: u128,
+    pub min: Picos,
+    pub max: Picos,
+}
+
+impl CallTimes {
+    pub const NONE: Self = Self { count: 0, total_picos: 0, min: Picos(u64::MAX), max: Picos(0) };
+
+    /// Adds the calls of `other`, each `weight` times.
+    pub fn merge(&mut self, other: Self, weight: u32) {
+        self.count += other.count * u64::from(weight);
+        self.total_picos += other.total_picos * u128::from(weight);
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
     }
 }
 
-struct Analysis<'a> {
-    graph: &'a PlannedGraph,
-    records: Vec<RankRecord>,
-    /// The time at which the last member reached each call.
-    last_arrivals: Vec<Time>,
-    /// The time at which the last rank finished.
-    end: Time,
-}
+impl Analysis {
+    pub fn new(layout: &RunLayout) -> Self {
+        let mut ranks = Vec::new();
+        for nodes in layout.nodes_in_timeline() {
+            ranks.push(RankRecord { spans: vec![Span::default(); nodes], ..RankRecord::default() });
+        }
+        let has_guesses = layout.has_guesses();
+        let mut groups = Vec::new();
+        for group_class in 0..layout.classes.groups.len() as u32 {
+            let calls = layout.calls(group_class);
+            groups.push(GroupRecord {
+                open_calls: BTreeMap::new(),
+                times: vec![CallTimes::NONE; calls.kinds.len()],
+                time_at: if has_guesses { vec![Picos(0); calls.offsets.len()] } else { Vec::new() },
+            });
+        }
+        Self { ranks, groups }
+    }
 
-/// A node, with the times that it had in the run.
-struct TimedNode {
-    rank: EndpointId,
-    task: Task,
-    span: Span,
-}
+    /// Records a node that has just started, and whose time is known beforehand.
+    pub fn on_timed_node(&mut self, layout: &RunLayout, node: ClassNode, task: Task, span: Span) {
+        let work = if task.is_compute() { Work::Compute } else { Work::Communication };
+        self.ranks[node.rank_class as usize].coverage.add(span, work);
+        self.record_span(layout, node, span, span.start);
+    }
 
-/// Calls that agree in all of this are reported together.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct FiguresKey {
-    collective: Collective,
-    ranks: u32,
-    size_bytes: u64,
-    algorithm: &'static str,
-}
+    /// Records that a member has reached the call at `position`.
+    pub fn on_arrival(&mut self, layout: &RunLayout, place: Place, position: u32, now: Time) {
+        let members = layout.classes.groups[place.group_class as usize].members.len();
+        let open_calls = &mut self.groups[place.group_class as usize].open_calls;
+        let call = open_calls.entry(position).or_insert_with(|| OpenCall {
+            spans: vec![Span { start: Time::NEVER, end: Time::NEVER }; members],
+            unfinished_members: members,
+        });
+        call.spans[place.member as usize].start = now;
+    }
 
-/// The calls that are reported together.
-struct LikeCalls<'a> {
-    /// The plan of the first of them.
-    plan: &'a CollectivePlan,
-    times_ns: Vec<f64>,
-}
+    /// Records that a member's `node` has finished the call at `position`.
+    pub fn on_call_finished(&mut self, layout: &RunLayout, node: ClassNode, place: Place, position: u32, now: Time) {
+        let open_calls = &mut self.groups[place.group_class as usize].open_calls;
+        let call = open_calls.get_mut(&position).expect("a member reaches a call before it finishes it");
+        let span = &mut call.spans[place.member as usize];
+        span.end = now;
+        let span = *span;
+        call.unfinished_members -= 1;
+        if call.unfinished_members == 0
+            && let Some(call) = open_calls.remove(&position)
+        {
+            self.close_call(layout, place.group_class, position, &call.spans);
+        }
+        self.record_span(layout, node, span, now);
+    }
 
-impl<'a> Analysis<'a> {
-    fn new(graph: &'a PlannedGraph, records: Vec<RankRecord>) -> Self {
-        let mut last_arrivals = vec![Time::ZERO; graph.calls.len()];
-        let mut end = Time::ZERO;
-        for (rank_graph, record) in graph.ranks.iter().zip(&records) {
-            for (task, span) in rank_graph.tasks.iter().zip(&record.spans) {
-                end = end.max(span.end);
-                if let Task::Call { call, .. } = *task {
-                    let last_arrival = &mut last_arrivals[graph.representative(call) as usize];
-                    *last_arrival = span.start.max(*last_arrival);
-                }
+    pub fn on_rank_finished(&mut self, rank_class: u32, outcome: RankOutcome) {
+        self.ranks[rank_class as usize].outcome = Some(outcome);
+    }
+
+    /// Accounts for a call that all its members have finished.
+    ///
+    /// Until the last member arrives, a member only waits, unless it is a sender or it finishes without that member.
+    /// The time of the call is the longest that any of its members communicated.
+    fn close_call(&mut self, layout: &RunLayout, group_class: u32, position: u32, spans: &[Span]) {
+        let last_arrival = spans.iter().map(|span| span.start).max().unwrap_or_default();
+        let mut time = Picos(0);
+        for (member, &span) in layout.classes.groups[group_class as usize].members.iter().zip(spans) {
+            let start = if member.is_sender || last_arrival > span.end { span.start } else { last_arrival };
+            self.ranks[member.rank_class as usize].coverage.add(Span { start, ..span }, Work::Communication);
+            time = time.max(span.end - start);
+        }
+        let group = &mut self.groups[group_class as usize];
+        let times = CallTimes { count: 1, total_picos: time.0.into(), min: time, max: time };
+        group.times[layout.calls(group_class).kind(position)].merge(times, 1);
+        if let Some(recorded) = group.time_at.get_mut(position as usize) {
+            *recorded = time;
+        }
+    }
+
+    /// Keeps a node's span if the timeline shows it, and settles the rank's coverage if that is due.
+    fn record_span(&mut self, layout: &RunLayout, ClassNode { rank_class, node }: ClassNode, span: Span, now: Time) {
+        let rank = &mut self.ranks[rank_class as usize];
+        if let Some(recorded) = rank.spans.get_mut(node as usize) {
+            *recorded = span;
+        }
+        if rank.coverage.unsettled_spans() < rank.spans_to_settle {
+            return;
+        }
+        // The spans that are still to come start now, or within a call that is open.
+        let places = &layout.classes.ranks[rank_class as usize].places;
+        let mut limit = now;
+        for place in places {
+            for call in self.groups[place.group_class as usize].open_calls.values() {
+                limit = limit.min(call.spans[place.member as usize].start);
             }
         }
-        Self { graph, records, last_arrivals, end }
-    }
-
-    fn nodes_of(&self, rank: EndpointId) -> impl Iterator<Item = TimedNode> {
-        let tasks = &self.graph.ranks[usize::from(rank)].tasks;
-        let spans = &self.records[usize::from(rank)].spans;
-        tasks.iter().zip(spans).map(move |(&task, &span)| TimedNode { rank, task, span })
-    }
-
-    fn all_nodes(&self) -> impl Iterator<Item = TimedNode> {
-        (0..self.records.len() as EndpointId).flat_map(|rank| self.nodes_of(rank))
-    }
-
-    /// Returns the part of a member's `span` in a call that counts as communication. Until the last member arrives, a
-    /// member only waits, unless it is a sender or it finishes without that member.
-    fn communication_span(&self, call: u32, member: u16, span: Span) -> Span {
-        let call = self.graph.representative(call);
-        let last_arrival = self.last_arrivals[call as usize];
-        let is_sender = member == SENDER && self.graph.is_send(call);
-        if is_sender || last_arrival > span.end { span } else { Span { start: last_arrival, end: span.end } }
-    }
-
-    /// Returns the time of each call, which is the longest that any of its members communicated.
-    fn call_times(&self) -> Vec<Picos> {
-        let mut times = vec![Picos(0); self.graph.calls.len()];
-        for node in self.all_nodes() {
-            if let Task::Call { call, member } = node.task {
-                let span = self.communication_span(call, member, node.span);
-                let time = &mut times[self.graph.representative(call) as usize];
-                *time = Picos::max(*time, span.end - span.start);
-            }
-        }
-        times
-    }
-
-    fn breakdown(&self) -> Breakdown {
-        let mut breakdown = Breakdown::default();
-        let weight = 1.0 / self.records.len() as f64;
-        for rank in 0..self.records.len() as EndpointId {
-            let mut compute = Vec::new();
-            let mut communication = Vec::new();
-            for TimedNode { task, span, .. } in self.nodes_of(rank) {
-                match task {
-                    Task::Call { call, member } => communication.push(self.communication_span(call, member, span)),
-                    Task::Delay(_) => communication.push(span),
-                    Task::Compute(_) | Task::Host(_) => compute.push(span),
-                }
-            }
-            let computing = covered_nanos(&mut compute);
-            let communicating = covered_nanos(&mut communication);
-            let busy = covered_nanos(&mut [compute, communication].concat());
-            breakdown.compute += weight * computing;
-            breakdown.exposed_communication += weight * (busy - computing);
-            breakdown.overlap += weight * (computing + communicating - busy).max(0.0);
-            breakdown.waiting += weight * (self.end.since_start().as_nanos() - busy);
-        }
-        breakdown
-    }
-
-    fn collective_figures(&self, call_times: &[Picos]) -> Vec<CollectiveFigures> {
-        let mut groups = BTreeMap::new();
-        for (call, placed) in (0..).zip(&self.graph.calls) {
-            let Some(PlacedCollective { plan, .. }) = placed else { continue };
-            let Some(ReportedCall { collective, size_bytes }) = self.graph.reported_as(call) else { continue };
-            let key = FiguresKey { collective, ranks: plan.shape.members, size_bytes, algorithm: plan.source.name() };
-            let like_calls = groups.entry(key).or_insert_with(|| LikeCalls { plan, times_ns: Vec::new() });
-            like_calls.times_ns.push(call_times[call as usize].as_nanos());
-        }
-        groups.into_iter().map(|(key, like_calls)| figures(key, like_calls)).collect()
-    }
-
-    /// Returns how long the graph would take without its guessed edges, if it has any. Each call takes as long as it
-    /// did in the run.
-    fn time_without_guesses(&self, call_times: &[Picos]) -> Option<Picos> {
-        let graph = self.graph;
-        if graph.ranks.iter().all(|rank| rank.guessed_edges.is_empty()) {
-            return None;
-        }
-        let mut shapes = vec![CallShape::default(); graph.calls.len()];
-        for (call, placed) in (0..).zip(&graph.calls) {
-            if let Some(placed) = placed {
-                shapes[call as usize] = CallShape {
-                    members: placed.members.len() as u16,
-                    is_send: graph.is_send(call),
-                    time: call_times[graph.representative(call) as usize],
-                };
-            }
-        }
-        let end = DryRun::new(&graph.ranks, &shapes, false).run(|_, _| {});
-        Some(end.min(self.end).since_start())
-    }
-
-    fn activities(&self) -> impl Iterator<Item = Activity> {
-        self.all_nodes().filter_map(|TimedNode { rank, task, span }| {
-            let call = match task {
-                Task::Call { call, .. } => Some(self.graph.reported_as(call)?),
-                Task::Compute(_) | Task::Host(_) => None,
-                Task::Delay(_) => return None,
-            };
-            Some(Activity { rank, call, start: span.start, end: span.end })
-        })
-    }
-
-    fn wrong_results(&self) -> impl Iterator<Item = String> {
-        self.records.iter().enumerate().filter_map(|(rank, record)| {
-            let WrongResult { node, element } = record.first_wrong_result?;
-            Some(format!("rank {rank}, node {node}: element {element} of the result is wrong"))
-        })
-    }
-}
-
-/// Returns the time, in nanoseconds, that at least one of the `spans` covers.
-fn covered_nanos(spans: &mut [Span]) -> f64 {
-    spans.sort_unstable();
-    let mut covered = Picos(0);
-    let mut reached = Time::ZERO;
-    for span in spans {
-        let start = span.start.max(reached);
-        reached = span.end.max(reached);
-        covered = covered + (reached - start);
-    }
-    covered.as_nanos()
-}
-
-fn figures(key: FiguresKey, LikeCalls { plan, times_ns }: LikeCalls) -> CollectiveFigures {
-    let FiguresKey { collective, ranks, size_bytes, algorithm } = key;
-    let time_ns = TimeSpread {
-        min: times_ns.iter().copied().fold(f64::INFINITY, f64::min),
-        mean: times_ns.iter().sum::<f64>() / times_ns.len() as f64,
-        max: times_ns.iter().copied().fold(0.0, f64::max),
-    };
-    let algbw_gbytes_per_s = if time_ns.mean > 0.0 { size_bytes as f64 / time_ns.mean } else { 0.0 };
-    CollectiveFigures {
-        collective,
-        ranks,
-        size_bytes,
-        algorithm,
-        framing: plan.framing.name(),
-        slices: plan.slices,
-        count: times_ns.len() as u64,
-        time_ns,
-        algbw_gbytes_per_s,
-        busbw_gbytes_per_s: algbw_gbytes_per_s * collective.bus_factor(ranks as usize),
+        rank.coverage.settle(limit);
+        rank.spans_to_settle = 2 * rank.coverage.unsettled_spans() + places.len().max(MIN_SPANS_TO_SETTLE);
     }
 }

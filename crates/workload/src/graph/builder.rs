@@ -1,40 +1,45 @@
-//! Builds a graph node by node, and matches the ranks' collectives, sends and receives into calls.
+//! Builds a graph rank by rank, and matches the ranks' collectives, sends and receives into calls.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use flitwise_base::config::Diagnostic;
 use flitwise_base::transaction::EndpointId;
 
-use super::nodes::{Edge, NodeRef, Origin, RankGraph, Task};
+use super::nodes::{CallList, CallSpec, NodeRef, Origin};
+use super::program::{Draft, Program};
+use super::sequence::Sequence;
 use crate::collective_kind::Collective;
 use crate::keys::MAX_CALL_BYTES;
 
-/// The largest number of nodes over all ranks. More would take gigabytes of memory.
+/// The largest number of nodes over all the programs that a reader or a model writes. A program that is written
+/// once for several ranks counts once. Writing more would take gigabytes of memory.
 pub const MAX_NODES: u64 = 32_000_000;
 
-/// The places of the two ranks among the members of a message.
-pub(super) const SENDER: u16 = 0;
-const RECEIVER: u16 = 1;
+/// The place of the sender among the two members of a message.
+pub(super) const SENDER: usize = 0;
 
-/// A collective, or a send together with its receive.
-#[derive(Clone, Copy)]
-pub(super) struct CallSpec {
-    pub collective: Collective,
-    pub size: u64,
-    pub group: u32,
-    /// The first node that joined the call.
-    pub first_node: NodeRef,
+pub(super) struct Rank {
+    pub program: Arc<Program>,
+    /// The group that each of the program's communicators stands for.
+    pub groups: Vec<u32>,
 }
 
-/// A set of ranks that stands for a communicator. Its collectives run one after another.
+/// A set of ranks that run collectives one after another, or a sender and the receiver of its messages.
 pub(super) struct Group {
     pub members: Arc<[EndpointId]>,
-    name: String,
-    /// The group's collectives, in order.
-    calls: Vec<u32>,
-    /// The number of those collectives that each member has joined.
-    joined_counts: Vec<u32>,
+    /// The communicator by which each member knows the group, if that member has any calls in it.
+    pub communicators: Vec<Option<u32>>,
+    /// The longest list of calls that any member has.
+    pub calls: Arc<CallList>,
+    /// The members' input sizes for each all-to-all in which they differ, keyed by its position.
+    pub uneven_inputs: BTreeMap<u32, Vec<u64>>,
+    purpose: Purpose,
+}
+
+enum Purpose {
+    Collectives { name: String },
+    Messages(MessageKey),
 }
 
 /// What a send and its receive must have in common. Messages with one key match in the order in which they are added.
@@ -45,71 +50,101 @@ pub struct MessageKey {
     pub tag: i64,
 }
 
-/// The nodes of all ranks, and the calls that join them.
+impl Group {
+    pub fn is_for_messages(&self) -> bool {
+        matches!(self.purpose, Purpose::Messages(_))
+    }
+
+    /// Returns whether a call has no bytes, although it is of a kind that moves some.
+    fn has_no_bytes(&self, position: u32) -> bool {
+        let call = self.calls.get(position);
+        call.size == 0 && call.collective != Collective::Barrier && !self.uneven_inputs.contains_key(&position)
+    }
+
+    /// Returns whether a call is a collective with no bytes or only one member. It takes no time, and waits for no
+    /// other rank.
+    pub fn is_idle(&self, position: u32) -> bool {
+        !self.is_for_messages() && (self.members.len() < 2 || self.has_no_bytes(position))
+    }
+
+    /// Lists each member that has calls in the group, with its communicator.
+    pub fn memberships(&self) -> impl Iterator<Item = (EndpointId, u32)> {
+        self.members.iter().zip(&self.communicators).filter_map(|(&rank, &communicator)| Some((rank, communicator?)))
+    }
+}
+
+/// The programs of all ranks, and the groups that join them.
 ///
-/// [`add`](Self::add) adds a node to a rank. A node that communicates starts as [`Task::EMPTY`], and becomes part of a
-/// call through [`join_collective`](Self::join_collective) or [`join_message`](Self::join_message). The diagnostics of
-/// a graph have no location: its maker knows which key or file to blame.
+/// Add the groups, and pass each program through [`share`](Self::share). Then call [`add_rank`](Self::add_rank) for
+/// every rank in turn. The diagnostics of a graph have no location: its maker knows which key or file to blame.
 #[derive(Default)]
 pub struct Graph {
-    pub(super) ranks: Vec<RankGraph>,
+    /// The ranks that have been added so far.
+    pub(super) ranks: Vec<Rank>,
     pub(super) groups: Vec<Group>,
-    pub(super) calls: Vec<CallSpec>,
-    /// The group of each sender and receiver that have exchanged a message.
-    pair_groups: BTreeMap<[EndpointId; 2], u32>,
-    /// The messages that only one side has joined, keyed by the message and by that side.
-    unmatched: BTreeMap<(MessageKey, u16), VecDeque<u32>>,
-    /// The members' input sizes for each all-to-all in which they differ, keyed by its call.
-    pub(super) uneven_inputs: BTreeMap<u32, Vec<u64>>,
+    origins: Vec<Option<Origin>>,
+    message_groups: BTreeMap<MessageKey, u32>,
+    /// These hold one copy of each distinct program, and of each distinct list of calls.
+    programs: BTreeSet<Arc<Program>>,
+    call_lists: BTreeSet<Arc<CallList>>,
+}
+
+/// Returns the copy of `value` that a set holds, after adding it if the set has none.
+fn intern<T: Ord>(set: &mut BTreeSet<Arc<T>>, value: Arc<T>) -> Arc<T> {
+    if let Some(known) = set.get(&value) {
+        return Arc::clone(known);
+    }
+    set.insert(Arc::clone(&value));
+    value
 }
 
 impl Graph {
     pub fn new(ranks: usize) -> Self {
-        Self { ranks: (0..ranks).map(|_| RankGraph::default()).collect(), ..Self::default() }
+        Self { origins: (0..ranks).map(|_| None).collect(), ..Self::default() }
     }
 
     pub fn rank_count(&self) -> u32 {
-        self.ranks.len() as u32
+        self.origins.len() as u32
     }
 
     /// Records the file that a rank's nodes come from, so that messages can name them as the file does.
     pub fn set_origin(&mut self, rank: EndpointId, origin: Origin) {
-        self.ranks[usize::from(rank)].origin = Some(origin);
+        self.origins[usize::from(rank)] = Some(origin);
     }
 
-    /// Adds a node that waits for the nodes in `after`, and returns its number.
-    pub fn add(&mut self, rank: EndpointId, task: Task, after: impl IntoIterator<Item = u32>) -> u32 {
-        let RankGraph { tasks, edges, .. } = &mut self.ranks[usize::from(rank)];
-        let node = tasks.len() as u32;
-        tasks.push(task);
-        edges.extend(after.into_iter().map(|predecessor| Edge { predecessor, successor: node }));
-        node
-    }
-
-    /// Makes `successor` wait for `predecessor`.
-    pub fn add_edge(&mut self, rank: EndpointId, predecessor: u32, successor: u32) {
-        self.ranks[usize::from(rank)].edges.push(Edge { predecessor, successor });
-    }
-
-    /// Makes `successor` wait for `predecessor`, although the source of the graph does not say that it must.
-    pub fn add_guessed_edge(&mut self, rank: EndpointId, predecessor: u32, successor: u32) {
-        self.ranks[usize::from(rank)].guessed_edges.push(Edge { predecessor, successor });
-    }
-
-    /// Adds a group, and returns its number. For a node to join its collectives, `members` must be in ascending order.
+    /// Adds a group for collectives, and returns its number. `members` must be in ascending order.
     pub fn add_group(&mut self, name: String, members: Vec<EndpointId>) -> u32 {
-        let joined_counts = vec![0; members.len()];
-        self.groups.push(Group { members: members.into(), name, calls: Vec::new(), joined_counts });
+        self.push_group(Purpose::Collectives { name }, members)
+    }
+
+    /// Returns the group whose calls are the messages with this key. Those calls must be of `Collective::Send`.
+    pub fn message_group(&mut self, key: MessageKey) -> u32 {
+        if let Some(&group) = self.message_groups.get(&key) {
+            return group;
+        }
+        let group = self.push_group(Purpose::Messages(key), vec![key.from, key.to]);
+        self.message_groups.insert(key, group);
+        group
+    }
+
+    fn push_group(&mut self, purpose: Purpose, members: Vec<EndpointId>) -> u32 {
+        self.groups.push(Group {
+            communicators: vec![None; members.len()],
+            members: members.into(),
+            calls: intern(&mut self.call_lists, Arc::new(Sequence::from_iter([]))),
+            uneven_inputs: BTreeMap::new(),
+            purpose,
+        });
         self.groups.len() as u32 - 1
     }
 
     /// Divides the ranks into groups, each of which has the ranks that share a `key`. Returns the group of each rank.
     pub fn partition<K: Ord>(&mut self, key: impl Fn(u32) -> K) -> Vec<u32> {
         let mut members_by_key = BTreeMap::<K, Vec<EndpointId>>::new();
-        for rank in 0..self.ranks.len() as EndpointId {
-            members_by_key.entry(key(rank.into())).or_default().push(rank);
+        for rank in 0..self.rank_count() {
+            members_by_key.entry(key(rank)).or_default().push(rank as EndpointId);
         }
-        let mut group_of_rank = vec![0; self.ranks.len()];
+        let mut group_of_rank = vec![0; self.rank_count() as usize];
         for members in members_by_key.into_values() {
             let group = self.add_group(format!("the group of rank {}", members[0]), members);
             for &rank in self.members(group) {
@@ -123,172 +158,191 @@ impl Graph {
         &self.groups[group as usize].members
     }
 
-    /// Adds a node that waits for `after` and is the rank's next collective in a group. Returns the node's number.
-    pub fn add_collective(
-        &mut self,
-        rank: EndpointId,
-        group: u32,
-        collective: Collective,
-        size: u64,
-        after: Option<u32>,
-    ) -> Result<u32, Diagnostic> {
-        let node = self.add(rank, Task::EMPTY, after);
-        self.join_collective(NodeRef { rank, node }, group, collective, size)?;
-        Ok(node)
+    /// Returns the graph's one copy of a program.
+    pub fn share(&mut self, mut program: Program) -> Arc<Program> {
+        for calls in &mut program.calls {
+            *calls = intern(&mut self.call_lists, Arc::clone(calls));
+        }
+        intern(&mut self.programs, Arc::new(program))
     }
 
-    /// Makes a node its rank's next collective in a group. The size is as nccl-tests counts it, and only in an
-    /// all-to-all may it differ between the members. A collective with one member, or with no bytes, moves nothing.
-    pub fn join_collective(
-        &mut self,
-        node: NodeRef,
-        group: u32,
-        collective: Collective,
-        size: u64,
-    ) -> Result<(), Diagnostic> {
-        let Group { members, name, calls, joined_counts } = &mut self.groups[group as usize];
-        let Ok(member) = members.binary_search(&node.rank) else {
-            let group_name = name.clone();
-            let cause = format!("{} names {group_name}, which rank {} is not in", self.describe(node), node.rank);
-            return Err(Diagnostic::new(cause, "check the groups"));
-        };
-        let position = joined_counts[member] as usize;
-        joined_counts[member] += 1;
-        if position == calls.len() {
-            calls.push(self.calls.len() as u32);
-            self.calls.push(CallSpec { collective, size, group, first_node: node });
+    /// Changes the program of some ranks, which must all have the same one.
+    pub(super) fn edit_program(&mut self, ranks: &[EndpointId], edit: impl FnOnce(&mut Draft)) {
+        let original = Arc::clone(&self.ranks[usize::from(ranks[0])].program);
+        let mut draft = original.to_draft();
+        edit(&mut draft);
+        let edited = self.share(draft.finish());
+        for &rank in ranks {
+            self.ranks[usize::from(rank)].program = Arc::clone(&edited);
         }
-        let call = calls[position];
-        let spec = self.calls[call as usize];
-        let are_all_to_alls = spec.collective == collective && collective == Collective::AllToAll;
-        if are_all_to_alls && spec.size != size {
-            let inputs = self.uneven_inputs.entry(call).or_insert_with(|| vec![spec.size; members.len()]);
-            inputs[member] = size;
-        } else if spec.collective != collective || spec.size != size {
-            let cause = format!(
-                "ranks disagree about collective {} of {}: {} has {} of {} B, and {} has {} of {size} B",
-                position + 1,
-                self.groups[group as usize].name,
-                self.describe(spec.first_node),
-                spec.collective.name(),
-                spec.size,
-                self.describe(node),
-                collective.name()
-            );
-            let remedy = "the members of a group must list the same collectives in the same order";
-            return Err(Diagnostic::new(cause, remedy));
+        // If only this function and the set still hold the original, no rank runs it.
+        if Arc::strong_count(&original) == 2 {
+            self.programs.remove(&original);
         }
-        self.check_size(node, size)?;
-        self.set_task(node, Task::Call { call, member: member as u16 });
+    }
+
+    /// Adds the next rank. `groups` has the group that each of the program's communicators stands for on that rank.
+    pub fn add_rank(&mut self, program: &Arc<Program>, groups: Vec<u32>) -> Result<(), Diagnostic> {
+        let rank = self.ranks.len() as EndpointId;
+        self.ranks.push(Rank { program: Arc::clone(program), groups });
+        for communicator in 0..program.calls.len() as u32 {
+            self.join_group(rank, communicator)?;
+        }
         Ok(())
     }
 
-    /// Makes a node the send or the receive of a message, according to its rank.
-    pub fn join_message(&mut self, node: NodeRef, key: MessageKey, size: u64) -> Result<(), Diagnostic> {
-        self.check_size(node, size)?;
-        let side = if node.rank == key.to { RECEIVER } else { SENDER };
-        let other_side = if side == SENDER { RECEIVER } else { SENDER };
-        let call = match self.unmatched.get_mut(&(key, other_side)).and_then(VecDeque::pop_front) {
-            Some(call) => call,
-            None => {
-                let call = self.calls.len() as u32;
-                let group = self.pair_group([key.from, key.to]);
-                self.calls.push(CallSpec { collective: Collective::Send, size, group, first_node: node });
-                self.unmatched.entry((key, side)).or_default().push_back(call);
-                call
+    /// Matches the calls of one of a rank's communicators with those of the members that were added before it.
+    fn join_group(&mut self, rank: EndpointId, communicator: u32) -> Result<(), Diagnostic> {
+        let Rank { program, groups } = &self.ranks[usize::from(rank)];
+        let calls = Arc::clone(&program.calls[communicator as usize]);
+        let number = groups[communicator as usize] as usize;
+        let group = &self.groups[number];
+        let member = match &group.purpose {
+            Purpose::Messages(key) => usize::from(rank != key.from),
+            Purpose::Collectives { name } => group.members.binary_search(&rank).map_err(|_| {
+                let node = self.describe_call(rank, communicator, 0);
+                Diagnostic::new(format!("{node} names {name}, which rank {rank} is not in"), "check the groups")
+            })?,
+        };
+
+        if !Arc::ptr_eq(&calls, &group.calls) {
+            for position in 0..calls.len().min(group.calls.len()) {
+                let group = &mut self.groups[number];
+                let expected = *group.calls.get(position);
+                let call = *calls.get(position);
+                if call == expected {
+                    continue;
+                }
+                if [call.collective, expected.collective] != [Collective::AllToAll; 2] {
+                    return Err(self.disagreement(&self.groups[number], rank, communicator, position));
+                }
+                let inputs = group.uneven_inputs.entry(position);
+                inputs.or_insert_with(|| vec![expected.size; group.members.len()])[member] = call.size;
             }
-        };
-        let spec = self.calls[call as usize];
-        if spec.size != size {
+        }
+        self.check_sizes(rank, communicator, &calls)?;
+
+        let group = &mut self.groups[number];
+        group.communicators[member] = Some(communicator);
+        if group.calls.len() == 0 {
+            group.calls = calls;
+        } else if calls.len() > group.calls.len() {
+            let further_calls = calls.iter().skip(group.calls.len() as usize);
+            group.calls = Arc::new(group.calls.iter().chain(further_calls).copied().collect());
+        }
+        Ok(())
+    }
+
+    /// Explains that a rank's call differs from the one that earlier members have at the same position.
+    fn disagreement(&self, group: &Group, rank: EndpointId, communicator: u32, position: u32) -> Diagnostic {
+        let expected = group.calls.get(position);
+        let first_node = self.describe_first_node(group, position);
+        let call = self.calls_of(rank, communicator).get(position);
+        let node = self.describe_call(rank, communicator, position);
+        let Purpose::Collectives { name } = &group.purpose else {
             let cause = format!(
-                "a send and its receive disagree: {} has {} B, and {} has {size} B",
-                self.describe(spec.first_node),
-                spec.size,
-                self.describe(node)
+                "a send and its receive disagree: {first_node} has {} B, and {node} has {} B",
+                expected.size, call.size
             );
-            return Err(Diagnostic::new(
-                cause,
-                "give them the same size, or tags that tell them apart from the other messages",
-            ));
-        }
-        self.set_task(node, Task::Call { call, member: side });
-        Ok(())
+            let remedy = "give them the same size, or tags that tell them apart from the other messages";
+            return Diagnostic::new(cause, remedy);
+        };
+        let cause = format!(
+            "ranks disagree about collective {} of {name}: {first_node} has {} of {} B, and {node} has {} of {} B",
+            position + 1,
+            expected.collective.name(),
+            expected.size,
+            call.collective.name(),
+            call.size
+        );
+        Diagnostic::new(cause, "the members of a group must list the same collectives in the same order")
     }
 
-    fn pair_group(&mut self, pair: [EndpointId; 2]) -> u32 {
-        if let Some(&group) = self.pair_groups.get(&pair) {
-            return group;
-        }
-        let group = self.add_group(String::new(), pair.to_vec());
-        self.pair_groups.insert(pair, group);
-        group
+    fn check_sizes(&self, rank: EndpointId, communicator: u32, calls: &CallList) -> Result<(), Diagnostic> {
+        let Some(too_large) = calls.distinct().iter().find(|call| call.size > MAX_CALL_BYTES) else { return Ok(()) };
+        let position = calls.iter().position(|call| call == too_large).unwrap_or(0);
+        let node = self.describe_call(rank, communicator, position as u32);
+        Err(Diagnostic::new(format!("{node} moves {} B, which is more than 4 TiB", too_large.size), "check its size"))
     }
 
-    fn set_task(&mut self, NodeRef { rank, node }: NodeRef, task: Task) {
-        self.ranks[usize::from(rank)].tasks[node as usize] = task;
+    fn calls_of(&self, rank: EndpointId, communicator: u32) -> &CallList {
+        &self.ranks[usize::from(rank)].program.calls[communicator as usize]
     }
 
-    fn check_size(&self, node: NodeRef, size: u64) -> Result<(), Diagnostic> {
-        if size > MAX_CALL_BYTES {
-            let cause = format!("{} moves {size} B, which is more than 4 TiB", self.describe(node));
-            return Err(Diagnostic::new(cause, "check its size"));
-        }
-        Ok(())
+    /// Lists the collective of every call, and whether the call has no bytes although it is of a kind that moves some.
+    pub fn collectives(&self) -> impl Iterator<Item = (Collective, bool)> {
+        self.groups.iter().flat_map(|group| {
+            let calls = (0..).zip(group.calls.iter());
+            calls.map(|(position, &CallSpec { collective, .. })| (collective, group.has_no_bytes(position)))
+        })
     }
 
-    /// Lists the collective of every call, in the order of the calls' numbers.
-    pub fn collectives(&self) -> impl Iterator<Item = Collective> {
-        self.calls.iter().map(|spec| spec.collective)
-    }
-
-    /// Returns whether a call has no bytes, although it is of a kind that moves some.
-    pub fn has_no_bytes(&self, call: u32) -> bool {
-        let spec = self.calls[call as usize];
-        spec.size == 0 && spec.collective != Collective::Barrier && !self.uneven_inputs.contains_key(&call)
+    /// Returns the number of all-to-alls whose members have inputs of different sizes.
+    pub fn uneven_calls(&self) -> u64 {
+        self.groups.iter().map(|group| group.uneven_inputs.len() as u64).sum()
     }
 
     /// Names a node for a message to the user.
     pub fn describe(&self, NodeRef { rank, node }: NodeRef) -> String {
-        match &self.ranks[usize::from(rank)].origin {
+        match &self.origins[usize::from(rank)] {
             Some(Origin { file_name, ids }) => format!("node {} of rank {rank} ({file_name})", ids[node as usize]),
             None => format!("node {node} of rank {rank}"),
         }
     }
 
-    /// Checks that every message has both its send and its receive.
-    pub(super) fn check_messages_match(&self) -> Result<(), Diagnostic> {
-        for (&(MessageKey { from, to, tag }, side), calls) in &self.unmatched {
-            let Some(&call) = calls.front() else { continue };
-            let node = self.describe(self.calls[call as usize].first_node);
-            let cause = if side == SENDER {
-                format!("{node} sends to rank {to} with tag {tag}, and nobody receives it")
-            } else {
-                format!("{node} receives from rank {from} with tag {tag}, and nobody sends it")
-            };
-            return Err(Diagnostic::new(cause, "every send needs a receive with the same source, destination and tag"));
+    /// Names a rank's node for a call.
+    pub(super) fn describe_call(&self, rank: EndpointId, communicator: u32, position: u32) -> String {
+        let node = self.ranks[usize::from(rank)].program.node_of_call(communicator, position);
+        self.describe(NodeRef { rank, node })
+    }
+
+    /// Names the node of the first member that has a call at this position.
+    fn describe_first_node(&self, group: &Group, position: u32) -> String {
+        let has_call = |&(rank, communicator): &(EndpointId, u32)| position < self.calls_of(rank, communicator).len();
+        let (rank, communicator) = group.memberships().find(has_call).expect("a group's calls come from its members");
+        self.describe_call(rank, communicator, position)
+    }
+
+    /// Checks that every message has both its send and its receive, and then that every collective has all its members.
+    pub(super) fn check_calls_match(&self) -> Result<(), Diagnostic> {
+        let message_groups = self.message_groups.values().map(|&group| &self.groups[group as usize]);
+        let other_groups = self.groups.iter().filter(|group| !group.is_for_messages());
+        for group in message_groups.chain(other_groups) {
+            for (&rank, communicator) in group.members.iter().zip(&group.communicators) {
+                let joined = communicator.map_or(0, |communicator| self.calls_of(rank, communicator).len());
+                if joined < group.calls.len() {
+                    return Err(self.missed_call(group, rank, joined));
+                }
+            }
         }
         Ok(())
     }
 
-    /// Checks that every collective has all its members.
-    pub(super) fn check_collectives_match(&self) -> Result<(), Diagnostic> {
-        for Group { members, name, calls, joined_counts } in &self.groups {
-            for (&rank, &joined) in members.iter().zip(joined_counts) {
-                let Some(&missed_call) = calls.get(joined as usize) else { continue };
-                let spec = self.calls[missed_call as usize];
-                let origin = self.ranks[usize::from(rank)].origin.as_ref();
+    /// Explains that a rank lacks the call at this position of a group.
+    fn missed_call(&self, group: &Group, rank: EndpointId, position: u32) -> Diagnostic {
+        let node = self.describe_first_node(group, position);
+        match &group.purpose {
+            Purpose::Messages(MessageKey { from, to, tag }) => {
+                let cause = if rank == *to {
+                    format!("{node} sends to rank {to} with tag {tag}, and nobody receives it")
+                } else {
+                    format!("{node} receives from rank {from} with tag {tag}, and nobody sends it")
+                };
+                Diagnostic::new(cause, "every send needs a receive with the same source, destination and tag")
+            }
+            Purpose::Collectives { name } => {
+                let origin = self.origins[usize::from(rank)].as_ref();
                 let file = origin.map_or(String::new(), |origin| format!(" ({})", origin.file_name));
                 let cause = format!(
-                    "ranks disagree about {name}: {} is its collective {}, {}, and rank {rank}{file} has only {joined}",
-                    self.describe(spec.first_node),
-                    joined + 1,
-                    spec.collective.with_article(),
+                    "ranks disagree about {name}: {node} is its collective {}, {}, and rank {rank}{file} has only \
+                     {position}",
+                    position + 1,
+                    group.calls.get(position).collective.with_article(),
                 );
                 let remedy =
                     "check that the files are complete and come from one run, and that the groups belong to that run";
-                return Err(Diagnostic::new(cause, remedy));
+                Diagnostic::new(cause, remedy)
             }
         }
-        Ok(())
     }
 }

@@ -2,83 +2,107 @@
 //!
 //! With calls that take next to no time, a dry run finds an order in which every rank can start them, or the deadlock
 //! that prevents it. With the times that a real run measured, it finds how long the graph takes without its guessed
-//! edges.
+//! edges. It runs one rank of each class.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 
-use super::builder::SENDER;
-use super::nodes::{NodeRef, RankGraph, Task};
+use super::builder::Graph;
+use super::classes::{Classes, Place};
+use super::nodes::Task;
 use super::processors::Processors;
+use super::program::{Countdown, Program};
 
-/// What a dry run must know of a call.
-#[derive(Clone, Copy, Default)]
-pub struct CallShape {
-    pub members: u16,
-    /// A send starts without its receiver. Any other call starts when its last member arrives.
-    pub is_send: bool,
-    pub time: Picos,
+/// Names a node of a class of ranks.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClassNode {
+    pub rank_class: u32,
+    pub node: u32,
+}
+
+/// Names a call of a class of groups.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClassCall {
+    pub group_class: u32,
+    pub position: u32,
 }
 
 /// A node that has reached its call.
 #[derive(Clone, Copy)]
 pub struct Arrival {
-    pub node: NodeRef,
-    pub member: u16,
+    pub node: ClassNode,
+    /// The node's place among the members of the call's class of groups.
+    pub member: u32,
 }
 
-/// An event of a dry run. At one instant, nodes finish first, then calls start in the order of their numbers, and
+/// An event of a dry run. At one instant, nodes finish first, then calls start in the order of their positions, and
 /// then processors choose their next nodes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
-    Finish(NodeRef),
-    StartCall(u32),
-    Dispatch(EndpointId),
+    Finish(ClassNode),
+    StartCall(ClassCall),
+    Dispatch { rank_class: u32 },
+}
+
+/// A call that some of its members have reached, and that has not let them all go.
+enum OpenCall {
+    /// The call has not started. A send starts without its receiver, and any other call when its last member arrives.
+    Waiting(Vec<Arrival>),
+    /// The call is a send that has started, and its receiver is yet to arrive.
+    Sent { end: Time },
+}
+
+struct RankState<'a> {
+    program: &'a Program,
+    predecessors: Countdown,
+    processors: Processors,
 }
 
 pub struct DryRun<'a> {
-    ranks: &'a [RankGraph],
-    shapes: &'a [CallShape],
+    graph: &'a Graph,
+    classes: &'a Classes,
+    time_of_call: &'a dyn Fn(ClassCall) -> Picos,
     follows_guesses: bool,
-    /// The number of nodes that each node of each rank still waits for.
-    unfinished_predecessors: Vec<Vec<u32>>,
-    processors: Vec<Processors>,
-    /// The nodes that wait for each call to start.
-    arrivals: Vec<Vec<Arrival>>,
-    /// The time at which each call ends, once it has started.
-    call_ends: Vec<Option<Time>>,
+    ranks: Vec<RankState<'a>>,
+    open_calls: BTreeMap<ClassCall, OpenCall>,
     events: BinaryHeap<Reverse<(Time, Event)>>,
     /// The nodes that finish at the present instant.
-    finishing: Vec<NodeRef>,
+    finishing: Vec<ClassNode>,
     now: Time,
     /// The nodes whose guessed successors were let go early, because the ranks would otherwise have deadlocked.
-    pub overruled: BTreeSet<NodeRef>,
+    pub overruled: BTreeSet<ClassNode>,
 }
 
 impl<'a> DryRun<'a> {
-    /// Starts the nodes that wait for nothing. The edges of the `ranks` must be sorted.
-    pub fn new(ranks: &'a [RankGraph], shapes: &'a [CallShape], follows_guesses: bool) -> Self {
+    /// Starts the nodes that wait for nothing.
+    pub fn new(
+        graph: &'a Graph,
+        classes: &'a Classes,
+        time_of_call: &'a dyn Fn(ClassCall) -> Picos,
+        follows_guesses: bool,
+    ) -> Self {
+        let mut ranks = Vec::new();
+        for class in &classes.ranks {
+            let program = &graph.ranks[usize::from(class.representative)].program;
+            ranks.push(RankState { program, predecessors: Countdown::default(), processors: Processors::default() });
+        }
         let mut run = Self {
-            ranks,
-            shapes,
+            graph,
+            classes,
+            time_of_call,
             follows_guesses,
-            unfinished_predecessors: ranks.iter().map(|rank| rank.predecessor_counts(follows_guesses)).collect(),
-            processors: ranks.iter().map(|_| Processors::default()).collect(),
-            arrivals: vec![Vec::new(); shapes.len()],
-            call_ends: vec![None; shapes.len()],
+            ranks,
+            open_calls: BTreeMap::new(),
             events: BinaryHeap::new(),
             finishing: Vec::new(),
             now: Time::ZERO,
             overruled: BTreeSet::new(),
         };
-        for (rank, graph) in (0..).zip(ranks) {
-            for node in 0..graph.tasks.len() as u32 {
-                if run.unfinished_predecessors[usize::from(rank)][node as usize] == 0 {
-                    run.start(NodeRef { rank, node });
-                }
+        for rank_class in 0..classes.ranks.len() as u32 {
+            for node in run.program(rank_class).first_nodes(follows_guesses) {
+                run.start(ClassNode { rank_class, node });
             }
         }
         run
@@ -86,7 +110,7 @@ impl<'a> DryRun<'a> {
 
     /// Runs as far as possible, and returns the time that was reached. `on_start` sees each call as it starts, with the
     /// nodes that have arrived at it.
-    pub fn run(&mut self, mut on_start: impl FnMut(u32, &[Arrival])) -> Time {
+    pub fn run(&mut self, mut on_start: impl FnMut(ClassCall, &[Arrival])) -> Time {
         loop {
             while let Some(node) = self.finishing.pop() {
                 self.finish(node);
@@ -95,11 +119,8 @@ impl<'a> DryRun<'a> {
                 self.now = time;
                 match event {
                     Event::Finish(node) => self.finish(node),
-                    Event::StartCall(call) => {
-                        on_start(call, self.arrivals(call));
-                        self.start_call(call);
-                    }
-                    Event::Dispatch(rank) => self.dispatch(rank),
+                    Event::StartCall(call) => self.start_call(call, &mut on_start),
+                    Event::Dispatch { rank_class } => self.dispatch(rank_class),
                 }
             } else if !self.overrule_guesses() {
                 return self.now;
@@ -107,59 +128,78 @@ impl<'a> DryRun<'a> {
         }
     }
 
-    /// Returns the first call that never started, although some nodes reached it during `run`.
-    pub fn stuck_call(&self) -> Option<u32> {
-        self.arrivals.iter().position(|arrivals| !arrivals.is_empty()).map(|call| call as u32)
+    /// Lists the calls that have not started, although some nodes have reached them, each with those nodes.
+    pub fn waiting_calls(&self) -> impl Iterator<Item = (ClassCall, &[Arrival])> {
+        self.open_calls.iter().filter_map(|(&call, open)| match open {
+            OpenCall::Waiting(arrivals) => Some((call, arrivals.as_slice())),
+            OpenCall::Sent { .. } => None,
+        })
     }
 
-    /// Returns the nodes that wait for a call to start.
-    pub fn arrivals(&self, call: u32) -> &[Arrival] {
-        &self.arrivals[call as usize]
+    fn program(&self, rank_class: u32) -> &'a Program {
+        self.ranks[rank_class as usize].program
     }
 
     /// Starts a node whose predecessors have all finished.
-    fn start(&mut self, node: NodeRef) {
-        let graph = &self.ranks[usize::from(node.rank)];
-        match graph.tasks[node.node as usize] {
+    fn start(&mut self, started: ClassNode) {
+        let ClassNode { rank_class, node } = started;
+        let program = self.program(rank_class);
+        match program.task(node) {
             Task::Compute(_) | Task::Host(_) => {
-                self.processors[usize::from(node.rank)].enqueue(graph, node.node);
-                self.events.push(Reverse((self.now, Event::Dispatch(node.rank))));
+                self.ranks[rank_class as usize].processors.enqueue(program, node);
+                self.events.push(Reverse((self.now, Event::Dispatch { rank_class })));
             }
-            Task::Delay(time) => self.finish_at(self.now + time, node),
-            Task::Call { call, member } => self.arrive(call, Arrival { node, member }),
+            Task::Delay(time) => self.finish_at(self.now + time, started),
+            Task::Call { communicator } => {
+                let Place { group_class, member } = self.classes.place(rank_class, communicator);
+                let call = ClassCall { group_class, position: program.position(node) };
+                self.arrive(call, Arrival { node: started, member });
+            }
         }
     }
 
-    fn arrive(&mut self, call: u32, arrival: Arrival) {
-        if let Some(end) = self.call_ends[call as usize] {
-            self.finish_at(end, arrival.node);
+    fn arrive(&mut self, call: ClassCall, arrival: Arrival) {
+        let class = &self.classes.groups[call.group_class as usize];
+        if self.graph.groups[class.example as usize].is_idle(call.position) {
+            self.finish_at(self.now, arrival.node);
             return;
         }
-        let shape = self.shapes[call as usize];
-        let arrivals = &mut self.arrivals[call as usize];
-        arrivals.push(arrival);
-        let can_start =
-            if shape.is_send { arrival.member == SENDER } else { arrivals.len() == usize::from(shape.members) };
-        if can_start {
-            self.events.push(Reverse((self.now, Event::StartCall(call))));
+        match self.open_calls.entry(call).or_insert(OpenCall::Waiting(Vec::new())) {
+            OpenCall::Waiting(arrivals) => {
+                arrivals.push(arrival);
+                let is_send = self.graph.groups[class.example as usize].is_for_messages();
+                let is_sender = class.members[arrival.member as usize].is_sender;
+                let can_start = if is_send { is_sender } else { arrivals.len() == class.members.len() };
+                if can_start {
+                    self.events.push(Reverse((self.now, Event::StartCall(call))));
+                }
+            }
+            &mut OpenCall::Sent { end } => {
+                self.open_calls.remove(&call);
+                self.finish_at(end, arrival.node);
+            }
         }
     }
 
-    fn start_call(&mut self, call: u32) {
-        let end = self.now + self.shapes[call as usize].time;
-        self.call_ends[call as usize] = Some(end);
-        for arrival in std::mem::take(&mut self.arrivals[call as usize]) {
+    fn start_call(&mut self, call: ClassCall, on_start: &mut impl FnMut(ClassCall, &[Arrival])) {
+        let Some(OpenCall::Waiting(arrivals)) = self.open_calls.remove(&call) else { return };
+        on_start(call, &arrivals);
+        let end = self.now + (self.time_of_call)(call);
+        if arrivals.len() < self.classes.groups[call.group_class as usize].members.len() {
+            self.open_calls.insert(call, OpenCall::Sent { end });
+        }
+        for arrival in arrivals {
             self.finish_at(end, arrival.node);
         }
     }
 
-    fn dispatch(&mut self, rank: EndpointId) {
-        while let Some(next) = self.processors[usize::from(rank)].start_next() {
-            self.finish_at(self.now + next.time, NodeRef { rank, node: next.node });
+    fn dispatch(&mut self, rank_class: u32) {
+        while let Some(next) = self.ranks[rank_class as usize].processors.start_next() {
+            self.finish_at(self.now + next.time, ClassNode { rank_class, node: next.node });
         }
     }
 
-    fn finish_at(&mut self, time: Time, node: NodeRef) {
+    fn finish_at(&mut self, time: Time, node: ClassNode) {
         if time <= self.now {
             self.finishing.push(node);
         } else {
@@ -167,26 +207,25 @@ impl<'a> DryRun<'a> {
         }
     }
 
-    fn finish(&mut self, finished: NodeRef) {
-        let NodeRef { rank, node } = finished;
-        let graph = &self.ranks[usize::from(rank)];
-        let processors = &mut self.processors[usize::from(rank)];
-        processors.release(graph.tasks[node as usize]);
+    fn finish(&mut self, finished: ClassNode) {
+        let ClassNode { rank_class, node } = finished;
+        let program = self.program(rank_class);
+        let processors = &mut self.ranks[rank_class as usize].processors;
+        processors.release(program.task(node));
         if processors.can_start() {
-            self.events.push(Reverse((self.now, Event::Dispatch(rank))));
+            self.events.push(Reverse((self.now, Event::Dispatch { rank_class })));
         }
         let follows_guesses = self.follows_guesses && !self.overruled.contains(&finished);
-        for successor in graph.successors(node, follows_guesses) {
-            self.count_down(NodeRef { rank, node: successor });
+        for successor in program.successors(node, follows_guesses) {
+            self.count_down(ClassNode { rank_class, node: successor });
         }
     }
 
     /// Notes that a node has one predecessor fewer to wait for, and starts it if that was the last.
-    fn count_down(&mut self, node: NodeRef) {
-        let count = &mut self.unfinished_predecessors[usize::from(node.rank)][node.node as usize];
-        *count -= 1;
-        if *count == 0 {
-            self.start(node);
+    fn count_down(&mut self, waiting: ClassNode) {
+        let RankState { program, predecessors, .. } = &mut self.ranks[waiting.rank_class as usize];
+        if predecessors.count(waiting.node, program.predecessor_count(waiting.node, self.follows_guesses)) {
+            self.start(waiting);
         }
     }
 
@@ -196,15 +235,15 @@ impl<'a> DryRun<'a> {
         if !self.follows_guesses {
             return false;
         }
-        let ranks = self.ranks;
-        let stuck_nodes: Vec<NodeRef> = self.arrivals.iter().flatten().map(|arrival| arrival.node).collect();
+        let arrivals = self.waiting_calls().flat_map(|(_, arrivals)| arrivals);
+        let stuck_nodes: Vec<ClassNode> = arrivals.map(|arrival| arrival.node).collect();
         let mut has_overruled = false;
         for stuck in stuck_nodes {
-            let successors: Vec<u32> = ranks[usize::from(stuck.rank)].guessed_successors(stuck.node).collect();
+            let successors: Vec<u32> = self.program(stuck.rank_class).guessed_successors(stuck.node).collect();
             if !successors.is_empty() && self.overruled.insert(stuck) {
                 has_overruled = true;
                 for node in successors {
-                    self.count_down(NodeRef { rank: stuck.rank, node });
+                    self.count_down(ClassNode { node, ..stuck });
                 }
             }
         }

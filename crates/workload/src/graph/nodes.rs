@@ -1,12 +1,15 @@
-//! The nodes of one rank, and the dependencies between them.
+//! What a node does, and how nodes and calls are named.
 
 use std::sync::Arc;
 
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 
+use super::sequence::Sequence;
+use crate::collective_kind::Collective;
+
 /// What one node does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
     /// A kernel on the device, which runs one kernel at a time.
     Compute(Picos),
@@ -14,8 +17,8 @@ pub enum Task {
     Host(Picos),
     /// A delay that occupies neither the device nor the host.
     Delay(Picos),
-    /// The rank's part in a call. `member` is the rank's place among the members of that call.
-    Call { call: u32, member: u16 },
+    /// The rank's part in a call of one of its groups. A *communicator* is the number by which a rank knows a group.
+    Call { communicator: u32 },
 }
 
 impl Task {
@@ -25,7 +28,25 @@ impl Task {
     pub fn is_compute(self) -> bool {
         matches!(self, Self::Compute(_) | Self::Host(_))
     }
+
+    /// Returns the time that the task takes once it runs, unless that depends on the fabric.
+    pub fn time(self) -> Option<Picos> {
+        match self {
+            Self::Compute(time) | Self::Host(time) | Self::Delay(time) => Some(time),
+            Self::Call { .. } => None,
+        }
+    }
 }
+
+/// A collective, or a send together with its receive. The size is as nccl-tests counts it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallSpec {
+    pub collective: Collective,
+    pub size: u64,
+}
+
+/// The calls of one group. The place of a call in this list is its *position*.
+pub type CallList = Sequence<CallSpec>;
 
 /// Names a node of any rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,51 +67,4 @@ pub struct Origin {
     pub file_name: String,
     /// The ID that each node has in that file.
     pub ids: Arc<[u64]>,
-}
-
-/// The nodes of one rank.
-#[derive(Default)]
-pub struct RankGraph {
-    pub tasks: Vec<Task>,
-    pub edges: Vec<Edge>,
-    /// Further edges, which a reader has guessed. A run obeys them, and also reports its time without them.
-    pub guessed_edges: Vec<Edge>,
-    pub origin: Option<Origin>,
-}
-
-/// Lists the successors of `node` in a sorted list of edges.
-fn successors_in(edges: &[Edge], node: u32) -> impl Iterator<Item = u32> {
-    let first = edges.partition_point(|edge| edge.predecessor < node);
-    edges[first..].iter().take_while(move |edge| edge.predecessor == node).map(|edge| edge.successor)
-}
-
-impl RankGraph {
-    /// Sorts the edges, which must be done before successors are looked up.
-    pub fn sort_edges(&mut self) {
-        self.edges.sort_unstable();
-        self.edges.dedup();
-        self.guessed_edges.sort_unstable();
-    }
-
-    fn guessed_edges_if(&self, wanted: bool) -> &[Edge] {
-        if wanted { &self.guessed_edges } else { &[] }
-    }
-
-    /// Lists the nodes that wait for `node`.
-    pub fn successors(&self, node: u32, with_guesses: bool) -> impl Iterator<Item = u32> {
-        successors_in(&self.edges, node).chain(successors_in(self.guessed_edges_if(with_guesses), node))
-    }
-
-    pub fn guessed_successors(&self, node: u32) -> impl Iterator<Item = u32> {
-        successors_in(&self.guessed_edges, node)
-    }
-
-    /// Counts the nodes that each node waits for.
-    pub fn predecessor_counts(&self, with_guesses: bool) -> Vec<u32> {
-        let mut counts = vec![0; self.tasks.len()];
-        for edge in self.edges.iter().chain(self.guessed_edges_if(with_guesses)) {
-            counts[edge.successor as usize] += 1;
-        }
-        counts
-    }
 }

@@ -1,95 +1,134 @@
-//! A graph whose calls have their plans and addresses. The drivers of all ranks share it during a run.
+//! A graph whose calls have their plans and addresses.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::Arc;
 
 use flitwise_base::transaction::{EndpointId, Engine, Groups, Reduction};
-use flitwise_base::units::Time;
 
-use super::nodes::RankGraph;
-use super::uneven::SplitAllToAll;
-use crate::collective::PlacedCollective;
-use crate::collective_kind::Collective;
+use super::builder::Graph;
+use super::sequence::Sequence;
+use crate::collective::{CollectivePlan, PlacedCollective, PlanTotals};
 use crate::report::ReportedCall;
 
 pub struct PlannedGraph {
-    pub ranks: Vec<RankGraph>,
-    /// The plan and the addresses of each call. A call that moves nothing has none.
-    pub calls: Vec<Option<PlacedCollective>>,
-    /// The calls that can write to each rank, in the order of their addresses.
-    pub address_maps: Vec<Vec<CallAddress>>,
-    /// The all-to-all of uneven sizes that a scatter is a part of, keyed by the scatter's call.
-    pub splits: BTreeMap<u32, SplitAllToAll>,
+    pub graph: Graph,
+    /// The plans and the addresses of each of the graph's groups.
+    pub groups: Vec<PlannedGroup>,
+    /// The communicators through which each rank can be written to, in the order of their addresses.
+    pub address_maps: Vec<Vec<CommunicatorAddress>>,
     pub engine: Engine,
     /// Whether operations carry real values, as they do at `wire`.
     pub has_values: bool,
-    /// The records of the ranks that have finished in the current run.
-    pub records: Mutex<BTreeMap<EndpointId, RankRecord>>,
 }
 
-/// The first address of a call.
-#[derive(Clone, Copy)]
-pub struct CallAddress {
+pub struct PlannedGroup {
+    /// The members, in the order in which the plans number them. A group with uneven all-to-alls has an order for each
+    /// member, which starts with that member.
+    pub orders: Vec<Arc<[EndpointId]>>,
+    /// Groups that have the same calls and the same geometry share this.
+    pub calls: Arc<PlannedCalls>,
+    /// The first of the group's addresses, which are the same on every member.
     pub base_address: u64,
-    pub call: u32,
 }
 
-/// What one rank's driver has measured.
-#[derive(Default)]
-pub struct RankRecord {
-    /// The times of each node.
-    pub spans: Vec<Span>,
-    /// The number of elements of results that were checked and found right.
-    pub checked_elements: u64,
-    pub first_wrong_result: Option<WrongResult>,
+/// The calls of a group.
+pub struct PlannedCalls {
+    /// The distinct calls. The place of a call in this list is its *kind*.
+    pub kinds: Vec<PlannedCall>,
+    /// The kind of the call at each position.
+    pub kind_at: Sequence<u32>,
+    /// The first address of the call at each position, counted from the group's base address.
+    pub offsets: Vec<u64>,
+    /// The number of addresses that all the calls take.
+    pub extent: u64,
+    pub totals: PlanTotals,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span {
-    pub start: Time,
-    pub end: Time,
+pub struct PlannedCall {
+    /// The collectives that carry out the call, side by side. Most calls have one, and a call that moves nothing has
+    /// none. An all-to-all of uneven sizes has a scatter from each member, which thus shares its own input equally.
+    pub parts: Vec<Part>,
+    pub reported_as: ReportedCall,
+    /// The number of addresses that the parts take.
+    pub extent: u64,
+    pub totals: PlanTotals,
+}
+
+pub struct Part {
+    pub plan: Arc<CollectivePlan>,
+    /// Which of the group's orders the plan uses.
+    pub order: usize,
+    /// The first address of the part, counted from that of its call.
+    pub offset: u64,
 }
 
 #[derive(Clone, Copy)]
-pub struct WrongResult {
-    pub node: u32,
-    pub element: u64,
+pub struct CommunicatorAddress {
+    pub base_address: u64,
+    pub communicator: u32,
+}
+
+/// Names a part of one of a rank's calls.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartId {
+    pub communicator: u32,
+    pub position: u32,
+    pub part: u32,
+}
+
+impl PlannedCalls {
+    #[inline]
+    pub fn kind(&self, position: u32) -> usize {
+        *self.kind_at.get(position) as usize
+    }
+
+    #[inline]
+    pub fn at(&self, position: u32) -> &PlannedCall {
+        &self.kinds[self.kind(position)]
+    }
+
+    /// Lists the parts of the distinct calls.
+    pub fn distinct_parts(&self) -> impl Iterator<Item = &Part> {
+        self.kinds.iter().flat_map(|call| &call.parts)
+    }
 }
 
 impl PlannedGraph {
-    /// Returns the call that stands for `call` in launches and reports. For a scatter of an uneven all-to-all, that is
-    /// the first of those scatters. Any other call stands for itself.
-    pub fn representative(&self, call: u32) -> u32 {
-        self.splits.get(&call).map_or(call, |split| split.first_scatter)
+    /// Returns the group that one of a rank's communicators stands for.
+    #[inline]
+    pub fn group_of(&self, rank: EndpointId, communicator: u32) -> &PlannedGroup {
+        &self.groups[self.graph.ranks[usize::from(rank)].groups[communicator as usize] as usize]
     }
 
-    /// Returns the collective and the size that a call is reported as, unless another call stands for it.
-    pub fn reported_as(&self, call: u32) -> Option<ReportedCall> {
-        let plan = &self.calls[call as usize].as_ref()?.plan;
-        match self.splits.get(&call) {
-            Some(split) if split.first_scatter == call => {
-                Some(ReportedCall { collective: Collective::AllToAll, size_bytes: split.mean_size })
-            }
-            Some(_) => None,
-            None => Some(ReportedCall { collective: plan.shape.collective, size_bytes: plan.size }),
+    /// Returns the plan, the members and the addresses of a part of a rank's call.
+    pub fn place(&self, rank: EndpointId, id: PartId) -> PlacedCollective {
+        let PlannedGroup { orders, calls, base_address } = self.group_of(rank, id.communicator);
+        let Part { plan, order, offset } = &calls.at(id.position).parts[id.part as usize];
+        PlacedCollective {
+            plan: Arc::clone(plan),
+            members: Arc::clone(&orders[*order]),
+            base_address: base_address + calls.offsets[id.position as usize] + offset,
         }
     }
 
-    pub fn is_send(&self, call: u32) -> bool {
-        self.calls[call as usize].as_ref().is_some_and(|placed| placed.plan.shape.collective == Collective::Send)
-    }
-
-    /// Returns the call that one of a rank's addresses belongs to.
-    pub fn call_at(&self, rank: EndpointId, address: u64) -> Option<u32> {
+    /// Returns the part of a call that one of a rank's addresses belongs to.
+    pub fn part_at(&self, rank: EndpointId, address: u64) -> Option<PartId> {
         let address_map = self.address_maps.get(usize::from(rank))?;
         let index = address_map.partition_point(|entry| entry.base_address <= address).checked_sub(1)?;
-        Some(address_map[index].call)
+        let CommunicatorAddress { base_address, communicator } = address_map[index];
+        let calls = &self.group_of(rank, communicator).calls;
+        let in_group = address - base_address;
+        let position = calls.offsets.partition_point(|&offset| offset <= in_group).checked_sub(1)?;
+        let in_call = in_group - calls.offsets[position];
+        let part = calls.at(position as u32).parts.partition_point(|part| part.offset <= in_call).checked_sub(1)?;
+        Some(PartId { communicator, position: position as u32, part: part as u32 })
     }
 }
 
 impl Groups for PlannedGraph {
     fn at(&self, source: EndpointId, address: u64) -> (&[EndpointId], Reduction) {
-        let placed = self.call_at(source, address).and_then(|call| self.calls[call as usize].as_ref());
-        placed.map(|placed| (&*placed.members, placed.plan.reduction)).unwrap_or_default()
+        let Some(id) = self.part_at(source, address) else { return Default::default() };
+        let group = self.group_of(source, id.communicator);
+        let part = &group.calls.at(id.position).parts[id.part as usize];
+        (&group.orders[part.order], part.plan.reduction)
     }
 }

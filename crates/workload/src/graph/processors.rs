@@ -5,7 +5,8 @@ use std::collections::BinaryHeap;
 
 use flitwise_base::units::Picos;
 
-use super::nodes::{RankGraph, Task};
+use super::nodes::Task;
+use super::program::Program;
 
 #[derive(Default)]
 pub struct Processors {
@@ -19,10 +20,10 @@ struct Processor {
     ready: BinaryHeap<Reverse<ReadyNode>>,
 }
 
-/// A node that waits for its processor. The node with the lowest ID in its file runs first.
+/// A node that waits for its processor. The node with the lowest priority number runs first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReadyNode {
-    id: u64,
+    priority: u32,
     pub node: u32,
     pub time: Picos,
 }
@@ -35,11 +36,11 @@ impl Processor {
 
 impl Processors {
     /// Queues a compute node for its processor.
-    pub fn enqueue(&mut self, graph: &RankGraph, node: u32) {
-        let id = graph.origin.as_ref().map_or(0, |origin| origin.ids[node as usize]);
-        match graph.tasks[node as usize] {
-            Task::Compute(time) => self.device.ready.push(Reverse(ReadyNode { id, node, time })),
-            Task::Host(time) => self.host.ready.push(Reverse(ReadyNode { id, node, time })),
+    pub fn enqueue(&mut self, program: &Program, node: u32) {
+        let priority = program.priority(node);
+        match program.task(node) {
+            Task::Compute(time) => self.device.ready.push(Reverse(ReadyNode { priority, node, time })),
+            Task::Host(time) => self.host.ready.push(Reverse(ReadyNode { priority, node, time })),
             Task::Delay(_) | Task::Call { .. } => unreachable!("only compute needs a processor"),
         }
     }

@@ -6,6 +6,8 @@ use flitwise_base::units::Bytes;
 
 use super::builder::{Graph, MAX_NODES};
 use super::collective_config::CollectiveConfig;
+use super::nodes::CallSpec;
+use super::program_writer::ProgramWriter;
 use super::workload::GraphWorkload;
 use crate::collective_kind::Collective;
 use crate::keys::{COUNT, SIZE};
@@ -28,15 +30,18 @@ impl RepeatedCollective {
         resolver: &mut Resolver,
     ) -> Result<Box<dyn Workload>, Diagnostic> {
         let Self { collective, size, ranks } = self;
-        let count = resolver.get_within(&COUNT, 1, 1..=MAX_NODES / u64::from(ranks))?;
+        let count = resolver.get_within(&COUNT, 1, 1..=MAX_NODES)?;
         let mut graph = Graph::new(ranks.into());
         let group = graph.add_group("all ranks".into(), (0..ranks).collect());
-        for rank in 0..ranks {
-            let mut previous = None;
-            for _ in 0..count {
-                let node = graph.add_collective(rank, group, collective, size.0, previous);
-                previous = Some(node.map_err(|error| error.at(Location::Key(SIZE.name())))?);
-            }
+        let mut writer = ProgramWriter::new();
+        let mut previous = None;
+        for _ in 0..count {
+            previous = Some(writer.add_call(group, CallSpec { collective, size: size.0 }, previous));
+        }
+        let (program, groups) = writer.finish();
+        let program = graph.share(program);
+        for _ in 0..ranks {
+            graph.add_rank(&program, groups.clone()).map_err(|error| error.at(Location::Key(SIZE.name())))?;
         }
         if count > 1 {
             info.description += &format!(", {count} times");

@@ -1,45 +1,30 @@
-//! Turns a graph into a workload, by giving each of its calls a plan and addresses.
+//! Turns a graph into a workload.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use flitwise_base::config::{Diagnostic, KeyRef, Location, Resolver};
-use flitwise_base::transaction::{Driver, EndpointId};
+use flitwise_base::transaction::{Driver, EndpointId, Folding, GroupLinks, Idle, Role};
 use flitwise_base::units::Bytes;
 
-use super::analysis;
 use super::builder::Graph;
+use super::classes::Classes;
 use super::collective_config::CollectiveConfig;
 use super::driver::RankDriver;
-use super::group_planner::{ArrangedGroup, GeometryId, GroupPlanner};
-use super::planned::{CallAddress, PlannedGraph};
-use crate::collective::{CollectivePlan, Peer, PlacedCollective, PlanTotals, ScheduleShape};
-use crate::collective_kind::Collective;
+use super::planned::PlannedGraph;
+use super::planning;
+use super::reuse::Reuse;
+use super::run::{GraphRun, RunLayout};
+use crate::collective::{CollectivePlan, PlanTotals};
 use crate::report::WorkloadReport;
 use crate::workload::{ADDRESS_SPACE, UserBytes, Workload, WorkloadInfo};
 
-/// The most memory that the buffers and messages of one collective may take at `wire`, over all its members.
-const MAX_VALUE_BYTES: u64 = 4 << 30;
-
 pub struct GraphWorkload {
-    graph: Arc<PlannedGraph>,
+    planned: Arc<PlannedGraph>,
     info: WorkloadInfo,
-    /// Every sender and target that the plans have. They are listed when they are first asked for.
-    pairs: OnceLock<BTreeSet<[EndpointId; 2]>>,
-}
-
-/// Calls that agree in all of this share one plan.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct PlanKey {
-    collective: Collective,
-    geometry: GeometryId,
-    size: u64,
-}
-
-struct CachedPlan {
-    plan: Arc<CollectivePlan>,
-    totals: PlanTotals,
+    /// The ranks that each rank sends to or reads from. They are listed when they are first asked for.
+    targets: OnceLock<Vec<Vec<EndpointId>>>,
+    latest_run: Mutex<Option<Arc<GraphRun>>>,
 }
 
 impl GraphWorkload {
@@ -53,116 +38,65 @@ impl GraphWorkload {
         resolver: &mut Resolver,
     ) -> Result<Self, Diagnostic> {
         let blame = |error: Diagnostic| error.at(Location::Key(blamed_key.name()));
-        let mut order = graph.order_calls(resolver).map_err(blame)?;
-        let splits = graph.split_uneven_calls(&mut order).map_err(blame)?;
-        let mut planner = GroupPlanner::new(config);
-        let groups: Vec<ArrangedGroup> = graph.groups.iter().map(|group| planner.arrange(&group.members)).collect();
+        graph.check_calls_match().map_err(blame)?;
+        let classes = Classes::of_like_ranks(&graph);
+        graph.order_calls(&classes, resolver).map_err(blame)?;
+        let (planned, plans) = planning::plan(graph, &classes, config, resolver)?;
 
-        let mut plans = BTreeMap::new();
-        let mut calls = vec![None; graph.calls.len()];
-        let mut free_addresses = vec![0u64; graph.ranks.len()];
-        let mut address_maps = vec![Vec::new(); graph.ranks.len()];
-        let mut payload = 0u64;
-        let mut user_bytes = UserBytes::default();
-        for call in order {
-            let spec = graph.calls[call as usize];
-            let ArrangedGroup { ref members, geometry } = groups[spec.group as usize];
-            let key = PlanKey { collective: spec.collective, geometry, size: spec.size };
-            let CachedPlan { plan, totals } = match plans.entry(key) {
-                Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => {
-                    let plan = planner.plan(spec.collective, geometry, spec.size, resolver)?;
-                    if config.platform.wire {
-                        check_memory_for_values(&plan)?;
-                    }
-                    entry.insert(CachedPlan { totals: plan.totals(), plan })
-                }
-            };
-            payload = payload.saturating_add(totals.issued);
-            user_bytes.issued = user_bytes.issued.saturating_add(totals.user_issued);
-            user_bytes.delivered = user_bytes.delivered.saturating_add(totals.user_delivered);
-
-            // A call has the same addresses on all the members that are written to. A sender is not one of those.
-            let targets = if spec.collective == Collective::Send { &members[1..] } else { members };
-            let base_address = targets.iter().map(|&rank| free_addresses[usize::from(rank)]).max().unwrap_or(0);
-            for &rank in targets {
-                free_addresses[usize::from(rank)] = base_address.saturating_add(plan.extent());
-                address_maps[usize::from(rank)].push(CallAddress { base_address, call });
-            }
-            calls[call as usize] =
-                Some(PlacedCollective { plan: Arc::clone(plan), members: Arc::clone(members), base_address });
+        let mut totals = PlanTotals::default();
+        let mut extent = 0;
+        for group in &planned.groups {
+            totals.add(group.calls.totals);
+            extent = group.base_address.saturating_add(group.calls.extent).max(extent);
         }
-        let extent = free_addresses.into_iter().max().unwrap_or(0);
-        if extent > ADDRESS_SPACE || user_bytes.delivered > ADDRESS_SPACE {
+        if extent > ADDRESS_SPACE || totals.user_delivered > ADDRESS_SPACE {
             return Err(blame(Diagnostic::new(
                 "the workload's collectives add up to more than 64 PiB",
                 "use a smaller workload",
             )));
         }
-
-        let plans: Vec<Arc<CollectivePlan>> = plans.into_values().map(|cached| cached.plan).collect();
         if config.platform.software.charges_steps() {
             warn_of_free_plans(&plans, resolver);
         }
-        let graph = Arc::new(PlannedGraph {
-            ranks: graph.ranks,
-            calls,
-            address_maps,
-            splits,
-            engine: config.engine,
-            has_values: config.platform.wire,
-            records: Mutex::default(),
-        });
+
+        let planned = Arc::new(planned);
         let uses_in_network = plans.iter().any(|plan| plan.source.is_in_network());
         let info = WorkloadInfo {
-            payload: Some(Bytes(payload)),
-            user_bytes: Some(user_bytes),
+            payload: Some(Bytes(totals.issued)),
+            user_bytes: Some(UserBytes { issued: totals.user_issued, delivered: totals.user_delivered }),
             operation_size: Bytes(256),
             extent,
             engines: vec![config.engine],
             synchronisation: &["flag"],
-            groups: uses_in_network.then(|| Arc::clone(&graph) as _),
+            groups: uses_in_network.then(|| Arc::clone(&planned) as _),
             plans: Some(plans.iter().map(|plan| plan.cache_key()).collect()),
             ..info
         };
-        Ok(Self { graph, info, pairs: OnceLock::new() })
+        Ok(Self { planned, info, targets: OnceLock::new(), latest_run: Mutex::default() })
     }
 
-    /// Lists every sender and target in the steps of all the calls.
-    fn find_pairs(&self) -> BTreeSet<[EndpointId; 2]> {
-        let mut pairs = BTreeSet::new();
-        let mut visited = BTreeSet::new();
-        for PlacedCollective { plan, members, .. } in self.graph.calls.iter().flatten() {
-            // Calls that share both their plan and their members have the same pairs.
-            if !visited.insert((Arc::as_ptr(plan), members.as_ptr())) {
-                continue;
+    /// Returns the layout of a run in which each rank is simulated by its `representative`.
+    fn layout(&self, representative: impl Fn(EndpointId) -> EndpointId) -> RunLayout {
+        RunLayout { planned: Arc::clone(&self.planned), classes: Classes::new(&self.planned.graph, representative) }
+    }
+
+    /// Makes `run` the latest run, and returns its drivers.
+    fn start(&self, run: GraphRun) -> Vec<Box<dyn Driver>> {
+        let run = Arc::new(run);
+        let classes = &run.layout.classes;
+        let mut drivers: Vec<Box<dyn Driver>> = Vec::new();
+        for (rank, &class) in (0..).zip(&classes.class_of_rank) {
+            if classes.ranks[class as usize].representative == rank {
+                drivers.push(Box::new(RankDriver::new(Arc::clone(&run), class)));
+            } else {
+                drivers.push(Box::new(Idle));
             }
-            plan.for_each_step(|member, step| {
-                for peer in step.sends.iter().map(|send| send.peer).chain(step.loads.iter().map(|load| load.peer)) {
-                    if let Peer::Member(peer) = peer {
-                        pairs.insert([members[member as usize], members[peer as usize]]);
-                    }
-                }
-            });
         }
-        pairs
+        if let Ok(mut latest_run) = self.latest_run.lock() {
+            *latest_run = Some(run);
+        }
+        drivers
     }
-}
-
-fn check_memory_for_values(plan: &CollectivePlan) -> Result<(), Diagnostic> {
-    let ScheduleShape { collective, members, channels, messages_per_step, blocks_per_message, .. } = plan.shape;
-    let blocks_in_flight = u128::from(channels) * u128::from(messages_per_step) * u128::from(blocks_per_message);
-    let blocks_per_member = u128::from(plan.schedule.buffers(0).end) + blocks_in_flight;
-    if u128::from(members) * blocks_per_member * u128::from(plan.block_bytes) > MAX_VALUE_BYTES.into() {
-        let cause = format!(
-            "`wire` keeps real values, and those of {} of {} would take more than 4 GiB",
-            collective.with_article(),
-            Bytes(plan.size)
-        );
-        let remedy = "choose \"flit\", which gives the same times, or \"flow\"";
-        return Err(Diagnostic::new(cause, remedy).at(Location::Key("fidelity")));
-    }
-    Ok(())
 }
 
 /// Warns of the plans that escape the costs in `[software]`, because the keys for their framing are not set.
@@ -185,17 +119,32 @@ impl Workload for GraphWorkload {
     }
 
     fn drivers(&self) -> Vec<Box<dyn Driver>> {
-        let ranks = 0..self.graph.ranks.len() as EndpointId;
-        ranks.map(|rank| Box::new(RankDriver::new(Arc::clone(&self.graph), rank)) as _).collect()
+        self.start(GraphRun::new(self.layout(|rank| rank), None))
+    }
+
+    fn roles(&self) -> Option<Vec<Role>> {
+        Some(self.planned.roles())
+    }
+
+    fn folded_drivers(&self, folding: &Folding, links: &dyn GroupLinks) -> Vec<Box<dyn Driver>> {
+        let layout = self.layout(|rank| folding.representative(rank));
+        let reuse = Reuse::new(&layout, links);
+        self.start(GraphRun::new(layout, reuse))
+    }
+
+    fn reused_payload(&self) -> u64 {
+        let Ok(latest_run) = self.latest_run.lock() else { return 0 };
+        let Some(run) = &*latest_run else { return 0 };
+        run.state().reuse.as_ref().map_or(0, |reuse| reuse.replayed_payload)
     }
 
     fn talks(&self, from: EndpointId, to: EndpointId) -> bool {
-        self.pairs.get_or_init(|| self.find_pairs()).contains(&[from, to])
+        let targets = self.targets.get_or_init(|| self.planned.targets());
+        targets.get(usize::from(from)).is_some_and(|targets| targets.binary_search(&to).is_ok())
     }
 
     fn report(&self) -> Option<WorkloadReport> {
-        let records = std::mem::take(&mut *self.graph.records.lock().ok()?);
-        let have_all_finished = records.len() == self.graph.ranks.len();
-        have_all_finished.then(|| analysis::report(&self.graph, records.into_values().collect()))
+        let run = self.latest_run.lock().ok()?.take()?;
+        run.state().analysis.report(&run.layout)
     }
 }

@@ -156,6 +156,8 @@ const MAX_LAYERS: u32 = 1024;
 const MAX_HEADS: u32 = 1024;
 /// The most nodes that one layer adds to a rank's graph for one micro-batch, over both passes.
 const NODES_PER_LAYER: u64 = 12;
+/// The ranks of a stage run one program, or two if the experts do not divide evenly among them.
+const MAX_PROGRAMS_PER_STAGE: u64 = 2;
 
 struct Transformer {
     /// The number of ranks that the keys of parallelism call for, if they call for any.
@@ -235,7 +237,7 @@ fn resolve_model(resolver: &mut Resolver, context: WorkloadNodes, data_type: Dat
         return Err(BATCH.error(cause, format!("choose a multiple of {round_sequences}")));
     }
     let micro_batches = batch / round_sequences;
-    if NODES_PER_LAYER * micro_batches * u64::from(layers) * u64::from(stage_ranks) > MAX_NODES {
+    if NODES_PER_LAYER * micro_batches * u64::from(layers) * MAX_PROGRAMS_PER_STAGE > MAX_NODES {
         let cause = format!("{micro_batches} micro-batches make more than {MAX_NODES} nodes");
         let remedy = format!("choose fewer sequences, or a larger `{}`", resolver.name(&MICRO_BATCH));
         return Err(BATCH.error(cause, remedy));

@@ -10,7 +10,7 @@ use super::group_file::GroupFile;
 use super::groups::Members;
 use super::work::{MessagePeer, Work, peer_attribute};
 use crate::collective_kind::Collective;
-use crate::graph::{Graph, MessageKey, NodeRef, Origin, Task};
+use crate::graph::{CallSpec, Graph, MessageKey, NodeRef, Origin, ProgramWriter, Task};
 use crate::keys::{DIMENSIONS, PATH};
 use crate::roofline::{Kernel, KernelTimes, Roofline};
 
@@ -39,6 +39,8 @@ pub struct GraphBuilder<'a> {
     communicators: BTreeMap<Communicator, u32>,
     /// The graph's group for each reference of the rank that is being added.
     rank_groups: BTreeMap<GroupReference, u32>,
+    /// The program of the rank that is being added. Its communicators are labelled with their groups.
+    writer: ProgramWriter<u32>,
     /// The number of collectives that have only one member.
     pub lone_collectives: u64,
     /// The times of all the compute nodes so far.
@@ -70,6 +72,7 @@ impl<'a> GraphBuilder<'a> {
             graph: Graph::new(ranks as usize),
             communicators: BTreeMap::new(),
             rank_groups: BTreeMap::new(),
+            writer: ProgramWriter::new(),
             lone_collectives: 0,
             kernels: KernelTimes::default(),
             element,
@@ -97,20 +100,23 @@ impl<'a> GraphBuilder<'a> {
         self.graph.set_origin(rank, Origin { file_name: file.name.clone(), ids: file.ids.clone() });
         for (node, &work) in (0..).zip(&file.nodes) {
             let task = self.task(work);
-            self.graph.add(rank, task, file.predecessors.of(node).iter().copied());
+            self.writer.add(task, file.predecessors.of(node).iter().copied());
             self.join_collective(rank, node, work)?;
         }
         for &Wait { predecessor, successor, is_guess } in &file.waits {
             if is_guess {
-                self.graph.add_guessed_edge(rank, predecessor, successor);
+                self.writer.add_guessed_edge(predecessor, successor);
             } else {
-                self.graph.add_edge(rank, predecessor, successor);
+                self.writer.add_edge(predecessor, successor);
             }
         }
         for &node in &file.messages {
             self.match_message(rank, node, file.nodes[node as usize])?;
         }
-        Ok(())
+        self.writer.prioritise_by(&file.ids);
+        let (program, groups) = std::mem::replace(&mut self.writer, ProgramWriter::new()).finish();
+        let program = self.graph.share(program);
+        self.graph.add_rank(&program, groups).map_err(blame_path)
     }
 
     /// Returns the task of a node. One that communicates is empty until it joins its call.
@@ -145,7 +151,8 @@ impl<'a> GraphBuilder<'a> {
             _ => 1,
         };
         let size = size.saturating_mul(self.element * inputs);
-        self.graph.join_collective(NodeRef { rank, node }, group, collective, size).map_err(blame_path)
+        self.writer.join_call(node, group, CallSpec { collective, size });
+        Ok(())
     }
 
     fn match_message(&mut self, rank: EndpointId, node: u32, work: Work) -> Result<(), Diagnostic> {
@@ -169,7 +176,9 @@ impl<'a> GraphBuilder<'a> {
         let peer = peer as EndpointId;
         let key =
             if sends { MessageKey { from: rank, to: peer, tag } } else { MessageKey { from: peer, to: rank, tag } };
-        self.graph.join_message(NodeRef { rank, node }, key, size.saturating_mul(self.element)).map_err(blame_path)
+        let call = CallSpec { collective: Collective::Send, size: size.saturating_mul(self.element) };
+        self.writer.join_call(node, self.graph.message_group(key), call);
+        Ok(())
     }
 
     /// Finds the peer of a message that names only its place in the group, or nothing at all.

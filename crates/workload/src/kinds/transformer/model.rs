@@ -54,7 +54,7 @@ pub struct Experts {
 }
 
 /// The bytes of weights, or of their gradients, that one rank holds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WeightBytes {
     /// The bytes outside the routed experts.
     pub dense: u64,

@@ -3,12 +3,15 @@
 //! Ranks count through the tensor-parallel group first, then through the data-parallel replicas, and then through the
 //! stages of the pipeline.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use flitwise_base::config::Diagnostic;
 use flitwise_base::transaction::EndpointId;
 
 use super::model::{Mode, Model, WeightBytes};
 use crate::collective_kind::Collective::{self, AllGather, AllReduce, AllToAll, ReduceScatter};
-use crate::graph::{Graph, MessageKey, NodeRef, Task};
+use crate::graph::{CallSpec, Graph, MessageKey, Program, ProgramWriter, Task};
 use crate::roofline::{Kernel, KernelTimes};
 
 /// Returns the graph of one step, and adds the time of each of its kernels to `kernel_times`.
@@ -20,27 +23,82 @@ pub fn graph(model: &Model, kernel_times: &mut KernelTimes) -> Result<Graph, Dia
     let expert_groups = graph.partition(|rank| rank / model.experts.group_size);
     let dense_replicas = graph.partition(|rank| (rank / stage_ranks, rank % model.tensor_parallel));
     let expert_replicas = graph.partition(|rank| (rank / stage_ranks, rank % model.experts.group_size));
-    for rank in 0..ranks as usize {
-        let mut writer = RankWriter {
-            model,
-            graph: &mut graph,
-            kernel_times,
-            rank: rank as EndpointId,
-            stage: rank as u32 / stage_ranks,
-            tensor_group: tensor_groups[rank],
-            expert_group: expert_groups[rank],
-            dense_replicas: dense_replicas[rank],
-            expert_replicas: expert_replicas[rank],
-            last_node: None,
-            gradient_reductions: Vec::new(),
+
+    let mut steps = BTreeMap::new();
+    for rank in 0..ranks as EndpointId {
+        let share = RankShare::of(model, rank);
+        let step = steps.entry(share).or_insert_with(|| RankWriter::write(model, share, &mut graph));
+        kernel_times.merge(step.kernel_times);
+
+        // This gives the rank that has the same place as this one in another stage.
+        let counterpart = |stage: u32| (stage * stage_ranks + u32::from(rank) % stage_ranks) as EndpointId;
+        let group_of = |&communicator: &Communicator| match communicator {
+            Communicator::Tensor => tensor_groups[usize::from(rank)],
+            Communicator::Experts => expert_groups[usize::from(rank)],
+            Communicator::DenseReplicas => dense_replicas[usize::from(rank)],
+            Communicator::ExpertReplicas => expert_replicas[usize::from(rank)],
+            Communicator::ToStage(stage) => {
+                graph.message_group(MessageKey { from: rank, to: counterpart(stage), tag: 0 })
+            }
+            Communicator::FromStage(stage) => {
+                graph.message_group(MessageKey { from: counterpart(stage), to: rank, tag: 0 })
+            }
         };
-        if model.mode == Mode::Training {
-            writer.write_training_step()?;
-        } else {
-            writer.write_inference_step()?;
-        }
+        let groups = step.communicators.iter().map(group_of).collect();
+        graph.add_rank(&step.program, groups)?;
     }
     Ok(graph)
+}
+
+/// A rank's share of the model, which is all that its step depends on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct RankShare {
+    stage: u32,
+    layer_weights: WeightBytes,
+    feed_forward_kernel: Kernel,
+}
+
+impl RankShare {
+    fn of(model: &Model, rank: EndpointId) -> Self {
+        Self {
+            stage: u32::from(rank) / model.stage_ranks(),
+            layer_weights: model.layer_weights(rank),
+            feed_forward_kernel: model.feed_forward_kernel(rank),
+        }
+    }
+}
+
+/// The step of all the ranks that have one share.
+struct RankStep {
+    program: Arc<Program>,
+    communicators: Vec<Communicator>,
+    kernel_times: KernelTimes,
+}
+
+/// The groups that a rank communicates in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Communicator {
+    Tensor,
+    Experts,
+    /// The ranks that hold the same weights outside the routed experts.
+    DenseReplicas,
+    /// The ranks that hold the same routed experts.
+    ExpertReplicas,
+    /// The messages to another stage, which are sent and received in the order of their micro-batches.
+    ToStage(u32),
+    FromStage(u32),
+}
+
+impl Communicator {
+    fn members(self, model: &Model) -> u32 {
+        match self {
+            Self::Tensor => model.tensor_parallel,
+            Self::Experts => model.experts.group_size,
+            Self::DenseReplicas => model.data_parallel,
+            Self::ExpertReplicas => model.stage_ranks() / model.experts.group_size,
+            Self::ToStage(_) | Self::FromStage(_) => 2,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,29 +115,14 @@ impl Pass {
             Self::Backward => forward_kernel.repeated(2),
         }
     }
-
-    /// Returns a tag that tells the messages of one micro-batch in this pass from all others.
-    fn tag(self, micro_batch: u32) -> i64 {
-        match self {
-            Self::Forward => i64::from(micro_batch),
-            Self::Backward => -1 - i64::from(micro_batch),
-        }
-    }
 }
 
 /// Writes the nodes of one rank. Each node waits for the one before it, unless a method says otherwise.
 struct RankWriter<'a> {
     model: &'a Model,
-    graph: &'a mut Graph,
-    kernel_times: &'a mut KernelTimes,
-    rank: EndpointId,
-    stage: u32,
-    tensor_group: u32,
-    expert_group: u32,
-    /// The group of the ranks that hold the same weights outside the routed experts.
-    dense_replicas: u32,
-    /// The group of the ranks that hold the same routed experts.
-    expert_replicas: u32,
+    share: RankShare,
+    writer: ProgramWriter<Communicator>,
+    kernel_times: KernelTimes,
     /// The node that the next node waits for.
     last_node: Option<u32>,
     /// The reductions of gradients, which overlap the nodes that follow them.
@@ -87,170 +130,168 @@ struct RankWriter<'a> {
 }
 
 impl RankWriter<'_> {
-    fn write_inference_step(&mut self) -> Result<(), Diagnostic> {
-        for micro_batch in 0..self.model.micro_batches {
-            self.write_forward_pass(micro_batch)?;
+    fn write(model: &Model, share: RankShare, graph: &mut Graph) -> RankStep {
+        let mut rank = RankWriter {
+            model,
+            share,
+            writer: ProgramWriter::new(),
+            kernel_times: KernelTimes::default(),
+            last_node: None,
+            gradient_reductions: Vec::new(),
+        };
+        if model.mode == Mode::Training {
+            rank.write_training_step();
+        } else {
+            rank.write_inference_step();
         }
-        Ok(())
+        let (program, communicators) = rank.writer.finish();
+        RankStep { program: graph.share(program), communicators, kernel_times: rank.kernel_times }
+    }
+
+    fn write_inference_step(&mut self) {
+        for _ in 0..self.model.micro_batches {
+            self.write_forward_pass();
+        }
     }
 
     /// Writes the 1F1B schedule: enough forward passes to fill the pipeline, and then one forward and one backward pass
     /// in turn.
-    fn write_training_step(&mut self) -> Result<(), Diagnostic> {
+    fn write_training_step(&mut self) {
         let model = self.model;
-        let warm_up_passes = (model.pipeline_parallel - 1 - self.stage).min(model.micro_batches);
+        let RankShare { stage, layer_weights, .. } = self.share;
+        let warm_up_passes = (model.pipeline_parallel - 1 - stage).min(model.micro_batches);
         for turn in 0..model.micro_batches + warm_up_passes {
             if turn < model.micro_batches {
-                self.write_forward_pass(turn)?;
+                self.write_forward_pass();
             }
             if turn >= warm_up_passes {
-                self.write_backward_pass(turn - warm_up_passes)?;
+                self.write_backward_pass(turn - warm_up_passes);
             }
         }
 
         // Once the gradients are reduced, each replica updates its share of the weights, and gathers the rest.
         let predecessors = self.gradient_reductions.drain(..).chain(self.last_node);
-        self.last_node = Some(self.graph.add(self.rank, Task::EMPTY, predecessors));
-        let weights = model.layer_weights(self.rank);
-        let layers = u64::from(model.layers_of(self.stage));
-        self.write_collective(
-            self.dense_replicas,
-            AllGather,
-            layers * weights.dense + model.embedding_bytes(self.stage),
-        )?;
-        self.write_collective(self.expert_replicas, AllGather, layers * weights.expert)
+        self.last_node = Some(self.writer.add(Task::EMPTY, predecessors));
+        let layers = u64::from(model.layers_of(stage));
+        let dense_bytes = layers * layer_weights.dense + model.embedding_bytes(stage);
+        self.write_collective(Communicator::DenseReplicas, AllGather, dense_bytes);
+        self.write_collective(Communicator::ExpertReplicas, AllGather, layers * layer_weights.expert);
     }
 
     fn previous_stage(&self) -> Option<u32> {
-        self.stage.checked_sub(1)
+        self.share.stage.checked_sub(1)
     }
 
     fn next_stage(&self) -> Option<u32> {
-        Some(self.stage + 1).filter(|&stage| stage < self.model.pipeline_parallel)
+        Some(self.share.stage + 1).filter(|&stage| stage < self.model.pipeline_parallel)
     }
 
-    fn write_forward_pass(&mut self, micro_batch: u32) -> Result<(), Diagnostic> {
+    fn write_forward_pass(&mut self) {
         let model = self.model;
-        let tag = Pass::Forward.tag(micro_batch);
         if let Some(stage) = self.previous_stage() {
-            self.write_receive(stage, tag)?;
+            self.write_receive(stage);
         }
-        for _ in 0..model.layers_of(self.stage) {
-            self.write_tensor_parallel_block(model.attention_kernel())?;
-            self.write_feed_forward(Pass::Forward)?;
+        for _ in 0..model.layers_of(self.share.stage) {
+            self.write_tensor_parallel_block(model.attention_kernel());
+            self.write_feed_forward(Pass::Forward);
         }
         match self.next_stage() {
-            Some(stage) => self.write_send(stage, tag)?,
+            Some(stage) => self.write_send(stage),
             None => self.write_compute(model.logits_kernel()),
         }
-        Ok(())
     }
 
-    fn write_backward_pass(&mut self, micro_batch: u32) -> Result<(), Diagnostic> {
+    fn write_backward_pass(&mut self, micro_batch: u32) {
         let model = self.model;
-        let tag = Pass::Backward.tag(micro_batch);
         // Gradients accumulate locally until the last micro-batch.
         let reduces_gradients = micro_batch + 1 == model.micro_batches;
         match self.next_stage() {
-            Some(stage) => self.write_receive(stage, tag)?,
+            Some(stage) => self.write_receive(stage),
             None => self.write_compute(Pass::Backward.kernel(model.logits_kernel())),
         }
-        for _ in 0..model.layers_of(self.stage) {
-            self.write_feed_forward(Pass::Backward)?;
-            self.write_tensor_parallel_block(Pass::Backward.kernel(model.attention_kernel()))?;
+        for _ in 0..model.layers_of(self.share.stage) {
+            self.write_feed_forward(Pass::Backward);
+            self.write_tensor_parallel_block(Pass::Backward.kernel(model.attention_kernel()));
             if reduces_gradients {
-                self.write_gradient_reduction(model.layer_weights(self.rank))?;
+                self.write_gradient_reduction(self.share.layer_weights);
             }
         }
         if reduces_gradients {
-            self.write_gradient_reduction(WeightBytes { dense: model.embedding_bytes(self.stage), expert: 0 })?;
+            self.write_gradient_reduction(WeightBytes { dense: model.embedding_bytes(self.share.stage), expert: 0 });
         }
         if let Some(stage) = self.previous_stage() {
-            self.write_send(stage, tag)?;
+            self.write_send(stage);
         }
-        Ok(())
     }
 
     /// Writes a block whose weights are split over the tensor-parallel group.
-    fn write_tensor_parallel_block(&mut self, kernel: Kernel) -> Result<(), Diagnostic> {
+    fn write_tensor_parallel_block(&mut self, kernel: Kernel) {
         let size = self.model.activation_bytes();
         if self.model.is_sequence_parallel() {
-            self.write_collective(self.tensor_group, AllGather, size)?;
+            self.write_collective(Communicator::Tensor, AllGather, size);
             self.write_compute(kernel);
-            self.write_collective(self.tensor_group, ReduceScatter, size)
+            self.write_collective(Communicator::Tensor, ReduceScatter, size);
         } else {
             self.write_compute(kernel);
-            self.write_collective(self.tensor_group, AllReduce, size)
+            self.write_collective(Communicator::Tensor, AllReduce, size);
         }
     }
 
-    fn write_feed_forward(&mut self, pass: Pass) -> Result<(), Diagnostic> {
+    fn write_feed_forward(&mut self, pass: Pass) {
         let model = self.model;
-        let kernel = pass.kernel(model.feed_forward_kernel(self.rank));
+        let kernel = pass.kernel(self.share.feed_forward_kernel);
         if model.is_dense() {
             return self.write_tensor_parallel_block(kernel);
         }
         // Gradients travel at full precision in both directions.
         let outbound_bytes = if pass == Pass::Forward { model.dispatch_bytes() } else { model.combine_bytes() };
-        self.write_collective(self.expert_group, AllToAll, outbound_bytes)?;
+        self.write_collective(Communicator::Experts, AllToAll, outbound_bytes);
         self.write_compute(kernel);
-        self.write_collective(self.expert_group, AllToAll, model.combine_bytes())
+        self.write_collective(Communicator::Experts, AllToAll, model.combine_bytes());
     }
 
     /// Starts the reduction of some gradients. The next node does not wait for it.
-    fn write_gradient_reduction(&mut self, sizes: WeightBytes) -> Result<(), Diagnostic> {
-        for (group, size) in [(self.dense_replicas, sizes.dense), (self.expert_replicas, sizes.expert)] {
-            if let Some(node) = self.add_collective(group, ReduceScatter, size)?.or(self.last_node) {
+    fn write_gradient_reduction(&mut self, sizes: WeightBytes) {
+        let reductions = [(Communicator::DenseReplicas, sizes.dense), (Communicator::ExpertReplicas, sizes.expert)];
+        for (communicator, size) in reductions {
+            if let Some(node) = self.add_collective(communicator, ReduceScatter, size).or(self.last_node) {
                 self.gradient_reductions.push(node);
             }
         }
-        Ok(())
     }
 
     fn write_compute(&mut self, kernel: Kernel) {
         self.kernel_times.add(kernel);
-        self.last_node = Some(self.graph.add(self.rank, Task::Compute(kernel.time), self.last_node));
+        self.last_node = Some(self.writer.add(Task::Compute(kernel.time), self.last_node));
     }
 
-    fn write_collective(&mut self, group: u32, collective: Collective, size: u64) -> Result<(), Diagnostic> {
-        if let Some(node) = self.add_collective(group, collective, size)? {
+    fn write_collective(&mut self, communicator: Communicator, collective: Collective, size: u64) {
+        if let Some(node) = self.add_collective(communicator, collective, size) {
             self.last_node = Some(node);
         }
-        Ok(())
     }
 
     /// Adds a collective after the last node and returns its node, unless it would move nothing.
-    fn add_collective(&mut self, group: u32, collective: Collective, size: u64) -> Result<Option<u32>, Diagnostic> {
-        if size == 0 || self.graph.members(group).len() == 1 {
-            return Ok(None);
+    fn add_collective(&mut self, communicator: Communicator, collective: Collective, size: u64) -> Option<u32> {
+        if size == 0 || communicator.members(self.model) == 1 {
+            return None;
         }
-        self.graph.add_collective(self.rank, group, collective, size, self.last_node).map(Some)
+        Some(self.writer.add_call(communicator, CallSpec { collective, size }, self.last_node))
     }
 
-    fn write_receive(&mut self, stage: u32, tag: i64) -> Result<(), Diagnostic> {
-        let node = self.add_message(MessageKey { from: self.counterpart(stage), to: self.rank, tag })?;
-        self.last_node = Some(node);
-        Ok(())
+    fn write_receive(&mut self, stage: u32) {
+        self.last_node = Some(self.add_message(Communicator::FromStage(stage)));
     }
 
     /// Starts a send to another stage. The next node does not wait for it.
-    fn write_send(&mut self, stage: u32, tag: i64) -> Result<(), Diagnostic> {
-        self.add_message(MessageKey { from: self.rank, to: self.counterpart(stage), tag })?;
-        Ok(())
-    }
-
-    /// Returns the rank that has the same place as this one in another stage.
-    fn counterpart(&self, stage: u32) -> EndpointId {
-        let stage_ranks = self.model.stage_ranks();
-        (stage * stage_ranks + u32::from(self.rank) % stage_ranks) as EndpointId
+    fn write_send(&mut self, stage: u32) {
+        self.add_message(Communicator::ToStage(stage));
     }
 
     /// Adds this rank's end of a message that carries its share of the activations, and returns the node.
-    fn add_message(&mut self, key: MessageKey) -> Result<u32, Diagnostic> {
+    fn add_message(&mut self, communicator: Communicator) -> u32 {
         let shares = if self.model.is_sequence_parallel() { self.model.tensor_parallel } else { 1 };
         let size = self.model.activation_bytes().div_ceil(shares.into());
-        let node = self.graph.add(self.rank, Task::EMPTY, self.last_node);
-        self.graph.join_message(NodeRef { rank: self.rank, node }, key, size)?;
-        Ok(node)
+        self.writer.add_call(communicator, CallSpec { collective: Collective::Send, size }, self.last_node)
     }
 }
