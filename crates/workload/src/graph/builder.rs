@@ -16,9 +16,6 @@ use crate::keys::MAX_CALL_BYTES;
 /// once for several ranks counts once. Writing more would take gigabytes of memory.
 pub const MAX_NODES: u64 = 32_000_000;
 
-/// The place of the sender among the two members of a message.
-pub(super) const SENDER: usize = 0;
-
 pub(super) struct Rank {
     pub program: Arc<Program>,
     /// The group that each of the program's communicators stands for.
@@ -53,6 +50,11 @@ pub struct MessageKey {
 impl Group {
     pub fn is_for_messages(&self) -> bool {
         matches!(self.purpose, Purpose::Messages(_))
+    }
+
+    /// Returns whether the group is for messages that this rank sends.
+    pub fn is_sender(&self, rank: EndpointId) -> bool {
+        matches!(self.purpose, Purpose::Messages(key) if key.from == rank)
     }
 
     /// Returns whether a call has no bytes, although it is of a kind that moves some.

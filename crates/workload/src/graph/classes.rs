@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flitwise_base::transaction::EndpointId;
 
-use super::builder::{Graph, SENDER};
+use super::builder::{Graph, Rank};
 use super::sequence::number_by_value;
 
 /// The search for equivalent ranks gives up after this many rounds, and takes each rank to be unlike all others. So
@@ -91,8 +91,7 @@ impl Classes {
                 if group_class as usize == groups.len() {
                     groups.push(GroupClass { example, weight: 0, members: Vec::new() });
                 }
-                let group = &graph.groups[example as usize];
-                let is_sender = group.is_for_messages() && group.members[SENDER] == *representative;
+                let is_sender = graph.groups[example as usize].is_sender(*representative);
                 let members = &mut groups[group_class as usize].members;
                 places.push(Place { group_class, member: members.len() as u32 });
                 members.push(Member { rank_class, communicator, is_sender });
@@ -139,19 +138,15 @@ impl Classes {
 /// Carries out one round of colour refinement, and returns the new colour of each rank.
 fn refine(graph: &Graph, colours: &[u32]) -> Vec<u32> {
     let group_colours = number_by_value(graph.groups.iter().map(|group| {
-        let coloured = group.memberships().map(|(rank, communicator)| (colours[usize::from(rank)], communicator));
-        let mut members = Vec::from_iter(coloured);
-        // The two members of a message have different parts, so their order counts.
-        if !group.is_for_messages() {
-            members.sort_unstable();
-        }
+        let coloured = |(rank, communicator)| (colours[usize::from(rank)], communicator, group.is_sender(rank));
+        let mut members = Vec::from_iter(group.memberships().map(coloured));
+        members.sort_unstable();
         members
     }));
-    number_by_value(
-        graph.ranks.iter().zip(colours).map(|(rank, colour)| {
-            (colour, Vec::from_iter(rank.groups.iter().map(|&group| group_colours[group as usize])))
-        }),
-    )
+    number_by_value((0..).zip(&graph.ranks).zip(colours).map(|((rank, Rank { groups, .. }), colour)| {
+        let coloured = |&group: &u32| (group_colours[group as usize], graph.groups[group as usize].is_sender(rank));
+        (colour, Vec::from_iter(groups.iter().map(coloured)))
+    }))
 }
 
 /// A union-find structure over the numbers below a limit.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use flitwise_base::config::{Diagnostic, Location, Resolver};
 use flitwise_base::units::Bytes;
 
-use super::builder::{Graph, Group, SENDER};
+use super::builder::{Graph, Group};
 use super::classes::Classes;
 use super::collective_config::CollectiveConfig;
 use super::group_planner::{ArrangedGroup, GeometryId, GroupPlanner};
@@ -77,8 +77,7 @@ fn assign_addresses(graph: &Graph, classes: &Classes, planned: &mut [PlannedGrou
     let mut address_maps = vec![Vec::new(); graph.ranks.len()];
     for (group, planned) in groups {
         // Nothing is written to the sender of messages.
-        let is_target = |&(rank, _): &(_, _)| !group.is_for_messages() || rank != group.members[SENDER];
-        let targets = || group.memberships().filter(is_target);
+        let targets = || group.memberships().filter(|&(rank, _)| !group.is_sender(rank));
         let base_address = targets().map(|(rank, _)| free_addresses[usize::from(rank)]).max().unwrap_or(0);
         for (rank, communicator) in targets() {
             free_addresses[usize::from(rank)] = base_address.saturating_add(planned.calls.extent);
