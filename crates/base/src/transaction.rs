@@ -10,6 +10,7 @@ mod memory;
 mod operator;
 mod reduction;
 mod sideband;
+mod steady;
 
 use serde::Serialize;
 
@@ -20,6 +21,7 @@ pub use self::memory::{Memory, pattern};
 pub use self::operator::{Operator, mask_of};
 pub use self::reduction::{DataType, Groups, Reduction, integer};
 pub use self::sideband::{DelayBreakdown, Sideband};
+pub use self::steady::{Pacing, SteadyTraffic};
 
 /// The data of a transaction, which is present only where values matter. Any second operand follows the first.
 pub type Data = Option<Box<[u8]>>;

@@ -18,8 +18,6 @@ pub struct Capabilities {
     pub ports_per_stack: usize,
     /// Whether a stack chooses among its ports by a policy of its own. Otherwise the accelerator chooses.
     pub picks_port: bool,
-    /// Whether switches choose among equal paths by a hash, and not by the destination alone.
-    pub hashes_paths: bool,
     /// The most outstanding transactions that one stack can tell apart.
     pub tags: u32,
     /// The fewest transactions that a stack may be limited to in one round trip, by its credits, its window or a slow
@@ -87,7 +85,6 @@ impl Capabilities {
             links_per_port: 1,
             ports_per_stack: 1,
             picks_port: false,
-            hashes_paths: false,
             tags: 1 << 16,
             min_in_flight: u64::MAX,
             address_bits: 64,
@@ -178,6 +175,12 @@ impl Segmentation {
     pub fn blocks(block: u64, order: Order) -> Self {
         debug_assert!(block.is_power_of_two());
         Self { block, word: 1, partial_block: block, line: block, load_balancing: LoadBalancing::Block, order }
+    }
+
+    /// Counts the lines of addresses that an operation of `size` bytes at `address` touches.
+    #[inline]
+    pub fn lines(&self, address: u64, size: u64) -> u64 {
+        (address % self.line + size.max(1)).div_ceil(self.line)
     }
 
     /// Returns the length of the first transaction of an operation of `size` bytes at `address`.

@@ -22,7 +22,7 @@ mod settings;
 mod tests;
 mod ucie;
 
-use flitwise_base::transaction::{EndpointId, Engine, Status};
+use flitwise_base::transaction::{Access, EndpointId, Engine, Status};
 use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ use self::die::Die;
 use self::flits::Flits;
 use self::header::Format;
 use crate::anatomy::{CodedPacket, Layer, Stages};
-use crate::ethernet::{self, Message, Packet, SwitchPort, endpoint};
+use crate::ethernet::{self, Dialect, Message, Packet, SwitchPort, endpoint};
 use crate::standalone::StandalonePort;
 use crate::{
     Capabilities, Counter, Counters, DeviceKind, Explain, Fabric, LinkEnd, Order, Reach, RecoveryPolicy, Segmentation,
@@ -72,7 +72,6 @@ impl Fabric for EthX {
             .with_segmentation(Engine::Copy, segmentation(self.burst));
         Capabilities {
             ports_per_stack: self.ports,
-            hashes_paths: true,
             tags: AXI_ID_COUNT,
             min_in_flight: self.min_in_flight,
             has_registers: HAS_REGISTERS,
@@ -95,6 +94,10 @@ impl Fabric for EthX {
 
     fn switch_port(&self, link: LinkEnd) -> Self::SwitchPort {
         self.link.switch_port(&self.format, link)
+    }
+
+    fn flow_labels(&self, request: &Access) -> Option<[u32; 2]> {
+        Some(self.format.flow_labels(request, die::flow_entropy(request, self.die.entropy)))
     }
 
     fn periodic_usage(&self, elapsed: Picos) -> Usage {

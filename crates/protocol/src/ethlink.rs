@@ -17,7 +17,7 @@ mod stack;
 #[cfg(test)]
 mod tests;
 
-use flitwise_base::transaction::{EndpointId, Engine};
+use flitwise_base::transaction::{Access, EndpointId, Engine};
 use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ use self::events::SwitchPort;
 use self::frame::Format;
 use self::stack::Stack;
 use crate::anatomy::{CodedPacket, Layer, Stages};
-use crate::ethernet::{self, Bridge, Command, Message, Packet, Reliability, bridge, endpoint};
+use crate::ethernet::{self, Bridge, Command, Dialect, Message, Packet, Reliability, bridge, endpoint};
 use crate::standalone::StandalonePort;
 use crate::{
     CacheGeometry, Capabilities, ContainmentMode, Counters, DeviceKind, Explain, Fabric, LinkEnd, LoadBalancing, Order,
@@ -74,7 +74,6 @@ impl Fabric for EthLink {
         Capabilities {
             ports_per_stack: self.ports,
             address_bits: self.bridge.heads.address_bits(),
-            hashes_paths: true,
             has_messages: true,
             has_copy_class: true,
             cache: self.cache,
@@ -95,6 +94,10 @@ impl Fabric for EthLink {
         SwitchPort::new(link, self.failover.map(|_| self.notice_delay), |link| {
             self.link.switch_port(&self.format, link)
         })
+    }
+
+    fn flow_labels(&self, request: &Access) -> Option<[u32; 2]> {
+        Some(self.format.flow_labels(request, 0))
     }
 
     fn periodic_usage(&self, elapsed: Picos) -> Usage {

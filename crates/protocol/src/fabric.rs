@@ -1,6 +1,6 @@
 //! What a configured fabric offers: a small core that every run needs, and two optional parts.
 
-use flitwise_base::transaction::EndpointId;
+use flitwise_base::transaction::{Access, EndpointId};
 use flitwise_base::units::Picos;
 use serde_json::Value;
 
@@ -56,6 +56,12 @@ pub trait Fabric: 'static {
     /// Brings a link up between two ends, and returns the identity that each then believes its partner to have.
     /// Returns `None` if the protocol has no discovery messages.
     fn discover(&self, _ends: [Identity; 2]) -> Option<[Identity; 2]> {
+        None
+    }
+
+    /// Returns the labels that switches hash to choose among equal paths, for a request and for its response. Returns
+    /// `None` if they choose by the destination alone.
+    fn flow_labels(&self, _request: &Access) -> Option<[u32; 2]> {
         None
     }
 

@@ -15,14 +15,14 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use flitwise_base::transaction::EndpointId;
+use flitwise_base::transaction::{Access, EndpointId};
 use flitwise_base::units::Picos;
 use serde_json::{Value, json};
 
 pub use self::descriptor::DESCRIPTOR;
 use self::header::Format;
 use crate::anatomy::{CodedPacket, Layer, Stages};
-use crate::ethernet::{self, Bridge, Command, Endpoint, Message, Packet, SwitchPort, bridge, endpoint};
+use crate::ethernet::{self, Bridge, Command, Dialect, Endpoint, Message, Packet, SwitchPort, bridge, endpoint};
 use crate::standalone::StandalonePort;
 use crate::{Capabilities, Counters, DeviceKind, Explain, Fabric, LinkEnd, Order, Segmentation, Usage, Verify};
 
@@ -58,7 +58,6 @@ impl Fabric for Sue {
         Capabilities {
             ports_per_stack: self.ports,
             address_bits: self.bridge.heads.address_bits(),
-            hashes_paths: true,
             picks_port: true,
             has_copy_class,
             byte_enable_block: Some(8 * u64::from(ethernet::MASK_BYTES)),
@@ -79,6 +78,10 @@ impl Fabric for Sue {
 
     fn switch_port(&self, link: LinkEnd) -> Self::SwitchPort {
         self.link.switch_port(&self.format, link)
+    }
+
+    fn flow_labels(&self, request: &Access) -> Option<[u32; 2]> {
+        Some(self.format.flow_labels(request, 0))
     }
 
     fn periodic_usage(&self, elapsed: Picos) -> Usage {

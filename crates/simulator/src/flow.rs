@@ -1,43 +1,98 @@
-//! The `flow` fidelity: whole operations move as a fluid, and share links max-min fairly.
+//! The `flow` fidelity: whole operations share links, and no transaction is simulated.
 //!
-//! It runs the same drivers as `flit`. All that it knows of a fabric, it learns from probes, which are short runs at
-//! `flit`.
+//! All that it knows of a fabric, it learns from probes, which are short runs at `flit`. It runs the same drivers as
+//! `flit`, and moves their transfers in chunks if they are short and as a fluid if they are long. Steady traffic needs
+//! no drivers: its rates are worked out directly.
 
+mod chunks;
+mod claims;
 mod cost_table;
 mod costs;
 mod event_queue;
+mod fluid;
+mod links;
+mod method;
 mod probe_pod;
 mod probes;
-mod queue_state;
-mod queues;
 mod routes;
 mod run;
 mod sharing;
+mod steady;
+mod symmetry;
+mod totals;
+mod transfer;
 
+use flitwise_base::transaction::{EndpointId, Folding, GroupLinks, Role};
+
+use self::chunks::Chunks;
+use self::fluid::Fluid;
+use self::method::Method;
 use self::probe_pod::ProbePod;
 use self::probes::Probes;
 use self::routes::Routes;
 use self::run::FlowRun;
+use self::steady::SteadyRun;
+use self::symmetry::Symmetry;
 use crate::pod::{Backend, Drivers, PodModel, Setup};
 use crate::simulation::Model;
+
+/// The share of a switch port's buffer that one class of traffic can fill. The rest is for the other classes.
+const BUFFER_SHARE: f32 = 0.5;
 
 /// One pod at `flow`. The model keeps what its probes find, so further runs on the same pod are quick.
 pub struct FlowModel<'a> {
     probes: Probes<'a>,
     routes: Routes<'a>,
+    symmetry: Symmetry,
 }
 
 impl<'a> FlowModel<'a> {
-    /// Models the pod of `setup`. `probe_model` is the simulator of that pod's fabric, which runs the probes.
+    /// Models the pod of `setup`, as its lasting faults leave it. `probe_model` is the simulator of that pod's fabric,
+    /// which runs the probes.
     pub fn new(probe_model: PodModel, setup: Setup<'a>) -> Self {
-        let probe_pod = ProbePod::new(probe_model, setup.pod, setup.workloads.doorbell);
-        Self { probes: Probes::new(probe_pod), routes: Routes::new(setup.pod) }
+        let routes = Routes::new(setup.pod, &setup.faults.plan, true);
+        let probe_pod = ProbePod::new(probe_model, setup.pod, routes.links.kinds.clone(), setup.workloads.doorbell);
+        Self { probes: Probes::new(probe_pod), symmetry: Symmetry::none(&routes), routes }
+    }
+
+    /// Finds the nodes that behave alike in a workload, given the role of each of the first nodes. From now on the
+    /// model simulates only one node of each set, and its runs must have that workload alone.
+    pub fn fold(&mut self, roles: &[Role]) -> Folding {
+        self.symmetry = Symmetry::find(&self.routes, roles);
+        self.symmetry.nodes.clone()
+    }
+
+    /// Makes the model simulate every node again.
+    pub fn unfold(&mut self) {
+        self.symmetry = Symmetry::none(&self.routes);
+    }
+
+    /// Says whether a route that works joins two nodes.
+    pub fn reaches(&self, from: EndpointId, to: EndpointId) -> bool {
+        self.routes.ports_between(from, to) > 0
     }
 }
 
-/// The setup of a run may differ from the model's in its workloads, but not in its pod.
+impl GroupLinks for FlowModel<'_> {
+    fn signature(&self, members: &[EndpointId]) -> Option<u64> {
+        symmetry::signature_of_group(&self.routes, members)
+    }
+}
+
+/// The setup of a run may differ from the model's in its workloads, but not in its pod or its faults.
 impl<'r> Model<'r> for &'r mut FlowModel<'_> {
     fn start(self, setup: Setup<'r>, drivers: Drivers) -> Box<dyn Backend + 'r> {
-        Box::new(FlowRun::new(&mut self.probes, &self.routes, setup, drivers))
+        let FlowModel { probes, routes, symmetry } = self;
+        if steady::is_steady(setup, routes.ports_between(0, 1)) {
+            return Box::new(SteadyRun::new(probes, setup));
+        }
+        match Method::choose(setup, routes) {
+            Method::Fluid => Box::new(FlowRun::new(probes, routes, symmetry, Fluid::new(routes), setup, drivers)),
+            Method::Chunks(grain) => {
+                let switch_buffer = BUFFER_SHARE * setup.pod.main().hardware.switch_buffer.0 as f32;
+                let chunks = Chunks::new(routes, drivers.len(), grain, switch_buffer);
+                Box::new(FlowRun::new(probes, routes, symmetry, chunks, setup, drivers))
+            }
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! The caller knows the ports. This module only sees how many there are, and chooses an index among them.
 
 use flitwise_base::support::{PeerMap, mix};
-use flitwise_base::transaction::{EndpointId, Operation};
+use flitwise_base::transaction::EndpointId;
 use flitwise_protocol::{LoadBalancing, Segmentation};
 
 /// Returns the one port that a pair of nodes uses under `LoadBalancing::Destination`, as an index below `ports`.
@@ -67,24 +67,22 @@ impl LoadBalancer {
         PortChoice { index, ports: count, target, line }
     }
 
-    /// Lists the indices of the ports that a whole operation takes, among the `ports` that lead to its target.
-    pub fn ports_of_operation(
+    /// Chooses the port for the first of so many `lines` of an operation, and takes the turns of all of them.
+    pub fn choose_for_lines(
         &mut self,
-        operation: &Operation,
+        target: EndpointId,
         ports: usize,
         segmentation: &Segmentation,
-    ) -> Vec<usize> {
-        let end = operation.address + operation.size.max(1);
-        let mut is_taken = vec![false; ports];
-        let mut address = operation.address;
-        // Any two stripes of lines hold a whole stripe, which takes every port.
-        let covers_a_stripe = |address: u64| address - operation.address >= 2 * ports as u64 * segmentation.line;
-        while address < end && !covers_a_stripe(address) {
-            is_taken[self.choose(operation.target, ports, segmentation, address).index()] = true;
-            self.next_turn(operation.target);
-            address += segmentation.first(address, end - address);
+        address: u64,
+        lines: u64,
+    ) -> usize {
+        let index = self.choose(target, ports, segmentation, address).index();
+        if segmentation.load_balancing == LoadBalancing::Transaction
+            && let Some(turn) = self.turns.entry(target)
+        {
+            *turn += lines;
         }
-        (0..ports).filter(|&port| is_taken[port]).collect()
+        index
     }
 
     #[inline(always)]

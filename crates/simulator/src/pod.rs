@@ -23,7 +23,7 @@ pub use self::checker::Integrity;
 pub use self::config::dyn_fabric::DynFabric;
 pub use self::config::options::RunOptions;
 pub use self::config::pod::{PodConfig, PortConfig, Vendor};
-pub use self::config::workloads::{Placement, WorkloadLayout};
+pub use self::config::workloads::{Placement, Volume, WorkloadLayout};
 pub use self::fault::journal::{FaultReaction, Journal};
 pub use self::fault::management;
 pub use self::fault::schedule::FaultPlan;

@@ -95,6 +95,11 @@ impl<'a> Simulation<'a> {
         self.backend.run_until(self.now, &mut |_| {});
     }
 
+    /// Returns the payload that has been delivered so far in each phase.
+    pub(crate) fn payloads(&self) -> Vec<u64> {
+        self.backend.payloads()
+    }
+
     /// Takes the earliest completion of a submitted operation that has not been taken yet. Completions at one instant
     /// come in the order of their ids.
     pub fn poll_event(&mut self) -> Option<Completion> {

@@ -28,7 +28,9 @@ fn local_id(members: &[EndpointId], id: EndpointId) -> Option<EndpointId> {
 impl Workload for Confined {
     fn info(&self) -> WorkloadInfo {
         let info = self.workload.info();
-        WorkloadInfo { description: format!("{}; in virtual pod {}", info.description, self.number), ..info }
+        let description = format!("{}; in virtual pod {}", info.description, self.number);
+        // The steady traffic would name its nodes by their numbers inside the virtual pod.
+        WorkloadInfo { description, steady: None, ..info }
     }
 
     fn drivers(&self) -> Vec<Box<dyn Driver>> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flitwise_base::transaction::{Driver, EndpointId, Engine, Folding, GroupLinks, Groups, Role};
+use flitwise_base::transaction::{Driver, EndpointId, Engine, Folding, GroupLinks, Groups, Role, SteadyTraffic};
 use flitwise_base::units::{Bytes, Picos};
 
 use crate::report::WorkloadReport;
@@ -61,6 +61,12 @@ pub struct WorkloadInfo {
     pub user_bytes: Option<UserBytes>,
     /// The typical size of its operations.
     pub operation_size: Bytes,
+    /// The size of the operations that carry most of its bytes, if that is not `operation_size`.
+    pub transfer_size: Option<Bytes>,
+    /// The number of targets among which a sender moves from one operation to the next, or zero if that is not known.
+    pub peers: EndpointId,
+    /// Its traffic, if each sender only repeats one operation.
+    pub steady: Option<Arc<dyn SteadyTraffic>>,
     /// The end of its addresses: every address that it uses is below this.
     pub extent: u64,
     /// The engines that issue its operations.

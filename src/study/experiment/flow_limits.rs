@@ -1,7 +1,7 @@
 //! Finds what keeps a scenario from running at `flow`.
 
 use flitwise_base::config::Choice;
-use flitwise_simulator::pod::{Setup, fault, management};
+use flitwise_simulator::pod::{Setup, management};
 
 use super::irregularities::Irregularities;
 use super::workloads::WorkloadInstance;
@@ -21,9 +21,12 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     if workloads.iter().any(WorkloadInstance::is_program) {
         return Some("a program".into());
     }
-    if !setup.faults.plan.faults.is_empty() {
-        let kind = irregularities.faults.first().and_then(|keys| keys.peek(&fault::keys::KIND));
-        return Some(format!("fault 1, {}", kind.map_or("of no kind", Choice::name)));
+    let faults = setup.faults.plan.faults.iter().map(|scheduled| &scheduled.fault);
+    if let Some((number, fault)) = (1..).zip(faults).find(|(_, fault)| !fault.is_lasting()) {
+        return Some(format!(
+            "fault {number}, {}, which does not just degrade the pod for the whole run",
+            fault.kind.name()
+        ));
     }
     if irregularities.virtual_pods.is_divided() {
         return Some(format!("`{}`", management::VIRTUAL_PODS.name()));

@@ -5,7 +5,7 @@ use flitwise_base::support::mix;
 use flitwise_base::topology::{Shape, keys as pod_keys};
 use flitwise_base::transaction::{Driver, EndpointId, Engine};
 use flitwise_protocol::Capabilities;
-use flitwise_simulator::pod::{Placement, Wiring};
+use flitwise_simulator::pod::{Placement, Volume, Wiring};
 use flitwise_workload::keys::{ENGINE, VIRTUAL_POD};
 use flitwise_workload::{ADDRESS_SPACE, Confined, Workload, WorkloadInfo, WorkloadNodes, WorkloadReport};
 
@@ -207,6 +207,12 @@ pub fn place<'a>(workloads: impl IntoIterator<Item = &'a WorkloadInfo>) -> Resul
             first_phase: placed.phases as u8,
             first_sync_phase: info.counted_phases() as u8,
             groups: info.groups.clone(),
+            volume: Volume {
+                payload: info.delivered().unwrap_or(0),
+                transfer: info.transfer_size.unwrap_or(info.operation_size).0,
+                peers: info.peers,
+            },
+            steady: info.steady.clone(),
         });
         placed.address_limit = end;
         placed.phases += info.all_phases();

@@ -19,6 +19,11 @@ pub struct Cabling {
 }
 
 impl Cabling {
+    /// Starts a cabling with no links, in which these classes have their identifiers whether or not they are used.
+    pub fn with_classes(classes: &[LinkClass]) -> Self {
+        Self { neighbours: BTreeMap::new(), classes: classes.to_vec() }
+    }
+
     /// Lists the classes of link, in the order of their identifiers.
     pub fn classes(&self) -> &[LinkClass] {
         &self.classes

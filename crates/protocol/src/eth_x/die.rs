@@ -121,6 +121,15 @@ pub fn as_write(mut write: Request, burst: &Flits) -> Option<Request> {
     Some(write)
 }
 
+/// Returns the Flow Entropy of an access. It is the same for accesses that must stay in order: those of one kind, by
+/// one interface, to one page.
+#[inline(always)]
+pub fn flow_entropy(access: &Access, is_enabled: bool) -> u8 {
+    let kind = 2 * interface_of(access.engine) as u64 + u64::from(access.op.sends_data());
+    let page = if access.engine == Engine::Management { 0 } else { access.address / PAGE };
+    if is_enabled { mix(page << 3 | kind) as u8 } else { 0 }
+}
+
 impl Die {
     pub fn new(id: EndpointId, config: Config, ports: Vec<Endpoint<Format>>) -> Self {
         let [outbound_hop, inbound_hop] = config.ucie;
@@ -139,15 +148,6 @@ impl Die {
             wake_at: Time::NEVER,
             free_at: Time::ZERO,
         }
-    }
-
-    /// Returns the Flow Entropy of an access. It is the same for accesses that must stay in order: those of one kind,
-    /// by one interface, to one page.
-    #[inline(always)]
-    fn entropy(&self, access: &Access) -> u8 {
-        let kind = 2 * interface_of(access.engine) as u64 + u64::from(access.op.sends_data());
-        let page = if access.engine == Engine::Management { 0 } else { access.address / PAGE };
-        if self.entropy { mix(page << 3 | kind) as u8 } else { 0 }
     }
 
     #[inline(always)]
@@ -322,7 +322,7 @@ impl Stack for Die {
 
     #[inline(always)]
     fn request(&mut self, now: Time, request: Request) {
-        let entropy = self.entropy(&request.access);
+        let entropy = flow_entropy(&request.access, self.entropy);
         if let Some(admitted) = self.interfaces[interface_of(request.access.engine)].offer(request, entropy) {
             self.issue(now, admitted);
         }
@@ -337,7 +337,7 @@ impl Stack for Die {
             _ => SLVERR,
         };
         let vc = response_vc(engine);
-        let entropy = self.entropy(access);
+        let entropy = flow_entropy(access, self.entropy);
         let beat = self.beat;
         let head = |channel| Flits { id: tag, code, entropy, ..Flits::new(channel, beat, sideband) };
         if engine == Engine::Management {

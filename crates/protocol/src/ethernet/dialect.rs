@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flitwise_base::transaction::{EndpointId, Sideband};
+use flitwise_base::transaction::{Access, EndpointId, Sideband};
 
 use super::frame::{Contents, FrameBytes, Framing, MIN_FRAME, NetworkHeader};
 use super::packing::{Pdu, Record};
@@ -54,6 +54,12 @@ pub trait Dialect: Framing<Fields = Message<Self::Record>> {
 
     /// Returns the network header's values for a new frame.
     fn address(&self, source: EndpointId, destination: EndpointId, class: u8, entropy: u8) -> NetworkHeader;
+
+    /// Returns the flow labels of a request's frames and of its response's, both of which carry `entropy`.
+    fn flow_labels(&self, request: &Access, entropy: u8) -> [u32; 2] {
+        let label = |source, destination| self.address(source, destination, 0, entropy).flow_label();
+        [label(request.source, request.target), label(request.target, request.source)]
+    }
 
     /// Encodes a whole frame, with its pad and FCS.
     fn emit(&self, route: NetworkHeader, message: &Message<Self::Record>) -> FrameBytes;

@@ -76,6 +76,13 @@ impl NetworkHeader {
             delays: DelayBreakdown::default(),
         }
     }
+
+    /// Returns the value that a switch hashes to choose among equal paths.
+    #[inline]
+    pub fn flow_label(&self) -> u32 {
+        let [source, destination] = self.addresses.map(u64::from);
+        mix(source << 24 | destination << 8 | u64::from(self.entropy)) as u32
+    }
 }
 
 impl Ecn {
@@ -135,8 +142,7 @@ impl<F: Contents> SwitchUnit for Frame<F> {
 
     #[inline]
     fn flow(&self) -> Option<u32> {
-        let [source, destination] = self.route.addresses.map(u64::from);
-        Some(mix(source << 24 | destination << 8 | u64::from(self.route.entropy)) as u32)
+        Some(self.route.flow_label())
     }
 
     #[inline]

@@ -1,57 +1,102 @@
 //! The classes of operation that occur in one run, each with what the probes say of it.
 
-use flitwise_base::topology::LinkClassId;
-use flitwise_base::transaction::{Engine, Op, Operation, Operator};
-use flitwise_protocol::Usage;
+use flitwise_base::transaction::{EndpointId, Engine, Op, Operation, Operator};
 
-use super::costs::{Costs, Delays, OperationClass, TagWindow};
+use super::costs::{CableCosts, Cost, Delays, OperationClass, PathCosts, PathKinds, Place};
+use super::links::{KindId, Links};
 use super::probes::Probes;
-use super::routes::{PathSet, Route};
+use super::routes::Route;
+use crate::pod::endpoint::completer::MIN_ACCESS_BYTES;
 
 pub struct CostEntry {
-    class: OperationClass,
-    /// Whether the operations take a share of their links. Flags are too small for that, and have only delays.
-    pub is_fluid: bool,
-    pub costs: Costs,
-    /// The costs on each class of link, if the pod's links have unequal rates. Otherwise `costs` holds for every link.
-    link_costs: Vec<Costs>,
+    pub class: OperationClass,
+    role: Role,
+    /// The costs on each kind of cable, in each place that such a cable has in the pod.
+    cables: Vec<[CableCosts; 3]>,
+    pub path: PathCosts,
     pub delays: Delays,
-    /// The window of one link.
-    window: TagWindow,
-    /// The payload that these operations have put on the accelerators' links so far.
-    pub payload: u64,
+}
+
+/// How much must be known of an operation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Data,
+    /// A flag that takes its share of the links.
+    Flag,
+    /// A flag that is too small to matter beside the run's data, and has only delays.
+    WeightlessFlag,
 }
 
 impl CostEntry {
-    fn probe(probes: &mut Probes, class: OperationClass, is_fluid: bool) -> Self {
-        let mut costs = if is_fluid { probes.costs(class) } else { Costs::default() };
-        let link_costs = if is_fluid { probes.costs_of_unequal_links(class) } else { Vec::new() };
-        if let Some(first_link) = link_costs.get(class.path.links[0].index()) {
-            // The links charge only for their own rates, so the probe of the whole path must limit the flow.
-            costs.min_cost = Some(costs.pair.max(costs.min_cost.unwrap_or(0.0)));
-            costs.utilisation = first_link.utilisation;
+    fn probe(probes: &mut Probes, links: &Links, class: OperationClass, role: Role) -> Self {
+        let mut entry = Self {
+            class,
+            role,
+            cables: vec![Default::default(); links.kinds.len()],
+            path: PathCosts::default(),
+            delays: Delays::default(),
+        };
+        match role {
+            Role::Data => entry.probe_data(probes, links),
+            Role::Flag => {
+                entry.path = probes.flag_costs(class);
+                let cost = entry.path.pair;
+                let payload = Cost { alone: cost, shared: cost, on_wire: cost };
+                entry.cables.fill([CableCosts { payload, reverse: Cost::default() }; 3]);
+            }
+            Role::WeightlessFlag => {}
         }
-        let delays = probes.delays(class, is_fluid);
-        let round_trip = delays.completed;
-        let in_flight =
-            if class.to_switch { 0.0 } else { round_trip.0 as f64 / f64::from(costs.pair + costs.response[0]) };
-        let outstanding = probes.max_outstanding_bytes(class) as f64;
-        let window =
-            TagWindow { in_flight: in_flight.min(outstanding), slack: (outstanding - in_flight).max(0.0), round_trip };
-        Self { class, is_fluid, costs, link_costs, delays, window, payload: 0 }
+        entry.delays = probes.delays(class, entry.path.pair);
+        entry
+    }
+
+    fn probe_data(&mut self, probes: &mut Probes, links: &Links) {
+        let class = self.class;
+        let mut uses = Vec::from_iter(links.cables().iter().map(|link| (link.kind, link.is_trunk)));
+        uses.sort_unstable();
+        uses.dedup();
+        for (kind, is_trunk) in uses {
+            let places: &[Place] = if is_trunk { &[Place::Trunk] } else { &[Place::Source, Place::Target] };
+            for &place in places {
+                let mut costs = probes.cable_costs(class, kind, place);
+                if class.to_switch {
+                    // A link to a reducer has one peer, whatever it carries.
+                    costs.payload.shared = costs.payload.alone;
+                    costs.reverse.shared = costs.reverse.alone;
+                }
+                self.cables[kind.index()][place as usize] = costs;
+            }
+        }
+        let kinds = class.path.kinds();
+        let cost_of_hop = |hop: usize| self.cable(kinds[hop], Place::of(hop, kinds.len())).payload.alone;
+        let link_cost = (0..kinds.len()).map(cost_of_hop).fold(0.0, f32::max);
+        self.path = probes.path_costs(class, link_cost);
     }
 
     #[inline]
-    pub fn costs_of_link(&self, class: LinkClassId) -> &Costs {
-        self.link_costs.get(class.index()).unwrap_or(&self.costs)
+    pub fn cable(&self, kind: KindId, place: Place) -> &CableCosts {
+        &self.cables[kind.index()][place as usize]
     }
 
-    /// Returns the window of all the paths of `path_set` together.
+    /// Returns the bytes that a target's memory moves for each byte of payload.
     #[inline]
-    pub fn window(&self, path_set: PathSet) -> TagWindow {
-        let paths = path_set.paths as f64;
-        TagWindow { in_flight: self.window.in_flight * paths, slack: self.window.slack * paths, ..self.window }
+    pub fn memory_bytes_per_byte(&self) -> f32 {
+        (f32::from(MIN_ACCESS_BYTES) / self.path.transaction as f32).max(1.0)
     }
+
+    pub fn is_data(&self) -> bool {
+        self.role == Role::Data
+    }
+}
+
+/// How a source issues an operation, beyond what the operation itself says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Manner {
+    pub role: Role,
+    pub is_concurrent: bool,
+    pub to_switch: bool,
+    /// The number of targets that the source has, or zero if that is not known.
+    pub peers: EndpointId,
 }
 
 /// Everything that decides an operation's class.
@@ -61,9 +106,9 @@ struct Key {
     operator: Operator,
     engine: Engine,
     size: u64,
-    path_set: PathSet,
-    is_concurrent: bool,
-    to_switch: bool,
+    ports: usize,
+    path: PathKinds,
+    manner: Manner,
 }
 
 #[derive(Default)]
@@ -80,60 +125,37 @@ impl CostTable {
     pub fn find(
         &mut self,
         probes: &mut Probes,
+        links: &Links,
         operation: &Operation,
         route: &Route,
-        is_concurrent: bool,
-        is_fluid: bool,
+        manner: Manner,
     ) -> usize {
         let &Operation { op, operator, engine, size, .. } = operation;
-        let to_switch = route.from == route.to;
-        let key = Key { op, operator, engine, size, path_set: route.path_set, is_concurrent, to_switch };
-        let last = if is_fluid { &mut self.last_data } else { &mut self.last_flag };
+        let Manner { role, is_concurrent, to_switch, peers } = manner;
+        let key = Key { op, operator, engine, size, ports: route.ports, path: route.slowest, manner };
+        let last = if role == Role::Data { &mut self.last_data } else { &mut self.last_flag };
         if let Some((last_key, index)) = *last
             && last_key == key
         {
             return index;
         }
-        let size = probes.class_size(engine, size, route.path_set.paths, !is_concurrent);
         let class = OperationClass {
             op,
             operator,
             engine,
-            size,
-            path: route.path_set.path,
-            has_all_tags: false,
+            size: probes.class_size(engine, size, route.ports, !is_concurrent),
+            path: route.slowest,
+            tag_factor: 1,
             is_concurrent,
             to_switch,
+            peers,
         };
-        let known = self.entries.iter().position(|entry| entry.class == class && entry.is_fluid == is_fluid);
+        let known = self.entries.iter().position(|entry| entry.class == class && entry.role == role);
         let index = known.unwrap_or_else(|| {
-            self.entries.push(CostEntry::probe(probes, class, is_fluid));
+            self.entries.push(CostEntry::probe(probes, links, class, role));
             self.entries.len() - 1
         });
         *last = Some((key, index));
         index
-    }
-
-    /// Estimates what the accelerators' ports have sent. Overheads are in the same proportion to the payload as in the
-    /// probes, but are scaled down if the sum would exceed `capacity`, the most bytes that the ports had time for.
-    pub fn usage(&self, capacity: u64) -> Usage {
-        let extrapolate = |part: fn(&Usage) -> u64| {
-            let of_entry = |entry: &CostEntry| {
-                let sample = &entry.costs.sample;
-                part(&sample.usage) as f64 / sample.payload.max(1) as f64 * entry.payload as f64
-            };
-            self.entries.iter().map(of_entry).sum::<f64>()
-        };
-        let payload = self.entries.iter().map(|entry| entry.payload).sum::<u64>();
-        let overhead = extrapolate(|usage| usage.total() - usage.payload);
-        let scale = (capacity.saturating_sub(payload) as f64 / overhead).min(1.0);
-        let scaled = |part| (extrapolate(part) * scale) as u64;
-        Usage {
-            payload,
-            transaction: scaled(|usage| usage.transaction),
-            link: scaled(|usage| usage.link),
-            flow_control: scaled(|usage| usage.flow_control),
-            retransmitted: scaled(|usage| usage.retransmitted),
-        }
     }
 }

@@ -1,23 +1,31 @@
 //! What the probes say of one class of operations.
 
-use flitwise_base::topology::LinkClassId;
 use flitwise_base::transaction::{Engine, Op, Operator};
 use flitwise_base::units::Picos;
 use flitwise_protocol::Usage;
+
+use super::links::KindId;
 
 /// The most links on a path: from a node to a leaf, a spine, another leaf and another node.
 pub const MAX_PATH_LINKS: usize = 4;
 
 /// What lies between a source and its target.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Path {
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct PathKinds {
     pub switches: u8,
-    /// The class of each link, from the source on. There is one more link than there are switches.
-    pub links: [LinkClassId; MAX_PATH_LINKS],
+    /// The kind of each link, from the source on. There is one more link than there are switches.
+    pub links: [KindId; MAX_PATH_LINKS],
 }
 
-impl Path {
-    pub fn link_classes(&self) -> &[LinkClassId] {
+impl PathKinds {
+    /// Returns a path whose links are all of one kind.
+    pub fn uniform(switches: u8, kind: KindId) -> Self {
+        let mut path = Self { switches, ..Self::default() };
+        path.links[..=usize::from(switches)].fill(kind);
+        path
+    }
+
+    pub fn kinds(&self) -> &[KindId] {
         &self.links[..=usize::from(self.switches)]
     }
 }
@@ -30,30 +38,78 @@ pub struct OperationClass {
     pub engine: Engine,
     /// The bytes of each operation that one stack carries.
     pub size: u64,
-    pub path: Path,
-    /// Whether the source has as many tags as the fabric allows, so that only the links limit it.
-    pub has_all_tags: bool,
+    pub path: PathKinds,
+    /// How many times its real tags the source has, as far as the fabric allows. With enough, only the links limit it.
+    pub tag_factor: u32,
     /// Whether a source issues several of these operations side by side.
     pub is_concurrent: bool,
     /// Whether the operations go to a switch, for in-network compute.
     pub to_switch: bool,
+    /// The number of targets that a source with several has, as far as that is known. The more there are, the less of
+    /// its traffic a source can pack together.
+    pub peers: u16,
 }
 
-/// What a class of operations costs the links. A cost is the picoseconds for which one byte of payload holds one link.
+/// The place of a link on the way from an operation's source to its target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Source,
+    Trunk,
+    Target,
+}
+
+impl Place {
+    /// Returns the place of the link that is `hop` links away from the source, on a path of `hops` links.
+    #[inline]
+    pub fn of(hop: usize, hops: usize) -> Self {
+        match hop {
+            0 => Self::Source,
+            _ if hop + 1 == hops => Self::Target,
+            _ => Self::Trunk,
+        }
+    }
+}
+
+/// What a class of operations costs the two directions of one cable. A cost is the picoseconds for which one byte of
+/// payload holds the cable.
 #[derive(Clone, Copy, Default)]
-pub struct Costs {
-    /// The cost between one source and one target. With few tags, it is the tags that set this.
+pub struct CableCosts {
+    /// The direction in which the payload travels.
+    pub payload: Cost,
+    /// The other direction, which carries responses, or the requests of reads, and credits.
+    pub reverse: Cost,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    /// The cost while the cable serves one pair of nodes.
+    pub alone: f32,
+    /// The cost while it serves several.
+    pub shared: f32,
+    /// The part of the cost for which the cable really transmits, and does not wait for credits or for its stack.
+    pub on_wire: f32,
+}
+
+impl Cost {
+    #[inline]
+    pub fn when(self, is_shared: bool) -> f32 {
+        if is_shared { self.shared } else { self.alone }
+    }
+}
+
+/// What a class of operations costs from end to end, on one path. Costs and bytes are those of one port.
+#[derive(Clone, Copy, Default)]
+pub struct PathCosts {
+    /// The cost between one source and one target, if the source has enough tags.
     pub pair: f32,
-    /// The share of that time for which the link really transmits.
-    pub utilisation: f32,
-    /// The cost at a source that has several targets.
-    pub fan_out: f32,
-    /// The cost at a target that has several sources.
-    pub fan_in: f32,
-    /// The cost of the responses in the other direction: between two accelerators, and among several.
-    pub response: [f32; 2],
-    /// The cost that a flow has whatever its links, if that is no less than what they charge.
-    pub min_cost: Option<f32>,
+    /// Whether that cost is more than any link of the path charges, as it is under a window for each connection.
+    pub limits_pair: bool,
+    /// The bytes that the source's tags let it have outstanding.
+    pub window: f64,
+    /// How long a transaction holds its tag, unless it has to queue.
+    pub tag_time: Picos,
+    /// The bytes of one transaction.
+    pub transaction: u64,
     /// How much longer a response takes from a target that is itself sending.
     pub response_wait: Picos,
     /// What the ports of saturated accelerators send.
@@ -67,21 +123,11 @@ pub struct UsageSample {
     pub payload: u64,
 }
 
-/// The delays of an operation, counted from when its last byte has left its source.
+/// The delays of an operation, beyond the time for which its bytes hold the links.
 #[derive(Clone, Copy, Default)]
 pub struct Delays {
     /// The delay until the target's memory has carried the operation out.
     pub served: Picos,
     /// The delay until the source knows that.
     pub completed: Picos,
-}
-
-/// How much a source's tags let it have outstanding, in bytes.
-#[derive(Clone, Copy, Default)]
-pub struct TagWindow {
-    /// The part that a round trip holds at the full rate.
-    pub in_flight: f64,
-    /// The rest, which can be issued and then wait in a queue.
-    pub slack: f64,
-    pub round_trip: Picos,
 }

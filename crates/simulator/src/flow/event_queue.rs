@@ -1,81 +1,110 @@
-//! Events in the order of time. In a collective thousands of events fall on one instant, and they share one entry.
+//! Events in the order of time, and at one instant in the order in which they were scheduled.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 
 use flitwise_base::units::Time;
 
-/// The number of recently used instants that are cached, so that most events need no search.
-const CACHED_INSTANTS: usize = 8;
-/// Beyond this many free lists, a list gives its memory back when it becomes free.
-const MAX_LISTS_WITH_CAPACITY: usize = 2 * CACHED_INSTANTS;
-
+/// A radix heap. No event may be scheduled before the latest one that has been taken.
+///
+/// An event is kept in the bucket of the highest bit in which its time differs from that latest time. It moves to a
+/// lower bucket a few times at most, and only by being appended to a list, which is far quicker than a binary heap of
+/// the hundreds of thousands of events that a large pod has.
 pub struct EventQueue<E> {
-    /// Maps each instant that has events to the index of its list.
-    instants: BTreeMap<Time, usize>,
-    lists: Vec<Vec<E>>,
-    free_lists: Vec<usize>,
-    /// Copies of some entries of `instants`. An unused one has `Time::NEVER`.
-    cache: [(Time, usize); CACHED_INSTANTS],
-    /// The entry of `cache` that is replaced next.
-    oldest_cached: usize,
+    /// The time of the latest event that has been taken, and the further events at that time.
+    now: Time,
+    due: VecDeque<E>,
+    buckets: [Vec<(Time, E)>; u64::BITS as usize],
+    /// The earliest time in each bucket.
+    earliest: [Time; u64::BITS as usize],
+    /// A bit for each bucket that has events.
+    occupied: u64,
 }
 
 impl<E> EventQueue<E> {
     pub fn new() -> Self {
         Self {
-            instants: BTreeMap::new(),
-            lists: Vec::new(),
-            free_lists: Vec::new(),
-            cache: [(Time::NEVER, 0); CACHED_INSTANTS],
-            oldest_cached: 0,
+            now: Time::ZERO,
+            due: VecDeque::new(),
+            buckets: std::array::from_fn(|_| Vec::new()),
+            earliest: [Time::NEVER; u64::BITS as usize],
+            occupied: 0,
         }
     }
 
     /// Schedules an event. One that is due at `Time::NEVER` is dropped.
     #[inline]
     pub fn push(&mut self, at: Time, event: E) {
-        if at == Time::NEVER {
-            return;
+        debug_assert!(at >= self.now, "an event is scheduled in the past");
+        if at == self.now {
+            self.due.push_back(event);
+        } else if at != Time::NEVER {
+            let bucket = (at.0 ^ self.now.0).ilog2() as usize;
+            self.buckets[bucket].push((at, event));
+            self.earliest[bucket] = self.earliest[bucket].min(at);
+            self.occupied |= 1 << bucket;
         }
-        let list = match self.cache.iter().find(|(time, _)| *time == at) {
-            Some(&(_, list)) => list,
-            None => self.look_up(at),
-        };
-        self.lists[list].push(event);
-    }
-
-    /// Finds or makes the list of an instant that is not in the cache, and caches it.
-    fn look_up(&mut self, at: Time) -> usize {
-        let list = *self.instants.entry(at).or_insert_with(|| {
-            self.free_lists.pop().unwrap_or_else(|| {
-                self.lists.push(Vec::new());
-                self.lists.len() - 1
-            })
-        });
-        self.cache[self.oldest_cached] = (at, list);
-        self.oldest_cached = (self.oldest_cached + 1) % CACHED_INSTANTS;
-        list
     }
 
     /// Returns the earliest instant that has events, or `Time::NEVER`.
+    #[inline]
     pub fn next_deadline(&self) -> Time {
-        self.instants.first_key_value().map_or(Time::NEVER, |(&time, _)| time)
+        if !self.due.is_empty() {
+            return self.now;
+        }
+        self.earliest.get(self.occupied.trailing_zeros() as usize).copied().unwrap_or(Time::NEVER)
     }
 
-    /// Moves the events of the earliest instant into `events`, in the order in which they were pushed.
-    pub fn pop_instant(&mut self, events: &mut Vec<E>) {
-        debug_assert!(events.is_empty());
-        let Some((at, list)) = self.instants.pop_first() else { return };
-        for (time, _) in &mut self.cache {
-            if *time == at {
-                *time = Time::NEVER;
+    /// Takes the next event, if it is due at `now`. None may be due earlier.
+    #[inline]
+    pub fn pop_at(&mut self, now: Time) -> Option<E> {
+        if self.next_deadline() != now {
+            return None;
+        }
+        if self.due.is_empty() {
+            let bucket = self.occupied.trailing_zeros() as usize;
+            self.occupied &= !(1 << bucket);
+            self.now = std::mem::replace(&mut self.earliest[bucket], Time::NEVER);
+            let mut events = std::mem::take(&mut self.buckets[bucket]);
+            for (at, event) in events.drain(..) {
+                self.push(at, event);
+            }
+            // Each bucket is in turn the one that fills, so memory that they all kept would add up.
+            events.shrink_to(MAX_KEPT_EVENTS);
+            self.buckets[bucket] = events;
+        }
+        self.due.pop_front()
+    }
+}
+
+/// The most events for which an empty bucket keeps its memory.
+const MAX_KEPT_EVENTS: usize = 1 << 16;
+
+#[cfg(test)]
+mod tests {
+    use flitwise_base::support::Rng;
+
+    use super::*;
+
+    #[test]
+    fn events_come_out_as_a_stable_sort_by_time_would_order_them() {
+        let mut rng = Rng::new(1, &[]);
+        let mut queue = EventQueue::new();
+        let mut scheduled = Vec::new();
+        let mut taken = Vec::new();
+        let mut now = Time::ZERO;
+        for round in 0..3000 {
+            for _ in 0..if round < 2000 { rng.below(3) } else { 0 } {
+                let bits = rng.below(12);
+                let at = Time(now.0 + rng.below(1 << bits));
+                queue.push(at, scheduled.len());
+                scheduled.push((at, scheduled.len()));
+            }
+            if queue.next_deadline() != Time::NEVER {
+                now = queue.next_deadline();
+                taken.push((now, queue.pop_at(now).unwrap()));
             }
         }
-        std::mem::swap(events, &mut self.lists[list]);
-        // Any instant may get this list next, and most instants have few events.
-        if self.free_lists.len() > MAX_LISTS_WITH_CAPACITY {
-            self.lists[list] = Vec::new();
-        }
-        self.free_lists.push(list);
+        scheduled.sort();
+        assert_eq!(taken, scheduled);
     }
 }

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use flitwise_base::topology::{Cabling, LinkClassId, Network, NodeId, SwitchId};
+use flitwise_base::topology::{Cabling, Network, NodeId, PortId, SwitchId, Vertex};
 use flitwise_base::transaction::{
-    Driver, DriverCapabilities, EndpointId, Groups, Idle, IssueMode, Issued, Operation, Reduction,
+    Driver, DriverCapabilities, EndpointId, Groups, Idle, IssueMode, Issued, Operation, Reduction, Signal, Status,
 };
-use flitwise_base::units::{Bytes, Time};
+use flitwise_base::units::{BitRate, Picos, Time};
 
-use super::costs::{OperationClass, Path};
+use super::costs::OperationClass;
+use super::links::{KindId, LinkKind};
+use crate::pod::fault::{Impairment, default_timeout};
 use crate::pod::{
-    FaultConfig, Outcome, Placement, PodConfig, PodModel, PortConfig, RunOptions, Setup, Wiring, WorkloadLayout,
+    FaultConfig, FaultPlan, Outcome, Placement, PodConfig, PodModel, PortConfig, RunOptions, Setup, Wiring,
+    WorkloadLayout,
 };
 use crate::simulation::Simulation;
 
@@ -21,39 +24,79 @@ const PHASES: usize = 2;
 
 /// What a source may have outstanding in a probe of a link alone. It covers a round trip of 2.6 µs at 1600 Gb/s.
 const MAX_TAGS: u32 = 2048;
-const BYTES_PER_TAG: u64 = 256;
+/// The memory of a probe's targets is so fast that it limits nothing. `flow` charges for memory apart from links.
+const UNLIMITED_MEMORY: BitRate = BitRate::gbps(1_000_000);
+/// An accelerator takes a while to change its clock, so a probe of a slow one starts this late.
+pub const CLOCK_SETTLING: Picos = Picos::from_micros(30);
 
-/// An accelerator that issues operations in a probe, to each of its targets in turn.
-pub struct Sender {
-    pub id: EndpointId,
-    pub targets: Vec<EndpointId>,
+/// Who sends to whom in a probe.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// Accelerator 0 sends to 1, or to its switch if the operations are for that.
+    Pair,
+    /// The same, but each operation waits until the one before has completed.
+    Lone,
+    /// Each of so many accelerators sends to the next.
+    Ring(EndpointId),
+    /// Accelerator 0 sends to so many others in turn.
+    FanOut(EndpointId),
+    /// So many accelerators send to accelerator 0.
+    FanIn(EndpointId),
+    /// Each accelerator sends to so many others in turn.
+    AllToAll(EndpointId),
+    /// So many accelerators on one switch each send to one on another, over the trunks of a single stack.
+    Trunk { pairs: EndpointId, both_ways: bool },
 }
 
-impl Sender {
-    pub fn to_one(id: EndpointId, target: EndpointId) -> Self {
-        Self { id, targets: vec![target] }
+impl Shape {
+    /// Lists the targets of each node.
+    pub fn targets(self, class: OperationClass) -> Vec<Vec<EndpointId>> {
+        let only_if = |is_sender: bool, target| if is_sender { vec![target] } else { Vec::new() };
+        let all_after = |id, peers| Vec::from_iter((1..=peers).map(|ahead| (id + ahead) % (peers + 1)));
+        match self {
+            Self::Pair | Self::Lone => vec![vec![EndpointId::from(!class.to_switch)], Vec::new()],
+            Self::Ring(nodes) => (0..nodes).map(|id| vec![(id + 1) % nodes]).collect(),
+            Self::FanOut(peers) => (0..=peers).map(|id| all_after(0, if id == 0 { peers } else { 0 })).collect(),
+            Self::FanIn(peers) => (0..=peers).map(|id| only_if(id > 0, 0)).collect(),
+            Self::AllToAll(peers) => (0..=peers).map(|id| all_after(id, peers)).collect(),
+            Self::Trunk { pairs, both_ways } => {
+                (0..2 * pairs).map(|id| only_if(id < pairs || both_ways, (id + pairs) % (2 * pairs))).collect()
+            }
+        }
     }
 }
 
 /// Builds small pods with the links and the fabric of a real one, and runs probes on them.
 pub struct ProbePod<'a> {
-    model: PodModel,
+    pub model: PodModel,
     pub real: &'a PodConfig,
+    kinds: Vec<LinkKind>,
     doorbell: u64,
 }
 
+/// The cables of a probe's pod, before it is wired.
+struct Cables {
+    cabling: Cabling,
+    /// A port of each impaired link.
+    impairments: Vec<(PortId, Impairment)>,
+}
+
 impl<'a> ProbePod<'a> {
-    pub fn new(model: PodModel, real: &'a PodConfig, doorbell: u64) -> Self {
-        Self { model, real, doorbell }
+    pub fn new(model: PodModel, real: &'a PodConfig, kinds: Vec<LinkKind>, doorbell: u64) -> Self {
+        Self { model, real, kinds, doorbell }
     }
 
-    /// Returns the configuration of one class of link in a probe of `class`.
-    pub fn port(&self, link: LinkClassId, class: OperationClass) -> PortConfig {
-        let mut port = self.real.of_class(link).clone();
+    pub fn kind(&self, kind: KindId) -> LinkKind {
+        self.kinds[kind.index()]
+    }
+
+    /// Returns a port's configuration as it is in a probe of `class`.
+    pub fn port(mut port: PortConfig, class: OperationClass) -> PortConfig {
         let hardware = &mut port.hardware;
-        if class.has_all_tags {
-            hardware.outstanding = port.capabilities.tags_per_port().min(MAX_TAGS).max(hardware.outstanding);
-            hardware.outstanding_bytes = Bytes(BYTES_PER_TAG * u64::from(hardware.outstanding));
+        if class.tag_factor > 1 {
+            let max_tags = port.capabilities.tags_per_port().min(MAX_TAGS).max(hardware.outstanding);
+            hardware.outstanding = hardware.outstanding.saturating_mul(class.tag_factor).min(max_tags);
+            hardware.outstanding_bytes.0 = hardware.outstanding_bytes.0.saturating_mul(class.tag_factor.into());
         }
         // Where a port is several links, a probe has one of them, with its share of the port's resources.
         let links_per_port = std::mem::replace(&mut port.capabilities.links_per_port, 1);
@@ -63,18 +106,24 @@ impl<'a> ProbePod<'a> {
             reducers.buffer.0 /= links_per_port as u64;
         }
         hardware.die_delays = vec![hardware.die_delays.iter().copied().max().unwrap_or_default()];
+        hardware.memory_bandwidth = UNLIMITED_MEMORY;
         port
     }
 
     /// Runs one probe. `counts` has the number of operations that each sender issues in each phase.
-    pub fn run(&self, class: OperationClass, senders: &[Sender], counts: [u64; PHASES], ber: f64) -> Outcome {
-        let ids = senders.iter().flat_map(|sender| sender.targets.iter().copied().chain([sender.id]));
-        let nodes = ids.fold(1, EndpointId::max) + 1;
+    pub fn run(&self, class: OperationClass, shape: Shape, counts: [u64; PHASES]) -> Outcome {
+        let targets = shape.targets(class);
+        let Cables { cabling, impairments } = self.cables(class, shape, targets.len() as u32);
+        let network = Network::new(&cabling, 0).expect("the pod of a probe is regular");
+        let ports = Vec::from_iter(self.real.classes().iter().map(|port| Self::port(port.clone(), class)));
+        let pod = PodConfig::new(Arc::new(Wiring::new(Arc::new(network))), self.real.seed, ports, Vec::new());
+
         let groups = class.to_switch.then(|| Arc::new(GroupOfOne) as Arc<dyn Groups>);
-        let placement = Placement { addresses: 0..u64::MAX, first_phase: 0, first_sync_phase: PHASES as u8, groups };
+        let placement =
+            Placement { addresses: 0..u64::MAX, first_sync_phase: PHASES as u8, groups, ..Placement::default() };
         let setup = Setup {
-            pod: &self.small_pod(nodes, class, ber),
-            faults: &FaultConfig::default(),
+            pod: &pod,
+            faults: &probe_faults(&pod, Arc::new(FaultPlan::impairing(&pod, &impairments))),
             workloads: &WorkloadLayout {
                 placements: vec![placement],
                 phases: PHASES,
@@ -83,50 +132,70 @@ impl<'a> ProbePod<'a> {
             },
             options: &RunOptions::default(),
         };
-        let driver = |id| -> Box<dyn Driver> {
-            match senders.iter().find(|sender| sender.id == id) {
-                Some(sender) => Box::new(ProbeDriver::new(class, sender, counts)),
-                None => Box::new(Idle),
+        let has_slow_clock = impairments.iter().any(|(_, impairment)| impairment.clock.is_some());
+        let start = if has_slow_clock { Time::ZERO + CLOCK_SETTLING } else { Time::ZERO };
+        let driver = |targets: Vec<EndpointId>| -> Box<dyn Driver> {
+            if targets.is_empty() {
+                return Box::new(Idle);
+            }
+            Box::new(ProbeDriver { class, targets, counts, start, is_lone: shape == Shape::Lone, taken: 0, issued: 0 })
+        };
+        Simulation::new(self.model, setup, vec![targets.into_iter().map(driver).collect()]).finish(&mut |_| {})
+    }
+
+    /// Joins the nodes by the links of the class's path. The first nodes are at its start, and the rest at its end.
+    fn cables(&self, class: OperationClass, shape: Shape, nodes: u32) -> Cables {
+        let classes = self.real.wiring.network.classes();
+        let ports = self.real.main().capabilities.ports_per_stack;
+        let switches = u32::from(class.path.switches);
+        // Unless it is the trunks that are probed, there are enough of them to limit nothing.
+        let (first_nodes, trunks) = match shape {
+            Shape::Trunk { pairs, .. } => (pairs.into(), ports),
+            _ => (1, 4 * ports),
+        };
+        let mut cabling = Cabling::with_classes(classes);
+        let mut impaired = Vec::new();
+        let mut join = |near: Vertex, far: Vertex, count, hop: u32| {
+            let kind = self.kind(class.path.links[hop as usize]);
+            cabling.join(near, far, count, classes[kind.class.index()]);
+            if kind.impairment != Impairment::default() {
+                impaired.push((near, far, kind.impairment));
             }
         };
-        Simulation::new(self.model, setup, vec![(0..nodes).map(driver).collect()]).finish(&mut |_| {})
-    }
-
-    fn small_pod(&self, nodes: EndpointId, class: OperationClass, ber: f64) -> PodConfig {
-        let network = Network::new(&self.cabling(nodes, class.path), 0).expect("the pod of a probe is regular");
-        let real_classes = self.real.wiring.network.classes();
-        let mut ports = Vec::new();
-        for link in network.classes() {
-            let index = real_classes.iter().position(|real| real == link).expect("a probe has only the pod's links");
-            let mut port = self.port(LinkClassId(index as u16), class);
-            port.hardware.ber = ber;
-            ports.push(port);
-        }
-        PodConfig::new(Arc::new(Wiring::new(Arc::new(network))), self.real.seed, ports, Vec::new())
-    }
-
-    /// Joins node 0 to the others by `path`, with so many links between the switches that flows do not share one.
-    fn cabling(&self, nodes: EndpointId, path: Path) -> Cabling {
-        let ports = self.real.main().capabilities.ports_per_stack;
-        let class_of_link = |link: u32| self.real.wiring.network.classes()[path.links[link as usize].index()];
-        let switches = u32::from(path.switches);
-        let mut cabling = Cabling::default();
-        for node in (0..nodes.into()).map(NodeId) {
+        for node in (0..nodes).map(NodeId) {
             if switches == 0 {
                 for other in (0..node.0).map(NodeId) {
-                    cabling.join(node, other, ports, class_of_link(0));
+                    join(node.into(), other.into(), ports, 0);
                 }
-            } else if node.0 == 0 {
-                cabling.join(node, SwitchId(0), ports, class_of_link(0));
+            } else if node.0 < first_nodes {
+                join(node.into(), SwitchId(0).into(), ports, 0);
             } else {
-                cabling.join(node, SwitchId(switches - 1), ports, class_of_link(switches));
+                join(node.into(), SwitchId(switches - 1).into(), ports, switches);
             }
         }
         for switch in 1..switches {
-            cabling.join(SwitchId(switch - 1), SwitchId(switch), 4 * ports, class_of_link(switch));
+            join(SwitchId(switch - 1).into(), SwitchId(switch).into(), trunks, switch);
         }
-        cabling
+
+        let mut impairments = Vec::new();
+        for (vertex, far, impairment) in impaired {
+            let mut number = 0;
+            for (neighbour, links) in cabling.neighbours(vertex) {
+                let numbers = number..number + links.len() as u16;
+                number = numbers.end;
+                if neighbour == far {
+                    impairments.extend(numbers.map(|number| (PortId { vertex, number }, impairment)));
+                }
+            }
+        }
+        Cables { cabling, impairments }
     }
+}
+
+/// Returns the faults of a probe. Accelerators act on faults only in a run that has a time-out.
+pub fn probe_faults(pod: &PodConfig, plan: Arc<FaultPlan>) -> FaultConfig {
+    let timeout = (!plan.faults.is_empty()).then(|| default_timeout(pod, &plan));
+    FaultConfig { plan, timeout }
 }
 
 /// A multicast group whose only member is accelerator 0.
@@ -143,15 +212,12 @@ struct ProbeDriver {
     class: OperationClass,
     targets: Vec<EndpointId>,
     counts: [u64; PHASES],
-    /// How many operations the accelerator has taken, and how many of those it has issued completely.
+    start: Time,
+    is_lone: bool,
+    /// How many operations the accelerator has taken, and how many of those it has issued completely. A lone operation
+    /// counts as issued only once it has completed.
     taken: u64,
     issued: u64,
-}
-
-impl ProbeDriver {
-    fn new(class: OperationClass, sender: &Sender, counts: [u64; PHASES]) -> Self {
-        Self { class, targets: sender.targets.clone(), counts, taken: 0, issued: 0 }
-    }
 }
 
 impl Driver for ProbeDriver {
@@ -161,8 +227,9 @@ impl Driver for ProbeDriver {
     }
 
     fn next_deadline(&self) -> Time {
-        let all_targets_are_busy = self.class.is_concurrent && self.taken - self.issued == self.targets.len() as u64;
-        if self.is_exhausted() || all_targets_are_busy { Time::NEVER } else { Time::ZERO }
+        let takes_turns = self.class.is_concurrent || self.is_lone;
+        let all_targets_are_busy = takes_turns && self.taken - self.issued == self.targets.len() as u64;
+        if self.is_exhausted() || all_targets_are_busy { Time::NEVER } else { self.start }
     }
 
     fn poll(&mut self, _now: Time) -> Option<Operation> {
@@ -180,6 +247,10 @@ impl Driver for ProbeDriver {
     }
 
     fn on_issued(&mut self, _now: Time, _label: u32, _how: Issued) {
-        self.issued += 1;
+        self.issued += u64::from(!self.is_lone);
+    }
+
+    fn on_completed(&mut self, _now: Time, _label: u32, _status: Status, _signals: &mut Vec<Signal>) {
+        self.issued += u64::from(self.is_lone);
     }
 }

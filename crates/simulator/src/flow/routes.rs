@@ -1,242 +1,346 @@
-//! The links that a flow takes. Each direction of a cable is a link of its own here.
+//! The links that an operation's requests and responses cross. The choices are those that `flit` makes.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use flitwise_base::support::mix;
-use flitwise_base::topology::{LinkClassId, Network, NodeId};
-use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{BitRate, Bytes, Picos};
-use flitwise_protocol::LoadBalancing;
+use flitwise_base::topology::{Network, NodeId, PortId};
+use flitwise_base::transaction::{Access, EndpointId, Op, Operation};
+use flitwise_protocol::{Capabilities, ContainmentMode, LoadBalancing, Segmentation};
+use smallvec::SmallVec;
 
-use super::costs::{Costs, Path};
-use super::sharing::{Claim, ClaimKind};
-use crate::load_balancing::pinned_port;
-use crate::pod::{LinkLoad, PodConfig, PortConfig};
+use super::costs::{MAX_PATH_LINKS, PathKinds};
+use super::links::{Links, Merging};
+use crate::load_balancing::{LoadBalancer, pinned_port};
+use crate::pod::fault::LastingFaults;
+use crate::pod::{FaultPlan, PodConfig};
 
-/// The two directions of one cable of a path, by their numbers among the solver's links.
-#[derive(Clone, Copy)]
-struct Cable {
-    towards_target: u32,
-    towards_source: u32,
-    class: LinkClassId,
+/// Where the trunks that an access takes depend on its address, this many addresses stand for those of one port.
+const MAX_ADDRESSES_PER_PORT: u64 = 32;
+/// Two addresses that are this far apart are in different pages, whatever a fabric takes a page to be.
+const FAR_APART: u64 = 1 << 20;
+
+type Ports = SmallVec<[u16; 32]>;
+
+/// One path between two nodes, and the part of an operation that takes it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Path {
+    /// The links of the requests, from the source on, and those of the responses, from the target on.
+    requests: [u32; MAX_PATH_LINKS],
+    responses: [u32; MAX_PATH_LINKS],
+    hops: u8,
+    /// The first of the source's ports that the path stands for.
+    port: u16,
+    /// The number of the set of tags that the path draws on, and the number of ports that bring tags to that set.
+    pub tags: u32,
+    pub tag_ports: u16,
+    pub share: f32,
 }
 
-/// Finds the paths between nodes, and what a flow over them claims of each link.
-///
-/// A link has the number of the port that sends on it, which is that port's position in the network. After the links
-/// comes one more for each node, which stands for its memory.
-pub struct Routes<'a> {
-    network: &'a Network,
-    /// The rate of each class of link.
-    link_rates: Vec<BitRate>,
-    hashes_paths: bool,
-    /// If every flow uses all the ports of a node alike, they count as one link each way. This is how many they are.
-    merged_ports: Option<usize>,
-    /// Present if memory is slow enough to be the limit.
-    memory: Option<MemoryLinks>,
-    /// The number of the solver's links, with those that stand for memory.
-    pub links: usize,
+impl Path {
+    #[inline]
+    pub fn requests(&self) -> &[u32] {
+        &self.requests[..usize::from(self.hops)]
+    }
+
+    #[inline]
+    pub fn responses(&self) -> &[u32] {
+        &self.responses[..usize::from(self.hops)]
+    }
 }
 
-#[derive(Clone, Copy)]
-struct MemoryLinks {
-    /// The link that stands for the memory of node 0.
-    first: u32,
-    picos_per_byte: f32,
-}
-
-/// The paths from one node to another.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct PathSet {
-    pub paths: usize,
-    /// The slowest of the paths that the operation takes. It is spread evenly, so it takes as long as on that one.
-    pub path: Path,
-}
-
-/// The two ends of a flow, and how it travels between them.
-#[derive(Clone, Copy)]
+/// How one operation travels. An operation for a multicast group has its source as its target.
+#[derive(Clone, Default)]
 pub struct Route {
-    pub from: EndpointId,
-    pub to: EndpointId,
-    /// Whether the pair keeps to one port.
-    pub pinned: bool,
-    /// Whether the data travels from `to` back to `from`.
-    pub reads: bool,
-    pub path_set: PathSet,
+    pub paths: SmallVec<[Path; 1]>,
+    /// The number of the source's ports that lead to the target and work.
+    pub ports: usize,
+    /// The slowest of the paths. The operation is spread over them without regard to that.
+    pub slowest: PathKinds,
+}
+
+/// Finds the routes between the nodes of one pod.
+pub struct Routes<'a> {
+    pod: &'a PodConfig,
+    pub network: &'a Network,
+    capabilities: &'a Capabilities,
+    pub links: Links,
+    faults: LastingFaults,
+    /// Whether the trunks that an access takes depend on its address, and each trunk is a link of its own.
+    has_trunks_by_address: bool,
+    merges_ports: bool,
 }
 
 impl<'a> Routes<'a> {
-    pub fn new(pod: &'a PodConfig) -> Self {
-        let PortConfig { capabilities, hardware, .. } = pod.main();
+    /// `spreads_evenly` says that all traffic has enough addresses to use the paths that it may take alike.
+    pub fn new(pod: &'a PodConfig, plan: &FaultPlan, spreads_evenly: bool) -> Self {
         let network = &*pod.wiring.network;
-        let nodes = network.node_count() as usize;
-        let ports = network.port_count(NodeId(0));
-        let is_pinned = capabilities
-            .segmentation
-            .iter()
-            .any(|segmentation| segmentation.load_balancing == LoadBalancing::Destination);
-        let has_like_ports = network.interchangeable_ports() == ports && pod.classes().len() == 1;
-        let can_merge = network.is_flat() && has_like_ports && !is_pinned;
-        let links = if can_merge { 2 * nodes } else { 2 * network.links().len() };
-
-        let memory_is_slow = hardware.memory_bandwidth.0 < 2 * hardware.budget.node_rate.0;
-        let picos_per_byte = hardware.memory_bandwidth.time_to_send(Bytes(1 << 20)).0 as f32 / (1 << 20) as f32;
+        let capabilities = &pod.main().capabilities;
+        let faults = LastingFaults::of(plan, pod);
+        let is_pinned = |segmentation: &Segmentation| segmentation.load_balancing == LoadBalancing::Destination;
+        let has_cut_stacks = capabilities.ports_per_stack > 1 && !faults.down.is_empty();
+        let by_address = labels_depend_on_address(pod);
+        let merging = Merging {
+            ports: spreads_evenly && !capabilities.segmentation.iter().any(is_pinned) && !has_cut_stacks,
+            trunks: spreads_evenly && by_address && has_like_trunks(network, &faults),
+        };
         Self {
+            pod,
             network,
-            link_rates: pod.classes().iter().map(|port| port.capabilities.coding.rate).collect(),
-            hashes_paths: capabilities.hashes_paths,
-            merged_ports: can_merge.then_some(ports),
-            memory: memory_is_slow.then_some(MemoryLinks { first: links as u32, picos_per_byte }),
-            links: links + nodes,
+            capabilities,
+            links: Links::new(network, &faults, merging),
+            faults,
+            has_trunks_by_address: by_address && !merging.trunks,
+            merges_ports: merging.ports && network.is_flat(),
         }
     }
 
-    /// Finds the paths from one node to another, or to the switch if both are the same node.
-    ///
-    /// If the paths can differ, `taken` is given their number. It returns the indices of those that the operation
-    /// takes.
+    pub fn nodes(&self) -> EndpointId {
+        self.pod.wiring.nodes()
+    }
+
+    /// Counts the ports of one node that lead to another and work.
+    pub fn ports_between(&self, from: EndpointId, to: EndpointId) -> usize {
+        self.working_ports(from, to).len()
+    }
+
+    /// Returns the route of an operation whose address is counted from the start of the target's memory. The route has
+    /// no path if none works.
     #[inline]
-    pub fn find(
-        &self,
-        from: EndpointId,
-        to: EndpointId,
-        pinned: bool,
-        taken: impl FnOnce(usize) -> Vec<usize>,
-    ) -> PathSet {
-        if let Some(paths) = self.merged_ports {
-            return PathSet { paths, path: Path { switches: 1, ..Path::default() } };
+    pub fn of_operation(&self, from: EndpointId, operation: &Operation, balancer: &mut LoadBalancer) -> Route {
+        let &Operation { target: to, address, size, .. } = operation;
+        if self.links.has_one_link_per_node && self.faults.down.is_empty() {
+            let path = Path { share: 1.0, ..self.path(from, 0, to, None) };
+            let ports = self.links.get(path.requests[0]).width as usize;
+            return Route { slowest: self.kinds(&path), paths: SmallVec::from_buf([path]), ports };
         }
-        let ports = self.ports(from, to, pinned);
-        if self.link_rates.len() == 1 {
-            return PathSet { paths: ports.len(), path: self.path(from, ports[0], to) };
+        let segmentation = self.segmentation(operation);
+        let ports = self.ports_of_pair(from, to, segmentation);
+        let mut route = Route { ports: ports.len(), ..Route::default() };
+        let lines = segmentation.lines(address, size);
+        let taken = lines.min(ports.len() as u64);
+        let first = if taken < ports.len() as u64 {
+            balancer.choose_for_lines(to, ports.len(), segmentation, address, lines)
+        } else {
+            0
+        };
+        let addresses = if self.has_trunks_by_address { (lines / taken.max(1)).min(MAX_ADDRESSES_PER_PORT) } else { 1 };
+        let samples = taken * addresses;
+        for sample in 0..samples {
+            let port = ports[(first + (sample % taken) as usize) % ports.len()];
+            let labels = self.labels(from, operation, address + size / samples * sample);
+            self.add_path(&mut route, from, port, to, labels, 1.0 / samples as f32);
         }
-        let paths = taken(ports.len()).into_iter().map(|index| self.path(from, ports[index], to));
-        let slowest = paths.max_by_key(|path| self.slowness(path)).expect("the route has been checked");
-        PathSet { paths: ports.len(), path: slowest }
+        self.note_slowest(&mut route);
+        route
     }
 
-    fn path(&self, from: EndpointId, port: u16, to: EndpointId) -> Path {
-        let mut path = Path::default();
-        for (index, cable) in self.cables(from, port, to).enumerate() {
-            path.links[index] = cable.class;
-            path.switches = index as u8;
+    /// Returns the route of many operations that only ever access these lines of addresses.
+    pub fn of_lines(&self, from: EndpointId, operation: &Operation, lines: &[u64]) -> Route {
+        let to = operation.target;
+        let segmentation = self.segmentation(operation);
+        let ports = self.ports_of_pair(from, to, segmentation);
+        let mut balancer = LoadBalancer::new(from);
+        let mut counts = BTreeMap::new();
+        let turns = if segmentation.load_balancing == LoadBalancing::Transaction { ports.len() } else { 1 };
+        for &address in lines.iter().filter(|_| !ports.is_empty()) {
+            for _ in 0..turns {
+                let port = ports[balancer.choose_for_lines(to, ports.len(), segmentation, address, 1)];
+                *counts.entry((port, self.labels(from, operation, address))).or_insert(0) += 1;
+            }
+        }
+        let mut route = Route { ports: ports.len(), ..Route::default() };
+        for ((port, labels), count) in counts {
+            self.add_path(&mut route, from, port, to, labels, count as f32 / (turns * lines.len()) as f32);
+        }
+        self.note_slowest(&mut route);
+        route
+    }
+
+    /// Returns the part of a multicast's `path` that leads to one member of its group.
+    #[inline]
+    pub fn to_member(&self, path: &Path, member: EndpointId) -> Path {
+        let port = NodeId::from(member).port(path.port);
+        let mut branch = *path;
+        branch.requests[1] = self.links.sending(self.network, self.network.far(port));
+        branch.responses[0] = self.links.sending(self.network, port);
+        branch
+    }
+
+    /// Says whether the trunks that an access takes can depend on its address.
+    pub fn hashes_addresses(&self) -> bool {
+        labels_depend_on_address(self.pod)
+    }
+
+    #[inline]
+    fn segmentation(&self, operation: &Operation) -> &Segmentation {
+        &self.capabilities.segmentation[operation.engine as usize]
+    }
+
+    #[inline]
+    fn labels(&self, from: EndpointId, operation: &Operation, address: u64) -> Option<[u32; 2]> {
+        if self.pod.wiring.uniform && self.merges_ports {
+            return None;
+        }
+        let access =
+            Access { engine: operation.engine, ..Access::new(operation.op, from, operation.target, 0, address, 0) };
+        self.pod.main().fabric.flow_labels(&access)
+    }
+
+    fn ports_of_pair(&self, from: EndpointId, to: EndpointId, segmentation: &Segmentation) -> Ports {
+        let ports = self.working_ports(from, to);
+        if segmentation.load_balancing == LoadBalancing::Destination && !ports.is_empty() {
+            return Ports::from_slice(&[ports[pinned_port(from, to, ports.len())]]);
+        }
+        ports
+    }
+
+    /// Lists the ports of `from` that carry its traffic for `to`. A port that takes over the traffic of another is
+    /// listed twice.
+    fn working_ports(&self, from: EndpointId, to: EndpointId) -> Ports {
+        let all: Ports = if self.pod.wiring.uniform {
+            (0..self.network.port_count(NodeId::from(from)) as u16).collect()
+        } else {
+            self.network.paths(from.into(), to.into()).collect()
+        };
+        if self.faults.down.is_empty() {
+            return all;
+        }
+        let mut ports = Ports::new();
+        for stack in all.chunks(self.capabilities.ports_per_stack) {
+            let working: Ports = stack.iter().copied().filter(|&port| self.works(from, port, to)).collect();
+            if self.capabilities.recovery.containment == ContainmentMode::Failover {
+                ports.extend(working.iter().copied().cycle().take(stack.len()));
+            } else if working.len() == stack.len() || !self.capabilities.picks_port {
+                ports.extend(working);
+            }
+        }
+        ports
+    }
+
+    /// Says whether the links are up on the way from a port to a node, and on the way back.
+    fn works(&self, from: EndpointId, port: u16, to: EndpointId) -> bool {
+        let arrival = |start: PortId, to: EndpointId| {
+            let mut end = start;
+            for near in self.walk(start, to, None) {
+                if self.faults.down.contains(&self.network.link_at(near)) {
+                    return None;
+                }
+                end = self.network.far(near);
+            }
+            Some(end).filter(|end| end.vertex.node().is_some())
+        };
+        let end = arrival(NodeId::from(from).port(port), to);
+        end.is_some_and(|end| self.faults.rerouted.is_empty() || arrival(end, from).is_some())
+    }
+
+    /// Lists the ports that send a packet on, from a node's port to another node.
+    #[inline]
+    fn walk(&self, start: PortId, to: EndpointId, label: Option<u32>) -> impl Iterator<Item = PortId> {
+        std::iter::successors(Some(start), move |&near| {
+            let far = self.network.far(near);
+            let switch = far.vertex.switch()?;
+            let table = self.faults.rerouted.get(&switch).map_or(self.network.table(switch), |switch| &switch.table);
+            let egress = table.route(self.network.ingress(switch, far.number), to, || label)?;
+            Some(switch.port(egress))
+        })
+    }
+
+    #[inline]
+    fn path(&self, from: EndpointId, port: u16, to: EndpointId, labels: Option<[u32; 2]>) -> Path {
+        let Self { network, links, .. } = self;
+        let start = NodeId::from(from).port(port);
+        let mut path = Path { port, ..Path::default() };
+        let mut end = start;
+        for (hop, near) in self.walk(start, to, labels.map(|[request, _]| request)).enumerate() {
+            path.requests[hop] = links.sending(network, near);
+            path.hops += 1;
+            end = network.far(near);
+        }
+        for (hop, near) in self.walk(end, from, labels.map(|[_, response]| response)).enumerate() {
+            path.responses[hop] = links.sending(network, near);
+        }
+        if self.merges_ports {
+            path.tags = path.requests[0];
+            path.tag_ports = links.get(path.tags).width as u16;
+        } else {
+            // The links of one port share their tags, and so do the ports of one stack.
+            let at_port = &self.pod.at(start).capabilities;
+            path.tag_ports = (at_port.links_per_port * at_port.ports_per_stack) as u16;
+            path.tags = links.sending(network, NodeId::from(from).port(port - port % path.tag_ports));
         }
         path
     }
 
-    /// Ranks paths by their slowest link, and then by the time along their cables.
-    fn slowness(&self, path: &Path) -> (Reverse<Option<BitRate>>, Picos) {
-        let classes = path.link_classes().iter().map(|class| class.index());
-        let rate = classes.clone().map(|class| self.link_rates[class]).min();
-        let propagation = classes.map(|class| self.network.classes()[class].propagation().0).sum();
-        (Reverse(rate), Picos(propagation))
-    }
-
-    /// Summarises how long each link was busy, which `busy` gives in picoseconds.
-    pub fn load(&self, busy: &[f64]) -> LinkLoad {
-        let busy = &busy[..self.links - self.network.node_count() as usize];
-        let top = (0..busy.len()).rev().max_by(|&a, &b| busy[a].total_cmp(&busy[b])).unwrap_or(0);
-        let busiest = match self.merged_ports {
-            Some(_) if top % 2 == 0 => format!("the way out of accelerator {}", top / 2),
-            Some(_) => format!("the way into accelerator {}", top / 2),
-            None => {
-                let port = self.network.ports_in_locality_order()[top];
-                format!("the link from {port} to {}", self.network.far(port))
-            }
-        };
-        let width = self.merged_ports.unwrap_or(1);
-        LinkLoad { busy_ns: busy.iter().flat_map(|picos| std::iter::repeat_n(picos / 1e3, width)).collect(), busiest }
-    }
-
-    fn ports(&self, from: EndpointId, to: EndpointId, pinned: bool) -> Vec<u16> {
-        let ports: Vec<u16> = self.network.paths(from.into(), to.into()).collect();
-        if pinned { vec![ports[pinned_port(from, to, ports.len())]] } else { ports }
-    }
-
-    /// Lists the cables of the path that leaves `from` by `port`.
-    fn cables(&self, from: EndpointId, port: u16, to: EndpointId) -> impl Iterator<Item = Cable> {
-        let label = mix(u64::from(from) << 32 | u64::from(to) << 16 | u64::from(port)) as u32;
-        let hops = self.network.walk(NodeId::from(from).port(port), to.into(), self.hashes_paths.then_some(label));
-        hops.map(|hop| Cable {
-            towards_target: self.network.position(hop.from),
-            towards_source: self.network.position(hop.to),
-            class: hop.class,
-        })
-    }
-
-    /// Adds what a flow claims of each link. With `members`, the switch copies the flow to each of them.
-    #[inline]
-    pub fn claim<'c>(
+    /// Adds `share` of an operation to the path that leaves by `port`.
+    fn add_path(
         &self,
-        flow: &Route,
-        members: Option<&[EndpointId]>,
-        costs_of: impl Fn(LinkClassId) -> &'c Costs,
-        claims: &mut Vec<Claim>,
+        route: &mut Route,
+        from: EndpointId,
+        port: u16,
+        to: EndpointId,
+        labels: Option<[u32; 2]>,
+        share: f32,
     ) {
-        let targets = members.unwrap_or(std::slice::from_ref(&flow.to));
-        let mut claim_cable = |cable: Cable, is_first| {
-            claim_cable(cable, is_first, flow, members.is_some(), costs_of(cable.class), claims)
+        if self.merges_ports {
+            let link = self.links.sending(self.network, NodeId::from(from).port(port));
+            if let Some(known) = route.paths.iter_mut().find(|known| known.requests[0] == link) {
+                known.share += share;
+                return;
+            }
+        }
+        let path = Path { share, ..self.path(from, port, to, labels) };
+        let is_same = |known: &&mut Path| known.requests == path.requests && known.responses == path.responses;
+        match route.paths.iter_mut().find(is_same) {
+            Some(known) => known.share += share,
+            None => route.paths.push(path),
+        }
+    }
+
+    #[inline]
+    fn kinds(&self, path: &Path) -> PathKinds {
+        let mut kinds = PathKinds { switches: path.hops - 1, ..PathKinds::default() };
+        for (kind, &link) in kinds.links.iter_mut().zip(path.requests()) {
+            *kind = self.links.get(link).kind;
+        }
+        kinds
+    }
+
+    /// Ranks the paths by their slowest link, and then by the time along their cables.
+    fn note_slowest(&self, route: &mut Route) {
+        let slowness = |path: &PathKinds| {
+            let mut rate = u64::MAX;
+            let mut propagation = 0;
+            for kind in path.kinds().iter().map(|kind| self.links.kinds[kind.index()]) {
+                let port = self.pod.of_class(kind.class);
+                let share = kind.impairment.clock.unwrap_or(1.0) / kind.impairment.width_divisor.unwrap_or(1) as f64;
+                rate = rate.min((port.capabilities.coding.rate.0 as f64 * share) as u64);
+                propagation += port.hardware.propagation.0;
+            }
+            (Reverse(rate), propagation, path.links)
         };
-        if self.merged_ports.is_some() {
-            let class = LinkClassId::default();
-            let out_of = |node: EndpointId| 2 * u32::from(node);
-            let into = |node: EndpointId| 2 * u32::from(node) + 1;
-            claim_cable(Cable { towards_target: out_of(flow.from), towards_source: into(flow.from), class }, true);
-            for &target in targets {
-                claim_cable(Cable { towards_target: into(target), towards_source: out_of(target), class }, false);
-            }
-        } else {
-            for port in self.ports(flow.from, flow.to, flow.pinned) {
-                for (index, &target) in targets.iter().enumerate() {
-                    // The first cable carries one copy for all the targets.
-                    for (hop, cable) in self.cables(flow.from, port, target).enumerate().skip(index.min(1)) {
-                        claim_cable(cable, hop == 0);
-                    }
-                }
-            }
-        }
-        if let Some(MemoryLinks { first, picos_per_byte }) = self.memory {
-            for &target in targets {
-                claims.push(Claim {
-                    link: first + u32::from(target),
-                    cost: [picos_per_byte; 2],
-                    kind: ClaimKind::Data,
-                });
-            }
-        }
+        let kinds = route.paths.iter().map(|path| self.kinds(path));
+        route.slowest = kinds.max_by_key(slowness).unwrap_or_default();
     }
 }
 
-/// Adds what one path of a flow claims of both directions of a cable.
-#[inline]
-fn claim_cable(cable: Cable, is_first: bool, flow: &Route, is_multicast: bool, costs: &Costs, claims: &mut Vec<Claim>) {
-    let share = 1.0 / flow.path_set.paths as f32;
-    let data_link = if flow.reads { cable.towards_source } else { cable.towards_target };
-    let response_link = if flow.reads { cable.towards_target } else { cable.towards_source };
-    // A link to a reducer has one peer, whatever it carries, so it never pays the cost of having several.
-    let shared_cost = match is_multicast {
-        true => costs.pair,
-        false if is_first => costs.fan_out,
-        false => costs.fan_in,
-    };
-    claims.push(Claim {
-        link: data_link,
-        cost: [costs.pair * share, shared_cost * share],
-        kind: if is_first && flow.path_set.path.switches > 0 && !flow.reads {
-            ClaimKind::Source
-        } else {
-            ClaimKind::Data
-        },
-    });
-    let [lone_response_cost, shared_response_cost] = costs.response;
-    if lone_response_cost > 0.0 {
-        let shared_cost = if is_multicast { lone_response_cost } else { shared_response_cost };
-        // The responses to atomics are as large as data, and must share a link as data does.
-        let is_small = lone_response_cost < costs.pair / 2.0;
-        claims.push(Claim {
-            link: response_link,
-            cost: [lone_response_cost * share, shared_cost * share],
-            kind: if is_small { ClaimKind::Responses } else { ClaimKind::Data },
-        });
+fn labels_depend_on_address(pod: &PodConfig) -> bool {
+    let labels = |page: u64| pod.main().fabric.flow_labels(&Access::new(Op::Write, 0, 1, 0, page * FAR_APART, 0));
+    pod.wiring.hops() > 1 && (1..4).any(|page| labels(page) != labels(0))
+}
+
+/// Says whether all trunks are sound and of one class, and each leaf has equally many to each of its spines.
+fn has_like_trunks(network: &Network, faults: &LastingFaults) -> bool {
+    let mut counts = BTreeMap::new();
+    let mut classes = BTreeMap::new();
+    for link in network.links().iter().filter(|link| link.ends.iter().all(|end| end.vertex.switch().is_some())) {
+        let id = network.link_at(link.ends[0]);
+        if faults.down.contains(&id) || faults.impaired.contains_key(&id) {
+            return false;
+        }
+        *counts.entry(link.ends.map(|end| end.vertex)).or_insert(0) += 1;
+        classes.insert(link.class, ());
     }
+    let mut counts = counts.into_values();
+    let first = counts.next();
+    classes.len() == 1 && counts.all(|count| Some(count) == first)
 }

@@ -1,34 +1,34 @@
 //! One run at `flow`: takes operations from the drivers, and follows each until it has completed.
 
-mod state;
+mod stream;
 
 use std::sync::atomic::Ordering;
 
 use flitwise_base::support::Pool;
 use flitwise_base::transaction::{
-    EndpointId, IMMEDIATE_BYTES, Idle, IssueMode, Issued, MemoryRole, Op, Operation, Signal, Status,
+    EndpointId, Engine, IMMEDIATE_BYTES, Idle, Issued, MemoryRole, Op, Operation, Signal, Status,
 };
 use flitwise_base::units::{Picos, Time};
-use flitwise_protocol::LoadBalancing;
 
-use self::state::{QUEUES_PER_STREAM, RunConfig, Stream, Transfer, queue_of};
-use super::cost_table::CostTable;
+use self::stream::Stream;
+use super::cost_table::{CostTable, Manner, Role};
 use super::event_queue::EventQueue;
 use super::probes::Probes;
-use super::queue_state::FlowKey;
-use super::queues::{Milestone, Notice, Queues, TransferSpec};
-use super::routes::{Route, Routes};
-use super::sharing::Claim;
+use super::routes::Routes;
+use super::symmetry::Symmetry;
+use super::totals::Totals;
+use super::transfer::{Carrier, Context, Notice, Transfer, Trip, memory_cost};
 use crate::load_balancing::LoadBalancer;
 use crate::ordering::{Tracked, order_over_ports};
-use crate::pod::{Backend, Drivers, Ends, Outcome, Phase, PodTelemetry, Setup, StreamEnd};
+use crate::pod::{Backend, Drivers, Ends, Outcome, Phase, Setup, StreamEnd};
 use crate::simulation::END_OF_TIME;
+
+/// The observer hears of the run's progress once in so many instants.
+const INSTANTS_PER_REPORT: u32 = 64;
 
 enum Event {
     /// A stream's driver has an operation due.
     Poll { stream: u32 },
-    /// One of a stream's queues has reached its deadline.
-    Drain { stream: u32 },
     /// A transfer has been carried out in its target's memory. With `is_last`, it will have no `Completed`.
     Served { transfer: u32, is_last: bool },
     /// A transfer's source has learnt that it is done.
@@ -37,74 +37,119 @@ enum Event {
     Signal { stream: u32, number: u32 },
 }
 
-pub struct FlowRun<'r, 'a> {
+pub struct FlowRun<'r, 'a, C> {
     probes: &'r mut Probes<'a>,
     routes: &'r Routes<'a>,
-    config: RunConfig<'r>,
+    symmetry: &'r Symmetry,
+    setup: Setup<'r>,
+    memory_cost: Option<f32>,
     /// Whether the drivers have had their first poll.
     has_started: bool,
     /// The time of the latest event.
     now: Time,
     events: EventQueue<Event>,
-    /// The streams, by node and then by workload.
+    /// The streams, by node and then by workload. Those of a node that is not simulated are idle.
     streams: Vec<Stream>,
     /// Each node's choice of ports, which matters only where its paths differ.
     balancers: Vec<LoadBalancer>,
-    transfers: Pool<Transfer>,
-    queues: Queues,
+    transfers: Pool<Transfer<'r>>,
+    carrier: C,
     cost_table: CostTable,
     phases: Vec<Phase>,
+    totals: Totals,
     /// The payload of all operations that have completed.
     delivered: u64,
-    /// The picoseconds for which each link has transmitted.
-    busy_time: Vec<f64>,
-    /// The bytes that have been read from or written to each node's memory.
-    memory_bytes: Vec<u64>,
-    /// The claims of the latest transfer to start. The buffer is kept to save allocations.
-    claims: Vec<Claim>,
     /// The signals that the driver which was called last has sent.
     signals: Vec<Signal>,
 }
 
-impl<'r, 'a> FlowRun<'r, 'a> {
-    pub fn new(probes: &'r mut Probes<'a>, routes: &'r Routes<'a>, setup: Setup<'r>, drivers: Drivers) -> Self {
-        let config = RunConfig::new(setup);
+/// Borrows the parts of a run that its carrier reads, and leaves the carrier free to be changed.
+macro_rules! context {
+    ($run:ident) => {
+        &Context {
+            routes: $run.routes,
+            symmetry: $run.symmetry,
+            costs: &$run.cost_table.entries,
+            transfers: &$run.transfers,
+            memory_cost: $run.memory_cost,
+        }
+    };
+}
+
+impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
+    pub fn new(
+        probes: &'r mut Probes<'a>,
+        routes: &'r Routes<'a>,
+        symmetry: &'r Symmetry,
+        carrier: C,
+        setup: Setup<'r>,
+        drivers: Drivers,
+    ) -> Self {
         let mut drivers: Vec<_> = drivers.into_iter().map(Vec::into_iter).collect();
         let mut streams = Vec::new();
-        for node in 0..config.wiring.nodes() {
+        for node in 0..routes.nodes() {
             for (workload, drivers) in drivers.iter_mut().enumerate() {
-                streams.push(Stream::new(drivers.next().unwrap_or_else(|| Box::new(Idle)), node, workload));
+                let driver = drivers.next().filter(|_| symmetry.nodes.weight(node) > 0);
+                streams.push(Stream::new(driver.unwrap_or_else(|| Box::new(Idle)), node, workload));
             }
         }
         Self {
+            memory_cost: memory_cost(setup.pod),
             has_started: false,
-            balancers: (0..config.wiring.nodes()).map(LoadBalancer::new).collect(),
+            balancers: (0..routes.nodes()).map(LoadBalancer::new).collect(),
             now: Time::ZERO,
             events: EventQueue::new(),
             transfers: Pool::new(),
-            queues: Queues::new(QUEUES_PER_STREAM * streams.len(), routes.links),
             cost_table: CostTable::default(),
-            phases: vec![Phase::default(); config.phases],
+            phases: vec![Phase::default(); setup.workloads.phases],
+            totals: Totals::new(routes),
             delivered: 0,
-            busy_time: vec![0.0; routes.links],
-            memory_bytes: vec![0; config.wiring.nodes().into()],
-            claims: Vec::new(),
             signals: Vec::new(),
+            carrier,
             streams,
-            config,
+            setup,
             probes,
             routes,
+            symmetry,
         }
     }
 
     fn is_halted(&self) -> bool {
-        self.config.halt.load(Ordering::Relaxed)
+        self.setup.options.halt.load(Ordering::Relaxed)
     }
 
-    /// Returns whether the run can go on to an event at `next`.
+    /// Returns the next instant at which the run has anything to do, if it can go on.
     #[inline]
-    fn can_go_on(&self, next: Time) -> bool {
-        next != Time::NEVER && self.probes.findings.is_empty() && !self.is_halted()
+    fn next_instant(&self) -> Option<Time> {
+        let next = self.events.next_deadline().min(self.carrier.next_deadline());
+        (next != Time::NEVER && self.probes.findings.is_empty() && !self.is_halted()).then_some(next)
+    }
+
+    /// Returns the index of the stream that is simulated for one workload on one node.
+    #[inline]
+    fn stream_of(&self, node: EndpointId, workload: usize) -> u32 {
+        let node = self.symmetry.nodes.representative(node);
+        (usize::from(node) * self.setup.workloads.placements.len() + workload) as u32
+    }
+
+    /// Returns the number of nodes that a stream is simulated for.
+    #[inline]
+    fn weight(&self, stream: u32) -> u64 {
+        self.symmetry.nodes.weight(self.streams[stream as usize].node).into()
+    }
+
+    /// Handles all that is due at the present instant.
+    #[inline]
+    fn run_instant(&mut self) {
+        loop {
+            self.handle_notices();
+            if let Some(event) = self.events.pop_at(self.now) {
+                self.handle(event);
+            } else if !self.carrier.step(self.now, context!(self)) {
+                break;
+            }
+        }
+        self.carrier.settle(self.now, context!(self));
     }
 
     #[inline]
@@ -114,16 +159,7 @@ impl<'r, 'a> FlowRun<'r, 'a> {
                 self.streams[stream as usize].poll_at = Time::NEVER;
                 self.poll(stream);
             }
-            Event::Drain { stream } if self.streams[stream as usize].drain_at == self.now => {
-                self.streams[stream as usize].drain_at = Time::NEVER;
-                for queue in self.streams[stream as usize].queues(stream) {
-                    self.queues.drain(self.now, queue);
-                }
-                self.handle_notices();
-                self.poll(stream);
-                self.schedule_drain(stream);
-            }
-            Event::Poll { .. } | Event::Drain { .. } => {}
+            Event::Poll { .. } => {}
             Event::Served { transfer, is_last } => {
                 self.on_served(transfer);
                 if is_last {
@@ -153,200 +189,176 @@ impl<'r, 'a> FlowRun<'r, 'a> {
         }
     }
 
-    /// Moves a stream's `Drain` event to the earliest deadline of its queues.
+    /// Takes the operations that a stream's driver has due, and starts to issue them.
     #[inline]
-    fn schedule_drain(&mut self, index: u32) {
-        let stream = &mut self.streams[index as usize];
-        let deadlines = stream.queues(index).map(|queue| self.queues.next_deadline(self.now, queue, stream.is_blocked));
-        let next = deadlines.fold(Time::NEVER, Time::min).max(self.now);
-        if stream.drain_at != next {
-            stream.drain_at = next;
-            self.events.push(next, Event::Drain { stream: index });
-        }
-    }
-
-    /// Takes the operations that a stream's driver has due, in rounds. Those of one round are issued side by side.
     fn poll(&mut self, index: u32) {
-        let mut has_changed = false;
-        while self.take_round(index) {
-            for queue in self.streams[index as usize].queues(index) {
-                self.queues.end_round(self.now, queue);
-            }
-            self.handle_notices();
-            has_changed = true;
-        }
-        while let Some(Signal { to, number }) = self.signals.pop() {
-            let Stream { node, workload, .. } = self.streams[index as usize];
-            let delay = if to == node { Picos(0) } else { self.config.signal_delay };
-            self.events.push(self.now + delay, Event::Signal { stream: self.config.stream_of(to, workload), number });
-        }
-        if has_changed {
-            self.schedule_drain(index);
+        if self.take_operations(index) {
+            self.carrier.issue(self.now, self.streams[index as usize].node, context!(self));
         }
     }
 
-    /// Takes one round of operations from a stream's driver. Returns whether there were any.
+    /// Takes the operations and the signals that a stream's driver has due. Returns whether there were any operations.
     #[inline]
-    fn take_round(&mut self, index: u32) -> bool {
+    fn take_operations(&mut self, index: u32) -> bool {
         let mut has_taken = false;
         loop {
             let stream = &mut self.streams[index as usize];
             if let Some(Operation { op, engine, phase, label, .. }) = stream.fence {
-                let is_all_sent = || stream.queues(index).all(|queue| self.queues.is_empty(queue));
-                // What a quiet waits for has been sent by the time that it completes.
-                let may_complete = stream.tracker.allows(op, engine) && (op == Op::Quiet || is_all_sent());
-                if !may_complete {
-                    return has_taken;
+                if stream.unissued > 0 || !stream.tracker.allows(op, engine) {
+                    break;
                 }
                 stream.fence = None;
                 self.complete_operation(index, phase, label, 0, self.now);
                 continue;
             }
-            if stream.capabilities.issue == IssueMode::OneByOne {
-                stream.is_blocked = !stream.queues(index).all(|queue| self.queues.is_all_issued(self.now, queue));
-            }
-            let due = if stream.is_blocked { Time::NEVER } else { stream.driver.next_deadline() };
+            let is_blocked = stream.unissued > 0 && !stream.is_concurrent();
+            let due = if is_blocked { Time::NEVER } else { stream.driver.next_deadline() };
             if due > self.now {
                 self.schedule_poll(index, due);
-                return has_taken;
+                break;
             }
             if let Some(operation) = stream.driver.poll(self.now) {
                 self.admit(index, &operation);
                 has_taken = true;
             }
         }
+        while let Some(Signal { to, number }) = self.signals.pop() {
+            let Stream { node, workload, .. } = self.streams[index as usize];
+            let delay = self.setup.workloads.signal_delay.filter(|_| to != node).unwrap_or_default();
+            self.events.push(self.now + delay, Event::Signal { stream: self.stream_of(to, workload), number });
+        }
+        has_taken
     }
 
     /// Accepts an operation from a stream's driver.
     fn admit(&mut self, index: u32, operation: &Operation) {
         let &Operation { op, engine, target, address, size, label, .. } = operation;
+        let weight = self.weight(index);
         let stream = &mut self.streams[index as usize];
-        let placement = &self.config.workloads[stream.workload];
-        let phase = placement.first_phase + operation.phase;
+        let phase = self.setup.workloads.placements[stream.workload].first_phase + operation.phase;
         let statistics = &mut self.phases[usize::from(phase)];
-        statistics.issued += 1;
+        statistics.issued += weight;
         statistics.start = statistics.start.min(operation.due.unwrap_or(self.now));
         if op.is_fence() {
             stream.fence = Some(Operation { phase, ..*operation });
             return;
         }
+        let Some((trip, cost_entry)) = self.plan(index, operation, 1) else { return };
 
-        let segmentation = &self.config.segmentation[engine as usize];
-        let pinned = segmentation.load_balancing == LoadBalancing::Destination;
-        let reads = op == Op::Read;
-        let balancer = &mut self.balancers[usize::from(stream.node)];
-        let taken = |ports| balancer.ports_of_operation(operation, ports, segmentation);
-        let path_set = self.routes.find(stream.node, target, pinned, taken);
-        let route = Route { from: stream.node, to: target, pinned, reads, path_set };
+        let main = self.setup.pod.main();
+        let segmentation = &main.capabilities.segmentation[engine as usize];
+        let ports = trip.route.ports;
         let tracked =
-            Tracked::new(op, engine, order_over_ports(segmentation, path_set.paths, self.config.ports_per_stack));
+            Tracked::new(op, engine, order_over_ports(segmentation, ports, main.capabilities.ports_per_stack));
+        let entry = &self.cost_table.entries[cost_entry];
+        let stream = &mut self.streams[index as usize];
         stream.tracker.add(tracked);
+        stream.unissued += 1;
         stream.has_sent = true;
-        stream.has_read |= reads;
+        let has_other_targets =
+            entry.is_data() && stream.last_target.replace(target).is_some_and(|last| last != target);
 
-        let is_fluid = operation.phase < placement.first_sync_phase;
-        let is_concurrent = stream.capabilities.issue != IssueMode::OneByOne;
-        let cost_entry = self.cost_table.find(self.probes, operation, &route, is_concurrent, is_fluid);
-        // A flag can only go with data that it cannot overtake.
-        let flag_bytes = if tracked.is_unordered { 0 } else { operation.flag_bytes };
-        let transfer = Transfer { stream: index, tracked, route, cost_entry, address, size, label, phase, flag_bytes };
-        let number = self.transfers.insert(transfer);
-
-        let members = self.config.group_members(stream.workload, &route, address);
-        let fluid_bytes = if is_fluid { size } else { 0 };
-        let entry = &mut self.cost_table.entries[cost_entry];
-        // Every member of a group answers a read of that group.
-        let copies = members.filter(|_| reads).map_or(1, |members| members.len() as u64);
-        entry.payload += fluid_bytes * copies;
-
-        // Responses come back in no fixed order, and transfers on different ports go side by side.
-        let window = entry.window(path_set);
-        let has_all_ports = path_set.paths == self.config.wiring.far_ends(route.from).len();
-        let spec = TransferSpec {
-            target,
-            key: FlowKey { cost_entry, group: members.map_or(0, |members| members.as_ptr().addr()) },
-            size: fluid_bytes,
-            waits_its_turn: !reads && has_all_ports && (is_concurrent || size as f64 > window.slack / 4.0),
-            reports_issue: is_concurrent,
+        let on_fullest_port = (segmentation.lines(address, size).div_ceil(ports as u64) * segmentation.line).min(size);
+        let widths = trip.route.paths.iter().map(|path| self.routes.links.get(path.requests()[0]).width);
+        let on_each_port = size / u64::from(widths.sum::<u32>()).min(ports as u64);
+        let transfer = Transfer {
+            stream: index,
+            tracked,
+            trip,
+            cost_entry,
+            address,
+            size,
+            label,
+            phase,
+            // A flag can only go with data that it cannot overtake.
+            flag_bytes: if tracked.is_unordered { 0 } else { operation.flag_bytes },
+            is_apart: engine == Engine::Copy && main.hardware.qos == Some(true),
+            has_other_targets,
+            imbalance: Picos((on_fullest_port.saturating_sub(on_each_port) as f32 * entry.path.pair) as u64),
         };
-        self.queues.add(self.now, queue_of(index, reads), number, spec, window);
-        if !is_concurrent {
-            self.handle_notices();
+        let number = self.transfers.insert(transfer);
+        self.carrier.add(self.now, number, context!(self));
+    }
+
+    /// Finds an operation's way and its entry in the cost table, and counts it `times` times towards the totals.
+    #[inline]
+    fn plan(&mut self, index: u32, operation: &Operation, times: u64) -> Option<(Trip<'r>, usize)> {
+        let stream = &self.streams[index as usize];
+        let from = stream.node;
+        let placement = &self.setup.workloads.placements[stream.workload];
+        let placed = Operation { address: placement.addresses.start + operation.address, ..*operation };
+        let route = self.routes.of_operation(from, &placed, &mut self.balancers[usize::from(from)]);
+        if route.paths.is_empty() {
+            self.probes.findings.push(format!("no link that works joins accelerator {from} to {}", operation.target));
+            return None;
         }
+        let role = match operation.phase < placement.first_sync_phase {
+            true => Role::Data,
+            false if self.carrier.weighs_flags() => Role::Flag,
+            false => Role::WeightlessFlag,
+        };
+        let to_switch = from == operation.target;
+        let manner = Manner { role, is_concurrent: stream.is_concurrent(), to_switch, peers: placement.volume.peers };
+        let cost_entry = self.cost_table.find(self.probes, &self.routes.links, operation, &route, manner);
+
+        let groups = placement.groups.as_ref().filter(|_| to_switch);
+        let members = groups.map(|groups| groups.at(from, operation.address).0);
+        let trip = Trip { members, ..Trip::new(from, operation.target, operation.op, route) };
+        if role == Role::Data {
+            let entry = (cost_entry, &self.cost_table.entries[cost_entry]);
+            self.totals.add(self.routes, self.symmetry, &trip, entry, operation.size * times);
+        }
+        Some((trip, cost_entry))
     }
 
     #[inline]
     fn handle_notices(&mut self) {
-        while let Some(Notice { transfer, milestone }) = self.queues.notices.pop_front() {
-            match milestone {
-                Milestone::Issued => self.on_issued(transfer),
-                Milestone::JoinedFlow => self.charge_links(transfer),
-                Milestone::NeedsFlow => {
-                    self.charge_links(transfer);
-                    self.start_flow(transfer);
+        while let Some(notice) = self.carrier.poll_notice() {
+            match notice {
+                Notice::Issued { transfer } => self.on_issued(transfer),
+                Notice::Delivered { transfer, since, response_wait } => {
+                    self.on_delivered(transfer, since, response_wait);
                 }
-                Milestone::Delivered { after } => self.on_delivered(transfer, self.now + after),
             }
         }
     }
 
     #[inline]
     fn on_issued(&mut self, number: u32) {
-        let transfer = &self.transfers[number];
-        let how = if transfer.flag_bytes > 0 {
-            Issued::WithFlag
-        } else if transfer.tracked.is_unordered {
-            Issued::Unordered
-        } else {
-            Issued::Ordered
-        };
-        self.streams[transfer.stream as usize].driver.on_issued(self.now, transfer.label, how);
-    }
-
-    /// Finds a transfer's claims, which it leaves in `claims`, and counts its bytes towards the links and the memories.
-    #[inline]
-    fn charge_links(&mut self, number: u32) {
-        let &Transfer { stream, ref route, cost_entry, address, size, .. } = &self.transfers[number];
-        let entry = &self.cost_table.entries[cost_entry];
-        let members = self.config.group_members(self.streams[stream as usize].workload, route, address);
-        self.claims.clear();
-        self.routes.claim(route, members, |class| entry.costs_of_link(class), &mut self.claims);
-        let bytes = size as f64 * f64::from(entry.costs.utilisation);
-        for claim in &self.claims {
-            self.busy_time[claim.link as usize] += bytes * f64::from(claim.cost[0]);
+        let &Transfer { stream: index, tracked, label, flag_bytes, .. } = &self.transfers[number];
+        let stream = &mut self.streams[index as usize];
+        let node = stream.node;
+        stream.unissued -= 1;
+        if stream.is_concurrent() {
+            let how = if flag_bytes > 0 {
+                Issued::WithFlag
+            } else if tracked.is_unordered {
+                Issued::Unordered
+            } else {
+                Issued::Ordered
+            };
+            stream.driver.on_issued(self.now, label, how);
         }
-        for &target in members.unwrap_or(&[route.to]) {
-            self.memory_bytes[usize::from(target)] += size;
-        }
+        self.take_operations(index);
+        self.carrier.issue(self.now, node, context!(self));
     }
 
-    /// Makes a flow for the transfer whose claims are in `claims`.
+    /// Schedules what remains of a transfer that has crossed its links. Its delays count from `since`.
     #[inline]
-    fn start_flow(&mut self, number: u32) {
-        let &Transfer { stream, ref route, cost_entry, size, .. } = &self.transfers[number];
-        let costs = &self.cost_table.entries[cost_entry].costs;
-        let paths = route.path_set.paths as f64;
-        let max_rate = costs.min_cost.map_or(f64::INFINITY, |cost| paths / f64::from(cost));
-        let duration_alone = size as f64 * f64::from(costs.pair) / paths;
-        self.queues.start_flow(self.now, queue_of(stream, route.reads), number, &self.claims, max_rate, duration_alone);
-    }
-
-    /// Schedules what remains of a transfer whose last byte is on its last link at `at`.
-    #[inline]
-    fn on_delivered(&mut self, number: u32, at: Time) {
+    fn on_delivered(&mut self, number: u32, since: Time, response_wait: Picos) {
         let transfer = &self.transfers[number];
         let entry = &self.cost_table.entries[transfer.cost_entry];
         let source = &self.streams[transfer.stream as usize];
-        let target = self.config.stream_of(transfer.route.to, source.workload);
-        let target_is_sending = self.queues.is_sending(self.now, queue_of(target, false));
-        let response_wait = if target_is_sending { entry.costs.response_wait } else { Picos(0) };
-        let completed = at + entry.delays.completed + response_wait;
+        let target = self.stream_of(transfer.trip.to, source.workload);
+        let since = since + transfer.imbalance;
+        let completed = self.now.max(since + entry.delays.completed + response_wait);
+        let served = self.now.max(since + entry.delays.served);
 
         // If the driver does not wait for this completion, it is told at once, which saves an event.
-        let may_be_awaited = transfer.route.reads || transfer.tracked.is_unordered && entry.is_fluid;
+        let may_be_awaited = transfer.trip.reads || transfer.tracked.is_unordered && entry.is_data();
         let completes_early = source.capabilities.ignores_write_completions && !may_be_awaited;
         if completes_early || self.streams[target as usize].capabilities.role != MemoryRole::None {
-            self.events.push(at + entry.delays.served, Event::Served { transfer: number, is_last: completes_early });
+            self.events.push(served, Event::Served { transfer: number, is_last: completes_early });
         }
         if completes_early {
             self.complete_transfer(number, completed);
@@ -356,11 +368,12 @@ impl<'r, 'a> FlowRun<'r, 'a> {
     }
 
     fn on_served(&mut self, number: u32) {
-        let Transfer { stream, tracked, route, address, size, flag_bytes, .. } = self.transfers[number];
+        let &Transfer { stream, tracked, ref trip, address, size, flag_bytes, .. } = &self.transfers[number];
         let bytes = address..address + size + u64::from(flag_bytes);
         let workload = self.streams[stream as usize].workload;
-        for &target in self.config.group_members(workload, &route, address).unwrap_or(&[route.to]) {
-            let index = self.config.stream_of(target, workload);
+        let only_target = [trip.to];
+        for &target in trip.members.unwrap_or(&only_target) {
+            let index = self.stream_of(target, workload);
             self.streams[index as usize].driver.on_served(self.now, tracked.op, bytes.clone(), &mut self.signals);
             self.poll(index);
         }
@@ -369,14 +382,15 @@ impl<'r, 'a> FlowRun<'r, 'a> {
     /// Completes a transfer, and any flag that went with it. The statistics count them as done at `at`.
     #[inline]
     fn complete_transfer(&mut self, number: u32, at: Time) {
-        let Transfer { stream: index, tracked, size, label, phase, flag_bytes, .. } = self.transfers[number];
+        let &Transfer { stream: index, tracked, size, label, phase, flag_bytes, .. } = &self.transfers[number];
+        let weight = self.weight(index);
         let stream = &mut self.streams[index as usize];
         if flag_bytes > 0 {
-            let placement = &self.config.workloads[stream.workload];
+            let placement = &self.setup.workloads.placements[stream.workload];
             let flags = &mut self.phases[usize::from(placement.first_phase + placement.first_sync_phase)];
-            flags.issued += 1;
-            flags.completed += 1;
-            flags.payload += u64::from(flag_bytes);
+            flags.issued += weight;
+            flags.completed += weight;
+            flags.payload += weight * u64::from(flag_bytes);
             flags.start = flags.start.min(self.now);
             flags.end = flags.end.max(at);
         }
@@ -388,85 +402,93 @@ impl<'r, 'a> FlowRun<'r, 'a> {
     /// Counts a transfer or a fence as done at `at`, and tells its driver.
     #[inline]
     fn complete_operation(&mut self, index: u32, phase: u8, label: u32, payload: u64, at: Time) {
+        let weight = self.weight(index);
         let statistics = &mut self.phases[usize::from(phase)];
-        statistics.completed += 1;
-        statistics.payload += payload;
+        statistics.completed += weight;
+        statistics.payload += weight * payload;
         statistics.end = statistics.end.max(at);
-        self.delivered += payload;
+        self.delivered += weight * payload;
         let stream = &mut self.streams[index as usize];
         stream.last_completion = stream.last_completion.max(at);
         stream.driver.on_completed(self.now, label, Status::Okay, &mut self.signals);
     }
 
+    /// Counts the operations that the drivers did not issue, because they reused the results of others.
+    fn count_reused_operations(&mut self) {
+        for index in 0..self.streams.len() as u32 {
+            let stream = &self.streams[index as usize];
+            let first_phase = self.setup.workloads.placements[stream.workload].first_phase;
+            for (operation, times) in stream.driver.reused_operations() {
+                self.plan(index, &operation, times);
+                self.streams[index as usize].has_sent = true;
+                let count = times * self.weight(index);
+                let statistics = &mut self.phases[usize::from(first_phase + operation.phase)];
+                statistics.issued += count;
+                statistics.completed += count;
+                statistics.payload += count * operation.size;
+            }
+        }
+    }
+
     fn ends(&self) -> Ends {
-        let workloads = self.config.workloads.len();
+        let workloads = self.setup.workloads.placements.len();
         let mut ends = Ends::new(workloads);
-        for streams in self.streams.chunks(workloads) {
-            let stream_end = |stream: &Stream| StreamEnd {
-                at: stream.driver.ended_at().max(stream.last_completion),
-                has_sent: stream.has_sent,
+        for node in 0..self.routes.nodes() {
+            let stream_end = |workload| {
+                let stream = &self.streams[self.stream_of(node, workload) as usize];
+                StreamEnd { at: stream.driver.ended_at().max(stream.last_completion), has_sent: stream.has_sent }
             };
-            let node = streams[0].node;
-            ends.add_node(node, self.config.wiring.far_ends(node).len(), streams.iter().map(stream_end));
+            ends.add_node(node, self.setup.pod.wiring.far_ends(node).len(), (0..workloads).map(stream_end));
         }
         ends
     }
 }
 
-impl Backend for FlowRun<'_, '_> {
+impl<C: Carrier> Backend for FlowRun<'_, '_, C> {
     fn next_event(&mut self) -> Option<Time> {
-        if !self.has_started {
-            return Some(Time::ZERO);
-        }
-        let next = self.events.next_deadline().min(self.queues.rates_due);
-        self.can_go_on(next).then_some(next)
+        if self.has_started { self.next_instant() } else { Some(Time::ZERO) }
     }
 
     fn run_until(&mut self, last: Time, observe: &mut dyn FnMut(u64)) {
         if !self.has_started {
             self.has_started = true;
+            // All the workloads of a node start together, and take turns from the first transaction on.
             for stream in 0..self.streams.len() as u32 {
-                self.poll(stream);
+                self.take_operations(stream);
             }
+            for node in 0..self.routes.nodes() {
+                self.carrier.issue(self.now, node, context!(self));
+            }
+            self.run_instant();
         }
-        let mut due_events = Vec::new();
-        let mut changed_queues = Vec::new();
-        loop {
-            let next_event = self.events.next_deadline();
-            let next = next_event.min(self.queues.rates_due);
-            if next > last || !self.can_go_on(next) {
-                return;
-            }
+        let mut instants = 0u32;
+        while let Some(next) = self.next_instant().filter(|&next| next <= last) {
             self.now = next.min(END_OF_TIME);
             if next > END_OF_TIME {
                 self.probes.findings.push("simulated time ends at 50 days".into());
-            } else if next == next_event {
-                // All events of an instant come before its rates, so that they share one run of the solver.
-                self.events.pop_instant(&mut due_events);
-                for event in due_events.drain(..) {
-                    self.handle(event);
-                }
-            } else {
-                self.queues.update_rates(self.now, &mut changed_queues);
-                for queue in changed_queues.drain(..) {
-                    self.schedule_drain((queue / QUEUES_PER_STREAM) as u32);
-                }
+                return;
+            }
+            self.run_instant();
+            instants = instants.wrapping_add(1);
+            if instants.is_multiple_of(INSTANTS_PER_REPORT) {
                 observe(self.delivered);
             }
         }
+        observe(self.delivered);
     }
 
     fn wake_driver(&mut self, node: EndpointId, workload: usize, at: Time) {
         if self.has_started {
-            self.schedule_poll(self.config.stream_of(node, workload), at);
+            self.schedule_poll(self.stream_of(node, workload), at);
         }
     }
 
-    fn finish(self: Box<Self>) -> Outcome {
-        let stalled = self.streams.iter().any(|stream| !stream.driver.is_exhausted() || !stream.tracker.is_idle());
+    fn finish(mut self: Box<Self>) -> Outcome {
+        let is_open = |stream: &Stream| !stream.driver.is_exhausted() || !stream.tracker.is_idle();
+        let stalled = self.streams.iter().any(is_open) || !self.probes.findings.is_empty();
+        self.count_reused_operations();
         let ends = self.ends();
         let end = if stalled { self.now } else { ends.last() };
-        let capacity = self.config.capacity(end);
         let waits = self.streams.iter().filter_map(|stream| Some((stream.node, stream.driver.waits_for()?)));
         Outcome {
             end,
@@ -474,17 +496,13 @@ impl Backend for FlowRun<'_, '_> {
             sender_ends: ends.sender_ends,
             workloads: ends.workloads,
             sender_links: ends.sender_links,
-            usage: self.cost_table.usage(capacity),
+            usage: self.totals.usage(&self.cost_table.entries, self.setup.pod, end),
             stalled,
             halted: stalled && self.is_halted(),
             findings: self.probes.findings.clone(),
             waits: waits.collect(),
+            telemetry: self.totals.telemetry(self.routes, self.symmetry),
             phases: self.phases,
-            telemetry: PodTelemetry {
-                links: Some(self.routes.load(&self.busy_time)),
-                memory_bytes: self.memory_bytes,
-                ..PodTelemetry::default()
-            },
             ..Outcome::default()
         }
     }

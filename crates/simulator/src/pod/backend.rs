@@ -21,6 +21,11 @@ pub trait Backend {
     /// that had finished or stalled goes on from where it stopped.
     fn wake_driver(&mut self, node: EndpointId, workload: usize, at: Time);
 
+    /// Returns the payload that has been delivered so far in each phase. Only `flit` and `wire` tell, for probes.
+    fn payloads(&self) -> Vec<u64> {
+        Vec::new()
+    }
+
     /// Judges a run that has no next event, and returns its results.
     fn finish(self: Box<Self>) -> Outcome;
 }

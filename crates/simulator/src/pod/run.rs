@@ -258,6 +258,11 @@ impl<F: Fabric> Backend for PodRun<'_, F> {
         });
     }
 
+    fn payloads(&self) -> Vec<u64> {
+        let of_phase = |phase: usize| self.scheduler.tallies().map(|tally| tally[phase].payload).sum();
+        (0..self.config.phases).map(of_phase).collect()
+    }
+
     fn finish(mut self: Box<Self>) -> Outcome {
         let verdict = self.judge();
         let stalled = matches!(verdict, Verdict::Stalled | Verdict::Halted);

@@ -106,7 +106,12 @@ impl TestPod {
         let start = self.workloads.placements.len() as u64 * WORKLOAD_SPAN;
         let first_phase = self.workloads.phases as u8;
         let addresses = start..start + WORKLOAD_SPAN;
-        self.workloads.placements.push(Placement { addresses, first_phase, first_sync_phase: 1, groups: None });
+        self.workloads.placements.push(Placement {
+            addresses,
+            first_phase,
+            first_sync_phase: 1,
+            ..Placement::default()
+        });
         self.workloads.phases += 1;
         self
     }

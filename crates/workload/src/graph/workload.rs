@@ -65,6 +65,7 @@ impl GraphWorkload {
             payload: Some(Bytes(totals.issued)),
             user_bytes: Some(UserBytes { issued: totals.user_issued, delivered: totals.user_delivered }),
             operation_size: Bytes(256),
+            transfer_size: plans.iter().map(|plan| Bytes(plan.message_size(1, 0).body)).max(),
             extent,
             engines: vec![config.engine],
             synchronisation: &["flag"],

@@ -157,6 +157,8 @@ impl Workload for Moe {
     fn info(&self) -> WorkloadInfo {
         let LayerConfig { engine, dispatch_bytes, combine_bytes, .. } = self.layer.config;
         WorkloadInfo {
+            transfer_size: Some(Bytes(self.layer.tokens_per_write() * combine_bytes)),
+            peers: self.layer.config.context.accelerators - 1,
             description: self.describe(),
             payload: Some(Bytes(self.layer.total_tokens() * (dispatch_bytes + combine_bytes))),
             operation_size: Bytes(dispatch_bytes.min(combine_bytes)),

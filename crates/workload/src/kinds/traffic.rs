@@ -2,13 +2,16 @@
 //! `fence` are presets of it.
 
 mod sender;
+mod steady;
 mod stream;
 
+use std::sync::Arc;
+
 use flitwise_base::config::{Diagnostic, Resolver, keys};
-use flitwise_base::transaction::{Driver, EndpointId, Engine, Op, Operator};
+use flitwise_base::transaction::{Driver, EndpointId, Engine, Op, Operator, SteadyTraffic};
 use flitwise_base::units::{BitRate, Bytes, Picos};
 
-use self::sender::Sender;
+use self::steady::Senders;
 pub use self::stream::{Fence, Fencing, Pattern};
 use self::stream::{OperationStream, Targets, payload_bytes};
 use crate::keys::{self, ADDRESS, COUNT, ENGINE, LOAD, MAX_OPERATION_BYTES, OP, OPERATOR, SIZE, SPAN, STRIDE};
@@ -294,6 +297,12 @@ struct Traffic {
     open_loop: Option<OpenLoop>,
 }
 
+impl Traffic {
+    fn senders(&self) -> Senders {
+        Senders { stream: self.stream, mean_gaps: self.open_loop.as_ref().map(|open_loop| open_loop.mean_gaps.clone()) }
+    }
+}
+
 impl Workload for Traffic {
     fn info(&self) -> WorkloadInfo {
         let stream = &self.stream;
@@ -309,25 +318,17 @@ impl Workload for Traffic {
             offer,
             max_outstanding: stream.max_outstanding,
             is_steady: stream.fencing.is_none(),
+            peers: stream.targets_of(0).count().max(1) as EndpointId,
+            steady: Some(Arc::new(self.senders())),
             ..WorkloadInfo::default()
         }
     }
 
     fn drivers(&self) -> Vec<Box<dyn Driver>> {
-        let sender = |id: EndpointId| {
-            let mean_gap = self.open_loop.as_ref().map(|open_loop| open_loop.mean_gaps[usize::from(id)]);
-            Box::new(Sender::new(self.stream, id, mean_gap)) as Box<dyn Driver>
-        };
-        (0..self.stream.context.accelerators).map(sender).collect()
+        self.senders().drivers()
     }
 
     fn talks(&self, from: EndpointId, to: EndpointId) -> bool {
-        let stream = &self.stream;
-        let peers_used = match stream.pattern {
-            Pattern::Uniform => stream.peers(),
-            Pattern::AllToAll => stream.count.min(stream.peers().into()) as EndpointId,
-            Pattern::Pair | Pattern::Permutation | Pattern::Incast => 1,
-        };
-        stream.is_sender(from) && (0..peers_used).any(|peer_index| stream.target(from, peer_index) == to)
+        self.stream.targets_of(from).any(|target| target == to)
     }
 }

@@ -2,104 +2,103 @@ use flitwise_base::support::Rng;
 
 use super::*;
 
-fn data(link: u32, cost: f32) -> Claim {
-    Claim { link, cost: [cost; 2], kind: ClaimKind::Data }
+fn claim(link: u32, cost: f32) -> Claim {
+    Claim { link, cost: [cost; 2], pairs: 1, sharers: 1.0 }
+}
+
+fn solve(sharing: &mut Sharing) -> Vec<u32> {
+    let mut changed = Vec::new();
+    sharing.solve(&mut changed);
+    changed.sort_unstable();
+    changed
 }
 
 #[track_caller]
-fn assert_rate(sharing: &Sharing, flow: u32, expected: f64) {
-    assert!((sharing.rate(flow) - expected).abs() < 1e-6, "flow {flow} has {}", sharing.rate(flow));
-}
-
-#[test]
-fn a_flow_over_two_links_shares_the_busier_one_and_the_other_flows_take_the_rest() {
-    let mut sharing = Sharing::new(2);
-    sharing.add(0, &[data(0, 1.0), data(1, 1.0)], f64::INFINITY);
-    sharing.add(1, &[data(0, 1.0)], f64::INFINITY);
-    sharing.add(2, &[data(1, 1.0)], f64::INFINITY);
-    sharing.add(3, &[data(1, 1.0)], f64::INFINITY);
-    sharing.add(4, &[data(1, 1.0)], 0.1);
-    sharing.solve();
-    for (flow, expected) in (0..).zip([0.3, 0.7, 0.3, 0.3, 0.1]) {
-        assert!(sharing.solved().contains(&flow));
-        assert_rate(&sharing, flow, expected);
+fn assert_rates(sharing: &Sharing, expected: &[f64]) {
+    for (source, &expected) in (0..).zip(expected) {
+        let rate = sharing.rate(source);
+        assert!((rate / expected - 1.0).abs() < 2e-3, "source {source} has {rate}, not {expected}");
     }
 }
 
-#[test]
-fn responses_take_their_share_of_a_busy_link_and_are_not_held_up_by_it() {
-    let mut sharing = Sharing::new(2);
-    sharing.add(0, &[data(0, 1.0), Claim { link: 1, cost: [0.1; 2], kind: ClaimKind::Responses }], f64::INFINITY);
-    for flow in 1..4 {
-        sharing.add(flow, &[data(1, 1.0)], f64::INFINITY);
-    }
-    sharing.solve();
-    assert_rate(&sharing, 0, 1.0);
-    assert_rate(&sharing, 1, 0.3);
-    sharing.remove(0);
-    sharing.solve();
-    assert_rate(&sharing, 1, 1.0 / 3.0);
-}
-
-const LINKS: usize = 24;
-const FLOWS: usize = 30;
-
-#[derive(Clone)]
-struct TestFlow {
-    claims: Vec<Claim>,
-    max_rate: f64,
-    /// The rate that the flow had when it was last listed as solved.
-    rate: f64,
-}
-
-impl TestFlow {
-    fn random(rng: &mut Rng) -> Self {
-        let claims =
-            (0..=rng.below(3)).map(|_| data(rng.below(LINKS as u64) as u32, 0.1 + rng.fraction() as f32)).collect();
-        let max_rate = if rng.below(4) == 0 { rng.fraction() } else { f64::INFINITY };
-        Self { claims, max_rate, rate: 0.0 }
-    }
-}
-
-/// Rates are max-min fair if no link is overfull, and each flow is at its own limit or is the fastest on a full link.
-fn assert_max_min_fair(flows: &[Option<TestFlow>]) {
-    let mut load = [0.0; LINKS];
-    let mut fastest = [0.0f64; LINKS];
-    for flow in flows.iter().flatten() {
-        for claim in &flow.claims {
-            load[claim.link as usize] += flow.rate * f64::from(claim.cost[0]);
-            fastest[claim.link as usize] = fastest[claim.link as usize].max(flow.rate);
+/// Max-min fair rates by progressive filling, for claims that all cost 1.
+fn fill(routes: &[Vec<u32>], links: usize) -> Vec<f64> {
+    let mut rates: Vec<Option<f64>> = vec![None; routes.len()];
+    while rates.contains(&None) {
+        let users = |link: u32| (0..routes.len()).filter(move |&source| routes[source].contains(&link));
+        let fair_rate = |link: u32| {
+            let open = users(link).filter(|&source| rates[source].is_none()).count();
+            let used: f64 = users(link).filter_map(|source| rates[source]).sum();
+            (open > 0).then(|| ((1.0 - used) / open as f64, link))
+        };
+        let (rate, link) = (0..links as u32).filter_map(fair_rate).min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+        for source in users(link) {
+            rates[source].get_or_insert(rate);
         }
     }
-    assert!(load.iter().all(|&load| load < 1.0 + 1e-9));
-    for flow in flows.iter().flatten() {
-        let is_bottleneck =
-            |claim: &Claim| load[claim.link as usize] > 0.998 && flow.rate > 0.998 * fastest[claim.link as usize];
-        assert!(flow.rate <= flow.max_rate);
-        assert!(flow.rate == flow.max_rate || flow.claims.iter().any(is_bottleneck));
-    }
+    rates.into_iter().flatten().collect()
 }
 
 #[test]
-fn every_flow_has_a_bottleneck_as_flows_come_and_go() {
-    let mut rng = Rng::new(1, &[]);
-    let mut sharing = Sharing::new(LINKS);
-    let mut flows = vec![None; FLOWS];
-    for _ in 0..2000 {
-        for _ in 0..=rng.below(3) {
-            let number = rng.below(FLOWS as u64) as usize;
-            if flows[number].take().is_some() {
-                sharing.remove(number as u32);
-            } else {
-                let flow = TestFlow::random(&mut rng);
-                sharing.add(number as u32, &flow.claims, flow.max_rate);
-                flows[number] = Some(flow);
+fn what_a_limited_source_leaves_goes_to_the_others() {
+    let mut sharing = Sharing::new(5, 2);
+    sharing.set(0, &[claim(0, 1.0), claim(1, 1.0)], f64::INFINITY);
+    sharing.set(1, &[claim(0, 1.0)], f64::INFINITY);
+    sharing.set(2, &[claim(1, 1.0)], f64::INFINITY);
+    sharing.set(3, &[claim(1, 1.0)], f64::INFINITY);
+    sharing.set(4, &[claim(1, 1.0)], 0.1);
+    solve(&mut sharing);
+    assert_rates(&sharing, &[0.3, 0.7, 0.3, 0.3, 0.1]);
+}
+
+#[test]
+fn responses_get_all_that_they_need_of_a_link_that_data_fills() {
+    let mut sharing = Sharing::new(2, 2);
+    sharing.set(0, &[claim(0, 1.0), claim(1, 0.25)], f64::INFINITY);
+    sharing.set(1, &[claim(1, 1.0), claim(0, 0.25)], f64::INFINITY);
+    solve(&mut sharing);
+    assert_rates(&sharing, &[0.8, 0.8]);
+}
+
+#[test]
+fn a_claim_for_three_sources_gets_three_shares() {
+    let mut sharing = Sharing::new(2, 1);
+    sharing.set(0, &[Claim { sharers: 3.0, ..claim(0, 3.0) }], f64::INFINITY);
+    sharing.set(1, &[claim(0, 1.0)], f64::INFINITY);
+    solve(&mut sharing);
+    assert_rates(&sharing, &[0.25, 0.25]);
+}
+
+#[test]
+fn a_change_goes_no_further_than_the_rates_that_it_changes() {
+    // The sources form a chain, in which each shares a link with the next.
+    let mut sharing = Sharing::new(101, 101);
+    for source in 0..100 {
+        sharing.set(source, &[claim(source, 1.0), claim(source + 1, 1.0)], f64::INFINITY);
+    }
+    solve(&mut sharing);
+    sharing.set(100, &[claim(50, 1.0)], f64::INFINITY);
+    assert_eq!(solve(&mut sharing), [49, 50, 100]);
+}
+
+#[test]
+fn after_any_changes_the_rates_are_those_of_progressive_filling() {
+    const LINKS: usize = 12;
+    for seed in 0..100 {
+        let mut rng = Rng::new(seed, &[]);
+        let mut sharing = Sharing::new(20, LINKS);
+        let mut routes = vec![Vec::new(); 20];
+        for change in 0..60 {
+            let source = if change < 20 { change } else { rng.below(20) as usize };
+            let mut route = Vec::from_iter((0..1 + rng.below(4)).map(|_| rng.below(LINKS as u64) as u32));
+            route.sort_unstable();
+            route.dedup();
+            sharing.set(source as u32, &Vec::from_iter(route.iter().map(|&link| claim(link, 1.0))), f64::INFINITY);
+            routes[source] = route;
+            if change >= 19 {
+                solve(&mut sharing);
+                assert_rates(&sharing, &fill(&routes, LINKS));
             }
         }
-        sharing.solve();
-        for &number in sharing.solved() {
-            flows[number as usize].as_mut().expect("a removed flow is not solved").rate = sharing.rate(number);
-        }
-        assert_max_min_fair(&flows);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use flitwise_base::transaction::EndpointId;
+use flitwise_base::transaction::{Access, EndpointId};
 use flitwise_base::units::Picos;
 use flitwise_protocol::anatomy::Stages;
 use flitwise_protocol::standalone::StandalonePort;
@@ -12,6 +12,7 @@ use serde_json::Value;
 /// The methods of a [`Fabric`] that do not name its types.
 trait Erased: Any {
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]>;
+    fn flow_labels(&self, request: &Access) -> Option<[u32; 2]>;
     fn stages(&self, propagation: Picos) -> Stages;
     fn explain(&self) -> Option<&dyn Explain>;
     fn verify(&self) -> Option<&dyn Verify>;
@@ -20,6 +21,10 @@ trait Erased: Any {
 impl<F: Fabric> Erased for F {
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]> {
         Fabric::discover(self, ends)
+    }
+
+    fn flow_labels(&self, request: &Access) -> Option<[u32; 2]> {
+        Fabric::flow_labels(self, request)
     }
 
     fn stages(&self, propagation: Picos) -> Stages {
@@ -50,6 +55,10 @@ impl DynFabric {
 
     pub(crate) fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]> {
         self.fabric.discover(ends)
+    }
+
+    pub(crate) fn flow_labels(&self, request: &Access) -> Option<[u32; 2]> {
+        self.fabric.flow_labels(request)
     }
 
     /// Names the fixed delays on a transaction's way over a link whose cable takes `propagation`.

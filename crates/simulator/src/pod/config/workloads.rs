@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use flitwise_base::transaction::Groups;
+use flitwise_base::transaction::{EndpointId, Groups, SteadyTraffic};
 use flitwise_base::units::Picos;
 
 /// What the simulator must know of the workloads, apart from their drivers.
@@ -27,6 +27,20 @@ pub struct Placement {
     pub first_sync_phase: u8,
     /// The workload's multicast groups, if it uses in-network compute.
     pub groups: Option<Arc<dyn Groups>>,
+    pub volume: Volume,
+    /// The workload's traffic, if that is the same from start to end.
+    pub steady: Option<Arc<dyn SteadyTraffic>>,
+}
+
+/// How much a workload moves, and in what pieces. From that, `flow` chooses how to move it.
+#[derive(Clone, Copy, Default)]
+pub struct Volume {
+    /// The bytes that reach their targets, or zero if that is not known.
+    pub payload: u64,
+    /// The size of the operations that carry most of those bytes.
+    pub transfer: u64,
+    /// The number of targets among which a sender moves from one operation to the next, or zero if that is not known.
+    pub peers: EndpointId,
 }
 
 impl WorkloadLayout {

@@ -10,7 +10,7 @@ use crate::engine::Progress;
 use crate::pod::checker;
 
 /// The fewest bytes that an access draws from memory: one sector.
-const MIN_ACCESS_BYTES: u16 = 32;
+pub const MIN_ACCESS_BYTES: u16 = 32;
 
 /// The longest wait for memory of which the engine is not told. It is far shorter than any run's stall time-out.
 const MAX_UNREPORTED_WAIT: Picos = Picos::from_micros(10);

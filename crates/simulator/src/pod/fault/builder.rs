@@ -60,22 +60,35 @@ struct Builder<'a> {
 impl FaultPlan {
     /// Reads each fault from its own resolver, which also takes any warning about that fault.
     pub fn new(faults: &mut [Resolver], pods: VirtualPods, pod: &PodConfig) -> Result<Self, FaultError> {
-        let mut builder = Builder {
-            pod,
-            fault_plan: Self { pods, ..Self::default() },
-            link_intervals: BTreeMap::new(),
-            clock_intervals: BTreeMap::new(),
-        };
+        let mut builder = Builder::new(pod, pods);
         for (index, resolver) in faults.iter_mut().enumerate() {
             let fault = Fault::configure(resolver, pod).map_err(|diagnostic| FaultError { index, diagnostic })?;
             builder.add_fault(fault, resolver);
         }
         Ok(builder.finish())
     }
+
+    /// Plans faults that need no checking.
+    pub(super) fn of(faults: Vec<Fault>, pod: &PodConfig) -> Self {
+        let mut builder = Builder::new(pod, VirtualPods::default());
+        for fault in faults {
+            builder.add_fault(fault, &mut Resolver::default());
+        }
+        builder.finish()
+    }
 }
 
 /// The first step notes what each fault does by itself.
 impl<'a> Builder<'a> {
+    fn new(pod: &'a PodConfig, pods: VirtualPods) -> Self {
+        Self {
+            pod,
+            fault_plan: FaultPlan { pods, ..FaultPlan::default() },
+            link_intervals: BTreeMap::new(),
+            clock_intervals: BTreeMap::new(),
+        }
+    }
+
     /// Returns the configuration for the class of a port's link. No vendor changes how a link fails.
     fn link_config(&self, port: PortAddress) -> &'a PortConfig {
         self.pod.of_class(self.pod.wiring.network.class_at(self.pod.wiring.port_id(port)))

@@ -112,6 +112,12 @@ impl Layer {
         self.token_counts.iter().copied().map(u64::from).sum()
     }
 
+    /// Returns the mean number of tokens in one write.
+    pub fn tokens_per_write(&self) -> u64 {
+        let routes = self.token_counts.iter().filter(|&&count| count > 0).count() as u64;
+        if self.config.send_as == SendAs::Copies { self.total_tokens() / routes.max(1) } else { 1 }
+    }
+
     fn token_count(&self, route: Route) -> u32 {
         self.token_counts[usize::from(route.source) * self.destinations as usize + route.destination as usize]
     }

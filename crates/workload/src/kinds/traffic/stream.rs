@@ -104,6 +104,17 @@ impl OperationStream {
         }
     }
 
+    /// Lists the nodes that an accelerator sends to.
+    pub fn targets_of(&self, id: EndpointId) -> impl Iterator<Item = EndpointId> {
+        let peers_used = match self.pattern {
+            _ if !self.is_sender(id) => 0,
+            Pattern::Uniform => self.peers(),
+            Pattern::AllToAll => self.count.min(self.peers().into()) as EndpointId,
+            Pattern::Pair | Pattern::Permutation | Pattern::Incast => 1,
+        };
+        (0..peers_used).map(move |peer_index| self.target(id, peer_index))
+    }
+
     /// Returns a target of the sender `id`. `peer_index` selects among its peers, in the patterns that have several.
     #[inline(always)]
     pub fn target(&self, id: EndpointId, peer_index: EndpointId) -> EndpointId {

@@ -1,0 +1,50 @@
+//! Chooses how the transfers of a run are moved, from their sizes and their number.
+
+use super::chunks::Grain;
+use super::routes::Routes;
+use crate::pod::Setup;
+
+/// Transfers of this many windows, and more, are in a steady state for nearly all their time.
+const MIN_FLUID_WINDOWS: u64 = 16;
+/// Chunks are made coarser if a run would have more than this many.
+const MAX_FINE_CHUNKS: u64 = 1 << 21;
+/// A run that would have more than this many of the coarsest chunks is a fluid, unless its transfers are no larger.
+const MAX_COARSE_CHUNKS: u64 = 1 << 24;
+/// The size of a transaction that is assumed before any has been probed.
+const TYPICAL_TRANSACTION: u64 = 256;
+
+#[derive(Clone, Copy)]
+pub enum Method {
+    Chunks(Grain),
+    Fluid,
+}
+
+impl Method {
+    /// The choice does not depend on whether the run is folded, so that folding changes no result.
+    pub fn choose(setup: Setup, routes: &Routes) -> Self {
+        let main = setup.pod.main();
+        let hardware = &main.hardware;
+        let links_per_port = main.capabilities.links_per_port as u64;
+        let by_count = u64::from(hardware.outstanding) * TYPICAL_TRANSACTION;
+        let window = (hardware.outstanding_bytes.0.min(by_count) / links_per_port).max(TYPICAL_TRANSACTION);
+        let round_trip_bytes = main.capabilities.coding.rate.bytes_in(hardware.round_trip).0;
+        let cables = setup.pod.wiring.far_ends(0).len() as u64;
+        let cables_per_link = u64::from(routes.links.cables()[0].width);
+        let cables_per_pair = routes.ports_between(0, 1).clamp(1, cables as usize) as u64;
+
+        let volumes = setup.workloads.placements.iter().map(|placement| placement.volume);
+        let payload = volumes.clone().fold(0, |sum: u64, volume| sum.saturating_add(volume.payload));
+        let shortest = volumes.map(|volume| volume.transfer).min().unwrap_or(0);
+        if shortest >= MIN_FLUID_WINDOWS * window * cables_per_pair {
+            return Self::Fluid;
+        }
+        let chunk = |grain: Grain| grain.chunk_bytes(window, TYPICAL_TRANSACTION) * cables_per_link;
+        let mut grain = Grain { round_trip_bytes, coarsening: 1 };
+        let coarsest = chunk(Grain { coarsening: u32::MAX.into(), ..grain });
+        while payload / chunk(grain) > MAX_FINE_CHUNKS && chunk(grain) < coarsest {
+            grain.coarsening *= 2;
+        }
+        let is_affordable = payload / coarsest <= MAX_COARSE_CHUNKS || shortest <= 2 * coarsest;
+        if is_affordable { Self::Chunks(grain) } else { Self::Fluid }
+    }
+}

@@ -1,0 +1,262 @@
+//! The probe of steady traffic: a short stretch of the traffic itself at `flit`, among a few of the pod's nodes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use flitwise_base::topology::{Cabling, Network, NodeId, Vertex};
+use flitwise_base::transaction::{EndpointId, IMMEDIATE_BYTES, Op, SteadyTraffic};
+use flitwise_base::units::{Picos, Time};
+
+use super::rates::traffic_of;
+use crate::flow::probe_pod::{CLOCK_SETTLING, probe_faults};
+use crate::flow::probes::Probes;
+use crate::pod::{
+    Drivers, FaultConfig, FaultKind, Outcome, Placement, PodConfig, RunOptions, Setup, Wiring, WorkloadLayout,
+};
+use crate::simulation::Simulation;
+
+/// The most accelerators in a probe, and the number that it keeps however long that makes it.
+const MAX_ACCELERATORS: EndpointId = 32;
+const MIN_ACCELERATORS: EndpointId = 8;
+/// A probe lasts until each sender has had this many times what it can have outstanding.
+const WINDOWS: u64 = 10;
+/// The fewest transactions of a probe, and the number beyond which it has fewer accelerators.
+const MIN_TRANSACTIONS: u64 = 30_000;
+const MAX_TRANSACTIONS: u64 = 400_000;
+/// Operations that arrive at random need this many to show their mean rate within about 2%.
+const MIN_RANDOM_ARRIVALS: u64 = 3000;
+/// A probe goes on for a workload that gets little through, but at most until it is this many times as long.
+const MAX_STRETCH: u64 = 3;
+/// A rate is measured after this share of the probe, when queues have filled.
+const WARM_UP_SHARE: f64 = 0.25;
+/// Progress is read this many times in a round trip, and later this many times in the time so far.
+const READINGS_PER_ROUND_TRIP: u64 = 16;
+const MAX_READINGS: u64 = 400;
+/// A sender with this many operations does not run out of them in a probe.
+const ENDLESS: u64 = 1 << 32;
+
+/// A few of a pod's nodes with the links between them, or the whole pod if it is small.
+pub struct SmallPod<'a> {
+    real: Setup<'a>,
+    /// The pod, unless it is the real one.
+    pod: Option<PodConfig>,
+    accelerators: Vec<EndpointId>,
+    memory_nodes: EndpointId,
+    faults: FaultConfig,
+    options: RunOptions,
+}
+
+/// How one workload fared in a probe. Its progress is a line, which leaves zero at `delay`.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// The rate of all its senders together, in bytes for each picosecond.
+    pub rate: f64,
+    pub delay: Picos,
+}
+
+impl<'a> SmallPod<'a> {
+    /// Keeps as many nodes as a probe can afford, evenly spaced, so that they lie on different switches as all do.
+    pub fn new(real: Setup<'a>) -> Self {
+        let mut small = Self::whole(real);
+        let [accelerators, memory_nodes] = traffic_of(&real.workloads.placements[0]).nodes();
+        let spaced = |count: EndpointId, of: EndpointId| {
+            Vec::from_iter((0..count).map(|index| (u32::from(index) * u32::from(of) / u32::from(count)) as EndpointId))
+        };
+        let mut count = accelerators.min(MAX_ACCELERATORS);
+        loop {
+            small.accelerators = spaced(count, accelerators);
+            small.memory_nodes = memory_nodes.min(MAX_ACCELERATORS);
+            if count <= MIN_ACCELERATORS || small.length(&small.layout(Some(ENDLESS))) <= MAX_TRANSACTIONS {
+                break;
+            }
+            count = (count / 2).max(MIN_ACCELERATORS);
+        }
+        if count < accelerators || small.memory_nodes < memory_nodes {
+            let kept_memory = spaced(small.memory_nodes, memory_nodes).into_iter().map(|node| accelerators + node);
+            let nodes = Vec::from_iter(small.accelerators.iter().copied().chain(kept_memory));
+            let Some(pod) = pod_among(real.pod, &nodes) else { return Self::whole(real) };
+            small.pod = Some(pod);
+            small.faults = FaultConfig::default();
+        }
+        small
+    }
+
+    pub fn whole(real: Setup<'a>) -> Self {
+        let [accelerators, memory_nodes] = traffic_of(&real.workloads.placements[0]).nodes();
+        Self {
+            real,
+            pod: None,
+            accelerators: (0..accelerators).collect(),
+            memory_nodes,
+            faults: probe_faults(real.pod, Arc::clone(&real.faults.plan)),
+            options: RunOptions { halt: Arc::clone(&real.options.halt), ..RunOptions::default() },
+        }
+    }
+
+    /// Returns the real workloads among the small pod's nodes. Each sender has `count` operations, or as many as it
+    /// really has.
+    pub fn layout(&self, count: Option<u64>) -> WorkloadLayout {
+        let among_few = |placement: &Placement| {
+            let traffic = traffic_of(placement);
+            let steady = traffic.among(&self.accelerators, self.memory_nodes, count.unwrap_or(traffic.count()));
+            Placement { steady: Some(steady), ..placement.clone() }
+        };
+        let placements = self.real.workloads.placements.iter().map(among_few).collect();
+        WorkloadLayout { placements, ..self.real.workloads.clone() }
+    }
+
+    pub fn endless_layout(&self) -> WorkloadLayout {
+        self.layout(Some(ENDLESS))
+    }
+
+    pub fn setup<'s>(&'s self, workloads: &'s WorkloadLayout) -> Setup<'s> {
+        Setup {
+            pod: self.pod.as_ref().unwrap_or(self.real.pod),
+            faults: &self.faults,
+            workloads,
+            options: &self.options,
+        }
+    }
+
+    /// Says whether the workloads have no more transactions among these nodes than a probe of them would.
+    pub fn covers_whole_job(&self) -> bool {
+        let layout = self.layout(None);
+        let of_workload = |placement| {
+            let traffic = traffic_of(placement);
+            (self.senders(traffic) * self.transactions_of_operation(traffic)).saturating_mul(traffic.count())
+        };
+        layout.placements.iter().map(of_workload).fold(0, u64::saturating_add) <= self.length(&layout)
+    }
+
+    /// Runs the workloads to their end.
+    pub fn run_whole_job(&self, probes: &mut Probes, layout: &WorkloadLayout) -> Outcome {
+        let drivers = layout.placements.iter().map(|placement| traffic_of(placement).drivers()).collect();
+        let outcome = Simulation::new(probes.pod.model, self.setup(layout), drivers).finish(&mut |_| {});
+        probes.check(&outcome);
+        outcome
+    }
+
+    /// Runs some of the workloads of an endless layout together, and returns the progress of each of the layout's.
+    pub fn measure(&self, probes: &mut Probes, layout: &WorkloadLayout, is_running: &[bool]) -> Vec<Progress> {
+        let workloads = || layout.placements.iter().zip(is_running);
+        let drivers_of =
+            |(placement, &runs): (&Placement, &bool)| if runs { traffic_of(placement).drivers() } else { Vec::new() };
+        let drivers: Drivers = workloads().map(drivers_of).collect();
+        let mut simulation = Simulation::new(probes.pod.model, self.setup(layout), drivers);
+
+        let has_slow_clock = self.faults.plan.faults.iter().any(|fault| fault.fault.kind == FaultKind::SlowClock);
+        let start = Time::ZERO + if has_slow_clock { CLOCK_SETTLING } else { Picos(0) };
+        simulation.run_until(start);
+        let at_start = simulation.payloads();
+        let round_trip = self.real.pod.main().hardware.round_trip;
+        let mut readings = Vec::new();
+        while let Some(next) = simulation.next_event() {
+            let step = (round_trip / READINGS_PER_ROUND_TRIP).max((simulation.now() - start) / MAX_READINGS);
+            simulation.run_until(next.max(simulation.now() + step));
+            let payloads = simulation.payloads();
+            let mut done = 0;
+            let mut wanted = 0;
+            let mut has_enough_of_each = true;
+            for (placement, _) in workloads().filter(|&(_, &runs)| runs) {
+                let traffic = traffic_of(placement);
+                let phase = usize::from(placement.first_phase);
+                let operations = (payloads[phase] - at_start[phase]) as f64 / payload_of_operation(traffic) as f64;
+                let transactions = (operations * self.transactions_of_operation(traffic) as f64) as u64;
+                let length = self.length_of_workload(traffic);
+                done += transactions;
+                wanted += length;
+                has_enough_of_each &= transactions >= length;
+            }
+            readings.push((simulation.now(), payloads));
+            let wanted = wanted.max(MIN_TRANSACTIONS);
+            if done >= wanted && has_enough_of_each || done >= MAX_STRETCH * wanted {
+                let measured_from = start + Picos(((simulation.now() - start).0 as f64 * WARM_UP_SHARE) as u64);
+                readings.retain(|&(at, _)| at >= measured_from);
+                return layout.placements.iter().map(|placement| fit_line(placement, &readings)).collect();
+            }
+        }
+        probes.check(&simulation.finish(&mut |_| {}));
+        vec![Progress::default(); is_running.len()]
+    }
+
+    /// Returns the number of transactions that a probe of some workloads should have.
+    fn length(&self, layout: &WorkloadLayout) -> u64 {
+        let lengths = layout.placements.iter().map(|placement| self.length_of_workload(traffic_of(placement)));
+        lengths.sum::<u64>().max(MIN_TRANSACTIONS)
+    }
+
+    fn length_of_workload(&self, traffic: &dyn SteadyTraffic) -> u64 {
+        let main = self.real.pod.main();
+        let operation = traffic.operation();
+        let per_operation = self.transactions_of_operation(traffic);
+        let transaction = operation.size.div_ceil(per_operation);
+        let ports = self.real.pod.wiring.far_ends(0).len().div_ceil(main.capabilities.links_per_port) as u64;
+        let window =
+            ports * u64::from(main.hardware.outstanding).min(main.hardware.outstanding_bytes.0.div_ceil(transaction));
+        let pacing = traffic.pacing();
+        let quiet_batch = pacing.fence.filter(|&(fence, _)| fence == Op::Quiet).map(|(_, batch)| batch);
+        let own_window =
+            pacing.max_outstanding.or(quiet_batch).map_or(window, |count| count.saturating_mul(per_operation));
+        let for_arrivals = if pacing.has_load { MIN_RANDOM_ARRIVALS * per_operation } else { 0 };
+        (self.senders(traffic) * WINDOWS * window.min(own_window)).max(for_arrivals)
+    }
+
+    fn senders(&self, traffic: &dyn SteadyTraffic) -> u64 {
+        (0..self.accelerators.len() as EndpointId).filter(|&id| traffic.is_sender(id)).count() as u64
+    }
+
+    fn transactions_of_operation(&self, traffic: &dyn SteadyTraffic) -> u64 {
+        let operation = traffic.operation();
+        operation.size.div_ceil(self.real.pod.main().capabilities.segmentation[operation.engine as usize].block)
+    }
+}
+
+/// Returns the payload of one operation, which for a write with immediate includes the immediate.
+pub fn payload_of_operation(traffic: &dyn SteadyTraffic) -> u64 {
+    let operation = traffic.operation();
+    operation.size + if operation.op == Op::WriteImmediate { IMMEDIATE_BYTES } else { 0 }
+}
+
+/// Fits a line to a workload's progress by least squares. That evens out senders that go in bursts.
+fn fit_line(placement: &Placement, readings: &[(Time, Vec<u64>)]) -> Progress {
+    let traffic = traffic_of(placement);
+    let bytes_per_payload = traffic.operation().size as f64 / payload_of_operation(traffic) as f64;
+    let phase = usize::from(placement.first_phase);
+    let points = readings.iter().map(|(at, payloads)| (at.0 as f64, payloads[phase] as f64 * bytes_per_payload));
+    let count = readings.len() as f64;
+    let mean_time = points.clone().map(|(time, _)| time).sum::<f64>() / count;
+    let mean_bytes = points.clone().map(|(_, bytes)| bytes).sum::<f64>() / count;
+    let covariance: f64 = points.clone().map(|(time, bytes)| (time - mean_time) * (bytes - mean_bytes)).sum();
+    let variance: f64 = points.map(|(time, _)| (time - mean_time).powi(2)).sum();
+    let rate = if variance > 0.0 { covariance / variance } else { mean_bytes / mean_time };
+    Progress { rate, delay: Picos((mean_time - mean_bytes / rate) as u64) }
+}
+
+/// Returns the pod that some nodes form with their links, their switches and the spines above those. Returns `None` if
+/// one of them would be left without a link.
+fn pod_among(real: &PodConfig, nodes: &[EndpointId]) -> Option<PodConfig> {
+    let network = &real.wiring.network;
+    let number_of = |node: NodeId| nodes.binary_search(&(node.0 as EndpointId)).ok().map(|index| NodeId(index as u32));
+    let mut kept_switches = BTreeSet::new();
+    for switch in network.switches() {
+        let mut locals = network.table(switch).locals().peekable();
+        if locals.peek().is_none() || locals.any(|node| number_of(node).is_some()) {
+            kept_switches.insert(switch);
+        }
+    }
+    let keep = |vertex: Vertex| match vertex {
+        Vertex::Node(node) => number_of(node).map(Vertex::from),
+        Vertex::Switch(switch) => kept_switches.contains(&switch).then_some(vertex),
+    };
+    let mut cabling = Cabling::with_classes(network.classes());
+    for link in network.links() {
+        if let [Some(one), Some(other)] = link.ends.map(|end| keep(end.vertex)) {
+            cabling.join(one, other, 1, network.classes()[link.class.index()]);
+        }
+    }
+    if (0..nodes.len() as u32).any(|node| cabling.port_count(NodeId(node)) == 0) {
+        return None;
+    }
+    let wiring = Wiring::new(Arc::new(Network::new(&cabling, real.seed).ok()?));
+    Some(PodConfig::new(Arc::new(wiring), real.seed, real.classes().to_vec(), Vec::new()))
+}
