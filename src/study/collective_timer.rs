@@ -65,8 +65,8 @@ impl<'a> CollectiveTimer<'a> {
             let cause = "collectives are timed on a whole pod";
             return Err(locate(VIRTUAL_POD.error(cause, "remove it, or use `run`")));
         }
-        let reaches = |from, to| pod.wiring.reaches(from, to);
-        let (workload, _) = source.build(context, &collectives.platform(software, &reaches, &[])).map_err(locate)?;
+        let nodes = Vec::from_iter(0..shape.nodes);
+        let (workload, _) = source.build(context, &collectives.platform(software, &nodes, &[])).map_err(locate)?;
         super::experiment::check_routes(shape, &pod.wiring, &*workload).map_err(locate)?;
         let info = workload.info();
         if let Some(figures) = self.cache.get(&info.plans) {

@@ -8,6 +8,7 @@ mod hardware;
 mod irregularities;
 mod limits;
 mod pod;
+mod pod_links;
 mod ready;
 mod record;
 mod simulate;

@@ -191,9 +191,9 @@ fn auto_is_within_ten_percent_of_the_best_algorithm_at_1_kib_and_256_mib() {
 
 #[test]
 fn a_ring_is_found_where_not_every_pair_is_linked() {
-    let result = run("pod.preset=dgx-1-v100 workload.kind=collective workload.size=64KiB fidelity=wire");
+    let result = run("pod.preset=dgx-1-v100 workload.kind=collective workload.size=48KiB fidelity=wire");
     assert_eq!(result["collectives"][0]["algorithm"], "ring");
-    assert_eq!(at(&result, "counters.checked_elements"), 8.0 * 16384.0);
+    assert_eq!(at(&result, "counters.checked_elements"), 8.0 * 12288.0);
     assert!(refusal("pod.preset=dgx-1-v100 workload.collective=all-to-all").contains("no route"));
 }
 

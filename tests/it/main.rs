@@ -3,6 +3,7 @@
 //! Most tests write a scenario as *settings*: `key=value` pairs separated by spaces, with the keys of `--set`. They
 //! pass the settings to `run`, and read figures from the JSON result with `at`.
 
+mod algorithms;
 mod bad_input;
 mod campaign;
 mod captures;

@@ -9,9 +9,13 @@
 //! 4. An [`ActiveCall`] turns one member's steps of a plan into writes, reads and flags while the simulation runs.
 
 mod call;
+mod congestion;
 mod costs;
 mod direct;
 mod estimate;
+mod geometry;
+mod group;
+mod link_loads;
 mod nccl;
 mod nccl_kernel;
 mod nccl_tuner;
@@ -22,17 +26,27 @@ mod proof;
 mod reference;
 mod request;
 mod ring;
+mod ring_choice;
+mod ring_order;
+mod ring_packing;
+mod routes;
 mod schedule;
+mod survey;
+#[cfg(test)]
+mod testing;
 mod transfers;
+mod transport;
 mod tree;
 mod values;
 
 pub use self::call::{ActiveCall, RankContext};
-pub use self::estimate::PodEstimate;
+pub use self::geometry::{Geometry, Links};
+pub use self::group::Group;
 pub use self::placed::PlacedCollective;
 pub use self::plan::{CollectivePlan, PlanTotals};
 pub use self::proof::{ScheduleError, StuckStep, prove};
 pub use self::request::PlanRequest;
 pub use self::schedule::{Buffers, CopyOp, Peer, ReceiveOp, Schedule, ScheduleShape, SendOp, Step, StepId};
 pub use self::transfers::TransferLabel;
+pub use self::transport::{Transport, TrunkChoice};
 pub use self::values::WrongElement;

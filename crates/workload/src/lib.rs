@@ -26,13 +26,13 @@ mod source;
 mod trace_summary;
 mod workload;
 
-pub use self::collective::PodEstimate;
+pub use self::collective::{Geometry, Links, Transport, TrunkChoice};
 pub use self::collective_kind::{Algorithm, Collective};
 pub use self::confined::Confined;
 pub use self::formats::FileKind;
 pub use self::kind::{Blueprint, WorkloadKind};
 pub use self::kinds::{KINDS, collective::KIND as COLLECTIVE_KIND};
-pub use self::platform::{Platform, WorkloadNodes};
+pub use self::platform::{Platform, PodLinks, WorkloadNodes};
 pub use self::report::{Activity, Breakdown, CollectiveFigures, WorkloadReport};
 pub use self::software::{Framing, Software};
 pub use self::source::{WorkloadSource, kind_of, tables};

@@ -3,10 +3,10 @@
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::text::counted;
 use flitwise_base::topology::keys::ACCELERATORS;
-use flitwise_base::transaction::EndpointId;
+use flitwise_base::transaction::{ENGINES, EndpointId};
 use flitwise_base::units::BitRate;
 
-use crate::collective::PodEstimate;
+use crate::collective::{Geometry, Transport};
 use crate::software::Software;
 
 /// The nodes that a workload has, and its seed. It is small enough for every driver to keep a copy.
@@ -18,18 +18,28 @@ pub struct WorkloadNodes {
     pub seed: u64,
 }
 
+/// What a collective library knows of its pod's links and of its fabric.
+pub struct PodLinks {
+    /// The geometry of all the pod's nodes.
+    pub geometry: Geometry,
+    /// How the fabric carries the operations of each engine.
+    pub transports: [Transport; ENGINES],
+    /// The number of an accelerator's ports.
+    pub ports: u32,
+}
+
 /// The rates, routes and software of the pod, which a workload needs only while it is built.
 pub struct Platform<'a> {
     /// The rate of all the ports of each accelerator.
     pub port_rates: &'a [BitRate],
-    pub network: PodEstimate,
+    pub links: &'a PodLinks,
+    /// The pod's id of each of the workload's nodes.
+    pub nodes: &'a [EndpointId],
     pub software: &'a Software,
     /// Whether the pod has in-network compute. The error says why it has none.
     pub in_network: Result<(), Diagnostic>,
     /// Whether the fidelity is `wire`, at which operations carry real values.
     pub wire: bool,
-    /// Returns whether there is a route from the first node to the second.
-    pub reaches: &'a dyn Fn(EndpointId, EndpointId) -> bool,
 }
 
 impl WorkloadNodes {

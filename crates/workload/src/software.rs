@@ -8,6 +8,9 @@ use serde::Serialize;
 
 use crate::collective_kind::Algorithm;
 
+/// A generic library may run this many rings, however few ports it has, so that they can share out slow trunks.
+const MIN_RING_LIMIT: u32 = 16;
+
 /// The largest number of thread blocks that one collective may use.
 pub(crate) const MAX_THREAD_BLOCKS: u32 = 1024;
 const TIMES: RangeInclusive<Picos> = Picos(0)..=Picos::from_micros(1_000_000);
@@ -396,6 +399,14 @@ impl Software {
     /// Returns the number of thread blocks that a collective may use, which NCCL calls its channels.
     pub(crate) fn thread_blocks(&self) -> u32 {
         self.channels.unwrap_or(1)
+    }
+
+    /// Returns the most rings that a collective may run at once, on accelerators that have this many `ports`. NCCL has
+    /// one ring for each thread block. A generic library lets rings share thread blocks, unless it has too few of
+    /// those to keep all the ports busy.
+    pub(crate) fn max_rings(&self, ports: u32) -> u32 {
+        let thread_blocks = self.thread_blocks();
+        if self.is_nccl() || thread_blocks < ports { thread_blocks } else { (2 * ports).max(MIN_RING_LIMIT) }
     }
 
     /// Returns the time before each step with a framing.

@@ -2,24 +2,22 @@
 
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{BitRate, Picos};
+use flitwise_base::units::BitRate;
 use flitwise_protocol::LoadBalancing;
 use flitwise_protocol::hardware::{LinkBudget, endpoint, switch};
 use flitwise_workload::keys::ALGORITHM;
-use flitwise_workload::{Platform, PodEstimate, Software, WorkloadInfo, software};
+use flitwise_workload::{Platform, PodLinks, Software, WorkloadInfo, software};
 
 use super::irregularities::Irregularities;
 use super::pod::WiredPod;
+use super::pod_links;
 use crate::scenario::{FIDELITY, FabricScenario, Fidelity};
-
-/// The one-way time that the estimate of a pod's latency allows for its cables, PHYs and stacks.
-const LINK_ALLOWANCE: Picos = Picos::from_nanos(100);
 
 /// The software, the network and the in-network compute for which collectives are planned.
 pub struct CollectiveSupport {
     /// The library's rules and costs. They are all unset if no workload has collectives.
     pub software: Software,
-    network: PodEstimate,
+    links: PodLinks,
     /// Whether two accelerators can use only some of their ports between them.
     pair_lacks_ports: bool,
     in_network: InNetwork,
@@ -51,34 +49,25 @@ impl CollectiveSupport {
         let software = Software::resolve(resolver, ports)?;
         let is_pinned = resolver.peek(&endpoint::SPREADING) == Some(LoadBalancing::Destination);
         let paths = if is_pinned { 1 } else { pod.wiring.paths(0, 1 % pod.shape.nodes).count().max(1) };
-        let switches = resolver.get(&switch::LATENCY)? * pod.wiring.hops().into();
-        let links = pod.links_for_planning();
-        let network = PodEstimate {
-            rate: links.node_rate,
-            pair_rate: BitRate(links.path_rate.0 * paths as u64),
-            latency: switches + LINK_ALLOWANCE + links.extra_propagation + resolver.get(&endpoint::LATENCY)?,
-            has_paths: paths > 1,
-            in_network: in_network.check().is_ok(),
-        };
         Ok(Self {
             software,
-            network,
+            links: pod_links::describe(scenario, resolver, pod, &irregularities.faults),
             pair_lacks_ports: paths < ports,
             in_network,
             has_values: resolver.peek(&FIDELITY) == Some(Fidelity::Wire),
         })
     }
 
-    /// Returns the platform that a workload is built for. `reaches` says whether one of the workload's nodes has a
-    /// route to another, and `port_rates` has the total rate of each of its accelerators.
+    /// Returns the platform that a workload is built for. `nodes` has the pod's id of each of the workload's nodes, and
+    /// `port_rates` has the total rate of each of its accelerators.
     pub fn platform<'a>(
-        &self,
+        &'a self,
         software: &'a Software,
-        reaches: &'a dyn Fn(EndpointId, EndpointId) -> bool,
+        nodes: &'a [EndpointId],
         port_rates: &'a [BitRate],
     ) -> Platform<'a> {
         let in_network = self.in_network.check();
-        Platform { network: self.network, software, in_network, wire: self.has_values, reaches, port_rates }
+        Platform { links: &self.links, nodes, software, in_network, wire: self.has_values, port_rates }
     }
 
     /// Returns what a run must state if it uses in-network compute.
@@ -113,7 +102,7 @@ impl CollectiveSupport {
             resolver.forget(&switch::IN_NETWORK);
             return;
         }
-        if resolver.recorded(&switch::IN_NETWORK) == Some(true) && !self.network.in_network {
+        if resolver.recorded(&switch::IN_NETWORK) == Some(true) && self.in_network.check().is_err() {
             resolver.forget(&switch::IN_NETWORK);
         }
         if let InNetwork::NotModelledBeside(feature) = self.in_network {

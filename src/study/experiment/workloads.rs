@@ -114,9 +114,7 @@ impl WorkloadBuilder<'_> {
             seed: name_bytes.fold(self.seed, |seed, byte| mix(seed ^ u64::from(byte))),
         };
         let port_rates = Vec::from_iter(nodes[..accelerators].iter().map(|&id| self.pod.node_rate(id)));
-        let reaches =
-            |from: EndpointId, to: EndpointId| wiring.reaches(nodes[usize::from(from)], nodes[usize::from(to)]);
-        let platform = self.collectives.platform(&self.collectives.software, &reaches, &port_rates);
+        let platform = self.collectives.platform(&self.collectives.software, &nodes, &port_rates);
         let (mut workload, mut record) = source.build(context, &platform)?;
         if let Some(number) = source.virtual_pod() {
             workload = Box::new(Confined { workload, number, members: nodes.into() });

@@ -259,6 +259,22 @@ impl Network {
         })
     }
 
+    /// Returns the number of nodes that are linked to a switch, or to any switch that is joined to it.
+    pub fn plane_nodes(&self, switch: SwitchId) -> u32 {
+        self.table(switch).plane_nodes
+    }
+
+    /// Keeps those of a node's `ports` that the fewest nodes can be reached by. Traffic that takes only these leaves
+    /// the ports that reach further to the pairs that have no others.
+    pub fn keep_nearest_ports(&self, node: NodeId, ports: &mut Vec<u16>) {
+        let reach = |port: u16| match self.far(node.port(port)).vertex {
+            Vertex::Node(_) => 0,
+            Vertex::Switch(switch) => self.plane_nodes(switch),
+        };
+        let shortest_reach = ports.iter().map(|&port| reach(port)).min();
+        ports.retain(|&port| Some(reach(port)) == shortest_reach);
+    }
+
     /// Says whether there is a route between two nodes. A node reaches itself.
     pub fn reaches(&self, from: NodeId, to: NodeId) -> bool {
         self.is_uniform || from == to || self.paths(from, to).next().is_some()

@@ -88,6 +88,8 @@ pub struct RoutingTable {
     pub(super) max_switches: u8,
     /// The lowest-numbered switch of the plane, which is the set of switches that are joined to this one.
     pub(super) plane: SwitchId,
+    /// The number of nodes that are linked to the plane.
+    pub(super) plane_nodes: u32,
     /// Makes each switch hash flows differently.
     salt: u64,
 }
@@ -102,6 +104,7 @@ impl RoutingTable {
             }
             let plane = plane_of(cabling, switch);
             let rails = count_rails(cabling, &plane)?;
+            let plane_nodes = plane.iter().map(|&member| nodes_on(cabling, member).count() as u32).sum();
             for &member in &plane {
                 let mut table = Self {
                     routes: vec![Route::None; node_count as usize],
@@ -109,6 +112,7 @@ impl RoutingTable {
                     rails,
                     max_switches: 1,
                     plane: switch,
+                    plane_nodes,
                     salt: mix(mix(seed) ^ (tables.len() as u64 + 1)),
                 };
                 table.add_routes(cabling, member, &plane);

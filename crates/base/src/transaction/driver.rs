@@ -31,6 +31,11 @@ pub struct Operation {
     /// The size of a flag that the driver will write right after the operation's bytes, as soon as the flag cannot
     /// overtake them; or zero. See [`Issued::WithFlag`].
     pub flag_bytes: u8,
+    /// Whether the operation keeps to the ports that [`Network::keep_nearest_ports`] leaves of those to its target.
+    /// It must not be set where all traffic to a target keeps to one port, since that order would then be lost.
+    ///
+    /// [`Network::keep_nearest_ports`]: crate::topology::Network::keep_nearest_ports
+    pub uses_nearest_ports: bool,
 }
 
 /// What a driver learns of an operation once all of its transactions have been issued.
@@ -61,6 +66,7 @@ impl Operation {
             posted: false,
             follows: false,
             flag_bytes: 0,
+            uses_nearest_ports: false,
         }
     }
 

@@ -114,7 +114,7 @@ impl<'a> Routes<'a> {
             return Route { slowest: self.kinds(&path), paths: SmallVec::from_buf([path]), ports };
         }
         let segmentation = self.segmentation(operation);
-        let ports = self.ports_of_pair(from, to, segmentation);
+        let ports = self.usable_ports(from, operation);
         let mut route = Route { ports: ports.len(), ..Route::default() };
         let lines = segmentation.lines(address, size);
         let taken = lines.min(ports.len() as u64);
@@ -138,7 +138,7 @@ impl<'a> Routes<'a> {
     pub fn of_lines(&self, from: EndpointId, operation: &Operation, lines: &[u64]) -> Route {
         let to = operation.target;
         let segmentation = self.segmentation(operation);
-        let ports = self.ports_of_pair(from, to, segmentation);
+        let ports = self.usable_ports(from, operation);
         let mut balancer = LoadBalancer::new(from);
         let mut counts = BTreeMap::new();
         let turns = if segmentation.load_balancing == LoadBalancing::Transaction { ports.len() } else { 1 };
@@ -186,9 +186,15 @@ impl<'a> Routes<'a> {
         self.pod.main().fabric.flow_labels(&access)
     }
 
-    fn ports_of_pair(&self, from: EndpointId, to: EndpointId, segmentation: &Segmentation) -> Ports {
+    fn usable_ports(&self, from: EndpointId, operation: &Operation) -> Ports {
+        let to = operation.target;
         let ports = self.working_ports(from, to);
-        if segmentation.load_balancing == LoadBalancing::Destination && !ports.is_empty() {
+        if operation.uses_nearest_ports {
+            let mut nearest = ports.to_vec();
+            self.network.keep_nearest_ports(from.into(), &mut nearest);
+            return nearest.into();
+        }
+        if self.segmentation(operation).load_balancing == LoadBalancing::Destination && !ports.is_empty() {
             return Ports::from_slice(&[ports[pinned_port(from, to, ports.len())]]);
         }
         ports

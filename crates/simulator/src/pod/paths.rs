@@ -33,6 +33,8 @@ struct PathTable {
     all: Vec<Path>,
     /// The usable ports of each target, filled in when first needed. `None` if every port may be used for every target.
     by_target: Option<PeerMap<Vec<Path>>>,
+    /// The nearest of the usable ports of each target, filled in when first needed.
+    nearest_by_target: PeerMap<Vec<Path>>,
     /// Pairs of a target and a port that is not to be used for that target while another port leads there.
     avoided: BTreeSet<(EndpointId, u16)>,
 }
@@ -44,13 +46,34 @@ impl PathTable {
         let paths = by_target.entry(target);
         if paths.is_empty() {
             std::hint::cold_path();
-            let (avoided, preferred): (Vec<u16>, Vec<u16>) =
-                self.wiring.paths(self.source, target).partition(|&port| self.avoided.contains(&(target, port)));
-            let ports = if preferred.is_empty() { avoided } else { preferred };
+            let ports = usable_ports(&self.wiring, &self.avoided, self.source, target);
             paths.extend(ports.into_iter().map(|port| self.all[usize::from(port)]));
         }
         paths
     }
+
+    #[inline(never)]
+    fn nearest(&mut self, target: EndpointId) -> &[Path] {
+        let paths = self.nearest_by_target.entry(target);
+        if paths.is_empty() {
+            let mut ports = usable_ports(&self.wiring, &self.avoided, self.source, target);
+            self.wiring.network.keep_nearest_ports(self.source.into(), &mut ports);
+            paths.extend(ports.into_iter().map(|port| self.all[usize::from(port)]));
+        }
+        paths
+    }
+}
+
+/// Lists the ports that lead to a target and are not avoided, or all that lead there if every one is.
+fn usable_ports(
+    wiring: &Wiring,
+    avoided: &BTreeSet<(EndpointId, u16)>,
+    source: EndpointId,
+    target: EndpointId,
+) -> Vec<u16> {
+    let (avoided, preferred): (Vec<u16>, Vec<u16>) =
+        wiring.paths(source, target).partition(|&port| avoided.contains(&(target, port)));
+    if preferred.is_empty() { avoided } else { preferred }
 }
 
 /// The path that has been chosen for a transaction.
@@ -67,6 +90,7 @@ impl Paths {
             wiring: Arc::clone(wiring),
             all: (0..wiring.far_ends(source).len()).map(path).collect(),
             by_target: (!wiring.uniform).then(PeerMap::default),
+            nearest_by_target: PeerMap::default(),
             avoided: BTreeSet::new(),
         };
         Self { table, balancer: LoadBalancer::new(source), ports_per_stack }
@@ -76,6 +100,7 @@ impl Paths {
     pub fn avoid(&mut self, avoided: BTreeSet<(EndpointId, u16)>) {
         let all_are_usable = self.table.wiring.uniform && avoided.is_empty();
         self.table.by_target = (!all_are_usable).then(PeerMap::default);
+        self.table.nearest_by_target = PeerMap::default();
         self.table.avoided = avoided;
     }
 
@@ -89,10 +114,16 @@ impl Paths {
         order_over_ports(segmentation, ports, self.ports_per_stack)
     }
 
-    /// Chooses the path for a transaction to `address` at `target`.
+    /// Chooses the path for a transaction to `address` at `target`, among all usable ports or only the nearest.
     #[inline(always)]
-    pub fn choose(&mut self, target: EndpointId, segmentation: &Segmentation, address: u64) -> Choice {
-        let paths = self.table.usable(target);
+    pub fn choose(
+        &mut self,
+        target: EndpointId,
+        segmentation: &Segmentation,
+        address: u64,
+        uses_nearest_ports: bool,
+    ) -> Choice {
+        let paths = if uses_nearest_ports { self.table.nearest(target) } else { self.table.usable(target) };
         let port = self.balancer.choose(target, paths.len(), segmentation, address);
         Choice { path: paths[port.index()], port }
     }

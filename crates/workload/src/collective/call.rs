@@ -136,8 +136,8 @@ impl ActiveCall {
         Self {
             cursors: (0..cursors).map(|_| Cursor::default()).collect(),
             channels: (0..plan.shape.channels).map(|_| Channel::default()).collect(),
-            writes: TransferQueue::default(),
-            reads: TransferQueue::default(),
+            writes: TransferQueue::new(&plan.shape),
+            reads: TransferQueue::new(&plan.shape),
             unfinished: cursors,
             values: with_values.then(|| Box::new(MemberValues::new(plan, member))),
             placed,
@@ -240,6 +240,7 @@ impl ActiveCall {
                 let is_tail_next = transfer.last_operation_waits == 1 && transfer.body_bytes.is_multiple_of(FLAG_BYTES);
                 rank.operations.push_back(Operation {
                     label: TransferLabel::new(number, false).0,
+                    uses_nearest_ports: self.placed.plan.shape.uses_nearest_ports,
                     flag_bytes: if is_tail_next { transfer.tail_bytes as u8 } else { 0 },
                     ..Operation::new(transfer.op, rank.engine, transfer.target, transfer.address, transfer.body_bytes)
                 });
@@ -391,9 +392,8 @@ impl ActiveCall {
         }
         let transfer = rank.transfers.get_mut(label.transfer());
         transfer.needs_fence &= how == Issued::Unordered;
-        let slice = self.slice_of(transfer.cursor);
         let queue = if transfer.op == Op::Read { &mut self.reads } else { &mut self.writes };
-        queue.on_issued(transfer.target, slice);
+        queue.on_issued(label.transfer());
         if how == Issued::WithFlag {
             // The tail has gone with the body, so it will not be an operation of its own.
             transfer.incomplete_operations -= 1;

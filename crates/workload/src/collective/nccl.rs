@@ -77,7 +77,7 @@ impl NcclPlanner<'_> {
     }
 
     fn considers_nvls(&self) -> bool {
-        let PlanRequest { collective, members, reduction, network, .. } = *self.request;
+        let PlanRequest { collective, members, reduction, in_network, .. } = *self.request;
         let has_kernel = match collective {
             Collective::AllReduce => true,
             Collective::AllGather | Collective::ReduceScatter => members <= MAX_NVLS_HEADS,
@@ -85,7 +85,7 @@ impl NcclPlanner<'_> {
         };
         let has_arithmetic = !collective.reduces() || reduction.data_type != DataType::Int8;
         let has_protocol = self.forced_framing().is_none_or(|framing| framing == Framing::Simple);
-        network.in_network && members > 2 && has_kernel && has_arithmetic && has_protocol
+        in_network && members > 2 && has_kernel && has_arithmetic && has_protocol
     }
 
     fn costs(&self, kernel: NcclKernel, thread_blocks: u64) -> Costs {
@@ -96,13 +96,14 @@ impl NcclPlanner<'_> {
     /// Plans a ring, or a chain if the collective has a root.
     fn plan_ring(&self, framing: Framing) -> Option<CollectivePlan> {
         let PlanRequest { collective, members, size, reduction, software, .. } = *self.request;
-        let schedule = self.request.schedule(Algorithm::Ring)?;
-        let shape = schedule.shape();
 
         // Small calls use fewer thread blocks. With LL, the threshold applies to each rank's share.
         let shares = if framing == Framing::Ll { u64::from(members) } else { 1 };
         let thread_blocks = (size / (framing.min_thread_block_bytes() * shares)).clamp(1, self.thread_blocks());
-        let thread_blocks_per_channel = (thread_blocks as f64 / f64::from(shape.channels)).max(1.0);
+        // Each thread block keeps to one ring.
+        let schedule = self.request.ring_schedule(&self.request.group.rings().set.first(thread_blocks as usize))?;
+        let shape = schedule.shape();
+        let thread_blocks_per_channel = thread_blocks as f64 / f64::from(shape.channels);
 
         // With Simple, a ring posts two slots at a time, and a chain posts one. The other protocols forward lines as
         // they come, one pass of the threads at a time.
@@ -117,7 +118,7 @@ impl NcclPlanner<'_> {
         // Every rank of a ring is busy from the start, so only a chain gains from simulating its slices separately.
         let slicing = if is_chain {
             let min_slice_bytes = block_bytes(&shape, size, reduction).div_ceil(max_slices(&shape));
-            Slicing::Bytes((slice_bytes * thread_blocks).max(min_slice_bytes))
+            Slicing::Bytes((slice_bytes * thread_blocks / u64::from(shape.channels)).max(min_slice_bytes))
         } else {
             Slicing::Count(1)
         };
@@ -128,8 +129,8 @@ impl NcclPlanner<'_> {
     }
 
     fn plan_nvls(&self) -> Option<CollectivePlan> {
-        let PlanRequest { collective, members, size, reduction, network, software, .. } = *self.request;
-        if !network.in_network {
+        let PlanRequest { collective, members, size, reduction, in_network, software, .. } = *self.request;
+        if !in_network {
             return None;
         }
         let schedule = Arc::new(Direct::in_network(collective, members)?.with_reducers(self.nvls_heads()));

@@ -33,7 +33,7 @@ impl<'a> Tuner<'a> {
             request,
             architecture: request.software.architecture.unwrap_or_default(),
             library: request.software.library.unwrap_or_default(),
-            bandwidth: LINK_SHARE * request.network.rate.0 as f64 / 8e9,
+            bandwidth: LINK_SHARE * request.group.rings().link_rate * 1e3,
         }
     }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use flitwise_base::units::Picos;
 
 use super::costs::Costs;
-use super::estimate::estimate_time;
+use super::estimate::Estimator;
 use super::nccl;
 use super::plan::{CollectivePlan, MAX_SLICES_PER_HOP, PlanChoice, ScheduleSource, Slicing, block_bytes, max_slices};
 use super::request::PlanRequest;
-use super::schedule::{Schedule, Step};
+use super::schedule::Schedule;
 use crate::collective_kind::{Algorithm, Collective};
 use crate::software::Framing;
 
@@ -52,6 +52,11 @@ impl PlanRequest<'_> {
                 _ => self.add_choices(candidate, &mut choices),
             }
         }
+        // Only a ring is sure to do without a route between every pair.
+        let lacks_routes = !self.group.is_fully_connected && !self.collective.is_point_to_point();
+        if algorithm == Algorithm::Auto && lacks_routes && !algorithms.contains(&Algorithm::Ring) {
+            self.add_choices(Algorithm::Ring, &mut choices);
+        }
         self.fastest_plan(choices)
     }
 
@@ -83,17 +88,18 @@ impl PlanRequest<'_> {
         }
     }
 
-    /// Tries every slicing of every choice, and returns the plan with the best estimate.
+    /// Tries every slicing of every choice, and returns the plan with the best estimate. A plan that lacks a route
+    /// is returned only if all do.
     fn fastest_plan(&self, choices: Vec<PlanChoice>) -> Option<CollectivePlan> {
         let mut fastest = None;
         let mut fastest_time = 0.0;
-        let mut step = Step::default();
         for choice in choices {
             let shape = choice.schedule.shape();
             let costs = Costs::generic(&shape, choice.source.is_in_network(), choice.framing, self.software);
+            let estimator = Estimator::new(self.group, &choice, &costs);
             for slicing in self.slicings(&choice) {
                 let plan = CollectivePlan::new(choice.clone(), self.size, slicing, self.reduction, costs);
-                let time = estimate_time(&plan, &self.network, &mut step);
+                let time = estimator.as_ref().map_or(f64::INFINITY, |estimator| estimator.time(&plan));
                 if fastest.is_none() || time < fastest_time * IMPROVEMENT_THRESHOLD {
                     fastest = Some(plan);
                     fastest_time = time;
@@ -124,7 +130,7 @@ impl PlanRequest<'_> {
             return vec![Slicing::Count(count.clamp(1, max_slices))];
         }
 
-        let min_step_bytes = self.network.rate.bytes_in(MIN_SLICE_TIME).0.max(1);
+        let min_step_bytes = ((self.group.rings().link_rate * MIN_SLICE_TIME.0 as f64).round() as u64).max(1);
         let steps_are_free = [software.in_network_step, software.peer_step].iter().flatten().all(|time| time.0 == 0);
         if in_network && shape.collective == Collective::AllReduce && steps_are_free {
             // The loads of one slice overlap the multicast of the slice before, so the time is that of the whole buffer
@@ -133,7 +139,8 @@ impl PlanRequest<'_> {
             let min_slice_bytes = (min_step_bytes / 2 / step_blocks).max(MIN_SLICE_BYTES);
             return vec![Slicing::Bytes(min_slice_bytes.max(block_bytes.div_ceil(MAX_SLICES_PER_HOP)))];
         }
-        let max_power = max_slices.min(step_bytes / min_step_bytes).max(1).ilog2();
+        let rings = if shape.has_serial_rings { u64::from(shape.channels) } else { 1 };
+        let max_power = max_slices.min(rings * step_bytes / min_step_bytes).max(1).ilog2();
         (0..=max_power).map(|power| Slicing::Count(1 << power)).collect()
     }
 }

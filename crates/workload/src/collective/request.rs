@@ -5,8 +5,8 @@ use std::sync::Arc;
 use flitwise_base::transaction::Reduction;
 
 use super::direct::Direct;
-use super::estimate::PodEstimate;
-use super::ring::Ring;
+use super::group::Group;
+use super::ring::{Chain, Ring, RingSet};
 use super::schedule::Schedule;
 use super::tree::{Bruck, Tree};
 use crate::collective_kind::{Algorithm, Collective};
@@ -22,9 +22,9 @@ pub struct PlanRequest<'a> {
     pub reduction: Reduction,
     /// Whether direct algorithms read instead of writing.
     pub pulls: bool,
-    /// Whether every member has a route to every other. Otherwise only neighbours in the members' order may have one.
-    pub is_fully_connected: bool,
-    pub network: PodEstimate,
+    pub group: &'a Group,
+    /// Whether the switches can reduce and multicast.
+    pub in_network: bool,
     pub software: &'a Software,
 }
 
@@ -41,67 +41,55 @@ impl PlanRequest<'_> {
         match algorithm {
             Algorithm::Auto | Algorithm::Direct => None,
             Algorithm::Ring if collective.is_pairwise() => Some(shared(Direct::one_shot(collective, members, false))),
-            Algorithm::Ring => match Ring::new(collective, members, self.ring_strides()) {
-                Some(ring) => Some(shared(ring)),
-                None => Tree::new(collective, members, 1).map(shared),
-            },
-            Algorithm::Tree => match Tree::new(collective, members, 2) {
+            Algorithm::Ring if collective.is_point_to_point() => self.ring_schedule(&RingSet::plain(members)),
+            Algorithm::Ring => self.ring_schedule(&self.group.rings().set),
+            Algorithm::Tree => match Tree::new(collective, members) {
                 Some(tree) => Some(shared(tree)),
                 None => Bruck::new(collective, members).map(shared),
             },
             Algorithm::OneShot => Some(shared(Direct::one_shot(collective, members, pulls))),
             Algorithm::TwoShot => Direct::two_shot(collective, members, pulls).map(shared),
-            Algorithm::InNetwork if self.network.in_network => Direct::in_network(collective, members).map(shared),
+            Algorithm::InNetwork if self.in_network => Direct::in_network(collective, members).map(shared),
             Algorithm::InNetwork => None,
         }
     }
 
-    /// Returns the strides of enough rings to use all the ports, as far as there are rings that visit every member.
-    fn ring_strides(&self) -> Vec<u32> {
-        let members = self.members;
-        let is_coprime = |stride: &u32| {
-            (2..=*stride).all(|factor| !(stride.is_multiple_of(factor) && members.is_multiple_of(factor)))
-        };
-        let has_routes = |&stride: &u32| self.is_fully_connected || stride == 1 || stride + 1 == members;
-        let rings = if self.is_fully_connected { self.network.rate.0.div_ceil(self.network.pair_rate.0) } else { 2 };
-        (1..members).filter(has_routes).filter(is_coprime).take(rings as usize).collect()
+    /// Returns the ring algorithm over these rings, if the collective has one.
+    pub(super) fn ring_schedule(&self, rings: &RingSet) -> Option<Arc<dyn Schedule>> {
+        match Ring::new(self.collective, self.members, rings) {
+            Some(ring) => Some(shared(ring)),
+            None => Chain::new(self.collective, self.members, rings).map(shared),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use flitwise_base::units::{BitRate, Picos};
-
     use super::*;
     use crate::collective::proof::prove;
+    use crate::collective::testing::{direct_pod, group_of, switched_pod};
 
     #[test]
     fn every_schedule_ends_with_the_right_result_for_2_to_19_members() {
         use Algorithm::{InNetwork, OneShot, TwoShot};
         use Collective::*;
-        let network = PodEstimate {
-            rate: BitRate::gbps(800),
-            pair_rate: BitRate::gbps(300),
-            latency: Picos(0),
-            has_paths: false,
-            in_network: true,
-        };
         let software = &Software::default();
         let reduction = Reduction::default();
         let collectives = [AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast, Reduce, Gather, Scatter, SendRecv];
         let mut proved = 0;
         for members in 2..=19 {
-            for collective in collectives {
-                for (pulls, is_fully_connected) in [(false, false), (true, true)] {
-                    let size = 0;
+            // The direct pods have several rings, which are strides for some sizes and are searched for for others.
+            for (pulls, cabling) in [(false, direct_pod(members)), (true, switched_pod(members))] {
+                let group = &group_of(&cabling, 0..members);
+                for collective in collectives {
                     let request = PlanRequest {
                         collective,
                         members,
-                        size,
+                        size: 0,
                         reduction,
                         pulls,
-                        is_fully_connected,
-                        network,
+                        group,
+                        in_network: true,
                         software,
                     };
                     for algorithm in [Algorithm::Ring, Algorithm::Tree, OneShot, TwoShot, InNetwork] {

@@ -56,6 +56,10 @@ pub struct ScheduleShape {
     /// Whether each channel is one thread block, as in an MSCCL file. Otherwise the channels share the thread blocks
     /// that `software.channels` gives the library.
     pub has_explicit_thread_blocks: bool,
+    /// Whether each channel is a ring that has one transfer under way at a time, whatever the number of thread blocks.
+    pub has_serial_rings: bool,
+    /// Whether data keeps to the nearest of the ports that lead to a peer, and leaves the others to more distant peers.
+    pub uses_nearest_ports: bool,
 }
 
 impl ScheduleShape {
@@ -72,6 +76,8 @@ impl ScheduleShape {
             depth: 1,
             busiest_member: 0,
             has_explicit_thread_blocks: false,
+            has_serial_rings: false,
+            uses_nearest_ports: false,
         }
     }
 }

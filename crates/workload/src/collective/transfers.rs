@@ -8,6 +8,7 @@ use flitwise_base::support::Pool;
 use flitwise_base::transaction::{Data, EndpointId, Engine, Op, Operation};
 
 use super::plan::FLAG_BYTES;
+use super::schedule::ScheduleShape;
 use super::values::RAISED_FLAG;
 
 /// The tails of messages are counted in this phase, apart from the data.
@@ -157,6 +158,9 @@ pub(super) struct TransferQueue {
     /// The number of transfers that have ever been queued.
     queued: u32,
     active: Vec<ActiveTransfer>,
+    /// The transfers of each ring that have been passed over while that ring has one under way. There are no such lists
+    /// unless the schedule has serial rings.
+    passed_over: Vec<Vec<WaitingTransfer>>,
 }
 
 /// Transfers start in the order of these fields: earlier slices first, and then first come, first served.
@@ -167,13 +171,21 @@ struct WaitingTransfer {
     transfer: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 struct ActiveTransfer {
+    transfer: u32,
+    /// The transfer's ring, if the schedule has serial rings.
+    ring: Option<usize>,
     target: EndpointId,
     slice: u32,
 }
 
 impl TransferQueue {
+    pub fn new(shape: &ScheduleShape) -> Self {
+        let rings = if shape.has_serial_rings { shape.channels as usize } else { 0 };
+        Self { passed_over: vec![Vec::new(); rings], ..Self::default() }
+    }
+
     #[inline]
     pub fn push(&mut self, slice: u32, transfer: u32) {
         self.queued += 1;
@@ -183,6 +195,9 @@ impl TransferQueue {
     /// Gives the first waiting transfer one of the `thread_blocks` if it can start, and returns its number.
     #[inline]
     pub fn start_next(&mut self, transfers: &Transfers, thread_blocks: usize) -> Option<u32> {
+        if !self.passed_over.is_empty() {
+            return self.start_next_of_idle_ring(transfers);
+        }
         let Reverse(WaitingTransfer { slice, transfer, .. }) = *self.waiting.peek()?;
         let target = transfers.get(transfer).target;
         // The slices for one peer go one after another, so that the peer can start on the first.
@@ -191,15 +206,32 @@ impl TransferQueue {
             return None;
         }
         self.waiting.pop();
-        self.active.push(ActiveTransfer { target, slice });
+        self.active.push(ActiveTransfer { transfer, ring: None, target, slice });
         Some(transfer)
+    }
+
+    /// Starts the first waiting transfer of a ring that has none under way. An accelerator issues for all its transfers
+    /// in turn, so two transfers on the links of one ring would slow the other rings down too.
+    fn start_next_of_idle_ring(&mut self, transfers: &Transfers) -> Option<u32> {
+        loop {
+            let Reverse(waiting) = self.waiting.pop()?;
+            let WaitingTransfer { slice, transfer, .. } = waiting;
+            let &Transfer { cursor, target, .. } = transfers.get(transfer);
+            let ring = cursor as usize % self.passed_over.len();
+            if self.active.iter().all(|other| other.ring != Some(ring)) {
+                self.active.push(ActiveTransfer { transfer, ring: Some(ring), target, slice });
+                return Some(transfer);
+            }
+            self.passed_over[ring].push(waiting);
+        }
     }
 
     /// Frees the thread block of a transfer whose body has been issued.
     #[inline]
-    pub fn on_issued(&mut self, target: EndpointId, slice: u32) {
-        if let Some(index) = self.active.iter().position(|&other| other == ActiveTransfer { target, slice }) {
-            self.active.swap_remove(index);
+    pub fn on_issued(&mut self, transfer: u32) {
+        let Some(index) = self.active.iter().position(|other| other.transfer == transfer) else { return };
+        if let Some(ring) = self.active.swap_remove(index).ring {
+            self.waiting.extend(self.passed_over[ring].drain(..).map(Reverse));
         }
     }
 }

@@ -1,10 +1,9 @@
-//! Algorithms whose depth grows with the logarithm of the number of members, and the chain, which is a tree with one
-//! child for each member and serves as the ring algorithm of a collective that has a root.
+//! Algorithms whose depth grows with the logarithm of the number of members.
 
 use super::schedule::{Schedule, ScheduleShape, Step, StepId};
 use crate::collective_kind::Collective;
 
-/// A chain or a double binary tree.
+/// A double binary tree.
 ///
 /// Member 0 is the root and has one child. The members below that child are arranged as a heap. The two binary trees
 /// each carry half of the data in a channel of their own. They mirror one another, so that a member that is a leaf in
@@ -12,10 +11,10 @@ use crate::collective_kind::Collective;
 pub struct Tree {
     collective: Collective,
     members: u32,
-    /// The number of children of a member, which is also the number of trees: 1 for a chain, or 2.
-    arity: u32,
 }
 
+/// The number of children of a member, which is also the number of trees.
+const ARITY: u32 = 2;
 /// The step of an all-reduce in which partial sums travel towards the root.
 const UP_STEP: u32 = 0;
 /// The step of an all-reduce in which the result travels towards the leaves.
@@ -23,9 +22,9 @@ const DOWN_STEP: u32 = 1;
 
 impl Tree {
     /// Returns `None` if the collective has no such algorithm.
-    pub fn new(collective: Collective, members: u32, arity: u32) -> Option<Self> {
+    pub fn new(collective: Collective, members: u32) -> Option<Self> {
         use Collective::*;
-        matches!(collective, AllReduce | Broadcast | Reduce).then_some(Self { collective, members, arity })
+        matches!(collective, AllReduce | Broadcast | Reduce).then_some(Self { collective, members })
     }
 
     /// Converts a member to its position in a channel's tree. The mapping is its own inverse.
@@ -36,13 +35,13 @@ impl Tree {
 
 impl Schedule for Tree {
     fn shape(&self) -> ScheduleShape {
-        let Self { collective, members, arity } = *self;
+        let Self { collective, members } = *self;
         ScheduleShape {
-            channels: arity,
-            messages_per_step: arity,
-            depth: if arity == 1 { members - 1 } else { (members - 1).ilog2() + 1 },
+            channels: ARITY,
+            messages_per_step: ARITY,
+            depth: (members - 1).ilog2() + 1,
             busiest_member: 1,
-            ..ScheduleShape::single_channel(collective, members, arity, 2)
+            ..ScheduleShape::single_channel(collective, members, ARITY, 2)
         }
     }
 
@@ -51,13 +50,13 @@ impl Schedule for Tree {
     }
 
     fn write_step(&self, member: u32, channel: u32, index: u32, step: &mut Step) {
-        let Self { collective, members, arity } = *self;
+        let Self { collective, members } = *self;
         let position = self.mirror(channel, member);
         let input = channel;
-        let output = arity + channel;
+        let output = ARITY + channel;
         let children = match position {
             0 => 1..2,
-            _ => (position - 1) * arity + 2..members.min(position * arity + 2),
+            _ => (position - 1) * ARITY + 2..members.min(position * ARITY + 2),
         };
         let send = |step: &mut Step, to_position: u32, slot: u32| {
             step.send(self.mirror(channel, to_position), output, StepId { channel, index }, slot);
@@ -75,7 +74,7 @@ impl Schedule for Tree {
             match position {
                 0 => {}
                 1 => send(step, 0, 0),
-                _ => send(step, (position - 2) / arity + 1, (position - 2) % arity),
+                _ => send(step, (position - 2) / ARITY + 1, (position - 2) % ARITY),
             }
             return;
         }

@@ -127,7 +127,8 @@ impl Blueprint for MscclFile {
         }
         let mut config = CollectiveConfig::resolve_without_algorithm(resolver, platform, DataType::Fp32)?;
         let size = self.resolve_size(resolver, config.reduction.data_type)?;
-        let request = config.request(collective, members, size.0);
+        let group = config.group(config.geometry(&Vec::from_iter(0..members as EndpointId)));
+        let request = config.request(collective, &group, size.0);
         let plan = request.plan_msccl(Arc::clone(&self.algorithm) as _, self.algorithm.framing);
         let info = WorkloadInfo {
             description: format!("MSCCL algorithm {}: {} of {size}", self.name, collective.name()),

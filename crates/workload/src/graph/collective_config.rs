@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use flitwise_base::config::{Diagnostic, KeyRef, Resolver};
-use flitwise_base::transaction::{DataType, Engine, Op, Operator, Reduction};
+use flitwise_base::transaction::{DataType, EndpointId, Engine, Op, Operator, Reduction};
 
-use crate::collective::{CollectivePlan, PlanRequest};
+use crate::collective::{CollectivePlan, Geometry, Group, PlanRequest};
 use crate::collective_kind::{Algorithm, Collective};
 use crate::keys::{ALGORITHM, DATA_TYPE, OP, OPERATOR, bulk_engine};
 use crate::platform::Platform;
@@ -68,16 +68,28 @@ impl<'a> CollectiveConfig<'a> {
         })
     }
 
-    /// Describes a collective to the planner, among members that all have routes to one another.
-    pub fn request(&self, collective: Collective, members: u32, size: u64) -> PlanRequest<'a> {
+    /// Returns the geometry of a group of the workload's accelerators.
+    pub fn geometry(&self, members: &[EndpointId]) -> Geometry {
+        let nodes: Vec<EndpointId> = members.iter().map(|&member| self.platform.nodes[usize::from(member)]).collect();
+        self.platform.links.geometry.of_group(&nodes)
+    }
+
+    /// Prepares to plan for the groups that have this geometry.
+    pub fn group(&self, geometry: Geometry) -> Group {
+        let Platform { links, software, .. } = self.platform;
+        Group::new(geometry, links.transports[self.engine as usize], software.max_rings(links.ports))
+    }
+
+    /// Describes a collective to the planner.
+    pub fn request<'b>(&'b self, collective: Collective, group: &'b Group, size: u64) -> PlanRequest<'b> {
         PlanRequest {
             collective,
-            members,
+            members: group.member_count(),
             size,
             reduction: self.reduction,
             pulls: self.pulls,
-            is_fully_connected: true,
-            network: self.platform.network,
+            group,
+            in_network: self.platform.in_network.is_ok(),
             software: self.platform.software,
         }
     }
@@ -91,12 +103,7 @@ impl<'a> CollectiveConfig<'a> {
             return Ok(Arc::clone(plan));
         }
         let collective = request.collective;
-        let algorithm = match self.algorithm {
-            _ if collective == Collective::Send => Algorithm::Direct,
-            // Only a ring can do without a route between every pair.
-            Algorithm::Auto if !request.is_fully_connected && !collective.is_point_to_point() => Algorithm::Ring,
-            algorithm => algorithm,
-        };
+        let algorithm = if collective == Collective::Send { Algorithm::Direct } else { self.algorithm };
         if let Some(plan) = request.plan(algorithm) {
             return Ok(Arc::new(plan));
         }

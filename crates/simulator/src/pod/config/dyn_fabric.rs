@@ -57,7 +57,7 @@ impl DynFabric {
         self.fabric.discover(ends)
     }
 
-    pub(crate) fn flow_labels(&self, request: &Access) -> Option<[u32; 2]> {
+    pub fn flow_labels(&self, request: &Access) -> Option<[u32; 2]> {
         self.fabric.flow_labels(request)
     }
 

@@ -325,14 +325,15 @@ impl Originator {
     ) -> Option<IssuedRequest> {
         let stream = &mut self.streams[stream_index];
         let index = stream.current?;
-        let OpenOperation { op, operator, engine, target, address, size, .. } = self.operations[index];
+        let OpenOperation { op, operator, engine, target, address, size, uses_nearest_ports, .. } =
+            self.operations[index];
         if op.is_fence() {
             self.start_fence(now, index, phases, observer);
             return None;
         }
 
         let &EngineRoute { ref segmentation, engine, class } = &self.routes[engine as usize];
-        let choice = self.paths.choose(target, segmentation, address);
+        let choice = self.paths.choose(target, segmentation, address, uses_nearest_ports);
         let stack = usize::from(choice.path.stack);
         let len = segmentation.first(address, size);
         let is_last = len == size;

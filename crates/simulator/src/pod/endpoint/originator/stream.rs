@@ -67,6 +67,8 @@ pub struct OpenOperation {
     pub is_unordered: bool,
     /// Whether the driver is only polling for a change, so that the operation does not count as progress.
     pub is_spinning: bool,
+    /// Whether the operation keeps to the nearest of the ports that lead to its target.
+    pub uses_nearest_ports: bool,
     /// The index of the stream whose driver the operation came from.
     pub stream: u8,
     pub phase: u8,
@@ -128,6 +130,7 @@ impl IssueStream {
             is_untimed: false,
             is_unordered: false,
             is_spinning,
+            uses_nearest_ports: operation.uses_nearest_ports,
             stream,
             phase: self.range.first_phase + phase,
             status: Status::Okay,
