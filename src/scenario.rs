@@ -27,7 +27,7 @@ pub use self::given::Scenario;
 pub use self::layers::{FabricScenario, NamedResolver};
 pub use self::presets::{Preset, presets};
 pub use self::registry::{Registry, canonical, title};
-pub use self::run_keys::{FIDELITY, Fidelity, SEED};
+pub use self::run_keys::{FIDELITY, FOLDING, Fidelity, SEED};
 pub use self::sections::dotted_keys;
 pub use self::vendors::{ACCELERATORS as VENDOR_ACCELERATORS, VendorKeys};
 

@@ -28,6 +28,15 @@ keys! {
         basis: Chosen,
         scope: Scenario,
     }
+
+    /// Whether `flow` simulates only one of each set of accelerators that do the same things at the same times, and
+    /// reuses the time of a collective that repeats. Without this a large job is much slower, and its times move by
+    /// less than 1%. It applies only to a workload that runs alone.
+    pub FOLDING: bool = "folding" {
+        default: true,
+        basis: Chosen,
+        scope: Scenario,
+    }
 }
 
 /// How much detail is simulated. [`FIDELITY`] describes the choices.

@@ -80,10 +80,13 @@ impl<'a> CollectiveTimer<'a> {
 
         let layout = WorkloadLayout { placements: place([&info]).map_err(locate)?.each, ..layout.clone() };
         let setup = Setup { workloads: &layout, ..self.experiment.setup() };
-        let drivers = vec![workload.drivers()];
         let outcome = match self.experiment.fidelity {
-            Fidelity::Flow => Simulation::new(&mut self.flow, setup, drivers).finish(&mut |_| {}),
-            _ => Simulation::new(scenario.protocol.model, setup, drivers).finish(&mut |_| {}),
+            Fidelity::Flow => {
+                let folded = self.experiment.fold(&mut self.flow, &*workload);
+                let drivers = folded.map_or_else(|| workload.drivers(), |folded| folded.drivers);
+                Simulation::new(&mut self.flow, setup, vec![drivers]).finish(&mut |_| {})
+            }
+            _ => Simulation::new(scenario.protocol.model, setup, vec![workload.drivers()]).finish(&mut |_| {}),
         };
         let mut report = workload.report().unwrap_or_default();
         if outcome.phases.iter().any(|phase| phase.failed() > 0) {

@@ -4,6 +4,7 @@ mod collectives;
 mod configs;
 mod fidelity;
 mod flow_limits;
+mod folding;
 mod hardware;
 mod irregularities;
 mod limits;
@@ -17,6 +18,7 @@ mod vendors;
 mod workloads;
 
 pub use self::fidelity::MAX_PAYLOAD_AT_FLIT;
+pub use self::folding::FoldingFigures;
 pub use self::hardware::PerLinkDefault;
 pub use self::ready::Experiment;
 pub use self::record::Setting;

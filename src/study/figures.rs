@@ -30,7 +30,7 @@ use self::ports::PortFigures;
 use self::wire_bytes::WireBytes;
 pub use self::workload::{GraphFigures, PhaseFigures};
 use self::workload::{WorkloadFigures, WorkloadRun};
-use super::experiment::Experiment;
+use super::experiment::{Experiment, FoldingFigures};
 use super::{Setting, problems};
 use crate::scenario::{Fidelity, title};
 
@@ -41,6 +41,8 @@ pub struct Figures {
     pub format: u32,
     pub fabric: String,
     pub fidelity: Fidelity,
+    /// How much of the run was simulated, if it was folded.
+    pub folding: Option<FoldingFigures>,
     pub completion_ns: f64,
     /// Whether operations failed and the workload could not continue without them.
     pub aborted: bool,
@@ -193,6 +195,7 @@ impl Figures {
             format: 1,
             fabric: experiment.scenario.name.clone(),
             fidelity: experiment.fidelity,
+            folding: experiment.folding,
             completion_ns: outcome.end.since_start().as_nanos(),
             aborted: outcome.aborted,
             partial: outcome.halted,

@@ -38,21 +38,21 @@ fn node(id: u64, kind: u64, after: &[u64], rest: &[Vec<u8>]) -> Vec<u8> {
     [id, number(3, kind), after.iter().flat_map(|&id| number(5, id)).collect(), rest.concat()].concat()
 }
 
-fn compute(id: u64, after: &[u64], micros: u64) -> Vec<u8> {
+pub fn compute(id: u64, after: &[u64], micros: u64) -> Vec<u8> {
     node(id, 4, after, &[number(7, micros)])
 }
 
-fn collective(id: u64, after: &[u64], kind: u64, size: u64, group: &str) -> Vec<u8> {
+pub fn collective(id: u64, after: &[u64], kind: u64, size: u64, group: &str) -> Vec<u8> {
     let group = attribute("pg_name", nested(29, group.as_bytes()));
     node(id, 7, after, &[attribute("comm_type", number(9, kind)), attribute("comm_size", number(13, size)), group])
 }
 
-fn message(id: u64, after: &[u64], sends: bool, peer: u64, size: u64) -> Vec<u8> {
+pub fn message(id: u64, after: &[u64], sends: bool, peer: u64, size: u64) -> Vec<u8> {
     let peer = attribute(if sends { "comm_dst" } else { "comm_src" }, number(7, peer));
     node(id, if sends { 5 } else { 6 }, after, &[peer, attribute("comm_size", number(9, size))])
 }
 
-fn file(records: &[Vec<u8>]) -> Vec<u8> {
+pub fn file(records: &[Vec<u8>]) -> Vec<u8> {
     records.iter().flat_map(|record| [varint(record.len() as u64), record.clone()].concat()).collect()
 }
 
@@ -69,7 +69,7 @@ pub fn all_reduce_in_second_dimension() -> Vec<u8> {
 }
 
 /// Writes one file for each rank, and returns the folder of the trace.
-fn trace(name: &str, ranks: &[Vec<u8>]) -> PathBuf {
+pub fn trace(name: &str, ranks: &[Vec<u8>]) -> PathBuf {
     let paths =
         ranks.iter().enumerate().map(|(rank, bytes)| scratch_file(&format!("chakra/{name}/t.{rank}.et"), bytes));
     paths.fold(PathBuf::new(), |_, path| path.parent().unwrap().into())

@@ -19,6 +19,7 @@ mod explain;
 mod faults;
 mod figures;
 mod flow;
+mod folding;
 mod format_1;
 mod limits;
 mod link_classes;

@@ -10,13 +10,14 @@ use super::collectives::CollectiveSupport;
 use super::configs::ConfigBuilder;
 use super::fidelity;
 use super::flow_limits::{FlowCandidate, obstacle_to_flow};
+use super::folding::FoldingFigures;
 use super::hardware::PerLinkDefault;
 use super::irregularities::Irregularities;
 use super::pod::WiredPod;
 use super::sources::Sources;
 use super::workloads::{self, WorkloadBuilder, WorkloadInstance};
 use crate::program;
-use crate::scenario::{Error, FabricScenario, Fidelity, SEED, title};
+use crate::scenario::{Error, FOLDING, FabricScenario, Fidelity, SEED, title};
 
 /// A scenario whose keys have all been read and checked, with the pod, the workloads and the fabric that they describe.
 ///
@@ -40,6 +41,8 @@ pub struct Experiment {
     pub faults: FaultConfig,
     pub layout: WorkloadLayout,
     pub run_options: RunOptions,
+    /// How much of the latest run was simulated, if that run was folded.
+    pub folding: Option<FoldingFigures>,
     /// What the result takes for granted, beyond the values of its keys. Unlike a warning, it asks nothing of the user.
     pub assumptions: Vec<String>,
     pub warnings: Vec<String>,
@@ -93,6 +96,7 @@ impl Experiment {
         let candidate = FlowCandidate { setup, irregularities: &irregularities, workloads: &workloads };
         let fidelity = fidelity::choose(resolver, candidate).map_err(locate)?;
         faults.timeout = ConfigBuilder::timeout(resolver, &pod_config, &faults.plan, fidelity).map_err(locate)?;
+        resolver.get_if(fidelity == Fidelity::Flow && workloads.len() == 1, &FOLDING).map_err(locate)?;
         if fidelity == Fidelity::Flow && workloads.iter().any(|workload| workload.info.plans.is_some()) {
             collectives.warn_of_flow(resolver);
         }
@@ -114,6 +118,7 @@ impl Experiment {
             faults,
             layout,
             run_options,
+            folding: None,
         };
         experiment.warnings.extend(experiment.ignored_key_warnings());
         Ok(experiment)

@@ -7,7 +7,9 @@ use flitwise_base::transaction::Driver;
 use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::{Drivers, Outcome};
 use flitwise_simulator::simulation::Simulation;
+use flitwise_workload::Workload;
 
+use super::folding::{FoldedDrivers, FoldingFigures};
 use super::ready::Experiment;
 use super::workloads::WorkloadInstance;
 use crate::scenario::Fidelity;
@@ -34,21 +36,49 @@ impl Experiment {
     /// Runs the simulation. `program` holds the program's drivers, if the experiment was made for a program.
     pub fn simulate(&mut self, program: Option<Vec<Box<dyn Driver>>>, options: &Options) -> Outcome {
         self.apply_options(options);
-        let drivers: Drivers =
-            program.into_iter().chain(self.workloads.iter().filter_map(WorkloadInstance::drivers)).collect();
-        let payload: Option<u64> = self.workloads.iter().map(|workload| Some(workload.info.payload?.0.max(1))).sum();
-        let share_done = |delivered| payload.map_or(0.0, |payload| delivered as f64 / payload as f64);
-        let model = self.scenario.protocol.model;
-        let outcome = {
-            let observe = &mut options.observing(&self.stage, share_done);
-            match self.fidelity {
-                Fidelity::Flow => {
-                    Simulation::new(&mut FlowModel::new(model, self.setup()), self.setup(), drivers).finish(observe)
-                }
-                _ => Simulation::new(model, self.setup(), drivers).finish(observe),
+        let (outcome, folding) = match self.fidelity {
+            Fidelity::Flow => self.simulate_at_flow(options),
+            _ => {
+                let drivers: Drivers = program.into_iter().chain(self.drivers()).collect();
+                let simulation = Simulation::new(self.scenario.protocol.model, self.setup(), drivers);
+                (self.finish(simulation, options), None)
             }
         };
+        self.folding = folding;
         self.note_limits(&outcome);
         outcome
+    }
+
+    /// Simulates at `flow`, folded if the experiment has a single workload that allows it.
+    fn simulate_at_flow(&self, options: &Options) -> (Outcome, Option<FoldingFigures>) {
+        let mut model = FlowModel::new(self.scenario.protocol.model, self.setup());
+        if let [only] = &self.workloads[..]
+            && let Some(workload) = only.workload()
+            && let Some(FoldedDrivers { drivers, simulated_accelerators }) = self.fold(&mut model, workload)
+        {
+            let outcome = self.finish(Simulation::new(&mut model, self.setup(), vec![drivers]), options);
+            let reused_share = self.share_of_payload(workload.reused_payload());
+            return (outcome, Some(FoldingFigures { simulated_accelerators, reused_share }));
+        }
+        (self.finish(Simulation::new(&mut model, self.setup(), self.drivers().collect()), options), None)
+    }
+
+    fn drivers(&self) -> impl Iterator<Item = Vec<Box<dyn Driver>>> {
+        self.workloads.iter().filter_map(WorkloadInstance::drivers)
+    }
+
+    /// Runs a simulation to its end, and reports its progress. Work whose result has been reused counts as done.
+    fn finish(&self, simulation: Simulation, options: &Options) -> Outcome {
+        let share_done = |delivered: u64| {
+            let workloads = self.workloads.iter().filter_map(WorkloadInstance::workload);
+            self.share_of_payload(workloads.map(Workload::reused_payload).fold(delivered, u64::saturating_add))
+        };
+        simulation.finish(&mut options.observing(&self.stage, share_done))
+    }
+
+    /// Returns the share that some bytes are of the payload of all the workloads, or zero if that is not known.
+    fn share_of_payload(&self, bytes: u64) -> f64 {
+        let payload: Option<u64> = self.workloads.iter().map(|workload| Some(workload.info.payload?.0.max(1))).sum();
+        payload.map_or(0.0, |payload| bytes as f64 / payload as f64)
     }
 }

@@ -46,6 +46,11 @@ impl WorkloadInstance {
         self.name.is_some()
     }
 
+    /// Returns the workload, unless this is a program.
+    pub fn workload(&self) -> Option<&dyn Workload> {
+        self.workload.as_deref()
+    }
+
     /// Makes the drivers for one run. A program has none here.
     pub fn drivers(&self) -> Option<Vec<Box<dyn Driver>>> {
         self.workload.as_ref().map(|workload| workload.drivers())

@@ -19,6 +19,15 @@ pub struct Forecast {
     /// The search for the next call has got as far as this node, and has passed this many calls.
     next_node: u32,
     passed_calls: u32,
+    /// The chain that was last found before the next call. It holds until the rank reaches the chain's first node.
+    chain: Option<Chain>,
+}
+
+/// Nodes that must run one after another before a call.
+#[derive(Clone, Copy)]
+struct Chain {
+    first_node: u32,
+    time: Picos,
 }
 
 /// How far a rank has got.
@@ -39,6 +48,7 @@ impl Forecast {
             all_calls: 0,
             next_node: 0,
             passed_calls: 0,
+            chain: None,
         };
         let mut forecasts = Vec::from_iter((0..program.calls.len() as u32).map(start));
         let mut latest_nodes = vec![None; forecasts.len()];
@@ -55,14 +65,17 @@ impl Forecast {
 
     pub fn on_arrival(&mut self) {
         self.reached_calls += 1;
+        self.chain = None;
     }
 
     /// Returns whether the rank is sure to reach no further call for `time`, or until it has finished one for which
     /// `is_awaited` holds. That is given the node and the communicator of a call.
     ///
     /// The proof is a chain of nodes before the next call that have not started, and that together take long enough.
+    #[inline]
     pub fn is_clear_for(&mut self, time: Picos, rank: RankProgress, is_awaited: impl Fn(u32, u32) -> bool) -> bool {
-        if self.reached_calls == self.all_calls {
+        let still_holds = |chain: Chain| chain.first_node >= rank.first_untouched_node && chain.time >= time;
+        if self.reached_calls == self.all_calls || self.chain.is_some_and(still_holds) {
             return true;
         }
         let Some(call) = self.next_call(rank) else { return false };
@@ -77,6 +90,7 @@ impl Forecast {
             }
             time_before_call = time_before_call + task.time().unwrap_or_default();
             if time_before_call >= time {
+                self.chain = Some(Chain { first_node: node, time: time_before_call });
                 return true;
             }
         }

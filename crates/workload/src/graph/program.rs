@@ -159,12 +159,12 @@ impl Program {
     /// Lists one chain of the nodes that must finish before `node` starts: its nearest predecessor, the nearest
     /// predecessor of that, and so on.
     #[inline]
-    pub(super) fn chain_before(&self, node: u32) -> impl Iterator<Item = u32> {
-        let nearest_predecessor = |&node: &u32| match self.dependencies.get(node).predecessors.nearest {
-            0 => None,
-            distance => Some(node - distance),
-        };
-        std::iter::successors(nearest_predecessor(&node), nearest_predecessor)
+    pub(super) fn chain_before(&self, mut node: u32) -> impl Iterator<Item = u32> {
+        std::iter::from_fn(move || {
+            let distance = self.dependencies.get(node).predecessors.nearest;
+            node -= distance;
+            (distance > 0).then_some(node)
+        })
     }
 
     /// Returns whether an edge, or the chain before `later`, shows that `later` waits for `earlier`.

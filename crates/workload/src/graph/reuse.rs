@@ -1,7 +1,8 @@
 //! Decides, at `flow`, which collectives need not be simulated because a like one has been.
 //!
-//! A collective whose members start together, and whose links carry nothing else, always takes the same time. The first
-//! such call of each kind in a group is *measured*. A later one is *replayed*: its members only wait for that time.
+//! A collective whose members start together, and whose links carry nothing else, always takes about the same time. Such
+//! calls are *measured*, until two of one kind in a group agree. Later ones are *replayed*: their members only wait for
+//! that time. One measurement is not enough, because the first call of a run finds the links in a state of their own.
 //!
 //! A call is replayed only if it is certain to have its links to itself, so no traffic ever meets a replayed call. The
 //! groups whose traffic could meet a group's own are its *rivals*. None of them may have a call under way, and a
@@ -67,13 +68,31 @@ struct GroupState {
     uses_shared_links: bool,
     /// The other classes of groups that have a rank in common with this one.
     overlapping: Vec<u32>,
-    /// The measured time of each kind of call.
-    times: Vec<Option<Picos>>,
+    /// What is known of the time of each kind of call.
+    times: Vec<Measurement>,
     /// The number of calls that have started, and of those that are over.
     started_calls: u64,
     ended_calls: u64,
     /// The collectives that are under way, keyed by their positions.
     open_calls: BTreeMap<u32, OpenCall>,
+}
+
+#[derive(Clone, Copy)]
+enum Measurement {
+    None,
+    Unconfirmed(Picos),
+    /// The latest two measurements agreed.
+    Confirmed(Picos),
+}
+
+impl Measurement {
+    fn add(&mut self, time: Picos) {
+        *self = match *self {
+            Self::Unconfirmed(earlier) if earlier.0.abs_diff(time.0) <= tolerance(time).0 => Self::Confirmed(time),
+            Self::None | Self::Unconfirmed(_) => Self::Unconfirmed(time),
+            confirmed @ Self::Confirmed(_) => confirmed,
+        };
+    }
 }
 
 struct OpenCall {
@@ -172,7 +191,7 @@ impl Reuse {
         let calls = layout.calls(group_class);
         if call.arrivals.count == class.members.len()
             && let Decision::Hold { .. } = call.decision
-            && let Some(time) = group.times[calls.kind(position)]
+            && let Measurement::Confirmed(time) = group.times[calls.kind(position)]
         {
             call.decision = Decision::Replay { end: now + time };
             let payload = calls.at(position).totals.issued.saturating_mul(class.weight.into());
@@ -211,7 +230,7 @@ impl Reuse {
         let time = ends.last - arrivals.last;
         let were_together = arrivals.spread().max(ends.spread()) <= tolerance(time);
         if were_together && earlier_rival_calls.is_some_and(|calls| calls == self.started_rival_calls(group_class)) {
-            self.groups[group_class as usize].times[layout.calls(group_class).kind(position)] = Some(time);
+            self.groups[group_class as usize].times[layout.calls(group_class).kind(position)].add(time);
         }
     }
 
@@ -228,16 +247,18 @@ impl Reuse {
             let rival = &self.groups[rival as usize];
             rival.started_calls == rival.ended_calls
         };
-        if !group.repeats || !rivals(&self.groups, &self.on_shared_links, group_class).all(is_idle) {
+        // The last call is simulated, since a run ends only when its last writes have been answered.
+        let calls = layout.calls(group_class);
+        let is_last = calls.offsets[position as usize] + calls.at(position).extent == calls.extent;
+        if !group.repeats || is_last || !rivals(&self.groups, &self.on_shared_links, group_class).all(is_idle) {
             return call;
         }
-        let measured_time = group.times[layout.calls(group_class).kind(position)];
-        match measured_time {
-            None => call.earlier_rival_calls = Some(self.started_rival_calls(group_class)),
-            Some(time) if self.will_rivals_stay_idle(layout, group_class, position, time + tolerance(time)) => {
+        if let Measurement::Confirmed(time) = group.times[calls.kind(position)] {
+            if self.will_rivals_stay_idle(layout, group_class, position, time + tolerance(time)) {
                 call.decision = Decision::Hold { until: now + tolerance(time) };
             }
-            Some(_) => {}
+        } else {
+            call.earlier_rival_calls = Some(self.started_rival_calls(group_class));
         }
         call
     }
@@ -285,7 +306,7 @@ fn group_state(layout: &RunLayout, group_class: u32) -> GroupState {
     GroupState {
         repeats,
         overlapping: overlapping.into_iter().collect(),
-        times: vec![None; calls.kinds.len()],
+        times: vec![Measurement::None; calls.kinds.len()],
         ..GroupState::default()
     }
 }
