@@ -36,6 +36,6 @@ pub use self::report::{OutputFile, Telemetry};
 pub use self::scenario::{Error, Import, Preset, SCHEMA, Scenario, presets};
 pub use self::study::{
     Capture, Comparison, Description, Execution, Explanation, Litmus, Options, Progress, Run, Scorecard, SizeSweep,
-    Stop, Sweep, SweepResults, Terms, Validation, capture, compare, compare_on, describe, explain, explain_replay,
-    fabrics, fit, import, litmus, parse_size, run, run_program, scorecard, sweep_sizes, validate,
+    Stop, Sweep, SweepResults, Terms, Validation, capture, compare, compare_on, compares_at_flow, describe, explain,
+    explain_replay, fabrics, fit, import, litmus, parse_size, run, run_program, scorecard, sweep_sizes, validate,
 };

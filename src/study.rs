@@ -2,6 +2,7 @@
 
 mod capture;
 mod collective_timer;
+mod common_fidelity;
 mod comparison;
 mod description;
 mod experiment;
@@ -9,11 +10,13 @@ mod explain;
 mod figures;
 mod import;
 mod litmus;
+mod memory_budget;
 mod options;
 mod parallel;
 mod problems;
 mod program;
 mod run;
+mod sampling;
 mod scorecard;
 mod sizes;
 mod sweep;
@@ -24,6 +27,7 @@ mod validation;
 pub use self::capture::{Capture, capture};
 pub use self::comparison::{
     Comparison, Difference, Measure, Sensitivity, SettingChange, Standing, Terms, ValueWithBasis, compare, compare_on,
+    compares_at_flow,
 };
 pub use self::description::{Description, describe};
 pub use self::experiment::{Experiment, Setting};

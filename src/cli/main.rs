@@ -5,6 +5,7 @@ mod examples;
 mod interrupt;
 mod outputs;
 mod presets;
+mod progress;
 mod sizes;
 mod slurm;
 mod study;

@@ -1,21 +1,17 @@
 //! The commands that take a scenario, with the flags that they share and their progress bar.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use clap::Args;
-use flitwise::{Options, Progress, Scenario, Terms};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use flitwise::{Options, Progress, Scenario, Telemetry, Terms};
 
 use crate::console::{CommandError, Output, print_to_stderr, print_warnings};
 use crate::interrupt;
 use crate::outputs::{self, OutputFiles, ReportArgs, RunFileArgs};
-
-/// Without a terminal for a progress bar, a line of progress is printed this often.
-const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(10);
+use crate::progress::ProgressDisplay;
 
 #[derive(Args)]
 pub struct ScenarioArgs {
@@ -96,7 +92,7 @@ impl StudyArgs {
         let mut errors = Vec::new();
         let run = match capture.reserve(&mut scenario)? {
             None => {
-                check_fidelity(&files, &scenario, &[])?;
+                check_fidelity(&files, || runs_at_flow(&scenario))?;
                 self.with_progress(|options| flitwise::run(&scenario, &files.with_timeline(options)))?
             }
             Some((file, links)) => {
@@ -108,6 +104,7 @@ impl StudyArgs {
                 run
             }
         };
+        warn_of_sample(&files, &run.telemetry());
         errors.extend(files.write(|| run.to_html(), &run.telemetry(), run.to_timeline()));
         Ok(Output { errors, ..self.input.output(&run, run.to_json(), run.warnings(), run.problems()) })
     }
@@ -154,10 +151,10 @@ impl StudyArgs {
         let mut scenario = self.input.scenario()?;
         let files = files.reserve(&mut scenario)?;
         let fabrics = as_strs(fabrics);
-        let candidates = if fabrics.is_empty() { flitwise::fabrics().collect() } else { fabrics.clone() };
-        check_fidelity(&files, &scenario, &candidates)?;
+        check_fidelity(&files, || flitwise::compares_at_flow(&scenario, &fabrics).unwrap_or(false))?;
         let comparison = self
             .with_progress(|options| flitwise::compare_on(terms, &scenario, &fabrics, &files.with_timeline(options)))?;
+        warn_of_sample(&files, &comparison.telemetry());
         let errors = files.write(|| comparison.to_html(), &comparison.telemetry(), comparison.to_timeline());
         Ok(Output {
             errors,
@@ -165,21 +162,12 @@ impl StudyArgs {
         })
     }
 
-    /// Calls `work` with options that report progress and stop at Ctrl-C. Progress is a bar if standard error is a
-    /// terminal, and otherwise an occasional line.
+    /// Calls `work` with options that show progress and stop at Ctrl-C.
     pub fn with_progress<T>(&self, work: impl FnOnce(Options) -> T) -> T {
-        let style = ProgressStyle::with_template("{msg:29} {wide_bar} {percent:>3}%  {elapsed}")
-            .expect("the template is valid");
-        let bar = ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear);
-        let last_line = Cell::new(Instant::now());
+        let display = RefCell::new(ProgressDisplay::new());
         let show = |progress: &Progress| {
             interrupt::on_progress();
-            bar.set_position((progress.fraction * 1000.0) as u64);
-            bar.set_message(progress.stage.to_owned());
-            if bar.is_hidden() && last_line.get().elapsed() > PROGRESS_LINE_INTERVAL {
-                print_to_stderr(&format!("{}: {:.0}%", progress.stage, 100.0 * progress.fraction));
-                last_line.set(Instant::now());
-            }
+            display.borrow_mut().show(progress);
         };
         let mut options = Options::default().on_progress(&show).stopped_by(interrupt::stop());
         if let Some(threads) = self.threads.and_then(|threads| NonZeroUsize::new(threads.into())) {
@@ -193,20 +181,24 @@ pub fn as_strs(owned: &[String]) -> Vec<&str> {
     owned.iter().map(String::as_str).collect()
 }
 
-/// Refuses, or warns about, the outputs that the `flow` fidelity cannot fill. The first of `fabrics` that can run
-/// decides the fidelity of all. If `fabrics` is empty, the scenario's own fabric decides.
-fn check_fidelity(files: &OutputFiles, scenario: &Scenario, fabrics: &[&str]) -> Result<(), CommandError> {
-    if !files.has_telemetry() && !files.has_timeline() {
-        return Ok(());
+fn runs_at_flow(scenario: &Scenario) -> bool {
+    flitwise::describe(scenario).is_ok_and(|description| description.to_json()["scenario"]["fidelity"] == "flow")
+}
+
+/// Warns if the telemetry or the timeline covers only a sample of a run.
+fn warn_of_sample(files: &OutputFiles, telemetry: &Telemetry) {
+    if (files.has_telemetry() || files.has_timeline()) && telemetry.has_sample() {
+        print_to_stderr(
+            "warning: port counters and timelines cover only the sample that was simulated; for the whole run, add \
+             --set fidelity=flit",
+        );
     }
-    let describe_on = |fabric: &&str| {
-        let mut scenario = scenario.clone();
-        scenario.set("pod.fabric", fabric).ok()?;
-        flitwise::describe(&scenario).ok()
-    };
-    let description =
-        if fabrics.is_empty() { flitwise::describe(scenario).ok() } else { fabrics.iter().find_map(describe_on) };
-    if description.is_none_or(|description| description.to_json()["scenario"]["fidelity"] != "flow") {
+}
+
+/// Refuses, or warns about, the outputs that the `flow` fidelity cannot fill.
+fn check_fidelity(files: &OutputFiles, is_at_flow: impl Fn() -> bool) -> Result<(), CommandError> {
+    let needs_flits = files.has_telemetry() || files.has_timeline();
+    if !needs_flits || !is_at_flow() {
         return Ok(());
     }
     if files.has_telemetry() {

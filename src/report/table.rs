@@ -20,7 +20,7 @@ use crate::study::{Figures, Operations};
 pub fn render(runs: &[&Figures]) -> String {
     let heading = Vec::from_iter(runs[0].heading.iter().map(|line| printable(line))).join("\n");
     let mut text = format!("{heading}\n\n{}{}", grid(runs), faults::goodput_charts(runs));
-    let notes = [bottlenecks(runs), assumptions(runs)].concat();
+    let notes = [Vec::from_iter(sample_note(runs)), bottlenecks(runs), assumptions(runs)].concat();
     if !notes.is_empty() {
         text.push('\n');
     }
@@ -29,6 +29,13 @@ pub fn render(runs: &[&Figures]) -> String {
         text += &wrapped(&note, "  ");
     }
     text
+}
+
+/// Says how the figures came about, if only a sample of some run was simulated.
+pub fn sample_note(runs: &[&Figures]) -> Option<String> {
+    let note = "The traffic is long and steady, so only a sample of it was simulated, until its figures had settled. \
+                The time and the totals are worked out for the whole run. Set `fidelity = \"flit\"` to simulate all of it.";
+    runs.iter().any(|run| run.sample.is_some()).then(|| note.into())
 }
 
 /// Returns a sentence for each assumption of the runs.
@@ -140,6 +147,11 @@ fn add_goodput(rows: &mut Rows) {
 
 fn add_operation_counts(rows: &mut Rows) {
     rows.row("Operations completed", |run| run.totals.operations.completed);
+    if rows.any(|run| run.sample.is_some()) {
+        rows.row("  simulated, as a sample", |run| {
+            run.sample.as_ref().map_or("all".into(), |sample| sample.operations.to_string())
+        });
+    }
     if rows.any(|run| run.totals.operations.failed > 0) {
         rows.row("Operations failed (*)", |run| run.totals.operations.failed);
     }
@@ -152,15 +164,17 @@ fn add_operation_counts(rows: &mut Rows) {
 }
 
 fn add_bit_errors(rows: &mut Rows) {
+    // A share is the same in a sample as in the whole run, and a count is not.
+    let measured =
+        |run: &Figures, counter| run.sample.as_ref().map_or(&run.counters, |sample| &sample.counters).get(counter);
+    let count =
+        |run: &Figures, counter| if run.sample.is_some() { "-".into() } else { run.counters.get(counter).to_string() };
     let expects_errors = rows.any(|run| run.expected_errors.is_some());
-    if expects_errors || rows.any(|run| run.counters.get(Counter::CorrectedCodewords) > 0) {
+    if expects_errors || rows.any(|run| measured(run, Counter::CorrectedCodewords) > 0) {
         rows.row("Codewords corrected", |run| {
-            share(
-                run.counters.get(Counter::CorrectedCodewords) as f64
-                    / run.counters.get(Counter::Codewords).max(1) as f64,
-            )
+            share(measured(run, Counter::CorrectedCodewords) as f64 / measured(run, Counter::Codewords).max(1) as f64)
         });
-        rows.row("  uncorrectable", |run| run.counters.get(Counter::UncorrectableCodewords));
+        rows.row("  uncorrectable", |run| count(run, Counter::UncorrectableCodewords));
     }
     if expects_errors {
         rows.row("    in theory, one every", |run| {
@@ -168,7 +182,7 @@ fn add_bit_errors(rows: &mut Rows) {
         });
     }
     if rows.any(|run| run.counters.get(Counter::UncorrectableCodewords) > 0) {
-        rows.row("Link replays", |run| run.counters.get(Counter::Replays));
+        rows.row("Link replays", |run| count(run, Counter::Replays));
     }
 }
 

@@ -22,13 +22,19 @@ const VC_COLUMNS: [&str; 8] =
     ["vc", "bytes", "queue_mean_bytes", "queue_max_bytes", "credit_stalls", "pauses", "held_ns", "ecn_marks"];
 
 impl Telemetry<'_> {
+    /// Returns whether only a sample of some run was simulated. Its counters and its timeline then cover that sample.
+    pub fn has_sample(&self) -> bool {
+        self.0.iter().any(|run| run.sample.is_some())
+    }
+
     /// Returns the counters in the format of `--telemetry FILE.json`.
     pub fn to_json(&self) -> Value {
         let run = |run: &&Figures| {
             json!({
                 "fabric": run.fabric,
                 "partial": run.partial,
-                "completion_ns": run.completion_ns,
+                "sample_share": run.sample.as_ref().map(|sample| sample.share),
+                "completion_ns": run.sample.as_ref().map_or(run.completion_ns, |sample| sample.completion_ns),
                 "ports": run.ports,
             })
         };

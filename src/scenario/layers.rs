@@ -20,6 +20,7 @@ use super::error::{Error, check_outputs};
 use super::given::Scenario;
 use super::presets::{self, Preset};
 use super::registry::Registry;
+use super::run_keys::Fidelity;
 use super::sections::{Section, WORKLOAD, declared_name, table_of};
 use super::variants::Variant;
 use super::vendors::{self, VendorKeys};
@@ -42,6 +43,8 @@ pub struct FabricScenario {
     pub without_variant: Option<Resolver>,
     /// The scenario's record of files, with any software profile that was read for this fabric.
     pub inputs: Inputs,
+    /// The fidelity that a study of several runs wants `auto` to take in this one.
+    pub preferred_fidelity: Option<Fidelity>,
 }
 
 /// The keys of one workload.
@@ -105,7 +108,16 @@ impl Scenario {
             }
         }
         let entries = merge(registry, &layers);
-        Ok(FabricScenario { registry, name, protocol, entries, mix: self.mix.clone(), without_variant, inputs })
+        Ok(FabricScenario {
+            registry,
+            name,
+            protocol,
+            entries,
+            mix: self.mix.clone(),
+            without_variant,
+            inputs,
+            preferred_fidelity: None,
+        })
     }
 
     /// Returns the names of the protocols, and then those of the scenario's variants.
@@ -204,6 +216,11 @@ impl FabricScenario {
     /// Sets a key over any other value, as the choice of `study`. Such a key draws no warning where it has no effect.
     pub fn choose(&mut self, key: &str, value: Value, study: &'static str) {
         self.entries.insert(key.into(), Entry { value, origin: Origin::Study(study) });
+    }
+
+    /// Returns the same scenario, in which `auto` prefers `fidelity`.
+    pub fn preferring(&self, fidelity: Option<Fidelity>) -> Self {
+        Self { preferred_fidelity: fidelity, ..self.clone() }
     }
 
     /// Chooses every key of another scenario, over all the layers and so over a variant's keys too.

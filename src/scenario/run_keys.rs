@@ -1,7 +1,7 @@
 //! The keys that stand outside any table.
 
 use flitwise_base::config::{choices, keys};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 keys! {
     /// These keys stand at the top of a scenario file, before any table.
@@ -22,7 +22,9 @@ keys! {
     ///   addresses that are written. It gives the same figures as `flit`, except that the two draw independent bit
     ///   errors in different ways.
     /// - `flow` moves whole operations, at rates that it learns from short runs at `flit`.
-    /// - `auto` is `flit` up to 5 GB of payload. Beyond that it is `flow`, unless `flow` cannot model the scenario.
+    /// - `auto` is `flit` up to 5 GB of payload. Beyond that it is `flow`, unless `flow` cannot model the scenario or
+    ///   the scenario is about latencies. Of long steady traffic at `flit`, it simulates only as much as the figures need
+    ///   to settle.
     pub FIDELITY: Fidelity = "fidelity" {
         default: Fidelity::Auto,
         basis: Chosen,
@@ -40,7 +42,7 @@ keys! {
 }
 
 /// How much detail is simulated. [`FIDELITY`] describes the choices.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Fidelity {
     #[default]

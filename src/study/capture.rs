@@ -50,6 +50,7 @@ pub fn capture(scenario: &Scenario, links: &[&str], options: &Options) -> Result
             }
         }
     }
+    let _memory = experiment.reserve_memory(options)?;
     let mut outcome = experiment.simulate(None, options);
     let capture = Capture {
         protocol: experiment.scenario.protocol.name,

@@ -11,6 +11,7 @@ use flitwise_workload::keys::VIRTUAL_POD;
 use flitwise_workload::{CollectiveFigures, Software, WorkloadNodes, WorkloadReport, WorkloadSource};
 
 use super::experiment::{Experiment, place};
+use super::options::Options;
 use super::problems;
 use crate::scenario::{Error, Fidelity};
 
@@ -45,7 +46,12 @@ impl<'a> CollectiveTimer<'a> {
     }
 
     /// Simulates the collective that `keys` describe. Returns `None` if it stalled, failed or was stopped.
-    pub fn time(&mut self, keys: Resolver, software: &Software) -> Result<Option<CollectiveFigures>, Error> {
+    pub fn time(
+        &mut self,
+        keys: Resolver,
+        software: &Software,
+        options: &Options,
+    ) -> Result<Option<CollectiveFigures>, Error> {
         let Experiment { scenario, shape, collectives, pod, layout, run_options, .. } = self.experiment;
         if run_options.halt.load(Ordering::Relaxed) {
             if !self.problems.iter().any(|problem| problem == STOPPED) {
@@ -80,13 +86,17 @@ impl<'a> CollectiveTimer<'a> {
 
         let layout = WorkloadLayout { placements: place([&info]).map_err(locate)?.each, ..layout.clone() };
         let setup = Setup { workloads: &layout, ..self.experiment.setup() };
+        let payload = info.payload.map_or(f64::INFINITY, |payload| payload.0.max(1) as f64);
+        let experiment = self.experiment;
+        let share_done = |delivered| delivered as f64 / payload;
+        let observe = &mut options.observing(&experiment.stage, share_done, || experiment.quicker_way());
         let outcome = match self.experiment.fidelity {
             Fidelity::Flow => {
                 let folded = self.experiment.fold(&mut self.flow, &*workload);
                 let drivers = folded.map_or_else(|| workload.drivers(), |folded| folded.drivers);
-                Simulation::new(&mut self.flow, setup, vec![drivers]).finish(&mut |_| {})
+                Simulation::new(&mut self.flow, setup, vec![drivers]).finish(observe)
             }
-            _ => Simulation::new(scenario.protocol.model, setup, vec![workload.drivers()]).finish(&mut |_| {}),
+            _ => Simulation::new(scenario.protocol.model, setup, vec![workload.drivers()]).finish(observe),
         };
         let mut report = workload.report().unwrap_or_default();
         if outcome.phases.iter().any(|phase| phase.failed() > 0) {

@@ -189,6 +189,7 @@ fn follow(scenario: &Scenario, corrupted: Option<Departure>) -> Result<FollowedA
     let (launch, drivers) =
         ProgramRun::new(pod, reaches, |pe| probe(pe, (op, operator), target, address..address + size.0));
     experiment.run_options.journey_from = Some(corrupted.as_ref().map_or(Time::ZERO, |departure| departure.times.end));
+    let _memory = experiment.reserve_memory(&Options::default())?;
     let mut outcome = experiment.simulate(Some(drivers), &Options::default().threads(NonZeroUsize::MIN));
     if corrupted.is_some()
         && outcome.phases.iter().any(|phase| phase.failed() > 0)

@@ -27,10 +27,11 @@ pub use self::load::Load;
 pub use self::operations::{Latency, Operations};
 use self::operations::{goodput_gbps, merge_phases};
 use self::ports::PortFigures;
-use self::wire_bytes::WireBytes;
+pub use self::wire_bytes::WireBytes;
 pub use self::workload::{GraphFigures, PhaseFigures};
 use self::workload::{WorkloadFigures, WorkloadRun};
 use super::experiment::{Experiment, FoldingFigures};
+use super::sampling::SampleFigures;
 use super::{Setting, problems};
 use crate::scenario::{Fidelity, title};
 
@@ -48,6 +49,8 @@ pub struct Figures {
     pub aborted: bool,
     /// Whether the run was stopped early. The figures then cover only what it had done by that time.
     pub partial: bool,
+    /// The part of the run that was simulated, if the other figures are worked out from that part.
+    pub sample: Option<SampleFigures>,
     /// The mean goodput of one sender.
     pub goodput_gbps: f64,
     pub bottleneck: Option<Bottleneck>,
@@ -199,6 +202,7 @@ impl Figures {
             completion_ns: outcome.end.since_start().as_nanos(),
             aborted: outcome.aborted,
             partial: outcome.halted,
+            sample: None,
             goodput_gbps: goodput_gbps(total.payload, outcome.end.since_start(), senders),
             bottleneck,
             load: None,

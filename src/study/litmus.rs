@@ -171,6 +171,7 @@ impl Case<'_> {
         for run in 0..runs {
             let seed = first_seed.wrapping_add(run.into()) & SEED_MASK;
             let experiment = mode.seeded(seed)?;
+            let _memory = experiment.reserve_memory(&options)?;
             let has_cache = experiment.pod.main().capabilities.cache.is_some();
             tally.allowed = !fenced && test.may_reorder(weakest_order(&experiment), has_cache);
             let execution = experiment.execute(&options, |pe| test.run(pe, fenced, seed));

@@ -1,9 +1,12 @@
 //! How a study is carried out: its threads, the reports of its progress, and the way to stop it.
 
+use std::cell::OnceCell;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+
+use super::memory_budget::MemoryBudget;
 
 /// Options for how a study is carried out. None of them changes a result, unless it stops the run.
 ///
@@ -20,6 +23,22 @@ pub struct Options<'a> {
     pub(super) observer: Option<&'a dyn Fn(&Progress)>,
     pub(super) stop: Stop,
     pub(super) timeline: bool,
+    /// The place of the work at hand in the whole study.
+    pub(super) part: Part,
+    pub(super) memory: MemoryBudget,
+}
+
+/// How much of a whole study some work is.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Part {
+    #[default]
+    Whole,
+    /// The work follows the share `start` of the study, and is the share `length` of it.
+    Range {
+        start: f64,
+        length: f64,
+    },
+    Unknown,
 }
 
 impl<'a> Options<'a> {
@@ -51,15 +70,49 @@ impl<'a> Options<'a> {
 
     /// Returns the same options for a run of which only the figures are kept.
     pub(super) fn without_timeline(&self) -> Self {
-        Self { timeline: false, stop: self.stop.clone(), ..*self }
+        Self { timeline: false, ..self.with_part(self.part) }
+    }
+
+    /// Returns the options for a piece of this work, which follows the share `start` of it and is the share `length`.
+    pub(super) fn part(&self, start: f64, length: f64) -> Self {
+        let Some((start, end)) = self.overall(start).zip(self.overall(start + length)) else {
+            return self.unknown_part();
+        };
+        self.with_part(Part::Range { start, length: end - start })
+    }
+
+    /// Returns the options for work whose share of the whole study is not known.
+    pub(super) fn unknown_part(&self) -> Self {
+        self.with_part(Part::Unknown)
+    }
+
+    fn with_part(&self, part: Part) -> Self {
+        Self { part, stop: self.stop.clone(), memory: self.memory.clone(), ..*self }
+    }
+
+    /// Returns the share of the whole study that is done once `fraction` of the work at hand is.
+    fn overall(&self, fraction: f64) -> Option<f64> {
+        match self.part {
+            Part::Whole => Some(fraction),
+            Part::Range { start, length } => Some((start + length * fraction).min(1.0)),
+            Part::Unknown => None,
+        }
     }
 
     /// Returns the function that a simulation calls, very often, with the bytes that it has delivered so far. It passes
-    /// on only some of those calls to the observer. `fraction` turns the bytes into a share of the work.
-    pub(super) fn observing(&self, stage: &str, fraction: impl Fn(u64) -> f64) -> impl FnMut(u64) {
-        let mut calls = 0u32;
+    /// on only some of those calls to the observer. `fraction` turns the bytes into a share of the work. `quicker` says
+    /// what would be quicker, and is called only for a run that lasts.
+    pub(super) fn observing(
+        &self,
+        stage: &str,
+        fraction: impl Fn(u64) -> f64,
+        quicker: impl Fn() -> String,
+    ) -> impl FnMut(u64) {
+        let start = Instant::now();
+        let advice = OnceCell::new();
         let mut next_fraction = 0.0;
-        let mut last_report = Instant::now();
+        let mut last_report = start;
+        let mut calls = 0u32;
         move |delivered| {
             calls = calls.wrapping_add(1);
             let fraction = fraction(delivered).min(1.0);
@@ -67,15 +120,21 @@ impl<'a> Options<'a> {
             if self.observer.is_some() && (fraction >= next_fraction || is_overdue()) {
                 next_fraction = fraction + 0.001;
                 last_report = Instant::now();
-                self.report_progress(stage, fraction);
+                let advice = (last_report > start + MIN_TIME_FOR_ADVICE).then(|| advice.get_or_init(&quicker).as_str());
+                self.report_progress_with(stage, fraction, advice);
             }
         }
     }
 
     /// Reports progress to the observer, if there is one.
     pub(super) fn report_progress(&self, stage: &str, fraction: f64) {
+        self.report_progress_with(stage, fraction, None);
+    }
+
+    /// Reports progress, with what would be `quicker`.
+    pub(super) fn report_progress_with(&self, stage: &str, fraction: f64, quicker: Option<&str>) {
         if let Some(observer) = self.observer {
-            observer(&Progress { stage, fraction });
+            observer(&Progress { stage, fraction, overall: self.overall(fraction), quicker });
         }
     }
 }
@@ -107,6 +166,9 @@ impl Stop {
 /// The longest that an observer goes without a call, since it may be waiting for one to request a stop.
 pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
+/// A run that has lasted this long tells its observer what would be quicker.
+const MIN_TIME_FOR_ADVICE: Duration = Duration::from_secs(1);
+
 /// How far a run has got.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -115,6 +177,10 @@ pub struct Progress<'a> {
     pub stage: &'a str,
     /// The share of that stage which is done, from 0 to 1.
     pub fraction: f64,
+    /// The share of the whole study which is done, if that is known. It falls if the study finds more to do.
+    pub overall: Option<f64>,
+    /// A clause that says what would make the work quicker. Only a simulation that has lasted a second has one.
+    pub quicker: Option<&'a str>,
 }
 
 pub(super) fn cores() -> usize {

@@ -45,7 +45,9 @@ where
     R: Send + 'static,
     F: Future<Output = Result<R, Fault>> + Send + 'static,
 {
-    Ok(Experiment::for_program(scenario.for_fabric(None)?)?.execute(options, program))
+    let experiment = Experiment::for_program(scenario.for_fabric(None)?)?;
+    let _memory = experiment.reserve_memory(options)?;
+    Ok(experiment.execute(options, program))
 }
 
 impl Experiment {

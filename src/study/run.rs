@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use super::experiment::Experiment;
 use super::figures::Figures;
 use super::options::Options;
+use super::sampling::run_sampled;
 use crate::scenario::{Error, Scenario};
 
 /// The result of one simulation. It prints as a table.
@@ -35,10 +36,14 @@ impl Run {
 }
 
 impl Experiment {
-    /// Runs the simulation, and works out its figures.
-    pub fn run(mut self, options: &Options) -> Run {
+    /// Runs the simulation, and works out its figures. It fails only if the run cannot fit in memory.
+    pub fn run(mut self, options: &Options) -> Result<Run, Error> {
+        let _memory = self.reserve_memory(options)?;
+        if let Some(figures) = run_sampled(&mut self, options) {
+            return Ok(Run(Box::new(figures)));
+        }
         let outcome = self.simulate(None, options);
-        Run(Box::new(Figures::new(&self, outcome)))
+        Ok(Run(Box::new(Figures::new(&self, outcome))))
     }
 }
 
@@ -53,5 +58,5 @@ impl Experiment {
 /// # Ok::<(), flitwise::Error>(())
 /// ```
 pub fn run(scenario: &Scenario, options: &Options) -> Result<Run, Error> {
-    Ok(Experiment::new(scenario.for_fabric(None)?)?.run(options))
+    Experiment::new(scenario.for_fabric(None)?)?.run(options)
 }

@@ -96,14 +96,15 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
     if !is_barrier {
         fabric_scenario.force(&SIZE, Bytes(largest));
     }
-    let mut experiment = Experiment::new(fabric_scenario)?;
+    let mut experiment = Experiment::new(fabric_scenario.clone())?;
 
     // `auto` has chosen a fidelity for the largest size alone, but the sweep simulates all the sizes.
     let total_size: f64 = sizes.iter().map(|&size| size as f64).sum();
     let total_payload = experiment.workloads[0].info.delivered().unwrap_or(0) as f64 * total_size / largest as f64;
-    if is_auto && total_payload > MAX_PAYLOAD_AT_FLIT as f64 && experiment.obstacle_to_flow().is_none() {
-        experiment.fidelity = Fidelity::Flow;
+    if experiment.auto.as_ref().is_some_and(|auto| !auto.is_large) && total_payload > MAX_PAYLOAD_AT_FLIT as f64 {
+        experiment = Experiment::new(fabric_scenario.preferring(Some(Fidelity::Flow)))?;
     }
+    let _memory = experiment.reserve_memory(options)?;
     experiment.apply_options(options);
 
     let mut timer = CollectiveTimer::new(&experiment);
@@ -115,18 +116,22 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
     }
     let mut points = Vec::new();
     let mut failed_sizes = Vec::new();
-    let mut size_done = 0.0;
+    let mut share_done = 0.0;
     for &size in sizes {
         let earlier_problems = timer.problems.len();
         let keys = given.clone().with(&SIZE, Bytes(size));
-        if let Some(point) = timer.time(keys, &experiment.collectives.software)? {
+        // At `flit` the work grows with the size, and at `flow` it hardly does.
+        let share =
+            if experiment.fidelity == Fidelity::Flow { 1.0 / sizes.len() as f64 } else { size as f64 / total_size };
+        let options = options.part(share_done, share);
+        if let Some(point) = timer.time(keys, &experiment.collectives.software, &options)? {
             points.push(point);
         }
         if timer.problems.len() > earlier_problems && !options.stop.is_requested() {
             failed_sizes.push(size);
         }
-        size_done += size as f64;
-        options.report_progress(&experiment.stage, size_done / total_size);
+        share_done += share;
+        options.report_progress(&experiment.stage, 1.0);
     }
     let mut assumptions = Vec::from_iter(timer.assumptions);
     if is_auto

@@ -19,9 +19,10 @@ use flitwise_base::support::{Inputs, resolved};
 use self::manifest::Manifest;
 use self::point::PointFile;
 pub use self::results::{Cell, PointStatus, RowDifference, SweepResults, SweepRow};
+use super::common_fidelity::{CommonFidelity, RunChoice};
 use super::experiment::{Experiment, Sources};
 use super::{Options, parallel};
-use crate::scenario::{Error, Scenario, check_outputs};
+use crate::scenario::{Error, Fidelity, Scenario, check_outputs};
 
 const POINTS: &str = "points";
 const SLURM: &str = "slurm";
@@ -96,14 +97,37 @@ impl Sweep {
                 format!("{} has {name}, and no {} to say which sweep made it", folder.display(), manifest::FILE);
             return Err(Diagnostic::new(cause, ANOTHER_FOLDER).into());
         }
-        if let Err(error) = self.experiment(0)
-            && (1..self.points()).all(|point| self.experiment(point).is_err())
+        if let Err(error) = self.experiment(0, Some(Fidelity::Flit))
+            && (1..self.points()).all(|point| self.experiment(point, Some(Fidelity::Flit)).is_err())
         {
             return Err(error.within("every point was refused, the first with this"));
         }
-        match self.manifest.write_new(folder) {
+        let mut manifest = self.manifest.clone();
+        manifest.auto = Some(self.choose_fidelity());
+        match manifest.write_new(folder) {
             Err(error) if !is_claimed() => Err(unwritable(folder, &error)),
             _ => Ok(()),
+        }
+    }
+
+    fn choose_fidelity(&self) -> CommonFidelity {
+        CommonFidelity::choose(self.points(), |point, preferred| {
+            RunChoice::of(&self.experiment(point, preferred).ok()?)
+        })
+    }
+
+    /// Returns the fidelity that `auto` takes at every point. If an earlier version has stored none, the missing points
+    /// follow those that have run, provided that they all ran at one fidelity.
+    fn auto_fidelity(&self) -> Fidelity {
+        if let Some(auto) = &self.manifest.auto {
+            return auto.fidelity;
+        }
+        let results = (0..self.points()).filter_map(|point| self.read(point)?.result);
+        let mut are_at_flow = results.map(|result| result["fidelity"] == "flow");
+        match are_at_flow.next() {
+            Some(true) if are_at_flow.all(|is_at_flow| is_at_flow) => Fidelity::Flow,
+            Some(false) if !are_at_flow.any(|is_at_flow| is_at_flow) => Fidelity::Flit,
+            _ => self.choose_fidelity().fidelity,
         }
     }
 
@@ -188,47 +212,64 @@ impl Sweep {
         let _lock = self.begin_writing();
         let missing =
             Vec::from_iter((shard..self.points()).step_by(shards.get()).filter(|&point| self.read(point).is_none()));
+        let fidelity = self.auto_fidelity();
         // After a failure, such as a full disk, the remaining points would be simulated for nothing.
         let failure = OnceLock::new();
-        parallel::map(
-            &missing,
-            options,
-            |_| "sweep",
-            |&point, options| {
-                if failure.get().is_none()
-                    && let Err(error) = self.simulate(point, options)
-                {
+        let simulate = |&point: &usize, options: &Options| {
+            if failure.get().is_some() {
+                return None;
+            }
+            match self.simulate(point, fidelity, options) {
+                Ok(()) => None,
+                Err(error) if error.kind() == io::ErrorKind::OutOfMemory => Some(error),
+                Err(error) => {
                     _ = failure.set(error);
+                    None
                 }
-            },
-        );
-        failure.into_inner().map_or(Ok(()), Err)
+            }
+        };
+        let first_too_large = parallel::map(&missing, options, |_| "sweep", simulate).into_iter().flatten().next();
+        failure.into_inner().or(first_too_large).map_or(Ok(()), Err)
     }
 
-    fn experiment(&self, point: usize) -> Result<Experiment, Error> {
-        self.experiment_reading(point, &mut Inputs::default())
+    fn experiment(&self, point: usize, preferred: Option<Fidelity>) -> Result<Experiment, Error> {
+        self.experiment_reading(point, preferred, &mut Inputs::default())
     }
 
     /// Prepares the experiment of a point, and adds the files that it reads to `inputs`.
-    fn experiment_reading(&self, point: usize, inputs: &mut Inputs) -> Result<Experiment, Error> {
+    fn experiment_reading(
+        &self,
+        point: usize,
+        preferred: Option<Fidelity>,
+        inputs: &mut Inputs,
+    ) -> Result<Experiment, Error> {
         let mut scenario = self.scenario.clone();
         for (varied, index) in self.manifest.vary.iter().zip(self.manifest.value_indices(point)) {
             scenario.set(&varied.key, &varied.resolved[index])?;
         }
-        let fabric_scenario = scenario.for_fabric(None)?;
+        let mut fabric_scenario = scenario.for_fabric(None)?;
+        fabric_scenario.preferred_fidelity = preferred;
         inputs.include(fabric_scenario.inputs.clone());
         let sources = Sources::read(&fabric_scenario, inputs)?;
         Experiment::with(fabric_scenario, &sources)
     }
 
-    fn simulate(&self, point: usize, options: &Options) -> io::Result<()> {
+    /// Simulates a point and stores its result. A point that does not fit in memory stays missing, since another machine
+    /// may be able to run it.
+    fn simulate(&self, point: usize, fidelity: Fidelity, options: &Options) -> io::Result<()> {
         let mut inputs = Inputs::default();
-        let experiment = self.experiment_reading(point, &mut inputs);
+        let experiment = self.experiment_reading(point, Some(fidelity), &mut inputs);
         if let Some(change) = self.manifest.changed_file_among(files::checksums(&inputs)?) {
             return Err(io::Error::other(format!("the sweep cannot go on: {change}")));
         }
-        let run = experiment
-            .map(|experiment| serde_json::to_value(experiment.run(options).0).expect("figures are plain data"));
+        let too_large = |error: Error| io::Error::new(io::ErrorKind::OutOfMemory, format!("point {point}: {error}"));
+        let run = match experiment {
+            Ok(experiment) => {
+                let run = experiment.run(options).map_err(too_large)?;
+                Ok(serde_json::to_value(run.0).expect("figures are plain data"))
+            }
+            Err(refusal) => Err(refusal),
+        };
         if options.stop.is_requested() {
             return Ok(());
         }
@@ -274,9 +315,11 @@ impl Sweep {
         if let Some(warning) = self.manifest.version_warning() {
             results.warnings.push(warning);
         }
+        results.warnings.extend(self.manifest.auto.as_ref().and_then(|auto| auto.warning("sweep")));
         results.scenario = self.manifest.scenario.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
         let first = results.rows.iter().find(|row| row.status != PointStatus::Refused);
-        if let Some(experiment) = first.and_then(|row| self.experiment(row.point).ok()) {
+        let preferred = self.manifest.auto.as_ref().map(|auto| auto.fidelity);
+        if let Some(experiment) = first.and_then(|row| self.experiment(row.point, preferred).ok()) {
             results.settings = experiment.settings();
         }
         results

@@ -169,6 +169,8 @@ fn study(
         return Err(Diagnostic::new(cause, "remove `workload.kind` and any [mix]").into());
     }
     for experiment in &mut experiments {
+        // The experiments run one after another, so each need only fit alone.
+        experiment.reserve_memory(options)?;
         experiment.apply_options(options);
     }
     let mut simulator = SeriesSimulator {

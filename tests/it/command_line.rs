@@ -75,7 +75,8 @@ fn every_example_is_bundled_and_a_shortened_copy_is_compared_on_every_fabric() {
         let (status, table, errors) = flitwise(&arguments);
         let is_flow = table.contains("flow fidelity");
         let has_faults = table.contains("fault 1:") || name == "noisy-link";
-        let is_progress = |line: &str| line.ends_with('%');
+        let is_progress =
+            |line: &str| line.contains("%, ") && line.contains("left") || line.starts_with("note: this will take");
         assert!(status == 0, "{name}: {errors}");
         assert!(has_faults || errors.lines().all(is_progress), "{name}: {errors}");
         assert!(TITLES.iter().all(|fabric| table.contains(fabric)));

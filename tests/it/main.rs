@@ -4,6 +4,7 @@
 //! pass the settings to `run`, and read figures from the JSON result with `at`.
 
 mod algorithms;
+mod auto;
 mod bad_input;
 mod campaign;
 mod captures;
@@ -39,7 +40,9 @@ mod protection;
 mod published;
 mod random_programs;
 mod reports;
+mod resources;
 mod rules;
+mod sampling;
 mod scorecard;
 mod second_packer;
 mod settings;

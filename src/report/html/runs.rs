@@ -123,6 +123,7 @@ fn result_charts(comparison: &Comparison) -> Vec<Chart> {
 
 fn add_bottlenecks_and_problems(page: &mut Page, runs: &[&Figures]) {
     page.findings.extend(table::bottlenecks(runs));
+    page.findings.extend(table::sample_note(runs));
     for run in runs {
         page.problems.extend(run.problems.iter().map(|problem| format!("{}: {problem}", run.title())));
     }

@@ -7,7 +7,7 @@ use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::hardware::{endpoint, link, switch};
 
 use super::quantity::magnitude;
-use crate::scenario::{FabricScenario, Registry, parse_value};
+use crate::scenario::{FabricScenario, Fidelity, Registry, parse_value};
 use crate::study::experiment::{Experiment, Setting, Sources};
 use crate::study::figures::HardwareFigures;
 
@@ -134,7 +134,8 @@ struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     /// Returns `None` if the fabric refuses the scenario with these keys.
     fn resolve(scenario: &'a FabricScenario, sources: &'a Sources, keys: EqualHardware) -> Option<Self> {
-        let mut changed = scenario.clone();
+        // The hardware does not depend on the fidelity, so `auto` need not find out whether `flow` would answer.
+        let mut changed = scenario.preferring(Some(Fidelity::Flit));
         keys.apply(&mut changed);
         let experiment = Experiment::with(changed, sources).ok()?;
         let hardware = HardwareFigures::of(&experiment);

@@ -70,7 +70,9 @@ impl Measure {
         if !run.problems.is_empty() || run.aborted || run.totals.operations.failed > 0 {
             return Some("not all the work was done".into());
         }
-        shortfall(run).filter(|_| self == Self::Tail)
+        let lacks_latencies = run.sample.is_some() && run.totals.latency_ns.is_none();
+        let unsettled = lacks_latencies.then(|| "its latencies did not settle in a sample".into());
+        shortfall(run).or(unsettled).filter(|_| self == Self::Tail)
     }
 
     /// Compares two figures, which are equal if they are tied.

@@ -188,7 +188,14 @@ impl Job<'_> {
             scenario.choose(&bytes.key, bytes.value.clone(), STUDY);
         }
         scenario.choose(&self.setting.key, self.value.clone(), STUDY);
-        let run = Experiment::with(scenario, sources).map_err(|error| error.summary())?.run(options);
+        let experiment = Experiment::with(scenario, sources).map_err(|error| error.summary())?;
+        // A figure at another fidelity would pass for an effect of the setting.
+        if experiment.fidelity != self.baseline.figures.fidelity
+            && let Some(objection) = experiment.auto.as_ref().and_then(|auto| auto.objection.as_ref())
+        {
+            return Err(objection.describe());
+        }
+        let run = experiment.run(options).map_err(|error| error.summary())?;
         measure
             .read(&run.0)
             .ok_or_else(|| run.problems().first().cloned().or(measure.obstacle(&run.0)).unwrap_or_default())

@@ -4,43 +4,98 @@ use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_protocol::hardware::link;
 
 use super::flow_limits::{FlowCandidate, obstacle_to_flow};
+use super::latency_question::latency_question;
 use super::workloads::WorkloadInstance;
 use crate::scenario::{FIDELITY, Fidelity};
 
-/// With more payload than this, `auto` chooses `flow`.
+/// With more payload than this, a run is large, and `auto` looks for a quicker way than to simulate every flit.
 pub const MAX_PAYLOAD_AT_FLIT: u64 = 5_000_000_000;
 
-/// Returns the fidelity of the run, which is never `auto`.
-pub fn choose(resolver: &mut Resolver, candidate: FlowCandidate) -> Result<Fidelity, Diagnostic> {
-    let workloads = candidate.workloads;
-    let has_program = workloads.iter().any(WorkloadInstance::is_program);
-    let payload = workloads.iter().filter_map(|workload| workload.info.delivered()).fold(0, u64::saturating_add);
-    let is_large = payload > MAX_PAYLOAD_AT_FLIT && !has_program;
-    let remedy = "choose \"flit\" or \"wire\"";
-    let given = resolver.get(&FIDELITY)?;
-    let may_be_flow = given == Fidelity::Flow || given == Fidelity::Auto && is_large;
-    let obstacle = if may_be_flow { obstacle_to_flow(candidate) } else { None };
-    let fidelity = match (given, obstacle) {
-        (Fidelity::Auto, None) if is_large => Fidelity::Flow,
-        (Fidelity::Auto, Some(obstacle)) if is_large => {
-            resolver.warn(format!("`flow` cannot model {obstacle}, so this large run is at `flit`"));
-            Fidelity::Flit
+/// The fidelity of a run, which is never `auto`, and how `auto` came to it if the user left the choice to `auto`.
+pub struct FidelityChoice {
+    pub fidelity: Fidelity,
+    pub auto: Option<AutoChoice>,
+}
+
+/// What `auto` has found out about a scenario.
+#[derive(Clone, Debug)]
+pub struct AutoChoice {
+    /// Whether the run has more payload than [`MAX_PAYLOAD_AT_FLIT`].
+    pub is_large: bool,
+    /// Why `flow` does not answer the scenario's question. A run that was never a candidate for `flow` may have such a
+    /// reason and yet have `None` here.
+    pub objection: Option<Objection>,
+}
+
+/// A reason for `auto` not to take `flow`.
+#[derive(Clone, Debug)]
+pub enum Objection {
+    /// The scenario is about latencies. The words name the part of it that says so.
+    Latencies(String),
+    /// `flow` cannot model the part of the scenario that the words name.
+    Obstacle(String),
+}
+
+impl Objection {
+    /// Gives the reason as a clause.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Latencies(cause) => format!("`flow` has no latencies, which {cause} asks for"),
+            Self::Obstacle(obstacle) => format!("`flow` cannot model {obstacle}"),
         }
-        (Fidelity::Auto, _) => Fidelity::Flit,
-        (Fidelity::Flow, _) if has_program => {
-            let cause = "`flow` has no transactions, so it can run no program and follow no access";
-            return Err(FIDELITY.error(cause, remedy));
+    }
+}
+
+/// Chooses the fidelity. `preferred` is the one that a study of several runs wants `auto` to take, whatever the size of
+/// this run. Even then, `auto` takes `flow` only if it has no objection.
+pub fn choose(
+    resolver: &mut Resolver,
+    candidate: FlowCandidate,
+    preferred: Option<Fidelity>,
+) -> Result<FidelityChoice, Diagnostic> {
+    let choice = match resolver.get(&FIDELITY)? {
+        Fidelity::Auto => choose_for_auto(resolver, candidate, preferred),
+        Fidelity::Flow => {
+            check_flow(candidate)?;
+            FidelityChoice { fidelity: Fidelity::Flow, auto: None }
         }
-        (Fidelity::Flow, Some(obstacle)) => {
-            return Err(FIDELITY.error(format!("`flow` cannot model {obstacle}"), remedy));
-        }
-        (given, _) => given,
+        given => FidelityChoice { fidelity: given, auto: None },
     };
-    if fidelity == Fidelity::Flow && resolver.peek(&link::BER).is_some_and(|ber| ber > 0.0) {
+    if choice.fidelity == Fidelity::Flow && resolver.peek(&link::BER).is_some_and(|ber| ber > 0.0) {
         resolver.warn(
             "`flow` sees link errors only as the mean rate of its short probes; for replays and tails, use `flit`",
         );
     }
-    resolver.record(&FIDELITY, fidelity);
-    Ok(fidelity)
+    resolver.record(&FIDELITY, choice.fidelity);
+    Ok(choice)
+}
+
+fn choose_for_auto(resolver: &mut Resolver, candidate: FlowCandidate, preferred: Option<Fidelity>) -> FidelityChoice {
+    let workloads = candidate.workloads;
+    let payload = workloads.iter().filter_map(|workload| workload.info.delivered()).fold(0, u64::saturating_add);
+    let is_large = payload > MAX_PAYLOAD_AT_FLIT && !workloads.iter().any(WorkloadInstance::is_program);
+    let wants_flow = preferred.map_or(is_large, |fidelity| fidelity == Fidelity::Flow);
+    let mut objection = latency_question(candidate.setup.pod, workloads).map(Objection::Latencies);
+    if wants_flow
+        && objection.is_none()
+        && let Some(obstacle) = obstacle_to_flow(candidate)
+    {
+        resolver.warn(format!("`flow` cannot model {obstacle}, so this large run is at `flit`"));
+        objection = Some(Objection::Obstacle(obstacle));
+    }
+    let fidelity = if wants_flow && objection.is_none() { Fidelity::Flow } else { Fidelity::Flit };
+    FidelityChoice { fidelity, auto: Some(AutoChoice { is_large, objection }) }
+}
+
+/// Refuses a scenario that `flow` cannot model.
+fn check_flow(candidate: FlowCandidate) -> Result<(), Diagnostic> {
+    let remedy = "choose \"flit\" or \"wire\"";
+    if candidate.workloads.iter().any(WorkloadInstance::is_program) {
+        let cause = "`flow` has no transactions, so it can run no program and follow no access";
+        return Err(FIDELITY.error(cause, remedy));
+    }
+    match obstacle_to_flow(candidate) {
+        Some(obstacle) => Err(FIDELITY.error(Objection::Obstacle(obstacle).describe(), remedy)),
+        None => Ok(()),
+    }
 }

@@ -8,7 +8,7 @@ use flitwise_simulator::pod::{FaultConfig, PodConfig, RunOptions, Setup, Workloa
 
 use super::collectives::CollectiveSupport;
 use super::configs::ConfigBuilder;
-use super::fidelity;
+use super::fidelity::{self, AutoChoice, FidelityChoice};
 use super::flow_limits::{FlowCandidate, obstacle_to_flow};
 use super::folding::FoldingFigures;
 use super::hardware::PerLinkDefault;
@@ -29,6 +29,8 @@ pub struct Experiment {
     pub(super) record: Resolver,
     /// The fidelity of the run, which is never `auto`.
     pub fidelity: Fidelity,
+    /// What `auto` found, if it has chosen the fidelity.
+    pub auto: Option<AutoChoice>,
     pub shape: Shape,
     pub collectives: CollectiveSupport,
     pub irregularities: Irregularities,
@@ -94,7 +96,8 @@ impl Experiment {
         let mut faults = FaultConfig { plan: Arc::new(plan), timeout: None };
         let setup = Setup { pod: &pod_config, faults: &faults, workloads: &layout, options: &run_options };
         let candidate = FlowCandidate { setup, irregularities: &irregularities, workloads: &workloads };
-        let fidelity = fidelity::choose(resolver, candidate).map_err(locate)?;
+        let FidelityChoice { fidelity, auto } =
+            fidelity::choose(resolver, candidate, scenario.preferred_fidelity).map_err(locate)?;
         faults.timeout = ConfigBuilder::timeout(resolver, &pod_config, &faults.plan, fidelity).map_err(locate)?;
         resolver.get_if(fidelity == Fidelity::Flow && workloads.len() == 1, &FOLDING).map_err(locate)?;
         if fidelity == Fidelity::Flow && workloads.iter().any(|workload| workload.info.plans.is_some()) {
@@ -108,6 +111,7 @@ impl Experiment {
             scenario,
             record,
             fidelity,
+            auto,
             shape: pod.shape,
             collectives,
             irregularities,

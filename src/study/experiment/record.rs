@@ -1,13 +1,13 @@
 //! The scenario as it runs, with every default filled in and without any key that has no part in the run.
 
-use flitwise_base::config::{AnyKey, Basis, KeyNames, KeyRef, KeyValue, Resolver, Role, Value, Values};
+use flitwise_base::config::{AnyKey, Basis, KeyNames, KeyRef, Resolver, Role, Value, Values};
 use flitwise_protocol::hardware::switch;
 use serde_json::{Map, json};
 
 use super::hardware::PerLinkDefault;
 use super::ready::Experiment;
 use super::workloads::WorkloadInstance;
-use crate::scenario::{FIDELITY, ignored_key_warning};
+use crate::scenario::ignored_key_warning;
 
 /// One key that a run uses, with its value.
 #[derive(Clone, Debug)]
@@ -79,8 +79,6 @@ impl Experiment {
 
     fn pod_and_workload_settings(&self) -> Vec<Setting> {
         let mut values = self.record.recorded_values().clone();
-        // A study may change the fidelity after the keys have been read.
-        values.insert(FIDELITY.name(), self.fidelity.to_value());
         if self.pod.wiring.hops() == 0 {
             values.retain(|name, _| name.split_once('.').is_none_or(|(table, _)| table != switch::TABLE.name));
         }

@@ -14,6 +14,7 @@ use super::ready::Experiment;
 use super::workloads::WorkloadInstance;
 use crate::scenario::Fidelity;
 use crate::study::options::{Options, cores};
+use crate::study::sampling::SamplingPlan;
 
 /// With fewer ports than this for each thread, threads spend more time waiting for one another than they save.
 const MIN_PORTS_PER_THREAD: usize = 32;
@@ -73,12 +74,30 @@ impl Experiment {
             let workloads = self.workloads.iter().filter_map(WorkloadInstance::workload);
             self.share_of_payload(workloads.map(Workload::reused_payload).fold(delivered, u64::saturating_add))
         };
-        simulation.finish(&mut options.observing(&self.stage, share_done))
+        simulation.finish(&mut options.observing(&self.stage, share_done, || self.quicker_way()))
     }
 
     /// Returns the share that some bytes are of the payload of all the workloads, or zero if that is not known.
     fn share_of_payload(&self, bytes: u64) -> f64 {
         let payload: Option<u64> = self.workloads.iter().map(|workload| Some(workload.info.payload?.0.max(1))).sum();
         payload.map_or(0.0, |payload| bytes as f64 / payload as f64)
+    }
+
+    /// Says in a clause what would make the run quicker.
+    pub fn quicker_way(&self) -> String {
+        let smaller = "a smaller pod or a shorter workload would be quicker";
+        if self.fidelity == Fidelity::Flow || self.program.is_some() {
+            return smaller.into();
+        }
+        if self.fidelity == Fidelity::Wire {
+            return "`fidelity = \"flit\"` gives the same times sooner".into();
+        }
+        if self.auto.is_none() && SamplingPlan::at_flit(self, true).is_some() {
+            return "`fidelity = \"auto\"` would not simulate all of this steady traffic".into();
+        }
+        match self.obstacle_to_flow() {
+            Some(obstacle) => format!("`flow` cannot model {obstacle}, but {smaller}"),
+            None => "`fidelity = \"flow\"` would be far quicker, but has no latencies".into(),
+        }
     }
 }

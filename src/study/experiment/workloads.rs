@@ -3,15 +3,17 @@
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::mix;
 use flitwise_base::topology::{Shape, keys as pod_keys};
-use flitwise_base::transaction::{Driver, EndpointId, Engine};
+use flitwise_base::transaction::{Driver, EndpointId, Engine, IMMEDIATE_BYTES, Op};
+use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::Capabilities;
-use flitwise_simulator::pod::{Placement, Volume, Wiring};
-use flitwise_workload::keys::{ENGINE, VIRTUAL_POD};
+use flitwise_simulator::pod::{Placement, PodConfig, Volume, Wiring};
+use flitwise_workload::keys::{COUNT, ENGINE, OP, STRIDE, VIRTUAL_POD};
 use flitwise_workload::{ADDRESS_SPACE, Confined, Workload, WorkloadInfo, WorkloadNodes, WorkloadReport};
 
 use super::collectives::CollectiveSupport;
 use super::irregularities::Irregularities;
 use super::pod::WiredPod;
+use super::shortened::Shortened;
 use super::sources::{NamedSource, Sources};
 use crate::program;
 use crate::scenario::{Error, FabricScenario};
@@ -31,6 +33,8 @@ pub struct WorkloadInstance {
     pub record: Resolver,
     /// This is `None` for a program, whose drivers are made by whoever runs it.
     workload: Option<Box<dyn Workload>>,
+    /// The operations that each sender issues, while the workload is shortened.
+    shortened_to: Option<u64>,
 }
 
 impl WorkloadInstance {
@@ -53,7 +57,62 @@ impl WorkloadInstance {
 
     /// Makes the drivers for one run. A program has none here.
     pub fn drivers(&self) -> Option<Vec<Box<dyn Driver>>> {
-        self.workload.as_ref().map(|workload| workload.drivers())
+        let workload = self.workload.as_ref()?;
+        Some(match self.shortened_to {
+            None => workload.drivers(),
+            Some(0) => Vec::new(),
+            Some(remaining) => {
+                let shorten = |driver| Box::new(Shortened { driver, remaining }) as Box<dyn Driver>;
+                workload.drivers().into_iter().map(shorten).collect()
+            }
+        })
+    }
+
+    /// Returns whether the accelerator `from` may send to the node `to`. For a program, that is not known beforehand.
+    pub fn talks(&self, from: EndpointId, to: EndpointId) -> bool {
+        self.workload.as_ref().is_some_and(|workload| workload.talks(from, to))
+    }
+
+    /// Returns the operations of each sender in the whole run, if the workload is a stream of equal operations.
+    pub fn count(&self) -> Option<u64> {
+        self.record.recorded(&COUNT).filter(|_| self.info.plans.is_none() && self.record.recorded(&STRIDE).is_some())
+    }
+
+    /// Returns the number of senders, if the workload is a stream of equal operations.
+    pub fn senders(&self) -> Option<u64> {
+        let immediate = if self.record.recorded(&OP)? == Op::WriteImmediate { IMMEDIATE_BYTES } else { 0 };
+        let count = self.shortened_to.or(self.count())?;
+        self.info.payload?.0.checked_div(count * (self.info.operation_size.0 + immediate))
+    }
+
+    /// Returns the payload of the workload's typical transaction.
+    pub fn transaction_bytes(&self, pod: &PodConfig) -> u64 {
+        let segmentation = &pod.main().capabilities.segmentation;
+        let blocks = self.info.engines.iter().map(|&engine| segmentation[engine as usize].block);
+        blocks.max().unwrap_or(u64::MAX).min(self.info.operation_size.0).max(1)
+    }
+
+    /// Estimates the number of the workload's transactions. It is 0 if the payload is not known beforehand.
+    pub fn transactions(&self, pod: &PodConfig) -> f64 {
+        self.info.payload.unwrap_or_default().0 as f64 / self.transaction_bytes(pod) as f64
+    }
+
+    /// Has each sender issue only its first `count` operations, and changes `info` to match. Only steady traffic can be
+    /// shortened, but any workload can be left out with a `count` of 0. Call [`restore`](Self::restore) afterwards.
+    pub fn shorten(&mut self, count: u64) {
+        let whole = self.count().unwrap_or(1);
+        self.shortened_to = Some(count);
+        self.info.payload = self.info.payload.map(|payload| Bytes(payload.0 / whole * count));
+        if let Some(offer) = &mut self.info.offer {
+            offer.count = count;
+            offer.duration = Picos((u128::from(offer.duration.0) * u128::from(count) / u128::from(whole)) as u64);
+        }
+    }
+
+    /// Undoes [`shorten`](Self::shorten), given the `info` from before it.
+    pub fn restore(&mut self, info: WorkloadInfo) {
+        self.shortened_to = None;
+        self.info = info;
     }
 
     /// Collects what the drivers have found. Call it once after each run.
@@ -85,6 +144,7 @@ impl WorkloadBuilder<'_> {
                 info: program::info(),
                 record: Resolver::default(),
                 workload: None,
+                shortened_to: None,
             });
         }
         for source in &sources.workloads {
@@ -127,7 +187,13 @@ impl WorkloadBuilder<'_> {
 
         check_routes(shape, wiring, &*workload)?;
         self.warn_of_denied_traffic(&*workload, &mut record);
-        Ok(WorkloadInstance { name: name.clone(), info: workload.info(), record, workload: Some(workload) })
+        Ok(WorkloadInstance {
+            name: name.clone(),
+            info: workload.info(),
+            record,
+            workload: Some(workload),
+            shortened_to: None,
+        })
     }
 
     fn warn_of_denied_traffic(&self, workload: &dyn Workload, resolver: &mut Resolver) {

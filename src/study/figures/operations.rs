@@ -56,7 +56,8 @@ pub struct Latency {
     pub p50: f64,
     pub p99: f64,
     pub p999: f64,
-    pub max: f64,
+    /// The maximum, which a sample of a run cannot give.
+    pub max: Option<f64>,
 }
 
 impl Latency {
@@ -70,7 +71,7 @@ impl Latency {
             p50: percentile(500),
             p99: percentile(990),
             p999: percentile(999),
-            max: summary.max.as_nanos(),
+            max: Some(summary.max.as_nanos()),
         })
     }
 }

@@ -11,12 +11,17 @@ const BIT_PICOS_PER_BYTE_SECOND: u128 = 8_000_000_000_000;
 /// The bytes that left the accelerators' ports during a run, by purpose. The parts add up to `total`.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct WireBytes {
+    #[serde(serialize_with = "as_json_number")]
     pub payload: u128,
     /// The bytes of commands, responses and flags.
+    #[serde(serialize_with = "as_json_number")]
     pub transaction: u128,
     /// The bytes of link-layer framing.
+    #[serde(serialize_with = "as_json_number")]
     pub link: u128,
+    #[serde(serialize_with = "as_json_number")]
     pub flow_control: u128,
+    #[serde(serialize_with = "as_json_number")]
     pub retransmitted: u128,
     #[serde(serialize_with = "as_json_number")]
     pub fec: u128,

@@ -250,7 +250,8 @@ impl TrialRunner {
         let wanted = Vec::from_iter(self.wanted.take());
         let Self { scenario, candidates, .. } = &*self;
         let run = |trial: &Trial, options: &Options| trial.run(scenario, &candidates[trial.fabric], options);
-        let results = parallel::map(&wanted, options, |_| stage, run);
+        // The results of these trials decide which others are wanted.
+        let results = parallel::map(&wanted, &options.unknown_part(), |_| stage, run);
         let any_ran = !results.is_empty();
         self.was_stopped = options.stop.is_requested();
         self.done.extend(wanted.into_iter().zip(results));
@@ -328,13 +329,15 @@ impl Trial {
         let run;
         let measurement;
         if let TrialKind::Exchange(style, size) = self.kind {
-            let execution = Experiment::for_program(fabric_scenario)?.execute(options, |pe| exchange(pe, style, size));
+            let experiment = Experiment::for_program(fabric_scenario)?;
+            let _memory = experiment.reserve_memory(options)?;
+            let execution = experiment.execute(options, |pe| exchange(pe, style, size));
             run = execution.run().clone();
             measurement = execution.results().map(|times| times.iter().copied().fold(0.0, f64::max));
         } else {
             let mut experiment = Experiment::new(fabric_scenario)?;
             experiment.run_options.traced_operations = (self.kind == TrialKind::Reordering).then_some(usize::MAX);
-            run = experiment.run(options);
+            run = experiment.run(options)?;
             measurement = run.0.record.as_ref().map(|record| reordered_share(&record.telemetry.recording.operations));
         }
         // Many results are kept, so the large parts that no table reads are dropped.

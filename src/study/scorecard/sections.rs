@@ -7,8 +7,9 @@ use super::exchange::ExchangeStyle;
 use super::runner::{FabricHandle, TrialKind, TrialRunner};
 use super::table::{Row, SAMPLES, ScoreTable, Section, Unit};
 use super::trials::{
-    ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, LOAD_SIZES, NOISY_LOSS, STEADY_NS, STORM_LOSS, ber_for, ber_setting,
-    collective_ns, exchange_ns, fence_ns, is_below_capacity, join, open_loop, saturating, store_tail_ns,
+    ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, LARGE_ALL_REDUCE_SIZES, LOAD_SIZES, NOISY_LOSS, STEADY_NS,
+    STORM_LOSS, ber_for, ber_setting, collective_ns, exchange_ns, fence_ns, is_below_capacity, join, open_loop,
+    saturating, store_tail_ns,
 };
 use crate::study::Figures;
 use crate::study::figures::Latency;
@@ -253,7 +254,8 @@ fn qos(runner: &TrialRunner) -> ScoreTable {
 }
 
 fn collectives(runner: &TrialRunner) -> Vec<ScoreTable> {
-    const FEW_SIZES: [u64; 3] = [4 << 10, 1 << 20, 1 << 30];
+    const FEW_SIZES: [u64; 2] = [4 << 10, 1 << 20];
+    const LARGE_SIZE: [u64; 1] = [1 << 30];
     let table = |name: &str, title: &str, algorithms: &[&str], sizes: &[u64]| {
         let mut rows = Vec::new();
         for &bytes in sizes {
@@ -262,8 +264,9 @@ fn collectives(runner: &TrialRunner) -> Vec<ScoreTable> {
                 rows.push(runner.row(label, Unit::Ns, |handle| collective_ns(handle, name, algorithm, bytes)));
             }
         }
-        let method = "Sizes beyond 4 MiB run at the flow fidelity. All fabrics share one model of in-network compute. \
-                      It is off by default on Ethernet, though Tomahawk Ultra has it.";
+        let method = "The tables of large collectives run at the flow fidelity, and the others at flit. All fabrics \
+                      share one model of in-network compute. It is off by default on Ethernet, though Tomahawk Ultra \
+                      has it.";
         ScoreTable::new(title, method, rows)
     };
     vec![
@@ -271,6 +274,9 @@ fn collectives(runner: &TrialRunner) -> Vec<ScoreTable> {
         table("all-gather", "All-gather", &ALGORITHMS, &FEW_SIZES).detail(true),
         table("all-to-all", "All-to-all", &["ring", "direct"], &FEW_SIZES).detail(true),
         exchanges(runner),
+        table("all-reduce", "Large all-reduce", &ALGORITHMS, &LARGE_ALL_REDUCE_SIZES),
+        table("all-gather", "Large all-gather", &ALGORITHMS, &LARGE_SIZE).detail(true),
+        table("all-to-all", "Large all-to-all", &["ring", "direct"], &LARGE_SIZE).detail(true),
     ]
 }
 

@@ -11,7 +11,10 @@ use super::runner::{FabricHandle, Hardware, TrialKind, TrialRunner};
 pub const STEADY_NS: f64 = 10_000.0;
 /// The sizes of the loads whose round trips are measured.
 pub const LOAD_SIZES: [u64; 5] = [64, 128, 256, 1024, 4096];
-pub const ALL_REDUCE_SIZES: [u64; 6] = [4 << 10, 128 << 10, 1 << 20, 4 << 20, 64 << 20, 1 << 30];
+/// The sizes of the all-reduces that run at `flit`.
+pub const ALL_REDUCE_SIZES: [u64; 4] = [4 << 10, 128 << 10, 1 << 20, MAX_COLLECTIVE_AT_FLIT];
+/// The sizes of the all-reduces that run at `flow`. No table has both these and the smaller ones.
+pub const LARGE_ALL_REDUCE_SIZES: [u64; 3] = [16 << 20, 64 << 20, 1 << 30];
 pub const EXCHANGE_SIZES: [u64; 5] = [8, 1 << 10, 16 << 10, 256 << 10, 1 << 20];
 pub const IN_NETWORK: &str = "in-network";
 pub const ALGORITHMS: [&str; 4] = ["ring", "tree", "direct", IN_NETWORK];

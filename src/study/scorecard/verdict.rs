@@ -8,7 +8,10 @@ use serde::Serialize;
 use super::exchange::ExchangeStyle;
 use super::runner::{FabricHandle, Hardware, TrialRunner};
 use super::table::{Row, ScoreTable, Unit};
-use super::trials::{ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, IN_NETWORK, collective_ns, exchange_ns, fence_ns};
+use super::trials::{
+    ALGORITHMS, ALL_REDUCE_SIZES, EXCHANGE_SIZES, IN_NETWORK, LARGE_ALL_REDUCE_SIZES, collective_ns, exchange_ns,
+    fence_ns,
+};
 use crate::study::comparison::{Entry, Verdict};
 
 /// Ethernet comes close if it takes no more than this many times as long as a flit fabric. Otherwise the flit fabric
@@ -149,7 +152,7 @@ const BULK: Work = Work {
     typical_size: 16 << 20,
     time_ns: |handle, bytes| Some(handle.run(&format!("workload.size={bytes} workload.count=1"))?.completion_ns),
 };
-const DATA: Work = Work { name: "data parallel", typical_size: 1 << 30, ..TENSOR };
+const DATA: Work = Work { name: "data parallel", sizes: &LARGE_ALL_REDUCE_SIZES, typical_size: 1 << 30, ..TENSOR };
 const DATA_AT_ENDPOINTS: Work = Work {
     name: "data parallel without in-network compute",
     description: "An all-reduce by the best algorithm that needs no help from the switch",

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{self, Checksums};
 use super::varied::VariedKey;
 use crate::scenario::{Error, Scenario, canonical};
+use crate::study::common_fidelity::CommonFidelity;
 
 pub const FILE: &str = "sweep.json";
 const MAX_POINTS: usize = 100_000;
@@ -31,6 +32,9 @@ pub struct Manifest {
     files: Checksums,
     /// The checksum of the four fields above. Each point carries it.
     pub checksum: u32,
+    /// The fidelity that `auto` takes at every point. Versions up to 0.2 chose for each point alone, and stored none.
+    #[serde(default)]
+    pub auto: Option<CommonFidelity>,
 }
 
 impl Manifest {
@@ -70,6 +74,7 @@ impl Manifest {
             inputs: Checksums::new(),
             files: Checksums::new(),
             checksum: 0,
+            auto: None,
         };
         let inputs = files::read_by(&manifest.scenario()?, &manifest.vary);
         manifest.files = files::checksums(&inputs)

@@ -32,7 +32,7 @@ enum CellSource {
 
 /// The columns after the varied keys and `status`. New ones go at the end, so that scripts that count columns keep
 /// working.
-const COLUMNS: [(&str, CellSource); 23] = [
+const COLUMNS: [(&str, CellSource); 24] = [
     ("fabric", CellSource::Field("/fabric")),
     ("fidelity", CellSource::Field("/fidelity")),
     ("completion_ns", CellSource::Field("/completion_ns")),
@@ -56,6 +56,7 @@ const COLUMNS: [(&str, CellSource); 23] = [
     ("layout", CellSource::Layout),
     ("software", CellSource::Field("/scenario/software/profile")),
     ("carried_load", CellSource::Field("/load/carried")),
+    ("sample_share", CellSource::Field("/sample/share")),
 ];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -271,7 +272,9 @@ fn record_settings(result: &Value, seen: &mut BTreeMap<String, RowDifference>) {
     let scenario = &result["scenario"];
     let mut values = Vec::new();
     for key in dotted_keys(scenario) {
-        let value = key.split('.').fold(scenario, |table, name| &table[name]);
+        // The scenario of a sampled run has `auto`, though it ran at the same fidelity as the others.
+        let table = if key == "fidelity" { result } else { scenario };
+        let value = key.split('.').fold(table, |table, name| &table[name]);
         values.push((key, value.as_str().map_or_else(|| value.to_string(), Into::into)));
     }
     let assumptions = result["assumptions"].as_array().into_iter().flatten().filter_map(Value::as_str);

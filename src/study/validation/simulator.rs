@@ -8,6 +8,7 @@ use flitwise_workload::{CollectiveFigures, Software};
 use super::errors::{PointError, SeriesErrors, errors_by_band};
 use super::series::{PodChoice, Series};
 use crate::scenario::Error;
+use crate::study::Options;
 use crate::study::collective_timer::CollectiveTimer;
 use crate::study::experiment::Experiment;
 
@@ -86,13 +87,13 @@ impl SeriesSimulator<'_> {
             None => &tuning.framings,
         };
         if framings.is_empty() {
-            return self.timers[pod].time(keys.clone(), &software);
+            return self.timers[pod].time(keys.clone(), &software, &Options::default());
         }
         // Among the protocols that it is allowed, the library aims for the fastest.
         let mut results = Vec::new();
         for &framing in framings {
             software.framing = Some(framing);
-            if let Some(figures) = self.timers[pod].time(keys.clone(), &software)? {
+            if let Some(figures) = self.timers[pod].time(keys.clone(), &software, &Options::default())? {
                 results.push(figures);
             }
         }
