@@ -76,6 +76,8 @@ struct SliceTotals {
     /// The longest time that one message is in flight.
     message_latency: f64,
     software_time: f64,
+    /// The time that the hops of a tree lose to one another, which counts once on the way through the tree.
+    contention_time: f64,
     /// The number of steps that issue data, each of which can work on another slice.
     pipeline_stages: u32,
     /// The byte time of the member's outgoing links. Only a uniform model counts it.
@@ -94,12 +96,11 @@ impl<'a> Estimator<'a> {
         } else {
             LinkModel::Congested(group.congestion(choice, costs.thread_blocks)?)
         };
-        let is_tree = match (choice.source, choice.schedule.shape().collective) {
-            (
-                ScheduleSource::BuiltIn(Algorithm::Ring | Algorithm::Tree),
-                Collective::Broadcast | Collective::Reduce,
-            ) => true,
-            (ScheduleSource::BuiltIn(Algorithm::Tree), Collective::AllReduce) => true,
+        let collective = choice.schedule.shape().collective;
+        let has_root = matches!(collective, Collective::Broadcast | Collective::Reduce);
+        let is_tree = match choice.source {
+            ScheduleSource::BuiltIn(Algorithm::Ring) => has_root,
+            ScheduleSource::BuiltIn(Algorithm::Tree) => has_root || collective == Collective::AllReduce,
             _ => false,
         };
         let member_rate = if in_network { group.in_network_rate() } else { group.member_rate };
@@ -132,7 +133,7 @@ impl<'a> Estimator<'a> {
         let depth = f64::from(plan.shape.depth);
         // A path through a tree has one member more than it has hops.
         let first_slice = depth * totals.latency + if self.is_tree { totals.software_time } else { 0.0 };
-        let latency_bound = first_slice + (slices - 1.0) * interval;
+        let latency_bound = first_slice + totals.contention_time + (slices - 1.0) * interval;
         let fill_time = if self.is_tree { depth * totals.flight_time } else { totals.message_latency };
         let throughput_bound = f64::max(slices * busy_time + fill_time, slices * tag_time);
         latency_bound.max(throughput_bound)
@@ -162,8 +163,8 @@ impl<'a> Estimator<'a> {
                 totals.pipeline_stages += 1;
             }
 
-            // A tree sends to the same step of another member, and any other schedule sends to a later step. The root of
-            // a broadcast receives nothing, but the others wait for what it has sent.
+            // A tree sends to the same step of another member, and any other schedule sends to a later step. The root
+            // of a broadcast receives nothing, but the others wait for what it has sent.
             let wait_time = if self.is_tree {
                 self.message_latency(plan, &traffic, block)
             } else if has_just_sent || !step.receives.is_empty() {
@@ -183,6 +184,7 @@ impl<'a> Estimator<'a> {
             let tag_time = traffic.round_trip_load * block.round_trips - traffic.round_trip;
             let transfer_time = self.link_time(&traffic, block).max(tag_time).max(work_time).max(peer_time);
             totals.latency += wait_time + fixed_time + load_time + transfer_time;
+            totals.contention_time += (traffic.byte_time * block.wire_bytes - transfer_time).max(0.0);
             totals.flight_time += wait_time;
             totals.message_latency = totals.message_latency.max(wait_time);
             totals.software_time += fixed_time + work_time;
@@ -224,11 +226,10 @@ impl<'a> Estimator<'a> {
         let flag_round_trips = (blocks.multicast_flags / self.transport.outstanding).ceil().max(1.0);
         let latency = route.latency + in_switch / 2.0 + (flag_round_trips - 1.0) * reducer_round_trip;
         let round_trip = route.round_trip + in_switch;
-        let issued = blocks.sent + blocks.loaded;
-        let through_reducer = blocks.reduced.max(blocks.multicast);
         // The root of a tree sends a block of every tree, and its other members send or receive as many.
-        let on_all_links =
-            issued.max(through_reducer).max(if self.is_tree { blocks.channels } else { 0.0 }) / self.member_rate;
+        let issued = if self.is_tree { blocks.channels } else { blocks.sent + blocks.loaded };
+        let through_reducer = blocks.reduced.max(blocks.multicast);
+        let on_all_links = issued.max(through_reducer) / self.member_rate;
         let byte_time = on_all_links.max(issued / blocks.peers / route.rate);
         StepTraffic {
             byte_time,
@@ -250,6 +251,7 @@ impl SliceTotals {
             flight_time: self.flight_time.max(other.flight_time),
             message_latency: self.message_latency.max(other.message_latency),
             software_time: self.software_time.max(other.software_time),
+            contention_time: self.contention_time.max(other.contention_time),
             pipeline_stages: self.pipeline_stages.max(other.pipeline_stages),
             outbound_byte_time: self.outbound_byte_time + other.outbound_byte_time,
             inbound_blocks: self.inbound_blocks + other.inbound_blocks,

@@ -128,7 +128,8 @@ impl Geometry {
     }
 
     /// Returns the geometry of some of the members, which are numbered in the order of the list. It leaves out the
-    /// links that cannot carry their traffic, and numbers planes and leaves in the order in which the members meet them.
+    /// links that cannot carry their traffic, and numbers planes and leaves in the order in which the members meet
+    /// them.
     #[must_use]
     pub fn of_group(&self, group: &[EndpointId]) -> Self {
         let old_members = || group.iter().map(|&member| &self.members[usize::from(member)]);

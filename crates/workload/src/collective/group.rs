@@ -15,8 +15,8 @@ use crate::collective_kind::Collective;
 
 /// The routes and the rings of a group, and the congestion of its schedules.
 ///
-/// All the collectives that are planned for one `Group` must belong to one workload, whose keys then fix the schedule of
-/// each algorithm.
+/// All the collectives that are planned for one `Group` must belong to one workload, whose keys then fix the schedule
+/// of each algorithm.
 pub struct Group {
     pub(super) routes: Routes,
     /// The routes of traffic that keeps to each pair's nearest ports, if those can differ from the others.
@@ -81,8 +81,8 @@ impl Group {
         Some(std::iter::successors(Some(0), |&member| Some(ring.next(member))).take(members as usize).collect())
     }
 
-    /// Returns the rate at which a member can exchange data with the switches' reducers, in bytes per picosecond. Pinned
-    /// traffic to the group takes the link that leads to the member itself, so some planes may get none of it.
+    /// Returns the rate at which a member can exchange data with the switches' reducers, in bytes per picosecond.
+    /// Pinned traffic to the group takes the link that leads to the member itself, so some planes may get none of it.
     pub(super) fn in_network_rate(&self) -> f64 {
         let Some(route) = self.neighbour_route.as_ref().filter(|_| self.routes.geometry.is_pinned()) else {
             return self.member_rate;
@@ -97,7 +97,8 @@ impl Group {
         self.rings.get_or_init(|| {
             let rings = Rings::choose(&self.routes, self.max_rings);
             let nearest = self.nearest_routes.as_ref().map(|routes| Rings::choose(routes, self.max_rings));
-            nearest.filter(|nearest| nearest.are_better_than(&rings)).unwrap_or(rings)
+            // A hop that keeps to its nearest ports never waits in the queues of slower links, so that wins a tie.
+            nearest.filter(|nearest| !rings.are_better_than(nearest)).unwrap_or(rings)
         })
     }
 
@@ -143,7 +144,7 @@ mod tests {
 
     #[test]
     fn rings_load_every_link_of_a_full_mesh_equally() {
-        for members in 3..=16 {
+        for members in 3..=13 {
             let group = group_of(&direct_pod(members), 0..members);
             let counts = rings_on_each_hop(&group);
             assert_eq!(counts.len() as u32, members * (members - 1), "{members}");
@@ -151,6 +152,16 @@ mod tests {
             let expected = if matches!(members, 4 | 6) { 2 } else { 1 };
             assert!(counts.values().all(|&count| count == expected), "{members}");
             assert_eq!(has_only_strides(&group), matches!(members, 3 | 5 | 7 | 11 | 13), "{members}");
+        }
+    }
+
+    #[test]
+    fn rings_leave_at_most_one_link_of_each_member_idle_in_a_large_full_mesh() {
+        for members in [16, 45, 64, 128] {
+            let group = group_of(&direct_pod(members), 0..members);
+            let links_in_use = if members % 2 == 1 { members - 1 } else { members - 2 };
+            assert!(rings_on_each_hop(&group).len() as u32 >= members * links_in_use, "{members}");
+            assert!(group.rings().link_rate >= f64::from(links_in_use), "{members}");
         }
     }
 

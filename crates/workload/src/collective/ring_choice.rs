@@ -1,7 +1,8 @@
 //! Chooses the rings that a group runs side by side, so that together they use as much of its links as they can.
 //!
-//! Three kinds of ring are tried, from the most regular to the least: strides, rings that go round one leaf after
-//! another, and rings that a search packs into the links. A later kind is taken only if it is clearly better.
+//! Four kinds of ring are tried, from the most regular to the least: strides, rings that go round one leaf after
+//! another, zigzags for a full mesh, and rings that a search packs into the links. A later kind is taken only if it is
+//! clearly better.
 
 use super::link_loads::LinkLoads;
 use super::ring::RingSet;
@@ -45,6 +46,9 @@ impl Rings {
         let leaves = geometry.members_by_leaf();
         if leaves.len() > 1 {
             chooser.consider(leaf_rings(&leaves));
+        }
+        if geometry.has_direct_links() {
+            chooser.consider(zigzag_rings(members));
         }
         // Where all pairs are joined through one kind of plane, no search finds better rings than those above.
         if geometry.has_direct_links() || geometry.is_pinned() || geometry.planes.len() > 1 || !chooser.has_rings() {
@@ -178,5 +182,23 @@ fn leaf_rings(leaves: &[Vec<u32>]) -> impl Iterator<Item = RingOrder> {
             members.extend(before);
         }
         RingOrder::listed(&members)
+    })
+}
+
+/// Lists rings of which no two have a hop in common, by Walecki's construction. They take every hop of a full mesh if
+/// the number of members is odd, and are one ring short of that if it is even.
+///
+/// An even number of members stand in a circle, and each ring zigzags across it from another of them. Every hop of a
+/// zigzag covers another distance. The one or two members outside the circle have a fixed place in every zigzag.
+fn zigzag_rings(members: u32) -> impl Iterator<Item = RingOrder> {
+    let circle = (members - 1) / 2 * 2;
+    (0..circle).map(move |start| {
+        let offset = |place: u32| if place % 2 == 1 { place.div_ceil(2) } else { circle - place / 2 };
+        let mut ring: Vec<u32> = (0..circle).map(|place| (start + offset(place)) % circle).collect();
+        ring.push(circle);
+        if circle + 1 < members {
+            ring.insert(1, circle + 1);
+        }
+        RingOrder::listed(&ring)
     })
 }

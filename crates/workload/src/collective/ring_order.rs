@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub enum RingOrder {
-    /// Each member is followed by the one that is `stride` places after it, so the ring looks the same from every member.
+    /// Each member is followed by the one that is `stride` places after it, so the ring looks the same from every
+    /// member.
     Stride { members: u32, stride: u32 },
     /// The ring visits the members in the order of a list.
     Listed {

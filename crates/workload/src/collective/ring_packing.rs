@@ -9,9 +9,10 @@ use super::routes::{Route, Routes};
 
 /// The most attempts with one rate.
 const MAX_ATTEMPTS: u32 = 200;
-/// The attempts with one rate may examine this many routes, and more in a large group.
+/// The attempts with one rate may examine this many routes, or more if the group can have many long rings.
 const MIN_ROUTE_BUDGET: u64 = 100_000;
-const MAX_ROUTE_BUDGET: u64 = 2_000_000;
+/// The routes that they may then examine for each hop of those rings.
+const ROUTE_BUDGET_PER_HOP: usize = 16;
 /// The search for one ring gives up after this many steps for each member.
 const MAX_STEPS_PER_MEMBER: usize = 16;
 /// The next member of a ring is one of this many that have room, and whose numbers are nearest to the last one's.
@@ -98,7 +99,7 @@ impl<'a> RingPacker<'a> {
     pub fn restart(&mut self, ring_rate: f64) {
         self.ring_rate = ring_rate;
         self.attempts = 0;
-        self.route_budget = (self.peers.len() as u64).pow(3).clamp(MIN_ROUTE_BUDGET, MAX_ROUTE_BUDGET);
+        self.route_budget = MIN_ROUTE_BUDGET.max((ROUTE_BUDGET_PER_HOP * self.peers.len() * self.max_rings) as u64);
     }
 
     /// Returns the rings of one more attempt, each as a list of its members, or `None` if the search has given up.
@@ -112,6 +113,7 @@ impl<'a> RingPacker<'a> {
         let pairs_rings = self.attempts % 2 == 1;
         let mut rings = Vec::new();
         while rings.len() < self.max_rings
+            && self.route_budget > 0
             && let Some(ring) = self.find_ring()
         {
             let reversed: Vec<u32> = ring.iter().rev().copied().collect();

@@ -138,17 +138,27 @@ impl ResourceTable {
         for (index, plane) in geometry.planes.iter().enumerate() {
             let rails = rails[index];
             let ways = plane.copies * rails;
+            // No more groups can share a trunk than fit on the plane, or on the leaves at its ends.
+            let groups_on_plane = f64::from(plane.nodes) / f64::from(members_on[index].iter().sum::<u32>());
+            let groups_on = |leaf: usize| {
+                groups_on_plane.min(f64::from(plane.leaves[leaf].nodes) / f64::from(members_on[index][leaf]))
+            };
+            let trunks = |links: Links, sharing_groups: f64| Resource {
+                rate: f64::from(plane.copies) * links.total_rate(),
+                choices: if trunk_choice == TrunkChoice::Spread { 1 } else { (links.count / rails).max(1) },
+                sharing_groups,
+            };
             let mut leaves = Vec::new();
-            for (leaf, &members) in plane.leaves.iter().zip(&members_on[index]) {
-                let trunks = |links: Links| Resource {
-                    rate: f64::from(plane.copies) * links.total_rate(),
-                    choices: if trunk_choice == TrunkChoice::Spread { 1 } else { (links.count / rails).max(1) },
-                    sharing_groups: f64::from(leaf.nodes) / f64::from(members),
-                };
-                leaves.push(DeviceResources {
-                    upward: leaf.uplinks.iter().map(|&links| self.add_duplex(trunks(links), ways)).collect(),
-                    to_neighbours: leaf.neighbours.iter().map(|&(_, links)| self.add(trunks(links), ways)).collect(),
-                });
+            for (number, leaf) in plane.leaves.iter().enumerate() {
+                let mut device = DeviceResources::default();
+                if let Some(uplinks) = leaf.uplinks {
+                    device.upward.push(self.add_duplex(trunks(uplinks, groups_on(number)), ways));
+                }
+                for &(neighbour, links) in &leaf.neighbours {
+                    let sharing_groups = groups_on(number).min(groups_on(neighbour as usize));
+                    device.to_neighbours.push(self.add(trunks(links, sharing_groups), ways));
+                }
+                leaves.push(device);
             }
             planes.push(leaves);
         }

@@ -8,7 +8,7 @@ use super::{Geometry, Group, Links, Transport};
 
 /// Every link carries one byte in each picosecond, so a rate is also a number of links.
 const LINK: Links = Links { count: 1, rate: BitRate(8_000_000_000_000), latency: Picos(100) };
-const MAX_RINGS: u32 = 64;
+const MAX_RINGS: u32 = 254;
 
 pub fn switched_pod(nodes: u32) -> Cabling {
     let mut cabling = Cabling::default();
