@@ -32,8 +32,8 @@ keys! {
     }
 
     /// Whether `flow` simulates only one of each set of accelerators that do the same things at the same times, and
-    /// reuses the time of a collective that repeats. Without this a large job is much slower, and its times move by
-    /// less than 1%. It applies only to a workload that runs alone.
+    /// reuses the time of a collective that repeats. A large job is much slower without this. It applies only to a
+    /// workload that runs alone.
     pub FOLDING: bool = "folding" {
         default: true,
         basis: Chosen,

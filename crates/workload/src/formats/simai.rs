@@ -94,9 +94,11 @@ impl Blueprint for Iteration {
         }
         let (program, communicators) = Script { iteration: self, actions, exchanges }.write(count);
         let program = graph.share(program);
-        for rank in 0..ranks as usize {
-            let groups_of_rank = communicators.iter().map(|communicator| groups[communicator][rank]).collect();
-            graph.add_rank(&program, groups_of_rank).map_err(|error| error.at(Location::Key(PATH.name())))?;
+        for rank in 0..ranks {
+            let group_of = |communicator| groups[communicator][rank as usize];
+            graph
+                .add_rank(&program, communicators.iter().map(group_of).collect())
+                .map_err(|error| error.at(Location::Key(PATH.name())))?;
         }
 
         let mut reading = self.reading(ranks, convention);
