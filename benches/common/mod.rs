@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "each benchmark uses only a part of this module")]
 
+pub mod accuracy;
+pub mod scenarios;
+
 use std::error::Error;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};

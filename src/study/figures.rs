@@ -13,7 +13,7 @@ mod workload;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
 use flitwise_protocol::{Counter, Counters, Usage};
-use flitwise_simulator::pod::{Integrity, Outcome, PodConfig, PodTelemetry, PortConfig};
+use flitwise_simulator::pod::{FlowMethod, Integrity, Outcome, PodConfig, PodTelemetry, PortConfig};
 use flitwise_workload::WorkloadReport;
 use serde::Serialize;
 use serde_json::Value;
@@ -42,6 +42,8 @@ pub struct Figures {
     pub format: u32,
     pub fabric: String,
     pub fidelity: Fidelity,
+    /// How a run at `flow` was worked out.
+    pub flow_method: Option<FlowMethod>,
     /// How much of the run was simulated, if it was folded.
     pub folding: Option<FoldingFigures>,
     pub completion_ns: f64,
@@ -198,6 +200,7 @@ impl Figures {
             format: 1,
             fabric: experiment.scenario.name.clone(),
             fidelity: experiment.fidelity,
+            flow_method: outcome.flow_method,
             folding: experiment.folding,
             completion_ns: outcome.end.since_start().as_nanos(),
             aborted: outcome.aborted,

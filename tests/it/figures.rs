@@ -204,38 +204,3 @@ fn median(errors: &mut [f64]) -> f64 {
     (errors[(errors.len() - 1) / 2].abs() + errors[errors.len() / 2].abs()) / 2.0
 }
 
-#[test]
-#[ignore = "slow: the full sweep, of which the module `flow` runs a sample"]
-fn flow_is_within_8_percent_of_flit_on_every_workload_and_within_5_on_93_percent_of_them() {
-    let cases = Vec::from_iter((1400..1428).flat_map(|seed| FABRICS.map(|fabric| flow::case(fabric, seed, 16))));
-    let errors = std::thread::scope(|scope| {
-        let work =
-            |half: usize| Vec::from_iter(cases.iter().skip(half).step_by(2).map(|case| (case, flow::error(case))));
-        [0, 1].map(|half| scope.spawn(move || work(half))).map(|thread| thread.join().unwrap()).concat()
-    });
-    let mut groups = BTreeMap::<String, Vec<f64>>::new();
-    for (case, error) in errors {
-        let keys = ["workload.kind=", "workload.pattern=", "workload.collective=", "workload.algorithm="];
-        let name =
-            Vec::from_iter(case.split(' ').filter_map(|setting| keys.iter().find_map(|key| setting.strip_prefix(key))));
-        for group in ["**All**".to_owned(), name.join(", ")] {
-            groups.entry(group).or_default().push(error);
-        }
-    }
-    let mut rows = String::new();
-    for (name, errors) in &mut groups {
-        let median = median(errors);
-        let within = errors.iter().filter(|error| error.abs() < 0.05).count();
-        let worst = errors[errors.len() - 1];
-        assert!(worst.abs() < 0.08, "{name}: {errors:?}");
-        assert!(name != "**All**" || within * 100 >= errors.len() * 93, "{name}: {errors:?}");
-        _ = writeln!(
-            rows,
-            "| {name} | {} | {within} | {:.1}% | {:+.1}% |",
-            errors.len(),
-            100.0 * median,
-            100.0 * worst
-        );
-    }
-    publish("flow", "Workload | Cases | Cases within 5% | Median error | Worst error", &rows);
-}

@@ -1,8 +1,17 @@
 //! The `flow` fidelity, compared with `flit`.
 
+#[path = "../../benches/common/accuracy.rs"]
+mod accuracy;
+#[path = "../../benches/common/scenarios.rs"]
+mod scenarios;
+
+use std::collections::BTreeSet;
+
 use flitwise::Options;
 
-use crate::{FABRICS, assert_near, at, run, run_file, scenario, scratch_file};
+use self::accuracy::{Trial, trial};
+use self::scenarios::random_scenario;
+use crate::{FABRICS, assert_near, at, refusal, run, run_file, scenario, scratch_file};
 
 /// Returns the relative error of the completion time at `flow`, against that at `flit`.
 pub fn error(settings: &str) -> f64 {
@@ -11,70 +20,159 @@ pub fn error(settings: &str) -> f64 {
     flow / flit - 1.0
 }
 
-/// Draws one of 14 kinds of workload, by `seed % 14`, on up to `max_ranks` ranks. Every case moves at least 1 MiB on
-/// each port and 64 KiB between each pair.
-pub fn case(fabric: &str, seed: u64, max_ranks: u64) -> String {
-    let mut state = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15) | 1;
-    let mut below = |bound: u64| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (state >> 33) % bound
-    };
-    let ranks = 2 + below(max_ranks - 1);
-    let ports = 1 << below(2 + max_ranks / 16);
-    let rate = ["800G", "400G"][below(2) as usize];
-    let size = (1024 + below(128 * max_ranks)) * ports * 1024;
-    let collectives = [
-        "all-reduce ring",
-        "all-reduce direct",
-        "all-reduce in-network",
-        "all-reduce tree",
-        "all-gather ring",
-        "all-gather auto",
-        "reduce-scatter ring",
-        "reduce-scatter tree",
-        "all-to-all auto",
-        "broadcast auto",
-        "send-recv auto",
-    ];
-    let workload = match seed % 14 {
-        0 => format!("workload.kind=moe workload.tokens={} workload.experts={}", size / 7168 / 2, ranks * 8),
-        1 => format!(
-            "workload.pattern=permutation workload.size=4KiB workload.count={} workload.op={}",
-            size / 4096,
-            ["read", "write"][below(2) as usize]
-        ),
-        2 => format!("workload.pattern=incast workload.size=256B workload.count={}", size / 256),
-        turn => {
-            let (collective, algorithm) = collectives[turn as usize - 3].split_once(' ').unwrap();
-            let assumed = if algorithm == "in-network" { "switch.in_network=true" } else { "" };
-            format!(
-                "workload.collective={collective} workload.algorithm={algorithm} workload.size={} {assumed}",
-                size / ranks / 256 * ranks * 256
-            )
-        }
-    };
-    format!("seed={seed} pod.fabric={fabric} pod.accelerators={ranks} pod.ports={ports} link.rate={rate} {workload}")
+/// Asserts that `flow` works a scenario out by `method`, and comes within `tolerance` of `flit`.
+#[track_caller]
+fn assert_agrees(settings: &str, method: &str, tolerance: f64) {
+    let Some(Trial::Answered { error, method: taken }) = trial(settings) else { panic!("no answer: {settings}") };
+    assert_eq!(taken, method, "{settings}");
+    assert!(error.abs() < tolerance, "{error:.3}: {settings}");
 }
 
-/// Returns the error that docs/start/concepts.md allows `flow` on this case.
-fn tolerance(case: &str) -> f64 {
-    if case.contains("all-reduce workload.algorithm=tree") {
-        0.15
-    } else if case.contains("all-reduce workload.algorithm=in-network") {
-        0.08
-    } else {
-        0.05
+/// Asserts that `flow` refuses at most a tenth of the scenarios, is within 10% on `min_close` of the rest, and is
+/// within 25% on all of them.
+fn check_random_scenarios(seeds: std::ops::Range<u64>, max_transactions: u64, min_close: f64) {
+    let mut refused = Vec::new();
+    let mut errors = Vec::new();
+    for settings in seeds.clone().map(|seed| random_scenario(seed, max_transactions)) {
+        match trial(&settings) {
+            Some(Trial::Answered { error, .. }) => errors.push((error, settings)),
+            Some(Trial::Refused(reason)) => refused.push((reason, settings)),
+            None => {}
+        }
+    }
+    assert!(2 * errors.len() > seeds.count(), "most scenarios are not valid");
+    assert!(9 * refused.len() <= errors.len(), "{refused:#?}");
+    let far = Vec::from_iter(errors.iter().filter(|(error, _)| error.abs() > 0.1));
+    assert!(far.len() as f64 <= (1.0 - min_close) * errors.len() as f64, "{far:#?}");
+    assert!(far.iter().all(|(error, _)| error.abs() <= 0.25), "{far:#?}");
+}
+
+#[test]
+fn flow_is_close_to_flit_on_a_few_random_scenarios() {
+    check_random_scenarios(0..20, 100_000, 0.9);
+}
+
+#[test]
+#[ignore = "slow: a larger sample, of which the benchmark `accuracy` has the largest"]
+fn flow_is_within_10_percent_of_flit_on_95_percent_of_random_scenarios() {
+    check_random_scenarios(100..200, 600_000, 0.95);
+}
+
+#[test]
+fn the_random_scenarios_set_every_key_that_can_change_the_time_of_a_sound_run() {
+    // These are for faults that come later, for failures, for files, for programs, or for what `flow` refuses.
+    let unused = "fidelity folding link.retrain_time endpoint.timeout endpoint.atomics management. fault.at fault.until \
+        fault.end fault.other fault.period fault.count fault.size workload.virtual_pod workload.path workload.groups \
+        workload.dimensions workload.element workload.all_gather_size workload.start_unit workload.signal_delay \
+        program. nvlink.replay_timeout nvlink.replay_limit sue.timeout sue.retries sue.partitions eth-x.device_ids \
+        ethlink.timeout ethlink.retries ethlink.notice_delay ethlink.cache ethernet.replay_ variant. vendor.";
+    let all = Vec::from_iter((0..5000).map(|seed| random_scenario(seed, 100_000)));
+    let set = BTreeSet::from_iter(all.iter().flat_map(|settings| settings.split([' ', '='])));
+    let documented = include_str!("../../docs/reference/keys.md").lines().filter_map(|line| line.strip_prefix("### `"));
+    let is_missing = |key: &&str| !set.contains(key) && !unused.split(' ').any(|prefix| key.starts_with(prefix));
+    let missing = Vec::from_iter(documented.map(|key| key.trim_end_matches('`')).filter(is_missing));
+    assert_eq!(missing, [""; 0]);
+}
+
+#[test]
+fn flow_follows_the_hash_and_the_flow_entropy_of_two_tiers() {
+    let pod = "pod.accelerators=8 pod.topology=two-tier";
+    for fabric in ["eth-x", "eth-x eth-x.flow_entropy=false", "sue"] {
+        assert_agrees(&format!("{pod} pod.fabric={fabric} workload.size=1MiB workload.count=8"), "rates", 0.06);
+        let ring = "workload.algorithm=ring workload.collective=all-to-all workload.size=2MiB";
+        assert_agrees(&format!("{pod} pod.fabric={fabric} {ring}"), "chunks", 0.1);
     }
 }
 
-/// Every kind of workload runs on three fabrics, and every fabric runs 7 of the 14 kinds. The ignored test of `flow` in
-/// `figures` is the full sweep.
 #[test]
-fn on_a_sample_flow_is_within_5_percent_of_flit_or_8_for_in_network_and_15_for_tree_all_reduce() {
-    for (seed, fabric) in (0..42).zip(FABRICS.into_iter().cycle().flat_map(|fabric| [fabric; 7])) {
-        let case = case(fabric, seed, 6);
-        let error = error(&case);
-        assert!(error.abs() < tolerance(&case), "{error:.3}: {case}");
+fn traffic_to_one_address_keeps_to_one_port_however_long_it_is() {
+    let one_page = "pod.fabric=eth-x pod.accelerators=2 pod.ports=4 workload.size=4KiB workload.span=4KiB";
+    assert_agrees(&format!("{one_page} workload.count=20000"), "rates", 0.03);
+    let long = run(&format!("{one_page} workload.count=1000000000 fidelity=flow"));
+    assert!((700.0..800.0).contains(&at(&long, "goodput_gbps")), "{}", long["goodput_gbps"]);
+    let immediates = "pod.preset=dgx-h100 workload.op=write-immediate workload.pattern=pair workload.count=60000";
+    assert_agrees(immediates, "rates", 0.05);
+}
+
+#[test]
+fn a_sender_that_waits_for_a_hot_target_holds_up_its_other_workload() {
+    let mix = "pod.accelerators=6 mix.victim.size=16KiB mix.victim.count=1000 mix.bulk.pattern=incast mix.bulk.size=1MiB";
+    let mut earlier = 0.0;
+    for count in [2, 6] {
+        let [flit, flow] = ["flit", "flow"].map(|fidelity| {
+            let result = run(&format!("{mix} mix.bulk.count={count} fidelity={fidelity}"));
+            let victim = result["workloads"].as_array().unwrap().iter().find(|each| each["name"] == "victim").unwrap();
+            at(victim, "completion_ns")
+        });
+        assert_near(flow, flit, 0.1);
+        assert!(flow > earlier);
+        earlier = flow;
+    }
+}
+
+/// The pod has too many ports for a probe to keep all its accelerators.
+#[test]
+fn the_rates_of_a_pod_that_is_larger_than_its_probe_follow_its_own_bottleneck() {
+    let pod = "pod.accelerators=200 endpoint.outstanding=64 workload.count=1500";
+    assert_agrees(&format!("{pod} workload.pattern=incast"), "rates", 0.05);
+    let tiers = "pod.fabric=nvlink link.rate=400G pod.topology=two-tier pod.leaf_size=50 pod.uplinks=2";
+    assert_agrees(&format!("{pod} {tiers} workload.pattern=uniform"), "rates", 0.1);
+}
+
+/// With few tags, a transfer of some hundred kilobytes is many windows long.
+#[test]
+fn long_transfers_are_a_fluid_that_agrees_with_flit() {
+    let pod = "link.rate=200G endpoint.outstanding=128 pod.accelerators=4";
+    for workload in [
+        "workload.algorithm=ring workload.size=4MiB",
+        "workload.algorithm=two-shot workload.op=read workload.size=8MiB pod.ports=2",
+        "workload.collective=gather workload.size=4MiB",
+        "workload.collective=all-to-all workload.size=4MiB pod.topology=direct",
+        "workload.collective=all-to-all workload.size=8MiB pod.fabric=sue pod.topology=two-tier pod.uplinks=1",
+        "workload.pattern=uniform workload.size=1MiB workload.count=6",
+    ] {
+        assert_agrees(&format!("{pod} {workload}"), "fluid", 0.06);
+    }
+}
+
+#[test]
+fn flow_takes_faults_that_last_and_they_cost_what_they_do_at_flit() {
+    let ring = "pod.accelerators=4 pod.ports=2 workload.algorithm=ring workload.size=4MiB";
+    let faults = [
+        "fault.kind=link-down fault.accelerator=1",
+        "fault.kind=dead-switch fault.switch=1",
+        "fault.kind=reduced-width fault.accelerator=2 fault.width=0.5",
+    ];
+    let sound = at(&run(&format!("{ring} fidelity=flow")), "completion_ns");
+    for (fabric, fault) in FABRICS.into_iter().zip(faults.into_iter().cycle()) {
+        let settings = format!("{ring} pod.fabric={fabric} {fault}");
+        assert_agrees(&settings, "chunks", 0.07);
+        assert!(at(&run(&format!("{settings} fidelity=flow")), "completion_ns") > 1.4 * sound, "{settings}");
+    }
+    let long_ring = "pod.accelerators=2 link.rate=200G workload.algorithm=ring workload.size=4MiB";
+    for fault in [
+        "fault.kind=slow-clock fault.accelerator=1 fault.clock=0.5",
+        "fault.kind=noisy-link fault.accelerator=1 fault.ber=1.2e-3",
+        "link.ber=1.2e-3",
+    ] {
+        assert!(error(&format!("{long_ring} {fault}")).abs() < 0.1, "{fault}");
+    }
+    let dead_trunk = "pod.fabric=sue pod.topology=two-tier fault.kind=link-down fault.switch=0 fault.port=5";
+    assert_agrees(&format!("{dead_trunk} workload.collective=all-to-all workload.size=2MiB"), "chunks", 0.1);
+}
+
+#[test]
+fn flow_says_why_it_refuses_a_fault() {
+    let cases = [
+        ("fault.kind=link-down fault.accelerator=0 fault.at=1us pod.ports=2", "fault 1, link-down"),
+        ("fault.kind=dead-accelerator fault.accelerator=0", "fault 1, dead-accelerator"),
+        ("fault.kind=link-down fault.accelerator=0", "accelerator 0, which the faults leave no way to 4"),
+        ("fault.kind=slow-clock fault.accelerator=0 workload.count=100", "a slow clock in a run so short"),
+        ("pod.preset=dgx-2 link.ber=1e-3", "so many bit errors"),
+    ];
+    for (settings, cause) in cases {
+        let message = refusal(&format!("{settings} fidelity=flow"));
+        assert!(message.contains(cause), "{message}");
     }
 }
 

@@ -26,12 +26,14 @@ use flitwise_base::transaction::{EndpointId, Folding, GroupLinks, Role};
 
 use self::chunks::Chunks;
 use self::fluid::Fluid;
+use self::links::KindId;
 use self::method::Method;
 use self::probe_pod::ProbePod;
 use self::probes::Probes;
 use self::routes::Routes;
 use self::run::FlowRun;
 use self::steady::SteadyRun;
+pub use self::steady::is_steady;
 use self::symmetry::Symmetry;
 use crate::pod::{Backend, Drivers, PodModel, Setup};
 use crate::simulation::Model;
@@ -69,7 +71,12 @@ impl<'a> FlowModel<'a> {
 
     /// Says whether a route that works joins two nodes.
     pub fn reaches(&self, from: EndpointId, to: EndpointId) -> bool {
-        self.routes.ports_between(from, to) > 0
+        self.routes.reaches(from, to)
+    }
+
+    /// Says whether probes get through every kind of link in the pod without failures, whatever its bit errors.
+    pub fn survives_errors(&mut self) -> bool {
+        (0..self.routes.links.kinds.len() as u16).all(|kind| self.probes.survives_errors(KindId(kind)))
     }
 }
 
@@ -83,7 +90,7 @@ impl GroupLinks for FlowModel<'_> {
 impl<'r> Model<'r> for &'r mut FlowModel<'_> {
     fn start(self, setup: Setup<'r>, drivers: Drivers) -> Box<dyn Backend + 'r> {
         let FlowModel { probes, routes, symmetry } = self;
-        if steady::is_steady(setup, routes.ports_between(0, 1)) {
+        if is_steady(setup) {
             return Box::new(SteadyRun::new(probes, setup));
         }
         match Method::choose(setup, routes) {

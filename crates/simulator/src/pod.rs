@@ -38,7 +38,7 @@ pub use self::observe::tap::{Hop, Journey};
 pub use self::observe::telemetry::{LinkLoad, PodTelemetry, PortTelemetry};
 pub use self::observe::trend::TrendWindow;
 pub(crate) use self::outcome::{Ends, StreamEnd};
-pub use self::outcome::{Outcome, WorkloadEnd};
+pub use self::outcome::{FlowMethod, Outcome, WorkloadEnd};
 pub use self::run::PodModel;
 pub use self::setup::Setup;
 pub use self::wiring::{PortAddress, Wiring};

@@ -3,8 +3,7 @@
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::BitRate;
-use flitwise_protocol::LoadBalancing;
-use flitwise_protocol::hardware::{LinkBudget, endpoint, switch};
+use flitwise_protocol::hardware::{LinkBudget, switch};
 use flitwise_workload::keys::ALGORITHM;
 use flitwise_workload::{Platform, PodLinks, Software, WorkloadInfo, software};
 
@@ -18,8 +17,6 @@ pub struct CollectiveSupport {
     /// The library's rules and costs. They are all unset if no workload has collectives.
     pub software: Software,
     links: PodLinks,
-    /// Whether two accelerators can use only some of their ports between them.
-    pair_lacks_ports: bool,
     in_network: InNetwork,
     /// Whether the run has real values to reduce, as at the `wire` fidelity.
     has_values: bool,
@@ -47,12 +44,9 @@ impl CollectiveSupport {
         let in_network = InNetwork::new(scenario, resolver, pod, irregularities)?;
         let ports = pod.wiring.far_ends(0).len();
         let software = Software::resolve(resolver, ports)?;
-        let is_pinned = resolver.peek(&endpoint::SPREADING) == Some(LoadBalancing::Destination);
-        let paths = if is_pinned { 1 } else { pod.wiring.paths(0, 1 % pod.shape.nodes).count().max(1) };
         Ok(Self {
             software,
             links: pod_links::describe(scenario, resolver, pod, &irregularities.faults),
-            pair_lacks_ports: paths < ports,
             in_network,
             has_values: resolver.peek(&FIDELITY) == Some(Fidelity::Wire),
         })
@@ -75,16 +69,6 @@ impl CollectiveSupport {
         match self.in_network {
             InNetwork::Available { assumption } => assumption,
             InNetwork::Unavailable(_) | InNetwork::NotModelledBeside(_) => None,
-        }
-    }
-
-    /// Warns of what `flow` misses in collectives on this pod.
-    pub fn warn_of_flow(&self, resolver: &mut Resolver) {
-        if self.pair_lacks_ports {
-            resolver.warn(
-                "a pair has only some of the ports here, and `flow` can then be 40% off; check a smaller size at \
-                 `flit`",
-            );
         }
     }
 

@@ -1,7 +1,6 @@
 //! Chooses the fidelity of a run, and checks that it can model the scenario.
 
 use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_protocol::hardware::link;
 
 use super::flow_limits::{FlowCandidate, obstacle_to_flow};
 use super::latency_question::latency_question;
@@ -61,11 +60,6 @@ pub fn choose(
         }
         given => FidelityChoice { fidelity: given, auto: None },
     };
-    if choice.fidelity == Fidelity::Flow && resolver.peek(&link::BER).is_some_and(|ber| ber > 0.0) {
-        resolver.warn(
-            "`flow` sees link errors only as the mean rate of its short probes; for replays and tails, use `flit`",
-        );
-    }
     resolver.record(&FIDELITY, choice.fidelity);
     Ok(choice)
 }

@@ -1,23 +1,32 @@
 //! Finds what keeps a scenario from running at `flow`.
 
 use flitwise_base::config::Choice;
-use flitwise_simulator::pod::{Setup, management};
+use flitwise_base::transaction::EndpointId;
+use flitwise_base::units::Picos;
+use flitwise_simulator::flow::FlowModel;
+use flitwise_simulator::pod::{FaultKind, PodModel, Setup, management};
 
 use super::irregularities::Irregularities;
 use super::workloads::WorkloadInstance;
+
+/// A clock takes some microseconds to change, and is slower still meanwhile. That is negligible only if each
+/// accelerator's data takes at least this long.
+const MIN_TIME_WITH_SLOW_CLOCK: Picos = Picos::from_micros(50);
 
 /// A scenario on one fabric, with everything configured that does not depend on the fidelity.
 #[derive(Clone, Copy)]
 pub struct FlowCandidate<'a> {
     /// The pod, the plan of faults and the layout of the workloads. The time-out of the faults may not be set yet.
     pub setup: Setup<'a>,
+    /// The simulator of the fabric, which runs any probes.
+    pub model: PodModel,
     pub irregularities: &'a Irregularities,
     pub workloads: &'a [WorkloadInstance],
 }
 
 /// Names the first thing in the scenario that `flow` cannot model. The words complete "`flow` cannot model ...".
 pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
-    let FlowCandidate { setup, irregularities, workloads } = candidate;
+    let FlowCandidate { setup, irregularities, workloads, .. } = candidate;
     if workloads.iter().any(WorkloadInstance::is_program) {
         return Some("a program".into());
     }
@@ -34,5 +43,34 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     if let Some(vendor) = irregularities.vendors.first() {
         return Some(format!("`vendor.{}`", vendor.name));
     }
-    irregularities.refusing_key.map(|key| format!("`{key}`"))
+    if let Some(key) = irregularities.refusing_key {
+        return Some(format!("`{key}`"));
+    }
+    obstacle_on_degraded_links(candidate)
+}
+
+/// Finds lasting faults or bit errors that do more than slow the workloads down.
+fn obstacle_on_degraded_links(candidate: FlowCandidate) -> Option<String> {
+    let FlowCandidate { setup, model, irregularities, workloads } = candidate;
+    let hardware = &setup.pod.main().hardware;
+    if setup.faults.plan.faults.is_empty() && hardware.ber == 0.0 {
+        return None;
+    }
+    let nodes = setup.pod.wiring.nodes();
+    let payload = setup.workloads.placements.iter().fold(0, |sum: u64, each| sum.saturating_add(each.volume.payload));
+    let is_short = payload / u64::from(nodes) < hardware.budget.node_rate.bytes_in(MIN_TIME_WITH_SLOW_CLOCK).0;
+    if is_short && irregularities.has_fault(|kind| kind == FaultKind::SlowClock) {
+        return Some("a slow clock in a run so short that the change of the clock is much of it".into());
+    }
+
+    let mut flow = FlowModel::new(model, setup);
+    if irregularities.has_fault(|kind| matches!(kind, FaultKind::LinkDown | FaultKind::DeadSwitch)) {
+        let is_cut = |&(from, to): &(EndpointId, EndpointId)| {
+            from != to && !flow.reaches(from, to) && workloads.iter().any(|workload| workload.talks(from, to))
+        };
+        if let Some((from, to)) = (0..nodes).flat_map(|from| (0..nodes).map(move |to| (from, to))).find(is_cut) {
+            return Some(format!("the failures of accelerator {from}, which the faults leave no way to {to}"));
+        }
+    }
+    (!flow.survives_errors()).then(|| "so many bit errors that links fail".into())
 }

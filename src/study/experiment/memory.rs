@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use flitwise_simulator::flow;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::transaction::Op;
 use flitwise_protocol::Family;
@@ -40,6 +41,8 @@ const FLIT_PEER_BYTES: f64 = 50.0;
 const ETHERNET_PEER_BYTES: f64 = 350.0;
 /// A link of a node, at `flow`.
 const FLOW_LINK_BYTES: f64 = 400.0;
+/// A sender of steady traffic and one of its targets, at `flow`.
+const FLOW_PAIR_BYTES: f64 = 160.0;
 /// An open operation, at `flow`.
 const FLOW_OPERATION_BYTES: f64 = 300.0;
 
@@ -105,6 +108,14 @@ impl Experiment {
         let mut link_keys = String::from("lower `pod.accelerators` or `pod.ports`");
         if self.pod.main().capabilities.links_per_port > 1 {
             link_keys += ", or `link.rate`, since each port is several links";
+        }
+        if self.fidelity == Fidelity::Flow && flow::is_steady(self.setup()) {
+            let pairs_of = |workload: &WorkloadInstance| workload.senders().unwrap_or(0) as f64 * f64::from(workload.info.peers);
+            let pairs: f64 = self.workloads.iter().map(pairs_of).sum();
+            return vec![
+                Part { bytes: links * FLOW_LINK_BYTES, holds: "the links", remedy: link_keys },
+                Part { bytes: pairs * FLOW_PAIR_BYTES, holds: "the pairs that talk", remedy: "lower `pod.accelerators`".into() },
+            ];
         }
         if self.fidelity == Fidelity::Flow {
             let operations: f64 = self.workloads.iter().map(|workload| self.open_flows(workload)).sum();

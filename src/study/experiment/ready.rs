@@ -95,14 +95,11 @@ impl Experiment {
         let run_options = RunOptions::default();
         let mut faults = FaultConfig { plan: Arc::new(plan), timeout: None };
         let setup = Setup { pod: &pod_config, faults: &faults, workloads: &layout, options: &run_options };
-        let candidate = FlowCandidate { setup, irregularities: &irregularities, workloads: &workloads };
+        let candidate = FlowCandidate { setup, model: scenario.protocol.model, irregularities: &irregularities, workloads: &workloads };
         let FidelityChoice { fidelity, auto } =
             fidelity::choose(resolver, candidate, scenario.preferred_fidelity).map_err(locate)?;
         faults.timeout = ConfigBuilder::timeout(resolver, &pod_config, &faults.plan, fidelity).map_err(locate)?;
         resolver.get_if(fidelity == Fidelity::Flow && workloads.len() == 1, &FOLDING).map_err(locate)?;
-        if fidelity == Fidelity::Flow && workloads.iter().any(|workload| workload.info.plans.is_some()) {
-            collectives.warn_of_flow(resolver);
-        }
 
         let mut experiment = Self {
             stage: title(&scenario.name).into(),
@@ -147,6 +144,7 @@ impl Experiment {
     pub fn obstacle_to_flow(&self) -> Option<String> {
         obstacle_to_flow(FlowCandidate {
             setup: self.setup(),
+            model: self.scenario.protocol.model,
             irregularities: &self.irregularities,
             workloads: &self.workloads,
         })

@@ -46,6 +46,11 @@ impl WorkloadInstance {
         self.workload.is_none()
     }
 
+    /// Returns whether the accelerator `from` may send to the node `to`. A program may send anywhere.
+    pub fn talks(&self, from: EndpointId, to: EndpointId) -> bool {
+        self.workload.as_ref().is_none_or(|workload| workload.talks(from, to))
+    }
+
     pub fn is_in_mix(&self) -> bool {
         self.name.is_some()
     }
@@ -280,6 +285,7 @@ pub fn place<'a>(workloads: impl IntoIterator<Item = &'a WorkloadInfo>) -> Resul
                 payload: info.delivered().unwrap_or(0),
                 transfer: info.transfer_size.unwrap_or(info.operation_size).0,
                 peers: info.peers,
+                is_scheduled: info.plans.is_some(),
             },
             steady: info.steady.clone(),
         });

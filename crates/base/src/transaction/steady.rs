@@ -30,8 +30,14 @@ pub trait SteadyTraffic: Send + Sync {
     fn nodes(&self) -> [EndpointId; 2];
 
     /// Returns the same traffic among some of the accelerators and fewer memory nodes, which are all numbered anew
-    /// from zero. Each sender has `count` operations.
-    fn among(&self, accelerators: &[EndpointId], memory_nodes: EndpointId, count: u64) -> Arc<dyn SteadyTraffic>;
+    /// from zero.
+    fn among(&self, accelerators: &[EndpointId], memory_nodes: EndpointId) -> Arc<dyn SteadyTraffic>;
+
+    /// Returns the same traffic with `count` operations for each sender.
+    fn with_count(&self, count: u64) -> Arc<dyn SteadyTraffic>;
+
+    /// Returns the same traffic with all its operations due from the start.
+    fn without_load(&self) -> Arc<dyn SteadyTraffic>;
 
     /// Makes one driver for each accelerator, in order.
     fn drivers(&self) -> Vec<Box<dyn Driver>>;

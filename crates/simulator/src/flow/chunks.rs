@@ -4,6 +4,7 @@
 //! which its source issues, on who else is in the queues at that moment, and on when tags come back. Chunks keep all of
 //! that, at a few events each.
 
+mod chunk;
 mod link;
 mod source;
 
@@ -14,13 +15,15 @@ use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 use foldhash::HashMap;
 
-use self::link::{Admission, Link, Request};
+use self::chunk::{Chunk, Stage};
+use self::link::{Admission, Link, Request, WaitingChunks};
 pub use self::source::Grain;
 use self::source::{IssuedChunk, Sources};
 use super::costs::Place;
 use super::event_queue::EventQueue;
-use super::routes::{Path, Routes};
+use super::routes::Routes;
 use super::transfer::{Carrier, Context, Notice, Transfer};
+use crate::pod::FlowMethod;
 
 enum Event {
     /// A link has sent a chunk.
@@ -29,44 +32,6 @@ enum Event {
     Resume { chunk: u32 },
     /// The responses to a chunk have reached its source.
     Answered { node: EndpointId, tags: u32, share: f32 },
-}
-
-/// What a chunk does next. A write is paced, crosses its links and reaches memory. A read is paced, sends its requests,
-/// reaches memory and crosses its links.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    /// The chunk waits for a limit that its pair of nodes has, whatever their links.
-    Pacing,
-    /// The requests of a read queue at the source's link.
-    Requests,
-    /// They travel to the target.
-    Approach,
-    /// The switch copies the chunk for each member of a multicast group.
-    Fork,
-    Memory,
-    /// The payload crosses the link that is this many links along its way.
-    Hop(u8),
-    /// A copy for one member has done its part.
-    Join,
-    Done,
-}
-
-#[derive(Clone, Copy)]
-struct Chunk {
-    transfer: u32,
-    path: Path,
-    target: EndpointId,
-    bytes: u64,
-    stage: Stage,
-    /// The earliest time at which the chunk's first byte can have been anywhere on its way.
-    started: Time,
-    tags: u32,
-    tag_share: f32,
-    /// The link in whose switch the chunk waits, and the bytes for each cable that it takes there.
-    buffered: Option<(u32, f32)>,
-    /// The chunk that this one is a copy of, and the number of this one's own copies that have not done their part.
-    original: Option<u32>,
-    copies: u32,
 }
 
 /// How far a transfer has got.
@@ -82,9 +47,14 @@ pub struct Chunks {
     /// The time at which each node's memory, and each pair that has a limit of its own, is free.
     memory_free_at: Vec<Time>,
     pair_free_at: HashMap<(EndpointId, EndpointId, bool), Time>,
+    /// The time until which such a pair holds up the ports of each set of tags.
+    port_free_at: Vec<Time>,
     /// The bytes from one cable that can wait in a switch.
     switch_buffer: f32,
+    /// Whether chunks are too long for it to matter that some paths take longer than others.
+    is_coarse: bool,
     chunks: Pool<Chunk>,
+    waiting: WaitingChunks,
     progress: Vec<Progress>,
     events: EventQueue<Event>,
     notices: VecDeque<Notice>,
@@ -98,8 +68,11 @@ impl Chunks {
             links: (0..cables).map(|_| Link::default()).collect(),
             memory_free_at: vec![Time::ZERO; routes.nodes().into()],
             pair_free_at: HashMap::default(),
+            port_free_at: vec![Time::ZERO; 2 * cables],
             switch_buffer,
+            is_coarse: grain.coarsening > 1,
             chunks: Pool::new(),
+            waiting: WaitingChunks::default(),
             progress: Vec::new(),
             events: EventQueue::new(),
             notices: VecDeque::new(),
@@ -111,14 +84,16 @@ impl Chunks {
     fn advance(&mut self, now: Time, number: u32, context: &Context) {
         loop {
             let chunk = &mut self.chunks[number];
-            let transfer = &context.transfers[chunk.transfer];
-            let stage = chunk.stage;
-            chunk.stage = next_stage(chunk, transfer);
+            let stage = chunk.take_stage();
             let goes_on_at = match stage {
                 Stage::Pacing => self.pace(now, number, context),
                 Stage::Approach => {
-                    chunk.started = now + approach_time(transfer, context);
+                    chunk.started = now + chunk.time_on_way;
                     chunk.started
+                }
+                Stage::Transit => {
+                    chunk.started += chunk.time_on_way;
+                    now + chunk.time_on_way
                 }
                 Stage::Memory => self.access_memory(now, number, context),
                 Stage::Requests | Stage::Hop(_) if self.cross_link(now, number, stage, context) => now,
@@ -137,22 +112,25 @@ impl Chunks {
     #[inline]
     fn pace(&mut self, now: Time, number: u32, context: &Context) -> Time {
         let chunk = &self.chunks[number];
-        let Transfer { trip, cost_entry, .. } = &context.transfers[chunk.transfer];
-        let costs = &context.costs[*cost_entry].path;
-        if !costs.limits_pair {
-            return now;
-        }
+        let Some(limit) = context.costs[chunk.cost_entry as usize].path.pair_limit else { return now };
+        let trip = &context.transfers[chunk.transfer].trip;
+        let port_free_at = &mut self.port_free_at[chunk.tags as usize];
         let free_at = self.pair_free_at.entry((trip.from, trip.to, trip.reads)).or_default();
-        *free_at = now.max(*free_at) + picos(chunk.bytes as f32 * costs.pair / trip.route.ports as f32);
-        *free_at
+        let time = picos(chunk.bytes * limit.cost / trip.route.ports as f32);
+        *free_at = now.max(*port_free_at).max(*free_at) + time;
+        let goes_on_at = Time(free_at.0.saturating_sub(limit.burst.0)).max(*port_free_at);
+        if limit.blocks_port {
+            *port_free_at = goes_on_at;
+        }
+        goes_on_at
     }
 
     #[inline]
     fn access_memory(&mut self, now: Time, number: u32, context: &Context) -> Time {
         let Some(cost) = context.memory_cost else { return now };
         let chunk = &self.chunks[number];
-        let entry = &context.costs[context.transfers[chunk.transfer].cost_entry];
-        let time = picos(chunk.bytes as f32 * cost * entry.memory_bytes_per_byte());
+        let entry = &context.costs[chunk.cost_entry as usize];
+        let time = picos(chunk.bytes * cost * entry.memory_bytes_per_byte());
         let free_at = &mut self.memory_free_at[usize::from(context.symmetry.nodes.representative(chunk.target))];
         *free_at = now.max(chunk.started.max(*free_at) + time);
         *free_at
@@ -161,52 +139,43 @@ impl Chunks {
     /// Asks for the link of a stage. Returns whether the chunk has crossed it at once.
     #[inline]
     fn cross_link(&mut self, now: Time, number: u32, stage: Stage, context: &Context) -> bool {
-        let Chunk { transfer, ref path, bytes, started, original, .. } = self.chunks[number];
-        let transfer = &context.transfers[transfer];
-        let trip = &transfer.trip;
+        let chunk = &self.chunks[number];
+        let Chunk { from, ref path, bytes, has_other_targets, .. } = *chunk;
         let hops = path.requests().len();
         let hop = if let Stage::Hop(hop) = stage { usize::from(hop) } else { 0 };
-        let is_response = trip.reads && stage != Stage::Requests;
-        let (way, way_back) =
-            if is_response { (path.responses(), path.requests()) } else { (path.requests(), path.responses()) };
+        let is_response = chunk.reads && stage != Stage::Requests;
+        let way = if is_response { path.responses() } else { path.requests() };
+        let way_back = if is_response { path.requests() } else { path.responses() };
         let place = Place::of(if is_response { hops - 1 - hop } else { hop }, hops);
-
         let cable = context.routes.links.get(way[hop]);
-        let folded = context.symmetry.fold(trip.from, way[hop]);
-        let traffic_class = u64::from(is_response) << 1 | u64::from(transfer.is_apart);
-        let previous = hop.checked_sub(1).map(|previous| way[previous]);
-        let queue =
-            previous.map_or(0, |previous| u64::from(previous + 1) << 32 | u64::from(way[hop]) << 2) | traffic_class;
-        let link = &mut self.links[folded.link as usize];
-        let is_shared = if place == Place::Source { transfer.has_other_targets } else { link.is_shared(queue) };
-        let entry = &context.costs[transfer.cost_entry];
-        let costs = entry.cable(cable.kind, place);
-        let cost = if stage == Stage::Requests { costs.reverse } else { costs.payload };
-        let time = bytes as f32 * cost.when(is_shared) / cable.width as f32;
-        let request = Request {
-            chunk: number,
-            queue,
-            time: picos(time * folded.sources),
-            turn_time: picos(time),
-            not_before: started,
-        };
-        let admission = link.admit(now, request);
+        let costs = context.costs[chunk.cost_entry as usize].cable(cable.kind, place);
+        let bytes_on_cable = bytes / cable.width as f32;
 
         // The requests of a read have queued at the source's own link already.
         if stage != Stage::Requests && !(is_response && place == Place::Source) {
-            let back = way_back[hops - 1 - hop];
-            let folded = context.symmetry.fold(trip.from, back);
-            let cost = costs.reverse.when(transfer.has_other_targets) / context.routes.links.get(back).width as f32;
-            self.links[folded.link as usize].charge(picos(bytes as f32 * cost * folded.sources));
+            let back = context.symmetry.fold(from, way_back[hops - 1 - hop]);
+            let cost = costs.reverse.when(has_other_targets, true);
+            self.links[back.link as usize].charge(picos(bytes_on_cable * cost * back.sources));
         }
-        match admission {
+
+        // A switch keeps a queue for each link that leads into it, and for each class of traffic.
+        let previous = hop.checked_sub(1).map(|previous| way[previous]);
+        let ingress = previous.map_or(0, |previous| u64::from(previous + 1) << 32 | u64::from(way[hop]) << 2);
+        let key = ingress | u64::from(is_response) << 1 | u64::from(chunk.is_apart);
+        let folded = context.symmetry.fold(from, way[hop]);
+        let link = &mut self.links[folded.link as usize];
+        let is_shared = if place == Place::Source { has_other_targets } else { link.is_shared(key) };
+        let cost = if stage == Stage::Requests { costs.reverse } else { costs.payload };
+        let time = bytes_on_cable * cost.when(is_shared, has_other_targets);
+        let request = Request { time: picos(time * folded.sources), turn_time: picos(time), not_before: chunk.started };
+        match link.admit(now, number, key, request, &mut self.waiting) {
             Admission::Passed => return true,
             Admission::Sending(end) => self.events.push(end, Event::Sent { link: folded.link }),
             Admission::Queued => {}
         }
-        if let Some(previous) = previous.filter(|_| original.is_none() && trip.members.is_none()) {
-            let folded = context.symmetry.fold(trip.from, previous);
-            let bytes = bytes as f32 * folded.sources / context.routes.links.get(previous).width as f32;
+        if let Some(previous) = previous.filter(|_| !chunk.is_multicast) {
+            let folded = context.symmetry.fold(from, previous);
+            let bytes = bytes * folded.sources / context.routes.links.get(previous).width as f32;
             self.chunks[number].buffered = Some((folded.link, bytes));
             self.buffer(now, folded.link, bytes);
         }
@@ -218,8 +187,8 @@ impl Chunks {
     fn buffer(&mut self, now: Time, number: u32, bytes: f32) {
         let link = &mut self.links[number as usize];
         link.buffered += bytes;
-        link.set_paused(link.buffered > self.switch_buffer);
-        if let Some(end) = link.start_next(now) {
+        link.is_paused = link.buffered > self.switch_buffer;
+        if let Some(end) = link.start_next(now, &self.waiting) {
             self.events.push(end, Event::Sent { link: number });
         }
     }
@@ -229,7 +198,7 @@ impl Chunks {
         if let Some((link, bytes)) = self.chunks[chunk].buffered.take() {
             self.buffer(now, link, -bytes);
         }
-        if let Some(end) = self.links[number as usize].start_next(now) {
+        if let Some(end) = self.links[number as usize].start_next(now, &self.waiting) {
             self.events.push(end, Event::Sent { link: number });
         }
         self.advance(now, chunk, context);
@@ -263,19 +232,17 @@ impl Chunks {
     /// Schedules the return of a chunk's tags, and reports its transfer if it was the last of that.
     #[inline]
     fn finish(&mut self, now: Time, number: u32, context: &Context) {
-        let Chunk { transfer: index, ref path, bytes, tags, tag_share, .. } = self.chunks[number];
-        let transfer = &context.transfers[index];
-        let costs = &context.costs[transfer.cost_entry].path;
+        let Chunk { transfer: index, cost_entry, from, ref path, bytes, time_on_way, tags, tag_share, .. } =
+            self.chunks[number];
+        let costs = &context.costs[cost_entry as usize].path;
         let responder = &self.links[context.symmetry.representative(path.responses()[0]) as usize];
         let response_wait = if responder.is_busy(now) { costs.response_wait } else { Picos(0) };
-        let approach = if transfer.trip.reads { approach_time(transfer, context) } else { Picos(0) };
-        let since = Time(now.0.saturating_sub(approach.0));
+        let since = Time(now.0.saturating_sub(time_on_way.0));
 
         // The chunk took all its tags when its first byte was issued, so it gives them back with its first response.
-        let ports = (path.share * transfer.trip.route.ports as f32).max(1.0);
-        let time_of_bytes = picos(bytes as f32 * costs.pair / ports);
+        let time_of_bytes = costs.time_of_bytes(bytes / context.routes.links.get(path.requests()[0]).width as f32);
         let answered = Time((since + costs.tag_time + response_wait).0.saturating_sub(time_of_bytes.0));
-        self.events.push(answered.max(now), Event::Answered { node: transfer.trip.from, tags, share: tag_share });
+        self.events.push(answered.max(now), Event::Answered { node: from, tags, share: tag_share });
         self.chunks.release(number);
 
         let progress = &mut self.progress[index as usize];
@@ -284,35 +251,6 @@ impl Chunks {
             self.notices.push_back(Notice::Delivered { transfer: index, since, response_wait });
         }
     }
-}
-
-/// Returns the stage that follows a chunk's present one.
-#[inline]
-fn next_stage(chunk: &Chunk, transfer: &Transfer) -> Stage {
-    let reads = transfer.trip.reads;
-    let is_multicast = transfer.trip.members.is_some();
-    let is_copy = chunk.original.is_some();
-    match chunk.stage {
-        Stage::Pacing if reads => Stage::Requests,
-        Stage::Pacing => Stage::Hop(0),
-        Stage::Requests => Stage::Approach,
-        Stage::Approach if is_multicast => Stage::Fork,
-        Stage::Approach => Stage::Memory,
-        Stage::Fork if reads => Stage::Hop(1),
-        Stage::Memory if reads => Stage::Hop(0),
-        Stage::Memory if is_copy => Stage::Join,
-        Stage::Hop(0) if is_multicast && reads => Stage::Join,
-        Stage::Hop(0) if is_multicast => Stage::Fork,
-        Stage::Hop(hop) if usize::from(hop) + 1 < chunk.path.requests().len() => Stage::Hop(hop + 1),
-        Stage::Hop(_) if !reads => Stage::Memory,
-        Stage::Fork | Stage::Memory | Stage::Hop(_) | Stage::Join | Stage::Done => Stage::Done,
-    }
-}
-
-/// Returns the time that the requests of a read take to reach the target, which is half of its round trip.
-#[inline]
-fn approach_time(transfer: &Transfer, context: &Context) -> Picos {
-    context.costs[transfer.cost_entry].delays.completed / 2
 }
 
 #[inline]
@@ -339,12 +277,26 @@ impl Carrier for Chunks {
             if is_last {
                 self.notices.push_back(Notice::Issued { transfer });
             }
-            let trip = &context.transfers[transfer].trip;
+            let &Transfer { ref trip, cost_entry, is_apart, has_other_targets, .. } = &context.transfers[transfer];
+            let entry = &context.costs[cost_entry];
+            // The requests of a read take half of its round trip.
+            let time_on_way = match trip.reads {
+                true => entry.delays.completed / 2,
+                false if trip.members.is_some() || self.is_coarse => Picos(0),
+                false => entry.transit,
+            };
             let chunk = self.chunks.insert(Chunk {
                 transfer,
-                path: trip.route.paths[usize::from(path)],
+                cost_entry: cost_entry as u32,
+                from: trip.from,
                 target: trip.to,
-                bytes,
+                reads: trip.reads,
+                is_multicast: trip.members.is_some(),
+                is_apart,
+                has_other_targets,
+                path: trip.route.paths[usize::from(path)],
+                bytes: bytes as f32,
+                time_on_way,
                 stage: Stage::Pacing,
                 started: now,
                 tags,
@@ -384,7 +336,7 @@ impl Carrier for Chunks {
         self.notices.pop_front()
     }
 
-    fn weighs_flags(&self) -> bool {
-        true
+    fn method(&self) -> FlowMethod {
+        FlowMethod::Chunks
     }
 }

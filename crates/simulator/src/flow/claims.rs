@@ -54,9 +54,9 @@ impl ClaimBuilder {
         trip.for_each_link(routes, entry, |LinkUse { link, place, carries_payload, cost, share }| {
             // Only the solver knows how many sources share a link that is not at this one.
             let costs = if place == Place::Source || !carries_payload {
-                [cost.when(has_other_targets); 2]
+                [cost.when(has_other_targets, has_other_targets); 2]
             } else {
-                [cost.alone, cost.shared]
+                [cost.alone, cost.when(true, has_other_targets)]
             };
             self.claim(link, costs.map(|cost| cost * share * weight), carries_payload);
         });
@@ -66,7 +66,7 @@ impl ClaimBuilder {
             }
         }
         let tag_cost = entry.path.tag_time.0 as f64 / entry.path.window;
-        if tag_cost > MIN_TAG_SHARE * f64::from(entry.path.pair) {
+        if tag_cost > MIN_TAG_SHARE * f64::from(entry.path.links) {
             for path in &trip.route.paths {
                 let cost = tag_cost as f32 * path.share * weight / f32::from(path.tag_ports);
                 self.claim(self.pod_links + 2 * path.tags + u32::from(is_apart), [cost; 2], false);

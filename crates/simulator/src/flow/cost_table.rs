@@ -1,6 +1,7 @@
 //! The classes of operation that occur in one run, each with what the probes say of it.
 
 use flitwise_base::transaction::{EndpointId, Engine, Op, Operation, Operator};
+use flitwise_base::units::Picos;
 
 use super::costs::{CableCosts, Cost, Delays, OperationClass, PathCosts, PathKinds, Place};
 use super::links::{KindId, Links};
@@ -15,6 +16,8 @@ pub struct CostEntry {
     cables: Vec<[CableCosts; 3]>,
     pub path: PathCosts,
     pub delays: Delays,
+    /// The part of those delays by which this path takes longer to its last switch than the pod's shortest does.
+    pub transit: Picos,
 }
 
 /// How much must be known of an operation.
@@ -35,18 +38,20 @@ impl CostEntry {
             cables: vec![Default::default(); links.kinds.len()],
             path: PathCosts::default(),
             delays: Delays::default(),
+            transit: Picos(0),
         };
         match role {
             Role::Data => entry.probe_data(probes, links),
             Role::Flag => {
                 entry.path = probes.flag_costs(class);
-                let cost = entry.path.pair;
-                let payload = Cost { alone: cost, shared: cost, on_wire: cost };
+                let cost = entry.path.links;
+                let payload = Cost::fixed(cost, cost);
                 entry.cables.fill([CableCosts { payload, reverse: Cost::default() }; 3]);
             }
             Role::WeightlessFlag => {}
         }
-        entry.delays = probes.delays(class, entry.path.pair);
+        entry.delays = probes.delays(class, &entry.path);
+        entry.transit = probes.transit(class.path).min(entry.delays.served);
         entry
     }
 
@@ -61,8 +66,8 @@ impl CostEntry {
                 let mut costs = probes.cable_costs(class, kind, place);
                 if class.to_switch {
                     // A link to a reducer has one peer, whatever it carries.
-                    costs.payload.shared = costs.payload.alone;
-                    costs.reverse.shared = costs.reverse.alone;
+                    costs.payload = Cost::fixed(costs.payload.alone, costs.payload.on_wire);
+                    costs.reverse = Cost::fixed(costs.reverse.alone, costs.reverse.on_wire);
                 }
                 self.cables[kind.index()][place as usize] = costs;
             }
@@ -70,7 +75,7 @@ impl CostEntry {
         let kinds = class.path.kinds();
         let cost_of_hop = |hop: usize| self.cable(kinds[hop], Place::of(hop, kinds.len())).payload.alone;
         let link_cost = (0..kinds.len()).map(cost_of_hop).fold(0.0, f32::max);
-        self.path = probes.path_costs(class, link_cost);
+        self.path = probes.path_costs(class, link_cost, self.cable(kinds[0], Place::Source).payload.shared);
     }
 
     #[inline]

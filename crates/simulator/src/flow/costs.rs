@@ -84,26 +84,36 @@ pub struct CableCosts {
 pub struct Cost {
     /// The cost while the cable serves one pair of nodes.
     pub alone: f32,
-    /// The cost while it serves several.
+    /// The cost while it serves several, whose sources each have one target.
     pub shared: f32,
+    /// The cost while it serves several, whose sources have other targets too.
+    pub among_all: f32,
     /// The part of the cost for which the cable really transmits, and does not wait for credits or for its stack.
     pub on_wire: f32,
 }
 
 impl Cost {
+    /// Returns a cost that does not depend on whom the cable serves.
+    pub fn fixed(cost: f32, on_wire: f32) -> Self {
+        Self { alone: cost, shared: cost, among_all: cost, on_wire }
+    }
+
     #[inline]
-    pub fn when(self, is_shared: bool) -> f32 {
-        if is_shared { self.shared } else { self.alone }
+    pub fn when(self, is_shared: bool, has_other_targets: bool) -> f32 {
+        match (is_shared, has_other_targets) {
+            (false, _) => self.alone,
+            (true, false) => self.shared,
+            (true, true) => self.among_all,
+        }
     }
 }
 
 /// What a class of operations costs from end to end, on one path. Costs and bytes are those of one port.
 #[derive(Clone, Copy, Default)]
 pub struct PathCosts {
-    /// The cost between one source and one target, if the source has enough tags.
-    pub pair: f32,
-    /// Whether that cost is more than any link of the path charges, as it is under a window for each connection.
-    pub limits_pair: bool,
+    /// The most that any link of the path charges one pair.
+    pub links: f32,
+    pub pair_limit: Option<PairLimit>,
     /// The bytes that the source's tags let it have outstanding.
     pub window: f64,
     /// How long a transaction holds its tag, unless it has to queue.
@@ -114,6 +124,31 @@ pub struct PathCosts {
     pub response_wait: Picos,
     /// What the ports of saturated accelerators send.
     pub sample: UsageSample,
+}
+
+impl PathCosts {
+    /// Returns the cost between one source and one target, if the source has enough tags.
+    #[inline]
+    pub fn pair(&self) -> f32 {
+        self.pair_limit.map_or(self.links, |limit| limit.cost)
+    }
+
+    /// Returns how long so many bytes take on one port of an idle path, if they have their tags.
+    #[inline]
+    pub fn time_of_bytes(&self, bytes: f32) -> Picos {
+        let at_limit = self.pair_limit.map_or(0.0, |limit| bytes * limit.cost - limit.burst.0 as f32);
+        Picos((bytes * self.links).max(at_limit) as u64)
+    }
+}
+
+/// A limit on one pair of nodes that none of its links explains, such as the window of a connection.
+#[derive(Clone, Copy)]
+pub struct PairLimit {
+    pub cost: f32,
+    /// How far a pair that has been idle can get ahead of that cost.
+    pub burst: Picos,
+    /// Whether what waits for the limit holds up its port's traffic for other targets.
+    pub blocks_port: bool,
 }
 
 /// The bytes that ports sent in a probe, and the payload that those bytes carried.

@@ -14,6 +14,7 @@ use super::event_queue::EventQueue;
 use super::routes::Routes;
 use super::sharing::Sharing;
 use super::transfer::{Carrier, Context, Notice, Transfer};
+use crate::pod::FlowMethod;
 
 /// A transfer with less than this many picoseconds of work left has ended.
 const END_TOLERANCE: f64 = 1.0;
@@ -109,13 +110,13 @@ impl Fluid {
             let weight = entry.path.transaction as f32;
             let traffic = Traffic { trip, entry, weight, is_apart: *is_apart, has_other_targets };
             self.claims.add(context.routes, traffic, context.memory_cost);
-            if entry.path.limits_pair {
+            if let Some(limit) = entry.path.pair_limit {
                 let is_same_pair = |other: &&Transfer| other.trip.to == trip.to && other.trip.reads == trip.reads;
                 let bytes = weight * transfers.clone().filter(is_same_pair).count() as f32;
-                max_rate = max_rate.min(trip.route.ports as f64 / f64::from(entry.path.pair * bytes));
+                max_rate = max_rate.min(trip.route.ports as f64 / f64::from(limit.cost * bytes));
             }
             if !trip.reads {
-                let window_time = (entry.path.window * f64::from(entry.path.pair)) as u64;
+                let window_time = (entry.path.window * f64::from(entry.path.links)) as u64;
                 source.backlog = Picos(window_time.saturating_sub(entry.path.tag_time.0).max(1));
             }
         }
@@ -198,7 +199,7 @@ impl Carrier for Fluid {
         self.notices.pop_front()
     }
 
-    fn weighs_flags(&self) -> bool {
-        false
+    fn method(&self) -> FlowMethod {
+        FlowMethod::Fluid
     }
 }

@@ -141,6 +141,14 @@ impl Links {
         self.of_position[network.position(port) as usize]
     }
 
+    /// Returns the link out of a node and the link into it, in a pod that has only those. A node's ports come before
+    /// the switch ports that face it, and so its links are numbered in that order.
+    #[inline]
+    pub fn of_node(&self, node: EndpointId) -> [u32; 2] {
+        debug_assert!(self.has_one_link_per_node);
+        [2 * u32::from(node), 2 * u32::from(node) + 1]
+    }
+
     /// Returns the link that stands for a node's memory.
     #[inline]
     pub fn memory(&self, node: EndpointId) -> u32 {

@@ -6,9 +6,11 @@ use crate::pod::Setup;
 
 /// Transfers of this many windows, and more, are in a steady state for nearly all their time.
 const MIN_FLUID_WINDOWS: u64 = 16;
+/// A fluid makes transfers that collide too slow by up to half a window each, which is tolerable from this many on.
+const MIN_COLLIDING_FLUID_WINDOWS: u64 = 6;
 /// Chunks are made coarser if a run would have more than this many.
 const MAX_FINE_CHUNKS: u64 = 1 << 21;
-/// A run that would have more than this many of the coarsest chunks is a fluid, unless its transfers are no larger.
+/// A run that would have more than this many of the coarsest chunks is a fluid, if that suits its transfers.
 const MAX_COARSE_CHUNKS: u64 = 1 << 24;
 /// The size of a transaction that is assumed before any has been probed.
 const TYPICAL_TRANSACTION: u64 = 256;
@@ -32,9 +34,9 @@ impl Method {
         let cables_per_link = u64::from(routes.links.cables()[0].width);
         let cables_per_pair = routes.ports_between(0, 1).clamp(1, cables as usize) as u64;
 
-        let volumes = setup.workloads.placements.iter().map(|placement| placement.volume);
+        let mut volumes = setup.workloads.placements.iter().map(|placement| placement.volume);
         let payload = volumes.clone().fold(0, |sum: u64, volume| sum.saturating_add(volume.payload));
-        let shortest = volumes.map(|volume| volume.transfer).min().unwrap_or(0);
+        let shortest = volumes.clone().map(|volume| volume.transfer).min().unwrap_or(0);
         if shortest >= MIN_FLUID_WINDOWS * window * cables_per_pair {
             return Self::Fluid;
         }
@@ -45,6 +47,9 @@ impl Method {
             grain.coarsening *= 2;
         }
         let is_affordable = payload / coarsest <= MAX_COARSE_CHUNKS || shortest <= 2 * coarsest;
-        if is_affordable { Self::Chunks(grain) } else { Self::Fluid }
+        // Collectives take their peers in an order that avoids collisions, unless they share trunks.
+        let avoids_collisions = volumes.all(|volume| volume.is_scheduled) && setup.pod.wiring.hops() <= 1;
+        let suits_fluid = avoids_collisions || shortest >= MIN_COLLIDING_FLUID_WINDOWS * window * cables_per_pair;
+        if suits_fluid && !is_affordable { Self::Fluid } else { Self::Chunks(grain) }
     }
 }

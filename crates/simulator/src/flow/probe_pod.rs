@@ -17,10 +17,8 @@ use crate::pod::{
 };
 use crate::simulation::Simulation;
 
-/// The phases of a probe. A stream of operations first runs until it is steady, and is then measured.
-pub const WARM_UP: usize = 0;
-pub const MEASURED: usize = 1;
-const PHASES: usize = 2;
+/// A probe reads its progress this many times in a round trip.
+const READINGS_PER_ROUND_TRIP: u64 = 64;
 
 /// What a source may have outstanding in a probe of a link alone. It covers a round trip of 2.6 µs at 1600 Gb/s.
 const MAX_TAGS: u32 = 2048;
@@ -110,8 +108,9 @@ impl<'a> ProbePod<'a> {
         port
     }
 
-    /// Runs one probe. `counts` has the number of operations that each sender issues in each phase.
-    pub fn run(&self, class: OperationClass, shape: Shape, counts: [u64; PHASES]) -> Outcome {
+    /// Runs one probe, in which each sender issues `count` operations. Also returns the time in picoseconds at which
+    /// all of them together had delivered each of the `marks`, which are bytes in ascending order.
+    pub fn run(&self, class: OperationClass, shape: Shape, count: u64, marks: &[u64]) -> (Outcome, Vec<f64>) {
         let targets = shape.targets(class);
         let Cables { cabling, impairments } = self.cables(class, shape, targets.len() as u32);
         let network = Network::new(&cabling, 0).expect("the pod of a probe is regular");
@@ -120,13 +119,13 @@ impl<'a> ProbePod<'a> {
 
         let groups = class.to_switch.then(|| Arc::new(GroupOfOne) as Arc<dyn Groups>);
         let placement =
-            Placement { addresses: 0..u64::MAX, first_sync_phase: PHASES as u8, groups, ..Placement::default() };
+            Placement { addresses: 0..u64::MAX, first_sync_phase: 1, groups, ..Placement::default() };
         let setup = Setup {
             pod: &pod,
             faults: &probe_faults(&pod, Arc::new(FaultPlan::impairing(&pod, &impairments))),
             workloads: &WorkloadLayout {
                 placements: vec![placement],
-                phases: PHASES,
+                phases: 1,
                 doorbell: self.doorbell,
                 signal_delay: None,
             },
@@ -138,9 +137,11 @@ impl<'a> ProbePod<'a> {
             if targets.is_empty() {
                 return Box::new(Idle);
             }
-            Box::new(ProbeDriver { class, targets, counts, start, is_lone: shape == Shape::Lone, taken: 0, issued: 0 })
+            Box::new(ProbeDriver { class, targets, count, start, is_lone: shape == Shape::Lone, taken: 0, issued: 0 })
         };
-        Simulation::new(self.model, setup, vec![targets.into_iter().map(driver).collect()]).finish(&mut |_| {})
+        let mut simulation = Simulation::new(self.model, setup, vec![targets.into_iter().map(driver).collect()]);
+        let times = time_marks(&mut simulation, marks, self.real.main().hardware.round_trip / READINGS_PER_ROUND_TRIP);
+        (simulation.finish(&mut |_| {}), times)
     }
 
     /// Joins the nodes by the links of the class's path. The first nodes are at its start, and the rest at its end.
@@ -192,6 +193,22 @@ impl<'a> ProbePod<'a> {
     }
 }
 
+/// Runs a probe until it has delivered the last of the `marks`, and returns the time of each that it has reached.
+fn time_marks(simulation: &mut Simulation, marks: &[u64], step: Picos) -> Vec<f64> {
+    let mut times = Vec::new();
+    let mut delivered = 0;
+    while times.len() < marks.len()
+        && let Some(next) = simulation.next_event()
+    {
+        simulation.run_until(next + step);
+        let before = std::mem::replace(&mut delivered, simulation.payloads()[0]);
+        for &mark in marks[times.len()..].iter().take_while(|&&mark| mark <= delivered) {
+            times.push(next.0 as f64 + step.0 as f64 * (mark - before) as f64 / (delivered - before) as f64);
+        }
+    }
+    times
+}
+
 /// Returns the faults of a probe. Accelerators act on faults only in a run that has a time-out.
 pub fn probe_faults(pod: &PodConfig, plan: Arc<FaultPlan>) -> FaultConfig {
     let timeout = (!plan.faults.is_empty()).then(|| default_timeout(pod, &plan));
@@ -211,7 +228,7 @@ impl Groups for GroupOfOne {
 struct ProbeDriver {
     class: OperationClass,
     targets: Vec<EndpointId>,
-    counts: [u64; PHASES],
+    count: u64,
     start: Time,
     is_lone: bool,
     /// How many operations the accelerator has taken, and how many of those it has issued completely. A lone operation
@@ -237,13 +254,12 @@ impl Driver for ProbeDriver {
         let targets = self.targets.len() as u64;
         let target = self.targets[(self.taken % targets) as usize];
         let address = self.taken / targets * size;
-        let phase = if self.taken < self.counts[WARM_UP] { WARM_UP } else { MEASURED };
         self.taken += 1;
-        Some(Operation { operator, phase: phase as u8, ..Operation::new(op, engine, target, address, size) })
+        Some(Operation { operator, ..Operation::new(op, engine, target, address, size) })
     }
 
     fn is_exhausted(&self) -> bool {
-        self.taken == self.counts[WARM_UP] + self.counts[MEASURED]
+        self.taken == self.count
     }
 
     fn on_issued(&mut self, _now: Time, _label: u32, _how: Issued) {

@@ -1,12 +1,12 @@
 //! Measures what a class of operations costs, by short runs at `flit`.
 
-use flitwise_base::transaction::{EndpointId, Engine, Op};
+use flitwise_base::transaction::{EndpointId, Engine, IMMEDIATE_BYTES, Op, Operator};
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::{Capabilities, Counter, LoadBalancing};
 
-use super::costs::{CableCosts, Cost, Delays, OperationClass, PathCosts, PathKinds, Place, UsageSample};
+use super::costs::{CableCosts, Cost, Delays, OperationClass, PairLimit, PathCosts, PathKinds, Place, UsageSample};
 use super::links::KindId;
-use super::probe_pod::{MEASURED, ProbePod, Shape, WARM_UP};
+use super::probe_pod::{ProbePod, Shape};
 use crate::pod::{Distribution, Outcome, PortConfig};
 
 /// The largest class of operations. A longer operation costs as much for each byte.
@@ -15,14 +15,18 @@ const MAX_CLASS_SIZE: u64 = 16 << 10;
 const MAX_EXACT_SIZE: u64 = 2048;
 /// The number of peers with which a probe of several starts.
 pub const FEW_PEERS: EndpointId = 3;
-/// The length of a probe's two phases, in windows of outstanding transactions.
-const WARM_UP_WINDOWS: u64 = 2;
-const MEASURED_WINDOWS: u64 = 4;
+/// A probe's rate is measured over some windows of outstanding transactions, after it has warmed up and before it ends.
+/// The measurement starts and ends in the middle of a window, since a source that lacks tags sends each as a burst.
+const WARM_UP_HALF_WINDOWS: u64 = 3;
+const MEASURED_WINDOWS: u64 = 3;
+const CLOSING_HALF_WINDOWS: u64 = 3;
 /// A probe counts its windows as no smaller than this many transactions, over all its senders.
 const MIN_WINDOW_TRANSACTIONS: u64 = 512;
 /// A probe that has met some errors, but too few to show their mean cost, runs again for this many times as long.
 const MIN_REPLAYS: u64 = 30;
 const NOISY_STRETCH: u64 = 6;
+/// A link that sends this many times its payload again is close to giving up, so a longer run would have failures.
+const MAX_RETRANSMISSIONS: u64 = 8;
 /// The delays on a noisy link are the mean of this many operations.
 const NOISY_LONE_OPERATIONS: u64 = 64;
 /// Two costs differ if one is more than this many times the other. Less is within the noise of a probe.
@@ -31,6 +35,14 @@ const MIN_DIFFERENCE: f32 = 1.03;
 const MAX_SHARE_ON_FULL_LINK: f32 = 0.87;
 /// A source may lack tags if they last for fewer than this many round trips.
 const MIN_AMPLE_ROUND_TRIPS: f64 = 1.5;
+/// Tags are what limits a source if they last for fewer than this many round trips at its rate.
+const MAX_TAG_ROUND_TRIPS: f64 = 1.4;
+/// A cost shows a further limit if it is this many times what the known limits give.
+const MIN_FURTHER_LIMIT: f32 = 1.12;
+/// A limit on a pair blocks its port if operations of this many of its windows, to several targets, cost at least this
+/// share of what they do to one.
+const BLOCKING_WINDOWS: u64 = 4;
+const MIN_BLOCKED_COST: f32 = 0.65;
 
 /// Runs probes, and remembers their results.
 pub struct Probes<'a> {
@@ -85,35 +97,67 @@ impl<'a> Probes<'a> {
     }
 
     /// Returns what the operations of `class` cost from end to end. `link_cost` is the most that any link of their
-    /// path charges a pair.
-    pub fn path_costs(&mut self, class: OperationClass, link_cost: f32) -> PathCosts {
+    /// path charges a pair, and `source_cost` what the first link charges a source with several targets.
+    pub fn path_costs(&mut self, class: OperationClass, link_cost: f32, source_cost: f32) -> PathCosts {
         let class = OperationClass { peers: 0, ..class };
-        let with_real_tags = self.saturate(class, Shape::Pair);
-        let with_enough_tags = self.with_enough_tags(class);
-        let pair = self.saturate(with_enough_tags, Shape::Pair);
-        let window = self.window(class) as f64;
-        let tag_time = if with_real_tags.cost > MIN_DIFFERENCE * pair.cost {
-            Picos((window * f64::from(with_real_tags.cost)) as u64)
-        } else {
-            self.round_trip(class)
+        let mut costs = PathCosts {
+            links: link_cost,
+            pair_limit: None,
+            window: self.window(class) as f64,
+            tag_time: self.round_trip(class),
+            transaction: self.transaction_size(class),
+            ..PathCosts::default()
         };
+        let pair_cost = self.saturate(class, Shape::Pair).cost;
+        if pair_cost > MIN_DIFFERENCE * link_cost {
+            self.find_windows(class, pair_cost, source_cost, &mut costs);
+        }
 
         let between_accelerators = self.on_cable(class, class.path.links[0]);
         let one_way = self.saturate(between_accelerators, Shape::Pair);
         let ring = self.saturate(between_accelerators, Shape::Ring(self.ring_size(between_accelerators)));
-        let response_wait = match class.op {
-            Op::Read => Picos(0),
-            _ => ring.response_time.max(one_way.response_time) - one_way.response_time,
-        };
-        PathCosts {
-            pair: pair.cost,
-            limits_pair: pair.cost > MIN_DIFFERENCE * link_cost,
-            window,
-            tag_time,
-            transaction: self.transaction_size(class),
-            response_wait,
-            sample: ring.sample,
+        if class.op != Op::Read {
+            costs.response_wait = ring.response_time.max(one_way.response_time) - one_way.response_time;
         }
+        PathCosts { sample: ring.sample, ..costs }
+    }
+
+    /// Finds out what holds back a pair that gets less than its links allow. If more targets bring the source no more,
+    /// it is the source's tags, or something in its stack that acts as they do. The rest is a limit for each pair.
+    fn find_windows(&mut self, class: OperationClass, pair_cost: f32, source_cost: f32, costs: &mut PathCosts) {
+        let round_trip = costs.tag_time.0 as f64;
+        let tags_explain = |cost: f32| costs.window * f64::from(cost) < MAX_TAG_ROUND_TRIPS * round_trip;
+        let few = self.few_peers(class);
+        let limit_of_source = if tags_explain(pair_cost) {
+            Some(pair_cost)
+        } else if few > 1 && !class.to_switch {
+            let SharedCost { cost, is_full } = self.fill(class, few, Shape::FanOut);
+            Some(cost).filter(|_| is_full && cost > MIN_FURTHER_LIMIT * source_cost)
+        } else {
+            None
+        };
+        if let Some(cost) = limit_of_source {
+            if !tags_explain(cost) {
+                let transaction = costs.transaction as f64;
+                costs.window = (round_trip / f64::from(cost) / transaction).round().max(1.0) * transaction;
+            }
+            costs.tag_time = Picos((costs.window * f64::from(cost)) as u64);
+        }
+        if limit_of_source.is_some_and(|cost| pair_cost < MIN_FURTHER_LIMIT * cost) {
+            return;
+        }
+
+        // A pair that has a window sends that much at the rate of its links, before the limit shows.
+        let links = f64::from(self.links_used(class));
+        let size = ((links * round_trip / f64::from(pair_cost)) as u64).next_multiple_of(costs.transaction);
+        let lone = self.lone_operation(OperationClass { size, ..class }).completed.0 as f64;
+        let at_limit = round_trip + (size - costs.transaction) as f64 * f64::from(pair_cost) / links;
+
+        // A source that sends several windows to each target in turn gains from having several only if they overlap.
+        let in_turn = OperationClass { size: BLOCKING_WINDOWS * size, is_concurrent: false, ..class };
+        let can_overlap = few > 1 && !class.to_switch && costs.window >= 2.0 * in_turn.size as f64 / links;
+        let blocks_port = can_overlap && self.saturate(in_turn, Shape::FanOut(few)).cost > MIN_BLOCKED_COST * pair_cost;
+        costs.pair_limit = Some(PairLimit { cost: pair_cost, burst: Picos((at_limit - lone) as u64), blocks_port });
     }
 
     /// Returns the costs of a flag. Flags are few, so it is enough to know the time that one takes on the wire.
@@ -122,7 +166,7 @@ impl<'a> Probes<'a> {
         let on_cable = OperationClass { to_switch: false, path: self.first_cable(class), ..class };
         let sample = self.saturate(on_cable, Shape::Pair).sample;
         PathCosts {
-            pair: self.time_on_wire(on_cable, &sample),
+            links: self.time_on_wire(on_cable, &sample),
             window: self.window(class) as f64,
             tag_time: self.lone_operation(class).completed,
             transaction: self.transaction_size(class),
@@ -144,26 +188,26 @@ impl<'a> Probes<'a> {
         let reverse = (f32::from(ring_size) * ring.cost - pair).max(0.0);
         let on_wire = self.time_on_wire(enough_tags, &ring.sample);
 
-        let mut shared = pair;
+        let mut payload = Cost::fixed(pair, 0.0);
         let mut shared_reverse = reverse;
         let few = self.few_peers(enough_tags);
         if few > 1 {
             let fan_out = self.saturate(enough_tags, Shape::FanOut(few)).cost;
-            let fan_in = self.saturate(enough_tags, Shape::FanIn(few)).cost;
-            let among_all = self.saturate(enough_tags, Shape::AllToAll(few)).cost;
-            shared_reverse = (among_all * f32::from(few + 1) - fan_out.max(fan_in)).max(reverse / 2.0);
-            shared = match place {
-                Place::Source => self.fill(enough_tags, class.peers.max(few), Shape::FanOut).cost,
-                _ => self.fan_in_cost(real_tags, enough_tags, on_wire),
-            };
+            let both_ways = f32::from(few + 1) * self.saturate(enough_tags, Shape::AllToAll(few)).cost;
+            let fan_in = self.saturate(enough_tags, Shape::FanIn(few)).cost.min(both_ways - reverse / 2.0);
+            shared_reverse = (both_ways - fan_out.max(fan_in)).max(reverse / 2.0);
+            if place == Place::Source {
+                payload = Cost::fixed(self.fill(enough_tags, class.peers.max(few), Shape::FanOut).cost, 0.0);
+            } else {
+                payload.shared = self.fan_in_cost(real_tags, enough_tags, on_wire);
+                payload.among_all = payload.shared.min(fan_in);
+            }
         }
         // If several peers get more through a cable than one does, it is not the cable that limits the one.
-        let alone = pair.min(shared);
-        let payload_on_wire = on_wire.min(alone);
-        CableCosts {
-            payload: Cost { alone, shared, on_wire: payload_on_wire },
-            reverse: Cost { alone: reverse, shared: shared_reverse, on_wire: (on_wire - payload_on_wire).min(reverse) },
-        }
+        payload.alone = pair.min(payload.shared);
+        payload.on_wire = on_wire.min(payload.alone);
+        let reverse_on_wire = (on_wire - payload.on_wire).min(reverse);
+        CableCosts { payload, reverse: Cost { alone: reverse, ..Cost::fixed(shared_reverse, reverse_on_wire) } }
     }
 
     /// Returns the cost at a target that has several sources. Sources with few tags pack less into each packet, so
@@ -198,8 +242,8 @@ impl<'a> Probes<'a> {
         let payload = if is_full { one_way.cost } else { one_way.cost.min(on_wire) };
         let reverse = if is_full { (2.0 * both_ways.cost - one_way.cost).max(0.0) } else { 0.0 };
         CableCosts {
-            payload: Cost { alone: payload.min(alone), shared: payload, on_wire: on_wire.min(payload) },
-            reverse: Cost { alone: reverse, shared: reverse, on_wire: reverse },
+            payload: Cost { alone: payload.min(alone), ..Cost::fixed(payload, on_wire.min(payload)) },
+            reverse: Cost::fixed(reverse, reverse),
         }
     }
 
@@ -218,12 +262,13 @@ impl<'a> Probes<'a> {
         }
     }
 
-    /// Measures the delays of a lone operation, without the time of its bytes at `cost`.
-    pub fn delays(&mut self, class: OperationClass, cost: f32) -> Delays {
-        let size = class.size.min(self.window(class)).max(self.transaction_size(class));
+    /// Measures the delays of a lone operation, without the time that `costs` give its bytes.
+    pub fn delays(&mut self, class: OperationClass, costs: &PathCosts) -> Delays {
+        let window = if costs.window > 0.0 { costs.window as u64 } else { class.size };
+        let size = class.size.min(window).max(self.transaction_size(class));
         let class = OperationClass { size, peers: 0, ..class };
         let lone = self.lone_operation(class);
-        let time_of_bytes = Picos((cost / self.links_used(class) * size as f32) as u64).min(lone.completed);
+        let time_of_bytes = costs.time_of_bytes(size as f32 / self.links_used(class)).min(lone.completed);
         let completed = lone.completed - time_of_bytes;
         let memory_latency = self.pod.real.main().hardware.endpoint_latency;
         let served = if class.to_switch {
@@ -235,14 +280,24 @@ impl<'a> Probes<'a> {
         Delays { served: served.min(completed), completed }
     }
 
+    /// Returns how much longer a path takes to its last switch than one over the pod's shortest cable does.
+    pub fn transit(&self, path: PathKinds) -> Picos {
+        let Some(further_switches) = path.switches.checked_sub(1) else { return Picos(0) };
+        let real = self.pod.real;
+        let shortest = real.classes().iter().map(|port| port.hardware.propagation).min().unwrap_or_default();
+        let cables = path.links[..path.switches.into()].iter().map(|&kind| self.port(kind).hardware.propagation.0);
+        Picos(cables.sum()) - shortest + real.main().hardware.switch_latency * further_switches.into()
+    }
+
     /// Returns the times that a lone operation takes to reach its target and to complete.
     fn lone_operation(&mut self, class: OperationClass) -> Delays {
         if let Some(&(_, delays)) = self.lone_operations.iter().find(|(known, _)| *known == class) {
             return delays;
         }
         let count = if self.is_noisy(class) { NOISY_LONE_OPERATIONS } else { 1 };
-        let outcome = self.run(class, Shape::Lone, [count, 0]);
-        let phase = &outcome.phases[WARM_UP];
+        let (outcome, _) = self.pod.run(class, Shape::Lone, count, &[]);
+        self.check(&outcome);
+        let phase = &outcome.phases[0];
         let delays = Delays { served: mean(&phase.delivery), completed: mean(&phase.latency) };
         self.lone_operations.push((class, delays));
         delays
@@ -347,33 +402,61 @@ impl<'a> Probes<'a> {
         let min_window = MIN_WINDOW_TRANSACTIONS.div_ceil(senders.div_ceil(4)) * self.transaction_size(class).min(256);
         let window = self.window(class);
         let window = min_window.next_multiple_of(window) * self.capabilities().ports_per_stack as u64;
-        let counts = [WARM_UP_WINDOWS, MEASURED_WINDOWS].map(|windows| (windows * window).div_ceil(class.size));
-        // Operations that are issued side by side end together, so a phase has whole sets of them.
-        let set = if class.is_concurrent { targets.iter().map(Vec::len).max().unwrap_or(1) as u64 } else { 1 };
-        let mut counts = counts.map(|count| count.next_multiple_of(set));
-        let mut outcome = self.run(class, shape, counts);
-        if outcome.was_resent() && outcome.counters.get(Counter::Replays) < MIN_REPLAYS {
-            counts[MEASURED] *= NOISY_STRETCH;
-            outcome = self.run(class, shape, counts);
+        let (mut state, replays) = self.measure(class, shape, senders, window, MEASURED_WINDOWS);
+        if replays.is_some_and(|replays| replays < MIN_REPLAYS) {
+            (state, _) = self.measure(class, shape, senders, window, NOISY_STRETCH * MEASURED_WINDOWS);
         }
-        let Outcome { phases, usage, .. } = outcome;
-
-        let time = phases[MEASURED].end.0.saturating_sub(phases[WARM_UP].end.0).max(1);
-        let payload = counts.map(|count| count * class.size * senders);
-        let delivery = mean(&phases[MEASURED].delivery);
-        let state = SteadyState {
-            cost: time as f32 / payload[MEASURED] as f32 * self.links_used(class),
-            response_time: mean(&phases[MEASURED].latency).max(delivery) - delivery,
-            sample: UsageSample { usage, payload: payload[WARM_UP] + payload[MEASURED] },
-        };
         self.steady_states.push(((class, shape), state));
         state
     }
 
-    fn run(&mut self, class: OperationClass, shape: Shape, counts: [u64; 2]) -> Outcome {
-        let outcome = self.pod.run(class, shape, counts);
+    /// Runs a probe that is measured for so many `windows` of each sender. Also returns the number of replays, if
+    /// anything was sent again.
+    fn measure(
+        &mut self,
+        class: OperationClass,
+        shape: Shape,
+        senders: u64,
+        window: u64,
+        windows: u64,
+    ) -> (SteadyState, Option<u64>) {
+        let first_mark = WARM_UP_HALF_WINDOWS * window / 2;
+        let last_mark = first_mark + windows * window;
+        let count = (last_mark + CLOSING_HALF_WINDOWS * window / 2).div_ceil(class.size);
+        let payload_of_operation = class.size + if class.op == Op::WriteImmediate { IMMEDIATE_BYTES } else { 0 };
+        let marks = [first_mark, last_mark].map(|bytes| senders * bytes * payload_of_operation / class.size);
+        let (outcome, times) = self.pod.run(class, shape, count, &marks);
         self.check(&outcome);
-        outcome
+
+        let time = if let [first, last] = times[..] { (last - first).max(1.0) } else { 1.0 };
+        let phase = &outcome.phases[0];
+        let delivery = mean(&phase.delivery);
+        let state = SteadyState {
+            cost: time as f32 / (senders * windows * window) as f32 * self.links_used(class),
+            response_time: mean(&phase.latency).max(delivery) - delivery,
+            sample: UsageSample { usage: outcome.usage, payload: senders * count * class.size },
+        };
+        (state, outcome.was_resent().then(|| outcome.counters.get(Counter::Replays)))
+    }
+
+    /// Says whether traffic gets through links of this kind without failures, whatever their bit errors.
+    pub fn survives_errors(&mut self, kind: KindId) -> bool {
+        let class = OperationClass {
+            op: Op::Write,
+            operator: Operator::default(),
+            engine: Engine::Cores,
+            size: MAX_CLASS_SIZE,
+            path: PathKinds::uniform(self.pod.real.wiring.hops().min(1), kind),
+            tag_factor: 1,
+            is_concurrent: false,
+            to_switch: false,
+            peers: 0,
+        };
+        if !self.is_noisy(class) {
+            return true;
+        }
+        let usage = self.saturate(class, Shape::Ring(self.ring_size(class))).sample.usage;
+        self.findings.is_empty() && usage.retransmitted < MAX_RETRANSMISSIONS * usage.payload
     }
 
     /// Notes if the outcome of a probe cannot be trusted.

@@ -98,6 +98,14 @@ impl<'a> Routes<'a> {
         self.pod.wiring.nodes()
     }
 
+    /// Says whether a route that works joins two nodes.
+    pub fn reaches(&self, from: EndpointId, to: EndpointId) -> bool {
+        if self.capabilities.ports_per_stack > 1 {
+            return self.ports_between(from, to) > 0;
+        }
+        self.network.paths(from.into(), to.into()).any(|port| self.works(from, port, to))
+    }
+
     /// Counts the ports of one node that lead to another and work.
     pub fn ports_between(&self, from: EndpointId, to: EndpointId) -> usize {
         self.working_ports(from, to).len()
@@ -109,8 +117,18 @@ impl<'a> Routes<'a> {
     pub fn of_operation(&self, from: EndpointId, operation: &Operation, balancer: &mut LoadBalancer) -> Route {
         let &Operation { target: to, address, size, .. } = operation;
         if self.links.has_one_link_per_node && self.faults.down.is_empty() {
-            let path = Path { share: 1.0, ..self.path(from, 0, to, None) };
-            let ports = self.links.get(path.requests[0]).width as usize;
+            let [out_of_source, into_source] = self.links.of_node(from);
+            let [out_of_target, into_target] = self.links.of_node(to);
+            let ports = self.links.get(out_of_source).width as usize;
+            let path = Path {
+                requests: [out_of_source, into_target, 0, 0],
+                responses: [out_of_target, into_source, 0, 0],
+                hops: 2,
+                port: 0,
+                tags: out_of_source,
+                tag_ports: ports as u16,
+                share: 1.0,
+            };
             return Route { slowest: self.kinds(&path), paths: SmallVec::from_buf([path]), ports };
         }
         let segmentation = self.segmentation(operation);
@@ -150,7 +168,8 @@ impl<'a> Routes<'a> {
         }
         let mut route = Route { ports: ports.len(), ..Route::default() };
         for ((port, labels), count) in counts {
-            self.add_path(&mut route, from, port, to, labels, count as f32 / (turns * lines.len()) as f32);
+            let share = count as f32 / (turns * lines.len()) as f32;
+            route.paths.push(Path { share, ..self.path(from, port, to, labels) });
         }
         self.note_slowest(&mut route);
         route
@@ -159,8 +178,12 @@ impl<'a> Routes<'a> {
     /// Returns the part of a multicast's `path` that leads to one member of its group.
     #[inline]
     pub fn to_member(&self, path: &Path, member: EndpointId) -> Path {
-        let port = NodeId::from(member).port(path.port);
         let mut branch = *path;
+        if self.links.has_one_link_per_node {
+            [branch.responses[0], branch.requests[1]] = self.links.of_node(member);
+            return branch;
+        }
+        let port = NodeId::from(member).port(path.port);
         branch.requests[1] = self.links.sending(self.network, self.network.far(port));
         branch.responses[0] = self.links.sending(self.network, port);
         branch

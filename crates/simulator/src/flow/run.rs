@@ -20,7 +20,7 @@ use super::totals::Totals;
 use super::transfer::{Carrier, Context, Notice, Transfer, Trip, memory_cost};
 use crate::load_balancing::LoadBalancer;
 use crate::ordering::{Tracked, order_over_ports};
-use crate::pod::{Backend, Drivers, Ends, Outcome, Phase, Setup, StreamEnd};
+use crate::pod::{Backend, Drivers, Ends, FlowMethod, Outcome, Phase, Setup, StreamEnd};
 use crate::simulation::END_OF_TIME;
 
 /// The observer hears of the run's progress once in so many instants.
@@ -274,7 +274,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
             flag_bytes: if tracked.is_unordered { 0 } else { operation.flag_bytes },
             is_apart: engine == Engine::Copy && main.hardware.qos == Some(true),
             has_other_targets,
-            imbalance: Picos((on_fullest_port.saturating_sub(on_each_port) as f32 * entry.path.pair) as u64),
+            imbalance: Picos((on_fullest_port.saturating_sub(on_each_port) as f32 * entry.path.links) as u64),
         };
         let number = self.transfers.insert(transfer);
         self.carrier.add(self.now, number, context!(self));
@@ -294,7 +294,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
         }
         let role = match operation.phase < placement.first_sync_phase {
             true => Role::Data,
-            false if self.carrier.weighs_flags() => Role::Flag,
+            false if self.carrier.method() == FlowMethod::Chunks => Role::Flag,
             false => Role::WeightlessFlag,
         };
         let to_switch = from == operation.target;
@@ -502,6 +502,7 @@ impl<C: Carrier> Backend for FlowRun<'_, '_, C> {
             findings: self.probes.findings.clone(),
             waits: waits.collect(),
             telemetry: self.totals.telemetry(self.routes, self.symmetry),
+            flow_method: Some(self.carrier.method()),
             phases: self.phases,
             ..Outcome::default()
         }

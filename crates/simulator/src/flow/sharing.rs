@@ -12,6 +12,9 @@ mod tests;
 const TOLERANCE: f64 = 1e-4;
 /// The most times that a change is passed on in one solution. What is left then is passed on in the next.
 const MAX_ROUNDS: u32 = 200;
+/// The factors by which a link's stride changes when its level turns back, and when it goes on the same way.
+const STRIDE_AFTER_TURN: f64 = 0.5;
+const STRIDE_GROWTH: f64 = 1.2;
 
 /// What a source needs of one link. A cost is the picoseconds of the link for each unit of the source's work.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +56,12 @@ struct LinkState {
     pairs: u32,
     /// The largest share of the link's time that one user can have.
     level: f64,
+    /// The share of the way to a new level that the link goes at once, and whether it last went up. It goes all the way
+    /// at the start of a solution, and less after each time that it has had to turn back.
+    stride: f64,
+    last_rose: Option<bool>,
+    /// The number of the solution that those two belong to.
+    solution: u64,
     is_listed: bool,
     /// Whether the link's costs have changed, so that its users must look again even if its level has not.
     has_new_costs: bool,
@@ -62,6 +71,19 @@ impl LinkState {
     #[inline]
     fn cost(&self, claim: &Claim) -> f64 {
         claim.cost[usize::from(self.pairs > 1)].into()
+    }
+
+    /// Links whose sources limit one another would overshoot for ever if each went all the way to its new level.
+    #[inline]
+    fn move_towards(&mut self, level: f64, solution: u64) {
+        if std::mem::replace(&mut self.solution, solution) != solution {
+            self.stride = 1.0;
+            self.last_rose = None;
+        }
+        let rises = level > self.level;
+        let has_turned = self.last_rose.replace(rises) == Some(!rises);
+        self.stride = (self.stride * if has_turned { STRIDE_AFTER_TURN } else { STRIDE_GROWTH }).min(1.0);
+        self.level += self.stride * (level - self.level);
     }
 }
 
@@ -85,11 +107,12 @@ pub struct Sharing {
     stale_sources: Vec<u32>,
     changed: Vec<u32>,
     demands: Vec<Demand>,
+    solutions: u64,
 }
 
 impl Sharing {
     pub fn new(sources: usize, links: usize) -> Self {
-        let idle = LinkState { users: Vec::new(), pairs: 0, level: 1.0, is_listed: false, has_new_costs: false };
+        let idle = LinkState { users: Vec::new(), pairs: 0, level: 1.0, stride: 1.0, last_rose: None, solution: 0, is_listed: false, has_new_costs: false };
         Self {
             sources: (0..sources).map(|_| SourceState::default()).collect(),
             links: vec![idle; links],
@@ -97,6 +120,7 @@ impl Sharing {
             stale_sources: Vec::new(),
             changed: Vec::new(),
             demands: Vec::new(),
+            solutions: 0,
         }
     }
 
@@ -158,11 +182,14 @@ impl Sharing {
 
     /// Works out the rates that the changes since the last call affect, and lists the sources whose rates have changed.
     pub fn solve(&mut self, changed: &mut Vec<u32>) {
+        self.solutions += 1;
+        let mut links = Vec::new();
         for _ in 0..MAX_ROUNDS {
             if self.stale_links.is_empty() {
                 break;
             }
-            while let Some(link) = self.stale_links.pop() {
+            links.append(&mut self.stale_links);
+            for link in links.drain(..) {
                 self.update_link(link);
             }
             while let Some(source) = self.stale_sources.pop() {
@@ -194,7 +221,11 @@ impl Sharing {
         if !std::mem::take(&mut link.has_new_costs) && is_near(level, link.level) {
             return;
         }
-        link.level = level;
+        link.move_towards(level, self.solutions);
+        if !is_near(level, link.level) {
+            link.is_listed = true;
+            self.stale_links.push(number);
+        }
         for user in &link.users {
             if !std::mem::replace(&mut self.sources[user.source as usize].is_listed, true) {
                 self.stale_sources.push(user.source);

@@ -17,7 +17,7 @@ use flitwise_base::units::{Picos, Time};
 use self::probe::{SmallPod, payload_of_operation};
 use self::rates::{Limit, Rates, traffic_of};
 use super::probes::Probes;
-use crate::pod::{Backend, Ends, Outcome, Phase, Setup, StreamEnd};
+use crate::pod::{Backend, Ends, FlowMethod, Outcome, Phase, Setup, StreamEnd};
 use crate::simulation::END_OF_TIME;
 
 /// An operation is small if a sender's tags cover this many of it. Larger ones meet one another by chance, for long
@@ -28,10 +28,12 @@ const FINISH_TOLERANCE: f64 = 0.002;
 /// A workload that gets nothing through in a probe is taken to get this share of its fair rate.
 const MIN_FACTOR: f64 = 1e-4;
 
+const SMALL_POD_HAS_ROUTES: &str = "a small pod is made only if its traffic has routes";
+
 /// Says whether all the workloads of a run are steady enough for their rates to stand for them.
-pub fn is_steady(setup: Setup, ports_per_pair: usize) -> bool {
+pub fn is_steady(setup: Setup) -> bool {
     let main = setup.pod.main();
-    let ports = ports_per_pair.div_ceil(main.capabilities.links_per_port) as u64;
+    let ports = setup.pod.wiring.paths(0, 1).count().max(1).div_ceil(main.capabilities.links_per_port) as u64;
     setup.workloads.placements.iter().all(|placement| {
         let Some(traffic) = &placement.steady else { return false };
         let operation = traffic.operation();
@@ -86,27 +88,25 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
     }
 
     fn run(&mut self, observe: &mut dyn FnMut(u64)) -> Outcome {
-        let setup = self.setup;
-        let Some(mut rates) = Rates::new(self.probes, setup) else {
+        let Some(mut rates) = Rates::new(self.probes, self.setup) else {
             self.probes.findings.push("no link that works joins a sender to one of its targets".into());
             return self.unfinished();
         };
-        // Among a few nodes of a pod that is only partly connected, a pattern may have pairs with no route.
-        let ends = [SmallPod::new(setup), SmallPod::whole(setup)].iter().find_map(|small| {
-            if small.covers_whole_job() {
-                self.ends_of_short_job(&mut rates, small)
-            } else {
-                self.ends_of_long_job(&mut rates, small, observe)
-            }
-        });
-        let ends = ends.expect("the whole pod has every route");
+        let small = SmallPod::new(self.setup);
+        let is_short = small.covers_whole_job();
+        let ends = if is_short {
+            self.ends_of_short_job(&mut rates, &small)
+        } else {
+            self.ends_of_long_job(&mut rates, observe)
+        };
         if ends.iter().any(|&end| end > END_OF_TIME.0 as f64) {
             self.probes.findings.push("simulated time ends at 50 days".into());
         }
         if !self.probes.findings.is_empty() || self.is_halted() {
             return self.unfinished();
         }
-        self.outcome_of(&rates, &ends)
+        let method = if is_short && small.is_whole_pod() { FlowMethod::Probe } else { FlowMethod::Rates };
+        Outcome { flow_method: Some(method), ..self.outcome_of(&rates, &ends) }
     }
 
     fn is_halted(&self) -> bool {
@@ -115,10 +115,10 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
 
     /// Returns when each sender ends, in a job that a probe can run to its end. Such a job is much of it start and end,
     /// so the probe corrects the time of each workload and not its rate.
-    fn ends_of_short_job(&mut self, rates: &mut Rates, small: &SmallPod) -> Option<Vec<f64>> {
-        let layout = small.layout(None);
+    fn ends_of_short_job(&mut self, rates: &mut Rates, small: &SmallPod) -> Vec<f64> {
+        let layout = small.layout();
         let small_setup = small.setup(&layout);
-        let mut small_rates = Rates::new(self.probes, small_setup)?;
+        let mut small_rates = Rates::new(self.probes, small_setup).expect(SMALL_POD_HAS_ROUTES);
         let measured = small.run_whole_job(self.probes, &layout).workloads;
         let workloads = 0..measured.len();
 
@@ -141,18 +141,21 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
             let factor = measured_end / last_ends[sender.workload];
             *end = if is_measured { *end * factor } else { end.max(measured_end.min(*end * factor)) };
         }
-        Some(ends)
+        ends
     }
 
     /// Returns when each sender ends. Each set of workloads that runs together for a while has a probe of its own.
-    fn ends_of_long_job(
-        &mut self,
-        rates: &mut Rates,
-        small: &SmallPod,
-        observe: &mut dyn FnMut(u64),
-    ) -> Option<Vec<f64>> {
+    fn ends_of_long_job(&mut self, rates: &mut Rates, observe: &mut dyn FnMut(u64)) -> Vec<f64> {
+        // A load that is just too high takes long to fill the queues. A workload that runs alone gets what it offers,
+        // or else what it would get with no load, so it is measured without.
+        let mut workloads = self.setup.workloads.clone();
+        if let [only] = &mut workloads.placements[..] {
+            only.steady = Some(traffic_of(only).without_load());
+            rates.ignore_loads();
+        }
+        let small = SmallPod::new(Setup { workloads: &workloads, ..self.setup });
         let layout = small.endless_layout();
-        let mut small_rates = Rates::new(self.probes, small.setup(&layout))?;
+        let mut small_rates = Rates::new(self.probes, small.setup(&layout)).expect(SMALL_POD_HAS_ROUTES);
         let mut probed = Vec::new();
         let mut corrections = Vec::new();
         let mut delays = Vec::new();
@@ -182,7 +185,7 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
             let delay: Picos = if is_smooth { delays[0] } else { sender.delay };
             *end += delay.0 as f64;
         }
-        Some(ends)
+        ends
     }
 
     fn unfinished(&self) -> Outcome {

@@ -9,7 +9,7 @@ use super::costs::{Cost, Place};
 use super::routes::{Path, Route, Routes};
 use super::symmetry::Symmetry;
 use crate::ordering::Tracked;
-use crate::pod::PodConfig;
+use crate::pod::{FlowMethod, PodConfig};
 
 /// An operation that has been taken from its driver and has not completed.
 pub struct Transfer<'a> {
@@ -142,6 +142,5 @@ pub trait Carrier {
 
     fn poll_notice(&mut self) -> Option<Notice>;
 
-    /// Says whether flags take a share of the links.
-    fn weighs_flags(&self) -> bool;
+    fn method(&self) -> FlowMethod;
 }

@@ -3,6 +3,7 @@
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{Counter, Counters, Usage};
+use serde::Serialize;
 
 use crate::pod::checker::Integrity;
 use crate::pod::fault::journal::Journal;
@@ -53,6 +54,8 @@ pub struct Outcome {
     pub warnings: Vec<String>,
     /// The fabric's own measures of efficiency, by name.
     pub efficiencies: Vec<(&'static str, f64)>,
+    /// How a run at `flow` was worked out.
+    pub flow_method: Option<FlowMethod>,
     /// The path of the run's only transaction, if the options asked for it.
     pub journey: Option<Journey>,
     /// The packets of the links that the options asked to capture.
@@ -65,6 +68,18 @@ impl Outcome {
         let retransmissions = [Counter::Replays, Counter::ResentPdus, Counter::ReissuedTransactions];
         retransmissions.into_iter().any(|counter| self.counters.get(counter) > 0)
     }
+}
+
+/// The ways in which a run at `flow` can be worked out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FlowMethod {
+    /// Steady traffic that is no longer than its probe, which therefore runs all of it.
+    Probe,
+    /// Steady traffic at fair rates, which a probe has corrected.
+    Rates,
+    Chunks,
+    Fluid,
 }
 
 /// How one workload ended on the whole pod.

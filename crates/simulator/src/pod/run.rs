@@ -307,6 +307,7 @@ impl<F: Fabric> Backend for PodRun<'_, F> {
             waits,
             warnings,
             efficiencies,
+            flow_method: None,
             journey,
             captured,
         }

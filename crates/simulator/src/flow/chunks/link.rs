@@ -1,17 +1,11 @@
 //! One link as chunks see it: a server that takes its senders in turn.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 use flitwise_base::units::{Picos, Time};
-use foldhash::HashMap;
+use smallvec::SmallVec;
 
-/// A chunk that asks for a link.
-#[derive(Clone, Copy)]
+/// What a chunk asks of a link.
+#[derive(Clone, Copy, Default)]
 pub struct Request {
-    pub chunk: u32,
-    /// The queue that the chunk waits in. A link serves each queue in order, and gives all of them equal time.
-    pub queue: u64,
     /// How long the chunk holds the link, and how much of that counts against its queue's turn.
     pub time: Picos,
     pub turn_time: Picos,
@@ -19,15 +13,18 @@ pub struct Request {
     pub not_before: Time,
 }
 
-/// Waiting chunks are served in the order of these fields, which is self-clocked fair queueing.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Waiting {
-    /// The time that the chunk's queue will have had of the link once the chunk has been sent.
+/// The request of each chunk that waits for a link, and the chunk behind it in its queue, by the chunk's number.
+#[derive(Default)]
+pub struct WaitingChunks(Vec<(Request, u32)>);
+
+/// The chunks that wait for a link and have come the same way. They are served in order.
+struct Queue {
+    key: u64,
+    first: u32,
+    last: u32,
+    /// The time that the queue will have had of the link once its first chunk has been sent. The queue for which that
+    /// is least goes next, which is self-clocked fair queueing.
     turn_end: u64,
-    arrival: u64,
-    chunk: u32,
-    time: Picos,
-    not_before: Time,
 }
 
 /// What becomes of a chunk that asks for a link.
@@ -48,23 +45,20 @@ pub struct Link {
     /// The chunk that is being sent, and the end of its turn.
     sending: Option<u32>,
     turn_end: u64,
-    waiting: BinaryHeap<Reverse<Waiting>>,
-    arrivals: u64,
-    /// The end of the last turn of each queue that has had to wait since the link was last idle.
-    last_turn_ends: HashMap<u64, u64>,
-    /// The queue of the latest chunk.
-    last_queue: u64,
+    queues: SmallVec<[Queue; 2]>,
+    /// The key of the latest chunk's queue.
+    last_key: u64,
     /// The bytes for each cable that this link has sent and that still wait in the switch at its far end.
     pub buffered: f32,
     /// Whether that switch has no room for more.
-    is_paused: bool,
+    pub is_paused: bool,
 }
 
 impl Link {
-    /// Says whether a chunk of this queue finds the link serving another.
+    /// Says whether a chunk of the queue with this key finds the link serving another.
     #[inline]
-    pub fn is_shared(&self, queue: u64) -> bool {
-        self.last_queue != queue || self.last_turn_ends.len() > 1
+    pub fn is_shared(&self, key: u64) -> bool {
+        self.last_key != key || self.queues.len() > 1
     }
 
     #[inline]
@@ -72,29 +66,29 @@ impl Link {
         self.free_at >= now
     }
 
+    /// Takes a chunk into the queue with this key, unless the link is idle.
     #[inline]
-    pub fn admit(&mut self, now: Time, request: Request) -> Admission {
-        let Request { chunk, queue, time, turn_time, not_before } = request;
-        self.last_queue = queue;
-        if self.sending.is_some() || self.is_paused || !self.waiting.is_empty() {
-            let turn_end = self.last_turn_ends.entry(queue).or_default();
-            *turn_end = self.turn_end.max(*turn_end) + turn_time.0;
-            self.arrivals += 1;
-            self.waiting.push(Reverse(Waiting {
-                turn_end: *turn_end,
-                arrival: self.arrivals,
-                chunk,
-                time,
-                not_before,
-            }));
-            return Admission::Queued;
+    pub fn admit(&mut self, now: Time, chunk: u32, key: u64, request: Request, waiting: &mut WaitingChunks) -> Admission {
+        self.last_key = key;
+        if self.sending.is_none() && !self.is_paused && self.queues.is_empty() {
+            self.free_at = now.max(self.free_at.max(request.not_before) + request.time);
+            if self.free_at == now {
+                return Admission::Passed;
+            }
+            self.sending = Some(chunk);
+            return Admission::Sending(self.free_at);
         }
-        self.free_at = now.max(self.free_at.max(not_before) + time);
-        if self.free_at == now {
-            return Admission::Passed;
+        if waiting.0.len() <= chunk as usize {
+            waiting.0.resize(chunk as usize + 1, Default::default());
         }
-        self.sending = Some(chunk);
-        Admission::Sending(self.free_at)
+        waiting.0[chunk as usize] = (request, chunk);
+        if let Some(queue) = self.queues.iter_mut().find(|queue| queue.key == key) {
+            waiting.0[queue.last as usize].1 = chunk;
+            queue.last = chunk;
+        } else {
+            self.queues.push(Queue { key, first: chunk, last: chunk, turn_end: self.turn_end + request.turn_time.0 });
+        }
+        Admission::Queued
     }
 
     /// Takes time for responses or credits, which go ahead of whatever waits.
@@ -111,23 +105,21 @@ impl Link {
 
     /// Starts to send the next chunk, if the link can, and returns when it will be done.
     #[inline]
-    pub fn start_next(&mut self, now: Time) -> Option<Time> {
+    pub fn start_next(&mut self, now: Time, waiting: &WaitingChunks) -> Option<Time> {
         if self.sending.is_some() || self.is_paused {
             return None;
         }
-        let Some(Reverse(next)) = self.waiting.pop() else {
-            self.last_turn_ends.clear();
-            self.turn_end = 0;
-            return None;
-        };
-        self.sending = Some(next.chunk);
-        self.turn_end = next.turn_end;
-        self.free_at = self.free_at.max(now).max(next.not_before) + next.time;
+        let (index, queue) = self.queues.iter_mut().enumerate().min_by_key(|(_, queue)| queue.turn_end)?;
+        let (request, next) = waiting.0[queue.first as usize];
+        self.sending = Some(queue.first);
+        self.turn_end = queue.turn_end;
+        if queue.first == queue.last {
+            self.queues.remove(index);
+        } else {
+            queue.first = next;
+            queue.turn_end += waiting.0[next as usize].0.turn_time.0;
+        }
+        self.free_at = self.free_at.max(now).max(request.not_before) + request.time;
         Some(self.free_at)
-    }
-
-    #[inline]
-    pub fn set_paused(&mut self, is_paused: bool) {
-        self.is_paused = is_paused;
     }
 }

@@ -61,6 +61,19 @@ fn responses_get_all_that_they_need_of_a_link_that_data_fills() {
 }
 
 #[test]
+fn sources_that_each_need_twice_as_much_of_their_own_link_as_of_the_others_settle_at_one_rate() {
+    for sources in [2, 4, 8, 72] {
+        let mut sharing = Sharing::new(sources as usize, sources as usize);
+        for source in 0..sources {
+            let claims = Vec::from_iter((0..sources).map(|link| claim(link, if link == source { 2.0 } else { 1.0 })));
+            sharing.set(source, &claims, f64::INFINITY);
+        }
+        solve(&mut sharing);
+        assert_rates(&sharing, &vec![1.0 / f64::from(sources + 1); sources as usize]);
+    }
+}
+
+#[test]
 fn a_claim_for_three_sources_gets_three_shares() {
     let mut sharing = Sharing::new(2, 1);
     sharing.set(0, &[Claim { sharers: 3.0, ..claim(0, 3.0) }], f64::INFINITY);

@@ -16,15 +16,17 @@ use crate::pod::{
 use crate::simulation::Simulation;
 
 /// The most accelerators in a probe, and the number that it keeps however long that makes it.
-const MAX_ACCELERATORS: EndpointId = 32;
+const MAX_ACCELERATORS: EndpointId = 128;
 const MIN_ACCELERATORS: EndpointId = 8;
 /// A probe lasts until each sender has had this many times what it can have outstanding.
 const WINDOWS: u64 = 10;
 /// The fewest transactions of a probe, and the number beyond which it has fewer accelerators.
-const MIN_TRANSACTIONS: u64 = 30_000;
+const MIN_TRANSACTIONS: u64 = 50_000;
 const MAX_TRANSACTIONS: u64 = 400_000;
 /// Operations that arrive at random need this many to show their mean rate within about 2%.
 const MIN_RANDOM_ARRIVALS: u64 = 3000;
+/// Which ports the targets of a sender take changes with each stripe of addresses, so a probe covers this many.
+const MIN_STRIPES: u64 = 12;
 /// A probe goes on for a workload that gets little through, but at most until it is this many times as long.
 const MAX_STRETCH: u64 = 3;
 /// A rate is measured after this share of the probe, when queues have filled.
@@ -32,8 +34,8 @@ const WARM_UP_SHARE: f64 = 0.25;
 /// Progress is read this many times in a round trip, and later this many times in the time so far.
 const READINGS_PER_ROUND_TRIP: u64 = 16;
 const MAX_READINGS: u64 = 400;
-/// A sender with this many operations does not run out of them in a probe.
-const ENDLESS: u64 = 1 << 32;
+/// A sender with this many bytes does not run out of them in a probe.
+const ENDLESS_BYTES: u64 = 1 << 42;
 
 /// A few of a pod's nodes with the links between them, or the whole pod if it is small.
 pub struct SmallPod<'a> {
@@ -66,22 +68,37 @@ impl<'a> SmallPod<'a> {
         loop {
             small.accelerators = spaced(count, accelerators);
             small.memory_nodes = memory_nodes.min(MAX_ACCELERATORS);
-            if count <= MIN_ACCELERATORS || small.length(&small.layout(Some(ENDLESS))) <= MAX_TRANSACTIONS {
+            let layout = small.layout();
+            if count <= MIN_ACCELERATORS || small.length(&layout).min(small.job_length(&layout)) <= MAX_TRANSACTIONS {
                 break;
             }
-            count = (count / 2).max(MIN_ACCELERATORS);
+            count = ((count * 3 / 4) & !1).max(MIN_ACCELERATORS);
         }
         if count < accelerators || small.memory_nodes < memory_nodes {
             let kept_memory = spaced(small.memory_nodes, memory_nodes).into_iter().map(|node| accelerators + node);
             let nodes = Vec::from_iter(small.accelerators.iter().copied().chain(kept_memory));
-            let Some(pod) = pod_among(real.pod, &nodes) else { return Self::whole(real) };
+            // Among a few nodes of a pod that is only partly connected, a pattern may have pairs with no route.
+            let Some(pod) = pod_among(real.pod, &nodes).filter(|pod| small.has_routes(pod)) else {
+                return Self::whole(real);
+            };
             small.pod = Some(pod);
             small.faults = FaultConfig::default();
         }
         small
     }
 
-    pub fn whole(real: Setup<'a>) -> Self {
+    pub fn is_whole_pod(&self) -> bool {
+        self.pod.is_none()
+    }
+
+    fn has_routes(&self, pod: &PodConfig) -> bool {
+        self.endless_layout().placements.iter().map(traffic_of).all(|traffic| {
+            let has_routes = |from| traffic.targets(from).into_iter().all(|to| pod.wiring.reaches(from, to));
+            (0..self.accelerators.len() as EndpointId).all(has_routes)
+        })
+    }
+
+    fn whole(real: Setup<'a>) -> Self {
         let [accelerators, memory_nodes] = traffic_of(&real.workloads.placements[0]).nodes();
         Self {
             real,
@@ -93,20 +110,20 @@ impl<'a> SmallPod<'a> {
         }
     }
 
-    /// Returns the real workloads among the small pod's nodes. Each sender has `count` operations, or as many as it
-    /// really has.
-    pub fn layout(&self, count: Option<u64>) -> WorkloadLayout {
-        let among_few = |placement: &Placement| {
-            let traffic = traffic_of(placement);
-            let steady = traffic.among(&self.accelerators, self.memory_nodes, count.unwrap_or(traffic.count()));
-            Placement { steady: Some(steady), ..placement.clone() }
-        };
-        let placements = self.real.workloads.placements.iter().map(among_few).collect();
-        WorkloadLayout { placements, ..self.real.workloads.clone() }
+    /// Returns the real workloads among the small pod's nodes.
+    pub fn layout(&self) -> WorkloadLayout {
+        self.layout_of(|traffic| traffic.among(&self.accelerators, self.memory_nodes))
     }
 
+    /// Returns the same, but with senders that never run out of operations.
     pub fn endless_layout(&self) -> WorkloadLayout {
-        self.layout(Some(ENDLESS))
+        self.layout_of(|traffic| traffic.among(&self.accelerators, self.memory_nodes).with_count(ENDLESS_BYTES / traffic.operation().size))
+    }
+
+    fn layout_of(&self, change: impl Fn(&dyn SteadyTraffic) -> Arc<dyn SteadyTraffic>) -> WorkloadLayout {
+        let changed = |placement: &Placement| Placement { steady: Some(change(traffic_of(placement))), ..placement.clone() };
+        let placements = self.real.workloads.placements.iter().map(changed).collect();
+        WorkloadLayout { placements, ..self.real.workloads.clone() }
     }
 
     pub fn setup<'s>(&'s self, workloads: &'s WorkloadLayout) -> Setup<'s> {
@@ -120,12 +137,17 @@ impl<'a> SmallPod<'a> {
 
     /// Says whether the workloads have no more transactions among these nodes than a probe of them would.
     pub fn covers_whole_job(&self) -> bool {
-        let layout = self.layout(None);
+        let layout = self.layout();
+        self.job_length(&layout) <= self.length(&layout)
+    }
+
+    /// Returns the number of transactions that some workloads have in all.
+    fn job_length(&self, layout: &WorkloadLayout) -> u64 {
         let of_workload = |placement| {
             let traffic = traffic_of(placement);
             (self.senders(traffic) * self.transactions_of_operation(traffic)).saturating_mul(traffic.count())
         };
-        layout.placements.iter().map(of_workload).fold(0, u64::saturating_add) <= self.length(&layout)
+        layout.placements.iter().map(of_workload).fold(0, u64::saturating_add)
     }
 
     /// Runs the workloads to their end.
@@ -198,7 +220,11 @@ impl<'a> SmallPod<'a> {
         let own_window =
             pacing.max_outstanding.or(quiet_batch).map_or(window, |count| count.saturating_mul(per_operation));
         let for_arrivals = if pacing.has_load { MIN_RANDOM_ARRIVALS * per_operation } else { 0 };
-        (self.senders(traffic) * WINDOWS * window.min(own_window)).max(for_arrivals)
+        let stripe = ports * main.capabilities.segmentation[operation.engine as usize].line;
+        let peers = if ports > 1 { traffic.targets(0).len().saturating_sub(1) as u64 } else { 0 };
+        let for_stripes = self.senders(traffic) * peers * MIN_STRIPES * (stripe / operation.size).max(1) * per_operation;
+        let for_windows = self.senders(traffic) * WINDOWS * window.min(own_window);
+        for_windows.max(for_arrivals).max(for_stripes.min(MAX_TRANSACTIONS))
     }
 
     fn senders(&self, traffic: &dyn SteadyTraffic) -> u64 {

@@ -20,13 +20,16 @@ use crate::pod::{Placement, Setup};
 
 /// Traffic is spread evenly if it has this many lines of addresses for each port.
 const MIN_LINES_PER_PORT: usize = 16;
-/// Where switches hash an access's page, it must also have this many pages.
+/// Where switches hash an access's page, a sender must also have this many pages, and this many targets. The labels
+/// of one pair do not load the trunks evenly, however many pages it has.
 const MIN_PAGES: usize = 64;
+const MIN_HASHED_TARGETS: EndpointId = 8;
 const PAGE_BYTES: u64 = 4096;
 /// The most addresses and lines that are looked at to find that out.
-const MAX_SAMPLES: usize = 1 << 12;
-/// The most lines that stand for those of uneven traffic.
-const MAX_LINES: usize = 256;
+const MAX_SAMPLES: usize = 1 << 14;
+/// The most lines that stand for those of uneven traffic, over all the targets of a sender and for one of them.
+const MAX_LINES: usize = 2048;
+const MIN_LINES_PER_TARGET: usize = 64;
 /// An operation of this size takes every path that its pair has.
 const LARGE_OPERATION: u64 = 1 << 30;
 
@@ -46,7 +49,7 @@ pub struct Sender {
     pub workload: usize,
     /// What one byte needs of each link.
     claims: Vec<Claim>,
-    /// The rate that the sender cannot exceed whatever its links, and the part of that limit which is its offered load.
+    /// The rate that the sender cannot exceed whatever its links and its load, and the rate that its load offers.
     /// Rates are in bytes for each picosecond.
     max_rate: f64,
     pub offered_rate: f64,
@@ -59,7 +62,7 @@ pub struct Sender {
     pub delay: Picos,
 }
 
-/// The senders of a pod. Call `stop` and `resume` to choose which are sending, then `solve`, and then read each `rate`.
+/// The senders of a pod. Call `set_sending` to choose which are sending, then `solve`, and then read each `rate`.
 pub struct Rates<'a> {
     pub routes: Routes<'a>,
     pub symmetry: Symmetry,
@@ -68,6 +71,7 @@ pub struct Rates<'a> {
     pub totals: Totals,
     pub senders: Vec<Sender>,
     is_sending: Vec<bool>,
+    heeds_loads: bool,
     /// The leaders whose senders have changed since the last solution.
     changed: BTreeSet<usize>,
     builder: ClaimBuilder,
@@ -92,6 +96,7 @@ impl<'a> Rates<'a> {
             totals: Totals::new(&routes),
             senders: Vec::new(),
             is_sending: Vec::new(),
+            heeds_loads: true,
             changed: BTreeSet::new(),
             builder: ClaimBuilder::new(&routes),
             sharing: Sharing::new(placements.len() * usize::from(routes.nodes()), ClaimBuilder::solver_links(&routes)),
@@ -144,13 +149,13 @@ impl<'a> Rates<'a> {
             route.paths.first()?;
             let index = self.cost_table.find(probes, &self.routes.links, &operation, &route, manner);
             let entry = &self.cost_table.entries[index];
-            let cost = f64::from(entry.path.pair) / route.ports as f64;
-            if entry.path.limits_pair {
+            let cost = f64::from(entry.path.pair()) / route.ports as f64;
+            if entry.path.pair_limit.is_some() {
                 max_rate = max_rate.min(1.0 / (cost * weight));
             }
             means.delay += weight * entry.delays.completed.0 as f64;
             means.byte_time += weight * cost;
-            means.operation_time += weight * f64::from(entry.path.pair) * entry.class.size as f64;
+            means.operation_time += weight * entry.path.time_of_bytes(entry.class.size as f32).0 as f64;
             transaction = entry.path.transaction;
             is_ordered &=
                 order_over_ports(segmentation, route.ports, main.capabilities.ports_per_stack).reach == Reach::All;
@@ -164,8 +169,8 @@ impl<'a> Rates<'a> {
         }
 
         let offered_rate = traffic.arrival_time(node).map_or(f64::INFINITY, |time| bytes as f64 / time.0.max(1) as f64);
-        let own_rate = means.paced_rate(operation.size, traffic.pacing(), is_ordered).min(offered_rate);
-        if own_rate * means.byte_time < 1.0 {
+        let paced_rate = means.paced_rate(operation.size, traffic.pacing(), is_ordered);
+        if paced_rate.min(offered_rate) * means.byte_time < 1.0 {
             tags.clear();
         }
         let is_tied = |other: &&Sender| other.node == node && !other.tags.is_disjoint(&tags);
@@ -175,7 +180,7 @@ impl<'a> Rates<'a> {
             node,
             workload,
             claims: self.builder.finish(node, &self.symmetry).to_vec(),
-            max_rate: max_rate.min(own_rate),
+            max_rate: max_rate.min(paced_rate),
             offered_rate,
             transaction: transaction as f64,
             tags,
@@ -185,6 +190,11 @@ impl<'a> Rates<'a> {
         self.is_sending.push(true);
         self.changed.insert(leader);
         Some(())
+    }
+
+    /// Makes the rates those that the senders could have if they offered more. Call it before the first `solve`.
+    pub fn ignore_loads(&mut self) {
+        self.heeds_loads = false;
     }
 
     pub fn set_sending(&mut self, sender: usize, is_sending: bool) {
@@ -201,7 +211,8 @@ impl<'a> Rates<'a> {
             let mut max_rate = f64::INFINITY;
             for (sender, _) in of_node.filter(|&(sender, &is_sending)| is_sending && sender.leader == leader) {
                 self.builder.add_claims(&sender.claims, sender.transaction as f32);
-                max_rate = max_rate.min(sender.max_rate / sender.transaction);
+                let offered_rate = if self.heeds_loads { sender.offered_rate } else { f64::INFINITY };
+                max_rate = max_rate.min(sender.max_rate.min(offered_rate) / sender.transaction);
             }
             self.sharing.set(leader as u32, self.builder.finish(node, &self.symmetry), max_rate);
         }
@@ -265,7 +276,7 @@ fn uneven_lines(setup: Setup, routes: &Routes, placement: &Placement) -> Option<
     let picks_port_by_address = segmentation.load_balancing == LoadBalancing::Block && ports > 1;
     let pages = BTreeSet::from_iter(lines.iter().map(|address| address / PAGE_BYTES)).len();
     let lacks_lines = picks_port_by_address && lines.len() < MIN_LINES_PER_PORT * ports;
-    let lacks_pages = routes.hashes_addresses() && pages < MIN_PAGES;
-    let step = lines.len().div_ceil(MAX_LINES) | 1;
+    let lacks_pages = routes.hashes_addresses() && (pages < MIN_PAGES || placement.volume.peers < MIN_HASHED_TARGETS);
+    let step = lines.len().div_ceil(MIN_LINES_PER_TARGET.max(MAX_LINES / usize::from(placement.volume.peers.max(1)))) | 1;
     (lacks_lines || lacks_pages).then(|| lines.into_iter().step_by(step).collect())
 }

@@ -41,6 +41,8 @@ pub struct Volume {
     pub transfer: u64,
     /// The number of targets among which a sender moves from one operation to the next, or zero if that is not known.
     pub peers: EndpointId,
+    /// Whether the workload is made of collectives, whose algorithms say who sends to whom at what time.
+    pub is_scheduled: bool,
 }
 
 impl WorkloadLayout {

@@ -78,14 +78,22 @@ impl SteadyTraffic for Senders {
         [self.stream.context.accelerators, self.stream.context.memory_nodes]
     }
 
-    fn among(&self, accelerators: &[EndpointId], memory_nodes: EndpointId, count: u64) -> Arc<dyn SteadyTraffic> {
+    fn among(&self, accelerators: &[EndpointId], memory_nodes: EndpointId) -> Arc<dyn SteadyTraffic> {
         let context =
             WorkloadNodes { accelerators: accelerators.len() as EndpointId, memory_nodes, ..self.stream.context };
         let gaps_of_kept = |gaps: &Vec<f64>| accelerators.iter().map(|&id| gaps[usize::from(id)]).collect();
         Arc::new(Self {
-            stream: OperationStream { context, count, ..self.stream },
+            stream: OperationStream { context, ..self.stream },
             mean_gaps: self.mean_gaps.as_ref().map(gaps_of_kept),
         })
+    }
+
+    fn with_count(&self, count: u64) -> Arc<dyn SteadyTraffic> {
+        Arc::new(Self { stream: OperationStream { count, ..self.stream }, ..self.clone() })
+    }
+
+    fn without_load(&self) -> Arc<dyn SteadyTraffic> {
+        Arc::new(Self { mean_gaps: None, ..*self })
     }
 
     fn drivers(&self) -> Vec<Box<dyn Driver>> {
