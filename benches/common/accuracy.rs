@@ -7,7 +7,10 @@ use serde_json::Value;
 
 pub enum Trial {
     /// The error is that of the completion time, as a share of the time at `flit`.
-    Answered { error: f64, method: String },
+    Answered {
+        error: f64,
+        method: String,
+    },
     Refused(String),
 }
 

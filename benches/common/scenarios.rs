@@ -48,8 +48,7 @@ const UALINK_KEYS: &[&str] = &[
     "ualink.security=encryption,ualink.cipher_latency=100ns",
 ];
 
-const UALINK_200G_KEYS: &[&str] =
-    &["link.rate=400G,ualink.lane_rate=100G", "link.rate=400G,ualink.interleave=2"];
+const UALINK_200G_KEYS: &[&str] = &["link.rate=400G,ualink.lane_rate=100G", "link.rate=400G,ualink.interleave=2"];
 
 const UALINK_128G_KEYS: &[&str] =
     &["ualink-128g.lanes=4|8", "ualink-128g.lane_rate=64GT/s", "ualink-128g.clocking=independent"];

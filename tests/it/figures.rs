@@ -203,4 +203,3 @@ fn median(errors: &mut [f64]) -> f64 {
     errors.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
     (errors[(errors.len() - 1) / 2].abs() + errors[errors.len() / 2].abs()) / 2.0
 }
-

@@ -96,7 +96,8 @@ fn traffic_to_one_address_keeps_to_one_port_however_long_it_is() {
 
 #[test]
 fn a_sender_that_waits_for_a_hot_target_holds_up_its_other_workload() {
-    let mix = "pod.accelerators=6 mix.victim.size=16KiB mix.victim.count=1000 mix.bulk.pattern=incast mix.bulk.size=1MiB";
+    let mix =
+        "pod.accelerators=6 mix.victim.size=16KiB mix.victim.count=1000 mix.bulk.pattern=incast mix.bulk.size=1MiB";
     let mut earlier = 0.0;
     for count in [2, 6] {
         let [flit, flow] = ["flit", "flow"].map(|fidelity| {

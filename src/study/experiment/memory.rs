@@ -4,10 +4,10 @@
 
 use std::collections::BTreeSet;
 
-use flitwise_simulator::flow;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::transaction::Op;
 use flitwise_protocol::Family;
+use flitwise_simulator::flow;
 use flitwise_workload::keys::{COUNT, OP, SIZE, STRIDE};
 
 use super::latency_question::bytes_in_round_trip;
@@ -110,11 +110,16 @@ impl Experiment {
             link_keys += ", or `link.rate`, since each port is several links";
         }
         if self.fidelity == Fidelity::Flow && flow::is_steady(self.setup()) {
-            let pairs_of = |workload: &WorkloadInstance| workload.senders().unwrap_or(0) as f64 * f64::from(workload.info.peers);
+            let pairs_of =
+                |workload: &WorkloadInstance| workload.senders().unwrap_or(0) as f64 * f64::from(workload.info.peers);
             let pairs: f64 = self.workloads.iter().map(pairs_of).sum();
             return vec![
                 Part { bytes: links * FLOW_LINK_BYTES, holds: "the links", remedy: link_keys },
-                Part { bytes: pairs * FLOW_PAIR_BYTES, holds: "the pairs that talk", remedy: "lower `pod.accelerators`".into() },
+                Part {
+                    bytes: pairs * FLOW_PAIR_BYTES,
+                    holds: "the pairs that talk",
+                    remedy: "lower `pod.accelerators`".into(),
+                },
             ];
         }
         if self.fidelity == Fidelity::Flow {

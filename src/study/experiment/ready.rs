@@ -95,7 +95,12 @@ impl Experiment {
         let run_options = RunOptions::default();
         let mut faults = FaultConfig { plan: Arc::new(plan), timeout: None };
         let setup = Setup { pod: &pod_config, faults: &faults, workloads: &layout, options: &run_options };
-        let candidate = FlowCandidate { setup, model: scenario.protocol.model, irregularities: &irregularities, workloads: &workloads };
+        let candidate = FlowCandidate {
+            setup,
+            model: scenario.protocol.model,
+            irregularities: &irregularities,
+            workloads: &workloads,
+        };
         let FidelityChoice { fidelity, auto } =
             fidelity::choose(resolver, candidate, scenario.preferred_fidelity).map_err(locate)?;
         faults.timeout = ConfigBuilder::timeout(resolver, &pod_config, &faults.plan, fidelity).map_err(locate)?;

@@ -118,8 +118,7 @@ impl<'a> ProbePod<'a> {
         let pod = PodConfig::new(Arc::new(Wiring::new(Arc::new(network))), self.real.seed, ports, Vec::new());
 
         let groups = class.to_switch.then(|| Arc::new(GroupOfOne) as Arc<dyn Groups>);
-        let placement =
-            Placement { addresses: 0..u64::MAX, first_sync_phase: 1, groups, ..Placement::default() };
+        let placement = Placement { addresses: 0..u64::MAX, first_sync_phase: 1, groups, ..Placement::default() };
         let setup = Setup {
             pod: &pod,
             faults: &probe_faults(&pod, Arc::new(FaultPlan::impairing(&pod, &impairments))),

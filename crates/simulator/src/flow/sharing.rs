@@ -112,7 +112,16 @@ pub struct Sharing {
 
 impl Sharing {
     pub fn new(sources: usize, links: usize) -> Self {
-        let idle = LinkState { users: Vec::new(), pairs: 0, level: 1.0, stride: 1.0, last_rose: None, solution: 0, is_listed: false, has_new_costs: false };
+        let idle = LinkState {
+            users: Vec::new(),
+            pairs: 0,
+            level: 1.0,
+            stride: 1.0,
+            last_rose: None,
+            solution: 0,
+            is_listed: false,
+            has_new_costs: false,
+        };
         Self {
             sources: (0..sources).map(|_| SourceState::default()).collect(),
             links: vec![idle; links],

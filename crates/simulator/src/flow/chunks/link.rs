@@ -68,7 +68,14 @@ impl Link {
 
     /// Takes a chunk into the queue with this key, unless the link is idle.
     #[inline]
-    pub fn admit(&mut self, now: Time, chunk: u32, key: u64, request: Request, waiting: &mut WaitingChunks) -> Admission {
+    pub fn admit(
+        &mut self,
+        now: Time,
+        chunk: u32,
+        key: u64,
+        request: Request,
+        waiting: &mut WaitingChunks,
+    ) -> Admission {
         self.last_key = key;
         if self.sending.is_none() && !self.is_paused && self.queues.is_empty() {
             self.free_at = now.max(self.free_at.max(request.not_before) + request.time);

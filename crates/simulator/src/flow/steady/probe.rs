@@ -117,11 +117,14 @@ impl<'a> SmallPod<'a> {
 
     /// Returns the same, but with senders that never run out of operations.
     pub fn endless_layout(&self) -> WorkloadLayout {
-        self.layout_of(|traffic| traffic.among(&self.accelerators, self.memory_nodes).with_count(ENDLESS_BYTES / traffic.operation().size))
+        self.layout_of(|traffic| {
+            traffic.among(&self.accelerators, self.memory_nodes).with_count(ENDLESS_BYTES / traffic.operation().size)
+        })
     }
 
     fn layout_of(&self, change: impl Fn(&dyn SteadyTraffic) -> Arc<dyn SteadyTraffic>) -> WorkloadLayout {
-        let changed = |placement: &Placement| Placement { steady: Some(change(traffic_of(placement))), ..placement.clone() };
+        let changed =
+            |placement: &Placement| Placement { steady: Some(change(traffic_of(placement))), ..placement.clone() };
         let placements = self.real.workloads.placements.iter().map(changed).collect();
         WorkloadLayout { placements, ..self.real.workloads.clone() }
     }
@@ -222,7 +225,8 @@ impl<'a> SmallPod<'a> {
         let for_arrivals = if pacing.has_load { MIN_RANDOM_ARRIVALS * per_operation } else { 0 };
         let stripe = ports * main.capabilities.segmentation[operation.engine as usize].line;
         let peers = if ports > 1 { traffic.targets(0).len().saturating_sub(1) as u64 } else { 0 };
-        let for_stripes = self.senders(traffic) * peers * MIN_STRIPES * (stripe / operation.size).max(1) * per_operation;
+        let for_stripes =
+            self.senders(traffic) * peers * MIN_STRIPES * (stripe / operation.size).max(1) * per_operation;
         let for_windows = self.senders(traffic) * WINDOWS * window.min(own_window);
         for_windows.max(for_arrivals).max(for_stripes.min(MAX_TRANSACTIONS))
     }

@@ -277,6 +277,7 @@ fn uneven_lines(setup: Setup, routes: &Routes, placement: &Placement) -> Option<
     let pages = BTreeSet::from_iter(lines.iter().map(|address| address / PAGE_BYTES)).len();
     let lacks_lines = picks_port_by_address && lines.len() < MIN_LINES_PER_PORT * ports;
     let lacks_pages = routes.hashes_addresses() && (pages < MIN_PAGES || placement.volume.peers < MIN_HASHED_TARGETS);
-    let step = lines.len().div_ceil(MIN_LINES_PER_TARGET.max(MAX_LINES / usize::from(placement.volume.peers.max(1)))) | 1;
+    let step =
+        lines.len().div_ceil(MIN_LINES_PER_TARGET.max(MAX_LINES / usize::from(placement.volume.peers.max(1)))) | 1;
     (lacks_lines || lacks_pages).then(|| lines.into_iter().step_by(step).collect())
 }
