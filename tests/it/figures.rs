@@ -8,13 +8,12 @@
 
 mod measured;
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Mutex;
 
-use crate::{FABRICS, at, flow, run};
+use crate::{FABRICS, at, run};
 
 /// Checks the table that follows the comment `<!-- name -->` on the page, or rewrites it if `FLITWISE_REWRITE` is set.
 fn publish(name: &str, heading: &str, rows: &str) {
@@ -196,10 +195,4 @@ fn wire_flit_and_the_binomial_agree_on_codeword_loss() {
         );
     }
     publish("codewords", "Fabric | Code | Bit error rate | Binomial | `wire` | `flit`", &rows);
-}
-
-/// Sorts `errors` by magnitude, and returns the median magnitude.
-fn median(errors: &mut [f64]) -> f64 {
-    errors.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
-    (errors[(errors.len() - 1) / 2].abs() + errors[errors.len() / 2].abs()) / 2.0
 }

@@ -46,11 +46,6 @@ impl WorkloadInstance {
         self.workload.is_none()
     }
 
-    /// Returns whether the accelerator `from` may send to the node `to`. A program may send anywhere.
-    pub fn talks(&self, from: EndpointId, to: EndpointId) -> bool {
-        self.workload.as_ref().is_none_or(|workload| workload.talks(from, to))
-    }
-
     pub fn is_in_mix(&self) -> bool {
         self.name.is_some()
     }
