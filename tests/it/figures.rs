@@ -13,7 +13,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Mutex;
 
-use crate::{FABRICS, at, run};
+use crate::{at, run};
 
 /// Checks the table that follows the comment `<!-- name -->` on the page, or rewrites it if `FLITWISE_REWRITE` is set.
 fn publish(name: &str, heading: &str, rows: &str) {

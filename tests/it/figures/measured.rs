@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{median, publish};
+use super::publish;
 use crate::published::data;
 use crate::{at, run, scratch_file};
 
@@ -148,4 +148,10 @@ fn a_fit_without_the_held_out_rows_moves_the_median_time_by_under_half_a_percent
         let mut changes = Vec::from_iter(before.iter().zip(after).map(|(before, after)| after / before - 1.0));
         assert!(median(&mut changes) < 0.005, "{systems:?}: {changes:?}");
     }
+}
+
+/// Sorts `errors` by magnitude, and returns the median magnitude.
+fn median(errors: &mut [f64]) -> f64 {
+    errors.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
+    (errors[(errors.len() - 1) / 2].abs() + errors[errors.len() / 2].abs()) / 2.0
 }

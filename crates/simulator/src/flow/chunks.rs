@@ -55,6 +55,11 @@ pub struct Chunks {
     is_coarse: bool,
     chunks: Pool<Chunk>,
     waiting: WaitingChunks,
+    /// The number of chunks that each node has issued.
+    issued_chunks: Vec<u32>,
+    /// The time that responses have taken of each link at the present instant. It is charged once the instant is over,
+    /// so that it does not matter which node came first.
+    charges: Vec<(u32, Picos)>,
     progress: Vec<Progress>,
     events: EventQueue<Event>,
     notices: VecDeque<Notice>,
@@ -73,6 +78,8 @@ impl Chunks {
             is_coarse: grain.coarsening > 1,
             chunks: Pool::new(),
             waiting: WaitingChunks::default(),
+            issued_chunks: vec![0; routes.nodes().into()],
+            charges: Vec::new(),
             progress: Vec::new(),
             events: EventQueue::new(),
             notices: VecDeque::new(),
@@ -103,7 +110,7 @@ impl Chunks {
                 Stage::Done => return self.finish(now, number, context),
             };
             if goes_on_at > now {
-                self.events.push(goes_on_at, Event::Resume { chunk: number });
+                self.events.push(goes_on_at, self.chunks[number].serial, Event::Resume { chunk: number });
                 return;
             }
         }
@@ -155,7 +162,7 @@ impl Chunks {
         if stage != Stage::Requests && !(is_response && place == Place::Source) {
             let back = context.symmetry.fold(from, way_back[hops - 1 - hop]);
             let cost = costs.reverse.when(has_other_targets, true);
-            self.links[back.link as usize].charge(picos(bytes_on_cable * cost * back.sources));
+            self.charges.push((back.link, picos(bytes_on_cable * cost * back.sources)));
         }
 
         // A switch keeps a queue for each link that leads into it, and for each class of traffic.
@@ -167,10 +174,15 @@ impl Chunks {
         let is_shared = if place == Place::Source { has_other_targets } else { link.is_shared(key) };
         let cost = if stage == Stage::Requests { costs.reverse } else { costs.payload };
         let time = bytes_on_cable * cost.when(is_shared, has_other_targets);
-        let request = Request { time: picos(time * folded.sources), turn_time: picos(time), not_before: chunk.started };
+        let request = Request {
+            time: picos(time * folded.sources),
+            turn_time: picos(time),
+            not_before: chunk.started,
+            serial: chunk.serial,
+        };
         match link.admit(now, number, key, request, &mut self.waiting) {
             Admission::Passed => return true,
-            Admission::Sending(end) => self.events.push(end, Event::Sent { link: folded.link }),
+            Admission::Sending(end) => self.events.push(end, request.serial, Event::Sent { link: folded.link }),
             Admission::Queued => {}
         }
         if let Some(previous) = previous.filter(|_| !chunk.is_multicast) {
@@ -188,8 +200,8 @@ impl Chunks {
         let link = &mut self.links[number as usize];
         link.buffered += bytes;
         link.is_paused = link.buffered > self.switch_buffer;
-        if let Some(end) = link.start_next(now, &self.waiting) {
-            self.events.push(end, Event::Sent { link: number });
+        if let Some((end, serial)) = link.start_next(now, &self.waiting) {
+            self.events.push(end, serial, Event::Sent { link: number });
         }
     }
 
@@ -198,8 +210,8 @@ impl Chunks {
         if let Some((link, bytes)) = self.chunks[chunk].buffered.take() {
             self.buffer(now, link, -bytes);
         }
-        if let Some(end) = self.links[number as usize].start_next(now, &self.waiting) {
-            self.events.push(end, Event::Sent { link: number });
+        if let Some((end, serial)) = self.links[number as usize].start_next(now, &self.waiting) {
+            self.events.push(end, serial, Event::Sent { link: number });
         }
         self.advance(now, chunk, context);
     }
@@ -232,7 +244,7 @@ impl Chunks {
     /// Schedules the return of a chunk's tags, and reports its transfer if it was the last of that.
     #[inline]
     fn finish(&mut self, now: Time, number: u32, context: &Context) {
-        let Chunk { transfer: index, cost_entry, from, ref path, bytes, time_on_way, tags, tag_share, .. } =
+        let Chunk { transfer: index, serial, cost_entry, from, ref path, bytes, time_on_way, tags, tag_share, .. } =
             self.chunks[number];
         let costs = &context.costs[cost_entry as usize].path;
         let responder = &self.links[context.symmetry.representative(path.responses()[0]) as usize];
@@ -242,7 +254,7 @@ impl Chunks {
         // The chunk took all its tags when its first byte was issued, so it gives them back with its first response.
         let time_of_bytes = costs.time_of_bytes(bytes / context.routes.links.get(path.requests()[0]).width as f32);
         let answered = Time((since + costs.tag_time + response_wait).0.saturating_sub(time_of_bytes.0));
-        self.events.push(answered.max(now), Event::Answered { node: from, tags, share: tag_share });
+        self.events.push(answered.max(now), serial, Event::Answered { node: from, tags, share: tag_share });
         self.chunks.release(number);
 
         let progress = &mut self.progress[index as usize];
@@ -285,8 +297,11 @@ impl Carrier for Chunks {
                 false if trip.members.is_some() || self.is_coarse => Picos(0),
                 false => entry.transit,
             };
+            let serial = &mut self.issued_chunks[usize::from(node)];
+            *serial = serial.wrapping_add(1);
             let chunk = self.chunks.insert(Chunk {
                 transfer,
+                serial: *serial,
                 cost_entry: cost_entry as u32,
                 from: trip.from,
                 target: trip.to,
@@ -329,6 +344,13 @@ impl Carrier for Chunks {
             }
         }
         true
+    }
+
+    #[inline]
+    fn settle(&mut self, _now: Time, _context: &Context) {
+        for (link, time) in self.charges.drain(..) {
+            self.links[link as usize].charge(time);
+        }
     }
 
     #[inline]

@@ -1,8 +1,15 @@
-//! Events in the order of time, and at one instant in the order in which they were scheduled.
+//! Events in the order of time.
+//!
+//! The events of one instant come in the order of their *ranks*. A rank says how many like things a node has done
+//! before, and not which node that is. So nodes that do the same things break their ties in the same way, and stay in
+//! step, whether all of them are simulated or only one.
 
 use std::collections::VecDeque;
 
 use flitwise_base::units::Time;
+
+/// The most events for which an empty bucket keeps its memory.
+const MAX_KEPT_EVENTS: usize = 1 << 16;
 
 /// A radix heap. No event may be scheduled before the latest one that has been taken.
 ///
@@ -12,8 +19,8 @@ use flitwise_base::units::Time;
 pub struct EventQueue<E> {
     /// The time of the latest event that has been taken, and the further events at that time.
     now: Time,
-    due: VecDeque<E>,
-    buckets: [Vec<(Time, E)>; u64::BITS as usize],
+    due: VecDeque<(u32, E)>,
+    buckets: [Vec<(Time, u32, E)>; u64::BITS as usize],
     /// The earliest time in each bucket.
     earliest: [Time; u64::BITS as usize],
     /// A bit for each bucket that has events.
@@ -31,15 +38,16 @@ impl<E> EventQueue<E> {
         }
     }
 
-    /// Schedules an event. One that is due at `Time::NEVER` is dropped.
+    /// Schedules an event. One that is due at `Time::NEVER` is dropped, and one that is due at the present instant
+    /// comes after all the others.
     #[inline]
-    pub fn push(&mut self, at: Time, event: E) {
+    pub fn push(&mut self, at: Time, rank: u32, event: E) {
         debug_assert!(at >= self.now, "an event is scheduled in the past");
         if at == self.now {
-            self.due.push_back(event);
+            self.due.push_back((rank, event));
         } else if at != Time::NEVER {
             let bucket = (at.0 ^ self.now.0).ilog2() as usize;
-            self.buckets[bucket].push((at, event));
+            self.buckets[bucket].push((at, rank, event));
             self.earliest[bucket] = self.earliest[bucket].min(at);
             self.occupied |= 1 << bucket;
         }
@@ -65,19 +73,19 @@ impl<E> EventQueue<E> {
             self.occupied &= !(1 << bucket);
             self.now = std::mem::replace(&mut self.earliest[bucket], Time::NEVER);
             let mut events = std::mem::take(&mut self.buckets[bucket]);
-            for (at, event) in events.drain(..) {
-                self.push(at, event);
+            for (at, rank, event) in events.drain(..) {
+                self.push(at, rank, event);
+            }
+            if self.due.len() > 1 {
+                self.due.make_contiguous().sort_by_key(|&(rank, _)| rank);
             }
             // Each bucket is in turn the one that fills, so memory that they all kept would add up.
             events.shrink_to(MAX_KEPT_EVENTS);
             self.buckets[bucket] = events;
         }
-        self.due.pop_front()
+        self.due.pop_front().map(|(_, event)| event)
     }
 }
-
-/// The most events for which an empty bucket keeps its memory.
-const MAX_KEPT_EVENTS: usize = 1 << 16;
 
 #[cfg(test)]
 mod tests {
@@ -86,7 +94,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn events_come_out_as_a_stable_sort_by_time_would_order_them() {
+    fn events_come_out_as_a_stable_sort_by_time_and_rank_would_order_them() {
         let mut rng = Rng::new(1, &[]);
         let mut queue = EventQueue::new();
         let mut scheduled = Vec::new();
@@ -95,9 +103,10 @@ mod tests {
         for round in 0..3000 {
             for _ in 0..if round < 2000 { rng.below(3) } else { 0 } {
                 let bits = rng.below(12);
-                let at = Time(now.0 + rng.below(1 << bits));
-                queue.push(at, scheduled.len());
-                scheduled.push((at, scheduled.len()));
+                let at = Time(now.0 + 1 + rng.below(1 << bits));
+                let event = (rng.below(3) as u32, scheduled.len());
+                queue.push(at, event.0, event);
+                scheduled.push((at, event));
             }
             if queue.next_deadline() != Time::NEVER {
                 now = queue.next_deadline();

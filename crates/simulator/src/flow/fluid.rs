@@ -188,7 +188,7 @@ impl Carrier for Fluid {
             let due = now + Picos((work / source.rate).round().max(1.0) as u64);
             if due != source.due {
                 source.due = due;
-                self.events.push(due, number);
+                self.events.push(due, 0, number);
             }
         }
         self.changed = changed;

@@ -185,7 +185,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
         let stream = &mut self.streams[index as usize];
         if at < stream.poll_at {
             stream.poll_at = at;
-            self.events.push(at, Event::Poll { stream: index });
+            self.events.push(at, u32::MAX, Event::Poll { stream: index });
         }
     }
 
@@ -225,7 +225,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
         while let Some(Signal { to, number }) = self.signals.pop() {
             let Stream { node, workload, .. } = self.streams[index as usize];
             let delay = self.setup.workloads.signal_delay.filter(|_| to != node).unwrap_or_default();
-            self.events.push(self.now + delay, Event::Signal { stream: self.stream_of(to, workload), number });
+            self.events.push(self.now + delay, number, Event::Signal { stream: self.stream_of(to, workload), number });
         }
         has_taken
     }
@@ -254,6 +254,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
         let stream = &mut self.streams[index as usize];
         stream.tracker.add(tracked);
         stream.unissued += 1;
+        stream.transfers = stream.transfers.wrapping_add(1);
         stream.has_sent = true;
         let has_other_targets =
             entry.is_data() && stream.last_target.replace(target).is_some_and(|last| last != target);
@@ -263,6 +264,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
         let on_each_port = size / u64::from(widths.sum::<u32>()).min(ports as u64);
         let transfer = Transfer {
             stream: index,
+            serial: stream.transfers,
             tracked,
             trip,
             cost_entry,
@@ -350,6 +352,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
         let entry = &self.cost_table.entries[transfer.cost_entry];
         let source = &self.streams[transfer.stream as usize];
         let target = self.stream_of(transfer.trip.to, source.workload);
+        let serial = transfer.serial;
         let since = since + transfer.imbalance;
         let completed = self.now.max(since + entry.delays.completed + response_wait);
         let served = self.now.max(since + entry.delays.served);
@@ -358,12 +361,12 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
         let may_be_awaited = transfer.trip.reads || transfer.tracked.is_unordered && entry.is_data();
         let completes_early = source.capabilities.ignores_write_completions && !may_be_awaited;
         if completes_early || self.streams[target as usize].capabilities.role != MemoryRole::None {
-            self.events.push(served, Event::Served { transfer: number, is_last: completes_early });
+            self.events.push(served, serial, Event::Served { transfer: number, is_last: completes_early });
         }
         if completes_early {
             self.complete_transfer(number, completed);
         } else {
-            self.events.push(completed, Event::Completed { transfer: number });
+            self.events.push(completed, serial, Event::Completed { transfer: number });
         }
     }
 

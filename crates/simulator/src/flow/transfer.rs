@@ -14,6 +14,8 @@ use crate::pod::{FlowMethod, PodConfig};
 /// An operation that has been taken from its driver and has not completed.
 pub struct Transfer<'a> {
     pub stream: u32,
+    /// The transfer's place among those of its stream, which is the rank of its events.
+    pub serial: u32,
     pub tracked: Tracked,
     pub trip: Trip<'a>,
     /// The index of the operation's entry in the cost table.
@@ -138,7 +140,7 @@ pub trait Carrier {
     fn step(&mut self, now: Time, context: &Context) -> bool;
 
     /// Ends an instant, once all its events have been handled.
-    fn settle(&mut self, _now: Time, _context: &Context) {}
+    fn settle(&mut self, now: Time, context: &Context);
 
     fn poll_notice(&mut self) -> Option<Notice>;
 

@@ -31,6 +31,8 @@ pub enum Stage {
 #[derive(Clone, Copy)]
 pub struct Chunk {
     pub transfer: u32,
+    /// The chunk's place among those of its node, which is the rank of its events.
+    pub serial: u32,
     pub cost_entry: u32,
     pub from: EndpointId,
     pub target: EndpointId,

@@ -11,6 +11,7 @@ pub struct Request {
     pub turn_time: Picos,
     /// The earliest time at which the chunk's first byte can have been at the link.
     pub not_before: Time,
+    pub serial: u32,
 }
 
 /// The request of each chunk that waits for a link, and the chunk behind it in its queue, by the chunk's number.
@@ -110,9 +111,9 @@ impl Link {
         self.sending.take().expect("a link finishes only what it is sending")
     }
 
-    /// Starts to send the next chunk, if the link can, and returns when it will be done.
+    /// Starts to send the next chunk, if the link can, and returns when it will be done, with the chunk's serial.
     #[inline]
-    pub fn start_next(&mut self, now: Time, waiting: &WaitingChunks) -> Option<Time> {
+    pub fn start_next(&mut self, now: Time, waiting: &WaitingChunks) -> Option<(Time, u32)> {
         if self.sending.is_some() || self.is_paused {
             return None;
         }
@@ -127,6 +128,6 @@ impl Link {
             queue.turn_end += waiting.0[next as usize].0.turn_time.0;
         }
         self.free_at = self.free_at.max(now).max(request.not_before) + request.time;
-        Some(self.free_at)
+        Some((self.free_at, request.serial))
     }
 }

@@ -12,7 +12,8 @@ pub struct Stream {
     pub workload: usize,
     /// The time when the stream's `Poll` event is due. Such events at other times are stale.
     pub poll_at: Time,
-    /// The number of the stream's transfers that have not been issued completely.
+    /// The number of transfers that the stream has had, and of those that have not been issued completely.
+    pub transfers: u32,
     pub unissued: u32,
     pub tracker: FenceTracker,
     /// The fence that the driver waits for. Its phase is counted among those of all workloads.
@@ -31,6 +32,7 @@ impl Stream {
             node,
             workload,
             poll_at: Time::NEVER,
+            transfers: 0,
             unissued: 0,
             tracker: FenceTracker::default(),
             fence: None,
