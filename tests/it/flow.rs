@@ -78,7 +78,7 @@ fn the_random_scenarios_set_every_key_that_can_change_the_time_of_a_sound_run() 
 fn flow_follows_the_hash_and_the_flow_entropy_of_two_tiers() {
     let pod = "pod.accelerators=8 pod.topology=two-tier";
     for fabric in ["eth-x", "eth-x eth-x.flow_entropy=false", "sue"] {
-        assert_agrees(&format!("{pod} pod.fabric={fabric} workload.size=1MiB workload.count=8"), "rates", 0.06);
+        assert_agrees(&format!("{pod} pod.fabric={fabric} workload.size=1MiB workload.count=12"), "rates", 0.06);
         let ring = "workload.algorithm=ring workload.collective=all-to-all workload.size=2MiB";
         assert_agrees(&format!("{pod} pod.fabric={fabric} {ring}"), "chunks", 0.1);
     }
@@ -126,7 +126,7 @@ fn long_transfers_are_a_fluid_that_agrees_with_flit() {
     let pod = "link.rate=200G endpoint.outstanding=128 pod.accelerators=4";
     for workload in [
         "workload.algorithm=ring workload.size=4MiB",
-        "workload.algorithm=two-shot workload.op=read workload.size=8MiB pod.ports=2",
+        "workload.algorithm=two-shot workload.op=read workload.size=16MiB software.channels=3 pod.ports=2",
         "workload.collective=gather workload.size=4MiB",
         "workload.collective=all-to-all workload.size=4MiB pod.topology=direct",
         "workload.collective=all-to-all workload.size=8MiB pod.fabric=sue pod.topology=two-tier pod.uplinks=1",

@@ -81,8 +81,8 @@ impl<'a> FlowModel<'a> {
 }
 
 impl GroupLinks for FlowModel<'_> {
-    fn signature(&self, members: &[EndpointId]) -> Option<u64> {
-        symmetry::signature_of_group(&self.routes, members)
+    fn crosses_trunk(&self, members: &[EndpointId]) -> bool {
+        self.routes.crosses_trunk(members)
     }
 }
 

@@ -62,8 +62,6 @@ impl Folding {
 
 /// What the links of a pod mean for the reuse of a collective's result.
 pub trait GroupLinks {
-    /// Returns a signature of the links among `members`, in that order, or `None` if their traffic can meet that of
-    /// other accelerators on a link between switches. One collective takes the same time in any two groups with the
-    /// same signature, as long as their members have no other traffic.
-    fn signature(&self, members: &[EndpointId]) -> Option<u64>;
+    /// Says whether the traffic among `members` can meet that of other accelerators, on a link between switches.
+    fn crosses_trunk(&self, members: &[EndpointId]) -> bool;
 }

@@ -189,6 +189,15 @@ impl<'a> Routes<'a> {
         branch
     }
 
+    /// Says whether any two of `members` have a path between them that crosses a trunk.
+    pub fn crosses_trunk(&self, members: &[EndpointId]) -> bool {
+        let crosses = |from: EndpointId, to: EndpointId| {
+            let is_long = |&port: &u16| self.walk(NodeId::from(from).port(port), to, None).count() > 2;
+            from != to && self.working_ports(from, to).iter().any(is_long)
+        };
+        self.pod.wiring.hops() > 1 && members.iter().any(|&from| members.iter().any(|&to| crosses(from, to)))
+    }
+
     /// Says whether the trunks that an access takes can depend on its address.
     pub fn hashes_addresses(&self) -> bool {
         labels_depend_on_address(self.pod)

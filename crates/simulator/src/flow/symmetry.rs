@@ -96,36 +96,6 @@ impl Symmetry {
     }
 }
 
-/// Returns a signature of the links among some nodes, or `None` if their traffic crosses a trunk.
-pub fn signature_of_group(routes: &Routes, members: &[EndpointId]) -> Option<u64> {
-    let links = &routes.links;
-    // Links are numbered as they are met, so that the signature shows which pairs share one.
-    let mut numbers = HashMap::default();
-    let mut signature = hash(members.len());
-    for (position, &from) in members.iter().enumerate() {
-        // Where each node has one link each way, the next member shows as much as all of them would.
-        let next = [members[(position + 1) % members.len()]];
-        for &to in if links.has_one_link_per_node { &next } else { members } {
-            if from == to && !routes.network.is_flat() {
-                continue;
-            }
-            for path in &route_between(routes, from, to).paths {
-                for &number in path.requests().iter().chain(path.responses()) {
-                    let link = links.get(number);
-                    if link.is_trunk {
-                        return None;
-                    }
-                    let count = numbers.len();
-                    let met_as = *numbers.entry(number).or_insert(count);
-                    signature = hash((signature, met_as, link.kind, link.width, path.share.to_bits()));
-                }
-            }
-            signature = mix(signature);
-        }
-    }
-    Some(signature)
-}
-
 fn route_between(routes: &Routes, from: EndpointId, to: EndpointId) -> Route {
     let operation = Operation::new(Op::Write, Engine::Cores, to, 0, LARGE_OPERATION);
     routes.of_operation(from, &operation, &mut LoadBalancer::new(from))

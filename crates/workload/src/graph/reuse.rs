@@ -138,7 +138,7 @@ impl Reuse {
         if groups.len() > 1 {
             for ((group_class, class), state) in (0..).zip(&layout.classes.groups).zip(&mut groups) {
                 let members = layout.planned.groups[class.example as usize].orders.first();
-                state.uses_shared_links = members.is_some_and(|members| links.signature(members).is_none());
+                state.uses_shared_links = members.is_some_and(|members| links.crosses_trunk(members));
                 if state.uses_shared_links {
                     on_shared_links.push(group_class);
                 }

@@ -23,6 +23,8 @@ const WINDOWS: u64 = 10;
 /// The fewest transactions of a probe, and the number beyond which it has fewer accelerators.
 const MIN_TRANSACTIONS: u64 = 50_000;
 const MAX_TRANSACTIONS: u64 = 400_000;
+/// A longer transaction takes as long to simulate as several of this size, and counts as so many.
+const MAX_TRANSACTION_BYTES: u64 = 256;
 /// Operations that arrive at random need this many to show their mean rate within about 2%.
 const MIN_RANDOM_ARRIVALS: u64 = 3000;
 /// Which ports the targets of a sender take changes with each stripe of addresses, so a probe covers this many.
@@ -237,7 +239,8 @@ impl<'a> SmallPod<'a> {
 
     fn transactions_of_operation(&self, traffic: &dyn SteadyTraffic) -> u64 {
         let operation = traffic.operation();
-        operation.size.div_ceil(self.real.pod.main().capabilities.segmentation[operation.engine as usize].block)
+        let block = self.real.pod.main().capabilities.segmentation[operation.engine as usize].block;
+        operation.size.div_ceil(block.min(MAX_TRANSACTION_BYTES))
     }
 }
 
