@@ -1,6 +1,6 @@
 //! The speed and memory of `flow`, and of reading a large trace. `docs/reference/performance.md` gives the method.
 //!
-//!     cargo bench --bench flow
+//!     cargo bench --bench flow    # needs g++ and ns-3 (on Debian, libns3-dev)
 
 mod common;
 
@@ -9,10 +9,13 @@ use std::io::{BufWriter, Write};
 
 use prost::encoding::{bytes, uint64};
 
-use self::common::{Cost, FLITWISE, Result, is_benchmarking, median, time_command, time_run};
+use self::common::{Cost, FLITWISE, Ns3, Result, is_benchmarking, median, time_command, time_run};
 
 const ROUNDS: usize = 3;
 const POD: &str = "fidelity=flow pod.accelerators=1024";
+const LLAMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/llama3-405b.toml");
+/// Times are also given as multiples of the time that ns-3 takes for this many packets.
+const BASELINE_PACKETS: f64 = 512_000.0;
 
 /// The numbers of the fields of a node in a Chakra trace, and the type of a compute node.
 const ID_FIELD: u32 = 1;
@@ -26,26 +29,61 @@ fn main() -> Result<()> {
     if !is_benchmarking() {
         return Ok(());
     }
-    for fabric in ["ualink", "nvlink"] {
-        let ring = format!("{POD} pod.fabric={fabric} workload.algorithm=ring workload.size=64MiB");
-        let costs = (0..ROUNDS).map(|_| time_run(&ring)).collect::<Result<Vec<Cost>>>()?;
+    let baseline = BASELINE_PACKETS / Ns3::build()?.packets_per_second()?;
+    println!("ns-3 takes {baseline:.1} s for {BASELINE_PACKETS} packets, which is B");
+    let measure = |job: &str, time: &dyn Fn() -> Result<Cost>| -> Result<()> {
+        let costs = (0..ROUNDS).map(|_| time()).collect::<Result<Vec<Cost>>>()?;
         let seconds = median(costs.iter().map(|cost| cost.seconds));
-        print_cost(&format!("a ring all-reduce of 64 MiB on 1024, {fabric}"), Cost { seconds, ..costs[0] });
+        let peak_mib = median(costs.iter().map(|cost| cost.peak_mib));
+        println!("{job}: {seconds:.2} s, {:.3} B, {peak_mib:.0} MiB", seconds / baseline);
+        Ok(())
+    };
+
+    let ring = format!("{POD} workload.algorithm=ring workload.size=64MiB");
+    let all_to_all = format!("{POD} workload.collective=all-to-all workload.size=1GiB");
+    let runs = [
+        ("a ring all-reduce of 64 MiB on 1024", ring.clone()),
+        ("the same, ten times", format!("{ring} workload.count=10")),
+        ("a SimAI workload of 120 layers on 1024", format!("workload.path={}", write_layers(120)?)),
+        ("the same, with 1200 layers", format!("workload.path={}", write_layers(1200)?)),
+        ("an all-to-all of 1 GiB on 1024 with 4 ports", format!("{all_to_all} pod.ports=4")),
+        (
+            "the same through two tiers of SUE, with 1 port",
+            format!("{all_to_all} pod.fabric=sue pod.topology=two-tier"),
+        ),
+        ("1024 experts on 1024 with 4 ports", format!("{POD} pod.ports=4 workload.kind=moe workload.experts=1024")),
+        (
+            "uniform traffic on 1024 with 4 ports",
+            format!("{POD} pod.ports=4 workload.pattern=uniform workload.count=1G"),
+        ),
+        ("a trace of 2 ranks with 300 MB each", format!("pod.accelerators=2 workload.path={}", write_trace()?)),
+    ];
+    for (job, settings) in runs {
+        measure(job, &|| time_run(&settings))?;
     }
 
-    let all_to_all = format!("{POD} pod.ports=4 workload.collective=all-to-all workload.size=1GiB");
-    print_cost("an all-to-all of 1 GiB on 1024", time_run(&all_to_all)?);
-
-    let llama = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/llama3-405b.toml");
-    print_cost("a step of Llama 3 405B", time_command(FLITWISE, &["run", llama, "--set", "fidelity=flow"])?);
-
-    let trace = format!("pod.accelerators=2 workload.path={}", write_trace()?);
-    print_cost("a trace of 2 ranks with 300 MB each", time_run(&trace)?);
+    let link_down = ["--set", "fault.kind=link-down", "--set", "fault.accelerator=0"];
+    let commands: [(&str, &str, &[&str]); 4] = [
+        ("a step of Llama 3 405B", "run", &[]),
+        ("the same, with ten times the batch", "run", &["--set", "workload.batch=2560"]),
+        ("the same step with one link down", "run", &link_down),
+        ("the same step on all six fabrics", "compare", &[]),
+    ];
+    for (job, command, more) in commands {
+        measure(job, &|| time_command(FLITWISE, &[&[command, LLAMA, "--threads", "1"], more].concat()))?;
+    }
     Ok(())
 }
 
-fn print_cost(job: &str, cost: Cost) {
-    println!("{job}: {:.1} s, {:.0} MiB", cost.seconds, cost.peak_mib);
+/// Writes a SimAI workload whose layers each compute for 3 ms, and then all-reduce 96 MiB in groups of 8. Returns its
+/// path.
+fn write_layers(layers: usize) -> Result<String> {
+    let path = format!("{}/layers-{layers}.txt", env!("CARGO_TARGET_TMPDIR"));
+    let header = "HYBRID_TRANSFORMER_FWD_IN_BCKWD model_parallel_NPU_group: 8 ep: 1 pp: 8 vpp: 1 ga: 1 all_gpus: 1024 \
+                  checkpoints: 0 checkpoint_initiates: 0";
+    let layer = "block -1 3000000 ALLREDUCE 100663296 0 NONE 0 0 NONE 0 100\n";
+    std::fs::write(&path, format!("{header}\n{layers}\n{}", layer.repeat(layers)))?;
+    Ok(path)
 }
 
 /// Writes a chain of compute nodes for each of two ranks, with 1 kB of text in each node, as captured traces have.

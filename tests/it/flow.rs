@@ -92,6 +92,13 @@ fn traffic_to_one_address_keeps_to_one_port_however_long_it_is() {
     assert!((700.0..800.0).contains(&at(&long, "goodput_gbps")), "{}", long["goodput_gbps"]);
     let immediates = "pod.preset=dgx-h100 workload.op=write-immediate workload.pattern=pair workload.count=60000";
     assert_agrees(immediates, "rates", 0.05);
+    let beside_collective = "pod.ports=4 mix.a.stride=0 mix.a.count=5000 mix.b.kind=collective mix.b.size=1KiB";
+    assert_agrees(beside_collective, "chunks", 0.05);
+}
+
+#[test]
+fn a_pair_may_have_both_a_link_of_its_own_and_a_switch() {
+    assert_agrees("pod.links=0~to~1,0-2~to~s0~cable=5m workload.collective=all-to-all", "chunks", 0.1);
 }
 
 #[test]
@@ -163,12 +170,13 @@ fn flow_takes_faults_that_last_and_they_cost_what_they_do_at_flit() {
 }
 
 #[test]
-fn flow_says_why_it_refuses_a_fault() {
+fn flow_says_why_it_refuses_what_can_fail() {
     let cases = [
         ("fault.kind=link-down fault.accelerator=0 fault.at=1us pod.ports=2", "fault 1, link-down"),
         ("fault.kind=dead-accelerator fault.accelerator=0", "fault 1, dead-accelerator"),
         ("fault.kind=link-down fault.accelerator=0", "accelerator 0, which the faults leave no way to 4"),
         ("fault.kind=slow-clock fault.accelerator=0 workload.count=100", "a slow clock in a run so short"),
+        ("endpoint.timeout=1us workload.pattern=incast", "`endpoint.timeout` so short"),
         ("pod.preset=dgx-2 link.ber=1e-3", "so many bit errors"),
     ];
     for (settings, cause) in cases {

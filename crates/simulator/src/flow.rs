@@ -4,6 +4,7 @@
 //! `flit`, and moves their transfers in chunks if they are short and as a fluid if they are long. Steady traffic needs
 //! no drivers: its rates are worked out directly.
 
+mod addresses;
 mod chunks;
 mod claims;
 mod cost_table;
@@ -52,7 +53,7 @@ impl<'a> FlowModel<'a> {
     /// Models the pod of `setup`, as its lasting faults leave it. `probe_model` is the simulator of that pod's fabric,
     /// which runs the probes.
     pub fn new(probe_model: PodModel, setup: Setup<'a>) -> Self {
-        let routes = Routes::new(setup.pod, &setup.faults.plan, true);
+        let routes = Routes::new(setup.pod, &setup.faults.plan, addresses::are_spread_evenly(setup));
         let probe_pod = ProbePod::new(probe_model, setup.pod, routes.links.kinds.clone(), setup.workloads.doorbell);
         Self { probes: Probes::new(probe_pod), symmetry: Symmetry::none(&routes), routes }
     }

@@ -4,6 +4,7 @@ use flitwise_base::config::Choice;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
 use flitwise_simulator::flow::FlowModel;
+use flitwise_simulator::pod::fault::longest_wait;
 use flitwise_simulator::pod::{FaultKind, PodModel, Setup, management};
 
 use super::irregularities::Irregularities;
@@ -45,6 +46,9 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     }
     if let Some(key) = irregularities.refusing_key {
         return Some(format!("`{key}`"));
+    }
+    if irregularities.timeout.is_some_and(|timeout| timeout < longest_wait(setup.pod, &setup.faults.plan)) {
+        return Some("an `endpoint.timeout` so short that congestion could reach it".into());
     }
     obstacle_on_degraded_links(candidate)
 }

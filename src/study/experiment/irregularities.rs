@@ -1,6 +1,7 @@
 //! What sets a pod apart from one that is undivided, alike throughout and free of faults.
 
 use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::units::Picos;
 use flitwise_protocol::hardware::endpoint;
 use flitwise_simulator::pod::management::VirtualPods;
 use flitwise_simulator::pod::{FaultKind, fault};
@@ -14,6 +15,8 @@ pub struct Irregularities {
     pub faults: Vec<Resolver>,
     pub virtual_pods: VirtualPods,
     pub vendors: Vec<VendorKeys>,
+    /// The time-out that the user has set, if any.
+    pub timeout: Option<Picos>,
     /// The name of a key that makes targets refuse some transactions, if there is one.
     pub refusing_key: Option<&'static str>,
 }
@@ -26,7 +29,13 @@ impl Irregularities {
             (scenario.protocol.refusing_key)(resolver)
         };
         let virtual_pods = VirtualPods::configure(resolver, &pod.wiring.network)?;
-        Ok(Self { faults: scenario.faults(), virtual_pods, vendors: scenario.vendors(), refusing_key })
+        Ok(Self {
+            faults: scenario.faults(),
+            virtual_pods,
+            vendors: scenario.vendors(),
+            timeout: resolver.peek(&endpoint::TIMEOUT),
+            refusing_key,
+        })
     }
 
     /// Returns whether any fault is of a kind that `is_wanted` accepts.

@@ -276,12 +276,13 @@ impl Carrier for Chunks {
             self.progress.resize(number as usize + 1, Progress::default());
         }
         self.progress[number as usize] = Progress::default();
-        self.sources.add(number, &context.transfers[number]);
+        let transfer = &context.transfers[number];
+        self.sources.add(number, transfer, &context.costs[transfer.cost_entry].path);
     }
 
     #[inline]
     fn issue(&mut self, now: Time, node: EndpointId, context: &Context) {
-        while let Some(issued) = self.sources.poll(node.into(), context) {
+        while let Some(issued) = self.sources.poll(node.into()) {
             let IssuedChunk { transfer, path, bytes, tags, tag_share, is_last } = issued;
             let progress = &mut self.progress[transfer as usize];
             progress.chunks_under_way += 1;
@@ -291,10 +292,11 @@ impl Carrier for Chunks {
             }
             let &Transfer { ref trip, cost_entry, is_apart, has_other_targets, .. } = &context.transfers[transfer];
             let entry = &context.costs[cost_entry];
+            let path = trip.route.paths[usize::from(path)];
             // The requests of a read take half of its round trip.
             let time_on_way = match trip.reads {
                 true => entry.delays.completed / 2,
-                false if trip.members.is_some() || self.is_coarse => Picos(0),
+                false if trip.members.is_some() || self.is_coarse || path.requests().len() == 1 => Picos(0),
                 false => entry.transit,
             };
             let serial = &mut self.issued_chunks[usize::from(node)];
@@ -309,7 +311,7 @@ impl Carrier for Chunks {
                 is_multicast: trip.members.is_some(),
                 is_apart,
                 has_other_targets,
-                path: trip.route.paths[usize::from(path)],
+                path,
                 bytes: bytes as f32,
                 time_on_way,
                 stage: Stage::Pacing,

@@ -159,9 +159,13 @@ impl Carrier for Fluid {
         // Rounding must not keep the flow that this event is for from ending.
         let least_work = source.flows.iter().map(|flow| flow.work).fold(f64::INFINITY, f64::min);
         let max_work = least_work.max(0.0) + END_TOLERANCE * source.rate;
+        let backlog = if source.flows.iter().any(|flow| flow.work > max_work) { source.backlog } else { Picos(0) };
         let mut flows = std::mem::take(&mut source.flows);
         for flow in flows.extract_if(.., |flow| flow.work <= max_work) {
-            self.deliver(now, flow.transfer, context);
+            let transfer = &context.transfers[flow.transfer];
+            // A short transfer is issued at once, and then waits behind what the longer ones have issued.
+            let is_short = (transfer.size as f64) < context.costs[transfer.cost_entry].path.window;
+            self.deliver(if is_short { now + backlog } else { now }, flow.transfer, context);
         }
         self.sources[index as usize].flows = flows;
         self.note_change(index);

@@ -39,7 +39,7 @@ pub struct Link {
 /// Which cables count as one link. Each field must be set only if all traffic is spread evenly over those cables.
 #[derive(Clone, Copy)]
 pub struct Merging {
-    /// The ports of a node in a flat pod, as far as the same ports are alike on every node.
+    /// Several ports of each node of a flat pod. Two port numbers merge if no node has a difference between those ports.
     pub ports: bool,
     /// All the trunks that leave a leaf, and all those that enter it.
     pub trunks: bool,

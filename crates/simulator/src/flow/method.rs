@@ -11,7 +11,7 @@ const MIN_COLLIDING_FLUID_WINDOWS: u64 = 6;
 /// Chunks are made coarser if a run would have more than this many.
 const MAX_FINE_CHUNKS: u64 = 1 << 21;
 /// A run that would have more than this many of the coarsest chunks is a fluid, if that suits its transfers.
-const MAX_COARSE_CHUNKS: u64 = 1 << 24;
+const MAX_COARSE_CHUNKS: u64 = 1 << 23;
 /// The size of a transaction that is assumed before any has been probed.
 const TYPICAL_TRANSACTION: u64 = 256;
 
@@ -46,10 +46,11 @@ impl Method {
         while payload / chunk(grain) > MAX_FINE_CHUNKS && chunk(grain) < coarsest {
             grain.coarsening *= 2;
         }
-        let is_affordable = payload / coarsest <= MAX_COARSE_CHUNKS || shortest <= 2 * coarsest;
+        let typical = volumes.clone().max_by_key(|volume| volume.payload).map_or(0, |volume| volume.transfer);
+        let is_affordable = payload / coarsest <= MAX_COARSE_CHUNKS || typical <= coarsest;
         // Collectives take their peers in an order that avoids collisions, unless they share trunks.
         let avoids_collisions = volumes.all(|volume| volume.is_scheduled) && setup.pod.wiring.hops() <= 1;
-        let suits_fluid = avoids_collisions || shortest >= MIN_COLLIDING_FLUID_WINDOWS * window * cables_per_pair;
+        let suits_fluid = avoids_collisions || typical >= MIN_COLLIDING_FLUID_WINDOWS * window * cables_per_pair;
         if suits_fluid && !is_affordable { Self::Fluid } else { Self::Chunks(grain) }
     }
 }

@@ -198,11 +198,6 @@ impl<'a> Routes<'a> {
         self.pod.wiring.hops() > 1 && members.iter().any(|&from| members.iter().any(|&to| crosses(from, to)))
     }
 
-    /// Says whether the trunks that an access takes can depend on its address.
-    pub fn hashes_addresses(&self) -> bool {
-        labels_depend_on_address(self.pod)
-    }
-
     #[inline]
     fn segmentation(&self, operation: &Operation) -> &Segmentation {
         &self.capabilities.segmentation[operation.engine as usize]
@@ -361,7 +356,8 @@ impl<'a> Routes<'a> {
     }
 }
 
-fn labels_depend_on_address(pod: &PodConfig) -> bool {
+/// Says whether the trunks that an access takes can depend on its address.
+pub fn labels_depend_on_address(pod: &PodConfig) -> bool {
     let labels = |page: u64| pod.main().fabric.flow_labels(&Access::new(Op::Write, 0, 1, 0, page * FAR_APART, 0));
     pod.wiring.hops() > 1 && (1..4).any(|page| labels(page) != labels(0))
 }

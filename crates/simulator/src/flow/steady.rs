@@ -101,6 +101,7 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
         };
         if ends.iter().any(|&end| end > END_OF_TIME.0 as f64) {
             self.probes.findings.push("simulated time ends at 50 days".into());
+            return Outcome { end: END_OF_TIME, ..self.unfinished() };
         }
         if !self.probes.findings.is_empty() || self.is_halted() {
             return self.unfinished();

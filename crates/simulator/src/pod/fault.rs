@@ -14,7 +14,7 @@ pub mod schedule;
 mod spec;
 
 pub use self::builder::FaultError;
-pub use self::config::{FaultConfig, default_timeout};
+pub use self::config::{FaultConfig, default_timeout, longest_wait};
 pub use self::keys::FaultKind;
 pub(crate) use self::lasting::{Impairment, LastingFaults};
 pub use self::spec::Fault;

@@ -3,6 +3,10 @@
 use flitwise_base::units::{Picos, Time};
 use smallvec::SmallVec;
 
+/// A chunk does not wait for a link that needs no more than this part of its time to finish it, which saves an event.
+/// The link is busy for that time all the same.
+const NEGLIGIBLE_WAIT_DIVISOR: u64 = 12;
+
 /// What a chunk asks of a link.
 #[derive(Clone, Copy, Default)]
 pub struct Request {
@@ -80,7 +84,7 @@ impl Link {
         self.last_key = key;
         if self.sending.is_none() && !self.is_paused && self.queues.is_empty() {
             self.free_at = now.max(self.free_at.max(request.not_before) + request.time);
-            if self.free_at == now {
+            if self.free_at - now <= request.time / NEGLIGIBLE_WAIT_DIVISOR {
                 return Admission::Passed;
             }
             self.sending = Some(chunk);

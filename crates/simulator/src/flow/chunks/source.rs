@@ -6,14 +6,14 @@ use smallvec::SmallVec;
 
 use crate::flow::costs::PathCosts;
 use crate::flow::routes::Path;
-use crate::flow::transfer::{Context, Transfer};
+use crate::flow::transfer::Transfer;
 
 /// Tags are all in use from this share on. It allows for rounding.
 const FULL: f64 = 1.0 - 1e-6;
 /// A chunk is at most this share of its source's window, and of a round trip's data, unless it is made coarser.
 pub const CHUNKS_PER_WINDOW: u64 = 16;
 /// A coarser chunk is still at most this share of the window.
-pub const MIN_CHUNKS_PER_WINDOW: u64 = 4;
+pub const MIN_CHUNKS_PER_WINDOW: u64 = 2;
 
 /// How large chunks are.
 #[derive(Clone, Copy)]
@@ -48,11 +48,37 @@ pub struct IssuedChunk {
 /// A transfer that has chunks left to issue.
 struct Unissued {
     transfer: u32,
-    /// The bytes that are left for each path, and for all.
-    left: SmallVec<[u64; 1]>,
-    total_left: u64,
+    paths: SmallVec<[PathShare; 1]>,
+    /// The bytes that are left for all its paths, and those of one transaction.
+    left: u64,
+    transaction: u64,
     /// The path whose turn is next.
     path: usize,
+}
+
+/// The part of a transfer that takes one path.
+struct PathShare {
+    left: u64,
+    chunk_bytes: u64,
+    /// The set of tags that the path draws on, and the share of them that a byte holds.
+    tags: u32,
+    tag_share_of_byte: f32,
+}
+
+impl Unissued {
+    #[inline]
+    fn next_chunk(&self) -> IssuedChunk {
+        let path = &self.paths[self.path];
+        let bytes = path.left.min(path.chunk_bytes);
+        IssuedChunk {
+            transfer: self.transfer,
+            path: self.path as u16,
+            bytes,
+            tags: path.tags,
+            tag_share: bytes as f32 * path.tag_share_of_byte,
+            is_last: bytes == self.left,
+        }
+    }
 }
 
 /// The transfers of one workload on one node. They take turns.
@@ -86,15 +112,24 @@ impl Sources {
         }
     }
 
-    pub fn add(&mut self, number: u32, transfer: &Transfer) {
-        let paths = &transfer.trip.route.paths;
-        let mut left =
-            SmallVec::from_iter(paths.iter().map(|path| (transfer.size as f64 * f64::from(path.share)) as u64));
-        let others: u64 = left[1..].iter().sum();
-        left[0] = transfer.size.saturating_sub(others).max(1);
+    pub fn add(&mut self, number: u32, transfer: &Transfer, costs: &PathCosts) {
+        let route = &transfer.trip.route;
+        let bytes_for_one_port = self.grain.chunk_bytes(costs.window as u64, costs.transaction);
+        let share_of = |&Path { tags, tag_ports, share, .. }: &Path| PathShare {
+            left: (transfer.size as f64 * f64::from(share)) as u64,
+            chunk_bytes: bytes_for_one_port * ((share * route.ports as f32 + 0.5) as u64).clamp(1, tag_ports.into()),
+            tags: 2 * tags + u32::from(transfer.is_apart),
+            tag_share_of_byte: 1.0 / (costs.window as f32 * f32::from(tag_ports)),
+        };
+        let mut paths: SmallVec<[PathShare; 1]> = route.paths.iter().map(share_of).collect();
+        // The first path takes what rounding has left over.
+        let others: u64 = paths[1..].iter().map(|path| path.left).sum();
+        paths[0].left = transfer.size.saturating_sub(others).max(1);
+        let left = others + paths[0].left;
+
         let stream = &mut self.streams[transfer.stream as usize];
         stream.clock = stream.clock.max(self.clocks[usize::from(transfer.trip.from)]);
-        stream.transfers.push_back(Unissued { transfer: number, total_left: others + left[0], left, path: 0 });
+        stream.transfers.push_back(Unissued { transfer: number, paths, left, transaction: costs.transaction, path: 0 });
     }
 
     #[inline]
@@ -105,11 +140,14 @@ impl Sources {
     /// Issues a node's next chunk, if it has one and there are tags for it. A stream whose next chunk has no tags waits
     /// with all that is behind it.
     #[inline]
-    pub fn poll(&mut self, node: usize, context: &Context) -> Option<IssuedChunk> {
-        let streams = node * self.workloads..(node + 1) * self.workloads;
-        let candidates = streams.filter_map(|index| Some((index, self.next_chunk(index, context)?)));
-        let with_tags = candidates.filter(|(_, chunk)| self.tags_in_use[chunk.tags as usize] < FULL);
-        let (index, chunk) = with_tags.min_by_key(|&(index, _)| self.streams[index].clock)?;
+    pub fn poll(&mut self, node: usize) -> Option<IssuedChunk> {
+        let streams = self.streams[node * self.workloads..][..self.workloads].iter_mut();
+        let has_tags = |first: &Unissued| self.tags_in_use[first.paths[first.path].tags as usize] < FULL;
+        let stream = streams
+            .filter(|stream| stream.transfers.front().is_some_and(has_tags))
+            .min_by_key(|stream| stream.clock)?;
+        let first = stream.transfers.front_mut()?;
+        let chunk = first.next_chunk();
         // A chunk goes once there are tags for half of it, so that a source has as many in use as at `flit` on average.
         let in_use = &mut self.tags_in_use[chunk.tags as usize];
         let share = f64::from(chunk.tag_share);
@@ -118,44 +156,24 @@ impl Sources {
         }
         *in_use += share;
 
-        let stream = &mut self.streams[index];
-        let transfer = &context.transfers[chunk.transfer];
         self.clocks[node] = stream.clock;
-        stream.clock += chunk.bytes.div_ceil(context.costs[transfer.cost_entry].path.transaction);
-        let first = stream.transfers.front_mut()?;
-        first.left[first.path] -= chunk.bytes;
-        first.total_left -= chunk.bytes;
+        stream.clock += chunk.bytes.div_ceil(first.transaction);
+        first.paths[first.path].left -= chunk.bytes;
+        first.left -= chunk.bytes;
         if chunk.is_last {
             stream.transfers.pop_front();
             return Some(chunk);
         }
         // A transfer's turn is one chunk on each of its paths.
-        let has_bytes = |&path: &usize| first.left[path] > 0;
-        if let Some(path) = (first.path + 1..first.left.len()).find(has_bytes) {
+        let has_bytes = |&path: &usize| first.paths[path].left > 0;
+        if let Some(path) = (first.path + 1..first.paths.len()).find(has_bytes) {
             first.path = path;
         } else {
-            first.path = (0..first.left.len()).find(has_bytes)?;
-            stream.transfers.rotate_left(1);
+            first.path = (0..first.paths.len()).find(has_bytes)?;
+            if stream.transfers.len() > 1 {
+                stream.transfers.rotate_left(1);
+            }
         }
         Some(chunk)
-    }
-
-    #[inline]
-    fn next_chunk(&self, stream: usize, context: &Context) -> Option<IssuedChunk> {
-        let first = self.streams[stream].transfers.front()?;
-        let transfer = &context.transfers[first.transfer];
-        let route = &transfer.trip.route;
-        let Path { tags, tag_ports, share, .. } = route.paths[first.path];
-        let PathCosts { window, transaction, .. } = context.costs[transfer.cost_entry].path;
-        let ports = (share * route.ports as f32).round().clamp(1.0, tag_ports.into()) as u64;
-        let bytes = first.left[first.path].min(ports * self.grain.chunk_bytes(window as u64, transaction));
-        Some(IssuedChunk {
-            transfer: first.transfer,
-            path: first.path as u16,
-            bytes,
-            tags: 2 * tags + u32::from(transfer.is_apart),
-            tag_share: (bytes as f64 / window / f64::from(tag_ports)) as f32,
-            is_last: bytes == first.total_left,
-        })
     }
 }

@@ -20,6 +20,8 @@ const MAX_ACCELERATORS: EndpointId = 128;
 const MIN_ACCELERATORS: EndpointId = 8;
 /// A probe lasts until each sender has had this many times what it can have outstanding.
 const WINDOWS: u64 = 10;
+/// Accelerators with very many ports have only this many windows, or their probe would take too long.
+const MIN_WINDOWS: u64 = 4;
 /// The fewest transactions of a probe, and the number beyond which it has fewer accelerators.
 const MIN_TRANSACTIONS: u64 = 50_000;
 const MAX_TRANSACTIONS: u64 = 400_000;
@@ -229,7 +231,8 @@ impl<'a> SmallPod<'a> {
         let peers = if ports > 1 { traffic.targets(0).len().saturating_sub(1) as u64 } else { 0 };
         let for_stripes =
             self.senders(traffic) * peers * MIN_STRIPES * (stripe / operation.size).max(1) * per_operation;
-        let for_windows = self.senders(traffic) * WINDOWS * window.min(own_window);
+        let of_all_senders = self.senders(traffic) * window.min(own_window);
+        let for_windows = (WINDOWS * of_all_senders).min((MIN_WINDOWS * of_all_senders).max(2 * MAX_TRANSACTIONS));
         for_windows.max(for_arrivals).max(for_stripes.min(MAX_TRANSACTIONS))
     }
 

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use flitwise_base::transaction::{EndpointId, Engine, Op, Operation, Pacing, SteadyTraffic};
 use flitwise_base::units::Picos;
-use flitwise_protocol::{LoadBalancing, Reach};
+use flitwise_protocol::Reach;
 
+use crate::flow::addresses;
 use crate::flow::claims::{ClaimBuilder, Traffic};
 use crate::flow::cost_table::{CostTable, Manner, Role};
 use crate::flow::probes::Probes;
@@ -18,18 +19,6 @@ use crate::load_balancing::LoadBalancer;
 use crate::ordering::order_over_ports;
 use crate::pod::{Placement, Setup};
 
-/// Traffic is spread evenly if it has this many lines of addresses for each port.
-const MIN_LINES_PER_PORT: usize = 16;
-/// Where switches hash an access's page, a sender must also have this many pages, and this many targets. The labels
-/// of one pair do not load the trunks evenly, however many pages it has.
-const MIN_PAGES: usize = 64;
-const MIN_HASHED_TARGETS: EndpointId = 8;
-const PAGE_BYTES: u64 = 4096;
-/// The most addresses and lines that are looked at to find that out.
-const MAX_SAMPLES: usize = 1 << 14;
-/// The most lines that stand for those of uneven traffic, over all the targets of a sender and for one of them.
-const MAX_LINES: usize = 2048;
-const MIN_LINES_PER_TARGET: usize = 64;
 /// An operation of this size takes every path that its pair has.
 const LARGE_OPERATION: u64 = 1 << 30;
 
@@ -86,10 +75,8 @@ impl<'a> Rates<'a> {
     /// Works out what each sender needs. Returns `None` if some sender has no route to one of its targets.
     pub fn new(probes: &mut Probes, setup: Setup<'a>) -> Option<Self> {
         let placements = &setup.workloads.placements;
-        let even_routes = Routes::new(setup.pod, &setup.faults.plan, true);
-        let lines = Vec::from_iter(placements.iter().map(|placement| uneven_lines(setup, &even_routes, placement)));
-        let is_even = lines.iter().all(Option::is_none);
-        let routes = if is_even { even_routes } else { Routes::new(setup.pod, &setup.faults.plan, false) };
+        let lines = Vec::from_iter(placements.iter().map(|placement| addresses::lines_to_route(setup, placement)));
+        let routes = Routes::new(setup.pod, &setup.faults.plan, lines.iter().all(Option::is_none));
         let mut rates = Self {
             symmetry: Symmetry::none(&routes),
             cost_table: CostTable::default(),
@@ -258,26 +245,4 @@ impl MeanTimes {
             _ => f64::INFINITY,
         }
     }
-}
-
-/// Lists the lines of addresses that a workload uses, if they are too few to spread it evenly over its paths.
-fn uneven_lines(setup: Setup, routes: &Routes, placement: &Placement) -> Option<Vec<u64>> {
-    let traffic = traffic_of(placement);
-    let operation = traffic.operation();
-    let segmentation = &setup.pod.main().capabilities.segmentation[operation.engine as usize];
-    let mut lines = BTreeSet::new();
-    for address in traffic.addresses(MAX_SAMPLES as u64) {
-        let address = placement.addresses.start + address;
-        let first = address / segmentation.line;
-        let count = segmentation.lines(address, operation.size).min((MAX_SAMPLES - lines.len()) as u64);
-        lines.extend((first..first + count).map(|line| line * segmentation.line));
-    }
-    let ports = setup.pod.wiring.far_ends(0).len();
-    let picks_port_by_address = segmentation.load_balancing == LoadBalancing::Block && ports > 1;
-    let pages = BTreeSet::from_iter(lines.iter().map(|address| address / PAGE_BYTES)).len();
-    let lacks_lines = picks_port_by_address && lines.len() < MIN_LINES_PER_PORT * ports;
-    let lacks_pages = routes.hashes_addresses() && (pages < MIN_PAGES || placement.volume.peers < MIN_HASHED_TARGETS);
-    let step =
-        lines.len().div_ceil(MIN_LINES_PER_TARGET.max(MAX_LINES / usize::from(placement.volume.peers.max(1)))) | 1;
-    (lacks_lines || lacks_pages).then(|| lines.into_iter().step_by(step).collect())
 }

@@ -38,10 +38,15 @@ impl FaultConfig {
 }
 
 /// Returns a time-out that congestion alone cannot reach, and that is no shorter than the fabric's own.
+pub fn default_timeout(pod: &PodConfig, plan: &FaultPlan) -> Picos {
+    pod.main().capabilities.recovery.timeout.max(longest_wait(pod, plan) * TIMEOUT_MARGIN)
+}
+
+/// Returns the longest that congestion can make a transaction wait for its response.
 ///
 /// At worst, a transaction waits behind all that every node has outstanding. It does so at the slowest link, at one
 /// node's memory, or at whatever lets only so much through in each round trip.
-pub fn default_timeout(pod: &PodConfig, plan: &FaultPlan) -> Picos {
+pub fn longest_wait(pod: &PodConfig, plan: &FaultPlan) -> Picos {
     let capabilities = &pod.main().capabilities;
     let nodes = u64::from(pod.wiring.nodes());
     let ports_per_stack = capabilities.ports_per_stack as u64;
@@ -64,5 +69,5 @@ pub fn default_timeout(pod: &PodConfig, plan: &FaultPlan) -> Picos {
         let round_trips = (transactions / min_in_flight).max(bytes / buffer);
         wait = wait.max(at_link).max(at_memory + hardware.round_trip).max(hardware.round_trip * round_trips);
     }
-    capabilities.recovery.timeout.max(wait.min(MAX_WAIT) * TIMEOUT_MARGIN)
+    wait.min(MAX_WAIT)
 }
