@@ -54,7 +54,7 @@ fn main() -> Result<()> {
         ("1024 experts on 1024 with 4 ports", format!("{POD} pod.ports=4 workload.kind=moe workload.experts=1024")),
         (
             "uniform traffic on 1024 with 4 ports",
-            format!("{POD} pod.ports=4 workload.pattern=uniform workload.count=1G"),
+            format!("{POD} pod.ports=4 workload.pattern=uniform workload.count=1000000000"),
         ),
         ("a trace of 2 ranks with 300 MB each", format!("pod.accelerators=2 workload.path={}", write_trace()?)),
     ];

@@ -69,7 +69,11 @@ pub fn csv(sweep: &SweepResults) -> String {
 pub fn grid(sweep: &SweepResults, max_rows: usize) -> Grid {
     let is_filled = |column: &str| sweep.rows.iter().any(|row| *row.cell(column) != Cell::Empty);
     let figures = Vec::from_iter(FIGURE_COLUMNS.iter().filter(|figure| is_filled(figure.column)));
-    let others = Vec::from_iter(OTHER_COLUMNS.into_iter().filter(|(_, column)| is_filled(column)));
+    let mut others = Vec::from_iter(OTHER_COLUMNS.into_iter().filter(|(_, column)| is_filled(column)));
+    let has_flow = sweep.rows.iter().any(|row| row.cell("fidelity").to_string() == "flow");
+    if has_flow && sweep.keys.iter().all(|key| key != "fidelity") {
+        others.push(("Fidelity", "fidelity"));
+    }
     let mut header = sweep.keys.clone();
     header.extend(figures.iter().map(|figure| figure.title.into()));
     header.extend(others.iter().map(|&(title, _)| title.into()));

@@ -148,10 +148,11 @@ impl Figures {
         );
 
         let mut warnings = [&experiment.warnings[..], &outcome.warnings].concat();
+        let is_flow = experiment.fidelity == Fidelity::Flow;
         let mut assumptions = experiment.assumptions.clone();
         let faults = faults::fault_figures(experiment, &outcome, &mut assumptions, &mut warnings);
         let expected_errors = ExpectedErrors::of(pod, &mut warnings);
-        let goodput_over_time = (!faults.is_empty()).then(|| GoodputOverTime::of(&outcome));
+        let goodput_over_time = (!faults.is_empty() && !is_flow).then(|| GoodputOverTime::of(&outcome));
         warnings.extend(failure_warnings(&outcome, failed));
         for (instance, workload) in instances.iter().zip(&workloads) {
             let has_latencies = workload.whole.latency_ns.is_some();
@@ -169,7 +170,6 @@ impl Figures {
             ));
         }
 
-        let is_flow = experiment.fidelity == Fidelity::Flow;
         let sent_payload =
             if is_flow { runs.iter().map(|run| run.operations.payload).sum() } else { with_synchronisation.payload };
         let usage = count_flags_as_overhead(outcome.usage, sent_payload, &runs);

@@ -174,7 +174,7 @@ fn flow_says_why_it_refuses_what_can_fail() {
     let cases = [
         ("fault.kind=link-down fault.accelerator=0 fault.at=1us pod.ports=2", "fault 1, link-down"),
         ("fault.kind=dead-accelerator fault.accelerator=0", "fault 1, dead-accelerator"),
-        ("fault.kind=link-down fault.accelerator=0", "accelerator 0, which the faults leave no way to 4"),
+        ("fault.kind=link-down fault.accelerator=0", "cut accelerator 0 off from its target 4"),
         ("fault.kind=slow-clock fault.accelerator=0 workload.count=100", "a slow clock in a run so short"),
         ("endpoint.timeout=1us workload.pattern=incast", "`endpoint.timeout` so short"),
         ("pod.preset=dgx-2 link.ber=1e-3", "so many bit errors"),

@@ -22,6 +22,7 @@ mod steady;
 mod symmetry;
 mod totals;
 mod transfer;
+mod walker;
 
 use flitwise_base::transaction::{EndpointId, Folding, GroupLinks, Role};
 
@@ -34,7 +35,7 @@ use self::probes::Probes;
 use self::routes::Routes;
 use self::run::FlowRun;
 use self::steady::SteadyRun;
-pub use self::steady::is_steady;
+pub use self::steady::{MIN_PROBE_ACCELERATORS, is_steady};
 use self::symmetry::Symmetry;
 use crate::pod::{Backend, Drivers, PodModel, Setup};
 use crate::simulation::Model;

@@ -103,7 +103,7 @@ pub fn latency_tails(runs: &[&Figures]) -> Option<Chart> {
 /// Draws the pod's goodput over time, if the runs have faults.
 pub fn goodput_over_time(runs: &[&Figures]) -> Option<Chart> {
     let faults = &runs[0].faults;
-    if faults.is_empty() {
+    if runs.iter().all(|run| run.goodput_over_time.is_none()) {
         return None;
     }
     let line = |run: &&Figures| {

@@ -2,7 +2,7 @@
 
 use flitwise_base::config::Choice;
 use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Picos;
+use flitwise_base::units::{Picos, Time};
 use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::fault::longest_wait;
 use flitwise_simulator::pod::{FaultKind, PodModel, Setup, management};
@@ -33,10 +33,12 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     }
     let faults = setup.faults.plan.faults.iter().map(|scheduled| &scheduled.fault);
     if let Some((number, fault)) = (1..).zip(faults).find(|(_, fault)| !fault.is_lasting()) {
-        return Some(format!(
-            "fault {number}, {}, which does not just degrade the pod for the whole run",
-            fault.kind.name()
-        ));
+        let kind = fault.kind.name();
+        return Some(if fault.times == (Time::ZERO..Time::NEVER) {
+            format!("fault {number}, {kind}, which does more than degrade links")
+        } else {
+            format!("fault {number}, {kind}, which begins or ends during the run")
+        });
     }
     if irregularities.virtual_pods.is_divided() {
         return Some(format!("`{}`", management::VIRTUAL_PODS.name()));
@@ -47,8 +49,11 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     if let Some(key) = irregularities.refusing_key {
         return Some(format!("`{key}`"));
     }
-    if irregularities.timeout.is_some_and(|timeout| timeout < longest_wait(setup.pod, &setup.faults.plan)) {
-        return Some("an `endpoint.timeout` so short that congestion could reach it".into());
+    if let Some(timeout) = irregularities.timeout
+        && let wait = longest_wait(setup.pod, &setup.faults.plan)
+        && timeout < wait
+    {
+        return Some(format!("an `endpoint.timeout` so short that congestion could reach it, which is below {wait}"));
     }
     obstacle_on_degraded_links(candidate)
 }
@@ -73,7 +78,7 @@ fn obstacle_on_degraded_links(candidate: FlowCandidate) -> Option<String> {
             from != to && !flow.reaches(from, to) && workloads.iter().any(|workload| workload.talks(from, to))
         };
         if let Some((from, to)) = (0..nodes).flat_map(|from| (0..nodes).map(move |to| (from, to))).find(is_cut) {
-            return Some(format!("the failures of accelerator {from}, which the faults leave no way to {to}"));
+            return Some(format!("faults that cut accelerator {from} off from its target {to}"));
         }
     }
     (!flow.survives_errors()).then(|| "so many bit errors that links fail".into())

@@ -44,7 +44,7 @@ const FLOW_LINK_BYTES: f64 = 400.0;
 /// A sender of steady traffic and one of its targets, at `flow`.
 const FLOW_PAIR_BYTES: f64 = 160.0;
 /// An open operation, at `flow`.
-const FLOW_OPERATION_BYTES: f64 = 300.0;
+const FLOW_OPERATION_BYTES: f64 = 550.0;
 
 /// `wire` keeps the contents of memory in blocks of this size.
 const BLOCK_BYTES: f64 = 256.0;
@@ -109,29 +109,8 @@ impl Experiment {
         if self.pod.main().capabilities.links_per_port > 1 {
             link_keys += ", or `link.rate`, since each port is several links";
         }
-        if self.fidelity == Fidelity::Flow && flow::is_steady(self.setup()) {
-            let pairs_of =
-                |workload: &WorkloadInstance| workload.senders().unwrap_or(0) as f64 * f64::from(workload.info.peers);
-            let pairs: f64 = self.workloads.iter().map(pairs_of).sum();
-            return vec![
-                Part { bytes: links * FLOW_LINK_BYTES, holds: "the links", remedy: link_keys },
-                Part {
-                    bytes: pairs * FLOW_PAIR_BYTES,
-                    holds: "the pairs that talk",
-                    remedy: "lower `pod.accelerators`".into(),
-                },
-            ];
-        }
         if self.fidelity == Fidelity::Flow {
-            let operations: f64 = self.workloads.iter().map(|workload| self.open_flows(workload)).sum();
-            return vec![
-                Part { bytes: links * FLOW_LINK_BYTES, holds: "the links", remedy: link_keys },
-                Part {
-                    bytes: operations * FLOW_OPERATION_BYTES,
-                    holds: "the open operations",
-                    remedy: "lower `pod.accelerators` or `workload.outstanding`".into(),
-                },
-            ];
+            return self.memory_parts_at_flow(link_keys);
         }
 
         let reaches = Vec::from_iter(self.workloads.iter().map(|workload| (workload, self.reach(workload))));
@@ -158,6 +137,30 @@ impl Experiment {
                     self.workloads[0].record.name(&COUNT),
                     self.workloads[0].record.name(&SIZE)
                 ),
+            });
+        }
+        parts
+    }
+
+    fn memory_parts_at_flow(&self, link_keys: String) -> Vec<Part> {
+        let links = self.pod.wiring.ports() as f64;
+        let accelerators = f64::from(self.shape.accelerators);
+        let pairs: f64 = self.workloads.iter().map(|workload| accelerators * f64::from(workload.info.peers)).sum();
+        let mut parts = vec![Part { bytes: links * FLOW_LINK_BYTES, holds: "the links", remedy: link_keys.clone() }];
+        if flow::is_steady(self.setup()) {
+            let reaches = Vec::from_iter(self.workloads.iter().map(|workload| (workload, self.reach(workload))));
+            let at_flit = links * LINK_BYTES + self.bytes_in_flight(&reaches);
+            let share_in_probe = (f64::from(flow::MIN_PROBE_ACCELERATORS) / accelerators).min(1.0);
+            parts.push(Part { bytes: share_in_probe * at_flit, holds: "the probe", remedy: link_keys });
+            let remedy = "lower `pod.accelerators`".into();
+            parts.push(Part { bytes: pairs * FLOW_PAIR_BYTES, holds: "the pairs that talk", remedy });
+        } else {
+            // A sender that has many peers can have an operation open with each of them, such as a flag.
+            let of_streams: f64 = self.workloads.iter().map(|workload| self.open_flows(workload)).sum();
+            parts.push(Part {
+                bytes: if of_streams > 0.0 { of_streams } else { pairs } * FLOW_OPERATION_BYTES,
+                holds: "the open operations",
+                remedy: "lower `pod.accelerators` or `workload.outstanding`".into(),
             });
         }
         parts

@@ -10,7 +10,7 @@ mod source;
 
 use std::collections::VecDeque;
 
-use flitwise_base::support::Pool;
+use flitwise_base::support::{Pool, prefetch};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 use foldhash::HashMap;
@@ -83,6 +83,43 @@ impl Chunks {
             progress: Vec::new(),
             events: EventQueue::new(),
             notices: VecDeque::new(),
+        }
+    }
+
+    /// Prefetches what the next events need, one level of pointers at each place before their turn. Events leap from
+    /// node to node, so a large pod finds nothing in the cache.
+    #[inline]
+    fn prefetch(&self, context: &Context) {
+        match self.events.peek(4) {
+            Some(&Event::Sent { link }) => prefetch::whole(&self.links[link as usize]),
+            Some(&Event::Answered { node, .. }) => self.sources.prefetch_streams(node.into()),
+            _ => {}
+        }
+        match self.events.peek(2) {
+            Some(&Event::Sent { link }) => {
+                if let Some(chunk) = self.links[link as usize].prefetch_waiting(&self.waiting) {
+                    prefetch::whole(&self.chunks[chunk]);
+                }
+            }
+            Some(&Event::Answered { node, .. }) => self.sources.prefetch_transfers(node.into()),
+            _ => {}
+        }
+        match self.events.peek(0) {
+            Some(&Event::Sent { link }) => {
+                let Some(chunk) = self.links[link as usize].sending() else { return };
+                let Chunk { transfer, path, reads, .. } = &self.chunks[chunk];
+                prefetch::whole(&self.progress[*transfer as usize]);
+                let way = if *reads { path.responses() } else { path.requests() };
+                for &link in &way[1..] {
+                    prefetch::whole(&self.links[link as usize]);
+                }
+            }
+            Some(&Event::Answered { node, .. }) => {
+                if let Some(transfer) = self.sources.first_transfer(node.into()) {
+                    prefetch::whole(&context.transfers[transfer]);
+                }
+            }
+            _ => {}
         }
     }
 
@@ -322,6 +359,7 @@ impl Carrier for Chunks {
                 original: None,
                 copies: 0,
             });
+            prefetch::after(&self.chunks[chunk]);
             self.advance(now, chunk, context);
             if is_last {
                 return;
@@ -336,11 +374,12 @@ impl Carrier for Chunks {
 
     #[inline]
     fn step(&mut self, now: Time, context: &Context) -> bool {
-        match self.events.pop_at(now) {
-            None => return false,
-            Some(Event::Sent { link }) => self.on_sent(now, link, context),
-            Some(Event::Resume { chunk }) => self.advance(now, chunk, context),
-            Some(Event::Answered { node, tags, share }) => {
+        let Some(event) = self.events.pop_at(now) else { return false };
+        self.prefetch(context);
+        match event {
+            Event::Sent { link } => self.on_sent(now, link, context),
+            Event::Resume { chunk } => self.advance(now, chunk, context),
+            Event::Answered { node, tags, share } => {
                 self.sources.release(tags, share);
                 self.issue(now, node, context);
             }

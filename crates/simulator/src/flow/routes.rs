@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use flitwise_base::topology::{Network, NodeId, PortId};
+use flitwise_base::topology::{Network, NodeId};
 use flitwise_base::transaction::{Access, EndpointId, Op, Operation};
 use flitwise_protocol::{Capabilities, ContainmentMode, LoadBalancing, Segmentation};
 use smallvec::SmallVec;
 
 use super::costs::{MAX_PATH_LINKS, PathKinds};
 use super::links::{Links, Merging};
+use super::walker::Walker;
 use crate::load_balancing::{LoadBalancer, pinned_port};
 use crate::pod::fault::LastingFaults;
 use crate::pod::{FaultPlan, PodConfig};
@@ -64,6 +65,7 @@ pub struct Routes<'a> {
     pub network: &'a Network,
     capabilities: &'a Capabilities,
     pub links: Links,
+    walker: Walker,
     faults: LastingFaults,
     /// Whether the trunks that an access takes depend on its address, and each trunk is a link of its own.
     has_trunks_by_address: bool,
@@ -83,11 +85,13 @@ impl<'a> Routes<'a> {
             ports: spreads_evenly && !capabilities.segmentation.iter().any(is_pinned) && !has_cut_stacks,
             trunks: spreads_evenly && by_address && has_like_trunks(network, &faults),
         };
+        let links = Links::new(network, &faults, merging);
         Self {
             pod,
             network,
             capabilities,
-            links: Links::new(network, &faults, merging),
+            walker: Walker::new(network, &links, &faults),
+            links,
             faults,
             has_trunks_by_address: by_address && !merging.trunks,
             merges_ports: merging.ports && network.is_flat(),
@@ -192,7 +196,7 @@ impl<'a> Routes<'a> {
     /// Says whether any two of `members` have a path between them that crosses a trunk.
     pub fn crosses_trunk(&self, members: &[EndpointId]) -> bool {
         let crosses = |from: EndpointId, to: EndpointId| {
-            let is_long = |&port: &u16| self.walk(NodeId::from(from).port(port), to, None).count() > 2;
+            let is_long = |&port: &u16| self.walker.walk(self.position(from, port), to, None).count() > 2;
             from != to && self.working_ports(from, to).iter().any(is_long)
         };
         self.pod.wiring.hops() > 1 && members.iter().any(|&from| members.iter().any(|&to| crosses(from, to)))
@@ -252,30 +256,13 @@ impl<'a> Routes<'a> {
 
     /// Says whether the links are up on the way from a port to a node, and on the way back.
     fn works(&self, from: EndpointId, port: u16, to: EndpointId) -> bool {
-        let arrival = |start: PortId, to: EndpointId| {
-            let mut end = start;
-            for near in self.walk(start, to, None) {
-                if self.faults.down.contains(&self.network.link_at(near)) {
-                    return None;
-                }
-                end = self.network.far(near);
-            }
-            Some(end).filter(|end| end.vertex.node().is_some())
-        };
-        let end = arrival(NodeId::from(from).port(port), to);
-        end.is_some_and(|end| self.faults.rerouted.is_empty() || arrival(end, from).is_some())
+        let end = self.walker.arrival(self.position(from, port), to);
+        end.is_some_and(|end| self.faults.rerouted.is_empty() || self.walker.arrival(end, from).is_some())
     }
 
-    /// Lists the ports that send a packet on, from a node's port to another node.
     #[inline]
-    fn walk(&self, start: PortId, to: EndpointId, label: Option<u32>) -> impl Iterator<Item = PortId> {
-        std::iter::successors(Some(start), move |&near| {
-            let far = self.network.far(near);
-            let switch = far.vertex.switch()?;
-            let table = self.faults.rerouted.get(&switch).map_or(self.network.table(switch), |switch| &switch.table);
-            let egress = table.route(self.network.ingress(switch, far.number), to, || label)?;
-            Some(switch.port(egress))
-        })
+    fn position(&self, node: EndpointId, port: u16) -> u32 {
+        self.network.position(NodeId::from(node).port(port))
     }
 
     #[inline]
@@ -283,21 +270,21 @@ impl<'a> Routes<'a> {
         let Self { network, links, .. } = self;
         let start = NodeId::from(from).port(port);
         let mut path = Path { port, ..Path::default() };
-        let mut end = start;
-        for (hop, near) in self.walk(start, to, labels.map(|[request, _]| request)).enumerate() {
-            path.requests[hop] = links.sending(network, near);
+        let mut end = network.position(start);
+        for (link, hop) in path.requests.iter_mut().zip(self.walker.walk(end, to, labels.map(|[request, _]| request))) {
+            *link = hop.link;
             path.hops += 1;
-            end = network.far(near);
+            end = hop.far_port;
         }
-        for (hop, near) in self.walk(end, from, labels.map(|[_, response]| response)).enumerate() {
-            path.responses[hop] = links.sending(network, near);
+        for (link, hop) in path.responses.iter_mut().zip(self.walker.walk(end, from, labels.map(|[_, back]| back))) {
+            *link = hop.link;
         }
         if self.merges_ports {
             path.tags = path.requests[0];
             path.tag_ports = links.get(path.tags).width as u16;
         } else {
             // The links of one port share their tags, and so do the ports of one stack.
-            let at_port = &self.pod.at(start).capabilities;
+            let at_port = &self.pod.of_class(links.kinds[links.get(path.requests[0]).kind.index()].class).capabilities;
             path.tag_ports = (at_port.links_per_port * at_port.ports_per_stack) as u16;
             path.tags = links.sending(network, NodeId::from(from).port(port - port % path.tag_ports));
         }
@@ -351,6 +338,10 @@ impl<'a> Routes<'a> {
             }
             (Reverse(rate), propagation, path.links)
         };
+        if let [only] = &route.paths[..] {
+            route.slowest = self.kinds(only);
+            return;
+        }
         let kinds = route.paths.iter().map(|path| self.kinds(path));
         route.slowest = kinds.max_by_key(slowness).unwrap_or_default();
     }

@@ -4,7 +4,7 @@ mod stream;
 
 use std::sync::atomic::Ordering;
 
-use flitwise_base::support::Pool;
+use flitwise_base::support::{Pool, prefetch};
 use flitwise_base::transaction::{
     EndpointId, Engine, IMMEDIATE_BYTES, Idle, Issued, MemoryRole, Op, Operation, Signal, Status,
 };
@@ -144,12 +144,27 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
         loop {
             self.handle_notices();
             if let Some(event) = self.events.pop_at(self.now) {
+                self.prefetch();
                 self.handle(event);
             } else if !self.carrier.step(self.now, context!(self)) {
                 break;
             }
         }
         self.carrier.settle(self.now, context!(self));
+    }
+
+    /// Prefetches the transfer of a coming event, and the driver of a nearer one.
+    #[inline]
+    fn prefetch(&self) {
+        if let Some(&(Event::Served { transfer, .. } | Event::Completed { transfer })) = self.events.peek(2) {
+            prefetch::whole(&self.transfers[transfer]);
+        }
+        let stream = match self.events.peek(0) {
+            Some(&Event::Completed { transfer }) => self.transfers[transfer].stream,
+            Some(&Event::Served { transfer, .. }) => self.stream_of(self.transfers[transfer].trip.to, 0),
+            _ => return,
+        };
+        prefetch::whole(&*self.streams[stream as usize].driver);
     }
 
     #[inline]
@@ -279,6 +294,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
             imbalance: Picos((on_fullest_port.saturating_sub(on_each_port) as f32 * entry.path.links) as u64),
         };
         let number = self.transfers.insert(transfer);
+        prefetch::after(&self.transfers[number]);
         self.carrier.add(self.now, number, context!(self));
     }
 

@@ -14,8 +14,10 @@ use std::sync::atomic::Ordering;
 use flitwise_base::transaction::{EndpointId, Pacing};
 use flitwise_base::units::{Picos, Time};
 
+pub use self::probe::MIN_PROBE_ACCELERATORS;
 use self::probe::{SmallPod, payload_of_operation};
 use self::rates::{Limit, Rates, traffic_of};
+use super::costs::UsageSample;
 use super::probes::Probes;
 use crate::pod::{Backend, Ends, FlowMethod, Outcome, Phase, Setup, StreamEnd};
 use crate::simulation::END_OF_TIME;
@@ -120,7 +122,12 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
         let layout = small.layout();
         let small_setup = small.setup(&layout);
         let mut small_rates = Rates::new(self.probes, small_setup).expect(SMALL_POD_HAS_ROUTES);
-        let measured = small.run_whole_job(self.probes, &layout).workloads;
+        let Outcome { workloads: measured, usage, phases, .. } = small.run_whole_job(self.probes, &layout);
+        // The probe has had the overheads of this very traffic, which the probes of a full link may not.
+        let sample = UsageSample { usage, payload: phases.iter().map(|phase| phase.payload).sum() };
+        for entry in &mut rates.cost_table.entries {
+            entry.path.sample = sample;
+        }
         let workloads = 0..measured.len();
 
         small_rates.solve();

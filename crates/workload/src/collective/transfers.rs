@@ -1,10 +1,9 @@
 //! The messages and loads that an accelerator's collectives have under way.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::VecDeque;
 use std::ops::Range;
 
-use flitwise_base::support::Pool;
+use flitwise_base::support::{Pool, prefetch};
 use flitwise_base::transaction::{Data, EndpointId, Engine, Op, Operation};
 
 use super::plan::FLAG_BYTES;
@@ -154,7 +153,8 @@ impl Transfers {
 /// The transfers of one call, either its writes or its reads, that wait for a thread block or that have one.
 #[derive(Default)]
 pub(super) struct TransferQueue {
-    waiting: BinaryHeap<Reverse<WaitingTransfer>>,
+    /// The transfers that wait, in order. Most join it at its end.
+    waiting: VecDeque<WaitingTransfer>,
     /// The number of transfers that have ever been queued.
     queued: u32,
     active: Vec<ActiveTransfer>,
@@ -189,7 +189,16 @@ impl TransferQueue {
     #[inline]
     pub fn push(&mut self, slice: u32, transfer: u32) {
         self.queued += 1;
-        self.waiting.push(Reverse(WaitingTransfer { slice, sequence: self.queued, transfer }));
+        self.insert(WaitingTransfer { slice, sequence: self.queued, transfer });
+    }
+
+    #[inline]
+    fn insert(&mut self, new: WaitingTransfer) {
+        if self.waiting.back().is_none_or(|last| *last < new) {
+            self.waiting.push_back(new);
+        } else {
+            self.waiting.insert(self.waiting.partition_point(|other| *other < new), new);
+        }
     }
 
     /// Gives the first waiting transfer one of the `thread_blocks` if it can start, and returns its number.
@@ -198,14 +207,20 @@ impl TransferQueue {
         if !self.passed_over.is_empty() {
             return self.start_next_of_idle_ring(transfers);
         }
-        let Reverse(WaitingTransfer { slice, transfer, .. }) = *self.waiting.peek()?;
+        if self.active.len() >= thread_blocks {
+            return None;
+        }
+        let WaitingTransfer { slice, transfer, .. } = *self.waiting.front()?;
         let target = transfers.get(transfer).target;
         // The slices for one peer go one after another, so that the peer can start on the first.
         let is_other_slice = |other: &ActiveTransfer| other.target == target && other.slice != slice;
-        if self.active.len() >= thread_blocks || self.active.iter().any(is_other_slice) {
+        if self.active.iter().any(is_other_slice) {
             return None;
         }
-        self.waiting.pop();
+        self.waiting.pop_front();
+        if let Some(next) = self.waiting.front() {
+            prefetch::whole(transfers.get(next.transfer));
+        }
         self.active.push(ActiveTransfer { transfer, ring: None, target, slice });
         Some(transfer)
     }
@@ -214,7 +229,7 @@ impl TransferQueue {
     /// in turn, so two transfers on the links of one ring would slow the other rings down too.
     fn start_next_of_idle_ring(&mut self, transfers: &Transfers) -> Option<u32> {
         loop {
-            let Reverse(waiting) = self.waiting.pop()?;
+            let waiting = self.waiting.pop_front()?;
             let WaitingTransfer { slice, transfer, .. } = waiting;
             let &Transfer { cursor, target, .. } = transfers.get(transfer);
             let ring = cursor as usize % self.passed_over.len();
@@ -231,7 +246,9 @@ impl TransferQueue {
     pub fn on_issued(&mut self, transfer: u32) {
         let Some(index) = self.active.iter().position(|other| other.transfer == transfer) else { return };
         if let Some(ring) = self.active.swap_remove(index).ring {
-            self.waiting.extend(self.passed_over[ring].drain(..).map(Reverse));
+            while let Some(waiting) = self.passed_over[ring].pop() {
+                self.insert(waiting);
+            }
         }
     }
 }

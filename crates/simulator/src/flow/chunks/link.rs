@@ -1,5 +1,6 @@
 //! One link as chunks see it: a server that takes its senders in turn.
 
+use flitwise_base::support::prefetch;
 use flitwise_base::units::{Picos, Time};
 use smallvec::SmallVec;
 
@@ -50,7 +51,7 @@ pub struct Link {
     /// The chunk that is being sent, and the end of its turn.
     sending: Option<u32>,
     turn_end: u64,
-    queues: SmallVec<[Queue; 2]>,
+    queues: SmallVec<[Queue; 3]>,
     /// The key of the latest chunk's queue.
     last_key: u64,
     /// The bytes for each cable that this link has sent and that still wait in the switch at its far end.
@@ -69,6 +70,21 @@ impl Link {
     #[inline]
     pub fn is_busy(&self, now: Time) -> bool {
         self.free_at >= now
+    }
+
+    /// Returns the chunk that is being sent.
+    #[inline]
+    pub fn sending(&self) -> Option<u32> {
+        self.sending
+    }
+
+    /// Prefetches the requests of the chunks that may go next, and returns the chunk that is being sent.
+    #[inline]
+    pub fn prefetch_waiting(&self, waiting: &WaitingChunks) -> Option<u32> {
+        for queue in self.queues.iter().take(2) {
+            prefetch::whole(&waiting.0[queue.first as usize]);
+        }
+        self.sending
     }
 
     /// Takes a chunk into the queue with this key, unless the link is idle.

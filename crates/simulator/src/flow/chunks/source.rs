@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use flitwise_base::support::prefetch;
 use smallvec::SmallVec;
 
 use crate::flow::costs::PathCosts;
@@ -130,6 +131,24 @@ impl Sources {
         let stream = &mut self.streams[transfer.stream as usize];
         stream.clock = stream.clock.max(self.clocks[usize::from(transfer.trip.from)]);
         stream.transfers.push_back(Unissued { transfer: number, paths, left, transaction: costs.transaction, path: 0 });
+    }
+
+    #[inline]
+    pub fn prefetch_streams(&self, node: usize) {
+        prefetch::whole(&self.streams[node * self.workloads]);
+    }
+
+    #[inline]
+    pub fn prefetch_transfers(&self, node: usize) {
+        if let Some(first) = self.streams[node * self.workloads].transfers.front() {
+            prefetch::whole(first);
+        }
+    }
+
+    /// Returns the transfer whose turn is next in a node's first stream.
+    #[inline]
+    pub fn first_transfer(&self, node: usize) -> Option<u32> {
+        self.streams[node * self.workloads].transfers.front().map(|first| first.transfer)
     }
 
     #[inline]

@@ -15,9 +15,10 @@ use crate::pod::{
 };
 use crate::simulation::Simulation;
 
-/// The most accelerators in a probe, and the number that it keeps however long that makes it.
+/// The most accelerators in a probe.
 const MAX_ACCELERATORS: EndpointId = 128;
-const MIN_ACCELERATORS: EndpointId = 8;
+/// The number of accelerators that a probe of steady traffic keeps, however long that makes it.
+pub const MIN_PROBE_ACCELERATORS: EndpointId = 8;
 /// A probe lasts until each sender has had this many times what it can have outstanding.
 const WINDOWS: u64 = 10;
 /// Accelerators with very many ports have only this many windows, or their probe would take too long.
@@ -73,10 +74,12 @@ impl<'a> SmallPod<'a> {
             small.accelerators = spaced(count, accelerators);
             small.memory_nodes = memory_nodes.min(MAX_ACCELERATORS);
             let layout = small.layout();
-            if count <= MIN_ACCELERATORS || small.length(&layout).min(small.job_length(&layout)) <= MAX_TRANSACTIONS {
+            if count <= MIN_PROBE_ACCELERATORS
+                || small.length(&layout).min(small.job_length(&layout)) <= MAX_TRANSACTIONS
+            {
                 break;
             }
-            count = ((count * 3 / 4) & !1).max(MIN_ACCELERATORS);
+            count = ((count * 3 / 4) & !1).max(MIN_PROBE_ACCELERATORS);
         }
         if count < accelerators || small.memory_nodes < memory_nodes {
             let kept_memory = spaced(small.memory_nodes, memory_nodes).into_iter().map(|node| accelerators + node);
