@@ -100,6 +100,10 @@ impl Fabric for EthLink {
         Some(self.format.flow_labels(request, 0))
     }
 
+    fn detour(&self, target: EndpointId, address: u64, working: u128) -> Option<u8> {
+        failover::detour(target, address, self.failover?, working)
+    }
+
     fn periodic_usage(&self, elapsed: Picos) -> Usage {
         self.link.periodic_usage(elapsed)
     }

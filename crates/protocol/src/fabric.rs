@@ -65,6 +65,12 @@ pub trait Fabric: 'static {
         None
     }
 
+    /// Returns the port of a stack that takes over an access whose own port does not lead to its target. `working` has a
+    /// bit for each port of the stack that does. Returns `None` if ports do not fail over.
+    fn detour(&self, _target: EndpointId, _address: u64, _working: u128) -> Option<u8> {
+        None
+    }
+
     /// Warns of what the counters of a finished run show, such as an assumed timer that shaped the result.
     fn review(&self, _counters: &Counters, _warnings: &mut Vec<String>) {}
 

@@ -20,6 +20,7 @@ mod run;
 mod sharing;
 mod steady;
 mod symmetry;
+mod tag_loss;
 mod totals;
 mod transfer;
 mod walker;
@@ -31,6 +32,7 @@ use self::fluid::Fluid;
 use self::links::KindId;
 use self::method::Method;
 use self::probe_pod::ProbePod;
+pub use self::probes::Anomaly;
 use self::probes::Probes;
 use self::routes::Routes;
 use self::run::FlowRun;
@@ -79,6 +81,11 @@ impl<'a> FlowModel<'a> {
     /// Says whether probes get through every kind of link in the pod without failures, whatever its bit errors.
     pub fn survives_errors(&mut self) -> bool {
         (0..self.routes.links.kinds.len() as u16).all(|kind| self.probes.survives_errors(KindId(kind)))
+    }
+
+    /// Probes every kind of link in the pod for a behaviour that only steady traffic can be modelled with.
+    pub fn find_anomaly(&mut self) -> Option<Anomaly> {
+        (0..self.routes.links.kinds.len() as u16).find_map(|kind| self.probes.find_anomaly(KindId(kind)))
     }
 }
 

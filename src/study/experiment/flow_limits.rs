@@ -3,7 +3,7 @@
 use flitwise_base::config::Choice;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
-use flitwise_simulator::flow::FlowModel;
+use flitwise_simulator::flow::{Anomaly, FlowModel, is_steady};
 use flitwise_simulator::pod::fault::longest_wait;
 use flitwise_simulator::pod::{FaultKind, PodModel, Setup, management};
 
@@ -55,12 +55,28 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     {
         return Some(format!("an `endpoint.timeout` so short that congestion could reach it, which is below {wait}"));
     }
-    obstacle_on_degraded_links(candidate)
+    let mut flow = FlowModel::new(candidate.model, setup);
+    obstacle_on_degraded_links(candidate, &mut flow).or_else(|| obstacle_to_transfers(setup, &mut flow))
+}
+
+/// Finds links on which the time of a transfer depends on the order of single transactions. Steady traffic is probed as
+/// it is, so that does not matter to it.
+fn obstacle_to_transfers(setup: Setup, flow: &mut FlowModel) -> Option<String> {
+    if is_steady(setup) {
+        return None;
+    }
+    let links = match flow.find_anomaly()? {
+        Anomaly::FasterBothWays => "links that wait for acknowledgements, as with too small a replay buffer",
+        Anomaly::SlowerWithSeveralTargets => {
+            "ports whose requests wait for those to other targets, as with too few IDs"
+        }
+    };
+    Some(format!("this workload on {links}"))
 }
 
 /// Finds lasting faults or bit errors that do more than slow the workloads down.
-fn obstacle_on_degraded_links(candidate: FlowCandidate) -> Option<String> {
-    let FlowCandidate { setup, model, irregularities, workloads } = candidate;
+fn obstacle_on_degraded_links(candidate: FlowCandidate, flow: &mut FlowModel) -> Option<String> {
+    let FlowCandidate { setup, irregularities, workloads, .. } = candidate;
     let hardware = &setup.pod.main().hardware;
     if setup.faults.plan.faults.is_empty() && hardware.ber == 0.0 {
         return None;
@@ -72,7 +88,6 @@ fn obstacle_on_degraded_links(candidate: FlowCandidate) -> Option<String> {
         return Some("a slow clock in a run so short that the change of the clock is much of it".into());
     }
 
-    let mut flow = FlowModel::new(model, setup);
     if irregularities.has_fault(|kind| matches!(kind, FaultKind::LinkDown | FaultKind::DeadSwitch)) {
         let is_cut = |&(from, to): &(EndpointId, EndpointId)| {
             from != to && !flow.reaches(from, to) && workloads.iter().any(|workload| workload.talks(from, to))

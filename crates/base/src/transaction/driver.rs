@@ -36,6 +36,9 @@ pub struct Operation {
     ///
     /// [`Network::keep_nearest_ports`]: crate::topology::Network::keep_nearest_ports
     pub uses_nearest_ports: bool,
+    /// Whether the operation is one of many that flow one way along a chain or a tree, whose nodes pass each on as it
+    /// comes. Only `flow` needs to know.
+    pub is_relayed: bool,
 }
 
 /// What a driver learns of an operation once all of its transactions have been issued.
@@ -67,6 +70,7 @@ impl Operation {
             follows: false,
             flag_bytes: 0,
             uses_nearest_ports: false,
+            is_relayed: false,
         }
     }
 

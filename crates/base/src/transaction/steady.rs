@@ -33,8 +33,8 @@ pub trait SteadyTraffic: Send + Sync {
     /// from zero.
     fn among(&self, accelerators: &[EndpointId], memory_nodes: EndpointId) -> Arc<dyn SteadyTraffic>;
 
-    /// Returns the same traffic with `count` operations for each sender.
-    fn with_count(&self, count: u64) -> Arc<dyn SteadyTraffic>;
+    /// Returns the same traffic with `count` operations of `size` bytes for each sender.
+    fn with_operations(&self, count: u64, size: u64) -> Arc<dyn SteadyTraffic>;
 
     /// Returns the same traffic with all its operations due from the start.
     fn without_load(&self) -> Arc<dyn SteadyTraffic>;

@@ -21,6 +21,15 @@ const PAGE: u64 = 4096;
 /// A set of ports, with a bit for each.
 type PortSet = u128;
 
+/// Chooses one of the `working` ports for an access whose own port does not lead to its peer. Rendezvous hashing keeps
+/// a page on the same detour, whichever other ports fail. With `pinned`, all of a peer's pages take one detour.
+pub fn detour(peer: EndpointId, address: u64, pinned: bool, working: PortSet) -> Option<u8> {
+    let page = if pinned { 0 } else { address / PAGE };
+    let weight = |port: &u8| mix(mix(page) ^ u64::from(*port) ^ u64::from(peer) << 8);
+    let candidates = 0..(PortSet::BITS - working.leading_zeros()) as u8;
+    candidates.filter(|port| working >> port & 1 == 1).max_by_key(weight)
+}
+
 /// Chooses a working port for each request, and reissues the outstanding requests when their port fails.
 ///
 /// The stack passes in requests, responses and news of ports as they occur. After any of those, it calls `release` if
@@ -259,13 +268,11 @@ impl Failover {
         peer.avoided =
             if peer.open.is_empty() || peer.avoided | lost == all_ports { should_avoid } else { peer.avoided | lost };
         let avoided = peer.avoided;
-        // Rendezvous hashing keeps a page on the same detour, whichever other ports fail.
         let choose = |home_port: u8, address: u64| {
-            let page = if pinned { 0 } else { address / PAGE };
-            let weight = |port: &u8| mix(mix(page) ^ u64::from(*port) ^ u64::from(id) << 8);
-            let detour =
-                || (0..PortSet::BITS as u8).filter(|port| (all_ports & !avoided) >> port & 1 == 1).max_by_key(weight);
-            if avoided >> home_port & 1 == 0 { home_port } else { detour().unwrap_or(home_port) }
+            if avoided >> home_port & 1 == 0 {
+                return home_port;
+            }
+            detour(id, address, pinned, all_ports & !avoided).unwrap_or(home_port)
         };
 
         if lost != 0 {

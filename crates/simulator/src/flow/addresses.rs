@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use flitwise_base::transaction::EndpointId;
-use flitwise_protocol::LoadBalancing;
+use flitwise_protocol::{ContainmentMode, LoadBalancing};
 
 use super::routes::labels_depend_on_address;
 use crate::pod::{Placement, Setup};
 
 /// Traffic is spread evenly over the ports if it has this many lines of addresses for each.
 const MIN_LINES_PER_PORT: usize = 16;
-/// Where switches hash an access's page, traffic is spread evenly over the trunks if it has this many pages.
+/// Where an access's page chooses its trunks or its detour, traffic is spread evenly if it has this many pages.
 const MIN_PAGES: usize = 64;
 const PAGE_BYTES: u64 = 4096;
 /// The labels of one pair load the trunks a little unevenly, however many pages it has. This many targets even that out.
@@ -59,7 +59,8 @@ impl Lines {
         let picks_port_by_address = segmentation.load_balancing == LoadBalancing::Block && ports > 1;
         let pages = BTreeSet::from_iter(addresses.iter().map(|address| address / PAGE_BYTES)).len();
         let lacks_lines = picks_port_by_address && addresses.len() < MIN_LINES_PER_PORT * ports;
-        let lacks_pages = labels_depend_on_address(setup.pod) && pages < MIN_PAGES;
+        let fails_over = setup.pod.main().capabilities.recovery.containment == ContainmentMode::Failover;
+        let lacks_pages = (labels_depend_on_address(setup.pod) || fails_over) && pages < MIN_PAGES;
         Some(Self { addresses, are_few: lacks_lines || lacks_pages })
     }
 }

@@ -314,7 +314,7 @@ impl Carrier for Chunks {
         }
         self.progress[number as usize] = Progress::default();
         let transfer = &context.transfers[number];
-        self.sources.add(number, transfer, &context.costs[transfer.cost_entry].path);
+        self.sources.add(number, transfer, &context.costs[transfer.cost_entry]);
     }
 
     #[inline]

@@ -30,6 +30,8 @@ pub struct Traffic<'t> {
     pub weight: f32,
     pub is_apart: bool,
     pub has_other_targets: bool,
+    /// The number of the source's trips that take turns, a transaction each.
+    pub trips: usize,
 }
 
 impl ClaimBuilder {
@@ -50,7 +52,7 @@ impl ClaimBuilder {
 
     /// Adds the claims of one trip. `memory_cost` is the cost of a byte at a target's memory, if that can be the limit.
     pub fn add(&mut self, routes: &Routes, traffic: Traffic, memory_cost: Option<f32>) {
-        let Traffic { trip, entry, weight, is_apart, has_other_targets } = traffic;
+        let Traffic { trip, entry, weight, is_apart, has_other_targets, trips } = traffic;
         trip.for_each_link(routes, entry, |LinkUse { link, place, carries_payload, cost, share }| {
             // Only the solver knows how many sources share a link that is not at this one.
             let costs = if place == Place::Source || !carries_payload {
@@ -65,7 +67,7 @@ impl ClaimBuilder {
                 self.claim(routes.links.memory(target), [cost * entry.memory_bytes_per_byte() * weight; 2], false);
             }
         }
-        let tag_cost = entry.path.tag_time.0 as f64 / entry.path.window;
+        let tag_cost = entry.path.tag_time.0 as f64 * f64::from(entry.tag_loss.factor(trips)) / entry.path.window;
         if tag_cost > MIN_TAG_SHARE * f64::from(entry.path.links) {
             for path in &trip.route.paths {
                 let cost = tag_cost as f32 * path.share * weight / f32::from(path.tag_ports);

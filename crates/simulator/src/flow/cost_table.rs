@@ -7,17 +7,22 @@ use super::costs::{CableCosts, Cost, Delays, OperationClass, PathCosts, PathKind
 use super::links::{KindId, Links};
 use super::probes::Probes;
 use super::routes::Route;
+use super::tag_loss::{TagLoss, TagSets};
 use crate::pod::endpoint::completer::MIN_ACCESS_BYTES;
 
 pub struct CostEntry {
     pub class: OperationClass,
     role: Role,
+    is_relayed: bool,
     /// The costs on each kind of cable, in each place that such a cable has in the pod.
     cables: Vec<[CableCosts; 3]>,
     pub path: PathCosts,
     pub delays: Delays,
     /// The part of those delays by which this path takes longer to its last switch than the pod's shortest does.
     pub transit: Picos,
+    /// The number of the source's ports that the operations can take, and how many of their tags go unused.
+    ports: usize,
+    pub tag_loss: TagLoss,
 }
 
 /// How much must be known of an operation.
@@ -31,14 +36,24 @@ pub enum Role {
 }
 
 impl CostEntry {
-    fn probe(probes: &mut Probes, links: &Links, class: OperationClass, role: Role) -> Self {
+    fn probe(
+        probes: &mut Probes,
+        links: &Links,
+        class: OperationClass,
+        role: Role,
+        ports: usize,
+        is_relayed: bool,
+    ) -> Self {
         let mut entry = Self {
             class,
             role,
+            is_relayed,
             cables: vec![Default::default(); links.kinds.len()],
             path: PathCosts::default(),
             delays: Delays::default(),
             transit: Picos(0),
+            ports,
+            tag_loss: TagLoss::default(),
         };
         match role {
             Role::Data => entry.probe_data(probes, links),
@@ -64,10 +79,8 @@ impl CostEntry {
             let places: &[Place] = if is_trunk { &[Place::Trunk] } else { &[Place::Source, Place::Target] };
             for &place in places {
                 let mut costs = probes.cable_costs(class, kind, place);
-                if class.to_switch {
-                    // A link to a reducer has one peer, whatever it carries.
-                    costs.payload = Cost::fixed(costs.payload.alone, costs.payload.on_wire);
-                    costs.reverse = Cost::fixed(costs.reverse.alone, costs.reverse.on_wire);
+                if class.to_switch && !is_trunk {
+                    costs = probes.reducer_cable_costs(class, kind, place, costs);
                 }
                 self.cables[kind.index()][place as usize] = costs;
             }
@@ -76,6 +89,36 @@ impl CostEntry {
         let cost_of_hop = |hop: usize| self.cable(kinds[hop], Place::of(hop, kinds.len())).payload.alone;
         let link_cost = (0..kinds.len()).map(cost_of_hop).fold(0.0, f32::max);
         self.path = probes.path_costs(class, link_cost, self.cable(kinds[0], Place::Source).payload.shared);
+
+        if self.is_relayed {
+            self.probe_relay(probes);
+        }
+        // Without switches, transfers to different targets take different ports.
+        if class.path.switches > 0 {
+            self.find_tag_loss(probes);
+        }
+    }
+
+    fn probe_relay(&mut self, probes: &mut Probes) {
+        let kind = self.class.path.links[usize::from(self.class.path.switches)];
+        let costs = &mut self.cables[kind.index()][Place::Target as usize];
+        if let Some(cost) = probes.relay_cost(self.class, kind, *costs) {
+            let Cost { alone, shared, among_all, on_wire } = costs.payload;
+            costs.payload =
+                Cost { alone: alone.max(cost), shared: shared.max(cost), among_all: among_all.max(cost), on_wire };
+        }
+    }
+
+    fn find_tag_loss(&mut self, probes: &Probes) {
+        let capabilities = &probes.pod.real.main().capabilities;
+        let ports_per_set = capabilities.links_per_port * capabilities.ports_per_stack;
+        self.tag_loss = TagLoss::new(TagSets {
+            segmentation: &capabilities.segmentation[self.class.engine as usize],
+            transaction: self.path.transaction,
+            ports: self.ports,
+            ports_per_set,
+            tags_per_set: self.path.window as u64 * ports_per_set as u64 / self.path.transaction,
+        });
     }
 
     #[inline]
@@ -114,6 +157,7 @@ struct Key {
     ports: usize,
     path: PathKinds,
     manner: Manner,
+    is_relayed: bool,
 }
 
 #[derive(Default)]
@@ -137,7 +181,8 @@ impl CostTable {
     ) -> usize {
         let &Operation { op, operator, engine, size, .. } = operation;
         let Manner { role, is_concurrent, to_switch, peers } = manner;
-        let key = Key { op, operator, engine, size, ports: route.ports, path: route.slowest, manner };
+        let is_relayed = operation.is_relayed && op == Op::Write && !to_switch;
+        let key = Key { op, operator, engine, size, ports: route.ports, path: route.slowest, manner, is_relayed };
         let last = if role == Role::Data { &mut self.last_data } else { &mut self.last_flag };
         if let Some((last_key, index)) = *last
             && last_key == key
@@ -155,9 +200,11 @@ impl CostTable {
             to_switch,
             peers,
         };
-        let known = self.entries.iter().position(|entry| entry.class == class && entry.role == role);
+        let known = self.entries.iter().position(|entry| {
+            (entry.class, entry.role, entry.ports, entry.is_relayed) == (class, role, route.ports, is_relayed)
+        });
         let index = known.unwrap_or_else(|| {
-            self.entries.push(CostEntry::probe(probes, links, class, role));
+            self.entries.push(CostEntry::probe(probes, links, class, role, route.ports, is_relayed));
             self.entries.len() - 1
         });
         *last = Some((key, index));

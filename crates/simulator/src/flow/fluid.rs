@@ -104,11 +104,12 @@ impl Fluid {
         let transfers = source.flows.iter().map(|flow| &context.transfers[flow.transfer]);
         let first_target = transfers.clone().next().map(|first| first.trip.to);
         let has_other_targets = transfers.clone().any(|transfer| Some(transfer.trip.to) != first_target);
+        let trips = source.flows.len();
         let mut max_rate = f64::INFINITY;
         for Transfer { trip, cost_entry, is_apart, .. } in transfers.clone() {
             let entry = &context.costs[*cost_entry];
             let weight = entry.path.transaction as f32;
-            let traffic = Traffic { trip, entry, weight, is_apart: *is_apart, has_other_targets };
+            let traffic = Traffic { trip, entry, weight, is_apart: *is_apart, has_other_targets, trips };
             self.claims.add(context.routes, traffic, context.memory_cost);
             if let Some(limit) = entry.path.pair_limit {
                 let is_same_pair = |other: &&Transfer| other.trip.to == trip.to && other.trip.reads == trip.reads;

@@ -1,10 +1,12 @@
 //! The small pod in which a probe runs at `flit`: a few accelerators with one stack each.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use flitwise_base::topology::{Cabling, Network, NodeId, PortId, SwitchId, Vertex};
 use flitwise_base::transaction::{
-    Driver, DriverCapabilities, EndpointId, Groups, Idle, IssueMode, Issued, Operation, Reduction, Signal, Status,
+    Driver, DriverCapabilities, EndpointId, Groups, Idle, IssueMode, Issued, MemoryRole, Op, Operation, Reduction,
+    Signal, Status,
 };
 use flitwise_base::units::{BitRate, Picos, Time};
 
@@ -24,11 +26,13 @@ const READINGS_PER_ROUND_TRIP: u64 = 64;
 const MAX_TAGS: u32 = 2048;
 /// The memory of a probe's targets is so fast that it limits nothing. `flow` charges for memory apart from links.
 const UNLIMITED_MEMORY: BitRate = BitRate::gbps(1_000_000);
+/// In a relay, an accelerator passes on this many operations at a time, as a collective does with a slice.
+const OPERATIONS_PER_SLICE: u64 = 8;
 /// An accelerator takes a while to change its clock, so a probe of a slow one starts this late.
 pub const CLOCK_SETTLING: Picos = Picos::from_micros(30);
 
 /// Who sends to whom in a probe.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
     /// Accelerator 0 sends to 1, or to its switch if the operations are for that.
     Pair,
@@ -36,12 +40,18 @@ pub enum Shape {
     Lone,
     /// Each of so many accelerators sends to the next.
     Ring(EndpointId),
+    /// Accelerator 0 sends to 1, and each of so many accelerators but the last passes on to the next what it has
+    /// received. Their memory is as slow as the real pod's.
+    Relay(EndpointId),
     /// Accelerator 0 sends to so many others in turn.
     FanOut(EndpointId),
     /// So many accelerators send to accelerator 0.
     FanIn(EndpointId),
     /// Each accelerator sends to so many others in turn.
     AllToAll(EndpointId),
+    /// So many accelerators send to their switch, for the multicast group of them all. If that `is_mixed`, every other
+    /// operation is a read.
+    Group { members: EndpointId, is_mixed: bool },
     /// So many accelerators on one switch each send to one on another, over the trunks of a single stack.
     Trunk { pairs: EndpointId, both_ways: bool },
 }
@@ -54,9 +64,11 @@ impl Shape {
         match self {
             Self::Pair | Self::Lone => vec![vec![EndpointId::from(!class.to_switch)], Vec::new()],
             Self::Ring(nodes) => (0..nodes).map(|id| vec![(id + 1) % nodes]).collect(),
+            Self::Relay(nodes) => (0..nodes).map(|id| only_if(id + 1 < nodes, id + 1)).collect(),
             Self::FanOut(peers) => (0..=peers).map(|id| all_after(0, if id == 0 { peers } else { 0 })).collect(),
             Self::FanIn(peers) => (0..=peers).map(|id| only_if(id > 0, 0)).collect(),
             Self::AllToAll(peers) => (0..=peers).map(|id| all_after(id, peers)).collect(),
+            Self::Group { members, .. } => (0..members).map(|id| vec![id]).collect(),
             Self::Trunk { pairs, both_ways } => {
                 (0..2 * pairs).map(|id| only_if(id < pairs || both_ways, (id + pairs) % (2 * pairs))).collect()
             }
@@ -108,16 +120,28 @@ impl<'a> ProbePod<'a> {
         port
     }
 
+    /// Returns one stack's share of an accelerator's memory bandwidth.
+    pub fn memory_bandwidth_of_stack(&self) -> BitRate {
+        let main = self.real.main();
+        let stacks = self.real.wiring.far_ends(0).len().div_ceil(main.capabilities.ports_per_stack);
+        BitRate((main.hardware.memory_bandwidth.0 / stacks as u64).max(1))
+    }
+
     /// Runs one probe, in which each sender issues `count` operations. Also returns the time in picoseconds at which
     /// all of them together had delivered each of the `marks`, which are bytes in ascending order.
     pub fn run(&self, class: OperationClass, shape: Shape, count: u64, marks: &[u64]) -> (Outcome, Vec<f64>) {
         let targets = shape.targets(class);
         let Cables { cabling, impairments } = self.cables(class, shape, targets.len() as u32);
         let network = Network::new(&cabling, 0).expect("the pod of a probe is regular");
-        let ports = Vec::from_iter(self.real.classes().iter().map(|port| Self::port(port.clone(), class)));
+        let mut ports = Vec::from_iter(self.real.classes().iter().map(|port| Self::port(port.clone(), class)));
+        let is_relay = matches!(shape, Shape::Relay(_));
+        for port in ports.iter_mut().filter(|_| is_relay) {
+            port.hardware.memory_bandwidth = self.memory_bandwidth_of_stack();
+        }
         let pod = PodConfig::new(Arc::new(Wiring::new(Arc::new(network))), self.real.seed, ports, Vec::new());
 
-        let groups = class.to_switch.then(|| Arc::new(GroupOfOne) as Arc<dyn Groups>);
+        let members = if let Shape::Group { members, .. } = shape { members } else { 1 };
+        let groups = class.to_switch.then(|| Arc::new(OneGroup((0..members).collect())) as Arc<dyn Groups>);
         let placement = Placement { addresses: 0..u64::MAX, first_sync_phase: 1, groups, ..Placement::default() };
         let setup = Setup {
             pod: &pod,
@@ -132,13 +156,15 @@ impl<'a> ProbePod<'a> {
         };
         let has_slow_clock = impairments.iter().any(|(_, impairment)| impairment.clock.is_some());
         let start = if has_slow_clock { Time::ZERO + CLOCK_SETTLING } else { Time::ZERO };
-        let driver = |targets: Vec<EndpointId>| -> Box<dyn Driver> {
+        let driver = |(node, targets): (usize, Vec<EndpointId>)| -> Box<dyn Driver> {
             if targets.is_empty() {
                 return Box::new(Idle);
             }
-            Box::new(ProbeDriver { class, targets, count, start, is_lone: shape == Shape::Lone, taken: 0, issued: 0 })
+            let received = (is_relay && node > 0).then_some(0);
+            Box::new(ProbeDriver { class, targets, count, start, shape, received, taken: 0, issued: 0 })
         };
-        let mut simulation = Simulation::new(self.model, setup, vec![targets.into_iter().map(driver).collect()]);
+        let drivers = targets.into_iter().enumerate().map(driver).collect();
+        let mut simulation = Simulation::new(self.model, setup, vec![drivers]);
         let times = time_marks(&mut simulation, marks, self.real.main().hardware.round_trip / READINGS_PER_ROUND_TRIP);
         (simulation.finish(&mut |_| {}), times)
     }
@@ -214,12 +240,12 @@ pub fn probe_faults(pod: &PodConfig, plan: Arc<FaultPlan>) -> FaultConfig {
     FaultConfig { plan, timeout }
 }
 
-/// A multicast group whose only member is accelerator 0.
-struct GroupOfOne;
+/// The members of a probe's only multicast group.
+struct OneGroup(Vec<EndpointId>);
 
-impl Groups for GroupOfOne {
+impl Groups for OneGroup {
     fn at(&self, _source: EndpointId, _address: u64) -> (&[EndpointId], Reduction) {
-        (&[0], Reduction::default())
+        (&self.0, Reduction::default())
     }
 }
 
@@ -229,7 +255,9 @@ struct ProbeDriver {
     targets: Vec<EndpointId>,
     count: u64,
     start: Time,
-    is_lone: bool,
+    shape: Shape,
+    /// The bytes that the accelerator has received, if it only passes those on.
+    received: Option<u64>,
     /// How many operations the accelerator has taken, and how many of those it has issued completely. A lone operation
     /// counts as issued only once it has completed.
     taken: u64,
@@ -239,13 +267,18 @@ struct ProbeDriver {
 impl Driver for ProbeDriver {
     fn capabilities(&self) -> DriverCapabilities {
         let issue = if self.class.is_concurrent { IssueMode::Concurrent } else { IssueMode::OneByOne };
-        DriverCapabilities { issue, ..DriverCapabilities::default() }
+        let role = if self.received.is_some() { MemoryRole::Watcher } else { MemoryRole::None };
+        DriverCapabilities { issue, role, ..DriverCapabilities::default() }
     }
 
     fn next_deadline(&self) -> Time {
-        let takes_turns = self.class.is_concurrent || self.is_lone;
+        let takes_turns = self.class.is_concurrent || self.shape == Shape::Lone;
         let all_targets_are_busy = takes_turns && self.taken - self.issued == self.targets.len() as u64;
-        if self.is_exhausted() || all_targets_are_busy { Time::NEVER } else { self.start }
+        let lacks_data = self.received.is_some_and(|bytes| {
+            let in_slices = (self.taken + 1).next_multiple_of(OPERATIONS_PER_SLICE).min(self.count);
+            bytes < in_slices * self.class.size
+        });
+        if self.is_exhausted() || all_targets_are_busy || lacks_data { Time::NEVER } else { self.start }
     }
 
     fn poll(&mut self, _now: Time) -> Option<Operation> {
@@ -253,6 +286,8 @@ impl Driver for ProbeDriver {
         let targets = self.targets.len() as u64;
         let target = self.targets[(self.taken % targets) as usize];
         let address = self.taken / targets * size;
+        let is_mixed = matches!(self.shape, Shape::Group { is_mixed: true, .. });
+        let op = if is_mixed && self.taken % 2 == 1 { Op::Read } else { op };
         self.taken += 1;
         Some(Operation { operator, ..Operation::new(op, engine, target, address, size) })
     }
@@ -261,11 +296,15 @@ impl Driver for ProbeDriver {
         self.taken == self.count
     }
 
+    fn on_served(&mut self, _now: Time, _op: Op, bytes: Range<u64>, _signals: &mut Vec<Signal>) {
+        self.received = self.received.map(|received| received + bytes.end - bytes.start);
+    }
+
     fn on_issued(&mut self, _now: Time, _label: u32, _how: Issued) {
-        self.issued += u64::from(!self.is_lone);
+        self.issued += u64::from(self.shape != Shape::Lone);
     }
 
     fn on_completed(&mut self, _now: Time, _label: u32, _status: Status, _signals: &mut Vec<Signal>) {
-        self.issued += u64::from(self.is_lone);
+        self.issued += u64::from(self.shape == Shape::Lone);
     }
 }

@@ -15,6 +15,10 @@ const MAX_CLASS_SIZE: u64 = 16 << 10;
 const MAX_EXACT_SIZE: u64 = 2048;
 /// The number of peers with which a probe of several starts.
 pub const FEW_PEERS: EndpointId = 3;
+/// A longer relay than this goes at the same rate.
+const RELAY_NODES: EndpointId = 4;
+/// A probe of a relay is this many times as long as others.
+const RELAY_STRETCH: u64 = 6;
 /// A probe's rate is measured over some windows of outstanding transactions, after it has warmed up and before it ends.
 /// The measurement starts and ends in the middle of a window, since a source that lacks tags sends each as a burst.
 const WARM_UP_HALF_WINDOWS: u64 = 3;
@@ -39,10 +43,25 @@ const MIN_AMPLE_ROUND_TRIPS: f64 = 1.5;
 const MAX_TAG_ROUND_TRIPS: f64 = 1.4;
 /// A cost shows a further limit if it is this many times what the known limits give.
 const MIN_FURTHER_LIMIT: f32 = 1.12;
+/// A burst is measured with this share of what a pair moves in a round trip, so that it is sure to fit in its window.
+const BURST_SHARE: f64 = 0.93;
 /// A limit on a pair blocks its port if operations of this many of its windows, to several targets, cost at least this
 /// share of what they do to one.
 const BLOCKING_WINDOWS: u64 = 4;
 const MIN_BLOCKED_COST: f32 = 0.65;
+/// Costs do not add up if traffic the other way makes a link this many times as fast, or if several targets make a
+/// source this many times as slow.
+const MIN_TWO_WAY_GAIN: f32 = 1.15;
+const MIN_FAN_OUT_LOSS: f32 = 1.3;
+
+/// A behaviour of links that no cost for each byte can describe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Anomaly {
+    /// A link that waits for acknowledgements gets them sooner while it carries traffic in the other direction too.
+    FasterBothWays,
+    /// A source's requests wait for those that it has sent to other targets.
+    SlowerWithSeveralTargets,
+}
 
 /// Runs probes, and remembers their results.
 pub struct Probes<'a> {
@@ -149,7 +168,8 @@ impl<'a> Probes<'a> {
 
         // A pair that has a window sends that much at the rate of its links, before the limit shows.
         let links = f64::from(self.links_used(class));
-        let size = ((links * round_trip / f64::from(pair_cost)) as u64).next_multiple_of(costs.transaction);
+        let in_round_trip = links * round_trip / f64::from(pair_cost);
+        let size = ((BURST_SHARE * in_round_trip) as u64 / costs.transaction).max(1) * costs.transaction;
         let lone = self.lone_operation(OperationClass { size, ..class }).completed.0 as f64;
         let at_limit = round_trip + (size - costs.transaction) as f64 * f64::from(pair_cost) / links;
 
@@ -197,7 +217,8 @@ impl<'a> Probes<'a> {
             let fan_in = self.saturate(enough_tags, Shape::FanIn(few)).cost.min(both_ways - reverse / 2.0);
             shared_reverse = (both_ways - fan_out.max(fan_in)).max(reverse / 2.0);
             if place == Place::Source {
-                payload = Cost::fixed(self.fill(enough_tags, class.peers.max(few), Shape::FanOut).cost, 0.0);
+                let SharedCost { cost, is_full } = self.fill(enough_tags, class.peers.max(few), Shape::FanOut);
+                payload = Cost::fixed(if is_full { cost } else { cost.min(on_wire) }, 0.0);
             } else {
                 payload.shared = self.fan_in_cost(real_tags, enough_tags, on_wire);
                 payload.among_all = payload.shared.min(fan_in);
@@ -208,6 +229,64 @@ impl<'a> Probes<'a> {
         payload.on_wire = on_wire.min(payload.alone);
         let reverse_on_wire = (on_wire - payload.on_wire).min(reverse);
         CableCosts { payload, reverse: Cost { alone: reverse, ..Cost::fixed(shared_reverse, reverse_on_wire) } }
+    }
+
+    /// Returns the costs of a cable between an accelerator and its reducer, given those that it has on a path between
+    /// accelerators.
+    pub fn reducer_cable_costs(
+        &mut self,
+        class: OperationClass,
+        kind: KindId,
+        place: Place,
+        between_accelerators: CableCosts,
+    ) -> CableCosts {
+        // The cable has one peer, whatever it carries.
+        let CableCosts { payload: Cost { alone, on_wire, .. }, reverse } = between_accelerators;
+        let real_tags = OperationClass { peers: 0, path: self.cable(class, kind), ..class };
+        let mut reverse_cost = reverse.alone;
+        let measured = if place == Place::Target {
+            // A reducer has tags and credits of its own for the requests to its accelerator. Loads and stores may share
+            // them, although their payloads travel in opposite directions.
+            let members = self.nodes().min(FEW_PEERS + 1);
+            let mut group_cost = |op, is_mixed| {
+                self.saturate(OperationClass { op, ..real_tags }, Shape::Group { members, is_mixed }).cost
+            };
+            let own = group_cost(class.op, false);
+            let opposite = group_cost(if class.op == Op::Read { Op::Write } else { Op::Read }, false);
+            let both = 2.0 * group_cost(Op::Write, true);
+            let of_own_traffic = on_wire / f32::from(members);
+            if both > MIN_FURTHER_LIMIT * (own.max(opposite) + reverse.alone + of_own_traffic) {
+                reverse_cost = own.min(both - opposite);
+            }
+            own
+        } else {
+            let enough_tags = self.with_enough_tags(real_tags);
+            self.saturate(enough_tags, Shape::Pair).cost.min(alone)
+        };
+        let differs = measured.max(alone) > MIN_FURTHER_LIMIT * measured.min(alone);
+        let payload = if differs { measured } else { alone };
+        CableCosts {
+            payload: Cost::fixed(payload, on_wire.min(payload)),
+            reverse: Cost::fixed(reverse_cost, reverse.on_wire),
+        }
+    }
+
+    /// Returns the cost of a target's cable in a relay, if that is more than its `usual` costs and its memory explain.
+    ///
+    /// The first node of a relay and the last have links to spare, so they pack few transactions into each packet. Their
+    /// many small packets can then fill the link into a node between them.
+    pub fn relay_cost(&mut self, class: OperationClass, kind: KindId, usual: CableCosts) -> Option<f32> {
+        let class = OperationClass { peers: 0, path: self.cable(class, kind), ..class };
+        let nodes = self.nodes().min(RELAY_NODES);
+        if self.few_peers(class) < 2 {
+            return None;
+        }
+        let cost = f32::from(nodes - 1) * self.saturate(class, Shape::Relay(nodes)).cost;
+        let in_ring = 3.0 * self.saturate(class, Shape::Ring(3)).cost;
+        let of_memory =
+            self.pod.memory_bandwidth_of_stack().time_to_send(Bytes(class.size)).0 as f32 / class.size as f32;
+        let explained = in_ring.max(of_memory * self.links_used(class));
+        (cost > MIN_FURTHER_LIMIT * explained).then_some(cost - usual.reverse.alone)
     }
 
     /// Returns the cost at a target that has several sources. Sources with few tags pack less into each packet, so
@@ -402,6 +481,8 @@ impl<'a> Probes<'a> {
         let min_window = MIN_WINDOW_TRANSACTIONS.div_ceil(senders.div_ceil(4)) * self.transaction_size(class).min(256);
         let window = self.window(class);
         let window = min_window.next_multiple_of(window) * self.capabilities().ports_per_stack as u64;
+        // A relay takes some windows to fill, and more to settle.
+        let window = if matches!(shape, Shape::Relay(_)) { RELAY_STRETCH * window } else { window };
         let (mut state, replays) = self.measure(class, shape, senders, window, MEASURED_WINDOWS);
         if replays.is_some_and(|replays| replays < MIN_REPLAYS) {
             (state, _) = self.measure(class, shape, senders, window, NOISY_STRETCH * MEASURED_WINDOWS);
@@ -439,19 +520,37 @@ impl<'a> Probes<'a> {
         (state, outcome.was_resent().then(|| outcome.counters.get(Counter::Replays)))
     }
 
-    /// Says whether traffic gets through links of this kind without failures, whatever their bit errors.
-    pub fn survives_errors(&mut self, kind: KindId) -> bool {
-        let class = OperationClass {
+    /// Returns the class of long writes over cables of one kind.
+    fn long_writes(&self, kind: KindId) -> OperationClass {
+        OperationClass {
             op: Op::Write,
             operator: Operator::default(),
             engine: Engine::Cores,
             size: MAX_CLASS_SIZE,
             path: PathKinds::uniform(self.pod.real.wiring.hops().min(1), kind),
             tag_factor: 1,
-            is_concurrent: false,
+            is_concurrent: true,
             to_switch: false,
             peers: 0,
-        };
+        }
+    }
+
+    /// Finds out whether the costs of traffic on links of this kind fail to add up.
+    pub fn find_anomaly(&mut self, kind: KindId) -> Option<Anomaly> {
+        let class = self.with_enough_tags(self.long_writes(kind));
+        let pair = self.saturate(class, Shape::Pair).cost;
+        let ring_size = self.ring_size(class);
+        if pair > MIN_TWO_WAY_GAIN * f32::from(ring_size) * self.saturate(class, Shape::Ring(ring_size)).cost {
+            return Some(Anomaly::FasterBothWays);
+        }
+        let few = self.few_peers(class);
+        let is_slower = few > 1 && self.saturate(class, Shape::FanOut(few)).cost > MIN_FAN_OUT_LOSS * pair;
+        is_slower.then_some(Anomaly::SlowerWithSeveralTargets)
+    }
+
+    /// Says whether traffic gets through links of this kind without failures, whatever their bit errors.
+    pub fn survives_errors(&mut self, kind: KindId) -> bool {
+        let class = self.long_writes(kind);
         if !self.is_noisy(class) {
             return true;
         }

@@ -15,7 +15,7 @@ use crate::load_balancing::{LoadBalancer, pinned_port};
 use crate::pod::fault::LastingFaults;
 use crate::pod::{FaultPlan, PodConfig};
 
-/// Where the trunks that an access takes depend on its address, this many addresses stand for those of one port.
+/// Where the path of an access depends on its address, this many addresses stand for those of one port.
 const MAX_ADDRESSES_PER_PORT: u64 = 32;
 /// Two addresses that are this far apart are in different pages, whatever a fabric takes a page to be.
 const FAR_APART: u64 = 1 << 20;
@@ -59,6 +59,14 @@ pub struct Route {
     pub slowest: PathKinds,
 }
 
+impl Route {
+    /// Says whether one path stands for all the ports, with all their tags.
+    #[inline]
+    pub fn ports_are_merged(&self) -> bool {
+        usize::from(self.paths[0].tag_ports) >= self.ports
+    }
+}
+
 /// Finds the routes between the nodes of one pod.
 pub struct Routes<'a> {
     pod: &'a PodConfig,
@@ -70,6 +78,8 @@ pub struct Routes<'a> {
     /// Whether the trunks that an access takes depend on its address, and each trunk is a link of its own.
     has_trunks_by_address: bool,
     merges_ports: bool,
+    /// Whether some ports are down, and their stacks send their traffic by other ports.
+    has_detours: bool,
 }
 
 impl<'a> Routes<'a> {
@@ -80,6 +90,7 @@ impl<'a> Routes<'a> {
         let faults = LastingFaults::of(plan, pod);
         let is_pinned = |segmentation: &Segmentation| segmentation.load_balancing == LoadBalancing::Destination;
         let has_cut_stacks = capabilities.ports_per_stack > 1 && !faults.down.is_empty();
+        let has_detours = has_cut_stacks && capabilities.recovery.containment == ContainmentMode::Failover;
         let by_address = labels_depend_on_address(pod);
         let merging = Merging {
             ports: spreads_evenly && !capabilities.segmentation.iter().any(is_pinned) && !has_cut_stacks,
@@ -95,6 +106,7 @@ impl<'a> Routes<'a> {
             faults,
             has_trunks_by_address: by_address && !merging.trunks,
             merges_ports: merging.ports && network.is_flat(),
+            has_detours,
         }
     }
 
@@ -145,12 +157,17 @@ impl<'a> Routes<'a> {
         } else {
             0
         };
-        let addresses = if self.has_trunks_by_address { (lines / taken.max(1)).min(MAX_ADDRESSES_PER_PORT) } else { 1 };
-        let samples = taken * addresses;
-        for sample in 0..samples {
-            let port = ports[(first + (sample % taken) as usize) % ports.len()];
-            let labels = self.labels(from, operation, address + size / samples * sample);
-            self.add_path(&mut route, from, port, to, labels, 1.0 / samples as f32);
+        for turn in 0..taken {
+            let port = ports[(first + turn as usize) % ports.len()];
+            let working = self.ports_for_detours(from, port, to);
+            let depends_on_address = self.has_trunks_by_address || working.is_some();
+            let samples = if depends_on_address { (lines / taken).min(MAX_ADDRESSES_PER_PORT) } else { 1 };
+            for sample in 0..samples {
+                let address = address + size / (taken * samples) * (sample * taken + turn);
+                let port = working.map_or(port, |working| self.detour(port, to, address, working));
+                let labels = self.labels(from, operation, address);
+                self.add_path(&mut route, from, port, to, labels, 1.0 / (taken * samples) as f32);
+            }
         }
         self.note_slowest(&mut route);
         route
@@ -167,6 +184,8 @@ impl<'a> Routes<'a> {
         for &address in lines.iter().filter(|_| !ports.is_empty()) {
             for _ in 0..turns {
                 let port = ports[balancer.choose_for_lines(to, ports.len(), segmentation, address, 1)];
+                let working = self.ports_for_detours(from, port, to);
+                let port = working.map_or(port, |working| self.detour(port, to, address, working));
                 *counts.entry((port, self.labels(from, operation, address))).or_insert(0) += 1;
             }
         }
@@ -231,8 +250,8 @@ impl<'a> Routes<'a> {
         ports
     }
 
-    /// Lists the ports of `from` that carry its traffic for `to`. A port that takes over the traffic of another is
-    /// listed twice.
+    /// Lists the ports of `from` that are given its traffic for `to`. A port that is down is among them if others
+    /// take over its traffic.
     fn working_ports(&self, from: EndpointId, to: EndpointId) -> Ports {
         let all: Ports = if self.pod.wiring.uniform {
             (0..self.network.port_count(NodeId::from(from)) as u16).collect()
@@ -245,13 +264,30 @@ impl<'a> Routes<'a> {
         let mut ports = Ports::new();
         for stack in all.chunks(self.capabilities.ports_per_stack) {
             let working: Ports = stack.iter().copied().filter(|&port| self.works(from, port, to)).collect();
-            if self.capabilities.recovery.containment == ContainmentMode::Failover {
-                ports.extend(working.iter().copied().cycle().take(stack.len()));
+            if self.has_detours && !working.is_empty() {
+                ports.extend_from_slice(stack);
             } else if working.len() == stack.len() || !self.capabilities.picks_port {
                 ports.extend(working);
             }
         }
         ports
+    }
+
+    /// If a port needs a detour to reach `to`, returns a bit for each port of its stack that needs none.
+    #[inline]
+    fn ports_for_detours(&self, from: EndpointId, port: u16, to: EndpointId) -> Option<u128> {
+        if !self.has_detours || self.works(from, port, to) {
+            return None;
+        }
+        let ports = self.capabilities.ports_per_stack as u16;
+        let working = (0..ports).filter(|index| self.works(from, port - port % ports + index, to));
+        Some(working.fold(0, |bits, index| bits | 1 << index))
+    }
+
+    /// Returns the port that takes an access in place of `port`.
+    fn detour(&self, port: u16, to: EndpointId, address: u64, working: u128) -> u16 {
+        let index = self.pod.main().fabric.detour(to, address, working).expect("the stack has a port that works");
+        port - port % self.capabilities.ports_per_stack as u16 + u16::from(index)
     }
 
     /// Says whether the links are up on the way from a port to a node, and on the way back.

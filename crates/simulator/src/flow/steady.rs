@@ -5,18 +5,21 @@
 //! same traffic at `flit` among a few of the pod's nodes, and the rates are corrected by as much as fair sharing is
 //! wrong there.
 
+mod calibration;
+mod finish;
 mod probe;
 mod rates;
 
-use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
 use flitwise_base::transaction::{EndpointId, Pacing};
-use flitwise_base::units::{Picos, Time};
+use flitwise_base::units::Time;
 
+use self::calibration::{Calibration, Correction};
+use self::finish::fair_ends;
 pub use self::probe::MIN_PROBE_ACCELERATORS;
-use self::probe::{SmallPod, payload_of_operation};
-use self::rates::{Limit, Rates, traffic_of};
+use self::probe::{SMALL_POD_HAS_ROUTES, SmallPod, payload_of_operation};
+use self::rates::{Rates, traffic_of};
 use super::costs::UsageSample;
 use super::probes::Probes;
 use crate::pod::{Backend, Ends, FlowMethod, Outcome, Phase, Setup, StreamEnd};
@@ -25,12 +28,6 @@ use crate::simulation::END_OF_TIME;
 /// An operation is small if a sender's tags cover this many of it. Larger ones meet one another by chance, for long
 /// enough that a short probe cannot tell their mean rate.
 const MIN_OPERATIONS_PER_WINDOW: u64 = 8;
-/// Senders that finish within this share of the time so far stop together, and share one solution for new rates.
-const FINISH_TOLERANCE: f64 = 0.002;
-/// A workload that gets nothing through in a probe is taken to get this share of its fair rate.
-const MIN_FACTOR: f64 = 1e-4;
-
-const SMALL_POD_HAS_ROUTES: &str = "a small pod is made only if its traffic has routes";
 
 /// Says whether all the workloads of a run are steady enough for their rates to stand for them.
 pub fn is_steady(setup: Setup) -> bool {
@@ -45,37 +42,6 @@ pub fn is_steady(setup: Setup) -> bool {
         let is_one_stream = placement.volume.peers <= 1 && traffic.pacing() == Pacing::default();
         is_small || is_one_stream
     })
-}
-
-/// How a workload's fair rates must be corrected, as a probe has found.
-#[derive(Clone)]
-struct Correction {
-    /// The measured rate, as a multiple of the fair one.
-    factor: f64,
-    /// What held the probe's senders back. The factor says nothing about any other limit.
-    limits: BTreeSet<Limit>,
-    /// The measured rate of the fastest sender.
-    top_rate: f64,
-}
-
-impl Correction {
-    /// Compares the senders of one workload in `rates` with a probe that ran at `factor` times their rate.
-    fn new(rates: &Rates, workload: usize, factor: impl FnOnce(f64) -> f64) -> Self {
-        let senders = (0..rates.senders.len()).filter(|&index| rates.senders[index].workload == workload);
-        let factor = factor(senders.clone().map(|index| rates.rate(index)).sum()).max(MIN_FACTOR);
-        Self {
-            factor,
-            limits: senders.clone().map(|index| rates.limit(index)).collect(),
-            top_rate: factor * senders.map(|index| rates.rate(index)).fold(0.0, f64::max),
-        }
-    }
-
-    fn apply(&self, rates: &Rates, sender: usize) -> f64 {
-        let rate = rates.rate(sender);
-        let is_measured = self.limits.contains(&rates.limit(sender));
-        let corrected = if is_measured { rate * self.factor } else { rate.min(self.top_rate) };
-        corrected.min(rates.senders[sender].offered_rate)
-    }
 }
 
 pub struct SteadyRun<'r, 'a> {
@@ -133,8 +99,7 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
         small_rates.solve();
         rates.solve();
         let corrections = Vec::from_iter(workloads.clone().map(|index| Correction::new(&small_rates, index, |_| 1.0)));
-        let is_measured =
-            |sender: usize| corrections[rates.senders[sender].workload].limits.contains(&rates.limit(sender));
+        let is_measured = |sender: usize| corrections[rates.senders[sender].workload].is_measured(rates, sender);
         let is_measured = Vec::from_iter((0..rates.senders.len()).map(is_measured));
 
         let small_ends = fair_ends(&mut small_rates, small_setup);
@@ -147,12 +112,16 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
         for ((end, sender), is_measured) in ends.iter_mut().zip(&rates.senders).zip(is_measured) {
             let measured_end = measured[sender.workload].at.0 as f64;
             let factor = measured_end / last_ends[sender.workload];
-            *end = if is_measured { *end * factor } else { end.max(measured_end.min(*end * factor)) };
+            // What fair sharing misses of a very short job is a delay, which does not grow with the time of its bytes.
+            let is_very_short = small.length_in_windows(traffic_of(&layout.placements[sender.workload])) < 1.0;
+            let delayed = *end + (measured_end - last_ends[sender.workload]).max(0.0);
+            let corrected = if is_very_short { delayed.min(*end * factor) } else { *end * factor };
+            *end = if is_measured { corrected } else { end.max(measured_end.min(corrected)) };
         }
         ends
     }
 
-    /// Returns when each sender ends. Each set of workloads that runs together for a while has a probe of its own.
+    /// Returns when each sender ends, in a job that is longer than a probe.
     fn ends_of_long_job(&mut self, rates: &mut Rates, observe: &mut dyn FnMut(u64)) -> Vec<f64> {
         // A load that is just too high takes long to fill the queues. A workload that runs alone gets what it offers,
         // or else what it would get with no load, so it is measured without.
@@ -163,37 +132,11 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
         }
         let small = SmallPod::new(Setup { workloads: &workloads, ..self.setup });
         let layout = small.endless_layout();
-        let mut small_rates = Rates::new(self.probes, small.setup(&layout)).expect(SMALL_POD_HAS_ROUTES);
-        let mut probed = Vec::new();
-        let mut corrections = Vec::new();
-        let mut delays = Vec::new();
-        let correct = |rates: &Rates, is_running: &[bool], corrected: &mut [f64]| {
-            if probed != is_running {
-                probed = is_running.to_vec();
-                let measured = small.measure(self.probes, &layout, is_running);
-                for index in 0..small_rates.senders.len() {
-                    small_rates.set_sending(index, is_running[small_rates.senders[index].workload]);
-                }
-                small_rates.solve();
-                let correction =
-                    |index: usize| Correction::new(&small_rates, index, |fair| measured[index].rate / fair);
-                corrections = (0..measured.len()).map(correction).collect();
-                if delays.is_empty() {
-                    delays = measured.iter().map(|progress| progress.delay).collect();
-                }
-            }
-            for (index, rate) in corrected.iter_mut().enumerate() {
-                *rate = corrections[rates.senders[index].workload].apply(rates, index);
-            }
-        };
-        let mut ends = finish_times(rates, self.setup, correct, observe);
-        for (end, sender) in ends.iter_mut().zip(&rates.senders) {
-            // The progress of traffic with a load, or of several workloads, is too uneven to show when it began.
-            let is_smooth = delays.len() == 1 && sender.offered_rate.is_infinite();
-            let delay: Picos = if is_smooth { delays[0] } else { sender.delay };
-            *end += delay.0 as f64;
+        let mut calibration = Calibration::new(self.probes, &small, &layout);
+        if small.has_unequal_paths() {
+            calibration.check_against_shortened_job(self.probes);
         }
-        ends
+        calibration.ends(self.probes, rates, self.setup, observe)
     }
 
     fn unfinished(&self) -> Outcome {
@@ -249,61 +192,6 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
             ..Outcome::default()
         }
     }
-}
-
-/// Returns when the last operation of each sender completes, at the fair rates as they are.
-fn fair_ends(rates: &mut Rates, setup: Setup) -> Vec<f64> {
-    let keep = |rates: &Rates, _: &[bool], corrected: &mut [f64]| {
-        for (index, rate) in corrected.iter_mut().enumerate() {
-            *rate = rates.rate(index);
-        }
-    };
-    let times = finish_times(rates, setup, keep, &mut |_| {});
-    times.iter().zip(&rates.senders).map(|(time, sender)| time + sender.delay.0 as f64).collect()
-}
-
-/// Returns the time in picoseconds at which each sender has sent all its bytes.
-///
-/// Whenever the fair rates have changed, `correct` is told which workloads are still running, and gives the rate of
-/// each sender.
-fn finish_times(
-    rates: &mut Rates,
-    setup: Setup,
-    mut correct: impl FnMut(&Rates, &[bool], &mut [f64]),
-    observe: &mut dyn FnMut(u64),
-) -> Vec<f64> {
-    let placements = &setup.workloads.placements;
-    let bytes_of = |workload: usize| {
-        let traffic = traffic_of(&placements[workload]);
-        (traffic.count() * traffic.operation().size) as f64
-    };
-    let mut left = Vec::from_iter(rates.senders.iter().map(|sender| bytes_of(sender.workload)));
-    let total: f64 = left.iter().sum();
-    let mut sending = Vec::from_iter(0..left.len());
-    let mut times = vec![0.0; left.len()];
-    let mut corrected = vec![0.0; left.len()];
-    let mut now = 0.0;
-    while !sending.is_empty() && !setup.options.halt.load(Ordering::Relaxed) {
-        rates.solve();
-        let mut is_running = vec![false; placements.len()];
-        for &index in &sending {
-            is_running[rates.senders[index].workload] = true;
-        }
-        correct(rates, &is_running, &mut corrected);
-        for &index in &sending {
-            times[index] = now + left[index] / corrected[index];
-        }
-        let next = sending.iter().map(|&index| times[index]).fold(f64::INFINITY, f64::min);
-        sending.retain(|&index| {
-            let goes_on = times[index] > next * (1.0 + FINISH_TOLERANCE);
-            left[index] = if goes_on { left[index] - corrected[index] * (next - now) } else { 0.0 };
-            rates.set_sending(index, goes_on);
-            goes_on
-        });
-        now = next;
-        observe((total - left.iter().sum::<f64>()) as u64);
-    }
-    times
 }
 
 /// The whole run is worked out when it is first asked for anything, since nothing can change it from outside.

@@ -241,6 +241,7 @@ impl ActiveCall {
                 rank.operations.push_back(Operation {
                     label: TransferLabel::new(number, false).0,
                     uses_nearest_ports: self.placed.plan.shape.uses_nearest_ports,
+                    is_relayed: self.placed.plan.is_relayed(),
                     flag_bytes: if is_tail_next { transfer.tail_bytes as u8 } else { 0 },
                     ..Operation::new(transfer.op, rank.engine, transfer.target, transfer.address, transfer.body_bytes)
                 });

@@ -13,6 +13,8 @@ use crate::collective_kind::{Algorithm, Collective};
 use crate::software::Framing;
 
 pub const FLAG_BYTES: u64 = 8;
+/// With fewer slices than this, a pipeline is mostly filling or draining.
+const MIN_RELAYED_SLICES: u32 = 8;
 /// The most slices for each member that the data passes through. A pipeline gains little from more.
 pub const MAX_SLICES_PER_HOP: u64 = 32;
 const MAX_SLICES: u64 = 1024;
@@ -136,6 +138,12 @@ pub fn max_slices(shape: &ScheduleShape) -> u64 {
 }
 
 impl CollectivePlan {
+    /// Says whether many slices flow one way through members that pass them on.
+    pub fn is_relayed(&self) -> bool {
+        let is_one_way = matches!(self.shape.collective, Collective::Broadcast | Collective::Reduce);
+        is_one_way && self.shape.depth > 1 && self.slices >= MIN_RELAYED_SLICES
+    }
+
     pub fn new(choice: PlanChoice, size: u64, slicing: Slicing, reduction: Reduction, costs: Costs) -> Self {
         let PlanChoice { source, schedule, framing } = choice;
         let shape = schedule.shape();

@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use flitwise_base::support::prefetch;
 use smallvec::SmallVec;
 
-use crate::flow::costs::PathCosts;
+use crate::flow::cost_table::CostEntry;
 use crate::flow::routes::Path;
+use crate::flow::tag_loss::TagLoss;
 use crate::flow::transfer::Transfer;
 
 /// Tags are all in use from this share on. It allows for rounding.
@@ -55,6 +56,8 @@ struct Unissued {
     transaction: u64,
     /// The path whose turn is next.
     path: usize,
+    /// The transactions that it has issued in its present turn.
+    issued_in_turn: u32,
 }
 
 /// The part of a transfer that takes one path.
@@ -88,6 +91,10 @@ struct StreamQueue {
     transfers: VecDeque<Unissued>,
     /// The transactions that the stream has issued. The streams of a node take turns, one transaction each.
     clock: u64,
+    /// The most transactions that any of the transfers has in one chunk on each of its paths.
+    turn_length: u32,
+    /// The loss of the latest transfer of data, which stands for that of all.
+    tag_loss: TagLoss,
 }
 
 /// The issuing side of every node.
@@ -113,7 +120,8 @@ impl Sources {
         }
     }
 
-    pub fn add(&mut self, number: u32, transfer: &Transfer, costs: &PathCosts) {
+    pub fn add(&mut self, number: u32, transfer: &Transfer, entry: &CostEntry) {
+        let costs = &entry.path;
         let route = &transfer.trip.route;
         let bytes_for_one_port = self.grain.chunk_bytes(costs.window as u64, costs.transaction);
         let share_of = |&Path { tags, tag_ports, share, .. }: &Path| PathShare {
@@ -130,7 +138,20 @@ impl Sources {
 
         let stream = &mut self.streams[transfer.stream as usize];
         stream.clock = stream.clock.max(self.clocks[usize::from(transfer.trip.from)]);
-        stream.transfers.push_back(Unissued { transfer: number, paths, left, transaction: costs.transaction, path: 0 });
+        if entry.is_data() {
+            let is_short = transfer.size < route.ports as u64 * costs.transaction;
+            // A short transfer on ports that are links of their own waits for the very port that it takes.
+            stream.tag_loss = match is_short {
+                false => entry.tag_loss,
+                true if route.ports_are_merged() => entry.tag_loss.of_short_transfers(),
+                true => TagLoss::default(),
+            };
+        }
+        let on_all_paths: u64 = paths.iter().map(|path| path.left.min(path.chunk_bytes)).sum();
+        let earlier_turn_length = if stream.transfers.is_empty() { 0 } else { stream.turn_length };
+        stream.turn_length = earlier_turn_length.max((on_all_paths / costs.transaction) as u32);
+        let transaction = costs.transaction;
+        stream.transfers.push_back(Unissued { transfer: number, paths, left, transaction, path: 0, issued_in_turn: 0 });
     }
 
     #[inline]
@@ -165,8 +186,10 @@ impl Sources {
         let stream = streams
             .filter(|stream| stream.transfers.front().is_some_and(has_tags))
             .min_by_key(|stream| stream.clock)?;
+        let tag_loss = stream.tag_loss.factor(stream.transfers.len());
         let first = stream.transfers.front_mut()?;
-        let chunk = first.next_chunk();
+        let mut chunk = first.next_chunk();
+        chunk.tag_share *= tag_loss;
         // A chunk goes once there are tags for half of it, so that a source has as many in use as at `flit` on average.
         let in_use = &mut self.tags_in_use[chunk.tags as usize];
         let share = f64::from(chunk.tag_share);
@@ -176,21 +199,27 @@ impl Sources {
         *in_use += share;
 
         self.clocks[node] = stream.clock;
-        stream.clock += chunk.bytes.div_ceil(first.transaction);
+        let transactions = chunk.bytes.div_ceil(first.transaction);
+        stream.clock += transactions;
+        first.issued_in_turn += transactions as u32;
         first.paths[first.path].left -= chunk.bytes;
         first.left -= chunk.bytes;
         if chunk.is_last {
             stream.transfers.pop_front();
             return Some(chunk);
         }
-        // A transfer's turn is one chunk on each of its paths.
+        // A transfer's turn is one chunk on each of its paths. One with few paths has several such rounds, since all
+        // transfers issue equally many transactions.
         let has_bytes = |&path: &usize| first.paths[path].left > 0;
         if let Some(path) = (first.path + 1..first.paths.len()).find(has_bytes) {
             first.path = path;
         } else {
             first.path = (0..first.paths.len()).find(has_bytes)?;
-            if stream.transfers.len() > 1 {
-                stream.transfers.rotate_left(1);
+            if 4 * first.issued_in_turn >= 3 * stream.turn_length {
+                first.issued_in_turn = 0;
+                if stream.transfers.len() > 1 {
+                    stream.transfers.rotate_left(1);
+                }
             }
         }
         Some(chunk)

@@ -39,8 +39,15 @@ const WARM_UP_SHARE: f64 = 0.25;
 /// Progress is read this many times in a round trip, and later this many times in the time so far.
 const READINGS_PER_ROUND_TRIP: u64 = 16;
 const MAX_READINGS: u64 = 400;
+/// The end of a short job is uncertain by this many windows, and by this many standard deviations of its operations.
+const UNCERTAIN_WINDOWS: f64 = 0.6;
+const CHANCE_DEVIATIONS: f64 = 2.0;
+/// An operation that is shortened is still a multiple of this many bytes.
+const PAGE: u64 = 4096;
 /// A sender with this many bytes does not run out of them in a probe.
 const ENDLESS_BYTES: u64 = 1 << 42;
+
+pub const SMALL_POD_HAS_ROUTES: &str = "a small pod is made only if its traffic has routes";
 
 /// A few of a pod's nodes with the links between them, or the whole pod if it is small.
 pub struct SmallPod<'a> {
@@ -98,6 +105,13 @@ impl<'a> SmallPod<'a> {
         self.pod.is_none()
     }
 
+    /// Says whether some senders may fare better than others in the same pattern.
+    pub fn has_unequal_paths(&self) -> bool {
+        let Setup { pod, faults, .. } = self.real;
+        let is_regular = pod.wiring.uniform && pod.wiring.hops() <= 1 && pod.classes().len() == 1;
+        !is_regular || !faults.plan.faults.is_empty()
+    }
+
     fn has_routes(&self, pod: &PodConfig) -> bool {
         self.endless_layout().placements.iter().map(traffic_of).all(|traffic| {
             let has_routes = |from| traffic.targets(from).into_iter().all(|to| pod.wiring.reaches(from, to));
@@ -125,8 +139,35 @@ impl<'a> SmallPod<'a> {
     /// Returns the same, but with senders that never run out of operations.
     pub fn endless_layout(&self) -> WorkloadLayout {
         self.layout_of(|traffic| {
-            traffic.among(&self.accelerators, self.memory_nodes).with_count(ENDLESS_BYTES / traffic.operation().size)
+            let size = traffic.operation().size;
+            traffic.among(&self.accelerators, self.memory_nodes).with_operations(ENDLESS_BYTES / size, size)
         })
+    }
+
+    /// Returns the workloads among the small pod's nodes, all shortened alike until a probe can run them to their end.
+    pub fn shortened_layout(&self) -> WorkloadLayout {
+        let layout = self.layout();
+        let share = self.length(&layout) as f64 / self.job_length(&layout) as f64;
+        self.layout_of(|traffic| {
+            let size = traffic.operation().size;
+            let count = share.min(1.0) * traffic.count() as f64;
+            let size =
+                if count < 1.0 { size.min(((count * size as f64) as u64 + 1).next_multiple_of(PAGE)) } else { size };
+            traffic.among(&self.accelerators, self.memory_nodes).with_operations(count.ceil() as u64, size)
+        })
+    }
+
+    /// Returns the share by which chance and the start of a run can change the time of a shortened workload.
+    pub fn uncertainty(&self, traffic: &dyn SteadyTraffic) -> f64 {
+        let has_choice = (0..self.accelerators.len() as EndpointId).any(|id| traffic.targets(id).len() > 1);
+        let is_random = has_choice || traffic.pacing().has_load;
+        let by_chance = if is_random { CHANCE_DEVIATIONS / (traffic.count() as f64).sqrt() } else { 0.0 };
+        UNCERTAIN_WINDOWS / self.length_in_windows(traffic) + by_chance
+    }
+
+    /// Returns how many times a sender issues all that it can have outstanding.
+    pub fn length_in_windows(&self, traffic: &dyn SteadyTraffic) -> f64 {
+        self.transactions(traffic) as f64 / self.windows_of_senders(traffic) as f64
     }
 
     fn layout_of(&self, change: impl Fn(&dyn SteadyTraffic) -> Arc<dyn SteadyTraffic>) -> WorkloadLayout {
@@ -145,19 +186,20 @@ impl<'a> SmallPod<'a> {
         }
     }
 
-    /// Says whether the workloads have no more transactions among these nodes than a probe of them would.
+    /// Says whether the workloads have no more transactions among these nodes than their probes would.
     pub fn covers_whole_job(&self) -> bool {
         let layout = self.layout();
-        self.job_length(&layout) <= self.length(&layout)
+        let probes = if self.has_unequal_paths() { 2 } else { 1 };
+        self.job_length(&layout) <= probes * self.length(&layout)
     }
 
     /// Returns the number of transactions that some workloads have in all.
     fn job_length(&self, layout: &WorkloadLayout) -> u64 {
-        let of_workload = |placement| {
-            let traffic = traffic_of(placement);
-            (self.senders(traffic) * self.transactions_of_operation(traffic)).saturating_mul(traffic.count())
-        };
-        layout.placements.iter().map(of_workload).fold(0, u64::saturating_add)
+        layout.placements.iter().map(|placement| self.transactions(traffic_of(placement))).fold(0, u64::saturating_add)
+    }
+
+    fn transactions(&self, traffic: &dyn SteadyTraffic) -> u64 {
+        (self.senders(traffic) * self.transactions_of_operation(traffic)).saturating_mul(traffic.count())
     }
 
     /// Runs the workloads to their end.
@@ -200,7 +242,7 @@ impl<'a> SmallPod<'a> {
                 has_enough_of_each &= transactions >= length;
             }
             readings.push((simulation.now(), payloads));
-            let wanted = wanted.max(MIN_TRANSACTIONS);
+            let wanted = wanted.max(self.min_length());
             if done >= wanted && has_enough_of_each || done >= MAX_STRETCH * wanted {
                 let measured_from = start + Picos(((simulation.now() - start).0 as f64 * WARM_UP_SHARE) as u64);
                 readings.retain(|&(at, _)| at >= measured_from);
@@ -214,29 +256,44 @@ impl<'a> SmallPod<'a> {
     /// Returns the number of transactions that a probe of some workloads should have.
     fn length(&self, layout: &WorkloadLayout) -> u64 {
         let lengths = layout.placements.iter().map(|placement| self.length_of_workload(traffic_of(placement)));
-        lengths.sum::<u64>().max(MIN_TRANSACTIONS)
+        lengths.sum::<u64>().max(self.min_length())
+    }
+
+    /// Where paths are unequal, tags gather little by little at the slowest, and rates take long to settle.
+    fn min_length(&self) -> u64 {
+        if self.has_unequal_paths() { MAX_TRANSACTIONS } else { MIN_TRANSACTIONS }
     }
 
     fn length_of_workload(&self, traffic: &dyn SteadyTraffic) -> u64 {
-        let main = self.real.pod.main();
         let operation = traffic.operation();
         let per_operation = self.transactions_of_operation(traffic);
-        let transaction = operation.size.div_ceil(per_operation);
-        let ports = self.real.pod.wiring.far_ends(0).len().div_ceil(main.capabilities.links_per_port) as u64;
+        let for_arrivals = if traffic.pacing().has_load { MIN_RANDOM_ARRIVALS * per_operation } else { 0 };
+        let ports = self.ports();
+        let stripe = ports * self.real.pod.main().capabilities.segmentation[operation.engine as usize].line;
+        let peers = if ports > 1 { traffic.targets(0).len().saturating_sub(1) as u64 } else { 0 };
+        let for_stripes =
+            self.senders(traffic) * peers * MIN_STRIPES * (stripe / operation.size).max(1) * per_operation;
+        let windows = self.windows_of_senders(traffic);
+        let for_windows = (WINDOWS * windows).min((MIN_WINDOWS * windows).max(2 * MAX_TRANSACTIONS));
+        for_windows.max(for_arrivals).max(for_stripes.min(MAX_TRANSACTIONS))
+    }
+
+    /// Returns the number of transactions that all the senders of a workload can have outstanding together.
+    fn windows_of_senders(&self, traffic: &dyn SteadyTraffic) -> u64 {
+        let hardware = &self.real.pod.main().hardware;
+        let per_operation = self.transactions_of_operation(traffic);
+        let transaction = traffic.operation().size.div_ceil(per_operation);
         let window =
-            ports * u64::from(main.hardware.outstanding).min(main.hardware.outstanding_bytes.0.div_ceil(transaction));
+            self.ports() * u64::from(hardware.outstanding).min(hardware.outstanding_bytes.0.div_ceil(transaction));
         let pacing = traffic.pacing();
         let quiet_batch = pacing.fence.filter(|&(fence, _)| fence == Op::Quiet).map(|(_, batch)| batch);
         let own_window =
             pacing.max_outstanding.or(quiet_batch).map_or(window, |count| count.saturating_mul(per_operation));
-        let for_arrivals = if pacing.has_load { MIN_RANDOM_ARRIVALS * per_operation } else { 0 };
-        let stripe = ports * main.capabilities.segmentation[operation.engine as usize].line;
-        let peers = if ports > 1 { traffic.targets(0).len().saturating_sub(1) as u64 } else { 0 };
-        let for_stripes =
-            self.senders(traffic) * peers * MIN_STRIPES * (stripe / operation.size).max(1) * per_operation;
-        let of_all_senders = self.senders(traffic) * window.min(own_window);
-        let for_windows = (WINDOWS * of_all_senders).min((MIN_WINDOWS * of_all_senders).max(2 * MAX_TRANSACTIONS));
-        for_windows.max(for_arrivals).max(for_stripes.min(MAX_TRANSACTIONS))
+        self.senders(traffic) * window.min(own_window)
+    }
+
+    fn ports(&self) -> u64 {
+        self.real.pod.wiring.far_ends(0).len().div_ceil(self.real.pod.main().capabilities.links_per_port) as u64
     }
 
     fn senders(&self, traffic: &dyn SteadyTraffic) -> u64 {

@@ -13,6 +13,7 @@ use serde_json::Value;
 trait Erased: Any {
     fn discover(&self, ends: [Identity; 2]) -> Option<[Identity; 2]>;
     fn flow_labels(&self, request: &Access) -> Option<[u32; 2]>;
+    fn detour(&self, target: EndpointId, address: u64, working: u128) -> Option<u8>;
     fn stages(&self, propagation: Picos) -> Stages;
     fn explain(&self) -> Option<&dyn Explain>;
     fn verify(&self) -> Option<&dyn Verify>;
@@ -25,6 +26,10 @@ impl<F: Fabric> Erased for F {
 
     fn flow_labels(&self, request: &Access) -> Option<[u32; 2]> {
         Fabric::flow_labels(self, request)
+    }
+
+    fn detour(&self, target: EndpointId, address: u64, working: u128) -> Option<u8> {
+        Fabric::detour(self, target, address, working)
     }
 
     fn stages(&self, propagation: Picos) -> Stages {
@@ -59,6 +64,10 @@ impl DynFabric {
 
     pub fn flow_labels(&self, request: &Access) -> Option<[u32; 2]> {
         self.fabric.flow_labels(request)
+    }
+
+    pub fn detour(&self, target: EndpointId, address: u64, working: u128) -> Option<u8> {
+        self.fabric.detour(target, address, working)
     }
 
     /// Names the fixed delays on a transaction's way over a link whose cable takes `propagation`.

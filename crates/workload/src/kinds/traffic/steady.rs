@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::{Driver, EndpointId, Op, Operation, Pacing, SteadyTraffic};
-use flitwise_base::units::{Picos, Time};
+use flitwise_base::units::{Bytes, Picos, Time};
 
 use super::sender::Sender;
 use super::stream::{Fence, OperationStream};
@@ -88,8 +88,8 @@ impl SteadyTraffic for Senders {
         })
     }
 
-    fn with_count(&self, count: u64) -> Arc<dyn SteadyTraffic> {
-        Arc::new(Self { stream: OperationStream { count, ..self.stream }, ..self.clone() })
+    fn with_operations(&self, count: u64, size: u64) -> Arc<dyn SteadyTraffic> {
+        Arc::new(Self { stream: OperationStream { count, size: Bytes(size), ..self.stream }, ..self.clone() })
     }
 
     fn without_load(&self) -> Arc<dyn SteadyTraffic> {
