@@ -18,8 +18,8 @@ const READING_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A command with more time left than this says so at once, with what would be quicker.
 const LONG_WAIT: Duration = Duration::from_secs(30 * 60);
-/// The start of a run is slower than the rest, so a long wait is not announced before this much time has passed.
-const MIN_TIME_BEFORE_NOTE: Duration = Duration::from_secs(3);
+/// The start of a run is slower than the rest, so a long wait is announced only once its estimate has held this long.
+const TIME_TO_CONFIRM: Duration = Duration::from_secs(2);
 
 const BAR_STEPS: u64 = 1000;
 
@@ -29,7 +29,7 @@ pub struct ProgressDisplay {
     start: Instant,
     last_line: Duration,
     estimate: TimeLeft,
-    has_announced_long_wait: bool,
+    long_wait: LongWait,
 }
 
 impl ProgressDisplay {
@@ -41,7 +41,7 @@ impl ProgressDisplay {
             start: Instant::now(),
             last_line: Duration::ZERO,
             estimate: TimeLeft::default(),
-            has_announced_long_wait: false,
+            long_wait: LongWait::default(),
         }
     }
 
@@ -56,11 +56,8 @@ impl ProgressDisplay {
         };
 
         if let Some(left) = left
-            && left > LONG_WAIT
-            && now > MIN_TIME_BEFORE_NOTE
-            && !self.has_announced_long_wait
+            && self.long_wait.is_due(now, left)
         {
-            self.has_announced_long_wait = true;
             let advice = progress.quicker.map_or(String::new(), |advice| format!("; {advice}"));
             self.bar.suspend(|| print_to_stderr(&format!("note: this will take about {}{advice}", describe(left))));
         }
@@ -114,6 +111,28 @@ impl TimeLeft {
     }
 }
 
+/// Decides when to say that a command will take long.
+#[derive(Default)]
+struct LongWait {
+    /// When the time left was first estimated to be long, and that estimate. It is dropped if the estimate halves.
+    first: Option<(Duration, Duration)>,
+    is_announced: bool,
+}
+
+impl LongWait {
+    /// Notes an estimate of the time left, and returns true at most once.
+    fn is_due(&mut self, now: Duration, left: Duration) -> bool {
+        if self.is_announced || left <= LONG_WAIT {
+            self.first = None;
+            return false;
+        }
+        self.first.take_if(|&mut (_, first_left)| left < first_left / 2);
+        let (since, _) = *self.first.get_or_insert((now, left));
+        self.is_announced = now >= since + TIME_TO_CONFIRM;
+        self.is_announced
+    }
+}
+
 /// Writes a time in the largest unit of which it has at least two.
 fn describe(time: Duration) -> String {
     let seconds = time.as_secs_f64();
@@ -143,6 +162,20 @@ mod tests {
     fn a_quick_start_does_not_hide_a_slow_rest() {
         let slow = (0..10).map(|second| 0.5 + f64::from(second) / 36_000.0);
         assert_eq!(time_left([0.0].into_iter().chain(slow)).unwrap(), "5 hours");
+    }
+
+    #[test]
+    fn a_long_wait_is_announced_once_and_not_while_its_estimate_is_falling_fast() {
+        let seconds_with_note = |minutes_left: &[u64]| {
+            let mut wait = LongWait::default();
+            let is_due = |&second: &u64| {
+                wait.is_due(Duration::from_secs(second), Duration::from_secs(60 * minutes_left[second as usize]))
+            };
+            Vec::from_iter((0..minutes_left.len() as u64).filter(is_due))
+        };
+        assert_eq!(seconds_with_note(&[200, 190, 180, 180, 180, 180]), [2]);
+        assert_eq!(seconds_with_note(&[900, 400, 100, 39, 1, 1]), [0; 0]);
+        assert_eq!(seconds_with_note(&[900, 400, 300, 300, 300]), [3]);
     }
 
     #[test]

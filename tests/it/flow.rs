@@ -78,7 +78,7 @@ fn the_random_scenarios_set_every_key_that_can_change_the_time_of_a_sound_run() 
 fn flow_follows_the_hash_and_the_flow_entropy_of_two_tiers() {
     let pod = "pod.accelerators=8 pod.topology=two-tier";
     for fabric in ["eth-x", "eth-x eth-x.flow_entropy=false", "sue"] {
-        assert_agrees(&format!("{pod} pod.fabric={fabric} workload.size=1MiB workload.count=12"), "rates", 0.1);
+        assert_agrees(&format!("{pod} pod.fabric={fabric} workload.size=1MiB workload.count=16"), "rates", 0.05);
         let ring = "workload.algorithm=ring workload.collective=all-to-all workload.size=2MiB";
         assert_agrees(&format!("{pod} pod.fabric={fabric} {ring}"), "chunks", 0.1);
     }
@@ -127,6 +127,33 @@ fn the_rates_of_a_pod_that_is_larger_than_its_probe_follow_its_own_bottleneck() 
     assert_agrees(&format!("{pod} {tiers} workload.pattern=uniform"), "rates", 0.1);
 }
 
+/// The narrow link is full of the data of 149 other sources, but the accelerator's own responses still get through it.
+#[test]
+fn a_narrow_link_is_shared_evenly_between_its_accelerator_and_all_the_others() {
+    let pod = "pod.fabric=nvlink link.rate=400G pod.accelerators=150 endpoint.outstanding=256";
+    let fault = "fault.kind=reduced-width fault.width=0.25 fault.accelerator=29";
+    assert_agrees(&format!("{pod} {fault} workload.pattern=uniform workload.count=3000"), "rates", 0.1);
+}
+
+#[test]
+fn flow_finds_the_limit_that_a_reducer_has_for_its_own_requests() {
+    let pod = "pod.fabric=ualink-128g link.rate=400G ualink.read_response=single-beat ualink.command_credits=32";
+    let all_reduce = "endpoint.store_size=128B workload.algorithm=in-network workload.size=2MiB";
+    assert_agrees(&format!("{pod} {all_reduce}"), "chunks", 0.1);
+}
+
+#[test]
+fn flow_finds_that_a_chain_packs_less_into_each_frame_than_a_ring() {
+    let chain = "workload.collective=broadcast workload.algorithm=ring workload.size=16MiB";
+    assert_agrees(&format!("pod.fabric=eth-x link.rate=400G pod.accelerators=6 {chain}"), "chunks", 0.12);
+}
+
+#[test]
+fn a_source_with_few_tags_on_many_ports_cannot_use_them_all_for_several_targets() {
+    let all_to_all = "workload.collective=all-to-all workload.algorithm=direct workload.size=256KiB";
+    assert_agrees(&format!("pod.fabric=sue pod.ports=8 endpoint.outstanding=4 {all_to_all}"), "chunks", 0.15);
+}
+
 /// With few tags, a transfer of some hundred kilobytes is many windows long.
 #[test]
 fn long_transfers_are_a_fluid_that_agrees_with_flit() {
@@ -165,12 +192,15 @@ fn flow_takes_faults_that_last_and_they_cost_what_they_do_at_flit() {
     ] {
         assert!(error(&format!("{long_ring} {fault}")).abs() < 0.1, "{fault}");
     }
+    let failover = "pod.fabric=ethlink link.rate=400G pod.accelerators=4 pod.ports=8 fault.kind=dead-switch";
+    let all_to_all = "workload.collective=all-to-all workload.algorithm=direct workload.size=4MiB";
+    assert_agrees(&format!("{failover} fault.switch=0 {all_to_all}"), "chunks", 0.07);
     let dead_trunk = "pod.fabric=sue pod.topology=two-tier fault.kind=link-down fault.switch=0 fault.port=5";
     assert_agrees(&format!("{dead_trunk} workload.collective=all-to-all workload.size=2MiB"), "chunks", 0.1);
 }
 
 #[test]
-fn flow_says_why_it_refuses_what_can_fail() {
+fn flow_says_why_it_refuses_what_it_cannot_know() {
     let cases = [
         ("fault.kind=link-down fault.accelerator=0 fault.at=1us pod.ports=2", "fault 1, link-down"),
         ("fault.kind=dead-accelerator fault.accelerator=0", "fault 1, dead-accelerator"),
@@ -178,6 +208,14 @@ fn flow_says_why_it_refuses_what_can_fail() {
         ("fault.kind=slow-clock fault.accelerator=0 workload.count=100", "a slow clock in a run so short"),
         ("endpoint.timeout=1us workload.pattern=incast", "`endpoint.timeout` so short"),
         ("pod.preset=dgx-2 link.ber=1e-3", "so many bit errors"),
+        ("pod.preset=dgx-2 link.ber=1e-6 workload.collective=all-gather workload.size=8KiB", "which packets they hit"),
+        ("pod.fabric=nvlink nvlink.replay_buffer=128 workload.collective=broadcast", "wait for acknowledgements"),
+        ("pod.fabric=eth-x eth-x.axi_ids=16 workload.collective=all-to-all", "wait for those to other targets"),
+        (
+            "pod.preset=dgx-2 link.ber=1e-6 endpoint.outstanding=4 workload.collective=all-gather workload.size=64MiB",
+            "few tags",
+        ),
+        ("pod.ports=8 mix.a.op=write-immediate mix.b.collective=all-reduce", "short writes with immediate"),
     ];
     for (settings, cause) in cases {
         let message = refusal(&format!("{settings} fidelity=flow"));

@@ -32,8 +32,8 @@ use self::fluid::Fluid;
 use self::links::KindId;
 use self::method::Method;
 use self::probe_pod::ProbePod;
-pub use self::probes::Anomaly;
 use self::probes::Probes;
+pub use self::probes::{Anomaly, ErrorEffect};
 use self::routes::Routes;
 use self::run::FlowRun;
 use self::steady::SteadyRun;
@@ -78,9 +78,10 @@ impl<'a> FlowModel<'a> {
         self.routes.reaches(from, to)
     }
 
-    /// Says whether probes get through every kind of link in the pod without failures, whatever its bit errors.
-    pub fn survives_errors(&mut self) -> bool {
-        (0..self.routes.links.kinds.len() as u16).all(|kind| self.probes.survives_errors(KindId(kind)))
+    /// Probes every kind of link in the pod, and returns the worst that bit errors do on any.
+    pub fn effect_of_errors(&mut self) -> ErrorEffect {
+        let kinds = (0..self.routes.links.kinds.len() as u16).map(KindId);
+        kinds.map(|kind| self.probes.effect_of_errors(kind)).max().unwrap_or(ErrorEffect::None)
     }
 
     /// Probes every kind of link in the pod for a behaviour that only steady traffic can be modelled with.

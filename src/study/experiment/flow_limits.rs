@@ -1,9 +1,9 @@
 //! Finds what keeps a scenario from running at `flow`.
 
 use flitwise_base::config::Choice;
-use flitwise_base::transaction::EndpointId;
+use flitwise_base::transaction::{EndpointId, Op, Operation, SteadyTraffic};
 use flitwise_base::units::{Picos, Time};
-use flitwise_simulator::flow::{Anomaly, FlowModel, is_steady};
+use flitwise_simulator::flow::{Anomaly, ErrorEffect, FlowModel, is_steady};
 use flitwise_simulator::pod::fault::longest_wait;
 use flitwise_simulator::pod::{FaultKind, PodModel, Setup, management};
 
@@ -13,6 +13,10 @@ use super::workloads::WorkloadInstance;
 /// A clock takes some microseconds to change, and is slower still meanwhile. That is negligible only if each
 /// accelerator's data takes at least this long.
 const MIN_TIME_WITH_SLOW_CLOCK: Picos = Picos::from_micros(50);
+/// A replay can take some microseconds. Whether one happens is then much of a run whose data takes less than this.
+const MIN_TIME_WITH_REPLAYS: Picos = Picos::from_micros(10);
+/// The messages of writes with immediate all take one port. They are negligible beside this much data on each port.
+const MIN_BYTES_WITH_IMMEDIATE: u64 = 1024;
 
 /// A scenario on one fabric, with everything configured that does not depend on the fidelity.
 #[derive(Clone, Copy)]
@@ -59,17 +63,25 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     obstacle_on_degraded_links(candidate, &mut flow).or_else(|| obstacle_to_transfers(setup, &mut flow))
 }
 
-/// Finds links on which the time of a transfer depends on the order of single transactions. Steady traffic is probed as
-/// it is, so that does not matter to it.
+/// Finds what makes the time of a transfer depend on single transactions. Steady traffic is probed as it is, so that
+/// does not matter to it.
 fn obstacle_to_transfers(setup: Setup, flow: &mut FlowModel) -> Option<String> {
     if is_steady(setup) {
         return None;
+    }
+    let ports = setup.pod.wiring.far_ends(0).len() as u64;
+    let traffic = setup.workloads.placements.iter().filter_map(|placement| placement.steady.as_deref());
+    let is_short_with_immediate =
+        |operation: Operation| operation.op == Op::WriteImmediate && operation.size < ports * MIN_BYTES_WITH_IMMEDIATE;
+    if ports > 1 && traffic.map(SteadyTraffic::operation).any(is_short_with_immediate) {
+        return Some("short writes with immediate over several ports, in a run that is not all steady traffic".into());
     }
     let links = match flow.find_anomaly()? {
         Anomaly::FasterBothWays => "links that wait for acknowledgements, as with too small a replay buffer",
         Anomaly::SlowerWithSeveralTargets => {
             "ports whose requests wait for those to other targets, as with too few IDs"
         }
+        Anomaly::ReplaysStallOtherPorts => "several ports that have both replays and too few tags to fill their links",
     };
     Some(format!("this workload on {links}"))
 }
@@ -83,8 +95,8 @@ fn obstacle_on_degraded_links(candidate: FlowCandidate, flow: &mut FlowModel) ->
     }
     let nodes = setup.pod.wiring.nodes();
     let payload = setup.workloads.placements.iter().fold(0, |sum: u64, each| sum.saturating_add(each.volume.payload));
-    let is_short = payload / u64::from(nodes) < hardware.budget.node_rate.bytes_in(MIN_TIME_WITH_SLOW_CLOCK).0;
-    if is_short && irregularities.has_fault(|kind| kind == FaultKind::SlowClock) {
+    let is_shorter_than = |time| payload / u64::from(nodes) < hardware.budget.node_rate.bytes_in(time).0;
+    if is_shorter_than(MIN_TIME_WITH_SLOW_CLOCK) && irregularities.has_fault(|kind| kind == FaultKind::SlowClock) {
         return Some("a slow clock in a run so short that the change of the clock is much of it".into());
     }
 
@@ -96,5 +108,11 @@ fn obstacle_on_degraded_links(candidate: FlowCandidate, flow: &mut FlowModel) ->
             return Some(format!("faults that cut accelerator {from} off from its target {to}"));
         }
     }
-    (!flow.survives_errors()).then(|| "so many bit errors that links fail".into())
+    match flow.effect_of_errors() {
+        ErrorEffect::Failures => Some("so many bit errors that links fail".into()),
+        ErrorEffect::Replays if is_shorter_than(MIN_TIME_WITH_REPLAYS) && !is_steady(setup) => {
+            Some("bit errors in a run so short that its time depends on which packets they hit".into())
+        }
+        ErrorEffect::Replays | ErrorEffect::None => None,
+    }
 }

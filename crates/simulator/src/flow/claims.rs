@@ -29,7 +29,8 @@ pub struct Traffic<'t> {
     /// The bytes of this trip for each unit of the source's work.
     pub weight: f32,
     pub is_apart: bool,
-    pub has_other_targets: bool,
+    /// The number of targets that the source has.
+    pub peers: usize,
     /// The number of the source's trips that take turns, a transaction each.
     pub trips: usize,
 }
@@ -52,7 +53,8 @@ impl ClaimBuilder {
 
     /// Adds the claims of one trip. `memory_cost` is the cost of a byte at a target's memory, if that can be the limit.
     pub fn add(&mut self, routes: &Routes, traffic: Traffic, memory_cost: Option<f32>) {
-        let Traffic { trip, entry, weight, is_apart, has_other_targets, trips } = traffic;
+        let Traffic { trip, entry, weight, is_apart, peers, trips } = traffic;
+        let has_other_targets = peers > 1;
         trip.for_each_link(routes, entry, |LinkUse { link, place, carries_payload, cost, share }| {
             // Only the solver knows how many sources share a link that is not at this one.
             let costs = if place == Place::Source || !carries_payload {
@@ -60,7 +62,11 @@ impl ClaimBuilder {
             } else {
                 [cost.alone, cost.when(true, has_other_targets)]
             };
-            self.claim(link, costs.map(|cost| cost * share * weight), carries_payload);
+            let claim = self.claim(link, costs.map(|cost| cost * share * weight), carries_payload);
+            // On its cable to a switch, a source has a turn for each of its targets, as each of those has one for it.
+            if let Some(claim) = claim.filter(|_| place == Place::Source && trip.route.slowest.switches > 0) {
+                claim.sharers = peers as f32;
+            }
         });
         if let Some(cost) = memory_cost {
             for &target in trip.targets() {
@@ -79,14 +85,17 @@ impl ClaimBuilder {
     /// Adds claims that an earlier `finish` has returned for the same source, `weight` times over.
     pub fn add_claims(&mut self, claims: &[Claim], weight: f32) {
         for claim in claims {
-            self.claim(claim.link, claim.cost.map(|cost| cost * weight), claim.pairs > 0);
+            if let Some(sum) = self.claim(claim.link, claim.cost.map(|cost| cost * weight), claim.pairs > 0) {
+                sum.sharers = sum.sharers.max(claim.sharers);
+            }
         }
     }
 
+    /// Adds a cost to the source's claim on a link. Returns that claim, unless the cost is nothing.
     #[inline]
-    fn claim(&mut self, link: u32, cost: [f32; 2], carries_payload: bool) {
+    fn claim(&mut self, link: u32, cost: [f32; 2], carries_payload: bool) -> Option<&mut Claim> {
         if cost == [0.0; 2] {
-            return;
+            return None;
         }
         let index = *self.indices[link as usize].get_or_insert_with(|| {
             self.claims.push(Claim { link, cost: [0.0; 2], pairs: 0, sharers: 1.0 });
@@ -95,6 +104,7 @@ impl ClaimBuilder {
         let claim = &mut self.claims[index as usize];
         claim.cost = [claim.cost[0] + cost[0], claim.cost[1] + cost[1]];
         claim.pairs |= u32::from(carries_payload);
+        Some(claim)
     }
 
     /// Returns the claims of a source, one for each link that is simulated, and starts afresh.
@@ -117,7 +127,8 @@ impl ClaimBuilder {
             });
             // The source that needs most of the link is the one that its level limits.
             let sum = &mut self.folded[index as usize];
-            let largest = if sum.sharers > 0.0 { sum.cost[1] / sum.sharers } else { 0.0 }.max(claim.cost[1]);
+            let largest_so_far = if sum.sharers > 0.0 { sum.cost[1] / sum.sharers } else { 0.0 };
+            let largest = largest_so_far.max(claim.cost[1] / claim.sharers);
             sum.cost = [sum.cost[0] + sources * claim.cost[0], sum.cost[1] + sources * claim.cost[1]];
             sum.pairs += claim.pairs * sources.ceil() as u32;
             sum.sharers = sum.cost[1] / largest;

@@ -54,6 +54,8 @@ pub struct Fluid {
     sources: Vec<Source>,
     sharing: Sharing,
     claims: ClaimBuilder,
+    /// The targets of the source whose claims are being worked out.
+    targets: Vec<EndpointId>,
     /// The sources whose flows have changed at the present instant.
     changed: Vec<u32>,
     events: EventQueue<u32>,
@@ -71,6 +73,7 @@ impl Fluid {
             sources: (0..sources).map(|_| Source::default()).collect(),
             sharing: Sharing::new(sources, ClaimBuilder::solver_links(routes)),
             claims: ClaimBuilder::new(routes),
+            targets: Vec::new(),
             changed: Vec::new(),
             events: EventQueue::new(),
             notices: VecDeque::new(),
@@ -102,14 +105,17 @@ impl Fluid {
         source.has_new_flows = false;
         source.backlog = Picos(0);
         let transfers = source.flows.iter().map(|flow| &context.transfers[flow.transfer]);
-        let first_target = transfers.clone().next().map(|first| first.trip.to);
-        let has_other_targets = transfers.clone().any(|transfer| Some(transfer.trip.to) != first_target);
+        self.targets.clear();
+        self.targets.extend(transfers.clone().map(|transfer| transfer.trip.to));
+        self.targets.sort_unstable();
+        self.targets.dedup();
+        let peers = self.targets.len();
         let trips = source.flows.len();
         let mut max_rate = f64::INFINITY;
         for Transfer { trip, cost_entry, is_apart, .. } in transfers.clone() {
             let entry = &context.costs[*cost_entry];
             let weight = entry.path.transaction as f32;
-            let traffic = Traffic { trip, entry, weight, is_apart: *is_apart, has_other_targets, trips };
+            let traffic = Traffic { trip, entry, weight, is_apart: *is_apart, peers, trips };
             self.claims.add(context.routes, traffic, context.memory_cost);
             if let Some(limit) = entry.path.pair_limit {
                 let is_same_pair = |other: &&Transfer| other.trip.to == trip.to && other.trip.reads == trip.reads;

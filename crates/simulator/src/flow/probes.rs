@@ -1,10 +1,15 @@
 //! Measures what a class of operations costs, by short runs at `flit`.
 
-use flitwise_base::transaction::{EndpointId, Engine, IMMEDIATE_BYTES, Op, Operator};
+mod anomalies;
+mod cables;
+mod paths;
+
+use flitwise_base::transaction::{EndpointId, Engine, IMMEDIATE_BYTES, Op};
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::{Capabilities, Counter, LoadBalancing};
 
-use super::costs::{CableCosts, Cost, Delays, OperationClass, PairLimit, PathCosts, PathKinds, Place, UsageSample};
+pub use self::anomalies::{Anomaly, ErrorEffect};
+use super::costs::{Delays, OperationClass, PathKinds, UsageSample};
 use super::links::KindId;
 use super::probe_pod::{ProbePod, Shape};
 use crate::pod::{Distribution, Outcome, PortConfig};
@@ -15,8 +20,6 @@ const MAX_CLASS_SIZE: u64 = 16 << 10;
 const MAX_EXACT_SIZE: u64 = 2048;
 /// The number of peers with which a probe of several starts.
 pub const FEW_PEERS: EndpointId = 3;
-/// A longer relay than this goes at the same rate.
-const RELAY_NODES: EndpointId = 4;
 /// A probe of a relay is this many times as long as others.
 const RELAY_STRETCH: u64 = 6;
 /// A probe's rate is measured over some windows of outstanding transactions, after it has warmed up and before it ends.
@@ -29,39 +32,14 @@ const MIN_WINDOW_TRANSACTIONS: u64 = 512;
 /// A probe that has met some errors, but too few to show their mean cost, runs again for this many times as long.
 const MIN_REPLAYS: u64 = 30;
 const NOISY_STRETCH: u64 = 6;
-/// A link that sends this many times its payload again is close to giving up, so a longer run would have failures.
-const MAX_RETRANSMISSIONS: u64 = 8;
 /// The delays on a noisy link are the mean of this many operations.
 const NOISY_LONE_OPERATIONS: u64 = 64;
-/// Two costs differ if one is more than this many times the other. Less is within the noise of a probe.
-const MIN_DIFFERENCE: f32 = 1.03;
 /// Peers have filled a link if each gets less than this share of what it would get alone.
 const MAX_SHARE_ON_FULL_LINK: f32 = 0.87;
 /// A source may lack tags if they last for fewer than this many round trips.
 const MIN_AMPLE_ROUND_TRIPS: f64 = 1.5;
-/// Tags are what limits a source if they last for fewer than this many round trips at its rate.
-const MAX_TAG_ROUND_TRIPS: f64 = 1.4;
 /// A cost shows a further limit if it is this many times what the known limits give.
 const MIN_FURTHER_LIMIT: f32 = 1.12;
-/// A burst is measured with this share of what a pair moves in a round trip, so that it is sure to fit in its window.
-const BURST_SHARE: f64 = 0.93;
-/// A limit on a pair blocks its port if operations of this many of its windows, to several targets, cost at least this
-/// share of what they do to one.
-const BLOCKING_WINDOWS: u64 = 4;
-const MIN_BLOCKED_COST: f32 = 0.65;
-/// Costs do not add up if traffic the other way makes a link this many times as fast, or if several targets make a
-/// source this many times as slow.
-const MIN_TWO_WAY_GAIN: f32 = 1.15;
-const MIN_FAN_OUT_LOSS: f32 = 1.3;
-
-/// A behaviour of links that no cost for each byte can describe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Anomaly {
-    /// A link that waits for acknowledgements gets them sooner while it carries traffic in the other direction too.
-    FasterBothWays,
-    /// A source's requests wait for those that it has sent to other targets.
-    SlowerWithSeveralTargets,
-}
 
 /// Runs probes, and remembers their results.
 pub struct Probes<'a> {
@@ -115,217 +93,6 @@ impl<'a> Probes<'a> {
         MAX_CLASS_SIZE.min(nearest_power_of_two)
     }
 
-    /// Returns what the operations of `class` cost from end to end. `link_cost` is the most that any link of their
-    /// path charges a pair, and `source_cost` what the first link charges a source with several targets.
-    pub fn path_costs(&mut self, class: OperationClass, link_cost: f32, source_cost: f32) -> PathCosts {
-        let class = OperationClass { peers: 0, ..class };
-        let mut costs = PathCosts {
-            links: link_cost,
-            pair_limit: None,
-            window: self.window(class) as f64,
-            tag_time: self.round_trip(class),
-            transaction: self.transaction_size(class),
-            ..PathCosts::default()
-        };
-        let pair_cost = self.saturate(class, Shape::Pair).cost;
-        if pair_cost > MIN_DIFFERENCE * link_cost {
-            self.find_windows(class, pair_cost, source_cost, &mut costs);
-        }
-
-        let between_accelerators = self.on_cable(class, class.path.links[0]);
-        let one_way = self.saturate(between_accelerators, Shape::Pair);
-        let ring = self.saturate(between_accelerators, Shape::Ring(self.ring_size(between_accelerators)));
-        if class.op != Op::Read {
-            costs.response_wait = ring.response_time.max(one_way.response_time) - one_way.response_time;
-        }
-        PathCosts { sample: ring.sample, ..costs }
-    }
-
-    /// Finds out what holds back a pair that gets less than its links allow. If more targets bring the source no more,
-    /// it is the source's tags, or something in its stack that acts as they do. The rest is a limit for each pair.
-    fn find_windows(&mut self, class: OperationClass, pair_cost: f32, source_cost: f32, costs: &mut PathCosts) {
-        let round_trip = costs.tag_time.0 as f64;
-        let tags_explain = |cost: f32| costs.window * f64::from(cost) < MAX_TAG_ROUND_TRIPS * round_trip;
-        let few = self.few_peers(class);
-        let limit_of_source = if tags_explain(pair_cost) {
-            Some(pair_cost)
-        } else if few > 1 && !class.to_switch {
-            let SharedCost { cost, is_full } = self.fill(class, few, Shape::FanOut);
-            Some(cost).filter(|_| is_full && cost > MIN_FURTHER_LIMIT * source_cost)
-        } else {
-            None
-        };
-        if let Some(cost) = limit_of_source {
-            if !tags_explain(cost) {
-                let transaction = costs.transaction as f64;
-                costs.window = (round_trip / f64::from(cost) / transaction).round().max(1.0) * transaction;
-            }
-            costs.tag_time = Picos((costs.window * f64::from(cost)) as u64);
-        }
-        if limit_of_source.is_some_and(|cost| pair_cost < MIN_FURTHER_LIMIT * cost) {
-            return;
-        }
-
-        // A pair that has a window sends that much at the rate of its links, before the limit shows.
-        let links = f64::from(self.links_used(class));
-        let in_round_trip = links * round_trip / f64::from(pair_cost);
-        let size = ((BURST_SHARE * in_round_trip) as u64 / costs.transaction).max(1) * costs.transaction;
-        let lone = self.lone_operation(OperationClass { size, ..class }).completed.0 as f64;
-        let at_limit = round_trip + (size - costs.transaction) as f64 * f64::from(pair_cost) / links;
-
-        // A source that sends several windows to each target in turn gains from having several only if they overlap.
-        let in_turn = OperationClass { size: BLOCKING_WINDOWS * size, is_concurrent: false, ..class };
-        let can_overlap = few > 1 && !class.to_switch && costs.window >= 2.0 * in_turn.size as f64 / links;
-        let blocks_port = can_overlap && self.saturate(in_turn, Shape::FanOut(few)).cost > MIN_BLOCKED_COST * pair_cost;
-        costs.pair_limit = Some(PairLimit { cost: pair_cost, burst: Picos((at_limit - lone) as u64), blocks_port });
-    }
-
-    /// Returns the costs of a flag. Flags are few, so it is enough to know the time that one takes on the wire.
-    pub fn flag_costs(&mut self, class: OperationClass) -> PathCosts {
-        let class = OperationClass { peers: 0, ..class };
-        let on_cable = OperationClass { to_switch: false, path: self.first_cable(class), ..class };
-        let sample = self.saturate(on_cable, Shape::Pair).sample;
-        PathCosts {
-            links: self.time_on_wire(on_cable, &sample),
-            window: self.window(class) as f64,
-            tag_time: self.lone_operation(class).completed,
-            transaction: self.transaction_size(class),
-            ..PathCosts::default()
-        }
-    }
-
-    /// Returns what operations like those of `class` cost a cable of some kind, whatever the rest of their path.
-    pub fn cable_costs(&mut self, class: OperationClass, kind: KindId, place: Place) -> CableCosts {
-        let real_tags = OperationClass { to_switch: false, peers: 0, path: self.cable(class, kind), ..class };
-        let enough_tags = self.with_enough_tags(real_tags);
-        if place == Place::Trunk {
-            return self.trunk_costs(class, kind);
-        }
-        // In a ring of three, no response or acknowledgement can share a packet with data.
-        let pair = self.saturate(enough_tags, Shape::Pair).cost;
-        let ring_size = self.ring_size(enough_tags);
-        let ring = self.saturate(enough_tags, Shape::Ring(ring_size));
-        let reverse = (f32::from(ring_size) * ring.cost - pair).max(0.0);
-        let on_wire = self.time_on_wire(enough_tags, &ring.sample);
-
-        let mut payload = Cost::fixed(pair, 0.0);
-        let mut shared_reverse = reverse;
-        let few = self.few_peers(enough_tags);
-        if few > 1 {
-            let fan_out = self.saturate(enough_tags, Shape::FanOut(few)).cost;
-            let both_ways = f32::from(few + 1) * self.saturate(enough_tags, Shape::AllToAll(few)).cost;
-            let fan_in = self.saturate(enough_tags, Shape::FanIn(few)).cost.min(both_ways - reverse / 2.0);
-            shared_reverse = (both_ways - fan_out.max(fan_in)).max(reverse / 2.0);
-            if place == Place::Source {
-                let SharedCost { cost, is_full } = self.fill(enough_tags, class.peers.max(few), Shape::FanOut);
-                payload = Cost::fixed(if is_full { cost } else { cost.min(on_wire) }, 0.0);
-            } else {
-                payload.shared = self.fan_in_cost(real_tags, enough_tags, on_wire);
-                payload.among_all = payload.shared.min(fan_in);
-            }
-        }
-        // If several peers get more through a cable than one does, it is not the cable that limits the one.
-        payload.alone = pair.min(payload.shared);
-        payload.on_wire = on_wire.min(payload.alone);
-        let reverse_on_wire = (on_wire - payload.on_wire).min(reverse);
-        CableCosts { payload, reverse: Cost { alone: reverse, ..Cost::fixed(shared_reverse, reverse_on_wire) } }
-    }
-
-    /// Returns the costs of a cable between an accelerator and its reducer, given those that it has on a path between
-    /// accelerators.
-    pub fn reducer_cable_costs(
-        &mut self,
-        class: OperationClass,
-        kind: KindId,
-        place: Place,
-        between_accelerators: CableCosts,
-    ) -> CableCosts {
-        // The cable has one peer, whatever it carries.
-        let CableCosts { payload: Cost { alone, on_wire, .. }, reverse } = between_accelerators;
-        let real_tags = OperationClass { peers: 0, path: self.cable(class, kind), ..class };
-        let mut reverse_cost = reverse.alone;
-        let measured = if place == Place::Target {
-            // A reducer has tags and credits of its own for the requests to its accelerator. Loads and stores may share
-            // them, although their payloads travel in opposite directions.
-            let members = self.nodes().min(FEW_PEERS + 1);
-            let mut group_cost = |op, is_mixed| {
-                self.saturate(OperationClass { op, ..real_tags }, Shape::Group { members, is_mixed }).cost
-            };
-            let own = group_cost(class.op, false);
-            let opposite = group_cost(if class.op == Op::Read { Op::Write } else { Op::Read }, false);
-            let both = 2.0 * group_cost(Op::Write, true);
-            let of_own_traffic = on_wire / f32::from(members);
-            if both > MIN_FURTHER_LIMIT * (own.max(opposite) + reverse.alone + of_own_traffic) {
-                reverse_cost = own.min(both - opposite);
-            }
-            own
-        } else {
-            let enough_tags = self.with_enough_tags(real_tags);
-            self.saturate(enough_tags, Shape::Pair).cost.min(alone)
-        };
-        let differs = measured.max(alone) > MIN_FURTHER_LIMIT * measured.min(alone);
-        let payload = if differs { measured } else { alone };
-        CableCosts {
-            payload: Cost::fixed(payload, on_wire.min(payload)),
-            reverse: Cost::fixed(reverse_cost, reverse.on_wire),
-        }
-    }
-
-    /// Returns the cost of a target's cable in a relay, if that is more than its `usual` costs and its memory explain.
-    ///
-    /// The first node of a relay and the last have links to spare, so they pack few transactions into each packet. Their
-    /// many small packets can then fill the link into a node between them.
-    pub fn relay_cost(&mut self, class: OperationClass, kind: KindId, usual: CableCosts) -> Option<f32> {
-        let class = OperationClass { peers: 0, path: self.cable(class, kind), ..class };
-        let nodes = self.nodes().min(RELAY_NODES);
-        if self.few_peers(class) < 2 {
-            return None;
-        }
-        let cost = f32::from(nodes - 1) * self.saturate(class, Shape::Relay(nodes)).cost;
-        let in_ring = 3.0 * self.saturate(class, Shape::Ring(3)).cost;
-        let of_memory =
-            self.pod.memory_bandwidth_of_stack().time_to_send(Bytes(class.size)).0 as f32 / class.size as f32;
-        let explained = in_ring.max(of_memory * self.links_used(class));
-        (cost > MIN_FURTHER_LIMIT * explained).then_some(cost - usual.reverse.alone)
-    }
-
-    /// Returns the cost at a target that has several sources. Sources with few tags pack less into each packet, so
-    /// they keep their real tags if there are enough of them to fill the link.
-    fn fan_in_cost(&mut self, real_tags: OperationClass, enough_tags: OperationClass, on_wire: f32) -> f32 {
-        let few = self.few_peers(real_tags);
-        let mut lowest = f32::INFINITY;
-        for class in [real_tags, enough_tags] {
-            let SharedCost { cost, is_full } = self.fill(class, few, Shape::FanIn);
-            if is_full {
-                return cost;
-            }
-            lowest = lowest.min(cost);
-        }
-        lowest.min(on_wire)
-    }
-
-    /// Measures several pairs that share one trunk, in one direction and in both.
-    fn trunk_costs(&mut self, class: OperationClass, kind: KindId) -> CableCosts {
-        let path = PathKinds { switches: 2, links: [KindId::default(), kind, KindId::default(), KindId::default()] };
-        let class = self.with_enough_tags(OperationClass { to_switch: false, peers: 0, path, ..class });
-        let pairs = self.few_peers(class).min(self.nodes() / 2).max(1);
-        let alone = self.saturate(class, Shape::Pair).cost;
-        let one_way = self.saturate(class, Shape::Trunk { pairs, both_ways: false });
-        let both_ways = self.saturate(class, Shape::Trunk { pairs, both_ways: true });
-
-        let impairment = self.pod.kind(kind).impairment;
-        let narrowing = impairment.width_divisor.unwrap_or(1) as f32;
-        let on_trunk = OperationClass { path: PathKinds::uniform(1, kind), ..class };
-        let on_wire = narrowing * self.time_on_wire(on_trunk, &both_ways.sample);
-        let is_full = alone < MAX_SHARE_ON_FULL_LINK * f32::from(pairs) * one_way.cost;
-        let payload = if is_full { one_way.cost } else { one_way.cost.min(on_wire) };
-        let reverse = if is_full { (2.0 * both_ways.cost - one_way.cost).max(0.0) } else { 0.0 };
-        CableCosts {
-            payload: Cost { alone: payload.min(alone), ..Cost::fixed(payload, on_wire.min(payload)) },
-            reverse: Cost::fixed(reverse, reverse),
-        }
-    }
-
     /// Adds peers to a probe, from `peers` on, until they fill the link that they share or the pod has no more.
     fn fill(&mut self, class: OperationClass, mut peers: EndpointId, shape: fn(EndpointId) -> Shape) -> SharedCost {
         let alone = self.saturate(class, Shape::Pair).cost;
@@ -339,33 +106,6 @@ impl<'a> Probes<'a> {
             }
             peers *= 4;
         }
-    }
-
-    /// Measures the delays of a lone operation, without the time that `costs` give its bytes.
-    pub fn delays(&mut self, class: OperationClass, costs: &PathCosts) -> Delays {
-        let window = if costs.window > 0.0 { costs.window as u64 } else { class.size };
-        let size = class.size.min(window).max(self.transaction_size(class));
-        let class = OperationClass { size, peers: 0, ..class };
-        let lone = self.lone_operation(class);
-        let time_of_bytes = costs.time_of_bytes(size as f32 / self.links_used(class)).min(lone.completed);
-        let completed = lone.completed - time_of_bytes;
-        let memory_latency = self.pod.real.main().hardware.endpoint_latency;
-        let served = if class.to_switch {
-            // What has reached a reducer has half of its round trip still to go.
-            completed / 2 + memory_latency / 2
-        } else {
-            Picos((lone.served + memory_latency).0.saturating_sub(time_of_bytes.0))
-        };
-        Delays { served: served.min(completed), completed }
-    }
-
-    /// Returns how much longer a path takes to its last switch than one over the pod's shortest cable does.
-    pub fn transit(&self, path: PathKinds) -> Picos {
-        let Some(further_switches) = path.switches.checked_sub(1) else { return Picos(0) };
-        let real = self.pod.real;
-        let shortest = real.classes().iter().map(|port| port.hardware.propagation).min().unwrap_or_default();
-        let cables = path.links[..path.switches.into()].iter().map(|&kind| self.port(kind).hardware.propagation.0);
-        Picos(cables.sum()) - shortest + real.main().hardware.switch_latency * further_switches.into()
     }
 
     /// Returns the times that a lone operation takes to reach its target and to complete.
@@ -518,44 +258,6 @@ impl<'a> Probes<'a> {
             sample: UsageSample { usage: outcome.usage, payload: senders * count * class.size },
         };
         (state, outcome.was_resent().then(|| outcome.counters.get(Counter::Replays)))
-    }
-
-    /// Returns the class of long writes over cables of one kind.
-    fn long_writes(&self, kind: KindId) -> OperationClass {
-        OperationClass {
-            op: Op::Write,
-            operator: Operator::default(),
-            engine: Engine::Cores,
-            size: MAX_CLASS_SIZE,
-            path: PathKinds::uniform(self.pod.real.wiring.hops().min(1), kind),
-            tag_factor: 1,
-            is_concurrent: true,
-            to_switch: false,
-            peers: 0,
-        }
-    }
-
-    /// Finds out whether the costs of traffic on links of this kind fail to add up.
-    pub fn find_anomaly(&mut self, kind: KindId) -> Option<Anomaly> {
-        let class = self.with_enough_tags(self.long_writes(kind));
-        let pair = self.saturate(class, Shape::Pair).cost;
-        let ring_size = self.ring_size(class);
-        if pair > MIN_TWO_WAY_GAIN * f32::from(ring_size) * self.saturate(class, Shape::Ring(ring_size)).cost {
-            return Some(Anomaly::FasterBothWays);
-        }
-        let few = self.few_peers(class);
-        let is_slower = few > 1 && self.saturate(class, Shape::FanOut(few)).cost > MIN_FAN_OUT_LOSS * pair;
-        is_slower.then_some(Anomaly::SlowerWithSeveralTargets)
-    }
-
-    /// Says whether traffic gets through links of this kind without failures, whatever their bit errors.
-    pub fn survives_errors(&mut self, kind: KindId) -> bool {
-        let class = self.long_writes(kind);
-        if !self.is_noisy(class) {
-            return true;
-        }
-        let usage = self.saturate(class, Shape::Ring(self.ring_size(class))).sample.usage;
-        self.findings.is_empty() && usage.retransmitted < MAX_RETRANSMISSIONS * usage.payload
     }
 
     /// Notes if the outcome of a probe cannot be trusted.

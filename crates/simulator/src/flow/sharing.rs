@@ -24,7 +24,8 @@ pub struct Claim {
     pub cost: [f32; 2],
     /// The number of pairs whose payload this claim stands for.
     pub pairs: u32,
-    /// The number of sources that this claim counts as when the link is shared. It is above 1 only in a folded run.
+    /// The number of shares that this claim has when the link is shared. It is above 1 if the claim stands for several
+    /// sources of a folded run, or for a source's traffic with several targets on its own cable.
     pub sharers: f32,
 }
 

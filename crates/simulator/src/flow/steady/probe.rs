@@ -105,11 +105,11 @@ impl<'a> SmallPod<'a> {
         self.pod.is_none()
     }
 
-    /// Says whether some senders may fare better than others in the same pattern.
+    /// Says whether some senders may fare better than others in the same pattern. Another workload can cause that too.
     pub fn has_unequal_paths(&self) -> bool {
-        let Setup { pod, faults, .. } = self.real;
+        let Setup { pod, faults, workloads, .. } = self.real;
         let is_regular = pod.wiring.uniform && pod.wiring.hops() <= 1 && pod.classes().len() == 1;
-        !is_regular || !faults.plan.faults.is_empty()
+        !is_regular || !faults.plan.faults.is_empty() || workloads.placements.len() > 1
     }
 
     fn has_routes(&self, pod: &PodConfig) -> bool {

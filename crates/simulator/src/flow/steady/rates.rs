@@ -152,7 +152,7 @@ impl<'a> Rates<'a> {
             let bytes_of_target = (bytes + position) / u64::from(peers);
             self.totals.add(&self.routes, &self.symmetry, &trip, (index, entry), bytes_of_target);
             let traffic =
-                Traffic { trip: &trip, entry, weight: weight as f32, is_apart, has_other_targets: peers > 1, trips: 1 };
+                Traffic { trip: &trip, entry, weight: weight as f32, is_apart, peers: peers.into(), trips: 1 };
             self.builder.add(&self.routes, traffic, memory_cost(setup.pod));
         }
 
