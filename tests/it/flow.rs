@@ -78,7 +78,7 @@ fn the_random_scenarios_set_every_key_that_can_change_the_time_of_a_sound_run() 
 fn flow_follows_the_hash_and_the_flow_entropy_of_two_tiers() {
     let pod = "pod.accelerators=8 pod.topology=two-tier";
     for fabric in ["eth-x", "eth-x eth-x.flow_entropy=false", "sue"] {
-        assert_agrees(&format!("{pod} pod.fabric={fabric} workload.size=1MiB workload.count=16"), "rates", 0.05);
+        assert_agrees(&format!("{pod} pod.fabric={fabric} workload.size=1MiB workload.count=30"), "rates", 0.05);
         let ring = "workload.algorithm=ring workload.collective=all-to-all workload.size=2MiB";
         assert_agrees(&format!("{pod} pod.fabric={fabric} {ring}"), "chunks", 0.1);
     }

@@ -8,7 +8,7 @@ use flitwise_base::transaction::{
     Driver, DriverCapabilities, EndpointId, Groups, Idle, IssueMode, Issued, MemoryRole, Op, Operation, Reduction,
     Signal, Status,
 };
-use flitwise_base::units::{BitRate, Picos, Time};
+use flitwise_base::units::{BitRate, Bytes, Picos, Time};
 
 use super::costs::OperationClass;
 use super::links::{KindId, LinkKind};
@@ -26,13 +26,14 @@ const READINGS_PER_ROUND_TRIP: u64 = 64;
 const MAX_TAGS: u32 = 2048;
 /// The memory of a probe's targets is so fast that it limits nothing. `flow` charges for memory apart from links.
 const UNLIMITED_MEMORY: BitRate = BitRate::gbps(1_000_000);
+const AMPLE_REDUCTION_BUFFER: Bytes = Bytes(1 << 20);
 /// In a relay, an accelerator passes on this many operations at a time, as a collective does with a slice.
 const OPERATIONS_PER_SLICE: u64 = 8;
 /// An accelerator takes a while to change its clock, so a probe of a slow one starts this late.
 pub const CLOCK_SETTLING: Picos = Picos::from_micros(30);
 
 /// Who sends to whom in a probe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
     /// Accelerator 0 sends to 1, or to its switch if the operations are for that.
     Pair,
@@ -137,6 +138,12 @@ impl<'a> ProbePod<'a> {
         let is_relay = matches!(shape, Shape::Relay(_));
         for port in ports.iter_mut().filter(|_| is_relay) {
             port.hardware.memory_bandwidth = self.memory_bandwidth_of_stack();
+        }
+        // A reduction buffer limits each source by itself, whereas a group is probed for what its members share.
+        if let Shape::Group { .. } = shape {
+            for reducers in ports.iter_mut().filter_map(|port| port.hardware.reducers.as_mut()) {
+                reducers.buffer = reducers.buffer.max(AMPLE_REDUCTION_BUFFER);
+            }
         }
         let pod = PodConfig::new(Arc::new(Wiring::new(Arc::new(network))), self.real.seed, ports, Vec::new());
 
