@@ -136,6 +136,14 @@ fn a_narrow_link_is_shared_evenly_between_its_accelerator_and_all_the_others() {
 }
 
 #[test]
+fn a_narrow_link_of_a_large_pod_is_not_charged_for_the_collisions_on_sound_links() {
+    let pod = "pod.accelerators=140 fault.kind=reduced-width fault.accelerator=5 fault.width=0.25";
+    let traffic = "workload.pattern=uniform workload.size=32KiB";
+    assert_agrees(&format!("{pod} {traffic} workload.count=1"), "chunks", 0.1);
+    assert_agrees(&format!("{pod} {traffic} workload.count=100"), "rates", 0.15);
+}
+
+#[test]
 fn flow_finds_the_limit_that_a_reducer_has_for_its_own_requests() {
     let pod = "pod.fabric=ualink-128g link.rate=400G ualink.read_response=single-beat ualink.command_credits=32";
     let all_reduce = "endpoint.store_size=128B workload.algorithm=in-network workload.size=2MiB";
@@ -207,6 +215,8 @@ fn flow_says_why_it_refuses_what_it_cannot_know() {
         ("fault.kind=link-down fault.accelerator=0", "cut accelerator 0 off from its target 4"),
         ("fault.kind=slow-clock fault.accelerator=0 workload.count=100", "a slow clock in a run so short"),
         ("endpoint.timeout=1us workload.pattern=incast", "`endpoint.timeout` so short"),
+        ("pod.fabric=sue sue.timeout=20us pod.accelerators=512 workload.pattern=incast", "could lose traffic"),
+        ("pod.fabric=eth-x ethernet.flow_control=pfc ethernet.pfc_headroom=0B", "could lose traffic"),
         ("pod.preset=dgx-2 link.ber=1e-3", "so many bit errors"),
         ("pod.preset=dgx-2 link.ber=1e-6 workload.collective=all-gather workload.size=8KiB", "which packets they hit"),
         ("pod.fabric=nvlink nvlink.replay_buffer=128 workload.collective=broadcast", "wait for acknowledgements"),

@@ -84,6 +84,12 @@ impl Op {
         matches!(self, Self::Fence | Self::Quiet)
     }
 
+    /// Returns the payload of an operation of `size` bytes, which for a write with immediate includes the immediate.
+    #[inline]
+    pub fn payload(self, size: u64) -> u64 {
+        if self == Self::WriteImmediate { size + IMMEDIATE_BYTES } else { size }
+    }
+
     pub fn returns_data(self) -> bool {
         matches!(self, Self::Read | Self::Atomic)
     }

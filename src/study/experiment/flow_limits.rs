@@ -59,12 +59,15 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     {
         return Some(format!("an `endpoint.timeout` so short that congestion could reach it, which is below {wait}"));
     }
+    if setup.pod.all().any(|port| port.capabilities.recovery.may_lose) {
+        return Some("a transport's time-out or a PFC headroom so small that congestion could lose traffic".into());
+    }
     let mut flow = FlowModel::new(candidate.model, setup);
     obstacle_on_degraded_links(candidate, &mut flow).or_else(|| obstacle_to_transfers(setup, &mut flow))
 }
 
-/// Finds what makes the time of a transfer depend on single transactions. Steady traffic is probed as it is, so that
-/// does not matter to it.
+/// Finds what makes the time of a transfer depend on single transactions. A probe of steady traffic runs
+/// those very transactions, so that does not matter to it.
 fn obstacle_to_transfers(setup: Setup, flow: &mut FlowModel) -> Option<String> {
     if is_steady(setup) {
         return None;

@@ -21,7 +21,7 @@ const MAX_SAMPLES: usize = 1 << 14;
 const MAX_ROUTED_LINES: usize = 2048;
 const MIN_ROUTED_LINES: usize = 64;
 
-/// Says whether every workload has enough addresses to use its paths alike. Any but synthetic traffic is taken to.
+/// Says whether every workload has enough addresses to use its paths alike. Only synthetic traffic can have too few.
 pub fn are_spread_evenly(setup: Setup) -> bool {
     let is_even = |placement| Lines::of(setup, placement).is_none_or(|lines| !lines.are_few);
     setup.workloads.placements.iter().all(is_even)

@@ -22,7 +22,7 @@ pub enum Method {
 }
 
 impl Method {
-    /// The choice does not depend on whether the run is folded, so that folding changes no result.
+    /// The choice does not depend on whether the run is folded, so a folded run takes the same method as an unfolded one.
     pub fn choose(setup: Setup, routes: &Routes) -> Self {
         let main = setup.pod.main();
         let hardware = &main.hardware;

@@ -4,7 +4,7 @@ mod anomalies;
 mod cables;
 mod paths;
 
-use flitwise_base::transaction::{EndpointId, Engine, IMMEDIATE_BYTES, Op};
+use flitwise_base::transaction::{EndpointId, Engine, Op};
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::{Capabilities, Counter, LoadBalancing};
 
@@ -155,7 +155,7 @@ impl<'a> Probes<'a> {
         self.with_enough_tags(OperationClass { to_switch: false, path: self.cable(class, kind), ..class })
     }
 
-    /// Returns the shortest path on which a probe has cables of one kind, as the class has them or not on a switch.
+    /// Returns a path of cables of one kind. It crosses one switch if the class's path crosses any, and otherwise none.
     fn cable(&self, class: OperationClass, kind: KindId) -> PathKinds {
         PathKinds::uniform(class.path.switches.min(1), kind)
     }
@@ -244,8 +244,7 @@ impl<'a> Probes<'a> {
         let first_mark = WARM_UP_HALF_WINDOWS * window / 2;
         let last_mark = first_mark + windows * window;
         let count = (last_mark + CLOSING_HALF_WINDOWS * window / 2).div_ceil(class.size);
-        let payload_of_operation = class.size + if class.op == Op::WriteImmediate { IMMEDIATE_BYTES } else { 0 };
-        let marks = [first_mark, last_mark].map(|bytes| senders * bytes * payload_of_operation / class.size);
+        let marks = [first_mark, last_mark].map(|bytes| senders * bytes * class.op.payload(class.size) / class.size);
         let (outcome, times) = self.pod.run(class, shape, count, &marks);
         self.check(&outcome);
 

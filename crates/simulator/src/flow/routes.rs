@@ -15,6 +15,8 @@ use crate::load_balancing::{LoadBalancer, pinned_port};
 use crate::pod::fault::LastingFaults;
 use crate::pod::{FaultPlan, PodConfig};
 
+/// An operation of this size takes every path that its pair has.
+pub const LARGE_OPERATION: u64 = 1 << 30;
 /// Where the path of an access depends on its address, this many addresses stand for those of one port.
 const MAX_ADDRESSES_PER_PORT: u64 = 32;
 /// Two addresses that are this far apart are in different pages, whatever a fabric takes a page to be.

@@ -5,9 +5,7 @@ mod stream;
 use std::sync::atomic::Ordering;
 
 use flitwise_base::support::{Pool, prefetch};
-use flitwise_base::transaction::{
-    EndpointId, Engine, IMMEDIATE_BYTES, Idle, Issued, MemoryRole, Op, Operation, Signal, Status,
-};
+use flitwise_base::transaction::{EndpointId, Engine, Idle, Issued, MemoryRole, Operation, Signal, Status};
 use flitwise_base::units::{Picos, Time};
 
 use self::stream::Stream;
@@ -414,8 +412,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
             flags.end = flags.end.max(at);
         }
         stream.tracker.remove(tracked);
-        let payload = if tracked.op == Op::WriteImmediate { size + IMMEDIATE_BYTES } else { size };
-        self.complete_operation(index, phase, label, payload, at);
+        self.complete_operation(index, phase, label, tracked.op.payload(size), at);
     }
 
     /// Counts a transfer or a fence as done at `at`, and tells its driver.

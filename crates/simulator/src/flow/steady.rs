@@ -22,18 +22,20 @@ use self::probe::{SMALL_POD_HAS_ROUTES, SmallPod, payload_of_operation};
 use self::rates::{Rates, traffic_of};
 use super::costs::UsageSample;
 use super::probes::Probes;
-use crate::pod::{Backend, Ends, FlowMethod, Outcome, Phase, Setup, StreamEnd};
+use crate::pod::{Backend, Ends, FlowMethod, Outcome, Phase, Placement, Setup, StreamEnd};
 use crate::simulation::END_OF_TIME;
 
 /// An operation is small if a sender's tags cover this many of it. Larger ones meet one another by chance, for long
 /// enough that a short probe cannot tell their mean rate.
 const MIN_OPERATIONS_PER_WINDOW: u64 = 8;
+/// If each sender has fewer operations than this for several targets, chance decides how many cross an impaired link.
+const MIN_OPERATIONS_WITH_FAULTS: u64 = 100;
 
 /// Says whether all the workloads of a run are steady enough for their rates to stand for them.
 pub fn is_steady(setup: Setup) -> bool {
     let main = setup.pod.main();
     let ports = setup.pod.wiring.paths(0, 1).count().max(1).div_ceil(main.capabilities.links_per_port) as u64;
-    setup.workloads.placements.iter().all(|placement| {
+    let has_steady_traffic = setup.workloads.placements.iter().all(|placement| {
         let Some(traffic) = &placement.steady else { return false };
         let operation = traffic.operation();
         let block = main.capabilities.segmentation[operation.engine as usize].block;
@@ -41,7 +43,18 @@ pub fn is_steady(setup: Setup) -> bool {
         let is_small = operation.size <= block || MIN_OPERATIONS_PER_WINDOW * operation.size <= window;
         let is_one_stream = placement.volume.peers <= 1 && traffic.pacing() == Pacing::default();
         is_small || is_one_stream
-    })
+    });
+    has_steady_traffic && !meets_faults_by_chance(setup)
+}
+
+/// Says whether a run's time depends on which of a few operations cross a faulty link that its probe would not have.
+fn meets_faults_by_chance(setup: Setup) -> bool {
+    let has_few_operations = |placement: &Placement| {
+        placement.volume.peers > 1 && traffic_of(placement).count() < MIN_OPERATIONS_WITH_FAULTS
+    };
+    !setup.faults.plan.faults.is_empty()
+        && setup.workloads.placements.iter().any(has_few_operations)
+        && !SmallPod::new(setup).is_whole_pod()
 }
 
 pub struct SteadyRun<'r, 'a> {

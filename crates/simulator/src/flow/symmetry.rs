@@ -11,13 +11,11 @@ use flitwise_base::transaction::{EndpointId, Engine, Folding, Op, Operation, Rol
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
-use super::routes::{Route, Routes};
+use super::routes::{LARGE_OPERATION, Route, Routes};
 use crate::load_balancing::LoadBalancer;
 
 /// A workload whose pairs cross more links than this in all is not folded, since finding out would take too long.
 const MAX_LINK_USES: usize = 1 << 23;
-/// An operation of this size takes every path that its pair has.
-const LARGE_OPERATION: u64 = 1 << 30;
 
 /// The nodes and the links of a run, divided into sets that behave alike.
 pub struct Symmetry {

@@ -9,7 +9,7 @@ use flitwise_protocol::{LoadBalancing, Segmentation};
 use crate::load_balancing::LoadBalancer;
 
 /// The loss is worked out for 1, 2, 4 and so on to 128 transfers. More than that choose their ports no more at random.
-const LEVELS: usize = 8;
+const POWERS: usize = 8;
 /// The number of round trips over which the loss is averaged.
 const ROUND_TRIPS: u32 = 24;
 /// A port with more tags than this loses too few of them to matter.
@@ -27,11 +27,11 @@ pub struct TagSets<'a> {
 
 /// The number of a source's tags for each one that it can use, by the number of transfers that take turns.
 #[derive(Clone, Copy)]
-pub struct TagLoss([f32; LEVELS]);
+pub struct TagLoss([f32; POWERS]);
 
 impl Default for TagLoss {
     fn default() -> Self {
-        Self([1.0; LEVELS])
+        Self([1.0; POWERS])
     }
 }
 
@@ -43,18 +43,18 @@ impl TagLoss {
         }
         // Probes have measured what one transfer gets, so only the loss beyond that counts.
         let of_one = mean_issued(sets, 1);
-        Self(std::array::from_fn(|level| (of_one / mean_issued(sets, 1 << level)).max(1.0)))
+        Self(std::array::from_fn(|power| (of_one / mean_issued(sets, 1 << power)).max(1.0)))
     }
 
     /// Returns the loss of transfers that each take one port, or a few.
     pub fn of_short_transfers(self) -> Self {
-        Self([self.0[LEVELS - 1]; LEVELS])
+        Self([self.0[POWERS - 1]; POWERS])
     }
 
     #[inline]
     pub fn factor(&self, transfers: usize) -> f32 {
-        let nearest_level = (transfers + transfers / 2).max(1).ilog2() as usize;
-        self.0[nearest_level.min(LEVELS - 1)]
+        let nearest_power = (transfers + transfers / 2).max(1).ilog2() as usize;
+        self.0[nearest_power.min(POWERS - 1)]
     }
 }
 

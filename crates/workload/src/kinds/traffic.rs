@@ -13,7 +13,7 @@ use flitwise_base::units::{BitRate, Bytes, Picos};
 
 use self::steady::Senders;
 pub use self::stream::{Fence, Fencing, Pattern};
-use self::stream::{OperationStream, Targets, payload_bytes};
+use self::stream::{OperationStream, Targets};
 use crate::keys::{self, ADDRESS, COUNT, ENGINE, LOAD, MAX_OPERATION_BYTES, OP, OPERATOR, SIZE, SPAN, STRIDE};
 use crate::kind::{Blueprint, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
@@ -131,7 +131,7 @@ impl TrafficPreset {
 
         let first_address = resolver.get(&ADDRESS)?.0;
         let stride = resolver.get_or(&STRIDE, size)?.0;
-        let max_count = MAX_SENT_BYTES / payload_bytes(op, size).max(stride);
+        let max_count = MAX_SENT_BYTES / op.payload(size.0).max(stride);
         Ok(OperationStream {
             context,
             pattern: resolver.get_or(&PATTERN, self.pattern)?,
@@ -310,7 +310,7 @@ impl Workload for Traffic {
         let offer = self.open_loop.as_ref().map(|open_loop| open_loop.offer(stream));
         WorkloadInfo {
             description: format!("{}{}", self.title, stream.describe(offer.map(|offer| offer.load))),
-            payload: Some(Bytes(senders * stream.count * payload_bytes(stream.op, stream.size))),
+            payload: Some(Bytes(senders * stream.count * stream.op.payload(stream.size.0))),
             operation_size: stream.size,
             extent: stream.extent(),
             engines: vec![stream.engine],

@@ -13,9 +13,9 @@ use crate::flow::transfer::Transfer;
 /// Tags are all in use from this share on. It allows for rounding.
 const FULL: f64 = 1.0 - 1e-6;
 /// A chunk is at most this share of its source's window, and of a round trip's data, unless it is made coarser.
-pub const CHUNKS_PER_WINDOW: u64 = 16;
+const CHUNKS_PER_WINDOW: u64 = 16;
 /// A coarser chunk is still at most this share of the window.
-pub const MIN_CHUNKS_PER_WINDOW: u64 = 2;
+const MIN_CHUNKS_PER_WINDOW: u64 = 2;
 
 /// How large chunks are.
 #[derive(Clone, Copy)]

@@ -25,7 +25,8 @@ pub struct Correction {
 }
 
 impl Correction {
-    /// Compares the senders of one workload in `rates` with a probe that ran at `factor` times their rate.
+    /// Compares the senders of one workload in `rates` with a probe. `factor` is given the sum of their fair rates, and
+    /// returns the probe's rate as a multiple of it.
     pub fn new(rates: &Rates, workload: usize, factor: impl FnOnce(f64) -> f64) -> Self {
         let senders = (0..rates.senders.len()).filter(|&index| rates.senders[index].workload == workload);
         let factor = factor(senders.clone().map(|index| rates.rate(index)).sum()).max(MIN_FACTOR);

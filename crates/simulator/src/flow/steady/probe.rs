@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use flitwise_base::topology::{Cabling, Network, NodeId, Vertex};
-use flitwise_base::transaction::{EndpointId, IMMEDIATE_BYTES, Op, SteadyTraffic};
+use flitwise_base::transaction::{EndpointId, Op, SteadyTraffic};
 use flitwise_base::units::{Picos, Time};
 
 use super::rates::traffic_of;
@@ -26,7 +26,7 @@ const MIN_WINDOWS: u64 = 4;
 /// The fewest transactions of a probe, and the number beyond which it has fewer accelerators.
 const MIN_TRANSACTIONS: u64 = 50_000;
 const MAX_TRANSACTIONS: u64 = 400_000;
-/// A longer transaction takes as long to simulate as several of this size, and counts as so many.
+/// In the length of a probe, a longer transaction counts as several of this size, since it takes as long to simulate.
 const MAX_TRANSACTION_BYTES: u64 = 256;
 /// Operations that arrive at random need this many to show their mean rate within about 2%.
 const MIN_RANDOM_ARRIVALS: u64 = 3000;
@@ -307,10 +307,9 @@ impl<'a> SmallPod<'a> {
     }
 }
 
-/// Returns the payload of one operation, which for a write with immediate includes the immediate.
 pub fn payload_of_operation(traffic: &dyn SteadyTraffic) -> u64 {
     let operation = traffic.operation();
-    operation.size + if operation.op == Op::WriteImmediate { IMMEDIATE_BYTES } else { 0 }
+    operation.op.payload(operation.size)
 }
 
 /// Fits a line to a workload's progress by least squares. That evens out senders that go in bursts.

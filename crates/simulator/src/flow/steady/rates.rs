@@ -10,17 +10,15 @@ use crate::flow::addresses;
 use crate::flow::claims::{ClaimBuilder, Traffic};
 use crate::flow::cost_table::{CostTable, Manner, Role};
 use crate::flow::probes::Probes;
-use crate::flow::routes::Routes;
+use crate::flow::routes::{LARGE_OPERATION, Routes};
 use crate::flow::sharing::{Claim, Sharing};
 use crate::flow::symmetry::Symmetry;
 use crate::flow::totals::Totals;
 use crate::flow::transfer::{Trip, memory_cost};
 use crate::load_balancing::LoadBalancer;
 use crate::ordering::order_over_ports;
+use crate::pod::fault::Impairment;
 use crate::pod::{Placement, Setup};
-
-/// An operation of this size takes every path that its pair has.
-const LARGE_OPERATION: u64 = 1 << 30;
 
 /// What holds a sender back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +27,8 @@ pub enum Limit {
     Own,
     Cable,
     Trunk,
+    /// A cable or a trunk that a fault has impaired.
+    Impaired,
     Memory,
 }
 
@@ -216,8 +216,16 @@ impl<'a> Rates<'a> {
     pub fn limit(&self, sender: usize) -> Limit {
         let links = &self.routes.links;
         match self.sharing.tightest_link(self.senders[sender].leader as u32).map(|link| link as usize) {
-            Some(link) if link < links.cables().len() && links.cables()[link].is_trunk => Limit::Trunk,
-            Some(link) if link < links.cables().len() => Limit::Cable,
+            Some(link) if link < links.cables().len() => {
+                let cable = links.cables()[link];
+                if links.kinds[cable.kind.index()].impairment != Impairment::default() {
+                    Limit::Impaired
+                } else if cable.is_trunk {
+                    Limit::Trunk
+                } else {
+                    Limit::Cable
+                }
+            }
             Some(link) if link < links.count() => Limit::Memory,
             _ => Limit::Own,
         }

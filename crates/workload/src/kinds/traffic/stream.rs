@@ -1,7 +1,7 @@
 //! The stream of equal operations that each sender of synthetic traffic issues: its targets and its addresses.
 
 use flitwise_base::config::{Choice, choices};
-use flitwise_base::transaction::{EndpointId, Engine, IMMEDIATE_BYTES, Op, Operator};
+use flitwise_base::transaction::{EndpointId, Engine, Op, Operator};
 use flitwise_base::units::Bytes;
 
 use crate::platform::WorkloadNodes;
@@ -75,11 +75,6 @@ pub struct OperationStream {
     pub random_addresses: Option<u64>,
     pub max_outstanding: Option<u64>,
     pub fencing: Option<Fencing>,
-}
-
-/// Returns the payload of one operation, which for a write with immediate includes the immediate.
-pub fn payload_bytes(op: Op, size: Bytes) -> u64 {
-    if op == Op::WriteImmediate { size.0 + IMMEDIATE_BYTES } else { size.0 }
 }
 
 impl OperationStream {
