@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::Options;
 use super::collective_timer::CollectiveTimer;
+use super::common_fidelity::CommonFidelity;
 use super::experiment::{Experiment, MAX_PAYLOAD_AT_FLIT};
 use super::figures::pod_heading;
 use crate::scenario::{Error, FIDELITY, Fidelity, Scenario};
@@ -104,6 +105,16 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
     if experiment.auto.as_ref().is_some_and(|auto| !auto.is_large) && total_payload > MAX_PAYLOAD_AT_FLIT as f64 {
         experiment = Experiment::new(fabric_scenario.preferring(Some(Fidelity::Flow)))?;
     }
+    // `flow` refuses some things only in short runs, so it must take the smallest size too.
+    let smallest = sizes.iter().copied().min().unwrap_or(largest);
+    if experiment.fidelity == Fidelity::Flow && smallest < largest {
+        let mut of_smallest = fabric_scenario.preferring(Some(Fidelity::Flow));
+        of_smallest.force(&SIZE, Bytes(smallest));
+        if let Some(objection) = Experiment::new(of_smallest)?.auto.and_then(|auto| auto.objection) {
+            experiment = Experiment::new(fabric_scenario.preferring(Some(Fidelity::Flit)))?;
+            experiment.warnings.extend(CommonFidelity::flit(Some(objection)).warning("sweep"));
+        }
+    }
     let _memory = experiment.reserve_memory(options)?;
     experiment.apply_options(options);
 
@@ -168,7 +179,7 @@ fn coarse_sizes(experiment: &Experiment, sizes: &[u64]) -> Option<String> {
         && sizes.iter().any(|&size| size < min_size);
     is_coarse.then(|| {
         format!(
-            "because of the large sizes, the whole sweep runs at `flow`, which can be 25% off below {}; to time the \
+            "because of the large sizes, the whole sweep runs at `flow`, which can be less close below {}; to time the \
              small sizes closely, sweep them apart",
             text::size(min_size)
         )

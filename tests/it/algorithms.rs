@@ -290,6 +290,22 @@ fn searched_rings_give_the_right_values() {
 }
 
 #[test]
+fn auto_reduces_in_the_switch_only_if_its_buffer_and_its_latency_allow() {
+    let cases = [
+        ("switch.reduction_buffer=16KiB", true),
+        ("switch.reduction_buffer=1KiB", false),
+        ("switch.reduction_latency=1us", true),
+        ("switch.reduction_latency=10us", false),
+    ];
+    for (switch, is_quickest) in cases {
+        let all_reduce = |algorithm| run(&format!("{switch} workload.size=8MiB workload.algorithm={algorithm}"));
+        let [in_network, ring] = ["in-network", "ring"].map(|algorithm| at(&all_reduce(algorithm), "completion_ns"));
+        assert_eq!(in_network < ring, is_quickest, "{switch}");
+        assert_eq!(all_reduce("auto")["collectives"][0]["algorithm"] == "in-network", is_quickest, "{switch}");
+    }
+}
+
+#[test]
 fn auto_takes_an_algorithm_that_has_routes() {
     let star = "pod.links=0~to~1,0~to~2,0~to~3 workload.size=1MiB";
     assert_eq!(run(&format!("{star} workload.collective=broadcast"))["collectives"][0]["algorithm"], "one-shot");

@@ -92,7 +92,7 @@ fn traffic_to_one_address_keeps_to_one_port_however_long_it_is() {
     assert!((700.0..800.0).contains(&at(&long, "goodput_gbps")), "{}", long["goodput_gbps"]);
     let immediates = "pod.preset=dgx-h100 workload.op=write-immediate workload.pattern=pair workload.count=60000";
     assert_agrees(immediates, "rates", 0.05);
-    let beside_collective = "pod.ports=4 mix.a.stride=0 mix.a.count=5000 mix.b.kind=collective mix.b.size=1KiB";
+    let beside_collective = "pod.ports=4 mix.a.stride=0 mix.a.count=5000 mix.b.kind=collective mix.b.size=256KiB";
     assert_agrees(beside_collective, "chunks", 0.05);
 }
 
@@ -154,6 +154,21 @@ fn flow_finds_the_limit_that_a_reducer_has_for_its_own_requests() {
 fn flow_finds_that_a_chain_packs_less_into_each_frame_than_a_ring() {
     let chain = "workload.collective=broadcast workload.algorithm=ring workload.size=16MiB";
     assert_agrees(&format!("pod.fabric=eth-x link.rate=400G pod.accelerators=6 {chain}"), "chunks", 0.12);
+}
+
+#[test]
+fn flow_finds_that_a_fast_sender_packs_less_for_a_narrow_link() {
+    let pod = "pod.fabric=eth-x pod.accelerators=4 fault.kind=reduced-width fault.accelerator=2 fault.width=0.25";
+    assert_agrees(&format!("{pod} workload.algorithm=ring workload.size=8MiB"), "chunks", 0.12);
+}
+
+#[test]
+fn flow_refuses_a_sweep_of_sizes_whose_smallest_it_cannot_model() {
+    let settings = "pod.accelerators=2 workload.kind=collective fault.kind=slow-clock fault.accelerator=1";
+    let scenario = scenario(&format!("{settings} fidelity=flow"));
+    let sweep = |sizes: &[u64]| flitwise::sweep_sizes(&scenario, sizes, &Options::default());
+    assert!(sweep(&[1 << 26, 1 << 30]).is_ok());
+    assert!(sweep(&[1 << 16, 1 << 30]).err().unwrap().to_string().contains("a slow clock in a run so short"));
 }
 
 #[test]
@@ -225,6 +240,7 @@ fn flow_says_why_it_refuses_what_it_cannot_know() {
             "pod.preset=dgx-2 link.ber=1e-6 endpoint.outstanding=4 workload.collective=all-gather workload.size=64MiB",
             "few tags",
         ),
+        ("mix.a.collective=all-reduce mix.a.size=64KiB mix.b.pattern=incast mix.b.size=1MiB", "transfers of `a`"),
         ("pod.ports=8 mix.a.op=write-immediate mix.b.collective=all-reduce", "short writes with immediate"),
     ];
     for (settings, cause) in cases {

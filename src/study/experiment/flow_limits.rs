@@ -5,9 +5,10 @@ use flitwise_base::transaction::{EndpointId, Op, Operation, SteadyTraffic};
 use flitwise_base::units::{Picos, Time};
 use flitwise_simulator::flow::{Anomaly, ErrorEffect, FlowModel, is_steady};
 use flitwise_simulator::pod::fault::longest_wait;
-use flitwise_simulator::pod::{FaultKind, PodModel, Setup, management};
+use flitwise_simulator::pod::{FaultKind, Placement, PodModel, Setup, management};
 
 use super::irregularities::Irregularities;
+use super::latency_question::{bytes_in_round_trip, is_beside_bulk};
 use super::workloads::WorkloadInstance;
 
 /// A clock takes some microseconds to change, and is slower still meanwhile. That is negligible only if each
@@ -62,8 +63,22 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     if setup.pod.all().any(|port| port.capabilities.recovery.may_lose) {
         return Some("a transport's time-out or a PFC headroom so small that congestion could lose traffic".into());
     }
+    if let Some(workload) = workload_that_waits_in_queues(candidate) {
+        return Some(format!("the short transfers of `{}`, which queue behind far larger workloads", workload.name()));
+    }
     let mut flow = FlowModel::new(candidate.model, setup);
     obstacle_on_degraded_links(candidate, &mut flow).or_else(|| obstacle_to_transfers(setup, &mut flow))
+}
+
+/// Finds a small workload in a mix whose every step waits for a latency that the others decide.
+fn workload_that_waits_in_queues(candidate: FlowCandidate<'_>) -> Option<&WorkloadInstance> {
+    let FlowCandidate { setup, workloads, .. } = candidate;
+    let waits = |&(workload, placement): &(&WorkloadInstance, &Placement)| {
+        !workload.info.is_steady
+            && placement.volume.transfer < bytes_in_round_trip(setup.pod)
+            && is_beside_bulk(workload, workloads)
+    };
+    workloads.iter().zip(&setup.workloads.placements).find(waits).map(|(workload, _)| workload)
 }
 
 /// Finds what makes the time of a transfer depend on single transactions. A probe of steady traffic runs
@@ -97,7 +112,7 @@ fn obstacle_on_degraded_links(candidate: FlowCandidate, flow: &mut FlowModel) ->
         return None;
     }
     let nodes = setup.pod.wiring.nodes();
-    let payload = setup.workloads.placements.iter().fold(0, |sum: u64, each| sum.saturating_add(each.volume.payload));
+    let payload = setup.workloads.payload();
     let is_shorter_than = |time| payload / u64::from(nodes) < hardware.budget.node_rate.bytes_in(time).0;
     if is_shorter_than(MIN_TIME_WITH_SLOW_CLOCK) && irregularities.has_fault(|kind| kind == FaultKind::SlowClock) {
         return Some("a slow clock in a run so short that the change of the clock is much of it".into());

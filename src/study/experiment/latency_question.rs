@@ -36,12 +36,15 @@ pub fn latency_question_of(workload: &WorkloadInstance, pod: &PodConfig, all: &[
         }
     }
 
-    let own_payload = info.delivered()?;
-    let all_payload = all.iter().filter_map(|other| other.info.delivered()).fold(0, u64::saturating_add);
-    let is_probe = info.is_steady
-        && info.operation_size <= MAX_PROBE_OPERATION
-        && own_payload <= (all_payload - own_payload) / MIN_BULK_RATIO;
+    let is_probe = info.is_steady && info.operation_size <= MAX_PROBE_OPERATION && is_beside_bulk(workload, all);
     is_probe.then(|| format!("the small workload `{}` beside larger ones", workload.name()))
+}
+
+/// Says whether the others of `all` the workloads move far more than `workload` does.
+pub fn is_beside_bulk(workload: &WorkloadInstance, all: &[WorkloadInstance]) -> bool {
+    let all_payload = all.iter().filter_map(|other| other.info.delivered()).fold(0, u64::saturating_add);
+    let is_small = |own: u64| own < all_payload && own <= (all_payload - own) / MIN_BULK_RATIO;
+    workload.info.delivered().is_some_and(is_small)
 }
 
 /// Returns the bytes that the first accelerator must have in flight to keep its ports busy.

@@ -41,6 +41,8 @@ const FLIT_PEER_BYTES: f64 = 50.0;
 const ETHERNET_PEER_BYTES: f64 = 350.0;
 /// A link of a node, at `flow`.
 const FLOW_LINK_BYTES: f64 = 400.0;
+/// What a link takes in addition for steady traffic, whose rates have routes and a solver of their own.
+const STEADY_LINK_BYTES: f64 = 750.0;
 /// A sender of steady traffic and one of its targets, at `flow`.
 const FLOW_PAIR_BYTES: f64 = 160.0;
 /// An open operation, at `flow`.
@@ -148,6 +150,7 @@ impl Experiment {
         let pairs: f64 = self.workloads.iter().map(|workload| accelerators * f64::from(workload.info.peers)).sum();
         let mut parts = vec![Part { bytes: links * FLOW_LINK_BYTES, holds: "the links", remedy: link_keys.clone() }];
         if flow::is_steady(self.setup()) {
+            parts[0].bytes += links * STEADY_LINK_BYTES;
             let reaches = Vec::from_iter(self.workloads.iter().map(|workload| (workload, self.reach(workload))));
             let at_flit = links * LINK_BYTES + self.bytes_in_flight(&reaches);
             let share_in_probe = (f64::from(flow::MIN_PROBE_ACCELERATORS) / accelerators).min(1.0);

@@ -42,10 +42,12 @@ pub fn describe(scenario: &FabricScenario, resolver: &Resolver, pod: &WiredPod, 
         }
     };
     let reduction_latency = resolver.clone().get(&switch::REDUCTION_LATENCY).unwrap_or_default();
+    let reduction_buffer = resolver.peek(&switch::REDUCTION_BUFFER);
     let transports = match &configs {
-        Some(configs) => {
-            configs[0].capabilities.segmentation.map(|engine| transport(&configs[0], &engine, reduction_latency))
-        }
+        Some(configs) => configs[0]
+            .capabilities
+            .segmentation
+            .map(|engine| transport(&configs[0], &engine, reduction_latency, reduction_buffer)),
         // The scenario is refused once its workloads are built.
         None => [Transport::IDEAL; ENGINES],
     };
@@ -100,7 +102,13 @@ fn class_figures(config: &PortConfig) -> ClassFigures {
 }
 
 /// Describes how the fabric carries the operations of the engine that has this `segmentation`.
-fn transport(config: &PortConfig, segmentation: &Segmentation, reduction_latency: Picos) -> Transport {
+/// `reduction_buffer` is `None` if it has its default size, which limits nothing.
+fn transport(
+    config: &PortConfig,
+    segmentation: &Segmentation,
+    reduction_latency: Picos,
+    reduction_buffer: Option<Bytes>,
+) -> Transport {
     let PortConfig { hardware, capabilities, .. } = config;
     let stages = config.stages().totals();
     let die_delay = hardware.die_delays.iter().copied().max().unwrap_or_default();
@@ -110,6 +118,7 @@ fn transport(config: &PortConfig, segmentation: &Segmentation, reduction_latency
         stack_latency: stages.sending + stages.receiving + die_delay * 2,
         memory_latency: hardware.endpoint_latency,
         reduction_latency,
+        reduction_buffer: reduction_buffer.map_or(f64::INFINITY, |bytes| bytes.0 as f64 / links_per_port),
         memory_bandwidth: hardware.memory_bandwidth,
         transaction_bytes: segmentation.block,
         outstanding: f64::from(hardware.outstanding) / links_per_port,

@@ -1,14 +1,21 @@
 //! The classes of operation that occur in one run, each with what the probes say of it.
 
+use std::collections::BTreeSet;
+
 use flitwise_base::transaction::{EndpointId, Engine, Op, Operation, Operator};
 use flitwise_base::units::Picos;
 
 use super::costs::{CableCosts, Cost, Delays, OperationClass, PathCosts, PathKinds, Place};
 use super::links::{KindId, Links};
+use super::method::is_sustained;
 use super::probes::Probes;
 use super::routes::Route;
 use super::tag_loss::{TagLoss, TagSets};
+use crate::pod::Setup;
 use crate::pod::endpoint::completer::MIN_ACCESS_BYTES;
+
+/// A cable counts as slow if it costs this many times what the fastest does.
+const MIN_SLOW_COST: f32 = 1.3;
 
 pub struct CostEntry {
     pub class: OperationClass,
@@ -99,6 +106,29 @@ impl CostEntry {
         }
     }
 
+    /// Finds the cables that are slower still while they carry data both ways. What their accelerator's own data adds
+    /// counts as a cost of the reverse direction.
+    fn probe_exchanges(&mut self, probes: &mut Probes, links: &Links) {
+        let kinds = BTreeSet::from_iter(links.cables().iter().filter(|link| !link.is_trunk).map(|link| link.kind));
+        // The link into an accelerator carries the payload of one kind of trip, and the reverse of the other.
+        let (of_payload, of_reverse) =
+            if self.class.op == Op::Read { (Place::Source, Place::Target) } else { (Place::Target, Place::Source) };
+        let cost_of = |entry: &Self, kind| entry.cable(kind, of_payload).payload.alone;
+        let Some(&fast) = kinds.iter().min_by(|&&a, &&b| cost_of(self, a).total_cmp(&cost_of(self, b))) else { return };
+        for slow in kinds {
+            let payload = cost_of(self, slow);
+            let reverse = self.cable(slow, of_reverse).reverse;
+            // A slow clock slows the accelerator itself, and not only its cable.
+            let has_slow_clock = probes.pod.kind(slow).impairment.clock.is_some();
+            if payload > MIN_SLOW_COST * cost_of(self, fast)
+                && !has_slow_clock
+                && let Some(cost) = probes.exchange_cost(self.class, [fast, slow], payload + reverse.alone)
+            {
+                self.cables[slow.index()][of_reverse as usize].reverse = Cost::fixed(cost - payload, reverse.on_wire);
+            }
+        }
+    }
+
     fn probe_relay(&mut self, probes: &mut Probes) {
         let kind = self.class.path.links[usize::from(self.class.path.switches)];
         let costs = &mut self.cables[kind.index()][Place::Target as usize];
@@ -160,8 +190,9 @@ struct Key {
     is_relayed: bool,
 }
 
-#[derive(Default)]
 pub struct CostTable {
+    /// Whether the run is long enough for its links to settle.
+    is_sustained: bool,
     pub entries: Vec<CostEntry>,
     /// The latest result of `find` for data, and the latest for a flag. Most operations are like the one before.
     last_data: Option<(Key, usize)>,
@@ -169,6 +200,10 @@ pub struct CostTable {
 }
 
 impl CostTable {
+    pub fn new(setup: Setup) -> Self {
+        Self { is_sustained: is_sustained(setup), entries: Vec::new(), last_data: None, last_flag: None }
+    }
+
     /// Returns the index of the entry for an operation. The first operation of a class runs its probes.
     #[inline]
     pub fn find(
@@ -204,7 +239,11 @@ impl CostTable {
             (entry.class, entry.role, entry.ports, entry.is_relayed) == (class, role, route.ports, is_relayed)
         });
         let index = known.unwrap_or_else(|| {
-            self.entries.push(CostEntry::probe(probes, links, class, role, route.ports, is_relayed));
+            let mut entry = CostEntry::probe(probes, links, class, role, route.ports, is_relayed);
+            if self.is_sustained && role == Role::Data && class.path.switches > 0 && !to_switch {
+                entry.probe_exchanges(probes, links);
+            }
+            self.entries.push(entry);
             self.entries.len() - 1
         });
         *last = Some((key, index));

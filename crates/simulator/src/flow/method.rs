@@ -12,6 +12,8 @@ const MIN_COLLIDING_FLUID_WINDOWS: u64 = 6;
 const MAX_FINE_CHUNKS: u64 = 1 << 21;
 /// A run that would have more than this many of the coarsest chunks is a fluid, if that suits its transfers.
 const MAX_COARSE_CHUNKS: u64 = 1 << 23;
+/// A run is sustained if it has this many windows for each link.
+const MIN_SUSTAINED_WINDOWS: u64 = 16;
 /// The size of a transaction that is assumed before any has been probed.
 const TYPICAL_TRANSACTION: u64 = 256;
 
@@ -25,17 +27,14 @@ impl Method {
     /// The choice does not depend on whether the run is folded, so a folded run takes the same method as an unfolded one.
     pub fn choose(setup: Setup, routes: &Routes) -> Self {
         let main = setup.pod.main();
-        let hardware = &main.hardware;
-        let links_per_port = main.capabilities.links_per_port as u64;
-        let by_count = u64::from(hardware.outstanding) * TYPICAL_TRANSACTION;
-        let window = (hardware.outstanding_bytes.0.min(by_count) / links_per_port).max(TYPICAL_TRANSACTION);
-        let round_trip_bytes = main.capabilities.coding.rate.bytes_in(hardware.round_trip).0;
+        let window = window_of_link(setup);
+        let round_trip_bytes = main.capabilities.coding.rate.bytes_in(main.hardware.round_trip).0;
         let cables = setup.pod.wiring.far_ends(0).len() as u64;
         let cables_per_link = u64::from(routes.links.cables()[0].width);
         let cables_per_pair = routes.ports_between(0, 1).clamp(1, cables as usize) as u64;
 
         let mut volumes = setup.workloads.placements.iter().map(|placement| placement.volume);
-        let payload = volumes.clone().fold(0, |sum: u64, volume| sum.saturating_add(volume.payload));
+        let payload = setup.workloads.payload();
         let shortest = volumes.clone().map(|volume| volume.transfer).min().unwrap_or(0);
         if shortest >= MIN_FLUID_WINDOWS * window * cables_per_pair {
             return Self::Fluid;
@@ -53,4 +52,17 @@ impl Method {
         let suits_fluid = avoids_collisions || typical >= MIN_COLLIDING_FLUID_WINDOWS * window * cables_per_pair;
         if suits_fluid && !is_affordable { Self::Fluid } else { Self::Chunks(grain) }
     }
+}
+
+/// Says whether the mean link of a node carries enough in a run to settle into the state that a long probe finds.
+pub fn is_sustained(setup: Setup) -> bool {
+    setup.workloads.payload() / setup.pod.wiring.ports() as u64 >= MIN_SUSTAINED_WINDOWS * window_of_link(setup)
+}
+
+/// Returns the bytes that a source can have outstanding on one link, in typical transactions.
+fn window_of_link(setup: Setup) -> u64 {
+    let main = setup.pod.main();
+    let by_count = u64::from(main.hardware.outstanding) * TYPICAL_TRANSACTION;
+    let of_port = main.hardware.outstanding_bytes.0.min(by_count);
+    (of_port / main.capabilities.links_per_port as u64).max(TYPICAL_TRANSACTION)
 }

@@ -207,8 +207,10 @@ impl<'a> Probes<'a> {
 
     /// Returns the picoseconds for which the links of a sample transmitted, for each byte of its payload.
     fn time_on_wire(&self, class: OperationClass, sample: &UsageSample) -> f32 {
-        let rate = self.port(class.path.links[0]).capabilities.coding.rate;
-        rate.time_to_send(Bytes(sample.usage.total())).0 as f32 / sample.payload.max(1) as f32
+        let kind = class.path.links[0];
+        let rate = self.port(kind).capabilities.coding.rate;
+        let narrowing = self.pod.kind(kind).impairment.width_divisor.unwrap_or(1) as f32;
+        narrowing * rate.time_to_send(Bytes(sample.usage.total())).0 as f32 / sample.payload.max(1) as f32
     }
 
     /// Lets the senders issue operations as fast as they can.

@@ -98,7 +98,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
             now: Time::ZERO,
             events: EventQueue::new(),
             transfers: Pool::new(),
-            cost_table: CostTable::default(),
+            cost_table: CostTable::new(setup),
             phases: vec![Phase::default(); setup.workloads.phases],
             totals: Totals::new(routes),
             delivered: 0,

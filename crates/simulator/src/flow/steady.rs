@@ -130,6 +130,7 @@ impl<'r, 'a> SteadyRun<'r, 'a> {
             let delayed = *end + (measured_end - last_ends[sender.workload]).max(0.0);
             let corrected = if is_very_short { delayed.min(*end * factor) } else { *end * factor };
             *end = if is_measured { corrected } else { end.max(measured_end.min(corrected)) };
+            *end = end.max(sender.delay.0 as f64);
         }
         ends
     }

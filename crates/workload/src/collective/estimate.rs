@@ -231,11 +231,17 @@ impl<'a> Estimator<'a> {
         let through_reducer = blocks.reduced.max(blocks.multicast);
         let on_all_links = issued.max(through_reducer) / self.member_rate;
         let byte_time = on_all_links.max(issued / blocks.peers / route.rate);
+        // A load holds its bytes in the reduction buffer until every member has answered.
+        let windows_per_buffer = self.transport.reduction_buffer / self.transport.window_bytes();
+        let time_in_buffer = reducer_round_trip + self.transport.memory_latency.0 as f64 + in_switch;
+        let buffer_load = if self.in_network { blocks.loaded * time_in_buffer / windows_per_buffer } else { 0.0 };
+        let reducer_load =
+            f64::max(blocks.reduced * (reducer_round_trip + in_switch), blocks.multicast * reducer_round_trip);
+        let tag_load = reducer_load.max(issued * round_trip);
         StepTraffic {
             byte_time,
             byte_time_alone: byte_time,
-            round_trip_load: f64::max(issued * round_trip, through_reducer * reducer_round_trip)
-                / f64::from(route.links),
+            round_trip_load: tag_load.max(buffer_load) / f64::from(route.links),
             latency,
             fenced_latency: if route.needs_fence { round_trip + latency } else { latency },
             round_trip,

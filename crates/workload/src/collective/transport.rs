@@ -22,6 +22,8 @@ pub struct Transport {
     pub memory_latency: Picos,
     /// The time that in-network compute adds to a round trip.
     pub reduction_latency: Picos,
+    /// The most bytes that one link can have in load-reduce operations.
+    pub reduction_buffer: f64,
     pub memory_bandwidth: BitRate,
     /// The most bytes of one transaction.
     pub transaction_bytes: u64,
@@ -40,6 +42,7 @@ impl Transport {
         stack_latency: Picos(0),
         memory_latency: Picos(0),
         reduction_latency: Picos(0),
+        reduction_buffer: f64::INFINITY,
         memory_bandwidth: BitRate(u64::MAX),
         transaction_bytes: 256,
         outstanding: f64::INFINITY,

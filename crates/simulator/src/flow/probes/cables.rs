@@ -10,6 +10,8 @@ use crate::flow::probe_pod::Shape;
 
 /// A longer relay than this goes at the same rate.
 const RELAY_NODES: EndpointId = 4;
+/// The packets of an exchange get smaller little by little, so its probe lasts for this many windows.
+const EXCHANGE_WINDOWS: u64 = 16;
 
 impl Probes<'_> {
     /// Returns what operations like those of `class` cost a cable of some kind, whatever the rest of their path.
@@ -107,6 +109,26 @@ impl Probes<'_> {
         (cost > MIN_FURTHER_LIMIT * explained).then_some(cost - usual.reverse.alone)
     }
 
+    /// Returns what a `slow` cable costs in a ring of accelerators that have `fast` cables, if that is more than its
+    /// `usual` costs explain.
+    ///
+    /// The accelerator that sends to it has time to spare, so it packs few transactions into each packet. Its many small packets
+    /// can then fill the slow cable.
+    pub fn exchange_cost(&mut self, class: OperationClass, [fast, slow]: [KindId; 2], usual: f32) -> Option<f32> {
+        let path = PathKinds { switches: 1, links: [slow, fast, KindId::default(), KindId::default()] };
+        let class = OperationClass { peers: 0, path, ..class };
+        let round_trip = self.round_trip(class).0 as f32;
+        let bytes = EXCHANGE_WINDOWS * self.window(class) * self.links_used(class) as u64;
+        let count = bytes.div_ceil(class.size);
+        let (outcome, _) = self.pod.run(class, Shape::Ring(self.ring_size(class)), count, &[]);
+        self.check(&outcome);
+        let cost = (outcome.end.0 as f32 - round_trip) * self.links_used(class) / (count * class.size) as f32;
+        let inwards = PathKinds { links: [fast, slow, KindId::default(), KindId::default()], ..path };
+        let [outwards, inwards] =
+            [path, inwards].map(|path| self.saturate(OperationClass { path, ..class }, Shape::Pair).cost);
+        (cost > MIN_FURTHER_LIMIT * usual.max(outwards).max(inwards)).then_some(cost)
+    }
+
     /// Returns the cost at a target that has several sources. Sources with few tags pack less into each packet, so
     /// they keep their real tags if there are enough of them to fill the link.
     fn fan_in_cost(&mut self, real_tags: OperationClass, enough_tags: OperationClass, on_wire: f32) -> f32 {
@@ -131,10 +153,8 @@ impl Probes<'_> {
         let one_way = self.saturate(class, Shape::Trunk { pairs, both_ways: false });
         let both_ways = self.saturate(class, Shape::Trunk { pairs, both_ways: true });
 
-        let impairment = self.pod.kind(kind).impairment;
-        let narrowing = impairment.width_divisor.unwrap_or(1) as f32;
         let on_trunk = OperationClass { path: PathKinds::uniform(1, kind), ..class };
-        let on_wire = narrowing * self.time_on_wire(on_trunk, &both_ways.sample);
+        let on_wire = self.time_on_wire(on_trunk, &both_ways.sample);
         let is_full = alone < MAX_SHARE_ON_FULL_LINK * f32::from(pairs) * one_way.cost;
         let payload = if is_full { one_way.cost } else { one_way.cost.min(on_wire) };
         let reverse = if is_full { (2.0 * both_ways.cost - one_way.cost).max(0.0) } else { 0.0 };

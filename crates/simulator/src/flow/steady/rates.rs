@@ -79,7 +79,7 @@ impl<'a> Rates<'a> {
         let routes = Routes::new(setup.pod, &setup.faults.plan, lines.iter().all(Option::is_none));
         let mut rates = Self {
             symmetry: Symmetry::none(&routes),
-            cost_table: CostTable::default(),
+            cost_table: CostTable::new(setup),
             totals: Totals::new(&routes),
             senders: Vec::new(),
             is_sending: Vec::new(),

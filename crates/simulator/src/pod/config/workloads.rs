@@ -46,6 +46,11 @@ pub struct Volume {
 }
 
 impl WorkloadLayout {
+    /// Returns the bytes that reach their targets in all the workloads, as far as that is known.
+    pub fn payload(&self) -> u64 {
+        self.placements.iter().map(|placement| placement.volume.payload).fold(0, u64::saturating_add)
+    }
+
     /// Says whether any workload uses in-network compute, so that the switches need reducers.
     pub(crate) fn has_groups(&self) -> bool {
         self.placements.iter().any(|placement| placement.groups.is_some())
