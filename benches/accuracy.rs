@@ -7,6 +7,7 @@ mod common;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use self::common::accuracy::{Trial, trial};
 use self::common::scenarios::random_scenario;
@@ -18,6 +19,8 @@ const MAX_TRANSACTIONS: u64 = 1_500_000;
 /// One scenario in so many may be this many times as large, so that it has transfers which are many windows long.
 const LARGE_EVERY: u64 = 20;
 const LARGE_FACTOR: u64 = 8;
+/// A noisy link is simulated even while it is idle, so a few scenarios would take hours at `flit`. They are left out.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 const CLOSE: f64 = 0.10;
 const FAR: f64 = 0.25;
@@ -36,15 +39,9 @@ fn main() -> Result<()> {
         let error = match trial {
             Trial::Answered { error, method } => {
                 names.push(format!("Method: {method}"));
-                if error.abs() > CLOSE {
-                    println!("{:+.0}%: {scenario}", 100.0 * error);
-                }
                 Some(*error)
             }
-            Trial::Refused(reason) => {
-                println!("refused, {reason}: {scenario}");
-                None
-            }
+            Trial::Refused(_) => None,
         };
         for name in names {
             groups.entry(name).or_default().push(error);
@@ -70,7 +67,8 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Runs the first `count` valid scenarios from a seed on, with one on each core.
+/// Runs the first `count` valid scenarios from a seed on, with one on each core. Prints those that are refused or
+/// not close.
 fn run_trials(first_seed: u64, count: usize) -> Vec<(String, Trial)> {
     let seeds = Mutex::new(first_seed..);
     let trials = Mutex::new(BTreeMap::new());
@@ -79,7 +77,14 @@ fn run_trials(first_seed: u64, count: usize) -> Vec<(String, Trial)> {
             let seed = seeds.lock().expect("no thread panics").next().expect("there is always another seed");
             let factor = if seed.is_multiple_of(LARGE_EVERY) { LARGE_FACTOR } else { 1 };
             let scenario = random_scenario(seed, factor * MAX_TRANSACTIONS);
-            if let Some(trial) = trial(&scenario) {
+            if let Some(trial) = trial(&scenario, PATIENCE) {
+                match &trial {
+                    Trial::Answered { error, .. } if error.abs() > CLOSE => {
+                        println!("{:+.0}%: {scenario}", 100.0 * error)
+                    }
+                    Trial::Answered { .. } => {}
+                    Trial::Refused(reason) => println!("refused, {reason}: {scenario}"),
+                }
                 trials.lock().expect("no thread panics").insert(seed, (scenario, trial));
             }
         }

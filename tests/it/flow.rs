@@ -6,6 +6,7 @@ mod accuracy;
 mod scenarios;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use flitwise::Options;
 
@@ -23,7 +24,9 @@ pub fn error(settings: &str) -> f64 {
 /// Asserts that `flow` works a scenario out by `method`, and comes within `tolerance` of `flit`.
 #[track_caller]
 fn assert_agrees(settings: &str, method: &str, tolerance: f64) {
-    let Some(Trial::Answered { error, method: taken }) = trial(settings) else { panic!("no answer: {settings}") };
+    let Some(Trial::Answered { error, method: taken }) = trial(settings, Duration::MAX) else {
+        panic!("no answer: {settings}")
+    };
     assert_eq!(taken, method, "{settings}");
     assert!(error.abs() < tolerance, "{error:.3}: {settings}");
 }
@@ -34,7 +37,7 @@ fn check_random_scenarios(seeds: std::ops::Range<u64>, max_transactions: u64, mi
     let mut refused = Vec::new();
     let mut errors = Vec::new();
     for settings in seeds.clone().map(|seed| random_scenario(seed, max_transactions)) {
-        match trial(&settings) {
+        match trial(&settings, Duration::MAX) {
             Some(Trial::Answered { error, .. }) => errors.push((error, settings)),
             Some(Trial::Refused(reason)) => refused.push((reason, settings)),
             None => {}

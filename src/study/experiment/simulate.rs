@@ -97,6 +97,10 @@ impl Experiment {
         }
         match self.obstacle_to_flow() {
             Some(obstacle) => format!("`flow` cannot model {obstacle}, but {smaller}"),
+            None if self.auto.as_ref().is_some_and(|auto| auto.is_large && auto.objection.is_none()) => {
+                "`flow` cannot answer all the runs of this study, but would be far quicker for the large ones alone"
+                    .into()
+            }
             None => "`fidelity = \"flow\"` would be far quicker, but has no latencies".into(),
         }
     }
