@@ -21,10 +21,9 @@ mod vendors;
 mod workloads;
 
 pub use self::fidelity::{AutoChoice, MAX_PAYLOAD_AT_FLIT, Objection};
-pub use self::folding::FoldingFigures;
 pub use self::hardware::PerLinkDefault;
 pub use self::latency_question::latency_question_of;
-pub use self::ready::Experiment;
+pub use self::ready::{Experiment, FoldingFigures};
 pub use self::record::Setting;
 pub use self::sources::Sources;
 pub use self::workloads::{WorkloadInstance, check_routes, place};

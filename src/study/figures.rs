@@ -7,6 +7,7 @@ mod heading;
 mod load;
 mod operations;
 mod ports;
+mod sample;
 mod wire_bytes;
 mod workload;
 
@@ -27,11 +28,11 @@ pub use self::load::Load;
 pub use self::operations::{Latency, Operations};
 use self::operations::{goodput_gbps, merge_phases};
 use self::ports::PortFigures;
+pub use self::sample::SampleFigures;
 pub use self::wire_bytes::WireBytes;
 pub use self::workload::{GraphFigures, PhaseFigures};
 use self::workload::{WorkloadFigures, WorkloadRun};
 use super::experiment::{Experiment, FoldingFigures};
-use super::sampling::SampleFigures;
 use super::{Setting, problems};
 use crate::scenario::{Fidelity, title};
 

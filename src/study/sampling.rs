@@ -10,11 +10,11 @@ mod plan;
 mod sample;
 mod settling;
 
-pub use self::extrapolation::SampleFigures;
 use self::extrapolation::extrapolate;
+use self::plan::COMPARED_SAMPLES;
 pub use self::plan::SamplingPlan;
 use self::sample::Sample;
-use self::settling::{COMPARED_SAMPLES, Latencies, judge, latencies_agree, lengthening_needed};
+use self::settling::{Latencies, judge, latencies_agree, lengthening_needed};
 use super::experiment::{Experiment, WorkloadInstance};
 use super::figures::Figures;
 use super::options::Options;

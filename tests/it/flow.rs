@@ -105,6 +105,12 @@ fn a_pair_may_have_both_a_link_of_its_own_and_a_switch() {
 }
 
 #[test]
+fn a_ring_that_keeps_to_the_nearest_ports_still_waits_for_its_fences() {
+    let pod = "pod.links=0-3~to~s0,4-7~to~s1,0-7~to~s2";
+    assert_agrees(&format!("{pod} workload.algorithm=ring workload.size=4KiB"), "chunks", 0.05);
+}
+
+#[test]
 fn a_sender_that_waits_for_a_hot_target_holds_up_its_other_workload() {
     let mix =
         "pod.accelerators=6 mix.victim.size=16KiB mix.victim.count=1000 mix.bulk.pattern=incast mix.bulk.size=1MiB";

@@ -15,6 +15,7 @@ mod driver;
 mod dry_run;
 mod forecast;
 mod group_planner;
+mod layout;
 mod nodes;
 mod order;
 mod planned;

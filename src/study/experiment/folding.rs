@@ -3,7 +3,6 @@
 use flitwise_base::transaction::Driver;
 use flitwise_simulator::flow::FlowModel;
 use flitwise_workload::Workload;
-use serde::Serialize;
 
 use super::ready::Experiment;
 use crate::scenario::FOLDING;
@@ -13,14 +12,6 @@ pub struct FoldedDrivers {
     pub drivers: Vec<Box<dyn Driver>>,
     /// The number of the workload's accelerators that are simulated.
     pub simulated_accelerators: usize,
-}
-
-/// How much of a folded run was simulated.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct FoldingFigures {
-    pub simulated_accelerators: usize,
-    /// The share of the payload that belongs to calls whose time was reused.
-    pub reused_share: f64,
 }
 
 impl Experiment {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use flitwise_base::config::{Key, KeyValue, Resolver};
 use flitwise_base::topology::{Shape, keys as pod_keys};
 use flitwise_simulator::pod::{FaultConfig, PodConfig, RunOptions, Setup, WorkloadLayout};
+use serde::Serialize;
 
 use super::collectives::CollectiveSupport;
 use super::configs::ConfigBuilder;
 use super::fidelity::{self, AutoChoice, FidelityChoice};
 use super::flow_limits::{FlowCandidate, obstacle_to_flow};
-use super::folding::FoldingFigures;
 use super::hardware::PerLinkDefault;
 use super::irregularities::Irregularities;
 use super::pod::WiredPod;
@@ -50,6 +50,14 @@ pub struct Experiment {
     pub warnings: Vec<String>,
     /// The name by which an observer of progress knows this experiment.
     pub stage: String,
+}
+
+/// How much of a folded run was simulated.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct FoldingFigures {
+    pub simulated_accelerators: usize,
+    /// The share of the payload that belongs to calls whose time was reused.
+    pub reused_share: f64,
 }
 
 impl Experiment {

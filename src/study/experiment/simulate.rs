@@ -9,8 +9,8 @@ use flitwise_simulator::pod::{Drivers, Outcome};
 use flitwise_simulator::simulation::Simulation;
 use flitwise_workload::Workload;
 
-use super::folding::{FoldedDrivers, FoldingFigures};
-use super::ready::Experiment;
+use super::folding::FoldedDrivers;
+use super::ready::{Experiment, FoldingFigures};
 use super::workloads::WorkloadInstance;
 use crate::scenario::Fidelity;
 use crate::study::options::{Options, cores};

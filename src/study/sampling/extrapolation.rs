@@ -1,25 +1,12 @@
 //! Works out the figures of a whole run from its last two samples, and takes out those that samples cannot give.
 
 use flitwise_base::config::KeyValue;
-use flitwise_protocol::Counters;
-use serde::Serialize;
 
 use super::plan::SamplingPlan;
 use super::sample::{Sample, WorkloadSample};
 use super::settling::Latencies;
 use crate::scenario::Fidelity;
-use crate::study::figures::{Figures, Operations, WireBytes};
-
-/// The part of a run that was simulated. This is the JSON format.
-#[derive(Clone, Debug, Serialize)]
-pub struct SampleFigures {
-    /// The sample's share of the whole run's operations.
-    pub share: f64,
-    pub operations: u64,
-    pub payload_bytes: u64,
-    pub completion_ns: f64,
-    pub counters: Counters,
-}
+use crate::study::figures::{Figures, Operations, SampleFigures, WireBytes};
 
 /// Returns the figures of the whole run. `latencies` has an entry for each long workload.
 pub fn extrapolate(plan: &SamplingPlan, before: &Sample, last: &Sample, latencies: &[Option<Latencies>]) -> Figures {

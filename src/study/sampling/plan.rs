@@ -3,9 +3,14 @@
 use flitwise_base::units::Time;
 use flitwise_simulator::pod::{FaultKind, PortConfig};
 
-use super::settling::{COMPARED_SAMPLES, MIN_OPERATIONS};
 use crate::scenario::Fidelity;
 use crate::study::experiment::{Experiment, WorkloadInstance, latency_question_of};
+
+/// The number of consecutive samples that must agree.
+pub const COMPARED_SAMPLES: usize = 3;
+
+/// Percentiles are taken from at least this many operations, so that ten are beyond the 99.9th.
+pub const MIN_OPERATIONS: u64 = 10_000;
 
 /// A run with a load is sampled if it has more transactions than this, which take several seconds.
 const MAX_WHOLE_WITH_LOAD: f64 = 4e6;

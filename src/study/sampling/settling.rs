@@ -2,15 +2,9 @@
 
 use flitwise_protocol::Counter;
 
-use super::plan::SamplingPlan;
+use super::plan::{COMPARED_SAMPLES, MIN_OPERATIONS, SamplingPlan};
 use super::sample::{Sample, WorkloadSample};
 use crate::study::figures::Latency;
-
-/// The number of consecutive samples that must agree.
-pub const COMPARED_SAMPLES: usize = 3;
-
-/// Percentiles are taken from at least this many operations, so that ten are beyond the 99.9th.
-pub const MIN_OPERATIONS: u64 = 10_000;
 
 /// The time for each further operation has settled if it moves by no more than this share.
 const PACE_TOLERANCE: f64 = 0.01;

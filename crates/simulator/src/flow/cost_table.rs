@@ -7,11 +7,9 @@ use flitwise_base::units::Picos;
 
 use super::costs::{CableCosts, Cost, Delays, OperationClass, PathCosts, PathKinds, Place};
 use super::links::{KindId, Links};
-use super::method::is_sustained;
 use super::probes::Probes;
 use super::routes::Route;
 use super::tag_loss::{TagLoss, TagSets};
-use crate::pod::Setup;
 use crate::pod::endpoint::completer::MIN_ACCESS_BYTES;
 
 /// A cable counts as slow if it costs this many times what the fastest does.
@@ -200,8 +198,8 @@ pub struct CostTable {
 }
 
 impl CostTable {
-    pub fn new(setup: Setup) -> Self {
-        Self { is_sustained: is_sustained(setup), entries: Vec::new(), last_data: None, last_flag: None }
+    pub fn new(is_sustained: bool) -> Self {
+        Self { is_sustained, entries: Vec::new(), last_data: None, last_flag: None }
     }
 
     /// Returns the index of the entry for an operation. The first operation of a class runs its probes.

@@ -11,6 +11,7 @@ use flitwise_base::units::{Picos, Time};
 use self::stream::Stream;
 use super::cost_table::{CostTable, Manner, Role};
 use super::event_queue::EventQueue;
+use super::method::is_sustained;
 use super::probes::Probes;
 use super::routes::Routes;
 use super::symmetry::Symmetry;
@@ -98,7 +99,7 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
             now: Time::ZERO,
             events: EventQueue::new(),
             transfers: Pool::new(),
-            cost_table: CostTable::new(setup),
+            cost_table: CostTable::new(is_sustained(setup)),
             phases: vec![Phase::default(); setup.workloads.phases],
             totals: Totals::new(routes),
             delivered: 0,
@@ -261,8 +262,11 @@ impl<'r, 'a, C: Carrier> FlowRun<'r, 'a, C> {
         let main = self.setup.pod.main();
         let segmentation = &main.capabilities.segmentation[engine as usize];
         let ports = trip.route.ports;
-        let tracked =
-            Tracked::new(op, engine, order_over_ports(segmentation, ports, main.capabilities.ports_per_stack));
+        // An accelerator judges the order by all the pair's ports, even if this operation keeps to the nearest.
+        let from = trip.from;
+        let ports_of_pair = if operation.uses_nearest_ports { self.routes.ports_between(from, target) } else { ports };
+        let order = order_over_ports(segmentation, ports_of_pair, main.capabilities.ports_per_stack);
+        let tracked = Tracked::new(op, engine, order);
         let entry = &self.cost_table.entries[cost_entry];
         let stream = &mut self.streams[index as usize];
         stream.tracker.add(tracked);

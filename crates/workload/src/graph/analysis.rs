@@ -7,8 +7,8 @@ use flitwise_base::units::{Picos, Time};
 use super::classes::Place;
 use super::coverage::{Coverage, Span, Work};
 use super::dry_run::ClassNode;
+use super::layout::RunLayout;
 use super::nodes::Task;
-use super::run::RunLayout;
 
 /// A rank's spans are settled once there are at least this many.
 const MIN_SPANS_TO_SETTLE: usize = 32;

@@ -16,7 +16,7 @@ use flitwise_base::units::{Picos, Time};
 use super::classes::{Member, Place};
 use super::dry_run::ClassNode;
 use super::forecast::{Forecast, RankProgress};
-use super::run::RunLayout;
+use super::layout::RunLayout;
 
 /// Members count as starting or ending a call together if they do so within the call's time divided by this. That
 /// bounds the error of a replayed call.

@@ -9,6 +9,7 @@ use flitwise_protocol::Reach;
 use crate::flow::addresses;
 use crate::flow::claims::{ClaimBuilder, Traffic};
 use crate::flow::cost_table::{CostTable, Manner, Role};
+use crate::flow::method::is_sustained;
 use crate::flow::probes::Probes;
 use crate::flow::routes::{LARGE_OPERATION, Routes};
 use crate::flow::sharing::{Claim, Sharing};
@@ -79,7 +80,7 @@ impl<'a> Rates<'a> {
         let routes = Routes::new(setup.pod, &setup.faults.plan, lines.iter().all(Option::is_none));
         let mut rates = Self {
             symmetry: Symmetry::none(&routes),
-            cost_table: CostTable::new(setup),
+            cost_table: CostTable::new(is_sustained(setup)),
             totals: Totals::new(&routes),
             senders: Vec::new(),
             is_sending: Vec::new(),
