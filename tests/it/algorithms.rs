@@ -306,6 +306,13 @@ fn auto_reduces_in_the_switch_only_if_its_buffer_and_its_latency_allow() {
 }
 
 #[test]
+fn nvlink_does_not_reduce_in_a_switch_whose_ports_have_unequally_many_links() {
+    let pod = "pod.fabric=nvlink link.rate=800G pod.links=0-3~to~s0,4-7~to~s0~rate=400G workload.size=512KiB";
+    assert_ne!(run(&format!("{pod} workload.algorithm=auto"))["collectives"][0]["algorithm"], "in-network");
+    assert!(refusal(&format!("{pod} workload.algorithm=in-network")).contains("equally many links"));
+}
+
+#[test]
 fn auto_takes_an_algorithm_that_has_routes() {
     let star = "pod.links=0~to~1,0~to~2,0~to~3 workload.size=1MiB";
     assert_eq!(run(&format!("{star} workload.collective=broadcast"))["collectives"][0]["algorithm"], "one-shot");

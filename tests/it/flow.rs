@@ -111,6 +111,13 @@ fn a_ring_that_keeps_to_the_nearest_ports_still_waits_for_its_fences() {
 }
 
 #[test]
+fn a_target_that_sends_a_few_atomics_does_not_delay_its_responses_as_a_full_link_would() {
+    let atomics = "mix.a.op=atomic mix.a.size=64B mix.a.count=5000 mix.a.outstanding=32";
+    let fences = "mix.b.kind=fence mix.b.size=64KiB mix.b.count=5 mix.b.fence_every=1 mix.b.fence=quiet";
+    assert_agrees(&format!("pod.preset=dgx-1-v100 {atomics} {fences}"), "chunks", 0.1);
+}
+
+#[test]
 fn a_sender_that_waits_for_a_hot_target_holds_up_its_other_workload() {
     let mix =
         "pod.accelerators=6 mix.victim.size=16KiB mix.victim.count=1000 mix.bulk.pattern=incast mix.bulk.size=1MiB";
@@ -250,6 +257,9 @@ fn flow_says_why_it_refuses_what_it_cannot_know() {
             "few tags",
         ),
         ("mix.a.collective=all-reduce mix.a.size=64KiB mix.b.pattern=incast mix.b.size=1MiB", "transfers of `a`"),
+        ("pod.accelerators=64 pod.ports=8 workload.size=8B workload.pattern=uniform workload.count=20000", "crowd"),
+        ("mix.a.size=128B mix.a.address=72B mix.b.collective=all-reduce", "not aligned"),
+        ("pod.fabric=ethlink pod.topology=two-tier pod.ports=2 fault.kind=dead-switch fault.switch=0", "failing over"),
         ("pod.ports=8 mix.a.op=write-immediate mix.b.collective=all-reduce", "short writes with immediate"),
     ];
     for (settings, cause) in cases {

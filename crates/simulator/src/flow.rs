@@ -37,7 +37,7 @@ pub use self::probes::{Anomaly, ErrorEffect};
 use self::routes::Routes;
 use self::run::FlowRun;
 use self::steady::SteadyRun;
-pub use self::steady::{MIN_PROBE_ACCELERATORS, is_steady};
+pub use self::steady::{MIN_PROBE_ACCELERATORS, is_steady, outgrows_its_probe};
 use self::symmetry::Symmetry;
 use crate::pod::{Backend, Drivers, PodModel, Setup};
 use crate::simulation::Model;

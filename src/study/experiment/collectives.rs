@@ -125,6 +125,10 @@ impl InNetwork {
             let cause = "in-network compute needs every port to lead to every accelerator through one switch";
             return Ok(Self::Unavailable(ALGORITHM.error(cause, "choose another, or `pod.topology = \"switched\"`")));
         }
+        if pod_links::has_unequal_ports(scenario, resolver, pod) {
+            let cause = "in-network compute needs ports of equally many links, and these rates make them unequal";
+            return Ok(Self::Unavailable(ALGORITHM.error(cause, "choose another, or give all ports one rate")));
+        }
         if let Some(feature) = irregularities.obstacle_to_in_network() {
             return Ok(Self::NotModelledBeside(feature));
         }

@@ -3,7 +3,8 @@
 use flitwise_base::config::Choice;
 use flitwise_base::transaction::{EndpointId, Op, Operation, SteadyTraffic};
 use flitwise_base::units::{Picos, Time};
-use flitwise_simulator::flow::{Anomaly, ErrorEffect, FlowModel, is_steady};
+use flitwise_protocol::ContainmentMode;
+use flitwise_simulator::flow::{Anomaly, ErrorEffect, FlowModel, is_steady, outgrows_its_probe};
 use flitwise_simulator::pod::fault::longest_wait;
 use flitwise_simulator::pod::{FaultKind, Placement, PodModel, Setup, management};
 
@@ -16,6 +17,10 @@ use super::workloads::WorkloadInstance;
 const MIN_TIME_WITH_SLOW_CLOCK: Picos = Picos::from_micros(50);
 /// A replay can take some microseconds. Whether one happens is then much of a run whose data takes less than this.
 const MIN_TIME_WITH_REPLAYS: Picos = Picos::from_micros(10);
+/// An operation of up to this size costs much more if it straddles a boundary, and probes of links have none that do.
+const MAX_SIZE_WITH_ALIGNMENT: u64 = 256;
+/// Failover must be negligible, so the data must take this many times as long as the fabric can take to recover.
+const MIN_RECOVERIES: u64 = 4;
 /// The messages of writes with immediate all take one port. They are negligible beside this much data on each port.
 const MIN_BYTES_WITH_IMMEDIATE: u64 = 1024;
 
@@ -66,6 +71,9 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     if let Some(workload) = workload_that_waits_in_queues(candidate) {
         return Some(format!("the short transfers of `{}`, which queue behind far larger workloads", workload.name()));
     }
+    if is_steady(setup) && outgrows_its_probe(setup) {
+        return Some("operations far smaller than a line to so many targets, which crowd some of the ports".into());
+    }
     let mut flow = FlowModel::new(candidate.model, setup);
     obstacle_on_degraded_links(candidate, &mut flow).or_else(|| obstacle_to_transfers(setup, &mut flow))
 }
@@ -91,8 +99,15 @@ fn obstacle_to_transfers(setup: Setup, flow: &mut FlowModel) -> Option<String> {
     let traffic = setup.workloads.placements.iter().filter_map(|placement| placement.steady.as_deref());
     let is_short_with_immediate =
         |operation: Operation| operation.op == Op::WriteImmediate && operation.size < ports * MIN_BYTES_WITH_IMMEDIATE;
-    if ports > 1 && traffic.map(SteadyTraffic::operation).any(is_short_with_immediate) {
+    if ports > 1 && traffic.clone().map(SteadyTraffic::operation).any(is_short_with_immediate) {
         return Some("short writes with immediate over several ports, in a run that is not all steady traffic".into());
+    }
+    let is_misaligned = |traffic: &dyn SteadyTraffic| {
+        let size = traffic.operation().size;
+        size <= MAX_SIZE_WITH_ALIGNMENT && !traffic.addresses(1)[0].is_multiple_of(size.next_power_of_two())
+    };
+    if traffic.into_iter().any(is_misaligned) {
+        return Some("small operations that are not aligned, in a run that is not all steady traffic".into());
     }
     let links = match flow.find_anomaly()? {
         Anomaly::FasterBothWays => "links that wait for acknowledgements, as with too small a replay buffer",
@@ -119,6 +134,16 @@ fn obstacle_on_degraded_links(candidate: FlowCandidate, flow: &mut FlowModel) ->
     }
 
     if irregularities.has_fault(|kind| matches!(kind, FaultKind::LinkDown | FaultKind::DeadSwitch)) {
+        // A source sees at once that its own link is down, but learns of one further away only by its time-outs.
+        let capabilities = &setup.pod.main().capabilities;
+        if capabilities.recovery.containment == ContainmentMode::Failover
+            && setup.pod.wiring.hops() > 1
+            && is_shorter_than(capabilities.stall_timeout * MIN_RECOVERIES)
+        {
+            return Some(
+                "a run so short that failing over from a dead path through several switches is much of it".into(),
+            );
+        }
         let is_cut = |&(from, to): &(EndpointId, EndpointId)| {
             from != to && !flow.reaches(from, to) && workloads.iter().any(|workload| workload.talks(from, to))
         };

@@ -69,6 +69,12 @@ pub fn describe(scenario: &FabricScenario, resolver: &Resolver, pod: &WiredPod, 
     PodLinks { geometry, transports, ports: network.port_count(NodeId(0)) as u32 }
 }
 
+/// Says whether the fabric makes some ports of more links than others, as NVLink does if their rates differ.
+pub fn has_unequal_ports(scenario: &FabricScenario, resolver: &Resolver, pod: &WiredPod) -> bool {
+    let configs = configure_fabric(scenario, resolver, pod).unwrap_or_default();
+    configs.iter().any(|config| config.capabilities.links_per_port != configs[0].capabilities.links_per_port)
+}
+
 /// Configures the fabric for each class of link, without recording any key. Returns `None` if its keys are wrong.
 fn configure_fabric(scenario: &FabricScenario, resolver: &Resolver, pod: &WiredPod) -> Option<Vec<PortConfig>> {
     let network = &*pod.wiring.network;

@@ -23,6 +23,9 @@ pub trait SteadyTraffic: Send + Sync {
     /// Returns a sample of the addresses that a sender uses at one target.
     fn addresses(&self, max_count: u64) -> Vec<u64>;
 
+    /// Returns the distance from one address at a target to the next, or `None` if they are drawn at random.
+    fn stride(&self) -> Option<u64>;
+
     /// Returns the time in which all the operations of a sender arrive, if they arrive at a set rate.
     fn arrival_time(&self, sender: EndpointId) -> Option<Picos>;
 

@@ -20,6 +20,8 @@ const MAX_SAMPLES: usize = 1 << 14;
 /// The most lines that are routed for all the targets of a sender, and the fewest that are routed for one of them.
 const MAX_ROUTED_LINES: usize = 2048;
 const MIN_ROUTED_LINES: usize = 64;
+/// With fewer operations for each line than this, chance spreads the senders over the ports.
+const MIN_CROWDING_VISITS: u64 = 4;
 
 /// Says whether every workload has enough addresses to use its paths alike. Only synthetic traffic can have too few.
 pub fn are_spread_evenly(setup: Setup) -> bool {
@@ -35,6 +37,23 @@ pub fn lines_to_route(setup: Setup, placement: &Placement) -> Option<Vec<u64>> {
     // An odd step does not keep to some of the ports.
     let step = addresses.len().div_ceil(MIN_ROUTED_LINES.max(MAX_ROUTED_LINES / usize::from(peers))) | 1;
     (are_few || has_few_labels).then(|| addresses.into_iter().step_by(step).collect())
+}
+
+/// Says whether senders stay on one line of each target for so long that their tags cover only some of the ports. That
+/// grows with the number of targets, so a probe with fewer does not show it.
+pub fn crowds_ports(setup: Setup, placement: &Placement) -> bool {
+    let Some(traffic) = &placement.steady else { return false };
+    let main = setup.pod.main();
+    let segmentation = &main.capabilities.segmentation[traffic.operation().engine as usize];
+    let peers = u64::from(placement.volume.peers.max(1));
+    let Some(per_line) = traffic.stride().and_then(|stride| segmentation.line.checked_div(stride)) else {
+        return false;
+    };
+    let visits_per_line = per_line.min(traffic.count() / peers);
+    segmentation.load_balancing == LoadBalancing::Block
+        && setup.pod.wiring.paths(0, 1).count() > 1
+        && visits_per_line >= MIN_CROWDING_VISITS
+        && visits_per_line * peers > main.hardware.outstanding.into()
 }
 
 /// A sample of the lines that a sender accesses at one target.

@@ -285,7 +285,7 @@ impl Chunks {
             self.chunks[number];
         let costs = &context.costs[cost_entry as usize].path;
         let responder = &self.links[context.symmetry.representative(path.responses()[0]) as usize];
-        let response_wait = if responder.is_busy(now) { costs.response_wait } else { Picos(0) };
+        let response_wait = responder.response_wait(now, costs.response_wait);
         let since = Time(now.0.saturating_sub(time_on_way.0));
 
         // The chunk took all its tags when its first byte was issued, so it gives them back with its first response.

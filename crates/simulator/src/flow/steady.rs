@@ -20,6 +20,7 @@ use self::finish::fair_ends;
 pub use self::probe::MIN_PROBE_ACCELERATORS;
 use self::probe::{SMALL_POD_HAS_ROUTES, SmallPod, payload_of_operation};
 use self::rates::{Rates, traffic_of};
+use super::addresses::crowds_ports;
 use super::costs::UsageSample;
 use super::probes::Probes;
 use crate::pod::{Backend, Ends, FlowMethod, Outcome, Phase, Placement, Setup, StreamEnd};
@@ -45,6 +46,12 @@ pub fn is_steady(setup: Setup) -> bool {
         is_small || is_one_stream
     });
     has_steady_traffic && !meets_faults_by_chance(setup)
+}
+
+/// Says whether steady traffic of small operations takes its ports less evenly than it would in its probe.
+pub fn outgrows_its_probe(setup: Setup) -> bool {
+    setup.workloads.placements.iter().any(|placement| crowds_ports(setup, placement))
+        && !SmallPod::new(setup).is_whole_pod()
 }
 
 /// Says whether a run's time depends on which of a few operations cross a faulty link that its probe would not have.

@@ -7,6 +7,8 @@ use smallvec::SmallVec;
 /// A chunk does not wait for a link that needs no more than this part of its time to finish it, which saves an event.
 /// The link is busy for that time all the same.
 const NEGLIGIBLE_WAIT_DIVISOR: u64 = 12;
+/// A response waits for no more than this many chunks, so a sender of a few small operations hardly delays it.
+const MAX_CHUNKS_AHEAD: u64 = 16;
 
 /// What a chunk asks of a link.
 #[derive(Clone, Copy, Default)]
@@ -54,6 +56,8 @@ pub struct Link {
     queues: SmallVec<[Queue; 3]>,
     /// The key of the latest chunk's queue.
     last_key: u64,
+    /// How long the latest chunk holds the link.
+    last_time: Picos,
     /// The bytes for each cable that this link has sent and that still wait in the switch at its far end.
     pub buffered: f32,
     /// Whether that switch has no room for more.
@@ -67,9 +71,10 @@ impl Link {
         self.last_key != key || self.queues.len() > 1
     }
 
+    /// Returns how long a response waits for the link, given how long it does behind a source that fills it.
     #[inline]
-    pub fn is_busy(&self, now: Time) -> bool {
-        self.free_at >= now
+    pub fn response_wait(&self, now: Time, when_full: Picos) -> Picos {
+        if self.free_at >= now { when_full.min(self.last_time * MAX_CHUNKS_AHEAD) } else { Picos(0) }
     }
 
     /// Returns the chunk that is being sent.
@@ -98,6 +103,7 @@ impl Link {
         waiting: &mut WaitingChunks,
     ) -> Admission {
         self.last_key = key;
+        self.last_time = request.time;
         if self.sending.is_none() && !self.is_paused && self.queues.is_empty() {
             self.free_at = now.max(self.free_at.max(request.not_before) + request.time);
             if self.free_at - now <= request.time / NEGLIGIBLE_WAIT_DIVISOR {

@@ -64,6 +64,10 @@ impl SteadyTraffic for Senders {
         strides.into_iter().map(|strides| first_address + strides * stride).collect()
     }
 
+    fn stride(&self) -> Option<u64> {
+        self.stream.random_addresses.is_none().then_some(self.stream.stride)
+    }
+
     fn arrival_time(&self, sender: EndpointId) -> Option<Picos> {
         let mean_gap = self.mean_gaps.as_ref()?[usize::from(sender)];
         if self.stream.count > MAX_DRAWN_ARRIVALS {
