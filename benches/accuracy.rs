@@ -1,7 +1,7 @@
 //! The error of `flow` against `flit` on random scenarios. `docs/reference/validation.md` gives the method.
 //!
-//!     cargo bench --bench accuracy                  # 1000 scenarios, from seed 40000 on
-//!     cargo bench --bench accuracy -- 200 50000     # 200 scenarios, from seed 50000 on
+//!     cargo bench --bench accuracy                  # 1000 scenarios, from seed 50000 on
+//!     cargo bench --bench accuracy -- 200 70000     # 200 scenarios, from seed 70000 on
 
 mod common;
 
@@ -14,7 +14,7 @@ use self::common::scenarios::random_scenario;
 use self::common::{Result, is_benchmarking, median};
 
 const SCENARIOS: u64 = 1000;
-const FIRST_SEED: u64 = 40_000;
+const FIRST_SEED: u64 = 50_000;
 const MAX_TRANSACTIONS: u64 = 1_500_000;
 /// One scenario in so many may be this many times as large, so that it has transfers which are many windows long.
 const LARGE_EVERY: u64 = 20;
