@@ -53,7 +53,7 @@ pub fn crowds_ports(setup: Setup, placement: &Placement) -> bool {
     segmentation.load_balancing == LoadBalancing::Block
         && setup.pod.wiring.paths(0, 1).count() > 1
         && visits_per_line >= MIN_CROWDING_VISITS
-        && visits_per_line * peers > main.hardware.outstanding.into()
+        && visits_per_line * peers > u64::from(main.hardware.outstanding) / 2
 }
 
 /// A sample of the lines that a sender accesses at one target.
