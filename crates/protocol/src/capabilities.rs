@@ -78,6 +78,12 @@ pub struct Timing {
 }
 
 impl Capabilities {
+    /// Returns the number of links that one stack drives, which share its tags.
+    #[inline]
+    pub fn links_per_stack(&self) -> usize {
+        self.links_per_port * self.ports_per_stack
+    }
+
     /// Describes a fabric that has one link and one stack for each port, treats every engine alike, answers every
     /// request, and has no optional feature.
     pub fn plain(segmentation: Segmentation, coding: Coding, timing: Timing, recovery: RecoveryPolicy) -> Self {

@@ -29,7 +29,6 @@ use flitwise_base::transaction::{EndpointId, Folding, GroupLinks, Role};
 
 use self::chunks::Chunks;
 use self::fluid::Fluid;
-use self::links::KindId;
 use self::method::Method;
 use self::probe_pod::ProbePod;
 use self::probes::Probes;
@@ -80,13 +79,12 @@ impl<'a> FlowModel<'a> {
 
     /// Probes every kind of link in the pod, and returns the worst that bit errors do on any.
     pub fn effect_of_errors(&mut self) -> ErrorEffect {
-        let kinds = (0..self.routes.links.kinds.len() as u16).map(KindId);
-        kinds.map(|kind| self.probes.effect_of_errors(kind)).max().unwrap_or(ErrorEffect::None)
+        self.routes.links.kind_ids().map(|kind| self.probes.effect_of_errors(kind)).max().unwrap_or(ErrorEffect::None)
     }
 
     /// Probes every kind of link in the pod for a behaviour that only steady traffic can be modelled with.
     pub fn find_anomaly(&mut self) -> Option<Anomaly> {
-        (0..self.routes.links.kinds.len() as u16).find_map(|kind| self.probes.find_anomaly(KindId(kind)))
+        self.routes.links.kind_ids().find_map(|kind| self.probes.find_anomaly(kind))
     }
 }
 

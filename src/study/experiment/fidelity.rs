@@ -4,7 +4,7 @@ use flitwise_base::config::{Diagnostic, Resolver};
 
 use super::flow_limits::{FlowCandidate, obstacle_to_flow};
 use super::latency_question::latency_question;
-use super::workloads::WorkloadInstance;
+use super::workloads::{WorkloadInstance, delivered_payload};
 use crate::scenario::{FIDELITY, Fidelity};
 
 /// With more payload than this, a run is large, and `auto` looks for a quicker way than to simulate every flit.
@@ -66,8 +66,8 @@ pub fn choose(
 
 fn choose_for_auto(resolver: &mut Resolver, candidate: FlowCandidate, preferred: Option<Fidelity>) -> FidelityChoice {
     let workloads = candidate.workloads;
-    let payload = workloads.iter().filter_map(|workload| workload.info.delivered()).fold(0, u64::saturating_add);
-    let is_large = payload > MAX_PAYLOAD_AT_FLIT && !workloads.iter().any(WorkloadInstance::is_program);
+    let is_large =
+        delivered_payload(workloads) > MAX_PAYLOAD_AT_FLIT && !workloads.iter().any(WorkloadInstance::is_program);
     let wants_flow = preferred.map_or(is_large, |fidelity| fidelity == Fidelity::Flow);
     let mut objection = latency_question(candidate.setup.pod, workloads).map(Objection::Latencies);
     if wants_flow

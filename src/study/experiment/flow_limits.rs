@@ -96,7 +96,7 @@ fn obstacle_to_transfers(setup: Setup, flow: &mut FlowModel) -> Option<String> {
         return None;
     }
     let ports = setup.pod.wiring.far_ends(0).len() as u64;
-    let traffic = setup.workloads.placements.iter().filter_map(|placement| placement.steady.as_deref());
+    let mut traffic = setup.workloads.placements.iter().filter_map(|placement| placement.steady.as_deref());
     let is_short_with_immediate =
         |operation: Operation| operation.op == Op::WriteImmediate && operation.size < ports * MIN_BYTES_WITH_IMMEDIATE;
     if ports > 1 && traffic.clone().map(SteadyTraffic::operation).any(is_short_with_immediate) {
@@ -106,7 +106,7 @@ fn obstacle_to_transfers(setup: Setup, flow: &mut FlowModel) -> Option<String> {
         let size = traffic.operation().size;
         size <= MAX_SIZE_WITH_ALIGNMENT && !traffic.addresses(1)[0].is_multiple_of(size.next_power_of_two())
     };
-    if traffic.into_iter().any(is_misaligned) {
+    if traffic.any(is_misaligned) {
         return Some("small operations that are not aligned, in a run that is not all steady traffic".into());
     }
     let links = match flow.find_anomaly()? {

@@ -5,7 +5,7 @@ use flitwise_base::units::Bytes;
 use flitwise_simulator::pod::PodConfig;
 use flitwise_workload::keys::LOAD;
 
-use super::workloads::WorkloadInstance;
+use super::workloads::{WorkloadInstance, delivered_payload};
 
 const OUTSTANDING: &str = "workload.outstanding";
 const FENCE_EVERY: &str = "workload.fence_every";
@@ -42,7 +42,7 @@ pub fn latency_question_of(workload: &WorkloadInstance, pod: &PodConfig, all: &[
 
 /// Says whether the others of `all` the workloads move far more than `workload` does.
 pub fn is_beside_bulk(workload: &WorkloadInstance, all: &[WorkloadInstance]) -> bool {
-    let all_payload = all.iter().filter_map(|other| other.info.delivered()).fold(0, u64::saturating_add);
+    let all_payload = delivered_payload(all);
     let is_small = |own: u64| own < all_payload && own <= (all_payload - own) / MIN_BULK_RATIO;
     workload.info.delivered().is_some_and(is_small)
 }

@@ -71,6 +71,9 @@ pub fn describe(scenario: &FabricScenario, resolver: &Resolver, pod: &WiredPod, 
 
 /// Says whether the fabric makes some ports of more links than others, as NVLink does if their rates differ.
 pub fn has_unequal_ports(scenario: &FabricScenario, resolver: &Resolver, pod: &WiredPod) -> bool {
+    if pod.wiring.network.classes().len() == 1 {
+        return false;
+    }
     let configs = configure_fabric(scenario, resolver, pod).unwrap_or_default();
     configs.iter().any(|config| config.capabilities.links_per_port != configs[0].capabilities.links_per_port)
 }

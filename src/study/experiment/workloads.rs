@@ -289,3 +289,8 @@ pub fn place<'a>(workloads: impl IntoIterator<Item = &'a WorkloadInfo>) -> Resul
     }
     Ok(placed)
 }
+
+/// Returns the bytes that some workloads deliver in all, as far as that is known.
+pub fn delivered_payload(workloads: &[WorkloadInstance]) -> u64 {
+    workloads.iter().filter_map(|workload| workload.info.delivered()).fold(0, u64::saturating_add)
+}

@@ -20,7 +20,8 @@ const MAX_SAMPLES: usize = 1 << 14;
 /// The most lines that are routed for all the targets of a sender, and the fewest that are routed for one of them.
 const MAX_ROUTED_LINES: usize = 2048;
 const MIN_ROUTED_LINES: usize = 64;
-/// With fewer operations for each line than this, chance spreads the senders over the ports.
+/// The fewest consecutive operations to one line of addresses with which traffic can crowd ports. With fewer, chance
+/// spreads the senders over the ports.
 const MIN_CROWDING_VISITS: u64 = 4;
 
 /// Says whether every workload has enough addresses to use its paths alike. Only synthetic traffic can have too few.

@@ -25,7 +25,7 @@ pub struct CostEntry {
     pub delays: Delays,
     /// The part of those delays by which this path takes longer to its last switch than the pod's shortest does.
     pub transit: Picos,
-    /// The number of the source's ports that the operations can take, and how many of their tags go unused.
+    /// The number of the source's ports that the operations can take.
     ports: usize,
     pub tag_loss: TagLoss,
 }
@@ -139,7 +139,7 @@ impl CostEntry {
 
     fn find_tag_loss(&mut self, probes: &Probes) {
         let capabilities = &probes.pod.real.main().capabilities;
-        let ports_per_set = capabilities.links_per_port * capabilities.ports_per_stack;
+        let ports_per_set = capabilities.links_per_stack();
         self.tag_loss = TagLoss::new(TagSets {
             segmentation: &capabilities.segmentation[self.class.engine as usize],
             transaction: self.path.transaction,

@@ -25,6 +25,13 @@ impl PathKinds {
         path
     }
 
+    /// Returns the path over links of these kinds, from the source on.
+    pub fn over(kinds: &[KindId]) -> Self {
+        let mut path = Self { switches: kinds.len() as u8 - 1, ..Self::default() };
+        path.links[..kinds.len()].copy_from_slice(kinds);
+        path
+    }
+
     pub fn kinds(&self) -> &[KindId] {
         &self.links[..=usize::from(self.switches)]
     }

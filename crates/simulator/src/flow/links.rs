@@ -125,6 +125,10 @@ impl Links {
         self.cables.len() + self.nodes as usize
     }
 
+    pub fn kind_ids(&self) -> impl Iterator<Item = KindId> {
+        (0..self.kinds.len() as u16).map(KindId)
+    }
+
     /// Lists the links that stand for cables, in the order of their numbers.
     pub fn cables(&self) -> &[Link] {
         &self.cables

@@ -12,7 +12,7 @@ const MIN_COLLIDING_FLUID_WINDOWS: u64 = 6;
 const MAX_FINE_CHUNKS: u64 = 1 << 21;
 /// A run that would have more than this many of the coarsest chunks is a fluid, if that suits its transfers.
 const MAX_COARSE_CHUNKS: u64 = 1 << 23;
-/// A run is sustained if it has this many windows for each link.
+/// The payload of a sustained run, in windows for each link of a node.
 const MIN_SUSTAINED_WINDOWS: u64 = 16;
 /// The size of a transaction that is assumed before any has been probed.
 const TYPICAL_TRANSACTION: u64 = 256;

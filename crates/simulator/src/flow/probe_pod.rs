@@ -26,8 +26,10 @@ const READINGS_PER_ROUND_TRIP: u64 = 64;
 const MAX_TAGS: u32 = 2048;
 /// The memory of a probe's targets is so fast that it limits nothing. `flow` charges for memory apart from links.
 const UNLIMITED_MEMORY: BitRate = BitRate::gbps(1_000_000);
+/// The smallest reduction buffer in a probe of `Shape::Group`, which is too large to limit any member.
 const AMPLE_REDUCTION_BUFFER: Bytes = Bytes(1 << 20);
-/// In a relay, an accelerator passes on this many operations at a time, as a collective does with a slice.
+/// The number of operations that an accelerator of `Shape::Relay` must have received before it passes them on. They
+/// stand for one slice of a collective.
 const OPERATIONS_PER_SLICE: u64 = 8;
 /// An accelerator takes a while to change its clock, so a probe of a slow one starts this late.
 pub const CLOCK_SETTLING: Picos = Picos::from_micros(30);
@@ -50,8 +52,8 @@ pub enum Shape {
     FanIn(EndpointId),
     /// Each accelerator sends to so many others in turn.
     AllToAll(EndpointId),
-    /// So many accelerators send to their switch, for the multicast group of them all. If that `is_mixed`, every other
-    /// operation is a read.
+    /// Each of the `members` sends to its switch, for a multicast group that holds them all. With `is_mixed`, every
+    /// second operation is a read.
     Group { members: EndpointId, is_mixed: bool },
     /// So many accelerators on one switch each send to one on another, over the trunks of a single stack.
     Trunk { pairs: EndpointId, both_ways: bool },
@@ -136,8 +138,10 @@ impl<'a> ProbePod<'a> {
         let network = Network::new(&cabling, 0).expect("the pod of a probe is regular");
         let mut ports = Vec::from_iter(self.real.classes().iter().map(|port| Self::port(port.clone(), class)));
         let is_relay = matches!(shape, Shape::Relay(_));
-        for port in ports.iter_mut().filter(|_| is_relay) {
-            port.hardware.memory_bandwidth = self.memory_bandwidth_of_stack();
+        if is_relay {
+            for port in &mut ports {
+                port.hardware.memory_bandwidth = self.memory_bandwidth_of_stack();
+            }
         }
         // A reduction buffer limits each source by itself, whereas a group is probed for what its members share.
         if let Shape::Group { .. } = shape {

@@ -20,7 +20,7 @@ const MAX_CLASS_SIZE: u64 = 16 << 10;
 const MAX_EXACT_SIZE: u64 = 2048;
 /// The number of peers with which a probe of several starts.
 pub const FEW_PEERS: EndpointId = 3;
-/// A probe of a relay is this many times as long as others.
+/// A probe of `Shape::Relay` is this many times as long as one of another shape.
 const RELAY_STRETCH: u64 = 6;
 /// A probe's rate is measured over some windows of outstanding transactions, after it has warmed up and before it ends.
 /// The measurement starts and ends in the middle of a window, since a source that lacks tags sends each as a burst.

@@ -166,7 +166,7 @@ impl<'a> Routes<'a> {
             let samples = if depends_on_address { (lines / taken).min(MAX_ADDRESSES_PER_PORT) } else { 1 };
             for sample in 0..samples {
                 let address = address + size / (taken * samples) * (sample * taken + turn);
-                let port = working.map_or(port, |working| self.detour(port, to, address, working));
+                let port = self.detour(port, to, address, working);
                 let labels = self.labels(from, operation, address);
                 self.add_path(&mut route, from, port, to, labels, 1.0 / (taken * samples) as f32);
             }
@@ -187,7 +187,7 @@ impl<'a> Routes<'a> {
             for _ in 0..turns {
                 let port = ports[balancer.choose_for_lines(to, ports.len(), segmentation, address, 1)];
                 let working = self.ports_for_detours(from, port, to);
-                let port = working.map_or(port, |working| self.detour(port, to, address, working));
+                let port = self.detour(port, to, address, working);
                 *counts.entry((port, self.labels(from, operation, address))).or_insert(0) += 1;
             }
         }
@@ -286,8 +286,10 @@ impl<'a> Routes<'a> {
         Some(working.fold(0, |bits, index| bits | 1 << index))
     }
 
-    /// Returns the port that takes an access in place of `port`.
-    fn detour(&self, port: u16, to: EndpointId, address: u64, working: u128) -> u16 {
+    /// Returns the port that takes an access in place of `port`, given what `ports_for_detours` says of that.
+    #[inline]
+    fn detour(&self, port: u16, to: EndpointId, address: u64, working: Option<u128>) -> u16 {
+        let Some(working) = working else { return port };
         let index = self.pod.main().fabric.detour(to, address, working).expect("the stack has a port that works");
         port - port % self.capabilities.ports_per_stack as u16 + u16::from(index)
     }
@@ -323,7 +325,7 @@ impl<'a> Routes<'a> {
         } else {
             // The links of one port share their tags, and so do the ports of one stack.
             let at_port = &self.pod.of_class(links.kinds[links.get(path.requests[0]).kind.index()].class).capabilities;
-            path.tag_ports = (at_port.links_per_port * at_port.ports_per_stack) as u16;
+            path.tag_ports = at_port.links_per_stack() as u16;
             path.tags = links.sending(network, NodeId::from(from).port(port - port % path.tag_ports));
         }
         path

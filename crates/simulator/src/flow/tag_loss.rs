@@ -8,7 +8,7 @@ use flitwise_protocol::{LoadBalancing, Segmentation};
 
 use crate::load_balancing::LoadBalancer;
 
-/// The loss is worked out for 1, 2, 4 and so on to 128 transfers. More than that choose their ports no more at random.
+/// The loss is worked out for 1, 2, 4 and so on to 128 transfers. More transfers lose no more than 128 do.
 const POWERS: usize = 8;
 /// The number of round trips over which the loss is averaged.
 const ROUND_TRIPS: u32 = 24;

@@ -13,7 +13,8 @@ use crate::collective_kind::{Algorithm, Collective};
 use crate::software::Framing;
 
 pub const FLAG_BYTES: u64 = 8;
-/// With fewer slices than this, a pipeline is mostly filling or draining.
+/// The fewest slices with which a broadcast or a reduce counts as relayed. With fewer, its pipeline is mostly filling
+/// or draining.
 const MIN_RELAYED_SLICES: u32 = 8;
 /// The most slices for each member that the data passes through. A pipeline gains little from more.
 pub const MAX_SLICES_PER_HOP: u64 = 32;

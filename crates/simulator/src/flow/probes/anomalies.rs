@@ -53,8 +53,7 @@ impl Probes<'_> {
     /// Finds out whether the costs of traffic on links of this kind fail to add up.
     pub fn find_anomaly(&mut self, kind: KindId) -> Option<Anomaly> {
         let class = self.with_enough_tags(self.long_writes(kind));
-        let links_per_stack = self.capabilities().links_per_port * self.capabilities().ports_per_stack;
-        let has_several_stacks = self.pod.real.wiring.far_ends(0).len() > links_per_stack;
+        let has_several_stacks = self.pod.real.wiring.far_ends(0).len() > self.capabilities().links_per_stack();
         if class.tag_factor > 1 && has_several_stacks && self.effect_of_errors(kind) == ErrorEffect::Replays {
             return Some(Anomaly::ReplaysStallOtherPorts);
         }

@@ -8,9 +8,9 @@ use crate::flow::costs::{CableCosts, Cost, OperationClass, PathKinds, Place};
 use crate::flow::links::KindId;
 use crate::flow::probe_pod::Shape;
 
-/// A longer relay than this goes at the same rate.
+/// The most accelerators in the chain of `Shape::Relay`. A longer chain goes at the same rate.
 const RELAY_NODES: EndpointId = 4;
-/// The packets of an exchange get smaller little by little, so its probe lasts for this many windows.
+/// The length in windows of the probe in `exchange_cost`. It is long because packets get smaller little by little.
 const EXCHANGE_WINDOWS: u64 = 16;
 
 impl Probes<'_> {
@@ -112,10 +112,10 @@ impl Probes<'_> {
     /// Returns what a `slow` cable costs in a ring of accelerators that have `fast` cables, if that is more than its
     /// `usual` costs explain.
     ///
-    /// The accelerator that sends to it has time to spare, so it packs few transactions into each packet. Its many small packets
-    /// can then fill the slow cable.
+    /// The accelerator that sends into the slow cable has time to spare, so it packs few transactions into each packet.
+    /// Its many small packets can then fill that cable.
     pub fn exchange_cost(&mut self, class: OperationClass, [fast, slow]: [KindId; 2], usual: f32) -> Option<f32> {
-        let path = PathKinds { switches: 1, links: [slow, fast, KindId::default(), KindId::default()] };
+        let path = PathKinds::over(&[slow, fast]);
         let class = OperationClass { peers: 0, path, ..class };
         let round_trip = self.round_trip(class).0 as f32;
         let bytes = EXCHANGE_WINDOWS * self.window(class) * self.links_used(class) as u64;
@@ -123,7 +123,7 @@ impl Probes<'_> {
         let (outcome, _) = self.pod.run(class, Shape::Ring(self.ring_size(class)), count, &[]);
         self.check(&outcome);
         let cost = (outcome.end.0 as f32 - round_trip) * self.links_used(class) / (count * class.size) as f32;
-        let inwards = PathKinds { links: [fast, slow, KindId::default(), KindId::default()], ..path };
+        let inwards = PathKinds::over(&[fast, slow]);
         let [outwards, inwards] =
             [path, inwards].map(|path| self.saturate(OperationClass { path, ..class }, Shape::Pair).cost);
         (cost > MIN_FURTHER_LIMIT * usual.max(outwards).max(inwards)).then_some(cost)
@@ -146,7 +146,7 @@ impl Probes<'_> {
 
     /// Measures several pairs that share one trunk, in one direction and in both.
     fn trunk_costs(&mut self, class: OperationClass, kind: KindId) -> CableCosts {
-        let path = PathKinds { switches: 2, links: [KindId::default(), kind, KindId::default(), KindId::default()] };
+        let path = PathKinds::over(&[KindId::default(), kind, KindId::default()]);
         let class = self.with_enough_tags(OperationClass { to_switch: false, peers: 0, path, ..class });
         let pairs = self.few_peers(class).min(self.nodes() / 2).max(1);
         let alone = self.saturate(class, Shape::Pair).cost;

@@ -26,7 +26,8 @@ const MIN_WINDOWS: u64 = 4;
 /// The fewest transactions of a probe, and the number beyond which it has fewer accelerators.
 const MIN_TRANSACTIONS: u64 = 50_000;
 const MAX_TRANSACTIONS: u64 = 400_000;
-/// In the length of a probe, a longer transaction counts as several of this size, since it takes as long to simulate.
+/// The most bytes that count as one transaction in the length of a probe. A longer transaction takes as long to
+/// simulate as several of this size.
 const MAX_TRANSACTION_BYTES: u64 = 256;
 /// Operations that arrive at random need this many to show their mean rate within about 2%.
 const MIN_RANDOM_ARRIVALS: u64 = 3000;
