@@ -309,7 +309,7 @@ end
 
 local sue, sue_fields = protocol("sue", "Scale Up Ethernet", {
   string = "header op command r_crc_status fcs_status",
-  uint32 = "source destination class ver xpuid npsn vc partition apsn tag",
+  uint32 = "source destination class ver xpuid npsn vc partition apsn tag rev f ecn flow_label ttl ud",
   hex32 = "flags r_crc fcs",
   hex64 = "addr",
   bytes = "data",
@@ -372,16 +372,23 @@ sue:register_heuristic("udp", function(tvb, pinfo, root)
   return true
 end)
 
--- SUE's own headers put their fields in the MAC addresses, and Lite has no EtherType.
+local ESUN = "rev 31:30 f 29:29 class 28:26 ecn 25:24 flow_label 23:8 ttl 7:4 ud 3:2"
+
+-- SUE's own headers put their fields in the MAC addresses, and Lite has no EtherType. ESUN's follows the EtherType.
 sue:register_heuristic("eth", function(tvb, pinfo, root)
   if not is_sue() or tvb:len() < 64 then return false end
   local bytes = tvb:raw()
   local has_type = tvb(12, 2):uint() == 0x88B5
   local header = bytes:byte(2) < 16 and "afh1" or "afh2"
   local first = ""
+  local header_bytes = 14
   if bytes:byte(1) == 0x42 then
+    header_bytes = has_type and 14 or 12
     header = has_type and "afh2-compressed" or "lite"
     first = bytes:sub(2, 4) .. bytes:sub(8, 10)
+  elseif tvb(12, 2):uint() == 0x88B6 then
+    header = "esun"
+    header_bytes = 18
   elseif not has_type then
     return false
   end
@@ -390,10 +397,16 @@ sue:register_heuristic("eth", function(tvb, pinfo, root)
   pinfo.cols.dst = tostring(tvb(4, 2):uint())
   tree:add(sue_fields.source, tvb(10, 2))
   tree:add(sue_fields.destination, tvb(4, 2))
-  if header ~= "afh1" then tree:add(sue_fields.class, tvb(6, 1), tvb(6, 1):bitfield(0, 6)) end
+  if header == "esun" then
+    for name, high, low in ESUN:gmatch("(%S+) (%d+):(%d+)") do
+      tree:add(sue_fields[name], tvb(14, 4), bits(bytes:sub(15, 18):reverse(), 0, tonumber(high), tonumber(low)))
+    end
+  elseif header ~= "afh1" then
+    tree:add(sue_fields.class, tvb(6, 1), tvb(6, 1):bitfield(0, 6))
+  end
   local fcs = tvb(#bytes - 4, 4)
   add_check(tree, sue_fields, "fcs", fcs, fcs:le_uint() == crc32(bytes:sub(1, -5)))
-  show_sue(header, bytes:sub(header == "lite" and 13 or 15, -5), first, tree, pinfo)
+  show_sue(header, bytes:sub(header_bytes + 1, -5), first, tree, pinfo)
   return true
 end)
 

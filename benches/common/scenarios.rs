@@ -81,7 +81,7 @@ const ETHERNET_KEYS: &[&str] = &[
 ];
 
 const SUE_KEYS: &[&str] = &[
-    "sue.header=ipv4|ipv6|afh1|afh2-compressed|lite",
+    "sue.header=ipv4|ipv6|afh1|afh2-compressed|lite|esun",
     "sue.header_size=64B",
     "sue.command_size=8B|24B",
     "sue.response_size=6B|24B",

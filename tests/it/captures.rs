@@ -31,6 +31,7 @@ fn decode(file: &[u8], context: &str) -> (Vec<Transaction>, Value) {
 fn a_capture_decodes_to_the_issued_operations_and_every_rule_is_checked() {
     let variations = [
         "pod.fabric=sue sue.header=ipv6",
+        "pod.fabric=sue sue.header=esun",
         "pod.fabric=sue sue.header=afh1 ethernet.flow_control=pfc",
         "pod.fabric=sue sue.header=afh2-compressed ethernet.llr=false",
         "pod.fabric=trim variant.trim.base=sue variant.trim.sue.header=lite variant.trim.sue.command_size=12B",

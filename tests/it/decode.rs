@@ -216,6 +216,21 @@ fn a_sue_frame_says_which_header_it_has() {
     assert_eq!([&sets[0]["llr_seq"], &sets[1]["reports"][1]], [&json!(0x12345), &json!({ "vc": 2, "freed": 0x7FFF })]);
 }
 
+/// The same read with ESUN's header, whose bits are 00 1 000 10, the label 0xBEEF, and 1001 01 00.
+#[test]
+fn an_esun_frame_shows_its_fields_and_another_revision_is_refused() {
+    let frame = |header: &str, fcs: &str| {
+        let command = "100002ff000000070000000000001000 83d760d2";
+        format!("02000000000202000000000188b6 {header} 2001000000000000 {command} {} {fcs}", "00".repeat(14))
+    };
+    let decoded = &decode("sue", frame("22beef94", "62f4f1a9"))[0];
+    assert_eq!(decoded["transactions"][0]["address"], "0x1000");
+    for (field, value) in [("f", 1), ("cos", 0), ("ecn", 2), ("flow_label", 0xBEEF), ("ttl", 9), ("user_defined", 1)] {
+        assert_eq!(decoded["layers"][1][field], value, "{field} in {decoded}");
+    }
+    assert_eq!(command("check --layer sue", frame("62beef94", "717e1481")).0, 3);
+}
+
 #[test]
 fn a_codeword_is_read_as_symbols_and_corrected() {
     let parity = [

@@ -39,7 +39,7 @@ fn random_scenario(seed: u64) -> String {
         ],
         "sue" => &[
             "sue.header=ipv4|sue.header=ipv6|sue.header=afh1|sue.window=5KiB|sue.header=afh2-compressed\
-             |sue.header=lite",
+             |sue.header=lite|sue.header=esun",
             "|sue.ordering=unordered|sue.transmit_buffer=1KiB|sue.pdu_limit=600B",
             "||sue.command_size=10B sue.response_size=6B|sue.header_size=70B",
         ],

@@ -29,6 +29,7 @@ fn the_steps_add_up_to_the_latency_that_a_run_measures() {
         [
             "pod.fabric=sue sue.header=ipv6 switch.cut_through=false endpoint.latency=3us",
             "pod.fabric=sue sue.header=lite pod.topology=direct",
+            "pod.fabric=sue sue.header=esun pod.topology=two-tier",
             "pod.fabric=eth-x eth-x.pdu_limit=160B eth-x.header=vlan-pri",
             "pod.fabric=ethlink endpoint.die_delays=[\"30ns\"] endpoint.memory_bandwidth=1GB/s",
             "pod.fabric=nvlink pod.topology=two-tier nvlink.confirm=flush",

@@ -4,8 +4,8 @@ use crate::{assert_near, at, run};
 
 const PAIR: &str = "pod.fabric=sue pod.accelerators=2 workload.pattern=pair";
 /// Each header, with the bytes that it adds to a frame.
-const OVERHEADS: [(&str, u32); 6] =
-    [("ipv4", 58), ("ipv6", 78), ("afh1", 30), ("afh2", 30), ("afh2-compressed", 24), ("lite", 10)];
+const OVERHEADS: [(&str, u32); 7] =
+    [("ipv4", 58), ("ipv6", 78), ("afh1", 30), ("afh2", 30), ("afh2-compressed", 24), ("lite", 10), ("esun", 34)];
 
 #[test]
 fn one_way_is_the_budget_plus_serialisation() {

@@ -85,7 +85,7 @@ def test_the_dissector_finds_the_requests_of_ualink_that_decode_does(capture, se
     assert set(crcs) == {"good"} and not complaints
 
 
-@pytest.mark.parametrize("header", ["ipv4", "ipv6", "afh1", "afh2", "afh2-compressed", "lite"])
+@pytest.mark.parametrize("header", ["ipv4", "ipv6", "afh1", "afh2", "afh2-compressed", "lite", "esun"])
 def test_the_dissector_finds_the_commands_of_sue_that_decode_does(capture, header):
     transactions, fields = capture(f"pod.fabric=sue sue.header={header} workload.size=300")
     names = "sue.header", "sue.addr", "sue.data", "sue.r_crc_status", "ue_ctlos.kind", "_ws.expert.message"
@@ -94,3 +94,9 @@ def test_the_dissector_finds_the_commands_of_sue_that_decode_does(capture, heade
     assert data == [transaction["data"] for transaction in transactions if transaction["data"]]
     assert set(headers) == {header} and set(crcs) == (set() if header == "lite" else {"good"}) and not complaints
     assert "CF_Update" in sets and "unknown" not in sets
+
+
+def test_the_dissector_reads_the_esun_header_before_and_after_a_switch(capture):
+    fields = capture("pod.fabric=sue sue.header=esun")[1]
+    ttls, classes, labels = fields("sue.ttl", "sue.class", "sue.flow_label")
+    assert set(ttls) == {"8", "7"} and {"0", "1"} <= set(classes) <= {"0", "1", "4"} and set(labels) == {"0"}

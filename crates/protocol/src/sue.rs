@@ -8,6 +8,7 @@
 mod anatomy;
 mod command;
 mod descriptor;
+mod esun;
 mod header;
 pub mod keys;
 mod monitor;

@@ -54,6 +54,17 @@ const COMPRESSED: &[FieldSpec] = &[
     ("EtherType", 16, ""),
 ];
 
+const ESUN: &[FieldSpec] = &[
+    ("revision", 2, ""),
+    ("F", 1, "whether switches hash the flow label"),
+    ("CoS", 3, "chooses the queue"),
+    ("ECN", 2, ""),
+    ("flow label", 16, ""),
+    ("TTL", 4, "each switch decrements it"),
+    ("user-defined", 2, ""),
+    ("reserved", 2, ""),
+];
+
 impl Dissect for Format {
     fn layers(&self, frame: &[u8], pdu: &Pdu<Command>) -> Vec<Layer> {
         let rest = &mut &*frame;
@@ -73,6 +84,7 @@ impl Dissect for Format {
             Header::Afh2 => vec![Layer::read(rest, name, ASSUMED, NORMAL)],
             Header::Afh2Compressed => vec![Layer::read(rest, name, ASSUMED, COMPRESSED)],
             Header::Lite => vec![Layer::read(rest, name, ASSUMED, &COMPRESSED[..COMPRESSED.len() - 1])],
+            Header::Esun => vec![anatomy::ethernet(rest), Layer::read(rest, "ESUN header", ASSUMED, ESUN)],
         };
         layers.extend(anatomy::padding(rest, self.padding));
         if self.header.is_reliable() {

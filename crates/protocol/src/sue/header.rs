@@ -1,5 +1,5 @@
-//! SUE's six network headers (§3.5.3), and the encoding of whole frames. A frame has a network header, a reliability
-//! header (RH), commands, an end-to-end CRC (R-CRC), any pad and the FCS.
+//! SUE's six network headers (§3.5.3) and ESUN's, and the encoding of whole frames. A frame has a network header, a
+//! reliability header (RH), commands, an end-to-end CRC (R-CRC), any pad and the FCS.
 
 use std::sync::Arc;
 
@@ -8,13 +8,15 @@ use flitwise_base::transaction::EndpointId;
 use serde::{Deserialize, Serialize};
 
 use super::command::{self, EMPTY_PDU_BYTES};
+use super::esun::{ESUN_AT, ESUN_TYPE, EsunHeader};
 use crate::Checked;
 use crate::ethernet::{
-    ACK_CLASS, Command, Dialect, ETHER_TYPE, FrameBytes, Framing, MIN_FRAME, Message, NetworkHeader, RH_BYTES,
+    ACK_CLASS, Command, Dialect, ETHER_TYPE, Ecn, FrameBytes, Framing, MIN_FRAME, Message, NetworkHeader, RH_BYTES,
     ReliabilityHeader, ip, rules, seal,
 };
 
-/// The network header of a frame. AFH is SUE's AI Fabric Header, which has two generations.
+/// The network header of a frame. AFH is SUE's AI Fabric Header, which has two generations. ESUN is
+/// Ethernet for Scale-Up Networking, which defines a network and no transport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Header {
@@ -24,6 +26,7 @@ pub enum Header {
     Afh2,
     Afh2Compressed,
     Lite,
+    Esun,
 }
 
 /// The format of SUE's frames on a link.
@@ -61,6 +64,7 @@ impl Header {
             (COMPRESSED, _) => Self::Lite,
             (_, [0x08, 0x00]) => Self::Ipv4,
             (_, [0x86, 0xDD]) => Self::Ipv6,
+            (_, ESUN_TYPE) => Self::Esun,
             _ if frame[1] >> 4 == 0 => Self::Afh1,
             _ => Self::Afh2,
         }
@@ -83,6 +87,7 @@ impl Header {
             Self::Ipv6 => 62,
             Self::Afh1 | Self::Afh2 | Self::Afh2Compressed => 14,
             Self::Lite => 12,
+            Self::Esun => ESUN_AT + EsunHeader::LEN,
         }
     }
 
@@ -130,7 +135,7 @@ impl Dialect for Format {
     fn address(&self, source: EndpointId, destination: EndpointId, class: u8, _entropy: u8) -> NetworkHeader {
         let ttl = match self.header {
             Header::Ipv4 | Header::Ipv6 => Some(TTL),
-            Header::Afh2 => Some(HOP_COUNT),
+            Header::Afh2 | Header::Esun => Some(HOP_COUNT),
             _ => None,
         };
         NetworkHeader::new(source, destination, class, ttl)
@@ -157,6 +162,11 @@ impl Dialect for Format {
         let mut addresses = [NORMAL, 0, 0, 0, to[0], to[1], route.class << 2, 0, 0, 0, from[0], from[1]];
         match header {
             Header::Ipv4 | Header::Ipv6 => header.emit_udp(route, &std::mem::take(&mut body), &mut bytes),
+            Header::Esun => {
+                bytes.extend([route.destination, route.source].into_iter().flat_map(ip::mac_address));
+                bytes.extend(ESUN_TYPE);
+                bytes.extend(EsunHeader::new(route).emit());
+            }
             Header::Afh1 => addresses[6] = NORMAL,
             Header::Afh2 => addresses[1] = HOP_COUNT << 4,
             Header::Afh2Compressed | Header::Lite => {
@@ -167,7 +177,7 @@ impl Dialect for Format {
                 }
             }
         }
-        // Only the UDP headers have been written by now.
+        // Only the UDP headers and ESUN's have been written by now.
         if bytes.is_empty() {
             bytes.extend(addresses.into_iter().chain(ETHER_TYPE).take(header.len()));
         }
@@ -207,6 +217,8 @@ impl Framing for Format {
 
     fn route(&self, frame: &[u8]) -> Option<NetworkHeader> {
         let start = frame.first_chunk::<{ MIN_FRAME as usize }>()?;
+        let mut entropy = 0;
+        let mut ecn = Ecn::Incapable;
         let (class, ttl) = match self.header {
             Header::Ipv4 => (start[15] >> 2, Some(start[22])),
             Header::Ipv6 => ((start[14] << 4 | start[15] >> 4) >> 2, Some(start[21])),
@@ -217,10 +229,17 @@ impl Framing for Format {
             },
             Header::Afh2 => (start[6] >> 2, Some(start[1] >> 4)),
             Header::Afh2Compressed | Header::Lite => (start[6] >> 2, None),
+            Header::Esun => {
+                let header = EsunHeader::parse(start[ESUN_AT..].first_chunk()?)?;
+                entropy = header.entropy();
+                ecn = Ecn::parse(header.ecn);
+                (header.class, Some(header.ttl))
+            }
         };
         let destination = EndpointId::from_be_bytes([start[4], start[5]]);
         let source = EndpointId::from_be_bytes([start[10], start[11]]);
-        (usize::from(class) <= ACK_CLASS).then(|| NetworkHeader::new(source, destination, class, ttl))
+        let route = NetworkHeader { entropy, ecn, ..NetworkHeader::new(source, destination, class, ttl) };
+        (usize::from(class) <= ACK_CLASS).then_some(route)
     }
 
     fn rewrite(&self, frame: &mut [u8], route: NetworkHeader) {
@@ -228,6 +247,7 @@ impl Framing for Format {
             (Header::Ipv4, _) => ip::rewrite_v4(frame, route),
             (Header::Ipv6, Some(ttl)) => frame[21] = ttl,
             (Header::Afh2, Some(ttl)) => frame[1] = ttl << 4 | frame[1] & 0xF,
+            (Header::Esun, _) => EsunHeader::rewrite(frame, route),
             _ => {}
         }
     }

@@ -16,6 +16,7 @@ keys! {
 
     /// The network header: `ipv4` (42 B) or `ipv6` (62 B) with UDP, or an AI Fabric Header, which is `afh1` (14 B),
     /// `afh2` (14 B) or `afh2-compressed` (8 B). `lite` (6 B) is SUE Lite, which has no reliable transport.
+    /// `esun` (18 B) is the header of Ethernet for Scale-Up Networking (ESUN).
     pub HEADER: Header = "header" {
         default: Header::Afh2,
         basis: Assumed,
@@ -164,6 +165,7 @@ choices!(Header {
     Afh2 = "afh2",
     Afh2Compressed = "afh2-compressed",
     Lite = "lite",
+    Esun = "esun",
 });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,13 +2,14 @@ use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use flitwise_base::support::Rng;
 use flitwise_base::transaction::Op;
 
+use super::esun::EsunHeader;
 use super::header::Header;
 use super::*;
 use crate::ethernet::tests::{self, access, hex, random_command};
-use crate::ethernet::{ACK_CLASS, Dialect, Framing, HeaderSizes, NetworkHeader};
+use crate::ethernet::{ACK_CLASS, Dialect, Ecn, Framing, HeaderSizes, NetworkHeader};
 
-const HEADERS: [Header; 6] =
-    [Header::Ipv4, Header::Ipv6, Header::Afh1, Header::Afh2, Header::Afh2Compressed, Header::Lite];
+const HEADERS: [Header; 7] =
+    [Header::Ipv4, Header::Ipv6, Header::Afh1, Header::Afh2, Header::Afh2Compressed, Header::Lite, Header::Esun];
 
 fn command(op: Op, len: u16) -> Command {
     tests::command(access(op, len), HeaderSizes { command: 16, response: 16 })
@@ -37,9 +38,50 @@ fn frames_match_the_vectors() {
     assert_eq!(frame(Header::Afh2Compressed)[..36], [&hex(lite)[..12], &hex(gen1)[12..22], &hex(gen1)[28..]].concat());
 }
 
+/// The same read as above. Its FCS is from zlib.
+#[test]
+fn an_esun_frame_matches_the_vector() {
+    let start = "02 00 00 00 00 02 02 00 00 00 00 01 88 B6  00 00 00 80  20 01 00 00 00 00 00 00 \
+                 10 00 02 FF 00 00 00 07 00 00 00 00 00 00 10 00  83 D7 60 D2";
+    let frame = emit(Header::Esun, 2, 0, [command(Op::Read, 256)]);
+    assert_eq!(frame, [hex(start), vec![0; 14], hex("33 43 97 A3")].concat());
+    assert_eq!(Header::of(frame.first_chunk().unwrap()), Header::Esun);
+}
+
+#[test]
+fn every_field_of_the_esun_header_has_its_place() {
+    // The bits are 00 1 101 10, the label, and 1001 01 00.
+    let bytes = [0x36, 0xBE, 0xEF, 0x94];
+    let header = EsunHeader { hashes_label: true, class: 5, ecn: 2, flow_label: 0xBEEF, ttl: 9, user_defined: 1 };
+    assert_eq!(header.emit(), bytes);
+    assert_eq!(EsunHeader::parse(&bytes), Some(header));
+    assert_eq!(EsunHeader::parse(&[0x36, 0xBE, 0xEF, 0x97]), Some(header), "the reserved bits are ignored");
+    assert_eq!(EsunHeader::parse(&[0x76, 0xBE, 0xEF, 0x94]), None, "revision 1 is unknown");
+}
+
+#[test]
+fn a_switch_hashes_the_esun_flow_label_only_with_f_and_changes_only_ttl_and_ecn() {
+    let format = Format { header: Header::Esun, padding: 0 };
+    let frame_with = |header: &str| {
+        let mut frame = emit(Header::Esun, 2, 0, [command(Op::Read, 256)]);
+        frame[14..18].copy_from_slice(&hex(header));
+        frame
+    };
+    let hash = |header: &str| format.route(&frame_with(header)).unwrap().flow_label();
+    assert_eq!(hash("00 12 34 80"), hash("00 56 00 80"));
+    assert_ne!(hash("20 12 34 80"), hash("20 12 35 80"));
+    assert_ne!(hash("20 12 34 80"), hash("20 13 34 80"));
+
+    let mut frame = frame_with("2E BE EF 97");
+    let route = format.route(&frame).unwrap();
+    assert_eq!((route.class, route.ecn, route.ttl), (3, Ecn::Capable, Some(9)));
+    format.rewrite(&mut frame, NetworkHeader { ttl: Some(8), ecn: Ecn::Congested, ..route });
+    assert_eq!(frame, frame_with("2F BE EF 87"));
+}
+
 #[test]
 fn frame_sizes_give_the_published_overheads_and_efficiencies() {
-    assert_eq!(HEADERS.map(|header| Format { header, padding: 0 }.overhead()), [58, 78, 30, 30, 24, 10]);
+    assert_eq!(HEADERS.map(|header| Format { header, padding: 0 }.overhead()), [58, 78, 30, 30, 24, 10, 34]);
     let table = [
         (Header::Ipv4, ["40.5", "73.1", "85.9"]),
         (Header::Afh1, ["49.2", "79.5", "88.7"]),
