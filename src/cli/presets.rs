@@ -21,7 +21,7 @@ fn list() -> String {
             current_key = preset.key();
             list += &format!("\n--set {current_key}=\n");
         }
-        list += &format!("  {:16}{}\n", preset.name(), preset.description());
+        list += &format!("  {:18}{}\n", preset.name(), preset.description());
     }
     list.trim_start().into()
 }

@@ -29,10 +29,12 @@ macro_rules! bundle {
 
 static PRESETS: &[Preset] = bundle! {
     "pod.preset" in "":
-        "dgx-1-p100", "dgx-1-v100", "dgx-2", "dgx-a100", "dgx-h100", "dgx-h200", "dgx-b200", "gb200-nvl72",
+        "dgx-1-p100", "dgx-1-v100", "dgx-2", "dgx-a100", "dgx-h100", "dgx-h200", "dgx-h800", "dgx-b200", "dgx-b300",
+        "gb200-nvl72", "gb300-nvl72", "vera-rubin-nvl72", "mi300x", "mi355x", "helios",
         "ualink-1024", "ualink-128g-8", "sue-64", "eth-x-64", "ethlink-64";
     "ethernet.switch" in "switches/": "tomahawk-5", "tomahawk-ultra";
-    "software.profile" in "software/": "nccl-a100", "nccl-h100", "nccl-b200", "nccl-gb200", "none";
+    "software.profile" in "software/":
+        "nccl-a100", "nccl-h100", "nccl-b200", "nccl-gb200", "nccl-rubin", "rccl-mi300x", "rccl-mi455x", "none";
 };
 
 /// Lists the systems, switch chips and software profiles that are built in.

@@ -196,3 +196,33 @@ fn wire_flit_and_the_binomial_agree_on_codeword_loss() {
     }
     publish("codewords", "Fabric | Code | Bit error rate | Binomial | `wire` | `flit`", &rows);
 }
+
+/// The times are from AMD's ROCm blog and from Oracle's quick starts for its GPUs. No cost is fitted to them.
+#[test]
+fn amd_meshes_against_rccl_tests() {
+    // The columns are the preset, the collective, the size, the measured time in µs, and the allowed error.
+    let points = [
+        ("mi300x", "all-reduce", "1 KiB", 13.11, 0.65),
+        ("mi300x", "all-reduce", "64 KiB", 13.77, 0.65),
+        ("mi300x", "all-reduce", "1 MiB", 27.42, 0.25),
+        ("mi300x", "all-reduce", "4 MiB", 51.72, 0.25),
+        ("mi300x", "all-reduce", "16 MiB", 148.8, 0.25),
+        ("mi300x", "all-reduce", "64 MiB", 429.1, 0.1),
+        ("mi300x", "all-reduce", "1 GiB", 5971.0, 0.05),
+        ("mi300x", "all-reduce", "16 GiB", 94_254.0, 0.05),
+        ("mi355x", "all-reduce", "16 GiB", 73_913.0, 0.05),
+        ("mi355x", "all-to-all", "16 GiB", 41_593.0, 0.15),
+    ];
+    let mut rows = String::new();
+    for (preset, collective, size, theirs, tolerance) in points {
+        let bytes = size.replace(' ', "");
+        let result =
+            run(&format!("pod.preset={preset} fidelity=flow workload.collective={collective} workload.size={bytes}"));
+        assert_eq!(result["warnings"], serde_json::json!([]), "{preset}, {collective} of {size}");
+        let ours = at(&result["collectives"][0], "time_ns.mean") / 1e3;
+        let percent = 100.0 * (ours / theirs - 1.0);
+        assert!(percent.abs() <= 100.0 * tolerance, "{preset}, {collective} of {size}: {ours} µs");
+        _ = writeln!(rows, "| `{preset}` | {collective} | {size} | {theirs:.1} | {ours:.1} | {percent:+.0}% |");
+    }
+    publish("rccl", "Preset | Collective | Size | Measured, µs | Ours, µs | Error", &rows);
+}

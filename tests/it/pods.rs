@@ -11,8 +11,15 @@ fn every_preset_runs_and_has_its_published_chips_and_cables() {
         ("dgx-a100", 8, 6, 96),
         ("dgx-h100", 8, 4, 144),
         ("dgx-h200", 8, 4, 144),
+        ("dgx-h800", 8, 4, 64),
         ("dgx-b200", 8, 2, 144),
+        ("dgx-b300", 8, 2, 144),
         ("gb200-nvl72", 72, 18, 1296),
+        ("gb300-nvl72", 72, 18, 1296),
+        ("vera-rubin-nvl72", 72, 36, 72 * 36),
+        ("mi300x", 8, 0, 28),
+        ("mi355x", 8, 0, 28),
+        ("helios", 72, 12, 72 * 36),
         ("ualink-1024", 1024, 16, 16_384),
         ("ualink-128g-8", 8, 0, 28),
         ("sue-64", 64, 12, 768),
@@ -26,6 +33,49 @@ fn every_preset_runs_and_has_its_published_chips_and_cables() {
             ["scenario.pod.accelerators", "hardware.switch_chips", "hardware.cables"].map(|path| at(&result, path));
         assert_eq!(figures, [accelerators, chips, cables].map(f64::from), "{preset}");
         assert_eq!(result["warnings"], serde_json::json!([]), "{preset}");
+    }
+}
+
+/// Each preset has the published rate of an accelerator's links, in GB/s one way. With its software, a large collective
+/// must reach 60% of that rate, as an all-to-all does with the profile that was fitted to the B200.
+#[test]
+fn switched_presets_have_their_published_link_rates_and_their_software_uses_them() {
+    let systems = [
+        ("dgx-h800", 200.0),
+        ("dgx-b300", 900.0),
+        ("gb300-nvl72", 900.0),
+        ("vera-rubin-nvl72", 1800.0),
+        ("helios", 1800.0),
+    ];
+    for (preset, published) in systems {
+        for collective in ["all-reduce", "all-to-all"] {
+            let result =
+                run(&format!("pod.preset={preset} fidelity=flow workload.collective={collective} workload.size=16GiB"));
+            assert_eq!(result["warnings"], serde_json::json!([]), "{preset}");
+            let port_rate = result["scenario"]["link"]["rate"].as_str().unwrap().trim_end_matches("Gb/s");
+            assert_eq!(at(&result, "scenario.pod.ports") * port_rate.parse::<f64>().unwrap() / 8.0, published);
+
+            let ranks = at(&result, "scenario.pod.accelerators");
+            let passes = if collective == "all-reduce" { 2.0 } else { 1.0 };
+            let bus_bytes = passes * (ranks - 1.0) / ranks * (16_u64 << 30) as f64;
+            let busbw = bus_bytes / at(&result["collectives"][0], "time_ns.mean");
+            assert!(busbw > 0.6 * published, "{preset}, {collective}: {busbw} GB/s");
+        }
+    }
+}
+
+/// AMD reports 45 to 48 GB/s for a link of the MI300X. A link of the MI355X has 76.5 GB/s, and delivers at least 58.
+#[test]
+fn a_link_of_an_amd_mesh_delivers_its_published_rate_with_the_latency_of_an_h100() {
+    for (preset, published) in [("mi300x", 45.0..=48.0), ("mi355x", 58.0..=76.5)] {
+        let pair = format!("pod.preset={preset} workload.pattern=pair");
+        for engine in ["cores", "copy"] {
+            let result = run(&format!("{pair} workload.engine={engine} workload.size=16MiB workload.count=1"));
+            let rate = at(&result, "goodput_gbps") / 8.0;
+            assert!(published.contains(&rate), "{preset}, {engine}: {rate} GB/s");
+        }
+        let loads = run(&format!("{pair} workload.op=read workload.size=8B workload.outstanding=1 workload.count=100"));
+        assert_near(at(&loads, "latency_ns.mean"), 829.0, 0.005);
     }
 }
 

@@ -23,7 +23,8 @@ keys! {
     pub static TABLE = "software";
 
     /// A set of these keys, which the keys that you give override. It is `nccl-a100`, `nccl-h100`, `nccl-b200`,
-    /// `nccl-gb200`, `none`, or the path of a `.toml` file whose `[software]` is taken.
+    /// `nccl-gb200`, `nccl-rubin`, `rccl-mi300x`, `rccl-mi455x`, `none`, or the path of a `.toml` file whose
+    /// `[software]` is taken.
     pub PROFILE: String = "profile" {
         derived: "none",
         basis: Assumed,
