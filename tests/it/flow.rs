@@ -87,6 +87,13 @@ fn flow_follows_the_hash_and_the_flow_entropy_of_two_tiers() {
     }
 }
 
+/// The first third of this job's pages makes another trunk the tightest than all of them do.
+#[test]
+fn a_shortened_job_corrects_the_rates_of_the_whole_jobs_addresses() {
+    let pod = "pod.fabric=eth-x pod.accelerators=16 pod.topology=two-tier";
+    assert_agrees(&format!("{pod} workload.size=1MiB workload.count=20"), "rates", 0.05);
+}
+
 #[test]
 fn traffic_to_one_address_keeps_to_one_port_however_long_it_is() {
     let one_page = "pod.fabric=eth-x pod.accelerators=2 pod.ports=4 workload.size=4KiB workload.span=4KiB";

@@ -26,8 +26,12 @@ const MIN_CROWDING_VISITS: u64 = 4;
 
 /// Says whether every workload has enough addresses to use its paths alike. Only synthetic traffic can have too few.
 pub fn are_spread_evenly(setup: Setup) -> bool {
-    let is_even = |placement| Lines::of(setup, placement).is_none_or(|lines| !lines.are_few);
-    setup.workloads.placements.iter().all(is_even)
+    setup.workloads.placements.iter().all(|placement| is_spread_evenly(setup, placement))
+}
+
+/// Says whether one workload has enough addresses to use its paths alike.
+pub fn is_spread_evenly(setup: Setup, placement: &Placement) -> bool {
+    Lines::of(setup, placement).is_none_or(|lines| !lines.are_few)
 }
 
 /// Lists lines of addresses that stand for all those of a workload, if they do not load its paths exactly alike.

@@ -7,6 +7,7 @@ use flitwise_base::units::Picos;
 use super::finish::finish_times;
 use super::probe::{SMALL_POD_HAS_ROUTES, SmallPod};
 use super::rates::{Limit, Rates, traffic_of};
+use crate::flow::addresses::{is_spread_evenly, lines_to_route};
 use crate::flow::probes::Probes;
 use crate::pod::{Setup, WorkloadLayout};
 
@@ -82,7 +83,8 @@ impl<'s> Calibration<'s> {
     pub fn check_against_shortened_job(&mut self, probes: &mut Probes) {
         let layout = self.small.shortened_layout();
         let setup = self.small.setup(&layout);
-        let mut rates = Rates::new(probes, setup).expect(SMALL_POD_HAS_ROUTES);
+        let lines = self.lines_of_shortened_job(setup);
+        let mut rates = Rates::over_lines(probes, setup, &lines).expect(SMALL_POD_HAS_ROUTES);
         let ends = self.ends(probes, &mut rates, setup, &mut |_| {});
         let measured = self.small.run_whole_job(probes, &layout).workloads;
         for (workload, placement) in layout.placements.iter().enumerate() {
@@ -93,6 +95,21 @@ impl<'s> Calibration<'s> {
                 self.adjustments[workload] = ratio.max(MIN_FACTOR);
             }
         }
+    }
+
+    /// Lists the lines of addresses to route for each workload of the shortened job.
+    ///
+    /// Where addresses choose the trunks, another sample of them can make another trunk the tightest, and so change the
+    /// slowest sender's fair rate by a tenth. An adjustment therefore holds only for the sample that it was found with,
+    /// which must be the whole job's. A workload keeps its own lines if it has too few left to use its paths alike.
+    fn lines_of_shortened_job(&self, setup: Setup) -> Vec<Option<Vec<u64>>> {
+        let whole_job = self.small.layout();
+        let mut lines = Vec::new();
+        for (shortened, whole) in setup.workloads.placements.iter().zip(&whole_job.placements) {
+            let routed = if is_spread_evenly(setup, shortened) { whole } else { shortened };
+            lines.push(lines_to_route(setup, routed));
+        }
+        lines
     }
 
     /// Returns the time in picoseconds at which each of the senders of `rates` ends.

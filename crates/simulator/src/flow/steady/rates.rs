@@ -77,6 +77,12 @@ impl<'a> Rates<'a> {
     pub fn new(probes: &mut Probes, setup: Setup<'a>) -> Option<Self> {
         let placements = &setup.workloads.placements;
         let lines = Vec::from_iter(placements.iter().map(|placement| addresses::lines_to_route(setup, placement)));
+        Self::over_lines(probes, setup, &lines)
+    }
+
+    /// Does the same, but routes the given lines of addresses for each workload, as `lines_to_route` lists them.
+    pub fn over_lines(probes: &mut Probes, setup: Setup<'a>, lines: &[Option<Vec<u64>>]) -> Option<Self> {
+        let placements = &setup.workloads.placements;
         let routes = Routes::new(setup.pod, &setup.faults.plan, lines.iter().all(Option::is_none));
         let mut rates = Self {
             symmetry: Symmetry::none(&routes),
