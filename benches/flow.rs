@@ -17,6 +17,15 @@ const LLAMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/llama3-405b.t
 /// Times are also given as multiples of the time that ns-3 takes for this many packets.
 const BASELINE_PACKETS: f64 = 512_000.0;
 
+/// The states of a cluster's network in which each collective is timed, with their settings.
+const CLUSTER_CONDITIONS: [(&str, &str); 5] = [
+    ("without faults", ""),
+    ("with one slow NIC", "fault.kind=reduced-width fault.nic=13"),
+    ("with one dead uplink", "fault.kind=link-down fault.leaf=3 fault.port=1"),
+    ("with ECMP", "cluster.routing=ecmp"),
+    ("with ECMP and one dead uplink", "cluster.routing=ecmp fault.kind=link-down fault.leaf=3 fault.port=1"),
+];
+
 /// The numbers of the fields of a node in a Chakra trace, and the type of a compute node.
 const ID_FIELD: u32 = 1;
 const NAME_FIELD: u32 = 2;
@@ -60,6 +69,17 @@ fn main() -> Result<()> {
     ];
     for (job, settings) in runs {
         measure(job, &|| time_run(&settings))?;
+    }
+
+    for (accelerators, pods) in [("16,384", 2048), ("131,072", 16_384)] {
+        for collective in ["all-reduce", "all-to-all"] {
+            let job =
+                format!("pod.preset=dgx-h100 cluster.pods={pods} workload.collective={collective} workload.size=8GiB");
+            for (condition, settings) in CLUSTER_CONDITIONS {
+                let name = format!("an {collective} of 8 GiB on a cluster of {accelerators}, {condition}");
+                measure(&name, &|| time_run(format!("{job} {settings}").trim_end()))?;
+            }
+        }
     }
 
     let link_down = ["--set", "fault.kind=link-down", "--set", "fault.accelerator=0"];

@@ -1,4 +1,5 @@
-//! An executable model of the scale-up fabrics that join up to 1024 accelerators into one machine.
+//! An executable model of the scale-up fabrics that join accelerators into one machine, and of clusters of such
+//! machines.
 //!
 //! ```
 //! let mut scenario = flitwise::Scenario::default();

@@ -3,13 +3,13 @@
 //! A [`Scenario`] checks the name and the type of each key as it is given. A [`FabricScenario`] is that scenario as one
 //! fabric sees it, with its presets and its variant applied, and hands out the resolvers that the model reads.
 
-mod astra;
 mod check;
 mod entry;
 mod error;
 #[cfg(test)]
 pub mod generated;
 mod given;
+mod import;
 mod layers;
 mod presets;
 mod registry;
@@ -20,10 +20,10 @@ mod toml_file;
 mod variants;
 mod vendors;
 
-pub use self::astra::Import;
 pub use self::check::parse_value;
 pub use self::error::{Error, check_outputs, ignored_key_warning};
 pub use self::given::Scenario;
+pub use self::import::Import;
 pub use self::layers::{FabricScenario, NamedResolver};
 pub use self::presets::{Preset, presets};
 pub use self::registry::{Registry, canonical, title};

@@ -32,7 +32,10 @@ pub use self::comparison::{
 pub use self::description::{Description, describe};
 pub use self::experiment::{Experiment, Setting};
 pub use self::explain::{Explanation, Step, explain, explain_replay};
-pub use self::figures::{FaultFigures, Figures, GraphFigures, Latency, Load, Operations, PhaseFigures, TimelineData};
+pub use self::figures::{
+    ClusterFigures, CommunicationTimes, FaultFigures, Figures, GraphFigures, Latency, Load, Operations, PhaseFigures,
+    TimelineData,
+};
 pub use self::import::import;
 pub use self::litmus::{Litmus, Tally, Test, litmus};
 pub use self::options::{Options, Progress, Stop};

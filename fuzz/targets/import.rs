@@ -1,4 +1,4 @@
-//! Fuzzes the import of ASTRA-sim's settings.
+//! Fuzzes the import of ASTRA-sim's settings, and of the topology files of SimAI and htsim.
 #![no_main]
 
 use flitwise_fuzz::{file, show};

@@ -8,13 +8,14 @@ macro_rules! bundle {
     };
 }
 
-const EXAMPLES: [(&str, &str); 18] = bundle!(
+const EXAMPLES: [(&str, &str); 19] = bundle!(
     "moe-64",
     "moe-hot",
     "all-reduce",
     "llama3-405b",
     "deepseek-v3-prefill",
     "tp-decode",
+    "cluster",
     "read-latency",
     "uniform-load",
     "incast",

@@ -106,9 +106,9 @@ enum Command {
         #[command(flatten)]
         report: ReportArgs,
     },
-    /// Convert ASTRA-sim's network and system files to a scenario, and list what does not carry over
+    /// Convert a network of ASTRA-sim, SimAI or htsim to a scenario, and list what does not carry over
     Import {
-        /// The network file (YAML), the system file (JSON), or both
+        /// A topology file of SimAI or htsim; or ASTRA-sim's network file (YAML), its system file (JSON), or both
         #[arg(required = true, num_args = 1..=2, value_name = "FILE")]
         files: Vec<PathBuf>,
     },

@@ -202,9 +202,8 @@ fn check_fidelity(files: &OutputFiles, is_at_flow: impl Fn() -> bool) -> Result<
         return Ok(());
     }
     if files.has_telemetry() {
-        return Err(
-            "--telemetry: this runs at `flow`, which has no port counters\nhelp: add --set fidelity=flit".into()
-        );
+        let help = "help: add --set fidelity=flit, on a single pod";
+        return Err(format!("--telemetry: this runs at `flow`, which has no port counters\n{help}").into());
     }
     print_to_stderr("warning: this runs at `flow`, so the timeline has only collectives and compute");
     Ok(())

@@ -23,8 +23,11 @@ pub fn render(sweep: &SizeSweep, out: &mut impl Write) -> fmt::Result {
     write_options(sweep, out)?;
     writeln!(out, "#\n# Using devices")?;
     let gpu = format!("{SIMULATED}{}", printable(&sweep.system));
+    let pod_size = sweep.ranks / sweep.pods;
     for rank in 0..sweep.ranks {
-        writeln!(out, "#  Rank {rank:2} Group  0 Pid {rank:6} on   flitwise device {rank:2} [0000:00:00] {gpu}")?;
+        let host = if sweep.pods > 1 { format!("pod{}", rank / pod_size) } else { "flitwise".into() };
+        let device = rank % pod_size;
+        writeln!(out, "#  Rank {rank:2} Group  0 Pid {rank:6} on {host:>10} device {device:2} [0000:00:00] {gpu}")?;
     }
 
     writeln!(out, "#\n#{:62}{:35}in-place", "", "out-of-place")?;

@@ -1,5 +1,6 @@
 //! The main table of a run or a comparison, which has a column for each fabric, and the sentences below it.
 
+mod cluster;
 mod faults;
 mod rows;
 mod workload;
@@ -89,6 +90,7 @@ pub fn grid(runs: &[&Figures]) -> Grid {
     for index in 0..first.workloads.len() {
         add_workload_of_mix(&mut rows, index);
     }
+    cluster::add_cluster(&mut rows);
     add_wire_bytes(&mut rows);
     add_hardware(&mut rows);
     rows.into_grid()
@@ -132,15 +134,22 @@ fn add_completion(rows: &mut Rows) {
             rows.row(&format!("  {}", phase.name), |run| time(run.phases[index].end_ns - run.phases[index].start_ns));
         }
     }
-    rows.row("  first sender done", |run| time_or_dash(run.sender_completion_ns.map(|senders| senders.min)));
+    if rows.any(|run| run.cluster.is_none()) {
+        rows.row("  first sender done", |run| time_or_dash(run.sender_completion_ns.map(|senders| senders.min)));
+    }
 }
 
 fn add_goodput(rows: &mut Rows) {
-    rows.row("Goodput of the pod", |run| {
+    let is_cluster = rows.any(|run| run.hardware.nics > 0);
+    let whole = if is_cluster { "cluster" } else { "pod" };
+    rows.row(&format!("Goodput of the {whole}"), |run| {
         gbps(8.0 * run.totals.payload_bytes as f64 / run.completion_ns.max(1.0)) + failure_mark(&run.totals)
     });
     rows.row("Goodput of a sender", |run| gbps(run.goodput_gbps) + failure_mark(&run.totals));
-    rows.row("  share of its port rate", |run| share(run.goodput_gbps / run.port_gbps));
+    // In a cluster, a sender has its NICs beside its ports.
+    if !is_cluster {
+        rows.row("  share of its port rate", |run| share(run.goodput_gbps / run.port_gbps));
+    }
     workload::add_carried_load(rows, "Load carried", |run| run.load);
     rows.row("Bottleneck", |run| run.bottleneck.as_ref().map_or("-", |bottleneck| bottleneck.kind.name()));
 }
@@ -209,9 +218,12 @@ fn add_workload_of_mix(rows: &mut Rows, index: usize) {
 }
 
 fn add_wire_bytes(rows: &mut Rows) {
+    let Some(wire_bytes) = rows.runs.iter().find_map(|run| run.wire_bytes) else { return };
     rows.section("Bytes on the wire");
-    for (index, (label, _)) in rows.first().wire_bytes.shares().into_iter().enumerate() {
-        rows.row(&format!("  {label}"), |run| share(run.wire_bytes.shares()[index].1));
+    for (index, (label, _)) in wire_bytes.shares().into_iter().enumerate() {
+        rows.row(&format!("  {label}"), |run| {
+            run.wire_bytes.map_or("-".into(), |bytes| share(bytes.shares()[index].1))
+        });
     }
 
     // Each fabric has its own definitions of efficiency, so in a comparison they would only crowd the table.
@@ -226,7 +238,7 @@ fn add_wire_bytes(rows: &mut Rows) {
 }
 
 fn add_hardware(rows: &mut Rows) {
-    rows.section("Hardware");
+    rows.section(if rows.any(|run| run.hardware.nics > 0) { "Hardware of one pod" } else { "Hardware" });
     rows.row("  topology", |run| run.hardware.topology_name());
     rows.row("  ports", |run| run.hardware.ports.map_or("uneven".into(), |ports| ports.to_string()));
     rows.row("    rate of each", |run| gbps(run.hardware.port_gbps));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use flitwise_base::config::Choice;
 use flitwise_base::support::text::size;
-use flitwise_base::transaction::{EndpointId, Sideband, Status};
+use flitwise_base::transaction::{Sideband, Status};
 use flitwise_base::units::{Picos, Time};
 use flitwise_protocol::{DeviceKind, Identity};
 use flitwise_simulator::pod::{PortTelemetry, QueueVisit, Recording, Series, TracedOperation};
@@ -34,12 +34,12 @@ struct Slice {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Group {
     kind: String,
-    number: EndpointId,
+    number: u32,
 }
 
 impl Group {
-    fn new(kind: &str, number: EndpointId) -> Self {
-        Self { kind: kind.into(), number }
+    fn new(kind: &str, number: impl Into<u32>) -> Self {
+        Self { kind: kind.into(), number: number.into() }
     }
 }
 
@@ -100,7 +100,7 @@ pub fn render(runs: &[&Figures]) -> Option<Vec<u8>> {
         }
         let mut slices = Slices::default();
         for (workload, report) in reports {
-            add_activities(workload, report, &mut slices);
+            add_activities(workload, report, run.cluster.is_some(), &mut slices);
         }
         add_operations(&telemetry.recording, &mut operation_ids, &mut slices);
         slices.write(&mut trace, root);
@@ -113,9 +113,14 @@ pub fn render(runs: &[&Figures]) -> Option<Vec<u8>> {
 fn add_activities(
     workload: &str,
     WorkloadReport { activities, all_activities, .. }: &WorkloadReport,
+    is_cluster: bool,
     slices: &mut Slices,
 ) {
-    let limit = if activities.len() < *all_activities { " (the lowest ranks only)" } else { "" };
+    let limit = match is_cluster {
+        _ if activities.len() == *all_activities => "",
+        true => " (one of each set of like ranks)",
+        false => " (the lowest ranks only)",
+    };
     let kind = format!("{workload}{limit}: rank");
     for &Activity { rank, call, start, end } in activities {
         let track = if call.is_some() { "collectives" } else { "compute" };

@@ -16,6 +16,9 @@ pub fn title(series: &SeriesErrors) -> String {
     if let Some(hosts @ 2..) = series.hosts {
         title += &format!(" on {hosts} hosts");
     }
+    if series.pods > 1 && Some(series.pods) != series.hosts {
+        title += &format!(" in {} pods", series.pods);
+    }
     title += &format!(", {}, {}", series.collective.name(), series.algorithm);
     for condition in &series.conditions {
         title += &format!(", {condition}");

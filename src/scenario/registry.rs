@@ -38,7 +38,7 @@ impl Registry {
             &pod::SWITCH_TABLE,
             &endpoint::TABLE,
         ]);
-        tables.extend([&management::TABLE, &fault::keys::TABLE]);
+        tables.extend([&flitwise_cluster::keys::TABLE, &management::TABLE, &fault::keys::TABLE]);
         tables.extend(workload::tables(&kinds));
         tables.extend([&workload::software::TABLE, &program::TABLE]);
         // A table that several protocols share comes after the last of them.

@@ -1,5 +1,7 @@
 //! A scenario made ready to run on one fabric.
 
+mod cluster;
+mod cluster_run;
 mod collectives;
 mod configs;
 mod fidelity;
@@ -20,10 +22,12 @@ mod sources;
 mod vendors;
 mod workloads;
 
+pub use self::cluster::Cluster;
+pub use self::cluster_run::ClusterRunner;
 pub use self::fidelity::{AutoChoice, MAX_PAYLOAD_AT_FLIT, Objection};
 pub use self::hardware::PerLinkDefault;
 pub use self::latency_question::latency_question_of;
 pub use self::ready::{Experiment, FoldingFigures};
 pub use self::record::Setting;
 pub use self::sources::Sources;
-pub use self::workloads::{WorkloadInstance, check_routes, place};
+pub use self::workloads::{WorkloadInstance, find_missing_route, missing_route, place};

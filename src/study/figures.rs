@@ -1,6 +1,7 @@
 //! The figures that a run reports. The serialised types here and in the submodules are the JSON format of a result.
 
 mod bottleneck;
+mod cluster;
 mod faults;
 mod hardware;
 mod heading;
@@ -16,10 +17,12 @@ use flitwise_base::units::Time;
 use flitwise_protocol::{Counter, Counters, Usage};
 use flitwise_simulator::pod::{FlowMethod, Integrity, Outcome, PodConfig, PodTelemetry, PortConfig};
 use flitwise_workload::WorkloadReport;
+use flitwise_workload::cluster::ClusterOutcome;
 use serde::Serialize;
 use serde_json::Value;
 
-use self::bottleneck::{Bottleneck, Evidence};
+use self::bottleneck::{Bottleneck, BottleneckKind, Evidence};
+pub use self::cluster::{ClusterFigures, CommunicationTimes};
 pub use self::faults::FaultFigures;
 use self::faults::{ExpectedErrors, GoodputOverTime};
 pub use self::hardware::HardwareFigures;
@@ -57,6 +60,8 @@ pub struct Figures {
     /// The mean goodput of one sender.
     pub goodput_gbps: f64,
     pub bottleneck: Option<Bottleneck>,
+    /// How time and bytes divide between the pods and the network, if the run is on the model of a cluster.
+    pub cluster: Option<ClusterFigures>,
     /// The offered and the carried load, if there is only one workload.
     pub load: Option<Load>,
     /// The operations of all workloads together, without fences and flags.
@@ -75,7 +80,8 @@ pub struct Figures {
     pub faults: Vec<FaultFigures>,
     /// The pod's goodput over time, which only a run with faults records.
     pub goodput_over_time: Option<GoodputOverTime>,
-    pub wire_bytes: WireBytes,
+    /// What the ports sent. The model of a cluster does not count that.
+    pub wire_bytes: Option<WireBytes>,
     /// The payload's share of the bytes according to the fabric's own definitions of efficiency, if it has any.
     pub efficiency: serde_json::Map<String, Value>,
     pub hardware: HardwareFigures,
@@ -209,6 +215,7 @@ impl Figures {
             sample: None,
             goodput_gbps: goodput_gbps(total.payload, outcome.end.since_start(), senders),
             bottleneck,
+            cluster: None,
             load: None,
             totals: Operations::of(&total, &outcome),
             graph: GraphFigures::default(),
@@ -218,7 +225,7 @@ impl Figures {
             expected_errors,
             faults,
             goodput_over_time,
-            wire_bytes,
+            wire_bytes: Some(wire_bytes),
             efficiency: outcome.efficiencies.iter().map(|&(name, share)| (name.into(), share.into())).collect(),
             hardware: HardwareFigures::of(experiment),
             integrity: outcome.integrity,
@@ -246,6 +253,24 @@ impl Figures {
             figures.phases = only.phases;
         }
         figures.workloads = workloads;
+        figures
+    }
+
+    /// Works out the figures of a run on the model of a cluster.
+    pub fn of_cluster(experiment: &Experiment, outcome: &ClusterOutcome) -> Self {
+        let mut figures = Self::new(experiment, cluster::as_outcome(outcome));
+        let Some(model) = &experiment.cluster else { return figures };
+        let senders = outcome.jobs.iter().map(|job| job.senders).max().unwrap_or(0);
+        figures.goodput_gbps = goodput_gbps(figures.totals.payload_bytes, outcome.end.since_start(), senders as usize);
+        figures.port_gbps = mean_sender_gbps(&experiment.pod, &Vec::from_iter(0..experiment.shape.accelerators));
+        figures.wire_bytes = None;
+        figures.faults.extend(cluster::fault_figures(model));
+        figures.cluster = Some(ClusterFigures::of(model, outcome));
+        let is_in_compute =
+            |found: &Bottleneck| matches!(found.kind, BottleneckKind::Compute | BottleneckKind::MemoryBandwidth);
+        if !figures.bottleneck.as_ref().is_none_or(is_in_compute) {
+            figures.bottleneck = cluster::bottleneck(model, outcome);
+        }
         figures
     }
 

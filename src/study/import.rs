@@ -1,4 +1,4 @@
-//! `flitwise import`: converts ASTRA-sim's files, and checks that the result can run.
+//! `flitwise import`: converts other simulators' files, and checks that the result can run.
 
 use std::path::Path;
 
@@ -7,8 +7,9 @@ use flitwise_base::config::Diagnostic;
 use super::describe;
 use crate::scenario::{Error, Import, Scenario};
 
-/// Converts ASTRA-sim's network file (YAML), its system file (JSON), or both, in either order. The scenario that it
-/// gives can always be run, since it refuses files for which no such scenario exists.
+/// Converts a topology file of SimAI, a fat-tree file of htsim, or ASTRA-sim's network file (YAML), its system file
+/// (JSON) or both, in either order. The scenario that it gives can always be run, since it refuses files for which no
+/// such scenario exists.
 ///
 /// ```
 /// let file = std::env::temp_dir().join("flitwise-network.yml");
@@ -25,8 +26,8 @@ pub fn import(files: &[impl AsRef<Path>]) -> Result<Import, Error> {
     let import = Import::convert(&paths)?;
     if let Err(error) = Scenario::parse(&import.to_string()).and_then(|scenario| describe(&scenario)) {
         let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
-        let cause = format!("the pod for {} could not run an all-reduce: {}", names.join(" and "), error.summary());
-        let remedy = "import fewer dimensions, or describe the network as one Switch with a rank's whole bandwidth";
+        let cause = format!("the scenario for {} could not run: {}", names.join(" and "), error.summary());
+        let remedy = "import a smaller or simpler network, or write the scenario as docs/guides/clusters.md shows";
         return Err(Diagnostic::new(cause, remedy).into());
     }
     Ok(import)

@@ -36,9 +36,13 @@ impl Run {
 }
 
 impl Experiment {
-    /// Runs the simulation, and works out its figures. It fails only if the run cannot fit in memory.
+    /// Runs the simulation, and works out its figures. It fails if the run cannot fit in memory, or if a cluster
+    /// cannot carry out its workloads.
     pub fn run(mut self, options: &Options) -> Result<Run, Error> {
         let _memory = self.reserve_memory(options)?;
+        if let Some(outcome) = self.simulate_cluster(options)? {
+            return Ok(Run(Box::new(Figures::of_cluster(&self, &outcome))));
+        }
         if let Some(figures) = run_sampled(&mut self, options) {
             return Ok(Run(Box::new(figures)));
         }

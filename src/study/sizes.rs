@@ -37,6 +37,8 @@ pub struct SizeSweep {
     pub(crate) system: String,
     #[serde(skip)]
     pub(crate) ranks: u32,
+    #[serde(skip)]
+    pub(crate) pods: u32,
     /// The record of the keys that the collective uses.
     #[serde(skip)]
     pub(crate) workload: Resolver,
@@ -163,7 +165,8 @@ pub fn sweep_sizes(scenario: &Scenario, sizes: &[u64], options: &Options) -> Res
         scenario: experiment.resolved_scenario(),
         pod: pod_heading(&experiment),
         system: experiment.system(),
-        ranks: experiment.shape.accelerators.into(),
+        ranks: experiment.ranks(),
+        pods: experiment.cluster.as_ref().map_or(1, |cluster| cluster.network.pods),
         workload: experiment.workloads[0].record.clone(),
         failed_sizes,
     })
@@ -175,6 +178,7 @@ fn coarse_sizes(experiment: &Experiment, sizes: &[u64]) -> Option<String> {
     let min_size = ports << 20;
     // A software profile has been fitted at `flow`, and its costs outweigh what `flow` misses.
     let is_coarse = experiment.fidelity == Fidelity::Flow
+        && experiment.cluster.is_none()
         && experiment.collectives.software.profile.is_none()
         && sizes.iter().any(|&size| size < min_size);
     is_coarse.then(|| {

@@ -25,14 +25,13 @@ use std::path::Path;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::topology::keys as pod;
 use flitwise_base::units::Picos;
-use flitwise_workload::Algorithm;
 use flitwise_workload::keys::COLLECTIVE;
 use serde::Serialize;
 
 pub use self::errors::{BANDS, SeriesErrors};
 use self::errors::{BandErrors, errors_by_band};
 pub use self::log::FORCED_ALGORITHM;
-use self::series::{PodChoice, Series};
+use self::series::{MeasuredCluster, PodChoice, Series};
 use self::simulator::SeriesSimulator;
 pub use self::systems::SIMULATED;
 use super::collective_timer::CollectiveTimer;
@@ -108,14 +107,26 @@ pub fn fit(
 
 /// Returns the experiment that simulates a series: `scenario` on the series' pod, at `flow` unless it says otherwise.
 fn experiment_for(series: &Series, scenario: &Scenario) -> Result<Experiment, Error> {
-    let mut defaults = vec![("fidelity", "flow"), ("workload.kind", "collective")];
+    let MeasuredCluster { pods, nics, nic_gbps, transport } = series.cluster;
+    let mut defaults = vec![("fidelity", "flow".to_owned()), ("workload.kind", "collective".into())];
     match series.pod {
-        PodChoice::Preset(preset) => defaults.push(("pod.preset", preset)),
-        PodChoice::Fabric(fabric) => defaults.push(("pod.fabric", fabric)),
+        PodChoice::Preset(preset) => defaults.push(("pod.preset", preset.into())),
+        PodChoice::Mesh(preset) => defaults.extend([("pod.preset", preset.into()), ("pod.topology", "direct".into())]),
+        PodChoice::Fabric(fabric) => defaults.push(("pod.fabric", fabric.into())),
         PodChoice::Scenario => {}
     }
+    if series.is_on_cluster() {
+        defaults.push(("cluster.pods", pods.to_string()));
+        defaults.extend(
+            nics.filter(|_| !scenario.has("cluster.nics_per_accelerator"))
+                .map(|nics| ("cluster.nics", nics.to_string())),
+        );
+        defaults.extend(nic_gbps.map(|gbps| ("cluster.nic_rate", format!("{gbps}Gb/s"))));
+        defaults.extend(transport.map(|transport| ("cluster.transport", transport.into())));
+    }
+    let defaults = Vec::from_iter(defaults.iter().map(|(key, value)| (*key, value.as_str())));
     let mut fabric_scenario = scenario.or(&defaults).for_fabric(None)?;
-    fabric_scenario.force(&pod::ACCELERATORS, series.gpus);
+    fabric_scenario.force(&pod::ACCELERATORS, series.gpus / pods);
     Experiment::new(fabric_scenario)
 }
 
@@ -132,7 +143,7 @@ fn model_limitations(series: &Series, experiment: &Experiment) -> Vec<String> {
             "{preset} has no software profile, so its times lack NCCL's costs; `--set software.profile=NAME` adds some"
         ));
     }
-    if series.algorithms().any(|algorithm| algorithm == Algorithm::Tree) {
+    if series.has_chain() {
         warnings.push("within one NVLink domain NCCL's tree is a chain, and binary trees are simulated".into());
     }
     warnings
@@ -153,7 +164,7 @@ fn study(
     let mut pods = Vec::new();
     let mut shared_warnings = BTreeSet::new();
     for measured in &series {
-        let pod = *pod_indices.entry((measured.pod, measured.gpus)).or_insert(experiments.len());
+        let pod = *pod_indices.entry((measured.pod, measured.cluster, measured.gpus)).or_insert(experiments.len());
         if pod == experiments.len() {
             experiments.push(experiment_for(measured, scenario)?);
         }
@@ -190,6 +201,7 @@ fn study(
         warnings.push(format!("{}: {caveat}", measured.source));
     }
     let fitted = fits.then(|| fitting::fit(&mut simulator, &report_progress)).transpose()?;
+    warnings.extend(fitted.as_ref().and_then(fitting::doubt_about_nics));
 
     let mut errors = Vec::new();
     for number in 0..series.len() {
@@ -206,10 +218,10 @@ fn study(
         // A search that was cut short must not pass for a fit.
         profile: fitted
             .filter(|_| !options.stop.is_requested())
-            .map(|software| fitting::to_toml(&software, &experiments[0])),
+            .map(|costs| fitting::to_toml(&costs, fitting::first_experiment(&experiments))),
         settings: experiments
             .iter()
-            .map(|pod| (format!("{} x {}", pod.shape.accelerators, pod.system()), pod.settings()))
+            .map(|pod| (format!("{} x {}", pod.ranks(), pod.system()), pod.settings()))
             .collect(),
         series: errors,
         warnings,

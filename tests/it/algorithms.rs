@@ -316,7 +316,7 @@ fn nvlink_does_not_reduce_in_a_switch_whose_ports_have_unequally_many_links() {
 fn auto_takes_an_algorithm_that_has_routes() {
     let star = "pod.links=0~to~1,0~to~2,0~to~3 workload.size=1MiB";
     assert_eq!(run(&format!("{star} workload.collective=broadcast"))["collectives"][0]["algorithm"], "one-shot");
-    assert!(refusal(&format!("{star} workload.collective=all-gather")).contains("no route"));
+    assert!(refusal(&format!("{star} workload.collective=all-gather fidelity=flit")).contains("no route"));
 }
 
 #[test]

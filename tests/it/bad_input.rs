@@ -63,7 +63,7 @@ fn bad_scenarios_are_refused() {
         ("pod.preset = \"dgx-h100\"\npod.accelerators = 9", "2:20", "the links of dgx-h100 join 8", "8 or fewer"),
         ("pod.preset = \"dgx-h100\"\npod.ports = 4", "2:13", "`pod.links` sets the ports", "switched"),
         (
-            "pod.preset = \"dgx-1-p100\"\nworkload.pattern = \"incast\"",
+            "pod.preset = \"dgx-1-p100\"\nworkload.pattern = \"incast\"\nfidelity = \"flit\"",
             "preset dgx-1-p100",
             "from accelerator 5 to accelerator 0",
             "link them",

@@ -194,7 +194,9 @@ fn a_ring_is_found_where_not_every_pair_is_linked() {
     let result = run("pod.preset=dgx-1-v100 workload.kind=collective workload.size=48KiB fidelity=wire");
     assert_eq!(result["collectives"][0]["algorithm"], "ring");
     assert_eq!(at(&result, "counters.checked_elements"), 8.0 * 12288.0);
-    assert!(refusal("pod.preset=dgx-1-v100 workload.collective=all-to-all").contains("no route"));
+    let all_to_all = "pod.preset=dgx-1-v100 workload.collective=all-to-all";
+    assert!(refusal(&format!("{all_to_all} fidelity=flit")).contains("no route"));
+    assert_eq!(run(all_to_all)["flow_method"], "cluster");
 }
 
 #[test]

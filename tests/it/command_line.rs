@@ -66,6 +66,7 @@ fn every_example_is_bundled_and_a_shortened_copy_is_compared_on_every_fabric() {
             "virtual-pods" => "fault.at=0 mix.unlucky.count=100 mix.neighbour.size=64KiB",
             "all-reduce" => "workload.size=64KiB",
             "tp-decode" | "deepseek-v3-prefill" => "workload.layers=1",
+            "cluster" => "workload.layers=4",
             "llama3-405b" => "workload.batch=8 workload.layers=16",
             _ => "workload.count=3",
         };
@@ -81,7 +82,8 @@ fn every_example_is_bundled_and_a_shortened_copy_is_compared_on_every_fabric() {
         assert!(has_faults || errors.lines().all(is_progress), "{name}: {errors}");
         assert!(TITLES.iter().all(|fabric| table.contains(fabric)));
         assert!(table.contains("refused") == (name == "two-tier"));
-        assert!(["Time", "Goodput", "flow control"].iter().all(|word| table.contains(word)), "{table}");
+        let bytes = if name == "cluster" { "over the network" } else { "flow control" };
+        assert!(["Time", "Goodput", bytes].iter().all(|word| table.contains(word)), "{table}");
         assert!(table.contains("P99.9") != is_flow, "{table}");
     }
 }

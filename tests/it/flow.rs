@@ -63,12 +63,15 @@ fn flow_is_within_10_percent_of_flit_on_95_percent_of_random_scenarios() {
 
 #[test]
 fn the_random_scenarios_set_every_key_that_can_change_the_time_of_a_sound_run() {
-    // These are for faults that come later, for failures, for files, for programs, or for what `flow` refuses.
-    let unused = "fidelity folding link.retrain_time endpoint.timeout endpoint.atomics management. fault.at fault.until \
-        fault.end fault.other fault.period fault.count fault.size workload.virtual_pod workload.path workload.groups \
+    // These are for faults that come later, for failures, for files, for programs, for clusters, or for what `flow`
+    // refuses.
+    let unused = "fidelity folding link.retrain_time endpoint.timeout endpoint.atomics management. fault.at \
+        fault.until fault.end fault.other fault.period fault.count fault.size workload.virtual_pod workload.path workload.groups \
         workload.dimensions workload.element workload.all_gather_size workload.start_unit workload.signal_delay \
         program. nvlink.replay_timeout nvlink.replay_limit sue.timeout sue.retries sue.partitions eth-x.device_ids \
-        ethlink.timeout ethlink.retries ethlink.notice_delay ethlink.cache ethernet.replay_ variant. vendor.";
+        ethlink.timeout ethlink.retries ethlink.notice_delay ethlink.cache ethernet.replay_ variant. vendor. \
+        cluster. fault.nic fault.leaf fault.spine software.proxy_ workload.dimension_algorithms workload.phases \
+        workload.slices workload.placement";
     let all = Vec::from_iter((0..5000).map(|seed| random_scenario(seed, 100_000)));
     let set = BTreeSet::from_iter(all.iter().flat_map(|settings| settings.split([' ', '='])));
     let documented = include_str!("../../docs/reference/keys.md").lines().filter_map(|line| line.strip_prefix("### `"));

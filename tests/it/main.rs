@@ -9,6 +9,7 @@ mod bad_input;
 mod campaign;
 mod captures;
 mod chakra;
+mod clusters;
 mod collectives;
 mod command_line;
 mod comparison;

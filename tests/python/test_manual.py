@@ -37,11 +37,19 @@ SHORTER = {
     "accelerators=72": "--set pod.accelerators=8",
 }
 
-LOG = """# Collective test starting: {}_perf
-#  Rank  1 Group  0 Pid 7 on host device  1 [0x1b] NVIDIA H100 80GB HBM3
-#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong
-  1024 {} -1 8.0 0.13 {} 0 8.0 0.13 {} 0
-"""
+HEADING = "#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong\n"
+LOG = (
+    "# Collective test starting: {}_perf\n"
+    "#  Rank  1 Group  0 Pid 7 on host device  1 [0x1b] NVIDIA H100 80GB HBM3\n"
+    + HEADING
+    + "  1024 {} -1 8.0 0.13 {} 0 8.0 0.13 {} 0\n"
+)
+SIMAI_TOPOLOGY = "3 2 1 0 2 H100\n2\n0 2 2880Gbps 0.000025ms 0\n1 2 2880Gbps 0.000025ms 0\n"
+HTSIM_TOPOLOGY = (
+    "Nodes 4\nTiers 2\nPodsize 4\n"
+    "Tier 0\nDownlink_speed_Gbps 100\nRadix_Down 2\nRadix_Up 2\nDownlink_Latency_ns 500\n"
+    "Tier 1\nDownlink_speed_Gbps 100\nRadix_Down 2\nDownlink_Latency_ns 500\n"
+)
 # A Chakra trace with one node, which is an all-reduce of 4096 B.
 CHAKRA = b"\x21\x18\x07\x52\x0d\x0a\x09comm_type\x48\x00\x52\x0e\x0a\x09comm_size\x48\x80\x20"
 
@@ -73,7 +81,13 @@ def folder(tmp_path):
         (tmp_path / f"traces/llama.{rank}.et").write_bytes(CHAKRA)
     for name, call, busbw in ("all_reduce", "256 float sum", 0.13), ("all_gather", "128 float none", 0.06):
         (tmp_path / f"{name}.log").write_text(LOG.format(name, call, busbw, busbw))
+    hosts = "".join(f"#  Rank {rank} Group 0 Pid 7 on host{rank} device 0 [0x1b] NVIDIA H100\n" for rank in range(4))
+    row = "1073741824 268435456 float sum -1 33554.4 32.00 48.00 0 33554.4 32.00 48.00 0\n"
+    (tmp_path / "four-hosts.log").write_text("# Collective test starting: all_reduce_perf\n" + hosts + HEADING + row)
     (tmp_path / "network.yml").write_text("topology: [Switch]\nnpus_count: [2]\nbandwidth: [50]\nlatency: [500]")
+    (tmp_path / "Spectrum-X_4096g_8gps_400Gbps_H100").write_text(SIMAI_TOPOLOGY)
+    (tmp_path / "fat_tree_1024.topo").write_text(HTSIM_TOPOLOGY)
+    (tmp_path / "permutation.cm").write_text("Nodes 4\nConnections 1\n0->2 start 0 size 4096")
     (tmp_path / "system.json").write_text('{"all-reduce-implementation": ["ring"]}')
     (tmp_path / "pod.toml").write_text("workload.count = 10")
     return tmp_path
@@ -182,6 +196,7 @@ def test_the_manual_has_every_field(command, folder):
         "compare --set workload.count=2 --set pod.accelerators=2 --sensitivity --fabrics ualink,sue",
         "run --set workload.path=traces/llama",
         "run --set workload.kind=transformer --set workload.layers=1 --set fidelity=flow",
+        f"run {ROOT}/examples/cluster.toml",
         "collective -e 16",
         "validate all_reduce.log",
         "litmus --fabrics nvlink --runs 1",

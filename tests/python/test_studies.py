@@ -25,6 +25,17 @@ def test_a_file_a_dict_and_text_give_what_the_command_gives(command, examples):
     assert str(result) == command("run", path, "--set", "workload.count=3000").stdout.rstrip()
 
 
+def test_a_cluster_runs_and_is_compared_and_swept():
+    ring = {"cluster": {"pods": 4, "nic_rate": "100Gb/s"}, "pod.ports": 4, "workload.algorithm": "ring"}
+    ring["workload.size"] = "8GiB"
+    through_eight_nics = 8 * 12.5 * 4096 / (4096 + 26)
+    for run in flitwise.compare(ring, ["nvlink", "sue"])["runs"]:
+        assert run["collectives"][0]["busbw_gbytes_per_s"] == pytest.approx(through_eight_nics, rel=0.01)
+    rows = flitwise.sweep(ring, {"cluster.nics": [2, 8]})["rows"]
+    assert rows[0]["completion_ns"] == pytest.approx(4 * flitwise.run(ring)["completion_ns"], rel=0.01)
+    assert [row["bottleneck"] for row in rows] == ["nic", "nic"]
+
+
 @pytest.mark.parametrize(("key", "value"), [("link.rat", "1"), ("link.rate", "fast"), ("pod.accelerators", 5000)])
 def test_bad_input_raises_the_commands_message(command, key, value):
     with pytest.raises(flitwise.ScenarioError) as raised:

@@ -1,4 +1,4 @@
-"""An executable model of the scale-up fabrics that join up to 1024 accelerators into one machine.
+"""An executable model of the scale-up fabrics that join accelerators into one machine, and of clusters.
 
 >>> import flitwise
 >>> run = flitwise.run({"pod.fabric": "sue", "workload": {"op": "read", "size": "64B", "count": 1}})

@@ -9,6 +9,7 @@
 //! 4. An [`ActiveCall`] turns one member's steps of a plan into writes, reads and flags while the simulation runs.
 
 mod call;
+mod choices;
 mod congestion;
 mod costs;
 mod direct;
@@ -33,19 +34,23 @@ mod routes;
 mod schedule;
 mod survey;
 #[cfg(test)]
-mod testing;
+pub mod testing;
 mod transfers;
 mod transport;
 mod tree;
 mod values;
 
 pub use self::call::{ActiveCall, RankContext};
+pub use self::choices::{CollectiveChoices, Hierarchy};
 pub use self::geometry::{Geometry, Links};
 pub use self::group::Group;
+pub use self::nccl::{MAX_LL_SEND, MAX_NVLS_HEADS};
+pub use self::nccl_kernel::{KIB, RingKernel, slot_bytes};
 pub use self::placed::PlacedCollective;
-pub use self::plan::{CollectivePlan, PlanTotals};
+pub use self::plan::{CollectivePlan, FLAG_BYTES, PlanTotals, block_bytes};
 pub use self::proof::{ScheduleError, StuckStep, prove};
 pub use self::request::PlanRequest;
+pub use self::routes::{Route, Routes};
 pub use self::schedule::{Buffers, CopyOp, Peer, ReceiveOp, Schedule, ScheduleShape, SendOp, Step, StepId};
 pub use self::transfers::TransferLabel;
 pub use self::transport::{Transport, TrunkChoice};

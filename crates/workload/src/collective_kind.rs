@@ -54,6 +54,8 @@ pub enum Algorithm {
     TwoShot,
     /// The switch reduces and multicasts.
     InNetwork,
+    /// The other algorithms run in turn within the pods and between them.
+    Hierarchical,
 }
 
 choices!(Algorithm {
@@ -64,6 +66,7 @@ choices!(Algorithm {
     OneShot = "one-shot",
     TwoShot = "two-shot",
     InNetwork = "in-network",
+    Hierarchical = "hierarchical",
 });
 
 impl Algorithm {

@@ -187,11 +187,51 @@ keys! {
     /// gather and scatter. `tree` is two mirrored binary trees for all-reduce, broadcast and reduce, and Bruck's
     /// algorithm for all-gather, reduce-scatter and barrier. `one-shot` sends everything straight to the rank that
     /// needs it. `two-shot` runs an all-reduce as a direct reduce-scatter and then a direct all-gather. `direct` is the
-    /// faster of `one-shot` and `two-shot`. `in-network` uses the switch's load-reduces and multicast stores. `auto`
+    /// faster of `one-shot` and `two-shot`. `in-network` uses the switch's load-reduces and multicast stores.
+    /// `hierarchical` runs those algorithms in turn within the pods and between them. `auto`
     /// takes the fastest by an estimate, or what NCCL would pick if `software.library` is a version of NCCL. In a trace
     /// or a transformer, a collective that the chosen algorithm lacks falls back to `direct`, with a warning.
     pub ALGORITHM: Algorithm = "algorithm" {
         default: Algorithm::Auto,
+        basis: Chosen,
+        scope: Scenario,
+    }
+
+    /// The size of each dimension of a grid of ranks, which count through the first dimension first. `hierarchical`
+    /// goes through these dimensions. A Chakra trace needs them for a collective that has no group and whose
+    /// `involved_dim` leaves some dimensions out. A SimAI workload of the type `HYBRID_DATA_MODEL` or
+    /// `HYBRID_MODEL_DATA` takes its groups from the first dimension.
+    pub DIMENSIONS: Vec<u32> = "dimensions" {
+        derived: "none; `hierarchical` then has two, the accelerators of a pod and the pods",
+        limits: "the product is the number of ranks",
+        example: "[8, 4]",
+        basis: Chosen,
+        scope: Scenario,
+    }
+
+    /// The algorithm with which `hierarchical` runs each dimension.
+    pub DIMENSION_ALGORITHMS: Vec<Algorithm> = "dimension_algorithms" {
+        derived: "`auto` for each",
+        limits: "one for each dimension, and not `hierarchical`",
+        example: "[\"direct\", \"ring\"]",
+        basis: Chosen,
+        scope: Scenario,
+    }
+
+    /// The phases of a `hierarchical` all-reduce. With `scattered`, it is a reduce-scatter in each dimension but the
+    /// last, an all-reduce of the remaining share in the last, and all-gathers on the way back. With `whole`, it is an
+    /// all-reduce of the whole buffer in each dimension.
+    pub PHASES: Phases = "phases" {
+        default: Phases::Scattered,
+        basis: Chosen,
+        scope: Scenario,
+    }
+
+    /// The number of slices of a `hierarchical` collective. One dimension works on a slice while another works on the
+    /// next.
+    pub SLICES: u32 = "slices" {
+        derived: "the fastest of 1, 4, 16 and 64",
+        range: 1..=1 << 16,
         basis: Chosen,
         scope: Scenario,
     }
@@ -204,6 +244,42 @@ keys! {
         scope: Scenario,
     }
 }
+
+keys! {
+    /// This key places the ranks of a `transformer` or of a SimAI workload.
+    pub static PARALLELISM = "workload";
+
+    /// The order in which ranks count through the parallel dimensions. The groups of the first are neighbouring
+    /// accelerators, and so stay within a pod if any do. An expert group is neighbouring ranks of one stage in the
+    /// default order, and moves with those ranks.
+    pub PLACEMENT: Vec<Dimension> = "placement" {
+        derived: "`[\"tensor\", \"data\", \"pipeline\"]`",
+        limits: "each of the three once",
+        example: "[\"tensor\", \"pipeline\", \"data\"]",
+        basis: Chosen,
+        scope: Scenario,
+    }
+}
+
+/// A way in which a model is divided among ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    Tensor,
+    Data,
+    Pipeline,
+}
+
+choices!(Dimension { Tensor = "tensor", Data = "data", Pipeline = "pipeline" });
+
+/// What each dimension does in a hierarchical all-reduce.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phases {
+    #[default]
+    Scattered,
+    Whole,
+}
+
+choices!(Phases { Scattered = "scattered", Whole = "whole" });
 
 keys! {
     /// These keys set the roofline estimate for kernels that have no measured duration, in a `transformer` or a Chakra
@@ -264,17 +340,6 @@ keys! {
     /// A JSON file that lists the ranks of each communicator group of a Chakra trace, such as `{"1": [0, 1]}`.
     pub GROUPS: PathBuf = "groups" {
         derived: "`PREFIX.json` or `comm_group.json`, if such a file is beside the trace",
-        basis: Chosen,
-        scope: Scenario,
-    }
-
-    /// The size of each dimension of the network that a trace was written for. A Chakra trace needs it for a collective
-    /// that has no group and whose `involved_dim` leaves some dimensions out. A SimAI workload of the type
-    /// `HYBRID_DATA_MODEL` or `HYBRID_MODEL_DATA` takes its groups from the first dimension.
-    pub DIMENSIONS: Vec<u32> = "dimensions" {
-        derived: "none",
-        limits: "the product is the number of ranks",
-        example: "[8, 4]",
         basis: Chosen,
         scope: Scenario,
     }

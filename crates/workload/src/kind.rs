@@ -3,8 +3,9 @@
 use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Table};
 use flitwise_base::support::Inputs;
 
+use crate::cluster::ClusterWorkload;
 use crate::platform::{Platform, WorkloadNodes};
-use crate::workload::Workload;
+use crate::workload::{Workload, WorkloadInfo};
 
 /// Describes one value of `workload.kind`.
 pub struct WorkloadKind {
@@ -23,34 +24,39 @@ pub struct WorkloadKind {
 
 type OpenFn = fn(&mut Resolver, &mut Inputs) -> Result<Box<dyn Blueprint>, Diagnostic>;
 
+/// A workload that is ready to run. It is for a cluster if the [`Platform`] that it was built for has a network.
+pub enum Built {
+    Pod(Box<dyn Workload>),
+    Cluster(Box<dyn ClusterWorkload>),
+}
+
+impl Built {
+    pub fn info(&self) -> WorkloadInfo {
+        match self {
+            Self::Pod(workload) => workload.info(),
+            Self::Cluster(workload) => workload.info(),
+        }
+    }
+}
+
 /// A workload that does not know its pod yet. A comparison builds one blueprint for each of its fabrics.
 pub trait Blueprint: Send + Sync {
-    /// Returns the number of nodes that the workload needs, if it has a size of its own. The pod takes that size
-    /// unless the scenario gives it another.
-    fn nodes(&self) -> Option<u32> {
+    /// Returns the number of nodes that the workload needs on so many pods, if it has a size of its own. The pods share
+    /// that number unless the scenario gives them another size.
+    fn nodes(&self, _pods: u32) -> Option<u32> {
         None
     }
 
     /// Reads the workload's keys, and makes it ready to run on a pod.
-    fn build(
-        &self,
-        resolver: &mut Resolver,
-        context: WorkloadNodes,
-        platform: &Platform,
-    ) -> Result<Box<dyn Workload>, Diagnostic>;
+    fn build(&self, resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic>;
 }
 
 /// A plain function serves as the blueprint of a workload that has no file and no size of its own.
 impl<F> Blueprint for F
 where
-    F: Fn(&mut Resolver, WorkloadNodes, &Platform) -> Result<Box<dyn Workload>, Diagnostic> + Send + Sync,
+    F: Fn(&mut Resolver, WorkloadNodes, &Platform) -> Result<Built, Diagnostic> + Send + Sync,
 {
-    fn build(
-        &self,
-        resolver: &mut Resolver,
-        context: WorkloadNodes,
-        platform: &Platform,
-    ) -> Result<Box<dyn Workload>, Diagnostic> {
+    fn build(&self, resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic> {
         self(resolver, context, platform)
     }
 }

@@ -8,8 +8,11 @@
 //! 2. [`WorkloadSource::build`] reads the remaining keys once the pod is known, and returns a [`Workload`].
 //! 3. [`Workload::drivers`] makes one driver for each accelerator, at the start of each run.
 //!
+//! On a cluster the second step returns a [`cluster::ClusterWorkload`], which needs no drivers.
+//!
 //! To add a kind of workload, write one file in `kinds/` and list it in [`KINDS`].
 
+pub mod cluster;
 mod collective;
 mod collective_kind;
 mod confined;
@@ -30,7 +33,7 @@ pub use self::collective::{Geometry, Links, Transport, TrunkChoice};
 pub use self::collective_kind::{Algorithm, Collective};
 pub use self::confined::Confined;
 pub use self::formats::FileKind;
-pub use self::kind::{Blueprint, WorkloadKind};
+pub use self::kind::{Blueprint, Built, WorkloadKind};
 pub use self::kinds::{KINDS, collective::KIND as COLLECTIVE_KIND};
 pub use self::platform::{Platform, PodLinks, WorkloadNodes};
 pub use self::report::{Activity, Breakdown, CollectiveFigures, WorkloadReport};

@@ -1,9 +1,10 @@
 //! What a workload of compute and collectives reports about a run.
 
-use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
+use flitwise_cluster::Rank;
 use serde::Serialize;
 
+use crate::collective::CollectivePlan;
 use crate::collective_kind::Collective;
 
 /// Says where the time of a run went.
@@ -19,7 +20,8 @@ pub struct WorkloadReport {
     pub checked: u64,
     /// A message for each of the first few ranks that got a wrong result.
     pub problems: Vec<String>,
-    /// What the ranks did, for the timeline. A long list is cut short, so that it has only the lowest ranks.
+    /// What the ranks did, for the timeline. A long list is cut short. A pod then has only its lowest ranks, and
+    /// a cluster has only the first activities of one rank of each class.
     pub activities: Vec<Activity>,
     /// The number of activities before the list was cut short.
     pub all_activities: usize,
@@ -28,7 +30,7 @@ pub struct WorkloadReport {
 /// A stretch of time in which a rank computed or took part in a collective.
 #[derive(Clone, Copy, Debug)]
 pub struct Activity {
-    pub rank: EndpointId,
+    pub rank: Rank,
     /// The call that the rank took part in, or `None` for compute.
     pub call: Option<ReportedCall>,
     pub start: Time,
@@ -40,6 +42,26 @@ pub struct Activity {
 pub struct ReportedCall {
     pub collective: Collective,
     pub size_bytes: u64,
+}
+
+/// How a call is carried out, in the terms of a result.
+#[derive(Clone, Copy, Debug)]
+pub struct CallMethod {
+    pub ranks: u32,
+    pub algorithm: &'static str,
+    pub framing: &'static str,
+    pub slices: u32,
+}
+
+impl CallMethod {
+    pub(crate) fn of(plan: &CollectivePlan) -> Self {
+        Self {
+            ranks: plan.shape.members,
+            algorithm: plan.source.name(),
+            framing: plan.framing.name(),
+            slices: plan.slices,
+        }
+    }
 }
 
 /// The figures of all the calls that have one collective, number of ranks, size and algorithm.

@@ -48,9 +48,10 @@ keys! {
     }
 
     /// The algorithms that `workload.algorithm = "auto"` chooses among. If there is a list, sends and all-to-alls are
-    /// direct, and the `generic` library uses `in-network` for no collective but all-reduce.
+    /// direct, and the `generic` library uses `in-network` for no collective but all-reduce. NCCL takes `tree` only
+    /// between pods, if `ring` is listed too.
     pub ALGORITHMS: Vec<Algorithm> = "algorithms" {
-        derived: "all; `ring` and `in-network` for NCCL",
+        derived: "all; `ring`, `tree` and `in-network` for NCCL",
         limits: "at least one, and not `auto`",
         example: "[\"ring\", \"tree\"]",
         basis: Assumed,
@@ -234,6 +235,58 @@ keys! {
         basis: Assumed,
         scope: Scenario,
     }
+
+    /// The time that a step takes longer if it crosses the network of a cluster, with the framing `ll`. It stands for
+    /// the host's proxy threads, which post each message and see it complete.
+    pub PROXY_LL_STEP: Picos = "proxy_ll_step" {
+        derived: "0",
+        range: TIMES,
+        basis: Assumed,
+        scope: Scenario,
+    }
+
+    /// The same time, with the framing `ll128`.
+    pub PROXY_LL128_STEP: Picos = "proxy_ll128_step" {
+        derived: "0",
+        range: TIMES,
+        basis: Assumed,
+        scope: Scenario,
+    }
+
+    /// The same time, with the framing `simple`.
+    pub PROXY_SIMPLE_STEP: Picos = "proxy_simple_step" {
+        derived: "0",
+        range: TIMES,
+        basis: Assumed,
+        scope: Scenario,
+    }
+
+    /// The time that a step within a pod takes longer if its call spans pods. NCCL's own estimate has such a cost,
+    /// which it puts down to the proxy's posts.
+    pub PROXY_LOCAL_STEP: Picos = "proxy_local_step" {
+        derived: "0",
+        range: TIMES,
+        basis: Assumed,
+        scope: Scenario,
+    }
+
+    /// The time for which each peer in another pod, after the first, occupies a channel in sends, all-to-alls and other
+    /// direct algorithms. The channels share those peers, and NCCL has two channels for each NIC.
+    pub PROXY_PEER_STEP: Picos = "proxy_peer_step" {
+        derived: "0",
+        range: TIMES,
+        basis: Assumed,
+        scope: Scenario,
+    }
+
+    /// The rate at which a proxy moves the user's bytes through one NIC with the framing `ll`, whose flags it must
+    /// check.
+    pub PROXY_LL_RATE: BitRate = "proxy_ll_rate" {
+        derived: "no limit",
+        range: RATES,
+        basis: Assumed,
+        scope: Scenario,
+    }
 }
 
 /// The library whose rules plan each collective.
@@ -349,6 +402,12 @@ pub struct Software {
     pub copy_rate: Option<BitRate>,
     pub self_send_rate: Option<BitRate>,
     pub fan_in_rate: Option<BitRate>,
+    pub proxy_ll_step: Option<Picos>,
+    pub proxy_ll128_step: Option<Picos>,
+    pub proxy_simple_step: Option<Picos>,
+    pub proxy_local_step: Option<Picos>,
+    pub proxy_peer_step: Option<Picos>,
+    pub proxy_ll_rate: Option<BitRate>,
 }
 
 impl Software {
@@ -375,12 +434,14 @@ impl Software {
             ..Self::default()
         };
         if software.algorithms.as_ref().is_some_and(|list| list.is_empty() || list.contains(&Algorithm::Auto)) {
-            let remedy = r#"list some of "ring", "tree", "direct", "one-shot", "two-shot" and "in-network""#;
+            let remedy =
+                r#"list some of "ring", "tree", "direct", "one-shot", "two-shot", "in-network" and "hierarchical""#;
             return Err(ALGORITHMS.error("the list is empty or has \"auto\"", remedy));
         }
         if software.is_nccl() {
             software.architecture = Some(resolver.get_or(&ARCHITECTURE, Architecture::default())?);
-            software.algorithms = Some(resolver.get_or(&ALGORITHMS, vec![Algorithm::Ring, Algorithm::InNetwork])?);
+            software.algorithms =
+                Some(resolver.get_or(&ALGORITHMS, vec![Algorithm::Ring, Algorithm::Tree, Algorithm::InNetwork])?);
             software.framing = Some(resolver.get_or(&FRAMING, Framing::Auto)?);
             software.send_launch = resolver.get_optional(&SEND_LAUNCH)?;
             software.send_ll_rate = resolver.get_optional(&SEND_LL_RATE)?;
@@ -391,6 +452,17 @@ impl Software {
             software.framing = Some(resolver.get_or(&FRAMING, Framing::Simple)?);
         }
         Ok(software)
+    }
+
+    /// Reads the keys that apply only between pods.
+    pub fn resolve_proxy(&mut self, resolver: &mut Resolver) -> Result<(), Diagnostic> {
+        self.proxy_ll_step = resolver.get_optional(&PROXY_LL_STEP)?;
+        self.proxy_ll128_step = resolver.get_optional(&PROXY_LL128_STEP)?;
+        self.proxy_simple_step = resolver.get_optional(&PROXY_SIMPLE_STEP)?;
+        self.proxy_local_step = resolver.get_optional(&PROXY_LOCAL_STEP)?;
+        self.proxy_peer_step = resolver.get_optional(&PROXY_PEER_STEP)?;
+        self.proxy_ll_rate = resolver.get_optional(&PROXY_LL_RATE)?;
+        Ok(())
     }
 
     pub fn is_nccl(&self) -> bool {
@@ -419,6 +491,15 @@ impl Software {
         }
     }
 
+    /// Returns the time that the proxy adds to a step between pods with a framing.
+    pub(crate) fn proxy_time(&self, framing: Framing) -> Option<Picos> {
+        match framing {
+            Framing::Ll => self.proxy_ll_step,
+            Framing::Ll128 => self.proxy_ll128_step,
+            Framing::Simple | Framing::Auto => self.proxy_simple_step,
+        }
+    }
+
     /// Returns the rate of one thread block with a framing.
     pub(crate) fn rate(&self, framing: Framing) -> Option<BitRate> {
         match framing {
@@ -440,7 +521,7 @@ impl Software {
         Self { launch: None, send_launch: None, peer_step: None, ..self.clone() }.costs_more_than(Picos(0))
     }
 
-    /// Returns every time with the name of its key, so that a fit can change them.
+    /// Returns every time within a pod with the name of its key, so that a fit can change them.
     pub fn times(&mut self) -> [(&'static str, &mut Option<Picos>); 7] {
         [
             (LAUNCH.name(), &mut self.launch),
@@ -453,7 +534,7 @@ impl Software {
         ]
     }
 
-    /// Returns every rate with the name of its key, so that a fit can change them.
+    /// Returns every rate within a pod with the name of its key, so that a fit can change them.
     pub fn rates(&mut self) -> [(&'static str, &mut Option<BitRate>); 10] {
         [
             (LL_RATE.name(), &mut self.ll_rate),
@@ -466,6 +547,17 @@ impl Software {
             (COPY_RATE.name(), &mut self.copy_rate),
             (SELF_SEND_RATE.name(), &mut self.self_send_rate),
             (FAN_IN_RATE.name(), &mut self.fan_in_rate),
+        ]
+    }
+
+    /// Returns every time between pods, so that a fit can change them.
+    pub fn proxy_times(&mut self) -> [&mut Option<Picos>; 5] {
+        [
+            &mut self.proxy_ll_step,
+            &mut self.proxy_ll128_step,
+            &mut self.proxy_simple_step,
+            &mut self.proxy_local_step,
+            &mut self.proxy_peer_step,
         ]
     }
 }

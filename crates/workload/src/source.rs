@@ -3,10 +3,10 @@
 use flitwise_base::config::{Diagnostic, Location, Resolver, Table, ValueType};
 use flitwise_base::support::Inputs;
 
-use crate::keys::{self, KIND, VIRTUAL_POD};
-use crate::kind::{Blueprint, WorkloadKind};
+use crate::collective_kind::Algorithm;
+use crate::keys::{self, ALGORITHM, DIMENSIONS, KIND, VIRTUAL_POD};
+use crate::kind::{Blueprint, Built, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
-use crate::workload::Workload;
 
 /// Returns the tables that make up `[workload]`: the common one, and then those of each kind, without repeats.
 pub fn tables(kinds: &[&WorkloadKind]) -> Vec<&'static Table> {
@@ -62,17 +62,20 @@ impl WorkloadSource {
         self.virtual_pod
     }
 
-    /// Returns the number of nodes that the pod should have by default. A workload in a virtual pod has no say in that.
-    pub fn nodes(&self) -> Option<u32> {
-        if self.virtual_pod.is_some() { None } else { self.blueprint.nodes() }
+    /// Returns the number of nodes that so many pods should have together by default. A workload in a virtual pod has
+    /// no say in that.
+    pub fn nodes(&self, pods: u32) -> Option<u32> {
+        if self.virtual_pod.is_some() { None } else { self.blueprint.nodes(pods) }
     }
 
-    /// Builds the workload for a pod. The resolver that comes with it holds the keys that it used and its warnings.
-    pub fn build(
-        &self,
-        context: WorkloadNodes,
-        platform: &Platform,
-    ) -> Result<(Box<dyn Workload>, Resolver), Diagnostic> {
+    /// Says whether the workload's collectives go through several dimensions, which only a cluster's model can time.
+    pub fn is_hierarchical(&self) -> bool {
+        self.resolver.peek(&ALGORITHM) == Some(Algorithm::Hierarchical) && self.resolver.is_given(&DIMENSIONS)
+    }
+
+    /// Builds the workload for a pod or a cluster. The resolver that comes with it holds the keys that it used and its
+    /// warnings.
+    pub fn build(&self, context: WorkloadNodes, platform: &Platform) -> Result<(Built, Resolver), Diagnostic> {
         let mut resolver = self.resolver.clone();
         let workload = self.blueprint.build(&mut resolver, context, platform)?;
         Ok((workload, resolver))

@@ -8,7 +8,7 @@ use flitwise_simulator::pod::LatencyPart;
 
 use super::chart::{Axis, Chart, Plot, Series};
 use crate::report::format::words;
-use crate::study::{Figures, Operations, Unit};
+use crate::study::{CommunicationTimes, Figures, Operations, Unit};
 
 /// A heat map has at most this many columns. In a larger pod, a column covers several accelerators.
 const MAX_COLUMNS: u16 = 64;
@@ -45,11 +45,28 @@ fn stacked_bars<const N: usize>(
     Some(Plot::Bars { unit, labels: titles(runs), series: (0..N).map(series).collect() })
 }
 
-pub fn wire_bytes(runs: &[&Figures]) -> Chart {
-    let names = runs[0].wire_bytes.shares().map(|(name, _)| name);
-    let plot = stacked_bars(runs, Unit::Share, names, |run| Some(run.wire_bytes.shares().map(|(_, share)| share)));
+pub fn wire_bytes(runs: &[&Figures]) -> Option<Chart> {
+    let names = runs.iter().find_map(|run| run.wire_bytes)?.shares().map(|(name, _)| name);
+    let plot = stacked_bars(runs, Unit::Share, names, |run| Some(run.wire_bytes?.shares().map(|(_, share)| share)))?;
     let caption = "Each part is a share of all that the accelerators' ports could have sent during the run.";
-    Chart::new("Bytes on the wire", caption, plot.expect("every run has a count of bytes")).wide()
+    Some(Chart::new("Bytes on the wire", caption, plot).wide())
+}
+
+/// Draws how the bytes of a cluster divide between its pods and its network.
+pub fn cluster_bytes(runs: &[&Figures]) -> Option<Chart> {
+    let plot = stacked_bars(runs, Unit::Share, ["within the pods", "over the network"], |run| {
+        let bytes = run.cluster.as_ref().map(|cluster| [cluster.pod_bytes as f64, cluster.network_bytes as f64])?;
+        Some(bytes.map(|part| part / (bytes[0] + bytes[1]).max(1.0)))
+    })?;
+    Some(Chart::new("Bytes sent", "A byte that is forwarded counts each time that it is sent.", plot).wide())
+}
+
+/// Draws what the communication of a cluster waits for.
+pub fn cluster_time(runs: &[&Figures]) -> Option<Chart> {
+    let parts = |run: &Figures| Some(run.cluster.as_ref()?.communication_ns.parts());
+    let plot = stacked_bars(runs, Unit::Ns, CommunicationTimes::NAMES, parts)?;
+    let caption = "These are the times of the mean rank, whether or not compute overlaps them.";
+    Some(Chart::new("What communication waits for", caption, plot).wide())
 }
 
 /// Draws where the mean rank's time went, if the workload has ranks.

@@ -132,8 +132,10 @@ fn add_bottlenecks_and_problems(page: &mut Page, runs: &[&Figures]) {
 /// Adds the sections of charts, and the table of all figures.
 fn add_figures(page: &mut Page, runs: &[&Figures]) {
     page.section("Faults", [Block::Charts(Vec::from_iter(run_charts::goodput_over_time(runs)))]);
-    page.section("Where the time went", [Block::Charts(Vec::from_iter(run_charts::rank_time(runs)))]);
-    page.section("Where the bytes went", [Block::Charts(vec![run_charts::wire_bytes(runs)])]);
+    let times = [run_charts::rank_time(runs), run_charts::cluster_time(runs)];
+    page.section("Where the time went", [Block::Charts(times.into_iter().flatten().collect())]);
+    let bytes = [run_charts::wire_bytes(runs), run_charts::cluster_bytes(runs)];
+    page.section("Where the bytes went", [Block::Charts(bytes.into_iter().flatten().collect())]);
 
     let mut latency = Vec::from_iter(run_charts::latency_tails(runs));
     if runs[0].workloads.is_empty() {

@@ -29,6 +29,10 @@ const EVENTS: [(FaultReaction, &str); 9] = [
 
 /// Adds a section for each fault.
 pub fn add_faults(rows: &mut Rows) {
+    // The faults of a cluster hold from the start, so nothing reacts to them.
+    if rows.first().cluster.is_some() {
+        return;
+    }
     for (index, FaultFigures { kind, at_ns, .. }) in rows.first().faults.iter().enumerate().take(MAX_FAULTS) {
         rows.section(&format!("Fault {}: {} at {}", index + 1, kind.name(), time(*at_ns)));
         rows.row("  time to detect", |run| time_or_dash(run.faults[index].time_to_detect_ns));

@@ -3,6 +3,7 @@
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::BitRate;
+use flitwise_cluster::Network;
 use flitwise_protocol::hardware::{LinkBudget, switch};
 use flitwise_workload::keys::ALGORITHM;
 use flitwise_workload::{Platform, PodLinks, Software, WorkloadInfo, software};
@@ -40,10 +41,14 @@ impl CollectiveSupport {
         resolver: &mut Resolver,
         pod: &WiredPod,
         irregularities: &Irregularities,
+        has_network: bool,
     ) -> Result<Self, Diagnostic> {
         let in_network = InNetwork::new(scenario, resolver, pod, irregularities)?;
         let ports = pod.wiring.far_ends(0).len();
-        let software = Software::resolve(resolver, ports)?;
+        let mut software = Software::resolve(resolver, ports)?;
+        if has_network {
+            software.resolve_proxy(resolver)?;
+        }
         Ok(Self {
             software,
             links: pod_links::describe(scenario, resolver, pod, &irregularities.faults),
@@ -59,9 +64,10 @@ impl CollectiveSupport {
         software: &'a Software,
         nodes: &'a [EndpointId],
         port_rates: &'a [BitRate],
+        network: Option<&'a Network>,
     ) -> Platform<'a> {
         let in_network = self.in_network.check();
-        Platform { links: &self.links, nodes, software, in_network, wire: self.has_values, port_rates }
+        Platform { links: &self.links, nodes, software, in_network, wire: self.has_values, port_rates, network }
     }
 
     /// Returns what a run must state if it uses in-network compute.

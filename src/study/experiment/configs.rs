@@ -162,7 +162,7 @@ impl ConfigBuilder<'_> {
         irregularities: &Irregularities,
         address_limit: u64,
     ) -> Result<PodInfo, Diagnostic> {
-        let WiredPod { shape, wiring } = self.pod;
+        let WiredPod { shape, wiring, .. } = self.pod;
         let engines = Vec::from_iter(self.infos().flat_map(|info| &info.engines).copied());
         Ok(PodInfo {
             nodes: shape.nodes,

@@ -1,7 +1,8 @@
 //! Chooses the fidelity of a run, and checks that it can model the scenario.
 
-use flitwise_base::config::{Diagnostic, Resolver};
+use flitwise_base::config::{Choice, Diagnostic, Resolver};
 
+use super::cluster::Cluster;
 use super::flow_limits::{FlowCandidate, obstacle_to_flow};
 use super::latency_question::latency_question;
 use super::workloads::{WorkloadInstance, delivered_payload};
@@ -52,7 +53,25 @@ pub fn choose(
     candidate: FlowCandidate,
     preferred: Option<Fidelity>,
 ) -> Result<FidelityChoice, Diagnostic> {
-    let choice = match resolver.get(&FIDELITY)? {
+    let given = resolver.get(&FIDELITY)?;
+    if let Some(cluster) = candidate.cluster {
+        if let Some(obstacle) = obstacle_to_flow(candidate) {
+            let cause = format!("only `flow` can model {}, and it cannot model {obstacle}", cluster.reason);
+            return Err(Diagnostic::new(cause, "remove one of the two"));
+        }
+        if let Some(cause) = latency_question(candidate.setup.pod, candidate.workloads) {
+            resolver.warn(format!(
+                "only `flow` can model {}, and {}",
+                cluster.reason,
+                Objection::Latencies(cause).describe()
+            ));
+        }
+        resolver.record(&FIDELITY, Fidelity::Flow);
+        // A study that has a cluster among its runs takes `flow` for them all, as it would for a large run.
+        let auto = (given == Fidelity::Auto).then_some(AutoChoice { is_large: true, objection: None });
+        return Ok(FidelityChoice { fidelity: Fidelity::Flow, auto });
+    }
+    let choice = match given {
         Fidelity::Auto => choose_for_auto(resolver, candidate, preferred),
         Fidelity::Flow => {
             check_flow(candidate)?;
@@ -79,6 +98,23 @@ fn choose_for_auto(resolver: &mut Resolver, candidate: FlowCandidate, preferred:
     }
     let fidelity = if wants_flow && objection.is_none() { Fidelity::Flow } else { Fidelity::Flit };
     FidelityChoice { fidelity, auto: Some(AutoChoice { is_large, objection }) }
+}
+
+/// Refuses a cluster in a run that needs single transactions.
+pub fn check_cluster(resolver: &Resolver, cluster: &Cluster, has_program: bool) -> Result<(), Diagnostic> {
+    let only_flow = format!("only `flow` can model {}", cluster.reason);
+    if has_program {
+        let cause = format!("{only_flow}, and it has no transactions, so it can run no program and follow no access");
+        return Err(Diagnostic::new(cause, "simulate one pod alone"));
+    }
+    if let Some(fidelity @ (Fidelity::Flit | Fidelity::Wire)) = resolver.peek(&FIDELITY) {
+        let cause = format!(
+            "{only_flow}: `{}` simulates each packet of one pod's fabric, and has no NICs, network or forwarding",
+            fidelity.name()
+        );
+        return Err(FIDELITY.error(cause, "choose \"flow\" or \"auto\", and no capture; or simulate one pod alone"));
+    }
+    Ok(())
 }
 
 /// Refuses a scenario that `flow` cannot model.

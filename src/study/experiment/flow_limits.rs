@@ -8,6 +8,7 @@ use flitwise_simulator::flow::{Anomaly, ErrorEffect, FlowModel, is_steady, outgr
 use flitwise_simulator::pod::fault::longest_wait;
 use flitwise_simulator::pod::{FaultKind, Placement, PodModel, Setup, management};
 
+use super::cluster::Cluster;
 use super::irregularities::Irregularities;
 use super::latency_question::{bytes_in_round_trip, is_beside_bulk};
 use super::workloads::WorkloadInstance;
@@ -33,6 +34,7 @@ pub struct FlowCandidate<'a> {
     pub model: PodModel,
     pub irregularities: &'a Irregularities,
     pub workloads: &'a [WorkloadInstance],
+    pub cluster: Option<&'a Cluster>,
 }
 
 /// Names the first thing in the scenario that `flow` cannot model. The words complete "`flow` cannot model ...".
@@ -68,7 +70,7 @@ pub fn obstacle_to_flow(candidate: FlowCandidate) -> Option<String> {
     if setup.pod.all().any(|port| port.capabilities.recovery.may_lose) {
         return Some("a transport's time-out or a PFC headroom so small that congestion could lose traffic".into());
     }
-    if let Some(workload) = workload_that_waits_in_queues(candidate) {
+    if let Some(workload) = workload_that_waits_in_queues(candidate).filter(|_| candidate.cluster.is_none()) {
         return Some(format!("the short transfers of `{}`, which queue behind far larger workloads", workload.name()));
     }
     if is_steady(setup) && outgrows_its_probe(setup) {
@@ -127,7 +129,8 @@ fn obstacle_on_degraded_links(candidate: FlowCandidate, flow: &mut FlowModel) ->
         return None;
     }
     let nodes = setup.pod.wiring.nodes();
-    let payload = setup.workloads.payload();
+    // The pods of a cluster only lend it their mean rates.
+    let payload = if candidate.cluster.is_some() { u64::MAX } else { setup.workloads.payload() };
     let is_shorter_than = |time| payload / u64::from(nodes) < hardware.budget.node_rate.bytes_in(time).0;
     if is_shorter_than(MIN_TIME_WITH_SLOW_CLOCK) && irregularities.has_fault(|kind| kind == FaultKind::SlowClock) {
         return Some("a slow clock in a run so short that the change of the clock is much of it".into());

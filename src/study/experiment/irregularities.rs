@@ -6,12 +6,13 @@ use flitwise_protocol::hardware::endpoint;
 use flitwise_simulator::pod::management::VirtualPods;
 use flitwise_simulator::pod::{FaultKind, fault};
 
+use super::cluster::is_network_fault;
 use super::pod::WiredPod;
 use crate::scenario::{FabricScenario, VendorKeys};
 
 /// A scenario's faults, virtual pods and vendors. They limit what `flow` and in-network compute can model.
 pub struct Irregularities {
-    /// The keys of each fault. Once the plan is built, each resolver also holds the record of its fault.
+    /// The keys of each fault of the pod. Once the plan is built, each resolver also holds the record of its fault.
     pub faults: Vec<Resolver>,
     pub virtual_pods: VirtualPods,
     pub vendors: Vec<VendorKeys>,
@@ -30,7 +31,7 @@ impl Irregularities {
         };
         let virtual_pods = VirtualPods::configure(resolver, &pod.wiring.network)?;
         Ok(Self {
-            faults: scenario.faults(),
+            faults: scenario.faults().into_iter().filter(|keys| !is_network_fault(keys)).collect(),
             virtual_pods,
             vendors: scenario.vendors(),
             timeout: resolver.peek(&endpoint::TIMEOUT),

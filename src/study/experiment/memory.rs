@@ -47,6 +47,8 @@ const STEADY_LINK_BYTES: f64 = 750.0;
 const FLOW_PAIR_BYTES: f64 = 160.0;
 /// An open operation, at `flow`.
 const FLOW_OPERATION_BYTES: f64 = 550.0;
+/// A rank of a cluster, with its links and its share of the patterns of traffic.
+const CLUSTER_RANK_BYTES: f64 = 3000.0;
 
 /// `wire` keeps the contents of memory in blocks of this size.
 const BLOCK_BYTES: f64 = 256.0;
@@ -110,6 +112,21 @@ impl Experiment {
         let mut link_keys = String::from("lower `pod.accelerators` or `pod.ports`");
         if self.pod.main().capabilities.links_per_port > 1 {
             link_keys += ", or `link.rate`, since each port is several links";
+        }
+        if self.cluster.is_some() {
+            let ranks = Part {
+                bytes: f64::from(self.ranks()) * CLUSTER_RANK_BYTES,
+                holds: "the ranks",
+                remedy: "lower `cluster.pods`".into(),
+            };
+            return vec![
+                ranks,
+                Part {
+                    bytes: links * (FLOW_LINK_BYTES + STEADY_LINK_BYTES),
+                    holds: "the links of a pod",
+                    remedy: link_keys,
+                },
+            ];
         }
         if self.fidelity == Fidelity::Flow {
             return self.memory_parts_at_flow(link_keys);

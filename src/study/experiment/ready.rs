@@ -7,6 +7,7 @@ use flitwise_base::topology::{Shape, keys as pod_keys};
 use flitwise_simulator::pod::{FaultConfig, PodConfig, RunOptions, Setup, WorkloadLayout};
 use serde::Serialize;
 
+use super::cluster::{self, Cluster};
 use super::collectives::CollectiveSupport;
 use super::configs::ConfigBuilder;
 use super::fidelity::{self, AutoChoice, FidelityChoice};
@@ -31,7 +32,10 @@ pub struct Experiment {
     pub fidelity: Fidelity,
     /// What `auto` found, if it has chosen the fidelity.
     pub auto: Option<AutoChoice>,
+    /// The shape of the pod, or of each pod of a cluster.
     pub shape: Shape,
+    /// This is present if the run is on the model of a cluster.
+    pub cluster: Option<Cluster>,
     pub collectives: CollectiveSupport,
     pub irregularities: Irregularities,
     /// The workloads that run together. A program, if there is one, comes first.
@@ -81,13 +85,28 @@ impl Experiment {
 
         // The pod.
         let seed = resolver.get(&SEED).map_err(locate)?;
-        let pod = WiredPod::new(&scenario, resolver, sources.nodes(), seed).map_err(locate)?;
+        let pods = cluster::read_pods(resolver).map_err(locate)?;
+        let pod_size = cluster::default_pod_size(resolver, pods, sources.nodes(pods)).map_err(locate)?;
+        let pod = WiredPod::new(&scenario, resolver, pods, pod_size, seed).map_err(locate)?;
         let mut irregularities = Irregularities::new(&scenario, resolver, &pod).map_err(locate)?;
-        let mut collectives = CollectiveSupport::new(&scenario, resolver, &pod, &irregularities).map_err(locate)?;
+
+        // The network.
+        let mut cluster = Cluster::configure(&scenario, resolver, pods, pod.ranks.into(), seed)?;
+        if cluster.is_none() && sources.has_dimensions() {
+            let reason = "`hierarchical` collectives over `workload.dimensions`";
+            cluster = Some(Cluster::of_one_pod(pod.ranks, reason.into()));
+        }
+        let mut faulty_pod = 0;
+        if let Some(cluster) = &cluster {
+            fidelity::check_cluster(resolver, cluster, sources.has_program()).map_err(locate)?;
+            faulty_pod = cluster.localise_faults(&scenario, &mut irregularities.faults)?;
+        }
+        let mut collectives =
+            CollectiveSupport::new(&scenario, resolver, &pod, &irregularities, pods > 1).map_err(locate)?;
 
         // The workloads, and what depends on which of them run.
         let builder = WorkloadBuilder { pod: &pod, collectives: &collectives, irregularities: &irregularities, seed };
-        let workloads = builder.build_all(&scenario, sources, resolver)?;
+        let workloads = builder.build_with_routes(&scenario, sources, &mut cluster, resolver)?;
         let program =
             sources.has_program().then(|| program::Settings::resolve(resolver)).transpose().map_err(locate)?;
         collectives.review(resolver, workloads.iter().map(|workload| &workload.info));
@@ -96,7 +115,11 @@ impl Experiment {
         let builder = ConfigBuilder { scenario: &scenario, pod: &pod, workloads: &workloads, seed };
         let layout = builder.workload_layout().map_err(locate)?;
         let (pod_config, per_link_defaults) = builder.pod_config(resolver, &irregularities, &layout)?;
-        let plan = builder.fault_plan(resolver, &mut irregularities, &pod_config)?;
+        let mut plan = builder.fault_plan(resolver, &mut irregularities, &pod_config)?;
+        if let Some(cluster) = &cluster {
+            cluster.restore_faults(&mut irregularities.faults, &mut plan, faulty_pod, resolver);
+            cluster.check_memory(pod_config.main().hardware.memory_bandwidth).map_err(locate)?;
+        }
         workloads::check_register_accesses(&scenario, &workloads, &pod_config.main().capabilities)?;
 
         // The fidelity, and what depends on it.
@@ -108,11 +131,14 @@ impl Experiment {
             model: scenario.protocol.model,
             irregularities: &irregularities,
             workloads: &workloads,
+            cluster: cluster.as_ref(),
         };
         let FidelityChoice { fidelity, auto } =
             fidelity::choose(resolver, candidate, scenario.preferred_fidelity).map_err(locate)?;
         faults.timeout = ConfigBuilder::timeout(resolver, &pod_config, &faults.plan, fidelity).map_err(locate)?;
-        resolver.get_if(fidelity == Fidelity::Flow && workloads.len() == 1, &FOLDING).map_err(locate)?;
+        resolver
+            .get_if(fidelity == Fidelity::Flow && (workloads.len() == 1 || cluster.is_some()), &FOLDING)
+            .map_err(locate)?;
 
         let mut experiment = Self {
             stage: title(&scenario.name).into(),
@@ -123,6 +149,7 @@ impl Experiment {
             fidelity,
             auto,
             shape: pod.shape,
+            cluster,
             collectives,
             irregularities,
             workloads,
@@ -143,6 +170,11 @@ impl Experiment {
         self.record.recorded(key)
     }
 
+    /// Returns the number of accelerators, in all the pods together.
+    pub fn ranks(&self) -> u32 {
+        self.cluster.as_ref().map_or(self.shape.accelerators.into(), |cluster| cluster.network.ranks())
+    }
+
     /// Returns the name of the pod's preset, or else that of the fabric.
     pub fn system(&self) -> String {
         self.value(&pod_keys::PRESET).unwrap_or_else(|| self.scenario.name.clone())
@@ -160,6 +192,7 @@ impl Experiment {
             model: self.scenario.protocol.model,
             irregularities: &self.irregularities,
             workloads: &self.workloads,
+            cluster: self.cluster.as_ref(),
         })
     }
 

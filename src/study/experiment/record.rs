@@ -56,8 +56,10 @@ impl Experiment {
     pub fn resolved_scenario(&self) -> Value {
         let mut scenario = Value::Object(Map::new());
         insert_all(&mut scenario, self.pod_and_workload_settings());
-        if !self.irregularities.faults.is_empty() {
-            scenario["fault"] = self.irregularities.faults.iter().map(|fault| self.fault_table(fault)).collect();
+        let of_network = self.cluster.iter().flat_map(|cluster| &cluster.faults).map(|fault| &fault.record);
+        let faults = Vec::from_iter(self.irregularities.faults.iter().chain(of_network));
+        if !faults.is_empty() {
+            scenario["fault"] = faults.into_iter().map(|fault| self.fault_table(fault)).collect();
         }
         insert_all(&mut scenario, self.vendor_settings());
         let protocol = self.scenario.protocol.name;

@@ -8,11 +8,13 @@ use flitwise_simulator::flow::FlowModel;
 use flitwise_simulator::pod::{Drivers, Outcome};
 use flitwise_simulator::simulation::Simulation;
 use flitwise_workload::Workload;
+use flitwise_workload::cluster::ClusterOutcome;
 
+use super::cluster_run::ClusterRunner;
 use super::folding::FoldedDrivers;
 use super::ready::{Experiment, FoldingFigures};
 use super::workloads::WorkloadInstance;
-use crate::scenario::Fidelity;
+use crate::scenario::{Error, Fidelity};
 use crate::study::options::{Options, cores};
 use crate::study::sampling::SamplingPlan;
 
@@ -48,6 +50,21 @@ impl Experiment {
         self.folding = folding;
         self.note_limits(&outcome);
         outcome
+    }
+
+    /// Runs the workloads on the model of a cluster, if the experiment has one.
+    pub fn simulate_cluster(&mut self, options: &Options) -> Result<Option<ClusterOutcome>, Error> {
+        self.apply_options(options);
+        let Some(cluster) = &self.cluster else { return Ok(None) };
+        let workloads = Vec::from_iter(self.workloads.iter().filter_map(WorkloadInstance::cluster_workload));
+        let outcome =
+            ClusterRunner::new(self).run(&cluster.network, &self.collectives.software, &workloads, options)?;
+        for (workload, job) in self.workloads.iter_mut().zip(&outcome.jobs) {
+            workload.cluster_report = Some(job.report.clone());
+        }
+        self.assumptions
+            .extend(self.collectives.in_network_assumption().filter(|_| outcome.uses_in_network).map(String::from));
+        Ok(Some(outcome))
     }
 
     /// Simulates at `flow`, folded if the experiment has a single workload that allows it.

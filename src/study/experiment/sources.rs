@@ -40,9 +40,14 @@ impl Sources {
         self.has_program
     }
 
-    /// Returns the number of nodes that the workloads ask for, if any does.
-    pub fn nodes(&self) -> Option<u32> {
-        self.workloads.iter().filter_map(|workload| workload.source.nodes()).max()
+    /// Returns the number of nodes that the workloads ask for on so many pods, if any does.
+    pub fn nodes(&self, pods: u32) -> Option<u32> {
+        self.workloads.iter().filter_map(|workload| workload.source.nodes(pods)).max()
+    }
+
+    /// Says whether any workload has collectives that go through dimensions of its own.
+    pub fn has_dimensions(&self) -> bool {
+        self.workloads.iter().any(|workload| workload.source.is_hierarchical())
     }
 
     fn read_and_check(scenario: &FabricScenario, has_program: bool) -> Result<Self, Error> {

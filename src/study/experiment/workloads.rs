@@ -7,16 +7,18 @@ use flitwise_base::transaction::{Driver, EndpointId, Engine, IMMEDIATE_BYTES, Op
 use flitwise_base::units::{Bytes, Picos};
 use flitwise_protocol::Capabilities;
 use flitwise_simulator::pod::{Placement, PodConfig, Volume, Wiring};
+use flitwise_workload::cluster::ClusterWorkload;
 use flitwise_workload::keys::{COUNT, ENGINE, OP, STRIDE, VIRTUAL_POD};
-use flitwise_workload::{ADDRESS_SPACE, Confined, Workload, WorkloadInfo, WorkloadNodes, WorkloadReport};
+use flitwise_workload::{ADDRESS_SPACE, Built, Confined, Workload, WorkloadInfo, WorkloadNodes, WorkloadReport};
 
+use super::cluster::Cluster;
 use super::collectives::CollectiveSupport;
 use super::irregularities::Irregularities;
 use super::pod::WiredPod;
 use super::shortened::Shortened;
 use super::sources::{NamedSource, Sources};
 use crate::program;
-use crate::scenario::{Error, FabricScenario};
+use crate::scenario::{Error, FIDELITY, FabricScenario, Fidelity};
 
 /// The most payload of a run, which is what 1024 senders may send. With every overhead, it still fits in 64 bits.
 const MAX_PAYLOAD: u64 = 1 << 62;
@@ -32,7 +34,9 @@ pub struct WorkloadInstance {
     /// The record of the keys that the workload uses. It is empty for a program.
     pub record: Resolver,
     /// This is `None` for a program, whose drivers are made by whoever runs it.
-    workload: Option<Box<dyn Workload>>,
+    workload: Option<Built>,
+    /// What the latest run on a cluster has measured.
+    pub cluster_report: Option<WorkloadReport>,
     /// The operations that each sender issues, while the workload is shortened.
     shortened_to: Option<u64>,
 }
@@ -50,14 +54,24 @@ impl WorkloadInstance {
         self.name.is_some()
     }
 
-    /// Returns the workload, unless this is a program.
+    /// Returns the workload, unless this is a program or runs on a cluster.
     pub fn workload(&self) -> Option<&dyn Workload> {
-        self.workload.as_deref()
+        match &self.workload {
+            Some(Built::Pod(workload)) => Some(&**workload),
+            Some(Built::Cluster(_)) | None => None,
+        }
+    }
+
+    pub fn cluster_workload(&self) -> Option<&dyn ClusterWorkload> {
+        match &self.workload {
+            Some(Built::Cluster(workload)) => Some(&**workload),
+            Some(Built::Pod(_)) | None => None,
+        }
     }
 
     /// Makes the drivers for one run. A program has none here.
     pub fn drivers(&self) -> Option<Vec<Box<dyn Driver>>> {
-        let workload = self.workload.as_ref()?;
+        let workload = self.workload()?;
         Some(match self.shortened_to {
             None => workload.drivers(),
             Some(0) => Vec::new(),
@@ -70,7 +84,7 @@ impl WorkloadInstance {
 
     /// Returns whether the accelerator `from` may send to the node `to`. For a program, that is not known beforehand.
     pub fn talks(&self, from: EndpointId, to: EndpointId) -> bool {
-        self.workload.as_ref().is_some_and(|workload| workload.talks(from, to))
+        self.workload().is_some_and(|workload| workload.talks(from, to))
     }
 
     /// Returns the operations of each sender in the whole run, if the workload is a stream of equal operations.
@@ -117,7 +131,7 @@ impl WorkloadInstance {
 
     /// Collects what the drivers have found. Call it once after each run.
     pub fn report(&self) -> WorkloadReport {
-        self.workload.as_ref().and_then(|workload| workload.report()).unwrap_or_default()
+        self.workload().and_then(Workload::report).or_else(|| self.cluster_report.clone()).unwrap_or_default()
     }
 }
 
@@ -131,11 +145,42 @@ pub struct WorkloadBuilder<'a> {
 
 impl WorkloadBuilder<'_> {
     /// Builds every workload, after any program, and adds their warnings and assumptions to the pod's `resolver`.
-    pub fn build_all(
+    ///
+    /// If a workload of a single pod lacks a route, the pod becomes a `cluster` of its own, in which accelerators
+    /// forward.
+    pub fn build_with_routes(
         &self,
         scenario: &FabricScenario,
         sources: &Sources,
+        cluster: &mut Option<Cluster>,
         resolver: &mut Resolver,
+    ) -> Result<Vec<WorkloadInstance>, Error> {
+        let WiredPod { shape, wiring, ranks } = self.pod;
+        let mut all = self.build_all(scenario, sources, cluster.as_ref())?;
+        if let Some(pair) = all.iter().find_map(|instance| find_missing_route(shape, wiring, instance.workload()?)) {
+            let has_transactions = matches!(resolver.peek(&FIDELITY), Some(Fidelity::Flit | Fidelity::Wire));
+            if has_transactions || sources.has_program() || self.irregularities.virtual_pods.is_divided() {
+                return Err(scenario.locate(missing_route(pair)));
+            }
+            let (from, to) = pair;
+            resolver.assume(format!(
+                "accelerator {from} has no route to {to}, so other accelerators forward for such pairs, on the \
+                 shortest paths and at the rate of their links"
+            ));
+            *cluster = Some(Cluster::of_one_pod(*ranks, "accelerators that forward for others".into()));
+            all = self.build_all(scenario, sources, cluster.as_ref())?;
+        }
+        for instance in &all {
+            resolver.adopt_notes(&instance.record);
+        }
+        Ok(all)
+    }
+
+    fn build_all(
+        &self,
+        scenario: &FabricScenario,
+        sources: &Sources,
+        cluster: Option<&Cluster>,
     ) -> Result<Vec<WorkloadInstance>, Error> {
         let mut all = Vec::new();
         if sources.has_program() {
@@ -144,19 +189,23 @@ impl WorkloadBuilder<'_> {
                 info: program::info(),
                 record: Resolver::default(),
                 workload: None,
+                cluster_report: None,
                 shortened_to: None,
             });
         }
         for source in &sources.workloads {
-            let instance = self.build(source).map_err(|error| scenario.locate_in(&source.key_names, error))?;
-            resolver.adopt_notes(&instance.record);
-            all.push(instance);
+            all.push(self.build(source, cluster).map_err(|error| scenario.locate_in(&source.key_names, error))?);
         }
         Ok(all)
     }
 
-    fn build(&self, NamedSource { name, source, .. }: &NamedSource) -> Result<WorkloadInstance, Diagnostic> {
-        let WiredPod { shape, wiring, .. } = self.pod;
+    fn build(
+        &self,
+        NamedSource { name, source, .. }: &NamedSource,
+        cluster: Option<&Cluster>,
+    ) -> Result<WorkloadInstance, Diagnostic> {
+        let WiredPod { shape, ranks, .. } = self.pod;
+        let network = cluster.map(|cluster| &cluster.network);
         // The workload numbers these nodes from 0.
         let nodes = match source.virtual_pod() {
             Some(number) => self.irregularities.virtual_pods.members(number),
@@ -174,24 +223,27 @@ impl WorkloadBuilder<'_> {
         // Two workloads with the same keys must not make the same random choices.
         let name_bytes = name.as_deref().unwrap_or_default().bytes();
         let context = WorkloadNodes {
-            accelerators: accelerators as EndpointId,
+            accelerators: (*ranks).min(accelerators as EndpointId),
+            pods: network.map_or(1, |network| network.pods),
             memory_nodes: (nodes.len() - accelerators) as EndpointId,
             seed: name_bytes.fold(self.seed, |seed, byte| mix(seed ^ u64::from(byte))),
         };
         let port_rates = Vec::from_iter(nodes[..accelerators].iter().map(|&id| self.pod.node_rate(id)));
-        let platform = self.collectives.platform(&self.collectives.software, &nodes, &port_rates);
+        let platform = self.collectives.platform(&self.collectives.software, &nodes, &port_rates, network);
         let (mut workload, mut record) = source.build(context, &platform)?;
-        if let Some(number) = source.virtual_pod() {
-            workload = Box::new(Confined { workload, number, members: nodes.into() });
+        if let Built::Pod(mut in_pod) = workload {
+            if let Some(number) = source.virtual_pod() {
+                in_pod = Box::new(Confined { workload: in_pod, number, members: nodes.into() });
+            }
+            self.warn_of_denied_traffic(&*in_pod, &mut record);
+            workload = Built::Pod(in_pod);
         }
-
-        check_routes(shape, wiring, &*workload)?;
-        self.warn_of_denied_traffic(&*workload, &mut record);
         Ok(WorkloadInstance {
             name: name.clone(),
             info: workload.info(),
             record,
             workload: Some(workload),
+            cluster_report: None,
             shortened_to: None,
         })
     }
@@ -211,22 +263,28 @@ impl WorkloadBuilder<'_> {
     }
 }
 
-/// Refuses a workload in which an accelerator sends to a node that it has no route to.
-pub fn check_routes(shape: &Shape, wiring: &Wiring, workload: &dyn Workload) -> Result<(), Diagnostic> {
-    if !wiring.uniform
-        && let Some((from, to)) = find_pair(shape, |from, to| !wiring.reaches(from, to) && workload.talks(from, to))
-    {
-        let cause = format!(
-            "the workload sends from accelerator {from} to accelerator {to}, and there is no route between them"
-        );
-        let remedy = "link them, or choose a workload in which they do not talk: accelerators forward nothing";
-        return Err(pod_keys::LINKS.error(cause, remedy));
+/// Returns the first accelerator that sends to a node that it has no route to, and that node.
+pub fn find_missing_route(shape: &Shape, wiring: &Wiring, workload: &dyn Workload) -> Option<(EndpointId, EndpointId)> {
+    if wiring.uniform {
+        return None;
     }
-    Ok(())
+    find_pair(shape, |from, to| !wiring.reaches(from, to) && workload.talks(from, to))
+}
+
+/// Refuses a workload that needs a route which its pod lacks, in a run in which no accelerator can forward.
+pub fn missing_route((from, to): (EndpointId, EndpointId)) -> Diagnostic {
+    let cause =
+        format!("the workload sends from accelerator {from} to accelerator {to}, and there is no route between them");
+    let remedy = "link them, or choose a workload in which they do not talk; other accelerators forward for them only \
+                  at `flow`, and not in a virtual pod or beside a program";
+    pod_keys::LINKS.error(cause, remedy)
 }
 
 /// Returns the first accelerator and node, in that order, for which `is_wanted` holds.
-fn find_pair(shape: &Shape, is_wanted: impl Fn(EndpointId, EndpointId) -> bool) -> Option<(EndpointId, EndpointId)> {
+pub fn find_pair(
+    shape: &Shape,
+    is_wanted: impl Fn(EndpointId, EndpointId) -> bool,
+) -> Option<(EndpointId, EndpointId)> {
     let mut pairs = (0..shape.accelerators).flat_map(|from| (0..shape.nodes).map(move |to| (from, to)));
     pairs.find(|&(from, to)| is_wanted(from, to))
 }
@@ -262,7 +320,7 @@ pub fn place<'a>(workloads: impl IntoIterator<Item = &'a WorkloadInfo>) -> Resul
     let mut placed = Placements { each: Vec::new(), address_limit: 0, phases: 0 };
     let mut payload = 0;
     for info in workloads {
-        payload += info.payload.unwrap_or_default().0;
+        payload = info.payload.unwrap_or_default().0.saturating_add(payload);
         if payload > MAX_PAYLOAD {
             return too_large("the workloads add up to more than 4 EiB");
         }

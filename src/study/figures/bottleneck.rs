@@ -46,6 +46,10 @@ pub enum BottleneckKind {
     Replay,
     HotPort,
     Link,
+    /// The NICs of a cluster.
+    Nic,
+    /// The links between the switches of a cluster's network.
+    Uplink,
     Credits,
     Outstanding,
     Software,
@@ -66,6 +70,8 @@ impl BottleneckKind {
             Self::Replay => "link replay",
             Self::HotPort => "hot port",
             Self::Link => "link rate",
+            Self::Nic => "NICs",
+            Self::Uplink => "uplinks",
             Self::Credits => "credits",
             Self::Outstanding => "outstanding limit",
             Self::Software => "software",
@@ -182,6 +188,7 @@ impl Evidence<'_> {
                  limit in the protocol's own settings"
             }
             BottleneckKind::Fault | BottleneckKind::OfferedLoad | BottleneckKind::Unknown => return None,
+            BottleneckKind::Nic | BottleneckKind::Uplink => unreachable!("no rule for a pod finds a part of a network"),
         };
         Some(advice.into())
     }
@@ -414,6 +421,6 @@ impl Evidence<'_> {
     }
 }
 
-fn percent(share: f64) -> String {
+pub fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
 }

@@ -11,6 +11,10 @@ use crate::study::experiment::Experiment;
 /// The pod's bill of materials, and the rates and delays of its parts.
 #[derive(Clone, Debug, Serialize)]
 pub struct HardwareFigures {
+    /// The numbers of accelerators and of NICs, in all the pods together.
+    pub accelerators: u32,
+    pub nics: u32,
+    /// The parts of one pod.
     #[serde(flatten)]
     pub inventory: Inventory,
     /// A description of the lanes or links that make up one port.
@@ -47,6 +51,8 @@ impl HardwareFigures {
         let link_delays = pod.classes().iter().map(|port| port.stages().totals().link);
         let port_gbps = fabric.capabilities.coding.rate.0 as f64 / 1e9 * fabric.capabilities.links_per_port as f64;
         Self {
+            accelerators: experiment.ranks(),
+            nics: experiment.cluster.as_ref().map_or(0, |cluster| cluster.network.nics()),
             inventory: shape.inventory,
             port: fabric.port.clone(),
             port_gbps,

@@ -116,10 +116,10 @@ fn latency_warning(name: Option<&str>, latencies: Latencies) -> Option<String> {
 }
 
 /// Continues each kind of overhead at the rate at which it grew from one sample to the next, for each byte of payload.
-fn whole_wire_bytes(before: &Sample, last: &Sample, payload_bytes: u64, time_ratio: f64) -> WireBytes {
+fn whole_wire_bytes(before: &Sample, last: &Sample, payload_bytes: u64, time_ratio: f64) -> Option<WireBytes> {
     let [payload_before, payload_last] = [before, last].map(|sample| sample.figures.totals.payload_bytes as f64);
     let steps = (payload_bytes as f64 - payload_last) / (payload_last - payload_before);
-    let [before, last] = [before, last].map(|sample| sample.figures.wire_bytes);
+    let [before, last] = [before.figures.wire_bytes?, last.figures.wire_bytes?];
     let continued = |read: fn(&WireBytes) -> u128| {
         read(&last) + (read(&last).saturating_sub(read(&before)) as f64 * steps).round() as u128
     };
@@ -138,5 +138,5 @@ fn whole_wire_bytes(before: &Sample, last: &Sample, payload_bytes: u64, time_rat
     let retransmitted = take(continued(|bytes| bytes.retransmitted));
     let flow_control = take(continued(|bytes| bytes.flow_control));
     let link = take(continued(|bytes| bytes.link));
-    WireBytes { payload, transaction, link, flow_control, retransmitted, fec, idle: room, total }
+    Some(WireBytes { payload, transaction, link, flow_control, retransmitted, fec, idle: room, total })
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use flitwise_base::support::text::list;
 use flitwise_base::topology::NodeId;
 use flitwise_base::units::{BitRate, Time};
+use flitwise_cluster::keys::PODS;
 use flitwise_protocol::hardware::switch;
 use flitwise_simulator::fabrics::Protocol;
 use flitwise_simulator::pod::TracedOperation;
@@ -160,6 +161,11 @@ impl TrialRunner {
         // unused.
         let per_fabric =
             scenario.or(&[("workload.collective", "all-reduce"), ("workload.size", "4KiB")]).for_fabrics(fabrics)?;
+        if per_fabric[0].given(&PODS).is_some_and(|pods| pods > 1) {
+            let error =
+                PODS.error("a scorecard is of one pod", "remove it, or use `compare` with a workload of your own");
+            return Err(per_fabric[0].locate(error));
+        }
         let sources = Sources::open(&per_fabric[0])?;
         let overrides = hardware_overrides(&per_fabric, &sources);
         let mut candidates = Vec::new();

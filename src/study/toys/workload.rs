@@ -6,7 +6,7 @@ use flitwise_base::config::{Diagnostic, Resolver, keys};
 use flitwise_base::transaction::{Driver, EndpointId, Engine, Idle, Op, Operation, Signal, Status};
 use flitwise_base::units::{Bytes, Time};
 use flitwise_workload::keys::SIZE;
-use flitwise_workload::{Platform, Workload, WorkloadInfo, WorkloadKind, WorkloadNodes};
+use flitwise_workload::{Built, Platform, Workload, WorkloadInfo, WorkloadKind, WorkloadNodes};
 
 pub const KIND: WorkloadKind = WorkloadKind {
     name: "ping",
@@ -29,10 +29,10 @@ keys! {
     }
 }
 
-fn build(resolver: &mut Resolver, context: WorkloadNodes, _: &Platform) -> Result<Box<dyn Workload>, Diagnostic> {
+fn build(resolver: &mut Resolver, context: WorkloadNodes, _: &Platform) -> Result<Built, Diagnostic> {
     let pings = resolver.get(&PINGS)?;
     let size = resolver.get_or(&SIZE, Bytes(64))?;
-    Ok(Box::new(Ping { accelerators: context.accelerators, pings, size }))
+    Ok(Built::Pod(Box::new(Ping { accelerators: context.accelerators, pings, size })))
 }
 
 struct Ping {

@@ -36,6 +36,7 @@ pub struct SeriesErrors {
     /// The name of the preset that was simulated, or else of the fabric.
     pub pod: String,
     pub gpus: u32,
+    pub pods: u32,
     /// The hosts that the ranks ran on, if the file tells.
     pub hosts: Option<u32>,
     pub collective: Collective,

@@ -1,4 +1,4 @@
-//! Fits the costs of software to measured times.
+//! Fits the costs of software, and the efficiency of NICs, to measured times.
 //!
 //! The loss is the weighted sum of the absolute errors in the logarithm of time. Damped Gauss-Newton steps lower it,
 //! with weights that are renewed at each step. A cost that limits nothing has no gradient, and a library that chooses
@@ -7,12 +7,14 @@
 use flitwise_base::config::Diagnostic;
 use flitwise_base::topology::keys::PRESET;
 use flitwise_base::units::{BitRate, Picos};
+use flitwise_cluster::keys::{NIC_EFFICIENCY, PODS};
 use flitwise_workload::Software;
 
 use super::errors::band_of;
-use super::simulator::SeriesSimulator;
+use super::series::Series;
+use super::simulator::{Costs, SeriesSimulator};
 use crate::scenario::Error;
-use crate::study::experiment::Experiment;
+use crate::study::experiment::{Cluster, Experiment};
 
 const ROUNDS: u32 = 3;
 const MAX_STEPS_PER_ROUND: u32 = 12;
@@ -35,31 +37,68 @@ const REGULARISATION: f64 = 0.002;
 /// influence.
 const MIN_SIZES_FOR_FULL_WEIGHT: usize = 3;
 
-/// Replaces each cost that is set by what `change` makes of it: the times in picoseconds, and then the rates in bytes
-/// a second.
-fn map_costs(software: &Software, mut change: impl FnMut(u64) -> u64) -> Software {
-    let mut software = software.clone();
-    for time in software.times().into_iter().filter_map(|(_, time)| time.as_mut()) {
-        *time = Picos(change(time.0).clamp(1_000, 1_000_000_000_000));
-    }
-    for rate in software.rates().into_iter().filter_map(|(_, rate)| rate.as_mut()) {
-        *rate = BitRate(8 * change(rate.0 / 8).clamp(1_000_000, 100_000_000_000_000));
-    }
-    software
+/// Which of the costs a fit adjusts. Times between pods cannot tell a slow pod from a slow network, so a fit adjusts
+/// the costs within a pod only if it has times from one pod.
+#[derive(Clone, Copy)]
+struct Scope {
+    within_pods: bool,
+    between_pods: bool,
 }
 
-/// Multiplies each cost that is set by a factor, whose logarithm is in `factors`.
-fn scaled(start: &Software, factors: &[f64]) -> Software {
-    let mut factors = factors.iter();
-    map_costs(start, |cost| (cost as f64 * factors.next().map_or(1.0, |&factor| libm::exp(factor))) as u64)
-}
+/// A fit finds such an efficiency if the scenario has the right NICs.
+const PLAUSIBLE_NIC_EFFICIENCIES: std::ops::Range<f64> = 0.7..1.0;
+/// An efficiency is adjusted as a whole number of these parts.
+const EFFICIENCY_PARTS: f64 = 1e6;
 
-/// Rounds each cost to three digits, which is what the file will say.
-fn rounded(software: &Software) -> Software {
-    map_costs(software, |cost| {
-        let unit = 10u64.pow(cost.max(1).ilog10().saturating_sub(2));
-        (cost + unit / 2) / unit * unit
-    })
+impl Scope {
+    /// Replaces each cost that is set and is in this scope by what `change` makes of it. Times are in picoseconds, and
+    /// rates in bytes a second.
+    fn map_costs(self, costs: &Costs, mut change: impl FnMut(u64) -> u64) -> Costs {
+        let Costs { mut software, mut nic_efficiency } = costs.clone();
+        let mut change_all = |times: Vec<&mut Option<Picos>>, rates: Vec<&mut Option<BitRate>>| {
+            for time in times.into_iter().flatten() {
+                *time = Picos(change(time.0).clamp(1_000, 1_000_000_000_000));
+            }
+            for rate in rates.into_iter().flatten() {
+                *rate = BitRate(8 * change(rate.0 / 8).clamp(1_000_000, 100_000_000_000_000));
+            }
+        };
+        if self.within_pods {
+            change_all(software.times().map(|(_, time)| time).into(), Vec::new());
+            change_all(Vec::new(), software.rates().map(|(_, rate)| rate).into());
+        }
+        if self.between_pods {
+            change_all(software.proxy_times().into(), Vec::new());
+            change_all(Vec::new(), vec![&mut software.proxy_ll_rate]);
+            let changed =
+                |efficiency: f64| change((efficiency * EFFICIENCY_PARTS).round() as u64) as f64 / EFFICIENCY_PARTS;
+            nic_efficiency = nic_efficiency.map(changed).map(|efficiency| efficiency.clamp(0.01, 1.0));
+        }
+        Costs { software, nic_efficiency }
+    }
+
+    /// Multiplies each cost by a factor, whose logarithm is in `factors`.
+    fn scaled(self, start: &Costs, factors: &[f64]) -> Costs {
+        let mut factors = factors.iter();
+        self.map_costs(start, |cost| (cost as f64 * factors.next().map_or(1.0, |&factor| libm::exp(factor))) as u64)
+    }
+
+    /// Rounds each cost to three digits, which is what the file will say.
+    fn rounded(self, costs: &Costs) -> Costs {
+        self.map_costs(costs, |cost| {
+            let unit = 10u64.pow(cost.max(1).ilog10().saturating_sub(2));
+            (cost + unit / 2) / unit * unit
+        })
+    }
+
+    fn count(self, costs: &Costs) -> usize {
+        let mut count = 0;
+        self.map_costs(costs, |cost| {
+            count += 1;
+            cost
+        });
+        count
+    }
 }
 
 /// Measures how far a framing with more flags is made slower to start, or faster to run, than one with fewer. Such
@@ -92,17 +131,18 @@ impl Candidate {
 
 struct Search<'t, 'a> {
     simulator: &'t mut SeriesSimulator<'a>,
-    start: Software,
+    scope: Scope,
+    start: Costs,
     best: Candidate,
 }
 
 impl Search<'_, '_> {
     fn evaluate(&mut self, factors: Vec<f64>) -> Result<Candidate, Error> {
-        let software = scaled(&self.start, &factors);
+        let costs = self.scope.scaled(&self.start, &factors);
         let mut terms = Vec::new();
         let mut parts = 0.0;
         for series in 0..self.simulator.series.len() {
-            let points = self.simulator.points(series, Some(&software))?;
+            let points = self.simulator.points(series, Some(&costs))?;
             // A series with few sizes in a band weighs as much as one with many.
             for part in points.chunk_by(|a, b| band_of(a.size_bytes) == band_of(b.size_bytes)) {
                 let weight = WEIGHTS[band_of(part[0].size_bytes)] / part.len().max(MIN_SIZES_FOR_FULL_WEIGHT) as f64;
@@ -114,8 +154,8 @@ impl Search<'_, '_> {
             term.weight /= parts;
         }
         // NCCL's rules give each framing its sizes whatever the costs are, so there the framings cannot swap roles.
-        if !software.is_nccl() {
-            terms.push(Term { weight: 1.0, error: framing_order_penalty(&software) });
+        if !costs.software.is_nccl() {
+            terms.push(Term { weight: 1.0, error: framing_order_penalty(&costs.software) });
         }
         let weight = REGULARISATION / factors.len() as f64;
         terms.extend(factors.iter().map(|&error| Term { weight, error }));
@@ -196,9 +236,15 @@ fn solve(mut matrix: Vec<Vec<f64>>, mut values: Vec<f64>) -> Vec<f64> {
     values.iter().enumerate().map(|(row, value)| value / matrix[row][row]).collect()
 }
 
-/// Fits the costs that the first pod's software has to all the series.
-pub(super) fn fit(simulator: &mut SeriesSimulator, report_progress: &dyn Fn(f64)) -> Result<Software, Error> {
-    let mut start = simulator.experiments[0].collectives.software.clone();
+/// Returns the experiment whose costs a fit starts from: the first that has a network, or else the first.
+pub fn first_experiment(experiments: &[Experiment]) -> &Experiment {
+    experiments.iter().find(|experiment| experiment.value(&NIC_EFFICIENCY).is_some()).unwrap_or(&experiments[0])
+}
+
+/// Fits the costs that the [`first_experiment`] has to all the series.
+pub(super) fn fit(simulator: &mut SeriesSimulator, report_progress: &dyn Fn(f64)) -> Result<Costs, Error> {
+    let first = first_experiment(simulator.experiments);
+    let start = first.collectives.software.clone();
     let is_of_another_generation = |&pod: &usize| {
         let software = &simulator.experiments[pod].collectives.software;
         if software.is_nccl() { software.architecture != start.architecture } else { software.profile != start.profile }
@@ -210,14 +256,18 @@ pub(super) fn fit(simulator: &mut SeriesSimulator, report_progress: &dyn Fn(f64)
         );
         return Err(Diagnostic::new(cause, "choose the systems of one generation with --system").into());
     }
-    let count = start.times().iter().filter(|(_, time)| time.is_some()).count()
-        + start.rates().iter().filter(|(_, rate)| rate.is_some()).count();
+    let start = Costs { software: start, nic_efficiency: first.value(&NIC_EFFICIENCY) };
+    let scope = Scope {
+        within_pods: !simulator.series.iter().all(Series::is_on_cluster),
+        between_pods: simulator.series.iter().any(Series::is_on_cluster),
+    };
+    let count = scope.count(&start);
     if count == 0 {
         let remedy = "start from a profile, as with `--set software.profile=nccl-h100`";
         return Err(Diagnostic::new("a fit adjusts the costs that [software] has, and it has none", remedy).into());
     }
 
-    let mut search = Search { simulator, start, best: Candidate { factors: Vec::new(), terms: Vec::new() } };
+    let mut search = Search { simulator, scope, start, best: Candidate { factors: Vec::new(), terms: Vec::new() } };
     search.best = search.evaluate(vec![0.0; count])?;
     for round in 0..ROUNDS {
         for step in 0..MAX_STEPS_PER_ROUND {
@@ -232,17 +282,42 @@ pub(super) fn fit(simulator: &mut SeriesSimulator, report_progress: &dyn Fn(f64)
             search.try_jumps()?;
         }
     }
-    Ok(rounded(&scaled(&search.start, &search.best.factors)))
+    Ok(scope.rounded(&scope.scaled(&search.start, &search.best.factors)))
 }
 
-/// Writes a fitted profile as a scenario file, with the pod's preset if it has one.
-pub fn to_toml(software: &Software, experiment: &Experiment) -> String {
+/// Writes a fitted profile as a scenario file, with the pod's preset and any cluster that it was fitted with.
+pub fn to_toml(Costs { software, nic_efficiency }: &Costs, experiment: &Experiment) -> String {
     let mut software = Software { profile: None, ..software.clone() };
     let rates = software.rates().map(|(key, rate)| (key, rate.take()));
     let table = toml::to_string(&software).expect("settings are plain data");
     let rate = |(key, rate): (&str, Option<BitRate>)| {
         Some(format!("{} = \"{}GB/s\"\n", key.trim_start_matches("software."), rate?.0 as f64 / 8e9))
     };
-    let pod = experiment.value(&PRESET).map_or(String::new(), |preset| format!("[pod]\npreset = \"{preset}\"\n\n"));
-    format!("{pod}[software]\n{table}{}", rates.into_iter().filter_map(rate).collect::<String>())
+    let mut pod = toml::Table::from_iter(experiment.value(&PRESET).map(|preset| ("preset".into(), preset.into())));
+    let mut cluster = toml::Table::new();
+    if let Some((Cluster { network, .. }, efficiency)) = experiment.cluster.as_ref().zip(*nic_efficiency) {
+        pod.insert("accelerators".into(), network.pod_size.into());
+        // The number of pods is left out, since the file is for predicting other numbers.
+        for (key, value) in experiment.scenario.resolver().given_values().iter().filter(|&(&key, _)| key != PODS.name())
+        {
+            if let Some(name) = key.strip_prefix("cluster.") {
+                cluster.insert(name.into(), toml::Value::try_from(value).expect("settings are plain data"));
+            }
+        }
+        cluster.insert("nic_efficiency".into(), efficiency.into());
+    }
+    let mut text = String::new();
+    for (name, keys) in [("pod", pod), ("cluster", cluster)].into_iter().filter(|(_, keys)| !keys.is_empty()) {
+        text += &format!("[{name}]\n{keys}\n");
+    }
+    format!("{text}[software]\n{table}{}", rates.into_iter().filter_map(rate).collect::<String>())
+}
+
+/// Returns a warning if a fit has had to make up for NICs that are probably not those of the scenario.
+pub fn doubt_about_nics(costs: &Costs) -> Option<String> {
+    let efficiency = costs.nic_efficiency.filter(|efficiency| !PLAUSIBLE_NIC_EFFICIENCIES.contains(efficiency))?;
+    Some(format!(
+        "the fit gives the NICs an efficiency of {efficiency}, where about 0.9 is usual; check `cluster.nics`, \
+         `cluster.nic_rate` and the oversubscription before you predict from it"
+    ))
 }

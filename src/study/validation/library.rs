@@ -13,6 +13,10 @@ use super::series::Tuning;
 /// The first version of NCCL with NVLS, as (major, minor).
 const FIRST_WITH_NVLS: (u32, u32) = (2, 17);
 
+/// The settings that change how NCCL crosses a network: SHARP in its switches, and copies through the host's memory.
+const UNMODELLED_BETWEEN_PODS: [(&str, &str); 3] =
+    [("NCCL_COLLNET_ENABLE", "1"), ("NCCL_NET_GDR_LEVEL", "0"), ("NCCL_NET_GDR_LEVEL", "LOC")];
+
 /// The values of `NCCL_ALGO`. Within one NVLink domain, NCCL uses only the first three.
 const ALGORITHMS: [&str; 8] = ["ring", "tree", "nvls", "nvlstree", "pat", "collnet", "collnetchain", "collnetdirect"];
 const PROTOCOLS: [&str; 3] = ["ll", "ll128", "simple"];
@@ -69,6 +73,10 @@ pub struct NcclFacts {
     /// The first line that connects two ranks through the host's memory.
     shared_memory_line: Option<usize>,
     symmetric_kernel_line: Option<usize>,
+    /// The first line that says that the network is TCP's sockets.
+    socket_line: Option<usize>,
+    /// The value of `cluster.transport` that NCCL's list of NICs shows.
+    pub transport: Option<&'static str>,
     /// The algorithm and the protocol that NCCL reported, by the bytes of the call's count.
     pub choices: BTreeMap<u64, (String, String)>,
 }
@@ -102,6 +110,14 @@ impl NcclFacts {
                     self.choices.insert(bytes, (algorithm.into(), protocol.into()));
                 }
             }
+            ["Using", "network", "Socket", ..] => {
+                self.socket_line.get_or_insert(line);
+            }
+            // The list may also have the NICs of a storage network, which are rarely InfiniBand's.
+            ["NET/IB", ":", "Using", ..] if words[3..].iter().any(|nic| nic.ends_with("/IB")) => {
+                self.transport = Some("infiniband");
+            }
+            ["NET/IB", ":", "Using", ..] if message.contains("/RoCE") => self.transport = Some("roce"),
             [_, "[Symmetric]:", ..] => {
                 self.symmetric_kernel_line.get_or_insert(line);
             }
@@ -160,15 +176,42 @@ impl NcclFacts {
         self.domains.map(|domains| domains == 1).or(self.clique_size.map(|size| size >= ranks))
     }
 
-    /// Refuses a run whose data did not cross NVLink, or did not go through NCCL's standard kernels.
-    pub fn check_transport(&self) -> Result<(), Diagnostic> {
+    /// Returns the number of NVLink domains among so many ranks and hosts, if NCCL says.
+    pub fn domain_count(&self, ranks: u32, hosts: Option<u32>) -> Option<u32> {
+        let without_multi_node_nvlink = hosts.filter(|_| self.variable_with("NCCL_MNNVL_ENABLE", &["0"]).is_some());
+        let by_clique = self.clique_size.filter(|&size| size > 0).map(|size| ranks.div_ceil(size));
+        self.domains.or(without_multi_node_nvlink).or(by_clique)
+    }
+
+    /// Refuses a run on so many `pods` whose data did not cross NVLink within them and RDMA between them, or did not go
+    /// through NCCL's standard kernels.
+    pub fn check_transport(&self, pods: u32) -> Result<(), Diagnostic> {
+        if pods > 1 {
+            let without_rdma =
+                self.variable_with("NCCL_IB_DISABLE", &["1"]).or(self.variable_with("NCCL_NET", &["Socket"]));
+            if let Some(line) = self.socket_line.map(Some).or(without_rdma.map(|variable| variable.line)) {
+                return Err(refusal(
+                    line,
+                    "NCCL used TCP between the hosts, which is not modelled",
+                    "measure with RDMA",
+                ));
+            }
+            for (name, value) in UNMODELLED_BETWEEN_PODS {
+                if self.variable_with(name, &[value]).is_some() {
+                    return Err(self.cannot_follow(name, "which changes NCCL's times in a way that is not modelled"));
+                }
+            }
+        }
         for (name, values) in [("NCCL_P2P_DISABLE", &["1"][..]), ("NCCL_P2P_LEVEL", &["0", "LOC"])] {
             if let Some(Variable { value, line }) = self.variable_with(name, values) {
                 let cause = format!("{name} is {value}, so the data did not cross the links between the GPUs");
                 return Err(refusal(*line, cause, format!("measure again without {name}")));
             }
         }
-        for (line, path) in [(self.network_line, "the network"), (self.shared_memory_line, "the host's memory")] {
+        for (line, path) in [
+            (self.network_line.filter(|_| pods == 1), "the network within a pod"),
+            (self.shared_memory_line, "the host's memory"),
+        ] {
             if line.is_some() {
                 let cause = format!("NCCL connected some ranks through {path}, which is not modelled");
                 return Err(refusal(line, cause, "measure on GPUs that all reach each other over the fabric"));
@@ -189,6 +232,7 @@ impl NcclFacts {
         collective: Collective,
         wanted: Option<Algorithm>,
         switch_can_reduce: bool,
+        pods: u32,
         conditions: &mut Vec<String>,
     ) -> Result<Tuning, Diagnostic> {
         let mut tuning = Tuning::with_algorithm(Algorithm::Auto);
@@ -203,7 +247,14 @@ impl NcclFacts {
             let is_nvls_disabled = self.variable_with("NCCL_NVLS_ENABLE", &["0"]).is_some();
             let has_simple = tuning.framings.is_empty() || tuning.framings.contains(&Framing::Simple);
             let has_nvls = switch_can_reduce && has_simple && !is_nvls_disabled && !self.lacks_nvls;
-            tuning.algorithm = self.algorithm(collective, wanted, has_nvls)?;
+            if pods == 1 {
+                tuning.algorithm = self.algorithm(collective, wanted, has_nvls)?;
+            } else {
+                let usable = self.algorithms_between_pods(collective, has_nvls)?;
+                let only = usable.first().copied().filter(|_| usable.len() == 1);
+                tuning.algorithm = wanted.filter(|wanted| usable.contains(wanted)).or(only).unwrap_or(Algorithm::Auto);
+                tuning.algorithms = Some(usable);
+            }
             followed.push("NCCL_ALGO");
             if is_nvls_disabled {
                 followed.push("NCCL_NVLS_ENABLE");
@@ -228,6 +279,26 @@ impl NcclFacts {
             }
         }
         Ok(tuning)
+    }
+
+    /// Lists the algorithms that NCCL could choose among for a collective on several pods.
+    fn algorithms_between_pods(&self, collective: Collective, has_nvls: bool) -> Result<Vec<Algorithm>, Diagnostic> {
+        let applies = |name: &&str| match *name {
+            "tree" => collective == Collective::AllReduce,
+            "nvlstree" => collective == Collective::AllReduce && has_nvls,
+            "pat" => matches!(collective, Collective::AllGather | Collective::ReduceScatter),
+            _ => true,
+        };
+        let enabled = self.enabled("NCCL_ALGO", &ALGORITHMS, collective)?;
+        if enabled.iter().all(|name| names::algorithm_between_pods(name).is_none()) {
+            return Err(self.cannot_follow(
+                "NCCL_ALGO",
+                "which between hosts needs SHARP in the network, and that is not modelled",
+            ));
+        }
+        let usable = Vec::from_iter(enabled.into_iter().filter(applies).filter_map(names::algorithm_between_pods));
+        // NCCL falls back to its ring when nothing that is enabled applies.
+        Ok(if usable.is_empty() { vec![Algorithm::Ring] } else { usable })
     }
 
     fn algorithm(

@@ -5,6 +5,7 @@ use std::path::Path;
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::{counted, file_name};
 use flitwise_base::topology::keys::PRESET;
+use flitwise_cluster::keys::PODS;
 use flitwise_workload::Algorithm;
 use flitwise_workload::keys::{ALGORITHM, COLLECTIVE};
 use serde_json::Value;
@@ -22,6 +23,9 @@ use crate::scenario::{Error, Scenario, check_outputs};
 const POD_KEYS: [&str; 5] = ["pod.preset", "pod.fabric", "pod.ports", "pod.topology", "pod.links"];
 /// If a scenario sets any of these keys, its preset may hold more accelerators than it was made for.
 const SIZE_KEYS: [&str; 3] = ["pod.accelerators", "pod.topology", "pod.links"];
+
+/// A scenario that sets any of these keys describes its NICs.
+const NIC_KEYS: [&str; 3] = ["cluster.nics", "cluster.nics_per_accelerator", "cluster.nic_rate"];
 
 const FORMATS: &str = "give the output of nccl-tests or rccl-tests, or a CSV with the columns system, gpus, \
                        collective, bytes and time_us";
@@ -49,6 +53,8 @@ pub fn read(
         collective: keys.peek(&COLLECTIVE),
         algorithm: keys.peek(&ALGORITHM),
         preset: keys.peek(&PRESET),
+        pods: keys.peek(&PODS),
+        has_nics: NIC_KEYS.iter().any(|key| scenario.has(key)),
         has_pod: POD_KEYS.iter().any(|key| scenario.has(key)),
         resizes_preset: SIZE_KEYS.iter().any(|key| scenario.has(key)),
     };
@@ -76,14 +82,11 @@ pub fn read(
     let reason = "one host thread drove several GPUs, and set their pace";
     drop_small_sizes(&mut all, Launch::OneThread, reason, &mut reasons);
     if is_for_fit {
-        let is_unmodelled = |series: &mut Series| {
-            series.launch == Launch::RegisteredBuffers
-                || series.algorithms().any(|algorithm| algorithm == Algorithm::Tree)
-        };
+        let is_unmodelled = |series: &mut Series| series.launch == Launch::RegisteredBuffers || series.has_chain();
         if let dropped @ 1.. = all.extract_if(.., is_unmodelled).count() {
             reasons.push(format!(
-                "the fit leaves out {dropped} series with registered buffers or NCCL's tree, whose kernels are not \
-                 modelled"
+                "the fit leaves out {dropped} series with registered buffers or NCCL's tree within one pod, \
+                 whose kernels are not modelled"
             ));
         }
         drop_small_sizes(&mut all, Launch::Unusual, "a profile is fitted to single calls", &mut reasons);

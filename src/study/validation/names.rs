@@ -93,6 +93,16 @@ pub fn algorithm(name: &str) -> Option<Algorithm> {
     }
 }
 
+/// Reads the name of one of NCCL's algorithms for several pods. NVLS alone needs SHARP in the network there.
+pub fn algorithm_between_pods(name: &str) -> Option<Algorithm> {
+    match bare_name(name).as_str() {
+        "ring" => Some(Algorithm::Ring),
+        "tree" | "pat" => Some(Algorithm::Tree),
+        "nvlstree" => Some(Algorithm::InNetwork),
+        _ => None,
+    }
+}
+
 /// Returns the framing of one of NCCL's protocols.
 pub fn framing(protocol: &str) -> Option<Framing> {
     [Framing::Ll, Framing::Ll128, Framing::Simple]

@@ -37,6 +37,8 @@ pub struct RankLayout {
     pub ranks: Option<u32>,
     /// The most hosts that one communicator is on.
     pub hosts: u32,
+    /// Whether the hosts of a communicator are known to have different numbers of its ranks.
+    pub has_unequal_hosts: bool,
     /// The communicators that ran at once, if the list has a column for them.
     pub groups: Option<usize>,
     /// The ranks that the list lacks, because the log is an excerpt.
@@ -92,9 +94,19 @@ impl Ranks {
             hosts = hosts.max(all_ranks.div_ceil(last_device.saturating_add(1)));
             (!is_split).then_some(all_ranks)
         };
+        let has_unequal_hosts = missing == 0 && groups.values().any(|members| has_unequal_hosts(members));
         let groups = (!groups.contains_key(&None)).then_some(groups.len());
-        Ok(Some(RankLayout { all_ranks, ranks, hosts, groups, missing }))
+        Ok(Some(RankLayout { all_ranks, ranks, hosts, has_unequal_hosts, groups, missing }))
     }
+}
+
+fn has_unequal_hosts(ranks: &[&Rank]) -> bool {
+    let mut by_name = BTreeMap::<&str, Vec<&Rank>>::new();
+    for &rank in ranks {
+        by_name.entry(&rank.host).or_default().push(rank);
+    }
+    let on_each_host = |ranks: &Vec<&Rank>| ranks.len().div_ceil(count_hosts(ranks) as usize);
+    BTreeSet::from_iter(by_name.values().map(on_each_host)).len() > 1
 }
 
 /// Counts the hosts of some ranks.

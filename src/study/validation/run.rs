@@ -12,7 +12,7 @@ use super::library::NcclFacts;
 use super::names;
 use super::ranks::{RankLayout, Ranks};
 use super::row::{Check, SizeRow};
-use super::series::{Choice, Launch, Series, UserChoices, to_be};
+use super::series::{Choice, Launch, MeasuredCluster, Series, UserChoices, to_be};
 use super::systems::{self, System};
 
 /// The most bus bandwidth, in GB/s, that the four NICs of an NVL72's host can account for, at 800 Gb/s each.
@@ -76,12 +76,11 @@ impl TestRun {
             gpus,
             hosts: layout.map(|layout| layout.hosts).max(self.library.domains),
             is_one_domain: self.library.is_one_domain(gpus),
+            domains: None,
+            has_unequal_hosts: layout.is_some_and(|layout| layout.has_unequal_hosts),
             line: self.line,
         };
         self.check_readable()?;
-        system.check_hosts(given)?;
-        self.library.check_transport()?;
-        self.check_busbw(&system, given)?;
 
         let mut warnings = Vec::new();
         let evidence = Evidence {
@@ -97,13 +96,28 @@ impl TestRun {
         };
         let (collective, gpus) = evidence.identify(&mut warnings)?;
         system.gpus = gpus;
-        let pod = system.pod(given, &mut warnings)?;
-        warnings.extend(self.caveats_about_ranks(&system, layout));
+        system.domains = self.library.domain_count(gpus, system.hosts);
+        let pods = system.pods(given, &mut warnings)?;
+        self.library.check_transport(pods)?;
+        if pods == 1 {
+            self.check_busbw(&system, given)?;
+        }
+        let pod = system.pod(pods, given, &mut warnings)?;
+        let transport = self.library.transport.filter(|_| pods > 1);
+        let cluster = MeasuredCluster { pods, transport, ..MeasuredCluster::default() };
+        if pods > 1 && !given.has_nics && !system.name.starts_with(systems::SIMULATED) {
+            warnings.push(
+                "a log does not give the number or the rate of the NICs, so the pod's defaults are taken; \
+                 `cluster.nics` and `cluster.nic_rate` set them"
+                    .into(),
+            );
+        }
+        warnings.extend(self.caveats_about_ranks(&system, pods, layout));
         warnings.extend(self.library.caveats());
         let launch = self.launch(&mut warnings);
 
         let mut kinds = BTreeMap::<(&str, &str), Vec<&SizeRow>>::new();
-        for row in self.usable_rows(collective, gpus, &mut warnings)? {
+        for row in self.usable_rows(collective, gpus, pods, &mut warnings)? {
             let operator = row.operator.as_deref().filter(|_| collective.reduces()).unwrap_or("");
             kinds.entry((&row.data_type, operator)).or_default().push(row);
         }
@@ -115,9 +129,10 @@ impl TestRun {
                 conditions.push(format!("{data_type} {operator}").trim_end().to_owned());
             }
             let wanted = given.algorithm_for(collective);
-            let mut tuning = self.library.tuning(collective, wanted, switch_can_reduce, &mut conditions)?;
+            let mut tuning = self.library.tuning(collective, wanted, switch_can_reduce, pods, &mut conditions)?;
             if system.name.starts_with(systems::SIMULATED) {
                 tuning.algorithm = self.forced_algorithm.or(wanted).unwrap_or(Algorithm::Auto);
+                tuning.algorithms = None;
             } else if tuning.algorithm == Algorithm::InNetwork && wanted.is_none() && system.lacks_nvls() {
                 warnings
                     .push("NCCL_ALGO asks for NVLS, which these GPUs cannot use, so NCCL fell back to its ring".into());
@@ -128,7 +143,7 @@ impl TestRun {
                 if let Some(micros) = row.time() {
                     times.push((row.size, micros));
                 }
-                if let Ok(Some(choice)) = self.choice(row, collective) {
+                if let Ok(Some(choice)) = self.choice(row, collective, pods) {
                     tuning.choices.insert(row.size, choice);
                 }
             }
@@ -136,6 +151,7 @@ impl TestRun {
             all.push(Series {
                 system: system.name.into(),
                 pod,
+                cluster,
                 gpus,
                 hosts: system.hosts,
                 collective,
@@ -170,11 +186,11 @@ impl TestRun {
     }
 
     /// Says what is assumed about the ranks and their hosts.
-    fn caveats_about_ranks(&self, system: &System, layout: Option<RankLayout>) -> Vec<String> {
+    fn caveats_about_ranks(&self, system: &System, pods: u32, layout: Option<RankLayout>) -> Vec<String> {
         let mut caveats = Vec::new();
         let gpus = system.gpus;
         match layout {
-            None if system.hosts.is_none() => {
+            None if system.hosts.is_none() && pods == 1 => {
                 caveats.push(format!("the file does not list its hosts; its {gpus} ranks are taken to be in one pod"));
             }
             Some(RankLayout { missing: missing @ 1.., all_ranks, hosts, .. }) => caveats.push(format!(
@@ -188,6 +204,7 @@ impl TestRun {
             _ => {}
         }
         if let Some(hosts @ 2..) = system.hosts
+            && pods == 1
             && system.is_one_domain.is_none()
             && self.best_large_busbw().is_none()
         {
@@ -209,11 +226,13 @@ impl TestRun {
             && let Some(best) = self.best_large_busbw()
             && best < MAX_NETWORK_BUSBW
             && !given.has_pod
+            && given.pods.is_none()
         {
             let cause = format!(
                 "the ranks are on {hosts} hosts, and a busbw of {best} GB/s suggests that a network joined them"
             );
-            let remedy = "only one pod is modelled; if the hosts were one NVL72, add `--set pod.preset=gb200-nvl72`";
+            let remedy =
+                "give the number of NVLink domains with `--set cluster.pods=N`, which is 1 if the hosts were one NVL72";
             return Err(refusal(self.line, cause, remedy));
         }
         Ok(())
@@ -256,12 +275,13 @@ impl TestRun {
 
     /// Returns what the library reported that it used for a row. The error is the name of an algorithm that is not
     /// modelled.
-    fn choice<'a>(&'a self, row: &'a SizeRow, collective: Collective) -> Result<Option<Choice>, &'a str> {
+    fn choice<'a>(&'a self, row: &'a SizeRow, collective: Collective, pods: u32) -> Result<Option<Choice>, &'a str> {
         let bytes =
             row.count.zip(names::element_bytes(&row.data_type)).and_then(|(count, each)| count.checked_mul(each));
         let reported = row.algorithm_and_protocol.as_ref().or_else(|| self.library.choices.get(&bytes?));
         let Some((algorithm, protocol)) = reported.filter(|_| !collective.is_point_to_point()) else { return Ok(None) };
-        match (names::algorithm(algorithm), names::framing(protocol)) {
+        let read_algorithm = if pods > 1 { names::algorithm_between_pods } else { names::algorithm };
+        match (read_algorithm(algorithm), names::framing(protocol)) {
             (Some(algorithm), Some(framing)) => Ok(Some(Choice { algorithm, framing })),
             _ if algorithm == "N/A" => Ok(None),
             (None, _) => Err(algorithm),
@@ -270,7 +290,7 @@ impl TestRun {
     }
 
     /// Returns why a row cannot be compared with a simulation, as the end of a sentence about the row.
-    fn flaw(&self, row: &SizeRow, collective: Collective, gpus: u32) -> Option<String> {
+    fn flaw(&self, row: &SizeRow, collective: Collective, gpus: u32, pods: u32) -> Option<String> {
         // A deviation is printed with one digit, so the test's own verdict on it is the better one.
         let passed_anyway = self.passed_checks == Some(true) && matches!(row.check, Check::Deviation(_));
         if row.has_failed(gpus) && !passed_anyway {
@@ -279,7 +299,7 @@ impl TestRun {
         if row.time().is_none() {
             return Some("the time is the host's (-C 1), and algbw has too few digits to give the collective's".into());
         }
-        self.choice(row, collective).err().map(|name| format!("the library used {name}, which is not modelled"))
+        self.choice(row, collective, pods).err().map(|name| format!("the library used {name}, which is not modelled"))
     }
 
     /// Returns the rows that can be compared with a simulation. The others are counted in `warnings`.
@@ -287,12 +307,13 @@ impl TestRun {
         &self,
         collective: Collective,
         gpus: u32,
+        pods: u32,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<&SizeRow>, Diagnostic> {
         let mut usable = Vec::new();
         let mut left_out = BTreeMap::<String, usize>::new();
         for row in &self.rows {
-            match self.flaw(row, collective, gpus) {
+            match self.flaw(row, collective, gpus, pods) {
                 Some(flaw) => *left_out.entry(flaw).or_default() += 1,
                 None => usable.push(row),
             }

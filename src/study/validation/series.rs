@@ -13,6 +13,8 @@ pub struct Series {
     /// The name of the GPU, as the file gives it.
     pub system: String,
     pub pod: PodChoice,
+    pub cluster: MeasuredCluster,
+    /// The number of ranks, in all the pods together.
     pub gpus: u32,
     /// The hosts that the ranks ran on, if the file tells.
     pub hosts: Option<u32>,
@@ -29,6 +31,15 @@ pub struct Series {
 }
 
 impl Series {
+    pub fn is_on_cluster(&self) -> bool {
+        self.cluster.pods > 1
+    }
+
+    /// Says whether any size ran as NCCL's tree within one pod, which is a chain and is not modelled.
+    pub fn has_chain(&self) -> bool {
+        !self.is_on_cluster() && self.algorithms().any(|algorithm| algorithm == Algorithm::Tree)
+    }
+
     /// Returns the algorithm of each size: the one that the library reported, or else the one that it was set to.
     pub fn algorithms(&self) -> impl Iterator<Item = Algorithm> {
         let Tuning { algorithm, choices, .. } = &self.tuning;
@@ -46,10 +57,23 @@ impl Series {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PodChoice {
     Preset(&'static str),
+    /// A preset whose GPUs are linked to one another in place of its switches.
+    Mesh(&'static str),
     /// A fabric with its default settings.
     Fabric(&'static str),
     /// The pod that the user's scenario describes.
     Scenario,
+}
+
+/// The pods that a series ran on, and what its file says of their network.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MeasuredCluster {
+    pub pods: u32,
+    /// The NICs of one pod.
+    pub nics: Option<u32>,
+    pub nic_gbps: Option<u32>,
+    /// A value of `cluster.transport`.
+    pub transport: Option<&'static str>,
 }
 
 /// How the host launched the collectives, which decides the times of small sizes.
@@ -69,6 +93,8 @@ pub enum Launch {
 #[derive(Clone)]
 pub struct Tuning {
     pub algorithm: Algorithm,
+    /// The algorithms that the library could choose among, if they were restricted to several.
+    pub algorithms: Option<Vec<Algorithm>>,
     /// The protocols that the library could choose among. The list is empty if they were not restricted.
     pub framings: Vec<Framing>,
     pub min_channels: u32,
@@ -80,7 +106,14 @@ pub struct Tuning {
 impl Tuning {
     /// Leaves everything but the algorithm to the software profile.
     pub fn with_algorithm(algorithm: Algorithm) -> Self {
-        Self { algorithm, framings: Vec::new(), min_channels: 1, max_channels: u32::MAX, choices: BTreeMap::new() }
+        Self {
+            algorithm,
+            algorithms: None,
+            framings: Vec::new(),
+            min_channels: 1,
+            max_channels: u32::MAX,
+            choices: BTreeMap::new(),
+        }
     }
 }
 
@@ -96,6 +129,9 @@ pub struct UserChoices {
     pub collective: Option<Collective>,
     pub algorithm: Option<Algorithm>,
     pub preset: Option<String>,
+    pub pods: Option<u32>,
+    /// Whether the scenario says anything about the NICs.
+    pub has_nics: bool,
     /// Whether the scenario has a pod of its own, by a preset or by other keys.
     pub has_pod: bool,
     /// Whether the scenario changes how many accelerators its preset can hold.

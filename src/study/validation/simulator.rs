@@ -17,6 +17,14 @@ const MIN_LINK_BOUND_SIZE: u64 = 128 << 20;
 /// At such a size, no setting of NCCL that the model follows makes a collective more than this many times slower.
 const MAX_PLAUSIBLE_SLOWDOWN: f64 = 4.0;
 
+/// The costs that a fit adjusts.
+#[derive(Clone)]
+pub struct Costs {
+    pub software: Software,
+    /// The efficiency of the NICs, if any series is on a cluster.
+    pub nic_efficiency: Option<f64>,
+}
+
 /// The measured series, and the pods on which they are simulated. Methods name a series by its index, `number`.
 pub struct SeriesSimulator<'a> {
     pub series: &'a [Series],
@@ -27,12 +35,12 @@ pub struct SeriesSimulator<'a> {
 }
 
 impl SeriesSimulator<'_> {
-    /// Simulates the points of the series `number`, with its pod's own software unless `software` is given.
-    pub fn points(&mut self, number: usize, software: Option<&Software>) -> Result<Vec<PointError>, Error> {
+    /// Simulates the points of the series `number`, with its pod's own costs unless `costs` are given.
+    pub fn points(&mut self, number: usize, costs: Option<&Costs>) -> Result<Vec<PointError>, Error> {
         let series = &self.series[number];
         let mut points = Vec::new();
         for &(size_bytes, measured_us) in &series.times {
-            let Some(figures) = self.simulate(number, size_bytes, software)? else { continue };
+            let Some(figures) = self.simulate(number, size_bytes, costs)? else { continue };
             let simulated_us = figures.time_ns.mean / 1e3;
             points.push(PointError {
                 size_bytes,
@@ -54,12 +62,18 @@ impl SeriesSimulator<'_> {
         if size < MIN_LINK_BOUND_SIZE {
             return Ok(None);
         }
+        let is_on_cluster = series.is_on_cluster();
         let slowdown = self.simulate(number, size, None)?.map(|figures| 1e3 * measured_us / figures.time_ns.mean);
         Ok(slowdown.filter(|&slowdown| slowdown > MAX_PLAUSIBLE_SLOWDOWN).map(|slowdown| {
-            format!(
-                "{} took {slowdown:.0} times as long as on a {preset}, so the data probably did not cross NVLink",
-                Bytes(size)
-            )
+            let finding = if is_on_cluster {
+                format!(
+                    "pods of {preset}, so the NICs are probably fewer or slower than `cluster.nics` and \
+                     `cluster.nic_rate` say"
+                )
+            } else {
+                format!("a {preset}, so the data probably did not cross NVLink")
+            };
+            format!("{} took {slowdown:.0} times as long as on {finding}", Bytes(size))
         }))
     }
 
@@ -68,7 +82,7 @@ impl SeriesSimulator<'_> {
         &mut self,
         number: usize,
         size: u64,
-        software: Option<&Software>,
+        costs: Option<&Costs>,
     ) -> Result<Option<CollectiveFigures>, Error> {
         let Series { collective, tuning, .. } = &self.series[number];
         let pod = self.pods[number];
@@ -78,7 +92,11 @@ impl SeriesSimulator<'_> {
             .with(&COLLECTIVE, *collective)
             .with(&ALGORITHM, choice.map_or(tuning.algorithm, |choice| choice.algorithm))
             .with(&SIZE, Bytes(size));
-        let mut software = software.unwrap_or(&experiment.collectives.software).clone();
+        let mut software = costs.map_or(&experiment.collectives.software, |costs| &costs.software).clone();
+        self.timers[pod].nic_efficiency = costs.and_then(|costs| costs.nic_efficiency);
+        if let Some((listed, usable)) = software.algorithms.as_mut().zip(tuning.algorithms.as_ref()) {
+            listed.retain(|algorithm| usable.contains(algorithm));
+        }
         software.channels =
             software.channels.map(|channels| channels.max(tuning.min_channels).min(tuning.max_channels));
 
@@ -100,14 +118,15 @@ impl SeriesSimulator<'_> {
         Ok(results.into_iter().min_by(|a, b| a.time_ns.mean.total_cmp(&b.time_ns.mean)))
     }
 
-    /// Returns the errors of the series `number`, with its pod's own software unless `software` is given.
-    pub fn errors(&mut self, number: usize, software: Option<&Software>) -> Result<SeriesErrors, Error> {
+    /// Returns the errors of the series `number`, with its pod's own costs unless `costs` are given.
+    pub fn errors(&mut self, number: usize, costs: Option<&Costs>) -> Result<SeriesErrors, Error> {
         let series = &self.series[number];
-        let points = self.points(number, software)?;
+        let points = self.points(number, costs)?;
         Ok(SeriesErrors {
             system: series.system.clone(),
             pod: self.experiments[self.pods[number]].system(),
             gpus: series.gpus,
+            pods: series.cluster.pods,
             hosts: series.hosts,
             collective: series.collective,
             algorithm: series.algorithm().name(),

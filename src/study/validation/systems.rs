@@ -1,8 +1,10 @@
-//! Chooses the pod for a measured system, and refuses a system that is more than one pod.
+//! Chooses the pod for a measured system, and works out how many such pods it was.
 
 use flitwise_base::config::Diagnostic;
+use flitwise_base::support::text::counted;
 use flitwise_base::topology::keys::ACCELERATORS;
 use flitwise_base::transaction::MAX_ACCELERATORS;
+use flitwise_cluster::MAX_RANKS;
 
 use super::diagnostics::refusal;
 use super::series::{PodChoice, UserChoices};
@@ -17,8 +19,24 @@ const NVL72_GPUS_PER_HOST: u32 = 4;
 const NVL72_HOSTS: u32 = 18;
 
 /// The words in a GPU's name that determine a preset, each with its preset.
-const PRESETS: [(&str, &str); 5] =
-    [("GB200", NVL72), ("B200", "dgx-b200"), ("H200", "dgx-h200"), ("H100", "dgx-h100"), ("A100", "dgx-a100")];
+const PRESETS: [(&str, &str); 11] = [
+    ("GB200", NVL72),
+    ("GB300", "gb300-nvl72"),
+    ("B200", "dgx-b200"),
+    ("B300", "dgx-b300"),
+    ("H200", "dgx-h200"),
+    ("H100", "dgx-h100"),
+    ("H800", "dgx-h800"),
+    ("A100", "dgx-a100"),
+    ("MI300X", "mi300x"),
+    ("MI325X", "mi300x"),
+    ("MI355X", "mi355x"),
+];
+
+/// The GPUs that are also built into boards of four without a switch, each with the preset that has their links. The
+/// name of such a system has the word `mesh4`.
+const MESHES: [(&str, &str); 3] = [("A100", "dgx-a100"), ("H100", "dgx-h100"), ("GH200", "dgx-h100")];
+pub const MESH_SIZE: u32 = 4;
 
 /// The presets of older GPUs, which were wired in several ways. The name of the GPU does not say which was used.
 const WIRINGS: [(&str, &[&str]); 2] = [("V100", &["dgx-1-v100", "dgx-2"]), ("P100", &["dgx-1-p100"])];
@@ -35,6 +53,10 @@ pub struct System<'a> {
     pub hosts: Option<u32>,
     /// Whether NVLink joined all the GPUs, if the file says.
     pub is_one_domain: Option<bool>,
+    /// The number of scale-up domains, if the file says.
+    pub domains: Option<u32>,
+    /// Whether the hosts are known to have different numbers of ranks.
+    pub has_unequal_hosts: bool,
     /// The line that a refusal points to.
     pub line: Option<usize>,
 }
@@ -76,62 +98,100 @@ impl System<'_> {
         if self.is("V100") && self.is("SXM3") {
             return Some("dgx-2");
         }
-        PRESETS.iter().find(|(word, _)| self.is(word) && !self.is_card()).map(|&(_, preset)| preset)
+        PRESETS
+            .iter()
+            .find(|(word, _)| self.is(word) && !self.is_card() && !self.is("mesh4"))
+            .map(|&(_, preset)| preset)
     }
 
     /// Returns whether NCCL cannot use NVLS here, whatever it is told. It never does on two ranks.
     pub fn lacks_nvls(&self) -> bool {
-        self.gpus <= 2 || BEFORE_NVLS.iter().any(|model| self.is(model))
+        self.gpus <= 2 || self.is("mesh4") || BEFORE_NVLS.iter().any(|model| self.is(model))
     }
 
-    /// Refuses GPUs on several hosts, unless they are one NVLink domain.
-    pub fn check_hosts(&self, given: &UserChoices) -> Result<(), Diagnostic> {
-        let Some(hosts) = self.hosts.filter(|&hosts| hosts > 1) else { return Ok(()) };
-        let user_chose_nvl72 = model(self.name).is_none() && given.preset.as_deref() == Some(NVL72);
-        let is_nvl72 = self.is("GB200") || self.is("GB300") || self.is_unnamed_nvl72() || user_chose_nvl72;
-        if self.is_one_domain.unwrap_or(is_nvl72 && hosts <= NVL72_HOSTS) {
-            return Ok(());
-        }
-        let mut cause = format!("the {} ranks are on {hosts} hosts", self.gpus);
-        if self.is_one_domain == Some(false) {
-            cause += ", and the log shows that NCCL used the network between them";
-        } else if is_nvl72 {
-            cause += &format!(", and one NVL72 has {NVL72_HOSTS}, so they used a network");
-        } else {
-            cause += ", so they used a network: several hosts are one pod only in an NVL72";
-        }
-        if let Some(preset) = self.preset_by_name()
-            && let Some(capacity) = capacity(preset).filter(|&capacity| capacity < self.gpus)
-        {
-            cause += &format!(". They are more than the {capacity} of one {preset}");
-        }
-        let remedy = "only one pod is modelled; measure within one host, or within one NVL72";
-        Err(refusal(self.line, cause, remedy))
+    /// Says whether the hosts are trays of NVL72 racks, so that several of them make one pod.
+    pub fn is_in_racks(&self, given: &UserChoices) -> bool {
+        let user_chose_rack =
+            model(self.name).is_none() && given.preset.as_ref().is_some_and(|preset| preset.ends_with("nvl72"));
+        let has_trays = self.hosts.is_none_or(|hosts| self.gpus.div_ceil(hosts) <= NVL72_GPUS_PER_HOST);
+        (self.is("GB200") || self.is("GB300") || self.is_unnamed_nvl72() || user_chose_rack) && has_trays
     }
 
-    /// Returns the pod to simulate. A guess adds to `warnings`.
-    pub fn pod(&self, given: &UserChoices, warnings: &mut Vec<String>) -> Result<PodChoice, Diagnostic> {
-        self.check_hosts(given)?;
+    /// Returns the number of pods that the ranks were in. A guess adds to `warnings`.
+    pub fn pods(&self, given: &UserChoices, warnings: &mut Vec<String>) -> Result<u32, Diagnostic> {
+        let Self { gpus, line, .. } = *self;
+        let hosts = self.hosts.unwrap_or(1);
+        let pods = match given.pods.or(self.domains) {
+            Some(pods) => pods,
+            None if self.is_one_domain == Some(true) => 1,
+            None if !self.is_in_racks(given) => hosts,
+            None if hosts > NVL72_HOSTS => {
+                let racks = hosts.div_ceil(NVL72_HOSTS);
+                warnings
+                    .push(format!("{hosts} hosts are taken for {racks} racks; if they were more, set `cluster.pods`"));
+                racks
+            }
+            None if self.is_one_domain.is_none() || hosts == 1 => 1,
+            None => {
+                let cause = format!(
+                    "NCCL used the network among these {hosts} hosts, and the log does not say how many \
+                     NVLink domains they were"
+                );
+                return Err(refusal(line, cause, "give their number with `--set cluster.pods=N`"));
+            }
+        };
+        if pods > self.hosts.unwrap_or(gpus) {
+            let measured = self.hosts.map_or_else(|| counted(gpus, "rank"), |hosts| counted(hosts, "host"));
+            let cause = format!("`cluster.pods` is {pods}, and the run had only {measured}");
+            return Err(refusal(line, cause, "leave it out, since here it is the number of pods that were measured"));
+        }
+        if pods > 1 && (!gpus.is_multiple_of(pods) || self.has_unequal_hosts) {
+            let cause = format!("the {gpus} ranks are not divided equally among their {pods} pods");
+            return Err(refusal(
+                line,
+                cause,
+                "measure with the same number of GPUs in each, since all the pods of a cluster are alike",
+            ));
+        }
+        if gpus > MAX_RANKS {
+            let cause = format!("the {gpus} ranks are more than the {MAX_RANKS} that a cluster can have");
+            return Err(refusal(line, cause, "give measurements of a smaller cluster"));
+        }
+        Ok(pods.max(1))
+    }
+
+    /// Returns the kind of pod to simulate, of which there are so many `pods`. A guess adds to `warnings`.
+    pub fn pod(&self, pods: u32, given: &UserChoices, warnings: &mut Vec<String>) -> Result<PodChoice, Diagnostic> {
         let simulated = self.name.strip_prefix(SIMULATED);
-        let pod = match simulated {
+        let mesh = MESHES.iter().find(|(word, _)| self.is(word) && self.is("mesh4") && self.gpus == MESH_SIZE * pods);
+        let pod = match (simulated, mesh) {
             _ if given.has_pod => PodChoice::Scenario,
-            Some(name) => self.simulated_pod(name)?,
-            None => PodChoice::Preset(self.preset(warnings)?),
+            (Some(name), _) => self.simulated_pod(name)?,
+            (None, Some((_, preset))) => PodChoice::Mesh(preset),
+            (None, None) => PodChoice::Preset(self.preset(warnings)?),
         };
         let preset = match pod {
             PodChoice::Preset(preset) => Some(preset),
             _ => given.preset.as_deref().filter(|_| !given.resizes_preset),
         };
-        let remedy = "only one pod is modelled; give measurements within one";
+        let in_pod = self.gpus / pods;
+        let ranks = if pods > 1 { format!("{in_pod} ranks of each pod") } else { format!("{in_pod} ranks") };
+        let remedy = "if they were in several pods, give their number with `--set cluster.pods=N`";
         if let Some(preset) = preset.filter(|_| simulated.is_none())
-            && let Some(capacity) = capacity(preset).filter(|&capacity| capacity < self.gpus)
+            && let Some(capacity) = capacity(preset).filter(|&capacity| capacity < in_pod)
         {
-            let cause = format!("the {} ranks are more than the {capacity} of one {preset}", self.gpus);
-            return Err(refusal(self.line, cause, remedy));
+            return Err(refusal(
+                self.line,
+                format!("the {ranks} are more than the {capacity} of one {preset}"),
+                remedy,
+            ));
         }
-        if self.gpus > MAX_ACCELERATORS {
-            let cause = format!("the {} ranks are more than the {MAX_ACCELERATORS} that a pod can have", self.gpus);
-            return Err(refusal(self.line, cause, remedy));
+        if in_pod > MAX_ACCELERATORS {
+            return Err(refusal(
+                self.line,
+                format!("the {ranks} are more than the {MAX_ACCELERATORS} that a pod can have"),
+                remedy,
+            ));
         }
         Ok(pod)
     }

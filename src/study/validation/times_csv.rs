@@ -1,5 +1,5 @@
 //! Reads a CSV with the columns `system`, `gpus`, `collective`, `bytes` and `time_us`, and perhaps `algorithm`,
-//! `source`, `launch` and `nodes`.
+//! `source`, `launch`, `nodes`, `nics_per_node`, `nic_gbps` and `network`.
 
 use std::str::FromStr;
 
@@ -10,7 +10,7 @@ use flitwise_workload::{Algorithm, Collective};
 use super::csv_file::{CsvFile, malformed};
 use super::diagnostics::refusal;
 use super::names;
-use super::series::{Launch, MAX_SIZE, Series, Tuning, UserChoices};
+use super::series::{Launch, MAX_SIZE, MeasuredCluster, Series, Tuning, UserChoices};
 use super::systems::System;
 
 const REQUIRED_COLUMNS: [&str; 5] = ["system", "gpus", "collective", "bytes", "time_us"];
@@ -38,6 +38,10 @@ struct SeriesKey {
     system: String,
     gpus: u32,
     hosts: Option<u32>,
+    nics: Option<u32>,
+    nic_gbps: Option<u32>,
+    /// The name of the network, as the file gives it.
+    network: String,
     collective: Collective,
     /// The algorithm, or `None` for NCCL's symmetric-memory kernels.
     algorithm: Option<Algorithm>,
@@ -128,11 +132,11 @@ impl Cells<'_> {
         let parse_algorithm = |text: &str| match bare_name(text).as_str() {
             "" | "auto" => Some(Some(Algorithm::Auto)),
             "symmetric" => Some(None),
-            name => names::algorithm(name).map(Some),
+            name => names::algorithm(name).or(names::algorithm_between_pods(name)).map(Some),
         };
-        let parse_hosts = |text: &str| match text {
+        let parse_count = |text: &str| match text {
             "" => Some(None),
-            _ => whole_number(text).filter(|&hosts| hosts > 0).map(Some),
+            _ => whole_number(text).filter(|&count| count > 0).map(Some),
         };
         let parse_gpus = |text: &str| whole_number(text).filter(|&gpus| gpus >= 2);
         let hosts_column = if self.get("hosts").is_some() { "hosts" } else { "nodes" };
@@ -144,7 +148,10 @@ impl Cells<'_> {
         Ok(SeriesKey {
             system: self.get("system").unwrap_or_default().into(),
             gpus: self.read("gpus", parse_gpus, "give a whole number from 2")?,
-            hosts: self.read(hosts_column, parse_hosts, "give a whole number from 1")?,
+            hosts: self.read(hosts_column, parse_count, "give a whole number from 1")?,
+            nics: self.read("nics_per_node", parse_count, "give a whole number from 1")?,
+            nic_gbps: self.read("nic_gbps", parse_count, "give a whole number from 1")?,
+            network: self.get("network").unwrap_or_default().into(),
             collective: self.read("collective", names::collective, "name it as nccl-tests does, such as all_reduce")?,
             algorithm: self.read("algorithm", parse_algorithm, "choose auto, ring, tree or nvls")?,
             source: source.into(),
@@ -164,12 +171,46 @@ impl RowGroup {
         self.line
     }
 
+    fn cluster(&self, pods: u32, warnings: &mut Vec<String>) -> MeasuredCluster {
+        let SeriesKey { hosts, nics, nic_gbps, network, .. } = &self.key;
+        if pods == 1 {
+            return MeasuredCluster { pods, ..MeasuredCluster::default() };
+        }
+        let transport = match bare_name(network).as_str() {
+            "" | "rdma" => None,
+            "infiniband" | "ib" => Some("infiniband"),
+            "roce" | "rocev2" => Some("roce"),
+            "uet" => Some("uet"),
+            _ => {
+                warnings.push(format!("the network {network:?} is not modelled, so RoCE stands in for it"));
+                Some("roce")
+            }
+        };
+        let hosts_in_pod = hosts.map_or(1, |hosts| hosts.div_ceil(pods));
+        MeasuredCluster {
+            pods,
+            nics: nics.map(|nics| nics.saturating_mul(hosts_in_pod)),
+            nic_gbps: *nic_gbps,
+            transport,
+        }
+    }
+
     pub fn series(&self, given: &UserChoices) -> Result<Series, Diagnostic> {
         let SeriesKey { gpus, hosts, collective, launch, .. } = self.key;
         let line = Some(self.line);
         let mut warnings = Vec::new();
-        let system = System { name: self.system(), gpus, hosts, is_one_domain: None, line };
-        let pod = system.pod(given, &mut warnings)?;
+        let system = System {
+            name: self.system(),
+            gpus,
+            hosts,
+            is_one_domain: None,
+            domains: None,
+            has_unequal_hosts: false,
+            line,
+        };
+        let pods = system.pods(given, &mut warnings)?;
+        let pod = system.pod(pods, given, &mut warnings)?;
+        let cluster = self.cluster(pods, &mut warnings);
         let algorithm = match self.key.algorithm {
             None => {
                 let count = self.times.len();
@@ -204,6 +245,7 @@ impl RowGroup {
         Ok(Series {
             system: self.key.system.clone(),
             pod,
+            cluster,
             gpus,
             hosts,
             collective,

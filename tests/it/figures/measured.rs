@@ -118,16 +118,63 @@ fn the_profiles_match_nccl_tests_on_fitted_and_on_held_out_series() {
         let names = std::collections::BTreeSet::from_iter(all.iter().map(|series| series[field].as_str().unwrap()));
         groups.extend(names.into_iter().map(|name| (name, by_band(all.iter().filter(|series| series[field] == name)))));
     }
-    let mut rows = String::new();
-    for (name, (count, bands)) in groups {
-        let cell = |BandErrors { median, worst }| format!("{:.1}% ({:+.0}%)", 100.0 * median, 100.0 * worst);
-        _ = writeln!(
-            rows,
-            "| {name} | {count} | {} |",
-            bands.map(|band| band.map(cell).unwrap_or_default()).join(" | ")
-        );
+    publish(
+        "collectives",
+        BANDS_HEADING,
+        &String::from_iter(groups.into_iter().map(|(name, errors)| row(name, errors))),
+    );
+}
+
+const BANDS_HEADING: &str = "Measurements | Points | Up to 1 MiB | 2 to 64 MiB | From 128 MiB";
+
+/// Writes the row of a table for some points, with the errors of each band.
+fn row(name: &str, (count, bands): (usize, [Option<BandErrors>; 3])) -> String {
+    let cell = |BandErrors { median, worst }| format!("{:.1}% ({:+.0}%)", 100.0 * median, 100.0 * worst);
+    format!("| {name} | {count} | {} |\n", bands.map(|band| band.map(cell).unwrap_or_default()).join(" | "))
+}
+
+const FITTED: &str = "fitted";
+const HELD_OUT: &str = "held out";
+
+/// Says how much of a series the costs between pods were fitted to.
+fn role_in_fit(series: &Value) -> &'static str {
+    let has_collective = ["all-reduce", "all-gather", "all-to-all"].iter().any(|&name| series["collective"] == name);
+    match series["system"].as_str().unwrap() {
+        "A100" => FITTED,
+        "H100" if series["gpus"] != 80 && has_collective => FITTED,
+        "GH200-mesh4" if at(series, "pods") <= 8.0 => "fitted up to 4 KiB",
+        _ => HELD_OUT,
     }
-    publish("collectives", "Measurements | Points | Up to 1 MiB | 2 to 64 MiB | From 128 MiB", &rows);
+}
+
+#[test]
+#[ignore = "needs the measurements"]
+fn clusters_match_nccl_tests_on_series_that_were_held_out() {
+    let files = [data("scale-out-measured.csv")];
+    let validation = flitwise::validate(&files, &[], &Default::default(), &Default::default()).unwrap().to_json();
+    let all = validation["series"].as_array().unwrap();
+    let errors_of = |is_chosen: &dyn Fn(&Value) -> bool| by_band(all.iter().filter(|series| is_chosen(series)));
+    let has_preset = |series: &Value| !series["system"].as_str().unwrap().ends_with("mesh4");
+
+    let on_presets = errors_of(&|series| role_in_fit(series) == HELD_OUT && has_preset(series));
+    for (band, max_median) in on_presets.1.iter().zip([0.2, 0.2, 0.1]) {
+        assert!(band.unwrap().median <= max_median, "{on_presets:?}");
+    }
+    assert_eq!(errors_of(&|_| true).0, 550);
+
+    let mut rows = row("**Fitted**", errors_of(&|series| role_in_fit(series) == FITTED));
+    rows += &row("**Held out: all**", errors_of(&|series| role_in_fit(series) == HELD_OUT));
+    rows += &row("**Held out: systems with a preset**", on_presets);
+    let name = |series: &Value| {
+        let [gpus, pods] = ["gpus", "pods"].map(|field| at(series, field));
+        let role = role_in_fit(series);
+        (series["system"].as_str().unwrap().to_owned(), pods as u32, (gpus / pods) as u32, role)
+    };
+    for group in std::collections::BTreeSet::from_iter(all.iter().map(name)) {
+        let (system, pods, gpus, role) = &group;
+        rows += &row(&format!("{system}, {pods} × {gpus}, {role}"), errors_of(&|series| name(series) == group));
+    }
+    publish("clusters", BANDS_HEADING, &rows);
 }
 
 /// If the rows that are held out had shaped a profile, a fit without them would move its times.

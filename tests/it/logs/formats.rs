@@ -219,7 +219,7 @@ fn the_json_of_nccl_tests_is_read_as_its_log_is() {
     assert_warns(&result, &[]);
 
     let text = plain.to_string();
-    assert_refused(report(1, &["a", "b"]), "", &["2 ranks are on 2 hosts"]);
+    assert_eq!(accepted(report(1, &["a", "b"]), "")["series"][0]["pods"], 2);
     assert_refused(text.replace("\"nwrong\":0.0", "\"nwrong\":3.0"), "", &["wrong values"]);
     assert_refused(text.replace("alg_bw", "other"), "", &["`results[0]` lacks a field"]);
     assert_refused(&text[..text.len() / 2], "", &["cut short"]);
@@ -245,7 +245,7 @@ fn the_records_of_rccl_tests_are_read_once_the_pod_is_given() {
     assert_warns(&result, &[]);
 
     assert_refused(with_mpi, "", &["does not name its GPUs", "pod.preset"]);
-    assert_refused(with_mpi.replace("1, 1, 1, 4", "2, 2, 1, 2"), "pod.preset=dgx-a100", &["4 ranks are on 2 hosts"]);
+    assert_eq!(accepted(with_mpi.replace("1, 1, 1, 4", "2, 2, 1, 2"), "pod.preset=dgx-a100")["series"][0]["pods"], 2);
     assert_refused(with_mpi.replace("2000", "slow"), "pod.preset=dgx-a100", &["run.log:2:", "lacks a field"]);
 }
 

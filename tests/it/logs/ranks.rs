@@ -1,7 +1,10 @@
 //! The hosts, the ranks, the pod and the collective that a log shows.
 
+use flitwise::{Options, Scenario};
+
 use super::writer::Log;
 use super::{MIB, accepted, all_series, assert_refused, assert_warns, titles, validate_all};
+use crate::{assert_near, at, scenario, scratch_file};
 
 const GB200: &str = "NVIDIA GB200";
 
@@ -10,20 +13,52 @@ fn on_trays(hosts: u32, gpus_per_host: u32) -> Log {
     Log { gpu: GB200, hosts, times: vec![(1024 * MIB, 2500.0)], ..Log::new("all_reduce", gpus_per_host) }
 }
 
+/// Returns the number of pods that a run is taken to have had.
+#[track_caller]
+fn pods(text: impl ToString, settings: &str) -> u64 {
+    all_series(&accepted(text, settings))[0]["pods"].as_u64().unwrap()
+}
+
 #[test]
-fn ranks_on_several_hosts_are_refused_on_any_pod() {
-    for (hosts, gpus_per_host) in [(2, 1), (2, 4), (4, 2), (2, 8)] {
+fn each_host_is_a_pod() {
+    for (hosts, gpus_per_host) in [(2, 1), (4, 2), (2, 8)] {
         let log = Log { hosts, ..Log::new("all_reduce", gpus_per_host) };
-        let cause = format!("{} ranks are on {hosts} hosts", hosts * gpus_per_host);
-        for settings in ["", "pod.preset=dgx-h100", "pod.fabric=ualink"] {
-            assert_refused(&log, settings, &[&cause]);
-        }
+        assert_eq!(pods(&log, ""), u64::from(hosts));
+        assert_eq!(pods(&log, "pod.fabric=ualink"), u64::from(hosts));
         // Containers often share one host name. The hosts still show, because no two ranks can share a GPU.
         let renamed = (0..hosts).fold(log.to_string(), |text, host| text.replace(&format!("node-{host}"), "localhost"));
-        assert_refused(renamed, "", &[&cause]);
+        assert_eq!(pods(renamed, ""), u64::from(hosts));
     }
-    let table = "system,nodes,gpus,collective,bytes,time_us\nH100,2,2,all_reduce,1024,30\n";
-    assert_refused(table, "", &["2 ranks are on 2 hosts"]);
+    assert_eq!(pods("system,nodes,gpus,collective,bytes,time_us\nH100,2,2,all_reduce,1024,30\n", ""), 2);
+}
+
+#[test]
+fn a_run_on_several_hosts_that_is_no_cluster_of_like_pods_with_rdma_is_refused() {
+    let log = || Log { hosts: 2, ..Log::new("all_reduce", 2) };
+    assert_warns(&accepted(log(), ""), &["does not give the number or the rate of the NICs"]);
+    assert_refused(log(), "cluster.pods=4", &["the run had only 2 hosts"]);
+    assert_refused(log().with_message("Using network Socket"), "", &["TCP"]);
+    assert_refused(log().with_variable("NCCL_COLLNET_ENABLE", "1."), "", &["NCCL_COLLNET_ENABLE"]);
+    let table = "system,nodes,gpus,collective,bytes,time_us\nH100,2,3,all_reduce,1024,30\n";
+    assert_refused(table, "", &["not divided equally"]);
+}
+
+#[test]
+fn a_fit_to_several_hosts_finds_the_rate_of_the_nics_and_predicts_more_hosts() {
+    // A ring on three hosts sends four thirds of its size through each NIC, here at 30 GB/s.
+    let times = [1024, 4096, 16_384].map(|size| (size * MIB, 4.0 / 3.0 * (size * MIB) as f64 / 30e3)).into();
+    let log = Log { hosts: 3, times, ..Log::new("all_reduce", 1) }.with_variable("NCCL_ALGO", "Ring");
+    let files = [scratch_file("three-hosts.log", log.to_string())];
+    let fit = flitwise::fit(&files, &[], &scenario("cluster.mtu=512B"), &Options::default()).unwrap().to_json();
+
+    assert_warns(&fit, &["does not give the number", "an efficiency of 0.6"]);
+
+    let mut larger = Scenario::parse(fit["profile"].as_str().unwrap()).unwrap();
+    for (key, value) in [("cluster.pods", "16"), ("workload.collective", "all-gather"), ("workload.size", "64GiB")] {
+        larger.set(key, value).unwrap();
+    }
+    let result = flitwise::run(&larger, &Options::default()).unwrap().to_json();
+    assert_near(at(&result, "collectives.0.busbw_gbytes_per_s"), 30.0, 0.02);
 }
 
 #[test]
@@ -37,7 +72,7 @@ fn an_excerpt_shows_its_ranks_by_the_last_one_and_its_hosts_by_the_devices() {
     assert_warns(&result, &["only 1 of its 4 ranks; by their devices, they are on 1 host"]);
 
     let large = Log { hosts: 256, ..Log::new("all_reduce", 8) };
-    assert_refused(only_rank(large, "Rank 2047"), "", &["2048 ranks are on 256 hosts", "the 8 of one dgx-h100"]);
+    assert_eq!(pods(only_rank(large, "Rank 2047"), ""), 256);
 }
 
 #[test]
@@ -48,16 +83,17 @@ fn several_hosts_are_one_pod_only_within_an_nvl72() {
     assert_eq!(series["hosts"].as_u64(), Some(2));
     assert_warns(&result, &[]);
 
-    assert_refused(on_trays(36, 4), "", &["144 ranks are on 36 hosts"]);
-    assert_refused(on_trays(20, 1), "", &["one NVL72 has 18"]);
+    assert_eq!(pods(on_trays(20, 1), ""), 2);
     for log in [
         on_trays(2, 2).with_variable("NCCL_MNNVL_ENABLE", "0."),
         on_trays(2, 2).with_message("MNNVL 1 cliqueId 7f cliqueSize 2 cliqueRank 0"),
-        on_trays(2, 2).with_message("Channel 00/0 : 1[1] -> 2[0] [send] via NET/IB/0/GDRDMA"),
         on_trays(2, 2).with_message("comm 0x5 rank 0 nRanks 4 nNodes 2 localRanks 2 localRank 0 MNNVL 0"),
     ] {
-        assert_refused(log, "", &["NCCL used the network"]);
+        assert_eq!(pods(log, ""), 2);
     }
+    let over_network = on_trays(2, 2).with_message("Channel 00/0 : 1[1] -> 2[0] [send] via NET/IB/0/GDRDMA");
+    assert_refused(&over_network, "", &["NCCL used the network", "cluster.pods"]);
+    assert_eq!(pods(&over_network, "cluster.pods=2"), 2);
     let slow = || Log { times: vec![(1024 * MIB, 20000.0)], ..on_trays(2, 2) };
     assert_refused(slow(), "", &["suggests that a network joined them"]);
     assert_eq!(accepted(slow(), "pod.preset=gb200-nvl72")["series"][0]["hosts"], 2);
@@ -78,7 +114,7 @@ fn a_split_run_has_the_ranks_of_one_group() {
     assert_eq!(titles(&result), ["2 all-reduce auto"]);
     assert_warns(&result, &["lists 8 ranks and its figures are those of 2"]);
 
-    assert_refused(Log { hosts: 2, groups: 8, ..Log::new("all_reduce", 8) }, "", &["2 ranks are on 2 hosts"]);
+    assert_eq!(pods(Log { hosts: 2, groups: 8, ..Log::new("all_reduce", 8) }, ""), 2);
     assert_refused(Log { groups: 3, ..Log::new("all_reduce", 8) }, "", &["groups of different sizes"]);
 }
 
@@ -102,7 +138,7 @@ fn a_gpu_without_exactly_one_preset_is_refused_with_the_candidates() {
     let on = |gpu| Log { gpu, ..Log::new("all_reduce", 2) };
     assert_refused(on("Tesla V100-SXM2-32GB"), "", &["pod.preset=dgx-1-v100", "pod.preset=dgx-2"]);
     assert_refused(on("Tesla P100-SXM2-16GB"), "", &["pod.preset=dgx-1-p100"]);
-    for gpu in ["NVIDIA H100 PCIe", "NVIDIA H200 NVL", "NVIDIA GH200 120GB", "AMD Instinct MI300X"] {
+    for gpu in ["NVIDIA H100 PCIe", "NVIDIA H200 NVL", "NVIDIA GH200 120GB", "AMD Instinct MI250X"] {
         assert_refused(on(gpu), "", &["no preset for the system", gpu]);
     }
     let result = accepted(on("Tesla V100-SXM3-32GB"), "");

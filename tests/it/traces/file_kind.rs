@@ -26,7 +26,7 @@ fn assert_names(error: &str, what: &str, remedy: &str) {
 
 #[test]
 fn run_and_import_both_recognise_other_tools_files() {
-    let cases: [(&str, Vec<u8>, &str, &str); 9] = [
+    let cases: [(&str, Vec<u8>, &str, &str); 8] = [
         ("profile.json", PROFILE.into(), "PyTorch profile", "chakra_converter"),
         ("profile.json.gz", gzipped(PROFILE), "PyTorch profile, compressed with gzip", "chakra_converter"),
         ("host.json", r#"{"schema": "1.0.1", "nodes": []}"#.into(), "PyTorch execution trace", "chakra_trace_link"),
@@ -36,7 +36,6 @@ fn run_and_import_both_recognise_other_tools_files() {
             "AICB's CSV workload",
             "SimAI workload generator",
         ),
-        ("tree.topo", "Nodes 8\nTiers 2\nPodsize 8\n\nTier 0\nRadix_Down 4".into(), "htsim's fat-tree", "(.cm)"),
         ("nccl.xml", "<system version=\"1\">\n<cpu numaid=\"0\"/></system>".into(), "NCCL's topology", "`pod.preset`"),
         ("groups.json", r#"{"1": [0, 1]}"#.into(), "communicator groups", "`workload.groups`"),
         ("pointer.txt", "version https://git-lfs.github.com/spec/v1\nsize 9".into(), "Git LFS", "git lfs pull"),
@@ -53,6 +52,10 @@ fn run_and_import_both_recognise_other_tools_files() {
 fn a_file_for_the_other_command_is_sent_there() {
     let network = scratch_file("other/network.yml", NETWORK);
     assert_names(&run_file(&network, "").unwrap_err(), "ASTRA-sim's network file", "flitwise import");
+    let tree = scratch_file("other/tree.topo", "Nodes 8\nTiers 2\nPodsize 8\n\nTier 0\nRadix_Down 4");
+    assert_names(&run_file(&tree, "").unwrap_err(), "htsim's fat-tree", "flitwise import");
+    let topology = scratch_file("other/topology", "3 2 1 0 2 H100\n2\n0 2 2400Gbps 25ns 0\n1 2 2400Gbps 25ns 0");
+    assert_names(&run_file(&topology, "").unwrap_err(), "topology file of SimAI", "flitwise import");
     let matrix = scratch_file("other/flows.cm", MATRIX);
     assert_names(&flitwise::import(&[matrix]).unwrap_err().to_string(), "connection matrix", "workload.path");
 }

@@ -71,7 +71,7 @@ fn bad_simai_text_is_refused_at_its_line() {
         (format!("{HEADER}\n1\n{row} 7"), ":3:", "13 columns"),
         (format!("{HEADER}\n1\n{}", row.replace("ALLREDUCE", "ALLSUM")), ":3:", "`ALLSUM` is not a collective"),
         (format!("{HEADER}\n1\n{}", row.replace("64", "-64")), ":3:", "column 5 cannot be `-64`"),
-        (format!("{HEADER}00\n1\n{row}"), ":1:", "1 to 1024 ranks"),
+        (format!("{HEADER}00000\n1\n{row}"), ":1:", "1 to 131072 ranks"),
         (format!("{HEADER} pp: 5\n1\n{row}"), "workload.path", "tp x pp = 10, and 12 ranks"),
         (format!("MODEL\n1\n{}", row.replace("ALLREDUCE", "ALLTOALL_EP")), ":3:", "`ep:`"),
     ];

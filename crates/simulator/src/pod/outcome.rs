@@ -80,6 +80,8 @@ pub enum FlowMethod {
     Rates,
     Chunks,
     Fluid,
+    /// Whole collectives and patterns of traffic share the links of a cluster.
+    Cluster,
 }
 
 /// How one workload ended on the whole pod.

@@ -161,7 +161,7 @@ impl Geometry {
     }
 
     /// Returns whether every pair has the same route, which takes all the links of both its members and no trunk.
-    pub(super) fn is_flat(&self) -> bool {
+    pub(crate) fn is_flat(&self) -> bool {
         let first = &self.members[0];
         if self.is_pinned() || first.attachments.is_empty() {
             return false;
@@ -185,7 +185,7 @@ impl Geometry {
     }
 
     /// Returns the rate of all the links of the slowest member, in bytes per picosecond.
-    pub(super) fn member_rate(&self) -> f64 {
+    pub(crate) fn member_rate(&self) -> f64 {
         self.members.iter().map(|member| self.rate_of(member)).fold(f64::INFINITY, f64::min)
     }
 

@@ -93,6 +93,12 @@ impl Group {
         used_links.len() as f64 * route.rate
     }
 
+    /// Returns the rate at which each member can send round the group's rings, in bytes per picosecond, if they have
+    /// routes.
+    pub fn ring_rate(&self) -> Option<f64> {
+        self.rings().have_routes().then(|| self.rings().link_rate)
+    }
+
     pub(super) fn rings(&self) -> &Rings {
         self.rings.get_or_init(|| {
             let rings = Rings::choose(&self.routes, self.max_rings);

@@ -20,11 +20,11 @@ use crate::collective_kind::{Algorithm, Collective};
 use crate::software::{Architecture, Framing, Library};
 
 /// The largest number of ranks that load-reduce in an all-reduce with NVLS (NVLink SHARP). NCCL calls them heads.
-const MAX_NVLS_HEADS: u32 = 32;
+pub const MAX_NVLS_HEADS: u32 = 32;
 /// The largest chunk that one thread block of NVLS moves for one head.
 const MAX_NVLS_CHUNK: u64 = 128 * KIB;
 /// A send uses LL for up to this many bytes on each thread block.
-const MAX_LL_SEND: u64 = 16 * KIB;
+pub const MAX_LL_SEND: u64 = 16 * KIB;
 
 /// Returns NCCL's plan for a request, chosen among `algorithms`. Returns `None` if the library is not NCCL, or if
 /// `algorithms` names one that is not modelled on NCCL's kernels.
@@ -42,7 +42,9 @@ pub fn plan(request: &PlanRequest, algorithms: &[Algorithm]) -> Option<Collectiv
             _ => None,
         };
     }
-    if algorithms.iter().any(|algorithm| !matches!(algorithm, Ring | InNetwork)) {
+    // Within one domain NCCL's tree is a chain, whose estimate never wins against the ring.
+    let is_nccls = |algorithm| matches!(algorithm, Ring | InNetwork) || algorithm == Tree && algorithms.contains(&Ring);
+    if !algorithms.iter().copied().all(is_nccls) {
         return None;
     }
     if !algorithms.contains(&Ring) {

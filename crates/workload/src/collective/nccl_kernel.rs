@@ -2,7 +2,7 @@
 //!
 //! NCCL runs one thread block for each of its channels, and `software.channels` is their number.
 
-use super::schedule::{ScheduleShape, SliceStep};
+use super::schedule::{ScheduleShape, SliceStep, Step, StepId};
 use crate::collective_kind::Collective;
 use crate::software::{Framing, Software, picos, picos_per_byte};
 
@@ -88,6 +88,14 @@ impl RingKernel {
             byte_time: picos_per_byte(rate),
             local_byte_time: picos_per_byte(local_rate),
         }
+    }
+
+    /// Returns the time of a step that receives a block of this size and sends it on.
+    pub fn forwarding_time(&self, bytes: u64) -> f64 {
+        let mut step = Step::default();
+        step.receive(0, None, 0);
+        step.send(0, 0, StepId { channel: 0, index: 0 }, 0);
+        self.work_time(SliceStep { step: &step, bytes, is_first: false, is_last: false })
     }
 
     fn work_time(&self, SliceStep { step, bytes, is_first, .. }: SliceStep) -> f64 {

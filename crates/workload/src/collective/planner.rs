@@ -26,6 +26,8 @@ const DEFAULT_ALGORITHMS: [Algorithm; 4] = [Algorithm::Direct, Algorithm::Ring, 
 impl PlanRequest<'_> {
     /// Returns the library's plan for the request, or `None` if the collective has no such algorithm.
     pub fn plan(&self, algorithm: Algorithm) -> Option<CollectivePlan> {
+        // A group within one pod has only one level.
+        let algorithm = if algorithm == Algorithm::Hierarchical { Algorithm::Auto } else { algorithm };
         let listed = self.software.algorithms.as_deref();
         let algorithms = match algorithm {
             // A library that lists its algorithms still has sends and receives.

@@ -33,13 +33,13 @@ fn shared(schedule: impl Schedule + 'static) -> Arc<dyn Schedule> {
 }
 
 impl PlanRequest<'_> {
-    /// Returns `None` if the collective has no such algorithm on this pod. `Auto` and `Direct` stand for a choice
-    /// among algorithms, so they have no schedule.
+    /// Returns `None` if the collective has no such algorithm on this pod. `Auto`, `Direct` and `Hierarchical` stand
+    /// for a choice among algorithms, so they have no schedule.
     pub fn schedule(&self, algorithm: Algorithm) -> Option<Arc<dyn Schedule>> {
         let Self { collective, members, .. } = *self;
         let pulls = self.pulls && collective != Collective::Send;
         match algorithm {
-            Algorithm::Auto | Algorithm::Direct => None,
+            Algorithm::Auto | Algorithm::Direct | Algorithm::Hierarchical => None,
             Algorithm::Ring if collective.is_pairwise() => Some(shared(Direct::one_shot(collective, members, false))),
             Algorithm::Ring if collective.is_point_to_point() => self.ring_schedule(&RingSet::plain(members)),
             Algorithm::Ring => self.ring_schedule(&self.group.rings().set),

@@ -20,8 +20,9 @@ use flitwise_base::config::{Diagnostic, Location, Resolver};
 use flitwise_base::support::Inputs;
 use flitwise_base::support::text::{self, counted, file_name};
 use flitwise_base::topology::keys::ACCELERATORS;
-use flitwise_base::transaction::{DataType, EndpointId, MAX_ACCELERATORS};
+use flitwise_base::transaction::DataType;
 use flitwise_base::units::{Bytes, Picos};
+use flitwise_cluster::MAX_RANKS;
 
 use self::builder::GraphBuilder;
 use self::file::RankFile;
@@ -33,13 +34,13 @@ pub use self::names::is_named_by;
 use self::records::Writer;
 use self::work::Work;
 use crate::collective_kind::Collective;
-use crate::graph::{CollectiveConfig, Graph, GraphWorkload, MAX_NODES};
+use crate::graph::{CollectiveConfig, Graph, MAX_NODES};
 use crate::keys::{DIMENSIONS, ELEMENT, GROUPS, PATH};
-use crate::kind::Blueprint;
+use crate::kind::{Blueprint, Built};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::roofline::Roofline;
 use crate::trace_summary::{TraceFormat, TraceSummary};
-use crate::workload::{Workload, WorkloadInfo};
+use crate::workload::WorkloadInfo;
 
 /// The files of one trace.
 pub struct Trace {
@@ -94,9 +95,9 @@ impl Trace {
             let Definitions { world_size, min_world_size, .. } = file.definitions;
             let recorded = world_size.unwrap_or(min_world_size.max(present));
             let bound = if world_size.is_some() { "" } else { "at least " };
-            if recorded > MAX_ACCELERATORS {
+            if recorded > MAX_RANKS {
                 let cause = format!(
-                    "{} records a job of {bound}{recorded} ranks, and a pod has at most {MAX_ACCELERATORS}",
+                    "{} records a job of {bound}{recorded} ranks, and a cluster has at most {MAX_RANKS}",
                     file.name
                 );
                 return Err(PATH.error(cause, "use a smaller trace"));
@@ -170,7 +171,7 @@ impl Trace {
         resolver: &mut Resolver,
     ) -> Result<u32, Diagnostic> {
         let name = &self.name;
-        let accelerators = u32::from(context.accelerators);
+        let accelerators = context.ranks();
         let copies = self.world_size.filter(|_| !self.suits_any_size()).unwrap_or(accelerators);
         if self.files[0].nodes.len() as u64 * u64::from(copies) > MAX_NODES {
             let cause = format!("{copies} copies of {name} are more than {MAX_NODES} nodes");
@@ -259,19 +260,14 @@ impl Trace {
 
 impl Blueprint for Trace {
     /// Returns the number of ranks, unless rank 0 has the only file and does not record it.
-    fn nodes(&self) -> Option<u32> {
+    fn nodes(&self, _pods: u32) -> Option<u32> {
         match self.files.len() as u32 {
             1 => self.world_size,
             files => Some(files),
         }
     }
 
-    fn build(
-        &self,
-        resolver: &mut Resolver,
-        context: WorkloadNodes,
-        platform: &Platform,
-    ) -> Result<Box<dyn Workload>, Diagnostic> {
+    fn build(&self, resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic> {
         let mut notes = Vec::new();
         let files = self.files.len() as u32;
         let ranks = if files == 1 { self.copies(context, &mut notes, resolver)? } else { files };
@@ -295,7 +291,7 @@ impl Blueprint for Trace {
         let config = CollectiveConfig::resolve(resolver, platform, DataType::Bf16)?;
 
         let mut builder = GraphBuilder::new(&self.files, &self.groups, ranks, element, roofline, dimensions.as_deref());
-        for rank in 0..ranks as EndpointId {
+        for rank in 0..ranks {
             builder.add_rank(rank).map_err(|error| self.explain_copies(error, ranks))?;
         }
         self.check_sizes(&builder.graph, resolver)?;
@@ -307,6 +303,6 @@ impl Blueprint for Trace {
             notes,
             ..WorkloadInfo::default()
         };
-        Ok(Box::new(GraphWorkload::new(builder.graph, &config, info, &PATH, resolver)?))
+        builder.graph.build(&config, info, &PATH, resolver)
     }
 }

@@ -7,8 +7,7 @@ use flate2::read::MultiGzDecoder;
 use flitwise_base::support::{Inputs, text};
 
 use super::file_signatures::{
-    COMMUNICATOR_GROUPS, JSON_FILES, LOOKALIKES, NS3_TOPOLOGY, SCENARIO, SEE_FORMATS, SYSTEM_KEYS, Signature,
-    TEXT_FILES, XML_FILES,
+    COMMUNICATOR_GROUPS, JSON_FILES, SCENARIO, SEE_FORMATS, SYSTEM_KEYS, Signature, TEXT_FILES, XML_FILES,
 };
 use super::{htsim, simai};
 
@@ -25,6 +24,10 @@ pub enum FileKind {
     Matrix,
     AstraNetwork,
     AstraSystem,
+    /// A topology file of SimAI, or of ASTRA-sim's ns-3 back end.
+    SimAiTopology,
+    /// A fat-tree file of htsim.
+    HtsimTopology,
     /// A file of another tool or of another command, which neither `workload.path` nor `import` takes.
     Other(&'static Signature),
     Gzipped(Box<FileKind>),
@@ -94,8 +97,9 @@ impl FileKind {
         {
             return Self::of_json(body);
         }
-        if let Some(kind) = matching(&LOOKALIKES, body) {
-            return kind;
+        // A fat-tree file starts as a connection matrix does, so it is tested for first.
+        if is_htsim_topology(body) {
+            return Self::HtsimTopology;
         }
         if simai::is_workload(text) {
             return Self::SimAi;
@@ -113,7 +117,7 @@ impl FileKind {
             return kind;
         }
         if is_ns3_topology(body) {
-            return Self::Other(&NS3_TOPOLOGY);
+            return Self::SimAiTopology;
         }
         if text.trim().is_empty() { Self::Empty } else { Self::Text }
     }
@@ -178,6 +182,12 @@ impl FileKind {
             Self::Matrix => advice("an htsim connection matrix", run),
             Self::AstraNetwork => advice("ASTRA-sim's network file", import),
             Self::AstraSystem => advice("ASTRA-sim's system file", import),
+            Self::SimAiTopology => advice("a topology file of SimAI or of ASTRA-sim's ns-3 back end", import),
+            Self::HtsimTopology => advice(
+                "htsim's fat-tree topology file",
+                "convert it to a scenario with `flitwise import FILE`, and give that scenario htsim's connection \
+                 matrix (.cm) as `workload.path`",
+            ),
             Self::Other(signature) => advice(signature.what, signature.remedy),
             Self::Gzipped(inner) => {
                 let Advice { what, mut remedy } = inner.advice();
@@ -236,12 +246,29 @@ fn is_scenario(head: &str) -> bool {
     head.parse::<toml::Table>().is_ok_and(|root| tables.iter().any(|table| root.contains_key(*table)))
 }
 
-/// Recognises a topology file of ns-3, which has a line of counts, a line of switches, and then links like `0 8 400Gbps
-/// 0.0005ms 0`.
+/// Lists the words of each line that has any outside a comment.
+fn lines_of_words(head: &str) -> impl Iterator<Item = Vec<&str>> {
+    let lines = head.lines().flat_map(|line| line.split('#').next());
+    lines.map(|line| line.split_whitespace().collect::<Vec<_>>()).filter(|words| !words.is_empty())
+}
+
+fn is_count(word: &str) -> bool {
+    word.parse::<u64>().is_ok()
+}
+
+/// Recognises htsim's fat-tree file by a line such as `Tiers 3`.
+fn is_htsim_topology(head: &str) -> bool {
+    let is_key = |word: &str| ["tiers", "podsize", "radix_down"].iter().any(|key| key.eq_ignore_ascii_case(word));
+    lines_of_words(head).any(|words| matches!(words[..], [key, value] if is_key(key) && is_count(value)))
+}
+
+/// Recognises a topology file of ns-3, which has a line of counts, a list of switches, and then links like `0 8 400Gbps
+/// 0.0005ms 0`. The list can be longer than the head, so SimAI's five counts and type of GPU are enough.
 fn is_ns3_topology(head: &str) -> bool {
-    let is_link = |line: &str| {
-        let words: Vec<&str> = line.split_whitespace().collect();
-        words.len() == 5 && words[0].parse::<u32>().is_ok() && words[2].ends_with("bps")
+    let has_simai_counts =
+        |words: Vec<&str>| words.len() == 6 && words[..5].iter().all(|word| is_count(word)) && !is_count(words[5]);
+    let is_link = |words: Vec<&str>| {
+        words.len() == 5 && is_count(words[0]) && ["bps", "Bps", "/s"].iter().any(|unit| words[2].ends_with(unit))
     };
-    head.lines().take(5).any(is_link)
+    lines_of_words(head).next().is_some_and(has_simai_counts) || lines_of_words(head).any(is_link)
 }

@@ -30,7 +30,7 @@ impl Signature {
     }
 }
 
-const DESCRIBE_THE_POD: &str = "flitwise does not read topologies: describe the pod with `pod.preset`, `pod.topology` \
+const DESCRIBE_THE_POD: &str = "flitwise does not read this format: describe the pod with `pod.preset`, `pod.topology` \
                                 or `pod.links`, as docs/guides/pods.md shows";
 const CONVERT_TO_CHAKRA: &str = "record both PyTorch's execution trace and its profile on each rank, join them with \
                                  `chakra_trace_link`, convert the result with `chakra_converter`, and give the .et \
@@ -128,14 +128,6 @@ pub static XML_FILES: [Signature; 3] = [
     },
 ];
 
-/// These files look like workloads, so they are tested for before the readers' own tests.
-pub static LOOKALIKES: [Signature; 1] = [Signature {
-    marks: &[&["Nodes", "\nTiers"], &["Nodes", "\nPodsize"], &["Nodes", "\ntiers"], &["Tier 0", "Radix_Down"]],
-    what: "htsim's fat-tree topology file",
-    remedy: "describe the pod with `pod.topology` or `pod.links`, as docs/guides/pods.md shows, and give htsim's \
-             connection matrix (.cm) as `workload.path`",
-}];
-
 pub static TEXT_FILES: [Signature; 13] = [
     Signature {
         marks: &[&["version https://git-lfs.github.com/"]],
@@ -203,12 +195,6 @@ pub static TEXT_FILES: [Signature; 13] = [
     },
     Signature { marks: &[&["import torch"], &["from torch"]], what: "a PyTorch script", remedy: CONVERT_TO_CHAKRA },
 ];
-
-pub static NS3_TOPOLOGY: Signature = Signature {
-    marks: &[],
-    what: "a topology file of SimAI or of ASTRA-sim's ns-3 back end",
-    remedy: DESCRIBE_THE_POD,
-};
 
 pub static SCENARIO: Signature =
     Signature { marks: &[], what: "a flitwise scenario", remedy: "run it with `flitwise run FILE`" };

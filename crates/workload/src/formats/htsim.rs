@@ -1,5 +1,6 @@
 //! The connection matrices of htsim (`.cm`), which list flows that start at a time or on a trigger.
 
+mod cluster;
 mod driver;
 mod flows;
 mod matrix;

@@ -8,18 +8,18 @@ mod parse;
 use std::sync::Arc;
 
 use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::transaction::{DataType, EndpointId};
+use flitwise_base::transaction::DataType;
 use flitwise_base::units::Bytes;
 
 use self::algorithm::MscclAlgorithm;
 use super::text_file::TextFile;
-use crate::collective::{CollectivePlan, ScheduleError, ScheduleShape, StuckStep, prove};
+use crate::collective::{ScheduleError, ScheduleShape, StuckStep, block_bytes, prove};
 use crate::graph::{CollectiveConfig, RepeatedCollective};
 use crate::keys::{COLLECTIVE, SIZE};
-use crate::kind::Blueprint;
+use crate::kind::{Blueprint, Built};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::trace_summary::{TraceFormat, TraceSummary};
-use crate::workload::{Workload, WorkloadInfo};
+use crate::workload::WorkloadInfo;
 
 /// The message about a deadlock names this many of the steps that wait.
 const MAX_NAMED_STEPS: usize = 4;
@@ -96,46 +96,38 @@ impl MscclFile {
         Ok(Bytes(size))
     }
 
-    fn reading(&self, plan: &CollectivePlan) -> TraceSummary {
-        let size_convention = format!("the whole buffer, in {} chunks of {} B", plan.shape.blocks, plan.block_bytes);
-        let mut reading = TraceSummary::new(TraceFormat::Msccl, plan.shape.members, size_convention);
+    fn reading(&self, block_bytes: u64) -> TraceSummary {
+        let size_convention = format!("the whole buffer, in {} chunks of {block_bytes} B", self.algorithm.shape.blocks);
+        let mut reading = TraceSummary::new(TraceFormat::Msccl, self.algorithm.shape.members, size_convention);
         reading.groups = 1;
         let instructions = self.algorithm.gpus.iter().flat_map(|gpu| &gpu.thread_blocks).flatten();
         for instruction in instructions.filter(|instruction| instruction.number.is_some()) {
             reading.nodes += 1;
-            reading.add_communication(instruction.opcode.name(), u64::from(instruction.count) * plan.block_bytes);
+            reading.add_communication(instruction.opcode.name(), u64::from(instruction.count) * block_bytes);
         }
         reading
     }
 }
 
 impl Blueprint for MscclFile {
-    fn nodes(&self) -> Option<u32> {
+    fn nodes(&self, _pods: u32) -> Option<u32> {
         Some(self.algorithm.shape.members)
     }
 
-    fn build(
-        &self,
-        resolver: &mut Resolver,
-        context: WorkloadNodes,
-        platform: &Platform,
-    ) -> Result<Box<dyn Workload>, Diagnostic> {
+    fn build(&self, resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic> {
         let ScheduleShape { collective, members, .. } = self.algorithm.shape;
         context.check_ranks(&self.name, members, resolver)?;
         if !self.algorithm.declares_collective {
             resolver.record(&COLLECTIVE, collective);
         }
         let mut config = CollectiveConfig::resolve_without_algorithm(resolver, platform, DataType::Fp32)?;
-        let size = self.resolve_size(resolver, config.reduction.data_type)?;
-        let group = config.group(config.geometry(&Vec::from_iter(0..members as EndpointId)));
-        let request = config.request(collective, &group, size.0);
-        let plan = request.plan_msccl(Arc::clone(&self.algorithm) as _, self.algorithm.framing);
+        let size = self.resolve_size(resolver, config.choices.reduction.data_type)?;
         let info = WorkloadInfo {
             description: format!("MSCCL algorithm {}: {} of {size}", self.name, collective.name()),
-            trace: Some(self.reading(&plan)),
+            trace: Some(self.reading(block_bytes(&self.algorithm.shape, size.0, config.choices.reduction))),
             ..WorkloadInfo::default()
         };
-        config.fixed_plan = Some(Arc::new(plan));
-        RepeatedCollective { collective, size, ranks: members as EndpointId }.build(&config, info, resolver)
+        config.choices.fixed_schedule = Some((Arc::clone(&self.algorithm) as _, self.algorithm.framing));
+        RepeatedCollective { collective, size, ranks: members }.build(&config, info, resolver)
     }
 }

@@ -18,12 +18,12 @@ use self::layout::{Communicator, RankLayout};
 use self::order::Action;
 pub use self::parse::{is_workload, read};
 use crate::collective_kind::Collective;
-use crate::graph::{CallSpec, CollectiveConfig, Graph, GraphWorkload, MAX_NODES, Program, ProgramWriter, Task};
+use crate::graph::{CallSpec, CollectiveConfig, Graph, MAX_NODES, Placement, Program, ProgramWriter, Task};
 use crate::keys::{ALL_GATHER_SIZE, AllGatherSize, COUNT, PATH};
-use crate::kind::Blueprint;
+use crate::kind::{Blueprint, Built};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::trace_summary::{TraceFormat, TraceSummary};
-use crate::workload::{Workload, WorkloadInfo};
+use crate::workload::WorkloadInfo;
 
 /// A pass adds at most its compute, its collective and the update after that to the graph.
 const NODES_PER_PASS: usize = 3;
@@ -40,29 +40,24 @@ struct Exchange {
 }
 
 impl Blueprint for Iteration {
-    /// Returns the number of ranks that the file needs, unless it can run on a pod of the default size.
-    fn nodes(&self) -> Option<u32> {
+    /// Returns the number of ranks that the file needs, unless it can run on pods of the default size.
+    fn nodes(&self, pods: u32) -> Option<u32> {
         let header = &self.header;
         let expert = if self.has_experts() { header.expert.unwrap_or(1) } else { 1 };
-        let mut min_ranks = header.tensor.unwrap_or(1) * header.stages * expert;
+        let mut min_ranks = header.tensor.unwrap_or(1).saturating_mul(header.stages).saturating_mul(expert);
         // On one replica, a file whose collectives are all data-parallel would move nothing.
         let scopes = BTreeSet::from_iter(self.calls().map(|(_, call)| call.scope));
-        if scopes == BTreeSet::from([Scope::Data]) && 2 * min_ranks <= MAX_ACCELERATORS {
+        if scopes == BTreeSet::from([Scope::Data]) && min_ranks <= MAX_ACCELERATORS / 2 {
             min_ranks *= 2;
         }
         let network_ranks = self.dimensions.as_deref().map(layout::product);
-        let fits_default_pod = DEFAULT_ACCELERATORS.is_multiple_of(min_ranks);
+        let fits_default_pod = (pods * DEFAULT_ACCELERATORS).is_multiple_of(min_ranks);
         header.ranks.or(network_ranks).or(if fits_default_pod { None } else { Some(min_ranks) })
     }
 
-    fn build(
-        &self,
-        resolver: &mut Resolver,
-        context: WorkloadNodes,
-        platform: &Platform,
-    ) -> Result<Box<dyn Workload>, Diagnostic> {
+    fn build(&self, resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic> {
         let name = &self.name;
-        let ranks = self.header.ranks.unwrap_or(context.accelerators.into());
+        let ranks = self.header.ranks.unwrap_or(context.ranks());
         context.check_ranks(name, ranks, resolver)?;
         let count = resolver.get_within(&COUNT, 1, 1..=self.max_iterations()?)?;
         let config = CollectiveConfig::resolve(resolver, platform, DataType::Bf16)?;
@@ -87,10 +82,13 @@ impl Blueprint for Iteration {
             resolver.warn(format!("{name}: {note}"));
         }
 
+        let placement = Placement::resolve(resolver, layout.sizes())?;
         let mut graph = Graph::new(ranks as usize);
         let mut groups = BTreeMap::new();
         for &Exchange { communicator, .. } in exchanges.values() {
-            groups.entry(communicator).or_insert_with(|| graph.partition(|rank| communicator.group_of(rank)));
+            groups
+                .entry(communicator)
+                .or_insert_with(|| graph.partition(|rank| communicator.group_of(placement.role_of(rank))));
         }
         let (program, communicators) = Script { iteration: self, actions, exchanges }.write(count);
         let program = graph.share(program);
@@ -105,7 +103,7 @@ impl Blueprint for Iteration {
         reading.groups = groups.keys().map(|communicator| (ranks / communicator.size) as usize).sum();
         let description = format!("SimAI workload {name}");
         let info = WorkloadInfo { description, trace: Some(reading), ..WorkloadInfo::default() };
-        Ok(Box::new(GraphWorkload::new(graph, &config, info, &PATH, resolver)?))
+        graph.build(&config, info, &PATH, resolver)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use flitwise_base::config::Diagnostic;
-use flitwise_base::transaction::EndpointId;
+use flitwise_cluster::Rank;
 
 use super::nodes::{CallList, CallSpec, NodeRef, Origin};
 use super::program::{Draft, Program};
@@ -16,7 +16,7 @@ use crate::keys::MAX_CALL_BYTES;
 /// once for several ranks counts once. Writing more would take gigabytes of memory.
 pub const MAX_NODES: u64 = 32_000_000;
 
-pub(super) struct Rank {
+pub(super) struct RankProgram {
     pub program: Arc<Program>,
     /// The group that each of the program's communicators stands for.
     pub groups: Vec<u32>,
@@ -24,7 +24,7 @@ pub(super) struct Rank {
 
 /// A set of ranks that run collectives one after another, or a sender and the receiver of its messages.
 pub(super) struct Group {
-    pub members: Arc<[EndpointId]>,
+    pub members: Arc<[Rank]>,
     /// The communicator by which each member knows the group, if that member has any calls in it.
     pub communicators: Vec<Option<u32>>,
     /// The longest list of calls that any member has.
@@ -42,8 +42,8 @@ enum Purpose {
 /// What a send and its receive must have in common. Messages with one key match in the order in which they are added.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MessageKey {
-    pub from: EndpointId,
-    pub to: EndpointId,
+    pub from: Rank,
+    pub to: Rank,
     pub tag: i64,
 }
 
@@ -53,7 +53,7 @@ impl Group {
     }
 
     /// Returns whether the group is for messages that this rank sends.
-    pub fn is_sender(&self, rank: EndpointId) -> bool {
+    pub fn is_sender(&self, rank: Rank) -> bool {
         matches!(self.purpose, Purpose::Messages(key) if key.from == rank)
     }
 
@@ -70,7 +70,7 @@ impl Group {
     }
 
     /// Lists each member that has calls in the group, with its communicator.
-    pub fn memberships(&self) -> impl Iterator<Item = (EndpointId, u32)> {
+    pub fn memberships(&self) -> impl Iterator<Item = (Rank, u32)> {
         self.members.iter().zip(&self.communicators).filter_map(|(&rank, &communicator)| Some((rank, communicator?)))
     }
 }
@@ -82,7 +82,7 @@ impl Group {
 #[derive(Default)]
 pub struct Graph {
     /// The ranks that have been added so far.
-    pub(super) ranks: Vec<Rank>,
+    pub(super) ranks: Vec<RankProgram>,
     pub(super) groups: Vec<Group>,
     origins: Vec<Option<Origin>>,
     message_groups: BTreeMap<MessageKey, u32>,
@@ -110,12 +110,12 @@ impl Graph {
     }
 
     /// Records the file that a rank's nodes come from, so that messages can name them as the file does.
-    pub fn set_origin(&mut self, rank: EndpointId, origin: Origin) {
-        self.origins[usize::from(rank)] = Some(origin);
+    pub fn set_origin(&mut self, rank: Rank, origin: Origin) {
+        self.origins[rank as usize] = Some(origin);
     }
 
     /// Adds a group for collectives, and returns its number. `members` must be in ascending order.
-    pub fn add_group(&mut self, name: String, members: Vec<EndpointId>) -> u32 {
+    pub fn add_group(&mut self, name: String, members: Vec<Rank>) -> u32 {
         self.push_group(Purpose::Collectives { name }, members)
     }
 
@@ -129,7 +129,7 @@ impl Graph {
         group
     }
 
-    fn push_group(&mut self, purpose: Purpose, members: Vec<EndpointId>) -> u32 {
+    fn push_group(&mut self, purpose: Purpose, members: Vec<Rank>) -> u32 {
         self.groups.push(Group {
             communicators: vec![None; members.len()],
             members: members.into(),
@@ -142,21 +142,21 @@ impl Graph {
 
     /// Divides the ranks into groups, each of which has the ranks that share a `key`. Returns the group of each rank.
     pub fn partition<K: Ord>(&mut self, key: impl Fn(u32) -> K) -> Vec<u32> {
-        let mut members_by_key = BTreeMap::<K, Vec<EndpointId>>::new();
+        let mut members_by_key = BTreeMap::<K, Vec<Rank>>::new();
         for rank in 0..self.rank_count() {
-            members_by_key.entry(key(rank)).or_default().push(rank as EndpointId);
+            members_by_key.entry(key(rank)).or_default().push(rank);
         }
         let mut group_of_rank = vec![0; self.rank_count() as usize];
         for members in members_by_key.into_values() {
             let group = self.add_group(format!("the group of rank {}", members[0]), members);
             for &rank in self.members(group) {
-                group_of_rank[usize::from(rank)] = group;
+                group_of_rank[rank as usize] = group;
             }
         }
         group_of_rank
     }
 
-    pub fn members(&self, group: u32) -> &[EndpointId] {
+    pub fn members(&self, group: u32) -> &[Rank] {
         &self.groups[group as usize].members
     }
 
@@ -169,13 +169,13 @@ impl Graph {
     }
 
     /// Changes the program of some ranks, which must all have the same one.
-    pub(super) fn edit_program(&mut self, ranks: &[EndpointId], edit: impl FnOnce(&mut Draft)) {
-        let original = Arc::clone(&self.ranks[usize::from(ranks[0])].program);
+    pub(super) fn edit_program(&mut self, ranks: &[Rank], edit: impl FnOnce(&mut Draft)) {
+        let original = Arc::clone(&self.ranks[ranks[0] as usize].program);
         let mut draft = original.to_draft();
         edit(&mut draft);
         let edited = self.share(draft.finish());
         for &rank in ranks {
-            self.ranks[usize::from(rank)].program = Arc::clone(&edited);
+            self.ranks[rank as usize].program = Arc::clone(&edited);
         }
         // If only this function and the set still hold the original, no rank runs it.
         if Arc::strong_count(&original) == 2 {
@@ -185,8 +185,8 @@ impl Graph {
 
     /// Adds the next rank. `groups` has the group that each of the program's communicators stands for on that rank.
     pub fn add_rank(&mut self, program: &Arc<Program>, groups: Vec<u32>) -> Result<(), Diagnostic> {
-        let rank = self.ranks.len() as EndpointId;
-        self.ranks.push(Rank { program: Arc::clone(program), groups });
+        let rank = self.ranks.len() as Rank;
+        self.ranks.push(RankProgram { program: Arc::clone(program), groups });
         for communicator in 0..program.calls.len() as u32 {
             self.join_group(rank, communicator)?;
         }
@@ -194,8 +194,8 @@ impl Graph {
     }
 
     /// Matches the calls of one of a rank's communicators with those of the members that were added before it.
-    fn join_group(&mut self, rank: EndpointId, communicator: u32) -> Result<(), Diagnostic> {
-        let Rank { program, groups } = &self.ranks[usize::from(rank)];
+    fn join_group(&mut self, rank: Rank, communicator: u32) -> Result<(), Diagnostic> {
+        let RankProgram { program, groups } = &self.ranks[rank as usize];
         let calls = Arc::clone(&program.calls[communicator as usize]);
         let number = groups[communicator as usize] as usize;
         let group = &self.groups[number];
@@ -236,7 +236,7 @@ impl Graph {
     }
 
     /// Explains that a rank's call differs from the one that earlier members have at the same position.
-    fn disagreement(&self, group: &Group, rank: EndpointId, communicator: u32, position: u32) -> Diagnostic {
+    fn disagreement(&self, group: &Group, rank: Rank, communicator: u32, position: u32) -> Diagnostic {
         let expected = group.calls.get(position);
         let first_node = self.describe_first_node(group, position);
         let call = self.calls_of(rank, communicator).get(position);
@@ -260,15 +260,15 @@ impl Graph {
         Diagnostic::new(cause, "the members of a group must list the same collectives in the same order")
     }
 
-    fn check_sizes(&self, rank: EndpointId, communicator: u32, calls: &CallList) -> Result<(), Diagnostic> {
+    fn check_sizes(&self, rank: Rank, communicator: u32, calls: &CallList) -> Result<(), Diagnostic> {
         let Some(too_large) = calls.distinct().iter().find(|call| call.size > MAX_CALL_BYTES) else { return Ok(()) };
         let position = calls.iter().position(|call| call == too_large).unwrap_or(0);
         let node = self.describe_call(rank, communicator, position as u32);
         Err(Diagnostic::new(format!("{node} moves {} B, which is more than 4 TiB", too_large.size), "check its size"))
     }
 
-    fn calls_of(&self, rank: EndpointId, communicator: u32) -> &CallList {
-        &self.ranks[usize::from(rank)].program.calls[communicator as usize]
+    fn calls_of(&self, rank: Rank, communicator: u32) -> &CallList {
+        &self.ranks[rank as usize].program.calls[communicator as usize]
     }
 
     /// Lists the collective of every call, and whether the call has no bytes although it is of a kind that moves some.
@@ -286,21 +286,21 @@ impl Graph {
 
     /// Names a node for a message to the user.
     pub fn describe(&self, NodeRef { rank, node }: NodeRef) -> String {
-        match &self.origins[usize::from(rank)] {
+        match &self.origins[rank as usize] {
             Some(Origin { file_name, ids }) => format!("node {} of rank {rank} ({file_name})", ids[node as usize]),
             None => format!("node {node} of rank {rank}"),
         }
     }
 
     /// Names a rank's node for a call.
-    pub(super) fn describe_call(&self, rank: EndpointId, communicator: u32, position: u32) -> String {
-        let node = self.ranks[usize::from(rank)].program.node_of_call(communicator, position);
+    pub(super) fn describe_call(&self, rank: Rank, communicator: u32, position: u32) -> String {
+        let node = self.ranks[rank as usize].program.node_of_call(communicator, position);
         self.describe(NodeRef { rank, node })
     }
 
     /// Names the node of the first member that has a call at this position.
     fn describe_first_node(&self, group: &Group, position: u32) -> String {
-        let has_call = |&(rank, communicator): &(EndpointId, u32)| position < self.calls_of(rank, communicator).len();
+        let has_call = |&(rank, communicator): &(Rank, u32)| position < self.calls_of(rank, communicator).len();
         let (rank, communicator) = group.memberships().find(has_call).expect("a group's calls come from its members");
         self.describe_call(rank, communicator, position)
     }
@@ -321,7 +321,7 @@ impl Graph {
     }
 
     /// Explains that a rank lacks the call at this position of a group.
-    fn missed_call(&self, group: &Group, rank: EndpointId, position: u32) -> Diagnostic {
+    fn missed_call(&self, group: &Group, rank: Rank, position: u32) -> Diagnostic {
         let node = self.describe_first_node(group, position);
         match &group.purpose {
             Purpose::Messages(MessageKey { from, to, tag }) => {
@@ -333,7 +333,7 @@ impl Graph {
                 Diagnostic::new(cause, "every send needs a receive with the same source, destination and tag")
             }
             Purpose::Collectives { name } => {
-                let origin = self.origins[usize::from(rank)].as_ref();
+                let origin = self.origins[rank as usize].as_ref();
                 let file = origin.map_or(String::new(), |origin| format!(" ({})", origin.file_name));
                 let cause = format!(
                     "ranks disagree about {name}: {node} is its collective {}, {}, and rank {rank}{file} has only \

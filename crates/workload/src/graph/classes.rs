@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use flitwise_base::transaction::EndpointId;
+use flitwise_cluster::Rank;
 
-use super::builder::{Graph, Rank};
+use super::builder::{Graph, Group, RankProgram};
 use super::sequence::number_by_value;
 
 /// The search for equivalent ranks gives up after this many rounds, and takes each rank to be unlike all others. So
@@ -13,6 +13,7 @@ const MAX_REFINEMENT_ROUNDS: usize = 64;
 
 /// A division of a graph into classes. One rank stands for each class of ranks, and one call stands for the calls at
 /// one position in all the groups of a class.
+#[derive(Clone)]
 pub struct Classes {
     pub ranks: Vec<RankClass>,
     pub groups: Vec<GroupClass>,
@@ -20,8 +21,9 @@ pub struct Classes {
     pub class_of_rank: Vec<u32>,
 }
 
+#[derive(Clone)]
 pub struct RankClass {
-    pub representative: EndpointId,
+    pub representative: Rank,
     /// The number of ranks in the class.
     pub weight: u32,
     /// The place of each of the rank's communicators in a class of groups.
@@ -35,6 +37,7 @@ pub struct Place {
     pub member: u32,
 }
 
+#[derive(Clone)]
 pub struct GroupClass {
     /// One of the groups of the class.
     pub example: u32,
@@ -55,8 +58,8 @@ pub struct Member {
 impl Classes {
     /// Makes the classes in which each rank is represented as `representative` says. Ranks with one representative
     /// must have the same program.
-    pub fn new(graph: &Graph, representative: impl Fn(EndpointId) -> EndpointId) -> Self {
-        let representatives = Vec::from_iter((0..graph.ranks.len() as EndpointId).map(representative));
+    pub fn new(graph: &Graph, representative: impl Fn(Rank) -> Rank) -> Self {
+        let representatives = Vec::from_iter((0..graph.ranks.len() as Rank).map(representative));
         let class_of_rank = number_by_value(&representatives);
         let mut ranks: Vec<RankClass> = Vec::new();
         // The communicators of all the classes are numbered in one sequence. This holds the first of each class.
@@ -66,12 +69,12 @@ impl Classes {
             if class as usize == ranks.len() {
                 ranks.push(RankClass { representative, weight: 0, places: Vec::new() });
                 first_communicators.push(communicators);
-                communicators += graph.ranks[usize::from(representative)].groups.len();
+                communicators += graph.ranks[representative as usize].groups.len();
             }
             ranks[class as usize].weight += 1;
         }
-        let number_of = |(rank, communicator): (EndpointId, u32)| {
-            first_communicators[class_of_rank[usize::from(rank)] as usize] + communicator as usize
+        let number_of = |(rank, communicator): (Rank, u32)| {
+            first_communicators[class_of_rank[rank as usize] as usize] + communicator as usize
         };
 
         // Two communicators belong to one class of groups if any group has them both.
@@ -86,7 +89,7 @@ impl Classes {
 
         let mut groups: Vec<GroupClass> = Vec::new();
         for (rank_class, RankClass { representative, places, .. }) in (0..).zip(&mut ranks) {
-            for (communicator, &example) in (0..).zip(&graph.ranks[usize::from(*representative)].groups) {
+            for (communicator, &example) in (0..).zip(&graph.ranks[*representative as usize].groups) {
                 let group_class = group_classes[number_of((*representative, communicator))];
                 if group_class as usize == groups.len() {
                     groups.push(GroupClass { example, weight: 0, members: Vec::new() });
@@ -104,20 +107,39 @@ impl Classes {
     }
 
     /// Finds the ranks that are alike as long as every call takes the same time, whatever the fabric.
+    pub fn of_like_ranks(graph: &Graph) -> Self {
+        Self::of_like_places(graph, &vec![0; graph.ranks.len()], &vec![0; graph.groups.len()])
+    }
+
+    /// Finds the ranks that are alike, given a number for each rank and for each group. Ranks or groups whose numbers
+    /// differ are unlike.
     ///
     /// This is colour refinement. Ranks start with the colour of their program. A group then takes a colour from those
     /// of its members, and a rank from those of its groups, until no class splits any further.
-    pub fn of_like_ranks(graph: &Graph) -> Self {
-        let mut colours = number_by_value(graph.ranks.iter().map(|rank| Arc::as_ptr(&rank.program)));
+    pub fn of_like_places(graph: &Graph, rank_places: &[u32], group_places: &[u32]) -> Self {
+        let programs = graph.ranks.iter().map(|rank| Arc::as_ptr(&rank.program));
+        let mut colours = number_by_value(programs.zip(rank_places));
         for _ in 0..MAX_REFINEMENT_ROUNDS {
-            let refined = refine(graph, &colours);
+            let refined = refine(graph, &colours, group_places);
             if refined == colours {
-                let first_with_colour = |colour| colours.iter().position(|&other| other == colour).unwrap_or(0);
-                return Self::new(graph, |rank| first_with_colour(colours[usize::from(rank)]) as EndpointId);
+                // Colours are numbered in the order of their first ranks.
+                let mut first_ranks = Vec::new();
+                for (rank, &colour) in (0..).zip(&colours) {
+                    if colour as usize == first_ranks.len() {
+                        first_ranks.push(rank);
+                    }
+                }
+                return Self::new(graph, |rank| first_ranks[colours[rank as usize] as usize]);
             }
             colours = refined;
         }
         Self::new(graph, |rank| rank)
+    }
+
+    /// Returns the class of a group, unless none of its members has a call in it.
+    pub(super) fn of_group(&self, group: &Group) -> Option<u32> {
+        let (rank, communicator) = group.memberships().next()?;
+        Some(self.place(self.class_of_rank[rank as usize], communicator).group_class)
     }
 
     #[inline]
@@ -126,7 +148,7 @@ impl Classes {
     }
 
     /// Lists the ranks of each class.
-    pub fn ranks_by_class(&self) -> Vec<Vec<EndpointId>> {
+    pub fn ranks_by_class(&self) -> Vec<Vec<Rank>> {
         let mut ranks = vec![Vec::new(); self.ranks.len()];
         for (rank, &class) in (0..).zip(&self.class_of_rank) {
             ranks[class as usize].push(rank);
@@ -136,14 +158,14 @@ impl Classes {
 }
 
 /// Carries out one round of colour refinement, and returns the new colour of each rank.
-fn refine(graph: &Graph, colours: &[u32]) -> Vec<u32> {
-    let group_colours = number_by_value(graph.groups.iter().map(|group| {
-        let coloured = |(rank, communicator)| (colours[usize::from(rank)], communicator, group.is_sender(rank));
+fn refine(graph: &Graph, colours: &[u32], group_places: &[u32]) -> Vec<u32> {
+    let group_colours = number_by_value(graph.groups.iter().zip(group_places).map(|(group, place)| {
+        let coloured = |(rank, communicator)| (colours[rank as usize], communicator, group.is_sender(rank));
         let mut members = Vec::from_iter(group.memberships().map(coloured));
         members.sort_unstable();
-        members
+        (place, members)
     }));
-    number_by_value((0..).zip(&graph.ranks).zip(colours).map(|((rank, Rank { groups, .. }), colour)| {
+    number_by_value((0..).zip(&graph.ranks).zip(colours).map(|((rank, RankProgram { groups, .. }), colour)| {
         let coloured = |&group: &u32| (group_colours[group as usize], graph.groups[group as usize].is_sender(rank));
         (colour, Vec::from_iter(groups.iter().map(coloured)))
     }))

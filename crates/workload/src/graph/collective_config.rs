@@ -2,27 +2,18 @@
 
 use std::sync::Arc;
 
-use flitwise_base::config::{Diagnostic, KeyRef, Resolver};
+use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::transaction::{DataType, EndpointId, Engine, Op, Operator, Reduction};
 
-use crate::collective::{CollectivePlan, Geometry, Group, PlanRequest};
+use crate::collective::{CollectiveChoices, CollectivePlan, Geometry, Group, Hierarchy, PlanRequest};
 use crate::collective_kind::{Algorithm, Collective};
 use crate::keys::{ALGORITHM, DATA_TYPE, OP, OPERATOR, bulk_engine};
 use crate::platform::Platform;
-use crate::software::ALGORITHMS;
 
-/// How the collectives of one workload are carried out.
+/// How the collectives of one workload are carried out, and the platform that they are planned for.
 pub struct CollectiveConfig<'a> {
     pub platform: &'a Platform<'a>,
-    pub reduction: Reduction,
-    pub engine: Engine,
-    algorithm: Algorithm,
-    /// Whether direct algorithms read instead of writing.
-    pulls: bool,
-    /// A plan from a file. If there is one, every call of the graph uses it.
-    pub fixed_plan: Option<Arc<CollectivePlan>>,
-    /// Whether a collective that the algorithm lacks is refused. Otherwise it runs as `direct`, with a warning.
-    pub refuses_fallback: bool,
+    pub choices: CollectiveChoices,
 }
 
 impl<'a> CollectiveConfig<'a> {
@@ -42,7 +33,11 @@ impl<'a> CollectiveConfig<'a> {
             return Err(OP.error("a direct collective either writes or reads", "choose \"write\" or \"read\""));
         }
         let config = Self::resolve_without_algorithm(resolver, platform, default_type)?;
-        Ok(Self { algorithm, pulls: op == Op::Read, ..config })
+        let hierarchy = Hierarchy::resolve(resolver, algorithm, platform.network)?;
+        Ok(Self {
+            platform,
+            choices: CollectiveChoices { algorithm, pulls: op == Op::Read, hierarchy, ..config.choices },
+        })
     }
 
     /// Reads the keys of a workload whose file gives the algorithm.
@@ -57,15 +52,11 @@ impl<'a> CollectiveConfig<'a> {
             let cause = format!("a collective cannot reduce with {}", operator.name());
             return Err(OPERATOR.error(cause, "choose \"add\", \"min\" or \"max\""));
         }
-        Ok(Self {
-            platform,
+        let choices = CollectiveChoices {
             reduction: Reduction { data_type: resolver.get_or(&DATA_TYPE, default_type)?, operator },
-            engine: bulk_engine(resolver, Engine::Cores)?,
-            algorithm: Algorithm::Auto,
-            pulls: false,
-            fixed_plan: None,
-            refuses_fallback: false,
-        })
+            ..CollectiveChoices::new(bulk_engine(resolver, Engine::Cores)?)
+        };
+        Ok(Self { platform, choices })
     }
 
     /// Returns the geometry of a group of the workload's accelerators.
@@ -77,7 +68,7 @@ impl<'a> CollectiveConfig<'a> {
     /// Prepares to plan for the groups that have this geometry.
     pub fn group(&self, geometry: Geometry) -> Group {
         let Platform { links, software, .. } = self.platform;
-        Group::new(geometry, links.transports[self.engine as usize], software.max_rings(links.ports))
+        Group::new(geometry, links.transports[self.choices.engine as usize], software.max_rings(links.ports))
     }
 
     /// Describes a collective to the planner.
@@ -86,8 +77,8 @@ impl<'a> CollectiveConfig<'a> {
             collective,
             members: group.member_count(),
             size,
-            reduction: self.reduction,
-            pulls: self.pulls,
+            reduction: self.choices.reduction,
+            pulls: self.choices.pulls,
             group,
             in_network: self.platform.in_network.is_ok(),
             software: self.platform.software,
@@ -99,27 +90,16 @@ impl<'a> CollectiveConfig<'a> {
         request: PlanRequest,
         resolver: &mut Resolver,
     ) -> Result<Arc<CollectivePlan>, Diagnostic> {
-        if let Some(plan) = &self.fixed_plan {
-            return Ok(Arc::clone(plan));
+        if let Some((schedule, framing)) = &self.choices.fixed_schedule {
+            return Ok(Arc::new(request.plan_msccl(Arc::clone(schedule), *framing)));
         }
         let collective = request.collective;
-        let algorithm = if collective == Collective::Send { Algorithm::Direct } else { self.algorithm };
+        let algorithm = if collective == Collective::Send { Algorithm::Direct } else { self.choices.algorithm };
         if let Some(plan) = request.plan(algorithm) {
             return Ok(Arc::new(plan));
         }
 
-        let key: KeyRef = if algorithm == Algorithm::Auto { &ALGORITHMS } else { &ALGORITHM };
-        let cause = match algorithm {
-            Algorithm::Auto => format!("this pod can run no listed algorithm that supports {}", collective.name()),
-            _ => format!("the algorithm `{}` does not support {}", algorithm.name(), collective.name()),
-        };
-        if self.refuses_fallback {
-            return Err(key.declaration().error(cause, "choose \"direct\", which supports every collective"));
-        }
-        let warning = format!("`{}`: {cause}, so those calls use `direct`", resolver.name(key));
-        if !resolver.warnings().contains(&warning) {
-            resolver.warn(warning);
-        }
+        self.choices.note_fallback(collective, "this pod", resolver)?;
         Ok(Arc::new(request.plan(Algorithm::Direct).expect("every collective has a direct algorithm")))
     }
 }

@@ -90,7 +90,7 @@ impl RankDriver {
     pub fn new(run: Arc<GraphRun>, class: u32) -> Self {
         let program = Arc::clone(run.layout.program(class));
         let driver = Self {
-            rank: run.layout.classes.ranks[class as usize].representative,
+            rank: run.layout.classes.ranks[class as usize].representative as EndpointId,
             class,
             predecessors: Countdown::default(),
             parts: Countdown::default(),

@@ -1,16 +1,18 @@
-//! Runs a graph without a fabric: each call takes a time that is given beforehand.
+//! Runs a graph without a fabric: each call takes a time that is given beforehand, or ends when the caller says so.
 //!
 //! With calls that take next to no time, a dry run finds an order in which every rank can start them, or the deadlock
 //! that prevents it. With the times that a real run measured, it finds how long the graph takes without its guessed
-//! edges. It runs one rank of each class.
+//! edges. On a cluster it is the real run, whose calls the cluster's engine times. It runs one rank of each class.
 
 use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use flitwise_base::units::{Picos, Time};
 
 use super::builder::Graph;
 use super::classes::{Classes, Place};
+use super::coverage::Span;
 use super::nodes::Task;
 use super::processors::Processors;
 use super::program::{Countdown, Program};
@@ -37,6 +39,18 @@ pub struct Arrival {
     pub member: u32,
 }
 
+/// What a run without given times tells its caller.
+pub enum Happening {
+    /// Compute or a delay has started.
+    Timed(ClassNode, Span),
+    /// A member has reached the call at a position.
+    Arrived(Place, u32, Time),
+    /// A call has started, and goes on until [`DryRun::end_call`].
+    Started(ClassCall),
+    /// A member has finished the call at a position.
+    Left(ClassNode, Place, u32, Time),
+}
+
 /// An event of a dry run. At one instant, nodes finish first, then calls start in the order of their positions, and
 /// then processors choose their next nodes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +64,8 @@ enum Event {
 enum OpenCall {
     /// The call has not started. A send starts without its receiver, and any other call when its last member arrives.
     Waiting(Vec<Arrival>),
+    /// The call has started, and its end is not known yet.
+    Running(Vec<Arrival>),
     /// The call is a send that has started, and its receiver is yet to arrive.
     Sent { end: Time },
 }
@@ -58,12 +74,14 @@ struct RankState<'a> {
     program: &'a Program,
     predecessors: Countdown,
     processors: Processors,
+    /// The time at which the latest node finished.
+    end: Time,
 }
 
 pub struct DryRun<'a> {
     graph: &'a Graph,
     classes: &'a Classes,
-    time_of_call: &'a dyn Fn(ClassCall) -> Picos,
+    time_of_call: Option<&'a dyn Fn(ClassCall) -> Picos>,
     follows_guesses: bool,
     ranks: Vec<RankState<'a>>,
     open_calls: BTreeMap<ClassCall, OpenCall>,
@@ -73,6 +91,8 @@ pub struct DryRun<'a> {
     now: Time,
     /// The nodes whose guessed successors were let go early, because the ranks would otherwise have deadlocked.
     pub overruled: BTreeSet<ClassNode>,
+    /// What has happened since the caller last emptied this. A run with given times leaves it empty.
+    pub happenings: Vec<Happening>,
 }
 
 impl<'a> DryRun<'a> {
@@ -80,13 +100,18 @@ impl<'a> DryRun<'a> {
     pub fn new(
         graph: &'a Graph,
         classes: &'a Classes,
-        time_of_call: &'a dyn Fn(ClassCall) -> Picos,
+        time_of_call: Option<&'a dyn Fn(ClassCall) -> Picos>,
         follows_guesses: bool,
     ) -> Self {
         let mut ranks = Vec::new();
         for class in &classes.ranks {
-            let program = &graph.ranks[usize::from(class.representative)].program;
-            ranks.push(RankState { program, predecessors: Countdown::default(), processors: Processors::default() });
+            let program = &graph.ranks[class.representative as usize].program;
+            ranks.push(RankState {
+                program,
+                predecessors: Countdown::default(),
+                processors: Processors::default(),
+                end: Time::ZERO,
+            });
         }
         let mut run = Self {
             graph,
@@ -99,6 +124,7 @@ impl<'a> DryRun<'a> {
             finishing: Vec::new(),
             now: Time::ZERO,
             overruled: BTreeSet::new(),
+            happenings: Vec::new(),
         };
         for rank_class in 0..classes.ranks.len() as u32 {
             for node in run.program(rank_class).first_nodes(follows_guesses) {
@@ -112,19 +138,51 @@ impl<'a> DryRun<'a> {
     /// nodes that have arrived at it.
     pub fn run(&mut self, mut on_start: impl FnMut(ClassCall, &[Arrival])) -> Time {
         loop {
+            self.run_until(Time::NEVER, &mut on_start);
+            if !self.overrule_guesses() {
+                return self.now;
+            }
+        }
+    }
+
+    /// Handles all the events up to and including the time `limit`.
+    pub fn run_until(&mut self, limit: Time, mut on_start: impl FnMut(ClassCall, &[Arrival])) {
+        loop {
             while let Some(node) = self.finishing.pop() {
                 self.finish(node);
             }
-            if let Some(Reverse((time, event))) = self.events.pop() {
-                self.now = time;
-                match event {
-                    Event::Finish(node) => self.finish(node),
-                    Event::StartCall(call) => self.start_call(call, &mut on_start),
-                    Event::Dispatch { rank_class } => self.dispatch(rank_class),
-                }
-            } else if !self.overrule_guesses() {
-                return self.now;
+            let Some(next) = self.events.peek_mut().filter(|next| next.0.0 <= limit) else { return };
+            let Reverse((time, event)) = PeekMut::pop(next);
+            self.now = time;
+            match event {
+                Event::Finish(node) => self.finish(node),
+                Event::StartCall(call) => self.start_call(call, &mut on_start),
+                Event::Dispatch { rank_class } => self.dispatch(rank_class),
             }
+        }
+    }
+
+    /// Returns the time of the next event, or `Time::NEVER` if only the end of a call can bring one about.
+    pub fn next_event(&self) -> Time {
+        if !self.finishing.is_empty() {
+            return self.now;
+        }
+        self.events.peek().map_or(Time::NEVER, |next| next.0.0)
+    }
+
+    /// Returns when the latest node of a class of ranks finished.
+    pub fn end_of(&self, rank_class: u32) -> Time {
+        self.ranks[rank_class as usize].end
+    }
+
+    /// Ends a call that has started, at a time that is not in the past.
+    pub fn end_call(&mut self, call: ClassCall, end: Time) {
+        let Some(OpenCall::Running(arrivals)) = self.open_calls.remove(&call) else { return };
+        if arrivals.len() < self.classes.groups[call.group_class as usize].members.len() {
+            self.open_calls.insert(call, OpenCall::Sent { end });
+        }
+        for arrival in arrivals {
+            self.finish_at(end, arrival.node);
         }
     }
 
@@ -132,12 +190,23 @@ impl<'a> DryRun<'a> {
     pub fn waiting_calls(&self) -> impl Iterator<Item = (ClassCall, &[Arrival])> {
         self.open_calls.iter().filter_map(|(&call, open)| match open {
             OpenCall::Waiting(arrivals) => Some((call, arrivals.as_slice())),
-            OpenCall::Sent { .. } => None,
+            OpenCall::Running(_) | OpenCall::Sent { .. } => None,
         })
     }
 
     fn program(&self, rank_class: u32) -> &'a Program {
         self.ranks[rank_class as usize].program
+    }
+
+    fn tell(&mut self, happening: Happening) {
+        if self.time_of_call.is_none() {
+            self.happenings.push(happening);
+        }
+    }
+
+    fn start_timed_node(&mut self, node: ClassNode, time: Picos) {
+        self.tell(Happening::Timed(node, Span { start: self.now, end: self.now + time }));
+        self.finish_at(self.now + time, node);
     }
 
     /// Starts a node whose predecessors have all finished.
@@ -149,11 +218,12 @@ impl<'a> DryRun<'a> {
                 self.ranks[rank_class as usize].processors.enqueue(program, node);
                 self.events.push(Reverse((self.now, Event::Dispatch { rank_class })));
             }
-            Task::Delay(time) => self.finish_at(self.now + time, started),
+            Task::Delay(time) => self.start_timed_node(started, time),
             Task::Call { communicator } => {
-                let Place { group_class, member } = self.classes.place(rank_class, communicator);
-                let call = ClassCall { group_class, position: program.position(node) };
-                self.arrive(call, Arrival { node: started, member });
+                let place = self.classes.place(rank_class, communicator);
+                let call = ClassCall { group_class: place.group_class, position: program.position(node) };
+                self.tell(Happening::Arrived(place, call.position, self.now));
+                self.arrive(call, Arrival { node: started, member: place.member });
             }
         }
     }
@@ -174,6 +244,7 @@ impl<'a> DryRun<'a> {
                     self.events.push(Reverse((self.now, Event::StartCall(call))));
                 }
             }
+            OpenCall::Running(arrivals) => arrivals.push(arrival),
             &mut OpenCall::Sent { end } => {
                 self.open_calls.remove(&call);
                 self.finish_at(end, arrival.node);
@@ -184,18 +255,16 @@ impl<'a> DryRun<'a> {
     fn start_call(&mut self, call: ClassCall, on_start: &mut impl FnMut(ClassCall, &[Arrival])) {
         let Some(OpenCall::Waiting(arrivals)) = self.open_calls.remove(&call) else { return };
         on_start(call, &arrivals);
-        let end = self.now + (self.time_of_call)(call);
-        if arrivals.len() < self.classes.groups[call.group_class as usize].members.len() {
-            self.open_calls.insert(call, OpenCall::Sent { end });
-        }
-        for arrival in arrivals {
-            self.finish_at(end, arrival.node);
+        self.open_calls.insert(call, OpenCall::Running(arrivals));
+        match self.time_of_call {
+            Some(time_of_call) => self.end_call(call, self.now + time_of_call(call)),
+            None => self.happenings.push(Happening::Started(call)),
         }
     }
 
     fn dispatch(&mut self, rank_class: u32) {
         while let Some(next) = self.ranks[rank_class as usize].processors.start_next() {
-            self.finish_at(self.now + next.time, ClassNode { rank_class, node: next.node });
+            self.start_timed_node(ClassNode { rank_class, node: next.node }, next.time);
         }
     }
 
@@ -210,7 +279,12 @@ impl<'a> DryRun<'a> {
     fn finish(&mut self, finished: ClassNode) {
         let ClassNode { rank_class, node } = finished;
         let program = self.program(rank_class);
-        let processors = &mut self.ranks[rank_class as usize].processors;
+        if let Task::Call { communicator } = program.task(node) {
+            let place = self.classes.place(rank_class, communicator);
+            self.tell(Happening::Left(finished, place, program.position(node), self.now));
+        }
+        let RankState { processors, end, .. } = &mut self.ranks[rank_class as usize];
+        *end = self.now;
         processors.release(program.task(node));
         if processors.can_start() {
             self.events.push(Reverse((self.now, Event::Dispatch { rank_class })));

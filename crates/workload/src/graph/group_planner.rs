@@ -42,7 +42,7 @@ impl<'a> GroupPlanner<'a> {
     /// members are put in the order of a ring that has routes.
     pub fn arrange(&mut self, members: &Arc<[EndpointId]>) -> ArrangedGroup {
         let geometry = self.identify(members);
-        if self.config.fixed_plan.is_none()
+        if self.config.choices.fixed_schedule.is_none()
             && let Some(order) = self.groups[geometry.0 as usize].order_with_routes()
         {
             let members: Arc<[EndpointId]> = order.iter().map(|&member| members[member as usize]).collect();

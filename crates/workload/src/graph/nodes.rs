@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Picos;
+use flitwise_cluster::Rank;
 
 use super::sequence::Sequence;
 use crate::collective_kind::Collective;
@@ -51,7 +51,7 @@ pub type CallList = Sequence<CallSpec>;
 /// Names a node of any rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeRef {
-    pub rank: EndpointId,
+    pub rank: Rank,
     pub node: u32,
 }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::transaction::{EndpointId, MAX_ACCELERATORS};
+use flitwise_base::transaction::MAX_ACCELERATORS;
 use flitwise_base::units::Picos;
+use flitwise_cluster::Rank;
 
-use super::builder::{Graph, Rank};
+use super::builder::{Graph, RankProgram};
 use super::classes::Classes;
 use super::dry_run::{Arrival, ClassCall, ClassNode, DryRun};
 use super::nodes::{Edge, NodeRef, Task};
@@ -60,13 +61,13 @@ impl Graph {
         // This holds the node of the latest collective of each member of each class of groups.
         let mut latest_nodes: Vec<Vec<Option<u32>>> =
             classes.groups.iter().map(|class| vec![None; class.members.len()]).collect();
-        let mut dry_run = DryRun::new(self, classes, &|_| Picos(1), true);
+        let mut dry_run = DryRun::new(self, classes, Some(&|_| Picos(1)), true);
         dry_run.run(|ClassCall { group_class, .. }, arrivals| {
             if self.groups[classes.groups[group_class as usize].example as usize].is_for_messages() {
                 return;
             }
             for &Arrival { node: ClassNode { rank_class, node }, member } in arrivals {
-                let program = &self.ranks[usize::from(classes.ranks[rank_class as usize].representative)].program;
+                let program = &self.ranks[classes.ranks[rank_class as usize].representative as usize].program;
                 if let Some(predecessor) = latest_nodes[group_class as usize][member as usize].replace(node)
                     && !program.is_known_to_wait(node, predecessor)
                 {
@@ -84,8 +85,8 @@ impl Graph {
     }
 
     /// Changes the program of one class of ranks, unless it is already right.
-    fn apply(&mut self, ranks: &[EndpointId], Changes { serialising_edges, overruled_nodes }: Changes) {
-        let Rank { program, groups } = &self.ranks[usize::from(ranks[0])];
+    fn apply(&mut self, ranks: &[Rank], Changes { serialising_edges, overruled_nodes }: Changes) {
+        let RankProgram { program, groups } = &self.ranks[ranks[0] as usize];
         let is_idle_call = |&node: &u32| match program.task(node) {
             Task::Call { communicator } => {
                 self.groups[groups[communicator as usize] as usize].is_idle(program.position(node))
@@ -105,8 +106,8 @@ impl Graph {
         });
     }
 
-    fn check_compute_time(&self, rank: EndpointId, resolver: &Resolver) -> Result<(), Diagnostic> {
-        let program = &self.ranks[usize::from(rank)].program;
+    fn check_compute_time(&self, rank: Rank, resolver: &Resolver) -> Result<(), Diagnostic> {
+        let program = &self.ranks[rank as usize].program;
         let mut total = Picos(0);
         for node in 0..program.node_count() {
             total = total + program.task(node).time().unwrap_or_default();
@@ -125,9 +126,9 @@ impl Graph {
         let Arrival { node: ClassNode { rank_class, node }, member } = arrivals[0];
         let rank = classes.ranks[rank_class as usize].representative;
         let communicator = classes.groups[call.group_class as usize].members[member as usize].communicator;
-        let group = &self.groups[self.ranks[usize::from(rank)].groups[communicator as usize] as usize];
-        let is_absent = |&(rank, communicator): &(EndpointId, u32)| {
-            let place = classes.place(classes.class_of_rank[usize::from(rank)], communicator);
+        let group = &self.groups[self.ranks[rank as usize].groups[communicator as usize] as usize];
+        let is_absent = |&(rank, communicator): &(Rank, u32)| {
+            let place = classes.place(classes.class_of_rank[rank as usize], communicator);
             arrivals.iter().all(|arrival| arrival.member != place.member)
         };
         let (absent_rank, absent_communicator) = group.memberships().find(is_absent).unwrap_or((rank, communicator));

@@ -1,16 +1,20 @@
 //! A graph whose calls have their plans and addresses.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flitwise_base::config::Diagnostic;
 use flitwise_base::transaction::{EndpointId, Engine, Groups, Reduction};
+use flitwise_cluster::Rank;
 
-use super::builder::Graph;
-use super::sequence::Sequence;
+use super::builder::{Graph, Group};
+use super::nodes::CallSpec;
+use super::sequence::{Sequence, SequenceBuilder};
 use crate::collective::{CollectivePlan, PlacedCollective, PlanTotals};
-use crate::report::ReportedCall;
+use crate::report::{CallMethod, ReportedCall};
 
 pub struct PlannedGraph {
-    pub graph: Graph,
+    pub graph: Arc<Graph>,
     /// The plans and the addresses of each of the graph's groups.
     pub groups: Vec<PlannedGroup>,
     /// The communicators through which each rank can be written to, in the order of their addresses.
@@ -44,10 +48,13 @@ pub struct PlannedCalls {
 }
 
 pub struct PlannedCall {
-    /// The collectives that carry out the call, side by side. Most calls have one, and a call that moves nothing has
-    /// none. An all-to-all of uneven sizes has a scatter from each member, which thus shares its own input equally.
+    /// The collectives that carry out the call in a pod, side by side. Most calls have one, and a call that moves
+    /// nothing has none. An all-to-all of uneven sizes has a scatter from each member, which thus shares its own input
+    /// equally.
     pub parts: Vec<Part>,
     pub reported_as: ReportedCall,
+    /// How the call is carried out, unless it moves nothing.
+    pub method: Option<CallMethod>,
     /// The number of addresses that the parts take.
     pub extent: u64,
     pub totals: PlanTotals,
@@ -75,7 +82,48 @@ pub struct PartId {
     pub part: u32,
 }
 
+impl PlannedCall {
+    /// Returns a call that has no plan, as yet or at all.
+    pub fn idle(CallSpec { collective, size }: CallSpec) -> Self {
+        let reported_as = ReportedCall { collective, size_bytes: size };
+        Self { parts: Vec::new(), reported_as, method: None, extent: 0, totals: PlanTotals::default() }
+    }
+}
+
 impl PlannedCalls {
+    /// Has `plan` plan each distinct call of a group that moves anything. For an all-to-all whose members have inputs
+    /// of different sizes, it is given those sizes, and the call has their mean.
+    pub(super) fn of(
+        group: &Group,
+        mut plan: impl FnMut(CallSpec, Option<&[u64]>) -> Result<PlannedCall, Diagnostic>,
+    ) -> Result<Self, Diagnostic> {
+        let mut kinds = Vec::new();
+        let mut kind_of_call = BTreeMap::new();
+        let mut kind_at = SequenceBuilder::new();
+        let mut offsets = Vec::with_capacity(group.calls.len() as usize);
+        let mut extent = 0u64;
+        let mut totals = PlanTotals::default();
+        for (position, &call) in (0..).zip(group.calls.iter()) {
+            let uneven_inputs = group.uneven_inputs.get(&position);
+            let kind = *kind_of_call.entry((call, uneven_inputs)).or_insert(kinds.len());
+            if kind == kinds.len() {
+                kinds.push(match uneven_inputs {
+                    Some(inputs) => {
+                        let size = inputs.iter().sum::<u64>().div_ceil(inputs.len() as u64);
+                        plan(CallSpec { size, ..call }, Some(inputs))?
+                    }
+                    None if group.is_idle(position) => PlannedCall::idle(call),
+                    None => plan(call, None)?,
+                });
+            }
+            kind_at.push(&(kind as u32));
+            offsets.push(extent);
+            extent = extent.saturating_add(kinds[kind].extent);
+            totals.add(kinds[kind].totals);
+        }
+        Ok(Self { kinds, kind_at: kind_at.finish(), offsets, extent, totals })
+    }
+
     #[inline]
     pub fn kind(&self, position: u32) -> usize {
         *self.kind_at.get(position) as usize
@@ -95,8 +143,8 @@ impl PlannedCalls {
 impl PlannedGraph {
     /// Returns the group that one of a rank's communicators stands for.
     #[inline]
-    pub fn group_of(&self, rank: EndpointId, communicator: u32) -> &PlannedGroup {
-        &self.groups[self.graph.ranks[usize::from(rank)].groups[communicator as usize] as usize]
+    pub fn group_of(&self, rank: impl Into<Rank>, communicator: u32) -> &PlannedGroup {
+        &self.groups[self.graph.ranks[rank.into() as usize].groups[communicator as usize] as usize]
     }
 
     /// Returns the plan, the members and the addresses of a part of a rank's call.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flitwise_base::config::{Diagnostic, Location, Resolver};
+use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Bytes;
 
 use super::builder::{Graph, Group};
@@ -12,10 +13,9 @@ use super::collective_config::CollectiveConfig;
 use super::group_planner::{ArrangedGroup, GeometryId, GroupPlanner};
 use super::nodes::{CallList, CallSpec};
 use super::planned::{CommunicatorAddress, Part, PlannedCall, PlannedCalls, PlannedGraph, PlannedGroup};
-use super::sequence::SequenceBuilder;
 use crate::collective::{CollectivePlan, PlanTotals, ScheduleShape};
 use crate::collective_kind::Collective;
-use crate::report::ReportedCall;
+use crate::report::CallMethod;
 
 /// The most memory that the buffers and messages of one collective may take at `wire`, over all its members.
 const MAX_VALUE_BYTES: u64 = 4 << 30;
@@ -43,7 +43,13 @@ pub fn plan(
         groups.push(PlannedGroup { orders, calls, base_address: 0 });
     }
     let address_maps = assign_addresses(&graph, classes, &mut groups);
-    let planned = PlannedGraph { graph, groups, address_maps, engine: config.engine, has_values: config.platform.wire };
+    let planned = PlannedGraph {
+        graph: Arc::new(graph),
+        groups,
+        address_maps,
+        engine: config.choices.engine,
+        has_values: config.platform.wire,
+    };
     Ok((planned, planner.plans.into_values().map(|cached| cached.plan).collect()))
 }
 
@@ -52,10 +58,11 @@ fn arrange(group: &Group, planner: &mut GroupPlanner) -> Vec<ArrangedGroup> {
     if group.calls.len() == 0 || group.members.len() < 2 {
         return Vec::new();
     }
-    let mut orders = vec![planner.arrange(&group.members)];
+    let members: Arc<[EndpointId]> = group.members.iter().map(|&rank| rank as EndpointId).collect();
+    let mut orders = vec![planner.arrange(&members)];
     if !group.uneven_inputs.is_empty() {
         for root in 1..group.members.len() {
-            let mut members = group.members.to_vec();
+            let mut members = members.to_vec();
             members.rotate_left(root);
             orders.push(planner.arrange(&members.into()));
         }
@@ -66,22 +73,18 @@ fn arrange(group: &Group, planner: &mut GroupPlanner) -> Vec<ArrangedGroup> {
 /// Gives each group addresses that are free on all the members that it writes to, and returns each rank's map of them.
 /// The groups of one class are taken together, so that like ranks get the same addresses.
 fn assign_addresses(graph: &Graph, classes: &Classes, planned: &mut [PlannedGroup]) -> Vec<Vec<CommunicatorAddress>> {
-    let class_of = |group: &Group| {
-        let (rank, communicator) = group.memberships().next()?;
-        Some(classes.place(classes.class_of_rank[usize::from(rank)], communicator).group_class)
-    };
     let mut groups = Vec::from_iter(graph.groups.iter().zip(planned).filter(|(_, planned)| planned.calls.extent > 0));
-    groups.sort_by_cached_key(|(group, _)| class_of(group));
+    groups.sort_by_cached_key(|(group, _)| classes.of_group(group));
 
     let mut free_addresses = vec![0u64; graph.ranks.len()];
     let mut address_maps = vec![Vec::new(); graph.ranks.len()];
     for (group, planned) in groups {
         // Nothing is written to the sender of messages.
         let targets = || group.memberships().filter(|&(rank, _)| !group.is_sender(rank));
-        let base_address = targets().map(|(rank, _)| free_addresses[usize::from(rank)]).max().unwrap_or(0);
+        let base_address = targets().map(|(rank, _)| free_addresses[rank as usize]).max().unwrap_or(0);
         for (rank, communicator) in targets() {
-            free_addresses[usize::from(rank)] = base_address.saturating_add(planned.calls.extent);
-            address_maps[usize::from(rank)].push(CommunicatorAddress { base_address, communicator });
+            free_addresses[rank as usize] = base_address.saturating_add(planned.calls.extent);
+            address_maps[rank as usize].push(CommunicatorAddress { base_address, communicator });
         }
         planned.base_address = base_address;
     }
@@ -127,40 +130,26 @@ impl CallPlanner<'_> {
     }
 
     fn plan_calls(&mut self, group: &Group, orders: &[ArrangedGroup]) -> Result<PlannedCalls, Diagnostic> {
-        let mut kinds = Vec::new();
-        let mut kind_of_call = BTreeMap::new();
-        let mut kind_at = SequenceBuilder::new();
-        let mut offsets = Vec::with_capacity(group.calls.len() as usize);
-        let mut extent = 0u64;
-        let mut totals = PlanTotals::default();
-        for (position, &call) in (0..).zip(group.calls.iter()) {
-            let uneven_inputs = group.uneven_inputs.get(&position);
-            let kind = *kind_of_call.entry((call, uneven_inputs)).or_insert(kinds.len());
-            if kind == kinds.len() {
-                kinds.push(match uneven_inputs {
-                    Some(inputs) => self.plan_uneven_call(inputs, orders)?,
-                    None if group.is_idle(position) => without_parts(call),
-                    None => self.plan_call(call, orders)?,
-                });
-            }
-            kind_at.push(&(kind as u32));
-            offsets.push(extent);
-            extent = extent.saturating_add(kinds[kind].extent);
-            totals.add(kinds[kind].totals);
-        }
-        Ok(PlannedCalls { kinds, kind_at: kind_at.finish(), offsets, extent, totals })
+        PlannedCalls::of(group, |call, uneven_inputs| match uneven_inputs {
+            Some(inputs) => self.plan_uneven_call(call, inputs, orders),
+            None => self.plan_call(call, orders),
+        })
     }
 
     fn plan_call(&mut self, call: CallSpec, orders: &[ArrangedGroup]) -> Result<PlannedCall, Diagnostic> {
-        let mut planned = without_parts(call);
+        let mut planned = PlannedCall::idle(call);
         self.add_part(&mut planned, call, orders, 0)?;
         Ok(planned)
     }
 
-    /// Plans an all-to-all whose members have these sizes of input. It is reported with their mean.
-    fn plan_uneven_call(&mut self, inputs: &[u64], orders: &[ArrangedGroup]) -> Result<PlannedCall, Diagnostic> {
-        let mean_size = inputs.iter().sum::<u64>().div_ceil(inputs.len() as u64);
-        let mut planned = without_parts(CallSpec { collective: Collective::AllToAll, size: mean_size });
+    /// Plans an all-to-all whose members have these sizes of input.
+    fn plan_uneven_call(
+        &mut self,
+        call: CallSpec,
+        inputs: &[u64],
+        orders: &[ArrangedGroup],
+    ) -> Result<PlannedCall, Diagnostic> {
+        let mut planned = PlannedCall::idle(call);
         for (root, &size) in inputs.iter().enumerate().filter(|&(_, &size)| size > 0) {
             self.add_part(&mut planned, CallSpec { collective: Collective::Scatter, size }, orders, root)?;
         }
@@ -180,6 +169,7 @@ impl CallPlanner<'_> {
         let offset = call.extent;
         call.extent = offset.saturating_add(plan.extent());
         call.totals.add(totals);
+        call.method.get_or_insert(CallMethod::of(&plan));
         call.parts.push(Part { plan, order, offset });
         Ok(())
     }
@@ -196,11 +186,6 @@ impl CallPlanner<'_> {
         self.plans.insert(key, cached.clone());
         Ok(cached)
     }
-}
-
-fn without_parts(CallSpec { collective, size }: CallSpec) -> PlannedCall {
-    let reported_as = ReportedCall { collective, size_bytes: size };
-    PlannedCall { parts: Vec::new(), reported_as, extent: 0, totals: PlanTotals::default() }
 }
 
 fn check_memory_for_values(plan: &CollectivePlan) -> Result<(), Diagnostic> {

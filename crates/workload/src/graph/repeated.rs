@@ -1,22 +1,22 @@
 //! The graph in which all ranks run one collective several times back to back.
 
 use flitwise_base::config::{Diagnostic, Location, Resolver};
-use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Bytes;
+use flitwise_cluster::Rank;
 
 use super::builder::{Graph, MAX_NODES};
 use super::collective_config::CollectiveConfig;
 use super::nodes::CallSpec;
 use super::program_writer::ProgramWriter;
-use super::workload::GraphWorkload;
 use crate::collective_kind::Collective;
 use crate::keys::{COUNT, SIZE};
-use crate::workload::{Workload, WorkloadInfo};
+use crate::kind::Built;
+use crate::workload::WorkloadInfo;
 
 pub struct RepeatedCollective {
     pub collective: Collective,
     pub size: Bytes,
-    pub ranks: EndpointId,
+    pub ranks: Rank,
 }
 
 impl RepeatedCollective {
@@ -28,10 +28,10 @@ impl RepeatedCollective {
         config: &CollectiveConfig,
         mut info: WorkloadInfo,
         resolver: &mut Resolver,
-    ) -> Result<Box<dyn Workload>, Diagnostic> {
+    ) -> Result<Built, Diagnostic> {
         let Self { collective, size, ranks } = self;
         let count = resolver.get_within(&COUNT, 1, 1..=MAX_NODES)?;
-        let mut graph = Graph::new(ranks.into());
+        let mut graph = Graph::new(ranks as usize);
         let group = graph.add_group("all ranks".into(), (0..ranks).collect());
         let mut writer = ProgramWriter::new();
         let mut previous = None;
@@ -46,6 +46,6 @@ impl RepeatedCollective {
         if count > 1 {
             info.description += &format!(", {count} times");
         }
-        Ok(Box::new(GraphWorkload::new(graph, config, info, &SIZE, resolver)?))
+        graph.build(config, info, &SIZE, resolver)
     }
 }

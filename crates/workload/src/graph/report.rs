@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::{Picos, Time};
 
 use super::analysis::{Analysis, CallTimes, RankOutcome, WrongResult};
 use super::coverage::{Coverage, Span};
-use super::dry_run::{ClassCall, DryRun};
-use super::layout::{MAX_ACTIVITIES, RunLayout};
+use super::dry_run::{ClassCall, ClassNode, DryRun};
+use super::layout::RunLayout;
 use super::nodes::Task;
-use crate::collective::CollectivePlan;
 use crate::collective_kind::Collective;
-use crate::report::{Activity, Breakdown, CollectiveFigures, ReportedCall, TimeSpread, WorkloadReport};
+use crate::report::{Activity, Breakdown, CallMethod, CollectiveFigures, ReportedCall, TimeSpread, WorkloadReport};
 
 /// The most ranks whose wrong results a report lists.
 const MAX_PROBLEMS: usize = 8;
@@ -27,9 +25,9 @@ struct FiguresKey {
 }
 
 /// The calls that are reported together.
-struct LikeCalls<'a> {
-    /// The plan of the first of them.
-    plan: &'a CollectivePlan,
+struct LikeCalls {
+    /// The method of the first of them.
+    method: CallMethod,
     times: CallTimes,
 }
 
@@ -49,7 +47,7 @@ impl Analysis {
             Some(format!("rank {rank}, node {node}: element {element} of the result is wrong"))
         });
         Some(WorkloadReport {
-            activities: self.activities(layout).take(MAX_ACTIVITIES).collect(),
+            activities: self.activities(layout).collect(),
             all_activities: class_of_rank().map(|class| activity_counts[class]).sum(),
             collectives: self.collective_figures(layout),
             breakdown: has_compute.then(|| self.breakdown(layout, end)),
@@ -77,11 +75,10 @@ impl Analysis {
         let mut all_like_calls = BTreeMap::new();
         for ((group_class, class), group) in (0..).zip(&layout.classes.groups).zip(&self.groups) {
             for (call, &times) in layout.calls(group_class).kinds.iter().zip(&group.times) {
-                let Some(plan) = call.parts.first().map(|part| &*part.plan) else { continue };
+                let Some(method) = call.method else { continue };
                 let ReportedCall { collective, size_bytes } = call.reported_as;
-                let key =
-                    FiguresKey { collective, ranks: plan.shape.members, size_bytes, algorithm: plan.source.name() };
-                let like_calls = all_like_calls.entry(key).or_insert(LikeCalls { plan, times: CallTimes::NONE });
+                let key = FiguresKey { collective, ranks: method.ranks, size_bytes, algorithm: method.algorithm };
+                let like_calls = all_like_calls.entry(key).or_insert(LikeCalls { method, times: CallTimes::NONE });
                 like_calls.times.merge(times, class.weight);
             }
         }
@@ -91,28 +88,26 @@ impl Analysis {
     /// Returns when the graph would end without its guessed edges, if each call took as long as it did in the run.
     fn end_without_guesses(&self, layout: &RunLayout) -> Time {
         let time_of_call = |call: ClassCall| self.groups[call.group_class as usize].time_at[call.position as usize];
-        DryRun::new(&layout.planned.graph, &layout.classes, &time_of_call, false).run(|_, _| {})
+        DryRun::new(&layout.planned.graph, &layout.classes, Some(&time_of_call), false).run(|_, _| {})
     }
 
-    /// Lists what each rank did, rank by rank. Only the first `MAX_ACTIVITIES` have been recorded.
+    /// Lists what the ranks in the timeline did, rank by rank.
     fn activities(&self, layout: &RunLayout) -> impl Iterator<Item = Activity> {
-        (0..).zip(&layout.classes.class_of_rank).flat_map(move |(rank, &class): (EndpointId, _)| {
-            let program = layout.program(class);
-            layout.activities(class).map(move |node| {
-                let call = match program.task(node) {
-                    Task::Call { communicator } => {
-                        Some(layout.planned.group_of(rank, communicator).calls.at(program.position(node)).reported_as)
-                    }
-                    _ => None,
-                };
-                let Span { start, end } = self.ranks[class as usize].spans[node as usize];
-                Activity { rank, call, start, end }
-            })
+        layout.timeline().map(move |(rank, ClassNode { rank_class, node })| {
+            let program = layout.program(rank_class);
+            let call = match program.task(node) {
+                Task::Call { communicator } => {
+                    Some(layout.planned.group_of(rank, communicator).calls.at(program.position(node)).reported_as)
+                }
+                _ => None,
+            };
+            let Span { start, end } = self.ranks[rank_class as usize].spans[node as usize];
+            Activity { rank, call, start, end }
         })
     }
 }
 
-fn figures(key: FiguresKey, LikeCalls { plan, times }: LikeCalls) -> CollectiveFigures {
+fn figures(key: FiguresKey, LikeCalls { method, times }: LikeCalls) -> CollectiveFigures {
     let FiguresKey { collective, ranks, size_bytes, algorithm } = key;
     let mean_picos = times.total_picos as f64 / times.count as f64;
     let time_ns = TimeSpread { min: times.min.as_nanos(), mean: mean_picos / 1e3, max: times.max.as_nanos() };
@@ -122,8 +117,8 @@ fn figures(key: FiguresKey, LikeCalls { plan, times }: LikeCalls) -> CollectiveF
         ranks,
         size_bytes,
         algorithm,
-        framing: plan.framing.name(),
-        slices: plan.slices,
+        framing: method.framing,
+        slices: method.slices,
         count: times.count,
         time_ns,
         algbw_gbytes_per_s,

@@ -94,7 +94,14 @@ impl PlannedGraph {
                 };
                 let key = (signature.calls, signature.member);
                 let reach = reaches.entry(key).or_insert_with(|| find_reach(planned, member));
-                visit(Membership { rank, communicator: communicators[&rank], signature, members, member, reach });
+                visit(Membership {
+                    rank,
+                    communicator: communicators[&rank.into()],
+                    signature,
+                    members,
+                    member,
+                    reach,
+                });
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Turns a graph into a workload.
+//! A graph as the workload of one pod.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -12,7 +12,7 @@ use super::classes::Classes;
 use super::collective_config::CollectiveConfig;
 use super::driver::RankDriver;
 use super::layout::RunLayout;
-use super::planned::PlannedGraph;
+use super::planned::{PlannedCall, PlannedGraph};
 use super::planning;
 use super::reuse::Reuse;
 use super::run::GraphRun;
@@ -29,20 +29,17 @@ pub struct GraphWorkload {
 }
 
 impl GraphWorkload {
-    /// Checks and plans a graph. `info` holds what only the graph's maker knows, such as the description. A mistake in
-    /// the graph itself is blamed on `blamed_key`.
-    pub fn new(
-        mut graph: Graph,
+    /// Plans a graph for one pod. Its calls must be in order, and `classes` are those of its like ranks.
+    pub(super) fn new(
+        graph: Graph,
+        classes: &Classes,
         config: &CollectiveConfig,
         info: WorkloadInfo,
         blamed_key: KeyRef,
         resolver: &mut Resolver,
     ) -> Result<Self, Diagnostic> {
         let blame = |error: Diagnostic| error.at(Location::Key(blamed_key.name()));
-        graph.check_calls_match().map_err(blame)?;
-        let classes = Classes::of_like_ranks(&graph);
-        graph.order_calls(&classes, resolver).map_err(blame)?;
-        let (planned, plans) = planning::plan(graph, &classes, config, resolver)?;
+        let (planned, plans) = planning::plan(graph, classes, config, resolver)?;
 
         let mut totals = PlanTotals::default();
         let mut extent = 0;
@@ -68,7 +65,7 @@ impl GraphWorkload {
             operation_size: Bytes(256),
             transfer_size: plans.iter().map(|plan| Bytes(plan.message_size(1, 0).body)).max(),
             extent,
-            engines: vec![config.engine],
+            engines: vec![config.choices.engine],
             synchronisation: &["flag"],
             groups: uses_in_network.then(|| Arc::clone(&planned) as _),
             plans: Some(plans.iter().map(|plan| plan.cache_key()).collect()),
@@ -79,7 +76,13 @@ impl GraphWorkload {
 
     /// Returns the layout of a run in which each rank is simulated by its `representative`.
     fn layout(&self, representative: impl Fn(EndpointId) -> EndpointId) -> RunLayout {
-        RunLayout { planned: Arc::clone(&self.planned), classes: Classes::new(&self.planned.graph, representative) }
+        let classes = Classes::new(&self.planned.graph, |rank| representative(rank as EndpointId).into());
+        RunLayout { planned: Arc::clone(&self.planned), classes, is_cluster: false }
+    }
+
+    /// Returns the first call of the first group.
+    pub(super) fn first_call(&self) -> &PlannedCall {
+        self.planned.groups[0].calls.at(0)
     }
 
     /// Makes `run` the latest run, and returns its drivers.
@@ -142,7 +145,7 @@ impl Workload for GraphWorkload {
 
     fn talks(&self, from: EndpointId, to: EndpointId) -> bool {
         let targets = self.targets.get_or_init(|| self.planned.targets());
-        targets.get(usize::from(from)).is_some_and(|targets| targets.binary_search(&to).is_ok())
+        targets.get(from as usize).is_some_and(|targets| targets.binary_search(&to).is_ok())
     }
 
     fn report(&self) -> Option<WorkloadReport> {

@@ -8,9 +8,9 @@ use flitwise_base::units::Bytes;
 use crate::collective_kind::Collective;
 use crate::graph::{CollectiveConfig, RepeatedCollective};
 use crate::keys::{self, ALGORITHM, COLLECTIVE, SIZE};
-use crate::kind::WorkloadKind;
+use crate::kind::{Built, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
-use crate::workload::{Workload, WorkloadInfo};
+use crate::workload::WorkloadInfo;
 
 pub const KIND: WorkloadKind = WorkloadKind {
     name: "collective",
@@ -20,12 +20,8 @@ pub const KIND: WorkloadKind = WorkloadKind {
     open: |_, _| Ok(Box::new(build)),
 };
 
-fn build(
-    resolver: &mut Resolver,
-    context: WorkloadNodes,
-    platform: &Platform,
-) -> Result<Box<dyn Workload>, Diagnostic> {
-    if context.accelerators < 2 {
+fn build(resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic> {
+    if context.ranks() < 2 {
         return Err(ACCELERATORS.error("a collective needs two accelerators", "choose 2 or more"));
     }
     let collective = resolver.get(&COLLECTIVE)?;
@@ -36,7 +32,7 @@ fn build(
         description += &format!(" of {size}");
     }
     let mut config = CollectiveConfig::resolve(resolver, platform, DataType::Fp32)?;
-    config.refuses_fallback = true;
+    config.choices.refuses_fallback = true;
     let info = WorkloadInfo { description, ..WorkloadInfo::default() };
-    RepeatedCollective { collective, size, ranks: context.accelerators }.build(&config, info, resolver)
+    RepeatedCollective { collective, size, ranks: context.ranks() }.build(&config, info, resolver)
 }

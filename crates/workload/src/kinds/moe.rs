@@ -3,18 +3,22 @@
 //! Every rank dispatches its tokens to the ranks that hold their experts, and then raises a flag at each of the others.
 //! Once a rank has all the others' flags, it sends its results back to be combined.
 
+mod cluster;
 mod layer;
+mod routing;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use flitwise_base::config::{Choice, Diagnostic, Resolver, choices, keys};
+use flitwise_base::config::{Diagnostic, Resolver, choices, keys};
 use flitwise_base::transaction::{Driver, DriverCapabilities, EndpointId, Engine, MemoryRole, Op, Operation, Signal};
 use flitwise_base::units::{Bytes, Time};
 
-use self::layer::{Exchange, Layer, LayerConfig, OncePer, Operations, SendAs};
+use self::cluster::ClusterMoe;
+use self::layer::{Layer, Operations};
+use self::routing::{Exchange, LayerConfig, MAX_TOP_K, OncePer, SendAs};
 use crate::keys::{self, DISPATCH_ELEMENT, EXPERTS, HIDDEN, TOP_K, bulk_engine};
-use crate::kind::WorkloadKind;
+use crate::kind::{Built, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{Workload, WorkloadInfo};
 
@@ -82,7 +86,9 @@ keys! {
     }
 
     /// Whether a token that chooses several experts of one rank goes there once (`rank`), or once for each of those
-    /// experts (`expert`).
+    /// experts (`expert`). With `pod` it goes once to each rank, and crosses the network of a cluster only once for
+    /// each pod: the rank that has its source's place in that pod passes it on, and adds up the results on their way
+    /// back.
     ONCE_PER: OncePer = "once_per" {
         default: OncePer::Rank,
         basis: Chosen,
@@ -100,14 +106,13 @@ choices!(Routing { Uniform = "uniform", Hot = "hot" });
 
 /// The most choices of an expert over all ranks. Each is drawn before the run starts.
 const MAX_CHOICES: u64 = 1 << 28;
-const MAX_TOP_K: u32 = 64;
 
-fn build(resolver: &mut Resolver, context: WorkloadNodes, _: &Platform) -> Result<Box<dyn Workload>, Diagnostic> {
+fn build(resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic> {
     let tokens = resolver.get(&TOKENS)?;
     let hidden = u64::from(resolver.get_or(&HIDDEN, 7168)?);
     let experts = resolver.get_or(&EXPERTS, 256)?;
     let top_k = resolver.get_within(&TOP_K, experts.min(8), 1..=experts.min(MAX_TOP_K))?;
-    let ranks = context.accelerators;
+    let ranks = context.ranks();
     if u64::from(ranks) * u64::from(tokens) * u64::from(top_k) > MAX_CHOICES {
         let cause = format!("{ranks} ranks would choose an expert more than {MAX_CHOICES} times");
         return Err(TOKENS.error(cause, format!("choose fewer tokens, or a smaller `{}`", resolver.name(&TOP_K))));
@@ -130,43 +135,32 @@ fn build(resolver: &mut Resolver, context: WorkloadNodes, _: &Platform) -> Resul
     if context.memory_nodes > 0 {
         resolver.warn("the memory nodes take no part in this workload");
     }
-    Ok(Box::new(Moe { layer: Arc::new(Layer::new(config)) }))
+    if context.pods > 1 && experts < ranks {
+        resolver.warn(format!(
+            "all {ranks} ranks send their tokens to the {experts} that have an expert; a `transformer` has a copy \
+             of the experts for each `workload.expert_parallel` ranks"
+        ));
+    }
+    Ok(match platform.network {
+        Some(_) => Built::Cluster(Box::new(ClusterMoe { config })),
+        None => Built::Pod(Box::new(Moe { layer: Arc::new(Layer::new(config)) })),
+    })
 }
 
 struct Moe {
     layer: Arc<Layer>,
 }
 
-impl Moe {
-    fn describe(&self) -> String {
-        let LayerConfig { context, tokens, experts, top_k, hot_experts, send_as, .. } = self.layer.config;
-        let mut line = format!("MoE dispatch and combine: {tokens} tokens a rank, top-{top_k} of {experts} experts");
-        if hot_experts > 0 {
-            line += &format!(" ({hot_experts} hot)");
-        }
-        let ranks = u32::from(context.accelerators);
-        if !experts.is_multiple_of(ranks) {
-            let min_experts = experts / ranks;
-            line += &format!(" with {min_experts} or {} on a rank", min_experts + 1);
-        }
-        format!("{line}, as {}", send_as.name())
-    }
-}
-
 impl Workload for Moe {
     fn info(&self) -> WorkloadInfo {
-        let LayerConfig { engine, dispatch_bytes, combine_bytes, .. } = self.layer.config;
+        let LayerConfig { dispatch_bytes, combine_bytes, .. } = self.layer.config;
         WorkloadInfo {
             transfer_size: Some(Bytes(self.layer.tokens_per_write() * combine_bytes)),
             peers: self.layer.config.context.accelerators - 1,
-            description: self.describe(),
             payload: Some(Bytes(self.layer.total_tokens() * (dispatch_bytes + combine_bytes))),
-            operation_size: Bytes(dispatch_bytes.min(combine_bytes)),
             extent: self.layer.flag_region(Exchange::Combine).end,
-            engines: vec![engine],
-            phases: &["dispatch", "combine"],
             synchronisation: &["fence", "flag"],
-            ..WorkloadInfo::default()
+            ..self.layer.config.info()
         }
     }
 

@@ -9,15 +9,14 @@ use flitwise_base::support::text::file_name;
 
 use crate::formats::{FileKind, TextFile, chakra, htsim, msccl, simai};
 use crate::keys::{self, PATH};
-use crate::kind::{Blueprint, WorkloadKind};
+use crate::kind::{Blueprint, Built, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
-use crate::workload::Workload;
 
 pub const KIND: WorkloadKind = WorkloadKind {
     name: "trace",
     description: "The accelerators replay a Chakra trace, a SimAI workload, an MSCCL algorithm or an htsim connection \
                   matrix. The pod takes its size from the file.",
-    tables: &[&keys::COLLECTIVES, &keys::ROOFLINE, &keys::TRACES],
+    tables: &[&keys::COLLECTIVES, &keys::ROOFLINE, &keys::PARALLELISM, &keys::TRACES],
     implied_by: &[&PATH],
     open,
 };
@@ -29,16 +28,11 @@ const MIN_NODES: u32 = 2;
 struct Trace(Box<dyn Blueprint>);
 
 impl Blueprint for Trace {
-    fn nodes(&self) -> Option<u32> {
-        self.0.nodes().map(|nodes| nodes.max(MIN_NODES))
+    fn nodes(&self, pods: u32) -> Option<u32> {
+        self.0.nodes(pods).map(|nodes| nodes.max(MIN_NODES))
     }
 
-    fn build(
-        &self,
-        resolver: &mut Resolver,
-        context: WorkloadNodes,
-        platform: &Platform,
-    ) -> Result<Box<dyn Workload>, Diagnostic> {
+    fn build(&self, resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic> {
         self.0.build(resolver, context, platform)
     }
 }

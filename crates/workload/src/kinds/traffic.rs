@@ -1,23 +1,24 @@
 //! The kind `traffic`: a pattern of equal operations, in a closed or an open loop. The kinds `kv-cache`, `atomic` and
 //! `fence` are presets of it.
 
+mod cluster;
+mod in_pod;
 mod sender;
 mod steady;
 mod stream;
 
-use std::sync::Arc;
-
 use flitwise_base::config::{Diagnostic, Resolver, keys};
-use flitwise_base::transaction::{Driver, EndpointId, Engine, Op, Operator, SteadyTraffic};
-use flitwise_base::units::{BitRate, Bytes, Picos};
+use flitwise_base::transaction::{Engine, Op, Operator};
+use flitwise_base::units::Bytes;
 
-use self::steady::Senders;
+use self::cluster::ClusterTraffic;
+use self::in_pod::{OpenLoop, PodTraffic};
 pub use self::stream::{Fence, Fencing, Pattern};
 use self::stream::{OperationStream, Targets};
-use crate::keys::{self, ADDRESS, COUNT, ENGINE, LOAD, MAX_OPERATION_BYTES, OP, OPERATOR, SIZE, SPAN, STRIDE};
-use crate::kind::{Blueprint, WorkloadKind};
+use crate::keys::{self, ADDRESS, COUNT, ENGINE, MAX_OPERATION_BYTES, OP, OPERATOR, SIZE, SPAN, STRIDE};
+use crate::kind::{Blueprint, Built, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
-use crate::workload::{MAX_SENT_BYTES, OfferedLoad, Workload, WorkloadInfo};
+use crate::workload::MAX_SENT_BYTES;
 
 pub const KIND: WorkloadKind = WorkloadKind {
     name: "traffic",
@@ -31,9 +32,9 @@ keys! {
     /// These keys belong to `traffic`, and to its presets `kv-cache`, `atomic` and `fence`.
     pub static TABLE = "workload";
 
-    /// Who sends to whom, among N accelerators. In `pair`, 0 sends to 1. In `permutation`, each accelerator i sends to
-    /// i + N/2. In `uniform`, each operation goes to a random peer. In `incast`, all the others send to 0. In
-    /// `all-to-all`, each accelerator i sends to i + 1, i + 2 and so on, in turn.
+    /// Who sends to whom, among the N accelerators of all the pods. In `pair`, 0 sends to 1. In `permutation`, each
+    /// accelerator i sends to i + N/2. In `uniform`, each operation goes to a random peer. In `incast`, all the others
+    /// send to 0. In `all-to-all`, each accelerator i sends to i + 1, i + 2 and so on, in turn.
     PATTERN: Pattern = "pattern" {
         derived: "`permutation`; `uniform` for `kv-cache`; `incast` for `atomic`",
         basis: Chosen,
@@ -41,7 +42,7 @@ keys! {
     }
 
     /// Whether the pattern sends to accelerators or to memory nodes. Among M memory nodes, `pair` and `incast` take
-    /// the first, and in `permutation` accelerator i takes number i mod M.
+    /// the first, and in `permutation` accelerator i takes number i mod M. Memory nodes serve only their own pod.
     TARGETS: Targets = "targets" {
         derived: "`memory` if the pod has memory nodes; otherwise `accelerators`",
         basis: Chosen,
@@ -60,7 +61,6 @@ keys! {
 /// The largest access of the cores, and the largest message.
 const MAX_ACCESS: Bytes = Bytes(256);
 const REGISTER_SIZE: Bytes = Bytes(4);
-const MAX_LOAD: f64 = 10.0;
 
 /// The defaults and restrictions that make up one kind of traffic.
 #[derive(Clone, Copy)]
@@ -176,24 +176,24 @@ impl TrafficPreset {
 }
 
 impl Blueprint for TrafficPreset {
-    fn build(
-        &self,
-        resolver: &mut Resolver,
-        context: WorkloadNodes,
-        platform: &Platform,
-    ) -> Result<Box<dyn Workload>, Diagnostic> {
+    fn build(&self, resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic> {
         let stream = self.resolve_stream(resolver, context)?;
         check_targets(&stream)?;
         check_small_access(&stream, resolver)?;
         let open_loop =
             if self.fencing.is_some() { None } else { OpenLoop::resolve(resolver, &stream, platform.port_rates)? };
-        Ok(Box::new(Traffic { title: self.title, stream, open_loop }))
+        let in_pod = PodTraffic { title: self.title, stream, open_loop };
+        Ok(match platform.network {
+            Some(_) => Built::Cluster(Box::new(ClusterTraffic { in_pod })),
+            None => Built::Pod(Box::new(in_pod)),
+        })
     }
 }
 
 fn check_targets(stream: &OperationStream) -> Result<(), Diagnostic> {
     match stream.targets {
         _ if stream.peers() > 0 => Ok(()),
+        Targets::Accelerators if stream.context.pods > 1 => Ok(()),
         Targets::Memory => Err(TARGETS.error("the pod has no memory nodes", "set `pod.memory_nodes`")),
         Targets::Accelerators => Err(TARGETS.error("the pod has only one accelerator", "choose \"memory\"")),
     }
@@ -250,85 +250,4 @@ fn check_small_access(stream: &OperationStream, resolver: &Resolver) -> Result<(
         return Err(ADDRESS.error("registers have 32-bit addresses", remedy));
     }
     Ok(())
-}
-
-/// The arrivals of traffic that offers a set load.
-struct OpenLoop {
-    load: f64,
-    /// The mean time between the operations of each accelerator, in picoseconds.
-    mean_gaps: Vec<f64>,
-}
-
-impl OpenLoop {
-    /// Reads `workload.load`. Returns `None` if it is not set, so that the loop is closed.
-    fn resolve(
-        resolver: &mut Resolver,
-        stream: &OperationStream,
-        port_rates: &[BitRate],
-    ) -> Result<Option<Self>, Diagnostic> {
-        let Some(load) = resolver.get_optional(&LOAD)? else { return Ok(None) };
-        if !(load > 0.0 && load <= MAX_LOAD) {
-            let remedy = "choose a share of the port rates above 0 and at most 10, such as 0.5 for 50%";
-            return Err(LOAD.error(format!("{load} is out of range"), remedy));
-        }
-        let mean_gap = |rate: &BitRate| stream.size.0 as f64 * 8e12 / (load * rate.0 as f64);
-        let mean_gaps: Vec<f64> = port_rates.iter().map(mean_gap).collect();
-        if mean_gaps.iter().any(|gap| gap * stream.count as f64 > Picos::MAX.0 as f64) {
-            let cause = "at this load the operations would take more than 1000 s to arrive";
-            return Err(LOAD.error(cause, format!("raise it, or lower `{}`", resolver.name(&COUNT))));
-        }
-        Ok(Some(Self { load, mean_gaps }))
-    }
-
-    fn offer(&self, stream: &OperationStream) -> OfferedLoad {
-        let senders = (0..).zip(&self.mean_gaps).filter(|&(id, _)| stream.is_sender(id));
-        let longest_gap = senders.map(|(_, &gap)| gap).fold(0.0, f64::max);
-        OfferedLoad {
-            load: self.load,
-            count: stream.count,
-            duration: Picos((longest_gap * stream.count as f64) as u64),
-        }
-    }
-}
-
-struct Traffic {
-    title: &'static str,
-    stream: OperationStream,
-    open_loop: Option<OpenLoop>,
-}
-
-impl Traffic {
-    fn senders(&self) -> Senders {
-        Senders { stream: self.stream, mean_gaps: self.open_loop.as_ref().map(|open_loop| open_loop.mean_gaps.clone()) }
-    }
-}
-
-impl Workload for Traffic {
-    fn info(&self) -> WorkloadInfo {
-        let stream = &self.stream;
-        let senders = (0..stream.context.accelerators).filter(|&id| stream.is_sender(id)).count() as u64;
-        let offer = self.open_loop.as_ref().map(|open_loop| open_loop.offer(stream));
-        WorkloadInfo {
-            description: format!("{}{}", self.title, stream.describe(offer.map(|offer| offer.load))),
-            payload: Some(Bytes(senders * stream.count * stream.op.payload(stream.size.0))),
-            operation_size: stream.size,
-            extent: stream.extent(),
-            engines: vec![stream.engine],
-            synchronisation: if stream.fencing.is_some() { &["fence"] } else { &[] },
-            offer,
-            max_outstanding: stream.max_outstanding,
-            is_steady: stream.fencing.is_none(),
-            peers: stream.targets_of(0).count().max(1) as EndpointId,
-            steady: Some(Arc::new(self.senders())),
-            ..WorkloadInfo::default()
-        }
-    }
-
-    fn drivers(&self) -> Vec<Box<dyn Driver>> {
-        self.senders().drivers()
-    }
-
-    fn talks(&self, from: EndpointId, to: EndpointId) -> bool {
-        self.stream.targets_of(from).any(|target| target == to)
-    }
 }

@@ -5,24 +5,25 @@ mod step;
 
 use flitwise_base::config::{Diagnostic, Key, Location, Resolver, keys};
 use flitwise_base::topology::DEFAULT_ACCELERATORS;
-use flitwise_base::transaction::{DataType, MAX_ACCELERATORS};
+use flitwise_base::transaction::DataType;
 use flitwise_base::units::Bytes;
+use flitwise_cluster::MAX_RANKS;
 
 use self::model::{Experts, Mode, Model, default_expert_group_size};
-use crate::graph::{CollectiveConfig, GraphWorkload, MAX_NODES};
-use crate::keys::{self, DISPATCH_ELEMENT, EXPERTS, HIDDEN, TOP_K};
-use crate::kind::{Blueprint, WorkloadKind};
+use crate::graph::{CollectiveConfig, MAX_NODES, Placement};
+use crate::keys::{self, DISPATCH_ELEMENT, Dimension, EXPERTS, HIDDEN, TOP_K};
+use crate::kind::{Blueprint, Built, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
 use crate::roofline::{KernelTimes, Roofline};
-use crate::workload::{Workload, WorkloadInfo};
+use crate::workload::WorkloadInfo;
 
 pub const KIND: WorkloadKind = WorkloadKind {
     name: "transformer",
     description: "The accelerators run one step of a transformer, with its compute and its collectives, laid out as \
                   Megatron-LM lays it out. The default dimensions are those of Llama 3 8B.",
-    tables: &[&keys::EXPERTS_TABLE, &keys::COLLECTIVES, &keys::ROOFLINE, &TABLE],
+    tables: &[&keys::EXPERTS_TABLE, &keys::COLLECTIVES, &keys::ROOFLINE, &keys::PARALLELISM, &TABLE],
     implied_by: &[],
-    open: |resolver, _| Ok(Box::new(Transformer { ranks: ranks_needed(resolver) })),
+    open: |resolver, _| Ok(Box::new(Transformer::of(resolver))),
 };
 
 keys! {
@@ -111,11 +112,10 @@ keys! {
         scope: Scenario,
     }
 
-    /// The number of ranks in a tensor-parallel group. Ranks count through that group first, then through the replicas,
-    /// and then through the stages.
+    /// The number of ranks in a tensor-parallel group. `workload.placement` says which ranks those are.
     TENSOR_PARALLEL: u32 = "tensor_parallel" {
-        derived: "the largest power of two up to 8 that the pod has room for",
-        range: 1..=MAX_ACCELERATORS,
+        derived: "the largest power of two up to 8 that a pod has room for",
+        range: 1..=MAX_HEADS,
         limits: "it divides `workload.heads`",
         basis: Chosen,
         scope: Scenario,
@@ -133,8 +133,8 @@ keys! {
     /// The number of data-parallel replicas. If it is set, the pod takes its size from the product of the tensor,
     /// pipeline and data parallelism.
     DATA_PARALLEL: u32 = "data_parallel" {
-        derived: "as many as the pod has room for",
-        range: 1..=MAX_ACCELERATORS,
+        derived: "as many as the pods have room for",
+        range: 1..=MAX_RANKS,
         basis: Chosen,
         scope: Scenario,
     }
@@ -145,7 +145,7 @@ keys! {
     EXPERT_PARALLEL: u32 = "expert_parallel" {
         derived: "the fewest ranks that leave the fullest rank as few experts as possible; outside `decode`, no \
                   rank may get over 25% more tokens than the mean",
-        range: 1..=MAX_ACCELERATORS,
+        range: 1..=MAX_RANKS,
         limits: "it divides the ranks of a stage",
         basis: Chosen,
         scope: Scenario,
@@ -160,47 +160,50 @@ const NODES_PER_LAYER: u64 = 12;
 const MAX_PROGRAMS_PER_STAGE: u64 = 2;
 
 struct Transformer {
-    /// The number of ranks that the keys of parallelism call for, if they call for any.
-    ranks: Option<u32>,
+    /// The number of ranks that the keys of parallelism call for.
+    ranks: u32,
+    /// Whether that number is only a lower bound, because the number of replicas is not given.
+    is_lower_bound: bool,
 }
 
-/// Returns the number of ranks that the given keys call for. Unless the number of replicas is given too, they only set
-/// a lower bound, which never shrinks the default pod.
-fn ranks_needed(resolver: &Resolver) -> Option<u32> {
-    let stages = resolver.peek(&PIPELINE_PARALLEL).unwrap_or(1);
-    let replica_ranks = resolver.peek(&TENSOR_PARALLEL).unwrap_or(1).saturating_mul(stages);
-    if let Some(replicas) = resolver.peek(&DATA_PARALLEL) {
-        let ranks = replica_ranks.saturating_mul(replicas).min(MAX_ACCELERATORS);
-        return (ranks > 1).then_some(ranks);
+impl Transformer {
+    fn of(resolver: &Resolver) -> Self {
+        let stages = resolver.peek(&PIPELINE_PARALLEL).unwrap_or(1);
+        let replica_ranks = resolver.peek(&TENSOR_PARALLEL).unwrap_or(1).saturating_mul(stages);
+        if let Some(replicas) = resolver.peek(&DATA_PARALLEL) {
+            return Self { ranks: replica_ranks.saturating_mul(replicas).min(MAX_RANKS), is_lower_bound: false };
+        }
+        let has_experts = resolver.peek(&EXPERTS).is_some_and(|experts| experts > 1);
+        let expert_group_size = resolver.peek(&EXPERT_PARALLEL).filter(|_| has_experts).unwrap_or(1);
+        Self { ranks: replica_ranks.max(expert_group_size.saturating_mul(stages)).min(MAX_RANKS), is_lower_bound: true }
     }
-    let has_experts = resolver.peek(&EXPERTS).is_some_and(|experts| experts > 1);
-    let expert_group_size = resolver.peek(&EXPERT_PARALLEL).filter(|_| has_experts).unwrap_or(1);
-    let ranks = replica_ranks.max(expert_group_size.saturating_mul(stages)).min(MAX_ACCELERATORS);
-    (ranks > DEFAULT_ACCELERATORS).then_some(ranks)
 }
 
 impl Blueprint for Transformer {
-    fn nodes(&self) -> Option<u32> {
-        self.ranks
+    /// A lower bound never shrinks the default pods.
+    fn nodes(&self, pods: u32) -> Option<u32> {
+        let min_ranks = if self.is_lower_bound { pods * DEFAULT_ACCELERATORS } else { 1 };
+        (self.ranks > min_ranks).then_some(self.ranks)
     }
 
-    fn build(
-        &self,
-        resolver: &mut Resolver,
-        context: WorkloadNodes,
-        platform: &Platform,
-    ) -> Result<Box<dyn Workload>, Diagnostic> {
+    fn build(&self, resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic> {
         let config = CollectiveConfig::resolve(resolver, platform, DataType::Bf16)?;
-        let model = resolve_model(resolver, context, config.reduction.data_type)?;
+        let model = resolve_model(resolver, context, config.choices.reduction.data_type)?;
+        let sizes = [
+            (Dimension::Tensor, model.tensor_parallel),
+            (Dimension::Data, model.data_parallel),
+            (Dimension::Pipeline, model.pipeline_parallel),
+        ];
+        let placement = Placement::resolve(resolver, sizes)?;
         let mut kernel_times = KernelTimes::default();
-        let graph =
-            step::graph(&model, &mut kernel_times).map_err(|error| error.at(Location::Key(keys::KIND.name())))?;
+        let graph = step::graph(&model, &placement, &mut kernel_times)
+            .map_err(|error| error.at(Location::Key(keys::KIND.name())))?;
         let info = WorkloadInfo {
             description: model.describe(),
             memory_bound_share: kernel_times.memory_bound_share(),
             ..WorkloadInfo::default()
         };
-        Ok(Box::new(GraphWorkload::new(graph, &config, info, &keys::KIND, resolver)?))
+        graph.build(&config, info, &keys::KIND, resolver)
     }
 }
 
@@ -216,19 +219,20 @@ fn resolve_model(resolver: &mut Resolver, context: WorkloadNodes, data_type: Dat
     let sequence = resolver.get(&SEQUENCE)?;
     let micro_batch = resolver.get(&MICRO_BATCH)?;
 
-    let accelerators = u32::from(context.accelerators);
+    let accelerators = context.ranks();
     let pipeline_parallel = resolver.get_within(&PIPELINE_PARALLEL, 1, 1..=layers)?;
     let given_replicas = resolver.peek(&DATA_PARALLEL).unwrap_or(1).max(1);
-    let max_default_tensor_parallel = (accelerators / pipeline_parallel / given_replicas).clamp(1, 8);
+    let max_default_tensor_parallel =
+        (accelerators / pipeline_parallel / given_replicas).clamp(1, 8).min(context.accelerators.into());
     let tensor_parallel = resolver.get_or(&TENSOR_PARALLEL, 1 << max_default_tensor_parallel.ilog2())?;
     check_divides(&TENSOR_PARALLEL, tensor_parallel, heads, "heads")?;
     let replica_ranks = tensor_parallel * pipeline_parallel;
     let data_parallel = resolver.get_or(&DATA_PARALLEL, (accelerators / replica_ranks).max(1))?;
-    context.check_ranks("the transformer", replica_ranks * data_parallel, resolver)?;
+    context.check_ranks("the transformer", replica_ranks.saturating_mul(data_parallel), resolver)?;
     let stage_ranks = tensor_parallel * data_parallel;
 
     // A round is one micro-batch on every replica.
-    let round_sequences = u64::from(data_parallel * micro_batch);
+    let round_sequences = u64::from(data_parallel) * u64::from(micro_batch);
     let batch = resolver.get_or(&BATCH, round_sequences * u64::from(pipeline_parallel))?;
     if !batch.is_multiple_of(round_sequences) {
         let cause = format!(

@@ -138,7 +138,29 @@ keys! {
         scope: Scenario,
     }
 
-    /// The port of the accelerator or of the switch.
+    /// The NIC of a cluster that has the fault. NICs count through a pod first.
+    pub NIC: u32 = "nic" {
+        derived: "none",
+        basis: Chosen,
+        scope: Scenario,
+    }
+
+    /// The leaf switch of a cluster's network that has the fault. With `fault.port` it names one of its uplinks.
+    pub LEAF: u32 = "leaf" {
+        derived: "none",
+        basis: Chosen,
+        scope: Scenario,
+    }
+
+    /// The spine switch of a cluster's network that has the fault. Spines count through a block first. With
+    /// `fault.port` it names one of its links to the core.
+    pub SPINE: u32 = "spine" {
+        derived: "none",
+        basis: Chosen,
+        scope: Scenario,
+    }
+
+    /// The port of the accelerator or of the switch. The ports of a leaf or a spine of a cluster are its uplinks.
     pub PORT: u16 = "port" {
         default: 0,
         basis: Chosen,
@@ -171,7 +193,7 @@ keys! {
     /// The share of its lanes that a link of `reduced-width` runs with.
     pub WIDTH: f64 = "width" {
         default: 0.5,
-        limits: "0.5 or 0.25, as far as the port has the lanes",
+        limits: "0.5 or 0.25, as far as the port has the lanes; in a cluster's network, from 0.001 to 1",
         basis: Chosen,
         scope: Scenario,
     }

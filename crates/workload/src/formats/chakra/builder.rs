@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flitwise_base::config::{Diagnostic, Location};
-use flitwise_base::transaction::EndpointId;
+use flitwise_cluster::Rank;
 
 use super::file::{RankFile, Wait};
 use super::group_file::GroupFile;
@@ -27,7 +27,7 @@ struct GroupReference {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Communicator {
     name: String,
-    members: Vec<EndpointId>,
+    members: Vec<Rank>,
 }
 
 /// Adds the ranks to a graph one after another, through [`add_rank`](Self::add_rank).
@@ -90,11 +90,11 @@ impl<'a> GraphBuilder<'a> {
         self.kernels.memory_bound_share().filter(|_| self.roofline.is_some())
     }
 
-    fn file(&self, rank: EndpointId) -> &'a RankFile {
-        &self.files[usize::from(rank) % self.files.len()]
+    fn file(&self, rank: Rank) -> &'a RankFile {
+        &self.files[rank as usize % self.files.len()]
     }
 
-    pub fn add_rank(&mut self, rank: EndpointId) -> Result<(), Diagnostic> {
+    pub fn add_rank(&mut self, rank: Rank) -> Result<(), Diagnostic> {
         let file = self.file(rank);
         self.rank_groups.clear();
         self.graph.set_origin(rank, Origin { file_name: file.name.clone(), ids: file.ids.clone() });
@@ -137,7 +137,7 @@ impl<'a> GraphBuilder<'a> {
         }
     }
 
-    fn join_collective(&mut self, rank: EndpointId, node: u32, work: Work) -> Result<(), Diagnostic> {
+    fn join_collective(&mut self, rank: Rank, node: u32, work: Work) -> Result<(), Diagnostic> {
         let Work::Collective { collective, size, group, dimensions } = work else { return Ok(()) };
         let group = self.group(rank, node, GroupReference { name: group, dimensions })?;
         let members = self.graph.members(group).len() as u64;
@@ -155,7 +155,7 @@ impl<'a> GraphBuilder<'a> {
         Ok(())
     }
 
-    fn match_message(&mut self, rank: EndpointId, node: u32, work: Work) -> Result<(), Diagnostic> {
+    fn match_message(&mut self, rank: Rank, node: u32, work: Work) -> Result<(), Diagnostic> {
         let Work::Message { sends, peer, mut tag, size, group } = work else { return Ok(()) };
         let peer = match peer {
             MessagePeer::Rank(peer) => peer,
@@ -173,7 +173,7 @@ impl<'a> GraphBuilder<'a> {
                 format!("{name} has rank {peer} as its peer, which is not another of the trace's {ranks} ranks");
             return Err(PATH.error(cause, "check that no rank's file is missing"));
         }
-        let peer = peer as EndpointId;
+        let peer = peer as Rank;
         let key =
             if sends { MessageKey { from: rank, to: peer, tag } } else { MessageKey { from: peer, to: rank, tag } };
         let call = CallSpec { collective: Collective::Send, size: size.saturating_mul(self.element) };
@@ -184,12 +184,12 @@ impl<'a> GraphBuilder<'a> {
     /// Finds the peer of a message that names only its place in the group, or nothing at all.
     fn peer_in_group(
         &self,
-        rank: EndpointId,
+        rank: Rank,
         node: u32,
         group: u32,
         peer: MessagePeer,
         sends: bool,
-    ) -> Result<EndpointId, Diagnostic> {
+    ) -> Result<Rank, Diagnostic> {
         let members = self.graph.members(group);
         let found = match (peer, members) {
             (MessagePeer::Member(place), _) => members.get(place as usize).copied(),
@@ -213,7 +213,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Returns the graph's group for a group that a node names, and adds it if it is new.
-    fn group(&mut self, rank: EndpointId, node: u32, reference: GroupReference) -> Result<u32, Diagnostic> {
+    fn group(&mut self, rank: Rank, node: u32, reference: GroupReference) -> Result<u32, Diagnostic> {
         if let Some(&group) = self.rank_groups.get(&reference) {
             return Ok(group);
         }
@@ -225,7 +225,7 @@ impl<'a> GraphBuilder<'a> {
         Ok(group)
     }
 
-    fn communicator(&self, rank: EndpointId, node: u32, reference: GroupReference) -> Result<Communicator, Diagnostic> {
+    fn communicator(&self, rank: Rank, node: u32, reference: GroupReference) -> Result<Communicator, Diagnostic> {
         let Self { groups, files, .. } = *self;
         let ranks = self.graph.rank_count();
         let name = self.file(rank).groups.name(reference.name);
@@ -233,7 +233,7 @@ impl<'a> GraphBuilder<'a> {
         let definition =
             groups.definition(name, rank, files).ok_or_else(|| groups.undefined(name, &node_name, self.file(rank)))?;
         let is_default = matches!(name, "" | "0");
-        let all_ranks = || (0..ranks as EndpointId).collect();
+        let all_ranks = || (0..ranks).collect();
         Ok(match (definition, reference.dimensions) {
             (Members::Listed(listed), _) => Communicator {
                 name: format!("group {name}"),
@@ -249,7 +249,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Returns the ranks that differ from `rank` only in the `spanned` dimensions. The first dimension varies fastest.
-    fn along_dimensions(&self, rank: EndpointId, spanned: u32, node_name: &str) -> Result<Vec<EndpointId>, Diagnostic> {
+    fn along_dimensions(&self, rank: Rank, spanned: u32, node_name: &str) -> Result<Vec<Rank>, Diagnostic> {
         let ranks = self.graph.rank_count();
         let has_all_ranks = |sizes: &&[u32]| {
             sizes.len() <= 32 && sizes.iter().try_fold(1u32, |product, &size| product.checked_mul(size)) == Some(ranks)
@@ -259,11 +259,11 @@ impl<'a> GraphBuilder<'a> {
             let remedy = format!("list their sizes, whose product must be {ranks}, as ASTRA-sim's `npus_count` does");
             return Err(DIMENSIONS.error(cause, remedy));
         };
-        let mut members: Vec<EndpointId> = (0..ranks as EndpointId).collect();
+        let mut members: Vec<Rank> = (0..ranks).collect();
         let mut stride = 1;
         for (dimension, &size) in sizes.iter().enumerate() {
             if spanned >> dimension & 1 == 0 {
-                let coordinate = |rank: EndpointId| u32::from(rank) / stride % size;
+                let coordinate = |rank: Rank| rank / stride % size;
                 members.retain(|&other| coordinate(other) == coordinate(rank));
             }
             stride *= size;

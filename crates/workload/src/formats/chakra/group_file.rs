@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::Inputs;
 use flitwise_base::support::text::file_name;
-use flitwise_base::transaction::EndpointId;
+use flitwise_cluster::Rank;
 
 use super::file::RankFile;
 use super::groups::{DEFAULT_GROUP, Members, canonical};
@@ -58,11 +58,11 @@ impl GroupFile {
 
     /// Returns what a group's name means to `rank`. The file of groups is asked first, then the rank's own file, and
     /// then those of the others. The first definition that has the rank in it holds.
-    pub fn definition<'a>(&'a self, name: &str, rank: EndpointId, files: &'a [RankFile]) -> Option<&'a Members> {
+    pub fn definition<'a>(&'a self, name: &str, rank: Rank, files: &'a [RankFile]) -> Option<&'a Members> {
         if name.is_empty() {
             return Some(&Members::All);
         }
-        let rank_file = &files[usize::from(rank) % files.len()];
+        let rank_file = &files[rank as usize % files.len()];
         let in_files = [rank_file].into_iter().chain(files).map(|file| &file.definitions.groups);
         let mut definitions = [&self.listed].into_iter().chain(in_files).filter_map(|groups| groups.get(name));
         let first = definitions.clone().next();
@@ -80,13 +80,7 @@ impl GroupFile {
     }
 
     /// Sorts the `listed` members of a group, and checks them against the trace's number of `ranks`.
-    pub fn checked(
-        &self,
-        name: &str,
-        listed: &[u32],
-        ranks: u32,
-        node_name: &str,
-    ) -> Result<Vec<EndpointId>, Diagnostic> {
+    pub fn checked(&self, name: &str, listed: &[u32], ranks: u32, node_name: &str) -> Result<Vec<Rank>, Diagnostic> {
         let source = self.source(name, false);
         let mut members = listed.to_vec();
         members.sort_unstable();
@@ -99,7 +93,7 @@ impl GroupFile {
             let cause = format!("group {name} of {source} has rank {} twice", pair[0]);
             return Err(GROUPS.error(cause, "list it once"));
         }
-        Ok(members.into_iter().map(|rank| rank as EndpointId).collect())
+        Ok(members.into_iter().collect())
     }
 
     /// Names the place where a group is defined, or where it should be if it `is_missing`.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flitwise_base::transaction::EndpointId;
+use flitwise_cluster::Rank;
 use serde_json::Value;
 
 /// PyTorch's name for the group of all ranks.
@@ -56,10 +56,10 @@ pub enum Members {
 }
 
 impl Members {
-    pub fn contains(&self, rank: EndpointId) -> bool {
+    pub fn contains(&self, rank: Rank) -> bool {
         match self {
             Self::All => true,
-            Self::Listed(ranks) => ranks.contains(&rank.into()),
+            Self::Listed(ranks) => ranks.contains(&rank),
         }
     }
 }

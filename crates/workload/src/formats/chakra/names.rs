@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::Inputs;
 use flitwise_base::support::text::file_name;
-use flitwise_base::transaction::MAX_ACCELERATORS;
+use flitwise_cluster::MAX_RANKS;
 
 use crate::keys::PATH;
 
@@ -134,9 +134,9 @@ impl TracePaths {
             name => name.into(),
         };
         if let Some((&last, last_name)) = by_rank.last_key_value() {
-            if last >= MAX_ACCELERATORS {
+            if last >= MAX_RANKS {
                 let ranks = u64::from(last) + 1;
-                let cause = format!("{name} has {ranks} ranks, and a pod has at most {MAX_ACCELERATORS}");
+                let cause = format!("{name} has {ranks} ranks, and a cluster has at most {MAX_RANKS}");
                 return Err(PATH.error(cause, "use a smaller trace"));
             }
             if let Some(missing) = (0..last).find(|rank| !by_rank.contains_key(rank)) {

@@ -10,18 +10,10 @@ use flitwise_base::transaction::{
 };
 use flitwise_base::units::Time;
 
-use super::matrix::Flow;
+use super::matrix::{Activation, Flow};
 
 /// The nodes that have a flow waiting for each trigger, keyed by the trigger's ID.
 pub type Listeners = BTreeMap<u32, BTreeSet<EndpointId>>;
-
-/// One activation of a trigger.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Activation {
-    pub trigger: u32,
-    /// The number of the activation, counted from 1.
-    pub count: u32,
-}
 
 /// Issues the flows of one node, and activates the triggers that they or the node's inbound flows name.
 ///

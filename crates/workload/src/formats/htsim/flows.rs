@@ -1,23 +1,20 @@
-//! A connection matrix as a workload, in which each flow is one write.
+//! A connection matrix as the workload of a pod, in which each flow is one write.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use flitwise_base::config::{Diagnostic, Resolver};
-use flitwise_base::topology::keys::{ACCELERATORS, MEMORY_NODES};
-use flitwise_base::transaction::{Driver, EndpointId, Engine};
-use flitwise_base::units::{Bytes, Picos};
+use flitwise_base::topology::keys::MEMORY_NODES;
+use flitwise_base::transaction::{Driver, EndpointId, Engine, MAX_ACCELERATORS};
+use flitwise_base::units::Picos;
 
-use super::driver::{Activation, FlowDriver, Listeners};
-use super::matrix::{Matrix, Start, Trigger};
+use super::cluster::ClusterFlows;
+use super::driver::{FlowDriver, Listeners};
+use super::matrix::{FLOW_ALIGNMENT, Matrix, Start};
 use crate::keys::{PATH, SIGNAL_DELAY, bulk_engine};
-use crate::kind::Blueprint;
+use crate::kind::{Blueprint, Built};
 use crate::platform::{Platform, WorkloadNodes};
-use crate::trace_summary::{TraceFormat, TraceSummary};
 use crate::workload::{ADDRESS_SPACE, Workload, WorkloadInfo};
-
-/// The flows to one target lie one after another in its memory, each starting at a multiple of this.
-const FLOW_ALIGNMENT: u64 = 256;
 
 struct Flows {
     matrix: Matrix,
@@ -29,25 +26,35 @@ struct Flows {
     engine: Engine,
 }
 
+impl Matrix {
+    /// Returns the matrix without its unused nodes, and a warning, if only that makes it fit in a single pod.
+    fn fitted_to_one_pod(&self, pods: u32) -> Option<(Self, String)> {
+        if pods > 1 || self.nodes <= MAX_ACCELERATORS {
+            return None;
+        }
+        let mut matrix = self.clone();
+        let warning = format!("{}: {}", self.name, matrix.renumber("a pod"));
+        (matrix.nodes <= MAX_ACCELERATORS).then_some((matrix, warning))
+    }
+}
+
 impl Blueprint for Matrix {
-    fn nodes(&self) -> Option<u32> {
-        Some(self.nodes)
+    fn nodes(&self, pods: u32) -> Option<u32> {
+        Some(self.fitted_to_one_pod(pods).map_or(self.nodes, |(matrix, _)| matrix.nodes))
     }
 
-    fn build(
-        &self,
-        resolver: &mut Resolver,
-        context: WorkloadNodes,
-        _: &Platform,
-    ) -> Result<Box<dyn Workload>, Diagnostic> {
+    fn build(&self, resolver: &mut Resolver, context: WorkloadNodes, platform: &Platform) -> Result<Built, Diagnostic> {
+        if let Some((matrix, warning)) = self.fitted_to_one_pod(context.pods) {
+            resolver.warn(warning);
+            return matrix.build(resolver, context, platform);
+        }
         let signal_delay = resolver.get(&SIGNAL_DELAY)?;
         let highest_node = self.flows.iter().map(|flow| flow.source.max(flow.target)).max().unwrap_or(0);
         let nodes = context.accelerators + context.memory_nodes;
-        if highest_node >= nodes.into() {
-            let cause = format!("the matrix uses node {highest_node}, and the pod has {nodes}");
-            return Err(ACCELERATORS.error(cause, "remove the key, and the pod takes the matrix's size"));
+        if highest_node >= if platform.network.is_some() { context.ranks() } else { nodes.into() } {
+            return Err(context.too_small(format!("the matrix uses node {highest_node}"), highest_node + 1));
         }
-        if let Some(flow) = self.flows.iter().find(|flow| flow.source >= context.accelerators.into()) {
+        if let Some(flow) = self.flows.iter().find(|flow| flow.source >= context.ranks()) {
             let cause = format!("node {} sends in the matrix, and a memory node cannot", flow.source);
             let remedy = "choose fewer memory nodes, which are the highest-numbered nodes";
             return Err(MEMORY_NODES.error(cause, remedy));
@@ -56,13 +63,17 @@ impl Blueprint for Matrix {
         if padded_bytes > ADDRESS_SPACE.into() {
             return Err(PATH.error("the flows add up to more than 64 PiB", "use smaller flows"));
         }
-        Ok(Box::new(Flows {
+        let engine = bulk_engine(resolver, Engine::Copy)?;
+        if platform.network.is_some() {
+            return Ok(Built::Cluster(Box::new(ClusterFlows { matrix: self.clone(), signal_delay, engine })));
+        }
+        Ok(Built::Pod(Box::new(Flows {
             matrix: self.clone(),
             pairs: self.flows.iter().map(|flow| [flow.source as EndpointId, flow.target as EndpointId]).collect(),
             nodes,
             signal_delay,
-            engine: bulk_engine(resolver, Engine::Copy)?,
-        }))
+            engine,
+        })))
     }
 }
 
@@ -80,26 +91,8 @@ impl Flows {
 
 impl Workload for Flows {
     fn info(&self) -> WorkloadInfo {
-        let Matrix { name, nodes, flows, triggers } = &self.matrix;
-        let mut reading = TraceSummary::new(TraceFormat::Htsim, *nodes, "that of one flow, in bytes");
-        reading.nodes = flows.len() as u64;
-        let mut extents = vec![0; self.nodes.into()];
-        let mut payload = 0;
-        for flow in flows {
-            reading.add_communication("flow", flow.size);
-            extents[flow.target as usize] += flow.size.next_multiple_of(FLOW_ALIGNMENT);
-            payload += flow.size;
-        }
-        WorkloadInfo {
-            trace: Some(reading),
-            description: format!("htsim matrix {name}: {} flows, {} triggers", flows.len(), triggers.len()),
-            payload: Some(Bytes(payload)),
-            operation_size: Bytes(payload / flows.len() as u64),
-            extent: extents.into_iter().max().unwrap_or(0),
-            engines: vec![self.engine],
-            signal_delay: if triggers.is_empty() { None } else { Some(self.signal_delay) },
-            ..WorkloadInfo::default()
-        }
+        let signal_delay = (!self.matrix.triggers.is_empty()).then_some(self.signal_delay);
+        WorkloadInfo { signal_delay, ..self.matrix.info(self.engine) }
     }
 
     fn drivers(&self) -> Vec<Box<dyn Driver>> {
@@ -107,12 +100,10 @@ impl Workload for Flows {
         let mut drivers: Vec<FlowDriver> =
             (0..self.nodes).map(|_| FlowDriver::new(self.engine, Arc::clone(&listeners))).collect();
         let mut free_addresses = vec![0; drivers.len()];
-        // This counts the flows so far that wait for each trigger.
-        let mut waiting_flows = BTreeMap::<u32, u32>::new();
         // This holds the label of the latest message of each connection.
         let mut latest_messages = BTreeMap::new();
 
-        for &flow in &self.matrix.flows {
+        for (&flow, activation) in self.matrix.flows.iter().zip(self.matrix.activations()) {
             let address = free_addresses[flow.target as usize];
             free_addresses[flow.target as usize] += flow.size.next_multiple_of(FLOW_ALIGNMENT);
             if let Some(trigger) = flow.recv_done_trigger {
@@ -125,18 +116,11 @@ impl Workload for Flows {
             {
                 source.hold_behind(label, previous);
             }
-            match flow.start {
-                Start::At(time) => source.start_at(label, time),
-                Start::OnTrigger(trigger) => {
-                    let position = waiting_flows.entry(trigger).or_default();
-                    *position += 1;
-                    let count = match self.matrix.triggers[&trigger] {
-                        Trigger::Oneshot => 1,
-                        Trigger::Multishot => *position,
-                        Trigger::Barrier(count) => count,
-                    };
-                    source.start_on(label, Activation { trigger, count });
-                }
+            if let Start::At(time) = flow.start {
+                source.start_at(label, time);
+            }
+            if let Some(activation) = activation {
+                source.start_on(label, activation);
             }
         }
         drivers.into_iter().map(|driver| Box::new(driver) as _).collect()

@@ -5,8 +5,8 @@ use std::str::{FromStr, SplitWhitespace};
 
 use flitwise_base::config::{Diagnostic, KeyNames, Resolver};
 use flitwise_base::support::text::counted;
-use flitwise_base::transaction::MAX_ACCELERATORS;
 use flitwise_base::units::{Bytes, Picos, Time};
+use flitwise_cluster::MAX_RANKS;
 
 use super::matrix::{Flow, Matrix, Start, Trigger};
 use crate::formats::text_file::TextFile;
@@ -62,16 +62,12 @@ pub fn read(file: TextFile, resolver: &mut Resolver) -> Result<Matrix, Diagnosti
     }
     let line_of = |count: Option<DeclaredCount>| count.map_or(1, |count| count.line);
     let mut matrix = Matrix { name: file.name(), ..parser.matrix };
-    if matrix.nodes > MAX_ACCELERATORS {
-        let declared = matrix.nodes;
-        matrix.renumber();
-        let used = matrix.nodes;
-        if used > MAX_ACCELERATORS {
-            let cause = format!("{used} nodes send or receive, and a pod has at most {MAX_ACCELERATORS}");
+    if matrix.nodes > MAX_RANKS {
+        warnings.push(matrix.renumber("a cluster"));
+        if matrix.nodes > MAX_RANKS {
+            let cause = format!("{} nodes send or receive, and a cluster has at most {MAX_RANKS}", matrix.nodes);
             return Err(file.error(line_of(parser.header.nodes), cause, "use a smaller matrix"));
         }
-        warnings
-            .push(format!("{declared} nodes are more than a pod has, so the {used} in use are renumbered in order"));
     }
     let mut sent_bytes = vec![0; matrix.nodes as usize];
     for flow in &matrix.flows {

@@ -5,7 +5,7 @@ use flitwise_base::support::text::counted;
 use flitwise_base::topology::keys::ACCELERATORS;
 
 use super::iteration::{Header, Iteration, Parallelism, Scope};
-use crate::keys::{DIMENSIONS, PATH};
+use crate::keys::{DIMENSIONS, Dimension, PATH};
 
 /// A division of all the ranks into groups of `size`, whose members are `stride` apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +56,7 @@ impl<'a> RankLayout<'a> {
         let tensor = header.tensor.unwrap_or(1);
         let expert = header.expert.unwrap_or(1);
         let layout = Self { iteration, header, ranks, stage: ranks / header.stages, tensor, expert };
-        layout.check_divides("tp x pp", tensor * header.stages)?;
+        layout.check_divides("tp x pp", tensor.saturating_mul(header.stages))?;
         if let Some(dimensions) = &iteration.dimensions
             && (dimensions.is_empty() || product(dimensions) != layout.stage)
         {
@@ -65,6 +65,12 @@ impl<'a> RankLayout<'a> {
             return Err(DIMENSIONS.error(cause, remedy));
         }
         Ok(layout)
+    }
+
+    /// Returns the number of ranks along each parallel dimension.
+    pub fn sizes(&self) -> [(Dimension, u32); 3] {
+        let replicas = self.stage / self.tensor;
+        [(Dimension::Tensor, self.tensor), (Dimension::Data, replicas), (Dimension::Pipeline, self.header.stages)]
     }
 
     fn check_divides(&self, what: &str, size: u32) -> Result<(), Diagnostic> {
@@ -81,7 +87,7 @@ impl<'a> RankLayout<'a> {
         let groups = |stride: u32, size: u32| Communicator { scope, stride, size };
         if scope.is_expert() {
             let stride = self.expert_stride()?;
-            let span = stride * self.expert;
+            let span = stride.saturating_mul(self.expert);
             return Ok(match scope {
                 Scope::Expert => groups(stride, self.expert),
                 _ if self.stage.is_multiple_of(span) => groups(span, self.stage / span),
@@ -110,7 +116,7 @@ impl<'a> RankLayout<'a> {
 
     /// Returns whether `ep` is too large to divide the data-parallel ranks, as it does in training.
     fn has_wide_expert_groups(&self) -> bool {
-        self.header.ranks.is_some() && !self.stage.is_multiple_of(self.tensor * self.expert)
+        self.header.ranks.is_some() && !self.stage.is_multiple_of(self.tensor.saturating_mul(self.expert))
     }
 
     /// Returns how far apart the members of an expert group are. In training they hold the same tensor-parallel shard,
@@ -135,9 +141,7 @@ impl<'a> RankLayout<'a> {
         let has_experts = iteration.has_experts();
         let mut notes = Vec::new();
         if header.ranks.is_none() && (header.tensor.is_some() || has_experts) {
-            notes.push(format!(
-                "the header has no `all_gpus`, so the workload runs on all {ranks} of `pod.accelerators`"
-            ));
+            notes.push(format!("the header has no `all_gpus`, so the workload runs on all {ranks} accelerators"));
         }
         if header.tensor.is_none() && uses(Parallelism::is_transformer) {
             notes.push("the header has no `model_parallel_NPU_group`, so every collective spans all ranks".into());

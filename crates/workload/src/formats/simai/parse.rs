@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::text::{bare_name, counted, list};
-use flitwise_base::transaction::MAX_ACCELERATORS;
 use flitwise_base::units::Picos;
+use flitwise_cluster::MAX_RANKS;
 
 use super::iteration::{Header, Iteration, Parallelism, Row, RowCollective, Scope, Work};
 use crate::collective_kind::Collective;
@@ -138,10 +138,10 @@ fn value<'a>(key: &str, words: &mut impl Iterator<Item = &'a str>) -> Result<u64
 fn group_size<'a>(key: &str, words: &mut impl Iterator<Item = &'a str>) -> Result<u32, Diagnostic> {
     match value(key, words)? {
         0 if key != "all_gpus" => Ok(1),
-        size if (1..=MAX_ACCELERATORS.into()).contains(&size) => Ok(size as u32),
+        size if (1..=MAX_RANKS.into()).contains(&size) => Ok(size as u32),
         size => Err(Diagnostic::new(
-            format!("`{key}:` is {size}, and a pod has 1 to {MAX_ACCELERATORS} ranks"),
-            "use a workload for one pod",
+            format!("`{key}:` is {size}, and a cluster has 1 to {MAX_RANKS} ranks"),
+            "use a smaller workload",
         )),
     }
 }

@@ -1,7 +1,4 @@
-//! The routing, the buffers and the operations of one mixture-of-experts layer.
-//!
-//! A *destination* is what a token is sent to at most once: a rank, or an expert. Each rank holds consecutive
-//! destinations.
+//! The buffers and the operations of one mixture-of-experts layer within a pod.
 //!
 //! Every rank has the same three regions of memory. The first holds the tokens that it receives, in one buffer for each
 //! source rank and local destination. The second holds the results for its own tokens, in one buffer for each
@@ -10,11 +7,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use flitwise_base::config::choices;
-use flitwise_base::support::Rng;
-use flitwise_base::transaction::{EndpointId, Engine, Op, Operation};
+use flitwise_base::transaction::{EndpointId, Op, Operation};
 
-use crate::platform::WorkloadNodes;
+use super::routing::{Exchange, LayerConfig, SendAs};
 
 // Fences and flags are counted in phases of their own, which follow those of the two exchanges.
 const FENCE_PHASE: u8 = 2;
@@ -23,54 +18,6 @@ const FLAG_PHASE: u8 = 3;
 const FLAG_BYTES: u64 = 8;
 /// Flags lie a page apart, so that they do not all take one port.
 const PAGE_BYTES: u64 = 4096;
-
-/// The two exchanges of a layer. The value of each is the phase that its writes are counted in.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Exchange {
-    /// Tokens go to their experts.
-    Dispatch = 0,
-    /// The results come back.
-    Combine = 1,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SendAs {
-    /// Each token is an operation of its own, and is sent as soon as it is routed.
-    Stores,
-    /// The tokens for one destination are gathered, and go as one copy.
-    Copies,
-}
-
-choices!(SendAs { Stores = "stores", Copies = "copies" });
-
-/// Whether a token that chooses several experts of one rank goes there once, or once for each expert.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OncePer {
-    Rank,
-    Expert,
-}
-
-choices!(OncePer { Rank = "rank", Expert = "expert" });
-
-/// The dimensions of a layer, and the way in which its tokens are routed and sent.
-#[derive(Clone, Copy)]
-pub struct LayerConfig {
-    pub context: WorkloadNodes,
-    /// The number of tokens on each rank.
-    pub tokens: u32,
-    pub experts: u32,
-    pub top_k: u32,
-    /// The first `hot_experts` are each `hot_factor` times as likely to be chosen as any other expert.
-    pub hot_experts: u32,
-    pub hot_factor: f64,
-    pub send_as: SendAs,
-    pub once_per: OncePer,
-    pub engine: Engine,
-    /// The size of one token on its way to an expert.
-    pub dispatch_bytes: u64,
-    /// The size of one result on its way back.
-    pub combine_bytes: u64,
-}
 
 pub struct Layer {
     pub config: LayerConfig,
@@ -93,18 +40,19 @@ impl Layer {
     /// Routes every token once, to count the tokens of each route. A run draws the same choices again as it goes.
     pub fn new(config: LayerConfig) -> Self {
         let ranks = u32::from(config.context.accelerators);
-        let destinations = if config.once_per == OncePer::Rank { ranks } else { config.experts };
-        let layer = Self { config, ranks, destinations, token_counts: Vec::new() };
+        let destinations = config.destinations();
         let mut token_counts = vec![0; ranks as usize * destinations as usize];
+        let mut of_token = Vec::new();
         for (rank, counts) in (0..).zip(token_counts.chunks_mut(destinations as usize)) {
-            let mut rng = layer.routing_rng(rank);
+            let mut rng = config.routing_rng(rank);
             for _ in 0..config.tokens {
-                for destination in layer.route_token(rank, &mut rng) {
+                config.route_token(rank, &mut rng, &mut of_token);
+                for &destination in &of_token {
                     counts[destination as usize] += 1;
                 }
             }
         }
-        Self { token_counts, ..layer }
+        Self { config, ranks, destinations, token_counts }
     }
 
     /// Returns the number of tokens that cross the fabric in each exchange.
@@ -120,10 +68,6 @@ impl Layer {
 
     fn token_count(&self, route: Route) -> u32 {
         self.token_counts[usize::from(route.source) * self.destinations as usize + route.destination as usize]
-    }
-
-    fn rank_of(&self, destination: u32) -> EndpointId {
-        (destination * self.ranks / self.destinations) as EndpointId
     }
 
     fn destinations_of(&self, rank: EndpointId) -> Range<u32> {
@@ -150,45 +94,9 @@ impl Layer {
         start..start + region_bytes
     }
 
-    fn routing_rng(&self, rank: EndpointId) -> Rng {
-        Rng::new(self.config.context.seed, &[Rng::WORKLOAD, rank.into()])
-    }
-
-    /// Routes a rank's next token, and returns its destinations on other ranks. Experts are drawn by weight, without
-    /// replacement.
-    fn route_token(&self, rank: EndpointId, rng: &mut Rng) -> Vec<u32> {
-        let LayerConfig { experts, top_k, hot_experts, hot_factor, once_per, .. } = self.config;
-        let mut chosen = Vec::new();
-        let mut destinations = Vec::new();
-        let mut hot_left = hot_experts;
-        let mut cold_left = experts - hot_experts;
-        for _ in 0..top_k {
-            let hot_weight = f64::from(hot_left) * hot_factor;
-            let candidates = if rng.fraction() * (hot_weight + f64::from(cold_left)) <= hot_weight {
-                hot_left -= 1;
-                0..hot_experts
-            } else {
-                cold_left -= 1;
-                hot_experts..experts
-            };
-            let expert = loop {
-                let expert = candidates.start + rng.below(candidates.len() as u64) as u32;
-                if !chosen.contains(&expert) {
-                    break expert;
-                }
-            };
-            chosen.push(expert);
-            let destination = if once_per == OncePer::Rank { expert * self.ranks / experts } else { expert };
-            if self.rank_of(destination) != rank && !destinations.contains(&destination) {
-                destinations.push(destination);
-            }
-        }
-        destinations
-    }
-
     /// Returns the write that dispatches the tokens in some `slots` of a route's buffer.
     fn dispatch_write(&self, route: Route, slots: Range<u32>) -> Operation {
-        let target = self.rank_of(route.destination);
+        let target = self.config.rank_of(route.destination) as EndpointId;
         let local_destination = route.destination - self.destinations_of(target).start;
         let buffer = u32::from(route.source) * self.max_destinations_per_rank() + local_destination;
         self.write(Exchange::Dispatch, target, buffer, slots)
@@ -246,10 +154,14 @@ impl Layer {
                 routes.into_iter().map(move |route| self.dispatch_write(route, 0..self.token_count(route))),
             );
         }
-        let router = Arc::clone(&self);
-        let mut rng = self.routing_rng(source);
+        let config = self.config;
+        let mut rng = config.routing_rng(source.into());
         let mut filled_slots = vec![0; self.destinations as usize];
-        let destinations = (0..self.config.tokens).flat_map(move |_| router.route_token(source, &mut rng));
+        let destinations = (0..config.tokens).flat_map(move |_| {
+            let mut of_token = Vec::new();
+            config.route_token(source.into(), &mut rng, &mut of_token);
+            of_token
+        });
         Box::new(destinations.map(move |destination| {
             let slot = filled_slots[destination as usize];
             filled_slots[destination as usize] += 1;

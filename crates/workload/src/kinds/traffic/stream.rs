@@ -50,7 +50,7 @@ pub enum Fence {
 
 choices!(Fence { Quiet = "quiet", Order = "order" });
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Fencing {
     pub fence: Fence,
     /// The number of operations before each fence.
@@ -58,7 +58,7 @@ pub struct Fencing {
 }
 
 /// The operations of each sender.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct OperationStream {
     pub context: WorkloadNodes,
     pub pattern: Pattern,

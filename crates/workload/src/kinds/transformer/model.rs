@@ -1,7 +1,7 @@
 //! The dimensions and the parallel layout of a transformer, and the sizes and times that follow from them.
 
 use flitwise_base::config::choices;
-use flitwise_base::transaction::EndpointId;
+use flitwise_cluster::Rank;
 
 use crate::roofline::{Kernel, Roofline};
 
@@ -84,16 +84,16 @@ pub fn default_expert_group_size(experts: u32, stage_ranks: u32, mode: Mode) -> 
 impl Experts {
     /// Returns the number of routed experts that a rank holds. If the experts do not divide among a group, its first
     /// ranks hold one more. In a group with more ranks than experts, the further ranks hold spare copies.
-    fn held_by(&self, rank: EndpointId) -> u32 {
-        let has_one_more = u32::from(rank) % self.group_size < self.routed % self.group_size;
+    fn held_by(&self, rank: Rank) -> u32 {
+        let has_one_more = rank % self.group_size < self.routed % self.group_size;
         (self.routed / self.group_size + u32::from(has_one_more)).max(1)
     }
 
     /// Returns the ratio of the tokens that a rank's experts get to those that the mean rank's get. The copies of an
     /// expert share its tokens.
-    fn relative_load(&self, rank: EndpointId) -> f64 {
+    fn relative_load(&self, rank: Rank) -> f64 {
         let Self { routed, group_size, .. } = *self;
-        let first_expert = u32::from(rank) % group_size % routed;
+        let first_expert = rank % group_size % routed;
         let copies = (group_size / routed + u32::from(first_expert < group_size % routed)).max(1);
         f64::from(self.held_by(rank) * group_size) / f64::from(routed * copies)
     }
@@ -169,7 +169,7 @@ impl Model {
     }
 
     /// Returns a rank's share of the weights of one layer.
-    pub fn layer_weights(&self, rank: EndpointId) -> WeightBytes {
+    pub fn layer_weights(&self, rank: Rank) -> WeightBytes {
         let dense_networks = if self.is_dense() { 1 } else { self.experts.shared };
         let routed_networks = if self.is_dense() { 0 } else { self.experts.held_by(rank) };
         let dense_parameters = self.attention_parameters() + f64::from(dense_networks) * self.feed_forward_parameters();
@@ -200,7 +200,7 @@ impl Model {
     }
 
     /// Returns a rank's kernel for the forward pass through one layer's feed-forward network, or through its experts.
-    pub fn feed_forward_kernel(&self, rank: EndpointId) -> Kernel {
+    pub fn feed_forward_kernel(&self, rank: Rank) -> Kernel {
         let experts = self.experts;
         let choices_per_token = f64::from(experts.top_k) * experts.relative_load(rank);
         let networks_per_token = choices_per_token + f64::from(experts.shared);

@@ -1,42 +1,44 @@
 //! Writes one step of a transformer as a graph, laid out as Megatron-LM lays it out.
 //!
-//! Ranks count through the tensor-parallel group first, then through the data-parallel replicas, and then through the
-//! stages of the pipeline.
+//! A rank's *role* counts through the tensor-parallel group first, then through the data-parallel replicas, and then
+//! through the stages of the pipeline. A [`Placement`] says which rank has which role.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flitwise_base::config::Diagnostic;
-use flitwise_base::transaction::EndpointId;
+use flitwise_cluster::Rank;
 
 use super::model::{Mode, Model, WeightBytes};
 use crate::collective_kind::Collective::{self, AllGather, AllReduce, AllToAll, ReduceScatter};
-use crate::graph::{CallSpec, Graph, MessageKey, Program, ProgramWriter, Task};
+use crate::graph::{CallSpec, Graph, MessageKey, Placement, Program, ProgramWriter, Task};
 use crate::roofline::{Kernel, KernelTimes};
 
 /// Returns the graph of one step, and adds the time of each of its kernels to `kernel_times`.
-pub fn graph(model: &Model, kernel_times: &mut KernelTimes) -> Result<Graph, Diagnostic> {
+pub fn graph(model: &Model, placement: &Placement, kernel_times: &mut KernelTimes) -> Result<Graph, Diagnostic> {
     let stage_ranks = model.stage_ranks();
     let ranks = stage_ranks * model.pipeline_parallel;
     let mut graph = Graph::new(ranks as usize);
-    let tensor_groups = graph.partition(|rank| rank / model.tensor_parallel);
-    let expert_groups = graph.partition(|rank| rank / model.experts.group_size);
-    let dense_replicas = graph.partition(|rank| (rank / stage_ranks, rank % model.tensor_parallel));
-    let expert_replicas = graph.partition(|rank| (rank / stage_ranks, rank % model.experts.group_size));
+    let mut partition = |key: &dyn Fn(u32) -> (u32, u32)| graph.partition(|rank| key(placement.role_of(rank)));
+    let tensor_groups = partition(&|role| (role / model.tensor_parallel, 0));
+    let expert_groups = partition(&|role| (role / model.experts.group_size, 0));
+    let dense_replicas = partition(&|role| (role / stage_ranks, role % model.tensor_parallel));
+    let expert_replicas = partition(&|role| (role / stage_ranks, role % model.experts.group_size));
 
     let mut steps = BTreeMap::new();
-    for rank in 0..ranks as EndpointId {
-        let share = RankShare::of(model, rank);
+    for rank in 0..ranks {
+        let role = placement.role_of(rank);
+        let share = RankShare::of(model, role);
         let step = steps.entry(share).or_insert_with(|| RankWriter::write(model, share, &mut graph));
         kernel_times.merge(step.kernel_times);
 
         // This gives the rank that has the same place as this one in another stage.
-        let counterpart = |stage: u32| (stage * stage_ranks + u32::from(rank) % stage_ranks) as EndpointId;
+        let counterpart = |stage: u32| placement.rank_of(stage * stage_ranks + role % stage_ranks);
         let group_of = |&communicator: &Communicator| match communicator {
-            Communicator::Tensor => tensor_groups[usize::from(rank)],
-            Communicator::Experts => expert_groups[usize::from(rank)],
-            Communicator::DenseReplicas => dense_replicas[usize::from(rank)],
-            Communicator::ExpertReplicas => expert_replicas[usize::from(rank)],
+            Communicator::Tensor => tensor_groups[rank as usize],
+            Communicator::Experts => expert_groups[rank as usize],
+            Communicator::DenseReplicas => dense_replicas[rank as usize],
+            Communicator::ExpertReplicas => expert_replicas[rank as usize],
             Communicator::ToStage(stage) => {
                 graph.message_group(MessageKey { from: rank, to: counterpart(stage), tag: 0 })
             }
@@ -59,9 +61,9 @@ struct RankShare {
 }
 
 impl RankShare {
-    fn of(model: &Model, rank: EndpointId) -> Self {
+    fn of(model: &Model, rank: Rank) -> Self {
         Self {
-            stage: u32::from(rank) / model.stage_ranks(),
+            stage: rank / model.stage_ranks(),
             layer_weights: model.layer_weights(rank),
             feed_forward_kernel: model.feed_forward_kernel(rank),
         }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::bare_name;
-use flitwise_base::transaction::MAX_ACCELERATORS;
+use flitwise_cluster::MAX_RANKS;
 
-use super::output::Import;
-use super::source::SourceFile;
 use super::yaml::{self, Entry, Item};
+use crate::scenario::import::output::Import;
+use crate::scenario::import::source::SourceFile;
 
 /// ASTRA-sim's GB/s are 2^30 bytes a second.
 pub const GBPS_PER_UNIT: f64 = 8.0 * (1u64 << 30) as f64 / 1e9;
@@ -31,6 +31,7 @@ pub struct Dimension {
     pub gbps: f64,
     /// The latency of each link.
     pub nanos: f64,
+    pub size_line: usize,
     pub bandwidth_line: usize,
     pub latency_line: usize,
 }
@@ -135,28 +136,25 @@ impl Network {
                 size: size as u32,
                 gbps: bandwidth.number(index, |rate| rate > 0.0, "a number of GB/s above zero")? * GBPS_PER_UNIT,
                 nanos: latency.number(index, |time| time >= 0.0, "a number of nanoseconds, zero or more")?,
+                size_line: counts.items[index].line,
                 bandwidth_line: bandwidth.items[index].line,
                 latency_line: latency.items[index].line,
             });
         }
-        if !(2.0..=f64::from(MAX_ACCELERATORS)).contains(&ranks) {
-            let cause = format!("the network has {ranks} ranks, and a pod has 2 to {MAX_ACCELERATORS}");
-            return Err(file.error(counts.line, cause, "keep the dimensions of one pod"));
+        if !(2.0..=f64::from(MAX_RANKS)).contains(&ranks) {
+            let cause = format!("the network has {ranks} ranks, and a cluster has 2 to {MAX_RANKS}");
+            return Err(file.error(counts.line, cause, "change `npus_count`"));
         }
         Ok(Self { dimensions })
-    }
-
-    pub fn ranks(&self) -> u32 {
-        self.dimensions.iter().map(|dimension| dimension.size).product()
     }
 
     /// Returns the dimensions that have more than one rank, and so have links.
     pub fn linked(&self) -> Vec<&Dimension> {
         self.dimensions.iter().filter(|dimension| dimension.size > 1).collect()
     }
+}
 
-    /// Returns whether every two ranks are linked or share a switch.
-    pub fn joins_every_pair(&self) -> bool {
-        matches!(self.linked()[..], [only] if only.connectivity != Connectivity::Ring || only.size <= 3)
-    }
+/// Returns the number of ranks in a grid of some dimensions.
+pub fn ranks(dimensions: &[&Dimension]) -> u32 {
+    dimensions.iter().map(|dimension| dimension.size).product()
 }

@@ -4,14 +4,20 @@ use std::path::Path;
 
 use flitwise_base::config::{Diagnostic, Location};
 
-/// One of ASTRA-sim's files, which a message can quote a line of.
+/// The text of a file, from which a message can quote a line.
 #[derive(Clone, Copy)]
 pub struct SourceFile<'a> {
     pub path: &'a Path,
     pub text: &'a str,
 }
 
-impl SourceFile<'_> {
+impl<'a> SourceFile<'a> {
+    /// Lists the number and the words of each line that has any. `#` starts a comment.
+    pub fn lines_of_words(self) -> impl Iterator<Item = (usize, Vec<&'a str>)> {
+        let words = |line: &'a str| line.split('#').next().unwrap_or_default().split_whitespace().collect::<Vec<_>>();
+        (1..).zip(self.text.lines().map(words)).filter(|(_, words)| !words.is_empty())
+    }
+
     /// Marks the line with this number, counted from 1, or the nearest line that the file has.
     pub fn locate(self, line: usize) -> Location {
         let line = line.clamp(1, self.text.lines().count().max(1));

@@ -1,13 +1,14 @@
-//! Builds a pod's ports, cables and links for one of ASTRA-sim's networks. A network that no pod can match is
-//! refused, and is never cut to fit.
+//! Builds a pod's ports, cables and links for the first dimensions of one of ASTRA-sim's networks. Dimensions that no
+//! pod can match are refused, and are never cut to fit.
 
 use flitwise_base::config::Diagnostic;
 use flitwise_base::topology::keys as pod;
-use flitwise_workload::keys as workload;
+use flitwise_base::transaction::MAX_ACCELERATORS;
 
-use super::network::{Connectivity, Dimension, GBPS_PER_UNIT, Network};
-use super::output::Import;
-use super::source::SourceFile;
+use super::network::{Connectivity, Dimension, GBPS_PER_UNIT, ranks};
+use crate::scenario::import::link_delay::{self, MAX_FLIGHT_NANOS, SWITCH_NANOS};
+use crate::scenario::import::output::Import;
+use crate::scenario::import::source::SourceFile;
 
 /// The port rates that every fabric has, in Gb/s.
 const COMMON_RATES: [f64; 3] = [800.0, 400.0, 200.0];
@@ -23,21 +24,34 @@ const MIN_GAIN: f64 = 1.01;
 const MAX_ACCELERATOR_PORTS: f64 = 128.0;
 const MAX_SWITCH_PORTS: u32 = 2048;
 
-/// The default switch's latency, pin to pin.
-const SWITCH_NANOS: f64 = 250.0;
-/// The delay of the default, copper cable.
-const NANOS_PER_METRE: f64 = 4.6;
-/// The limit of `link.cable`.
-const MAX_CABLE_METRES: f64 = 1000.0;
-/// The limit of `link.module_latency`, which carries a delay that is too long for a cable.
-const MAX_FLIGHT_NANOS: f64 = 250e3;
+/// What to do about a single dimension that no pod can match.
+const AS_NETWORK: &str = "put a dimension of 1 rank before it, to import it as a scale-out network";
 
-/// Sets the keys of the pod and of its links. `file` is the one that `network` was read from.
-pub fn convert(file: SourceFile, network: &Network, import: &mut Import) -> Result<(), Diagnostic> {
-    let linked = network.linked();
-    let rate = port_rate(file, &linked)?;
+/// Checks that a pod can hold some dimensions, of which there is at least one.
+pub fn check(file: SourceFile, linked: &[&Dimension]) -> Result<(), Diagnostic> {
+    if ranks(linked) > MAX_ACCELERATORS {
+        let cause = format!("there are {} ranks, and a pod has 2 to {MAX_ACCELERATORS}", ranks(linked));
+        return Err(file.error(linked[0].size_line, cause, AS_NETWORK));
+    }
+    port_rate(file, linked)?;
+    if let Some(dimension) = linked.iter().find(|dimension| flight_nanos(dimension) > MAX_FLIGHT_NANOS) {
+        let cause = format!("a link of {} has a latency of {} ns", dimension.name(), dimension.nanos);
+        let remedy = format!("the links of a pod take at most {MAX_FLIGHT_NANOS} ns; {AS_NETWORK}");
+        return Err(file.error(dimension.latency_line, cause, remedy));
+    }
+    Ok(())
+}
+
+/// Sets the keys of the pod and of its links. `file` is the one that the `linked` dimensions were read from.
+pub fn convert(file: SourceFile, linked: &[&Dimension], import: &mut Import) -> Result<(), Diagnostic> {
+    import.set(&pod::ACCELERATORS, ranks(linked));
+    if linked.is_empty() {
+        return Ok(());
+    }
+    check(file, linked)?;
+    let rate = port_rate(file, linked)?;
     import.set(&pod::LINK_RATE, format!("{rate}Gb/s"));
-    for dimension in &linked {
+    for dimension in linked {
         let ports = ports(dimension, rate);
         let change = 100.0 * (ports * rate / dimension.gbps - 1.0);
         import.warn(format!(
@@ -50,7 +64,7 @@ pub fn convert(file: SourceFile, network: &Network, import: &mut Import) -> Resu
     if rate == SLOW_RATE {
         import.warn(format!("`bandwidth`: NVLink has no port of {rate} Gb/s, so leave it out of a comparison"));
     }
-    convert_latency(file, &linked, import)?;
+    convert_latency(linked, import);
     if linked.iter().any(|dimension| ports(dimension, rate) > 1.0) {
         import.warn(
             "`latency`: over several ports each step of a collective waits for a fence, and so pays it three times; \
@@ -58,19 +72,15 @@ pub fn convert(file: SourceFile, network: &Network, import: &mut Import) -> Resu
         );
     }
 
-    import.set(&pod::ACCELERATORS, network.ranks());
     match linked[..] {
         [only] if only.connectivity == Connectivity::Switch => import.set(&pod::PORTS, ports(only, rate) as i64),
-        _ => import.set(&pod::LINKS, links(network, rate)),
+        _ => import.set(&pod::LINKS, links(linked, rate)),
     }
-    if network.dimensions.len() > 1 {
-        import.set(&workload::DIMENSIONS, Vec::from_iter(network.dimensions.iter().map(|dimension| dimension.size)));
-    }
-    if !network.joins_every_pair() {
+    let joins_every_pair = matches!(linked, [only] if only.connectivity != Connectivity::Ring || only.size <= 3);
+    if !joins_every_pair {
         import.warn(
-            "`topology`: accelerators forward nothing, so only ranks that are linked or share a switch can talk; a \
-             collective needs a ring among them, and an all-to-all every pair. For other traffic, import it as one \
-             Switch",
+            "`topology`: where two ranks of a pod are not linked and share no switch, accelerators forward for them; a \
+             workload that needs this runs only at `flow`",
         );
     }
     Ok(())
@@ -132,7 +142,7 @@ fn port_rate(file: SourceFile, linked: &[&Dimension]) -> Result<f64, Diagnostic>
     let (cause, remedy) = if mismatch(dimension, SLOW_RATE) > MAX_MISMATCH {
         let lowest = (SLOW_RATE / MAX_MISMATCH / GBPS_PER_UNIT).ceil();
         let cause = format!("{link}, and the slowest port of a scale-up fabric has {SLOW_RATE} Gb/s");
-        (cause, format!("keep the dimensions of one pod, whose links have {lowest} GB/s or more"))
+        (cause, format!("the links of a pod have {lowest} GB/s or more; {AS_NETWORK}"))
     } else {
         let cause = format!(
             "{link}, but all ports of a pod have one rate, and with ports slower than {best} Gb/s an accelerator \
@@ -148,28 +158,15 @@ fn switch_share(dimension: &Dimension) -> f64 {
     if dimension.connectivity == Connectivity::Switch { SWITCH_NANOS / 2.0 } else { 0.0 }
 }
 
-/// Gives all the links one delay. It is that of the slowest dimension, so that no latency is shortened.
-fn convert_latency(file: SourceFile, linked: &[&Dimension], import: &mut Import) -> Result<(), Diagnostic> {
-    let mut flight: f64 = 0.0;
-    for dimension in linked {
-        flight = flight.max(dimension.nanos - switch_share(dimension));
-        if flight > MAX_FLIGHT_NANOS {
-            let cause = format!("a link of {} has a latency of {} ns", dimension.name(), dimension.nanos);
-            let remedy = format!("keep the dimensions of one pod, whose links take at most {MAX_FLIGHT_NANOS} ns");
-            return Err(file.error(dimension.latency_line, cause, remedy));
-        }
-    }
+/// Returns the part of a link's latency that is left for its cable.
+fn flight_nanos(dimension: &Dimension) -> f64 {
+    (dimension.nanos - switch_share(dimension)).max(0.0)
+}
 
-    let metres = (flight / NANOS_PER_METRE * 1e3).round() / 1e3;
-    let carrier = if metres <= MAX_CABLE_METRES {
-        import.set(&pod::LINK_CABLE, format!("{metres}m"));
-        format!("{metres} m of cable")
-    } else {
-        import.set(&pod::LINK_CABLE, "0m");
-        import.set(&pod::LINK_MEDIUM, "optical");
-        import.set(&pod::LINK_MODULE_LATENCY, format!("{}ns", (flight * 1e3).round() / 1e3));
-        "`link.module_latency`, since no cable is that long".into()
-    };
+/// Gives all the links one delay. It is that of the slowest dimension, so that no latency is shortened.
+fn convert_latency(linked: &[&Dimension], import: &mut Import) {
+    let flight = linked.iter().map(|dimension| flight_nanos(dimension)).fold(0.0, f64::max);
+    let carrier = link_delay::set(flight, import);
     let beside = if linked.iter().any(|dimension| dimension.connectivity == Connectivity::Switch) {
         ", beside the switch"
     } else {
@@ -191,18 +188,17 @@ fn convert_latency(file: SourceFile, linked: &[&Dimension], import: &mut Import)
             ));
         }
     }
-    Ok(())
 }
 
 /// Returns the entries of `pod.links`. The first dimension varies fastest among the ranks.
-fn links(network: &Network, rate: f64) -> Vec<String> {
+fn links(linked: &[&Dimension], rate: f64) -> Vec<String> {
     let mut links = Vec::new();
     let mut stride = 1;
     let mut switches = 0;
-    for dimension in network.linked() {
+    for dimension in linked {
         let count = ports(dimension, rate) as u32;
         let size = dimension.size;
-        for first in (0..network.ranks()).filter(|rank| rank / stride % size == 0) {
+        for first in (0..ranks(linked)).filter(|rank| rank / stride % size == 0) {
             let members = Vec::from_iter((0..size).map(|position| first + position * stride));
             match dimension.connectivity {
                 Connectivity::Switch if size * count <= MAX_SWITCH_PORTS => {

@@ -6,7 +6,7 @@ use std::str::Chars;
 use flitwise_base::config::Diagnostic;
 use yaml_rust2::parser::{Event, Parser};
 
-use super::source::SourceFile;
+use crate::scenario::import::source::SourceFile;
 
 /// One item of a list, with the line that it is on.
 #[derive(Clone)]
