@@ -75,6 +75,10 @@ impl BitRate {
         let bytes = u128::from(self.0) * u128::from(time.0) / (8 * PICOS_PER_SECOND);
         Bytes(bytes.try_into().unwrap_or(u64::MAX))
     }
+
+    pub fn bytes_per_pico(self) -> f64 {
+        self.0 as f64 / 8e12
+    }
 }
 
 impl Add<Picos> for Time {

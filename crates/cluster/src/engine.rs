@@ -14,7 +14,8 @@ use crate::stage::Stage;
 
 /// Links are shared anew at every change, as long as the change reaches no more than this many stages.
 const MAX_STAGES_SHARED_AT_ONCE: usize = 256;
-/// With more stages, changes are collected for this share of the time of the stage that brought them about.
+/// Where a change reaches more stages than that, the next sharing is put off so that it handles several changes at
+/// once. It waits for this share of the time of the stage that has started or ended.
 const COLLECTING_SHARE: f64 = 0.01;
 
 /// Stages that run one after another.

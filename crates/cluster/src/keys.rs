@@ -8,10 +8,13 @@ use flitwise_base::units::{BitRate, Bytes, Picos};
 use crate::transport::Transport;
 
 /// The most NICs that a pod may have for each of its accelerators.
-pub(crate) const MAX_NICS_PER_ACCELERATOR: u32 = 8;
+pub const MAX_NICS_PER_ACCELERATOR: u32 = 8;
+/// An uplink has at least the rate of a NIC divided by this, which bounds the number of links.
+pub const MAX_UPLINKS_PER_NIC: u32 = 8;
 const RATES: RangeInclusive<BitRate> = BitRate::gbps(1)..=BitRate::gbps(100_000);
 const LATENCIES: RangeInclusive<Picos> = Picos(0)..=Picos::from_micros(100_000);
-const RATIOS: RangeInclusive<f64> = 0.25..=1024.0;
+/// The range of both keys of oversubscription.
+pub const RATIOS: RangeInclusive<f64> = 0.25..=1024.0;
 
 /// How the NICs are given to the leaf switches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

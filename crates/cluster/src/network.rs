@@ -7,7 +7,7 @@ use flitwise_base::config::{Choice, Diagnostic, Key, Resolver};
 use flitwise_base::support::text::counted;
 use flitwise_base::units::{BitRate, Picos};
 
-use crate::keys::{self, MAX_NICS_PER_ACCELERATOR, Routing, Topology};
+use crate::keys::{self, MAX_NICS_PER_ACCELERATOR, MAX_UPLINKS_PER_NIC, Routing, Topology};
 use crate::tier::Tier;
 use crate::transport::Transport;
 
@@ -18,8 +18,6 @@ pub type Nic = u32;
 
 /// The most accelerators in a cluster.
 pub const MAX_RANKS: u32 = 1 << 17;
-/// An uplink has at least the rate of a NIC divided by this, which bounds the number of links.
-const MAX_UPLINKS_PER_NIC: u64 = 8;
 
 /// The pods of a cluster and the network between them.
 #[derive(Clone, Debug)]
@@ -46,10 +44,6 @@ pub struct Network {
     pub(crate) tiers: Vec<Tier>,
     /// The share of its rate that each faulty NIC keeps.
     pub(crate) nic_widths: BTreeMap<Nic, f64>,
-}
-
-fn bytes_per_pico(rate: BitRate) -> f64 {
-    rate.0 as f64 / 8e12
 }
 
 impl Network {
@@ -115,17 +109,17 @@ impl Network {
         self.routing = resolver.get(&keys::ROUTING)?;
         self.queue_pairs = resolver.get_if(self.routing == Routing::Ecmp, &keys::QUEUE_PAIRS)?.unwrap_or(1);
         let uplink_rate = resolver.get_or(&keys::UPLINK_RATE, self.nic_rate)?;
-        if uplink_rate.0 * MAX_UPLINKS_PER_NIC < self.nic_rate.0 {
+        if uplink_rate.0 * u64::from(MAX_UPLINKS_PER_NIC) < self.nic_rate.0 {
             let cause = format!("{uplink_rate} is less than an eighth of `cluster.nic_rate`, {}", self.nic_rate);
             let remedy = "give the rate of one link, and lower their total with `cluster.oversubscription`";
             return Err(keys::UPLINK_RATE.error(cause, remedy));
         }
-        let uplink_rate = bytes_per_pico(uplink_rate);
+        let uplink_rate = uplink_rate.bytes_per_pico();
 
         let leaves = self.leaves();
         let nics_on_leaf = self.leaf_size.min(self.nics() / self.rails);
         let leaf_rate =
-            f64::from(nics_on_leaf) * bytes_per_pico(self.nic_rate) / resolver.get(&keys::OVERSUBSCRIPTION)?;
+            f64::from(nics_on_leaf) * self.nic_rate.bytes_per_pico() / resolver.get(&keys::OVERSUBSCRIPTION)?;
         let of_leaves = Tier::new(leaves, 1, leaf_rate, uplink_rate);
         let spines = of_leaves.uplinks;
         self.tiers.push(of_leaves);
@@ -167,6 +161,16 @@ impl Network {
         rank / self.pod_size
     }
 
+    /// Divides ranks into the runs that lie in one pod each.
+    pub fn by_pod<'r>(&self, ranks: &'r [Rank]) -> Vec<&'r [Rank]> {
+        ranks.chunk_by(|&a, &b| self.pod_of(a) == self.pod_of(b)).collect()
+    }
+
+    /// Returns the numbers that ranks have within their pods.
+    pub fn within_pod(&self, ranks: &[Rank]) -> Vec<Rank> {
+        ranks.iter().map(|rank| rank % self.pod_size).collect()
+    }
+
     /// Returns the leaf of a NIC. The leaves that serve the same pods, one for each rail, have consecutive numbers.
     #[inline]
     pub(crate) fn leaf_of(&self, nic: Nic) -> u32 {
@@ -195,7 +199,7 @@ impl Network {
 
     /// Returns the picoseconds that a sound NIC takes for a byte on the wire.
     pub fn byte_time(&self) -> f64 {
-        1.0 / (bytes_per_pico(self.nic_rate) * self.nic_efficiency)
+        1.0 / (self.nic_rate.bytes_per_pico() * self.nic_efficiency)
     }
 
     /// Lists the NICs of an accelerator that are not down.

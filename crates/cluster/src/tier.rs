@@ -16,7 +16,7 @@ pub struct Tier {
 
 impl Tier {
     /// Makes a tier whose domains each have uplinks of this `total_rate`, as near to `wanted_rate` each as can be.
-    /// Their number is a multiple of `switches`, the number of switches in a domain.
+    /// A domain has so many `switches`, and each of them gets equally many uplinks.
     pub fn new(domains: u32, switches: u32, total_rate: f64, wanted_rate: f64) -> Self {
         let of_each_switch = (total_rate / f64::from(switches) / wanted_rate).round().max(1.0) as u32;
         let uplinks = switches * of_each_switch;

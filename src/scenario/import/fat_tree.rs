@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use flitwise_base::config::{AnyKey, Choice};
-use flitwise_cluster::keys::{self, Topology};
+use flitwise_cluster::keys::{self, MAX_UPLINKS_PER_NIC, RATIOS, Topology};
 
 use super::output::Import;
 
@@ -11,10 +11,6 @@ use super::output::Import;
 pub const RATES: RangeInclusive<f64> = 1.0..=100_000.0;
 /// The longest delay of one link or switch. The longest path then stays within the range of the latency keys.
 pub const MAX_DELAY_NANOS: f64 = 5e6;
-/// The range of both keys of oversubscription.
-const RATIOS: RangeInclusive<f64> = 0.25..=1024.0;
-/// An uplink has at least the rate of a NIC divided by this.
-const MAX_UPLINKS_PER_NIC: f64 = 8.0;
 
 /// A network in the terms of `[cluster]`.
 pub struct FatTree {
@@ -84,7 +80,7 @@ impl FatTree {
     }
 
     fn write_uplink_rate(&self, spines: &Uplinks, import: &mut Import) {
-        let slowest = (rounded(self.nic_gbps) / MAX_UPLINKS_PER_NIC * 1e3).ceil() / 1e3;
+        let slowest = (rounded(self.nic_gbps) / f64::from(MAX_UPLINKS_PER_NIC) * 1e3).ceil() / 1e3;
         let gbps = rounded(spines.gbps).max(slowest);
         import.set(&keys::UPLINK_RATE, format!("{gbps}Gb/s"));
         let to_core = self.core.as_ref().map(|core| ("core", &core.uplinks));

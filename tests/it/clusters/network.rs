@@ -52,7 +52,8 @@ fn oversubscription_slows_only_the_traffic_that_takes_those_uplinks() {
     }
 }
 
-/// Of 32 balls in 32 bins, the fullest has 3.53 on average. The fuller of two such throws has 3.91.
+/// If 32 flows each take one of 32 uplinks at random, the fullest uplink has 3.53 flows on average. Two leaves send to
+/// each other here, and the fullest uplink of either direction has 3.91.
 #[test]
 fn ecmp_collides_as_balls_in_bins_do() {
     let two_leaves = format!("pod.accelerators=1 cluster.pods=64 cluster.routing=ecmp {PERMUTATION}");

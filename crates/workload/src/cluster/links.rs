@@ -75,16 +75,6 @@ impl<'a> ClusterLinks<'a> {
         Ok(self.patterns.add(self.loads.take_pattern()))
     }
 
-    /// Divides ranks into the runs that lie in one pod each.
-    pub fn by_pod<'r>(&self, ranks: &'r [Rank]) -> Vec<&'r [Rank]> {
-        ranks.chunk_by(|&a, &b| self.network.pod_of(a) == self.network.pod_of(b)).collect()
-    }
-
-    /// Returns the numbers that ranks have within their pods.
-    pub fn within_pod(&self, ranks: &[Rank]) -> Vec<Rank> {
-        ranks.iter().map(|rank| rank % self.network.pod_size).collect()
-    }
-
     /// Adds bytes from one node of a pod to another. The nodes are numbered within the pod, and may be memory nodes.
     #[inline]
     pub fn add_within_pod(&mut self, pod: u32, from: u32, to: u32, bytes: f64) {
@@ -146,7 +136,7 @@ impl<'a> ClusterLinks<'a> {
 
     /// Adds `bytes` from each of some ranks of one pod to each other.
     pub fn add_pod_exchange(&mut self, members: &[Rank], bytes: f64) {
-        let load = self.pod.exchange(&self.within_pod(members));
+        let load = self.pod.exchange(&self.network.within_pod(members));
         self.add_pod_load(self.network.pod_of(members[0]), &load, bytes);
         self.loads.count_pod_bytes(bytes * load.bytes, load.hops);
     }
@@ -160,7 +150,7 @@ impl<'a> ClusterLinks<'a> {
             return;
         }
         let pod = self.network.pod_of(members[0]);
-        let members = self.within_pod(members);
+        let members = self.network.within_pod(members);
         let Some(byte_time) = self.pod.ring_byte_time(&members, max_rings) else {
             for (&from, &to) in members.iter().zip(members.iter().cycle().skip(1)) {
                 self.add_within_pod(pod, from, to, sent_bytes / members.len() as f64);
@@ -194,7 +184,7 @@ impl<'a> ClusterLinks<'a> {
         receives: impl Fn(usize) -> f64,
     ) {
         let network = self.network;
-        if self.by_pod(members).len() < 2 {
+        if self.network.by_pod(members).len() < 2 {
             return;
         }
         for (place, &rank) in members.iter().enumerate().filter(|&(_, &rank)| network.gateway(rank) != rank) {
@@ -220,7 +210,7 @@ impl<'a> ClusterLinks<'a> {
 
     /// Adds `bytes` from each member straight to each other.
     pub fn add_exchange(&mut self, members: &[Rank], bytes: f64) {
-        for in_pod in self.by_pod(members) {
+        for in_pod in self.network.by_pod(members) {
             self.add_pod_exchange(in_pod, bytes);
         }
         self.add_network_exchange(members, |_| bytes, |_| 1.0);
@@ -229,7 +219,7 @@ impl<'a> ClusterLinks<'a> {
     /// Adds one byte from each member to each other, where every pod has members in the same places. A byte first goes
     /// to the member that has its target's place in its own pod, and so crosses the network without changing its rail.
     pub fn add_exchange_on_rails(&mut self, members: &[Rank]) {
-        let pods = self.by_pod(members);
+        let pods = self.network.by_pod(members);
         for in_pod in &pods {
             self.add_pod_exchange(in_pod, pods.len() as f64);
         }

@@ -7,7 +7,6 @@ use std::rc::Rc;
 
 use super::congestion::{Congestion, StepTraffic};
 use super::costs::Costs;
-use super::geometry::bytes_per_pico;
 use super::group::Group;
 use super::plan::{CollectivePlan, MessageSize, PlanChoice, ScheduleSource};
 use super::routes::Route;
@@ -124,7 +123,7 @@ impl<'a> Estimator<'a> {
             }
             LinkModel::Congested(congestion) => (congestion.byte_time, congestion.round_trip_load),
         };
-        let memory_time = totals.inbound_blocks * body as f64 / bytes_per_pico(self.transport.memory_bandwidth);
+        let memory_time = totals.inbound_blocks * body as f64 / self.transport.memory_bandwidth.bytes_per_pico();
         let busy_time = (byte_time * block.wire_bytes).max(memory_time).max(totals.software_time);
         let tag_time = round_trip_load * block.round_trips;
         let interval = busy_time.max(tag_time) / f64::from(totals.pipeline_stages.max(1));

@@ -71,7 +71,7 @@ pub(super) struct Leaf {
 impl Links {
     /// Returns the rate of all the links together, in bytes per picosecond.
     pub(super) fn total_rate(self) -> f64 {
-        f64::from(self.count) * bytes_per_pico(self.rate)
+        f64::from(self.count) * self.rate.bytes_per_pico()
     }
 
     /// Returns these links and the `other` ones as one set.
@@ -82,10 +82,6 @@ impl Links {
             latency: self.latency.max(other.latency),
         }
     }
-}
-
-pub(super) fn bytes_per_pico(rate: BitRate) -> f64 {
-    rate.0 as f64 / 8e12
 }
 
 /// Returns the links to one neighbour, from a list that is in the order of the neighbours, and their place in it.

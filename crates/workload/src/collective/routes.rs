@@ -1,6 +1,6 @@
 //! The route between two members of a group, as shares of the resources that it crosses.
 
-use super::geometry::{Attachment, Geometry, Leaf, Links, bytes_per_pico, links_to};
+use super::geometry::{Attachment, Geometry, Leaf, Links, links_to};
 use super::transport::{Transport, TrunkChoice};
 
 /// One direction of a set of links that carry the same traffic, such as a member's links to a switch.
@@ -243,7 +243,7 @@ impl Routes {
         let source = &self.geometry.members[from as usize];
         let direct = links_to(&source.neighbours, to).map(|(index, links)| Leg {
             links: links.count,
-            link_rate: bytes_per_pico(links.rate),
+            link_rate: links.rate.bytes_per_pico(),
             latency: links.latency.0,
             reach: 0,
             crossings: [Some(self.members[from as usize].to_neighbours[index]), None, None, None],
@@ -263,7 +263,7 @@ impl Routes {
         let inbound = self.members[to as usize].upward[far_index].inbound;
         let mut leg = Leg {
             links: plane.copies * near.links.count.min(far.links.count),
-            link_rate: bytes_per_pico(near.links.rate.min(far.links.rate)),
+            link_rate: near.links.rate.min(far.links.rate).bytes_per_pico(),
             latency: near.links.latency.0 + far.links.latency.0,
             reach: plane.nodes,
             crossings: [Some(outbound), None, None, Some(inbound)],

@@ -80,7 +80,7 @@ fn group_places(graph: &Graph, config: &CollectiveConfig, network: &Network) -> 
     let mut geometry_of_members = BTreeMap::new();
     number_by_value(graph.groups.iter().map(|group| {
         let mut in_pods = Vec::new();
-        for in_pod in group.members.chunk_by(|&a, &b| network.pod_of(a) == network.pod_of(b)) {
+        for in_pod in network.by_pod(&group.members) {
             in_pods.push(Vec::from_iter(in_pod.iter().map(|rank| (rank % network.pod_size) as EndpointId)));
         }
         let is_on_rails = in_pods.windows(2).all(|pair| pair[0] == pair[1]);

@@ -5,11 +5,9 @@ use std::collections::BTreeSet;
 
 use flitwise_base::config::Diagnostic;
 use flitwise_base::support::text::counted;
+use flitwise_cluster::keys::MAX_NICS_PER_ACCELERATOR;
 
 use super::graph::{Graph, Link, Node, Port, Role};
-
-/// The limit of `cluster.nics_per_accelerator`.
-const MAX_NICS_PER_GPU: usize = 8;
 
 pub struct Leaves {
     /// The link of the first NIC. All the others are like it.
@@ -82,9 +80,9 @@ impl Leaves {
 /// Lists the NICs of all the GPUs in order, and checks that they are alike.
 fn nics<'g>(graph: &'g Graph) -> Result<Vec<Port<'g>>, Diagnostic> {
     let model = graph.ports(0, Role::Switch);
-    if !(1..=MAX_NICS_PER_GPU).contains(&model.len()) {
+    if !(1..=MAX_NICS_PER_ACCELERATOR as usize).contains(&model.len()) {
         let cause = format!("GPU 0 has {} to the network", counted(model.len(), "link"));
-        let remedy = format!("with several servers, give each GPU 1 to {MAX_NICS_PER_GPU}");
+        let remedy = format!("with several servers, give each GPU 1 to {MAX_NICS_PER_ACCELERATOR}");
         return Err(graph.file.error(graph.line_of(0), cause, remedy));
     }
     graph.check_range(model[0].link)?;

@@ -159,7 +159,8 @@ pub fn recognise(graph: &Graph, leaves: &Leaves, leaf_nanos: f64) -> Result<Uppe
 struct Blocks {
     /// The number of leaves in a full block.
     size: usize,
-    /// For each block, the set of spines that each NIC of a GPU reaches.
+    /// The spines that the NICs of a GPU reach, by the block and then by the NIC. Each entry is a place in the `sets`
+    /// of the leaves' [`TierLinks`].
     spine_sets: Vec<Vec<usize>>,
 }
 

@@ -113,7 +113,7 @@ impl Probes<'_> {
     /// `usual` costs explain.
     ///
     /// The accelerator that sends into the slow cable has time to spare, so it packs few transactions into each packet.
-    /// Its many small packets can then fill that cable.
+    /// That accelerator's many small packets can then fill the slow cable.
     pub fn exchange_cost(&mut self, class: OperationClass, [fast, slow]: [KindId; 2], usual: f32) -> Option<f32> {
         let path = PathKinds::over(&[slow, fast]);
         let class = OperationClass { peers: 0, path, ..class };

@@ -17,7 +17,8 @@ use crate::software::{Framing, picos, picos_per_byte};
 const NIC_RATE_PER_SEND_CHANNEL: f64 = 0.014;
 /// One channel of NCCL takes the sends to this many peers at a time.
 const SENDS_PER_BATCH: u32 = 8;
-/// At most this many evenly spaced steps of a pairwise all-to-all are timed, and they stand for the others.
+/// The most steps of a pairwise all-to-all that are timed. They are evenly spaced, and every step is taken to last as
+/// long as their mean.
 const MAX_TIMED_STEPS: u32 = 32;
 
 /// One round of sends.
@@ -140,7 +141,7 @@ impl CallPlanner<'_, '_> {
         for members in &groups.all {
             let weight_of = |rank| inputs[members.partition_point(|&other| other < rank)] as f64 / largest;
             links.add_network_exchange(members, |place| inputs[place] as f64 / largest, |_| 1.0);
-            for in_pod in links.by_pod(members) {
+            for in_pod in links.network.by_pod(members) {
                 for (&from, &to) in in_pod.iter().flat_map(|from| in_pod.iter().map(move |to| (from, to))) {
                     links.add_transfer(from, to, weight_of(from));
                 }

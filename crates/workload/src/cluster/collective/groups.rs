@@ -36,21 +36,18 @@ pub(super) struct Level {
 
 impl Groups {
     pub fn new(all: Vec<Arc<[Rank]>>, network: &Network) -> Self {
-        let same_pod = |a: &Rank, b: &Rank| network.pod_of(*a) == network.pod_of(*b);
-        let places = |in_pod: &[Rank]| Vec::from_iter(in_pod.iter().map(|rank| rank % network.pod_size));
         // The groups along a dimension can differ in their pods, and then the most scattered one stands for all.
-        let widest = all.iter().max_by_key(|members| members.chunk_by(same_pod).count()).expect("there is a group");
-        let in_pods = Vec::from_iter(widest.chunk_by(same_pod));
+        let widest = all.iter().max_by_key(|members| network.by_pod(members).len()).expect("there is a group");
+        let in_pods = network.by_pod(widest);
         let fullest = in_pods.iter().max_by_key(|in_pod| in_pod.len()).expect("a group has members");
         let is_on_rails = |members: &Arc<[Rank]>| {
-            let first = members.chunk_by(same_pod).next().map(places);
-            members.chunk_by(same_pod).all(|in_pod| Some(places(in_pod)) == first)
+            network.by_pod(members).windows(2).all(|pair| network.within_pod(pair[0]) == network.within_pod(pair[1]))
         };
         let nics = |in_pod: &&[Rank]| if in_pods.len() > 1 { network.nics_of(in_pod).len() as u32 } else { 0 };
         Self {
             members: widest.len() as u32,
             pods: in_pods.len() as u32,
-            in_fullest_pod: places(fullest),
+            in_fullest_pod: network.within_pod(fullest),
             min_in_pod: in_pods.iter().map(|in_pod| in_pod.len() as u32).min().unwrap_or(0),
             min_nics: in_pods.iter().map(nics).min().unwrap_or(0),
             is_on_rails: all.iter().all(is_on_rails),
@@ -91,7 +88,6 @@ impl Groups {
             by_pod.entry(network.pod_of(members[0])).or_default().push(members);
         }
         let busiest = by_pod.into_values().max_by_key(Vec::len).unwrap_or_default();
-        let places = |members: &[Rank]| members.iter().map(|rank| rank % network.pod_size).collect();
-        busiest.into_iter().map(places).collect()
+        busiest.into_iter().map(|members| network.within_pod(members)).collect()
     }
 }

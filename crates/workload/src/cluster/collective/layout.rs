@@ -47,7 +47,7 @@ pub enum Layout {
 impl Layout {
     /// Adds one unit of the traffic of one group.
     pub fn add(self, members: &[Rank], library: Library, links: &mut ClusterLinks) {
-        let pods = links.by_pod(members);
+        let pods = links.network.by_pod(members);
         match self {
             Self::Ring | Self::Chain => {
                 add_chains(&pods, 1.0, library, links);

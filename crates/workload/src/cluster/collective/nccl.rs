@@ -107,8 +107,8 @@ impl Tuner {
         }
     }
 
-    /// With two pods, NCCL takes the rate that a channel has within a pod. For a tree that is up to twice its rate in
-    /// the network.
+    /// Returns the bandwidth of all the channels of a tree. With two pods, NCCL counts on the rate that they have
+    /// within a pod, up to twice that of the NICs.
     fn tree_bandwidth(&self) -> f64 {
         if self.pods > 2 || self.has_one_in_each_pod() {
             return self.bandwidth();

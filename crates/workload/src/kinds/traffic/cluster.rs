@@ -88,7 +88,7 @@ impl OperationStream {
     fn add_uniform(&self, direction: Direction, links: &mut ClusterLinks) {
         let ranks = Vec::from_iter(0..self.context.ranks());
         let for_each_pair = self.count as f64 / (ranks.len() - 1) as f64;
-        for in_pod in links.by_pod(&ranks) {
+        for in_pod in links.network.by_pod(&ranks) {
             links.add_pod_exchange(in_pod, for_each_pair);
         }
         // The number of operations to one target has nearly a normal distribution, whose variance is its mean.
