@@ -9,13 +9,10 @@ use std::io::{BufWriter, Write};
 
 use prost::encoding::{bytes, uint64};
 
-use self::common::{Cost, FLITWISE, Ns3, Result, is_benchmarking, median, time_command, time_run};
+use self::common::{Baseline, Cost, FLITWISE, Result, is_benchmarking, time_command, time_run};
 
-const ROUNDS: usize = 3;
 const POD: &str = "fidelity=flow pod.accelerators=1024";
 const LLAMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/llama3-405b.toml");
-/// Times are also given as multiples of the time that ns-3 takes for this many packets.
-const BASELINE_PACKETS: f64 = 512_000.0;
 
 /// The states of a cluster's network in which each collective is timed, with their settings.
 const CLUSTER_CONDITIONS: [(&str, &str); 5] = [
@@ -38,15 +35,8 @@ fn main() -> Result<()> {
     if !is_benchmarking() {
         return Ok(());
     }
-    let baseline = BASELINE_PACKETS / Ns3::build()?.packets_per_second()?;
-    println!("ns-3 takes {baseline:.1} s for {BASELINE_PACKETS} packets, which is B");
-    let measure = |job: &str, time: &dyn Fn() -> Result<Cost>| -> Result<()> {
-        let costs = (0..ROUNDS).map(|_| time()).collect::<Result<Vec<Cost>>>()?;
-        let seconds = median(costs.iter().map(|cost| cost.seconds));
-        let peak_mib = median(costs.iter().map(|cost| cost.peak_mib));
-        println!("{job}: {seconds:.2} s, {:.3} B, {peak_mib:.0} MiB", seconds / baseline);
-        Ok(())
-    };
+    let baseline = Baseline::measure()?;
+    let measure = |job: &str, time: &dyn Fn() -> Result<Cost>| baseline.report(job, time);
 
     let ring = format!("{POD} workload.algorithm=ring workload.size=64MiB");
     let all_to_all = format!("{POD} workload.collective=all-to-all workload.size=1GiB");

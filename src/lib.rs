@@ -20,6 +20,8 @@
 // Each module uses only those above it.
 pub mod program;
 
+mod cost;
+
 mod scenario;
 
 mod study;
@@ -36,7 +38,8 @@ struct Manual;
 pub use self::report::{OutputFile, Telemetry};
 pub use self::scenario::{Error, Import, Preset, SCHEMA, Scenario, presets};
 pub use self::study::{
-    Capture, Comparison, Description, Execution, Explanation, Litmus, Options, Progress, Run, Scorecard, SizeSweep,
-    Stop, Sweep, SweepResults, Terms, Validation, capture, compare, compare_on, compares_at_flow, describe, explain,
-    explain_replay, fabrics, fit, import, litmus, parse_size, run, run_program, scorecard, sweep_sizes, validate,
+    Capture, Comparison, Description, Execution, Explanation, Least, Litmus, Options, Progress, Run, Scorecard, Search,
+    SearchTerms, SizeSweep, Stop, Sweep, SweepResults, SystemComparison, Terms, Validation, capture, compare,
+    compare_on, compare_systems, compares_at_flow, describe, explain, explain_replay, fabrics, fit, import, litmus,
+    parse_size, run, run_program, scorecard, search, search_least, sweep_sizes, validate,
 };

@@ -1,5 +1,6 @@
 //! Renders results as JSON, as tables for a terminal, and as pages, spreadsheets and timelines.
 
+mod answer;
 mod collective;
 mod comparison;
 mod explain;
@@ -10,8 +11,10 @@ mod html;
 mod litmus;
 mod perfetto;
 mod scorecard;
+mod search;
 mod settings;
 mod sweep;
+mod systems;
 mod table;
 mod telemetry;
 mod timeline;
@@ -25,7 +28,8 @@ pub use self::file::OutputFile;
 pub(crate) use self::grid::wrapped;
 pub use self::telemetry::Telemetry;
 use crate::study::{
-    Comparison, Description, Explanation, Litmus, Run, Scorecard, Setting, SizeSweep, Sweep, SweepResults, Validation,
+    Comparison, Description, Explanation, Litmus, Run, Scorecard, Search, Setting, SizeSweep, Sweep, SweepResults,
+    SystemComparison, SystemResult, Validation,
 };
 
 impl Run {
@@ -88,6 +92,86 @@ impl Comparison {
     }
 }
 
+impl Search {
+    /// Returns the result in the format of `flitwise search --json`.
+    pub fn to_json(&self) -> Value {
+        let evaluation = &self.evaluation;
+        json!({
+            "format": 1,
+            "partial": evaluation.partial,
+            "answer": search::answer(self),
+            "settings": self.answer().map(|system| &system.settings),
+            "run": self.run().map(Run::to_json),
+            "least": self.least,
+            "systems": Value::from_iter(evaluation.systems.iter().map(system_json)),
+            "max_tpot_ns": evaluation.max_tpot_ns,
+            "warnings": self.warnings(),
+            "problems": self.problems(),
+        })
+    }
+
+    /// Returns the page of `flitwise search --report`, which needs no other file.
+    pub fn to_html(&self) -> String {
+        html::answer::search_page(self).into_html()
+    }
+}
+
+impl SystemComparison {
+    /// Returns the results in the format of `flitwise compare --systems --json`.
+    pub fn to_json(&self) -> Value {
+        let evaluation = &self.evaluation;
+        let mut rows = Vec::from_iter(evaluation.systems.iter().map(system_json));
+        for (row, guesses) in rows.iter_mut().zip(&self.guesses) {
+            row["unmeasured"] = guesses.unmeasured.into();
+            row["assumed_keys"] = guesses.assumed_keys.clone().into();
+        }
+        let runs = self.runs().map(|(system, run)| {
+            let mut object = run.map_or_else(|error| json!({ "error": error.summary() }), Run::to_json);
+            object["system"] = system.into();
+            object
+        });
+        let ranking = evaluation.ranked_by(SystemResult::performance);
+        json!({
+            "format": 1,
+            "partial": evaluation.partial,
+            "answer": systems::answer(self),
+            "accelerators": self.accelerators,
+            "ranking": Vec::from_iter(ranking.iter().map(|(system, _)| &system.name)),
+            "systems": rows,
+            "runs": runs.collect::<Value>(),
+            "max_tpot_ns": evaluation.max_tpot_ns,
+            "sensitivity": self.sensitivity,
+            "warnings": self.warnings(),
+            "problems": self.problems(),
+        })
+    }
+
+    /// Returns the page of `flitwise compare --systems --report`, which needs no other file.
+    pub fn to_html(&self) -> String {
+        html::answer::systems_page(self).into_html()
+    }
+}
+
+/// Returns one of the `systems` of a search or a comparison, with the main figures of its run.
+fn system_json(system: &SystemResult) -> Value {
+    let run = system.figures();
+    json!({
+        "name": system.name,
+        "size": system.size,
+        "error": system.refusal.as_ref().map(crate::Error::summary),
+        "ranked": system.performance().is_some(),
+        "completion_ns": run.map(|run| run.completion_ns),
+        "step_ns": system.job().map(|job| job.step_ns),
+        "tokens_per_s_per_accelerator": system.best_trial().map(|best| best.tokens_per_s_per_accelerator),
+        "cost_usd": run.map(|run| run.hardware.bill.cost_usd),
+        "power_w": run.map(|run| run.hardware.bill.power_w),
+        "economics": run.and_then(|run| run.economics),
+        "settings": system.settings,
+        "stands_alone": system.stands_alone,
+        "layouts": system.layouts,
+    })
+}
+
 impl Scorecard {
     /// Returns the figures in the format of `flitwise scorecard --json`.
     pub fn to_json(&self) -> Value {
@@ -112,9 +196,12 @@ impl Sweep {
 impl SweepResults {
     /// Returns the rows in the format of `flitwise sweep --json`.
     pub fn to_json(&self) -> Value {
+        let curves = sweep::curves::Curves::of(self);
         let mut object = json!({
             "format": 1,
             "keys": self.keys,
+            "headline": sweep::answer::headline(&curves),
+            "knees": sweep::json_knees(&curves),
             "rows": null,
             "differences": self.differences,
             "missing": self.missing(),
@@ -235,6 +322,20 @@ impl fmt::Display for Run {
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         comparison::render(self, f)
+    }
+}
+
+impl fmt::Display for Search {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_partial_notice(f, self.evaluation.partial, "")?;
+        search::render(self, f)
+    }
+}
+
+impl fmt::Display for SystemComparison {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_partial_notice(f, self.evaluation.partial, "")?;
+        systems::render(self, f)
     }
 }
 

@@ -16,11 +16,12 @@ mod registry;
 mod run_keys;
 mod sections;
 mod stored;
+mod systems;
 mod toml_file;
 mod variants;
 mod vendors;
 
-pub use self::check::parse_value;
+pub use self::check::{numeric_value, parse_value, value_text};
 pub use self::error::{Error, check_outputs, ignored_key_warning};
 pub use self::given::Scenario;
 pub use self::import::Import;

@@ -18,8 +18,10 @@ mod program;
 mod run;
 mod sampling;
 mod scorecard;
+mod search;
 mod sizes;
 mod sweep;
+mod systems;
 #[cfg(test)]
 mod toys;
 mod validation;
@@ -42,8 +44,13 @@ pub use self::options::{Options, Progress, Stop};
 pub use self::program::{Execution, run_program};
 pub use self::run::{Run, run};
 pub use self::scorecard::{Claim, Fact, Finding, Ranking, ScoreTable, Scorecard, Unit, scorecard};
+pub use self::search::{
+    Evaluation, Layouts, Least, LeastValue, Search, SearchTerms, SystemResult, SystemSize, Trial, is_tied, search,
+    search_least,
+};
 pub use self::sizes::{SizeSweep, parse_size, sweep_sizes};
 pub use self::sweep::{Cell, PointStatus, RowDifference, Sweep, SweepResults, SweepRow};
+pub use self::systems::{Criterion, PriceMove, PriceSensitivity, SizeOrigin, SystemComparison, compare_systems};
 pub use self::validation::{BANDS, FORCED_ALGORITHM, SIMULATED, SeriesErrors, Validation, fit, validate};
 use crate::scenario::Registry;
 

@@ -61,6 +61,29 @@ impl Ns3 {
     }
 }
 
+/// The seconds that ns-3 takes for a fixed number of packets. The times of jobs are also given as multiples of this, B.
+pub struct Baseline(f64);
+
+impl Baseline {
+    const PACKETS: f64 = 512_000.0;
+    const ROUNDS: usize = 3;
+
+    pub fn measure() -> Result<Self> {
+        let seconds = Self::PACKETS / Ns3::build()?.packets_per_second()?;
+        println!("ns-3 takes {seconds:.1} s for {} packets, which is B", Self::PACKETS);
+        Ok(Self(seconds))
+    }
+
+    /// Times a job several times, and prints the medians of its time and its memory.
+    pub fn report(&self, job: &str, time: &dyn Fn() -> Result<Cost>) -> Result<()> {
+        let costs = (0..Self::ROUNDS).map(|_| time()).collect::<Result<Vec<Cost>>>()?;
+        let seconds = median(costs.iter().map(|cost| cost.seconds));
+        let peak_mib = median(costs.iter().map(|cost| cost.peak_mib));
+        println!("{job}: {seconds:.2} s, {:.3} B, {peak_mib:.0} MiB", seconds / self.0);
+        Ok(())
+    }
+}
+
 /// Returns the arguments of `flitwise run` for some `key=value` pairs, which are separated by spaces.
 pub fn run_arguments<'a>(threads: &'a str, settings: &'a str) -> Vec<&'a str> {
     let mut arguments = vec!["run", "--threads", threads];

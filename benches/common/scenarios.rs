@@ -161,6 +161,12 @@ const MOE_KEYS: &[&str] = &[
     "workload.once_per=expert",
     "workload.dispatch_element=2B",
     "workload.combine_element=1B",
+    "workload.dispatch_format=fp4",
+    "workload.expert_groups=2,workload.chosen_groups=2",
+    "software.expert_launch=1us,software.expert_peer_step=20ns",
+    "software.expert_copy_rate=2000GB/s,software.expert_copy_tokens=16",
+    "software.dispatch_latency=2us,software.combine_latency=5us",
+    "software.low_latency_rate=200GB/s,software.low_latency_tokens=16",
 ];
 
 /// Each preset, with its accelerators and its ports.

@@ -8,7 +8,8 @@ macro_rules! bundle {
     };
 }
 
-const EXAMPLES: [(&str, &str); 19] = bundle!(
+const EXAMPLES: [(&str, &str); 20] = bundle!(
+    "pod-size",
     "moe-64",
     "moe-hot",
     "all-reduce",

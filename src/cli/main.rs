@@ -6,6 +6,7 @@ mod interrupt;
 mod outputs;
 mod presets;
 mod progress;
+mod search;
 mod sizes;
 mod slurm;
 mod study;
@@ -51,22 +52,37 @@ enum Command {
         #[command(flatten)]
         capture: outputs::CaptureArgs,
     },
-    /// Simulate a scenario on several fabrics, on equal terms
+    /// Simulate a scenario on several fabrics on equal terms, or a job on several whole systems
+    #[command(mut_group("terms", |terms| terms.requires("systems")))]
     Compare {
         #[command(flatten)]
         study: StudyArgs,
         /// The fabrics to compare [default: all built-in fabrics, and the scenario's variants]
         #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
         fabrics: Vec<String>,
+        /// Compare whole systems in place of fabrics, each with its best layout; each is a preset or a scenario file
+        #[arg(
+            long,
+            value_name = "A,B,...",
+            value_delimiter = ',',
+            conflicts_with_all = ["fabrics", "equal_hardware", "telemetry", "timeline"]
+        )]
+        systems: Vec<String>,
+        #[command(flatten)]
+        terms: search::TermArgs,
         /// Give every fabric the same delays, FEC and buffers, so that only the protocols differ
         #[arg(long)]
         equal_hardware: bool,
-        /// Halve and double each assumed setting, and say which would change the ranking (about 200 more runs)
+        /// Halve and double each assumed setting, and say which would change the ranking (about 200 more runs); with
+        /// --systems, move each price, power and failure rate
         #[arg(long)]
         sensitivity: bool,
         #[command(flatten)]
         files: RunFileArgs,
     },
+    /// Find the best parallel layout of a transformer, or the least value of a key that keeps its performance
+    #[command(after_help = "Try `--set pod.preset=dgx-h100 --set workload.model=llama3-70b --accelerators 256`.")]
+    Search(search::SearchArgs),
     /// Put every fabric through the same trials, and rank them for each kind of work
     Scorecard {
         #[command(flatten)]
@@ -167,7 +183,11 @@ impl Command {
     fn run(self) -> Result<Output, CommandError> {
         match self {
             Self::Run { study, files, capture } => study.run(&files, &capture),
-            Self::Compare { study, fabrics, equal_hardware, sensitivity, files } => study.compare(
+            Self::Compare { study, systems, terms, sensitivity, files, .. } if !systems.is_empty() => {
+                study.compare_systems(&systems, &terms, sensitivity, &files.report)
+            }
+            Self::Search(search) => search.run(),
+            Self::Compare { study, fabrics, equal_hardware, sensitivity, files, .. } => study.compare(
                 &fabrics,
                 Terms::default().equal_hardware(equal_hardware).sensitivity(sensitivity),
                 &files,

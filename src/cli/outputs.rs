@@ -18,7 +18,7 @@ pub struct ReportArgs {
 #[derive(Args)]
 pub struct RunFileArgs {
     #[command(flatten)]
-    report: ReportArgs,
+    pub report: ReportArgs,
     /// Write each port's counters by virtual channel, as CSV or JSON
     #[arg(long, value_name = "FILE.csv|FILE.json")]
     telemetry: Option<PathBuf>,

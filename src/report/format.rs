@@ -36,6 +36,33 @@ pub fn significant(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// Writes a large number with `k`, `M` or `B` for thousands, millions or billions.
+pub fn with_suffix(value: f64) -> String {
+    let (scale, suffix) = match value {
+        1e9.. => (1e9, "B"),
+        1e6.. => (1e6, "M"),
+        1e4.. => (1e3, "k"),
+        _ => (1.0, ""),
+    };
+    significant(value / scale) + suffix
+}
+
+/// Writes a sum of US dollars. A sum below one dollar has three significant digits.
+pub fn dollars(usd: f64) -> String {
+    match usd {
+        1e15.. => "> $1e15".into(),
+        1e-9..0.1 => format!("${usd:.*}", 2 + -usd.log10().floor() as usize),
+        // An empty sum is a negative zero.
+        _ => format!("${}", with_suffix(usd.abs())),
+    }
+}
+
+/// Writes a power in kilowatts or megawatts.
+pub fn watts(watts: f64) -> String {
+    let (scale, unit) = if watts < 1e6 { (1e3, "kW") } else { (1e6, "MW") };
+    format!("{} {unit}", significant(watts / scale))
+}
+
 pub fn gbps(rate: f64) -> String {
     format!("{} Gb/s", significant(rate))
 }
@@ -43,6 +70,11 @@ pub fn gbps(rate: f64) -> String {
 /// Writes a fraction as a percentage.
 pub fn share(fraction: f64) -> String {
     format!("{:.2}%", 100.0 * fraction)
+}
+
+/// Writes a fraction as a percentage for a sentence, with one decimal.
+pub fn percent(fraction: f64) -> String {
+    format!("{:.1}%", 100.0 * fraction)
 }
 
 /// Writes a value with its unit, or a dash if there is none.
@@ -57,6 +89,10 @@ pub fn quantity(unit: Unit, value: Option<f64>) -> String {
         Unit::Share => share(value),
         Unit::Ratio => format!("{value:.2}x"),
         Unit::Ber => format!("{value:.1e}"),
+        Unit::Number => with_suffix(value),
+        Unit::Memory => format!("{:.1} GiB", value / f64::from(1 << 30)),
+        Unit::Usd => dollars(value),
+        Unit::Watts => watts(value),
     }
 }
 

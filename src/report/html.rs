@@ -1,8 +1,10 @@
 //! Renders a report as one page that needs no other file. Text from the user reaches the page only through the
 //! template, which escapes it, and as JSON.
 
+pub mod answer;
 mod assumptions;
 mod chart;
+mod job;
 mod run_charts;
 pub mod runs;
 pub mod scorecard;
@@ -24,6 +26,8 @@ pub struct Page {
     /// The lines that say what was simulated.
     subject: Vec<String>,
     headline: String,
+    /// The few figures that stand out below the headline, each with its label.
+    key_figures: Vec<(String, &'static str)>,
     /// The paragraphs below the headline that sum up the result.
     findings: Vec<String>,
     problems: Vec<String>,
@@ -49,7 +53,15 @@ enum Block {
 
 impl Page {
     fn new(kind: &'static str, subject: Vec<String>, headline: String) -> Self {
-        Self { kind, subject, headline, findings: Vec::new(), problems: Vec::new(), sections: Vec::new() }
+        Self {
+            kind,
+            subject,
+            headline,
+            key_figures: Vec::new(),
+            findings: Vec::new(),
+            problems: Vec::new(),
+            sections: Vec::new(),
+        }
     }
 
     /// Adds a section. Blocks that have nothing to show are dropped, and so is a section that is left without blocks.
@@ -71,6 +83,8 @@ impl Page {
     }
 }
 
+/// A longer headline is set in smaller type.
+const MAX_SHORT_HEADLINE: usize = 110;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const STYLE: &str = include_str!("../../assets/report.css");
 const SCRIPT: &str = include_str!("../../assets/report.js");

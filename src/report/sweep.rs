@@ -1,34 +1,25 @@
 //! Renders a sweep's rows as CSV, as JSON and as a table.
 
+pub mod answer;
+pub mod columns;
+pub mod curves;
+mod knee;
+
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde_json::{Map, Value, json};
 
+use self::columns::FigureColumn;
+use self::curves::Curves;
 use super::format::{quantity, significant};
-use super::grid::{Grid, write_csv};
-use crate::study::{Cell, PointStatus, RowDifference, SweepResults, SweepRow, Unit};
+use super::grid::{Grid, wrapped, write_csv};
+use crate::study::{Cell, PointStatus, RowDifference, SweepResults, SweepRow};
 
 pub const DIFFERENCES: &str = "Other settings that differ between the rows";
 
 /// A terminal shows at most this many rows.
 const MAX_PRINTED_ROWS: usize = 100;
-
-/// A column of numbers that tables and charts show.
-pub struct FigureColumn {
-    pub title: &'static str,
-    pub column: &'static str,
-    pub unit: Unit,
-}
-
-pub const FIGURE_COLUMNS: [FigureColumn; 7] = [
-    FigureColumn { title: "Time", column: "completion_ns", unit: Unit::Ns },
-    FigureColumn { title: "Time of a collective", column: "collective_time_ns", unit: Unit::Ns },
-    FigureColumn { title: "Goodput of a sender", column: "goodput_gbps", unit: Unit::Gbps },
-    FigureColumn { title: "Load carried", column: "carried_load", unit: Unit::Share },
-    FigureColumn { title: "P50 latency", column: "latency_p50_ns", unit: Unit::Ns },
-    FigureColumn { title: "P99 latency", column: "latency_p99_ns", unit: Unit::Ns },
-    FigureColumn { title: "P99.9 latency", column: "latency_p999_ns", unit: Unit::Ns },
-];
 
 /// The title and the name of each other column that a table shows, if any row has a value in it.
 const OTHER_COLUMNS: [(&str, &str); 5] = [
@@ -55,6 +46,15 @@ pub fn json_rows(sweep: &SweepResults) -> Vec<Map<String, Value>> {
     sweep.rows.iter().map(object).collect()
 }
 
+/// Lists each knee as the key along which it lies, the figure that bends there, and the values of its point.
+pub fn json_knees(curves: &Curves) -> Vec<Value> {
+    let knee = |row: &SweepRow| {
+        let values = Map::from_iter(curves.sweep.keys.iter().cloned().zip(row.values.iter().map(|value| json!(value))));
+        json!({ "key": curves.x_name(), "measure": curves.measure.column, "values": values })
+    };
+    curves.curves.iter().filter_map(|curve| curve.knee_row()).map(knee).collect()
+}
+
 pub fn csv(sweep: &SweepResults) -> String {
     let columns = result_columns(sweep);
     let header = sweep.keys.iter().cloned().chain(["status"].iter().chain(&columns).map(|&name| name.into())).collect();
@@ -66,9 +66,11 @@ pub fn csv(sweep: &SweepResults) -> String {
 }
 
 /// Builds a table of the first `max_rows` rows. The CSV has all of them.
-pub fn grid(sweep: &SweepResults, max_rows: usize) -> Grid {
+pub fn grid(curves: &Curves, max_rows: usize) -> Grid {
+    let sweep = curves.sweep;
+    let knees = BTreeSet::from_iter(curves.curves.iter().filter_map(|curve| Some(curve.knee_row()?.point)));
     let is_filled = |column: &str| sweep.rows.iter().any(|row| *row.cell(column) != Cell::Empty);
-    let figures = Vec::from_iter(FIGURE_COLUMNS.iter().filter(|figure| is_filled(figure.column)));
+    let figures = FigureColumn::shown(sweep);
     let mut others = Vec::from_iter(OTHER_COLUMNS.into_iter().filter(|(_, column)| is_filled(column)));
     let has_flow = sweep.rows.iter().any(|row| row.cell("fidelity").to_string() == "flow");
     if has_flow && sweep.keys.iter().all(|key| key != "fidelity") {
@@ -82,7 +84,10 @@ pub fn grid(sweep: &SweepResults, max_rows: usize) -> Grid {
     let mut grid = Grid { rows: vec![header], is_prose: false };
     for row in sweep.rows.iter().take(max_rows) {
         let mut cells = row.values.clone();
-        cells.extend(figures.iter().map(|figure| quantity(figure.unit, row.cell(figure.column).number())));
+        if knees.contains(&row.point) {
+            cells[curves.x_key] += " (knee)";
+        }
+        cells.extend(figures.iter().map(|figure| quantity(figure.unit, figure.read(row))));
         cells.extend(others.iter().map(|&(_, column)| match (column, row.cell(column)) {
             ("software", Cell::Empty) if row.status != PointStatus::Refused => "none".into(),
             (_, Cell::Empty) => "-".into(),
@@ -106,7 +111,15 @@ pub fn differences(sweep: &SweepResults) -> Grid {
 }
 
 pub fn render(sweep: &SweepResults, f: &mut fmt::Formatter) -> fmt::Result {
-    write!(f, "{}", grid(sweep, MAX_PRINTED_ROWS))?;
+    let curves = Curves::of(sweep);
+    writeln!(f, "{}.\n", wrapped(&answer::headline(&curves), ""))?;
+    for line in answer::subject(sweep) {
+        writeln!(f, "{}", wrapped(&line, "  "))?;
+    }
+    write!(f, "\n{}", grid(&curves, MAX_PRINTED_ROWS))?;
+    for (index, finding) in answer::findings(&curves).iter().enumerate() {
+        write!(f, "{}\n{}", if index == 0 { "\n" } else { "" }, wrapped(finding, "  "))?;
+    }
     if !sweep.differences.is_empty() {
         write!(f, "\n\n{DIFFERENCES}\n{}", differences(sweep))?;
     }

@@ -1,6 +1,7 @@
 //! The main table of a run or a comparison, which has a column for each fabric, and the sentences below it.
 
 mod cluster;
+mod cost;
 mod faults;
 mod rows;
 mod workload;
@@ -80,6 +81,7 @@ pub fn grid(runs: &[&Figures]) -> Grid {
     add_operation_counts(&mut rows);
     add_bit_errors(&mut rows);
     faults::add_faults(&mut rows);
+    workload::add_job(&mut rows, |run| &run.graph);
     workload::add_graph(&mut rows, |run| &run.graph);
     let first = runs[0];
     if first.workloads.is_empty() && first.fidelity != Fidelity::Flow {
@@ -93,6 +95,7 @@ pub fn grid(runs: &[&Figures]) -> Grid {
     cluster::add_cluster(&mut rows);
     add_wire_bytes(&mut rows);
     add_hardware(&mut rows);
+    cost::add_cost(&mut rows);
     rows.into_grid()
 }
 
@@ -214,6 +217,7 @@ fn add_workload_of_mix(rows: &mut Rows, index: usize) {
         workload::add_latencies(rows, |run| &run.workloads[index].whole, |run| &run.workloads[index].phases);
     }
     workload::add_latency_breakdown(rows, &format!(" of `{name}`"), |run| &run.workloads[index].whole);
+    workload::add_job(rows, |run| &run.workloads[index].graph);
     workload::add_graph(rows, |run| &run.workloads[index].graph);
 }
 

@@ -1,6 +1,6 @@
 //! Checks the name and the value of one key against the declarations.
 
-use flitwise_base::config::{Diagnostic, KeyNames, KeyRef, Value, ValueType};
+use flitwise_base::config::{Diagnostic, KeyNames, KeyRef, KeyValue, Value, ValueType};
 use flitwise_workload as workload;
 
 use super::presets::{self, Preset};
@@ -107,7 +107,8 @@ pub fn accept_value(registry: &Registry, key: KeyRef, written: &str, value: &Val
 
 /// Returns whether this value of a key is the path of a file, or of a trace's folder or prefix.
 pub fn names_file(key: KeyRef, value: &str) -> bool {
-    key.declaration().value_type == ValueType::Path || presets::is_profile_file(key.name(), value)
+    let is_model_file = key.name() == workload::MODEL.name() && !workload::is_model_name(value);
+    key.declaration().value_type == ValueType::Path || is_model_file || presets::is_profile_file(key.name(), value)
 }
 
 /// Reads a value as it is written on the command line: as TOML, or else as text that needs no quotes. A list may be
@@ -123,6 +124,23 @@ pub fn parse_value(key: KeyRef, text: &str) -> Value {
     }
 }
 
+/// Reads a value that is written on the command line as a number, if its key takes a number or a quantity. A quantity
+/// is counted in its base unit, such as picoseconds.
+pub fn numeric_value(key: &str, text: &str) -> Option<f64> {
+    let registry = Registry::built_in();
+    let key = registry.key(&declared_name(&registry.canonical(key)))?;
+    let value_type = key.declaration().value_type;
+    let value = value_type.accept(&parse_value(key, text), None).ok()?;
+    match value_type {
+        ValueType::Integer { .. } | ValueType::Number => f64::from_value(&value).filter(|number| number.is_finite()),
+        ValueType::Quantity(quantity) => {
+            let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+            quantity.parse(&text).ok().map(|count| count as f64)
+        }
+        _ => None,
+    }
+}
+
 /// Converts a TOML value. What JSON lacks, such as a date or `nan`, becomes text.
 pub fn from_toml(value: toml::Value) -> Value {
     match value {
@@ -133,5 +151,14 @@ pub fn from_toml(value: toml::Value) -> Value {
         toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
         toml::Value::Table(table) => table.into_iter().map(|(name, value)| (name, from_toml(value))).collect(),
         toml::Value::Float(_) | toml::Value::Datetime(_) => value.to_string().into(),
+    }
+}
+
+/// Writes a value as [`parse_value`] reads it, with no quotes round text and only commas in a list.
+pub fn value_text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => Vec::from_iter(items.iter().map(value_text)).join(","),
+        other => other.to_string(),
     }
 }

@@ -136,10 +136,15 @@ impl Scenario {
         }
     }
 
+    /// Finds the declaration of a key as the user writes it.
+    pub(crate) fn declaration(&self, key: &str) -> Option<KeyRef> {
+        self.registry.key(&declared_name(&self.registry.canonical(key)))
+    }
+
     /// Returns whether the value of a key can change which files a run reads.
     pub(crate) fn chooses_files(&self, key: &str) -> bool {
-        let Some(key) = self.registry.key(&declared_name(&self.registry.canonical(key))) else { return false };
-        let others = [workload::keys::KIND.name(), workload::software::PROFILE.name()];
+        let Some(key) = self.declaration(key) else { return false };
+        let others = [workload::keys::KIND.name(), workload::MODEL.name(), workload::software::PROFILE.name()];
         key.declaration().value_type == ValueType::Path || others.contains(&key.name())
     }
 

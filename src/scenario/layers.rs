@@ -1,8 +1,8 @@
 //! A scenario as one fabric sees it.
 //!
 //! Its values come from layers. From the bottom up, these are the pod's preset, the user's keys and a variant's keys.
-//! The preset of a switch chip, or a software profile, lies just under the layer that names it. A key that no layer has
-//! takes its default when it is read.
+//! The preset of an accelerator or of a switch chip, or a software profile, lies just under the layer that names it. A
+//! key that no layer has takes its default when it is read.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use flitwise_base::support::Inputs;
 use flitwise_base::support::text::is_same_name;
 use flitwise_base::topology::{Topology, keys as pod};
 use flitwise_simulator::fabrics::Protocol;
-use flitwise_workload::software;
+use flitwise_workload::{accelerator, software};
 
 use super::entry::{Entries, Entry, Origin};
 use super::error::{Error, check_outputs};
@@ -74,7 +74,8 @@ impl Scenario {
         let registry = self.registry;
         let mut user_layer = self.entries.clone();
         user_layer.retain(|key, _| !matches!(Section::of(key), Section::Variant(_)));
-        let mut layers = Vec::from_iter(preset_named_in(&user_layer, pod::PRESET.name()));
+        let mut layers = vec![default_accelerator()];
+        layers.extend(preset_named_in(&user_layer, pod::PRESET.name()));
         layers.push(user_layer);
 
         let named = layers.iter().rev().find_map(|layer| layer.get(pod::FABRIC.name()));
@@ -326,6 +327,12 @@ fn merge(registry: &Registry, layers: &[Entries]) -> Entries {
     merged
 }
 
+/// Returns the lowest layer, which names the accelerator of a scenario that has no other.
+fn default_accelerator() -> Entries {
+    let origin = Origin::Preset { name: accelerator::DEFAULT_MODEL, basis: Basis::Chosen };
+    Entries::from([(accelerator::MODEL.name().into(), Entry { value: accelerator::DEFAULT_MODEL.into(), origin })])
+}
+
 /// Returns the entries of the built-in preset that `key` names in `layer`.
 fn preset_named_in(layer: &Entries, key: &str) -> Option<Entries> {
     let preset = Preset::find(key, layer.get(key)?.value.as_str()?).ok()?;
@@ -343,7 +350,7 @@ fn entries_of(preset: Preset) -> Entries {
     scenario.entries
 }
 
-/// Returns the layer that `key` names in the first of `layers`: a switch chip's preset, or a software profile.
+/// Returns the layer that `key` names in the first of `layers`: a preset, or a file with a software profile.
 fn layer_named_by(key: &str, layers: &[Entries], inputs: &mut Inputs) -> Result<Entries, Error> {
     match preset_named_in(&layers[0], key) {
         Some(_) if key == software::PROFILE.name() && layers.iter().any(is_whole_generic_profile) => Ok(Entries::new()),

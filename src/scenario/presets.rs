@@ -1,4 +1,4 @@
-//! Built-in descriptions of whole systems, of switch chips and of software.
+//! Built-in descriptions of whole systems, of accelerators, of switch chips and of software.
 //!
 //! Each preset is a scenario file in `presets/`. Its first line describes it. Each key is followed by a comment that
 //! opens with the value's basis and goes on with its source, as in `ports = 18 # published: NCCL topology dumps`. The
@@ -32,12 +32,14 @@ static PRESETS: &[Preset] = bundle! {
         "dgx-1-p100", "dgx-1-v100", "dgx-2", "dgx-a100", "dgx-h100", "dgx-h200", "dgx-h800", "dgx-b200", "dgx-b300",
         "gb200-nvl72", "gb300-nvl72", "vera-rubin-nvl72", "mi300x", "mi355x", "helios",
         "ualink-1024", "ualink-128g-8", "sue-64", "eth-x-64", "ethlink-64";
+    "accelerator.model" in "accelerators/":
+        "p100", "v100", "a100", "h100", "h200", "b200", "gb200", "b300", "gb300", "rubin", "mi300x", "mi355x", "mi455x";
     "ethernet.switch" in "switches/": "tomahawk-5", "tomahawk-ultra";
     "software.profile" in "software/":
         "nccl-a100", "nccl-h100", "nccl-b200", "nccl-gb200", "nccl-rubin", "rccl-mi300x", "rccl-mi455x", "none";
 };
 
-/// Lists the systems, switch chips and software profiles that are built in.
+/// Lists the systems, accelerators, switch chips and software profiles that are built in.
 ///
 /// ```
 /// let preset = flitwise::presets().find(|preset| preset.name() == "dgx-h100").unwrap();
@@ -50,7 +52,8 @@ pub fn presets() -> impl Iterator<Item = Preset> {
 }
 
 impl Preset {
-    /// Returns the key that selects the preset: `pod.preset`, `ethernet.switch` or `software.profile`.
+    /// Returns the key that selects the preset: `pod.preset`, `accelerator.model`, `ethernet.switch` or
+    /// `software.profile`.
     pub fn key(&self) -> &'static str {
         self.key
     }
@@ -117,6 +120,7 @@ mod tests {
             let entries = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap();
             entries.filter(|entry| entry.as_ref().unwrap().path().is_file()).count()
         };
-        assert_eq!(files("presets") + files("presets/switches") + files("presets/software"), PRESETS.len());
+        let folders = ["presets", "presets/accelerators", "presets/switches", "presets/software"];
+        assert_eq!(folders.map(files).iter().sum::<usize>(), PRESETS.len());
     }
 }

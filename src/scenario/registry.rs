@@ -15,7 +15,7 @@ use flitwise_workload::{self as workload, WorkloadKind};
 use super::presets::presets;
 use super::run_keys;
 use super::sections::{self, FAULT, Section, table_of};
-use crate::program;
+use crate::{cost, program};
 
 /// Everything that a scenario can name. A scenario carries its registry, so a test can add a fabric or a workload.
 pub struct Registry {
@@ -38,9 +38,12 @@ impl Registry {
             &pod::SWITCH_TABLE,
             &endpoint::TABLE,
         ]);
+        tables.extend([&workload::accelerator::TABLE, &workload::accelerator::KERNELS]);
+        tables.push(&cost::keys::ACCELERATOR_TABLE);
         tables.extend([&flitwise_cluster::keys::TABLE, &management::TABLE, &fault::keys::TABLE]);
         tables.extend(workload::tables(&kinds));
-        tables.extend([&workload::software::TABLE, &program::TABLE]);
+        tables.extend([&workload::software::TABLE, &workload::software::experts::TABLE, &program::TABLE]);
+        tables.extend([&cost::keys::TABLE, &cost::keys::RELIABILITY_TABLE]);
         // A table that several protocols share comes after the last of them.
         for &table in protocols.iter().flat_map(|protocol| protocol.tables) {
             tables.retain(|&known| !std::ptr::eq(known, table));

@@ -21,7 +21,7 @@ pub fn scenario_as_toml(json: &str) -> Result<String, Diagnostic> {
         }
         _ => return Err(Diagnostic::new("it is JSON, and not the result of a run", remedy)),
     };
-    let table = toml::Table::try_from(with_store_size(scenario.clone()))
+    let table = toml::Table::try_from(with_unlimited_memory(with_store_size(scenario.clone())))
         .map_err(|error| Diagnostic::new(format!("its scenario is damaged: {error}"), remedy))?;
     Ok(table.to_string())
 }
@@ -32,6 +32,17 @@ fn with_store_size(mut scenario: Value) -> Value {
     let size = if scenario["nvlink"]["generation"].as_u64() >= Some(2) { "128B" } else { "256B" };
     if let Some(endpoint) = scenario.get_mut("endpoint").and_then(Value::as_object_mut) {
         endpoint.entry("store_size").or_insert(size.into());
+    }
+    scenario
+}
+
+/// Gives the accelerators the largest memory in a result of version 0.1 or 0.2, which has no `[accelerator]`. Those
+/// versions ran a transformer of any size.
+fn with_unlimited_memory(mut scenario: Value) -> Value {
+    let in_mix = scenario["mix"].as_object().into_iter().flat_map(|workloads| workloads.values());
+    let has_transformer = in_mix.chain([&scenario["workload"]]).any(|workload| workload["kind"] == "transformer");
+    if has_transformer && scenario["accelerator"].is_null() {
+        scenario["accelerator"]["memory"] = "4096TiB".into();
     }
     scenario
 }

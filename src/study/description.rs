@@ -22,7 +22,7 @@ impl Description {
     pub(super) fn new(experiment: Experiment) -> Self {
         Self {
             heading: heading(&experiment),
-            settings: experiment.settings(),
+            settings: experiment.all_settings(),
             scenario: experiment.resolved_scenario(),
             hardware: HardwareFigures::of(&experiment),
             assumptions: [experiment.assumptions.clone(), experiment.per_link_notes()].concat(),

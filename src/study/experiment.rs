@@ -1,9 +1,11 @@
 //! A scenario made ready to run on one fabric.
 
+mod assessor;
 mod cluster;
 mod cluster_run;
 mod collectives;
 mod configs;
+mod costing;
 mod fidelity;
 mod flow_limits;
 mod folding;
@@ -22,7 +24,8 @@ mod sources;
 mod vendors;
 mod workloads;
 
-pub use self::cluster::Cluster;
+pub use self::assessor::Assessor;
+pub use self::cluster::{Cluster, default_pod_size, read_pods};
 pub use self::cluster_run::ClusterRunner;
 pub use self::fidelity::{AutoChoice, MAX_PAYLOAD_AT_FLIT, Objection};
 pub use self::hardware::PerLinkDefault;

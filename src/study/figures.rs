@@ -12,6 +12,7 @@ mod sample;
 mod wire_bytes;
 mod workload;
 
+use flitwise_base::config::Diagnostic;
 use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::Time;
 use flitwise_protocol::{Counter, Counters, Usage};
@@ -37,6 +38,7 @@ pub use self::workload::{GraphFigures, PhaseFigures};
 use self::workload::{WorkloadFigures, WorkloadRun};
 use super::experiment::{Experiment, FoldingFigures};
 use super::{Setting, problems};
+use crate::cost::{Costing, EconomicsFigures};
 use crate::scenario::{Fidelity, title};
 
 /// Everything that is reported about one run.
@@ -85,6 +87,8 @@ pub struct Figures {
     /// The payload's share of the bytes according to the fabric's own definitions of efficiency, if it has any.
     pub efficiency: serde_json::Map<String, Value>,
     pub hardware: HardwareFigures,
+    /// What the tokens cost, if the run has a `job`.
+    pub economics: Option<EconomicsFigures>,
     pub integrity: Integrity,
     pub counters: Counters,
     pub assumptions: Vec<String>,
@@ -106,6 +110,11 @@ pub struct Figures {
     pub port_gbps: f64,
     #[serde(skip)]
     pub settings: Vec<Setting>,
+    /// The keys of cost and reliability. Of these, `settings` has only those that the user has set.
+    #[serde(skip)]
+    pub cost_settings: Vec<Setting>,
+    #[serde(skip)]
+    pub costing: Costing,
     #[serde(skip)]
     pub ports: Vec<PortFigures>,
     /// The tail of the latency distribution: pairs of nanoseconds and the share of operations that took that long.
@@ -228,6 +237,7 @@ impl Figures {
             wire_bytes: Some(wire_bytes),
             efficiency: outcome.efficiencies.iter().map(|&(name, share)| (name.into(), share.into())).collect(),
             hardware: HardwareFigures::of(experiment),
+            economics: None,
             integrity: outcome.integrity,
             counters,
             assumptions: [assumptions, experiment.per_link_notes()].concat(),
@@ -239,6 +249,8 @@ impl Figures {
             stalled: outcome.stalled,
             port_gbps: mean_sender_gbps(pod, &outcome.senders),
             settings: experiment.settings(),
+            cost_settings: experiment.cost_settings(),
+            costing: experiment.costing.clone(),
             ports,
             tail: total.latency.tail().into_iter().map(|(latency, share)| (latency.as_nanos(), share)).collect(),
             record: experiment
@@ -253,6 +265,7 @@ impl Figures {
             figures.phases = only.phases;
         }
         figures.workloads = workloads;
+        figures.economics = figures.economics_of(&experiment.costing);
         figures
     }
 
@@ -272,6 +285,23 @@ impl Figures {
             figures.bottleneck = cluster::bottleneck(model, outcome);
         }
         figures
+    }
+
+    /// Prices the run again with one key of cost or reliability changed, such as one of `self.costing.moves()`.
+    pub fn repriced(&self, key: &'static str, value: Value) -> Result<Option<EconomicsFigures>, Diagnostic> {
+        Ok(self.economics_of(&self.costing.with(key, value)?))
+    }
+
+    /// Takes the hardware and the prices from a `whole` system, of whose pods this run has used only a part.
+    pub fn price_as_part_of(&mut self, whole: &Experiment) -> Result<(), Diagnostic> {
+        self.costing = self.costing.on_system_of(&whole.costing)?;
+        self.hardware = HardwareFigures::of(whole);
+        self.economics = self.economics_of(&self.costing);
+        Ok(())
+    }
+
+    fn economics_of(&self, costing: &Costing) -> Option<EconomicsFigures> {
+        costing.economics(self.graph.job.as_ref()?.tokens_per_s)
     }
 
     /// Returns the fabric's name as its owner writes it.

@@ -28,6 +28,17 @@ fn lock(progress: &Mutex<WorkerProgress>) -> MutexGuard<'_, WorkerProgress> {
     progress.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Does as [`map`] does, for jobs that all appear under one name in progress reports.
+pub fn map_as<J: Sync, R: Send>(
+    stage: &str,
+    jobs: &[J],
+    options: &Options,
+    work: impl Fn(&J, &Options) -> R + Sync,
+) -> Vec<R> {
+    let named = Vec::from_iter(jobs.iter().map(|job| (stage, job)));
+    map(&named, options, |(stage, _)| stage, |(_, job), options| work(job, options))
+}
+
 /// Calls `work` on each job, and returns the results in the order of the jobs.
 ///
 /// No job is started after a stop has been requested, so the results may cover only the first jobs. `stage_name` gives

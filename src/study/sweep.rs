@@ -21,6 +21,7 @@ use self::point::PointFile;
 pub use self::results::{Cell, PointStatus, RowDifference, SweepResults, SweepRow};
 use super::common_fidelity::{CommonFidelity, RunChoice};
 use super::experiment::{Experiment, Sources};
+use super::figures::heading;
 use super::{Options, parallel};
 use crate::scenario::{Error, Fidelity, Scenario, check_outputs};
 
@@ -321,6 +322,11 @@ impl Sweep {
         let preferred = self.manifest.auto.as_ref().map(|auto| auto.fidelity);
         if let Some(experiment) = first.and_then(|row| self.experiment(row.point, preferred).ok()) {
             results.settings = experiment.settings();
+            results.heading = heading(&experiment);
+        } else if let Some(result) = first.and_then(|row| self.read(row.point)?.result) {
+            // The files of a finished sweep may be gone.
+            let kind = result["scenario"]["workload"]["kind"].as_str().unwrap_or("mix");
+            results.heading = vec![format!("a workload of the kind {kind}")];
         }
         results
     }

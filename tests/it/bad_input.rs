@@ -113,8 +113,8 @@ fn bad_scenarios_are_refused() {
         ("workload.count = 0", "1:18", "out of range", "from 1"),
         ("workload.load = 50", "1:17", "out of range", "0.5 for 50%"),
         (
-            "workload.kind = \"transformer\"\nworkload.heads = 12",
-            "default of `workload.tensor_parallel`",
+            "workload.kind = \"transformer\"\nworkload.heads = 12\nworkload.tensor_parallel = 8",
+            "3:28",
             "8 does not divide",
             "a number that does",
         ),

@@ -65,8 +65,9 @@ fn every_example_is_bundled_and_a_shortened_copy_is_compared_on_every_fabric() {
             "loads-beside-copy" => "mix.bulk.size=4KiB",
             "virtual-pods" => "fault.at=0 mix.unlucky.count=100 mix.neighbour.size=64KiB",
             "all-reduce" => "workload.size=64KiB",
-            "tp-decode" | "deepseek-v3-prefill" => "workload.layers=1",
-            "cluster" => "workload.layers=4",
+            "tp-decode" => "workload.layers=1",
+            "deepseek-v3-prefill" => "workload.layers=1 workload.dense_layers=0",
+            "cluster" | "pod-size" => "workload.layers=4",
             "llama3-405b" => "workload.batch=8 workload.layers=16",
             _ => "workload.count=3",
         };
@@ -82,7 +83,7 @@ fn every_example_is_bundled_and_a_shortened_copy_is_compared_on_every_fabric() {
         assert!(has_faults || errors.lines().all(is_progress), "{name}: {errors}");
         assert!(TITLES.iter().all(|fabric| table.contains(fabric)));
         assert!(table.contains("refused") == (name == "two-tier"));
-        let bytes = if name == "cluster" { "over the network" } else { "flow control" };
+        let bytes = if ["cluster", "pod-size"].contains(&name) { "over the network" } else { "flow control" };
         assert!(["Time", "Goodput", bytes].iter().all(|word| table.contains(word)), "{table}");
         assert!(table.contains("P99.9") != is_flow, "{table}");
     }

@@ -68,10 +68,16 @@ fn the_random_scenarios_set_every_key_that_can_change_the_time_of_a_sound_run() 
     let unused = "fidelity folding link.retrain_time endpoint.timeout endpoint.atomics management. fault.at \
         fault.until fault.end fault.other fault.period fault.count fault.size workload.virtual_pod workload.path workload.groups \
         workload.dimensions workload.element workload.all_gather_size workload.start_unit workload.signal_delay \
+        workload.model workload.head_width workload.kv_rank workload.query_rank workload.rotary_width \
+        workload.value_width workload.gated workload.tied_embeddings workload.dense_ \
         program. nvlink.replay_timeout nvlink.replay_limit sue.timeout sue.retries sue.partitions eth-x.device_ids \
         ethlink.timeout ethlink.retries ethlink.notice_delay ethlink.cache ethernet.replay_ variant. vendor. \
+        cost. reliability. \
         cluster. fault.nic fault.leaf fault.spine software.proxy_ workload.dimension_algorithms workload.phases \
-        workload.slices workload.placement";
+        workload.slices workload.placement accelerator. workload.precision workload.gradient_type \
+        workload.cache_precision workload.serving workload.prompt workload.output workload.expert_skew \
+        workload.kernel_times workload.time_calls_once workload.context_parallel workload.virtual_stages \
+        workload.schedule workload.spare_experts workload.sharding workload.recompute workload.overlap";
     let all = Vec::from_iter((0..5000).map(|seed| random_scenario(seed, 100_000)));
     let set = BTreeSet::from_iter(all.iter().flat_map(|settings| settings.split([' ', '='])));
     let documented = include_str!("../../docs/reference/keys.md").lines().filter_map(|line| line.strip_prefix("### `"));

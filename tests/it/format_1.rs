@@ -49,6 +49,18 @@ fn the_scenario_runs_on_every_fabric() {
 }
 
 #[test]
+fn a_stored_transformer_runs_again_although_it_does_not_fit_in_memory() {
+    let workload = serde_json::json!({
+        "kind": "transformer", "layers": 2, "hidden": 65536, "tensor_parallel": 1, "tflops": 700.0,
+        "roofline_bandwidth": "26800Gb/s"
+    });
+    let old = serde_json::json!({ "format": 1, "scenario": { "fidelity": "flow", "workload": workload } });
+    let scenario = Scenario::load(scratch_file("stored-transformer.json", old.to_string())).unwrap();
+    let new = flitwise::run(&scenario, &Options::default()).unwrap().to_json();
+    assert!(at(&new, "job.memory_bytes") > 100e9);
+}
+
+#[test]
 fn the_result_runs_again_with_every_setting_and_field() {
     let old = json("result.json");
     let scenario = Scenario::load(stored("result.json")).unwrap();

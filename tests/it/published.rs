@@ -186,6 +186,28 @@ fn simai_samples_give_their_totals() {
     assert!(refusal("workload_analytical.txt").contains("9216"));
 }
 
+/// Each sample takes the time of one stage alone and the bubble of its header. The rows of its first and its last
+/// stage are the same, so that closed form lacks only the messages and the unevenness of the chunks.
+#[test]
+#[ignore = "needs the samples"]
+fn simai_samples_with_stages_have_the_bubble_of_their_header() {
+    for (name, ranks, stages, turns) in
+        [("DeepSeek-16B-tp2-pp2-ep4-g32", 32, 2, 8), ("workload_analytical", 9216, 12, 192)]
+    {
+        let path = data(&format!("workloads/simai/{name}.txt"));
+        let on = |ranks: u32| format!("pod.preset=dgx-h100 cluster.pods={}", ranks / 8);
+        let pipeline = run_file(&path, &on(ranks)).unwrap();
+        assert_eq!(pipeline["warnings"].to_string(), "[]", "{name}");
+
+        let text = std::fs::read_to_string(&path).unwrap().replace(&format!("pp: {stages} "), "pp: 1 ");
+        let text = text.replace(&format!("all_gpus: {ranks}"), &format!("all_gpus: {}", ranks / stages));
+        let stage = run_file(&scratch_file(&format!("{name}-stage.txt"), text), &on(ranks / stages)).unwrap();
+        let bubble = f64::from(stages - 1) / f64::from(turns);
+        assert_near(at(&pipeline, "completion_ns"), at(&stage, "completion_ns") * (1.0 + bubble), 0.05);
+        assert_near(at(&pipeline, "breakdown_ns.compute"), at(&stage, "breakdown_ns.compute"), 1e-9);
+    }
+}
+
 /// The sample's ranks compute for 1,095,314 ns, of which row 0's input gradient is not run.
 #[test]
 #[ignore = "needs the samples"]

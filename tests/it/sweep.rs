@@ -50,6 +50,26 @@ fn each_row_is_the_run_of_its_values_and_a_refused_point_stops_nothing() {
 }
 
 #[test]
+fn the_report_names_the_workload_and_finds_the_knee_where_memory_limits_the_rate() {
+    // Beyond 200 Gb/s, the target's memory is slower than its link.
+    let arguments = "--set pod.accelerators=2 --set pod.ports=1 --set pod.fabric=sue --set workload.size=4KiB \
+        --set workload.count=500 --set endpoint.memory_bandwidth=200Gb/s --vary link.rate=800G,100Gb/s,400G,200G,1600G";
+    let folder = empty_folder("knee");
+    let (status, text, errors) = sweep(&folder, arguments);
+    assert!(status == 0, "{errors}");
+    assert!(text.lines().next().unwrap().ends_with("with a knee at link.rate = 200G."), "{text}");
+    assert!(text.contains("500 x 4KiB write") && text.contains("200G (knee)"), "{text}");
+    let json: serde_json::Value = serde_json::from_str(&sweep(&folder, "--json").1).unwrap();
+    assert_eq!(json["knees"][0]["values"]["link.rate"], "200G");
+
+    // The time grows in step with the count, and the seed changes nothing.
+    let text = sweep(&empty_folder("straight"), "--vary workload.count=100,200,400,800,1600").1;
+    assert!(text.contains("has no knee") && !text.contains("(knee)"), "{text}");
+    let text = sweep(&empty_folder("flat"), "--set workload.count=10 --vary seed=1,2,3").1;
+    assert!(text.contains("at every point") && !text.contains("knee"), "{text}");
+}
+
+#[test]
 fn a_killed_or_sharded_sweep_runs_only_the_missing_points_and_gives_the_same_rows() {
     let arguments = "--set mix.b.pattern=uniform --set mix.a.op=read --set mix.a.count=5000 --set mix.b.count=5000 \
         --set variant.v.base=sue --vary pod.fabric=v,ualink --vary seed=1,2,3,4,5,6";

@@ -5,6 +5,7 @@ mod htsim;
 mod import;
 mod msccl;
 mod simai;
+mod simai_pipelines;
 
 use serde_json::Value;
 

@@ -187,7 +187,8 @@ fn the_key_that_the_advice_names_is_the_one_that_helps_a_roofline() {
     {
         let with = |more: &str| {
             run(&format!(
-                "workload.kind=transformer workload.mode={mode} workload.layers=2 workload.tensor_parallel=1 {more}"
+                "workload.kind=transformer workload.mode={mode} workload.layers=2 workload.tensor_parallel=1 \
+                 workload.tflops=700 {more}"
             ))
         };
         let result = with("");

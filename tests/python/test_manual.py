@@ -25,9 +25,14 @@ MANUAL = "".join(page.read_text() for page in PAGES)
 PROGRAM = Path(os.environ.get("FLITWISE", ROOT / "target/debug/flitwise"))
 
 SHORTER = {
+    "^search.*(--accelerators|llama3-8b)": "--runs 1 --set workload.layers=4 --set workload.batch=16",
+    "^(search|compare).*pod-size|--systems.*workload.model": (
+        "--runs 1 --accelerators 8 --set workload.layers=4 --set accelerator.memory=24GiB"
+    ),
     "moe-64|decode.toml": "--set workload.tokens=1",
     "llama3-405b|llama.toml": "--set pod.accelerators=128 --set workload.batch=1 --set workload.layers=16",
-    "prefill.toml|tp-decode": "--set workload.layers=1",
+    "prefill.toml": "--set workload.layers=1 --set workload.dense_layers=0",
+    "tp-decode": "--set workload.layers=1",
     "^scorecard( --report|$)": "--set pod.accelerators=2 --set pod.ports=1 --set link.rate=100G --fabrics ualink",
     "^scorecard examples": "--set pod.accelerators=2 --set pod.ports=1 --set link.rate=100G",
     "^litmus": "--runs 1",
@@ -191,12 +196,15 @@ def test_the_manual_has_every_field(command, folder):
         return set(value).union(*(fields(inner) for name, inner in value.items() if name not in skipped))
 
     (folder / "flits.hex").write_text("00" * 64)
+    small_job = "--set workload.model=llama3-8b --set workload.layers=2 --set workload.batch=2 --runs 1"
     studies = [
         f"compare {ROOT}/tests/format-1/scenario.toml",
         "compare --set workload.count=2 --set pod.accelerators=2 --sensitivity --fabrics ualink,sue",
         "run --set workload.path=traces/llama",
         "run --set workload.kind=transformer --set workload.layers=1 --set fidelity=flow",
         f"run {ROOT}/examples/cluster.toml",
+        f"compare {small_job} --systems dgx-h100,dgx-b200 --accelerators 2 --sensitivity",
+        f"search {small_job} --least accelerator.memory=40GiB,80GiB",
         "collective -e 16",
         "validate all_reduce.log",
         "litmus --fabrics nvlink --runs 1",

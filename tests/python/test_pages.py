@@ -12,15 +12,28 @@ LOG += """# Collective test starting: all_reduce_perf
      1048576        262144     float     sum      -1    40.00   26.21   45.88      0    40.00   26.21   45.88      0
   1073741824     268435456     float     sum      -1  4000.00  268.44  469.76      0  4000.00  268.44  469.76      0
 """
+SMALL_MODEL = """{"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 1024, "num_attention_heads": 8,
+"num_key_value_heads": 8, "intermediate_size": 4096, "vocab_size": 1024, "tie_word_embeddings": false}"""
 
 
 @pytest.fixture(scope="module")
 def pages(command, examples, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
-    for name in (f"{HOSTILE}.cm", "other.cm"):
-        (folder / name).write_text("Nodes 2\nConnections 1\n0->1 start 0 size 4096\n")
+    for name, size in (f"{HOSTILE}.cm", 4096), ("other.cm", 8192):
+        (folder / name).write_text(f"Nodes 2\nConnections 1\n0->1 start 0 size {size}\n")
     (folder / "all_reduce.log").write_text(LOG)
+    (folder / f"{HOSTILE}.json").write_text(SMALL_MODEL)
+    (folder / f"{HOSTILE}.toml").write_text("pod.preset = 'dgx-b200'")
+    job = ["--set", f"workload.model={HOSTILE}.json", "--set", "workload.sequence=512"]
+    training = [*job, "--set", "workload.batch=8"]
+    decode = [*job, "--set", "workload.mode=decode", "--set", "workload.tensor_parallel=8"]
+    one_pod = ["--accelerators", "8", "--max-tpot", "300us", "--runs", "1"]
     commands = {
+        "job": ["run", *training, "--set", "workload.pipeline_parallel=2"],
+        "batches": ["sweep", *decode, "--out", "batches", "--vary", "workload.batch=4096,1,16,256,1024"],
+        "search": ["search", *training, "--runs", "2"],
+        "least": ["search", *training, "--runs", "1", "--least", "pod.ports=1,4"],
+        "systems": ["compare", *decode, *one_pod, "--systems", f"dgx-h100,{HOSTILE}.toml", "--sensitivity"],
         "run": ["run", examples / "loads-beside-copy.toml"],
         "flow": ["run", examples / "tp-decode.toml", "--set", "fidelity=flow"],
         "faults": ["compare", examples / "link-down.toml", "--set", "workload.count=6000"],
@@ -48,6 +61,11 @@ def pages(command, examples, tmp_path_factory):
         ("scorecard", ["Recommendation", "P99 of 4 KiB against load", "Owner", "at least 20000 operations"]),
         ("validate", ["median error", "measured", "simulated"]),
         ("sweep", ["ranges from", HOSTILE]),
+        ("job", [f"{HOSTILE} trains at", "MFU", "pipeline bubble", "optimiser", "A month with failures"]),
+        ("batches", [f"{HOSTILE} decode step", "with a knee at", "time for each output token"]),
+        ("search", ["the best layout found", "Where a step's time goes", "Too large for memory"]),
+        ("least", ["the least pod.ports", "to keep", "Performance against cost"]),
+        ("systems", [HOSTILE, "Performance against cost", "As the batch grows", "What was tried", "Sensitivity"]),
     ],
 )
 def test_a_page_draws_all_its_charts_offline_with_no_error_and_fits(browser, pages, name, texts, width):
@@ -64,7 +82,8 @@ def test_a_page_draws_all_its_charts_offline_with_no_error_and_fits(browser, pag
     assert charts and all(chart.locator("svg path").count() > 1 for chart in charts)
     for chart in charts[:4]:
         chart.hover()
-    page.locator(".legend button").first.click()
+    for button in page.locator(".legend button").all()[:1]:
+        button.click()
     shown = page.inner_text("body")
     assert [text for text in [*texts, "Assumptions", "Scenario"] if text not in shown] == []
     assert "NaN" not in shown and "undefined" not in shown and page.locator("img").count() == 0

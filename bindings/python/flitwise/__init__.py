@@ -10,7 +10,7 @@ from ._native import Fault, ScenarioError, fabrics
 from ._program import Array, Pe, Pending, Pointer
 from ._result import Result, RunError, RunWarning
 from ._scenario import Scenario
-from ._studies import compare, run, run_program, scorecard, sweep
+from ._studies import compare, compare_systems, run, run_program, scorecard, search, sweep
 
 __all__ = [
     "Array",
@@ -24,9 +24,11 @@ __all__ = [
     "Scenario",
     "ScenarioError",
     "compare",
+    "compare_systems",
     "fabrics",
     "run",
     "run_program",
     "scorecard",
+    "search",
     "sweep",
 ]

@@ -15,13 +15,17 @@ __all__ = [
     "Pointer",
     "Scenario",
     "ScenarioError",
+    "SearchTerms",
     "Symmetric",
     "compare",
+    "compare_systems",
     "fabrics",
     "run",
     "run_program",
     "scorecard",
     "seal",
+    "search",
+    "search_least",
     "sweep",
 ]
 
@@ -44,6 +48,10 @@ class Scenario:
 class OutputFile:
     def __new__(cls, path: _Path, scenario: Scenario, sweep_folder: _Path | None) -> Self: ...
     def write(self, contents: bytes) -> None: ...
+
+@final
+class SearchTerms:
+    def __new__(cls, accelerators: int | None, max_tpot: str | None, runs: int | None) -> Self: ...
 
 @final
 class Outcome:
@@ -116,6 +124,13 @@ def fabrics() -> list[str]: ...
 def run(scenario: Scenario, threads: int | None, timeline: bool) -> Outcome: ...
 def compare(
     scenario: Scenario, fabrics: list[str], equal_hardware: bool, sensitivity: bool, threads: int | None, timeline: bool
+) -> Outcome: ...
+def compare_systems(
+    scenario: Scenario, systems: list[str], terms: SearchTerms, sensitivity: bool, threads: int | None
+) -> Outcome: ...
+def search(scenario: Scenario, terms: SearchTerms, threads: int | None) -> Outcome: ...
+def search_least(
+    scenario: Scenario, key: str, values: list[str], keep: float | None, terms: SearchTerms, threads: int | None
 ) -> Outcome: ...
 def scorecard(scenario: Scenario, fabrics: list[str], threads: int | None) -> Outcome: ...
 def sweep(scenario: Scenario, vary: list[tuple[str, list[str]]], folder: _Path, threads: int | None) -> Outcome: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import tempfile
 import warnings
 from collections.abc import Callable, Coroutine, Iterable, Mapping
@@ -51,6 +52,65 @@ def compare(
     run_warnings = [f"{run['fabric']}: {line}" for run in result["runs"] for line in run.get("warnings", [])]
     refusals = [f"{run['fabric']} refused the scenario: {run['error']}" for run in result["runs"] if "error" in run]
     return _warn_or_raise(result, run_warnings + refusals, result["problems"])
+
+
+def compare_systems(
+    scenario: Source,
+    systems: Iterable[Path],
+    *,
+    accelerators: int | None = None,
+    max_tpot: str | None = None,
+    runs: int | None = None,
+    sensitivity: bool = False,
+    threads: int | None = None,
+    report: Path | None = None,
+) -> Result:
+    """Runs one job on each of `systems`, with its best layout. A system is a preset's name or a scenario file's path.
+
+    >>> job = {"workload": {"model": "llama3-8b", "layers": 2, "batch": 8}}
+    >>> compare_systems(job, ["dgx-a100", "dgx-h100"], accelerators=8, runs=1)["ranking"]
+    ['dgx-h100', 'dgx-a100']
+    """
+    files = _OutputFiles(scenario, report, None)
+    names = _names(systems) if isinstance(systems, str) else [os.fspath(system) for system in systems]
+    terms = _native.SearchTerms(accelerators, max_tpot, runs)
+    outcome = _native.compare_systems(files.scenario, names, terms, sensitivity, threads)
+    result = files.write(Result(outcome, _system_rows))
+    refusals = [f"{row['name']} cannot run the workload: {row['error']}" for row in result["systems"] if row["error"]]
+    return _warn_or_raise(result, result["warnings"] + refusals, result["problems"])
+
+
+def search(
+    scenario: Source,
+    least: str | None = None,
+    values: Iterable[Any] = (),
+    *,
+    keep: float | None = None,
+    accelerators: int | None = None,
+    max_tpot: str | None = None,
+    runs: int | None = None,
+    threads: int | None = None,
+    report: Path | None = None,
+) -> Result:
+    """Finds the best layout of a transformer. Given the key `least`, it finds the least of `values` that keeps the
+    share `keep` of the best performance, which is 0.95 by default.
+
+    `Scenario(scenario) | result["settings"]` is the scenario of the answer.
+
+    >>> search({"workload.count": 10}, "pod.ports", [1, 2], keep=0.5)["settings"]["pod.ports"]
+    1
+    """
+    files = _OutputFiles(scenario, report, None)
+    terms = _native.SearchTerms(accelerators, max_tpot, runs)
+    listed = _values(least or "values", values)
+    if least is not None:
+        texts = [as_text(least, value) for value in listed]
+        result = Result(_native.search_least(files.scenario, least, texts, keep, terms, threads), _value_rows)
+    elif listed or keep is not None:
+        raise _native.ScenarioError("`values` and `keep` apply only with `least`\nhelp: name a key, or leave them out")
+    else:
+        result = Result(_native.search(files.scenario, terms, threads), _layout_rows)
+    return _warn_or_raise(files.write(result), result["warnings"], result["problems"])
 
 
 def scorecard(
@@ -157,6 +217,20 @@ def _values(key: str, values: Iterable[Any]) -> list[Any]:
 
 def _one_row(result: Result) -> Rows:
     return [dict(result)]
+
+
+def _system_rows(result: Result) -> Rows:
+    return [{field: value for field, value in row.items() if field != "layouts"} for row in result["systems"]]
+
+
+def _value_rows(result: Result) -> Rows:
+    least = result["least"]
+    columns = zip(least["values"], least["shares"], _system_rows(result), strict=True)
+    return [{"value": value, "share": share, **row} for value, share, row in columns]
+
+
+def _layout_rows(result: Result) -> Rows:
+    return [trial for system in result["systems"] for trial in system["layouts"]["trials"]]
 
 
 def _scorecard_rows(card: Result) -> Rows:

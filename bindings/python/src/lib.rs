@@ -15,7 +15,10 @@ mod _native {
     #[pymodule_export]
     use super::program::{Call, Pe, Pointer, Symmetric, run_program};
     #[pymodule_export]
-    use super::studies::{Outcome, OutputFile, Scenario, compare, fabrics, run, scorecard, sweep};
+    use super::studies::{
+        Outcome, OutputFile, PySearchTerms, Scenario, compare, compare_systems, fabrics, run, scorecard, search,
+        search_least, sweep,
+    };
     #[pymodule_export]
     use super::verify::{Monitor, Partner, seal};
 }

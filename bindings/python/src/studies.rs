@@ -1,11 +1,14 @@
 //! Wraps scenarios, the studies that run them, and the results of those studies.
 
 use std::cell::{Cell, OnceCell};
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use flitwise::{Comparison, Options, Progress, Run, Scorecard, Stop, Sweep, SweepResults, Terms};
+use flitwise::{
+    Comparison, Least, Options, Progress, Run, Scorecard, Search, SearchTerms, Stop, Sweep, SweepResults,
+    SystemComparison, Terms,
+};
 use pyo3::prelude::*;
 
 use crate::errors::bad_input;
@@ -61,7 +64,9 @@ pub enum Study {
     Run(Run),
     Comparison(Comparison),
     Scorecard(Box<Scorecard>),
+    Search(Search),
     Sweep(SweepResults),
+    Systems(SystemComparison),
 }
 
 #[pyclass(frozen, module = "flitwise._native")]
@@ -74,7 +79,9 @@ macro_rules! with_result {
             Study::Run($result) => $value,
             Study::Comparison($result) => $value,
             Study::Scorecard($result) => $value,
+            Study::Search($result) => $value,
             Study::Sweep($result) => $value,
+            Study::Systems($result) => $value,
         }
     };
 }
@@ -179,6 +186,78 @@ pub fn compare(
         |options: &Options| flitwise::compare_on(terms, &scenario.0, &as_strs(&fabrics), options).map_err(bad_input);
     simulate(python, RunOptions { threads, timeline }, &Stop::default(), work)
         .map(|comparison| Outcome(Study::Comparison(comparison)))
+}
+
+/// The terms of a search or of a comparison of systems.
+#[pyclass(frozen, name = "SearchTerms", module = "flitwise._native")]
+pub struct PySearchTerms(SearchTerms);
+
+#[pymethods]
+impl PySearchTerms {
+    #[new]
+    fn new(accelerators: Option<NonZeroU32>, max_tpot: Option<&str>, runs: Option<NonZeroUsize>) -> PyResult<Self> {
+        let mut terms = SearchTerms::default();
+        if let Some(accelerators) = accelerators {
+            terms = terms.accelerators(accelerators);
+        }
+        if let Some(time) = max_tpot {
+            terms = terms.max_tpot(time).map_err(bad_input)?;
+        }
+        if let Some(runs) = runs {
+            terms = terms.runs(runs);
+        }
+        Ok(Self(terms))
+    }
+}
+
+#[pyfunction]
+pub fn compare_systems(
+    python: Python,
+    scenario: &Scenario,
+    systems: Vec<String>,
+    terms: &PySearchTerms,
+    sensitivity: bool,
+    threads: Option<NonZeroUsize>,
+) -> PyResult<Outcome> {
+    simulate(python, RunOptions { threads, timeline: false }, &Stop::default(), |options| {
+        let mut comparison =
+            flitwise::compare_systems(&scenario.0, &as_strs(&systems), terms.0, options).map_err(bad_input)?;
+        if sensitivity {
+            comparison = comparison.with_sensitivity().map_err(bad_input)?;
+        }
+        Ok(Outcome(Study::Systems(comparison)))
+    })
+}
+
+#[pyfunction]
+pub fn search(
+    python: Python,
+    scenario: &Scenario,
+    terms: &PySearchTerms,
+    threads: Option<NonZeroUsize>,
+) -> PyResult<Outcome> {
+    let work = |options: &Options| flitwise::search(&scenario.0, terms.0, options).map_err(bad_input);
+    simulate(python, RunOptions { threads, timeline: false }, &Stop::default(), work)
+        .map(|search| Outcome(Study::Search(search)))
+}
+
+#[pyfunction]
+pub fn search_least(
+    python: Python,
+    scenario: &Scenario,
+    key: &str,
+    values: Vec<String>,
+    keep: Option<f64>,
+    terms: &PySearchTerms,
+    threads: Option<NonZeroUsize>,
+) -> PyResult<Outcome> {
+    let mut least = Least::new(key).among(&as_strs(&values));
+    if let Some(share) = keep {
+        least = least.keeping(share);
+    }
+    let work = |options: &Options| flitwise::search_least(&scenario.0, &least, terms.0, options).map_err(bad_input);
+    simulate(python, RunOptions { threads, timeline: false }, &Stop::default(), work)
+        .map(|search| Outcome(Study::Search(search)))
 }
 
 #[pyfunction]

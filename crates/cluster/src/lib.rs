@@ -9,6 +9,7 @@
 mod cause;
 mod engine;
 mod faults;
+mod inventory;
 pub mod keys;
 mod loads;
 mod network;
@@ -23,6 +24,7 @@ mod transport;
 pub use self::cause::{Cause, Split};
 pub use self::engine::{Activity, Engine, Finished};
 pub use self::faults::NetworkPart;
+pub use self::inventory::{NetworkInventory, SwitchTier};
 pub use self::loads::{Loads, Participant, connection_between, normal_deviate};
 pub use self::network::{MAX_RANKS, Network, Nic, Rank};
 pub use self::pattern::{Pattern, PatternId, Patterns};

@@ -3,7 +3,7 @@
 use flitwise_base::coding::Coding;
 use flitwise_base::config::choices;
 use flitwise_base::transaction::{ENGINES, Engine, Status};
-use flitwise_base::units::{Bytes, Picos};
+use flitwise_base::units::{BitRate, Bytes, Picos};
 
 use crate::fault::OptionalFaults;
 use crate::order::{LoadBalancing, Order};
@@ -45,6 +45,8 @@ pub struct Capabilities {
     pub has_registers: bool,
     pub optional_faults: OptionalFaults,
     pub coding: Coding,
+    /// The data rate of one lane of a link, which decides how far copper reaches.
+    pub lane_rate: BitRate,
     /// The shortest time from sending a packet to its arrival.
     pub link_delay: Picos,
     /// The delay of a switch's core, which is `switch.latency` less the switch's own PHYs.
@@ -105,6 +107,7 @@ impl Capabilities {
             has_registers: false,
             optional_faults: OptionalFaults::NONE,
             coding,
+            lane_rate: coding.rate,
             link_delay: timing.link_delay,
             core_delay: timing.core_delay,
             stall_timeout: timing.stall_timeout,

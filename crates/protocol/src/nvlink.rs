@@ -21,7 +21,7 @@ mod tests;
 
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::Picos;
+use flitwise_base::units::{BitRate, Picos};
 use serde_json::{Value, json};
 
 pub use self::descriptor::DESCRIPTOR;
@@ -44,6 +44,7 @@ const TAGS: u32 = 1 << 10;
 pub struct NvLink {
     generation: u8,
     links_per_port: usize,
+    lane_rate: BitRate,
     confirm: Confirm,
     coding: Coding,
     port: port::Config,
@@ -79,6 +80,7 @@ impl Fabric for NvLink {
         let recovery = RecoveryPolicy::new(ContainmentMode::Link, 4, self.port.delay * 4);
         Capabilities {
             links_per_port: self.links_per_port,
+            lane_rate: self.lane_rate,
             tags: TAGS,
             address_bits: packet::TARGET_SHIFT,
             class_names: ["request", "response", "", "", "", "", "", ""],

@@ -26,7 +26,7 @@ mod upli;
 use flitwise_base::config::{Diagnostic, Resolver};
 use flitwise_base::support::prefetch;
 use flitwise_base::transaction::{EndpointId, Status};
-use flitwise_base::units::Picos;
+use flitwise_base::units::{BitRate, Picos};
 use serde_json::{Value, json};
 
 pub use self::descriptor::{DESCRIPTOR_128G, DESCRIPTOR_200G};
@@ -97,6 +97,7 @@ impl<F: Format> Fabric for Ualink<F> {
         };
         let timing = Timing { link_delay: line.delay, core_delay, stall_timeout: dl::ACK_TIMEOUT * 2 };
         Capabilities {
+            lane_rate: BitRate(coding.rate.0 / line.lanes),
             tags: TAGS,
             min_in_flight: command_credits.map_or(u64::MAX, u64::from),
             address_bits: 57,

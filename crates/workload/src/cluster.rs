@@ -5,6 +5,7 @@
 //! fabric within a pod costs comes from simulations of one pod, which the caller carries out as a [`PodSimulator`].
 
 mod collective;
+mod exchange;
 mod job;
 mod links;
 mod model;
@@ -13,6 +14,7 @@ mod pod_routes;
 mod run;
 
 pub(crate) use self::collective::{CallPlanner, Groups};
+pub(crate) use self::exchange::TokenTraffic;
 pub(crate) use self::job::WorkInTurn;
 pub use self::job::{ClusterWorkload, Job, Start, Work};
 pub(crate) use self::links::ClusterLinks;

@@ -35,6 +35,7 @@ mod roles;
 mod run;
 mod sequence;
 mod single_call;
+mod split;
 mod workload;
 
 pub use self::builder::{Graph, MAX_NODES, MessageKey};

@@ -21,8 +21,8 @@ keys! {
 
     /// The kind of workload.
     pub KIND: String = "kind" {
-        derived: "`trace` if there is a `workload.path`; `collective` if there is a `workload.collective` or a \
-                  `workload.algorithm`; otherwise `traffic`",
+        derived: "`trace` if there is a `workload.path`; `transformer` if there is a `workload.model`; `collective` \
+                  if there is a `workload.collective` or a `workload.algorithm`; otherwise `traffic`",
         basis: Chosen,
         scope: Scenario,
     }
@@ -160,16 +160,38 @@ keys! {
         scope: Scenario,
     }
 
-    /// The size of one element of a token on its way to an expert. It is in whole bytes, so for FP4 in `moe`, halve
-    /// `workload.hidden` and double `workload.combine_element`. It applies to a transformer only if that has several
-    /// experts.
+    /// The size of one element of a token on its way to an expert. It is in whole bytes, so for FP4 in `moe`, set
+    /// `workload.dispatch_format` instead. It applies to a transformer only if that has several experts.
     pub DISPATCH_ELEMENT: Bytes = "dispatch_element" {
-        derived: "`1B` (FP8) for `moe`; the width of `workload.data_type` for a `transformer`",
+        derived: "`1B` (FP8) for `moe`; for a `transformer`, what `workload.precision` gives a weight, but FP4 only \
+                  outside `training`",
         range: Bytes(1)..=Bytes(8),
         basis: Chosen,
         scope: Scenario,
     }
+
+    /// Whether a token that chooses several experts of one rank goes there once (`rank`), or once for each of those
+    /// experts (`expert`). With `pod` it goes once to each rank, and crosses the network of a cluster only once for
+    /// each pod: the rank that has its source's place in that pod passes it on, and adds up the results on their way
+    /// back.
+    pub ONCE_PER: OncePer = "once_per" {
+        derived: "`rank` if the experts are in one pod; otherwise `expert` for up to 512 tokens on a rank, and `pod` \
+                  for more. It is always `rank` for `moe` without the costs of expert kernels, and always `expert` \
+                  for a `transformer` with a `workload.algorithm`",
+        basis: Chosen,
+        scope: Scenario,
+    }
 }
+
+/// What a token is sent to at most once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OncePer {
+    Rank,
+    Expert,
+    Pod,
+}
+
+choices!(OncePer { Rank = "rank", Expert = "expert", Pod = "pod" });
 
 keys! {
     /// These keys say how collectives are carried out: alone, in a `transformer` or in a `trace`.
@@ -237,7 +259,7 @@ keys! {
     }
 
     /// The type of the elements that a collective moves and reduces. In a transformer, it is also the type of the
-    /// weights and the activations.
+    /// activations, and of the weights unless `workload.precision` narrows them.
     pub DATA_TYPE: DataType = "data_type" {
         derived: "`fp32`; `bf16` in a Chakra trace, a SimAI workload and a `transformer`",
         basis: Chosen,
@@ -251,7 +273,7 @@ keys! {
 
     /// The order in which ranks count through the parallel dimensions. The groups of the first are neighbouring
     /// accelerators, and so stay within a pod if any do. An expert group is neighbouring ranks of one stage in the
-    /// default order, and moves with those ranks.
+    /// default order, and moves with those ranks. A context-parallel group is neighbours along `data`.
     pub PLACEMENT: Vec<Dimension> = "placement" {
         derived: "`[\"tensor\", \"data\", \"pipeline\"]`",
         limits: "each of the three once",
@@ -282,9 +304,10 @@ pub enum Phases {
 choices!(Phases { Scattered = "scattered", Whole = "whole" });
 
 keys! {
-    /// These keys set the roofline estimate for kernels that have no measured duration, in a `transformer` or a Chakra
-    /// trace. A kernel takes the longer of the times for its arithmetic and for its bytes. The defaults are those that
-    /// ASTRA-sim's examples give an H100.
+    /// These keys set a plain roofline, on which a kernel takes the longer of the times for its arithmetic and for its
+    /// bytes. A Chakra trace uses it for kernels that have no measured duration, and the defaults are those that
+    /// ASTRA-sim's examples give an H100. A `transformer` uses it only if you set one of the two keys, and then takes
+    /// the other from `[accelerator]`.
     pub static ROOFLINE = "workload";
 
     /// The rate of arithmetic that an accelerator sustains, in TFLOP/s.

@@ -4,6 +4,7 @@ use flitwise_base::config::{Diagnostic, KeyRef, Resolver, Table};
 use flitwise_base::support::Inputs;
 
 use crate::cluster::ClusterWorkload;
+use crate::job::Assessment;
 use crate::platform::{Platform, WorkloadNodes};
 use crate::workload::{Workload, WorkloadInfo};
 
@@ -39,11 +40,35 @@ impl Built {
     }
 }
 
+/// How strongly a workload asks for something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wish {
+    No,
+    /// It is the workload's default, which gives way to anything else in the scenario.
+    IfPossible,
+    Required,
+}
+
 /// A workload that does not know its pod yet. A comparison builds one blueprint for each of its fabrics.
 pub trait Blueprint: Send + Sync {
     /// Returns the number of nodes that the workload needs on so many pods, if it has a size of its own. The pods share
     /// that number unless the scenario gives them another size.
     fn nodes(&self, _pods: u32) -> Option<u32> {
+        None
+    }
+
+    /// Says whether a single pod should run on the model of a cluster, which times each kind of call only once.
+    fn times_calls_once(&self) -> Wish {
+        Wish::No
+    }
+
+    /// Reads the workload's keys, and estimates its step without building it. Only a job has such an estimate.
+    fn assess(
+        &self,
+        _resolver: &mut Resolver,
+        _context: WorkloadNodes,
+        _platform: &Platform,
+    ) -> Option<Result<Assessment, Diagnostic>> {
         None
     }
 

@@ -7,7 +7,7 @@ mod kv_cache;
 mod moe;
 mod trace;
 mod traffic;
-mod transformer;
+pub mod transformer;
 
 use crate::kind::WorkloadKind;
 

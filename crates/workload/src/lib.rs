@@ -12,12 +12,15 @@
 //!
 //! To add a kind of workload, write one file in `kinds/` and list it in [`KINDS`].
 
+pub mod accelerator;
 pub mod cluster;
 mod collective;
 mod collective_kind;
 mod confined;
 mod formats;
 mod graph;
+mod interleaving;
+mod job;
 pub mod keys;
 mod kind;
 mod kinds;
@@ -26,6 +29,7 @@ mod report;
 mod roofline;
 pub mod software;
 mod source;
+pub mod token_exchange;
 mod trace_summary;
 mod workload;
 
@@ -33,7 +37,10 @@ pub use self::collective::{Geometry, Links, Transport, TrunkChoice};
 pub use self::collective_kind::{Algorithm, Collective};
 pub use self::confined::Confined;
 pub use self::formats::FileKind;
-pub use self::kind::{Blueprint, Built, WorkloadKind};
+pub use self::job::{Assessment, JobFigures, JobPlan, LayoutFigures, MemoryParts, Mode, StepSplit};
+pub use self::kind::{Blueprint, Built, Wish, WorkloadKind};
+pub use self::kinds::transformer::architecture::{HEADS, LAYERS, MODEL, is_model_name};
+pub use self::kinds::transformer::keys as job_keys;
 pub use self::kinds::{KINDS, collective::KIND as COLLECTIVE_KIND};
 pub use self::platform::{Platform, PodLinks, WorkloadNodes};
 pub use self::report::{Activity, Breakdown, CollectiveFigures, WorkloadReport};

@@ -8,6 +8,7 @@ use flitwise_base::units::BitRate;
 use flitwise_cluster::keys::PODS;
 use flitwise_cluster::{MAX_RANKS, Network};
 
+use crate::accelerator::Accelerator;
 use crate::collective::{Geometry, Transport};
 use crate::software::Software;
 
@@ -41,6 +42,7 @@ pub struct Platform<'a> {
     /// The pod's id of each of the workload's nodes.
     pub nodes: &'a [EndpointId],
     pub software: &'a Software,
+    pub accelerator: &'a Accelerator,
     /// Whether the pod has in-network compute. The error says why it has none.
     pub in_network: Result<(), Diagnostic>,
     /// Whether the fidelity is `wire`, at which operations carry real values.

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::collective::CollectivePlan;
 use crate::collective_kind::Collective;
+use crate::job::StepSplit;
 
 /// Says where the time of a run went.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +15,8 @@ pub struct WorkloadReport {
     pub collectives: Vec<CollectiveFigures>,
     /// The shares of compute, communication and waiting, if there was any compute.
     pub breakdown: Option<Breakdown>,
+    /// What each kind of communication adds to the run, if its groups have purposes.
+    pub split: Option<StepSplit>,
     /// The time that the run would take without the dependencies that a reader guessed, if it guessed any.
     pub fully_overlapped: Option<Picos>,
     /// The number of elements of results that were checked and found right. Only `wire` checks any.

@@ -32,14 +32,6 @@ pub struct Kernel {
     pub is_memory_bound: bool,
 }
 
-impl Kernel {
-    /// Returns a kernel that does the work of this one several `times` in a row.
-    #[must_use]
-    pub fn repeated(self, times: u64) -> Self {
-        Self { time: self.time * times, ..self }
-    }
-}
-
 /// The total time of a workload's kernels in picoseconds, and the part of it that memory bandwidth limits.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct KernelTimes {
@@ -53,11 +45,6 @@ impl KernelTimes {
         if kernel.is_memory_bound {
             self.memory_bound += u128::from(kernel.time.0);
         }
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        self.all += other.all;
-        self.memory_bound += other.memory_bound;
     }
 
     /// Returns `None` if no kernel takes any time.

@@ -1,11 +1,14 @@
 //! The table `[software]`: what a library of collectives, such as NCCL, adds to a fabric's own times.
 
+pub mod experts;
+
 use std::ops::RangeInclusive;
 
 use flitwise_base::config::{Choice, Diagnostic, Resolver, choices, keys};
 use flitwise_base::units::{BitRate, Bytes, Picos};
 use serde::Serialize;
 
+pub use self::experts::ExpertCosts;
 use crate::collective_kind::Algorithm;
 
 /// A generic library may run this many rings, however few ports it has, so that they can share out slow trunks.
@@ -408,6 +411,9 @@ pub struct Software {
     pub proxy_local_step: Option<Picos>,
     pub proxy_peer_step: Option<Picos>,
     pub proxy_ll_rate: Option<BitRate>,
+    /// The costs of the expert kernels, which no fit of collectives changes.
+    #[serde(skip)]
+    pub experts: ExpertCosts,
 }
 
 impl Software {
@@ -431,6 +437,7 @@ impl Software {
             send_rate: resolver.get_optional(&SEND_RATE)?,
             peer_rate: resolver.get_optional(&PEER_RATE)?,
             peer_step: resolver.get_optional(&PEER_STEP)?,
+            experts: ExpertCosts::resolve(resolver)?,
             ..Self::default()
         };
         if software.algorithms.as_ref().is_some_and(|list| list.is_empty() || list.contains(&Algorithm::Auto)) {
@@ -519,6 +526,17 @@ impl Software {
     /// Returns whether some framing, or in-network compute, has a cost of its own.
     pub(crate) fn charges_steps(&self) -> bool {
         Self { launch: None, send_launch: None, peer_step: None, ..self.clone() }.costs_more_than(Picos(0))
+    }
+
+    /// Warns a workload that has expert kernels if only collectives have costs.
+    pub(crate) fn warn_of_free_expert_kernels(&self, resolver: &mut Resolver) {
+        if self.experts.are_unset() && self.charges_steps() {
+            resolver.warn(format!(
+                "dispatches and combines pay none of the costs in [software], since theirs are `{}` and the keys \
+                 beside it; set those, as the built-in profiles do",
+                experts::EXPERT_LAUNCH.name()
+            ));
+        }
     }
 
     /// Returns every time within a pod with the name of its key, so that a fit can change them.

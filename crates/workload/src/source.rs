@@ -1,11 +1,12 @@
 //! Finds the kind of a scenario's workload in a registry, and builds the workload.
 
-use flitwise_base::config::{Diagnostic, Location, Resolver, Table, ValueType};
+use flitwise_base::config::{Diagnostic, Location, Resolver, Table, ValueType, Values};
 use flitwise_base::support::Inputs;
 
 use crate::collective_kind::Algorithm;
+use crate::job::Assessment;
 use crate::keys::{self, ALGORITHM, DIMENSIONS, KIND, VIRTUAL_POD};
-use crate::kind::{Blueprint, Built, WorkloadKind};
+use crate::kind::{Blueprint, Built, Wish, WorkloadKind};
 use crate::platform::{Platform, WorkloadNodes};
 
 /// Returns the tables that make up `[workload]`: the common one, and then those of each kind, without repeats.
@@ -71,6 +72,24 @@ impl WorkloadSource {
     /// Says whether the workload's collectives go through several dimensions, which only a cluster's model can time.
     pub fn is_hierarchical(&self) -> bool {
         self.resolver.peek(&ALGORITHM) == Some(Algorithm::Hierarchical) && self.resolver.is_given(&DIMENSIONS)
+    }
+
+    pub fn times_calls_once(&self) -> Wish {
+        self.blueprint.times_calls_once()
+    }
+
+    /// Estimates the step of a job, with `settings` laid over the keys of its layout. Returns `None` for any other workload.
+    pub fn assess(
+        &self,
+        settings: &Values,
+        context: WorkloadNodes,
+        platform: &Platform,
+    ) -> Option<Result<Assessment, Diagnostic>> {
+        let mut given = self.resolver.given_values().clone();
+        given.extend(settings.clone());
+        let mut resolver = Resolver::new(given, self.resolver.names().clone());
+        resolver.record_all(self.resolver.recorded_values().clone());
+        self.blueprint.assess(&mut resolver, context, platform)
     }
 
     /// Builds the workload for a pod or a cluster. The resolver that comes with it holds the keys that it used and its

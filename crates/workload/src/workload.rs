@@ -5,6 +5,7 @@ use std::sync::Arc;
 use flitwise_base::transaction::{Driver, EndpointId, Engine, Folding, GroupLinks, Groups, Role, SteadyTraffic};
 use flitwise_base::units::{Bytes, Picos};
 
+use crate::job::JobPlan;
 use crate::report::WorkloadReport;
 use crate::trace_summary::TraceSummary;
 
@@ -73,6 +74,9 @@ pub struct WorkloadInfo {
     pub engines: Vec<Engine>,
     /// The names of the phases that are reported separately, if there are several.
     pub phases: &'static [&'static str],
+    /// Whether each of those phases lasts until the next starts, and the last until the workload ends. Otherwise a
+    /// phase ends with its last operation.
+    pub has_consecutive_phases: bool,
     /// The names of further phases, which hold fences and flags. Those take time, but do not count as the workload's
     /// operations or payload.
     pub synchronisation: &'static [&'static str],
@@ -81,6 +85,8 @@ pub struct WorkloadInfo {
     /// A cache key for the plan of each of its collectives, if it is made of collectives. `[software]` and in-network
     /// compute apply only to such a workload.
     pub plans: Option<Vec<String>>,
+    /// Whether it dispatches and combines tokens with the expert kernels, whose costs are in `[software]` too.
+    pub has_expert_kernels: bool,
     /// The groups that its multicast addresses stand for, if it has any.
     pub groups: Option<Arc<dyn Groups>>,
     /// A summary of its file, if it is a trace.
@@ -95,6 +101,8 @@ pub struct WorkloadInfo {
     pub is_steady: bool,
     /// The share of its compute time that memory bandwidth limits, if a roofline gives that time.
     pub memory_bound_share: Option<f64>,
+    /// What is known of its job before the run, if it is a transformer.
+    pub job: Option<Arc<JobPlan>>,
 }
 
 /// The load that an open-loop workload offers.

@@ -17,8 +17,10 @@ pub struct Chart {
 pub enum Plot {
     /// A bar for each label. The bars of a single series are coloured by their labels, and several series are stacked.
     Bars { unit: Unit, labels: Vec<String>, series: Vec<Series<Option<f64>>> },
-    /// A line for each series. `marks` are named positions on the x axis.
-    Lines { x: Axis, y: Axis, series: Vec<Series<(f64, Option<f64>)>>, marks: Vec<(f64, String)>, has_dots: bool },
+    /// A line for each series.
+    Lines { x: Axis, y: Axis, series: Vec<Series<(f64, Option<f64>)>>, has_dots: bool },
+    /// Dots that can have labels. Those of one series share a colour, and a line if they `are_joined`.
+    Dots { x: Axis, y: Axis, series: Vec<Series<Dot>>, are_joined: bool },
     /// A heat map with a row for each series. `x` says what the columns are.
     Heat { unit: Unit, x: &'static str, columns: Vec<String>, series: Vec<Series<Option<f64>>> },
 }
@@ -30,17 +32,31 @@ pub struct Series<T> {
 }
 
 #[derive(Serialize)]
+pub struct Dot {
+    pub x: f64,
+    pub y: f64,
+    /// The text beside the dot, which is left out where it would cover another.
+    pub label: String,
+    /// The text that the dot's tooltip starts with.
+    pub note: String,
+    /// Whether a ring picks the dot out.
+    pub is_ringed: bool,
+}
+
+#[derive(Serialize)]
 pub struct Axis {
     pub name: String,
     pub unit: Unit,
     pub is_log: bool,
-    /// The names of the positions 0, 1, 2 and so on, if the axis shows categories and not a quantity.
-    pub labels: Vec<String>,
+    /// The positions that have a label, with those labels, if they are not to be round values of the unit.
+    pub ticks: Vec<(f64, String)>,
+    /// The named positions at which a dashed line crosses the axis.
+    pub marks: Vec<(f64, String)>,
 }
 
 impl Axis {
     pub fn new(name: impl Into<String>, unit: Unit) -> Self {
-        Self { name: name.into(), unit, is_log: false, labels: Vec::new() }
+        Self { name: name.into(), unit, is_log: false, ticks: Vec::new(), marks: Vec::new() }
     }
 
     #[must_use]
@@ -58,7 +74,7 @@ impl<T> Series<T> {
 impl Plot {
     /// Makes lines with a dot at each point, for points that were simulated one by one.
     pub fn curves(x: Axis, y: Axis, series: impl IntoIterator<Item = Series<(f64, Option<f64>)>>) -> Self {
-        Self::Lines { x, y, series: series.into_iter().collect(), marks: Vec::new(), has_dots: true }
+        Self::Lines { x, y, series: series.into_iter().collect(), has_dots: true }
     }
 }
 

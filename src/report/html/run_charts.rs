@@ -109,7 +109,6 @@ pub fn latency_tails(runs: &[&Figures]) -> Option<Chart> {
         x: Axis::new("latency", Unit::Ns).log(min > 0.0 && max > 20.0 * min),
         y: Axis::new("operations that take at least as long", Unit::Share).log(true),
         series: runs.iter().map(line).collect(),
-        marks: Vec::new(),
         has_dots: runs[0].tail.len() < 4,
     };
     let operations = runs[0].totals.operations.completed;
@@ -129,11 +128,11 @@ pub fn goodput_over_time(runs: &[&Figures]) -> Option<Chart> {
         let points = goodput.pod_gbps.iter().enumerate().map(|(index, &rate)| (middle_of_step(index), Some(rate)));
         Some(Series::new(run.title(), points))
     };
+    let marks = faults.iter().take(MAX_FAULT_MARKS).map(|fault| (fault.at_ns, fault.kind.name().to_owned())).collect();
     let plot = Plot::Lines {
-        x: Axis::new("time", Unit::Ns),
+        x: Axis { marks, ..Axis::new("time", Unit::Ns) },
         y: Axis::new("goodput of the pod", Unit::Gbps),
         series: runs.iter().filter_map(line).collect(),
-        marks: faults.iter().take(MAX_FAULT_MARKS).map(|fault| (fault.at_ns, fault.kind.name().to_owned())).collect(),
         has_dots: false,
     };
     let caption =

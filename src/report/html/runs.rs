@@ -1,6 +1,7 @@
 //! The page of a run or of a comparison.
 
 use super::chart::Chart;
+use super::job::{self, NamedJob};
 use super::{Block, Page, assumptions, run_charts};
 use crate::report::comparison::{self, DIFFERENCES, EQUAL_HARDWARE};
 use crate::report::format::{capitalised, gbps, significant, time};
@@ -11,6 +12,20 @@ use crate::study::{Comparison, Figures, Measure, Unit};
 
 pub fn run_page(run: &Figures) -> Page {
     let mut page = Page::new("Run", run.heading.clone(), run_headline(run));
+    if let Some(named) = NamedJob::of(run.title(), run) {
+        page.headline = named.headline();
+        page.key_figures = named.key_figures(named.job.layout.accelerators);
+        page.findings = named.findings();
+    } else {
+        page.findings.push(traffic_summary(run));
+    }
+    add_bottlenecks_and_problems(&mut page, &[run]);
+    add_figures(&mut page, &[run]);
+    add_assumptions(&mut page, &[run], Grid::default());
+    page
+}
+
+fn traffic_summary(run: &Figures) -> String {
     let mut summary = format!(
         "Each sender gets {}, which is {}% of its ports' rate.",
         gbps(run.goodput_gbps),
@@ -24,11 +39,7 @@ pub fn run_page(run: &Figures) -> Page {
             time(latency.p999)
         );
     }
-    page.findings.push(summary);
-    add_bottlenecks_and_problems(&mut page, &[run]);
-    add_figures(&mut page, &[run]);
-    add_assumptions(&mut page, &[run], Grid::default());
-    page
+    summary
 }
 
 fn run_headline(run: &Figures) -> String {
@@ -36,6 +47,8 @@ fn run_headline(run: &Figures) -> String {
     let counts = run.totals.operations;
     if run.stalled {
         format!("{fabric} did not finish")
+    } else if run.partial {
+        format!("On {fabric}, the run was stopped after {}, before its end", time(run.completion_ns))
     } else if run.aborted {
         format!("On {fabric}, the job was aborted after {}", time(run.completion_ns))
     } else if counts.failed > 0 {
@@ -109,6 +122,13 @@ fn result_charts(comparison: &Comparison) -> Vec<Chart> {
             failed,
         ));
     }
+    let tokens = |run: &Figures| Some(NamedJob::of("", run)?.job.tokens_per_s_per_accelerator);
+    if has_job(&runs) {
+        let title = "Tokens a second for each accelerator";
+        charts.push(run_charts::bars(&runs, title, "More is better.", Unit::Number, tokens));
+        let cost = |run: &Figures| tokens(run).and(run.economics).map(|economics| economics.usd_per_million_tokens);
+        charts.push(run_charts::bars(&runs, "Cost of a million tokens", "Less is better.", Unit::Usd, cost));
+    }
     let ranked = comparison.standings.len();
     if ranked > 1 {
         let measure = comparison.measure;
@@ -121,8 +141,15 @@ fn result_charts(comparison: &Comparison) -> Vec<Chart> {
     charts
 }
 
+fn has_job(runs: &[&Figures]) -> bool {
+    runs.iter().any(|run| NamedJob::of("", run).is_some())
+}
+
 fn add_bottlenecks_and_problems(page: &mut Page, runs: &[&Figures]) {
-    page.findings.extend(table::bottlenecks(runs));
+    // The parts of a job's step say more than its bottleneck, which therefore comes further down.
+    if !has_job(runs) {
+        page.findings.extend(table::bottlenecks(runs));
+    }
     page.findings.extend(table::sample_note(runs));
     for run in runs {
         page.problems.extend(run.problems.iter().map(|problem| format!("{}: {problem}", run.title())));
@@ -132,8 +159,13 @@ fn add_bottlenecks_and_problems(page: &mut Page, runs: &[&Figures]) {
 /// Adds the sections of charts, and the table of all figures.
 fn add_figures(page: &mut Page, runs: &[&Figures]) {
     page.section("Faults", [Block::Charts(Vec::from_iter(run_charts::goodput_over_time(runs)))]);
+    let name = |run: &Figures| if runs.len() == 1 { "this system".into() } else { run.title().to_owned() };
+    let jobs = Vec::from_iter(runs.iter().filter_map(|run| NamedJob::of(name(run), run)));
+    job::add_sections(page, &jobs);
     let times = [run_charts::rank_time(runs), run_charts::cluster_time(runs)];
-    page.section("Where the time went", [Block::Charts(times.into_iter().flatten().collect())]);
+    let bottlenecks = table::bottlenecks(runs).into_iter().filter(|_| has_job(runs)).map(Block::Text);
+    let title = if jobs.is_empty() { "Where the time went" } else { "The mean rank" };
+    page.section(title, bottlenecks.chain([Block::Charts(times.into_iter().flatten().collect())]));
     let bytes = [run_charts::wire_bytes(runs), run_charts::cluster_bytes(runs)];
     page.section("Where the bytes went", [Block::Charts(bytes.into_iter().flatten().collect())]);
 
@@ -166,8 +198,8 @@ fn add_assumptions(page: &mut Page, runs: &[&Figures], differences: Grid) {
         blocks.push(Block::Heading(DIFFERENCES.into()));
         blocks.push(Block::Table(differences));
     }
-    let columns = Vec::from_iter(runs.iter().map(|run| (run.title(), &run.settings[..])));
-    blocks.push(assumptions::assumed(&columns));
+    let named = Vec::from_iter(runs.iter().map(|&run| (run.title(), run)));
+    blocks.extend(assumptions::of_runs(&named, runs.iter().any(|run| run.economics.is_some())));
     page.section("Assumptions", blocks);
     page.section("Scenario", runs.iter().map(|run| assumptions::scenario(run.title(), &run.settings, &run.scenario)));
 }

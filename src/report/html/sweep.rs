@@ -1,30 +1,30 @@
 //! The page of a sweep.
 
-use std::collections::{BTreeMap, BTreeSet};
+use super::chart::{Axis, Chart, Dot, Plot, Series};
+use super::{Block, Page, assumptions, job};
+use crate::report::sweep::answer;
+use crate::report::sweep::columns::{FigureColumn, PRICE, STEP, TOKENS};
+use crate::report::sweep::curves::{Curve, Curves};
+use crate::report::sweep::{DIFFERENCES, differences, grid};
+use crate::study::{SweepResults, SweepRow, Unit};
 
-use flitwise_base::support::text::list;
-
-use super::chart::{Axis, Chart, Plot, Series};
-use super::{Block, Page, assumptions};
-use crate::report::format::{capitalised, time};
-use crate::report::sweep::{DIFFERENCES, FIGURE_COLUMNS, FigureColumn, differences, grid};
-use crate::scenario::title;
-use crate::study::{Measure, PointStatus, SweepResults, SweepRow, Unit};
-
-/// A chart shows at most this many lines.
-const MAX_LINES: usize = 12;
+/// A chart shows at most this many curves.
+const MAX_CURVES: usize = 12;
+/// An axis is labelled with at most this many of its key's values.
+const MAX_TICKS: usize = 16;
 const MAX_TABLE_ROWS: usize = 2000;
 const MAX_WARNINGS: usize = 100;
 
 pub fn page(sweep: &SweepResults) -> Page {
-    let complete = Vec::from_iter(sweep.rows.iter().filter(|row| row.status == PointStatus::Ok));
-    let mut page = summary_page(sweep, &complete);
+    let curves = Curves::of(sweep);
+    let mut page = Page::new("Sweep", answer::subject(sweep), answer::headline(&curves));
+    page.findings = answer::findings(&curves);
     page.problems.extend_from_slice(sweep.problems());
     if sweep.missing() > 0 {
         page.problems.push(format!("{} points have not been run", sweep.missing()));
     }
-    page.section("Result", [Block::Charts(charts(sweep, &complete))]);
-    page.section("Points", [Block::Table(grid(sweep, MAX_TABLE_ROWS))]);
+    page.section("Result", [Block::Charts(charts(&curves))]);
+    page.section("Points", [Block::Table(grid(&curves, MAX_TABLE_ROWS))]);
     page.section(DIFFERENCES, [Block::Table(differences(sweep))]);
     page.section(
         "Assumptions",
@@ -39,87 +39,86 @@ pub fn page(sweep: &SweepResults) -> Page {
     page
 }
 
-/// Starts the page with its headline and findings. `complete` has the points that did all their work.
-fn summary_page(sweep: &SweepResults, complete: &[&SweepRow]) -> Page {
-    let all_have = |column| complete.iter().all(|row| row.cell(column).number().is_some());
-    let (measure, column) = match Measure::for_settings(&sweep.settings) {
-        Measure::Tail if all_have("latency_p99_ns") => (Measure::Tail, "latency_p99_ns"),
-        Measure::Collective if all_have("collective_time_ns") => (Measure::Collective, "collective_time_ns"),
-        _ => (Measure::Time, "completion_ns"),
-    };
-    let mut ranked = Vec::from_iter(complete.iter().filter_map(|&row| Some((row.cell(column).number()?, row))));
-    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let subject = format!("{} points over {}", sweep.rows.len() + sweep.missing(), sweep.keys.join(", "));
-    let mut page = Page::new("Sweep", vec![subject], "No point did all its work".into());
-    if let Some(&(min, best)) = ranked.first()
-        && let Some(&(max, worst)) = ranked.last()
-    {
-        page.headline = format!("{} ranges from {} to {}", capitalised(measure.name()), time(min), time(max));
-        page.findings.push(if min < max {
-            format!("It is lowest with {}, and highest with {}.", label(sweep, best, None), label(sweep, worst, None))
-        } else {
-            "It is the same at every point.".into()
-        });
+/// Draws the measure across the page, and then each other figure at half the width.
+fn charts(curves: &Curves) -> Vec<Chart> {
+    let mut charts = Vec::from_iter(against_key(curves, curves.measure).map(Chart::wide));
+    if curves.is_batch_of_decode {
+        let plot = job::decode_plot(series(curves, STEP, TOKENS), None);
+        charts.insert(0, Chart::new(job::DECODE_TITLE, caption(curves, &value_labels(curves)), plot).wide());
     }
-    if let Some(software) = sweep.differences.iter().find(|setting| setting.name == "software.profile") {
-        page.findings
-            .push(format!("The points do not pay for the same software: they have {}.", list(&software.values)));
+    let has_several_prices =
+        |curve: &Curve| curve.points.windows(2).any(|pair| PRICE.read(pair[0].1) != PRICE.read(pair[1].1));
+    if curves.measure == TOKENS && curves.curves.iter().any(has_several_prices) {
+        let throughput = FigureColumn { column: "tokens_per_s", ..TOKENS };
+        let plot = job::cost_plot(job::throughput_axis(), series(curves, PRICE, throughput));
+        charts.push(Chart::new(job::COST_TITLE, caption(curves, &value_labels(curves)), plot).wide());
     }
-    if let others @ 1.. = sweep.rows.len() - complete.len() {
-        page.findings
-            .push(format!("The charts leave out {others} points that were refused or did not do all their work."));
-    }
-    page
+    let others = FigureColumn::shown(curves.sweep).into_iter().filter(|&figure| figure != curves.measure);
+    charts.extend(others.filter_map(|figure| against_key(curves, figure)));
+    charts
 }
 
-/// Returns the values of a row's varied keys, without the key at `omitted`.
-fn label(sweep: &SweepResults, row: &SweepRow, omitted: Option<usize>) -> String {
-    let mut parts = Vec::new();
-    for (index, (key, value)) in sweep.keys.iter().zip(&row.values).enumerate() {
-        if Some(index) != omitted {
-            parts.push(if key == "pod.fabric" { title(value).into() } else { format!("{key} = {value}") });
-        }
+/// Draws one figure against the key of the x axis, unless no point has it.
+fn against_key(curves: &Curves, figure: FigureColumn) -> Option<Chart> {
+    let figures = Vec::from_iter(curves.rows().filter_map(|row| figure.read(row)));
+    if figures.is_empty() {
+        return None;
     }
-    parts.join(", ")
+    let line = |curve: &Curve| {
+        let dot = |&(position, row): &(f64, &SweepRow)| {
+            let is_knee = figure == curves.measure && is_knee(curve, row);
+            let label = if is_knee { "knee" } else { "" };
+            let note = format!("{} = {}", curves.x_name(), row.values[curves.x_key]);
+            Some(Dot { x: position, y: figure.read(row)?, label: label.into(), note, is_ringed: is_knee })
+        };
+        Series::new(if curve.name.is_empty() { figure.title } else { &curve.name }, curve.points.iter().filter_map(dot))
+    };
+    let series = curves.curves.iter().take(MAX_CURVES).map(line).collect();
+    let y = Axis::new("", figure.unit).log(spans_decades(&figures));
+    let plot = Plot::Dots { x: key_axis(curves), y, series, are_joined: true };
+    Some(Chart::new(figure.title, caption(curves, ""), plot))
 }
 
-/// Draws a chart for each figure. Its x axis is the key with the most values, but not the fabric, since fabrics are
-/// best told apart by colour.
-fn charts(sweep: &SweepResults, complete: &[&SweepRow]) -> Vec<Chart> {
-    let values = |key: usize| distinct(sweep.rows.iter().map(|row| row.values[key].clone()));
-    let x_key = (0..sweep.keys.len()).max_by_key(|&key| (sweep.keys[key] != "pod.fabric", values(key).len()));
-    let x_key = x_key.expect("a sweep varies a key");
-    let ticks = values(x_key);
-    let numbers: Option<Vec<f64>> =
-        ticks.iter().map(|tick| tick.parse().ok().filter(|number: &f64| number.is_finite())).collect();
-    let position = |index: usize| numbers.as_ref().map_or(index as f64, |numbers| numbers[index]);
-    let positions = BTreeMap::from_iter(ticks.iter().enumerate().map(|(index, tick)| (tick, position(index))));
-    let labels = Vec::from_iter(complete.iter().map(|row| label(sweep, row, Some(x_key))));
-    let lines = distinct(labels.iter().cloned());
-    let caption = match lines.len() {
-        0..=MAX_LINES => String::new(),
-        count => format!("Only the first {MAX_LINES} of {count} lines are shown."),
-    };
+/// Returns an axis that is labelled with the key's values as the user wrote them.
+fn key_axis(curves: &Curves) -> Axis {
+    let positions = Vec::from_iter(curves.ticks.iter().map(|&(position, _)| position));
+    let (min, max) = (positions[0], positions[positions.len() - 1]);
+    let median = (positions[(positions.len() - 1) / 2] + positions[positions.len() / 2]) / 2.0;
+    // The values are nearer to a geometric series than to an even one.
+    let is_geometric = min > 0.0 && (median - (min * max).sqrt()).abs() < (median - (min + max) / 2.0).abs();
+    let every = curves.ticks.len().div_ceil(MAX_TICKS);
+    let ticks = curves.ticks.iter().step_by(every).map(|&(position, value)| (position, value.into())).collect();
+    Axis { ticks, ..Axis::new(curves.x_name(), Unit::Count).log(curves.is_numeric && is_geometric) }
+}
 
-    let chart = |&FigureColumn { title, column, unit }: &FigureColumn| {
-        let line = |name: &String| {
-            let rows = complete.iter().zip(&labels).filter(|(_, label)| *label == name);
-            let mut points =
-                Vec::from_iter(rows.map(|(row, _)| (positions[&row.values[x_key]], row.cell(column).number())));
-            points.sort_by(|a, b| a.0.total_cmp(&b.0));
-            Series::new(if name.is_empty() { title } else { name }, points)
+/// Places each point by two of its figures, and labels it with its value of the key.
+fn series(curves: &Curves, x: FigureColumn, y: FigureColumn) -> Vec<Series<Dot>> {
+    let line = |curve: &Curve| {
+        let dot = |&(_, row): &(f64, &SweepRow)| {
+            let label = row.values[curves.x_key].clone();
+            let note = format!("{} = {label}", curves.x_name());
+            Some(Dot { x: x.read(row)?, y: y.read(row)?, label, note, is_ringed: is_knee(curve, row) })
         };
-        let figures = Vec::from_iter(complete.iter().filter_map(|row| row.cell(column).number()));
-        let x = Axis::new(&sweep.keys[x_key], Unit::Count);
-        let x = match &numbers {
-            Some(numbers) => x.log(spans_decades(numbers)),
-            None => Axis { labels: ticks.clone(), ..x },
-        };
-        let y = Axis::new("", unit).log(spans_decades(&figures));
-        (!figures.is_empty())
-            .then(|| Chart::new(title, &caption, Plot::curves(x, y, lines.iter().take(MAX_LINES).map(line))))
+        Series::new(&curve.name, curve.points.iter().filter_map(dot))
     };
-    FIGURE_COLUMNS.iter().filter_map(chart).collect()
+    curves.curves.iter().take(MAX_CURVES).map(line).collect()
+}
+
+fn is_knee(curve: &Curve, row: &SweepRow) -> bool {
+    curve.knee_row().is_some_and(|knee| knee.point == row.point)
+}
+
+fn value_labels(curves: &Curves) -> String {
+    let has_knee = curves.curves.iter().any(|curve| curve.knee.is_some());
+    let ring = if has_knee { " A ring marks a knee." } else { "" };
+    format!("Each label is the point's {}.{ring}", curves.x_name())
+}
+
+fn caption(curves: &Curves, text: &str) -> String {
+    match curves.curves.len() {
+        0..=MAX_CURVES => text.into(),
+        count => format!("{text} Only the first {MAX_CURVES} of {count} curves are shown."),
+    }
 }
 
 /// Returns whether the numbers are best shown on a logarithmic axis.
@@ -127,10 +126,4 @@ fn spans_decades(numbers: &[f64]) -> bool {
     let min = numbers.iter().copied().fold(f64::INFINITY, f64::min);
     let max = numbers.iter().copied().fold(0.0, f64::max);
     min > 0.0 && max > 30.0 * min
-}
-
-/// Returns each text once, in the order of its first mention.
-fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {
-    let mut seen = BTreeSet::new();
-    texts.filter(|text| seen.insert(text.clone())).collect()
 }

@@ -5,7 +5,7 @@
 
 use flitwise_base::units::Bytes;
 use flitwise_simulator::pod::LatencyPart;
-use flitwise_workload::CollectiveFigures;
+use flitwise_workload::{CollectiveFigures, JobFigures, Mode};
 
 use super::rows::Rows;
 use crate::report::format::{quantity, significant, time, time_or_dash, words};
@@ -13,6 +13,8 @@ use crate::study::{Figures, GraphFigures, Latency, Load, Operations, PhaseFigure
 
 /// A table shows at most this many collectives. The JSON has all of them.
 const MAX_COLLECTIVES: usize = 12;
+/// A part of a job's step gets a row only if it takes this share of the step.
+const MIN_SHARE_OF_STEP: f64 = 1e-4;
 
 /// Adds a row for the load that is carried, if some fabric does not carry all that is offered.
 pub fn add_carried_load(rows: &mut Rows, label: &str, load: impl Fn(&Figures) -> Option<Load>) {
@@ -101,12 +103,52 @@ fn add_latency_parts(rows: &mut Rows, title: &str, parts: impl Fn(&Figures) -> O
     }
 }
 
+/// Adds what a job achieves, where its step goes, and the memory that it needs.
+pub fn add_job(rows: &mut Rows, graph: impl Fn(&Figures) -> &GraphFigures) {
+    let Some(first) = rows.runs.iter().find_map(|run| graph(run).job.as_ref()) else { return };
+    let add = |rows: &mut Rows, label: &str, cell: &dyn Fn(&JobFigures) -> String| {
+        rows.row(label, |run| graph(run).job.as_ref().map_or("-".into(), cell));
+    };
+    rows.section("Job");
+    let step = if first.mode == Mode::Decode { "  time for each output token" } else { "  step" };
+    add(rows, step, &|job| time(job.step_ns));
+    for (index, (name, _)) in first.step_split_ns.parts().into_iter().enumerate() {
+        let part = |job: &JobFigures| job.step_split_ns.parts()[index].1;
+        if rows.any(|run| graph(run).job.as_ref().is_some_and(|job| part(job) >= MIN_SHARE_OF_STEP * job.step_ns)) {
+            add(rows, &format!("    {name}"), &|job| time(part(job)));
+        }
+    }
+    add(rows, "  tokens/s", &|job| significant(job.tokens_per_s));
+    add(rows, "    for each accelerator", &|job| significant(job.tokens_per_s_per_accelerator));
+    add(rows, "  TFLOP/s for each accelerator", &|job| significant(job.tflops_per_accelerator));
+    add(rows, "    share of the peak (MFU)", &|job| format!("{:.1}%", 100.0 * job.mfu));
+    if first.expert_imbalance.is_some_and(|imbalance| imbalance > 1.0) {
+        add(rows, "  busiest rank's tokens over the mean", &|job| {
+            format!("{:.2}", job.expert_imbalance.unwrap_or(1.0))
+        });
+    }
+    if let Some(transfer) = first.cache_transfer {
+        add(rows, "  KV cache of a request", &|_| rounded_size(transfer.bytes_per_request));
+        add(rows, "    transferred by each accelerator", &|job| {
+            let rate = job.cache_transfer.map_or(0.0, |transfer| transfer.gbytes_per_s_per_accelerator);
+            format!("{} GB/s", significant(rate))
+        });
+    }
+    add(rows, &format!("  memory needed, of {}", rounded_size(first.memory.capacity)), &|job| {
+        rounded_size(job.memory_bytes)
+    });
+    for (index, (name, _)) in first.memory.parts().into_iter().enumerate().filter(|(_, (_, bytes))| *bytes > 0) {
+        add(rows, &format!("    {name}"), &|job| rounded_size(job.memory.parts()[index].1));
+    }
+}
+
 /// Adds where the mean rank's time went, and the collectives that took the most of it.
 pub fn add_graph(rows: &mut Rows, graph: impl Fn(&Figures) -> &GraphFigures) {
     // A run in which operations failed has no collectives, so the rows follow a run that has some.
     let with_collectives = rows.runs.iter().copied().find(|run| !graph(run).collectives.is_empty());
-    let GraphFigures { collectives, breakdown_ns, .. } = graph(with_collectives.unwrap_or(rows.first()));
-    if breakdown_ns.is_some() {
+    let GraphFigures { collectives, breakdown_ns, job, .. } = graph(with_collectives.unwrap_or(rows.first()));
+    // A job has a finer division of its own.
+    if breakdown_ns.is_some() && job.is_none() {
         let breakdown = |run: &Figures| graph(run).breakdown_ns;
         rows.section("Time of the mean rank");
         rows.row("  compute", |run| time_or_dash(breakdown(run).map(|times| times.compute)));
@@ -140,4 +182,11 @@ pub fn add_graph(rows: &mut Rows, graph: impl Fn(&Figures) -> &GraphFigures) {
             add("    bus bandwidth", |figures| format!("{} GB/s", significant(figures.busbw_gbytes_per_s)));
         }
     }
+}
+
+/// Writes a size with three digits, in the largest unit that it fills.
+fn rounded_size(bytes: u64) -> String {
+    let power = bytes.max(1).ilog(1024).min(4);
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
+    format!("{} {unit}", significant(bytes as f64 / 1024_f64.powi(power as i32)))
 }

@@ -5,7 +5,9 @@ use flitwise_base::transaction::EndpointId;
 use flitwise_base::units::BitRate;
 use flitwise_cluster::Network;
 use flitwise_protocol::hardware::{LinkBudget, switch};
+use flitwise_workload::accelerator::{self, Accelerator};
 use flitwise_workload::keys::ALGORITHM;
+use flitwise_workload::software::ExpertCosts;
 use flitwise_workload::{Platform, PodLinks, Software, WorkloadInfo, software};
 
 use super::irregularities::Irregularities;
@@ -13,10 +15,12 @@ use super::pod::WiredPod;
 use super::pod_links;
 use crate::scenario::{FIDELITY, FabricScenario, Fidelity};
 
-/// The software, the network and the in-network compute for which collectives are planned.
+/// The software, the accelerator, the network and the in-network compute for which workloads are planned.
 pub struct CollectiveSupport {
-    /// The library's rules and costs. They are all unset if no workload has collectives.
+    /// The library's rules and costs. They are all unset if no workload has collectives, and so are the costs of
+    /// the expert kernels if none has those.
     pub software: Software,
+    accelerator: Accelerator,
     links: PodLinks,
     in_network: InNetwork,
     /// Whether the run has real values to reduce, as at the `wire` fidelity.
@@ -35,7 +39,7 @@ enum InNetwork {
 }
 
 impl CollectiveSupport {
-    /// Reads `[software]` and `switch.in_network`.
+    /// Reads `[software]`, `[accelerator]` and `switch.in_network`.
     pub fn new(
         scenario: &FabricScenario,
         resolver: &mut Resolver,
@@ -51,6 +55,7 @@ impl CollectiveSupport {
         }
         Ok(Self {
             software,
+            accelerator: Accelerator::resolve(resolver)?,
             links: pod_links::describe(scenario, resolver, pod, &irregularities.faults),
             in_network,
             has_values: resolver.peek(&FIDELITY) == Some(Fidelity::Wire),
@@ -67,7 +72,8 @@ impl CollectiveSupport {
         network: Option<&'a Network>,
     ) -> Platform<'a> {
         let in_network = self.in_network.check();
-        Platform { links: &self.links, nodes, software, in_network, wire: self.has_values, port_rates, network }
+        let Self { links, accelerator, .. } = self;
+        Platform { links, accelerator, nodes, software, in_network, wire: self.has_values, port_rates, network }
     }
 
     /// Returns what a run must state if it uses in-network compute.
@@ -84,11 +90,24 @@ impl CollectiveSupport {
         resolver: &mut Resolver,
         mut workloads: impl Iterator<Item = &'a WorkloadInfo> + Clone,
     ) {
+        forget_unused_accelerator_keys(resolver, workloads.clone());
+        let has_expert_kernels = workloads.clone().any(|info| info.has_expert_kernels);
+        if !has_expert_kernels {
+            self.software.experts = ExpertCosts::default();
+            for &key in software::experts::TABLE.keys {
+                resolver.forget(key);
+            }
+        }
         if workloads.clone().all(|info| info.plans.is_none()) {
-            self.software = Software::default();
+            let experts = self.software.experts;
+            let profile = self.software.profile.take().filter(|_| has_expert_kernels);
             for &key in software::TABLE.keys {
                 resolver.forget(key);
             }
+            if let Some(profile) = &profile {
+                resolver.record(&software::PROFILE, profile.clone());
+            }
+            self.software = Software { profile, experts, ..Software::default() };
             resolver.forget(&switch::IN_NETWORK);
             return;
         }
@@ -105,6 +124,21 @@ impl CollectiveSupport {
             && workloads.any(|info| info.groups.is_some())
         {
             resolver.assume(assumption);
+        }
+    }
+}
+
+/// Takes the keys of `[accelerator]` that no job uses out of the record. The model stays, since it has a price.
+fn forget_unused_accelerator_keys<'a>(resolver: &mut Resolver, workloads: impl Iterator<Item = &'a WorkloadInfo>) {
+    let jobs = Vec::from_iter(workloads.filter_map(|info| info.job.as_ref()));
+    if !jobs.iter().any(|job| job.uses_kernel_rates) {
+        for &key in accelerator::KERNELS.keys {
+            resolver.forget(key);
+        }
+    }
+    if jobs.is_empty() {
+        for &key in accelerator::TABLE.keys.iter().filter(|key| key.name() != accelerator::MODEL.name()) {
+            resolver.forget(key);
         }
     }
 }

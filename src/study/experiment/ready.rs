@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use flitwise_base::config::{Key, KeyValue, Resolver};
 use flitwise_base::topology::{Shape, keys as pod_keys};
+use flitwise_cluster::keys::PODS;
 use flitwise_simulator::pod::{FaultConfig, PodConfig, RunOptions, Setup, WorkloadLayout};
+use flitwise_workload::Wish;
 use serde::Serialize;
 
 use super::cluster::{self, Cluster};
 use super::collectives::CollectiveSupport;
 use super::configs::ConfigBuilder;
+use super::costing::CostingBuilder;
 use super::fidelity::{self, AutoChoice, FidelityChoice};
 use super::flow_limits::{FlowCandidate, obstacle_to_flow};
 use super::hardware::PerLinkDefault;
@@ -17,6 +20,7 @@ use super::irregularities::Irregularities;
 use super::pod::WiredPod;
 use super::sources::Sources;
 use super::workloads::{self, WorkloadBuilder, WorkloadInstance};
+use crate::cost::Costing;
 use crate::program;
 use crate::scenario::{Error, FOLDING, FabricScenario, Fidelity, SEED, title};
 
@@ -47,6 +51,7 @@ pub struct Experiment {
     pub faults: FaultConfig,
     pub layout: WorkloadLayout,
     pub run_options: RunOptions,
+    pub costing: Costing,
     /// How much of the latest run was simulated, if that run was folded.
     pub folding: Option<FoldingFigures>,
     /// What the result takes for granted, beyond the values of its keys. Unlike a warning, it asks nothing of the user.
@@ -76,9 +81,22 @@ impl Experiment {
         Self::with(scenario, &sources)
     }
 
+    /// Makes the experiment of a scenario whose workloads' files have been read.
+    pub fn with(scenario: FabricScenario, sources: &Sources) -> Result<Self, Error> {
+        let is_one_sound_pod = scenario.faults().is_empty() && scenario.given(&PODS).is_none_or(|pods| pods == 1);
+        match sources.times_calls_once() {
+            Wish::Required => Self::configure(scenario, sources, true),
+            // Whatever the model of a cluster refuses, such as `flit`, the pod's own simulators may still run.
+            Wish::IfPossible if is_one_sound_pod => {
+                Self::configure(scenario.clone(), sources, true).or_else(|_| Self::configure(scenario, sources, false))
+            }
+            Wish::IfPossible | Wish::No => Self::configure(scenario, sources, false),
+        }
+    }
+
     /// Reads the keys of the pod, then of the workloads, and then of the fabric. The defaults of each follow from those
     /// before it.
-    pub fn with(scenario: FabricScenario, sources: &Sources) -> Result<Self, Error> {
+    fn configure(scenario: FabricScenario, sources: &Sources, times_calls_once: bool) -> Result<Self, Error> {
         let locate = |error| scenario.locate(error);
         let mut record = scenario.resolver();
         let resolver = &mut record;
@@ -95,6 +113,9 @@ impl Experiment {
         if cluster.is_none() && sources.has_dimensions() {
             let reason = "`hierarchical` collectives over `workload.dimensions`";
             cluster = Some(Cluster::of_one_pod(pod.ranks, reason.into()));
+        }
+        if cluster.is_none() && times_calls_once {
+            cluster = Some(Cluster::of_one_pod(pod.ranks, "a job with `workload.time_calls_once`".into()));
         }
         let mut faulty_pod = 0;
         if let Some(cluster) = &cluster {
@@ -140,6 +161,10 @@ impl Experiment {
             .get_if(fidelity == Fidelity::Flow && (workloads.len() == 1 || cluster.is_some()), &FOLDING)
             .map_err(locate)?;
 
+        // The price of it all.
+        let builder = CostingBuilder { scenario: &scenario, shape: &pod.shape, cluster: cluster.as_ref() };
+        let costing = builder.build(resolver, &pod_config, &workloads).map_err(locate)?;
+
         let mut experiment = Self {
             stage: title(&scenario.name).into(),
             assumptions: record.assumptions().to_vec(),
@@ -159,6 +184,7 @@ impl Experiment {
             faults,
             layout,
             run_options,
+            costing,
             folding: None,
         };
         experiment.warnings.extend(experiment.ignored_key_warnings());

@@ -7,6 +7,7 @@ use serde_json::{Map, json};
 use super::hardware::PerLinkDefault;
 use super::ready::Experiment;
 use super::workloads::WorkloadInstance;
+use crate::cost::is_cost_key;
 use crate::scenario::ignored_key_warning;
 
 /// One key that a run uses, with its value.
@@ -39,8 +40,22 @@ impl Setting {
 }
 
 impl Experiment {
-    /// Lists every key that the run uses, apart from those of faults.
+    /// Lists the keys that the run uses, apart from those of faults and the defaults of cost and reliability.
     pub fn settings(&self) -> Vec<Setting> {
+        let mut settings = self.all_settings();
+        settings.retain(|setting| setting.basis == Basis::Yours || !is_cost_key(&setting.key));
+        settings
+    }
+
+    /// Lists the keys of cost and reliability that the run uses.
+    pub fn cost_settings(&self) -> Vec<Setting> {
+        let mut values = self.record.recorded_values().clone();
+        values.retain(|name, _| is_cost_key(name));
+        self.in_declared_order(self.record.names(), &values)
+    }
+
+    /// Lists every key that the run uses, apart from those of faults.
+    pub fn all_settings(&self) -> Vec<Setting> {
         let mut settings = self.pod_and_workload_settings();
         settings.extend(self.vendor_settings());
         settings

@@ -64,6 +64,7 @@ impl Experiment {
         }
         self.assumptions
             .extend(self.collectives.in_network_assumption().filter(|_| outcome.uses_in_network).map(String::from));
+        self.assumptions.extend_from_slice(&outcome.assumptions);
         Ok(Some(outcome))
     }
 

@@ -2,7 +2,7 @@
 
 use flitwise_base::config::KeyNames;
 use flitwise_base::support::Inputs;
-use flitwise_workload::WorkloadSource;
+use flitwise_workload::{Wish, WorkloadSource};
 
 use crate::scenario::{Error, FabricScenario, NamedResolver, check_outputs};
 
@@ -45,9 +45,22 @@ impl Sources {
         self.workloads.iter().filter_map(|workload| workload.source.nodes(pods)).max()
     }
 
+    /// Says whether the only workload is a transformer that has the whole pod, and so has layouts to choose among.
+    pub fn is_one_transformer(&self) -> bool {
+        let [NamedSource { name: None, source, .. }] = &self.workloads[..] else { return false };
+        source.kind().name == "transformer" && source.virtual_pod().is_none()
+    }
+
     /// Says whether any workload has collectives that go through dimensions of its own.
     pub fn has_dimensions(&self) -> bool {
         self.workloads.iter().any(|workload| workload.source.is_hierarchical())
+    }
+
+    /// Says whether a single pod should run on the model of a cluster. A mix does so only if it must.
+    pub fn times_calls_once(&self) -> Wish {
+        let wish = self.workloads.iter().map(|workload| workload.source.times_calls_once()).max().unwrap_or(Wish::No);
+        let is_alone = self.workloads.len() == 1 && !self.has_program;
+        if is_alone || wish == Wish::Required { wish } else { Wish::No }
     }
 
     fn read_and_check(scenario: &FabricScenario, has_program: bool) -> Result<Self, Error> {

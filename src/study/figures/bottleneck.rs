@@ -15,6 +15,9 @@ use super::workload::{WorkloadFigures, WorkloadRun};
 use crate::scenario::Fidelity;
 use crate::study::experiment::Experiment;
 
+/// A pipeline's bubble is worth more attention than its compute if it takes this share of a step.
+const LARGE_BUBBLE: f64 = 0.25;
+
 /// A resource is saturated if it is in use for at least this share of a run.
 const SATURATED: f64 = 0.8;
 
@@ -56,6 +59,12 @@ pub enum BottleneckKind {
     Latency,
     Stack,
     Unknown,
+}
+
+impl Bottleneck {
+    pub fn is_known(&self) -> bool {
+        !matches!(self.kind, BottleneckKind::Unknown)
+    }
 }
 
 impl BottleneckKind {
@@ -151,11 +160,21 @@ impl Evidence<'_> {
     }
 
     fn advice(&self, kind: BottleneckKind) -> Option<String> {
-        let has_roofline = self.workload.instance.info.memory_bound_share.is_some();
+        let info = &self.workload.instance.info;
+        let has_kernel_rates = info.job.as_ref().is_some_and(|job| job.uses_kernel_rates);
+        let has_roofline = info.memory_bound_share.is_some() && !has_kernel_rates;
+        let job = self.workload_figures.graph.job.as_ref();
+        let has_large_bubble = job.is_some_and(|job| job.step_split_ns.bubble > LARGE_BUBBLE * job.step_ns);
         let names = self.workload.instance.record.names();
         let advice = match kind {
+            BottleneckKind::Compute if has_large_bubble => {
+                "a smaller bubble in the pipeline, from more micro-batches, fewer stages or an interleaved schedule"
+            }
             BottleneckKind::Compute if has_roofline => &format!("more `{}`", names.of(&TFLOPS)),
             BottleneckKind::Compute => "accelerators that compute faster",
+            BottleneckKind::MemoryBandwidth if has_kernel_rates => {
+                "more `accelerator.memory_bandwidth` or a larger micro-batch, and not more TFLOP/s"
+            }
             BottleneckKind::MemoryBandwidth => {
                 &format!("more `{}`, and not more TFLOP/s", names.of(&ROOFLINE_BANDWIDTH))
             }
@@ -229,13 +248,21 @@ impl Evidence<'_> {
         if breakdown.compute < breakdown.exposed_communication || breakdown.compute <= 0.0 {
             return None;
         }
-        let share_of_run = |nanos: f64| percent(nanos / self.completion_ns());
+        let mut whole = self.completion_ns();
+        let mut exposed = breakdown.exposed_communication;
+        let mut waiting = breakdown.waiting;
+        if let Some(job) = &self.workload_figures.graph.job {
+            whole = job.step_ns;
+            waiting = job.step_split_ns.bubble;
+            exposed = (whole - breakdown.compute - waiting).max(0.0);
+        }
+        let share_of_run = |nanos: f64| percent(nanos / whole);
         let detail = format!(
             "the mean rank computes for {} of the time, has exposed communication for {}, and waits for other ranks \
              for {}",
             share_of_run(breakdown.compute),
-            share_of_run(breakdown.exposed_communication),
-            share_of_run(breakdown.waiting)
+            share_of_run(exposed),
+            share_of_run(waiting)
         );
         // A kernel that waits for its weights is limited by memory bandwidth, though the rank counts as computing.
         Some(match self.workload.instance.info.memory_bound_share {
@@ -377,13 +404,20 @@ impl Evidence<'_> {
         Some(Diagnosis::new(BottleneckKind::Outstanding, detail))
     }
 
-    /// Applies by elimination, if the workload has collectives and their software costs are not negligible.
+    /// Applies by elimination, if the workload has collectives or expert kernels whose costs are not negligible.
     fn software(&self) -> Option<Diagnosis> {
-        let has_collectives = self.workload.instance.info.plans.is_some();
+        let info = &self.workload.instance.info;
+        let software = &self.experiment.collectives.software;
         let negligible = self.outcome.fastest_round_trip.unwrap_or(self.experiment.pod.main().hardware.round_trip) / 4;
-        let detail = "nothing in the fabric is saturated, and the collectives pay the costs in `[software]`";
-        (has_collectives && self.experiment.collectives.software.costs_more_than(negligible))
-            .then(|| Diagnosis::new(BottleneckKind::Software, detail))
+        let payers = if info.plans.is_some() && software.costs_more_than(negligible) {
+            "collectives"
+        } else if info.has_expert_kernels && software.experts.cost_more_than(negligible) {
+            "expert kernels"
+        } else {
+            return None;
+        };
+        let detail = format!("nothing in the fabric is saturated, and the {payers} pay the costs in `[software]`");
+        Some(Diagnosis::new(BottleneckKind::Software, detail))
     }
 
     /// Applies by elimination, if traffic that always has more to send waits at its source or its target.

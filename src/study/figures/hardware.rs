@@ -6,6 +6,7 @@ use flitwise_base::units::Picos;
 use flitwise_protocol::anatomy::StageTotals;
 use serde::Serialize;
 
+use crate::cost::Bill;
 use crate::study::experiment::Experiment;
 
 /// The pod's bill of materials, and the rates and delays of its parts.
@@ -21,6 +22,9 @@ pub struct HardwareFigures {
     pub port: String,
     /// The rate of one port after FEC overhead. It differs from `link.rate` if the fabric does not offer that rate.
     pub port_gbps: f64,
+    /// The parts of all the pods and of the network, with their price and their power.
+    #[serde(flatten)]
+    pub bill: Bill,
     #[serde(skip)]
     pub topology: Topology,
     /// The number of ports on each node, or `None` if the nodes differ.
@@ -56,6 +60,7 @@ impl HardwareFigures {
             inventory: shape.inventory,
             port: fabric.port.clone(),
             port_gbps,
+            bill: experiment.costing.bill.clone(),
             link_delay: link_delays.clone().max().unwrap_or_default(),
             min_link_delay: link_delays.min().unwrap_or_default(),
             stack_delay: sending + receiving,

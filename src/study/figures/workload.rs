@@ -2,7 +2,7 @@
 
 use flitwise_base::units::{Picos, Time};
 use flitwise_simulator::pod::{Outcome, Phase, WorkloadEnd};
-use flitwise_workload::{Breakdown, CollectiveFigures, TraceSummary, WorkloadReport};
+use flitwise_workload::{Breakdown, CollectiveFigures, JobFigures, TraceSummary, WorkloadReport};
 use serde::Serialize;
 
 use super::load::Load;
@@ -27,6 +27,7 @@ pub struct WorkloadFigures {
 /// The figures that only a graph of computation and communication has, such as a trace or a series of collectives.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct GraphFigures {
+    pub job: Option<JobFigures>,
     pub trace: Option<TraceSummary>,
     pub collectives: Vec<CollectiveFigures>,
     pub breakdown_ns: Option<Breakdown>,
@@ -114,8 +115,15 @@ impl<'a> WorkloadRun<'a> {
         let operations = self.user_operations();
         let (data_phases, synchronisation_phases) = self.phases.split_at(info.counted_phases());
         let mut phases = Vec::new();
-        for (name, phase) in info.phases.iter().zip(data_phases) {
-            phases.push(self.phase_figures(name, phase, outcome));
+        let mut previous_end = Time::ZERO;
+        for (index, (name, phase)) in info.phases.iter().zip(data_phases).enumerate() {
+            let mut phase = phase.clone();
+            if info.has_consecutive_phases {
+                phase.start = previous_end;
+                phase.end = data_phases.get(index + 1).map_or(self.end, |next| next.start.min(self.end));
+                previous_end = phase.end;
+            }
+            phases.push(self.phase_figures(name, &phase, outcome));
         }
         for (name, phase) in info.synchronisation.iter().zip(synchronisation_phases) {
             phases.push(PhaseFigures { synchronisation: true, ..self.phase_figures(name, phase, outcome) });
@@ -127,6 +135,7 @@ impl<'a> WorkloadRun<'a> {
             load: info.offer.and_then(|offer| Load::of(offer, &operations, self.end, round_trip, outcome)),
             whole: Operations::of(&operations, outcome),
             graph: GraphFigures {
+                job: info.job.as_ref().zip(self.report.split).map(|(plan, split)| plan.figures(split)),
                 trace: info.trace.clone(),
                 collectives: self.report.collectives.clone(),
                 breakdown_ns: self.report.breakdown,

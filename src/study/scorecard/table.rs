@@ -45,6 +45,12 @@ pub enum Unit {
     Share,
     Ratio,
     Ber,
+    /// A large number that need not be whole, such as tokens a second.
+    Number,
+    /// Bytes of an accelerator's memory, which are shown in GiB.
+    Memory,
+    Usd,
+    Watts,
 }
 
 impl ScoreTable {

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Number, Value};
 
 use super::point::PointFile;
+use crate::cost::is_cost_key;
 use crate::scenario::{Registry, canonical, dotted_keys};
 use crate::study::Setting;
 use crate::study::experiment::PerLinkDefault;
@@ -32,7 +33,7 @@ enum CellSource {
 
 /// The columns after the varied keys and `status`. New ones go at the end, so that scripts that count columns keep
 /// working.
-const COLUMNS: [(&str, CellSource); 24] = [
+const COLUMNS: [(&str, CellSource); 37] = [
     ("fabric", CellSource::Field("/fabric")),
     ("fidelity", CellSource::Field("/fidelity")),
     ("completion_ns", CellSource::Field("/completion_ns")),
@@ -57,6 +58,19 @@ const COLUMNS: [(&str, CellSource); 24] = [
     ("software", CellSource::Field("/scenario/software/profile")),
     ("carried_load", CellSource::Field("/load/carried")),
     ("sample_share", CellSource::Field("/sample/share")),
+    ("mode", CellSource::Field("/job/mode")),
+    ("step_ns", CellSource::Field("/job/step_ns")),
+    ("tokens_per_s", CellSource::Field("/job/tokens_per_s")),
+    ("tokens_per_s_per_accelerator", CellSource::Field("/job/tokens_per_s_per_accelerator")),
+    ("tflops_per_accelerator", CellSource::Field("/job/tflops_per_accelerator")),
+    ("mfu", CellSource::Field("/job/mfu")),
+    ("memory_bytes", CellSource::Field("/job/memory_bytes")),
+    ("accelerators", CellSource::Field("/hardware/accelerators")),
+    ("cost_usd", CellSource::Field("/hardware/cost_usd")),
+    ("power_w", CellSource::Field("/hardware/power_w")),
+    ("useful_share", CellSource::Field("/economics/useful_share")),
+    ("usd_per_million_tokens", CellSource::Field("/economics/usd_per_million_tokens")),
+    ("tokens_per_s_per_kw", CellSource::Field("/economics/tokens_per_s_per_kw")),
 ];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -176,7 +190,9 @@ impl SweepRow {
 /// Writes a transformer's degrees of parallelism, as in `tensor 8, pipeline 2, data 4`.
 fn layout(workload: &Value) -> Cell {
     let degree = |name: &str| Some(format!("{name} {}", workload[format!("{name}_parallel")].as_u64()?));
-    let degrees = Vec::from_iter(["tensor", "pipeline", "data", "expert"].into_iter().filter_map(degree));
+    let mut degrees =
+        Vec::from_iter(["tensor", "context", "pipeline", "data", "expert"].into_iter().filter_map(degree));
+    degrees.retain(|degree| degree != "context 1");
     if degrees.is_empty() { Cell::Empty } else { Cell::Text(degrees.join(", ").into()) }
 }
 
@@ -204,6 +220,8 @@ pub struct SweepResults {
     pub(crate) scenario: String,
     /// The settings of the first point that ran.
     pub(crate) settings: Vec<Setting>,
+    /// The lines that describe the workload and the system of that point.
+    pub(crate) heading: Vec<String>,
     pub(super) warnings: Vec<String>,
     problems: Vec<String>,
     pub(super) missing: usize,
@@ -263,7 +281,17 @@ impl SweepResults {
         if let Some(warning) = unequal_software_warning(&differences) {
             warnings.push(warning);
         }
-        Self { keys, rows, differences, scenario: String::new(), settings: Vec::new(), warnings, problems, missing: 0 }
+        Self {
+            keys,
+            rows,
+            differences,
+            scenario: String::new(),
+            settings: Vec::new(),
+            heading: Vec::new(),
+            warnings,
+            problems,
+            missing: 0,
+        }
     }
 }
 
@@ -298,7 +326,7 @@ fn record_settings(result: &Value, seen: &mut BTreeMap<String, RowDifference>) {
 /// Picks out the settings that differ between the `rows` that ran, though they are not `varied`.
 ///
 /// It is no difference if a protocol's own key is absent from the rows of other protocols. If the software profile
-/// differs, it is listed in place of all its costs.
+/// differs, it is listed in place of all its costs. Prices follow from the hardware, and are not listed.
 fn differences(settings: BTreeMap<String, RowDifference>, varied: &[String], rows: usize) -> Vec<RowDifference> {
     let mut differences = Vec::new();
     for (name, mut setting) in settings {
@@ -306,7 +334,7 @@ fn differences(settings: BTreeMap<String, RowDifference>, varied: &[String], row
         if setting.rows < rows && !is_of_one_protocol && !setting.values.contains(&"none".into()) {
             setting.values.push("none".into());
         }
-        if setting.values.len() > 1 {
+        if setting.values.len() > 1 && !is_cost_key(&name) {
             differences.push(RowDifference { name, ..setting });
         }
     }

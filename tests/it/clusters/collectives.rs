@@ -100,3 +100,15 @@ fn accelerators_forward_where_the_links_join_no_pair() {
     assert_near(at(&in_chain, "completion_ns"), 2.0 * on_own_links, 0.07);
     assert_eq!(at(&in_chain, "cluster.pod_bytes"), 2.0 * at(&in_chain, "payload_bytes"));
 }
+
+/// NCCL's estimate prefers a tree or a chain with the Simple framing at these sizes, which fills slowly in a rack.
+#[test]
+fn on_racks_the_default_is_close_to_the_best_algorithm_and_framing_of_its_profile() {
+    for (collective, size) in [("all-reduce", "1GiB"), ("all-reduce", "4GiB"), ("broadcast", "2GiB")] {
+        let call = format!("pod.preset=helios cluster.pods=4 workload.collective={collective} workload.size={size}");
+        let algorithm = if collective == "all-reduce" { "tree" } else { "ring" };
+        let with_ll128 = time(&format!("{call} workload.algorithm={algorithm} software.framing=ll128"));
+        let by_default = time(&call);
+        assert!(by_default <= 1.25 * with_ll128, "{call}: {by_default} ns, and {with_ll128} ns with LL128");
+    }
+}

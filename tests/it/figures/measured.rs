@@ -1,5 +1,8 @@
 //! The tables that compare the simulator with published measurements. These tests need the folder `FLITWISE_DATA`.
 
+mod experts;
+mod jobs;
+
 use std::fmt::Write;
 use std::path::PathBuf;
 

@@ -1,7 +1,7 @@
 //! The configured Ethernet links of a pod, and the parts of a fabric that are built from them.
 
 use flitwise_base::transaction::EndpointId;
-use flitwise_base::units::{Bytes, Picos};
+use flitwise_base::units::{BitRate, Bytes, Picos};
 
 use super::dialect::Dialect;
 use super::endpoint::{self, Endpoint};
@@ -101,6 +101,7 @@ impl EthernetConfig {
             stall_timeout: self.stall_timeout + retry_time,
         };
         Capabilities {
+            lane_rate: BitRate(self.coding.rate.0 / self.lanes),
             longest_packet: Bytes((self.largest_frame + WIRE_EXTRA).into()),
             cuts_through: self.mac_config(DeviceKind::Switch, DeviceKind::Accelerator).cut_through,
             min_in_flight: reliability.map_or(u64::MAX, |transport| u64::from(transport.window) / 256),

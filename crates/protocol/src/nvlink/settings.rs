@@ -26,6 +26,8 @@ struct Generation {
     number: u8,
     /// The rate of one link.
     gbps: u64,
+    /// The lanes of one link in each direction.
+    lanes: u64,
     fec: Fec,
     flit_overhead: u64,
     extended_writes: u64,
@@ -33,20 +35,46 @@ struct Generation {
 }
 
 static GENERATIONS: [Generation; 5] = [
-    Generation { number: 1, gbps: 160, fec: Fec::None, flit_overhead: 0, extended_writes: 0, extended_responses: 256 },
-    Generation { number: 2, gbps: 200, fec: Fec::None, flit_overhead: 0, extended_writes: 0, extended_responses: 256 },
+    Generation {
+        number: 1,
+        gbps: 160,
+        lanes: 8,
+        fec: Fec::None,
+        flit_overhead: 0,
+        extended_writes: 0,
+        extended_responses: 256,
+    },
+    Generation {
+        number: 2,
+        gbps: 200,
+        lanes: 8,
+        fec: Fec::None,
+        flit_overhead: 0,
+        extended_writes: 0,
+        extended_responses: 256,
+    },
     Generation {
         number: 3,
         gbps: 200,
+        lanes: 4,
         fec: Fec::Rs544,
         flit_overhead: 0,
         extended_writes: 128,
         extended_responses: 256,
     },
-    Generation { number: 4, gbps: 200, fec: Fec::Rs544, flit_overhead: 1, extended_writes: 0, extended_responses: 256 },
+    Generation {
+        number: 4,
+        gbps: 200,
+        lanes: 2,
+        fec: Fec::Rs544,
+        flit_overhead: 1,
+        extended_writes: 0,
+        extended_responses: 256,
+    },
     Generation {
         number: 5,
         gbps: 400,
+        lanes: 2,
         fec: Fec::Rs544,
         flit_overhead: 0,
         extended_writes: 256,
@@ -128,6 +156,7 @@ pub fn configure(resolver: &mut Resolver, hardware: &Hardware) -> Result<NvLink,
     Ok(NvLink {
         generation: generation.number,
         links_per_port: links_per_port as usize,
+        lane_rate: BitRate(link_rate.0 / generation.lanes),
         confirm: resolver.get(&keys::CONFIRM)?,
         coding: Coding::plain(fec, link_rate),
         port,

@@ -7,6 +7,7 @@
 mod chunks;
 mod direct;
 mod double_tree;
+mod exchange;
 mod groups;
 mod hierarchy;
 mod layout;

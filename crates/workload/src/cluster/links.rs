@@ -141,6 +141,12 @@ impl<'a> ClusterLinks<'a> {
         self.loads.count_pod_bytes(bytes * load.bytes, load.hops);
     }
 
+    /// Adds such an exchange, whose bytes also cross the network.
+    pub fn add_relayed_pod_exchange(&mut self, members: &[Rank], bytes: f64) {
+        self.add_pod_exchange(members, bytes);
+        self.loads.note_forwarding();
+    }
+
     /// Adds traffic that passes through some ranks of one pod, on as many rings as suit their links.
     ///
     /// `link_bytes` decides the time: the links are as busy as if each rank sent that much round the rings.
@@ -221,13 +227,12 @@ impl<'a> ClusterLinks<'a> {
     pub fn add_exchange_on_rails(&mut self, members: &[Rank]) {
         let pods = self.network.by_pod(members);
         for in_pod in &pods {
-            self.add_pod_exchange(in_pod, pods.len() as f64);
+            self.add_relayed_pod_exchange(in_pod, pods.len() as f64);
         }
         let in_each_pod = pods[0].len();
         for place in 0..in_each_pod {
             let on_rail = Vec::from_iter(pods.iter().map(|in_pod| in_pod[place]));
             self.add_network_exchange(&on_rail, |_| in_each_pod as f64, |_| 1.0);
         }
-        self.loads.note_forwarding();
     }
 }

@@ -6,6 +6,7 @@ use flitwise_base::transaction::Engine;
 use flitwise_base::units::Picos;
 use flitwise_cluster::Rank;
 
+use super::pod_routes::PodRoutes;
 use crate::collective::{CollectiveChoices, Route, Routes};
 use crate::collective_kind::{Algorithm, Collective};
 use crate::graph::{CallSpec, CollectiveConfig, SingleCall};
@@ -18,6 +19,8 @@ use crate::workload::Workload;
 const SHORT_MESSAGE_BYTES: u64 = 16;
 /// The cost of a byte is measured with a message that would take this many picoseconds on links without overhead.
 const LONG_MESSAGE_PICOS: f64 = 1e9;
+/// The cost of a byte in an all-to-all is measured among at most this many ranks. More change it little.
+const MAX_MEASURED_RANKS: u32 = 8;
 
 /// Simulates one pod of a cluster, with its real fabric.
 pub trait PodSimulator {
@@ -52,7 +55,7 @@ pub struct PodCosts<'a> {
     pub platform: Platform<'a>,
     simulator: &'a mut dyn PodSimulator,
     hops: Vec<(Engine, Framing, Hop)>,
-    /// This collects the warnings of the plans.
+    /// This collects the warnings and the assumptions of the plans.
     pub notes: Resolver,
     pub uses_in_network: bool,
 }
@@ -124,5 +127,26 @@ impl<'a> PodCosts<'a> {
         let cost = (time_of((route.rate * LONG_MESSAGE_PICOS) as u64)? - latency) / LONG_MESSAGE_PICOS;
         self.hops.push((engine, framing, Hop { latency, cost }));
         Ok(Hop { latency, cost })
+    }
+
+    /// Returns how many times as long a large all-to-all among the first `ranks` takes as it would on links without
+    /// overhead. Returns `None` if there is only one rank, or if some have no route to each other.
+    pub fn all_to_all_cost(&mut self, ranks: u32, engine: Engine) -> Result<Option<f64>, Diagnostic> {
+        let ranks = ranks.min(MAX_MEASURED_RANKS);
+        if ranks < 2 {
+            return Ok(None);
+        }
+        let members = [Vec::from_iter(0..ranks)];
+        let links = self.platform.links;
+        let byte_time = PodRoutes::new(links, self.platform.port_rates.len() as u32).exchange(&members[0]).peak();
+        if byte_time == 0.0 {
+            return Ok(None);
+        }
+        let size = (LONG_MESSAGE_PICOS / byte_time) as u64 * u64::from(ranks);
+        let software = Software { channels: Some(links.ports.max(ranks)), ..Software::default() };
+        let choices = CollectiveChoices { algorithm: Algorithm::OneShot, ..CollectiveChoices::new(engine) };
+        let call = CallSpec { collective: Collective::AllToAll, size };
+        let timed = self.time_call_with(&software, &members, call, choices)?;
+        Ok(timed.map(|timed| timed.time / LONG_MESSAGE_PICOS))
     }
 }

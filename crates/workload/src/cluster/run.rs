@@ -26,6 +26,7 @@ pub struct ClusterOutcome {
     /// Whether any collective has used the in-network compute of the pods.
     pub uses_in_network: bool,
     pub warnings: Vec<String>,
+    pub assumptions: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -134,5 +135,6 @@ pub fn run(
         is_halted,
         uses_in_network: model.pod.uses_in_network,
         warnings: model.pod.notes.warnings().to_vec(),
+        assumptions: model.pod.notes.assumptions().to_vec(),
     })
 }

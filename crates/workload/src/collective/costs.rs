@@ -5,6 +5,7 @@ use flitwise_base::units::Picos;
 use super::nccl_kernel::NcclKernel;
 use super::schedule::{ScheduleShape, SliceStep};
 use crate::software::{Framing, Software, picos, picos_per_byte};
+use crate::token_exchange::KernelTimes;
 
 /// What software charges for one plan.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +21,8 @@ pub struct Costs {
 pub(super) enum StepCosts {
     Generic(GenericCosts),
     Nccl(NcclKernel),
+    /// A dispatch or a combine, whose first step sends and whose second receives.
+    Experts(KernelTimes),
 }
 
 /// The costs of a library that pays a fixed time for each step, and then moves the step's bytes at a fixed rate.
@@ -73,6 +76,7 @@ impl Costs {
                 costs.step_time == 0.0 && costs.thread_block_byte_time == 0.0 && costs.peer_byte_time == 0.0
             }
             StepCosts::Nccl(kernel) => kernel.is_free(),
+            StepCosts::Experts(KernelTimes { before, work, after }) => before + work + after == Picos(0),
         }
     }
 
@@ -85,6 +89,7 @@ impl Costs {
                 costs.step_time + costs.time_per_peer * further_peers as f64
             }
             StepCosts::Nccl(kernel) => kernel.fixed_time(slice_step),
+            StepCosts::Experts(times) => return if slice_step.is_first { times.before } else { times.after },
         };
         Picos(time as u64)
     }
@@ -99,6 +104,7 @@ impl Costs {
                 on_one_thread_block.max(bytes as f64 * costs.channel_byte_time)
             }
             StepCosts::Nccl(kernel) => kernel.work_time(slice_step),
+            StepCosts::Experts(times) => return if slice_step.is_first { times.work } else { Picos(0) },
         };
         Picos(time as u64)
     }
@@ -110,6 +116,7 @@ impl Costs {
             StepCosts::Generic(costs) => Picos((bytes as f64 * costs.peer_byte_time) as u64),
             // NCCL's limit is on all the peers together, so it is part of a step's work.
             StepCosts::Nccl(_) => Picos(0),
+            StepCosts::Experts(_) => Picos(0),
         }
     }
 }

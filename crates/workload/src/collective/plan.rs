@@ -11,6 +11,7 @@ use super::reference::ExpectedSums;
 use super::schedule::{Peer, Schedule, ScheduleShape, SliceStep, Step};
 use crate::collective_kind::{Algorithm, Collective};
 use crate::software::Framing;
+use crate::token_exchange::Direction;
 
 pub const FLAG_BYTES: u64 = 8;
 /// The fewest slices with which a broadcast or a reduce counts as relayed. With fewer, its pipeline is mostly filling
@@ -29,6 +30,7 @@ const TAIL_LINE_BYTES: u64 = 128;
 pub enum ScheduleSource {
     BuiltIn(Algorithm),
     MscclFile,
+    ExpertKernel(Direction),
 }
 
 impl ScheduleSource {
@@ -37,7 +39,12 @@ impl ScheduleSource {
         match self {
             Self::BuiltIn(algorithm) => algorithm.name(),
             Self::MscclFile => "msccl",
+            Self::ExpertKernel(direction) => direction.name(),
         }
+    }
+
+    pub fn is_expert_kernel(self) -> bool {
+        matches!(self, Self::ExpertKernel(_))
     }
 
     pub fn is_in_network(self) -> bool {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use flitwise_base::units::Picos;
 
-use super::costs::Costs;
+use super::costs::{Costs, StepCosts};
+use super::direct::Direct;
 use super::estimate::Estimator;
 use super::nccl;
 use super::plan::{CollectivePlan, MAX_SLICES_PER_HOP, PlanChoice, ScheduleSource, Slicing, block_bytes, max_slices};
@@ -12,6 +13,7 @@ use super::request::PlanRequest;
 use super::schedule::Schedule;
 use crate::collective_kind::{Algorithm, Collective};
 use crate::software::Framing;
+use crate::token_exchange::{ExpertGroup, ExpertKernel};
 
 /// Unless `software.chunk` sets the size of a slice, a slice keeps the ports busy for at least this long.
 const MIN_SLICE_TIME: Picos = Picos::from_nanos(1300);
@@ -66,6 +68,18 @@ impl PlanRequest<'_> {
     pub fn plan_msccl(&self, schedule: Arc<dyn Schedule>, framing: Framing) -> CollectivePlan {
         let choice = PlanChoice { source: ScheduleSource::MscclFile, schedule, framing };
         self.fastest_plan(vec![choice]).expect("every schedule has at least one slicing")
+    }
+
+    /// Plans an all-to-all as a dispatch or a combine, which sends to all its peers at once.
+    pub fn plan_exchange(&self, kernel: &ExpertKernel) -> CollectivePlan {
+        let choice = PlanChoice {
+            source: ScheduleSource::ExpertKernel(kernel.direction),
+            schedule: Arc::new(Direct::one_shot(self.collective, self.members, false)),
+            framing: Framing::Simple,
+        };
+        let times = kernel.times_of_call(ExpertGroup { ranks: self.members, pods: 1 }, self.size);
+        let costs = Costs { launch: Picos(0), thread_blocks: self.members as usize, steps: StepCosts::Experts(times) };
+        CollectivePlan::new(choice, self.size, Slicing::Count(1), self.reduction, costs)
     }
 
     /// Adds an algorithm to `choices` with each framing that it may use, if the collective has that algorithm.

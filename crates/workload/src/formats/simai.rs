@@ -1,9 +1,13 @@
 //! The text workloads of SimAI and AICB, and of ASTRA-sim 1.0. A file describes one iteration, which every rank runs.
+//! If it has several stages, its rows are those of one stage, and they run as a pipeline.
 
 mod iteration;
 mod layout;
+mod micro_batches;
 mod order;
 mod parse;
+mod pipeline;
+mod script;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,12 +17,14 @@ use flitwise_base::topology::DEFAULT_ACCELERATORS;
 use flitwise_base::transaction::{DataType, MAX_ACCELERATORS};
 use flitwise_base::units::Picos;
 
-use self::iteration::{Cell, Iteration, Parallelism, Pass, RowCollective, Scope};
-use self::layout::{Communicator, RankLayout};
+use self::iteration::{Cell, Iteration, MAX_PLACEHOLDER_COMPUTE, Parallelism, Pass, Scope};
+use self::layout::RankLayout;
 use self::order::Action;
 pub use self::parse::{is_workload, read};
+use self::pipeline::Pipeline;
+use self::script::{Channel, Exchange, Script};
 use crate::collective_kind::Collective;
-use crate::graph::{CallSpec, CollectiveConfig, Graph, MAX_NODES, Placement, Program, ProgramWriter, Task};
+use crate::graph::{CollectiveConfig, Graph, MAX_NODES, MessageKey, Placement};
 use crate::keys::{ALL_GATHER_SIZE, AllGatherSize, COUNT, PATH};
 use crate::kind::{Blueprint, Built};
 use crate::platform::{Platform, WorkloadNodes};
@@ -27,17 +33,8 @@ use crate::workload::WorkloadInfo;
 
 /// A pass adds at most its compute, its collective and the update after that to the graph.
 const NODES_PER_PASS: usize = 3;
-/// Files give a few nanoseconds to a pass that has no compute.
-const MAX_PLACEHOLDER_COMPUTE: Picos = Picos::from_nanos(10);
 /// Nothing needs this gradient. Files list it and rely on the schedule to leave it out, so that draws no warning.
 const FIRST_INPUT_GRADIENT: Cell = Cell { row: 0, pass: Pass::InputGradient };
-
-/// A collective that the iteration starts and that moves data.
-#[derive(Clone, Copy)]
-struct Exchange {
-    call: RowCollective,
-    communicator: Communicator,
-}
 
 impl Blueprint for Iteration {
     /// Returns the number of ranks that the file needs, unless it can run on pods of the default size.
@@ -59,12 +56,13 @@ impl Blueprint for Iteration {
         let name = &self.name;
         let ranks = self.header.ranks.unwrap_or(context.ranks());
         context.check_ranks(name, ranks, resolver)?;
-        let count = resolver.get_within(&COUNT, 1, 1..=self.max_iterations()?)?;
         let config = CollectiveConfig::resolve(resolver, platform, DataType::Bf16)?;
 
         let actions = self.actions();
         let mut notes = Vec::from_iter(self.ignored_compute(&actions));
         let layout = RankLayout::new(self, ranks)?;
+        let pipeline = Pipeline::of(self, &layout, &mut notes);
+        let count = resolver.get_within(&COUNT, 1, 1..=self.max_iterations(pipeline.as_ref())?)?;
         let mut exchanges = self.exchanges(&actions, &layout, resolver.names(), &mut notes)?;
         let mut convention = self.default_all_gather_size();
         if exchanges.values().any(|exchange| exchange.call.collective == Collective::AllGather) {
@@ -90,13 +88,29 @@ impl Blueprint for Iteration {
                 .entry(communicator)
                 .or_insert_with(|| graph.partition(|rank| communicator.group_of(placement.role_of(rank))));
         }
-        let (program, communicators) = Script { iteration: self, actions, exchanges }.write(count);
-        let program = graph.share(program);
+        let script = Script { iteration: self, exchanges: &exchanges };
+        let written = match &pipeline {
+            Some(pipeline) => {
+                let stages = 0..self.header.stages as usize;
+                Vec::from_iter(stages.map(|stage| script.write(&pipeline.actions(self, stage), count)))
+            }
+            None => vec![script.write(&actions, count)],
+        };
+        let programs = Vec::from_iter(written.into_iter().map(|(program, channels)| (graph.share(program), channels)));
         for rank in 0..ranks {
-            let group_of = |communicator| groups[communicator][rank as usize];
-            graph
-                .add_rank(&program, communicators.iter().map(group_of).collect())
-                .map_err(|error| error.at(Location::Key(PATH.name())))?;
+            let role = placement.role_of(rank);
+            let (program, channels) = &programs[if pipeline.is_some() { layout.stage_of(role) } else { 0 }];
+            let group_of = |&channel: &Channel| {
+                let (direction, from, to) = match channel {
+                    Channel::Collectives(communicator) => return groups[&communicator][rank as usize],
+                    Channel::Sends(direction) => (direction, role, layout.neighbour(role, direction)),
+                    Channel::Receives(direction) => (direction, layout.neighbour(role, direction.reversed()), role),
+                };
+                let [from, to] = [from, to].map(|role| placement.rank_of(role));
+                graph.message_group(MessageKey { from, to, tag: direction as i64 })
+            };
+            let groups = channels.iter().map(group_of).collect();
+            graph.add_rank(program, groups).map_err(|error| error.at(Location::Key(PATH.name())))?;
         }
 
         let mut reading = self.reading(ranks, convention);
@@ -109,10 +123,13 @@ impl Blueprint for Iteration {
 
 impl Iteration {
     /// Returns the number of iterations that are sure to fit in a graph, which must be at least one.
-    fn max_iterations(&self) -> Result<u64, Diagnostic> {
+    fn max_iterations(&self, pipeline: Option<&Pipeline>) -> Result<u64, Diagnostic> {
         let recomputed_rows: usize = self.header.recomputations.iter().map(|(row, checkpoint)| row - checkpoint).sum();
         let nodes_per_rank = (NODES_PER_PASS * (Pass::ALL.len() * self.rows.len() + recomputed_rows)) as u64;
-        let max_iterations = MAX_NODES / nodes_per_rank;
+        // Each stage of a pipeline has a program of its own.
+        let of_stages =
+            |pipeline: &Pipeline| u64::from(self.header.stages) * (nodes_per_rank + pipeline.messages() as u64);
+        let max_iterations = MAX_NODES / pipeline.map_or(nodes_per_rank, of_stages);
         if max_iterations == 0 {
             let cause = format!("{} rows may be more than {MAX_NODES} nodes", self.rows.len());
             return Err(PATH.error(cause, "use fewer rows, as with less gradient accumulation"));
@@ -238,50 +255,4 @@ fn ambiguity_of_sizes(taken: AllGatherSize, key_names: &KeyNames) -> String {
         key_names.of(&ALL_GATHER_SIZE),
         other.name()
     )
-}
-
-/// What every rank does in an iteration.
-struct Script<'a> {
-    iteration: &'a Iteration,
-    actions: Vec<Action>,
-    exchanges: BTreeMap<Cell, Exchange>,
-}
-
-impl Script<'_> {
-    /// Returns the program of `count` iterations, and the communicators that it uses.
-    fn write(&self, count: u64) -> (Program, Vec<Communicator>) {
-        let mut writer = ProgramWriter::new();
-        let mut last = None;
-        // This holds the last node of each collective that runs in the background.
-        let mut in_background = BTreeMap::new();
-        // These are the further nodes that the next compute waits for.
-        let mut awaited = Vec::new();
-        for &action in (0..count).flat_map(|_| &self.actions) {
-            match action {
-                Action::Compute(cell) => {
-                    let task = Task::Compute(self.iteration.work(cell).compute);
-                    last = Some(writer.add(task, last.into_iter().chain(awaited.drain(..))));
-                }
-                Action::Run(cell) => last = self.add_collective(&mut writer, cell, last).or(last),
-                Action::Start(cell) => {
-                    if let Some(end) = self.add_collective(&mut writer, cell, last) {
-                        in_background.insert(cell, end);
-                    }
-                }
-                Action::Wait(cell) => {
-                    if let Some(end) = in_background.remove(&cell) {
-                        awaited.push(end);
-                    }
-                }
-            }
-        }
-        writer.finish()
-    }
-
-    /// Adds a cell's collective and the update after it, if it moves data. Returns the node of the update.
-    fn add_collective(&self, writer: &mut ProgramWriter<Communicator>, cell: Cell, after: Option<u32>) -> Option<u32> {
-        let &Exchange { call, communicator } = self.exchanges.get(&cell)?;
-        let node = writer.add_call(communicator, CallSpec { collective: call.collective, size: call.size }, after);
-        Some(writer.add(Task::Delay(self.iteration.rows[cell.row].update), [node]))
-    }
 }

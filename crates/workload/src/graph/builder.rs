@@ -10,7 +10,9 @@ use super::nodes::{CallList, CallSpec, NodeRef, Origin};
 use super::program::{Draft, Program};
 use super::sequence::Sequence;
 use crate::collective_kind::Collective;
+use crate::job;
 use crate::keys::MAX_CALL_BYTES;
+use crate::token_exchange::{Direction, ExpertKernel, TokenExchange};
 
 /// The largest number of nodes over all the programs that a reader or a model writes. A program that is written
 /// once for several ranks counts once. Writing more would take gigabytes of memory.
@@ -29,6 +31,8 @@ pub(super) struct Group {
     pub communicators: Vec<Option<u32>>,
     /// The longest list of calls that any member has.
     pub calls: Arc<CallList>,
+    /// The kernel that carries out the group's all-to-alls, unless the library does.
+    pub expert_kernel: Option<Arc<ExpertKernel>>,
     /// The members' input sizes for each all-to-all in which they differ, keyed by its position.
     pub uneven_inputs: BTreeMap<u32, Vec<u64>>,
     purpose: Purpose,
@@ -55,6 +59,11 @@ impl Group {
     /// Returns whether the group is for messages that this rank sends.
     pub fn is_sender(&self, rank: Rank) -> bool {
         matches!(self.purpose, Purpose::Messages(key) if key.from == rank)
+    }
+
+    /// Returns the kernel that carries out one of the group's calls, unless the library does.
+    pub fn kernel_of(&self, call: CallSpec) -> Option<ExpertKernel> {
+        self.expert_kernel.as_deref().copied().filter(|_| call.collective == Collective::AllToAll)
     }
 
     /// Returns whether a call has no bytes, although it is of a kind that moves some.
@@ -84,6 +93,8 @@ pub struct Graph {
     /// The ranks that have been added so far.
     pub(super) ranks: Vec<RankProgram>,
     pub(super) groups: Vec<Group>,
+    /// What each group communicates for, if the graph is a job's.
+    pub(super) job_purposes: BTreeMap<u32, job::Purpose>,
     origins: Vec<Option<Origin>>,
     message_groups: BTreeMap<MessageKey, u32>,
     /// These hold one copy of each distinct program, and of each distinct list of calls.
@@ -133,6 +144,7 @@ impl Graph {
         self.groups.push(Group {
             communicators: vec![None; members.len()],
             members: members.into(),
+            expert_kernel: None,
             calls: intern(&mut self.call_lists, Arc::new(Sequence::from_iter([]))),
             uneven_inputs: BTreeMap::new(),
             purpose,
@@ -154,6 +166,11 @@ impl Graph {
             }
         }
         group_of_rank
+    }
+
+    /// Makes a group's all-to-alls the dispatches or the combines of an exchange.
+    pub fn set_exchange(&mut self, group: u32, exchange: &TokenExchange, direction: Direction) {
+        self.groups[group as usize].expert_kernel = exchange.kernel(direction).map(Arc::new);
     }
 
     pub fn members(&self, group: u32) -> &[Rank] {

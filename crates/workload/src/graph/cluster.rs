@@ -73,8 +73,8 @@ pub(super) fn warn_of_cut_groups(graph: &Graph, network: &Network, resolver: &mu
     }
 }
 
-/// Gives each group a number, such that groups with the same number are divided alike among pods and are linked alike
-/// within them.
+/// Gives each group a number, such that groups with the same number are divided alike among pods, are linked alike
+/// within them, and have the same expert kernel.
 fn group_places(graph: &Graph, config: &CollectiveConfig, network: &Network) -> Vec<u32> {
     let mut geometries = BTreeMap::new();
     let mut geometry_of_members = BTreeMap::new();
@@ -91,7 +91,7 @@ fn group_places(graph: &Graph, config: &CollectiveConfig, network: &Network) -> 
                 *geometries.entry(config.geometry(members)).or_insert(next_number)
             }));
         }
-        (is_on_rails, numbers)
+        (is_on_rails, numbers, &group.expert_kernel)
     }))
 }
 
@@ -129,7 +129,11 @@ impl ClusterWorkload for ClusterGraph {
             let mut groups = Groups::new(members, model.links.network);
             let mut planned_work = Vec::new();
             let calls = PlannedCalls::of(example, |call, uneven_inputs| {
-                let plan = CallPlanner { model, choices: &self.choices }.plan_call(&mut groups, call, uneven_inputs)?;
+                let mut planner = CallPlanner { model, choices: &self.choices };
+                let plan = match example.kernel_of(call).filter(|_| uneven_inputs.is_none()) {
+                    Some(kernel) => planner.plan_exchange(&mut groups, call, &kernel)?,
+                    None => planner.plan_call(&mut groups, call, uneven_inputs)?,
+                };
                 let payload = (f64::from(class.weight) * payload(call, example.members.len())).round() as u64;
                 planned_work.push(Work {
                     stages: plan.stages.into(),

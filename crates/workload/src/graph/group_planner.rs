@@ -9,6 +9,7 @@ use flitwise_base::transaction::EndpointId;
 use super::collective_config::CollectiveConfig;
 use crate::collective::{CollectivePlan, Geometry, Group};
 use crate::collective_kind::Collective;
+use crate::token_exchange::ExpertKernel;
 
 /// Names the geometry of a group, which is its size and the links among its members. Groups with the same geometry
 /// share their plans.
@@ -61,6 +62,12 @@ impl<'a> GroupPlanner<'a> {
     ) -> Result<Arc<CollectivePlan>, Diagnostic> {
         let group = &self.groups[geometry.0 as usize];
         self.config.plan(self.config.request(collective, group, size), resolver)
+    }
+
+    /// Plans a dispatch or a combine of `size` bytes for every group that has this geometry.
+    pub fn plan_exchange(&self, kernel: &ExpertKernel, geometry: GeometryId, size: u64) -> Arc<CollectivePlan> {
+        let group = &self.groups[geometry.0 as usize];
+        Arc::new(self.config.request(Collective::AllToAll, group, size).plan_exchange(kernel))
     }
 
     fn identify(&mut self, members: &[EndpointId]) -> GeometryId {

@@ -7,11 +7,13 @@ use crate::keys::{Dimension, PLACEMENT};
 
 /// Converts between ranks and *roles*. Roles count through the dimensions in the default order, and ranks in the order
 /// of `workload.placement`.
+#[derive(Clone)]
 pub struct Placement {
     axes: Vec<Axis>,
 }
 
 /// One dimension, with the distance between neighbours along it.
+#[derive(Clone)]
 struct Axis {
     size: u32,
     role_stride: u32,
@@ -41,6 +43,11 @@ impl Placement {
 
     pub fn role_of(&self, rank: Rank) -> u32 {
         self.axes.iter().map(|axis| rank / axis.rank_stride % axis.size * axis.role_stride).sum()
+    }
+
+    /// Counts how many of some roles, of which the first is 0, have their ranks in the first pod.
+    pub fn count_in_first_pod(&self, roles: impl Iterator<Item = u32>, pod_size: u32) -> u32 {
+        roles.take_while(|&role| self.rank_of(role) < pod_size).count() as u32
     }
 
     pub fn rank_of(&self, role: u32) -> Rank {

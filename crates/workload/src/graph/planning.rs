@@ -16,6 +16,7 @@ use super::planned::{CommunicatorAddress, Part, PlannedCall, PlannedCalls, Plann
 use crate::collective::{CollectivePlan, PlanTotals, ScheduleShape};
 use crate::collective_kind::Collective;
 use crate::report::CallMethod;
+use crate::token_exchange::ExpertKernel;
 
 /// The most memory that the buffers and messages of one collective may take at `wire`, over all its members.
 const MAX_VALUE_BYTES: u64 = 4 << 30;
@@ -97,6 +98,15 @@ struct PlanKey {
     collective: Collective,
     geometry: GeometryId,
     size: u64,
+    expert_kernel: Option<ExpertKernel>,
+}
+
+/// Groups that agree in all of this share all their plans. A graph has one copy of each distinct list of calls.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ListKey {
+    calls: *const CallList,
+    geometry: Option<GeometryId>,
+    expert_kernel: Option<Arc<ExpertKernel>>,
 }
 
 #[derive(Clone)]
@@ -111,8 +121,7 @@ struct CallPlanner<'a> {
     checks_memory: bool,
     resolver: &'a mut Resolver,
     plans: BTreeMap<PlanKey, CachedPlan>,
-    /// The planned calls for each list of calls in each geometry. A graph has one copy of each distinct list.
-    lists: BTreeMap<(*const CallList, Option<GeometryId>), Arc<PlannedCalls>>,
+    lists: BTreeMap<ListKey, Arc<PlannedCalls>>,
 }
 
 impl CallPlanner<'_> {
@@ -120,7 +129,11 @@ impl CallPlanner<'_> {
         if !group.uneven_inputs.is_empty() {
             return self.plan_calls(group, orders).map(Arc::new);
         }
-        let key = (Arc::as_ptr(&group.calls), orders.first().map(|order| order.geometry));
+        let key = ListKey {
+            calls: Arc::as_ptr(&group.calls),
+            geometry: orders.first().map(|order| order.geometry),
+            expert_kernel: group.expert_kernel.clone(),
+        };
         if let Some(calls) = self.lists.get(&key) {
             return Ok(Arc::clone(calls));
         }
@@ -132,13 +145,19 @@ impl CallPlanner<'_> {
     fn plan_calls(&mut self, group: &Group, orders: &[ArrangedGroup]) -> Result<PlannedCalls, Diagnostic> {
         PlannedCalls::of(group, |call, uneven_inputs| match uneven_inputs {
             Some(inputs) => self.plan_uneven_call(call, inputs, orders),
-            None => self.plan_call(call, orders),
+            None => self.plan_call(call, group.kernel_of(call), orders),
         })
     }
 
-    fn plan_call(&mut self, call: CallSpec, orders: &[ArrangedGroup]) -> Result<PlannedCall, Diagnostic> {
+    fn plan_call(
+        &mut self,
+        call: CallSpec,
+        expert_kernel: Option<ExpertKernel>,
+        orders: &[ArrangedGroup],
+    ) -> Result<PlannedCall, Diagnostic> {
         let mut planned = PlannedCall::idle(call);
-        self.add_part(&mut planned, call, orders, 0)?;
+        let key = PlanKey { collective: call.collective, geometry: orders[0].geometry, size: call.size, expert_kernel };
+        self.add_part(&mut planned, key, 0)?;
         Ok(planned)
     }
 
@@ -151,20 +170,15 @@ impl CallPlanner<'_> {
     ) -> Result<PlannedCall, Diagnostic> {
         let mut planned = PlannedCall::idle(call);
         for (root, &size) in inputs.iter().enumerate().filter(|&(_, &size)| size > 0) {
-            self.add_part(&mut planned, CallSpec { collective: Collective::Scatter, size }, orders, root)?;
+            let key =
+                PlanKey { collective: Collective::Scatter, geometry: orders[root].geometry, size, expert_kernel: None };
+            self.add_part(&mut planned, key, root)?;
         }
         Ok(planned)
     }
 
-    /// Plans `part` for one of the `orders`, and adds it to a call.
-    fn add_part(
-        &mut self,
-        call: &mut PlannedCall,
-        part: CallSpec,
-        orders: &[ArrangedGroup],
-        order: usize,
-    ) -> Result<(), Diagnostic> {
-        let key = PlanKey { collective: part.collective, geometry: orders[order].geometry, size: part.size };
+    /// Plans a part for one of the group's orders, and adds it to a call.
+    fn add_part(&mut self, call: &mut PlannedCall, key: PlanKey, order: usize) -> Result<(), Diagnostic> {
         let CachedPlan { plan, totals } = self.plan(key)?;
         let offset = call.extent;
         call.extent = offset.saturating_add(plan.extent());
@@ -178,7 +192,10 @@ impl CallPlanner<'_> {
         if let Some(cached) = self.plans.get(&key) {
             return Ok(cached.clone());
         }
-        let plan = self.group_planner.plan(key.collective, key.geometry, key.size, self.resolver)?;
+        let plan = match &key.expert_kernel {
+            Some(kernel) => self.group_planner.plan_exchange(kernel, key.geometry, key.size),
+            None => self.group_planner.plan(key.collective, key.geometry, key.size, self.resolver)?,
+        };
         if self.checks_memory {
             check_memory_for_values(&plan)?;
         }

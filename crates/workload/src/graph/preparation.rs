@@ -24,6 +24,11 @@ impl Graph {
         self.check_calls_match().map_err(blame)?;
         let classes = Classes::of_like_ranks(&self);
         self.order_calls(&classes, resolver).map_err(blame)?;
+        let has_expert_kernels = self.groups.iter().any(|group| group.expert_kernel.is_some());
+        if has_expert_kernels {
+            config.platform.software.warn_of_free_expert_kernels(resolver);
+        }
+        let info = WorkloadInfo { has_expert_kernels, ..info };
         Ok(match config.platform.network {
             Some(network) => {
                 warn_of_cut_groups(&self, network, resolver);

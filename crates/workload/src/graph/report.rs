@@ -46,11 +46,13 @@ impl Analysis {
             let WrongResult { node, element } = outcomes[class].first_wrong_result?;
             Some(format!("rank {rank}, node {node}: element {element} of the result is wrong"))
         });
+        let breakdown = has_compute.then(|| self.breakdown(layout, end));
         Some(WorkloadReport {
             activities: self.activities(layout).collect(),
             all_activities: class_of_rank().map(|class| activity_counts[class]).sum(),
             collectives: self.collective_figures(layout),
-            breakdown: has_compute.then(|| self.breakdown(layout, end)),
+            breakdown,
+            split: breakdown.and_then(|breakdown| self.split(layout, breakdown.compute, end)),
             fully_overlapped: layout.has_guesses().then(|| self.end_without_guesses(layout).min(end).since_start()),
             checked: class_of_rank().map(|class| outcomes[class].checked_elements).sum(),
             problems: wrong_results.take(MAX_PROBLEMS).collect(),

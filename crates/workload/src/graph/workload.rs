@@ -108,7 +108,9 @@ impl GraphWorkload {
 fn warn_of_free_plans(plans: &[Arc<CollectivePlan>], resolver: &mut Resolver) {
     let mut key_prefixes = BTreeSet::new();
     for plan in plans.iter().filter(|plan| plan.costs.are_free()) {
-        key_prefixes.insert(if plan.source.is_in_network() { "in_network" } else { plan.framing.name() });
+        if !plan.source.is_expert_kernel() {
+            key_prefixes.insert(if plan.source.is_in_network() { "in_network" } else { plan.framing.name() });
+        }
     }
     for prefix in key_prefixes {
         resolver.warn(format!(

@@ -24,6 +24,8 @@ pub struct Groups {
     /// Whether each group has its members in the same places of all its pods.
     pub(super) is_on_rails: bool,
     patterns: BTreeMap<Layout, PatternId>,
+    /// The traffic of the groups' dispatch or combine, if relays pass its tokens on.
+    pub(super) relayed_pattern: Option<PatternId>,
     /// The smaller groups of a hierarchical algorithm, once it has been tried.
     pub(super) levels: Option<Vec<Level>>,
 }
@@ -52,6 +54,7 @@ impl Groups {
             min_nics: in_pods.iter().map(nics).min().unwrap_or(0),
             is_on_rails: all.iter().all(is_on_rails),
             patterns: BTreeMap::new(),
+            relayed_pattern: None,
             levels: None,
             all,
         }

@@ -56,9 +56,9 @@ struct ChannelLimits {
 }
 
 impl Tuner {
-    /// Returns NCCL's choice among some algorithms, unless none suits the collective. `InNetwork` stands for NVLS-tree,
-    /// and `Tree` also for PAT.
-    pub fn choose(&self, algorithms: &[Algorithm], allowed: Framing) -> Option<(Algorithm, Framing)> {
+    /// Lists NCCL's choices among those of some algorithms that suit the collective, with the one that it picks first.
+    /// `InNetwork` stands for NVLS-tree, and `Tree` also for PAT.
+    pub fn ranking(&self, algorithms: &[Algorithm], allowed: Framing) -> Vec<(Algorithm, Framing)> {
         let mut choices = Vec::new();
         for &algorithm in algorithms {
             for (protocol, framing) in FRAMINGS.into_iter().enumerate() {
@@ -69,7 +69,13 @@ impl Tuner {
                 }
             }
         }
-        choices.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, choice)| choice)
+        choices.sort_by(|a, b| a.0.total_cmp(&b.0));
+        choices.into_iter().map(|(_, choice)| choice).collect()
+    }
+
+    /// Returns the time that a pod's NICs take for the bytes that every algorithm must send. It is not one of NCCL's.
+    pub fn min_time(&self) -> f64 {
+        self.size * self.collective.bus_factor(self.pods as usize) / (self.nic_rate * self.nics) / 1e3
     }
 
     fn time(&self, algorithm: Algorithm, protocol: usize) -> Option<f64> {
@@ -209,7 +215,7 @@ mod tests {
                 nvls_heads: Some(in_pod),
             };
             let all = [Algorithm::Ring, Algorithm::Tree, Algorithm::InNetwork];
-            assert_eq!(tuner.choose(&all, Framing::Auto), Some((Algorithm::Tree, Framing::Ll)));
+            assert_eq!(tuner.ranking(&all, Framing::Auto)[0], (Algorithm::Tree, Framing::Ll));
             assert!((tuner.tree_time(0) - expected).abs() < 0.01, "{in_pod} in each of {pods}");
         }
     }

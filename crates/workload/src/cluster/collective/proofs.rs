@@ -169,6 +169,7 @@ fn check(schedule: &dyn Schedule, pod_size: u32, name: &str, algorithm: Algorith
         ports: 1,
     };
     let platform = Platform {
+        accelerator: &Default::default(),
         port_rates: &vec![BitRate::gbps(8000); wired as usize],
         links: &links,
         nodes: &Vec::from_iter(0..wired as u16),

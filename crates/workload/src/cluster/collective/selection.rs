@@ -17,6 +17,13 @@ const DEFAULT_ALGORITHMS: [Algorithm; 5] =
     [Algorithm::Ring, Algorithm::Tree, Algorithm::Direct, Algorithm::Hierarchical, Algorithm::InNetwork];
 /// A plan replaces an earlier one only if its time is below this share of that one's.
 const IMPROVEMENT_THRESHOLD: f64 = 0.99;
+/// NCCL's choice stands if it takes at most so many times as long as the fastest ring or tree. The measured runs of
+/// NCCL show choices that are nearly this poor.
+const MAX_SLOWDOWN: f64 = 2.0;
+/// With the Simple framing, each member of a tree or a chain holds a whole chunk before it passes it on. NCCL's
+/// estimate leaves that time out, which matters little in a server of 8 and much in a rack of 72. Such a choice has
+/// this limit.
+const MAX_SLOWDOWN_WITH_HELD_CHUNKS: f64 = 1.25;
 
 impl CallPlanner<'_, '_> {
     /// Plans a call of some groups, with its launch. An all-to-all whose members' inputs differ has their sizes.
@@ -95,12 +102,12 @@ impl CallPlanner<'_, '_> {
             }
             let is_nccls =
                 |algorithm: &Algorithm| matches!(algorithm, Algorithm::Ring | Algorithm::Tree | Algorithm::InNetwork);
-            if algorithms.iter().all(is_nccls)
-                && !call.collective.is_point_to_point()
-                && let Some((algorithm, framing)) =
-                    self.tuner(groups, call, algorithms.len() > 1).choose(algorithms, allowed)
-            {
-                return Ok(self.plans_of(groups, call, algorithm, &[framing])?.pop());
+            if algorithms.iter().all(is_nccls) && !call.collective.is_point_to_point() {
+                let tuner = self.tuner(groups, call, algorithms.len() > 1);
+                let ranking = tuner.ranking(algorithms, allowed);
+                if !ranking.is_empty() {
+                    return self.tuned_plan(groups, call, &ranking, 1e6 * tuner.min_time());
+                }
             }
         }
         let framings: &[Framing] = match allowed {
@@ -113,6 +120,44 @@ impl CallPlanner<'_, '_> {
             plans.extend(self.plans_of(groups, call, algorithm, framings)?);
         }
         Ok(self.fastest(plans))
+    }
+
+    /// Returns the plan of the first choice in NCCL's `ranking`, unless a ring or a tree among the others is far
+    /// faster. A vendor or an operator would correct so poor a choice, and it would otherwise decide how systems
+    /// compare. No plan can take less than `min_time`.
+    fn tuned_plan(
+        &mut self,
+        groups: &mut Groups,
+        call: CallSpec,
+        ranking: &[(Algorithm, Framing)],
+        min_time: f64,
+    ) -> Result<Option<CallPlan>, Diagnostic> {
+        let (algorithm, framing) = ranking[0];
+        let Some(first) = self.plans_of(groups, call, algorithm, &[framing])?.pop() else { return Ok(None) };
+        let is_pipelined = match call.collective {
+            Collective::AllReduce => algorithm == Algorithm::Tree,
+            collective => matches!(collective, Collective::Broadcast | Collective::Reduce),
+        };
+        let holds_chunks = is_pipelined && framing == Framing::Simple;
+        let max_slowdown = if holds_chunks { MAX_SLOWDOWN_WITH_HELD_CHUNKS } else { MAX_SLOWDOWN };
+        if self.time_of(&first) <= max_slowdown * min_time {
+            return Ok(Some(first));
+        }
+
+        let mut others = Vec::new();
+        for &(algorithm, framing) in ranking[1..].iter().filter(|(algorithm, _)| *algorithm != Algorithm::InNetwork) {
+            others.extend(self.plans_of(groups, call, algorithm, &[framing])?.pop());
+        }
+        let is_far_faster = |other: &CallPlan| max_slowdown * self.time_of(other) < self.time_of(&first);
+        let Some(faster) = self.fastest(others).filter(is_far_faster) else { return Ok(Some(first)) };
+        let assumption = format!(
+            "NCCL's estimate would give some {} calls a far slower algorithm, and its choice is taken to be corrected",
+            call.collective.name()
+        );
+        if !self.model.pod.notes.assumptions().contains(&assumption) {
+            self.model.pod.notes.assume(assumption);
+        }
+        Ok(Some(faster))
     }
 
     /// Lists the plans of one algorithm with some framings. There are none if the call lacks that algorithm.
@@ -161,10 +206,14 @@ impl CallPlanner<'_, '_> {
 
     /// Returns the plan that takes the least time if nothing else runs.
     pub(super) fn fastest(&self, plans: Vec<CallPlan>) -> Option<CallPlan> {
-        let time = |plan: &CallPlan| plan.launch + self.time_alone(&plan.stages).total();
+        let time = |plan: &CallPlan| self.time_of(plan);
         plans
             .into_iter()
             .reduce(|best, plan| if time(&plan) < IMPROVEMENT_THRESHOLD * time(&best) { plan } else { best })
+    }
+
+    fn time_of(&self, plan: &CallPlan) -> f64 {
+        plan.launch + self.time_alone(&plan.stages).total()
     }
 
     /// Describes a call to NCCL's estimate. Unless it `has_choice`, it takes NVLS-tree even where it would avoid that.

@@ -6,6 +6,9 @@ use flitwise_base::units::Picos;
 
 use crate::collective_kind::Collective;
 
+/// Files give a few nanoseconds to a pass that has no compute.
+pub const MAX_PLACEHOLDER_COMPUTE: Picos = Picos::from_nanos(10);
+
 /// The first word of a file. It sets the order of the passes and which ranks communicate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Parallelism {
@@ -41,6 +44,12 @@ pub struct Header {
     pub expert: Option<u32>,
     /// The number of pipeline stages.
     pub stages: u32,
+    /// The number of chunks into which a stage divides the rows of a micro-batch.
+    pub virtual_stages: usize,
+    /// The number of micro-batches, for each of which the file repeats its rows.
+    pub micro_batches: usize,
+    /// The size of one rank's message to another stage.
+    pub message_bytes: u64,
     pub ranks: Option<u32>,
     /// Whether the header has `mode: 1`, which marks AICB's inference workloads.
     pub is_inference: bool,
@@ -54,6 +63,7 @@ pub struct Header {
 
 /// One line of a file after the header, which stands for one layer.
 pub struct Row {
+    pub name: Box<str>,
     pub forward: Work,
     pub input_gradient: Work,
     pub weight_gradient: Work,
@@ -119,14 +129,26 @@ impl Scope {
     }
 }
 
+impl Work {
+    /// Returns whether the pass neither computes nor communicates.
+    pub fn is_placeholder(self) -> bool {
+        self.compute <= MAX_PLACEHOLDER_COMPUTE && self.call.is_none_or(|call| call.size == 0)
+    }
+}
+
+impl Row {
+    pub fn work(&self, pass: Pass) -> Work {
+        match pass {
+            Pass::Forward => self.forward,
+            Pass::InputGradient => self.input_gradient,
+            Pass::WeightGradient => self.weight_gradient,
+        }
+    }
+}
+
 impl Iteration {
     pub fn work(&self, cell: Cell) -> Work {
-        let row = &self.rows[cell.row];
-        match cell.pass {
-            Pass::Forward => row.forward,
-            Pass::InputGradient => row.input_gradient,
-            Pass::WeightGradient => row.weight_gradient,
-        }
+        self.rows[cell.row].work(cell.pass)
     }
 
     pub fn cells(&self) -> impl Iterator<Item = Cell> {

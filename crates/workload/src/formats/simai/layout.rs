@@ -5,6 +5,7 @@ use flitwise_base::support::text::counted;
 use flitwise_base::topology::keys::ACCELERATORS;
 
 use super::iteration::{Header, Iteration, Parallelism, Scope};
+use super::order::Direction;
 use crate::keys::{DIMENSIONS, Dimension, PATH};
 
 /// A division of all the ranks into groups of `size`, whose members are `stride` apart.
@@ -71,6 +72,23 @@ impl<'a> RankLayout<'a> {
     pub fn sizes(&self) -> [(Dimension, u32); 3] {
         let replicas = self.stage / self.tensor;
         [(Dimension::Tensor, self.tensor), (Dimension::Data, replicas), (Dimension::Pipeline, self.header.stages)]
+    }
+
+    pub fn stage_of(&self, role: u32) -> usize {
+        (role / self.stage) as usize
+    }
+
+    /// Returns the role that has the same place in the next stage in a direction. The last stage leads to the first.
+    pub fn neighbour(&self, role: u32, direction: Direction) -> u32 {
+        match direction {
+            Direction::Forward => (role + self.stage) % self.ranks,
+            Direction::Backward => (role + self.ranks - self.stage) % self.ranks,
+        }
+    }
+
+    /// Returns whether the ranks of several stages take part in one collective, as an inference workload's may.
+    pub fn has_experts_across_stages(&self) -> bool {
+        self.iteration.has_experts() && !self.stage.is_multiple_of(self.expert)
     }
 
     fn check_divides(&self, what: &str, size: u32) -> Result<(), Diagnostic> {
@@ -152,13 +170,6 @@ impl<'a> RankLayout<'a> {
                  as in an inference workload",
                 self.expert,
                 self.stage / self.tensor
-            ));
-        }
-        if header.stages > 1 {
-            notes.push(format!(
-                "each of its {} pipeline stages runs the rows at once; no row stands for traffic between stages or for \
-                 the bubble",
-                header.stages
             ));
         }
         // AICB writes data-parallel collectives even for a job with one replica, and they are meant to move nothing.

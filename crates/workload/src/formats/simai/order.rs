@@ -1,6 +1,7 @@
 //! The order of an iteration's compute and collectives under each parallelism, as ASTRA-sim 1.0 and SimAI run it.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::iteration::Pass::{Forward, InputGradient, WeightGradient};
 use super::iteration::{Cell, Iteration, Parallelism, Pass};
@@ -16,13 +17,33 @@ pub enum Action {
     Start(Cell),
     /// Makes the next compute wait for a collective that was started in the background.
     Wait(Cell),
+    /// Waits for a message from the stage before this one in a direction.
+    Receive(Direction),
+    /// Starts a message to the next stage in a direction.
+    Send(Direction),
+}
+
+/// The two ways through the rows, and through the stages of a pipeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+impl Direction {
+    pub fn reversed(self) -> Self {
+        match self {
+            Self::Forward => Self::Backward,
+            Self::Backward => Self::Forward,
+        }
+    }
 }
 
 /// Returns the cells whose collectives are started by some action.
 pub fn started(actions: &[Action]) -> BTreeSet<Cell> {
     let cell = |action: &Action| match *action {
         Action::Run(cell) | Action::Start(cell) => Some(cell),
-        Action::Compute(_) | Action::Wait(_) => None,
+        Action::Compute(_) | Action::Wait(_) | Action::Receive(_) | Action::Send(_) => None,
     };
     actions.iter().filter_map(cell).collect()
 }
@@ -31,7 +52,7 @@ pub fn started(actions: &[Action]) -> BTreeSet<Cell> {
 pub fn computed(actions: &[Action]) -> BTreeSet<Cell> {
     let cell = |action: &Action| match *action {
         Action::Compute(cell) => Some(cell),
-        Action::Run(_) | Action::Start(_) | Action::Wait(_) => None,
+        Action::Run(_) | Action::Start(_) | Action::Wait(_) | Action::Receive(_) | Action::Send(_) => None,
     };
     actions.iter().filter_map(cell).collect()
 }
@@ -53,16 +74,20 @@ fn wait(row: usize, pass: Pass) -> Action {
 }
 
 impl Iteration {
-    /// Lists what a rank does in one iteration, in order.
+    /// Lists what a rank does in one iteration without a pipeline, in order.
     pub(super) fn actions(&self) -> Vec<Action> {
         let mut actions = Vec::new();
-        for row in 0..self.rows.len() {
-            self.forward(row, &mut actions);
-        }
-        for row in (0..self.rows.len()).rev() {
-            self.backward(row, &mut actions);
-        }
+        self.add_pass(Direction::Forward, 0..self.rows.len(), &mut actions);
+        self.add_pass(Direction::Backward, 0..self.rows.len(), &mut actions);
         actions
+    }
+
+    /// Adds the actions of one pass through some rows.
+    pub(super) fn add_pass(&self, direction: Direction, rows: Range<usize>, actions: &mut Vec<Action>) {
+        match direction {
+            Direction::Forward => rows.for_each(|row| self.forward(row, actions)),
+            Direction::Backward => rows.rev().for_each(|row| self.backward(row, actions)),
+        }
     }
 
     fn forward(&self, row: usize, actions: &mut Vec<Action>) {

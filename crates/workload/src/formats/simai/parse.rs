@@ -163,6 +163,9 @@ impl<'a> HeaderKeys<'a> {
                 tensor: None,
                 expert: None,
                 stages: 1,
+                virtual_stages: 1,
+                micro_batches: 1,
+                message_bytes: 0,
                 ranks: None,
                 is_inference: false,
                 has_simai_keys: false,
@@ -184,10 +187,9 @@ impl<'a> HeaderKeys<'a> {
                 "pp" => header.stages = group_size(word, words)?,
                 "all_gpus" => header.ranks = Some(group_size(&key, words)?),
                 "mode" => header.is_inference = value(word, words)? == 1,
-                // The rows are already repeated for `ga`. The other two serve SimAI's formula for the pipeline.
-                "ga" | "vpp" | "pp_comm" => {
-                    value(word, words)?;
-                }
+                "ga" => header.micro_batches = value(word, words)?.max(1) as usize,
+                "vpp" => header.virtual_stages = value(word, words)?.max(1) as usize,
+                "pp_comm" => header.message_bytes = value(word, words)?,
                 "checkpoints" => keys.checkpoints = row_numbers(word, words)?,
                 "checkpoint_initiates" => keys.initiators = row_numbers(word, words)?,
                 "dlrm_last_bottom_layer" => keys.last_bottom_row = Some(value(word, words)? as usize),
@@ -264,7 +266,8 @@ impl<'a> HeaderKeys<'a> {
             Parallelism::Dlrm | Parallelism::DlrmEnhanced if is_customized => Parallelism::Data,
             other => other,
         };
-        Ok(Row { forward, input_gradient, weight_gradient, update: time(&words, COLUMNS - 1)?, parallelism })
+        let update = time(&words, COLUMNS - 1)?;
+        Ok(Row { name: words[0].into(), forward, input_gradient, weight_gradient, update, parallelism })
     }
 
     /// Reads the three columns of one pass, which start at the column `first`.

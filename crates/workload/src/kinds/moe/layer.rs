@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use flitwise_base::transaction::{EndpointId, Op, Operation};
 
-use super::routing::{Exchange, LayerConfig, SendAs};
+use super::routing::{LayerConfig, SendAs};
+use crate::token_exchange::{Direction, KernelTimes};
 
 // Fences and flags are counted in phases of their own, which follow those of the two exchanges.
 const FENCE_PHASE: u8 = 2;
-const FLAG_PHASE: u8 = 3;
+pub const FLAG_PHASE: u8 = 3;
 
 const FLAG_BYTES: u64 = 8;
 /// Flags lie a page apart, so that they do not all take one port.
@@ -25,6 +26,8 @@ pub struct Layer {
     destinations: u32,
     /// The number of tokens that each source rank sends across the fabric to each destination, ordered by source.
     token_counts: Vec<u32>,
+    /// The number of tokens that each rank's experts are sent, its own included.
+    expert_tokens: Vec<u64>,
 }
 
 /// The tokens that one source rank has for one destination.
@@ -42,17 +45,24 @@ impl Layer {
         let ranks = u32::from(config.context.accelerators);
         let destinations = config.destinations();
         let mut token_counts = vec![0; ranks as usize * destinations as usize];
+        let mut expert_tokens = vec![0; ranks as usize];
         let mut of_token = Vec::new();
         for (rank, counts) in (0..).zip(token_counts.chunks_mut(destinations as usize)) {
             let mut rng = config.routing_rng(rank);
             for _ in 0..config.tokens {
-                config.route_token(rank, &mut rng, &mut of_token);
+                expert_tokens[rank as usize] += config.route_token(rank, &mut rng, &mut of_token);
                 for &destination in &of_token {
+                    expert_tokens[config.rank_of(destination) as usize] += 1;
                     counts[destination as usize] += 1;
                 }
             }
         }
-        Self { config, ranks, destinations, token_counts }
+        Self { config, ranks, destinations, token_counts, expert_tokens }
+    }
+
+    /// Returns the times of a rank's software in one exchange.
+    pub fn times(&self, direction: Direction, rank: EndpointId) -> KernelTimes {
+        self.config.times(direction, self.expert_tokens[usize::from(rank)])
     }
 
     /// Returns the number of tokens that cross the fabric in each exchange.
@@ -86,11 +96,11 @@ impl Layer {
     }
 
     /// Returns the addresses of the flags of one exchange, which has a page for each source rank.
-    pub fn flag_region(&self, exchange: Exchange) -> Range<u64> {
+    pub fn flag_region(&self, direction: Direction) -> Range<u64> {
         let result_bytes = u64::from(self.destinations) * u64::from(self.config.tokens) * self.config.combine_bytes;
         let first_flag = (self.combine_region() + result_bytes).next_multiple_of(PAGE_BYTES);
         let region_bytes = u64::from(self.ranks) * PAGE_BYTES;
-        let start = first_flag + exchange as u64 * region_bytes;
+        let start = first_flag + direction as u64 * region_bytes;
         start..start + region_bytes
     }
 
@@ -99,29 +109,28 @@ impl Layer {
         let target = self.config.rank_of(route.destination) as EndpointId;
         let local_destination = route.destination - self.destinations_of(target).start;
         let buffer = u32::from(route.source) * self.max_destinations_per_rank() + local_destination;
-        self.write(Exchange::Dispatch, target, buffer, slots)
+        self.write(Direction::Dispatch, target, buffer, slots)
     }
 
     /// Returns the write that sends back the results of the tokens in some `slots` of a route's buffer.
     fn combine_write(&self, route: Route, slots: Range<u32>) -> Operation {
-        self.write(Exchange::Combine, route.source, route.destination, slots)
+        self.write(Direction::Combine, route.source, route.destination, slots)
     }
 
-    fn write(&self, exchange: Exchange, target: EndpointId, buffer: u32, slots: Range<u32>) -> Operation {
-        let LayerConfig { tokens, engine, dispatch_bytes, combine_bytes, .. } = self.config;
-        let is_dispatch = exchange == Exchange::Dispatch;
-        let region = if is_dispatch { 0 } else { self.combine_region() };
-        let token_bytes = if is_dispatch { dispatch_bytes } else { combine_bytes };
+    fn write(&self, direction: Direction, target: EndpointId, buffer: u32, slots: Range<u32>) -> Operation {
+        let LayerConfig { tokens, engine, .. } = self.config;
+        let region = if direction == Direction::Dispatch { 0 } else { self.combine_region() };
+        let token_bytes = self.config.token_bytes(direction);
         let address = region + (u64::from(buffer) * u64::from(tokens) + u64::from(slots.start)) * token_bytes;
         let size = token_bytes * slots.len() as u64;
-        Operation { phase: exchange as u8, ..Operation::new(Op::Write, engine, target, address, size) }
+        Operation { phase: direction as u8, ..Operation::new(Op::Write, engine, target, address, size) }
     }
 
     /// Lists a rank's operations in one exchange: its writes, a fence, and then a flag for each peer that waits for it.
-    pub fn operations(self: &Arc<Self>, exchange: Exchange, rank: EndpointId) -> Operations {
-        let writes = match exchange {
-            Exchange::Dispatch => Arc::clone(self).dispatch_writes(rank),
-            Exchange::Combine => Arc::clone(self).combine_writes(rank),
+    pub fn operations(self: &Arc<Self>, direction: Direction, rank: EndpointId) -> Operations {
+        let writes = match direction {
+            Direction::Dispatch => Arc::clone(self).dispatch_writes(rank),
+            Direction::Combine => Arc::clone(self).combine_writes(rank),
         };
         let engine = self.config.engine;
         let fence = Operation::fence(Op::Fence, engine, FENCE_PHASE);
@@ -130,10 +139,10 @@ impl Layer {
         // No rank knows how many tokens another will send it, so all ranks wait for every dispatch. Only the ranks
         // that have sent tokens wait for results.
         let waits = move |&source: &EndpointId| {
-            exchange == Exchange::Dispatch
+            direction == Direction::Dispatch
                 || layer.destinations_of(rank).any(|destination| layer.token_count(Route { source, destination }) > 0)
         };
-        let address = self.flag_region(exchange).start + u64::from(rank) * PAGE_BYTES;
+        let address = self.flag_region(direction).start + u64::from(rank) * PAGE_BYTES;
         let flag =
             move |peer| Operation { phase: FLAG_PHASE, ..Operation::new(Op::Write, engine, peer, address, FLAG_BYTES) };
         let flags = self.peers(rank).filter(waits).map(flag);

@@ -1,4 +1,4 @@
-//! The dimensions of a mixture-of-experts layer, and the experts that its tokens choose.
+//! The dimensions of a mixture-of-experts layer, and where its tokens go.
 //!
 //! A *destination* is what a token is sent to at most once: a rank, or an expert. Each rank holds consecutive
 //! destinations.
@@ -9,19 +9,12 @@ use flitwise_base::transaction::Engine;
 use flitwise_base::units::Bytes;
 use flitwise_cluster::Rank;
 
+use super::gate::Gate;
+use crate::keys::OncePer;
 use crate::platform::WorkloadNodes;
+use crate::software::ExpertCosts;
+use crate::token_exchange::{Direction, ExpertGroup, ExpertKernel, KernelTimes, Routing};
 use crate::workload::WorkloadInfo;
-
-pub const MAX_TOP_K: u32 = 64;
-
-/// The two exchanges of a layer. The value of each is the phase that its writes are counted in.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Exchange {
-    /// Tokens go to their experts.
-    Dispatch = 0,
-    /// The results come back.
-    Combine = 1,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendAs {
@@ -33,25 +26,13 @@ pub enum SendAs {
 
 choices!(SendAs { Stores = "stores", Copies = "copies" });
 
-/// Whether a token that chooses several experts of one rank goes there once, or once for each expert. With `Pod` it
-/// also crosses the network of a cluster only once for each pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OncePer {
-    Rank,
-    Expert,
-    Pod,
-}
-
-choices!(OncePer { Rank = "rank", Expert = "expert", Pod = "pod" });
-
 /// The dimensions of a layer, and the way in which its tokens are routed and sent.
 #[derive(Clone, Copy)]
 pub struct LayerConfig {
     pub context: WorkloadNodes,
     /// The number of tokens on each rank.
     pub tokens: u32,
-    pub experts: u32,
-    pub top_k: u32,
+    pub routing: Routing,
     /// The first `hot_experts` are each `hot_factor` times as likely to be chosen as any other expert.
     pub hot_experts: u32,
     pub hot_factor: f64,
@@ -62,51 +43,63 @@ pub struct LayerConfig {
     pub dispatch_bytes: u64,
     /// The size of one result on its way back.
     pub combine_bytes: u64,
+    pub costs: ExpertCosts,
 }
 
 impl LayerConfig {
     pub fn destinations(&self) -> u32 {
-        if self.once_per == OncePer::Expert { self.experts } else { self.context.ranks() }
+        if self.once_per == OncePer::Expert { self.routing.experts } else { self.context.ranks() }
     }
 
     pub fn rank_of(&self, destination: u32) -> Rank {
-        if self.once_per == OncePer::Expert { destination * self.context.ranks() / self.experts } else { destination }
+        if self.once_per == OncePer::Expert {
+            destination * self.context.ranks() / self.routing.experts
+        } else {
+            destination
+        }
     }
 
     pub fn routing_rng(&self, rank: Rank) -> Rng {
         Rng::new(self.context.seed, &[Rng::WORKLOAD, rank.into()])
     }
 
-    /// Routes a rank's next token, and replaces `destinations` with those that it has on other ranks. Experts are drawn
-    /// by weight, without replacement.
-    pub fn route_token(&self, rank: Rank, rng: &mut Rng, destinations: &mut Vec<u32>) {
-        let Self { experts, top_k, hot_experts, hot_factor, once_per, .. } = *self;
-        let mut chosen = [0; MAX_TOP_K as usize];
-        let mut hot_left = hot_experts;
-        let mut cold_left = experts - hot_experts;
+    pub fn token_bytes(&self, direction: Direction) -> u64 {
+        if direction == Direction::Dispatch { self.dispatch_bytes } else { self.combine_bytes }
+    }
+
+    pub fn group(&self) -> ExpertGroup {
+        ExpertGroup { ranks: self.context.ranks(), pods: self.context.pods }
+    }
+
+    pub fn kernel(&self, direction: Direction) -> ExpertKernel {
+        let Self { routing, once_per, tokens, costs, .. } = *self;
+        ExpertKernel { direction, routing, once_per, tokens, costs }
+    }
+
+    /// Returns the times of the software of a rank whose experts are sent so many tokens, its own included.
+    pub fn times(&self, direction: Direction, expert_tokens: u64) -> KernelTimes {
+        let token_bytes = self.token_bytes(direction) as f64;
+        let own_bytes = f64::from(self.tokens) * token_bytes;
+        self.kernel(direction).times(self.group(), own_bytes, expert_tokens as f64 * token_bytes)
+    }
+
+    /// Routes a rank's next token, and replaces `destinations` with those that it has on other ranks. Returns the
+    /// number of those that it has on its own rank.
+    pub fn route_token(&self, rank: Rank, rng: &mut Rng, destinations: &mut Vec<u32>) -> u64 {
+        let Routing { experts, top_k, .. } = self.routing;
+        let mut gate = Gate::new(self.routing, self.hot_experts, self.hot_factor);
         destinations.clear();
-        for choice in 0..top_k as usize {
-            let hot_weight = f64::from(hot_left) * hot_factor;
-            let candidates = if rng.fraction() * (hot_weight + f64::from(cold_left)) <= hot_weight {
-                hot_left -= 1;
-                0..hot_experts
-            } else {
-                cold_left -= 1;
-                hot_experts..experts
-            };
-            let expert = loop {
-                let expert = candidates.start + rng.below(candidates.len() as u64) as u32;
-                if !chosen[..choice].contains(&expert) {
-                    break expert;
-                }
-            };
-            chosen[choice] = expert;
+        for _ in 0..top_k {
+            let expert = gate.draw(rng);
             let destination =
-                if once_per == OncePer::Expert { expert } else { expert * self.context.ranks() / experts };
-            if self.rank_of(destination) != rank && !destinations.contains(&destination) {
+                if self.once_per == OncePer::Expert { expert } else { expert * self.context.ranks() / experts };
+            if !destinations.contains(&destination) {
                 destinations.push(destination);
             }
         }
+        let all = destinations.len();
+        destinations.retain(|&destination| self.rank_of(destination) != rank);
+        (all - destinations.len()) as u64
     }
 
     /// Describes the layer, as far as that does not depend on the choices of its tokens.
@@ -116,15 +109,21 @@ impl LayerConfig {
             operation_size: Bytes(self.dispatch_bytes.min(self.combine_bytes)),
             engines: vec![self.engine],
             phases: &["dispatch", "combine"],
+            has_consecutive_phases: !self.costs.are_unset(),
+            has_expert_kernels: true,
             ..WorkloadInfo::default()
         }
     }
 
     fn describe(&self) -> String {
-        let LayerConfig { context, tokens, experts, top_k, hot_experts, send_as, .. } = *self;
+        let LayerConfig { context, tokens, routing, hot_experts, send_as, .. } = *self;
+        let Routing { experts, top_k, groups, chosen_groups } = routing;
         let mut line = format!("MoE dispatch and combine: {tokens} tokens a rank, top-{top_k} of {experts} experts");
         if hot_experts > 0 {
             line += &format!(" ({hot_experts} hot)");
+        }
+        if chosen_groups < groups {
+            line += &format!(" in {chosen_groups} of {groups} groups");
         }
         let ranks = context.ranks();
         if !experts.is_multiple_of(ranks) {

@@ -1,299 +1,153 @@
-//! Writes one step of a transformer as a graph, laid out as Megatron-LM lays it out.
-//!
-//! A rank's *role* counts through the tensor-parallel group first, then through the data-parallel replicas, and then
-//! through the stages of the pipeline. A [`Placement`] says which rank has which role.
+//! Writes one step of a transformer as a graph. All the ranks of a stage run one program.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flitwise_base::config::Diagnostic;
+use flitwise_base::units::Picos;
 use flitwise_cluster::Rank;
 
-use super::model::{Mode, Model, WeightBytes};
-use crate::collective_kind::Collective::{self, AllGather, AllReduce, AllToAll, ReduceScatter};
-use crate::graph::{CallSpec, Graph, MessageKey, Placement, Program, ProgramWriter, Task};
-use crate::roofline::{Kernel, KernelTimes};
+use super::job::Job;
+use super::kernels::Compute;
+use super::operations::{Call, Communicator, Follower, Link, Operations, Walk};
+use super::schedule::{Pass, PassKind, Turn};
+use super::stage::{Position, StageWriter};
+use crate::graph::{Graph, MessageKey, Program, ProgramWriter, Task};
+use crate::token_exchange::Direction;
 
-/// Returns the graph of one step, and adds the time of each of its kernels to `kernel_times`.
-pub fn graph(model: &Model, placement: &Placement, kernel_times: &mut KernelTimes) -> Result<Graph, Diagnostic> {
-    let stage_ranks = model.stage_ranks();
-    let ranks = stage_ranks * model.pipeline_parallel;
-    let mut graph = Graph::new(ranks as usize);
-    let mut partition = |key: &dyn Fn(u32) -> (u32, u32)| graph.partition(|rank| key(placement.role_of(rank)));
-    let tensor_groups = partition(&|role| (role / model.tensor_parallel, 0));
-    let expert_groups = partition(&|role| (role / model.experts.group_size, 0));
-    let dense_replicas = partition(&|role| (role / stage_ranks, role % model.tensor_parallel));
-    let expert_replicas = partition(&|role| (role / stage_ranks, role % model.experts.group_size));
-
-    let mut steps = BTreeMap::new();
-    for rank in 0..ranks {
-        let role = placement.role_of(rank);
-        let share = RankShare::of(model, role);
-        let step = steps.entry(share).or_insert_with(|| RankWriter::write(model, share, &mut graph));
-        kernel_times.merge(step.kernel_times);
-
-        // This gives the rank that has the same place as this one in another stage.
-        let counterpart = |stage: u32| placement.rank_of(stage * stage_ranks + role % stage_ranks);
-        let group_of = |&communicator: &Communicator| match communicator {
-            Communicator::Tensor => tensor_groups[rank as usize],
-            Communicator::Experts => expert_groups[rank as usize],
-            Communicator::DenseReplicas => dense_replicas[rank as usize],
-            Communicator::ExpertReplicas => expert_replicas[rank as usize],
-            Communicator::ToStage(stage) => {
-                graph.message_group(MessageKey { from: rank, to: counterpart(stage), tag: 0 })
-            }
-            Communicator::FromStage(stage) => {
-                graph.message_group(MessageKey { from: counterpart(stage), to: rank, tag: 0 })
-            }
-        };
-        let groups = step.communicators.iter().map(group_of).collect();
-        graph.add_rank(&step.program, groups)?;
+/// Returns the graph of one step, and the compute of one rank of each stage together.
+pub fn graph(job: &Job) -> Result<(Graph, Compute), Diagnostic> {
+    let layout = &job.layout;
+    let mut graph = Graph::new(layout.ranks() as usize);
+    let writer = StageWriter::new(job);
+    let mut compute = Compute::default();
+    let mut stages: Vec<(Arc<Program>, Vec<Communicator>)> = Vec::new();
+    for stage in 0..layout.stages {
+        let nodes = write_stage(job, &writer, stage);
+        compute = compute + nodes.compute;
+        let (program, communicators) = nodes.writer.finish();
+        stages.push((graph.share(program), communicators));
     }
-    Ok(graph)
+
+    let mut groups = Groups { job, partitions: BTreeMap::new() };
+    for rank in 0..layout.ranks() {
+        let (program, communicators) = &stages[(layout.placement.role_of(rank) / layout.stage_ranks()) as usize];
+        let of_rank = communicators.iter().map(|&communicator| groups.of(rank, communicator, &mut graph)).collect();
+        graph.add_rank(program, of_rank)?;
+    }
+    Ok((graph, compute))
 }
 
-/// A rank's share of the model, which is all that its step depends on.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct RankShare {
-    stage: u32,
-    layer_weights: WeightBytes,
-    feed_forward_kernel: Kernel,
-}
-
-impl RankShare {
-    fn of(model: &Model, rank: Rank) -> Self {
-        Self {
-            stage: rank / model.stage_ranks(),
-            layer_weights: model.layer_weights(rank),
-            feed_forward_kernel: model.feed_forward_kernel(rank),
+fn write_stage(job: &Job, writer: &StageWriter, stage: u32) -> Nodes {
+    let turns = job.turns(stage, job.layout.micro_batches);
+    let passes = Vec::from_iter(turns.iter().copied().flat_map(Turn::passes));
+    let mut chunks = Vec::new();
+    let mut positions = vec![Position::default(); passes.len()];
+    let mut last_gradients = BTreeMap::new();
+    for (index, pass) in passes.iter().enumerate() {
+        if !chunks.contains(&pass.chunk) {
+            chunks.push(pass.chunk);
+            positions[index].is_first = true;
+        }
+        if matches!(pass.kind, PassKind::Backward | PassKind::WeightGradients) {
+            last_gradients.insert(pass.chunk, index);
         }
     }
-}
-
-/// The step of all the ranks that have one share.
-struct RankStep {
-    program: Arc<Program>,
-    communicators: Vec<Communicator>,
-    kernel_times: KernelTimes,
-}
-
-/// The groups that a rank communicates in.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Communicator {
-    Tensor,
-    Experts,
-    /// The ranks that hold the same weights outside the routed experts.
-    DenseReplicas,
-    /// The ranks that hold the same routed experts.
-    ExpertReplicas,
-    /// The messages to another stage, which are sent and received in the order of their micro-batches.
-    ToStage(u32),
-    FromStage(u32),
-}
-
-impl Communicator {
-    fn members(self, model: &Model) -> u32 {
-        match self {
-            Self::Tensor => model.tensor_parallel,
-            Self::Experts => model.experts.group_size,
-            Self::DenseReplicas => model.data_parallel,
-            Self::ExpertReplicas => model.stage_ranks() / model.experts.group_size,
-            Self::ToStage(_) | Self::FromStage(_) => 2,
-        }
+    for index in last_gradients.into_values() {
+        positions[index].is_last = true;
     }
-}
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pass {
-    Forward,
-    Backward,
-}
-
-impl Pass {
-    /// Returns this pass's kernel for a block. A backward pass does twice the work of a forward pass.
-    fn kernel(self, forward_kernel: Kernel) -> Kernel {
-        match self {
-            Self::Forward => forward_kernel,
-            Self::Backward => forward_kernel.repeated(2),
-        }
+    let placed = Vec::from_iter(passes.into_iter().zip(positions));
+    let mut operations = BTreeMap::<(Pass, Position), Operations>::new();
+    for &(pass, position) in &placed {
+        operations.entry((pass, position)).or_insert_with(|| writer.pass(pass, position));
     }
+
+    let mut walk = Walk::new(Nodes { writer: ProgramWriter::new(), compute: Compute::default() }, Vec::new());
+    walk.run(&writer.prologue(&chunks).0);
+    let mut remaining = placed.iter().map(|key| &operations[key]);
+    for turn in turns {
+        writer.run(&mut walk, &Vec::from_iter(remaining.by_ref().take(turn.passes().count())));
+    }
+    walk.run(&writer.epilogue(stage).0);
+    walk.follower
 }
 
-/// Writes the nodes of one rank. Each node waits for the one before it, unless a method says otherwise.
-struct RankWriter<'a> {
-    model: &'a Model,
-    share: RankShare,
+/// Follows operations by writing a node for each. An instant is the nodes that must have finished.
+struct Nodes {
     writer: ProgramWriter<Communicator>,
-    kernel_times: KernelTimes,
-    /// The node that the next node waits for.
-    last_node: Option<u32>,
-    /// The reductions of gradients, which overlap the nodes that follow them.
-    gradient_reductions: Vec<u32>,
+    compute: Compute,
 }
 
-impl RankWriter<'_> {
-    fn write(model: &Model, share: RankShare, graph: &mut Graph) -> RankStep {
-        let mut rank = RankWriter {
-            model,
-            share,
-            writer: ProgramWriter::new(),
-            kernel_times: KernelTimes::default(),
-            last_node: None,
-            gradient_reductions: Vec::new(),
+impl Follower for Nodes {
+    type Instant = Vec<u32>;
+
+    fn compute(&mut self, compute: Compute, after: &Vec<u32>) -> Vec<u32> {
+        self.compute = self.compute + compute;
+        vec![self.writer.add(Task::Compute(Picos(compute.time as u64)), after.iter().copied())]
+    }
+
+    fn call(&mut self, call: Call, after: &Vec<u32>) -> Vec<u32> {
+        let node = self.writer.add(Task::EMPTY, after.iter().copied());
+        self.writer.join_call(node, call.communicator, call.spec);
+        vec![node]
+    }
+
+    fn later(&self, one: &Vec<u32>, other: &Vec<u32>) -> Vec<u32> {
+        let mut both = [&one[..], &other[..]].concat();
+        both.sort_unstable();
+        both.dedup();
+        both
+    }
+}
+
+/// Adds a job's groups to its graph as they are needed.
+struct Groups<'a> {
+    job: &'a Job,
+    /// The group of each rank, for each communicator of collectives.
+    partitions: BTreeMap<Communicator, Vec<u32>>,
+}
+
+impl Groups<'_> {
+    /// Returns the group that a communicator stands for on a rank.
+    fn of(&mut self, rank: Rank, communicator: Communicator, graph: &mut Graph) -> u32 {
+        let job = self.job;
+        let placement = &job.layout.placement;
+        let stage_ranks = job.layout.stage_ranks();
+        // This gives the rank that has the same place as this one in another stage.
+        let counterpart =
+            |link: Link| placement.rank_of(link.stage * stage_ranks + placement.role_of(rank) % stage_ranks);
+        let tag = |link: Link| 2 * i64::from(link.is_mirrored) + i64::from(link.is_backward);
+        let group = match communicator {
+            Communicator::To(link) => {
+                graph.message_group(MessageKey { from: rank, to: counterpart(link), tag: tag(link) })
+            }
+            Communicator::From(link) => {
+                graph.message_group(MessageKey { from: counterpart(link), to: rank, tag: tag(link) })
+            }
+            _ => self.partitions.entry(communicator).or_insert_with(|| partition(job, communicator, graph))
+                [rank as usize],
         };
-        if model.mode == Mode::Training {
-            rank.write_training_step();
-        } else {
-            rank.write_inference_step();
-        }
-        let (program, communicators) = rank.writer.finish();
-        RankStep { program: graph.share(program), communicators, kernel_times: rank.kernel_times }
+        graph.set_purpose(group, communicator.purpose());
+        group
     }
+}
 
-    fn write_inference_step(&mut self) {
-        for _ in 0..self.model.micro_batches {
-            self.write_forward_pass();
-        }
-    }
-
-    /// Writes the 1F1B schedule: enough forward passes to fill the pipeline, and then one forward and one backward pass
-    /// in turn.
-    fn write_training_step(&mut self) {
-        let model = self.model;
-        let RankShare { stage, layer_weights, .. } = self.share;
-        let warm_up_passes = (model.pipeline_parallel - 1 - stage).min(model.micro_batches);
-        for turn in 0..model.micro_batches + warm_up_passes {
-            if turn < model.micro_batches {
-                self.write_forward_pass();
-            }
-            if turn >= warm_up_passes {
-                self.write_backward_pass(turn - warm_up_passes);
-            }
-        }
-
-        // Once the gradients are reduced, each replica updates its share of the weights, and gathers the rest.
-        let predecessors = self.gradient_reductions.drain(..).chain(self.last_node);
-        self.last_node = Some(self.writer.add(Task::EMPTY, predecessors));
-        let layers = u64::from(model.layers_of(stage));
-        let dense_bytes = layers * layer_weights.dense + model.embedding_bytes(stage);
-        self.write_collective(Communicator::DenseReplicas, AllGather, dense_bytes);
-        self.write_collective(Communicator::ExpertReplicas, AllGather, layers * layer_weights.expert);
-    }
-
-    fn previous_stage(&self) -> Option<u32> {
-        self.share.stage.checked_sub(1)
-    }
-
-    fn next_stage(&self) -> Option<u32> {
-        Some(self.share.stage + 1).filter(|&stage| stage < self.model.pipeline_parallel)
-    }
-
-    fn write_forward_pass(&mut self) {
-        let model = self.model;
-        if let Some(stage) = self.previous_stage() {
-            self.write_receive(stage);
-        }
-        for _ in 0..model.layers_of(self.share.stage) {
-            self.write_tensor_parallel_block(model.attention_kernel());
-            self.write_feed_forward(Pass::Forward);
-        }
-        match self.next_stage() {
-            Some(stage) => self.write_send(stage),
-            None => self.write_compute(model.logits_kernel()),
+/// Divides all the ranks into the groups of a communicator, and returns the group of each.
+fn partition(job: &Job, communicator: Communicator, graph: &mut Graph) -> Vec<u32> {
+    let mut groups = graph.partition(|rank| job.group_key(communicator, rank));
+    let direction = match communicator {
+        Communicator::Dispatch => Direction::Dispatch,
+        Communicator::Combine => Direction::Combine,
+        _ => return groups,
+    };
+    let of_ranks = groups.clone();
+    groups.sort_unstable();
+    groups.dedup();
+    for exchange in job.experts.iter().filter_map(|experts| experts.exchange.as_ref()) {
+        for &group in &groups {
+            graph.set_exchange(group, &exchange.kernels, direction);
         }
     }
-
-    fn write_backward_pass(&mut self, micro_batch: u32) {
-        let model = self.model;
-        // Gradients accumulate locally until the last micro-batch.
-        let reduces_gradients = micro_batch + 1 == model.micro_batches;
-        match self.next_stage() {
-            Some(stage) => self.write_receive(stage),
-            None => self.write_compute(Pass::Backward.kernel(model.logits_kernel())),
-        }
-        for _ in 0..model.layers_of(self.share.stage) {
-            self.write_feed_forward(Pass::Backward);
-            self.write_tensor_parallel_block(Pass::Backward.kernel(model.attention_kernel()));
-            if reduces_gradients {
-                self.write_gradient_reduction(self.share.layer_weights);
-            }
-        }
-        if reduces_gradients {
-            self.write_gradient_reduction(WeightBytes { dense: model.embedding_bytes(self.share.stage), expert: 0 });
-        }
-        if let Some(stage) = self.previous_stage() {
-            self.write_send(stage);
-        }
-    }
-
-    /// Writes a block whose weights are split over the tensor-parallel group.
-    fn write_tensor_parallel_block(&mut self, kernel: Kernel) {
-        let size = self.model.activation_bytes();
-        if self.model.is_sequence_parallel() {
-            self.write_collective(Communicator::Tensor, AllGather, size);
-            self.write_compute(kernel);
-            self.write_collective(Communicator::Tensor, ReduceScatter, size);
-        } else {
-            self.write_compute(kernel);
-            self.write_collective(Communicator::Tensor, AllReduce, size);
-        }
-    }
-
-    fn write_feed_forward(&mut self, pass: Pass) {
-        let model = self.model;
-        let kernel = pass.kernel(self.share.feed_forward_kernel);
-        if model.is_dense() {
-            return self.write_tensor_parallel_block(kernel);
-        }
-        // Gradients travel at full precision in both directions.
-        let outbound_bytes = if pass == Pass::Forward { model.dispatch_bytes() } else { model.combine_bytes() };
-        self.write_collective(Communicator::Experts, AllToAll, outbound_bytes);
-        self.write_compute(kernel);
-        self.write_collective(Communicator::Experts, AllToAll, model.combine_bytes());
-    }
-
-    /// Starts the reduction of some gradients. The next node does not wait for it.
-    fn write_gradient_reduction(&mut self, sizes: WeightBytes) {
-        let reductions = [(Communicator::DenseReplicas, sizes.dense), (Communicator::ExpertReplicas, sizes.expert)];
-        for (communicator, size) in reductions {
-            if let Some(node) = self.add_collective(communicator, ReduceScatter, size).or(self.last_node) {
-                self.gradient_reductions.push(node);
-            }
-        }
-    }
-
-    fn write_compute(&mut self, kernel: Kernel) {
-        self.kernel_times.add(kernel);
-        self.last_node = Some(self.writer.add(Task::Compute(kernel.time), self.last_node));
-    }
-
-    fn write_collective(&mut self, communicator: Communicator, collective: Collective, size: u64) {
-        if let Some(node) = self.add_collective(communicator, collective, size) {
-            self.last_node = Some(node);
-        }
-    }
-
-    /// Adds a collective after the last node and returns its node, unless it would move nothing.
-    fn add_collective(&mut self, communicator: Communicator, collective: Collective, size: u64) -> Option<u32> {
-        if size == 0 || communicator.members(self.model) == 1 {
-            return None;
-        }
-        Some(self.writer.add_call(communicator, CallSpec { collective, size }, self.last_node))
-    }
-
-    fn write_receive(&mut self, stage: u32) {
-        self.last_node = Some(self.add_message(Communicator::FromStage(stage)));
-    }
-
-    /// Starts a send to another stage. The next node does not wait for it.
-    fn write_send(&mut self, stage: u32) {
-        self.add_message(Communicator::ToStage(stage));
-    }
-
-    /// Adds this rank's end of a message that carries its share of the activations, and returns the node.
-    fn add_message(&mut self, communicator: Communicator) -> u32 {
-        let shares = if self.model.is_sequence_parallel() { self.model.tensor_parallel } else { 1 };
-        let size = self.model.activation_bytes().div_ceil(shares.into());
-        self.writer.add_call(communicator, CallSpec { collective: Collective::Send, size }, self.last_node)
-    }
+    of_ranks
 }
